@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.22)
+project(leveret VERSION 0.1.0 LANGUAGES C)
+
+option(LEVERET_TESTS "Build the tests and the conformance suite" OFF)
+set(LEVERET_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
+
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
+# Assertions stay on: a broken invariant must stop the broker before it reaches the disk.
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g -D_FORTIFY_SOURCE=2")
+set(CMAKE_C_FLAGS_DEBUG "-O1 -g")
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Werror -fno-omit-frame-pointer -fstack-protector-strong)
+if(LEVERET_SANITIZE)
+  add_compile_options(-fsanitize=${LEVERET_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${LEVERET_SANITIZE})
+endif()
+
+find_package(PkgConfig REQUIRED)
+add_subdirectory(src)
+
+if(LEVERET_TESTS)
+  enable_testing()
+  add_subdirectory(conformance)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,35 @@
+find_package(Threads REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
+pkg_check_modules(DEFLATE REQUIRED IMPORTED_TARGET libdeflate)
+pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+# The static library needs only libc, and pins the behaviour that cluster/consensus.c is written against.
+find_library(RAFT_LIBRARY libraft.a REQUIRED)
+
+add_compile_options(-Wconversion -Wshadow -Wmissing-prototypes -Wstrict-prototypes -Wformat=2 -Wvla)
+
+# One library per folder, linked to what follows its name. scripts/check-layers holds the includes to the same order.
+function(leveret_folder name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c)
+  list(FILTER sources EXCLUDE REGEX "main\\.c$")
+  add_library(leveret_${name} STATIC ${sources})
+  target_include_directories(leveret_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_definitions(leveret_${name} PRIVATE LEVERET_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(leveret_${name} PUBLIC ${ARGN})
+endfunction()
+
+leveret_folder(base PkgConfig::DEFLATE)
+leveret_folder(message leveret_base)
+leveret_folder(net leveret_base PkgConfig::EVENT)
+leveret_folder(store leveret_base Threads::Threads)
+leveret_folder(cluster leveret_store ${RAFT_LIBRARY})
+leveret_folder(policy leveret_message PkgConfig::PCRE2)
+leveret_folder(queues leveret_cluster leveret_policy)
+leveret_folder(streams leveret_queues)
+leveret_folder(exchange leveret_message)
+leveret_folder(broker leveret_exchange leveret_streams OpenSSL::Crypto)
+leveret_folder(amqp leveret_broker leveret_net)
+leveret_folder(server leveret_amqp)
+
+add_executable(leveret server/main.c)
+target_link_libraries(leveret PRIVATE leveret_server)

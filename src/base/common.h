@@ -1,0 +1,27 @@
+/* common.h: small macros, and allocation that cannot fail.
+ * Failure: every input that sizes an allocation is bounded first, so running out of memory stops the process. */
+#pragma once
+
+#include <assert.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+#define KIB ((size_t)1024)
+#define MIB (1024 * KIB)
+
+void *xmalloc(size_t size) __attribute__((malloc, returns_nonnull));
+void *xcalloc(size_t count, size_t size) __attribute__((malloc, returns_nonnull));
+void *xrealloc(void *memory, size_t size) __attribute__((returns_nonnull));
+char *xstrdup(const char *text) __attribute__((malloc, returns_nonnull));
+char *xformat(const char *format, ...) PRINTF_LIKE(1) __attribute__((malloc, returns_nonnull));
+
+/* Fills `out` with at most 256 bytes from the kernel's secure generator. */
+void random_fill(void *out, size_t size);

@@ -1,0 +1,40 @@
+/* hash.h: a hash table whose links live inside the items. A zeroed table is empty and ready.
+ * Clients choose many of the keys, so the hash is SipHash-1-3 under a key drawn at start-up.
+ * Ownership: the table borrows each item and its key. */
+#pragma once
+
+#include "base/bytes.h"
+
+struct hash_link {
+    struct hash_link *next;
+    struct bytes key;
+    uint64_t hash;
+};
+
+struct hash_table {
+    struct hash_link **buckets;
+    uint32_t bucket_count, count;
+};
+
+#define HASH_FIND(table, key, type, member) ((type *)hash_item_at(hash_find(table, key), offsetof(type, member)))
+
+/* Declares `item`, in no fixed order. The body may remove or free `item`, but may not change the table otherwise. */
+#define HASH_EACH(item, table, type, member)                                                                           \
+    for (type *item = hash_item_at(hash_next(table, NULL), offsetof(type, member)), *item##_next;                      \
+         item && (item##_next = hash_item_at(hash_next(table, &item->member), offsetof(type, member)), true);          \
+         item = item##_next)
+
+uint64_t hash_bytes(struct bytes bytes);
+struct hash_link *hash_find(const struct hash_table *table, struct bytes key);
+/* `key` must not be in the table. */
+void hash_add(struct hash_table *table, struct hash_link *link, struct bytes key);
+void hash_remove(struct hash_table *table, struct hash_link *link);
+/* The link after `link`, or the first for NULL. */
+struct hash_link *hash_next(const struct hash_table *table, const struct hash_link *link);
+/* Frees the buckets, not the items. */
+void hash_free(struct hash_table *table);
+
+static inline void *hash_item_at(struct hash_link *link, size_t offset)
+{
+    return link ? (char *)link - offset : NULL;
+}

@@ -1,0 +1,17 @@
+/* logger.h: messages for the operator, one line each, on standard error.
+ * Threading: any thread. Control characters are escaped, so a client's name cannot forge a line. */
+#pragma once
+
+#include "base/common.h"
+
+enum logger_level { LOGGER_DEBUG, LOGGER_INFO, LOGGER_WARNING, LOGGER_ERROR, LOGGER_CRITICAL, LOGGER_NONE };
+
+void logger_set_level(enum logger_level level);
+void logger_write(enum logger_level level, const char *format, ...) PRINTF_LIKE(2);
+/* For faults after which nothing can be promised. Exits at once, with no clean-up that could write more. */
+_Noreturn void logger_fatal(const char *format, ...) PRINTF_LIKE(1);
+
+#define logger_debug(...) logger_write(LOGGER_DEBUG, __VA_ARGS__)
+#define logger_info(...) logger_write(LOGGER_INFO, __VA_ARGS__)
+#define logger_warning(...) logger_write(LOGGER_WARNING, __VA_ARGS__)
+#define logger_error(...) logger_write(LOGGER_ERROR, __VA_ARGS__)

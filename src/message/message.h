@@ -1,0 +1,102 @@
+/* message.h: one published message, in one allocation that every queue shares.
+ * Ownership: counted references. A message does not change once it is shared; an edit makes a new one.
+ * Threading: loop thread only.
+ *
+ * A queue's log stores it as this record:
+ *
+ *   u32 body size | u32 properties size | u32 BCC size | u8 exchange size | u8 key size | u8 priority | u8 flags
+ *   exchange | routing key | properties | BCC | body
+ */
+#pragma once
+
+#include "base/scanner.h"
+#include "message/properties.h"
+
+enum { MESSAGE_RECORD_HEADER_SIZE = 16 };
+
+/* What queues ask most often, so that they need not decode the properties. */
+enum message_flag {
+    MESSAGE_PERSISTENT = 1 << 0,
+    MESSAGE_HAS_PRIORITY = 1 << 1,
+    MESSAGE_HAS_EXPIRATION = 1 << 2,
+    MESSAGE_HAS_HEADERS = 1 << 3,
+};
+
+struct message {
+    uint32_t references;
+    uint32_t body_size, properties_size, bcc_size;
+    uint8_t exchange_size, routing_key_size, priority, flags;
+    uint8_t data[];
+};
+
+/* Borrowed pieces of a message. */
+struct message_parts {
+    struct bytes exchange, routing_key; /* At most 255 bytes each. */
+    struct bytes properties;            /* In wire form, and valid. */
+    struct bytes bcc;                   /* A field array of routing keys that consumers must not see. */
+    struct bytes body;                  /* With NULL data, the creator writes it later at message_body_space(). */
+};
+
+struct message *message_create(const struct message_parts *parts);
+struct message_parts message_parts(const struct message *message);
+void message_decode_properties(const struct message *message, struct properties *properties);
+/* A new message that has the entries of the table `headers` in place of its own under the same keys. */
+struct message *message_with_headers(const struct message *message, struct bytes headers);
+
+void message_add_record(struct buffer *out, const struct message *message);
+/* Takes one record from `in` without copying it, and fills the sizes and flags of `head`. Returns false at the end,
+ * and also fails `in` if the record is cut short. */
+bool message_scan_record(struct scanner *in, struct message *head, struct bytes *data);
+struct message *message_from_record(const struct message *head, struct bytes data);
+
+static inline struct message *message_hold(struct message *message)
+{
+    message->references++;
+    return message;
+}
+
+/* Takes NULL too. */
+static inline void message_release(struct message *message)
+{
+    if (message && --message->references == 0)
+        free(message);
+}
+
+static inline size_t message_data_size(const struct message *message)
+{
+    return (size_t)message->exchange_size + message->routing_key_size + message->properties_size + message->bcc_size +
+           message->body_size;
+}
+
+static inline struct bytes message_exchange(const struct message *message)
+{
+    return (struct bytes){message->data, message->exchange_size};
+}
+
+static inline struct bytes message_routing_key(const struct message *message)
+{
+    return (struct bytes){message->data + message->exchange_size, message->routing_key_size};
+}
+
+static inline struct bytes message_properties(const struct message *message)
+{
+    return (struct bytes){message_routing_key(message).data + message->routing_key_size, message->properties_size};
+}
+
+static inline struct bytes message_bcc(const struct message *message)
+{
+    return (struct bytes){message_properties(message).data + message->properties_size, message->bcc_size};
+}
+
+static inline struct bytes message_body(const struct message *message)
+{
+    return (struct bytes){message_bcc(message).data + message->bcc_size, message->body_size};
+}
+
+static inline uint8_t *message_body_space(struct message *message)
+{
+    return message->data + message_data_size(message) - message->body_size;
+}
+
+/* The headers table; empty if there is none. */
+struct bytes message_headers(const struct message *message);
