@@ -1,0 +1,68 @@
+/* exchange.h: exchanges and their bindings.
+ * Ownership: an exchange copies what it is given and owns the bindings of which it is the source. A binding must be
+ * removed before its destination is freed.
+ * Threading: loop thread only. */
+#pragma once
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/list.h"
+
+enum destination_kind { DESTINATION_QUEUE, DESTINATION_EXCHANGE };
+
+/* What a binding points at. It lives inside an exchange, or inside the broker's record of a queue. */
+struct destination {
+    enum destination_kind kind;
+    struct list bindings; /* Of struct binding, by `in_destination`. */
+    uint64_t visit;       /* The last route that reached it. */
+};
+
+struct exchange_type;
+
+struct exchange_spec {
+    struct bytes name;
+    const struct exchange_type *type;
+    bool durable, auto_delete, internal;
+    struct bytes arguments;
+};
+
+struct exchange {
+    struct exchange_spec spec;
+    struct destination destination;
+    struct hash_link by_name; /* For the owner's table. */
+    struct bytes alternate;   /* The alternate exchange's name; NULL data for none. */
+    struct list bindings;     /* Of struct binding, by `in_source`, oldest first. */
+    struct hash_table by_identity;
+    void *index; /* The type's own. */
+};
+
+/* Two specs name the same binding if they differ at most in the order of their arguments. */
+struct binding_spec {
+    struct destination *destination;
+    struct bytes key, arguments;
+};
+
+struct binding {
+    struct binding_spec spec;
+    struct exchange *source;
+    struct list in_source, in_destination;
+};
+
+void destination_init(struct destination *destination, enum destination_kind kind);
+
+/* Returns NULL and fills `err` for an unknown name. */
+const struct exchange_type *exchange_type_find(struct bytes name, struct error *err);
+struct bytes exchange_type_name(const struct exchange_type *type);
+
+/* The exchange with the empty name is the default one: it takes no bindings, and routes by queue name. */
+struct exchange *exchange_create(const struct exchange_spec *spec);
+/* Also removes the bindings from it and to it. */
+void exchange_destroy(struct exchange *exchange);
+/* Copies `name`. NULL data means none. */
+void exchange_set_alternate(struct exchange *exchange, struct bytes name);
+
+bool exchange_check_binding(const struct exchange *source, const struct binding_spec *spec, struct error *err);
+struct binding *exchange_find_binding(const struct exchange *source, const struct binding_spec *spec);
+/* `spec` must have passed the check. Does nothing if the binding exists. */
+void exchange_bind(struct exchange *source, const struct binding_spec *spec);
+void exchange_unbind(struct binding *binding);

@@ -1,0 +1,25 @@
+/* router.h: from a message to the queues that get it, through bindings, alternate exchanges, CC and BCC.
+ * Each queue is found once, whatever cycles there are. Routing neither recurses nor allocates per message.
+ * Threading: loop thread only. */
+#pragma once
+
+#include "base/ring.h"
+#include "exchange/exchange.h"
+#include "message/message.h"
+
+struct router;
+
+/* Finds a queue or an exchange of the router's vhost, or returns NULL. */
+typedef struct destination *router_lookup(struct router *router, enum destination_kind kind, struct bytes name);
+
+struct router {
+    router_lookup *lookup;
+    struct ring queues; /* The result of the last route: struct destination pointers. */
+    struct ring exchanges;
+    uint64_t visit;
+};
+
+void router_init(struct router *router, router_lookup *lookup);
+void router_free(struct router *router);
+/* Fills router->queues. The keys are the routing key, the strings in the CC header, and those in message_bcc(). */
+void router_route(struct router *router, struct exchange *exchange, const struct message *message);

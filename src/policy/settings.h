@@ -1,0 +1,84 @@
+/* settings.h: the one table of what can be set on a queue, as an argument ("x-" and the key) or by policy.
+ * Validation, precedence and the redeclare check all walk that table; no other file spells a key.
+ * `label` names the object in error texts, as in "queue 'q' in vhost '/'". */
+#pragma once
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+enum queue_type { QUEUE_CLASSIC, QUEUE_QUORUM, QUEUE_STREAM, QUEUE_TYPE_COUNT };
+
+/* Durations are in milliseconds. A word is its place in the enum named beside it. */
+enum setting {
+    SETTING_EXPIRES,
+    SETTING_MESSAGE_TTL,
+    SETTING_MAX_LENGTH,
+    SETTING_MAX_LENGTH_BYTES,
+    SETTING_OVERFLOW, /* enum overflow */
+    SETTING_DEAD_LETTER_EXCHANGE,
+    SETTING_DEAD_LETTER_ROUTING_KEY,
+    SETTING_DEAD_LETTER_STRATEGY, /* enum dead_letter_strategy */
+    SETTING_DELIVERY_LIMIT,
+    SETTING_MAX_PRIORITY,
+    SETTING_SINGLE_ACTIVE_CONSUMER,
+    SETTING_CONSUMER_TIMEOUT,
+    SETTING_MAX_AGE,
+    SETTING_SEGMENT_SIZE,
+    SETTING_COUNT,
+};
+
+enum overflow { OVERFLOW_DROP_HEAD, OVERFLOW_REJECT_PUBLISH, OVERFLOW_REJECT_PUBLISH_DLX };
+enum dead_letter_strategy { DEAD_LETTER_AT_MOST_ONCE, DEAD_LETTER_AT_LEAST_ONCE };
+
+/* What a declaration fixes for the life of a queue. */
+struct queue_spec {
+    struct bytes name;
+    enum queue_type type;
+    bool durable, exclusive, auto_delete;
+    struct bytes arguments;
+};
+
+/* The settings in force on one queue. Strings borrow from the tables that they were resolved from. */
+struct settings {
+    uint64_t present;
+    union {
+        int64_t integer;
+        struct {
+            const uint8_t *data;
+            size_t size;
+        } string;
+    } values[SETTING_COUNT];
+};
+
+struct bytes queue_type_name(enum queue_type type);
+/* Reads x-queue-type, and gives `fallback` without it. */
+bool settings_queue_type(struct bytes arguments, enum queue_type fallback, const char *label, enum queue_type *type,
+                         struct error *err);
+/* Whether a new queue may be declared so: the arguments' types and values, and what its queue type refuses. */
+bool settings_check_declare(const struct queue_spec *spec, const char *label, struct error *err);
+/* Whether declaring `wanted` may succeed when `current` exists. Exclusive ownership is the caller's to check. */
+bool settings_check_redeclare(const struct queue_spec *current, const struct queue_spec *wanted, const char *label,
+                              struct error *err);
+/* `spec` must have passed settings_check_declare(). */
+void settings_resolve(struct settings *settings, const struct queue_spec *spec);
+
+static inline bool settings_have(const struct settings *settings, enum setting setting)
+{
+    return settings->present >> setting & 1;
+}
+
+static inline int64_t settings_integer(const struct settings *settings, enum setting setting, int64_t fallback)
+{
+    return settings_have(settings, setting) ? settings->values[setting].integer : fallback;
+}
+
+/* NULL data if it is not set. */
+static inline struct bytes settings_string(const struct settings *settings, enum setting setting)
+{
+    if (!settings_have(settings, setting))
+        return (struct bytes){0};
+    return (struct bytes){settings->values[setting].string.data, settings->values[setting].string.size};
+}
+
+/* Reads an interval such as "7D" or "10m" as milliseconds. */
+bool settings_parse_interval(struct bytes text, int64_t *milliseconds);
