@@ -26,6 +26,11 @@ void error_format(struct error *err, enum reply_code code, const char *format, .
     err->code = code;
 }
 
+struct error *error_copy(const struct error *err)
+{
+    return memcpy(xmalloc(sizeof *err), err, sizeof *err);
+}
+
 const char *reply_code_name(enum reply_code code)
 {
     switch (code) {

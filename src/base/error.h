@@ -38,6 +38,8 @@ static inline bool error_false(void)
     return false;
 }
 
+/* Release it with free(). */
+struct error *error_copy(const struct error *err);
 /* Such as "NOT_FOUND". */
 const char *reply_code_name(enum reply_code code);
 /* The greatest size up to `limit` at which `text` can be cut without splitting a character. */

@@ -1,0 +1,163 @@
+/* Fills and writes journal batches. There is no timer: each batch takes what arrived during the one before.
+ * A checkpoint is part of that flow: it restates every log, a few per batch, at the start of a new generation. */
+#include "store/internal.h"
+
+enum {
+    CHECKPOINT_SLICE = 256 * 1024, /* Bytes restated per batch. */
+    KEPT_BUFFER_SIZE = 1024 * 1024,
+};
+
+static void reset_records(struct buffer *records)
+{
+    if (records->capacity > KEPT_BUFFER_SIZE)
+        buffer_free(records);
+    records->size = 0;
+    buffer_extend(records, JOURNAL_BATCH_HEADER_SIZE);
+}
+
+void checkpoint_begin(struct store *store)
+{
+    store->checkpoint_size = 0;
+    HASH_EACH (log, &store->logs, struct log, by_id)
+        if (log->persistent && log->last_index > 0)
+            list_add(&store->checkpoint, &log->in_checkpoint);
+}
+
+static void restate(struct log *log)
+{
+    record_forget(log);
+    record_vote(log);
+    if (log->owner)
+        tidy_log(log);
+    else
+        record_snapshot(log, buffer_bytes(&log->recovered_snapshot));
+    for (size_t i = 0; i < log->segments.count; i++)
+        record_segment(log, ring_at(&log->segments, i));
+    for (size_t i = 0, end = log_tail_after(log, log->covered_index); i < end; i++)
+        record_entry(log, ring_at(&log->tail, i));
+}
+
+static bool checkpoint_is_due(const struct store *store)
+{
+    const struct journal *journal = &store->journal;
+    /* A large state must not spend most of the journal on restating itself. A full disk cannot afford to wait. */
+    uint64_t limit = MAX(journal->cramped ? MIB / 2 : store->limits.journal_size, 3 * store->checkpoint_size);
+    return journal->complete && journal->position >= limit;
+}
+
+static void continue_checkpoint(struct store *store)
+{
+    size_t start = store->records.size;
+    for (struct log *log; store->records.size - start < CHECKPOINT_SLICE &&
+                          (log = LIST_POP(&store->checkpoint, struct log, in_checkpoint));)
+        restate(log);
+    store->checkpoint_size += store->records.size - start;
+    store->records_urgent |= !store->journal.complete;
+}
+
+/* Entries must reach the journal in order, so those behind a flush of fresh ones wait for it. */
+static bool waits_for_flush(const struct log *log)
+{
+    return log->flush_index > log->covered_index ||
+           (log->fresh_size >= log->store->limits.busy_size && !log->store->flush_starved);
+}
+
+static void take_from(struct log *log)
+{
+    struct store *store = log->store;
+    if (!waits_for_flush(log)) {
+        for (size_t i = log_tail_after(log, log->covered_index); i < log->tail.count; i++)
+            record_entry(log, ring_at(&log->tail, i));
+        log->covered_index = log->last_index;
+        log->fresh_size = 0;
+    }
+    bool uncovered = log->covered_index > log->durable_index;
+    if (log->owner && (log->snapshot_wanted || (uncovered && tidy_is_worthwhile(log))))
+        tidy_log(log);
+    if (uncovered) {
+        log->batch_index = log->covered_index;
+        list_add(&store->commit.logs, &log->in_batch);
+        store->records_urgent = true;
+    }
+}
+
+void commit_start(struct store *store)
+{
+    struct commit *commit = &store->commit;
+    if (commit->in_flight)
+        return;
+    if (checkpoint_is_due(store)) {
+        journal_rotate(&store->journal);
+        checkpoint_begin(store);
+    }
+    continue_checkpoint(store);
+    for (struct log *log; (log = LIST_POP(&store->dirty, struct log, in_dirty));)
+        take_from(log);
+    if (!store->records_urgent)
+        return;
+
+    struct buffer spare = commit->records;
+    commit->records = store->records;
+    store->records = spare;
+    reset_records(&store->records);
+    store->records_urgent = false;
+    ring_free(&commit->doomed);
+    commit->doomed = store->doomed;
+    store->doomed = RING_OF(struct segment);
+    commit->completes = list_empty(&store->checkpoint);
+    commit->in_flight = true;
+    store->batches_started++;
+    store_submit(store, DISK_JOURNAL, &commit->job);
+}
+
+static void write_batch(struct disk_job *job, struct disk *disk)
+{
+    (void)disk;
+    struct store *store = CONTAINER_OF(job, struct store, commit.job);
+    store->commit.written = journal_write(&store->journal, &store->commit.records, store->commit.completes);
+}
+
+static void batch_written(struct disk_job *job)
+{
+    struct store *store = CONTAINER_OF(job, struct store, commit.job);
+    struct commit *commit = &store->commit;
+    store_job_ended(store);
+    store_note_space(store, &store->journal_starved, !commit->written || store->journal.cramped);
+    if (store->journal_starved)
+        timer_set(store->loop, &commit->retry, STORE_RETRY_DELAY);
+    commit->refused = !commit->written;
+    if (commit->refused)
+        return;
+    commit->in_flight = false;
+    store->batches_durable++;
+    store_remove_segments(store, &commit->doomed);
+    for (struct log *log; (log = LIST_POP(&commit->logs, struct log, in_batch));)
+        log_raise_durable(log, log->batch_index);
+}
+
+/* Writes the batch that did not fit, or else an empty one, to learn whether there is space again. */
+static void retry(struct timer *timer)
+{
+    struct store *store = CONTAINER_OF(timer, struct store, commit.retry);
+    if (store->commit.refused) {
+        store->commit.refused = false;
+        store_submit(store, DISK_JOURNAL, &store->commit.job);
+    } else if (store->journal_starved) {
+        store->records_urgent = true;
+        store_schedule(store);
+    }
+}
+
+void commit_init(struct store *store)
+{
+    store->commit = (struct commit){
+        .job = {.work = write_batch, .done = batch_written},
+        .doomed = RING_OF(struct segment),
+        .retry.fire = retry,
+    };
+    store->doomed = RING_OF(struct segment);
+    list_init(&store->commit.logs);
+    list_init(&store->dirty);
+    list_init(&store->checkpoint);
+    reset_records(&store->records);
+}

@@ -1,0 +1,50 @@
+#include "store/disk.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "base/logger.h"
+
+void disk_require(int64_t result, const char *action, const char *path)
+{
+    if (result < 0)
+        logger_fatal("cannot %s %s: %s; stopping, so that nothing unsafe is confirmed", action, path,
+                     strerror((int)-result));
+}
+
+bool disk_out_of_space(int64_t result)
+{
+    return result == -ENOSPC || result == -EDQUOT;
+}
+
+static int copy_range(struct disk *disk, int from, int to, uint64_t position, uint64_t size)
+{
+    uint8_t *chunk = xmalloc(MIB);
+    int result = 0;
+    for (uint64_t done = 0; result == 0 && done < size; done += MIB) {
+        ssize_t got = disk->read(disk, from, chunk, MIN(MIB, size - done), position + done);
+        result = got < 0 ? (int)got : disk->write(disk, to, (struct bytes){chunk, (size_t)got}, done);
+    }
+    free(chunk);
+    return result ? result : disk->sync(disk, to);
+}
+
+void disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size)
+{
+    uint32_t unique;
+    random_fill(&unique, sizeof unique);
+    const char *name = strrchr(path, '/');
+    char *copy = xformat(DISK_DAMAGED_DIRECTORY "/%s.%" PRIu64 ".%08" PRIx32, name ? name + 1 : path, position, unique);
+    int result = disk->open(disk, copy, DISK_CREATE);
+    if (result >= 0) {
+        int target = result;
+        result = copy_range(disk, file, target, position, size);
+        disk->close(disk, target);
+    }
+    if (result == 0)
+        result = disk->sync_directory(disk, DISK_DAMAGED_DIRECTORY);
+    logger_warning("%s ends in an unfinished write at offset %" PRIu64 "; its %" PRIu64 " bytes are cut off and %s %s",
+                   path, position, size,
+                   result == 0 ? "kept in" : "could not be kept:", result == 0 ? copy : strerror(-result));
+    free(copy);
+}

@@ -1,0 +1,56 @@
+/* disk.h: the files of one data directory, and the threads that wait for them. Tests pass a simulated disk.
+ * Threading: the file operations block. Once the broker serves, they are called only from a job's `work`.
+ * Failure: they return a negative errno. Paths are relative to the data directory. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/bytes.h"
+#include "base/list.h"
+
+struct disk;
+
+/* Each lane runs its jobs in order, and waits for no other. */
+enum disk_lane { DISK_JOURNAL, DISK_WRITES, DISK_READS, DISK_CLEANUP, DISK_LANE_COUNT };
+
+struct disk_job {
+    struct list link;
+    void (*work)(struct disk_job *job, struct disk *disk); /* On a disk thread: touches only what the job owns. */
+    void (*done)(struct disk_job *job);                    /* Afterwards, on the loop thread. */
+};
+
+enum disk_mode { DISK_READ, DISK_WRITE, DISK_CREATE /* Writes, and creates the file if it is missing. */ };
+
+typedef void disk_visitor(void *context, const char *name);
+
+struct disk {
+    void (*submit)(struct disk *disk, enum disk_lane lane, struct disk_job *job);
+
+    int (*open)(struct disk *disk, const char *path, enum disk_mode mode);
+    void (*close)(struct disk *disk, int file);
+    /* Short only at the end of the file. */
+    ssize_t (*read)(struct disk *disk, int file, uint8_t *out, size_t size, uint64_t position);
+    int (*write)(struct disk *disk, int file, struct bytes bytes, uint64_t position);
+    /* A hint that a sync will follow, so that several files can be on their way at once. */
+    void (*start_sync)(struct disk *disk, int file);
+    int (*sync)(struct disk *disk, int file);
+    int64_t (*size)(struct disk *disk, int file);
+    int (*truncate)(struct disk *disk, int file, uint64_t size);
+
+    /* Succeeds if it exists. */
+    int (*make_directory)(struct disk *disk, const char *path);
+    int (*sync_directory)(struct disk *disk, const char *path);
+    int (*list)(struct disk *disk, const char *path, disk_visitor *visit, void *context);
+    int (*rename)(struct disk *disk, const char *from, const char *to);
+    int (*remove)(struct disk *disk, const char *path);
+};
+
+/* Stops the broker if `result` is an error. A failed sync is never retried: the kernel may have dropped the pages. */
+void disk_require(int64_t result, const char *action, const char *path);
+bool disk_out_of_space(int64_t result);
+
+/* Where files and parts of files go that cannot be trusted. Nothing there is read again, or removed. */
+#define DISK_DAMAGED_DIRECTORY "damaged"
+
+/* Saves `size` bytes of the open file `path`, from `position`, in that directory, and logs where. */
+void disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size);

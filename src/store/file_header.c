@@ -1,0 +1,31 @@
+#include "store/file_header.h"
+
+#include <inttypes.h>
+
+enum { MAGIC_SIZE = 8, CHECKED_SIZE = FILE_HEADER_SIZE - 4 };
+
+int file_header_write(struct disk *disk, int file, const char *magic, uint64_t owner)
+{
+    uint8_t header[FILE_HEADER_SIZE];
+    uint8_t *at = put_u64(put_u32(put_bytes(header, bytes_of(magic)), FILE_FORMAT_VERSION), owner);
+    put_u32(at, bytes_crc32(0, (struct bytes){header, CHECKED_SIZE}));
+    return disk->write(disk, file, (struct bytes){header, sizeof header}, 0);
+}
+
+bool file_header_read(struct disk *disk, int file, const char *path, const char *magic, uint64_t *owner,
+                      struct error *err)
+{
+    uint8_t header[FILE_HEADER_SIZE];
+    ssize_t got = disk->read(disk, file, header, sizeof header, 0);
+    if (got < 0)
+        return error_set(err, REPLY_INTERNAL_ERROR, "cannot read %s: %s", path, strerror((int)-got));
+    if (got < FILE_HEADER_SIZE || memcmp(header, magic, MAGIC_SIZE) != 0 ||
+        load_u32(header + CHECKED_SIZE) != bytes_crc32(0, (struct bytes){header, CHECKED_SIZE}))
+        return error_set(err, REPLY_INTERNAL_ERROR, "%s is damaged at offset 0: its header is not valid", path);
+    uint32_t version = load_u32(header + MAGIC_SIZE);
+    if (version != FILE_FORMAT_VERSION)
+        return error_set(err, REPLY_INTERNAL_ERROR, "%s has format version %" PRIu32 ", and this broker reads only %d",
+                         path, version, FILE_FORMAT_VERSION);
+    *owner = load_u64(header + MAGIC_SIZE + 4);
+    return true;
+}

@@ -1,0 +1,18 @@
+/* file_header.h: how every file in the data directory begins.
+ *
+ *   8 bytes of magic | u32 format version | u64 owner | u32 CRC-32 of all before it
+ */
+#pragma once
+
+#include "base/error.h"
+#include "store/disk.h"
+
+enum { FILE_HEADER_SIZE = 24, FILE_FORMAT_VERSION = 1 };
+
+#define JOURNAL_MAGIC "LVRTJRNL"
+#define SEGMENT_MAGIC "LVRTSEGM"
+#define INDEX_MAGIC "LVRTINDX"
+
+int file_header_write(struct disk *disk, int file, const char *magic, uint64_t owner);
+bool file_header_read(struct disk *disk, int file, const char *path, const char *magic, uint64_t *owner,
+                      struct error *err);

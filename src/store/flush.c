@@ -1,0 +1,221 @@
+/* Moves tails into segments: to write a busy log's data only once, to close a full segment, and to free memory. */
+#include "store/internal.h"
+
+enum {
+    FLUSH_LOGS_MAX = 32, /* Also bounds the open files. */
+    FLUSH_SIZE_MAX = 8 * 1024 * 1024,
+    TAIL_SIZE_MAX = 1024 * 1024,
+};
+
+struct flush_item {
+    struct log *log; /* For the loop thread only. */
+    bool persistent;
+    uint64_t segment_size;
+    struct ring entries;  /* Each holds its block. */
+    struct ring segments; /* The one to start in; afterwards, all that were written. */
+    uint64_t next_number;
+    bool follows_on; /* The entries continue an existing segment with no gap, so recovery would find them. */
+    bool written;
+    struct segment_writer writer;
+};
+
+struct flush {
+    struct disk_job job;
+    struct store *store;
+    size_t count;
+    struct flush_item items[FLUSH_LOGS_MAX];
+};
+
+bool flush_is_due(const struct log *log)
+{
+    if (!log->owner || log->tail.count == 0)
+        return false;
+    const struct segment *last = ring_last(&log->segments);
+    uint64_t used = last && last->size < log->segment_size ? last->size : 0;
+    return log->fresh_size >= log->store->limits.busy_size || log->tail_size >= TAIL_SIZE_MAX ||
+           used + log_span(log, log->segments.count).size >= log->segment_size;
+}
+
+static bool finish_segment(struct flush_item *item)
+{
+    *(struct segment *)ring_last(&item->segments) = item->writer.segment;
+    return segment_writer_finish(&item->writer);
+}
+
+/* Leaves the last segment open. If space runs out, the entries that went into earlier ones still count. */
+static void write_item(struct flush_item *item, struct disk *disk)
+{
+    struct segment_writer *writer = &item->writer;
+    segment_writer_open(writer, disk, ring_first(&item->segments));
+    for (size_t i = 0; i < item->entries.count; i++) {
+        if (writer->segment.first_index && writer->segment.size >= item->segment_size) {
+            if (!finish_segment(item))
+                return;
+            segment_writer_close(writer, false, item->persistent);
+            struct segment *next = ring_push(&item->segments);
+            *next = (struct segment){.log_id = writer->segment.log_id, .number = item->next_number++};
+            segment_writer_open(writer, disk, next);
+            item->follows_on = false;
+        }
+        segment_writer_add(writer, ring_at(&item->entries, i));
+    }
+    item->written = finish_segment(item);
+}
+
+static void write_segments(struct disk_job *job, struct disk *disk)
+{
+    struct flush *flush = CONTAINER_OF(job, struct flush, job);
+    struct flush_item *end = flush->items + flush->count;
+    bool new_names = false;
+    for (struct flush_item *item = flush->items; item < end; item++) {
+        write_item(item, disk);
+        new_names |= item->persistent && item->writer.size_before == 0;
+        if (item->persistent && item->written && flush->count > 1)
+            disk->start_sync(disk, item->writer.file);
+    }
+    for (struct flush_item *item = flush->items; item < end; item++) {
+        segment_writer_close(&item->writer, !item->written, item->persistent);
+        if (!item->written)
+            ring_remove(&item->segments, item->segments.count - 1, 1);
+    }
+    if (new_names)
+        disk_require(disk->sync_directory(disk, SEGMENT_DIRECTORY), "sync", SEGMENT_DIRECTORY);
+}
+
+static void adopt_segments(struct log *log, const struct flush_item *item)
+{
+    struct store *store = log->store;
+    for (size_t i = 0; i < item->segments.count; i++) {
+        const struct segment *segment = ring_at(&item->segments, i);
+        log_put_segment(log, segment);
+        record_segment(log, segment);
+        log->covered_index = MAX(log->covered_index, segment->last_index);
+    }
+    if (!item->follows_on)
+        log->marker_batch = store->batches_started + 1;
+    log->flush_index = 0;
+    log->fresh_size = 0;
+    for (size_t i = log_tail_after(log, log->covered_index); i < log->tail.count; i++)
+        log->fresh_size += entry_bytes(ring_at(&log->tail, i)).size;
+    list_remove(&log->in_flush_queue);
+    if (flush_is_due(log))
+        list_add(&store->flush_queue, &log->in_flush_queue);
+    log_mark_dirty(log);
+
+    const struct segment *last = ring_last(&item->segments);
+    if (last && log->marker_batch <= store->batches_durable)
+        log_raise_durable(log, last->last_index);
+    else
+        store->records_urgent |= log->persistent;
+}
+
+static void finish_item(struct store *store, struct flush_item *item)
+{
+    for (size_t i = 0; i < item->entries.count; i++)
+        block_release(((struct entry *)ring_at(&item->entries, i))->block);
+    if (log_job_ended(item->log))
+        adopt_segments(item->log, item);
+    else
+        for (size_t i = 0; i < item->segments.count; i++)
+            store_doom(store, ring_at(&item->segments, i));
+    ring_free(&item->entries);
+    ring_free(&item->segments);
+}
+
+static void segments_written(struct disk_job *job)
+{
+    struct flush *flush = CONTAINER_OF(job, struct flush, job);
+    struct store *store = flush->store;
+    bool starved = false;
+    for (size_t i = 0; i < flush->count; i++) {
+        starved |= !flush->items[i].written;
+        finish_item(store, &flush->items[i]);
+    }
+    store->flushing = false;
+    store_note_space(store, &store->flush_starved, starved);
+    if (starved) {
+        timer_set(store->loop, &store->flush_retry, STORE_RETRY_DELAY);
+        LIST_EACH (log, &store->flush_queue, struct log, in_flush_queue)
+            log_mark_dirty(log);
+    }
+    store_job_ended(store);
+    free(flush);
+}
+
+static void add_item(struct flush *flush, struct log *log)
+{
+    struct store *store = log->store;
+    struct flush_item *item = &flush->items[flush->count++];
+    *item = (struct flush_item){
+        .log = log,
+        .persistent = log->persistent,
+        .segment_size = log->segment_size,
+        .entries = RING_OF(struct entry),
+        .segments = RING_OF(struct segment),
+        .next_number = store->next_segment_number,
+    };
+    store->next_segment_number += log->tail.count;
+
+    const struct segment *last = ring_last(&log->segments);
+    item->follows_on = last && last->size < log->segment_size && !last->damaged;
+    *(struct segment *)ring_push(&item->segments) =
+        item->follows_on ? *last : (struct segment){.log_id = log->id, .number = item->next_number++};
+    for (size_t i = 0; i < log->tail.count; i++) {
+        const struct entry *entry = ring_at(&log->tail, i);
+        item->follows_on = item->follows_on && entry->index == last->last_index + 1 + i;
+        block_hold(entry->block);
+        *(struct entry *)ring_push(&item->entries) = *entry;
+        log->flush_index = entry->index;
+    }
+    log->jobs++;
+    log->fresh_size = 0;
+    list_remove(&log->in_flush_queue);
+}
+
+/* `planned` is how many bytes of tails are already being flushed. */
+static struct log *next_to_flush(struct store *store, size_t planned)
+{
+    for (struct log *log; (log = LIST_POP(&store->flush_queue, struct log, in_flush_queue));)
+        if (flush_is_due(log))
+            return log;
+    if (store->tail_size - planned <= store->limits.tail_budget)
+        return NULL;
+    LIST_EACH (log, &store->tails, struct log, in_tails)
+        if (log->flush_index == 0 && log->owner)
+            return log;
+    return NULL;
+}
+
+void flush_start(struct store *store)
+{
+    if (store->flushing || timer_is_set(&store->flush_retry))
+        return;
+    struct log *log = next_to_flush(store, 0);
+    if (!log) {
+        store_note_space(store, &store->flush_starved, false);
+        return;
+    }
+    struct flush *flush = xmalloc(sizeof *flush);
+    flush->job = (struct disk_job){.work = write_segments, .done = segments_written};
+    flush->store = store;
+    flush->count = 0;
+    size_t planned = 0;
+    do {
+        planned += log->tail_size;
+        add_item(flush, log);
+    } while (flush->count < FLUSH_LOGS_MAX && planned < FLUSH_SIZE_MAX && (log = next_to_flush(store, planned)));
+    store->flushing = true;
+    store_submit(store, DISK_WRITES, &flush->job);
+}
+
+static void retry(struct timer *timer)
+{
+    store_schedule(CONTAINER_OF(timer, struct store, flush_retry));
+}
+
+void flush_init(struct store *store)
+{
+    list_init(&store->flush_queue);
+    list_init(&store->tails);
+    store->flush_retry.fire = retry;
+}

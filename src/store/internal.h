@@ -1,0 +1,141 @@
+/* internal.h: what the files of the store share. No other folder includes this. */
+#pragma once
+
+#include "base/hash.h"
+#include "store/journal.h"
+#include "store/log.h"
+#include "store/segment.h"
+
+struct log {
+    struct store *store;
+    struct log_owner *owner;
+    uint64_t id, segment_size;
+    struct hash_link by_id;
+
+    struct ring segments; /* Of struct segment. */
+    struct ring tail;     /* Of struct entry: those after the last segment. */
+    size_t tail_size;
+    size_t fresh_size; /* Of the entries that neither the journal nor a flush has taken. */
+
+    uint64_t last_index;
+    uint64_t covered_index; /* Will be durable when the records so far are. */
+    uint64_t batch_index;   /* Will be durable when the batch in flight is. */
+    uint64_t durable_index;
+    uint64_t flush_index;  /* The last in the flush in flight, or zero. */
+    uint64_t marker_batch; /* From this batch on, recovery finds what is appended to the last segment. */
+    struct log_vote vote;
+
+    struct buffer recovered_snapshot;
+    uint64_t snapshot_index;
+    size_t snapshot_size;
+    uint64_t churn;       /* Bytes appended or released since the snapshot. */
+    struct error *damage; /* Found at start-up. */
+
+    struct list in_dirty, in_batch, in_flush_queue, in_tails, in_checkpoint, in_untidy;
+    unsigned jobs; /* A deleted log is freed when its last job ends. */
+    bool persistent, opened, deleted, snapshot_wanted;
+};
+
+/* The batch in flight. */
+struct commit {
+    struct disk_job job;
+    struct buffer records;
+    struct list logs;   /* By `in_batch`. */
+    struct ring doomed; /* Of struct segment. */
+    bool in_flight, completes;
+    bool written; /* The disk thread's answer. */
+    bool refused; /* For want of space: `retry` submits it again. */
+    struct timer retry;
+};
+
+struct store {
+    struct loop *loop;
+    struct disk *disk;
+    struct store_limits limits;
+    struct hash_table logs;
+    uint64_t next_segment_number;
+    struct task work;
+    unsigned jobs;
+
+    struct journal journal; /* The disk thread's while a commit is in flight. */
+    struct buffer records;  /* For the next batch. */
+    struct ring doomed;     /* Segments to remove once those records are durable. */
+    bool records_urgent;
+    uint64_t batches_started, batches_durable;
+    struct list dirty;
+    struct commit commit;
+
+    struct list checkpoint; /* The logs not yet restated in this generation. */
+    uint64_t checkpoint_size;
+
+    struct list flush_queue, tails; /* `tails` has every log with one, longest held first. */
+    size_t tail_size;
+    bool flushing, rewriting;
+
+    struct list untidy;
+    struct timer tidy_timer;
+
+    bool flush_starved, journal_starved; /* For disk space. */
+    struct timer flush_retry;
+    struct list waiters; /* Of struct task. */
+    bool suspect;        /* Start-up cut something off, so what looks unused may not be. */
+};
+
+enum { STORE_RETRY_DELAY = 1000 };
+
+/* store.c */
+void store_schedule(struct store *store);
+void store_submit(struct store *store, enum disk_lane lane, struct disk_job *job);
+void store_job_ended(struct store *store);
+void store_doom(struct store *store, const struct segment *segment);
+/* Takes over the contents of `segments`. */
+void store_remove_segments(struct store *store, struct ring *segments);
+void store_note_space(struct store *store, bool *starved, bool now);
+
+/* log.c */
+struct log *log_find(struct store *store, uint64_t id, bool create);
+void log_free(struct log *log);
+/* Returns false if the log had been deleted, and may now be gone. */
+bool log_job_ended(struct log *log);
+void log_mark_dirty(struct log *log);
+void log_push_tail(struct log *log, const struct entry *entry);
+/* Lets go of an entry that the caller is taking out of the tail. */
+void log_forget_entry(struct log *log, const struct entry *entry);
+void log_pop_tail_through(struct log *log, uint64_t index);
+/* The place in the tail of the first entry after `index`. */
+size_t log_tail_after(const struct log *log, uint64_t index);
+struct segment *log_find_segment(const struct log *log, uint64_t number, size_t *place);
+void log_put_segment(struct log *log, const struct segment *segment);
+void log_raise_durable(struct log *log, uint64_t index);
+
+/* records.c: each of these adds a record to the next batch, unless the log is not persistent. */
+void record_entry(struct log *log, const struct entry *entry);
+void record_segment(struct log *log, const struct segment *segment);
+void record_drop(struct log *log, const struct segment *segment);
+void record_vote(struct log *log);
+void record_snapshot(struct log *log, struct bytes snapshot);
+void record_forget(struct log *log);
+bool records_replay(void *store, struct bytes records, struct error *err);
+
+/* commit.c */
+void commit_init(struct store *store);
+void commit_start(struct store *store);
+void checkpoint_begin(struct store *store);
+
+/* flush.c */
+void flush_init(struct store *store);
+bool flush_is_due(const struct log *log);
+void flush_start(struct store *store);
+
+/* tidy.c */
+void tidy_init(struct store *store);
+void tidy_note_churn(struct log *log, uint64_t size);
+bool tidy_is_worthwhile(const struct log *log);
+/* Takes a snapshot, and drops what that makes dead. */
+void tidy_log(struct log *log);
+
+/* rewrite.c */
+void rewrite_consider(struct log *log, const struct segment *segment);
+
+/* recovery.c */
+bool recovery_run(struct store *store, struct error *err);

@@ -1,0 +1,192 @@
+#include "store/journal.h"
+
+#include <errno.h>
+
+#include "store/file_header.h"
+#include "store/journal_batch.h"
+
+enum {
+    CHECKED_SIZE = JOURNAL_BATCH_HEADER_SIZE - 4,
+    FLAG_COMPLETE = 1,
+    /* Zeros written ahead: syncs there are quick, and settlements still fit when the disk is full. */
+    RESERVE = 1024 * 1024,
+    GROWTH = 512 * 1024,
+};
+
+const char *journal_path(uint64_t generation)
+{
+    return generation & 1 ? "journal.1" : "journal.0";
+}
+
+uint64_t batch_extent(uint64_t records_size)
+{
+    return (JOURNAL_BATCH_HEADER_SIZE + records_size + JOURNAL_BLOCK - 1) / JOURNAL_BLOCK * JOURNAL_BLOCK;
+}
+
+static void batch_header_encode(const struct batch_header *header, uint8_t *bytes)
+{
+    uint8_t *at = put_u64(put_u64(put_u64(bytes, header->store_id), header->generation), header->sequence);
+    at = put_u32(put_u32(put_u32(at, header->size), header->complete ? FLAG_COMPLETE : 0), header->crc);
+    put_u32(at, bytes_crc32(0, (struct bytes){bytes, CHECKED_SIZE}));
+}
+
+bool batch_header_decode(struct batch_header *header, const uint8_t *bytes)
+{
+    *header = (struct batch_header){
+        .store_id = load_u64(bytes),
+        .generation = load_u64(bytes + 8),
+        .sequence = load_u64(bytes + 16),
+        .size = load_u32(bytes + 24),
+        .complete = load_u32(bytes + 28) & FLAG_COMPLETE,
+        .crc = load_u32(bytes + 32),
+    };
+    return load_u32(bytes + CHECKED_SIZE) == bytes_crc32(0, (struct bytes){bytes, CHECKED_SIZE});
+}
+
+/* Fills the file with zeros until it reaches `size`. */
+static int grow(struct disk *disk, int file, uint64_t *size, uint64_t wanted)
+{
+    /* A block at a time: one large write would make large folios, which a small write later dirties whole. */
+    static const uint8_t zeros[JOURNAL_BLOCK];
+    for (; *size < wanted; *size += sizeof zeros) {
+        int result = disk->write(disk, file, (struct bytes){zeros, sizeof zeros}, *size);
+        if (result < 0)
+            return result;
+    }
+    return 0;
+}
+
+static int create_file(struct disk *disk, const char *path, uint64_t store_id)
+{
+    int file = disk->open(disk, path, DISK_CREATE);
+    if (file < 0)
+        return file;
+    uint64_t size = 0;
+    int result = grow(disk, file, &size, RESERVE + GROWTH);
+    if (result == 0)
+        result = file_header_write(disk, file, JOURNAL_MAGIC, store_id);
+    if (result == 0)
+        result = disk->sync(disk, file);
+    disk->close(disk, file);
+    return result;
+}
+
+/* The first file gets its name last, so a journal that has it is whole. */
+static bool create(struct disk *disk, struct error *err)
+{
+    static const char draft[] = "journal.new";
+    uint64_t store_id;
+    random_fill(&store_id, sizeof store_id);
+    int result = create_file(disk, journal_path(1), store_id);
+    if (result == 0)
+        result = create_file(disk, draft, store_id);
+    if (result == 0)
+        result = disk->sync_directory(disk, ".");
+    if (result == 0)
+        result = disk->rename(disk, draft, journal_path(0));
+    return result == 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot create the journal: %s", strerror(-result));
+}
+
+static bool holds_batches(struct disk *disk, const char *path)
+{
+    uint8_t bytes[8] = {0};
+    int file = disk->open(disk, path, DISK_READ);
+    if (file < 0)
+        return false;
+    disk->read(disk, file, bytes, sizeof bytes, JOURNAL_BLOCK);
+    disk->close(disk, file);
+    return load_u64(bytes) != 0;
+}
+
+static bool is_unborn(struct disk *disk)
+{
+    int file = disk->open(disk, journal_path(0), DISK_READ);
+    if (file >= 0)
+        disk->close(disk, file);
+    return file == -ENOENT && !holds_batches(disk, journal_path(1));
+}
+
+static bool open_file(struct journal *journal, unsigned which, struct error *err)
+{
+    struct disk *disk = journal->disk;
+    const char *path = journal_path(which);
+    int file = journal->files[which] = disk->open(disk, path, DISK_WRITE);
+    int64_t size = file < 0 ? file : disk->size(disk, file);
+    if (size < 0)
+        return error_set(err, REPLY_INTERNAL_ERROR, "cannot open %s: %s", path, strerror((int)-size));
+    journal->sizes[which] = (uint64_t)size / JOURNAL_BLOCK * JOURNAL_BLOCK;
+    uint64_t store_id;
+    if (!file_header_read(disk, file, path, JOURNAL_MAGIC, &store_id, err))
+        return false;
+    if (which > 0 && store_id != journal->store_id)
+        return error_set(err, REPLY_INTERNAL_ERROR, "%s comes from another data directory", path);
+    journal->store_id = store_id;
+    return true;
+}
+
+bool journal_open(struct journal *journal, struct disk *disk, bool may_create, journal_visitor *visit, void *context,
+                  struct error *err)
+{
+    *journal = (struct journal){.disk = disk, .files = {-1, -1}};
+    if (may_create && is_unborn(disk) && !create(disk, err))
+        return false;
+    if (!open_file(journal, 0, err) || !open_file(journal, 1, err) || !journal_replay(journal, visit, context, err))
+        return false;
+    /* What a killed broker wrote may be only in the page cache, and is about to be acted on. */
+    for (unsigned which = 0; which < 2; which++)
+        disk_require(disk->sync(disk, journal->files[which]), "sync", journal_path(which));
+    disk_require(disk->sync_directory(disk, "."), "sync", "the data directory");
+    return true;
+}
+
+void journal_close(struct journal *journal)
+{
+    for (unsigned which = 0; journal->disk && which < 2; which++)
+        if (journal->files[which] >= 0)
+            journal->disk->close(journal->disk, journal->files[which]);
+}
+
+void journal_rotate(struct journal *journal)
+{
+    assert(journal->complete);
+    journal->generation++;
+    journal->position = JOURNAL_BLOCK;
+    journal->complete = false;
+}
+
+/* Returns whether the file reaches `end`. */
+static bool keep_reserve(struct journal *journal, uint64_t end)
+{
+    unsigned which = journal->generation & 1;
+    int result = 0;
+    if (journal->sizes[which] < end + RESERVE)
+        result = grow(journal->disk, journal->files[which], &journal->sizes[which], end + RESERVE + GROWTH);
+    journal->cramped = disk_out_of_space(result);
+    if (!journal->cramped)
+        disk_require(result, "write", journal_path(which));
+    return journal->sizes[which] >= end;
+}
+
+bool journal_write(struct journal *journal, struct buffer *batch, bool complete)
+{
+    struct disk *disk = journal->disk;
+    struct bytes records = bytes_skip(buffer_bytes(batch), JOURNAL_BATCH_HEADER_SIZE);
+    struct batch_header header = {journal->store_id, journal->generation,    journal->sequence, (uint32_t)records.size,
+                                  complete,          bytes_crc32(0, records)};
+    batch_header_encode(&header, batch->data);
+    size_t extent = batch_extent(records.size), padding = extent - batch->size;
+    memset(buffer_reserve(batch, padding), 0, padding);
+    if (!keep_reserve(journal, journal->position + extent))
+        return false;
+
+    int file = journal->files[journal->generation & 1];
+    int result = disk->write(disk, file, (struct bytes){batch->data, extent}, journal->position);
+    if (disk_out_of_space(result))
+        return false;
+    disk_require(result, "write", journal_path(journal->generation));
+    disk_require(disk->sync(disk, file), "sync", journal_path(journal->generation));
+    journal->position += extent;
+    journal->sequence++;
+    journal->complete = complete;
+    return true;
+}

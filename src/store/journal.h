@@ -1,0 +1,44 @@
+/* journal.h: the file that all durable logs share, so that one sync confirms them all.
+ *
+ * Two files take turns, a generation each, so that steady writes overwrite blocks and syncs touch no metadata. After
+ * its first block, which holds the file header, a file is a row of batches. Each starts on a fresh block:
+ *
+ *   u64 store id | u64 generation | u64 sequence | u32 size | u32 flags | u32 CRC-32 of the records
+ *   u32 CRC-32 of all before it | records | padding
+ *
+ * The store id is random and secret, so a message body cannot pass for a batch. Once a batch is flagged `complete`, its
+ * generation says all that the one before said, and the other file is free.
+ *
+ * Threading: these calls block. journal_write() runs on a disk thread, one call at a time.
+ * Failure: a failed write or sync stops the broker, unless it only ran out of space. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "store/disk.h"
+
+enum { JOURNAL_BLOCK = 4096, JOURNAL_BATCH_HEADER_SIZE = 40 };
+
+struct journal {
+    struct disk *disk;
+    int files[2];
+    uint64_t sizes[2];
+    uint64_t store_id;
+    uint64_t generation; /* Its lowest bit picks the file. */
+    uint64_t sequence;   /* Of the next batch. */
+    uint64_t position;
+    bool complete;
+    bool cramped; /* The file cannot grow, and writes are using up its reserve. */
+    bool was_torn;
+};
+
+typedef bool journal_visitor(void *context, struct bytes records, struct error *err);
+
+/* Gives `visit` the records of every batch that still counts. Makes a journal if there is none and `may_create`. */
+bool journal_open(struct journal *journal, struct disk *disk, bool may_create, journal_visitor *visit, void *context,
+                  struct error *err);
+void journal_close(struct journal *journal);
+/* Starts a generation. The present one must be complete. */
+void journal_rotate(struct journal *journal);
+/* `batch` holds JOURNAL_BATCH_HEADER_SIZE spare bytes, then the records. Returns false if there is no space for it. */
+bool journal_write(struct journal *journal, struct buffer *batch, bool complete);

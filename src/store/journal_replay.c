@@ -1,0 +1,144 @@
+/* Finds the batches that count, and tells a write that never finished from damage. One batch is in flight at a time,
+ * so a broken batch is damage exactly when a later one exists. */
+#include <inttypes.h>
+
+#include "store/journal_batch.h"
+
+enum { SCAN_SIZE = 1024 * 1024 };
+
+static size_t read_at(const struct journal *journal, uint64_t generation, uint8_t *out, size_t size, uint64_t position)
+{
+    ssize_t got = journal->disk->read(journal->disk, journal->files[generation & 1], out, size, position);
+    disk_require(got, "read", journal_path(generation));
+    return (size_t)got;
+}
+
+static bool read_header(const struct journal *journal, uint64_t generation, uint64_t position,
+                        struct batch_header *header)
+{
+    uint8_t bytes[JOURNAL_BATCH_HEADER_SIZE] = {0};
+    read_at(journal, generation, bytes, sizeof bytes, position);
+    return batch_header_decode(header, bytes) && header->store_id == journal->store_id;
+}
+
+/* Reads the batch that `at` expects next, and moves past it. */
+static bool read_batch(struct journal *at, struct buffer *records)
+{
+    struct batch_header header;
+    if (!read_header(at, at->generation, at->position, &header) || header.generation != at->generation ||
+        header.sequence != at->sequence)
+        return false;
+    records->size = 0;
+    uint8_t *out = buffer_reserve(records, header.size);
+    records->size = read_at(at, at->generation, out, header.size, at->position + JOURNAL_BATCH_HEADER_SIZE);
+    if (records->size != header.size || bytes_crc32(0, buffer_bytes(records)) != header.crc)
+        return false;
+    at->position += batch_extent(header.size);
+    at->sequence++;
+    at->complete = header.complete;
+    return true;
+}
+
+/* Places the journal at the start of the latest generation that needs no earlier one. The very first needs none. */
+static void find_start(struct journal *journal, struct buffer *records)
+{
+    journal->generation = journal->sequence = 0;
+    journal->position = JOURNAL_BLOCK;
+    for (unsigned which = 0; which < 2; which++) {
+        struct batch_header first;
+        if (!read_header(journal, which, JOURNAL_BLOCK, &first) || first.generation <= journal->generation)
+            continue;
+        struct journal at = *journal;
+        at.generation = first.generation;
+        at.sequence = first.sequence;
+        at.complete = false;
+        while (!at.complete && read_batch(&at, records))
+            continue;
+        if (at.complete) {
+            journal->generation = first.generation;
+            journal->sequence = first.sequence;
+        }
+    }
+    journal->complete = true;
+}
+
+/* Reads the next batch, which may be the first of the next generation. */
+static bool read_next(struct journal *journal, struct buffer *records)
+{
+    if (read_batch(journal, records))
+        return true;
+    if (!journal->complete)
+        return false;
+    struct journal next = *journal;
+    journal_rotate(&next);
+    if (!read_batch(&next, records))
+        return false;
+    *journal = next;
+    return true;
+}
+
+static bool has_later_batch(const struct journal *journal, uint64_t generation, uint64_t position)
+{
+    uint8_t *chunk = xmalloc(SCAN_SIZE);
+    bool found = false;
+    for (size_t got = SCAN_SIZE; got == SCAN_SIZE && !found; position += got) {
+        got = read_at(journal, generation, chunk, SCAN_SIZE, position);
+        for (size_t at = 0; at + JOURNAL_BATCH_HEADER_SIZE <= got && !found; at += JOURNAL_BLOCK) {
+            struct batch_header header;
+            found = batch_header_decode(&header, chunk + at) && header.store_id == journal->store_id &&
+                    header.sequence > journal->sequence;
+        }
+    }
+    free(chunk);
+    return found;
+}
+
+/* Looks at a place where the next batch could have been written. */
+static bool check_for_damage(const struct journal *journal, uint64_t generation, uint64_t position, struct error *err)
+{
+    struct batch_header header;
+    bool untouched = generation > journal->generation && read_header(journal, generation, position, &header) &&
+                     header.generation < journal->generation;
+    if (untouched || !has_later_batch(journal, generation, position))
+        return true;
+    return error_set(err, REPLY_INTERNAL_ERROR,
+                     "%s is damaged at offset %" PRIu64 ", before batches that are whole; nothing has been changed",
+                     journal_path(generation), position);
+}
+
+static void cut_if_torn(struct journal *journal, uint64_t generation, uint64_t position)
+{
+    struct batch_header header;
+    bool whole = read_header(journal, generation, position, &header);
+    /* Two of three: one flipped bit must not make a confirmed batch look like no batch at all. */
+    int signs = (header.store_id == journal->store_id) + (header.generation == generation) +
+                (header.sequence == journal->sequence);
+    if (signs < 2 || header.store_id == 0)
+        return;
+    static const uint8_t zeros[JOURNAL_BATCH_HEADER_SIZE];
+    int file = journal->files[generation & 1];
+    const char *path = journal_path(generation);
+    disk_keep_aside(journal->disk, file, path, position, whole ? batch_extent(header.size) : SCAN_SIZE);
+    disk_require(journal->disk->write(journal->disk, file, (struct bytes){zeros, sizeof zeros}, position), "write",
+                 path);
+    journal->was_torn = true;
+}
+
+bool journal_replay(struct journal *journal, journal_visitor *visit, void *context, struct error *err)
+{
+    struct buffer records = {0};
+    find_start(journal, &records);
+    bool ok = true;
+    while (ok && read_next(journal, &records))
+        ok = visit(context, buffer_bytes(&records), err);
+    buffer_free(&records);
+
+    if (!ok || !check_for_damage(journal, journal->generation, journal->position, err) ||
+        !check_for_damage(journal, journal->generation + 1, JOURNAL_BLOCK, err))
+        return false;
+    if (journal->position > journal->sizes[journal->generation & 1])
+        return error_set(err, REPLY_INTERNAL_ERROR, "%s has been cut short", journal_path(journal->generation));
+    cut_if_torn(journal, journal->generation, journal->position);
+    cut_if_torn(journal, journal->generation + 1, JOURNAL_BLOCK);
+    return true;
+}

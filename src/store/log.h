@@ -1,0 +1,56 @@
+/* log.h: a sequence of entries with a snapshot. Its owner's state is the snapshot plus the entries after it.
+ * Older entries stay for as long as the owner says that they hold live messages.
+ * Ownership: the store owns its logs. Threading: loop thread only. */
+#pragma once
+
+#include "base/ranges.h"
+#include "store/entry.h"
+#include "store/store.h"
+
+struct log;
+
+/* Lives inside the owner. */
+struct log_owner {
+    /* log_durable_index() has risen. */
+    void (*durable)(struct log_owner *owner);
+    /* Writes the state as of a durable index, and returns that index. */
+    uint64_t (*snapshot)(struct log_owner *owner, struct buffer *out);
+    /* The first offsets from `from` on that are still needed in that state. With none, it starts at UINT64_MAX. */
+    struct range (*next_live)(struct log_owner *owner, uint64_t from);
+};
+
+struct log_vote {
+    uint64_t term, candidate;
+};
+
+typedef bool log_visitor(void *context, const struct entry *entry, struct error *err);
+
+/* Finds the log, or makes an empty one, which costs no file. One that is not `persistent` is never synced, counts every
+ * entry as durable, and is gone after a restart. */
+struct log *log_open(struct store *store, uint64_t id, bool persistent, uint64_t segment_size);
+/* The snapshot that was found on disk, which may be empty, and the entries after it. For start-up only: it blocks. */
+struct bytes log_recovered_snapshot(const struct log *log, uint64_t *index);
+bool log_replay(struct log *log, log_visitor *visit, void *context, struct error *err);
+/* From here on, the owner takes the snapshots. A log that is never adopted is preserved as it was found. */
+void log_adopt(struct log *log, struct log_owner *owner);
+/* Frees the log, whose readers must be closed, and removes its files. */
+void log_delete(struct log *log);
+
+/* Gives `entry` its index, and moves the payload out of `draft`. The log holds the only reference to its block. */
+void log_append(struct log *log, struct entry *entry, struct buffer *draft);
+/* Says that about `size` bytes are no longer live, which brings the next snapshot nearer. */
+void log_release(struct log *log, uint64_t size);
+void log_set_vote(struct log *log, struct log_vote vote);
+
+uint64_t log_last_index(const struct log *log);
+uint64_t log_durable_index(const struct log *log);
+struct log_vote log_vote(const struct log *log);
+
+struct log_span {
+    struct range offsets;
+    uint64_t size, last_timestamp;
+};
+
+/* The segments, oldest first. The last span is the entries that are not yet in one. */
+size_t log_span_count(const struct log *log);
+struct log_span log_span(const struct log *log, size_t index);

@@ -1,0 +1,160 @@
+#include "store/log_reader.h"
+
+#include "base/logger.h"
+#include "store/internal.h"
+
+struct read_job {
+    struct disk_job job;
+    struct store *store;
+    struct log_reader *reader; /* For the loop thread only; NULL once it has closed. */
+    struct segment segment;
+    struct entry_target target;
+    uint64_t position;
+    struct block *block;
+    struct bytes run;
+    struct error fault;
+};
+
+void log_reader_init(struct log_reader *reader, struct log *log, struct task *wake)
+{
+    *reader = (struct log_reader){.log = log, .wake = wake};
+}
+
+void log_reader_close(struct log_reader *reader)
+{
+    if (reader->job)
+        reader->job->reader = NULL;
+    block_release(reader->block);
+    free(reader->fault);
+    log_reader_init(reader, reader->log, reader->wake);
+}
+
+static void read_segment(struct disk_job *job, struct disk *disk)
+{
+    struct read_job *read = CONTAINER_OF(job, struct read_job, job);
+    struct segment_reader file;
+    if (segment_reader_open(&file, disk, &read->segment, &read->fault) &&
+        segment_reader_seek(&file, read->target, read->position, &read->fault)) {
+        if (file.run.size == 0)
+            error_format(&read->fault, REPLY_INTERNAL_ERROR, "%s lacks entries that it should hold",
+                         segment_path(&read->segment).text);
+        read->block = file.block;
+        read->run = file.run;
+        read->position = file.position;
+        file.block = NULL;
+    }
+    segment_reader_close(&file);
+}
+
+static void take_result(struct log_reader *reader, struct read_job *read)
+{
+    reader->job = NULL;
+    loop_defer(read->store->loop, reader->wake);
+    if (read->fault.code == 0) {
+        reader->floor = read->target;
+        reader->block = block_hold(read->block);
+        reader->run = read->run;
+        reader->segment_number = read->segment.number;
+        reader->position = read->position;
+        return;
+    }
+    /* A segment that was dropped while the read waited its turn is no fault. */
+    size_t place;
+    struct segment *segment = log_find_segment(reader->log, read->segment.number, &place);
+    if (!segment)
+        return;
+    segment->damaged = true;
+    logger_error("%s", read->fault.text);
+    reader->fault = error_copy(&read->fault);
+}
+
+static void segment_was_read(struct disk_job *job)
+{
+    struct read_job *read = CONTAINER_OF(job, struct read_job, job);
+    if (read->reader)
+        take_result(read->reader, read);
+    block_release(read->block);
+    store_job_ended(read->store);
+    free(read);
+}
+
+static const struct segment *find_segment(const struct log *log, struct entry_target target)
+{
+    size_t place = target.key == TARGET_OFFSET
+                       ? ring_search(&log->segments, offsetof(struct segment, offsets.end), target.value + 1)
+                       : ring_search(&log->segments, offsetof(struct segment, last_timestamp), target.value);
+    for (; place < log->segments.count; place++) {
+        const struct segment *segment = ring_at(&log->segments, place);
+        if (segment->offsets.first < segment->offsets.end)
+            return segment;
+    }
+    return NULL;
+}
+
+static const struct entry *find_in_tail(const struct log *log, struct entry_target target)
+{
+    size_t place = target.key == TARGET_OFFSET
+                       ? MAX(ring_search(&log->tail, offsetof(struct entry, offset), target.value + 1), 1) - 1
+                       : ring_search(&log->tail, offsetof(struct entry, timestamp), target.value);
+    for (; place < log->tail.count; place++)
+        if (entry_reaches(ring_at(&log->tail, place), target))
+            return ring_at(&log->tail, place);
+    return NULL;
+}
+
+static bool find_in_run(struct log_reader *reader, struct entry_target target, struct entry *entry)
+{
+    if (target.key != reader->floor.key || target.value < reader->floor.value) {
+        reader->position = 0;
+        return false;
+    }
+    reader->floor = target;
+    for (; reader->run.size; reader->run = bytes_skip(reader->run, entry_bytes(entry).size)) {
+        *entry = entry_parse(reader->run, reader->block);
+        if (entry_reaches(entry, target))
+            return true;
+    }
+    return false;
+}
+
+static void start_read(struct log_reader *reader, const struct segment *segment, struct entry_target target)
+{
+    struct read_job *read = xmalloc(sizeof *read);
+    *read = (struct read_job){
+        .job = {.work = read_segment, .done = segment_was_read},
+        .store = reader->log->store,
+        .reader = reader,
+        .segment = *segment,
+        .target = target,
+        .position = segment->number == reader->segment_number ? reader->position : 0,
+    };
+    reader->job = read;
+    store_submit(read->store, DISK_READS, &read->job);
+}
+
+enum log_read log_read(struct log_reader *reader, struct entry_target target, struct entry *entry)
+{
+    assert(target.key != TARGET_INDEX && target.value < UINT64_MAX);
+    if (reader->job || reader->fault)
+        return reader->job ? LOG_READ_WAIT : LOG_READ_DAMAGED;
+    if (find_in_run(reader, target, entry))
+        return LOG_READ_FOUND;
+    block_release(reader->block);
+    reader->block = NULL;
+    reader->run = (struct bytes){0};
+
+    const struct segment *segment = find_segment(reader->log, target);
+    if (segment) {
+        start_read(reader, segment, target);
+        return LOG_READ_WAIT;
+    }
+    reader->position = 0;
+    const struct entry *found = find_in_tail(reader->log, target);
+    if (!found)
+        return LOG_READ_END;
+    *entry = *found;
+    reader->floor = target;
+    reader->block = block_hold(found->block);
+    reader->run = entry_bytes(found);
+    return LOG_READ_FOUND;
+}

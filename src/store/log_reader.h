@@ -1,0 +1,33 @@
+/* log_reader.h: finds the entries of a log that hold given messages, without blocking the loop.
+ * A reader holds at most one run of a segment, and is quickest when its targets rise.
+ * Ownership: it lives inside its user, who closes it before the log is deleted. */
+#pragma once
+
+#include "store/log.h"
+
+struct read_job;
+
+struct log_reader {
+    struct log *log;
+    struct task *wake;
+    struct read_job *job;
+    struct error *fault;
+
+    struct entry_target floor; /* Nothing before `run` reaches this. */
+    struct block *block;
+    struct bytes run;
+    uint64_t segment_number, position; /* Where `run` ends on disk; a zero position if that is not known. */
+};
+
+enum log_read {
+    LOG_READ_FOUND,
+    LOG_READ_END,
+    LOG_READ_WAIT,    /* `wake` will run; ask again then. */
+    LOG_READ_DAMAGED, /* `fault` names the file and offset, and has been logged. */
+};
+
+void log_reader_init(struct log_reader *reader, struct log *log, struct task *wake);
+/* Drops all that it holds, a fault too. It can be used again. */
+void log_reader_close(struct log_reader *reader);
+/* Finds the first entry that reaches an offset or a time. It lasts until the reader's next call. */
+enum log_read log_read(struct log_reader *reader, struct entry_target target, struct entry *entry);

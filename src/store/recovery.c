@@ -1,0 +1,166 @@
+/* Start-up: rebuilds the logs from the journal and from the ends of their last segments, and clears away files that
+ * nothing refers to. It blocks, and reads no full segment. */
+#include <inttypes.h>
+
+#include "store/internal.h"
+
+/* Takes in the entries that were synced to the segment after the journal last told its size. */
+static void extend_segment(struct segment *segment, struct segment_reader *reader)
+{
+    struct error end;
+    reader->position = segment->size;
+    for (struct entry entry; segment_reader_next(reader, &entry, &end) && entry.index == segment->last_index + 1;)
+        segment_include(segment, &entry);
+}
+
+/* Cuts off what is not whole, and syncs the rest, which after a kill may be only in the page cache. */
+static void seal_end(struct store *store, const struct segment *segment, uint64_t file_size)
+{
+    struct disk *disk = store->disk;
+    struct segment_path path = segment_path(segment);
+    int file = disk->open(disk, path.text, DISK_WRITE);
+    disk_require(file, "open", path.text);
+    if (file_size > segment->size) {
+        disk_keep_aside(disk, file, path.text, segment->size, file_size - segment->size);
+        disk_require(disk->truncate(disk, file, segment->size), "truncate", path.text);
+        store->suspect = true;
+    }
+    disk_require(disk->sync(disk, file), "sync", path.text);
+    disk->close(disk, file);
+}
+
+static bool recover_last_segment(struct log *log, struct segment segment, struct error *err)
+{
+    struct disk *disk = log->store->disk;
+    struct segment_reader reader;
+    bool ok = segment_reader_open(&reader, disk, &segment, err);
+    int64_t size = ok ? disk->size(disk, reader.file) : 0;
+    if (ok && size < (int64_t)segment.size)
+        ok = error_set(err, REPLY_INTERNAL_ERROR, "%s is damaged at offset %" PRId64 ": it has been cut short",
+                       segment_path(&segment).text, size);
+    if (ok && (uint64_t)size > segment.size) {
+        reader.segment.size = (uint64_t)size;
+        extend_segment(&segment, &reader);
+        seal_end(log->store, &segment, (uint64_t)size);
+        log_put_segment(log, &segment);
+        record_segment(log, &segment);
+    }
+    segment_reader_close(&reader);
+    return ok;
+}
+
+static void recover_log(struct log *log)
+{
+    struct segment *last = ring_last(&log->segments);
+    struct error fault;
+    if (last && !recover_last_segment(log, *last, &fault)) {
+        last->damaged = true;
+        log->damage = error_copy(&fault);
+    }
+    log->covered_index = log->durable_index = log->last_index;
+}
+
+static void note_file(void *context, const char *name)
+{
+    struct segment segment;
+    if (segment_parse_name(name, &segment))
+        *(struct segment *)ring_push(context) = segment;
+}
+
+/* Leaves in `files` those that no log refers to. A segment's number is unique in the store. */
+static void keep_orphans(struct store *store, struct ring *files)
+{
+    struct ranges used = RANGES_EMPTY;
+    HASH_EACH (log, &store->logs, struct log, by_id) {
+        for (size_t i = 0; i < log->segments.count; i++) {
+            uint64_t number = ((struct segment *)ring_at(&log->segments, i))->number;
+            ranges_add(&used, (struct range){number, number + 1});
+        }
+    }
+    uint32_t kept = 0;
+    for (size_t i = 0; i < files->count; i++) {
+        struct segment file = *(struct segment *)ring_at(files, i);
+        store->next_segment_number = MAX(store->next_segment_number, file.number + 1);
+        file.damaged = store->suspect;
+        if (ranges_next_absent(&used, file.number) == file.number)
+            *(struct segment *)ring_at(files, kept++) = file;
+    }
+    files->count = kept;
+    ranges_free(&used);
+}
+
+static bool list_files(struct disk *disk, struct ring *files, struct error *err)
+{
+    int result = disk->make_directory(disk, SEGMENT_DIRECTORY);
+    if (result == 0)
+        result = disk->make_directory(disk, DISK_DAMAGED_DIRECTORY);
+    if (result == 0)
+        result = disk->list(disk, SEGMENT_DIRECTORY, note_file, files);
+    return result == 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot use the data directory: %s", strerror(-result));
+}
+
+bool recovery_run(struct store *store, struct error *err)
+{
+    struct ring files = RING_OF(struct segment);
+    /* Segments without a journal mean that it was lost. A new one would make them all look unused. */
+    bool ok = list_files(store->disk, &files, err) &&
+              journal_open(&store->journal, store->disk, files.count == 0, records_replay, store, err);
+    if (ok) {
+        store->suspect = store->journal.was_torn;
+        HASH_EACH (log, &store->logs, struct log, by_id)
+            recover_log(log);
+        keep_orphans(store, &files);
+        for (size_t i = 0; i < files.count; i++)
+            store_doom(store, ring_at(&files, i));
+        if (!store->journal.complete)
+            checkpoint_begin(store);
+    }
+    ring_free(&files);
+    return ok;
+}
+
+struct replay {
+    struct log *log;
+    uint64_t next_index;
+    log_visitor *visit;
+    void *context;
+};
+
+static bool replay_entry(struct replay *replay, const struct entry *entry, struct error *err)
+{
+    if (entry->index != replay->next_index)
+        return error_set(err, REPLY_INTERNAL_ERROR, "log %" PRIu64 " lacks entry %" PRIu64, replay->log->id,
+                         replay->next_index);
+    replay->next_index++;
+    return replay->visit(replay->context, entry, err);
+}
+
+static bool replay_segment(struct replay *replay, struct segment *segment, struct error *err)
+{
+    struct segment_reader reader;
+    bool ok = segment_reader_open(&reader, replay->log->store->disk, segment, err) &&
+              segment_reader_seek(&reader, (struct entry_target){TARGET_INDEX, replay->next_index}, 0, err);
+    for (struct entry entry; ok && segment_reader_next(&reader, &entry, err);)
+        ok = replay_entry(replay, &entry, err);
+    segment_reader_close(&reader);
+    segment->damaged = !ok || err->code != 0;
+    return !segment->damaged;
+}
+
+bool log_replay(struct log *log, log_visitor *visit, void *context, struct error *err)
+{
+    if (log->damage) {
+        *err = *log->damage;
+        return false;
+    }
+    struct replay replay = {log, log->snapshot_index + 1, visit, context};
+    for (size_t i = 0; i < log->segments.count; i++) {
+        struct segment *segment = ring_at(&log->segments, i);
+        if (segment->last_index >= replay.next_index && !replay_segment(&replay, segment, err))
+            return false;
+    }
+    for (size_t i = log_tail_after(log, replay.next_index - 1); i < log->tail.count; i++)
+        if (!replay_entry(&replay, ring_at(&log->tail, i), err))
+            return false;
+    return true;
+}

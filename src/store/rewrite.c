@@ -1,0 +1,121 @@
+/* Copies the few live entries of a mostly settled segment to a new one, so that a stuck message pins little. */
+#include "base/logger.h"
+#include "store/internal.h"
+
+enum {
+    REWRITE_SIZE_MIN = 1024 * 1024,
+    REWRITE_RANGES_MAX = 1024,
+    LIVE_SHARE = 4, /* At most one message in this many is live. */
+};
+
+struct rewrite {
+    struct disk_job job;
+    struct log *log; /* For the loop thread only. */
+    bool persistent;
+    struct segment old, new;
+    struct ranges live;
+    uint64_t live_count;
+    struct error fault;
+    bool written;
+};
+
+static void copy_live_entries(struct disk_job *job, struct disk *disk)
+{
+    struct rewrite *rewrite = CONTAINER_OF(job, struct rewrite, job);
+    struct segment_reader reader;
+    struct segment_writer writer;
+    segment_writer_open(&writer, disk, &rewrite->new);
+    if (segment_reader_open(&reader, disk, &rewrite->old, &rewrite->fault)) {
+        for (struct entry entry; segment_reader_next(&reader, &entry, &rewrite->fault);)
+            if (ranges_overlap(&rewrite->live, (struct range){entry.offset, entry_end_offset(&entry)}))
+                segment_writer_add(&writer, &entry);
+    }
+    segment_reader_close(&reader);
+    rewrite->written = segment_writer_finish(&writer) && rewrite->fault.code == 0;
+    rewrite->new = writer.segment;
+    segment_writer_close(&writer, !rewrite->written, rewrite->written && rewrite->persistent);
+    if (rewrite->written && rewrite->persistent)
+        disk_require(disk->sync_directory(disk, SEGMENT_DIRECTORY), "sync", SEGMENT_DIRECTORY);
+}
+
+/* Returns false if the copy is of no use, because the segment has gone or grown meanwhile. */
+static bool swap_segments(struct log *log, struct rewrite *rewrite)
+{
+    size_t place;
+    struct segment *old = log_find_segment(log, rewrite->old.number, &place);
+    if (old && rewrite->fault.code) {
+        logger_error("%s", rewrite->fault.text);
+        old->damaged = true;
+    }
+    if (!old || !rewrite->written || old->size != rewrite->old.size || place + 1 == log->segments.count)
+        return false;
+    record_drop(log, old);
+    store_doom(log->store, old);
+    rewrite->new.weight = rewrite->live_count;
+    if (rewrite->new.first_index == 0) {
+        ring_remove(&log->segments, place, 1);
+        return false;
+    }
+    *old = rewrite->new;
+    record_segment(log, old);
+    return true;
+}
+
+static void entries_copied(struct disk_job *job)
+{
+    struct rewrite *rewrite = CONTAINER_OF(job, struct rewrite, job);
+    struct store *store = rewrite->log->store;
+    bool alive = log_job_ended(rewrite->log);
+    if (!(alive && swap_segments(rewrite->log, rewrite)) && rewrite->written)
+        store_doom(store, &rewrite->new);
+    if (alive && rewrite->written)
+        log_release(rewrite->log, rewrite->old.size);
+    store->rewriting = false;
+    store_job_ended(store);
+    ranges_free(&rewrite->live);
+    free(rewrite);
+}
+
+/* Returns false if too much is live, or if consumers are still working their way through the segment. */
+static bool find_live(struct log *log, const struct segment *segment, struct ranges *live, uint64_t *count)
+{
+    *count = 0;
+    for (uint64_t from = segment->offsets.first; from < segment->offsets.end;) {
+        struct range range = log->owner->next_live(log->owner, from);
+        if (range.first >= segment->offsets.end)
+            break;
+        *count += range.end - range.first;
+        if (range.end > segment->offsets.end || *count > segment->weight / LIVE_SHARE ||
+            live->items.count == REWRITE_RANGES_MAX)
+            return false;
+        ranges_add(live, range);
+        from = range.end;
+    }
+    return true;
+}
+
+void rewrite_consider(struct log *log, const struct segment *segment)
+{
+    struct store *store = log->store;
+    if (store->rewriting || store_congested(store) || segment->damaged || segment->size < REWRITE_SIZE_MIN)
+        return;
+    struct ranges live = RANGES_EMPTY;
+    uint64_t count;
+    if (!find_live(log, segment, &live, &count)) {
+        ranges_free(&live);
+        return;
+    }
+    struct rewrite *rewrite = xmalloc(sizeof *rewrite);
+    *rewrite = (struct rewrite){
+        .job = {.work = copy_live_entries, .done = entries_copied},
+        .log = log,
+        .persistent = log->persistent,
+        .old = *segment,
+        .new = {.log_id = log->id, .number = store->next_segment_number++},
+        .live = live,
+        .live_count = count,
+    };
+    log->jobs++;
+    store->rewriting = true;
+    store_submit(store, DISK_CLEANUP, &rewrite->job);
+}

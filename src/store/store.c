@@ -1,0 +1,132 @@
+#include "base/logger.h"
+#include "store/internal.h"
+
+struct removal {
+    struct disk_job job;
+    struct store *store;
+    struct ring segments;
+};
+
+static void work(struct task *task)
+{
+    struct store *store = CONTAINER_OF(task, struct store, work);
+    flush_start(store);
+    commit_start(store);
+    if (!store_congested(store))
+        list_move_all(&store->loop->soon, &store->waiters);
+}
+
+struct store *store_open(struct loop *loop, struct disk *disk, struct store_limits limits, struct error *err)
+{
+    struct store *store = xmalloc(sizeof *store);
+    *store = (struct store){.loop = loop, .disk = disk, .limits = limits, .work.run = work};
+    list_init(&store->waiters);
+    commit_init(store);
+    flush_init(store);
+    tidy_init(store);
+    if (recovery_run(store, err))
+        return store;
+    store_close(store);
+    return NULL;
+}
+
+void store_delete_unopened(struct store *store)
+{
+    HASH_EACH (log, &store->logs, struct log, by_id) {
+        if (log->opened)
+            continue;
+        for (size_t i = 0; i < log->segments.count; i++)
+            ((struct segment *)ring_at(&log->segments, i))->damaged |= store->suspect;
+        log_delete(log);
+    }
+}
+
+bool store_idle(const struct store *store)
+{
+    return store->jobs == 0 && !task_waiting(&store->work);
+}
+
+void store_close(struct store *store)
+{
+    HASH_EACH (log, &store->logs, struct log, by_id)
+        log_free(log);
+    task_cancel(&store->work);
+    timer_cancel(store->loop, &store->commit.retry);
+    timer_cancel(store->loop, &store->flush_retry);
+    timer_cancel(store->loop, &store->tidy_timer);
+    journal_close(&store->journal);
+    buffer_free(&store->records);
+    buffer_free(&store->commit.records);
+    ring_free(&store->doomed);
+    ring_free(&store->commit.doomed);
+    free(store);
+}
+
+bool store_congested(const struct store *store)
+{
+    return store->tail_size > 2 * store->limits.tail_budget || store->flush_starved || store->journal_starved;
+}
+
+void store_await_room(struct store *store, struct task *task)
+{
+    list_add(store_congested(store) ? &store->waiters : &store->loop->soon, &task->link);
+}
+
+void store_note_space(struct store *store, bool *starved, bool now)
+{
+    bool before = store->flush_starved || store->journal_starved;
+    *starved = now;
+    if (now && !before)
+        logger_error("the disk is full; publishers wait until there is space again");
+    else if (before && !store->flush_starved && !store->journal_starved)
+        logger_info("the disk has space again");
+}
+
+void store_schedule(struct store *store)
+{
+    loop_defer_last(store->loop, &store->work);
+}
+
+void store_submit(struct store *store, enum disk_lane lane, struct disk_job *job)
+{
+    store->jobs++;
+    store->disk->submit(store->disk, lane, job);
+}
+
+void store_job_ended(struct store *store)
+{
+    store->jobs--;
+    store_schedule(store);
+}
+
+void store_doom(struct store *store, const struct segment *segment)
+{
+    *(struct segment *)ring_push(&store->doomed) = *segment;
+    store->records_urgent = true;
+    store_schedule(store);
+}
+
+static void remove_files(struct disk_job *job, struct disk *disk)
+{
+    struct removal *removal = CONTAINER_OF(job, struct removal, job);
+    for (size_t i = 0; i < removal->segments.count; i++)
+        segment_remove(disk, ring_at(&removal->segments, i));
+}
+
+static void files_removed(struct disk_job *job)
+{
+    struct removal *removal = CONTAINER_OF(job, struct removal, job);
+    store_job_ended(removal->store);
+    ring_free(&removal->segments);
+    free(removal);
+}
+
+void store_remove_segments(struct store *store, struct ring *segments)
+{
+    if (segments->count == 0)
+        return;
+    struct removal *removal = xmalloc(sizeof *removal);
+    *removal = (struct removal){{.work = remove_files, .done = files_removed}, store, *segments};
+    *segments = RING_OF(struct segment);
+    store_submit(store, DISK_CLEANUP, &removal->job);
+}

@@ -1,0 +1,34 @@
+/* store.h: all the logs of one data directory. docs/storage.md tells how they reach the disk.
+ * Ownership: `loop` and `disk` are borrowed and must outlive the store.
+ * Threading: loop thread only, callbacks included.
+ * Failure: a failed sync stops the broker. When space runs out, writes wait and are tried again. */
+#pragma once
+
+#include "base/error.h"
+#include "base/loop.h"
+#include "store/disk.h"
+
+struct store;
+
+struct store_limits {
+    size_t journal_size; /* A checkpoint starts a new generation when one has grown to this. */
+    size_t tail_budget;  /* Entries held in memory, for all logs. Writers wait at twice this. */
+    size_t busy_size;    /* A log with this much to make durable syncs its own segment instead of the journal. */
+};
+
+#define STORE_DEFAULT_LIMITS                                                                                           \
+    ((struct store_limits){.journal_size = 64 * MIB, .tail_budget = 8 * MIB, .busy_size = 24 * KIB})
+
+/* Blocks while it reads the journal. Returns NULL and fills `err` on failure. */
+struct store *store_open(struct loop *loop, struct disk *disk, struct store_limits limits, struct error *err);
+/* Call once every owner has opened its log. Deletes the other logs, whose owners' deletion a crash interrupted. */
+void store_delete_unopened(struct store *store);
+/* Whether all that can be written has been, and no disk thread is at work. */
+bool store_idle(const struct store *store);
+/* Frees the store and its logs, and writes nothing. No disk job may be outstanding. */
+void store_close(struct store *store);
+
+/* Whether those who can wait should stop appending. */
+bool store_congested(const struct store *store);
+/* Runs `task` once the store is not congested. */
+void store_await_room(struct store *store, struct task *task);

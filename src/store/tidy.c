@@ -1,0 +1,111 @@
+/* Decides when a log takes a snapshot, and drops the segments and tail entries that it leaves without use.
+ * The files go only once the snapshot is durable, and a tail entry is still in the journal until then. */
+#include "store/internal.h"
+
+enum {
+    CHURN_WORTHWHILE = 64 * 1024,   /* A snapshot may join a batch that is being written anyway. */
+    CHURN_URGENT = 4 * 1024 * 1024, /* It gets a batch of its own. This bounds the replay at start-up. */
+    TIDY_DELAY = 1000,              /* So that a log which has gone quiet also gives back its space. */
+};
+
+/* In bytes of churn that would pay for it, so that a large state is written less often. */
+static uint64_t tidy_cost(const struct log *log)
+{
+    return 8 * log->snapshot_size + 64 * ((uint64_t)log->segments.count + log->tail.count);
+}
+
+bool tidy_is_worthwhile(const struct log *log)
+{
+    return log->churn >= MAX(CHURN_WORTHWHILE, tidy_cost(log));
+}
+
+static void want_snapshot(struct log *log)
+{
+    log->snapshot_wanted = true;
+    log_mark_dirty(log);
+}
+
+void tidy_note_churn(struct log *log, uint64_t size)
+{
+    log->churn += size;
+    if (tidy_is_worthwhile(log) && (log->churn >= CHURN_URGENT || !log->persistent))
+        want_snapshot(log);
+}
+
+void log_release(struct log *log, uint64_t size)
+{
+    struct store *store = log->store;
+    tidy_note_churn(log, size);
+    if (log->segments.count == 0 && log->flush_index == 0)
+        return;
+    list_add(&store->untidy, &log->in_untidy);
+    if (!timer_is_set(&store->tidy_timer))
+        timer_set(store->loop, &store->tidy_timer, TIDY_DELAY);
+}
+
+static void tidy_quiet_logs(struct timer *timer)
+{
+    struct store *store = CONTAINER_OF(timer, struct store, tidy_timer);
+    for (struct log *log; (log = LIST_POP(&store->untidy, struct log, in_untidy));)
+        if (log->snapshot_size < CHURN_WORTHWHILE || log->churn >= log->snapshot_size)
+            want_snapshot(log);
+}
+
+void tidy_init(struct store *store)
+{
+    list_init(&store->untidy);
+    store->tidy_timer.fire = tidy_quiet_logs;
+}
+
+static bool is_dead(const struct log *log, struct range offsets)
+{
+    return offsets.first == offsets.end || log->owner->next_live(log->owner, offsets.first).first >= offsets.end;
+}
+
+static void drop_dead_segments(struct log *log)
+{
+    uint32_t count = log->segments.count, kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct segment segment = *(struct segment *)ring_at(&log->segments, i);
+        bool last = i + 1 == count;
+        bool covered = segment.last_index <= log->snapshot_index && !(last && log->flush_index);
+        if (covered && is_dead(log, segment.offsets)) {
+            record_drop(log, &segment);
+            store_doom(log->store, &segment);
+            continue;
+        }
+        *(struct segment *)ring_at(&log->segments, kept++) = segment;
+        if (covered && !last)
+            rewrite_consider(log, &segment);
+    }
+    log->segments.count = kept;
+}
+
+static void drop_dead_entries(struct log *log)
+{
+    uint32_t kept = 0;
+    for (size_t i = 0; i < log->tail.count; i++) {
+        struct entry entry = *(struct entry *)ring_at(&log->tail, i);
+        if (entry.index <= log->snapshot_index && is_dead(log, (struct range){entry.offset, entry_end_offset(&entry)}))
+            log_forget_entry(log, &entry);
+        else
+            *(struct entry *)ring_at(&log->tail, kept++) = entry;
+    }
+    log->tail.count = kept;
+    if (kept == 0)
+        ring_free(&log->tail);
+}
+
+void tidy_log(struct log *log)
+{
+    struct buffer snapshot = {0};
+    log->snapshot_index = log->owner->snapshot(log->owner, &snapshot);
+    assert(log->snapshot_index <= log->durable_index);
+    log->snapshot_size = snapshot.size;
+    log->snapshot_wanted = false;
+    log->churn = 0;
+    drop_dead_segments(log);
+    drop_dead_entries(log);
+    record_snapshot(log, buffer_bytes(&snapshot));
+    buffer_free(&snapshot);
+}
