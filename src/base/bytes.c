@@ -33,13 +33,11 @@ bool bytes_to_u64(struct bytes text, uint64_t *value)
     return text.size > 0;
 }
 
-/* Returns 0 unless `bytes` starts with a whole character in its shortest form. */
+/* Returns 0 unless `bytes` starts with a whole character of several bytes, in its shortest form. */
 static size_t utf8_character_size(struct bytes bytes)
 {
     static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
     uint8_t lead = bytes.data[0];
-    if (lead < 0x80)
-        return 1;
     size_t size = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
     if (lead < 0xC0 || lead > 0xF4 || size > bytes.size)
         return 0;
@@ -57,7 +55,7 @@ size_t bytes_utf8_prefix(struct bytes bytes)
 {
     size_t valid = 0;
     while (valid < bytes.size) {
-        size_t size = utf8_character_size(bytes_skip(bytes, valid));
+        size_t size = bytes.data[valid] < 0x80 ? 1 : utf8_character_size(bytes_skip(bytes, valid));
         if (!size)
             break;
         valid += size;

@@ -55,9 +55,13 @@ static struct hash_link **bucket_of(const struct hash_table *table, uint64_t has
 
 struct hash_link *hash_find(const struct hash_table *table, struct bytes key)
 {
+    return table->count ? hash_find_hashed(table, key, hash_bytes(key)) : NULL;
+}
+
+struct hash_link *hash_find_hashed(const struct hash_table *table, struct bytes key, uint64_t hash)
+{
     if (table->count == 0)
         return NULL;
-    uint64_t hash = hash_bytes(key);
     struct hash_link *link = *bucket_of(table, hash);
     while (link && (link->hash != hash || !bytes_equal(link->key, key)))
         link = link->next;

@@ -26,6 +26,8 @@ struct hash_table {
 
 uint64_t hash_bytes(struct bytes bytes);
 struct hash_link *hash_find(const struct hash_table *table, struct bytes key);
+/* For a key that is looked up in several tables. `hash` is its hash_bytes(). */
+struct hash_link *hash_find_hashed(const struct hash_table *table, struct bytes key, uint64_t hash);
 /* `key` must not be in the table. */
 void hash_add(struct hash_table *table, struct hash_link *link, struct bytes key);
 void hash_remove(struct hash_table *table, struct hash_link *link);

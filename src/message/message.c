@@ -8,41 +8,59 @@ void message_decode_properties(const struct message *message, struct properties 
         properties->flags = 0;
 }
 
-static void summarise_properties(struct message *message)
+static void summarise_properties(struct message *message, const struct properties *properties)
 {
-    struct properties properties;
-    message_decode_properties(message, &properties);
-    struct bytes mode = properties_get(&properties, PROPERTY_DELIVERY_MODE);
+    struct bytes mode = properties_get(properties, PROPERTY_DELIVERY_MODE);
     if (mode.size && mode.data[0] == DELIVERY_MODE_PERSISTENT)
         message->flags |= MESSAGE_PERSISTENT;
-    if (properties_have(&properties, PROPERTY_PRIORITY)) {
+    if (properties_have(properties, PROPERTY_PRIORITY)) {
         message->flags |= MESSAGE_HAS_PRIORITY;
-        message->priority = properties.values[PROPERTY_PRIORITY].data[0];
+        message->priority = properties->values[PROPERTY_PRIORITY].data[0];
     }
-    if (properties_have(&properties, PROPERTY_EXPIRATION))
+    if (properties_have(properties, PROPERTY_EXPIRATION))
         message->flags |= MESSAGE_HAS_EXPIRATION;
-    if (properties_have(&properties, PROPERTY_HEADERS))
+    if (properties_have(properties, PROPERTY_HEADERS))
         message->flags |= MESSAGE_HAS_HEADERS;
 }
 
-struct message *message_create(const struct message_parts *parts)
+/* Writes all but the properties, which go at `*properties_space`. */
+static struct message *allocate(const struct message_parts *parts, size_t properties_size, uint8_t **properties_space)
 {
     assert(parts->exchange.size <= UINT8_MAX && parts->routing_key.size <= UINT8_MAX);
     struct message head = {
         .references = 1,
         .body_size = (uint32_t)parts->body.size,
-        .properties_size = (uint32_t)parts->properties.size,
+        .properties_size = (uint32_t)properties_size,
         .bcc_size = (uint32_t)parts->bcc.size,
         .exchange_size = (uint8_t)parts->exchange.size,
         .routing_key_size = (uint8_t)parts->routing_key.size,
     };
     struct message *message = xmalloc(sizeof head + message_data_size(&head));
     *message = head;
-    uint8_t *at = put_bytes(put_bytes(message->data, parts->exchange), parts->routing_key);
-    at = put_bytes(put_bytes(at, parts->properties), parts->bcc);
+    *properties_space = put_bytes(put_bytes(message->data, parts->exchange), parts->routing_key);
+    uint8_t *body = put_bytes(*properties_space + properties_size, parts->bcc);
     if (parts->body.data)
-        put_bytes(at, parts->body);
-    summarise_properties(message);
+        put_bytes(body, parts->body);
+    return message;
+}
+
+struct message *message_create(const struct message_parts *parts)
+{
+    uint8_t *space;
+    struct message *message = allocate(parts, parts->properties.size, &space);
+    put_bytes(space, parts->properties);
+    struct properties properties;
+    message_decode_properties(message, &properties);
+    summarise_properties(message, &properties);
+    return message;
+}
+
+struct message *message_compose(const struct message_parts *parts, const struct properties *properties)
+{
+    uint8_t *space;
+    struct message *message = allocate(parts, properties_size(properties), &space);
+    properties_put(space, properties);
+    summarise_properties(message, properties);
     return message;
 }
 
@@ -70,21 +88,12 @@ struct message *message_with_headers(const struct message *message, struct bytes
 {
     struct properties properties;
     message_decode_properties(message, &properties);
-    struct buffer merged = {0}, wire = {0};
-    struct scanner own = scanner_of(properties_get(&properties, PROPERTY_HEADERS));
-    struct bytes key;
-    for (struct field field, newer; table_next(&own, &key, &field);)
-        if (!table_find(headers, key, &newer))
-            table_add(&merged, key, field);
-    buffer_add(&merged, headers);
+    struct buffer merged = {0};
+    table_add_merged(&merged, properties_get(&properties, PROPERTY_HEADERS), headers);
     properties_set(&properties, PROPERTY_HEADERS, buffer_bytes(&merged));
-    properties_encode(&properties, &wire);
-
     struct message_parts parts = message_parts(message);
-    parts.properties = buffer_bytes(&wire);
-    struct message *edited = message_create(&parts);
+    struct message *edited = message_compose(&parts, &properties);
     buffer_free(&merged);
-    buffer_free(&wire);
     return edited;
 }
 

@@ -38,6 +38,8 @@ struct message_parts {
 };
 
 struct message *message_create(const struct message_parts *parts);
+/* The same, with `properties` in place of those in `parts`. */
+struct message *message_compose(const struct message_parts *parts, const struct properties *properties);
 struct message_parts message_parts(const struct message *message);
 void message_decode_properties(const struct message *message, struct properties *properties);
 /* A new message that has the entries of the table `headers` in place of its own under the same keys. */

@@ -36,16 +36,34 @@ bool properties_decode(struct properties *properties, struct bytes wire)
     return scanner_done(&in);
 }
 
-void properties_encode(const struct properties *properties, struct buffer *out)
+size_t properties_size(const struct properties *properties)
 {
-    buffer_add_u16(out, properties->flags);
+    size_t size = sizeof properties->flags;
     for (unsigned flags = properties->flags; flags;) {
         enum property property = take_property(&flags);
-        if (widths[property])
-            buffer_add(out, properties->values[property]);
-        else if (property == PROPERTY_HEADERS)
-            buffer_add_long(out, properties->values[property]);
-        else
-            buffer_add_short(out, properties->values[property]);
+        size += properties->values[property].size + (widths[property] ? 0 : property == PROPERTY_HEADERS ? 4 : 1);
     }
+    return size;
+}
+
+uint8_t *properties_put(uint8_t *at, const struct properties *properties)
+{
+    at = put_u16(at, properties->flags);
+    for (unsigned flags = properties->flags; flags;) {
+        enum property property = take_property(&flags);
+        struct bytes value = properties->values[property];
+        if (property == PROPERTY_HEADERS) {
+            at = put_u32(at, (uint32_t)value.size);
+        } else if (!widths[property]) {
+            assert(value.size <= UINT8_MAX);
+            at = put_u8(at, (uint8_t)value.size);
+        }
+        at = put_bytes(at, value);
+    }
+    return at;
+}
+
+void properties_encode(const struct properties *properties, struct buffer *out)
+{
+    properties_put(buffer_extend(out, properties_size(properties)), properties);
 }

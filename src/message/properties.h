@@ -35,6 +35,9 @@ struct properties {
 /* Checks the layout, but not the inside of the headers: see table_check(). */
 bool properties_decode(struct properties *properties, struct bytes wire);
 void properties_encode(const struct properties *properties, struct buffer *out);
+/* The size of the wire form, which properties_put() writes. That returns the position after it. */
+size_t properties_size(const struct properties *properties);
+uint8_t *properties_put(uint8_t *at, const struct properties *properties);
 
 static inline bool properties_have(const struct properties *properties, enum property property)
 {

@@ -1,6 +1,6 @@
 #include "message/table.h"
 
-#include "base/ring.h"
+#include <inttypes.h>
 
 enum { SIZED = UINT8_MAX };
 
@@ -79,11 +79,6 @@ bool table_find(struct bytes table, struct bytes key, struct field *field)
     return false;
 }
 
-struct table_entry {
-    struct bytes key;
-    struct field field;
-};
-
 static int compare_entries(const void *left, const void *right)
 {
     const struct table_entry *a = left, *b = right;
@@ -92,19 +87,36 @@ static int compare_entries(const void *left, const void *right)
     return order ? order : (a->key.data > b->key.data) - (a->key.data < b->key.data);
 }
 
+void table_sort(struct ring *entries, struct bytes table)
+{
+    /* Filled from its start, the ring is one array. */
+    entries->head = entries->count = 0;
+    struct scanner in = scanner_of(table);
+    for (struct table_entry entry; table_next(&in, &entry.key, &entry.field);)
+        *(struct table_entry *)ring_push(entries) = entry;
+    if (entries->count > 1)
+        qsort(ring_at(entries, 0), entries->count, entries->item_size, compare_entries);
+}
+
 void table_add_sorted(struct buffer *out, struct bytes table)
 {
     struct ring entries = RING_OF(struct table_entry);
-    struct scanner in = scanner_of(table);
-    for (struct table_entry entry; table_next(&in, &entry.key, &entry.field);)
-        *(struct table_entry *)ring_push(&entries) = entry;
-    if (entries.count)
-        qsort(ring_first(&entries), entries.count, entries.item_size, compare_entries);
+    table_sort(&entries, table);
     for (size_t i = 0; i < entries.count; i++) {
         const struct table_entry *entry = ring_at(&entries, i);
         table_add(out, entry->key, entry->field);
     }
     ring_free(&entries);
+}
+
+void table_add_merged(struct buffer *out, struct bytes table, struct bytes newer)
+{
+    struct scanner in = scanner_of(table);
+    struct bytes key;
+    for (struct field field, replacement; table_next(&in, &key, &field);)
+        if (!table_find(newer, key, &replacement))
+            table_add(out, key, field);
+    buffer_add(out, newer);
 }
 
 bool field_to_integer(struct field field, int64_t *value)
@@ -155,6 +167,51 @@ bool field_to_double(struct field field, double *value)
 bool field_is_true(struct field field)
 {
     return field.type == FIELD_BOOLEAN && field.value.data[0] != 0;
+}
+
+static bool to_whole_number(struct field field, int64_t *value)
+{
+    if (field.type == FIELD_TIMESTAMP)
+        field.type = FIELD_INT64;
+    return field_to_integer(field, value);
+}
+
+static bool is_text(struct field field)
+{
+    return field.type == FIELD_STRING || field.type == FIELD_BINARY;
+}
+
+bool field_equal(struct field a, struct field b)
+{
+    if (is_text(a) && is_text(b))
+        return bytes_equal(a.value, b.value);
+    int64_t whole_a, whole_b;
+    if (to_whole_number(a, &whole_a) && to_whole_number(b, &whole_b))
+        return whole_a == whole_b;
+    double real_a, real_b;
+    if (field_to_double(a, &real_a) && field_to_double(b, &real_b) && real_a == real_b)
+        return true;
+    if (a.type != b.type)
+        return false;
+    return a.type == FIELD_BOOLEAN ? field_is_true(a) == field_is_true(b) : bytes_equal(a.value, b.value);
+}
+
+void field_format(struct buffer *out, struct field field)
+{
+    int64_t whole;
+    double real;
+    if (to_whole_number(field, &whole))
+        buffer_format(out, "%" PRId64, whole);
+    else if (field_to_double(field, &real))
+        buffer_format(out, "%.15g", real);
+    else if (is_text(field))
+        buffer_add(out, field.value);
+    else if (field.type == FIELD_BOOLEAN)
+        buffer_add(out, field_is_true(field) ? BYTES("true") : BYTES("false"));
+    else if (field.type == FIELD_DECIMAL)
+        buffer_format(out, "%" PRIu32 "e-%u", load_u32(field.value.data + 1), field.value.data[0]);
+    else
+        buffer_add(out, field.type == FIELD_VOID ? BYTES("undefined") : BYTES("..."));
 }
 
 void array_add(struct buffer *out, struct field field)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/ring.h"
 #include "base/scanner.h"
 
 enum { TABLE_DEPTH_MAX = 32 };
@@ -34,6 +35,11 @@ struct field {
     struct bytes value; /* Big-endian for a number. Without its size for a string, a binary, an array or a table. */
 };
 
+struct table_entry {
+    struct bytes key;
+    struct field field;
+};
+
 enum table_fault { TABLE_VALID, TABLE_MALFORMED, TABLE_TOO_DEEP };
 
 enum table_fault table_check(struct bytes table);
@@ -42,14 +48,22 @@ bool table_next(struct scanner *table, struct bytes *key, struct field *field);
 bool array_next(struct scanner *array, struct field *field);
 /* Finds the first entry under `key`. */
 bool table_find(struct bytes table, struct bytes key, struct field *field);
+/* Refills `entries`, a ring of struct table_entry, in key order. Repeated keys keep their order. */
+void table_sort(struct ring *entries, struct bytes table);
 /* Appends the entries in key order, so that tables which differ only in order become equal bytes. */
 void table_add_sorted(struct buffer *out, struct bytes table);
+/* Appends the entries of `table` whose keys `newer` lacks, then those of `newer`. */
+void table_add_merged(struct buffer *out, struct bytes table, struct bytes newer);
 
 /* False unless the field is an integer, of any width. */
 bool field_to_integer(struct field field, int64_t *value);
 /* False unless the field is a float or a double. */
 bool field_to_double(struct field field, double *value);
 bool field_is_true(struct field field);
+/* Compares as RabbitMQ does: integers and timestamps by value, floats with doubles, and strings with binaries. */
+bool field_equal(struct field a, struct field b);
+/* Appends the value as text for an error message, without what an array or a table holds. */
+void field_format(struct buffer *out, struct field field);
 /* RabbitMQ's name for the type, such as "longstr", which its error texts use. */
 const char *field_type_name(enum field_type type);
 
