@@ -18,7 +18,7 @@ enum setting {
     SETTING_DEAD_LETTER_EXCHANGE,
     SETTING_DEAD_LETTER_ROUTING_KEY,
     SETTING_DEAD_LETTER_STRATEGY, /* enum dead_letter_strategy */
-    SETTING_DELIVERY_LIMIT,
+    SETTING_DELIVERY_LIMIT,       /* Negative for no limit. */
     SETTING_MAX_PRIORITY,
     SETTING_SINGLE_ACTIVE_CONSUMER,
     SETTING_CONSUMER_TIMEOUT,
@@ -54,6 +54,8 @@ struct bytes queue_type_name(enum queue_type type);
 /* Reads x-queue-type, and gives `fallback` without it. */
 bool settings_queue_type(struct bytes arguments, enum queue_type fallback, const char *label, enum queue_type *type,
                          struct error *err);
+/* Whether the broker may choose the name of a queue of this type. */
+bool settings_check_server_named(enum queue_type type, struct error *err);
 /* Whether a new queue may be declared so: the arguments' types and values, and what its queue type refuses. */
 bool settings_check_declare(const struct queue_spec *spec, const char *label, struct error *err);
 /* Whether declaring `wanted` may succeed when `current` exists. Exclusive ownership is the caller's to check. */
@@ -80,5 +82,5 @@ static inline struct bytes settings_string(const struct settings *settings, enum
     return (struct bytes){settings->values[setting].string.data, settings->values[setting].string.size};
 }
 
-/* Reads an interval such as "7D" or "10m" as milliseconds. */
+/* Reads an interval such as "7D" or "10m" as milliseconds. Takes zero, and gives INT64_MAX for anything longer. */
 bool settings_parse_interval(struct bytes text, int64_t *milliseconds);

@@ -1,0 +1,109 @@
+#include <ctype.h>
+#include <inttypes.h>
+
+#include "policy/setting_table.h"
+
+#define SECOND_MS INT64_C(1000)
+#define DAY_MS (24 * 3600 * SECOND_MS)
+
+static int64_t unit_milliseconds(uint8_t unit)
+{
+    switch (unit) {
+    case 's':
+        return SECOND_MS;
+    case 'm':
+        return 60 * SECOND_MS;
+    case 'h':
+        return 3600 * SECOND_MS;
+    case 'D':
+        return DAY_MS;
+    case 'M':
+        return 30 * DAY_MS;
+    case 'Y':
+        return 365 * DAY_MS;
+    default:
+        return 0;
+    }
+}
+
+bool settings_parse_interval(struct bytes text, int64_t *milliseconds)
+{
+    int64_t unit = text.size >= 2 ? unit_milliseconds(text.data[text.size - 1]) : 0;
+    if (unit == 0)
+        return false;
+    struct bytes digits = {text.data, text.size - 1};
+    for (size_t i = 0; i < digits.size; i++)
+        if (!isdigit(digits.data[i]))
+            return false;
+    uint64_t count;
+    if (!bytes_to_u64(digits, &count) || __builtin_mul_overflow(count, unit, milliseconds))
+        *milliseconds = INT64_MAX;
+    return true;
+}
+
+bool setting_find(const struct setting_row *row, struct bytes arguments, struct field *field)
+{
+    return table_find(arguments, bytes_of(row->argument), field) ||
+           (row->alias && table_find(arguments, bytes_of(row->alias), field));
+}
+
+static bool wrong_type(const char *expected, struct field field, struct error *cause)
+{
+    return error_set(cause, REPLY_PRECONDITION_FAILED, "expected %s, got %s", expected, field_type_name(field.type));
+}
+
+static bool read_integer(const struct setting_row *row, struct field field, int64_t *value, struct error *cause)
+{
+    if (!field_to_integer(field, value))
+        return wrong_type("integer", field, cause);
+    if (*value < row->min)
+        return error_set(cause, REPLY_PRECONDITION_FAILED, "expected at least %" PRId64 ", got %" PRId64, row->min,
+                         *value);
+    if (*value > row->max)
+        return error_set(cause, REPLY_PRECONDITION_FAILED, "expected at most %" PRId64 ", got %" PRId64, row->max,
+                         *value);
+    return true;
+}
+
+static bool read_word(const struct setting_row *row, struct bytes word, int64_t *value, struct error *cause)
+{
+    for (*value = 0; row->words[*value]; ++*value)
+        if (bytes_equal(word, bytes_of(row->words[*value])))
+            return true;
+    struct buffer name = {0};
+    for (const char *at = row->argument + strlen("x-"); *at; at++)
+        buffer_add_u8(&name, *at == '-' ? ' ' : (uint8_t)*at);
+    error_format(cause, REPLY_PRECONDITION_FAILED, "unsupported %.*s '%.*s'", BYTES_ARGS(buffer_bytes(&name)),
+                 BYTES_ARGS(word));
+    buffer_free(&name);
+    return false;
+}
+
+static bool read_interval(struct bytes text, int64_t *value, struct error *cause)
+{
+    if (settings_parse_interval(text, value) && *value > 0)
+        return true;
+    return error_set(cause, REPLY_PRECONDITION_FAILED,
+                     "expected a positive number and one of Y, M, D, h, m and s, got '%.*s'", BYTES_ARGS(text));
+}
+
+bool setting_read(const struct setting_row *row, struct field field, int64_t *value, struct error *cause)
+{
+    *value = 0;
+    if (row->kind == KIND_INTEGER)
+        return read_integer(row, field, value, cause);
+    if (row->kind == KIND_BOOLEAN) {
+        *value = field_is_true(field);
+        return field.type == FIELD_BOOLEAN || wrong_type("boolean", field, cause);
+    }
+    if (field.type != FIELD_STRING)
+        return wrong_type("string", field, cause);
+    if (row->kind == KIND_WORD)
+        return read_word(row, field.value, value, cause);
+    if (row->kind == KIND_INTERVAL)
+        return read_interval(field.value, value, cause);
+    if (field.value.size > (size_t)row->max)
+        return error_set(cause, REPLY_PRECONDITION_FAILED, "expected at most %" PRId64 " bytes, got %zu", row->max,
+                         field.value.size);
+    return true;
+}

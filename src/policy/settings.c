@@ -1,0 +1,160 @@
+#include "policy/settings.h"
+
+#include "policy/equivalence.h"
+#include "policy/setting_table.h"
+
+struct bytes queue_type_name(enum queue_type type)
+{
+    return bytes_of(setting_queue_type_row->words[type]);
+}
+
+static bool read_argument(const struct setting_row *row, struct field field, int64_t *value, const char *label,
+                          struct error *err)
+{
+    if (setting_read(row, field, value, err))
+        return true;
+    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid arg '%s' for %s: %s", row->argument, label, err->text);
+}
+
+bool settings_queue_type(struct bytes arguments, enum queue_type fallback, const char *label, enum queue_type *type,
+                         struct error *err)
+{
+    struct field field;
+    int64_t word = fallback;
+    /* Some releases of RabbitMQ export "undefined" for a type that was not given, and all read it so. */
+    bool given = setting_find(setting_queue_type_row, arguments, &field) &&
+                 !(field.type == FIELD_STRING && bytes_equal(field.value, BYTES("undefined")));
+    if (given && !read_argument(setting_queue_type_row, field, &word, label, err))
+        return false;
+    *type = (enum queue_type)word;
+    return true;
+}
+
+bool settings_check_server_named(enum queue_type type, struct error *err)
+{
+    if (type == QUEUE_CLASSIC)
+        return true;
+    return error_set(err, REPLY_PRECONDITION_FAILED, "Cannot declare a server-named queue for type rabbit_%.*s_queue",
+                     BYTES_ARGS(queue_type_name(type)));
+}
+
+static bool check_values(const struct queue_spec *spec, const char *label, struct error *err)
+{
+    for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++) {
+        struct field field;
+        int64_t value;
+        if (row == setting_queue_type_row || row->lenient || row->merge[spec->type] == MERGE_NOT_TAKEN ||
+            !setting_find(row, spec->arguments, &field))
+            continue;
+        if (row->check && !row->check(row, field, spec->arguments, label, err))
+            return false;
+        if (!read_argument(row, field, &value, label, err))
+            return false;
+    }
+    return true;
+}
+
+static bool is_refused(const struct setting_row *row, enum queue_type type)
+{
+    bool compared = row->turn[QUEUE_CLASSIC] || row->turn[QUEUE_QUORUM] || row->turn[QUEUE_STREAM];
+    return compared && row->merge[type] == MERGE_NOT_TAKEN;
+}
+
+/* Of several arguments that belong to other types, RabbitMQ names the first in key order. */
+static bool check_keys(const struct queue_spec *spec, const char *label, struct error *err)
+{
+    const char *refused = NULL;
+    for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++) {
+        struct field field;
+        if (is_refused(row, spec->type) && table_find(spec->arguments, bytes_of(row->argument), &field) &&
+            (!refused || strcmp(row->argument, refused) < 0))
+            refused = row->argument;
+    }
+    if (!refused)
+        return true;
+    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid arg '%s' for %s of queue type rabbit_%.*s_queue", refused,
+                     label, BYTES_ARGS(queue_type_name(spec->type)));
+}
+
+static bool check_flags(const struct queue_spec *spec, const char *label, struct error *err)
+{
+    if (spec->type == QUEUE_CLASSIC || (spec->durable && !spec->exclusive && !spec->auto_delete))
+        return true;
+    const char *property = spec->auto_delete ? "auto-delete" : spec->exclusive ? "exclusive-owner" : "non-durable";
+    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid property '%s' for %s", property, label);
+}
+
+bool settings_check_declare(const struct queue_spec *spec, const char *label, struct error *err)
+{
+    return check_values(spec, label, err) && check_keys(spec, label, err) && check_flags(spec, label, err);
+}
+
+static const struct setting_row *row_with_turn(enum queue_type type, unsigned turn)
+{
+    for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++)
+        if (row->turn[type] == turn)
+            return row;
+    return NULL;
+}
+
+static bool compare_row(const struct setting_row *row, const struct queue_spec *current,
+                        const struct queue_spec *wanted, const char *label, struct error *err)
+{
+    if (row == setting_queue_type_row)
+        return equivalent_word(row->argument, queue_type_name(wanted->type), queue_type_name(current->type), label,
+                               err);
+    struct field ours, theirs;
+    return equivalent_field(bytes_of(row->argument), setting_find(row, wanted->arguments, &theirs) ? &theirs : NULL,
+                            setting_find(row, current->arguments, &ours) ? &ours : NULL, label, err);
+}
+
+bool settings_check_redeclare(const struct queue_spec *current, const struct queue_spec *wanted, const char *label,
+                              struct error *err)
+{
+    if (!equivalent_flag("durable", wanted->durable, current->durable, label, err) ||
+        !equivalent_flag("auto_delete", wanted->auto_delete, current->auto_delete, label, err))
+        return false;
+    const struct setting_row *row;
+    for (unsigned turn = 1; (row = row_with_turn(current->type, turn)); turn++)
+        if (!compare_row(row, current, wanted, label, err))
+            return false;
+    return true;
+}
+
+static void apply(struct settings *settings, const struct setting_row *row, struct field field)
+{
+    struct error ignored;
+    int64_t value;
+    if (!setting_read(row, field, &value, &ignored))
+        return;
+    settings->present |= UINT64_C(1) << row->slot;
+    if (row->kind == KIND_STRING) {
+        settings->values[row->slot].string.data = field.value.data;
+        settings->values[row->slot].string.size = field.value.size;
+    } else {
+        settings->values[row->slot].integer = value;
+    }
+}
+
+/* A quorum queue accepts these in a declaration, and then behaves as if they were not there. */
+static void drop_unhonoured(struct settings *settings)
+{
+    int64_t overflow = settings_integer(settings, SETTING_OVERFLOW, OVERFLOW_DROP_HEAD);
+    if (overflow == OVERFLOW_REJECT_PUBLISH_DLX)
+        settings->present &= ~(UINT64_C(1) << SETTING_OVERFLOW);
+    if (overflow != OVERFLOW_REJECT_PUBLISH || !settings_have(settings, SETTING_DEAD_LETTER_EXCHANGE))
+        settings->present &= ~(UINT64_C(1) << SETTING_DEAD_LETTER_STRATEGY);
+}
+
+void settings_resolve(struct settings *settings, const struct queue_spec *spec)
+{
+    *settings = (struct settings){0};
+    for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++) {
+        struct field field;
+        if (row->slot != NO_SLOT && row->merge[spec->type] != MERGE_NOT_TAKEN &&
+            setting_find(row, spec->arguments, &field))
+            apply(settings, row, field);
+    }
+    if (spec->type == QUEUE_QUORUM)
+        drop_unhonoured(settings);
+}
