@@ -15,8 +15,11 @@ typedef struct destination *router_lookup(struct router *router, enum destinatio
 struct router {
     router_lookup *lookup;
     struct ring queues; /* The result of the last route: struct destination pointers. */
-    struct ring exchanges;
+    /* The rest is the route in progress, kept so that its memory is reused. */
+    struct ring exchanges; /* Reached and not yet asked: struct destination pointers. */
+    struct ring keys;      /* Of struct bytes. */
     uint64_t visit;
+    bool matched; /* Whether the exchange being asked has named any destination. */
 };
 
 void router_init(struct router *router, router_lookup *lookup);

@@ -1,0 +1,50 @@
+/* exchange_type.h: what an exchange type implements, and what it may call. Private to this folder. */
+#pragma once
+
+#include "exchange/router.h"
+
+/* A binding with what this folder keeps beside it, in one allocation. */
+struct binding_record {
+    struct list in_group; /* First, so that a route finds the destination on the same cache line. */
+    struct binding binding;
+    void *group; /* Where in its index the type has put the binding. */
+    struct hash_link by_identity;
+    uint8_t identity[]; /* The destination's address, the key and the sorted arguments. `binding` points into it. */
+};
+
+/* All but `name` and `route` may be NULL. */
+struct exchange_type {
+    const char *name;
+    bool (*check_binding)(const struct binding_spec *spec, struct error *err);
+    /* The size of the zeroed `index` that an exchange has for as long as it has bindings. */
+    size_t index_size;
+    void (*free_index)(void *index);
+    void (*bind)(void *index, struct binding_record *record);
+    void (*unbind)(void *index, struct binding_record *record);
+    /* Calls router_reach() for each match. Only the default exchange is asked while it has no bindings. */
+    void (*route)(const struct exchange *exchange, const struct message *message, struct router *router);
+};
+
+extern const struct exchange_type exchange_default, exchange_direct, exchange_fanout, exchange_headers, exchange_topic;
+
+static inline struct bytes router_key(const struct router *router, size_t index)
+{
+    return *(const struct bytes *)ring_at(&router->keys, index);
+}
+
+static inline void router_reach(struct router *router, struct destination *destination)
+{
+    router->matched = true;
+    if (destination->visit == router->visit)
+        return;
+    destination->visit = router->visit;
+    struct ring *reached = destination->kind == DESTINATION_QUEUE ? &router->queues : &router->exchanges;
+    *(struct destination **)ring_push(reached) = destination;
+}
+
+/* `group` is a list of struct binding_record, by `in_group`. */
+static inline void router_reach_group(struct router *router, const struct list *group)
+{
+    LIST_EACH (record, group, struct binding_record, in_group)
+        router_reach(router, record->binding.spec.destination);
+}

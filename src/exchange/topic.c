@@ -1,0 +1,203 @@
+/* The topic exchange: keys are words between dots, and in a binding "*" stands for one word and "#" for any number.
+ *
+ * The patterns form a trie, which is run as an automaton: the set of nodes that fit the words so far advances one word
+ * at a time. No node is in a set twice, so a key costs at most its words times the nodes, however "#" is used. */
+#include "exchange/exchange_type.h"
+
+struct node {
+    struct hash_table children; /* By literal word. */
+    struct node *one, *any;     /* The children for "*" and "#". */
+    struct list bindings;       /* Those whose pattern ends here. */
+    struct node *parent;
+    uint64_t search; /* For a "#" node: the last search that entered it. */
+    struct hash_link by_word;
+    uint8_t word[];
+};
+
+struct nodes {
+    struct node **items;
+    size_t count;
+};
+
+struct trie {
+    struct node *root;
+    size_t node_count;
+    uint64_t search;
+    /* A "#" node that is entered fits whatever follows, so it stays in `lasting`. Others fit for one word. */
+    struct nodes lasting, current, next;
+    size_t capacity; /* Of each set; at least `node_count`. */
+};
+
+/* The empty key has no words; any other has one more than it has dots. */
+struct words {
+    struct bytes rest;
+    bool more;
+};
+
+static struct words words_of(struct bytes key)
+{
+    return (struct words){key, key.size > 0};
+}
+
+static bool next_word(struct words *words, struct bytes *word)
+{
+    if (!words->more)
+        return false;
+    size_t size = 0;
+    while (size < words->rest.size && words->rest.data[size] != '.')
+        size++;
+    *word = (struct bytes){words->rest.data, size};
+    words->more = size < words->rest.size;
+    words->rest = bytes_skip(words->rest, size + words->more);
+    return true;
+}
+
+static void grow_sets(struct trie *trie)
+{
+    trie->capacity = 2 * trie->node_count;
+    struct nodes *sets[] = {&trie->lasting, &trie->current, &trie->next};
+    for (size_t i = 0; i < LENGTH(sets); i++) {
+        free(sets[i]->items);
+        sets[i]->items = xmalloc(trie->capacity * sizeof *sets[i]->items);
+    }
+}
+
+static struct node *create_node(struct trie *trie, struct node *parent, struct bytes word)
+{
+    struct node *node = xcalloc(1, sizeof *node + word.size);
+    node->parent = parent;
+    list_init(&node->bindings);
+    put_bytes(node->word, word);
+    if (++trie->node_count > trie->capacity)
+        grow_sets(trie);
+    return node;
+}
+
+static struct node *ensure_child(struct trie *trie, struct node *node, struct bytes word)
+{
+    if (bytes_equal(word, BYTES("*")) || bytes_equal(word, BYTES("#"))) {
+        struct node **wildcard = word.data[0] == '*' ? &node->one : &node->any;
+        if (!*wildcard)
+            *wildcard = create_node(trie, node, word);
+        return *wildcard;
+    }
+    struct node *child = HASH_FIND(&node->children, word, struct node, by_word);
+    if (!child) {
+        child = create_node(trie, node, word);
+        hash_add(&node->children, &child->by_word, (struct bytes){child->word, word.size});
+    }
+    return child;
+}
+
+static void topic_bind(void *index, struct binding_record *record)
+{
+    struct trie *trie = index;
+    if (!trie->root)
+        trie->root = create_node(trie, NULL, BYTES(""));
+    struct node *node = trie->root;
+    struct words words = words_of(record->binding.spec.key);
+    for (struct bytes word; next_word(&words, &word);)
+        node = ensure_child(trie, node, word);
+    list_add(&node->bindings, &record->in_group);
+    record->group = node;
+}
+
+static bool is_unused(const struct node *node)
+{
+    return list_empty(&node->bindings) && node->children.count == 0 && !node->one && !node->any;
+}
+
+static void topic_unbind(void *index, struct binding_record *record)
+{
+    struct trie *trie = index;
+    list_remove(&record->in_group);
+    for (struct node *node = record->group, *parent; node->parent && is_unused(node); node = parent) {
+        parent = node->parent;
+        if (parent->one == node)
+            parent->one = NULL;
+        else if (parent->any == node)
+            parent->any = NULL;
+        else
+            hash_remove(&parent->children, &node->by_word);
+        free(node);
+        trie->node_count--;
+    }
+}
+
+static void topic_free_index(void *index)
+{
+    struct trie *trie = index;
+    free(trie->root);
+    free(trie->lasting.items);
+    free(trie->current.items);
+    free(trie->next.items);
+}
+
+/* "#" also stands for no word, so entering a node enters the chain of "#" nodes below it. */
+static inline void enter(struct trie *trie, struct node *node)
+{
+    trie->next.items[trie->next.count++] = node;
+    for (node = node->any; node && node->search != trie->search; node = node->any) {
+        node->search = trie->search;
+        trie->lasting.items[trie->lasting.count++] = node;
+    }
+}
+
+/* `from` is a copy, so "#" nodes that this word enters do not take the same word again. */
+static inline void advance(struct trie *trie, struct nodes from, struct bytes word, uint64_t hash)
+{
+    for (size_t i = 0; i < from.count; i++) {
+        const struct node *node = from.items[i];
+        struct hash_link *child = hash_find_hashed(&node->children, word, hash);
+        if (child)
+            enter(trie, CONTAINER_OF(child, struct node, by_word));
+        if (node->one)
+            enter(trie, node->one);
+    }
+}
+
+static void take_next(struct trie *trie)
+{
+    struct node **spare = trie->current.items;
+    trie->current = trie->next;
+    trie->next = (struct nodes){spare, 0};
+}
+
+static void reach_all(struct router *router, struct nodes nodes)
+{
+    for (size_t i = 0; i < nodes.count; i++)
+        router_reach_group(router, &nodes.items[i]->bindings);
+}
+
+static void search(struct trie *trie, struct bytes key, struct router *router)
+{
+    trie->search++;
+    trie->lasting.count = 0;
+    enter(trie, trie->root);
+    take_next(trie);
+    struct words words = words_of(key);
+    for (struct bytes word; (trie->current.count || trie->lasting.count) && next_word(&words, &word);) {
+        uint64_t hash = hash_bytes(word);
+        advance(trie, trie->lasting, word, hash);
+        advance(trie, trie->current, word, hash);
+        take_next(trie);
+    }
+    reach_all(router, trie->current);
+    reach_all(router, trie->lasting);
+}
+
+static void topic_route(const struct exchange *exchange, const struct message *message, struct router *router)
+{
+    (void)message;
+    for (size_t i = 0; i < router->keys.count; i++)
+        search(exchange->index, router_key(router, i), router);
+}
+
+const struct exchange_type exchange_topic = {
+    .name = "topic",
+    .index_size = sizeof(struct trie),
+    .free_index = topic_free_index,
+    .bind = topic_bind,
+    .unbind = topic_unbind,
+    .route = topic_route,
+};
