@@ -1,0 +1,41 @@
+/* config.h: the broker's configuration, under the keys of rabbitmq.conf and with RabbitMQ's defaults.
+ * Ownership: the structure owns its strings.
+ * Failure: a bad value is an error that names the file, the line and the key. An unknown key is only a warning. */
+#pragma once
+
+#include <sys/socket.h>
+
+#include "base/error.h"
+#include "base/ring.h"
+
+enum { LISTENERS_MAX = 16 };
+
+/* A port that was given alone has the IPv6 any-address, which stands for all interfaces of both families. */
+struct listeners {
+    struct sockaddr_storage addresses[LISTENERS_MAX];
+    size_t count;
+};
+
+struct config {
+    struct listeners tcp_listeners;
+
+    char *default_user, *default_pass, *default_vhost;
+    char *default_configure, *default_write, *default_read;
+    char *default_user_tags;    /* Separated by spaces. */
+    struct ring loopback_users; /* Of char pointers. */
+
+    int64_t heartbeat;                           /* Seconds; zero for none. */
+    int64_t frame_max, channel_max;              /* Zero for no limit. */
+    int64_t max_message_size;                    /* Bytes. */
+    int64_t handshake_timeout, consumer_timeout; /* Milliseconds. "infinity" is INT64_MAX. */
+
+    char *cluster_name; /* NULL if it is not set. */
+    char *product, *version;
+    int64_t log_level; /* An enum logger_level. */
+    bool log_console;  /* Has no effect: standard error is the only place for the log. */
+};
+
+void config_init(struct config *config);
+/* Changes what the file sets. After a failure some of that is changed, and config_free() is still due. */
+bool config_load(struct config *config, const char *path, struct error *err);
+void config_free(struct config *config);

@@ -1,0 +1,72 @@
+#include "server/config_value.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <netinet/in.h>
+
+bool config_parse_boolean(struct bytes text, bool *value)
+{
+    *value = bytes_equal(text, BYTES("true"));
+    return *value || bytes_equal(text, BYTES("false"));
+}
+
+bool config_parse_integer(struct bytes text, int64_t *value)
+{
+    uint64_t number;
+    if (!bytes_to_u64(text, &number) || number > INT64_MAX)
+        return false;
+    *value = (int64_t)number;
+    return true;
+}
+
+static bool drop_last(struct bytes *text, char lower_case)
+{
+    bool found = text->size && tolower(text->data[text->size - 1]) == lower_case;
+    text->size -= found;
+    return found;
+}
+
+bool config_parse_size(struct bytes text, int64_t kilo, int64_t *value)
+{
+    if (config_parse_integer(text, value))
+        return true;
+    drop_last(&text, 'b');
+    if (drop_last(&text, 'i'))
+        kilo = KIB;
+    int64_t unit = kilo;
+    for (const char *prefix = "kmgt"; *prefix; prefix++, unit *= kilo)
+        if (drop_last(&text, *prefix))
+            return config_parse_integer(text, value) && !__builtin_mul_overflow(*value, unit, value);
+    return false;
+}
+
+static bool parse_host(struct bytes host, uint16_t port, struct sockaddr_storage *address)
+{
+    bool bracketed = host.size >= 2 && host.data[0] == '[' && host.data[host.size - 1] == ']';
+    if (bracketed)
+        host = (struct bytes){host.data + 1, host.size - 2};
+    else if (bytes_equal(host, BYTES("localhost")))
+        host = BYTES("127.0.0.1");
+    char text[INET6_ADDRSTRLEN] = {0};
+    if (host.size >= sizeof text)
+        return false;
+    put_bytes((uint8_t *)text, host);
+
+    struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
+    struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    *address = (struct sockaddr_storage){0};
+    if (!bracketed && inet_pton(AF_INET, text, &v4.sin_addr) == 1)
+        memcpy(address, &v4, sizeof v4);
+    else if (inet_pton(AF_INET6, text, &v6.sin6_addr) == 1)
+        memcpy(address, &v6, sizeof v6);
+    return address->ss_family != AF_UNSPEC;
+}
+
+bool config_parse_address(struct bytes text, struct sockaddr_storage *address)
+{
+    const uint8_t *colon = text.size ? memrchr(text.data, ':', text.size) : NULL;
+    struct bytes host = colon ? (struct bytes){text.data, (size_t)(colon - text.data)} : BYTES("::");
+    int64_t port;
+    return config_parse_integer(colon ? bytes_skip(text, host.size + 1) : text, &port) && port <= UINT16_MAX &&
+           parse_host(host, (uint16_t)port, address);
+}

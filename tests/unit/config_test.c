@@ -1,0 +1,175 @@
+#include "server/config.h"
+
+#include <criterion/criterion.h>
+#include <criterion/redirect.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/logger.h"
+#include "support/literals.h"
+
+static struct config config;
+static struct error err;
+static char path[] = "/tmp/leveret-config-XXXXXX";
+
+static void set_up(void)
+{
+    close(mkstemp(path));
+    config_init(&config);
+}
+
+static void tear_down(void)
+{
+    config_free(&config);
+    unlink(path);
+}
+
+TestSuite(config, .init = set_up, .fini = tear_down);
+
+static bool try_load(struct bytes text)
+{
+    FILE *file = fopen(path, "wb");
+    cr_assert(file && fwrite(text.data, 1, text.size, file) == text.size && fclose(file) == 0);
+    config_free(&config);
+    config_init(&config);
+    return config_load(&config, path, &err);
+}
+
+static void load(const char *text)
+{
+    cr_assert(try_load(bytes_of(text)), "%s", err.text);
+}
+
+static void assert_refused(struct bytes text, const char *after_path)
+{
+    cr_assert_not(try_load(text), "accepted %s", escaped(text));
+    cr_assert(bytes_start_with(bytes_of(err.text), bytes_of(path)));
+    cr_assert_str_eq(err.text + strlen(path), after_path);
+}
+
+static void assert_listener(size_t index, const char *expected_host, const char *expected_port)
+{
+    char host[NI_MAXHOST], port[NI_MAXSERV];
+    const struct sockaddr_storage *address = &config.tcp_listeners.addresses[index];
+    cr_assert_eq(getnameinfo((const struct sockaddr *)address, sizeof *address, host, sizeof host, port, sizeof port,
+                             NI_NUMERICHOST | NI_NUMERICSERV),
+                 0);
+    cr_assert_str_eq(host, expected_host);
+    cr_assert_str_eq(port, expected_port);
+}
+
+Test(config, defaults_are_those_of_rabbitmq)
+{
+    cr_assert_eq(config.tcp_listeners.count, 1);
+    assert_listener(0, "::", "5672");
+    const char *const strings[][2] = {
+        {config.default_user, "guest"}, {config.default_pass, "guest"},
+        {config.default_vhost, "/"},    {config.default_configure, ".*"},
+        {config.default_write, ".*"},   {config.default_read, ".*"},
+        {config.product, "RabbitMQ"},   {config.default_user_tags, "administrator"},
+        {config.version, "4.2.5"},      {*(char **)ring_first(&config.loopback_users), "guest"},
+    };
+    for (size_t i = 0; i < LENGTH(strings); i++)
+        cr_assert_str_eq(strings[i][0], strings[i][1]);
+    cr_assert(config.heartbeat == 60 && config.frame_max == 131072 && config.channel_max == 2047);
+    cr_assert(config.max_message_size == 16777216 && config.handshake_timeout == 10000);
+    cr_assert(config.consumer_timeout == 1800000 && config.log_level == LOGGER_INFO && !config.cluster_name);
+}
+
+Test(config, untidy_files_read_like_clean_ones)
+{
+    load("\xEF\xBB\xBFheartbeat=5\r\n\r\n  # comment\r\n\tchannel_max\t =  7\xC2\xA0 # seven\r"
+         "default_pass = 'a # b ' # quoted\ndefault_user = it's me#you\ndefault_permissions.read = ''\n"
+         "default_vhost = 'open\nlog.console = true\nlog.console.level = debug\ncluster_name = a=b");
+    cr_assert(config.heartbeat == 5 && config.channel_max == 7 && config.log_level == LOGGER_DEBUG);
+    cr_assert_str_eq(config.default_pass, "a # b ");
+    cr_assert_str_eq(config.default_user, "it's me");
+    cr_assert_str_eq(config.default_read, "");
+    cr_assert_str_eq(config.default_vhost, "'open");
+    cr_assert_str_eq(config.cluster_name, "a=b");
+}
+
+Test(config, listeners_replace_the_default_and_the_last_of_a_key_counts)
+{
+    load("listeners.tcp.1 = 1\nlisteners.tcp.1 = 127.0.0.1:2\nlisteners.tcp.b = [::1]:3\nlisteners.tcp.c = :::4\n"
+         "listeners.tcp.d = localhost:5\n");
+    cr_assert_eq(config.tcp_listeners.count, 4);
+    assert_listener(0, "127.0.0.1", "2");
+    assert_listener(1, "::1", "3");
+    assert_listener(2, "::", "4");
+    assert_listener(3, "127.0.0.1", "5");
+    load("listeners.tcp = none\nlisteners.tcp.1 = 1\n");
+    cr_assert_eq(config.tcp_listeners.count, 0);
+}
+
+Test(config, families_of_names_replace_their_defaults)
+{
+    load("default_user_tags.a = true\ndefault_user_tags.b = false\ndefault_user_tags.c = true\n"
+         "loopback_users.first\\.last = true\n");
+    cr_assert_str_eq(config.default_user_tags, "a c");
+    cr_assert_eq(config.loopback_users.count, 1);
+    cr_assert_str_eq(*(char **)ring_first(&config.loopback_users), "first.last");
+    load("default_user_tags.administrator = false\nloopback_users.guest = false\n");
+    cr_assert_str_eq(config.default_user_tags, "");
+    cr_assert_eq(config.loopback_users.count, 0);
+    load("loopback_users = none\nloopback_users.guest = true\n");
+    cr_assert_eq(config.loopback_users.count, 0);
+}
+
+Test(config, sizes_have_the_units_of_their_key)
+{
+    load("max_message_size = 64MB\nframe_max = 1MB\nhandshake_timeout = infinity\n");
+    cr_assert(config.max_message_size == 64000000 && config.frame_max == 1048576);
+    cr_assert_eq(config.handshake_timeout, INT64_MAX);
+    load("max_message_size = 64Mi\nframe_max = 0\n");
+    cr_assert(config.max_message_size == 67108864 && config.frame_max == 0);
+}
+
+Test(config, a_bad_value_names_file_line_and_key)
+{
+    const char *const cases[][2] = {
+        {"\r\n# a\r\nheartbeat = -1", ":3: heartbeat: expected an integer from 0 to 65535, got '-1'"},
+        {"frame_max = 4096", ":1: frame_max: expected 0 or a size from 8192 to 4294967295, got '4096'"},
+        {"max_message_size = 1GiB", ":1: max_message_size: expected a size from 1 to 536870912, got '1GiB'"},
+        {"max_message_size = 99999999999TB",
+         ":1: max_message_size: expected a size from 1 to 536870912, got '99999999999TB'"},
+        {"consumer_timeout = 0", ":1: consumer_timeout: expected an integer of at least 1, got '0'"},
+        {"loopback_users.guest = no", ":1: loopback_users.guest: expected true or false, got 'no'"},
+        {"listeners.tcp = 5672", ":1: listeners.tcp: expected none, got '5672'"},
+        {"listeners.tcp.1 = 65536", ":1: listeners.tcp.1: expected a port, or an IP address and a port as in "
+                                    "127.0.0.1:5672 or [::1]:5672, got '65536'"},
+        {"default_user = ''", ":1: default_user: expected 1 to 255 bytes, got 0"},
+        {"default_pass = encrypted:abc", ":1: default_pass: encrypted values are not supported"},
+        {"default_pass = 'it's'", ":1: default_pass: there is text after the closing quote"},
+        {"default_pass = # none", ":1: default_pass: the value is missing; write '' for an empty one"},
+        {"heartbeat 60", ":1: heartbeat: expected 'key = value'"},
+        {"= 60", ":1: expected 'key = value'"},
+    };
+    for (size_t i = 0; i < LENGTH(cases); i++)
+        assert_refused(bytes_of(cases[i][0]), cases[i][1]);
+    assert_refused(BYTES("\xFF\xFEh\0e\0"), ": holds NUL bytes; if it is UTF-16, save it as UTF-8");
+}
+
+Test(config, listeners_are_bounded)
+{
+    struct buffer text = {0};
+    for (int i = 1; i <= LISTENERS_MAX + 1; i++)
+        buffer_format(&text, "listeners.tcp.%d = %d\n", i, i);
+    assert_refused(literal_keep(&text), ":17: listeners.tcp.17: there can be at most 16 listeners");
+}
+
+Test(config, a_missing_file_is_named)
+{
+    cr_assert_not(config_load(&config, "/nonexistent/rabbitmq.conf", &err));
+    cr_assert_str_eq(err.text, "/nonexistent/rabbitmq.conf: No such file or directory");
+}
+
+Test(config, an_unsupported_key_is_named_without_its_value)
+{
+    cr_redirect_stderr();
+    load("heartbeat = 1\nssl_options.password = secret\n");
+    char line[256];
+    cr_assert_not_null(fgets(line, sizeof line, cr_get_redirected_stderr()));
+    cr_assert(strstr(line, "[warning]") && strstr(line, ":2: ssl_options.password is not supported, and is ignored\n"));
+}
