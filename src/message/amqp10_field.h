@@ -1,0 +1,19 @@
+/* amqp10_field.h: between the field values of AMQP 0-9-1 and the values of AMQP 1.0. Private to this folder. */
+#pragma once
+
+#include "message/amqp10_types.h"
+#include "message/table.h"
+
+/* How well AMQP 1.0 holds something, best first. */
+enum amqp10_fit {
+    AMQP10_EXACT,
+    AMQP10_LOSSY, /* It has a form there, which would come back changed. */
+    AMQP10_UNFIT,
+};
+
+enum amqp10_fit amqp10_field_fit(struct field field);
+/* `field` must not be unfit. */
+void amqp10_add_field(struct buffer *out, struct field field);
+/* Appends `value` to a table of headers. What has no form in AMQP 0-9-1, or nests too deep for it, is left out.
+ * Returns false if the value is malformed inside. */
+bool amqp10_add_header(struct buffer *table, struct bytes key, const struct amqp10_value *value);

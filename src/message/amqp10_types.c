@@ -1,0 +1,151 @@
+#include "message/amqp10_types.h"
+
+#include "base/percent.h"
+
+enum { NARROW_HEAD_SIZE = 2, WIDE_HEAD_SIZE = 8 };
+
+static const char urn_pattern[AMQP10_URN_SIZE + 1] = "urn:uuid:xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+
+uint8_t amqp10_scan_code(struct scanner *in)
+{
+    uint8_t code;
+    while ((code = scan_u8(in)) == AMQP10_DESCRIBED && !in->failed)
+        amqp10_scan_as(in, scan_u8(in));
+    return code;
+}
+
+static void use_plain_code(struct amqp10_value *value)
+{
+    switch (value->code) {
+    case AMQP10_TRUE:
+    case AMQP10_FALSE:
+        value->number = value->code == AMQP10_TRUE;
+        value->code = AMQP10_BOOLEAN;
+        break;
+    case AMQP10_UINT_ZERO:
+    case AMQP10_UINT_SMALL:
+        value->code = AMQP10_UINT;
+        break;
+    case AMQP10_ULONG_ZERO:
+    case AMQP10_ULONG_SMALL:
+        value->code = AMQP10_ULONG;
+        break;
+    case AMQP10_INT_SMALL:
+    case AMQP10_LONG_SMALL:
+        value->number -= value->number < 0x80 ? 0 : 0x100;
+        value->code = value->code == AMQP10_INT_SMALL ? AMQP10_INT : AMQP10_LONG;
+        break;
+    case AMQP10_LIST_EMPTY:
+        value->code = AMQP10_LIST;
+        break;
+    default:
+        break;
+    }
+}
+
+static struct amqp10_value scan_fixed(struct scanner *in, uint8_t code)
+{
+    unsigned width_class = (unsigned)(code - AMQP10_NULL) >> 4;
+    struct amqp10_value value = {.code = code, .bytes = scan_bytes(in, (1U << width_class) / 2)};
+    for (size_t i = 0; i < value.bytes.size; i++)
+        value.number = value.number << 8 | value.bytes.data[i];
+    use_plain_code(&value);
+    return value;
+}
+
+static struct amqp10_value scan_sized(struct scanner *in, uint8_t code)
+{
+    bool wide = code & AMQP10_WIDE;
+    struct amqp10_value value = {.code = (uint8_t)(code & ~AMQP10_WIDE),
+                                 .bytes = wide ? scan_long(in) : scan_short(in)};
+    if (code >= AMQP10_LIST) {
+        struct scanner inside = scanner_of(value.bytes);
+        value.count = wide ? scan_u32(&inside) : scan_u8(&inside);
+        value.bytes = inside.rest;
+        if (inside.failed)
+            scanner_fail(in);
+    }
+    return value;
+}
+
+struct amqp10_value amqp10_scan_as(struct scanner *in, uint8_t code)
+{
+    if (code < AMQP10_NULL) {
+        scanner_fail(in);
+        return (struct amqp10_value){.code = AMQP10_NULL};
+    }
+    struct amqp10_value value = code < AMQP10_BINARY ? scan_fixed(in, code) : scan_sized(in, code);
+    /* So that no caller takes a value that was cut short for one of its type. */
+    if (in->failed)
+        value.code = AMQP10_NULL;
+    return value;
+}
+
+bool amqp10_fits_string(struct bytes text)
+{
+    return bytes_utf8_prefix(text) == text.size;
+}
+
+bool amqp10_fits_symbol(struct bytes text)
+{
+    for (size_t i = 0; i < text.size; i++)
+        if (text.data[i] >= 0x80)
+            return false;
+    return true;
+}
+
+void amqp10_add_text(struct buffer *out, struct bytes text)
+{
+    amqp10_add_sized(out, amqp10_fits_string(text) ? AMQP10_STRING : AMQP10_BINARY, text);
+}
+
+size_t amqp10_begin(struct buffer *out, enum amqp10_code code)
+{
+    put_u8(buffer_extend(out, 1 + NARROW_HEAD_SIZE), (uint8_t)code);
+    return out->size;
+}
+
+void amqp10_end(struct buffer *out, size_t start, size_t count)
+{
+    size_t size = out->size - start;
+    if (size < UINT8_MAX) {
+        put_u8(put_u8(out->data + start - NARROW_HEAD_SIZE, (uint8_t)(size + 1)), (uint8_t)count);
+        return;
+    }
+    buffer_extend(out, WIDE_HEAD_SIZE - NARROW_HEAD_SIZE);
+    uint8_t *head = out->data + start - NARROW_HEAD_SIZE;
+    memmove(head + WIDE_HEAD_SIZE, head + NARROW_HEAD_SIZE, size);
+    head[-1] |= AMQP10_WIDE;
+    put_u32(put_u32(head, (uint32_t)size + 4), (uint32_t)count);
+}
+
+struct bytes amqp10_format_urn(uint8_t urn[AMQP10_URN_SIZE], const uint8_t uuid[AMQP10_UUID_SIZE])
+{
+    for (size_t i = 0, digit = 0; i < AMQP10_URN_SIZE; i++) {
+        urn[i] = (uint8_t)urn_pattern[i];
+        if (urn_pattern[i] == 'x') {
+            urn[i] = (uint8_t) "0123456789abcdef"[digit % 2 ? uuid[digit / 2] & 0xF : uuid[digit / 2] >> 4];
+            digit++;
+        }
+    }
+    return (struct bytes){urn, AMQP10_URN_SIZE};
+}
+
+bool amqp10_parse_urn(struct bytes urn, uint8_t uuid[AMQP10_UUID_SIZE])
+{
+    if (urn.size != AMQP10_URN_SIZE)
+        return false;
+    for (size_t i = 0, digit = 0; i < AMQP10_URN_SIZE; i++) {
+        if (urn_pattern[i] != 'x') {
+            if (urn.data[i] != urn_pattern[i])
+                return false;
+            continue;
+        }
+        int value = hex_digit_value(urn.data[i]);
+        if (value < 0)
+            return false;
+        uuid[digit / 2] = (uint8_t)(digit % 2 ? uuid[digit / 2] | value : value << 4);
+        digit++;
+    }
+    return true;
+}
