@@ -52,6 +52,22 @@ void logger_write(enum logger_level level, const char *format, ...)
     va_end(args);
 }
 
+void logger_write_limited(struct logger_limit *limit, enum logger_level level, const char *format, ...)
+{
+    int64_t second = time(NULL);
+    if (level < threshold || second == limit->second) {
+        limit->left_out++;
+        return;
+    }
+    va_list args;
+    va_start(args, format);
+    write_line(level, format, args);
+    va_end(args);
+    if (limit->left_out)
+        logger_write(level, "and %llu more like that since the last", (unsigned long long)limit->left_out);
+    *limit = (struct logger_limit){.second = second};
+}
+
 void logger_fatal(const char *format, ...)
 {
     va_list args;

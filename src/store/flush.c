@@ -103,10 +103,9 @@ static void adopt_segments(struct log *log, const struct flush_item *item)
     log_mark_dirty(log);
 
     const struct segment *last = ring_last(&item->segments);
-    if (last && log->marker_batch <= store->batches_durable)
-        log_raise_durable(log, last->last_index);
-    else
-        store->records_urgent |= log->persistent;
+    bool findable = last && log->marker_batch <= store->batches_durable;
+    store->records_urgent |= log->persistent && !findable;
+    log_raise_durable(log, findable ? last->last_index : 0);
 }
 
 static void finish_item(struct store *store, struct flush_item *item)

@@ -180,11 +180,9 @@ void log_put_segment(struct log *log, const struct segment *segment)
 
 void log_raise_durable(struct log *log, uint64_t index)
 {
-    if (index <= log->durable_index)
-        return;
-    log->durable_index = index;
+    log->durable_index = MAX(log->durable_index, index);
     if (log->owner)
-        log->owner->durable(log->owner);
+        log->owner->written(log->owner);
 }
 
 uint64_t log_last_index(const struct log *log)

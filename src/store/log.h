@@ -11,8 +11,8 @@ struct log;
 
 /* Lives inside the owner. */
 struct log_owner {
-    /* log_durable_index() has risen. */
-    void (*durable)(struct log_owner *owner);
+    /* A write has ended, so log_durable_index() or the spans may have changed. */
+    void (*written)(struct log_owner *owner);
     /* Writes the state as of a durable index, and returns that index. */
     uint64_t (*snapshot)(struct log_owner *owner, struct buffer *out);
     /* The first offsets from `from` on that are still needed in that state. With none, it starts at UINT64_MAX. */

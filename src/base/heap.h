@@ -1,0 +1,8 @@
+/* heap.h: a ring kept as a binary heap. Each item begins with a uint64_t rank, and ring_first() has the lowest. */
+#pragma once
+
+#include "base/ring.h"
+
+void heap_push(struct ring *heap, const void *item);
+/* Removes the first item. */
+void heap_pop(struct ring *heap);

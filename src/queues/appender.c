@@ -1,0 +1,146 @@
+#include "queues/appender.h"
+
+enum {
+    ENTRY_SIZE_MAX = 256 * 1024,
+    ENTRY_COUNT_MAX = UINT16_MAX, /* What a chunk of the stream protocol can hold. */
+};
+
+#define NOT_SEALED UINT64_MAX
+
+struct awaited_receipts {
+    struct receipt first;
+    uint64_t count;
+    uint64_t index;
+};
+
+static void seal_at_end_of_turn(struct task *task)
+{
+    appender_seal(CONTAINER_OF(task, struct appender, seal));
+}
+
+bool appender_open(struct appender *appender, struct queue_host *host, const struct replica_spec *spec,
+                   const struct entry_format *format, struct error *err)
+{
+    *appender = (struct appender){
+        .format = format,
+        .entry_size_max = MIN(ENTRY_SIZE_MAX, spec->segment_size),
+        .seal.run = seal_at_end_of_turn,
+        .receipts = RING_OF(struct awaited_receipts),
+    };
+    list_init(&appender->requests);
+    if (!replica_open(&appender->replica, host->loop, host->store, spec, err))
+        return false;
+    appender->offsets.first = appender->offsets.end = appender->replica.applied.offset;
+    appender->timestamp = appender->replica.applied.timestamp;
+    return true;
+}
+
+static void answer_receipts(struct appender *appender, uint64_t index, bool accepted)
+{
+    for (struct awaited_receipts *run; (run = ring_first(&appender->receipts)) && run->index <= index;) {
+        receipt_answer(run->first, run->count, accepted);
+        publisher_release(run->first.publisher);
+        ring_pop(&appender->receipts);
+    }
+}
+
+void appender_close(struct appender *appender, struct queue *queue, bool delete)
+{
+    answer_receipts(appender, UINT64_MAX, delete);
+    queue_fail_requests(queue, &appender->requests);
+    ring_free(&appender->receipts);
+    buffer_free(&appender->messages);
+    buffer_free(&appender->control);
+    task_cancel(&appender->seal);
+    replica_close(&appender->replica, delete);
+}
+
+static void seal_messages(struct appender *appender)
+{
+    appender->size_hint = MIN(entry_draft_size(&appender->messages), 2 * ENTRY_SIZE_MAX);
+    if (appender->format->finish)
+        appender->format->finish(appender, entry_draft_payload(&appender->messages),
+                                 entry_draft_size(&appender->messages));
+    replica_propose_messages(&appender->replica, &appender->messages, appender->offsets, appender->timestamp);
+    appender->offsets.first = appender->offsets.end;
+}
+
+void appender_seal(struct appender *appender)
+{
+    task_cancel(&appender->seal);
+    if (appender->messages.size)
+        seal_messages(appender);
+    if (appender->control.size)
+        replica_propose_control(&appender->replica, &appender->control);
+    for (size_t i = appender->receipts.count; i > 0; i--) {
+        struct awaited_receipts *run = ring_at(&appender->receipts, i - 1);
+        if (run->index != NOT_SEALED)
+            break;
+        run->index = appender->replica.proposed.index;
+    }
+}
+
+struct buffer *appender_add_message(struct appender *appender, uint64_t offset, uint64_t timestamp)
+{
+    timestamp = MAX(timestamp, appender->timestamp);
+    bool fits = offset == appender->offsets.end && timestamp == appender->timestamp &&
+                appender->messages.size < appender->entry_size_max &&
+                offset - appender->offsets.first < ENTRY_COUNT_MAX;
+    if (appender->messages.size && !fits)
+        appender_seal(appender);
+    if (appender->messages.size == 0) {
+        entry_begin(&appender->messages, appender->size_hint);
+        buffer_extend(&appender->messages, appender->format->header_size);
+        appender->offsets.first = offset;
+        appender->timestamp = timestamp;
+        loop_defer_last(appender->replica.loop, &appender->seal);
+    }
+    appender->offsets.end = offset + 1;
+    return &appender->messages;
+}
+
+struct buffer *appender_add_control(struct appender *appender)
+{
+    if (appender->control.size >= ENTRY_SIZE_MAX)
+        appender_seal(appender);
+    if (appender->control.size == 0) {
+        entry_begin(&appender->control, 0);
+        loop_defer_last(appender->replica.loop, &appender->seal);
+    }
+    return &appender->control;
+}
+
+void appender_await_receipt(struct appender *appender, struct receipt receipt)
+{
+    uint64_t index = task_waiting(&appender->seal) ? NOT_SEALED : appender->replica.proposed.index;
+    if (!receipt.publisher || index <= appender->replica.applied.index)
+        return;
+    receipt_expect(receipt);
+    struct awaited_receipts *run = ring_last(&appender->receipts);
+    if (run && run->index == index && run->first.publisher == receipt.publisher &&
+        run->first.number + run->count == receipt.number) {
+        run->count++;
+        return;
+    }
+    publisher_hold(receipt.publisher);
+    *(struct awaited_receipts *)ring_push(&appender->receipts) = (struct awaited_receipts){receipt, 1, index};
+}
+
+void appender_await_request(struct appender *appender, struct request *request)
+{
+    appender_seal(appender);
+    request->awaited = appender->replica.proposed.index;
+    if (request->awaited <= appender->replica.applied.index)
+        request_complete(request, appender->replica.loop);
+    else
+        list_add(&appender->requests, &request->done.link);
+}
+
+void appender_answer(struct appender *appender)
+{
+    uint64_t index = appender->replica.applied.index;
+    answer_receipts(appender, index, true);
+    for (struct request *request;
+         (request = LIST_FIRST(&appender->requests, struct request, done.link)) && request->awaited <= index;)
+        request_complete(request, appender->replica.loop);
+}

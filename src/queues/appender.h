@@ -1,0 +1,50 @@
+/* appender.h: the writing end of a queue's or a stream's log. It gathers the messages of one loop turn into one entry
+ * and its control records into another, and answers receipts and requests when they have committed.
+ * Ownership: it lives inside its queue, as does the replica inside it. */
+#pragma once
+
+#include "cluster/replica.h"
+#include "queues/queue.h"
+
+struct appender;
+
+/* How a type lays out the payload of a message entry. */
+struct entry_format {
+    size_t header_size;
+    /* Fills in that header, at the start of the finished payload. May be NULL. */
+    void (*finish)(struct appender *appender, uint8_t *payload, size_t size);
+};
+
+struct appender {
+    struct replica replica;
+    const struct entry_format *format;
+    size_t entry_size_max;
+    struct task seal;
+
+    struct buffer messages;
+    struct range offsets; /* Of the messages in that draft. Its end is always the end of all appended. */
+    uint64_t timestamp;
+    size_t size_hint;
+    struct buffer control;
+
+    struct ring receipts; /* Of struct awaited_receipts. */
+    struct list requests;
+};
+
+bool appender_open(struct appender *appender, struct queue_host *host, const struct replica_spec *spec,
+                   const struct entry_format *format, struct error *err);
+/* With `delete`, receipts are answered with yes: their messages have gone with the queue. */
+void appender_close(struct appender *appender, struct queue *queue, bool delete);
+
+/* Returns the buffer to which the caller adds the message's record. */
+struct buffer *appender_add_message(struct appender *appender, uint64_t offset, uint64_t timestamp);
+/* Returns the buffer to which the caller adds one control record, which will follow all messages added so far. */
+struct buffer *appender_add_control(struct appender *appender);
+/* Proposes the drafts now, and not at the end of the turn. */
+void appender_seal(struct appender *appender);
+
+/* Both complete when all that was added so far has been applied. */
+void appender_await_receipt(struct appender *appender, struct receipt receipt);
+void appender_await_request(struct appender *appender, struct request *request);
+/* The queue calls this whenever its replica has advanced. */
+void appender_answer(struct appender *appender);

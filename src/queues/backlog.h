@@ -1,0 +1,84 @@
+/* backlog.h: the messages of a classic or quorum queue that are ready, in the order in which they go out.
+ *
+ * Each priority is a lane of three parts: messages that were returned, those in memory, and those that are only in the
+ * log, of which it keeps just a cursor and a count. A transient message is not logged while there is memory for it;
+ * such messages are always the newest, so they can still be logged in order when that changes.
+ *
+ * Ownership: backlog_take() hands out an item, which must come back through backlog_return() or backlog_settle(). */
+#pragma once
+
+#include "queues/appender.h"
+#include "queues/cache.h"
+#include "queues/ledger.h"
+#include "queues/source.h"
+
+struct item {
+    uint64_t offset;
+    uint64_t timestamp;      /* When it was published to the queue. */
+    struct message *message; /* NULL while it is only in the log. */
+    uint32_t size;           /* Of its body. */
+    uint32_t returns;
+    uint8_t lane;
+    bool logged, transient, redelivered;
+};
+
+struct lane {
+    struct ring returned; /* A heap of struct returned_item. */
+    struct ring ready;    /* Of struct item. */
+    uint64_t cursor, unread;
+    struct source *source;
+    struct tally fresh; /* The logged ones among `ready` and `unread`. */
+    uint64_t taken_end; /* The offset after the last fresh, logged message that was taken. */
+};
+
+/* Settlements that follow one another are logged as one. */
+struct settled_run {
+    unsigned lane;
+    struct range offsets;
+    struct tally tally;
+};
+
+struct backlog {
+    struct appender *appender;
+    const struct ledger *ledger;
+    struct message_cache *cache;
+    struct task *wake;
+    struct cache_user user;
+    bool wanted; /* The queue has consumers, so more of it is worth keeping in memory. */
+
+    struct lane *lanes;
+    uint64_t count, size;
+    uint64_t next_offset;
+    uint32_t unlogged; /* How many are not in the log, at the end of the only lane. */
+    size_t held;       /* Its share of the cache. */
+    unsigned high_streak;
+    uint64_t return_sequence;
+    struct source *refetch; /* For returned messages that were not kept. */
+    struct error *fault;
+
+    uint64_t recovered_end, recovered_mark;
+    struct settled_run settled;
+    struct task log_settled;
+};
+
+/* `wake` runs when the result of backlog_peek() may have changed. */
+void backlog_open(struct backlog *backlog, struct appender *appender, const struct ledger *ledger,
+                  struct message_cache *cache, struct task *wake);
+void backlog_close(struct backlog *backlog);
+
+/* Returns whether the message went to the log. */
+bool backlog_push(struct backlog *backlog, struct message *message, uint64_t now);
+/* Finds the item that goes out next, with its message. On LOG_READ_DAMAGED, `fault` is set. */
+enum log_read backlog_peek(struct backlog *backlog, struct item **item);
+/* Removes the item just peeked. */
+struct item backlog_take(struct backlog *backlog, const struct item *peeked);
+/* For an item that will be out for a while: lets go of its message if memory is short and the log has it. */
+void backlog_lend(struct backlog *backlog, struct item *item);
+void backlog_return(struct backlog *backlog, const struct item *item);
+void backlog_settle(struct backlog *backlog, const struct item *item);
+/* Frees an item without settling it, because the queue is closing. */
+void backlog_forget(struct backlog *backlog, const struct item *item);
+/* Passes the settlements so far to the appender, as would happen by the end of the turn. */
+void backlog_log_settled(struct backlog *backlog);
+/* Settles everything that is ready, and returns how many there were. */
+uint64_t backlog_purge(struct backlog *backlog);

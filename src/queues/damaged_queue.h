@@ -1,0 +1,9 @@
+/* damaged_queue.h: stands in for a queue whose log cannot be opened. It refuses all but deletion, and leaves the log's
+ * files as they are. */
+#pragma once
+
+#include "queues/queue.h"
+#include "store/log.h"
+
+struct queue *damaged_queue_open(struct queue_host *host, struct queue_identity *identity, struct log *log,
+                                 const struct error *fault);

@@ -1,0 +1,204 @@
+/* Hands a queue's ready messages to its consumers, and to those who ask for one. */
+#include "base/logger.h"
+#include "message/table.h"
+#include "queues/engine_internal.h"
+
+enum {
+    UNACKED_MAX = 2 * 1024 * 1024,
+    DISPATCH_SLICE = 8192, /* Deliveries before the sockets get a turn. */
+    MARK_STEP_MIN = 2,
+    MARK_STEP_MAX = 128 * 1024,
+    MARK_BRISK_TIME = 500, /* Milliseconds. A step that is used up sooner is doubled. */
+};
+
+void dispatch_propose_mark(struct engine *engine, uint64_t mark)
+{
+    engine->mark.proposed = mark;
+    ledger_add_mark(appender_add_control(&engine->appender), mark);
+}
+
+static void keep_mark_ahead(struct engine *engine, uint64_t offset, uint64_t expected)
+{
+    struct mark_plan *plan = &engine->mark;
+    if (offset + plan->step / 2 < plan->proposed)
+        return;
+    uint64_t now = engine->queue.host->loop->now;
+    plan->step = now - plan->renewed_at < MARK_BRISK_TIME ? 2 * plan->step : plan->step / 2;
+    plan->step = MIN(MAX(plan->step, MAX(MARK_STEP_MIN, 2 * expected)), MARK_STEP_MAX);
+    plan->renewed_at = now;
+    dispatch_propose_mark(engine, MAX(plan->proposed, offset + plan->step));
+}
+
+/* A message that survives a crash may go out only once a restart would know to call it redelivered. */
+static bool may_deliver(struct engine *engine, const struct item *item, const struct consumer *consumer)
+{
+    if (!item->logged || item->transient)
+        return true;
+    if (engine_is_quorum(engine)) {
+        keep_mark_ahead(engine, item->offset, consumer->polls ? 0 : consumer->prefetch ? consumer->prefetch : 256);
+        if (item->offset >= engine->ledger.end)
+            return false;
+    }
+    return item->offset < engine->ledger.delivered_mark;
+}
+
+static struct message *with_delivery_count(const struct item *item)
+{
+    struct buffer headers = {0};
+    table_add_u64(&headers, BYTES("x-delivery-count"), FIELD_INT64, item->returns);
+    struct message *message = message_with_headers(item->message, buffer_bytes(&headers));
+    buffer_free(&headers);
+    return message;
+}
+
+static void deliver(struct engine *engine, struct subscription *subscription, const struct item *peeked)
+{
+    struct consumer *consumer = subscription->consumer;
+    struct item item = backlog_take(&engine->backlog, peeked);
+    struct delivery delivery = {
+        .message = item.returns ? with_delivery_count(&item) : item.message,
+        .id = subscription->next_id++,
+        .redelivered = item.redelivered || item.returns,
+        .remaining = engine->backlog.count,
+    };
+    consumer->ops->deliver(consumer, &delivery);
+    if (item.returns)
+        message_release(delivery.message);
+    engine->mark.delivered_end = MAX(engine->mark.delivered_end, item.offset + 1);
+    if (consumer->no_ack) {
+        backlog_settle(&engine->backlog, &item);
+        return;
+    }
+    backlog_lend(&engine->backlog, &item);
+    ((struct unacked *)roster_add(&subscription->unacked, delivery.id))->item = item;
+    if (++engine->unacked_count == UNACKED_MAX)
+        logger_limited(LOGGER_WARNING, "%s has %d unacknowledged messages, and delivers no more until some are settled",
+                       engine->queue.identity->label, UNACKED_MAX);
+}
+
+static bool has_credit(const struct subscription *subscription)
+{
+    const struct consumer *consumer = subscription->consumer;
+    return consumer->prefetch == 0 || subscription->unacked.count < consumer->prefetch;
+}
+
+void dispatch_offer_turn(struct engine *engine, struct subscription *subscription)
+{
+    if (list_linked(&subscription->in_turn) || !subscription->started || subscription->cancelled ||
+        !has_credit(subscription))
+        return;
+    struct list *place = &engine->turn;
+    while (place->previous != &engine->turn &&
+           CONTAINER_OF(place->previous, struct subscription, in_turn)->priority < subscription->priority)
+        place = place->previous;
+    list_add(place, &subscription->in_turn);
+}
+
+static struct subscription *next_in_turn(struct engine *engine)
+{
+    struct subscription *subscription;
+    while ((subscription = LIST_FIRST(&engine->turn, struct subscription, in_turn)) &&
+           !subscription->consumer->ops->has_room(subscription->consumer))
+        list_remove(&subscription->in_turn);
+    return subscription;
+}
+
+static void report_damage(struct engine *engine)
+{
+    struct error err;
+    queue_describe_fault(&engine->queue, engine->backlog.fault, &err);
+    LIST_EACH (request, &engine->gets, struct request, done.link) {
+        request->err = err;
+        request_complete(request, engine->queue.host->loop);
+    }
+    /* Only those who have come to the damage: the others can still settle what they hold. */
+    LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
+        if (list_linked(&subscription->in_turn) && subscription->unacked.count == 0)
+            subscription_drop(engine, subscription, &err);
+}
+
+/* Gives the consumer the next message, if there is one that can go now. */
+static enum log_read serve(struct engine *engine, struct subscription *subscription)
+{
+    struct item *item;
+    enum log_read result = backlog_peek(&engine->backlog, &item);
+    if (result == LOG_READ_DAMAGED)
+        report_damage(engine);
+    if (result != LOG_READ_FOUND)
+        return result;
+    if (!may_deliver(engine, item, subscription->consumer))
+        return LOG_READ_WAIT;
+    deliver(engine, subscription, item);
+    return LOG_READ_FOUND;
+}
+
+static void serve_consumers(struct engine *engine)
+{
+    for (unsigned sent = 0; engine->backlog.count && engine->unacked_count < UNACKED_MAX; sent++) {
+        if (sent == DISPATCH_SLICE) {
+            loop_yield(engine->queue.host->loop, &engine->dispatch);
+            return;
+        }
+        struct subscription *subscription = next_in_turn(engine);
+        if (!subscription || serve(engine, subscription) != LOG_READ_FOUND)
+            return;
+        list_remove(&subscription->in_turn);
+        dispatch_offer_turn(engine, subscription);
+    }
+}
+
+static void serve_gets(struct engine *engine)
+{
+    for (struct request *request; (request = LIST_FIRST(&engine->gets, struct request, done.link));) {
+        enum log_read result =
+            engine->unacked_count < UNACKED_MAX ? serve(engine, request->consumer->state) : LOG_READ_END;
+        if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
+            return;
+        request->count = result == LOG_READ_FOUND;
+        request_complete(request, engine->queue.host->loop);
+    }
+}
+
+void dispatch_run(struct engine *engine)
+{
+    serve_consumers(engine);
+    serve_gets(engine);
+}
+
+static void run_task(struct task *task)
+{
+    struct engine *engine = CONTAINER_OF(task, struct engine, dispatch);
+    uint64_t before = engine->backlog.count;
+    dispatch_run(engine);
+    if (engine->backlog.count < before && list_linked(&engine->backlog.user.link))
+        cache_touch(engine->backlog.cache, &engine->backlog.user);
+}
+
+void dispatch_catch_up(struct engine *engine)
+{
+    if (!task_waiting(&engine->dispatch))
+        return;
+    task_cancel(&engine->dispatch);
+    run_task(&engine->dispatch);
+}
+
+void dispatch_schedule(struct engine *engine)
+{
+    if (engine->backlog.count || !list_empty(&engine->gets))
+        loop_defer(engine->queue.host->loop, &engine->dispatch);
+}
+
+void dispatch_init(struct engine *engine)
+{
+    list_init(&engine->subscriptions);
+    list_init(&engine->turn);
+    list_init(&engine->gets);
+    engine->dispatch.run = run_task;
+    engine->mark = (struct mark_plan){
+        .proposed = engine->ledger.delivered_mark,
+        .delivered_end = engine->backlog.recovered_mark,
+    };
+    /* The exact mark of a clean stop must not outlive the next delivery. */
+    if (!engine_is_quorum(engine) && engine->ledger.delivered_mark != UINT64_MAX)
+        dispatch_propose_mark(engine, UINT64_MAX);
+}

@@ -1,0 +1,146 @@
+#include "queues/engine.h"
+
+#include "queues/damaged_queue.h"
+#include "queues/engine_internal.h"
+
+enum { SEGMENT_SIZE = 16 * 1024 * 1024 };
+
+/* ---- As a state machine ---- */
+
+static struct engine *engine_of_replica(struct replica *replica)
+{
+    return CONTAINER_OF(replica, struct engine, appender.replica);
+}
+
+static bool restore(struct replica *replica, uint8_t section, struct bytes bytes)
+{
+    return ledger_restore(&engine_of_replica(replica)->ledger, section, bytes);
+}
+
+static bool apply(struct replica *replica, const struct entry *entry)
+{
+    return ledger_apply(&engine_of_replica(replica)->ledger, entry);
+}
+
+static void advanced(struct replica *replica)
+{
+    struct engine *engine = engine_of_replica(replica);
+    if (engine->ledger.released)
+        log_release(replica->log, engine->ledger.released);
+    engine->ledger.released = 0;
+    dispatch_schedule(engine);
+    appender_answer(&engine->appender);
+}
+
+static void save(struct replica *replica, struct buffer *out)
+{
+    ledger_save(&engine_of_replica(replica)->ledger, out);
+}
+
+static struct range next_live(struct replica *replica, uint64_t from)
+{
+    return ledger_next_live(&engine_of_replica(replica)->ledger, from);
+}
+
+static const struct machine_ops machine_ops = {restore, apply, advanced, save, next_live};
+
+/* ---- As a queue ---- */
+
+static bool publish(struct queue *queue, struct message *message, struct receipt receipt)
+{
+    struct engine *engine = engine_of(queue);
+    bool logged = backlog_push(&engine->backlog, message, queue->host->loop->wall);
+    if (queue->identity->spec.durable && !ledger_is_transient(&engine->ledger, message))
+        appender_await_receipt(&engine->appender, receipt);
+    if (!engine_is_quorum(engine) && !list_empty(&engine->turn))
+        dispatch_run(engine);
+    return !logged || !store_congested(queue->host->store);
+}
+
+static void purge(struct queue *queue, struct request *request)
+{
+    struct engine *engine = engine_of(queue);
+    dispatch_catch_up(engine);
+    request->count = backlog_purge(&engine->backlog);
+    appender_await_request(&engine->appender, request);
+    dispatch_schedule(engine);
+}
+
+static void catch_up(struct queue *queue, struct request *request)
+{
+    struct engine *engine = engine_of(queue);
+    dispatch_catch_up(engine);
+    if (engine_is_quorum(engine) && engine->consumer_count > 0)
+        appender_await_request(&engine->appender, request);
+    else
+        request_complete(request, queue->host->loop);
+}
+
+static struct queue_counts count(struct queue *queue)
+{
+    struct engine *engine = engine_of(queue);
+    return (struct queue_counts){engine->backlog.count, engine->unacked_count, engine->consumer_count};
+}
+
+static void stop(struct queue *queue)
+{
+    struct engine *engine = engine_of(queue);
+    if (queue->identity->spec.durable && engine->backlog.count && engine->mark.delivered_end < engine->mark.proposed)
+        dispatch_propose_mark(engine, engine->mark.delivered_end);
+}
+
+static void close_queue(struct queue *queue, bool delete)
+{
+    struct engine *engine = engine_of(queue);
+    queue_fail_requests(queue, &engine->gets);
+    LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
+        subscription_drop(engine, subscription, NULL);
+    task_cancel(&engine->dispatch);
+    backlog_close(&engine->backlog);
+    appender_close(&engine->appender, queue, delete);
+    ledger_free(&engine->ledger);
+    free(engine);
+}
+
+static const struct queue_ops queue_ops = {
+    .publish = publish,
+    .attach = subscription_attach,
+    .resume = subscription_resume,
+    .get = subscription_get,
+    .settle = subscription_settle,
+    .cancel = subscription_cancel,
+    .detach = subscription_detach,
+    .purge = purge,
+    .catch_up = catch_up,
+    .count = count,
+    .stop = stop,
+    .close = close_queue,
+};
+
+struct queue *engine_open(struct queue_host *host, struct queue_identity *identity)
+{
+    static const struct entry_format plain_records = {0};
+    const struct queue_spec *spec = &identity->spec;
+    struct replica_spec replica = {
+        .log_id = identity->id,
+        .mode = spec->type == QUEUE_QUORUM ? REPLICA_RAFT
+                : spec->durable            ? REPLICA_LOCAL
+                                           : REPLICA_VOLATILE,
+        .segment_size = SEGMENT_SIZE,
+        .ops = &machine_ops,
+    };
+    struct engine *engine = xcalloc(1, sizeof *engine);
+    engine->queue = (struct queue){&queue_ops, host, identity};
+    ledger_init(&engine->ledger, spec->type, (uint8_t)settings_integer(&identity->settings, SETTING_MAX_PRIORITY, 0));
+
+    struct error fault;
+    if (!appender_open(&engine->appender, host, &replica, &plain_records, &fault)) {
+        struct log *log = engine->appender.replica.log;
+        ledger_free(&engine->ledger);
+        free(engine);
+        return damaged_queue_open(host, identity, log, &fault);
+    }
+    backlog_open(&engine->backlog, &engine->appender, &engine->ledger, host->cache, &engine->dispatch);
+    dispatch_init(engine);
+    return &engine->queue;
+}

@@ -1,0 +1,291 @@
+#include "queues/ledger.h"
+
+#include "cluster/replica.h"
+
+enum control_kind { CONTROL_SETTLE = 1, CONTROL_RETURN, CONTROL_MARK, CONTROL_RESTART };
+enum section { SECTION_MARKS = SNAPSHOT_FIRST_MACHINE_SECTION, SECTION_SETTLED, SECTION_RETURNS };
+
+/* A quorum queue has two lanes, and takes priorities above this as high. */
+enum { QUORUM_NORMAL_PRIORITY = 4 };
+
+struct return_count {
+    uint64_t offset, count;
+};
+
+void ledger_init(struct ledger *ledger, enum queue_type type, uint8_t max_priority)
+{
+    *ledger = (struct ledger){
+        .type = type,
+        .max_priority = max_priority,
+        .lane_count = type == QUEUE_QUORUM ? 2 : max_priority + 1U,
+        /* A classic queue delivers without logging ahead, so after a crash any message may have been seen. */
+        .delivered_mark = type == QUEUE_QUORUM ? 0 : UINT64_MAX,
+    };
+    ledger->lanes = xcalloc(ledger->lane_count, sizeof *ledger->lanes);
+    for (unsigned i = 0; i < ledger->lane_count; i++)
+        ledger->lanes[i] = (struct ledger_lane){.settled = RANGES_EMPTY, .returns = RING_OF(struct return_count)};
+}
+
+void ledger_free(struct ledger *ledger)
+{
+    for (unsigned i = 0; i < ledger->lane_count; i++) {
+        ranges_free(&ledger->lanes[i].settled);
+        ring_free(&ledger->lanes[i].returns);
+    }
+    free(ledger->lanes);
+}
+
+unsigned ledger_lane_of(const struct ledger *ledger, const struct message *message)
+{
+    if (ledger->type == QUEUE_QUORUM)
+        return message->priority > QUORUM_NORMAL_PRIORITY;
+    return MIN(message->priority, ledger->max_priority);
+}
+
+bool ledger_is_transient(const struct ledger *ledger, const struct message *message)
+{
+    return ledger->type == QUEUE_CLASSIC && !(message->flags & MESSAGE_PERSISTENT);
+}
+
+static size_t find_return(const struct ledger_lane *lane, uint64_t offset)
+{
+    return ring_search(&lane->returns, offsetof(struct return_count, offset), offset);
+}
+
+static struct return_count *return_at(const struct ledger_lane *lane, size_t place, uint64_t offset)
+{
+    struct return_count *found = place < lane->returns.count ? ring_at(&lane->returns, place) : NULL;
+    return found && found->offset == offset ? found : NULL;
+}
+
+uint32_t ledger_return_count(const struct ledger *ledger, unsigned lane, uint64_t offset)
+{
+    const struct return_count *found =
+        return_at(&ledger->lanes[lane], find_return(&ledger->lanes[lane], offset), offset);
+    return found ? (uint32_t)found->count : 0;
+}
+
+static void set_return(struct ledger_lane *lane, struct return_count value)
+{
+    size_t place = find_return(lane, value.offset);
+    struct return_count *known = return_at(lane, place, value.offset);
+    *(known ? known : (struct return_count *)ring_insert(&lane->returns, place)) = value;
+}
+
+struct range ledger_next_live(const struct ledger *ledger, uint64_t from)
+{
+    struct range live = {UINT64_MAX, UINT64_MAX};
+    for (const struct ledger_lane *lane = ledger->lanes; lane < ledger->lanes + ledger->lane_count; lane++) {
+        uint64_t first = lane->owed.count ? ranges_next_absent(&lane->settled, from) : UINT64_MAX;
+        if (first >= live.first)
+            continue;
+        const struct ring *settled = &lane->settled.items;
+        size_t next = ring_search(settled, offsetof(struct range, first), first);
+        live =
+            (struct range){first, next < settled->count ? ((struct range *)ring_at(settled, next))->first : UINT64_MAX};
+    }
+    return live;
+}
+
+static void add_tally(struct buffer *out, const struct tally *tally)
+{
+    buffer_add_varint(out, tally->count);
+    buffer_add_varint(out, tally->size);
+    buffer_add_varint(out, tally->transient_count);
+    buffer_add_varint(out, tally->transient_size);
+}
+
+static struct tally scan_tally(struct scanner *in)
+{
+    struct tally tally;
+    tally.count = scan_varint(in);
+    tally.size = scan_varint(in);
+    tally.transient_count = scan_varint(in);
+    tally.transient_size = scan_varint(in);
+    return tally;
+}
+
+static void add_range(struct buffer *out, struct range range)
+{
+    buffer_add_varint(out, range.first);
+    buffer_add_varint(out, range.end - range.first);
+}
+
+static struct range scan_range(struct scanner *in)
+{
+    uint64_t first = scan_varint(in);
+    return (struct range){first, first + scan_varint(in)};
+}
+
+static struct ledger_lane *scan_lane(struct ledger *ledger, struct scanner *in)
+{
+    uint64_t lane = scan_varint(in);
+    if (lane >= ledger->lane_count)
+        scanner_fail(in);
+    return &ledger->lanes[in->failed ? 0 : lane];
+}
+
+static void add_return(struct buffer *out, unsigned lane, struct return_count value)
+{
+    buffer_add_varint(out, lane);
+    buffer_add_varint(out, value.offset);
+    buffer_add_varint(out, value.count);
+}
+
+static void apply_return(struct ledger *ledger, struct scanner *in)
+{
+    struct ledger_lane *lane = scan_lane(ledger, in);
+    uint64_t offset = scan_varint(in);
+    set_return(lane, (struct return_count){offset, scan_varint(in)});
+}
+
+void ledger_add_settle(struct buffer *out, unsigned lane, struct range offsets, const struct tally *tally)
+{
+    buffer_add_u8(out, CONTROL_SETTLE);
+    buffer_add_varint(out, lane);
+    add_range(out, offsets);
+    add_tally(out, tally);
+}
+
+void ledger_add_return(struct buffer *out, unsigned lane, uint64_t offset, uint32_t count)
+{
+    buffer_add_u8(out, CONTROL_RETURN);
+    add_return(out, lane, (struct return_count){offset, count});
+}
+
+void ledger_add_mark(struct buffer *out, uint64_t mark)
+{
+    buffer_add_u8(out, CONTROL_MARK);
+    buffer_add_varint(out, mark);
+}
+
+void ledger_add_restart(struct buffer *out)
+{
+    buffer_add_u8(out, CONTROL_RESTART);
+}
+
+static void settle(struct ledger *ledger, struct ledger_lane *lane, struct range offsets, struct tally tally)
+{
+    tally_subtract(&lane->owed, tally);
+    ledger->released += tally.size + tally.count * MESSAGE_RECORD_HEADER_SIZE;
+    ranges_add(&lane->settled, offsets);
+    size_t first = find_return(lane, offsets.first);
+    ring_remove(&lane->returns, first, find_return(lane, offsets.end) - first);
+}
+
+static void apply_settle(struct ledger *ledger, struct scanner *in)
+{
+    struct ledger_lane *lane = scan_lane(ledger, in);
+    struct range offsets = scan_range(in);
+    struct tally tally = scan_tally(in);
+    if (tally.count > lane->owed.count || offsets.end < offsets.first)
+        scanner_fail(in);
+    else
+        settle(ledger, lane, offsets, tally);
+}
+
+static void apply_restart(struct ledger *ledger)
+{
+    for (struct ledger_lane *lane = ledger->lanes; lane < ledger->lanes + ledger->lane_count; lane++) {
+        ledger->released += lane->owed.transient_size + lane->owed.transient_count * MESSAGE_RECORD_HEADER_SIZE;
+        lane->owed = tally_without_transient(lane->owed);
+    }
+}
+
+static bool apply_control(struct ledger *ledger, struct scanner *in)
+{
+    while (in->rest.size) {
+        switch (scan_u8(in)) {
+        case CONTROL_SETTLE:
+            apply_settle(ledger, in);
+            break;
+        case CONTROL_RETURN:
+            apply_return(ledger, in);
+            break;
+        case CONTROL_MARK:
+            ledger->delivered_mark = scan_varint(in);
+            break;
+        case CONTROL_RESTART:
+            apply_restart(ledger);
+            break;
+        default:
+            return false;
+        }
+    }
+    return !in->failed;
+}
+
+static bool apply_messages(struct ledger *ledger, const struct entry *entry, struct scanner *in)
+{
+    struct message head;
+    struct bytes data;
+    for (ledger->end = entry->offset; message_scan_record(in, &head, &data); ledger->end++) {
+        struct ledger_lane *lane = &ledger->lanes[ledger_lane_of(ledger, &head)];
+        if (lane->owed.count == 0)
+            settle(ledger, lane, (struct range){0, ledger->end}, (struct tally){0});
+        tally_add(&lane->owed, tally_of(head.body_size, ledger_is_transient(ledger, &head)));
+    }
+    return !in->failed && ledger->end == entry_end_offset(entry);
+}
+
+bool ledger_apply(struct ledger *ledger, const struct entry *entry)
+{
+    struct scanner in = scanner_of(entry->payload);
+    return entry->kind == ENTRY_MESSAGES ? apply_messages(ledger, entry, &in) : apply_control(ledger, &in);
+}
+
+static void save_lane(const struct ledger *ledger, unsigned number, struct buffer *out)
+{
+    const struct ledger_lane *lane = &ledger->lanes[number];
+    size_t section = snapshot_begin_section(out, SECTION_SETTLED);
+    buffer_add_varint(out, number);
+    add_tally(out, &lane->owed);
+    for (size_t i = 0; i < lane->settled.items.count; i++)
+        add_range(out, *(struct range *)ring_at(&lane->settled.items, i));
+    buffer_end_long(out, section);
+
+    section = snapshot_begin_section(out, SECTION_RETURNS);
+    for (size_t i = 0; i < lane->returns.count; i++)
+        add_return(out, number, *(struct return_count *)ring_at(&lane->returns, i));
+    buffer_end_long(out, section);
+}
+
+void ledger_save(const struct ledger *ledger, struct buffer *out)
+{
+    size_t section = snapshot_begin_section(out, SECTION_MARKS);
+    buffer_add_varint(out, ledger->end);
+    buffer_add_varint(out, ledger->delivered_mark);
+    buffer_end_long(out, section);
+    for (unsigned i = 0; i < ledger->lane_count; i++)
+        if (ledger->lanes[i].owed.count)
+            save_lane(ledger, i, out);
+}
+
+static void restore_settled(struct ledger *ledger, struct scanner *in)
+{
+    struct ledger_lane *lane = scan_lane(ledger, in);
+    lane->owed = scan_tally(in);
+    while (in->rest.size)
+        ranges_add(&lane->settled, scan_range(in));
+}
+
+bool ledger_restore(struct ledger *ledger, uint8_t section, struct bytes bytes)
+{
+    struct scanner in = scanner_of(bytes);
+    switch (section) {
+    case SECTION_MARKS:
+        ledger->end = scan_varint(&in);
+        ledger->delivered_mark = scan_varint(&in);
+        break;
+    case SECTION_SETTLED:
+        restore_settled(ledger, &in);
+        break;
+    case SECTION_RETURNS:
+        while (in.rest.size)
+            apply_return(ledger, &in);
+        break;
+    default:
+        return false;
+    }
+    return scanner_done(&in);
+}

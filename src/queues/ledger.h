@@ -1,0 +1,74 @@
+/* ledger.h: the logged state of a classic or quorum queue: which of the messages in its log are still owed.
+ * It changes only by applying committed entries, so it is the same on every member, and it is what a snapshot holds.
+ *
+ * Each priority is a lane. A lane's settled ranges may span offsets that were never its own, so that they merge.
+ * Control records are varints after a one-byte kind; see the ledger_add functions. */
+#pragma once
+
+#include "base/ranges.h"
+#include "message/message.h"
+#include "policy/settings.h"
+#include "store/entry.h"
+
+/* A number of logged messages and the size of their bodies. The transient ones are among them. */
+struct tally {
+    uint64_t count, size;
+    uint64_t transient_count, transient_size;
+};
+
+struct ledger_lane {
+    struct tally owed;
+    struct ranges settled;
+    struct ring returns; /* Of struct return_count, by offset. */
+};
+
+struct ledger {
+    enum queue_type type;
+    uint8_t max_priority;
+    unsigned lane_count;
+    struct ledger_lane *lanes;
+    uint64_t end;            /* Of the applied offsets. */
+    uint64_t delivered_mark; /* No message from here on has been delivered. */
+    uint64_t released;       /* Bytes settled since the owner last cleared this. */
+};
+
+void ledger_init(struct ledger *ledger, enum queue_type type, uint8_t max_priority);
+void ledger_free(struct ledger *ledger);
+
+unsigned ledger_lane_of(const struct ledger *ledger, const struct message *message);
+bool ledger_is_transient(const struct ledger *ledger, const struct message *message);
+uint32_t ledger_return_count(const struct ledger *ledger, unsigned lane, uint64_t offset);
+struct range ledger_next_live(const struct ledger *ledger, uint64_t from);
+
+bool ledger_apply(struct ledger *ledger, const struct entry *entry);
+void ledger_save(const struct ledger *ledger, struct buffer *out);
+bool ledger_restore(struct ledger *ledger, uint8_t section, struct bytes bytes);
+
+/* The lane's messages in `offsets` are settled. `tally` counts those among them that were not before. */
+void ledger_add_settle(struct buffer *out, unsigned lane, struct range offsets, const struct tally *tally);
+void ledger_add_return(struct buffer *out, unsigned lane, uint64_t offset, uint32_t count);
+void ledger_add_mark(struct buffer *out, uint64_t mark);
+/* All transient messages so far are gone. */
+void ledger_add_restart(struct buffer *out);
+
+static inline struct tally tally_of(uint32_t size, bool transient)
+{
+    return (struct tally){1, size, transient, transient ? size : 0};
+}
+
+static inline void tally_add(struct tally *sum, struct tally part)
+{
+    *sum = (struct tally){sum->count + part.count, sum->size + part.size, sum->transient_count + part.transient_count,
+                          sum->transient_size + part.transient_size};
+}
+
+static inline void tally_subtract(struct tally *sum, struct tally part)
+{
+    *sum = (struct tally){sum->count - part.count, sum->size - part.size, sum->transient_count - part.transient_count,
+                          sum->transient_size - part.transient_size};
+}
+
+static inline struct tally tally_without_transient(struct tally tally)
+{
+    return (struct tally){tally.count - tally.transient_count, tally.size - tally.transient_size, 0, 0};
+}

@@ -1,0 +1,40 @@
+/* publisher.h: tells a sender when each of its messages is safe in every queue that it went to.
+ * Messages are numbered from 1, and their outcomes are reported in that order, as ranges.
+ * Ownership: counted references, because a queue may answer after the sender has gone. */
+#pragma once
+
+#include "base/loop.h"
+
+struct publisher {
+    unsigned references;
+    struct loop *loop;
+    struct task *wake;   /* Runs when there are outcomes to take. NULL once the sender has gone. */
+    uint64_t reported;   /* The last message whose outcome was taken. */
+    struct ring pending; /* Of uint32_t: for each later message, the answers still due, and whether one was no. */
+};
+
+/* A claim on one message. With a NULL publisher, nobody is waiting. */
+struct receipt {
+    struct publisher *publisher;
+    uint64_t number;
+};
+
+struct publisher *publisher_create(struct loop *loop, struct task *wake);
+/* The sender's release. */
+void publisher_abandon(struct publisher *publisher);
+
+/* Starts the next message, on which the sender itself owes one answer. Takes NULL too. */
+struct receipt publisher_begin(struct publisher *publisher);
+/* Takes a run of equal outcomes, which ends with the message `*last`. Returns its length, or zero. */
+uint64_t publisher_take(struct publisher *publisher, uint64_t *last, bool *accepted);
+
+/* Adds an answer to those due. */
+void receipt_expect(struct receipt receipt);
+/* Gives one answer each for `count` messages from `receipt` on. */
+void receipt_answer(struct receipt receipt, uint64_t count, bool accepted);
+/* Marks the message as refused, with no answer having been expected. */
+void receipt_refuse(struct receipt receipt);
+
+/* Whoever keeps a receipt beyond the call that passed it holds its publisher. */
+void publisher_hold(struct publisher *publisher);
+void publisher_release(struct publisher *publisher);

@@ -1,0 +1,138 @@
+/* queue.h: the one interface through which every type of queue is reached.
+ * Nothing here blocks. What cannot be answered at once takes a request or a receipt, and completes later.
+ * Ownership: a struct queue lives inside its type's own struct, which `close` frees.
+ * Threading: loop thread only. */
+#pragma once
+
+#include "message/message.h"
+#include "policy/settings.h"
+#include "queues/publisher.h"
+#include "queues/request.h"
+#include "store/store.h"
+
+struct queue;
+
+/* What the queues of one node share, and how they reach up to the broker. */
+struct queue_host {
+    struct loop *loop;
+    struct store *store;
+    struct message_cache *cache;
+    /* The queue should be deleted. The host does that later, not inside this call. */
+    void (*discard)(struct queue_host *host, struct queue *queue);
+};
+
+struct delivery {
+    struct message *message; /* Borrowed. */
+    uint64_t id;             /* Consecutive for one consumer. */
+    bool redelivered;
+    uint64_t remaining; /* Messages still ready in the queue. */
+};
+
+/* These run inside the queue's own work, so they must not call back into it. */
+struct consumer_ops {
+    /* After a no, the queue sends nothing more until queue_resume(). */
+    bool (*has_room)(struct consumer *consumer);
+    void (*deliver)(struct consumer *consumer, const struct delivery *delivery);
+    /* The queue has let go of the consumer and its deliveries: it was deleted, or cannot be read for `cause`. */
+    void (*dropped)(struct consumer *consumer, const struct error *cause);
+};
+
+/* Lives inside the front end's own consumer. */
+struct consumer {
+    const struct consumer_ops *ops;
+    struct queue *queue; /* NULL unless attached. */
+    void *state;         /* The queue's. */
+
+    bool polls; /* It takes messages only through queue_get(), and does not count as a consumer. */
+    bool no_ack, exclusive;
+    bool shares_prefetch; /* Its channel has a limit for all its consumers together. */
+    uint16_t prefetch;    /* Zero for no limit. */
+};
+
+enum outcome { OUTCOME_ACK, OUTCOME_REJECT, OUTCOME_REQUEUE };
+
+struct settlement {
+    uint64_t first_id, count;
+    enum outcome outcome;
+    struct receipt receipt; /* Answered when the settlement is durable. */
+};
+
+struct queue_counts {
+    uint64_t ready, unacked;
+    uint32_t consumers;
+};
+
+/* See the functions below. */
+struct queue_ops {
+    bool (*publish)(struct queue *queue, struct message *message, struct receipt receipt);
+    bool (*attach)(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
+    void (*resume)(struct consumer *consumer);
+    void (*get)(struct consumer *consumer, struct request *request);
+    void (*settle)(struct consumer *consumer, const struct settlement *settlement);
+    void (*cancel)(struct consumer *consumer);
+    void (*detach)(struct consumer *consumer);
+    void (*purge)(struct queue *queue, struct request *request);
+    void (*catch_up)(struct queue *queue, struct request *request);
+    struct queue_counts (*count)(struct queue *queue);
+    /* The broker is stopping: logs what is known only in memory. */
+    void (*stop)(struct queue *queue);
+    /* Drops its consumers, fails its requests and frees it. With `delete`, its messages go too. */
+    void (*close)(struct queue *queue, bool delete);
+};
+
+/* What the broker knows of a queue before it exists. All of it is borrowed, and outlives the queue. */
+struct queue_identity {
+    struct queue_spec spec;
+    uint64_t id;       /* Also its log's; never reused. */
+    const char *label; /* As in "queue 'q' in vhost '/'". */
+    struct settings settings;
+};
+
+struct queue {
+    const struct queue_ops *ops;
+    struct queue_host *host;
+    struct queue_identity *identity;
+};
+
+/* Returns false if the sender should now wait for store_await_room(). The message has been taken either way. */
+static inline bool queue_publish(struct queue *queue, struct message *message, struct receipt receipt)
+{
+    return queue->ops->publish(queue, message, receipt);
+}
+
+/* Deliveries start with the first queue_resume(). */
+bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
+/* These five do nothing for a consumer that is not attached. */
+void queue_resume(struct consumer *consumer);
+/* Delivers one message and completes with a count of one, or completes with zero. */
+void queue_get(struct consumer *consumer, struct request *request);
+/* The ids must be of deliveries that are not yet settled. */
+void queue_settle(struct consumer *consumer, const struct settlement *settlement);
+/* Stops the deliveries. Those already made can still be settled. */
+void queue_cancel(struct consumer *consumer);
+/* Also takes back those that are not. */
+void queue_detach(struct consumer *consumer);
+
+/* Completes, with the number removed, when their removal is durable. */
+static inline void queue_purge(struct queue *queue, struct request *request)
+{
+    queue->ops->purge(queue, request);
+}
+
+/* Completes when all that was asked of the queue before shows in queue_count(). */
+static inline void queue_catch_up(struct queue *queue, struct request *request)
+{
+    queue->ops->catch_up(queue, request);
+}
+
+static inline struct queue_counts queue_count(struct queue *queue)
+{
+    return queue->ops->count(queue);
+}
+
+/* For the queue types. */
+void queue_drop_consumer(struct consumer *consumer, const struct error *cause);
+/* Fails every request on the list, because the queue is going. */
+void queue_fail_requests(struct queue *queue, struct list *requests);
+/* Turns a fault of the store into the error that a client gets. */
+void queue_describe_fault(const struct queue *queue, const struct error *fault, struct error *err);

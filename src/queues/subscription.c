@@ -1,0 +1,152 @@
+/* The consumers of a classic or quorum queue: their coming and going, and their settlements. */
+#include "message/table.h"
+#include "queues/engine_internal.h"
+
+static bool read_priority(const struct queue *queue, struct bytes arguments, int64_t *priority, struct error *err)
+{
+    struct field field;
+    *priority = 0;
+    if (!table_find(arguments, BYTES("x-priority"), &field) || field_to_integer(field, priority))
+        return true;
+    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid arg 'x-priority' for %s: expected integer, got %s",
+                     queue->identity->label, field_type_name(field.type));
+}
+
+static bool check_consumer(const struct engine *engine, const struct consumer *consumer, struct error *err)
+{
+    const char *label = engine->queue.identity->label;
+    if (engine_is_quorum(engine))
+        return !consumer->shares_prefetch ||
+               error_set(err, REPLY_NOT_IMPLEMENTED, "%s does not support global qos", label);
+    if (engine->exclusively_used || (consumer->exclusive && engine->consumer_count > 0))
+        return error_set(err, REPLY_ACCESS_REFUSED, "%s in exclusive use", label);
+    return true;
+}
+
+bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
+{
+    struct engine *engine = engine_of(queue);
+    int64_t priority;
+    if (!read_priority(queue, arguments, &priority, err) ||
+        (!consumer->polls && !check_consumer(engine, consumer, err)))
+        return false;
+    struct subscription *subscription = xmalloc(sizeof *subscription);
+    *subscription = (struct subscription){
+        .consumer = consumer,
+        .priority = priority,
+        .cancelled = consumer->polls,
+        .unacked = ROSTER_OF(struct unacked),
+    };
+    consumer->state = subscription;
+    list_add(&engine->subscriptions, &subscription->in_all);
+    if (!consumer->polls) {
+        engine->consumer_count++;
+        engine->exclusively_used = consumer->exclusive && !engine_is_quorum(engine);
+        engine->backlog.wanted = true;
+    }
+    return true;
+}
+
+void subscription_resume(struct consumer *consumer)
+{
+    struct engine *engine = engine_of(consumer->queue);
+    struct subscription *subscription = consumer->state;
+    subscription->started = true;
+    dispatch_offer_turn(engine, subscription);
+    dispatch_schedule(engine);
+}
+
+void subscription_get(struct consumer *consumer, struct request *request)
+{
+    struct engine *engine = engine_of(consumer->queue);
+    request->consumer = consumer;
+    list_add(&engine->gets, &request->done.link);
+    dispatch_run(engine);
+}
+
+static void requeue(struct engine *engine, struct item *item)
+{
+    item->redelivered = true;
+    if (engine_is_quorum(engine)) {
+        item->returns += item->returns < UINT32_MAX;
+        ledger_add_return(appender_add_control(&engine->appender), item->lane, item->offset, item->returns);
+    }
+    backlog_return(&engine->backlog, item);
+}
+
+static struct item take_unacked(struct engine *engine, struct subscription *subscription, struct unacked *unacked)
+{
+    struct item item = unacked->item;
+    roster_remove(&subscription->unacked, unacked);
+    engine->unacked_count--;
+    return item;
+}
+
+void subscription_settle(struct consumer *consumer, const struct settlement *settlement)
+{
+    struct engine *engine = engine_of(consumer->queue);
+    struct subscription *subscription = consumer->state;
+    for (uint64_t i = 0; i < settlement->count; i++) {
+        struct unacked *unacked = roster_find(&subscription->unacked, settlement->first_id + i);
+        assert(unacked);
+        struct item item = take_unacked(engine, subscription, unacked);
+        if (settlement->outcome == OUTCOME_REQUEUE)
+            requeue(engine, &item);
+        else
+            backlog_settle(&engine->backlog, &item);
+    }
+    if (settlement->receipt.publisher) {
+        backlog_log_settled(&engine->backlog);
+        appender_await_receipt(&engine->appender, settlement->receipt);
+    }
+    dispatch_offer_turn(engine, subscription);
+    dispatch_schedule(engine);
+}
+
+/* Returns whether it was the last consumer. */
+static bool stop_consuming(struct engine *engine, struct subscription *subscription)
+{
+    if (subscription->cancelled)
+        return false;
+    subscription->cancelled = true;
+    list_remove(&subscription->in_turn);
+    engine->exclusively_used = false;
+    engine->backlog.wanted = --engine->consumer_count > 0;
+    return engine->consumer_count == 0;
+}
+
+void subscription_cancel(struct consumer *consumer)
+{
+    struct queue *queue = consumer->queue;
+    if (stop_consuming(engine_of(queue), consumer->state) && queue->identity->spec.auto_delete)
+        queue->host->discard(queue->host, queue);
+}
+
+static void destroy(struct engine *engine, struct subscription *subscription, bool take_back)
+{
+    for (struct unacked *unacked; (unacked = roster_first(&subscription->unacked));) {
+        struct item item = take_unacked(engine, subscription, unacked);
+        if (take_back)
+            requeue(engine, &item);
+        else
+            backlog_forget(&engine->backlog, &item);
+    }
+    roster_free(&subscription->unacked);
+    list_remove(&subscription->in_all);
+    free(subscription);
+}
+
+void subscription_detach(struct consumer *consumer)
+{
+    struct engine *engine = engine_of(consumer->queue);
+    destroy(engine, consumer->state, true);
+    dispatch_schedule(engine);
+}
+
+void subscription_drop(struct engine *engine, struct subscription *subscription, const struct error *cause)
+{
+    struct consumer *consumer = subscription->consumer;
+    stop_consuming(engine, subscription);
+    destroy(engine, subscription, cause != NULL);
+    queue_drop_consumer(consumer, cause);
+}
