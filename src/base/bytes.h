@@ -97,7 +97,12 @@ static inline uint8_t *put_u64(uint8_t *at, uint64_t value)
 
 static inline uint8_t *put_bytes(uint8_t *at, struct bytes bytes)
 {
+    /* Hides the range of the size. Knowing it to be below 256, GCC copies with a string instruction, which is slower
+     * than the C library on the short names that most copies are. */
+    size_t size = bytes.size;
+    if (!__builtin_constant_p(size))
+        __asm__("" : "+r"(size));
     if (bytes.size)
-        memcpy(at, bytes.data, bytes.size);
+        memcpy(at, bytes.data, size);
     return at + bytes.size;
 }

@@ -53,6 +53,18 @@ static struct hash_link **bucket_of(const struct hash_table *table, uint64_t has
     return &table->buckets[hash & (table->bucket_count - 1)];
 }
 
+/* The buckets are followed by a filter for each, in which every link of its chain has set a bit. Links lie all over
+ * the heap, and this way most searches for an absent key touch none. */
+static uint16_t *filter_of(const struct hash_table *table, uint64_t hash)
+{
+    return (uint16_t *)(table->buckets + table->bucket_count) + (hash & (table->bucket_count - 1));
+}
+
+static uint16_t filter_bit(uint64_t hash)
+{
+    return (uint16_t)(1U << (hash >> 60));
+}
+
 struct hash_link *hash_find(const struct hash_table *table, struct bytes key)
 {
     return table->count ? hash_find_hashed(table, key, hash_bytes(key)) : NULL;
@@ -60,7 +72,7 @@ struct hash_link *hash_find(const struct hash_table *table, struct bytes key)
 
 struct hash_link *hash_find_hashed(const struct hash_table *table, struct bytes key, uint64_t hash)
 {
-    if (table->count == 0)
+    if (table->count == 0 || !(*filter_of(table, hash) & filter_bit(hash)))
         return NULL;
     struct hash_link *link = *bucket_of(table, hash);
     while (link && (link->hash != hash || !bytes_equal(link->key, key)))
@@ -73,13 +85,14 @@ static void push(struct hash_table *table, struct hash_link *link)
     struct hash_link **bucket = bucket_of(table, link->hash);
     link->next = *bucket;
     *bucket = link;
+    *filter_of(table, link->hash) |= filter_bit(link->hash);
 }
 
 static void grow(struct hash_table *table)
 {
     struct hash_table old = *table;
     table->bucket_count = old.bucket_count ? 2 * old.bucket_count : 2;
-    table->buckets = xcalloc(table->bucket_count, sizeof *table->buckets);
+    table->buckets = xcalloc(table->bucket_count, sizeof *table->buckets + sizeof(uint16_t));
     for (size_t i = 0; i < old.bucket_count; i++) {
         for (struct hash_link *link = old.buckets[i], *next; link; link = next) {
             next = link->next;
@@ -104,6 +117,10 @@ void hash_remove(struct hash_table *table, struct hash_link *link)
     while (*place != link)
         place = &(*place)->next;
     *place = link->next;
+    uint16_t *filter = filter_of(table, link->hash);
+    *filter = 0;
+    for (const struct hash_link *other = *bucket_of(table, link->hash); other; other = other->next)
+        *filter |= filter_bit(other->hash);
     if (--table->count == 0)
         hash_free(table);
 }

@@ -19,10 +19,12 @@ struct hash_table {
 #define HASH_FIND(table, key, type, member) ((type *)hash_item_at(hash_find(table, key), offsetof(type, member)))
 
 /* Declares `item`, in no fixed order. The body may remove or free `item`, but may not change the table otherwise. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a name and a type. */
 #define HASH_EACH(item, table, type, member)                                                                           \
     for (type *item = hash_item_at(hash_next(table, NULL), offsetof(type, member)), *item##_next;                      \
          item && (item##_next = hash_item_at(hash_next(table, &item->member), offsetof(type, member)), true);          \
          item = item##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 uint64_t hash_bytes(struct bytes bytes);
 struct hash_link *hash_find(const struct hash_table *table, struct bytes key);

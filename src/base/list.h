@@ -9,10 +9,12 @@ struct list {
 };
 
 /* Declares `item`. The body may remove or free `item`, but no other member. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a name and a type. */
 #define LIST_EACH(item, head, type, member)                                                                            \
     for (type *item = list_item_at(head, (head)->next, offsetof(type, member)), *item##_next;                          \
          item && (item##_next = list_item_at(head, item->member.next, offsetof(type, member)), true);                  \
          item = item##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* These give NULL for an empty list. */
 #define LIST_FIRST(head, type, member) ((type *)list_item_at(head, (head)->next, offsetof(type, member)))

@@ -4,12 +4,13 @@
  * at a time. No node is in a set twice, so a key costs at most its words times the nodes, however "#" is used. */
 #include "exchange/exchange_type.h"
 
+/* What a search reads comes last, beside the word, to span few cache lines. */
 struct node {
+    struct node *parent;
+    uint64_t search;            /* For a "#" node: the last search that entered it. */
     struct hash_table children; /* By literal word. */
     struct node *one, *any;     /* The children for "*" and "#". */
     struct list bindings;       /* Those whose pattern ends here. */
-    struct node *parent;
-    uint64_t search; /* For a "#" node: the last search that entered it. */
     struct hash_link by_word;
     uint8_t word[];
 };
@@ -22,10 +23,17 @@ struct nodes {
 struct trie {
     struct node *root;
     size_t node_count;
-    uint64_t search;
-    /* A "#" node that is entered fits whatever follows, so it stays in `lasting`. Others fit for one word. */
+    uint64_t searches;
+    struct node **room; /* For the sets of a search. */
+    size_t capacity;    /* Of each set; at least `node_count`. */
+};
+
+enum { SET_COUNT = 3 };
+
+/* A "#" node that is entered fits whatever follows, so it stays in `lasting`. Others fit for one word. */
+struct search {
+    uint64_t id;
     struct nodes lasting, current, next;
-    size_t capacity; /* Of each set; at least `node_count`. */
 };
 
 /* The empty key has no words; any other has one more than it has dots. */
@@ -55,11 +63,8 @@ static bool next_word(struct words *words, struct bytes *word)
 static void grow_sets(struct trie *trie)
 {
     trie->capacity = 2 * trie->node_count;
-    struct nodes *sets[] = {&trie->lasting, &trie->current, &trie->next};
-    for (size_t i = 0; i < LENGTH(sets); i++) {
-        free(sets[i]->items);
-        sets[i]->items = xmalloc(trie->capacity * sizeof *sets[i]->items);
-    }
+    free(trie->room);
+    trie->room = xmalloc(SET_COUNT * trie->capacity * sizeof *trie->room);
 }
 
 static struct node *create_node(struct trie *trie, struct node *parent, struct bytes word)
@@ -128,39 +133,37 @@ static void topic_free_index(void *index)
 {
     struct trie *trie = index;
     free(trie->root);
-    free(trie->lasting.items);
-    free(trie->current.items);
-    free(trie->next.items);
+    free(trie->room);
 }
 
 /* "#" also stands for no word, so entering a node enters the chain of "#" nodes below it. */
-static inline void enter(struct trie *trie, struct node *node)
+static inline void enter(struct search *search, struct node *node)
 {
-    trie->next.items[trie->next.count++] = node;
-    for (node = node->any; node && node->search != trie->search; node = node->any) {
-        node->search = trie->search;
-        trie->lasting.items[trie->lasting.count++] = node;
+    search->next.items[search->next.count++] = node;
+    for (node = node->any; node && node->search != search->id; node = node->any) {
+        node->search = search->id;
+        search->lasting.items[search->lasting.count++] = node;
     }
 }
 
 /* `from` is a copy, so "#" nodes that this word enters do not take the same word again. */
-static inline void advance(struct trie *trie, struct nodes from, struct bytes word, uint64_t hash)
+static inline void advance(struct search *search, struct nodes from, struct bytes word, uint64_t hash)
 {
     for (size_t i = 0; i < from.count; i++) {
         const struct node *node = from.items[i];
         struct hash_link *child = hash_find_hashed(&node->children, word, hash);
         if (child)
-            enter(trie, CONTAINER_OF(child, struct node, by_word));
+            enter(search, CONTAINER_OF(child, struct node, by_word));
         if (node->one)
-            enter(trie, node->one);
+            enter(search, node->one);
     }
 }
 
-static void take_next(struct trie *trie)
+static inline void take_next(struct search *search)
 {
-    struct node **spare = trie->current.items;
-    trie->current = trie->next;
-    trie->next = (struct nodes){spare, 0};
+    struct node **spare = search->current.items;
+    search->current = search->next;
+    search->next = (struct nodes){spare, 0};
 }
 
 static void reach_all(struct router *router, struct nodes nodes)
@@ -169,28 +172,32 @@ static void reach_all(struct router *router, struct nodes nodes)
         router_reach_group(router, &nodes.items[i]->bindings);
 }
 
-static void search(struct trie *trie, struct bytes key, struct router *router)
+static void match_key(struct trie *trie, struct bytes key, struct router *router)
 {
-    trie->search++;
-    trie->lasting.count = 0;
-    enter(trie, trie->root);
-    take_next(trie);
+    struct search search = {
+        .id = ++trie->searches,
+        .lasting = {.items = trie->room},
+        .current = {.items = trie->room + trie->capacity},
+        .next = {.items = trie->room + 2 * trie->capacity},
+    };
+    enter(&search, trie->root);
+    take_next(&search);
     struct words words = words_of(key);
-    for (struct bytes word; (trie->current.count || trie->lasting.count) && next_word(&words, &word);) {
+    for (struct bytes word; (search.current.count || search.lasting.count) && next_word(&words, &word);) {
         uint64_t hash = hash_bytes(word);
-        advance(trie, trie->lasting, word, hash);
-        advance(trie, trie->current, word, hash);
-        take_next(trie);
+        advance(&search, search.lasting, word, hash);
+        advance(&search, search.current, word, hash);
+        take_next(&search);
     }
-    reach_all(router, trie->current);
-    reach_all(router, trie->lasting);
+    reach_all(router, search.current);
+    reach_all(router, search.lasting);
 }
 
 static void topic_route(const struct exchange *exchange, const struct message *message, struct router *router)
 {
     (void)message;
     for (size_t i = 0; i < router->keys.count; i++)
-        search(exchange->index, router_key(router, i), router);
+        match_key(exchange->index, router_key(router, i), router);
 }
 
 const struct exchange_type exchange_topic = {

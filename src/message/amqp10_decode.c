@@ -14,9 +14,12 @@
 /* The inside of each section. Those that are absent are empty. */
 struct sections {
     struct bytes header, annotations, properties, application;
-    struct bytes body; /* All the sections of the body, encoded. */
-    enum amqp10_section body_kind;
-    struct bytes data; /* If they are data: their total size, and where it is if there is only one. */
+};
+
+struct body {
+    enum amqp10_section kind;
+    struct bytes encoded; /* All its sections. */
+    struct bytes data;    /* If they are data: their total size, and where it is if there is only one. */
 };
 
 /* Room for the properties whose values are not in the encoded message as they stand. */
@@ -53,7 +56,8 @@ static unsigned scan_descriptor(struct scanner *in)
     uint8_t code = scan_u8(in);
     if (code == AMQP10_ULONG_SMALL)
         return scan_u8(in);
-    struct amqp10_value descriptor = amqp10_scan_as(in, code);
+    struct amqp10_value descriptor;
+    amqp10_scan_as(in, code, &descriptor);
     if (descriptor.code == AMQP10_ULONG)
         return descriptor.number <= SECTION_FOOTER ? (unsigned)descriptor.number : 0;
     for (unsigned i = 0; i < LENGTH(names) && descriptor.code == AMQP10_SYMBOL; i++)
@@ -70,29 +74,30 @@ static bool take_inside(struct bytes *inside, const struct amqp10_value *value, 
 }
 
 /* The sections of a body are of one kind, and together. */
-static bool take_body(struct sections *sections, enum amqp10_section kind, struct bytes encoded,
+static bool take_body(struct body *body, enum amqp10_section kind, struct bytes encoded,
                       const struct amqp10_value *value)
 {
-    bool first = sections->body.size == 0;
+    bool first = body->encoded.size == 0;
     if (first) {
-        sections->body_kind = kind;
-        sections->body.data = encoded.data;
+        body->kind = kind;
+        body->encoded.data = encoded.data;
     }
-    if (kind != sections->body_kind || encoded.data != sections->body.data + sections->body.size)
+    if (kind != body->kind || encoded.data != body->encoded.data + body->encoded.size)
         return false;
-    sections->body.size += encoded.size;
+    body->encoded.size += encoded.size;
     if (kind != SECTION_DATA)
         return true;
-    sections->data = (struct bytes){first ? value->bytes.data : NULL, sections->data.size + value->bytes.size};
+    body->data = (struct bytes){first ? value->bytes.data : NULL, body->data.size + value->bytes.size};
     return value->code == AMQP10_BINARY || value->code == AMQP10_NULL;
 }
 
 /* Sections may come in any order, as not every client keeps to that of the standard. */
-static bool take_section(struct sections *sections, struct scanner *in)
+static bool take_section(struct sections *sections, struct body *body, struct scanner *in)
 {
     struct bytes encoded = in->rest;
     unsigned kind = scan_descriptor(in);
-    struct amqp10_value value = amqp10_scan(in);
+    struct amqp10_value value;
+    amqp10_scan(in, &value);
     if (in->failed)
         return false;
     encoded.size -= in->rest.size;
@@ -108,18 +113,18 @@ static bool take_section(struct sections *sections, struct scanner *in)
     case SECTION_DATA:
     case SECTION_SEQUENCE:
     case SECTION_VALUE:
-        return take_body(sections, kind, encoded, &value);
+        return take_body(body, kind, encoded, &value);
     default:
         return kind == SECTION_DELIVERY_ANNOTATIONS || kind == SECTION_FOOTER;
     }
 }
 
-static bool split_sections(struct sections *sections, struct bytes encoded)
+static bool split_sections(struct sections *sections, struct body *body, struct bytes encoded)
 {
     if (encoded.size == 0 || encoded.size > ENCODED_SIZE_MAX)
         return false;
     for (struct scanner in = scanner_of(encoded); in.rest.size;)
-        if (!take_section(sections, &in))
+        if (!take_section(sections, body, &in))
             return false;
     return sections->annotations.size + sections->application.size <= HEADERS_ENCODED_SIZE_MAX;
 }
@@ -134,7 +139,8 @@ static bool read_header(struct decoder *decoder, struct bytes list)
     struct scratch *scratch = &decoder->scratch;
     struct scanner in = scanner_of(list);
     for (unsigned field = 0; field < HEADER_FIELD_COUNT && in.rest.size; field++) {
-        struct amqp10_value value = amqp10_scan(&in);
+        struct amqp10_value value;
+        amqp10_scan(&in, &value);
         if (field == HEADER_DURABLE && value.code == AMQP10_BOOLEAN) {
             scratch->mode = value.number ? DELIVERY_MODE_PERSISTENT : DELIVERY_MODE_TRANSIENT;
             properties_set(&decoder->properties, PROPERTY_DELIVERY_MODE, (struct bytes){&scratch->mode, 1});
@@ -176,8 +182,9 @@ static bool read_map(struct decoder *decoder, struct bytes map, enum amqp10_sect
 {
     struct scanner in = scanner_of(map);
     while (in.rest.size) {
-        struct amqp10_value key = amqp10_scan(&in);
-        struct amqp10_value value = amqp10_scan(&in);
+        struct amqp10_value key, value;
+        amqp10_scan(&in, &key);
+        amqp10_scan(&in, &value);
         if (!amqp10_is_short_text(&key))
             continue;
         if (kind == SECTION_ANNOTATIONS ? !read_annotation(decoder, key.bytes, &value)
@@ -220,8 +227,11 @@ static bool read_properties(struct decoder *decoder, struct bytes list)
     struct scratch *scratch = &decoder->scratch;
     struct scanner in = scanner_of(list);
     struct amqp10_value fields[BARE_FIELD_COUNT];
-    for (size_t i = 0; i < LENGTH(fields); i++)
-        fields[i] = amqp10_scan_field(&in);
+    for (size_t i = 0; i < LENGTH(fields); i++) {
+        fields[i].code = AMQP10_NULL;
+        if (in.rest.size)
+            amqp10_scan(&in, &fields[i]);
+    }
     set_id(decoder, PROPERTY_MESSAGE_ID, BYTES("x-message-id"), &fields[BARE_MESSAGE_ID], scratch->message_id);
     set_id(decoder, PROPERTY_CORRELATION_ID, BYTES("x-correlation-id"), &fields[BARE_CORRELATION_ID],
            scratch->correlation_id);
@@ -314,27 +324,31 @@ static void add_headers(struct decoder *decoder, struct bytes headers)
     replace_headers(decoder, merged);
 }
 
-static struct message *compose(struct decoder *decoder, const struct sections *sections)
+static struct message *compose(struct decoder *decoder, const struct body *body)
 {
-    if (sections->body_kind != SECTION_DATA) {
-        decoder->parts.body = sections->body;
+    if (body->kind != SECTION_DATA) {
+        decoder->parts.body = body->encoded;
         properties_set(&decoder->properties, PROPERTY_TYPE, BYTES("amqp-1.0"));
         return message_compose(&decoder->parts, &decoder->properties);
     }
-    decoder->parts.body = sections->data;
+    decoder->parts.body = body->data;
     struct message *message = message_compose(&decoder->parts, &decoder->properties);
-    if (!sections->data.data) {
+    if (!body->data.data) {
         uint8_t *at = message_body_space(message);
-        for (struct scanner in = scanner_of(sections->body); in.rest.size;)
-            at = put_bytes(at, amqp10_scan(&in).bytes);
+        for (struct scanner in = scanner_of(body->encoded); in.rest.size;) {
+            struct amqp10_value data;
+            amqp10_scan(&in, &data);
+            at = put_bytes(at, data.bytes);
+        }
     }
     return message;
 }
 
 struct message *amqp10_decode(struct bytes encoded, struct bytes default_key, struct bytes headers)
 {
-    struct sections sections = {.body_kind = SECTION_DATA};
-    if (!split_sections(&sections, encoded))
+    struct sections sections = {0};
+    struct body body = {.kind = SECTION_DATA};
+    if (!split_sections(&sections, &body, encoded))
         return NULL;
     /* Not zeroed as a whole: most of it is room that most messages never use. */
     struct decoder decoder;
@@ -346,7 +360,7 @@ struct message *amqp10_decode(struct bytes encoded, struct bytes default_key, st
     struct message *message = NULL;
     if (read_sections(&decoder, &sections)) {
         add_headers(&decoder, headers);
-        message = compose(&decoder, &sections);
+        message = compose(&decoder, &body);
     }
     buffer_free(&decoder.headers);
     return message;

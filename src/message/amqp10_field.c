@@ -128,10 +128,12 @@ static bool convert_entry(struct buffer *out, struct bytes key, const struct amq
 
 static bool convert_member(struct buffer *out, struct scanner *in, bool keyed, unsigned depth)
 {
-    struct amqp10_value first = amqp10_scan(in);
+    struct amqp10_value first;
+    amqp10_scan(in, &first);
     if (!keyed)
         return convert(out, &first, depth);
-    struct amqp10_value value = amqp10_scan(in);
+    struct amqp10_value value;
+    amqp10_scan(in, &value);
     return !amqp10_is_short_text(&first) || convert_entry(out, first.bytes, &value, depth);
 }
 
@@ -139,7 +141,8 @@ static bool convert_elements(struct buffer *out, struct scanner *in, uint32_t co
 {
     uint8_t code = count ? amqp10_scan_code(in) : AMQP10_NULL;
     for (uint32_t i = 0; i < count && !in->failed; i++) {
-        struct amqp10_value element = amqp10_scan_as(in, code);
+        struct amqp10_value element;
+        amqp10_scan_as(in, code, &element);
         if (!convert(out, &element, depth))
             return false;
     }

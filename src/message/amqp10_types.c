@@ -4,13 +4,14 @@
 
 enum { NARROW_HEAD_SIZE = 2, WIDE_HEAD_SIZE = 8 };
 
-static const char urn_pattern[AMQP10_URN_SIZE + 1] = "urn:uuid:xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+static const uint8_t urn_pattern[AMQP10_URN_SIZE + 1] = "urn:uuid:xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
 
 uint8_t amqp10_scan_code(struct scanner *in)
 {
+    struct amqp10_value descriptor;
     uint8_t code;
     while ((code = scan_u8(in)) == AMQP10_DESCRIBED && !in->failed)
-        amqp10_scan_as(in, scan_u8(in));
+        amqp10_scan_as(in, scan_u8(in), &descriptor);
     return code;
 }
 
@@ -43,42 +44,45 @@ static void use_plain_code(struct amqp10_value *value)
     }
 }
 
-static struct amqp10_value scan_fixed(struct scanner *in, uint8_t code)
+static void scan_fixed(struct scanner *in, struct amqp10_value *value)
 {
-    unsigned width_class = (unsigned)(code - AMQP10_NULL) >> 4;
-    struct amqp10_value value = {.code = code, .bytes = scan_bytes(in, (1U << width_class) / 2)};
-    for (size_t i = 0; i < value.bytes.size; i++)
-        value.number = value.number << 8 | value.bytes.data[i];
-    use_plain_code(&value);
-    return value;
+    unsigned width_class = (unsigned)(value->code - AMQP10_NULL) >> 4;
+    value->bytes = scan_bytes(in, (1U << width_class) / 2);
+    for (size_t i = 0; i < value->bytes.size; i++)
+        value->number = value->number << 8 | value->bytes.data[i];
+    use_plain_code(value);
 }
 
-static struct amqp10_value scan_sized(struct scanner *in, uint8_t code)
+static inline void scan_sized(struct scanner *in, struct amqp10_value *value)
 {
-    bool wide = code & AMQP10_WIDE;
-    struct amqp10_value value = {.code = (uint8_t)(code & ~AMQP10_WIDE),
-                                 .bytes = wide ? scan_long(in) : scan_short(in)};
-    if (code >= AMQP10_LIST) {
-        struct scanner inside = scanner_of(value.bytes);
-        value.count = wide ? scan_u32(&inside) : scan_u8(&inside);
-        value.bytes = inside.rest;
-        if (inside.failed)
-            scanner_fail(in);
+    bool wide = value->code & AMQP10_WIDE;
+    value->code &= (uint8_t)~AMQP10_WIDE;
+    size_t size = wide ? scan_u32(in) : scan_u8(in);
+    if (value->code >= AMQP10_LIST) {
+        /* A size too small for the count wraps around, and is then too large. */
+        size -= wide ? 4 : 1;
+        value->count = wide ? scan_u32(in) : scan_u8(in);
     }
-    return value;
+    value->bytes = scan_bytes(in, size);
 }
 
-struct amqp10_value amqp10_scan_as(struct scanner *in, uint8_t code)
+void amqp10_scan_as(struct scanner *in, uint8_t code, struct amqp10_value *value)
 {
-    if (code < AMQP10_NULL) {
+    *value = (struct amqp10_value){.code = code};
+    if (code >= AMQP10_BINARY)
+        scan_sized(in, value);
+    else if (code >= AMQP10_NULL)
+        scan_fixed(in, value);
+    else
         scanner_fail(in);
-        return (struct amqp10_value){.code = AMQP10_NULL};
-    }
-    struct amqp10_value value = code < AMQP10_BINARY ? scan_fixed(in, code) : scan_sized(in, code);
     /* So that no caller takes a value that was cut short for one of its type. */
     if (in->failed)
-        value.code = AMQP10_NULL;
-    return value;
+        value->code = AMQP10_NULL;
+}
+
+void amqp10_scan(struct scanner *in, struct amqp10_value *value)
+{
+    amqp10_scan_as(in, amqp10_scan_code(in), value);
 }
 
 bool amqp10_fits_string(struct bytes text)
@@ -122,7 +126,7 @@ void amqp10_end(struct buffer *out, size_t start, size_t count)
 struct bytes amqp10_format_urn(uint8_t urn[AMQP10_URN_SIZE], const uint8_t uuid[AMQP10_UUID_SIZE])
 {
     for (size_t i = 0, digit = 0; i < AMQP10_URN_SIZE; i++) {
-        urn[i] = (uint8_t)urn_pattern[i];
+        urn[i] = urn_pattern[i];
         if (urn_pattern[i] == 'x') {
             urn[i] = (uint8_t) "0123456789abcdef"[digit % 2 ? uuid[digit / 2] & 0xF : uuid[digit / 2] >> 4];
             digit++;

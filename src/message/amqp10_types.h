@@ -56,18 +56,9 @@ struct amqp10_value {
 /* Takes the code of the next value, passing over descriptors. */
 uint8_t amqp10_scan_code(struct scanner *in);
 /* Takes the rest of a value whose code is known, as it is for the elements of an array. */
-struct amqp10_value amqp10_scan_as(struct scanner *in, uint8_t code);
-
-static inline struct amqp10_value amqp10_scan(struct scanner *in)
-{
-    return amqp10_scan_as(in, amqp10_scan_code(in));
-}
-
-/* Takes the next field of a list. Those that it leaves out at its end are null. */
-static inline struct amqp10_value amqp10_scan_field(struct scanner *list)
-{
-    return list->rest.size ? amqp10_scan(list) : (struct amqp10_value){.code = AMQP10_NULL};
-}
+void amqp10_scan_as(struct scanner *in, uint8_t code, struct amqp10_value *value);
+/* Gives null if the scanner fails. */
+void amqp10_scan(struct scanner *in, struct amqp10_value *value);
 
 static inline bool amqp10_is_text(const struct amqp10_value *value)
 {

@@ -26,11 +26,11 @@ struct setting_row {
     enum setting_kind kind;
     int64_t min, max;         /* Of an integer. `max` also bounds the size of a string. */
     const char *const *words; /* Ends with NULL. */
-    bool lenient;             /* A bad value is ignored, not refused. */
     enum merge_rule merge[QUEUE_TYPE_COUNT];
     /* The row's turn, from 1, in the redeclare check of each queue type; zero if it has none. The turn decides which
      * of several differences is reported. An argument that some type compares is refused by those that lack it. */
     uint8_t turn[QUEUE_TYPE_COUNT];
+    bool lenient; /* A bad value is ignored, not refused. */
     /* Runs before the usual check, for a refusal that RabbitMQ words in its own way. May be NULL. */
     bool (*check)(const struct setting_row *row, struct field field, struct bytes arguments, const char *label,
                   struct error *err);
