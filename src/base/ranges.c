@@ -34,6 +34,8 @@ uint64_t ranges_next_absent(const struct ranges *set, uint64_t value)
 
 uint64_t ranges_overlap(const struct ranges *set, struct range range)
 {
+    if (range.first >= range.end)
+        return 0;
     uint64_t overlap = 0;
     for (size_t i = first_reaching(set, range.first); i < set->items.count; i++) {
         const struct range *other = ring_at(&set->items, i);

@@ -76,6 +76,8 @@ static inline uint64_t scan_varint(struct scanner *in)
     uint64_t value = 0;
     for (unsigned shift = 0; shift < 64; shift += 7) {
         uint8_t byte = scan_u8(in);
+        if (shift == 63 && byte > 1)
+            break;
         value |= (uint64_t)(byte & 0x7F) << shift;
         if (byte < 0x80)
             return value;
