@@ -3,11 +3,17 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <netinet/in.h>
+#include <strings.h>
+
+static bool is_word(struct bytes text, const char *word)
+{
+    return text.size == strlen(word) && strncasecmp((const char *)text.data, word, text.size) == 0;
+}
 
 bool config_parse_boolean(struct bytes text, bool *value)
 {
-    *value = bytes_equal(text, BYTES("true"));
-    return *value || bytes_equal(text, BYTES("false"));
+    *value = is_word(text, "true");
+    return *value || is_word(text, "false");
 }
 
 bool config_parse_integer(struct bytes text, int64_t *value)

@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 
+/* "true" or "false", in any case. */
 bool config_parse_boolean(struct bytes text, bool *value);
 /* Digits only: no setting is negative. */
 bool config_parse_integer(struct bytes text, int64_t *value);

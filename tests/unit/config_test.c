@@ -81,7 +81,7 @@ Test(config, untidy_files_read_like_clean_ones)
 {
     load("\xEF\xBB\xBFheartbeat=5\r\n\r\n  # comment\r\n\tchannel_max\t =  7\xC2\xA0 # seven\r"
          "default_pass = 'a # b ' # quoted\ndefault_user = it's me#you\ndefault_permissions.read = ''\n"
-         "default_vhost = 'open\nlog.console = true\nlog.console.level = debug\ncluster_name = a=b");
+         "default_vhost = 'open\nlog.console = True\nlog.console.level = debug\ncluster_name = a=b");
     cr_assert(config.heartbeat == 5 && config.channel_max == 7 && config.log_level == LOGGER_DEBUG);
     cr_assert_str_eq(config.default_pass, "a # b ");
     cr_assert_str_eq(config.default_user, "it's me");
