@@ -7,6 +7,7 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 find_library(RAFT_LIBRARY libraft.a REQUIRED)
 
 add_compile_options(-Wconversion -Wshadow -Wmissing-prototypes -Wstrict-prototypes -Wformat=2 -Wvla)
+add_compile_definitions(LEVERET_VERSION="${PROJECT_VERSION}")
 
 # One library per folder, linked to what follows its name. scripts/check-layers holds the includes to the same order.
 function(leveret_folder name)
@@ -14,7 +15,6 @@ function(leveret_folder name)
   list(FILTER sources EXCLUDE REGEX "main\\.c$")
   add_library(leveret_${name} STATIC ${sources})
   target_include_directories(leveret_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-  target_compile_definitions(leveret_${name} PRIVATE LEVERET_VERSION="${PROJECT_VERSION}")
   target_link_libraries(leveret_${name} PUBLIC ${ARGN})
 endfunction()
 

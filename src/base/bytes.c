@@ -2,6 +2,14 @@
 
 #include <libdeflate.h>
 
+struct bytes bytes_take_word(struct bytes *rest, uint8_t separator)
+{
+    const uint8_t *end = rest->size ? memchr(rest->data, separator, rest->size) : NULL;
+    struct bytes word = {rest->data, end ? (size_t)(end - rest->data) : rest->size};
+    *rest = bytes_skip(*rest, word.size + (end != NULL));
+    return word;
+}
+
 int bytes_compare(struct bytes a, struct bytes b)
 {
     size_t shared = MIN(a.size, b.size);

@@ -35,6 +35,8 @@ static inline struct bytes bytes_skip(struct bytes bytes, size_t count)
     return count ? (struct bytes){bytes.data + count, bytes.size - count} : bytes;
 }
 
+/* Takes what precedes the first `separator`, or all there is, and the separator too. */
+struct bytes bytes_take_word(struct bytes *rest, uint8_t separator);
 /* Orders like memcmp, with a prefix before what extends it. */
 int bytes_compare(struct bytes a, struct bytes b);
 /* The copy ends with a NUL that its size does not count. Release it with bytes_free(). */

@@ -38,6 +38,12 @@ struct hash_link *hash_next(const struct hash_table *table, const struct hash_li
 /* Frees the buckets, not the items. */
 void hash_free(struct hash_table *table);
 
+/* For a table keyed by numbers. The number must stay where it is. */
+static inline struct bytes hash_key_u64(const uint64_t *number)
+{
+    return (struct bytes){(const uint8_t *)number, sizeof *number};
+}
+
 static inline void *hash_item_at(struct hash_link *link, size_t offset)
 {
     return link ? (char *)link - offset : NULL;

@@ -119,6 +119,12 @@ void table_add_merged(struct buffer *out, struct bytes table, struct bytes newer
     buffer_add(out, newer);
 }
 
+struct bytes table_string(struct bytes table, struct bytes key)
+{
+    struct field field;
+    return table_find(table, key, &field) && field.type == FIELD_STRING ? field.value : BYTES("");
+}
+
 bool field_to_integer(struct field field, int64_t *value)
 {
     const uint8_t *at = field.value.data;

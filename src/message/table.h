@@ -50,6 +50,8 @@ bool array_next(struct scanner *array, struct field *field);
 bool table_find(struct bytes table, struct bytes key, struct field *field);
 /* Refills `entries`, a ring of struct table_entry, in key order. Repeated keys keep their order. */
 void table_sort(struct ring *entries, struct bytes table);
+/* The string under `key`; empty if there is none. */
+struct bytes table_string(struct bytes table, struct bytes key);
 /* Appends the entries in key order, so that tables which differ only in order become equal bytes. */
 void table_add_sorted(struct buffer *out, struct bytes table);
 /* Appends the entries of `table` whose keys `newer` lacks, then those of `newer`. */

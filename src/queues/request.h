@@ -16,6 +16,7 @@ struct request {
 
     /* The callee's. */
     uint64_t awaited;
+    bool owns_awaited; /* Its outcome is that of what it waits for. */
     struct consumer *consumer;
 };
 

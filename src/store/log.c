@@ -3,14 +3,9 @@
 /* What an entry in the tail costs in memory beyond its bytes. */
 enum { ENTRY_OVERHEAD = 2 * sizeof(struct entry) };
 
-static struct bytes id_key(const uint64_t *id)
-{
-    return (struct bytes){(const uint8_t *)id, sizeof *id};
-}
-
 struct log *log_find(struct store *store, uint64_t id, bool create)
 {
-    struct log *log = HASH_FIND(&store->logs, id_key(&id), struct log, by_id);
+    struct log *log = HASH_FIND(&store->logs, hash_key_u64(&id), struct log, by_id);
     if (log || !create)
         return log;
     log = xmalloc(sizeof *log);
@@ -21,7 +16,7 @@ struct log *log_find(struct store *store, uint64_t id, bool create)
         .segments = RING_OF(struct segment),
         .tail = RING_OF(struct entry),
     };
-    hash_add(&store->logs, &log->by_id, id_key(&log->id));
+    hash_add(&store->logs, &log->by_id, hash_key_u64(&log->id));
     return log;
 }
 

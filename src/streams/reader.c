@@ -61,10 +61,9 @@ static bool parse_start(const struct stream *stream, struct bytes arguments, str
                         struct error *err)
 {
     const char *label = stream->queue.identity->label;
-    uint64_t end = stream->appender.offsets.end;
     struct field field;
     int64_t offset;
-    *start = at_offset(end);
+    *start = at_offset(stream->appender.offsets.end);
     if (!table_find(arguments, OFFSET_KEY, &field))
         return true;
     if (field.type == FIELD_STRING)
@@ -75,7 +74,7 @@ static bool parse_start(const struct stream *stream, struct bytes arguments, str
     if (field.type == FIELD_TIMESTAMP)
         *start = at_time(stream, MIN(load_u64(field.value.data), UINT64_MAX / 1000) * 1000);
     else if (field_to_integer(field, &offset))
-        *start = at_offset(MIN((uint64_t)MAX(offset, 0), end));
+        *start = at_offset((uint64_t)MAX(offset, 0));
     else
         return error_set(err, REPLY_PRECONDITION_FAILED, "invalid arg 'x-stream-offset' for %s: a %s is no offset",
                          label, field_type_name(field.type));

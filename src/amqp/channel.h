@@ -1,0 +1,149 @@
+/* channel.h: one AMQP channel, as the files of this folder share it.
+ * A channel does one thing at a time: while it waits for the broker, its frames are set aside, and others go on. */
+#pragma once
+
+#include "amqp/connection.h"
+#include "base/roster.h"
+#include "broker/name.h"
+#include "broker/publish.h"
+
+/* A consumer, or the taker of one basic.get. It lasts until it is cancelled and its deliveries are settled. */
+struct channel_consumer {
+    struct consumer consumer;
+    struct channel *channel;
+    struct list in_channel;
+    struct list in_waiting; /* For the link to drain, or for the channel's shared prefetch. */
+    struct hash_link by_tag;
+    struct bytes tag;
+    bool active;  /* In the channel's table of tags, or waiting for its get. */
+    bool limited; /* By the shared prefetch. */
+    uint64_t unsettled;
+};
+
+struct sent_delivery {
+    struct roster_item tag;
+    struct channel_consumer *consumer;
+    uint64_t id;
+};
+
+/* What a channel waits for. */
+struct wait {
+    struct request request;
+    struct channel *channel;
+    enum method method;
+    /* Runs if the request succeeded. */
+    void (*finish)(struct channel *channel, struct wait *wait);
+    enum method reply; /* METHOD_NONE if the client wants none. */
+    struct name name;
+    struct channel_consumer *consumer;
+};
+
+struct set_aside {
+    struct buffer frames;
+    size_t start; /* Of the first that is still to be handled. */
+};
+
+enum content_state { CONTENT_NONE, CONTENT_AWAITING_HEADER, CONTENT_AWAITING_BODY };
+
+struct incoming {
+    enum content_state state;
+    bool mandatory;
+    struct buffer names; /* The exchange and the routing key, as short strings. */
+    struct message *message;
+    size_t filled;
+};
+
+struct channel {
+    struct connection *connection;
+    uint16_t number;
+    bool opened, closing;
+    struct bytes last_queue;
+
+    struct wait *wait;
+    struct set_aside set_aside;
+
+    struct incoming incoming;
+    struct route route;
+    struct publisher *publisher; /* In confirm mode and in a transaction. */
+    struct task outcomes;
+    struct transaction *transaction;
+
+    struct list consumers;
+    struct hash_table tags;
+    struct roster unacked; /* Of struct sent_delivery. */
+    uint64_t last_tag;
+    uint16_t prefetch, shared_prefetch;
+    uint64_t shared_unacked;
+    struct list over_limit; /* Consumers that wait for the shared prefetch. */
+
+    struct error *fault; /* From a queue, to be raised by `raise_fault`. */
+    struct task raise_fault;
+};
+
+/* A handler scans arguments that fit the method's layout. It returns false with `err` filled to refuse. */
+typedef bool method_handler(struct channel *channel, struct scanner *in, struct error *err);
+
+static inline struct client *channel_client(const struct channel *channel)
+{
+    return &channel->connection->client;
+}
+
+static inline struct buffer *channel_output(const struct channel *channel)
+{
+    return connection_output(channel->connection);
+}
+
+/* channel.c */
+void channel_receive(struct connection *connection, struct frame frame);
+/* Cancels its consumers. Done for all before any is destroyed, so that what they return goes to none of them. */
+void channel_silence(struct channel *channel);
+void channel_destroy(struct channel *channel);
+void channel_reply(struct channel *channel, enum method method);
+void channel_reply_short(struct channel *channel, enum method method, struct bytes argument);
+/* Begins a wait that ends with `finish`, or for NULL with the bare reply. channel_started() must follow. */
+struct wait *channel_wait(struct channel *channel, enum method method, enum method reply,
+                          void (*finish)(struct channel *channel, struct wait *wait));
+/* Takes the result of the operation that got the wait's request, and gives the handler's. */
+bool channel_started(struct channel *channel, bool started, struct error *err);
+/* Replaces an empty queue name with that of the last queue declared. */
+bool channel_expand_queue(const struct channel *channel, struct bytes *name, struct error *err);
+
+/* declare.c */
+method_handler handle_exchange_declare, handle_exchange_delete, handle_exchange_bind, handle_exchange_unbind,
+    handle_queue_declare, handle_queue_delete, handle_queue_purge, handle_queue_bind, handle_queue_unbind;
+
+/* content.c */
+method_handler handle_basic_publish, handle_confirm_select;
+bool content_receive(struct channel *channel, struct frame frame, struct error *err);
+/* Sends a message along the channel's route, or if `returned` back to the client. */
+void content_publish(struct channel *channel, struct message *message, bool returned, struct receipt receipt);
+void content_send_confirms(struct channel *channel);
+void content_close(struct channel *channel);
+
+/* consumer.c */
+method_handler handle_basic_qos, handle_basic_consume, handle_basic_cancel, handle_basic_get;
+void consumers_resume(struct list *waiting);
+/* Frees the consumer if nothing refers to it any more. */
+void consumer_release(struct channel_consumer *consumer);
+void consumers_cancel(struct channel *channel);
+void consumers_close(struct channel *channel);
+
+/* settle.c */
+method_handler handle_basic_ack, handle_basic_nack, handle_basic_reject, handle_basic_recover,
+    handle_basic_recover_async;
+
+/* Gathers deliveries that follow one another into one call to their queue. */
+struct settler {
+    struct channel *channel;
+    struct channel_consumer *consumer;
+    struct settlement run;
+};
+
+void settler_add(struct settler *settler, const struct sent_delivery *delivery, enum outcome outcome);
+void settler_flush(struct settler *settler);
+
+/* transaction.c */
+method_handler handle_tx_select, handle_tx_commit, handle_tx_rollback;
+bool transaction_add_message(struct channel *channel, struct message *message, bool returned, struct error *err);
+void transaction_add_settlement(struct channel *channel, const struct sent_delivery *delivery, enum outcome outcome);
+void transaction_close(struct channel *channel);

@@ -1,0 +1,86 @@
+/* connection.h: one AMQP connection, as the files of this folder share it. */
+#pragma once
+
+#include "amqp/amqp.h"
+#include "amqp/frame.h"
+#include "broker/client.h"
+
+struct channel;
+
+enum connection_state {
+    CONNECTION_AWAITING_HEADER,
+    CONNECTION_STARTING,
+    CONNECTION_TUNING,
+    CONNECTION_OPENING,
+    CONNECTION_RUNNING,
+    CONNECTION_ANSWERING_CLOSE, /* The client has asked to close, and its exclusive queues are being deleted. */
+    CONNECTION_AWAITING_CLOSE_OK,
+    CONNECTION_CLOSED, /* It is freed later in this turn. */
+};
+
+/* Why the socket is not being read. */
+enum pause_reason {
+    PAUSE_FOR_ROOM = 1 << 0,     /* It publishes faster than the disk writes. */
+    PAUSE_FOR_CHANNELS = 1 << 1, /* Channels that wait have too much set aside, or must finish before a close. */
+    PAUSE_FOR_OUTPUT = 1 << 2,   /* It asks for more than it reads. */
+};
+
+struct connection {
+    struct amqp_server *server;
+    struct loop *loop;
+    struct link *link;
+    struct link_user link_user;
+    struct list in_server;
+    struct client client;
+    enum connection_state state;
+    struct task reap;
+
+    uint32_t frame_max;
+    uint16_t channel_max, heartbeat;
+    bool takes_cancel, takes_login_failure;
+
+    struct timer timer; /* The heartbeat while it runs; otherwise the time allowed to open or close. */
+    bool heard, spoke;
+    unsigned silent_ticks;
+
+    unsigned paused; /* Of enum pause_reason. */
+    bool input_ended;
+    struct task room;
+    struct list starved;      /* Consumers that wait for the link to drain. */
+    struct request *farewell; /* In CONNECTION_ANSWERING_CLOSE. */
+
+    struct channel **channels; /* By number. */
+    uint32_t channel_slots, channel_count;
+    uint32_t waiting_channels;
+    size_t set_aside; /* Bytes of frames that those hold. */
+    size_t incoming;  /* Bytes allocated for messages that are not yet whole. */
+};
+
+static inline struct buffer *connection_output(struct connection *connection)
+{
+    connection->spoke = true;
+    return link_output(connection->link);
+}
+
+/* As in "127.0.0.1:50000 -> 127.0.0.1:5672". */
+struct connection_name {
+    char text[2 * sizeof(struct address_text) + 4];
+};
+
+struct connection_name connection_name(const struct connection *connection);
+/* Handles one frame, which may end its channel or the connection. */
+void connection_dispatch(struct connection *connection, struct frame frame);
+/* Sends connection.close, and ends all its channels at once. */
+void connection_fail(struct connection *connection, const struct error *err, enum method cause);
+/* Closes the link with no more said. */
+void connection_drop(struct connection *connection, const char *reason);
+void connection_pause(struct connection *connection, enum pause_reason reason);
+/* Stops reading until the broker has room for more messages. */
+void connection_await_room(struct connection *connection);
+/* A channel has stopped waiting, or has gone. */
+void connection_check_channels(struct connection *connection);
+void connection_start_heartbeat(struct connection *connection);
+
+/* In handshake.c. The first returns how many bytes it took. */
+size_t handshake_receive_header(struct connection *connection, struct bytes input);
+void handshake_receive(struct connection *connection, enum method method, struct scanner *in);

@@ -1,0 +1,250 @@
+/* Consuming: basic.consume, basic.get and basic.qos, and the deliveries that follow. */
+#include "amqp/channel.h"
+#include "broker/operations.h"
+
+/* The fixed part of basic.deliver's payload: the method, the delivery tag, the flags and three sizes. */
+enum { DELIVER_FIXED_SIZE = 4 + 8 + 1 + 3 };
+
+static struct channel_consumer *consumer_of(struct consumer *consumer)
+{
+    return CONTAINER_OF(consumer, struct channel_consumer, consumer);
+}
+
+void consumers_resume(struct list *waiting)
+{
+    for (struct channel_consumer *consumer; (consumer = LIST_POP(waiting, struct channel_consumer, in_waiting));)
+        queue_resume(&consumer->consumer);
+}
+
+static void destroy(struct channel_consumer *consumer)
+{
+    queue_detach(&consumer->consumer);
+    list_remove(&consumer->in_channel);
+    bytes_free(consumer->tag);
+    free(consumer);
+}
+
+void consumer_release(struct channel_consumer *consumer)
+{
+    if (!consumer->active && consumer->unsettled == 0)
+        destroy(consumer);
+}
+
+static void deactivate(struct channel_consumer *consumer)
+{
+    if (consumer->active && !consumer->consumer.polls)
+        hash_remove(&consumer->channel->tags, &consumer->by_tag);
+    consumer->active = false;
+    list_remove(&consumer->in_waiting);
+    queue_cancel(&consumer->consumer);
+}
+
+void consumers_cancel(struct channel *channel)
+{
+    LIST_EACH (consumer, &channel->consumers, struct channel_consumer, in_channel)
+        deactivate(consumer);
+}
+
+void consumers_close(struct channel *channel)
+{
+    LIST_EACH (consumer, &channel->consumers, struct channel_consumer, in_channel)
+        destroy(consumer);
+    roster_free(&channel->unacked);
+}
+
+/* ---- What a queue calls ---- */
+
+static bool has_room(struct consumer *base)
+{
+    struct channel_consumer *consumer = consumer_of(base);
+    struct channel *channel = consumer->channel;
+    struct list *waiting = NULL;
+    if (link_congested(channel->connection->link))
+        waiting = &channel->connection->starved;
+    else if (consumer->limited && channel->shared_prefetch && channel->shared_unacked >= channel->shared_prefetch)
+        waiting = &channel->over_limit;
+    if (waiting) {
+        list_remove(&consumer->in_waiting);
+        list_add(waiting, &consumer->in_waiting);
+    }
+    return !waiting;
+}
+
+static uint64_t assign_tag(struct channel_consumer *consumer, const struct delivery *delivery)
+{
+    struct channel *channel = consumer->channel;
+    uint64_t tag = ++channel->last_tag;
+    if (consumer->consumer.no_ack)
+        return tag;
+    struct sent_delivery *sent = roster_add(&channel->unacked, tag);
+    sent->consumer = consumer;
+    sent->id = delivery->id;
+    consumer->unsettled++;
+    channel->shared_unacked += consumer->limited;
+    return tag;
+}
+
+static uint8_t *put_short(uint8_t *at, struct bytes bytes)
+{
+    return put_bytes(put_u8(at, (uint8_t)bytes.size), bytes);
+}
+
+static void deliver(struct consumer *base, const struct delivery *delivery)
+{
+    struct channel_consumer *consumer = consumer_of(base);
+    struct channel *channel = consumer->channel;
+    const struct message *message = delivery->message;
+    struct buffer *out = channel_output(channel);
+    size_t size = DELIVER_FIXED_SIZE + consumer->tag.size + message->exchange_size + message->routing_key_size;
+    uint8_t *at = frame_put_header(buffer_extend(out, size + FRAME_OVERHEAD), FRAME_METHOD, channel->number, size);
+    at = put_short(put_u32(at, BASIC_DELIVER), consumer->tag);
+    at = put_u8(put_u64(at, assign_tag(consumer, delivery)), delivery->redelivered);
+    put_u8(put_short(put_short(at, message_exchange(message)), message_routing_key(message)), FRAME_END);
+    frame_add_content(out, channel->number, message, channel->connection->frame_max);
+}
+
+static void deliver_to_get(struct consumer *base, const struct delivery *delivery)
+{
+    struct channel *channel = consumer_of(base)->channel;
+    struct buffer *out = channel_output(channel);
+    size_t frame = frame_begin(out, channel->number, BASIC_GET_OK);
+    buffer_add_u64(out, assign_tag(consumer_of(base), delivery));
+    buffer_add_u8(out, delivery->redelivered);
+    buffer_add_short(out, message_exchange(delivery->message));
+    buffer_add_short(out, message_routing_key(delivery->message));
+    buffer_add_u32(out, (uint32_t)MIN(delivery->remaining, UINT32_MAX));
+    frame_end(out, frame);
+    frame_add_content(out, channel->number, delivery->message, channel->connection->frame_max);
+}
+
+static void send_cancel(struct channel *channel, struct bytes tag)
+{
+    struct buffer *out = channel_output(channel);
+    size_t frame = frame_begin(out, channel->number, BASIC_CANCEL);
+    buffer_add_short(out, tag);
+    buffer_add_u8(out, true);
+    frame_end(out, frame);
+}
+
+static void dropped(struct consumer *base, const struct error *cause)
+{
+    struct channel_consumer *consumer = consumer_of(base);
+    struct channel *channel = consumer->channel;
+    if (!base->polls) {
+        if (cause && !channel->fault) {
+            channel->fault = error_copy(cause);
+            loop_defer(channel->connection->loop, &channel->raise_fault);
+        } else if (consumer->active && channel->connection->takes_cancel) {
+            send_cancel(channel, consumer->tag);
+        }
+        deactivate(consumer);
+    }
+    consumer_release(consumer);
+}
+
+/* ---- Methods ---- */
+
+bool handle_basic_qos(struct channel *channel, struct scanner *in, struct error *err)
+{
+    uint32_t size = scan_u32(in);
+    uint16_t count = scan_u16(in);
+    bool shared = scan_u8(in) & 1;
+    if (size != 0)
+        return error_set(err, REPLY_NOT_IMPLEMENTED, "prefetch_size!=0 (%u)", size);
+    /* As in RabbitMQ, a limit for each consumer lifts the shared one, and reaches only later consumers. */
+    channel->shared_prefetch = shared ? count : 0;
+    if (!shared)
+        channel->prefetch = count;
+    channel_reply(channel, BASIC_QOS_OK);
+    consumers_resume(&channel->over_limit);
+    return true;
+}
+
+static struct channel_consumer *attach(struct channel *channel, struct bytes queue, struct consumer wanted,
+                                       struct bytes arguments, struct error *err)
+{
+    if (!channel_expand_queue(channel, &queue, err))
+        return NULL;
+    struct channel_consumer *consumer = xmalloc(sizeof *consumer);
+    *consumer = (struct channel_consumer){.consumer = wanted, .channel = channel, .active = true};
+    if (!broker_attach(channel_client(channel), queue, &consumer->consumer, arguments, err)) {
+        free(consumer);
+        return NULL;
+    }
+    list_add(&channel->consumers, &consumer->in_channel);
+    return consumer;
+}
+
+bool handle_basic_consume(struct channel *channel, struct scanner *in, struct error *err)
+{
+    enum { NO_ACK = 2, EXCLUSIVE = 4, NO_WAIT = 8 };
+    static const struct consumer_ops ops = {has_room, deliver, dropped};
+    scan_u16(in);
+    struct bytes queue = scan_short(in), tag = scan_short(in);
+    uint8_t flags = scan_u8(in);
+    if (hash_find(&channel->tags, tag))
+        return error_set(err, REPLY_NOT_ALLOWED, "attempt to reuse consumer tag '%.*s'", BYTES_ARGS(tag));
+    struct consumer wanted = {
+        .ops = &ops,
+        .no_ack = flags & NO_ACK,
+        .exclusive = flags & EXCLUSIVE,
+        .shares_prefetch = channel->shared_prefetch != 0,
+        .prefetch = channel->prefetch,
+    };
+    struct channel_consumer *consumer = attach(channel, queue, wanted, scan_long(in), err);
+    if (!consumer)
+        return false;
+    struct name generated = tag.size ? (struct name){0} : name_generate("amq.ctag");
+    consumer->tag = bytes_copy(tag.size ? tag : name_bytes(&generated));
+    consumer->limited = !wanted.no_ack && consumer->consumer.queue->identity->spec.type == QUEUE_CLASSIC;
+    hash_add(&channel->tags, &consumer->by_tag, consumer->tag);
+    channel_reply_short(channel, flags & NO_WAIT ? METHOD_NONE : BASIC_CONSUME_OK, consumer->tag);
+    queue_resume(&consumer->consumer);
+    return true;
+}
+
+static void finish_cancel(struct channel *channel, struct wait *wait)
+{
+    channel_reply_short(channel, wait->reply, name_bytes(&wait->name));
+}
+
+bool handle_basic_cancel(struct channel *channel, struct scanner *in, struct error *err)
+{
+    (void)err;
+    struct bytes tag = scan_short(in);
+    struct channel_consumer *consumer = HASH_FIND(&channel->tags, tag, struct channel_consumer, by_tag);
+    if (consumer) {
+        deactivate(consumer);
+        consumer_release(consumer);
+    }
+    /* So that an auto-delete queue has gone by the time of the answer. */
+    struct wait *wait =
+        channel_wait(channel, BASIC_CANCEL, scan_u8(in) & 1 ? METHOD_NONE : BASIC_CANCEL_OK, finish_cancel);
+    wait->name.size = (uint8_t)tag.size;
+    put_bytes(wait->name.data, tag);
+    topology_catch_up(&channel_client(channel)->broker->topology, &wait->request);
+    return true;
+}
+
+static void finish_get(struct channel *channel, struct wait *wait)
+{
+    if (wait->request.count == 0)
+        channel_reply_short(channel, BASIC_GET_EMPTY, BYTES(""));
+    deactivate(wait->consumer);
+    consumer_release(wait->consumer);
+}
+
+bool handle_basic_get(struct channel *channel, struct scanner *in, struct error *err)
+{
+    static const struct consumer_ops ops = {has_room, deliver_to_get, dropped};
+    scan_u16(in);
+    struct bytes queue = scan_short(in);
+    struct consumer wanted = {.ops = &ops, .polls = true, .no_ack = scan_u8(in) & 1};
+    struct channel_consumer *consumer = attach(channel, queue, wanted, BYTES(""), err);
+    if (!consumer)
+        return false;
+    struct wait *wait = channel_wait(channel, BASIC_GET, METHOD_NONE, finish_get);
+    wait->consumer = consumer;
+    queue_get(&consumer->consumer, &wait->request);
+    return true;
+}

@@ -1,0 +1,177 @@
+/* Publishing: from basic.publish and its content frames to the confirm or the return. */
+#include <inttypes.h>
+
+#include "amqp/channel.h"
+
+/* How many messages of the greatest size one connection may have half sent, over all its channels. */
+enum { INCOMING_MESSAGES_MAX = 16 };
+
+bool handle_basic_publish(struct channel *channel, struct scanner *in, struct error *err)
+{
+    enum { MANDATORY = 1, IMMEDIATE = 2 };
+    struct incoming *incoming = &channel->incoming;
+    scan_u16(in);
+    struct bytes names = scan_bytes(in, in->rest.size - 1);
+    uint8_t flags = scan_u8(in);
+    if (flags & IMMEDIATE)
+        return error_set(err, REPLY_NOT_IMPLEMENTED, "immediate=true");
+    incoming->state = CONTENT_AWAITING_HEADER;
+    incoming->mandatory = flags & MANDATORY;
+    incoming->names.size = 0;
+    buffer_add(&incoming->names, names);
+    return true;
+}
+
+static void send_return(struct channel *channel, const struct message *message)
+{
+    struct buffer *out = channel_output(channel);
+    size_t frame = frame_begin(out, channel->number, BASIC_RETURN);
+    buffer_add_u16(out, REPLY_NO_ROUTE);
+    buffer_add_short(out, bytes_of(reply_code_name(REPLY_NO_ROUTE)));
+    buffer_add_short(out, message_exchange(message));
+    buffer_add_short(out, message_routing_key(message));
+    frame_end(out, frame);
+    frame_add_content(out, channel->number, message, channel->connection->frame_max);
+}
+
+void content_publish(struct channel *channel, struct message *message, bool returned, struct receipt receipt)
+{
+    if (returned)
+        send_return(channel, message);
+    else if (!route_publish(&channel->route, message, receipt))
+        connection_await_room(channel->connection);
+}
+
+static struct message *take_message(struct channel *channel)
+{
+    struct message *message = channel->incoming.message;
+    if (message)
+        channel->connection->incoming -= message->body_size;
+    channel->incoming.message = NULL;
+    channel->incoming.state = CONTENT_NONE;
+    return message;
+}
+
+static bool complete(struct channel *channel, struct error *err)
+{
+    struct message *message = take_message(channel);
+    bool ok = route_find(&channel->route, channel_client(channel), &message, err);
+    bool returned = channel->incoming.mandatory && channel->route.queues.count == 0;
+    if (ok && channel->transaction) {
+        ok = transaction_add_message(channel, message, returned, err);
+    } else if (ok) {
+        struct receipt receipt = publisher_begin(channel->publisher);
+        content_publish(channel, message, returned, receipt);
+        receipt_answer(receipt, 1, true);
+    }
+    message_release(message);
+    return ok;
+}
+
+static bool check_size(const struct connection *connection, uint64_t size, struct error *err)
+{
+    uint64_t limit = connection->server->options.max_message_size;
+    if (size > limit)
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "message size %" PRIu64 " is larger than configured max size %" PRIu64, size, limit);
+    if (connection->incoming + size > MAX(INCOMING_MESSAGES_MAX * limit, 256 * MIB))
+        return error_set(err, REPLY_RESOURCE_ERROR, "too many large messages are unfinished on this connection");
+    return true;
+}
+
+static bool check_properties(struct bytes wire, struct error *err)
+{
+    struct properties properties;
+    if (!properties_decode(&properties, wire))
+        return error_set(err, REPLY_FRAME_ERROR, "cannot decode the message's properties");
+    return !properties_have(&properties, PROPERTY_HEADERS) ||
+           method_check_table(properties.values[PROPERTY_HEADERS], err);
+}
+
+static bool receive_header(struct channel *channel, struct frame frame, struct error *err)
+{
+    struct incoming *incoming = &channel->incoming;
+    struct scanner in = scanner_of(frame.payload);
+    uint16_t class_id = scan_u16(&in), weight = scan_u16(&in);
+    uint64_t size = scan_u64(&in);
+    if (frame.type != FRAME_HEADER || in.failed || weight != 0)
+        return error_set(err, REPLY_UNEXPECTED_FRAME,
+                         "expected content header for class 60, got non content header frame instead");
+    if (class_id != CLASS_BASIC)
+        return error_set(err, REPLY_UNEXPECTED_FRAME,
+                         "expected content header for class 60, got one for class %u instead", class_id);
+    if (!check_size(channel->connection, size, err) || !check_properties(in.rest, err))
+        return false;
+
+    struct scanner names = scanner_of(buffer_bytes(&incoming->names));
+    struct message_parts parts = {.properties = in.rest, .body.size = size};
+    parts.exchange = scan_short(&names);
+    parts.routing_key = scan_short(&names);
+    incoming->message = message_create(&parts);
+    incoming->filled = 0;
+    incoming->state = CONTENT_AWAITING_BODY;
+    channel->connection->incoming += size;
+    return true;
+}
+
+static bool receive_body(struct incoming *incoming, struct frame frame, struct error *err)
+{
+    if (frame.type != FRAME_BODY)
+        return error_set(err, REPLY_UNEXPECTED_FRAME, "expected content body, got non content body frame instead");
+    if (frame.payload.size > incoming->message->body_size - incoming->filled)
+        return error_set(err, REPLY_FRAME_ERROR, "the body is longer than the %" PRIu32 " bytes that its header gave",
+                         incoming->message->body_size);
+    put_bytes(message_body_space(incoming->message) + incoming->filled, frame.payload);
+    incoming->filled += frame.payload.size;
+    return true;
+}
+
+bool content_receive(struct channel *channel, struct frame frame, struct error *err)
+{
+    struct incoming *incoming = &channel->incoming;
+    bool ok = incoming->state == CONTENT_AWAITING_HEADER ? receive_header(channel, frame, err)
+                                                         : receive_body(incoming, frame, err);
+    return ok && (incoming->filled < incoming->message->body_size || complete(channel, err));
+}
+
+void content_send_confirms(struct channel *channel)
+{
+    if (!channel->publisher || channel->transaction)
+        return;
+    uint64_t last;
+    bool accepted;
+    for (uint64_t count; (count = publisher_take(channel->publisher, &last, &accepted));) {
+        struct buffer *out = channel_output(channel);
+        size_t frame = frame_begin(out, channel->number, accepted ? BASIC_ACK : BASIC_NACK);
+        buffer_add_u64(out, last);
+        buffer_add_u8(out, count > 1);
+        frame_end(out, frame);
+    }
+}
+
+static void on_outcomes(struct task *task)
+{
+    content_send_confirms(CONTAINER_OF(task, struct channel, outcomes));
+}
+
+bool handle_confirm_select(struct channel *channel, struct scanner *in, struct error *err)
+{
+    if (channel->transaction)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "cannot switch from tx to confirm mode");
+    if (!channel->publisher) {
+        channel->outcomes.run = on_outcomes;
+        channel->publisher = publisher_create(channel->connection->loop, &channel->outcomes);
+    }
+    channel_reply(channel, scan_u8(in) & 1 ? METHOD_NONE : CONFIRM_SELECT_OK);
+    return true;
+}
+
+void content_close(struct channel *channel)
+{
+    message_release(take_message(channel));
+    buffer_free(&channel->incoming.names);
+    route_free(&channel->route);
+    if (channel->publisher)
+        publisher_abandon(channel->publisher);
+    channel->publisher = NULL;
+}

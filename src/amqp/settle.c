@@ -1,0 +1,103 @@
+/* Settling deliveries: basic.ack, basic.nack, basic.reject and basic.recover. */
+#include <inttypes.h>
+
+#include "amqp/channel.h"
+
+enum { MULTIPLE = 1, NACK_REQUEUE = 2 };
+
+void settler_flush(struct settler *settler)
+{
+    struct channel_consumer *consumer = settler->consumer;
+    if (!consumer)
+        return;
+    settler->consumer = NULL;
+    queue_settle(&consumer->consumer, &settler->run);
+    consumer->unsettled -= settler->run.count;
+    if (consumer->limited) {
+        settler->channel->shared_unacked -= settler->run.count;
+        consumers_resume(&settler->channel->over_limit);
+    }
+    consumer_release(consumer);
+}
+
+void settler_add(struct settler *settler, const struct sent_delivery *delivery, enum outcome outcome)
+{
+    struct settlement *run = &settler->run;
+    if (delivery->consumer == settler->consumer && delivery->id == run->first_id + run->count &&
+        outcome == run->outcome) {
+        run->count++;
+        return;
+    }
+    settler_flush(settler);
+    settler->consumer = delivery->consumer;
+    *run = (struct settlement){delivery->id, 1, outcome, run->receipt};
+}
+
+static void take(struct settler *settler, struct sent_delivery *sent, enum outcome outcome, bool at_once)
+{
+    struct channel *channel = settler->channel;
+    struct sent_delivery delivery = *sent;
+    roster_remove(&channel->unacked, sent);
+    if (channel->transaction && !at_once)
+        transaction_add_settlement(channel, &delivery, outcome);
+    else
+        settler_add(settler, &delivery, outcome);
+}
+
+static void settle_through(struct channel *channel, uint64_t tag, enum outcome outcome, bool at_once)
+{
+    struct settler settler = {.channel = channel};
+    for (struct sent_delivery *sent; (sent = roster_first(&channel->unacked)) && roster_id(sent) <= tag;)
+        take(&settler, sent, outcome, at_once);
+    settler_flush(&settler);
+}
+
+static bool settle(struct channel *channel, uint64_t tag, bool multiple, enum outcome outcome, struct error *err)
+{
+    struct sent_delivery *sent = roster_find(&channel->unacked, tag);
+    if (!sent && !(multiple && tag == 0))
+        return error_set(err, REPLY_PRECONDITION_FAILED, "unknown delivery tag %" PRIu64, tag);
+    if (multiple) {
+        settle_through(channel, tag ? tag : channel->last_tag, outcome, false);
+    } else {
+        struct settler settler = {.channel = channel};
+        take(&settler, sent, outcome, false);
+        settler_flush(&settler);
+    }
+    return true;
+}
+
+bool handle_basic_ack(struct channel *channel, struct scanner *in, struct error *err)
+{
+    uint64_t tag = scan_u64(in);
+    return settle(channel, tag, scan_u8(in) & MULTIPLE, OUTCOME_ACK, err);
+}
+
+bool handle_basic_nack(struct channel *channel, struct scanner *in, struct error *err)
+{
+    uint64_t tag = scan_u64(in);
+    uint8_t flags = scan_u8(in);
+    return settle(channel, tag, flags & MULTIPLE, flags & NACK_REQUEUE ? OUTCOME_REQUEUE : OUTCOME_REJECT, err);
+}
+
+bool handle_basic_reject(struct channel *channel, struct scanner *in, struct error *err)
+{
+    uint64_t tag = scan_u64(in);
+    return settle(channel, tag, false, scan_u8(in) & 1 ? OUTCOME_REQUEUE : OUTCOME_REJECT, err);
+}
+
+bool handle_basic_recover_async(struct channel *channel, struct scanner *in, struct error *err)
+{
+    if (!(scan_u8(in) & 1))
+        return error_set(err, REPLY_NOT_IMPLEMENTED, "requeue=false");
+    settle_through(channel, channel->last_tag, OUTCOME_REQUEUE, true);
+    return true;
+}
+
+bool handle_basic_recover(struct channel *channel, struct scanner *in, struct error *err)
+{
+    if (!handle_basic_recover_async(channel, in, err))
+        return false;
+    channel_reply(channel, BASIC_RECOVER_OK);
+    return true;
+}

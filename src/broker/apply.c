@@ -1,0 +1,184 @@
+/* What each command does. Its submitter has checked permissions and arguments; what is checked here is only what other
+ * commands may have changed since. */
+#include "broker/broker.h"
+#include "broker/client.h"
+#include "broker/user.h"
+#include "broker/vhost.h"
+
+/* `vhost` is the command's own, for the kinds that need one. */
+typedef bool apply_function(struct broker *broker, struct vhost *vhost, const struct command *command,
+                            struct error *err);
+
+static bool boot(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    (void)err;
+    broker->seeded = true;
+    broker->last_queue_id = MAX(broker->last_queue_id, command->id);
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (!queue->identity.spec.durable && queue->boot != command->boot)
+            declared_queue_destroy(broker, queue, true);
+    return true;
+}
+
+static bool put_vhost(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)err;
+    if (!vhost)
+        vhost_create(broker, command->vhost);
+    return true;
+}
+
+static bool put_user(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    (void)err;
+    user_put(broker, command->name, command->arguments);
+    return true;
+}
+
+static bool put_permission(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    struct user *user = user_find(broker, command->name);
+    if (!user)
+        return error_set(err, REPLY_NOT_FOUND, "user '%.*s' does not exist", BYTES_ARGS(command->name));
+    return permission_put(user, vhost->name, command->arguments, err);
+}
+
+static bool declare_exchange(struct broker *broker, struct vhost *vhost, const struct command *command,
+                             struct error *err)
+{
+    (void)broker;
+    struct exchange_spec spec = {
+        .name = command->name,
+        .type = exchange_type_find(command->type, err),
+        .durable = command->flags & FLAG_DURABLE,
+        .auto_delete = command->flags & FLAG_AUTO_DELETE,
+        .internal = command->flags & FLAG_INTERNAL,
+        .arguments = command->arguments,
+    };
+    if (!spec.type)
+        return false;
+    const struct exchange *current = vhost_find_exchange(vhost, spec.name);
+    if (current)
+        return vhost_check_exchange(vhost, current, &spec, err);
+    vhost_add_exchange(vhost, &spec);
+    return true;
+}
+
+static bool delete_exchange(struct broker *broker, struct vhost *vhost, const struct command *command,
+                            struct error *err)
+{
+    (void)broker;
+    struct exchange *exchange = vhost_find_exchange(vhost, command->name);
+    if (!exchange)
+        return true;
+    if ((command->flags & FLAG_IF_UNUSED) && !list_empty(&exchange->bindings))
+        return error_set(err, REPLY_PRECONDITION_FAILED, "%s in use",
+                         vhost_label(vhost, DESTINATION_EXCHANGE, command->name).text);
+    vhost_delete_exchange(vhost, exchange);
+    return true;
+}
+
+static bool find_queue_type(struct bytes name, enum queue_type *type, struct error *err)
+{
+    for (*type = 0; *type < QUEUE_TYPE_COUNT; ++*type)
+        if (bytes_equal(name, queue_type_name(*type)))
+            return true;
+    return error_set(err, REPLY_PRECONDITION_FAILED, "unknown queue type '%.*s'", BYTES_ARGS(name));
+}
+
+static bool declare_queue(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    struct queue_spec spec = {
+        .name = command->name,
+        .durable = command->flags & FLAG_DURABLE,
+        .exclusive = command->owner != 0,
+        .auto_delete = command->flags & FLAG_AUTO_DELETE,
+        .arguments = command->arguments,
+    };
+    if (!find_queue_type(command->type, &spec.type, err))
+        return false;
+    struct declared_queue *queue = HASH_FIND(&vhost->queues, spec.name, struct declared_queue, by_name);
+    if (queue)
+        return declared_queue_check_owner(queue, command->owner, true, err) &&
+               settings_check_redeclare(&queue->identity.spec, &spec, queue->identity.label, err);
+
+    queue = declared_queue_create(broker, vhost, &spec, command->id ? command->id : ++broker->last_queue_id);
+    queue->boot = command->boot;
+    queue->owner = command->owner;
+    if (broker->recovering)
+        return true;
+    declared_queue_open(broker, queue);
+    if (queue->owner)
+        client_adopt_queue(broker, queue);
+    return true;
+}
+
+static bool delete_queue(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    (void)err;
+    struct declared_queue *queue = declared_queue_by_id(broker, command->id);
+    if (queue)
+        declared_queue_destroy(broker, queue, true);
+    return true;
+}
+
+static struct binding_spec binding_of(struct broker *broker, struct vhost *vhost, const struct command *command)
+{
+    struct declared_queue *queue = command->id ? declared_queue_by_id(broker, command->id) : NULL;
+    struct exchange *exchange = command->id ? NULL : vhost_find_exchange(vhost, command->destination);
+    struct destination *destination = queue ? &queue->destination : exchange ? &exchange->destination : NULL;
+    return (struct binding_spec){destination, command->key, command->arguments};
+}
+
+static bool add_binding(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    struct exchange *source = vhost_find_exchange(vhost, command->name);
+    struct binding_spec spec = binding_of(broker, vhost, command);
+    if (!source)
+        return vhost_lacks(vhost, DESTINATION_EXCHANGE, command->name, err);
+    if (!spec.destination)
+        return vhost_lacks(vhost, command->id ? DESTINATION_QUEUE : DESTINATION_EXCHANGE, command->destination, err);
+    if (!exchange_check_binding(source, &spec, err))
+        return false;
+    exchange_bind(source, &spec);
+    return true;
+}
+
+static bool remove_binding(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)err;
+    struct exchange *source = vhost_find_exchange(vhost, command->name);
+    struct binding_spec spec = binding_of(broker, vhost, command);
+    struct binding *binding = source && spec.destination ? exchange_find_binding(source, &spec) : NULL;
+    if (binding)
+        vhost_unbind(vhost, binding);
+    return true;
+}
+
+static const struct {
+    apply_function *apply;
+    bool needs_vhost;
+} kinds[COMMAND_KIND_END] = {
+    [COMMAND_BOOT] = {boot, false},
+    [COMMAND_PUT_VHOST] = {put_vhost, false},
+    [COMMAND_PUT_USER] = {put_user, false},
+    [COMMAND_PUT_PERMISSION] = {put_permission, true},
+    [COMMAND_DECLARE_EXCHANGE] = {declare_exchange, true},
+    [COMMAND_DELETE_EXCHANGE] = {delete_exchange, true},
+    [COMMAND_DECLARE_QUEUE] = {declare_queue, true},
+    [COMMAND_DELETE_QUEUE] = {delete_queue, false},
+    [COMMAND_BIND] = {add_binding, true},
+    [COMMAND_UNBIND] = {remove_binding, true},
+};
+
+bool command_apply(struct broker *broker, const struct command *command, struct error *err)
+{
+    struct vhost *vhost = vhost_find(broker, command->vhost);
+    if (!vhost && kinds[command->kind].needs_vhost)
+        return error_set(err, REPLY_NOT_FOUND, "vhost '%.*s' does not exist", BYTES_ARGS(command->vhost));
+    broker->generation++;
+    return kinds[command->kind].apply(broker, vhost, command, err);
+}

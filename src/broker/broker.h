@@ -1,0 +1,45 @@
+/* broker.h: one node's vhosts, users and queues, and their starting and stopping.
+ * Front ends act on it through a client: see client.h, operations.h and publish.h.
+ * Ownership: `loop` and `store` are borrowed and outlive the broker. Threading: loop thread only. */
+#pragma once
+
+#include "base/hash.h"
+#include "broker/topology.h"
+#include "queues/cache.h"
+#include "queues/queue.h"
+
+/* Borrowed, for the life of the broker. */
+struct broker_options {
+    /* What a new data directory starts with. The tags are separated by spaces. */
+    const char *default_vhost, *default_user, *default_password, *default_tags;
+    const char *default_configure, *default_write, *default_read;
+    const struct ring *loopback_users; /* Of char pointers: the users who may log in only from this machine. */
+    size_t cache_budget;
+};
+
+struct broker {
+    struct loop *loop;
+    struct broker_options options;
+    struct queue_host host;
+    struct message_cache cache;
+    struct topology topology;
+
+    /* The state that the topology's commands change. */
+    struct hash_table vhosts, users;
+    struct hash_table queues; /* By id. */
+    uint64_t last_queue_id;
+    bool seeded; /* The defaults have been created, once and for all. */
+
+    uint64_t generation; /* Rises with every change that could outdate a cached route or permission. */
+    bool recovering;     /* Queues are opened only once the topology has been replayed. */
+    bool stopping;
+    struct hash_table clients; /* By id. */
+    uint64_t last_client_id;
+};
+
+/* Blocks while it recovers. `ready` completes when clients may come. Returns NULL and fills `err` on failure. */
+struct broker *broker_open(struct loop *loop, struct store *store, const struct broker_options *options,
+                           struct request *ready, struct error *err);
+/* Sends every client away. The caller then runs the loop until the store is idle, and calls broker_close(). */
+void broker_stop(struct broker *broker);
+void broker_close(struct broker *broker);

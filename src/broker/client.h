@@ -1,0 +1,31 @@
+/* client.h: one logged-in user of the broker, such as an AMQP connection, and what it is allowed.
+ * Ownership: it lives inside the front end's connection, which zeroes it before client_login(). */
+#pragma once
+
+#include "broker/user.h"
+#include "broker/vhost.h"
+
+struct client {
+    /* The front end detaches its consumers and calls client_close() before this returns. */
+    void (*expel)(struct client *client, const struct error *reason);
+
+    struct broker *broker;
+    struct user *user;
+    struct vhost *vhost; /* NULL until client_enter(). */
+    uint64_t id;
+    struct hash_link by_id;
+    struct list exclusive_queues;
+};
+
+/* On refusal, `err` says more than the client should be told. */
+bool client_login(struct client *client, struct broker *broker, struct bytes name, struct bytes password,
+                  bool from_loopback, struct error *err);
+bool client_enter(struct client *client, struct bytes vhost, struct error *err);
+/* Submits the deletion of its exclusive queues. Does nothing unless it is logged in. */
+void client_close(struct client *client);
+void client_expel(struct client *client, const struct error *reason);
+
+bool client_check_access(const struct client *client, enum access access, enum destination_kind kind, struct bytes name,
+                         struct error *err);
+/* Gives a new exclusive queue to its owner, or discards it if the owner has gone meanwhile. */
+void client_adopt_queue(struct broker *broker, struct declared_queue *queue);

@@ -1,0 +1,53 @@
+/* command.h: one change to the topology. Commands are logged, and a snapshot is the commands that rebuild the state.
+ * Applying one depends on nothing but that state, so every node comes to the same result.
+ *
+ *   u8 kind | u8 flags | varint boot | varint sequence | varint id | varint owner
+ *   vhost | name | type | destination | key | arguments, each after its size as a varint
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/scanner.h"
+
+struct broker;
+
+/* With the fields that each uses. The numbers are stored. */
+enum command_kind {
+    COMMAND_BOOT = 1,         /* id: the last queue id given out, in a snapshot. Ends what earlier boots left. */
+    COMMAND_PUT_VHOST,        /* vhost */
+    COMMAND_PUT_USER,         /* name, arguments: see user.h */
+    COMMAND_PUT_PERMISSION,   /* vhost, name of the user, arguments: see user.h */
+    COMMAND_DECLARE_EXCHANGE, /* vhost, name, type, flags, arguments */
+    COMMAND_DELETE_EXCHANGE,  /* vhost, name, flags */
+    COMMAND_DECLARE_QUEUE,    /* vhost, name, type, flags, arguments, owner; id in a snapshot */
+    COMMAND_DELETE_QUEUE,     /* id */
+    COMMAND_BIND,             /* vhost, name of the source, destination, key, arguments; id if it is a queue */
+    COMMAND_UNBIND,           /* the same */
+    COMMAND_KIND_END,
+};
+
+enum command_flag {
+    FLAG_DURABLE = 1 << 0,
+    FLAG_AUTO_DELETE = 1 << 1,
+    FLAG_INTERNAL = 1 << 2,
+    FLAG_IF_UNUSED = 1 << 3,
+};
+
+struct command {
+    enum command_kind kind;
+    unsigned flags;
+    uint64_t boot, sequence; /* Who is waiting for it. */
+    uint64_t id;
+    uint64_t owner; /* The client, of that boot, to whom a queue is exclusive. */
+    struct bytes vhost, name, type, destination, key, arguments;
+};
+
+void command_encode(const struct command *command, struct buffer *out);
+/* The command borrows from the scanner's bytes. Returns false for what is no command. */
+bool command_decode(struct command *command, struct scanner *in);
+
+/* In apply.c. A command that is refused changes nothing. */
+bool command_apply(struct broker *broker, const struct command *command, struct error *err);
+/* In describe.c. */
+void command_encode_state(struct broker *broker, struct buffer *out);

@@ -1,0 +1,87 @@
+#include "broker/describe.h"
+
+#include "broker/broker.h"
+#include "broker/user.h"
+
+struct command describe_exchange(const struct vhost *vhost, const struct exchange_spec *spec)
+{
+    return (struct command){
+        .kind = COMMAND_DECLARE_EXCHANGE,
+        .flags = (spec->durable ? FLAG_DURABLE : 0U) | (spec->auto_delete ? FLAG_AUTO_DELETE : 0U) |
+                 (spec->internal ? FLAG_INTERNAL : 0U),
+        .vhost = vhost->name,
+        .name = spec->name,
+        .type = exchange_type_name(spec->type),
+        .arguments = spec->arguments,
+    };
+}
+
+struct command describe_queue(const struct vhost *vhost, const struct queue_spec *spec, uint64_t owner)
+{
+    return (struct command){
+        .kind = COMMAND_DECLARE_QUEUE,
+        .flags = (spec->durable ? FLAG_DURABLE : 0U) | (spec->auto_delete ? FLAG_AUTO_DELETE : 0U),
+        .owner = owner,
+        .vhost = vhost->name,
+        .name = spec->name,
+        .type = queue_type_name(spec->type),
+        .arguments = spec->arguments,
+    };
+}
+
+struct command describe_binding(const struct vhost *vhost, const struct exchange *source,
+                                const struct binding_spec *spec)
+{
+    const struct queue_identity *queue =
+        spec->destination->kind == DESTINATION_QUEUE ? &declared_queue_at(spec->destination)->identity : NULL;
+    return (struct command){
+        .kind = COMMAND_BIND,
+        .id = queue ? queue->id : 0,
+        .vhost = vhost->name,
+        .name = source->spec.name,
+        .destination = queue ? queue->spec.name : exchange_at(spec->destination)->spec.name,
+        .key = spec->key,
+        .arguments = spec->arguments,
+    };
+}
+
+static void add(struct buffer *out, struct command command)
+{
+    command_encode(&command, out);
+}
+
+static void add_vhost(struct buffer *out, const struct vhost *vhost)
+{
+    add(out, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = vhost->name});
+    HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)
+        add(out, describe_exchange(vhost, &exchange->spec));
+    HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name) {
+        struct command command = describe_queue(vhost, &queue->identity.spec, queue->owner);
+        command.id = queue->identity.id;
+        command.boot = queue->boot;
+        add(out, command);
+    }
+    HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)
+        LIST_EACH (binding, &exchange->bindings, struct binding, in_source)
+            add(out, describe_binding(vhost, exchange, &binding->spec));
+}
+
+static void add_user(struct buffer *out, const struct user *user)
+{
+    add(out, (struct command){.kind = COMMAND_PUT_USER, .name = user->name, .arguments = user->description});
+    HASH_EACH (permission, &user->permissions, struct permission, by_vhost)
+        add(out, (struct command){.kind = COMMAND_PUT_PERMISSION,
+                                  .vhost = permission->vhost,
+                                  .name = user->name,
+                                  .arguments = permission->description});
+}
+
+void command_encode_state(struct broker *broker, struct buffer *out)
+{
+    if (broker->seeded)
+        add(out, (struct command){.kind = COMMAND_BOOT, .id = broker->last_queue_id});
+    HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name)
+        add_vhost(out, vhost);
+    HASH_EACH (user, &broker->users, struct user, by_name)
+        add_user(out, user);
+}

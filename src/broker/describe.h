@@ -1,0 +1,10 @@
+/* describe.h: the commands that create things, for submitting and for snapshots alike. They borrow their arguments. */
+#pragma once
+
+#include "broker/command.h"
+#include "broker/vhost.h"
+
+struct command describe_exchange(const struct vhost *vhost, const struct exchange_spec *spec);
+struct command describe_queue(const struct vhost *vhost, const struct queue_spec *spec, uint64_t owner);
+struct command describe_binding(const struct vhost *vhost, const struct exchange *source,
+                                const struct binding_spec *spec);

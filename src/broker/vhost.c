@@ -1,0 +1,167 @@
+#include "broker/vhost.h"
+
+#include <stdio.h>
+
+#include "broker/broker.h"
+#include "message/table.h"
+#include "policy/equivalence.h"
+
+static const struct {
+    const char *name, *type;
+    bool internal;
+} standard_exchanges[] = {
+    {"", "direct", false},
+    {"amq.direct", "direct", false},
+    {"amq.fanout", "fanout", false},
+    {"amq.topic", "topic", false},
+    {"amq.headers", "headers", false},
+    {"amq.match", "headers", false},
+    {"amq.rabbitmq.trace", "topic", true},
+};
+
+struct label vhost_label(const struct vhost *vhost, enum destination_kind kind, struct bytes name)
+{
+    struct label label;
+    snprintf(label.text, sizeof label.text, "%s '%.*s' in vhost '%.*s'",
+             kind == DESTINATION_QUEUE ? "queue" : "exchange", BYTES_ARGS(name), BYTES_ARGS(vhost->name));
+    return label;
+}
+
+bool vhost_lacks(const struct vhost *vhost, enum destination_kind kind, struct bytes name, struct error *err)
+{
+    return error_set(err, REPLY_NOT_FOUND, "no %s", vhost_label(vhost, kind, name).text);
+}
+
+struct vhost *vhost_find(const struct broker *broker, struct bytes name)
+{
+    return HASH_FIND(&broker->vhosts, name, struct vhost, by_name);
+}
+
+struct exchange *vhost_find_exchange(const struct vhost *vhost, struct bytes name)
+{
+    return HASH_FIND(&vhost->exchanges, name, struct exchange, by_name);
+}
+
+static struct destination *look_up(struct router *router, enum destination_kind kind, struct bytes name)
+{
+    struct vhost *vhost = CONTAINER_OF(router, struct vhost, router);
+    if (kind == DESTINATION_QUEUE) {
+        struct declared_queue *queue = declared_queue_find(vhost, name);
+        return queue ? &queue->destination : NULL;
+    }
+    struct exchange *exchange = vhost_find_exchange(vhost, name);
+    return exchange ? &exchange->destination : NULL;
+}
+
+struct vhost *vhost_create(struct broker *broker, struct bytes name)
+{
+    struct vhost *vhost = xcalloc(1, sizeof *vhost);
+    vhost->name = bytes_copy(name);
+    router_init(&vhost->router, look_up);
+    hash_add(&broker->vhosts, &vhost->by_name, vhost->name);
+    for (size_t i = 0; i < LENGTH(standard_exchanges); i++) {
+        struct error unused;
+        struct exchange_spec spec = {
+            .name = bytes_of(standard_exchanges[i].name),
+            .type = exchange_type_find(bytes_of(standard_exchanges[i].type), &unused),
+            .durable = true,
+            .internal = standard_exchanges[i].internal,
+        };
+        vhost_add_exchange(vhost, &spec);
+    }
+    return vhost;
+}
+
+static void remove_exchange(struct vhost *vhost, struct exchange *exchange)
+{
+    hash_remove(&vhost->exchanges, &exchange->by_name);
+    exchange_destroy(exchange);
+}
+
+void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
+{
+    HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)
+        remove_exchange(vhost, exchange);
+    HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name)
+        declared_queue_destroy(broker, queue, delete);
+    hash_remove(&broker->vhosts, &vhost->by_name);
+    router_free(&vhost->router);
+    bytes_free(vhost->name);
+    free(vhost);
+}
+
+void vhost_add_exchange(struct vhost *vhost, const struct exchange_spec *spec)
+{
+    struct exchange *exchange = exchange_create(spec);
+    struct field alternate;
+    if (table_find(spec->arguments, ALTERNATE_EXCHANGE_KEY, &alternate))
+        exchange_set_alternate(exchange, alternate.value);
+    hash_add(&vhost->exchanges, &exchange->by_name, exchange->spec.name);
+}
+
+bool vhost_check_exchange(const struct vhost *vhost, const struct exchange *current, const struct exchange_spec *wanted,
+                          struct error *err)
+{
+    const struct exchange_spec *spec = &current->spec;
+    struct label label = vhost_label(vhost, DESTINATION_EXCHANGE, spec->name);
+    return equivalent_word("type", exchange_type_name(wanted->type), exchange_type_name(spec->type), label.text, err) &&
+           equivalent_flag("durable", wanted->durable, spec->durable, label.text, err) &&
+           equivalent_flag("auto_delete", wanted->auto_delete, spec->auto_delete, label.text, err) &&
+           equivalent_flag("internal", wanted->internal, spec->internal, label.text, err) &&
+           equivalent_argument(ALTERNATE_EXCHANGE_KEY, wanted->arguments, spec->arguments, label.text, err);
+}
+
+/* A doomed exchange has left the table, and waits in a ring so that a long chain of them needs no recursion. */
+static void doom(struct vhost *vhost, struct exchange *exchange, struct ring *doomed)
+{
+    if (vhost_find_exchange(vhost, exchange->spec.name) != exchange)
+        return;
+    hash_remove(&vhost->exchanges, &exchange->by_name);
+    *(struct exchange **)ring_push(doomed) = exchange;
+}
+
+static void unbind(struct vhost *vhost, struct binding *binding, struct ring *doomed)
+{
+    struct exchange *source = binding->source;
+    exchange_unbind(binding);
+    if (source->spec.auto_delete && list_empty(&source->bindings))
+        doom(vhost, source, doomed);
+}
+
+static void unbind_all(struct vhost *vhost, struct destination *destination, struct ring *doomed)
+{
+    LIST_EACH (binding, &destination->bindings, struct binding, in_destination)
+        unbind(vhost, binding, doomed);
+}
+
+static void destroy_doomed(struct vhost *vhost, struct ring *doomed)
+{
+    while (doomed->count) {
+        struct exchange *exchange = *(struct exchange **)ring_first(doomed);
+        ring_pop(doomed);
+        unbind_all(vhost, &exchange->destination, doomed);
+        exchange_destroy(exchange);
+    }
+    ring_free(doomed);
+}
+
+void vhost_delete_exchange(struct vhost *vhost, struct exchange *exchange)
+{
+    struct ring doomed = RING_OF(struct exchange *);
+    doom(vhost, exchange, &doomed);
+    destroy_doomed(vhost, &doomed);
+}
+
+void vhost_unbind(struct vhost *vhost, struct binding *binding)
+{
+    struct ring doomed = RING_OF(struct exchange *);
+    unbind(vhost, binding, &doomed);
+    destroy_doomed(vhost, &doomed);
+}
+
+void vhost_unbind_all(struct vhost *vhost, struct destination *destination)
+{
+    struct ring doomed = RING_OF(struct exchange *);
+    unbind_all(vhost, destination, &doomed);
+    destroy_doomed(vhost, &doomed);
+}

@@ -1,0 +1,61 @@
+/* link.h: a connection's bytes, as a protocol sees them. A socket is one; a test can be another.
+ * Ownership: the link's user calls link_close() exactly once, and the link frees itself after that. */
+#pragma once
+
+#include "base/buffer.h"
+#include "net/address.h"
+
+struct link;
+
+/* Lives inside the protocol's connection. Any of these may call link_close(). */
+struct link_user {
+    /* Returns how many bytes it took. The rest is offered again with what follows; the protocol bounds it. */
+    size_t (*receive)(struct link_user *user, struct bytes input);
+    /* The link was congested, and has sent all that it had then. */
+    void (*drained)(struct link_user *user);
+    /* Nothing more will arrive. */
+    void (*ended)(struct link_user *user, const char *reason);
+};
+
+struct link_ops {
+    void (*flush)(struct link *link);
+    void (*set_reading)(struct link *link, bool reading);
+    void (*close)(struct link *link);
+};
+
+struct link {
+    const struct link_ops *ops;
+    struct link_user *user;
+    struct buffer output;
+    bool flush_due;
+    struct address peer, local;
+};
+
+enum { LINK_OUTPUT_HIGH = 256 * 1024 };
+
+/* The buffer to add output to. It is written once, at the end of the turn. */
+static inline struct buffer *link_output(struct link *link)
+{
+    if (!link->flush_due) {
+        link->flush_due = true;
+        link->ops->flush(link);
+    }
+    return &link->output;
+}
+
+/* Whether output that can wait should, until `drained`. */
+static inline bool link_congested(const struct link *link)
+{
+    return link->output.size >= LINK_OUTPUT_HIGH;
+}
+
+static inline void link_set_reading(struct link *link, bool reading)
+{
+    link->ops->set_reading(link, reading);
+}
+
+/* The output so far is still sent, if the peer takes it soon. The user is not called again. */
+static inline void link_close(struct link *link)
+{
+    link->ops->close(link);
+}

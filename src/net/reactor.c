@@ -1,0 +1,104 @@
+#include "net/reactor.h"
+
+#include <time.h>
+
+#include "base/logger.h"
+
+enum { LONGEST_SLEEP = 3600 * 1000 };
+
+static uint64_t milliseconds(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+void reactor_wake(struct reactor *reactor)
+{
+    if (!reactor->clock_is_stale)
+        return;
+    reactor->clock_is_stale = false;
+    reactor->loop.now = milliseconds(CLOCK_MONOTONIC);
+    reactor->loop.wall = milliseconds(CLOCK_REALTIME);
+}
+
+struct event *reactor_new_event(struct reactor *reactor, int descriptor, short what, event_callback_fn callback,
+                                void *argument)
+{
+    struct event *event = event_new(reactor->base, descriptor, what, callback, argument);
+    if (!event)
+        logger_fatal("out of memory");
+    return event;
+}
+
+static void on_alarm(int descriptor, short what, void *reactor)
+{
+    (void)descriptor;
+    (void)what;
+    reactor_wake(reactor);
+}
+
+void reactor_open(struct reactor *reactor)
+{
+    *reactor = (struct reactor){.base = event_base_new(), .clock_is_stale = true};
+    if (!reactor->base)
+        logger_fatal("cannot set up the event loop");
+    reactor->alarm = reactor_new_event(reactor, -1, 0, on_alarm, reactor);
+    list_init(&reactor->sockets);
+    list_init(&reactor->warm_sockets);
+    loop_init(&reactor->loop);
+    reactor_wake(reactor);
+}
+
+void reactor_close(struct reactor *reactor)
+{
+    loop_free(&reactor->loop);
+    free(reactor->read_space);
+    event_free(reactor->alarm);
+    event_base_free(reactor->base);
+}
+
+void reactor_turn(struct reactor *reactor)
+{
+    uint64_t idle = MIN(loop_idle_time(&reactor->loop), LONGEST_SLEEP);
+    event_add(reactor->alarm, &(struct timeval){(time_t)(idle / 1000), (suseconds_t)(idle % 1000 * 1000)});
+    reactor->clock_is_stale = true;
+    if (event_base_loop(reactor->base, EVLOOP_ONCE) < 0)
+        logger_fatal("the event loop has failed");
+    reactor_wake(reactor);
+    loop_run(&reactor->loop);
+}
+
+static void on_watched(int descriptor, short what, void *argument)
+{
+    (void)descriptor;
+    (void)what;
+    struct watch *watch = argument;
+    loop_defer(&watch->reactor->loop, &watch->task);
+}
+
+static void start(struct watch *watch, struct reactor *reactor, int source, short what, void (*run)(struct task *task))
+{
+    *watch = (struct watch){.reactor = reactor, .task.run = run};
+    watch->event = reactor_new_event(reactor, source, (short)(what | EV_PERSIST), on_watched, watch);
+    if (event_add(watch->event, NULL) < 0)
+        logger_fatal("cannot add to the event loop");
+}
+
+void watch_descriptor(struct watch *watch, struct reactor *reactor, int descriptor, void (*run)(struct task *task))
+{
+    start(watch, reactor, descriptor, EV_READ, run);
+}
+
+void watch_signal(struct watch *watch, struct reactor *reactor, int number, void (*run)(struct task *task))
+{
+    start(watch, reactor, number, EV_SIGNAL, run);
+}
+
+void watch_stop(struct watch *watch)
+{
+    if (watch->event)
+        event_free(watch->event);
+    task_cancel(&watch->task);
+    watch->event = NULL;
+}

@@ -1,0 +1,10 @@
+/* socket.h: a link on a stream socket. All sockets read into one buffer, so an idle one holds no memory for bytes. */
+#pragma once
+
+#include "net/link.h"
+#include "net/reactor.h"
+
+/* Takes over a connected, non-blocking descriptor. The caller sets the link's user before the turn ends. */
+struct link *socket_open(struct reactor *reactor, int descriptor);
+/* Frees the sockets that are closed but still sending. */
+void socket_abandon_all(struct reactor *reactor);

@@ -1,0 +1,84 @@
+#include <getopt.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#include "base/logger.h"
+#include "server/server.h"
+
+enum { EXIT_USAGE = 2 };
+
+static const char usage[] = "Usage: leveret [--data-dir DIR] [--config FILE]\n"
+                            "\n"
+                            "Runs the broker in the foreground until SIGTERM, and logs to standard error.\n"
+                            "\n"
+                            "  --data-dir DIR  where queues and users are kept (default: ./data)\n"
+                            "  --config FILE   settings, in the syntax of rabbitmq.conf\n"
+                            "  --version       print the version\n"
+                            "  --help          print this\n";
+
+struct arguments {
+    const char *data_directory, *config_path;
+};
+
+/* Exits unless the broker is to run. */
+static struct arguments parse_arguments(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"data-dir", required_argument, NULL, 'd'},
+        {"config", required_argument, NULL, 'c'},
+        {"version", no_argument, NULL, 'v'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
+    };
+    struct arguments arguments = {.data_directory = "data"};
+    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+        if (option == 'd') {
+            arguments.data_directory = optarg;
+        } else if (option == 'c') {
+            arguments.config_path = optarg;
+        } else {
+            bool asked = option == 'v' || option == 'h';
+            fputs(option == 'v' ? "leveret " LEVERET_VERSION "\n" : usage, asked ? stdout : stderr);
+            exit(asked ? EXIT_SUCCESS : EXIT_USAGE);
+        }
+    }
+    if (optind < argc) {
+        fprintf(stderr, "leveret: unexpected argument '%s'\n%s", argv[optind], usage);
+        exit(EXIT_USAGE);
+    }
+    return arguments;
+}
+
+static void prepare_process(void)
+{
+    signal(SIGPIPE, SIG_IGN);
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    /* Entries and buffers of some hundred KiB come and go all the time. By default each would be mapped afresh, or
+     * trimmed off the heap, and paid for in page faults. */
+    mallopt(M_MMAP_THRESHOLD, 4 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 8 * MIB);
+}
+
+int main(int argc, char **argv)
+{
+    struct arguments arguments = parse_arguments(argc, argv);
+    prepare_process();
+    struct config config;
+    struct error err;
+    config_init(&config);
+    bool ok = !arguments.config_path || config_load(&config, arguments.config_path, &err);
+    if (ok) {
+        logger_set_level((enum logger_level)config.log_level);
+        ok = server_run(&config, arguments.data_directory, &err);
+    }
+    if (!ok)
+        fprintf(stderr, "leveret: cannot start: %s\n", err.text);
+    config_free(&config);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
