@@ -203,7 +203,10 @@ static void refuse_frame(struct connection *connection, enum reply_code code, st
     struct error err;
     error_format(&err, code, "type %u, %zu octets on channel %u: %s", frame.type, frame.payload.size, frame.channel,
                  fault);
-    connection_fail(connection, &err, METHOD_NONE);
+    if (connection->state < CONNECTION_OPENING)
+        connection_drop(connection, err.text);
+    else
+        connection_fail(connection, &err, METHOD_NONE);
 }
 
 static void receive_while_closing(struct connection *connection, struct frame frame)
@@ -239,7 +242,8 @@ static void receive_method(struct connection *connection, struct bytes payload)
 
 void connection_dispatch(struct connection *connection, struct frame frame)
 {
-    bool for_channel = frame.type >= FRAME_METHOD && frame.type <= FRAME_BODY;
+    bool for_channel = frame.type == FRAME_METHOD || frame.type == FRAME_BODY ||
+                       (frame.type == FRAME_HEADER && frame.payload.size >= CONTENT_HEADER_SIZE);
     if (for_channel && frame.channel && connection->state == CONNECTION_RUNNING) {
         channel_receive(connection, frame);
         if (connection->set_aside >= SET_ASIDE_MAX)

@@ -94,7 +94,7 @@ static bool receive_header(struct channel *channel, struct frame frame, struct e
     struct scanner in = scanner_of(frame.payload);
     uint16_t class_id = scan_u16(&in), weight = scan_u16(&in);
     uint64_t size = scan_u64(&in);
-    if (frame.type != FRAME_HEADER || in.failed || weight != 0)
+    if (frame.type != FRAME_HEADER || weight != 0)
         return error_set(err, REPLY_UNEXPECTED_FRAME,
                          "expected content header for class 60, got non content header frame instead");
     if (class_id != CLASS_BASIC)
@@ -119,7 +119,8 @@ static bool receive_body(struct incoming *incoming, struct frame frame, struct e
     if (frame.type != FRAME_BODY)
         return error_set(err, REPLY_UNEXPECTED_FRAME, "expected content body, got non content body frame instead");
     if (frame.payload.size > incoming->message->body_size - incoming->filled)
-        return error_set(err, REPLY_FRAME_ERROR, "the body is longer than the %" PRIu32 " bytes that its header gave",
+        return error_set(err, REPLY_UNEXPECTED_FRAME,
+                         "the body is longer than the %" PRIu32 " bytes that its header gave",
                          incoming->message->body_size);
     put_bytes(message_body_space(incoming->message) + incoming->filled, frame.payload);
     incoming->filled += frame.payload.size;

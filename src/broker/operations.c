@@ -159,7 +159,10 @@ bool broker_check_queue(struct client *client, struct bytes name, struct request
 struct queue_counts broker_count_queue(struct client *client, struct bytes name)
 {
     struct declared_queue *queue = declared_queue_find(client->vhost, name);
-    return queue ? queue_count(queue->handle) : (struct queue_counts){0};
+    struct queue_counts counts = queue ? queue_count(queue->handle) : (struct queue_counts){0};
+    if (queue && queue->identity.spec.type == QUEUE_STREAM)
+        counts.consumers = 0;
+    return counts;
 }
 
 static bool check_delete(const struct queue_identity *queue, struct queue_counts counts,

@@ -16,7 +16,7 @@ bool broker_delete_exchange(struct client *client, struct bytes name, bool if_un
 bool broker_declare_queue(struct client *client, struct queue_spec spec, struct name *name, struct request *request);
 /* A passive declaration. */
 bool broker_check_queue(struct client *client, struct bytes name, struct request *request);
-/* All zero for a queue that does not exist. */
+/* As a declaration reports them: zero for a missing queue, and as in RabbitMQ without the readers of a stream. */
 struct queue_counts broker_count_queue(struct client *client, struct bytes name);
 
 struct delete_conditions {

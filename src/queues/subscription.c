@@ -12,9 +12,15 @@ static bool read_priority(const struct queue *queue, struct bytes arguments, int
                      queue->identity->label, field_type_name(field.type));
 }
 
-static bool check_consumer(const struct engine *engine, const struct consumer *consumer, struct error *err)
+static bool check_consumer(const struct engine *engine, const struct consumer *consumer, struct bytes arguments,
+                           struct error *err)
 {
     const char *label = engine->queue.identity->label;
+    struct field field;
+    if (table_find(arguments, BYTES("x-stream-offset"), &field))
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "invalid arg 'x-stream-offset' for %s of queue type rabbit_%.*s_queue", label,
+                         BYTES_ARGS(queue_type_name(engine->ledger.type)));
     if (engine_is_quorum(engine))
         return !consumer->shares_prefetch ||
                error_set(err, REPLY_NOT_IMPLEMENTED, "%s does not support global qos", label);
@@ -28,7 +34,7 @@ bool subscription_attach(struct queue *queue, struct consumer *consumer, struct 
     struct engine *engine = engine_of(queue);
     int64_t priority;
     if (!read_priority(queue, arguments, &priority, err) ||
-        (!consumer->polls && !check_consumer(engine, consumer, err)))
+        (!consumer->polls && !check_consumer(engine, consumer, arguments, err)))
         return false;
     struct subscription *subscription = xmalloc(sizeof *subscription);
     *subscription = (struct subscription){

@@ -50,7 +50,7 @@ static bool parse_word(const struct stream *stream, struct bytes word, struct en
         *start = at_offset(0);
     else if (bytes_equal(word, BYTES("last")))
         *start = at_offset(stream->last_chunk_offset);
-    else if (settings_parse_interval(word, &interval))
+    else if (settings_parse_interval(word, &interval) && interval > 0)
         *start = at_time(stream, now - MIN(now, (uint64_t)interval));
     else
         return bytes_equal(word, BYTES("next"));
