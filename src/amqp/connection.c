@@ -116,10 +116,14 @@ static void expel(struct client *client, const struct error *reason)
     connection_fail(CONTAINER_OF(client, struct connection, client), reason, METHOD_NONE);
 }
 
+/* The client hangs up first: some send connection.close from several threads, and take our hanging up as a fault. */
 static void say_close_ok(struct connection *connection)
 {
+    connection->state = CONNECTION_AWAITING_HANGUP;
     frame_add_method(connection_output(connection), 0, CONNECTION_CLOSE_OK);
-    connection_drop(connection, NULL);
+    resume(connection, PAUSE_FOR_CHANNELS);
+    if (connection->input_ended)
+        connection_drop(connection, NULL);
 }
 
 struct farewell {
@@ -137,6 +141,7 @@ static void answer_close(struct connection *connection)
     logger_info("closing AMQP connection %s, as the client asked", connection_name(connection).text);
     connection->state = CONNECTION_ANSWERING_CLOSE;
     end_channels(connection);
+    connection_pause(connection, PAUSE_FOR_CHANNELS);
     struct farewell *farewell = xcalloc(1, sizeof *farewell);
     farewell->request.done.run = on_farewell;
     farewell->connection = connection;
@@ -153,7 +158,7 @@ static void on_ended(struct link_user *user, const char *reason)
         return;
     /* What was sent before the end is still carried out. */
     if (connection->waiting_channels == 0)
-        connection_drop(connection, connection->state == CONNECTION_AWAITING_CLOSE_OK ? NULL : reason);
+        connection_drop(connection, connection->state > CONNECTION_RUNNING ? NULL : reason);
 }
 
 void connection_check_channels(struct connection *connection)
@@ -214,7 +219,7 @@ static void receive_while_closing(struct connection *connection, struct frame fr
     if (frame.type != FRAME_METHOD || frame.channel != 0 || frame.payload.size < 4)
         return;
     enum method method = load_u32(frame.payload.data);
-    if (method == CONNECTION_CLOSE && connection->state == CONNECTION_AWAITING_CLOSE_OK)
+    if (method == CONNECTION_CLOSE)
         say_close_ok(connection);
     else if (method == CONNECTION_CLOSE_OK)
         connection_drop(connection, NULL);
@@ -314,7 +319,7 @@ static size_t on_receive(struct link_user *user, struct bytes input)
         if (size == 0)
             break;
         taken += size;
-        if (connection->state == CONNECTION_RUNNING && has_unread_replies(connection))
+        if (connection->state != CONNECTION_CLOSED && has_unread_replies(connection))
             connection_pause(connection, PAUSE_FOR_OUTPUT);
     }
     return taken;

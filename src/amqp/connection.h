@@ -15,6 +15,7 @@ enum connection_state {
     CONNECTION_RUNNING,
     CONNECTION_ANSWERING_CLOSE, /* The client has asked to close, and its exclusive queues are being deleted. */
     CONNECTION_AWAITING_CLOSE_OK,
+    CONNECTION_AWAITING_HANGUP,
     CONNECTION_CLOSED, /* It is freed later in this turn. */
 };
 
