@@ -309,6 +309,7 @@ static struct channel *create(struct connection *connection, uint16_t number)
         .unacked = ROSTER_OF(struct sent_delivery),
         .raise_fault.run = raise_fault,
     };
+    outbox_init(&channel->sending.outbox);
     list_init(&channel->consumers);
     list_init(&channel->over_limit);
     connection->channel_count++;

@@ -5,7 +5,7 @@
 #include "amqp/connection.h"
 #include "base/roster.h"
 #include "broker/name.h"
-#include "broker/publish.h"
+#include "broker/outbox.h"
 
 /* A consumer, or the taker of one basic.get. It lasts until it is cancelled and its deliveries are settled. */
 struct channel_consumer {
@@ -53,6 +53,13 @@ struct incoming {
     size_t filled;
 };
 
+/* An outbox on its way to the queues, while the channel waits. */
+struct sending {
+    struct outbox outbox;
+    struct receipt receipt; /* Answered when it is empty. */
+    struct task task;
+};
+
 struct channel {
     struct connection *connection;
     uint16_t number;
@@ -64,6 +71,7 @@ struct channel {
 
     struct incoming incoming;
     struct route route;
+    struct sending sending;
     struct publisher *publisher; /* In confirm mode and in a transaction. */
     struct task outcomes;
     struct transaction *transaction;
@@ -115,8 +123,9 @@ method_handler handle_exchange_declare, handle_exchange_delete, handle_exchange_
 /* content.c */
 method_handler handle_basic_publish, handle_confirm_select;
 bool content_receive(struct channel *channel, struct frame frame, struct error *err);
-/* Sends a message along the channel's route, or if `returned` back to the client. */
-void content_publish(struct channel *channel, struct message *message, bool returned, struct receipt receipt);
+void content_send_return(struct channel *channel, const struct message *message);
+/* Empties the outbox, now or as room allows. Outside a transaction, that ends the channel's wait. */
+void content_send_outbox(struct channel *channel, struct receipt receipt);
 void content_send_confirms(struct channel *channel);
 void content_close(struct channel *channel);
 
@@ -146,4 +155,6 @@ void settler_flush(struct settler *settler);
 method_handler handle_tx_select, handle_tx_commit, handle_tx_rollback;
 bool transaction_add_message(struct channel *channel, struct message *message, bool returned, struct error *err);
 void transaction_add_settlement(struct channel *channel, const struct sent_delivery *delivery, enum outcome outcome);
+/* The second half of a commit, once its messages have been given to their queues. */
+void transaction_settle(struct channel *channel, struct receipt receipt);
 void transaction_close(struct channel *channel);

@@ -8,6 +8,7 @@
 
 enum {
     CLOSE_TIMEOUT = 3000,
+    LAST_WORK_TIMEOUT = 30000,
     SILENT_TICKS_MAX = 4, /* Two heartbeat intervals. */
     SET_ASIDE_MAX = 1024 * 1024,
     REPLIES_UNSENT_MAX = 16 * 1024 * 1024,
@@ -159,6 +160,8 @@ static void on_ended(struct link_user *user, const char *reason)
     /* What was sent before the end is still carried out. */
     if (connection->waiting_channels == 0)
         connection_drop(connection, connection->state > CONNECTION_RUNNING ? NULL : reason);
+    else
+        timer_set(connection->loop, &connection->timer, LAST_WORK_TIMEOUT);
 }
 
 void connection_check_channels(struct connection *connection)
@@ -184,7 +187,7 @@ void connection_start_heartbeat(struct connection *connection)
 static void on_timer(struct timer *timer)
 {
     struct connection *connection = CONTAINER_OF(timer, struct connection, timer);
-    if (connection->state != CONNECTION_RUNNING) {
+    if (connection->state != CONNECTION_RUNNING || connection->input_ended) {
         connection_drop(connection, connection->state < CONNECTION_RUNNING ? "the handshake took too long" : NULL);
         return;
     }

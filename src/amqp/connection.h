@@ -53,8 +53,9 @@ struct connection {
     struct channel **channels; /* By number. */
     uint32_t channel_slots, channel_count;
     uint32_t waiting_channels;
-    size_t set_aside; /* Bytes of frames that those hold. */
-    size_t incoming;  /* Bytes allocated for messages that are not yet whole. */
+    size_t set_aside;   /* Bytes of frames that those hold. */
+    size_t uncommitted; /* Bytes that its transactions hold. */
+    size_t incoming;    /* Bytes allocated for messages that are not yet whole. */
 };
 
 static inline struct buffer *connection_output(struct connection *connection)

@@ -22,7 +22,7 @@ bool handle_basic_publish(struct channel *channel, struct scanner *in, struct er
     return true;
 }
 
-static void send_return(struct channel *channel, const struct message *message)
+void content_send_return(struct channel *channel, const struct message *message)
 {
     struct buffer *out = channel_output(channel);
     size_t frame = frame_begin(out, channel->number, BASIC_RETURN);
@@ -34,12 +34,44 @@ static void send_return(struct channel *channel, const struct message *message)
     frame_add_content(out, channel->number, message, channel->connection->frame_max);
 }
 
-void content_publish(struct channel *channel, struct message *message, bool returned, struct receipt receipt)
+static void continue_sending(struct task *task)
 {
-    if (returned)
-        send_return(channel, message);
-    else if (!route_publish(&channel->route, message, receipt))
+    struct channel *channel = CONTAINER_OF(task, struct channel, sending.task);
+    struct broker *broker = channel_client(channel)->broker;
+    if (!outbox_send(&channel->sending.outbox, broker, channel->sending.receipt)) {
+        broker_await_room(broker, task);
+        return;
+    }
+    if (channel->transaction)
+        transaction_settle(channel, channel->sending.receipt);
+    else
+        request_complete(&channel->wait->request, broker->loop);
+    receipt_answer(channel->sending.receipt, 1, true);
+}
+
+void content_send_outbox(struct channel *channel, struct receipt receipt)
+{
+    channel->sending.receipt = receipt;
+    channel->sending.task.run = continue_sending;
+    if (channel->transaction)
+        continue_sending(&channel->sending.task);
+    else
+        broker_await_room(channel_client(channel)->broker, &channel->sending.task);
+}
+
+static void publish(struct channel *channel, struct message *message)
+{
+    struct receipt receipt = publisher_begin(channel->publisher);
+    size_t served;
+    if (!route_publish(&channel->route, message, receipt, &served))
         connection_await_room(channel->connection);
+    if (served == channel->route.queues.count) {
+        receipt_answer(receipt, 1, true);
+        return;
+    }
+    outbox_add(&channel->sending.outbox, message, &channel->route, served);
+    channel_wait(channel, BASIC_PUBLISH, METHOD_NONE, NULL);
+    content_send_outbox(channel, receipt);
 }
 
 static struct message *take_message(struct channel *channel)
@@ -60,9 +92,9 @@ static bool complete(struct channel *channel, struct error *err)
     if (ok && channel->transaction) {
         ok = transaction_add_message(channel, message, returned, err);
     } else if (ok) {
-        struct receipt receipt = publisher_begin(channel->publisher);
-        content_publish(channel, message, returned, receipt);
-        receipt_answer(receipt, 1, true);
+        if (returned)
+            content_send_return(channel, message);
+        publish(channel, message);
     }
     message_release(message);
     return ok;
@@ -172,6 +204,8 @@ void content_close(struct channel *channel)
     message_release(take_message(channel));
     buffer_free(&channel->incoming.names);
     route_free(&channel->route);
+    outbox_clear(&channel->sending.outbox);
+    task_cancel(&channel->sending.task);
     if (channel->publisher)
         publisher_abandon(channel->publisher);
     channel->publisher = NULL;

@@ -2,39 +2,32 @@
  * routed when it is published, and a commit is not atomic across queues. */
 #include "amqp/channel.h"
 
-#define TRANSACTION_SIZE_MAX (1024 * MIB)
-
-struct held_message {
-    struct message *message;
-    uint32_t queue_count;
-    bool returned;
-};
+#define UNCOMMITTED_MAX (1024 * MIB)
 
 struct held_settlement {
     struct sent_delivery delivery;
     enum outcome outcome;
 };
 
+/* Its other messages are in the channel's outbox. */
 struct transaction {
-    struct ring messages;    /* Of struct held_message. */
-    struct ring queue_ids;   /* Their routes, one after another. */
+    struct ring returns;     /* Of struct message pointers. */
     struct ring settlements; /* Of struct held_settlement. */
-    size_t size;
+    size_t size;             /* Its share of the connection's `uncommitted`. */
 };
 
 bool transaction_add_message(struct channel *channel, struct message *message, bool returned, struct error *err)
 {
     struct transaction *transaction = channel->transaction;
-    uint32_t queue_count = channel->route.queues.count;
-    transaction->size +=
-        sizeof *message + message_data_size(message) + sizeof(struct held_message) + queue_count * sizeof(uint64_t);
-    if (transaction->size > TRANSACTION_SIZE_MAX)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "the transaction is larger than %zu MiB",
-                         TRANSACTION_SIZE_MAX / MIB);
-    *(struct held_message *)ring_push(&transaction->messages) =
-        (struct held_message){message_hold(message), queue_count, returned};
-    route_save(&channel->route, &transaction->queue_ids);
-    return true;
+    struct outbox *outbox = &channel->sending.outbox;
+    outbox_add(outbox, message, &channel->route, 0);
+    if (returned)
+        *(struct message **)ring_push(&transaction->returns) = message_hold(message);
+    channel->connection->uncommitted += outbox->size - transaction->size;
+    transaction->size = outbox->size;
+    return channel->connection->uncommitted <= UNCOMMITTED_MAX ||
+           error_set(err, REPLY_PRECONDITION_FAILED, "the connection's open transactions hold more than %zu MiB",
+                     UNCOMMITTED_MAX / MIB);
 }
 
 void transaction_add_settlement(struct channel *channel, const struct sent_delivery *delivery, enum outcome outcome)
@@ -43,20 +36,22 @@ void transaction_add_settlement(struct channel *channel, const struct sent_deliv
         (struct held_settlement){*delivery, outcome};
 }
 
-static void clear(struct transaction *transaction)
+static void clear(struct channel *channel)
 {
-    for (size_t i = 0; i < transaction->messages.count; i++)
-        message_release(((struct held_message *)ring_at(&transaction->messages, i))->message);
-    ring_free(&transaction->messages);
-    ring_free(&transaction->queue_ids);
+    struct transaction *transaction = channel->transaction;
+    for (size_t i = 0; i < transaction->returns.count; i++)
+        message_release(*(struct message **)ring_at(&transaction->returns, i));
+    ring_free(&transaction->returns);
     ring_free(&transaction->settlements);
+    outbox_clear(&channel->sending.outbox);
+    channel->connection->uncommitted -= transaction->size;
     transaction->size = 0;
 }
 
 void transaction_close(struct channel *channel)
 {
     if (channel->transaction)
-        clear(channel->transaction);
+        clear(channel);
     free(channel->transaction);
     channel->transaction = NULL;
 }
@@ -81,8 +76,7 @@ bool handle_tx_select(struct channel *channel, struct scanner *in, struct error 
     if (!channel->transaction) {
         channel->transaction = xmalloc(sizeof *channel->transaction);
         *channel->transaction = (struct transaction){
-            .messages = RING_OF(struct held_message),
-            .queue_ids = RING_OF(uint64_t),
+            .returns = RING_OF(struct message *),
             .settlements = RING_OF(struct held_settlement),
         };
         channel->outcomes.run = on_outcome;
@@ -102,23 +96,24 @@ bool handle_tx_commit(struct channel *channel, struct scanner *in, struct error 
     (void)in;
     if (!check_transactional(channel, err))
         return false;
-    struct transaction *transaction = channel->transaction;
-    struct receipt receipt = publisher_begin(channel->publisher);
-    for (size_t i = 0; i < transaction->messages.count; i++) {
-        const struct held_message *held = ring_at(&transaction->messages, i);
-        route_load(&channel->route, channel_client(channel)->broker, &transaction->queue_ids, held->queue_count);
-        content_publish(channel, held->message, held->returned, receipt);
-    }
+    const struct ring *returns = &channel->transaction->returns;
+    for (size_t i = 0; i < returns->count; i++)
+        content_send_return(channel, *(struct message **)ring_at(returns, i));
+    channel_wait(channel, TX_COMMIT, TX_COMMIT_OK, NULL);
+    content_send_outbox(channel, publisher_begin(channel->publisher));
+    return true;
+}
+
+void transaction_settle(struct channel *channel, struct receipt receipt)
+{
+    const struct ring *settlements = &channel->transaction->settlements;
     struct settler settler = {.channel = channel, .run.receipt = receipt};
-    for (size_t i = 0; i < transaction->settlements.count; i++) {
-        const struct held_settlement *held = ring_at(&transaction->settlements, i);
+    for (size_t i = 0; i < settlements->count; i++) {
+        const struct held_settlement *held = ring_at(settlements, i);
         settler_add(&settler, &held->delivery, held->outcome);
     }
     settler_flush(&settler);
-    clear(transaction);
-    channel_wait(channel, TX_COMMIT, TX_COMMIT_OK, NULL);
-    receipt_answer(receipt, 1, true);
-    return true;
+    clear(channel);
 }
 
 static int compare_tags(const void *left, const void *right)
@@ -148,7 +143,7 @@ bool handle_tx_rollback(struct channel *channel, struct scanner *in, struct erro
         return false;
     if (channel->transaction->settlements.count)
         restore_deliveries(channel, &channel->transaction->settlements);
-    clear(channel->transaction);
+    clear(channel);
     channel_reply(channel, TX_ROLLBACK_OK);
     return true;
 }

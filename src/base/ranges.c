@@ -1,52 +1,41 @@
 #include "base/ranges.h"
 
-static size_t first_reaching(const struct ranges *set, uint64_t value)
-{
-    return ring_search(&set->items, offsetof(struct range, end), value);
-}
-
 void ranges_add(struct ranges *set, struct range range)
 {
     if (range.first >= range.end)
         return;
-    size_t index = first_reaching(set, range.first), touched = 0;
-    for (; index + touched < set->items.count; touched++) {
-        const struct range *other = ring_at(&set->items, index + touched);
-        if (other->first > range.end)
-            break;
-        range = (struct range){MIN(range.first, other->first), MAX(range.end, other->end)};
-    }
-    if (touched)
-        ring_remove(&set->items, index + 1, touched - 1);
-    else
-        ring_insert(&set->items, index);
-    *(struct range *)ring_at(&set->items, index) = range;
+    struct range merged = range;
+    for (const struct sorted_pair *other = sorted_map_from(&set->firsts, range.first);
+         other && other->value <= range.end; other = sorted_map_next(&set->firsts, other))
+        merged = (struct range){MIN(merged.first, other->value), MAX(merged.end, other->key)};
+    sorted_map_put(&set->firsts, (struct sorted_pair){merged.end, merged.first});
+    sorted_map_remove(&set->firsts, merged.first, merged.end);
+}
+
+struct range ranges_from(const struct ranges *set, uint64_t value)
+{
+    const struct sorted_pair *pair = value < UINT64_MAX ? sorted_map_from(&set->firsts, value + 1) : NULL;
+    return pair ? (struct range){pair->value, pair->key} : RANGE_NONE;
 }
 
 uint64_t ranges_next_absent(const struct ranges *set, uint64_t value)
 {
-    size_t index = first_reaching(set, value);
-    if (index == set->items.count)
-        return value;
-    const struct range *range = ring_at(&set->items, index);
-    return range->first <= value ? range->end : value;
+    struct range range = ranges_from(set, value);
+    return range.first <= value ? range.end : value;
 }
 
 uint64_t ranges_overlap(const struct ranges *set, struct range range)
 {
+    uint64_t overlap = 0;
     if (range.first >= range.end)
         return 0;
-    uint64_t overlap = 0;
-    for (size_t i = first_reaching(set, range.first); i < set->items.count; i++) {
-        const struct range *other = ring_at(&set->items, i);
-        if (other->first >= range.end)
-            break;
-        overlap += MIN(other->end, range.end) - MAX(other->first, range.first);
-    }
+    for (struct range other = ranges_from(set, range.first); other.first < range.end;
+         other = ranges_from(set, other.end))
+        overlap += MIN(other.end, range.end) - MAX(other.first, range.first);
     return overlap;
 }
 
 void ranges_free(struct ranges *set)
 {
-    ring_free(&set->items);
+    sorted_map_free(&set->firsts);
 }

@@ -95,29 +95,12 @@ bool route_find(struct route *route, struct client *client, struct message **mes
     return true;
 }
 
-bool route_publish(const struct route *route, struct message *message, struct receipt receipt)
+bool route_publish(const struct route *route, struct message *message, struct receipt receipt, size_t *served)
 {
-    bool room = true;
-    for (size_t i = 0; i < route->queues.count; i++)
-        room &= queue_publish((*(struct declared_queue **)ring_at(&route->queues, i))->handle, message, receipt);
-    return room;
-}
-
-void route_save(const struct route *route, struct ring *ids)
-{
-    for (size_t i = 0; i < route->queues.count; i++)
-        *(uint64_t *)ring_push(ids) = (*(struct declared_queue **)ring_at(&route->queues, i))->identity.id;
-}
-
-void route_load(struct route *route, const struct broker *broker, struct ring *ids, size_t count)
-{
-    route->has_key = false;
-    route->queues.count = 0;
-    for (; count > 0; count--, ring_pop(ids)) {
-        struct declared_queue *queue = declared_queue_by_id(broker, *(uint64_t *)ring_first(ids));
-        if (queue && !queue->leaving)
-            *(struct declared_queue **)ring_push(&route->queues) = queue;
-    }
+    for (*served = 0; *served < route->queues.count;)
+        if (!queue_publish(route_queue(route, (*served)++)->handle, message, receipt))
+            return false;
+    return true;
 }
 
 void broker_await_room(struct broker *broker, struct task *task)

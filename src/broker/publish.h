@@ -17,12 +17,13 @@ struct route {
 void route_free(struct route *route);
 /* Checks a client's message, and fills route->queues. May replace the message with one whose BCC is hidden. */
 bool route_find(struct route *route, struct client *client, struct message **message, struct error *err);
-/* Returns false if the sender should now wait for broker_await_room(). */
-bool route_publish(const struct route *route, struct message *message, struct receipt receipt);
+/* Returns false if the sender should now wait for broker_await_room(). Then only the first `*served` queues have the
+ * message, and the rest are for an outbox. */
+bool route_publish(const struct route *route, struct message *message, struct receipt receipt, size_t *served);
 
-/* A route that is used later, as by a transaction, is kept as the ids of its queues. */
-void route_save(const struct route *route, struct ring *ids);
-/* Takes `count` ids from the front of `ids`, and leaves out the queues that have gone. */
-void route_load(struct route *route, const struct broker *broker, struct ring *ids, size_t count);
+static inline struct declared_queue *route_queue(const struct route *route, size_t index)
+{
+    return *(struct declared_queue **)ring_at(&route->queues, index);
+}
 
 void broker_await_room(struct broker *broker, struct task *task);

@@ -66,7 +66,7 @@ static struct range next_live(struct replica *replica, uint64_t from)
 {
     (void)replica;
     (void)from;
-    return (struct range){UINT64_MAX, UINT64_MAX};
+    return RANGE_NONE;
 }
 
 static void seal(struct task *task)

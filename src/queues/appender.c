@@ -80,7 +80,7 @@ void appender_seal(struct appender *appender)
     }
 }
 
-struct buffer *appender_add_message(struct appender *appender, uint64_t offset, uint64_t timestamp)
+void appender_add_message(struct appender *appender, const struct message *message, uint64_t offset, uint64_t timestamp)
 {
     timestamp = MAX(timestamp, appender->timestamp);
     bool fits = offset == appender->offsets.end && timestamp == appender->timestamp &&
@@ -96,7 +96,9 @@ struct buffer *appender_add_message(struct appender *appender, uint64_t offset, 
         loop_defer_last(appender->replica.loop, &appender->seal);
     }
     appender->offsets.end = offset + 1;
-    return &appender->messages;
+    size_t before = appender->messages.size;
+    appender->format->add(&appender->messages, message);
+    log_expect(appender->replica.log, appender->messages.size - before);
 }
 
 struct buffer *appender_add_control(struct appender *appender)

@@ -11,7 +11,8 @@ struct appender;
 /* How a type lays out the payload of a message entry. */
 struct entry_format {
     size_t header_size;
-    /* Fills in that header, at the start of the finished payload. May be NULL. */
+    void (*add)(struct buffer *payload, const struct message *message);
+    /* Fills in the header, at the start of the finished payload. May be NULL. */
     void (*finish)(struct appender *appender, uint8_t *payload, size_t size);
 };
 
@@ -36,8 +37,8 @@ bool appender_open(struct appender *appender, struct queue_host *host, const str
 /* With `delete`, receipts are answered with yes: their messages have gone with the queue. */
 void appender_close(struct appender *appender, struct queue *queue, bool delete);
 
-/* Returns the buffer to which the caller adds the message's record. */
-struct buffer *appender_add_message(struct appender *appender, uint64_t offset, uint64_t timestamp);
+void appender_add_message(struct appender *appender, const struct message *message, uint64_t offset,
+                          uint64_t timestamp);
 /* Returns the buffer to which the caller adds one control record, which will follow all messages added so far. */
 struct buffer *appender_add_control(struct appender *appender);
 /* Proposes the drafts now, and not at the end of the turn. */

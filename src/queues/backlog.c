@@ -54,7 +54,7 @@ static void close_source(struct source **source)
 
 static void write_to_log(struct backlog *backlog, struct item *item, const struct message *message)
 {
-    message_add_record(appender_add_message(backlog->appender, item->offset, item->timestamp), message);
+    appender_add_message(backlog->appender, message, item->offset, item->timestamp);
     item->logged = true;
     tally_add(&backlog->lanes[item->lane].fresh, tally_of(item->size, item->transient));
 }

@@ -149,7 +149,9 @@ static void serve_consumers(struct engine *engine)
 
 static void serve_gets(struct engine *engine)
 {
-    for (struct request *request; (request = LIST_FIRST(&engine->gets, struct request, done.link));) {
+    LIST_EACH (request, &engine->gets, struct request, done.link) {
+        if (!request->consumer->ops->has_room(request->consumer))
+            continue;
         enum log_read result =
             engine->unacked_count < UNACKED_MAX ? serve(engine, request->consumer->state) : LOG_READ_END;
         if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)

@@ -119,7 +119,7 @@ static const struct queue_ops queue_ops = {
 
 struct queue *engine_open(struct queue_host *host, struct queue_identity *identity)
 {
-    static const struct entry_format plain_records = {0};
+    static const struct entry_format plain_records = {.add = message_add_record};
     const struct queue_spec *spec = &identity->spec;
     struct replica_spec replica = {
         .log_id = identity->id,

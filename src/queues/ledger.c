@@ -8,9 +8,8 @@ enum section { SECTION_MARKS = SNAPSHOT_FIRST_MACHINE_SECTION, SECTION_SETTLED, 
 /* A quorum queue has two lanes, and takes priorities above this as high. */
 enum { QUORUM_NORMAL_PRIORITY = 4 };
 
-struct return_count {
-    uint64_t offset, count;
-};
+/* A lane that other lanes have written this much past settles the offsets between, so that it does not pin them. */
+enum { LANE_GAP_SIZE = 1024 * 1024 };
 
 void ledger_init(struct ledger *ledger, enum queue_type type, uint8_t max_priority)
 {
@@ -22,15 +21,13 @@ void ledger_init(struct ledger *ledger, enum queue_type type, uint8_t max_priori
         .delivered_mark = type == QUEUE_QUORUM ? 0 : UINT64_MAX,
     };
     ledger->lanes = xcalloc(ledger->lane_count, sizeof *ledger->lanes);
-    for (unsigned i = 0; i < ledger->lane_count; i++)
-        ledger->lanes[i] = (struct ledger_lane){.settled = RANGES_EMPTY, .returns = RING_OF(struct return_count)};
 }
 
 void ledger_free(struct ledger *ledger)
 {
     for (unsigned i = 0; i < ledger->lane_count; i++) {
         ranges_free(&ledger->lanes[i].settled);
-        ring_free(&ledger->lanes[i].returns);
+        sorted_map_free(&ledger->lanes[i].returns);
     }
     free(ledger->lanes);
 }
@@ -47,42 +44,19 @@ bool ledger_is_transient(const struct ledger *ledger, const struct message *mess
     return ledger->type == QUEUE_CLASSIC && !(message->flags & MESSAGE_PERSISTENT);
 }
 
-static size_t find_return(const struct ledger_lane *lane, uint64_t offset)
-{
-    return ring_search(&lane->returns, offsetof(struct return_count, offset), offset);
-}
-
-static struct return_count *return_at(const struct ledger_lane *lane, size_t place, uint64_t offset)
-{
-    struct return_count *found = place < lane->returns.count ? ring_at(&lane->returns, place) : NULL;
-    return found && found->offset == offset ? found : NULL;
-}
-
 uint32_t ledger_return_count(const struct ledger *ledger, unsigned lane, uint64_t offset)
 {
-    const struct return_count *found =
-        return_at(&ledger->lanes[lane], find_return(&ledger->lanes[lane], offset), offset);
-    return found ? (uint32_t)found->count : 0;
-}
-
-static void set_return(struct ledger_lane *lane, struct return_count value)
-{
-    size_t place = find_return(lane, value.offset);
-    struct return_count *known = return_at(lane, place, value.offset);
-    *(known ? known : (struct return_count *)ring_insert(&lane->returns, place)) = value;
+    const struct sorted_pair *found = sorted_map_from(&ledger->lanes[lane].returns, offset);
+    return found && found->key == offset ? (uint32_t)found->value : 0;
 }
 
 struct range ledger_next_live(const struct ledger *ledger, uint64_t from)
 {
-    struct range live = {UINT64_MAX, UINT64_MAX};
+    struct range live = RANGE_NONE;
     for (const struct ledger_lane *lane = ledger->lanes; lane < ledger->lanes + ledger->lane_count; lane++) {
         uint64_t first = lane->owed.count ? ranges_next_absent(&lane->settled, from) : UINT64_MAX;
-        if (first >= live.first)
-            continue;
-        const struct ring *settled = &lane->settled.items;
-        size_t next = ring_search(settled, offsetof(struct range, first), first);
-        live =
-            (struct range){first, next < settled->count ? ((struct range *)ring_at(settled, next))->first : UINT64_MAX};
+        if (first < MIN(live.first, lane->end))
+            live = (struct range){first, MIN(ranges_from(&lane->settled, first).first, lane->end)};
     }
     return live;
 }
@@ -125,18 +99,18 @@ static struct ledger_lane *scan_lane(struct ledger *ledger, struct scanner *in)
     return &ledger->lanes[in->failed ? 0 : lane];
 }
 
-static void add_return(struct buffer *out, unsigned lane, struct return_count value)
+static void add_return(struct buffer *out, unsigned lane, struct sorted_pair returns)
 {
     buffer_add_varint(out, lane);
-    buffer_add_varint(out, value.offset);
-    buffer_add_varint(out, value.count);
+    buffer_add_varint(out, returns.key);
+    buffer_add_varint(out, returns.value);
 }
 
 static void apply_return(struct ledger *ledger, struct scanner *in)
 {
     struct ledger_lane *lane = scan_lane(ledger, in);
     uint64_t offset = scan_varint(in);
-    set_return(lane, (struct return_count){offset, scan_varint(in)});
+    sorted_map_put(&lane->returns, (struct sorted_pair){offset, scan_varint(in)});
 }
 
 void ledger_add_settle(struct buffer *out, unsigned lane, struct range offsets, const struct tally *tally)
@@ -150,7 +124,7 @@ void ledger_add_settle(struct buffer *out, unsigned lane, struct range offsets, 
 void ledger_add_return(struct buffer *out, unsigned lane, uint64_t offset, uint32_t count)
 {
     buffer_add_u8(out, CONTROL_RETURN);
-    add_return(out, lane, (struct return_count){offset, count});
+    add_return(out, lane, (struct sorted_pair){offset, count});
 }
 
 void ledger_add_mark(struct buffer *out, uint64_t mark)
@@ -169,8 +143,7 @@ static void settle(struct ledger *ledger, struct ledger_lane *lane, struct range
     tally_subtract(&lane->owed, tally);
     ledger->released += tally.size + tally.count * MESSAGE_RECORD_HEADER_SIZE;
     ranges_add(&lane->settled, offsets);
-    size_t first = find_return(lane, offsets.first);
-    ring_remove(&lane->returns, first, find_return(lane, offsets.end) - first);
+    sorted_map_remove(&lane->returns, offsets.first, offsets.end);
 }
 
 static void apply_settle(struct ledger *ledger, struct scanner *in)
@@ -223,6 +196,10 @@ static bool apply_messages(struct ledger *ledger, const struct entry *entry, str
         struct ledger_lane *lane = &ledger->lanes[ledger_lane_of(ledger, &head)];
         if (lane->owed.count == 0)
             settle(ledger, lane, (struct range){0, ledger->end}, (struct tally){0});
+        else if (ledger->position - lane->end_position >= LANE_GAP_SIZE)
+            settle(ledger, lane, (struct range){lane->end, ledger->end}, (struct tally){0});
+        lane->end = ledger->end + 1;
+        lane->end_position = ledger->position += data.size + MESSAGE_RECORD_HEADER_SIZE;
         tally_add(&lane->owed, tally_of(head.body_size, ledger_is_transient(ledger, &head)));
     }
     return !in->failed && ledger->end == entry_end_offset(entry);
@@ -240,13 +217,16 @@ static void save_lane(const struct ledger *ledger, unsigned number, struct buffe
     size_t section = snapshot_begin_section(out, SECTION_SETTLED);
     buffer_add_varint(out, number);
     add_tally(out, &lane->owed);
-    for (size_t i = 0; i < lane->settled.items.count; i++)
-        add_range(out, *(struct range *)ring_at(&lane->settled.items, i));
+    buffer_add_varint(out, lane->end);
+    for (struct range range = ranges_from(&lane->settled, 0); range.first < range.end;
+         range = ranges_from(&lane->settled, range.end))
+        add_range(out, range);
     buffer_end_long(out, section);
 
     section = snapshot_begin_section(out, SECTION_RETURNS);
-    for (size_t i = 0; i < lane->returns.count; i++)
-        add_return(out, number, *(struct return_count *)ring_at(&lane->returns, i));
+    for (const struct sorted_pair *pair = sorted_map_from(&lane->returns, 0); pair;
+         pair = sorted_map_next(&lane->returns, pair))
+        add_return(out, number, *pair);
     buffer_end_long(out, section);
 }
 
@@ -265,6 +245,7 @@ static void restore_settled(struct ledger *ledger, struct scanner *in)
 {
     struct ledger_lane *lane = scan_lane(ledger, in);
     lane->owed = scan_tally(in);
+    lane->end = scan_varint(in);
     while (in->rest.size)
         ranges_add(&lane->settled, scan_range(in));
 }

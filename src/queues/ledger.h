@@ -19,7 +19,9 @@ struct tally {
 struct ledger_lane {
     struct tally owed;
     struct ranges settled;
-    struct ring returns; /* Of struct return_count, by offset. */
+    struct sorted_map returns; /* How often a message has come back, by offset. */
+    uint64_t end;              /* The offset after its last message. */
+    uint64_t end_position;     /* The ledger's `position` there. */
 };
 
 struct ledger {
@@ -29,6 +31,7 @@ struct ledger {
     struct ledger_lane *lanes;
     uint64_t end;            /* Of the applied offsets. */
     uint64_t delivered_mark; /* No message from here on has been delivered. */
+    uint64_t position;       /* Bytes of messages applied since start-up. */
     uint64_t released;       /* Bytes settled since the owner last cleared this. */
 };
 

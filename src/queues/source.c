@@ -27,7 +27,7 @@ void source_close(struct source *source)
 
 enum log_read source_read(struct source *source, uint64_t offset, struct record *record)
 {
-    if (offset < source->offsets.first || offset >= source->offsets.end) {
+    if (!log_reader_holds(&source->reader) || offset < source->offsets.first || offset >= source->offsets.end) {
         struct entry entry;
         source->offsets = (struct range){0};
         enum log_read result = log_read(&source->reader, (struct entry_target){TARGET_OFFSET, offset}, &entry);

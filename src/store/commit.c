@@ -4,6 +4,8 @@
 
 enum {
     CHECKPOINT_SLICE = 256 * 1024, /* Bytes restated per batch. */
+    RESTATEMENT_OVERHEAD = 256,    /* Bytes for each log. */
+    RECORDS_DELAY = 50,            /* Until the journal knows a segment's size, damage there passes for a torn end. */
     KEPT_BUFFER_SIZE = 1024 * 1024,
 };
 
@@ -37,12 +39,23 @@ static void restate(struct log *log)
         record_entry(log, ring_at(&log->tail, i));
 }
 
+/* About what a checkpoint would write now. It also covers the entries that wait for a segment. */
+static uint64_t restatement_size(const struct store *store)
+{
+    return MIN(store->tail_size, 2 * store->limits.tail_budget) + 2 * store->state_size +
+           (uint64_t)store->logs.count * RESTATEMENT_OVERHEAD;
+}
+
 static bool checkpoint_is_due(const struct store *store)
 {
     const struct journal *journal = &store->journal;
-    /* A large state must not spend most of the journal on restating itself. A full disk cannot afford to wait. */
-    uint64_t limit = MAX(journal->cramped ? MIB / 2 : store->limits.journal_size, 3 * store->checkpoint_size);
-    return journal->complete && journal->position >= limit;
+    if (!journal->complete || journal_next_room(journal) < restatement_size(store) + JOURNAL_RESERVE / 2)
+        return false;
+    /* On a full disk the two files take turns within the room that they have. Otherwise a large state must not spend
+     * most of the journal on restating itself. */
+    if (journal->cramped)
+        return journal_room(journal) < JOURNAL_RESERVE / 2;
+    return journal->position >= MAX(store->limits.journal_size, 3 * store->checkpoint_size);
 }
 
 static void continue_checkpoint(struct store *store)
@@ -62,10 +75,22 @@ static bool waits_for_flush(const struct log *log)
            (log->fresh_size >= log->store->limits.busy_size && !log->store->flush_starved);
 }
 
-static void take_from(struct log *log)
+/* A batch that does not fit would hold up all that follow, and with them the deletions that make space. */
+static bool waits_for_space(const struct log *log)
+{
+    const struct store *store = log->store;
+    if (!store->flush_starved && !store->journal_starved)
+        return false;
+    uint64_t margin = log->fresh_size > JOURNAL_BLOCK ? JOURNAL_RESERVE / 2 : JOURNAL_RESERVE / 8;
+    return store->records.size + log->fresh_size + margin > journal_room(&store->journal);
+}
+
+static void take_from(struct log *log, struct list *postponed)
 {
     struct store *store = log->store;
-    if (!waits_for_flush(log)) {
+    if (waits_for_space(log)) {
+        list_add(postponed, &log->in_dirty);
+    } else if (!waits_for_flush(log)) {
         for (size_t i = log_tail_after(log, log->covered_index); i < log->tail.count; i++)
             record_entry(log, ring_at(&log->tail, i));
         log->covered_index = log->last_index;
@@ -81,21 +106,9 @@ static void take_from(struct log *log)
     }
 }
 
-void commit_start(struct store *store)
+static void submit_batch(struct store *store)
 {
     struct commit *commit = &store->commit;
-    if (commit->in_flight)
-        return;
-    if (checkpoint_is_due(store)) {
-        journal_rotate(&store->journal);
-        checkpoint_begin(store);
-    }
-    continue_checkpoint(store);
-    for (struct log *log; (log = LIST_POP(&store->dirty, struct log, in_dirty));)
-        take_from(log);
-    if (!store->records_urgent)
-        return;
-
     struct buffer spare = commit->records;
     commit->records = store->records;
     store->records = spare;
@@ -104,17 +117,38 @@ void commit_start(struct store *store)
     ring_free(&commit->doomed);
     commit->doomed = store->doomed;
     store->doomed = RING_OF(struct segment);
-    commit->completes = list_empty(&store->checkpoint);
+    commit->plan = (struct journal_plan){list_empty(&store->checkpoint), restatement_size(store)};
+    timer_cancel(store->loop, &store->records_deadline);
     commit->in_flight = true;
     store->batches_started++;
     store_submit(store, DISK_JOURNAL, &commit->job);
+}
+
+void commit_start(struct store *store)
+{
+    if (store->commit.in_flight)
+        return;
+    if (checkpoint_is_due(store)) {
+        journal_rotate(&store->journal);
+        checkpoint_begin(store);
+    }
+    continue_checkpoint(store);
+    struct list postponed;
+    list_init(&postponed);
+    for (struct log *log; (log = LIST_POP(&store->dirty, struct log, in_dirty));)
+        take_from(log, &postponed);
+    list_move_all(&store->dirty, &postponed);
+    if (store->records_urgent)
+        submit_batch(store);
+    else if (store->records.size > JOURNAL_BATCH_HEADER_SIZE && !timer_is_set(&store->records_deadline))
+        timer_set(store->loop, &store->records_deadline, RECORDS_DELAY);
 }
 
 static void write_batch(struct disk_job *job, struct disk *disk)
 {
     (void)disk;
     struct store *store = CONTAINER_OF(job, struct store, commit.job);
-    store->commit.written = journal_write(&store->journal, &store->commit.records, store->commit.completes);
+    store->commit.written = journal_write(&store->journal, &store->commit.records, store->commit.plan);
 }
 
 static void batch_written(struct disk_job *job)
@@ -148,6 +182,13 @@ static void retry(struct timer *timer)
     }
 }
 
+static void hurry_records(struct timer *timer)
+{
+    struct store *store = CONTAINER_OF(timer, struct store, records_deadline);
+    store->records_urgent = true;
+    store_schedule(store);
+}
+
 void commit_init(struct store *store)
 {
     store->commit = (struct commit){
@@ -155,6 +196,7 @@ void commit_init(struct store *store)
         .doomed = RING_OF(struct segment),
         .retry.fire = retry,
     };
+    store->records_deadline.fire = hurry_records;
     store->doomed = RING_OF(struct segment);
     list_init(&store->commit.logs);
     list_init(&store->dirty);

@@ -29,7 +29,7 @@ static int copy_range(struct disk *disk, int from, int to, uint64_t position, ui
     return result ? result : disk->sync(disk, to);
 }
 
-void disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size)
+bool disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size)
 {
     uint32_t unique;
     random_fill(&unique, sizeof unique);
@@ -43,8 +43,9 @@ void disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t pos
     }
     if (result == 0)
         result = disk->sync_directory(disk, DISK_DAMAGED_DIRECTORY);
-    logger_warning("%s ends in an unfinished write at offset %" PRIu64 "; its %" PRIu64 " bytes are cut off and %s %s",
-                   path, position, size,
-                   result == 0 ? "kept in" : "could not be kept:", result == 0 ? copy : strerror(-result));
+    logger_warning(
+        "%s ends in an unfinished write at offset %" PRIu64 "; its %" PRIu64 " bytes are not used, and %s %s", path,
+        position, size, result == 0 ? "are kept in" : "could not be copied:", result == 0 ? copy : strerror(-result));
     free(copy);
+    return result == 0;
 }

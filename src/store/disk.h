@@ -52,5 +52,6 @@ bool disk_out_of_space(int64_t result);
 /* Where files and parts of files go that cannot be trusted. Nothing there is read again, or removed. */
 #define DISK_DAMAGED_DIRECTORY "damaged"
 
-/* Saves `size` bytes of the open file `path`, from `position`, in that directory, and logs where. */
-void disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size);
+/* Saves `size` bytes of the open file `path`, from `position`, in that directory, and logs where.
+ * Returns whether it could. */
+bool disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size);

@@ -4,6 +4,7 @@
 enum {
     FLUSH_LOGS_MAX = 32, /* Also bounds the open files. */
     FLUSH_SIZE_MAX = 8 * 1024 * 1024,
+    FLUSH_SEGMENTS_MAX = 8, /* For one log, so that tiny segments do not keep other logs waiting. */
     TAIL_SIZE_MAX = 1024 * 1024,
 };
 
@@ -28,7 +29,7 @@ struct flush {
 
 bool flush_is_due(const struct log *log)
 {
-    if (!log->owner || log->tail.count == 0)
+    if (log->tail.count == 0)
         return false;
     const struct segment *last = ring_last(&log->segments);
     uint64_t used = last && last->size < log->segment_size ? last->size : 0;
@@ -49,6 +50,8 @@ static void write_item(struct flush_item *item, struct disk *disk)
     segment_writer_open(writer, disk, ring_first(&item->segments));
     for (size_t i = 0; i < item->entries.count; i++) {
         if (writer->segment.first_index && writer->segment.size >= item->segment_size) {
+            if (item->segments.count == FLUSH_SEGMENTS_MAX)
+                break;
             if (!finish_segment(item))
                 return;
             segment_writer_close(writer, false, item->persistent);
@@ -153,14 +156,15 @@ static void add_item(struct flush *flush, struct log *log)
         .segments = RING_OF(struct segment),
         .next_number = store->next_segment_number,
     };
-    store->next_segment_number += log->tail.count;
+    store->next_segment_number += FLUSH_SEGMENTS_MAX;
 
     const struct segment *last = ring_last(&log->segments);
-    item->follows_on = last && last->size < log->segment_size && !last->damaged;
+    item->follows_on = log->owner && last && last->size < log->segment_size && !last->damaged;
     *(struct segment *)ring_push(&item->segments) =
         item->follows_on ? *last : (struct segment){.log_id = log->id, .number = item->next_number++};
-    for (size_t i = 0; i < log->tail.count; i++) {
+    for (size_t i = 0, size = 0; i < log->tail.count && size <= FLUSH_SEGMENTS_MAX * log->segment_size; i++) {
         const struct entry *entry = ring_at(&log->tail, i);
+        size += entry_bytes(entry).size;
         item->follows_on = item->follows_on && entry->index == last->last_index + 1 + i;
         block_hold(entry->block);
         *(struct entry *)ring_push(&item->entries) = *entry;
@@ -180,7 +184,7 @@ static struct log *next_to_flush(struct store *store, size_t planned)
     if (store->tail_size - planned <= store->limits.tail_budget)
         return NULL;
     LIST_EACH (log, &store->tails, struct log, in_tails)
-        if (log->flush_index == 0 && log->owner)
+        if (log->flush_index == 0)
             return log;
     return NULL;
 }

@@ -14,7 +14,7 @@ struct log {
 
     struct ring segments; /* Of struct segment. */
     struct ring tail;     /* Of struct entry: those after the last segment. */
-    size_t tail_size;
+    size_t tail_size, expected_size;
     size_t fresh_size; /* Of the entries that neither the journal nor a flush has taken. */
 
     uint64_t last_index;
@@ -28,12 +28,13 @@ struct log {
     struct buffer recovered_snapshot;
     uint64_t snapshot_index;
     size_t snapshot_size;
+    size_t state_size;    /* About what restating it takes, but for its tail. */
     uint64_t churn;       /* Bytes appended or released since the snapshot. */
     struct error *damage; /* Found at start-up. */
 
     struct list in_dirty, in_batch, in_flush_queue, in_tails, in_checkpoint, in_untidy;
     unsigned jobs; /* A deleted log is freed when its last job ends. */
-    bool persistent, opened, deleted, snapshot_wanted;
+    bool persistent, opened, deleted, files_doomed, snapshot_wanted;
 };
 
 /* The batch in flight. */
@@ -42,7 +43,8 @@ struct commit {
     struct buffer records;
     struct list logs;   /* By `in_batch`. */
     struct ring doomed; /* Of struct segment. */
-    bool in_flight, completes;
+    struct journal_plan plan;
+    bool in_flight;
     bool written; /* The disk thread's answer. */
     bool refused; /* For want of space: `retry` submits it again. */
     struct timer retry;
@@ -61,16 +63,20 @@ struct store {
     struct buffer records;  /* For the next batch. */
     struct ring doomed;     /* Segments to remove once those records are durable. */
     bool records_urgent;
+    struct timer records_deadline; /* For those that are not. */
     uint64_t batches_started, batches_durable;
     struct list dirty;
     struct commit commit;
 
     struct list checkpoint; /* The logs not yet restated in this generation. */
-    uint64_t checkpoint_size;
+    uint64_t checkpoint_size, state_size;
 
     struct list flush_queue, tails; /* `tails` has every log with one, longest held first. */
-    size_t tail_size;
+    size_t tail_size, expected_size;
     bool flushing, rewriting;
+
+    struct list readers; /* Those that hold a block, the longest held first. */
+    size_t reader_size;
 
     struct list untidy;
     struct timer tidy_timer;
@@ -97,6 +103,7 @@ struct log *log_find(struct store *store, uint64_t id, bool create);
 void log_free(struct log *log);
 /* Returns false if the log had been deleted, and may now be gone. */
 bool log_job_ended(struct log *log);
+void log_note_snapshot_size(struct log *log, size_t size);
 void log_mark_dirty(struct log *log);
 void log_push_tail(struct log *log, const struct entry *entry);
 /* Lets go of an entry that the caller is taking out of the tail. */

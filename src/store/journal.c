@@ -8,8 +8,6 @@
 enum {
     CHECKED_SIZE = JOURNAL_BATCH_HEADER_SIZE - 4,
     FLAG_COMPLETE = 1,
-    /* Zeros written ahead: syncs there are quick, and settlements still fit when the disk is full. */
-    RESERVE = 1024 * 1024,
     GROWTH = 512 * 1024,
 };
 
@@ -62,7 +60,7 @@ static int create_file(struct disk *disk, const char *path, uint64_t store_id)
     if (file < 0)
         return file;
     uint64_t size = 0;
-    int result = grow(disk, file, &size, RESERVE + GROWTH);
+    int result = grow(disk, file, &size, JOURNAL_RESERVE + GROWTH);
     if (result == 0)
         result = file_header_write(disk, file, JOURNAL_MAGIC, store_id);
     if (result == 0)
@@ -154,29 +152,47 @@ void journal_rotate(struct journal *journal)
     journal->complete = false;
 }
 
-/* Returns whether the file reaches `end`. */
-static bool keep_reserve(struct journal *journal, uint64_t end)
+uint64_t journal_room(const struct journal *journal)
 {
-    unsigned which = journal->generation & 1;
-    int result = 0;
-    if (journal->sizes[which] < end + RESERVE)
-        result = grow(journal->disk, journal->files[which], &journal->sizes[which], end + RESERVE + GROWTH);
-    journal->cramped = disk_out_of_space(result);
-    if (!journal->cramped)
-        disk_require(result, "write", journal_path(which));
-    return journal->sizes[which] >= end;
+    return journal->sizes[journal->generation & 1] - journal->position;
 }
 
-bool journal_write(struct journal *journal, struct buffer *batch, bool complete)
+uint64_t journal_next_room(const struct journal *journal)
+{
+    return MAX(journal->sizes[~journal->generation & 1], JOURNAL_BLOCK) - JOURNAL_BLOCK;
+}
+
+/* Returns false if there is no space. */
+static bool reach(struct journal *journal, uint64_t generation, uint64_t size)
+{
+    unsigned which = generation & 1;
+    int result = 0;
+    if (journal->sizes[which] < size)
+        result = grow(journal->disk, journal->files[which], &journal->sizes[which], size + GROWTH);
+    if (!disk_out_of_space(result))
+        disk_require(result, "write", journal_path(which));
+    return journal->sizes[which] >= size;
+}
+
+bool journal_write(struct journal *journal, struct buffer *batch, struct journal_plan plan)
 {
     struct disk *disk = journal->disk;
     struct bytes records = bytes_skip(buffer_bytes(batch), JOURNAL_BATCH_HEADER_SIZE);
-    struct batch_header header = {journal->store_id, journal->generation,    journal->sequence, (uint32_t)records.size,
-                                  complete,          bytes_crc32(0, records)};
+    struct batch_header header = {
+        .store_id = journal->store_id,
+        .generation = journal->generation,
+        .sequence = journal->sequence,
+        .size = (uint32_t)records.size,
+        .complete = plan.complete,
+        .crc = bytes_crc32(0, records),
+    };
     batch_header_encode(&header, batch->data);
     size_t extent = batch_extent(records.size), padding = extent - batch->size;
     memset(buffer_reserve(batch, padding), 0, padding);
-    if (!keep_reserve(journal, journal->position + extent))
+    uint64_t kept = JOURNAL_RESERVE + plan.room;
+    journal->cramped = !reach(journal, journal->generation, journal->position + extent + kept) ||
+                       !reach(journal, journal->generation + 1, JOURNAL_BLOCK + kept);
+    if (journal_room(journal) < extent)
         return false;
 
     int file = journal->files[journal->generation & 1];
@@ -187,6 +203,6 @@ bool journal_write(struct journal *journal, struct buffer *batch, bool complete)
     disk_require(disk->sync(disk, file), "sync", journal_path(journal->generation));
     journal->position += extent;
     journal->sequence++;
-    journal->complete = complete;
+    journal->complete = plan.complete;
     return true;
 }

@@ -28,8 +28,16 @@ struct journal {
     uint64_t sequence;   /* Of the next batch. */
     uint64_t position;
     bool complete;
-    bool cramped; /* The file cannot grow, and writes are using up its reserve. */
+    bool cramped; /* The files cannot grow, and writes are using up their reserve. */
     bool was_torn;
+};
+
+/* Zeros written ahead: syncs there are quick, and settlements and deletions still fit when the disk is full. */
+enum { JOURNAL_RESERVE = 1024 * 1024 };
+
+struct journal_plan {
+    bool complete;
+    uint64_t room; /* To keep besides the reserve, after this batch and in the other file. */
 };
 
 typedef bool journal_visitor(void *context, struct bytes records, struct error *err);
@@ -41,4 +49,7 @@ void journal_close(struct journal *journal);
 /* Starts a generation. The present one must be complete. */
 void journal_rotate(struct journal *journal);
 /* `batch` holds JOURNAL_BATCH_HEADER_SIZE spare bytes, then the records. Returns false if there is no space for it. */
-bool journal_write(struct journal *journal, struct buffer *batch, bool complete);
+bool journal_write(struct journal *journal, struct buffer *batch, struct journal_plan plan);
+/* The bytes that can be written without growing a file: in this generation, and in the next. */
+uint64_t journal_room(const struct journal *journal);
+uint64_t journal_next_room(const struct journal *journal);

@@ -44,6 +44,26 @@ void log_adopt(struct log *log, struct log_owner *owner)
         log_release(log, log->tail_size);
 }
 
+void log_expect(struct log *log, size_t size)
+{
+    log->expected_size += size;
+    log->store->expected_size += size;
+}
+
+static void clear_expected(struct log *log)
+{
+    log->store->expected_size -= log->expected_size;
+    log->expected_size = 0;
+}
+
+void log_note_snapshot_size(struct log *log, size_t size)
+{
+    log->snapshot_size = size;
+    log->store->state_size -= log->state_size;
+    log->state_size = size + log->segments.count * sizeof(struct segment);
+    log->store->state_size += log->state_size;
+}
+
 void log_free(struct log *log)
 {
     if (!log->deleted)
@@ -54,8 +74,14 @@ void log_free(struct log *log)
     for (size_t i = 0; i < LENGTH(links); i++)
         list_remove(links[i]);
     log_pop_tail_through(log, UINT64_MAX);
+    clear_expected(log);
+    log->store->state_size -= log->state_size;
+    log->state_size = 0;
     if (log->jobs > 0)
         return;
+    /* Only now, because a job may still have had a file to open. */
+    for (size_t i = 0; log->files_doomed && i < log->segments.count; i++)
+        store_doom(log->store, ring_at(&log->segments, i));
     ring_free(&log->tail);
     ring_free(&log->segments);
     buffer_free(&log->recovered_snapshot);
@@ -76,8 +102,7 @@ void log_delete(struct log *log)
 {
     if (log->last_index > 0)
         record_forget(log);
-    for (size_t i = 0; i < log->segments.count; i++)
-        store_doom(log->store, ring_at(&log->segments, i));
+    log->files_doomed = true;
     store_schedule(log->store);
     log_free(log);
 }
@@ -123,6 +148,7 @@ void log_append(struct log *log, struct entry *entry, struct buffer *draft)
 {
     entry->index = log->last_index + 1;
     entry_finish(entry, draft);
+    clear_expected(log);
     log_push_tail(log, entry);
     size_t size = entry_bytes(entry).size;
     if (log->persistent) {

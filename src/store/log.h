@@ -15,7 +15,7 @@ struct log_owner {
     void (*written)(struct log_owner *owner);
     /* Writes the state as of a durable index, and returns that index. */
     uint64_t (*snapshot)(struct log_owner *owner, struct buffer *out);
-    /* The first offsets from `from` on that are still needed in that state. With none, it starts at UINT64_MAX. */
+    /* The first offsets from `from` on that are still needed in that state. RANGE_NONE if there are none. */
     struct range (*next_live)(struct log_owner *owner, uint64_t from);
 };
 
@@ -38,6 +38,8 @@ void log_delete(struct log *log);
 
 /* Gives `entry` its index, and moves the payload out of `draft`. The log holds the only reference to its block. */
 void log_append(struct log *log, struct entry *entry, struct buffer *draft);
+/* Says that the next append will bring about `size` bytes more, which count towards congestion from now on. */
+void log_expect(struct log *log, size_t size);
 /* Says that about `size` bytes are no longer live, which brings the next snapshot nearer. */
 void log_release(struct log *log, uint64_t size);
 void log_set_vote(struct log *log, struct log_vote vote);

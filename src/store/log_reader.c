@@ -3,6 +3,9 @@
 #include "base/logger.h"
 #include "store/internal.h"
 
+/* For the runs that all readers hold. Past it, those held longest are read again when they are wanted. */
+#define READER_BUDGET (48 * MIB)
+
 struct read_job {
     struct disk_job job;
     struct store *store;
@@ -20,11 +23,36 @@ void log_reader_init(struct log_reader *reader, struct log *log, struct task *wa
     *reader = (struct log_reader){.log = log, .wake = wake};
 }
 
+static void drop_run(struct log_reader *reader)
+{
+    block_release(reader->block);
+    reader->log->store->reader_size -= reader->block_size;
+    list_remove(&reader->in_store);
+    reader->block = NULL;
+    reader->block_size = 0;
+    if (reader->run.size)
+        reader->position = 0;
+    reader->run = (struct bytes){0};
+}
+
+static void hold_run(struct log_reader *reader, struct block *block, struct bytes run, struct entry_target floor)
+{
+    struct store *store = reader->log->store;
+    while (store->reader_size > READER_BUDGET)
+        drop_run(LIST_FIRST(&store->readers, struct log_reader, in_store));
+    reader->floor = floor;
+    reader->block = block_hold(block);
+    reader->run = run;
+    reader->block_size = (size_t)(run.data + run.size - block->data);
+    store->reader_size += reader->block_size;
+    list_add(&store->readers, &reader->in_store);
+}
+
 void log_reader_close(struct log_reader *reader)
 {
     if (reader->job)
         reader->job->reader = NULL;
-    block_release(reader->block);
+    drop_run(reader);
     free(reader->fault);
     log_reader_init(reader, reader->log, reader->wake);
 }
@@ -51,9 +79,7 @@ static void take_result(struct log_reader *reader, struct read_job *read)
     reader->job = NULL;
     loop_defer(read->store->loop, reader->wake);
     if (read->fault.code == 0) {
-        reader->floor = read->target;
-        reader->block = block_hold(read->block);
-        reader->run = read->run;
+        hold_run(reader, read->block, read->run, read->target);
         reader->segment_number = read->segment.number;
         reader->position = read->position;
         return;
@@ -139,9 +165,7 @@ enum log_read log_read(struct log_reader *reader, struct entry_target target, st
         return reader->job ? LOG_READ_WAIT : LOG_READ_DAMAGED;
     if (find_in_run(reader, target, entry))
         return LOG_READ_FOUND;
-    block_release(reader->block);
-    reader->block = NULL;
-    reader->run = (struct bytes){0};
+    drop_run(reader);
 
     const struct segment *segment = find_segment(reader->log, target);
     if (segment) {
@@ -153,8 +177,6 @@ enum log_read log_read(struct log_reader *reader, struct entry_target target, st
     if (!found)
         return LOG_READ_END;
     *entry = *found;
-    reader->floor = target;
-    reader->block = block_hold(found->block);
-    reader->run = entry_bytes(found);
+    hold_run(reader, found->block, entry_bytes(found), target);
     return LOG_READ_FOUND;
 }

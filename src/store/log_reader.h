@@ -15,6 +15,8 @@ struct log_reader {
 
     struct entry_target floor; /* Nothing before `run` reaches this. */
     struct block *block;
+    size_t block_size;
+    struct list in_store;
     struct bytes run;
     uint64_t segment_number, position; /* Where `run` ends on disk; a zero position if that is not known. */
 };
@@ -29,5 +31,12 @@ enum log_read {
 void log_reader_init(struct log_reader *reader, struct log *log, struct task *wake);
 /* Drops all that it holds, a fault too. It can be used again. */
 void log_reader_close(struct log_reader *reader);
-/* Finds the first entry that reaches an offset or a time. It lasts until the reader's next call. */
+/* Finds the first entry that reaches an offset or a time. It lasts until the reader's next call, or until another
+ * reader needs the memory: see log_reader_holds(). */
 enum log_read log_read(struct log_reader *reader, struct entry_target target, struct entry *entry);
+
+/* Whether the entry last found is still there. */
+static inline bool log_reader_holds(const struct log_reader *reader)
+{
+    return reader->block != NULL;
+}

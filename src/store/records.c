@@ -104,7 +104,7 @@ static void replay_snapshot(struct log *log, struct scanner *body)
     log->snapshot_index = scan_u64(body);
     log->last_index = MAX(log->last_index, log->snapshot_index);
     log_pop_tail_through(log, scan_u64(body) - 1);
-    log->snapshot_size = body->rest.size;
+    log_note_snapshot_size(log, body->rest.size);
     log->recovered_snapshot.size = 0;
     buffer_add(&log->recovered_snapshot, scan_bytes(body, body->rest.size));
 }

@@ -5,24 +5,26 @@
 #include "store/internal.h"
 
 /* Takes in the entries that were synced to the segment after the journal last told its size. */
-static void extend_segment(struct segment *segment, struct segment_reader *reader)
+static bool extend_segment(struct segment *segment, struct segment_reader *reader, struct error *err)
 {
-    struct error end;
     reader->position = segment->size;
-    for (struct entry entry; segment_reader_next(reader, &entry, &end) && entry.index == segment->last_index + 1;)
+    for (struct entry entry; segment_reader_next(reader, &entry, err) && entry.index == segment->last_index + 1;)
         segment_include(segment, &entry);
+    return err->code != REPLY_RESOURCE_ERROR;
 }
 
 /* Cuts off what is not whole, and syncs the rest, which after a kill may be only in the page cache. */
-static void seal_end(struct store *store, const struct segment *segment, uint64_t file_size)
+static void seal_end(struct store *store, struct segment *segment, uint64_t file_size)
 {
     struct disk *disk = store->disk;
     struct segment_path path = segment_path(segment);
     int file = disk->open(disk, path.text, DISK_WRITE);
     disk_require(file, "open", path.text);
     if (file_size > segment->size) {
-        disk_keep_aside(disk, file, path.text, segment->size, file_size - segment->size);
-        disk_require(disk->truncate(disk, file, segment->size), "truncate", path.text);
+        /* Without a copy the bytes stay where they are, and the segment takes no more entries. */
+        segment->damaged = !disk_keep_aside(disk, file, path.text, segment->size, file_size - segment->size);
+        if (!segment->damaged)
+            disk_require(disk->truncate(disk, file, segment->size), "truncate", path.text);
         store->suspect = true;
     }
     disk_require(disk->sync(disk, file), "sync", path.text);
@@ -38,9 +40,10 @@ static bool recover_last_segment(struct log *log, struct segment segment, struct
     if (ok && size < (int64_t)segment.size)
         ok = error_set(err, REPLY_INTERNAL_ERROR, "%s is damaged at offset %" PRId64 ": it has been cut short",
                        segment_path(&segment).text, size);
-    if (ok && (uint64_t)size > segment.size) {
-        reader.segment.size = (uint64_t)size;
-        extend_segment(&segment, &reader);
+    reader.segment.size = (uint64_t)size;
+    bool grew = (uint64_t)size > segment.size;
+    ok = ok && extend_segment(&segment, &reader, err);
+    if (ok && grew) {
         seal_end(log->store, &segment, (uint64_t)size);
         log_put_segment(log, &segment);
         record_segment(log, &segment);

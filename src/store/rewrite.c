@@ -86,7 +86,7 @@ static bool find_live(struct log *log, const struct segment *segment, struct ran
             break;
         *count += range.end - range.first;
         if (range.end > segment->offsets.end || *count > segment->weight / LIVE_SHARE ||
-            live->items.count == REWRITE_RANGES_MAX)
+            ranges_count(live) == REWRITE_RANGES_MAX)
             return false;
         ranges_add(live, range);
         from = range.end;

@@ -150,7 +150,7 @@ static bool read_raw(struct segment_reader *reader, size_t size, struct bytes *r
     reader->block->references = 1;
     ssize_t got = reader->disk->read(reader->disk, reader->file, reader->block->data, size, reader->position);
     *raw = (struct bytes){reader->block->data, (size_t)MAX(got, 0)};
-    return got >= 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot read %s at offset %" PRIu64 ": %s",
+    return got >= 0 || error_set(err, REPLY_RESOURCE_ERROR, "cannot read %s at offset %" PRIu64 ": %s",
                                  segment_path(&reader->segment).text, reader->position, strerror((int)-got));
 }
 

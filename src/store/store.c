@@ -21,6 +21,7 @@ struct store *store_open(struct loop *loop, struct disk *disk, struct store_limi
     struct store *store = xmalloc(sizeof *store);
     *store = (struct store){.loop = loop, .disk = disk, .limits = limits, .work.run = work};
     list_init(&store->waiters);
+    list_init(&store->readers);
     commit_init(store);
     flush_init(store);
     tidy_init(store);
@@ -43,7 +44,7 @@ void store_delete_unopened(struct store *store)
 
 bool store_idle(const struct store *store)
 {
-    return store->jobs == 0 && !task_waiting(&store->work);
+    return store->jobs == 0 && !task_waiting(&store->work) && !timer_is_set(&store->records_deadline);
 }
 
 void store_close(struct store *store)
@@ -52,6 +53,7 @@ void store_close(struct store *store)
         log_free(log);
     task_cancel(&store->work);
     timer_cancel(store->loop, &store->commit.retry);
+    timer_cancel(store->loop, &store->records_deadline);
     timer_cancel(store->loop, &store->flush_retry);
     timer_cancel(store->loop, &store->tidy_timer);
     journal_close(&store->journal);
@@ -64,7 +66,8 @@ void store_close(struct store *store)
 
 bool store_congested(const struct store *store)
 {
-    return store->tail_size > 2 * store->limits.tail_budget || store->flush_starved || store->journal_starved;
+    return store->tail_size + store->expected_size > 2 * store->limits.tail_budget || store->flush_starved ||
+           store->journal_starved;
 }
 
 void store_await_room(struct store *store, struct task *task)

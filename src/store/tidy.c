@@ -101,7 +101,7 @@ void tidy_log(struct log *log)
     struct buffer snapshot = {0};
     log->snapshot_index = log->owner->snapshot(log->owner, &snapshot);
     assert(log->snapshot_index <= log->durable_index);
-    log->snapshot_size = snapshot.size;
+    log_note_snapshot_size(log, snapshot.size);
     log->snapshot_wanted = false;
     log->churn = 0;
     drop_dead_segments(log);

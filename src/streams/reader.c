@@ -113,6 +113,7 @@ static enum log_read next_chunk(struct reader *reader)
     struct stream *stream = reader->stream;
     struct entry entry;
     enum log_read result = LOG_READ_END;
+    reader->chunk_end = 0;
     if (reader->target.key == TARGET_OFFSET)
         reader->target.value = MAX(reader->target.value, stream->first_offset);
     if (reader->target.key == TARGET_TIME || reader->target.value < stream_committed_end(stream))
@@ -170,7 +171,8 @@ static void run(struct task *task)
             loop_yield(reader->stream->queue.host->loop, task);
             return;
         }
-        bool in_hand = reader->target.key == TARGET_OFFSET && reader->target.value < reader->chunk_end;
+        bool in_hand = log_reader_holds(&reader->log) && reader->target.key == TARGET_OFFSET &&
+                       reader->target.value < reader->chunk_end;
         enum log_read result = in_hand ? LOG_READ_FOUND : next_chunk(reader);
         if (result != LOG_READ_FOUND) {
             wait_for(reader, result);

@@ -83,7 +83,7 @@ static void finish_chunk(struct appender *appender, uint8_t *payload, size_t siz
 static bool publish(struct queue *queue, struct message *message, struct receipt receipt)
 {
     struct appender *appender = &stream_of(queue)->appender;
-    chunk_add_message(appender_add_message(appender, appender->offsets.end, queue->host->loop->wall), message);
+    appender_add_message(appender, message, appender->offsets.end, queue->host->loop->wall);
     appender_await_receipt(appender, receipt);
     return !store_congested(queue->host->store);
 }
@@ -138,7 +138,7 @@ static const struct queue_ops queue_ops = {
 
 struct queue *stream_open(struct queue_host *host, struct queue_identity *identity)
 {
-    static const struct entry_format chunks = {CHUNK_HEADER_SIZE, finish_chunk};
+    static const struct entry_format chunks = {CHUNK_HEADER_SIZE, chunk_add_message, finish_chunk};
     struct stream *stream = xcalloc(1, sizeof *stream);
     stream->queue = (struct queue){&queue_ops, host, identity};
     stream->segment_size = (uint64_t)settings_integer(&identity->settings, SETTING_SEGMENT_SIZE, DEFAULT_SEGMENT_SIZE);

@@ -17,7 +17,7 @@ static bool agrees(const struct ranges *set, const bool model[LIMIT + 1], struct
     for (size_t i = 0; i < LIMIT; i++)
         runs += model[i] && !model[i + 1];
     return ranges_next_absent(set, asked.first) == absent && ranges_overlap(set, asked) == overlap &&
-           set->items.count == runs;
+           ranges_count(set) == runs;
 }
 
 Test(ranges, agrees_with_flags)

@@ -1,0 +1,47 @@
+#include "broker/outbox.h"
+
+#include "broker/broker.h"
+
+struct held_message {
+    struct message *message;
+    size_t queue_count;
+};
+
+void outbox_init(struct outbox *outbox)
+{
+    *outbox = (struct outbox){.messages = RING_OF(struct held_message), .queue_ids = RING_OF(uint64_t)};
+}
+
+void outbox_clear(struct outbox *outbox)
+{
+    for (size_t i = 0; i < outbox->messages.count; i++)
+        message_release(((struct held_message *)ring_at(&outbox->messages, i))->message);
+    ring_free(&outbox->messages);
+    ring_free(&outbox->queue_ids);
+    outbox->size = 0;
+}
+
+void outbox_add(struct outbox *outbox, struct message *message, const struct route *route, size_t first)
+{
+    struct held_message held = {message_hold(message), route->queues.count - first};
+    *(struct held_message *)ring_push(&outbox->messages) = held;
+    for (size_t i = first; i < route->queues.count; i++)
+        *(uint64_t *)ring_push(&outbox->queue_ids) = route_queue(route, i)->identity.id;
+    outbox->size += sizeof held + sizeof *message + message_data_size(message) + held.queue_count * sizeof(uint64_t);
+}
+
+bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt receipt)
+{
+    for (struct held_message *held; (held = ring_first(&outbox->messages)); ring_pop(&outbox->messages)) {
+        while (held->queue_count > 0) {
+            struct declared_queue *queue = declared_queue_by_id(broker, *(uint64_t *)ring_first(&outbox->queue_ids));
+            ring_pop(&outbox->queue_ids);
+            held->queue_count--;
+            if (queue && !queue->leaving && !queue_publish(queue->handle, held->message, receipt))
+                return false;
+        }
+        message_release(held->message);
+    }
+    outbox->size = 0;
+    return true;
+}

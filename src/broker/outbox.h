@@ -1,0 +1,19 @@
+/* outbox.h: messages that have been routed, but not yet given to their queues: those of a transaction, and the rest of
+ * a wide fan-out. They go out in order, as fast as the store has room, so that neither can fill the memory with copies.
+ */
+#pragma once
+
+#include "broker/publish.h"
+
+struct outbox {
+    struct ring messages;
+    struct ring queue_ids; /* Their routes, one after another. A queue that goes meanwhile is left out. */
+    size_t size;           /* About the memory that it holds. */
+};
+
+void outbox_init(struct outbox *outbox);
+void outbox_clear(struct outbox *outbox);
+/* Holds the message for the route's queues from the one at `first` on. */
+void outbox_add(struct outbox *outbox, struct message *message, const struct route *route, size_t first);
+/* Returns whether it is empty. If not, call it again after broker_await_room(). */
+bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt receipt);
