@@ -32,10 +32,10 @@ static inline void sip_absorb(uint64_t v[4], uint64_t word)
     v[0] ^= word;
 }
 
-uint64_t hash_bytes(struct bytes bytes)
+static inline uint64_t sip_hash(const uint64_t key[2], struct bytes bytes)
 {
-    uint64_t v[4] = {secret[0] ^ 0x736F6D6570736575, secret[1] ^ 0x646F72616E646F6D, secret[0] ^ 0x6C7967656E657261,
-                     secret[1] ^ 0x7465646279746573};
+    uint64_t v[4] = {key[0] ^ 0x736F6D6570736575, key[1] ^ 0x646F72616E646F6D, key[0] ^ 0x6C7967656E657261,
+                     key[1] ^ 0x7465646279746573};
     uint64_t last = (uint64_t)bytes.size << 56;
     for (; bytes.size >= 8; bytes = bytes_skip(bytes, 8))
         sip_absorb(v, __builtin_bswap64(load_u64(bytes.data)));
@@ -46,6 +46,16 @@ uint64_t hash_bytes(struct bytes bytes)
     for (int i = 0; i < 3; i++)
         sip_round(v);
     return v[0] ^ v[1] ^ v[2] ^ v[3];
+}
+
+uint64_t hash_bytes(struct bytes bytes)
+{
+    return sip_hash(secret, bytes);
+}
+
+uint64_t hash_stable(struct bytes bytes)
+{
+    return sip_hash((const uint64_t[2]){0}, bytes);
 }
 
 static struct hash_link **bucket_of(const struct hash_table *table, uint64_t hash)

@@ -27,6 +27,8 @@ struct hash_table {
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 uint64_t hash_bytes(struct bytes bytes);
+/* The same in every run and on every machine, and so not for tables. */
+uint64_t hash_stable(struct bytes bytes);
 struct hash_link *hash_find(const struct hash_table *table, struct bytes key);
 /* For a key that is looked up in several tables. `hash` is its hash_bytes(). */
 struct hash_link *hash_find_hashed(const struct hash_table *table, struct bytes key, uint64_t hash);

@@ -26,7 +26,7 @@ struct declared_queue *declared_queue_create(struct broker *broker, struct vhost
     identity->label = xstrdup(vhost_label(vhost, DESTINATION_QUEUE, spec->name).text);
     settings_resolve(&identity->settings, &identity->spec);
     queue->vhost = vhost;
-    destination_init(&queue->destination, DESTINATION_QUEUE);
+    destination_init(&queue->destination, DESTINATION_QUEUE, spec->name);
     hash_add(&vhost->queues, &queue->by_name, identity->spec.name);
     hash_add(&broker->queues, &queue->by_id, hash_key_u64(&identity->id));
     return queue;

@@ -45,7 +45,7 @@ static bool check_not_default(struct bytes exchange, struct error *err)
 static bool check_new_exchange(struct client *client, const struct exchange_spec *spec, struct error *err)
 {
     struct field alternate;
-    if (!check_new_name("exchange", spec->name, err))
+    if (!check_new_name("exchange", spec->name, err) || !exchange_check_declare(spec, err))
         return false;
     if (!table_find(spec->arguments, ALTERNATE_EXCHANGE_KEY, &alternate))
         return true;

@@ -89,7 +89,7 @@ bool route_find(struct route *route, struct client *client, struct message **mes
     if (!has_headers && route->has_key && bytes_equal(key, buffer_bytes(&route->key)))
         return true;
     collect(route, client->vhost, *message);
-    route->has_key = !has_headers;
+    route->has_key = !has_headers && !client->vhost->router.used_properties;
     route->key.size = 0;
     buffer_add(&route->key, key);
     return true;

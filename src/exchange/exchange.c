@@ -4,11 +4,11 @@
 #include "message/table.h"
 
 static const struct exchange_type *const types[] = {&exchange_direct, &exchange_fanout, &exchange_headers,
-                                                    &exchange_topic};
+                                                    &exchange_topic, &exchange_consistent_hash};
 
-void destination_init(struct destination *destination, enum destination_kind kind)
+void destination_init(struct destination *destination, enum destination_kind kind, struct bytes name)
 {
-    *destination = (struct destination){.kind = kind};
+    *destination = (struct destination){.kind = kind, .fingerprint = hash_stable(name) + kind};
     list_init(&destination->bindings);
 }
 
@@ -26,6 +26,11 @@ struct bytes exchange_type_name(const struct exchange_type *type)
     return bytes_of(type->name);
 }
 
+bool exchange_check_declare(const struct exchange_spec *spec, struct error *err)
+{
+    return !spec->type->check_declare || spec->type->check_declare(spec, err);
+}
+
 struct exchange *exchange_create(const struct exchange_spec *spec)
 {
     struct exchange *exchange = xmalloc(sizeof *exchange + spec->name.size + 1 + spec->arguments.size);
@@ -34,7 +39,7 @@ struct exchange *exchange_create(const struct exchange_spec *spec)
     put_bytes(arguments, spec->arguments);
     exchange->spec.name.data = name;
     exchange->spec.arguments.data = arguments;
-    destination_init(&exchange->destination, DESTINATION_EXCHANGE);
+    destination_init(&exchange->destination, DESTINATION_EXCHANGE, spec->name);
     list_init(&exchange->bindings);
     return exchange;
 }

@@ -15,6 +15,7 @@ struct destination {
     enum destination_kind kind;
     struct list bindings; /* Of struct binding, by `in_destination`. */
     uint64_t visit;       /* The last route that reached it. */
+    uint64_t fingerprint; /* Of its kind and name, so the same after a restart and on every node. */
 };
 
 struct exchange_type;
@@ -48,12 +49,14 @@ struct binding {
     struct list in_source, in_destination;
 };
 
-void destination_init(struct destination *destination, enum destination_kind kind);
+void destination_init(struct destination *destination, enum destination_kind kind, struct bytes name);
 
 /* Returns NULL and fills `err` for an unknown name. */
 const struct exchange_type *exchange_type_find(struct bytes name, struct error *err);
 struct bytes exchange_type_name(const struct exchange_type *type);
 
+/* Checks the arguments that belong to the type. */
+bool exchange_check_declare(const struct exchange_spec *spec, struct error *err);
 /* The exchange with the empty name is the default one: it takes no bindings, and routes by queue name. */
 struct exchange *exchange_create(const struct exchange_spec *spec);
 /* Also removes the bindings from it and to it. */

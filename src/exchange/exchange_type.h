@@ -15,6 +15,7 @@ struct binding_record {
 /* All but `name` and `route` may be NULL. */
 struct exchange_type {
     const char *name;
+    bool (*check_declare)(const struct exchange_spec *spec, struct error *err);
     bool (*check_binding)(const struct binding_spec *spec, struct error *err);
     /* The size of the zeroed `index` that an exchange has for as long as it has bindings. */
     size_t index_size;
@@ -26,6 +27,7 @@ struct exchange_type {
 };
 
 extern const struct exchange_type exchange_default, exchange_direct, exchange_fanout, exchange_headers, exchange_topic;
+extern const struct exchange_type exchange_consistent_hash;
 
 static inline struct bytes router_key(const struct router *router, size_t index)
 {

@@ -58,6 +58,7 @@ static void ask(struct router *router, const struct exchange *exchange, const st
 void router_route(struct router *router, struct exchange *exchange, const struct message *message)
 {
     router->queues.count = 0;
+    router->used_properties = false;
     exchange->destination.visit = ++router->visit;
     collect_keys(router, message);
     if (exchange->spec.name.size == 0) {

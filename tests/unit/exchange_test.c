@@ -26,7 +26,7 @@ static void set_up(void)
 {
     router_init(&router, look_up);
     for (size_t i = 0; i < QUEUE_COUNT; i++)
-        destination_init(&queues[i], DESTINATION_QUEUE);
+        destination_init(&queues[i], DESTINATION_QUEUE, (struct bytes){&(uint8_t){(uint8_t)('a' + i)}, 1});
 }
 
 static void tear_down(void)
@@ -326,7 +326,7 @@ Test(exchange, many_bindings_on_one_key_come_and_go)
     for (size_t type = 0; type < LENGTH(types); type++) {
         struct exchange *exchange = declare(types[type], types[type]);
         for (size_t i = 0; i < COUNT; i++) {
-            destination_init(&many[i], DESTINATION_QUEUE);
+            destination_init(&many[i], DESTINATION_QUEUE, BYTES("many"));
             bind_key(exchange, &many[i], "a.b");
         }
         router_route(&router, exchange, message);
