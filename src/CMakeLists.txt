@@ -20,7 +20,7 @@ endfunction()
 
 leveret_folder(base PkgConfig::DEFLATE)
 leveret_folder(message leveret_base)
-leveret_folder(net leveret_base PkgConfig::EVENT)
+leveret_folder(net leveret_base PkgConfig::EVENT OpenSSL::SSL)
 leveret_folder(store leveret_base Threads::Threads)
 leveret_folder(cluster leveret_store ${RAFT_LIBRARY})
 leveret_folder(policy leveret_message PkgConfig::PCRE2)

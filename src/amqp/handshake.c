@@ -15,6 +15,32 @@ static const char *const capabilities[] = {
     "authentication_failure_close", "per_consumer_qos",           "direct_reply_to",
 };
 
+const char *const amqp_mechanism_names[] = {"PLAIN", "AMQPLAIN", "EXTERNAL", NULL};
+
+static bool offers(const struct connection *connection, enum mechanism mechanism)
+{
+    return (connection->server->options.mechanisms & 1U << mechanism) &&
+           (mechanism != MECHANISM_EXTERNAL || connection->link->certificate);
+}
+
+static void add_mechanisms(struct buffer *out, const struct connection *connection)
+{
+    size_t start = buffer_begin_long(out);
+    for (enum mechanism mechanism = 0; mechanism < MECHANISM_COUNT; mechanism++)
+        if (offers(connection, mechanism))
+            buffer_format(out, "%s%s", out->size > start ? " " : "", amqp_mechanism_names[mechanism]);
+    buffer_end_long(out, start);
+}
+
+/* MECHANISM_COUNT unless it was offered. */
+static enum mechanism find_mechanism(const struct connection *connection, struct bytes name)
+{
+    for (enum mechanism mechanism = 0; mechanism < MECHANISM_COUNT; mechanism++)
+        if (offers(connection, mechanism) && bytes_equal(name, bytes_of(amqp_mechanism_names[mechanism])))
+            return mechanism;
+    return MECHANISM_COUNT;
+}
+
 static void add_server_properties(struct buffer *out, const struct amqp_options *options)
 {
     size_t properties = buffer_begin_long(out), nested = table_begin(out, BYTES("capabilities"), FIELD_TABLE);
@@ -46,7 +72,7 @@ size_t handshake_receive_header(struct connection *connection, struct bytes inpu
     buffer_add_u8(out, 0);
     buffer_add_u8(out, 9);
     add_server_properties(out, &connection->server->options);
-    buffer_add_long(out, BYTES("PLAIN AMQPLAIN"));
+    add_mechanisms(out, connection);
     buffer_add_long(out, BYTES("en_US"));
     frame_end(out, frame);
     return PROTOCOL_HEADER.size;
@@ -64,15 +90,17 @@ struct credentials {
 };
 
 /* Returns why the response is of no use, or NULL. */
-static const char *read_credentials(struct bytes mechanism, struct bytes response, struct credentials *credentials)
+static const char *read_credentials(enum mechanism mechanism, struct bytes response, struct credentials *credentials)
 {
-    if (bytes_equal(mechanism, BYTES("AMQPLAIN"))) {
+    if (mechanism == MECHANISM_EXTERNAL)
+        return NULL;
+    if (mechanism == MECHANISM_AMQPLAIN) {
         *credentials =
             (struct credentials){table_string(response, BYTES("LOGIN")), table_string(response, BYTES("PASSWORD"))};
         return credentials->name.size ? NULL : "its AMQPLAIN response has no LOGIN";
     }
-    if (!bytes_equal(mechanism, BYTES("PLAIN")))
-        return "it asked for an unknown authentication mechanism";
+    if (mechanism != MECHANISM_PLAIN)
+        return "it asked for an authentication mechanism that was not offered";
     struct bytes acting_as = bytes_take_word(&response, '\0');
     credentials->name = bytes_take_word(&response, '\0');
     credentials->password = response;
@@ -93,21 +121,38 @@ static void refuse_login(struct connection *connection, struct bytes mechanism, 
         connection_drop(connection, NULL);
 }
 
+static bool log_in(struct connection *connection, enum mechanism mechanism, struct credentials credentials,
+                   struct error *err)
+{
+    struct amqp_server *server = connection->server;
+    bool from_loopback = address_is_loopback(&connection->link->peer);
+    if (mechanism != MECHANISM_EXTERNAL)
+        return client_login(&connection->client, server->broker, credentials.name, credentials.password, from_loopback,
+                            err);
+    struct buffer name = {0};
+    bool ok =
+        certificate_name(connection->link->certificate, server->options.login_from, &name)
+            ? client_login_trusted(&connection->client, server->broker, buffer_bytes(&name), from_loopback, err)
+            : error_set(err, REPLY_ACCESS_REFUSED, "its certificate lacks the name that ssl_cert_login_from asks for");
+    buffer_free(&name);
+    return ok;
+}
+
 static void start_ok(struct connection *connection, struct scanner *in)
 {
     struct bytes properties = scan_long(in), mechanism = scan_short(in), response = scan_long(in);
     connection->takes_cancel = has_capability(properties, BYTES("consumer_cancel_notify"));
     connection->takes_login_failure = has_capability(properties, BYTES("authentication_failure_close"));
 
-    struct credentials credentials;
+    struct credentials credentials = {0};
+    enum mechanism chosen = find_mechanism(connection, mechanism);
     struct error err;
-    const char *fault = read_credentials(mechanism, response, &credentials);
+    const char *fault = read_credentials(chosen, response, &credentials);
     if (fault) {
         connection_drop(connection, fault);
         return;
     }
-    if (!client_login(&connection->client, connection->server->broker, credentials.name, credentials.password,
-                      address_is_loopback(&connection->link->peer), &err)) {
+    if (!log_in(connection, chosen, credentials, &err)) {
         refuse_login(connection, mechanism, &err);
         return;
     }

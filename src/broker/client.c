@@ -14,8 +14,16 @@ static bool is_loopback_only(const struct broker *broker, struct bytes name)
 bool client_login(struct client *client, struct broker *broker, struct bytes name, struct bytes password,
                   bool from_loopback, struct error *err)
 {
+    if (!user_check_password(user_find(broker, name), password))
+        return error_set(err, REPLY_ACCESS_REFUSED, "user '%.*s' - invalid credentials", BYTES_ARGS(name));
+    return client_login_trusted(client, broker, name, from_loopback, err);
+}
+
+bool client_login_trusted(struct client *client, struct broker *broker, struct bytes name, bool from_loopback,
+                          struct error *err)
+{
     struct user *user = user_find(broker, name);
-    if (!user_check_password(user, password))
+    if (!user)
         return error_set(err, REPLY_ACCESS_REFUSED, "user '%.*s' - invalid credentials", BYTES_ARGS(name));
     if (!from_loopback && is_loopback_only(broker, name))
         return error_set(err, REPLY_ACCESS_REFUSED, "user '%.*s' can only connect via localhost", BYTES_ARGS(name));

@@ -20,6 +20,9 @@ struct client {
 /* On refusal, `err` says more than the client should be told. */
 bool client_login(struct client *client, struct broker *broker, struct bytes name, struct bytes password,
                   bool from_loopback, struct error *err);
+/* For a name that the front end has proved by other means, such as a certificate. */
+bool client_login_trusted(struct client *client, struct broker *broker, struct bytes name, bool from_loopback,
+                          struct error *err);
 bool client_enter(struct client *client, struct bytes vhost, struct error *err);
 /* Submits the deletion of its exclusive queues. Does nothing unless it is logged in. */
 void client_close(struct client *client);

@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "net/address.h"
+#include "net/certificate.h"
 
 struct link;
 
@@ -13,7 +14,7 @@ struct link_user {
     size_t (*receive)(struct link_user *user, struct bytes input);
     /* The link was congested, and has sent all that it had then. */
     void (*drained)(struct link_user *user);
-    /* Nothing more will arrive. */
+    /* Nothing more will arrive. `reason` is NULL if the link has logged it. */
     void (*ended)(struct link_user *user, const char *reason);
 };
 
@@ -29,6 +30,8 @@ struct link {
     struct buffer output;
     bool flush_due;
     struct address peer, local;
+    bool is_tls;
+    const X509 *certificate; /* The peer's, if TLS has verified one. Set before the first input. */
 };
 
 enum { LINK_OUTPUT_HIGH = 256 * 1024 };

@@ -16,6 +16,7 @@ enum {
 struct listener {
     struct reactor *reactor;
     int descriptor;
+    const struct tls_context *tls;
     size_t socket_limit;
     struct watch watch;
     struct timer retry;
@@ -44,7 +45,7 @@ static void accept_some(struct task *task)
                 pause_accepting(listener, strerror(errno));
             return;
         }
-        listener->accepted(listener->context, socket_open(listener->reactor, descriptor));
+        listener->accepted(listener->context, socket_open(listener->reactor, descriptor, listener->tls));
     }
 }
 
@@ -77,8 +78,8 @@ static size_t socket_limit(void)
     return files.rlim_cur - MIN(RESERVED_DESCRIPTORS, files.rlim_cur / 2);
 }
 
-struct listener *listener_open(struct reactor *reactor, struct address address, listener_callback *accepted,
-                               void *context, struct error *err)
+struct listener *listener_open(struct reactor *reactor, struct address address, const struct tls_context *tls,
+                               listener_callback *accepted, void *context, struct error *err)
 {
     int descriptor = listen_on(&address);
     if (descriptor == -EAFNOSUPPORT && IN6_IS_ADDR_UNSPECIFIED(&address.v6.sin6_addr)) {
@@ -94,6 +95,7 @@ struct listener *listener_open(struct reactor *reactor, struct address address, 
     *listener = (struct listener){
         .reactor = reactor,
         .descriptor = descriptor,
+        .tls = tls,
         .socket_limit = socket_limit(),
         .retry.fire = start_accepting,
         .accepted = accepted,

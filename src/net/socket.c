@@ -4,6 +4,9 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#include "base/logger.h"
+#include "net/tls.h"
+
 enum {
     READ_SIZE = 256 * 1024,
     SHARED_REMAINDER_MAX = 16 * 1024,
@@ -16,6 +19,7 @@ struct socket {
     struct link link;
     struct reactor *reactor;
     int descriptor;
+    struct tls *tls; /* NULL for plain text. */
     struct event *readable, *writable;
     struct list in_all, in_warm;
 
@@ -25,6 +29,7 @@ struct socket {
     struct task flush, drained;
     struct timer linger;
     bool reading, was_congested, input_ended, output_failed;
+    bool read_awaits_write, write_awaits_read; /* TLS has messages of its own, in both directions. */
 };
 
 static struct socket *socket_of(struct link *link)
@@ -37,6 +42,8 @@ static void destroy(struct socket *socket)
     event_free(socket->readable);
     if (socket->writable)
         event_free(socket->writable);
+    if (socket->tls)
+        tls_free(socket->tls);
     close(socket->descriptor);
     task_cancel(&socket->offer_kept);
     task_cancel(&socket->flush);
@@ -89,6 +96,33 @@ static void end_input(struct socket *socket, const char *reason)
         loop_defer_last(&socket->reactor->loop, &socket->flush);
 }
 
+static void schedule_flush(struct link *link)
+{
+    loop_defer_last(&socket_of(link)->reactor->loop, &socket_of(link)->flush);
+}
+
+static void retry_read(struct socket *socket)
+{
+    if (socket->read_awaits_write && socket->reading && !socket->input_ended)
+        event_active(socket->readable, EV_READ, 0);
+}
+
+static void on_writable(int descriptor, short what, void *argument)
+{
+    (void)descriptor;
+    (void)what;
+    struct socket *socket = argument;
+    retry_read(socket);
+    schedule_flush(&socket->link);
+}
+
+static void await_writable(struct socket *socket)
+{
+    if (!socket->writable)
+        socket->writable = reactor_new_event(socket->reactor, socket->descriptor, EV_WRITE, on_writable, socket);
+    event_add(socket->writable, NULL);
+}
+
 /* ---- Input ---- */
 
 static size_t offer(struct socket *socket, struct bytes input)
@@ -104,32 +138,65 @@ static void offer_kept(struct task *task)
         empty_buffer(socket, &socket->kept);
 }
 
+static size_t read_plain(struct socket *socket, uint8_t *space)
+{
+    ssize_t got = recv(socket->descriptor, space, READ_SIZE, 0);
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
+        end_input(socket, got == 0 ? "the client closed the TCP connection" : strerror(errno));
+    return (size_t)MAX(got, 0);
+}
+
+static size_t read_tls(struct socket *socket, uint8_t *space)
+{
+    size_t got;
+    enum tls_status status = tls_read(socket->tls, space, READ_SIZE, &got);
+    if (!socket->link.certificate)
+        socket->link.certificate = tls_peer_certificate(socket->tls);
+    socket->read_awaits_write = status == TLS_WANTS_WRITE;
+    if (socket->read_awaits_write)
+        await_writable(socket);
+    if (socket->write_awaits_read)
+        schedule_flush(&socket->link);
+    if (status == TLS_ENDED && tls_established(socket->tls)) {
+        end_input(socket, tls_end_reason(socket->tls));
+    } else if (status == TLS_ENDED) {
+        logger_limited(LOGGER_WARNING, "TLS handshake with %s failed: %s", address_format(&socket->link.peer).text,
+                       tls_end_reason(socket->tls));
+        end_input(socket, NULL);
+    }
+    return got;
+}
+
 static void on_readable(int descriptor, short what, void *argument)
 {
+    (void)descriptor;
     (void)what;
     struct socket *socket = argument;
     struct reactor *reactor = socket->reactor;
     reactor_wake(reactor);
-    if (task_waiting(&socket->offer_kept))
+    if (task_waiting(&socket->offer_kept)) {
+        if (socket->read_awaits_write)
+            await_writable(socket);
         return;
+    }
     if (!reactor->read_space)
         reactor->read_space = xmalloc(SHARED_REMAINDER_MAX + READ_SIZE);
     /* A small remainder is put in front of the shared buffer; a large one is extended where it is. */
     struct bytes kept = buffer_bytes(&socket->kept);
     bool shared = kept.size <= SHARED_REMAINDER_MAX;
     uint8_t *space = shared ? put_bytes(reactor->read_space, kept) : buffer_reserve(&socket->kept, READ_SIZE);
-    ssize_t got = recv(descriptor, space, READ_SIZE, 0);
-    if (got <= 0) {
-        if (got == 0 || (errno != EAGAIN && errno != EINTR))
-            end_input(socket, got == 0 ? "the client closed the TCP connection" : strerror(errno));
-    } else if (shared) {
-        struct bytes input = {reactor->read_space, kept.size + (size_t)got};
+    /* What arrives after the close is dropped, and need not be decrypted. */
+    size_t got = socket->tls && socket->link.user ? read_tls(socket, space) : read_plain(socket, space);
+    if (got == 0)
+        return;
+    if (shared) {
+        struct bytes input = {reactor->read_space, kept.size + got};
         struct bytes rest = bytes_skip(input, offer(socket, input));
         empty_buffer(socket, &socket->kept);
         if (rest.size)
             buffer_add(&socket->kept, rest);
     } else {
-        socket->kept.size += (size_t)got;
+        socket->kept.size += got;
         offer_kept(&socket->offer_kept);
     }
 }
@@ -143,6 +210,8 @@ static void set_reading(struct link *link, bool reading)
     if (reading) {
         event_add(socket->readable, NULL);
         loop_defer(&socket->reactor->loop, &socket->offer_kept);
+        if (socket->read_awaits_write)
+            await_writable(socket);
     } else {
         event_del(socket->readable);
         task_cancel(&socket->offer_kept);
@@ -151,27 +220,25 @@ static void set_reading(struct link *link, bool reading)
 
 /* ---- Output ---- */
 
-static void schedule_flush(struct link *link)
+static void write_some(struct socket *socket, struct bytes output)
 {
-    loop_defer_last(&socket_of(link)->reactor->loop, &socket_of(link)->flush);
-}
-
-static void on_writable(int descriptor, short what, void *socket)
-{
-    (void)descriptor;
-    (void)what;
-    schedule_flush(&((struct socket *)socket)->link);
+    if (socket->tls) {
+        enum tls_status status = tls_write(socket->tls, output, &socket->sent);
+        socket->write_awaits_read = status == TLS_WANTS_READ;
+        socket->output_failed = status == TLS_ENDED;
+    } else {
+        ssize_t sent = send(socket->descriptor, output.data, output.size, MSG_NOSIGNAL);
+        socket->sent += (size_t)MAX(sent, 0);
+        socket->output_failed = sent < 0 && errno != EAGAIN && errno != EINTR;
+    }
 }
 
 /* Returns whether the output is gone. Otherwise the link stays due, and is flushed when the socket takes more. */
 static bool write_output(struct socket *socket)
 {
     struct buffer *output = &socket->link.output;
-    if (output->size > socket->sent && !socket->output_failed) {
-        ssize_t sent = send(socket->descriptor, output->data + socket->sent, output->size - socket->sent, MSG_NOSIGNAL);
-        socket->sent += (size_t)MAX(sent, 0);
-        socket->output_failed = sent < 0 && errno != EAGAIN && errno != EINTR;
-    }
+    if (output->size > socket->sent && !socket->output_failed)
+        write_some(socket, bytes_skip(buffer_bytes(output), socket->sent));
     if (socket->sent == output->size || socket->output_failed) {
         socket->sent = 0;
         socket->link.flush_due = false;
@@ -182,9 +249,8 @@ static bool write_output(struct socket *socket)
         buffer_consume(output, socket->sent);
         socket->sent = 0;
     }
-    if (!socket->writable)
-        socket->writable = reactor_new_event(socket->reactor, socket->descriptor, EV_WRITE, on_writable, socket);
-    event_add(socket->writable, NULL);
+    if (!socket->write_awaits_read)
+        await_writable(socket);
     return false;
 }
 
@@ -201,6 +267,8 @@ static void flush(struct task *task)
     socket->was_congested |= link_congested(&socket->link);
     if (!write_output(socket))
         return;
+    if (!socket->link.user && socket->tls)
+        tls_finish(socket->tls);
     if (!socket->link.user && (socket->input_ended || socket->output_failed)) {
         destroy(socket);
     } else if (!socket->link.user) {
@@ -224,12 +292,14 @@ static void close_link(struct link *link)
 {
     struct socket *socket = socket_of(link);
     link->user = NULL;
+    if (socket->tls && !tls_established(socket->tls))
+        link->output.size = 0;
     set_reading(link, true);
     schedule_flush(link);
     timer_set(&socket->reactor->loop, &socket->linger, LINGER_TIME);
 }
 
-struct link *socket_open(struct reactor *reactor, int descriptor)
+struct link *socket_open(struct reactor *reactor, int descriptor, const struct tls_context *tls)
 {
     static const struct link_ops ops = {schedule_flush, set_reading, close_link};
     struct sockaddr_storage peer = {0}, local = {0};
@@ -239,9 +309,10 @@ struct link *socket_open(struct reactor *reactor, int descriptor)
 
     struct socket *socket = xmalloc(sizeof *socket);
     *socket = (struct socket){
-        .link = {.ops = &ops, .peer = address_of(&peer), .local = address_of(&local)},
+        .link = {.ops = &ops, .peer = address_of(&peer), .local = address_of(&local), .is_tls = tls != NULL},
         .reactor = reactor,
         .descriptor = descriptor,
+        .tls = tls ? tls_accept(tls, descriptor) : NULL,
         .readable = reactor_new_event(reactor, descriptor, EV_READ | EV_PERSIST, on_readable, socket),
         .offer_kept.run = offer_kept,
         .flush.run = flush,

@@ -3,8 +3,10 @@
 
 #include "net/link.h"
 #include "net/reactor.h"
+#include "net/tls_context.h"
 
-/* Takes over a connected, non-blocking descriptor. The caller sets the link's user before the turn ends. */
-struct link *socket_open(struct reactor *reactor, int descriptor);
+/* Takes over a connected, non-blocking descriptor. The caller sets the link's user before the turn ends.
+ * `tls` is NULL for plain text. The user's own time limit for a first word covers the TLS handshake. */
+struct link *socket_open(struct reactor *reactor, int descriptor, const struct tls_context *tls);
 /* Frees the sockets that are closed but still sending. */
 void socket_abandon_all(struct reactor *reactor);

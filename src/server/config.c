@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "amqp/amqp.h"
 #include "base/logger.h"
+#include "base/size.h"
 #include "server/config_file.h"
 #include "server/config_value.h"
 
@@ -33,7 +35,8 @@ struct config_option {
     const char *fallback;      /* The default, as a file would give it. NULL for none. */
     const char *fallback_name; /* The member that it is given for. */
     int64_t min, max;
-    bool zero_is_unlimited; /* Zero is allowed although it is below `min`. */
+    const char *const *words; /* In the order of their enum; ends with NULL. */
+    bool zero_is_unlimited;   /* Zero is allowed although it is below `min`. */
 };
 
 static bool refuse(const struct assignment *assignment, const char *expected, struct error *cause)
@@ -75,7 +78,7 @@ static bool set_timeout(const struct assignment *assignment, struct error *cause
 static bool set_size_in(int64_t kilo, const struct assignment *assignment, struct error *cause)
 {
     int64_t value = 0;
-    bool parsed = config_parse_size(assignment->value, kilo, &value);
+    bool parsed = size_parse(assignment->value, kilo, &value);
     return store_number(assignment, parsed, value, "a size", cause);
 }
 
@@ -87,6 +90,57 @@ static bool set_size(const struct assignment *assignment, struct error *cause)
 static bool set_binary_size(const struct assignment *assignment, struct error *cause)
 {
     return set_size_in(KIB, assignment, cause);
+}
+
+static bool set_share(const struct assignment *assignment, struct error *cause)
+{
+    double *share = assignment->field;
+    char expected[64];
+    snprintf(expected, sizeof expected, "a number from 0 to %" PRId64, assignment->option->max);
+    return (config_parse_decimal(assignment->value, share) && *share <= (double)assignment->option->max) ||
+           refuse(assignment, expected, cause);
+}
+
+static bool read_word(const struct assignment *assignment, int64_t *index, struct error *cause)
+{
+    const char *const *words = assignment->option->words;
+    for (*index = 0; words[*index]; ++*index)
+        if (bytes_equal(assignment->value, bytes_of(words[*index])))
+            return true;
+    struct buffer expected = {0};
+    for (size_t i = 0; words[i]; i++)
+        buffer_format(&expected, "%s%s", i == 0 ? "" : words[i + 1] ? ", " : " or ", words[i]);
+    buffer_add_u8(&expected, 0);
+    refuse(assignment, (const char *)expected.data, cause);
+    buffer_free(&expected);
+    return false;
+}
+
+static bool set_word(const struct assignment *assignment, struct error *cause)
+{
+    return read_word(assignment, assignment->field, cause);
+}
+
+static void clear_flags(void *field)
+{
+    *(int64_t *)field = 0;
+}
+
+static bool set_flag(const struct assignment *assignment, struct error *cause)
+{
+    int64_t index;
+    if (!read_word(assignment, &index, cause))
+        return false;
+    *(int64_t *)assignment->field |= INT64_C(1) << index;
+    return true;
+}
+
+static bool set_mechanism(const struct assignment *assignment, struct error *cause)
+{
+    if (!bytes_equal(assignment->value, BYTES("ANONYMOUS")))
+        return set_flag(assignment, cause);
+    logger_warning("the authentication mechanism ANONYMOUS is not supported, and is not offered");
+    return true;
 }
 
 static bool read_boolean(const struct assignment *assignment, bool *value, struct error *cause)
@@ -162,6 +216,16 @@ static bool set_tag(const struct assignment *assignment, struct error *cause)
     return true;
 }
 
+static bool set_cipher(const struct assignment *assignment, struct error *cause)
+{
+    (void)cause;
+    char **list = assignment->field;
+    char *longer = xformat("%s%s%.*s", *list ? *list : "", *list ? ":" : "", BYTES_ARGS(assignment->value));
+    free(*list);
+    *list = longer;
+    return true;
+}
+
 static void clear_names(void *field)
 {
     struct ring *names = field;
@@ -218,6 +282,15 @@ static const struct option_kind as_tag = {set_tag, clear_string};
 static const struct option_kind as_name = {set_name, clear_names}, as_no_names = {set_none, clear_names};
 static const struct option_kind as_listener = {set_listener, clear_listeners};
 static const struct option_kind as_no_listeners = {set_none, clear_listeners};
+static const struct option_kind as_share = {set_share, NULL}, as_word = {set_word, NULL};
+static const struct option_kind as_flag = {set_flag, clear_flags}, as_mechanism = {set_mechanism, clear_flags};
+static const struct option_kind as_cipher = {set_cipher, clear_string};
+
+static const char *const verify_words[] = {"verify_none", "verify_peer", NULL};
+static const char *const version_words[] = {"tlsv1", "tlsv1.1", "tlsv1.2", "tlsv1.3", NULL};
+static const char *const login_words[] = {"distinguished_name", "common_name", "subject_alternative_name", NULL};
+static const char *const san_words[] = {"dns", "ip", "email", "uri", "other_name", NULL};
+static const char *const queue_type_words[] = {"classic", "quorum", "stream", NULL};
 
 #define AT(member) offsetof(struct config, member)
 
@@ -227,6 +300,24 @@ enum { NAME_SIZE_MAX = UINT8_MAX, TEXT_SIZE_MAX = 1024, FRAME_SIZE_MIN = 8192 };
 static const struct config_option options[] = {
     {"listeners.tcp.", &as_listener, AT(tcp_listeners), .fallback = "5672", .fallback_name = "default"},
     {"listeners.tcp", &as_no_listeners, AT(tcp_listeners), .fallback = NULL},
+    {"listeners.ssl.", &as_listener, AT(tls_listeners), .fallback = NULL},
+    {"listeners.ssl", &as_no_listeners, AT(tls_listeners), .fallback = NULL},
+
+    {"ssl_options.certfile", &as_string, AT(tls.certfile), .min = 1, .max = TEXT_SIZE_MAX},
+    {"ssl_options.keyfile", &as_string, AT(tls.keyfile), .min = 1, .max = TEXT_SIZE_MAX},
+    {"ssl_options.cacertfile", &as_string, AT(tls.cacertfile), .min = 1, .max = TEXT_SIZE_MAX},
+    {"ssl_options.password", &as_password, AT(tls.password), .max = TEXT_SIZE_MAX},
+    {"ssl_options.verify", &as_word, AT(tls.verify_peer), .fallback = "verify_none", .words = verify_words},
+    {"ssl_options.fail_if_no_peer_cert", &as_boolean, AT(tls.fail_if_no_peer_cert), .fallback = "true"},
+    {"ssl_options.depth", &as_integer, AT(tls.depth), .fallback = "10", .max = UINT8_MAX},
+    {"ssl_options.versions.", &as_flag, AT(tls.versions), .words = version_words},
+    {"ssl_options.ciphers.", &as_cipher, AT(tls.ciphers), .fallback = NULL},
+    {"ssl_options.honor_cipher_order", &as_boolean, AT(tls.honor_cipher_order), .fallback = "false"},
+
+    {"auth_mechanisms.", &as_mechanism, AT(mechanisms), .words = amqp_mechanism_names},
+    {"ssl_cert_login_from", &as_word, AT(login_from), .fallback = "distinguished_name", .words = login_words},
+    {"ssl_cert_login_san_type", &as_word, AT(login_san_type), .fallback = "dns", .words = san_words},
+    {"ssl_cert_login_san_index", &as_integer, AT(login_san_index), .fallback = "0", .max = UINT16_MAX},
 
     {"default_user", &as_string, AT(default_user), .fallback = "guest", .min = 1, .max = NAME_SIZE_MAX},
     {"default_pass", &as_password, AT(default_pass), .fallback = "guest", .max = TEXT_SIZE_MAX},
@@ -245,6 +336,13 @@ static const struct config_option options[] = {
     {"max_message_size", &as_size, AT(max_message_size), .fallback = "16MiB", .min = 1, .max = 512 * MIB},
     {"handshake_timeout", &as_timeout, AT(handshake_timeout), .fallback = "10000", .min = 1, .max = INT64_MAX},
     {"consumer_timeout", &as_integer, AT(consumer_timeout), .fallback = "1800000", .min = 1, .max = INT64_MAX},
+
+    {"vm_memory_high_watermark.relative", &as_share, AT(memory_high_share), .fallback = "0.6", .max = 1},
+    {"vm_memory_high_watermark.absolute", &as_size, AT(memory_high_bytes), .max = INT64_MAX},
+    {"disk_free_limit.relative", &as_share, AT(disk_low_share), .max = 1000},
+    {"disk_free_limit.absolute", &as_size, AT(disk_low_bytes), .fallback = "50MB", .max = INT64_MAX},
+    {"total_memory_available_override_value", &as_size, AT(memory_total_override), .min = 1, .max = INT64_MAX},
+    {"default_queue_type", &as_word, AT(default_queue_type), .fallback = "classic", .words = queue_type_words},
 
     {"cluster_name", &as_string, AT(cluster_name), .fallback = NULL, .min = 1, .max = TEXT_SIZE_MAX},
     {"server_properties.product", &as_string, AT(product), .fallback = "RabbitMQ", .max = NAME_SIZE_MAX},
@@ -278,7 +376,12 @@ static bool assign(struct config *config, const struct config_option *option, st
 
 void config_init(struct config *config)
 {
-    *config = (struct config){0};
+    *config = (struct config){
+        .mechanisms = 1 << MECHANISM_PLAIN | 1 << MECHANISM_AMQPLAIN,
+        .disk_low_share = -1,
+        .memory_high_bytes = -1,
+        .memory_total_override = -1,
+    };
     for (const struct config_option *option = options; option < options + LENGTH(options); option++) {
         if (!option->fallback)
             continue;
@@ -319,10 +422,21 @@ static bool apply_option(struct config *config, const struct config_option *opti
     return true;
 }
 
+static bool file_sets(const struct config_file *file, struct bytes key)
+{
+    for (size_t i = 0; i < file->entries.count; i++)
+        if (bytes_equal(((const struct config_entry *)ring_at(&file->entries, i))->key, key))
+            return true;
+    return false;
+}
+
 bool config_load(struct config *config, const char *path, struct error *err)
 {
     struct config_file file;
     bool valid = config_file_read(&file, path, err);
+    /* The default is absolute, and would otherwise win over the file's share. */
+    if (valid && file_sets(&file, BYTES("disk_free_limit.relative")))
+        config->disk_low_bytes = -1;
     if (valid)
         warn_of_unknown_keys(&file, path);
     for (size_t i = 0; i < LENGTH(options) && valid; i++)

@@ -16,8 +16,19 @@ struct listeners {
     size_t count;
 };
 
+struct tls_config {
+    char *certfile, *keyfile, *cacertfile, *password; /* NULL if not set. */
+    char *ciphers;                                    /* Separated by colons, or NULL. */
+    int64_t versions;                                 /* A bit for each enum tls_version; zero if not set. */
+    int64_t verify_peer, depth;
+    bool fail_if_no_peer_cert, honor_cipher_order;
+};
+
 struct config {
-    struct listeners tcp_listeners;
+    struct listeners tcp_listeners, tls_listeners;
+    struct tls_config tls;
+    int64_t mechanisms;                                  /* A bit for each enum mechanism. */
+    int64_t login_from, login_san_type, login_san_index; /* As in struct certificate_field. */
 
     char *default_user, *default_pass, *default_vhost;
     char *default_configure, *default_write, *default_read;
@@ -28,6 +39,11 @@ struct config {
     int64_t frame_max, channel_max;              /* Zero for no limit. */
     int64_t max_message_size;                    /* Bytes. */
     int64_t handshake_timeout, consumer_timeout; /* Milliseconds. "infinity" is INT64_MAX. */
+
+    /* Each is negative when unset. Bytes, where set, win over the share of the machine's memory. */
+    double memory_high_share, disk_low_share;
+    int64_t memory_high_bytes, disk_low_bytes, memory_total_override;
+    int64_t default_queue_type; /* An enum queue_type. */
 
     char *cluster_name; /* NULL if it is not set. */
     char *product, *version;

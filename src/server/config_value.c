@@ -1,7 +1,6 @@
 #include "server/config_value.h"
 
 #include <arpa/inet.h>
-#include <ctype.h>
 #include <netinet/in.h>
 #include <strings.h>
 
@@ -25,25 +24,14 @@ bool config_parse_integer(struct bytes text, int64_t *value)
     return true;
 }
 
-static bool drop_last(struct bytes *text, char lower_case)
+bool config_parse_decimal(struct bytes text, double *value)
 {
-    bool found = text->size && tolower(text->data[text->size - 1]) == lower_case;
-    text->size -= found;
-    return found;
-}
-
-bool config_parse_size(struct bytes text, int64_t kilo, int64_t *value)
-{
-    if (config_parse_integer(text, value))
-        return true;
-    drop_last(&text, 'b');
-    if (drop_last(&text, 'i'))
-        kilo = KIB;
-    int64_t unit = kilo;
-    for (const char *prefix = "kmgt"; *prefix; prefix++, unit *= kilo)
-        if (drop_last(&text, *prefix))
-            return config_parse_integer(text, value) && !__builtin_mul_overflow(*value, unit, value);
-    return false;
+    char digits[32] = {0}, *end;
+    if (text.size == 0 || text.size >= sizeof digits)
+        return false;
+    put_bytes((uint8_t *)digits, text);
+    *value = strtod(digits, &end);
+    return strspn(digits, "0123456789.") == text.size && *end == '\0';
 }
 
 static bool parse_host(struct bytes host, uint16_t port, struct sockaddr_storage *address)

@@ -18,12 +18,14 @@ struct server {
     const struct config *config;
     struct reactor reactor;
     struct system_disk disk;
-    struct watch disk_watch, terminate, interrupt;
+    struct watch disk_watch, terminate, interrupt, hangup;
     struct store *store;
     struct broker *broker;
     struct request broker_ready;
     struct amqp_server amqp;
-    struct listener *listeners[LISTENERS_MAX];
+    struct tls_options tls_options;
+    struct tls_context tls; /* Zeroed if there is no TLS listener. */
+    struct listener *listeners[2 * LISTENERS_MAX];
     size_t listener_count;
     char cluster_name[HOST_NAME_MAX + sizeof "leveret@"];
     struct timer farewell;
@@ -43,6 +45,36 @@ static void on_terminate(struct task *task)
 static void on_interrupt(struct task *task)
 {
     CONTAINER_OF(task, struct server, interrupt.task)->stopping = true;
+}
+
+static void on_hangup(struct task *task)
+{
+    struct server *server = CONTAINER_OF(task, struct server, hangup.task);
+    struct error err;
+    if (!server->tls.current)
+        logger_info("SIGHUP: there are no TLS certificates to reload");
+    else if (tls_context_reload(&server->tls, &err))
+        logger_info("reloaded the TLS certificates");
+    else
+        logger_error("the old TLS certificates stay in use: %s", err.text);
+}
+
+static bool open_tls(struct server *server, struct error *err)
+{
+    const struct tls_config *config = &server->config->tls;
+    server->tls_options = (struct tls_options){
+        .certificate_file = config->certfile,
+        .key_file = config->keyfile,
+        .authority_file = config->cacertfile,
+        .password = config->password,
+        .ciphers = config->ciphers,
+        .versions = (unsigned)config->versions,
+        .depth = (int)config->depth,
+        .verify_peer = config->verify_peer,
+        .require_certificate = config->fail_if_no_peer_cert,
+        .honor_cipher_order = config->honor_cipher_order,
+    };
+    return server->config->tls_listeners.count == 0 || tls_context_open(&server->tls, &server->tls_options, err);
 }
 
 static void on_broker_ready(struct task *task)
@@ -84,6 +116,9 @@ static void init_amqp(struct server *server)
         .heartbeat = (uint16_t)config->heartbeat,
         .max_message_size = (uint64_t)config->max_message_size,
         .handshake_timeout = (uint64_t)config->handshake_timeout,
+        .mechanisms = (unsigned)config->mechanisms,
+        .login_from = {(enum certificate_part)config->login_from, (enum alternative_type)config->login_san_type,
+                       (size_t)config->login_san_index},
     };
     amqp_server_init(&server->amqp, server->broker, &options);
 }
@@ -93,19 +128,26 @@ static void accept_amqp(void *amqp, struct link *link)
     amqp_server_accept(amqp, link);
 }
 
-static bool open_listeners(struct server *server, struct error *err)
+static bool open_listeners(struct server *server, const struct listeners *wanted, const struct tls_context *tls,
+                           struct error *err)
 {
-    const struct listeners *wanted = &server->config->tcp_listeners;
     for (size_t i = 0; i < wanted->count; i++) {
         struct listener *listener =
-            listener_open(&server->reactor, address_of(&wanted->addresses[i]), accept_amqp, &server->amqp, err);
+            listener_open(&server->reactor, address_of(&wanted->addresses[i]), tls, accept_amqp, &server->amqp, err);
         if (!listener)
             return false;
         server->listeners[server->listener_count++] = listener;
         struct address address = listener_address(listener);
-        logger_info("started TCP listener on %s", address_format(&address).text);
+        logger_info("started %s listener on %s", tls ? "TLS (SSL)" : "TCP", address_format(&address).text);
     }
     return true;
+}
+
+/* The plain port is last, since scripts take it for the sign that all is up. */
+static bool open_amqp_listeners(struct server *server, struct error *err)
+{
+    return open_listeners(server, &server->config->tls_listeners, &server->tls, err) &&
+           open_listeners(server, &server->config->tcp_listeners, NULL, err);
 }
 
 static void end_farewell(struct timer *timer)
@@ -133,7 +175,7 @@ static bool serve(struct server *server, struct error *err)
     init_amqp(server);
     while (!server->ready && !server->stopping)
         reactor_turn(&server->reactor);
-    bool ok = server->stopping || open_listeners(server, err);
+    bool ok = server->stopping || open_amqp_listeners(server, err);
     if (ok && !server->stopping)
         logger_info("Server startup complete; Leveret " LEVERET_VERSION " is serving");
     while (ok && !server->stopping)
@@ -164,7 +206,10 @@ bool server_run(const struct config *config, const char *data_directory, struct 
     watch_descriptor(&server.disk_watch, &server.reactor, workers_descriptor(server.disk.workers), on_disk);
     watch_signal(&server.terminate, &server.reactor, SIGTERM, on_terminate);
     watch_signal(&server.interrupt, &server.reactor, SIGINT, on_interrupt);
-    bool ok = run_on_disk(&server, err);
+    watch_signal(&server.hangup, &server.reactor, SIGHUP, on_hangup);
+    bool ok = open_tls(&server, err) && run_on_disk(&server, err);
+    tls_context_close(&server.tls);
+    watch_stop(&server.hangup);
     watch_stop(&server.disk_watch);
     watch_stop(&server.terminate);
     watch_stop(&server.interrupt);

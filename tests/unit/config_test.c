@@ -6,7 +6,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "amqp/amqp.h"
 #include "base/logger.h"
+#include "net/tls_context.h"
 #include "support/literals.h"
 
 static struct config config;
@@ -126,6 +128,39 @@ Test(config, sizes_have_the_units_of_their_key)
     cr_assert(config.max_message_size == 67108864 && config.frame_max == 0);
 }
 
+Test(config, tls_is_off_until_a_listener_asks_for_it)
+{
+    cr_assert(config.tls_listeners.count == 0 && !config.tls.certfile && !config.tls.verify_peer);
+    cr_assert_eq(config.mechanisms, 1 << MECHANISM_PLAIN | 1 << MECHANISM_AMQPLAIN);
+    load("listeners.ssl.default = 5671\nssl_options.certfile = c.pem\nssl_options.verify = verify_peer\n"
+         "ssl_options.depth = 2\nssl_options.versions.1 = tlsv1.3\nssl_options.versions.2 = tlsv1.1\n"
+         "ssl_options.ciphers.1 = A\nssl_options.ciphers.2 = B\nauth_mechanisms.1 = EXTERNAL\n"
+         "ssl_cert_login_from = subject_alternative_name\nssl_cert_login_san_type = uri\n");
+    cr_assert(config.tls_listeners.count == 1 && config.tcp_listeners.count == 1);
+    cr_assert(config.tls.verify_peer && config.tls.fail_if_no_peer_cert && config.tls.depth == 2);
+    cr_assert_eq(config.tls.versions, 1 << TLS_1_3 | 1 << TLS_1_1);
+    cr_assert_str_eq(config.tls.ciphers, "A:B");
+    cr_assert_eq(config.mechanisms, 1 << MECHANISM_EXTERNAL);
+    cr_assert(config.login_from == CERTIFICATE_ALTERNATIVE_NAME && config.login_san_type == ALTERNATIVE_URI);
+}
+
+Test(config, watermarks_are_shares_or_sizes)
+{
+    cr_assert(config.memory_high_share == 0.6 && config.memory_high_bytes < 0);
+    cr_assert(config.disk_low_share < 0 && config.disk_low_bytes == 50000000);
+    load("vm_memory_high_watermark.absolute = 2GiB\ndisk_free_limit.relative = 1.5\n");
+    cr_assert(config.memory_high_bytes == 2147483648 && config.disk_low_share == 1.5 && config.disk_low_bytes < 0);
+    load("disk_free_limit.absolute = 1GB\ndisk_free_limit.relative = 2\n");
+    cr_assert_eq(config.disk_low_bytes, 1000000000);
+}
+
+Test(config, the_default_queue_type_is_named)
+{
+    cr_assert_eq(config.default_queue_type, QUEUE_CLASSIC);
+    load("default_queue_type = quorum\n");
+    cr_assert_eq(config.default_queue_type, QUEUE_QUORUM);
+}
+
 Test(config, a_bad_value_names_file_line_and_key)
 {
     const char *const cases[][2] = {
@@ -143,6 +178,12 @@ Test(config, a_bad_value_names_file_line_and_key)
         {"default_pass = encrypted:abc", ":1: default_pass: encrypted values are not supported"},
         {"default_pass = 'it's'", ":1: default_pass: there is text after the closing quote"},
         {"default_pass = # none", ":1: default_pass: the value is missing; write '' for an empty one"},
+        {"ssl_options.verify = true", ":1: ssl_options.verify: expected verify_none or verify_peer, got 'true'"},
+        {"auth_mechanisms.1 = plain", ":1: auth_mechanisms.1: expected PLAIN, AMQPLAIN or EXTERNAL, got 'plain'"},
+        {"vm_memory_high_watermark.relative = 60",
+         ":1: vm_memory_high_watermark.relative: expected a number from 0 to 1, got '60'"},
+        {"disk_free_limit.relative = 1.2.3",
+         ":1: disk_free_limit.relative: expected a number from 0 to 1000, got '1.2.3'"},
         {"heartbeat 60", ":1: heartbeat: expected 'key = value'"},
         {"= 60", ":1: expected 'key = value'"},
     };
@@ -168,8 +209,8 @@ Test(config, a_missing_file_is_named)
 Test(config, an_unsupported_key_is_named_without_its_value)
 {
     cr_redirect_stderr();
-    load("heartbeat = 1\nssl_options.password = secret\n");
+    load("heartbeat = 1\nauth_ldap.password = secret\n");
     char line[256];
     cr_assert_not_null(fgets(line, sizeof line, cr_get_redirected_stderr()));
-    cr_assert(strstr(line, "[warning]") && strstr(line, ":2: ssl_options.password is not supported, and is ignored\n"));
+    cr_assert(strstr(line, "[warning]") && strstr(line, ":2: auth_ldap.password is not supported, and is ignored\n"));
 }

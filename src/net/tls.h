@@ -1,0 +1,31 @@
+/* tls.h: the server's side of one TLS connection, on a non-blocking descriptor. Reading drives the handshake.
+ * Ownership: the descriptor is borrowed. Threading: loop thread only.
+ * Failure: final. Every later call reports it again. */
+#pragma once
+
+#include "base/bytes.h"
+#include "net/tls_context.h"
+
+struct tls;
+
+enum tls_status {
+    TLS_READY,
+    TLS_WANTS_READ, /* Call again when the descriptor is readable. */
+    TLS_WANTS_WRITE,
+    TLS_ENDED, /* See tls_end_reason(). */
+};
+
+struct tls *tls_accept(const struct tls_context *context, int descriptor);
+void tls_free(struct tls *tls);
+/* Returns whole records only, so that nothing waits inside while the descriptor looks idle. `room` must hold one,
+ * 16 KiB. Bytes can come with any status but TLS_ENDED: an end that follows them leaves the descriptor readable. */
+enum tls_status tls_read(struct tls *tls, uint8_t *space, size_t room, size_t *size);
+/* Adds to `sent`. What was not taken must be offered again, though it may have moved and grown. */
+enum tls_status tls_write(struct tls *tls, struct bytes output, size_t *sent);
+/* Sends close_notify, once, if the descriptor takes it. */
+void tls_finish(struct tls *tls);
+
+bool tls_established(const struct tls *tls);
+const char *tls_end_reason(const struct tls *tls);
+/* NULL unless the handshake is over and has verified one. It lasts as long as `tls`. */
+const X509 *tls_peer_certificate(const struct tls *tls);
