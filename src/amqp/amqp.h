@@ -16,9 +16,9 @@ struct amqp_options {
     uint32_t frame_max;
     uint16_t channel_max, heartbeat;
     uint64_t max_message_size;
-    uint64_t handshake_timeout;          /* Milliseconds. */
-    unsigned mechanisms;                 /* A bit for each enum mechanism. */
-    struct certificate_field login_from; /* The user's name, for EXTERNAL. */
+    uint64_t handshake_timeout, consumer_timeout; /* Milliseconds. */
+    unsigned mechanisms;                          /* A bit for each enum mechanism. */
+    struct certificate_field login_from;          /* The user's name, for EXTERNAL. */
 };
 
 struct amqp_server {

@@ -62,6 +62,7 @@ void channel_destroy(struct channel *channel)
     release(channel);
     connection->channels[channel->number] = NULL;
     connection->channel_count--;
+    client_remove_channel(&connection->client);
     connection->set_aside -= channel->set_aside.frames.size - channel->set_aside.start;
     buffer_free(&channel->set_aside.frames);
     bytes_free(channel->last_queue);
@@ -148,6 +149,14 @@ static void raise_fault(struct task *task)
     struct error fault = *channel->fault;
     fail(channel, &fault, METHOD_NONE);
     replay(connection, number, frames);
+}
+
+void channel_raise(struct channel *channel, const struct error *err)
+{
+    if (channel->fault)
+        return;
+    channel->fault = error_copy(err);
+    loop_defer(channel->connection->loop, &channel->raise_fault);
 }
 
 struct wait *channel_wait(struct channel *channel, enum method method, enum method reply,
@@ -285,13 +294,18 @@ static void receive_while_closing(struct channel *channel, struct frame frame)
         channel_destroy(channel);
 }
 
-static struct channel *create(struct connection *connection, uint16_t number)
+static bool check_channel_max(const struct connection *connection, struct error *err)
 {
-    if (connection->channel_count >= connection->channel_max) {
-        struct error err;
-        error_format(&err, REPLY_NOT_ALLOWED,
+    return connection->channel_count < connection->channel_max ||
+           error_set(err, REPLY_NOT_ALLOWED,
                      "number of channels opened (%u) has reached the negotiated channel_max (%u)",
                      connection->channel_count, connection->channel_max);
+}
+
+static struct channel *create(struct connection *connection, uint16_t number)
+{
+    struct error err;
+    if (!check_channel_max(connection, &err) || !client_add_channel(&connection->client, &err)) {
         connection_fail(connection, &err, METHOD_NONE);
         return NULL;
     }

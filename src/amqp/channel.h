@@ -15,8 +15,9 @@ struct channel_consumer {
     struct list in_waiting; /* For the link to drain, or for the channel's shared prefetch. */
     struct hash_link by_tag;
     struct bytes tag;
-    bool active;  /* In the channel's table of tags, or waiting for its get. */
-    bool limited; /* By the shared prefetch. */
+    bool active;        /* In the channel's table of tags, or waiting for its get. */
+    bool takes_replies; /* It consumes from the direct reply-to pseudo-queue. */
+    bool limited;       /* By the shared prefetch. */
     uint64_t unsettled;
 };
 
@@ -24,6 +25,7 @@ struct sent_delivery {
     struct roster_item tag;
     struct channel_consumer *consumer;
     uint64_t id;
+    uint64_t time;
 };
 
 /* What a channel waits for. */
@@ -79,12 +81,13 @@ struct channel {
     struct list consumers;
     struct hash_table tags;
     struct roster unacked; /* Of struct sent_delivery. */
+    struct timer ack_timeout;
     uint64_t last_tag;
     uint16_t prefetch, shared_prefetch;
     uint64_t shared_unacked;
     struct list over_limit; /* Consumers that wait for the shared prefetch. */
 
-    struct error *fault; /* From a queue, to be raised by `raise_fault`. */
+    struct error *fault; /* To be raised by `raise_fault`. */
     struct task raise_fault;
 };
 
@@ -106,6 +109,8 @@ void channel_receive(struct connection *connection, struct frame frame);
 /* Cancels its consumers. Done for all before any is destroyed, so that what they return goes to none of them. */
 void channel_silence(struct channel *channel);
 void channel_destroy(struct channel *channel);
+/* Closes it with the error later in this turn. For where closing it at once is not safe. */
+void channel_raise(struct channel *channel, const struct error *err);
 void channel_reply(struct channel *channel, enum method method);
 void channel_reply_short(struct channel *channel, enum method method, struct bytes argument);
 /* Begins a wait that ends with `finish`, or for NULL with the bare reply. channel_started() must follow. */
@@ -148,6 +153,8 @@ struct settler {
     struct settlement run;
 };
 
+/* Closes the channel if its oldest delivery stays unsettled for too long. */
+void settle_watch_time(struct channel *channel);
 void settler_add(struct settler *settler, const struct sent_delivery *delivery, enum outcome outcome);
 void settler_flush(struct settler *settler);
 

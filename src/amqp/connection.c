@@ -50,6 +50,29 @@ static void on_room(struct task *task)
     resume(CONTAINER_OF(task, struct connection, room), PAUSE_FOR_ROOM);
 }
 
+void connection_block(struct connection *connection)
+{
+    struct alarms *alarms = &connection->server->broker->alarms;
+    if (connection->paused & PAUSE_FOR_ALARM)
+        return;
+    connection_pause(connection, PAUSE_FOR_ALARM);
+    alarms_await_clear(alarms, &connection->unblock);
+    if (!connection->takes_blocked)
+        return;
+    struct buffer *out = connection_output(connection);
+    size_t frame = frame_begin(out, 0, CONNECTION_BLOCKED);
+    buffer_add_short(out, bytes_of(alarms_reason(alarms)));
+    frame_end(out, frame);
+}
+
+static void unblock(struct task *task)
+{
+    struct connection *connection = CONTAINER_OF(task, struct connection, unblock);
+    if (connection->takes_blocked)
+        frame_add_method(connection_output(connection), 0, CONNECTION_UNBLOCKED);
+    resume(connection, PAUSE_FOR_ALARM);
+}
+
 static void on_drained(struct link_user *user)
 {
     struct connection *connection = CONTAINER_OF(user, struct connection, link_user);
@@ -69,6 +92,7 @@ static void end_channels(struct connection *connection)
             channel_destroy(connection->channels[i]);
     client_close(&connection->client);
     task_cancel(&connection->room);
+    task_cancel(&connection->unblock);
     resume(connection, ~0U);
 }
 
@@ -349,6 +373,7 @@ void amqp_server_accept(struct amqp_server *server, struct link *link)
         .frame_max = FRAME_MAX_LOWEST,
         .timer.fire = on_timer,
         .room.run = on_room,
+        .unblock.run = unblock,
     };
     link->user = &connection->link_user;
     list_init(&connection->starved);

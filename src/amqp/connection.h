@@ -24,6 +24,7 @@ enum pause_reason {
     PAUSE_FOR_ROOM = 1 << 0,     /* It publishes faster than the disk writes. */
     PAUSE_FOR_CHANNELS = 1 << 1, /* Channels that wait have too much set aside, or must finish before a close. */
     PAUSE_FOR_OUTPUT = 1 << 2,   /* It asks for more than it reads. */
+    PAUSE_FOR_ALARM = 1 << 3,    /* It has published while memory or disk space is short. */
 };
 
 struct connection {
@@ -38,7 +39,7 @@ struct connection {
 
     uint32_t frame_max;
     uint16_t channel_max, heartbeat;
-    bool takes_cancel, takes_login_failure;
+    bool takes_cancel, takes_login_failure, takes_blocked;
 
     struct timer timer; /* The heartbeat while it runs; otherwise the time allowed to open or close. */
     bool heard, spoke;
@@ -46,7 +47,7 @@ struct connection {
 
     unsigned paused; /* Of enum pause_reason. */
     bool input_ended;
-    struct task room;
+    struct task room, unblock;
     struct list starved;      /* Consumers that wait for the link to drain. */
     struct request *farewell; /* In CONNECTION_ANSWERING_CLOSE. */
 
@@ -79,6 +80,8 @@ void connection_drop(struct connection *connection, const char *reason);
 void connection_pause(struct connection *connection, enum pause_reason reason);
 /* Stops reading until the broker has room for more messages. */
 void connection_await_room(struct connection *connection);
+/* Stops reading until the alarms have cleared, and tells the client. */
+void connection_block(struct connection *connection);
 /* A channel has stopped waiting, or has gone. */
 void connection_check_channels(struct connection *connection);
 void connection_start_heartbeat(struct connection *connection);

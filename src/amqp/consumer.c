@@ -1,6 +1,8 @@
 /* Consuming: basic.consume, basic.get and basic.qos, and the deliveries that follow. */
 #include "amqp/channel.h"
 #include "broker/operations.h"
+#include "broker/reply_queue.h"
+#include "broker/tracer.h"
 
 /* The fixed part of basic.deliver's payload: the method, the delivery tag, the flags and three sizes. */
 enum { DELIVER_FIXED_SIZE = 4 + 8 + 1 + 3 };
@@ -34,6 +36,8 @@ static void deactivate(struct channel_consumer *consumer)
 {
     if (consumer->active && !consumer->consumer.polls)
         hash_remove(&consumer->channel->tags, &consumer->by_tag);
+    if (consumer->takes_replies && consumer->active)
+        consumer->channel->route.reply_to = NULL;
     consumer->active = false;
     list_remove(&consumer->in_waiting);
     queue_cancel(&consumer->consumer);
@@ -50,6 +54,7 @@ void consumers_close(struct channel *channel)
     LIST_EACH (consumer, &channel->consumers, struct channel_consumer, in_channel)
         destroy(consumer);
     roster_free(&channel->unacked);
+    timer_cancel(channel->connection->loop, &channel->ack_timeout);
 }
 
 /* ---- What a queue calls ---- */
@@ -73,12 +78,19 @@ static bool has_room(struct consumer *base)
 static uint64_t assign_tag(struct channel_consumer *consumer, const struct delivery *delivery)
 {
     struct channel *channel = consumer->channel;
+    struct connection *connection = channel->connection;
     uint64_t tag = ++channel->last_tag;
+    if (connection->client.vhost->tracer)
+        tracer_deliver((struct trace_party){&connection->client, connection_name(connection).text, channel->number},
+                       consumer->consumer.queue, delivery);
     if (consumer->consumer.no_ack)
         return tag;
     struct sent_delivery *sent = roster_add(&channel->unacked, tag);
     sent->consumer = consumer;
     sent->id = delivery->id;
+    sent->time = connection->loop->now;
+    if (!timer_is_set(&channel->ack_timeout))
+        settle_watch_time(channel);
     consumer->unsettled++;
     channel->shared_unacked += consumer->limited;
     return tag;
@@ -131,12 +143,10 @@ static void dropped(struct consumer *base, const struct error *cause)
     struct channel_consumer *consumer = consumer_of(base);
     struct channel *channel = consumer->channel;
     if (!base->polls) {
-        if (cause && !channel->fault) {
-            channel->fault = error_copy(cause);
-            loop_defer(channel->connection->loop, &channel->raise_fault);
-        } else if (consumer->active && channel->connection->takes_cancel) {
+        if (cause)
+            channel_raise(channel, cause);
+        else if (consumer->active && channel->connection->takes_cancel)
             send_cancel(channel, consumer->tag);
-        }
         deactivate(consumer);
     }
     consumer_release(consumer);
@@ -160,6 +170,18 @@ bool handle_basic_qos(struct channel *channel, struct scanner *in, struct error 
     return true;
 }
 
+static bool attach_to_replies(struct channel_consumer *consumer, struct error *err)
+{
+    struct route *route = &consumer->channel->route;
+    if (route->reply_to)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "reply consumer already set");
+    if (!reply_queue_attach(channel_client(consumer->channel), &consumer->consumer, err))
+        return false;
+    consumer->takes_replies = true;
+    route->reply_to = consumer->consumer.queue;
+    return true;
+}
+
 static struct channel_consumer *attach(struct channel *channel, struct bytes queue, struct consumer wanted,
                                        struct bytes arguments, struct error *err)
 {
@@ -167,7 +189,10 @@ static struct channel_consumer *attach(struct channel *channel, struct bytes que
         return NULL;
     struct channel_consumer *consumer = xmalloc(sizeof *consumer);
     *consumer = (struct channel_consumer){.consumer = wanted, .channel = channel, .active = true};
-    if (!broker_attach(channel_client(channel), queue, &consumer->consumer, arguments, err)) {
+    bool attached = !wanted.polls && bytes_equal(queue, REPLY_PSEUDO_QUEUE)
+                        ? attach_to_replies(consumer, err)
+                        : broker_attach(channel_client(channel), queue, &consumer->consumer, arguments, err);
+    if (!attached) {
         free(consumer);
         return NULL;
     }

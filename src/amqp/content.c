@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "amqp/channel.h"
+#include "broker/tracer.h"
 
 /* How many messages of the greatest size one connection may have half sent, over all its channels. */
 enum { INCOMING_MESSAGES_MAX = 16 };
@@ -89,6 +90,10 @@ static bool complete(struct channel *channel, struct error *err)
     struct message *message = take_message(channel);
     bool ok = route_find(&channel->route, channel_client(channel), &message, err);
     bool returned = channel->incoming.mandatory && channel->route.queues.count == 0;
+    if (ok && channel_client(channel)->vhost->tracer)
+        tracer_publish(
+            (struct trace_party){channel_client(channel), connection_name(channel->connection).text, channel->number},
+            message, &channel->route);
     if (ok && channel->transaction) {
         ok = transaction_add_message(channel, message, returned, err);
     } else if (ok) {
@@ -143,6 +148,8 @@ static bool receive_header(struct channel *channel, struct frame frame, struct e
     incoming->filled = 0;
     incoming->state = CONTENT_AWAITING_BODY;
     channel->connection->incoming += size;
+    if (channel_client(channel)->broker->alarms.raised)
+        connection_block(channel->connection);
     return true;
 }
 

@@ -142,6 +142,7 @@ static void start_ok(struct connection *connection, struct scanner *in)
 {
     struct bytes properties = scan_long(in), mechanism = scan_short(in), response = scan_long(in);
     connection->takes_cancel = has_capability(properties, BYTES("consumer_cancel_notify"));
+    connection->takes_blocked = has_capability(properties, BYTES("connection.blocked"));
     connection->takes_login_failure = has_capability(properties, BYTES("authentication_failure_close"));
 
     struct credentials credentials = {0};

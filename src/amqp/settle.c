@@ -5,6 +5,38 @@
 
 enum { MULTIPLE = 1, NACK_REQUEUE = 2 };
 
+enum { TIMEOUT_CHECK_INTERVAL = 1000 };
+
+static void check_time(struct timer *timer)
+{
+    struct channel *channel = CONTAINER_OF(timer, struct channel, ack_timeout);
+    const struct connection *connection = channel->connection;
+    const struct sent_delivery *oldest = roster_first(&channel->unacked);
+    if (!oldest)
+        return;
+    const struct queue *queue = oldest->consumer->consumer.queue;
+    int64_t limit = (int64_t)connection->server->options.consumer_timeout;
+    if (queue)
+        limit = settings_integer(&queue->identity->settings, SETTING_CONSUMER_TIMEOUT, limit);
+    /* While we do not read a connection for an alarm, its acks cannot arrive. */
+    if (connection->loop->now - oldest->time <= (uint64_t)limit || (connection->paused & PAUSE_FOR_ALARM)) {
+        settle_watch_time(channel);
+        return;
+    }
+    struct error err;
+    error_format(&err, REPLY_PRECONDITION_FAILED,
+                 "delivery acknowledgement on channel %u timed out. Timeout value used: %" PRId64
+                 " ms. This timeout value can be configured, see consumers doc guide to learn more",
+                 channel->number, limit);
+    channel_raise(channel, &err);
+}
+
+void settle_watch_time(struct channel *channel)
+{
+    channel->ack_timeout.fire = check_time;
+    timer_set(channel->connection->loop, &channel->ack_timeout, TIMEOUT_CHECK_INTERVAL);
+}
+
 void settler_flush(struct settler *settler)
 {
     struct channel_consumer *consumer = settler->consumer;

@@ -134,6 +134,7 @@ static void restore_deliveries(struct channel *channel, const struct ring *settl
     for (size_t i = 0; i < count; i++)
         *(struct sent_delivery *)roster_add(&channel->unacked, roster_id(&all[i])) = all[i];
     free(all);
+    settle_watch_time(channel);
 }
 
 bool handle_tx_rollback(struct channel *channel, struct scanner *in, struct error *err)

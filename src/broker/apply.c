@@ -1,13 +1,8 @@
 /* What each command does. Its submitter has checked permissions and arguments; what is checked here is only what other
  * commands may have changed since. */
-#include "broker/broker.h"
+#include "broker/admin.h"
 #include "broker/client.h"
-#include "broker/user.h"
 #include "broker/vhost.h"
-
-/* `vhost` is the command's own, for the kinds that need one. */
-typedef bool apply_function(struct broker *broker, struct vhost *vhost, const struct command *command,
-                            struct error *err);
 
 static bool boot(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
@@ -19,30 +14,6 @@ static bool boot(struct broker *broker, struct vhost *vhost, const struct comman
         if (!queue->identity.spec.durable && queue->boot != command->boot)
             declared_queue_destroy(broker, queue, true);
     return true;
-}
-
-static bool put_vhost(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
-{
-    (void)err;
-    if (!vhost)
-        vhost_create(broker, command->vhost);
-    return true;
-}
-
-static bool put_user(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
-{
-    (void)vhost;
-    (void)err;
-    user_put(broker, command->name, command->arguments);
-    return true;
-}
-
-static bool put_permission(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
-{
-    struct user *user = user_find(broker, command->name);
-    if (!user)
-        return error_set(err, REPLY_NOT_FOUND, "user '%.*s' does not exist", BYTES_ARGS(command->name));
-    return permission_put(user, vhost->name, command->arguments, err);
 }
 
 static bool declare_exchange(struct broker *broker, struct vhost *vhost, const struct command *command,
@@ -80,14 +51,6 @@ static bool delete_exchange(struct broker *broker, struct vhost *vhost, const st
     return true;
 }
 
-static bool find_queue_type(struct bytes name, enum queue_type *type, struct error *err)
-{
-    for (*type = 0; *type < QUEUE_TYPE_COUNT; ++*type)
-        if (bytes_equal(name, queue_type_name(*type)))
-            return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "unknown queue type '%.*s'", BYTES_ARGS(name));
-}
-
 static bool declare_queue(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     struct queue_spec spec = {
@@ -97,14 +60,18 @@ static bool declare_queue(struct broker *broker, struct vhost *vhost, const stru
         .auto_delete = command->flags & FLAG_AUTO_DELETE,
         .arguments = command->arguments,
     };
-    if (!find_queue_type(command->type, &spec.type, err))
+    if (!queue_type_find(command->type, &spec.type, err))
         return false;
     struct declared_queue *queue = HASH_FIND(&vhost->queues, spec.name, struct declared_queue, by_name);
     if (queue)
         return declared_queue_check_owner(queue, command->owner, true, err) &&
                settings_check_redeclare(&queue->identity.spec, &spec, queue->identity.label, err);
 
-    queue = declared_queue_create(broker, vhost, &spec, command->id ? command->id : ++broker->last_queue_id);
+    bool restored = command->id != 0;
+    if (!restored && !vhost_check_queue_limit(vhost, spec.name, err))
+        return false;
+    queue = declared_queue_create(broker, vhost, &spec, restored ? command->id : ++broker->last_queue_id,
+                                  restored ? &command->key : NULL);
     queue->boot = command->boot;
     queue->owner = command->owner;
     if (broker->recovering)
@@ -163,9 +130,14 @@ static const struct {
     bool needs_vhost;
 } kinds[COMMAND_KIND_END] = {
     [COMMAND_BOOT] = {boot, false},
-    [COMMAND_PUT_VHOST] = {put_vhost, false},
-    [COMMAND_PUT_USER] = {put_user, false},
-    [COMMAND_PUT_PERMISSION] = {put_permission, true},
+    [COMMAND_PUT_VHOST] = {apply_put_vhost, false},
+    [COMMAND_DELETE_VHOST] = {apply_delete_vhost, true},
+    [COMMAND_PUT_USER] = {apply_put_user, false},
+    [COMMAND_DELETE_USER] = {apply_delete_user, false},
+    [COMMAND_PUT_PERMISSION] = {apply_put_permission, true},
+    [COMMAND_CLEAR_PERMISSION] = {apply_clear_permission, true},
+    [COMMAND_PUT_POLICY] = {apply_put_policy, true},
+    [COMMAND_CLEAR_POLICY] = {apply_clear_policy, true},
     [COMMAND_DECLARE_EXCHANGE] = {declare_exchange, true},
     [COMMAND_DELETE_EXCHANGE] = {delete_exchange, true},
     [COMMAND_DECLARE_QUEUE] = {declare_queue, true},
@@ -178,7 +150,7 @@ bool command_apply(struct broker *broker, const struct command *command, struct 
 {
     struct vhost *vhost = vhost_find(broker, command->vhost);
     if (!vhost && kinds[command->kind].needs_vhost)
-        return error_set(err, REPLY_NOT_FOUND, "vhost '%.*s' does not exist", BYTES_ARGS(command->vhost));
+        return admin_lacks("vhost", command->vhost, err);
     broker->generation++;
     return kinds[command->kind].apply(broker, vhost, command, err);
 }

@@ -1,14 +1,21 @@
 #include "broker/broker.h"
 
-#include "broker/client.h"
-#include "broker/user.h"
-#include "broker/vhost.h"
+#include "broker/reply_queue.h"
 
-static void discard(struct queue_host *host, struct queue *queue)
+static void discard(struct queue_host *host, struct queue *handle)
 {
     struct broker *broker = CONTAINER_OF(host, struct broker, host);
-    if (!broker->stopping)
-        declared_queue_discard(broker, CONTAINER_OF(queue->identity, struct declared_queue, identity), NULL);
+    struct declared_queue *queue = declared_queue_of(handle);
+    if (queue->for_replies)
+        reply_queue_discard(broker, queue);
+    else if (!broker->stopping)
+        declared_queue_discard(broker, queue, NULL);
+}
+
+static const struct ring *route(struct queue_host *host, struct queue *from, const struct message *message)
+{
+    struct route *route = &CONTAINER_OF(host, struct broker, host)->dead_letter_route;
+    return route_collect(route, declared_queue_of(from)->vhost, message) ? &route->queues : NULL;
 }
 
 static bool seed(struct broker *broker, struct error *err)
@@ -40,9 +47,12 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     *broker = (struct broker){
         .loop = loop,
         .options = *options,
-        .host = {.loop = loop, .store = store, .cache = &broker->cache, .discard = discard},
+        .host = {.loop = loop, .store = store, .cache = &broker->cache, .discard = discard, .route = route},
+        .dead_letter_route = ROUTE_EMPTY,
         .recovering = true,
     };
+    list_init(&broker->spent_reply_queues);
+    alarms_init(&broker->alarms, loop, &options->alarms);
     cache_init(&broker->cache, loop, options->cache_budget);
     if (!topology_open(&broker->topology, broker, err) || (!broker->seeded && !seed(broker, err))) {
         broker_close(broker);
@@ -78,6 +88,9 @@ void broker_close(struct broker *broker)
     HASH_EACH (user, &broker->users, struct user, by_name)
         user_destroy(broker, user);
     topology_close(&broker->topology);
+    task_cancel(&broker->destroy_spent);
+    route_free(&broker->dead_letter_route);
+    alarms_close(&broker->alarms);
     cache_close(&broker->cache);
     free(broker);
 }

@@ -4,6 +4,8 @@
 #pragma once
 
 #include "base/hash.h"
+#include "broker/alarms.h"
+#include "broker/publish.h"
 #include "broker/topology.h"
 #include "queues/cache.h"
 #include "queues/queue.h"
@@ -15,6 +17,9 @@ struct broker_options {
     const char *default_configure, *default_write, *default_read;
     const struct ring *loopback_users; /* Of char pointers: the users who may log in only from this machine. */
     size_t cache_budget;
+    const char *node_name;
+    enum queue_type default_queue_type;
+    struct alarm_options alarms;
 };
 
 struct broker {
@@ -23,6 +28,8 @@ struct broker {
     struct queue_host host;
     struct message_cache cache;
     struct topology topology;
+    struct alarms alarms;
+    struct route dead_letter_route;
 
     /* The state that the topology's commands change. */
     struct hash_table vhosts, users;
@@ -35,6 +42,8 @@ struct broker {
     bool stopping;
     struct hash_table clients; /* By id. */
     uint64_t last_client_id;
+    struct list spent_reply_queues;
+    struct task destroy_spent;
 };
 
 /* Blocks while it recovers. `ready` completes when clients may come. Returns NULL and fills `err` on failure. */

@@ -1,6 +1,9 @@
 #include "broker/client.h"
 
+#include <inttypes.h>
+
 #include "broker/broker.h"
+#include "message/table.h"
 
 static bool is_loopback_only(const struct broker *broker, struct bytes name)
 {
@@ -35,15 +38,34 @@ bool client_login_trusted(struct client *client, struct broker *broker, struct b
     return true;
 }
 
+static bool check_connection_limits(const struct user *user, const struct vhost *vhost, struct error *err)
+{
+    int64_t limit = table_integer(vhost->description, VHOST_MAX_CONNECTIONS, -1);
+    if (limit >= 0 && vhost->connection_count >= limit)
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "access to vhost '%.*s' refused for user '%.*s': connection limit (%" PRId64 ") is reached",
+                         BYTES_ARGS(vhost->name), BYTES_ARGS(user->name), limit);
+    limit = table_integer(user->description, USER_MAX_CONNECTIONS, -1);
+    if (limit >= 0 && user->connection_count >= limit)
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "connection refused for user '%.*s': user connection limit (%" PRId64 ") is reached",
+                         BYTES_ARGS(user->name), limit);
+    return true;
+}
+
 bool client_enter(struct client *client, struct bytes name, struct error *err)
 {
     struct vhost *vhost = vhost_find(client->broker, name);
     if (!vhost)
         return error_set(err, REPLY_NOT_ALLOWED, "vhost %.*s not found", BYTES_ARGS(name));
-    if (!permission_find(client->user, name))
+    if (!permission_find(client->user, (struct permission_scope){.vhost = name}))
         return error_set(err, REPLY_NOT_ALLOWED, "access to vhost '%.*s' refused for user '%.*s'", BYTES_ARGS(name),
                          BYTES_ARGS(client->user->name));
+    if (!check_connection_limits(client->user, vhost, err))
+        return false;
     client->vhost = vhost;
+    vhost->connection_count++;
+    client->user->connection_count++;
     return true;
 }
 
@@ -54,6 +76,10 @@ void client_close(struct client *client)
     for (struct declared_queue *queue; (queue = LIST_POP(&client->exclusive_queues, struct declared_queue, in_owner));)
         declared_queue_discard(client->broker, queue, NULL);
     hash_remove(&client->broker->clients, &client->by_id);
+    if (client->vhost) {
+        client->vhost->connection_count--;
+        client->user->connection_count--;
+    }
     client->user = NULL;
     client->vhost = NULL;
 }
@@ -63,12 +89,50 @@ void client_expel(struct client *client, const struct error *reason)
     client->expel(client, reason);
 }
 
+bool client_add_channel(struct client *client, struct error *err)
+{
+    struct user *user = client->user;
+    int64_t limit = table_integer(user->description, USER_MAX_CHANNELS, -1);
+    if (limit >= 0 && user->channel_count >= limit)
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "number of channels opened for user '%.*s' has reached the maximum allowed user limit of "
+                         "(%" PRId64 ")",
+                         BYTES_ARGS(user->name), limit);
+    user->channel_count++;
+    return true;
+}
+
+void client_remove_channel(struct client *client)
+{
+    client->user->channel_count--;
+}
+
+const struct permission *client_topic_permission(const struct client *client, const struct exchange *exchange)
+{
+    if (!bytes_equal(exchange_type_name(exchange->spec.type), BYTES("topic")))
+        return NULL;
+    return permission_find(client->user, (struct permission_scope){client->vhost->name, true, exchange->spec.name});
+}
+
+bool client_check_topic(const struct client *client, enum access access, const struct exchange *exchange,
+                        struct bytes key, struct error *err)
+{
+    const struct permission *permission = client_topic_permission(client, exchange);
+    if (!permission || pattern_matches(permission->patterns[access], key))
+        return true;
+    return error_set(err, REPLY_ACCESS_REFUSED, "%s access to topic '%.*s' in %s refused for user '%.*s'",
+                     access_name(access), BYTES_ARGS(key),
+                     vhost_label(client->vhost, DESTINATION_EXCHANGE, exchange->spec.name).text,
+                     BYTES_ARGS(client->user->name));
+}
+
 bool client_check_access(const struct client *client, enum access access, enum destination_kind kind, struct bytes name,
                          struct error *err)
 {
     if (kind == DESTINATION_EXCHANGE && name.size == 0)
         name = BYTES("amq.default");
-    const struct permission *permission = permission_find(client->user, client->vhost->name);
+    const struct permission *permission =
+        permission_find(client->user, (struct permission_scope){.vhost = client->vhost->name});
     if (permission && pattern_matches(permission->patterns[access], name))
         return true;
     return error_set(err, REPLY_ACCESS_REFUSED, "%s access to %s refused for user '%.*s'", access_name(access),

@@ -28,6 +28,14 @@ bool client_enter(struct client *client, struct bytes vhost, struct error *err);
 void client_close(struct client *client);
 void client_expel(struct client *client, const struct error *reason);
 
+/* Counts a channel against its user's limit. */
+bool client_add_channel(struct client *client, struct error *err);
+void client_remove_channel(struct client *client);
+
+/* NULL if it may use any routing key on this exchange. */
+const struct permission *client_topic_permission(const struct client *client, const struct exchange *exchange);
+bool client_check_topic(const struct client *client, enum access access, const struct exchange *exchange,
+                        struct bytes key, struct error *err);
 bool client_check_access(const struct client *client, enum access access, enum destination_kind kind, struct bytes name,
                          struct error *err);
 /* Gives a new exclusive queue to its owner, or discards it if the owner has gone meanwhile. */

@@ -6,7 +6,7 @@ void command_encode(const struct command *command, struct buffer *out)
     const struct bytes strings[] = {command->vhost,       command->name, command->type,
                                     command->destination, command->key,  command->arguments};
     buffer_add_u8(out, (uint8_t)command->kind);
-    buffer_add_u8(out, (uint8_t)command->flags);
+    buffer_add_varint(out, command->flags);
     for (size_t i = 0; i < LENGTH(numbers); i++)
         buffer_add_varint(out, numbers[i]);
     for (size_t i = 0; i < LENGTH(strings); i++) {
@@ -21,7 +21,7 @@ bool command_decode(struct command *command, struct scanner *in)
     struct bytes *strings[] = {&command->vhost,       &command->name, &command->type,
                                &command->destination, &command->key,  &command->arguments};
     command->kind = scan_u8(in);
-    command->flags = scan_u8(in);
+    command->flags = (unsigned)scan_varint(in);
     for (size_t i = 0; i < LENGTH(numbers); i++)
         *numbers[i] = scan_varint(in);
     for (size_t i = 0; i < LENGTH(strings); i++)

@@ -1,7 +1,6 @@
 #include "broker/describe.h"
 
 #include "broker/broker.h"
-#include "broker/user.h"
 
 struct command describe_exchange(const struct vhost *vhost, const struct exchange_spec *spec)
 {
@@ -45,6 +44,17 @@ struct command describe_binding(const struct vhost *vhost, const struct exchange
     };
 }
 
+struct command describe_permission(struct bytes user, struct permission_scope scope)
+{
+    return (struct command){
+        .kind = COMMAND_PUT_PERMISSION,
+        .flags = scope.topic ? FLAG_TOPIC : 0,
+        .vhost = scope.vhost,
+        .name = user,
+        .destination = scope.exchange,
+    };
+}
+
 static void add(struct buffer *out, struct command command)
 {
     command_encode(&command, out);
@@ -52,13 +62,21 @@ static void add(struct buffer *out, struct command command)
 
 static void add_vhost(struct buffer *out, const struct vhost *vhost)
 {
-    add(out, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = vhost->name});
+    add(out, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = vhost->name, .arguments = vhost->description});
+    for (enum policy_kind kind = 0; kind < POLICY_KIND_COUNT; kind++)
+        HASH_EACH (policy, &vhost->policies.tables[kind], struct policy, by_name)
+            add(out, (struct command){.kind = COMMAND_PUT_POLICY,
+                                      .flags = kind == POLICY_OPERATOR ? FLAG_OPERATOR : 0,
+                                      .vhost = vhost->name,
+                                      .name = policy->name,
+                                      .arguments = policy->description});
     HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)
         add(out, describe_exchange(vhost, &exchange->spec));
     HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name) {
         struct command command = describe_queue(vhost, &queue->identity.spec, queue->owner);
         command.id = queue->identity.id;
         command.boot = queue->boot;
+        command.key = queue->structure;
         add(out, command);
     }
     HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)
@@ -69,11 +87,11 @@ static void add_vhost(struct buffer *out, const struct vhost *vhost)
 static void add_user(struct buffer *out, const struct user *user)
 {
     add(out, (struct command){.kind = COMMAND_PUT_USER, .name = user->name, .arguments = user->description});
-    HASH_EACH (permission, &user->permissions, struct permission, by_vhost)
-        add(out, (struct command){.kind = COMMAND_PUT_PERMISSION,
-                                  .vhost = permission->vhost,
-                                  .name = user->name,
-                                  .arguments = permission->description});
+    HASH_EACH (permission, &user->permissions, struct permission, by_scope) {
+        struct command command = describe_permission(user->name, permission->scope);
+        command.arguments = permission->description;
+        add(out, command);
+    }
 }
 
 void command_encode_state(struct broker *broker, struct buffer *out)

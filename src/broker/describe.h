@@ -2,9 +2,12 @@
 #pragma once
 
 #include "broker/command.h"
+#include "broker/user.h"
 #include "broker/vhost.h"
 
 struct command describe_exchange(const struct vhost *vhost, const struct exchange_spec *spec);
 struct command describe_queue(const struct vhost *vhost, const struct queue_spec *spec, uint64_t owner);
 struct command describe_binding(const struct vhost *vhost, const struct exchange *source,
                                 const struct binding_spec *spec);
+/* Without the patterns. */
+struct command describe_permission(struct bytes user, struct permission_scope scope);

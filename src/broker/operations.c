@@ -2,6 +2,7 @@
 
 #include "broker/broker.h"
 #include "broker/describe.h"
+#include "broker/reply_queue.h"
 #include "message/table.h"
 
 #define RESERVED_PREFIX BYTES("amq.")
@@ -119,10 +120,19 @@ static bool check_new_queue(struct client *client, const struct queue_spec *spec
                             settings_string(&settings, SETTING_DEAD_LETTER_EXCHANGE), err);
 }
 
+/* Only a classic queue can be exclusive, transient or auto-delete, so the vhost's default does not reach those. */
+static enum queue_type default_type(const struct client *client, const struct queue_spec *spec)
+{
+    return spec->durable && !spec->auto_delete ? vhost_default_queue_type(client->broker, client->vhost)
+                                               : QUEUE_CLASSIC;
+}
+
 bool broker_declare_queue(struct client *client, struct queue_spec spec, struct name *name, struct request *request)
 {
     struct error *err = &request->err;
     *name = name_clean(spec.name);
+    if (bytes_start_with(name_bytes(name), REPLY_PSEUDO_QUEUE))
+        return broker_check_queue(client, name_bytes(name), request);
     bool server_named = name->size == 0;
     if (server_named)
         *name = name_generate("amq.gen");
@@ -131,7 +141,7 @@ bool broker_declare_queue(struct client *client, struct queue_spec spec, struct 
     struct label label = vhost_label(client->vhost, DESTINATION_QUEUE, spec.name);
     if ((!server_named && !check_new_name("queue", spec.name, err)) ||
         !client_check_access(client, ACCESS_CONFIGURE, DESTINATION_QUEUE, spec.name, err) ||
-        !settings_queue_type(spec.arguments, QUEUE_CLASSIC, label.text, &spec.type, err))
+        !settings_queue_type(spec.arguments, default_type(client, &spec), label.text, &spec.type, err))
         return false;
     if (server_named && !settings_check_server_named(spec.type, err))
         return false;
@@ -150,6 +160,8 @@ bool broker_declare_queue(struct client *client, struct queue_spec spec, struct 
 
 bool broker_check_queue(struct client *client, struct bytes name, struct request *request)
 {
+    if (reply_queue_find(client->vhost, name))
+        return nothing_to_do(client, request);
     struct declared_queue *queue = find_usable_queue(client, name, &request->err);
     if (queue)
         queue_catch_up(queue->handle, request);
@@ -158,6 +170,8 @@ bool broker_check_queue(struct client *client, struct bytes name, struct request
 
 struct queue_counts broker_count_queue(struct client *client, struct bytes name)
 {
+    if (reply_queue_find(client->vhost, name))
+        return (struct queue_counts){.consumers = 1};
     struct declared_queue *queue = declared_queue_find(client->vhost, name);
     struct queue_counts counts = queue ? queue_count(queue->handle) : (struct queue_counts){0};
     if (queue && queue->identity.spec.type == QUEUE_STREAM)
@@ -247,8 +261,10 @@ static bool find_ends(struct client *client, const struct binding_names *names, 
         !check_not_default(source, err) || !client_check_access(client, ACCESS_READ, DESTINATION_EXCHANGE, source, err))
         return false;
     ends->source = vhost_find_exchange(vhost, source);
-    ends->spec = (struct binding_spec){vhost->router.lookup(&vhost->router, names->kind, destination), names->key,
-                                       names->arguments};
+    if (ends->source && !client_check_topic(client, ACCESS_READ, ends->source, names->key, err))
+        return false;
+    ends->spec =
+        (struct binding_spec){vhost_find_destination(vhost, names->kind, destination), names->key, names->arguments};
     return !ends->source || !ends->spec.destination || names->kind != DESTINATION_QUEUE ||
            declared_queue_check_owner(declared_queue_at(ends->spec.destination), client->id, false, err);
 }

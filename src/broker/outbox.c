@@ -26,7 +26,7 @@ void outbox_add(struct outbox *outbox, struct message *message, const struct rou
     struct held_message held = {message_hold(message), route->queues.count - first};
     *(struct held_message *)ring_push(&outbox->messages) = held;
     for (size_t i = first; i < route->queues.count; i++)
-        *(uint64_t *)ring_push(&outbox->queue_ids) = route_queue(route, i)->identity.id;
+        *(uint64_t *)ring_push(&outbox->queue_ids) = route_queue(route, i)->identity->id;
     outbox->size += sizeof held + sizeof *message + message_data_size(message) + held.queue_count * sizeof(uint64_t);
 }
 

@@ -1,6 +1,8 @@
 #include "broker/publish.h"
 
 #include "broker/broker.h"
+#include "broker/reply_queue.h"
+#include "message/expiration.h"
 #include "message/table.h"
 
 void route_free(struct route *route)
@@ -23,6 +25,7 @@ static bool find_exchange(struct route *route, struct client *client, struct byt
                          vhost_label(client->vhost, DESTINATION_EXCHANGE, name).text);
     route->generation = client->broker->generation;
     route->exchange = exchange;
+    route->checks_topics = client_topic_permission(client, exchange) != NULL;
     route->has_key = false;
     return true;
 }
@@ -68,27 +71,85 @@ static bool prepare_headers(struct message **message, struct error *err)
     return true;
 }
 
+static bool check_user_id(const struct user *user, struct bytes claimed, struct error *err)
+{
+    if (bytes_equal(claimed, user->name) || user_has_tag(user, BYTES("impersonator")))
+        return true;
+    return error_set(err, REPLY_PRECONDITION_FAILED, "user_id property set to '%.*s' but authenticated user was '%.*s'",
+                     BYTES_ARGS(claimed), BYTES_ARGS(user->name));
+}
+
+static bool prepare_properties(const struct route *route, const struct client *client, struct message **message,
+                               struct error *err)
+{
+    struct properties properties;
+    uint64_t ttl;
+    message_decode_properties(*message, &properties);
+    if (properties_have(&properties, PROPERTY_EXPIRATION) &&
+        !expiration_parse(properties.values[PROPERTY_EXPIRATION], &ttl, err))
+        return false;
+    if (properties_have(&properties, PROPERTY_USER_ID) &&
+        !check_user_id(client->user, properties.values[PROPERTY_USER_ID], err))
+        return false;
+    if (!bytes_equal(properties_get(&properties, PROPERTY_REPLY_TO), REPLY_PSEUDO_QUEUE))
+        return true;
+    if (!route->reply_to)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "fast reply consumer does not exist");
+    properties_set(&properties, PROPERTY_REPLY_TO, route->reply_to->identity->spec.name);
+    struct message_parts parts = message_parts(*message);
+    struct message *edited = message_compose(&parts, &properties);
+    message_release(*message);
+    *message = edited;
+    return true;
+}
+
 static void collect(struct route *route, struct vhost *vhost, const struct message *message)
 {
     router_route(&vhost->router, route->exchange, message);
     route->queues.count = 0;
     for (size_t i = 0; i < vhost->router.queues.count; i++) {
         struct declared_queue *queue = declared_queue_at(*(struct destination **)ring_at(&vhost->router.queues, i));
-        if (!queue->leaving)
-            *(struct declared_queue **)ring_push(&route->queues) = queue;
+        /* Without a handle it is left from an earlier boot, and about to go. */
+        if (!queue->leaving && queue->handle)
+            *(struct queue **)ring_push(&route->queues) = queue->handle;
     }
+}
+
+bool route_collect(struct route *route, struct vhost *vhost, const struct message *message)
+{
+    route->queues.count = 0;
+    route->exchange = vhost_find_exchange(vhost, message_exchange(message));
+    if (route->exchange)
+        collect(route, vhost, message);
+    return route->exchange != NULL;
+}
+
+/* Of the message that was just routed, CC and BCC included. */
+static bool check_topics(const struct route *route, const struct client *client, struct error *err)
+{
+    const struct ring *keys = &client->vhost->router.keys;
+    for (size_t i = 0; i < keys->count; i++)
+        if (!client_check_topic(client, ACCESS_WRITE, route->exchange, *(struct bytes *)ring_at(keys, i), err))
+            return false;
+    return true;
 }
 
 bool route_find(struct route *route, struct client *client, struct message **message, struct error *err)
 {
+    const unsigned checked =
+        PROPERTY_FLAG(PROPERTY_EXPIRATION) | PROPERTY_FLAG(PROPERTY_USER_ID) | PROPERTY_FLAG(PROPERTY_REPLY_TO);
     bool has_headers = (*message)->flags & MESSAGE_HAS_HEADERS;
     if (!find_exchange(route, client, message_exchange(*message), err) ||
+        ((message_property_flags(*message) & checked) && !prepare_properties(route, client, message, err)) ||
         (has_headers && !prepare_headers(message, err)))
         return false;
     struct bytes key = message_routing_key(*message);
     if (!has_headers && route->has_key && bytes_equal(key, buffer_bytes(&route->key)))
         return true;
+    route->has_key = false;
     collect(route, client->vhost, *message);
+    if (route->checks_topics && !check_topics(route, client, err))
+        return false;
     route->has_key = !has_headers && !client->vhost->router.used_properties;
     route->key.size = 0;
     buffer_add(&route->key, key);
@@ -98,7 +159,7 @@ bool route_find(struct route *route, struct client *client, struct message **mes
 bool route_publish(const struct route *route, struct message *message, struct receipt receipt, size_t *served)
 {
     for (*served = 0; *served < route->queues.count;)
-        if (!queue_publish(route_queue(route, (*served)++)->handle, message, receipt))
+        if (!queue_publish(route_queue(route, (*served)++), message, receipt))
             return false;
     return true;
 }

@@ -7,23 +7,28 @@
 struct route {
     uint64_t generation;
     struct exchange *exchange; /* Checked for this client in that generation. */
+    bool checks_topics;        /* The client has a topic permission on it. */
     bool has_key;              /* `queues` serves any message with this routing key and no headers. */
     struct buffer key;
-    struct ring queues; /* Of struct declared_queue pointers; valid until the loop's next task. */
+    struct ring queues;           /* Of struct queue pointers; valid until the loop's next task. */
+    const struct queue *reply_to; /* The sender's reply queue, if it has one. Set by the front end. */
 };
 
-#define ROUTE_EMPTY ((struct route){.queues = RING_OF(struct declared_queue *)})
+#define ROUTE_EMPTY ((struct route){.queues = RING_OF(struct queue *)})
 
 void route_free(struct route *route);
-/* Checks a client's message, and fills route->queues. May replace the message with one whose BCC is hidden. */
+/* Checks a client's message, and fills route->queues. May replace the message, to hide its BCC or to fill in its
+ * reply-to. */
 bool route_find(struct route *route, struct client *client, struct message **message, struct error *err);
+/* Fills route->queues for a message of the broker's own. Returns false if its exchange is missing. */
+bool route_collect(struct route *route, struct vhost *vhost, const struct message *message);
 /* Returns false if the sender should now wait for broker_await_room(). Then only the first `*served` queues have the
  * message, and the rest are for an outbox. */
 bool route_publish(const struct route *route, struct message *message, struct receipt receipt, size_t *served);
 
-static inline struct declared_queue *route_queue(const struct route *route, size_t index)
+static inline struct queue *route_queue(const struct route *route, size_t index)
 {
-    return *(struct declared_queue **)ring_at(&route->queues, index);
+    return *(struct queue **)ring_at(&route->queues, index);
 }
 
 void broker_await_room(struct broker *broker, struct task *task);

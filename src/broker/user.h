@@ -1,7 +1,8 @@
 /* user.h: users, their passwords as RabbitMQ hashes them, and their permissions.
  * Both are described by field tables, which is how commands carry them:
  *
- *   a user:        password_hash (4 bytes of salt, then the digest), hashing_algorithm, tags (separated by spaces)
+ *   a user:        password_hash (4 bytes of salt, then the digest), hashing_algorithm, tags (separated by spaces),
+ *                  max-connections, max-channels (integers; negative for no limit)
  *   a permission:  configure, write, read (regular expressions)
  */
 #pragma once
@@ -14,9 +15,17 @@ struct broker;
 
 enum access { ACCESS_CONFIGURE, ACCESS_WRITE, ACCESS_READ, ACCESS_COUNT };
 
+/* A vhost or, if `topic`, the routing keys of one topic exchange in it. */
+struct permission_scope {
+    struct bytes vhost;
+    bool topic;
+    struct bytes exchange;
+};
+
 struct permission {
-    struct hash_link by_vhost;
-    struct bytes vhost, description;
+    struct hash_link by_scope;
+    struct permission_scope scope; /* Points into the link's key. */
+    struct bytes description;
     struct pattern *patterns[ACCESS_COUNT];
 };
 
@@ -24,14 +33,20 @@ struct user {
     struct hash_link by_name;
     struct bytes name, description;
     struct hash_table permissions;
+    uint32_t connection_count, channel_count;
 };
+
+#define USER_PASSWORD_HASH BYTES("password_hash")
+#define USER_HASHING_ALGORITHM BYTES("hashing_algorithm")
+#define USER_TAGS BYTES("tags")
+#define USER_MAX_CONNECTIONS BYTES("max-connections")
+#define USER_MAX_CHANNELS BYTES("max-channels")
 
 const char *access_name(enum access access);
 
 /* Each of these adds entries to a description. */
 void user_describe_password(struct buffer *out, struct bytes password);
 void user_describe_tags(struct buffer *out, struct bytes tags);
-bool permission_describe(struct buffer *out, const struct bytes patterns[ACCESS_COUNT], struct error *err);
 
 struct user *user_find(const struct broker *broker, struct bytes name);
 /* Creates the user, or replaces those entries of its description that are given. */
@@ -41,6 +56,11 @@ void user_destroy(struct broker *broker, struct user *user);
 bool user_check_password(const struct user *user, struct bytes password);
 bool user_has_tag(const struct user *user, struct bytes tag);
 
-struct permission *permission_find(const struct user *user, struct bytes vhost);
-bool permission_put(struct user *user, struct bytes vhost, struct bytes description, struct error *err);
+/* In permission.c. */
+bool permission_describe(struct buffer *out, const struct bytes patterns[ACCESS_COUNT], struct error *err);
+struct permission *permission_find(const struct user *user, struct permission_scope scope);
+/* In the patterns of a topic permission, {username} and {vhost} stand for those names. */
+bool permission_put(struct user *user, struct permission_scope scope, struct bytes description, struct error *err);
+/* A topic scope with an empty exchange clears those of all exchanges in the vhost. */
+void permission_clear(struct user *user, struct permission_scope scope);
 void permission_destroy(struct user *user, struct permission *permission);

@@ -1,8 +1,11 @@
 #include "broker/vhost.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "broker/broker.h"
+#include "broker/reply_queue.h"
+#include "broker/tracer.h"
 #include "message/table.h"
 #include "policy/equivalence.h"
 
@@ -42,15 +45,21 @@ struct exchange *vhost_find_exchange(const struct vhost *vhost, struct bytes nam
     return HASH_FIND(&vhost->exchanges, name, struct exchange, by_name);
 }
 
-static struct destination *look_up(struct router *router, enum destination_kind kind, struct bytes name)
+struct destination *vhost_find_destination(const struct vhost *vhost, enum destination_kind kind, struct bytes name)
 {
-    struct vhost *vhost = CONTAINER_OF(router, struct vhost, router);
     if (kind == DESTINATION_QUEUE) {
         struct declared_queue *queue = declared_queue_find(vhost, name);
         return queue ? &queue->destination : NULL;
     }
     struct exchange *exchange = vhost_find_exchange(vhost, name);
     return exchange ? &exchange->destination : NULL;
+}
+
+static struct destination *look_up(struct router *router, enum destination_kind kind, struct bytes name)
+{
+    struct vhost *vhost = CONTAINER_OF(router, struct vhost, router);
+    struct declared_queue *replies = kind == DESTINATION_QUEUE ? reply_queue_find(vhost, name) : NULL;
+    return replies ? &replies->destination : vhost_find_destination(vhost, kind, name);
 }
 
 struct vhost *vhost_create(struct broker *broker, struct bytes name)
@@ -84,18 +93,58 @@ void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
         remove_exchange(vhost, exchange);
     HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name)
         declared_queue_destroy(broker, queue, delete);
+    HASH_EACH (queue, &vhost->reply_queues, struct declared_queue, by_name)
+        declared_queue_destroy(broker, queue, true);
+    tracer_set(broker, vhost, false);
+    policies_free(&vhost->policies);
+    bytes_free(vhost->description);
     hash_remove(&broker->vhosts, &vhost->by_name);
     router_free(&vhost->router);
     bytes_free(vhost->name);
     free(vhost);
 }
 
+void vhost_update(struct vhost *vhost, struct bytes description)
+{
+    table_update(&vhost->description, description);
+}
+
+enum queue_type vhost_default_queue_type(const struct broker *broker, const struct vhost *vhost)
+{
+    enum queue_type type;
+    struct error unset;
+    struct bytes name = table_string(vhost->description, VHOST_DEFAULT_QUEUE_TYPE);
+    return name.size && queue_type_find(name, &type, &unset) ? type : broker->options.default_queue_type;
+}
+
+bool vhost_check_queue_limit(const struct vhost *vhost, struct bytes new_queue, struct error *err)
+{
+    int64_t limit = table_integer(vhost->description, VHOST_MAX_QUEUES, -1);
+    if (limit < 0 || vhost->queues.count < limit)
+        return true;
+    return error_set(err, REPLY_PRECONDITION_FAILED,
+                     "cannot declare queue '%.*s': queue limit in vhost '%.*s' (%" PRId64 ") is reached",
+                     BYTES_ARGS(new_queue), BYTES_ARGS(vhost->name), limit);
+}
+
+static void apply_exchange_policies(const struct vhost *vhost, struct exchange *exchange)
+{
+    struct policy_match match = policies_match(&vhost->policies, POLICY_EXCHANGES, exchange->spec.name);
+    exchange_set_alternate(exchange, policy_match_alternate(&match, exchange->spec.arguments));
+}
+
+void vhost_apply_policies(struct vhost *vhost)
+{
+    HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)
+        apply_exchange_policies(vhost, exchange);
+    HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name)
+        declared_queue_apply_policies(queue);
+}
+
 void vhost_add_exchange(struct vhost *vhost, const struct exchange_spec *spec)
 {
     struct exchange *exchange = exchange_create(spec);
-    struct field alternate;
-    if (table_find(spec->arguments, ALTERNATE_EXCHANGE_KEY, &alternate))
-        exchange_set_alternate(exchange, alternate.value);
+    apply_exchange_policies(vhost, exchange);
     hash_add(&vhost->exchanges, &exchange->by_name, exchange->spec.name);
 }
 

@@ -1,18 +1,33 @@
-/* vhost.h: a vhost's exchanges and queues. What creates or destroys here is called only while applying a command. */
+/* vhost.h: a vhost's exchanges, queues and policies. What changes them here is called only while applying a command.
+ * A vhost is described by a field table:
+ *
+ *   description, tags (separated by commas), default_queue_type, max-connections, max-queues (negative for no limit)
+ */
 #pragma once
 
 #include "exchange/router.h"
+#include "policy/policy.h"
 #include "queues/queue.h"
 
 struct broker;
 
-#define ALTERNATE_EXCHANGE_KEY BYTES("alternate-exchange")
+#define VHOST_DESCRIPTION BYTES("description")
+#define VHOST_TAGS BYTES("tags")
+#define VHOST_DEFAULT_QUEUE_TYPE BYTES("default_queue_type")
+#define VHOST_MAX_CONNECTIONS BYTES("max-connections")
+#define VHOST_MAX_QUEUES BYTES("max-queues")
 
 struct vhost {
     struct hash_link by_name;
-    struct bytes name;
+    struct bytes name, description;
     struct hash_table exchanges, queues;
+    struct policies policies;
     struct router router;
+
+    /* These are this node's own, and not logged. */
+    uint32_t connection_count;
+    struct hash_table reply_queues; /* See reply_queue.h. */
+    struct tracer *tracer;          /* NULL unless tracing is on. */
 };
 
 /* A queue as the topology has it. */
@@ -20,12 +35,15 @@ struct declared_queue {
     struct queue_identity identity;
     struct vhost *vhost;
     struct queue *handle; /* NULL until it is opened. */
+    struct policy_match policies;
+    struct bytes structure; /* What policies gave it at its declaration that cannot change. */
     struct destination destination;
     struct hash_link by_name, by_id;
     uint64_t boot;  /* In which it was declared. */
     uint64_t owner; /* The client to whom it is exclusive, or zero. */
     struct list in_owner;
     bool leaving; /* Its deletion has been submitted, so it already counts as missing. */
+    bool for_replies;
 };
 
 /* As in "queue 'q' in vhost '/'". */
@@ -42,6 +60,14 @@ struct vhost *vhost_find(const struct broker *broker, struct bytes name);
 struct vhost *vhost_create(struct broker *broker, struct bytes name);
 /* With `delete`, the queues' messages go too. */
 void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete);
+/* Replaces those entries of its description that are given. */
+void vhost_update(struct vhost *vhost, struct bytes description);
+/* Brings every queue and exchange in line with the policies. */
+void vhost_apply_policies(struct vhost *vhost);
+enum queue_type vhost_default_queue_type(const struct broker *broker, const struct vhost *vhost);
+bool vhost_check_queue_limit(const struct vhost *vhost, struct bytes new_queue, struct error *err);
+/* What a binding can lead to; NULL if it is missing. */
+struct destination *vhost_find_destination(const struct vhost *vhost, enum destination_kind kind, struct bytes name);
 
 struct exchange *vhost_find_exchange(const struct vhost *vhost, struct bytes name);
 void vhost_add_exchange(struct vhost *vhost, const struct exchange_spec *spec);
@@ -55,8 +81,10 @@ void vhost_unbind_all(struct vhost *vhost, struct destination *destination);
 /* In declared_queue.c. The first does not find one that is leaving. */
 struct declared_queue *declared_queue_find(const struct vhost *vhost, struct bytes name);
 struct declared_queue *declared_queue_by_id(const struct broker *broker, uint64_t id);
+/* A new queue passes NULL for `structure`, and gets it from the policies. */
 struct declared_queue *declared_queue_create(struct broker *broker, struct vhost *vhost, const struct queue_spec *spec,
-                                             uint64_t id);
+                                             uint64_t id, const struct bytes *structure);
+void declared_queue_apply_policies(struct declared_queue *queue);
 void declared_queue_open(struct broker *broker, struct declared_queue *queue);
 void declared_queue_destroy(struct broker *broker, struct declared_queue *queue, bool delete);
 /* Submits its deletion. `request` may be NULL. */
@@ -67,6 +95,11 @@ bool declared_queue_check_owner(const struct declared_queue *queue, uint64_t own
 static inline struct declared_queue *declared_queue_at(struct destination *destination)
 {
     return CONTAINER_OF(destination, struct declared_queue, destination);
+}
+
+static inline struct declared_queue *declared_queue_of(const struct queue *handle)
+{
+    return CONTAINER_OF(handle->identity, struct declared_queue, identity);
 }
 
 static inline struct exchange *exchange_at(struct destination *destination)

@@ -33,10 +33,8 @@ static void collect_keys(struct router *router, const struct message *message)
 {
     router->keys.count = 0;
     *(struct bytes *)ring_push(&router->keys) = message_routing_key(message);
-    struct field cc;
-    if ((message->flags & MESSAGE_HAS_HEADERS) && table_find(message_headers(message), BYTES("CC"), &cc) &&
-        cc.type == FIELD_ARRAY)
-        add_keys(router, cc.value);
+    if (message->flags & MESSAGE_HAS_HEADERS)
+        add_keys(router, message_cc(message));
     if (message->bcc_size)
         add_keys(router, message_bcc(message));
 }

@@ -97,40 +97,19 @@ struct message *message_with_headers(const struct message *message, struct bytes
     return edited;
 }
 
-void message_add_record(struct buffer *out, const struct message *message)
+struct bytes message_cc(const struct message *message)
 {
-    struct bytes data = {message->data, message_data_size(message)};
-    uint8_t *at = buffer_extend(out, MESSAGE_RECORD_HEADER_SIZE + data.size);
-    at = put_u32(put_u32(put_u32(at, message->body_size), message->properties_size), message->bcc_size);
-    at = put_u8(put_u8(at, message->exchange_size), message->routing_key_size);
-    put_bytes(put_u8(put_u8(at, message->priority), message->flags), data);
+    struct field cc;
+    bool counts = (message->flags & (MESSAGE_HAS_HEADERS | MESSAGE_IGNORES_CC)) == MESSAGE_HAS_HEADERS;
+    return counts && table_find(message_headers(message), BYTES("CC"), &cc) && cc.type == FIELD_ARRAY ? cc.value
+                                                                                                      : BYTES("");
 }
 
-bool message_scan_record(struct scanner *in, struct message *head, struct bytes *data)
+void message_add_routing_keys(struct buffer *out, const struct message *message)
 {
-    if (in->rest.size == 0)
-        return false;
-    const uint8_t *at = scan_bytes(in, MESSAGE_RECORD_HEADER_SIZE).data;
-    if (in->failed)
-        return false;
-    *head = (struct message){
-        .references = 1,
-        .body_size = load_u32(at),
-        .properties_size = load_u32(at + 4),
-        .bcc_size = load_u32(at + 8),
-        .exchange_size = at[12],
-        .routing_key_size = at[13],
-        .priority = at[14],
-        .flags = at[15],
-    };
-    *data = scan_bytes(in, message_data_size(head));
-    return !in->failed;
-}
-
-struct message *message_from_record(const struct message *head, struct bytes data)
-{
-    struct message *message = xmalloc(sizeof *head + data.size);
-    *message = *head;
-    put_bytes(message->data, data);
-    return message;
+    array_add(out, (struct field){FIELD_STRING, message_routing_key(message)});
+    struct scanner in = scanner_of(message_cc(message));
+    for (struct field field; array_next(&in, &field);)
+        if (field.type == FIELD_STRING)
+            array_add(out, field);
 }

@@ -1,18 +1,10 @@
 /* message.h: one published message, in one allocation that every queue shares.
  * Ownership: counted references. A message does not change once it is shared; an edit makes a new one.
- * Threading: loop thread only.
- *
- * A queue's log stores it as this record:
- *
- *   u32 body size | u32 properties size | u32 BCC size | u8 exchange size | u8 key size | u8 priority | u8 flags
- *   exchange | routing key | properties | BCC | body
- */
+ * Threading: loop thread only. */
 #pragma once
 
 #include "base/scanner.h"
 #include "message/properties.h"
-
-enum { MESSAGE_RECORD_HEADER_SIZE = 16 };
 
 /* What queues ask most often, so that they need not decode the properties. */
 enum message_flag {
@@ -20,6 +12,9 @@ enum message_flag {
     MESSAGE_HAS_PRIORITY = 1 << 1,
     MESSAGE_HAS_EXPIRATION = 1 << 2,
     MESSAGE_HAS_HEADERS = 1 << 3,
+    /* These two are set by death.h, and not derived from the properties. */
+    MESSAGE_DEAD_LETTERED = 1 << 4, /* Its x-death header is ours, not a client's. */
+    MESSAGE_IGNORES_CC = 1 << 5,    /* Its CC header has no part in routing. */
 };
 
 struct message {
@@ -45,11 +40,10 @@ void message_decode_properties(const struct message *message, struct properties 
 /* A new message that has the entries of the table `headers` in place of its own under the same keys. */
 struct message *message_with_headers(const struct message *message, struct bytes headers);
 
-void message_add_record(struct buffer *out, const struct message *message);
-/* Takes one record from `in` without copying it, and fills the sizes and flags of `head`. Returns false at the end,
- * and also fails `in` if the record is cut short. */
-bool message_scan_record(struct scanner *in, struct message *head, struct bytes *data);
-struct message *message_from_record(const struct message *head, struct bytes data);
+/* The strings that route it besides its routing key and BCC, as a field array. */
+struct bytes message_cc(const struct message *message);
+/* Appends the routing key and those of message_cc() as the items of a field array. */
+void message_add_routing_keys(struct buffer *out, const struct message *message);
 
 static inline struct message *message_hold(struct message *message)
 {
@@ -83,6 +77,12 @@ static inline struct bytes message_routing_key(const struct message *message)
 static inline struct bytes message_properties(const struct message *message)
 {
     return (struct bytes){message_routing_key(message).data + message->routing_key_size, message->properties_size};
+}
+
+/* A PROPERTY_FLAG() for each property that it has. */
+static inline unsigned message_property_flags(const struct message *message)
+{
+    return load_u16(message_properties(message).data);
 }
 
 static inline struct bytes message_bcc(const struct message *message)

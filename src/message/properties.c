@@ -11,6 +11,15 @@ static const uint8_t widths[PROPERTY_COUNT] = {
     [PROPERTY_TIMESTAMP] = 8,
 };
 
+struct bytes property_name(enum property property)
+{
+    static const char *const names[PROPERTY_COUNT] = {
+        "content_type", "content_encoding", "headers",   "delivery_mode", "priority", "correlation_id", "reply_to",
+        "expiration",   "message_id",       "timestamp", "type",          "user_id",  "app_id",         "cluster_id",
+    };
+    return bytes_of(names[property]);
+}
+
 /* Removes the first property from `flags`. */
 static enum property take_property(unsigned *flags)
 {

@@ -32,6 +32,8 @@ struct properties {
     struct bytes values[PROPERTY_COUNT];
 };
 
+/* As in "content_type". */
+struct bytes property_name(enum property property);
 /* Checks the layout, but not the inside of the headers: see table_check(). */
 bool properties_decode(struct properties *properties, struct bytes wire);
 void properties_encode(const struct properties *properties, struct buffer *out);

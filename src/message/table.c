@@ -125,6 +125,21 @@ struct bytes table_string(struct bytes table, struct bytes key)
     return table_find(table, key, &field) && field.type == FIELD_STRING ? field.value : BYTES("");
 }
 
+int64_t table_integer(struct bytes table, struct bytes key, int64_t fallback)
+{
+    struct field field;
+    int64_t value;
+    return table_find(table, key, &field) && field_to_integer(field, &value) ? value : fallback;
+}
+
+void table_update(struct bytes *table, struct bytes newer)
+{
+    struct buffer merged = {0};
+    table_add_merged(&merged, *table, newer);
+    bytes_free(*table);
+    *table = buffer_bytes(&merged);
+}
+
 bool field_to_integer(struct field field, int64_t *value)
 {
     const uint8_t *at = field.value.data;

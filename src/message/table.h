@@ -52,10 +52,13 @@ bool table_find(struct bytes table, struct bytes key, struct field *field);
 void table_sort(struct ring *entries, struct bytes table);
 /* The string under `key`; empty if there is none. */
 struct bytes table_string(struct bytes table, struct bytes key);
+int64_t table_integer(struct bytes table, struct bytes key, int64_t fallback);
 /* Appends the entries in key order, so that tables which differ only in order become equal bytes. */
 void table_add_sorted(struct buffer *out, struct bytes table);
 /* Appends the entries of `table` whose keys `newer` lacks, then those of `newer`. */
 void table_add_merged(struct buffer *out, struct bytes table, struct bytes newer);
+/* Replaces `*table`, which is released with bytes_free(), by such a merge. */
+void table_update(struct bytes *table, struct bytes newer);
 
 /* False unless the field is an integer, of any width. */
 bool field_to_integer(struct field field, int64_t *value);
@@ -75,5 +78,5 @@ void table_add_string(struct buffer *out, struct bytes key, struct bytes value);
 void table_add_boolean(struct buffer *out, struct bytes key, bool value);
 /* `type` is FIELD_INT64 or FIELD_TIMESTAMP. */
 void table_add_u64(struct buffer *out, struct bytes key, enum field_type type, uint64_t value);
-/* Opens a nested FIELD_TABLE or FIELD_ARRAY. Pass the result to buffer_end_long() after its entries. */
+/* Opens a table, an array or a string. Pass the result to buffer_end_long() after what it holds. */
 size_t table_begin(struct buffer *out, struct bytes key, enum field_type type);

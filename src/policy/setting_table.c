@@ -1,6 +1,7 @@
 #include "policy/setting_table.h"
 
-#define TEN_YEARS_MS INT64_C(315360000000)
+#include "message/expiration.h"
+
 #define SEGMENT_SIZE_MAX INT64_C(3000000000)
 
 static const char dead_letter_exchange[] = "x-dead-letter-exchange";
@@ -58,11 +59,11 @@ const struct setting_row setting_rows[] = {
     {"x-queue-type", .slot = NO_SLOT, .kind = KIND_WORD, .words = queue_types,
      .merge = {MERGE_ARGUMENT_ONLY, MERGE_ARGUMENT_ONLY, MERGE_ARGUMENT_ONLY}, .turn = {12, 11, 2}},
 
-    {"x-expires", .slot = SETTING_EXPIRES, .kind = KIND_INTEGER, .min = 1, .max = TEN_YEARS_MS,
-     .merge = {MERGE_LOWER, MERGE_LOWER}, .turn = {1, 4}},
+    {"x-expires", .slot = SETTING_EXPIRES, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
+     .merge = {MERGE_LOWER, MERGE_LOWER}, .turn = {1, 4}, .for_operators = true},
 
-    {"x-message-ttl", .slot = SETTING_MESSAGE_TTL, .kind = KIND_INTEGER, .max = TEN_YEARS_MS,
-     .merge = {MERGE_LOWER, MERGE_LOWER}, .turn = {2, 14}},
+    {"x-message-ttl", .slot = SETTING_MESSAGE_TTL, .kind = KIND_INTEGER, .max = TTL_MAX,
+     .merge = {MERGE_LOWER, MERGE_LOWER}, .turn = {2, 14}, .for_operators = true},
 
     {dead_letter_exchange, .slot = SETTING_DEAD_LETTER_EXCHANGE, .kind = KIND_STRING, .max = UINT8_MAX,
      .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {3, 1}, .check = check_exchange_name},
@@ -74,29 +75,29 @@ const struct setting_row setting_rows[] = {
      .merge = {[QUEUE_QUORUM] = MERGE_ARGUMENT}, .turn = {[QUEUE_QUORUM] = 3}},
 
     {"x-max-length", .slot = SETTING_MAX_LENGTH, .kind = KIND_INTEGER, .max = INT64_MAX,
-     .merge = {MERGE_LOWER, MERGE_LOWER}, .turn = {5, 5}},
+     .merge = {MERGE_LOWER, MERGE_LOWER}, .turn = {5, 5}, .for_operators = true},
 
     {"x-max-length-bytes", .slot = SETTING_MAX_LENGTH_BYTES, .kind = KIND_INTEGER, .max = INT64_MAX,
-     .merge = {MERGE_LOWER, MERGE_LOWER, MERGE_POLICY}, .turn = {6, 6, 1}},
+     .merge = {MERGE_LOWER, MERGE_LOWER, MERGE_POLICY}, .turn = {6, 6, 1}, .for_operators = true},
 
     {"x-max-in-memory-length", .slot = NO_SLOT, .kind = KIND_INTEGER, .max = INT64_MAX,
-     .merge = {[QUEUE_QUORUM] = MERGE_LOWER}, .turn = {[QUEUE_QUORUM] = 7}},
+     .merge = {[QUEUE_QUORUM] = MERGE_LOWER}, .turn = {[QUEUE_QUORUM] = 7}, .for_operators = true},
 
     {"x-max-in-memory-bytes", .slot = NO_SLOT, .kind = KIND_INTEGER, .max = INT64_MAX,
-     .merge = {[QUEUE_QUORUM] = MERGE_LOWER}, .turn = {[QUEUE_QUORUM] = 8}},
+     .merge = {[QUEUE_QUORUM] = MERGE_LOWER}, .turn = {[QUEUE_QUORUM] = 8}, .for_operators = true},
 
     {"x-max-priority", .slot = SETTING_MAX_PRIORITY, .kind = KIND_INTEGER, .max = UINT8_MAX,
      .merge = {[QUEUE_CLASSIC] = MERGE_ARGUMENT_ONLY}, .turn = {[QUEUE_CLASSIC] = 7}},
 
     /* Precedence differs by queue type in RabbitMQ, and we match it. */
     {"x-overflow", .slot = SETTING_OVERFLOW, .kind = KIND_WORD, .words = overflows,
-     .merge = {MERGE_ARGUMENT, MERGE_POLICY}, .turn = {8, 9}},
+     .merge = {MERGE_ARGUMENT, MERGE_POLICY}, .turn = {8, 9}, .for_operators = true},
 
     {"x-queue-mode", .slot = NO_SLOT, .kind = KIND_WORD, .words = modes,
      .merge = {[QUEUE_CLASSIC] = MERGE_ARGUMENT}, .turn = {[QUEUE_CLASSIC] = 9}},
 
     {"x-queue-version", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 1, .max = 2,
-     .merge = {[QUEUE_CLASSIC] = MERGE_ARGUMENT}, .turn = {[QUEUE_CLASSIC] = 10}},
+     .merge = {[QUEUE_CLASSIC] = MERGE_ARGUMENT}, .turn = {[QUEUE_CLASSIC] = 10}, .for_operators = true, .harmless = true},
 
     {"x-single-active-consumer", .slot = SETTING_SINGLE_ACTIVE_CONSUMER, .kind = KIND_BOOLEAN,
      .merge = {MERGE_ARGUMENT_ONLY, MERGE_ARGUMENT_ONLY}, .turn = {11, 10}},
@@ -105,7 +106,7 @@ const struct setting_row setting_rows[] = {
      .merge = {[QUEUE_QUORUM] = MERGE_ARGUMENT_ONLY}, .turn = {[QUEUE_QUORUM] = 12}},
 
     {"x-delivery-limit", .slot = SETTING_DELIVERY_LIMIT, .kind = KIND_INTEGER, .min = INT64_MIN, .max = INT64_MAX,
-     .lenient = true, .merge = {[QUEUE_QUORUM] = MERGE_LOWER_LIMIT}, .turn = {[QUEUE_QUORUM] = 13}},
+     .lenient = true, .merge = {[QUEUE_QUORUM] = MERGE_LOWER_LIMIT}, .turn = {[QUEUE_QUORUM] = 13}, .for_operators = true},
 
     {"x-consumer-timeout", .slot = SETTING_CONSUMER_TIMEOUT, .kind = KIND_INTEGER, .max = INT64_MAX,
      .lenient = true, .merge = {MERGE_LOWER, MERGE_LOWER, MERGE_LOWER}},
@@ -115,10 +116,10 @@ const struct setting_row setting_rows[] = {
 
     {"x-stream-max-segment-size-bytes", .alias = "x-max-segment-size-bytes", .slot = SETTING_SEGMENT_SIZE,
      .kind = KIND_INTEGER, .max = SEGMENT_SIZE_MAX,
-     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .turn = {[QUEUE_STREAM] = 4}, .check = check_segment_size},
+     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .turn = {[QUEUE_STREAM] = 4}, .check = check_segment_size, .structural = true},
 
     {"x-stream-filter-size-bytes", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 16, .max = UINT8_MAX,
-     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .check = check_filter_size},
+     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .check = check_filter_size, .harmless = true},
 
     {"x-initial-cluster-size", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
      .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .turn = {[QUEUE_STREAM] = 5}},
@@ -128,8 +129,30 @@ const struct setting_row setting_rows[] = {
 
     {"x-queue-leader-locator", .slot = NO_SLOT, .kind = KIND_WORD, .words = locators,
      .merge = {MERGE_POLICY, MERGE_POLICY, MERGE_POLICY}, .turn = {14, 15, 6}},
+
+    /* These two exist only as policy keys. */
+    {"x-target-group-size", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
+     .lenient = true, .merge = {[QUEUE_QUORUM] = MERGE_POLICY}, .for_operators = true},
+
+    {"x-alternate-exchange", .slot = NO_SLOT, .kind = KIND_STRING, .max = UINT8_MAX, .harmless = true},
 };
 /* clang-format on */
 
 const size_t setting_row_count = LENGTH(setting_rows);
 const struct setting_row *const setting_queue_type_row = &setting_rows[0];
+
+struct bytes setting_policy_key(const struct setting_row *row)
+{
+    return bytes_skip(bytes_of(row->argument), strlen("x-"));
+}
+
+const struct setting_row *setting_by_policy_key(struct bytes key)
+{
+    for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++) {
+        bool argument_only =
+            row->merge[QUEUE_CLASSIC] == MERGE_ARGUMENT_ONLY || row->merge[QUEUE_QUORUM] == MERGE_ARGUMENT_ONLY;
+        if (!argument_only && bytes_equal(key, setting_policy_key(row)))
+            return row;
+    }
+    return NULL;
+}

@@ -30,7 +30,10 @@ struct setting_row {
     /* The row's turn, from 1, in the redeclare check of each queue type; zero if it has none. The turn decides which
      * of several differences is reported. An argument that some type compares is refused by those that lack it. */
     uint8_t turn[QUEUE_TYPE_COUNT];
-    bool lenient; /* A bad value is ignored, not refused. */
+    bool lenient;       /* A bad value is ignored, not refused. */
+    bool for_operators; /* An operator policy may have it. */
+    bool structural;    /* Policies count only as they were at the declaration. */
+    bool harmless;      /* A policy that has it still applies to the queue types that do not. */
     /* Runs before the usual check, for a refusal that RabbitMQ words in its own way. May be NULL. */
     bool (*check)(const struct setting_row *row, struct field field, struct bytes arguments, const char *label,
                   struct error *err);
@@ -45,3 +48,6 @@ extern const struct setting_row *const setting_queue_type_row;
 bool setting_find(const struct setting_row *row, struct bytes arguments, struct field *field);
 /* Gives a number for every kind but a string. On failure `cause` says what is wrong, but not with what. */
 bool setting_read(const struct setting_row *row, struct field field, int64_t *value, struct error *cause);
+struct bytes setting_policy_key(const struct setting_row *row);
+/* NULL if no policy may have the key. */
+const struct setting_row *setting_by_policy_key(struct bytes key);

@@ -8,6 +8,14 @@ struct bytes queue_type_name(enum queue_type type)
     return bytes_of(setting_queue_type_row->words[type]);
 }
 
+bool queue_type_find(struct bytes name, enum queue_type *type, struct error *err)
+{
+    for (*type = 0; *type < QUEUE_TYPE_COUNT; ++*type)
+        if (bytes_equal(name, queue_type_name(*type)))
+            return true;
+    return error_set(err, REPLY_PRECONDITION_FAILED, "unknown queue type '%.*s'", BYTES_ARGS(name));
+}
+
 static bool read_argument(const struct setting_row *row, struct field field, int64_t *value, const char *label,
                           struct error *err)
 {
@@ -119,42 +127,4 @@ bool settings_check_redeclare(const struct queue_spec *current, const struct que
         if (!compare_row(row, current, wanted, label, err))
             return false;
     return true;
-}
-
-static void apply(struct settings *settings, const struct setting_row *row, struct field field)
-{
-    struct error ignored;
-    int64_t value;
-    if (!setting_read(row, field, &value, &ignored))
-        return;
-    settings->present |= UINT64_C(1) << row->slot;
-    if (row->kind == KIND_STRING) {
-        settings->values[row->slot].string.data = field.value.data;
-        settings->values[row->slot].string.size = field.value.size;
-    } else {
-        settings->values[row->slot].integer = value;
-    }
-}
-
-/* A quorum queue accepts these in a declaration, and then behaves as if they were not there. */
-static void drop_unhonoured(struct settings *settings)
-{
-    int64_t overflow = settings_integer(settings, SETTING_OVERFLOW, OVERFLOW_DROP_HEAD);
-    if (overflow == OVERFLOW_REJECT_PUBLISH_DLX)
-        settings->present &= ~(UINT64_C(1) << SETTING_OVERFLOW);
-    if (overflow != OVERFLOW_REJECT_PUBLISH || !settings_have(settings, SETTING_DEAD_LETTER_EXCHANGE))
-        settings->present &= ~(UINT64_C(1) << SETTING_DEAD_LETTER_STRATEGY);
-}
-
-void settings_resolve(struct settings *settings, const struct queue_spec *spec)
-{
-    *settings = (struct settings){0};
-    for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++) {
-        struct field field;
-        if (row->slot != NO_SLOT && row->merge[spec->type] != MERGE_NOT_TAKEN &&
-            setting_find(row, spec->arguments, &field))
-            apply(settings, row, field);
-    }
-    if (spec->type == QUEUE_QUORUM)
-        drop_unhonoured(settings);
 }

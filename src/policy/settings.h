@@ -51,6 +51,7 @@ struct settings {
 };
 
 struct bytes queue_type_name(enum queue_type type);
+bool queue_type_find(struct bytes name, enum queue_type *type, struct error *err);
 /* Reads x-queue-type, and gives `fallback` without it. */
 bool settings_queue_type(struct bytes arguments, enum queue_type fallback, const char *label, enum queue_type *type,
                          struct error *err);
@@ -61,7 +62,7 @@ bool settings_check_declare(const struct queue_spec *spec, const char *label, st
 /* Whether declaring `wanted` may succeed when `current` exists. Exclusive ownership is the caller's to check. */
 bool settings_check_redeclare(const struct queue_spec *current, const struct queue_spec *wanted, const char *label,
                               struct error *err);
-/* `spec` must have passed settings_check_declare(). */
+/* By the arguments alone; policy.h adds the policies. `spec` must have passed settings_check_declare(). */
 void settings_resolve(struct settings *settings, const struct queue_spec *spec);
 
 static inline bool settings_have(const struct settings *settings, enum setting setting)

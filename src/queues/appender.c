@@ -80,7 +80,7 @@ void appender_seal(struct appender *appender)
     }
 }
 
-void appender_add_message(struct appender *appender, const struct message *message, uint64_t offset, uint64_t timestamp)
+struct buffer *appender_begin_message(struct appender *appender, uint64_t offset, uint64_t timestamp)
 {
     timestamp = MAX(timestamp, appender->timestamp);
     bool fits = offset == appender->offsets.end && timestamp == appender->timestamp &&
@@ -96,9 +96,13 @@ void appender_add_message(struct appender *appender, const struct message *messa
         loop_defer_last(appender->replica.loop, &appender->seal);
     }
     appender->offsets.end = offset + 1;
-    size_t before = appender->messages.size;
-    appender->format->add(&appender->messages, message);
-    log_expect(appender->replica.log, appender->messages.size - before);
+    appender->message_start = appender->messages.size;
+    return &appender->messages;
+}
+
+void appender_end_message(struct appender *appender)
+{
+    log_expect(appender->replica.log, appender->messages.size - appender->message_start);
 }
 
 struct buffer *appender_add_control(struct appender *appender)

@@ -11,7 +11,6 @@ struct appender;
 /* How a type lays out the payload of a message entry. */
 struct entry_format {
     size_t header_size;
-    void (*add)(struct buffer *payload, const struct message *message);
     /* Fills in the header, at the start of the finished payload. May be NULL. */
     void (*finish)(struct appender *appender, uint8_t *payload, size_t size);
 };
@@ -25,7 +24,7 @@ struct appender {
     struct buffer messages;
     struct range offsets; /* Of the messages in that draft. Its end is always the end of all appended. */
     uint64_t timestamp;
-    size_t size_hint;
+    size_t size_hint, message_start;
     struct buffer control;
 
     struct ring receipts; /* Of struct awaited_receipts. */
@@ -37,8 +36,9 @@ bool appender_open(struct appender *appender, struct queue_host *host, const str
 /* With `delete`, receipts are answered with yes: their messages have gone with the queue. */
 void appender_close(struct appender *appender, struct queue *queue, bool delete);
 
-void appender_add_message(struct appender *appender, const struct message *message, uint64_t offset,
-                          uint64_t timestamp);
+/* Returns the buffer to which the caller adds one message, before appender_end_message(). */
+struct buffer *appender_begin_message(struct appender *appender, uint64_t offset, uint64_t timestamp);
+void appender_end_message(struct appender *appender);
 /* Returns the buffer to which the caller adds one control record, which will follow all messages added so far. */
 struct buffer *appender_add_control(struct appender *appender);
 /* Proposes the drafts now, and not at the end of the turn. */

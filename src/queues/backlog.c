@@ -54,7 +54,9 @@ static void close_source(struct source **source)
 
 static void write_to_log(struct backlog *backlog, struct item *item, const struct message *message)
 {
-    appender_add_message(backlog->appender, message, item->offset, item->timestamp);
+    struct buffer *out = appender_begin_message(backlog->appender, item->offset, backlog->cache->loop->wall);
+    record_add(out, message, (struct record_notes){item->deadline, item->returns});
+    appender_end_message(backlog->appender);
     item->logged = true;
     tally_add(&backlog->lanes[item->lane].fresh, tally_of(item->size, item->transient));
 }
@@ -88,13 +90,14 @@ static bool has_memory(const struct backlog *backlog)
     return backlog->held < share && cache_has_room(backlog->cache);
 }
 
-bool backlog_push(struct backlog *backlog, struct message *message, uint64_t now)
+bool backlog_push(struct backlog *backlog, struct message *message, struct record_notes notes)
 {
     const struct ledger *ledger = backlog->ledger;
     struct item item = {
         .offset = backlog->next_offset++,
-        .timestamp = now,
+        .deadline = notes.deadline,
         .size = message->body_size,
+        .returns = notes.returns,
         .lane = (uint8_t)ledger_lane_of(ledger, message),
         .transient = ledger_is_transient(ledger, message),
     };
@@ -120,14 +123,21 @@ bool backlog_push(struct backlog *backlog, struct message *message, uint64_t now
     return item.logged;
 }
 
+struct item backlog_wrap(struct backlog *backlog, struct message *message)
+{
+    struct item item = {.size = message->body_size};
+    hold(backlog, &item, message_hold(message));
+    return item;
+}
+
 /* ---- Reading back ---- */
 
-static enum log_read read_record(struct backlog *backlog, struct source **source, uint64_t offset,
+static enum log_read read_record(struct backlog *backlog, struct source **source, struct task *wake, uint64_t offset,
                                  struct record *record)
 {
     struct appender *appender = backlog->appender;
     if (!*source)
-        *source = source_open(appender->replica.log, backlog->wake);
+        *source = source_open(appender->replica.log, wake);
     enum log_read result = source_read(*source, offset, record);
     if (result == LOG_READ_END) {
         appender_seal(appender);
@@ -159,36 +169,40 @@ static enum log_read read_ahead(struct backlog *backlog, struct lane *lane)
     do {
         if (lane->cursor < backlog->recovered_end)
             lane->cursor = ranges_next_absent(&backlog->ledger->lanes[number].settled, lane->cursor);
-        enum log_read result = read_record(backlog, &lane->source, lane->cursor, &record);
+        enum log_read result = read_record(backlog, &lane->source, backlog->wake, lane->cursor, &record);
         if (result != LOG_READ_FOUND)
             return result;
         lane->cursor = record.offset + 1;
     } while (!is_owed(backlog, number, &record));
 
+    struct fate fate = ledger_fate(backlog->ledger, number, record.offset);
     struct item *item = ring_push(&lane->ready);
     *item = (struct item){
         .offset = record.offset,
-        .timestamp = record.timestamp,
+        .deadline = record.notes.deadline,
         .size = record.head->body_size,
-        .returns = ledger_return_count(backlog->ledger, number, record.offset),
+        .returns = MAX(fate.returns, record.notes.returns),
         .lane = (uint8_t)number,
+        .doom = (uint8_t)fate.doom,
         .logged = true,
         .transient = ledger_is_transient(backlog->ledger, record.head),
         .redelivered = record.offset < backlog->recovered_mark,
     };
-    hold(backlog, item, message_from_record(record.head, record.data));
+    hold(backlog, item, record_to_message(record.head, record.data));
     if (--lane->unread == 0)
         close_source(&lane->source);
     return LOG_READ_FOUND;
 }
 
-static enum log_read refetch(struct backlog *backlog, struct item *item)
+enum log_read backlog_fetch(struct backlog *backlog, struct item *item, struct source **source, struct task *wake)
 {
+    if (item->message)
+        return LOG_READ_FOUND;
     struct record record;
-    enum log_read result = read_record(backlog, &backlog->refetch, item->offset, &record);
+    enum log_read result = read_record(backlog, source, wake, item->offset, &record);
     if (result == LOG_READ_FOUND) {
         assert(record.offset == item->offset);
-        hold(backlog, item, message_from_record(record.head, record.data));
+        hold(backlog, item, record_to_message(record.head, record.data));
     }
     return result;
 }
@@ -232,7 +246,7 @@ enum log_read backlog_peek(struct backlog *backlog, struct item **item)
     struct returned_item *returned = ring_first(&lane->returned);
     if (returned) {
         *item = &returned->item;
-        return returned->item.message ? LOG_READ_FOUND : refetch(backlog, *item);
+        return backlog_fetch(backlog, *item, &backlog->refetch, backlog->wake);
     }
     enum log_read result = lane->ready.count ? LOG_READ_FOUND : read_ahead(backlog, lane);
     *item = ring_first(&lane->ready);
@@ -306,6 +320,13 @@ void backlog_lend(struct backlog *backlog, struct item *item)
     item->message = NULL;
 }
 
+void backlog_log_fate(struct backlog *backlog, const struct item *item)
+{
+    if (item->logged)
+        ledger_add_fate(appender_add_control(backlog->appender), item->lane, item->offset,
+                        (struct fate){item->returns, item->doom});
+}
+
 void backlog_return(struct backlog *backlog, const struct item *item)
 {
     /* In a classic queue it keeps its place. In a quorum queue it follows those returned before it. */
@@ -346,6 +367,8 @@ uint64_t backlog_purge(struct backlog *backlog)
     close_source(&backlog->refetch);
     backlog_log_settled(backlog);
     backlog->count = backlog->size = backlog->unlogged = 0;
+    free(backlog->fault);
+    backlog->fault = NULL;
     return count;
 }
 

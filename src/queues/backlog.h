@@ -14,11 +14,12 @@
 
 struct item {
     uint64_t offset;
-    uint64_t timestamp;      /* When it was published to the queue. */
+    uint64_t deadline;       /* As in struct record_notes. */
     struct message *message; /* NULL while it is only in the log. */
     uint32_t size;           /* Of its body. */
     uint32_t returns;
     uint8_t lane;
+    uint8_t doom; /* An enum death_reason. */
     bool logged, transient, redelivered;
 };
 
@@ -67,13 +68,18 @@ void backlog_open(struct backlog *backlog, struct appender *appender, const stru
 void backlog_close(struct backlog *backlog);
 
 /* Returns whether the message went to the log. */
-bool backlog_push(struct backlog *backlog, struct message *message, uint64_t now);
+bool backlog_push(struct backlog *backlog, struct message *message, struct record_notes notes);
+/* An item for a message that was never in the queue. */
+struct item backlog_wrap(struct backlog *backlog, struct message *message);
 /* Finds the item that goes out next, with its message. On LOG_READ_DAMAGED, `fault` is set. */
 enum log_read backlog_peek(struct backlog *backlog, struct item **item);
 /* Removes the item just peeked. */
 struct item backlog_take(struct backlog *backlog, const struct item *peeked);
+/* Gives a lent item its message back, through `*source`, which is opened if need be. `wake` is as for a source. */
+enum log_read backlog_fetch(struct backlog *backlog, struct item *item, struct source **source, struct task *wake);
 /* For an item that will be out for a while: lets go of its message if memory is short and the log has it. */
 void backlog_lend(struct backlog *backlog, struct item *item);
+void backlog_log_fate(struct backlog *backlog, const struct item *item);
 void backlog_return(struct backlog *backlog, const struct item *item);
 void backlog_settle(struct backlog *backlog, const struct item *item);
 /* Frees an item without settling it, because the queue is closing. */

@@ -47,7 +47,7 @@ static struct queue_counts count(struct queue *queue)
     return (struct queue_counts){0};
 }
 
-static void stop(struct queue *queue)
+static void do_nothing(struct queue *queue)
 {
     (void)queue;
 }
@@ -66,7 +66,8 @@ static const struct queue_ops ops = {
     .purge = refuse_purge,
     .catch_up = catch_up,
     .count = count,
-    .stop = stop,
+    .reconfigure = do_nothing,
+    .stop = do_nothing,
     .close = close_queue,
 };
 
@@ -74,7 +75,7 @@ struct queue *damaged_queue_open(struct queue_host *host, struct queue_identity 
                                  const struct error *fault)
 {
     struct damaged_queue *damaged = xmalloc(sizeof *damaged);
-    *damaged = (struct damaged_queue){.queue = {&ops, host, identity}, .log = log};
+    *damaged = (struct damaged_queue){.queue = {.ops = &ops, .host = host, .identity = identity}, .log = log};
     queue_describe_fault(&damaged->queue, fault, &damaged->refusal);
     logger_error("%s; it is out of service, and its files are kept", damaged->refusal.text);
     return &damaged->queue;

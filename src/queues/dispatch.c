@@ -1,11 +1,11 @@
-/* Hands a queue's ready messages to its consumers, and to those who ask for one. */
+/* Takes messages from the head of a queue: for its consumers, for those who ask for one, or because they must go. */
 #include "base/logger.h"
 #include "message/table.h"
 #include "queues/engine_internal.h"
 
 enum {
     UNACKED_MAX = 2 * 1024 * 1024,
-    DISPATCH_SLICE = 8192, /* Deliveries before the sockets get a turn. */
+    DISPATCH_SLICE = 8192, /* Messages before the sockets get a turn. */
     MARK_STEP_MIN = 2,
     MARK_STEP_MAX = 128 * 1024,
     MARK_BRISK_TIME = 500, /* Milliseconds. A step that is used up sooner is doubled. */
@@ -85,7 +85,8 @@ static bool has_credit(const struct subscription *subscription)
 void dispatch_offer_turn(struct engine *engine, struct subscription *subscription)
 {
     if (list_linked(&subscription->in_turn) || !subscription->started || subscription->cancelled ||
-        !has_credit(subscription))
+        subscription->yielding || !has_credit(subscription) ||
+        (engine->active != subscription && engine_has_single_consumer(engine)))
         return;
     struct list *place = &engine->turn;
     while (place->previous != &engine->turn &&
@@ -117,54 +118,104 @@ static void report_damage(struct engine *engine)
             subscription_drop(engine, subscription, &err);
 }
 
-/* Gives the consumer the next message, if there is one that can go now. */
-static enum log_read serve(struct engine *engine, struct subscription *subscription)
+enum step {
+    STEP_MADE,
+    STEP_AWAITS_COMMIT,
+    STEP_AWAITS_WORK, /* For a read, or for the graveyard. */
+    STEP_NONE_DUE,
+};
+
+static bool can_lend(const struct engine *engine)
 {
-    struct item *item;
-    enum log_read result = backlog_peek(&engine->backlog, &item);
+    return engine->unacked_count + engine->graveyard.count < UNACKED_MAX;
+}
+
+static enum step bury_head(struct engine *engine, const struct item *head, enum death_reason reason)
+{
+    if (graveyard_is_busy(&engine->graveyard))
+        return STEP_AWAITS_WORK;
+    if (!can_lend(engine))
+        return STEP_NONE_DUE;
+    engine_bury(engine, backlog_take(&engine->backlog, head), reason);
+    return STEP_MADE;
+}
+
+/* Buries the head if it must go, or else gives it to `taker`, who may be NULL. Sets `*given` if it did that. */
+static enum step step(struct engine *engine, struct subscription *taker, bool *given)
+{
+    struct item *head = NULL;
+    enum log_read result = backlog_peek(&engine->backlog, &head);
     if (result == LOG_READ_DAMAGED)
         report_damage(engine);
-    if (result != LOG_READ_FOUND)
-        return result;
-    if (!may_deliver(engine, item, subscription->consumer))
-        return LOG_READ_WAIT;
-    deliver(engine, subscription, item);
-    return LOG_READ_FOUND;
-}
-
-static void serve_consumers(struct engine *engine)
-{
-    for (unsigned sent = 0; engine->backlog.count && engine->unacked_count < UNACKED_MAX; sent++) {
-        if (sent == DISPATCH_SLICE) {
-            loop_yield(engine->queue.host->loop, &engine->dispatch);
-            return;
-        }
-        struct subscription *subscription = next_in_turn(engine);
-        if (!subscription || serve(engine, subscription) != LOG_READ_FOUND)
-            return;
-        list_remove(&subscription->in_turn);
-        dispatch_offer_turn(engine, subscription);
+    if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
+        return result == LOG_READ_WAIT ? STEP_AWAITS_WORK : STEP_NONE_DUE;
+    enum death_reason doom = head && engine->limits.guarded ? limits_judge(engine, head, taker != NULL) : DEATH_NONE;
+    if (doom)
+        return bury_head(engine, head, doom);
+    if (!head || !taker) {
+        limits_rest(engine, head);
+        return STEP_NONE_DUE;
     }
+    if (!may_deliver(engine, head, taker->consumer))
+        return STEP_AWAITS_COMMIT;
+    deliver(engine, taker, head);
+    *given = true;
+    return STEP_MADE;
 }
 
-static void serve_gets(struct engine *engine)
+static enum step serve_consumer(struct engine *engine)
+{
+    struct subscription *taker = engine->backlog.count && can_lend(engine) ? next_in_turn(engine) : NULL;
+    /* A damaged head is read again only for someone who can be told. */
+    if (!taker && (!engine->limits.guarded || engine->backlog.fault)) {
+        engine->trimming = false;
+        return STEP_NONE_DUE;
+    }
+    bool given = false;
+    enum step result = step(engine, taker, &given);
+    engine->trimming = !taker && result != STEP_NONE_DUE;
+    if (given) {
+        list_remove(&taker->in_turn);
+        dispatch_offer_turn(engine, taker);
+    }
+    return result;
+}
+
+static enum step serve_get(struct engine *engine)
 {
     LIST_EACH (request, &engine->gets, struct request, done.link) {
         if (!request->consumer->ops->has_room(request->consumer))
             continue;
-        enum log_read result =
-            engine->unacked_count < UNACKED_MAX ? serve(engine, request->consumer->state) : LOG_READ_END;
-        if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
-            return;
-        request->count = result == LOG_READ_FOUND;
+        bool given = false;
+        enum step result = can_lend(engine) ? step(engine, request->consumer->state, &given) : STEP_NONE_DUE;
+        if (!given && result != STEP_NONE_DUE)
+            return result;
+        request->count = given;
         request_complete(request, engine->queue.host->loop);
+        return STEP_MADE;
     }
+    return STEP_NONE_DUE;
 }
 
 void dispatch_run(struct engine *engine)
 {
-    serve_consumers(engine);
-    serve_gets(engine);
+    struct loop *loop = engine->queue.host->loop;
+    enum step result = STEP_MADE;
+    for (unsigned steps = 0; result == STEP_MADE && steps < DISPATCH_SLICE; steps++) {
+        result = serve_consumer(engine);
+        if (result == STEP_AWAITS_COMMIT)
+            break;
+        if (result != STEP_MADE)
+            engine->limits.grace_offset = engine->backlog.next_offset;
+        if (result == STEP_NONE_DUE)
+            result = serve_get(engine);
+    }
+    if (result == STEP_MADE) {
+        engine->limits.grace_offset = MAX(engine->limits.grace_offset, engine->ledger.end);
+        loop_yield(loop, &engine->dispatch);
+    }
+    if (!engine->trimming)
+        list_move_all(&loop->soon, &engine->recounts);
 }
 
 static void run_task(struct task *task)
@@ -186,7 +237,7 @@ void dispatch_catch_up(struct engine *engine)
 
 void dispatch_schedule(struct engine *engine)
 {
-    if (engine->backlog.count || !list_empty(&engine->gets))
+    if (engine->backlog.count || engine->trimming || !list_empty(&engine->gets))
         loop_defer(engine->queue.host->loop, &engine->dispatch);
 }
 
@@ -195,6 +246,7 @@ void dispatch_init(struct engine *engine)
     list_init(&engine->subscriptions);
     list_init(&engine->turn);
     list_init(&engine->gets);
+    list_init(&engine->recounts);
     engine->dispatch.run = run_task;
     engine->mark = (struct mark_plan){
         .proposed = engine->ledger.delivered_mark,

@@ -46,22 +46,50 @@ static const struct machine_ops machine_ops = {restore, apply, advanced, save, n
 
 /* ---- As a queue ---- */
 
+void engine_bury(struct engine *engine, struct item item, enum death_reason reason)
+{
+    item.doom = (uint8_t)reason;
+    graveyard_add(&engine->graveyard, item);
+}
+
+bool engine_enqueue(struct engine *engine, struct message *message, struct record_notes notes)
+{
+    bool logged = backlog_push(&engine->backlog, message, notes);
+    if (list_empty(&engine->turn))
+        engine->limits.grace_offset = engine->backlog.next_offset;
+    return logged;
+}
+
+static bool refuse(struct engine *engine, struct message *message, struct receipt receipt)
+{
+    receipt_refuse(receipt);
+    queue_count_refused(&engine->queue);
+    if (engine->limits.overflow != OVERFLOW_REJECT_PUBLISH_DLX)
+        return true;
+    engine_bury(engine, backlog_wrap(&engine->backlog, message), DEATH_MAXLEN);
+    return !store_congested(engine->queue.host->store);
+}
+
 static bool publish(struct queue *queue, struct message *message, struct receipt receipt)
 {
     struct engine *engine = engine_of(queue);
-    bool logged = backlog_push(&engine->backlog, message, queue->host->loop->wall);
+    if (engine->limits.guarded && !limits_admit(engine, message))
+        return refuse(engine, message, receipt);
+    bool logged = engine_enqueue(engine, message, (struct record_notes){.deadline = limits_deadline(engine, message)});
     if (queue->identity->spec.durable && !ledger_is_transient(&engine->ledger, message))
         appender_await_receipt(&engine->appender, receipt);
-    if (!engine_is_quorum(engine) && !list_empty(&engine->turn))
+    /* A quorum queue's consumers get it after the commit. */
+    if (list_empty(&engine->turn) ? engine->limits.guarded : !engine_is_quorum(engine))
         dispatch_run(engine);
-    return !logged || !store_congested(queue->host->store);
+    return !(logged || engine->graveyard.count) || !store_congested(queue->host->store);
 }
 
 static void purge(struct queue *queue, struct request *request)
 {
     struct engine *engine = engine_of(queue);
     dispatch_catch_up(engine);
-    request->count = backlog_purge(&engine->backlog);
+    request->count = graveyard_purge(&engine->graveyard);
+    request->count += backlog_purge(&engine->backlog);
     appender_await_request(&engine->appender, request);
     dispatch_schedule(engine);
 }
@@ -69,8 +97,14 @@ static void purge(struct queue *queue, struct request *request)
 static void catch_up(struct queue *queue, struct request *request)
 {
     struct engine *engine = engine_of(queue);
-    dispatch_catch_up(engine);
-    if (engine_is_quorum(engine) && engine->consumer_count > 0)
+    limits_note_use(engine);
+    if (engine->limits.guarded)
+        dispatch_run(engine);
+    else
+        dispatch_catch_up(engine);
+    if (engine->trimming)
+        list_add(&engine->recounts, &request->done.link);
+    else if (engine_is_quorum(engine) && engine->consumer_count > 0)
         appender_await_request(&engine->appender, request);
     else
         request_complete(request, queue->host->loop);
@@ -79,12 +113,24 @@ static void catch_up(struct queue *queue, struct request *request)
 static struct queue_counts count(struct queue *queue)
 {
     struct engine *engine = engine_of(queue);
-    return (struct queue_counts){engine->backlog.count, engine->unacked_count, engine->consumer_count};
+    return (struct queue_counts){
+        .ready = engine->backlog.count,
+        .unacked = engine->unacked_count,
+        .consumers = engine->consumer_count,
+        .ready_size = engine->backlog.size,
+        .dead_letters = engine->graveyard.count,
+    };
+}
+
+static void reconfigure(struct queue *queue)
+{
+    limits_configure(engine_of(queue));
 }
 
 static void stop(struct queue *queue)
 {
     struct engine *engine = engine_of(queue);
+    limits_stop(engine);
     if (queue->identity->spec.durable && engine->backlog.count && engine->mark.delivered_end < engine->mark.proposed)
         dispatch_propose_mark(engine, engine->mark.delivered_end);
 }
@@ -92,13 +138,17 @@ static void stop(struct queue *queue)
 static void close_queue(struct queue *queue, bool delete)
 {
     struct engine *engine = engine_of(queue);
+    limits_stop(engine);
     queue_fail_requests(queue, &engine->gets);
+    queue_fail_requests(queue, &engine->recounts);
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
         subscription_drop(engine, subscription, NULL);
     task_cancel(&engine->dispatch);
+    graveyard_close(&engine->graveyard);
     backlog_close(&engine->backlog);
     appender_close(&engine->appender, queue, delete);
     ledger_free(&engine->ledger);
+    free(queue->losses);
     free(engine);
 }
 
@@ -113,13 +163,14 @@ static const struct queue_ops queue_ops = {
     .purge = purge,
     .catch_up = catch_up,
     .count = count,
+    .reconfigure = reconfigure,
     .stop = stop,
     .close = close_queue,
 };
 
 struct queue *engine_open(struct queue_host *host, struct queue_identity *identity)
 {
-    static const struct entry_format plain_records = {.add = message_add_record};
+    static const struct entry_format plain_records = {0};
     const struct queue_spec *spec = &identity->spec;
     struct replica_spec replica = {
         .log_id = identity->id,
@@ -130,7 +181,7 @@ struct queue *engine_open(struct queue_host *host, struct queue_identity *identi
         .ops = &machine_ops,
     };
     struct engine *engine = xcalloc(1, sizeof *engine);
-    engine->queue = (struct queue){&queue_ops, host, identity};
+    engine->queue = (struct queue){.ops = &queue_ops, .host = host, .identity = identity};
     ledger_init(&engine->ledger, spec->type, (uint8_t)settings_integer(&identity->settings, SETTING_MAX_PRIORITY, 0));
 
     struct error fault;
@@ -141,6 +192,8 @@ struct queue *engine_open(struct queue_host *host, struct queue_identity *identi
         return damaged_queue_open(host, identity, log, &fault);
     }
     backlog_open(&engine->backlog, &engine->appender, &engine->ledger, host->cache, &engine->dispatch);
+    engine->graveyard = (struct graveyard){.queue = &engine->queue, .backlog = &engine->backlog};
     dispatch_init(engine);
+    limits_init(engine);
     return &engine->queue;
 }

@@ -1,9 +1,10 @@
 /* engine_internal.h: what the files of the queue engine share.
- * engine.c is its face as a queue and as a state machine; dispatch.c holds the consumers and feeds them. */
+ * engine.c is its face as a queue and as a state machine; subscription.c holds the consumers and dispatch.c feeds them;
+ * limits.c says what may come in and what must go. */
 #pragma once
 
 #include "base/roster.h"
-#include "queues/backlog.h"
+#include "queues/graveyard.h"
 
 /* A consumer as the engine sees it. */
 struct subscription {
@@ -12,6 +13,7 @@ struct subscription {
     struct list in_turn; /* While it can take a message. */
     int64_t priority;
     bool started, cancelled;
+    bool yielding; /* It is the single active consumer only until it has settled what it holds. */
     uint64_t next_id;
     struct roster unacked; /* Of struct unacked. */
 };
@@ -27,18 +29,36 @@ struct mark_plan {
     uint64_t delivered_end; /* The true mark. */
 };
 
+/* The settings that the engine asks for every message. UINT64_MAX means no limit. */
+struct limits {
+    uint64_t length, size, ttl, returns;
+    enum overflow overflow;
+    bool guarded; /* It has a limit on length or size, or has had messages that expire. */
+    bool full;    /* A quorum queue refuses publishes. */
+    bool stopped; /* The broker is stopping, so nothing more is to expire. */
+    /* Messages from here on have so far waited only for their commit. They do not expire, so that a TTL of zero means
+     * "if a consumer can take it at once". */
+    uint64_t grace_offset;
+    struct timer head_expiry, disuse;
+};
+
 struct engine {
     struct queue queue;
     struct appender appender;
     struct ledger ledger;
     struct backlog backlog;
+    struct graveyard graveyard;
+    struct limits limits;
     struct mark_plan mark;
 
     struct list subscriptions;
-    struct list turn; /* By priority, and within one by whose turn it is. */
-    struct list gets; /* Of struct request. */
+    struct list turn;            /* By priority, and within one by whose turn it is. */
+    struct list gets;            /* Of struct request. */
+    struct list recounts;        /* Of struct request: they wait until nothing more must go from the head. */
+    struct subscription *active; /* The single active consumer. */
     uint32_t consumer_count;
     bool exclusively_used;
+    bool trimming; /* Removing from the head has had to wait. */
     uint64_t unacked_count;
     struct task dispatch;
 };
@@ -52,6 +72,30 @@ static inline bool engine_is_quorum(const struct engine *engine)
 {
     return engine->ledger.type == QUEUE_QUORUM;
 }
+
+static inline bool engine_has_single_consumer(const struct engine *engine)
+{
+    return settings_integer(&engine->queue.identity->settings, SETTING_SINGLE_ACTIVE_CONSUMER, false);
+}
+
+/* engine.c. Returns whether the message went to the log. */
+bool engine_enqueue(struct engine *engine, struct message *message, struct record_notes notes);
+void engine_bury(struct engine *engine, struct item item, enum death_reason reason);
+
+/* limits.c */
+void limits_init(struct engine *engine);
+/* Takes up the queue's settings. */
+void limits_configure(struct engine *engine);
+void limits_stop(struct engine *engine);
+bool limits_admit(struct engine *engine, const struct message *message);
+/* Zero if it does not expire. */
+uint64_t limits_deadline(struct engine *engine, const struct message *message);
+/* Why the head must go, if it must. With `wanted`, a consumer is about to take it. */
+enum death_reason limits_judge(const struct engine *engine, const struct item *head, bool wanted);
+/* No consumer can take more, and `head` may stay; it is NULL if there is none. */
+void limits_rest(struct engine *engine, const struct item *head);
+/* Restarts the time after which an unused queue expires. */
+void limits_note_use(struct engine *engine);
 
 /* dispatch.c */
 void dispatch_init(struct engine *engine);

@@ -1,9 +1,10 @@
 #include "queues/ledger.h"
 
 #include "cluster/replica.h"
+#include "message/record.h"
 
-enum control_kind { CONTROL_SETTLE = 1, CONTROL_RETURN, CONTROL_MARK, CONTROL_RESTART };
-enum section { SECTION_MARKS = SNAPSHOT_FIRST_MACHINE_SECTION, SECTION_SETTLED, SECTION_RETURNS };
+enum control_kind { CONTROL_SETTLE = 1, CONTROL_FATE, CONTROL_MARK, CONTROL_RESTART };
+enum section { SECTION_MARKS = SNAPSHOT_FIRST_MACHINE_SECTION, SECTION_SETTLED, SECTION_FATES };
 
 /* A quorum queue has two lanes, and takes priorities above this as high. */
 enum { QUORUM_NORMAL_PRIORITY = 4 };
@@ -27,7 +28,7 @@ void ledger_free(struct ledger *ledger)
 {
     for (unsigned i = 0; i < ledger->lane_count; i++) {
         ranges_free(&ledger->lanes[i].settled);
-        sorted_map_free(&ledger->lanes[i].returns);
+        sorted_map_free(&ledger->lanes[i].fates);
     }
     free(ledger->lanes);
 }
@@ -44,10 +45,20 @@ bool ledger_is_transient(const struct ledger *ledger, const struct message *mess
     return ledger->type == QUEUE_CLASSIC && !(message->flags & MESSAGE_PERSISTENT);
 }
 
-uint32_t ledger_return_count(const struct ledger *ledger, unsigned lane, uint64_t offset)
+static uint64_t pack_fate(struct fate fate)
 {
-    const struct sorted_pair *found = sorted_map_from(&ledger->lanes[lane].returns, offset);
-    return found && found->key == offset ? (uint32_t)found->value : 0;
+    return (uint64_t)fate.returns << 8 | fate.doom;
+}
+
+static struct fate unpack_fate(uint64_t packed)
+{
+    return (struct fate){(uint32_t)(packed >> 8), (enum death_reason)(packed & UINT8_MAX)};
+}
+
+struct fate ledger_fate(const struct ledger *ledger, unsigned lane, uint64_t offset)
+{
+    const struct sorted_pair *found = sorted_map_from(&ledger->lanes[lane].fates, offset);
+    return unpack_fate(found && found->key == offset ? found->value : 0);
 }
 
 struct range ledger_next_live(const struct ledger *ledger, uint64_t from)
@@ -99,18 +110,22 @@ static struct ledger_lane *scan_lane(struct ledger *ledger, struct scanner *in)
     return &ledger->lanes[in->failed ? 0 : lane];
 }
 
-static void add_return(struct buffer *out, unsigned lane, struct sorted_pair returns)
+static void add_fate(struct buffer *out, unsigned lane, struct sorted_pair fate)
 {
     buffer_add_varint(out, lane);
-    buffer_add_varint(out, returns.key);
-    buffer_add_varint(out, returns.value);
+    buffer_add_varint(out, fate.key);
+    buffer_add_varint(out, fate.value);
 }
 
-static void apply_return(struct ledger *ledger, struct scanner *in)
+static void apply_fate(struct ledger *ledger, struct scanner *in)
 {
     struct ledger_lane *lane = scan_lane(ledger, in);
-    uint64_t offset = scan_varint(in);
-    sorted_map_put(&lane->returns, (struct sorted_pair){offset, scan_varint(in)});
+    uint64_t offset = scan_varint(in), packed = scan_varint(in);
+    enum death_reason doom = unpack_fate(packed).doom;
+    if (doom >= DEATH_REASON_COUNT)
+        scanner_fail(in);
+    ledger->perishable |= doom != DEATH_NONE;
+    sorted_map_put(&lane->fates, (struct sorted_pair){offset, packed});
 }
 
 void ledger_add_settle(struct buffer *out, unsigned lane, struct range offsets, const struct tally *tally)
@@ -121,10 +136,10 @@ void ledger_add_settle(struct buffer *out, unsigned lane, struct range offsets, 
     add_tally(out, tally);
 }
 
-void ledger_add_return(struct buffer *out, unsigned lane, uint64_t offset, uint32_t count)
+void ledger_add_fate(struct buffer *out, unsigned lane, uint64_t offset, struct fate fate)
 {
-    buffer_add_u8(out, CONTROL_RETURN);
-    add_return(out, lane, (struct sorted_pair){offset, count});
+    buffer_add_u8(out, CONTROL_FATE);
+    add_fate(out, lane, (struct sorted_pair){offset, pack_fate(fate)});
 }
 
 void ledger_add_mark(struct buffer *out, uint64_t mark)
@@ -141,9 +156,9 @@ void ledger_add_restart(struct buffer *out)
 static void settle(struct ledger *ledger, struct ledger_lane *lane, struct range offsets, struct tally tally)
 {
     tally_subtract(&lane->owed, tally);
-    ledger->released += tally.size + tally.count * MESSAGE_RECORD_HEADER_SIZE;
+    ledger->released += tally.size + tally.count * RECORD_HEADER_SIZE;
     ranges_add(&lane->settled, offsets);
-    sorted_map_remove(&lane->returns, offsets.first, offsets.end);
+    sorted_map_remove(&lane->fates, offsets.first, offsets.end);
 }
 
 static void apply_settle(struct ledger *ledger, struct scanner *in)
@@ -160,7 +175,7 @@ static void apply_settle(struct ledger *ledger, struct scanner *in)
 static void apply_restart(struct ledger *ledger)
 {
     for (struct ledger_lane *lane = ledger->lanes; lane < ledger->lanes + ledger->lane_count; lane++) {
-        ledger->released += lane->owed.transient_size + lane->owed.transient_count * MESSAGE_RECORD_HEADER_SIZE;
+        ledger->released += lane->owed.transient_size + lane->owed.transient_count * RECORD_HEADER_SIZE;
         lane->owed = tally_without_transient(lane->owed);
     }
 }
@@ -172,8 +187,8 @@ static bool apply_control(struct ledger *ledger, struct scanner *in)
         case CONTROL_SETTLE:
             apply_settle(ledger, in);
             break;
-        case CONTROL_RETURN:
-            apply_return(ledger, in);
+        case CONTROL_FATE:
+            apply_fate(ledger, in);
             break;
         case CONTROL_MARK:
             ledger->delivered_mark = scan_varint(in);
@@ -191,15 +206,17 @@ static bool apply_control(struct ledger *ledger, struct scanner *in)
 static bool apply_messages(struct ledger *ledger, const struct entry *entry, struct scanner *in)
 {
     struct message head;
+    struct record_notes notes;
     struct bytes data;
-    for (ledger->end = entry->offset; message_scan_record(in, &head, &data); ledger->end++) {
+    for (ledger->end = entry->offset; record_scan(in, &head, &notes, &data); ledger->end++) {
         struct ledger_lane *lane = &ledger->lanes[ledger_lane_of(ledger, &head)];
         if (lane->owed.count == 0)
             settle(ledger, lane, (struct range){0, ledger->end}, (struct tally){0});
         else if (ledger->position - lane->end_position >= LANE_GAP_SIZE)
             settle(ledger, lane, (struct range){lane->end, ledger->end}, (struct tally){0});
+        ledger->perishable |= notes.deadline != 0;
         lane->end = ledger->end + 1;
-        lane->end_position = ledger->position += data.size + MESSAGE_RECORD_HEADER_SIZE;
+        lane->end_position = ledger->position += data.size + RECORD_HEADER_SIZE;
         tally_add(&lane->owed, tally_of(head.body_size, ledger_is_transient(ledger, &head)));
     }
     return !in->failed && ledger->end == entry_end_offset(entry);
@@ -223,10 +240,10 @@ static void save_lane(const struct ledger *ledger, unsigned number, struct buffe
         add_range(out, range);
     buffer_end_long(out, section);
 
-    section = snapshot_begin_section(out, SECTION_RETURNS);
-    for (const struct sorted_pair *pair = sorted_map_from(&lane->returns, 0); pair;
-         pair = sorted_map_next(&lane->returns, pair))
-        add_return(out, number, *pair);
+    section = snapshot_begin_section(out, SECTION_FATES);
+    for (const struct sorted_pair *pair = sorted_map_from(&lane->fates, 0); pair;
+         pair = sorted_map_next(&lane->fates, pair))
+        add_fate(out, number, *pair);
     buffer_end_long(out, section);
 }
 
@@ -235,6 +252,7 @@ void ledger_save(const struct ledger *ledger, struct buffer *out)
     size_t section = snapshot_begin_section(out, SECTION_MARKS);
     buffer_add_varint(out, ledger->end);
     buffer_add_varint(out, ledger->delivered_mark);
+    buffer_add_u8(out, ledger->perishable);
     buffer_end_long(out, section);
     for (unsigned i = 0; i < ledger->lane_count; i++)
         if (ledger->lanes[i].owed.count)
@@ -257,13 +275,14 @@ bool ledger_restore(struct ledger *ledger, uint8_t section, struct bytes bytes)
     case SECTION_MARKS:
         ledger->end = scan_varint(&in);
         ledger->delivered_mark = scan_varint(&in);
+        ledger->perishable = scan_u8(&in);
         break;
     case SECTION_SETTLED:
         restore_settled(ledger, &in);
         break;
-    case SECTION_RETURNS:
+    case SECTION_FATES:
         while (in.rest.size)
-            apply_return(ledger, &in);
+            apply_fate(ledger, &in);
         break;
     default:
         return false;

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/ranges.h"
-#include "message/message.h"
+#include "message/death.h"
 #include "policy/settings.h"
 #include "store/entry.h"
 
@@ -16,12 +16,18 @@ struct tally {
     uint64_t transient_count, transient_size;
 };
 
+/* What has happened to a message since it was logged. */
+struct fate {
+    uint32_t returns;
+    enum death_reason doom; /* Why it is to be dead-lettered, and not delivered again. */
+};
+
 struct ledger_lane {
     struct tally owed;
     struct ranges settled;
-    struct sorted_map returns; /* How often a message has come back, by offset. */
-    uint64_t end;              /* The offset after its last message. */
-    uint64_t end_position;     /* The ledger's `position` there. */
+    struct sorted_map fates; /* By offset. */
+    uint64_t end;            /* The offset after its last message. */
+    uint64_t end_position;   /* The ledger's `position` there. */
 };
 
 struct ledger {
@@ -31,6 +37,7 @@ struct ledger {
     struct ledger_lane *lanes;
     uint64_t end;            /* Of the applied offsets. */
     uint64_t delivered_mark; /* No message from here on has been delivered. */
+    bool perishable;         /* Some message has had a deadline or a doom. */
     uint64_t position;       /* Bytes of messages applied since start-up. */
     uint64_t released;       /* Bytes settled since the owner last cleared this. */
 };
@@ -40,7 +47,7 @@ void ledger_free(struct ledger *ledger);
 
 unsigned ledger_lane_of(const struct ledger *ledger, const struct message *message);
 bool ledger_is_transient(const struct ledger *ledger, const struct message *message);
-uint32_t ledger_return_count(const struct ledger *ledger, unsigned lane, uint64_t offset);
+struct fate ledger_fate(const struct ledger *ledger, unsigned lane, uint64_t offset);
 struct range ledger_next_live(const struct ledger *ledger, uint64_t from);
 
 bool ledger_apply(struct ledger *ledger, const struct entry *entry);
@@ -49,7 +56,7 @@ bool ledger_restore(struct ledger *ledger, uint8_t section, struct bytes bytes);
 
 /* The lane's messages in `offsets` are settled. `tally` counts those among them that were not before. */
 void ledger_add_settle(struct buffer *out, unsigned lane, struct range offsets, const struct tally *tally);
-void ledger_add_return(struct buffer *out, unsigned lane, uint64_t offset, uint32_t count);
+void ledger_add_fate(struct buffer *out, unsigned lane, uint64_t offset, struct fate fate);
 void ledger_add_mark(struct buffer *out, uint64_t mark);
 /* All transient messages so far are gone. */
 void ledger_add_restart(struct buffer *out);

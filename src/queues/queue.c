@@ -1,5 +1,7 @@
 #include "queues/queue.h"
 
+#include "base/logger.h"
+
 bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
     assert(!consumer->queue);
@@ -59,4 +61,36 @@ void queue_describe_fault(const struct queue *queue, const struct error *fault, 
 {
     /* A channel error, so that the connection's other queues go on. */
     error_format(err, REPLY_PRECONDITION_FAILED, "cannot read %s: %s", queue->identity->label, fault->text);
+}
+
+static struct loss_counts *losses_of(struct queue *queue)
+{
+    if (!queue->losses)
+        queue->losses = xcalloc(1, sizeof *queue->losses);
+    return queue->losses;
+}
+
+void queue_count_dead_lettered(struct queue *queue, enum death_reason reason)
+{
+    losses_of(queue)->dead_lettered[reason]++;
+    queue->host->losses.dead_lettered[reason]++;
+}
+
+void queue_count_dropped(struct queue *queue, enum death_reason reason, const char *why)
+{
+    /* One limit for each reason, so that a steady flow of expiries does not hide a poison message. */
+    static struct logger_limit limits[DEATH_REASON_COUNT];
+    losses_of(queue)->dropped[reason]++;
+    queue->host->losses.dropped[reason]++;
+    bool asked_for = (reason == DEATH_REJECTED || reason == DEATH_EXPIRED) &&
+                     !settings_have(&queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE);
+    logger_write_limited(&limits[reason], asked_for ? LOGGER_INFO : LOGGER_WARNING, "%s dropped a message (%s): %s",
+                         queue->identity->label, death_reason_name(reason), why);
+}
+
+void queue_count_refused(struct queue *queue)
+{
+    losses_of(queue)->refused++;
+    queue->host->losses.refused++;
+    logger_limited(LOGGER_WARNING, "%s is full, and refused a message", queue->identity->label);
 }

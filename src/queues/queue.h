@@ -4,13 +4,20 @@
  * Threading: loop thread only. */
 #pragma once
 
-#include "message/message.h"
+#include "message/death.h"
 #include "policy/settings.h"
 #include "queues/publisher.h"
 #include "queues/request.h"
 #include "store/store.h"
 
 struct queue;
+
+/* What has become of the messages that no consumer took, since the node started. */
+struct loss_counts {
+    uint64_t dead_lettered[DEATH_REASON_COUNT];
+    uint64_t dropped[DEATH_REASON_COUNT]; /* For want of a dead-letter exchange, or of a target that takes them. */
+    uint64_t refused;                     /* Publishes, because the queue was full. */
+};
 
 /* What the queues of one node share, and how they reach up to the broker. */
 struct queue_host {
@@ -19,6 +26,10 @@ struct queue_host {
     struct message_cache *cache;
     /* The queue should be deleted. The host does that later, not inside this call. */
     void (*discard)(struct queue_host *host, struct queue *queue);
+    /* The queues that a dead letter from `from` goes to, as struct queue pointers that last until the next call or
+     * task. NULL if its exchange is missing. */
+    const struct ring *(*route)(struct queue_host *host, struct queue *from, const struct message *message);
+    struct loss_counts losses; /* Of all queues, deleted ones included. */
 };
 
 struct delivery {
@@ -60,6 +71,8 @@ struct settlement {
 struct queue_counts {
     uint64_t ready, unacked;
     uint32_t consumers;
+    uint64_t ready_size;   /* Of their bodies. */
+    uint64_t dead_letters; /* Not yet safe in their targets. */
 };
 
 /* See the functions below. */
@@ -74,6 +87,8 @@ struct queue_ops {
     void (*purge)(struct queue *queue, struct request *request);
     void (*catch_up)(struct queue *queue, struct request *request);
     struct queue_counts (*count)(struct queue *queue);
+    /* Its settings have changed. */
+    void (*reconfigure)(struct queue *queue);
     /* The broker is stopping: logs what is known only in memory. */
     void (*stop)(struct queue *queue);
     /* Drops its consumers, fails its requests and frees it. With `delete`, its messages go too. */
@@ -92,6 +107,7 @@ struct queue {
     const struct queue_ops *ops;
     struct queue_host *host;
     struct queue_identity *identity;
+    struct loss_counts *losses; /* NULL until there is one. */
 };
 
 /* Returns false if the sender should now wait for store_await_room(). The message has been taken either way. */
@@ -119,7 +135,7 @@ static inline void queue_purge(struct queue *queue, struct request *request)
     queue->ops->purge(queue, request);
 }
 
-/* Completes when all that was asked of the queue before shows in queue_count(). */
+/* Completes when all that was asked of the queue before shows in queue_count(). Counts as a use of the queue. */
 static inline void queue_catch_up(struct queue *queue, struct request *request)
 {
     queue->ops->catch_up(queue, request);
@@ -136,3 +152,7 @@ void queue_drop_consumer(struct consumer *consumer, const struct error *cause);
 void queue_fail_requests(struct queue *queue, struct list *requests);
 /* Turns a fault of the store into the error that a client gets. */
 void queue_describe_fault(const struct queue *queue, const struct error *fault, struct error *err);
+void queue_count_dead_lettered(struct queue *queue, enum death_reason reason);
+/* Also logs it, at a bounded rate. `why` tells why it was not dead-lettered. */
+void queue_count_dropped(struct queue *queue, enum death_reason reason, const char *why);
+void queue_count_refused(struct queue *queue);

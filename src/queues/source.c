@@ -4,7 +4,6 @@ struct source {
     struct log_reader reader;
     struct scanner records; /* What is left of the entry in hand. */
     struct range offsets;   /* Of those. */
-    uint64_t timestamp;
     struct message *head;
 };
 
@@ -35,15 +34,13 @@ enum log_read source_read(struct source *source, uint64_t offset, struct record 
             return result;
         source->records = scanner_of(entry.payload);
         source->offsets = (struct range){entry.offset, entry_end_offset(&entry)};
-        source->timestamp = entry.timestamp;
     }
     do {
         /* The entry passed its checksum, and the ledger has read the same records. */
-        bool whole = message_scan_record(&source->records, source->head, &record->data);
+        bool whole = record_scan(&source->records, source->head, &record->notes, &record->data);
         assert(whole);
         record->offset = source->offsets.first++;
     } while (record->offset < offset);
-    record->timestamp = source->timestamp;
     record->head = source->head;
     return LOG_READ_FOUND;
 }

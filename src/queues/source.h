@@ -1,14 +1,15 @@
 /* source.h: the messages in a queue's log, one at a time, by offset. Quickest when the offsets rise. */
 #pragma once
 
-#include "message/message.h"
+#include "message/record.h"
 #include "store/log_reader.h"
 
 struct source;
 
 /* Lasts until the source's next call. */
 struct record {
-    uint64_t offset, timestamp;
+    uint64_t offset;
+    struct record_notes notes;
     struct bytes data;
     struct message *head; /* Its sizes and flags only. */
 };

@@ -24,9 +24,48 @@ static bool check_consumer(const struct engine *engine, const struct consumer *c
     if (engine_is_quorum(engine))
         return !consumer->shares_prefetch ||
                error_set(err, REPLY_NOT_IMPLEMENTED, "%s does not support global qos", label);
-    if (engine->exclusively_used || (consumer->exclusive && engine->consumer_count > 0))
+    if (engine->exclusively_used || (consumer->exclusive && engine_has_single_consumer(engine)) ||
+        (consumer->exclusive && engine->consumer_count > 0))
         return error_set(err, REPLY_ACCESS_REFUSED, "%s in exclusive use", label);
     return true;
+}
+
+static bool check_get(const struct engine *engine, struct error *err)
+{
+    if (!engine_is_quorum(engine) || !engine_has_single_consumer(engine))
+        return true;
+    return error_set(err, REPLY_RESOURCE_LOCKED,
+                     "cannot obtain access to locked %s. basic.get operations are not supported by quorum queues with "
+                     "single active consumer",
+                     engine->queue.identity->label);
+}
+
+/* The single active consumer is the first to come, among those of the highest priority. */
+static struct subscription *best_consumer(struct engine *engine)
+{
+    struct subscription *best = engine->active;
+    LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
+        if (!subscription->cancelled && (!best || subscription->priority > best->priority))
+            best = subscription;
+    return best;
+}
+
+/* In a quorum queue, one of a higher priority takes over as soon as the active one has settled all that it holds. */
+static void choose_active(struct engine *engine)
+{
+    struct subscription *active = engine->active;
+    if (!engine_has_single_consumer(engine) || (active && !engine_is_quorum(engine)))
+        return;
+    struct subscription *best = best_consumer(engine);
+    if (active)
+        list_remove(&active->in_turn);
+    if (!active || active->unacked.count == 0)
+        engine->active = best;
+    if (engine->active) {
+        engine->active->yielding = best != engine->active;
+        dispatch_offer_turn(engine, engine->active);
+        dispatch_schedule(engine);
+    }
 }
 
 bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
@@ -34,7 +73,7 @@ bool subscription_attach(struct queue *queue, struct consumer *consumer, struct 
     struct engine *engine = engine_of(queue);
     int64_t priority;
     if (!read_priority(queue, arguments, &priority, err) ||
-        (!consumer->polls && !check_consumer(engine, consumer, arguments, err)))
+        !(consumer->polls ? check_get(engine, err) : check_consumer(engine, consumer, arguments, err)))
         return false;
     struct subscription *subscription = xmalloc(sizeof *subscription);
     *subscription = (struct subscription){
@@ -49,7 +88,9 @@ bool subscription_attach(struct queue *queue, struct consumer *consumer, struct 
         engine->consumer_count++;
         engine->exclusively_used = consumer->exclusive && !engine_is_quorum(engine);
         engine->backlog.wanted = true;
+        choose_active(engine);
     }
+    limits_note_use(engine);
     return true;
 }
 
@@ -70,14 +111,30 @@ void subscription_get(struct consumer *consumer, struct request *request)
     dispatch_run(engine);
 }
 
-static void requeue(struct engine *engine, struct item *item)
+/* With no delivery limit, a quorum queue puts what its consumer hands back at the end, so that a message which comes
+ * back for ever does not hold up the others or pin the log. One whose body was let go keeps its place this time. */
+static bool goes_to_end(const struct engine *engine, const struct item *item, bool asked)
+{
+    return asked && engine->limits.returns == UINT64_MAX && item->message;
+}
+
+static void requeue(struct engine *engine, struct item *item, bool asked)
 {
     item->redelivered = true;
-    if (engine_is_quorum(engine)) {
-        item->returns += item->returns < UINT32_MAX;
-        ledger_add_return(appender_add_control(&engine->appender), item->lane, item->offset, item->returns);
+    if (!engine_is_quorum(engine)) {
+        backlog_return(&engine->backlog, item);
+        return;
     }
-    backlog_return(&engine->backlog, item);
+    item->returns += item->returns < UINT32_MAX;
+    if (item->returns > engine->limits.returns) {
+        engine_bury(engine, *item, DEATH_DELIVERY_LIMIT);
+    } else if (goes_to_end(engine, item, asked)) {
+        engine_enqueue(engine, item->message, (struct record_notes){item->deadline, item->returns});
+        backlog_settle(&engine->backlog, item);
+    } else {
+        backlog_log_fate(&engine->backlog, item);
+        backlog_return(&engine->backlog, item);
+    }
 }
 
 static struct item take_unacked(struct engine *engine, struct subscription *subscription, struct unacked *unacked)
@@ -97,10 +154,14 @@ void subscription_settle(struct consumer *consumer, const struct settlement *set
         assert(unacked);
         struct item item = take_unacked(engine, subscription, unacked);
         if (settlement->outcome == OUTCOME_REQUEUE)
-            requeue(engine, &item);
+            requeue(engine, &item, true);
+        else if (settlement->outcome == OUTCOME_REJECT)
+            engine_bury(engine, item, DEATH_REJECTED);
         else
             backlog_settle(&engine->backlog, &item);
     }
+    if (subscription->yielding && subscription->unacked.count == 0)
+        choose_active(engine);
     if (settlement->receipt.publisher) {
         backlog_log_settled(&engine->backlog);
         appender_await_receipt(&engine->appender, settlement->receipt);
@@ -118,6 +179,12 @@ static bool stop_consuming(struct engine *engine, struct subscription *subscript
     list_remove(&subscription->in_turn);
     engine->exclusively_used = false;
     engine->backlog.wanted = --engine->consumer_count > 0;
+    if (engine->active == subscription)
+        engine->active = NULL;
+    choose_active(engine);
+    limits_note_use(engine);
+    /* What it was about to take now counts against the limits. */
+    dispatch_schedule(engine);
     return engine->consumer_count == 0;
 }
 
@@ -133,7 +200,7 @@ static void destroy(struct engine *engine, struct subscription *subscription, bo
     for (struct unacked *unacked; (unacked = roster_first(&subscription->unacked));) {
         struct item item = take_unacked(engine, subscription, unacked);
         if (take_back)
-            requeue(engine, &item);
+            requeue(engine, &item, false);
         else
             backlog_forget(&engine->backlog, &item);
     }

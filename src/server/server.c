@@ -9,6 +9,7 @@
 #include "base/logger.h"
 #include "net/listener.h"
 #include "net/socket.h"
+#include "server/usage.h"
 #include "store/system_disk.h"
 
 /* How long clients get to answer connection.close when the broker stops. */
@@ -16,6 +17,8 @@ enum { FAREWELL_TIME = 1000 };
 
 struct server {
     const struct config *config;
+    const char *data_directory;
+    uint64_t memory_total;
     struct reactor reactor;
     struct system_disk disk;
     struct watch disk_watch, terminate, interrupt, hangup;
@@ -27,7 +30,7 @@ struct server {
     struct tls_context tls; /* Zeroed if there is no TLS listener. */
     struct listener *listeners[2 * LISTENERS_MAX];
     size_t listener_count;
-    char cluster_name[HOST_NAME_MAX + sizeof "leveret@"];
+    char node_name[HOST_NAME_MAX + sizeof "leveret@"];
     struct timer farewell;
     bool ready, stopping;
 };
@@ -82,9 +85,31 @@ static void on_broker_ready(struct task *task)
     CONTAINER_OF(task, struct server, broker_ready.done)->ready = true;
 }
 
+static struct resource_usage measure(void *context)
+{
+    const struct server *server = context;
+    return (struct resource_usage){
+        .memory_used = usage_memory_resident(),
+        .memory_total = server->memory_total,
+        .disk_free = usage_disk_free(server->data_directory),
+        .disk_full = store_is_full(server->store),
+    };
+}
+
+static struct watermark watermark_of(int64_t bytes, double share)
+{
+    return bytes >= 0 ? (struct watermark){.bytes = (uint64_t)bytes}
+                      : (struct watermark){.relative = true, .share = share};
+}
+
 static bool open_broker(struct server *server, struct error *err)
 {
     const struct config *config = server->config;
+    char host[HOST_NAME_MAX + 1] = "localhost";
+    gethostname(host, HOST_NAME_MAX);
+    snprintf(server->node_name, sizeof server->node_name, "leveret@%s", host);
+    server->memory_total =
+        config->memory_total_override > 0 ? (uint64_t)config->memory_total_override : usage_memory_total();
     struct broker_options options = {
         .default_vhost = config->default_vhost,
         .default_user = config->default_user,
@@ -95,6 +120,10 @@ static bool open_broker(struct server *server, struct error *err)
         .default_read = config->default_read,
         .loopback_users = &config->loopback_users,
         .cache_budget = CACHE_DEFAULT_BUDGET,
+        .node_name = server->node_name,
+        .default_queue_type = (enum queue_type)config->default_queue_type,
+        .alarms = {watermark_of(config->memory_high_bytes, config->memory_high_share),
+                   watermark_of(config->disk_low_bytes, config->disk_low_share), measure, server},
     };
     server->broker_ready.done.run = on_broker_ready;
     server->broker = broker_open(&server->reactor.loop, server->store, &options, &server->broker_ready, err);
@@ -104,18 +133,16 @@ static bool open_broker(struct server *server, struct error *err)
 static void init_amqp(struct server *server)
 {
     const struct config *config = server->config;
-    char host[HOST_NAME_MAX + 1] = "localhost";
-    gethostname(host, HOST_NAME_MAX);
-    snprintf(server->cluster_name, sizeof server->cluster_name, "leveret@%s", host);
     struct amqp_options options = {
         .product = config->product,
         .version = config->version,
-        .cluster_name = config->cluster_name ? config->cluster_name : server->cluster_name,
+        .cluster_name = config->cluster_name ? config->cluster_name : server->node_name,
         .frame_max = (uint32_t)config->frame_max,
         .channel_max = (uint16_t)config->channel_max,
         .heartbeat = (uint16_t)config->heartbeat,
         .max_message_size = (uint64_t)config->max_message_size,
         .handshake_timeout = (uint64_t)config->handshake_timeout,
+        .consumer_timeout = (uint64_t)config->consumer_timeout,
         .mechanisms = (unsigned)config->mechanisms,
         .login_from = {(enum certificate_part)config->login_from, (enum alternative_type)config->login_san_type,
                        (size_t)config->login_san_index},
@@ -199,7 +226,7 @@ static bool run_on_disk(struct server *server, struct error *err)
 
 bool server_run(const struct config *config, const char *data_directory, struct error *err)
 {
-    struct server server = {.config = config};
+    struct server server = {.config = config, .data_directory = data_directory};
     if (!system_disk_open(&server.disk, data_directory, err))
         return false;
     reactor_open(&server.reactor);

@@ -64,10 +64,14 @@ void store_close(struct store *store)
     free(store);
 }
 
+bool store_is_full(const struct store *store)
+{
+    return store->flush_starved || store->journal_starved;
+}
+
 bool store_congested(const struct store *store)
 {
-    return store->tail_size + store->expected_size > 2 * store->limits.tail_budget || store->flush_starved ||
-           store->journal_starved;
+    return store->tail_size + store->expected_size > 2 * store->limits.tail_budget || store_is_full(store);
 }
 
 void store_await_room(struct store *store, struct task *task)
@@ -77,11 +81,11 @@ void store_await_room(struct store *store, struct task *task)
 
 void store_note_space(struct store *store, bool *starved, bool now)
 {
-    bool before = store->flush_starved || store->journal_starved;
+    bool before = store_is_full(store);
     *starved = now;
     if (now && !before)
         logger_error("the disk is full; publishers wait until there is space again");
-    else if (before && !store->flush_starved && !store->journal_starved)
+    else if (before && !store_is_full(store))
         logger_info("the disk has space again");
 }
 

@@ -28,6 +28,8 @@ bool store_idle(const struct store *store);
 /* Frees the store and its logs, and writes nothing. No disk job may be outstanding. */
 void store_close(struct store *store);
 
+/* Whether a write is waiting for disk space. */
+bool store_is_full(const struct store *store);
 /* Whether those who can wait should stop appending. */
 bool store_congested(const struct store *store);
 /* Runs `task` once the store is not congested. */

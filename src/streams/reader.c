@@ -6,6 +6,7 @@
 #include "message/table.h"
 #include "store/log_reader.h"
 #include "streams/chunk.h"
+#include "streams/filter.h"
 #include "streams/stream_internal.h"
 
 /* Messages before the sockets get a turn. */
@@ -21,6 +22,7 @@ struct reader {
     bool cancelled;
     uint64_t next_id;
     uint32_t unacked_count;
+    struct filter filter;
 
     struct log_reader log;
     struct entry_target target; /* What is wanted next: a time only until the first message is found. */
@@ -86,6 +88,7 @@ static void destroy(struct reader *reader)
     reader->stream->unacked_count -= reader->unacked_count;
     list_remove(&reader->link);
     buffer_free(&reader->headers);
+    filter_free(&reader->filter);
     free(reader);
 }
 
@@ -145,9 +148,12 @@ static void deliver_next(struct reader *reader)
                        identity->label);
         return;
     }
-    reader->unacked_count++;
-    reader->stream->unacked_count++;
-    reader->consumer->ops->deliver(reader->consumer, &(struct delivery){.message = message, .id = reader->next_id++});
+    if (filter_passes(&reader->filter, message)) {
+        reader->unacked_count++;
+        reader->stream->unacked_count++;
+        reader->consumer->ops->deliver(reader->consumer,
+                                       &(struct delivery){.message = message, .id = reader->next_id++});
+    }
     message_release(message);
 }
 
@@ -204,6 +210,7 @@ bool reader_attach(struct queue *queue, struct consumer *consumer, struct bytes 
     struct reader *reader = xmalloc(sizeof *reader);
     *reader = (struct reader){.stream = stream, .consumer = consumer, .run.run = run, .target = start};
     log_reader_init(&reader->log, stream->appender.replica.log, &reader->run);
+    filter_init(&reader->filter, arguments);
     table_add_u64(&reader->headers, OFFSET_KEY, FIELD_INT64, 0);
     list_add(&stream->readers, &reader->link);
     stream->consumer_count++;

@@ -83,7 +83,8 @@ static void finish_chunk(struct appender *appender, uint8_t *payload, size_t siz
 static bool publish(struct queue *queue, struct message *message, struct receipt receipt)
 {
     struct appender *appender = &stream_of(queue)->appender;
-    appender_add_message(appender, message, appender->offsets.end, queue->host->loop->wall);
+    chunk_add_message(appender_begin_message(appender, appender->offsets.end, queue->host->loop->wall), message);
+    appender_end_message(appender);
     appender_await_receipt(appender, receipt);
     return !store_congested(queue->host->store);
 }
@@ -103,8 +104,14 @@ static void catch_up(struct queue *queue, struct request *request)
 static struct queue_counts count(struct queue *queue)
 {
     struct stream *stream = stream_of(queue);
-    return (struct queue_counts){stream_committed_end(stream) - stream->first_offset, stream->unacked_count,
-                                 stream->consumer_count};
+    return (struct queue_counts){.ready = stream_committed_end(stream) - stream->first_offset,
+                                 .unacked = stream->unacked_count,
+                                 .consumers = stream->consumer_count};
+}
+
+static void reconfigure(struct queue *queue)
+{
+    retention_schedule(stream_of(queue));
 }
 
 static void stop(struct queue *queue)
@@ -132,15 +139,16 @@ static const struct queue_ops queue_ops = {
     .purge = refuse_purge,
     .catch_up = catch_up,
     .count = count,
+    .reconfigure = reconfigure,
     .stop = stop,
     .close = close_queue,
 };
 
 struct queue *stream_open(struct queue_host *host, struct queue_identity *identity)
 {
-    static const struct entry_format chunks = {CHUNK_HEADER_SIZE, chunk_add_message, finish_chunk};
+    static const struct entry_format chunks = {CHUNK_HEADER_SIZE, finish_chunk};
     struct stream *stream = xcalloc(1, sizeof *stream);
-    stream->queue = (struct queue){&queue_ops, host, identity};
+    stream->queue = (struct queue){.ops = &queue_ops, .host = host, .identity = identity};
     stream->segment_size = (uint64_t)settings_integer(&identity->settings, SETTING_SEGMENT_SIZE, DEFAULT_SEGMENT_SIZE);
     list_init(&stream->readers);
     list_init(&stream->caught_up);

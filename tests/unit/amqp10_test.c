@@ -1,4 +1,5 @@
 #include "message/amqp10.h"
+#include "message/record.h"
 
 #include "support/literals.h"
 #include "support/seeded.h"
@@ -318,7 +319,7 @@ static struct message *random_message(struct seeded *random)
 static struct bytes record_of(const struct message *message)
 {
     struct buffer record = {0};
-    message_add_record(&record, message);
+    record_add(&record, message, (struct record_notes){0});
     return literal_keep(&record);
 }
 

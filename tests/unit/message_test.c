@@ -1,4 +1,4 @@
-#include "message/message.h"
+#include "message/record.h"
 
 #include "support/literals.h"
 
@@ -37,20 +37,22 @@ Test(message, a_record_has_its_documented_layout_and_scans_back)
 {
     struct message *message = message_create(sample()), head;
     struct buffer out = {0};
-    message_add_record(&out, message);
+    record_add(&out, message, (struct record_notes){.deadline = 1234567, .returns = 3});
     message_release(message);
     struct bytes record = literal_keep(&out), data;
-    assert_bytes(record, BYTES("\0\0\0\4\0\0\0\6\0\0\0\1\1\3\5\7xkey\x19\0\2\5\0019Vbody"));
+    assert_bytes(record, BYTES("\0\0\0\4\0\0\0\6\0\0\0\1\1\3\5\x87\x87\xAD\x4B\3xkey\x19\0\2\5\0019Vbody"));
 
     struct scanner in = scanner_of(record);
-    cr_assert(message_scan_record(&in, &head, &data));
-    message = message_from_record(&head, data);
+    struct record_notes notes;
+    cr_assert(record_scan(&in, &head, &notes, &data));
+    cr_assert(notes.deadline == 1234567 && notes.returns == 3);
+    message = record_to_message(&head, data);
     assert_sample(message);
     message_release(message);
-    cr_assert(!message_scan_record(&in, &head, &data) && !in.failed);
+    cr_assert(!record_scan(&in, &head, &notes, &data) && !in.failed);
     for (size_t size = 1; size < record.size; size++) {
         in = scanner_of((struct bytes){record.data, size});
-        cr_assert(!message_scan_record(&in, &head, &data) && in.failed, "%zu", size);
+        cr_assert(!record_scan(&in, &head, &notes, &data) && in.failed, "%zu", size);
     }
 }
 

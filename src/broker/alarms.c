@@ -1,0 +1,65 @@
+#include "broker/alarms.h"
+
+#include <inttypes.h>
+
+#include "base/logger.h"
+
+enum { CHECK_INTERVAL = 1000 };
+
+uint64_t alarms_limit(const struct alarms *alarms, struct watermark watermark)
+{
+    return watermark.relative ? (uint64_t)(watermark.share * (double)alarms->usage.memory_total) : watermark.bytes;
+}
+
+static void set_alarm(struct alarms *alarms, enum alarm alarm, bool raised, uint64_t value, uint64_t limit)
+{
+    if (raised == ((alarms->raised & alarm) != 0))
+        return;
+    alarms->raised ^= alarm;
+    logger_warning("%s alarm %s: %" PRIu64 " bytes %s, and the limit is %" PRIu64 "%s",
+                   alarm == ALARM_MEMORY ? "memory" : "disk", raised ? "set" : "cleared", value,
+                   alarm == ALARM_MEMORY ? "are in use" : "are free", limit, raised ? "; publishers are blocked" : "");
+}
+
+void alarms_check(struct alarms *alarms)
+{
+    if (!alarms->options.probe)
+        return;
+    struct resource_usage usage = alarms->usage = alarms->options.probe(alarms->options.context);
+    uint64_t memory_limit = alarms_limit(alarms, alarms->options.memory_high);
+    uint64_t disk_limit = alarms_limit(alarms, alarms->options.disk_low);
+    set_alarm(alarms, ALARM_MEMORY, usage.memory_used > memory_limit, usage.memory_used, memory_limit);
+    set_alarm(alarms, ALARM_DISK, usage.disk_full || usage.disk_free < disk_limit, usage.disk_free, disk_limit);
+    if (!alarms->raised)
+        list_move_all(&alarms->loop->soon, &alarms->waiters);
+    timer_set(alarms->loop, &alarms->timer, CHECK_INTERVAL);
+}
+
+static void on_timer(struct timer *timer)
+{
+    alarms_check(CONTAINER_OF(timer, struct alarms, timer));
+}
+
+void alarms_init(struct alarms *alarms, struct loop *loop, const struct alarm_options *options)
+{
+    *alarms = (struct alarms){.loop = loop, .options = *options, .timer.fire = on_timer};
+    list_init(&alarms->waiters);
+    alarms_check(alarms);
+}
+
+void alarms_close(struct alarms *alarms)
+{
+    timer_cancel(alarms->loop, &alarms->timer);
+}
+
+void alarms_await_clear(struct alarms *alarms, struct task *task)
+{
+    list_add(alarms->raised ? &alarms->waiters : &alarms->loop->soon, &task->link);
+}
+
+const char *alarms_reason(const struct alarms *alarms)
+{
+    if (alarms->raised == (ALARM_MEMORY | ALARM_DISK))
+        return "low on disk & memory";
+    return alarms->raised == ALARM_MEMORY ? "low on memory" : "low on disk";
+}

@@ -1,0 +1,45 @@
+/* alarms.h: the memory and disk alarms. While one is raised, connections that publish are not read; others go on.
+ * It measures nothing itself, but asks its probe once a second. */
+#pragma once
+
+#include "base/loop.h"
+
+enum alarm { ALARM_MEMORY = 1 << 0, ALARM_DISK = 1 << 1 };
+
+struct resource_usage {
+    uint64_t memory_used, memory_total, disk_free;
+    bool disk_full; /* A write has found no space, whatever `disk_free` says. */
+};
+
+/* A number of bytes or, if `relative`, a share of the machine's memory. */
+struct watermark {
+    bool relative;
+    double share;
+    uint64_t bytes;
+};
+
+struct alarm_options {
+    struct watermark memory_high, disk_low;
+    /* NULL for no alarms. */
+    struct resource_usage (*probe)(void *context);
+    void *context;
+};
+
+struct alarms {
+    struct loop *loop;
+    struct alarm_options options;
+    struct resource_usage usage;
+    unsigned raised; /* Of enum alarm. */
+    struct list waiters;
+    struct timer timer;
+};
+
+void alarms_init(struct alarms *alarms, struct loop *loop, const struct alarm_options *options);
+void alarms_close(struct alarms *alarms);
+/* Measures now. Call it after changing a watermark in `options`. */
+void alarms_check(struct alarms *alarms);
+uint64_t alarms_limit(const struct alarms *alarms, struct watermark watermark);
+/* Runs `task` once no alarm is raised. */
+void alarms_await_clear(struct alarms *alarms, struct task *task);
+/* As in "low on memory". */
+const char *alarms_reason(const struct alarms *alarms);

@@ -1,0 +1,149 @@
+/* The limits of a classic or quorum queue: on its length and size, on the age of its messages, and on its disuse. */
+#include "message/expiration.h"
+#include "queues/engine_internal.h"
+
+enum { DEFAULT_DELIVERY_LIMIT = 20 };
+
+static struct loop *loop_of(const struct engine *engine)
+{
+    return engine->queue.host->loop;
+}
+
+static uint64_t limit_of(const struct engine *engine, enum setting setting, int64_t fallback)
+{
+    int64_t limit = settings_integer(&engine->queue.identity->settings, setting, fallback);
+    return limit < 0 ? UINT64_MAX : (uint64_t)limit;
+}
+
+/* ---- Length and size ---- */
+
+static bool exceeds(const struct limits *limits, uint64_t count, uint64_t size)
+{
+    return count > limits->length || size > limits->size;
+}
+
+/* As in RabbitMQ, a quorum queue takes the message that puts it over its limit, and then none until it is down to four
+ * fifths. Dead letters that no target takes count too. */
+static void update_full(struct engine *engine)
+{
+    struct limits *limits = &engine->limits;
+    bool stuck = graveyard_is_stuck(&engine->graveyard);
+    uint64_t count = engine->backlog.count + (stuck ? engine->graveyard.count : 0);
+    uint64_t size = engine->backlog.size + (stuck ? engine->graveyard.size : 0);
+    if (limits->full)
+        limits->full = exceeds(limits, count + (count + 3) / 4, size + (size + 3) / 4);
+    else
+        limits->full = exceeds(limits, count, size);
+}
+
+bool limits_admit(struct engine *engine, const struct message *message)
+{
+    struct limits *limits = &engine->limits;
+    if (limits->overflow == OVERFLOW_DROP_HEAD)
+        return true;
+    dispatch_catch_up(engine);
+    if (!engine_is_quorum(engine))
+        return !exceeds(limits, engine->backlog.count + 1, engine->backlog.size + message->body_size);
+    /* What a consumer is waiting for has only to commit, and does not count. */
+    if (limits->full || list_empty(&engine->turn))
+        update_full(engine);
+    return !limits->full;
+}
+
+/* ---- Time ---- */
+
+uint64_t limits_deadline(struct engine *engine, const struct message *message)
+{
+    uint64_t ttl = message->flags & MESSAGE_HAS_EXPIRATION ? expiration_of(message) : UINT64_MAX;
+    ttl = MIN(ttl, engine->limits.ttl);
+    if (ttl == UINT64_MAX)
+        return 0;
+    engine->limits.guarded = true;
+    return loop_of(engine)->wall + ttl;
+}
+
+enum death_reason limits_judge(const struct engine *engine, const struct item *head, bool wanted)
+{
+    const struct limits *limits = &engine->limits;
+    if (head->doom)
+        return head->doom;
+    bool in_grace = wanted && head->offset >= limits->grace_offset && !head->redelivered && !head->returns;
+    if (head->deadline && head->deadline <= loop_of(engine)->wall && !in_grace)
+        return DEATH_EXPIRED;
+    if (!wanted && limits->overflow == OVERFLOW_DROP_HEAD &&
+        exceeds(limits, engine->backlog.count, engine->backlog.size))
+        return DEATH_MAXLEN;
+    return DEATH_NONE;
+}
+
+void limits_rest(struct engine *engine, const struct item *head)
+{
+    struct limits *limits = &engine->limits;
+    struct loop *loop = loop_of(engine);
+    if (engine_is_quorum(engine) && limits->overflow != OVERFLOW_DROP_HEAD)
+        update_full(engine);
+    if (!head || !head->deadline || limits->stopped)
+        return;
+    uint64_t delay = head->deadline - loop->wall;
+    if (!timer_is_set(&limits->head_expiry) || limits->head_expiry.due > loop->now + delay)
+        timer_set(loop, &limits->head_expiry, delay);
+}
+
+static void on_head_expiry(struct timer *timer)
+{
+    dispatch_schedule(CONTAINER_OF(timer, struct engine, limits.head_expiry));
+}
+
+void limits_note_use(struct engine *engine)
+{
+    uint64_t lease = limit_of(engine, SETTING_EXPIRES, -1);
+    if (lease == UINT64_MAX || engine->consumer_count > 0 || engine->limits.stopped)
+        timer_cancel(loop_of(engine), &engine->limits.disuse);
+    else
+        timer_set(loop_of(engine), &engine->limits.disuse, lease);
+}
+
+static void on_disuse(struct timer *timer)
+{
+    struct engine *engine = CONTAINER_OF(timer, struct engine, limits.disuse);
+    /* Messages that have expired before their queue are dead-lettered first, however late the timers are. */
+    dispatch_run(engine);
+    if (engine->trimming || (engine->graveyard.count && !graveyard_is_stuck(&engine->graveyard)))
+        timer_set(loop_of(engine), timer, 10);
+    else
+        engine->queue.host->discard(engine->queue.host, &engine->queue);
+}
+
+/* ---- Settings ---- */
+
+void limits_configure(struct engine *engine)
+{
+    struct limits *limits = &engine->limits;
+    limits->length = limit_of(engine, SETTING_MAX_LENGTH, -1);
+    limits->size = limit_of(engine, SETTING_MAX_LENGTH_BYTES, -1);
+    limits->ttl = limit_of(engine, SETTING_MESSAGE_TTL, -1);
+    limits->returns = limit_of(engine, SETTING_DELIVERY_LIMIT, engine_is_quorum(engine) ? DEFAULT_DELIVERY_LIMIT : -1);
+    limits->overflow = (enum overflow)limit_of(engine, SETTING_OVERFLOW, OVERFLOW_DROP_HEAD);
+    limits->guarded |= limits->length != UINT64_MAX || limits->size != UINT64_MAX;
+    limits->full = false;
+    limits_note_use(engine);
+    dispatch_schedule(engine);
+}
+
+void limits_init(struct engine *engine)
+{
+    engine->limits = (struct limits){
+        .guarded = engine->ledger.perishable,
+        .grace_offset = engine->backlog.next_offset,
+        .head_expiry.fire = on_head_expiry,
+        .disuse.fire = on_disuse,
+    };
+    limits_configure(engine);
+}
+
+void limits_stop(struct engine *engine)
+{
+    engine->limits.stopped = true;
+    timer_cancel(loop_of(engine), &engine->limits.head_expiry);
+    timer_cancel(loop_of(engine), &engine->limits.disuse);
+}
