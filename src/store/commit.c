@@ -39,23 +39,38 @@ static void restate(struct log *log)
         record_entry(log, ring_at(&log->tail, i));
 }
 
-/* About what a checkpoint would write now. It also covers the entries that wait for a segment. */
-static uint64_t restatement_size(const struct store *store)
+/* About what a checkpoint writes, if it carries that many bytes of tails. */
+static uint64_t restatement_size(const struct store *store, uint64_t tails)
 {
-    return MIN(store->tail_size, 2 * store->limits.tail_budget) + 2 * store->state_size +
-           (uint64_t)store->logs.count * RESTATEMENT_OVERHEAD;
+    return tails + 2 * store->state_size + (uint64_t)store->logs.count * RESTATEMENT_OVERHEAD;
 }
 
-static bool checkpoint_is_due(const struct store *store)
+/* The room to keep for a checkpoint. It also covers the entries that wait for a segment. */
+static uint64_t checkpoint_room(const struct store *store)
+{
+    return restatement_size(store, MIN(store->tail_size, 2 * store->limits.tail_budget));
+}
+
+/* A few large messages can take the tails past the room that was kept for them. */
+static bool checkpoint_fits(struct store *store)
+{
+    uint64_t carried = 0;
+    LIST_EACH (log, &store->tails, struct log, in_tails)
+        carried += log->persistent && log->tail_size > log->fresh_size ? log->tail_size - log->fresh_size : 0;
+    return journal_next_room(&store->journal) >= restatement_size(store, carried) + JOURNAL_RESERVE / 2;
+}
+
+static bool checkpoint_is_due(struct store *store)
 {
     const struct journal *journal = &store->journal;
-    if (!journal->complete || journal_next_room(journal) < restatement_size(store) + JOURNAL_RESERVE / 2)
+    /* One straight after another would gain nothing, and they would never end. */
+    if (!journal->complete || store->batches_durable == store->checkpoint_batch)
         return false;
     /* On a full disk the two files take turns within the room that they have. Otherwise a large state must not spend
      * most of the journal on restating itself. */
-    if (journal->cramped)
-        return journal_room(journal) < JOURNAL_RESERVE / 2;
-    return journal->position >= MAX(store->limits.journal_size, 3 * store->checkpoint_size);
+    bool wanted = journal->cramped ? journal_room(journal) < JOURNAL_RESERVE / 2
+                                   : journal->position >= MAX(store->limits.journal_size, 3 * store->checkpoint_size);
+    return wanted && checkpoint_fits(store);
 }
 
 static void continue_checkpoint(struct store *store)
@@ -65,7 +80,10 @@ static void continue_checkpoint(struct store *store)
                           (log = LIST_POP(&store->checkpoint, struct log, in_checkpoint));)
         restate(log);
     store->checkpoint_size += store->records.size - start;
-    store->records_urgent |= !store->journal.complete;
+    if (!store->journal.complete) {
+        store->records_urgent = true;
+        store->checkpoint_batch = store->batches_started + 1;
+    }
 }
 
 /* Entries must reach the journal in order, so those behind a flush of fresh ones wait for it. */
@@ -117,7 +135,7 @@ static void submit_batch(struct store *store)
     ring_free(&commit->doomed);
     commit->doomed = store->doomed;
     store->doomed = RING_OF(struct segment);
-    commit->plan = (struct journal_plan){list_empty(&store->checkpoint), restatement_size(store)};
+    commit->plan = (struct journal_plan){list_empty(&store->checkpoint), checkpoint_room(store)};
     timer_cancel(store->loop, &store->records_deadline);
     commit->in_flight = true;
     store->batches_started++;

@@ -70,6 +70,7 @@ struct store {
 
     struct list checkpoint; /* The logs not yet restated in this generation. */
     uint64_t checkpoint_size, state_size;
+    uint64_t checkpoint_batch; /* The last batch that a checkpoint wrote. */
 
     struct list flush_queue, tails; /* `tails` has every log with one, longest held first. */
     size_t tail_size, expected_size;
