@@ -9,11 +9,17 @@ enum {
     CHECKED_SIZE = JOURNAL_BATCH_HEADER_SIZE - 4,
     FLAG_COMPLETE = 1,
     GROWTH = 512 * 1024,
+    FIRST_SIZE = JOURNAL_RESERVE + GROWTH,
 };
 
 const char *journal_path(uint64_t generation)
 {
     return generation & 1 ? "journal.1" : "journal.0";
+}
+
+bool journal_refuse_short(uint64_t generation, struct error *err)
+{
+    return error_set(err, REPLY_INTERNAL_ERROR, "%s has been cut short", journal_path(generation));
 }
 
 uint64_t batch_extent(uint64_t records_size)
@@ -60,7 +66,7 @@ static int create_file(struct disk *disk, const char *path, uint64_t store_id)
     if (file < 0)
         return file;
     uint64_t size = 0;
-    int result = grow(disk, file, &size, JOURNAL_RESERVE + GROWTH);
+    int result = grow(disk, file, &size, FIRST_SIZE);
     if (result == 0)
         result = file_header_write(disk, file, JOURNAL_MAGIC, store_id);
     if (result == 0)
@@ -119,7 +125,7 @@ static bool open_file(struct journal *journal, unsigned which, struct error *err
     if (which > 0 && store_id != journal->store_id)
         return error_set(err, REPLY_INTERNAL_ERROR, "%s comes from another data directory", path);
     journal->store_id = store_id;
-    return true;
+    return size >= FIRST_SIZE || journal_refuse_short(which, err);
 }
 
 bool journal_open(struct journal *journal, struct disk *disk, bool may_create, journal_visitor *visit, void *context,
@@ -192,7 +198,8 @@ bool journal_write(struct journal *journal, struct buffer *batch, struct journal
     uint64_t kept = JOURNAL_RESERVE + plan.room;
     journal->cramped = !reach(journal, journal->generation, journal->position + extent + kept) ||
                        !reach(journal, journal->generation + 1, JOURNAL_BLOCK + kept);
-    if (journal_room(journal) < extent)
+    /* The last block stays empty, so that a file which ends at a batch is known to have been cut. */
+    if (journal_room(journal) <= extent)
         return false;
 
     int file = journal->files[journal->generation & 1];

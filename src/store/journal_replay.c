@@ -136,8 +136,8 @@ bool journal_replay(struct journal *journal, journal_visitor *visit, void *conte
     if (!ok || !check_for_damage(journal, journal->generation, journal->position, err) ||
         !check_for_damage(journal, journal->generation + 1, JOURNAL_BLOCK, err))
         return false;
-    if (journal->position > journal->sizes[journal->generation & 1])
-        return error_set(err, REPLY_INTERNAL_ERROR, "%s has been cut short", journal_path(journal->generation));
+    if (journal->position >= journal->sizes[journal->generation & 1])
+        return journal_refuse_short(journal->generation, err);
     cut_if_torn(journal, journal->generation, journal->position);
     cut_if_torn(journal, journal->generation + 1, JOURNAL_BLOCK);
     return true;
