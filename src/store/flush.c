@@ -104,6 +104,8 @@ static void adopt_segments(struct log *log, const struct flush_item *item)
     if (flush_is_due(log))
         list_add(&store->flush_queue, &log->in_flush_queue);
     log_mark_dirty(log);
+    /* What was written may have been settled before, and then nothing else would ever look at it. */
+    log_release(log, 0);
 
     const struct segment *last = ring_last(&item->segments);
     bool findable = last && log->marker_batch <= store->batches_durable;
