@@ -1,0 +1,176 @@
+/* How much of the disk the store uses, and what it does when there is no more. */
+#include "support/fixture.h"
+
+NODE_SUITE(space);
+
+static uint64_t segment_usage(void)
+{
+    return sim_disk_usage(node.disk, "segments/*");
+}
+
+TEST_ON_EVERY_TYPE(space, a_declaration_makes_no_file_and_a_deletion_leaves_none)
+{
+    fixture_declare("q", type);
+    cr_assert_eq(sim_disk_count(node.disk, "segments/*"), 0);
+    traffic_fill(&node, "q", (struct range){0, 200}, 2 * KIB);
+    cr_assert_geq(sim_disk_count(node.disk, "segments/*"), 5);
+    node_delete(&node, "q");
+    cr_assert_eq(sim_disk_count(node.disk, "segments/*"), 0);
+}
+
+TEST_ON_EVERY_TYPE(space, a_deletion_may_overtake_a_write)
+{
+    struct queue *queue = fixture_declare("q", type);
+    traffic_fill(&node, "q", (struct range){0, 1}, 30 * KIB);
+    struct sender sender;
+    sender_open(&sender, &node);
+    node.disk->stalled[DISK_WRITES] = true;
+    sender_publish(&sender, queue, (struct numbered){.number = 1, .size = 30 * KIB});
+    node_delete(&node, "q");
+    node.disk->stalled[DISK_WRITES] = false;
+    node_settle(&node);
+    cr_assert_eq(sim_disk_count(node.disk, "segments/*"), 0);
+    cr_assert_eq(sender.confirmed, 1);
+    sender_close(&sender);
+}
+
+TEST_ON_EVERY_TYPE(space, bulk_data_is_written_once)
+{
+    node.segment_size = 16 * MIB;
+    fixture_declare("q", type);
+    uint64_t before = node.disk->counts.bytes_written;
+    traffic_fill(&node, "q", (struct range){0, 100}, 100 * KIB);
+    cr_assert_lt(node.disk->counts.bytes_written - before, 110 * 100 * KIB);
+    node_restart(&node, RESTART_POWER_CUT);
+    cr_assert_str_eq(fixture_numbers("q"), "0-99");
+}
+
+TEST_ON_CLASSIC_AND_QUORUM(space, what_is_settled_promptly_never_reaches_a_segment)
+{
+    node.limits.tail_budget = 512 * KIB;
+    node.segment_size = MIB;
+    node_restart(&node, RESTART_CLEAN);
+    fixture_declare("q", type);
+    struct sink sink;
+    sink_open(&sink, &node, "q", 10);
+    for (uint64_t number = 0; number < 500; number++) {
+        traffic_fill(&node, "q", (struct range){number, number + 1}, 8 * KIB);
+        sink_settle(&sink, (struct range){number, number + 1}, OUTCOME_ACK);
+    }
+    cr_assert_str_eq(sink_text(&sink), "0-499");
+    cr_assert_eq(node.disk->counts.files_made[DISK_WRITES], 0);
+    cr_assert_gt(node_checkpoints(&node), 2);
+    cr_assert_lt(sim_disk_usage(node.disk, "journal.*"), 4 * MIB);
+    sink_close(&sink);
+}
+
+TEST_ON_CLASSIC_AND_QUORUM(space, settled_segments_are_removed)
+{
+    fixture_declare("q", type);
+    traffic_fill(&node, "q", (struct range){0, 100}, 10 * KIB);
+    struct sink sink;
+    sink_open(&sink, &node, "q", 100);
+    sink_settle(&sink, (struct range){0, 50}, OUTCOME_ACK);
+    node_pass_time(&node, QUIET_TIME);
+    cr_assert(segment_usage() > 400 * KIB && segment_usage() < 650 * KIB);
+    sink_settle(&sink, (struct range){50, 100}, OUTCOME_ACK);
+    node_pass_time(&node, QUIET_TIME);
+    cr_assert_eq(segment_usage(), 0);
+    sink_close(&sink);
+}
+
+TEST_ON_CLASSIC_AND_QUORUM(space, stuck_messages_pin_little)
+{
+    node.segment_size = MIB;
+    fixture_declare("q", type);
+    traffic_fill(&node, "q", (struct range){0, 500}, 10 * KIB);
+    struct sink sink;
+    sink_open(&sink, &node, "q", 500);
+    const struct range settled[] = {{0, 7}, {8, 150}, {152, 333}, {334, 500}};
+    for (size_t i = 0; i < LENGTH(settled); i++)
+        sink_settle(&sink, settled[i], OUTCOME_ACK);
+    node_pass_time(&node, 4 * QUIET_TIME);
+    /* The last segment is the one that is never rewritten. */
+    cr_assert_lt(segment_usage(), node.segment_size + 100 * KIB);
+    sink_close(&sink);
+    cr_assert_str_eq(traffic_peek(&node, "q"), "7* 150-151* 333*");
+    node_restart(&node, RESTART_POWER_CUT);
+    cr_assert_str_eq(traffic_drain(&node, "q"), "7* 150-151* 333*");
+}
+
+Test(space, the_files_of_a_queue_that_is_not_durable_go_at_the_next_start)
+{
+    node_declare(&node, (struct queue_spec){.name = BYTES("q")});
+    traffic_fill(&node, "q", (struct range){0, 100}, 10 * KIB);
+    cr_assert_gt(segment_usage(), 800 * KIB);
+    cr_assert_str_eq(traffic_peek(&node, "q"), "0-99");
+    node_restart(&node, RESTART_KILL);
+    node_settle(&node);
+    cr_assert_eq(segment_usage(), 0);
+}
+
+/* Publishes, heedless of being told to wait, until a message goes unconfirmed. Returns how many it sent. */
+static uint64_t publish_until_stuck(struct sender *sender, uint32_t size)
+{
+    uint64_t sent = 0;
+    for (; sender->confirmed == sent; node_pass_time(&node, QUIET_TIME)) {
+        cr_assert_lt(sent, 1000);
+        sender_publish(sender, node_queue(&node, "q"), (struct numbered){.number = sent++, .size = size});
+    }
+    return sent;
+}
+
+static void fill_the_disk_and_free_it(enum queue_type type, uint32_t size)
+{
+    fixture_declare("q", type);
+    node.disk->capacity = sim_disk_usage(node.disk, "*") + 100 * KIB;
+    struct sender sender;
+    struct call room;
+    sender_open(&sender, &node);
+    captured_log_begin();
+    uint64_t sent = publish_until_stuck(&sender, size);
+    bool may_go_on = sender_publish(&sender, node_queue(&node, "q"), (struct numbered){.number = sent++, .size = size});
+    store_await_room(node.store, &call_begin(&room)->done);
+    node_pass_time(&node, QUIET_TIME);
+    assert_contains(captured_log_end(), "the disk is full");
+    cr_assert(!may_go_on && !room.done);
+    cr_assert(sender.confirmed == sent - 2 && sender.refused == 0);
+
+    node.disk->capacity = UINT64_MAX;
+    captured_log_begin();
+    node_pass_time(&node, QUIET_TIME);
+    assert_contains(captured_log_end(), "the disk has space again");
+    cr_assert(room.done && sender.confirmed == sent);
+    sender_close(&sender);
+    node_restart(&node, RESTART_POWER_CUT);
+    cr_assert_eq(queue_count(node_queue(&node, "q")).ready, sent);
+    cr_assert_null(strchr(fixture_numbers("q"), ' '));
+}
+
+TEST_ON_EVERY_TYPE(space, a_full_disk_stops_confirms_of_small_messages_until_there_is_room)
+{
+    fill_the_disk_and_free_it(type, 10 * KIB);
+}
+
+TEST_ON_EVERY_TYPE(space, a_full_disk_stops_confirms_of_large_messages_until_there_is_room)
+{
+    fill_the_disk_and_free_it(type, 200 * KIB);
+}
+
+TEST_ON_CLASSIC_AND_QUORUM(space, consumers_can_empty_a_full_disk)
+{
+    struct queue *queue = fixture_declare("q", type);
+    node.disk->capacity = sim_disk_usage(node.disk, "*") + 2 * MIB;
+    struct sender sender;
+    sender_open(&sender, &node);
+    uint64_t sent = 0;
+    while (sender_publish(&sender, queue, (struct numbered){.number = sent++, .size = 30 * KIB}))
+        node_settle(&node);
+    cr_assert_gt(node.disk->counts.refusals, 0);
+
+    cr_assert_null(strchr(traffic_drain(&node, "q"), ' '));
+    node_pass_time(&node, QUIET_TIME);
+    cr_assert(!store_congested(node.store) && sender.confirmed == sent);
+    cr_assert_eq(queue_count(queue).ready, 0);
+    sender_close(&sender);
+}

@@ -1,0 +1,214 @@
+/* Exchanges, queues, bindings and users over restarts, from the log's entries and from its snapshot alike. */
+#include "broker/publish.h"
+#include "support/fixture.h"
+
+NODE_SUITE(topology);
+
+#define OK(call, started) cr_assert(node_finish(&node, &(call), started), "%s", (call).request.err.text)
+
+static void declare_exchange(struct exchange_spec spec, const char *type)
+{
+    struct call call;
+    OK(call, broker_declare_exchange(&node.guest, spec, bytes_of(type), call_begin(&call)));
+}
+
+static struct binding_names binding(const char *source, enum destination_kind kind, const char *name, const char *key)
+{
+    return (struct binding_names){bytes_of(source), kind, bytes_of(name), bytes_of(key), NO_TABLE};
+}
+
+static void bind(struct binding_names names)
+{
+    struct call call;
+    OK(call, broker_bind(&node.guest, names, call_begin(&call)));
+}
+
+static const struct exchange *find_exchange(const char *name)
+{
+    return vhost_find_exchange(node.guest.vhost, bytes_of(name));
+}
+
+/* The names of the queues that such a message reaches, one after the other. */
+static const char *route(const char *exchange, const char *key, struct bytes headers)
+{
+    struct properties properties = {0};
+    properties_set(&properties, PROPERTY_HEADERS, headers);
+    struct message_parts parts = {.exchange = bytes_of(exchange), .routing_key = bytes_of(key)};
+    struct message *message = message_compose(&parts, &properties);
+    struct route found = ROUTE_EMPTY;
+    struct error err;
+    struct buffer names = {0};
+    cr_assert(route_find(&found, &node.guest, &message, &err), "%s", err.text);
+    for (size_t i = 0; i < found.queues.count; i++)
+        buffer_add(&names, route_queue(&found, i)->identity->spec.name);
+    route_free(&found);
+    message_release(message);
+    return escaped(literal_keep(&names));
+}
+
+/* After two, nothing is left of the journal as it was. */
+static void pass_checkpoints(void)
+{
+    for (uint64_t start = node_checkpoints(&node); node_checkpoints(&node) < start + 2;)
+        node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/")});
+}
+
+static void check_after_every_restart(void (*check)(void))
+{
+    check();
+    for (unsigned round = 0; round < 2 * RESTART_KIND_COUNT; round++) {
+        if (round >= RESTART_KIND_COUNT)
+            pass_checkpoints();
+        node_restart(&node, (round + RESTART_POWER_CUT) % RESTART_KIND_COUNT);
+        check();
+    }
+}
+
+static void check_routes(void)
+{
+    cr_assert_str_eq(route("front", "a.b", NO_TABLE), "c");
+    cr_assert_str_eq(route("front", "inner.x", NO_TABLE), "q");
+    cr_assert_str_eq(route("front", "unbound", NO_TABLE), "s");
+    cr_assert_str_eq(route("amq.headers", "", TABLE(ENTRY("colour", field_string("red")))), "q");
+    cr_assert_str_eq(route("amq.headers", "", TABLE(ENTRY("colour", field_string("blue")))), "");
+    cr_assert(find_exchange("inner")->spec.internal && find_exchange("inner")->spec.auto_delete);
+    cr_assert_null(find_exchange("deleted"));
+    cr_assert_eq(node_queue(&node, "q")->identity->spec.type, QUEUE_QUORUM);
+    cr_assert_eq(settings_integer(&node_queue(&node, "s")->identity->settings, SETTING_SEGMENT_SIZE, 0), 64 * KIB);
+}
+
+Test(topology, exchanges_queues_and_bindings_last_and_so_does_their_removal)
+{
+    struct bytes alternate = TABLE(ENTRY("alternate-exchange", field_string("amq.fanout")));
+    declare_exchange((struct exchange_spec){BYTES("front"), .durable = true, .arguments = alternate}, "topic");
+    declare_exchange((struct exchange_spec){BYTES("inner"), .durable = true, .auto_delete = true, .internal = true},
+                     "direct");
+    declare_exchange((struct exchange_spec){BYTES("deleted"), .durable = true}, "fanout");
+    fixture_declare("c", QUEUE_CLASSIC);
+    fixture_declare("q", QUEUE_QUORUM);
+    fixture_declare("s", QUEUE_STREAM);
+    bind(binding("front", DESTINATION_QUEUE, "c", "a.*"));
+    bind(binding("front", DESTINATION_QUEUE, "c", "unbound"));
+    bind(binding("front", DESTINATION_EXCHANGE, "inner", "inner.#"));
+    bind(binding("front", DESTINATION_EXCHANGE, "deleted", "#"));
+    bind(binding("deleted", DESTINATION_QUEUE, "c", ""));
+    bind(binding("inner", DESTINATION_QUEUE, "q", "inner.x"));
+    bind(binding("amq.fanout", DESTINATION_QUEUE, "s", ""));
+    struct binding_names by_header = binding("amq.headers", DESTINATION_QUEUE, "q", "");
+    by_header.arguments = TABLE(ENTRY("colour", field_string("red")));
+    bind(by_header);
+
+    struct call call;
+    OK(call, broker_unbind(&node.guest, binding("front", DESTINATION_QUEUE, "c", "unbound"), call_begin(&call)));
+    OK(call, broker_delete_exchange(&node.guest, BYTES("deleted"), false, call_begin(&call)));
+    check_after_every_restart(check_routes);
+}
+
+static void check_users(void)
+{
+    struct client client;
+    struct error err;
+    node_login(&node, &client, "ann", "secret");
+    cr_assert(user_has_tag(client.user, BYTES("monitoring")) && !user_has_tag(client.user, BYTES("administrator")));
+    cr_assert(client_check_access(&client, ACCESS_READ, DESTINATION_QUEUE, BYTES("ann.q"), &err));
+    cr_assert_not(client_check_access(&client, ACCESS_READ, DESTINATION_QUEUE, BYTES("q"), &err));
+    cr_assert_not(client_enter(&client, BYTES("other"), &err));
+    assert_error(&err, REPLY_NOT_ALLOWED, "access to vhost 'other' refused for user 'ann'");
+    client_close(&client);
+    cr_assert_null(user_find(node.broker, BYTES("latecomer")));
+}
+
+Test(topology, users_and_vhosts_last_and_the_defaults_are_made_only_once)
+{
+    struct buffer user = {0};
+    user_describe_password(&user, BYTES("secret"));
+    user_describe_tags(&user, BYTES("management monitoring"));
+    node_command(&node, (struct command){COMMAND_PUT_VHOST, .vhost = BYTES("other")});
+    node_command(&node, (struct command){COMMAND_PUT_USER, .name = BYTES("ann"), .arguments = literal_keep(&user)});
+    node_command(&node, (struct command){COMMAND_PUT_PERMISSION, .vhost = BYTES("/"), .name = BYTES("ann"),
+                                         .arguments = TABLE(ENTRY("read", field_string("^ann\\.")))});
+    node.options.default_user = "latecomer";
+    check_after_every_restart(check_users);
+}
+
+static void check_new_queue_is_new(void)
+{
+    static uint64_t last_id;
+    enum queue_type type = last_id % QUEUE_TYPE_COUNT;
+    cr_assert_null(node_queue(&node, "q"));
+    uint64_t id = fixture_declare("q", type)->identity->id;
+    cr_assert_gt(id, last_id);
+    cr_assert_str_eq(traffic_peek(&node, "q"), "");
+    traffic_fill(&node, "q", (struct range){0, 10}, 10 * KIB);
+    node_delete(&node, "q");
+    last_id = id;
+}
+
+Test(topology, the_id_of_a_deleted_queue_is_never_used_again)
+{
+    check_after_every_restart(check_new_queue_is_new);
+}
+
+static void check_fleeting_queues(void)
+{
+    cr_assert(!node_queue(&node, "exclusive") && !node_queue(&node, "transient") && !find_exchange("with-them"));
+    cr_assert_str_eq(route("amq.fanout", "", NO_TABLE), "");
+
+    node_declare(&node, (struct queue_spec){BYTES("exclusive"), .durable = true, .exclusive = true});
+    node_declare(&node, (struct queue_spec){BYTES("transient"), .durable = false});
+    declare_exchange((struct exchange_spec){BYTES("with-them"), .durable = true, .auto_delete = true}, "fanout");
+    bind(binding("amq.fanout", DESTINATION_QUEUE, "exclusive", ""));
+    bind(binding("with-them", DESTINATION_QUEUE, "transient", ""));
+    cr_assert_str_eq(traffic_peek(&node, "transient"), "");
+    traffic_fill(&node, "transient", (struct range){0, 3}, 100);
+}
+
+Test(topology, exclusive_and_transient_queues_go_with_their_bindings)
+{
+    check_after_every_restart(check_fleeting_queues);
+}
+
+Test(topology, an_exclusive_queue_goes_even_if_its_owner_leaves_before_the_answer)
+{
+    struct client owner;
+    struct call call;
+    struct name name;
+    node_login(&node, &owner, "guest", "guest");
+    bool started =
+        broker_declare_queue(&owner, (struct queue_spec){BYTES("q"), .exclusive = true}, &name, call_begin(&call));
+    client_close(&owner);
+    OK(call, started);
+    cr_assert_eq(node.broker->queues.count, 0);
+}
+
+Test(topology, a_stop_is_not_the_last_consumer_leaving)
+{
+    node_declare(&node, (struct queue_spec){BYTES("q"), .durable = true, .auto_delete = true});
+    struct sink sink;
+    sink_open(&sink, &node, "q", 1);
+    broker_stop(node.broker);
+    sink_close(&sink);
+    node_restart(&node, RESTART_CLEAN);
+    sink_open(&sink, &node, "q", 1);
+    sink_close(&sink);
+    node_settle(&node);
+    cr_assert_null(node_queue(&node, "q"));
+}
+
+TEST_ON_EVERY_TYPE(topology, a_power_cut_right_after_an_answer_undoes_nothing)
+{
+    struct call call;
+    struct name name;
+    cr_assert(broker_declare_queue(&node.guest, queue_spec_of("q", type, NO_TABLE), &name, call_begin(&call)));
+    node_await(&node, &call);
+    node_restart(&node, RESTART_POWER_CUT);
+    cr_assert_eq(node_queue(&node, "q")->identity->spec.type, type);
+
+    traffic_fill(&node, "q", (struct range){0, 10}, 30 * KIB);
+    cr_assert(broker_delete_queue(&node.guest, BYTES("q"), (struct delete_conditions){0}, call_begin(&call)));
+    node_await(&node, &call);
+    node_restart(&node, RESTART_POWER_CUT);
+    node_settle(&node);
+    cr_assert_null(node_queue(&node, "q"));
+    cr_assert_eq(sim_disk_count(node.disk, "segments/*"), 0);
+}
