@@ -1,14 +1,29 @@
 pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
+pkg_check_modules(RABBITMQ REQUIRED IMPORTED_TARGET librabbitmq)
 
-file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c unit/model/*.c support/*.c)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_support PUBLIC leveret_server PkgConfig::CRITERION)
+
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c unit/model/*.c)
 add_executable(unit_tests ${unit_sources})
-target_include_directories(unit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(unit_tests PRIVATE leveret_server PkgConfig::CRITERION)
+target_link_libraries(unit_tests PRIVATE test_support)
 # See support/entropy.h.
 target_link_options(unit_tests PRIVATE -Wl,--wrap=random_fill)
 
+file(GLOB process_sources CONFIGURE_DEPENDS process/*.c)
+add_executable(process_tests ${process_sources})
+target_link_libraries(process_tests PRIVATE test_support PkgConfig::RABBITMQ)
+target_compile_definitions(process_tests PRIVATE
+  LEVERET_PROGRAM="$<TARGET_FILE:leveret>" LOOPBACK_CONF="${CMAKE_CURRENT_SOURCE_DIR}/loopback.conf")
+add_dependencies(process_tests leveret)
+
 add_test(NAME unit COMMAND unit_tests)
+add_test(NAME process COMMAND process_tests)
+add_test(NAME conformance
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret> $<TARGET_FILE:conformance>)
 # Criterion only warns of what goes wrong after a test's body: in its tear-down, or in the leak check at exit.
-set_tests_properties(unit PROPERTIES
+set_tests_properties(unit process conformance PROPERTIES
   FAIL_REGULAR_EXPRESSION "ERROR: [A-Za-z]+Sanitizer;during its setup or teardown"
-  TIMEOUT 900)
+  TIMEOUT 600)
