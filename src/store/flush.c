@@ -167,7 +167,7 @@ static void add_item(struct flush *flush, struct log *log)
     for (size_t i = 0, size = 0; i < log->tail.count && size <= FLUSH_SEGMENTS_MAX * log->segment_size; i++) {
         const struct entry *entry = ring_at(&log->tail, i);
         size += entry_bytes(entry).size;
-        item->follows_on = item->follows_on && entry->index == last->last_index + 1 + i;
+        item->follows_on = item->follows_on && last && entry->index == last->last_index + 1 + i;
         block_hold(entry->block);
         *(struct entry *)ring_push(&item->entries) = *entry;
         log->flush_index = entry->index;
