@@ -6,7 +6,7 @@ enum {
     MESSAGE_OVERHEAD = sizeof(struct message) + sizeof(struct item) + 16,
     HELD_MAX_UNWANTED = 256 * 1024,
     HELD_MAX_LENT = 4 * 1024 * 1024,
-    HIGH_STREAK_MAX = 2, /* A quorum queue sends one normal message after this many of high priority. */
+    QUORUM_ROUND = 3, /* Of this many messages from a quorum queue, the last is the oldest, whatever its priority. */
 };
 
 struct returned_item {
@@ -98,7 +98,7 @@ bool backlog_push(struct backlog *backlog, struct message *message, struct recor
         .deadline = notes.deadline,
         .size = message->body_size,
         .returns = notes.returns,
-        .lane = (uint8_t)ledger_lane_of(ledger, message),
+        .lane = (uint8_t)ledger_lane_of(ledger, message, notes),
         .transient = ledger_is_transient(ledger, message),
     };
     struct lane *lane = &backlog->lanes[item.lane];
@@ -155,7 +155,7 @@ static enum log_read read_record(struct backlog *backlog, struct source **source
 static bool is_owed(const struct backlog *backlog, unsigned lane, const struct record *record)
 {
     const struct ledger *ledger = backlog->ledger;
-    if (ledger_lane_of(ledger, record->head) != lane)
+    if (ledger_lane_of(ledger, record->head, record->notes) != lane)
         return false;
     return record->offset >= backlog->recovered_end ||
            (!ledger_is_transient(ledger, record->head) &&
@@ -220,7 +220,11 @@ static struct lane *next_quorum_lane(struct backlog *backlog)
     struct lane *normal = &backlog->lanes[0], *high = &backlog->lanes[1];
     if (normal->returned.count || !has_fresh(high))
         return normal;
-    return has_fresh(normal) && backlog->high_streak >= HIGH_STREAK_MAX ? normal : high;
+    if (!has_fresh(normal) || backlog->round_position < QUORUM_ROUND - 1)
+        return high;
+    /* A head that is only in the log must be read before it can be compared. */
+    const struct item *normal_head = ring_first(&normal->ready), *high_head = ring_first(&high->ready);
+    return !normal_head || (high_head && normal_head->offset < high_head->offset) ? normal : high;
 }
 
 static struct lane *next_lane(struct backlog *backlog)
@@ -248,7 +252,9 @@ enum log_read backlog_peek(struct backlog *backlog, struct item **item)
         *item = &returned->item;
         return backlog_fetch(backlog, *item, &backlog->refetch, backlog->wake);
     }
-    enum log_read result = lane->ready.count ? LOG_READ_FOUND : read_ahead(backlog, lane);
+    enum log_read result = LOG_READ_FOUND;
+    while (!lane->ready.count && (result = read_ahead(backlog, lane)) == LOG_READ_FOUND)
+        lane = next_lane(backlog);
     *item = ring_first(&lane->ready);
     return result;
 }
@@ -283,7 +289,7 @@ static void take_fresh(struct backlog *backlog, const struct item *item)
 {
     struct lane *lane = &backlog->lanes[item->lane];
     ring_pop(&lane->ready);
-    backlog->high_streak = item->lane ? backlog->high_streak + 1 : 0;
+    backlog->round_position = (backlog->round_position + 1) % QUORUM_ROUND;
     if (!item->logged) {
         backlog->unlogged--;
         return;
@@ -366,7 +372,7 @@ uint64_t backlog_purge(struct backlog *backlog)
         purge_lane(backlog, lane);
     close_source(&backlog->refetch);
     backlog_log_settled(backlog);
-    backlog->count = backlog->size = backlog->unlogged = 0;
+    backlog->count = backlog->size = backlog->unlogged = backlog->round_position = 0;
     free(backlog->fault);
     backlog->fault = NULL;
     return count;

@@ -50,9 +50,9 @@ struct backlog {
     struct lane *lanes;
     uint64_t count, size;
     uint64_t next_offset;
-    uint32_t unlogged; /* How many are not in the log, at the end of the only lane. */
-    size_t held;       /* Its share of the cache. */
-    unsigned high_streak;
+    uint32_t unlogged;       /* How many are not in the log, at the end of the only lane. */
+    size_t held;             /* Its share of the cache. */
+    unsigned round_position; /* Counts the fresh messages taken, modulo QUORUM_ROUND. */
     uint64_t return_sequence;
     struct source *refetch; /* For returned messages that were not kept. */
     struct error *fault;

@@ -33,10 +33,11 @@ void ledger_free(struct ledger *ledger)
     free(ledger->lanes);
 }
 
-unsigned ledger_lane_of(const struct ledger *ledger, const struct message *message)
+unsigned ledger_lane_of(const struct ledger *ledger, const struct message *message, struct record_notes notes)
 {
+    /* One that was sent back to the end has lost its priority. */
     if (ledger->type == QUEUE_QUORUM)
-        return message->priority > QUORUM_NORMAL_PRIORITY;
+        return message->priority > QUORUM_NORMAL_PRIORITY && notes.returns == 0;
     return MIN(message->priority, ledger->max_priority);
 }
 
@@ -209,7 +210,7 @@ static bool apply_messages(struct ledger *ledger, const struct entry *entry, str
     struct record_notes notes;
     struct bytes data;
     for (ledger->end = entry->offset; record_scan(in, &head, &notes, &data); ledger->end++) {
-        struct ledger_lane *lane = &ledger->lanes[ledger_lane_of(ledger, &head)];
+        struct ledger_lane *lane = &ledger->lanes[ledger_lane_of(ledger, &head, notes)];
         if (lane->owed.count == 0)
             settle(ledger, lane, (struct range){0, ledger->end}, (struct tally){0});
         else if (ledger->position - lane->end_position >= LANE_GAP_SIZE)

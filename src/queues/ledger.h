@@ -7,6 +7,7 @@
 
 #include "base/ranges.h"
 #include "message/death.h"
+#include "message/record.h"
 #include "policy/settings.h"
 #include "store/entry.h"
 
@@ -45,7 +46,7 @@ struct ledger {
 void ledger_init(struct ledger *ledger, enum queue_type type, uint8_t max_priority);
 void ledger_free(struct ledger *ledger);
 
-unsigned ledger_lane_of(const struct ledger *ledger, const struct message *message);
+unsigned ledger_lane_of(const struct ledger *ledger, const struct message *message, struct record_notes notes);
 bool ledger_is_transient(const struct ledger *ledger, const struct message *message);
 struct fate ledger_fate(const struct ledger *ledger, unsigned lane, uint64_t offset);
 struct range ledger_next_live(const struct ledger *ledger, uint64_t from);
