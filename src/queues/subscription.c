@@ -62,7 +62,8 @@ static void choose_active(struct engine *engine)
     if (!active || active->unacked.count == 0)
         engine->active = best;
     if (engine->active) {
-        engine->active->yielding = best != engine->active;
+        /* It goes on yielding even if the one that it yields to has left. */
+        engine->active->yielding = engine->active->unacked.count > 0 && (engine->active->yielding || best != active);
         dispatch_offer_turn(engine, engine->active);
         dispatch_schedule(engine);
     }
