@@ -60,9 +60,10 @@ void settler_add(struct settler *settler, const struct sent_delivery *delivery, 
         run->count++;
         return;
     }
+    bool follows = settler->consumer && outcome == run->outcome;
     settler_flush(settler);
     settler->consumer = delivery->consumer;
-    *run = (struct settlement){delivery->id, 1, outcome, run->receipt};
+    *run = (struct settlement){delivery->id, 1, outcome, run->receipt, follows};
 }
 
 static void take(struct settler *settler, struct sent_delivery *sent, enum outcome outcome, bool at_once)

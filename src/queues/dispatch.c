@@ -152,6 +152,7 @@ static enum step step(struct engine *engine, struct subscription *taker, bool *g
     enum death_reason doom = head && engine->limits.guarded ? limits_judge(engine, head, taker != NULL) : DEATH_NONE;
     if (doom)
         return bury_head(engine, head, doom);
+    engine->limits.refilled = false;
     if (!head || !taker) {
         limits_rest(engine, head);
         return STEP_NONE_DUE;

@@ -33,9 +33,10 @@ struct mark_plan {
 struct limits {
     uint64_t length, size, ttl, returns;
     enum overflow overflow;
-    bool guarded; /* It has a limit on length or size, or has had messages that expire. */
-    bool full;    /* A quorum queue refuses publishes. */
-    bool stopped; /* The broker is stopping, so nothing more is to expire. */
+    bool guarded;  /* It has a limit on length or size, or has had messages that expire. */
+    bool full;     /* A quorum queue refuses publishes. */
+    bool refilled; /* A classic queue drops what a requeue puts it over its limit by, even if a consumer has room. */
+    bool stopped;  /* The broker is stopping, so nothing more is to expire. */
     /* Messages from here on have so far waited only for their commit. They do not expire, so that a TTL of zero means
      * "if a consumer can take it at once". */
     uint64_t grace_offset;

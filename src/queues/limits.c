@@ -68,12 +68,13 @@ enum death_reason limits_judge(const struct engine *engine, const struct item *h
     if (head->doom)
         return head->doom;
     bool in_grace = wanted && head->offset >= limits->grace_offset && !head->redelivered && !head->returns;
-    if (head->deadline && head->deadline <= loop_of(engine)->wall && !in_grace)
-        return DEATH_EXPIRED;
-    if (!wanted && limits->overflow == OVERFLOW_DROP_HEAD &&
-        exceeds(limits, engine->backlog.count, engine->backlog.size))
+    bool expired = head->deadline && head->deadline <= loop_of(engine)->wall && !in_grace;
+    bool excess = (!wanted || limits->refilled) && limits->overflow == OVERFLOW_DROP_HEAD &&
+                  exceeds(limits, engine->backlog.count, engine->backlog.size);
+    /* Where both hold, RabbitMQ's two types give different reasons. */
+    if (excess && !(expired && engine_is_quorum(engine)))
         return DEATH_MAXLEN;
-    return DEATH_NONE;
+    return expired ? DEATH_EXPIRED : DEATH_NONE;
 }
 
 void limits_rest(struct engine *engine, const struct item *head)

@@ -66,6 +66,7 @@ struct settlement {
     uint64_t first_id, count;
     enum outcome outcome;
     struct receipt receipt; /* Answered when the settlement is durable. */
+    bool follows;           /* It is not the first that one act of the client has made. */
 };
 
 struct queue_counts {

@@ -124,6 +124,7 @@ static void requeue(struct engine *engine, struct item *item, bool asked)
     item->redelivered = true;
     if (!engine_is_quorum(engine)) {
         backlog_return(&engine->backlog, item);
+        engine->limits.refilled = engine->limits.guarded;
         return;
     }
     item->returns += item->returns < UINT32_MAX;
@@ -150,6 +151,9 @@ void subscription_settle(struct consumer *consumer, const struct settlement *set
 {
     struct engine *engine = engine_of(consumer->queue);
     struct subscription *subscription = consumer->state;
+    /* Requeues that arrive together must not add up to an excess that none of them alone would cause. */
+    if (engine->limits.refilled && !settlement->follows)
+        dispatch_catch_up(engine);
     for (uint64_t i = 0; i < settlement->count; i++) {
         struct unacked *unacked = roster_find(&subscription->unacked, settlement->first_id + i);
         assert(unacked);
