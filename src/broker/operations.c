@@ -158,9 +158,14 @@ bool broker_declare_queue(struct client *client, struct queue_spec spec, struct 
     return true;
 }
 
+static bool takes_replies(const struct client *client, struct bytes name)
+{
+    return bytes_equal(name, REPLY_PSEUDO_QUEUE) || reply_queue_find(client->vhost, name);
+}
+
 bool broker_check_queue(struct client *client, struct bytes name, struct request *request)
 {
-    if (reply_queue_find(client->vhost, name))
+    if (takes_replies(client, name))
         return nothing_to_do(client, request);
     struct declared_queue *queue = find_usable_queue(client, name, &request->err);
     if (queue)
@@ -170,7 +175,7 @@ bool broker_check_queue(struct client *client, struct bytes name, struct request
 
 struct queue_counts broker_count_queue(struct client *client, struct bytes name)
 {
-    if (reply_queue_find(client->vhost, name))
+    if (takes_replies(client, name))
         return (struct queue_counts){.consumers = 1};
     struct declared_queue *queue = declared_queue_find(client->vhost, name);
     struct queue_counts counts = queue ? queue_count(queue->handle) : (struct queue_counts){0};
