@@ -188,8 +188,13 @@ static void run(struct task *task)
     }
 }
 
-static bool check_consumer(const struct consumer *consumer, const char *label, struct error *err)
+static bool check_consumer(const struct consumer *consumer, struct bytes arguments, const char *label,
+                           struct error *err)
 {
+    struct field field;
+    if (table_find(arguments, BYTES("x-priority"), &field))
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "invalid arg 'x-priority' for %s of queue type rabbit_stream_queue", label);
     if (consumer->polls)
         return error_set(err, REPLY_NOT_IMPLEMENTED, "basic.get not supported by stream queues %s", label);
     if (consumer->prefetch == 0)
@@ -205,7 +210,8 @@ bool reader_attach(struct queue *queue, struct consumer *consumer, struct bytes 
 {
     struct stream *stream = stream_of(queue);
     struct entry_target start;
-    if (!parse_start(stream, arguments, &start, err) || !check_consumer(consumer, queue->identity->label, err))
+    if (!parse_start(stream, arguments, &start, err) ||
+        !check_consumer(consumer, arguments, queue->identity->label, err))
         return false;
     struct reader *reader = xmalloc(sizeof *reader);
     *reader = (struct reader){.stream = stream, .consumer = consumer, .run.run = run, .target = start};
