@@ -2,14 +2,22 @@ cmake_minimum_required(VERSION 3.21)
 project(conformance LANGUAGES C)
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(CONFORMANCE_LIBS REQUIRED IMPORTED_TARGET criterion librabbitmq)
+pkg_check_modules(CONFORMANCE_CLIENT REQUIRED IMPORTED_TARGET librabbitmq)
+pkg_check_modules(CONFORMANCE_RUNNER REQUIRED IMPORTED_TARGET criterion)
 
-file(GLOB sources CONFIGURE_DEPENDS cases/*.c support/*.c)
-add_executable(conformance ${sources})
-set_target_properties(conformance PROPERTIES C_STANDARD 17 C_STANDARD_REQUIRED ON EXPORT_COMPILE_COMMANDS ON)
-target_compile_definitions(conformance PRIVATE _GNU_SOURCE)
-target_compile_options(conformance PRIVATE -Wall -Wextra -Werror)
-target_include_directories(conformance PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(conformance PRIVATE PkgConfig::CONFORMANCE_LIBS)
-# A parent project's build root already has a folder of this name, so the executable stays inside that folder.
-set_target_properties(conformance PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# A parent project's build root already has a folder of this name, so the executables stay inside that folder.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(conformance_support STATIC ${support_sources})
+target_compile_definitions(conformance_support PUBLIC _GNU_SOURCE)
+target_compile_options(conformance_support PUBLIC -Wall -Wextra -Werror)
+target_include_directories(conformance_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(conformance_support PUBLIC PkgConfig::CONFORMANCE_CLIENT)
+
+file(GLOB case_sources CONFIGURE_DEPENDS cases/*.c harness/*.c)
+add_executable(conformance ${case_sources})
+target_link_libraries(conformance PRIVATE conformance_support PkgConfig::CONFORMANCE_RUNNER)

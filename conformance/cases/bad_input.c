@@ -1,5 +1,5 @@
 /* Bytes that no sound client sends. */
-#include "support/case.h"
+#include "harness/case.h"
 
 enum { MAX_MESSAGE_BYTES = 16 * 1024 * 1024, MAX_NESTING = 32 };
 

@@ -1,5 +1,5 @@
 /* Binding queues and exchanges. */
-#include "support/case.h"
+#include "harness/case.h"
 
 CASE_ON_EVERY_TYPE(bindings, a_binding_routes_until_it_is_removed)
 {

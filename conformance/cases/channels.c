@@ -1,5 +1,5 @@
 /* Opening and closing channels, and the small methods that belong to no other file. */
-#include "support/case.h"
+#include "harness/case.h"
 
 static void provoke_channel_error(struct channel *ch)
 {

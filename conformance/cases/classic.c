@@ -1,5 +1,5 @@
 /* What only classic queues do. */
-#include "support/case.h"
+#include "harness/case.h"
 
 static const struct queue *create_exclusive(struct channel *ch)
 {

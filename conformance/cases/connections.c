@@ -1,5 +1,5 @@
 /* An open connection: heartbeats, channel 0 and closing. */
-#include "support/case.h"
+#include "harness/case.h"
 
 #define HEARTBEAT RAW("\x08\x00\x00\x00\x00\x00\x00\xce")
 

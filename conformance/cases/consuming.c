@@ -1,5 +1,5 @@
 /* basic.get, basic.consume and basic.cancel. */
-#include "support/case.h"
+#include "harness/case.h"
 
 CASE_ON_CLASSIC_AND_QUORUM(consuming, get_takes_the_oldest_message_and_counts_the_rest)
 {

@@ -1,5 +1,5 @@
 /* Bodies, properties and headers on their way through each type of queue. */
-#include "support/case.h"
+#include "harness/case.h"
 
 enum { FRAME_OVERHEAD = 8 };
 

@@ -1,5 +1,5 @@
 /* Declaring and deleting exchanges. */
-#include "support/case.h"
+#include "harness/case.h"
 
 static const char default_refused[] = "ACCESS_REFUSED - operation not permitted on the default exchange";
 

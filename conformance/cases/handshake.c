@@ -1,5 +1,5 @@
 /* From the protocol header to connection.open-ok. */
-#include "support/case.h"
+#include "harness/case.h"
 
 static const char login_refused[] = "ACCESS_REFUSED - Login was refused using authentication mechanism %s. "
                                     "For details see the broker logfile.";

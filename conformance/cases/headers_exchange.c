@@ -1,5 +1,5 @@
 /* The headers exchange. */
-#include "support/case.h"
+#include "harness/case.h"
 
 struct route {
     struct channel *ch;

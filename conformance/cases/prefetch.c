@@ -1,5 +1,5 @@
 /* basic.qos, for each consumer and for the whole channel. */
-#include "support/case.h"
+#include "harness/case.h"
 
 static void limit_channel(struct channel *ch, uint16_t count)
 {

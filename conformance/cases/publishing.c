@@ -1,5 +1,5 @@
 /* basic.publish, returns and confirms. */
-#include "support/case.h"
+#include "harness/case.h"
 
 CASE(publishing, a_missing_exchange_is_not_found)
 {

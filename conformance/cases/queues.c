@@ -1,5 +1,5 @@
 /* Declaring, purging and deleting queues of every type. */
-#include "support/case.h"
+#include "harness/case.h"
 
 static void expect_inequivalent(struct channel *ch, const struct queue *q, const char *what, const char *received,
                                 const char *current)

@@ -1,9 +1,9 @@
 /* What only quorum queues do. */
-#include "support/case.h"
+#include "harness/case.h"
 
 static int64_t delivery_count(const struct message *message)
 {
-    return table_get(message->headers, "x-delivery-count", AMQP_FIELD_KIND_I64).value.i64;
+    return table_get_long(message->headers, "x-delivery-count");
 }
 
 CASE_ON_QUORUM(quorum, a_first_delivery_has_no_count)
@@ -42,6 +42,13 @@ CASE_ON_QUORUM(quorum, get_shows_the_delivery_count_beside_the_other_headers)
     message_requeue(ch, message_get(ch, q));
     EVENTUALLY(queue_ready(ch, q) == 1);
     CHECK_TEXT(table_text(message_get(ch, q)->headers), "{colour=S:'red' x-delivery-count=l:0x1}");
+}
+
+CASE_ON_QUORUM(quorum, an_unacknowledged_get_counts_as_a_consumer)
+{
+    queue_fill(ch, q, "a");
+    message_get(ch, q);
+    CHECK_EQUAL(queue_consumers(ch, q), LEVERET_DIFFERS("plain-consumer-count") ? 0 : 1);
 }
 
 CASE_ON_QUORUM(quorum, if_unused_is_not_implemented)

@@ -2,7 +2,7 @@
  * No case reads across segments while they are being removed: a reader of RabbitMQ's can then stall for good. */
 #include <stdlib.h>
 
-#include "support/case.h"
+#include "harness/case.h"
 
 enum { MESSAGE_BYTES = 1000, SEGMENT_BYTES = 5000 };
 

@@ -1,5 +1,5 @@
 /* The default, direct, fanout and topic exchanges, alternate exchanges, and CC and BCC. */
-#include "support/case.h"
+#include "harness/case.h"
 
 static void expect_topic(struct channel *ch, const char *pattern, const char *keys, const char *matching)
 {

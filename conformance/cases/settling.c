@@ -1,5 +1,5 @@
 /* basic.ack, nack, reject and recover, and what becomes of messages that are never settled. */
-#include "support/case.h"
+#include "harness/case.h"
 
 /* Delivers the messages on `ch` with tags from 1, and leaves no consumer to take them again. */
 static void hold(struct channel *ch, const struct queue *q, const char *bodies)

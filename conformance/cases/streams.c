@@ -1,7 +1,7 @@
 /* Reading streams: where a reader starts, and what it may not do. */
 #include <time.h>
 
-#include "support/case.h"
+#include "harness/case.h"
 
 static struct channel *read_from(const struct queue *q, amqp_field_value_t offset)
 {

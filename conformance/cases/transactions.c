@@ -1,5 +1,5 @@
 /* tx.select, tx.commit and tx.rollback. */
-#include "support/case.h"
+#include "harness/case.h"
 
 static struct channel *transactional(struct channel *ch)
 {

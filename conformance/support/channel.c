@@ -9,7 +9,7 @@
 
 static int try_read_frame(struct connection *connection, amqp_frame_t *frame)
 {
-    struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
+    struct timeval patience = {.tv_sec = connection->patience_seconds};
     return amqp_simple_wait_frame_noblock(connection->state, frame, &patience);
 }
 

@@ -1,10 +1,9 @@
 #include "support/check.h"
 
-#include <criterion/criterion.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "support/scratch.h"
 
@@ -27,8 +26,7 @@ void check_fail(const char *format, ...)
 
     for (size_t i = traced > TRACE_LENGTH ? traced - TRACE_LENGTH : 0; i < traced; i++)
         report = text_format("%s\n  %s", report, trace[i % TRACE_LENGTH]);
-    cr_assert_fail("%s", report);
-    abort();
+    check_abandon(report);
 }
 
 void check_equal(const char *file, int line, const char *source, int64_t actual, int64_t expected)
@@ -56,6 +54,11 @@ void check_pause(const char *file, int line, const char *source, int64_t since_m
     if (clock_ms() - since_ms > PATIENCE_SECONDS * 1000)
         check_fail("%s:%d: never became true: %s", file, line, source);
     clock_sleep_ms(POLL_MS);
+}
+
+void check_start_watchdog(void)
+{
+    alarm(4 * PATIENCE_SECONDS);
 }
 
 int64_t clock_ms(void)

@@ -20,11 +20,16 @@ enum { PATIENCE_SECONDS = 30 };
     check_pause(__FILE__, __LINE__, #condition, since_)
 
 _Noreturn void check_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Each program that uses this library defines how a failure ends it. */
+_Noreturn void check_abandon(const char *report);
 void check_equal(const char *file, int line, const char *source, int64_t actual, int64_t expected);
 void check_text(const char *file, int line, const char *source, const char *actual, const char *expected);
 bool check_matches(const char *actual, const char *expected);
 void check_pause(const char *file, int line, const char *source, int64_t since_ms);
 void check_trace(const char *direction, amqp_channel_t channel, amqp_method_number_t method);
+/* Reads have deadlines of their own, but rabbitmq-c would wait for ever to write to a broker that hangs. This ends the
+ * process unless it is called again in time. */
+void check_start_watchdog(void);
 
 int64_t clock_ms(void);
 /* Only for cases whose subject is the passing of time. */

@@ -13,7 +13,7 @@
 static struct connection *connections;
 static bool is_leveret;
 
-static const char *setting(const char *name, const char *fallback)
+const char *environment_get(const char *name, const char *fallback)
 {
     const char *value = getenv(name);
     return value && *value ? value : fallback;
@@ -21,12 +21,12 @@ static const char *setting(const char *name, const char *fallback)
 
 const char *broker_user(void)
 {
-    return setting("CONFORMANCE_USER", "guest");
+    return environment_get("CONFORMANCE_USER", "guest");
 }
 
 const char *broker_password(void)
 {
-    return setting("CONFORMANCE_PASSWORD", "guest");
+    return environment_get("CONFORMANCE_PASSWORD", "guest");
 }
 
 bool broker_is_leveret(void)
@@ -34,12 +34,23 @@ bool broker_is_leveret(void)
     return is_leveret;
 }
 
-struct connection *connection_dial(void)
+struct login broker_login(void)
 {
-    const char *host = setting("CONFORMANCE_HOST", "127.0.0.1");
-    const char *port = setting("CONFORMANCE_PORT", "5672");
+    return (struct login){
+        .host = environment_get("CONFORMANCE_HOST", "127.0.0.1"),
+        .port = (int)strtol(environment_get("CONFORMANCE_PORT", "5672"), NULL, 10),
+        .user = broker_user(),
+        .password = broker_password(),
+        .vhost = "/",
+    };
+}
+
+static struct connection *dial(struct login login)
+{
     struct connection *connection = scratch_alloc(sizeof *connection);
 
+    connection->login = login;
+    connection->patience_seconds = PATIENCE_SECONDS;
     connection->state = amqp_new_connection();
     connection->control = scratch_alloc(sizeof *connection->control);
     connection->control->connection = connection;
@@ -48,25 +59,36 @@ struct connection *connection_dial(void)
 
     struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
     amqp_socket_t *socket = amqp_tcp_socket_new(connection->state);
-    int status = amqp_socket_open_noblock(socket, host, (int)strtol(port, NULL, 10), &patience);
+    int status = amqp_socket_open_noblock(socket, login.host, login.port, &patience);
     if (status != AMQP_STATUS_OK)
-        check_fail("no broker at %s:%s: %s", host, port, amqp_error_string2(status));
+        check_fail("no broker at %s:%d: %s", login.host, login.port, amqp_error_string2(status));
     return connection;
 }
 
-struct connection *connection_start(void)
+struct connection *connection_dial(void)
 {
-    struct connection *connection = connection_dial();
+    return dial(broker_login());
+}
+
+struct connection *connection_start_as(struct login login)
+{
+    struct connection *connection = dial(login);
     CHECK_EQUAL(amqp_send_header(connection->state), AMQP_STATUS_OK);
     connection->start = EXPECT(connection->control, connection_start);
     is_leveret = check_matches(table_get_string(connection->start->server_properties, "platform"), "Leveret...");
     return connection;
 }
 
+struct connection *connection_start(void)
+{
+    return connection_start_as(broker_login());
+}
+
 void connection_send_login(struct connection *connection, const char *mechanism, amqp_bytes_t response)
 {
     amqp_table_t capabilities =
-        TABLE(ENTRY("authentication_failure_close", BOOLEAN(true)), ENTRY("consumer_cancel_notify", BOOLEAN(true)));
+        TABLE(ENTRY("authentication_failure_close", BOOLEAN(true)), ENTRY("consumer_cancel_notify", BOOLEAN(true)),
+              ENTRY("connection.blocked", BOOLEAN(true)));
     amqp_table_t properties = TABLE1("product", STRING("conformance"));
 
     if (!connection->without_capabilities)
@@ -98,20 +120,41 @@ void connection_tune(struct connection *connection, struct tuning tuning)
 void connection_finish(struct connection *connection, struct tuning tuning)
 {
     connection_tune(connection, tuning);
-    CALL(connection->control, connection_open, .virtual_host = bytes_of("/"));
+    CALL(connection->control, connection_open, .virtual_host = bytes_of(connection->login.vhost));
+}
+
+static struct connection *log_in(struct login login)
+{
+    struct connection *connection = connection_start_as(login);
+    connection_login(connection, login.user, login.password);
+    return connection;
+}
+
+struct connection *connection_open_as(struct login login)
+{
+    struct connection *connection = log_in(login);
+    connection_finish(connection, (struct tuning){0});
+    return connection;
+}
+
+void expect_open_refused(struct login login, int code, const char *text)
+{
+    struct connection *connection = log_in(login);
+    connection_tune(connection, (struct tuning){0});
+    SEND(connection->control, connection_open, .virtual_host = bytes_of(login.vhost));
+    expect_connection_error(connection->control, METHOD_connection_open, code, "%s", text);
 }
 
 struct connection *connection_open_tuned(struct tuning tuning)
 {
-    struct connection *connection = connection_start();
-    connection_login(connection, broker_user(), broker_password());
+    struct connection *connection = log_in(broker_login());
     connection_finish(connection, tuning);
     return connection;
 }
 
 struct connection *connection_open(void)
 {
-    return connection_open_tuned((struct tuning){0});
+    return connection_open_as(broker_login());
 }
 
 void connection_close(struct connection *connection)

@@ -38,13 +38,24 @@ struct channel {
     struct channel *next;
 };
 
+/* Where to connect, and as whom. */
+struct login {
+    const char *host;
+    int port;
+    const char *user;
+    const char *password;
+    const char *vhost;
+};
+
 struct connection {
+    struct login login;
     amqp_connection_state_t state;
     struct channel *control; /* Channel 0, and the head of the list of channels. */
     const amqp_connection_start_t *start;
     amqp_channel_t last_number;
     /* Set before logging in to announce no client capabilities. */
     bool without_capabilities;
+    int patience_seconds; /* For each read. */
     struct connection *next;
 };
 
@@ -55,21 +66,27 @@ struct tuning {
     uint16_t heartbeat;
 };
 
+/* The variable's value, or `fallback` if it is unset or empty. */
+const char *environment_get(const char *name, const char *fallback);
+/* The broker and the user that the environment names, in the vhost '/'. */
+struct login broker_login(void);
 const char *broker_user(void);
 const char *broker_password(void);
 /* Known once any connection has started. */
 bool broker_is_leveret(void);
 
 struct connection *connection_open(void);
+struct connection *connection_open_as(struct login login);
 struct connection *connection_open_tuned(struct tuning tuning);
 
 /* The steps of connection_open(). Each sends its part and leaves the broker's answer to the next, or to the case. */
 struct connection *connection_dial(void);
 struct connection *connection_start(void);
+struct connection *connection_start_as(struct login login);
 void connection_send_login(struct connection *connection, const char *mechanism, amqp_bytes_t response);
 void connection_login(struct connection *connection, const char *user, const char *password);
 void connection_tune(struct connection *connection, struct tuning tuning);
-/* Tunes, and opens the default vhost. */
+/* Tunes, and opens the login's vhost. */
 void connection_finish(struct connection *connection, struct tuning tuning);
 
 void connection_close(struct connection *connection);
@@ -103,5 +120,7 @@ const amqp_channel_close_t *expect_channel_error(struct channel *channel, enum m
 /* The broker closes the channel's connection so. */
 void expect_connection_error(struct channel *channel, enum method cause, int code, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
+/* The broker takes the password, and refuses connection.open so. */
+void expect_open_refused(struct login login, int code, const char *text);
 /* The broker closes the socket and sends no further method. */
 void expect_hangup(struct connection *connection);

@@ -31,18 +31,39 @@ void message_publish_keys(struct channel *channel, const struct exchange *exchan
         PUBLISH(channel, .exchange = exchange->name, .key = *key, .body = *key);
 }
 
-void queue_fill(struct channel *channel, const struct queue *queue, const char *bodies)
+struct channel *channel_open_confirming(struct connection *connection)
 {
-    struct channel *publisher = channel_open(channel->connection);
+    struct channel *channel = channel_open(connection);
+    CALL(channel, confirm_select, 0);
+    return channel;
+}
+
+bool message_offer(struct channel *channel, struct publication publication)
+{
+    message_publish(channel, publication);
+    bool refused = channel_peek(channel) == METHOD_basic_nack;
+    channel_await(channel, refused ? METHOD_basic_nack : METHOD_basic_ack);
+    return !refused;
+}
+
+const char *queue_offer(struct channel *channel, const struct queue *queue, const char *bodies)
+{
+    struct channel *publisher = channel_open_confirming(channel->connection);
     amqp_basic_properties_t persistent = {._flags = AMQP_BASIC_DELIVERY_MODE_FLAG,
                                           .delivery_mode = AMQP_DELIVERY_PERSISTENT};
+    const char *taken = "";
 
-    CALL(publisher, confirm_select, 0);
     for (const char **body = text_words(bodies); *body; body++) {
-        PUBLISH(publisher, .key = queue->name, .body = *body, .properties = persistent);
-        channel_await(publisher, METHOD_basic_ack);
+        if (OFFER(publisher, .key = queue->name, .body = *body, .properties = persistent))
+            taken = text_append(taken, *body);
     }
     channel_close(publisher);
+    return taken;
+}
+
+void queue_fill(struct channel *channel, const struct queue *queue, const char *bodies)
+{
+    CHECK_TEXT(queue_offer(channel, queue, bodies), bodies);
 }
 
 const struct message *message_of(const struct event *event)
@@ -79,6 +100,12 @@ const struct message *message_get(struct channel *channel, const struct queue *q
     return message_of(channel_await(channel, METHOD_basic_get_ok));
 }
 
+const struct message *message_await(struct channel *channel, const struct queue *queue)
+{
+    EVENTUALLY(queue_ready(channel, queue) > 0);
+    return message_get(channel, queue);
+}
+
 const struct message *message_receive(struct channel *channel)
 {
     return message_of(channel_await(channel, METHOD_basic_deliver));
@@ -95,7 +122,7 @@ const struct message *message_first(struct channel *channel, const struct queue 
 
 int64_t message_offset(const struct message *message)
 {
-    return table_get(message->headers, "x-stream-offset", AMQP_FIELD_KIND_I64).value.i64;
+    return table_get_long(message->headers, "x-stream-offset");
 }
 
 void message_ack(struct channel *channel, const struct message *message)
@@ -106,6 +133,21 @@ void message_ack(struct channel *channel, const struct message *message)
 void message_requeue(struct channel *channel, const struct message *message)
 {
     SEND(channel, basic_reject, .delivery_tag = message->tag, .requeue = true);
+}
+
+void message_reject(struct channel *channel, const struct message *message)
+{
+    SEND(channel, basic_reject, .delivery_tag = message->tag);
+}
+
+amqp_basic_properties_t properties_expiring(const char *expiration)
+{
+    return (amqp_basic_properties_t){._flags = AMQP_BASIC_EXPIRATION_FLAG, .expiration = bytes_of(expiration)};
+}
+
+amqp_basic_properties_t properties_with_priority(uint8_t priority)
+{
+    return (amqp_basic_properties_t){._flags = AMQP_BASIC_PRIORITY_FLAG, .priority = priority};
 }
 
 const char *properties_text(amqp_basic_properties_t properties)

@@ -7,6 +7,7 @@
 
 /* PUBLISH(ch, .exchange = x->name, .key = "k", .body = "a", .mandatory = true) */
 #define PUBLISH(channel, ...) message_publish((channel), (struct publication){__VA_ARGS__})
+#define OFFER(channel, ...) message_offer((channel), (struct publication){__VA_ARGS__})
 
 struct publication {
     const char *exchange; /* NULL: the default exchange. */
@@ -37,9 +38,16 @@ void message_publish(struct channel *channel, struct publication publication);
 void message_publish_keys(struct channel *channel, const struct exchange *exchange, const char *keys);
 /* Publishes persistent messages on another channel, each confirmed before the next is sent. */
 void queue_fill(struct channel *channel, const struct queue *queue, const char *bodies);
+/* Publishes on a channel in confirm mode and waits for the answer. Returns false if it is a nack. */
+bool message_offer(struct channel *channel, struct publication publication);
+/* Like queue_fill(), but the queue may refuse some. Returns the list of those that it took. */
+const char *queue_offer(struct channel *channel, const struct queue *queue, const char *bodies);
+struct channel *channel_open_confirming(struct connection *connection);
 
 /* basic.get, to be acknowledged. */
 const struct message *message_get(struct channel *channel, const struct queue *queue);
+/* The same, once the queue has a message ready. */
+const struct message *message_await(struct channel *channel, const struct queue *queue);
 /* The next delivery on the channel. */
 const struct message *message_receive(struct channel *channel);
 /* The oldest message of any type of queue, read by a consumer on a channel of its own. */
@@ -50,6 +58,9 @@ const struct message *message_of(const struct event *event);
 int64_t message_offset(const struct message *message);
 void message_ack(struct channel *channel, const struct message *message);
 void message_requeue(struct channel *channel, const struct message *message);
+void message_reject(struct channel *channel, const struct message *message);
+amqp_basic_properties_t properties_expiring(const char *expiration);
+amqp_basic_properties_t properties_with_priority(uint8_t priority);
 /* Every property but the headers, as text to compare. */
 const char *properties_text(amqp_basic_properties_t properties);
 /* Every property but the headers and the cluster id, set to a valid value. */

@@ -86,6 +86,14 @@ const char **text_words(const char *words)
     return list;
 }
 
+const char *text_replace(const char *text, const char *from, const char *to)
+{
+    const char *found = strstr(text, from);
+    if (!found)
+        return text;
+    return text_format("%.*s%s%s", (int)(found - text), text, to, text_replace(found + strlen(from), from, to));
+}
+
 const char *text_unique(void)
 {
     uint64_t number;

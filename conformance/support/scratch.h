@@ -20,6 +20,7 @@ const char *text_repeat(char character, size_t count);
 const char *text_append(const char *words, const char *word);
 /* Splits such a list. The array ends with NULL. */
 const char **text_words(const char *words);
+const char *text_replace(const char *text, const char *from, const char *to);
 /* A name that no other case and no other run uses. */
 const char *text_unique(void);
 

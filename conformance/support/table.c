@@ -1,6 +1,7 @@
 #include "support/table.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -58,12 +59,20 @@ const char *table_get_string(amqp_table_t table, const char *key)
     return text_of(table_get(table, key, AMQP_FIELD_KIND_UTF8).value.bytes);
 }
 
+int64_t table_get_long(amqp_table_t table, const char *key)
+{
+    return table_get(table, key, AMQP_FIELD_KIND_I64).value.i64;
+}
+
 static const char *escaped(amqp_bytes_t bytes)
 {
-    const char *text = "";
+    char *text = scratch_alloc(4 * bytes.len + 1), *end = text;
     for (size_t i = 0; i < bytes.len; i++) {
         uint8_t byte = ((const uint8_t *)bytes.bytes)[i];
-        text = text_format(byte >= ' ' && byte <= '~' ? "%s%c" : "%s\\x%02x", text, byte);
+        if (byte >= ' ' && byte <= '~')
+            *end++ = (char)byte;
+        else
+            end += sprintf(end, "\\x%02x", byte);
     }
     return text;
 }

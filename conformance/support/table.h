@@ -32,6 +32,7 @@ const amqp_field_value_t *table_find(amqp_table_t table, const char *key);
 /* Fails the case unless the key is there with that kind. */
 amqp_field_value_t table_get(amqp_table_t table, const char *key, amqp_field_value_kind_t kind);
 const char *table_get_string(amqp_table_t table, const char *key);
+int64_t table_get_long(amqp_table_t table, const char *key);
 
 /* Shows every key, type and value. Keys are sorted, since a broker may reorder them. */
 const char *table_text(amqp_table_t table);

@@ -1,6 +1,8 @@
 #include <criterion/criterion.h>
 #include <criterion/options.h>
 
+#include "harness/turns.h"
+
 /* Cases spend their time waiting for the broker, so Criterion's one job per core is too few. --jobs overrides this. */
 enum { DEFAULT_JOBS = 12 };
 
@@ -10,8 +12,11 @@ int main(int argc, char *argv[])
     bool passed = true;
 
     criterion_options.jobs = DEFAULT_JOBS;
-    if (criterion_handle_args(argc, argv, true))
+    if (criterion_handle_args(argc, argv, true)) {
+        turns_create();
         passed = criterion_run_all_tests(cases);
+        turns_destroy();
+    }
     criterion_finalize(cases);
     return passed ? 0 : 1;
 }

@@ -1,0 +1,32 @@
+#include "harness/case.h"
+
+#include <stdlib.h>
+
+#include "harness/turns.h"
+
+void check_abandon(const char *report)
+{
+    cr_assert_fail("%s", report);
+    abort();
+}
+
+void case_begin(void)
+{
+    turns_wait(TURN_SHARED);
+    check_start_watchdog();
+}
+
+void case_begin_alone(void)
+{
+    turns_wait(TURN_ALONE);
+    check_start_watchdog();
+}
+
+void case_end(void)
+{
+    connection_release_all();
+    control_undo_all();
+    topology_delete_all();
+    connection_release_all();
+    scratch_release();
+}
