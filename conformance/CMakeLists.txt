@@ -21,3 +21,7 @@ target_link_libraries(conformance_support PUBLIC PkgConfig::CONFORMANCE_CLIENT)
 file(GLOB case_sources CONFIGURE_DEPENDS cases/*.c harness/*.c)
 add_executable(conformance ${case_sources})
 target_link_libraries(conformance PRIVATE conformance_support PkgConfig::CONFORMANCE_RUNNER)
+
+file(GLOB differential_sources CONFIGURE_DEPENDS differential/*.c)
+add_executable(differential ${differential_sources})
+target_link_libraries(differential PRIVATE conformance_support)

@@ -23,7 +23,9 @@ add_test(NAME unit COMMAND unit_tests)
 add_test(NAME process COMMAND process_tests)
 add_test(NAME conformance
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret> $<TARGET_FILE:conformance>)
+add_test(NAME differential
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret> $<TARGET_FILE:differential> --sequences 8)
 # Criterion only warns of what goes wrong after a test's body: in its tear-down, or in the leak check at exit.
-set_tests_properties(unit process conformance PROPERTIES
+set_tests_properties(unit process conformance differential PROPERTIES
   FAIL_REGULAR_EXPRESSION "ERROR: [A-Za-z]+Sanitizer;during its setup or teardown"
   TIMEOUT 600)
