@@ -98,6 +98,21 @@ CASE_FOR_CLASSIC_AND_QUORUM(single_active_consumer, the_others_take_over_in_the_
     expect_deliveries(third.ch, "a*");
 }
 
+CASE_FOR_CLASSIC_AND_QUORUM(single_active_consumer,
+                            only_a_quorum_queue_prefers_the_waiting_one_with_the_larger_prefetch)
+{
+    const struct queue *q = create_single_active(ch, type);
+    struct consumer active = start(q, 1, 0), small = start(q, 1999, 0), unlimited = start(q, 0, 0),
+                    large = start(q, 2001, 0);
+    struct consumer successors[] = {type == QUORUM ? large : small, unlimited, type == QUORUM ? small : large};
+    for (size_t i = 0; i < COUNT_OF(successors); i++) {
+        consumer_cancel(active.ch, active.tag);
+        active = successors[i];
+        queue_fill(ch, q, "a");
+        message_ack(active.ch, expect_deliveries(active.ch, "a"));
+    }
+}
+
 CASE_FOR_CLASSIC_AND_QUORUM(single_active_consumer, a_waiting_consumer_can_leave)
 {
     const struct queue *q = create_single_active(ch, type);

@@ -2,6 +2,9 @@
 #include "message/table.h"
 #include "queues/engine_internal.h"
 
+/* What RabbitMQ takes no prefetch limit for, when it ranks consumers. */
+enum { UNLIMITED_APPETITE = 2000 };
+
 static bool read_priority(const struct queue *queue, struct bytes arguments, int64_t *priority, struct error *err)
 {
     struct field field;
@@ -40,12 +43,25 @@ static bool check_get(const struct engine *engine, struct error *err)
                      engine->queue.identity->label);
 }
 
-/* The single active consumer is the first to come, among those of the highest priority. */
+static uint32_t appetite_of(const struct subscription *subscription)
+{
+    return subscription->consumer->prefetch ? subscription->consumer->prefetch : UNLIMITED_APPETITE;
+}
+
+static bool outranks(const struct engine *engine, const struct subscription *a, const struct subscription *b)
+{
+    if (a->priority != b->priority)
+        return a->priority > b->priority;
+    return engine_is_quorum(engine) && b != engine->active && appetite_of(a) > appetite_of(b);
+}
+
+/* The single active consumer is the first to come, among those of the highest priority. Of those that wait, a quorum
+ * queue prefers the larger prefetch. */
 static struct subscription *best_consumer(struct engine *engine)
 {
     struct subscription *best = engine->active;
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
-        if (!subscription->cancelled && (!best || subscription->priority > best->priority))
+        if (!subscription->cancelled && (!best || outranks(engine, subscription, best)))
             best = subscription;
     return best;
 }
