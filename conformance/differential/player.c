@@ -39,14 +39,15 @@ static bool is_a(const struct queue_state *queue, enum queue_type type)
 static bool declare_queue(struct player *player, const struct operation *op)
 {
     struct queue_state *queue = use_queue(player, op);
-    /* RabbitMQ would take a settlement meant for a deleted queue to the new one of that name, which can crash it. */
-    if (!queue->exists && player_holds_from(player, op->queue))
+    /* RabbitMQ's channels take a new queue for the deleted one of that name, and crash if they settle what they had
+     * from that one, or if its type was another. */
+    if (!queue->exists && queue->existed && (player_holds_from(player, op->queue) || queue->type != op->queue_type))
         return false;
     if (ASK(player, queue_declare, .queue = bytes_of(queue->name), .durable = !op->transient,
             .arguments = queue_arguments(op->queue_type, op->arguments))) {
         if (!queue->exists)
             queue->dead_letters_seen = "";
-        queue->exists = true;
+        queue->exists = queue->existed = true;
         queue->type = op->queue_type;
         queue->single_active = table_find(op->arguments, "x-single-active-consumer");
         queue->has_priorities = table_find(op->arguments, "x-max-priority");
@@ -298,10 +299,20 @@ static bool close_channel(struct player *player)
     return true;
 }
 
+static bool is_consuming(const struct channel_state *state)
+{
+    for (const struct consumer *consumer = state->consumers; consumer; consumer = consumer->next) {
+        if (!consumer->cancelled)
+            return true;
+    }
+    return false;
+}
+
 static bool end_transaction(struct player *player, const struct operation *op)
 {
     struct channel_state *state = acting(player);
-    if (!state->transactional)
+    /* A refused publish closes the channel, which would race the deliveries of the others to its own consumers. */
+    if (!state->transactional || (op->kind == COMMIT && state->has_published && is_consuming(state)))
         return false;
     if (state->has_published)
         touch_all(player);

@@ -37,7 +37,7 @@ struct channel_state {
 
 struct queue_state {
     const char *name;
-    bool exists, single_active, has_priorities;
+    bool exists, existed, single_active, has_priorities;
     enum queue_type type;
     const char *dead_letters_seen; /* Their descriptions. */
     const char *counts;            /* As last seen in this step, or NULL. */

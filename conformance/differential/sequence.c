@@ -69,12 +69,14 @@ static void add_limits(struct generator *g, struct operation *op)
         add(op, "x-max-length", INTEGER(below(g, 6)));
     if (chance(g, 20))
         add(op, "x-max-length-bytes", INTEGER(below(g, 40)));
+    bool bounded = table_find(op->arguments, "x-max-length") || table_find(op->arguments, "x-max-length-bytes");
     /* Just when a quorum queue begins and ceases to refuse is inexact on RabbitMQ: quorum-refuses-all-alike. */
     const char *overflow = PICK(g, "drop-head", "reject-publish", "reject-publish-dlx");
     if (chance(g, 40) && (op->queue_type == CLASSIC || strcmp(overflow, "reject-publish") != 0))
         add(op, "x-overflow", STRING(overflow));
+    /* -1 and a length limit do not go together: the brokers apply that limit at different points of a requeue. */
     if (op->queue_type == QUORUM && chance(g, 60))
-        add(op, "x-delivery-limit", INTEGER(below(g, 4) - 1));
+        add(op, "x-delivery-limit", INTEGER(bounded ? below(g, 3) : below(g, 4) - 1));
     /* These two are the only times to live that do not depend on the clock. */
     if (chance(g, 12))
         add(op, "x-message-ttl", INTEGER(op->queue_type == CLASSIC && chance(g, 60) ? 0 : 3600000));
@@ -270,9 +272,6 @@ static void fill(struct generator *g, struct operation *op)
     case GET:
         op->no_ack = chance(g, 15);
         break;
-    case CONSUME:
-        fill_consume(g, op);
-        break;
     case ACK:
     case NACK:
     case REJECT:
@@ -316,6 +315,17 @@ static void emit_opening(struct generator *g)
     emit_kind(g, SELECT_CONFIRMS, 0, NO_QUEUE);
 }
 
+static void emit_consume(struct generator *g, int channel, int queue)
+{
+    struct operation consume = {CONSUME, channel, .queue = queue};
+    fill_consume(g, &consume);
+    /* RabbitMQ's quorum queues pace even a consumer without acks by its prefetch, and may overflow meanwhile. */
+    if (consume.no_ack || chance(g, 85))
+        emit(g, (struct operation){QOS, channel, NO_QUEUE,
+                                   .number = consume.no_ack ? UINT16_MAX : 1 + (unsigned)below(g, 3)});
+    emit(g, consume);
+}
+
 static void emit_random(struct generator *g)
 {
     int channel = below(g, CHANNELS);
@@ -323,9 +333,10 @@ static void emit_random(struct generator *g)
     enum operation_kind kind = pick_kind(g);
     if (kind == SELECT_TX && g->ranking)
         return;
-    if (kind == CONSUME && chance(g, 85))
-        emit(g, (struct operation){QOS, channel, NO_QUEUE, .number = 1 + (unsigned)below(g, 3)});
-    emit_kind(g, kind, channel, queue);
+    if (kind == CONSUME)
+        emit_consume(g, channel, queue);
+    else
+        emit_kind(g, kind, channel, queue);
     /* Without this most of a sequence would be refusals to use a missing queue. */
     if (kind == DELETE_QUEUE && chance(g, 70))
         emit_kind(g, DECLARE_QUEUE, channel, queue);
