@@ -1,7 +1,8 @@
 find_package(Threads REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 pkg_check_modules(DEFLATE REQUIRED IMPORTED_TARGET libdeflate)
-pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core)
+pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_openssl)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.14)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 # The static library needs only libc, and pins the behaviour that cluster/consensus.c is written against.
 find_library(RAFT_LIBRARY libraft.a REQUIRED)
@@ -29,7 +30,14 @@ leveret_folder(streams leveret_queues)
 leveret_folder(exchange leveret_message)
 leveret_folder(broker leveret_exchange leveret_streams OpenSSL::Crypto)
 leveret_folder(amqp leveret_broker leveret_net)
-leveret_folder(server leveret_amqp)
+leveret_folder(mgmt leveret_broker leveret_net PkgConfig::JANSSON)
+leveret_folder(server leveret_amqp leveret_mgmt)
 
 add_executable(leveret server/main.c)
 target_link_libraries(leveret PRIVATE leveret_server)
+
+file(GLOB ctl_sources CONFIGURE_DEPENDS mgmt/ctl/*.c)
+add_executable(leveretctl ${ctl_sources})
+target_link_libraries(leveretctl PRIVATE leveret_mgmt)
+# It needs few of the broker's libraries, and loading the others would be most of its time.
+target_link_options(leveretctl PRIVATE -Wl,--as-needed)

@@ -12,7 +12,7 @@ extern const char *const amqp_mechanism_names[MECHANISM_COUNT + 1];
 
 /* The strings are borrowed. */
 struct amqp_options {
-    const char *product, *version, *cluster_name;
+    const char *product, *version;
     uint32_t frame_max;
     uint16_t channel_max, heartbeat;
     uint64_t max_message_size;

@@ -66,6 +66,7 @@ void channel_destroy(struct channel *channel)
     connection->set_aside -= channel->set_aside.frames.size - channel->set_aside.start;
     buffer_free(&channel->set_aside.frames);
     bytes_free(channel->last_queue);
+    meter_free(&connection->server->broker->meters, &channel->meter);
     free(channel->fault);
     free(channel);
 }

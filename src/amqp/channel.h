@@ -4,6 +4,7 @@
 
 #include "amqp/connection.h"
 #include "base/roster.h"
+#include "broker/activity.h"
 #include "broker/name.h"
 #include "broker/outbox.h"
 
@@ -14,7 +15,7 @@ struct channel_consumer {
     struct list in_channel;
     struct list in_waiting; /* For the link to drain, or for the channel's shared prefetch. */
     struct hash_link by_tag;
-    struct bytes tag;
+    struct bytes tag, arguments;
     bool active;        /* In the channel's table of tags, or waiting for its get. */
     bool takes_replies; /* It consumes from the direct reply-to pseudo-queue. */
     bool limited;       /* By the shared prefetch. */
@@ -67,6 +68,7 @@ struct channel {
     uint16_t number;
     bool opened, closing;
     struct bytes last_queue;
+    struct meter *meter;
 
     struct wait *wait;
     struct set_aside set_aside;
@@ -153,6 +155,8 @@ struct settler {
     struct settlement run;
 };
 
+/* In milliseconds. */
+int64_t settle_time_limit(const struct channel_consumer *consumer);
 /* Closes the channel if its oldest delivery stays unsettled for too long. */
 void settle_watch_time(struct channel *channel);
 void settler_add(struct settler *settler, const struct sent_delivery *delivery, enum outcome outcome);
@@ -164,4 +168,5 @@ bool transaction_add_message(struct channel *channel, struct message *message, b
 void transaction_add_settlement(struct channel *channel, const struct sent_delivery *delivery, enum outcome outcome);
 /* The second half of a commit, once its messages have been given to their queues. */
 void transaction_settle(struct channel *channel, struct receipt receipt);
+size_t transaction_settlement_count(const struct channel *channel);
 void transaction_close(struct channel *channel);

@@ -1,10 +1,8 @@
 #include "amqp/connection.h"
 
-#include <stdio.h>
-
 #include "amqp/channel.h"
 #include "base/logger.h"
-#include "broker/publish.h"
+#include "broker/activity.h"
 
 enum {
     CLOSE_TIMEOUT = 3000,
@@ -13,14 +11,6 @@ enum {
     SET_ASIDE_MAX = 1024 * 1024,
     REPLIES_UNSENT_MAX = 16 * 1024 * 1024,
 };
-
-struct connection_name connection_name(const struct connection *connection)
-{
-    struct connection_name name;
-    snprintf(name.text, sizeof name.text, "%s -> %s", address_format(&connection->link->peer).text,
-             address_format(&connection->link->local).text);
-    return name;
-}
 
 /* ---- Pausing ---- */
 
@@ -91,6 +81,7 @@ static void end_channels(struct connection *connection)
         if (connection->channels[i])
             channel_destroy(connection->channels[i]);
     client_close(&connection->client);
+    meter_free(&connection->server->broker->meters, &connection->meter);
     task_cancel(&connection->room);
     task_cancel(&connection->unblock);
     resume(connection, ~0U);
@@ -101,6 +92,7 @@ static void reap(struct task *task)
     struct connection *connection = CONTAINER_OF(task, struct connection, reap);
     list_remove(&connection->in_server);
     free(connection->channels);
+    bytes_free(connection->client_properties);
     free(connection);
 }
 
@@ -335,6 +327,18 @@ static bool has_unread_replies(const struct connection *connection)
     return connection->link->output.size > REPLIES_UNSENT_MAX + connection->server->options.max_message_size;
 }
 
+/* Heartbeats are left out, so that an idle connection keeps no history. */
+static void count_bytes(struct connection *connection, enum counter counter, size_t size)
+{
+    if (connection->state == CONNECTION_RUNNING && size > FRAME_OVERHEAD)
+        activity_count(&connection->client, &connection->meter, counter, size);
+}
+
+static void on_sent(struct link_user *user, size_t size)
+{
+    count_bytes(CONTAINER_OF(user, struct connection, link_user), COUNT_BYTES_SENT, size);
+}
+
 static size_t on_receive(struct link_user *user, struct bytes input)
 {
     struct connection *connection = CONTAINER_OF(user, struct connection, link_user);
@@ -349,6 +353,7 @@ static size_t on_receive(struct link_user *user, struct bytes input)
         if (connection->state != CONNECTION_CLOSED && has_unread_replies(connection))
             connection_pause(connection, PAUSE_FOR_OUTPUT);
     }
+    count_bytes(connection, COUNT_BYTES_RECEIVED, taken);
     return taken;
 }
 
@@ -367,8 +372,9 @@ void amqp_server_accept(struct amqp_server *server, struct link *link)
         .server = server,
         .loop = server->broker->loop,
         .link = link,
-        .link_user = {.receive = on_receive, .drained = on_drained, .ended = on_ended},
-        .client.expel = expel,
+        .link_user = {.receive = on_receive, .drained = on_drained, .ended = on_ended, .sent = on_sent},
+        .client = {.expel = expel, .reporter = &connection_reporter},
+        .connected_at = server->broker->loop->wall,
         .reap.run = reap,
         .frame_max = FRAME_MAX_LOWEST,
         .timer.fire = on_timer,

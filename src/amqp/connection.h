@@ -37,6 +37,11 @@ struct connection {
     enum connection_state state;
     struct task reap;
 
+    enum mechanism mechanism;
+    struct bytes client_properties;
+    uint64_t connected_at;
+    struct meter *meter;
+
     uint32_t frame_max;
     uint16_t channel_max, heartbeat;
     bool takes_cancel, takes_login_failure, takes_blocked;
@@ -65,12 +70,11 @@ static inline struct buffer *connection_output(struct connection *connection)
     return link_output(connection->link);
 }
 
-/* As in "127.0.0.1:50000 -> 127.0.0.1:5672". */
-struct connection_name {
-    char text[2 * sizeof(struct address_text) + 4];
-};
+static inline struct link_name connection_name(const struct connection *connection)
+{
+    return link_name(connection->link);
+}
 
-struct connection_name connection_name(const struct connection *connection);
 /* Handles one frame, which may end its channel or the connection. */
 void connection_dispatch(struct connection *connection, struct frame frame);
 /* Sends connection.close, and ends all its channels at once. */
@@ -89,3 +93,6 @@ void connection_start_heartbeat(struct connection *connection);
 /* In handshake.c. The first returns how many bytes it took. */
 size_t handshake_receive_header(struct connection *connection, struct bytes input);
 void handshake_receive(struct connection *connection, enum method method, struct scanner *in);
+
+/* In report.c. */
+extern const struct reporter connection_reporter;

@@ -23,6 +23,7 @@ static void destroy(struct channel_consumer *consumer)
     queue_detach(&consumer->consumer);
     list_remove(&consumer->in_channel);
     bytes_free(consumer->tag);
+    bytes_free(consumer->arguments);
     free(consumer);
 }
 
@@ -80,6 +81,7 @@ static uint64_t assign_tag(struct channel_consumer *consumer, const struct deliv
     struct channel *channel = consumer->channel;
     struct connection *connection = channel->connection;
     uint64_t tag = ++channel->last_tag;
+    activity_count_delivery(&connection->client, &channel->meter, &consumer->consumer, delivery);
     if (connection->client.vhost->tracer)
         tracer_deliver((struct trace_party){&connection->client, connection_name(connection).text, channel->number},
                        consumer->consumer.queue, delivery);
@@ -196,6 +198,8 @@ static struct channel_consumer *attach(struct channel *channel, struct bytes que
         free(consumer);
         return NULL;
     }
+    if (arguments.size)
+        consumer->arguments = bytes_copy(arguments);
     list_add(&channel->consumers, &consumer->in_channel);
     return consumer;
 }
@@ -253,8 +257,11 @@ bool handle_basic_cancel(struct channel *channel, struct scanner *in, struct err
 
 static void finish_get(struct channel *channel, struct wait *wait)
 {
-    if (wait->request.count == 0)
+    if (wait->request.count == 0) {
+        activity_count_consumer(channel_client(channel), &channel->meter, &wait->consumer->consumer, COUNT_GET_EMPTY,
+                                1);
         channel_reply_short(channel, BASIC_GET_EMPTY, BYTES(""));
+    }
     deactivate(wait->consumer);
     consumer_release(wait->consumer);
 }

@@ -90,6 +90,8 @@ static bool complete(struct channel *channel, struct error *err)
     struct message *message = take_message(channel);
     bool ok = route_find(&channel->route, channel_client(channel), &message, err);
     bool returned = channel->incoming.mandatory && channel->route.queues.count == 0;
+    if (ok)
+        activity_count_publish(channel_client(channel), &channel->meter, &channel->route, channel->incoming.mandatory);
     if (ok && channel_client(channel)->vhost->tracer)
         tracer_publish(
             (struct trace_party){channel_client(channel), connection_name(channel->connection).text, channel->number},
@@ -181,6 +183,8 @@ void content_send_confirms(struct channel *channel)
     uint64_t last;
     bool accepted;
     for (uint64_t count; (count = publisher_take(channel->publisher, &last, &accepted));) {
+        if (accepted)
+            activity_count(channel_client(channel), &channel->meter, COUNT_CONFIRM, count);
         struct buffer *out = channel_output(channel);
         size_t frame = frame_begin(out, channel->number, accepted ? BASIC_ACK : BASIC_NACK);
         buffer_add_u64(out, last);

@@ -1,6 +1,7 @@
 /* From the protocol header to connection.open-ok. Until a client has logged in, it learns nothing but refusals. */
 #include "amqp/connection.h"
 #include "base/logger.h"
+#include "broker/parameter.h"
 #include "message/table.h"
 
 #define PROTOCOL_HEADER BYTES("AMQP\0\0\x09\x01")
@@ -41,13 +42,14 @@ static enum mechanism find_mechanism(const struct connection *connection, struct
     return MECHANISM_COUNT;
 }
 
-static void add_server_properties(struct buffer *out, const struct amqp_options *options)
+static void add_server_properties(struct buffer *out, const struct amqp_server *server)
 {
+    const struct amqp_options *options = &server->options;
     size_t properties = buffer_begin_long(out), nested = table_begin(out, BYTES("capabilities"), FIELD_TABLE);
     for (size_t i = 0; i < LENGTH(capabilities); i++)
         table_add_boolean(out, bytes_of(capabilities[i]), true);
     buffer_end_long(out, nested);
-    table_add_string(out, BYTES("cluster_name"), bytes_of(options->cluster_name));
+    table_add_string(out, BYTES("cluster_name"), broker_cluster_name(server->broker));
     table_add_string(out, BYTES("copyright"), BYTES("Copyright (c) the Leveret authors"));
     table_add_string(out, BYTES("information"), BYTES("Leveret, a broker for RabbitMQ's clients"));
     table_add_string(out, BYTES("platform"), BYTES("Leveret " LEVERET_VERSION));
@@ -71,7 +73,7 @@ size_t handshake_receive_header(struct connection *connection, struct bytes inpu
     size_t frame = frame_begin(out, 0, CONNECTION_START);
     buffer_add_u8(out, 0);
     buffer_add_u8(out, 9);
-    add_server_properties(out, &connection->server->options);
+    add_server_properties(out, connection->server);
     add_mechanisms(out, connection);
     buffer_add_long(out, BYTES("en_US"));
     frame_end(out, frame);
@@ -157,6 +159,8 @@ static void start_ok(struct connection *connection, struct scanner *in)
         refuse_login(connection, mechanism, &err);
         return;
     }
+    connection->mechanism = chosen;
+    connection->client_properties = bytes_copy(properties);
     const struct amqp_options *options = &connection->server->options;
     struct buffer *out = connection_output(connection);
     size_t frame = frame_begin(out, 0, CONNECTION_TUNE);

@@ -7,6 +7,13 @@ enum { MULTIPLE = 1, NACK_REQUEUE = 2 };
 
 enum { TIMEOUT_CHECK_INTERVAL = 1000 };
 
+int64_t settle_time_limit(const struct channel_consumer *consumer)
+{
+    const struct queue *queue = consumer->consumer.queue;
+    int64_t limit = (int64_t)consumer->channel->connection->server->options.consumer_timeout;
+    return queue ? settings_integer(&queue->identity->settings, SETTING_CONSUMER_TIMEOUT, limit) : limit;
+}
+
 static void check_time(struct timer *timer)
 {
     struct channel *channel = CONTAINER_OF(timer, struct channel, ack_timeout);
@@ -14,10 +21,7 @@ static void check_time(struct timer *timer)
     const struct sent_delivery *oldest = roster_first(&channel->unacked);
     if (!oldest)
         return;
-    const struct queue *queue = oldest->consumer->consumer.queue;
-    int64_t limit = (int64_t)connection->server->options.consumer_timeout;
-    if (queue)
-        limit = settings_integer(&queue->identity->settings, SETTING_CONSUMER_TIMEOUT, limit);
+    int64_t limit = settle_time_limit(oldest->consumer);
     /* While we do not read a connection for an alarm, its acks cannot arrive. */
     if (connection->loop->now - oldest->time <= (uint64_t)limit || (connection->paused & PAUSE_FOR_ALARM)) {
         settle_watch_time(channel);
@@ -43,6 +47,9 @@ void settler_flush(struct settler *settler)
     if (!consumer)
         return;
     settler->consumer = NULL;
+    if (settler->run.outcome == OUTCOME_ACK)
+        activity_count_consumer(channel_client(settler->channel), &settler->channel->meter, &consumer->consumer,
+                                COUNT_ACK, settler->run.count);
     queue_settle(&consumer->consumer, &settler->run);
     consumer->unsettled -= settler->run.count;
     if (consumer->limited) {

@@ -36,6 +36,11 @@ void transaction_add_settlement(struct channel *channel, const struct sent_deliv
         (struct held_settlement){*delivery, outcome};
 }
 
+size_t transaction_settlement_count(const struct channel *channel)
+{
+    return channel->transaction ? channel->transaction->settlements.count : 0;
+}
+
 static void clear(struct channel *channel)
 {
     struct transaction *transaction = channel->transaction;

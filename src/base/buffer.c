@@ -44,3 +44,12 @@ void buffer_add_varint(struct buffer *buffer, uint64_t value)
         at = put_u8(at, (uint8_t)(value | 0x80));
     buffer_commit(buffer, put_u8(at, (uint8_t)value));
 }
+
+void buffer_add_text(struct buffer *buffer, struct bytes text)
+{
+    while (text.size) {
+        size_t valid = bytes_utf8_prefix(text);
+        buffer_add(buffer, valid ? (struct bytes){text.data, valid} : BYTES("\xEF\xBF\xBD"));
+        text = bytes_skip(text, MAX(valid, 1));
+    }
+}

@@ -13,6 +13,8 @@ void buffer_free(struct buffer *buffer);
 /* Removes `count` bytes from the front. */
 void buffer_consume(struct buffer *buffer, size_t count);
 void buffer_format(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2);
+/* With U+FFFD in place of each byte that is not part of valid UTF-8. */
+void buffer_add_text(struct buffer *buffer, struct bytes text);
 /* Seven bits a byte, low bits first. */
 void buffer_add_varint(struct buffer *buffer, uint64_t value);
 

@@ -145,6 +145,20 @@ struct hash_link *hash_next(const struct hash_table *table, const struct hash_li
     return NULL;
 }
 
+struct hash_link *hash_scan(const struct hash_table *table, uint32_t *cursor)
+{
+    if (table->bucket_count == 0) {
+        *cursor = 0;
+        return NULL;
+    }
+    uint32_t index = *cursor & (table->bucket_count - 1), bit = table->bucket_count >> 1;
+    /* Counts from the high bit down. When the table doubles, both halves of a bucket stay on one side of the cursor. */
+    for (*cursor = index; *cursor & bit; bit >>= 1)
+        *cursor ^= bit;
+    *cursor |= bit;
+    return table->buckets[index];
+}
+
 void hash_free(struct hash_table *table)
 {
     free(table->buckets);

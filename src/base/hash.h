@@ -37,6 +37,9 @@ void hash_add(struct hash_table *table, struct hash_link *link, struct bytes key
 void hash_remove(struct hash_table *table, struct hash_link *link);
 /* The link after `link`, or the first for NULL. */
 struct hash_link *hash_next(const struct hash_table *table, const struct hash_link *link);
+/* Goes through a table that may change between calls: returns one chain of links, which may be empty, and moves the
+ * cursor on. That starts at zero, and is zero again at the end. A link that is there throughout comes exactly once. */
+struct hash_link *hash_scan(const struct hash_table *table, uint32_t *cursor);
 /* Frees the buckets, not the items. */
 void hash_free(struct hash_table *table);
 

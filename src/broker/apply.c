@@ -2,6 +2,7 @@
  * commands may have changed since. */
 #include "broker/admin.h"
 #include "broker/client.h"
+#include "broker/parameter.h"
 #include "broker/vhost.h"
 
 static bool boot(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
@@ -76,6 +77,7 @@ static bool declare_queue(struct broker *broker, struct vhost *vhost, const stru
     queue->owner = command->owner;
     if (broker->recovering)
         return true;
+    meters_count_churn(&broker->meters, CHURN_QUEUE_CREATED);
     declared_queue_open(broker, queue);
     if (queue->owner)
         client_adopt_queue(broker, queue);
@@ -94,6 +96,10 @@ static bool delete_queue(struct broker *broker, struct vhost *vhost, const struc
 
 static struct binding_spec binding_of(struct broker *broker, struct vhost *vhost, const struct command *command)
 {
+    if (command->flags & FLAG_QUEUE_BY_NAME) {
+        struct declared_queue *named = HASH_FIND(&vhost->queues, command->destination, struct declared_queue, by_name);
+        return (struct binding_spec){named ? &named->destination : NULL, command->key, command->arguments};
+    }
     struct declared_queue *queue = command->id ? declared_queue_by_id(broker, command->id) : NULL;
     struct exchange *exchange = command->id ? NULL : vhost_find_exchange(vhost, command->destination);
     struct destination *destination = queue ? &queue->destination : exchange ? &exchange->destination : NULL;
@@ -144,6 +150,8 @@ static const struct {
     [COMMAND_DELETE_QUEUE] = {delete_queue, false},
     [COMMAND_BIND] = {add_binding, true},
     [COMMAND_UNBIND] = {remove_binding, true},
+    [COMMAND_PUT_PARAMETER] = {apply_put_parameter, false},
+    [COMMAND_CLEAR_PARAMETER] = {apply_clear_parameter, false},
 };
 
 bool command_apply(struct broker *broker, const struct command *command, struct error *err)

@@ -31,8 +31,10 @@ bool apply_put_vhost(struct broker *broker, struct vhost *vhost, const struct co
 
 bool apply_delete_vhost(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)command;
-    (void)err;
+    if (vhost_is_protected(vhost))
+        return error_set(err, REPLY_RESOURCE_LOCKED,
+                         "Refusing to delete virtual host '%.*s' because it is protected from deletion",
+                         BYTES_ARGS(command->vhost));
     expel_clients(broker, vhost, NULL);
     HASH_EACH (user, &broker->users, struct user, by_name) {
         permission_clear(user, (struct permission_scope){.vhost = vhost->name});

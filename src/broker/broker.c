@@ -1,5 +1,6 @@
 #include "broker/broker.h"
 
+#include "broker/parameter.h"
 #include "broker/reply_queue.h"
 
 static void discard(struct queue_host *host, struct queue *handle)
@@ -53,6 +54,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     };
     list_init(&broker->spent_reply_queues);
     alarms_init(&broker->alarms, loop, &options->alarms);
+    meters_init(&broker->meters, loop);
     cache_init(&broker->cache, loop, options->cache_budget);
     if (!topology_open(&broker->topology, broker, err) || (!broker->seeded && !seed(broker, err))) {
         broker_close(broker);
@@ -87,6 +89,8 @@ void broker_close(struct broker *broker)
         vhost_destroy(broker, vhost, false);
     HASH_EACH (user, &broker->users, struct user, by_name)
         user_destroy(broker, user);
+    parameters_free(&broker->parameters);
+    meters_close(&broker->meters);
     topology_close(&broker->topology);
     task_cancel(&broker->destroy_spent);
     route_free(&broker->dead_letter_route);

@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "broker/alarms.h"
+#include "broker/meter.h"
 #include "broker/publish.h"
 #include "broker/topology.h"
 #include "queues/cache.h"
@@ -18,6 +19,7 @@ struct broker_options {
     const struct ring *loopback_users; /* Of char pointers: the users who may log in only from this machine. */
     size_t cache_budget;
     const char *node_name;
+    const char *cluster_name; /* May be NULL. */
     enum queue_type default_queue_type;
     struct alarm_options alarms;
 };
@@ -29,10 +31,11 @@ struct broker {
     struct message_cache cache;
     struct topology topology;
     struct alarms alarms;
+    struct meters meters;
     struct route dead_letter_route;
 
     /* The state that the topology's commands change. */
-    struct hash_table vhosts, users;
+    struct hash_table vhosts, users, parameters;
     struct hash_table queues; /* By id. */
     uint64_t last_queue_id;
     bool seeded; /* The defaults have been created, once and for all. */

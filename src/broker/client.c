@@ -14,6 +14,15 @@ static bool is_loopback_only(const struct broker *broker, struct bytes name)
     return false;
 }
 
+static void admit(struct client *client, struct broker *broker, struct user *user)
+{
+    client->broker = broker;
+    client->user = user;
+    client->id = ++broker->last_client_id;
+    list_init(&client->exclusive_queues);
+    hash_add(&broker->clients, &client->by_id, hash_key_u64(&client->id));
+}
+
 bool client_login(struct client *client, struct broker *broker, struct bytes name, struct bytes password,
                   bool from_loopback, struct error *err)
 {
@@ -30,12 +39,16 @@ bool client_login_trusted(struct client *client, struct broker *broker, struct b
         return error_set(err, REPLY_ACCESS_REFUSED, "user '%.*s' - invalid credentials", BYTES_ARGS(name));
     if (!from_loopback && is_loopback_only(broker, name))
         return error_set(err, REPLY_ACCESS_REFUSED, "user '%.*s' can only connect via localhost", BYTES_ARGS(name));
-    client->broker = broker;
-    client->user = user;
-    client->id = ++broker->last_client_id;
-    list_init(&client->exclusive_queues);
-    hash_add(&broker->clients, &client->by_id, hash_key_u64(&client->id));
+    admit(client, broker, user);
     return true;
+}
+
+void client_login_operator(struct client *client, struct broker *broker)
+{
+    static const char name[] = "leveretctl";
+    static struct user owner = {.name = {(const uint8_t *)name, sizeof name - 1}};
+    client->is_operator = true;
+    admit(client, broker, &owner);
 }
 
 static bool check_connection_limits(const struct user *user, const struct vhost *vhost, struct error *err)
@@ -66,7 +79,14 @@ bool client_enter(struct client *client, struct bytes name, struct error *err)
     client->vhost = vhost;
     vhost->connection_count++;
     client->user->connection_count++;
+    meters_count_churn(&client->broker->meters, CHURN_CONNECTION_CREATED);
     return true;
+}
+
+void client_visit(struct client *client, struct vhost *vhost)
+{
+    client->vhost = vhost;
+    client->is_visiting = true;
 }
 
 void client_close(struct client *client)
@@ -76,7 +96,8 @@ void client_close(struct client *client)
     for (struct declared_queue *queue; (queue = LIST_POP(&client->exclusive_queues, struct declared_queue, in_owner));)
         declared_queue_discard(client->broker, queue, NULL);
     hash_remove(&client->broker->clients, &client->by_id);
-    if (client->vhost) {
+    if (client->vhost && !client->is_visiting) {
+        meters_count_churn(&client->broker->meters, CHURN_CONNECTION_CLOSED);
         client->vhost->connection_count--;
         client->user->connection_count--;
     }
@@ -99,12 +120,14 @@ bool client_add_channel(struct client *client, struct error *err)
                          "(%" PRId64 ")",
                          BYTES_ARGS(user->name), limit);
     user->channel_count++;
+    meters_count_churn(&client->broker->meters, CHURN_CHANNEL_CREATED);
     return true;
 }
 
 void client_remove_channel(struct client *client)
 {
     client->user->channel_count--;
+    meters_count_churn(&client->broker->meters, CHURN_CHANNEL_CLOSED);
 }
 
 const struct permission *client_topic_permission(const struct client *client, const struct exchange *exchange)
@@ -133,7 +156,7 @@ bool client_check_access(const struct client *client, enum access access, enum d
         name = BYTES("amq.default");
     const struct permission *permission =
         permission_find(client->user, (struct permission_scope){.vhost = client->vhost->name});
-    if (permission && pattern_matches(permission->patterns[access], name))
+    if (client->is_operator || (permission && pattern_matches(permission->patterns[access], name)))
         return true;
     return error_set(err, REPLY_ACCESS_REFUSED, "%s access to %s refused for user '%.*s'", access_name(access),
                      vhost_label(client->vhost, kind, name).text, BYTES_ARGS(client->user->name));

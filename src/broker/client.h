@@ -2,12 +2,14 @@
  * Ownership: it lives inside the front end's connection, which zeroes it before client_login(). */
 #pragma once
 
+#include "broker/report.h"
 #include "broker/user.h"
 #include "broker/vhost.h"
 
 struct client {
     /* The front end detaches its consumers and calls client_close() before this returns. */
     void (*expel)(struct client *client, const struct error *reason);
+    const struct reporter *reporter; /* NULL unless it is a connection that operators should see. */
 
     struct broker *broker;
     struct user *user;
@@ -15,6 +17,7 @@ struct client {
     uint64_t id;
     struct hash_link by_id;
     struct list exclusive_queues;
+    bool is_operator, is_visiting;
 };
 
 /* On refusal, `err` says more than the client should be told. */
@@ -23,7 +26,11 @@ bool client_login(struct client *client, struct broker *broker, struct bytes nam
 /* For a name that the front end has proved by other means, such as a certificate. */
 bool client_login_trusted(struct client *client, struct broker *broker, struct bytes name, bool from_loopback,
                           struct error *err);
+/* As the owner of the data directory, who is no user of the topology, and may do anything. */
+void client_login_operator(struct client *client, struct broker *broker);
 bool client_enter(struct client *client, struct bytes vhost, struct error *err);
+/* Enters for one request, which no limit counts as a connection. Without a permission there, it can do nothing. */
+void client_visit(struct client *client, struct vhost *vhost);
 /* Submits the deletion of its exclusive queues. Does nothing unless it is logged in. */
 void client_close(struct client *client);
 void client_expel(struct client *client, const struct error *reason);

@@ -30,6 +30,8 @@ enum command_kind {
     COMMAND_CLEAR_PERMISSION, /* vhost, name of the user, flags, destination */
     COMMAND_PUT_POLICY,       /* vhost, name, flags, arguments: see policy/policy.h */
     COMMAND_CLEAR_POLICY,     /* vhost, name, flags */
+    COMMAND_PUT_PARAMETER,    /* vhost, type (the component), name, arguments (the value): see parameter.h */
+    COMMAND_CLEAR_PARAMETER,  /* vhost, type, name */
     COMMAND_KIND_END,
 };
 
@@ -42,6 +44,7 @@ enum command_flag {
     FLAG_IF_EXISTING = 1 << 5,
     FLAG_TOPIC = 1 << 6,
     FLAG_OPERATOR = 1 << 7,
+    FLAG_QUEUE_BY_NAME = 1 << 8, /* A binding to a queue whose id was not yet known. */
 };
 
 struct command {

@@ -83,6 +83,9 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
 {
     if (queue->handle)
         queue->handle->ops->close(queue->handle, delete);
+    if (delete &&!broker->recovering && !queue->for_replies)
+        meters_count_churn(&broker->meters, CHURN_QUEUE_DELETED);
+    meter_free(&broker->meters, &queue->meter);
     vhost_unbind_all(queue->vhost, &queue->destination);
     hash_remove(table_of(queue), &queue->by_name);
     hash_remove(&broker->queues, &queue->by_id);

@@ -1,6 +1,7 @@
 #include "broker/describe.h"
 
 #include "broker/broker.h"
+#include "broker/parameter.h"
 
 struct command describe_exchange(const struct vhost *vhost, const struct exchange_spec *spec)
 {
@@ -63,6 +64,7 @@ static void add(struct buffer *out, struct command command)
 static void add_vhost(struct buffer *out, const struct vhost *vhost)
 {
     add(out, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = vhost->name, .arguments = vhost->description});
+    parameters_encode(&vhost->parameters, vhost->name, out);
     for (enum policy_kind kind = 0; kind < POLICY_KIND_COUNT; kind++)
         HASH_EACH (policy, &vhost->policies.tables[kind], struct policy, by_name)
             add(out, (struct command){.kind = COMMAND_PUT_POLICY,
@@ -98,6 +100,7 @@ void command_encode_state(struct broker *broker, struct buffer *out)
 {
     if (broker->seeded)
         add(out, (struct command){.kind = COMMAND_BOOT, .id = broker->last_queue_id});
+    parameters_encode(&broker->parameters, BYTES(""), out);
     HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name)
         add_vhost(out, vhost);
     HASH_EACH (user, &broker->users, struct user, by_name)

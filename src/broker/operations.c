@@ -19,7 +19,7 @@ static bool nothing_to_do(struct client *client, struct request *request)
     return true;
 }
 
-static bool check_new_name(const char *kind, struct bytes name, struct error *err)
+bool broker_check_new_name(const char *kind, struct bytes name, struct error *err)
 {
     if (bytes_start_with(name, RESERVED_PREFIX))
         return error_set(err, REPLY_ACCESS_REFUSED, "%s name '%.*s' contains reserved prefix 'amq.*'", kind,
@@ -46,7 +46,7 @@ static bool check_not_default(struct bytes exchange, struct error *err)
 static bool check_new_exchange(struct client *client, const struct exchange_spec *spec, struct error *err)
 {
     struct field alternate;
-    if (!check_new_name("exchange", spec->name, err) || !exchange_check_declare(spec, err))
+    if (!broker_check_new_name("exchange", spec->name, err) || !exchange_check_declare(spec, err))
         return false;
     if (!table_find(spec->arguments, ALTERNATE_EXCHANGE_KEY, &alternate))
         return true;
@@ -139,13 +139,14 @@ bool broker_declare_queue(struct client *client, struct queue_spec spec, struct 
     spec.name = name_bytes(name);
     spec.durable = spec.durable && !spec.exclusive;
     struct label label = vhost_label(client->vhost, DESTINATION_QUEUE, spec.name);
-    if ((!server_named && !check_new_name("queue", spec.name, err)) ||
+    if ((!server_named && !broker_check_new_name("queue", spec.name, err)) ||
         !client_check_access(client, ACCESS_CONFIGURE, DESTINATION_QUEUE, spec.name, err) ||
         !settings_queue_type(spec.arguments, default_type(client, &spec), label.text, &spec.type, err))
         return false;
     if (server_named && !settings_check_server_named(spec.type, err))
         return false;
 
+    meters_count_churn(&client->broker->meters, CHURN_QUEUE_DECLARED);
     uint64_t owner = spec.exclusive ? client->id : 0;
     struct declared_queue *queue = declared_queue_find(client->vhost, spec.name);
     if (!queue)

@@ -6,6 +6,9 @@
 #include "broker/client.h"
 #include "broker/name.h"
 
+/* `kind` is "queue" or "exchange". */
+bool broker_check_new_name(const char *kind, struct bytes name, struct error *err);
+
 /* `spec.type` is ignored in favour of `type`. */
 bool broker_declare_exchange(struct client *client, struct exchange_spec spec, struct bytes type,
                              struct request *request);

@@ -1,6 +1,6 @@
 #include "broker/outbox.h"
 
-#include "broker/broker.h"
+#include "broker/activity.h"
 
 struct held_message {
     struct message *message;
@@ -37,7 +37,10 @@ bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt re
             struct declared_queue *queue = declared_queue_by_id(broker, *(uint64_t *)ring_first(&outbox->queue_ids));
             ring_pop(&outbox->queue_ids);
             held->queue_count--;
-            if (queue && !queue->leaving && !queue_publish(queue->handle, held->message, receipt))
+            if (!queue || queue->leaving)
+                continue;
+            activity_count_on_queue(queue->handle, COUNT_PUBLISH, 1);
+            if (!queue_publish(queue->handle, held->message, receipt))
                 return false;
         }
         message_release(held->message);

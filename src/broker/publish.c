@@ -1,6 +1,6 @@
 #include "broker/publish.h"
 
-#include "broker/broker.h"
+#include "broker/activity.h"
 #include "broker/reply_queue.h"
 #include "message/expiration.h"
 #include "message/table.h"
@@ -121,6 +121,8 @@ bool route_collect(struct route *route, struct vhost *vhost, const struct messag
     route->exchange = vhost_find_exchange(vhost, message_exchange(message));
     if (route->exchange)
         collect(route, vhost, message);
+    for (size_t i = 0; i < route->queues.count; i++)
+        meter_follow(&vhost->broker->meters, declared_queue_of(route_queue(route, i)));
     return route->exchange != NULL;
 }
 
@@ -158,9 +160,12 @@ bool route_find(struct route *route, struct client *client, struct message **mes
 
 bool route_publish(const struct route *route, struct message *message, struct receipt receipt, size_t *served)
 {
-    for (*served = 0; *served < route->queues.count;)
-        if (!queue_publish(route_queue(route, (*served)++), message, receipt))
+    for (*served = 0; *served < route->queues.count;) {
+        struct queue *queue = route_queue(route, (*served)++);
+        activity_count_on_queue(queue, COUNT_PUBLISH, 1);
+        if (!queue_publish(queue, message, receipt))
             return false;
+    }
     return true;
 }
 

@@ -41,6 +41,18 @@ void user_describe_password(struct buffer *out, struct bytes password)
     table_add_string(out, USER_HASHING_ALGORITHM, bytes_of(algorithms[0].name));
 }
 
+bool user_describe_hash(struct buffer *out, struct bytes hash, struct bytes algorithm, struct error *err)
+{
+    for (size_t i = 0; i < LENGTH(algorithms); i++) {
+        if (algorithm.size && !bytes_equal(algorithm, bytes_of(algorithms[i].name)))
+            continue;
+        table_add_string(out, USER_PASSWORD_HASH, hash);
+        table_add_string(out, USER_HASHING_ALGORITHM, bytes_of(algorithms[i].name));
+        return true;
+    }
+    return error_set(err, REPLY_PRECONDITION_FAILED, "unknown hashing algorithm '%.*s'", BYTES_ARGS(algorithm));
+}
+
 void user_describe_tags(struct buffer *out, struct bytes tags)
 {
     table_add_string(out, USER_TAGS, tags);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/error.h"
 #include "base/hash.h"
 #include "policy/pattern.h"
 
@@ -46,6 +47,8 @@ const char *access_name(enum access access);
 
 /* Each of these adds entries to a description. */
 void user_describe_password(struct buffer *out, struct bytes password);
+/* For a password that was hashed elsewhere; an empty hash is no password. An empty algorithm is ours. */
+bool user_describe_hash(struct buffer *out, struct bytes hash, struct bytes algorithm, struct error *err);
 void user_describe_tags(struct buffer *out, struct bytes tags);
 
 struct user *user_find(const struct broker *broker, struct bytes name);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "broker/broker.h"
+#include "broker/parameter.h"
 #include "broker/reply_queue.h"
 #include "broker/tracer.h"
 #include "message/table.h"
@@ -65,7 +66,9 @@ static struct destination *look_up(struct router *router, enum destination_kind 
 struct vhost *vhost_create(struct broker *broker, struct bytes name)
 {
     struct vhost *vhost = xcalloc(1, sizeof *vhost);
+    vhost->broker = broker;
     vhost->name = bytes_copy(name);
+    vhost->meter = meter_create_lasting();
     router_init(&vhost->router, look_up);
     hash_add(&broker->vhosts, &vhost->by_name, vhost->name);
     for (size_t i = 0; i < LENGTH(standard_exchanges); i++) {
@@ -81,10 +84,16 @@ struct vhost *vhost_create(struct broker *broker, struct bytes name)
     return vhost;
 }
 
+static void destroy_exchange(struct vhost *vhost, struct exchange *exchange)
+{
+    meter_free(&vhost->broker->meters, &exchange->meter);
+    exchange_destroy(exchange);
+}
+
 static void remove_exchange(struct vhost *vhost, struct exchange *exchange)
 {
     hash_remove(&vhost->exchanges, &exchange->by_name);
-    exchange_destroy(exchange);
+    destroy_exchange(vhost, exchange);
 }
 
 void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
@@ -97,6 +106,8 @@ void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
         declared_queue_destroy(broker, queue, true);
     tracer_set(broker, vhost, false);
     policies_free(&vhost->policies);
+    parameters_free(&vhost->parameters);
+    meter_free(&broker->meters, &vhost->meter);
     bytes_free(vhost->description);
     hash_remove(&broker->vhosts, &vhost->by_name);
     router_free(&vhost->router);
@@ -107,6 +118,12 @@ void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
 void vhost_update(struct vhost *vhost, struct bytes description)
 {
     table_update(&vhost->description, description);
+}
+
+bool vhost_is_protected(const struct vhost *vhost)
+{
+    struct field field;
+    return table_find(vhost->description, VHOST_PROTECTED, &field) && field_is_true(field);
 }
 
 enum queue_type vhost_default_queue_type(const struct broker *broker, const struct vhost *vhost)
@@ -189,7 +206,7 @@ static void destroy_doomed(struct vhost *vhost, struct ring *doomed)
         struct exchange *exchange = *(struct exchange **)ring_first(doomed);
         ring_pop(doomed);
         unbind_all(vhost, &exchange->destination, doomed);
-        exchange_destroy(exchange);
+        destroy_exchange(vhost, exchange);
     }
     ring_free(doomed);
 }

@@ -1,7 +1,8 @@
 /* vhost.h: a vhost's exchanges, queues and policies. What changes them here is called only while applying a command.
  * A vhost is described by a field table:
  *
- *   description, tags (separated by commas), default_queue_type, max-connections, max-queues (negative for no limit)
+ *   description, tags (separated by commas), default_queue_type, max-connections, max-queues (negative for no limit),
+ *   protected_from_deletion (boolean)
  */
 #pragma once
 
@@ -14,18 +15,21 @@ struct broker;
 #define VHOST_DESCRIPTION BYTES("description")
 #define VHOST_TAGS BYTES("tags")
 #define VHOST_DEFAULT_QUEUE_TYPE BYTES("default_queue_type")
+#define VHOST_PROTECTED BYTES("protected_from_deletion")
 #define VHOST_MAX_CONNECTIONS BYTES("max-connections")
 #define VHOST_MAX_QUEUES BYTES("max-queues")
 
 struct vhost {
+    struct broker *broker;
     struct hash_link by_name;
     struct bytes name, description;
-    struct hash_table exchanges, queues;
+    struct hash_table exchanges, queues, parameters;
     struct policies policies;
     struct router router;
 
     /* These are this node's own, and not logged. */
     uint32_t connection_count;
+    struct meter *meter;
     struct hash_table reply_queues; /* See reply_queue.h. */
     struct tracer *tracer;          /* NULL unless tracing is on. */
 };
@@ -42,6 +46,7 @@ struct declared_queue {
     uint64_t boot;  /* In which it was declared. */
     uint64_t owner; /* The client to whom it is exclusive, or zero. */
     struct list in_owner;
+    struct meter *meter;
     bool leaving; /* Its deletion has been submitted, so it already counts as missing. */
     bool for_replies;
 };
@@ -62,6 +67,7 @@ struct vhost *vhost_create(struct broker *broker, struct bytes name);
 void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete);
 /* Replaces those entries of its description that are given. */
 void vhost_update(struct vhost *vhost, struct bytes description);
+bool vhost_is_protected(const struct vhost *vhost);
 /* Brings every queue and exchange in line with the policies. */
 void vhost_apply_policies(struct vhost *vhost);
 enum queue_type vhost_default_queue_type(const struct broker *broker, const struct vhost *vhost);

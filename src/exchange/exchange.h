@@ -34,7 +34,8 @@ struct exchange {
     struct bytes alternate;   /* The alternate exchange's name; NULL data for none. */
     struct list bindings;     /* Of struct binding, by `in_source`, oldest first. */
     struct hash_table by_identity;
-    void *index; /* The type's own. */
+    void *index;         /* The type's own. */
+    struct meter *meter; /* The owner's. */
 };
 
 /* Two specs name the same binding if they differ at most in the order of their arguments. */

@@ -16,6 +16,8 @@ struct link_user {
     void (*drained)(struct link_user *user);
     /* Nothing more will arrive. `reason` is NULL if the link has logged it. */
     void (*ended)(struct link_user *user, const char *reason);
+    /* So many bytes of output have gone. May be NULL, and may not close the link. */
+    void (*sent)(struct link_user *user, size_t size);
 };
 
 struct link_ops {
@@ -30,9 +32,17 @@ struct link {
     struct buffer output;
     bool flush_due;
     struct address peer, local;
+    uint64_t bytes_received, bytes_sent;
     bool is_tls;
     const X509 *certificate; /* The peer's, if TLS has verified one. Set before the first input. */
 };
+
+/* As in "127.0.0.1:50000 -> 127.0.0.1:5672". */
+struct link_name {
+    char text[2 * sizeof(struct address_text) + 4];
+};
+
+struct link_name link_name(const struct link *link);
 
 enum { LINK_OUTPUT_HIGH = 256 * 1024 };
 

@@ -71,32 +71,35 @@ static int listen_on(const struct address *address)
     return result;
 }
 
-static size_t socket_limit(void)
+size_t listener_socket_limit(void)
 {
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
     return files.rlim_cur - MIN(RESERVED_DESCRIPTORS, files.rlim_cur / 2);
 }
 
-struct listener *listener_open(struct reactor *reactor, struct address address, const struct tls_context *tls,
-                               listener_callback *accepted, void *context, struct error *err)
+int listener_bind(struct address address, struct error *err)
 {
     int descriptor = listen_on(&address);
     if (descriptor == -EAFNOSUPPORT && IN6_IS_ADDR_UNSPECIFIED(&address.v6.sin6_addr)) {
         address = (struct address){.v4 = {.sin_family = AF_INET, .sin_port = address.v6.sin6_port}};
         descriptor = listen_on(&address);
     }
-    if (descriptor < 0) {
+    if (descriptor < 0)
         error_format(err, REPLY_INTERNAL_ERROR, "cannot listen on %s: %s", address_format(&address).text,
                      strerror(-descriptor));
-        return NULL;
-    }
+    return descriptor;
+}
+
+struct listener *listener_open(struct reactor *reactor, int descriptor, const struct tls_context *tls,
+                               listener_callback *accepted, void *context)
+{
     struct listener *listener = xmalloc(sizeof *listener);
     *listener = (struct listener){
         .reactor = reactor,
         .descriptor = descriptor,
         .tls = tls,
-        .socket_limit = socket_limit(),
+        .socket_limit = listener_socket_limit(),
         .retry.fire = start_accepting,
         .accepted = accepted,
         .context = context,
@@ -113,9 +116,9 @@ void listener_close(struct listener *listener)
     free(listener);
 }
 
-struct address listener_address(const struct listener *listener)
+struct address listener_address(int descriptor)
 {
     struct sockaddr_storage storage = {0};
-    getsockname(listener->descriptor, (struct sockaddr *)&storage, &(socklen_t){sizeof storage});
+    getsockname(descriptor, (struct sockaddr *)&storage, &(socklen_t){sizeof storage});
     return address_of(&storage);
 }

@@ -10,10 +10,15 @@ struct listener;
 
 typedef void listener_callback(void *context, struct link *link);
 
-/* The IPv6 any-address takes IPv4 too, and IPv4 alone on a machine without IPv6. Returns NULL and fills `err` on
- * failure. `tls` is borrowed; NULL for plain text. */
-struct listener *listener_open(struct reactor *reactor, struct address address, const struct tls_context *tls,
-                               listener_callback *accepted, void *context, struct error *err);
-void listener_close(struct listener *listener);
+/* Returns a listening descriptor, or a negative number with `err` filled. The IPv6 any-address takes IPv4 too, and IPv4
+ * alone on a machine without IPv6. */
+int listener_bind(struct address address, struct error *err);
 /* With the port that was chosen, if zero was asked for. */
-struct address listener_address(const struct listener *listener);
+struct address listener_address(int descriptor);
+/* How many connections the process may have, of all kinds. */
+size_t listener_socket_limit(void);
+
+/* Takes over the descriptor. `tls` is borrowed; NULL for plain text. */
+struct listener *listener_open(struct reactor *reactor, int descriptor, const struct tls_context *tls,
+                               listener_callback *accepted, void *context);
+void listener_close(struct listener *listener);

@@ -6,10 +6,10 @@
 
 enum { LONGEST_SLEEP = 3600 * 1000 };
 
-static uint64_t milliseconds(clockid_t clock)
+static uint64_t wall_time(void)
 {
     struct timespec now;
-    clock_gettime(clock, &now);
+    clock_gettime(CLOCK_REALTIME, &now);
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
@@ -18,8 +18,9 @@ void reactor_wake(struct reactor *reactor)
     if (!reactor->clock_is_stale)
         return;
     reactor->clock_is_stale = false;
-    reactor->loop.now = milliseconds(CLOCK_MONOTONIC);
-    reactor->loop.wall = milliseconds(CLOCK_REALTIME);
+    reactor->woke_at = histogram_clock();
+    reactor->loop.now = reactor->woke_at / 1000;
+    reactor->loop.wall = wall_time();
 }
 
 struct event *reactor_new_event(struct reactor *reactor, int descriptor, short what, event_callback_fn callback,
@@ -67,6 +68,7 @@ void reactor_turn(struct reactor *reactor)
         logger_fatal("the event loop has failed");
     reactor_wake(reactor);
     loop_run(&reactor->loop);
+    histogram_add_since(&reactor->turns, reactor->woke_at);
 }
 
 static void on_watched(int descriptor, short what, void *argument)

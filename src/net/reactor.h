@@ -3,6 +3,7 @@
 
 #include <event2/event.h>
 
+#include "base/histogram.h"
 #include "base/loop.h"
 
 struct reactor {
@@ -10,6 +11,8 @@ struct reactor {
     struct event_base *base;
     struct event *alarm;
     bool clock_is_stale;
+    uint64_t woke_at;
+    struct histogram turns; /* How long each kept the loop from the sockets. */
 
     /* For the sockets. */
     uint8_t *read_space;

@@ -189,6 +189,7 @@ static void on_readable(int descriptor, short what, void *argument)
     size_t got = socket->tls && socket->link.user ? read_tls(socket, space) : read_plain(socket, space);
     if (got == 0)
         return;
+    socket->link.bytes_received += got;
     if (shared) {
         struct bytes input = {reactor->read_space, kept.size + got};
         struct bytes rest = bytes_skip(input, offer(socket, input));
@@ -222,6 +223,7 @@ static void set_reading(struct link *link, bool reading)
 
 static void write_some(struct socket *socket, struct bytes output)
 {
+    size_t before = socket->sent;
     if (socket->tls) {
         enum tls_status status = tls_write(socket->tls, output, &socket->sent);
         socket->write_awaits_read = status == TLS_WANTS_READ;
@@ -231,6 +233,9 @@ static void write_some(struct socket *socket, struct bytes output)
         socket->sent += (size_t)MAX(sent, 0);
         socket->output_failed = sent < 0 && errno != EAGAIN && errno != EINTR;
     }
+    socket->link.bytes_sent += socket->sent - before;
+    if (socket->link.user && socket->link.user->sent)
+        socket->link.user->sent(socket->link.user, socket->sent - before);
 }
 
 /* Returns whether the output is gone. Otherwise the link stays due, and is flushed when the socket takes more. */

@@ -41,7 +41,7 @@ static int give_password(char *out, int room, int for_writing, void *argument)
 static bool load_identity(SSL_CTX *ssl, const struct tls_options *options, struct error *err)
 {
     if (!options->certificate_file)
-        return error_set(err, REPLY_INTERNAL_ERROR, "a TLS listener needs ssl_options.certfile");
+        return error_set(err, REPLY_INTERNAL_ERROR, "a TLS listener needs %s.certfile", options->key_prefix);
     SSL_CTX_set_default_passwd_cb(ssl, give_password);
     if (SSL_CTX_use_certificate_chain_file(ssl, options->certificate_file) != 1)
         return refuse("certificate", options->certificate_file, err);
@@ -64,7 +64,7 @@ static bool load_authorities(SSL_CTX *ssl, const struct tls_options *options, st
     if (!options->verify_peer)
         return true;
     if (!file)
-        return error_set(err, REPLY_INTERNAL_ERROR, "verify_peer needs ssl_options.cacertfile");
+        return error_set(err, REPLY_INTERNAL_ERROR, "verify_peer needs %s.cacertfile", options->key_prefix);
     /* Clients choose among their certificates by these names. */
     SSL_CTX_set_client_CA_list(ssl, SSL_load_client_CA_file(file));
     SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER | (options->require_certificate ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0),
@@ -105,7 +105,8 @@ static bool choose_versions(SSL_CTX *ssl, const struct tls_options *options, str
     if (options->ciphers)
         versions &= choose_ciphers(ssl, options->ciphers);
     if (!versions)
-        return error_set(err, REPLY_INTERNAL_ERROR, "ssl_options.ciphers has no known cipher for the TLS versions");
+        return error_set(err, REPLY_INTERNAL_ERROR, "%s.ciphers has no known cipher for the TLS versions",
+                         options->key_prefix);
     SSL_CTX_set_min_proto_version(ssl, TLS1_VERSION);
     for (size_t i = 0; i < LENGTH(bans); i++)
         if (!(versions & 1U << i))

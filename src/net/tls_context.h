@@ -12,6 +12,7 @@
 enum tls_version { TLS_1_0, TLS_1_1, TLS_1_2, TLS_1_3 };
 
 struct tls_options {
+    const char *key_prefix;                  /* Of these settings in the configuration, for errors. */
     const char *certificate_file, *key_file; /* PEM. Without `key_file`, the key is in the other one. */
     const char *authority_file, *password;   /* May be NULL. */
     const char *ciphers;                     /* Separated by colons. NULL for OpenSSL's choice. */

@@ -58,6 +58,8 @@ struct consumer {
     bool no_ack, exclusive;
     bool shares_prefetch; /* Its channel has a limit for all its consumers together. */
     uint16_t prefetch;    /* Zero for no limit. */
+
+    bool is_single_active; /* Set by a queue that serves one consumer at a time. */
 };
 
 enum outcome { OUTCOME_ACK, OUTCOME_REJECT, OUTCOME_REQUEUE };

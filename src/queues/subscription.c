@@ -77,7 +77,10 @@ static void choose_active(struct engine *engine)
         list_remove(&active->in_turn);
     if (!active || active->unacked.count == 0)
         engine->active = best;
+    if (active)
+        active->consumer->is_single_active = false;
     if (engine->active) {
+        engine->active->consumer->is_single_active = true;
         /* It goes on yielding even if the one that it yields to has left. */
         engine->active->yielding = engine->active->unacked.count > 0 && (engine->active->yielding || best != active);
         dispatch_offer_turn(engine, engine->active);

@@ -1,300 +1,45 @@
 #include "server/config.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 #include "amqp/amqp.h"
 #include "base/logger.h"
-#include "base/size.h"
 #include "server/config_file.h"
+#include "server/config_option.h"
 #include "server/config_value.h"
-
-struct config_option;
-
-/* One line of a file, or one default, on its way into the configuration. */
-struct assignment {
-    const struct config_option *option;
-    void *field;
-    struct bytes name; /* What follows the key of a family. */
-    struct bytes value;
-};
-
-struct option_kind {
-    /* On failure `cause` says what was expected, but not where. */
-    bool (*set)(const struct assignment *assignment, struct error *cause);
-    /* Frees what the field holds and leaves it empty. NULL if it holds nothing. */
-    void (*clear)(void *field);
-};
-
-struct config_option {
-    /* One that ends with a dot is a family: each key that extends it is a member. Any member in a file replaces all
-     * that the field held before. */
-    const char *key;
-    const struct option_kind *kind;
-    size_t offset;
-    const char *fallback;      /* The default, as a file would give it. NULL for none. */
-    const char *fallback_name; /* The member that it is given for. */
-    int64_t min, max;
-    const char *const *words; /* In the order of their enum; ends with NULL. */
-    bool zero_is_unlimited;   /* Zero is allowed although it is below `min`. */
-};
-
-static bool refuse(const struct assignment *assignment, const char *expected, struct error *cause)
-{
-    return error_set(cause, REPLY_SYNTAX_ERROR, "expected %s, got '%.*s'", expected, BYTES_ARGS(assignment->value));
-}
-
-static bool store_number(const struct assignment *assignment, bool parsed, int64_t value, const char *expected,
-                         struct error *cause)
-{
-    const struct config_option *option = assignment->option;
-    if (!parsed || value > option->max || (value < option->min && !(value == 0 && option->zero_is_unlimited))) {
-        char range[128];
-        if (option->max == INT64_MAX)
-            snprintf(range, sizeof range, "%s of at least %" PRId64, expected, option->min);
-        else
-            snprintf(range, sizeof range, "%s%s from %" PRId64 " to %" PRId64, option->zero_is_unlimited ? "0 or " : "",
-                     expected, option->min, option->max);
-        return refuse(assignment, range, cause);
-    }
-    *(int64_t *)assignment->field = value;
-    return true;
-}
-
-static bool set_integer(const struct assignment *assignment, struct error *cause)
-{
-    int64_t value = 0;
-    bool parsed = config_parse_integer(assignment->value, &value);
-    return store_number(assignment, parsed, value, "an integer", cause);
-}
-
-static bool set_timeout(const struct assignment *assignment, struct error *cause)
-{
-    int64_t value = INT64_MAX;
-    bool parsed = bytes_equal(assignment->value, BYTES("infinity")) || config_parse_integer(assignment->value, &value);
-    return store_number(assignment, parsed, value, "infinity or a number of milliseconds", cause);
-}
-
-static bool set_size_in(int64_t kilo, const struct assignment *assignment, struct error *cause)
-{
-    int64_t value = 0;
-    bool parsed = size_parse(assignment->value, kilo, &value);
-    return store_number(assignment, parsed, value, "a size", cause);
-}
-
-static bool set_size(const struct assignment *assignment, struct error *cause)
-{
-    return set_size_in(1000, assignment, cause);
-}
-
-static bool set_binary_size(const struct assignment *assignment, struct error *cause)
-{
-    return set_size_in(KIB, assignment, cause);
-}
-
-static bool set_share(const struct assignment *assignment, struct error *cause)
-{
-    double *share = assignment->field;
-    char expected[64];
-    snprintf(expected, sizeof expected, "a number from 0 to %" PRId64, assignment->option->max);
-    return (config_parse_decimal(assignment->value, share) && *share <= (double)assignment->option->max) ||
-           refuse(assignment, expected, cause);
-}
-
-static bool read_word(const struct assignment *assignment, int64_t *index, struct error *cause)
-{
-    const char *const *words = assignment->option->words;
-    for (*index = 0; words[*index]; ++*index)
-        if (bytes_equal(assignment->value, bytes_of(words[*index])))
-            return true;
-    struct buffer expected = {0};
-    for (size_t i = 0; words[i]; i++)
-        buffer_format(&expected, "%s%s", i == 0 ? "" : words[i + 1] ? ", " : " or ", words[i]);
-    buffer_add_u8(&expected, 0);
-    refuse(assignment, (const char *)expected.data, cause);
-    buffer_free(&expected);
-    return false;
-}
-
-static bool set_word(const struct assignment *assignment, struct error *cause)
-{
-    return read_word(assignment, assignment->field, cause);
-}
-
-static void clear_flags(void *field)
-{
-    *(int64_t *)field = 0;
-}
-
-static bool set_flag(const struct assignment *assignment, struct error *cause)
-{
-    int64_t index;
-    if (!read_word(assignment, &index, cause))
-        return false;
-    *(int64_t *)assignment->field |= INT64_C(1) << index;
-    return true;
-}
-
-static bool set_mechanism(const struct assignment *assignment, struct error *cause)
-{
-    if (!bytes_equal(assignment->value, BYTES("ANONYMOUS")))
-        return set_flag(assignment, cause);
-    logger_warning("the authentication mechanism ANONYMOUS is not supported, and is not offered");
-    return true;
-}
-
-static bool read_boolean(const struct assignment *assignment, bool *value, struct error *cause)
-{
-    return config_parse_boolean(assignment->value, value) || refuse(assignment, "true or false", cause);
-}
-
-static bool set_boolean(const struct assignment *assignment, struct error *cause)
-{
-    return read_boolean(assignment, assignment->field, cause);
-}
-
-static bool set_log_level(const struct assignment *assignment, struct error *cause)
-{
-    /* Each level that only RabbitMQ has selects the same messages as the next one up. */
-    static const struct {
-        const char *name;
-        enum logger_level level;
-    } levels[] = {
-        {"debug", LOGGER_DEBUG},     {"info", LOGGER_INFO},      {"notice", LOGGER_WARNING},
-        {"warning", LOGGER_WARNING}, {"error", LOGGER_ERROR},    {"critical", LOGGER_CRITICAL},
-        {"alert", LOGGER_NONE},      {"emergency", LOGGER_NONE}, {"none", LOGGER_NONE},
-    };
-    for (size_t i = 0; i < LENGTH(levels); i++) {
-        if (bytes_equal(assignment->value, bytes_of(levels[i].name))) {
-            *(int64_t *)assignment->field = levels[i].level;
-            return true;
-        }
-    }
-    return refuse(assignment, "debug, info, notice, warning, error, critical, alert, emergency or none", cause);
-}
-
-static void clear_string(void *field)
-{
-    free(*(char **)field);
-    *(char **)field = NULL;
-}
-
-/* The value may be a password, so no message repeats it. */
-static bool set_string(const struct assignment *assignment, struct error *cause)
-{
-    const struct config_option *option = assignment->option;
-    struct bytes value = assignment->value;
-    if (value.size < (size_t)option->min || value.size > (size_t)option->max)
-        return error_set(cause, REPLY_SYNTAX_ERROR, "expected %" PRId64 " to %" PRId64 " bytes, got %zu", option->min,
-                         option->max, value.size);
-    if (value.size && value.data[0] == '"')
-        logger_warning("the double quotes in %s are part of its value, as in RabbitMQ; quote with ' instead",
-                       option->key);
-    clear_string(assignment->field);
-    *(char **)assignment->field = xformat("%.*s", BYTES_ARGS(value));
-    return true;
-}
-
-static bool set_password(const struct assignment *assignment, struct error *cause)
-{
-    if (bytes_start_with(assignment->value, BYTES("encrypted:")))
-        return error_set(cause, REPLY_NOT_IMPLEMENTED, "encrypted values are not supported");
-    return set_string(assignment, cause);
-}
-
-static bool set_tag(const struct assignment *assignment, struct error *cause)
-{
-    bool enabled;
-    if (!read_boolean(assignment, &enabled, cause))
-        return false;
-    char **tags = assignment->field;
-    const char *before = *tags ? *tags : "";
-    char *after =
-        enabled ? xformat("%s%s%.*s", before, *before ? " " : "", BYTES_ARGS(assignment->name)) : xstrdup(before);
-    free(*tags);
-    *tags = after;
-    return true;
-}
-
-static bool set_cipher(const struct assignment *assignment, struct error *cause)
-{
-    (void)cause;
-    char **list = assignment->field;
-    char *longer = xformat("%s%s%.*s", *list ? *list : "", *list ? ":" : "", BYTES_ARGS(assignment->value));
-    free(*list);
-    *list = longer;
-    return true;
-}
-
-static void clear_names(void *field)
-{
-    struct ring *names = field;
-    for (size_t i = 0; i < names->count; i++)
-        free(*(char **)ring_at(names, i));
-    ring_free(names);
-    *names = RING_OF(char *);
-}
-
-/* A dot in a name is written "\.", since dots divide a key. */
-static bool set_name(const struct assignment *assignment, struct error *cause)
-{
-    bool enabled;
-    if (!read_boolean(assignment, &enabled, cause))
-        return false;
-    if (!enabled)
-        return true;
-    char *name = xformat("%.*s", BYTES_ARGS(assignment->name));
-    for (char *escape = name; (escape = strstr(escape, "\\.")); escape++)
-        memmove(escape, escape + 1, strlen(escape));
-    *(char **)ring_push(assignment->field) = name;
-    return true;
-}
-
-static void clear_listeners(void *field)
-{
-    ((struct listeners *)field)->count = 0;
-}
-
-static bool set_listener(const struct assignment *assignment, struct error *cause)
-{
-    struct listeners *listeners = assignment->field;
-    if (listeners->count == LISTENERS_MAX)
-        return error_set(cause, REPLY_SYNTAX_ERROR, "there can be at most %d listeners", LISTENERS_MAX);
-    if (!config_parse_address(assignment->value, &listeners->addresses[listeners->count]))
-        return refuse(assignment, "a port, or an IP address and a port as in 127.0.0.1:5672 or [::1]:5672", cause);
-    listeners->count++;
-    return true;
-}
-
-static bool set_none(const struct assignment *assignment, struct error *cause)
-{
-    if (!bytes_equal(assignment->value, BYTES("none")))
-        return refuse(assignment, "none", cause);
-    assignment->option->kind->clear(assignment->field);
-    return true;
-}
-
-static const struct option_kind as_integer = {set_integer, NULL}, as_timeout = {set_timeout, NULL};
-static const struct option_kind as_size = {set_size, NULL}, as_binary_size = {set_binary_size, NULL};
-static const struct option_kind as_boolean = {set_boolean, NULL}, as_log_level = {set_log_level, NULL};
-static const struct option_kind as_string = {set_string, clear_string}, as_password = {set_password, clear_string};
-static const struct option_kind as_tag = {set_tag, clear_string};
-static const struct option_kind as_name = {set_name, clear_names}, as_no_names = {set_none, clear_names};
-static const struct option_kind as_listener = {set_listener, clear_listeners};
-static const struct option_kind as_no_listeners = {set_none, clear_listeners};
-static const struct option_kind as_share = {set_share, NULL}, as_word = {set_word, NULL};
-static const struct option_kind as_flag = {set_flag, clear_flags}, as_mechanism = {set_mechanism, clear_flags};
-static const struct option_kind as_cipher = {set_cipher, clear_string};
 
 static const char *const verify_words[] = {"verify_none", "verify_peer", NULL};
 static const char *const version_words[] = {"tlsv1", "tlsv1.1", "tlsv1.2", "tlsv1.3", NULL};
 static const char *const login_words[] = {"distinguished_name", "common_name", "subject_alternative_name", NULL};
 static const char *const san_words[] = {"dns", "ip", "email", "uri", "other_name", NULL};
+static const char *const listener_words[] = {"default", "none", NULL};
 static const char *const queue_type_words[] = {"classic", "quorum", "stream", NULL};
 
 #define AT(member) offsetof(struct config, member)
 
 enum { NAME_SIZE_MAX = UINT8_MAX, TEXT_SIZE_MAX = 1024, FRAME_SIZE_MIN = 8192 };
+
+/* clang-format off */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a literal and a member's name. */
+#define TLS_OPTIONS(prefix, member) \
+    {prefix ".certfile", &as_string, AT(member.certfile), .min = 1, .max = TEXT_SIZE_MAX}, \
+    {prefix ".keyfile", &as_string, AT(member.keyfile), .min = 1, .max = TEXT_SIZE_MAX}, \
+    {prefix ".cacertfile", &as_string, AT(member.cacertfile), .min = 1, .max = TEXT_SIZE_MAX}, \
+    {prefix ".password", &as_password, AT(member.password), .max = TEXT_SIZE_MAX}, \
+    {prefix ".verify", &as_word, AT(member.verify_peer), .fallback = "verify_none", .words = verify_words}, \
+    {prefix ".fail_if_no_peer_cert", &as_boolean, AT(member.fail_if_no_peer_cert), .fallback = "true"}, \
+    {prefix ".depth", &as_integer, AT(member.depth), .fallback = "10", .max = UINT8_MAX}, \
+    {prefix ".versions.", &as_flag, AT(member.versions), .words = version_words}, \
+    {prefix ".ciphers.", &as_cipher, AT(member.ciphers), .fallback = NULL}, \
+    {prefix ".honor_cipher_order", &as_boolean, AT(member.honor_cipher_order), .fallback = "false"}
+
+#define WEB_OPTIONS(prefix, member) \
+    {prefix ".tcp.port", &as_integer, AT(member.port), .max = UINT16_MAX}, \
+    {prefix ".tcp.ip", &as_host, AT(member.host), .fallback = "::"}, \
+    {prefix ".tcp.listener", &as_word, AT(member.plain_listener), .words = listener_words}, \
+    {prefix ".ssl.port", &as_integer, AT(member.tls_port), .max = UINT16_MAX}, \
+    {prefix ".ssl.ip", &as_host, AT(member.tls_host), .fallback = "::"}, \
+    TLS_OPTIONS(prefix ".ssl", member.tls)
+/* NOLINTEND(bugprone-macro-parentheses) */
+/* clang-format on */
 
 /* Rows are applied in this order, so a "none" comes after the family that it overrides. */
 static const struct config_option options[] = {
@@ -303,16 +48,14 @@ static const struct config_option options[] = {
     {"listeners.ssl.", &as_listener, AT(tls_listeners), .fallback = NULL},
     {"listeners.ssl", &as_no_listeners, AT(tls_listeners), .fallback = NULL},
 
-    {"ssl_options.certfile", &as_string, AT(tls.certfile), .min = 1, .max = TEXT_SIZE_MAX},
-    {"ssl_options.keyfile", &as_string, AT(tls.keyfile), .min = 1, .max = TEXT_SIZE_MAX},
-    {"ssl_options.cacertfile", &as_string, AT(tls.cacertfile), .min = 1, .max = TEXT_SIZE_MAX},
-    {"ssl_options.password", &as_password, AT(tls.password), .max = TEXT_SIZE_MAX},
-    {"ssl_options.verify", &as_word, AT(tls.verify_peer), .fallback = "verify_none", .words = verify_words},
-    {"ssl_options.fail_if_no_peer_cert", &as_boolean, AT(tls.fail_if_no_peer_cert), .fallback = "true"},
-    {"ssl_options.depth", &as_integer, AT(tls.depth), .fallback = "10", .max = UINT8_MAX},
-    {"ssl_options.versions.", &as_flag, AT(tls.versions), .words = version_words},
-    {"ssl_options.ciphers.", &as_cipher, AT(tls.ciphers), .fallback = NULL},
-    {"ssl_options.honor_cipher_order", &as_boolean, AT(tls.honor_cipher_order), .fallback = "false"},
+    TLS_OPTIONS("ssl_options", tls),
+
+    {"management.listener.port", &as_integer, AT(api.port), .max = UINT16_MAX},
+    {"management.listener.ip", &as_host, AT(api.host), .fallback = NULL},
+    WEB_OPTIONS("management", api),
+    {"management.path_prefix", &as_prefix, AT(path_prefix), .fallback = NULL},
+    {"management.http.max_body_size", &as_size, AT(max_body_size), .fallback = "20MB", .min = 1, .max = 512 * MIB},
+    WEB_OPTIONS("prometheus", metrics),
 
     {"auth_mechanisms.", &as_mechanism, AT(mechanisms), .words = amqp_mechanism_names},
     {"ssl_cert_login_from", &as_word, AT(login_from), .fallback = "distinguished_name", .words = login_words},
@@ -378,6 +121,8 @@ void config_init(struct config *config)
 {
     *config = (struct config){
         .mechanisms = 1 << MECHANISM_PLAIN | 1 << MECHANISM_AMQPLAIN,
+        .api = {.usual_port = 15672, .port = -1, .tls_port = -1},
+        .metrics = {.usual_port = 15692, .port = -1, .tls_port = -1},
         .disk_low_share = -1,
         .memory_high_bytes = -1,
         .memory_total_override = -1,
@@ -449,4 +194,14 @@ void config_free(struct config *config)
 {
     for (size_t i = 0; i < LENGTH(options); i++)
         clear_option(config, &options[i]);
+}
+
+struct listeners config_web_listeners(const struct web_config *web, bool tls)
+{
+    /* As in RabbitMQ, the usual plain port is opened only if no port at all is configured. */
+    int64_t plain = web->port < 0 && web->tls_port < 0 ? web->usual_port : web->port;
+    int64_t port = tls ? web->tls_port : web->plain_listener == LISTENER_NONE ? -1 : plain;
+    struct listeners listeners = {.addresses = {tls ? web->tls_host : web->host}, .count = port >= 0};
+    config_set_port(&listeners.addresses[0], (uint16_t)port);
+    return listeners;
 }

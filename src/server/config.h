@@ -24,9 +24,22 @@ struct tls_config {
     bool fail_if_no_peer_cert, honor_cipher_order;
 };
 
+enum { LISTENER_DEFAULT, LISTENER_NONE };
+
+/* The ports of one HTTP service. */
+struct web_config {
+    int64_t usual_port, port, tls_port; /* The last two are negative when unset. */
+    int64_t plain_listener;
+    struct sockaddr_storage host, tls_host;
+    struct tls_config tls;
+};
+
 struct config {
     struct listeners tcp_listeners, tls_listeners;
     struct tls_config tls;
+    struct web_config api, metrics;
+    char *path_prefix; /* NULL if it is not set. */
+    int64_t max_body_size;
     int64_t mechanisms;                                  /* A bit for each enum mechanism. */
     int64_t login_from, login_san_type, login_san_index; /* As in struct certificate_field. */
 
@@ -55,3 +68,5 @@ void config_init(struct config *config);
 /* Changes what the file sets. After a failure some of that is changed, and config_free() is still due. */
 bool config_load(struct config *config, const char *path, struct error *err);
 void config_free(struct config *config);
+/* One or none. */
+struct listeners config_web_listeners(const struct web_config *web, bool tls);

@@ -1,8 +1,6 @@
 #include "server/config_file.h"
 
-#include <errno.h>
-#include <stdio.h>
-
+#include "base/file.h"
 #include "base/scanner.h"
 
 #define FILE_SIZE_MAX MIB
@@ -11,16 +9,8 @@
 
 static bool read_text(struct buffer *text, const char *path, struct error *err)
 {
-    FILE *stream = fopen(path, "rbe");
-    if (!stream)
-        return error_set(err, REPLY_NOT_FOUND, "%s: %s", path, strerror(errno));
-    text->size = fread(buffer_reserve(text, FILE_SIZE_MAX + 1), 1, FILE_SIZE_MAX + 1, stream);
-    int fault = ferror(stream) ? errno : 0;
-    fclose(stream);
-    if (fault)
-        return error_set(err, REPLY_INTERNAL_ERROR, "%s: %s", path, strerror(fault));
-    if (text->size > FILE_SIZE_MAX)
-        return error_set(err, REPLY_SYNTAX_ERROR, "%s: larger than %zu bytes", path, FILE_SIZE_MAX);
+    if (!file_read(text, path, FILE_SIZE_MAX, err))
+        return false;
     if (memchr(text->data, '\0', text->size))
         return error_set(err, REPLY_SYNTAX_ERROR, "%s: holds NUL bytes; if it is UTF-16, save it as UTF-8", path);
     return true;

@@ -34,7 +34,7 @@ bool config_parse_decimal(struct bytes text, double *value)
     return strspn(digits, "0123456789.") == text.size && *end == '\0';
 }
 
-static bool parse_host(struct bytes host, uint16_t port, struct sockaddr_storage *address)
+bool config_parse_host(struct bytes host, struct sockaddr_storage *address)
 {
     bool bracketed = host.size >= 2 && host.data[0] == '[' && host.data[host.size - 1] == ']';
     if (bracketed)
@@ -46,8 +46,8 @@ static bool parse_host(struct bytes host, uint16_t port, struct sockaddr_storage
         return false;
     put_bytes((uint8_t *)text, host);
 
-    struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
-    struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    struct sockaddr_in v4 = {.sin_family = AF_INET};
+    struct sockaddr_in6 v6 = {.sin6_family = AF_INET6};
     *address = (struct sockaddr_storage){0};
     if (!bracketed && inet_pton(AF_INET, text, &v4.sin_addr) == 1)
         memcpy(address, &v4, sizeof v4);
@@ -56,11 +56,20 @@ static bool parse_host(struct bytes host, uint16_t port, struct sockaddr_storage
     return address->ss_family != AF_UNSPEC;
 }
 
+void config_set_port(struct sockaddr_storage *address, uint16_t port)
+{
+    static_assert(offsetof(struct sockaddr_in, sin_port) == offsetof(struct sockaddr_in6, sin6_port), "one place");
+    put_u16((uint8_t *)address + offsetof(struct sockaddr_in, sin_port), port);
+}
+
 bool config_parse_address(struct bytes text, struct sockaddr_storage *address)
 {
     const uint8_t *colon = text.size ? memrchr(text.data, ':', text.size) : NULL;
     struct bytes host = colon ? (struct bytes){text.data, (size_t)(colon - text.data)} : BYTES("::");
     int64_t port;
-    return config_parse_integer(colon ? bytes_skip(text, host.size + 1) : text, &port) && port <= UINT16_MAX &&
-           parse_host(host, (uint16_t)port, address);
+    if (!config_parse_integer(colon ? bytes_skip(text, host.size + 1) : text, &port) || port > UINT16_MAX ||
+        !config_parse_host(host, address))
+        return false;
+    config_set_port(address, (uint16_t)port);
+    return true;
 }

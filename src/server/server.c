@@ -1,39 +1,19 @@
 #include "server/server.h"
 
-#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "amqp/amqp.h"
 #include "base/logger.h"
-#include "net/listener.h"
 #include "net/socket.h"
+#include "server/service.h"
 #include "server/usage.h"
-#include "store/system_disk.h"
 
 /* How long clients get to answer connection.close when the broker stops. */
 enum { FAREWELL_TIME = 1000 };
 
-struct server {
-    const struct config *config;
-    const char *data_directory;
-    uint64_t memory_total;
-    struct reactor reactor;
-    struct system_disk disk;
-    struct watch disk_watch, terminate, interrupt, hangup;
-    struct store *store;
-    struct broker *broker;
-    struct request broker_ready;
-    struct amqp_server amqp;
-    struct tls_options tls_options;
-    struct tls_context tls; /* Zeroed if there is no TLS listener. */
-    struct listener *listeners[2 * LISTENERS_MAX];
-    size_t listener_count;
-    char node_name[HOST_NAME_MAX + sizeof "leveret@"];
-    struct timer farewell;
-    bool ready, stopping;
-};
+/* Their ports open in this order. AMQP's are last, since scripts take them for the sign that all is up. */
+static const struct service *const services[] = {&mgmt_service, &amqp_service};
 
 static void on_disk(struct task *task)
 {
@@ -52,37 +32,23 @@ static void on_interrupt(struct task *task)
 
 static void on_hangup(struct task *task)
 {
-    struct server *server = CONTAINER_OF(task, struct server, hangup.task);
-    struct error err;
-    if (!server->tls.current)
-        logger_info("SIGHUP: there are no TLS certificates to reload");
-    else if (tls_context_reload(&server->tls, &err))
-        logger_info("reloaded the TLS certificates");
-    else
-        logger_error("the old TLS certificates stay in use: %s", err.text);
+    ports_reload_tls(CONTAINER_OF(task, struct server, hangup.task));
 }
 
-static bool open_tls(struct server *server, struct error *err)
+static void ignore_task(struct task *task)
 {
-    const struct tls_config *config = &server->config->tls;
-    server->tls_options = (struct tls_options){
-        .certificate_file = config->certfile,
-        .key_file = config->keyfile,
-        .authority_file = config->cacertfile,
-        .password = config->password,
-        .ciphers = config->ciphers,
-        .versions = (unsigned)config->versions,
-        .depth = (int)config->depth,
-        .verify_peer = config->verify_peer,
-        .require_certificate = config->fail_if_no_peer_cert,
-        .honor_cipher_order = config->honor_cipher_order,
-    };
-    return server->config->tls_listeners.count == 0 || tls_context_open(&server->tls, &server->tls_options, err);
+    (void)task;
 }
 
-static void on_broker_ready(struct task *task)
+bool server_await(struct server *server, struct request *request, struct error *err)
 {
-    CONTAINER_OF(task, struct server, broker_ready.done)->ready = true;
+    request->done.run = ignore_task;
+    while (task_waiting(&request->done) && !server->stopping)
+        reactor_turn(&server->reactor);
+    request_cancel(request);
+    if (request_failed(request))
+        *err = request->err;
+    return !request_failed(request);
 }
 
 static struct resource_usage measure(void *context)
@@ -102,7 +68,7 @@ static struct watermark watermark_of(int64_t bytes, double share)
                       : (struct watermark){.relative = true, .share = share};
 }
 
-static bool open_broker(struct server *server, struct error *err)
+static bool open_broker(struct server *server, struct request *ready, struct error *err)
 {
     const struct config *config = server->config;
     char host[HOST_NAME_MAX + 1] = "localhost";
@@ -121,94 +87,76 @@ static bool open_broker(struct server *server, struct error *err)
         .loopback_users = &config->loopback_users,
         .cache_budget = CACHE_DEFAULT_BUDGET,
         .node_name = server->node_name,
+        .cluster_name = config->cluster_name,
         .default_queue_type = (enum queue_type)config->default_queue_type,
         .alarms = {watermark_of(config->memory_high_bytes, config->memory_high_share),
                    watermark_of(config->disk_low_bytes, config->disk_low_share), measure, server},
     };
-    server->broker_ready.done.run = on_broker_ready;
-    server->broker = broker_open(&server->reactor.loop, server->store, &options, &server->broker_ready, err);
+    server->broker = broker_open(&server->reactor.loop, server->store, &options, ready, err);
     return server->broker != NULL;
 }
 
-static void init_amqp(struct server *server)
+/* ---- Services ---- */
+
+static bool start_services(struct server *server, struct error *err)
 {
-    const struct config *config = server->config;
-    struct amqp_options options = {
-        .product = config->product,
-        .version = config->version,
-        .cluster_name = config->cluster_name ? config->cluster_name : server->node_name,
-        .frame_max = (uint32_t)config->frame_max,
-        .channel_max = (uint16_t)config->channel_max,
-        .heartbeat = (uint16_t)config->heartbeat,
-        .max_message_size = (uint64_t)config->max_message_size,
-        .handshake_timeout = (uint64_t)config->handshake_timeout,
-        .consumer_timeout = (uint64_t)config->consumer_timeout,
-        .mechanisms = (unsigned)config->mechanisms,
-        .login_from = {(enum certificate_part)config->login_from, (enum alternative_type)config->login_san_type,
-                       (size_t)config->login_san_index},
-    };
-    amqp_server_init(&server->amqp, server->broker, &options);
+    bool ok = true;
+    for (size_t i = 0; i < LENGTH(services); i++)
+        if (services[i]->prepare && !services[i]->prepare(server, err))
+            ok = false;
+    for (size_t i = 0; i < LENGTH(services) && ok && !server->stopping; i++)
+        ok = services[i]->open(server, err);
+    return ok;
 }
 
-static void accept_amqp(void *amqp, struct link *link)
+static bool any_service_busy(const struct server *server)
 {
-    amqp_server_accept(amqp, link);
+    for (size_t i = 0; i < LENGTH(services); i++)
+        if (services[i]->is_busy && services[i]->is_busy(server))
+            return true;
+    return false;
 }
 
-static bool open_listeners(struct server *server, const struct listeners *wanted, const struct tls_context *tls,
-                           struct error *err)
+static void ignore_timer(struct timer *timer)
 {
-    for (size_t i = 0; i < wanted->count; i++) {
-        struct listener *listener =
-            listener_open(&server->reactor, address_of(&wanted->addresses[i]), tls, accept_amqp, &server->amqp, err);
-        if (!listener)
-            return false;
-        server->listeners[server->listener_count++] = listener;
-        struct address address = listener_address(listener);
-        logger_info("started %s listener on %s", tls ? "TLS (SSL)" : "TCP", address_format(&address).text);
-    }
-    return true;
+    (void)timer;
 }
 
-/* The plain port is last, since scripts take it for the sign that all is up. */
-static bool open_amqp_listeners(struct server *server, struct error *err)
-{
-    return open_listeners(server, &server->config->tls_listeners, &server->tls, err) &&
-           open_listeners(server, &server->config->tcp_listeners, NULL, err);
-}
-
-static void end_farewell(struct timer *timer)
-{
-    amqp_server_close(&CONTAINER_OF(timer, struct server, farewell)->amqp);
-}
-
-static void stop_serving(struct server *server)
+static void stop_services(struct server *server)
 {
     struct reactor *reactor = &server->reactor;
-    while (server->listener_count)
-        listener_close(server->listeners[--server->listener_count]);
-    broker_stop(server->broker);
-    server->farewell.fire = end_farewell;
-    timer_set(&reactor->loop, &server->farewell, FAREWELL_TIME);
+    struct timer farewell = {.fire = ignore_timer};
+    timer_set(&reactor->loop, &farewell, FAREWELL_TIME);
     loop_run(&reactor->loop);
-    while (!list_empty(&server->amqp.connections) || !store_idle(server->store))
+    while (timer_is_set(&farewell) && any_service_busy(server))
         reactor_turn(reactor);
-    timer_cancel(&reactor->loop, &server->farewell);
-    socket_abandon_all(reactor);
+    timer_cancel(&reactor->loop, &farewell);
+    for (size_t i = 0; i < LENGTH(services); i++)
+        if (services[i]->close)
+            services[i]->close(server);
 }
 
-static bool serve(struct server *server, struct error *err)
+static bool serve(struct server *server, struct request *ready, struct error *err)
 {
-    init_amqp(server);
-    while (!server->ready && !server->stopping)
-        reactor_turn(&server->reactor);
-    bool ok = server->stopping || open_amqp_listeners(server, err);
-    if (ok && !server->stopping)
+    struct reactor *reactor = &server->reactor;
+    bool ok = server_await(server, ready, err), has_services = ok && !server->stopping;
+    if (has_services)
+        ok = start_services(server, err);
+    if (ok && !server->stopping) {
+        ports_announce(server);
         logger_info("Server startup complete; Leveret " LEVERET_VERSION " is serving");
+    }
     while (ok && !server->stopping)
-        reactor_turn(&server->reactor);
+        reactor_turn(reactor);
     logger_info("stopping");
-    stop_serving(server);
+    ports_close(server);
+    broker_stop(server->broker);
+    if (has_services)
+        stop_services(server);
+    loop_run(&reactor->loop);
+    while (!store_idle(server->store))
+        reactor_turn(reactor);
+    socket_abandon_all(reactor);
     return ok;
 }
 
@@ -217,7 +165,8 @@ static bool run_on_disk(struct server *server, struct error *err)
     server->store = store_open(&server->reactor.loop, &server->disk.disk, STORE_DEFAULT_LIMITS, err);
     if (!server->store)
         return false;
-    bool ok = open_broker(server, err) && serve(server, err);
+    struct request ready = {0};
+    bool ok = open_broker(server, &ready, err) && serve(server, &ready, err);
     if (server->broker)
         broker_close(server->broker);
     store_close(server->store);
@@ -226,7 +175,10 @@ static bool run_on_disk(struct server *server, struct error *err)
 
 bool server_run(const struct config *config, const char *data_directory, struct error *err)
 {
-    struct server server = {.config = config, .data_directory = data_directory};
+    struct server server = {.config = config,
+                            .data_directory = data_directory,
+                            .endpoints = RING_OF(struct endpoint),
+                            .ports = RING_OF(struct port)};
     if (!system_disk_open(&server.disk, data_directory, err))
         return false;
     reactor_open(&server.reactor);
@@ -234,8 +186,8 @@ bool server_run(const struct config *config, const char *data_directory, struct 
     watch_signal(&server.terminate, &server.reactor, SIGTERM, on_terminate);
     watch_signal(&server.interrupt, &server.reactor, SIGINT, on_interrupt);
     watch_signal(&server.hangup, &server.reactor, SIGHUP, on_hangup);
-    bool ok = open_tls(&server, err) && run_on_disk(&server, err);
-    tls_context_close(&server.tls);
+    bool ok = ports_open_tls(&server, err) && run_on_disk(&server, err);
+    ports_close_tls(&server);
     watch_stop(&server.hangup);
     watch_stop(&server.disk_watch);
     watch_stop(&server.terminate);

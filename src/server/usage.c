@@ -1,6 +1,8 @@
 #include "server/usage.h"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -39,4 +41,21 @@ uint64_t usage_disk_free(const char *directory)
 {
     struct statvfs disk;
     return statvfs(directory, &disk) == 0 ? (uint64_t)disk.f_bavail * disk.f_frsize : UINT64_MAX;
+}
+
+uint64_t usage_descriptors(void)
+{
+    /* From Linux 6.2 on, the size of this directory is their number. */
+    static const char path[] = "/proc/self/fd";
+    struct stat status;
+    if (stat(path, &status) == 0 && status.st_size > 0)
+        return (uint64_t)status.st_size;
+    DIR *directory = opendir(path);
+    if (!directory)
+        return 0;
+    uint64_t count = 0;
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        count += entry->d_name[0] != '.';
+    closedir(directory);
+    return count - 1;
 }

@@ -73,8 +73,10 @@ static void start_sync(struct disk *disk, int file)
 
 static int sync_file(struct disk *disk, int file)
 {
-    (void)disk;
-    return checked(fdatasync(file));
+    uint64_t start = histogram_clock();
+    int result = checked(fdatasync(file));
+    histogram_add_since(&CONTAINER_OF(disk, struct system_disk, disk)->syncs, start);
+    return result;
 }
 
 static int64_t file_size(struct disk *disk, int file)

@@ -2,12 +2,14 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/histogram.h"
 #include "store/workers.h"
 
 struct system_disk {
     struct disk disk;
     struct workers *workers;
     int directory;
+    struct histogram syncs;
 };
 
 /* Creates `path` and its parents if they are missing. */

@@ -1,0 +1,112 @@
+/* meter.h: the counters of one object, and their history.
+ * An object has no meter until its first count. Counting wakes the meter; those that are awake are sampled every five
+ * seconds, and go back to rest when nothing has changed. Only changes are kept, and they are merged as they age.
+ * Ownership: the object holds a pointer, at first NULL, and passes its address. It ends with meter_free().
+ * Threading: loop thread only. */
+#pragma once
+
+#include "policy/settings.h"
+#include "queues/request.h"
+
+enum counter {
+    COUNT_PUBLISH,
+    COUNT_ROUTED, /* Once for each queue. */
+    COUNT_CONFIRM,
+    COUNT_RETURN_UNROUTABLE,
+    COUNT_DROP_UNROUTABLE,
+    COUNT_DELIVER,
+    COUNT_DELIVER_NO_ACK,
+    COUNT_GET,
+    COUNT_GET_NO_ACK,
+    COUNT_GET_EMPTY,
+    COUNT_REDELIVER,
+    COUNT_ACK,
+    COUNT_BYTES_RECEIVED,
+    COUNT_BYTES_SENT,
+    /* These two are levels, and are as new as the last sample or meters_refresh(). */
+    COUNT_READY,
+    COUNT_UNACKED,
+    COUNTER_COUNT,
+};
+
+/* What the node's churn meter counts instead. */
+enum churn {
+    CHURN_CONNECTION_CREATED,
+    CHURN_CONNECTION_CLOSED,
+    CHURN_CHANNEL_CREATED,
+    CHURN_CHANNEL_CLOSED,
+    CHURN_QUEUE_DECLARED,
+    CHURN_QUEUE_CREATED,
+    CHURN_QUEUE_DELETED,
+};
+
+/* Readers ask for the sum of a set of counters. */
+#define COUNTERS(counter) (1U << (counter))
+#define COUNTERS_DELIVERED                                                                                             \
+    (COUNTERS(COUNT_DELIVER) | COUNTERS(COUNT_DELIVER_NO_ACK) | COUNTERS(COUNT_GET) | COUNTERS(COUNT_GET_NO_ACK))
+#define COUNTERS_HELD (COUNTERS(COUNT_READY) | COUNTERS(COUNT_UNACKED))
+
+/* In seconds. */
+enum { METER_INTERVAL = 5, METER_MEMORY = 3600, METER_LONG_MEMORY = 86400 };
+
+struct meter {
+    uint64_t *sampled; /* The counts at the last sample. NULL while it rests. */
+    uint64_t counts[COUNTER_COUNT];
+    struct list link;
+    struct ring changes;
+    struct declared_queue *queue; /* Whose length it follows, or NULL. */
+    bool has_long_memory;
+};
+
+struct meters {
+    struct loop *loop;
+    struct meter *node, *churn;
+    uint64_t by_queue_type[QUEUE_TYPE_COUNT][COUNTER_COUNT]; /* The node's counts that concern a queue. */
+
+    struct list awake_queues, awake_others, resting; /* The last is in order of the latest change. */
+    uint32_t tick;                                   /* Of the last sample, in intervals since 1970. */
+    uint64_t clock_offset;
+    struct timer timer;
+
+    /* The pass that is under way, and who waits for it or for the next. */
+    enum { PASS_NONE, PASS_REFRESH, PASS_SAMPLE_QUEUES, PASS_SAMPLE_OTHERS } pass;
+    uint32_t pass_tick;
+    bool sample_due;
+    struct list unvisited, served, waiting;
+    struct task slice;
+};
+
+void meters_init(struct meters *meters, struct loop *loop);
+/* After the meters of all objects have been freed. */
+void meters_close(struct meters *meters);
+/* Completes when the levels of all meters are current. */
+void meters_refresh(struct meters *meters, struct request *request);
+/* The time of the last sample, in milliseconds since 1970. */
+uint64_t meters_sample_time(const struct meters *meters);
+
+/* For a meter that is to remember a day. */
+struct meter *meter_create_lasting(void);
+struct meter *meter_wake(struct meters *meters, struct meter **place);
+/* Call it when messages may have come to the queue. Its length is then followed until it is empty. */
+void meter_follow(struct meters *meters, struct declared_queue *queue);
+void meter_free(struct meters *meters, struct meter **place);
+
+/* These two take a NULL meter too. `age` is in seconds before the last sample. */
+uint64_t meter_total(const struct meter *meter, unsigned counters);
+uint64_t meter_recall(const struct meters *meters, const struct meter *meter, unsigned counters, uint32_t age);
+
+static inline bool meter_is_awake(const struct meter *meter)
+{
+    return meter && meter->sampled;
+}
+
+/* `counter` is an enum counter or an enum churn. */
+static inline void meter_add(struct meters *meters, struct meter **place, unsigned counter, uint64_t amount)
+{
+    (meter_is_awake(*place) ? *place : meter_wake(meters, place))->counts[counter] += amount;
+}
+
+static inline void meters_count_churn(struct meters *meters, enum churn churn)
+{
+    meter_add(meters, &meters->churn, churn, 1);
+}

@@ -1,0 +1,39 @@
+/* mgmt.h: the operator's front end: the HTTP API, which leveretctl uses too, the metrics, and definitions files.
+ * Ownership: all that struct mgmt points to is borrowed. Close the HTTP servers that feed it before the broker stops.
+ * Threading: loop thread only. */
+#pragma once
+
+#include "base/histogram.h"
+#include "broker/broker.h"
+#include "net/http.h"
+
+/* A port on which the node listens. */
+struct endpoint {
+    const char *label;    /* For the log. */
+    const char *protocol; /* By RabbitMQ's name, such as "amqp/ssl". */
+    struct address address;
+    const struct tls_context *tls;
+};
+
+struct mgmt_options {
+    const char *version; /* That of RabbitMQ which we answer to. */
+    const char *data_directory, *path_prefix;
+    uint64_t max_message_size;
+    const struct ring *endpoints;
+    const struct reactor *reactor;
+    const struct histogram *syncs;
+    uint64_t (*count_descriptors)(void);
+};
+
+struct mgmt {
+    struct broker *broker;
+    struct mgmt_options options;
+    uint64_t started_at; /* On the loop's clock. */
+    size_t listed_size;  /* Of the keys that all listings hold. */
+};
+
+void mgmt_init(struct mgmt *mgmt, struct broker *broker, const struct mgmt_options *options);
+
+/* The handlers of HTTP servers, whose context is a struct mgmt. The first trusts every request. */
+void mgmt_handle_operator(void *mgmt, struct http_request *request);
+void mgmt_handle_api(void *mgmt, struct http_request *request);

@@ -1,0 +1,105 @@
+/* This node's figures, and the settings that can be changed while it runs. Those last until it stops. */
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/logger.h"
+#include "base/size.h"
+#include "mgmt/rates.h"
+#include "mgmt/routes.h"
+#include "net/listener.h"
+
+/* ---- Rows ---- */
+
+static json_t *render(const struct view *view, const struct row_key *key)
+{
+    const struct broker *broker = view_broker(view);
+    const struct mgmt_options *options = &view->mgmt->options;
+    const struct alarms *alarms = &broker->alarms;
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    json_t *row =
+        json_pack("{so ss sb sb s[] ss so}", "name", document_text(key->parts[0]), "type", "disc", "running", true,
+                  "being_drained", false, "partitions", "rates_mode", "basic", "os_pid", json_sprintf("%d", getpid()));
+    document_set_string(row, "db_dir", options->data_directory);
+    document_set_count(row, "uptime", broker->loop->now - view->mgmt->started_at);
+    document_set_count(row, "processors", (uint64_t)sysconf(_SC_NPROCESSORS_ONLN));
+    document_set_count(row, "fd_used", options->count_descriptors());
+    document_set_count(row, "fd_total", files.rlim_cur);
+    document_set_count(row, "sockets_used", options->reactor->socket_count);
+    document_set_count(row, "sockets_total", listener_socket_limit());
+    document_set_count(row, "mem_used", alarms->usage.memory_used);
+    document_set_count(row, "mem_limit", alarms_limit(alarms, alarms->options.memory_high));
+    document_set_flag(row, "mem_alarm", alarms->raised & ALARM_MEMORY);
+    document_set_string(row, "mem_calculation_strategy", "rss");
+    document_set_count(row, "disk_free", alarms->usage.disk_free);
+    document_set_count(row, "disk_free_limit", alarms_limit(alarms, alarms->options.disk_low));
+    document_set_flag(row, "disk_free_alarm", alarms->raised & ALARM_DISK);
+    rates_add_churn(row, view);
+    return row;
+}
+
+static void offer_node(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+{
+    (void)vhost, (void)item;
+    struct bytes name = bytes_of(view_broker(walk->view)->options.node_name);
+    if (view_selects(walk->view, PART_NODE, name))
+        listing_offer(walk, ROW_KEY(name));
+}
+
+static const struct source nodes[] = {{offer_node, ONCE, PART_NONE}, {0}};
+
+const struct collection node_rows = {.sources = nodes, .render = render};
+
+void api_show_this_node(struct api_call *call)
+{
+    api_reply_row(call, render(&call->view, ROW_KEY(bytes_of(call->broker->options.node_name))));
+}
+
+/* ---- Changes ---- */
+
+static bool read_watermark(struct fields *in, double share_max, struct watermark *watermark)
+{
+    const json_t *share = fields_get(in, "relative"), *size = fields_get(in, "absolute");
+    int64_t bytes = json_is_integer(size) ? json_integer_value(size) : -1;
+    if (share && (size || !json_is_number(share)))
+        fields_refuse(in, "relative", "a number, and given without 'absolute'");
+    else if (share && (json_number_value(share) < 0 || json_number_value(share) > share_max))
+        fields_refuse(in, "relative", share_max > 1 ? "from 0 to 1000" : "from 0 to 1");
+    else if (!share && bytes < 0 && !size_parse(document_bytes(size), 1000, &bytes))
+        fields_refuse(in, "absolute", "a size, such as 50000000 or \"50MB\"");
+    if (!in->failed)
+        *watermark = (struct watermark){share != NULL, json_number_value(share), share ? 0 : (uint64_t)bytes};
+    return !in->failed;
+}
+
+static void set_watermark(struct api_call *call, double share_max, struct watermark *watermark)
+{
+    if (!read_watermark(&call->in, share_max, watermark)) {
+        api_refuse(call);
+        return;
+    }
+    alarms_check(&call->broker->alarms);
+    api_reply(call, STATUS_NO_CONTENT, NULL);
+}
+
+void api_set_memory_watermark(struct api_call *call)
+{
+    set_watermark(call, 1, &call->broker->alarms.options.memory_high);
+}
+
+void api_set_disk_limit(struct api_call *call)
+{
+    set_watermark(call, 1000, &call->broker->alarms.options.disk_low);
+}
+
+void api_set_log_level(struct api_call *call)
+{
+    static const char *const levels[] = {"debug", "info", "warning", "error", "critical", "none", NULL};
+    enum logger_level level = (enum logger_level)fields_word(&call->in, "level", levels);
+    if (call->in.failed) {
+        api_refuse(call);
+        return;
+    }
+    logger_set_level(level);
+    api_reply(call, STATUS_NO_CONTENT, NULL);
+}

@@ -1,0 +1,99 @@
+/* Policies and operator policies. */
+#include "mgmt/entity.h"
+#include "mgmt/routes.h"
+
+static const struct policy *find(const struct broker *broker, struct policy_names names)
+{
+    const struct vhost *vhost = vhost_find(broker, names.vhost);
+    return vhost ? HASH_FIND(&vhost->policies.tables[names.kind], names.name, struct policy, by_name) : NULL;
+}
+
+/* ---- Rows ---- */
+
+json_t *policy_to_json(const struct policy *policy)
+{
+    const struct policy_spec *spec = &policy->spec;
+    return json_pack("{so so so sI}", "pattern", document_text(spec->pattern), "apply-to",
+                     document_text(spec->apply_to), "definition", table_to_json(spec->definition), "priority",
+                     (json_int_t)spec->priority);
+}
+
+static json_t *render(const struct view *view, const struct row_key *key, enum policy_kind kind)
+{
+    const struct policy *policy = find(view_broker(view), (struct policy_names){kind, key->parts[0], key->parts[1]});
+    if (!policy)
+        return NULL;
+    json_t *row = json_pack("{so so}", "vhost", document_text(key->parts[0]), "name", document_text(policy->name));
+    json_object_update_new(row, policy_to_json(policy));
+    return row;
+}
+
+static json_t *render_plain(const struct view *view, const struct row_key *key)
+{
+    return render(view, key, POLICY_PLAIN);
+}
+
+static json_t *render_operator(const struct view *view, const struct row_key *key)
+{
+    return render(view, key, POLICY_OPERATOR);
+}
+
+static const struct source plain[] = {{listing_offer_by_name, IN_VHOST(policies.tables[POLICY_PLAIN]), PART_NAME}, {0}};
+static const struct source operators[] = {
+    {listing_offer_by_name, IN_VHOST(policies.tables[POLICY_OPERATOR]), PART_NAME}, {0}};
+
+const struct collection policy_rows = {.sources = plain, .render = render_plain, .name_part = 1};
+const struct collection operator_policy_rows = {.sources = operators, .render = render_operator, .name_part = 1};
+
+/* ---- Changes ---- */
+
+bool policy_read(struct fields *in, struct policy_spec *spec, struct buffer *space)
+{
+    spec->pattern = fields_string(in, "pattern", FIELD_REQUIRED);
+    spec->apply_to = fields_name(in, "apply-to", "all");
+    spec->priority = fields_integer(in, "priority", 0);
+    fields_require(in, "definition");
+    spec->definition = fields_table(in, "definition", space);
+    return !in->failed;
+}
+
+static struct policy_names names_of(const struct api_call *call, enum policy_kind kind)
+{
+    return (struct policy_names){kind, api_part(call, PART_VHOST), api_part(call, PART_NAME)};
+}
+
+static void put(struct api_call *call, struct policy_names names)
+{
+    struct policy_spec spec;
+    bool started =
+        policy_read(&call->in, &spec, &call->scratch) && admin_put_policy(call->broker, names, &spec, &call->request);
+    api_await(call, started, status_of_put(find(call->broker, names)), NULL);
+}
+
+static void clear(struct api_call *call, struct policy_names names)
+{
+    if (find(call->broker, names))
+        api_await(call, admin_clear_policy(call->broker, names, &call->request), STATUS_NO_CONTENT, NULL);
+    else
+        api_reply_not_found(call);
+}
+
+void api_put_policy(struct api_call *call)
+{
+    put(call, names_of(call, POLICY_PLAIN));
+}
+
+void api_delete_policy(struct api_call *call)
+{
+    clear(call, names_of(call, POLICY_PLAIN));
+}
+
+void api_put_operator_policy(struct api_call *call)
+{
+    put(call, names_of(call, POLICY_OPERATOR));
+}
+
+void api_delete_operator_policy(struct api_call *call)
+{
+    clear(call, names_of(call, POLICY_OPERATOR));
+}

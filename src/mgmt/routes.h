@@ -1,0 +1,74 @@
+/* routes.h: the one table of the HTTP API's routes, which decides who may call each, and the handlers that it names.
+ * A handler gets a call whose user has passed that check, whose {vhost} exists, and whose body is a JSON object. */
+#pragma once
+
+#include "mgmt/call.h"
+#include "mgmt/listing.h"
+
+/* Where the path has a {vhost}, all but an administrator also need a permission there. */
+enum audience {
+    FOR_ANYONE, /* With no login. */
+    FOR_MANAGEMENT,
+    FOR_OBSERVER, /* The same, but monitoring needs no permission. */
+    FOR_POLICYMAKER,
+    FOR_MONITORING,
+    FOR_ADMINISTRATOR,
+};
+
+enum route_flag {
+    ROUTE_VISITS = 1 << 0,    /* The call's client enters the vhost, and so acts under the user's permissions. */
+    ROUTE_ANY_VHOST = 1 << 1, /* The vhost need not exist. */
+    ROUTE_RAW_BODY = 1 << 2,  /* The handler reads the body. */
+    ROUTE_UNLOGGED = 1 << 3,  /* It is no GET, but no change for the log either. */
+};
+
+struct api_route {
+    enum http_method method;
+    enum audience audience;
+    const char *path; /* After "/api/". */
+    api_handler *handle;
+    const struct collection *rows; /* For the handlers of rows.c. */
+    unsigned flags;
+};
+
+/* The first that fits is taken. */
+extern const struct api_route api_routes[];
+extern const size_t api_route_count;
+
+/* rows.c: all rows, one row, and all rows or else 404. */
+api_handler api_list, api_show, api_list_some;
+/* Applies `act` to each key of the route's collection, and answers 204, or 404 if there was none and `required`. */
+void api_for_each(struct api_call *call, void (*act)(struct api_call *call, const struct row_key *key), bool required);
+/* Answers with the columns of `row` that the query asks for. */
+void api_reply_row(struct api_call *call, json_t *row);
+
+/* users.c */
+extern const struct collection user_rows, unpermitted_user_rows, user_limit_rows;
+api_handler api_whoami, api_put_user, api_patch_user, api_delete_user, api_delete_users, api_authenticate,
+    api_hash_password, api_put_user_limit, api_delete_user_limit;
+
+/* permissions.c */
+extern const struct collection permission_rows, topic_permission_rows;
+api_handler api_list_of_user, api_put_permission, api_delete_permission, api_put_topic_permission,
+    api_delete_topic_permission;
+
+/* vhosts.c */
+extern const struct collection vhost_rows, vhost_limit_rows;
+api_handler api_put_vhost, api_patch_vhost, api_delete_vhost, api_protect_vhost, api_put_vhost_limit,
+    api_delete_vhost_limit;
+
+/* policies.c */
+extern const struct collection policy_rows, operator_policy_rows;
+api_handler api_put_policy, api_delete_policy, api_put_operator_policy, api_delete_operator_policy;
+
+/* parameters.c */
+extern const struct collection parameter_rows, global_parameter_rows;
+api_handler api_put_parameter, api_delete_parameter, api_show_cluster_name, api_put_cluster_name;
+
+/* clients.c */
+extern const struct collection connection_rows, closable_connection_rows, channel_rows, consumer_rows;
+api_handler api_close_connection, api_close_connections;
+
+/* node.c */
+extern const struct collection node_rows;
+api_handler api_show_this_node, api_set_memory_watermark, api_set_disk_limit, api_set_log_level;

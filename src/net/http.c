@@ -1,0 +1,328 @@
+#include "net/http.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/bufferevent_ssl.h>
+#include <event2/http.h>
+#include <event2/http_struct.h>
+#include <event2/listener.h>
+#include <netinet/tcp.h>
+#include <openssl/ssl.h>
+
+#include "base/hash.h"
+#include "base/logger.h"
+#include "net/listener.h"
+
+enum {
+    HEADERS_SIZE_MAX = 64 * 1024,
+    IDLE_SECONDS = 120,
+    CONNECTIONS_MAX = 1024,
+    CONNECTIONS_ASSURED = 8, /* Even when clients have all the descriptors that they may. */
+    BODIES_AT_ONCE = 8,      /* Of the greatest size, on their way in. */
+    WRITE_SIZE = 256 * 1024,
+};
+
+struct http_server {
+    struct reactor *reactor;
+    struct http_options options;
+    struct evhttp *http;
+    struct evconnlistener *listener;
+    struct hash_table connections; /* By bufferevent. */
+    size_t arriving;               /* Bytes of requests that are not yet whole. */
+    struct timer resume;
+};
+
+struct http_connection {
+    struct http_server *server;
+    struct bufferevent *stream;
+    struct hash_link by_stream;
+    struct task adopt;
+    struct evbuffer_cb_entry *input_watch;
+    size_t arriving;
+
+    struct evhttp_request *open; /* NULL between requests. */
+    struct http_request request;
+    bool is_streaming;
+    struct task *drained;
+};
+
+static void *checked(void *allocated)
+{
+    if (!allocated)
+        logger_fatal("out of memory");
+    return allocated;
+}
+
+const char *http_method_name(enum http_method method)
+{
+    static const char *const names[HTTP_METHOD_COUNT] = {"GET", "PUT", "POST", "PATCH", "DELETE", "OPTIONS"};
+    return names[method];
+}
+
+/* ---- Connections ---- */
+
+static struct bytes stream_key(struct bufferevent *const *stream)
+{
+    return (struct bytes){(const uint8_t *)stream, sizeof *stream};
+}
+
+/* The store must not run out of descriptors. */
+static void regulate(struct timer *timer)
+{
+    enum { RETRY_DELAY = 100 };
+    struct http_server *server = CONTAINER_OF(timer, struct http_server, resume);
+    uint32_t count = server->connections.count;
+    if (count < CONNECTIONS_ASSURED ||
+        (count < CONNECTIONS_MAX && server->reactor->socket_count < listener_socket_limit())) {
+        evconnlistener_enable(server->listener);
+        return;
+    }
+    logger_limited(LOGGER_WARNING, "new HTTP connections are kept waiting: there are %u", count);
+    evconnlistener_disable(server->listener);
+    timer_set(&server->reactor->loop, timer, RETRY_DELAY);
+}
+
+static void forget_arrivals(struct http_connection *connection)
+{
+    connection->server->arriving -= connection->arriving;
+    connection->arriving = 0;
+}
+
+/* evhttp reads a whole body before anyone has logged in, and bounds only each one by itself. */
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *argument)
+{
+    (void)input;
+    struct http_connection *connection = argument;
+    struct http_server *server = connection->server;
+    /* What exceeds the limit on one request is being thrown away. */
+    if (connection->arriving > server->options.body_limit + HEADERS_SIZE_MAX)
+        return;
+    connection->arriving += change->n_added;
+    server->arriving += change->n_added;
+    if (change->n_added == 0 || connection->arriving <= HEADERS_SIZE_MAX ||
+        server->arriving <= BODIES_AT_ONCE * (server->options.body_limit + HEADERS_SIZE_MAX))
+        return;
+    logger_limited(LOGGER_WARNING, "closing an HTTP connection: too many large requests are arriving at once");
+    bufferevent_trigger_event(connection->stream, BEV_EVENT_READING | BEV_EVENT_ERROR, BEV_TRIG_DEFER_CALLBACKS);
+}
+
+static void destroy(struct http_connection *connection)
+{
+    struct http_server *server = connection->server;
+    forget_arrivals(connection);
+    task_cancel(&connection->adopt);
+    hash_remove(&server->connections, &connection->by_stream);
+    evbuffer_remove_cb_entry(bufferevent_get_input(connection->stream), connection->input_watch);
+    bufferevent_decref(connection->stream);
+    server->reactor->socket_count--;
+    free(connection);
+}
+
+static void on_closed(struct evhttp_connection *closed, void *argument)
+{
+    (void)closed;
+    struct http_connection *connection = argument;
+    if (connection->open && connection->request.abandoned)
+        connection->request.abandoned(connection->request.user);
+    /* evhttp leaves to us a request that it has taken off a failed connection. */
+    if (connection->open && !evhttp_request_get_connection(connection->open))
+        evhttp_request_free(connection->open);
+    destroy(connection);
+}
+
+/* evhttp 2.1 tells of a connection only with its first request. But it is the argument of its stream's callbacks. */
+static void adopt(struct task *task)
+{
+    struct http_connection *connection = CONTAINER_OF(task, struct http_connection, adopt);
+    void *owner;
+    task_cancel(task);
+    bufferevent_getcb(connection->stream, NULL, NULL, NULL, &owner);
+    if (owner)
+        evhttp_connection_set_closecb(owner, on_closed, connection);
+    else
+        destroy(connection);
+}
+
+/* Given NULL, evhttp would fall back to plain text. */
+static struct bufferevent *open_stream(struct event_base *base, const struct tls_context *tls)
+{
+    if (!tls)
+        return checked(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
+    struct bufferevent *stream = checked(bufferevent_openssl_socket_new(
+        base, -1, checked(SSL_new(tls->current)), BUFFEREVENT_SSL_ACCEPTING, BEV_OPT_CLOSE_ON_FREE));
+    bufferevent_openssl_set_allow_dirty_shutdown(stream, true);
+    return stream;
+}
+
+static struct bufferevent *on_accept(struct event_base *base, void *argument)
+{
+    struct http_server *server = argument;
+    struct http_connection *connection = xmalloc(sizeof *connection);
+    *connection = (struct http_connection){
+        .server = server, .stream = open_stream(base, server->options.tls), .adopt.run = adopt};
+    bufferevent_incref(connection->stream);
+    bufferevent_set_max_single_write(connection->stream, WRITE_SIZE);
+    connection->input_watch = checked(evbuffer_add_cb(bufferevent_get_input(connection->stream), on_input, connection));
+    hash_add(&server->connections, &connection->by_stream, stream_key(&connection->stream));
+    reactor_wake(server->reactor);
+    loop_defer(&server->reactor->loop, &connection->adopt);
+    server->reactor->socket_count++;
+    regulate(&server->resume);
+    return connection->stream;
+}
+
+/* ---- Requests ---- */
+
+static enum http_method method_of(const struct evhttp_request *request)
+{
+    static const enum evhttp_cmd_type types[HTTP_METHOD_COUNT] = {
+        EVHTTP_REQ_GET, EVHTTP_REQ_PUT, EVHTTP_REQ_POST, EVHTTP_REQ_PATCH, EVHTTP_REQ_DELETE, EVHTTP_REQ_OPTIONS};
+    for (enum http_method method = 0; method < HTTP_METHOD_COUNT; method++)
+        if (types[method] == evhttp_request_get_command(request))
+            return method;
+    return HTTP_GET;
+}
+
+static void on_request(struct evhttp_request *open, void *argument)
+{
+    struct http_server *server = argument;
+    struct bufferevent *stream = evhttp_connection_get_bufferevent(evhttp_request_get_connection(open));
+    struct http_connection *connection =
+        HASH_FIND(&server->connections, stream_key(&stream), struct http_connection, by_stream);
+    reactor_wake(server->reactor);
+    evhttp_connection_set_closecb(evhttp_request_get_connection(open), on_closed, connection);
+    task_cancel(&connection->adopt);
+    forget_arrivals(connection);
+
+    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(open);
+    const char *path = evhttp_uri_get_path(uri), *query = evhttp_uri_get_query(uri);
+    struct evbuffer *body = evhttp_request_get_input_buffer(open);
+    struct sockaddr_storage peer = {0};
+    getpeername(bufferevent_getfd(stream), (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
+    connection->open = open;
+    connection->request = (struct http_request){
+        .method = method_of(open),
+        .path = bytes_of(path ? path : ""),
+        .query = bytes_of(query ? query : ""),
+        .body = {evbuffer_pullup(body, -1), evbuffer_get_length(body)},
+        .peer = address_of(&peer),
+    };
+    server->options.handle(server->options.context, &connection->request);
+}
+
+static struct http_connection *connection_of(struct http_request *request)
+{
+    return CONTAINER_OF(request, struct http_connection, request);
+}
+
+const char *http_header(struct http_request *request, const char *name)
+{
+    return evhttp_find_header(evhttp_request_get_input_headers(connection_of(request)->open), name);
+}
+
+void http_add_header(struct http_request *request, const char *name, const char *value)
+{
+    evhttp_add_header(evhttp_request_get_output_headers(connection_of(request)->open), name, value);
+}
+
+static bool wants_body(const struct http_connection *connection)
+{
+    return evhttp_request_get_command(connection->open) != EVHTTP_REQ_HEAD;
+}
+
+static void on_drained(struct evhttp_connection *drained, void *argument)
+{
+    (void)drained;
+    struct http_connection *connection = argument;
+    if (connection->drained)
+        loop_defer(&connection->server->reactor->loop, connection->drained);
+    connection->drained = NULL;
+}
+
+static void send_chunk(struct http_connection *connection, struct bytes part)
+{
+    struct evbuffer *chunk = checked(evbuffer_new());
+    evbuffer_add(chunk, part.data, part.size);
+    evhttp_send_reply_chunk_with_cb(connection->open, chunk, on_drained, connection);
+    evbuffer_free(chunk);
+}
+
+bool http_send_part(struct http_request *request, struct bytes part, struct task *drained)
+{
+    struct http_connection *connection = connection_of(request);
+    if (!wants_body(connection))
+        return false;
+    if (!connection->is_streaming) {
+        /* HTTP/1.0 has no chunks, so only hanging up can end the answer. */
+        if (connection->open->minor == 0)
+            evhttp_remove_header(evhttp_request_get_input_headers(connection->open), "Connection");
+        evhttp_send_reply_start(connection->open, HTTP_OK, NULL);
+    }
+    connection->is_streaming = true;
+    connection->drained = drained;
+    send_chunk(connection, part);
+    return true;
+}
+
+void http_reply(struct http_request *request, int status, struct bytes body)
+{
+    struct http_connection *connection = connection_of(request);
+    struct evhttp_request *open = connection->open;
+    bool was_streaming = connection->is_streaming;
+    if (body.size && was_streaming)
+        send_chunk(connection, body);
+    else if (body.size && wants_body(connection))
+        evbuffer_add(evhttp_request_get_output_buffer(open), body.data, body.size);
+    /* Either call below may free the connection. */
+    connection->open = NULL;
+    connection->drained = NULL;
+    connection->is_streaming = false;
+    if (was_streaming)
+        evhttp_send_reply_end(open);
+    else
+        evhttp_send_reply(open, status, NULL, NULL);
+}
+
+void http_abort(struct http_request *request)
+{
+    request->abandoned = NULL;
+    evhttp_connection_free(evhttp_request_get_connection(connection_of(request)->open));
+}
+
+/* ---- The server ---- */
+
+struct http_server *http_open(struct reactor *reactor, int descriptor, struct http_options options)
+{
+    struct http_server *server = xmalloc(sizeof *server);
+    *server = (struct http_server){
+        .reactor = reactor,
+        .options = options,
+        .http = checked(evhttp_new(reactor->base)),
+        .listener = checked(evconnlistener_new(reactor->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
+                                               0, descriptor)),
+        .resume.fire = regulate,
+    };
+    /* Connections inherit this. */
+    setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    evhttp_set_allowed_methods(server->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_PUT | EVHTTP_REQ_POST |
+                                                 EVHTTP_REQ_PATCH | EVHTTP_REQ_DELETE | EVHTTP_REQ_OPTIONS);
+    evhttp_set_max_headers_size(server->http, HEADERS_SIZE_MAX);
+    evhttp_set_max_body_size(server->http, (ev_ssize_t)options.body_limit);
+    /* So that a client who is still sending too large a body gets to read the refusal. */
+    evhttp_set_flags(server->http, EVHTTP_SERVER_LINGERING_CLOSE);
+    evhttp_set_timeout(server->http, IDLE_SECONDS);
+    evhttp_set_default_content_type(server->http, NULL);
+    evhttp_set_bevcb(server->http, on_accept, server);
+    evhttp_set_gencb(server->http, on_request, server);
+    checked(evhttp_bind_listener(server->http, server->listener));
+    return server;
+}
+
+void http_close(struct http_server *server)
+{
+    evhttp_free(server->http);
+    HASH_EACH (connection, &server->connections, struct http_connection, by_stream)
+        destroy(connection);
+    timer_cancel(&server->reactor->loop, &server->resume);
+    free(server);
+}
