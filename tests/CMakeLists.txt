@@ -12,6 +12,11 @@ target_link_libraries(unit_tests PRIVATE test_support)
 # See support/entropy.h.
 target_link_options(unit_tests PRIVATE -Wl,--wrap=random_fill)
 
+file(GLOB simulation_sources CONFIGURE_DEPENDS simulation/*.c)
+add_executable(simulation_tests ${simulation_sources})
+target_link_libraries(simulation_tests PRIVATE test_support)
+target_link_options(simulation_tests PRIVATE -Wl,--wrap=random_fill)
+
 file(GLOB process_sources CONFIGURE_DEPENDS process/*.c)
 add_executable(process_tests ${process_sources})
 target_link_libraries(process_tests PRIVATE test_support PkgConfig::RABBITMQ)
@@ -20,12 +25,13 @@ target_compile_definitions(process_tests PRIVATE
 add_dependencies(process_tests leveret)
 
 add_test(NAME unit COMMAND unit_tests)
+add_test(NAME simulation COMMAND simulation_tests)
 add_test(NAME process COMMAND process_tests)
 add_test(NAME conformance
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret> $<TARGET_FILE:conformance>)
 add_test(NAME differential
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret> $<TARGET_FILE:differential> --sequences 8)
 # Criterion only warns of what goes wrong after a test's body: in its tear-down, or in the leak check at exit.
-set_tests_properties(unit process conformance differential PROPERTIES
+set_tests_properties(unit simulation process conformance differential PROPERTIES
   FAIL_REGULAR_EXPRESSION "ERROR: [A-Za-z]+Sanitizer;during its setup or teardown"
   TIMEOUT 600)

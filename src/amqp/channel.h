@@ -131,8 +131,9 @@ method_handler handle_exchange_declare, handle_exchange_delete, handle_exchange_
 method_handler handle_basic_publish, handle_confirm_select;
 bool content_receive(struct channel *channel, struct frame frame, struct error *err);
 void content_send_return(struct channel *channel, const struct message *message);
-/* Empties the outbox, now or as room allows. Outside a transaction, that ends the channel's wait. */
-void content_send_outbox(struct channel *channel, struct receipt receipt);
+/* Empties the outbox as room allows, starting once `congested` has some; it may be NULL. Outside a transaction, that
+ * ends the channel's wait. */
+void content_send_outbox(struct channel *channel, struct receipt receipt, struct queue *congested);
 void content_send_confirms(struct channel *channel);
 void content_close(struct channel *channel);
 

@@ -29,10 +29,10 @@ static void resume(struct connection *connection, unsigned reasons)
         link_set_reading(connection->link, true);
 }
 
-void connection_await_room(struct connection *connection)
+void connection_await_room(struct connection *connection, struct queue *queue)
 {
     connection_pause(connection, PAUSE_FOR_ROOM);
-    broker_await_room(connection->server->broker, &connection->room);
+    queue_await_room(queue, &connection->room);
 }
 
 static void on_room(struct task *task)

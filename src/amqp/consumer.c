@@ -144,10 +144,12 @@ static void dropped(struct consumer *base, const struct error *cause)
 {
     struct channel_consumer *consumer = consumer_of(base);
     struct channel *channel = consumer->channel;
+    if (cause && !base->polls)
+        channel_raise(channel, cause);
+    if (channel->wait && channel->wait->consumer == consumer)
+        return;
     if (!base->polls) {
-        if (cause)
-            channel_raise(channel, cause);
-        else if (consumer->active && channel->connection->takes_cancel)
+        if (!cause && consumer->active && channel->connection->takes_cancel)
             send_cancel(channel, consumer->tag);
         deactivate(consumer);
     }
@@ -204,6 +206,21 @@ static struct channel_consumer *attach(struct channel *channel, struct bytes que
     return consumer;
 }
 
+static void start_consuming(struct channel_consumer *consumer, enum method reply)
+{
+    channel_reply_short(consumer->channel, reply, consumer->tag);
+    queue_resume(&consumer->consumer);
+}
+
+static void finish_consume(struct channel *channel, struct wait *wait)
+{
+    struct channel_consumer *consumer = wait->consumer;
+    start_consuming(consumer, wait->reply);
+    /* It was dropped between the queue's answer and now. */
+    if (!consumer->consumer.queue && !channel->fault)
+        dropped(&consumer->consumer, NULL);
+}
+
 bool handle_basic_consume(struct channel *channel, struct scanner *in, struct error *err)
 {
     enum { NO_ACK = 2, EXCLUSIVE = 4, NO_WAIT = 8 };
@@ -227,8 +244,14 @@ bool handle_basic_consume(struct channel *channel, struct scanner *in, struct er
     consumer->tag = bytes_copy(tag.size ? tag : name_bytes(&generated));
     consumer->limited = !wanted.no_ack && consumer->consumer.queue->identity->spec.type == QUEUE_CLASSIC;
     hash_add(&channel->tags, &consumer->by_tag, consumer->tag);
-    channel_reply_short(channel, flags & NO_WAIT ? METHOD_NONE : BASIC_CONSUME_OK, consumer->tag);
-    queue_resume(&consumer->consumer);
+    enum method reply = flags & NO_WAIT ? METHOD_NONE : BASIC_CONSUME_OK;
+    if (queue_attach_is_final(&consumer->consumer)) {
+        start_consuming(consumer, reply);
+        return true;
+    }
+    struct wait *wait = channel_wait(channel, BASIC_CONSUME, reply, finish_consume);
+    wait->consumer = consumer;
+    queue_await_attach(&consumer->consumer, &wait->request);
     return true;
 }
 

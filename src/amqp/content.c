@@ -39,10 +39,8 @@ static void continue_sending(struct task *task)
 {
     struct channel *channel = CONTAINER_OF(task, struct channel, sending.task);
     struct broker *broker = channel_client(channel)->broker;
-    if (!outbox_send(&channel->sending.outbox, broker, channel->sending.receipt)) {
-        broker_await_room(broker, task);
+    if (!outbox_send(&channel->sending.outbox, broker, channel->sending.receipt, task))
         return;
-    }
     if (channel->transaction)
         transaction_settle(channel, channel->sending.receipt);
     else
@@ -50,14 +48,14 @@ static void continue_sending(struct task *task)
     receipt_answer(channel->sending.receipt, 1, true);
 }
 
-void content_send_outbox(struct channel *channel, struct receipt receipt)
+void content_send_outbox(struct channel *channel, struct receipt receipt, struct queue *congested)
 {
     channel->sending.receipt = receipt;
     channel->sending.task.run = continue_sending;
-    if (channel->transaction)
-        continue_sending(&channel->sending.task);
+    if (congested)
+        queue_await_room(congested, &channel->sending.task);
     else
-        broker_await_room(channel_client(channel)->broker, &channel->sending.task);
+        continue_sending(&channel->sending.task);
 }
 
 static void publish(struct channel *channel, struct message *message)
@@ -65,14 +63,14 @@ static void publish(struct channel *channel, struct message *message)
     struct receipt receipt = publisher_begin(channel->publisher);
     size_t served;
     if (!route_publish(&channel->route, message, receipt, &served))
-        connection_await_room(channel->connection);
+        connection_await_room(channel->connection, route_queue(&channel->route, served - 1));
     if (served == channel->route.queues.count) {
         receipt_answer(receipt, 1, true);
         return;
     }
     outbox_add(&channel->sending.outbox, message, &channel->route, served);
     channel_wait(channel, BASIC_PUBLISH, METHOD_NONE, NULL);
-    content_send_outbox(channel, receipt);
+    content_send_outbox(channel, receipt, route_queue(&channel->route, served - 1));
 }
 
 static struct message *take_message(struct channel *channel)

@@ -105,7 +105,7 @@ bool handle_tx_commit(struct channel *channel, struct scanner *in, struct error 
     for (size_t i = 0; i < returns->count; i++)
         content_send_return(channel, *(struct message **)ring_at(returns, i));
     channel_wait(channel, TX_COMMIT, TX_COMMIT_OK, NULL);
-    content_send_outbox(channel, publisher_begin(channel->publisher));
+    content_send_outbox(channel, publisher_begin(channel->publisher), NULL);
     return true;
 }
 

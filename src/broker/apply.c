@@ -5,15 +5,11 @@
 #include "broker/parameter.h"
 #include "broker/vhost.h"
 
-static bool boot(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+static bool put_last_id(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     (void)vhost;
     (void)err;
-    broker->seeded = true;
-    broker->last_queue_id = MAX(broker->last_queue_id, command->id);
-    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
-        if (!queue->identity.spec.durable && queue->boot != command->boot)
-            declared_queue_destroy(broker, queue, true);
+    broker->cluster.last_log_id = command->id;
     return true;
 }
 
@@ -63,23 +59,24 @@ static bool declare_queue(struct broker *broker, struct vhost *vhost, const stru
     };
     if (!queue_type_find(command->type, &spec.type, err))
         return false;
+    struct placement placement;
+    if (!placement_decode(&placement, command->destination))
+        return error_set(err, REPLY_INTERNAL_ERROR, "the queue has no place in the cluster");
+    bool restored = command->id != 0;
     struct declared_queue *queue = HASH_FIND(&vhost->queues, spec.name, struct declared_queue, by_name);
-    if (queue)
+    if (queue && !restored)
         return declared_queue_check_owner(queue, command->owner, true, err) &&
                settings_check_redeclare(&queue->identity.spec, &spec, queue->identity.label, err);
-
-    bool restored = command->id != 0;
-    if (!restored && !vhost_check_queue_limit(vhost, spec.name, err))
+    if (!restored && !(vhost_check_queue_limit(vhost, spec.name, err) && placement_check(broker, &placement, err)))
         return false;
-    queue = declared_queue_create(broker, vhost, &spec, restored ? command->id : ++broker->last_queue_id,
-                                  restored ? &command->key : NULL);
-    queue->boot = command->boot;
+    if (!queue)
+        queue = declared_queue_create(broker, vhost, &spec, restored ? command->id : ++broker->cluster.last_log_id,
+                                      restored ? &command->key : NULL);
     queue->owner = command->owner;
-    if (broker->recovering)
-        return true;
-    meters_count_churn(&broker->meters, CHURN_QUEUE_CREATED);
-    declared_queue_open(broker, queue);
-    if (queue->owner)
+    if (!restored && !broker->recovering)
+        meters_count_churn(&broker->meters, CHURN_QUEUE_CREATED);
+    placement_set(broker, queue, &placement);
+    if (queue->owner && queue->local)
         client_adopt_queue(broker, queue);
     return true;
 }
@@ -134,25 +131,36 @@ static bool remove_binding(struct broker *broker, struct vhost *vhost, const str
 static const struct {
     apply_function *apply;
     bool needs_vhost;
+    enum command_kind opposite;
 } kinds[COMMAND_KIND_END] = {
-    [COMMAND_BOOT] = {boot, false},
-    [COMMAND_PUT_VHOST] = {apply_put_vhost, false},
-    [COMMAND_DELETE_VHOST] = {apply_delete_vhost, true},
-    [COMMAND_PUT_USER] = {apply_put_user, false},
-    [COMMAND_DELETE_USER] = {apply_delete_user, false},
-    [COMMAND_PUT_PERMISSION] = {apply_put_permission, true},
-    [COMMAND_CLEAR_PERMISSION] = {apply_clear_permission, true},
-    [COMMAND_PUT_POLICY] = {apply_put_policy, true},
-    [COMMAND_CLEAR_POLICY] = {apply_clear_policy, true},
-    [COMMAND_DECLARE_EXCHANGE] = {declare_exchange, true},
-    [COMMAND_DELETE_EXCHANGE] = {delete_exchange, true},
-    [COMMAND_DECLARE_QUEUE] = {declare_queue, true},
-    [COMMAND_DELETE_QUEUE] = {delete_queue, false},
-    [COMMAND_BIND] = {add_binding, true},
-    [COMMAND_UNBIND] = {remove_binding, true},
-    [COMMAND_PUT_PARAMETER] = {apply_put_parameter, false},
-    [COMMAND_CLEAR_PARAMETER] = {apply_clear_parameter, false},
+    [COMMAND_BOOT] = {apply_boot, .needs_vhost = false},
+    [COMMAND_PUT_NODE] = {apply_put_node, .needs_vhost = false},
+    [COMMAND_MARK_NODE] = {apply_mark_node, .needs_vhost = false},
+    [COMMAND_MOVE_MEMBER] = {apply_move_member, .needs_vhost = false},
+    [COMMAND_MEMBERS_SETTLED] = {apply_members_settled, .needs_vhost = false},
+    [COMMAND_PUT_LAST_ID] = {put_last_id, .needs_vhost = false},
+    [COMMAND_PUT_VHOST] = {apply_put_vhost, .needs_vhost = false, COMMAND_DELETE_VHOST},
+    [COMMAND_DELETE_VHOST] = {apply_delete_vhost, .needs_vhost = true},
+    [COMMAND_PUT_USER] = {apply_put_user, .needs_vhost = false, COMMAND_DELETE_USER},
+    [COMMAND_DELETE_USER] = {apply_delete_user, .needs_vhost = false},
+    [COMMAND_PUT_PERMISSION] = {apply_put_permission, .needs_vhost = true, COMMAND_CLEAR_PERMISSION},
+    [COMMAND_CLEAR_PERMISSION] = {apply_clear_permission, .needs_vhost = true},
+    [COMMAND_PUT_POLICY] = {apply_put_policy, .needs_vhost = true, COMMAND_CLEAR_POLICY},
+    [COMMAND_CLEAR_POLICY] = {apply_clear_policy, .needs_vhost = true},
+    [COMMAND_DECLARE_EXCHANGE] = {declare_exchange, .needs_vhost = true, COMMAND_DELETE_EXCHANGE},
+    [COMMAND_DELETE_EXCHANGE] = {delete_exchange, .needs_vhost = true},
+    [COMMAND_DECLARE_QUEUE] = {declare_queue, .needs_vhost = true, COMMAND_DELETE_QUEUE},
+    [COMMAND_DELETE_QUEUE] = {delete_queue, .needs_vhost = false},
+    [COMMAND_BIND] = {add_binding, .needs_vhost = true, COMMAND_UNBIND},
+    [COMMAND_UNBIND] = {remove_binding, .needs_vhost = true},
+    [COMMAND_PUT_PARAMETER] = {apply_put_parameter, .needs_vhost = false, COMMAND_CLEAR_PARAMETER},
+    [COMMAND_CLEAR_PARAMETER] = {apply_clear_parameter, .needs_vhost = false},
 };
+
+enum command_kind command_opposite(enum command_kind kind)
+{
+    return kinds[kind].opposite;
+}
 
 bool command_apply(struct broker *broker, const struct command *command, struct error *err)
 {

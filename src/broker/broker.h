@@ -6,7 +6,10 @@
 #include "base/hash.h"
 #include "broker/alarms.h"
 #include "broker/meter.h"
+#include "broker/nodes.h"
 #include "broker/publish.h"
+#include "broker/remote.h"
+#include "broker/steward.h"
 #include "broker/topology.h"
 #include "queues/cache.h"
 #include "queues/queue.h"
@@ -22,6 +25,11 @@ struct broker_options {
     const char *cluster_name; /* May be NULL. */
     enum queue_type default_queue_type;
     struct alarm_options alarms;
+
+    struct mesh_dialer *dialer;  /* NULL for a node that stands alone, which needs none of the rest. */
+    const char *cluster_address; /* Where other nodes reach this one: "host:port", or ":port" for any host. */
+    const struct ring *peers;    /* Of char pointers: addresses. */
+    int64_t queue_leader_locator, stream_leader_locator; /* An enum leader_locator, or LOCATOR_OTHER_NODE. */
 };
 
 struct broker {
@@ -29,7 +37,10 @@ struct broker {
     struct broker_options options;
     struct queue_host host;
     struct message_cache cache;
+    struct cluster cluster;
     struct topology topology;
+    struct steward steward;
+    struct remote remote;
     struct alarms alarms;
     struct meters meters;
     struct route dead_letter_route;
@@ -37,14 +48,14 @@ struct broker {
     /* The state that the topology's commands change. */
     struct hash_table vhosts, users, parameters;
     struct hash_table queues; /* By id. */
-    uint64_t last_queue_id;
-    bool seeded; /* The defaults have been created, once and for all. */
+    struct list nodes;
 
     uint64_t generation; /* Rises with every change that could outdate a cached route or permission. */
     bool recovering;     /* Queues are opened only once the topology has been replayed. */
     bool stopping;
     struct hash_table clients; /* By id. */
     uint64_t last_client_id;
+    struct list deletions;
     struct list spent_reply_queues;
     struct task destroy_spent;
 };
@@ -52,6 +63,13 @@ struct broker {
 /* Blocks while it recovers. `ready` completes when clients may come. Returns NULL and fills `err` on failure. */
 struct broker *broker_open(struct loop *loop, struct store *store, const struct broker_options *options,
                            struct request *ready, struct error *err);
-/* Sends every client away. The caller then runs the loop until the store is idle, and calls broker_close(). */
+/* Sends every client away. The caller then runs the loop until they have gone, calls mesh_shut(), runs it until the
+ * store is idle, and calls broker_close(). */
 void broker_stop(struct broker *broker);
 void broker_close(struct broker *broker);
+
+/* Submits the vhost and the user that a new cluster starts with. */
+void broker_seed(struct broker *broker);
+void broker_expel_all(struct broker *broker, const struct error *reason);
+/* Whether it is under maintenance, and takes no clients. */
+bool broker_is_drained(const struct broker *broker);

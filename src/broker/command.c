@@ -2,7 +2,7 @@
 
 void command_encode(const struct command *command, struct buffer *out)
 {
-    const uint64_t numbers[] = {command->boot, command->sequence, command->id, command->owner};
+    const uint64_t numbers[] = {command->node, command->boot, command->sequence, command->id, command->owner};
     const struct bytes strings[] = {command->vhost,       command->name, command->type,
                                     command->destination, command->key,  command->arguments};
     buffer_add_u8(out, (uint8_t)command->kind);
@@ -17,7 +17,7 @@ void command_encode(const struct command *command, struct buffer *out)
 
 bool command_decode(struct command *command, struct scanner *in)
 {
-    uint64_t *numbers[] = {&command->boot, &command->sequence, &command->id, &command->owner};
+    uint64_t *numbers[] = {&command->node, &command->boot, &command->sequence, &command->id, &command->owner};
     struct bytes *strings[] = {&command->vhost,       &command->name, &command->type,
                                &command->destination, &command->key,  &command->arguments};
     command->kind = scan_u8(in);

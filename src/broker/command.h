@@ -1,7 +1,7 @@
 /* command.h: one change to the topology. Commands are logged, and a snapshot is the commands that rebuild the state.
  * Applying one depends on nothing but that state, so every node comes to the same result.
  *
- *   u8 kind | varint flags | varint boot | varint sequence | varint id | varint owner
+ *   u8 kind | varint flags | varint node | varint boot | varint sequence | varint id | varint owner
  *   vhost | name | type | destination | key | arguments, each after its size as a varint
  */
 #pragma once
@@ -15,23 +15,29 @@ struct vhost;
 
 /* With the fields that each uses. The numbers are stored. */
 enum command_kind {
-    COMMAND_BOOT = 1,         /* id: the last queue id given out, in a snapshot. Ends what earlier boots left. */
+    COMMAND_BOOT = 1,         /* name, destination: the node's address. Ends what its earlier boots left. */
     COMMAND_PUT_VHOST,        /* vhost, flags, arguments: see vhost.h */
     COMMAND_PUT_USER,         /* name, flags, arguments: see user.h */
     COMMAND_PUT_PERMISSION,   /* vhost, name of the user, arguments: see user.h; destination if it is on topics */
     COMMAND_DECLARE_EXCHANGE, /* vhost, name, type, flags, arguments */
     COMMAND_DELETE_EXCHANGE,  /* vhost, name, flags */
-    COMMAND_DECLARE_QUEUE,    /* vhost, name, type, flags, arguments, owner; id and key (its structure) in a snapshot */
-    COMMAND_DELETE_QUEUE,     /* id */
-    COMMAND_BIND,             /* vhost, name of the source, destination, key, arguments; id if it is a queue */
-    COMMAND_UNBIND,           /* the same */
-    COMMAND_DELETE_VHOST,     /* vhost */
-    COMMAND_DELETE_USER,      /* name */
+    COMMAND_DECLARE_QUEUE, /* vhost, name, type, flags, arguments, owner, destination: see placement.h; in a snapshot,
+                              id and key: its structure */
+    COMMAND_DELETE_QUEUE,  /* id */
+    COMMAND_BIND,          /* vhost, name of the source, destination, key, arguments; id if it is a queue */
+    COMMAND_UNBIND,        /* the same */
+    COMMAND_DELETE_VHOST,  /* vhost */
+    COMMAND_DELETE_USER,   /* name */
     COMMAND_CLEAR_PERMISSION, /* vhost, name of the user, flags, destination */
     COMMAND_PUT_POLICY,       /* vhost, name, flags, arguments: see policy/policy.h */
     COMMAND_CLEAR_POLICY,     /* vhost, name, flags */
     COMMAND_PUT_PARAMETER,    /* vhost, type (the component), name, arguments (the value): see parameter.h */
     COMMAND_CLEAR_PARAMETER,  /* vhost, type, name */
+    COMMAND_PUT_NODE,         /* id, name, destination: its address; flags and arguments in a snapshot */
+    COMMAND_MARK_NODE,        /* id, flags; owner: the boot that is down */
+    COMMAND_MOVE_MEMBER,      /* id of the queue, owner: the node, flags */
+    COMMAND_MEMBERS_SETTLED,  /* id of the queue, owner: the generation of its placement */
+    COMMAND_PUT_LAST_ID,      /* id: the last queue id given out. Only in a snapshot. */
     COMMAND_KIND_END,
 };
 
@@ -45,14 +51,19 @@ enum command_flag {
     FLAG_TOPIC = 1 << 6,
     FLAG_OPERATOR = 1 << 7,
     FLAG_QUEUE_BY_NAME = 1 << 8, /* A binding to a queue whose id was not yet known. */
+    FLAG_DRAINED = 1 << 9,
+    FLAG_DOWN = 1 << 10,
+    FLAG_FORGOTTEN = 1 << 11,
+    FLAG_ADD = 1 << 12,
+    FLAG_REMOVE = 1 << 13, /* With the one before, the member is replaced by a new one on the same node. */
 };
 
 struct command {
     enum command_kind kind;
     unsigned flags;
-    uint64_t boot, sequence; /* Who is waiting for it. */
+    uint64_t node, boot, sequence; /* Who submitted it; zeros in a snapshot. */
     uint64_t id;
-    uint64_t owner; /* The client, of that boot, to whom a queue is exclusive. */
+    uint64_t owner; /* The client to whom a queue is exclusive. */
     struct bytes vhost, name, type, destination, key, arguments;
 };
 
@@ -68,7 +79,14 @@ typedef bool apply_function(struct broker *broker, struct vhost *vhost, const st
 apply_function apply_put_vhost, apply_delete_vhost, apply_put_user, apply_delete_user, apply_put_permission,
     apply_clear_permission, apply_put_policy, apply_clear_policy;
 
+/* In apply_cluster.c. */
+apply_function apply_boot, apply_put_node, apply_mark_node, apply_move_member, apply_members_settled;
+
 /* In apply.c. A command that is refused changes nothing. */
 bool command_apply(struct broker *broker, const struct command *command, struct error *err);
+/* The kind that undoes one of a snapshot; zero if none does. */
+enum command_kind command_opposite(enum command_kind kind);
 /* In describe.c. */
 void command_encode_state(struct broker *broker, struct buffer *out);
+/* In merge.c. Brings a running broker to the state that those commands would build, and keeps what both have. */
+bool command_merge_state(struct broker *broker, struct bytes commands);

@@ -6,7 +6,7 @@
 struct declared_queue *declared_queue_find(const struct vhost *vhost, struct bytes name)
 {
     struct declared_queue *queue = HASH_FIND(&vhost->queues, name, struct declared_queue, by_name);
-    return queue && !queue->leaving ? queue : NULL;
+    return queue && !queue->leaving && queue->handle ? queue : NULL;
 }
 
 struct declared_queue *declared_queue_by_id(const struct broker *broker, uint64_t id)
@@ -52,6 +52,7 @@ struct declared_queue *declared_queue_create(struct broker *broker, struct vhost
     identity->id = id;
     identity->label = xstrdup(vhost_label(vhost, DESTINATION_QUEUE, spec->name).text);
     queue->vhost = vhost;
+    list_init(&queue->sessions);
     queue->for_replies = id & REPLY_QUEUE_ID_BIT;
     match_policies(queue);
     fix_structure(queue, structure);
@@ -69,20 +70,87 @@ void declared_queue_apply_policies(struct declared_queue *queue)
     if (memcmp(&before, &queue->policies, sizeof before) == 0)
         return;
     resolve_settings(queue);
-    if (queue->handle)
-        queue->handle->ops->reconfigure(queue->handle);
+    if (queue->local)
+        queue->local->ops->reconfigure(queue->local);
+}
+
+static void close_local(struct broker *broker, struct declared_queue *queue, bool delete)
+{
+    struct queue *local = queue->local;
+    if (!local)
+        return;
+    if (queue->handle == local)
+        queue->handle = NULL;
+    queue->local = NULL;
+    local->ops->close(local, delete);
+    remote_note_role(broker, queue);
+}
+
+/* A member whose log cannot be read is rebuilt from the others, under a new id. */
+static void renew_if_damaged(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
+{
+    if (queue->local->replica || members_voter_count(&placement->members) < 2)
+        return;
+    queue->unfit = true;
+    struct command command = {.kind = COMMAND_MOVE_MEMBER,
+                              .flags = FLAG_REMOVE | FLAG_ADD,
+                              .id = queue->identity.id,
+                              .owner = nodes_own_id(broker)};
+    topology_submit(&broker->topology, &command, NULL);
+}
+
+static void open_local(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
+{
+    struct queue_identity *identity = &queue->identity;
+    identity->founders = members_have(&placement->founders, identity->member) ? &placement->founders : NULL;
+    queue->local = (identity->spec.type == QUEUE_STREAM ? stream_open : engine_open)(&broker->host, identity);
+    identity->founders = NULL;
+    queue->unfit = false;
+    renew_if_damaged(broker, queue, placement);
+    remote_note_role(broker, queue);
+}
+
+static uint64_t own_member(const struct broker *broker, const struct declared_queue *queue,
+                           const struct members *members)
+{
+    size_t place = members_find_node(members, nodes_own_id(broker));
+    /* Until this boot is known, one that is not durable is from an earlier one, and about to go. */
+    bool current = queue->identity.spec.durable || queue->for_replies || nodes_have_booted(broker);
+    return place < members->count && current ? members->ids[place] : 0;
 }
 
 void declared_queue_open(struct broker *broker, struct declared_queue *queue)
 {
-    bool is_stream = queue->identity.spec.type == QUEUE_STREAM;
-    queue->handle = (is_stream ? stream_open : engine_open)(&broker->host, &queue->identity);
+    struct placement placement = placement_of(queue);
+    uint64_t member = own_member(broker, queue, &placement.members);
+    if (member != queue->identity.member)
+        close_local(broker, queue, true);
+    queue->identity.member = member;
+    if (member && !queue->local)
+        open_local(broker, queue, &placement);
+    if (queue->local && queue->local->replica && queue->local->replica->group)
+        replica_want(queue->local->replica, &placement.members);
+
+    /* A replicated queue's leader can move, and its clients must not notice. */
+    bool direct =
+        queue->home == nodes_own_id(broker) && (queue->identity.spec.type == QUEUE_CLASSIC || !broker->options.dialer);
+    if (direct && declared_queue_is_remote(queue))
+        queue->handle->ops->close(queue->handle, false);
+    if (direct)
+        queue->handle = queue->local;
+    else if (!queue->handle)
+        queue->handle = proxy_open(broker, queue);
 }
 
 void declared_queue_destroy(struct broker *broker, struct declared_queue *queue, bool delete)
 {
-    if (queue->handle)
+    if (declared_queue_is_remote(queue)) {
         queue->handle->ops->close(queue->handle, delete);
+        queue->handle = NULL;
+    }
+    close_local(broker, queue, delete);
+    if (!queue->for_replies)
+        placement_set(broker, queue, NULL);
     if (delete &&!broker->recovering && !queue->for_replies)
         meters_count_churn(&broker->meters, CHURN_QUEUE_DELETED);
     meter_free(&broker->meters, &queue->meter);

@@ -61,6 +61,19 @@ static void add(struct buffer *out, struct command command)
     command_encode(&command, out);
 }
 
+static void add_queue(struct buffer *out, const struct declared_queue *queue)
+{
+    struct buffer place = {0};
+    struct placement placement = placement_of(queue);
+    placement_encode(&placement, &place);
+    struct command command = describe_queue(queue->vhost, &queue->identity.spec, queue->owner);
+    command.id = queue->identity.id;
+    command.key = queue->structure;
+    command.destination = buffer_bytes(&place);
+    add(out, command);
+    buffer_free(&place);
+}
+
 static void add_vhost(struct buffer *out, const struct vhost *vhost)
 {
     add(out, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = vhost->name, .arguments = vhost->description});
@@ -74,13 +87,8 @@ static void add_vhost(struct buffer *out, const struct vhost *vhost)
                                       .arguments = policy->description});
     HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)
         add(out, describe_exchange(vhost, &exchange->spec));
-    HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name) {
-        struct command command = describe_queue(vhost, &queue->identity.spec, queue->owner);
-        command.id = queue->identity.id;
-        command.boot = queue->boot;
-        command.key = queue->structure;
-        add(out, command);
-    }
+    HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name)
+        add_queue(out, queue);
     HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)
         LIST_EACH (binding, &exchange->bindings, struct binding, in_source)
             add(out, describe_binding(vhost, exchange, &binding->spec));
@@ -98,8 +106,9 @@ static void add_user(struct buffer *out, const struct user *user)
 
 void command_encode_state(struct broker *broker, struct buffer *out)
 {
-    if (broker->seeded)
-        add(out, (struct command){.kind = COMMAND_BOOT, .id = broker->last_queue_id});
+    add(out, (struct command){.kind = COMMAND_PUT_LAST_ID, .id = broker->cluster.last_log_id});
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        node_encode(node, out);
     parameters_encode(&broker->parameters, BYTES(""), out);
     HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name)
         add_vhost(out, vhost);

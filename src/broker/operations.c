@@ -1,6 +1,7 @@
 #include "broker/operations.h"
 
 #include "broker/broker.h"
+#include "broker/deletion.h"
 #include "broker/describe.h"
 #include "broker/reply_queue.h"
 #include "message/table.h"
@@ -120,6 +121,18 @@ static bool check_new_queue(struct client *client, const struct queue_spec *spec
                             settings_string(&settings, SETTING_DEAD_LETTER_EXCHANGE), err);
 }
 
+static bool submit_queue(struct client *client, const struct queue_spec *spec, uint64_t owner, struct request *request)
+{
+    struct buffer place = {0};
+    struct placement placement = placement_choose(client->broker, client->vhost, spec);
+    placement_encode(&placement, &place);
+    struct command command = describe_queue(client->vhost, spec, owner);
+    command.destination = buffer_bytes(&place);
+    submit(client, command, request);
+    buffer_free(&place);
+    return true;
+}
+
 /* Only a classic queue can be exclusive, transient or auto-delete, so the vhost's default does not reach those. */
 static enum queue_type default_type(const struct client *client, const struct queue_spec *spec)
 {
@@ -150,8 +163,7 @@ bool broker_declare_queue(struct client *client, struct queue_spec spec, struct 
     uint64_t owner = spec.exclusive ? client->id : 0;
     struct declared_queue *queue = declared_queue_find(client->vhost, spec.name);
     if (!queue)
-        return check_new_queue(client, &spec, label.text, err) &&
-               submit(client, describe_queue(client->vhost, &spec, owner), request);
+        return check_new_queue(client, &spec, label.text, err) && submit_queue(client, &spec, owner, request);
     if (!declared_queue_check_owner(queue, owner, true, err) ||
         !settings_check_redeclare(&queue->identity.spec, &spec, label.text, err))
         return false;
@@ -185,23 +197,6 @@ struct queue_counts broker_count_queue(struct client *client, struct bytes name)
     return counts;
 }
 
-static bool check_delete(const struct queue_identity *queue, struct queue_counts counts,
-                         struct delete_conditions conditions, struct error *err)
-{
-    if (queue->spec.type == QUEUE_STREAM)
-        return true;
-    if (queue->spec.type == QUEUE_QUORUM && (conditions.if_unused || conditions.if_empty))
-        return error_set(
-            err, REPLY_NOT_IMPLEMENTED,
-            "cannot delete %s. queue.delete operations with %s flag set are not supported by quorum queues",
-            queue->label, conditions.if_unused ? "if-unused" : "if-empty");
-    if (conditions.if_empty && counts.ready > 0)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "%s not empty", queue->label);
-    if (conditions.if_unused && counts.consumers > 0)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "%s in use", queue->label);
-    return true;
-}
-
 bool broker_delete_queue(struct client *client, struct bytes name, struct delete_conditions conditions,
                          struct request *request)
 {
@@ -215,13 +210,8 @@ bool broker_delete_queue(struct client *client, struct bytes name, struct delete
         topology_catch_up(&client->broker->topology, request);
         return true;
     }
-    struct queue_counts counts = queue_count(queue->handle);
-    if (!declared_queue_check_owner(queue, client->id, false, err) ||
-        !check_delete(&queue->identity, counts, conditions, err))
-        return false;
-    request->count = counts.ready;
-    declared_queue_discard(client->broker, queue, request);
-    return true;
+    return declared_queue_check_owner(queue, client->id, false, err) &&
+           deletion_start(client->broker, queue, conditions, request);
 }
 
 static struct declared_queue *find_readable_queue(struct client *client, struct bytes name, struct error *err)

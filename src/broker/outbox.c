@@ -30,7 +30,7 @@ void outbox_add(struct outbox *outbox, struct message *message, const struct rou
     outbox->size += sizeof held + sizeof *message + message_data_size(message) + held.queue_count * sizeof(uint64_t);
 }
 
-bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt receipt)
+bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt receipt, struct task *again)
 {
     for (struct held_message *held; (held = ring_first(&outbox->messages)); ring_pop(&outbox->messages)) {
         while (held->queue_count > 0) {
@@ -40,8 +40,10 @@ bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt re
             if (!queue || queue->leaving)
                 continue;
             activity_count_on_queue(queue->handle, COUNT_PUBLISH, 1);
-            if (!queue_publish(queue->handle, held->message, receipt))
+            if (!queue_publish(queue->handle, held->message, receipt)) {
+                queue_await_room(queue->handle, again);
                 return false;
+            }
         }
         message_release(held->message);
     }

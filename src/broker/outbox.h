@@ -1,5 +1,6 @@
 /* outbox.h: messages that have been routed, but not yet given to their queues: those of a transaction, and the rest of
- * a wide fan-out. They go out in order, as fast as the store has room, so that neither can fill the memory with copies.
+ * a wide fan-out. They go out in order, as fast as the queues have room, so that neither can fill the memory with
+ * copies.
  */
 #pragma once
 
@@ -15,5 +16,5 @@ void outbox_init(struct outbox *outbox);
 void outbox_clear(struct outbox *outbox);
 /* Holds the message for the route's queues from the one at `first` on. */
 void outbox_add(struct outbox *outbox, struct message *message, const struct route *route, size_t first);
-/* Returns whether it is empty. If not, call it again after broker_await_room(). */
-bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt receipt);
+/* Returns whether it is empty. If not, `again` runs when it is worth another call. */
+bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt receipt, struct task *again);

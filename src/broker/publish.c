@@ -168,8 +168,3 @@ bool route_publish(const struct route *route, struct message *message, struct re
     }
     return true;
 }
-
-void broker_await_room(struct broker *broker, struct task *task)
-{
-    store_await_room(broker->host.store, task);
-}

@@ -22,13 +22,11 @@ void route_free(struct route *route);
 bool route_find(struct route *route, struct client *client, struct message **message, struct error *err);
 /* Fills route->queues for a message of the broker's own. Returns false if its exchange is missing. */
 bool route_collect(struct route *route, struct vhost *vhost, const struct message *message);
-/* Returns false if the sender should now wait for broker_await_room(). Then only the first `*served` queues have the
- * message, and the rest are for an outbox. */
+/* Returns false if the sender should now wait for room in the last queue served. Then only the first `*served` queues
+ * have the message, and the rest are for an outbox. */
 bool route_publish(const struct route *route, struct message *message, struct receipt receipt, size_t *served);
 
 static inline struct queue *route_queue(const struct route *route, size_t index)
 {
     return *(struct queue **)ring_at(&route->queues, index);
 }
-
-void broker_await_room(struct broker *broker, struct task *task);

@@ -3,9 +3,20 @@
 #include "broker/broker.h"
 
 enum {
-    TOPOLOGY_LOG_ID = 0, /* Queues count from 1. */
     SEGMENT_SIZE = 16 * 1024 * 1024,
     SECTION_COMMANDS = SNAPSHOT_FIRST_MACHINE_SECTION,
+    PATIENCE = 2000, /* Milliseconds that a node which is up may hold up an answer. */
+};
+
+enum frame_kind {
+    FRAME_COMMANDS = 1, /* varint term, then commands. They count only if the receiver leads in that term. */
+    FRAME_APPLIED,      /* varint index. */
+};
+
+struct pending_command {
+    uint64_t sequence;
+    uint64_t deadline; /* UINT64_MAX for one that must happen however late. */
+    struct bytes encoded;
 };
 
 static struct topology *topology_of(struct replica *replica)
@@ -13,28 +24,93 @@ static struct topology *topology_of(struct replica *replica)
     return CONTAINER_OF(replica, struct topology, replica);
 }
 
+static struct mesh *mesh_of(const struct topology *topology)
+{
+    return &topology->broker->cluster.mesh;
+}
+
+/* ---- Answering ---- */
+
+static bool is_awaited(struct topology *topology, const struct cluster_node *node)
+{
+    return node->id != mesh_of(topology)->self.node.id && mesh_is_up(mesh_of(topology), node->id) &&
+           node->applied_index >= node->awaited_from;
+}
+
+static void answer_spread(struct topology *topology)
+{
+    uint64_t index = UINT64_MAX;
+    LIST_EACH (node, &topology->broker->nodes, struct cluster_node, in_broker)
+        if (is_awaited(topology, node))
+            index = MIN(index, node->applied_index);
+    for (struct request *request;
+         (request = LIST_FIRST(&topology->spreading, struct request, done.link)) && request->awaited <= index;) {
+        request_complete(request, topology->replica.loop);
+        timer_cancel(topology->replica.loop, &topology->patience);
+    }
+    if (!list_empty(&topology->spreading) && !timer_is_set(&topology->patience))
+        timer_set(topology->replica.loop, &topology->patience, PATIENCE);
+}
+
+static void lose_patience(struct timer *timer)
+{
+    struct topology *topology = CONTAINER_OF(timer, struct topology, patience);
+    const struct request *first = LIST_FIRST(&topology->spreading, struct request, done.link);
+    LIST_EACH (node, &topology->broker->nodes, struct cluster_node, in_broker)
+        if (first && node->applied_index < first->awaited)
+            node->awaited_from = topology->replica.applied.index;
+    answer_spread(topology);
+}
+
+static void drop_pending(struct topology *topology, size_t place)
+{
+    bytes_free(((struct pending_command *)ring_at(&topology->pending, place))->encoded);
+    ring_remove(&topology->pending, place, 1);
+    topology->forwarded -= place < topology->forwarded;
+}
+
 static void answer(struct topology *topology, uint64_t sequence, const struct error *refusal)
 {
-    topology->applied = sequence;
+    for (const struct pending_command *first; (first = ring_first(&topology->pending)) && first->sequence <= sequence;)
+        drop_pending(topology, 0);
     for (struct request *request;
          (request = LIST_FIRST(&topology->requests, struct request, done.link)) && request->awaited <= sequence;) {
         if (refusal && request->owns_awaited)
             request->err = *refusal;
-        request_complete(request, topology->replica.loop);
+        request->awaited = topology->replica.applied.index;
+        list_remove(&request->done.link);
+        list_add(&topology->spreading, &request->done.link);
     }
 }
 
-static bool apply_commands(struct topology *topology, struct bytes commands, bool may_refuse)
+/* ---- As a state machine ---- */
+
+/* Returns false for a command that has been applied before, or whose node is not in the cluster. */
+static bool accept_once(struct broker *broker, const struct command *command)
 {
-    for (struct scanner in = scanner_of(commands); in.rest.size;) {
+    struct cluster_node *node = node_by_id(broker, command->node);
+    if (!node)
+        return list_empty(&broker->nodes);
+    if (node_is_forgotten(node) || (node->boot == command->boot && node->sequence >= command->sequence))
+        return false;
+    node->boot = command->boot;
+    node->sequence = command->sequence;
+    node->marks &= ~(unsigned)FLAG_DOWN;
+    return true;
+}
+
+static bool apply(struct replica *replica, const struct entry *entry)
+{
+    struct topology *topology = topology_of(replica);
+    for (struct scanner in = scanner_of(entry->payload); in.rest.size;) {
         struct command command;
         struct error refusal;
         if (!command_decode(&command, &in))
             return false;
+        if (!accept_once(topology->broker, &command))
+            continue;
         bool accepted = command_apply(topology->broker, &command, &refusal);
-        if (!accepted && !may_refuse)
-            return false;
-        if (command.boot == topology->boot)
+        if (command.boot == mesh_of(topology)->self.node.boot)
             answer(topology, command.sequence, accepted ? NULL : &refusal);
     }
     return true;
@@ -42,17 +118,42 @@ static bool apply_commands(struct topology *topology, struct bytes commands, boo
 
 static bool restore(struct replica *replica, uint8_t section, struct bytes bytes)
 {
-    return section == SECTION_COMMANDS && apply_commands(topology_of(replica), bytes, false);
+    struct topology *topology = topology_of(replica);
+    struct broker *broker = topology->broker;
+    if (section != SECTION_COMMANDS || !command_merge_state(broker, bytes))
+        return false;
+    struct error unknown;
+    error_format(&unknown, REPLY_RESOURCE_ERROR,
+                 "this node fell behind the cluster, and cannot tell whether the change was made");
+    if (nodes_have_booted(broker))
+        answer(topology, node_by_id(broker, nodes_own_id(broker))->sequence, &unknown);
+    return true;
 }
 
-static bool apply(struct replica *replica, const struct entry *entry)
+static void reset(struct replica *replica)
 {
-    return apply_commands(topology_of(replica), entry->payload, true);
+    (void)replica;
+}
+
+static void tell_applied(struct topology *topology, uint64_t node)
+{
+    struct buffer *out = mesh_begin(mesh_of(topology), node, MESH_TOPOLOGY);
+    buffer_add_u8(out, FRAME_APPLIED);
+    buffer_add_varint(out, topology->replica.applied.index);
+    mesh_end(mesh_of(topology));
 }
 
 static void advanced(struct replica *replica)
 {
-    (void)replica;
+    struct topology *topology = topology_of(replica);
+    if (replica->applied.index == topology->told_index)
+        return;
+    topology->told_index = replica->applied.index;
+    LIST_EACH (peer, &mesh_of(topology)->peers, struct peer, in_mesh)
+        tell_applied(topology, peer->node.id);
+    mesh_retry_early(mesh_of(topology));
+    answer_spread(topology);
+    steward_review_soon(&topology->broker->steward);
 }
 
 static void save(struct replica *replica, struct buffer *out)
@@ -69,26 +170,193 @@ static struct range next_live(struct replica *replica, uint64_t from)
     return RANGE_NONE;
 }
 
-static void seal(struct task *task)
+/* ---- Getting commands to the leader ---- */
+
+static void forward_again(struct topology *topology)
 {
-    struct topology *topology = CONTAINER_OF(task, struct topology, seal);
-    replica_propose_control(&topology->replica, &topology->draft);
+    topology->forwarded = 0;
+    loop_defer_last(topology->replica.loop, &topology->forward);
 }
+
+static void changed_role(struct replica *replica)
+{
+    struct topology *topology = topology_of(replica);
+    uint64_t leader = replica_leader(replica), term = replica_term(replica);
+    if (leader != topology->leader || term != topology->term) {
+        buffer_free(&topology->draft);
+        topology->forwarded = 0;
+    }
+    topology->leader = leader;
+    topology->term = term;
+    loop_defer_last(replica->loop, &topology->forward);
+}
+
+static struct buffer *open_draft(struct topology *topology)
+{
+    if (topology->draft.size == 0)
+        entry_begin(&topology->draft, 0);
+    return &topology->draft;
+}
+
+static void forward_pending(struct topology *topology, uint64_t leader)
+{
+    bool own = leader == mesh_of(topology)->self.node.id;
+    struct buffer *out = own ? open_draft(topology) : mesh_begin(mesh_of(topology), leader, MESH_TOPOLOGY);
+    if (!out)
+        return;
+    if (!own) {
+        buffer_add_u8(out, FRAME_COMMANDS);
+        buffer_add_varint(out, topology->term);
+    }
+    for (; topology->forwarded < topology->pending.count; topology->forwarded++)
+        buffer_add(out, ((struct pending_command *)ring_at(&topology->pending, topology->forwarded))->encoded);
+    if (!own)
+        mesh_end(mesh_of(topology));
+}
+
+static void forward(struct task *task)
+{
+    struct topology *topology = CONTAINER_OF(task, struct topology, forward);
+    uint64_t leader = replica_leader(&topology->replica);
+    if (leader && topology->forwarded < topology->pending.count)
+        forward_pending(topology, leader);
+    if (topology->draft.size && topology->replica.serving)
+        replica_propose_control(&topology->replica, &topology->draft);
+}
+
+static bool take_commands(struct topology *topology, const struct peer *peer, struct scanner *in)
+{
+    uint64_t term = scan_varint(in);
+    struct bytes commands = in->rest;
+    for (struct command command; in->rest.size;)
+        if (!command_decode(&command, in) || command.node != peer->node.id)
+            return false;
+    if (replica_leader(&topology->replica) != mesh_of(topology)->self.node.id ||
+        term != replica_term(&topology->replica))
+        return true;
+    buffer_add(open_draft(topology), commands);
+    loop_defer_last(topology->replica.loop, &topology->forward);
+    return true;
+}
+
+static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
+{
+    struct topology *topology = CONTAINER_OF(service, struct topology, service);
+    uint8_t kind = scan_u8(in);
+    if (kind == FRAME_COMMANDS)
+        return take_commands(topology, peer, in) && !in->failed ? MESH_TAKEN : MESH_MALFORMED;
+    uint64_t index = scan_varint(in);
+    if (kind != FRAME_APPLIED || in->failed)
+        return MESH_MALFORMED;
+    struct cluster_node *node = node_by_id(topology->broker, peer->node.id);
+    if (node)
+        node->applied_index = index;
+    answer_spread(topology);
+    return MESH_TAKEN;
+}
+
+static void on_peer(struct mesh_service *service, const struct peer *peer, bool up)
+{
+    struct topology *topology = CONTAINER_OF(service, struct topology, service);
+    struct cluster_node *node = node_by_id(topology->broker, peer->node.id);
+    if (node) {
+        node->applied_index = 0;
+        node->awaited_from = topology->replica.applied.index;
+    }
+    if (up)
+        tell_applied(topology, peer->node.id);
+    if (up && peer->node.id == topology->leader)
+        forward_again(topology);
+    answer_spread(topology);
+    steward_review_soon(&topology->broker->steward);
+}
+
+/* ---- Giving up ---- */
+
+static void give_up(struct topology *topology, size_t place)
+{
+    const struct pending_command *pending = ring_at(&topology->pending, place);
+    struct scanner in = scanner_of(pending->encoded);
+    struct command command;
+    command_decode(&command, &in);
+    struct declared_queue *queue =
+        command.kind == COMMAND_DELETE_QUEUE ? declared_queue_by_id(topology->broker, command.id) : NULL;
+    if (queue) {
+        queue->leaving = false;
+        topology->broker->generation++;
+    }
+    drop_pending(topology, place);
+}
+
+static void fail_requests(struct topology *topology, uint64_t sequence)
+{
+    for (struct request *request;
+         (request = LIST_FIRST(&topology->requests, struct request, done.link)) && request->awaited <= sequence;) {
+        if (request->owns_awaited)
+            error_format(&request->err, REPLY_RESOURCE_ERROR,
+                         "no majority of the cluster's nodes has taken the change within %d s; it may yet take effect",
+                         TOPOLOGY_TIMEOUT / 1000);
+        request_complete(request, topology->replica.loop);
+    }
+}
+
+static void on_timeout(struct timer *timer)
+{
+    struct topology *topology = CONTAINER_OF(timer, struct topology, timeout);
+    struct loop *loop = topology->replica.loop;
+    uint64_t overdue = topology->submitted;
+    for (size_t place = 0; place < topology->pending.count;) {
+        const struct pending_command *pending = ring_at(&topology->pending, place);
+        if (pending->deadline == UINT64_MAX) {
+            place++;
+        } else if (pending->deadline <= loop->now) {
+            give_up(topology, place);
+        } else {
+            overdue = pending->sequence - 1;
+            timer_set(loop, timer, pending->deadline - loop->now);
+            break;
+        }
+    }
+    fail_requests(topology, overdue);
+}
+
+/* ---- Opening and submitting ---- */
 
 bool topology_open(struct topology *topology, struct broker *broker, struct error *err)
 {
-    static const struct machine_ops ops = {restore, apply, advanced, save, next_live};
-    *topology = (struct topology){.broker = broker, .seal.run = seal};
+    static const struct machine_ops ops = {restore, apply, advanced, save, next_live, reset, changed_role};
+    *topology = (struct topology){
+        .service = {receive, on_peer},
+        .broker = broker,
+        .pending = RING_OF(struct pending_command),
+        .forward.run = forward,
+        .timeout.fire = on_timeout,
+        .patience.fire = lose_patience,
+    };
     list_init(&topology->requests);
-    random_fill(&topology->boot, sizeof topology->boot);
-    struct replica_spec spec = {TOPOLOGY_LOG_ID, REPLICA_RAFT, SEGMENT_SIZE, &ops};
-    return replica_open(&topology->replica, broker->loop, broker->host.store, &spec, err) ||
+    list_init(&topology->spreading);
+    broker->cluster.mesh.services[MESH_TOPOLOGY] = &topology->service;
+    struct replica_spec spec = {
+        .log_id = TOPOLOGY_LOG_ID,
+        .mode = REPLICA_RAFT,
+        .segment_size = SEGMENT_SIZE,
+        .ops = &ops,
+        .self = nodes_own_id(broker),
+        .tells_commits = true,
+        .recalls_commits = true,
+    };
+    return replica_open(&topology->replica, &broker->cluster, &spec, err) ||
            error_set(err, err->code, "cannot read the topology: %s", err->text);
 }
 
 void topology_close(struct topology *topology)
 {
-    task_cancel(&topology->seal);
+    while (topology->pending.count)
+        drop_pending(topology, 0);
+    ring_free(&topology->pending);
+    task_cancel(&topology->forward);
+    timer_cancel(topology->replica.loop, &topology->timeout);
+    timer_cancel(topology->replica.loop, &topology->patience);
     buffer_free(&topology->draft);
     replica_close(&topology->replica, false);
 }
@@ -100,23 +368,44 @@ static void await(struct topology *topology, struct request *request, bool owns)
     list_add(&topology->requests, &request->done.link);
 }
 
+/* On a node that stands alone only the disk can hold a command up, and that is waited for. */
+static void start_timeout(struct topology *topology)
+{
+    if (topology->broker->options.dialer && !timer_is_set(&topology->timeout))
+        timer_set(topology->replica.loop, &topology->timeout, TOPOLOGY_TIMEOUT);
+}
+
+/* Nobody would ask again for these. */
+static bool must_happen(const struct command *command, const struct request *request)
+{
+    return !request && (command->kind == COMMAND_BOOT || command->kind == COMMAND_DELETE_QUEUE ||
+                        command->kind == COMMAND_MEMBERS_SETTLED || command->kind == COMMAND_MOVE_MEMBER);
+}
+
 void topology_submit(struct topology *topology, const struct command *command, struct request *request)
 {
+    struct loop *loop = topology->replica.loop;
     struct command numbered = *command;
-    numbered.boot = topology->boot;
+    struct buffer encoded = {0};
+    numbered.node = mesh_of(topology)->self.node.id;
+    numbered.boot = mesh_of(topology)->self.node.boot;
     numbered.sequence = ++topology->submitted;
-    if (topology->draft.size == 0)
-        entry_begin(&topology->draft, 0);
-    command_encode(&numbered, &topology->draft);
-    loop_defer_last(topology->replica.loop, &topology->seal);
+    command_encode(&numbered, &encoded);
+    *(struct pending_command *)ring_push(&topology->pending) = (struct pending_command){
+        numbered.sequence, must_happen(command, request) ? UINT64_MAX : loop->now + TOPOLOGY_TIMEOUT,
+        buffer_bytes(&encoded)};
+    loop_defer_last(loop, &topology->forward);
+    start_timeout(topology);
     if (request)
         await(topology, request, true);
 }
 
 void topology_catch_up(struct topology *topology, struct request *request)
 {
-    if (topology_is_behind(topology))
-        await(topology, request, false);
-    else
+    if (!topology_is_behind(topology) || !replica_leader(&topology->replica)) {
         request_complete(request, topology->replica.loop);
+        return;
+    }
+    await(topology, request, false);
+    start_timeout(topology);
 }

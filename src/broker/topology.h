@@ -1,29 +1,42 @@
-/* topology.h: the replicated log of commands that holds vhosts, users, exchanges, queues and bindings.
- * A command takes effect, and its request completes, once it has committed. */
+/* topology.h: the replicated log of commands that holds nodes, vhosts, users, exchanges, queues and bindings.
+ * A command goes to the leader, again if the leader changes, and takes effect once it has committed. Its request
+ * completes when every node that is up has applied it too. Those of one turn of the loop are applied together or not at
+ * all. Failure: without a majority a request fails after TOPOLOGY_TIMEOUT. Its command may still take effect. */
 #pragma once
 
 #include "broker/command.h"
 #include "cluster/replica.h"
 #include "queues/request.h"
 
+enum { TOPOLOGY_LOG_ID = 0 /* Queues count from 1. */, TOPOLOGY_TIMEOUT = 5000 };
+
 struct topology {
     struct replica replica;
+    struct mesh_service service;
     struct broker *broker;
-    uint64_t boot;               /* Tells this run of the node from every other. */
-    uint64_t submitted, applied; /* Sequence numbers of this boot's commands. */
-    struct buffer draft;
-    struct task seal;
-    struct list requests; /* In order of the command that each waits for. */
+
+    uint64_t submitted;  /* The sequence number of this boot's last command. */
+    struct ring pending; /* Those not yet applied. */
+    size_t forwarded;    /* How many of those the leader has been given. */
+    uint64_t leader, term;
+    struct buffer draft; /* A leader's. */
+    struct task forward;
+    struct timer timeout;
+
+    struct list requests;  /* In order of the command that each waits for. */
+    struct list spreading; /* Requests that wait for the other nodes, in order of index. */
+    struct timer patience;
+    uint64_t told_index;
 };
 
 bool topology_open(struct topology *topology, struct broker *broker, struct error *err);
 void topology_close(struct topology *topology);
 /* Copies the command. `request` may be NULL. */
 void topology_submit(struct topology *topology, const struct command *command, struct request *request);
-/* Completes when the commands submitted so far have been applied. */
+/* Completes when the commands submitted so far have been applied, or it is clear that they will not be soon. */
 void topology_catch_up(struct topology *topology, struct request *request);
 
 static inline bool topology_is_behind(const struct topology *topology)
 {
-    return topology->applied < topology->submitted;
+    return topology->pending.count > 0;
 }

@@ -18,8 +18,7 @@ struct tracer {
 static void send_copies(struct task *task)
 {
     struct tracer *tracer = CONTAINER_OF(task, struct tracer, send);
-    if (!outbox_send(&tracer->outbox, tracer->broker, (struct receipt){0}))
-        broker_await_room(tracer->broker, task);
+    outbox_send(&tracer->outbox, tracer->broker, (struct receipt){0}, task);
 }
 
 void tracer_set(struct broker *broker, struct vhost *vhost, bool on)

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "broker/placement.h"
 #include "exchange/router.h"
 #include "policy/policy.h"
 #include "queues/queue.h"
@@ -38,17 +39,22 @@ struct vhost {
 struct declared_queue {
     struct queue_identity identity;
     struct vhost *vhost;
-    struct queue *handle; /* NULL until it is opened. */
+    struct queue *local;          /* This node's copy, if it has one. */
+    struct queue *handle;         /* What clients use: that, or a proxy. NULL until it is opened. */
+    uint64_t home;                /* The node of its first member. */
+    struct placement *placement;  /* NULL if that is all there is to say; see placement_of(). */
+    uint64_t leader, leader_term; /* The node that serves it, as far as this one knows. */
+    struct list sessions;         /* See remote.h. */
     struct policy_match policies;
     struct bytes structure; /* What policies gave it at its declaration that cannot change. */
     struct destination destination;
     struct hash_link by_name, by_id;
-    uint64_t boot;  /* In which it was declared. */
     uint64_t owner; /* The client to whom it is exclusive, or zero. */
     struct list in_owner;
     struct meter *meter;
     bool leaving; /* Its deletion has been submitted, so it already counts as missing. */
     bool for_replies;
+    bool unfit; /* Its copy here is damaged, and others are not. */
 };
 
 /* As in "queue 'q' in vhost '/'". */
@@ -91,6 +97,7 @@ struct declared_queue *declared_queue_by_id(const struct broker *broker, uint64_
 struct declared_queue *declared_queue_create(struct broker *broker, struct vhost *vhost, const struct queue_spec *spec,
                                              uint64_t id, const struct bytes *structure);
 void declared_queue_apply_policies(struct declared_queue *queue);
+/* Opens or removes this node's copy, as its placement says, and gives it a handle. */
 void declared_queue_open(struct broker *broker, struct declared_queue *queue);
 void declared_queue_destroy(struct broker *broker, struct declared_queue *queue, bool delete);
 /* Submits its deletion. `request` may be NULL. */
@@ -101,6 +108,11 @@ bool declared_queue_check_owner(const struct declared_queue *queue, uint64_t own
 static inline struct declared_queue *declared_queue_at(struct destination *destination)
 {
     return CONTAINER_OF(destination, struct declared_queue, destination);
+}
+
+static inline bool declared_queue_is_served_here(const struct declared_queue *queue)
+{
+    return queue->local && !queue->unfit && queue_is_serving(queue->local);
 }
 
 static inline struct declared_queue *declared_queue_of(const struct queue *handle)

@@ -4,9 +4,10 @@
 
 #include "base/logger.h"
 #include "base/scanner.h"
-#include "cluster/consensus.h"
+#include "cluster/group.h"
+#include "cluster/origin.h"
 
-enum { SECTION_POSITION = 1 };
+enum { SECTION_POSITION = 1, SECTION_MEMBERS, SECTION_ORIGINS };
 
 size_t snapshot_begin_section(struct buffer *out, uint8_t id)
 {
@@ -19,37 +20,60 @@ static struct replica_position position_after(const struct entry *entry)
     return (struct replica_position){entry->index, entry->term, entry_end_offset(entry), entry->timestamp};
 }
 
-static bool apply(void *context, const struct entry *entry, struct error *err)
+/* ---- Applying ---- */
+
+static bool apply_members(struct replica *replica, const struct entry *entry)
 {
-    struct replica *replica = context;
+    struct scanner in = scanner_of(entry->payload);
+    replica->group->members = members_scan(&in);
+    replica->group->members_index = entry->index;
+    return scanner_done(&in);
+}
+
+static bool apply(struct replica *replica, const struct entry *entry, struct error *err)
+{
     replica->applied = position_after(entry);
-    if (entry->kind == ENTRY_BARRIER || entry->kind == ENTRY_MEMBERS || replica->ops->apply(replica, entry))
-        return true;
-    return error_set(err, REPLY_INTERNAL_ERROR, "entry %" PRIu64 " of its log cannot be read by this broker",
-                     entry->index);
+    bool ok = origins_merge(&replica->origins, bytes_skip(entry->payload, entry_body(entry).size));
+    if (entry->kind == ENTRY_MEMBERS)
+        ok = ok && replica->group && apply_members(replica, entry);
+    else if (entry->kind != ENTRY_BARRIER)
+        ok = ok && replica->ops->apply(replica, entry);
+    return ok || error_set(err, REPLY_INTERNAL_ERROR, "entry %" PRIu64 " of its log cannot be read by this broker",
+                           entry->index);
+}
+
+static bool apply_through(struct replica *replica, uint64_t index, struct error *err)
+{
+    bool ok = true;
+    for (struct entry *first; ok && (first = ring_first(&replica->unapplied)) && first->index <= index;) {
+        struct entry entry = *first;
+        ring_pop(&replica->unapplied);
+        ok = apply(replica, &entry, err);
+        block_release(entry.block);
+    }
+    return ok;
 }
 
 static void apply_committed(struct replica *replica)
 {
+    struct error err;
     uint64_t committed = log_durable_index(replica->log);
-    if (replica->consensus) {
-        consensus_persisted(replica->consensus, committed, replica->loop->now);
-        committed = MIN(committed, consensus_commit_index(replica->consensus));
-    }
-    for (struct entry *first; (first = ring_first(&replica->unapplied)) && first->index <= committed;) {
-        struct entry entry = *first;
-        struct error err;
-        ring_pop(&replica->unapplied);
-        if (!apply(replica, &entry, &err))
-            logger_fatal("%s, although it has just written it", err.text);
-        block_release(entry.block);
-    }
+    if (replica->group)
+        committed = MIN(committed, group_commit_index(replica->group));
+    if (!apply_through(replica, committed, &err))
+        logger_fatal("%s, although it has committed", err.text);
     replica->ops->advanced(replica);
+    if (replica->group)
+        group_applied(replica->group);
 }
 
 static void on_written(struct log_owner *owner)
 {
-    apply_committed(CONTAINER_OF(owner, struct replica, owner));
+    struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
+    if (replica->group)
+        group_written(replica->group);
+    task_cancel(&replica->commit);
+    apply_committed(replica);
 }
 
 static void on_commit_task(struct task *task)
@@ -57,15 +81,79 @@ static void on_commit_task(struct task *task)
     apply_committed(CONTAINER_OF(task, struct replica, commit));
 }
 
-static uint64_t on_snapshot(struct log_owner *owner, struct buffer *out)
+/* ---- Snapshots ---- */
+
+void replica_save(struct replica *replica, struct buffer *out)
 {
-    struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
     size_t section = snapshot_begin_section(out, SECTION_POSITION);
     buffer_add_u64(out, replica->applied.term);
     buffer_add_u64(out, replica->applied.offset);
     buffer_add_u64(out, replica->applied.timestamp);
     buffer_end_long(out, section);
+    if (replica->group) {
+        section = snapshot_begin_section(out, SECTION_MEMBERS);
+        buffer_add_u64(out, replica->group->members_index);
+        members_encode(&replica->group->members, out);
+        buffer_end_long(out, section);
+        section = snapshot_begin_section(out, SECTION_ORIGINS);
+        origins_encode(&replica->origins, out);
+        buffer_end_long(out, section);
+    }
     replica->ops->save(replica, out);
+}
+
+static bool restore_section(struct replica *replica, uint8_t id, struct bytes bytes)
+{
+    struct scanner in = scanner_of(bytes);
+    if (id == SECTION_POSITION) {
+        replica->applied.term = scan_u64(&in);
+        replica->applied.offset = scan_u64(&in);
+        replica->applied.timestamp = scan_u64(&in);
+        return scanner_done(&in);
+    }
+    if (id == SECTION_MEMBERS && replica->group) {
+        replica->group->members_index = scan_u64(&in);
+        replica->group->members = members_scan(&in);
+        return scanner_done(&in);
+    }
+    return id == SECTION_ORIGINS ? origins_merge(&replica->origins, bytes) : replica->ops->restore(replica, id, bytes);
+}
+
+static bool restore(struct replica *replica, struct bytes snapshot, struct error *err)
+{
+    for (struct scanner in = scanner_of(snapshot); in.rest.size;) {
+        uint8_t id = scan_u8(&in);
+        struct bytes bytes = scan_long(&in);
+        if (in.failed || !restore_section(replica, id, bytes))
+            return error_set(err, REPLY_INTERNAL_ERROR, "section %u of its snapshot cannot be read by this broker", id);
+    }
+    return true;
+}
+
+static void drop_unapplied_after(struct replica *replica, uint64_t index)
+{
+    for (struct entry *last; (last = ring_last(&replica->unapplied)) && last->index > index; replica->unapplied.count--)
+        block_release(last->block);
+    const struct entry *last = ring_last(&replica->unapplied);
+    replica->proposed = last ? position_after(last) : replica->applied;
+}
+
+void replica_install(struct replica *replica, uint64_t index, struct bytes snapshot)
+{
+    struct error err;
+    ring_free(&replica->origins);
+    replica->ops->reset(replica);
+    replica->applied.index = index;
+    if (!restore(replica, snapshot, &err))
+        logger_fatal("the leader of log %" PRIu64 " is newer than this node: %s", replica->group->log_id, err.text);
+    drop_unapplied_after(replica, 0);
+    loop_defer(replica->loop, &replica->commit);
+}
+
+static uint64_t on_snapshot(struct log_owner *owner, struct buffer *out)
+{
+    struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
+    replica_save(replica, out);
     return replica->applied.index;
 }
 
@@ -75,122 +163,170 @@ static struct range on_next_live(struct log_owner *owner, uint64_t from)
     return replica->ops->next_live(replica, from);
 }
 
-static bool restore_position(struct replica *replica, struct bytes bytes)
+static uint64_t on_first_needed(struct log_owner *owner)
 {
-    struct scanner in = scanner_of(bytes);
-    replica->applied.term = scan_u64(&in);
-    replica->applied.offset = scan_u64(&in);
-    replica->applied.timestamp = scan_u64(&in);
-    return scanner_done(&in);
+    struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
+    return replica->group ? feeds_first_needed(replica->group) : UINT64_MAX;
 }
 
-static bool restore(struct replica *replica, struct error *err)
+/* ---- Opening and closing ---- */
+
+static void keep_unapplied(struct replica *replica, struct entry entry)
 {
-    for (struct scanner in = scanner_of(log_recovered_snapshot(replica->log, &replica->applied.index)); in.rest.size;) {
-        uint8_t id = scan_u8(&in);
-        struct bytes bytes = scan_long(&in);
-        if (in.failed ||
-            !(id == SECTION_POSITION ? restore_position(replica, bytes) : replica->ops->restore(replica, id, bytes)))
-            return error_set(err, REPLY_INTERNAL_ERROR, "section %u of its snapshot cannot be read by this broker", id);
-    }
+    replica->proposed = position_after(&entry);
+    *(struct entry *)ring_push(&replica->unapplied) = entry;
+}
+
+static bool is_alone(const struct replica *replica)
+{
+    return !replica->group || (replica->unapplied.count == 0 && group_is_alone(replica->group));
+}
+
+/* What a log's only member has made durable has committed. Any other waits for a leader to say so. */
+static bool replay(void *context, const struct entry *entry, struct error *err)
+{
+    struct replica *replica = context;
+    if (entry->index <= log_commit_hint(replica->log) || (is_alone(replica) && entry->kind != ENTRY_MEMBERS))
+        return apply(replica, entry, err);
+    keep_unapplied(replica, entry_copy(entry));
     return true;
 }
 
-bool replica_open(struct replica *replica, struct loop *loop, struct store *store, const struct replica_spec *spec,
-                  struct error *err)
+/* The first entry of a group would name its founders. All of them know it, so it is never stored. */
+static void start_from(struct replica *replica, const struct members *founders)
+{
+    log_skip_first(replica->log);
+    replica->proposed = replica->applied = (struct replica_position){.index = 1, .term = 1};
+    replica->group->members = *founders;
+    replica->group->members_index = 1;
+}
+
+static struct members only(uint64_t member)
+{
+    struct members members = {0};
+    members_put(&members, member, true);
+    return members;
+}
+
+static bool recover(struct replica *replica, const struct replica_spec *spec, struct error *err)
+{
+    if (!restore(replica, log_recovered_snapshot(replica->log, &replica->applied.index), err))
+        return false;
+    /* Entries with no snapshot before them tell of a replica_found(). */
+    if (replica->group && replica->group->members.count == 0 && (spec->founders || log_last_index(replica->log) > 1)) {
+        struct members alone = only(spec->self);
+        start_from(replica, spec->founders ? spec->founders : &alone);
+    }
+    if (!log_replay(replica->log, replay, replica, err))
+        return false;
+    drop_unapplied_after(replica, UINT64_MAX);
+    return true;
+}
+
+bool replica_open(struct replica *replica, struct cluster *cluster, const struct replica_spec *spec, struct error *err)
 {
     *replica = (struct replica){
-        .owner = {.written = on_written, .snapshot = on_snapshot, .next_live = on_next_live},
+        .owner = {on_written, on_snapshot, on_next_live, on_first_needed},
         .ops = spec->ops,
         .mode = spec->mode,
-        .loop = loop,
-        .log = log_open(store, spec->log_id, spec->mode != REPLICA_VOLATILE, spec->segment_size),
+        .loop = cluster->mesh.loop,
+        .log = log_open(cluster->store, spec->log_id, spec->mode != REPLICA_VOLATILE, spec->segment_size),
         .unapplied = RING_OF(struct entry),
+        .origins = RING_OF(struct origin),
         .commit.run = on_commit_task,
     };
-    if (!restore(replica, err) || !log_replay(replica->log, apply, replica, err))
+    if (spec->mode == REPLICA_RAFT)
+        replica->group = group_create(replica, cluster, spec);
+    if (!recover(replica, spec, err)) {
+        replica_close(replica, false);
         return false;
-    replica->proposed = replica->applied;
+    }
     log_adopt(replica->log, &replica->owner);
+    replica->serving = is_alone(replica);
+    if (!replica->serving)
+        group_start(replica->group);
     return true;
+}
+
+void replica_found(struct replica *replica)
+{
+    struct members alone = only(replica->group->self);
+    assert(replica->proposed.index == 0);
+    start_from(replica, &alone);
+    group_start(replica->group);
 }
 
 void replica_close(struct replica *replica, bool delete)
 {
-    for (size_t i = 0; i < replica->unapplied.count; i++)
-        block_release(((struct entry *)ring_at(&replica->unapplied, i))->block);
+    drop_unapplied_after(replica, 0);
     ring_free(&replica->unapplied);
+    ring_free(&replica->origins);
     task_cancel(&replica->commit);
-    if (replica->consensus)
-        consensus_stop(replica->consensus);
+    if (replica->group)
+        group_destroy(replica->group);
+    replica->group = NULL;
     if (delete)
         log_delete(replica->log);
 }
 
-static uint64_t append(struct replica *replica, struct entry entry, struct buffer *draft)
+/* ---- Appending ---- */
+
+struct entry replica_append(struct replica *replica, struct entry entry, struct buffer *draft)
 {
+    if (entry.kind != ENTRY_MESSAGES) {
+        entry.offset = replica->proposed.offset;
+        entry.timestamp = replica->proposed.timestamp;
+    }
     log_append(replica->log, &entry, draft);
-    replica->proposed = position_after(&entry);
     block_hold(entry.block);
-    *(struct entry *)ring_push(&replica->unapplied) = entry;
+    keep_unapplied(replica, entry);
     if (replica->mode == REPLICA_VOLATILE)
         loop_defer(replica->loop, &replica->commit);
-    return entry.index;
+    return entry;
 }
 
-static void start_consensus(struct replica *replica)
+void replica_store(struct replica *replica, const struct entry *entry)
 {
-    if (replica->proposed.index == 0) {
-        struct buffer draft = {0};
-        entry_begin(&draft, 0);
-        consensus_encode_founders(&draft);
-        append(replica, (struct entry){.kind = ENTRY_MEMBERS, .term = 1}, &draft);
+    if (entry->index <= replica->proposed.index) {
+        assert(entry->index > replica->applied.index);
+        drop_unapplied_after(replica, entry->index - 1);
+        struct replica_position end = replica->proposed;
+        log_truncate(replica->log, (struct log_cut){end.index, end.offset, end.timestamp});
     }
-    struct consensus_start start = {
-        .term = MAX(log_vote(replica->log).term, replica->proposed.term) + 1,
-        .last_index = replica->proposed.index,
-        .last_term = replica->proposed.term,
-    };
-    log_set_vote(replica->log, (struct log_vote){start.term, CONSENSUS_SELF});
-    replica->consensus = consensus_start(start, replica->loop->now);
+    struct entry copy = entry_copy(entry);
+    log_append_finished(replica->log, &copy);
+    block_hold(copy.block);
+    keep_unapplied(replica, copy);
 }
 
 uint64_t replica_term(struct replica *replica)
 {
-    if (replica->mode == REPLICA_RAFT && !replica->consensus)
-        start_consensus(replica);
-    return log_vote(replica->log).term;
+    return replica->group ? group_term(replica->group) : 0;
 }
 
 static uint64_t propose(struct replica *replica, struct entry entry, struct buffer *draft)
 {
-    entry.term = replica_term(replica);
-    if (replica->consensus) {
-        uint64_t index = consensus_submit(replica->consensus, replica->loop->now);
-        assert(index == log_last_index(replica->log) + 1);
-    }
-    return append(replica, entry, draft);
+    assert(replica_may_propose(replica));
+    return replica->group ? group_propose(replica->group, entry, draft) : replica_append(replica, entry, draft).index;
 }
 
 uint64_t replica_propose_messages(struct replica *replica, struct buffer *draft, struct range offsets,
-                                  uint64_t timestamp)
+                                  uint64_t timestamp, const struct ring *origins)
 {
     assert(offsets.first >= replica->proposed.offset && timestamp >= replica->proposed.timestamp);
+    size_t body_end = draft->size;
+    origins_encode(origins, draft);
     struct entry entry = {
         .kind = ENTRY_MESSAGES,
         .offset = offsets.first,
         .count = (uint32_t)(offsets.end - offsets.first),
         .timestamp = timestamp,
+        .trailer_size = (uint16_t)(draft->size - body_end),
     };
     return propose(replica, entry, draft);
 }
 
 uint64_t replica_propose_control(struct replica *replica, struct buffer *draft)
 {
-    struct entry entry = {
-        .kind = ENTRY_CONTROL,
-        .offset = replica->proposed.offset,
-        .timestamp = replica->proposed.timestamp,
-    };
-    return propose(replica, entry, draft);
+    return propose(replica, (struct entry){.kind = ENTRY_CONTROL}, draft);
 }

@@ -6,6 +6,8 @@
  * Ownership: a replica lives inside its machine. Threading: loop thread only. */
 #pragma once
 
+#include "cluster/cluster.h"
+#include "cluster/members.h"
 #include "store/log.h"
 
 enum replica_mode { REPLICA_VOLATILE, REPLICA_LOCAL, REPLICA_RAFT };
@@ -24,6 +26,10 @@ struct machine_ops {
     void (*save)(struct replica *replica, struct buffer *out);
     /* As in struct log_owner. */
     struct range (*next_live)(struct replica *replica, uint64_t from);
+    /* Raft only. Forgets its state, which `restore` then gives anew: the leader has sent a snapshot. */
+    void (*reset)(struct replica *replica);
+    /* Raft only. `serving`, the leader or the term has changed. Not during start-up. */
+    void (*changed_role)(struct replica *replica);
 };
 
 struct replica_spec {
@@ -31,6 +37,12 @@ struct replica_spec {
     enum replica_mode mode;
     uint64_t segment_size;
     const struct machine_ops *ops;
+
+    /* Raft only. */
+    uint64_t self;
+    const struct members *founders; /* NULL unless this member is one. Others start empty, and get a snapshot. */
+    bool tells_commits;             /* Followers learn of each commit at once, not with the next message. */
+    bool recalls_commits;           /* After a restart it applies what it had applied, without waiting for a leader. */
 };
 
 /* Where a log has got to. */
@@ -46,24 +58,40 @@ struct replica {
     enum replica_mode mode;
     struct loop *loop;
     struct log *log;
-    struct consensus *consensus; /* Started by the first proposal, so that an idle queue costs less. */
+    struct group *group; /* NULL but for Raft. */
+    /* It leads, and has applied all that earlier leaders logged. */
+    bool serving;
     struct replica_position proposed, applied;
     struct ring unapplied; /* Of struct entry. */
+    struct ring origins;   /* As applied; see origin.h. */
     struct task commit;
 };
 
 /* Restores the snapshot and applies the entries after it. On failure the log is left as it is, to be deleted or not. */
-bool replica_open(struct replica *replica, struct loop *loop, struct store *store, const struct replica_spec *spec,
-                  struct error *err);
+bool replica_open(struct replica *replica, struct cluster *cluster, const struct replica_spec *spec, struct error *err);
 /* With `delete`, the log goes too. Otherwise the store must close next. */
 void replica_close(struct replica *replica, bool delete);
 
+/* While it serves, and also inside the `changed_role` of one that is about to hand over. */
+bool replica_may_propose(const struct replica *replica);
 /* These take over a draft from entry_begin(), and return its index. Offsets may skip ahead, but not go back. */
 uint64_t replica_propose_messages(struct replica *replica, struct buffer *draft, struct range offsets,
-                                  uint64_t timestamp);
+                                  uint64_t timestamp, const struct ring *origins);
 uint64_t replica_propose_control(struct replica *replica, struct buffer *draft);
 /* The term of the entries that are proposed next. */
 uint64_t replica_term(struct replica *replica);
+
+/* The rest is for Raft. Makes a member that has nothing yet the only one of a new group. */
+void replica_found(struct replica *replica);
+/* The voters of `members` are wanted. Whoever leads adds and removes members, one at a time, until it has just those.
+ */
+void replica_want(struct replica *replica, const struct members *members);
+/* If it leads, it hands over to its member on that node, or for zero to any that is wanted. */
+void replica_hand_over(struct replica *replica, uint64_t node);
+/* The leader's node, or zero if it is not known. */
+uint64_t replica_leader(const struct replica *replica);
+/* As of the applied entries. */
+const struct members *replica_members(const struct replica *replica);
 
 /* Pass the result to buffer_end_long() after the section's bytes. */
 size_t snapshot_begin_section(struct buffer *out, uint8_t id);

@@ -317,7 +317,7 @@ struct link *socket_open(struct reactor *reactor, int descriptor, const struct t
         .link = {.ops = &ops, .peer = address_of(&peer), .local = address_of(&local), .is_tls = tls != NULL},
         .reactor = reactor,
         .descriptor = descriptor,
-        .tls = tls ? tls_accept(tls, descriptor) : NULL,
+        .tls = tls ? tls_open(tls, descriptor) : NULL,
         .readable = reactor_new_event(reactor, descriptor, EV_READ | EV_PERSIST, on_readable, socket),
         .offer_kept.run = offer_kept,
         .flush.run = flush,

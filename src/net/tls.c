@@ -13,13 +13,13 @@ struct tls {
     bool established, failed, finished;
 };
 
-struct tls *tls_accept(const struct tls_context *context, int descriptor)
+struct tls *tls_open(const struct tls_context *context, int descriptor)
 {
     struct tls *tls = xmalloc(sizeof *tls);
     *tls = (struct tls){.ssl = SSL_new(context->current)};
     if (!tls->ssl || SSL_set_fd(tls->ssl, descriptor) != 1)
         logger_fatal("out of memory");
-    SSL_set_accept_state(tls->ssl);
+    (context->connects ? SSL_set_connect_state : SSL_set_accept_state)(tls->ssl);
     return tls;
 }
 

@@ -1,4 +1,4 @@
-/* tls.h: the server's side of one TLS connection, on a non-blocking descriptor. Reading drives the handshake.
+/* tls.h: one side of a TLS connection, on a non-blocking descriptor. Reading drives the handshake.
  * Ownership: the descriptor is borrowed. Threading: loop thread only.
  * Failure: final. Every later call reports it again. */
 #pragma once
@@ -15,7 +15,7 @@ enum tls_status {
     TLS_ENDED, /* See tls_end_reason(). */
 };
 
-struct tls *tls_accept(const struct tls_context *context, int descriptor);
+struct tls *tls_open(const struct tls_context *context, int descriptor);
 void tls_free(struct tls *tls);
 /* Returns whole records only, so that nothing waits inside while the descriptor looks idle. `room` must hold one,
  * 16 KiB. Bytes can come with any status but TLS_ENDED: an end that follows them leaves the descriptor readable. */

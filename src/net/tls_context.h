@@ -25,6 +25,7 @@ struct tls_options {
 struct tls_context {
     const struct tls_options *options;
     SSL_CTX *current;
+    bool connects; /* It is for the side that dials. */
 };
 
 /* Also makes the process ignore SIGPIPE, which OpenSSL's writes would raise. */
@@ -33,5 +34,7 @@ bool tls_context_open(struct tls_context *context, const struct tls_options *opt
 bool tls_context_reload(struct tls_context *context, struct error *err);
 /* Takes a zeroed context too. */
 void tls_context_close(struct tls_context *context);
+/* What tls.h counts on in any context. */
+void tls_context_set_modes(SSL_CTX *context);
 /* The first cause in OpenSSL's queue of errors, which this empties. */
 const char *tls_take_cause(void);

@@ -102,7 +102,7 @@ const struct setting_row setting_rows[] = {
     {"x-single-active-consumer", .slot = SETTING_SINGLE_ACTIVE_CONSUMER, .kind = KIND_BOOLEAN,
      .merge = {MERGE_ARGUMENT_ONLY, MERGE_ARGUMENT_ONLY}, .turn = {11, 10}},
 
-    {"x-quorum-initial-group-size", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
+    {"x-quorum-initial-group-size", .slot = SETTING_GROUP_SIZE, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
      .merge = {[QUEUE_QUORUM] = MERGE_ARGUMENT_ONLY}, .turn = {[QUEUE_QUORUM] = 12}},
 
     {"x-delivery-limit", .slot = SETTING_DELIVERY_LIMIT, .kind = KIND_INTEGER, .min = INT64_MIN, .max = INT64_MAX,
@@ -121,13 +121,13 @@ const struct setting_row setting_rows[] = {
     {"x-stream-filter-size-bytes", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 16, .max = UINT8_MAX,
      .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .check = check_filter_size, .harmless = true},
 
-    {"x-initial-cluster-size", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
+    {"x-initial-cluster-size", .slot = SETTING_GROUP_SIZE, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
      .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .turn = {[QUEUE_STREAM] = 5}},
 
-    {"x-queue-master-locator", .slot = NO_SLOT, .kind = KIND_WORD, .words = locators,
+    {"x-queue-master-locator", .slot = SETTING_LEADER_LOCATOR, .kind = KIND_WORD, .words = locators,
      .lenient = true, .merge = {[QUEUE_CLASSIC] = MERGE_POLICY}, .turn = {[QUEUE_CLASSIC] = 13}},
 
-    {"x-queue-leader-locator", .slot = NO_SLOT, .kind = KIND_WORD, .words = locators,
+    {"x-queue-leader-locator", .slot = SETTING_LEADER_LOCATOR, .kind = KIND_WORD, .words = locators,
      .merge = {MERGE_POLICY, MERGE_POLICY, MERGE_POLICY}, .turn = {14, 15, 6}},
 
     /* These two exist only as policy keys. */

@@ -24,10 +24,14 @@ enum setting {
     SETTING_CONSUMER_TIMEOUT,
     SETTING_MAX_AGE,
     SETTING_SEGMENT_SIZE,
+    SETTING_GROUP_SIZE,
+    SETTING_LEADER_LOCATOR, /* enum leader_locator */
     SETTING_COUNT,
 };
 
 enum overflow { OVERFLOW_DROP_HEAD, OVERFLOW_REJECT_PUBLISH, OVERFLOW_REJECT_PUBLISH_DLX };
+/* The later words are older names for the second. */
+enum leader_locator { LOCATOR_CLIENT_LOCAL, LOCATOR_BALANCED };
 enum dead_letter_strategy { DEAD_LETTER_AT_MOST_ONCE, DEAD_LETTER_AT_LEAST_ONCE };
 
 /* What a declaration fixes for the life of a queue. */

@@ -1,5 +1,7 @@
 #include "queues/appender.h"
 
+#include "cluster/origin.h"
+
 enum {
     ENTRY_SIZE_MAX = 256 * 1024,
     ENTRY_COUNT_MAX = UINT16_MAX, /* What a chunk of the stream protocol can hold. */
@@ -18,21 +20,32 @@ static void seal_at_end_of_turn(struct task *task)
     appender_seal(CONTAINER_OF(task, struct appender, seal));
 }
 
-bool appender_open(struct appender *appender, struct queue_host *host, const struct replica_spec *spec,
+bool appender_open(struct appender *appender, struct queue *queue, struct replica_spec spec,
                    const struct entry_format *format, struct error *err)
 {
     *appender = (struct appender){
         .format = format,
-        .entry_size_max = MIN(ENTRY_SIZE_MAX, spec->segment_size),
+        .entry_size_max = MIN(ENTRY_SIZE_MAX, spec.segment_size),
         .seal.run = seal_at_end_of_turn,
+        .origins = RING_OF(struct origin),
+        .drafted_origins = RING_OF(struct origin),
         .receipts = RING_OF(struct awaited_receipts),
     };
     list_init(&appender->requests);
-    if (!replica_open(&appender->replica, host->loop, host->store, spec, err))
-        return false;
-    appender->offsets.first = appender->offsets.end = appender->replica.applied.offset;
-    appender->timestamp = appender->replica.applied.timestamp;
-    return true;
+    spec.log_id = queue->identity->id;
+    spec.self = queue->identity->member;
+    spec.founders = queue->identity->founders;
+    queue->replica = &appender->replica;
+    return replica_open(&appender->replica, queue->host->cluster, &spec, err);
+}
+
+void appender_resume(struct appender *appender)
+{
+    const struct replica *replica = &appender->replica;
+    appender->offsets.first = appender->offsets.end = replica->applied.offset;
+    appender->timestamp = replica->applied.timestamp;
+    for (size_t i = 0; i < replica->origins.count; i++)
+        origins_put(&appender->origins, *(struct origin *)ring_at(&replica->origins, i));
 }
 
 static void answer_receipts(struct appender *appender, uint64_t index, bool accepted)
@@ -44,14 +57,33 @@ static void answer_receipts(struct appender *appender, uint64_t index, bool acce
     }
 }
 
-void appender_close(struct appender *appender, struct queue *queue, bool delete)
+static void drop_drafts(struct appender *appender)
 {
-    answer_receipts(appender, UINT64_MAX, delete);
-    queue_fail_requests(queue, &appender->requests);
-    ring_free(&appender->receipts);
     buffer_free(&appender->messages);
     buffer_free(&appender->control);
+    log_expect_nothing(appender->replica.log);
     task_cancel(&appender->seal);
+}
+
+static void let_go(struct appender *appender, struct queue *queue, bool accepted)
+{
+    answer_receipts(appender, UINT64_MAX, accepted);
+    queue_fail_requests(queue, &appender->requests);
+    ring_free(&appender->receipts);
+    ring_free(&appender->origins);
+    ring_free(&appender->drafted_origins);
+    drop_drafts(appender);
+}
+
+void appender_suspend(struct appender *appender, struct queue *queue)
+{
+    appender_seal(appender);
+    let_go(appender, queue, false);
+}
+
+void appender_close(struct appender *appender, struct queue *queue, bool delete)
+{
+    let_go(appender, queue, delete);
     replica_close(&appender->replica, delete);
 }
 
@@ -61,13 +93,17 @@ static void seal_messages(struct appender *appender)
     if (appender->format->finish)
         appender->format->finish(appender, entry_draft_payload(&appender->messages),
                                  entry_draft_size(&appender->messages));
-    replica_propose_messages(&appender->replica, &appender->messages, appender->offsets, appender->timestamp);
+    replica_propose_messages(&appender->replica, &appender->messages, appender->offsets, appender->timestamp,
+                             &appender->drafted_origins);
+    appender->drafted_origins.count = 0;
     appender->offsets.first = appender->offsets.end;
 }
 
 void appender_seal(struct appender *appender)
 {
     task_cancel(&appender->seal);
+    if (!replica_may_propose(&appender->replica))
+        drop_drafts(appender);
     if (appender->messages.size)
         seal_messages(appender);
     if (appender->control.size)
@@ -114,6 +150,35 @@ struct buffer *appender_add_control(struct appender *appender)
         loop_defer_last(appender->replica.loop, &appender->seal);
     }
     return &appender->control;
+}
+
+bool appender_is_repeat(struct appender *appender, struct receipt receipt)
+{
+    const struct publisher *publisher = receipt.publisher;
+    const struct origin *origin =
+        publisher && publisher->node ? origins_find(&appender->origins, publisher->node, publisher->boot) : NULL;
+    if (!origin || receipt.number > origin->sequence)
+        return false;
+    /* Which of those up to the last refusal were taken is not kept, and a refusal promises nothing. */
+    if (receipt.number <= origin->refused)
+        receipt_refuse(receipt);
+    else
+        appender_await_receipt(appender, receipt);
+    return true;
+}
+
+void appender_note_origin(struct appender *appender, struct receipt receipt, bool refused)
+{
+    const struct publisher *publisher = receipt.publisher;
+    if (!publisher || !publisher->node)
+        return;
+    const struct origin *known = origins_find(&appender->origins, publisher->node, publisher->boot);
+    struct origin origin = {publisher->node, publisher->boot, receipt.number,
+                            refused ? receipt.number
+                            : known ? known->refused
+                                    : 0};
+    origins_put(&appender->origins, origin);
+    origins_put(&appender->drafted_origins, origin);
 }
 
 void appender_await_receipt(struct appender *appender, struct receipt receipt)

@@ -27,12 +27,18 @@ struct appender {
     size_t size_hint, message_start;
     struct buffer control;
 
+    struct ring origins, drafted_origins; /* All, as of the drafts; and those that have changed since the last entry. */
+
     struct ring receipts; /* Of struct awaited_receipts. */
     struct list requests;
 };
 
-bool appender_open(struct appender *appender, struct queue_host *host, const struct replica_spec *spec,
+/* For the queue's own log. `spec` needs only its mode, segment size and operations. */
+bool appender_open(struct appender *appender, struct queue *queue, struct replica_spec spec,
                    const struct entry_format *format, struct error *err);
+/* The replica has begun to serve, or has ceased to. In the second case receipts are refused and requests fail. */
+void appender_resume(struct appender *appender);
+void appender_suspend(struct appender *appender, struct queue *queue);
 /* With `delete`, receipts are answered with yes: their messages have gone with the queue. */
 void appender_close(struct appender *appender, struct queue *queue, bool delete);
 
@@ -43,6 +49,11 @@ void appender_end_message(struct appender *appender);
 struct buffer *appender_add_control(struct appender *appender);
 /* Proposes the drafts now, and not at the end of the turn. */
 void appender_seal(struct appender *appender);
+
+/* Returns true, and sees to the receipt, if its node has sent the message before. */
+bool appender_is_repeat(struct appender *appender, struct receipt receipt);
+/* Notes, straight after the message was added or refused, that it must not be taken again. */
+void appender_note_origin(struct appender *appender, struct receipt receipt, bool refused);
 
 /* Both complete when all that was added so far has been applied. */
 void appender_await_receipt(struct appender *appender, struct receipt receipt);

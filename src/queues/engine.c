@@ -28,7 +28,8 @@ static void advanced(struct replica *replica)
     if (engine->ledger.released)
         log_release(replica->log, engine->ledger.released);
     engine->ledger.released = 0;
-    dispatch_schedule(engine);
+    if (engine->serving)
+        dispatch_schedule(engine);
     appender_answer(&engine->appender);
 }
 
@@ -42,7 +43,54 @@ static struct range next_live(struct replica *replica, uint64_t from)
     return ledger_next_live(&engine_of_replica(replica)->ledger, from);
 }
 
-static const struct machine_ops machine_ops = {restore, apply, advanced, save, next_live};
+static void reset(struct replica *replica)
+{
+    struct ledger *ledger = &engine_of_replica(replica)->ledger;
+    ledger_free(ledger);
+    ledger_init(ledger, ledger->type, ledger->max_priority);
+}
+
+static void begin_serving(struct engine *engine)
+{
+    engine->serving = true;
+    appender_resume(&engine->appender);
+    backlog_open(&engine->backlog, &engine->appender, &engine->ledger, engine->queue.host->cache, &engine->dispatch);
+    engine->graveyard = (struct graveyard){.queue = &engine->queue, .backlog = &engine->backlog};
+    dispatch_init(engine);
+    limits_init(engine);
+}
+
+/* What consumers hold is simply forgotten. The ledger still owes it, so whoever serves next delivers it again. */
+static void end_serving(struct engine *engine)
+{
+    engine->serving = false;
+    limits_stop(engine);
+    queue_fail_requests(&engine->queue, &engine->gets);
+    queue_fail_requests(&engine->queue, &engine->recounts);
+    LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
+        subscription_drop(engine, subscription, NULL);
+    task_cancel(&engine->dispatch);
+    graveyard_close(&engine->graveyard);
+    backlog_close(&engine->backlog);
+    engine->trimming = false;
+}
+
+static void changed_role(struct replica *replica)
+{
+    struct engine *engine = engine_of_replica(replica);
+    if (replica->serving == engine->serving)
+        return;
+    if (replica->serving) {
+        begin_serving(engine);
+    } else {
+        backlog_log_settled(&engine->backlog);
+        appender_suspend(&engine->appender, &engine->queue);
+        end_serving(engine);
+    }
+    engine->queue.host->changed_role(engine->queue.host, &engine->queue);
+}
+
+static const struct machine_ops machine_ops = {restore, apply, advanced, save, next_live, reset, changed_role};
 
 /* ---- As a queue ---- */
 
@@ -63,6 +111,7 @@ bool engine_enqueue(struct engine *engine, struct message *message, struct recor
 static bool refuse(struct engine *engine, struct message *message, struct receipt receipt)
 {
     receipt_refuse(receipt);
+    appender_note_origin(&engine->appender, receipt, true);
     queue_count_refused(&engine->queue);
     if (engine->limits.overflow != OVERFLOW_REJECT_PUBLISH_DLX)
         return true;
@@ -73,9 +122,13 @@ static bool refuse(struct engine *engine, struct message *message, struct receip
 static bool publish(struct queue *queue, struct message *message, struct receipt receipt)
 {
     struct engine *engine = engine_of(queue);
+    if (engine_is_quorum(engine) && appender_is_repeat(&engine->appender, receipt))
+        return true;
     if (engine->limits.guarded && !limits_admit(engine, message))
         return refuse(engine, message, receipt);
     bool logged = engine_enqueue(engine, message, (struct record_notes){.deadline = limits_deadline(engine, message)});
+    if (engine_is_quorum(engine))
+        appender_note_origin(&engine->appender, receipt, false);
     if (queue->identity->spec.durable && !ledger_is_transient(&engine->ledger, message))
         appender_await_receipt(&engine->appender, receipt);
     /* A quorum queue's consumers get it after the commit. */
@@ -113,6 +166,10 @@ static void catch_up(struct queue *queue, struct request *request)
 static struct queue_counts count(struct queue *queue)
 {
     struct engine *engine = engine_of(queue);
+    if (!engine->serving) {
+        struct tally owed = ledger_owed(&engine->ledger);
+        return (struct queue_counts){.ready = owed.count, .ready_size = owed.size};
+    }
     return (struct queue_counts){
         .ready = engine->backlog.count,
         .unacked = engine->unacked_count,
@@ -124,12 +181,15 @@ static struct queue_counts count(struct queue *queue)
 
 static void reconfigure(struct queue *queue)
 {
-    limits_configure(engine_of(queue));
+    if (engine_of(queue)->serving)
+        limits_configure(engine_of(queue));
 }
 
 static void stop(struct queue *queue)
 {
     struct engine *engine = engine_of(queue);
+    if (!engine->serving)
+        return;
     limits_stop(engine);
     if (queue->identity->spec.durable && engine->backlog.count && engine->mark.delivered_end < engine->mark.proposed)
         dispatch_propose_mark(engine, engine->mark.delivered_end);
@@ -138,14 +198,8 @@ static void stop(struct queue *queue)
 static void close_queue(struct queue *queue, bool delete)
 {
     struct engine *engine = engine_of(queue);
-    limits_stop(engine);
-    queue_fail_requests(queue, &engine->gets);
-    queue_fail_requests(queue, &engine->recounts);
-    LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
-        subscription_drop(engine, subscription, NULL);
-    task_cancel(&engine->dispatch);
-    graveyard_close(&engine->graveyard);
-    backlog_close(&engine->backlog);
+    if (engine->serving)
+        end_serving(engine);
     appender_close(&engine->appender, queue, delete);
     ledger_free(&engine->ledger);
     free(queue->losses);
@@ -173,7 +227,6 @@ struct queue *engine_open(struct queue_host *host, struct queue_identity *identi
     static const struct entry_format plain_records = {0};
     const struct queue_spec *spec = &identity->spec;
     struct replica_spec replica = {
-        .log_id = identity->id,
         .mode = spec->type == QUEUE_QUORUM ? REPLICA_RAFT
                 : spec->durable            ? REPLICA_LOCAL
                                            : REPLICA_VOLATILE,
@@ -185,15 +238,13 @@ struct queue *engine_open(struct queue_host *host, struct queue_identity *identi
     ledger_init(&engine->ledger, spec->type, (uint8_t)settings_integer(&identity->settings, SETTING_MAX_PRIORITY, 0));
 
     struct error fault;
-    if (!appender_open(&engine->appender, host, &replica, &plain_records, &fault)) {
+    if (!appender_open(&engine->appender, &engine->queue, replica, &plain_records, &fault)) {
         struct log *log = engine->appender.replica.log;
         ledger_free(&engine->ledger);
         free(engine);
         return damaged_queue_open(host, identity, log, &fault);
     }
-    backlog_open(&engine->backlog, &engine->appender, &engine->ledger, host->cache, &engine->dispatch);
-    engine->graveyard = (struct graveyard){.queue = &engine->queue, .backlog = &engine->backlog};
-    dispatch_init(engine);
-    limits_init(engine);
+    if (engine->appender.replica.serving)
+        begin_serving(engine);
     return &engine->queue;
 }

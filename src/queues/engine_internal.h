@@ -47,6 +47,9 @@ struct engine {
     struct queue queue;
     struct appender appender;
     struct ledger ledger;
+
+    /* The rest is in use only while it serves. */
+    bool serving;
     struct backlog backlog;
     struct graveyard graveyard;
     struct limits limits;

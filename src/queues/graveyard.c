@@ -22,7 +22,7 @@ struct courier {
     struct ring targets;              /* The queue id for each receipt that is out. */
     struct publisher *publisher;
     struct source *source;
-    struct task send, take_answers;
+    struct task send, room, take_answers;
     struct timer retry;
 };
 
@@ -110,6 +110,7 @@ static void take_answers(struct task *task)
             take_answer(courier, accepted);
 }
 
+/* A target that has no more room holds up the letters that follow. */
 static void publish(struct courier *courier, struct letter *letter, struct message *message, const struct ring *targets)
 {
     bool reached = false;
@@ -126,7 +127,8 @@ static void publish(struct courier *courier, struct letter *letter, struct messa
         struct receipt receipt = publisher_begin(courier->publisher);
         *(uint64_t *)ring_push(&courier->targets) = id;
         letter->awaited++;
-        queue_publish(target, message, receipt);
+        if (!queue_publish(target, message, receipt))
+            queue_await_room(target, &courier->room);
         receipt_answer(receipt, 1, true);
     }
     if (!reached)
@@ -185,10 +187,8 @@ static void send_waiting(struct task *task)
     struct courier *courier = CONTAINER_OF(task, struct courier, send);
     struct queue_host *host = courier->graveyard->queue->host;
     for (unsigned sent = 0; courier->waiting.count && courier->stuck.count < STUCK_MAX; sent++) {
-        if (store_congested(host->store)) {
-            store_await_room(host->store, task);
+        if (task_waiting(&courier->room))
             return;
-        }
         if (sent == SEND_SLICE) {
             loop_yield(host->loop, task);
             return;
@@ -198,6 +198,12 @@ static void send_waiting(struct task *task)
     }
     source_close(courier->source);
     courier->source = NULL;
+}
+
+static void on_room(struct task *task)
+{
+    struct courier *courier = CONTAINER_OF(task, struct courier, room);
+    loop_defer(courier->graveyard->queue->host->loop, &courier->send);
 }
 
 static void retry(struct timer *timer)
@@ -220,6 +226,7 @@ static struct courier *create_courier(struct graveyard *graveyard)
         .targets = RING_OF(uint64_t),
         .publisher = publisher_create(graveyard->queue->host->loop, &courier->take_answers),
         .send.run = send_waiting,
+        .room.run = on_room,
         .take_answers.run = take_answers,
         .retry.fire = retry,
     };
@@ -252,8 +259,10 @@ bool graveyard_is_stuck(const struct graveyard *graveyard)
 
 bool graveyard_is_busy(const struct graveyard *graveyard)
 {
-    return graveyard->count >= BUSY_COUNT && !graveyard_is_stuck(graveyard) &&
-           !store_is_full(graveyard->queue->host->store);
+    /* A target on another node may have no room for a long time, as may a full disk. */
+    const struct store *store = graveyard->queue->host->store;
+    return graveyard->count >= BUSY_COUNT && !graveyard_is_stuck(graveyard) && !store_is_full(store) &&
+           (!task_waiting(&graveyard->courier->room) || store_congested(store));
 }
 
 static void settle_all(struct graveyard *graveyard, struct ring *letters)
@@ -299,6 +308,7 @@ void graveyard_close(struct graveyard *graveyard)
     publisher_abandon(courier->publisher);
     source_close(courier->source);
     task_cancel(&courier->send);
+    task_cancel(&courier->room);
     timer_cancel(graveyard->queue->host->loop, &courier->retry);
     free(courier);
 }

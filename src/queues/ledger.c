@@ -62,6 +62,14 @@ struct fate ledger_fate(const struct ledger *ledger, unsigned lane, uint64_t off
     return unpack_fate(found && found->key == offset ? found->value : 0);
 }
 
+struct tally ledger_owed(const struct ledger *ledger)
+{
+    struct tally owed = {0};
+    for (unsigned i = 0; i < ledger->lane_count; i++)
+        tally_add(&owed, ledger->lanes[i].owed);
+    return owed;
+}
+
 struct range ledger_next_live(const struct ledger *ledger, uint64_t from)
 {
     struct range live = RANGE_NONE;
@@ -225,7 +233,7 @@ static bool apply_messages(struct ledger *ledger, const struct entry *entry, str
 
 bool ledger_apply(struct ledger *ledger, const struct entry *entry)
 {
-    struct scanner in = scanner_of(entry->payload);
+    struct scanner in = scanner_of(entry_body(entry));
     return entry->kind == ENTRY_MESSAGES ? apply_messages(ledger, entry, &in) : apply_control(ledger, &in);
 }
 

@@ -49,6 +49,7 @@ void ledger_free(struct ledger *ledger);
 unsigned ledger_lane_of(const struct ledger *ledger, const struct message *message, struct record_notes notes);
 bool ledger_is_transient(const struct ledger *ledger, const struct message *message);
 struct fate ledger_fate(const struct ledger *ledger, unsigned lane, uint64_t offset);
+struct tally ledger_owed(const struct ledger *ledger);
 struct range ledger_next_live(const struct ledger *ledger, uint64_t from);
 
 bool ledger_apply(struct ledger *ledger, const struct entry *entry);

@@ -11,6 +11,7 @@ struct publisher {
     struct task *wake;   /* Runs when there are outcomes to take. NULL once the sender has gone. */
     uint64_t reported;   /* The last message whose outcome was taken. */
     struct ring pending; /* Of uint32_t: for each later message, the answers still due, and whether one was no. */
+    uint64_t node, boot; /* Set for a node that may send the same numbers again; see cluster/origin.h. */
 };
 
 /* A claim on one message. With a NULL publisher, nobody is waiting. */

@@ -2,6 +2,14 @@
 
 #include "base/logger.h"
 
+void queue_await_room(struct queue *queue, struct task *task)
+{
+    if (queue->ops->await_room)
+        queue->ops->await_room(queue, task);
+    else
+        store_await_room(queue->host->store, task);
+}
+
 bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
     assert(!consumer->queue);

@@ -4,11 +4,11 @@
  * Threading: loop thread only. */
 #pragma once
 
+#include "cluster/replica.h"
 #include "message/death.h"
 #include "policy/settings.h"
 #include "queues/publisher.h"
 #include "queues/request.h"
-#include "store/store.h"
 
 struct queue;
 
@@ -23,12 +23,16 @@ struct loss_counts {
 struct queue_host {
     struct loop *loop;
     struct store *store;
+    struct cluster *cluster;
     struct message_cache *cache;
     /* The queue should be deleted. The host does that later, not inside this call. */
     void (*discard)(struct queue_host *host, struct queue *queue);
     /* The queues that a dead letter from `from` goes to, as struct queue pointers that last until the next call or
      * task. NULL if its exchange is missing. */
     const struct ring *(*route)(struct queue_host *host, struct queue *from, const struct message *message);
+    /* The queue has begun or ceased to serve. In the second case it has dropped its consumers, failed its requests and
+     * refused its receipts, none of which is the last word on them. */
+    void (*changed_role)(struct queue_host *host, struct queue *queue);
     struct loss_counts losses; /* Of all queues, deleted ones included. */
 };
 
@@ -37,6 +41,7 @@ struct delivery {
     uint64_t id;             /* Consecutive for one consumer. */
     bool redelivered;
     uint64_t remaining; /* Messages still ready in the queue. */
+    uint64_t offset;    /* In a stream. */
 };
 
 /* These run inside the queue's own work, so they must not call back into it. */
@@ -60,9 +65,16 @@ struct consumer {
     uint16_t prefetch;    /* Zero for no limit. */
 
     bool is_single_active; /* Set by a queue that serves one consumer at a time. */
+    uint64_t start;       /* Set by a stream: the offset at which it began. UINT64_MAX if it began at a time. */
 };
 
-enum outcome { OUTCOME_ACK, OUTCOME_REJECT, OUTCOME_REQUEUE };
+/* The numbers are sent between nodes. */
+enum outcome {
+    OUTCOME_ACK,
+    OUTCOME_REJECT,
+    OUTCOME_REQUEUE,
+    OUTCOME_RELEASE, /* It never reached the client, and goes back as it was. */
+};
 
 struct settlement {
     uint64_t first_id, count;
@@ -81,7 +93,9 @@ struct queue_counts {
 /* See the functions below. */
 struct queue_ops {
     bool (*publish)(struct queue *queue, struct message *message, struct receipt receipt);
+    void (*await_room)(struct queue *queue, struct task *task); /* NULL if the store decides. */
     bool (*attach)(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
+    void (*await_attach)(struct consumer *consumer, struct request *request); /* NULL if `attach` is final. */
     void (*resume)(struct consumer *consumer);
     void (*get)(struct consumer *consumer, struct request *request);
     void (*settle)(struct consumer *consumer, const struct settlement *settlement);
@@ -104,28 +118,51 @@ struct queue_identity {
     uint64_t id;       /* Also its log's; never reused. */
     const char *label; /* As in "queue 'q' in vhost '/'". */
     struct settings settings;
+    uint64_t member;                /* This node's id in a replicated queue's group. */
+    const struct members *founders; /* As in struct replica_spec; read only while it is opened. */
 };
 
 struct queue {
     const struct queue_ops *ops;
     struct queue_host *host;
     struct queue_identity *identity;
+    struct replica *replica;    /* NULL unless its log is here and sound. */
     struct loss_counts *losses; /* NULL until there is one. */
 };
 
-/* Returns false if the sender should now wait for store_await_room(). The message has been taken either way. */
+/* A member that does not lead takes no operation but `count`, `reconfigure`, `stop` and `close`. */
+static inline bool queue_is_serving(const struct queue *queue)
+{
+    return !queue->replica || queue->replica->serving;
+}
+
+/* Returns false if the sender should now wait for queue_await_room(). The message has been taken either way. */
 static inline bool queue_publish(struct queue *queue, struct message *message, struct receipt receipt)
 {
     return queue->ops->publish(queue, message, receipt);
 }
 
+/* Runs `task` when the queue can take more, or has gone. */
+void queue_await_room(struct queue *queue, struct task *task);
+
 /* Deliveries start with the first queue_resume(). */
 bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
+/* A queue on another node takes any consumer at first. This completes with its real answer. One that polls need not
+ * ask, because its get fails instead. */
+static inline bool queue_attach_is_final(const struct consumer *consumer)
+{
+    return !consumer->queue->ops->await_attach;
+}
+
+static inline void queue_await_attach(struct consumer *consumer, struct request *request)
+{
+    consumer->queue->ops->await_attach(consumer, request);
+}
+
 /* These five do nothing for a consumer that is not attached. */
 void queue_resume(struct consumer *consumer);
 /* Delivers one message and completes with a count of one, or completes with zero. */
 void queue_get(struct consumer *consumer, struct request *request);
-/* The ids must be of deliveries that are not yet settled. */
 void queue_settle(struct consumer *consumer, const struct settlement *settlement);
 /* Stops the deliveries. Those already made can still be settled. */
 void queue_cancel(struct consumer *consumer);

@@ -175,10 +175,13 @@ void subscription_settle(struct consumer *consumer, const struct settlement *set
         dispatch_catch_up(engine);
     for (uint64_t i = 0; i < settlement->count; i++) {
         struct unacked *unacked = roster_find(&subscription->unacked, settlement->first_id + i);
-        assert(unacked);
+        if (!unacked)
+            continue;
         struct item item = take_unacked(engine, subscription, unacked);
         if (settlement->outcome == OUTCOME_REQUEUE)
             requeue(engine, &item, true);
+        else if (settlement->outcome == OUTCOME_RELEASE)
+            backlog_return(&engine->backlog, &item);
         else if (settlement->outcome == OUTCOME_REJECT)
             engine_bury(engine, item, DEATH_REJECTED);
         else

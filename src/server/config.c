@@ -6,6 +6,7 @@
 #include "server/config_option.h"
 #include "server/config_value.h"
 
+static const char *const locator_words[] = {"other-node", "client-local", "balanced", "random", "least-leaders", "min-masters", NULL};
 static const char *const verify_words[] = {"verify_none", "verify_peer", NULL};
 static const char *const version_words[] = {"tlsv1", "tlsv1.1", "tlsv1.2", "tlsv1.3", NULL};
 static const char *const login_words[] = {"distinguished_name", "common_name", "subject_alternative_name", NULL};
@@ -87,6 +88,15 @@ static const struct config_option options[] = {
     {"total_memory_available_override_value", &as_size, AT(memory_total_override), .min = 1, .max = INT64_MAX},
     {"default_queue_type", &as_word, AT(default_queue_type), .fallback = "classic", .words = queue_type_words},
 
+    {"cluster.node_name", &as_string, AT(cluster.node_name), .min = 1, .max = NAME_SIZE_MAX},
+    {"cluster.secret_file", &as_string, AT(cluster.secret_file), .min = 1, .max = TEXT_SIZE_MAX},
+    {"cluster.listen", &as_listener, AT(cluster.listen), .fallback = "25672"},
+    {"cluster.advertise", &as_endpoint, AT(cluster.advertise), .fallback = NULL},
+    {"cluster.peers.", &as_endpoints, AT(cluster.peers), .fallback = NULL},
+    {"queue_master_locator", &as_word, AT(cluster.queue_locator), .fallback = "client-local", .words = locator_words},
+    {"queue_leader_locator", &as_word, AT(cluster.queue_locator), .words = locator_words},
+    {"stream_leader_locator", &as_word, AT(cluster.stream_locator), .words = locator_words},
+
     {"cluster_name", &as_string, AT(cluster_name), .fallback = NULL, .min = 1, .max = TEXT_SIZE_MAX},
     {"server_properties.product", &as_string, AT(product), .fallback = "RabbitMQ", .max = NAME_SIZE_MAX},
     {"server_properties.version", &as_string, AT(version), .fallback = "4.2.5", .max = NAME_SIZE_MAX},
@@ -120,6 +130,7 @@ static bool assign(struct config *config, const struct config_option *option, st
 void config_init(struct config *config)
 {
     *config = (struct config){
+        .cluster = {.peers = RING_OF(char *), .stream_locator = -1},
         .mechanisms = 1 << MECHANISM_PLAIN | 1 << MECHANISM_AMQPLAIN,
         .api = {.usual_port = 15672, .port = -1, .tls_port = -1},
         .metrics = {.usual_port = 15692, .port = -1, .tls_port = -1},

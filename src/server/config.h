@@ -34,7 +34,15 @@ struct web_config {
     struct tls_config tls;
 };
 
+struct cluster_config {
+    char *node_name, *secret_file, *advertise; /* NULL if not set. */
+    struct listeners listen;                   /* The last counts. */
+    struct ring peers;                         /* Of char pointers, as "host:port". */
+    int64_t queue_locator, stream_locator;     /* One more than in struct broker_options. The second is -1 if not set. */
+};
+
 struct config {
+    struct cluster_config cluster;
     struct listeners tcp_listeners, tls_listeners;
     struct tls_config tls;
     struct web_config api, metrics;

@@ -261,6 +261,38 @@ static bool set_none(const struct assignment *assignment, struct error *cause)
     return true;
 }
 
+/* Without a port, it has the one on which nodes meet. Returns NULL for what is no host. */
+static char *read_endpoint(const struct assignment *assignment, struct error *cause)
+{
+    enum { HOST_SIZE_MAX = 240 };
+    struct bytes value = assignment->value, rest = value;
+    bool bracketed = bytes_start_with(value, BYTES("["));
+    struct bytes host = bytes_take_word(&rest, bracketed ? ']' : ':');
+    bool has_port = rest.size > 0, valid = host.size > (size_t)bracketed && host.size <= HOST_SIZE_MAX && !memchr(host.data, ' ', host.size);
+    int64_t port = 0;
+    if (bracketed && has_port)
+        valid = valid && bytes_take_word(&rest, ':').size == 0;
+    if (valid && (has_port ? config_parse_integer(rest, &port) && port > 0 && port <= UINT16_MAX : value.size == host.size + bracketed))
+        return xformat("%.*s%s", BYTES_ARGS(value), has_port ? "" : ":25672");
+    refuse(assignment, "a host and a port, as in node1.example:25672, 10.0.0.1:25672 or [::1]:25672", cause);
+    return NULL;
+}
+
+static bool set_endpoint(const struct assignment *assignment, struct error *cause)
+{
+    clear_string(assignment->field);
+    return (*(char **)assignment->field = read_endpoint(assignment, cause)) != NULL;
+}
+
+static bool add_endpoint(const struct assignment *assignment, struct error *cause)
+{
+    char *endpoint = read_endpoint(assignment, cause);
+    if (endpoint)
+        *(char **)ring_push(assignment->field) = endpoint;
+    return endpoint != NULL;
+}
+
+const struct option_kind as_endpoint = {set_endpoint, clear_string}, as_endpoints = {add_endpoint, clear_names};
 const struct option_kind as_integer = {set_integer, NULL}, as_timeout = {set_timeout, NULL};
 const struct option_kind as_size = {set_size, NULL}, as_binary_size = {set_binary_size, NULL};
 const struct option_kind as_boolean = {set_boolean, NULL}, as_log_level = {set_log_level, NULL};

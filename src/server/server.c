@@ -86,13 +86,16 @@ static bool open_broker(struct server *server, struct request *ready, struct err
         .default_read = config->default_read,
         .loopback_users = &config->loopback_users,
         .cache_budget = CACHE_DEFAULT_BUDGET,
-        .node_name = server->node_name,
+        .node_name = config->cluster.node_name ? config->cluster.node_name : server->node_name,
         .cluster_name = config->cluster_name,
         .default_queue_type = (enum queue_type)config->default_queue_type,
         .alarms = {watermark_of(config->memory_high_bytes, config->memory_high_share),
                    watermark_of(config->disk_low_bytes, config->disk_low_share), measure, server},
     };
-    server->broker = broker_open(&server->reactor.loop, server->store, &options, ready, err);
+    if (cluster_link_prepare(server, &options, err))
+        server->broker = broker_open(&server->reactor.loop, server->store, &options, ready, err);
+    if (server->broker)
+        cluster_link_start(server);
     return server->broker != NULL;
 }
 
@@ -154,6 +157,8 @@ static bool serve(struct server *server, struct request *ready, struct error *er
     if (has_services)
         stop_services(server);
     loop_run(&reactor->loop);
+    cluster_link_close(server);
+    loop_run(&reactor->loop);
     while (!store_idle(server->store))
         reactor_turn(reactor);
     socket_abandon_all(reactor);
@@ -167,6 +172,7 @@ static bool run_on_disk(struct server *server, struct error *err)
         return false;
     struct request ready = {0};
     bool ok = open_broker(server, &ready, err) && serve(server, &ready, err);
+    cluster_link_close(server);
     if (server->broker)
         broker_close(server->broker);
     store_close(server->store);

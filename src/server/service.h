@@ -8,6 +8,7 @@
 #include "amqp/amqp.h"
 #include "mgmt/mgmt.h"
 #include "net/listener.h"
+#include "server/cluster_link.h"
 #include "server/config.h"
 #include "store/system_disk.h"
 
@@ -36,6 +37,7 @@ struct server {
     struct ring endpoints;                 /* Of struct endpoint. */
     struct ring ports;                     /* Of struct port. */
 
+    struct cluster_link cluster_link;
     struct amqp_server amqp;
     struct mgmt mgmt;
 };

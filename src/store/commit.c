@@ -21,7 +21,7 @@ void checkpoint_begin(struct store *store)
 {
     store->checkpoint_size = 0;
     HASH_EACH (log, &store->logs, struct log, by_id)
-        if (log->persistent && log->last_index > 0)
+        if (log->recorded)
             list_add(&store->checkpoint, &log->in_checkpoint);
 }
 
@@ -29,6 +29,7 @@ static void restate(struct log *log)
 {
     record_forget(log);
     record_vote(log);
+    record_commit(log);
     if (log->owner)
         tidy_log(log);
     else
@@ -117,7 +118,7 @@ static void take_from(struct log *log, struct list *postponed)
     bool uncovered = log->covered_index > log->durable_index;
     if (log->owner && (log->snapshot_wanted || (uncovered && tidy_is_worthwhile(log))))
         tidy_log(log);
-    if (uncovered) {
+    if (uncovered || log->promise_batch > store->batches_started) {
         log->batch_index = log->covered_index;
         list_add(&store->commit.logs, &log->in_batch);
         store->records_urgent = true;

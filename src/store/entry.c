@@ -29,7 +29,8 @@ void entry_finish(struct entry *entry, struct buffer *draft)
     entry->payload = (struct bytes){block->data + ENTRY_HEADER_SIZE, size};
 
     uint8_t *at = put_u64(put_u64(put_u32(block->data + 4, (uint32_t)size), entry->index), entry->term);
-    put_u32(put_u32(put_u64(put_u64(at, entry->offset), entry->timestamp), entry->count), entry->kind);
+    at = put_u32(put_u64(put_u64(at, entry->offset), entry->timestamp), entry->count);
+    put_u16(put_u16(at, entry->trailer_size), (uint16_t)entry->kind);
     put_u32(block->data, bytes_crc32(0, bytes_skip(entry_bytes(entry), 4)));
 }
 
@@ -54,7 +55,8 @@ struct entry entry_parse(struct bytes bytes, struct block *block)
         .offset = load_u64(at + 24),
         .timestamp = load_u64(at + 32),
         .count = load_u32(at + 40),
-        .kind = load_u32(at + 44),
+        .trailer_size = load_u16(at + 44),
+        .kind = load_u16(at + 46),
         .payload = {at + ENTRY_HEADER_SIZE, load_u32(at + 4)},
         .block = block,
     };

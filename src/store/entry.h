@@ -1,7 +1,7 @@
 /* entry.h: the unit of a log. It has the same bytes in memory, in the journal and in a segment:
  *
  *   u32 CRC-32 of all after it | u32 payload size | u64 index | u64 term | u64 offset | u64 timestamp
- *   u32 count | u32 kind | payload
+ *   u32 count | u16 trailer size | u16 kind | payload, which ends with the trailer
  *
  * Indexes count entries. Offsets count the messages inside them.
  * Threading: disk threads read entries, but only the loop thread holds and releases blocks. */
@@ -30,6 +30,7 @@ struct entry {
     uint64_t timestamp; /* Milliseconds since 1970. It never falls within a log. */
     uint32_t count;
     enum entry_kind kind;
+    uint16_t trailer_size; /* See cluster/origin.h. */
     struct bytes payload;
     struct block *block; /* What keeps `payload` alive; NULL if it is only borrowed. */
 };
@@ -61,6 +62,12 @@ bool entry_reaches(const struct entry *entry, struct entry_target target);
 static inline struct bytes entry_bytes(const struct entry *entry)
 {
     return (struct bytes){entry->payload.data - ENTRY_HEADER_SIZE, entry->payload.size + ENTRY_HEADER_SIZE};
+}
+
+/* The payload without its trailer. */
+static inline struct bytes entry_body(const struct entry *entry)
+{
+    return (struct bytes){entry->payload.data, entry->payload.size - MIN(entry->trailer_size, entry->payload.size)};
 }
 
 static inline uint64_t entry_end_offset(const struct entry *entry)

@@ -161,7 +161,7 @@ static void add_item(struct flush *flush, struct log *log)
     store->next_segment_number += FLUSH_SEGMENTS_MAX;
 
     const struct segment *last = ring_last(&log->segments);
-    item->follows_on = log->owner && last && last->size < log->segment_size && !last->damaged;
+    item->follows_on = log->owner && last && last->size < log->segment_size && !last->damaged && !last->sealed;
     *(struct segment *)ring_push(&item->segments) =
         item->follows_on ? *last : (struct segment){.log_id = log->id, .number = item->next_number++};
     for (size_t i = 0, size = 0; i < log->tail.count && size <= FLUSH_SEGMENTS_MAX * log->segment_size; i++) {

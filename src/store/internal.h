@@ -21,9 +21,12 @@ struct log {
     uint64_t covered_index; /* Will be durable when the records so far are. */
     uint64_t batch_index;   /* Will be durable when the batch in flight is. */
     uint64_t durable_index;
-    uint64_t flush_index;  /* The last in the flush in flight, or zero. */
-    uint64_t marker_batch; /* From this batch on, recovery finds what is appended to the last segment. */
+    uint64_t flush_index;   /* The last in the flush in flight, or zero. */
+    uint64_t marker_batch;  /* From this batch on, recovery finds what is appended to the last segment. */
+    uint64_t promise_batch; /* The batch with its latest vote or installed snapshot. */
     struct log_vote vote;
+    uint64_t commit_hint;
+    unsigned cuts; /* How often it has been truncated, so that readers can tell. */
 
     struct buffer recovered_snapshot;
     uint64_t snapshot_index;
@@ -35,6 +38,7 @@ struct log {
     struct list in_dirty, in_batch, in_flush_queue, in_tails, in_checkpoint, in_untidy;
     unsigned jobs; /* A deleted log is freed when its last job ends. */
     bool persistent, opened, deleted, files_doomed, snapshot_wanted;
+    bool recorded; /* The journal has heard of it. */
 };
 
 /* The batch in flight. */
@@ -110,6 +114,10 @@ void log_push_tail(struct log *log, const struct entry *entry);
 /* Lets go of an entry that the caller is taking out of the tail. */
 void log_forget_entry(struct log *log, const struct entry *entry);
 void log_pop_tail_through(struct log *log, uint64_t index);
+/* Drops the tail's entries after `index`, which becomes the last. */
+void log_cut_tail(struct log *log, uint64_t index);
+/* Its owner is told when the records so far are durable, and until then no new entry counts as that. */
+void log_promise(struct log *log);
 /* The place in the tail of the first entry after `index`. */
 size_t log_tail_after(const struct log *log, uint64_t index);
 struct segment *log_find_segment(const struct log *log, uint64_t number, size_t *place);
@@ -123,6 +131,8 @@ void record_drop(struct log *log, const struct segment *segment);
 void record_vote(struct log *log);
 void record_snapshot(struct log *log, struct bytes snapshot);
 void record_forget(struct log *log);
+void record_truncate(struct log *log);
+void record_commit(struct log *log);
 bool records_replay(void *store, struct bytes records, struct error *err);
 
 /* commit.c */

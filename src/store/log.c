@@ -50,7 +50,7 @@ void log_expect(struct log *log, size_t size)
     log->store->expected_size += size;
 }
 
-static void clear_expected(struct log *log)
+void log_expect_nothing(struct log *log)
 {
     log->store->expected_size -= log->expected_size;
     log->expected_size = 0;
@@ -74,7 +74,7 @@ void log_free(struct log *log)
     for (size_t i = 0; i < LENGTH(links); i++)
         list_remove(links[i]);
     log_pop_tail_through(log, UINT64_MAX);
-    clear_expected(log);
+    log_expect_nothing(log);
     log->store->state_size -= log->state_size;
     log->state_size = 0;
     if (log->jobs > 0)
@@ -100,7 +100,7 @@ bool log_job_ended(struct log *log)
 
 void log_delete(struct log *log)
 {
-    if (log->last_index > 0)
+    if (log->recorded)
         record_forget(log);
     log->files_doomed = true;
     store_schedule(log->store);
@@ -139,6 +139,13 @@ void log_pop_tail_through(struct log *log, uint64_t index)
         log_forget_entry(log, entry);
 }
 
+void log_cut_tail(struct log *log, uint64_t index)
+{
+    for (const struct entry *entry; (entry = ring_last(&log->tail)) && entry->index > index; log->tail.count--)
+        log_forget_entry(log, entry);
+    log->last_index = index;
+}
+
 size_t log_tail_after(const struct log *log, uint64_t index)
 {
     return ring_search(&log->tail, offsetof(struct entry, index), index + 1);
@@ -148,7 +155,13 @@ void log_append(struct log *log, struct entry *entry, struct buffer *draft)
 {
     entry->index = log->last_index + 1;
     entry_finish(entry, draft);
-    clear_expected(log);
+    log_append_finished(log, entry);
+}
+
+void log_append_finished(struct log *log, const struct entry *entry)
+{
+    assert(entry->index == log->last_index + 1);
+    log_expect_nothing(log);
     log_push_tail(log, entry);
     size_t size = entry_bytes(entry).size;
     if (log->persistent) {
@@ -163,13 +176,41 @@ void log_append(struct log *log, struct entry *entry, struct buffer *draft)
     store_schedule(log->store);
 }
 
+void log_promise(struct log *log)
+{
+    log->marker_batch = log->promise_batch = log->store->batches_started + 1;
+    log_mark_dirty(log);
+}
+
+bool log_promise_is_durable(const struct log *log)
+{
+    return log->promise_batch <= log->store->batches_durable;
+}
+
 void log_set_vote(struct log *log, struct log_vote vote)
 {
     log->vote = vote;
     record_vote(log);
-    /* No entry of the new term may count as durable before the vote is. */
-    log->marker_batch = log->store->batches_started + 1;
-    log_mark_dirty(log);
+    log_promise(log);
+}
+
+void log_note_commit(struct log *log, uint64_t index)
+{
+    log->commit_hint = index;
+    record_commit(log);
+    store_schedule(log->store);
+}
+
+uint64_t log_commit_hint(const struct log *log)
+{
+    return log->commit_hint;
+}
+
+void log_skip_first(struct log *log)
+{
+    log->snapshot_index = 1;
+    if (log->last_index == 0)
+        log->last_index = log->covered_index = log->durable_index = 1;
 }
 
 struct segment *log_find_segment(const struct log *log, uint64_t number, size_t *place)

@@ -17,6 +17,8 @@ struct log_owner {
     uint64_t (*snapshot)(struct log_owner *owner, struct buffer *out);
     /* The first offsets from `from` on that are still needed in that state. RANGE_NONE if there are none. */
     struct range (*next_live)(struct log_owner *owner, uint64_t from);
+    /* The first entry that another member still needs, or UINT64_MAX. Only so much is kept for that. */
+    uint64_t (*first_needed)(struct log_owner *owner);
 };
 
 struct log_vote {
@@ -38,11 +40,22 @@ void log_delete(struct log *log);
 
 /* Gives `entry` its index, and moves the payload out of `draft`. The log holds the only reference to its block. */
 void log_append(struct log *log, struct entry *entry, struct buffer *draft);
+/* The same for an entry that is whole and has the next index. The log takes over the reference to its block. */
+void log_append_finished(struct log *log, const struct entry *entry);
 /* Says that the next append will bring about `size` bytes more, which count towards congestion from now on. */
 void log_expect(struct log *log, size_t size);
+void log_expect_nothing(struct log *log);
 /* Says that about `size` bytes are no longer live, which brings the next snapshot nearer. */
 void log_release(struct log *log, uint64_t size);
+/* No later entry counts as durable before the vote does. */
 void log_set_vote(struct log *log, struct log_vote vote);
+/* Whether the latest vote and installed snapshot are durable. The owner's `written` runs when they become so. */
+bool log_promise_is_durable(const struct log *log);
+/* A hint for the next start. It is written soon, but not at once. */
+void log_note_commit(struct log *log, uint64_t index);
+uint64_t log_commit_hint(const struct log *log);
+/* For a log with no snapshot: its first entry goes without saying, and is never stored. */
+void log_skip_first(struct log *log);
 
 uint64_t log_last_index(const struct log *log);
 uint64_t log_durable_index(const struct log *log);

@@ -106,6 +106,10 @@ static void segment_was_read(struct disk_job *job)
 
 static const struct segment *find_segment(const struct log *log, struct entry_target target)
 {
+    if (target.key == TARGET_INDEX) {
+        size_t place = ring_search(&log->segments, offsetof(struct segment, last_index), target.value);
+        return place < log->segments.count ? ring_at(&log->segments, place) : NULL;
+    }
     size_t place = target.key == TARGET_OFFSET
                        ? ring_search(&log->segments, offsetof(struct segment, offsets.end), target.value + 1)
                        : ring_search(&log->segments, offsetof(struct segment, last_timestamp), target.value);
@@ -121,6 +125,8 @@ static const struct entry *find_in_tail(const struct log *log, struct entry_targ
 {
     size_t place = target.key == TARGET_OFFSET
                        ? MAX(ring_search(&log->tail, offsetof(struct entry, offset), target.value + 1), 1) - 1
+                   : target.key == TARGET_INDEX
+                       ? ring_search(&log->tail, offsetof(struct entry, index), target.value)
                        : ring_search(&log->tail, offsetof(struct entry, timestamp), target.value);
     for (; place < log->tail.count; place++)
         if (entry_reaches(ring_at(&log->tail, place), target))
@@ -160,9 +166,14 @@ static void start_read(struct log_reader *reader, const struct segment *segment,
 
 enum log_read log_read(struct log_reader *reader, struct entry_target target, struct entry *entry)
 {
-    assert(target.key != TARGET_INDEX && target.value < UINT64_MAX);
+    assert(target.value < UINT64_MAX);
     if (reader->job || reader->fault)
         return reader->job ? LOG_READ_WAIT : LOG_READ_DAMAGED;
+    if (reader->cuts != reader->log->cuts) {
+        drop_run(reader);
+        reader->position = 0;
+        reader->cuts = reader->log->cuts;
+    }
     if (find_in_run(reader, target, entry))
         return LOG_READ_FOUND;
     drop_run(reader);

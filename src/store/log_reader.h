@@ -12,6 +12,7 @@ struct log_reader {
     struct task *wake;
     struct read_job *job;
     struct error *fault;
+    unsigned cuts; /* The log's, when the run was read. */
 
     struct entry_target floor; /* Nothing before `run` reaches this. */
     struct block *block;
@@ -31,7 +32,7 @@ enum log_read {
 void log_reader_init(struct log_reader *reader, struct log *log, struct task *wake);
 /* Drops all that it holds, a fault too. It can be used again. */
 void log_reader_close(struct log_reader *reader);
-/* Finds the first entry that reaches an offset or a time. It lasts until the reader's next call, or until another
+/* Finds the first entry that reaches the target. It lasts until the reader's next call, or until another
  * reader needs the memory: see log_reader_holds(). */
 enum log_read log_read(struct log_reader *reader, struct entry_target target, struct entry *entry);
 

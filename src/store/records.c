@@ -10,11 +10,13 @@
 
 enum record_kind {
     RECORD_ENTRY = 1, /* An entry, as in entry.h. */
-    RECORD_SEGMENT,   /* Eight u64, as in record_segment(): this much of the file is durable, and more may follow. */
+    RECORD_SEGMENT,   /* Nine u64, as in record_segment(): this much of the file is durable, and more may follow. */
     RECORD_DROP,      /* u64 segment number. */
     RECORD_VOTE,      /* u64 term, u64 candidate. */
     RECORD_SNAPSHOT,  /* u64 index, u64 index below which the tail is dead, then the owner's bytes. */
     RECORD_FORGET,    /* Empty. The log is deleted, or about to be restated in full. */
+    RECORD_TRUNCATE,  /* u64 index of the last entry that stays. */
+    RECORD_COMMIT,    /* u64 index up to which entries are known to have committed. */
 };
 
 static void add_record(struct log *log, enum record_kind kind, const uint64_t *numbers, size_t count, struct bytes rest)
@@ -22,6 +24,7 @@ static void add_record(struct log *log, enum record_kind kind, const uint64_t *n
     if (!log->persistent)
         return;
     struct buffer *out = &log->store->records;
+    log->recorded = true;
     buffer_add_u8(out, (uint8_t)kind);
     buffer_add_u64(out, log->id);
     size_t start = buffer_begin_long(out);
@@ -30,7 +33,7 @@ static void add_record(struct log *log, enum record_kind kind, const uint64_t *n
     buffer_add(out, rest);
     buffer_end_long(out, start);
     /* A segment's new size can wait for other company: flush.c knows when it cannot. */
-    log->store->records_urgent |= kind != RECORD_SEGMENT;
+    log->store->records_urgent |= kind != RECORD_SEGMENT && kind != RECORD_COMMIT;
 }
 
 void record_entry(struct log *log, const struct entry *entry)
@@ -40,8 +43,9 @@ void record_entry(struct log *log, const struct entry *entry)
 
 void record_segment(struct log *log, const struct segment *segment)
 {
-    uint64_t numbers[] = {segment->number,        segment->size,        segment->first_index,    segment->last_index,
-                          segment->offsets.first, segment->offsets.end, segment->last_timestamp, segment->weight};
+    uint64_t numbers[] = {segment->number,         segment->size,          segment->first_index,
+                          segment->last_index,     segment->offsets.first, segment->offsets.end,
+                          segment->last_timestamp, segment->weight,        segment->sealed};
     add_record(log, RECORD_SEGMENT, numbers, LENGTH(numbers), BYTES(""));
 }
 
@@ -68,6 +72,17 @@ void record_forget(struct log *log)
     add_record(log, RECORD_FORGET, NULL, 0, BYTES(""));
 }
 
+void record_truncate(struct log *log)
+{
+    add_record(log, RECORD_TRUNCATE, &log->last_index, 1, BYTES(""));
+}
+
+void record_commit(struct log *log)
+{
+    if (log->commit_hint)
+        add_record(log, RECORD_COMMIT, &log->commit_hint, 1, BYTES(""));
+}
+
 static void replay_entry(struct log *log, struct scanner *body)
 {
     if (!entry_is_intact(body->rest)) {
@@ -88,6 +103,7 @@ static void replay_segment(struct log *log, struct scanner *body)
                            &segment.offsets.first, &segment.offsets.end, &segment.last_timestamp, &segment.weight};
     for (size_t i = 0; i < LENGTH(numbers); i++)
         *numbers[i] = scan_u64(body);
+    segment.sealed = scan_u64(body);
     log_put_segment(log, &segment);
     log->store->next_segment_number = MAX(log->store->next_segment_number, segment.number + 1);
 }
@@ -111,6 +127,7 @@ static void replay_snapshot(struct log *log, struct scanner *body)
 
 static bool replay_record(struct log *log, enum record_kind kind, struct scanner *body)
 {
+    log->recorded = true;
     switch (kind) {
     case RECORD_ENTRY:
         replay_entry(log, body);
@@ -130,6 +147,12 @@ static bool replay_record(struct log *log, enum record_kind kind, struct scanner
         break;
     case RECORD_FORGET:
         log_free(log);
+        break;
+    case RECORD_TRUNCATE:
+        log_cut_tail(log, scan_u64(body));
+        break;
+    case RECORD_COMMIT:
+        log->commit_hint = scan_u64(body);
         break;
     default:
         return false;

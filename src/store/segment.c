@@ -154,6 +154,11 @@ static bool read_raw(struct segment_reader *reader, size_t size, struct bytes *r
                                  segment_path(&reader->segment).text, reader->position, strerror((int)-got));
 }
 
+static bool is_cut_off(const struct segment *segment, struct bytes entry)
+{
+    return segment->sealed && entry_parse(entry, NULL).index > segment->last_index;
+}
+
 /* Reads at least one entry. Damage further on is reported only once the entries before it have been taken. */
 static bool read_run(struct segment_reader *reader, struct error *err)
 {
@@ -166,14 +171,15 @@ static bool read_run(struct segment_reader *reader, struct error *err)
         return false;
 
     size_t size = 0;
-    while (entry_is_intact(bytes_skip(raw, size)))
+    bool cut = false;
+    while (entry_is_intact(bytes_skip(raw, size)) && !(cut = is_cut_off(&reader->segment, bytes_skip(raw, size))))
         size += entry_claimed_size(bytes_skip(raw, size));
-    if (size == 0)
+    if (size == 0 && !cut)
         return error_set(err, REPLY_INTERNAL_ERROR, "%s is damaged at offset %" PRIu64,
                          segment_path(&reader->segment).text, reader->position);
     reader->run = (struct bytes){raw.data, size};
-    reader->position += size;
-    return true;
+    reader->position = cut ? reader->segment.size : reader->position + size;
+    return size > 0;
 }
 
 bool segment_reader_next(struct segment_reader *reader, struct entry *entry, struct error *err)
@@ -191,7 +197,7 @@ bool segment_reader_seek(struct segment_reader *reader, struct entry_target targ
 {
     reader->run = (struct bytes){0};
     reader->position = position ? position : segment_index_find(reader->disk, &reader->segment, reader->file, target);
-    bool unindexed = !position && reader->position == FILE_HEADER_SIZE;
+    bool unindexed = !position && reader->position == FILE_HEADER_SIZE && !reader->segment.sealed;
     for (struct entry entry; segment_reader_next(reader, &entry, err);) {
         struct bytes bytes = entry_bytes(&entry);
         if (entry_reaches(&entry, target)) {

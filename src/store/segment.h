@@ -23,6 +23,7 @@ struct segment {
     struct range offsets; /* Of its messages; empty if it has none. */
     uint64_t last_timestamp;
     uint64_t weight; /* How many of its messages were live when they were written. */
+    bool sealed;     /* It takes no more entries, and any in the file after `last_index` have been cut off. */
     bool damaged;    /* Not stored: a damaged segment is kept aside instead of removed. */
 };
 

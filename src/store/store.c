@@ -64,6 +64,19 @@ void store_close(struct store *store)
     free(store);
 }
 
+uint64_t store_identity(const struct store *store)
+{
+    /* The store id itself is a secret. */
+    uint8_t id[sizeof store->journal.store_id];
+    put_u64(id, store->journal.store_id);
+    return hash_stable((struct bytes){id, sizeof id});
+}
+
+bool store_overloaded(const struct store *store)
+{
+    return store->tail_size > 4 * store->limits.tail_budget;
+}
+
 bool store_is_full(const struct store *store)
 {
     return store->flush_starved || store->journal_starved;

@@ -28,6 +28,10 @@ bool store_idle(const struct store *store);
 /* Frees the store and its logs, and writes nothing. No disk job may be outstanding. */
 void store_close(struct store *store);
 
+/* A number that stays with the data directory, and that no other has. */
+uint64_t store_identity(const struct store *store);
+/* Whether even what comes from other nodes should be turned away. */
+bool store_overloaded(const struct store *store);
 /* Whether a write is waiting for disk space. */
 bool store_is_full(const struct store *store);
 /* Whether those who can wait should stop appending. */

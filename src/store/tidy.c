@@ -3,9 +3,10 @@
 #include "store/internal.h"
 
 enum {
-    CHURN_WORTHWHILE = 64 * 1024,   /* A snapshot may join a batch that is being written anyway. */
-    CHURN_URGENT = 4 * 1024 * 1024, /* It gets a batch of its own. This bounds the replay at start-up. */
-    TIDY_DELAY = 1000,              /* So that a log which has gone quiet also gives back its space. */
+    CHURN_WORTHWHILE = 64 * 1024,         /* A snapshot may join a batch that is being written anyway. */
+    CHURN_URGENT = 4 * 1024 * 1024,       /* It gets a batch of its own. This bounds the replay at start-up. */
+    TIDY_DELAY = 1000,                    /* So that a log which has gone quiet also gives back its space. */
+    KEPT_FOR_MEMBERS = 256 * 1024 * 1024, /* One that is further behind is sent what is live, and a snapshot. */
 };
 
 /* In bytes of churn that would pay for it, so that a large state is written less often. */
@@ -62,13 +63,32 @@ static bool is_dead(const struct log *log, struct range offsets)
     return offsets.first == offsets.end || log->owner->next_live(log->owner, offsets.first).first >= offsets.end;
 }
 
-static void drop_dead_segments(struct log *log)
+/* The last index that may be dropped. */
+static uint64_t droppable_end(struct log *log)
+{
+    uint64_t needed = log->owner->first_needed(log->owner), kept = 0;
+    if (needed > log->snapshot_index)
+        return log->snapshot_index;
+    /* To look again when the member has caught up. */
+    log_release(log, 0);
+    for (size_t i = log->segments.count; i > 0; i--) {
+        const struct segment *segment = ring_at(&log->segments, i - 1);
+        if (segment->last_index < needed)
+            break;
+        kept += segment->size;
+        if (kept > KEPT_FOR_MEMBERS && i < log->segments.count)
+            return MIN(segment->last_index, log->snapshot_index);
+    }
+    return needed - 1;
+}
+
+static void drop_dead_segments(struct log *log, uint64_t end)
 {
     uint32_t count = log->segments.count, kept = 0;
     for (size_t i = 0; i < count; i++) {
         struct segment segment = *(struct segment *)ring_at(&log->segments, i);
         bool last = i + 1 == count;
-        bool covered = segment.last_index <= log->snapshot_index && !(last && log->flush_index);
+        bool covered = segment.last_index <= end && !(last && log->flush_index);
         if (covered && is_dead(log, segment.offsets)) {
             record_drop(log, &segment);
             store_doom(log->store, &segment);
@@ -81,12 +101,12 @@ static void drop_dead_segments(struct log *log)
     log->segments.count = kept;
 }
 
-static void drop_dead_entries(struct log *log)
+static void drop_dead_entries(struct log *log, uint64_t end)
 {
     uint32_t kept = 0;
     for (size_t i = 0; i < log->tail.count; i++) {
         struct entry entry = *(struct entry *)ring_at(&log->tail, i);
-        if (entry.index <= log->snapshot_index && is_dead(log, (struct range){entry.offset, entry_end_offset(&entry)}))
+        if (entry.index <= end && is_dead(log, (struct range){entry.offset, entry_end_offset(&entry)}))
             log_forget_entry(log, &entry);
         else
             *(struct entry *)ring_at(&log->tail, kept++) = entry;
@@ -104,8 +124,9 @@ void tidy_log(struct log *log)
     log_note_snapshot_size(log, snapshot.size);
     log->snapshot_wanted = false;
     log->churn = 0;
-    drop_dead_segments(log);
-    drop_dead_entries(log);
+    uint64_t end = droppable_end(log);
+    drop_dead_segments(log, end);
+    drop_dead_entries(log, end);
     record_snapshot(log, buffer_bytes(&snapshot));
     buffer_free(&snapshot);
 }

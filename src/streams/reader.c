@@ -151,8 +151,8 @@ static void deliver_next(struct reader *reader)
     if (filter_passes(&reader->filter, message)) {
         reader->unacked_count++;
         reader->stream->unacked_count++;
-        reader->consumer->ops->deliver(reader->consumer,
-                                       &(struct delivery){.message = message, .id = reader->next_id++});
+        reader->consumer->ops->deliver(
+            reader->consumer, &(struct delivery){.message = message, .id = reader->next_id++, .offset = offset});
     }
     message_release(message);
 }
@@ -221,6 +221,11 @@ bool reader_attach(struct queue *queue, struct consumer *consumer, struct bytes 
     list_add(&stream->readers, &reader->link);
     stream->consumer_count++;
     consumer->state = reader;
+    /* What has not committed may be replaced under another leader, and must then not be passed over. */
+    bool pending = start.value <= stream->appender.offsets.end;
+    consumer->start = start.key != TARGET_OFFSET ? UINT64_MAX
+                      : pending                  ? MIN(start.value, stream_committed_end(stream))
+                                                 : start.value;
     return true;
 }
 
@@ -235,8 +240,9 @@ void reader_resume(struct consumer *consumer)
 void reader_settle(struct consumer *consumer, const struct settlement *settlement)
 {
     struct reader *reader = consumer->state;
-    reader->unacked_count -= (uint32_t)settlement->count;
-    reader->stream->unacked_count -= settlement->count;
+    uint32_t count = (uint32_t)MIN(settlement->count, reader->unacked_count);
+    reader->unacked_count -= count;
+    reader->stream->unacked_count -= count;
     reader_resume(consumer);
 }
 

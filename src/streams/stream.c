@@ -71,7 +71,41 @@ static struct range next_live(struct replica *replica, uint64_t from)
     return (struct range){MAX(from, stream_of_replica(replica)->first_offset), UINT64_MAX};
 }
 
-static const struct machine_ops machine_ops = {restore, apply, advanced, save, next_live};
+/* `restore` sets all there is. */
+static void reset(struct replica *replica)
+{
+    (void)replica;
+}
+
+static void begin_serving(struct stream *stream)
+{
+    stream->serving = true;
+    appender_resume(&stream->appender);
+    retention_init(stream);
+}
+
+static void stop(struct queue *queue)
+{
+    timer_cancel(queue->host->loop, &stream_of(queue)->retention);
+}
+
+static void changed_role(struct replica *replica)
+{
+    struct stream *stream = stream_of_replica(replica);
+    if (replica->serving == stream->serving)
+        return;
+    if (replica->serving) {
+        begin_serving(stream);
+    } else {
+        stream->serving = false;
+        appender_suspend(&stream->appender, &stream->queue);
+        stop(&stream->queue);
+        reader_drop_all(stream);
+    }
+    stream->queue.host->changed_role(stream->queue.host, &stream->queue);
+}
+
+static const struct machine_ops machine_ops = {restore, apply, advanced, save, next_live, reset, changed_role};
 
 static void finish_chunk(struct appender *appender, uint8_t *payload, size_t size)
 {
@@ -83,8 +117,11 @@ static void finish_chunk(struct appender *appender, uint8_t *payload, size_t siz
 static bool publish(struct queue *queue, struct message *message, struct receipt receipt)
 {
     struct appender *appender = &stream_of(queue)->appender;
+    if (appender_is_repeat(appender, receipt))
+        return true;
     chunk_add_message(appender_begin_message(appender, appender->offsets.end, queue->host->loop->wall), message);
     appender_end_message(appender);
+    appender_note_origin(appender, receipt, false);
     appender_await_receipt(appender, receipt);
     return !store_congested(queue->host->store);
 }
@@ -112,11 +149,6 @@ static struct queue_counts count(struct queue *queue)
 static void reconfigure(struct queue *queue)
 {
     retention_schedule(stream_of(queue));
-}
-
-static void stop(struct queue *queue)
-{
-    timer_cancel(queue->host->loop, &stream_of(queue)->retention);
 }
 
 static void close_queue(struct queue *queue, bool delete)
@@ -153,13 +185,14 @@ struct queue *stream_open(struct queue_host *host, struct queue_identity *identi
     list_init(&stream->readers);
     list_init(&stream->caught_up);
 
-    struct replica_spec replica = {identity->id, REPLICA_RAFT, stream->segment_size, &machine_ops};
+    struct replica_spec replica = {.mode = REPLICA_RAFT, .segment_size = stream->segment_size, .ops = &machine_ops};
     struct error fault;
-    if (!appender_open(&stream->appender, host, &replica, &chunks, &fault)) {
+    if (!appender_open(&stream->appender, &stream->queue, replica, &chunks, &fault)) {
         struct log *log = stream->appender.replica.log;
         free(stream);
         return damaged_queue_open(host, identity, log, &fault);
     }
-    retention_init(stream);
+    if (stream->appender.replica.serving)
+        begin_serving(stream);
     return &stream->queue;
 }

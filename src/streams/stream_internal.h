@@ -12,6 +12,7 @@ struct stream {
     uint64_t first_offset;
     uint64_t last_chunk_offset;
 
+    bool serving;
     struct list readers;
     struct list caught_up; /* The tasks of readers that wait for a commit. */
     uint32_t consumer_count;

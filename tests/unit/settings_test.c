@@ -192,7 +192,7 @@ Test(settings, redeclare_takes_either_spelling_of_the_segment_size)
                      "inequivalent arg 'x-stream-max-segment-size-bytes' for Q: received '6' but current is '5'");
 }
 
-Test(settings, turns_have_no_gap_or_repeat_and_each_slot_has_one_row)
+Test(settings, turns_have_no_gap_or_repeat_and_each_slot_has_a_row)
 {
     for (enum queue_type type = 0; type < QUEUE_TYPE_COUNT; type++) {
         uint64_t seen = 1;
@@ -204,11 +204,11 @@ Test(settings, turns_have_no_gap_or_repeat_and_each_slot_has_one_row)
         }
         cr_assert_eq(seen & (seen + 1), 0);
     }
-    size_t rows[SETTING_COUNT + 1] = {0};
+    bool filled[SETTING_COUNT + 1] = {0};
     for (size_t i = 0; i < setting_row_count; i++)
-        rows[setting_rows[i].slot]++;
+        filled[setting_rows[i].slot] = true;
     for (size_t slot = 0; slot < SETTING_COUNT; slot++)
-        cr_assert_eq(rows[slot], 1);
+        cr_assert(filled[slot]);
 }
 
 Test(settings, intervals)

@@ -17,7 +17,7 @@ static struct binding_names binding(const char *source, enum destination_kind ki
     return (struct binding_names){bytes_of(source), kind, bytes_of(name), bytes_of(key), NO_TABLE};
 }
 
-static void bind(struct binding_names names)
+static void add_binding(struct binding_names names)
 {
     struct call call;
     OK(call, broker_bind(&node.guest, names, call_begin(&call)));
@@ -87,16 +87,16 @@ Test(topology, exchanges_queues_and_bindings_last_and_so_does_their_removal)
     fixture_declare("c", QUEUE_CLASSIC);
     fixture_declare("q", QUEUE_QUORUM);
     fixture_declare("s", QUEUE_STREAM);
-    bind(binding("front", DESTINATION_QUEUE, "c", "a.*"));
-    bind(binding("front", DESTINATION_QUEUE, "c", "unbound"));
-    bind(binding("front", DESTINATION_EXCHANGE, "inner", "inner.#"));
-    bind(binding("front", DESTINATION_EXCHANGE, "deleted", "#"));
-    bind(binding("deleted", DESTINATION_QUEUE, "c", ""));
-    bind(binding("inner", DESTINATION_QUEUE, "q", "inner.x"));
-    bind(binding("amq.fanout", DESTINATION_QUEUE, "s", ""));
+    add_binding(binding("front", DESTINATION_QUEUE, "c", "a.*"));
+    add_binding(binding("front", DESTINATION_QUEUE, "c", "unbound"));
+    add_binding(binding("front", DESTINATION_EXCHANGE, "inner", "inner.#"));
+    add_binding(binding("front", DESTINATION_EXCHANGE, "deleted", "#"));
+    add_binding(binding("deleted", DESTINATION_QUEUE, "c", ""));
+    add_binding(binding("inner", DESTINATION_QUEUE, "q", "inner.x"));
+    add_binding(binding("amq.fanout", DESTINATION_QUEUE, "s", ""));
     struct binding_names by_header = binding("amq.headers", DESTINATION_QUEUE, "q", "");
     by_header.arguments = TABLE(ENTRY("colour", field_string("red")));
-    bind(by_header);
+    add_binding(by_header);
 
     struct call call;
     OK(call, broker_unbind(&node.guest, binding("front", DESTINATION_QUEUE, "c", "unbound"), call_begin(&call)));
@@ -157,8 +157,8 @@ static void check_fleeting_queues(void)
     node_declare(&node, (struct queue_spec){BYTES("exclusive"), .durable = true, .exclusive = true});
     node_declare(&node, (struct queue_spec){BYTES("transient"), .durable = false});
     declare_exchange((struct exchange_spec){BYTES("with-them"), .durable = true, .auto_delete = true}, "fanout");
-    bind(binding("amq.fanout", DESTINATION_QUEUE, "exclusive", ""));
-    bind(binding("with-them", DESTINATION_QUEUE, "transient", ""));
+    add_binding(binding("amq.fanout", DESTINATION_QUEUE, "exclusive", ""));
+    add_binding(binding("with-them", DESTINATION_QUEUE, "transient", ""));
     cr_assert_str_eq(traffic_peek(&node, "transient"), "");
     traffic_fill(&node, "transient", (struct range){0, 3}, 100);
 }

@@ -1,0 +1,172 @@
+/* What the commands on nodes and on queues' members do. */
+#include "base/logger.h"
+#include "broker/admin.h"
+
+/* A replayed command has been reported before. */
+#define REPORT(broker, level, ...)                                                                                     \
+    do {                                                                                                               \
+        if (!(broker)->recovering)                                                                                     \
+            logger_write(level, __VA_ARGS__);                                                                          \
+    } while (0)
+
+bool apply_boot(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    (void)err;
+    node_put(broker, command->node, command->name, command->destination);
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (!queue->identity.spec.durable && !queue->for_replies && queue->home == command->node)
+            declared_queue_destroy(broker, queue, true);
+    nodes_changed(broker);
+    return true;
+}
+
+/* `heir` is the node that takes the old one's place, with an empty disk; or zero. */
+static void release_queue(struct broker *broker, struct declared_queue *queue, const struct cluster_node *old,
+                          uint64_t heir)
+{
+    struct placement placement = placement_of(queue);
+    size_t place = members_find_node(&placement.members, old->id);
+    if (place == placement.members.count)
+        return;
+    bool was_wanted = members_votes(&placement.members, place);
+    members_remove(&placement.members, place);
+    if (placement.members.count > 0) {
+        /* If only leaving members are left, they have the only copies. */
+        if (placement.members.voters == 0)
+            placement.members.voters = (uint16_t)((1U << placement.members.count) - 1);
+        if (heir && was_wanted)
+            placement_add(&placement, heir);
+        placement.generation++;
+        placement.settled = false;
+        placement_set(broker, queue, &placement);
+        return;
+    }
+    if (queue->identity.spec.durable)
+        REPORT(broker, LOGGER_ERROR, "the messages of %s are lost with the disk of node %s; the queue %s",
+               queue->identity.label, (const char *)old->name.data, heir ? "starts again empty" : "is deleted");
+    if (!heir || !queue->identity.spec.durable) {
+        declared_queue_destroy(broker, queue, true);
+        return;
+    }
+    placement = placement_on(heir);
+    placement_set(broker, queue, &placement);
+}
+
+static void forget(struct broker *broker, struct cluster_node *node, uint64_t heir)
+{
+    node->marks |= FLAG_FORGOTTEN;
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (!queue->for_replies)
+            release_queue(broker, queue, node, heir);
+    mesh_drop(&broker->cluster.mesh, node->id, "it is no longer in the cluster");
+}
+
+static void restore_node(struct broker *broker, const struct command *command)
+{
+    struct scanner progress = scanner_of(command->arguments);
+    struct cluster_node *node = node_put(broker, command->id, command->name, command->destination);
+    node->marks = command->flags;
+    node->boot = scan_u64(&progress);
+    node->sequence = scan_u64(&progress);
+}
+
+bool apply_put_node(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    if (command->node == 0) {
+        restore_node(broker, command);
+    } else if (!node_by_id(broker, command->id)) {
+        struct cluster_node *old = node_by_name(broker, command->name);
+        if (!old && nodes_count(broker) == NODES_MAX)
+            return error_set(err, REPLY_PRECONDITION_FAILED, "a cluster has at most %d nodes", NODES_MAX);
+        if (!list_empty(&broker->nodes))
+            REPORT(broker, LOGGER_INFO, "node %.*s %s", BYTES_ARGS(command->name),
+                   old ? "has come back with an empty disk, and is rebuilt" : "joins the cluster");
+        node_put(broker, command->id, command->name, command->destination);
+        if (old)
+            forget(broker, old, command->id);
+    }
+    nodes_changed(broker);
+    return true;
+}
+
+static void declare_down(struct broker *broker, struct cluster_node *node)
+{
+    node->marks |= FLAG_DOWN;
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (queue->owner && queue->home == node->id)
+            declared_queue_destroy(broker, queue, true);
+}
+
+bool apply_mark_node(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    struct cluster_node *node = node_by_id(broker, command->id);
+    if (!node || node_is_forgotten(node))
+        return error_set(err, REPLY_NOT_FOUND, "that node is not in the cluster");
+    if (command->flags & FLAG_FORGOTTEN) {
+        REPORT(broker, LOGGER_INFO, "node %s leaves the cluster", (const char *)node->name.data);
+        forget(broker, node, 0);
+        nodes_changed(broker);
+    } else if (!(command->flags & FLAG_DOWN)) {
+        node->marks = (node->marks & ~(unsigned)FLAG_DRAINED) | (command->flags & FLAG_DRAINED);
+    } else if (node->boot == command->owner) {
+        declare_down(broker, node);
+    }
+    return true;
+}
+
+static bool check_move(const struct broker *broker, const struct declared_queue *queue, const struct command *command,
+                       struct error *err)
+{
+    const struct cluster_node *node = node_by_id(broker, command->owner);
+    if (!queue || !node || node_is_forgotten(node))
+        return error_set(err, REPLY_NOT_FOUND, "that %s no longer exists", queue ? "node" : "queue");
+    const char *label = queue->identity.label;
+    if (queue->identity.spec.type == QUEUE_CLASSIC)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "%s is a classic queue, which is not replicated", label);
+    struct placement placement = placement_of(queue);
+    bool removes = command->flags & FLAG_REMOVE, is_member = placement_wants(&placement, node->id);
+    if (removes && is_member && members_voter_count(&placement.members) == 1)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "node %s has the last member of %s",
+                         (const char *)node->name.data, label);
+    /* Its copy may still count in the group, and a new member would start without it. */
+    if (!removes && !is_member && members_find_node(&placement.members, node->id) < placement.members.count)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "node %s is still leaving %s", (const char *)node->name.data,
+                         label);
+    return true;
+}
+
+bool apply_move_member(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    struct declared_queue *queue = declared_queue_by_id(broker, command->id);
+    if (!check_move(broker, queue, command, err))
+        return false;
+    struct placement placement = placement_of(queue);
+    if (placement_wants(&placement, command->owner) != ((command->flags & FLAG_REMOVE) != 0))
+        return true;
+    if (command->flags & FLAG_ADD)
+        placement_add(&placement, command->owner);
+    else
+        placement_remove(&placement, command->owner);
+    placement_set(broker, queue, &placement);
+    return true;
+}
+
+bool apply_members_settled(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    (void)err;
+    struct declared_queue *queue = declared_queue_by_id(broker, command->id);
+    if (!queue || !queue->placement || queue->placement->generation != command->owner)
+        return true;
+    struct placement placement = *queue->placement;
+    for (size_t i = placement.members.count; i > 0; i--)
+        if (!members_votes(&placement.members, i - 1))
+            members_remove(&placement.members, i - 1);
+    placement.settled = true;
+    placement_set(broker, queue, &placement);
+    return true;
+}

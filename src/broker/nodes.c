@@ -1,0 +1,106 @@
+#include "broker/nodes.h"
+
+#include "broker/broker.h"
+
+struct cluster_node *node_by_id(const struct broker *broker, uint64_t id)
+{
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        if (node->id == id)
+            return node;
+    return NULL;
+}
+
+struct cluster_node *node_by_name(const struct broker *broker, struct bytes name)
+{
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        if (!node_is_forgotten(node) && bytes_equal(node->name, name))
+            return node;
+    return NULL;
+}
+
+const char *node_name(const struct broker *broker, uint64_t id)
+{
+    const struct cluster_node *node = node_by_id(broker, id);
+    return node ? (const char *)node->name.data : "unknown";
+}
+
+size_t nodes_count(const struct broker *broker)
+{
+    size_t count = 0;
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        count += !node_is_forgotten(node);
+    return count;
+}
+
+uint64_t nodes_own_id(const struct broker *broker)
+{
+    return cluster_self(&broker->cluster)->id;
+}
+
+bool nodes_have_booted(const struct broker *broker)
+{
+    const struct cluster_node *node = node_by_id(broker, nodes_own_id(broker));
+    return node && node->boot == cluster_self(&broker->cluster)->boot;
+}
+
+bool node_is_available(struct broker *broker, const struct cluster_node *node)
+{
+    return !(node->marks & (FLAG_DRAINED | FLAG_FORGOTTEN)) && mesh_is_up(&broker->cluster.mesh, node->id);
+}
+
+struct cluster_node *node_put(struct broker *broker, uint64_t id, struct bytes name, struct bytes address)
+{
+    struct cluster_node *node = node_by_id(broker, id);
+    if (!node) {
+        node = xmalloc(sizeof *node);
+        *node = (struct cluster_node){.id = id, .awaited_from = broker->topology.replica.applied.index};
+        list_add(&broker->nodes, &node->in_broker);
+    }
+    bytes_free(node->name);
+    bytes_free(node->address);
+    node->name = bytes_copy(name);
+    node->address = bytes_copy(address);
+    return node;
+}
+
+void node_encode(const struct cluster_node *node, struct buffer *out)
+{
+    uint8_t progress[2 * sizeof(uint64_t)];
+    put_u64(put_u64(progress, node->boot), node->sequence);
+    struct command command = {
+        .kind = COMMAND_PUT_NODE,
+        .flags = node->marks,
+        .id = node->id,
+        .name = node->name,
+        .destination = node->address,
+        .arguments = {progress, sizeof progress},
+    };
+    command_encode(&command, out);
+}
+
+void nodes_changed(struct broker *broker)
+{
+    struct mesh *mesh = &broker->cluster.mesh;
+    const struct cluster_node *first = LIST_FIRST(&broker->nodes, struct cluster_node, in_broker);
+    if (broker->recovering || !first)
+        return;
+    mesh->self.node.cluster = first->id;
+    struct members wanted = {0};
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
+        if (node_is_forgotten(node))
+            continue;
+        members_put(&wanted, node->id, true);
+        if (node->id != mesh->self.node.id && node->address.size)
+            mesh_add_contact(mesh, (const char *)node->address.data, false);
+    }
+    replica_want(&broker->topology.replica, &wanted);
+}
+
+void nodes_free(struct broker *broker)
+{
+    for (struct cluster_node *node; (node = LIST_POP(&broker->nodes, struct cluster_node, in_broker));) {
+        bytes_free(node->name);
+        bytes_free(node->address);
+        free(node);
+    }
+}

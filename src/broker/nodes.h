@@ -1,0 +1,48 @@
+/* nodes.h: the nodes of the cluster, as the topology has them. A node that stands alone is a cluster of one.
+ * What changes them here is called only while applying a command. */
+#pragma once
+
+#include "broker/command.h"
+#include "cluster/cluster.h"
+#include "cluster/members.h"
+
+/* One place in each group stays free, for a node that replaces another. */
+enum { NODES_MAX = MEMBERS_MAX - 1 };
+
+struct cluster_node {
+    struct list in_broker; /* In order of joining. The first gives the cluster its id. */
+    uint64_t id;
+    struct bytes name, address;
+    unsigned marks;          /* FLAG_DRAINED, FLAG_DOWN, FLAG_FORGOTTEN. A forgotten one stays, to be kept out. */
+    uint64_t boot, sequence; /* Of its last command, so that one which is sent again is not applied twice. */
+
+    /* These are this node's own view, and not logged. */
+    uint64_t member_count, leader_count; /* Of queues. */
+    uint64_t applied_index;              /* Of the topology, as it last told us. */
+    uint64_t awaited_from;               /* Changes wait for it only once it has got this far. */
+    uint64_t down_since;                 /* Zero while it is up. */
+};
+
+static inline bool node_is_forgotten(const struct cluster_node *node)
+{
+    return node->marks & FLAG_FORGOTTEN;
+}
+
+/* These give NULL if there is none. Only the first finds one that is forgotten. */
+struct cluster_node *node_by_id(const struct broker *broker, uint64_t id);
+struct cluster_node *node_by_name(const struct broker *broker, struct bytes name);
+/* For a log line or a listing. */
+const char *node_name(const struct broker *broker, uint64_t id);
+size_t nodes_count(const struct broker *broker);
+uint64_t nodes_own_id(const struct broker *broker);
+/* Whether this run of this node is known to the topology. */
+bool nodes_have_booted(const struct broker *broker);
+/* Whether it is up and not drained, and so should lead queues. */
+bool node_is_available(struct broker *broker, const struct cluster_node *node);
+
+struct cluster_node *node_put(struct broker *broker, uint64_t id, struct bytes name, struct bytes address);
+/* Adds the command that restores it. */
+void node_encode(const struct cluster_node *node, struct buffer *out);
+/* Passes a change on to the mesh and to the topology's own group. */
+void nodes_changed(struct broker *broker);
+void nodes_free(struct broker *broker);

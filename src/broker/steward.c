@@ -1,0 +1,254 @@
+#include "broker/steward.h"
+
+#include "base/logger.h"
+#include "broker/broker.h"
+
+/* Milliseconds. */
+enum {
+    REVIEW_INTERVAL = 250,
+    FORMING_INTERVAL = 20,
+    LONE_START_TIME = 1000, /* A node that finds no majority serves after this, with what it knew when it stopped. */
+    SLOW_START_TIME = 10000,
+    DOWN_TIME = 2000, /* After this without a link, a node's exclusive queues go. */
+    COMPLAINT_INTERVAL = 5000,
+};
+
+static void submit(struct broker *broker, struct command command)
+{
+    topology_submit(&broker->topology, &command, NULL);
+}
+
+static struct command describe_node(enum command_kind kind, const struct node_identity *node)
+{
+    return (struct command){
+        .kind = kind, .id = node->id, .name = bytes_of(node->name), .destination = bytes_of(node->address)};
+}
+
+static bool may_complain(struct steward *steward)
+{
+    if (steward->broker->loop->now - steward->last_complaint < COMPLAINT_INTERVAL)
+        return false;
+    steward->last_complaint = steward->broker->loop->now;
+    return true;
+}
+
+/* ---- Founding ---- */
+
+static bool is_new(const struct broker *broker)
+{
+    return list_empty(&broker->nodes);
+}
+
+static bool should_found(struct steward *steward)
+{
+    struct mesh *mesh = &steward->broker->cluster.mesh;
+    LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
+        if (peer->node.cluster || strcmp(peer->node.name, mesh->self.node.name) < 0)
+            return false;
+    for (size_t i = 0; i < mesh->contacts.count; i++) {
+        const struct mesh_contact *contact = *(struct mesh_contact **)ring_at(&mesh->contacts, i);
+        if (!contact->configured || mesh_is_up(mesh, contact->node))
+            continue;
+        if (may_complain(steward))
+            logger_warning("waiting for the node at %s: a new cluster needs all its peers", contact->address);
+        return false;
+    }
+    return true;
+}
+
+static void found(struct steward *steward)
+{
+    struct broker *broker = steward->broker;
+    const struct node_identity *self = cluster_self(&broker->cluster);
+    steward->founded = steward->announced = true;
+    if (broker->topology.replica.proposed.index == 0)
+        replica_found(&broker->topology.replica);
+    submit(broker, describe_node(COMMAND_PUT_NODE, self));
+    submit(broker, describe_node(COMMAND_BOOT, self));
+    broker_seed(broker);
+}
+
+/* ---- Other nodes ---- */
+
+static bool admit(struct mesh *mesh, const struct node_identity *identity, struct error *err)
+{
+    struct broker *broker = CONTAINER_OF(mesh, struct broker, cluster.mesh);
+    const struct cluster_node *node = node_by_id(broker, identity->id);
+    if (node && node_is_forgotten(node))
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "%s has been removed from the cluster, and can join again only with an empty data directory",
+                         identity->name);
+    LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
+        if (peer->node.id != identity->id && strcmp(peer->node.name, identity->name) == 0)
+            return error_set(err, REPLY_NOT_ALLOWED, "another node that is up has the name %s", identity->name);
+    return true;
+}
+
+/* One command at a time, so that none is repeated while it is on its way. */
+static void let_new_nodes_in(struct steward *steward)
+{
+    struct broker *broker = steward->broker;
+    struct mesh *mesh = &broker->cluster.mesh;
+    LIST_EACH (peer, &mesh->peers, struct peer, in_mesh) {
+        if (node_by_id(broker, peer->node.id) || peer->node.cluster || topology_is_behind(&broker->topology))
+            continue;
+        if (nodes_count(broker) < NODES_MAX || node_by_name(broker, bytes_of(peer->node.name)))
+            submit(broker, describe_node(COMMAND_PUT_NODE, &peer->node));
+        else if (may_complain(steward))
+            logger_error("node %s cannot join: a cluster has at most %d nodes", peer->node.name, NODES_MAX);
+    }
+}
+
+static void declare_nodes_down(struct broker *broker)
+{
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        if (node->down_since && broker->loop->now >= node->down_since + DOWN_TIME &&
+            !(node->marks & (FLAG_DOWN | FLAG_FORGOTTEN)) && !topology_is_behind(&broker->topology))
+            submit(broker, (struct command){
+                               .kind = COMMAND_MARK_NODE, .flags = FLAG_DOWN, .id = node->id, .owner = node->boot});
+}
+
+/* ---- This node ---- */
+
+static uint64_t choose_heir(struct broker *broker, const struct members *members)
+{
+    const struct cluster_node *best = NULL;
+    for (size_t i = 0; i < members->count; i++) {
+        const struct cluster_node *node = node_by_id(broker, member_node(members->ids[i]));
+        if (node && members_votes(members, i) && node_is_available(broker, node) &&
+            (!best || node->leader_count < best->leader_count))
+            best = node;
+    }
+    return best ? best->id : 0;
+}
+
+static void give_up_lead(struct broker *broker, struct replica *replica, struct declared_queue *queue)
+{
+    uint64_t heir = replica && replica->group && replica->serving ? choose_heir(broker, replica_members(replica)) : 0;
+    if (!heir)
+        return;
+    replica_hand_over(replica, heir);
+    /* Counted at once, so that the next goes elsewhere. */
+    if (queue)
+        placement_set_leader(broker, queue, heir);
+}
+
+static void drain(struct steward *steward)
+{
+    struct broker *broker = steward->broker;
+    if (!steward->was_drained) {
+        struct error reason;
+        error_format(&reason, REPLY_CONNECTION_FORCED, "Node was put into maintenance mode");
+        logger_warning("this node is drained: it takes no clients and leads no replicated queues until it is revived");
+        broker_expel_all(broker, &reason);
+    }
+    give_up_lead(broker, &broker->topology.replica, NULL);
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (queue->local)
+            give_up_lead(broker, queue->local->replica, queue);
+}
+
+static bool is_ready(const struct steward *steward)
+{
+    struct broker *broker = steward->broker;
+    const struct replica *replica = &broker->topology.replica;
+    const struct members *members = replica_members(replica);
+    if (!members_votes(members, members_find(members, nodes_own_id(broker))))
+        return false;
+    uint64_t waited = broker->loop->now - steward->opened_at;
+    if (nodes_have_booted(broker))
+        return !topology_is_behind(&broker->topology) || waited >= SLOW_START_TIME;
+    return nodes_count(broker) > 1 && waited >= (replica_leader(replica) ? SLOW_START_TIME : LONE_START_TIME);
+}
+
+/* A founder waits for those that it has met, so that its first queue has all its members. */
+static bool is_complete(const struct steward *steward)
+{
+    struct broker *broker = steward->broker;
+    const struct members *members = replica_members(&broker->topology.replica);
+    LIST_EACH (peer, &broker->cluster.mesh.peers, struct peer, in_mesh)
+        if (!peer->node.cluster && !members_votes(members, members_find(members, peer->node.id)))
+            return broker->loop->now - steward->opened_at >= SLOW_START_TIME;
+    return true;
+}
+
+static void review(struct task *task)
+{
+    struct steward *steward = CONTAINER_OF(task, struct steward, review);
+    struct broker *broker = steward->broker;
+    if (broker->stopping)
+        return;
+    if (is_new(broker) && !steward->founded && broker->topology.replica.proposed.index == 0 && should_found(steward))
+        found(steward);
+    /* A node that joins says that it has booted once it has been let in. */
+    if (!steward->announced && node_by_id(broker, nodes_own_id(broker))) {
+        steward->announced = true;
+        submit(broker, describe_node(COMMAND_BOOT, cluster_self(&broker->cluster)));
+    }
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        node->down_since = mesh_is_up(&broker->cluster.mesh, node->id) ? 0
+                           : node->down_since                          ? node->down_since
+                                                                       : broker->loop->now + 1;
+    if (nodes_have_booted(broker))
+        let_new_nodes_in(steward);
+    if (nodes_have_booted(broker) && broker->topology.replica.serving)
+        declare_nodes_down(broker);
+    if (steward->ready && is_ready(steward) && is_complete(steward)) {
+        request_complete(steward->ready, broker->loop);
+        steward->ready = NULL;
+    }
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct steward *steward = CONTAINER_OF(timer, struct steward, timer);
+    bool drained = broker_is_drained(steward->broker);
+    if (drained && !steward->broker->stopping)
+        drain(steward);
+    steward->was_drained = drained;
+    steward_review_soon(steward);
+    timer_set(steward->broker->loop, timer, steward->ready ? FORMING_INTERVAL : REVIEW_INTERVAL);
+}
+
+void steward_review_soon(struct steward *steward)
+{
+    if (steward->broker)
+        loop_defer(steward->broker->loop, &steward->review);
+}
+
+bool steward_open(struct steward *steward, struct broker *broker, struct request *ready, struct error *err)
+{
+    const struct broker_options *options = &broker->options;
+    const struct replica *replica = &broker->topology.replica;
+    if (!options->dialer && (nodes_count(broker) > 1 ||
+                             (replica->proposed.index && !replica->serving && replica_members(replica)->count > 1)))
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "this data directory belongs to a cluster, so cluster.secret_file must be set");
+    *steward = (struct steward){
+        .broker = broker,
+        .ready = ready,
+        .opened_at = broker->loop->now,
+        .last_complaint = broker->loop->now,
+        .review.run = review,
+        .timer.fire = on_timer,
+    };
+    broker->cluster.mesh.admit = admit;
+    for (size_t i = 0; options->peers && i < options->peers->count; i++)
+        mesh_add_contact(&broker->cluster.mesh, *(char **)ring_at(options->peers, i), true);
+    nodes_changed(broker);
+    /* It founded its group before, but stopped before the first commands were durable. */
+    if (is_new(broker) && replica->serving)
+        found(steward);
+    review(&steward->review);
+    if (options->dialer)
+        timer_set(broker->loop, &steward->timer, FORMING_INTERVAL);
+    return true;
+}
+
+void steward_close(struct steward *steward)
+{
+    task_cancel(&steward->review);
+    if (steward->broker)
+        timer_cancel(steward->broker->loop, &steward->timer);
+    steward->broker = NULL;
+}

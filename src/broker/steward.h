@@ -1,0 +1,25 @@
+/* steward.h: what a node does for its cluster unasked: founding it, letting new nodes in, declaring a node down, and
+ * giving up its leaders while it is drained. It also tells when this node is ready for clients.
+ *
+ * A cluster is founded once all configured peers have met and none is in one. The one with the first name founds it. */
+#pragma once
+
+#include "cluster/mesh.h"
+#include "queues/request.h"
+
+struct broker;
+
+struct steward {
+    struct broker *broker;
+    struct request *ready; /* NULL once it has completed. */
+    uint64_t opened_at, last_complaint;
+    bool founded, announced, was_drained;
+    struct task review;
+    struct timer timer;
+};
+
+/* Starts this run of the node. Returns false if it may not run as it is configured. */
+bool steward_open(struct steward *steward, struct broker *broker, struct request *ready, struct error *err);
+/* Takes a zeroed one too. */
+void steward_close(struct steward *steward);
+void steward_review_soon(struct steward *steward);

@@ -1,0 +1,27 @@
+/* cluster.h: this node's part in all Raft groups: the mesh, and which replica each frame is for.
+ * Ownership: replicas must be closed first. Threading: loop thread only. */
+#pragma once
+
+#include "base/hash.h"
+#include "cluster/mesh.h"
+#include "store/store.h"
+
+struct cluster {
+    struct mesh mesh;
+    struct mesh_service service;
+    struct store *store;
+    struct hash_table groups; /* By log id. */
+    uint64_t last_log_id;     /* The owner keeps this up. Frames for later logs wait for it. */
+    /* A group that this node leads now has just the members that are wanted. */
+    void (*settled)(struct cluster *cluster, uint64_t log_id);
+};
+
+/* The node's id comes from the store, and its boot is new. */
+void cluster_init(struct cluster *cluster, struct loop *loop, struct store *store, const char *name,
+                  const char *address, struct mesh_dialer *dialer);
+void cluster_free(struct cluster *cluster);
+
+static inline const struct node_identity *cluster_self(const struct cluster *cluster)
+{
+    return &cluster->mesh.self.node;
+}

@@ -1,0 +1,98 @@
+#include "net/tls_secret.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <openssl/hmac.h>
+#include <openssl/ssl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/logger.h"
+
+/* Whoever records a handshake can try guesses at leisure, so a short secret protects nothing. */
+enum { SECRET_SIZE_MIN = 16, SECRET_SIZE_MAX = 1024 };
+
+static const char identity[] = "leveret cluster";
+
+static unsigned give_key(SSL *ssl, unsigned char *key, unsigned room)
+{
+    const struct tls_secret *secret = SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
+    if (room < sizeof secret->key)
+        return 0;
+    memcpy(key, secret->key, sizeof secret->key);
+    return sizeof secret->key;
+}
+
+static unsigned as_server(SSL *ssl, const char *claimed, unsigned char *key, unsigned room)
+{
+    return strcmp(claimed, identity) == 0 ? give_key(ssl, key, room) : 0;
+}
+
+static unsigned as_client(SSL *ssl, const char *hint, char *claimed, unsigned claimed_room, unsigned char *key, unsigned room)
+{
+    (void)hint;
+    snprintf(claimed, claimed_room, "%s", identity);
+    return give_key(ssl, key, room);
+}
+
+static bool open_context(struct tls_secret *secret, struct tls_context *context, bool connects, struct error *err)
+{
+    SSL_CTX *made = SSL_CTX_new(TLS_method());
+    *context = (struct tls_context){.current = made, .connects = connects};
+    if (!made || !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) || !SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256"))
+        return error_set(err, REPLY_INTERNAL_ERROR, "cannot set up TLS between nodes: %s", tls_take_cause());
+    SSL_CTX_set_app_data(made, secret);
+    SSL_CTX_set_num_tickets(made, 0);
+    tls_context_set_modes(made);
+    SSL_CTX_set_psk_server_callback(made, as_server);
+    SSL_CTX_set_psk_client_callback(made, as_client);
+    /* No authority is trusted, so a stranger who answers with a certificate in place of the secret is refused. */
+    SSL_CTX_set_verify(made, SSL_VERIFY_PEER, NULL);
+    return true;
+}
+
+static bool derive_key(struct tls_secret *secret, const uint8_t *text, size_t size, const char *path, struct error *err)
+{
+    if (size > SECRET_SIZE_MAX)
+        return error_set(err, REPLY_SYNTAX_ERROR, "%s is longer than %d bytes", path, SECRET_SIZE_MAX);
+    for (; size > 0 && isspace(text[0]); size--)
+        text++;
+    while (size > 0 && isspace(text[size - 1]))
+        size--;
+    if (size < SECRET_SIZE_MIN)
+        return error_set(err, REPLY_SYNTAX_ERROR, "the secret in %s is shorter than %d bytes", path, SECRET_SIZE_MIN);
+    return HMAC(EVP_sha256(), text, (int)size, (const uint8_t *)identity, sizeof identity, secret->key, NULL) ||
+           error_set(err, REPLY_INTERNAL_ERROR, "cannot derive a key from %s: %s", path, tls_take_cause());
+}
+
+static bool read_key(struct tls_secret *secret, const char *path, struct error *err)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return error_set(err, REPLY_NOT_FOUND, "cannot read %s: %s", path, strerror(errno));
+    struct stat status;
+    if (fstat(fileno(file), &status) == 0 && (status.st_mode & S_IROTH))
+        logger_warning("any user of this machine can read the cluster's secret in %s", path);
+    uint8_t text[SECRET_SIZE_MAX + 1];
+    size_t size = fread(text, 1, sizeof text, file);
+    bool ok = !ferror(file) ? derive_key(secret, text, size, path, err)
+                            : error_set(err, REPLY_NOT_FOUND, "cannot read %s: %s", path, strerror(errno));
+    OPENSSL_cleanse(text, sizeof text);
+    fclose(file);
+    return ok;
+}
+
+bool tls_secret_open(struct tls_secret *secret, const char *path, struct error *err)
+{
+    *secret = (struct tls_secret){0};
+    return read_key(secret, path, err) && open_context(secret, &secret->accepting, false, err) &&
+           open_context(secret, &secret->connecting, true, err);
+}
+
+void tls_secret_close(struct tls_secret *secret)
+{
+    tls_context_close(&secret->accepting);
+    tls_context_close(&secret->connecting);
+    OPENSSL_cleanse(secret->key, sizeof secret->key);
+}

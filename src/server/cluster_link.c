@@ -1,0 +1,81 @@
+#include "server/cluster_link.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/logger.h"
+#include "server/service.h"
+
+static void dial(struct mesh_dialer *mesh_dialer, struct mesh_contact *contact)
+{
+    dialer_dial(CONTAINER_OF(mesh_dialer, struct cluster_link, mesh_dialer)->dialer, contact->address, contact);
+}
+
+static void on_dialed(void *server, void *contact, struct link *link)
+{
+    mesh_dialed(&((struct server *)server)->broker->cluster.mesh, contact, link);
+}
+
+static void on_accepted(void *server, struct link *link)
+{
+    mesh_accept(&((struct server *)server)->broker->cluster.mesh, link);
+}
+
+static void name_address(struct cluster_link *link, const struct cluster_config *config)
+{
+    const struct address *bound = &link->bound;
+    bool any = bound->any.sa_family == AF_INET ? bound->v4.sin_addr.s_addr == INADDR_ANY : IN6_IS_ADDR_UNSPECIFIED(&bound->v6.sin6_addr);
+    if (config->advertise)
+        snprintf(link->address, sizeof link->address, "%s", config->advertise);
+    else if (any)
+        snprintf(link->address, sizeof link->address, ":%u", address_port(bound));
+    else
+        snprintf(link->address, sizeof link->address, "%s", address_format(bound).text);
+}
+
+bool cluster_link_prepare(struct server *server, struct broker_options *options, struct error *err)
+{
+    const struct cluster_config *config = &server->config->cluster;
+    struct cluster_link *link = &server->cluster_link;
+    *link = (struct cluster_link){.mesh_dialer = {dial}, .descriptor = -1};
+    if (!config->secret_file)
+        return config->peers.count == 0 || error_set(err, REPLY_SYNTAX_ERROR, "cluster.peers needs cluster.secret_file");
+    if (!tls_secret_open(&link->secret, config->secret_file, err))
+        return error_set(err, err->code, "cluster.secret_file: %s", err->text);
+    link->descriptor = listener_bind(address_of(&config->listen.addresses[config->listen.count - 1]), err);
+    if (link->descriptor < 0)
+        return false;
+    link->bound = listener_address(link->descriptor);
+    name_address(link, config);
+    link->dialer = dialer_open(&server->reactor, &link->secret.connecting, on_dialed, server);
+    options->dialer = &link->mesh_dialer;
+    options->cluster_address = link->address;
+    options->peers = &config->peers;
+    options->queue_leader_locator = config->queue_locator - 1;
+    options->stream_leader_locator = (config->stream_locator < 0 ? config->queue_locator : config->stream_locator) - 1;
+    return true;
+}
+
+void cluster_link_start(struct server *server)
+{
+    struct cluster_link *link = &server->cluster_link;
+    if (link->descriptor < 0)
+        return;
+    link->listener = listener_open(&server->reactor, link->descriptor, &link->secret.accepting, on_accepted, server);
+    link->descriptor = -1;
+    *(struct endpoint *)ring_push(&server->endpoints) = (struct endpoint){"cluster", "clustering", link->bound, NULL};
+}
+
+void cluster_link_close(struct server *server)
+{
+    struct cluster_link *link = &server->cluster_link;
+    if (server->broker)
+        mesh_shut(&server->broker->cluster.mesh);
+    if (link->listener)
+        listener_close(link->listener);
+    if (link->descriptor >= 0)
+        close(link->descriptor);
+    dialer_close(link->dialer);
+    tls_secret_close(&link->secret);
+    *link = (struct cluster_link){.descriptor = -1};
+}

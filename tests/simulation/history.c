@@ -1,0 +1,362 @@
+#include "simulation/history.h"
+
+#include <inttypes.h>
+
+#include "message/table.h"
+#include "support/numbered.h"
+
+static const char *const subject_names[SUBJECT_COUNT] = {"queue", "stream"};
+
+static bool has(const struct ranges *set, uint64_t number)
+{
+    return ranges_next_absent(set, number) != number;
+}
+
+static void add(struct ranges *set, uint64_t number)
+{
+    ranges_add(set, (struct range){number, number + 1});
+}
+
+/* Returns what was there before, or zero. */
+static uint64_t exchange_value(struct sorted_map *map, uint64_t key, uint64_t value)
+{
+    const struct sorted_pair *found = sorted_map_from(map, key);
+    uint64_t before = found && found->key == key ? found->value : 0;
+    if (before != value)
+        sorted_map_put(map, (struct sorted_pair){key, value});
+    return before;
+}
+
+struct declared_queue *history_queue(struct host *host, enum subject subject)
+{
+    return host_is_ready(host) ? declared_queue_find(host->node.guest.vhost, bytes_of(subject_names[subject])) : NULL;
+}
+
+static void describe_members(struct buffer *out, const struct broker *broker, const struct members *members)
+{
+    for (size_t i = 0; i < members->count; i++)
+        buffer_format(out, " %.5s.%u%s", node_name(broker, member_node(members->ids[i])),
+                      (unsigned)(members->ids[i] & MEMBER_NUMBER_MASK), members_votes(members, i) ? "" : "-");
+}
+
+static void describe_replica(struct buffer *out, const struct broker *broker, const struct replica *replica)
+{
+    buffer_format(out, " term %" PRIu64 ", applied %" PRIu64 " of %" PRIu64 ", led by %s%s; members",
+                  log_vote(replica->log).term, replica->applied.index, replica->proposed.index,
+                  node_name(broker, replica_leader(replica)), replica->serving ? ", serving" : "");
+    describe_members(out, broker, replica_members(replica));
+}
+
+static void describe_host(struct buffer *out, struct host *host)
+{
+    const struct broker *broker = host->node.broker;
+    buffer_format(out, "\n%s%s: topology", host->name, host_is_ready(host) ? "" : " (not ready)");
+    describe_replica(out, broker, &broker->topology.replica);
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
+        const struct declared_queue *queue = history_queue(host, subject);
+        if (!queue)
+            continue;
+        struct placement placement = placement_of(queue);
+        buffer_format(out, "\n  %s at %s, %ssettled on", subject_names[subject], node_name(broker, queue->leader),
+                      placement.settled ? "" : "not ");
+        describe_members(out, broker, &placement.members);
+        if (queue->local && queue->local->replica)
+            describe_replica(out, broker, queue->local->replica);
+    }
+}
+
+void history_fail(struct history *history, const char *fault)
+{
+    struct buffer state = {0};
+    for (unsigned i = 0; i < history->world.host_count; i++)
+        if (host_is_up(&history->world.hosts[i]))
+            describe_host(&state, &history->world.hosts[i]);
+    cr_assert_fail("seed %" PRIu64 " at %" PRIu64 " ms: %s%.*s", history->seed, history->world.now, fault,
+                   BYTES_ARGS(buffer_bytes(&state)));
+}
+
+/* ---- What Raft promises ---- */
+
+static void observe_replica(struct history *history, const struct host *host, const struct replica *replica,
+                            uint64_t log_id)
+{
+    uint64_t key = log_id << 40, mark = replica->applied.term << 32 | replica->applied.offset;
+    uint64_t before = exchange_value(&history->terms, key + replica->applied.index, mark);
+    HISTORY_CHECK(history, before == 0 || before == mark, "entry %" PRIu64 " of log %" PRIu64 " committed in two forms",
+                  replica->applied.index, log_id);
+    if (!replica->serving || !log_promise_is_durable(replica->log) || log_vote(replica->log).term == 0)
+        return;
+    before = exchange_value(&history->leaders, key + log_vote(replica->log).term, host->number + 1);
+    HISTORY_CHECK(history, before == 0 || before == host->number + 1, "log %" PRIu64 " has two leaders in one term",
+                  log_id);
+}
+
+static void observe(struct world *world, struct host *host)
+{
+    struct history *history = CONTAINER_OF(world, struct history, world);
+    struct broker *broker = host->node.broker;
+    observe_replica(history, host, &broker->topology.replica, TOPOLOGY_LOG_ID);
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
+        const struct declared_queue *queue = history_queue(host, subject);
+        HISTORY_CHECK(history, !queue || !queue->local || queue->local->replica, "%s has a damaged log", host->name);
+        if (queue && queue->local)
+            observe_replica(history, host, queue->local->replica, queue->identity.id);
+    }
+}
+
+/* ---- Publishing ---- */
+
+static void take_confirms(struct task *task)
+{
+    struct writer *writer = CONTAINER_OF(task, struct writer, outcomes);
+    bool accepted;
+    for (uint64_t count; (count = publisher_take(writer->publisher, &writer->answered, &accepted));) {
+        uint64_t end = (writer->id << 32) + writer->answered + 1;
+        HISTORY_CHECK(writer->history, accepted, "a publish was refused");
+        ranges_add(&writer->history->confirmed[writer->subject], (struct range){end - count, end});
+    }
+}
+
+void history_publish(struct history *history, struct host *host, enum subject subject, unsigned count, uint32_t size)
+{
+    struct writer *writer = &history->writers[host->number][subject];
+    struct declared_queue *queue = history_queue(host, subject);
+    if (queue && !writer->publisher) {
+        *writer = (struct writer){history, subject, .outcomes.run = take_confirms, .id = ++history->last_writer_id};
+        writer->publisher = publisher_create(&host->node.loop, &writer->outcomes);
+    }
+    for (unsigned i = 0; queue && i < count; i++) {
+        uint64_t number = (writer->id << 32) + ++writer->published;
+        struct message *message = numbered_create((struct numbered){.number = number, .size = size});
+        struct receipt receipt = publisher_begin(writer->publisher);
+        add(&history->published[subject], number);
+        queue_publish(queue->handle, message, receipt);
+        receipt_answer(receipt, 1, true);
+        message_release(message);
+    }
+}
+
+bool history_is_answered(const struct history *history)
+{
+    for (size_t i = 0; i < HOSTS_MAX * SUBJECT_COUNT; i++) {
+        const struct writer *writer = &history->writers[i / SUBJECT_COUNT][i % SUBJECT_COUNT];
+        if (writer->publisher && writer->answered < writer->published)
+            return false;
+    }
+    return true;
+}
+
+/* ---- Consuming ---- */
+
+static void check_stream_delivery(struct taker *taker, const struct delivery *delivery, uint64_t number)
+{
+    struct history *history = taker->history;
+    uint64_t offset = numbered_header(delivery->message, "x-stream-offset");
+    HISTORY_CHECK(history, offset == taker->next_offset, "offset %" PRIu64 " came in place of %" PRIu64, offset,
+                  taker->next_offset);
+    taker->next_offset++;
+    if (offset < history->stream.count) {
+        HISTORY_CHECK(history, *(uint64_t *)ring_at(&history->stream, offset) == number,
+                      "readers differ at offset %" PRIu64, offset);
+        return;
+    }
+    *(uint64_t *)ring_push(&history->stream) = number;
+    uint64_t before = exchange_value(&history->last_in_stream, number >> 32, number);
+    HISTORY_CHECK(history, number == MAX(before, number >> 32 << 32) + 1,
+                  "%" PRIx64 " follows %" PRIx64 " in the stream", number, before);
+}
+
+static void check_queue_delivery(struct taker *taker, const struct delivery *delivery, uint64_t number)
+{
+    struct history *history = taker->history;
+    HISTORY_CHECK(history, !has(&history->settled_for_good, number), "%" PRIx64 " came back after its ack was durable",
+                  number);
+    if (delivery->redelivered)
+        return;
+    HISTORY_CHECK(history, !has(&history->delivered_fresh, number), "%" PRIx64 " came twice as new", number);
+    add(&history->delivered_fresh, number);
+    uint64_t before = exchange_value(&taker->last_by_writer, number >> 32, number);
+    HISTORY_CHECK(history, before < number || history->has_released, "%" PRIx64 " came after %" PRIx64, number, before);
+}
+
+static void deliver(struct consumer *consumer, const struct delivery *delivery)
+{
+    struct taker *taker = CONTAINER_OF(consumer, struct taker, consumer);
+    struct history *history = taker->history;
+    struct numbered numbered;
+    HISTORY_CHECK(history, numbered_read(delivery->message, &numbered), "a message is damaged");
+    HISTORY_CHECK(history, has(&history->published[taker->subject], numbered.number), "a message was never published");
+    (taker->subject == SUBJECT_STREAM ? check_stream_delivery : check_queue_delivery)(taker, delivery, numbered.number);
+    add(&history->delivered[taker->subject], numbered.number);
+    *(struct sorted_pair *)ring_push(&taker->held) = (struct sorted_pair){delivery->id, numbered.number};
+}
+
+static bool has_room(struct consumer *consumer)
+{
+    (void)consumer;
+    return true;
+}
+
+static void dropped(struct consumer *consumer, const struct error *cause)
+{
+    HISTORY_CHECK(CONTAINER_OF(consumer, struct taker, consumer)->history, false, "a consumer was dropped: %s",
+                  cause ? cause->text : "no cause");
+}
+
+static void take_commits(struct task *task)
+{
+    struct taker *taker = CONTAINER_OF(task, struct taker, outcomes);
+    uint64_t last;
+    bool accepted;
+    for (uint64_t count; (count = publisher_take(taker->publisher, &last, &accepted));)
+        for (; count > 0; count--, ring_pop(&taker->committing))
+            if (accepted)
+                add(&taker->history->settled_for_good, *(uint64_t *)ring_first(&taker->committing));
+}
+
+void history_attach(struct history *history, struct host *host, enum subject subject, uint16_t prefetch)
+{
+    static const struct consumer_ops ops = {has_room, deliver, dropped};
+    struct taker *taker = &history->takers[host->number][subject];
+    struct declared_queue *queue = history_queue(host, subject);
+    if (!queue || taker->consumer.queue)
+        return;
+    *taker = (struct taker){
+        .consumer = {.ops = &ops, .prefetch = prefetch},
+        .history = history,
+        .subject = subject,
+        .held = RING_OF(struct sorted_pair),
+        .outcomes.run = take_commits,
+        .committing = RING_OF(uint64_t),
+    };
+    taker->publisher = publisher_create(&host->node.loop, &taker->outcomes);
+    struct buffer arguments = {0};
+    struct error err;
+    if (subject == SUBJECT_STREAM)
+        table_add_string(&arguments, BYTES("x-stream-offset"), BYTES("first"));
+    HISTORY_CHECK(history, queue_attach(queue->handle, &taker->consumer, buffer_bytes(&arguments), &err), "%s",
+                  err.text);
+    queue_resume(&taker->consumer);
+    buffer_free(&arguments);
+}
+
+void history_detach(struct history *history, struct host *host, enum subject subject)
+{
+    struct taker *taker = &history->takers[host->number][subject];
+    if (!taker->consumer.queue)
+        return;
+    history->has_released |= subject == SUBJECT_QUEUE;
+    queue_detach(&taker->consumer);
+    publisher_abandon(taker->publisher);
+    ring_free(&taker->held);
+    ring_free(&taker->committing);
+    sorted_map_free(&taker->last_by_writer);
+}
+
+void history_settle(struct history *history, struct host *host, enum subject subject, size_t count,
+                    enum outcome outcome, bool durably)
+{
+    struct taker *taker = &history->takers[host->number][subject];
+    durably = durably && outcome == OUTCOME_ACK && subject == SUBJECT_QUEUE;
+    for (const struct sorted_pair *held; count > 0 && taker->consumer.queue && (held = ring_first(&taker->held));
+         count--) {
+        struct settlement settlement = {held->key, 1, outcome,
+                                        .receipt = publisher_begin(durably ? taker->publisher : NULL)};
+        if (durably)
+            *(uint64_t *)ring_push(&taker->committing) = held->value;
+        ring_pop(&taker->held);
+        queue_settle(&taker->consumer, &settlement);
+        receipt_answer(settlement.receipt, 1, true);
+    }
+}
+
+/* ---- The whole ---- */
+
+/* What the clients do as they go never leaves the host. */
+void history_crash(struct history *history, struct host *host, enum sim_crash kind)
+{
+    bool had_released = history->has_released;
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
+        struct writer *writer = &history->writers[host->number][subject];
+        if (writer->publisher)
+            publisher_abandon(writer->publisher);
+        writer->publisher = NULL;
+        history_detach(history, host, subject);
+    }
+    history->has_released = had_released;
+    host_crash(host, kind);
+}
+
+static bool has_all(const struct history *history, enum subject subject)
+{
+    const struct ranges *confirmed = &history->confirmed[subject];
+    for (struct range range = ranges_from(confirmed, 0); range.first < range.end;
+         range = ranges_from(confirmed, range.end))
+        if (ranges_overlap(&history->delivered[subject], range) < range.end - range.first)
+            return false;
+    return true;
+}
+
+static bool acknowledge_and_compare(struct history *history, struct host *host, enum subject subject)
+{
+    history_settle(history, host, subject, SIZE_MAX, OUTCOME_ACK, false);
+    return has_all(history, subject) &&
+           (subject == SUBJECT_QUEUE || history->takers[host->number][subject].next_offset == history->stream.count);
+}
+
+void history_verify(struct history *history, struct host *host)
+{
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
+        for (unsigned i = 0; i < history->world.host_count; i++)
+            history_detach(history, &history->world.hosts[i], subject);
+        history_attach(history, host, subject, 1000);
+        HISTORY_AWAIT(history, 30000, acknowledge_and_compare(history, host, subject));
+    }
+}
+
+static void declare(struct history *history, enum subject subject)
+{
+    struct buffer arguments = {0};
+    if (subject == SUBJECT_QUEUE)
+        table_add_u64(&arguments, BYTES("x-delivery-limit"), FIELD_INT64, UINT32_MAX);
+    struct queue_spec spec = queue_spec_of(
+        subject_names[subject], subject == SUBJECT_QUEUE ? QUEUE_QUORUM : QUEUE_STREAM, buffer_bytes(&arguments));
+    buffer_free(&arguments);
+    struct call call;
+    struct name name;
+    cr_assert(broker_declare_queue(&history->world.hosts[0].node.guest, spec, &name, call_begin(&call)));
+    HISTORY_AWAIT(history, 1000, call.done);
+    HISTORY_CHECK(history, !request_failed(&call.request), "%s", call.request.err.text);
+}
+
+void history_open(struct history *history, uint64_t seed, unsigned host_count, unsigned founders)
+{
+    *history = (struct history){.seed = seed, .stream = RING_OF(uint64_t)};
+    world_init(&history->world, seed, host_count, founders);
+    history->world.observe = observe;
+    for (unsigned i = 0; i < founders; i++)
+        host_start(&history->world.hosts[i]);
+    for (unsigned i = 0; i < founders; i++)
+        HISTORY_AWAIT(history, 2000, host_is_ready(&history->world.hosts[i]));
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++)
+        declare(history, subject);
+}
+
+void history_close(struct history *history)
+{
+    for (unsigned i = 0; i < history->world.host_count; i++)
+        if (host_is_up(&history->world.hosts[i]))
+            history_crash(history, &history->world.hosts[i], SIM_KILL);
+    world_free(&history->world);
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
+        ranges_free(&history->published[subject]);
+        ranges_free(&history->confirmed[subject]);
+        ranges_free(&history->delivered[subject]);
+    }
+    ranges_free(&history->delivered_fresh);
+    ranges_free(&history->settled_for_good);
+    ring_free(&history->stream);
+    sorted_map_free(&history->last_in_stream);
+    sorted_map_free(&history->leaders);
+    sorted_map_free(&history->terms);
+}

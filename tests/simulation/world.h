@@ -1,0 +1,69 @@
+/* world.h: whole brokers, each on its own simulated disk, joined by a simulated network, under one simulated clock.
+ * A seed decides every delay. Links behave like TCP: what arrives does so in order, and a partition only delays it. */
+#pragma once
+
+#include "support/node.h"
+
+enum { HOSTS_MAX = 5 };
+
+struct world;
+
+struct host {
+    struct node node;
+    struct world *world;
+    unsigned number;
+    char name[24];
+    struct mesh_dialer dialer;
+    struct call ready;
+    bool paused;
+    uint64_t disk_free_at; /* Its disk does nothing until then. */
+    struct ring dials;
+    struct list ends; /* Of its links. */
+};
+
+struct world {
+    struct seeded random;
+    uint64_t now;
+    struct host hosts[HOSTS_MAX];
+    unsigned host_count;
+    struct ring peers;              /* What each host is configured with. */
+    bool cut[HOSTS_MAX][HOSTS_MAX]; /* Nothing passes from the first to the second. */
+    unsigned delay_max, disk_delay_max;
+    uint64_t bytes_sent;
+    /* Runs after each turn of a host's loop. May be NULL. */
+    void (*observe)(struct world *world, struct host *host);
+};
+
+/* The first `founders` hosts are each other's peers. None is started. */
+void world_init(struct world *world, uint64_t seed, unsigned host_count, unsigned founders);
+void world_free(struct world *world);
+void world_run(struct world *world, uint64_t milliseconds);
+/* Both ways, between the host and all others. */
+void world_isolate(struct world *world, unsigned host, bool cut);
+void world_heal(struct world *world);
+
+void host_start(struct host *host);
+/* Its peers see their links end at once if it was killed. After a power cut they hear nothing. */
+void host_crash(struct host *host, enum sim_crash kind);
+/* Gives a host that is down an empty disk. */
+void host_wipe(struct host *host);
+/* Ends its links, as a reset of the connections would. */
+void host_reset_links(struct host *host);
+
+static inline bool host_is_up(const struct host *host)
+{
+    return host->node.broker != NULL;
+}
+
+/* Its `node.guest` is then logged in. */
+static inline bool host_is_ready(const struct host *host)
+{
+    return host_is_up(host) && host->node.guest.user;
+}
+
+/* In network.c. */
+void network_dial(struct mesh_dialer *dialer, struct mesh_contact *contact);
+/* Gives the host what has arrived for it. Returns when more will, or UINT64_MAX. */
+uint64_t network_deliver(struct host *host);
+/* Nothing more leaves the host. With `reset`, its peers learn that. */
+void network_sever(struct host *host, bool reset);
