@@ -14,7 +14,11 @@ static struct channel_consumer *consumer_of(struct consumer *consumer)
 
 void consumers_resume(struct list *waiting)
 {
-    for (struct channel_consumer *consumer; (consumer = LIST_POP(waiting, struct channel_consumer, in_waiting));)
+    /* One that still has no room goes straight back on the list. */
+    struct list resumed;
+    list_init(&resumed);
+    list_move_all(&resumed, waiting);
+    for (struct channel_consumer *consumer; (consumer = LIST_POP(&resumed, struct channel_consumer, in_waiting));)
         queue_resume(&consumer->consumer);
 }
 

@@ -200,11 +200,16 @@ static void tune_ok(struct connection *connection, struct scanner *in)
     connection->state = CONNECTION_OPENING;
 }
 
+static bool check_in_service(const struct broker *broker, struct error *err)
+{
+    return !broker_is_drained(broker) || error_set(err, REPLY_CONNECTION_FORCED, "Node was put into maintenance mode");
+}
+
 static void open_vhost(struct connection *connection, struct scanner *in)
 {
     struct client *client = &connection->client;
     struct error err;
-    if (!client_enter(client, scan_short(in), &err)) {
+    if (!check_in_service(client->broker, &err) || !client_enter(client, scan_short(in), &err)) {
         connection_fail(connection, &err, CONNECTION_OPEN);
         return;
     }

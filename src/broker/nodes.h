@@ -17,10 +17,11 @@ struct cluster_node {
     uint64_t boot, sequence; /* Of its last command, so that one which is sent again is not applied twice. */
 
     /* These are this node's own view, and not logged. */
-    uint64_t member_count, leader_count; /* Of queues. */
-    uint64_t applied_index;              /* Of the topology, as it last told us. */
-    uint64_t awaited_from;               /* Changes wait for it only once it has got this far. */
-    uint64_t down_since;                 /* Zero while it is up. */
+    uint64_t member_count;
+    uint64_t leader_counts[2]; /* Of classic queues, and of replicated ones. */
+    uint64_t applied_index;    /* Of the topology, as it last told us. */
+    uint64_t awaited_from;     /* Changes wait for it only once it has got this far. */
+    uint64_t down_since;       /* Zero while it is up. */
 };
 
 static inline bool node_is_forgotten(const struct cluster_node *node)

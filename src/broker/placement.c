@@ -48,7 +48,7 @@ static struct cluster_node *least_used(struct broker *broker, const struct membe
     struct cluster_node *best = NULL;
     uint64_t best_load = UINT64_MAX;
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
-        uint64_t load = by_leaders ? node->leader_count : node->member_count;
+        uint64_t load = by_leaders ? node->leader_counts[false] + node->leader_counts[true] : node->member_count;
         if (!node_is_available(broker, node))
             load += UINT32_MAX;
         if (!node_is_forgotten(node) && !members_have(taken, node->id) && load < best_load) {
@@ -113,14 +113,33 @@ static void count_members(struct broker *broker, const struct declared_queue *qu
     }
 }
 
+void placement_promise_leader(struct broker *broker, struct declared_queue *queue, uint64_t node)
+{
+    struct cluster_node *before = node_by_id(broker, queue->counted_for), *after = node_by_id(broker, node);
+    bool replicated = queue->identity.spec.type != QUEUE_CLASSIC;
+    if (before)
+        before->leader_counts[replicated]--;
+    if (after)
+        after->leader_counts[replicated]++;
+    queue->counted_for = after ? node : 0;
+}
+
 void placement_set_leader(struct broker *broker, struct declared_queue *queue, uint64_t node)
 {
-    struct cluster_node *before = node_by_id(broker, queue->leader), *after = node_by_id(broker, node);
-    if (before)
-        before->leader_count--;
-    if (after)
-        after->leader_count++;
-    queue->leader = after ? node : 0;
+    placement_promise_leader(broker, queue, node);
+    queue->leader = node;
+}
+
+const struct cluster_node *placement_lightest(struct broker *broker, const struct members *members)
+{
+    const struct cluster_node *best = NULL;
+    for (size_t i = 0; i < members->count; i++) {
+        const struct cluster_node *node = node_by_id(broker, member_node(members->ids[i]));
+        if (node && members_votes(members, i) && node_is_available(broker, node) &&
+            (!best || node->leader_counts[true] < best->leader_counts[true]))
+            best = node;
+    }
+    return best;
 }
 
 void placement_set(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
@@ -140,9 +159,8 @@ void placement_set(struct broker *broker, struct declared_queue *queue, const st
         *queue->placement = *placement;
     }
     count_members(broker, queue, 1);
-    /* A guess, which lets the next declaration balance against this one. */
     if (is_new && !broker->recovering)
-        placement_set_leader(broker, queue, queue->home);
+        placement_promise_leader(broker, queue, queue->home);
     if (!broker->recovering)
         declared_queue_open(broker, queue);
 }

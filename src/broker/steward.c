@@ -110,27 +110,14 @@ static void declare_nodes_down(struct broker *broker)
 
 /* ---- This node ---- */
 
-static uint64_t choose_heir(struct broker *broker, const struct members *members)
-{
-    const struct cluster_node *best = NULL;
-    for (size_t i = 0; i < members->count; i++) {
-        const struct cluster_node *node = node_by_id(broker, member_node(members->ids[i]));
-        if (node && members_votes(members, i) && node_is_available(broker, node) &&
-            (!best || node->leader_count < best->leader_count))
-            best = node;
-    }
-    return best ? best->id : 0;
-}
-
 static void give_up_lead(struct broker *broker, struct replica *replica, struct declared_queue *queue)
 {
-    uint64_t heir = replica && replica->group && replica->serving ? choose_heir(broker, replica_members(replica)) : 0;
-    if (!heir)
-        return;
-    replica_hand_over(replica, heir);
-    /* Counted at once, so that the next goes elsewhere. */
-    if (queue)
-        placement_set_leader(broker, queue, heir);
+    const struct cluster_node *heir =
+        replica && replica->group && replica->serving ? placement_lightest(broker, replica_members(replica)) : NULL;
+    if (heir)
+        replica_hand_over(replica, heir->id);
+    if (heir && queue)
+        placement_promise_leader(broker, queue, heir->id);
 }
 
 static void drain(struct steward *steward)
@@ -193,10 +180,14 @@ static void review(struct task *task)
         let_new_nodes_in(steward);
     if (nodes_have_booted(broker) && broker->topology.replica.serving)
         declare_nodes_down(broker);
-    if (steward->ready && is_ready(steward) && is_complete(steward)) {
-        request_complete(steward->ready, broker->loop);
-        steward->ready = NULL;
-    }
+    if (!list_empty(&steward->ready) && is_ready(steward) && is_complete(steward))
+        list_move_all(&broker->loop->soon, &steward->ready);
+    bool newly_drained = broker_is_drained(broker) && !steward->was_drained;
+    if (newly_drained || (!timer_is_set(&steward->timer) && (broker->options.dialer || steward->was_drained)))
+        timer_set(broker->loop, &steward->timer,
+                  newly_drained                 ? 0
+                  : list_empty(&steward->ready) ? REVIEW_INTERVAL
+                                                : FORMING_INTERVAL);
 }
 
 static void on_timer(struct timer *timer)
@@ -207,7 +198,6 @@ static void on_timer(struct timer *timer)
         drain(steward);
     steward->was_drained = drained;
     steward_review_soon(steward);
-    timer_set(steward->broker->loop, timer, steward->ready ? FORMING_INTERVAL : REVIEW_INTERVAL);
 }
 
 void steward_review_soon(struct steward *steward)
@@ -226,12 +216,13 @@ bool steward_open(struct steward *steward, struct broker *broker, struct request
                          "this data directory belongs to a cluster, so cluster.secret_file must be set");
     *steward = (struct steward){
         .broker = broker,
-        .ready = ready,
         .opened_at = broker->loop->now,
         .last_complaint = broker->loop->now,
         .review.run = review,
         .timer.fire = on_timer,
     };
+    list_init(&steward->ready);
+    list_add(&steward->ready, &ready->done.link);
     broker->cluster.mesh.admit = admit;
     for (size_t i = 0; options->peers && i < options->peers->count; i++)
         mesh_add_contact(&broker->cluster.mesh, *(char **)ring_at(options->peers, i), true);
@@ -240,15 +231,16 @@ bool steward_open(struct steward *steward, struct broker *broker, struct request
     if (is_new(broker) && replica->serving)
         found(steward);
     review(&steward->review);
-    if (options->dialer)
-        timer_set(broker->loop, &steward->timer, FORMING_INTERVAL);
     return true;
 }
 
 void steward_close(struct steward *steward)
 {
     task_cancel(&steward->review);
-    if (steward->broker)
-        timer_cancel(steward->broker->loop, &steward->timer);
+    if (!steward->broker)
+        return;
+    timer_cancel(steward->broker->loop, &steward->timer);
+    LIST_EACH (request, &steward->ready, struct request, done.link)
+        request_cancel(request);
     steward->broker = NULL;
 }

@@ -11,7 +11,7 @@ struct broker;
 
 struct steward {
     struct broker *broker;
-    struct request *ready; /* NULL once it has completed. */
+    struct list ready; /* The request that waits for that. */
     uint64_t opened_at, last_complaint;
     bool founded, announced, was_drained;
     struct task review;

@@ -44,7 +44,8 @@ struct declared_queue {
     uint64_t home;                /* The node of its first member. */
     struct placement *placement;  /* NULL if that is all there is to say; see placement_of(). */
     uint64_t leader, leader_term; /* The node that serves it, as far as this one knows. */
-    struct list sessions;         /* See remote.h. */
+    uint64_t counted_for;
+    struct list sessions; /* See remote.h. */
     struct policy_match policies;
     struct bytes structure; /* What policies gave it at its declaration that cannot change. */
     struct destination destination;

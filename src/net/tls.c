@@ -91,9 +91,12 @@ enum tls_status tls_write(struct tls *tls, struct bytes output, size_t *sent)
 {
     if (tls->failed)
         return TLS_ENDED;
-    if (!tls->established)
-        return TLS_WANTS_READ;
     ERR_clear_error();
+    /* The side that dials speaks first. Whatever comes of that, the next read finds out. */
+    if (!tls->established && SSL_in_before(tls->ssl) && !SSL_is_server(tls->ssl))
+        shake_hands(tls);
+    if (!tls->established)
+        return tls->failed ? TLS_ENDED : TLS_WANTS_READ;
     for (size_t taken; output.size; output = bytes_skip(output, taken)) {
         if (!SSL_write_ex(tls->ssl, output.data, output.size, &taken))
             return status_after(tls, 0);

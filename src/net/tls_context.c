@@ -124,10 +124,7 @@ static void set_behaviour(SSL_CTX *ssl, const struct tls_options *options)
                                  SSL_OP_IGNORE_UNEXPECTED_EOF);
     if (options->honor_cipher_order)
         SSL_CTX_set_options(ssl, SSL_OP_CIPHER_SERVER_PREFERENCE);
-    SSL_CTX_set_mode(ssl,
-                     SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER | SSL_MODE_RELEASE_BUFFERS);
-    /* tls_read() relies on all that it has not returned being still in the kernel, where the loop sees it. */
-    SSL_CTX_set_read_ahead(ssl, 0);
+    tls_context_set_modes(ssl);
     SSL_CTX_set_dh_auto(ssl, 1);
 }
 
@@ -147,6 +144,14 @@ bool tls_context_reload(struct tls_context *context, struct error *err)
     SSL_CTX_free(context->current);
     context->current = ssl;
     return true;
+}
+
+void tls_context_set_modes(SSL_CTX *context)
+{
+    SSL_CTX_set_mode(context,
+                     SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER | SSL_MODE_RELEASE_BUFFERS);
+    /* tls_read() relies on all that it has not returned being still in the kernel, where the loop sees it. */
+    SSL_CTX_set_read_ahead(context, 0);
 }
 
 bool tls_context_open(struct tls_context *context, const struct tls_options *options, struct error *err)

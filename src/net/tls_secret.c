@@ -29,7 +29,8 @@ static unsigned as_server(SSL *ssl, const char *claimed, unsigned char *key, uns
     return strcmp(claimed, identity) == 0 ? give_key(ssl, key, room) : 0;
 }
 
-static unsigned as_client(SSL *ssl, const char *hint, char *claimed, unsigned claimed_room, unsigned char *key, unsigned room)
+static unsigned as_client(SSL *ssl, const char *hint, char *claimed, unsigned claimed_room, unsigned char *key,
+                          unsigned room)
 {
     (void)hint;
     snprintf(claimed, claimed_room, "%s", identity);
@@ -40,7 +41,8 @@ static bool open_context(struct tls_secret *secret, struct tls_context *context,
 {
     SSL_CTX *made = SSL_CTX_new(TLS_method());
     *context = (struct tls_context){.current = made, .connects = connects};
-    if (!made || !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) || !SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256"))
+    if (!made || !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) ||
+        !SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256"))
         return error_set(err, REPLY_INTERNAL_ERROR, "cannot set up TLS between nodes: %s", tls_take_cause());
     SSL_CTX_set_app_data(made, secret);
     SSL_CTX_set_num_tickets(made, 0);
@@ -48,7 +50,7 @@ static bool open_context(struct tls_secret *secret, struct tls_context *context,
     SSL_CTX_set_psk_server_callback(made, as_server);
     SSL_CTX_set_psk_client_callback(made, as_client);
     /* No authority is trusted, so a stranger who answers with a certificate in place of the secret is refused. */
-    SSL_CTX_set_verify(made, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_verify(made, connects ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
     return true;
 }
 

@@ -1,0 +1,20 @@
+/* cluster_admin.h: what an operator can do to a cluster. The calls that take a request behave as those of admin.h. */
+#pragma once
+
+#include "broker/broker.h"
+
+/* It must be down. Queues of which it has the only copy are deleted. */
+bool cluster_forget_node(struct broker *broker, struct bytes name, struct request *request);
+/* A drained node sends its clients away, takes no new ones, and hands over the queues that it leads. */
+bool cluster_drain_node(struct broker *broker, struct bytes name, bool drained, struct request *request);
+/* Completes when the change is agreed. It has been made once the queue's placement is settled. `request` may be NULL if
+ * the node exists. */
+bool cluster_move_member(struct broker *broker, const struct declared_queue *queue, struct bytes node, bool add,
+                         struct request *request);
+
+/* Of a replicated queue's members that are not leaving, those on nodes that are up. */
+size_t cluster_online_count(struct broker *broker, const struct declared_queue *queue);
+/* Whether it would have no majority without this node. */
+bool cluster_is_critical_for(struct broker *broker, const struct declared_queue *queue);
+/* Asks its leader to hand over, if another member's node leads at least two queues fewer. Returns whether it has. */
+bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue);
