@@ -193,10 +193,7 @@ CASE(length_limits, a_full_quorum_queue_still_takes_dead_letters)
     const struct queue *source = queue_create_with(ch, CLASSIC, dead_letter_arguments(full, max_length(0, NULL)));
     CHECK_TEXT(queue_offer(ch, full, "a b"), "a");
     queue_fill(ch, source, "c");
-    if (LEVERET_DIFFERS("quorum-refuses-all-alike"))
-        expect_held(ch, full, "a");
-    else
-        EVENTUALLY(queue_ready(ch, full) == 2);
+    EVENTUALLY(queue_ready(ch, full) == 2);
 }
 
 CASE_FOR_CLASSIC_AND_QUORUM(length_limits, a_drained_queue_takes_messages_again)

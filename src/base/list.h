@@ -20,6 +20,7 @@ struct list {
 #define LIST_FIRST(head, type, member) ((type *)list_item_at(head, (head)->next, offsetof(type, member)))
 #define LIST_POP(head, type, member) ((type *)list_pop_item(head, offsetof(type, member)))
 
+/* NOLINTBEGIN(clang-analyzer-core.NullDereference): it loses track of a link that has moved to another list. */
 static inline void list_init(struct list *head)
 {
     head->next = head->previous = head;
@@ -82,3 +83,4 @@ static inline void *list_pop_item(struct list *head, size_t offset)
     *link = (struct list){0};
     return (char *)link - offset;
 }
+/* NOLINTEND(clang-analyzer-core.NullDereference) */

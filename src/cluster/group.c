@@ -411,10 +411,9 @@ void group_start(struct group *group)
         consensus_stop(group->consensus);
     group->consensus = consensus_start(&group->host, &start, group_now(group));
     group->asleep = false;
-    if (group->replica->serving) {
+    group->term = consensus_term(group->consensus);
+    if (group->replica->serving)
         group->leader = group->self;
-        group->term = consensus_term(group->consensus);
-    }
     plan_campaign(group);
 }
 

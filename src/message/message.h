@@ -15,6 +15,7 @@ enum message_flag {
     /* These two are set by death.h, and not derived from the properties. */
     MESSAGE_DEAD_LETTERED = 1 << 4, /* Its x-death header is ours, not a client's. */
     MESSAGE_IGNORES_CC = 1 << 5,    /* Its CC header has no part in routing. */
+    MESSAGE_LAST_CHANCE = 1 << 6,   /* A dead letter that is lost if it is refused. */
 };
 
 struct message {

@@ -150,6 +150,8 @@ static void attempt(struct courier *courier, struct letter *letter)
     if (letter->failure)
         return;
     struct message *message = death_record(letter->item.message, &death);
+    if (!is_at_least_once(courier->graveyard))
+        message->flags |= MESSAGE_LAST_CHANCE;
     const struct ring *targets = queue->host->route(queue->host, queue, message);
     if (targets)
         publish(courier, letter, message, targets);

@@ -23,7 +23,7 @@ static bool exceeds(const struct limits *limits, uint64_t count, uint64_t size)
 }
 
 /* As in RabbitMQ, a quorum queue takes the message that puts it over its limit, and then none until it is down to four
- * fifths. Dead letters that no target takes count too. */
+ * fifths. Dead letters that no target takes count too. It still takes one that would otherwise be lost. */
 static void update_full(struct engine *engine)
 {
     struct limits *limits = &engine->limits;
@@ -47,7 +47,7 @@ bool limits_admit(struct engine *engine, const struct message *message)
     /* What a consumer is waiting for has only to commit, and does not count. */
     if (limits->full || list_empty(&engine->turn))
         update_full(engine);
-    return !limits->full;
+    return !limits->full || (message->flags & MESSAGE_LAST_CHANCE);
 }
 
 /* ---- Time ---- */

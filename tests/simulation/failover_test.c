@@ -1,0 +1,315 @@
+/* What a cluster promises, each case on its own. Times are those of the simulated clock. */
+#include "broker/cluster_admin.h"
+#include "broker/reply_queue.h"
+#include "simulation/history.h"
+#include "support/traffic.h"
+
+static struct history history;
+static struct world *const world = &history.world;
+static struct host *const hosts = history.world.hosts;
+
+#define AWAIT(limit, condition) HISTORY_AWAIT(&history, limit, condition)
+
+static void set_up(void)
+{
+    history_open(&history, 1, 4, 3);
+}
+
+static void tear_down(void)
+{
+    history_close(&history);
+}
+
+TestSuite(failover, .init = set_up, .fini = tear_down);
+
+static uint64_t id_of(const struct host *host)
+{
+    return nodes_own_id(host->node.broker);
+}
+
+static bool finish(struct call *call, bool started)
+{
+    if (started)
+        AWAIT(15000, call->done);
+    return started && !request_failed(&call->request);
+}
+
+static void publish_both(struct host *host, unsigned count, uint32_t size)
+{
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++)
+        history_publish(&history, host, subject, count, size);
+}
+
+static struct declared_queue *declare(struct host *host, struct queue_spec spec)
+{
+    struct call call;
+    struct name name;
+    cr_assert(finish(&call, broker_declare_queue(&host->node.guest, spec, &name, call_begin(&call))), "%s",
+              call.request.err.text);
+    return declared_queue_find(host->node.guest.vhost, spec.name);
+}
+
+static struct declared_queue *find(const struct host *host, const char *name)
+{
+    return declared_queue_find(host->node.guest.vhost, bytes_of(name));
+}
+
+static bool is_settled_on(struct host *host, enum subject subject, size_t count)
+{
+    const struct declared_queue *queue = history_queue(host, subject);
+    return queue && placement_of(queue).settled && placement_of(queue).members.count == count;
+}
+
+/* The first host leads both subjects, and the groups are asleep. */
+static void warm_up(void)
+{
+    publish_both(&hosts[1], 5, 100);
+    history_attach(&history, &hosts[1], SUBJECT_QUEUE, 100);
+    history_attach(&history, &hosts[2], SUBJECT_STREAM, 100);
+    world_run(world, 5000);
+    cr_assert(history_is_answered(&history) && history_queue(&hosts[1], SUBJECT_STREAM)->leader == id_of(&hosts[0]));
+}
+
+Test(failover, confirms_resume_within_200_ms_of_the_leaders_death_and_consumers_stay)
+{
+    warm_up();
+    publish_both(&hosts[1], 5, 100);
+    history_crash(&history, &hosts[0], SIM_KILL);
+    AWAIT(200, history_is_answered(&history));
+    AWAIT(200,
+          history.takers[2][SUBJECT_STREAM].next_offset == 10 && history.takers[1][SUBJECT_QUEUE].held.count == 15);
+}
+
+Test(failover, confirms_resume_within_3_s_of_the_leader_going_silent)
+{
+    warm_up();
+    world_isolate(world, 0, true);
+    publish_both(&hosts[1], 5, 100);
+    AWAIT(3000, history_is_answered(&history));
+    history_verify(&history, &hosts[2]);
+}
+
+Test(failover, a_minority_confirms_nothing_and_refuses_topology_changes_until_it_is_healed)
+{
+    warm_up();
+    world_isolate(world, 0, true);
+    publish_both(&hosts[0], 5, 100);
+    struct call call;
+    struct exchange_spec spec = {.name = BYTES("x")};
+    cr_assert(broker_declare_exchange(&hosts[0].node.guest, spec, BYTES("direct"), call_begin(&call)));
+    AWAIT(TOPOLOGY_TIMEOUT + 10, call.done);
+    cr_assert_eq(call.request.err.code, REPLY_RESOURCE_ERROR);
+    world_run(world, 20000);
+    cr_assert(history.writers[0][SUBJECT_QUEUE].answered == 0 && history.writers[0][SUBJECT_STREAM].answered == 0);
+    world_heal(world);
+    AWAIT(5000, history_is_answered(&history));
+    history_verify(&history, &hosts[0]);
+}
+
+Test(failover, idle_groups_send_nothing)
+{
+    warm_up();
+    uint64_t before = world->bytes_sent;
+    world_run(world, 10000);
+    /* Five bytes, five times a second, each way on three links. */
+    cr_assert_leq(world->bytes_sent - before, 5 * 51 * 6);
+}
+
+Test(failover, a_change_is_on_every_node_when_it_is_answered)
+{
+    world->delay_max = 50;
+    declare(&hosts[2], queue_spec_of("new", QUEUE_CLASSIC, BYTES("")));
+    cr_assert(find(&hosts[0], "new") && find(&hosts[1], "new"));
+}
+
+Test(failover, queues_work_while_the_topology_has_no_majority)
+{
+    struct call call;
+    host_start(&hosts[3]);
+    AWAIT(5000, host_is_ready(&hosts[3]));
+    history_crash(&history, &hosts[3], SIM_KILL);
+    history_crash(&history, &hosts[0], SIM_KILL);
+    publish_both(&hosts[1], 5, 100);
+    AWAIT(1000, history_is_answered(&history));
+    cr_assert(
+        !finish(&call, cluster_drain_node(hosts[1].node.broker, bytes_of(hosts[1].name), true, call_begin(&call))));
+}
+
+Test(failover, a_node_that_has_lost_its_disk_is_rebuilt_under_traffic_and_can_lead)
+{
+    publish_both(&hosts[1], 200, 3000);
+    history_crash(&history, &hosts[2], SIM_POWER_CUT);
+    host_wipe(&hosts[2]);
+    host_start(&hosts[2]);
+    for (unsigned i = 0; i < 200; i++) {
+        publish_both(&hosts[1], 2, 3000);
+        world_run(world, 10);
+    }
+    AWAIT(5000, is_settled_on(&hosts[2], SUBJECT_QUEUE, 3) && is_settled_on(&hosts[2], SUBJECT_STREAM, 3));
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
+        remote_hand_over(hosts[2].node.broker, history_queue(&hosts[2], subject), id_of(&hosts[2]));
+        AWAIT(1000, history_queue(&hosts[2], subject)->leader == id_of(&hosts[2]));
+    }
+    history_verify(&history, &hosts[2]);
+    cr_assert_eq(history.stream.count, 600);
+}
+
+Test(failover, a_member_with_a_damaged_log_is_rebuilt)
+{
+    publish_both(&hosts[1], 100, 3000);
+    world_run(world, 500);
+    history_crash(&history, &hosts[2], SIM_KILL);
+    for (size_t i = 0; i < sim_disk_count(hosts[2].node.disk, "segments/*.seg"); i++)
+        sim_disk_truncate(hosts[2].node.disk, sim_disk_find(hosts[2].node.disk, "segments/*.seg", i).text, 100);
+    world->observe = NULL;
+    host_start(&hosts[2]);
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
+        AWAIT(5000, is_settled_on(&hosts[2], subject, 3) && history_queue(&hosts[2], subject)->local->replica);
+        remote_hand_over(hosts[2].node.broker, history_queue(&hosts[2], subject), id_of(&hosts[2]));
+        AWAIT(1000, history_queue(&hosts[2], subject)->leader == id_of(&hosts[2]));
+    }
+    history_verify(&history, &hosts[2]);
+    cr_assert(sim_disk_count(hosts[2].node.disk, "damaged/*.seg") > 0);
+}
+
+Test(failover, all_nodes_restart_in_turn_and_the_first_serves_alone)
+{
+    publish_both(&hosts[1], 20, 100);
+    AWAIT(1000, history_is_answered(&history));
+    for (unsigned i = 0; i < 3; i++)
+        history_crash(&history, &hosts[i], SIM_POWER_CUT);
+    for (unsigned i = 3; i > 0; i--) {
+        host_start(&hosts[i - 1]);
+        AWAIT(3000, host_is_ready(&hosts[i - 1]));
+    }
+    history_verify(&history, &hosts[0]);
+}
+
+Test(failover, a_classic_queue_serves_other_nodes_and_refuses_them_while_its_own_is_down)
+{
+    struct sender sender;
+    struct sink sink;
+    struct error err;
+    declare(&hosts[0], queue_spec_of("classic", QUEUE_CLASSIC, BYTES("")));
+    struct queue *handle = find(&hosts[1], "classic")->handle;
+    sender_open(&sender, &hosts[1].node);
+    sink_init(&sink, 10);
+    cr_assert(queue_attach(handle, &sink.consumer, BYTES(""), &err));
+    queue_resume(&sink.consumer);
+    sender_publish(&sender, handle, (struct numbered){.number = 7, .size = 100});
+    AWAIT(100, sender.confirmed == 1 && sink.received.count == 1);
+
+    history_crash(&history, &hosts[0], SIM_KILL);
+    sender_publish(&sender, handle, (struct numbered){.number = 8, .size = 100});
+    AWAIT(100, sender.refused == 1 && sink.dropped);
+    cr_assert(!queue_attach(handle, &sink.consumer, BYTES(""), &err) && err.code == REPLY_NOT_FOUND);
+
+    sink_close(&sink);
+    sink_init(&sink, 10);
+    host_start(&hosts[0]);
+    AWAIT(3000, host_is_ready(&hosts[0]));
+    cr_assert(queue_attach(handle, &sink.consumer, BYTES(""), &err));
+    queue_resume(&sink.consumer);
+    AWAIT(100, sink.received.count == 1);
+    cr_assert_str_eq(sink_text(&sink), "7*");
+    sink_close(&sink);
+    sender_close(&sender);
+}
+
+Test(failover, an_exclusive_queue_goes_when_its_node_is_declared_down_and_a_transient_one_when_it_restarts)
+{
+    declare(&hosts[2], (struct queue_spec){.name = BYTES("exclusive"), .exclusive = true});
+    declare(&hosts[2], (struct queue_spec){.name = BYTES("transient")});
+    history_crash(&history, &hosts[2], SIM_POWER_CUT);
+    AWAIT(5000, !find(&hosts[1], "exclusive"));
+    cr_assert(find(&hosts[1], "transient"));
+    host_start(&hosts[2]);
+    AWAIT(3000, !find(&hosts[1], "transient"));
+}
+
+static void count_delivery(struct consumer *consumer, const struct delivery *delivery)
+{
+    (void)delivery;
+    *(struct received *)ring_push(&CONTAINER_OF(consumer, struct sink, consumer)->received) = (struct received){0};
+}
+
+Test(failover, a_direct_reply_crosses_nodes)
+{
+    struct sink sink;
+    struct error err;
+    struct route route = ROUTE_EMPTY;
+    sink_init(&sink, 0);
+    sink.consumer.no_ack = true;
+    cr_assert(reply_queue_attach(&hosts[1].node.guest, &sink.consumer, &err));
+    queue_resume(&sink.consumer);
+    struct message_parts parts = {.routing_key = sink.consumer.queue->identity->spec.name, .body = BYTES("")};
+    struct message *reply = message_compose(&parts, &(struct properties){0});
+    size_t served;
+    sink.consumer.ops = &(struct consumer_ops){sink.consumer.ops->has_room, count_delivery, sink.consumer.ops->dropped};
+    cr_assert(route_find(&route, &hosts[2].node.guest, &reply, &err) &&
+              route_publish(&route, reply, (struct receipt){0}, &served));
+    AWAIT(100, sink.received.count == 1);
+    message_release(reply);
+    route_free(&route);
+    sink_close(&sink);
+}
+
+Test(failover, a_drained_node_leads_nothing_and_rebalancing_gives_it_a_share_again)
+{
+    struct call call;
+    struct broker *broker = hosts[1].node.broker;
+    const struct cluster_node *first = node_by_id(broker, id_of(&hosts[0]));
+    declare(&hosts[0], queue_spec_of("third", QUEUE_QUORUM, BYTES("")));
+    warm_up();
+    cr_assert(finish(&call, cluster_drain_node(broker, first->name, true, call_begin(&call))));
+    AWAIT(1000, first->leader_counts[true] == 0 && replica_leader(&broker->topology.replica) != first->id);
+    cr_assert(finish(&call, cluster_drain_node(broker, first->name, false, call_begin(&call))));
+    world_run(world, 100);
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        cluster_rebalance_queue(broker, queue);
+    world_run(world, 500);
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        cr_assert_eq(node->leader_counts[true], 1);
+    history_verify(&history, &hosts[1]);
+}
+
+Test(failover, a_forgotten_node_leaves_its_groups_and_is_kept_out)
+{
+    struct call call;
+    struct broker *broker = hosts[0].node.broker;
+    declare(&hosts[2], queue_spec_of("classic", QUEUE_CLASSIC, BYTES("")));
+    cr_assert(!cluster_forget_node(broker, bytes_of(hosts[2].name), call_begin(&call)));
+    cr_assert(!cluster_is_critical_for(broker, history_queue(&hosts[0], SUBJECT_QUEUE)));
+    history_crash(&history, &hosts[2], SIM_KILL);
+    world_run(world, 10);
+    cr_assert(cluster_is_critical_for(broker, history_queue(&hosts[0], SUBJECT_QUEUE)));
+    cr_assert(finish(&call, cluster_forget_node(broker, bytes_of(hosts[2].name), call_begin(&call))));
+    AWAIT(1000, is_settled_on(&hosts[0], SUBJECT_QUEUE, 2) && replica_members(&broker->topology.replica)->count == 2);
+    cr_assert(!find(&hosts[0], "classic"));
+    host_start(&hosts[2]);
+    world_run(world, 3000);
+    cr_assert(!mesh_is_up(&broker->cluster.mesh, id_of(&hosts[2])));
+}
+
+Test(failover, a_node_that_has_missed_much_takes_a_snapshot_of_the_topology_and_keeps_its_queues)
+{
+    struct call call;
+    declare(&hosts[0], queue_spec_of("reborn", QUEUE_CLASSIC, BYTES("")));
+    declare(&hosts[0], queue_spec_of("gone", QUEUE_QUORUM, BYTES("")));
+    const struct declared_queue *kept = history_queue(&hosts[2], SUBJECT_QUEUE);
+    uint64_t old_id = find(&hosts[2], "reborn")->identity.id;
+    world_isolate(world, 2, true);
+    world_run(world, 3000);
+    for (unsigned i = 0; i < 2; i++)
+        cr_assert(finish(&call, broker_delete_queue(&hosts[0].node.guest, i ? BYTES("gone") : BYTES("reborn"),
+                                                    (struct delete_conditions){0}, call_begin(&call))));
+    declare(&hosts[0], queue_spec_of("reborn", QUEUE_QUORUM, BYTES("")));
+    /* Enough for a checkpoint, which drops the commands from the leader's log. */
+    for (uint64_t before = node_checkpoints(&hosts[0].node); node_checkpoints(&hosts[0].node) < before + 2;
+         world_run(world, 5))
+        history_publish(&history, &hosts[0], SUBJECT_STREAM, 1, 100);
+    world_heal(world);
+    AWAIT(3000, !find(&hosts[2], "gone"));
+    cr_assert(find(&hosts[2], "reborn")->identity.id != old_id && history_queue(&hosts[2], SUBJECT_QUEUE) == kept);
+    history_verify(&history, &hosts[2]);
+}
