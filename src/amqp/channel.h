@@ -18,8 +18,9 @@ struct channel_consumer {
     struct bytes tag, arguments;
     bool active;        /* In the channel's table of tags, or waiting for its get. */
     bool takes_replies; /* It consumes from the direct reply-to pseudo-queue. */
-    bool limited;       /* By the shared prefetch. */
-    uint64_t unsettled;
+    bool obeys_limit;   /* It waits while the shared prefetch is used up. */
+    bool limited;       /* Its deliveries count against that, too. */
+    uint64_t unsettled, last_tag;
 };
 
 struct sent_delivery {

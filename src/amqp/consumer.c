@@ -64,27 +64,37 @@ void consumers_close(struct channel *channel)
 
 /* ---- What a queue calls ---- */
 
+/* Whoever was served longest ago comes first, so that no queue can keep the shared prefetch to itself. */
+static void await_shared_prefetch(struct channel_consumer *consumer)
+{
+    struct list *waiting = &consumer->channel->over_limit, *place = waiting;
+    list_remove(&consumer->in_waiting);
+    while (place->previous != waiting &&
+           CONTAINER_OF(place->previous, struct channel_consumer, in_waiting)->last_tag > consumer->last_tag)
+        place = place->previous;
+    list_add(place, &consumer->in_waiting);
+}
+
 static bool has_room(struct consumer *base)
 {
     struct channel_consumer *consumer = consumer_of(base);
     struct channel *channel = consumer->channel;
-    struct list *waiting = NULL;
-    if (link_congested(channel->connection->link))
-        waiting = &channel->connection->starved;
-    else if (consumer->limited && channel->shared_prefetch && channel->shared_unacked >= channel->shared_prefetch)
-        waiting = &channel->over_limit;
-    if (waiting) {
+    if (link_congested(channel->connection->link)) {
         list_remove(&consumer->in_waiting);
-        list_add(waiting, &consumer->in_waiting);
+        list_add(&channel->connection->starved, &consumer->in_waiting);
+        return false;
     }
-    return !waiting;
+    if (!consumer->obeys_limit || !channel->shared_prefetch || channel->shared_unacked < channel->shared_prefetch)
+        return true;
+    await_shared_prefetch(consumer);
+    return false;
 }
 
 static uint64_t assign_tag(struct channel_consumer *consumer, const struct delivery *delivery)
 {
     struct channel *channel = consumer->channel;
     struct connection *connection = channel->connection;
-    uint64_t tag = ++channel->last_tag;
+    uint64_t tag = consumer->last_tag = ++channel->last_tag;
     activity_count_delivery(&connection->client, &channel->meter, &consumer->consumer, delivery);
     if (connection->client.vhost->tracer)
         tracer_deliver((struct trace_party){&connection->client, connection_name(connection).text, channel->number},
@@ -246,7 +256,8 @@ bool handle_basic_consume(struct channel *channel, struct scanner *in, struct er
         return false;
     struct name generated = tag.size ? (struct name){0} : name_generate("amq.ctag");
     consumer->tag = bytes_copy(tag.size ? tag : name_bytes(&generated));
-    consumer->limited = !wanted.no_ack && consumer->consumer.queue->identity->spec.type == QUEUE_CLASSIC;
+    consumer->obeys_limit = consumer->consumer.queue->identity->spec.type == QUEUE_CLASSIC;
+    consumer->limited = consumer->obeys_limit && !wanted.no_ack;
     hash_add(&channel->tags, &consumer->by_tag, consumer->tag);
     enum method reply = flags & NO_WAIT ? METHOD_NONE : BASIC_CONSUME_OK;
     if (queue_attach_is_final(&consumer->consumer)) {

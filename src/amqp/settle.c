@@ -50,12 +50,13 @@ void settler_flush(struct settler *settler)
     if (settler->run.outcome == OUTCOME_ACK)
         activity_count_consumer(channel_client(settler->channel), &settler->channel->meter, &consumer->consumer,
                                 COUNT_ACK, settler->run.count);
-    queue_settle(&consumer->consumer, &settler->run);
-    consumer->unsettled -= settler->run.count;
+    /* Before the queue hears of it, or this consumer would take its turn ahead of those who have waited. */
     if (consumer->limited) {
         settler->channel->shared_unacked -= settler->run.count;
         consumers_resume(&settler->channel->over_limit);
     }
+    queue_settle(&consumer->consumer, &settler->run);
+    consumer->unsettled -= settler->run.count;
     consumer_release(consumer);
 }
 

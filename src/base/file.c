@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
 
@@ -17,4 +18,32 @@ bool file_read(struct buffer *text, const char *path, size_t limit, struct error
     if (fault)
         return error_set(err, REPLY_INTERNAL_ERROR, "%s: %s", path, strerror(fault));
     return text->size <= limit || error_set(err, REPLY_SYNTAX_ERROR, "%s: larger than %zu bytes", path, limit);
+}
+
+bool file_list(struct ring *paths, const char *path, const char *suffix, struct error *err)
+{
+    struct dirent **entries;
+    int count = scandir(path, &entries, NULL, alphasort);
+    if (count < 0 && errno != ENOTDIR && errno != ENOENT)
+        return error_set(err, REPLY_INTERNAL_ERROR, "%s: %s", path, strerror(errno));
+    if (count < 0) {
+        *(char **)ring_push(paths) = xstrdup(path);
+        return true;
+    }
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name, *last = strrchr(name, '.');
+        /* Editors and Kubernetes keep hidden files beside the real ones. */
+        if (name[0] != '.' && last && strcmp(last, suffix) == 0)
+            *(char **)ring_push(paths) = xformat("%s/%s", path, name);
+        free(entries[i]);
+    }
+    free(entries);
+    return true;
+}
+
+void file_list_free(struct ring *paths)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        free(*(char **)ring_at(paths, i));
+    ring_free(paths);
 }

@@ -6,9 +6,12 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { TEXT_MAX = 2048, PREFIX_MAX = 64, ESCAPE_SIZE = 4 };
+#include "base/bytes.h"
+
+enum { TEXT_MAX = 2048, PREFIX_MAX = 96, ESCAPE_SIZE = 5 };
 
 static _Atomic enum logger_level threshold = LOGGER_INFO;
+static _Atomic bool as_json;
 static const char *const level_names[] = {"debug", "info", "warning", "error", "critical"};
 
 void logger_set_level(enum logger_level level)
@@ -16,28 +19,50 @@ void logger_set_level(enum logger_level level)
     threshold = level;
 }
 
-static size_t format_prefix(char *line, enum logger_level level)
+void logger_set_json(bool json)
+{
+    as_json = json;
+}
+
+static size_t format_prefix(char *line, enum logger_level level, bool json)
 {
     struct timespec now;
     struct tm parts;
+    char time[32];
     clock_gettime(CLOCK_REALTIME, &now);
-    size_t size = strftime(line, PREFIX_MAX, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
-    return size +
-           (size_t)snprintf(line + size, PREFIX_MAX - size, ".%03ldZ [%s] ", now.tv_nsec / 1000000, level_names[level]);
+    strftime(time, sizeof time, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
+    return (size_t)snprintf(line, PREFIX_MAX,
+                            json ? "{\"time\":\"%s.%03dZ\",\"level\":\"%s\",\"msg\":\"" : "%s.%03dZ [%s] ", time,
+                            (int)(now.tv_nsec / 1000000), level_names[level]);
+}
+
+/* The message is the same in both forms, so JSON has the backslash of an escape doubled. */
+static size_t put_escaped(char *out, struct bytes text, bool json)
+{
+    size_t size = 0;
+    for (size_t i = 0, valid_end = 0; i < text.size; i++) {
+        uint8_t byte = text.data[i];
+        if (i >= valid_end)
+            valid_end = i + bytes_utf8_prefix(bytes_skip(text, i));
+        bool is_plain = i < valid_end && byte >= ' ' && byte != 0x7F;
+        if (json && (!is_plain || byte == '"' || byte == '\\'))
+            out[size++] = '\\';
+        if (is_plain)
+            out[size++] = (char)byte;
+        else
+            size += (size_t)snprintf(out + size, ESCAPE_SIZE, "\\x%02x", (unsigned)byte);
+    }
+    return size;
 }
 
 __attribute__((format(printf, 2, 0))) static void write_line(enum logger_level level, const char *format, va_list args)
 {
     char text[TEXT_MAX], line[PREFIX_MAX + ESCAPE_SIZE * TEXT_MAX];
+    bool json = as_json;
     vsnprintf(text, sizeof text, format, args);
-    size_t size = format_prefix(line, level);
-    for (const char *at = text; *at; at++) {
-        if ((uint8_t)*at < ' ' || *at == 0x7F)
-            size += (size_t)snprintf(line + size, ESCAPE_SIZE + 1, "\\x%02x", (unsigned)(uint8_t)*at);
-        else
-            line[size++] = *at;
-    }
-    line[size++] = '\n';
+    size_t size = format_prefix(line, level, json);
+    size += put_escaped(line + size, bytes_of(text), json);
+    size += (size_t)snprintf(line + size, sizeof line - size, json ? "\"}\n" : "\n");
     /* There is nowhere to report that the log cannot be written. */
     (void)!write(STDERR_FILENO, line, size);
 }

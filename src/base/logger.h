@@ -1,5 +1,6 @@
 /* logger.h: messages for the operator, one line each, on standard error.
- * Threading: any thread. Control characters are escaped, so a client's name cannot forge a line. */
+ * Threading: any thread. Control characters and what is not UTF-8 are escaped, so a client's name cannot forge a line.
+ */
 #pragma once
 
 #include "base/common.h"
@@ -7,6 +8,8 @@
 enum logger_level { LOGGER_DEBUG, LOGGER_INFO, LOGGER_WARNING, LOGGER_ERROR, LOGGER_CRITICAL, LOGGER_NONE };
 
 void logger_set_level(enum logger_level level);
+/* Makes each line a JSON object with "time", "level" and "msg". */
+void logger_set_json(bool json);
 void logger_write(enum logger_level level, const char *format, ...) PRINTF_LIKE(2);
 /* For faults after which nothing can be promised. Exits at once, with no clean-up that could write more. */
 _Noreturn void logger_fatal(const char *format, ...) PRINTF_LIKE(1);

@@ -1,7 +1,7 @@
 #include "broker/broker.h"
 
-#include "broker/parameter.h"
 #include "broker/deletion.h"
+#include "broker/parameter.h"
 #include "broker/reply_queue.h"
 
 static void discard(struct queue_host *host, struct queue *handle)
@@ -53,6 +53,8 @@ static bool check_defaults(const struct broker *broker, struct error *err)
 void broker_seed(struct broker *broker)
 {
     const struct broker_options *options = &broker->options;
+    if (options->starts_empty)
+        return;
     struct bytes vhost = bytes_of(options->default_vhost), user = bytes_of(options->default_user);
     struct buffer account = {0}, permission = {0};
     struct error checked_before;

@@ -19,6 +19,7 @@ struct broker_options {
     /* What a new data directory starts with. The tags are separated by spaces. */
     const char *default_vhost, *default_user, *default_password, *default_tags;
     const char *default_configure, *default_write, *default_read;
+    bool starts_empty;                 /* With none of that. */
     const struct ring *loopback_users; /* Of char pointers: the users who may log in only from this machine. */
     size_t cache_budget;
     const char *node_name;

@@ -47,3 +47,9 @@ bool client_check_access(const struct client *client, enum access access, enum d
                          struct error *err);
 /* Gives a new exclusive queue to its owner, or discards it if the owner has gone meanwhile. */
 void client_adopt_queue(struct broker *broker, struct declared_queue *queue);
+
+/* One that has entered a vhost, and that operators should see. */
+static inline bool client_is_connection(const struct client *client)
+{
+    return client->reporter && client->vhost;
+}

@@ -111,7 +111,7 @@ static bool sample(struct meter *meter, uint32_t tick)
     return changed;
 }
 
-static uint64_t sum(const uint64_t counts[COUNTER_COUNT], unsigned counters)
+uint64_t counts_sum(const uint64_t *counts, unsigned counters)
 {
     uint64_t total = 0;
     for (; counters; counters &= counters - 1)
@@ -121,7 +121,7 @@ static uint64_t sum(const uint64_t counts[COUNTER_COUNT], unsigned counters)
 
 uint64_t meter_total(const struct meter *meter, unsigned counters)
 {
-    return meter ? sum(meter->counts, counters) : 0;
+    return meter ? counts_sum(meter->counts, counters) : 0;
 }
 
 uint64_t meter_recall(const struct meters *meters, const struct meter *meter, unsigned counters, uint32_t age)
@@ -129,7 +129,7 @@ uint64_t meter_recall(const struct meters *meters, const struct meter *meter, un
     if (!meter)
         return 0;
     uint32_t now = last_tick(meters), then = now - MIN(age / METER_INTERVAL, now);
-    int64_t value = (int64_t)sum(meter->sampled ? meter->sampled : meter->counts, counters);
+    int64_t value = (int64_t)counts_sum(meter->sampled ? meter->sampled : meter->counts, counters);
     for (size_t i = meter->changes.count; i-- > 0;) {
         const struct change *change = ring_at(&meter->changes, i);
         if (change->tick <= then)

@@ -91,6 +91,7 @@ struct meter *meter_wake(struct meters *meters, struct meter **place);
 void meter_follow(struct meters *meters, struct declared_queue *queue);
 void meter_free(struct meters *meters, struct meter **place);
 
+uint64_t counts_sum(const uint64_t *counts, unsigned counters);
 /* These two take a NULL meter too. `age` is in seconds before the last sample. */
 uint64_t meter_total(const struct meter *meter, unsigned counters);
 uint64_t meter_recall(const struct meters *meters, const struct meter *meter, unsigned counters, uint32_t age);

@@ -3,6 +3,8 @@
 
 #include "base/bytes.h"
 
+#define RESERVED_PREFIX BYTES("amq.")
+
 /* A name with room for its bytes. */
 struct name {
     uint8_t size;

@@ -5,8 +5,7 @@
 #include "broker/describe.h"
 #include "broker/reply_queue.h"
 #include "message/table.h"
-
-#define RESERVED_PREFIX BYTES("amq.")
+#include "policy/spelling.h"
 
 static bool submit(struct client *client, struct command command, struct request *request)
 {
@@ -44,18 +43,25 @@ static bool check_not_default(struct bytes exchange, struct error *err)
     return exchange.size > 0 || error_set(err, REPLY_ACCESS_REFUSED, "operation not permitted on the default exchange");
 }
 
+bool broker_check_exchange_arguments(const struct vhost *vhost, const struct exchange_spec *spec, struct error *err)
+{
+    struct field alternate;
+    if (!exchange_check_declare(spec, err))
+        return false;
+    if (!table_find(spec->arguments, ALTERNATE_EXCHANGE_KEY, &alternate) || alternate.type == FIELD_STRING)
+        return true;
+    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid type '%s' for arg '%.*s' in %s",
+                     field_type_name(alternate.type), BYTES_ARGS(ALTERNATE_EXCHANGE_KEY),
+                     vhost_label(vhost, DESTINATION_EXCHANGE, spec->name).text);
+}
+
 static bool check_new_exchange(struct client *client, const struct exchange_spec *spec, struct error *err)
 {
     struct field alternate;
-    if (!broker_check_new_name("exchange", spec->name, err) || !exchange_check_declare(spec, err))
-        return false;
-    if (!table_find(spec->arguments, ALTERNATE_EXCHANGE_KEY, &alternate))
-        return true;
-    if (alternate.type != FIELD_STRING)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "invalid type '%s' for arg '%.*s' in %s",
-                         field_type_name(alternate.type), BYTES_ARGS(ALTERNATE_EXCHANGE_KEY),
-                         vhost_label(client->vhost, DESTINATION_EXCHANGE, spec->name).text);
-    return check_forwarding(client, DESTINATION_EXCHANGE, spec->name, alternate.value, err);
+    return broker_check_new_name("exchange", spec->name, err) &&
+           broker_check_exchange_arguments(client->vhost, spec, err) &&
+           (!table_find(spec->arguments, ALTERNATE_EXCHANGE_KEY, &alternate) ||
+            check_forwarding(client, DESTINATION_EXCHANGE, spec->name, alternate.value, err));
 }
 
 bool broker_declare_exchange(struct client *client, struct exchange_spec spec, struct bytes type,
@@ -114,6 +120,7 @@ static bool check_new_queue(struct client *client, const struct queue_spec *spec
 {
     if (!settings_check_declare(spec, label, err))
         return false;
+    spelling_check_arguments(spec->arguments, label);
     struct settings settings;
     settings_resolve(&settings, spec);
     return !settings_have(&settings, SETTING_DEAD_LETTER_EXCHANGE) ||
@@ -133,13 +140,6 @@ static bool submit_queue(struct client *client, const struct queue_spec *spec, u
     return true;
 }
 
-/* Only a classic queue can be exclusive, transient or auto-delete, so the vhost's default does not reach those. */
-static enum queue_type default_type(const struct client *client, const struct queue_spec *spec)
-{
-    return spec->durable && !spec->auto_delete ? vhost_default_queue_type(client->broker, client->vhost)
-                                               : QUEUE_CLASSIC;
-}
-
 bool broker_declare_queue(struct client *client, struct queue_spec spec, struct name *name, struct request *request)
 {
     struct error *err = &request->err;
@@ -154,7 +154,8 @@ bool broker_declare_queue(struct client *client, struct queue_spec spec, struct 
     struct label label = vhost_label(client->vhost, DESTINATION_QUEUE, spec.name);
     if ((!server_named && !broker_check_new_name("queue", spec.name, err)) ||
         !client_check_access(client, ACCESS_CONFIGURE, DESTINATION_QUEUE, spec.name, err) ||
-        !settings_queue_type(spec.arguments, default_type(client, &spec), label.text, &spec.type, err))
+        !settings_queue_type(spec.arguments, vhost_type_for_queue(client->broker, client->vhost, &spec), label.text,
+                             &spec.type, err))
         return false;
     if (server_named && !settings_check_server_named(spec.type, err))
         return false;

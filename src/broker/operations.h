@@ -8,6 +8,7 @@
 
 /* `kind` is "queue" or "exchange". */
 bool broker_check_new_name(const char *kind, struct bytes name, struct error *err);
+bool broker_check_exchange_arguments(const struct vhost *vhost, const struct exchange_spec *spec, struct error *err);
 
 /* `spec.type` is ignored in favour of `type`. */
 bool broker_declare_exchange(struct client *client, struct exchange_spec spec, struct bytes type,

@@ -63,14 +63,8 @@ static struct destination *look_up(struct router *router, enum destination_kind 
     return replies ? &replies->destination : vhost_find_destination(vhost, kind, name);
 }
 
-struct vhost *vhost_create(struct broker *broker, struct bytes name)
+void vhost_add_standard_exchanges(struct vhost *vhost)
 {
-    struct vhost *vhost = xcalloc(1, sizeof *vhost);
-    vhost->broker = broker;
-    vhost->name = bytes_copy(name);
-    vhost->meter = meter_create_lasting();
-    router_init(&vhost->router, look_up);
-    hash_add(&broker->vhosts, &vhost->by_name, vhost->name);
     for (size_t i = 0; i < LENGTH(standard_exchanges); i++) {
         struct error unused;
         struct exchange_spec spec = {
@@ -81,6 +75,17 @@ struct vhost *vhost_create(struct broker *broker, struct bytes name)
         };
         vhost_add_exchange(vhost, &spec);
     }
+}
+
+struct vhost *vhost_create(struct broker *broker, struct bytes name)
+{
+    struct vhost *vhost = xcalloc(1, sizeof *vhost);
+    vhost->broker = broker;
+    vhost->name = bytes_copy(name);
+    vhost->meter = meter_create_lasting();
+    router_init(&vhost->router, look_up);
+    hash_add(&broker->vhosts, &vhost->by_name, vhost->name);
+    vhost_add_standard_exchanges(vhost);
     return vhost;
 }
 
@@ -132,6 +137,13 @@ enum queue_type vhost_default_queue_type(const struct broker *broker, const stru
     struct error unset;
     struct bytes name = table_string(vhost->description, VHOST_DEFAULT_QUEUE_TYPE);
     return name.size && queue_type_find(name, &type, &unset) ? type : broker->options.default_queue_type;
+}
+
+/* Only a classic queue can be exclusive, transient or auto-delete, so the vhost's default does not reach those. */
+enum queue_type vhost_type_for_queue(const struct broker *broker, const struct vhost *vhost,
+                                     const struct queue_spec *spec)
+{
+    return spec->durable && !spec->auto_delete ? vhost_default_queue_type(broker, vhost) : QUEUE_CLASSIC;
 }
 
 bool vhost_check_queue_limit(const struct vhost *vhost, struct bytes new_queue, struct error *err)

@@ -68,7 +68,9 @@ struct label vhost_label(const struct vhost *vhost, enum destination_kind kind, 
 bool vhost_lacks(const struct vhost *vhost, enum destination_kind kind, struct bytes name, struct error *err);
 
 struct vhost *vhost_find(const struct broker *broker, struct bytes name);
-/* It starts with the default exchange and the amq.* set. */
+/* The default exchange and the amq.* set. */
+void vhost_add_standard_exchanges(struct vhost *vhost);
+/* It starts with those. */
 struct vhost *vhost_create(struct broker *broker, struct bytes name);
 /* With `delete`, the queues' messages go too. */
 void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete);
@@ -78,6 +80,9 @@ bool vhost_is_protected(const struct vhost *vhost);
 /* Brings every queue and exchange in line with the policies. */
 void vhost_apply_policies(struct vhost *vhost);
 enum queue_type vhost_default_queue_type(const struct broker *broker, const struct vhost *vhost);
+/* For a queue whose arguments name none. */
+enum queue_type vhost_type_for_queue(const struct broker *broker, const struct vhost *vhost,
+                                     const struct queue_spec *spec);
 bool vhost_check_queue_limit(const struct vhost *vhost, struct bytes new_queue, struct error *err);
 /* What a binding can lead to; NULL if it is missing. */
 struct destination *vhost_find_destination(const struct vhost *vhost, enum destination_kind kind, struct bytes name);

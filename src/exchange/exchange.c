@@ -12,6 +12,11 @@ void destination_init(struct destination *destination, enum destination_kind kin
     list_init(&destination->bindings);
 }
 
+const struct exchange_type *exchange_type_at(size_t index)
+{
+    return index < LENGTH(types) ? types[index] : NULL;
+}
+
 const struct exchange_type *exchange_type_find(struct bytes name, struct error *err)
 {
     for (size_t i = 0; i < LENGTH(types); i++)

@@ -54,6 +54,8 @@ void destination_init(struct destination *destination, enum destination_kind kin
 
 /* Returns NULL and fills `err` for an unknown name. */
 const struct exchange_type *exchange_type_find(struct bytes name, struct error *err);
+/* NULL beyond the last. */
+const struct exchange_type *exchange_type_at(size_t index);
 struct bytes exchange_type_name(const struct exchange_type *type);
 
 /* Checks the arguments that belong to the type. */

@@ -14,10 +14,6 @@ struct place {
     uint8_t data[sizeof(uint64_t) + sizeof(uint16_t)];
 };
 
-struct text {
-    char text[UINT8_MAX + sizeof(struct link_name)];
-};
-
 /* A connection, and perhaps one of its channels. */
 struct subject {
     struct client *client;
@@ -28,7 +24,7 @@ struct subject {
 static bool find_connection(struct subject *subject, struct client *client)
 {
     *subject = (struct subject){.client = client};
-    if (!client || !client->reporter || !client->vhost)
+    if (!client || !client_is_connection(client))
         return false;
     client->reporter->connection(client, &subject->connection);
     return true;
@@ -61,20 +57,25 @@ static void offer(struct walk *walk, const struct subject *subject, struct bytes
     listing_offer(walk, ROW_KEY(subject->client->vhost->name, name, {place.data, sizeof place.data}, tag));
 }
 
-static struct text channel_name(const struct subject *subject)
+static struct label channel_name(const struct subject *subject)
 {
-    struct text name;
+    struct label name;
     snprintf(name.text, sizeof name.text, "%s (%u)", link_name(subject->connection.link).text, subject->channel.number);
     return name;
 }
 
-/* What scripts pass from one command to the next, in place of an Erlang process. Zero is the connection itself. */
-static struct text pid_of(const struct client *client, uint16_t channel)
+struct label client_pid(const struct client *client, uint16_t channel)
 {
-    struct text pid;
+    struct label pid;
     snprintf(pid.text, sizeof pid.text, "<%s.0.%" PRIu64 ".%u>", client->broker->options.node_name, client->id,
              channel);
     return pid;
+}
+
+/* Everyone has a right to their own connections, and `role` to all. */
+static bool has_right(const struct view *view, const struct client *client, enum role role)
+{
+    return (view->roles & role) || bytes_equal(view->user, client->user->name);
 }
 
 /* ---- Rows ---- */
@@ -88,13 +89,32 @@ static json_t *summarise(const struct link *link)
 json_t *connection_summary(const struct broker *broker, uint64_t client_id)
 {
     struct subject subject;
-    return find_by_id(&subject, broker, client_id) ? summarise(subject.connection.link) : json_null();
+    if (!find_by_id(&subject, broker, client_id))
+        return json_null();
+    json_t *summary = summarise(subject.connection.link);
+    document_set_string(summary, "pid", client_pid(subject.client, 0).text);
+    return summary;
+}
+
+void clients_add_totals(json_t *totals, const struct view *view)
+{
+    uint64_t connections = 0, channels = 0, consumers = 0;
+    struct subject subject;
+    HASH_EACH (client, &view_broker(view)->clients, struct client, by_id) {
+        if (!find_connection(&subject, client) || !has_right(view, client, ROLE_MONITORING))
+            continue;
+        for (connections++; next_channel(&subject); channels++)
+            consumers += subject.channel.consumer_count;
+    }
+    document_set_count(totals, "connections", connections);
+    document_set_count(totals, "channels", channels);
+    document_set_count(totals, "consumers", consumers);
 }
 
 static void add_owner(json_t *row, const struct subject *subject)
 {
     const struct client *client = subject->client;
-    document_set_string(row, "pid", pid_of(client, subject->channel.number).text);
+    document_set_string(row, "pid", client_pid(client, subject->channel.number).text);
     document_set_string(row, "node", client->broker->options.node_name);
     document_set_text(row, "vhost", client->vhost->name);
     document_set_text(row, "user", client->user->name);
@@ -211,12 +231,11 @@ static json_t *render_channel(const struct view *view, const struct row_key *key
     if (!find_by_key(&subject, view, key))
         return NULL;
     const struct channel_report *report = &subject.channel;
-    json_t *row = json_object(), *connection = summarise(subject.connection.link);
-    document_set_string(connection, "pid", pid_of(subject.client, 0).text);
+    json_t *row = json_object();
     document_set_text(row, "name", key->parts[KEY_NAME]);
     document_set_count(row, "number", report->number);
     add_owner(row, &subject);
-    json_object_set_new(row, "connection_details", connection);
+    json_object_set_new(row, "connection_details", connection_summary(view_broker(view), subject.client->id));
     document_set_string(row, "state", report->state);
     document_set_flag(row, "confirm", report->confirms);
     document_set_flag(row, "transactional", report->transactional);
@@ -257,13 +276,12 @@ static bool select_connection(struct walk *walk, struct hash_link *item, struct 
            view_selects(view, PART_USER, client->user->name) && may_be_named(subject, view->parts[PART_CHANNEL]) &&
            may_be_named(subject, wanted) &&
            (!wanted.data || bytes_equal(wanted, bytes_of(link_name(subject->connection.link).text)) ||
-            bytes_equal(wanted, bytes_of(pid_of(client, 0).text)));
+            bytes_equal(wanted, bytes_of(client_pid(client, 0).text)));
 }
 
-/* Everyone has a right to their own connections, and `role` to all. */
 static void offer_by_right(struct walk *walk, const struct subject *subject, const char *name, enum role role)
 {
-    if ((walk->view->roles & role) || bytes_equal(walk->view->user, subject->client->user->name))
+    if (has_right(walk->view, subject->client, role))
         offer(walk, subject, bytes_of(name), BYTES(""));
     else
         listing_withhold(walk);
@@ -292,7 +310,7 @@ static void offer_channels(struct walk *walk, struct vhost *vhost, struct hash_l
     if (!select_connection(walk, item, &subject))
         return;
     while (next_channel(&subject)) {
-        struct text name = channel_name(&subject);
+        struct label name = channel_name(&subject);
         if (view_selects(walk->view, PART_CHANNEL, bytes_of(name.text)))
             offer_by_right(walk, &subject, name.text, ROLE_MONITORING);
     }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "broker/admin.h"
+#include "broker/operations.h"
 #include "mgmt/fields.h"
 #include "mgmt/listing.h"
 
@@ -24,16 +25,30 @@ bool limit_read(struct fields *in, struct bytes name, const char *const *limits,
 bool user_read(struct fields *in, const char *default_algorithm, struct buffer *space);
 /* vhosts.c */
 bool vhost_read(struct fields *in, struct buffer *space);
-json_t *vhost_to_json(const struct vhost *vhost);
 /* permissions.c */
 bool permission_read(struct fields *in, bool topic, struct bytes patterns[ACCESS_COUNT]);
 /* policies.c */
 bool policy_read(struct fields *in, struct policy_spec *spec, struct buffer *space);
 /* Without its vhost and name. */
 json_t *policy_to_json(const struct policy *policy);
+/* Adds the names of the policies, and what they define together. */
+void policy_match_to_json(json_t *row, const struct policy_match *match);
 /* parameters.c. Gives the value as the broker keeps it. */
 bool parameter_read(struct fields *in, struct parameter_names names, struct buffer *space);
+/* queues.c and exchanges.c. These leave the name alone. `durable` is the default. */
+bool queue_read(struct fields *in, bool durable, struct queue_spec *spec, struct buffer *space);
+bool exchange_read(struct fields *in, bool durable, struct exchange_spec *spec, struct bytes *type,
+                   struct buffer *space);
+/* Zero if no node serves it now. */
+uint64_t queue_serving_node(struct broker *broker, const struct declared_queue *queue);
+/* bindings.c */
+bool binding_read(struct fields *in, struct binding_names *names, struct buffer *space);
+
 /* clients.c. Appends the rows of the consumers of a queue. */
 void consumers_of_queue(json_t *rows, const struct view *view, const struct queue *queue);
 /* The name and address of a connection, or null if the client is none. */
 json_t *connection_summary(const struct broker *broker, uint64_t client_id);
+/* Adds the numbers of connections, channels and consumers that the user may see. */
+void clients_add_totals(json_t *totals, const struct view *view);
+/* What scripts pass from one command to the next, in place of an Erlang process. Channel zero is the connection. */
+struct label client_pid(const struct client *client, uint16_t channel);

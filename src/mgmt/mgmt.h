@@ -19,6 +19,7 @@ struct mgmt_options {
     const char *version; /* That of RabbitMQ which we answer to. */
     const char *data_directory, *path_prefix;
     uint64_t max_message_size;
+    bool metrics_per_object; /* Also at /metrics. */
     const struct ring *endpoints;
     const struct reactor *reactor;
     const struct histogram *syncs;
@@ -37,3 +38,10 @@ void mgmt_init(struct mgmt *mgmt, struct broker *broker, const struct mgmt_optio
 /* The handlers of HTTP servers, whose context is a struct mgmt. The first trusts every request. */
 void mgmt_handle_operator(void *mgmt, struct http_request *request);
 void mgmt_handle_api(void *mgmt, struct http_request *request);
+void mgmt_handle_metrics(void *mgmt, struct http_request *request);
+
+/* Imports a file, and blocks while it reads. Like the calls of broker/admin.h, it refuses at once or completes later.
+ */
+bool mgmt_load_definitions(struct mgmt *mgmt, const char *path, struct request *request);
+/* Only that the file can be read as JSON: its entries may refer to what a broker already has. */
+bool mgmt_check_definitions(const char *path, struct error *err);

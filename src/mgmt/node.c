@@ -10,16 +10,14 @@
 
 /* ---- Rows ---- */
 
-static json_t *render(const struct view *view, const struct row_key *key)
+static void add_figures(json_t *row, const struct view *view)
 {
     const struct broker *broker = view_broker(view);
     const struct mgmt_options *options = &view->mgmt->options;
     const struct alarms *alarms = &broker->alarms;
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
-    json_t *row =
-        json_pack("{so ss sb sb s[] ss so}", "name", document_text(key->parts[0]), "type", "disc", "running", true,
-                  "being_drained", false, "partitions", "rates_mode", "basic", "os_pid", json_sprintf("%d", getpid()));
+    json_object_set_new(row, "os_pid", json_sprintf("%d", getpid()));
     document_set_string(row, "db_dir", options->data_directory);
     document_set_count(row, "uptime", broker->loop->now - view->mgmt->started_at);
     document_set_count(row, "processors", (uint64_t)sysconf(_SC_NPROCESSORS_ONLN));
@@ -35,15 +33,29 @@ static json_t *render(const struct view *view, const struct row_key *key)
     document_set_count(row, "disk_free_limit", alarms_limit(alarms, alarms->options.disk_low));
     document_set_flag(row, "disk_free_alarm", alarms->raised & ALARM_DISK);
     rates_add_churn(row, view);
+}
+
+static json_t *render(const struct view *view, const struct row_key *key)
+{
+    struct broker *broker = view_broker(view);
+    const struct cluster_node *node = node_by_name(broker, key->parts[0]);
+    if (!node)
+        return NULL;
+    json_t *row = json_pack("{so ss ss s[]}", "name", document_text(node->name), "type", "disc", "rates_mode", "basic",
+                            "partitions");
+    document_set_flag(row, "running", mesh_is_up(&broker->cluster.mesh, node->id));
+    document_set_flag(row, "being_drained", node->marks & FLAG_DRAINED);
+    if (node->id == nodes_own_id(broker))
+        add_figures(row, view);
     return row;
 }
 
 static void offer_node(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
     (void)vhost, (void)item;
-    struct bytes name = bytes_of(view_broker(walk->view)->options.node_name);
-    if (view_selects(walk->view, PART_NODE, name))
-        listing_offer(walk, ROW_KEY(name));
+    LIST_EACH (node, &view_broker(walk->view)->nodes, struct cluster_node, in_broker)
+        if (!node_is_forgotten(node) && view_selects(walk->view, PART_NODE, node->name))
+            listing_offer(walk, ROW_KEY(node->name));
 }
 
 static const struct source nodes[] = {{offer_node, ONCE, PART_NONE}, {0}};
@@ -52,7 +64,11 @@ const struct collection node_rows = {.sources = nodes, .render = render};
 
 void api_show_this_node(struct api_call *call)
 {
-    api_reply_row(call, render(&call->view, ROW_KEY(bytes_of(call->broker->options.node_name))));
+    json_t *row = render(&call->view, ROW_KEY(bytes_of(call->broker->options.node_name)));
+    if (row)
+        api_reply_row(call, row);
+    else
+        api_reply_not_found(call);
 }
 
 /* ---- Changes ---- */

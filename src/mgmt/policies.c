@@ -18,6 +18,18 @@ json_t *policy_to_json(const struct policy *policy)
                      (json_int_t)spec->priority);
 }
 
+void policy_match_to_json(json_t *row, const struct policy_match *match)
+{
+    static const char *const keys[POLICY_KIND_COUNT] = {"policy", "operator_policy"};
+    for (enum policy_kind kind = 0; kind < POLICY_KIND_COUNT; kind++)
+        json_object_set_new_nocheck(row, keys[kind],
+                                    match->policies[kind] ? document_text(match->policies[kind]->name) : json_null());
+    struct buffer definition = {0};
+    policy_match_definition(match, &definition);
+    json_object_set_new_nocheck(row, "effective_policy_definition", table_to_json(buffer_bytes(&definition)));
+    buffer_free(&definition);
+}
+
 static json_t *render(const struct view *view, const struct row_key *key, enum policy_kind kind)
 {
     const struct policy *policy = find(view_broker(view), (struct policy_names){kind, key->parts[0], key->parts[1]});

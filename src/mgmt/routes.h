@@ -53,7 +53,7 @@ api_handler api_list_of_user, api_put_permission, api_delete_permission, api_put
     api_delete_topic_permission;
 
 /* vhosts.c */
-extern const struct collection vhost_rows, vhost_limit_rows;
+extern const struct collection vhost_rows, vhost_definition_rows, vhost_limit_rows;
 api_handler api_put_vhost, api_patch_vhost, api_delete_vhost, api_protect_vhost, api_put_vhost_limit,
     api_delete_vhost_limit;
 
@@ -72,3 +72,33 @@ api_handler api_close_connection, api_close_connections;
 /* node.c */
 extern const struct collection node_rows;
 api_handler api_show_this_node, api_set_memory_watermark, api_set_disk_limit, api_set_log_level;
+
+/* queues.c */
+extern const struct collection queue_rows, queue_definition_rows;
+api_handler api_put_queue, api_delete_queue, api_purge_queue;
+/* Whether the one in the path exists. */
+bool api_has_queue(const struct api_call *call);
+
+/* exchanges.c */
+extern const struct collection exchange_rows, exchange_definition_rows;
+api_handler api_put_exchange, api_delete_exchange;
+bool api_has_exchange(const struct api_call *call);
+
+/* bindings.c */
+extern const struct collection binding_rows, queue_binding_rows, exchange_binding_rows, binding_definition_rows;
+api_handler api_bind, api_unbind;
+
+/* messages.c */
+api_handler api_publish, api_get;
+
+/* overview.c */
+extern const struct collection feature_flag_rows;
+api_handler api_overview, api_version, api_enable_feature_flag;
+
+/* health.c */
+api_handler api_check_serving, api_check_in_service, api_check_ready, api_check_cluster_size, api_check_leaders,
+    api_check_quorum_critical, api_check_alarms, api_check_connection_limit, api_check_port, api_check_protocols,
+    api_check_certificates;
+
+/* export.c and definitions.c */
+api_handler api_export, api_import;

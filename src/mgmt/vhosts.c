@@ -6,7 +6,7 @@
 
 /* ---- Rows ---- */
 
-json_t *vhost_to_json(const struct vhost *vhost)
+static json_t *definition_of(const struct vhost *vhost)
 {
     json_t *metadata = json_object(), *row = json_object();
     document_set_text(metadata, "description", table_string(vhost->description, VHOST_DESCRIPTION));
@@ -20,15 +20,32 @@ json_t *vhost_to_json(const struct vhost *vhost)
     return row;
 }
 
+static json_t *render_definition(const struct view *view, const struct row_key *key)
+{
+    const struct vhost *vhost = vhost_find(view_broker(view), key->parts[0]);
+    return vhost ? definition_of(vhost) : NULL;
+}
+
+/* A vhost runs wherever its node does. */
+static json_t *states_of_nodes(struct broker *broker)
+{
+    json_t *states = json_object();
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        if (!node_is_forgotten(node))
+            json_object_set_new(states, node_name(broker, node->id),
+                                json_string(mesh_is_up(&broker->cluster.mesh, node->id) ? "running" : "nodedown"));
+    return states;
+}
+
 static json_t *render_vhost(const struct view *view, const struct row_key *key)
 {
     const struct vhost *vhost = vhost_find(view_broker(view), key->parts[0]);
     if (!vhost)
         return NULL;
-    json_t *row = vhost_to_json(vhost);
+    json_t *row = definition_of(vhost);
     document_set_flag(row, "protected_from_deletion", vhost_is_protected(vhost));
     document_set_flag(row, "tracing", vhost->tracer);
-    json_object_set_new(row, "cluster_state", json_pack("{ss}", vhost->broker->options.node_name, "running"));
+    json_object_set_new(row, "cluster_state", states_of_nodes(vhost->broker));
     rates_add_lengths(row, view, METERED(vhost->meter));
     rates_add_bytes(row, view, METERED(vhost->meter));
     rates_add_messages(row, view, METERED(vhost->meter), RATES_OF_CLIENTS);
@@ -55,6 +72,7 @@ static void offer_vhost(struct walk *walk, struct vhost *vhost, struct hash_link
 static const struct source vhosts[] = {{offer_vhost, IN_BROKER(vhosts), PART_VHOST}, {0}};
 
 const struct collection vhost_rows = {.sources = vhosts, .render = render_vhost, .has_totals = true};
+const struct collection vhost_definition_rows = {.sources = vhosts, .render = render_definition};
 const struct collection vhost_limit_rows = {.sources = vhosts, .render = render_limits};
 
 /* ---- Changes ---- */

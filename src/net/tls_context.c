@@ -161,6 +161,13 @@ bool tls_context_open(struct tls_context *context, const struct tls_options *opt
     return tls_context_reload(context, err);
 }
 
+int64_t tls_context_days_left(const struct tls_context *context)
+{
+    int days = 0, seconds = 0;
+    ASN1_TIME_diff(&days, &seconds, NULL, X509_get0_notAfter(SSL_CTX_get0_certificate(context->current)));
+    return days - (seconds < 0);
+}
+
 void tls_context_close(struct tls_context *context)
 {
     SSL_CTX_free(context->current);

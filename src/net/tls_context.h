@@ -32,6 +32,8 @@ struct tls_context {
 bool tls_context_open(struct tls_context *context, const struct tls_options *options, struct error *err);
 /* Reads the files again, for the connections to come. A failure changes nothing. */
 bool tls_context_reload(struct tls_context *context, struct error *err);
+/* Whole days until its own certificate expires; negative after that. */
+int64_t tls_context_days_left(const struct tls_context *context);
 /* Takes a zeroed context too. */
 void tls_context_close(struct tls_context *context);
 /* What tls.h counts on in any context. */

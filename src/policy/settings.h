@@ -34,6 +34,8 @@ enum overflow { OVERFLOW_DROP_HEAD, OVERFLOW_REJECT_PUBLISH, OVERFLOW_REJECT_PUB
 enum leader_locator { LOCATOR_CLIENT_LOCAL, LOCATOR_BALANCED };
 enum dead_letter_strategy { DEAD_LETTER_AT_MOST_ONCE, DEAD_LETTER_AT_LEAST_ONCE };
 
+enum { DEFAULT_DELIVERY_LIMIT = 20 }; /* Of a quorum queue. */
+
 /* What a declaration fixes for the life of a queue. */
 struct queue_spec {
     struct bytes name;

@@ -2,8 +2,6 @@
 #include "message/expiration.h"
 #include "queues/engine_internal.h"
 
-enum { DEFAULT_DELIVERY_LIMIT = 20 };
-
 static struct loop *loop_of(const struct engine *engine)
 {
     return engine->queue.host->loop;

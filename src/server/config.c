@@ -1,16 +1,23 @@
 #include "server/config.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "amqp/amqp.h"
+#include "base/file.h"
 #include "base/logger.h"
 #include "server/config_file.h"
 #include "server/config_option.h"
 #include "server/config_value.h"
 
-static const char *const locator_words[] = {"other-node", "client-local", "balanced", "random", "least-leaders", "min-masters", NULL};
+static const char *const locator_words[] = {"other-node",    "client-local", "balanced", "random",
+                                            "least-leaders", "min-masters",  NULL};
 static const char *const verify_words[] = {"verify_none", "verify_peer", NULL};
 static const char *const version_words[] = {"tlsv1", "tlsv1.1", "tlsv1.2", "tlsv1.3", NULL};
 static const char *const login_words[] = {"distinguished_name", "common_name", "subject_alternative_name", NULL};
 static const char *const san_words[] = {"dns", "ip", "email", "uri", "other_name", NULL};
+static const char *const backend_words[] = {"local_filesystem", "local", NULL};
+static const char *const formatter_words[] = {"plaintext", "json", NULL};
 static const char *const listener_words[] = {"default", "none", NULL};
 static const char *const queue_type_words[] = {"classic", "quorum", "stream", NULL};
 
@@ -53,10 +60,18 @@ static const struct config_option options[] = {
 
     {"management.listener.port", &as_integer, AT(api.port), .max = UINT16_MAX},
     {"management.listener.ip", &as_host, AT(api.host), .fallback = NULL},
+    {"management.listener.ssl", &as_boolean, AT(api.port_is_tls), .fallback = NULL},
+    TLS_OPTIONS("management.listener.ssl_opts", api.tls),
     WEB_OPTIONS("management", api),
     {"management.path_prefix", &as_prefix, AT(path_prefix), .fallback = NULL},
     {"management.http.max_body_size", &as_size, AT(max_body_size), .fallback = "20MB", .min = 1, .max = 512 * MIB},
     WEB_OPTIONS("prometheus", metrics),
+    {"prometheus.return_per_object_metrics", &as_boolean, AT(metrics_per_object), .fallback = "false"},
+
+    {"management.load_definitions", &as_string, AT(definitions), .min = 1, .max = TEXT_SIZE_MAX},
+    {"load_definitions", &as_string, AT(definitions), .min = 1, .max = TEXT_SIZE_MAX},
+    {"definitions.local.path", &as_string, AT(definitions), .min = 1, .max = TEXT_SIZE_MAX},
+    {"definitions.import_backend", &as_word, AT(definitions_backend), .words = backend_words},
 
     {"auth_mechanisms.", &as_mechanism, AT(mechanisms), .words = amqp_mechanism_names},
     {"ssl_cert_login_from", &as_word, AT(login_from), .fallback = "distinguished_name", .words = login_words},
@@ -101,6 +116,7 @@ static const struct config_option options[] = {
     {"server_properties.product", &as_string, AT(product), .fallback = "RabbitMQ", .max = NAME_SIZE_MAX},
     {"server_properties.version", &as_string, AT(version), .fallback = "4.2.5", .max = NAME_SIZE_MAX},
     {"log.console.level", &as_log_level, AT(log_level), .fallback = "info"},
+    {"log.console.formatter", &as_word, AT(log_as_json), .fallback = "plaintext", .words = formatter_words},
     {"log.console", &as_boolean, AT(log_console), .fallback = "true"},
 };
 
@@ -149,7 +165,7 @@ void config_init(struct config *config)
     }
 }
 
-static void warn_of_unknown_keys(const struct config_file *file, const char *path)
+static void warn_of_unknown_keys(const struct config_file *file)
 {
     for (size_t i = 0; i < file->entries.count; i++) {
         const struct config_entry *entry = ring_at(&file->entries, i);
@@ -157,12 +173,12 @@ static void warn_of_unknown_keys(const struct config_file *file, const char *pat
         for (size_t j = 0; j < LENGTH(options) && !known; j++)
             known = option_takes(&options[j], entry->key);
         if (!known)
-            logger_warning("%s:%u: %.*s is not supported, and is ignored", path, entry->line, BYTES_ARGS(entry->key));
+            logger_warning("%s: %.*s is not supported, and is ignored", entry->origin, BYTES_ARGS(entry->key));
     }
 }
 
 static bool apply_option(struct config *config, const struct config_option *option, const struct config_file *file,
-                         const char *path, struct error *err)
+                         struct error *err)
 {
     bool first = true;
     for (size_t i = 0; i < file->entries.count; i++) {
@@ -173,7 +189,7 @@ static bool apply_option(struct config *config, const struct config_option *opti
             clear_option(config, option);
         first = false;
         if (!assign(config, option, bytes_skip(entry->key, strlen(option->key)), entry->value, err))
-            return error_set(err, err->code, "%s:%u: %.*s: %s", path, entry->line, BYTES_ARGS(entry->key), err->text);
+            return error_set(err, err->code, "%s: %.*s: %s", entry->origin, BYTES_ARGS(entry->key), err->text);
     }
     return true;
 }
@@ -186,17 +202,59 @@ static bool file_sets(const struct config_file *file, struct bytes key)
     return false;
 }
 
+/* The file, or a directory's files, and then those in the conf.d beside a file. */
+static bool read_files(struct config_file *file, const char *path, struct error *err)
+{
+    struct ring paths = RING_OF(char *);
+    const char *slash = strrchr(path, '/');
+    char *beside = xformat("%.*sconf.d", slash ? (int)(slash + 1 - path) : 0, path);
+    struct stat status;
+    bool is_file = stat(path, &status) == 0 && !S_ISDIR(status.st_mode);
+    bool ok = file_list(&paths, path, ".conf", err) &&
+              (!is_file || access(beside, F_OK) != 0 || file_list(&paths, beside, ".conf", err));
+    for (size_t i = 0; ok && i < paths.count; i++)
+        ok = config_file_read(file, *(char **)ring_at(&paths, i), err);
+    file_list_free(&paths);
+    free(beside);
+    return ok;
+}
+
+static bool apply_options(struct config *config, const struct config_file *file, bool of_log, struct error *err)
+{
+    for (size_t i = 0; i < LENGTH(options); i++)
+        if (bytes_start_with(bytes_of(options[i].key), BYTES("log.")) == of_log &&
+            !apply_option(config, &options[i], file, err))
+            return false;
+    return true;
+}
+
+static void settle_interplay(struct config *config, const struct config_file *file)
+{
+    /* The default is absolute, and would otherwise win over the file's share. */
+    if (file_sets(file, BYTES("disk_free_limit.relative")) && !file_sets(file, BYTES("disk_free_limit.absolute")))
+        config->disk_low_bytes = -1;
+    struct web_config *api = &config->api;
+    if (api->port_is_tls) {
+        api->tls_port = api->port < 0 ? api->usual_port - 1 : api->port;
+        api->tls_host = api->host;
+        api->port = -1;
+    }
+}
+
 bool config_load(struct config *config, const char *path, struct error *err)
 {
-    struct config_file file;
-    bool valid = config_file_read(&file, path, err);
-    /* The default is absolute, and would otherwise win over the file's share. */
-    if (valid && file_sets(&file, BYTES("disk_free_limit.relative")))
-        config->disk_low_bytes = -1;
+    struct config_file file = CONFIG_FILE_EMPTY;
+    bool valid = !path || read_files(&file, path, err);
+    config_file_take_variable(&file, "RABBITMQ_DEFAULT_USER", "default_user");
+    config_file_take_variable(&file, "RABBITMQ_DEFAULT_PASS", "default_pass");
+    config_file_take_variable(&file, "RABBITMQ_DEFAULT_VHOST", "default_vhost");
+    /* First, so that the warnings about the rest have the log's form. */
+    valid = valid && apply_options(config, &file, true, err);
+    logger_set_json(config->log_as_json);
     if (valid)
-        warn_of_unknown_keys(&file, path);
-    for (size_t i = 0; i < LENGTH(options) && valid; i++)
-        valid = apply_option(config, &options[i], &file, path, err);
+        warn_of_unknown_keys(&file);
+    valid = valid && apply_options(config, &file, false, err);
+    settle_interplay(config, &file);
     config_file_free(&file);
     return valid;
 }

@@ -30,6 +30,7 @@ enum { LISTENER_DEFAULT, LISTENER_NONE };
 struct web_config {
     int64_t usual_port, port, tls_port; /* The last two are negative when unset. */
     int64_t plain_listener;
+    bool port_is_tls; /* As an older key says. Loading turns `port` into `tls_port` then. */
     struct sockaddr_storage host, tls_host;
     struct tls_config tls;
 };
@@ -38,7 +39,7 @@ struct cluster_config {
     char *node_name, *secret_file, *advertise; /* NULL if not set. */
     struct listeners listen;                   /* The last counts. */
     struct ring peers;                         /* Of char pointers, as "host:port". */
-    int64_t queue_locator, stream_locator;     /* One more than in struct broker_options. The second is -1 if not set. */
+    int64_t queue_locator, stream_locator; /* One more than in struct broker_options. The second is -1 if not set. */
 };
 
 struct config {
@@ -48,6 +49,9 @@ struct config {
     struct web_config api, metrics;
     char *path_prefix; /* NULL if it is not set. */
     int64_t max_body_size;
+    bool metrics_per_object;
+    char *definitions;                                   /* A file or a directory to import at the start, or NULL. */
+    int64_t definitions_backend;                         /* There is only one. */
     int64_t mechanisms;                                  /* A bit for each enum mechanism. */
     int64_t login_from, login_san_type, login_san_index; /* As in struct certificate_field. */
 
@@ -69,11 +73,13 @@ struct config {
     char *cluster_name; /* NULL if it is not set. */
     char *product, *version;
     int64_t log_level; /* An enum logger_level. */
-    bool log_console;  /* Has no effect: standard error is the only place for the log. */
+    int64_t log_as_json;
+    bool log_console; /* Has no effect: standard error is the only place for the log. */
 };
 
 void config_init(struct config *config);
-/* Changes what the file sets. After a failure some of that is changed, and config_free() is still due. */
+/* Changes what `path`, which may be NULL, the conf.d beside it and the environment set, and gives the log its form.
+ * After a failure some of that is changed, and config_free() is still due. */
 bool config_load(struct config *config, const char *path, struct error *err);
 void config_free(struct config *config);
 /* One or none. */

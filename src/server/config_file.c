@@ -85,42 +85,71 @@ static void add_entry(struct config_file *file, struct config_entry entry)
     *(struct config_entry *)ring_push(&file->entries) = entry;
 }
 
+static const char *keep(struct config_file *file, char *text)
+{
+    return *(char **)ring_push(&file->texts) = text;
+}
+
+static bool expand_variables(struct config_file *file, struct config_entry *entry, struct error *err)
+{
+    const char *text = keep(file, xformat("%.*s", BYTES_ARGS(entry->value))), *start, *end;
+    for (size_t from = 0; (start = strstr(text + from, "$(")) && (end = strchr(start, ')'));) {
+        const char *name = keep(file, xformat("%.*s", (int)(end - start - 2), start + 2)), *value = getenv(name);
+        if (!value)
+            return error_set(err, REPLY_SYNTAX_ERROR, "%s: %.*s: the environment has no variable %s", entry->origin,
+                             BYTES_ARGS(entry->key), name);
+        from = (size_t)(start - text) + strlen(value);
+        text = keep(file, xformat("%.*s%s%s", (int)(start - text), text, value, end + 1));
+    }
+    entry->value = bytes_of(text);
+    return true;
+}
+
 static bool parse_line(struct config_file *file, struct scanner line, const char *path, unsigned number,
                        struct error *err)
 {
     if (at_line_end(&line))
         return true;
-    struct config_entry entry = {.key = trim_end(scan_until(&line, "=# \t")), .line = number};
+    struct config_entry entry = {.key = trim_end(scan_until(&line, "=# \t")),
+                                 .origin = keep(file, xformat("%s:%u", path, number))};
     skip_spaces(&line);
     const char *fault = "expected 'key = value'";
     if (entry.key.size && scan_literal(&line, BYTES("=")))
         fault = scan_value(&line, &entry.value);
     if (fault)
-        return error_set(err, REPLY_SYNTAX_ERROR, "%s:%u: %.*s%s%s", path, number, BYTES_ARGS(entry.key),
+        return error_set(err, REPLY_SYNTAX_ERROR, "%s: %.*s%s%s", entry.origin, BYTES_ARGS(entry.key),
                          entry.key.size ? ": " : "", fault);
+    if (!expand_variables(file, &entry, err))
+        return false;
     add_entry(file, entry);
     return true;
 }
 
 bool config_file_read(struct config_file *file, const char *path, struct error *err)
 {
-    *file = (struct config_file){.entries = RING_OF(struct config_entry)};
-    if (!read_text(&file->text, path, err))
-        return false;
-    struct scanner in = scanner_of(buffer_bytes(&file->text));
-    for (unsigned number = 1; in.rest.size; number++) {
+    struct buffer text = {0};
+    bool ok = read_text(&text, path, err);
+    keep(file, (char *)text.data);
+    struct scanner in = scanner_of(buffer_bytes(&text));
+    for (unsigned number = 1; ok && in.rest.size; number++) {
         /* On any line, as files get joined. */
         scan_literal(&in, BYTE_ORDER_MARK);
-        if (!parse_line(file, scanner_of(scan_until(&in, "\r\n")), path, number, err))
-            return false;
+        ok = parse_line(file, scanner_of(scan_until(&in, "\r\n")), path, number, err);
         scan_literal(&in, BYTES("\r"));
         scan_literal(&in, BYTES("\n"));
     }
-    return true;
+    return ok;
+}
+
+void config_file_take_variable(struct config_file *file, const char *variable, const char *key)
+{
+    const char *value = getenv(variable);
+    if (value && *value)
+        add_entry(file, (struct config_entry){bytes_of(key), bytes_of(value), variable});
 }
 
 void config_file_free(struct config_file *file)
 {
-    buffer_free(&file->text);
+    file_list_free(&file->texts);
     ring_free(&file->entries);
 }

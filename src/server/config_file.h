@@ -2,6 +2,7 @@
  *
  *   key = value            # A comment runs from "#" to the end of the line.
  *   key = 'a # in quotes'  # Only single quotes are special, and they have no escapes.
+ *   key = a-$(NAME)        # Takes in a variable of the environment.
  *
  * Failure: the error's text begins with the file's name and, where there is one, the line. */
 #pragma once
@@ -11,15 +12,20 @@
 #include "base/ring.h"
 
 struct config_entry {
-    struct bytes key, value; /* Borrowed from the file. They hold no NUL. */
-    unsigned line;
+    struct bytes key, value; /* They hold no NUL. */
+    const char *origin;      /* As in "rabbitmq.conf:3". */
 };
 
+/* The entries of any number of files. It owns their text. */
 struct config_file {
-    struct buffer text;
-    struct ring entries; /* Of struct config_entry, in the file's order. Of a repeated key, only the last. */
+    struct ring texts;   /* Of char pointers. */
+    struct ring entries; /* Of struct config_entry, in the order read. Of a repeated key, only the last. */
 };
 
-/* Call config_file_free() also after a failure. */
+#define CONFIG_FILE_EMPTY ((struct config_file){RING_OF(char *), RING_OF(struct config_entry)})
+
+/* Adds the entries of a file. */
 bool config_file_read(struct config_file *file, const char *path, struct error *err);
+/* Adds an entry if the environment has the variable. `key` is borrowed. */
+void config_file_take_variable(struct config_file *file, const char *variable, const char *key);
 void config_file_free(struct config_file *file);

@@ -9,35 +9,45 @@
 
 enum { EXIT_USAGE = 2 };
 
-static const char usage[] = "Usage: leveret [--data-dir DIR] [--config FILE]\n"
-                            "\n"
-                            "Runs the broker in the foreground until SIGTERM, and logs to standard error.\n"
-                            "\n"
-                            "  --data-dir DIR  where queues and users are kept (default: ./data)\n"
-                            "  --config FILE   settings, in the syntax of rabbitmq.conf\n"
-                            "  --version       print the version\n"
-                            "  --help          print this\n";
+static const char usage[] =
+    "Usage: leveret [--data-dir DIR] [--config FILE] [--check-config]\n"
+    "\n"
+    "Runs the broker in the foreground until SIGTERM, and logs to standard error.\n"
+    "\n"
+    "  --data-dir DIR  where queues and users are kept (default: $LEVERET_DATA_DIR, or ./data)\n"
+    "  --config FILE   settings, in the syntax of rabbitmq.conf (default: $RABBITMQ_CONFIG_FILE);\n"
+    "                  conf.d/*.conf beside it is read too\n"
+    "  --check-config  check the settings and the files that they name, and exit\n"
+    "  --version       print the version\n"
+    "  --help          print this\n";
 
 struct arguments {
     const char *data_directory, *config_path;
+    bool only_check;
 };
+
+static const char *variable(const char *name, const char *fallback)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : fallback;
+}
 
 /* Exits unless the broker is to run. */
 static struct arguments parse_arguments(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"data-dir", required_argument, NULL, 'd'},
-        {"config", required_argument, NULL, 'c'},
-        {"version", no_argument, NULL, 'v'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+        {"data-dir", required_argument, NULL, 'd'}, {"config", required_argument, NULL, 'c'},
+        {"check-config", no_argument, NULL, 'k'},   {"version", no_argument, NULL, 'v'},
+        {"help", no_argument, NULL, 'h'},           {0},
     };
-    struct arguments arguments = {.data_directory = "data"};
+    struct arguments arguments = {variable("LEVERET_DATA_DIR", "data"), variable("RABBITMQ_CONFIG_FILE", NULL), false};
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         if (option == 'd') {
             arguments.data_directory = optarg;
         } else if (option == 'c') {
             arguments.config_path = optarg;
+        } else if (option == 'k') {
+            arguments.only_check = true;
         } else {
             bool asked = option == 'v' || option == 'h';
             fputs(option == 'v' ? "leveret " LEVERET_VERSION "\n" : usage, asked ? stdout : stderr);
@@ -72,13 +82,17 @@ int main(int argc, char **argv)
     struct config config;
     struct error err;
     config_init(&config);
-    bool ok = !arguments.config_path || config_load(&config, arguments.config_path, &err);
+    bool ok = config_load(&config, arguments.config_path, &err);
     if (ok) {
         logger_set_level((enum logger_level)config.log_level);
-        ok = server_run(&config, arguments.data_directory, &err);
+        ok = arguments.only_check ? server_check(&config, &err) : server_run(&config, arguments.data_directory, &err);
     }
-    if (!ok)
-        fprintf(stderr, "leveret: cannot start: %s\n", err.text);
+    if (ok && arguments.only_check)
+        puts("The configuration is valid.");
+    else if (!ok && config.log_as_json && !arguments.only_check)
+        logger_write(LOGGER_CRITICAL, "cannot start: %s", err.text);
+    else if (!ok)
+        fprintf(stderr, "leveret: %s%s\n", arguments.only_check ? "" : "cannot start: ", err.text);
     config_free(&config);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,7 +1,20 @@
+#include "base/file.h"
+#include "base/logger.h"
 #include "mgmt/document.h"
 #include "net/control_socket.h"
 #include "server/service.h"
 #include "server/usage.h"
+
+static bool load_definitions(struct server *server, const char *path, struct error *err)
+{
+    struct request request = {0};
+    if (!mgmt_load_definitions(&server->mgmt, path, &request)) {
+        *err = request.err;
+        return false;
+    }
+    logger_info("importing the definitions in %s", path);
+    return server_await(server, &request, err);
+}
 
 static bool prepare(struct server *server, struct error *err)
 {
@@ -11,14 +24,19 @@ static bool prepare(struct server *server, struct error *err)
         .data_directory = server->data_directory,
         .path_prefix = config->path_prefix ? config->path_prefix : "",
         .max_message_size = (uint64_t)config->max_message_size,
+        .metrics_per_object = config->metrics_per_object,
         .endpoints = &server->endpoints,
         .reactor = &server->reactor,
         .syncs = &server->disk.syncs,
         .count_descriptors = usage_descriptors,
     };
     mgmt_init(&server->mgmt, server->broker, &options);
-    (void)err;
-    return true;
+    struct ring paths = RING_OF(char *);
+    bool ok = !config->definitions || file_list(&paths, config->definitions, ".json", err);
+    for (size_t i = 0; ok && i < paths.count && !server->stopping; i++)
+        ok = load_definitions(server, *(char **)ring_at(&paths, i), err);
+    file_list_free(&paths);
+    return ok;
 }
 
 static bool open_ports(struct server *server, struct error *err)
@@ -39,6 +57,10 @@ static bool open_ports(struct server *server, struct error *err)
         {config_web_listeners(&config->api, false), {"HTTP", "http", NULL, NULL, mgmt_handle_api, limit, mgmt}},
         {config_web_listeners(&config->api, true),
          {"HTTPS", "https", &server->tls[TLS_FOR_API], NULL, mgmt_handle_api, limit, mgmt}},
+        {config_web_listeners(&config->metrics, false),
+         {"metrics", "http/prometheus", NULL, NULL, mgmt_handle_metrics, 0, mgmt}},
+        {config_web_listeners(&config->metrics, true),
+         {"metrics TLS", "https/prometheus", &server->tls[TLS_FOR_METRICS], NULL, mgmt_handle_metrics, 0, mgmt}},
     };
     for (size_t i = 0; i < LENGTH(ports); i++)
         if (!ports_open(server, &ports[i].listeners, ports[i].kind, err))

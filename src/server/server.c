@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/logger.h"
 #include "net/socket.h"
 #include "server/service.h"
@@ -84,6 +85,7 @@ static bool open_broker(struct server *server, struct request *ready, struct err
         .default_configure = config->default_configure,
         .default_write = config->default_write,
         .default_read = config->default_read,
+        .starts_empty = config->definitions != NULL,
         .loopback_users = &config->loopback_users,
         .cache_budget = CACHE_DEFAULT_BUDGET,
         .node_name = config->cluster.node_name ? config->cluster.node_name : server->node_name,
@@ -200,5 +202,18 @@ bool server_run(const struct config *config, const char *data_directory, struct 
     watch_stop(&server.interrupt);
     reactor_close(&server.reactor);
     system_disk_close(&server.disk);
+    return ok;
+}
+
+bool server_check(const struct config *config, struct error *err)
+{
+    struct server server = {.config = config};
+    struct ring paths = RING_OF(char *);
+    bool ok =
+        ports_open_tls(&server, err) && (!config->definitions || file_list(&paths, config->definitions, ".json", err));
+    for (size_t i = 0; ok && i < paths.count; i++)
+        ok = mgmt_check_definitions(*(char **)ring_at(&paths, i), err);
+    file_list_free(&paths);
+    ports_close_tls(&server);
     return ok;
 }

@@ -5,3 +5,5 @@
 
 /* Returns false and fills `err` if the broker could not start. */
 bool server_run(const struct config *config, const char *data_directory, struct error *err);
+/* Tries the files that the configuration names. It opens no port and no data directory. */
+bool server_check(const struct config *config, struct error *err);
