@@ -39,14 +39,21 @@ target_compile_definitions(process_tests PRIVATE
   LEVERET_PROGRAM="$<TARGET_FILE:leveret>" LOOPBACK_CONF="${CMAKE_CURRENT_SOURCE_DIR}/loopback.conf")
 add_dependencies(process_tests leveret)
 
+add_executable(fault_tests faults/faults_test.c faults/site.c process/peer.c process/program.c)
+target_link_libraries(fault_tests PRIVATE test_support PkgConfig::RABBITMQ)
+target_compile_definitions(fault_tests PRIVATE $<TARGET_PROPERTY:process_tests,COMPILE_DEFINITIONS>)
+add_dependencies(fault_tests leveret)
+
 add_test(NAME unit COMMAND unit_tests)
 add_test(NAME simulation COMMAND simulation_tests)
+add_test(NAME faults COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-isolated $<TARGET_FILE:fault_tests>)
+set_tests_properties(faults PROPERTIES SKIP_RETURN_CODE 77)
 add_test(NAME process COMMAND process_tests)
 add_test(NAME conformance
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret> $<TARGET_FILE:conformance>)
 add_test(NAME differential
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret> $<TARGET_FILE:differential> --sequences 8)
 # Criterion only warns of what goes wrong after a test's body: in its tear-down, or in the leak check at exit.
-set_tests_properties(unit simulation process conformance differential PROPERTIES
+set_tests_properties(unit simulation faults process conformance differential PROPERTIES
   FAIL_REGULAR_EXPRESSION "ERROR: [A-Za-z]+Sanitizer;during its setup or teardown"
   TIMEOUT 600)

@@ -48,6 +48,11 @@ bool node_is_available(struct broker *broker, const struct cluster_node *node)
     return !(node->marks & (FLAG_DRAINED | FLAG_FORGOTTEN)) && mesh_is_up(&broker->cluster.mesh, node->id);
 }
 
+static bool has_host(struct bytes address)
+{
+    return address.size > 0 && address.data[0] != ':';
+}
+
 struct cluster_node *node_put(struct broker *broker, uint64_t id, struct bytes name, struct bytes address)
 {
     struct cluster_node *node = node_by_id(broker, id);
@@ -57,9 +62,12 @@ struct cluster_node *node_put(struct broker *broker, uint64_t id, struct bytes n
         list_add(&broker->nodes, &node->in_broker);
     }
     bytes_free(node->name);
-    bytes_free(node->address);
     node->name = bytes_copy(name);
-    node->address = bytes_copy(address);
+    /* A node that listens on all its addresses does not know which one others use. Whoever let it in did. */
+    if (has_host(address) || !node->address.data) {
+        bytes_free(node->address);
+        node->address = bytes_copy(address);
+    }
     return node;
 }
 
@@ -90,7 +98,7 @@ void nodes_changed(struct broker *broker)
         if (node_is_forgotten(node))
             continue;
         members_put(&wanted, node->id, true);
-        if (node->id != mesh->self.node.id && node->address.size)
+        if (node->id != mesh->self.node.id && has_host(node->address))
             mesh_add_contact(mesh, (const char *)node->address.data, false);
     }
     replica_want(&broker->topology.replica, &wanted);

@@ -82,7 +82,8 @@ static void try_next(struct task *task)
         dial->next = address->ai_next;
         abandon_socket(dial);
         dial->descriptor = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        if (dial->descriptor < 0 || (connect(dial->descriptor, address->ai_addr, address->ai_addrlen) < 0 && errno != EINPROGRESS))
+        if (dial->descriptor < 0 ||
+            (connect(dial->descriptor, address->ai_addr, address->ai_addrlen) < 0 && errno != EINPROGRESS))
             continue;
         dial->connected = reactor_new_event(dial->dialer->reactor, dial->descriptor, EV_WRITE, on_connected, dial);
         event_add(dial->connected, &(struct timeval){.tv_sec = CONNECT_TIME / 1000});
@@ -108,7 +109,9 @@ static void on_resolved(int result, struct evutil_addrinfo *addresses, void *arg
 static void resolve(struct dial *dial, const char *port)
 {
     struct dialer *dialer = dial->dialer;
-    struct evutil_addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = EVUTIL_AI_NUMERICHOST | EVUTIL_AI_NUMERICSERV}, *found = NULL;
+    struct evutil_addrinfo hints = {.ai_socktype = SOCK_STREAM,
+                                    .ai_flags = EVUTIL_AI_NUMERICHOST | EVUTIL_AI_NUMERICSERV},
+                           *found = NULL;
     int result = evutil_getaddrinfo(dial->host, port, &hints, &found);
     if (result != 0 && !dialer->names)
         dialer->names = evdns_base_new(dialer->reactor->base, 0);
@@ -120,7 +123,8 @@ static void resolve(struct dial *dial, const char *port)
     evdns_base_clear_host_addresses(dialer->names);
     evdns_base_load_hosts(dialer->names, "/etc/hosts");
     if (evdns_base_count_nameservers(dialer->names) == 0)
-        evdns_base_resolv_conf_parse(dialer->names, DNS_OPTION_SEARCH | DNS_OPTION_NAMESERVERS | DNS_OPTION_MISC, "/etc/resolv.conf");
+        evdns_base_resolv_conf_parse(dialer->names, DNS_OPTION_SEARCH | DNS_OPTION_NAMESERVERS | DNS_OPTION_MISC,
+                                     "/etc/resolv.conf");
     hints.ai_flags = EVUTIL_AI_NUMERICSERV;
     dial->lookup = evdns_getaddrinfo(dialer->names, dial->host, port, &hints, on_resolved, dial);
 }
@@ -141,7 +145,8 @@ void dialer_dial(struct dialer *dialer, const char *address, void *attempt)
     resolve(dial, colon ? colon + 1 : "0");
 }
 
-struct dialer *dialer_open(struct reactor *reactor, const struct tls_context *tls, dialer_callback *dialed, void *context)
+struct dialer *dialer_open(struct reactor *reactor, const struct tls_context *tls, dialer_callback *dialed,
+                           void *context)
 {
     struct dialer *dialer = xmalloc(sizeof *dialer);
     *dialer = (struct dialer){.reactor = reactor, .tls = tls, .dialed = dialed, .context = context};
@@ -162,7 +167,7 @@ void dialer_close(struct dialer *dialer)
     }
     if (dialer->names) {
         /* A cancelled lookup reports through the loop, and only then lets go of its memory. */
-        event_base_loop(dialer->reactor->base, EVLOOP_NONBLOCK);
+        event_base_loop(dialer->reactor->base, EVLOOP_NONBLOCK | EVLOOP_ONCE);
         evdns_base_free(dialer->names, 0);
     }
     free(dialer);

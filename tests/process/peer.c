@@ -3,6 +3,7 @@
 #include <amqp_tcp_socket.h>
 #include <criterion/criterion.h>
 #include <inttypes.h>
+#include <poll.h>
 
 #include "support/numbered.h"
 #include "support/seeded.h"
@@ -89,14 +90,27 @@ void peer_require_queue(struct peer *peer, const char *queue)
     require_answer(peer);
 }
 
-void peer_consume(struct peer *peer, const char *queue, enum queue_type type, uint16_t prefetch)
+static void consume(struct peer *peer, const char *queue, amqp_table_t arguments, uint16_t prefetch)
 {
-    amqp_table_entry_t offset = text_entry("x-stream-offset", BYTES("first"));
     amqp_basic_qos(peer->state, PEER_CHANNEL, 0, prefetch, false);
     require_answer(peer);
     amqp_basic_consume(peer->state, PEER_CHANNEL, amqp_cstring_bytes(queue), amqp_empty_bytes, false, false, false,
-                       (amqp_table_t){type == QUEUE_STREAM, &offset});
+                       arguments);
     require_answer(peer);
+}
+
+void peer_consume_from(struct peer *peer, const char *stream, uint64_t offset, uint16_t prefetch)
+{
+    amqp_table_entry_t start = {amqp_cstring_bytes("x-stream-offset"), {AMQP_FIELD_KIND_I64, {.i64 = (int64_t)offset}}};
+    consume(peer, stream, (amqp_table_t){1, &start}, prefetch);
+}
+
+void peer_consume(struct peer *peer, const char *queue, enum queue_type type, uint16_t prefetch)
+{
+    if (type == QUEUE_STREAM)
+        peer_consume_from(peer, queue, 0, prefetch);
+    else
+        consume(peer, queue, amqp_empty_table, prefetch);
 }
 
 /* Small ones go through the journal, and the occasional large one takes its neighbours straight to a segment. */
@@ -126,7 +140,7 @@ void peer_ack(struct peer *peer, uint64_t tag)
     require(amqp_basic_ack(peer->state, PEER_CHANNEL, tag, false));
 }
 
-static uint64_t read_numbered(struct peer *peer)
+static uint64_t read_numbered(struct peer *peer, uint64_t *offset)
 {
     amqp_message_t got;
     require_reply(amqp_read_message(peer->state, PEER_CHANNEL, &got, 0));
@@ -134,6 +148,9 @@ static uint64_t read_numbered(struct peer *peer)
     struct message *expected = message_of(number);
     bool whole = bytes_equal((struct bytes){got.body.bytes, got.body.len}, message_body(expected));
     message_release(expected);
+    /* The only header of a stream's delivery is its offset. */
+    bool has_header = (got.properties._flags & AMQP_BASIC_HEADERS_FLAG) && got.properties.headers.num_entries == 1;
+    *offset = has_header ? got.properties.headers.entries[0].value.value.u64 : UINT64_MAX;
     amqp_destroy_message(&got);
     if (!whole)
         cr_assert_fail("message %" PRIu64 " is damaged", number);
@@ -159,8 +176,16 @@ struct news peer_next(struct peer *peer)
     }
     if (method.id != AMQP_BASIC_DELIVER_METHOD)
         cr_assert_fail("the broker sent %s", amqp_method_name(method.id));
-    uint64_t tag = ((const amqp_basic_deliver_t *)method.decoded)->delivery_tag;
-    return (struct news){.tag = tag, .number = read_numbered(peer)};
+    const amqp_basic_deliver_t *deliver = method.decoded;
+    struct news news = {.redelivered = deliver->redelivered, .tag = deliver->delivery_tag};
+    news.number = read_numbered(peer, &news.offset);
+    return news;
+}
+
+bool peer_has_news(struct peer *peer)
+{
+    return amqp_frames_enqueued(peer->state) || amqp_data_in_buffer(peer->state) ||
+           poll(&(struct pollfd){amqp_get_sockfd(peer->state), POLLIN, 0}, 1, 0) > 0;
 }
 
 void peer_round_trip(struct peer *peer, const char *queue, enum queue_type type)

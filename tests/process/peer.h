@@ -15,8 +15,8 @@ struct peer {
 
 /* A confirm, or else a delivery, whose bytes have been checked. */
 struct news {
-    bool is_confirm, multiple;
-    uint64_t tag, number;
+    bool is_confirm, multiple, redelivered;
+    uint64_t tag, number, offset;
 };
 
 /* As guest, in plain text. */
@@ -31,10 +31,13 @@ void peer_declare(struct peer *peer, const char *queue, enum queue_type type);
 void peer_require_queue(struct peer *peer, const char *queue);
 /* A stream is read from its first message. */
 void peer_consume(struct peer *peer, const char *queue, enum queue_type type, uint16_t prefetch);
+void peer_consume_from(struct peer *peer, const char *stream, uint64_t offset, uint16_t prefetch);
 /* A persistent message, whose size and bytes follow from its number. */
 void peer_publish(struct peer *peer, const char *queue, uint64_t number);
 void peer_ack(struct peer *peer, uint64_t tag);
 struct news peer_next(struct peer *peer);
+/* Whether something has begun to arrive. */
+bool peer_has_news(struct peer *peer);
 /* Sends some messages of all sizes through an empty queue, which it declares. The peer can do nothing else later. */
 void peer_round_trip(struct peer *peer, const char *queue, enum queue_type type);
 /* Waits for connection.close, answers it, and drops the peer. Returns the reply code. */

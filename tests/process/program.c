@@ -83,7 +83,7 @@ void program_free(struct program *program)
     cr_assert_eq(nftw(program->directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
 }
 
-static void spawn(struct program *program)
+void program_launch(struct program *program)
 {
     const char *config = program_path(program, "leveret.conf");
     int log = open(program_path(program, "log"), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
@@ -136,13 +136,13 @@ int program_port(struct program *program, const char *kind)
 
 void program_start(struct program *program)
 {
-    spawn(program);
+    program_launch(program);
     program_await_log(program, "Server startup complete");
 }
 
 const char *program_start_refused(struct program *program)
 {
-    spawn(program);
+    program_launch(program);
     const char *log = reap(program, W_EXITCODE(EXIT_FAILURE, 0));
     cr_assert_null(strstr(log, " listener on "), "%s", log);
     return log;

@@ -23,6 +23,8 @@ const char *program_path(const struct program *program, const char *name);
 /* Adds lines to its configuration, where the last of a key counts. Returns the number of the first. */
 unsigned program_configure(const struct program *program, const char *format, ...) PRINTF_LIKE(2);
 
+/* Returns at once. */
+void program_launch(struct program *program);
 /* Returns once it serves. */
 void program_start(struct program *program);
 /* It must exit with status 1, without having opened a port. Returns its log. */

@@ -76,8 +76,8 @@ Test(failover, confirms_resume_within_200_ms_of_the_leaders_death_and_consumers_
     publish_both(&hosts[1], 5, 100);
     history_crash(&history, &hosts[0], SIM_KILL);
     AWAIT(200, history_is_answered(&history));
-    AWAIT(200,
-          history.takers[2][SUBJECT_STREAM].next_offset == 10 && history.takers[1][SUBJECT_QUEUE].held.count == 15);
+    AWAIT(200, history.takers[2][SUBJECT_STREAM].viewpoint.next_offset == 10 &&
+                   history.takers[1][SUBJECT_QUEUE].held.count == 15);
 }
 
 Test(failover, confirms_resume_within_3_s_of_the_leader_going_silent)
@@ -151,7 +151,7 @@ Test(failover, a_node_that_has_lost_its_disk_is_rebuilt_under_traffic_and_can_le
         AWAIT(1000, history_queue(&hosts[2], subject)->leader == id_of(&hosts[2]));
     }
     history_verify(&history, &hosts[2]);
-    cr_assert_eq(history.stream.count, 600);
+    cr_assert_eq(history.witness.stream.count, 600);
 }
 
 Test(failover, a_member_with_a_damaged_log_is_rebuilt)

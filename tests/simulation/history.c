@@ -7,26 +7,6 @@
 
 static const char *const subject_names[SUBJECT_COUNT] = {"queue", "stream"};
 
-static bool has(const struct ranges *set, uint64_t number)
-{
-    return ranges_next_absent(set, number) != number;
-}
-
-static void add(struct ranges *set, uint64_t number)
-{
-    ranges_add(set, (struct range){number, number + 1});
-}
-
-/* Returns what was there before, or zero. */
-static uint64_t exchange_value(struct sorted_map *map, uint64_t key, uint64_t value)
-{
-    const struct sorted_pair *found = sorted_map_from(map, key);
-    uint64_t before = found && found->key == key ? found->value : 0;
-    if (before != value)
-        sorted_map_put(map, (struct sorted_pair){key, value});
-    return before;
-}
-
 struct declared_queue *history_queue(struct host *host, enum subject subject)
 {
     return host_is_ready(host) ? declared_queue_find(host->node.guest.vhost, bytes_of(subject_names[subject])) : NULL;
@@ -81,12 +61,12 @@ static void observe_replica(struct history *history, const struct host *host, co
                             uint64_t log_id)
 {
     uint64_t key = log_id << 40, mark = replica->applied.term << 32 | replica->applied.offset;
-    uint64_t before = exchange_value(&history->terms, key + replica->applied.index, mark);
+    uint64_t before = witness_exchange(&history->terms, key + replica->applied.index, mark);
     HISTORY_CHECK(history, before == 0 || before == mark, "entry %" PRIu64 " of log %" PRIu64 " committed in two forms",
                   replica->applied.index, log_id);
     if (!replica->serving || !log_promise_is_durable(replica->log) || log_vote(replica->log).term == 0)
         return;
-    before = exchange_value(&history->leaders, key + log_vote(replica->log).term, host->number + 1);
+    before = witness_exchange(&history->leaders, key + log_vote(replica->log).term, host->number + 1);
     HISTORY_CHECK(history, before == 0 || before == host->number + 1, "log %" PRIu64 " has two leaders in one term",
                   log_id);
 }
@@ -113,7 +93,7 @@ static void take_confirms(struct task *task)
     for (uint64_t count; (count = publisher_take(writer->publisher, &writer->answered, &accepted));) {
         uint64_t end = (writer->id << 32) + writer->answered + 1;
         HISTORY_CHECK(writer->history, accepted, "a publish was refused");
-        ranges_add(&writer->history->confirmed[writer->subject], (struct range){end - count, end});
+        ranges_add(&writer->history->witness.confirmed[writer->subject], (struct range){end - count, end});
     }
 }
 
@@ -129,7 +109,7 @@ void history_publish(struct history *history, struct host *host, enum subject su
         uint64_t number = (writer->id << 32) + ++writer->published;
         struct message *message = numbered_create((struct numbered){.number = number, .size = size});
         struct receipt receipt = publisher_begin(writer->publisher);
-        add(&history->published[subject], number);
+        witness_note(&history->witness.published[subject], number);
         queue_publish(queue->handle, message, receipt);
         receipt_answer(receipt, 1, true);
         message_release(message);
@@ -148,46 +128,18 @@ bool history_is_answered(const struct history *history)
 
 /* ---- Consuming ---- */
 
-static void check_stream_delivery(struct taker *taker, const struct delivery *delivery, uint64_t number)
-{
-    struct history *history = taker->history;
-    uint64_t offset = numbered_header(delivery->message, "x-stream-offset");
-    HISTORY_CHECK(history, offset == taker->next_offset, "offset %" PRIu64 " came in place of %" PRIu64, offset,
-                  taker->next_offset);
-    taker->next_offset++;
-    if (offset < history->stream.count) {
-        HISTORY_CHECK(history, *(uint64_t *)ring_at(&history->stream, offset) == number,
-                      "readers differ at offset %" PRIu64, offset);
-        return;
-    }
-    *(uint64_t *)ring_push(&history->stream) = number;
-    uint64_t before = exchange_value(&history->last_in_stream, number >> 32, number);
-    HISTORY_CHECK(history, number == MAX(before, number >> 32 << 32) + 1,
-                  "%" PRIx64 " follows %" PRIx64 " in the stream", number, before);
-}
-
-static void check_queue_delivery(struct taker *taker, const struct delivery *delivery, uint64_t number)
-{
-    struct history *history = taker->history;
-    HISTORY_CHECK(history, !has(&history->settled_for_good, number), "%" PRIx64 " came back after its ack was durable",
-                  number);
-    if (delivery->redelivered)
-        return;
-    HISTORY_CHECK(history, !has(&history->delivered_fresh, number), "%" PRIx64 " came twice as new", number);
-    add(&history->delivered_fresh, number);
-    uint64_t before = exchange_value(&taker->last_by_writer, number >> 32, number);
-    HISTORY_CHECK(history, before < number || history->has_released, "%" PRIx64 " came after %" PRIx64, number, before);
-}
-
 static void deliver(struct consumer *consumer, const struct delivery *delivery)
 {
     struct taker *taker = CONTAINER_OF(consumer, struct taker, consumer);
     struct history *history = taker->history;
     struct numbered numbered;
     HISTORY_CHECK(history, numbered_read(delivery->message, &numbered), "a message is damaged");
-    HISTORY_CHECK(history, has(&history->published[taker->subject], numbered.number), "a message was never published");
-    (taker->subject == SUBJECT_STREAM ? check_stream_delivery : check_queue_delivery)(taker, delivery, numbered.number);
-    add(&history->delivered[taker->subject], numbered.number);
+    const char *fault =
+        taker->subject == SUBJECT_STREAM
+            ? witness_stream_delivery(&history->witness, &taker->viewpoint, numbered.number,
+                                      numbered_header(delivery->message, "x-stream-offset"))
+            : witness_queue_delivery(&history->witness, &taker->viewpoint, numbered.number, delivery->redelivered);
+    HISTORY_CHECK(history, !fault, "%s", fault);
     *(struct sorted_pair *)ring_push(&taker->held) = (struct sorted_pair){delivery->id, numbered.number};
 }
 
@@ -211,7 +163,7 @@ static void take_commits(struct task *task)
     for (uint64_t count; (count = publisher_take(taker->publisher, &last, &accepted));)
         for (; count > 0; count--, ring_pop(&taker->committing))
             if (accepted)
-                add(&taker->history->settled_for_good, *(uint64_t *)ring_first(&taker->committing));
+                witness_note(&taker->history->witness.settled_for_good, *(uint64_t *)ring_first(&taker->committing));
 }
 
 void history_attach(struct history *history, struct host *host, enum subject subject, uint16_t prefetch)
@@ -245,12 +197,12 @@ void history_detach(struct history *history, struct host *host, enum subject sub
     struct taker *taker = &history->takers[host->number][subject];
     if (!taker->consumer.queue)
         return;
-    history->has_released |= subject == SUBJECT_QUEUE;
+    history->witness.has_released |= subject == SUBJECT_QUEUE;
     queue_detach(&taker->consumer);
     publisher_abandon(taker->publisher);
     ring_free(&taker->held);
     ring_free(&taker->committing);
-    sorted_map_free(&taker->last_by_writer);
+    sorted_map_free(&taker->viewpoint.last_by_writer);
 }
 
 void history_settle(struct history *history, struct host *host, enum subject subject, size_t count,
@@ -275,7 +227,7 @@ void history_settle(struct history *history, struct host *host, enum subject sub
 /* What the clients do as they go never leaves the host. */
 void history_crash(struct history *history, struct host *host, enum sim_crash kind)
 {
-    bool had_released = history->has_released;
+    bool had_released = history->witness.has_released;
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
         struct writer *writer = &history->writers[host->number][subject];
         if (writer->publisher)
@@ -283,25 +235,16 @@ void history_crash(struct history *history, struct host *host, enum sim_crash ki
         writer->publisher = NULL;
         history_detach(history, host, subject);
     }
-    history->has_released = had_released;
+    history->witness.has_released = had_released;
     host_crash(host, kind);
-}
-
-static bool has_all(const struct history *history, enum subject subject)
-{
-    const struct ranges *confirmed = &history->confirmed[subject];
-    for (struct range range = ranges_from(confirmed, 0); range.first < range.end;
-         range = ranges_from(confirmed, range.end))
-        if (ranges_overlap(&history->delivered[subject], range) < range.end - range.first)
-            return false;
-    return true;
 }
 
 static bool acknowledge_and_compare(struct history *history, struct host *host, enum subject subject)
 {
     history_settle(history, host, subject, SIZE_MAX, OUTCOME_ACK, false);
-    return has_all(history, subject) &&
-           (subject == SUBJECT_QUEUE || history->takers[host->number][subject].next_offset == history->stream.count);
+    return witness_has_all(&history->witness, subject) &&
+           (subject == SUBJECT_QUEUE ||
+            history->takers[host->number][subject].viewpoint.next_offset == history->witness.stream.count);
 }
 
 void history_verify(struct history *history, struct host *host)
@@ -331,7 +274,7 @@ static void declare(struct history *history, enum subject subject)
 
 void history_open(struct history *history, uint64_t seed, unsigned host_count, unsigned founders)
 {
-    *history = (struct history){.seed = seed, .stream = RING_OF(uint64_t)};
+    *history = (struct history){.seed = seed};
     world_init(&history->world, seed, host_count, founders);
     history->world.observe = observe;
     for (unsigned i = 0; i < founders; i++)
@@ -348,15 +291,7 @@ void history_close(struct history *history)
         if (host_is_up(&history->world.hosts[i]))
             history_crash(history, &history->world.hosts[i], SIM_KILL);
     world_free(&history->world);
-    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
-        ranges_free(&history->published[subject]);
-        ranges_free(&history->confirmed[subject]);
-        ranges_free(&history->delivered[subject]);
-    }
-    ranges_free(&history->delivered_fresh);
-    ranges_free(&history->settled_for_good);
-    ring_free(&history->stream);
-    sorted_map_free(&history->last_in_stream);
+    witness_free(&history->witness);
     sorted_map_free(&history->leaders);
     sorted_map_free(&history->terms);
 }

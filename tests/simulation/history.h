@@ -2,14 +2,11 @@
  * It fails the test as soon as anything is seen that must not be. */
 #pragma once
 
-#include "base/ranges.h"
 #include "simulation/world.h"
-
-enum subject { SUBJECT_QUEUE, SUBJECT_STREAM, SUBJECT_COUNT };
+#include "support/witness.h"
 
 struct history;
 
-/* A message's number is its writer's id times 2^32, plus its place among that writer's. */
 struct writer {
     struct history *history;
     enum subject subject;
@@ -23,8 +20,7 @@ struct taker {
     struct history *history;
     enum subject subject;
     struct ring held; /* Of struct sorted_pair: the delivery's id and the message's number. */
-    struct sorted_map last_by_writer;
-    uint64_t next_offset;
+    struct viewpoint viewpoint;
     struct publisher *publisher; /* For acks that wait to be durable. */
     struct task outcomes;
     struct ring committing; /* Of numbers. */
@@ -36,11 +32,7 @@ struct history {
     struct writer writers[HOSTS_MAX][SUBJECT_COUNT];
     struct taker takers[HOSTS_MAX][SUBJECT_COUNT];
 
-    struct ranges published[SUBJECT_COUNT], confirmed[SUBJECT_COUNT], delivered[SUBJECT_COUNT];
-    struct ranges delivered_fresh, settled_for_good; /* Of the queue. */
-    bool has_released;                /* A consumer has left, and what was on its way to it went back as new. */
-    struct ring stream;               /* Numbers, by offset. */
-    struct sorted_map last_in_stream; /* By writer. */
+    struct witness witness;
     struct sorted_map leaders, terms; /* By log and term; by log and applied index. */
 };
 
