@@ -170,6 +170,21 @@ CASE(single_active_consumer, one_that_was_told_to_yield_must_settle_even_if_its_
     expect_deliveries(low.ch, "b");
 }
 
+CASE(single_active_consumer, one_that_closes_while_yielding_its_last_chance_delivery_lingers_on_quorum)
+{
+    struct dead_letter_route route = dead_letter_route(
+        ch, QUORUM, TABLE(ENTRY("x-single-active-consumer", BOOLEAN(true)), ENTRY("x-delivery-limit", INTEGER(0))));
+    struct consumer low = start(route.source, 10, 0);
+    queue_fill(ch, route.source, "a");
+    expect_deliveries(low.ch, "a");
+    struct consumer high = start(route.source, 10, 5);
+    channel_close(low.ch);
+    expect_dead(ch, route, "a", "delivery_limit");
+    consumer_cancel(high.ch, high.tag);
+    queue_fill(ch, route.source, "b");
+    CHECK_EQUAL(queue_ready(ch, route.source), LEVERET_DIFFERS("no-ghost-consumer") ? 1 : 0);
+}
+
 CASE(single_active_consumer, an_exclusive_consumer_is_refused_on_classic)
 {
     const struct queue *q = create_single_active(ch, CLASSIC);

@@ -99,7 +99,8 @@ static struct operation new_queue(struct generator *g, int queue)
         add_dead_lettering(g, &op);
     if (queue < TIER)
         add_limits(g, &op);
-    if (chance(g, 12))
+    /* Together, these two can leave RabbitMQ with a consumer whose channel has closed: no-ghost-consumer. */
+    if (chance(g, 12) && !table_find(op.arguments, "x-delivery-limit"))
         add(&op, "x-single-active-consumer", BOOLEAN(true));
     return op;
 }
