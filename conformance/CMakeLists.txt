@@ -3,7 +3,7 @@ project(conformance LANGUAGES C)
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CONFORMANCE_CLIENT REQUIRED IMPORTED_TARGET librabbitmq)
-pkg_check_modules(CONFORMANCE_RUNNER REQUIRED IMPORTED_TARGET criterion)
+pkg_check_modules(CONFORMANCE_RUNNER REQUIRED IMPORTED_TARGET criterion jansson)
 
 set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_STANDARD_REQUIRED ON)

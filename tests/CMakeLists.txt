@@ -9,6 +9,7 @@ target_link_libraries(test_support PUBLIC leveret_server PkgConfig::CRITERION)
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c unit/model/*.c)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE test_support)
+target_compile_definitions(unit_tests PRIVATE OPENAPI_FILE="${PROJECT_SOURCE_DIR}/docs/openapi.yaml")
 # See support/entropy.h.
 target_link_options(unit_tests PRIVATE -Wl,--wrap=random_fill)
 
@@ -36,8 +37,9 @@ file(GLOB process_sources CONFIGURE_DEPENDS process/*.c)
 add_executable(process_tests ${process_sources})
 target_link_libraries(process_tests PRIVATE test_support PkgConfig::RABBITMQ)
 target_compile_definitions(process_tests PRIVATE
-  LEVERET_PROGRAM="$<TARGET_FILE:leveret>" LOOPBACK_CONF="${CMAKE_CURRENT_SOURCE_DIR}/loopback.conf")
-add_dependencies(process_tests leveret)
+  LEVERET_PROGRAM="$<TARGET_FILE:leveret>" LEVERETCTL_PROGRAM="$<TARGET_FILE:leveretctl>"
+  LOOPBACK_CONF="${CMAKE_CURRENT_SOURCE_DIR}/loopback.conf")
+add_dependencies(process_tests leveret leveretctl)
 
 add_executable(fault_tests faults/faults_test.c faults/site.c process/peer.c process/program.c)
 target_link_libraries(fault_tests PRIVATE test_support PkgConfig::RABBITMQ)

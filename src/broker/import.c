@@ -259,10 +259,12 @@ bool import_binding(struct import *import, struct bytes vhost_name, struct bindi
         return error_set(err, REPLY_RESOURCE_LOCKED, "the default exchange takes no bindings");
     if (!source)
         return lacks_end(vhost, DESTINATION_EXCHANGE, command.name, err);
-    if (to_queue ? !find_queue(vhost, command.destination) : !find_exchange(vhost, command.destination))
+    struct exchange *target = to_queue ? NULL : find_exchange(vhost, command.destination);
+    if (to_queue ? !find_queue(vhost, command.destination) : !target)
         return lacks_end(vhost, names.kind, command.destination, err);
-    struct destination destination;
-    destination_init(&destination, names.kind, command.destination);
-    return exchange_check_binding(source, &(struct binding_spec){&destination, names.key, names.arguments}, err) &&
-           add(import, command);
+    /* A queue that is only planned has no destination yet. */
+    struct destination queue;
+    destination_init(&queue, DESTINATION_QUEUE, command.destination);
+    struct binding_spec spec = {target ? &target->destination : &queue, names.key, names.arguments};
+    return exchange_check_binding(source, &spec, err) && add(import, command);
 }

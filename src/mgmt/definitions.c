@@ -12,7 +12,8 @@ enum { WARNINGS_MAX = 1000 };
 
 struct reader {
     struct import import;
-    struct bytes vhost; /* NULL data, unless all entries are for this one. */
+    struct bytes vhost;   /* NULL data, unless all entries are for this one. */
+    struct bytes creator; /* The user who imports; NULL data if it is none. */
     const char *hashing_algorithm;
     json_t *warnings;
     size_t warning_count;
@@ -79,7 +80,10 @@ static bool read_vhost(struct reader *reader, struct error *err)
               (!json_is_object(limits) || limits_read(limits, vhost_limits, false, &reader->space, err)) &&
               import_vhost(&reader->import, name, buffer_bytes(&reader->space), PUT_ALWAYS, err);
     json_decref(merged);
-    return ok;
+    if (!ok || !reader->creator.data || vhost_find(reader->import.broker, name))
+        return ok;
+    return import_permission(&reader->import, reader->creator, (struct permission_scope){.vhost = name}, FULL_ACCESS,
+                             err);
 }
 
 static bool read_any_permission(struct reader *reader, bool topic, struct error *err)
@@ -261,9 +265,11 @@ static const char *default_algorithm(const json_t *document)
 }
 
 /* Takes over the document. Returns the warnings, which it has logged, if it has started the request; else NULL. */
-static json_t *import_document(struct broker *broker, json_t *document, struct bytes vhost, struct request *request)
+static json_t *import_document(struct broker *broker, json_t *document, struct bytes vhost, struct bytes creator,
+                               struct request *request)
 {
-    struct reader reader = {.vhost = vhost, .hashing_algorithm = default_algorithm(document), .warnings = json_array()};
+    struct reader reader = {
+        .vhost = vhost, .creator = creator, .hashing_algorithm = default_algorithm(document), .warnings = json_array()};
     import_init(&reader.import, broker);
     bool ok = document && !fields_of(document, &request->err).failed;
     for (size_t i = 0; ok && i < LENGTH(sections); i++)
@@ -306,7 +312,7 @@ bool mgmt_load_definitions(struct mgmt *mgmt, const char *path, struct request *
     json_t *document = parse_file(path, &request->err);
     if (!document)
         return false;
-    json_t *warnings = import_document(mgmt->broker, document, (struct bytes){0}, request);
+    json_t *warnings = import_document(mgmt->broker, document, (struct bytes){0}, (struct bytes){0}, request);
     json_decref(warnings);
     return warnings || error_set(&request->err, request->err.code, "%s: %s", path, request->err.text);
 }
@@ -346,6 +352,7 @@ void api_import(struct api_call *call)
         return;
     }
     json_t *document = document_parse(find_upload(call), &call->request.err);
-    call->body = import_document(call->broker, document, api_part(call, PART_VHOST), &call->request);
+    struct bytes creator = call->client.is_operator ? (struct bytes){0} : call->view.user;
+    call->body = import_document(call->broker, document, api_part(call, PART_VHOST), creator, &call->request);
     api_await(call, call->body != NULL, STATUS_NO_CONTENT, reply_with_warnings);
 }

@@ -27,6 +27,8 @@ bool user_read(struct fields *in, const char *default_algorithm, struct buffer *
 bool vhost_read(struct fields *in, struct buffer *space);
 /* permissions.c */
 bool permission_read(struct fields *in, bool topic, struct bytes patterns[ACCESS_COUNT]);
+/* What a vhost's creator gets there, as in RabbitMQ. */
+#define FULL_ACCESS ((const struct bytes[ACCESS_COUNT]){BYTES(".*"), BYTES(".*"), BYTES(".*")})
 /* policies.c */
 bool policy_read(struct fields *in, struct policy_spec *spec, struct buffer *space);
 /* Without its vhost and name. */

@@ -140,20 +140,36 @@ void api_delete_user(struct api_call *call)
         api_reply_not_found(call);
 }
 
-void api_delete_users(struct api_call *call)
+/* The names in the array that are users', as the keys of an object, and so each once. */
+static json_t *read_existing_users(struct api_call *call)
 {
     const json_t *names = fields_get(&call->in, "users");
-    bool valid = json_is_array(names);
-    for (size_t i = 0; valid && i < json_array_size(names); i++)
-        valid = json_is_string(json_array_get(names, i));
-    if (!valid)
+    json_t *existing = json_object();
+    if (!json_is_array(names))
         fields_refuse(&call->in, "users", "an array of strings");
-    /* Users that do not exist are no error, so no request waits for any one deletion. */
-    for (size_t i = 0; valid && i < json_array_size(names); i++)
-        admin_delete_user(call->broker, document_bytes(json_array_get(names, i)), NULL);
-    if (valid)
-        topology_catch_up(&call->broker->topology, &call->request);
-    api_await(call, valid, STATUS_NO_CONTENT, NULL);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        struct bytes name = document_bytes(json_array_get(names, i));
+        if (!json_is_string(json_array_get(names, i)))
+            fields_refuse(&call->in, "users", "an array of strings");
+        else if (user_find(call->broker, name))
+            json_object_setn_new(existing, (const char *)name.data, name.size, json_null());
+    }
+    return existing;
+}
+
+void api_delete_users(struct api_call *call)
+{
+    json_t *doomed = read_existing_users(call);
+    size_t left = call->in.failed ? 0 : json_object_size(doomed);
+    if (left == 0)
+        request_complete(&call->request, call->broker->loop);
+    /* They go into one entry of the log, so the last one's answer is that of all. */
+    for (void *at = json_object_iter(doomed); left > 0; at = json_object_iter_next(doomed, at)) {
+        struct bytes name = {(const uint8_t *)json_object_iter_key(at), json_object_iter_key_len(at)};
+        admin_delete_user(call->broker, name, --left ? NULL : &call->request);
+    }
+    json_decref(doomed);
+    api_await(call, !call->in.failed, STATUS_NO_CONTENT, NULL);
 }
 
 void api_authenticate(struct api_call *call)

@@ -98,7 +98,6 @@ bool vhost_read(struct fields *in, struct buffer *space)
 
 static void finish_put(struct api_call *call)
 {
-    static const struct bytes all = {(const uint8_t *)".*", 2};
     struct vhost *vhost = vhost_find(call->broker, api_part(call, PART_VHOST));
     if (vhost && fields_get(&call->in, "tracing"))
         tracer_set(call->broker, vhost, fields_boolean(&call->in, "tracing", false));
@@ -106,12 +105,9 @@ static void finish_put(struct api_call *call)
         api_reply(call, call->status, NULL);
         return;
     }
-    /* As in RabbitMQ, a vhost's creator may do anything there. */
     struct permission_scope scope = {.vhost = api_part(call, PART_VHOST)};
-    api_await(
-        call,
-        admin_put_permission(call->broker, call->view.user, scope, (struct bytes[]){all, all, all}, &call->request),
-        STATUS_CREATED, NULL);
+    api_await(call, admin_put_permission(call->broker, call->view.user, scope, FULL_ACCESS, &call->request),
+              STATUS_CREATED, NULL);
 }
 
 static void change_vhost(struct api_call *call, bool was_read, enum put_mode mode)

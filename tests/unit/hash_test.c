@@ -54,3 +54,28 @@ Test(hash, every_byte_and_the_size_count)
         }
     }
 }
+
+Test(hash, a_scan_meets_each_lasting_item_once_while_the_table_grows)
+{
+    enum { LASTING = 100, ALL = 2000 };
+    static struct scanned {
+        struct hash_link link;
+        uint64_t id;
+        unsigned visits;
+    } scanned[ALL];
+    struct hash_table growing = {0};
+    uint32_t cursor = 0;
+    uint64_t count = 0;
+    do {
+        for (uint64_t end = count ? MIN(count + 20, ALL) : LASTING; count < end; count++) {
+            scanned[count].id = count;
+            hash_add(&growing, &scanned[count].link, hash_key_u64(&scanned[count].id));
+        }
+        for (struct hash_link *link = hash_scan(&growing, &cursor); link; link = link->next)
+            CONTAINER_OF(link, struct scanned, link)->visits++;
+    } while (cursor != 0);
+    cr_assert_eq(count, ALL);
+    for (size_t i = 0; i < ALL; i++)
+        cr_assert(scanned[i].visits == 1 || (i >= LASTING && scanned[i].visits == 0));
+    hash_free(&growing);
+}

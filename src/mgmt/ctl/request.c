@@ -200,8 +200,10 @@ void check_answer(struct invocation *run, struct answer answer)
         fail_unless_ignored(run, command->no_user, "User ", expand(run, command->user));
     else if (strstr(command->usage, "--vhost") && lacks(run, "vhosts", "{vhost}"))
         fail_unless_ignored(run, command->no_vhost, "Virtual host ", option_value(run, OPTION_VHOST));
+    else if (command->least > 0)
+        fail_unless_ignored(run, command->missing, "", run->arguments[command->least - 1]);
     else
-        fail_unless_ignored(run, command->missing, "", command->least ? run->arguments[command->least - 1] : "");
+        fail(run, EX_UNAVAILABLE, "%s: what it acts on does not exist", command->name);
 }
 
 struct answer request(struct invocation *run, const char *target, const char *header, const char *body)

@@ -1,0 +1,1553 @@
+# The HTTP API. tests/unit/openapi_test.c holds the paths, methods and audiences to the table in src/mgmt/routes.c.
+openapi: 3.0.3
+info:
+  title: Leveret's HTTP API
+  version: 0.1.0
+  description: >
+    RabbitMQ's management API. `x-audience` tells who may call a route; see http-api.md. Every list also takes `page`,
+    `page_size`, `name`, `use_regex`, `sort` and `sort_reverse`, and with `page` comes wrapped in an object as `items`.
+    Every GET of rows takes `columns`.
+servers: [{url: /api}]
+security: [{basic: []}]
+paths:
+  /overview:
+    get:
+      summary: Describe the broker, with its totals
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Overview'}
+        default: {$ref: '#/components/responses/Error'}
+  /version:
+    get:
+      summary: The version of RabbitMQ that the broker answers to
+      x-audience: anyone
+      security: []
+      responses:
+        '200': {$ref: '#/components/responses/Version'}
+        default: {$ref: '#/components/responses/Error'}
+  /feature-flags:
+    get:
+      summary: List the feature flags
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/FeatureFlagList'}
+        default: {$ref: '#/components/responses/Error'}
+  /feature-flags/{name}/enable:
+    parameters:
+      - {$ref: '#/components/parameters/name'}
+    put:
+      summary: Succeed for a listed flag, or `all`
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /whoami:
+    get:
+      summary: Describe the caller
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/User'}
+        default: {$ref: '#/components/responses/Error'}
+  /cluster-name:
+    get:
+      summary: The cluster's name
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Name'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Set the cluster's name
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Name'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /nodes:
+    get:
+      summary: List the nodes
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/NodeList'}
+        default: {$ref: '#/components/responses/Error'}
+  /nodes/{node}:
+    parameters:
+      - {$ref: '#/components/parameters/node'}
+    get:
+      summary: Describe one node
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/Node'}
+        default: {$ref: '#/components/responses/Error'}
+  /node:
+    get:
+      summary: Describe the node that answers
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/Node'}
+        default: {$ref: '#/components/responses/Error'}
+  /node/memory-high-watermark:
+    put:
+      summary: Set this node's memory limit, until a restart
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Watermark'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /node/disk-free-limit:
+    put:
+      summary: Set this node's disk limit, until a restart
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Watermark'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /node/log-level:
+    put:
+      summary: Set this node's log level, until a restart
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/LogLevel'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /vhosts:
+    get:
+      summary: List the vhosts
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/VhostList'}
+        default: {$ref: '#/components/responses/Error'}
+  /vhosts/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: Describe one vhost
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/Vhost'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Create or change a vhost
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Vhost'}
+      responses:
+        '201': {$ref: '#/components/responses/Created'}
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    patch:
+      summary: Change a vhost that exists
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Vhost'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Delete a vhost and all that is in it
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /vhosts/{vhost}/deletion/protection:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    post:
+      summary: Set or lift a vhost's protection from deletion
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Set or lift a vhost's protection from deletion
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /vhost-limits:
+    get:
+      summary: List the limits of vhosts
+      x-audience: observer
+      responses:
+        '200': {$ref: '#/components/responses/LimitsList'}
+        default: {$ref: '#/components/responses/Error'}
+  /vhost-limits/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the limits of vhosts
+      x-audience: observer
+      responses:
+        '200': {$ref: '#/components/responses/LimitsList'}
+        default: {$ref: '#/components/responses/Error'}
+  /vhost-limits/{vhost}/{name}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/name'}
+    put:
+      summary: Set `max-connections` or `max-queues`
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Limit'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Lift a limit
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /users:
+    get:
+      summary: List the users
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/UserList'}
+        default: {$ref: '#/components/responses/Error'}
+  /users/without-permissions:
+    get:
+      summary: List the users who have no permission
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/UserList'}
+        default: {$ref: '#/components/responses/Error'}
+  /users/bulk-delete:
+    post:
+      summary: Delete several users
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/UserNames'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /users/{user}:
+    parameters:
+      - {$ref: '#/components/parameters/user'}
+    get:
+      summary: Describe one user
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/User'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Create or change a user; `tags` is required, and `If-None-Match` refuses one that exists
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/User'}
+      responses:
+        '201': {$ref: '#/components/responses/Created'}
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    patch:
+      summary: Change a user that exists
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/User'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Delete a user, and close their connections
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /users/{user}/authenticate:
+    parameters:
+      - {$ref: '#/components/parameters/user'}
+    post:
+      summary: Check a user's `password`; a wrong one is 400
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/User'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /auth/hash_password/{key}:
+    parameters:
+      - {$ref: '#/components/parameters/key'}
+    get:
+      summary: Hash the password `key`
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/Hash'}
+        default: {$ref: '#/components/responses/Error'}
+  /user-limits:
+    get:
+      summary: List the limits of users
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/LimitsList'}
+        default: {$ref: '#/components/responses/Error'}
+  /user-limits/{user}:
+    parameters:
+      - {$ref: '#/components/parameters/user'}
+    get:
+      summary: List the limits of users
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/LimitsList'}
+        default: {$ref: '#/components/responses/Error'}
+  /user-limits/{user}/{name}:
+    parameters:
+      - {$ref: '#/components/parameters/user'}
+      - {$ref: '#/components/parameters/name'}
+    put:
+      summary: Set `max-connections` or `max-channels`
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Limit'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Lift a limit
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /permissions:
+    get:
+      summary: List the permissions
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/PermissionList'}
+        default: {$ref: '#/components/responses/Error'}
+  /vhosts/{vhost}/permissions:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the permissions
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/PermissionList'}
+        default: {$ref: '#/components/responses/Error'}
+  /users/{user}/permissions:
+    parameters:
+      - {$ref: '#/components/parameters/user'}
+    get:
+      summary: List the permissions
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/PermissionList'}
+        default: {$ref: '#/components/responses/Error'}
+  /permissions/{vhost}/{user}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/user'}
+    get:
+      summary: Describe one permission
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/Permission'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Let a user into a vhost
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Permission'}
+      responses:
+        '201': {$ref: '#/components/responses/Created'}
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Shut a user out of a vhost
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /topic-permissions:
+    get:
+      summary: List the topic permissions
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/PermissionList'}
+        default: {$ref: '#/components/responses/Error'}
+  /vhosts/{vhost}/topic-permissions:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the topic permissions
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/PermissionList'}
+        default: {$ref: '#/components/responses/Error'}
+  /users/{user}/topic-permissions:
+    parameters:
+      - {$ref: '#/components/parameters/user'}
+    get:
+      summary: List the topic permissions
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/PermissionList'}
+        default: {$ref: '#/components/responses/Error'}
+  /topic-permissions/{vhost}/{user}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/user'}
+    get:
+      summary: List the topic permissions
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/PermissionList'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Restrict a user's routing keys on an exchange
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Permission'}
+      responses:
+        '201': {$ref: '#/components/responses/Created'}
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Lift topic permissions
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /topic-permissions/{vhost}/{user}/{exchange}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/user'}
+      - {$ref: '#/components/parameters/exchange'}
+    get:
+      summary: List the topic permissions
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/PermissionList'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Lift topic permissions
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /policies:
+    get:
+      summary: List the policies
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/PolicyList'}
+        default: {$ref: '#/components/responses/Error'}
+  /policies/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the policies
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/PolicyList'}
+        default: {$ref: '#/components/responses/Error'}
+  /policies/{vhost}/{name}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/name'}
+    get:
+      summary: Describe one policy
+      x-audience: policymaker
+      responses:
+        '200': {$ref: '#/components/responses/Policy'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Create or replace a policy
+      x-audience: policymaker
+      requestBody: {$ref: '#/components/requestBodies/Policy'}
+      responses:
+        '201': {$ref: '#/components/responses/Created'}
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Delete a policy
+      x-audience: policymaker
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /operator-policies:
+    get:
+      summary: List the operator policies
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/PolicyList'}
+        default: {$ref: '#/components/responses/Error'}
+  /operator-policies/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the operator policies
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/PolicyList'}
+        default: {$ref: '#/components/responses/Error'}
+  /operator-policies/{vhost}/{name}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/name'}
+    get:
+      summary: Describe one operator policy
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/Policy'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Create or replace an operator policy
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Policy'}
+      responses:
+        '201': {$ref: '#/components/responses/Created'}
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Delete an operator policy
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /parameters:
+    get:
+      summary: List the parameters
+      x-audience: policymaker
+      responses:
+        '200': {$ref: '#/components/responses/ParameterList'}
+        default: {$ref: '#/components/responses/Error'}
+  /parameters/{component}:
+    parameters:
+      - {$ref: '#/components/parameters/component'}
+    get:
+      summary: List the parameters
+      x-audience: policymaker
+      responses:
+        '200': {$ref: '#/components/responses/ParameterList'}
+        default: {$ref: '#/components/responses/Error'}
+  /parameters/{component}/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/component'}
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the parameters
+      x-audience: policymaker
+      responses:
+        '200': {$ref: '#/components/responses/ParameterList'}
+        default: {$ref: '#/components/responses/Error'}
+  /parameters/{component}/{vhost}/{name}:
+    parameters:
+      - {$ref: '#/components/parameters/component'}
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/name'}
+    get:
+      summary: Describe one parameter
+      x-audience: policymaker
+      responses:
+        '200': {$ref: '#/components/responses/Parameter'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Store a parameter
+      x-audience: policymaker
+      requestBody: {$ref: '#/components/requestBodies/Parameter'}
+      responses:
+        '201': {$ref: '#/components/responses/Created'}
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Delete a parameter
+      x-audience: policymaker
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /vhosts/{vhost}/parameters:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the parameters
+      x-audience: policymaker
+      responses:
+        '200': {$ref: '#/components/responses/ParameterList'}
+        default: {$ref: '#/components/responses/Error'}
+  /global-parameters:
+    get:
+      summary: List the global parameters
+      x-audience: policymaker
+      responses:
+        '200': {$ref: '#/components/responses/ParameterList'}
+        default: {$ref: '#/components/responses/Error'}
+  /global-parameters/{name}:
+    parameters:
+      - {$ref: '#/components/parameters/name'}
+    get:
+      summary: Describe one global parameter
+      x-audience: policymaker
+      responses:
+        '200': {$ref: '#/components/responses/Parameter'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Store a parameter
+      x-audience: policymaker
+      requestBody: {$ref: '#/components/requestBodies/Parameter'}
+      responses:
+        '201': {$ref: '#/components/responses/Created'}
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Delete a parameter
+      x-audience: policymaker
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /connections:
+    get:
+      summary: List the connections
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ConnectionList'}
+        default: {$ref: '#/components/responses/Error'}
+  /connections/username/{user}:
+    parameters:
+      - {$ref: '#/components/parameters/user'}
+    get:
+      summary: List the connections
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ConnectionList'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Close a user's connections, with the header `X-Reason`
+      x-audience: management
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /connections/{connection}:
+    parameters:
+      - {$ref: '#/components/parameters/connection'}
+    get:
+      summary: Describe one connection
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Connection'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Close a connection, by name or pid, with the header `X-Reason`
+      x-audience: management
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /connections/{connection}/channels:
+    parameters:
+      - {$ref: '#/components/parameters/connection'}
+    get:
+      summary: List the channels
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ChannelList'}
+        default: {$ref: '#/components/responses/Error'}
+  /vhosts/{vhost}/connections:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the connections
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ConnectionList'}
+        default: {$ref: '#/components/responses/Error'}
+  /vhosts/{vhost}/channels:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the channels
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ChannelList'}
+        default: {$ref: '#/components/responses/Error'}
+  /channels:
+    get:
+      summary: List the channels
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ChannelList'}
+        default: {$ref: '#/components/responses/Error'}
+  /channels/{channel}:
+    parameters:
+      - {$ref: '#/components/parameters/channel'}
+    get:
+      summary: Describe one channel
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Channel'}
+        default: {$ref: '#/components/responses/Error'}
+  /consumers:
+    get:
+      summary: List the consumers
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ConsumerList'}
+        default: {$ref: '#/components/responses/Error'}
+  /consumers/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the consumers
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ConsumerList'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues:
+    get:
+      summary: List the queues
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/QueueList'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/detailed:
+    get:
+      summary: List the queues
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/QueueList'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the queues
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/QueueList'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    get:
+      summary: Describe one queue
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Queue'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Declare a queue
+      x-audience: management
+      requestBody: {$ref: '#/components/requestBodies/Queue'}
+      responses:
+        '201': {$ref: '#/components/responses/Created'}
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Delete a queue; the header `X-Message-Count` tells how many messages went
+      x-audience: management
+      parameters:
+        - {name: if-empty, in: query, schema: {type: boolean}}
+        - {name: if-unused, in: query, schema: {type: boolean}}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/contents:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    delete:
+      summary: Remove the ready messages; the header `X-Message-Count` tells how many
+      x-audience: management
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/get:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    post:
+      summary: Take messages from a queue
+      x-audience: management
+      requestBody: {$ref: '#/components/requestBodies/Get'}
+      responses:
+        '200': {$ref: '#/components/responses/Messages'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/bindings:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    get:
+      summary: List the bindings to a queue
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/BindingList'}
+        default: {$ref: '#/components/responses/Error'}
+  /exchanges:
+    get:
+      summary: List the exchanges
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ExchangeList'}
+        default: {$ref: '#/components/responses/Error'}
+  /exchanges/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the exchanges
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ExchangeList'}
+        default: {$ref: '#/components/responses/Error'}
+  /exchanges/{vhost}/{exchange}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/exchange'}
+    get:
+      summary: Describe one exchange
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Exchange'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Declare an exchange
+      x-audience: management
+      requestBody: {$ref: '#/components/requestBodies/Exchange'}
+      responses:
+        '201': {$ref: '#/components/responses/Created'}
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Delete an exchange
+      x-audience: management
+      parameters:
+        - {name: if-unused, in: query, schema: {type: boolean}}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /exchanges/{vhost}/{exchange}/publish:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/exchange'}
+    post:
+      summary: Publish a message, and wait for its confirm
+      x-audience: management
+      requestBody: {$ref: '#/components/requestBodies/Message'}
+      responses:
+        '200': {$ref: '#/components/responses/Routed'}
+        default: {$ref: '#/components/responses/Error'}
+  /exchanges/{vhost}/{exchange}/bindings/source:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/exchange'}
+    get:
+      summary: List the bindings
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/BindingList'}
+        default: {$ref: '#/components/responses/Error'}
+  /exchanges/{vhost}/{destination}/bindings/destination:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/destination'}
+    get:
+      summary: List the bindings to an exchange
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/BindingList'}
+        default: {$ref: '#/components/responses/Error'}
+  /bindings:
+    get:
+      summary: List the bindings
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/BindingList'}
+        default: {$ref: '#/components/responses/Error'}
+  /bindings/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the bindings
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/BindingList'}
+        default: {$ref: '#/components/responses/Error'}
+  /bindings/{vhost}/e/{exchange}/q/{queue}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/exchange'}
+      - {$ref: '#/components/parameters/queue'}
+    get:
+      summary: List the bindings to a queue
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/BindingList'}
+        default: {$ref: '#/components/responses/Error'}
+    post:
+      summary: Bind; the header `Location` ends with the `properties_key`
+      x-audience: management
+      requestBody: {$ref: '#/components/requestBodies/Binding'}
+      responses:
+        '201': {$ref: '#/components/responses/Created'}
+        default: {$ref: '#/components/responses/Error'}
+  /bindings/{vhost}/e/{exchange}/q/{queue}/{key}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/exchange'}
+      - {$ref: '#/components/parameters/queue'}
+      - {$ref: '#/components/parameters/key'}
+    get:
+      summary: Describe one binding
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Binding'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Delete the binding whose `properties_key` is `key`
+      x-audience: management
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /bindings/{vhost}/e/{exchange}/e/{destination}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/exchange'}
+      - {$ref: '#/components/parameters/destination'}
+    get:
+      summary: List the bindings to an exchange
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/BindingList'}
+        default: {$ref: '#/components/responses/Error'}
+    post:
+      summary: Bind; the header `Location` ends with the `properties_key`
+      x-audience: management
+      requestBody: {$ref: '#/components/requestBodies/Binding'}
+      responses:
+        '201': {$ref: '#/components/responses/Created'}
+        default: {$ref: '#/components/responses/Error'}
+  /bindings/{vhost}/e/{exchange}/e/{destination}/{key}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/exchange'}
+      - {$ref: '#/components/parameters/destination'}
+      - {$ref: '#/components/parameters/key'}
+    get:
+      summary: Describe one binding
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Binding'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Delete the binding whose `properties_key` is `key`
+      x-audience: management
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /definitions:
+    get:
+      summary: Export definitions
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/Definitions'}
+        default: {$ref: '#/components/responses/Error'}
+    post:
+      summary: Import definitions, whole or not at all
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Definitions'}
+      responses:
+        '200': {$ref: '#/components/responses/Warnings'}
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /definitions/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: Export definitions
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/Definitions'}
+        default: {$ref: '#/components/responses/Error'}
+    post:
+      summary: Import definitions, whole or not at all
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Definitions'}
+      responses:
+        '200': {$ref: '#/components/responses/Warnings'}
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /aliveness-test/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: Pass if the node answers
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /healthchecks/node:
+    get:
+      summary: Pass if the node answers
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/alarms:
+    get:
+      summary: Fail if an alarm is raised
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/local-alarms:
+    get:
+      summary: Fail if an alarm is raised
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/virtual-hosts:
+    get:
+      summary: Pass if the node answers
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/metadata-store/initialized:
+    get:
+      summary: Pass if the node answers
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/metadata-store/initialized/with-data:
+    get:
+      summary: Pass if the node answers
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/port-listener/{value}:
+    parameters:
+      - {$ref: '#/components/parameters/value'}
+    get:
+      summary: Fail unless the node listens on the port `value`
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/protocol-listener/{value}:
+    parameters:
+      - {$ref: '#/components/parameters/value'}
+    get:
+      summary: Fail unless the node listens for all the protocols in `value`
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/certificate-expiration/{value}/{unit}:
+    parameters:
+      - {$ref: '#/components/parameters/value'}
+      - {$ref: '#/components/parameters/unit'}
+    get:
+      summary: Fail if a certificate expires within `value` days, weeks, months or years
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/is-in-service:
+    get:
+      summary: Fail if the node is drained
+      x-audience: anyone
+      security: []
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/ready-to-serve-clients:
+    get:
+      summary: Fail if the node is drained, or can take no more connections
+      x-audience: anyone
+      security: []
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/below-node-connection-limit:
+    get:
+      summary: Fail if the node can take no more connections
+      x-audience: anyone
+      security: []
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/reached-target-cluster-size:
+    get:
+      summary: Fail if a configured peer has not joined
+      x-audience: anyone
+      security: []
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/node-is-quorum-critical:
+    get:
+      summary: Fail if a queue would lose its majority without this node
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/quorum-queues-without-elected-leaders/all-vhosts:
+    get:
+      summary: Fail if a quorum queue has no leader
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{key}:
+    parameters:
+      - {$ref: '#/components/parameters/key'}
+    get:
+      summary: Fail if a quorum queue has no leader
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: Fail if a quorum queue has no leader
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}/pattern/{key}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/key'}
+    get:
+      summary: Fail if a quorum queue has no leader
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
+components:
+  securitySchemes:
+    basic: {type: http, scheme: basic}
+  parameters:
+    channel: {name: channel, in: path, required: true, schema: {type: string}}
+    component: {name: component, in: path, required: true, schema: {type: string}}
+    connection: {name: connection, in: path, required: true, schema: {type: string}}
+    destination: {name: destination, in: path, required: true, schema: {type: string}}
+    exchange: {name: exchange, in: path, required: true, schema: {type: string}}
+    key: {name: key, in: path, required: true, schema: {type: string}}
+    name: {name: name, in: path, required: true, schema: {type: string}}
+    node: {name: node, in: path, required: true, schema: {type: string}}
+    queue: {name: queue, in: path, required: true, schema: {type: string}}
+    unit: {name: unit, in: path, required: true, schema: {type: string}}
+    user: {name: user, in: path, required: true, schema: {type: string}}
+    value: {name: value, in: path, required: true, schema: {type: string}}
+    vhost: {name: vhost, in: path, required: true, schema: {type: string}}
+  requestBodies:
+    Binding:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Binding'}}}
+    Definitions:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Definitions'}}}
+    Exchange:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Exchange'}}}
+    Get:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Get'}}}
+    Limit:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Limit'}}}
+    LogLevel:
+      content: {application/json: {schema: {$ref: '#/components/schemas/LogLevel'}}}
+    Message:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Message'}}}
+    Name:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Name'}}}
+    Parameter:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Parameter'}}}
+    Permission:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Permission'}}}
+    Policy:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Policy'}}}
+    Queue:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Queue'}}}
+    User:
+      content: {application/json: {schema: {$ref: '#/components/schemas/User'}}}
+    UserNames:
+      content: {application/json: {schema: {$ref: '#/components/schemas/UserNames'}}}
+    Vhost:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Vhost'}}}
+    Watermark:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Watermark'}}}
+  responses:
+    Binding:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Binding'}}}
+    BindingList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Binding'}}}}
+    Channel:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Channel'}}}
+    ChannelList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Channel'}}}}
+    Connection:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Connection'}}}
+    ConnectionList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Connection'}}}}
+    ConsumerList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Consumer'}}}}
+    Created:
+      description: It has been created
+    Definitions:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Definitions'}}}
+    Done:
+      description: It has been done
+    Error:
+      description: A refusal
+      content: {application/json: {schema: {$ref: '#/components/schemas/Error'}}}
+    Exchange:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Exchange'}}}
+    ExchangeList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Exchange'}}}}
+    FeatureFlagList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/FeatureFlag'}}}}
+    Hash:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Hash'}}}
+    Health:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Health'}}}
+    LimitsList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Limits'}}}}
+    Messages:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Message'}}}}
+    Name:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Name'}}}
+    Node:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Node'}}}
+    NodeList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Node'}}}}
+    Overview:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Overview'}}}
+    Parameter:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Parameter'}}}
+    ParameterList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Parameter'}}}}
+    Permission:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Permission'}}}
+    PermissionList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Permission'}}}}
+    Policy:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Policy'}}}
+    PolicyList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Policy'}}}}
+    Queue:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Queue'}}}
+    QueueList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Queue'}}}}
+    Routed:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Routed'}}}
+    User:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/User'}}}
+    UserList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/User'}}}}
+    Version:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Version'}}}
+    Vhost:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Vhost'}}}
+    VhostList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Vhost'}}}}
+    Warnings:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Warnings'}}}
+  schemas:
+    Version: {type: string}
+    Binding:
+      type: object
+      properties:
+        vhost: {type: string}
+        source: {type: string}
+        destination: {type: string}
+        destination_type: {type: string, enum: [queue, exchange]}
+        routing_key: {type: string}
+        arguments: {type: object}
+        properties_key: {type: string}
+    Channel:
+      type: object
+      properties:
+        name: {type: string}
+        number: {type: integer}
+        vhost: {type: string}
+        user: {type: string}
+        connection_details: {type: object}
+        confirm: {type: boolean}
+        transactional: {type: boolean}
+        consumer_count: {type: integer}
+        prefetch_count: {type: integer}
+        messages_unacknowledged: {type: integer}
+        messages_unconfirmed: {type: integer}
+        message_stats: {type: object}
+    Connection:
+      type: object
+      properties:
+        name: {type: string}
+        pid: {type: string}
+        node: {type: string}
+        vhost: {type: string}
+        user: {type: string}
+        state: {type: string}
+        protocol: {type: string}
+        peer_host: {type: string}
+        peer_port: {type: integer}
+        ssl: {type: boolean}
+        channels: {type: integer}
+        connected_at: {type: integer}
+        client_properties: {type: object}
+        recv_oct: {type: integer}
+        send_oct: {type: integer}
+    Consumer:
+      type: object
+      properties:
+        consumer_tag: {type: string}
+        queue: {type: object}
+        channel_details: {type: object}
+        ack_required: {type: boolean}
+        exclusive: {type: boolean}
+        prefetch_count: {type: integer}
+        active: {type: boolean}
+        activity_status: {type: string, enum: [up, single_active, waiting]}
+        arguments: {type: object}
+    Definitions:
+      type: object
+      properties:
+        rabbit_version: {type: string}
+        users: {type: array, items: {$ref: '#/components/schemas/User'}}
+        vhosts: {type: array, items: {$ref: '#/components/schemas/Vhost'}}
+        permissions: {type: array, items: {$ref: '#/components/schemas/Permission'}}
+        topic_permissions: {type: array, items: {$ref: '#/components/schemas/Permission'}}
+        global_parameters: {type: array, items: {$ref: '#/components/schemas/Parameter'}}
+        parameters: {type: array, items: {$ref: '#/components/schemas/Parameter'}}
+        policies: {type: array, items: {$ref: '#/components/schemas/Policy'}}
+        exchanges: {type: array, items: {$ref: '#/components/schemas/Exchange'}}
+        queues: {type: array, items: {$ref: '#/components/schemas/Queue'}}
+        bindings: {type: array, items: {$ref: '#/components/schemas/Binding'}}
+    Details:
+      type: object
+      properties:
+        rate: {type: number}
+        avg: {type: number}
+        avg_rate: {type: number}
+        samples: {type: array, items: {type: object}}
+    Error:
+      type: object
+      properties:
+        error: {type: string}
+        reason: {type: string}
+    Exchange:
+      type: object
+      properties:
+        name: {type: string}
+        vhost: {type: string}
+        type: {type: string}
+        durable: {type: boolean}
+        auto_delete: {type: boolean}
+        internal: {type: boolean}
+        arguments: {type: object}
+        policy: {type: string}
+        message_stats: {type: object}
+    FeatureFlag:
+      type: object
+      properties:
+        name: {type: string}
+        state: {type: string}
+    Get:
+      type: object
+      properties:
+        count: {type: integer}
+        ackmode: {type: string, enum: [ack_requeue_true, ack_requeue_false, reject_requeue_true, reject_requeue_false]}
+        encoding: {type: string, enum: [auto, base64]}
+        truncate: {type: integer}
+    Hash:
+      type: object
+      properties:
+        ok: {type: string}
+    Health:
+      type: object
+      properties:
+        status: {type: string, enum: [ok, failed]}
+        reason: {type: string}
+    Limit:
+      type: object
+      properties:
+        value: {type: integer}
+    Limits:
+      type: object
+      properties:
+        vhost: {type: string}
+        user: {type: string}
+        value: {type: object}
+    LogLevel:
+      type: object
+      properties:
+        level: {type: string, enum: [debug, info, warning, error, critical, none]}
+    Message:
+      type: object
+      properties:
+        exchange: {type: string}
+        routing_key: {type: string}
+        properties: {type: object}
+        payload: {type: string}
+        payload_encoding: {type: string, enum: [string, base64]}
+        payload_bytes: {type: integer}
+        redelivered: {type: boolean}
+        message_count: {type: integer}
+    Name:
+      type: object
+      properties:
+        name: {type: string}
+    Node:
+      type: object
+      properties:
+        name: {type: string}
+        running: {type: boolean}
+        being_drained: {type: boolean}
+        os_pid: {type: string}
+        uptime: {type: integer}
+        mem_used: {type: integer}
+        mem_limit: {type: integer}
+        mem_alarm: {type: boolean}
+        disk_free: {type: integer}
+        disk_free_limit: {type: integer}
+        disk_free_alarm: {type: boolean}
+        fd_used: {type: integer}
+        fd_total: {type: integer}
+    Overview:
+      type: object
+      properties:
+        product_name: {type: string}
+        product_version: {type: string}
+        rabbitmq_version: {type: string}
+        management_version: {type: string}
+        cluster_name: {type: string}
+        node: {type: string}
+        message_stats: {type: object}
+        queue_totals: {type: object}
+        object_totals: {type: object}
+        churn_rates: {type: object}
+        listeners: {type: array, items: {type: object}}
+        exchange_types: {type: array, items: {type: object}}
+    Parameter:
+      type: object
+      properties:
+        vhost: {type: string}
+        component: {type: string}
+        name: {type: string}
+        value: {}
+        state: {type: string, enum: [inactive]}
+    Permission:
+      type: object
+      properties:
+        user: {type: string}
+        vhost: {type: string}
+        exchange: {type: string}
+        configure: {type: string}
+        write: {type: string}
+        read: {type: string}
+    Policy:
+      type: object
+      properties:
+        vhost: {type: string}
+        name: {type: string}
+        pattern: {type: string}
+        apply-to: {type: string, enum: [all, exchanges, queues, classic_queues, quorum_queues, streams]}
+        priority: {type: integer}
+        definition: {type: object}
+    Queue:
+      type: object
+      properties:
+        name: {type: string}
+        vhost: {type: string}
+        type: {type: string, enum: [classic, quorum, stream]}
+        durable: {type: boolean}
+        auto_delete: {type: boolean}
+        exclusive: {type: boolean}
+        arguments: {type: object}
+        node: {type: string}
+        state: {type: string, enum: [running, down, minority]}
+        members: {type: array, items: {type: string}}
+        online: {type: array, items: {type: string}}
+        policy: {type: string, nullable: true}
+        operator_policy: {type: string, nullable: true}
+        effective_policy_definition: {type: object}
+        consumers: {type: integer}
+        consumer_details: {type: array, items: {type: object}}
+        messages: {type: integer}
+        messages_ready: {type: integer}
+        messages_unacknowledged: {type: integer}
+        messages_details: {$ref: '#/components/schemas/Details'}
+        message_stats: {type: object}
+    Routed:
+      type: object
+      properties:
+        routed: {type: boolean}
+    User:
+      type: object
+      properties:
+        name: {type: string}
+        password: {type: string}
+        password_hash: {type: string}
+        hashing_algorithm: {type: string}
+        tags: {type: array, items: {type: string}}
+        limits: {type: object}
+    UserNames:
+      type: object
+      properties:
+        users: {type: array, items: {type: string}}
+    Vhost:
+      type: object
+      properties:
+        name: {type: string}
+        description: {type: string}
+        tags: {type: array, items: {type: string}}
+        default_queue_type: {type: string, enum: [classic, quorum, stream]}
+        protected_from_deletion: {type: boolean}
+        tracing: {type: boolean}
+        messages: {type: integer}
+        messages_ready: {type: integer}
+        messages_unacknowledged: {type: integer}
+        messages_details: {$ref: '#/components/schemas/Details'}
+        message_stats: {type: object}
+    Warnings:
+      type: object
+      properties:
+        warnings: {type: array, items: {type: string}}
+    Watermark:
+      type: object
+      properties:
+        relative: {type: number}
+        absolute: {type: string}
