@@ -77,18 +77,25 @@ static void confirm_through(struct proxy *proxy, uint64_t last, bool accepted)
         list_move_all(&loop_of(proxy)->soon, &proxy->waiters);
 }
 
-static void report_refusal(struct proxy *proxy, uint64_t count, const struct error *cause)
+static void report_refusal(struct proxy *proxy, const struct error *cause)
 {
-    proxy->queue.host->losses.refused += count;
+    proxy->queue.host->losses.refused++;
     logger_limited(LOGGER_WARNING, "refused a message: %s", cause->text);
+}
+
+/* A dead letter that its source would drop if it were refused, although both queues are meant to keep it. */
+static bool waits_for_home(const struct proxy *proxy, const struct message *message)
+{
+    return proxy->queue.identity->spec.durable && (message->flags & MESSAGE_LAST_CHANCE) &&
+           (message->flags & MESSAGE_PERSISTENT);
 }
 
 static bool publish(struct queue *queue, struct message *message, struct receipt receipt)
 {
     struct proxy *proxy = proxy_of(queue);
     struct error err;
-    if (!proxy->end.node && !proxy_check_home(proxy, &err)) {
-        report_refusal(proxy, 1, &err);
+    if (!proxy->end.node && !waits_for_home(proxy, message) && !proxy_check_home(proxy, &err)) {
+        report_refusal(proxy, &err);
         receipt_refuse(receipt);
         return true;
     }
@@ -212,14 +219,28 @@ void proxy_connect(struct proxy *proxy)
         send_call(proxy, request);
 }
 
-/* A classic queue keeps no note of what it has been sent, so nothing can be sent to it again. */
+/* A classic queue keeps no note of what it has been sent, so only what may be repeated is sent to it again. */
+static void refuse_unconfirmed(struct proxy *proxy, const struct error *cause)
+{
+    for (size_t left = proxy->unconfirmed.count; left > 0; left--) {
+        struct unconfirmed first = *(struct unconfirmed *)ring_first(&proxy->unconfirmed);
+        if (waits_for_home(proxy, first.message)) {
+            ring_pop(&proxy->unconfirmed);
+            *(struct unconfirmed *)ring_push(&proxy->unconfirmed) = first;
+        } else {
+            report_refusal(proxy, cause);
+            confirm_through(proxy, proxy->confirmed + 1, false);
+        }
+    }
+    /* Clients are refused from here on, and must not wait behind what is kept. */
+    list_move_all(&loop_of(proxy)->soon, &proxy->waiters);
+}
+
 static void give_up(struct proxy *proxy)
 {
     struct error err;
     describe_down(proxy, &err);
-    if (proxy->unconfirmed.count)
-        report_refusal(proxy, proxy->unconfirmed.count, &err);
-    confirm_through(proxy, UINT64_MAX, false);
+    refuse_unconfirmed(proxy, &err);
     fail_calls(proxy, &err);
     proxy_drop_consumers(proxy);
 }

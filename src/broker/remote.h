@@ -2,7 +2,7 @@
  * is, and every classic queue on another node. This node's handle is then a proxy, which keeps a session with a gateway
  * at the node that serves the queue. When that node changes, the proxy opens a new session, sends again what was not
  * confirmed, and attaches its consumers again. A classic queue cannot move, so its proxy gives up when the home node
- * goes down.
+ * goes down, on all but persistent dead letters.
  *
  *   frame:  u8 kind | varint queue id | varint session | the rest, by kind
  *

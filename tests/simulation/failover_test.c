@@ -313,3 +313,49 @@ Test(failover, a_node_that_has_missed_much_takes_a_snapshot_of_the_topology_and_
     cr_assert(find(&hosts[2], "reborn")->identity.id != old_id && history_queue(&hosts[2], SUBJECT_QUEUE) == kept);
     history_verify(&history, &hosts[2]);
 }
+
+/* A queue on the first host whose messages expire after 100 ms into a classic queue on the third. */
+static void declare_expiring(void)
+{
+    declare(&hosts[2], queue_spec_of("target", QUEUE_CLASSIC, NO_TABLE));
+    declare(&hosts[0], queue_spec_of("source", QUEUE_CLASSIC,
+                                     TABLE(ENTRY("x-message-ttl", field_int(100)),
+                                           ENTRY("x-dead-letter-exchange", field_string("")),
+                                           ENTRY("x-dead-letter-routing-key", field_string("target")))));
+}
+
+static void fill(struct host *host, const char *queue, uint64_t count)
+{
+    struct sender sender;
+    sender_open(&sender, &host->node);
+    for (uint64_t number = 0; number < count; number++)
+        sender_publish(&sender, find(host, queue)->handle, (struct numbered){number, .size = NUMBERED_SIZE_MIN});
+    AWAIT(1000, sender.confirmed == count);
+    sender_close(&sender);
+}
+
+static struct queue_counts counts_of(const struct host *host, const char *queue)
+{
+    return queue_count(find(host, queue)->local);
+}
+
+Test(failover, what_expires_while_its_node_is_down_reaches_a_classic_queue_on_another)
+{
+    declare_expiring();
+    fill(&hosts[0], "source", 10);
+    history_crash(&history, &hosts[0], SIM_POWER_CUT);
+    world_run(world, 1000);
+    host_start(&hosts[0]);
+    AWAIT(3000, counts_of(&hosts[2], "target").ready == 10);
+}
+
+Test(failover, dead_letters_on_their_way_to_a_classic_queue_outlast_a_crash_of_its_node)
+{
+    declare_expiring();
+    fill(&hosts[0], "source", 10);
+    history_crash(&history, &hosts[2], SIM_POWER_CUT);
+    world_run(world, 5000);
+    host_start(&hosts[2]);
+    AWAIT(3000, host_is_ready(&hosts[2]));
+    AWAIT(3000, counts_of(&hosts[2], "target").ready == 10 && counts_of(&hosts[0], "source").dead_letters == 0);
+}
