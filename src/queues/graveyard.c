@@ -7,6 +7,7 @@ enum {
     SEND_SLICE = 1024,
     STUCK_MAX = 32, /* With this many refused, the rest wait their turn. */
     RETRY_DELAY = 1000,
+    PATIENCE = 1000, /* Milliseconds without an answer, after which nobody waits for the targets. */
 };
 
 struct letter {
@@ -23,7 +24,8 @@ struct courier {
     struct publisher *publisher;
     struct source *source;
     struct task send, room, take_answers;
-    struct timer retry;
+    struct timer retry, patience;
+    bool stalled;
 };
 
 static const struct settings *settings_of(const struct graveyard *graveyard)
@@ -100,6 +102,19 @@ static void take_answer(struct courier *courier, bool accepted)
     conclude(courier, &answered);
 }
 
+static void expect_answer(struct courier *courier)
+{
+    if (courier->sent.count && !courier->stalled && !timer_is_set(&courier->patience))
+        timer_set(courier->graveyard->queue->host->loop, &courier->patience, PATIENCE);
+}
+
+static void lose_patience(struct timer *timer)
+{
+    struct courier *courier = CONTAINER_OF(timer, struct courier, patience);
+    courier->stalled = true;
+    loop_defer(courier->graveyard->queue->host->loop, courier->graveyard->backlog->wake);
+}
+
 static void take_answers(struct task *task)
 {
     struct courier *courier = CONTAINER_OF(task, struct courier, take_answers);
@@ -108,6 +123,9 @@ static void take_answers(struct task *task)
     for (uint64_t count; (count = publisher_take(courier->publisher, &last, &accepted));)
         while (count-- > 0)
             take_answer(courier, accepted);
+    courier->stalled = false;
+    timer_cancel(courier->graveyard->queue->host->loop, &courier->patience);
+    expect_answer(courier);
 }
 
 /* A target that has no more room holds up the letters that follow. */
@@ -181,6 +199,7 @@ static bool send_next(struct courier *courier)
         *(struct letter *)ring_push(&courier->sent) = letter;
     else
         conclude(courier, &letter);
+    expect_answer(courier);
     return true;
 }
 
@@ -231,6 +250,7 @@ static struct courier *create_courier(struct graveyard *graveyard)
         .room.run = on_room,
         .take_answers.run = take_answers,
         .retry.fire = retry,
+        .patience.fire = lose_patience,
     };
     return courier;
 }
@@ -261,10 +281,11 @@ bool graveyard_is_stuck(const struct graveyard *graveyard)
 
 bool graveyard_is_busy(const struct graveyard *graveyard)
 {
-    /* A target on another node may have no room for a long time, as may a full disk. */
+    /* A target on another node may have no room or give no answer for a long time, as may a full disk. */
     const struct store *store = graveyard->queue->host->store;
+    const struct courier *courier = graveyard->courier;
     return graveyard->count >= BUSY_COUNT && !graveyard_is_stuck(graveyard) && !store_is_full(store) &&
-           (!task_waiting(&graveyard->courier->room) || store_congested(store));
+           (!(task_waiting(&courier->room) || courier->stalled) || store_congested(store));
 }
 
 static void settle_all(struct graveyard *graveyard, struct ring *letters)
@@ -312,5 +333,6 @@ void graveyard_close(struct graveyard *graveyard)
     task_cancel(&courier->send);
     task_cancel(&courier->room);
     timer_cancel(graveyard->queue->host->loop, &courier->retry);
+    timer_cancel(graveyard->queue->host->loop, &courier->patience);
     free(courier);
 }

@@ -359,3 +359,11 @@ Test(failover, dead_letters_on_their_way_to_a_classic_queue_outlast_a_crash_of_i
     AWAIT(3000, host_is_ready(&hosts[2]));
     AWAIT(3000, counts_of(&hosts[2], "target").ready == 10 && counts_of(&hosts[0], "source").dead_letters == 0);
 }
+
+Test(failover, a_dead_letter_target_that_never_answers_does_not_hold_up_the_source)
+{
+    declare_expiring();
+    history_crash(&history, &hosts[2], SIM_KILL);
+    fill(&hosts[0], "source", 9000);
+    AWAIT(3000, counts_of(&hosts[0], "source").dead_letters == 9000);
+}
