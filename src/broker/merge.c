@@ -2,6 +2,7 @@
  * its messages and its clients. */
 #include "base/hash.h"
 #include "base/ring.h"
+#include "broker/broker.h"
 #include "broker/command.h"
 
 /* A thing in the topology, known by the command that would remove it. */
@@ -61,14 +62,30 @@ static void remove_others(struct broker *broker, const struct ring *present, con
     buffer_free(&space);
 }
 
+/* The snapshot has them whole, but a command only adds to one. What was left of an old one, such as a limit or a
+ * protection from deletion, would make this node refuse commands that the others accept. */
+static void clear_descriptions(struct broker *broker)
+{
+    HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name) {
+        bytes_free(vhost->description);
+        vhost->description = (struct bytes){0};
+    }
+    HASH_EACH (user, &broker->users, struct user, by_name) {
+        bytes_free(user->description);
+        user->description = (struct bytes){0};
+    }
+}
+
 bool command_merge_state(struct broker *broker, struct bytes commands)
 {
     struct buffer state = {0};
     struct ring present = RING_OF(struct command), wanted = RING_OF(struct command);
     command_encode_state(broker, &state);
     bool ok = decode_all(buffer_bytes(&state), &present) && decode_all(commands, &wanted);
-    if (ok)
+    if (ok) {
+        clear_descriptions(broker);
         remove_others(broker, &present, &wanted);
+    }
     struct error err;
     for (size_t i = 0; ok && i < wanted.count; i++)
         ok = command_apply(broker, ring_at(&wanted, i), &err);

@@ -291,6 +291,38 @@ Test(failover, a_forgotten_node_leaves_its_groups_and_is_kept_out)
     cr_assert(!mesh_is_up(&broker->cluster.mesh, id_of(&hosts[2])));
 }
 
+/* Publishes enough for a checkpoint, which drops them from the topology's log. */
+static void drop_old_commands(struct host *host)
+{
+    for (uint64_t before = node_checkpoints(&host->node); node_checkpoints(&host->node) < before + 2;
+         world_run(world, 5))
+        history_publish(&history, host, SUBJECT_STREAM, 1, 100);
+}
+
+static void change_vhost(enum command_kind kind, const char *name, struct bytes description)
+{
+    struct call call;
+    struct command command = {.kind = kind, .vhost = bytes_of(name), .arguments = description};
+    topology_submit(&hosts[0].node.broker->topology, &command, call_begin(&call));
+    cr_assert(finish(&call, true), "%s", call.request.err.text);
+}
+
+Test(failover, a_snapshot_of_the_topology_leaves_nothing_of_deleted_vhosts)
+{
+    change_vhost(COMMAND_PUT_VHOST, "gone", TABLE(ENTRY("protected_from_deletion", FIELD(FIELD_BOOLEAN, "\1"))));
+    change_vhost(COMMAND_PUT_VHOST, "reborn", TABLE(ENTRY("max-queues", field_int(0))));
+    world_isolate(world, 2, true);
+    world_run(world, 3000);
+    change_vhost(COMMAND_PUT_VHOST, "gone", TABLE(ENTRY("protected_from_deletion", FIELD(FIELD_BOOLEAN, "\0"))));
+    change_vhost(COMMAND_DELETE_VHOST, "gone", NO_TABLE);
+    change_vhost(COMMAND_DELETE_VHOST, "reborn", NO_TABLE);
+    change_vhost(COMMAND_PUT_VHOST, "reborn", NO_TABLE);
+    drop_old_commands(&hosts[0]);
+    world_heal(world);
+    AWAIT(3000, !vhost_find(hosts[2].node.broker, BYTES("gone")));
+    cr_assert_eq(vhost_find(hosts[2].node.broker, BYTES("reborn"))->description.size, 0);
+}
+
 Test(failover, a_node_that_has_missed_much_takes_a_snapshot_of_the_topology_and_keeps_its_queues)
 {
     struct call call;
@@ -304,10 +336,7 @@ Test(failover, a_node_that_has_missed_much_takes_a_snapshot_of_the_topology_and_
         cr_assert(finish(&call, broker_delete_queue(&hosts[0].node.guest, i ? BYTES("gone") : BYTES("reborn"),
                                                     (struct delete_conditions){0}, call_begin(&call))));
     declare(&hosts[0], queue_spec_of("reborn", QUEUE_QUORUM, BYTES("")));
-    /* Enough for a checkpoint, which drops the commands from the leader's log. */
-    for (uint64_t before = node_checkpoints(&hosts[0].node); node_checkpoints(&hosts[0].node) < before + 2;
-         world_run(world, 5))
-        history_publish(&history, &hosts[0], SUBJECT_STREAM, 1, 100);
+    drop_old_commands(&hosts[0]);
     world_heal(world);
     AWAIT(3000, !find(&hosts[2], "gone"));
     cr_assert(find(&hosts[2], "reborn")->identity.id != old_id && history_queue(&hosts[2], SUBJECT_QUEUE) == kept);
