@@ -120,7 +120,7 @@ bool apply_mark_node(struct broker *broker, struct vhost *vhost, const struct co
 static bool check_move(const struct broker *broker, const struct declared_queue *queue, const struct command *command,
                        struct error *err)
 {
-    const struct cluster_node *node = node_by_id(broker, command->owner);
+    const struct cluster_node *node = node_by_id(broker, member_node(command->owner));
     if (!queue || !node || node_is_forgotten(node))
         return error_set(err, REPLY_NOT_FOUND, "that %s no longer exists", queue ? "node" : "queue");
     const char *label = queue->identity.label;
@@ -138,6 +138,15 @@ static bool check_move(const struct broker *broker, const struct declared_queue 
     return true;
 }
 
+/* Renewing a member deletes its log, so it waits while another is being built. Otherwise a fault that all members
+ * share would delete every copy. */
+static bool may_renew(const struct placement *placement, uint64_t member)
+{
+    const struct members *members = &placement->members;
+    bool building = !placement->settled && members_voter_count(members) == members->count;
+    return members_have(members, member) && (!building || members->ids[members->count - 1] == member);
+}
+
 bool apply_move_member(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     (void)vhost;
@@ -145,12 +154,14 @@ bool apply_move_member(struct broker *broker, struct vhost *vhost, const struct 
     if (!check_move(broker, queue, command, err))
         return false;
     struct placement placement = placement_of(queue);
-    if (placement_wants(&placement, command->owner) != ((command->flags & FLAG_REMOVE) != 0))
+    uint64_t node = member_node(command->owner);
+    bool adds = command->flags & FLAG_ADD, removes = command->flags & FLAG_REMOVE;
+    if (placement_wants(&placement, node) != removes || (adds && removes && !may_renew(&placement, command->owner)))
         return true;
-    if (command->flags & FLAG_ADD)
-        placement_add(&placement, command->owner);
+    if (adds)
+        placement_add(&placement, node);
     else
-        placement_remove(&placement, command->owner);
+        placement_remove(&placement, node);
     placement_set(broker, queue, &placement);
     return true;
 }

@@ -35,7 +35,7 @@ enum command_kind {
     COMMAND_CLEAR_PARAMETER,  /* vhost, type, name */
     COMMAND_PUT_NODE,         /* id, name, destination: its address; flags and arguments in a snapshot */
     COMMAND_MARK_NODE,        /* id, flags; owner: the boot that is down */
-    COMMAND_MOVE_MEMBER,      /* id of the queue, owner: the node, flags */
+    COMMAND_MOVE_MEMBER,      /* id of the queue, owner: the node, or the member to replace; flags */
     COMMAND_MEMBERS_SETTLED,  /* id of the queue, owner: the generation of its placement */
     COMMAND_PUT_LAST_ID,      /* id: the last queue id given out. Only in a snapshot. */
     COMMAND_KIND_END,

@@ -86,7 +86,8 @@ static void close_local(struct broker *broker, struct declared_queue *queue, boo
     remote_note_role(broker, queue);
 }
 
-/* A member whose log cannot be read is rebuilt from the others, under a new id. */
+/* A member whose log cannot be read is rebuilt from the others, under a new id. It asks again at each change of
+ * the members, because it may have to wait its turn. */
 static void renew_if_damaged(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
 {
     if (queue->local->replica || members_voter_count(&placement->members) < 2)
@@ -95,7 +96,7 @@ static void renew_if_damaged(struct broker *broker, struct declared_queue *queue
     struct command command = {.kind = COMMAND_MOVE_MEMBER,
                               .flags = FLAG_REMOVE | FLAG_ADD,
                               .id = queue->identity.id,
-                              .owner = nodes_own_id(broker)};
+                              .owner = queue->identity.member};
     topology_submit(&broker->topology, &command, NULL);
 }
 
@@ -128,6 +129,8 @@ void declared_queue_open(struct broker *broker, struct declared_queue *queue)
     queue->identity.member = member;
     if (member && !queue->local)
         open_local(broker, queue, &placement);
+    else if (queue->local)
+        renew_if_damaged(broker, queue, &placement);
     if (queue->local && queue->local->replica && queue->local->replica->group)
         replica_want(queue->local->replica, &placement.members);
 

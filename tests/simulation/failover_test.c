@@ -154,14 +154,32 @@ Test(failover, a_node_that_has_lost_its_disk_is_rebuilt_under_traffic_and_can_le
     cr_assert_eq(history.witness.stream.count, 600);
 }
 
+static void crash_with_damage(struct host *host)
+{
+    history_crash(&history, host, SIM_KILL);
+    for (size_t i = 0; i < sim_disk_count(host->node.disk, "segments/*.seg"); i++)
+        sim_disk_truncate(host->node.disk, sim_disk_find(host->node.disk, "segments/*.seg", i).text, 100);
+    world->observe = NULL;
+}
+
+Test(failover, when_all_members_are_damaged_only_one_gives_up_its_log)
+{
+    publish_both(&hosts[1], 100, 3000);
+    world_run(world, 500);
+    for (unsigned i = 0; i < 3; i++)
+        crash_with_damage(&hosts[i]);
+    for (unsigned i = 0; i < 3; i++)
+        host_start(&hosts[i]);
+    world_run(world, 5000);
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++)
+        cr_assert_eq(placement_of(history_queue(&hosts[0], subject)).generation, 1);
+}
+
 Test(failover, a_member_with_a_damaged_log_is_rebuilt)
 {
     publish_both(&hosts[1], 100, 3000);
     world_run(world, 500);
-    history_crash(&history, &hosts[2], SIM_KILL);
-    for (size_t i = 0; i < sim_disk_count(hosts[2].node.disk, "segments/*.seg"); i++)
-        sim_disk_truncate(hosts[2].node.disk, sim_disk_find(hosts[2].node.disk, "segments/*.seg", i).text, 100);
-    world->observe = NULL;
+    crash_with_damage(&hosts[2]);
     host_start(&hosts[2]);
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
         AWAIT(5000, is_settled_on(&hosts[2], subject, 3) && history_queue(&hosts[2], subject)->local->replica);
