@@ -170,8 +170,9 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
 
 void declared_queue_discard(struct broker *broker, struct declared_queue *queue, struct request *request)
 {
-    if (queue->leaving && !request)
+    if (queue->doomed && !request)
         return;
+    queue->doomed |= !request;
     queue->leaving = true;
     broker->generation++;
     topology_submit(&broker->topology, &(struct command){.kind = COMMAND_DELETE_QUEUE, .id = queue->identity.id},

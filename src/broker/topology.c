@@ -281,7 +281,7 @@ static void give_up(struct topology *topology, size_t place)
     command_decode(&command, &in);
     struct declared_queue *queue =
         command.kind == COMMAND_DELETE_QUEUE ? declared_queue_by_id(topology->broker, command.id) : NULL;
-    if (queue) {
+    if (queue && !queue->doomed) {
         queue->leaving = false;
         topology->broker->generation++;
     }

@@ -54,6 +54,7 @@ struct declared_queue {
     struct list in_owner;
     struct meter *meter;
     bool leaving; /* Its deletion has been submitted, so it already counts as missing. */
+    bool doomed;  /* That deletion must happen, however late. */
     bool for_replies;
     bool unfit; /* Its copy here is damaged, and others are not. */
 };

@@ -414,3 +414,21 @@ Test(failover, a_dead_letter_target_that_never_answers_does_not_hold_up_the_sour
     fill(&hosts[0], "source", 9000);
     AWAIT(3000, counts_of(&hosts[0], "source").dead_letters == 9000);
 }
+
+Test(failover, an_exclusive_queue_goes_with_its_owner_although_a_deletion_of_it_has_timed_out)
+{
+    struct client owner;
+    struct call call;
+    struct name name;
+    node_login(&hosts[0].node, &owner, "guest", "guest");
+    struct queue_spec spec = {.name = BYTES("exclusive"), .exclusive = true};
+    cr_assert(finish(&call, broker_declare_queue(&owner, spec, &name, call_begin(&call))));
+    for (unsigned i = 1; i < 3; i++)
+        history_crash(&history, &hosts[i], SIM_KILL);
+    world_run(world, 5000);
+    cr_assert(broker_delete_queue(&owner, spec.name, (struct delete_conditions){0}, call_begin(&call)));
+    client_close(&owner);
+    cr_assert(!finish(&call, true));
+    host_start(&hosts[1]);
+    AWAIT(5000, !hash_find(&hosts[0].node.guest.vhost->queues, spec.name));
+}
