@@ -139,6 +139,8 @@ static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer
 static void on_peer(struct mesh_service *service, const struct peer *peer, bool up)
 {
     struct broker *broker = CONTAINER_OF(service, struct broker, remote.service);
+    /* A direct reply has a route only while its requester's node is up. */
+    broker->generation++;
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id) {
         if (queue->for_replies)
             continue;
