@@ -134,9 +134,9 @@ void broker_stop(struct broker *broker)
     broker_expel_all(broker, &reason);
     broker->remote.closed = true;
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id) {
-        gateway_close(queue, 0);
         if (queue->local)
             queue->local->ops->stop(queue->local);
+        gateway_close(queue, 0);
     }
 }
 

@@ -141,7 +141,8 @@ static bool goes_to_end(const struct engine *engine, const struct item *item, bo
 static void requeue(struct engine *engine, struct item *item, bool asked)
 {
     item->redelivered = true;
-    if (!engine_is_quorum(engine)) {
+    /* A stop of this node is no more the message's fault than a crash is, and does not count against its limit. */
+    if (!engine_is_quorum(engine) || engine->limits.stopped) {
         backlog_return(&engine->backlog, item);
         engine->limits.refilled = engine->limits.guarded;
         return;

@@ -432,3 +432,21 @@ Test(failover, an_exclusive_queue_goes_with_its_owner_although_a_deletion_of_it_
     host_start(&hosts[1]);
     AWAIT(5000, !hash_find(&hosts[0].node.guest.vhost->queues, spec.name));
 }
+
+Test(failover, a_clean_stop_of_the_leader_does_not_count_against_the_delivery_limit)
+{
+    struct sink sink;
+    struct error err;
+    declare(&hosts[0], queue_spec_of("once", QUEUE_QUORUM, TABLE(ENTRY("x-delivery-limit", field_int(0)))));
+    fill(&hosts[1], "once", 3);
+    sink_init(&sink, 10);
+    cr_assert(queue_attach(find(&hosts[1], "once")->handle, &sink.consumer, NO_TABLE, &err));
+    queue_resume(&sink.consumer);
+    AWAIT(100, sink.received.count == 3);
+    broker_stop(hosts[0].node.broker);
+    world_run(world, 100);
+    history_crash(&history, &hosts[0], SIM_KILL);
+    AWAIT(1000, sink.received.count == 6);
+    cr_assert_str_eq(sink_text(&sink), "0-2 0-2*");
+    sink_close(&sink);
+}
