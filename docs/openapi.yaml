@@ -78,6 +78,12 @@ paths:
       responses:
         '200': {$ref: '#/components/responses/Node'}
         default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Forget a node that is down
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
   /node:
     get:
       summary: Describe the node that answers
@@ -106,6 +112,75 @@ paths:
       summary: Set this node's log level, until a restart
       x-audience: administrator
       requestBody: {$ref: '#/components/requestBodies/LogLevel'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /node/join:
+    post:
+      summary: Join another node's cluster, and set this node's data aside
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Join'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /node/maintenance:
+    put:
+      summary: Hand over this node's leaders, and send its clients away
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: End maintenance
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /rebalance/queues:
+    post:
+      summary: Even out the leaders
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Selection'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/quorum/replicas/on/{node}/grow:
+    parameters:
+      - {$ref: '#/components/parameters/node'}
+    post:
+      summary: Add a member on the node to quorum queues and streams
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Selection'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/quorum/replicas/on/{node}/shrink:
+    parameters:
+      - {$ref: '#/components/parameters/node'}
+    delete:
+      summary: Remove the node's members, but for those that are a queue's last
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/quorum/{vhost}/{queue}/replicas/add:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    post:
+      summary: Add a member to a quorum queue or a stream
+      x-audience: administrator
+      requestBody: {$ref: '#/components/requestBodies/Member'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/quorum/{vhost}/{queue}/replicas/delete:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    delete:
+      summary: Remove the member on the `node` that a JSON body names
+      x-audience: administrator
       responses:
         '204': {$ref: '#/components/responses/Done'}
         default: {$ref: '#/components/responses/Error'}
@@ -1151,10 +1226,14 @@ components:
       content: {application/json: {schema: {$ref: '#/components/schemas/Exchange'}}}
     Get:
       content: {application/json: {schema: {$ref: '#/components/schemas/Get'}}}
+    Join:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Join'}}}
     Limit:
       content: {application/json: {schema: {$ref: '#/components/schemas/Limit'}}}
     LogLevel:
       content: {application/json: {schema: {$ref: '#/components/schemas/LogLevel'}}}
+    Member:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Member'}}}
     Message:
       content: {application/json: {schema: {$ref: '#/components/schemas/Message'}}}
     Name:
@@ -1165,6 +1244,8 @@ components:
       content: {application/json: {schema: {$ref: '#/components/schemas/Permission'}}}
     Policy:
       content: {application/json: {schema: {$ref: '#/components/schemas/Policy'}}}
+    Selection:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Selection'}}}
     Queue:
       content: {application/json: {schema: {$ref: '#/components/schemas/Queue'}}}
     User:
@@ -1411,6 +1492,23 @@ components:
         vhost: {type: string}
         user: {type: string}
         value: {type: object}
+    Join:
+      type: object
+      required: [address]
+      properties:
+        address: {type: string, description: "HOST:PORT, or a node's name for its host at port 25672"}
+    Member:
+      type: object
+      required: [node]
+      properties:
+        node: {type: string}
+    Selection:
+      type: object
+      properties:
+        type: {type: string, enum: [all, classic, quorum, stream]}
+        strategy: {type: string, enum: [all, even]}
+        vhost_pattern: {type: string}
+        queue_pattern: {type: string}
     LogLevel:
       type: object
       properties:

@@ -382,9 +382,8 @@ CASE(dead_letters, at_least_once_keeps_what_its_target_refuses)
 CASE(dead_letters, a_purge_spares_what_at_least_once_has_kept)
 {
     const struct queue *q = create_with_two_dead(ch, through(exchange_undeclared()));
-    bool dropped = LEVERET_DIFFERS("purge-drops-held-dead-letters");
-    CHECK_EQUAL(CALL(ch, queue_purge, .queue = q->id)->message_count, dropped ? 2 : 0);
-    CHECK_TEXT(queue_offer(ch, q, "c"), dropped ? "c" : "");
+    CHECK_EQUAL(CALL(ch, queue_purge, .queue = q->id)->message_count, 0);
+    CHECK_TEXT(queue_offer(ch, q, "c"), "");
 }
 
 CASE(dead_letters, at_least_once_needs_reject_publish)

@@ -11,11 +11,47 @@ uint64_t alarms_limit(const struct alarms *alarms, struct watermark watermark)
     return watermark.relative ? (uint64_t)(watermark.share * (double)alarms->usage.memory_total) : watermark.bytes;
 }
 
+static void tell(struct alarms *alarms, const struct peer *peer)
+{
+    struct buffer *out = mesh_begin(alarms->mesh, peer->node.id, MESH_ALARMS);
+    if (!out)
+        return;
+    buffer_add_u8(out, (uint8_t)alarms->own);
+    mesh_end(alarms->mesh);
+}
+
+static void gather(struct alarms *alarms)
+{
+    alarms->raised = alarms->own;
+    LIST_EACH (peer, &alarms->mesh->peers, struct peer, in_mesh)
+        alarms->raised |= peer->alarms;
+    if (!alarms->raised)
+        list_move_all(&alarms->loop->soon, &alarms->waiters);
+}
+
+static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
+{
+    peer->alarms = scan_u8(in) & (ALARM_MEMORY | ALARM_DISK);
+    logger_warning("node %s has %s", peer->node.name, peer->alarms ? "an alarm; publishers are blocked" : "no alarm any more");
+    gather(CONTAINER_OF(service, struct alarms, service));
+    return in->failed ? MESH_MALFORMED : MESH_TAKEN;
+}
+
+static void on_peer(struct mesh_service *service, const struct peer *peer, bool up)
+{
+    struct alarms *alarms = CONTAINER_OF(service, struct alarms, service);
+    if (up && alarms->own)
+        tell(alarms, peer);
+    gather(alarms);
+}
+
 static void set_alarm(struct alarms *alarms, enum alarm alarm, bool raised, uint64_t value, uint64_t limit)
 {
-    if (raised == ((alarms->raised & alarm) != 0))
+    if (raised == ((alarms->own & alarm) != 0))
         return;
-    alarms->raised ^= alarm;
+    alarms->own ^= alarm;
+    LIST_EACH (peer, &alarms->mesh->peers, struct peer, in_mesh)
+        tell(alarms, peer);
     logger_warning("%s alarm %s: %" PRIu64 " bytes %s, and the limit is %" PRIu64 "%s",
                    alarm == ALARM_MEMORY ? "memory" : "disk", raised ? "set" : "cleared", value,
                    alarm == ALARM_MEMORY ? "are in use" : "are free", limit, raised ? "; publishers are blocked" : "");
@@ -30,8 +66,7 @@ void alarms_check(struct alarms *alarms)
     uint64_t disk_limit = alarms_limit(alarms, alarms->options.disk_low);
     set_alarm(alarms, ALARM_MEMORY, usage.memory_used > memory_limit, usage.memory_used, memory_limit);
     set_alarm(alarms, ALARM_DISK, usage.disk_full || usage.disk_free < disk_limit, usage.disk_free, disk_limit);
-    if (!alarms->raised)
-        list_move_all(&alarms->loop->soon, &alarms->waiters);
+    gather(alarms);
     timer_set(alarms->loop, &alarms->timer, CHECK_INTERVAL);
 }
 
@@ -40,9 +75,10 @@ static void on_timer(struct timer *timer)
     alarms_check(CONTAINER_OF(timer, struct alarms, timer));
 }
 
-void alarms_init(struct alarms *alarms, struct loop *loop, const struct alarm_options *options)
+void alarms_init(struct alarms *alarms, struct mesh *mesh, const struct alarm_options *options)
 {
-    *alarms = (struct alarms){.loop = loop, .options = *options, .timer.fire = on_timer};
+    *alarms = (struct alarms){.loop = mesh->loop, .mesh = mesh, .service = {receive, on_peer}, .options = *options, .timer.fire = on_timer};
+    mesh->services[MESH_ALARMS] = &alarms->service;
     list_init(&alarms->waiters);
     alarms_check(alarms);
 }

@@ -1,8 +1,9 @@
 /* alarms.h: the memory and disk alarms. While one is raised, connections that publish are not read; others go on.
+ * A node's alarm holds for the whole cluster, as any publisher may fill that node's members.
  * It measures nothing itself, but asks its probe once a second. */
 #pragma once
 
-#include "base/loop.h"
+#include "cluster/mesh.h"
 
 enum alarm { ALARM_MEMORY = 1 << 0, ALARM_DISK = 1 << 1 };
 
@@ -27,14 +28,16 @@ struct alarm_options {
 
 struct alarms {
     struct loop *loop;
+    struct mesh *mesh;
+    struct mesh_service service;
     struct alarm_options options;
     struct resource_usage usage;
-    unsigned raised; /* Of enum alarm. */
+    unsigned own, raised; /* Of enum alarm: on this node, and on any that is up. */
     struct list waiters;
     struct timer timer;
 };
 
-void alarms_init(struct alarms *alarms, struct loop *loop, const struct alarm_options *options);
+void alarms_init(struct alarms *alarms, struct mesh *mesh, const struct alarm_options *options);
 void alarms_close(struct alarms *alarms);
 /* Measures now. Call it after changing a watermark in `options`. */
 void alarms_check(struct alarms *alarms);

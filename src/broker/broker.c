@@ -98,7 +98,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     cluster_init(&broker->cluster, loop, store, options->node_name, options->cluster_address, options->dialer);
     broker->cluster.settled = members_settled;
     remote_init(broker);
-    alarms_init(&broker->alarms, loop, &options->alarms);
+    alarms_init(&broker->alarms, &broker->cluster.mesh, &options->alarms);
     meters_init(&broker->meters, loop);
     cache_init(&broker->cache, loop, options->cache_budget);
     bool ok = topology_open(&broker->topology, broker, err) && check_defaults(broker, err);

@@ -78,3 +78,13 @@ bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue
     placement_promise_leader(broker, queue, heir->id);
     return true;
 }
+
+bool cluster_check_join(const struct broker *broker, struct error *err)
+{
+    if (!broker->options.dialer)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "joining a cluster needs cluster.secret_file");
+    if (nodes_count(broker) > 1)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "this node is in a cluster already");
+    return broker->queues.count == 0 ||
+           error_set(err, REPLY_PRECONDITION_FAILED, "this node has queues, which it would lose; delete them, or let the other nodes join this one");
+}

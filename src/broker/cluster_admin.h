@@ -18,3 +18,5 @@ size_t cluster_online_count(struct broker *broker, const struct declared_queue *
 bool cluster_is_critical_for(struct broker *broker, const struct declared_queue *queue);
 /* Asks its leader to hand over, if another member's node leads at least two queues fewer. Returns whether it has. */
 bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue);
+/* Whether this node may give up all that it has, to join another cluster. */
+bool cluster_check_join(const struct broker *broker, struct error *err);

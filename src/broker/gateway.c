@@ -298,6 +298,9 @@ static bool receive_in_session(struct session *session, enum remote_kind kind, s
 bool gateway_receive(struct broker *broker, struct declared_queue *queue, const struct peer *peer,
                      enum remote_kind kind, uint64_t number, struct scanner *in)
 {
+    /* Its clients are counted where they are, but its length is followed here. */
+    if (kind == REMOTE_PUBLISH && !meter_is_awake(queue->meter))
+        meter_follow(&broker->meters, queue);
     if (kind == REMOTE_OPEN) {
         open_session(broker, queue, peer, number, scan_varint(in));
         return true;

@@ -237,7 +237,7 @@ void meter_free(struct meters *meters, struct meter **place)
 static void visit(struct meters *meters, struct meter *meter)
 {
     if (meter->queue && meter->queue->handle)
-        set_levels(meters, meter, queue_count(meter->queue->handle));
+        set_levels(meters, meter, declared_queue_own_counts(meter->queue));
     bool changed = meters->pass == PASS_REFRESH || sample(meter, meters->pass_tick);
     /* Messages can leave a queue uncounted, as when they expire. */
     if (changed || (meter->queue && meter_total(meter, COUNTERS_HELD)))

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "broker/broker.h"
+#include "broker/activity.h"
 #include "broker/reply_queue.h"
 #include "message/record.h"
 
@@ -95,6 +95,7 @@ void remote_note_role(struct broker *broker, struct declared_queue *queue)
     }
     LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
         announce(mesh, queue, peer->node.id);
+    activity_notice_queue(broker, queue, declared_queue_own_counts(queue));
     take_announcement(broker, queue, mesh->self.node.id, term_of(queue));
 }
 

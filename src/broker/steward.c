@@ -10,6 +10,7 @@ enum {
     LONE_START_TIME = 1000, /* A node that finds no majority serves after this, with what it knew when it stopped. */
     SLOW_START_TIME = 10000,
     DOWN_TIME = 2000, /* After this without a link, a node's exclusive queues go. */
+    PROBE_TIME = 3000,
     COMPLAINT_INTERVAL = 5000,
 };
 
@@ -108,6 +109,32 @@ static void declare_nodes_down(struct broker *broker)
                                .kind = COMMAND_MARK_NODE, .flags = FLAG_DOWN, .id = node->id, .owner = node->boot});
 }
 
+bool steward_probe(struct steward *steward, const char *address, struct request *request)
+{
+    struct broker *broker = steward->broker;
+    if (steward->probed || !(steward->probed = mesh_add_contact(&broker->cluster.mesh, address, false)))
+        return error_set(&request->err, REPLY_RESOURCE_ERROR, "another join is under way, or too many have been tried");
+    steward->probed->is_foreign = false;
+    steward->probed->rest = 0;
+    steward->probe_deadline = broker->loop->now + PROBE_TIME;
+    list_add(&steward->prober, &request->done.link);
+    return true;
+}
+
+static void review_probe(struct steward *steward)
+{
+    struct mesh_contact *contact = steward->probed;
+    if (!contact || (!contact->is_foreign && steward->broker->loop->now < steward->probe_deadline))
+        return;
+    struct request *request = LIST_FIRST(&steward->prober, struct request, done.link);
+    if (request && !contact->is_foreign)
+        error_format(&request->err, REPLY_PRECONDITION_FAILED, "no node of another cluster with the same secret answers at %s", contact->address);
+    if (request)
+        request_complete(request, steward->broker->loop);
+    contact->retired = !contact->configured;
+    steward->probed = NULL;
+}
+
 /* ---- This node ---- */
 
 static void give_up_lead(struct broker *broker, struct replica *replica, struct declared_queue *queue)
@@ -176,6 +203,7 @@ static void review(struct task *task)
         node->down_since = mesh_is_up(&broker->cluster.mesh, node->id) ? 0
                            : node->down_since                          ? node->down_since
                                                                        : broker->loop->now + 1;
+    review_probe(steward);
     if (nodes_have_booted(broker))
         let_new_nodes_in(steward);
     if (nodes_have_booted(broker) && broker->topology.replica.serving)
@@ -221,11 +249,14 @@ bool steward_open(struct steward *steward, struct broker *broker, struct request
         .review.run = review,
         .timer.fire = on_timer,
     };
+    list_init(&steward->prober);
     list_init(&steward->ready);
     list_add(&steward->ready, &ready->done.link);
     broker->cluster.mesh.admit = admit;
     for (size_t i = 0; options->peers && i < options->peers->count; i++)
         mesh_add_contact(&broker->cluster.mesh, *(char **)ring_at(options->peers, i), true);
+    if (options->joined_peer)
+        mesh_add_contact(&broker->cluster.mesh, options->joined_peer, true);
     nodes_changed(broker);
     /* It founded its group before, but stopped before the first commands were durable. */
     if (is_new(broker) && replica->serving)

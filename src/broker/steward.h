@@ -14,6 +14,9 @@ struct steward {
     struct list ready; /* The request that waits for that. */
     uint64_t opened_at, last_complaint;
     bool founded, announced, was_drained;
+    struct mesh_contact *probed;
+    struct list prober;
+    uint64_t probe_deadline;
     struct task review;
     struct timer timer;
 };
@@ -23,3 +26,5 @@ bool steward_open(struct steward *steward, struct broker *broker, struct request
 /* Takes a zeroed one too. */
 void steward_close(struct steward *steward);
 void steward_review_soon(struct steward *steward);
+/* As the calls of admin.h. Succeeds if a node of another cluster, which has our secret, answers at that address. */
+bool steward_probe(struct steward *steward, const char *address, struct request *request);

@@ -122,6 +122,12 @@ static inline bool declared_queue_is_served_here(const struct declared_queue *qu
     return queue->local && !queue->unfit && queue_is_serving(queue->local);
 }
 
+/* Zeros unless it is served here, so that the figures of all nodes add up to the queue's. */
+static inline struct queue_counts declared_queue_own_counts(const struct declared_queue *queue)
+{
+    return declared_queue_is_served_here(queue) ? queue_count(queue->local) : (struct queue_counts){0};
+}
+
 static inline struct declared_queue *declared_queue_of(const struct queue *handle)
 {
     return CONTAINER_OF(handle->identity, struct declared_queue, identity);

@@ -221,6 +221,8 @@ static void meet(struct wire *wire, struct scanner *in)
     const struct node_identity *node = &wire->peer.node;
     struct error err;
     bool valid = read_hello(wire, in, &err), is_self = valid && node->boot == mesh->self.node.boot;
+    if (wire->contact)
+        wire->contact->is_foreign = valid && node->cluster && node->cluster != mesh->self.node.cluster;
     if (!is_self && (!valid || !check_stranger(mesh, node, &err))) {
         if (wire->contact)
             wire->contact->rest = REFUSED_REST_TICKS;
@@ -361,7 +363,7 @@ void mesh_dialed(struct mesh *mesh, struct mesh_contact *contact, struct link *l
 
 static void dial_if_due(struct mesh *mesh, struct mesh_contact *contact)
 {
-    if (contact->dialing || mesh_is_up(mesh, contact->node))
+    if (contact->dialing || contact->retired || mesh_is_up(mesh, contact->node))
         return;
     if (contact->rest > 0) {
         contact->rest--;
@@ -371,13 +373,17 @@ static void dial_if_due(struct mesh *mesh, struct mesh_contact *contact)
     mesh->dialer->dial(mesh->dialer, contact);
 }
 
-bool mesh_add_contact(struct mesh *mesh, const char *address, bool configured)
+struct mesh_contact *mesh_add_contact(struct mesh *mesh, const char *address, bool configured)
 {
-    for (size_t i = 0; i < mesh->contacts.count; i++)
-        if (strcmp((*(struct mesh_contact **)ring_at(&mesh->contacts, i))->address, address) == 0)
-            return true;
+    for (size_t i = 0; i < mesh->contacts.count; i++) {
+        struct mesh_contact *known = *(struct mesh_contact **)ring_at(&mesh->contacts, i);
+        if (strcmp(known->address, address) == 0) {
+            known->retired = false;
+            return known;
+        }
+    }
     if (!mesh->dialer || mesh->closed || mesh->contacts.count == CONTACTS_MAX)
-        return false;
+        return NULL;
     struct mesh_contact *contact = xcalloc(1, sizeof *contact);
     snprintf(contact->address, sizeof contact->address, "%s", address);
     contact->configured = configured;
@@ -387,7 +393,7 @@ bool mesh_add_contact(struct mesh *mesh, const char *address, bool configured)
             contact->node = peer->node.id;
     *(struct mesh_contact **)ring_push(&mesh->contacts) = contact;
     timer_set(mesh->loop, &mesh->tick, 0);
-    return true;
+    return contact;
 }
 
 static void tick(struct timer *timer)

@@ -15,7 +15,7 @@
 enum { MESH_TEXT_MAX = 255 };
 
 /* The numbers are sent. */
-enum mesh_service_id { MESH_OWN, MESH_GROUPS, MESH_TOPOLOGY, MESH_HANDLES, MESH_REPORTS, MESH_SERVICE_COUNT };
+enum mesh_service_id { MESH_OWN, MESH_GROUPS, MESH_TOPOLOGY, MESH_HANDLES, MESH_REPORTS, MESH_ALARMS, MESH_SERVICE_COUNT };
 
 struct node_identity {
     uint64_t id, boot;
@@ -28,6 +28,7 @@ struct node_identity {
 struct peer {
     struct node_identity node;
     unsigned version; /* The newest that both speak. */
+    unsigned alarms;  /* As it last told the service for those. */
     struct list in_mesh;
 };
 
@@ -50,6 +51,8 @@ struct mesh_contact {
     uint64_t node;   /* Who answered there last. */
     bool configured; /* It counts when a cluster is founded. */
     bool dialing;
+    bool is_foreign; /* A node of another cluster has answered there. */
+    bool retired; /* It is not dialed until it is added again. */
     unsigned rest; /* Ticks until the next attempt. */
 };
 
@@ -83,8 +86,8 @@ void mesh_shut(struct mesh *mesh);
 /* The dialer must have been closed. */
 void mesh_free(struct mesh *mesh);
 
-/* From now on it keeps a link to whoever is there. Returns false if it knows too many. */
-bool mesh_add_contact(struct mesh *mesh, const char *address, bool configured);
+/* From now on it keeps a link to whoever is there. Returns NULL if it knows too many. */
+struct mesh_contact *mesh_add_contact(struct mesh *mesh, const char *address, bool configured);
 /* These two take over the link. The second takes NULL if there is none. */
 void mesh_accept(struct mesh *mesh, struct link *link);
 void mesh_dialed(struct mesh *mesh, struct mesh_contact *contact, struct link *link);

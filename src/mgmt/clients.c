@@ -342,22 +342,33 @@ const struct collection consumer_rows = {.sources = consumers, .render = render_
 
 /* ---- Closing ---- */
 
-static void close_connection(struct api_call *call, const struct row_key *key)
+void connection_close_by_key(const struct view *view, const struct row_key *key)
 {
-    const char *given = http_header(call->http, "X-Reason");
     struct subject subject;
     struct error reason;
-    error_format(&reason, REPLY_CONNECTION_FORCED, "%s", given ? given : "Closed via management plugin");
-    if (find_by_key(&subject, &call->view, key))
+    error_format(&reason, REPLY_CONNECTION_FORCED, "%.*s", BYTES_ARGS(view->reason));
+    if (find_by_key(&subject, view, key))
         client_expel(subject.client, &reason);
+}
+
+static void close_connection(struct api_call *call, const struct row_key *key)
+{
+    connection_close_by_key(&call->view, key);
+}
+
+static void close_all(struct api_call *call, bool required)
+{
+    const char *given = http_header(call->http, "X-Reason");
+    call->view.reason = api_keep(call, bytes_of(given ? given : "Closed via management plugin"));
+    api_for_each(call, close_connection, required);
 }
 
 void api_close_connection(struct api_call *call)
 {
-    api_for_each(call, close_connection, true);
+    close_all(call, true);
 }
 
 void api_close_connections(struct api_call *call)
 {
-    api_for_each(call, close_connection, false);
+    close_all(call, false);
 }

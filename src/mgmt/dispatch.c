@@ -6,6 +6,7 @@
 #include "broker/activity.h"
 #include "mgmt/base64.h"
 #include "mgmt/routes.h"
+#include "mgmt/survey.h"
 
 enum { SEGMENTS_MAX = 12, SAMPLES_MAX = 1500 };
 
@@ -191,7 +192,8 @@ static bool read_body(struct api_call *call)
     struct bytes text = call->http->body;
     if (call->route->flags & ROUTE_RAW_BODY)
         return true;
-    bool has_body = text.size && call->http->method != HTTP_GET && call->http->method != HTTP_DELETE;
+    bool has_body = text.size && call->http->method != HTTP_GET &&
+                    (call->http->method != HTTP_DELETE || call->route->flags & ROUTE_DELETE_BODY);
     call->body = has_body ? document_parse(text, &call->request.err) : json_object();
     if (call->body)
         call->in = fields_of(call->body, &call->request.err);
@@ -262,5 +264,11 @@ void mgmt_init(struct mgmt *mgmt, struct broker *broker, const struct mgmt_optio
     json_set_alloc_funcs(xmalloc, free);
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
         if (queue->handle)
-            activity_notice_queue(broker, queue, queue_count(queue->handle));
+            activity_notice_queue(broker, queue, declared_queue_own_counts(queue));
+    survey_service_open(mgmt);
+}
+
+void mgmt_close(struct mgmt *mgmt)
+{
+    survey_service_close(mgmt);
 }

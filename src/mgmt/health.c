@@ -34,18 +34,35 @@ void api_check_cluster_size(struct api_call *call)
     reply(call, is_short ? "Some of the configured peers have not joined" : NULL, json_object());
 }
 
-void api_check_alarms(struct api_call *call)
+static void add_alarms(json_t *alarms, const char *node, unsigned raised)
 {
-    const struct broker *broker = call->broker;
-    json_t *details = json_object(), *alarms = json_array();
     for (unsigned alarm = ALARM_MEMORY; alarm <= ALARM_DISK; alarm <<= 1)
-        if (broker->alarms.raised & alarm)
-            json_array_append_new(alarms, json_pack("{ss ss}", "node", broker->options.node_name, "resource",
-                                                    alarm == ALARM_MEMORY ? "memory" : "disk"));
-    if (broker->alarms.raised)
+        if (raised & alarm)
+            json_array_append_new(alarms, json_pack("{so ss}", "node", document_text(bytes_of(node)), "resource", alarm == ALARM_MEMORY ? "memory" : "disk"));
+}
+
+static void check_alarms(struct api_call *call, bool everywhere)
+{
+    struct broker *broker = call->broker;
+    json_t *details = json_object(), *alarms = json_array();
+    add_alarms(alarms, broker->options.node_name, broker->alarms.own);
+    LIST_EACH (peer, &broker->cluster.mesh.peers, struct peer, in_mesh)
+        add_alarms(alarms, peer->node.name, everywhere ? peer->alarms : 0);
+    bool any = json_array_size(alarms) > 0;
+    if (any)
         json_object_set(details, "alarms", alarms);
     json_decref(alarms);
-    reply(call, broker->alarms.raised ? "There are alarms in effect on the node" : NULL, details);
+    reply(call, any ? "There are alarms in effect on the node" : NULL, details);
+}
+
+void api_check_alarms(struct api_call *call)
+{
+    check_alarms(call, true);
+}
+
+void api_check_local_alarms(struct api_call *call)
+{
+    check_alarms(call, false);
 }
 
 void api_check_connection_limit(struct api_call *call)

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "base/scanner.h"
+#include "mgmt/survey.h"
 
 #define LISTED_SIZE_MAX (256 * MIB)
 
@@ -106,6 +107,11 @@ static void account(struct listing *listing, size_t size)
     listing->size = size;
 }
 
+json_t *listing_render(const struct listing *listing, const struct row_key *key)
+{
+    return survey_complete(listing->survey, key, listing->collection->render(listing->walk.view, key));
+}
+
 void listing_offer(struct walk *walk, const struct row_key *key)
 {
     enum { ENTRY_OVERHEAD = 32 };
@@ -119,7 +125,7 @@ void listing_offer(struct walk *walk, const struct row_key *key)
     if (listing->overflowed)
         return;
     struct buffer *data = &listing->scratch;
-    json_t *row = filter->sort.size ? listing->collection->render(walk->view, key) : NULL;
+    json_t *row = filter->sort.size ? listing_render(listing, key) : NULL;
     data->size = 0;
     add_sort_value(data, row ? document_find(row, filter->sort) : NULL);
     json_decref(row);

@@ -35,6 +35,7 @@ struct listing_filter {
 struct listing {
     struct walk walk;
     const struct collection *collection;
+    const struct survey *survey; /* Borrowed, and NULL on a node that stands alone. */
     struct listing_filter filter;
     struct ring heap;
     size_t size;
@@ -52,6 +53,9 @@ void listing_close(struct listing *listing);
 bool listing_gather(struct listing *listing);
 /* Takes the first key, which lasts until the next call. Returns false if there is none. */
 bool listing_take(struct listing *listing, struct row_key *key);
+
+/* NULL if the object has gone. */
+json_t *listing_render(const struct listing *listing, const struct row_key *key);
 
 static inline size_t listing_count(const struct listing *listing)
 {

@@ -151,12 +151,12 @@ static void visit_queue(struct walk *walk, struct vhost *vhost, struct hash_link
     if (!queue->handle || !is_asked_for(&scrape_of(walk)->queues, item->key))
         return;
     struct figures figures = figures_of(queue->meter);
-    struct queue_counts counts = queue_count(queue->handle);
+    struct queue_counts counts = declared_queue_own_counts(queue);
     figures.values[COUNT_READY] = counts.ready;
     figures.values[COUNT_UNACKED] = counts.unacked;
     figures.values[FIGURE_CONSUMERS] = counts.consumers;
     figures.values[FIGURE_READY_SIZE] = counts.ready_size;
-    figures.values[FIGURE_DROPPED] = count_dropped(queue->handle->losses);
+    figures.values[FIGURE_DROPPED] = count_dropped(queue->local ? queue->local->losses : NULL);
     take_named(scrape_of(walk), QUEUE, vhost->name, item->key, &figures);
 }
 

@@ -24,6 +24,9 @@ struct mgmt_options {
     const struct reactor *reactor;
     const struct histogram *syncs;
     uint64_t (*count_descriptors)(void);
+    /* Has the node start again with an empty data directory, as a peer of the one at that address. */
+    bool (*join)(void *context, const char *address, struct error *err);
+    void *join_context;
 };
 
 struct mgmt {
@@ -31,9 +34,16 @@ struct mgmt {
     struct mgmt_options options;
     uint64_t started_at; /* On the loop's clock. */
     size_t listed_size;  /* Of the keys that all listings hold. */
+
+    /* See survey.h. */
+    struct mesh_service reports;
+    struct list surveys, answers;
+    uint64_t last_survey;
+    size_t surveyed_size;
 };
 
 void mgmt_init(struct mgmt *mgmt, struct broker *broker, const struct mgmt_options *options);
+void mgmt_close(struct mgmt *mgmt);
 
 /* The handlers of HTTP servers, whose context is a struct mgmt. The first trusts every request. */
 void mgmt_handle_operator(void *mgmt, struct http_request *request);

@@ -27,11 +27,11 @@ static void add_figures(json_t *row, const struct view *view)
     document_set_count(row, "sockets_total", listener_socket_limit());
     document_set_count(row, "mem_used", alarms->usage.memory_used);
     document_set_count(row, "mem_limit", alarms_limit(alarms, alarms->options.memory_high));
-    document_set_flag(row, "mem_alarm", alarms->raised & ALARM_MEMORY);
+    document_set_flag(row, "mem_alarm", alarms->own & ALARM_MEMORY);
     document_set_string(row, "mem_calculation_strategy", "rss");
     document_set_count(row, "disk_free", alarms->usage.disk_free);
     document_set_count(row, "disk_free_limit", alarms_limit(alarms, alarms->options.disk_low));
-    document_set_flag(row, "disk_free_alarm", alarms->raised & ALARM_DISK);
+    document_set_flag(row, "disk_free_alarm", alarms->own & ALARM_DISK);
     rates_add_churn(row, view);
 }
 

@@ -89,9 +89,9 @@ static void add_totals(json_t *row, const struct view *view)
     free(meters);
 }
 
-static void reply_overview(struct api_call *call)
+static json_t *render_overview(const struct view *view, const struct row_key *key)
 {
-    const struct view *view = &call->view;
+    (void)key;
     json_t *row = identity_of(view->mgmt);
     add_totals(row, view);
     if (view->roles & ROLE_MONITORING) {
@@ -100,14 +100,18 @@ static void reply_overview(struct api_call *call)
         json_object_set_new(row, "churn_rates", churn);
         json_object_set_new(row, "listeners", listeners_of(view->mgmt));
     }
-    api_reply_row(call, row);
+    return row;
 }
 
-void api_overview(struct api_call *call)
+static void offer_overview(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    meters_refresh(&call->broker->meters, &call->request);
-    api_await(call, true, STATUS_OK, reply_overview);
+    (void)vhost, (void)item;
+    listing_offer(walk, ROW_KEY(BYTES("overview")));
 }
+
+static const struct source overview[] = {{offer_overview, ONCE, PART_NONE}, {0}};
+
+const struct collection overview_rows = {.sources = overview, .render = render_overview, .has_totals = true};
 
 void api_version(struct api_call *call)
 {

@@ -91,7 +91,7 @@ static void add_counts(json_t *row, const struct view *view, struct declared_que
 static void add_consumers(json_t *row, const struct view *view, const struct declared_queue *queue, uint32_t count)
 {
     json_t *consumers = json_array(), *exclusive = json_null(), *single = json_null();
-    if (count > 0)
+    if (count > 0 || declared_queue_is_remote(queue))
         consumers_of_queue(consumers, view, queue->handle);
     for (size_t i = 0; i < json_array_size(consumers); i++) {
         const json_t *consumer = json_array_get(consumers, i);
@@ -112,7 +112,7 @@ static json_t *render(const struct view *view, const struct row_key *key)
     if (!queue)
         return NULL;
     json_t *row = definition_of(queue);
-    struct queue_counts counts = queue_count(queue->handle);
+    struct queue_counts counts = declared_queue_own_counts(queue);
     document_set_text(row, "type", queue_type_name(queue->identity.spec.type));
     document_set_flag(row, "exclusive", queue->owner);
     if (queue->owner)

@@ -9,7 +9,7 @@
 /* docs/openapi.yaml describes the same routes, and a test holds it to this table. */
 /* clang-format off */
 const struct api_route api_routes[] = {
-    {GET,    FOR_MANAGEMENT,    "overview", api_overview, NULL, 0},
+    {GET,    FOR_MANAGEMENT,    "overview", api_show, &overview_rows, 0},
     {GET,    FOR_ANYONE,        "version", api_version, NULL, 0},
     {GET,    FOR_MANAGEMENT,    "feature-flags", api_list, &feature_flag_rows, 0},
     {PUT,    FOR_ADMINISTRATOR, "feature-flags/{name}/enable", api_enable_feature_flag, NULL, 0},
@@ -22,6 +22,16 @@ const struct api_route api_routes[] = {
     {PUT,    FOR_ADMINISTRATOR, "node/memory-high-watermark", api_set_memory_watermark, NULL, 0},
     {PUT,    FOR_ADMINISTRATOR, "node/disk-free-limit", api_set_disk_limit, NULL, 0},
     {PUT,    FOR_ADMINISTRATOR, "node/log-level", api_set_log_level, NULL, 0},
+
+    {POST,   FOR_ADMINISTRATOR, "node/join", api_join_cluster, NULL, 0},
+    {PUT,    FOR_ADMINISTRATOR, "node/maintenance", api_drain_node, NULL, 0},
+    {DELETE, FOR_ADMINISTRATOR, "node/maintenance", api_revive_node, NULL, 0},
+    {DELETE, FOR_ADMINISTRATOR, "nodes/{node}", api_forget_node, NULL, 0},
+    {POST,   FOR_ADMINISTRATOR, "rebalance/queues", api_rebalance, NULL, 0},
+    {POST,   FOR_ADMINISTRATOR, "queues/quorum/replicas/on/{node}/grow", api_grow, NULL, 0},
+    {DELETE, FOR_ADMINISTRATOR, "queues/quorum/replicas/on/{node}/shrink", api_shrink, NULL, 0},
+    {POST,   FOR_ADMINISTRATOR, "queues/quorum/{vhost}/{queue}/replicas/add", api_add_member, NULL, 0},
+    {DELETE, FOR_ADMINISTRATOR, "queues/quorum/{vhost}/{queue}/replicas/delete", api_delete_member, NULL, ROUTE_DELETE_BODY},
 
     {GET,    FOR_MANAGEMENT,    "vhosts", api_list, &vhost_rows, 0},
     {GET,    FOR_ADMINISTRATOR, "vhosts/{vhost}", api_show, &vhost_rows, 0},
@@ -142,7 +152,7 @@ const struct api_route api_routes[] = {
     {GET,    FOR_MANAGEMENT,    "aliveness-test/{vhost}", api_check_serving, NULL, 0},
     {GET,    FOR_MANAGEMENT,    "healthchecks/node", api_check_serving, NULL, 0},
     {GET,    FOR_MANAGEMENT,    "health/checks/alarms", api_check_alarms, NULL, 0},
-    {GET,    FOR_MANAGEMENT,    "health/checks/local-alarms", api_check_alarms, NULL, 0},
+    {GET,    FOR_MANAGEMENT,    "health/checks/local-alarms", api_check_local_alarms, NULL, 0},
     {GET,    FOR_MANAGEMENT,    "health/checks/virtual-hosts", api_check_serving, NULL, 0},
     {GET,    FOR_MANAGEMENT,    "health/checks/metadata-store/initialized", api_check_serving, NULL, 0},
     {GET,    FOR_MANAGEMENT,    "health/checks/metadata-store/initialized/with-data", api_check_serving, NULL, 0},

@@ -20,6 +20,7 @@ enum route_flag {
     ROUTE_ANY_VHOST = 1 << 1, /* The vhost need not exist. */
     ROUTE_RAW_BODY = 1 << 2,  /* The handler reads the body. */
     ROUTE_UNLOGGED = 1 << 3,  /* It is no GET, but no change for the log either. */
+    ROUTE_DELETE_BODY = 1 << 4, /* A DELETE that takes a body. */
 };
 
 struct api_route {
@@ -68,6 +69,8 @@ api_handler api_put_parameter, api_delete_parameter, api_show_cluster_name, api_
 /* clients.c */
 extern const struct collection connection_rows, closable_connection_rows, channel_rows, consumer_rows;
 api_handler api_close_connection, api_close_connections;
+/* With the view's reason, if it is on this node. */
+void connection_close_by_key(const struct view *view, const struct row_key *key);
 
 /* node.c */
 extern const struct collection node_rows;
@@ -93,12 +96,17 @@ api_handler api_publish, api_get;
 
 /* overview.c */
 extern const struct collection feature_flag_rows;
-api_handler api_overview, api_version, api_enable_feature_flag;
+extern const struct collection overview_rows;
+api_handler api_version, api_enable_feature_flag;
 
 /* health.c */
 api_handler api_check_serving, api_check_in_service, api_check_ready, api_check_cluster_size, api_check_leaders,
-    api_check_quorum_critical, api_check_alarms, api_check_connection_limit, api_check_port, api_check_protocols,
+    api_check_quorum_critical, api_check_alarms, api_check_local_alarms, api_check_connection_limit, api_check_port, api_check_protocols,
     api_check_certificates;
 
 /* export.c and definitions.c */
 api_handler api_export, api_import;
+
+/* cluster.c */
+api_handler api_join_cluster, api_forget_node, api_drain_node, api_revive_node, api_add_member, api_delete_member,
+    api_grow, api_shrink, api_rebalance;

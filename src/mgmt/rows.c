@@ -2,12 +2,14 @@
 #include <inttypes.h>
 
 #include "mgmt/routes.h"
+#include "mgmt/survey.h"
 
 enum { PAGE_SIZE_DEFAULT = 100, PAGE_SIZE_MAX = 500 };
 
 struct rows_job {
     struct api_job job;
     struct listing listing;
+    struct survey *survey;
     struct pattern *pattern;
     struct bytes columns;
     bool required;            /* No rows is 404. */
@@ -27,6 +29,7 @@ static void destroy(struct api_job *base)
 {
     struct rows_job *job = CONTAINER_OF(base, struct rows_job, job);
     listing_close(&job->listing);
+    survey_free(job->survey);
     pattern_free(job->pattern);
     free(job);
 }
@@ -115,7 +118,7 @@ static enum progress send_row(struct api_call *call)
         return PROGRESS_MORE;
     }
     job->to_take--;
-    json_t *row = job->listing.collection->render(&call->view, &key);
+    json_t *row = listing_render(&job->listing, &key);
     if (!row)
         return PROGRESS_MORE;
     if (job->sent++ > 0)
@@ -147,7 +150,7 @@ static enum progress show_row(struct api_call *call)
 {
     struct listing *listing = &job_of(call)->listing;
     struct row_key key;
-    json_t *row = listing_take(listing, &key) ? listing->collection->render(&call->view, &key) : NULL;
+    json_t *row = listing_take(listing, &key) ? listing_render(listing, &key) : NULL;
     if (row)
         api_reply_row(call, row);
     else
@@ -177,15 +180,28 @@ static struct rows_job *create_job(struct api_call *call, enum progress (*use)(s
     return job;
 }
 
-static void start(struct api_call *call, struct listing_filter filter)
+static void start_here(struct api_call *call)
 {
-    listing_open(&job_of(call)->listing, &call->view, call->route->rows, filter);
+    struct rows_job *job = job_of(call);
+    job->listing.survey = job->survey;
+    survey_offer(job->survey, &job->listing);
     if (!call->route->rows->has_totals) {
         api_produce(call);
         return;
     }
     meters_refresh(&call->broker->meters, &call->request);
     api_await(call, true, STATUS_OK, api_produce);
+}
+
+static void start(struct api_call *call, struct listing_filter filter)
+{
+    struct rows_job *job = job_of(call);
+    listing_open(&job->listing, &call->view, call->route->rows, filter);
+    job->survey = survey_start(&call->view, call->route->rows, &call->request);
+    if (job->survey)
+        api_await(call, true, STATUS_OK, start_here);
+    else
+        start_here(call);
 }
 
 static bool read_page(struct api_call *call, struct rows_job *job)

@@ -43,7 +43,12 @@ struct view {
     struct history_range histories[HISTORY_KIND_COUNT];
     bool without_rates;
     bool in_detail; /* It is of one object, and takes what costs too much for a list. */
+    struct bytes reason; /* For closing connections. */
 };
+
+/* For another node. A decoded view borrows from the bytes; it is false if those are none. */
+void view_encode(const struct view *view, struct buffer *out);
+bool view_decode(struct view *view, struct mgmt *mgmt, struct bytes bytes);
 
 unsigned roles_of(const struct user *user);
 /* Whether the user has a permission there, or has one of `roles`. */

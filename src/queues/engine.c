@@ -141,8 +141,7 @@ static void purge(struct queue *queue, struct request *request)
 {
     struct engine *engine = engine_of(queue);
     dispatch_catch_up(engine);
-    request->count = graveyard_purge(&engine->graveyard);
-    request->count += backlog_purge(&engine->backlog);
+    request->count = backlog_purge(&engine->backlog);
     appender_await_request(&engine->appender, request);
     dispatch_schedule(engine);
 }

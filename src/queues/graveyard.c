@@ -288,27 +288,6 @@ bool graveyard_is_busy(const struct graveyard *graveyard)
            (!(task_waiting(&courier->room) || courier->stalled) || store_congested(store));
 }
 
-static void settle_all(struct graveyard *graveyard, struct ring *letters)
-{
-    while (letters->count) {
-        struct letter letter = take_letter(letters);
-        settle(graveyard, &letter);
-    }
-}
-
-uint64_t graveyard_purge(struct graveyard *graveyard)
-{
-    struct courier *courier = graveyard->courier;
-    uint64_t before = graveyard->count;
-    if (!courier)
-        return 0;
-    settle_all(graveyard, &courier->stuck);
-    if (is_at_least_once(graveyard))
-        settle_all(graveyard, &courier->waiting);
-    loop_defer(graveyard->queue->host->loop, &courier->send);
-    return before - graveyard->count;
-}
-
 static void forget_all(struct graveyard *graveyard, struct ring *letters)
 {
     for (size_t i = 0; i < letters->count; i++) {

@@ -20,5 +20,3 @@ void graveyard_add(struct graveyard *graveyard, struct item item);
 bool graveyard_is_busy(const struct graveyard *graveyard);
 /* Whether it holds messages that no target has taken. */
 bool graveyard_is_stuck(const struct graveyard *graveyard);
-/* Settles those that are held up, and returns how many there were. */
-uint64_t graveyard_purge(struct graveyard *graveyard);

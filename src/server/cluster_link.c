@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/logger.h"
+#include "server/joining.h"
 #include "server/service.h"
 
 static void dial(struct mesh_dialer *mesh_dialer, struct mesh_contact *contact)
@@ -39,7 +40,7 @@ bool cluster_link_prepare(struct server *server, struct broker_options *options,
     struct cluster_link *link = &server->cluster_link;
     *link = (struct cluster_link){.mesh_dialer = {dial}, .descriptor = -1};
     if (!config->secret_file)
-        return config->peers.count == 0 || error_set(err, REPLY_SYNTAX_ERROR, "cluster.peers needs cluster.secret_file");
+        return (config->peers.count == 0 && !server->joined_peer[0]) || error_set(err, REPLY_SYNTAX_ERROR, "a node that has peers needs cluster.secret_file");
     if (!tls_secret_open(&link->secret, config->secret_file, err))
         return error_set(err, err->code, "cluster.secret_file: %s", err->text);
     link->descriptor = listener_bind(address_of(&config->listen.addresses[config->listen.count - 1]), err);
@@ -51,6 +52,7 @@ bool cluster_link_prepare(struct server *server, struct broker_options *options,
     options->dialer = &link->mesh_dialer;
     options->cluster_address = link->address;
     options->peers = &config->peers;
+    options->joined_peer = server->joined_peer[0] ? server->joined_peer : NULL;
     options->queue_leader_locator = config->queue_locator - 1;
     options->stream_leader_locator = (config->stream_locator < 0 ? config->queue_locator : config->stream_locator) - 1;
     return true;
@@ -75,7 +77,27 @@ void cluster_link_close(struct server *server)
         listener_close(link->listener);
     if (link->descriptor >= 0)
         close(link->descriptor);
+    timer_cancel(&server->reactor.loop, &link->restart);
     dialer_close(link->dialer);
     tls_secret_close(&link->secret);
     *link = (struct cluster_link){.descriptor = -1};
+}
+
+static void restart(struct timer *timer)
+{
+    struct server *server = CONTAINER_OF(timer, struct server, cluster_link.restart);
+    server->restarts = !server->stopping;
+    server->stopping = true;
+}
+
+bool cluster_link_join(void *context, const char *address, struct error *err)
+{
+    struct server *server = context;
+    if (!joining_request(&server->disk.disk, address, err))
+        return false;
+    logger_warning("starting again, to join the cluster of %s", address);
+    /* After this turn, in which the answer goes out. */
+    server->cluster_link.restart.fire = restart;
+    timer_set(&server->reactor.loop, &server->cluster_link.restart, 0);
+    return true;
 }

@@ -16,6 +16,7 @@ struct cluster_link {
     int descriptor;
     struct address bound;
     char address[MESH_TEXT_MAX + 1];
+    struct timer restart;
 };
 
 /* Before the broker opens: reads the secret, binds the port, and fills in the options that concern the cluster. */
@@ -24,3 +25,5 @@ bool cluster_link_prepare(struct server *server, struct broker_options *options,
 void cluster_link_start(struct server *server);
 /* Ends all links to other nodes. It may follow any of the above, whether they have succeeded or not. */
 void cluster_link_close(struct server *server);
+/* As in struct mgmt_options; the context is the server. */
+bool cluster_link_join(void *server, const char *address, struct error *err);

@@ -29,6 +29,8 @@ static bool prepare(struct server *server, struct error *err)
         .reactor = &server->reactor,
         .syncs = &server->disk.syncs,
         .count_descriptors = usage_descriptors,
+        .join = cluster_link_join,
+        .join_context = server,
     };
     mgmt_init(&server->mgmt, server->broker, &options);
     struct ring paths = RING_OF(char *);
@@ -68,9 +70,10 @@ static bool open_ports(struct server *server, struct error *err)
     return true;
 }
 
-static void remove_socket(struct server *server)
+static void close_service(struct server *server)
 {
+    mgmt_close(&server->mgmt);
     control_socket_remove(server->data_directory);
 }
 
-const struct service mgmt_service = {.prepare = prepare, .open = open_ports, .close = remove_socket};
+const struct service mgmt_service = {.prepare = prepare, .open = open_ports, .close = close_service};

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/logger.h"
 #include "net/socket.h"
+#include "server/joining.h"
 #include "server/service.h"
 #include "server/usage.h"
 
@@ -145,6 +146,8 @@ static bool serve(struct server *server, struct request *ready, struct error *er
 {
     struct reactor *reactor = &server->reactor;
     bool ok = server_await(server, ready, err), has_services = ok && !server->stopping;
+    if (has_services && server->joined_peer[0])
+        joining_finish(&server->disk.disk);
     if (has_services)
         ok = start_services(server, err);
     if (ok && !server->stopping) {
@@ -169,6 +172,8 @@ static bool serve(struct server *server, struct request *ready, struct error *er
 
 static bool run_on_disk(struct server *server, struct error *err)
 {
+    if (!joining_prepare(&server->disk.disk, server->joined_peer, err))
+        return false;
     server->store = store_open(&server->reactor.loop, &server->disk.disk, STORE_DEFAULT_LIMITS, err);
     if (!server->store)
         return false;
@@ -181,7 +186,7 @@ static bool run_on_disk(struct server *server, struct error *err)
     return ok;
 }
 
-bool server_run(const struct config *config, const char *data_directory, struct error *err)
+static bool run_once(const struct config *config, const char *data_directory, bool *restarts, struct error *err)
 {
     struct server server = {.config = config,
                             .data_directory = data_directory,
@@ -202,7 +207,16 @@ bool server_run(const struct config *config, const char *data_directory, struct 
     watch_stop(&server.interrupt);
     reactor_close(&server.reactor);
     system_disk_close(&server.disk);
+    *restarts = server.restarts;
     return ok;
+}
+
+bool server_run(const struct config *config, const char *data_directory, struct error *err)
+{
+    for (bool restarts = true; restarts;)
+        if (!run_once(config, data_directory, &restarts, err))
+            return false;
+    return true;
 }
 
 bool server_check(const struct config *config, struct error *err)

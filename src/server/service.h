@@ -30,7 +30,8 @@ struct server {
     struct watch disk_watch, terminate, interrupt, hangup;
     struct store *store;
     struct broker *broker;
-    bool stopping;
+    bool stopping, restarts;
+    char joined_peer[MESH_TEXT_MAX + 1]; /* Empty unless it is joining; see joining.h. */
 
     struct tls_options tls_options[TLS_USE_COUNT];
     struct tls_context tls[TLS_USE_COUNT]; /* Zeroed where no listener needs one. */

@@ -8,6 +8,11 @@
 #define POLICY_BANNER "\"{1}\" for pattern \"{2}\" to \"{3}\" with priority \"{priority}\" for vhost \"{vhost}\" ..."
 #define POLICY_BODY "pattern={2} definition:={3} priority={priority} apply-to={apply-to}"
 #define POLICY_COLUMNS "vhost name pattern apply-to definition priority"
+#define PATTERNS "[--vhost-pattern REGEX] [--queue-pattern REGEX]"
+#define PATTERNS_BODY "vhost_pattern={vhost-pattern} queue_pattern={queue-pattern}"
+#define ADD_MEMBER .request = "POST queues/quorum/{vhost}/{1}/replicas/add", .body = "node={2}", .refused = EX_DATAERR
+#define DELETE_MEMBER \
+    .request = "DELETE queues/quorum/{vhost}/{1}/replicas/delete", .body = "node={2}", .refused = EX_DATAERR
 #define OF_A_USER .user = "{1}", .no_user = EX_NOUSER
 
 /* clang-format off */
@@ -193,6 +198,38 @@ const struct ctl_command ctl_commands[] = {
      "Stopping and halting node {node} ...", .run = run_stop},
     {"shutdown", "", "Does what stop does", 0, 0, "Shutting down node {node} ...", .run = run_stop},
     {"version", "", "Prints the version of this program", 0, 0, .run = run_version},
+
+    /* The cluster, with the commands of rabbitmq-queues, rabbitmq-streams and rabbitmq-upgrade */
+    {"cluster_status", "", "Lists the nodes, and tells which are running", 0, 0,
+     "Cluster status of node {node} ...", .run = run_cluster_status},
+    {"join_cluster", "NODE|HOST:PORT", "Makes this node a member of another's cluster; its own data is set aside", 1, 1,
+     "Clustering node {node} with {1}", "POST node/join", "address={1}", .run = run_join_cluster},
+    {"forget_cluster_node", "NODE", "Removes a stopped node, and the queues that only it holds", 1, 1,
+     "Removing node {1} from the cluster", .request = "DELETE nodes/{1}"},
+    {"drain", "", "Moves this node's leaders and clients away, before maintenance", 0, 0,
+     "Will put node {node} into maintenance mode. The node will no longer serve any client traffic!",
+     .request = "PUT node/maintenance"},
+    {"revive", "", "Ends maintenance", 0, 0,
+     "Will put node {node} back into regular operating mode.", .request = "DELETE node/maintenance"},
+    {"quorum_status", VHOST " QUEUE", "Lists a quorum queue's members", 1, 1,
+     "Status of quorum queue {1} on node {node} ...", .run = run_member_status},
+    {"stream_status", VHOST " STREAM", "Lists a stream's members", 1, 1,
+     "Status of stream {1} on node {node} ...", .run = run_member_status},
+    {"add_member", VHOST " QUEUE NODE", "Gives a quorum queue a member on the node", 2, 2,
+     "Adding a replica for queue {1} on node {2}...", ADD_MEMBER},
+    {"delete_member", VHOST " QUEUE NODE", "Removes a quorum queue's member from the node", 2, 2,
+     "Removing a replica of queue {1} on node {2}...", DELETE_MEMBER},
+    {"add_replica", VHOST " STREAM NODE", "Gives a stream a member on the node", 2, 2,
+     "Adding a replica for queue {1} on node {2}...", ADD_MEMBER},
+    {"delete_replica", VHOST " STREAM NODE", "Removes a stream's member from the node", 2, 2,
+     "Deleting a replica for queue {1} on node {2}...", DELETE_MEMBER},
+    {"grow", "NODE all|even " PATTERNS, "Adds a member on the node to all queues, or those with an even number", 2, 2,
+     "Growing {2} quorum queues on {1}...", "POST queues/quorum/replicas/on/{1}/grow",
+     .body = "strategy={2} " PATTERNS_BODY},
+    {"shrink", "NODE", "Removes the node's members, but for those that are a queue's last", 1, 1,
+     "Shrinking quorum queues on {1}...", .request = "DELETE queues/quorum/replicas/on/{1}/shrink"},
+    {"rebalance", "[all|quorum|stream] " PATTERNS, "Spreads leaders evenly over the nodes", 0, 1,
+     "Re-balancing leaders of replicated queues...", "POST rebalance/queues", .body = "type={1} " PATTERNS_BODY},
 
     /* As in rabbitmq-diagnostics */
     {"ping", "", "Succeeds if the broker answers", 0, 0,

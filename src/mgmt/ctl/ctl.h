@@ -36,6 +36,8 @@ enum option {
     OPTION_FORMAT,
     OPTION_WITHIN,
     OPTION_UNIT,
+    OPTION_VHOST_PATTERN,
+    OPTION_QUEUE_PATTERN,
     OPTION_COUNT,
 };
 
@@ -122,4 +124,4 @@ ctl_action run_add_user, run_with_password, run_hash_password, run_clear_topic_p
     run_list_vhost_limits, run_list_user_limits, run_set_memory_watermark, run_set_disk_limit, run_close_connections,
     run_close_all_connections, run_delete_queue, run_export_definitions, run_import_definitions, run_stop;
 ctl_action run_status, run_await_startup, run_version, run_server_version, run_alarms, run_listeners,
-    run_check_port_connectivity;
+    run_check_port_connectivity, run_cluster_status, run_member_status, run_join_cluster;

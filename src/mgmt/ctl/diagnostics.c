@@ -206,3 +206,86 @@ void run_check_port_connectivity(struct invocation *run)
     buffer_format(&done, "%s on node {node}", done.size ? "" : "There are no ports");
     conclude(run, keep_buffer(run, &done));
 }
+
+/* ---- The cluster ---- */
+
+/* Those whose `flag` is set, or all for NULL. */
+static json_t *node_names(const json_t *nodes, const char *flag)
+{
+    json_t *names = json_array();
+    for (size_t i = 0; i < json_array_size(nodes); i++)
+        if (!flag || json_is_true(json_object_get(json_array_get(nodes, i), flag)))
+            json_array_append(names, json_object_get(json_array_get(nodes, i), "name"));
+    return names;
+}
+
+static void print_names(const char *title, const json_t *names)
+{
+    printf("\n%s\n\n%s", title, json_array_size(names) ? "" : "(none)\n");
+    for (size_t i = 0; i < json_array_size(names); i++)
+        puts(json_string_value(json_array_get(names, i)));
+}
+
+void run_cluster_status(struct invocation *run)
+{
+    announce(run, run->command->banner);
+    json_t *nodes = request(run, "GET nodes?disable_stats=true&sort=name", NULL, NULL).body, *alarms = json_array();
+    json_t *name = json_object_get(request(run, "GET cluster-name", NULL, NULL).body, "name");
+    json_t *status = keep_json(run, json_pack("{sO so so so so s{}}", "cluster_name", name, "disk_nodes", node_names(nodes, NULL),
+        "running_nodes", node_names(nodes, "running"), "drained_nodes", node_names(nodes, "being_drained"), "alarms", alarms, "partitions"));
+    for (size_t i = 0; i < json_array_size(nodes); i++)
+        json_array_extend(alarms, alarms_of(run, json_array_get(nodes, i)));
+    if (run->json) {
+        print_json(status);
+        return;
+    }
+    printf("Basics\n\nCluster name: %s\n", json_string_value(name));
+    print_names("Disk Nodes", json_object_get(status, "disk_nodes"));
+    print_names("Running Nodes", json_object_get(status, "running_nodes"));
+    print_names("Under Maintenance", json_object_get(status, "drained_nodes"));
+    printf("\nAlarms\n\n%s", json_array_size(alarms) ? "" : "(none)\n");
+    print_alarms(alarms);
+}
+
+static const char *member_state(const json_t *queue, const json_t *node)
+{
+    const json_t *online = json_object_get(queue, "online");
+    if (json_equal(node, json_object_get(queue, "leader")))
+        return "leader";
+    for (size_t i = 0; i < json_array_size(online); i++)
+        if (json_equal(node, json_array_get(online, i)))
+            return "follower";
+    return "down";
+}
+
+void run_member_status(struct invocation *run)
+{
+    announce(run, run->command->banner);
+    const json_t *queue = request(run, "GET queues/{vhost}/{1}?columns=leader,members,online", NULL, NULL).body;
+    json_t *members = json_object_get(queue, "members"), *rows = keep_json(run, json_array()), *node;
+    size_t i;
+    if (!members)
+        fail(run, EX_DATAERR, "Cannot get quorum status of a classic queue");
+    if (!run->json && !run->options[OPTION_SILENT])
+        puts("Node Name\tRaft State");
+    json_array_foreach (members, i, node) {
+        json_array_append_new(rows, json_pack("{sO ss}", "Node Name", node, "Raft State", member_state(queue, node)));
+        if (!run->json)
+            printf("%s\t%s\n", json_string_value(node), member_state(queue, node));
+    }
+    if (run->json)
+        print_json(rows);
+}
+
+/* The node answers, and then starts again as a member. */
+void run_join_cluster(struct invocation *run)
+{
+    announce(run, run->command->banner);
+    int witness = connect_to_broker(run);
+    request(run, run->command->request, NULL, run->command->body);
+    /* It ends when the node lets go of its old state. */
+    while (read(witness, &(char){0}, 1) > 0)
+        continue;
+    close(witness);
+    run_await_startup(run);
+}

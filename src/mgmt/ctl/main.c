@@ -35,6 +35,8 @@ static const struct {
     [OPTION_FORMAT] = {"format", 0, true, "json"},
     [OPTION_WITHIN] = {"within", 0, true, "1"},
     [OPTION_UNIT] = {"unit", 0, true, "weeks"},
+    [OPTION_VHOST_PATTERN] = {"vhost-pattern", 0, true, NULL},
+    [OPTION_QUEUE_PATTERN] = {"queue-pattern", 0, true, NULL},
 };
 
 static const char general_help[] =
