@@ -41,6 +41,7 @@ struct limits {
      * "if a consumer can take it at once". */
     uint64_t grace_offset;
     struct timer head_expiry, disuse;
+    struct request last_commit; /* Of a queue that is about to expire. */
 };
 
 struct engine {

@@ -96,10 +96,30 @@ static void on_head_expiry(struct timer *timer)
 void limits_note_use(struct engine *engine)
 {
     uint64_t lease = limit_of(engine, SETTING_EXPIRES, -1);
+    request_cancel(&engine->limits.last_commit);
     if (lease == UINT64_MAX || engine->consumer_count > 0 || engine->limits.stopped)
         timer_cancel(loop_of(engine), &engine->limits.disuse);
     else
         timer_set(loop_of(engine), &engine->limits.disuse, lease);
+}
+
+static void on_last_commit(struct task *task)
+{
+    struct engine *engine = CONTAINER_OF(task, struct engine, limits.last_commit.done);
+    if (!request_failed(&engine->limits.last_commit))
+        engine->queue.host->discard(engine->queue.host, &engine->queue);
+}
+
+/* A leader that is cut off sees no use, although its successor may. So it must first show that it can still commit. */
+static void expire(struct engine *engine)
+{
+    if (!engine_is_quorum(engine)) {
+        engine->queue.host->discard(engine->queue.host, &engine->queue);
+        return;
+    }
+    engine->limits.last_commit = (struct request){.done.run = on_last_commit};
+    dispatch_propose_mark(engine, engine->mark.proposed);
+    appender_await_request(&engine->appender, &engine->limits.last_commit);
 }
 
 static void on_disuse(struct timer *timer)
@@ -110,7 +130,7 @@ static void on_disuse(struct timer *timer)
     if (engine->trimming || (engine->graveyard.count && !graveyard_is_stuck(&engine->graveyard)))
         timer_set(loop_of(engine), timer, 10);
     else
-        engine->queue.host->discard(engine->queue.host, &engine->queue);
+        expire(engine);
 }
 
 /* ---- Settings ---- */
@@ -143,6 +163,7 @@ void limits_init(struct engine *engine)
 void limits_stop(struct engine *engine)
 {
     engine->limits.stopped = true;
+    request_cancel(&engine->limits.last_commit);
     timer_cancel(loop_of(engine), &engine->limits.head_expiry);
     timer_cancel(loop_of(engine), &engine->limits.disuse);
 }

@@ -450,3 +450,20 @@ Test(failover, a_clean_stop_of_the_leader_does_not_count_against_the_delivery_li
     cr_assert_str_eq(sink_text(&sink), "0-2 0-2*");
     sink_close(&sink);
 }
+
+Test(failover, a_queue_expires_when_it_is_unused_and_not_when_its_leader_is_cut_off)
+{
+    struct sink sink;
+    struct error err;
+    declare(&hosts[0], queue_spec_of("leased", QUEUE_QUORUM, TABLE(ENTRY("x-expires", field_int(200)))));
+    sink_init(&sink, 10);
+    cr_assert(queue_attach(find(&hosts[1], "leased")->handle, &sink.consumer, NO_TABLE, &err));
+    world_run(world, 2000);
+    world_isolate(world, 0, true);
+    world_run(world, 8000);
+    world_heal(world);
+    world_run(world, 5000);
+    cr_assert(find(&hosts[0], "leased") && !sink.dropped);
+    sink_close(&sink);
+    AWAIT(1000, !find(&hosts[1], "leased"));
+}
