@@ -255,10 +255,23 @@ static struct courier *create_courier(struct graveyard *graveyard)
     return courier;
 }
 
+/* Why a letter cannot be taken in, or NULL. One that is in no log can wait only in memory. */
+static const char *obstacle_to(const struct graveyard *graveyard, const struct item *item)
+{
+    const struct backlog *backlog = graveyard->backlog;
+    if (!settings_have(settings_of(graveyard), SETTING_DEAD_LETTER_EXCHANGE))
+        return "it has no dead-letter exchange";
+    bool stalled = graveyard->courier && graveyard->courier->stalled;
+    return !item->logged && stalled && backlog->held >= backlog->cache->budget
+               ? "a dead-letter target gives no answer, and there is no memory for more to wait"
+               : NULL;
+}
+
 void graveyard_add(struct graveyard *graveyard, struct item item)
 {
-    if (!settings_have(settings_of(graveyard), SETTING_DEAD_LETTER_EXCHANGE)) {
-        queue_count_dropped(graveyard->queue, item.doom, "it has no dead-letter exchange");
+    const char *obstacle = obstacle_to(graveyard, &item);
+    if (obstacle) {
+        queue_count_dropped(graveyard->queue, item.doom, obstacle);
         backlog_settle(graveyard->backlog, &item);
         return;
     }

@@ -467,3 +467,20 @@ Test(failover, a_queue_expires_when_it_is_unused_and_not_when_its_leader_is_cut_
     sink_close(&sink);
     AWAIT(1000, !find(&hosts[1], "leased"));
 }
+
+Test(failover, refused_messages_wait_for_a_dead_letter_target_only_within_the_cache)
+{
+    declare(&hosts[2], queue_spec_of("numbered", QUEUE_CLASSIC, NO_TABLE));
+    struct bytes arguments =
+        TABLE(ENTRY("x-max-length", field_int(0)), ENTRY("x-overflow", field_string("reject-publish-dlx")),
+              ENTRY("x-dead-letter-exchange", field_string("")));
+    struct queue *full = declare(&hosts[0], queue_spec_of("full", QUEUE_CLASSIC, arguments))->handle;
+    history_crash(&history, &hosts[2], SIM_KILL);
+    struct sender sender;
+    sender_open(&sender, &hosts[0].node);
+    for (uint64_t number = 0; number < 100; number++, world_run(world, 200))
+        sender_publish(&sender, full, (struct numbered){number, .size = 4 * KIB});
+    sender_close(&sender);
+    const struct message_cache *cache = &hosts[0].node.broker->cache;
+    cr_assert(cache->used > 0 && cache->used <= cache->budget + 5 * KIB);
+}
