@@ -263,6 +263,9 @@ static void note_role(struct group *group)
         return;
     if (leader != group->leader || term != group->term)
         group->told_settled = false;
+    /* What a former leader had begun to send will never be finished. */
+    if (group->arrival && leader && leader != group->arrival->leader)
+        arrival_end(group);
     group->leader = leader;
     group->term = term;
     replica->serving = serving;
