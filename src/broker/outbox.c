@@ -7,6 +7,11 @@ struct held_message {
     size_t queue_count;
 };
 
+static size_t cost_of(const struct message *message)
+{
+    return sizeof(struct held_message) + sizeof *message + message_data_size(message);
+}
+
 void outbox_init(struct outbox *outbox)
 {
     *outbox = (struct outbox){.messages = RING_OF(struct held_message), .queue_ids = RING_OF(uint64_t)};
@@ -27,7 +32,7 @@ void outbox_add(struct outbox *outbox, struct message *message, const struct rou
     *(struct held_message *)ring_push(&outbox->messages) = held;
     for (size_t i = first; i < route->queues.count; i++)
         *(uint64_t *)ring_push(&outbox->queue_ids) = route_queue(route, i)->identity->id;
-    outbox->size += sizeof held + sizeof *message + message_data_size(message) + held.queue_count * sizeof(uint64_t);
+    outbox->size += cost_of(message) + held.queue_count * sizeof(uint64_t);
 }
 
 bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt receipt, struct task *again)
@@ -37,6 +42,7 @@ bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt re
             struct declared_queue *queue = declared_queue_by_id(broker, *(uint64_t *)ring_first(&outbox->queue_ids));
             ring_pop(&outbox->queue_ids);
             held->queue_count--;
+            outbox->size -= sizeof(uint64_t);
             if (!queue || queue->leaving)
                 continue;
             activity_count_on_queue(queue->handle, COUNT_PUBLISH, 1);
@@ -45,8 +51,8 @@ bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt re
                 return false;
             }
         }
+        outbox->size -= cost_of(held->message);
         message_release(held->message);
     }
-    outbox->size = 0;
     return true;
 }
