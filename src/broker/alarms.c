@@ -32,7 +32,8 @@ static void gather(struct alarms *alarms)
 static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
 {
     peer->alarms = scan_u8(in) & (ALARM_MEMORY | ALARM_DISK);
-    logger_warning("node %s has %s", peer->node.name, peer->alarms ? "an alarm; publishers are blocked" : "no alarm any more");
+    logger_warning("node %s has %s", peer->node.name,
+                   peer->alarms ? "an alarm; publishers are blocked" : "no alarm any more");
     gather(CONTAINER_OF(service, struct alarms, service));
     return in->failed ? MESH_MALFORMED : MESH_TAKEN;
 }
@@ -77,7 +78,8 @@ static void on_timer(struct timer *timer)
 
 void alarms_init(struct alarms *alarms, struct mesh *mesh, const struct alarm_options *options)
 {
-    *alarms = (struct alarms){.loop = mesh->loop, .mesh = mesh, .service = {receive, on_peer}, .options = *options, .timer.fire = on_timer};
+    *alarms = (struct alarms){
+        .loop = mesh->loop, .mesh = mesh, .service = {receive, on_peer}, .options = *options, .timer.fire = on_timer};
     mesh->services[MESH_ALARMS] = &alarms->service;
     list_init(&alarms->waiters);
     alarms_check(alarms);

@@ -30,7 +30,7 @@ struct broker_options {
     struct mesh_dialer *dialer;  /* NULL for a node that stands alone, which needs none of the rest. */
     const char *cluster_address; /* Where other nodes reach this one: "host:port", or ":port" for any host. */
     const struct ring *peers;    /* Of char pointers: addresses. */
-    const char *joined_peer; /* One more, or NULL. */
+    const char *joined_peer;     /* One more, or NULL. */
     int64_t queue_leader_locator, stream_leader_locator; /* An enum leader_locator, or LOCATOR_OTHER_NODE. */
 };
 

@@ -86,5 +86,6 @@ bool cluster_check_join(const struct broker *broker, struct error *err)
     if (nodes_count(broker) > 1)
         return error_set(err, REPLY_PRECONDITION_FAILED, "this node is in a cluster already");
     return broker->queues.count == 0 ||
-           error_set(err, REPLY_PRECONDITION_FAILED, "this node has queues, which it would lose; delete them, or let the other nodes join this one");
+           error_set(err, REPLY_PRECONDITION_FAILED,
+                     "this node has queues, which it would lose; delete them, or let the other nodes join this one");
 }

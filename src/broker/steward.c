@@ -128,7 +128,8 @@ static void review_probe(struct steward *steward)
         return;
     struct request *request = LIST_FIRST(&steward->prober, struct request, done.link);
     if (request && !contact->is_foreign)
-        error_format(&request->err, REPLY_PRECONDITION_FAILED, "no node of another cluster with the same secret answers at %s", contact->address);
+        error_format(&request->err, REPLY_PRECONDITION_FAILED,
+                     "no node of another cluster with the same secret answers at %s", contact->address);
     if (request)
         request_complete(request, steward->broker->loop);
     contact->retired = !contact->configured;

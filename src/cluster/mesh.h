@@ -15,7 +15,15 @@
 enum { MESH_TEXT_MAX = 255 };
 
 /* The numbers are sent. */
-enum mesh_service_id { MESH_OWN, MESH_GROUPS, MESH_TOPOLOGY, MESH_HANDLES, MESH_REPORTS, MESH_ALARMS, MESH_SERVICE_COUNT };
+enum mesh_service_id {
+    MESH_OWN,
+    MESH_GROUPS,
+    MESH_TOPOLOGY,
+    MESH_HANDLES,
+    MESH_REPORTS,
+    MESH_ALARMS,
+    MESH_SERVICE_COUNT
+};
 
 struct node_identity {
     uint64_t id, boot;
@@ -52,8 +60,8 @@ struct mesh_contact {
     bool configured; /* It counts when a cluster is founded. */
     bool dialing;
     bool is_foreign; /* A node of another cluster has answered there. */
-    bool retired; /* It is not dialed until it is added again. */
-    unsigned rest; /* Ticks until the next attempt. */
+    bool retired;    /* It is not dialed until it is added again. */
+    unsigned rest;   /* Ticks until the next attempt. */
 };
 
 struct mesh_dialer {

@@ -1,5 +1,5 @@
-/* Changes to a cluster: its nodes, and the members and leaders of its queues. The routes for quorum queues serve streams too.
- * An answer means that the change is agreed. Leaders then carry it out, which a queue's row shows. */
+/* Changes to a cluster: its nodes, and the members and leaders of its queues. The routes for quorum queues serve
+ * streams too. An answer means that the change is agreed. Leaders then carry it out, which a queue's row shows. */
 #include "broker/cluster_admin.h"
 #include "mgmt/routes.h"
 
@@ -30,7 +30,8 @@ void api_join_cluster(struct api_call *call)
 
 void api_forget_node(struct api_call *call)
 {
-    api_await(call, cluster_forget_node(call->broker, api_part(call, PART_NODE), &call->request), STATUS_NO_CONTENT, NULL);
+    api_await(call, cluster_forget_node(call->broker, api_part(call, PART_NODE), &call->request), STATUS_NO_CONTENT,
+              NULL);
 }
 
 static void set_drained(struct api_call *call, bool drained)
@@ -57,7 +58,8 @@ static void move_member(struct api_call *call, bool add)
     const struct declared_queue *queue = declared_queue_find(vhost, api_part(call, PART_QUEUE));
     struct bytes node = fields_name(&call->in, "node", FIELD_REQUIRED);
     if (queue)
-        api_await(call, !call->in.failed && cluster_move_member(call->broker, queue, node, add, &call->request), STATUS_NO_CONTENT, NULL);
+        api_await(call, !call->in.failed && cluster_move_member(call->broker, queue, node, add, &call->request),
+                  STATUS_NO_CONTENT, NULL);
     else
         api_reply_not_found(call);
 }
@@ -95,7 +97,8 @@ static size_t read_word(struct api_call *call, const char *key, const char *cons
 
 static struct selection read_selection(struct api_call *call)
 {
-    static const char *const strategies[] = {"all", "even", NULL}, *const types[] = {"all", "classic", "quorum", "stream", NULL};
+    static const char *const strategies[] = {"all", "even", NULL}, *const types[] = {"all", "classic", "quorum",
+                                                                                     "stream", NULL};
     size_t type = read_word(call, "type", types);
     struct selection selection = {.types = (type ? 1U << (type - 1) : ~0U) & ~(1U << QUEUE_CLASSIC)};
     selection.only_even = read_word(call, "strategy", strategies);
@@ -107,7 +110,8 @@ static struct selection read_selection(struct api_call *call)
 static bool is_selected(const struct selection *selection, const struct declared_queue *queue)
 {
     return (selection->types >> queue->identity.spec.type & 1) && !queue->leaving &&
-           pattern_matches(selection->vhosts, queue->vhost->name) && pattern_matches(selection->queues, queue->identity.spec.name);
+           pattern_matches(selection->vhosts, queue->vhost->name) &&
+           pattern_matches(selection->queues, queue->identity.spec.name);
 }
 
 /* Returns false, with the call refused, if the body is at fault. */

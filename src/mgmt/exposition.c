@@ -103,10 +103,8 @@ static void add_resources(const struct exposition *to, const struct mgmt *mgmt)
         {"erlang_uptime_seconds", "node_metrics", "Time since the start, under the name that dashboards use",
          uptime / 1000},
         {"process_start_time_seconds", "", "When the node started", (loop->wall - uptime) / 1000},
-        {"alarms_memory_used_watermark", "", "1 while the memory alarm is raised",
-         (alarms->own & ALARM_MEMORY) != 0},
-        {"alarms_free_disk_space_watermark", "", "1 while the disk alarm is raised",
-         (alarms->own & ALARM_DISK) != 0},
+        {"alarms_memory_used_watermark", "", "1 while the memory alarm is raised", (alarms->own & ALARM_MEMORY) != 0},
+        {"alarms_free_disk_space_watermark", "", "1 while the disk alarm is raised", (alarms->own & ALARM_DISK) != 0},
     };
     for (size_t i = 0; i < LENGTH(gauges); i++)
         exposition_add_single(to, gauges[i].name, gauges[i].family, gauges[i].help, gauges[i].value);

@@ -38,7 +38,8 @@ static void add_alarms(json_t *alarms, const char *node, unsigned raised)
 {
     for (unsigned alarm = ALARM_MEMORY; alarm <= ALARM_DISK; alarm <<= 1)
         if (raised & alarm)
-            json_array_append_new(alarms, json_pack("{so ss}", "node", document_text(bytes_of(node)), "resource", alarm == ALARM_MEMORY ? "memory" : "disk"));
+            json_array_append_new(alarms, json_pack("{so ss}", "node", document_text(bytes_of(node)), "resource",
+                                                    alarm == ALARM_MEMORY ? "memory" : "disk"));
 }
 
 static void check_alarms(struct api_call *call, bool everywhere)

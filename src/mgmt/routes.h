@@ -16,10 +16,10 @@ enum audience {
 };
 
 enum route_flag {
-    ROUTE_VISITS = 1 << 0,    /* The call's client enters the vhost, and so acts under the user's permissions. */
-    ROUTE_ANY_VHOST = 1 << 1, /* The vhost need not exist. */
-    ROUTE_RAW_BODY = 1 << 2,  /* The handler reads the body. */
-    ROUTE_UNLOGGED = 1 << 3,  /* It is no GET, but no change for the log either. */
+    ROUTE_VISITS = 1 << 0,      /* The call's client enters the vhost, and so acts under the user's permissions. */
+    ROUTE_ANY_VHOST = 1 << 1,   /* The vhost need not exist. */
+    ROUTE_RAW_BODY = 1 << 2,    /* The handler reads the body. */
+    ROUTE_UNLOGGED = 1 << 3,    /* It is no GET, but no change for the log either. */
     ROUTE_DELETE_BODY = 1 << 4, /* A DELETE that takes a body. */
 };
 
@@ -101,8 +101,8 @@ api_handler api_version, api_enable_feature_flag;
 
 /* health.c */
 api_handler api_check_serving, api_check_in_service, api_check_ready, api_check_cluster_size, api_check_leaders,
-    api_check_quorum_critical, api_check_alarms, api_check_local_alarms, api_check_connection_limit, api_check_port, api_check_protocols,
-    api_check_certificates;
+    api_check_quorum_critical, api_check_alarms, api_check_local_alarms, api_check_connection_limit, api_check_port,
+    api_check_protocols, api_check_certificates;
 
 /* export.c and definitions.c */
 api_handler api_export, api_import;

@@ -2,8 +2,8 @@
 
 /* How the names of the members begin. */
 static const char *const figures[] = {
-    "message",     "consumer",      "recv_oct",  "send_oct",          "queue_totals",           "object_totals",
-    "churn_rates", "listeners",     "owner_pid", "exclusive_consumer", "single_active_consumer",
+    "message",     "consumer",  "recv_oct",  "send_oct",           "queue_totals",           "object_totals",
+    "churn_rates", "listeners", "owner_pid", "exclusive_consumer", "single_active_consumer",
 };
 
 static bool is_figure(const char *name)
@@ -19,8 +19,7 @@ void share_keep_figures(json_t *row)
     const char *name;
     json_t *value;
     void *next;
-    json_object_foreach_safe(row, next, name, value)
-    {
+    json_object_foreach_safe (row, next, name, value) {
         if (!is_figure(name))
             json_object_del(row, name);
     }

@@ -7,5 +7,6 @@
 void share_keep_figures(json_t *row);
 /* Whether adding it would change nothing. */
 bool share_is_blank(const json_t *value);
-/* Numbers and samples add up, lists are joined, and what `sum` lacks is taken. It takes over both; either may be NULL. */
+/* Numbers and samples add up, lists are joined, and what `sum` lacks is taken. It takes over both; either may be NULL.
+ */
 json_t *share_add(json_t *sum, json_t *share);

@@ -27,10 +27,10 @@ static const struct subject {
     enum { OWN_ROWS, SHARED_FIGURES, SHARED_ROWS } spread;
     void (*act)(const struct view *view, const struct row_key *key);
 } subjects[] = {
-    {&connection_rows, OWN_ROWS, NULL},     {&closable_connection_rows, OWN_ROWS, connection_close_by_key},
-    {&channel_rows, OWN_ROWS, NULL},        {&consumer_rows, OWN_ROWS, NULL},
-    {&queue_rows, SHARED_FIGURES, NULL},    {&exchange_rows, SHARED_FIGURES, NULL},
-    {&vhost_rows, SHARED_FIGURES, NULL},    {&overview_rows, SHARED_FIGURES, NULL},
+    {&connection_rows, OWN_ROWS, NULL},  {&closable_connection_rows, OWN_ROWS, connection_close_by_key},
+    {&channel_rows, OWN_ROWS, NULL},     {&consumer_rows, OWN_ROWS, NULL},
+    {&queue_rows, SHARED_FIGURES, NULL}, {&exchange_rows, SHARED_FIGURES, NULL},
+    {&vhost_rows, SHARED_FIGURES, NULL}, {&overview_rows, SHARED_FIGURES, NULL},
     {&node_rows, SHARED_ROWS, NULL},
 };
 
@@ -167,7 +167,8 @@ static bool take_question(struct mgmt *mgmt, uint64_t node, uint64_t number, str
 {
     uint8_t place = scan_u8(in);
     if (place >= LENGTH(subjects) || count_answers(mgmt) == ANSWERS_MAX) {
-        logger_limited(LOGGER_WARNING, "a listing on node %s is without this node's rows: %s", node_name(mgmt->broker, node),
+        logger_limited(LOGGER_WARNING, "a listing on node %s is without this node's rows: %s",
+                       node_name(mgmt->broker, node),
                        place < LENGTH(subjects) ? "too many are under way" : "it is of an unknown kind");
         send_end(mgmt, node, number, false);
         return true;
@@ -200,7 +201,8 @@ static void stop_awaiting(struct survey *survey, size_t place, const char *fault
 {
     struct broker *broker = survey->mgmt->broker;
     if (fault)
-        logger_limited(LOGGER_WARNING, "a listing lacks rows or figures of node %s: %s", node_name(broker, survey->awaited.ids[place]), fault);
+        logger_limited(LOGGER_WARNING, "a listing lacks rows or figures of node %s: %s",
+                       node_name(broker, survey->awaited.ids[place]), fault);
     members_remove(&survey->awaited, place);
     if (survey->awaited.count > 0)
         return;
@@ -243,7 +245,8 @@ struct survey *survey_start(const struct view *view, const struct collection *co
     if (place == LENGTH(subjects) || list_empty(&mesh_of(mgmt)->peers))
         return NULL;
     struct survey *survey = xmalloc(sizeof *survey);
-    *survey = (struct survey){.mgmt = mgmt, .subject = &subjects[place], .number = ++mgmt->last_survey, .timeout.fire = on_timeout};
+    *survey = (struct survey){
+        .mgmt = mgmt, .subject = &subjects[place], .number = ++mgmt->last_survey, .timeout.fire = on_timeout};
     list_init(&survey->waiter);
     list_add(&survey->waiter, &request->done.link);
     list_add(&mgmt->surveys, &survey->in_mgmt);

@@ -1,6 +1,6 @@
-/* survey.h: what the other nodes of a cluster know of a listing. The topology is the same on all, but a connection is on one,
- * and each counts only what its own clients do and the queues that it serves. So each node that is up renders the same
- * listing for the same user, and sends the rows that it alone has, and its share of the figures in the others.
+/* survey.h: what the other nodes of a cluster know of a listing. The topology is the same on all, but a connection is
+ * on one, and each counts only what its own clients do and the queues that it serves. So each node that is up renders
+ * the same listing for the same user, and sends the rows that it alone has, and its share of the figures in the others.
  * Failure: a node that goes down or does not answer in time is left out, and that is logged. */
 #pragma once
 

@@ -11,7 +11,8 @@ struct dialer;
 /* `link` is NULL if no connection was made in time. */
 typedef void dialer_callback(void *context, void *attempt, struct link *link);
 
-struct dialer *dialer_open(struct reactor *reactor, const struct tls_context *tls, dialer_callback *dialed, void *context);
+struct dialer *dialer_open(struct reactor *reactor, const struct tls_context *tls, dialer_callback *dialed,
+                           void *context);
 /* The attempts that are under way end without a call. Takes NULL too. */
 void dialer_close(struct dialer *dialer);
 /* The callback gets `attempt` back, and does not run inside this call. */

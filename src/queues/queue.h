@@ -65,7 +65,7 @@ struct consumer {
     uint16_t prefetch;    /* Zero for no limit. */
 
     bool is_single_active; /* Set by a queue that serves one consumer at a time. */
-    uint64_t start;       /* Set by a stream: the offset at which it began. UINT64_MAX if it began at a time. */
+    uint64_t start;        /* Set by a stream: the offset at which it began. UINT64_MAX if it began at a time. */
 };
 
 /* The numbers are sent between nodes. */

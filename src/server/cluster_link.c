@@ -25,7 +25,8 @@ static void on_accepted(void *server, struct link *link)
 static void name_address(struct cluster_link *link, const struct cluster_config *config)
 {
     const struct address *bound = &link->bound;
-    bool any = bound->any.sa_family == AF_INET ? bound->v4.sin_addr.s_addr == INADDR_ANY : IN6_IS_ADDR_UNSPECIFIED(&bound->v6.sin6_addr);
+    bool any = bound->any.sa_family == AF_INET ? bound->v4.sin_addr.s_addr == INADDR_ANY
+                                               : IN6_IS_ADDR_UNSPECIFIED(&bound->v6.sin6_addr);
     if (config->advertise)
         snprintf(link->address, sizeof link->address, "%s", config->advertise);
     else if (any)
@@ -40,7 +41,8 @@ bool cluster_link_prepare(struct server *server, struct broker_options *options,
     struct cluster_link *link = &server->cluster_link;
     *link = (struct cluster_link){.mesh_dialer = {dial}, .descriptor = -1};
     if (!config->secret_file)
-        return (config->peers.count == 0 && !server->joined_peer[0]) || error_set(err, REPLY_SYNTAX_ERROR, "a node that has peers needs cluster.secret_file");
+        return (config->peers.count == 0 && !server->joined_peer[0]) ||
+               error_set(err, REPLY_SYNTAX_ERROR, "a node that has peers needs cluster.secret_file");
     if (!tls_secret_open(&link->secret, config->secret_file, err))
         return error_set(err, err->code, "cluster.secret_file: %s", err->text);
     link->descriptor = listener_bind(address_of(&config->listen.addresses[config->listen.count - 1]), err);

@@ -268,11 +268,13 @@ static char *read_endpoint(const struct assignment *assignment, struct error *ca
     struct bytes value = assignment->value, rest = value;
     bool bracketed = bytes_start_with(value, BYTES("["));
     struct bytes host = bytes_take_word(&rest, bracketed ? ']' : ':');
-    bool has_port = rest.size > 0, valid = host.size > (size_t)bracketed && host.size <= HOST_SIZE_MAX && !memchr(host.data, ' ', host.size);
+    bool has_port = rest.size > 0,
+         valid = host.size > (size_t)bracketed && host.size <= HOST_SIZE_MAX && !memchr(host.data, ' ', host.size);
     int64_t port = 0;
     if (bracketed && has_port)
         valid = valid && bytes_take_word(&rest, ':').size == 0;
-    if (valid && (has_port ? config_parse_integer(rest, &port) && port > 0 && port <= UINT16_MAX : value.size == host.size + bracketed))
+    if (valid && (has_port ? config_parse_integer(rest, &port) && port > 0 && port <= UINT16_MAX
+                           : value.size == host.size + bracketed))
         return xformat("%.*s%s", BYTES_ARGS(value), has_port ? "" : ":25672");
     refuse(assignment, "a host and a port, as in node1.example:25672, 10.0.0.1:25672 or [::1]:25672", cause);
     return NULL;

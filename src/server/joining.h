@@ -1,5 +1,5 @@
-/* joining.h: how a node that has stood alone starts again as a new member of another cluster. Each step is a file in the
- * data directory, so one that a crash interrupts goes on at the next start.
+/* joining.h: how a node that has stood alone starts again as a new member of another cluster. Each step is a file in
+ * the data directory, so one that a crash interrupts goes on at the next start.
  *
  *   join-wanted   holds the peer's address; the node's own journal and segments are yet to be moved to before-join/
  *   joining       the same file once they have been; it goes when the node is a member

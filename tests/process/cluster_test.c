@@ -14,15 +14,17 @@ static struct program nodes[NODES], *const a = &nodes[0], *const b = &nodes[1], 
 static const char *address_of(const struct program *node)
 {
     unsigned own = (unsigned)getpid();
-    return text_printf("127.%u.%u.%u:%u", 1 + (own >> 16), own >> 8 & 0xFF, own & 0xFF, 26000 + (unsigned)(node - nodes));
+    return text_printf("127.%u.%u.%u:%u", 1 + (own >> 16), own >> 8 & 0xFF, own & 0xFF,
+                       26000 + (unsigned)(node - nodes));
 }
 
 static void set_up(void)
 {
     for (struct program *node = nodes; node < nodes + NODES; node++) {
         program_init(node);
-        program_configure(node, "cluster.node_name = %c\ncluster.listen = %s\ncluster.secret_file = %s", (int)('a' + (node - nodes)),
-                          address_of(node), write_file(node, "secret", "a secret that is long enough"));
+        program_configure(node, "cluster.node_name = %c\ncluster.listen = %s\ncluster.secret_file = %s",
+                          (int)('a' + (node - nodes)), address_of(node),
+                          write_file(node, "secret", "a secret that is long enough"));
     }
 }
 
@@ -53,7 +55,8 @@ static void await_output(const struct program *node, const char *line, const cha
 
 static void await_members(const struct program *node, const char *queue, const char *expected)
 {
-    await_output(node, text_printf("ctl -s quorum_status %s | cut -f1 | sort | xargs", queue), text_printf("%s\n", expected));
+    await_output(node, text_printf("ctl -s quorum_status %s | cut -f1 | sort | xargs", queue),
+                 text_printf("%s\n", expected));
 }
 
 static void fill(struct program *node, const char *queue, enum queue_type type)
@@ -124,8 +127,10 @@ Test(cluster, any_node_shows_and_steers_all)
     struct peer reader;
     peer_open(&reader, a);
     peer_consume(&reader, "quorum", QUEUE_QUORUM, 2);
-    await_output(c, "ctl -s list_connections node; ctl -s list_consumers queue_name; ctl -s list_channels messages_unacknowledged",
-                 "a\nquorum\n2\n");
+    await_output(
+        c,
+        "ctl -s list_connections node; ctl -s list_consumers queue_name; ctl -s list_channels messages_unacknowledged",
+        "a\nquorum\n2\n");
     cr_assert_str_eq(web_expect(c, 200, "GET overview?columns=queue_totals.messages,object_totals.connections", NULL),
                      "{'queue_totals':{'messages':100},'object_totals':{'connections':1}}");
     shell_expect(c, 0, "ctl purge_queue classic && ctl close_all_user_connections guest enough");

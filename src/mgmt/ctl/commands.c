@@ -11,7 +11,7 @@
 #define PATTERNS "[--vhost-pattern REGEX] [--queue-pattern REGEX]"
 #define PATTERNS_BODY "vhost_pattern={vhost-pattern} queue_pattern={queue-pattern}"
 #define ADD_MEMBER .request = "POST queues/quorum/{vhost}/{1}/replicas/add", .body = "node={2}", .refused = EX_DATAERR
-#define DELETE_MEMBER \
+#define DELETE_MEMBER                                                                                                  \
     .request = "DELETE queues/quorum/{vhost}/{1}/replicas/delete", .body = "node={2}", .refused = EX_DATAERR
 #define OF_A_USER .user = "{1}", .no_user = EX_NOUSER
 

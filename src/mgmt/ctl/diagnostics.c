@@ -231,8 +231,10 @@ void run_cluster_status(struct invocation *run)
     announce(run, run->command->banner);
     json_t *nodes = request(run, "GET nodes?disable_stats=true&sort=name", NULL, NULL).body, *alarms = json_array();
     json_t *name = json_object_get(request(run, "GET cluster-name", NULL, NULL).body, "name");
-    json_t *status = keep_json(run, json_pack("{sO so so so so s{}}", "cluster_name", name, "disk_nodes", node_names(nodes, NULL),
-        "running_nodes", node_names(nodes, "running"), "drained_nodes", node_names(nodes, "being_drained"), "alarms", alarms, "partitions"));
+    json_t *status =
+        keep_json(run, json_pack("{sO so so so so s{}}", "cluster_name", name, "disk_nodes", node_names(nodes, NULL),
+                                 "running_nodes", node_names(nodes, "running"), "drained_nodes",
+                                 node_names(nodes, "being_drained"), "alarms", alarms, "partitions"));
     for (size_t i = 0; i < json_array_size(nodes); i++)
         json_array_extend(alarms, alarms_of(run, json_array_get(nodes, i)));
     if (run->json) {
@@ -268,7 +270,8 @@ void run_member_status(struct invocation *run)
         fail(run, EX_DATAERR, "Cannot get quorum status of a classic queue");
     if (!run->json && !run->options[OPTION_SILENT])
         puts("Node Name\tRaft State");
-    json_array_foreach (members, i, node) {
+    json_array_foreach(members, i, node)
+    {
         json_array_append_new(rows, json_pack("{sO ss}", "Node Name", node, "Raft State", member_state(queue, node)));
         if (!run->json)
             printf("%s\t%s\n", json_string_value(node), member_state(queue, node));
