@@ -55,7 +55,8 @@ enum command_flag {
     FLAG_DOWN = 1 << 10,
     FLAG_FORGOTTEN = 1 << 11,
     FLAG_ADD = 1 << 12,
-    FLAG_REMOVE = 1 << 13, /* With the one before, the member is replaced by a new one on the same node. */
+    FLAG_REMOVE = 1 << 13,   /* With the one before, the member is replaced by a new one on the same node. */
+    FLAG_IMPORTED = 1 << 14, /* One of many that share a request. */
 };
 
 struct command {

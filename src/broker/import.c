@@ -53,6 +53,7 @@ void import_submit(struct import *import, struct request *request)
 {
     struct topology *topology = &import->broker->topology;
     struct command command;
+    request->count = 0;
     if (import->commands.size == 0)
         topology_catch_up(topology, request);
     for (struct scanner in = scanner_of(buffer_bytes(&import->commands));
@@ -62,6 +63,7 @@ void import_submit(struct import *import, struct request *request)
 
 static bool add(struct import *import, struct command command)
 {
+    command.flags |= FLAG_IMPORTED;
     command_encode(&command, &import->commands);
     return true;
 }
@@ -195,8 +197,8 @@ static bool check_existing_queue(const struct queue_spec *current, const struct 
 static bool add_queue(struct import *import, const struct planned_vhost *vhost, const struct queue_spec *spec)
 {
     struct buffer place = {0};
-    struct placement placement =
-        placement_choose(import->broker, vhost->current ? vhost->current : &vhost->stand_in, spec);
+    struct placement placement = placement_choose_next(
+        import->broker, vhost->current ? vhost->current : &vhost->stand_in, spec, &import->places);
     placement_encode(&placement, &place);
     struct command command = describe_queue(&vhost->stand_in, spec, 0);
     command.destination = buffer_bytes(&place);

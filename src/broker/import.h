@@ -8,16 +8,20 @@
 
 #include "broker/admin.h"
 #include "broker/operations.h"
+#include "broker/placement.h"
 
 struct import {
     struct broker *broker;
     struct buffer commands;
     struct hash_table vhosts; /* Those that it has touched, as they will be. */
     struct hash_table users;  /* The names of those that it puts. */
+    struct placement_plan places;
 };
 
 void import_init(struct import *import, struct broker *broker);
 void import_free(struct import *import);
+/* A change from elsewhere can get into the log first, and an entry may then no longer fit. Those are logged and left
+ * out, and the request's count says how many there were. */
 void import_submit(struct import *import, struct request *request);
 
 /* These take what their kin in admin.h and operations.h take. */

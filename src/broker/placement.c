@@ -42,13 +42,32 @@ static int64_t locator_of(const struct broker *broker, const struct queue_spec *
                                                        : options->queue_leader_locator);
 }
 
+static uint64_t load_of(const struct cluster_node *node, const struct placement_plan *plan, bool by_leaders)
+{
+    uint64_t load = by_leaders ? node->leader_counts[false] + node->leader_counts[true] : node->member_count;
+    size_t place = members_find(&plan->nodes, node->id);
+    return place < plan->nodes.count ? load + (by_leaders ? plan->leader_counts : plan->member_counts)[place] : load;
+}
+
+static void add_to_plan(struct placement_plan *plan, const struct members *founders)
+{
+    for (size_t i = 0; i < founders->count; i++) {
+        if (!members_have(&plan->nodes, founders->ids[i]))
+            members_put(&plan->nodes, founders->ids[i], true);
+        size_t place = members_find(&plan->nodes, founders->ids[i]);
+        plan->leader_counts[place] += i == 0;
+        plan->member_counts[place]++;
+    }
+}
+
 /* Of the nodes that are not yet among `taken`, the available one with the fewest leaders or members; else any. */
-static struct cluster_node *least_used(struct broker *broker, const struct members *taken, bool by_leaders)
+static struct cluster_node *least_used(struct broker *broker, const struct placement_plan *plan,
+                                       const struct members *taken, bool by_leaders)
 {
     struct cluster_node *best = NULL;
     uint64_t best_load = UINT64_MAX;
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
-        uint64_t load = by_leaders ? node->leader_counts[false] + node->leader_counts[true] : node->member_count;
+        uint64_t load = load_of(node, plan, by_leaders);
         if (!node_is_available(broker, node))
             load += UINT32_MAX;
         if (!node_is_forgotten(node) && !members_have(taken, node->id) && load < best_load) {
@@ -59,31 +78,39 @@ static struct cluster_node *least_used(struct broker *broker, const struct membe
     return best;
 }
 
-static uint64_t choose_leader(struct broker *broker, int64_t locator)
+static uint64_t choose_leader(struct broker *broker, const struct placement_plan *plan, int64_t locator)
 {
     uint64_t own = nodes_own_id(broker);
     struct members passed_over = {0};
     if (locator == LOCATOR_OTHER_NODE)
         members_put(&passed_over, own, true);
-    const struct cluster_node *node = locator == LOCATOR_CLIENT_LOCAL ? NULL : least_used(broker, &passed_over, true);
+    const struct cluster_node *node =
+        locator == LOCATOR_CLIENT_LOCAL ? NULL : least_used(broker, plan, &passed_over, true);
     return node && node_is_available(broker, node) ? node->id : own;
 }
 
-struct placement placement_choose(struct broker *broker, const struct vhost *vhost, const struct queue_spec *spec)
+struct placement placement_choose_next(struct broker *broker, const struct vhost *vhost, const struct queue_spec *spec,
+                                       struct placement_plan *plan)
 {
     if (!broker->options.dialer)
         return placement_on(nodes_own_id(broker));
     struct settings settings;
     struct policy_match policies = policies_match(&vhost->policies, spec->type, spec->name);
     policy_match_resolve(&policies, spec, BYTES(""), &settings);
-    struct placement placement = placement_on(choose_leader(broker, locator_of(broker, spec, &settings)));
+    struct placement placement = placement_on(choose_leader(broker, plan, locator_of(broker, spec, &settings)));
     int64_t size =
         spec->type == QUEUE_CLASSIC ? 1 : settings_integer(&settings, SETTING_GROUP_SIZE, DEFAULT_GROUP_SIZE);
     for (const struct cluster_node *node;
-         placement.founders.count < size && (node = least_used(broker, &placement.founders, false));)
+         placement.founders.count < size && (node = least_used(broker, plan, &placement.founders, false));)
         members_put(&placement.founders, node->id, true);
     placement.members = placement.founders;
+    add_to_plan(plan, &placement.founders);
     return placement;
+}
+
+struct placement placement_choose(struct broker *broker, const struct vhost *vhost, const struct queue_spec *spec)
+{
+    return placement_choose_next(broker, vhost, spec, &(struct placement_plan){0});
 }
 
 bool placement_check(const struct broker *broker, const struct placement *placement, struct error *err)

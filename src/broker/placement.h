@@ -22,6 +22,12 @@ struct placement {
     bool settled;
 };
 
+/* What has been placed but not yet declared, and so is in no node's counts. */
+struct placement_plan {
+    struct members nodes;
+    uint64_t leader_counts[MEMBERS_MAX], member_counts[MEMBERS_MAX]; /* By the place in `nodes`. */
+};
+
 /* Beyond those that a queue can ask for. */
 enum { LOCATOR_OTHER_NODE = -1 };
 
@@ -31,6 +37,9 @@ bool placement_decode(struct placement *placement, struct bytes bytes);
 struct placement placement_on(uint64_t node);
 /* For a queue that is about to be declared through this node. */
 struct placement placement_choose(struct broker *broker, const struct vhost *vhost, const struct queue_spec *spec);
+/* The same for one of many that are declared together. The plan starts zeroed, and gets the choice added. */
+struct placement placement_choose_next(struct broker *broker, const struct vhost *vhost, const struct queue_spec *spec,
+                                       struct placement_plan *plan);
 /* Whether its nodes are still in the cluster. */
 bool placement_check(const struct broker *broker, const struct placement *placement, struct error *err);
 

@@ -1,5 +1,6 @@
 #include "broker/topology.h"
 
+#include "base/logger.h"
 #include "broker/broker.h"
 
 enum {
@@ -99,9 +100,26 @@ static bool accept_once(struct broker *broker, const struct command *command)
     return true;
 }
 
+/* An import lies within one entry, and its request waits for its last command. `left_out` counts until then. */
+static void answer_imported(struct topology *topology, const struct command *command, const struct error *refusal,
+                            uint64_t *left_out)
+{
+    enum { LOGGED_MAX = 1000 };
+    if (refusal && ++*left_out <= LOGGED_MAX)
+        logger_warning("definitions: an entry for '%.*s' is left out, as another change came first: %s",
+                       BYTES_ARGS(command->name.size ? command->name : command->vhost), refusal->text);
+    struct request *request = LIST_FIRST(&topology->requests, struct request, done.link);
+    if (request && request->owns_awaited && request->awaited == command->sequence) {
+        request->count = *left_out;
+        *left_out = 0;
+    }
+    answer(topology, command->sequence, NULL);
+}
+
 static bool apply(struct replica *replica, const struct entry *entry)
 {
     struct topology *topology = topology_of(replica);
+    uint64_t left_out = 0;
     for (struct scanner in = scanner_of(entry->payload); in.rest.size;) {
         struct command command;
         struct error refusal;
@@ -110,7 +128,11 @@ static bool apply(struct replica *replica, const struct entry *entry)
         if (!accept_once(topology->broker, &command))
             continue;
         bool accepted = command_apply(topology->broker, &command, &refusal);
-        if (command.boot == mesh_of(topology)->self.node.boot)
+        if (command.boot != mesh_of(topology)->self.node.boot)
+            continue;
+        if (command.flags & FLAG_IMPORTED)
+            answer_imported(topology, &command, accepted ? NULL : &refusal, &left_out);
+        else
             answer(topology, command.sequence, accepted ? NULL : &refusal);
     }
     return true;

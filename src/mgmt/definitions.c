@@ -1,4 +1,5 @@
 /* Reads definitions, as RabbitMQ 3 and 4 and we export them, into an import. */
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -336,6 +337,10 @@ static struct bytes find_upload(struct api_call *call)
 
 static void reply_with_warnings(struct api_call *call)
 {
+    if (call->request.count)
+        json_array_append_new(call->body, json_sprintf("entries left out, as another change came first: %" PRIu64
+                                                       "; see this node's log",
+                                                       call->request.count));
     if (json_array_size(call->body))
         api_reply(call, STATUS_OK, json_pack("{sO}", "warnings", call->body));
     else

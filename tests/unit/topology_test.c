@@ -1,5 +1,7 @@
 /* Exchanges, queues, bindings and users over restarts, from the log's entries and from its snapshot alike. */
+#include "broker/import.h"
 #include "broker/publish.h"
+#include "support/captured_log.h"
 #include "support/fixture.h"
 
 NODE_SUITE(topology);
@@ -211,4 +213,22 @@ TEST_ON_EVERY_TYPE(topology, a_power_cut_right_after_an_answer_undoes_nothing)
     node_settle(&node);
     cr_assert_null(node_queue(&node, "q"));
     cr_assert_eq(sim_disk_count(node.disk, "segments/*"), 0);
+}
+
+Test(topology, an_import_tells_of_entries_that_another_change_got_ahead_of)
+{
+    struct import import;
+    struct call call;
+    struct error err;
+    import_init(&import, node.broker);
+    cr_assert(import_queue(&import, BYTES("/"), queue_spec_of("taken", QUEUE_QUORUM, NO_TABLE), &err));
+    cr_assert(import_queue(&import, BYTES("/"), queue_spec_of("free", QUEUE_QUORUM, NO_TABLE), &err));
+    node_declare(&node, queue_spec_of("taken", QUEUE_CLASSIC, NO_TABLE));
+    captured_log_begin();
+    import_submit(&import, call_begin(&call));
+    import_free(&import);
+    bool succeeded = node_finish(&node, &call, true);
+    assert_contains(captured_log_end(), "'taken' is left out");
+    cr_assert(succeeded && node_queue(&node, "free"));
+    cr_assert_eq(call.request.count, 1);
 }
