@@ -200,6 +200,9 @@ static bool receive_for_consumer(struct session *session, enum remote_kind kind,
 static void confirm(struct task *task)
 {
     struct session *session = CONTAINER_OF(task, struct session, confirm);
+    /* The publishes are counted where their client is, but only this node knows the length that they make. */
+    struct declared_queue *queue = declared_queue_of(session->queue);
+    meter_follow(&queue->vhost->broker->meters, queue);
     if (session->congested) {
         session->congested = false;
         queue_await_room(session->queue, task);

@@ -171,3 +171,38 @@ Test(cluster, a_drained_node_hands_over_and_rebalancing_gives_back)
     await_output(c, "ctl -s rebalance all && ctl -s list_queues leader | sort | xargs", "a b c\n");
     expect_all_messages(a, "q1", QUEUE_QUORUM);
 }
+
+Test(cluster, an_import_spreads_balanced_queues)
+{
+    form();
+    struct buffer queues = {0};
+    for (unsigned i = 0; i < 2 * NODES; i++)
+        buffer_format(&queues,
+                      "%s{'name':'q%u','arguments':{'x-queue-type':'quorum','x-queue-leader-locator':'balanced','x-"
+                      "quorum-initial-group-size':1}}",
+                      i ? "," : "", i);
+    web_expect(a, 204, "POST definitions/%2F", text_printf("{'queues':[%s]}", text_take(&queues)));
+    cr_assert_str_eq(shell_expect(a, 0, "ctl -s list_queues node | sort | xargs"), "a a b b c c\n");
+}
+
+Test(cluster, messages_through_other_nodes_count_once)
+{
+    form();
+    web_expect(a, 201, "PUT queues/%2F/q", "{'durable':true,'arguments':{'x-queue-type':'quorum'}}");
+    fill(b, "q", QUEUE_QUORUM);
+    /* Before any listing of queues, which would notice the length by itself. */
+    for (struct program *node = nodes; node < nodes + NODES; node++)
+        cr_assert_str_eq(
+            web_expect(node, 200, "GET overview?columns=queue_totals.messages,message_stats.publish", NULL),
+            "{'queue_totals':{'messages':50},'message_stats':{'publish':50}}");
+    expect_all_messages(c, "q", QUEUE_QUORUM);
+    for (struct program *node = nodes; node < nodes + NODES; node++) {
+        static const char *const paths[] = {"overview", "queues/%2F/q", "vhosts/%2F"};
+        for (size_t i = 0; i < LENGTH(paths); i++) {
+            const char *line = text_printf(
+                "GET %s?columns=message_stats.publish,message_stats.deliver&msg_rates_age=60&msg_rates_incr=5",
+                paths[i]);
+            cr_assert_str_eq(web_expect(node, 200, line, NULL), "{'message_stats':{'publish':50,'deliver':50}}");
+        }
+    }
+}
