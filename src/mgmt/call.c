@@ -6,7 +6,7 @@
 #include "base/logger.h"
 #include "base/percent.h"
 
-enum { STEPS_PER_SLICE = 64, PART_SIZE = 64 * 1024 };
+enum { PART_SIZE = 64 * 1024 };
 
 static void destroy(void *user)
 {
@@ -187,7 +187,8 @@ static void run_slice(struct task *task)
 {
     struct api_call *call = CONTAINER_OF(task, struct api_call, request.done);
     enum progress progress = PROGRESS_MORE;
-    for (unsigned i = 0; i < STEPS_PER_SLICE && progress == PROGRESS_MORE && call->output.size < PART_SIZE; i++)
+    unsigned steps = view_steps_per_slice(&call->view);
+    for (unsigned i = 0; i < steps && progress == PROGRESS_MORE && call->output.size < PART_SIZE; i++)
         progress = call->job->step(call);
     if (progress == PROGRESS_ANSWERED)
         return;

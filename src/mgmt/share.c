@@ -31,8 +31,9 @@ bool share_is_blank(const json_t *value)
 {
     if (!json_is_object(value))
         return json_number_value(value) == 0 && json_array_size(value) == 0;
+    /* Samples always have timestamps; whether they have more shows in the average beside them. */
     for (void *at = json_object_iter((json_t *)value); at; at = json_object_iter_next((json_t *)value, at))
-        if (!share_is_blank(json_object_iter_value(at)))
+        if (strcmp(json_object_iter_key(at), "samples") != 0 && !share_is_blank(json_object_iter_value(at)))
             return false;
     return true;
 }

@@ -6,10 +6,9 @@
 
 enum {
     ANSWER_TIME = 5000, /* Milliseconds without a word. */
-    STEPS_PER_SLICE = 256,
     UNSENT_MAX = 1024 * 1024,
     DRAIN_TIME = 2,
-    ANSWERS_MAX = 64,
+    ANSWERS_MAX = 256,
 };
 
 #define SURVEYED_SIZE_MAX (256 * MIB)
@@ -18,8 +17,10 @@ enum {
 enum frame_kind {
     FRAME_ASK = 1, /* u8 subject, then the view. */
     FRAME_ROW,     /* The key after its size as a u32, then JSON. */
-    FRAME_END,     /* u8 withheld. */
+    FRAME_END,     /* u8 ending. */
 };
+
+enum ending { ENDING_WHOLE, ENDING_WITHHELD, ENDING_OVERLOADED };
 
 /* Their places are sent, so new ones go at the end. */
 static const struct subject {
@@ -98,12 +99,12 @@ static void free_answer(struct answer *answer)
     free(answer);
 }
 
-static void send_end(const struct mgmt *mgmt, uint64_t node, uint64_t number, bool withheld)
+static void send_end(const struct mgmt *mgmt, uint64_t node, uint64_t number, enum ending ending)
 {
     struct buffer *out = begin_frame(mgmt, node, FRAME_END, number);
     if (!out)
         return;
-    buffer_add_u8(out, withheld);
+    buffer_add_u8(out, (uint8_t)ending);
     mesh_end(mesh_of(mgmt));
 }
 
@@ -127,22 +128,29 @@ static void send_row(struct answer *answer, const struct row_key *key)
         subject->act(&answer->view, key);
 }
 
+static enum ending ending_of(const struct listing *listing)
+{
+    if (listing->overflowed)
+        return ENDING_OVERLOADED;
+    return listing->withheld ? ENDING_WITHHELD : ENDING_WHOLE;
+}
+
 static void continue_answer(struct task *task)
 {
     struct answer *answer = CONTAINER_OF(task, struct answer, request.done);
     struct mgmt *mgmt = answer->view.mgmt;
-    if (mesh_unsent(mesh_of(mgmt), answer->node) > UNSENT_MAX) {
-        timer_set(mgmt->broker->loop, &answer->drain, DRAIN_TIME);
-        return;
-    }
-    for (unsigned steps = 0; steps < STEPS_PER_SLICE; steps++) {
+    for (unsigned steps = view_steps_per_slice(&answer->view); steps > 0; steps--) {
+        if (mesh_unsent(mesh_of(mgmt), answer->node) > UNSENT_MAX) {
+            timer_set(mgmt->broker->loop, &answer->drain, DRAIN_TIME);
+            return;
+        }
         struct row_key key;
         if (!answer->gathered) {
             answer->gathered = !listing_gather(&answer->listing);
-        } else if (listing_take(&answer->listing, &key)) {
+        } else if (!answer->listing.overflowed && listing_take(&answer->listing, &key)) {
             send_row(answer, &key);
         } else {
-            send_end(mgmt, answer->node, answer->number, answer->listing.withheld);
+            send_end(mgmt, answer->node, answer->number, ending_of(&answer->listing));
             free_answer(answer);
             return;
         }
@@ -170,7 +178,7 @@ static bool take_question(struct mgmt *mgmt, uint64_t node, uint64_t number, str
         logger_limited(LOGGER_WARNING, "a listing on node %s is without this node's rows: %s",
                        node_name(mgmt->broker, node),
                        place < LENGTH(subjects) ? "too many are under way" : "it is of an unknown kind");
-        send_end(mgmt, node, number, false);
+        send_end(mgmt, node, number, place < LENGTH(subjects) ? ENDING_OVERLOADED : ENDING_WHOLE);
         return true;
     }
     struct answer *answer = xmalloc(sizeof *answer);
@@ -217,11 +225,29 @@ static void on_timeout(struct timer *timer)
         stop_awaiting(survey, 0, "it has not answered");
 }
 
+/* The node is up, so an answer without its share would pass for the whole: a full queue would seem empty. */
+static void refuse(struct survey *survey, size_t place)
+{
+    struct request *request = LIST_FIRST(&survey->waiter, struct request, done.link);
+    if (request)
+        error_format(&request->err, REPLY_RESOURCE_ERROR, "too many long listings are under way");
+    stop_awaiting(survey, place, NULL);
+}
+
+static void take_end(struct survey *survey, size_t place, enum ending ending)
+{
+    survey->withheld |= ending == ENDING_WITHHELD;
+    if (ending == ENDING_OVERLOADED)
+        refuse(survey, place);
+    else
+        stop_awaiting(survey, place, NULL);
+}
+
 static void take_row(struct survey *survey, size_t place, struct scanner *in)
 {
     struct bytes key = scan_long(in);
     if (in->failed || survey->mgmt->surveyed_size > SURVEYED_SIZE_MAX) {
-        stop_awaiting(survey, place, "too many long listings are under way");
+        refuse(survey, place);
         return;
     }
     struct foreign_row *row = HASH_FIND(&survey->rows, key, struct foreign_row, by_key);
@@ -323,12 +349,10 @@ static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer
         size_t place = members_find(&survey->awaited, peer->node.id);
         if (survey->number != number || place == survey->awaited.count)
             continue;
-        if (kind == FRAME_ROW) {
+        if (kind == FRAME_ROW)
             take_row(survey, place, in);
-        } else {
-            survey->withheld |= scan_u8(in) != 0;
-            stop_awaiting(survey, place, NULL);
-        }
+        else
+            take_end(survey, place, scan_u8(in));
     }
     return kind == FRAME_ROW || kind == FRAME_END ? MESH_TAKEN : MESH_MALFORMED;
 }

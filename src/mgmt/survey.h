@@ -12,7 +12,8 @@ void survey_service_open(struct mgmt *mgmt);
 /* Ends the answers to other nodes that are under way. */
 void survey_service_close(struct mgmt *mgmt);
 
-/* Returns NULL if there is nobody or nothing to ask. Otherwise `request` completes later, and never fails. */
+/* Returns NULL if there is nobody or nothing to ask. Otherwise `request` completes later. It fails if a node has
+ * too many listings under way. */
 struct survey *survey_start(const struct view *view, const struct collection *collection, struct request *request);
 /* Takes NULL too, as do the rest. */
 void survey_free(struct survey *survey);

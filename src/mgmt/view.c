@@ -26,6 +26,15 @@ bool view_sees_vhost(const struct view *view, struct bytes vhost, unsigned roles
     return user && permission_find(user, (struct permission_scope){.vhost = vhost});
 }
 
+unsigned view_steps_per_slice(const struct view *view)
+{
+    enum { STEPS_MAX = 64, SAMPLES_PER_STEP = 4 };
+    uint64_t samples = 0;
+    for (const struct history_range *range = view->histories; range < view->histories + HISTORY_KIND_COUNT; range++)
+        samples += range->age ? range->age / range->step : 0;
+    return (unsigned)MAX(STEPS_MAX / (1 + samples / SAMPLES_PER_STEP), 1);
+}
+
 void view_encode(const struct view *view, struct buffer *out)
 {
     buffer_add_long(out, view->user);

@@ -64,3 +64,6 @@ static inline struct broker *view_broker(const struct view *view)
 {
     return view->mgmt->broker;
 }
+
+/* How many rows to make in one turn of the loop. A long history makes each as dear as hundreds without. */
+unsigned view_steps_per_slice(const struct view *view);
