@@ -198,11 +198,17 @@ static bool next_consumer(const struct subject *subject, struct consumer_report 
     return subject->client->reporter->next_consumer(subject->client, subject->channel.number, report);
 }
 
+/* The name of a reply queue is a secret. */
+static bool is_listed(const struct consumer_report *report)
+{
+    return !declared_queue_of(report->consumer->queue)->for_replies;
+}
+
 /* Of the subject's channel; with a `queue`, only its consumers. */
 static void add_consumers(json_t *rows, const struct subject *subject, const struct queue *queue)
 {
     for (struct consumer_report report = {0}; next_consumer(subject, &report);)
-        if (!queue || report.consumer->queue == queue)
+        if (queue ? report.consumer->queue == queue : is_listed(&report))
             json_array_append_new(rows, consumer_to_json(subject, &report));
 }
 
@@ -325,8 +331,7 @@ static void offer_consumers(struct walk *walk, struct vhost *vhost, struct hash_
         return;
     while (next_channel(&subject))
         for (struct consumer_report report = {0}; next_consumer(&subject, &report);)
-            /* The name of a reply queue is a secret. */
-            if (!declared_queue_of(report.consumer->queue)->for_replies)
+            if (is_listed(&report))
                 offer(walk, &subject, report.consumer->queue->identity->spec.name, report.tag);
 }
 

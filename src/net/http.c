@@ -15,6 +15,7 @@
 
 enum {
     HEADERS_SIZE_MAX = 64 * 1024,
+    PIPELINED_SIZE_MAX = 2 * HEADERS_SIZE_MAX, /* Unparsed input, beside one body. */
     IDLE_SECONDS = 120,
     CONNECTIONS_MAX = 1024,
     CONNECTIONS_ASSURED = 8, /* Even when clients have all the descriptors that they may. */
@@ -82,34 +83,42 @@ static void regulate(struct timer *timer)
     timer_set(&server->reactor->loop, timer, RETRY_DELAY);
 }
 
-static void forget_arrivals(struct http_connection *connection)
+static void set_arriving(struct http_connection *connection, size_t size)
 {
-    connection->server->arriving -= connection->arriving;
-    connection->arriving = 0;
+    connection->server->arriving += size - connection->arriving;
+    connection->arriving = size;
 }
 
-/* evhttp reads a whole body before anyone has logged in, and bounds only each one by itself. */
+static void hang_up(struct http_connection *connection, const char *reason)
+{
+    logger_limited(LOGGER_WARNING, "closing an HTTP connection: %s", reason);
+    bufferevent_trigger_event(connection->stream, BEV_EVENT_READING | BEV_EVENT_ERROR, BEV_TRIG_DEFER_CALLBACKS);
+}
+
+/* evhttp reads a whole body before anyone has logged in, and bounds only each one by itself. While it writes an answer
+ * it goes on reading, with no bound at all. */
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *argument)
 {
-    (void)input;
     struct http_connection *connection = argument;
     struct http_server *server = connection->server;
+    if (change->n_added && evbuffer_get_length(input) > server->options.body_limit + PIPELINED_SIZE_MAX) {
+        hang_up(connection, "it sends requests far ahead of the answers");
+        return;
+    }
     /* What exceeds the limit on one request is being thrown away. */
     if (connection->arriving > server->options.body_limit + HEADERS_SIZE_MAX)
         return;
-    connection->arriving += change->n_added;
-    server->arriving += change->n_added;
+    set_arriving(connection, connection->arriving + change->n_added);
     if (change->n_added == 0 || connection->arriving <= HEADERS_SIZE_MAX ||
         server->arriving <= BODIES_AT_ONCE * (server->options.body_limit + HEADERS_SIZE_MAX))
         return;
-    logger_limited(LOGGER_WARNING, "closing an HTTP connection: too many large requests are arriving at once");
-    bufferevent_trigger_event(connection->stream, BEV_EVENT_READING | BEV_EVENT_ERROR, BEV_TRIG_DEFER_CALLBACKS);
+    hang_up(connection, "too many large requests are arriving at once");
 }
 
 static void destroy(struct http_connection *connection)
 {
     struct http_server *server = connection->server;
-    forget_arrivals(connection);
+    set_arriving(connection, 0);
     task_cancel(&connection->adopt);
     hash_remove(&server->connections, &connection->by_stream);
     evbuffer_remove_cb_entry(bufferevent_get_input(connection->stream), connection->input_watch);
@@ -192,7 +201,7 @@ static void on_request(struct evhttp_request *open, void *argument)
     reactor_wake(server->reactor);
     evhttp_connection_set_closecb(evhttp_request_get_connection(open), on_closed, connection);
     task_cancel(&connection->adopt);
-    forget_arrivals(connection);
+    set_arriving(connection, evbuffer_get_length(bufferevent_get_input(stream)));
 
     const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(open);
     const char *path = evhttp_uri_get_path(uri), *query = evhttp_uri_get_query(uri);

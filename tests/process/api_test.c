@@ -1,5 +1,6 @@
 /* What the conformance suite cannot ask of any broker: rights, HTTP's own corners, TLS and the metrics. */
 #include <criterion/criterion.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "process/issuer.h"
@@ -157,6 +158,35 @@ Test(api, a_reader_that_stalls_or_leaves_holds_up_nothing)
     program_stop(&program);
     close(stalled);
     close(silent);
+}
+
+Test(api, a_client_that_sends_on_and_reads_nothing_is_cut_off)
+{
+    enum { TRIES = 4096 };
+    static const char filler[64 * 1024];
+    program_start(&program);
+    declare_many(2000);
+    int stalled = web_dial(&program, "GET /api/queues?msg_rates_age=100&msg_rates_incr=5" AS_GUEST "\r\n");
+    unsigned sent = 0;
+    while (sent < TRIES && send(stalled, filler, sizeof filler, MSG_NOSIGNAL) > 0)
+        sent++;
+    cr_assert_lt(sent, TRIES);
+    program_await_log(&program, "far ahead of the answers");
+    close(stalled);
+    expect(200, "GET whoami", NULL);
+}
+
+Test(api, a_channel_does_not_show_its_reply_queue)
+{
+    program_start(&program);
+    struct peer peer;
+    peer_open(&peer, &program);
+    cr_assert(amqp_basic_consume(peer.state, PEER_CHANNEL, amqp_cstring_bytes("amq.rabbitmq.reply-to"),
+                                 amqp_empty_bytes, false, true, false, amqp_empty_table));
+    const char *name = shell_expect(&program, 0, "ctl -s list_channels name | sed 's/ /%20/g; s/>/%3E/' | tr -d '\\n'");
+    cr_assert_str_eq(expect(200, text_printf("GET channels/%s?columns=consumer_details", name), NULL),
+                     "{'consumer_details':[]}");
+    peer_drop(&peer);
 }
 
 Test(api, both_ports_can_take_tls_and_the_api_a_prefix)
