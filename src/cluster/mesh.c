@@ -283,6 +283,7 @@ static size_t on_receive(struct link_user *user, struct bytes input)
             take_frame(wire, scan_long(&in));
         } else {
             struct scanner hello = scanner_of(scan_long(&in));
+            assert(hello.rest.data);
             meet(wire, &hello);
         }
     }
@@ -337,7 +338,7 @@ static void add_wire(struct mesh *mesh, struct link *link, struct mesh_contact *
     *wire = (struct wire){
         .mesh = mesh,
         .link = link,
-        .user = {on_receive, on_drained, on_ended},
+        .user = {.receive = on_receive, .drained = on_drained, .ended = on_ended},
         .contact = contact,
         .finish.run = finish,
     };
@@ -402,7 +403,7 @@ static void tick(struct timer *timer)
     LIST_EACH (wire, &mesh->wires, struct wire, in_mesh) {
         if (wire->link && ++wire->silent_ticks > (is_peer(wire) ? SILENT_TICKS_MAX : HELLO_TICKS_MAX))
             end_wire(wire, "it has gone silent");
-        if (is_peer(wire)) {
+        if (wire->link && is_peer(wire)) {
             begin_frame(mesh, link_output(wire->link), MESH_OWN);
             mesh_end(mesh);
         }

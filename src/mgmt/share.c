@@ -56,12 +56,13 @@ json_t *share_add(json_t *sum, json_t *share)
 {
     if (!sum || (share && json_is_null(sum)))
         return share;
+    uint64_t total = (uint64_t)json_integer_value(sum) + (uint64_t)json_integer_value(share);
     if (json_is_object(sum) && json_is_object(share))
         add_members(sum, share);
     else if (json_is_array(sum) && json_is_array(share))
         json_array_extend(sum, share);
     else if (json_is_integer(sum) && json_is_integer(share))
-        json_integer_set(sum, (json_int_t)((uint64_t)json_integer_value(sum) + (uint64_t)json_integer_value(share)));
+        json_integer_set(sum, (json_int_t)total);
     else if (json_is_real(sum) && json_is_number(share))
         json_real_set(sum, json_real_value(sum) + json_number_value(share));
     json_decref(share);
