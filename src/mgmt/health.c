@@ -102,8 +102,10 @@ static void check_queue(struct walk *walk, struct vhost *vhost, struct hash_link
         !check->fails(view_broker(walk->view), queue) ||
         (check->pattern && !pattern_matches(check->pattern, spec->name)))
         return;
-    /* The verdict is on the whole node, but names are only for those who may see them. */
+    /* The verdict is on the whole node, but names are only for those who may see them, and patterns would spell one. */
     bool is_seen = view_sees_vhost(walk->view, queue->vhost->name, ROLE_MONITORING);
+    if (check->pattern && !is_seen)
+        return;
     json_array_append_new(check->failed,
                           json_pack("{so so so}", "name", document_text(is_seen ? spec->name : BYTES("")),
                                     "virtual_host", document_text(is_seen ? queue->vhost->name : BYTES("")), "type",
