@@ -8,6 +8,7 @@ struct planned_vhost {
     struct vhost stand_in;
     const struct vhost *current; /* NULL if it is new. */
     struct hash_table new_queues;
+    struct policies policies; /* All that it will have, for they say where its new queues go. */
 };
 
 struct planned_queue {
@@ -29,6 +30,7 @@ static void free_vhost(struct planned_vhost *vhost)
     }
     HASH_EACH (exchange, &vhost->stand_in.exchanges, struct exchange, by_name)
         exchange_destroy(exchange);
+    policies_free(&vhost->policies);
     hash_free(&vhost->new_queues);
     hash_free(&vhost->stand_in.exchanges);
     bytes_free(vhost->stand_in.name);
@@ -77,6 +79,16 @@ static bool conflict(struct error *err)
 
 /* ---- Vhosts, users and what belongs to them ---- */
 
+/* The description has been checked. */
+static void plan_policy(struct planned_vhost *vhost, enum policy_kind kind, struct bytes name, struct bytes description)
+{
+    struct error unused;
+    struct policy *policy = policy_create(kind, name, description, &unused);
+    policy_free(policies_take(&vhost->policies, kind, name));
+    if (policy)
+        policies_add(&vhost->policies, kind, policy);
+}
+
 static struct planned_vhost *plan_vhost(struct import *import, struct bytes name, bool may_create, struct error *err)
 {
     struct planned_vhost *vhost = HASH_FIND(&import->vhosts, name, struct planned_vhost, stand_in.by_name);
@@ -92,6 +104,9 @@ static struct planned_vhost *plan_vhost(struct import *import, struct bytes name
     vhost->stand_in.queues.count = current ? current->queues.count : 0;
     if (!current)
         vhost_add_standard_exchanges(&vhost->stand_in);
+    for (enum policy_kind kind = 0; current && kind < POLICY_KIND_COUNT; kind++)
+        HASH_EACH (policy, &current->policies.tables[kind], struct policy, by_name)
+            plan_policy(vhost, kind, policy->name, policy->description);
     hash_add(&import->vhosts, &vhost->stand_in.by_name, vhost->stand_in.name);
     return vhost;
 }
@@ -136,8 +151,10 @@ bool import_policy(struct import *import, struct policy_names names, const struc
 {
     struct buffer space = {0};
     struct command command;
-    bool ok = plan_vhost(import, names.vhost, false, err) && admin_prepare_policy(names, spec, &space, &command, err) &&
-              add(import, command);
+    struct planned_vhost *vhost = plan_vhost(import, names.vhost, false, err);
+    bool ok = vhost && admin_prepare_policy(names, spec, &space, &command, err) && add(import, command);
+    if (ok)
+        plan_policy(vhost, names.kind, names.name, command.arguments);
     buffer_free(&space);
     return ok;
 }
@@ -197,8 +214,7 @@ static bool check_existing_queue(const struct queue_spec *current, const struct 
 static bool add_queue(struct import *import, const struct planned_vhost *vhost, const struct queue_spec *spec)
 {
     struct buffer place = {0};
-    struct placement placement = placement_choose_next(
-        import->broker, vhost->current ? vhost->current : &vhost->stand_in, spec, &import->places);
+    struct placement placement = placement_choose_next(import->broker, &vhost->policies, spec, &import->places);
     placement_encode(&placement, &place);
     struct command command = describe_queue(&vhost->stand_in, spec, 0);
     command.destination = buffer_bytes(&place);

@@ -89,14 +89,14 @@ static uint64_t choose_leader(struct broker *broker, const struct placement_plan
     return node && node_is_available(broker, node) ? node->id : own;
 }
 
-struct placement placement_choose_next(struct broker *broker, const struct vhost *vhost, const struct queue_spec *spec,
-                                       struct placement_plan *plan)
+struct placement placement_choose_next(struct broker *broker, const struct policies *policies,
+                                       const struct queue_spec *spec, struct placement_plan *plan)
 {
     if (!broker->options.dialer)
         return placement_on(nodes_own_id(broker));
     struct settings settings;
-    struct policy_match policies = policies_match(&vhost->policies, spec->type, spec->name);
-    policy_match_resolve(&policies, spec, BYTES(""), &settings);
+    struct policy_match match = policies_match(policies, spec->type, spec->name);
+    policy_match_resolve(&match, spec, BYTES(""), &settings);
     struct placement placement = placement_on(choose_leader(broker, plan, locator_of(broker, spec, &settings)));
     int64_t size =
         spec->type == QUEUE_CLASSIC ? 1 : settings_integer(&settings, SETTING_GROUP_SIZE, DEFAULT_GROUP_SIZE);
@@ -110,7 +110,7 @@ struct placement placement_choose_next(struct broker *broker, const struct vhost
 
 struct placement placement_choose(struct broker *broker, const struct vhost *vhost, const struct queue_spec *spec)
 {
-    return placement_choose_next(broker, vhost, spec, &(struct placement_plan){0});
+    return placement_choose_next(broker, &vhost->policies, spec, &(struct placement_plan){0});
 }
 
 bool placement_check(const struct broker *broker, const struct placement *placement, struct error *err)

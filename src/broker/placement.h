@@ -13,6 +13,7 @@
 struct broker;
 struct cluster_node;
 struct declared_queue;
+struct policies;
 struct vhost;
 
 struct placement {
@@ -38,8 +39,8 @@ struct placement placement_on(uint64_t node);
 /* For a queue that is about to be declared through this node. */
 struct placement placement_choose(struct broker *broker, const struct vhost *vhost, const struct queue_spec *spec);
 /* The same for one of many that are declared together. The plan starts zeroed, and gets the choice added. */
-struct placement placement_choose_next(struct broker *broker, const struct vhost *vhost, const struct queue_spec *spec,
-                                       struct placement_plan *plan);
+struct placement placement_choose_next(struct broker *broker, const struct policies *policies,
+                                       const struct queue_spec *spec, struct placement_plan *plan);
 /* Whether its nodes are still in the cluster. */
 bool placement_check(const struct broker *broker, const struct placement *placement, struct error *err);
 

@@ -172,17 +172,17 @@ Test(cluster, a_drained_node_hands_over_and_rebalancing_gives_back)
     expect_all_messages(a, "q1", QUEUE_QUORUM);
 }
 
-Test(cluster, an_import_spreads_balanced_queues)
+Test(cluster, an_import_spreads_queues_as_its_own_policy_says)
 {
     form();
     struct buffer queues = {0};
     for (unsigned i = 0; i < 2 * NODES; i++)
-        buffer_format(&queues,
-                      "%s{'name':'q%u','arguments':{'x-queue-type':'quorum','x-queue-leader-locator':'balanced','x-"
-                      "quorum-initial-group-size':1}}",
-                      i ? "," : "", i);
-    web_expect(a, 204, "POST definitions/%2F", text_printf("{'queues':[%s]}", text_take(&queues)));
-    cr_assert_str_eq(shell_expect(a, 0, "ctl -s list_queues node | sort | xargs"), "a a b b c c\n");
+        buffer_format(&queues, "%s{'name':'q%u','type':'%s'}", i ? "," : "", i, i % 2 ? "quorum" : "classic");
+    const char *policy =
+        "{'name':'p','pattern':'','apply-to':'queues','definition':{'queue-leader-locator':'balanced'}}";
+    web_expect(a, 204, "POST definitions/%2F",
+               text_printf("{'policies':[%s],'queues':[%s]}", policy, text_take(&queues)));
+    await_output(a, "ctl -s list_queues node | sort | xargs", "a a b b c c\n");
 }
 
 Test(cluster, messages_through_other_nodes_count_once)
