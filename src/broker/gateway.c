@@ -200,7 +200,8 @@ static bool receive_for_consumer(struct session *session, enum remote_kind kind,
 static void confirm(struct task *task)
 {
     struct session *session = CONTAINER_OF(task, struct session, confirm);
-    /* The publishes are counted where their client is, but only this node knows the length that they make. */
+    /* Its clients are counted where they are, but its length is followed here. Before the commit it may still be
+     * empty, and a sample would put its meter back to rest. */
     struct declared_queue *queue = declared_queue_of(session->queue);
     meter_follow(&queue->vhost->broker->meters, queue);
     if (session->congested) {
@@ -301,9 +302,6 @@ static bool receive_in_session(struct session *session, enum remote_kind kind, s
 bool gateway_receive(struct broker *broker, struct declared_queue *queue, const struct peer *peer,
                      enum remote_kind kind, uint64_t number, struct scanner *in)
 {
-    /* Its clients are counted where they are, but its length is followed here. */
-    if (kind == REMOTE_PUBLISH && !meter_is_awake(queue->meter))
-        meter_follow(&broker->meters, queue);
     if (kind == REMOTE_OPEN) {
         open_session(broker, queue, peer, number, scan_varint(in));
         return true;

@@ -113,8 +113,8 @@ Test(cluster, a_join_that_cannot_work_leaves_the_node_as_it_was)
     program_start(a);
     program_start(b);
     fill(b, "q", QUEUE_QUORUM);
-    assert_contains(shell_expect(b, 69, text_printf("ctl join_cluster %s", address_of(a))), address_of(a));
-    assert_contains(shell_expect(b, 69, text_printf("ctl join_cluster %s", address_of(c))), address_of(c));
+    assert_contains(shell_expect(b, 69, text_printf("ctl join_cluster %s", address_of(a))), "%s", address_of(a));
+    assert_contains(shell_expect(b, 69, text_printf("ctl join_cluster %s", address_of(c))), "%s", address_of(c));
     expect_all_messages(b, "q", QUEUE_QUORUM);
 }
 
