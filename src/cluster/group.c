@@ -143,6 +143,17 @@ static void postpone_campaign(struct group *group)
     group->campaign_at = group->campaigns < CAMPAIGNS_MAX ? group_now(group) + pause + pause * jitter / 256 : 0;
 }
 
+/* The others may elect meanwhile, and settle what it would deliver. So it serves again only once it has committed. */
+static void doubt_lead(struct group *group)
+{
+    struct replica *replica = group->replica;
+    struct buffer draft = {0};
+    entry_begin(&draft, 0);
+    group_propose(group, (struct entry){.kind = ENTRY_BARRIER}, &draft);
+    replica->serving = false;
+    replica->ops->changed_role(replica);
+}
+
 void group_note_node(struct group *group, uint64_t node, bool up)
 {
     if (!group->consensus)
@@ -160,6 +171,8 @@ void group_note_node(struct group *group, uint64_t node, bool up)
     } else if (group_leads(group) && members_find_node(&members, node) < members.count) {
         group->proposed_lately = true;
         group_wake(group);
+        if (group->replica->serving && !group_has_quorum(group, &members))
+            doubt_lead(group);
     }
 }
 

@@ -184,9 +184,9 @@ static bool read_hello(struct wire *wire, struct scanner *in, struct error *err)
     node->id = scan_u64(in);
     node->boot = scan_u64(in);
     node->cluster = scan_u64(in);
-    struct bytes name = scan_short(in);
+    struct bytes name = scan_short(in), address = scan_short(in);
     snprintf(node->name, sizeof node->name, "%.*s", BYTES_ARGS(name));
-    complete_address(wire, scan_short(in));
+    complete_address(wire, address);
     if (!ours || in->failed || node->id == 0)
         return error_set(err, REPLY_FRAME_ERROR, "it does not speak the cluster's protocol");
     wire->peer.version = MIN(newest, VERSION_NEWEST);
@@ -283,7 +283,6 @@ static size_t on_receive(struct link_user *user, struct bytes input)
             take_frame(wire, scan_long(&in));
         } else {
             struct scanner hello = scanner_of(scan_long(&in));
-            assert(hello.rest.data);
             meet(wire, &hello);
         }
     }
