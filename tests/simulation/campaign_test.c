@@ -189,9 +189,20 @@ static void step(struct run *run)
 
 /* ---- A run ---- */
 
+static bool topologies_are_level(const struct world *world)
+{
+    for (unsigned i = 1; i < world->host_count; i++)
+        if (world->hosts[i].node.broker->topology.replica.applied.index !=
+            world->hosts[0].node.broker->topology.replica.applied.index)
+            return false;
+    return true;
+}
+
 static void check_exchanges(struct run *run)
 {
     struct world *world = &run->history.world;
+    /* A declaration that was held up by the faults may be on its way even now. */
+    HISTORY_AWAIT(&run->history, PATIENCE, topologies_are_level(world));
     for (const struct change *change = run->changes; change < run->changes + run->change_count; change++) {
         unsigned having = 0;
         for (unsigned i = 0; i < world->host_count; i++)
