@@ -5,7 +5,7 @@
 enum { CAMPAIGN_DELAY = 2, CAMPAIGN_STAGGER = 25, CAMPAIGN_PAUSE = 60, CAMPAIGNS_MAX = 6 };
 
 enum { FLAG_TRIAL = 1, FLAG_URGENT = 2, FLAG_GRANTED = 4, FLAG_SLEEP = 8 };
-enum { HELD_MAX = 256 };
+enum { HELD_MAX = 256, FIRST_LED_TERM = 2 };
 
 struct held_message {
     uint64_t member;
@@ -147,9 +147,7 @@ static void postpone_campaign(struct group *group)
 static void doubt_lead(struct group *group)
 {
     struct replica *replica = group->replica;
-    struct buffer draft = {0};
-    entry_begin(&draft, 0);
-    group_propose(group, (struct entry){.kind = ENTRY_BARRIER}, &draft);
+    group_propose_own(group, NULL);
     replica->serving = false;
     replica->ops->changed_role(replica);
 }
@@ -296,6 +294,10 @@ static void review(struct task *task)
         loop_defer(replica->loop, &replica->commit);
     membership_review(group);
     note_role(group);
+    /* Only an entry of this term cuts off what a former leader never committed. Until then that one cannot sleep. */
+    if (replica->serving && group->term > FIRST_LED_TERM && replica->proposed.term != group->term &&
+        !group_is_alone(group))
+        group_propose_own(group, NULL);
     feeds_review(group);
     set_timer(group);
 }
@@ -414,6 +416,15 @@ uint64_t group_propose(struct group *group, struct entry entry, struct buffer *d
     group_wake(group);
     consensus_submit(group->consensus, &entry, group_now(group));
     return entry.index;
+}
+
+void group_propose_own(struct group *group, const struct members *members)
+{
+    struct buffer draft = {0};
+    entry_begin(&draft, 0);
+    if (members)
+        members_encode(members, &draft);
+    group_propose(group, (struct entry){.kind = members ? ENTRY_MEMBERS : ENTRY_BARRIER}, &draft);
 }
 
 /* ---- Starting and stopping ---- */

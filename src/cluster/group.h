@@ -115,6 +115,8 @@ void group_destroy(struct group *group);
 void group_start(struct group *group);
 uint64_t group_term(struct group *group);
 uint64_t group_propose(struct group *group, struct entry entry, struct buffer *draft);
+/* A change of members, or for NULL a barrier. */
+void group_propose_own(struct group *group, const struct members *members);
 uint64_t group_commit_index(const struct group *group);
 struct consensus_base group_base(const struct group *group);
 /* Whether the voters that are up are a majority. */

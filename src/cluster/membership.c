@@ -13,15 +13,6 @@ static bool is_wanted(const struct group *group, uint64_t member)
     return members_votes(&group->wanted, members_find(&group->wanted, member));
 }
 
-static void propose(struct group *group, enum entry_kind kind, const struct members *members)
-{
-    struct buffer draft = {0};
-    entry_begin(&draft, 0);
-    if (members)
-        members_encode(members, &draft);
-    group_propose(group, (struct entry){.kind = kind}, &draft);
-}
-
 static bool has_caught_up(const struct group *group, uint64_t member)
 {
     uint64_t match = consensus_match_index(group->consensus, member);
@@ -148,9 +139,9 @@ bool membership_review(struct group *group)
         group->told_settled = true;
         group->cluster->settled(group->cluster, group->log_id);
     } else if (next.count && !group->heir && consensus_can_change(group->consensus)) {
-        propose(group, ENTRY_MEMBERS, &next);
+        group_propose_own(group, &next);
     } else if (next.count && !group->heir && replica->proposed.term != group->term) {
-        propose(group, ENTRY_BARRIER, NULL);
+        group_propose_own(group, NULL);
     }
     return next.count == 0 && !group->heir;
 }
