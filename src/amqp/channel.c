@@ -27,6 +27,46 @@ bool channel_expand_queue(const struct channel *channel, struct bytes *name, str
 
 /* ---- Ending ---- */
 
+/* Milliseconds. A client that has sent a method with no answer expects to hear of its failure during its next call, as
+ * it does from RabbitMQ. Java's throws an unchecked exception if the news comes before that call has begun. */
+enum { CLOSE_HOLD_TIME = 20 };
+
+struct held_close {
+    struct timer timer;
+    struct channel *channel;
+    struct error err;
+    enum method cause;
+};
+
+static void send_held_close(struct channel *channel)
+{
+    struct held_close *held = channel->held_close;
+    if (!held)
+        return;
+    timer_cancel(channel->connection->loop, &held->timer);
+    if (channel->connection->state != CONNECTION_CLOSED)
+        frame_add_close(channel_output(channel), channel->number, &held->err, held->cause);
+    channel->held_close = NULL;
+    free(held);
+}
+
+static void on_held_close(struct timer *timer)
+{
+    send_held_close(CONTAINER_OF(timer, struct held_close, timer)->channel);
+}
+
+static void send_close(struct channel *channel, const struct error *err, enum method cause)
+{
+    if (cause != BASIC_PUBLISH && cause != BASIC_ACK && cause != BASIC_NACK && cause != BASIC_REJECT) {
+        frame_add_close(channel_output(channel), channel->number, err, cause);
+        return;
+    }
+    channel->held_close = xmalloc(sizeof *channel->held_close);
+    *channel->held_close =
+        (struct held_close){.timer.fire = on_held_close, .channel = channel, .err = *err, .cause = cause};
+    timer_set(channel->connection->loop, &channel->held_close->timer, CLOSE_HOLD_TIME);
+}
+
 static struct wait *take_wait(struct channel *channel)
 {
     struct wait *wait = channel->wait;
@@ -40,6 +80,7 @@ static struct wait *take_wait(struct channel *channel)
 
 void channel_silence(struct channel *channel)
 {
+    send_held_close(channel);
     if (channel->wait)
         request_cancel(&channel->wait->request);
     consumers_cancel(channel);
@@ -83,7 +124,7 @@ static void fail(struct channel *channel, const struct error *err, enum method c
     content_send_confirms(channel);
     release(channel);
     channel->closing = true;
-    frame_add_close(channel_output(channel), channel->number, err, cause);
+    send_close(channel, err, cause);
 }
 
 /* ---- Waiting ---- */
@@ -289,6 +330,8 @@ static bool receive_method(struct channel *channel, struct frame frame, enum met
 static void receive_while_closing(struct channel *channel, struct frame frame)
 {
     enum method method = frame.type == FRAME_METHOD && frame.payload.size >= 4 ? load_u32(frame.payload.data) : 0;
+    if (frame.type == FRAME_METHOD)
+        send_held_close(channel);
     if (method == CHANNEL_CLOSE)
         channel_reply(channel, CHANNEL_CLOSE_OK);
     else if (method == CHANNEL_CLOSE_OK)

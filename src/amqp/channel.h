@@ -92,6 +92,7 @@ struct channel {
 
     struct error *fault; /* To be raised by `raise_fault`. */
     struct task raise_fault;
+    struct held_close *held_close;
 };
 
 /* A handler scans arguments that fit the method's layout. It returns false with `err` filled to refuse. */
