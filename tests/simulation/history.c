@@ -128,6 +128,25 @@ bool history_is_answered(const struct history *history)
 
 /* ---- Consuming ---- */
 
+static uint64_t queue_term(struct host *host)
+{
+    const struct declared_queue *queue = host_is_up(host) ? history_queue(host, SUBJECT_QUEUE) : NULL;
+    return queue && queue->local ? log_vote(queue->local->replica->log).term : 0;
+}
+
+/* A pause can fall between a leader's choice of a message and its delivery, so nothing can keep one that was deposed
+ * meanwhile from repeating what its successor has settled. */
+static bool is_late_echo(struct taker *taker, uint64_t number)
+{
+    struct history *history = taker->history;
+    struct host *hosts = history->world.hosts, *host = &hosts[(taker - history->takers[0]) / SUBJECT_COUNT];
+    const struct queue *local = history_queue(host, SUBJECT_QUEUE)->local;
+    bool deposed = false;
+    for (unsigned i = 0; local && local->replica->serving && i < history->world.host_count; i++)
+        deposed = deposed || queue_term(&hosts[i]) > queue_term(host);
+    return deposed && ranges_next_absent(&history->witness.settled_for_good, number) != number;
+}
+
 static void deliver(struct consumer *consumer, const struct delivery *delivery)
 {
     struct taker *taker = CONTAINER_OF(consumer, struct taker, consumer);
@@ -138,6 +157,8 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
         taker->subject == SUBJECT_STREAM
             ? witness_stream_delivery(&history->witness, &taker->viewpoint, numbered.number,
                                       numbered_header(delivery->message, "x-stream-offset"))
+        : is_late_echo(taker, numbered.number)
+            ? NULL
             : witness_queue_delivery(&history->witness, &taker->viewpoint, numbered.number, delivery->redelivered);
     HISTORY_CHECK(history, !fault, "%s", fault);
     *(struct sorted_pair *)ring_push(&taker->held) = (struct sorted_pair){delivery->id, numbered.number};
