@@ -89,5 +89,10 @@ struct bytes broker_cluster_name(const struct broker *broker)
 {
     const struct parameter *parameter = find(&broker->parameters, BYTES(""), PARAMETER_CLUSTER_NAME);
     const struct broker_options *options = &broker->options;
-    return parameter ? parameter->value : bytes_of(options->cluster_name ? options->cluster_name : options->node_name);
+    const struct cluster_node *founder = LIST_FIRST(&broker->nodes, struct cluster_node, in_broker);
+    if (parameter)
+        return parameter->value;
+    if (options->cluster_name)
+        return bytes_of(options->cluster_name);
+    return founder ? founder->name : bytes_of(options->node_name);
 }

@@ -91,6 +91,7 @@ Test(cluster, a_single_node_with_data_grows_to_three_and_is_retired)
     shell_expect(c, 0, text_printf("ctl join_cluster %s", address_of(b)));
     cr_assert_str_eq(shell_expect(b, 0, "ctl -s list_vhosts; ls data/before-join | head -1"), "/\njournal.0\n");
     assert_contains(shell_expect(c, 0, "ctl cluster_status"), "Running Nodes\n\na\nb\nc\n");
+    assert_contains(shell_expect(b, 0, "ctl cluster_status"), "Cluster name: a\n");
     shell_expect(c, 0, "ctl grow b all && ctl add_member q c && ctl add_replica s c");
     await_members(c, "q", "a b c");
     await_members(c, "s", "a b c");
