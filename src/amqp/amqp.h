@@ -3,22 +3,14 @@
 #pragma once
 
 #include "broker/broker.h"
-#include "net/link.h"
+#include "broker/login.h"
 
-enum mechanism { MECHANISM_PLAIN, MECHANISM_AMQPLAIN, MECHANISM_EXTERNAL, MECHANISM_COUNT };
-
-/* As in SASL; ends with NULL. */
-extern const char *const amqp_mechanism_names[MECHANISM_COUNT + 1];
-
-/* The strings are borrowed. */
 struct amqp_options {
-    const char *product, *version;
+    struct login_options login;
     uint32_t frame_max;
     uint16_t channel_max, heartbeat;
     uint64_t max_message_size;
-    uint64_t handshake_timeout, consumer_timeout; /* Milliseconds. */
-    unsigned mechanisms;                          /* A bit for each enum mechanism. */
-    struct certificate_field login_from;          /* The user's name, for EXTERNAL. */
+    uint64_t consumer_timeout; /* Milliseconds. */
 };
 
 struct amqp_server {

@@ -7,7 +7,6 @@
 enum {
     CLOSE_TIMEOUT = 3000,
     LAST_WORK_TIMEOUT = 30000,
-    SILENT_TICKS_MAX = 4, /* Two heartbeat intervals. */
     SET_ASIDE_MAX = 1024 * 1024,
     REPLIES_UNSENT_MAX = 16 * 1024 * 1024,
 };
@@ -194,10 +193,7 @@ void connection_check_channels(struct connection *connection)
 
 void connection_start_heartbeat(struct connection *connection)
 {
-    if (connection->heartbeat)
-        timer_set(connection->loop, &connection->timer, connection->heartbeat * UINT64_C(500));
-    else
-        timer_cancel(connection->loop, &connection->timer);
+    pulse_await_tick(connection->loop, &connection->timer, connection->heartbeat);
 }
 
 static void on_timer(struct timer *timer)
@@ -207,16 +203,14 @@ static void on_timer(struct timer *timer)
         connection_drop(connection, connection->state < CONNECTION_RUNNING ? "the handshake took too long" : NULL);
         return;
     }
-    /* A client is not to blame for heartbeats that we do not read. */
-    bool excused = connection->paused & ~(unsigned)PAUSE_FOR_OUTPUT;
-    connection->silent_ticks = connection->heard || excused ? 0 : connection->silent_ticks + 1;
-    if (connection->silent_ticks > SILENT_TICKS_MAX) {
+    enum pulse_verdict verdict =
+        pulse_tick(&connection->pulse, connection->link, connection->paused & ~(unsigned)PAUSE_FOR_OUTPUT);
+    if (verdict == PULSE_LOST) {
         connection_drop(connection, "missed heartbeats from client");
         return;
     }
-    if (!connection->spoke && !link_congested(connection->link))
-        frame_add_heartbeat(connection_output(connection));
-    connection->heard = connection->spoke = false;
+    if (verdict == PULSE_DUE)
+        frame_add_heartbeat(link_output(connection->link));
     connection_start_heartbeat(connection);
 }
 
@@ -342,7 +336,7 @@ static void on_sent(struct link_user *user, size_t size)
 static size_t on_receive(struct link_user *user, struct bytes input)
 {
     struct connection *connection = CONTAINER_OF(user, struct connection, link_user);
-    connection->heard = true;
+    connection->pulse.heard = true;
     size_t taken = connection->state == CONNECTION_AWAITING_HEADER ? handshake_receive_header(connection, input) : 0;
     while (connection->state != CONNECTION_AWAITING_HEADER && connection->state != CONNECTION_CLOSED &&
            !connection->paused) {
@@ -384,7 +378,7 @@ void amqp_server_accept(struct amqp_server *server, struct link *link)
     link->user = &connection->link_user;
     list_init(&connection->starved);
     list_add(&server->connections, &connection->in_server);
-    timer_set(connection->loop, &connection->timer, server->options.handshake_timeout);
+    timer_set(connection->loop, &connection->timer, server->options.login.timeout);
 }
 
 void amqp_server_close(struct amqp_server *server)

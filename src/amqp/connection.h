@@ -4,6 +4,7 @@
 #include "amqp/amqp.h"
 #include "amqp/frame.h"
 #include "broker/client.h"
+#include "net/pulse.h"
 
 struct channel;
 
@@ -47,8 +48,7 @@ struct connection {
     bool takes_cancel, takes_login_failure, takes_blocked;
 
     struct timer timer; /* The heartbeat while it runs; otherwise the time allowed to open or close. */
-    bool heard, spoke;
-    unsigned silent_ticks;
+    struct pulse pulse;
 
     unsigned paused; /* Of enum pause_reason. */
     bool input_ended;
@@ -66,7 +66,7 @@ struct connection {
 
 static inline struct buffer *connection_output(struct connection *connection)
 {
-    connection->spoke = true;
+    connection->pulse.spoke = true;
     return link_output(connection->link);
 }
 

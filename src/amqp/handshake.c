@@ -1,7 +1,5 @@
 /* From the protocol header to connection.open-ok. Until a client has logged in, it learns nothing but refusals. */
 #include "amqp/connection.h"
-#include "base/logger.h"
-#include "broker/parameter.h"
 #include "message/table.h"
 
 #define PROTOCOL_HEADER BYTES("AMQP\0\0\x09\x01")
@@ -16,46 +14,22 @@ static const char *const capabilities[] = {
     "authentication_failure_close", "per_consumer_qos",           "direct_reply_to",
 };
 
-const char *const amqp_mechanism_names[] = {"PLAIN", "AMQPLAIN", "EXTERNAL", NULL};
-
-static bool offers(const struct connection *connection, enum mechanism mechanism)
-{
-    return (connection->server->options.mechanisms & 1U << mechanism) &&
-           (mechanism != MECHANISM_EXTERNAL || connection->link->certificate);
-}
-
 static void add_mechanisms(struct buffer *out, const struct connection *connection)
 {
     size_t start = buffer_begin_long(out);
     for (enum mechanism mechanism = 0; mechanism < MECHANISM_COUNT; mechanism++)
-        if (offers(connection, mechanism))
-            buffer_format(out, "%s%s", out->size > start ? " " : "", amqp_mechanism_names[mechanism]);
+        if (login_offers(&connection->server->options.login, connection->link, mechanism))
+            buffer_format(out, "%s%s", out->size > start ? " " : "", mechanism_names[mechanism]);
     buffer_end_long(out, start);
-}
-
-/* MECHANISM_COUNT unless it was offered. */
-static enum mechanism find_mechanism(const struct connection *connection, struct bytes name)
-{
-    for (enum mechanism mechanism = 0; mechanism < MECHANISM_COUNT; mechanism++)
-        if (offers(connection, mechanism) && bytes_equal(name, bytes_of(amqp_mechanism_names[mechanism])))
-            return mechanism;
-    return MECHANISM_COUNT;
 }
 
 static void add_server_properties(struct buffer *out, const struct amqp_server *server)
 {
-    const struct amqp_options *options = &server->options;
     size_t properties = buffer_begin_long(out), nested = table_begin(out, BYTES("capabilities"), FIELD_TABLE);
     for (size_t i = 0; i < LENGTH(capabilities); i++)
         table_add_boolean(out, bytes_of(capabilities[i]), true);
     buffer_end_long(out, nested);
-    table_add_string(out, BYTES("cluster_name"), broker_cluster_name(server->broker));
-    table_add_string(out, BYTES("copyright"), BYTES("Copyright (c) the Leveret authors"));
-    table_add_string(out, BYTES("information"), BYTES("Leveret, a broker for RabbitMQ's clients"));
-    table_add_string(out, BYTES("platform"), BYTES("Leveret " LEVERET_VERSION));
-    /* Clients choose how to behave by these two, so they name what we are compatible with. */
-    table_add_string(out, BYTES("product"), bytes_of(options->product));
-    table_add_string(out, BYTES("version"), bytes_of(options->version));
+    login_describe_server(&server->options.login, server->broker, out);
     buffer_end_long(out, properties);
 }
 
@@ -87,32 +61,8 @@ static bool has_capability(struct bytes properties, struct bytes name)
            table_find(field.value, name, &field) && field_is_true(field);
 }
 
-struct credentials {
-    struct bytes name, password;
-};
-
-/* Returns why the response is of no use, or NULL. */
-static const char *read_credentials(enum mechanism mechanism, struct bytes response, struct credentials *credentials)
+static void refuse_login(struct connection *connection, struct bytes mechanism)
 {
-    if (mechanism == MECHANISM_EXTERNAL)
-        return NULL;
-    if (mechanism == MECHANISM_AMQPLAIN) {
-        *credentials =
-            (struct credentials){table_string(response, BYTES("LOGIN")), table_string(response, BYTES("PASSWORD"))};
-        return credentials->name.size ? NULL : "its AMQPLAIN response has no LOGIN";
-    }
-    if (mechanism != MECHANISM_PLAIN)
-        return "it asked for an authentication mechanism that was not offered";
-    struct bytes acting_as = bytes_take_word(&response, '\0');
-    credentials->name = bytes_take_word(&response, '\0');
-    credentials->password = response;
-    bool valid = credentials->name.size && (acting_as.size == 0 || bytes_equal(acting_as, credentials->name));
-    return valid ? NULL : "its PLAIN response is malformed";
-}
-
-static void refuse_login(struct connection *connection, struct bytes mechanism, const struct error *cause)
-{
-    logger_error("%.*s login refused on %s: %s", BYTES_ARGS(mechanism), connection_name(connection).text, cause->text);
     struct error err;
     error_format(&err, REPLY_ACCESS_REFUSED,
                  "Login was refused using authentication mechanism %.*s. For details see the broker logfile.",
@@ -123,23 +73,6 @@ static void refuse_login(struct connection *connection, struct bytes mechanism, 
         connection_drop(connection, NULL);
 }
 
-static bool log_in(struct connection *connection, enum mechanism mechanism, struct credentials credentials,
-                   struct error *err)
-{
-    struct amqp_server *server = connection->server;
-    bool from_loopback = address_is_loopback(&connection->link->peer);
-    if (mechanism != MECHANISM_EXTERNAL)
-        return client_login(&connection->client, server->broker, credentials.name, credentials.password, from_loopback,
-                            err);
-    struct buffer name = {0};
-    bool ok =
-        certificate_name(connection->link->certificate, server->options.login_from, &name)
-            ? client_login_trusted(&connection->client, server->broker, buffer_bytes(&name), from_loopback, err)
-            : error_set(err, REPLY_ACCESS_REFUSED, "its certificate lacks the name that ssl_cert_login_from asks for");
-    buffer_free(&name);
-    return ok;
-}
-
 static void start_ok(struct connection *connection, struct scanner *in)
 {
     struct bytes properties = scan_long(in), mechanism = scan_short(in), response = scan_long(in);
@@ -147,21 +80,21 @@ static void start_ok(struct connection *connection, struct scanner *in)
     connection->takes_blocked = has_capability(properties, BYTES("connection.blocked"));
     connection->takes_login_failure = has_capability(properties, BYTES("authentication_failure_close"));
 
-    struct credentials credentials = {0};
-    enum mechanism chosen = find_mechanism(connection, mechanism);
-    struct error err;
-    const char *fault = read_credentials(chosen, response, &credentials);
+    const struct amqp_options *options = &connection->server->options;
+    struct credentials credentials;
+    enum mechanism chosen = login_find_mechanism(&options->login, connection->link, mechanism);
+    const char *fault = login_read_credentials(chosen, response, &credentials);
     if (fault) {
         connection_drop(connection, fault);
         return;
     }
-    if (!log_in(connection, chosen, credentials, &err)) {
-        refuse_login(connection, mechanism, &err);
+    if (login_attempt(&options->login, connection->server->broker, &connection->client, connection->link,
+                      &credentials)) {
+        refuse_login(connection, mechanism);
         return;
     }
     connection->mechanism = chosen;
     connection->client_properties = bytes_copy(properties);
-    const struct amqp_options *options = &connection->server->options;
     struct buffer *out = connection_output(connection);
     size_t frame = frame_begin(out, 0, CONNECTION_TUNE);
     buffer_add_u16(out, options->channel_max);
@@ -200,16 +133,10 @@ static void tune_ok(struct connection *connection, struct scanner *in)
     connection->state = CONNECTION_OPENING;
 }
 
-static bool check_in_service(const struct broker *broker, struct error *err)
-{
-    return !broker_is_drained(broker) || error_set(err, REPLY_CONNECTION_FORCED, "Node was put into maintenance mode");
-}
-
 static void open_vhost(struct connection *connection, struct scanner *in)
 {
-    struct client *client = &connection->client;
     struct error err;
-    if (!check_in_service(client->broker, &err) || !client_enter(client, scan_short(in), &err)) {
+    if (!login_enter(&connection->client, connection->link, "AMQP", scan_short(in), &err)) {
         connection_fail(connection, &err, CONNECTION_OPEN);
         return;
     }
@@ -219,8 +146,6 @@ static void open_vhost(struct connection *connection, struct scanner *in)
     frame_end(out, frame);
     connection->state = CONNECTION_RUNNING;
     connection_start_heartbeat(connection);
-    logger_info("AMQP connection %s: user '%.*s' authenticated and granted access to vhost '%.*s'",
-                connection_name(connection).text, BYTES_ARGS(client->user->name), BYTES_ARGS(client->vhost->name));
 }
 
 void handshake_receive(struct connection *connection, enum method method, struct scanner *in)

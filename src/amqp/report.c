@@ -21,7 +21,7 @@ static void report_connection(const struct client *client, struct connection_rep
     *report = (struct connection_report){
         .link = connection->link,
         .protocol = "AMQP 0-9-1",
-        .mechanism = amqp_mechanism_names[connection->mechanism],
+        .mechanism = mechanism_names[connection->mechanism],
         .state = state_name(connection),
         .properties = connection->client_properties,
         .connected_at = connection->connected_at,

@@ -38,7 +38,7 @@ bool client_login_trusted(struct client *client, struct broker *broker, struct b
     if (!user)
         return error_set(err, REPLY_ACCESS_REFUSED, "user '%.*s' - invalid credentials", BYTES_ARGS(name));
     if (!from_loopback && is_loopback_only(broker, name))
-        return error_set(err, REPLY_ACCESS_REFUSED, "user '%.*s' can only connect via localhost", BYTES_ARGS(name));
+        return error_set(err, REPLY_NOT_ALLOWED, "user '%.*s' can only connect via localhost", BYTES_ARGS(name));
     admit(client, broker, user);
     return true;
 }

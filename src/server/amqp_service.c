@@ -1,21 +1,28 @@
 #include "server/service.h"
 
+struct login_options server_login_options(const struct config *config)
+{
+    return (struct login_options){
+        .product = config->product,
+        .version = config->version,
+        .timeout = (uint64_t)config->handshake_timeout,
+        .mechanisms = (unsigned)config->mechanisms,
+        .name_field = {(enum certificate_part)config->login_from, (enum alternative_type)config->login_san_type,
+                       (size_t)config->login_san_index},
+    };
+}
+
 static bool prepare(struct server *server, struct error *err)
 {
     (void)err;
     const struct config *config = server->config;
     struct amqp_options options = {
-        .product = config->product,
-        .version = config->version,
+        .login = server_login_options(config),
         .frame_max = (uint32_t)config->frame_max,
         .channel_max = (uint16_t)config->channel_max,
         .heartbeat = (uint16_t)config->heartbeat,
         .max_message_size = (uint64_t)config->max_message_size,
-        .handshake_timeout = (uint64_t)config->handshake_timeout,
         .consumer_timeout = (uint64_t)config->consumer_timeout,
-        .mechanisms = (unsigned)config->mechanisms,
-        .login_from = {(enum certificate_part)config->login_from, (enum alternative_type)config->login_san_type,
-                       (size_t)config->login_san_index},
     };
     amqp_server_init(&server->amqp, server->broker, &options);
     return true;

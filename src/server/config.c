@@ -73,7 +73,7 @@ static const struct config_option options[] = {
     {"definitions.local.path", &as_string, AT(definitions), .min = 1, .max = TEXT_SIZE_MAX},
     {"definitions.import_backend", &as_word, AT(definitions_backend), .words = backend_words},
 
-    {"auth_mechanisms.", &as_mechanism, AT(mechanisms), .words = amqp_mechanism_names},
+    {"auth_mechanisms.", &as_mechanism, AT(mechanisms), .words = mechanism_names},
     {"ssl_cert_login_from", &as_word, AT(login_from), .fallback = "distinguished_name", .words = login_words},
     {"ssl_cert_login_san_type", &as_word, AT(login_san_type), .fallback = "dns", .words = san_words},
     {"ssl_cert_login_san_index", &as_integer, AT(login_san_index), .fallback = "0", .max = UINT16_MAX},

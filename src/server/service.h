@@ -57,6 +57,9 @@ struct service {
 
 extern const struct service mgmt_service, amqp_service;
 
+/* In amqp_service.c, for every protocol that takes logins. */
+struct login_options server_login_options(const struct config *config);
+
 /* A kind of port. It has either `accept`, for a protocol on links, or `handle`, for HTTP. */
 struct port_kind {
     const char *label;    /* As in "started TCP listener". */

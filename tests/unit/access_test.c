@@ -66,7 +66,7 @@ Test(access, guest_comes_only_from_loopback_unless_that_is_lifted)
 {
     cr_assert(can_log_in("guest", "guest", true));
     cr_assert_not(can_log_in("guest", "guest", false));
-    assert_error(&refusal, REPLY_ACCESS_REFUSED, "user 'guest' can only connect via localhost");
+    assert_error(&refusal, REPLY_NOT_ALLOWED, "user 'guest' can only connect via localhost");
     ring_pop(&node.loopback_users);
     cr_assert(can_log_in("guest", "guest", false));
 }
