@@ -82,4 +82,7 @@ static bool next_consumer(const struct client *client, uint16_t channel, struct 
     return report_consumer(hash_next(&connection_of(client)->channels[channel]->tags, last), report);
 }
 
-const struct reporter connection_reporter = {report_connection, report_channel, find_consumer, next_consumer};
+const struct reporter connection_reporter = {.connection = report_connection,
+                                             .channel = report_channel,
+                                             .find_consumer = find_consumer,
+                                             .next_consumer = next_consumer};

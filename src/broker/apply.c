@@ -67,7 +67,7 @@ static bool declare_queue(struct broker *broker, struct vhost *vhost, const stru
     if (queue && !restored)
         return declared_queue_check_owner(queue, command->owner, true, err) &&
                settings_check_redeclare(&queue->identity.spec, &spec, queue->identity.label, err);
-    if (!restored && !(vhost_check_queue_limit(vhost, spec.name, err) && placement_check(broker, &placement, err)))
+    if (!restored && !(vhost_check_queue_limit(vhost, spec.name, 1, err) && placement_check(broker, &placement, err)))
         return false;
     if (!queue)
         queue = declared_queue_create(broker, vhost, &spec, restored ? command->id : ++broker->cluster.last_log_id,
@@ -138,6 +138,8 @@ static const struct {
     [COMMAND_MARK_NODE] = {apply_mark_node, .needs_vhost = false},
     [COMMAND_MOVE_MEMBER] = {apply_move_member, .needs_vhost = false},
     [COMMAND_MEMBERS_SETTLED] = {apply_members_settled, .needs_vhost = false},
+    [COMMAND_PUT_ADVERT] = {apply_put_advert, .needs_vhost = false},
+    [COMMAND_BUNDLE] = {apply_bundle, .needs_vhost = true},
     [COMMAND_PUT_LAST_ID] = {put_last_id, .needs_vhost = false},
     [COMMAND_PUT_VHOST] = {apply_put_vhost, .needs_vhost = false, COMMAND_DELETE_VHOST},
     [COMMAND_DELETE_VHOST] = {apply_delete_vhost, .needs_vhost = true},

@@ -71,6 +71,18 @@ static void restore_node(struct broker *broker, const struct command *command)
     node->sequence = scan_u64(&progress);
 }
 
+bool apply_put_advert(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    (void)err;
+    struct cluster_node *node = node_by_id(broker, command->id);
+    if (node) {
+        bytes_free(node->advert);
+        node->advert = bytes_copy(command->arguments);
+    }
+    return true;
+}
+
 bool apply_put_node(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     (void)vhost;

@@ -53,3 +53,13 @@ static inline bool client_is_connection(const struct client *client)
 {
     return client->reporter && client->vhost;
 }
+
+static inline bool client_has_channels(const struct client *client)
+{
+    return client_is_connection(client) && client->reporter->channel;
+}
+
+static inline bool client_is_stream_connection(const struct client *client)
+{
+    return client_is_connection(client) && client->reporter->publisher;
+}

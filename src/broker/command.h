@@ -38,6 +38,8 @@ enum command_kind {
     COMMAND_MOVE_MEMBER,      /* id of the queue, owner: the node, or the member to replace; flags */
     COMMAND_MEMBERS_SETTLED,  /* id of the queue, owner: the generation of its placement */
     COMMAND_PUT_LAST_ID,      /* id: the last queue id given out. Only in a snapshot. */
+    COMMAND_BUNDLE,           /* vhost, arguments: deletions, or new exchanges and queues and bindings between them */
+    COMMAND_PUT_ADVERT,       /* id of the node, arguments: see nodes.h */
     COMMAND_KIND_END,
 };
 
@@ -81,7 +83,10 @@ apply_function apply_put_vhost, apply_delete_vhost, apply_put_user, apply_delete
     apply_clear_permission, apply_put_policy, apply_clear_policy;
 
 /* In apply_cluster.c. */
-apply_function apply_boot, apply_put_node, apply_mark_node, apply_move_member, apply_members_settled;
+apply_function apply_boot, apply_put_node, apply_mark_node, apply_move_member, apply_members_settled, apply_put_advert;
+
+/* In apply_bundle.c. */
+apply_function apply_bundle;
 
 /* In apply.c. A command that is refused changes nothing. */
 bool command_apply(struct broker *broker, const struct command *command, struct error *err);

@@ -58,6 +58,7 @@ struct declared_queue *declared_queue_create(struct broker *broker, struct vhost
     fix_structure(queue, structure);
     resolve_settings(queue);
     destination_init(&queue->destination, DESTINATION_QUEUE, spec->name);
+    queue->destination.is_stream = spec->type == QUEUE_STREAM;
     hash_add(table_of(queue), &queue->by_name, identity->spec.name);
     hash_add(&broker->queues, &queue->by_id, hash_key_u64(&identity->id));
     return queue;

@@ -238,7 +238,7 @@ bool import_queue(struct import *import, struct bytes vhost_name, struct queue_s
     if (current)
         return check_existing_queue(current, &spec, label.text, err);
     if (!check_new_name("queue", spec.name, err) || !settings_check_declare(&spec, label.text, err) ||
-        !vhost_check_queue_limit(&vhost->stand_in, spec.name, err))
+        !vhost_check_queue_limit(&vhost->stand_in, spec.name, 1, err))
         return false;
     spelling_check_arguments(spec.arguments, label.text);
     struct planned_queue *queue = xmalloc(sizeof *queue);
@@ -283,6 +283,7 @@ bool import_binding(struct import *import, struct bytes vhost_name, struct bindi
     /* A queue that is only planned has no destination yet. */
     struct destination queue;
     destination_init(&queue, DESTINATION_QUEUE, command.destination);
+    queue.is_stream = to_queue && find_queue(vhost, command.destination)->type == QUEUE_STREAM;
     struct binding_spec spec = {target ? &target->destination : &queue, names.key, names.arguments};
     return exchange_check_binding(source, &spec, err) && add(import, command);
 }

@@ -48,6 +48,36 @@ bool node_is_available(struct broker *broker, const struct cluster_node *node)
     return !(node->marks & (FLAG_DRAINED | FLAG_FORGOTTEN)) && mesh_is_up(&broker->cluster.mesh, node->id);
 }
 
+struct stream_endpoint node_stream_endpoint(const struct cluster_node *node, bool tls)
+{
+    struct scanner in = scanner_of(node->advert);
+    struct stream_endpoint endpoints[2];
+    for (size_t i = 0; i < LENGTH(endpoints); i++) {
+        endpoints[i].port = scan_u16(&in);
+        endpoints[i].host = scan_bytes(&in, scan_u8(&in));
+    }
+    return in.failed ? (struct stream_endpoint){.host = BYTES("")} : endpoints[tls];
+}
+
+static struct command describe_advert(uint64_t node, struct bytes advert)
+{
+    return (struct command){.kind = COMMAND_PUT_ADVERT, .id = node, .arguments = advert};
+}
+
+void nodes_advertise(struct broker *broker, struct stream_endpoint plain, struct stream_endpoint tls)
+{
+    struct buffer advert = {0};
+    buffer_add_u16(&advert, plain.port);
+    buffer_add_short(&advert, plain.host);
+    buffer_add_u16(&advert, tls.port);
+    buffer_add_short(&advert, tls.host);
+    const struct cluster_node *node = node_by_id(broker, nodes_own_id(broker));
+    struct command command = describe_advert(nodes_own_id(broker), buffer_bytes(&advert));
+    if (!node || !bytes_equal(node->advert, command.arguments))
+        topology_submit(&broker->topology, &command, NULL);
+    buffer_free(&advert);
+}
+
 static bool has_host(struct bytes address)
 {
     return address.size > 0 && address.data[0] != ':';
@@ -84,6 +114,8 @@ void node_encode(const struct cluster_node *node, struct buffer *out)
         .arguments = {progress, sizeof progress},
     };
     command_encode(&command, out);
+    command = describe_advert(node->id, node->advert);
+    command_encode(&command, out);
 }
 
 void nodes_changed(struct broker *broker)
@@ -109,6 +141,7 @@ void nodes_free(struct broker *broker)
     for (struct cluster_node *node; (node = LIST_POP(&broker->nodes, struct cluster_node, in_broker));) {
         bytes_free(node->name);
         bytes_free(node->address);
+        bytes_free(node->advert);
         free(node);
     }
 }

@@ -13,6 +13,7 @@ struct cluster_node {
     struct list in_broker; /* In order of joining. The first gives the cluster its id. */
     uint64_t id;
     struct bytes name, address;
+    struct bytes advert;     /* Its stream endpoints, plain and then TLS, each as: u16 port | u8 size | host. */
     unsigned marks;          /* FLAG_DRAINED, FLAG_DOWN, FLAG_FORGOTTEN. A forgotten one stays, to be kept out. */
     uint64_t boot, sequence; /* Of its last command, so that one which is sent again is not applied twice. */
 
@@ -22,6 +23,12 @@ struct cluster_node {
     uint64_t applied_index;    /* Of the topology, as it last told us. */
     uint64_t awaited_from;     /* Changes wait for it only once it has got this far. */
     uint64_t down_since;       /* Zero while it is up. */
+};
+
+/* Where clients of the stream protocol are told to reach a node. */
+struct stream_endpoint {
+    struct bytes host; /* At most 255 bytes. */
+    uint16_t port;     /* Zero if the node has no such listener, or has not said so yet. */
 };
 
 static inline bool node_is_forgotten(const struct cluster_node *node)
@@ -41,8 +48,13 @@ bool nodes_have_booted(const struct broker *broker);
 /* Whether it is up and not drained, and so should lead queues. */
 bool node_is_available(struct broker *broker, const struct cluster_node *node);
 
+/* The host is borrowed until the topology next changes. */
+struct stream_endpoint node_stream_endpoint(const struct cluster_node *node, bool tls);
+/* Submits this node's own, unless the topology has them already. */
+void nodes_advertise(struct broker *broker, struct stream_endpoint plain, struct stream_endpoint tls);
+
 struct cluster_node *node_put(struct broker *broker, uint64_t id, struct bytes name, struct bytes address);
-/* Adds the command that restores it. */
+/* Adds the commands that restore it. */
 void node_encode(const struct cluster_node *node, struct buffer *out);
 /* Passes a change on to the mesh and to the topology's own group. */
 void nodes_changed(struct broker *broker);

@@ -5,6 +5,7 @@
 #include "base/bytes.h"
 
 struct client;
+struct declared_queue;
 
 struct connection_report {
     const struct link *link;
@@ -32,6 +33,26 @@ struct consumer_report {
     uint64_t timeout; /* Milliseconds. */
 };
 
+/* These two are of the stream protocol. */
+struct publisher_report {
+    uint8_t id;
+    const struct declared_queue *stream;
+    struct bytes reference;
+    uint64_t published, confirmed, errored; /* Messages. */
+};
+
+struct subscription_report {
+    uint8_t id;
+    const struct declared_queue *stream;
+    struct bytes properties; /* As a field table. */
+    bool takes_turns, is_active;
+    uint64_t credits;
+    uint64_t consumed; /* Messages. */
+    uint64_t offset;   /* The last that was sent, or where it starts. */
+    uint64_t lag;      /* Committed messages that it has yet to be sent. */
+};
+
+/* A front end has either the three on channels or the two on streams. The others are NULL. */
 struct reporter {
     void (*connection)(const struct client *client, struct connection_report *report);
     /* The channel with the lowest number that is at least `from`. Returns false if there is none. */
@@ -41,4 +62,7 @@ struct reporter {
                           struct consumer_report *report);
     /* The one after that in `report`, or for a zeroed report the first. */
     bool (*next_consumer)(const struct client *client, uint16_t channel, struct consumer_report *report);
+    /* Like `channel`, by id. */
+    bool (*publisher)(const struct client *client, uint32_t from, struct publisher_report *report);
+    bool (*subscription)(const struct client *client, uint32_t from, struct subscription_report *report);
 };

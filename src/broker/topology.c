@@ -400,8 +400,9 @@ static void start_timeout(struct topology *topology)
 /* Nobody would ask again for these. */
 static bool must_happen(const struct command *command, const struct request *request)
 {
-    return !request && (command->kind == COMMAND_BOOT || command->kind == COMMAND_DELETE_QUEUE ||
-                        command->kind == COMMAND_MEMBERS_SETTLED || command->kind == COMMAND_MOVE_MEMBER);
+    return !request && (command->kind == COMMAND_BOOT || command->kind == COMMAND_PUT_ADVERT ||
+                        command->kind == COMMAND_DELETE_QUEUE || command->kind == COMMAND_MEMBERS_SETTLED ||
+                        command->kind == COMMAND_MOVE_MEMBER);
 }
 
 void topology_submit(struct topology *topology, const struct command *command, struct request *request)

@@ -146,10 +146,10 @@ enum queue_type vhost_type_for_queue(const struct broker *broker, const struct v
     return spec->durable && !spec->auto_delete ? vhost_default_queue_type(broker, vhost) : QUEUE_CLASSIC;
 }
 
-bool vhost_check_queue_limit(const struct vhost *vhost, struct bytes new_queue, struct error *err)
+bool vhost_check_queue_limit(const struct vhost *vhost, struct bytes new_queue, size_t count, struct error *err)
 {
     int64_t limit = table_integer(vhost->description, VHOST_MAX_QUEUES, -1);
-    if (limit < 0 || vhost->queues.count < limit)
+    if (limit < 0 || vhost->queues.count + count <= (uint64_t)limit)
         return true;
     return error_set(err, REPLY_PRECONDITION_FAILED,
                      "cannot declare queue '%.*s': queue limit in vhost '%.*s' (%" PRId64 ") is reached",

@@ -84,7 +84,8 @@ enum queue_type vhost_default_queue_type(const struct broker *broker, const stru
 /* For a queue whose arguments name none. */
 enum queue_type vhost_type_for_queue(const struct broker *broker, const struct vhost *vhost,
                                      const struct queue_spec *spec);
-bool vhost_check_queue_limit(const struct vhost *vhost, struct bytes new_queue, struct error *err);
+/* Whether there is room for `count` more queues, of which `new_queue` is the last. */
+bool vhost_check_queue_limit(const struct vhost *vhost, struct bytes new_queue, size_t count, struct error *err);
 /* What a binding can lead to; NULL if it is missing. */
 struct destination *vhost_find_destination(const struct vhost *vhost, enum destination_kind kind, struct bytes name);
 

@@ -3,8 +3,9 @@
 #include "exchange/exchange_type.h"
 #include "message/table.h"
 
-static const struct exchange_type *const types[] = {&exchange_direct, &exchange_fanout, &exchange_headers,
-                                                    &exchange_topic, &exchange_consistent_hash};
+static const struct exchange_type *const types[] = {&exchange_direct,          &exchange_fanout,
+                                                    &exchange_headers,         &exchange_topic,
+                                                    &exchange_consistent_hash, &exchange_super_stream};
 
 void destination_init(struct destination *destination, enum destination_kind kind, struct bytes name)
 {

@@ -13,6 +13,7 @@ enum destination_kind { DESTINATION_QUEUE, DESTINATION_EXCHANGE };
 /* What a binding points at. It lives inside an exchange, or inside the broker's record of a queue. */
 struct destination {
     enum destination_kind kind;
+    bool is_stream;
     struct list bindings; /* Of struct binding, by `in_destination`. */
     uint64_t visit;       /* The last route that reached it. */
     uint64_t fingerprint; /* Of its kind and name, so the same after a restart and on every node. */

@@ -27,7 +27,7 @@ struct exchange_type {
 };
 
 extern const struct exchange_type exchange_default, exchange_direct, exchange_fanout, exchange_headers, exchange_topic;
-extern const struct exchange_type exchange_consistent_hash;
+extern const struct exchange_type exchange_consistent_hash, exchange_super_stream;
 
 static inline struct bytes router_key(const struct router *router, size_t index)
 {

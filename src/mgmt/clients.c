@@ -37,7 +37,8 @@ static bool find_by_id(struct subject *subject, const struct broker *broker, uin
 
 static bool next_channel(struct subject *subject)
 {
-    return subject->client->reporter->channel(subject->client, subject->channel.number + 1U, &subject->channel);
+    return client_has_channels(subject->client) &&
+           subject->client->reporter->channel(subject->client, subject->channel.number + 1U, &subject->channel);
 }
 
 static bool find_by_key(struct subject *subject, const struct view *view, const struct row_key *key)

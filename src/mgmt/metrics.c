@@ -196,7 +196,7 @@ static void visit_channels(struct walk *walk, struct vhost *vhost, struct hash_l
     (void)vhost;
     const struct client *client = CONTAINER_OF(item, struct client, by_id);
     struct channel_report report = {0};
-    while (client_is_connection(client) && client->reporter->channel(client, report.number + 1U, &report)) {
+    while (client_has_channels(client) && client->reporter->channel(client, report.number + 1U, &report)) {
         struct figures figures = figures_of(report.meter);
         figures.values[COUNT_UNACKED] = report.unacked;
         figures.values[FIGURE_CONSUMERS] = report.consumer_count;

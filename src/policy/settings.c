@@ -1,5 +1,6 @@
 #include "policy/settings.h"
 
+#include "base/logger.h"
 #include "policy/equivalence.h"
 #include "policy/setting_table.h"
 
@@ -126,5 +127,26 @@ bool settings_check_redeclare(const struct queue_spec *current, const struct que
     for (unsigned turn = 1; (row = row_with_turn(current->type, turn)); turn++)
         if (!compare_row(row, current, wanted, label, err))
             return false;
+    return true;
+}
+
+void settings_add_queue_type(struct buffer *arguments, enum queue_type type)
+{
+    table_add_string(arguments, bytes_of(setting_queue_type_row->argument), queue_type_name(type));
+}
+
+bool settings_add_stream_argument(struct buffer *arguments, struct bytes key, struct bytes text, struct error *err)
+{
+    const struct setting_row *row = setting_by_policy_key(key);
+    uint64_t number;
+    if (!row || row->merge[QUEUE_STREAM] != MERGE_POLICY)
+        logger_warning("streams have no argument '%.*s', so it is ignored", BYTES_ARGS(key));
+    else if (row->kind != KIND_INTEGER)
+        table_add_string(arguments, bytes_of(row->argument), text);
+    else if (bytes_to_u64(text, &number) && number <= INT64_MAX)
+        table_add_u64(arguments, bytes_of(row->argument), FIELD_INT64, number);
+    else
+        return error_set(err, REPLY_PRECONDITION_FAILED, "%.*s must be a whole number that is not negative, not '%.*s'",
+                         BYTES_ARGS(key), BYTES_ARGS(text));
     return true;
 }

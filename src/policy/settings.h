@@ -3,7 +3,7 @@
  * `label` names the object in error texts, as in "queue 'q' in vhost '/'". */
 #pragma once
 
-#include "base/bytes.h"
+#include "base/buffer.h"
 #include "base/error.h"
 
 enum queue_type { QUEUE_CLASSIC, QUEUE_QUORUM, QUEUE_STREAM, QUEUE_TYPE_COUNT };
@@ -70,6 +70,12 @@ bool settings_check_redeclare(const struct queue_spec *current, const struct que
                               struct error *err);
 /* By the arguments alone; policy.h adds the policies. `spec` must have passed settings_check_declare(). */
 void settings_resolve(struct settings *settings, const struct queue_spec *spec);
+
+/* These two append to a queue's arguments. */
+void settings_add_queue_type(struct buffer *arguments, enum queue_type type);
+/* Takes a setting as the stream protocol gives it: by its policy key, such as "max-length-bytes", and as text. One that
+ * streams do not have is logged and left out. The value's range is checked by settings_check_declare(). */
+bool settings_add_stream_argument(struct buffer *arguments, struct bytes key, struct bytes text, struct error *err);
 
 static inline bool settings_have(const struct settings *settings, enum setting setting)
 {

@@ -56,6 +56,18 @@ static const struct config_option options[] = {
     {"listeners.ssl.", &as_listener, AT(tls_listeners), .fallback = NULL},
     {"listeners.ssl", &as_no_listeners, AT(tls_listeners), .fallback = NULL},
 
+    {"stream.listeners.tcp.", &as_listener, AT(stream.tcp_listeners), .fallback = "5552", .fallback_name = "default"},
+    {"stream.listeners.tcp", &as_no_listeners, AT(stream.tcp_listeners), .fallback = NULL},
+    {"stream.listeners.ssl.", &as_listener, AT(stream.tls_listeners), .fallback = NULL},
+    {"stream.listeners.ssl", &as_no_listeners, AT(stream.tls_listeners), .fallback = NULL},
+    {"stream.advertised_host", &as_string, AT(stream.host), .min = 1, .max = NAME_SIZE_MAX},
+    {"stream.advertised_tls_host", &as_string, AT(stream.tls_host), .min = 1, .max = NAME_SIZE_MAX},
+    {"stream.advertised_port", &as_integer, AT(stream.port), .min = 1, .max = UINT16_MAX},
+    {"stream.advertised_tls_port", &as_integer, AT(stream.tls_port), .min = 1, .max = UINT16_MAX},
+    {"stream.heartbeat", &as_integer, AT(stream.heartbeat), .fallback = "60", .max = UINT16_MAX},
+    {"stream.frame_max", &as_binary_size, AT(stream.frame_max), .fallback = "1MiB", .min = FRAME_SIZE_MIN,
+     .max = UINT32_MAX, .zero_is_unlimited = true},
+
     TLS_OPTIONS("ssl_options", tls),
 
     {"management.listener.port", &as_integer, AT(api.port), .max = UINT16_MAX},

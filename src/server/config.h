@@ -42,7 +42,16 @@ struct cluster_config {
     int64_t queue_locator, stream_locator; /* One more than in struct broker_options. The second is -1 if not set. */
 };
 
+struct stream_config {
+    struct listeners tcp_listeners, tls_listeners;
+    char *host, *tls_host;  /* As advertised; NULL if not set. */
+    int64_t port, tls_port; /* As advertised; zero if not set. */
+    int64_t heartbeat;      /* Seconds; zero for none. */
+    int64_t frame_max;      /* Zero for no limit. */
+};
+
 struct config {
+    struct stream_config stream;
     struct cluster_config cluster;
     struct listeners tcp_listeners, tls_listeners;
     struct tls_config tls;

@@ -71,7 +71,7 @@ static bool open_context(struct server *server, enum tls_use use, const struct t
 bool ports_open_tls(struct server *server, struct error *err)
 {
     const struct config *config = server->config;
-    return (config->tls_listeners.count == 0 ||
+    return (config->tls_listeners.count + config->stream.tls_listeners.count == 0 ||
             open_context(server, TLS_FOR_CLIENTS, &config->tls, "ssl_options", err)) &&
            (config->api.tls_port < 0 || open_context(server, TLS_FOR_API, &config->api.tls, "management.ssl", err)) &&
            (config->metrics.tls_port < 0 ||
