@@ -754,6 +754,117 @@ paths:
       responses:
         '200': {$ref: '#/components/responses/ConsumerList'}
         default: {$ref: '#/components/responses/Error'}
+  /stream/super-streams/{vhost}/{name}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/name'}
+    put:
+      summary: Create a super stream and its partitions
+      x-audience: management
+      requestBody: {$ref: '#/components/requestBodies/SuperStream'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Delete a super stream and its partitions
+      x-audience: management
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /stream/connections:
+    get:
+      summary: List the connections of the stream protocol
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ConnectionList'}
+        default: {$ref: '#/components/responses/Error'}
+  /stream/connections/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the connections of the stream protocol
+      x-audience: observer
+      responses:
+        '200': {$ref: '#/components/responses/ConnectionList'}
+        default: {$ref: '#/components/responses/Error'}
+  /stream/connections/{vhost}/{connection}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/connection'}
+    get:
+      summary: Describe one connection of the stream protocol
+      x-audience: observer
+      responses:
+        '200': {$ref: '#/components/responses/Connection'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Close a connection, with the header `X-Reason`
+      x-audience: management
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /stream/connections/{vhost}/{connection}/publishers:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/connection'}
+    get:
+      summary: List a connection's stream publishers
+      x-audience: observer
+      responses:
+        '200': {$ref: '#/components/responses/StreamPublisherList'}
+        default: {$ref: '#/components/responses/Error'}
+  /stream/connections/{vhost}/{connection}/consumers:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/connection'}
+    get:
+      summary: List a connection's stream consumers
+      x-audience: observer
+      responses:
+        '200': {$ref: '#/components/responses/StreamConsumerList'}
+        default: {$ref: '#/components/responses/Error'}
+  /stream/publishers:
+    get:
+      summary: List the stream publishers
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/StreamPublisherList'}
+        default: {$ref: '#/components/responses/Error'}
+  /stream/publishers/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the stream publishers
+      x-audience: observer
+      responses:
+        '200': {$ref: '#/components/responses/StreamPublisherList'}
+        default: {$ref: '#/components/responses/Error'}
+  /stream/publishers/{vhost}/{queue}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    get:
+      summary: List a stream's publishers
+      x-audience: observer
+      responses:
+        '200': {$ref: '#/components/responses/StreamPublisherList'}
+        default: {$ref: '#/components/responses/Error'}
+  /stream/consumers:
+    get:
+      summary: List the stream consumers
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/StreamConsumerList'}
+        default: {$ref: '#/components/responses/Error'}
+  /stream/consumers/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: List the stream consumers
+      x-audience: observer
+      responses:
+        '200': {$ref: '#/components/responses/StreamConsumerList'}
+        default: {$ref: '#/components/responses/Error'}
   /queues:
     get:
       summary: List the queues
@@ -1248,6 +1359,8 @@ components:
       content: {application/json: {schema: {$ref: '#/components/schemas/Selection'}}}
     Queue:
       content: {application/json: {schema: {$ref: '#/components/schemas/Queue'}}}
+    SuperStream:
+      content: {application/json: {schema: {$ref: '#/components/schemas/SuperStream'}}}
     User:
       content: {application/json: {schema: {$ref: '#/components/schemas/User'}}}
     UserNames:
@@ -1348,6 +1461,12 @@ components:
     Routed:
       description: The answer
       content: {application/json: {schema: {$ref: '#/components/schemas/Routed'}}}
+    StreamConsumerList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/StreamConsumer'}}}}
+    StreamPublisherList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/StreamPublisher'}}}}
     User:
       description: The answer
       content: {application/json: {schema: {$ref: '#/components/schemas/User'}}}
@@ -1613,6 +1732,36 @@ components:
       type: object
       properties:
         routed: {type: boolean}
+    StreamConsumer:
+      type: object
+      properties:
+        connection_details: {type: object}
+        queue: {type: object}
+        subscription_id: {type: integer}
+        credits: {type: integer}
+        consumed: {type: integer}
+        offset: {type: integer}
+        offset_lag: {type: integer}
+        active: {type: boolean}
+        activity_status: {type: string, enum: [up, single_active, waiting]}
+        properties: {type: object}
+    StreamPublisher:
+      type: object
+      properties:
+        connection_details: {type: object}
+        queue: {type: object}
+        publisher_id: {type: integer}
+        reference: {type: string}
+        published: {type: integer}
+        confirmed: {type: integer}
+        errored: {type: integer}
+    SuperStream:
+      type: object
+      properties:
+        partitions: {type: integer, minimum: 1, maximum: 1000}
+        binding-keys: {type: string, description: Separated by commas}
+        routing: {type: string, enum: [key, hash]}
+        arguments: {type: object}
     User:
       type: object
       properties:

@@ -5,6 +5,7 @@
 #include "mgmt/entity.h"
 #include "mgmt/rates.h"
 #include "mgmt/routes.h"
+#include "mgmt/stream_clients.h"
 #include "net/link.h"
 
 enum key_part { KEY_VHOST, KEY_NAME, KEY_PLACE, KEY_TAG };
@@ -106,6 +107,9 @@ void clients_add_totals(json_t *totals, const struct view *view)
             continue;
         for (connections++; next_channel(&subject); channels++)
             consumers += subject.channel.consumer_count;
+        struct subscription_report report;
+        for (uint32_t from = 0; subscription_next(client, &from, &report);)
+            consumers++;
     }
     document_set_count(totals, "connections", connections);
     document_set_count(totals, "channels", channels);
@@ -165,6 +169,12 @@ static json_t *render_connection(const struct view *view, const struct row_key *
     return row;
 }
 
+void consumer_add_activity(json_t *row, bool takes_turns, bool has_turn)
+{
+    document_set_flag(row, "active", !takes_turns || has_turn);
+    document_set_string(row, "activity_status", !takes_turns ? "up" : has_turn ? "single_active" : "waiting");
+}
+
 static json_t *consumer_to_json(const struct subject *subject, const struct consumer_report *report)
 {
     const struct consumer *consumer = report->consumer;
@@ -186,11 +196,7 @@ static json_t *consumer_to_json(const struct subject *subject, const struct cons
     document_set_flag(row, "exclusive", consumer->exclusive);
     document_set_count(row, "prefetch_count", consumer->prefetch);
     document_set_count(row, "consumer_timeout", report->timeout);
-    document_set_flag(row, "active", !takes_turns || consumer->is_single_active);
-    document_set_string(row, "activity_status",
-                        !takes_turns                 ? "up"
-                        : consumer->is_single_active ? "single_active"
-                                                     : "waiting");
+    consumer_add_activity(row, takes_turns, consumer->is_single_active);
     return row;
 }
 
@@ -216,18 +222,27 @@ static void add_consumers(json_t *rows, const struct subject *subject, const str
 void consumers_of_queue(json_t *rows, const struct view *view, const struct queue *queue)
 {
     struct subject subject;
-    HASH_EACH (client, &view_broker(view)->clients, struct client, by_id)
-        if (client->vhost == declared_queue_of(queue)->vhost && find_connection(&subject, client))
-            while (next_channel(&subject))
-                add_consumers(rows, &subject, queue);
+    HASH_EACH (client, &view_broker(view)->clients, struct client, by_id) {
+        if (client->vhost != declared_queue_of(queue)->vhost || !find_connection(&subject, client))
+            continue;
+        while (next_channel(&subject))
+            add_consumers(rows, &subject, queue);
+        struct subscription_report report;
+        for (uint32_t from = 0; subscription_next(client, &from, &report);)
+            if (report.stream == declared_queue_of(queue))
+                json_array_append_new(rows, subscription_as_consumer(client, report.id));
+    }
 }
 
 static json_t *render_consumer(const struct view *view, const struct row_key *key)
 {
     struct subject subject;
     struct consumer_report report;
+    if (!find_by_key(&subject, view, key))
+        return NULL;
+    if (client_is_stream_connection(subject.client))
+        return subscription_as_consumer(subject.client, key->parts[KEY_TAG].data[0]);
     bool found =
-        find_by_key(&subject, view, key) &&
         subject.client->reporter->find_consumer(subject.client, subject.channel.number, key->parts[KEY_TAG], &report);
     return found ? consumer_to_json(&subject, &report) : NULL;
 }
@@ -310,6 +325,20 @@ static void offer_closable(struct walk *walk, struct vhost *vhost, struct hash_l
         offer_by_right(walk, &subject, "", ROLE_ADMINISTRATOR);
 }
 
+static void offer_stream_connection(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+{
+    if (client_is_stream_connection(CONTAINER_OF(item, struct client, by_id)))
+        offer_connection(walk, vhost, item);
+}
+
+const struct client *stream_connection_select(struct walk *walk, struct hash_link *item)
+{
+    const struct client *client = CONTAINER_OF(item, struct client, by_id);
+    struct subject subject;
+    bool selected = client_is_stream_connection(client) && select_connection(walk, item, &subject);
+    return selected && has_right(walk->view, client, ROLE_MONITORING) ? client : NULL;
+}
+
 static void offer_channels(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
     (void)vhost;
@@ -334,14 +363,20 @@ static void offer_consumers(struct walk *walk, struct vhost *vhost, struct hash_
         for (struct consumer_report report = {0}; next_consumer(&subject, &report);)
             if (is_listed(&report))
                 offer(walk, &subject, report.consumer->queue->identity->spec.name, report.tag);
+    struct subscription_report native;
+    for (uint32_t from = 0; subscription_next(subject.client, &from, &native);)
+        offer(walk, &subject, native.stream->identity.spec.name, (struct bytes){&native.id, 1});
 }
 
 static const struct source connections[] = {{offer_connection, IN_BROKER(clients), PART_NONE}, {0}};
+static const struct source stream_connections[] = {{offer_stream_connection, IN_BROKER(clients), PART_NONE}, {0}};
 static const struct source closable[] = {{offer_closable, IN_BROKER(clients), PART_NONE}, {0}};
 static const struct source channels[] = {{offer_channels, IN_BROKER(clients), PART_NONE}, {0}};
 static const struct source consumers[] = {{offer_consumers, IN_BROKER(clients), PART_NONE}, {0}};
 
 const struct collection connection_rows = {.sources = connections, .render = render_connection, .name_part = KEY_NAME};
+const struct collection stream_connection_rows = {
+    .sources = stream_connections, .render = render_connection, .name_part = KEY_NAME};
 const struct collection closable_connection_rows = {.sources = closable, .render = render_connection};
 const struct collection channel_rows = {.sources = channels, .render = render_channel, .name_part = KEY_NAME};
 const struct collection consumer_rows = {.sources = consumers, .render = render_consumer, .name_part = KEY_NAME};

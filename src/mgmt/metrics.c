@@ -3,6 +3,7 @@
 #include "mgmt/call.h"
 #include "mgmt/entity.h"
 #include "mgmt/exposition.h"
+#include "mgmt/stream_clients.h"
 #include "net/link.h"
 
 /* What an object has beside its counters. */
@@ -263,6 +264,42 @@ static void write_sums(struct scrape *scrape, const struct broker *broker)
                               counts_sum(scrape->sums[metric->subject].values, metric->figures));
 }
 
+static void write_lags(struct scrape *scrape, const struct ring *lags)
+{
+    static const char name[] = "stream_consumer_max_offset_lag";
+    if (!exposition_begin(&scrape->to, name, "stream_consumer_metrics", "The greatest lag of a stream consumer"))
+        return;
+    uint64_t greatest = 0;
+    for (size_t i = 0; i < lags->count; i++) {
+        const struct stream_lag *lag = ring_at(lags, i);
+        struct bytes vhost = lag->stream->vhost->name, stream = lag->stream->identity.spec.name;
+        greatest = MAX(greatest, lag->lag);
+        if (!scrape->per_object || !is_asked_for(&scrape->vhosts, vhost) || !is_asked_for(&scrape->queues, stream))
+            continue;
+        scrape->labels.size = 0;
+        exposition_add_label(&scrape->labels, "vhost", vhost);
+        exposition_add_label(&scrape->labels, "queue", stream);
+        exposition_add_sample(&scrape->to, name, buffer_bytes(&scrape->labels), lag->lag);
+    }
+    if (!scrape->per_object)
+        exposition_add_sample(&scrape->to, name, BYTES(""), greatest);
+}
+
+/* Returns the number of consumers. */
+static uint64_t write_stream_clients(struct scrape *scrape, const struct broker *broker)
+{
+    const struct exposition *to = &scrape->to, own = {to->out, "leveret_", to->families};
+    struct stream_census census = stream_clients_count(broker);
+    exposition_add_single(&own, "stream_connections", "", "Connections of the stream protocol", census.connections);
+    if (exposition_begin(to, "global_publishers", "", "Publishers"))
+        exposition_add_sample(to, "global_publishers", BYTES("protocol=\"stream\""), census.publishers);
+    if (exposition_begin(to, "global_consumers", "", "Consumers"))
+        exposition_add_sample(to, "global_consumers", BYTES("protocol=\"stream\""), census.consumers);
+    write_lags(scrape, &census.lags);
+    ring_free(&census.lags);
+    return census.consumers;
+}
+
 static enum progress add_up(struct api_call *call)
 {
     struct scrape *scrape = job_of(call);
@@ -273,7 +310,8 @@ static enum progress add_up(struct api_call *call)
     exposition_add_single(to, "queues", "", "Queues", scrape->sums[QUEUE].values[FIGURE_ONE]);
     exposition_add_single(to, "connections", "", "Connections", scrape->sums[CONNECTION].values[FIGURE_ONE]);
     exposition_add_single(to, "channels", "", "Channels", scrape->sums[CHANNEL].values[FIGURE_ONE]);
-    exposition_add_single(to, "consumers", "", "Consumers", scrape->sums[CHANNEL].values[FIGURE_CONSUMERS]);
+    uint64_t consumers = scrape->sums[CHANNEL].values[FIGURE_CONSUMERS] + write_stream_clients(scrape, call->broker);
+    exposition_add_single(to, "consumers", "", "Consumers", consumers);
     if (!scrape->per_object)
         write_sums(scrape, call->broker);
     scrape->job.step = write_objects;

@@ -91,7 +91,7 @@ static void add_counts(json_t *row, const struct view *view, struct declared_que
 static void add_consumers(json_t *row, const struct view *view, const struct declared_queue *queue, uint32_t count)
 {
     json_t *consumers = json_array(), *exclusive = json_null(), *single = json_null();
-    if (count > 0 || declared_queue_is_remote(queue))
+    if (count > 0 || declared_queue_is_remote(queue) || queue->identity.spec.type == QUEUE_STREAM)
         consumers_of_queue(consumers, view, queue->handle);
     for (size_t i = 0; i < json_array_size(consumers); i++) {
         const json_t *consumer = json_array_get(consumers, i);

@@ -67,10 +67,18 @@ extern const struct collection parameter_rows, global_parameter_rows;
 api_handler api_put_parameter, api_delete_parameter, api_show_cluster_name, api_put_cluster_name;
 
 /* clients.c */
-extern const struct collection connection_rows, closable_connection_rows, channel_rows, consumer_rows;
+extern const struct collection connection_rows, stream_connection_rows, closable_connection_rows, channel_rows,
+    consumer_rows;
 api_handler api_close_connection, api_close_connections;
 /* With the view's reason, if it is on this node. */
 void connection_close_by_key(const struct view *view, const struct row_key *key);
+
+/* stream_clients.c */
+extern const struct collection stream_publisher_rows, stream_consumer_rows;
+api_handler api_list_of_queue;
+
+/* super_streams.c */
+api_handler api_put_super_stream, api_delete_super_stream;
 
 /* node.c */
 extern const struct collection node_rows;

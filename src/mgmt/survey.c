@@ -28,11 +28,12 @@ static const struct subject {
     enum { OWN_ROWS, SHARED_FIGURES, SHARED_ROWS } spread;
     void (*act)(const struct view *view, const struct row_key *key);
 } subjects[] = {
-    {&connection_rows, OWN_ROWS, NULL},  {&closable_connection_rows, OWN_ROWS, connection_close_by_key},
-    {&channel_rows, OWN_ROWS, NULL},     {&consumer_rows, OWN_ROWS, NULL},
-    {&queue_rows, SHARED_FIGURES, NULL}, {&exchange_rows, SHARED_FIGURES, NULL},
-    {&vhost_rows, SHARED_FIGURES, NULL}, {&overview_rows, SHARED_FIGURES, NULL},
-    {&node_rows, SHARED_ROWS, NULL},
+    {&connection_rows, OWN_ROWS, NULL},       {&closable_connection_rows, OWN_ROWS, connection_close_by_key},
+    {&channel_rows, OWN_ROWS, NULL},          {&consumer_rows, OWN_ROWS, NULL},
+    {&queue_rows, SHARED_FIGURES, NULL},      {&exchange_rows, SHARED_FIGURES, NULL},
+    {&vhost_rows, SHARED_FIGURES, NULL},      {&overview_rows, SHARED_FIGURES, NULL},
+    {&node_rows, SHARED_ROWS, NULL},          {&stream_connection_rows, OWN_ROWS, NULL},
+    {&stream_publisher_rows, OWN_ROWS, NULL}, {&stream_consumer_rows, OWN_ROWS, NULL},
 };
 
 /* What the other nodes have sent for one key: JSON texts, each after its size as a u32. */

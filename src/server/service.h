@@ -11,6 +11,7 @@
 #include "server/cluster_link.h"
 #include "server/config.h"
 #include "store/system_disk.h"
+#include "stream_protocol/stream_protocol.h"
 
 enum tls_use { TLS_FOR_CLIENTS, TLS_FOR_API, TLS_FOR_METRICS, TLS_USE_COUNT };
 
@@ -40,6 +41,7 @@ struct server {
 
     struct cluster_link cluster_link;
     struct amqp_server amqp;
+    struct stream_server streams;
     struct mgmt mgmt;
 };
 
@@ -55,7 +57,7 @@ struct service {
     void (*close)(struct server *server);
 };
 
-extern const struct service mgmt_service, amqp_service;
+extern const struct service mgmt_service, stream_service, amqp_service;
 
 /* In amqp_service.c, for every protocol that takes logins. */
 struct login_options server_login_options(const struct config *config);

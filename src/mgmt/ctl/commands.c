@@ -13,6 +13,7 @@
 #define ADD_MEMBER .request = "POST queues/quorum/{vhost}/{1}/replicas/add", .body = "node={2}", .refused = EX_DATAERR
 #define DELETE_MEMBER                                                                                                  \
     .request = "DELETE queues/quorum/{vhost}/{1}/replicas/delete", .body = "node={2}", .refused = EX_DATAERR
+#define STREAM_CLIENT_COLUMNS "connection_pid=connection_details.pid node=connection_details.node"
 #define OF_A_USER .user = "{1}", .no_user = EX_NOUSER
 
 /* clang-format off */
@@ -179,6 +180,32 @@ const struct ctl_command ctl_commands[] = {
      "Listing consumers in vhost {vhost} ...", "GET consumers/{vhost}", .no_vhost = EX_IGNORED,
      .columns = "queue_name=queue.name channel_pid=channel_details.pid consumer_tag ack_required prefetch_count active "
                 "arguments", .other_columns = "activity_status"},
+
+    /* Streams */
+    {"add_super_stream", VHOST " NAME [--partitions N | --binding-keys|--routing-keys A,B] [--route-by-hash] "
+     "[--max-length-bytes SIZE] [--max-age DURATION] [--stream-max-segment-size-bytes SIZE] "
+     "[--leader-locator client-local|balanced] [--initial-cluster-size N]", "Creates a super stream", 1, 1,
+     "Adding a super stream...", "PUT stream/super-streams/{vhost}/{1}", .done = "Super stream {1} has been created",
+     .refused = EX_SOFTWARE, .no_vhost = EX_SOFTWARE, .run = run_add_super_stream},
+    {"delete_super_stream", VHOST " NAME", "Deletes a super stream and its partitions", 1, 1,
+     "Deleting a super stream...", "DELETE stream/super-streams/{vhost}/{1}",
+     .done = "Super stream {1} has been deleted", .no_vhost = EX_SOFTWARE, .missing = EX_SOFTWARE},
+    {"list_stream_connections", COLUMNS, "Lists the connections of the stream protocol", 0, ANY_NUMBER,
+     "Listing stream connections ...", "GET stream/connections", .columns = "node conn_name=name",
+     .other_columns = "pid user vhost host port peer_host peer_port protocol auth_mechanism ssl peer_cert_subject "
+                      "connection_state=state frame_max heartbeat=timeout client_properties connected_at"},
+    {"list_stream_publishers", VHOST " " COLUMNS, "Lists the stream publishers in a vhost", 0, ANY_NUMBER,
+     "Listing stream publishers ...", "GET stream/publishers/{vhost}", .no_vhost = EX_IGNORED,
+     .columns = "publisher_id stream=queue.name reference messages_published=published messages_confirmed=confirmed "
+                "messages_errored=errored", .other_columns = STREAM_CLIENT_COLUMNS},
+    {"list_stream_consumers", VHOST " " COLUMNS, "Lists the stream consumers in a vhost", 0, ANY_NUMBER,
+     "Listing stream consumers ...", "GET stream/consumers/{vhost}", .no_vhost = EX_IGNORED,
+     .columns = "subscription_id stream=queue.name messages_consumed=consumed offset offset_lag credits active "
+                "activity_status properties", .other_columns = STREAM_CLIENT_COLUMNS},
+    {"list_stream_tracking", VHOST " STREAM [--all | --offset | --writer]",
+     "Lists a stream's stored offsets and publisher sequences", 1, 1,
+     "Listing tracking information for stream {1} ...", "GET stream/{vhost}/{1}/tracking",
+     .columns = "type name tracking_value", .run = run_list_stream_tracking},
 
     /* The node */
     {"status", "", "Describes the node", 0, 0, "Status of node {node} ...", .run = run_status},

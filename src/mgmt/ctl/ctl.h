@@ -38,6 +38,18 @@ enum option {
     OPTION_UNIT,
     OPTION_VHOST_PATTERN,
     OPTION_QUEUE_PATTERN,
+    OPTION_PARTITIONS,
+    OPTION_BINDING_KEYS,
+    OPTION_ROUTING_KEYS,
+    OPTION_ROUTE_BY_HASH,
+    OPTION_MAX_LENGTH_BYTES,
+    OPTION_MAX_AGE,
+    OPTION_SEGMENT_SIZE,
+    OPTION_LEADER_LOCATOR,
+    OPTION_INITIAL_CLUSTER_SIZE,
+    OPTION_ALL,
+    OPTION_OFFSET,
+    OPTION_WRITER,
     OPTION_COUNT,
 };
 
@@ -115,13 +127,16 @@ void announce(struct invocation *run, const char *text);
 /* Prints a command's result, or as JSON that it went well. */
 void conclude(struct invocation *run, const char *text);
 void print_json(const json_t *value);
+/* With all of the command's columns. */
+void print_rows(struct invocation *run, const json_t *rows);
 /* Requests `target`, and prints its rows. */
 void print_listing(struct invocation *run, const char *target);
 
-/* actions.c and diagnostics.c: the commands that are more than one request. */
+/* actions.c, diagnostics.c and streams.c: the commands that are more than one request. */
 typedef void ctl_action(struct invocation *run);
 ctl_action run_add_user, run_with_password, run_hash_password, run_clear_topic_permissions, run_clear_user_limits,
     run_list_vhost_limits, run_list_user_limits, run_set_memory_watermark, run_set_disk_limit, run_close_connections,
     run_close_all_connections, run_delete_queue, run_export_definitions, run_import_definitions, run_stop;
 ctl_action run_status, run_await_startup, run_version, run_server_version, run_alarms, run_listeners,
     run_check_port_connectivity, run_cluster_status, run_member_status, run_join_cluster;
+ctl_action run_add_super_stream, run_list_stream_tracking;

@@ -37,6 +37,18 @@ static const struct {
     [OPTION_UNIT] = {"unit", 0, true, "weeks"},
     [OPTION_VHOST_PATTERN] = {"vhost-pattern", 0, true, NULL},
     [OPTION_QUEUE_PATTERN] = {"queue-pattern", 0, true, NULL},
+    [OPTION_PARTITIONS] = {"partitions", 0, true, "3"},
+    [OPTION_BINDING_KEYS] = {"binding-keys", 0, true, NULL},
+    [OPTION_ROUTING_KEYS] = {"routing-keys", 0, true, NULL},
+    [OPTION_ROUTE_BY_HASH] = {"route-by-hash", 0, false, NULL},
+    [OPTION_MAX_LENGTH_BYTES] = {"max-length-bytes", 0, true, NULL},
+    [OPTION_MAX_AGE] = {"max-age", 0, true, NULL},
+    [OPTION_SEGMENT_SIZE] = {"stream-max-segment-size-bytes", 0, true, NULL},
+    [OPTION_LEADER_LOCATOR] = {"leader-locator", 0, true, NULL},
+    [OPTION_INITIAL_CLUSTER_SIZE] = {"initial-cluster-size", 0, true, NULL},
+    [OPTION_ALL] = {"all", 0, false, NULL},
+    [OPTION_OFFSET] = {"offset", 0, false, NULL},
+    [OPTION_WRITER] = {"writer", 0, false, NULL},
 };
 
 static const char general_help[] =

@@ -59,7 +59,8 @@ static void put_text(struct bytes text)
 /* These hold field tables, which rabbitmqctl shows as lists of pairs. */
 static bool is_table(struct column column)
 {
-    return bytes_equal(column.name, BYTES("arguments")) || bytes_equal(column.name, BYTES("client_properties"));
+    return bytes_equal(column.name, BYTES("arguments")) || bytes_equal(column.name, BYTES("client_properties")) ||
+           bytes_equal(column.name, BYTES("properties"));
 }
 
 static void put_pairs(json_t *table)
@@ -194,6 +195,21 @@ static void choose_columns(struct invocation *run, struct columns *columns)
         columns->items[columns->count++] = next_column(&rest);
 }
 
+static void print_columns(const struct invocation *run, const struct columns *columns, const json_t *rows)
+{
+    if (run->json)
+        print_json_rows(columns, rows);
+    else
+        print_table(columns, rows, !run->options[OPTION_SILENT] && !run->options[OPTION_NO_TABLE_HEADERS]);
+}
+
+void print_rows(struct invocation *run, const json_t *rows)
+{
+    struct columns columns = {0};
+    choose_columns(run, &columns);
+    print_columns(run, &columns, rows);
+}
+
 void print_listing(struct invocation *run, const char *target)
 {
     struct columns columns = {0};
@@ -203,9 +219,5 @@ void print_listing(struct invocation *run, const char *target)
     buffer_format(&query, "%s?columns=", target);
     for (size_t i = 0; i < columns.count; i++)
         buffer_format(&query, "%s%.*s", i ? "," : "", BYTES_ARGS(columns.items[i].path));
-    const json_t *rows = request(run, keep_buffer(run, &query), NULL, NULL).body;
-    if (run->json)
-        print_json_rows(&columns, rows);
-    else
-        print_table(&columns, rows, !run->options[OPTION_SILENT] && !run->options[OPTION_NO_TABLE_HEADERS]);
+    print_columns(run, &columns, request(run, keep_buffer(run, &query), NULL, NULL).body);
 }
