@@ -58,7 +58,7 @@ Test(super_streams, the_api_creates_and_deletes_them)
         {"{'partitions': 1, 'arguments': {'max-age': []}}", "max-age"},
     };
     for (size_t i = 0; i < LENGTH(refusals); i++)
-        assert_contains(web_expect(&program, 400, PUT "s", refusals[i][0]), refusals[i][1]);
+        assert_contains(web_expect(&program, 400, PUT "s", refusals[i][0]), "%s", refusals[i][1]);
     web_expect(&program, 204, DELETE "s", NULL);
     web_expect(&program, 404, DELETE "s", NULL);
     cr_assert_str_eq(run(0, "ctl -s list_queues"), "");
