@@ -22,6 +22,7 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 add_subdirectory(src)
+add_subdirectory(bench)
 
 if(LEVERET_TESTS)
   enable_testing()

@@ -1,0 +1,31 @@
+/* tally.h: what a worker has done so far. A zeroed one is empty.
+ * Threading: one thread adds to a tally, and any may read it meanwhile. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/common.h"
+
+#define SECOND_NS UINT64_C(1000000000)
+
+/* Each power of two is cut into 32 buckets, so a percentile is at most about 3% too high. */
+enum { LATENCY_STEP_BITS = 5, LATENCY_BUCKETS = (64 - LATENCY_STEP_BITS + 1) << LATENCY_STEP_BITS };
+
+struct latencies {
+    _Atomic uint64_t counts[LATENCY_BUCKETS];
+};
+
+struct tally {
+    _Atomic uint64_t published, confirmed, consumed;
+    struct latencies confirm, delivery;
+};
+
+/* Nanoseconds that never go back. Only a run's own messages are timed, so no other clock need agree. */
+uint64_t clock_ns(void);
+
+void latencies_add(struct latencies *latencies, uint64_t ns, uint64_t count);
+/* In microseconds, or 0 if there are none. `fraction` is from 0 to 1. */
+double latencies_percentile(const struct latencies *latencies, double fraction);
+
+/* Adds `other`, or with a `sign` of -1 takes it away. */
+void tally_merge(struct tally *tally, const struct tally *other, int sign);

@@ -1,0 +1,39 @@
+/* worker.h: a producer or a consumer, each with a thread and a session of its own.
+ * Failure: a worker that fails fills its error, and the whole run ends. */
+#pragma once
+
+#include <pthread.h>
+
+#include "driver.h"
+#include "tally.h"
+
+/* How long a worker waits before it looks at the run again, and how long it waits for what the broker owes it. */
+#define GLANCE_NS (SECOND_NS / 50)
+enum { PATIENCE_SECONDS = 60 };
+
+/* What all workers share. */
+struct run {
+    const struct options *options;
+    uint32_t id; /* The high half of each producer's id, by which consumers know the messages of this run. */
+    uint64_t start_ns;
+    atomic_bool stopping; /* Producers send no more, and all wait for what was sent. */
+    atomic_bool failed;
+    _Atomic uint64_t producers_left, workers_left;
+    _Atomic uint64_t confirmed; /* By the producers that have ended. */
+};
+
+struct worker {
+    struct run *run;
+    uint32_t index; /* Producers come first. */
+    struct session *session;
+    pthread_t thread;
+    struct tally tally;
+    uint64_t end_ns;
+    bool failed;
+    struct error error;
+};
+
+/* Publishes until a limit is reached, then waits for every confirm. */
+bool producer_run(struct worker *worker, struct error *err);
+/* Reads and checks messages until it has its count, or all that the run's producers had confirmed. */
+bool consumer_run(struct worker *worker, struct error *err);
