@@ -144,6 +144,8 @@ method_handler handle_basic_qos, handle_basic_consume, handle_basic_cancel, hand
 void consumers_resume(struct list *waiting);
 /* Frees the consumer if nothing refers to it any more. */
 void consumer_release(struct channel_consumer *consumer);
+/* Closes the channel if its user may no longer read a queue that it consumes. */
+void consumers_review(struct channel *channel);
 void consumers_cancel(struct channel *channel);
 void consumers_close(struct channel *channel);
 

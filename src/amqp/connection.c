@@ -132,6 +132,14 @@ static void expel(struct client *client, const struct error *reason)
     connection_fail(CONTAINER_OF(client, struct connection, client), reason, METHOD_NONE);
 }
 
+static void review(struct client *client)
+{
+    const struct connection *connection = CONTAINER_OF(client, struct connection, client);
+    for (size_t i = 0; i < connection->channel_slots; i++)
+        if (connection->channels[i])
+            consumers_review(connection->channels[i]);
+}
+
 /* The client hangs up first: some send connection.close from several threads, and take our hanging up as a fault. */
 static void say_close_ok(struct connection *connection)
 {
@@ -367,7 +375,7 @@ void amqp_server_accept(struct amqp_server *server, struct link *link)
         .loop = server->broker->loop,
         .link = link,
         .link_user = {.receive = on_receive, .drained = on_drained, .ended = on_ended, .sent = on_sent},
-        .client = {.expel = expel, .reporter = &connection_reporter},
+        .client = {.expel = expel, .review = review, .reporter = &connection_reporter},
         .connected_at = server->broker->loop->wall,
         .reap.run = reap,
         .frame_max = FRAME_MAX_LOWEST,

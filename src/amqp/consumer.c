@@ -62,6 +62,20 @@ void consumers_close(struct channel *channel)
     timer_cancel(channel->connection->loop, &channel->ack_timeout);
 }
 
+void consumers_review(struct channel *channel)
+{
+    struct error err;
+    LIST_EACH (consumer, &channel->consumers, struct channel_consumer, in_channel) {
+        const struct queue *queue = consumer->consumer.queue;
+        if (!consumer->active || consumer->takes_replies || consumer->consumer.polls || !queue ||
+            client_check_access(channel_client(channel), ACCESS_READ, DESTINATION_QUEUE, queue->identity->spec.name,
+                                &err))
+            continue;
+        channel_raise(channel, &err);
+        return;
+    }
+}
+
 /* ---- What a queue calls ---- */
 
 /* Whoever was served longest ago comes first, so that no queue can keep the shared prefetch to itself. */
@@ -238,7 +252,7 @@ static void finish_consume(struct channel *channel, struct wait *wait)
 bool handle_basic_consume(struct channel *channel, struct scanner *in, struct error *err)
 {
     enum { NO_ACK = 2, EXCLUSIVE = 4, NO_WAIT = 8 };
-    static const struct consumer_ops ops = {has_room, deliver, dropped};
+    static const struct consumer_ops ops = {.has_room = has_room, .deliver = deliver, .dropped = dropped};
     scan_u16(in);
     struct bytes queue = scan_short(in), tag = scan_short(in);
     uint8_t flags = scan_u8(in);
@@ -306,7 +320,7 @@ static void finish_get(struct channel *channel, struct wait *wait)
 
 bool handle_basic_get(struct channel *channel, struct scanner *in, struct error *err)
 {
-    static const struct consumer_ops ops = {has_room, deliver_to_get, dropped};
+    static const struct consumer_ops ops = {.has_room = has_room, .deliver = deliver_to_get, .dropped = dropped};
     scan_u16(in);
     struct bytes queue = scan_short(in);
     struct consumer wanted = {.ops = &ops, .polls = true, .no_ack = scan_u8(in) & 1};

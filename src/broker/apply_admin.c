@@ -77,11 +77,23 @@ static struct permission_scope scope_of(const struct command *command)
     return (struct permission_scope){command->vhost, command->flags & FLAG_TOPIC, command->destination};
 }
 
+static void review_clients(struct broker *broker, const struct user *user)
+{
+    if (user->connection_count == 0)
+        return;
+    HASH_EACH (client, &broker->clients, struct client, by_id)
+        if (client->user == user && client->vhost && client->review)
+            client->review(client);
+}
+
 bool apply_put_permission(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     (void)vhost;
     struct user *user = find_user(broker, command, err);
-    return user && permission_put(user, scope_of(command), command->arguments, err);
+    if (!user || !permission_put(user, scope_of(command), command->arguments, err))
+        return false;
+    review_clients(broker, user);
+    return true;
 }
 
 bool apply_clear_permission(struct broker *broker, struct vhost *vhost, const struct command *command,
@@ -89,9 +101,11 @@ bool apply_clear_permission(struct broker *broker, struct vhost *vhost, const st
 {
     (void)vhost;
     struct user *user = find_user(broker, command, err);
-    if (user)
-        permission_clear(user, scope_of(command));
-    return user != NULL;
+    if (!user)
+        return false;
+    permission_clear(user, scope_of(command));
+    review_clients(broker, user);
+    return true;
 }
 
 static enum policy_kind kind_of(const struct command *command)

@@ -9,6 +9,8 @@
 struct client {
     /* The front end detaches its consumers and calls client_close() before this returns. */
     void (*expel)(struct client *client, const struct error *reason);
+    /* Its permissions have changed, so it stops what they no longer allow. NULL if it does nothing that lasts. */
+    void (*review)(struct client *client);
     const struct reporter *reporter; /* NULL unless it is a connection that operators should see. */
 
     struct broker *broker;

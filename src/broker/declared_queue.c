@@ -53,6 +53,7 @@ struct declared_queue *declared_queue_create(struct broker *broker, struct vhost
     identity->label = xstrdup(vhost_label(vhost, DESTINATION_QUEUE, spec->name).text);
     queue->vhost = vhost;
     list_init(&queue->sessions);
+    list_init(&queue->watches);
     queue->for_replies = id & REPLY_QUEUE_ID_BIT;
     match_policies(queue);
     fix_structure(queue, structure);
@@ -148,6 +149,10 @@ void declared_queue_open(struct broker *broker, struct declared_queue *queue)
 
 void declared_queue_destroy(struct broker *broker, struct declared_queue *queue, bool delete)
 {
+    LIST_EACH (watch, &queue->watches, struct queue_watch, in_queue) {
+        queue_watch_end(watch);
+        loop_defer(broker->loop, watch->gone);
+    }
     if (declared_queue_is_remote(queue)) {
         queue->handle->ops->close(queue->handle, delete);
         queue->handle = NULL;

@@ -14,7 +14,7 @@ struct session {
 };
 
 struct call {
-    struct request request;
+    struct query query; /* Most use only its request. */
     struct session *session;
     struct list in_session;
     uint64_t number;
@@ -33,21 +33,22 @@ struct guest {
 
 static void free_call(struct call *call)
 {
-    request_cancel(&call->request);
+    query_reset(&call->query);
     list_remove(&call->in_session);
     free(call);
 }
 
 static void answer(struct task *task)
 {
-    struct call *call = CONTAINER_OF(task, struct call, request.done);
+    struct call *call = CONTAINER_OF(task, struct call, query.request.done);
     struct session *session = call->session;
     struct queue_counts counts = queue_count(session->queue);
     struct buffer *out = remote_begin(&session->end, REMOTE_ANSWER,
-                                      NUMBERS(call->number, call->request.count, counts.ready, counts.unacked,
+                                      NUMBERS(call->number, call->query.request.count, counts.ready, counts.unacked,
                                               counts.consumers, counts.ready_size, counts.dead_letters));
     if (out) {
-        remote_add_error(out, &call->request.err);
+        buffer_add_long(out, buffer_bytes(&call->query.answer));
+        remote_add_error(out, &call->query.request.err);
         mesh_end(session->end.mesh);
     }
     free_call(call);
@@ -56,9 +57,17 @@ static void answer(struct task *task)
 static struct request *begin_call(struct session *session, uint64_t number)
 {
     struct call *call = xmalloc(sizeof *call);
-    *call = (struct call){.request.done.run = answer, .session = session, .number = number};
+    *call = (struct call){.query.request.done.run = answer, .session = session, .number = number};
     list_add(&session->calls, &call->in_session);
-    return &call->request;
+    return &call->query.request;
+}
+
+static void ask(struct session *session, struct scanner *in)
+{
+    struct query *query = CONTAINER_OF(begin_call(session, scan_varint(in)), struct query, request);
+    query->kind = (enum query_kind)scan_varint(in);
+    buffer_add(&query->question, in->rest);
+    queue_ask(session->queue, query);
 }
 
 /* ---- Consumers ---- */
@@ -71,7 +80,7 @@ static struct guest *guest_of(struct consumer *consumer)
 static void cancel_gets(struct guest *guest)
 {
     LIST_EACH (call, &guest->session->calls, struct call, in_session)
-        if (call->request.consumer == &guest->consumer)
+        if (call->query.request.consumer == &guest->consumer)
             free_call(call);
 }
 
@@ -115,8 +124,8 @@ static void dropped(struct consumer *consumer, const struct error *cause)
 
 static void attach(struct session *session, uint64_t number, struct scanner *in)
 {
-    static const struct consumer_ops ops = {has_room, deliver, dropped};
-    uint64_t flags = scan_varint(in), prefetch = scan_varint(in);
+    static const struct consumer_ops ops = {.has_room = has_room, .deliver = deliver, .dropped = dropped};
+    uint64_t flags = scan_varint(in), prefetch = scan_varint(in), partition = scan_varint(in), rank = scan_varint(in);
     struct guest *guest = xmalloc(sizeof *guest);
     *guest = (struct guest){.session = session, .number = number};
     /* The proxy acknowledges for a client that does not, so that what never reaches it is not lost. */
@@ -128,6 +137,9 @@ static void attach(struct session *session, uint64_t number, struct scanner *in)
         .exclusive = flags & REMOTE_EXCLUSIVE,
         .shares_prefetch = flags & REMOTE_SHARES_PREFETCH,
         .prefetch = acks_for_client ? 0 : (uint16_t)prefetch,
+        .is_seat = flags & REMOTE_IS_SEAT,
+        .partition = (uint16_t)partition,
+        .rank = rank,
     };
     hash_add(&session->consumers, &guest->by_number, hash_key_u64(&guest->number));
     struct error err;
@@ -294,6 +306,8 @@ static bool receive_in_session(struct session *session, enum remote_kind kind, s
         queue_purge(session->queue, begin_call(session, scan_varint(in)));
     else if (kind == REMOTE_CATCH_UP)
         queue_catch_up(session->queue, begin_call(session, scan_varint(in)));
+    else if (kind == REMOTE_ASK)
+        ask(session, in);
     else
         return receive_for_consumer(session, kind, in);
     return true;

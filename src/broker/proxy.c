@@ -146,10 +146,26 @@ static void start_timeout(struct proxy *proxy)
         timer_set(loop_of(proxy), &proxy->timeout, CALL_TIMEOUT);
 }
 
-static void send_call(struct proxy *proxy, const struct request *request)
+static struct query *query_of(struct request *request)
+{
+    return CONTAINER_OF(request, struct query, request);
+}
+
+static void send_query(struct proxy *proxy, const struct query *query)
+{
+    struct buffer *out = remote_begin(&proxy->end, REMOTE_ASK, NUMBERS(query->request.awaited, query->kind));
+    if (!out)
+        return;
+    buffer_add(out, buffer_bytes(&query->question));
+    mesh_end(proxy->end.mesh);
+}
+
+static void send_call(struct proxy *proxy, struct request *request)
 {
     enum call_kind kind = call_kind_of(request);
-    if (kind == CALL_GET)
+    if (kind == CALL_ASK)
+        send_query(proxy, query_of(request));
+    else if (kind == CALL_GET)
         remote_send(&proxy->end, REMOTE_GET, NUMBERS(proxy_consumer_number(request->consumer), request->awaited));
     else if (kind != CALL_ATTACH)
         remote_send(&proxy->end, kind == CALL_PURGE ? REMOTE_PURGE : REMOTE_CATCH_UP, NUMBERS(request->awaited));
@@ -176,9 +192,12 @@ static void take_answer(struct proxy *proxy, struct scanner *in)
     proxy->counts.consumers = (uint32_t)scan_varint(in);
     proxy->counts.ready_size = scan_varint(in);
     proxy->counts.dead_letters = scan_varint(in);
+    struct bytes answer = scan_long(in);
     LIST_EACH (request, &proxy->calls, struct request, done.link) {
         if (request->awaited != number)
             continue;
+        if (call_kind_of(request) == CALL_ASK)
+            buffer_add(&query_of(request)->answer, answer);
         request->count = count;
         request->err = remote_scan_error(in);
         request_complete(request, loop_of(proxy));
@@ -194,6 +213,11 @@ static void purge(struct queue *queue, struct request *request)
 static void catch_up(struct queue *queue, struct request *request)
 {
     proxy_call(proxy_of(queue), CALL_CATCH_UP, request);
+}
+
+static void ask(struct queue *queue, struct query *query)
+{
+    proxy_call(proxy_of(queue), CALL_ASK, &query->request);
 }
 
 static struct queue_counts count(struct queue *queue)
@@ -337,6 +361,7 @@ struct queue *proxy_open(struct broker *broker, struct declared_queue *queue)
         .detach = proxy_detach,
         .purge = purge,
         .catch_up = catch_up,
+        .ask = ask,
         .count = count,
         .reconfigure = do_nothing,
         .stop = do_nothing,

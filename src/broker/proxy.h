@@ -4,7 +4,7 @@
 #include "broker/remote.h"
 
 /* A waiting request has one of these in the low bits of `awaited`, and its number in the rest. */
-enum call_kind { CALL_ATTACH, CALL_GET, CALL_PURGE, CALL_CATCH_UP, CALL_KIND_COUNT };
+enum call_kind { CALL_ATTACH, CALL_GET, CALL_PURGE, CALL_CATCH_UP, CALL_ASK, CALL_KIND_COUNT };
 
 struct proxy {
     struct queue queue;

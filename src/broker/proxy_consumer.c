@@ -122,8 +122,11 @@ static void send_attach(struct proxy_consumer *own)
     const struct consumer *consumer = own->consumer;
     uint64_t flags = (consumer->polls ? REMOTE_POLLS : 0U) | (consumer->no_ack ? REMOTE_NO_ACK : 0U) |
                      (consumer->exclusive ? REMOTE_EXCLUSIVE : 0U) |
-                     (consumer->shares_prefetch ? REMOTE_SHARES_PREFETCH : 0U);
-    struct buffer *out = remote_begin(&proxy->end, REMOTE_ATTACH, NUMBERS(own->number, flags, consumer->prefetch));
+                     (consumer->shares_prefetch ? REMOTE_SHARES_PREFETCH : 0U) |
+                     (consumer->is_seat ? REMOTE_IS_SEAT : 0U);
+    struct buffer *out =
+        remote_begin(&proxy->end, REMOTE_ATTACH,
+                     NUMBERS(own->number, flags, consumer->prefetch, consumer->partition, consumer->rank));
     if (!out)
         return;
     /* Of two entries under one key, the first counts. */
@@ -160,6 +163,8 @@ void proxy_reset_consumers(struct proxy *proxy)
         own->in_session = false;
         own->base = own->next_id;
         own->passed = own->credit = 0;
+        if (own->consumer->ops->interrupted)
+            own->consumer->ops->interrupted(own->consumer);
     }
 }
 

@@ -22,7 +22,7 @@ enum remote_kind {
     /* To a gateway. */
     REMOTE_OPEN = 16, /* The number of the first publish; the others follow on. */
     REMOTE_PUBLISH,   /* A record. */
-    REMOTE_ATTACH,    /* Consumer, flags, prefetch, then the arguments. */
+    REMOTE_ATTACH,    /* Consumer, flags, prefetch, partition, rank, then the arguments. */
     REMOTE_CREDIT,    /* Consumer, the bytes that it may have been sent in all. */
     REMOTE_GET,       /* Consumer, call. */
     REMOTE_SETTLE,    /* Consumer, first delivery, count, outcome, whether it follows on, whether to answer. */
@@ -30,6 +30,7 @@ enum remote_kind {
     REMOTE_DETACH,    /* Consumer. */
     REMOTE_PURGE,     /* Call. */
     REMOTE_CATCH_UP,  /* Call. */
+    REMOTE_ASK,       /* Call, kind, then the question. */
 
     /* To a proxy. */
     REMOTE_CLOSED = 32, /* Whether it had been open. */
@@ -38,10 +39,10 @@ enum remote_kind {
     REMOTE_ATTACHED,    /* Consumer, where it starts. */
     REMOTE_DELIVER,     /* Consumer, redelivered, remaining, offset, then a record. */
     REMOTE_DROPPED,     /* Consumer, then an error. */
-    REMOTE_ANSWER,      /* Call, count, the queue's five counts, then an error. */
+    REMOTE_ANSWER,      /* Call, count, the queue's five counts, a query's answer after its u32 size, an error. */
 };
 
-enum { REMOTE_POLLS = 1, REMOTE_NO_ACK = 2, REMOTE_EXCLUSIVE = 4, REMOTE_SHARES_PREFETCH = 8 };
+enum { REMOTE_POLLS = 1, REMOTE_NO_ACK = 2, REMOTE_EXCLUSIVE = 4, REMOTE_SHARES_PREFETCH = 8, REMOTE_IS_SEAT = 16 };
 
 /* Where frames of one session go. */
 struct remote_end {

@@ -2,7 +2,7 @@
 
 #include "broker/broker.h"
 #include "broker/describe.h"
-#include "broker/name.h"
+#include "broker/stream_access.h"
 #include "exchange/partitions.h"
 #include "message/table.h"
 
@@ -71,17 +71,6 @@ int64_t super_stream_index(const struct vhost *vhost, struct bytes name, const s
 
 /* ---- Checks ---- */
 
-static bool take_name(const char *kind, struct bytes text, struct name *name, struct error *err)
-{
-    if (text.size > UINT8_MAX)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "the name of a %s has at most %d bytes", kind, UINT8_MAX);
-    *name = name_clean(text);
-    struct bytes clean = name_bytes(name);
-    if (clean.size == 0 || bytes_start_with(clean, RESERVED_PREFIX) || bytes_utf8_prefix(clean) != clean.size)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "'%.*s' cannot be the name of a %s", BYTES_ARGS(clean), kind);
-    return true;
-}
-
 /* With the next, what declaring and binding it by hand would need. */
 static bool check_exchange_access(const struct client *client, struct bytes name, struct error *err)
 {
@@ -108,7 +97,7 @@ static bool take_partition_names(const struct client *client, const struct super
                                  struct error *err)
 {
     for (size_t i = 0; i < spec->partitions.count; i++) {
-        if (!take_name("partition", *(struct bytes *)ring_at(&spec->partitions, i), &names[i], err) ||
+        if (!stream_take_name("partition", *(struct bytes *)ring_at(&spec->partitions, i), &names[i], err) ||
             !check_partition_access(client, name_bytes(&names[i]), err))
             return false;
         for (size_t earlier = 0; earlier < i; earlier++)
@@ -199,8 +188,8 @@ bool broker_create_super_stream(struct client *client, const struct super_stream
 {
     struct error *err = &request->err;
     struct name name;
-    if (!take_name("super stream", spec->name, &name, err) || !check_exchange_access(client, name_bytes(&name), err) ||
-        !check_counts(spec, err))
+    if (!stream_take_name("super stream", spec->name, &name, err) ||
+        !check_exchange_access(client, name_bytes(&name), err) || !check_counts(spec, err))
         return false;
     struct draft draft = {.client = client, .name = name_bytes(&name)};
     struct name *names = xcalloc(spec->partitions.count + 1, sizeof *names);

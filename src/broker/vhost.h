@@ -46,6 +46,7 @@ struct declared_queue {
     uint64_t leader, leader_term; /* The node that serves it, as far as this one knows. */
     uint64_t counted_for;
     struct list sessions; /* See remote.h. */
+    struct list watches;
     struct policy_match policies;
     struct bytes structure; /* What policies gave it at its declaration that cannot change. */
     struct destination destination;
@@ -57,6 +58,13 @@ struct declared_queue {
     bool doomed;  /* That deletion must happen, however late. */
     bool for_replies;
     bool unfit; /* Its copy here is damaged, and others are not. */
+};
+
+/* A hold on a queue that may go at any time. It lives inside its user. */
+struct queue_watch {
+    struct declared_queue *queue; /* NULL once it has gone. */
+    struct list in_queue;
+    struct task *gone;
 };
 
 /* As in "queue 'q' in vhost '/'". */
@@ -112,6 +120,18 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
 void declared_queue_discard(struct broker *broker, struct declared_queue *queue, struct request *request);
 /* Whether the client `owner` may use it. If `strict`, it must also be exclusive exactly when `owner` is not zero. */
 bool declared_queue_check_owner(const struct declared_queue *queue, uint64_t owner, bool strict, struct error *err);
+
+static inline void queue_watch_begin(struct queue_watch *watch, struct declared_queue *queue, struct task *gone)
+{
+    *watch = (struct queue_watch){.queue = queue, .gone = gone};
+    list_add(&queue->watches, &watch->in_queue);
+}
+
+static inline void queue_watch_end(struct queue_watch *watch)
+{
+    watch->queue = NULL;
+    list_remove(&watch->in_queue);
+}
 
 static inline struct declared_queue *declared_queue_at(struct destination *destination)
 {

@@ -21,7 +21,9 @@ enum message_flag {
 struct message {
     uint32_t references;
     uint32_t body_size, properties_size, bcc_size;
-    uint8_t exchange_size, routing_key_size, priority, flags;
+    uint8_t exchange_size, routing_key_size;
+    uint8_t priority; /* Zero without MESSAGE_HAS_PRIORITY, but for streams/parcel.h. */
+    uint8_t flags;
     uint8_t data[];
 };
 

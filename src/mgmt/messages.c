@@ -281,7 +281,7 @@ static bool read_get(struct fields *in, struct get_job *job)
 
 void api_get(struct api_call *call)
 {
-    static const struct consumer_ops ops = {has_room, deliver, dropped};
+    static const struct consumer_ops ops = {.has_room = has_room, .deliver = deliver, .dropped = dropped};
     if (!api_has_queue(call)) {
         api_reply_error(call, STATUS_NOT_FOUND, "not_found", "queue_not_found");
         return;

@@ -24,6 +24,8 @@ struct link_ops {
     void (*flush)(struct link *link);
     void (*set_reading)(struct link *link, bool reading);
     void (*close)(struct link *link);
+    /* Sends the output, and then what it can of the file without waiting. Returns how much of the file. May be NULL. */
+    size_t (*send_file)(struct link *link, int file, uint64_t position, size_t size);
 };
 
 struct link {
@@ -31,6 +33,7 @@ struct link {
     struct link_user *user;
     struct buffer output;
     bool flush_due;
+    bool full; /* The socket has just refused part of a file. */
     struct address peer, local;
     uint64_t bytes_received, bytes_sent;
     bool is_tls;
@@ -59,8 +62,11 @@ static inline struct buffer *link_output(struct link *link)
 /* Whether output that can wait should, until `drained`. */
 static inline bool link_congested(const struct link *link)
 {
-    return link->output.size >= LINK_OUTPUT_HIGH;
+    return link->output.size >= LINK_OUTPUT_HIGH || link->full;
 }
+
+/* Adds `bytes` to the output. The open file holds them too, in the page cache, so that they need not be copied. */
+void link_add_stored(struct link *link, struct bytes bytes, int file, uint64_t position);
 
 static inline void link_set_reading(struct link *link, bool reading)
 {

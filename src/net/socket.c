@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 #include "base/logger.h"
@@ -221,32 +222,58 @@ static void set_reading(struct link *link, bool reading)
 
 /* ---- Output ---- */
 
-static void write_some(struct socket *socket, struct bytes output)
+static void count_sent(struct link *link, size_t size)
 {
+    link->bytes_sent += size;
+    if (link->user && link->user->sent)
+        link->user->sent(link->user, size);
+}
+
+/* Takes the result of a system call. */
+static size_t sent_by(struct socket *socket, ssize_t result)
+{
+    socket->output_failed = result < 0 && errno != EAGAIN && errno != EINTR;
+    return (size_t)MAX(result, 0);
+}
+
+static void write_some(struct socket *socket, int flags)
+{
+    struct bytes output = bytes_skip(buffer_bytes(&socket->link.output), socket->sent);
     size_t before = socket->sent;
+    if (output.size == 0 || socket->output_failed)
+        return;
     if (socket->tls) {
         enum tls_status status = tls_write(socket->tls, output, &socket->sent);
         socket->write_awaits_read = status == TLS_WANTS_READ;
         socket->output_failed = status == TLS_ENDED;
     } else {
-        ssize_t sent = send(socket->descriptor, output.data, output.size, MSG_NOSIGNAL);
-        socket->sent += (size_t)MAX(sent, 0);
-        socket->output_failed = sent < 0 && errno != EAGAIN && errno != EINTR;
+        socket->sent += sent_by(socket, send(socket->descriptor, output.data, output.size, MSG_NOSIGNAL | flags));
     }
-    socket->link.bytes_sent += socket->sent - before;
-    if (socket->link.user && socket->link.user->sent)
-        socket->link.user->sent(socket->link.user, socket->sent - before);
+    count_sent(&socket->link, socket->sent - before);
+}
+
+static size_t send_file(struct link *link, int file, uint64_t position, size_t size)
+{
+    struct socket *socket = socket_of(link);
+    size_t sent = 0;
+    write_some(socket, MSG_MORE);
+    if (socket->sent == link->output.size && !socket->output_failed) {
+        socket->sent = link->output.size = 0;
+        sent = sent_by(socket, sendfile(socket->descriptor, file, &(off_t){(off_t)position}, size));
+        count_sent(link, sent);
+    }
+    link->full = sent < size;
+    return sent;
 }
 
 /* Returns whether the output is gone. Otherwise the link stays due, and is flushed when the socket takes more. */
 static bool write_output(struct socket *socket)
 {
     struct buffer *output = &socket->link.output;
-    if (output->size > socket->sent && !socket->output_failed)
-        write_some(socket, bytes_skip(buffer_bytes(output), socket->sent));
+    write_some(socket, 0);
     if (socket->sent == output->size || socket->output_failed) {
         socket->sent = 0;
-        socket->link.flush_due = false;
+        socket->link.flush_due = socket->link.full = false;
         empty_buffer(socket, output);
         return true;
     }
@@ -306,7 +333,7 @@ static void close_link(struct link *link)
 
 struct link *socket_open(struct reactor *reactor, int descriptor, const struct tls_context *tls)
 {
-    static const struct link_ops ops = {schedule_flush, set_reading, close_link};
+    static const struct link_ops ops = {schedule_flush, set_reading, close_link, send_file};
     struct sockaddr_storage peer = {0}, local = {0};
     getpeername(descriptor, (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
     getsockname(descriptor, (struct sockaddr *)&local, &(socklen_t){sizeof local});

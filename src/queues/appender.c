@@ -91,8 +91,7 @@ static void seal_messages(struct appender *appender)
 {
     appender->size_hint = MIN(entry_draft_size(&appender->messages), 2 * ENTRY_SIZE_MAX);
     if (appender->format->finish)
-        appender->format->finish(appender, entry_draft_payload(&appender->messages),
-                                 entry_draft_size(&appender->messages));
+        appender->format->finish(appender, &appender->messages);
     replica_propose_messages(&appender->replica, &appender->messages, appender->offsets, appender->timestamp,
                              &appender->drafted_origins);
     appender->drafted_origins.count = 0;
@@ -134,6 +133,20 @@ struct buffer *appender_begin_message(struct appender *appender, uint64_t offset
     appender->offsets.end = offset + 1;
     appender->message_start = appender->messages.size;
     return &appender->messages;
+}
+
+struct buffer *appender_begin_run(struct appender *appender, uint64_t count, size_t size, uint64_t timestamp)
+{
+    if (appender->messages.size && (appender->messages.size + size > appender->entry_size_max ||
+                                    appender->offsets.end - appender->offsets.first + count > ENTRY_COUNT_MAX))
+        appender_seal(appender);
+    return appender_begin_message(appender, appender->offsets.end, timestamp);
+}
+
+void appender_end_run(struct appender *appender, uint64_t count)
+{
+    appender->offsets.end += count - 1;
+    appender_end_message(appender);
 }
 
 void appender_end_message(struct appender *appender)

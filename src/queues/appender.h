@@ -11,8 +11,8 @@ struct appender;
 /* How a type lays out the payload of a message entry. */
 struct entry_format {
     size_t header_size;
-    /* Fills in the header, at the start of the finished payload. May be NULL. */
-    void (*finish)(struct appender *appender, uint8_t *payload, size_t size);
+    /* Fills in the header, at the start of the draft's payload, and may add to its end. May be NULL. */
+    void (*finish)(struct appender *appender, struct buffer *draft);
 };
 
 struct appender {
@@ -44,6 +44,10 @@ void appender_close(struct appender *appender, struct queue *queue, bool delete)
 
 /* Returns the buffer to which the caller adds one message, before appender_end_message(). */
 struct buffer *appender_begin_message(struct appender *appender, uint64_t offset, uint64_t timestamp);
+/* The same for up to `count` items of about `size` bytes in all, which go into one entry and so commit together. */
+struct buffer *appender_begin_run(struct appender *appender, uint64_t count, size_t size, uint64_t timestamp);
+/* Says how many messages they hold, which is at least one. */
+void appender_end_run(struct appender *appender, uint64_t count);
 void appender_end_message(struct appender *appender);
 /* Returns the buffer to which the caller adds one control record, which will follow all messages added so far. */
 struct buffer *appender_add_control(struct appender *appender);

@@ -51,6 +51,18 @@ void queue_detach(struct consumer *consumer)
     consumer->queue = NULL;
 }
 
+void queue_refuse_query(struct queue *queue, struct query *query)
+{
+    error_format(&query->request.err, REPLY_PRECONDITION_FAILED, "%s does not support this operation",
+                 queue->identity->label);
+    request_complete(&query->request, queue->host->loop);
+}
+
+void queue_ask(struct queue *queue, struct query *query)
+{
+    (queue->ops->ask ? queue->ops->ask : queue_refuse_query)(queue, query);
+}
+
 void queue_drop_consumer(struct consumer *consumer, const struct error *cause)
 {
     consumer->queue = NULL;
@@ -101,4 +113,16 @@ void queue_count_refused(struct queue *queue)
     losses_of(queue)->refused++;
     queue->host->losses.refused++;
     logger_limited(LOGGER_WARNING, "%s is full, and refused a message", queue->identity->label);
+}
+
+void queue_count_duplicates(struct queue *queue, uint64_t count)
+{
+    losses_of(queue)->duplicates += count;
+    queue->host->losses.duplicates += count;
+}
+
+void queue_count_undecodable(struct queue *queue, uint64_t count)
+{
+    losses_of(queue)->undecodable += count;
+    queue->host->losses.undecodable += count;
 }

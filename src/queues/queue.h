@@ -8,7 +8,7 @@
 #include "message/death.h"
 #include "policy/settings.h"
 #include "queues/publisher.h"
-#include "queues/request.h"
+#include "queues/query.h"
 
 struct queue;
 
@@ -17,6 +17,8 @@ struct loss_counts {
     uint64_t dead_lettered[DEATH_REASON_COUNT];
     uint64_t dropped[DEATH_REASON_COUNT]; /* For want of a dead-letter exchange, or of a target that takes them. */
     uint64_t refused;                     /* Publishes, because the queue was full. */
+    uint64_t duplicates;                  /* Publishes that were confirmed and dropped, having been seen before. */
+    uint64_t undecodable;                 /* Messages of a stream that an AMQP reader had to pass over. */
 };
 
 /* What the queues of one node share, and how they reach up to the broker. */
@@ -34,6 +36,7 @@ struct queue_host {
      * refused its receipts, none of which is the last word on them. */
     void (*changed_role)(struct queue_host *host, struct queue *queue);
     struct loss_counts losses; /* Of all queues, deleted ones included. */
+    size_t unpacked_size;      /* Of the compressed batches that the readers of streams hold. */
 };
 
 struct delivery {
@@ -51,6 +54,8 @@ struct consumer_ops {
     void (*deliver)(struct consumer *consumer, const struct delivery *delivery);
     /* The queue has let go of the consumer and its deliveries: it was deleted, or cannot be read for `cause`. */
     void (*dropped)(struct consumer *consumer, const struct error *cause);
+    /* The queue has lost its leader, and will attach the consumer to the next. May be NULL. */
+    void (*interrupted)(struct consumer *consumer);
 };
 
 /* Lives inside the front end's own consumer. */
@@ -63,6 +68,11 @@ struct consumer {
     bool no_ack, exclusive;
     bool shares_prefetch; /* Its channel has a limit for all its consumers together. */
     uint16_t prefetch;    /* Zero for no limit. */
+
+    /* For a stream's consumer groups; see streams/consumer_group.h. */
+    bool is_seat;       /* It reads elsewhere, and is only told when it may; see streams/seat.h. */
+    uint16_t partition; /* One more than the stream's place in a super stream, or zero. */
+    uint64_t rank;      /* Orders the members, by when they came. */
 
     bool is_single_active; /* Set by a queue that serves one consumer at a time. */
     uint64_t start;        /* Set by a stream: the offset at which it began. UINT64_MAX if it began at a time. */
@@ -103,6 +113,7 @@ struct queue_ops {
     void (*detach)(struct consumer *consumer);
     void (*purge)(struct queue *queue, struct request *request);
     void (*catch_up)(struct queue *queue, struct request *request);
+    void (*ask)(struct queue *queue, struct query *query); /* NULL if it takes none. */
     struct queue_counts (*count)(struct queue *queue);
     /* Its settings have changed. */
     void (*reconfigure)(struct queue *queue);
@@ -181,6 +192,8 @@ static inline void queue_catch_up(struct queue *queue, struct request *request)
     queue->ops->catch_up(queue, request);
 }
 
+void queue_ask(struct queue *queue, struct query *query);
+
 static inline struct queue_counts queue_count(struct queue *queue)
 {
     return queue->ops->count(queue);
@@ -196,3 +209,7 @@ void queue_count_dead_lettered(struct queue *queue, enum death_reason reason);
 /* Also logs it, at a bounded rate. `why` tells why it was not dead-lettered. */
 void queue_count_dropped(struct queue *queue, enum death_reason reason, const char *why);
 void queue_count_refused(struct queue *queue);
+void queue_count_duplicates(struct queue *queue, uint64_t count);
+void queue_count_undecodable(struct queue *queue, uint64_t count);
+/* Completes a query of a kind that the queue does not take. */
+void queue_refuse_query(struct queue *queue, struct query *query);

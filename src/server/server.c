@@ -15,7 +15,7 @@
 enum { FAREWELL_TIME = 1000 };
 
 /* Their ports open in this order. AMQP's are last, since scripts take them for the sign that all is up. */
-static const struct service *const services[] = {&mgmt_service, &amqp_service};
+static const struct service *const services[] = {&mgmt_service, &stream_service, &amqp_service};
 
 static void on_disk(struct task *task)
 {

@@ -10,6 +10,7 @@ static bool prepare(struct server *server, struct error *err)
         .login = server_login_options(config),
         .frame_max = (uint32_t)config->stream.frame_max,
         .heartbeat = (uint32_t)config->stream.heartbeat,
+        .max_message_size = (uint64_t)config->max_message_size,
     };
     stream_server_init(&server->streams, server->broker, &options);
     return true;

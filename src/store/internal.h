@@ -82,6 +82,7 @@ struct store {
 
     struct list readers; /* Those that hold a block, the longest held first. */
     size_t reader_size;
+    unsigned warm_files;
 
     struct list untidy;
     struct timer tidy_timer;

@@ -2,6 +2,7 @@
 
 #include "base/logger.h"
 #include "store/internal.h"
+#include "store/warm_file.h"
 
 /* For the runs that all readers hold. Past it, those held longest are read again when they are wanted. */
 #define READER_BUDGET (48 * MIB)
@@ -16,6 +17,9 @@ struct read_job {
     struct block *block;
     struct bytes run;
     struct error fault;
+    bool keeps_file;
+    int file; /* Before, one to close; afterwards, the one that was kept. Otherwise -1. */
+    uint64_t block_position;
 };
 
 void log_reader_init(struct log_reader *reader, struct log *log, struct task *wake)
@@ -53,14 +57,18 @@ void log_reader_close(struct log_reader *reader)
     if (reader->job)
         reader->job->reader = NULL;
     drop_run(reader);
+    warm_file_close(&reader->file);
     free(reader->fault);
-    log_reader_init(reader, reader->log, reader->wake);
+    *reader = (struct log_reader){.log = reader->log, .wake = reader->wake, .locates = reader->locates};
 }
 
 static void read_segment(struct disk_job *job, struct disk *disk)
 {
     struct read_job *read = CONTAINER_OF(job, struct read_job, job);
     struct segment_reader file;
+    if (read->file >= 0)
+        disk->close(disk, read->file);
+    read->file = -1;
     if (segment_reader_open(&file, disk, &read->segment, &read->fault) &&
         segment_reader_seek(&file, read->target, read->position, &read->fault)) {
         if (file.run.size == 0)
@@ -69,7 +77,12 @@ static void read_segment(struct disk_job *job, struct disk *disk)
         read->block = file.block;
         read->run = file.run;
         read->position = file.position;
+        read->block_position = file.block_position;
         file.block = NULL;
+    }
+    if (read->keeps_file && read->fault.code == 0) {
+        read->file = file.file;
+        file.file = -1;
     }
     segment_reader_close(&file);
 }
@@ -97,6 +110,12 @@ static void take_result(struct log_reader *reader, struct read_job *read)
 static void segment_was_read(struct disk_job *job)
 {
     struct read_job *read = CONTAINER_OF(job, struct read_job, job);
+    struct warm_file *unwanted = NULL;
+    if (read->file >= 0)
+        warm_file_keep(read->store, read->file, read->block_position, read->reader ? &read->reader->file : &unwanted);
+    else if (read->keeps_file)
+        warm_file_forgo(read->store);
+    warm_file_close(&unwanted);
     if (read->reader)
         take_result(read->reader, read);
     block_release(read->block);
@@ -159,7 +178,9 @@ static void start_read(struct log_reader *reader, const struct segment *segment,
         .segment = *segment,
         .target = target,
         .position = segment->number == reader->segment_number ? reader->position : 0,
+        .file = warm_file_take(&reader->file),
     };
+    read->keeps_file = reader->locates && warm_file_reserve(read->store);
     reader->job = read;
     store_submit(read->store, DISK_READS, &read->job);
 }
@@ -184,10 +205,20 @@ enum log_read log_read(struct log_reader *reader, struct entry_target target, st
         return LOG_READ_WAIT;
     }
     reader->position = 0;
+    warm_file_close(&reader->file);
     const struct entry *found = find_in_tail(reader->log, target);
     if (!found)
         return LOG_READ_END;
     *entry = *found;
     hold_run(reader, found->block, entry_bytes(found), target);
     return LOG_READ_FOUND;
+}
+
+bool log_reader_locate(const struct log_reader *reader, struct bytes bytes, int *file, uint64_t *position)
+{
+    if (!reader->file)
+        return false;
+    *file = reader->file->file;
+    *position = reader->file->position + (size_t)(bytes.data - reader->block->data);
+    return true;
 }

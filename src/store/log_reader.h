@@ -6,6 +6,7 @@
 #include "store/log.h"
 
 struct read_job;
+struct warm_file;
 
 struct log_reader {
     struct log *log;
@@ -20,6 +21,8 @@ struct log_reader {
     struct list in_store;
     struct bytes run;
     uint64_t segment_number, position; /* Where `run` ends on disk; a zero position if that is not known. */
+    bool locates;                      /* Its user asks log_reader_locate(). */
+    struct warm_file *file;
 };
 
 enum log_read {
@@ -35,6 +38,10 @@ void log_reader_close(struct log_reader *reader);
 /* Finds the first entry that reaches the target. It lasts until the reader's next call, or until another
  * reader needs the memory: see log_reader_holds(). */
 enum log_read log_read(struct log_reader *reader, struct entry_target target, struct entry *entry);
+
+/* Where bytes of the entry last found lie in an open file, if they were read so lately that they are in the page cache.
+ * The file is good only until the loop's next task. */
+bool log_reader_locate(const struct log_reader *reader, struct bytes bytes, int *file, uint64_t *position);
 
 /* Whether the entry last found is still there. */
 static inline bool log_reader_holds(const struct log_reader *reader)

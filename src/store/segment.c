@@ -143,15 +143,29 @@ void segment_reader_close(struct segment_reader *reader)
         reader->disk->close(reader->disk, reader->file);
 }
 
+/* Reads on until `raw`, which is the start of the block, has that size or the file ends. */
 static bool read_raw(struct segment_reader *reader, size_t size, struct bytes *raw, struct error *err)
 {
-    free(reader->block);
-    reader->block = xmalloc(sizeof *reader->block + size);
+    reader->block = xrealloc(reader->block, sizeof *reader->block + size);
     reader->block->references = 1;
-    ssize_t got = reader->disk->read(reader->disk, reader->file, reader->block->data, size, reader->position);
-    *raw = (struct bytes){reader->block->data, (size_t)MAX(got, 0)};
+    ssize_t got = reader->disk->read(reader->disk, reader->file, reader->block->data + raw->size, size - raw->size,
+                                     reader->position + raw->size);
+    *raw = (struct bytes){reader->block->data, raw->size + (size_t)MAX(got, 0)};
     return got >= 0 || error_set(err, REPLY_RESOURCE_ERROR, "cannot read %s at offset %" PRIu64 ": %s",
                                  segment_path(&reader->segment).text, reader->position, strerror((int)-got));
+}
+
+/* The size up to the end of the last entry that has its header in `raw`. Later entries count only within two runs. */
+static size_t claimed_size(struct bytes raw)
+{
+    size_t size = 0;
+    while (size + ENTRY_HEADER_SIZE <= raw.size) {
+        size_t end = size + entry_claimed_size(bytes_skip(raw, size));
+        if (size > 0 && end > (size_t)2 * RUN_SIZE)
+            break;
+        size = end;
+    }
+    return size;
 }
 
 static bool is_cut_off(const struct segment *segment, struct bytes entry)
@@ -163,11 +177,14 @@ static bool is_cut_off(const struct segment *segment, struct bytes entry)
 static bool read_run(struct segment_reader *reader, struct error *err)
 {
     uint64_t left = reader->segment.size - reader->position;
-    struct bytes raw;
+    struct bytes raw = {0};
+    free(reader->block);
+    reader->block = NULL;
+    reader->block_position = reader->position;
     if (!read_raw(reader, MIN(left, RUN_SIZE), &raw, err))
         return false;
-    size_t first = raw.size >= ENTRY_HEADER_SIZE ? entry_claimed_size(raw) : 0;
-    if (first > raw.size && first <= left && !read_raw(reader, first, &raw, err))
+    size_t whole = claimed_size(raw);
+    if (whole > raw.size && whole <= left && !read_raw(reader, whole, &raw, err))
         return false;
 
     size_t size = 0;

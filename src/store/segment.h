@@ -62,7 +62,8 @@ struct segment_reader {
     int file;
     uint64_t position;   /* Of what follows the run. */
     struct block *block; /* Holds the run. The caller may take it and leave NULL. */
-    struct bytes run;    /* What is left of it. */
+    uint64_t block_position;
+    struct bytes run; /* What is left of it. */
 };
 
 bool segment_reader_open(struct segment_reader *reader, struct disk *disk, const struct segment *segment,

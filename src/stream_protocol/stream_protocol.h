@@ -9,6 +9,7 @@
 struct stream_server_options {
     struct login_options login;
     uint32_t frame_max, heartbeat; /* What Tune offers. Zero for no limit, and for none. */
+    uint64_t max_message_size;
 };
 
 struct stream_server {

@@ -1,28 +1,55 @@
 #include "streams/chunk.h"
 
-#include "message/amqp10.h"
+enum { MAGIC_AND_VERSION = 0x50, TYPE_USER = 0, ITEM_COUNT_AT = 2, DATA_SIZE_AT = 36 };
 
-enum { MAGIC_AND_VERSION = 0x50, TYPE_USER = 0 };
-
-void chunk_add_message(struct buffer *chunk, const struct message *message)
+struct chunk chunk_of(const struct entry *entry)
 {
-    size_t start = buffer_begin_long(chunk);
-    amqp10_encode(chunk, message);
-    buffer_end_long(chunk, start);
+    struct scanner in = scanner_of(entry_body(entry));
+    if (in.rest.size < CHUNK_HEADER_SIZE)
+        return (struct chunk){.malformed = true};
+    struct chunk chunk = {.item_count = load_u16(in.rest.data + ITEM_COUNT_AT)};
+    chunk.wire = scan_bytes(&in, CHUNK_HEADER_SIZE + (size_t)load_u32(in.rest.data + DATA_SIZE_AT));
+    if (in.rest.size)
+        chunk.filters = scan_long(&in);
+    chunk.sequences = in.rest;
+    chunk.malformed = in.failed;
+    return chunk;
 }
 
-void chunk_finish(uint8_t *chunk, size_t size, struct range offsets, uint64_t timestamp, uint64_t epoch)
+void chunk_note_filter(struct chunk_notes *notes, uint32_t filter)
 {
-    struct bytes data = bytes_skip((struct bytes){chunk, size}, CHUNK_HEADER_SIZE);
-    uint16_t count = (uint16_t)(offsets.end - offsets.first);
-    uint8_t *at = put_u32(put_u16(put_u8(put_u8(chunk, MAGIC_AND_VERSION), TYPE_USER), count), count);
-    at = put_u64(put_u64(put_u64(at, timestamp), epoch), offsets.first);
+    while (notes->filters.size / 4 < notes->item_count)
+        buffer_add_u32(&notes->filters, 0);
+    buffer_add_u32(&notes->filters, filter);
+}
+
+void chunk_note_sequence(struct chunk_notes *notes, struct bytes reference, uint64_t publishing_id)
+{
+    struct scanner last = scanner_of(bytes_skip(buffer_bytes(&notes->sequences), notes->last_sequence));
+    if (last.rest.size && bytes_equal(scan_short(&last), reference))
+        notes->sequences.size = notes->last_sequence;
+    notes->last_sequence = notes->sequences.size;
+    buffer_add_short(&notes->sequences, reference);
+    buffer_add_u64(&notes->sequences, publishing_id);
+}
+
+void chunk_finish(struct buffer *draft, struct chunk_notes *notes, const struct entry *about)
+{
+    uint8_t *at = entry_draft_payload(draft);
+    struct bytes data = bytes_skip((struct bytes){at, entry_draft_size(draft)}, CHUNK_HEADER_SIZE);
+    at = put_u32(put_u16(put_u8(put_u8(at, MAGIC_AND_VERSION), TYPE_USER), notes->item_count), about->count);
+    at = put_u64(put_u64(put_u64(at, about->timestamp), about->term), about->offset);
     put_u64(put_u32(put_u32(at, bytes_crc32(0, data)), (uint32_t)data.size), 0);
+    if (notes->filters.size || notes->sequences.size) {
+        buffer_add_long(draft, buffer_bytes(&notes->filters));
+        buffer_add(draft, buffer_bytes(&notes->sequences));
+    }
+    chunk_notes_free(notes);
 }
 
-struct scanner chunk_messages(struct bytes chunk)
+void chunk_notes_free(struct chunk_notes *notes)
 {
-    struct scanner in = scanner_of(chunk);
-    scan_bytes(&in, CHUNK_HEADER_SIZE);
-    return in;
+    buffer_free(&notes->filters);
+    buffer_free(&notes->sequences);
+    *notes = (struct chunk_notes){0};
 }

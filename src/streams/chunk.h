@@ -1,23 +1,84 @@
-/* chunk.h: the payload of a stream's message entry. It is a chunk of the native stream protocol, as sent on the wire:
+/* chunk.h: the body of a stream's message entry. It is a chunk of the native stream protocol, as sent on the wire, and
+ * then notes of our own, which are not sent:
  *
- *   u8 0x50 | u8 type | u16 entries | u32 messages | u64 timestamp | u64 epoch | u64 first offset
+ *   u8 0x50 | u8 type | u16 items | u32 messages | u64 timestamp | u64 epoch | u64 first offset
  *   u32 CRC-32 of the data | u32 data size | u32 trailer size | u8 filter size | 3 bytes reserved
- *   data: for each message, u32 size | AMQP 1.0 message
- */
+ *   data:   for each item, u32 size | AMQP 1.0 message
+ *           or, for a batch, u8 0x80 + 16 * compression | u16 messages | u32 plain size | u32 size | bytes
+ *   notes:  nothing, or u32 size | a u32 filter_hash() for each of the first items | sequences
+ *   sequence:  u8 size | a publisher's reference | u64 its last publishing id
+ *
+ * What a native client has sent is stored unread, so a message or a batch may hold anything. */
 #pragma once
 
-#include "base/ranges.h"
 #include "base/scanner.h"
-#include "message/message.h"
+#include "store/entry.h"
 
 enum { CHUNK_HEADER_SIZE = 48 };
+enum compression { COMPRESSION_NONE, COMPRESSION_GZIP };
 
-void chunk_add_message(struct buffer *chunk, const struct message *message);
-/* Fills in the header at the start of `chunk`. */
-void chunk_finish(uint8_t *chunk, size_t size, struct range offsets, uint64_t timestamp, uint64_t epoch);
-struct scanner chunk_messages(struct bytes chunk);
+struct chunk {
+    struct bytes wire; /* Header and data. */
+    struct bytes filters, sequences;
+    uint16_t item_count;
+    bool malformed;
+};
 
-static inline struct bytes chunk_next_message(struct scanner *messages)
+struct chunk_item {
+    struct bytes whole, content;
+    uint16_t count; /* Of messages. */
+    bool is_batch;
+    uint8_t compression;
+};
+
+/* What a chunk that is being drafted will need at its end. Zeroed, it is empty. */
+struct chunk_notes {
+    uint16_t item_count;
+    struct buffer filters, sequences;
+    size_t last_sequence; /* Where it starts. */
+};
+
+struct chunk chunk_of(const struct entry *entry);
+
+static inline struct scanner chunk_items(const struct chunk *chunk)
 {
-    return scan_long(messages);
+    return scanner_of(bytes_skip(chunk->wire, CHUNK_HEADER_SIZE));
 }
+
+/* Zero for an item without a filter value. */
+static inline uint32_t chunk_filter(const struct chunk *chunk, size_t item)
+{
+    return item < chunk->filters.size / 4 ? load_u32(chunk->filters.data + 4 * item) : 0;
+}
+
+/* Fails `in` at what is no item. */
+static inline struct chunk_item chunk_scan_item(struct scanner *in)
+{
+    struct chunk_item item = {.whole = in->rest, .count = 1, .is_batch = in->rest.size && in->rest.data[0] & 0x80};
+    if (item.is_batch) {
+        item.compression = scan_u8(in) >> 4 & 7;
+        item.count = scan_u16(in);
+        scan_u32(in);
+    }
+    item.content = scan_long(in);
+    item.whole.size -= in->rest.size;
+    if (item.count == 0)
+        scanner_fail(in);
+    return item;
+}
+
+void chunk_note_filter(struct chunk_notes *notes, uint32_t filter);
+
+/* Follows each item that is added. */
+static inline void chunk_note_item(struct chunk_notes *notes, uint32_t filter)
+{
+    if (filter)
+        chunk_note_filter(notes, filter);
+    notes->item_count++;
+}
+
+void chunk_note_sequence(struct chunk_notes *notes, struct bytes reference, uint64_t publishing_id);
+/* Fills in the header at the start of the draft's payload, and moves the notes to its end. `about` gives the offset,
+ * count, timestamp and term. */
+void chunk_finish(struct buffer *draft, struct chunk_notes *notes, const struct entry *about);
+void chunk_notes_free(struct chunk_notes *notes);

@@ -1,15 +1,29 @@
-/* filter.h: which of a stream's messages a consumer wants, by their x-stream-filter-value header.
- * A zeroed filter lets all pass. */
+/* filter.h: which of a stream's messages a reader wants, by the filter values that they were published with.
+ * Values are compared by their hashes, so about one in four billion passes wrongly. A zeroed filter lets all pass. */
 #pragma once
 
+#include "base/sorted_map.h"
 #include "message/message.h"
+#include "streams/chunk.h"
+
+#define FILTER_KEY BYTES("x-stream-filter")
+#define FILTER_UNFILTERED_KEY BYTES("x-stream-match-unfiltered")
 
 struct filter {
-    struct buffer values; /* A field array. */
+    struct sorted_map hashes;
     bool active, takes_unfiltered;
 };
 
-/* Reads x-stream-filter and x-stream-match-unfiltered from a consumer's arguments. */
+/* Never zero, which stands for no value. It is stored. */
+uint32_t filter_hash(struct bytes value);
+/* Of its x-stream-filter-value header. */
+uint32_t filter_hash_of_message(const struct message *message);
+
+/* Reads the two keys above from a consumer's arguments. */
 void filter_init(struct filter *filter, struct bytes arguments);
+/* Makes the filter active. */
+void filter_add(struct filter *filter, struct bytes value);
 void filter_free(struct filter *filter);
-bool filter_passes(const struct filter *filter, const struct message *message);
+bool filter_passes(const struct filter *filter, uint32_t hash);
+/* Whether any of its items does. */
+bool filter_passes_chunk(const struct filter *filter, const struct chunk *chunk);

@@ -45,7 +45,7 @@ static void enforce(struct timer *timer)
         first_offset = span.offsets.end;
     }
     if (first_offset > stream->proposed_first_offset)
-        stream_propose_trim(stream, first_offset);
+        state_propose_trim(stream, first_offset);
 }
 
 void retention_schedule(struct stream *stream)

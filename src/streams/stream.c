@@ -1,62 +1,68 @@
 #include "streams/stream.h"
 
 #include "queues/damaged_queue.h"
-#include "streams/chunk.h"
 #include "streams/stream_internal.h"
+#include "streams/tap.h"
 
-enum { DEFAULT_SEGMENT_SIZE = 500 * 1000 * 1000 };
-enum control_kind { CONTROL_TRIM = 1 /* varint first offset */ };
-enum section { SECTION_OFFSETS = SNAPSHOT_FIRST_MACHINE_SECTION };
+enum {
+    DEFAULT_SEGMENT_SIZE = 500 * 1000 * 1000,
+    /* Milliseconds that a new leader gives the members of groups to stop, and to attach again. */
+    REGROUPING_TIME = 500,
+};
+
+/* ---- Consumers ---- */
+
+void attachment_init(struct attachment *attachment, const struct attachment_ops *ops, struct stream *stream,
+                     struct consumer *consumer)
+{
+    *attachment = (struct attachment){.ops = ops, .stream = stream, .consumer = consumer};
+    list_add(&stream->attachments, &attachment->in_stream);
+    consumer->state = attachment;
+}
+
+static bool attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
+{
+    return (consumer->is_seat ? seat_attach : reader_attach)(stream_of(queue), consumer, arguments, err);
+}
+
+static void resume(struct consumer *consumer)
+{
+    struct attachment *attachment = consumer->state;
+    if (!attachment->cancelled)
+        attachment->ops->resume(attachment);
+}
+
+static void settle(struct consumer *consumer, const struct settlement *settlement)
+{
+    struct attachment *attachment = consumer->state;
+    attachment->ops->settle(attachment, settlement);
+}
+
+static void cancel(struct consumer *consumer)
+{
+    struct attachment *attachment = consumer->state;
+    if (attachment->cancelled)
+        return;
+    attachment->cancelled = true;
+    attachment->ops->cancel(attachment);
+}
+
+static void detach(struct consumer *consumer)
+{
+    struct attachment *attachment = consumer->state;
+    list_remove(&attachment->in_stream);
+    attachment->ops->detach(attachment);
+}
+
+void attachment_drop(struct attachment *attachment, const struct error *cause)
+{
+    struct consumer *consumer = attachment->consumer;
+    cancel(consumer);
+    detach(consumer);
+    queue_drop_consumer(consumer, cause);
+}
 
 /* ---- As a state machine ---- */
-
-static struct stream *stream_of_replica(struct replica *replica)
-{
-    return CONTAINER_OF(replica, struct stream, appender.replica);
-}
-
-static void save(struct replica *replica, struct buffer *out)
-{
-    struct stream *stream = stream_of_replica(replica);
-    size_t section = snapshot_begin_section(out, SECTION_OFFSETS);
-    buffer_add_varint(out, stream->first_offset);
-    buffer_add_varint(out, stream->last_chunk_offset);
-    buffer_end_long(out, section);
-}
-
-static bool restore(struct replica *replica, uint8_t section, struct bytes bytes)
-{
-    struct stream *stream = stream_of_replica(replica);
-    struct scanner in = scanner_of(bytes);
-    stream->first_offset = scan_varint(&in);
-    stream->last_chunk_offset = scan_varint(&in);
-    return section == SECTION_OFFSETS && scanner_done(&in);
-}
-
-void stream_propose_trim(struct stream *stream, uint64_t first_offset)
-{
-    struct buffer *out = appender_add_control(&stream->appender);
-    buffer_add_u8(out, CONTROL_TRIM);
-    buffer_add_varint(out, first_offset);
-    stream->proposed_first_offset = first_offset;
-}
-
-static bool apply(struct replica *replica, const struct entry *entry)
-{
-    struct stream *stream = stream_of_replica(replica);
-    if (entry->kind == ENTRY_MESSAGES) {
-        stream->last_chunk_offset = entry->offset;
-        return true;
-    }
-    struct scanner in = scanner_of(entry->payload);
-    while (in.rest.size) {
-        if (scan_u8(&in) != CONTROL_TRIM)
-            return false;
-        stream->first_offset = scan_varint(&in);
-        log_release(replica->log, stream->segment_size);
-    }
-    return !in.failed;
-}
 
 static void advanced(struct replica *replica)
 {
@@ -71,12 +77,6 @@ static struct range next_live(struct replica *replica, uint64_t from)
     return (struct range){MAX(from, stream_of_replica(replica)->first_offset), UINT64_MAX};
 }
 
-/* `restore` sets all there is. */
-static void reset(struct replica *replica)
-{
-    (void)replica;
-}
-
 static void begin_serving(struct stream *stream)
 {
     stream->serving = true;
@@ -89,42 +89,37 @@ static void stop(struct queue *queue)
     timer_cancel(queue->host->loop, &stream_of(queue)->retention);
 }
 
+static void end_serving(struct stream *stream)
+{
+    stream->serving = false;
+    stop(&stream->queue);
+    LIST_EACH (attachment, &stream->attachments, struct attachment, in_stream)
+        attachment_drop(attachment, NULL);
+    hash_free(&stream->groups);
+    chunk_notes_free(&stream->notes);
+    for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++)
+        tracking_clear(&stream->proposed[kind]);
+}
+
 static void changed_role(struct replica *replica)
 {
     struct stream *stream = stream_of_replica(replica);
     if (replica->serving == stream->serving)
         return;
     if (replica->serving) {
+        stream->groups_wait_until = stream_committed_end(stream) ? replica->loop->now + REGROUPING_TIME : 0;
         begin_serving(stream);
     } else {
-        stream->serving = false;
         appender_suspend(&stream->appender, &stream->queue);
-        stop(&stream->queue);
-        reader_drop_all(stream);
+        end_serving(stream);
     }
     stream->queue.host->changed_role(stream->queue.host, &stream->queue);
 }
 
-static const struct machine_ops machine_ops = {restore, apply, advanced, save, next_live, reset, changed_role};
-
-static void finish_chunk(struct appender *appender, uint8_t *payload, size_t size)
-{
-    chunk_finish(payload, size, appender->offsets, appender->timestamp, replica_term(&appender->replica));
-}
+static const struct machine_ops machine_ops = {state_restore, state_apply, advanced,    state_save,
+                                               next_live,     state_reset, changed_role};
 
 /* ---- As a queue ---- */
-
-static bool publish(struct queue *queue, struct message *message, struct receipt receipt)
-{
-    struct appender *appender = &stream_of(queue)->appender;
-    if (appender_is_repeat(appender, receipt))
-        return true;
-    chunk_add_message(appender_begin_message(appender, appender->offsets.end, queue->host->loop->wall), message);
-    appender_end_message(appender);
-    appender_note_origin(appender, receipt, false);
-    appender_await_receipt(appender, receipt);
-    return !store_congested(queue->host->store);
-}
 
 static void refuse_purge(struct queue *queue, struct request *request)
 {
@@ -151,25 +146,33 @@ static void reconfigure(struct queue *queue)
     retention_schedule(stream_of(queue));
 }
 
-static void close_queue(struct queue *queue, bool delete)
+static void destroy(struct stream *stream)
 {
-    struct stream *stream = stream_of(queue);
-    stop(queue);
-    reader_drop_all(stream);
-    appender_close(&stream->appender, queue, delete);
+    state_reset(&stream->appender.replica);
+    free(stream->queue.losses);
     free(stream);
 }
 
-/* There is no `get`, because reader_attach() takes no consumer that polls. */
+static void close_queue(struct queue *queue, bool delete)
+{
+    struct stream *stream = stream_of(queue);
+    end_serving(stream);
+    tap_close_all(stream);
+    appender_close(&stream->appender, queue, delete);
+    destroy(stream);
+}
+
+/* There is no `get`, because a stream takes no consumer that polls. */
 static const struct queue_ops queue_ops = {
-    .publish = publish,
-    .attach = reader_attach,
-    .resume = reader_resume,
-    .settle = reader_settle,
-    .cancel = reader_cancel,
-    .detach = reader_detach,
+    .publish = writer_publish,
+    .attach = attach,
+    .resume = resume,
+    .settle = settle,
+    .cancel = cancel,
+    .detach = detach,
     .purge = refuse_purge,
     .catch_up = catch_up,
+    .ask = stream_answer,
     .count = count,
     .reconfigure = reconfigure,
     .stop = stop,
@@ -178,21 +181,32 @@ static const struct queue_ops queue_ops = {
 
 struct queue *stream_open(struct queue_host *host, struct queue_identity *identity)
 {
-    static const struct entry_format chunks = {CHUNK_HEADER_SIZE, finish_chunk};
     struct stream *stream = xcalloc(1, sizeof *stream);
     stream->queue = (struct queue){.ops = &queue_ops, .host = host, .identity = identity};
     stream->segment_size = (uint64_t)settings_integer(&identity->settings, SETTING_SEGMENT_SIZE, DEFAULT_SEGMENT_SIZE);
-    list_init(&stream->readers);
+    list_init(&stream->attachments);
+    list_init(&stream->taps);
     list_init(&stream->caught_up);
+    for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++) {
+        tracking_init(&stream->tracked[kind]);
+        tracking_init(&stream->proposed[kind]);
+    }
 
-    struct replica_spec replica = {.mode = REPLICA_RAFT, .segment_size = stream->segment_size, .ops = &machine_ops};
+    /* Native clients read from followers too. */
+    struct replica_spec replica = {
+        .mode = REPLICA_RAFT, .segment_size = stream->segment_size, .ops = &machine_ops, .tells_commits = true};
     struct error fault;
-    if (!appender_open(&stream->appender, &stream->queue, replica, &chunks, &fault)) {
+    if (!appender_open(&stream->appender, &stream->queue, replica, &writer_format, &fault)) {
         struct log *log = stream->appender.replica.log;
-        free(stream);
+        destroy(stream);
         return damaged_queue_open(host, identity, log, &fault);
     }
     if (stream->appender.replica.serving)
         begin_serving(stream);
     return &stream->queue;
+}
+
+const struct tracking *stream_tracking(struct queue *local, enum tracked_kind kind)
+{
+    return local->ops == &queue_ops ? &stream_of(local)->tracked[kind] : NULL;
 }

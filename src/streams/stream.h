@@ -2,6 +2,16 @@
 #pragma once
 
 #include "queues/queue.h"
+#include "streams/tracking.h"
+
+/* What a stream keeps by name. It is replicated, and outlives the messages. The numbers are stored. */
+enum tracked_kind {
+    TRACKED_SEQUENCE, /* A publisher's last publishing id. */
+    TRACKED_POSITION, /* A consumer's next offset, which is one more than a native client stores. */
+    TRACKED_KIND_COUNT,
+};
 
 /* Never fails: a stream whose log cannot be read is opened as a damaged queue. */
 struct queue *stream_open(struct queue_host *host, struct queue_identity *identity);
+/* What has committed at this node's member. NULL for a queue that is no stream, or is damaged. */
+const struct tracking *stream_tracking(struct queue *local, enum tracked_kind kind);

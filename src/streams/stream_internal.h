@@ -1,7 +1,11 @@
-/* stream_internal.h: what the files of the stream type share. */
+/* stream_internal.h: what the files of the stream type share.
+ * stream.c is its face as a queue, and state.c its logged state. writer.c drafts chunks. A cursor finds them again, for
+ * a reader, which delivers messages, or for a tap, which hands out whole chunks. */
 #pragma once
 
 #include "queues/appender.h"
+#include "streams/chunk.h"
+#include "streams/stream.h"
 
 struct stream {
     struct queue queue;
@@ -11,20 +15,51 @@ struct stream {
     /* The logged state. */
     uint64_t first_offset;
     uint64_t last_chunk_offset;
+    struct tracking tracked[TRACKED_KIND_COUNT];
 
-    bool serving;
-    struct list readers;
-    struct list caught_up; /* The tasks of readers that wait for a commit. */
+    struct list taps;
+    struct list caught_up; /* The tasks of cursors that wait for a commit. */
     uint32_t consumer_count;
-    uint64_t unacked_count;
 
+    /* The rest is in use only while it serves. */
+    bool serving;
+    struct tracking proposed[TRACKED_KIND_COUNT]; /* What this leader has changed, committed or not. */
+    struct chunk_notes notes;
+    struct list attachments;
+    uint64_t unacked_count;
+    struct hash_table groups;
+    uint64_t groups_wait_until;
     struct timer retention;
     uint64_t proposed_first_offset;
+};
+
+struct attachment;
+
+/* As in struct queue_ops. `detach` follows `cancel`, and frees it. */
+struct attachment_ops {
+    void (*resume)(struct attachment *attachment);
+    void (*settle)(struct attachment *attachment, const struct settlement *settlement);
+    void (*cancel)(struct attachment *attachment);
+    void (*detach)(struct attachment *attachment);
+};
+
+/* A consumer as the stream sees it. It lives inside a reader or a seat. */
+struct attachment {
+    const struct attachment_ops *ops;
+    struct stream *stream;
+    struct consumer *consumer;
+    struct list in_stream;
+    bool cancelled;
 };
 
 static inline struct stream *stream_of(struct queue *queue)
 {
     return CONTAINER_OF(queue, struct stream, queue);
+}
+
+static inline struct loop *stream_loop(const struct stream *stream)
+{
+    return stream->queue.host->loop;
 }
 
 static inline uint64_t stream_committed_end(const struct stream *stream)
@@ -33,17 +68,38 @@ static inline uint64_t stream_committed_end(const struct stream *stream)
 }
 
 /* stream.c */
-void stream_propose_trim(struct stream *stream, uint64_t first_offset);
+void attachment_init(struct attachment *attachment, const struct attachment_ops *ops, struct stream *stream,
+                     struct consumer *consumer);
+/* Lets go of the consumer unasked. */
+void attachment_drop(struct attachment *attachment, const struct error *cause);
+
+/* state.c: the first four are those of struct machine_ops. */
+bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes);
+bool state_apply(struct replica *replica, const struct entry *entry);
+void state_save(struct replica *replica, struct buffer *out);
+void state_reset(struct replica *replica);
+void state_propose_trim(struct stream *stream, uint64_t first_offset);
+void state_propose_position(struct stream *stream, struct bytes name, uint64_t position);
+/* As it will be when all that was proposed has committed. NULL if there is none. */
+const struct tracked *state_find(const struct stream *stream, enum tracked_kind kind, struct bytes name);
+
+static inline struct stream *stream_of_replica(struct replica *replica)
+{
+    return CONTAINER_OF(replica, struct stream, appender.replica);
+}
+
+/* writer.c */
+extern const struct entry_format writer_format;
+bool writer_publish(struct queue *queue, struct message *message, struct receipt receipt);
+
+/* answers.c */
+void stream_answer(struct queue *queue, struct query *query);
 
 /* retention.c */
 void retention_init(struct stream *stream);
 /* Has the limits looked at soon. */
 void retention_schedule(struct stream *stream);
 
-/* reader.c: the operations of struct queue_ops on consumers. */
-bool reader_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
-void reader_resume(struct consumer *consumer);
-void reader_settle(struct consumer *consumer, const struct settlement *settlement);
-void reader_cancel(struct consumer *consumer);
-void reader_detach(struct consumer *consumer);
-void reader_drop_all(struct stream *stream);
+/* reader.c, seat.c */
+bool reader_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err);
+bool seat_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err);

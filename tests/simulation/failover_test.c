@@ -263,7 +263,8 @@ Test(failover, a_direct_reply_crosses_nodes)
     struct message_parts parts = {.routing_key = sink.consumer.queue->identity->spec.name, .body = BYTES("")};
     struct message *reply = message_compose(&parts, &(struct properties){0});
     size_t served;
-    sink.consumer.ops = &(struct consumer_ops){sink.consumer.ops->has_room, count_delivery, sink.consumer.ops->dropped};
+    sink.consumer.ops = &(struct consumer_ops){
+        .has_room = sink.consumer.ops->has_room, .deliver = count_delivery, .dropped = sink.consumer.ops->dropped};
     cr_assert(route_find(&route, &hosts[2].node.guest, &reply, &err) &&
               route_publish(&route, reply, (struct receipt){0}, &served));
     AWAIT(100, sink.received.count == 1);

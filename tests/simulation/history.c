@@ -189,7 +189,7 @@ static void take_commits(struct task *task)
 
 void history_attach(struct history *history, struct host *host, enum subject subject, uint16_t prefetch)
 {
-    static const struct consumer_ops ops = {has_room, deliver, dropped};
+    static const struct consumer_ops ops = {.has_room = has_room, .deliver = deliver, .dropped = dropped};
     struct taker *taker = &history->takers[host->number][subject];
     struct declared_queue *queue = history_queue(host, subject);
     if (!queue || taker->consumer.queue)

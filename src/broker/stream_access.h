@@ -1,0 +1,26 @@
+/* stream_access.h: what a client of the stream protocol can do to streams, with every check that goes with it.
+ * Requests behave as in operations.h, and failures are those of super_stream.h. Names may be of any size. */
+#pragma once
+
+#include "broker/client.h"
+#include "broker/name.h"
+
+/* NULL if it is missing, or of another type. Like RabbitMQ's metadata, this needs no permission. */
+struct declared_queue *stream_find(const struct vhost *vhost, struct bytes name);
+/* For something new. `kind` is such as "partition". */
+bool stream_take_name(const char *kind, struct bytes text, struct name *name, struct error *err);
+
+struct declared_queue *broker_use_stream(struct client *client, enum access access, struct bytes name,
+                                         struct error *err);
+/* `arguments` are those of a queue, without its type. */
+bool broker_create_stream(struct client *client, struct bytes name, struct bytes arguments, struct request *request);
+bool broker_delete_stream(struct client *client, struct bytes name, struct request *request);
+
+struct seat_names {
+    struct bytes group;
+    struct bytes super_stream; /* May be empty. */
+};
+
+/* Attaches the consumer to a stream that the client may read, as streams/seat.h describes. */
+bool broker_take_seat(struct declared_queue *stream, struct consumer *consumer, struct seat_names names,
+                      struct error *err);

@@ -1,0 +1,47 @@
+/* subscription.h: what subscription.c, which sends chunks, shares with turn.c, which says when a member of a group may.
+ */
+#pragma once
+
+#include "stream_protocol/session.h"
+#include "streams/tap.h"
+
+/* Stands between the group, which gives and takes the turn, and the client, which must agree to either. */
+struct turn {
+    struct subscription *subscription;
+    struct consumer seat;
+    struct task advance;
+    struct timer patience;
+    bool granted;      /* By the group. */
+    bool told;         /* What the client was last told. */
+    uint32_t question; /* The correlation id of that, until it is answered. */
+    bool owes_release;
+    uint64_t notice; /* The one that took the turn. */
+};
+
+struct subscription {
+    struct slot slot;
+    struct bytes properties; /* As a field table. */
+    struct stream_start start;
+    struct tap tap;
+    struct task run;
+    uint64_t credit, consumed;
+    struct turn *turn; /* NULL unless it is a member of a group. */
+};
+
+static inline struct subscription *subscription_of(struct slot *slot)
+{
+    return slot ? CONTAINER_OF(slot, struct subscription, slot) : NULL;
+}
+
+static inline bool subscription_is_active(const struct subscription *subscription)
+{
+    const struct turn *turn = subscription->turn;
+    return !turn || (turn->granted && turn->told && !turn->question);
+}
+
+/* Sends from there on, as far as it may. */
+void subscription_place(struct subscription *subscription, struct stream_start start);
+
+/* Gives the subscription a turn, even if it fails. Notices start with queue_resume() of its seat. */
+bool turn_join(struct subscription *subscription, struct error *err);
+void turn_destroy(struct turn *turn);

@@ -1,0 +1,11 @@
+/* seat.h: a native consumer's place in a group. It reads through a tap on its own node, and is attached to the stream's
+ * leader as a consumer with `is_seat`, under the argument GROUP_KEY.
+ * Its deliveries are notices, with empty messages. It settles a notice to stop once its client has stopped. */
+#pragma once
+
+#include "streams/consumer_group.h"
+
+static inline bool seat_notice_activates(const struct delivery *notice)
+{
+    return notice->offset != 0;
+}

@@ -1,0 +1,122 @@
+/* A stream's logged state: its snapshot, and the entries that change it. */
+#include "base/logger.h"
+#include "streams/stream_internal.h"
+
+enum control_kind {
+    CONTROL_TRIM = 1, /* varint first offset */
+    CONTROL_POSITION, /* u8 size | name | varint position */
+};
+
+enum section { SECTION_OFFSETS = SNAPSHOT_FIRST_MACHINE_SECTION, SECTION_SEQUENCES, SECTION_POSITIONS };
+
+static const enum section tracked_sections[] = {
+    [TRACKED_SEQUENCE] = SECTION_SEQUENCES, [TRACKED_POSITION] = SECTION_POSITIONS};
+
+/* ---- Snapshots ---- */
+
+void state_save(struct replica *replica, struct buffer *out)
+{
+    struct stream *stream = stream_of_replica(replica);
+    size_t section = snapshot_begin_section(out, SECTION_OFFSETS);
+    buffer_add_varint(out, stream->first_offset);
+    buffer_add_varint(out, stream->last_chunk_offset);
+    buffer_end_long(out, section);
+    for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++) {
+        section = snapshot_begin_section(out, (uint8_t)tracked_sections[kind]);
+        tracking_save(&stream->tracked[kind], out);
+        buffer_end_long(out, section);
+    }
+}
+
+bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
+{
+    struct stream *stream = stream_of_replica(replica);
+    for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++)
+        if (section == tracked_sections[kind])
+            return tracking_restore(&stream->tracked[kind], bytes);
+    struct scanner in = scanner_of(bytes);
+    stream->first_offset = scan_varint(&in);
+    stream->last_chunk_offset = scan_varint(&in);
+    return section == SECTION_OFFSETS && scanner_done(&in);
+}
+
+void state_reset(struct replica *replica)
+{
+    for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++)
+        tracking_clear(&stream_of_replica(replica)->tracked[kind]);
+}
+
+/* ---- Proposing ---- */
+
+void state_propose_trim(struct stream *stream, uint64_t first_offset)
+{
+    struct buffer *out = appender_add_control(&stream->appender);
+    buffer_add_u8(out, CONTROL_TRIM);
+    buffer_add_varint(out, first_offset);
+    stream->proposed_first_offset = first_offset;
+}
+
+void state_propose_position(struct stream *stream, struct bytes name, uint64_t position)
+{
+    struct buffer *out = appender_add_control(&stream->appender);
+    buffer_add_u8(out, CONTROL_POSITION);
+    buffer_add_short(out, name);
+    buffer_add_varint(out, position);
+    tracking_put(&stream->proposed[TRACKED_POSITION], name, position);
+}
+
+const struct tracked *state_find(const struct stream *stream, enum tracked_kind kind, struct bytes name)
+{
+    const struct tracked *proposed = tracking_find(&stream->proposed[kind], name);
+    return proposed ? proposed : tracking_find(&stream->tracked[kind], name);
+}
+
+/* ---- Applying ---- */
+
+static void track(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value)
+{
+    const struct tracked *victim = tracking_victim(&stream->tracked[kind], name);
+    if (victim)
+        logger_limited(LOGGER_WARNING, "%s keeps at most %d %s, and forgets the longest unused, '%.*s'",
+                       stream->queue.identity->label, TRACKED_MAX,
+                       kind == TRACKED_SEQUENCE ? "publisher references" : "stored offsets",
+                       BYTES_ARGS(victim->by_name.key));
+    tracking_put(&stream->tracked[kind], name, value);
+}
+
+static bool apply_chunk(struct stream *stream, const struct entry *entry)
+{
+    struct chunk chunk = chunk_of(entry);
+    struct scanner in = scanner_of(chunk.sequences);
+    stream->last_chunk_offset = entry->offset;
+    while (in.rest.size) {
+        struct bytes reference = scan_short(&in);
+        track(stream, TRACKED_SEQUENCE, reference, scan_u64(&in));
+    }
+    return !chunk.malformed && !in.failed;
+}
+
+static void apply_control(struct stream *stream, struct scanner *in)
+{
+    enum control_kind kind = scan_u8(in);
+    if (kind == CONTROL_TRIM) {
+        stream->first_offset = scan_varint(in);
+        log_release(stream->appender.replica.log, stream->segment_size);
+    } else if (kind == CONTROL_POSITION) {
+        struct bytes name = scan_short(in);
+        track(stream, TRACKED_POSITION, name, scan_varint(in));
+    } else {
+        scanner_fail(in);
+    }
+}
+
+bool state_apply(struct replica *replica, const struct entry *entry)
+{
+    struct stream *stream = stream_of_replica(replica);
+    if (entry->kind == ENTRY_MESSAGES)
+        return apply_chunk(stream, entry);
+    struct scanner in = scanner_of(entry->payload);
+    while (in.rest.size)
+        apply_control(stream, &in);
+    return !in.failed;
+}

@@ -1,0 +1,75 @@
+#include "streams/tap.h"
+
+#include "streams/stream_internal.h"
+
+void tap_open(struct tap *tap, struct queue *local, struct task *wake)
+{
+    struct stream *stream = stream_of(local);
+    *tap = (struct tap){0};
+    cursor_init(&tap->cursor, stream, wake);
+    tap->cursor.log.locates = true;
+    list_add(&stream->taps, &tap->in_stream);
+    stream->consumer_count++;
+}
+
+void tap_close(struct tap *tap)
+{
+    if (!tap_is_open(tap))
+        return;
+    cursor_close(&tap->cursor);
+    filter_free(&tap->filter);
+    list_remove(&tap->in_stream);
+    tap->cursor.stream->consumer_count--;
+    tap->cursor.stream = NULL;
+}
+
+void tap_close_all(struct stream *stream)
+{
+    LIST_EACH (tap, &stream->taps, struct tap, in_stream) {
+        tap_close(tap);
+        loop_defer(stream_loop(stream), tap->cursor.log.wake);
+    }
+}
+
+void tap_place(struct tap *tap, struct stream_start start)
+{
+    /* As in RabbitMQ, an offset past the end means the end. A follower cannot tell, and waits for it. */
+    const struct stream *stream = tap->cursor.stream;
+    if (start.kind == START_OFFSET && stream->serving)
+        start.value = MIN(start.value, stream_committed_end(stream));
+    cursor_close(&tap->cursor);
+    cursor_place(&tap->cursor, start);
+}
+
+enum log_read tap_next(struct tap *tap, struct tapped_chunk *tapped)
+{
+    struct entry entry;
+    enum log_read result = cursor_read(&tap->cursor, &entry);
+    if (result != LOG_READ_FOUND)
+        return result;
+    tap->cursor.target.value = entry_end_offset(&entry);
+    struct chunk chunk = chunk_of(&entry);
+    *tapped = (struct tapped_chunk){.count = entry.count, .file = -1};
+    if (filter_passes_chunk(&tap->filter, &chunk)) {
+        tapped->wire = chunk.wire;
+        log_reader_locate(&tap->cursor.log, chunk.wire, &tapped->file, &tapped->position);
+    }
+    return LOG_READ_FOUND;
+}
+
+uint64_t tap_committed_chunk(const struct tap *tap)
+{
+    return tap->cursor.stream->last_chunk_offset;
+}
+
+uint64_t tap_offset(const struct tap *tap)
+{
+    const struct cursor *cursor = &tap->cursor;
+    return MAX(cursor->target.key == TARGET_OFFSET ? cursor->target.value : 0, cursor->stream->first_offset);
+}
+
+uint64_t tap_lag(const struct tap *tap)
+{
+    uint64_t end = stream_committed_end(tap->cursor.stream);
+    return end - MIN(tap_offset(tap), end);
+}
