@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(conformance LANGUAGES C)
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(CONFORMANCE_CLIENT REQUIRED IMPORTED_TARGET librabbitmq)
+pkg_check_modules(CONFORMANCE_CLIENT REQUIRED IMPORTED_TARGET librabbitmq libdeflate)
 pkg_check_modules(CONFORMANCE_RUNNER REQUIRED IMPORTED_TARGET criterion jansson)
 
 set(CMAKE_C_STANDARD 17)

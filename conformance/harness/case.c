@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "harness/turns.h"
+#include "support/native.h"
 
 void check_abandon(const char *report)
 {
@@ -25,6 +26,7 @@ void case_begin_alone(void)
 void case_end(void)
 {
     connection_release_all();
+    native_release_all();
     control_undo_all();
     topology_delete_all();
     connection_release_all();
