@@ -55,6 +55,16 @@ add_test(NAME conformance
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret> $<TARGET_FILE:conformance>)
 add_test(NAME differential
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret> $<TARGET_FILE:differential> --sequences 8)
+add_test(NAME perf
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret>
+    ${CMAKE_CURRENT_SOURCE_DIR}/perf-smoke $<TARGET_FILE:leveret-perf>)
+# scripts/deps --test installs the client.
+add_test(NAME stream-client
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret>
+    node --test ${CMAKE_CURRENT_SOURCE_DIR}/stream-client/single-node.test.js)
+add_test(NAME stream-client-failover COMMAND node --test ${CMAKE_CURRENT_SOURCE_DIR}/stream-client/failover.test.js)
+set_tests_properties(stream-client-failover PROPERTIES ENVIRONMENT LEVERET=$<TARGET_FILE:leveret>)
+set_tests_properties(perf stream-client stream-client-failover PROPERTIES TIMEOUT 180)
 # Criterion only warns of what goes wrong after a test's body: in its tear-down, or in the leak check at exit.
 set_tests_properties(unit simulation faults process conformance differential PROPERTIES
   FAIL_REGULAR_EXPRESSION "ERROR: [A-Za-z]+Sanitizer;during its setup or teardown"
