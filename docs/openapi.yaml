@@ -865,6 +865,18 @@ paths:
       responses:
         '200': {$ref: '#/components/responses/StreamConsumerList'}
         default: {$ref: '#/components/responses/Error'}
+  /stream/{vhost}/{queue}/tracking:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    get:
+      summary: Give a stream's stored offsets and publisher sequences
+      x-audience: management
+      parameters:
+        - {name: type, in: query, schema: {type: string, enum: [offset, writer]}}
+      responses:
+        '200': {$ref: '#/components/responses/Tracking'}
+        default: {$ref: '#/components/responses/Error'}
   /queues:
     get:
       summary: List the queues
@@ -1467,6 +1479,9 @@ components:
     StreamPublisherList:
       description: The rows
       content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/StreamPublisher'}}}}
+    Tracking:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/Tracking'}}}
     User:
       description: The answer
       content: {application/json: {schema: {$ref: '#/components/schemas/User'}}}
@@ -1762,6 +1777,11 @@ components:
         binding-keys: {type: string, description: Separated by commas}
         routing: {type: string, enum: [key, hash]}
         arguments: {type: object}
+    Tracking:
+      type: object
+      properties:
+        offsets: {type: object, additionalProperties: {type: integer}}
+        writers: {type: object, additionalProperties: {type: integer}}
     User:
       type: object
       properties:

@@ -176,6 +176,8 @@ static void add_losses(const struct exposition *to, const struct exposition *own
         exposition_add_sample(own, "messages_dropped_total", bytes_of(text), losses->dropped[reason]);
     }
     exposition_add_single(own, "messages_refused_total", "", "Publishes that a full queue refused", losses->refused);
+    exposition_add_single(own, "stream_messages_undecodable_total", "",
+                          "Messages of streams that an AMQP reader had to pass over", losses->undecodable);
 }
 
 static void add_histogram(const struct exposition *to, const char *name, const char *help,

@@ -127,6 +127,7 @@ const struct api_route api_routes[] = {
     {GET,    FOR_OBSERVER,      "stream/publishers/{vhost}/{queue}", api_list_of_queue, &stream_publisher_rows, 0},
     {GET,    FOR_MANAGEMENT,    "stream/consumers", api_list, &stream_consumer_rows, 0},
     {GET,    FOR_OBSERVER,      "stream/consumers/{vhost}", api_list, &stream_consumer_rows, 0},
+    {GET,    FOR_MANAGEMENT,    "stream/{vhost}/{queue}/tracking", api_show_tracking, &tracking_rows, 0},
 
     {GET,    FOR_MANAGEMENT,    "queues", api_list, &queue_rows, 0},
     {GET,    FOR_MANAGEMENT,    "queues/detailed", api_list, &queue_rows, 0},

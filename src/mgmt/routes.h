@@ -77,6 +77,10 @@ void connection_close_by_key(const struct view *view, const struct row_key *key)
 extern const struct collection stream_publisher_rows, stream_consumer_rows;
 api_handler api_list_of_queue;
 
+/* tracking.c */
+extern const struct collection tracking_rows;
+api_handler api_show_tracking;
+
 /* super_streams.c */
 api_handler api_put_super_stream, api_delete_super_stream;
 

@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 #include <unistd.h>
 
+#include "process/native_peer.h"
 #include "process/peer.h"
 #include "process/web.h"
 #include "support/captured_log.h"
@@ -206,4 +207,33 @@ Test(cluster, messages_through_other_nodes_count_once)
             cr_assert_str_eq(web_expect(node, 200, line, NULL), "{'message_stats':{'publish':50,'deliver':50}}");
         }
     }
+}
+
+Test(cluster, every_node_knows_the_stream_ports_and_clients_of_all)
+{
+    form();
+    shell_expect(a, 0,
+                 "ctl add_super_stream spread && ctl add_super_stream s --partitions 1 --leader-locator client-local");
+    await_output(c, "ctl -s list_queues name leader | grep ^spread | cut -f2 | sort | xargs", "a b c\n");
+    await_output(b, "ctl -s list_queues name leader | grep ^s-0", "s-0\ta\n");
+    int writer = native_peer_open(a, "guest", "guest"), reader = native_peer_open(b, "guest", "guest");
+    for (size_t i = 0; i < NODES; i++)
+        assert_contains(native_peer_brokers(reader, "s-0"), "127.0.0.1:%d ", program_port(&nodes[i], "stream"));
+    native_peer_declare_publisher(writer, 1, "relay", "s-0");
+    native_peer_publish(writer, 1, 8);
+    native_peer_publish(writer, 1, 9);
+    native_peer_subscribe(reader, 1, "s-0", 1);
+    native_peer_store_offset(reader, "app", "s-0", 0);
+    cr_assert_str_eq(shell_expect(c, 0, "ctl -s list_stream_connections node | sort"), "a\nb\n");
+    cr_assert_str_eq(shell_expect(c, 0, "ctl -s list_stream_publishers node messages_confirmed"), "a\t2\n");
+    await_output(c, "ctl -s list_stream_consumers node offset_lag", "b\t1\n");
+    await_output(c, "ctl -s list_stream_tracking s-0", "offset\tapp\t0\nwriter\trelay\t9\n");
+    close(writer);
+    close(reader);
+    program_stop(c);
+    program_start(c);
+    reader = native_peer_open(b, "guest", "guest");
+    while (!strstr(native_peer_brokers(reader, "s-0"), text_printf(":%d ", program_port(c, "stream"))))
+        usleep(POLL_MICROSECONDS);
+    close(reader);
 }
