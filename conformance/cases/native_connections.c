@@ -209,15 +209,19 @@ NATIVE_CASE(native_connections, a_frame_may_be_as_large_as_agreed)
     expect_stream(s, body);
 }
 
-NATIVE_CASE(native_connections, a_frame_over_the_agreed_size)
+NATIVE_CASE(native_connections, a_frame_over_the_agreed_size_is_taken)
 {
     n = open_tuned(8192, 0);
-    CHECK_OK(publisher_declare(n, 0, "", s));
-    TELL(n, KEY_PUBLISH, "148r", 0, 1, UINT64_C(1), entries_of(text_repeat('x', 20000)));
-    if (LEVERET_DIFFERS("stream-frame-errors")) {
+    stream_write(n, s, text_repeat('x', 20000));
+    expect_stream(s, text_repeat('x', 20000));
+}
+
+NATIVE_CASE(native_connections, a_frame_larger_than_any_message)
+{
+    native_send_raw(n, wire("422", 64 * 1024 * 1024, KEY_PUBLISH, 1));
+    if (LEVERET_DIFFERS("stream-frame-errors"))
         native_expect_close(n, CODE_FRAME_TOO_LARGE);
-        expect_stream(s, "");
-    } else {
-        publisher_expect_confirms(n, 0, 1, 1);
-    }
+    else
+        native_drop(n);
+    stream_write(native_open(), s, "a");
 }

@@ -15,7 +15,7 @@ struct link_name link_name(const struct link *link)
 
 void link_add_stored(struct link *link, struct bytes bytes, int file, uint64_t position)
 {
-    if (link->ops->send_file && !link->is_tls && bytes.size >= SEND_FILE_MIN)
+    if (file >= 0 && link->ops->send_file && !link->is_tls && bytes.size >= SEND_FILE_MIN)
         bytes = bytes_skip(bytes, link->ops->send_file(link, file, position, bytes.size));
     buffer_add(link_output(link), bytes);
 }

@@ -65,7 +65,8 @@ static inline bool link_congested(const struct link *link)
     return link->output.size >= LINK_OUTPUT_HIGH || link->full;
 }
 
-/* Adds `bytes` to the output. The open file holds them too, in the page cache, so that they need not be copied. */
+/* Adds `bytes` to the output. The open file holds them too, in the page cache, so that they need not be copied.
+ * With -1 there is no such file. */
 void link_add_stored(struct link *link, struct bytes bytes, int file, uint64_t position);
 
 static inline void link_set_reading(struct link *link, bool reading)

@@ -150,7 +150,7 @@ void serve_publish(struct session *session, struct scanner *in)
     uint8_t id = scan_u8(in);
     enum parcel_kind kind = session->version == 1 ? PARCEL_ITEMS : PARCEL_FILTERED_ITEMS;
     struct producer *producer = producer_of(slots_find(&session->producers, id));
-    if (!(producer && producer->slot.watch.queue ? publish(producer, kind, in) : refuse(session, id, kind, in)))
+    if (!(producer && slot_is_usable(&producer->slot) ? publish(producer, kind, in) : refuse(session, id, kind, in)))
         session_fail(session, CODE_UNKNOWN_FRAME, "a Publish frame is malformed");
 }
 

@@ -163,9 +163,8 @@ static void expel(struct client *client, const struct error *reason)
 static void review(struct client *client)
 {
     struct session *session = CONTAINER_OF(client, struct session, client);
-    struct error err;
-    if (!slots_check_access(&session->producers, &err) || !slots_check_access(&session->subscriptions, &err))
-        session_fail(session, CODE_ACCESS_REFUSED, "%s", err.text);
+    slots_review(&session->producers);
+    slots_review(&session->subscriptions);
 }
 
 static void on_ended(struct link_user *user, const char *reason)

@@ -119,12 +119,18 @@ static inline struct slot *slots_find(const struct slots *slots, uint8_t id)
     return slots->at ? slots->at[id] : NULL;
 }
 
+static inline bool slot_is_usable(const struct slot *slot)
+{
+    return slot->watch.queue && !slot->broken;
+}
+
 /* The one with the lowest id that is at least `from`, or NULL. */
 struct slot *slots_from(const struct slots *slots, uint32_t from);
 void slots_add(struct slots *slots, struct slot *slot, struct declared_queue *stream);
 void slots_remove(struct slots *slots, struct slot *slot);
 void slots_free(struct slots *slots);
-bool slots_check_access(const struct slots *slots, struct error *err);
+/* Breaks those that the user is no longer allowed. */
+void slots_review(const struct slots *slots);
 void slot_break(struct slot *slot);
 /* Tells the client of each stream that it can no longer use, and removes all its slots on that stream. */
 void slots_sweep(struct session *session);

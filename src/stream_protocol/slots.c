@@ -1,4 +1,5 @@
 /* A session's publishers and subscriptions, by id, and what becomes of them when their stream goes. */
+#include "base/logger.h"
 #include "stream_protocol/session.h"
 
 struct slot *slots_from(const struct slots *slots, uint32_t from)
@@ -41,12 +42,15 @@ void slots_free(struct slots *slots)
     slots->at = NULL;
 }
 
-bool slots_check_access(const struct slots *slots, struct error *err)
+void slots_review(const struct slots *slots)
 {
-    for (const struct slot *slot = slots_from(slots, 0); slot; slot = slots_from(slots, slot->id + 1U))
-        if (!client_check_access(&slot->session->client, slots->access, DESTINATION_QUEUE, slot->name, err))
-            return false;
-    return true;
+    struct error err;
+    for (struct slot *slot = slots_from(slots, 0); slot; slot = slots_from(slots, slot->id + 1U)) {
+        if (client_check_access(&slot->session->client, slots->access, DESTINATION_QUEUE, slot->name, &err))
+            continue;
+        logger_warning("stream connection %s loses a stream: %s", link_name(slot->session->link).text, err.text);
+        slot_break(slot);
+    }
 }
 
 void slot_break(struct slot *slot)
@@ -58,7 +62,7 @@ void slot_break(struct slot *slot)
 static const struct slot *find_lost(const struct slots *slots)
 {
     const struct slot *slot = slots_from(slots, 0);
-    while (slot && slot->watch.queue && !slot->broken)
+    while (slot && slot_is_usable(slot))
         slot = slots_from(slots, slot->id + 1U);
     return slot;
 }

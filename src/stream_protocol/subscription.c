@@ -49,7 +49,7 @@ static bool send_slice(struct subscription *subscription)
 static void run(struct task *task)
 {
     struct subscription *subscription = CONTAINER_OF(task, struct subscription, run);
-    if (!tap_is_open(&subscription->tap) || !send_slice(subscription))
+    if (!slot_is_usable(&subscription->slot) || !tap_is_open(&subscription->tap) || !send_slice(subscription))
         slot_break(&subscription->slot);
 }
 

@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/ring.h"
+#include "base/scanner.h"
 #include "streams/cursor.h"
 
 enum stream_key {

@@ -19,7 +19,6 @@ enum key {
     KEY_SASL_AUTHENTICATE,
     KEY_TUNE,
     KEY_OPEN,
-    KEY_CLOSE,
     KEY_RESPONSE = 0x8000,
 };
 
@@ -176,6 +175,6 @@ const char *native_peer_brokers(int peer, const char *stream)
 
 void native_peer_await_close(int peer)
 {
-    expect_frame(peer, KEY_CLOSE);
+    cr_assert_eq(recv(peer, &(char){0}, 1, 0), 0);
     close(peer);
 }

@@ -21,6 +21,8 @@ function configure(directory, number) {
     readFileSync(new URL("../loopback.conf", import.meta.url), "utf8"),
     `stream.listeners.tcp.1 = ${host}:${STREAM_PORT + number}`,
     `stream.advertised_host = ${host}`,
+    // An abandoned client's heartbeat timer would keep the test's process alive.
+    "stream.heartbeat = 0",
     `cluster.node_name = node${number}@localhost`,
     `cluster.listen = ${host}:${CLUSTER_PORT + number}`,
     `cluster.secret_file = ${directory}/secret`,
