@@ -6,6 +6,8 @@
 
 /* For the runs that all readers hold. Past it, those held longest are read again when they are wanted. */
 #define READER_BUDGET (48 * MIB)
+/* For one that passes chunks on whole, and so spends its time going between the threads. */
+#define LONG_RUN_SIZE MIB
 
 struct read_job {
     struct disk_job job;
@@ -17,7 +19,7 @@ struct read_job {
     struct block *block;
     struct bytes run;
     struct error fault;
-    bool keeps_file;
+    bool keeps_file, reads_long;
     int file; /* Before, one to close; afterwards, the one that was kept. Otherwise -1. */
     uint64_t block_position;
 };
@@ -69,8 +71,10 @@ static void read_segment(struct disk_job *job, struct disk *disk)
     if (read->file >= 0)
         disk->close(disk, read->file);
     read->file = -1;
-    if (segment_reader_open(&file, disk, &read->segment, &read->fault) &&
-        segment_reader_seek(&file, read->target, read->position, &read->fault)) {
+    bool opened = segment_reader_open(&file, disk, &read->segment, &read->fault);
+    if (read->reads_long)
+        file.run_size = LONG_RUN_SIZE;
+    if (opened && segment_reader_seek(&file, read->target, read->position, &read->fault)) {
         if (file.run.size == 0)
             error_format(&read->fault, REPLY_INTERNAL_ERROR, "%s lacks entries that it should hold",
                          segment_path(&read->segment).text);
@@ -181,6 +185,7 @@ static void start_read(struct log_reader *reader, const struct segment *segment,
         .file = warm_file_take(&reader->file),
     };
     read->keeps_file = reader->locates && warm_file_reserve(read->store);
+    read->reads_long = read->keeps_file && read->position && read->store->reader_size < READER_BUDGET / 4;
     reader->job = read;
     store_submit(read->store, DISK_READS, &read->job);
 }

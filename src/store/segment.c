@@ -126,7 +126,8 @@ bool segment_reader_open(struct segment_reader *reader, struct disk *disk, const
                          struct error *err)
 {
     struct segment_path path = segment_path(segment);
-    *reader = (struct segment_reader){.disk = disk, .segment = *segment, .position = FILE_HEADER_SIZE};
+    *reader =
+        (struct segment_reader){.disk = disk, .segment = *segment, .position = FILE_HEADER_SIZE, .run_size = RUN_SIZE};
     reader->file = disk->open(disk, path.text, DISK_READ);
     if (reader->file < 0)
         return error_set(err, REPLY_INTERNAL_ERROR, "cannot open %s: %s", path.text, strerror(-reader->file));
@@ -156,12 +157,12 @@ static bool read_raw(struct segment_reader *reader, size_t size, struct bytes *r
 }
 
 /* The size up to the end of the last entry that has its header in `raw`. Later entries count only within two runs. */
-static size_t claimed_size(struct bytes raw)
+static size_t claimed_size(struct bytes raw, size_t run_size)
 {
     size_t size = 0;
     while (size + ENTRY_HEADER_SIZE <= raw.size) {
         size_t end = size + entry_claimed_size(bytes_skip(raw, size));
-        if (size > 0 && end > (size_t)2 * RUN_SIZE)
+        if (size > 0 && end > 2 * run_size)
             break;
         size = end;
     }
@@ -181,9 +182,9 @@ static bool read_run(struct segment_reader *reader, struct error *err)
     free(reader->block);
     reader->block = NULL;
     reader->block_position = reader->position;
-    if (!read_raw(reader, MIN(left, RUN_SIZE), &raw, err))
+    if (!read_raw(reader, MIN(left, reader->run_size), &raw, err))
         return false;
-    size_t whole = claimed_size(raw);
+    size_t whole = claimed_size(raw, reader->run_size);
     if (whole > raw.size && whole <= left && !read_raw(reader, whole, &raw, err))
         return false;
 

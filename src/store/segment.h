@@ -57,6 +57,7 @@ void segment_writer_close(struct segment_writer *writer, bool undo, bool sync);
 
 /* Reads a segment in runs of whole, checked entries. */
 struct segment_reader {
+    size_t run_size; /* How much to read at once. It may be raised after opening. */
     struct disk *disk;
     struct segment segment;
     int file;
