@@ -61,7 +61,7 @@ struct store {
     struct hash_table logs;
     uint64_t next_segment_number;
     struct task work;
-    unsigned jobs;
+    unsigned jobs, warm_files;
 
     struct journal journal; /* The disk thread's while a commit is in flight. */
     struct buffer records;  /* For the next batch. */
@@ -82,7 +82,6 @@ struct store {
 
     struct list readers; /* Those that hold a block, the longest held first. */
     size_t reader_size;
-    unsigned warm_files;
 
     struct list untidy;
     struct timer tidy_timer;
