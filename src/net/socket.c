@@ -229,13 +229,6 @@ static void count_sent(struct link *link, size_t size)
         link->user->sent(link->user, size);
 }
 
-/* Takes the result of a system call. */
-static size_t sent_by(struct socket *socket, ssize_t result)
-{
-    socket->output_failed = result < 0 && errno != EAGAIN && errno != EINTR;
-    return (size_t)MAX(result, 0);
-}
-
 static void write_some(struct socket *socket, int flags)
 {
     struct bytes output = bytes_skip(buffer_bytes(&socket->link.output), socket->sent);
@@ -247,7 +240,9 @@ static void write_some(struct socket *socket, int flags)
         socket->write_awaits_read = status == TLS_WANTS_READ;
         socket->output_failed = status == TLS_ENDED;
     } else {
-        socket->sent += sent_by(socket, send(socket->descriptor, output.data, output.size, MSG_NOSIGNAL | flags));
+        ssize_t result = send(socket->descriptor, output.data, output.size, MSG_NOSIGNAL | flags);
+        socket->output_failed = result < 0 && errno != EAGAIN && errno != EINTR;
+        socket->sent += (size_t)MAX(result, 0);
     }
     count_sent(&socket->link, socket->sent - before);
 }
@@ -259,7 +254,9 @@ static size_t send_file(struct link *link, int file, uint64_t position, size_t s
     write_some(socket, MSG_MORE);
     if (socket->sent == link->output.size && !socket->output_failed) {
         socket->sent = link->output.size = 0;
-        sent = sent_by(socket, sendfile(socket->descriptor, file, &(off_t){(off_t)position}, size));
+        /* A failure may be the file's. The caller sends the rest from memory, and that tells if it is the socket's. */
+        ssize_t result = sendfile(socket->descriptor, file, &(off_t){(off_t)position}, size);
+        sent = (size_t)MAX(result, 0);
         count_sent(link, sent);
     }
     link->full = sent < size;
