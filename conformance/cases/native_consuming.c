@@ -124,6 +124,12 @@ NATIVE_CASE(native_consuming, a_subscription_may_leave_out_its_properties)
     expect_chunks(n, "a");
 }
 
+NATIVE_CASE(native_consuming, a_name_is_short_outside_a_group_too)
+{
+    CHECK_EQUAL(SUBSCRIBE(n, s, .properties = text_format("name=%s", text_repeat('c', 256))), CODE_PRECONDITION_FAILED);
+    CHECK_OK(SUBSCRIBE(n, s, .properties = text_format("name=%s", text_repeat('c', 255))));
+}
+
 NATIVE_CASE(native_consuming, version_2_of_a_delivery_names_the_committed_chunk)
 {
     stream_write(n, s, "a b c");
@@ -163,6 +169,16 @@ NATIVE_CASE(native_filters, only_chunks_with_a_wanted_value_are_sent)
     expect_chunks(SUBSCRIBER(s, .properties = "filter.0=red filter.1=blue match-unfiltered=false"), "r1 b1 r2");
     expect_chunks(SUBSCRIBER(s, .properties = "filter.0=red match-unfiltered=true"), "r1 none plain r2");
     expect_stream(s, "r1 g1 none b1 plain r2");
+}
+
+NATIVE_CASE(native_filters, an_empty_value_is_none)
+{
+    stream_write_filtered(n, s, "", "native");
+    CHECK(OFFER(channel_open_confirming(ch->connection), .key = s->name, .body = "amqp",
+                .headers = TABLE1("x-stream-filter-value", STRING(""))));
+    stream_write_filtered(n, s, "red", "r");
+    expect_chunks(SUBSCRIBER(s, .properties = "filter.0=red match-unfiltered=true"), "native amqp r");
+    expect_chunks(SUBSCRIBER(s, .properties = "filter.0= filter.1=red"), "r");
 }
 
 NATIVE_CASE(native_filters, a_chunk_that_is_passed_over_costs_no_credit)

@@ -74,7 +74,7 @@ struct session {
     uint32_t correlation;
     struct query query; /* Most use only its request. */
     void (*finish)(struct session *session);
-    struct subscription *joining;
+    struct subscription *joining; /* Slots are not swept while it waits. */
 
     struct slots producers, subscriptions;
     struct task sweep;

@@ -29,6 +29,8 @@ static void send_chunk(struct subscription *subscription, const struct tapped_ch
 static bool send_slice(struct subscription *subscription)
 {
     struct session *session = subscription->slot.session;
+    if (subscription->placing.pending)
+        return true;
     for (size_t cost = 0; subscription->credit > 0 && subscription_is_active(subscription);) {
         if (link_congested(session->link) || cost >= SLICE_SIZE) {
             list_add(link_congested(session->link) ? &session->starved : &session->loop->next_turn,
@@ -53,25 +55,13 @@ static void run(struct task *task)
         slot_break(&subscription->slot);
 }
 
-static void wake(struct subscription *subscription)
-{
-    loop_defer(subscription->slot.session->loop, &subscription->run);
-}
-
-void subscription_place(struct subscription *subscription, struct stream_start start)
-{
-    if (tap_is_open(&subscription->tap))
-        tap_place(&subscription->tap, start);
-    wake(subscription);
-}
-
 void serve_credit(struct session *session, struct scanner *in)
 {
     uint8_t id = scan_u8(in);
     struct subscription *subscription = subscription_of(slots_find(&session->subscriptions, id));
     if (subscription) {
         subscription->credit += scan_u16(in);
-        wake(subscription);
+        subscription_wake(subscription);
     }
     if (subscription && (!subscription->turn || subscription->turn->told))
         return;
@@ -99,56 +89,91 @@ static void set_filter(struct filter *filter, struct bytes properties)
     filter->takes_unfiltered = has_flag(properties, BYTES("match-unfiltered"));
 }
 
-static struct subscription *create(struct session *session, uint8_t id, struct declared_queue *stream,
-                                   struct scanner *in)
+/* The fields of a Subscribe. */
+struct wish {
+    uint8_t id;
+    struct bytes stream;
+    struct stream_start start;
+    uint16_t credit;
+    struct bytes properties;
+};
+
+static struct subscription *create(struct session *session, struct declared_queue *stream, const struct wish *wish)
 {
     struct subscription *subscription = xmalloc(sizeof *subscription);
-    *subscription = (struct subscription){.slot = {.session = session, .id = id}, .run.run = run};
-    subscription->start = wire_scan_start(in);
-    subscription->credit = scan_u16(in);
-    subscription->properties = wire_scan_map(in);
+    *subscription = (struct subscription){.slot = {.session = session, .id = wish->id},
+                                          .properties = bytes_copy(wish->properties),
+                                          .start = wish->start,
+                                          .run.run = run,
+                                          .credit = wish->credit};
     slots_add(&session->subscriptions, &subscription->slot, stream);
     tap_open(&subscription->tap, stream->local, &subscription->run);
     set_filter(&subscription->tap.filter, subscription->properties);
     return subscription;
 }
 
-static void finish_subscribe(struct session *session)
+static void accept_subscribe(struct session *session)
+{
+    session_reply(session, CODE_OK);
+}
+
+static void finish_joining(struct session *session)
 {
     struct subscription *subscription = session->joining;
     const struct request *request = &session->query.request;
-    session_reply(session, request_failed(request) ? session_refusal(session, &request->err) : CODE_OK);
     if (request_failed(request)) {
+        session_reply(session, session_refusal(session, &request->err));
         slots_remove(&session->subscriptions, &subscription->slot);
         return;
     }
-    subscription_place(subscription, subscription->start);
-    if (subscription->turn)
-        queue_resume(&subscription->turn->seat);
+    accept_subscribe(session);
+    queue_resume(&subscription->turn->seat);
+}
+
+/* It is placed when its turn comes. */
+static void join_group(struct session *session, struct subscription *subscription)
+{
+    struct request *request = &session->query.request;
+    session->joining = subscription;
+    if (turn_join(subscription, &request->err) && !queue_attach_is_final(&subscription->turn->seat)) {
+        queue_await_attach(&subscription->turn->seat, request);
+        session_await(session, finish_joining);
+    } else {
+        finish_joining(session);
+    }
+}
+
+static bool check_wish(const struct wish *wish, const struct declared_queue *stream, struct error *err)
+{
+    if (table_string(wish->properties, BYTES("name")).size > UINT8_MAX)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "a consumer's name has at most %d bytes", UINT8_MAX);
+    return (stream->local && stream->local->replica) ||
+           error_set(err, REPLY_RESOURCE_ERROR, "this node has no sound member of %s", stream->identity.label);
+}
+
+static void subscribe(struct session *session, const struct wish *wish)
+{
+    struct error err;
+    struct declared_queue *stream = broker_use_stream(&session->client, ACCESS_READ, wish->stream, &err);
+    if (!stream || !check_wish(wish, stream, &err))
+        session_reply(session, session_refusal(session, &err));
+    else if (slots_find(&session->subscriptions, wish->id))
+        session_reply(session, CODE_SUBSCRIPTION_EXISTS);
+    else if (has_flag(wish->properties, BYTES("single-active-consumer")))
+        join_group(session, create(session, stream, wish));
+    else if (!subscription_start_lacks_leader(stream, wish->start) || !session_await_leader(session))
+        subscription_place(create(session, stream, wish), wish->start, accept_subscribe);
 }
 
 void serve_subscribe(struct session *session, struct scanner *in)
 {
-    struct request *request = &session->query.request;
-    uint8_t id = scan_u8(in);
-    struct declared_queue *stream =
-        broker_use_stream(&session->client, ACCESS_READ, wire_scan_string(in), &request->err);
-    if (stream && (!stream->local || !stream->local->replica))
-        error_format(&request->err, REPLY_RESOURCE_ERROR, "this node has no sound member of %s",
-                     stream->identity.label);
-    if (!stream || request_failed(request) || slots_find(&session->subscriptions, id)) {
-        session_reply(session,
-                      request_failed(request) ? session_refusal(session, &request->err) : CODE_SUBSCRIPTION_EXISTS);
-        return;
-    }
-    struct subscription *subscription = session->joining = create(session, id, stream, in);
-    if (has_flag(subscription->properties, BYTES("single-active-consumer")) && turn_join(subscription, &request->err) &&
-        !queue_attach_is_final(&subscription->turn->seat)) {
-        queue_await_attach(&subscription->turn->seat, request);
-        session_await(session, finish_subscribe);
-    } else {
-        finish_subscribe(session);
-    }
+    struct wish wish = {.id = scan_u8(in)};
+    wish.stream = wire_scan_string(in);
+    wish.start = wire_scan_start(in);
+    wish.credit = scan_u16(in);
+    wish.properties = wire_scan_map(in);
+    subscribe(session, &wish);
+    bytes_free(wish.properties);
 }
 
 void serve_unsubscribe(struct session *session, struct scanner *in)

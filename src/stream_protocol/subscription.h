@@ -1,5 +1,5 @@
-/* subscription.h: what subscription.c, which sends chunks, shares with turn.c, which says when a member of a group may.
- */
+/* subscription.h: what subscription.c, which sends chunks, shares with turn.c, which says when a member of a group may,
+ * and placing.c, which says from where. */
 #pragma once
 
 #include "stream_protocol/session.h"
@@ -18,10 +18,18 @@ struct turn {
     uint64_t notice; /* The one that took the turn. */
 };
 
+/* A start that the leader is being asked about. */
+struct placing {
+    bool pending;
+    struct stream_start start;
+    void (*then)(struct session *session);
+};
+
 struct subscription {
     struct slot slot;
     struct bytes properties; /* As a field table. */
     struct stream_start start;
+    struct placing placing;
     struct tap tap;
     struct task run;
     uint64_t credit, consumed;
@@ -39,8 +47,17 @@ static inline bool subscription_is_active(const struct subscription *subscriptio
     return !turn || (turn->granted && turn->told && !turn->question);
 }
 
-/* Sends from there on, as far as it may. */
-void subscription_place(struct subscription *subscription, struct stream_start start);
+static inline void subscription_wake(struct subscription *subscription)
+{
+    loop_defer(subscription->slot.session->loop, &subscription->run);
+}
+
+/* Sends from there on, as far as it may. The session may have to wait first. `then`, if any, runs once the place is
+ * fixed. */
+void subscription_place(struct subscription *subscription, struct stream_start start,
+                        void (*then)(struct session *session));
+/* Whether only a leader can tell where that is, and there is none. */
+bool subscription_start_lacks_leader(const struct declared_queue *stream, struct stream_start start);
 
 /* Gives the subscription a turn, even if it fails. Notices start with queue_resume() of its seat. */
 bool turn_join(struct subscription *subscription, struct error *err);

@@ -25,6 +25,7 @@ static void tell(struct turn *turn)
     buffer_add_u8(out, turn->subscription->slot.id);
     buffer_add_u8(out, turn->told);
     buffer_end_long(out, frame);
+    timer_set(session->loop, &turn->patience, PATIENCE);
 }
 
 static void advance(struct task *task)
@@ -32,8 +33,6 @@ static void advance(struct task *task)
     struct turn *turn = CONTAINER_OF(task, struct turn, advance);
     if (!turn->question && turn->told != turn->granted)
         tell(turn);
-    if (turn->question && !turn->granted && !timer_is_set(&turn->patience))
-        timer_set(session_of(turn)->loop, &turn->patience, PATIENCE);
     if (turn->question || !turn->owes_release)
         return;
     turn->owes_release = false;
@@ -48,12 +47,10 @@ static void schedule(struct turn *turn)
 static void lose_patience(struct timer *timer)
 {
     struct turn *turn = CONTAINER_OF(timer, struct turn, patience);
-    const struct slot *slot = &turn->subscription->slot;
-    logger_warning("subscription %u of stream connection %s has not answered for %d s, and loses its turn on '%.*s'",
+    struct slot *slot = &turn->subscription->slot;
+    logger_warning("subscription %u of stream connection %s has not answered for %d s, and leaves its group on '%.*s'",
                    slot->id, link_name(slot->session->link).text, PATIENCE / 1000, BYTES_ARGS(slot->name));
-    turn->question = 0;
-    turn->told = false;
-    schedule(turn);
+    slot_break(slot);
 }
 
 void serve_consumer_update(struct session *session, struct scanner *in)
@@ -69,8 +66,9 @@ void serve_consumer_update(struct session *session, struct scanner *in)
         turn->question = 0;
         timer_cancel(session->loop, &turn->patience);
         if (turn->told)
-            subscription_place(subscription, start.kind ? start : subscription->start);
+            subscription_place(subscription, start.kind ? start : subscription->start, NULL);
         schedule(turn);
+        return;
     }
 }
 

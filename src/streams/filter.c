@@ -6,7 +6,7 @@
 uint32_t filter_hash(struct bytes value)
 {
     uint32_t hash = (uint32_t)hash_stable(value);
-    return MAX(hash, 1);
+    return value.size ? MAX(hash, 1) : 0;
 }
 
 uint32_t filter_hash_of_message(const struct message *message)

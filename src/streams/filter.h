@@ -14,7 +14,7 @@ struct filter {
     bool active, takes_unfiltered;
 };
 
-/* Never zero, which stands for no value. It is stored. */
+/* Zero only for an empty value, which is how several clients say that there is none. It is stored. */
 uint32_t filter_hash(struct bytes value);
 /* Of its x-stream-filter-value header. */
 uint32_t filter_hash_of_message(const struct message *message);

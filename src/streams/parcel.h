@@ -20,7 +20,7 @@ enum { PARCEL_SIZE_MAX = 128 * 1024, PARCEL_ITEM_SIZE_MIN = 12 };
 
 struct parcel_item {
     uint64_t publishing_id;
-    struct bytes filter; /* NULL data if it has none. */
+    struct bytes filter; /* Empty if it has none. */
     struct chunk_item item;
 };
 

@@ -58,7 +58,7 @@ static void add_items(struct stream *stream, const struct message *parcel)
         if (!out)
             out = appender_begin_run(&stream->appender, left / PARCEL_ITEM_SIZE_MIN, left, stream_loop(stream)->wall);
         buffer_add(out, next.item.whole);
-        chunk_note_item(&stream->notes, next.filter.data ? filter_hash(next.filter) : 0);
+        chunk_note_item(&stream->notes, filter_hash(next.filter));
         added += next.item.count;
     }
     if (repeated)

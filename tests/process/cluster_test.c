@@ -237,3 +237,28 @@ Test(cluster, every_node_knows_the_stream_ports_and_clients_of_all)
         usleep(POLL_MICROSECONDS);
     close(reader);
 }
+
+Test(cluster, a_replica_that_is_behind_starts_native_readers_by_the_leaders_end)
+{
+    const struct stream_start starts[] = {{.kind = START_NEXT}, {.kind = START_LAST}, {START_OFFSET, 1000000}};
+    int readers[LENGTH(starts)];
+    form();
+    shell_expect(a, 0, "ctl add_super_stream s --partitions 1 --leader-locator client-local");
+    await_output(c, "ctl -s list_queues name leader", "s-0\ta\n");
+    int writer = native_peer_open(a, "guest", "guest");
+    native_peer_declare_publisher(writer, 1, "", "s-0");
+    program_stop(c);
+    for (uint64_t id = 0; id < MESSAGES; id++)
+        native_peer_publish(writer, 1, id);
+    program_start(c);
+    for (size_t i = 0; i < LENGTH(starts); i++) {
+        readers[i] = native_peer_open(c, "guest", "guest");
+        native_peer_subscribe_from(readers[i], 1, "s-0", starts[i], 1);
+    }
+    native_peer_publish(writer, 1, MESSAGES);
+    for (size_t i = 0; i < LENGTH(starts); i++) {
+        cr_assert_eq(native_peer_receive_chunk(readers[i]), starts[i].kind == START_LAST ? MESSAGES - 1 : MESSAGES);
+        close(readers[i]);
+    }
+    close(writer);
+}

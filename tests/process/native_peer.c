@@ -22,7 +22,7 @@ enum key {
     KEY_RESPONSE = 0x8000,
 };
 
-enum { CODE_OK = 1, FROM_FIRST = 1 };
+enum { CODE_OK = 1, FIRST_OFFSET_AT = 24 /* In a chunk. */ };
 
 static struct buffer frame;
 
@@ -134,19 +134,33 @@ void native_peer_publish(int peer, uint8_t id, uint64_t sequence)
     expect_frame(peer, KEY_CONFIRM);
 }
 
-void native_peer_subscribe(int peer, uint8_t id, const char *stream, uint16_t credit)
+void native_peer_subscribe_from(int peer, uint8_t id, const char *stream, struct stream_start start, uint16_t credit)
 {
     begin_request(KEY_SUBSCRIBE);
     buffer_add_u8(&frame, id);
     add_string(stream);
-    buffer_add_u16(&frame, FROM_FIRST);
+    buffer_add_u16(&frame, (uint16_t)start.kind);
+    if (start.kind >= START_OFFSET)
+        buffer_add_u64(&frame, start.value);
     buffer_add_u16(&frame, credit);
     buffer_add_u32(&frame, 1);
     add_string("tag");
     add_string("t");
     ask_ok(peer);
+}
+
+uint64_t native_peer_receive_chunk(int peer)
+{
+    struct scanner in = expect_frame(peer, KEY_DELIVER);
+    scan_bytes(&in, 1 + FIRST_OFFSET_AT);
+    return scan_u64(&in);
+}
+
+void native_peer_subscribe(int peer, uint8_t id, const char *stream, uint16_t credit)
+{
+    native_peer_subscribe_from(peer, id, stream, (struct stream_start){.kind = START_FIRST}, credit);
     for (uint16_t i = 0; i < credit; i++)
-        expect_frame(peer, KEY_DELIVER);
+        native_peer_receive_chunk(peer);
 }
 
 void native_peer_store_offset(int peer, const char *name, const char *stream, uint64_t offset)
