@@ -252,8 +252,10 @@ static void publish(struct session *session, struct scanner *in)
 static void close_session(struct session *session)
 {
     /* All are cancelled first, so that what one gives back goes to none of the others. */
-    HASH_EACH (guest, &session->consumers, struct guest, by_number)
+    HASH_EACH (guest, &session->consumers, struct guest, by_number) {
+        guest->consumer.is_cut_off = true;
         queue_cancel(&guest->consumer);
+    }
     HASH_EACH (guest, &session->consumers, struct guest, by_number)
         free_guest(guest);
     LIST_EACH (call, &session->calls, struct call, in_session)

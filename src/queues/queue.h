@@ -71,6 +71,7 @@ struct consumer {
 
     /* For a stream's consumer groups; see streams/consumer_group.h. */
     bool is_seat;       /* It reads elsewhere, and is only told when it may; see streams/seat.h. */
+    bool is_cut_off;    /* Set before the cancel if its node is out of reach, so that it may not have stopped yet. */
     uint16_t partition; /* One more than the stream's place in a super stream, or zero. */
     uint64_t rank;      /* Orders the members, by when they came. */
 

@@ -2,6 +2,13 @@
 
 #include "streams/stream_internal.h"
 
+enum { REGROUPING_TIME = 500 /* Milliseconds. */ };
+
+void consumer_groups_hold(struct stream *stream)
+{
+    stream->groups_wait_until = stream_loop(stream)->now + REGROUPING_TIME;
+}
+
 static struct group_member *choose(const struct consumer_group *group)
 {
     if (group->partition == 0 && group->active)

@@ -32,6 +32,8 @@ struct consumer_group {
     struct timer patience;
 };
 
+/* Puts off elections, so that members who are out of touch have time to stop, and to attach again. */
+void consumer_groups_hold(struct stream *stream);
 /* The name has 1 to 255 bytes. Takes the rank and the partition from the consumer. */
 bool consumer_group_join(struct group_member *member, struct stream *stream, struct bytes name,
                          const struct consumer *consumer, struct error *err);

@@ -37,7 +37,10 @@ static void settle(struct attachment *attachment, const struct settlement *settl
 
 static void cancel(struct attachment *attachment)
 {
-    consumer_group_leave(&seat_of(attachment)->member);
+    struct group_member *member = &seat_of(attachment)->member;
+    if (attachment->consumer->is_cut_off && member->group->active == member)
+        consumer_groups_hold(attachment->stream);
+    consumer_group_leave(member);
 }
 
 static void detach(struct attachment *attachment)

@@ -1,14 +1,11 @@
 #include "streams/stream.h"
 
 #include "queues/damaged_queue.h"
+#include "streams/consumer_group.h"
 #include "streams/stream_internal.h"
 #include "streams/tap.h"
 
-enum {
-    DEFAULT_SEGMENT_SIZE = 500 * 1000 * 1000,
-    /* Milliseconds that a new leader gives the members of groups to stop, and to attach again. */
-    REGROUPING_TIME = 500,
-};
+enum { DEFAULT_SEGMENT_SIZE = 500 * 1000 * 1000 };
 
 /* ---- Consumers ---- */
 
@@ -107,7 +104,7 @@ static void changed_role(struct replica *replica)
     if (replica->serving == stream->serving)
         return;
     if (replica->serving) {
-        stream->groups_wait_until = stream_committed_end(stream) ? replica->loop->now + REGROUPING_TIME : 0;
+        consumer_groups_hold(stream);
         begin_serving(stream);
     } else {
         appender_suspend(&stream->appender, &stream->queue);
