@@ -315,13 +315,12 @@ Test(native, a_partition_moves_to_a_new_member_only_when_the_last_has_let_go)
     leave_seat(1);
 }
 
-/* The member that is active is on each host in turn, the leader's too. A reset of the links is no failover, and there
- * the next member may begin a link's delay before the last has been told. */
+/* The member that is active is on each host in turn, the leader's too. */
 Test(native, a_group_never_has_two_active_members_across_a_failover)
 {
-    for (unsigned seed = 0; seed < 9 * UPSET_RESET; seed++) {
-        unsigned first = seed / UPSET_RESET % 3;
-        enum upset kind = seed % UPSET_RESET;
+    for (unsigned seed = 0; seed < 9 * UPSET_COUNT; seed++) {
+        unsigned first = seed / UPSET_COUNT % 3;
+        enum upset kind = seed % UPSET_COUNT;
         begin_again(seed);
         publish("", (struct range){0, 1}, 100);
         for (unsigned rank = 0; rank < 3; rank++)
