@@ -90,7 +90,9 @@ CASE_ON_EVERY_TYPE(arguments, each_that_belongs_to_other_types_is_refused_by_nam
 {
     const struct queue *other = queue_undeclared(q->type);
     for (const struct argument *argument = all_arguments(); argument->key; argument++) {
-        if (!takes(q, argument))
+        bool added = q->type == CLASSIC && strcmp(argument->key, "x-delivery-limit") == 0 &&
+                     LEVERET_DIFFERS("classic-delivery-limit");
+        if (!takes(q, argument) && !added)
             expect_refused(ch, other, TABLE1(argument->key, argument->good),
                            text_format("invalid arg '%s' for %s of queue type rabbit_%s_queue", argument->key,
                                        other->label, queue_type_name(q->type)));

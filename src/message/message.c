@@ -84,6 +84,19 @@ struct bytes message_headers(const struct message *message)
     return properties_get(&properties, PROPERTY_HEADERS);
 }
 
+struct bytes message_header_text(const struct message *message, struct bytes key, struct buffer *scratch)
+{
+    struct field field;
+    if (!table_find(message_headers(message), key, &field) || field.type == FIELD_VOID)
+        return (struct bytes){0};
+    if (field.type == FIELD_STRING || field.type == FIELD_BINARY || field.type == FIELD_ARRAY ||
+        field.type == FIELD_TABLE)
+        return field.value;
+    scratch->size = 0;
+    field_format(scratch, field);
+    return buffer_bytes(scratch);
+}
+
 struct message *message_with_headers(const struct message *message, struct bytes headers)
 {
     struct properties properties;

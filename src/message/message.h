@@ -12,10 +12,11 @@ enum message_flag {
     MESSAGE_HAS_PRIORITY = 1 << 1,
     MESSAGE_HAS_EXPIRATION = 1 << 2,
     MESSAGE_HAS_HEADERS = 1 << 3,
-    /* These two are set by death.h, and not derived from the properties. */
+    /* The rest are not derived from the properties. */
     MESSAGE_DEAD_LETTERED = 1 << 4, /* Its x-death header is ours, not a client's. */
     MESSAGE_IGNORES_CC = 1 << 5,    /* Its CC header has no part in routing. */
     MESSAGE_LAST_CHANCE = 1 << 6,   /* A dead letter that is lost if it is refused. */
+    MESSAGE_REDRIVEN = 1 << 7,      /* A dead letter on its way back, to the head of its group. */
 };
 
 struct message {
@@ -105,3 +106,6 @@ static inline uint8_t *message_body_space(struct message *message)
 
 /* The headers table; empty if there is none. */
 struct bytes message_headers(const struct message *message);
+/* The value of a header as text, so that 7 and "7" are the same; for an array or a table, its bytes. NULL data if the
+ * header is missing or void. The result borrows from the message or from `scratch`, which it empties first. */
+struct bytes message_header_text(const struct message *message, struct bytes key, struct buffer *scratch);

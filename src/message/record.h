@@ -1,7 +1,7 @@
 /* record.h: a message as a queue's log stores it.
  *
  *   u32 body size | u32 properties size | u32 BCC size | u8 exchange size | u8 key size | u8 priority | u8 flags
- *   varint deadline | varint returns    (only if the top bit of the flags is set)
+ *   varint deadline | varint returns | varint 2 * lane + MESSAGE_REDRIVEN    (only if the top bit of the flags is set)
  *   exchange | routing key | properties | BCC | body
  */
 #pragma once
@@ -14,6 +14,7 @@ enum { RECORD_HEADER_SIZE = 16 };
 struct record_notes {
     uint64_t deadline; /* When it expires, in milliseconds since 1970. */
     uint32_t returns;  /* How often it had come back before it was put at the end of the queue again. */
+    uint16_t lane;     /* One more than its lane, if its priority does not decide that. */
 };
 
 void record_add(struct buffer *out, const struct message *message, struct record_notes notes);

@@ -73,12 +73,10 @@ void policy_match_structure(const struct policy_match *match, struct buffer *out
 static void store(struct settings *settings, const struct setting_row *row, struct choice choice)
 {
     settings->present |= UINT64_C(1) << row->slot;
-    if (row->kind == KIND_STRING) {
-        settings->values[row->slot].string.data = choice.field.value.data;
-        settings->values[row->slot].string.size = choice.field.value.size;
-    } else {
+    if (row->kind == KIND_STRING)
+        settings->values[row->slot].string = choice.field.value.data;
+    else
         settings->values[row->slot].integer = choice.number;
-    }
 }
 
 /* A quorum queue accepts these, and then behaves as if they were not there. */

@@ -9,6 +9,8 @@ static const char dead_letter_exchange[] = "x-dead-letter-exchange";
 static const char *const queue_types[] = {"classic", "quorum", "stream", NULL};
 static const char *const overflows[] = {"drop-head", "reject-publish", "reject-publish-dlx", NULL};
 static const char *const strategies[] = {"at-most-once", "at-least-once", NULL};
+static const char *const retry_types[] = {"disabled", "all", "failed", "returned", NULL};
+static const char *const group_failures[] = {"continue", "pause", NULL};
 static const char *const modes[] = {"default", "lazy", NULL};
 static const char *const locators[] = {"client-local", "balanced", "random", "least-leaders", "min-masters", NULL};
 
@@ -105,8 +107,9 @@ const struct setting_row setting_rows[] = {
     {"x-quorum-initial-group-size", .slot = SETTING_GROUP_SIZE, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
      .merge = {[QUEUE_QUORUM] = MERGE_ARGUMENT_ONLY}, .turn = {[QUEUE_QUORUM] = 12}},
 
+    /* A policy that was written for quorum queues must not begin to drop a classic queue's messages. */
     {"x-delivery-limit", .slot = SETTING_DELIVERY_LIMIT, .kind = KIND_INTEGER, .min = INT64_MIN, .max = INT64_MAX,
-     .lenient = true, .merge = {[QUEUE_QUORUM] = MERGE_LOWER_LIMIT}, .turn = {[QUEUE_QUORUM] = 13}, .for_operators = true},
+     .lenient = true, .merge = {MERGE_ARGUMENT_ONLY, MERGE_LOWER_LIMIT}, .turn = {15, 13}, .for_operators = true},
 
     {"x-consumer-timeout", .slot = SETTING_CONSUMER_TIMEOUT, .kind = KIND_INTEGER, .max = INT64_MAX,
      .lenient = true, .merge = {MERGE_LOWER, MERGE_LOWER, MERGE_LOWER}},
@@ -130,6 +133,45 @@ const struct setting_row setting_rows[] = {
     {"x-queue-leader-locator", .slot = SETTING_LEADER_LOCATOR, .kind = KIND_WORD, .words = locators,
      .merge = {MERGE_POLICY, MERGE_POLICY, MERGE_POLICY}, .turn = {14, 15, 6}},
 
+    {"x-delayed-retry-type", .slot = SETTING_RETRY_TYPE, .kind = KIND_WORD, .words = retry_types,
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {16, 16}},
+
+    {"x-delayed-retry-min", .slot = SETTING_RETRY_MIN, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {17, 17}},
+
+    {"x-delayed-retry-max", .slot = SETTING_RETRY_MAX, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {18, 18}},
+
+    {"x-delayed-retry-multiplier", .slot = SETTING_RETRY_MULTIPLIER, .kind = KIND_FACTOR, .min = 1, .max = 1000,
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {19, 19}},
+
+    {"x-visibility-timeout", .slot = SETTING_VISIBILITY_TIMEOUT, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {20, 20}},
+
+    {"x-message-group-header", .slot = SETTING_MESSAGE_GROUP_HEADER, .kind = KIND_STRING, .min = 1, .max = UINT8_MAX,
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {21, 21}},
+
+    {"x-message-group-on-failure", .slot = SETTING_MESSAGE_GROUP_ON_FAILURE, .kind = KIND_WORD, .words = group_failures,
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {22, 22}},
+
+    {"x-isolate-failures", .slot = SETTING_ISOLATE_FAILURES, .kind = KIND_BOOLEAN,
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {23, 23}},
+
+    {"x-deduplication-window", .slot = SETTING_DEDUPLICATION_WINDOW, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {24, 24, 7}},
+
+    {"x-deduplication-header", .slot = SETTING_DEDUPLICATION_HEADER, .kind = KIND_STRING, .min = 1, .max = UINT8_MAX,
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {25, 25, 8}},
+
+    {"x-retention-hold", .slot = SETTING_RETENTION_HOLD, .kind = KIND_BOOLEAN,
+     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .turn = {[QUEUE_STREAM] = 9}},
+
+    {"x-stream-compaction-header", .slot = SETTING_COMPACTION_HEADER, .kind = KIND_STRING, .min = 1, .max = UINT8_MAX,
+     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .turn = {[QUEUE_STREAM] = 10}},
+
+    {"x-stream-compaction-grace", .slot = SETTING_COMPACTION_GRACE, .kind = KIND_INTEGER, .max = TTL_MAX,
+     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .turn = {[QUEUE_STREAM] = 11}},
+
     /* These two exist only as policy keys. */
     {"x-target-group-size", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
      .lenient = true, .merge = {[QUEUE_QUORUM] = MERGE_POLICY}, .for_operators = true},
@@ -150,7 +192,8 @@ const struct setting_row *setting_by_policy_key(struct bytes key)
 {
     for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++) {
         bool argument_only =
-            row->merge[QUEUE_CLASSIC] == MERGE_ARGUMENT_ONLY || row->merge[QUEUE_QUORUM] == MERGE_ARGUMENT_ONLY;
+            row->merge[QUEUE_QUORUM] == MERGE_ARGUMENT_ONLY ||
+            (row->merge[QUEUE_CLASSIC] == MERGE_ARGUMENT_ONLY && row->merge[QUEUE_QUORUM] == MERGE_NOT_TAKEN);
         if (!argument_only && bytes_equal(key, setting_policy_key(row)))
             return row;
     }

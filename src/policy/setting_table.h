@@ -4,7 +4,8 @@
 #include "message/table.h"
 #include "policy/settings.h"
 
-enum setting_kind { KIND_INTEGER, KIND_BOOLEAN, KIND_STRING, KIND_WORD, KIND_INTERVAL };
+/* A factor may have a fraction, and is read in thousandths. */
+enum setting_kind { KIND_INTEGER, KIND_FACTOR, KIND_BOOLEAN, KIND_STRING, KIND_WORD, KIND_INTERVAL };
 
 /* Which wins when an argument and a policy are both set. */
 enum merge_rule {
@@ -24,7 +25,7 @@ struct setting_row {
     const char *alias;    /* Another spelling, which counts only where `argument` is absent. */
     enum setting slot;
     enum setting_kind kind;
-    int64_t min, max;         /* Of an integer. `max` also bounds the size of a string. */
+    int64_t min, max;         /* Of a number. They also bound the size of a string. */
     const char *const *words; /* Ends with NULL. */
     enum merge_rule merge[QUEUE_TYPE_COUNT];
     /* The row's turn, from 1, in the redeclare check of each queue type; zero if it has none. The turn decides which
@@ -43,6 +44,11 @@ struct setting_row {
 extern const struct setting_row setting_rows[];
 extern const size_t setting_row_count;
 extern const struct setting_row *const setting_queue_type_row;
+
+static inline bool merge_takes_policy(enum merge_rule rule)
+{
+    return rule != MERGE_NOT_TAKEN && rule != MERGE_ARGUMENT_ONLY;
+}
 
 /* Finds the row's argument under either spelling. */
 bool setting_find(const struct setting_row *row, struct bytes arguments, struct field *field);

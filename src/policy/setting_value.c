@@ -65,6 +65,20 @@ static bool read_integer(const struct setting_row *row, struct field field, int6
     return true;
 }
 
+static bool read_factor(const struct setting_row *row, struct field field, int64_t *value, struct error *cause)
+{
+    double factor;
+    if (field_to_integer(field, value))
+        factor = (double)*value;
+    else if (!field_to_double(field, &factor))
+        return wrong_type("number", field, cause);
+    if (!(factor >= (double)row->min && factor <= (double)row->max))
+        return error_set(cause, REPLY_PRECONDITION_FAILED, "expected %" PRId64 " to %" PRId64 ", got %g", row->min,
+                         row->max, factor);
+    *value = (int64_t)(factor * 1000 + 0.5);
+    return true;
+}
+
 static bool read_word(const struct setting_row *row, struct bytes word, int64_t *value, struct error *cause)
 {
     for (*value = 0; row->words[*value]; ++*value)
@@ -92,6 +106,8 @@ bool setting_read(const struct setting_row *row, struct field field, int64_t *va
     *value = 0;
     if (row->kind == KIND_INTEGER)
         return read_integer(row, field, value, cause);
+    if (row->kind == KIND_FACTOR)
+        return read_factor(row, field, value, cause);
     if (row->kind == KIND_BOOLEAN) {
         *value = field_is_true(field);
         return field.type == FIELD_BOOLEAN || wrong_type("boolean", field, cause);
@@ -102,6 +118,8 @@ bool setting_read(const struct setting_row *row, struct field field, int64_t *va
         return read_word(row, field.value, value, cause);
     if (row->kind == KIND_INTERVAL)
         return read_interval(field.value, value, cause);
+    if (field.value.size < (size_t)row->min)
+        return error_set(cause, REPLY_PRECONDITION_FAILED, "expected a string that is not empty");
     if (field.value.size > (size_t)row->max)
         return error_set(cause, REPLY_PRECONDITION_FAILED, "expected at most %" PRId64 " bytes, got %zu", row->max,
                          field.value.size);

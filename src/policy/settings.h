@@ -26,6 +26,19 @@ enum setting {
     SETTING_SEGMENT_SIZE,
     SETTING_GROUP_SIZE,
     SETTING_LEADER_LOCATOR, /* enum leader_locator */
+    SETTING_RETRY_TYPE,     /* enum retry_type */
+    SETTING_RETRY_MIN,
+    SETTING_RETRY_MAX,
+    SETTING_RETRY_MULTIPLIER, /* In thousandths. */
+    SETTING_VISIBILITY_TIMEOUT,
+    SETTING_MESSAGE_GROUP_HEADER,
+    SETTING_MESSAGE_GROUP_ON_FAILURE, /* enum group_failure */
+    SETTING_ISOLATE_FAILURES,
+    SETTING_DEDUPLICATION_WINDOW,
+    SETTING_DEDUPLICATION_HEADER,
+    SETTING_RETENTION_HOLD,
+    SETTING_COMPACTION_HEADER,
+    SETTING_COMPACTION_GRACE,
     SETTING_COUNT,
 };
 
@@ -33,6 +46,8 @@ enum overflow { OVERFLOW_DROP_HEAD, OVERFLOW_REJECT_PUBLISH, OVERFLOW_REJECT_PUB
 /* The later words are older names for the second. */
 enum leader_locator { LOCATOR_CLIENT_LOCAL, LOCATOR_BALANCED };
 enum dead_letter_strategy { DEAD_LETTER_AT_MOST_ONCE, DEAD_LETTER_AT_LEAST_ONCE };
+enum retry_type { RETRY_DISABLED, RETRY_ALL, RETRY_FAILED, RETRY_RETURNED };
+enum group_failure { GROUP_FAILURE_CONTINUE, GROUP_FAILURE_PAUSE };
 
 enum { DEFAULT_DELIVERY_LIMIT = 20 }; /* Of a quorum queue. */
 
@@ -49,10 +64,7 @@ struct settings {
     uint64_t present;
     union {
         int64_t integer;
-        struct {
-            const uint8_t *data;
-            size_t size;
-        } string;
+        const uint8_t *string; /* As in a field table, its size comes before it. */
     } values[SETTING_COUNT];
 };
 
@@ -92,7 +104,8 @@ static inline struct bytes settings_string(const struct settings *settings, enum
 {
     if (!settings_have(settings, setting))
         return (struct bytes){0};
-    return (struct bytes){settings->values[setting].string.data, settings->values[setting].string.size};
+    const uint8_t *string = settings->values[setting].string;
+    return (struct bytes){string, load_u32(string - sizeof(uint32_t))};
 }
 
 /* Reads an interval such as "7D" or "10m" as milliseconds. Takes zero, and gives INT64_MAX for anything longer. */

@@ -55,7 +55,7 @@ static void close_source(struct source **source)
 static void write_to_log(struct backlog *backlog, struct item *item, const struct message *message)
 {
     struct buffer *out = appender_begin_message(backlog->appender, item->offset, backlog->cache->loop->wall);
-    record_add(out, message, (struct record_notes){item->deadline, item->returns});
+    record_add(out, message, (struct record_notes){.deadline = item->deadline, .returns = item->returns});
     appender_end_message(backlog->appender);
     item->logged = true;
     tally_add(&backlog->lanes[item->lane].fresh, tally_of(item->size, item->transient));

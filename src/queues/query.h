@@ -11,7 +11,16 @@ enum query_kind {
     QUERY_SEQUENCE = 1, /* A publisher's reference; its last publishing id as a u64, or nothing. */
     QUERY_OFFSET,       /* A consumer's name; its stored offset as a u64, or nothing. */
     QUERY_STATISTICS,   /* Nothing; a field table of integers. */
+    /* varint offset | varint count; for each message, varint how many follow it in the queue | u8 redelivered | a
+     * record. In a stream the offset is a message's own. The answer ends with the message that takes it past
+     * PEEK_SIZE_MAX. */
+    QUERY_PEEK,
+    QUERY_PAUSED_GROUPS, /* Nothing; the first PAUSED_LISTED_MAX of them, each as u8 size | name | varint its messages.
+                          */
+    QUERY_RESUME_GROUP,  /* A message group; nothing. The request's count is one if it was paused. */
 };
+
+enum { PEEK_SIZE_MAX = 16 * 1024 * 1024, PAUSED_LISTED_MAX = 1000 };
 
 struct query {
     struct request request;

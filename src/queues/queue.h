@@ -99,6 +99,10 @@ struct queue_counts {
     uint32_t consumers;
     uint64_t ready_size;   /* Of their bodies. */
     uint64_t dead_letters; /* Not yet safe in their targets. */
+    /* These are known only where the queue is served. The first two are among the ready. */
+    uint64_t waiting; /* For their next attempt. */
+    uint64_t blocked; /* Behind an earlier message of their group. */
+    uint32_t paused_groups;
 };
 
 /* See the functions below. */

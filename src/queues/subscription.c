@@ -151,7 +151,8 @@ static void requeue(struct engine *engine, struct item *item, bool asked)
     if (item->returns > engine->limits.returns) {
         engine_bury(engine, *item, DEATH_DELIVERY_LIMIT);
     } else if (goes_to_end(engine, item, asked)) {
-        engine_enqueue(engine, item->message, (struct record_notes){item->deadline, item->returns});
+        engine_enqueue(engine, item->message,
+                       (struct record_notes){.deadline = item->deadline, .returns = item->returns});
         backlog_settle(&engine->backlog, item);
     } else {
         backlog_log_fate(&engine->backlog, item);

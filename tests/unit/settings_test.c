@@ -97,8 +97,8 @@ Test(settings, some_refusals_have_their_own_words)
 Test(settings, arguments_of_other_types_are_refused)
 {
     assert_refused(
-        durable(QUEUE_CLASSIC, TABLE(ENTRY("x-max-age", field_int(1)), ENTRY("x-delivery-limit", field_int(1)))),
-        "invalid arg 'x-delivery-limit' for Q of queue type rabbit_classic_queue");
+        durable(QUEUE_CLASSIC, TABLE(ENTRY("x-max-age", field_int(1)), ENTRY("x-dead-letter-strategy", field_int(1)))),
+        "invalid arg 'x-dead-letter-strategy' for Q of queue type rabbit_classic_queue");
     assert_refused(durable(QUEUE_QUORUM, TABLE(ENTRY("x-queue-mode", field_string("lazy")))),
                    "invalid arg 'x-queue-mode' for Q of queue type rabbit_quorum_queue");
     assert_refused(durable(QUEUE_STREAM, TABLE(ENTRY("x-max-length", field_int(1)))),

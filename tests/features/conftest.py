@@ -1,0 +1,29 @@
+import pytest
+
+from harness import Site
+
+
+def serve(folder, count):
+    site = Site(folder, count)
+    try:
+        site.start()
+        yield site
+    finally:
+        site.stop()
+
+
+@pytest.fixture
+def broker(tmp_path):
+    """One node."""
+    yield from serve(tmp_path, 1)
+
+
+@pytest.fixture(params=[1, 3], ids=["kill", "failover"])
+def site(tmp_path, request):
+    """For a test that calls `disrupt`. It runs on one node, and on three."""
+    yield from serve(tmp_path, request.param)
+
+
+@pytest.fixture(params=["classic", "quorum"])
+def kind(request):
+    return request.param
