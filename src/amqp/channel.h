@@ -86,6 +86,7 @@ struct channel {
     struct roster unacked; /* Of struct sent_delivery. */
     struct timer ack_timeout;
     uint64_t last_tag;
+    uint64_t forgotten_tag; /* Deliveries up to it may have been let go after their visibility timeout. */
     uint16_t prefetch, shared_prefetch;
     uint64_t shared_unacked;
     struct list over_limit; /* Consumers that wait for the shared prefetch. */

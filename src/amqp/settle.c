@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "amqp/channel.h"
+#include "message/table.h"
 
 enum { MULTIPLE = 1, NACK_REQUEUE = 2 };
 
@@ -14,16 +15,45 @@ int64_t settle_time_limit(const struct channel_consumer *consumer)
     return queue ? settings_integer(&queue->identity->settings, SETTING_CONSUMER_TIMEOUT, limit) : limit;
 }
 
+static void take(struct settler *settler, struct sent_delivery *sent, enum outcome outcome, bool at_once);
+
+/* Zero for none. A stream's shared group has its settings in its consumers' arguments. */
+static uint64_t visibility_timeout(const struct channel_consumer *consumer)
+{
+    const struct queue *queue = consumer->consumer.queue;
+    if (queue && queue->identity->spec.type == QUEUE_STREAM)
+        return (uint64_t)MAX(table_integer(consumer->arguments, settings_argument(SETTING_VISIBILITY_TIMEOUT), 0), 0);
+    return queue ? (uint64_t)settings_integer(&queue->identity->settings, SETTING_VISIBILITY_TIMEOUT, 0) : 0;
+}
+
+static bool is_overdue(const struct channel *channel, const struct sent_delivery *sent)
+{
+    uint64_t age = channel->connection->loop->now - sent->time, visibility = visibility_timeout(sent->consumer);
+    return age > visibility && age - visibility > (uint64_t)settle_time_limit(sent->consumer);
+}
+
+/* Their queues took them back long ago, and their channel stays open. */
+static void forget_timed_out(struct channel *channel)
+{
+    struct settler settler = {.channel = channel};
+    for (struct sent_delivery *sent;
+         (sent = roster_first(&channel->unacked)) && visibility_timeout(sent->consumer) && is_overdue(channel, sent);) {
+        channel->forgotten_tag = roster_id(sent);
+        take(&settler, sent, OUTCOME_FAIL, true);
+    }
+    settler_flush(&settler);
+}
+
 static void check_time(struct timer *timer)
 {
     struct channel *channel = CONTAINER_OF(timer, struct channel, ack_timeout);
-    const struct connection *connection = channel->connection;
+    forget_timed_out(channel);
     const struct sent_delivery *oldest = roster_first(&channel->unacked);
     if (!oldest)
         return;
     int64_t limit = settle_time_limit(oldest->consumer);
     /* While we do not read a connection for an alarm, its acks cannot arrive. */
-    if (connection->loop->now - oldest->time <= (uint64_t)limit || (connection->paused & PAUSE_FOR_ALARM)) {
+    if (!is_overdue(channel, oldest) || (channel->connection->paused & PAUSE_FOR_ALARM)) {
         settle_watch_time(channel);
         return;
     }
@@ -96,6 +126,8 @@ static void settle_through(struct channel *channel, uint64_t tag, enum outcome o
 static bool settle(struct channel *channel, uint64_t tag, bool multiple, enum outcome outcome, struct error *err)
 {
     struct sent_delivery *sent = roster_find(&channel->unacked, tag);
+    if (!sent && tag > 0 && tag <= channel->forgotten_tag)
+        return true;
     if (!sent && !(multiple && tag == 0))
         return error_set(err, REPLY_PRECONDITION_FAILED, "unknown delivery tag %" PRIu64, tag);
     if (multiple) {
@@ -124,7 +156,7 @@ bool handle_basic_nack(struct channel *channel, struct scanner *in, struct error
 bool handle_basic_reject(struct channel *channel, struct scanner *in, struct error *err)
 {
     uint64_t tag = scan_u64(in);
-    return settle(channel, tag, false, scan_u8(in) & 1 ? OUTCOME_REQUEUE : OUTCOME_REJECT, err);
+    return settle(channel, tag, false, scan_u8(in) & 1 ? OUTCOME_FAIL : OUTCOME_REJECT, err);
 }
 
 bool handle_basic_recover_async(struct channel *channel, struct scanner *in, struct error *err)

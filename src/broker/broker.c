@@ -16,8 +16,11 @@ static void discard(struct queue_host *host, struct queue *handle)
 
 static const struct ring *route(struct queue_host *host, struct queue *from, const struct message *message)
 {
-    struct route *route = &CONTAINER_OF(host, struct broker, host)->dead_letter_route;
-    return route_collect(route, declared_queue_of(from)->vhost, message) ? &route->queues : NULL;
+    struct broker *broker = CONTAINER_OF(host, struct broker, host);
+    struct route *route = &broker->dead_letter_route;
+    /* By its id, because a stream's shared group has an identity of its own. */
+    return route_collect(route, declared_queue_by_id(broker, from->identity->id)->vhost, message) ? &route->queues
+                                                                                                  : NULL;
 }
 
 static void changed_role(struct queue_host *host, struct queue *queue)

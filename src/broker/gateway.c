@@ -155,7 +155,7 @@ static bool settle(struct guest *guest, struct scanner *in)
     settlement.first_id = scan_varint(in);
     settlement.count = scan_varint(in);
     uint64_t outcome = scan_varint(in);
-    if (outcome > OUTCOME_RELEASE || settlement.count > guest->delivered ||
+    if (outcome > OUTCOME_FAIL || settlement.count > guest->delivered ||
         settlement.first_id > guest->delivered - settlement.count)
         return false;
     settlement.outcome = (enum outcome)outcome;

@@ -4,6 +4,14 @@
 #include "policy/equivalence.h"
 #include "policy/setting_table.h"
 
+struct bytes settings_argument(enum setting setting)
+{
+    const struct setting_row *row = setting_rows;
+    while (row->slot != setting)
+        row++;
+    return bytes_of(row->argument);
+}
+
 struct bytes queue_type_name(enum queue_type type)
 {
     return bytes_of(setting_queue_type_row->words[type]);

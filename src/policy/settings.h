@@ -68,6 +68,8 @@ struct settings {
     } values[SETTING_COUNT];
 };
 
+/* Its key as an argument. */
+struct bytes settings_argument(enum setting setting);
 struct bytes queue_type_name(enum queue_type type);
 bool queue_type_find(struct bytes name, enum queue_type *type, struct error *err);
 /* Reads x-queue-type, and gives `fallback` without it. */

@@ -18,13 +18,31 @@ struct item {
     struct message *message; /* NULL while it is only in the log. */
     uint32_t size;           /* Of its body. */
     uint32_t returns;
-    uint8_t lane;
+    uint32_t group; /* The message group whose turn it has, or zero; see message_groups.h. */
+    uint16_t lane;
     uint8_t doom; /* An enum death_reason. */
-    bool logged, transient, redelivered;
+    bool logged : 1, transient : 1, redelivered : 1;
+    bool suspect : 1; /* As in struct fate. */
+    bool waits : 1;   /* It was found in the log with a due time, which the ledger has. */
+    bool gone : 1;    /* A borrowed log no longer has it, and its message is an empty one. */
+};
+
+/* A stream's log, for a backlog that only reads it. It lives inside the stream's own struct. */
+struct borrowed_log {
+    struct bytes prefix; /* Goes before each of the ledger's records, among the stream's own. */
+    struct source *(*open)(struct borrowed_log *log, struct task *wake);
+    /* The source had no message for these offsets, which were owed. */
+    void (*missed)(struct borrowed_log *log, struct range offsets);
+};
+
+/* For a heap. */
+struct ranked_item {
+    uint64_t rank;
+    struct item item;
 };
 
 struct lane {
-    struct ring returned; /* A heap of struct returned_item. */
+    struct ring returned; /* A heap of struct ranked_item. */
     struct ring ready;    /* Of struct item. */
     uint64_t cursor, unread;
     struct source *source;
@@ -41,11 +59,15 @@ struct settled_run {
 
 struct backlog {
     struct appender *appender;
-    const struct ledger *ledger;
+    struct ledger *ledger;
+    struct borrowed_log *borrowed; /* NULL for a queue's own log. */
     struct message_cache *cache;
     struct task *wake;
     struct cache_user user;
-    bool wanted; /* The queue has consumers, so more of it is worth keeping in memory. */
+    bool wanted;   /* The queue has consumers, so more of it is worth keeping in memory. */
+    bool logs_all; /* Its messages may be set aside for long, and must be able to do without their bodies. */
+    /* Runs as an item with a group is settled. */
+    void (*ends_turn)(struct backlog *backlog, uint32_t group);
 
     struct lane *lanes;
     uint64_t count, size;
@@ -63,12 +85,16 @@ struct backlog {
 };
 
 /* `wake` runs when the result of backlog_peek() may have changed. */
-void backlog_open(struct backlog *backlog, struct appender *appender, const struct ledger *ledger,
+void backlog_open(struct backlog *backlog, struct appender *appender, struct ledger *ledger,
                   struct message_cache *cache, struct task *wake);
 void backlog_close(struct backlog *backlog);
 
 /* Returns whether the message went to the log. */
 bool backlog_push(struct backlog *backlog, struct message *message, struct record_notes notes);
+/* Logs the messages that so far are only in memory. */
+void backlog_log_unlogged(struct backlog *backlog);
+/* Takes up what a borrowed log has got since the last call, as far as the ledger's end. */
+void backlog_extend(struct backlog *backlog);
 /* An item for a message that was never in the queue. */
 struct item backlog_wrap(struct backlog *backlog, struct message *message);
 /* Finds the item that goes out next, with its message. On LOG_READ_DAMAGED, `fault` is set. */
@@ -79,12 +105,24 @@ struct item backlog_take(struct backlog *backlog, const struct item *peeked);
 enum log_read backlog_fetch(struct backlog *backlog, struct item *item, struct source **source, struct task *wake);
 /* For an item that will be out for a while: lets go of its message if memory is short and the log has it. */
 void backlog_lend(struct backlog *backlog, struct item *item);
-void backlog_log_fate(struct backlog *backlog, const struct item *item);
+/* Lets go of the message of a logged item. */
+void backlog_shed(struct backlog *backlog, struct item *item);
+/* Returns the buffer to which the caller adds one of the ledger's records. */
+struct buffer *backlog_add_control(struct backlog *backlog);
+void backlog_log_fate(struct backlog *backlog, const struct item *item, uint64_t due);
 void backlog_return(struct backlog *backlog, const struct item *item);
 void backlog_settle(struct backlog *backlog, const struct item *item);
 /* Frees an item without settling it, because the queue is closing. */
 void backlog_forget(struct backlog *backlog, const struct item *item);
 /* Passes the settlements so far to the appender, as would happen by the end of the turn. */
 void backlog_log_settled(struct backlog *backlog);
-/* Settles everything that is ready, and returns how many there were. */
-uint64_t backlog_purge(struct backlog *backlog);
+/* Settles everything that is ready. */
+void backlog_purge(struct backlog *backlog);
+/* Whether a message that was found in the log, in that lane, has yet to be settled, as far as that has committed. */
+bool backlog_is_owed(const struct backlog *backlog, unsigned lane, const struct record *record);
+
+static inline bool backlog_has_urgent(const struct backlog *backlog)
+{
+    const struct lane *urgent = &backlog->lanes[backlog->ledger->urgent_lane];
+    return backlog->ledger->lane_count > backlog->ledger->urgent_lane && (urgent->ready.count || urgent->unread);
+}

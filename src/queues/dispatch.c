@@ -14,7 +14,7 @@ enum {
 void dispatch_propose_mark(struct engine *engine, uint64_t mark)
 {
     engine->mark.proposed = mark;
-    ledger_add_mark(appender_add_control(&engine->appender), mark);
+    ledger_add_mark(backlog_add_control(&engine->backlog), mark);
 }
 
 static void keep_mark_ahead(struct engine *engine, uint64_t offset, uint64_t expected)
@@ -36,30 +36,30 @@ static bool may_deliver(struct engine *engine, const struct item *item, const st
         return true;
     if (engine_is_quorum(engine)) {
         keep_mark_ahead(engine, item->offset, consumer->polls ? 0 : consumer->prefetch ? consumer->prefetch : 256);
-        if (item->offset >= engine->ledger.end)
+        if (item->offset >= engine->ledger->end)
             return false;
     }
-    return item->offset < engine->ledger.delivered_mark;
+    return item->offset < engine->ledger->delivered_mark;
 }
 
-static struct message *with_delivery_count(const struct item *item)
+struct message *dispatch_stamp(const struct message *message, uint32_t returns)
 {
     struct buffer headers = {0};
-    table_add_u64(&headers, BYTES("x-delivery-count"), FIELD_INT64, item->returns);
-    struct message *message = message_with_headers(item->message, buffer_bytes(&headers));
+    table_add_u64(&headers, BYTES("x-delivery-count"), FIELD_INT64, returns);
+    struct message *stamped = message_with_headers(message, buffer_bytes(&headers));
     buffer_free(&headers);
-    return message;
+    return stamped;
 }
 
-static void deliver(struct engine *engine, struct subscription *subscription, const struct item *peeked)
+static void deliver(struct engine *engine, struct subscription *subscription, struct item item)
 {
     struct consumer *consumer = subscription->consumer;
-    struct item item = backlog_take(&engine->backlog, peeked);
     struct delivery delivery = {
-        .message = item.returns ? with_delivery_count(&item) : item.message,
+        .message = item.returns ? dispatch_stamp(item.message, item.returns) : item.message,
         .id = subscription->next_id++,
         .redelivered = item.redelivered || item.returns,
-        .remaining = engine->backlog.count,
+        .remaining = engine_queued(engine).count,
+        .offset = item.offset,
     };
     consumer->ops->deliver(consumer, &delivery);
     if (item.returns)
@@ -71,21 +71,27 @@ static void deliver(struct engine *engine, struct subscription *subscription, co
     }
     backlog_lend(&engine->backlog, &item);
     ((struct unacked *)roster_add(&subscription->unacked, delivery.id))->item = item;
+    if (item.suspect)
+        engine->retries->on_trial = subscription;
+    if (engine->limits.visibility != UINT64_MAX)
+        leases_add(engine, subscription);
     if (++engine->unacked_count == UNACKED_MAX)
         logger_limited(LOGGER_WARNING, "%s has %d unacknowledged messages, and delivers no more until some are settled",
                        engine->queue.identity->label, UNACKED_MAX);
 }
 
-static bool has_credit(const struct subscription *subscription)
+static bool has_credit(const struct engine *engine, const struct subscription *subscription)
 {
     const struct consumer *consumer = subscription->consumer;
+    if (engine->retries && engine->retries->on_trial == subscription)
+        return false;
     return consumer->prefetch == 0 || subscription->unacked.count < consumer->prefetch;
 }
 
 void dispatch_offer_turn(struct engine *engine, struct subscription *subscription)
 {
     if (list_linked(&subscription->in_turn) || !subscription->started || subscription->cancelled ||
-        subscription->yielding || !has_credit(subscription) ||
+        subscription->yielding || !has_credit(engine, subscription) ||
         (engine->active != subscription && engine_has_single_consumer(engine)))
         return;
     struct list *place = &engine->turn;
@@ -95,13 +101,18 @@ void dispatch_offer_turn(struct engine *engine, struct subscription *subscriptio
     list_add(place, &subscription->in_turn);
 }
 
+/* While a suspect waits for a consumer that holds nothing, the others get nothing, so that one of them comes to that.
+ */
 static struct subscription *next_in_turn(struct engine *engine)
 {
-    struct subscription *subscription;
-    while ((subscription = LIST_FIRST(&engine->turn, struct subscription, in_turn)) &&
-           !subscription->consumer->ops->has_room(subscription->consumer))
-        list_remove(&subscription->in_turn);
-    return subscription;
+    bool must_be_idle = engine_has_suspect_due(engine);
+    LIST_EACH (subscription, &engine->turn, struct subscription, in_turn) {
+        if (!subscription->consumer->ops->has_room(subscription->consumer))
+            list_remove(&subscription->in_turn);
+        else if (!must_be_idle || subscription->unacked.count == 0)
+            return subscription;
+    }
+    return NULL;
 }
 
 static void report_damage(struct engine *engine)
@@ -127,46 +138,107 @@ enum step {
 
 static bool can_lend(const struct engine *engine)
 {
-    return engine->unacked_count + engine->graveyard.count < UNACKED_MAX;
+    uint64_t waiting = engine->retries ? engine->retries->waiting.count : 0;
+    if (waiting >= UNACKED_MAX / 2 && engine->unacked_count + engine->graveyard.count + waiting >= UNACKED_MAX)
+        logger_limited(LOGGER_WARNING, "%s has %ju messages that wait for a retry, and delivers no more for now",
+                       engine->queue.identity->label, (uintmax_t)waiting);
+    return engine->unacked_count + engine->graveyard.count + waiting < UNACKED_MAX;
 }
 
-static enum step bury_head(struct engine *engine, const struct item *head, enum death_reason reason)
+/* The item that is next to go out, or to be judged by the limits. */
+struct head {
+    struct item *item; /* NULL if there is none. */
+    enum { FROM_BACKLOG, FROM_SUSPECTS, FROM_FREE_GROUP, FROM_OLDEST_GROUP } from;
+};
+
+static enum log_read find_head(struct engine *engine, bool wanted, struct head *head)
+{
+    if (wanted && engine_has_suspect_due(engine)) {
+        head->from = FROM_SUSPECTS;
+        return returns_peek_suspect(engine, &head->item);
+    }
+    if (wanted && groups_have_free(engine->groups) && !backlog_has_urgent(&engine->backlog)) {
+        head->from = FROM_FREE_GROUP;
+        return groups_peek(engine->groups, &head->item);
+    }
+    struct item *oldest = !wanted && engine->groups ? groups_oldest(engine->groups) : NULL;
+    if (oldest && limits_judge(engine, oldest, false)) {
+        *head = (struct head){oldest, FROM_OLDEST_GROUP};
+        return LOG_READ_FOUND;
+    }
+    if (oldest)
+        limits_rest(engine, oldest);
+    return backlog_peek(&engine->backlog, &head->item);
+}
+
+static struct item take_head(struct engine *engine, struct head head)
+{
+    switch (head.from) {
+    case FROM_SUSPECTS:
+        return returns_take_suspect(engine);
+    case FROM_FREE_GROUP:
+        return groups_take(engine->groups);
+    case FROM_OLDEST_GROUP:
+        return groups_take_oldest(engine->groups);
+    default:
+        return backlog_take(&engine->backlog, head.item);
+    }
+}
+
+static enum step bury_head(struct engine *engine, struct head head, enum death_reason reason)
 {
     if (graveyard_is_busy(&engine->graveyard))
         return STEP_AWAITS_WORK;
     if (!can_lend(engine))
         return STEP_NONE_DUE;
-    engine_bury(engine, backlog_take(&engine->backlog, head), reason);
+    engine_bury(engine, take_head(engine, head), reason);
+    return STEP_MADE;
+}
+
+/* Gives the head to `taker`, unless it must first wait elsewhere. */
+static enum step pass_on(struct engine *engine, struct head head, struct subscription *taker, bool *given)
+{
+    enum lining lining =
+        engine->groups && head.from == FROM_BACKLOG ? groups_line_up(engine->groups, head.item) : LINING_NOT_NEEDED;
+    if (lining != LINING_NOT_NEEDED)
+        return lining == LINING_DONE ? STEP_MADE : STEP_NONE_DUE;
+    if (head.item->gone) {
+        struct item item = take_head(engine, head);
+        backlog_settle(&engine->backlog, &item);
+    } else if (head.item->waits || (head.item->suspect && head.from != FROM_SUSPECTS)) {
+        returns_recover(engine, take_head(engine, head));
+    } else if (may_deliver(engine, head.item, taker->consumer)) {
+        deliver(engine, taker, take_head(engine, head));
+        *given = true;
+    } else {
+        return STEP_AWAITS_COMMIT;
+    }
     return STEP_MADE;
 }
 
 /* Buries the head if it must go, or else gives it to `taker`, who may be NULL. Sets `*given` if it did that. */
 static enum step step(struct engine *engine, struct subscription *taker, bool *given)
 {
-    struct item *head = NULL;
-    enum log_read result = backlog_peek(&engine->backlog, &head);
+    struct head head = {NULL, FROM_BACKLOG};
+    enum log_read result = find_head(engine, taker != NULL, &head);
     if (result == LOG_READ_DAMAGED)
         report_damage(engine);
     if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
         return result == LOG_READ_WAIT ? STEP_AWAITS_WORK : STEP_NONE_DUE;
-    enum death_reason doom = head && engine->limits.guarded ? limits_judge(engine, head, taker != NULL) : DEATH_NONE;
+    enum death_reason doom =
+        head.item && engine->limits.guarded ? limits_judge(engine, head.item, taker != NULL) : DEATH_NONE;
     if (doom)
         return bury_head(engine, head, doom);
     engine->limits.refilled = false;
-    if (!head || !taker) {
-        limits_rest(engine, head);
-        return STEP_NONE_DUE;
-    }
-    if (!may_deliver(engine, head, taker->consumer))
-        return STEP_AWAITS_COMMIT;
-    deliver(engine, taker, head);
-    *given = true;
-    return STEP_MADE;
+    if (head.item && taker)
+        return pass_on(engine, head, taker, given);
+    limits_rest(engine, head.item);
+    return STEP_NONE_DUE;
 }
 
 static enum step serve_consumer(struct engine *engine)
 {
-    struct subscription *taker = engine->backlog.count && can_lend(engine) ? next_in_turn(engine) : NULL;
+    struct subscription *taker = engine_has_work(engine) && can_lend(engine) ? next_in_turn(engine) : NULL;
     /* A damaged head is read again only for someone who can be told. */
     if (!taker && (!engine->limits.guarded || engine->backlog.fault)) {
         engine->trimming = false;
@@ -212,7 +284,7 @@ void dispatch_run(struct engine *engine)
             result = serve_get(engine);
     }
     if (result == STEP_MADE) {
-        engine->limits.grace_offset = MAX(engine->limits.grace_offset, engine->ledger.end);
+        engine->limits.grace_offset = MAX(engine->limits.grace_offset, engine->ledger->end);
         loop_yield(loop, &engine->dispatch);
     }
     if (!engine->trimming)
@@ -238,7 +310,8 @@ void dispatch_catch_up(struct engine *engine)
 
 void dispatch_schedule(struct engine *engine)
 {
-    if (engine->backlog.count || engine->trimming || !list_empty(&engine->gets))
+    if (engine_has_work(engine) || (engine->groups && engine->limits.guarded) || engine->trimming ||
+        !list_empty(&engine->gets))
         loop_defer(engine->queue.host->loop, &engine->dispatch);
 }
 
@@ -250,10 +323,10 @@ void dispatch_init(struct engine *engine)
     list_init(&engine->recounts);
     engine->dispatch.run = run_task;
     engine->mark = (struct mark_plan){
-        .proposed = engine->ledger.delivered_mark,
+        .proposed = engine->ledger->delivered_mark,
         .delivered_end = engine->backlog.recovered_mark,
     };
     /* The exact mark of a clean stop must not outlive the next delivery. */
-    if (!engine_is_quorum(engine) && engine->ledger.delivered_mark != UINT64_MAX)
+    if (!engine_is_quorum(engine) && engine->ledger->delivered_mark != UINT64_MAX)
         dispatch_propose_mark(engine, UINT64_MAX);
 }

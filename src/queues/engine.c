@@ -5,56 +5,77 @@
 
 enum { SEGMENT_SIZE = 16 * 1024 * 1024 };
 
+struct engine_with_log {
+    struct engine engine;
+    struct appender appender;
+    struct ledger ledger;
+};
+
 /* ---- As a state machine ---- */
 
 static struct engine *engine_of_replica(struct replica *replica)
 {
-    return CONTAINER_OF(replica, struct engine, appender.replica);
+    return &CONTAINER_OF(replica, struct engine_with_log, appender.replica)->engine;
 }
 
 static bool restore(struct replica *replica, uint8_t section, struct bytes bytes)
 {
-    return ledger_restore(&engine_of_replica(replica)->ledger, section, bytes);
+    return ledger_restore(engine_of_replica(replica)->ledger, section, bytes);
 }
 
 static bool apply(struct replica *replica, const struct entry *entry)
 {
-    return ledger_apply(&engine_of_replica(replica)->ledger, entry);
+    return ledger_apply(engine_of_replica(replica)->ledger, entry);
 }
 
 static void advanced(struct replica *replica)
 {
     struct engine *engine = engine_of_replica(replica);
-    if (engine->ledger.released)
-        log_release(replica->log, engine->ledger.released);
-    engine->ledger.released = 0;
+    if (engine->ledger->released)
+        log_release(replica->log, engine->ledger->released);
+    engine->ledger->released = 0;
     if (engine->serving)
         dispatch_schedule(engine);
-    appender_answer(&engine->appender);
+    appender_answer(engine->appender);
 }
 
 static void save(struct replica *replica, struct buffer *out)
 {
-    ledger_save(&engine_of_replica(replica)->ledger, out);
+    ledger_save(engine_of_replica(replica)->ledger, out);
 }
 
 static struct range next_live(struct replica *replica, uint64_t from)
 {
-    return ledger_next_live(&engine_of_replica(replica)->ledger, from);
+    return ledger_next_live(engine_of_replica(replica)->ledger, from);
 }
 
 static void reset(struct replica *replica)
 {
-    struct ledger *ledger = &engine_of_replica(replica)->ledger;
+    struct ledger *ledger = engine_of_replica(replica)->ledger;
     ledger_free(ledger);
     ledger_init(ledger, ledger->type, ledger->max_priority);
 }
 
-static void begin_serving(struct engine *engine)
+static void end_turn(struct backlog *backlog, uint32_t group)
+{
+    groups_end_turn(CONTAINER_OF(backlog, struct engine, backlog)->groups, group);
+}
+
+void engine_open_groups(struct engine *engine)
+{
+    if (!engine->groups && (settings_have(&engine->queue.identity->settings, SETTING_MESSAGE_GROUP_HEADER) ||
+                            engine->ledger->paused.count))
+        engine->groups = groups_open(&engine->queue, &engine->backlog);
+}
+
+static void begin_serving(struct engine *engine, struct borrowed_log *borrowed)
 {
     engine->serving = true;
-    appender_resume(&engine->appender);
-    backlog_open(&engine->backlog, &engine->appender, &engine->ledger, engine->queue.host->cache, &engine->dispatch);
+    if (!borrowed)
+        appender_resume(engine->appender);
+    backlog_open(&engine->backlog, engine->appender, engine->ledger, engine->queue.host->cache, &engine->dispatch);
+    engine->backlog.borrowed = borrowed;
+    engine->backlog.ends_turn = end_turn;
     engine->graveyard = (struct graveyard){.queue = &engine->queue, .backlog = &engine->backlog};
     dispatch_init(engine);
     limits_init(engine);
@@ -70,6 +91,11 @@ static void end_serving(struct engine *engine)
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
         subscription_drop(engine, subscription, NULL);
     task_cancel(&engine->dispatch);
+    peeks_close(engine);
+    returns_close(engine);
+    if (engine->groups)
+        groups_close(engine->groups);
+    engine->groups = NULL;
     graveyard_close(&engine->graveyard);
     backlog_close(&engine->backlog);
     engine->trimming = false;
@@ -81,10 +107,10 @@ static void changed_role(struct replica *replica)
     if (replica->serving == engine->serving)
         return;
     if (replica->serving) {
-        begin_serving(engine);
+        begin_serving(engine, NULL);
     } else {
         backlog_log_settled(&engine->backlog);
-        appender_suspend(&engine->appender, &engine->queue);
+        appender_suspend(engine->appender, &engine->queue);
         end_serving(engine);
     }
     engine->queue.host->changed_role(engine->queue.host, &engine->queue);
@@ -96,12 +122,17 @@ static const struct machine_ops machine_ops = {restore, apply, advanced, save, n
 
 void engine_bury(struct engine *engine, struct item item, enum death_reason reason)
 {
+    /* One that is in no log was never in the queue, and one that was doomed before a restart has had its effect. */
+    if (engine->groups && (item.logged || item.group) && !item.doom)
+        groups_note_death(engine->groups, &item);
     item.doom = (uint8_t)reason;
     graveyard_add(&engine->graveyard, item);
 }
 
 bool engine_enqueue(struct engine *engine, struct message *message, struct record_notes notes)
 {
+    if (engine->groups)
+        notes.lane = groups_choose_lane(engine->groups, message);
     bool logged = backlog_push(&engine->backlog, message, notes);
     if (list_empty(&engine->turn))
         engine->limits.grace_offset = engine->backlog.next_offset;
@@ -111,7 +142,7 @@ bool engine_enqueue(struct engine *engine, struct message *message, struct recor
 static bool refuse(struct engine *engine, struct message *message, struct receipt receipt)
 {
     receipt_refuse(receipt);
-    appender_note_origin(&engine->appender, receipt, true);
+    appender_note_origin(engine->appender, receipt, true);
     queue_count_refused(&engine->queue);
     if (engine->limits.overflow != OVERFLOW_REJECT_PUBLISH_DLX)
         return true;
@@ -122,15 +153,15 @@ static bool refuse(struct engine *engine, struct message *message, struct receip
 static bool publish(struct queue *queue, struct message *message, struct receipt receipt)
 {
     struct engine *engine = engine_of(queue);
-    if (engine_is_quorum(engine) && appender_is_repeat(&engine->appender, receipt))
+    if (engine_is_quorum(engine) && appender_is_repeat(engine->appender, receipt))
         return true;
     if (engine->limits.guarded && !limits_admit(engine, message))
         return refuse(engine, message, receipt);
     bool logged = engine_enqueue(engine, message, (struct record_notes){.deadline = limits_deadline(engine, message)});
     if (engine_is_quorum(engine))
-        appender_note_origin(&engine->appender, receipt, false);
-    if (queue->identity->spec.durable && !ledger_is_transient(&engine->ledger, message))
-        appender_await_receipt(&engine->appender, receipt);
+        appender_note_origin(engine->appender, receipt, false);
+    if (queue->identity->spec.durable && !ledger_is_transient(engine->ledger, message))
+        appender_await_receipt(engine->appender, receipt);
     /* A quorum queue's consumers get it after the commit. */
     if (list_empty(&engine->turn) ? engine->limits.guarded : !engine_is_quorum(engine))
         dispatch_run(engine);
@@ -141,8 +172,12 @@ static void purge(struct queue *queue, struct request *request)
 {
     struct engine *engine = engine_of(queue);
     dispatch_catch_up(engine);
-    request->count = backlog_purge(&engine->backlog);
-    appender_await_request(&engine->appender, request);
+    request->count = queue_count(queue).ready;
+    returns_purge(engine);
+    if (engine->groups)
+        groups_purge(engine->groups);
+    backlog_purge(&engine->backlog);
+    appender_await_request(engine->appender, request);
     dispatch_schedule(engine);
 }
 
@@ -157,7 +192,7 @@ static void catch_up(struct queue *queue, struct request *request)
     if (engine->trimming)
         list_add(&engine->recounts, &request->done.link);
     else if (engine_is_quorum(engine) && engine->consumer_count > 0)
-        appender_await_request(&engine->appender, request);
+        appender_await_request(engine->appender, request);
     else
         request_complete(request, queue->host->loop);
 }
@@ -166,16 +201,40 @@ static struct queue_counts count(struct queue *queue)
 {
     struct engine *engine = engine_of(queue);
     if (!engine->serving) {
-        struct tally owed = ledger_owed(&engine->ledger);
+        struct tally owed = ledger_owed(engine->ledger);
         return (struct queue_counts){.ready = owed.count, .ready_size = owed.size};
     }
+    const struct retries *retries = engine->retries;
+    const struct groups *groups = engine->groups;
+    struct tally queued = engine_queued(engine);
     return (struct queue_counts){
-        .ready = engine->backlog.count,
+        .ready = queued.count + (retries ? retries->waiting.count + retries->suspects.count : 0),
         .unacked = engine->unacked_count,
         .consumers = engine->consumer_count,
-        .ready_size = engine->backlog.size,
+        .ready_size = queued.size + (retries ? retries->size : 0),
         .dead_letters = engine->graveyard.count,
+        .waiting = retries ? retries->waiting.count : 0,
+        .blocked = groups ? groups->count - groups->free_fronts.count : 0,
+        .paused_groups = groups ? groups->paused_count : 0,
     };
+}
+
+static void ask(struct queue *queue, struct query *query)
+{
+    struct engine *engine = engine_of(queue);
+    if (query->kind == QUERY_PEEK) {
+        peek_start(engine, query);
+    } else if (query->kind == QUERY_PAUSED_GROUPS) {
+        if (engine->groups)
+            groups_list_paused(engine->groups, &query->answer);
+        request_complete(&query->request, queue->host->loop);
+    } else if (query->kind == QUERY_RESUME_GROUP) {
+        query->request.count = engine->groups && groups_resume(engine->groups, buffer_bytes(&query->question));
+        appender_await_request(engine->appender, &query->request);
+        dispatch_schedule(engine);
+    } else {
+        queue_refuse_query(queue, query);
+    }
 }
 
 static void reconfigure(struct queue *queue)
@@ -190,7 +249,7 @@ static void stop(struct queue *queue)
     if (!engine->serving)
         return;
     limits_stop(engine);
-    if (queue->identity->spec.durable && engine->backlog.count && engine->mark.delivered_end < engine->mark.proposed)
+    if (queue->identity->spec.durable && count(queue).ready && engine->mark.delivered_end < engine->mark.proposed)
         dispatch_propose_mark(engine, engine->mark.delivered_end);
 }
 
@@ -199,8 +258,10 @@ static void close_queue(struct queue *queue, bool delete)
     struct engine *engine = engine_of(queue);
     if (engine->serving)
         end_serving(engine);
-    appender_close(&engine->appender, queue, delete);
-    ledger_free(&engine->ledger);
+    if (!engine->ledger->borrowed) {
+        appender_close(engine->appender, queue, delete);
+        ledger_free(engine->ledger);
+    }
     free(queue->losses);
     free(engine);
 }
@@ -215,6 +276,7 @@ static const struct queue_ops queue_ops = {
     .detach = subscription_detach,
     .purge = purge,
     .catch_up = catch_up,
+    .ask = ask,
     .count = count,
     .reconfigure = reconfigure,
     .stop = stop,
@@ -232,18 +294,44 @@ struct queue *engine_open(struct queue_host *host, struct queue_identity *identi
         .segment_size = SEGMENT_SIZE,
         .ops = &machine_ops,
     };
-    struct engine *engine = xcalloc(1, sizeof *engine);
+    struct engine_with_log *whole = xcalloc(1, sizeof *whole);
+    struct engine *engine = &whole->engine;
     engine->queue = (struct queue){.ops = &queue_ops, .host = host, .identity = identity};
-    ledger_init(&engine->ledger, spec->type, (uint8_t)settings_integer(&identity->settings, SETTING_MAX_PRIORITY, 0));
+    engine->appender = &whole->appender;
+    engine->ledger = &whole->ledger;
+    ledger_init(engine->ledger, spec->type, (uint8_t)settings_integer(&identity->settings, SETTING_MAX_PRIORITY, 0));
 
     struct error fault;
-    if (!appender_open(&engine->appender, &engine->queue, replica, &plain_records, &fault)) {
-        struct log *log = engine->appender.replica.log;
-        ledger_free(&engine->ledger);
+    if (!appender_open(engine->appender, &engine->queue, replica, &plain_records, &fault)) {
+        struct log *log = engine->appender->replica.log;
+        ledger_free(engine->ledger);
         free(engine);
         return damaged_queue_open(host, identity, log, &fault);
     }
-    if (engine->appender.replica.serving)
-        begin_serving(engine);
+    if (engine->appender->replica.serving)
+        begin_serving(engine, NULL);
     return &engine->queue;
+}
+
+/* ---- On a stream's log ---- */
+
+struct queue *engine_open_borrowing(struct queue_host *host, struct queue_identity *identity, struct appender *appender,
+                                    struct ledger *ledger, struct borrowed_log *log)
+{
+    struct engine *engine = xmalloc(sizeof *engine);
+    *engine = (struct engine){
+        .queue = {.ops = &queue_ops, .host = host, .identity = identity}, .appender = appender, .ledger = ledger};
+    begin_serving(engine, log);
+    return &engine->queue;
+}
+
+void engine_note_commit(struct queue *queue)
+{
+    backlog_extend(&engine_of(queue)->backlog);
+    dispatch_schedule(engine_of(queue));
+}
+
+void engine_log_settled(struct queue *queue)
+{
+    backlog_log_settled(&engine_of(queue)->backlog);
 }

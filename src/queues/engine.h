@@ -1,7 +1,16 @@
 /* engine.h: classic and quorum queues, which are one engine on two kinds of log. */
 #pragma once
 
-#include "queues/queue.h"
+#include "queues/backlog.h"
 
 /* Never fails: a queue whose log cannot be read is opened as a damaged one. */
 struct queue *engine_open(struct queue_host *host, struct queue_identity *identity);
+
+/* A quorum queue whose messages are a stream's, and whose ledger the stream keeps. It serves until it is closed, and
+ * takes consumers but no publishes. All arguments are borrowed. */
+struct queue *engine_open_borrowing(struct queue_host *host, struct queue_identity *identity, struct appender *appender,
+                                    struct ledger *ledger, struct borrowed_log *log);
+/* The stream has applied entries, and has extended the ledger. */
+void engine_note_commit(struct queue *queue);
+/* Passes the settlements so far to the appender, before it is suspended. */
+void engine_log_settled(struct queue *queue);

@@ -1,10 +1,11 @@
 /* engine_internal.h: what the files of the queue engine share.
  * engine.c is its face as a queue and as a state machine; subscription.c holds the consumers and dispatch.c feeds them;
- * limits.c says what may come in and what must go. */
+ * limits.c says what may come in and what must go, and returns.c what becomes of a message that comes back. */
 #pragma once
 
 #include "base/roster.h"
 #include "queues/graveyard.h"
+#include "queues/message_groups.h"
 
 /* A consumer as the engine sees it. */
 struct subscription {
@@ -16,6 +17,7 @@ struct subscription {
     bool yielding; /* It is the single active consumer only until it has settled what it holds. */
     uint64_t next_id;
     struct roster unacked; /* Of struct unacked. */
+    struct leases *leases; /* NULL until it gets a message under a visibility timeout. */
 };
 
 struct unacked {
@@ -31,7 +33,7 @@ struct mark_plan {
 
 /* The settings that the engine asks for every message. UINT64_MAX means no limit. */
 struct limits {
-    uint64_t length, size, ttl, returns;
+    uint64_t length, size, ttl, returns, visibility;
     enum overflow overflow;
     bool guarded;  /* It has a limit on length or size, or has had messages that expire. */
     bool full;     /* A quorum queue refuses publishes. */
@@ -44,10 +46,21 @@ struct limits {
     struct request last_commit; /* Of a queue that is about to expire. */
 };
 
+/* The messages that have come back, and may not simply go out again. */
+struct retries {
+    struct engine *engine;
+    struct ring waiting;  /* A heap, by when they are due. */
+    struct ring suspects; /* A heap, by offset. They go out one at a time, each to a consumer that holds no other. */
+    uint64_t size;        /* Of the bodies of both. */
+    const struct subscription *on_trial; /* The one that holds a suspect. */
+    struct timer timer;
+    struct source *source;
+};
+
 struct engine {
     struct queue queue;
-    struct appender appender;
-    struct ledger ledger;
+    struct appender *appender;
+    struct ledger *ledger;
 
     /* The rest is in use only while it serves. */
     bool serving;
@@ -55,6 +68,10 @@ struct engine {
     struct graveyard graveyard;
     struct limits limits;
     struct mark_plan mark;
+    /* These three are NULL until they are needed. */
+    struct groups *groups;
+    struct retries *retries;
+    struct peeks *peeks;
 
     struct list subscriptions;
     struct list turn;            /* By priority, and within one by whose turn it is. */
@@ -75,7 +92,7 @@ static inline struct engine *engine_of(struct queue *queue)
 
 static inline bool engine_is_quorum(const struct engine *engine)
 {
-    return engine->ledger.type == QUEUE_QUORUM;
+    return engine->ledger->type == QUEUE_QUORUM;
 }
 
 static inline bool engine_has_single_consumer(const struct engine *engine)
@@ -83,9 +100,52 @@ static inline bool engine_has_single_consumer(const struct engine *engine)
     return settings_integer(&engine->queue.identity->settings, SETTING_SINGLE_ACTIVE_CONSUMER, false);
 }
 
+static inline bool engine_has_suspect_due(const struct engine *engine)
+{
+    return engine->retries && engine->retries->suspects.count > 0 && !engine->retries->on_trial;
+}
+
+/* Whether anything could go out now. */
+static inline bool engine_has_work(const struct engine *engine)
+{
+    return engine->backlog.count || groups_have_free(engine->groups) || engine_has_suspect_due(engine);
+}
+
+/* The messages that the limits on length and size apply to. */
+static inline struct tally engine_queued(const struct engine *engine)
+{
+    const struct groups *groups = engine->groups;
+    return (struct tally){.count = engine->backlog.count + (groups ? groups->count : 0),
+                          .size = engine->backlog.size + (groups ? groups->size : 0)};
+}
+
 /* engine.c. Returns whether the message went to the log. */
 bool engine_enqueue(struct engine *engine, struct message *message, struct record_notes notes);
 void engine_bury(struct engine *engine, struct item item, enum death_reason reason);
+
+/* Gives it `groups` if its settings or its ledger call for them. */
+void engine_open_groups(struct engine *engine);
+
+/* returns.c */
+enum return_cause { RETURN_NACKED, RETURN_REJECTED, RETURN_LOST };
+/* Counts it, and has it retried or buried. */
+void returns_take(struct engine *engine, struct item item, enum return_cause cause);
+/* Puts an item back where it can go out, without counting. */
+void returns_readmit(struct engine *engine, struct item item);
+/* For one that was found in the log as waiting or as a suspect. */
+void returns_recover(struct engine *engine, struct item item);
+enum log_read returns_peek_suspect(struct engine *engine, struct item **item);
+struct item returns_take_suspect(struct engine *engine);
+void returns_purge(struct engine *engine);
+void returns_close(struct engine *engine);
+
+/* leases.c: the visibility timeout. The first follows each delivery. */
+void leases_add(struct engine *engine, struct subscription *subscription);
+void leases_close(struct engine *engine, struct subscription *subscription);
+
+/* peek.c */
+void peek_start(struct engine *engine, struct query *query);
+void peeks_close(struct engine *engine);
 
 /* limits.c */
 void limits_init(struct engine *engine);
@@ -110,6 +170,8 @@ void dispatch_run(struct engine *engine);
 void dispatch_catch_up(struct engine *engine);
 void dispatch_schedule(struct engine *engine);
 void dispatch_propose_mark(struct engine *engine, uint64_t mark);
+/* The message as a consumer gets it. Release it. */
+struct message *dispatch_stamp(const struct message *message, uint32_t returns);
 /* Puts the subscription last among those of its priority, if it can take a message. */
 void dispatch_offer_turn(struct engine *engine, struct subscription *subscription);
 
@@ -120,5 +182,7 @@ void subscription_get(struct consumer *consumer, struct request *request);
 void subscription_settle(struct consumer *consumer, const struct settlement *settlement);
 void subscription_cancel(struct consumer *consumer);
 void subscription_detach(struct consumer *consumer);
+/* Takes back what it was given before the delivery `end_id`, as from a consumer that was lost. */
+void subscription_time_out(struct engine *engine, struct subscription *subscription, uint64_t end_id);
 /* Lets go of the consumer unasked. With a `cause` its deliveries are taken back; without, the queue is closing. */
 void subscription_drop(struct engine *engine, struct subscription *subscription, const struct error *cause);

@@ -76,7 +76,7 @@ static void keep(struct courier *courier, struct letter *letter)
 static void conclude(struct courier *courier, struct letter *letter)
 {
     struct graveyard *graveyard = courier->graveyard;
-    if (letter->failure && is_at_least_once(graveyard)) {
+    if (letter->failure && !letter->item.gone && is_at_least_once(graveyard)) {
         keep(courier, letter);
         return;
     }
@@ -164,7 +164,9 @@ static void attempt(struct courier *courier, struct letter *letter)
         .exchange = settings_string(&queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE),
         .routing_key = settings_string(&queue->identity->settings, SETTING_DEAD_LETTER_ROUTING_KEY),
     };
-    letter->failure = death.exchange.data ? NULL : "it no longer has a dead-letter exchange";
+    letter->failure = letter->item.gone     ? "its stream no longer has it"
+                      : death.exchange.data ? NULL
+                                            : "it no longer has a dead-letter exchange";
     if (letter->failure)
         return;
     struct message *message = death_record(letter->item.message, &death);
@@ -217,8 +219,7 @@ static void send_waiting(struct task *task)
         if (!send_next(courier))
             return;
     }
-    source_close(courier->source);
-    courier->source = NULL;
+    source_close(&courier->source);
 }
 
 static void on_room(struct task *task)
@@ -279,7 +280,7 @@ void graveyard_add(struct graveyard *graveyard, struct item item)
         graveyard->courier = create_courier(graveyard);
     /* After a restart, the deadline tells by itself. */
     if (item.doom != DEATH_EXPIRED)
-        backlog_log_fate(graveyard->backlog, &item);
+        backlog_log_fate(graveyard->backlog, &item, 0);
     backlog_lend(graveyard->backlog, &item);
     graveyard->count++;
     graveyard->size += item.size;
@@ -321,7 +322,7 @@ void graveyard_close(struct graveyard *graveyard)
     forget_all(graveyard, &courier->stuck);
     ring_free(&courier->targets);
     publisher_abandon(courier->publisher);
-    source_close(courier->source);
+    source_close(&courier->source);
     task_cancel(&courier->send);
     task_cancel(&courier->room);
     timer_cancel(graveyard->queue->host->loop, &courier->retry);

@@ -3,8 +3,10 @@
 #include "cluster/replica.h"
 #include "message/record.h"
 
-enum control_kind { CONTROL_SETTLE = 1, CONTROL_FATE, CONTROL_MARK, CONTROL_RESTART };
-enum section { SECTION_MARKS = SNAPSHOT_FIRST_MACHINE_SECTION, SECTION_SETTLED, SECTION_FATES };
+enum control_kind { CONTROL_SETTLE = 1, CONTROL_FATE, CONTROL_MARK, CONTROL_RESTART, CONTROL_PAUSE, CONTROL_RESUME };
+enum section { SECTION_MARKS = SNAPSHOT_FIRST_MACHINE_SECTION, SECTION_SETTLED, SECTION_FATES, SECTION_PAUSED };
+
+enum { FATE_SUSPECT = 0x80, FATE_HAS_DUE = 0x40, FATE_DOOM = 0x3F };
 
 /* A quorum queue has two lanes, and takes priorities above this as high. */
 enum { QUORUM_NORMAL_PRIORITY = 4 };
@@ -17,11 +19,46 @@ void ledger_init(struct ledger *ledger, enum queue_type type, uint8_t max_priori
     *ledger = (struct ledger){
         .type = type,
         .max_priority = max_priority,
-        .lane_count = type == QUEUE_QUORUM ? 2 : max_priority + 1U,
+        .urgent_lane = type == QUEUE_QUORUM ? 2 : max_priority + 1U,
         /* A classic queue delivers without logging ahead, so after a crash any message may have been seen. */
         .delivered_mark = type == QUEUE_QUORUM ? 0 : UINT64_MAX,
     };
+    ledger->lane_count = ledger->urgent_lane;
     ledger->lanes = xcalloc(ledger->lane_count, sizeof *ledger->lanes);
+}
+
+void ledger_init_borrowed(struct ledger *ledger, uint64_t first)
+{
+    ledger_init(ledger, QUEUE_QUORUM, 0);
+    ledger->borrowed = true;
+    ledger->end = ledger->delivered_mark = first;
+    ranges_add(&ledger->lanes[0].settled, (struct range){0, first});
+}
+
+void ledger_extend(struct ledger *ledger, uint64_t end)
+{
+    ledger->lanes[0].end = ledger->end = MAX(end, ledger->end);
+}
+
+void ledger_add_urgent_lane(struct ledger *ledger)
+{
+    if (ledger->lane_count > ledger->urgent_lane)
+        return;
+    ledger->lanes = xrealloc(ledger->lanes, ++ledger->lane_count * sizeof *ledger->lanes);
+    ledger->lanes[ledger->urgent_lane] = (struct ledger_lane){0};
+}
+
+static void set_paused(struct ledger *ledger, struct bytes name, bool paused)
+{
+    struct paused_group *group = HASH_FIND(&ledger->paused, name, struct paused_group, by_name);
+    if (paused && !group) {
+        group = xmalloc(sizeof *group + name.size);
+        put_bytes((uint8_t *)(group + 1), name);
+        hash_add(&ledger->paused, &group->by_name, (struct bytes){(uint8_t *)(group + 1), name.size});
+    } else if (!paused && group) {
+        hash_remove(&ledger->paused, &group->by_name);
+        free(group);
+    }
 }
 
 void ledger_free(struct ledger *ledger)
@@ -29,12 +66,18 @@ void ledger_free(struct ledger *ledger)
     for (unsigned i = 0; i < ledger->lane_count; i++) {
         ranges_free(&ledger->lanes[i].settled);
         sorted_map_free(&ledger->lanes[i].fates);
+        sorted_map_free(&ledger->lanes[i].dues);
     }
     free(ledger->lanes);
+    HASH_EACH (group, &ledger->paused, struct paused_group, by_name)
+        free(group);
+    hash_free(&ledger->paused);
 }
 
 unsigned ledger_lane_of(const struct ledger *ledger, const struct message *message, struct record_notes notes)
 {
+    if (notes.lane)
+        return MIN(notes.lane - 1U, ledger->urgent_lane);
     /* One that was sent back to the end has lost its priority. */
     if (ledger->type == QUEUE_QUORUM)
         return message->priority > QUORUM_NORMAL_PRIORITY && notes.returns == 0;
@@ -48,25 +91,32 @@ bool ledger_is_transient(const struct ledger *ledger, const struct message *mess
 
 static uint64_t pack_fate(struct fate fate)
 {
-    return (uint64_t)fate.returns << 8 | fate.doom;
-}
-
-static struct fate unpack_fate(uint64_t packed)
-{
-    return (struct fate){(uint32_t)(packed >> 8), (enum death_reason)(packed & UINT8_MAX)};
+    return (uint64_t)fate.returns << 8 | (fate.suspect ? FATE_SUSPECT : 0) | (fate.due ? FATE_HAS_DUE : 0) | fate.doom;
 }
 
 struct fate ledger_fate(const struct ledger *ledger, unsigned lane, uint64_t offset)
 {
     const struct sorted_pair *found = sorted_map_from(&ledger->lanes[lane].fates, offset);
-    return unpack_fate(found && found->key == offset ? found->value : 0);
+    if (!found || found->key != offset)
+        return (struct fate){0};
+    uint64_t packed = found->value;
+    return (struct fate){(uint32_t)(packed >> 8), (enum death_reason)(packed & FATE_DOOM), packed & FATE_SUSPECT,
+                         packed & FATE_HAS_DUE ? sorted_map_from(&ledger->lanes[lane].dues, offset)->value : 0};
+}
+
+struct tally ledger_owed_in(const struct ledger *ledger, unsigned number)
+{
+    const struct ledger_lane *lane = &ledger->lanes[number];
+    if (!ledger->borrowed)
+        return lane->owed;
+    return (struct tally){.count = lane->end - ranges_overlap(&lane->settled, (struct range){0, lane->end})};
 }
 
 struct tally ledger_owed(const struct ledger *ledger)
 {
     struct tally owed = {0};
     for (unsigned i = 0; i < ledger->lane_count; i++)
-        tally_add(&owed, ledger->lanes[i].owed);
+        tally_add(&owed, ledger_owed_in(ledger, i));
     return owed;
 }
 
@@ -114,27 +164,32 @@ static struct range scan_range(struct scanner *in)
 static struct ledger_lane *scan_lane(struct ledger *ledger, struct scanner *in)
 {
     uint64_t lane = scan_varint(in);
+    if (lane == ledger->urgent_lane)
+        ledger_add_urgent_lane(ledger);
     if (lane >= ledger->lane_count)
         scanner_fail(in);
     return &ledger->lanes[in->failed ? 0 : lane];
 }
 
-static void add_fate(struct buffer *out, unsigned lane, struct sorted_pair fate)
+static void add_fate(struct buffer *out, unsigned lane, uint64_t offset, struct fate fate)
 {
     buffer_add_varint(out, lane);
-    buffer_add_varint(out, fate.key);
-    buffer_add_varint(out, fate.value);
+    buffer_add_varint(out, offset);
+    buffer_add_varint(out, pack_fate(fate));
+    if (fate.due)
+        buffer_add_varint(out, fate.due);
 }
 
 static void apply_fate(struct ledger *ledger, struct scanner *in)
 {
     struct ledger_lane *lane = scan_lane(ledger, in);
     uint64_t offset = scan_varint(in), packed = scan_varint(in);
-    enum death_reason doom = unpack_fate(packed).doom;
-    if (doom >= DEATH_REASON_COUNT)
+    if ((packed & FATE_DOOM) >= DEATH_REASON_COUNT)
         scanner_fail(in);
-    ledger->perishable |= doom != DEATH_NONE;
+    ledger->perishable |= (packed & FATE_DOOM) != DEATH_NONE;
     sorted_map_put(&lane->fates, (struct sorted_pair){offset, packed});
+    if (packed & FATE_HAS_DUE)
+        sorted_map_put(&lane->dues, (struct sorted_pair){offset, scan_varint(in)});
 }
 
 void ledger_add_settle(struct buffer *out, unsigned lane, struct range offsets, const struct tally *tally)
@@ -148,13 +203,19 @@ void ledger_add_settle(struct buffer *out, unsigned lane, struct range offsets, 
 void ledger_add_fate(struct buffer *out, unsigned lane, uint64_t offset, struct fate fate)
 {
     buffer_add_u8(out, CONTROL_FATE);
-    add_fate(out, lane, (struct sorted_pair){offset, pack_fate(fate)});
+    add_fate(out, lane, offset, fate);
 }
 
 void ledger_add_mark(struct buffer *out, uint64_t mark)
 {
     buffer_add_u8(out, CONTROL_MARK);
     buffer_add_varint(out, mark);
+}
+
+void ledger_add_pause(struct buffer *out, struct bytes group, bool paused)
+{
+    buffer_add_u8(out, paused ? CONTROL_PAUSE : CONTROL_RESUME);
+    buffer_add_short(out, group);
 }
 
 void ledger_add_restart(struct buffer *out)
@@ -168,6 +229,7 @@ static void settle(struct ledger *ledger, struct ledger_lane *lane, struct range
     ledger->released += tally.size + tally.count * RECORD_HEADER_SIZE;
     ranges_add(&lane->settled, offsets);
     sorted_map_remove(&lane->fates, offsets.first, offsets.end);
+    sorted_map_remove(&lane->dues, offsets.first, offsets.end);
 }
 
 static void apply_settle(struct ledger *ledger, struct scanner *in)
@@ -175,6 +237,8 @@ static void apply_settle(struct ledger *ledger, struct scanner *in)
     struct ledger_lane *lane = scan_lane(ledger, in);
     struct range offsets = scan_range(in);
     struct tally tally = scan_tally(in);
+    if (ledger->borrowed)
+        tally = (struct tally){0};
     if (tally.count > lane->owed.count || offsets.end < offsets.first)
         scanner_fail(in);
     else
@@ -189,26 +253,27 @@ static void apply_restart(struct ledger *ledger)
     }
 }
 
+void ledger_apply_record(struct ledger *ledger, struct scanner *in)
+{
+    enum control_kind kind = scan_u8(in);
+    if (kind == CONTROL_SETTLE)
+        apply_settle(ledger, in);
+    else if (kind == CONTROL_FATE)
+        apply_fate(ledger, in);
+    else if (kind == CONTROL_MARK)
+        ledger->delivered_mark = scan_varint(in);
+    else if (kind == CONTROL_RESTART)
+        apply_restart(ledger);
+    else if (kind == CONTROL_PAUSE || kind == CONTROL_RESUME)
+        set_paused(ledger, scan_short(in), kind == CONTROL_PAUSE);
+    else
+        scanner_fail(in);
+}
+
 static bool apply_control(struct ledger *ledger, struct scanner *in)
 {
-    while (in->rest.size) {
-        switch (scan_u8(in)) {
-        case CONTROL_SETTLE:
-            apply_settle(ledger, in);
-            break;
-        case CONTROL_FATE:
-            apply_fate(ledger, in);
-            break;
-        case CONTROL_MARK:
-            ledger->delivered_mark = scan_varint(in);
-            break;
-        case CONTROL_RESTART:
-            apply_restart(ledger);
-            break;
-        default:
-            return false;
-        }
-    }
+    while (in->rest.size)
+        ledger_apply_record(ledger, in);
     return !in->failed;
 }
 
@@ -218,6 +283,8 @@ static bool apply_messages(struct ledger *ledger, const struct entry *entry, str
     struct record_notes notes;
     struct bytes data;
     for (ledger->end = entry->offset; record_scan(in, &head, &notes, &data); ledger->end++) {
+        if (notes.lane > ledger->urgent_lane)
+            ledger_add_urgent_lane(ledger);
         struct ledger_lane *lane = &ledger->lanes[ledger_lane_of(ledger, &head, notes)];
         if (lane->owed.count == 0)
             settle(ledger, lane, (struct range){0, ledger->end}, (struct tally){0});
@@ -252,7 +319,7 @@ static void save_lane(const struct ledger *ledger, unsigned number, struct buffe
     section = snapshot_begin_section(out, SECTION_FATES);
     for (const struct sorted_pair *pair = sorted_map_from(&lane->fates, 0); pair;
          pair = sorted_map_next(&lane->fates, pair))
-        add_fate(out, number, *pair);
+        add_fate(out, number, pair->key, ledger_fate(ledger, number, pair->key));
     buffer_end_long(out, section);
 }
 
@@ -264,8 +331,14 @@ void ledger_save(const struct ledger *ledger, struct buffer *out)
     buffer_add_u8(out, ledger->perishable);
     buffer_end_long(out, section);
     for (unsigned i = 0; i < ledger->lane_count; i++)
-        if (ledger->lanes[i].owed.count)
+        if (ledger->lanes[i].owed.count || (ledger->borrowed && i == 0))
             save_lane(ledger, i, out);
+    if (ledger->paused.count == 0)
+        return;
+    section = snapshot_begin_section(out, SECTION_PAUSED);
+    HASH_EACH (group, &ledger->paused, struct paused_group, by_name)
+        buffer_add_short(out, group->by_name.key);
+    buffer_end_long(out, section);
 }
 
 static void restore_settled(struct ledger *ledger, struct scanner *in)
@@ -292,6 +365,10 @@ bool ledger_restore(struct ledger *ledger, uint8_t section, struct bytes bytes)
     case SECTION_FATES:
         while (in.rest.size)
             apply_fate(ledger, &in);
+        break;
+    case SECTION_PAUSED:
+        while (in.rest.size)
+            set_paused(ledger, scan_short(&in), true);
         break;
     default:
         return false;

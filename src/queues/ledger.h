@@ -2,9 +2,11 @@
  * It changes only by applying committed entries, so it is the same on every member, and it is what a snapshot holds.
  *
  * Each priority is a lane. A lane's settled ranges may span offsets that were never its own, so that they merge.
+ * One more lane, above all, is added for the first message that is redriven to the head of its group.
  * Control records are varints after a one-byte kind; see the ledger_add functions. */
 #pragma once
 
+#include "base/hash.h"
 #include "base/ranges.h"
 #include "message/death.h"
 #include "message/record.h"
@@ -21,38 +23,55 @@ struct tally {
 struct fate {
     uint32_t returns;
     enum death_reason doom; /* Why it is to be dead-lettered, and not delivered again. */
+    bool suspect;           /* It was out with a consumer that was lost, and is to go out alone. */
+    uint64_t due;           /* Of its next attempt, in milliseconds since 1970; or zero. */
 };
 
 struct ledger_lane {
     struct tally owed;
     struct ranges settled;
-    struct sorted_map fates; /* By offset. */
-    uint64_t end;            /* The offset after its last message. */
-    uint64_t end_position;   /* The ledger's `position` there. */
+    struct sorted_map fates, dues; /* By offset. */
+    uint64_t end;                  /* The offset after its last message. */
+    uint64_t end_position;         /* The ledger's `position` there. */
 };
 
 struct ledger {
     enum queue_type type;
     uint8_t max_priority;
-    unsigned lane_count;
+    bool borrowed; /* The messages are a stream's, and it is told only where they end. */
+    uint16_t urgent_lane, lane_count;
     struct ledger_lane *lanes;
-    uint64_t end;            /* Of the applied offsets. */
-    uint64_t delivered_mark; /* No message from here on has been delivered. */
-    bool perishable;         /* Some message has had a deadline or a doom. */
-    uint64_t position;       /* Bytes of messages applied since start-up. */
-    uint64_t released;       /* Bytes settled since the owner last cleared this. */
+    uint64_t end;             /* Of the applied offsets. */
+    uint64_t delivered_mark;  /* No message from here on has been delivered. */
+    bool perishable;          /* Some message has had a deadline or a doom. */
+    uint64_t position;        /* Bytes of messages applied since start-up. */
+    uint64_t released;        /* Bytes settled since the owner last cleared this. */
+    struct hash_table paused; /* Of struct paused_group. */
+};
+
+struct paused_group {
+    struct hash_link by_name; /* Its key is the name. */
 };
 
 void ledger_init(struct ledger *ledger, enum queue_type type, uint8_t max_priority);
+/* For a stream's messages from `first` on. */
+void ledger_init_borrowed(struct ledger *ledger, uint64_t first);
 void ledger_free(struct ledger *ledger);
+/* Does nothing if it has one. An empty lane is no change of its state. */
+void ledger_add_urgent_lane(struct ledger *ledger);
+/* Tells a borrowed one where its stream now ends. */
+void ledger_extend(struct ledger *ledger, uint64_t end);
 
 unsigned ledger_lane_of(const struct ledger *ledger, const struct message *message, struct record_notes notes);
 bool ledger_is_transient(const struct ledger *ledger, const struct message *message);
 struct fate ledger_fate(const struct ledger *ledger, unsigned lane, uint64_t offset);
+struct tally ledger_owed_in(const struct ledger *ledger, unsigned lane);
 struct tally ledger_owed(const struct ledger *ledger);
 struct range ledger_next_live(const struct ledger *ledger, uint64_t from);
 
 bool ledger_apply(struct ledger *ledger, const struct entry *entry);
+/* Takes one control record. Fails `in` at what is none. */
+void ledger_apply_record(struct ledger *ledger, struct scanner *in);
 void ledger_save(const struct ledger *ledger, struct buffer *out);
 bool ledger_restore(struct ledger *ledger, uint8_t section, struct bytes bytes);
 
@@ -60,6 +79,7 @@ bool ledger_restore(struct ledger *ledger, uint8_t section, struct bytes bytes);
 void ledger_add_settle(struct buffer *out, unsigned lane, struct range offsets, const struct tally *tally);
 void ledger_add_fate(struct buffer *out, unsigned lane, uint64_t offset, struct fate fate);
 void ledger_add_mark(struct buffer *out, uint64_t mark);
+void ledger_add_pause(struct buffer *out, struct bytes group, bool paused);
 /* All transient messages so far are gone. */
 void ledger_add_restart(struct buffer *out);
 

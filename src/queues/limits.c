@@ -26,8 +26,8 @@ static void update_full(struct engine *engine)
 {
     struct limits *limits = &engine->limits;
     bool stuck = graveyard_is_stuck(&engine->graveyard);
-    uint64_t count = engine->backlog.count + (stuck ? engine->graveyard.count : 0);
-    uint64_t size = engine->backlog.size + (stuck ? engine->graveyard.size : 0);
+    uint64_t count = engine_queued(engine).count + (stuck ? engine->graveyard.count : 0);
+    uint64_t size = engine_queued(engine).size + (stuck ? engine->graveyard.size : 0);
     if (limits->full)
         limits->full = exceeds(limits, count + (count + 3) / 4, size + (size + 3) / 4);
     else
@@ -41,7 +41,7 @@ bool limits_admit(struct engine *engine, const struct message *message)
         return true;
     dispatch_catch_up(engine);
     if (!engine_is_quorum(engine))
-        return !exceeds(limits, engine->backlog.count + 1, engine->backlog.size + message->body_size);
+        return !exceeds(limits, engine_queued(engine).count + 1, engine_queued(engine).size + message->body_size);
     /* What a consumer is waiting for has only to commit, and does not count. */
     if (limits->full || list_empty(&engine->turn))
         update_full(engine);
@@ -68,7 +68,7 @@ enum death_reason limits_judge(const struct engine *engine, const struct item *h
     bool in_grace = wanted && head->offset >= limits->grace_offset && !head->redelivered && !head->returns;
     bool expired = head->deadline && head->deadline <= loop_of(engine)->wall && !in_grace;
     bool excess = (!wanted || limits->refilled) && limits->overflow == OVERFLOW_DROP_HEAD &&
-                  exceeds(limits, engine->backlog.count, engine->backlog.size);
+                  exceeds(limits, engine_queued(engine).count, engine_queued(engine).size);
     /* Where both hold, RabbitMQ's two types give different reasons. */
     if (excess && !(expired && engine_is_quorum(engine)))
         return DEATH_MAXLEN;
@@ -119,7 +119,7 @@ static void expire(struct engine *engine)
     }
     engine->limits.last_commit = (struct request){.done.run = on_last_commit};
     dispatch_propose_mark(engine, engine->mark.proposed);
-    appender_await_request(&engine->appender, &engine->limits.last_commit);
+    appender_await_request(engine->appender, &engine->limits.last_commit);
 }
 
 static void on_disuse(struct timer *timer)
@@ -142,9 +142,16 @@ void limits_configure(struct engine *engine)
     limits->size = limit_of(engine, SETTING_MAX_LENGTH_BYTES, -1);
     limits->ttl = limit_of(engine, SETTING_MESSAGE_TTL, -1);
     limits->returns = limit_of(engine, SETTING_DELIVERY_LIMIT, engine_is_quorum(engine) ? DEFAULT_DELIVERY_LIMIT : -1);
+    limits->visibility = limit_of(engine, SETTING_VISIBILITY_TIMEOUT, -1);
     limits->overflow = (enum overflow)limit_of(engine, SETTING_OVERFLOW, OVERFLOW_DROP_HEAD);
     limits->guarded |= limits->length != UINT64_MAX || limits->size != UINT64_MAX;
     limits->full = false;
+    engine_open_groups(engine);
+    engine->backlog.logs_all = engine->groups ||
+                               limit_of(engine, SETTING_RETRY_TYPE, RETRY_DISABLED) != RETRY_DISABLED ||
+                               limit_of(engine, SETTING_ISOLATE_FAILURES, false);
+    if (engine->backlog.logs_all)
+        backlog_log_unlogged(&engine->backlog);
     limits_note_use(engine);
     dispatch_schedule(engine);
 }
@@ -152,7 +159,7 @@ void limits_configure(struct engine *engine)
 void limits_init(struct engine *engine)
 {
     engine->limits = (struct limits){
-        .guarded = engine->ledger.perishable,
+        .guarded = engine->ledger->perishable,
         .grace_offset = engine->backlog.next_offset,
         .head_expiry.fire = on_head_expiry,
         .disuse.fire = on_disuse,

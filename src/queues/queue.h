@@ -85,6 +85,7 @@ enum outcome {
     OUTCOME_REJECT,
     OUTCOME_REQUEUE,
     OUTCOME_RELEASE, /* It never reached the client, and goes back as it was. */
+    OUTCOME_FAIL,    /* As OUTCOME_REQUEUE, but the client has tried it: basic.reject, and not basic.nack. */
 };
 
 struct settlement {

@@ -1,31 +1,24 @@
 #include "queues/source.h"
 
-struct source {
+struct log_source {
+    struct source source;
     struct log_reader reader;
     struct scanner records; /* What is left of the entry in hand. */
     struct range offsets;   /* Of those. */
     struct message *head;
 };
 
-struct source *source_open(struct log *log, struct task *wake)
+static void close_source(struct source *base)
 {
-    struct source *source = xcalloc(1, sizeof *source);
-    source->head = xmalloc(sizeof *source->head);
-    log_reader_init(&source->reader, log, wake);
-    return source;
-}
-
-void source_close(struct source *source)
-{
-    if (!source)
-        return;
+    struct log_source *source = CONTAINER_OF(base, struct log_source, source);
     log_reader_close(&source->reader);
     free(source->head);
     free(source);
 }
 
-enum log_read source_read(struct source *source, uint64_t offset, struct record *record)
+static enum log_read read_source(struct source *base, uint64_t offset, struct record *record)
 {
+    struct log_source *source = CONTAINER_OF(base, struct log_source, source);
     if (!log_reader_holds(&source->reader) || offset < source->offsets.first || offset >= source->offsets.end) {
         struct entry entry;
         source->offsets = (struct range){0};
@@ -45,7 +38,11 @@ enum log_read source_read(struct source *source, uint64_t offset, struct record 
     return LOG_READ_FOUND;
 }
 
-const struct error *source_fault(const struct source *source)
+struct source *source_open(struct log *log, struct task *wake)
 {
-    return source->reader.fault;
+    struct log_source *source = xcalloc(1, sizeof *source);
+    source->source = (struct source){read_source, close_source, &source->reader};
+    source->head = xmalloc(sizeof *source->head);
+    log_reader_init(&source->reader, log, wake);
+    return &source->source;
 }

@@ -1,10 +1,8 @@
-/* source.h: the messages in a queue's log, one at a time, by offset. Quickest when the offsets rise. */
+/* source.h: the messages in a log, one at a time, by offset. Quickest when the offsets rise. */
 #pragma once
 
 #include "message/record.h"
 #include "store/log_reader.h"
-
-struct source;
 
 /* Lasts until the source's next call. */
 struct record {
@@ -14,10 +12,21 @@ struct record {
     struct message *head; /* Its sizes and flags only. */
 };
 
-/* `wake` runs when a read that had to wait can be asked again. */
+/* Lives inside its kind's own struct. */
+struct source {
+    /* Finds the first message from `offset` on. */
+    enum log_read (*read)(struct source *source, uint64_t offset, struct record *record);
+    void (*close)(struct source *source);
+    const struct log_reader *reader; /* It has the fault, after LOG_READ_DAMAGED. */
+};
+
+/* For a queue's own log. `wake` runs when a read that had to wait can be asked again. */
 struct source *source_open(struct log *log, struct task *wake);
-/* Takes NULL too. */
-void source_close(struct source *source);
-/* Finds the first message from `offset` on. */
-enum log_read source_read(struct source *source, uint64_t offset, struct record *record);
-const struct error *source_fault(const struct source *source);
+
+/* Does nothing if `*source` is NULL, which it is afterwards. */
+static inline void source_close(struct source **source)
+{
+    if (*source)
+        (*source)->close(*source);
+    *source = NULL;
+}

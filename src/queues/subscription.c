@@ -23,7 +23,7 @@ static bool check_consumer(const struct engine *engine, const struct consumer *c
     if (table_find(arguments, BYTES("x-stream-offset"), &field))
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "invalid arg 'x-stream-offset' for %s of queue type rabbit_%.*s_queue", label,
-                         BYTES_ARGS(queue_type_name(engine->ledger.type)));
+                         BYTES_ARGS(queue_type_name(engine->ledger->type)));
     if (engine_is_quorum(engine))
         return !consumer->shares_prefetch ||
                error_set(err, REPLY_NOT_IMPLEMENTED, "%s does not support global qos", label);
@@ -131,41 +131,46 @@ void subscription_get(struct consumer *consumer, struct request *request)
     dispatch_run(engine);
 }
 
-/* With no delivery limit, a quorum queue puts what its consumer hands back at the end, so that a message which comes
- * back for ever does not hold up the others or pin the log. One whose body was let go keeps its place this time. */
-static bool goes_to_end(const struct engine *engine, const struct item *item, bool asked)
-{
-    return asked && engine->limits.returns == UINT64_MAX && item->message;
-}
-
-static void requeue(struct engine *engine, struct item *item, bool asked)
-{
-    item->redelivered = true;
-    /* A stop of this node is no more the message's fault than a crash is, and does not count against its limit. */
-    if (!engine_is_quorum(engine) || engine->limits.stopped) {
-        backlog_return(&engine->backlog, item);
-        engine->limits.refilled = engine->limits.guarded;
-        return;
-    }
-    item->returns += item->returns < UINT32_MAX;
-    if (item->returns > engine->limits.returns) {
-        engine_bury(engine, *item, DEATH_DELIVERY_LIMIT);
-    } else if (goes_to_end(engine, item, asked)) {
-        engine_enqueue(engine, item->message,
-                       (struct record_notes){.deadline = item->deadline, .returns = item->returns});
-        backlog_settle(&engine->backlog, item);
-    } else {
-        backlog_log_fate(&engine->backlog, item);
-        backlog_return(&engine->backlog, item);
-    }
-}
-
 static struct item take_unacked(struct engine *engine, struct subscription *subscription, struct unacked *unacked)
 {
     struct item item = unacked->item;
     roster_remove(&subscription->unacked, unacked);
     engine->unacked_count--;
+    if (item.suspect)
+        engine->retries->on_trial = NULL;
     return item;
+}
+
+static void conclude(struct engine *engine, struct item item, enum outcome outcome)
+{
+    if (outcome == OUTCOME_ACK)
+        backlog_settle(&engine->backlog, &item);
+    else if (outcome == OUTCOME_REJECT)
+        engine_bury(engine, item, DEATH_REJECTED);
+    else if (outcome == OUTCOME_RELEASE)
+        returns_readmit(engine, item);
+    else
+        returns_take(engine, item, outcome == OUTCOME_FAIL ? RETURN_REJECTED : RETURN_NACKED);
+}
+
+static void note_room(struct engine *engine, struct subscription *subscription)
+{
+    if (subscription->yielding && subscription->unacked.count == 0)
+        choose_active(engine);
+    dispatch_offer_turn(engine, subscription);
+    dispatch_schedule(engine);
+}
+
+void subscription_time_out(struct engine *engine, struct subscription *subscription, uint64_t end_id)
+{
+    uint32_t held = subscription->unacked.count;
+    for (struct unacked *unacked; (unacked = roster_first(&subscription->unacked)) && roster_id(unacked) < end_id;)
+        returns_take(engine, take_unacked(engine, subscription, unacked), RETURN_LOST);
+    if (subscription->unacked.count == held)
+        return;
+    /* So that the others are asked first. */
+    list_remove(&subscription->in_turn);
+    note_room(engine, subscription);
 }
 
 void subscription_settle(struct consumer *consumer, const struct settlement *settlement)
@@ -177,26 +182,14 @@ void subscription_settle(struct consumer *consumer, const struct settlement *set
         dispatch_catch_up(engine);
     for (uint64_t i = 0; i < settlement->count; i++) {
         struct unacked *unacked = roster_find(&subscription->unacked, settlement->first_id + i);
-        if (!unacked)
-            continue;
-        struct item item = take_unacked(engine, subscription, unacked);
-        if (settlement->outcome == OUTCOME_REQUEUE)
-            requeue(engine, &item, true);
-        else if (settlement->outcome == OUTCOME_RELEASE)
-            backlog_return(&engine->backlog, &item);
-        else if (settlement->outcome == OUTCOME_REJECT)
-            engine_bury(engine, item, DEATH_REJECTED);
-        else
-            backlog_settle(&engine->backlog, &item);
+        if (unacked)
+            conclude(engine, take_unacked(engine, subscription, unacked), settlement->outcome);
     }
-    if (subscription->yielding && subscription->unacked.count == 0)
-        choose_active(engine);
     if (settlement->receipt.publisher) {
         backlog_log_settled(&engine->backlog);
-        appender_await_receipt(&engine->appender, settlement->receipt);
+        appender_await_receipt(engine->appender, settlement->receipt);
     }
-    dispatch_offer_turn(engine, subscription);
-    dispatch_schedule(engine);
+    note_room(engine, subscription);
 }
 
 /* Returns whether it was the last consumer. */
@@ -229,11 +222,12 @@ static void destroy(struct engine *engine, struct subscription *subscription, bo
     for (struct unacked *unacked; (unacked = roster_first(&subscription->unacked));) {
         struct item item = take_unacked(engine, subscription, unacked);
         if (take_back)
-            requeue(engine, &item, false);
+            returns_take(engine, item, RETURN_LOST);
         else
             backlog_forget(&engine->backlog, &item);
     }
     roster_free(&subscription->unacked);
+    leases_close(engine, subscription);
     list_remove(&subscription->in_all);
     free(subscription);
 }

@@ -40,7 +40,7 @@ Test(message, a_record_has_its_documented_layout_and_scans_back)
     record_add(&out, message, (struct record_notes){.deadline = 1234567, .returns = 3});
     message_release(message);
     struct bytes record = literal_keep(&out), data;
-    assert_bytes(record, BYTES("\0\0\0\4\0\0\0\6\0\0\0\1\1\3\5\x87\x87\xAD\x4B\3xkey\x19\0\2\5\0019Vbody"));
+    assert_bytes(record, BYTES("\0\0\0\4\0\0\0\6\0\0\0\1\1\3\5\x87\x87\xAD\x4B\3\0xkey\x19\0\2\5\0019Vbody"));
 
     struct scanner in = scanner_of(record);
     struct record_notes notes;
