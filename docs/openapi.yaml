@@ -1741,6 +1741,10 @@ components:
         messages: {type: integer}
         messages_ready: {type: integer}
         messages_unacknowledged: {type: integer}
+        messages_delayed: {type: integer, description: Ready messages that wait for a retry}
+        messages_blocked: {type: integer, description: Ready messages behind an earlier one of their group}
+        messages_deduplicated: {type: integer, description: Duplicates dropped since the nodes started}
+        paused_groups: {type: integer}
         messages_details: {$ref: '#/components/schemas/Details'}
         message_stats: {type: object}
     Routed:

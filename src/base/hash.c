@@ -58,6 +58,13 @@ uint64_t hash_stable(struct bytes bytes)
     return sip_hash((const uint64_t[2]){0}, bytes);
 }
 
+struct digest hash_digest(struct bytes bytes)
+{
+    struct digest digest;
+    put_u64(put_u64(digest.data, hash_stable(bytes)), sip_hash((const uint64_t[2]){1, 2}, bytes));
+    return digest;
+}
+
 static struct hash_link **bucket_of(const struct hash_table *table, uint64_t hash)
 {
     return &table->buckets[hash & (table->bucket_count - 1)];

@@ -11,6 +11,11 @@ struct hash_link {
     uint64_t hash;
 };
 
+/* Stands for a key where keeping the key would cost too much. */
+struct digest {
+    uint8_t data[16];
+};
+
 struct hash_table {
     struct hash_link **buckets;
     uint32_t bucket_count, count;
@@ -29,6 +34,8 @@ struct hash_table {
 uint64_t hash_bytes(struct bytes bytes);
 /* The same in every run and on every machine, and so not for tables. */
 uint64_t hash_stable(struct bytes bytes);
+/* As stable, and long enough that no two keys share one by chance. It is no defence against who chooses both. */
+struct digest hash_digest(struct bytes bytes);
 struct hash_link *hash_find(const struct hash_table *table, struct bytes key);
 /* For a key that is looked up in several tables. `hash` is its hash_bytes(). */
 struct hash_link *hash_find_hashed(const struct hash_table *table, struct bytes key, uint64_t hash);
@@ -42,6 +49,11 @@ struct hash_link *hash_next(const struct hash_table *table, const struct hash_li
 struct hash_link *hash_scan(const struct hash_table *table, uint32_t *cursor);
 /* Frees the buckets, not the items. */
 void hash_free(struct hash_table *table);
+
+static inline struct bytes digest_bytes(const struct digest *digest)
+{
+    return (struct bytes){digest->data, sizeof digest->data};
+}
 
 /* For a table keyed by numbers. The number must stay where it is. */
 static inline struct bytes hash_key_u64(const uint64_t *number)

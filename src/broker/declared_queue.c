@@ -1,5 +1,6 @@
 #include "broker/broker.h"
 #include "broker/reply_queue.h"
+#include "queues/deduplication.h"
 #include "queues/engine.h"
 #include "streams/stream.h"
 
@@ -72,8 +73,10 @@ void declared_queue_apply_policies(struct declared_queue *queue)
     if (memcmp(&before, &queue->policies, sizeof before) == 0)
         return;
     resolve_settings(queue);
-    if (queue->local)
-        queue->local->ops->reconfigure(queue->local);
+    if (!queue->local)
+        return;
+    deduplication_configure(queue->local);
+    queue->local->ops->reconfigure(queue->local);
 }
 
 static void close_local(struct broker *broker, struct declared_queue *queue, bool delete)

@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "cluster/mesh.h"
+#include "cluster/seen.h"
 #include "store/store.h"
 
 struct cluster {
@@ -12,6 +13,7 @@ struct cluster {
     struct store *store;
     struct hash_table groups; /* By log id. */
     uint64_t last_log_id;     /* The owner keeps this up. Frames for later logs wait for it. */
+    struct seen_pool keys;
     /* A group that this node leads now has just the members that are wanted. */
     void (*settled)(struct cluster *cluster, uint64_t log_id);
 };

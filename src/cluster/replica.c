@@ -7,7 +7,7 @@
 #include "cluster/group.h"
 #include "cluster/origin.h"
 
-enum { SECTION_POSITION = 1, SECTION_MEMBERS, SECTION_ORIGINS };
+enum { SECTION_POSITION = 1, SECTION_MEMBERS, SECTION_ORIGINS, SECTION_KEYS };
 
 size_t snapshot_begin_section(struct buffer *out, uint8_t id)
 {
@@ -30,10 +30,32 @@ static bool apply_members(struct replica *replica, const struct entry *entry)
     return scanner_done(&in);
 }
 
+static struct seen *keys_of(struct replica *replica)
+{
+    if (!replica->keys)
+        replica->keys = seen_create(replica->key_pool, replica->label);
+    return replica->keys;
+}
+
+static void forget_trailers(struct replica *replica)
+{
+    ring_free(&replica->origins);
+    seen_destroy(replica->keys);
+    seen_destroy(replica->fleeting_keys);
+    replica->keys = replica->fleeting_keys = NULL;
+}
+
+static bool apply_trailer(struct replica *replica, const struct entry *entry)
+{
+    struct scanner in = scanner_of(bytes_skip(entry->payload, entry_body(entry).size));
+    return (!seen_is_in_trailer(in.rest) || seen_merge_trailer(keys_of(replica), &in, entry->timestamp)) &&
+           origins_merge(&replica->origins, in.rest);
+}
+
 static bool apply(struct replica *replica, const struct entry *entry, struct error *err)
 {
     replica->applied = position_after(entry);
-    bool ok = origins_merge(&replica->origins, bytes_skip(entry->payload, entry_body(entry).size));
+    bool ok = apply_trailer(replica, entry);
     if (entry->kind == ENTRY_MEMBERS)
         ok = ok && replica->group && apply_members(replica, entry);
     else if (entry->kind != ENTRY_BARRIER)
@@ -99,6 +121,11 @@ void replica_save(struct replica *replica, struct buffer *out)
         origins_encode(&replica->origins, out);
         buffer_end_long(out, section);
     }
+    if (replica->keys) {
+        section = snapshot_begin_section(out, SECTION_KEYS);
+        seen_save(replica->keys, out);
+        buffer_end_long(out, section);
+    }
     replica->ops->save(replica, out);
 }
 
@@ -116,6 +143,8 @@ static bool restore_section(struct replica *replica, uint8_t id, struct bytes by
         replica->group->members = members_scan(&in);
         return scanner_done(&in);
     }
+    if (id == SECTION_KEYS)
+        return seen_restore(keys_of(replica), bytes);
     return id == SECTION_ORIGINS ? origins_merge(&replica->origins, bytes) : replica->ops->restore(replica, id, bytes);
 }
 
@@ -141,7 +170,7 @@ static void drop_unapplied_after(struct replica *replica, uint64_t index)
 void replica_install(struct replica *replica, uint64_t index, struct bytes snapshot)
 {
     struct error err;
-    ring_free(&replica->origins);
+    forget_trailers(replica);
     replica->ops->reset(replica);
     replica->applied.index = index;
     if (!restore(replica, snapshot, &err))
@@ -233,6 +262,8 @@ bool replica_open(struct replica *replica, struct cluster *cluster, const struct
         .log = log_open(cluster->store, spec->log_id, spec->mode != REPLICA_VOLATILE, spec->segment_size),
         .unapplied = RING_OF(struct entry),
         .origins = RING_OF(struct origin),
+        .key_pool = &cluster->keys,
+        .label = spec->label,
         .commit.run = on_commit_task,
     };
     if (spec->mode == REPLICA_RAFT)
@@ -260,7 +291,7 @@ void replica_close(struct replica *replica, bool delete)
 {
     drop_unapplied_after(replica, 0);
     ring_free(&replica->unapplied);
-    ring_free(&replica->origins);
+    forget_trailers(replica);
     task_cancel(&replica->commit);
     if (replica->group)
         group_destroy(replica->group);
@@ -311,11 +342,13 @@ static uint64_t propose(struct replica *replica, struct entry entry, struct buff
 }
 
 uint64_t replica_propose_messages(struct replica *replica, struct buffer *draft, struct range offsets,
-                                  uint64_t timestamp, const struct ring *origins)
+                                  uint64_t timestamp, const struct entry_trailer *trailer)
 {
     assert(offsets.first >= replica->proposed.offset && timestamp >= replica->proposed.timestamp);
     size_t body_end = draft->size;
-    origins_encode(origins, draft);
+    if (trailer->keys.size)
+        seen_encode_trailer(draft, trailer->window, trailer->keys);
+    origins_encode(trailer->origins, draft);
     struct entry entry = {
         .kind = ENTRY_MESSAGES,
         .offset = offsets.first,

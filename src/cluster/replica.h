@@ -37,6 +37,7 @@ struct replica_spec {
     enum replica_mode mode;
     uint64_t segment_size;
     const struct machine_ops *ops;
+    const char *label; /* Borrowed. Only for one that may have deduplication keys. */
 
     /* Raft only. */
     uint64_t self;
@@ -52,6 +53,13 @@ struct replica_position {
     uint64_t timestamp;
 };
 
+/* What commits together with the messages of an entry. */
+struct entry_trailer {
+    const struct ring *origins;
+    struct bytes keys; /* Digests; see seen.h. */
+    uint64_t window;
+};
+
 struct replica {
     struct log_owner owner;
     const struct machine_ops *ops;
@@ -62,8 +70,12 @@ struct replica {
     /* It leads, and has applied all that earlier leaders logged. */
     bool serving;
     struct replica_position proposed, applied;
-    struct ring unapplied; /* Of struct entry. */
-    struct ring origins;   /* As applied; see origin.h. */
+    struct ring unapplied;      /* Of struct entry. */
+    struct ring origins;        /* As applied; see origin.h. */
+    struct seen *keys;          /* As applied. NULL until there is one. */
+    struct seen *fleeting_keys; /* The same, of messages that a restart loses. They are in no entry or snapshot. */
+    struct seen_pool *key_pool;
+    const char *label;
     struct task commit;
 };
 
@@ -76,7 +88,7 @@ void replica_close(struct replica *replica, bool delete);
 bool replica_may_propose(const struct replica *replica);
 /* These take over a draft from entry_begin(), and return its index. Offsets may skip ahead, but not go back. */
 uint64_t replica_propose_messages(struct replica *replica, struct buffer *draft, struct range offsets,
-                                  uint64_t timestamp, const struct ring *origins);
+                                  uint64_t timestamp, const struct entry_trailer *trailer);
 uint64_t replica_propose_control(struct replica *replica, struct buffer *draft);
 /* The term of the entries that are proposed next. */
 uint64_t replica_term(struct replica *replica);

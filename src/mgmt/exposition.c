@@ -180,6 +180,16 @@ static void add_losses(const struct exposition *to, const struct exposition *own
                           "Messages of streams that an AMQP reader had to pass over", losses->undecodable);
 }
 
+static void add_deduplication(const struct exposition *own, const struct broker *broker)
+{
+    exposition_add_single(own, "messages_deduplicated_total", "", "Duplicates that were confirmed and dropped",
+                          broker->host.losses.duplicates);
+    exposition_add_single(own, "deduplication_keys", "", "Deduplication keys in memory", broker->cluster.keys.count);
+    exposition_add_single(own, "deduplication_keys_forgotten_total", "",
+                          "Keys that a bound on memory removed before their window ended",
+                          broker->cluster.keys.forgotten);
+}
+
 static void add_histogram(const struct exposition *to, const char *name, const char *help,
                           const struct histogram *histogram)
 {
@@ -207,6 +217,7 @@ void exposition_add_node(const struct exposition *to, const struct mgmt *mgmt, c
     const struct exposition own = {to->out, "leveret_", {0}};
     add_traffic(to, &broker->meters);
     add_losses(to, &own, &broker->host.losses);
+    add_deduplication(&own, broker);
     add_histogram(&own, "disk_sync_seconds", "How long each sync of a file took", mgmt->options.syncs);
     add_histogram(&own, "loop_lag_seconds", "How long each turn of the event loop kept the next one waiting",
                   &mgmt->options.reactor->turns);

@@ -18,8 +18,14 @@ enum figure {
     FIGURE_SHARED_PREFETCH,
     FIGURE_CHANNELS,
     FIGURE_DROPPED,
+    FIGURE_DUPLICATES,
+    FIGURE_WAITING,
+    FIGURE_BLOCKED,
+    FIGURE_PAUSED_GROUPS,
     FIGURE_COUNT,
 };
+
+static_assert(FIGURE_COUNT <= 32, "a metric names its figures by the bits of an unsigned");
 
 enum subject { QUEUE, EXCHANGE, CONNECTION, CHANNEL, SUBJECT_COUNT };
 
@@ -50,6 +56,10 @@ static const struct metric {
     {QUEUE, OF(REDELIVER), "queue_messages_redelivered_total", "queue_delivery_metrics", "Redeliveries"},
     {QUEUE, OF(ACK), "queue_messages_acked_total", "queue_delivery_metrics", "Acknowledgements"},
     {QUEUE, HAS(DROPPED), "queue_messages_dropped_total", "queue_metrics", "Messages that left and went nowhere"},
+    {QUEUE, HAS(DUPLICATES), "queue_messages_deduplicated_total", "queue_metrics", "Duplicates that were dropped"},
+    {QUEUE, HAS(WAITING), "queue_messages_delayed", "queue_metrics", "Messages that wait for their next attempt"},
+    {QUEUE, HAS(BLOCKED), "queue_messages_blocked", "queue_metrics", "Messages behind an earlier one of their group"},
+    {QUEUE, HAS(PAUSED_GROUPS), "queue_paused_groups", "queue_metrics", "Message groups that are paused"},
     {EXCHANGE, OF(PUBLISH), "exchange_messages_published_total", "exchange_metrics", "Messages published"},
     {EXCHANGE, OF(RETURN_UNROUTABLE), "exchange_messages_unroutable_returned_total", "exchange_metrics",
      "Unroutable messages returned"},
@@ -157,7 +167,12 @@ static void visit_queue(struct walk *walk, struct vhost *vhost, struct hash_link
     figures.values[COUNT_UNACKED] = counts.unacked;
     figures.values[FIGURE_CONSUMERS] = counts.consumers;
     figures.values[FIGURE_READY_SIZE] = counts.ready_size;
-    figures.values[FIGURE_DROPPED] = count_dropped(queue->local ? queue->local->losses : NULL);
+    figures.values[FIGURE_WAITING] = counts.waiting;
+    figures.values[FIGURE_BLOCKED] = counts.blocked;
+    figures.values[FIGURE_PAUSED_GROUPS] = counts.paused_groups;
+    const struct loss_counts *losses = queue->local ? queue->local->losses : NULL;
+    figures.values[FIGURE_DROPPED] = count_dropped(losses);
+    figures.values[FIGURE_DUPLICATES] = losses ? losses->duplicates : 0;
     take_named(scrape_of(walk), QUEUE, vhost->name, item->key, &figures);
 }
 
@@ -259,6 +274,7 @@ static void write_sums(struct scrape *scrape, const struct broker *broker)
             scrape->sums[QUEUE].values[counter] += broker->meters.by_queue_type[type][counter];
     }
     scrape->sums[QUEUE].values[FIGURE_DROPPED] = count_dropped(&broker->host.losses);
+    scrape->sums[QUEUE].values[FIGURE_DUPLICATES] = broker->host.losses.duplicates;
     for (const struct metric *metric = metrics; metric < metrics + LENGTH(metrics); metric++)
         exposition_add_single(&scrape->to, metric->name, metric->families, metric->help,
                               counts_sum(scrape->sums[metric->subject].values, metric->figures));

@@ -84,6 +84,11 @@ static void add_counts(json_t *row, const struct view *view, struct declared_que
     document_set_count(row, "messages_unacknowledged", counts.unacked);
     document_set_count(row, "message_bytes_ready", counts.ready_size);
     document_set_count(row, "messages_dlx", counts.dead_letters);
+    const struct loss_counts *losses = queue->local ? queue->local->losses : NULL;
+    document_set_count(row, "messages_deduplicated", losses ? losses->duplicates : 0);
+    document_set_count(row, "messages_delayed", counts.waiting);
+    document_set_count(row, "messages_blocked", counts.blocked);
+    document_set_count(row, "paused_groups", counts.paused_groups);
     document_set_count(row, "consumers", counts.consumers);
     rates_add_messages(row, view, METERED(queue->meter), RATES_OF_QUEUE);
 }

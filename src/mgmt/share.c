@@ -3,7 +3,7 @@
 /* How the names of the members begin. */
 static const char *const figures[] = {
     "message",     "consumer",  "recv_oct",  "send_oct",           "queue_totals",           "object_totals",
-    "churn_rates", "listeners", "owner_pid", "exclusive_consumer", "single_active_consumer",
+    "churn_rates", "listeners", "owner_pid", "exclusive_consumer", "single_active_consumer", "paused_groups",
 };
 
 static bool is_figure(const char *name)

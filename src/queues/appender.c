@@ -15,6 +15,12 @@ struct awaited_receipts {
     uint64_t index;
 };
 
+struct pending_keys {
+    struct key_set set;    /* Stamped with the offset of the message. */
+    struct buffer drafted; /* The digests for the next entry. */
+    uint64_t window;
+};
+
 static void seal_at_end_of_turn(struct task *task)
 {
     appender_seal(CONTAINER_OF(task, struct appender, seal));
@@ -33,6 +39,7 @@ bool appender_open(struct appender *appender, struct queue *queue, struct replic
     };
     list_init(&appender->requests);
     spec.log_id = queue->identity->id;
+    spec.label = queue->identity->label;
     spec.self = queue->identity->member;
     spec.founders = queue->identity->founders;
     queue->replica = &appender->replica;
@@ -57,6 +64,16 @@ static void answer_receipts(struct appender *appender, uint64_t index, bool acce
     }
 }
 
+static void drop_keys(struct appender *appender)
+{
+    if (!appender->keys)
+        return;
+    key_set_free(&appender->keys->set);
+    buffer_free(&appender->keys->drafted);
+    free(appender->keys);
+    appender->keys = NULL;
+}
+
 static void drop_drafts(struct appender *appender)
 {
     buffer_free(&appender->messages);
@@ -72,6 +89,7 @@ static void let_go(struct appender *appender, struct queue *queue, bool accepted
     ring_free(&appender->receipts);
     ring_free(&appender->origins);
     ring_free(&appender->drafted_origins);
+    drop_keys(appender);
     drop_drafts(appender);
 }
 
@@ -92,8 +110,13 @@ static void seal_messages(struct appender *appender)
     appender->size_hint = MIN(entry_draft_size(&appender->messages), 2 * ENTRY_SIZE_MAX);
     if (appender->format->finish)
         appender->format->finish(appender, &appender->messages);
-    replica_propose_messages(&appender->replica, &appender->messages, appender->offsets, appender->timestamp,
-                             &appender->drafted_origins);
+    struct entry_trailer trailer = {.origins = &appender->drafted_origins};
+    if (appender->keys) {
+        trailer.keys = buffer_bytes(&appender->keys->drafted);
+        trailer.window = appender->keys->window;
+        appender->keys->drafted.size = 0;
+    }
+    replica_propose_messages(&appender->replica, &appender->messages, appender->offsets, appender->timestamp, &trailer);
     appender->drafted_origins.count = 0;
     appender->offsets.first = appender->offsets.end;
 }
@@ -120,7 +143,8 @@ struct buffer *appender_begin_message(struct appender *appender, uint64_t offset
     timestamp = MAX(timestamp, appender->timestamp);
     bool fits = offset == appender->offsets.end && timestamp == appender->timestamp &&
                 appender->messages.size < appender->entry_size_max &&
-                offset - appender->offsets.first < ENTRY_COUNT_MAX;
+                offset - appender->offsets.first < ENTRY_COUNT_MAX &&
+                (!appender->keys || appender->keys->drafted.size < SEEN_ENTRY_KEYS_MAX * sizeof(struct digest));
     if (appender->messages.size && !fits)
         appender_seal(appender);
     if (appender->messages.size == 0) {
@@ -194,6 +218,29 @@ void appender_note_origin(struct appender *appender, struct receipt receipt, boo
     origins_put(&appender->drafted_origins, origin);
 }
 
+void appender_add_key(struct appender *appender, struct digest key, uint64_t window)
+{
+    assert(appender->messages.size);
+    if (!appender->keys)
+        appender->keys = xcalloc(1, sizeof *appender->keys);
+    key_set_add(&appender->keys->set, key, appender->offsets.end - 1);
+    buffer_add(&appender->keys->drafted, digest_bytes(&key));
+    appender->keys->window = window;
+}
+
+bool appender_is_key_pending(const struct appender *appender, struct digest key)
+{
+    return appender->keys && key_set_has(&appender->keys->set, key, appender->replica.applied.offset);
+}
+
+static void drop_committed_keys(struct appender *appender)
+{
+    struct key_set *set = &appender->keys->set;
+    key_set_drop(set, key_set_count_before(set, appender->replica.applied.offset));
+    if (set->keys.count == 0)
+        drop_keys(appender);
+}
+
 void appender_await_receipt(struct appender *appender, struct receipt receipt)
 {
     uint64_t index = task_waiting(&appender->seal) ? NOT_SEALED : appender->replica.proposed.index;
@@ -223,6 +270,8 @@ void appender_await_request(struct appender *appender, struct request *request)
 void appender_answer(struct appender *appender)
 {
     uint64_t index = appender->replica.applied.index;
+    if (appender->keys)
+        drop_committed_keys(appender);
     answer_receipts(appender, index, true);
     for (struct request *request;
          (request = LIST_FIRST(&appender->requests, struct request, done.link)) && request->awaited <= index;)

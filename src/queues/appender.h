@@ -29,6 +29,8 @@ struct appender {
 
     struct ring origins, drafted_origins; /* All, as of the drafts; and those that have changed since the last entry. */
 
+    struct pending_keys *keys; /* NULL until a message has a deduplication key. */
+
     struct ring receipts; /* Of struct awaited_receipts. */
     struct list requests;
 };
@@ -58,6 +60,10 @@ void appender_seal(struct appender *appender);
 bool appender_is_repeat(struct appender *appender, struct receipt receipt);
 /* Notes, straight after the message was added or refused, that it must not be taken again. */
 void appender_note_origin(struct appender *appender, struct receipt receipt, bool refused);
+
+/* Logs a deduplication key with the message that was just added. It is pending until that has committed. */
+void appender_add_key(struct appender *appender, struct digest key, uint64_t window);
+bool appender_is_key_pending(const struct appender *appender, struct digest key);
 
 /* Both complete when all that was added so far has been applied. */
 void appender_await_receipt(struct appender *appender, struct receipt receipt);

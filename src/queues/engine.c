@@ -1,6 +1,7 @@
 #include "queues/engine.h"
 
 #include "queues/damaged_queue.h"
+#include "queues/deduplication.h"
 #include "queues/engine_internal.h"
 
 enum { SEGMENT_SIZE = 16 * 1024 * 1024 };
@@ -155,9 +156,13 @@ static bool publish(struct queue *queue, struct message *message, struct receipt
     struct engine *engine = engine_of(queue);
     if (engine_is_quorum(engine) && appender_is_repeat(engine->appender, receipt))
         return true;
+    struct message_key key = deduplication_check(engine->appender, queue, message, receipt);
+    if (key.kind == KEY_DUPLICATE)
+        return true;
     if (engine->limits.guarded && !limits_admit(engine, message))
         return refuse(engine, message, receipt);
     bool logged = engine_enqueue(engine, message, (struct record_notes){.deadline = limits_deadline(engine, message)});
+    deduplication_note(engine->appender, queue, key);
     if (engine_is_quorum(engine))
         appender_note_origin(engine->appender, receipt, false);
     if (queue->identity->spec.durable && !ledger_is_transient(engine->ledger, message))

@@ -30,7 +30,7 @@ struct entry {
     uint64_t timestamp; /* Milliseconds since 1970. It never falls within a log. */
     uint32_t count;
     enum entry_kind kind;
-    uint16_t trailer_size; /* See cluster/origin.h. */
+    uint16_t trailer_size; /* See cluster/origin.h and cluster/seen.h. */
     struct bytes payload;
     struct block *block; /* What keeps `payload` alive; NULL if it is only borrowed. */
 };

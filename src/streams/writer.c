@@ -1,5 +1,6 @@
 /* What is published to a stream, on its way into the chunk that is being drafted. */
 #include "message/amqp10.h"
+#include "queues/deduplication.h"
 #include "streams/filter.h"
 #include "streams/parcel.h"
 #include "streams/stream_internal.h"
@@ -87,8 +88,15 @@ bool writer_publish(struct queue *queue, struct message *message, struct receipt
         store_offset(stream, message);
     } else if (appender_is_repeat(&stream->appender, receipt)) {
         return true;
+    } else if (kind == PARCEL_NONE) {
+        struct message_key key = deduplication_check(&stream->appender, queue, message, receipt);
+        if (key.kind == KEY_DUPLICATE)
+            return true;
+        add_message(stream, message);
+        deduplication_note(&stream->appender, queue, key);
+        appender_note_origin(&stream->appender, receipt, false);
     } else {
-        (kind == PARCEL_NONE ? add_message : add_items)(stream, message);
+        add_items(stream, message);
         appender_note_origin(&stream->appender, receipt, false);
     }
     /* A duplicate too waits, for its original. */

@@ -222,6 +222,15 @@ class Site:
     def queue(self, name):
         return self.api("GET", f"queues/%2F/{name}")
 
+    def metric(self, name):
+        """The sum of its samples, on the node that clients go to."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{HOST}:{self.node.metrics_port}/metrics", timeout=PATIENCE) as response:
+            samples = [line.rsplit(" ", 1) for line in response.read().decode().splitlines() if line]
+        values = [float(value) for sample, value in samples if sample.split("{")[0] == name]
+        assert values, f"there is no metric {name}"
+        return sum(values)
+
     def ctl(self, *arguments):
         command = [PROGRAM + "ctl", "--data-dir", self.node.data, "-q", *arguments]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=PATIENCE).stdout

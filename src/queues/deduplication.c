@@ -1,0 +1,71 @@
+#include "queues/deduplication.h"
+
+/* Where publishers that were written for RabbitMQ's deduplication plugin put the key. */
+#define DEFAULT_HEADER BYTES("x-deduplication-header")
+
+static uint64_t window_of(const struct queue *queue)
+{
+    return (uint64_t)settings_integer(&queue->identity->settings, SETTING_DEDUPLICATION_WINDOW, 0);
+}
+
+/* An empty key is none: some clients send one for a property that was never set. */
+static bool find_key(const struct queue *queue, const struct message *message, struct digest *digest)
+{
+    struct buffer scratch = {0};
+    struct bytes header = settings_string(&queue->identity->settings, SETTING_DEDUPLICATION_HEADER);
+    struct bytes key = message_header_text(message, header.data ? header : DEFAULT_HEADER, &scratch);
+    if (key.size == 0 && (message_property_flags(message) & PROPERTY_FLAG(PROPERTY_MESSAGE_ID))) {
+        struct properties properties;
+        message_decode_properties(message, &properties);
+        key = properties_get(&properties, PROPERTY_MESSAGE_ID);
+    }
+    if (key.size)
+        *digest = hash_digest(key);
+    buffer_free(&scratch);
+    return key.size > 0;
+}
+
+static bool outlives_restart(const struct queue *queue, const struct message *message)
+{
+    const struct queue_spec *spec = &queue->identity->spec;
+    return spec->type != QUEUE_CLASSIC || (spec->durable && (message->flags & MESSAGE_PERSISTENT));
+}
+
+struct message_key deduplication_look_up(struct appender *appender, struct queue *queue, const struct message *message,
+                                         struct receipt receipt)
+{
+    struct message_key key = {KEY_NONE};
+    if ((message->flags & (MESSAGE_DEAD_LETTERED | MESSAGE_REDRIVEN)) || !find_key(queue, message, &key.digest))
+        return key;
+    key.kind = outlives_restart(queue, message) ? KEY_LASTING : KEY_FLEETING;
+    uint64_t window = window_of(queue);
+    /* A transient original cannot stand for a persistent copy, whose confirm promises more. */
+    bool is_repeated = key.kind == KEY_FLEETING && seen_has(appender->replica.fleeting_keys, key.digest, window);
+    if (appender_is_key_pending(appender, key.digest))
+        appender_await_receipt(appender, receipt);
+    else if (!is_repeated && !seen_has(appender->replica.keys, key.digest, window))
+        return key;
+    queue_count_duplicates(queue, 1);
+    return (struct message_key){.kind = KEY_DUPLICATE};
+}
+
+void deduplication_remember(struct appender *appender, struct queue *queue, struct message_key key)
+{
+    struct replica *replica = &appender->replica;
+    if (key.kind == KEY_LASTING) {
+        appender_add_key(appender, key.digest, window_of(queue));
+        return;
+    }
+    if (!replica->fleeting_keys)
+        replica->fleeting_keys = seen_create(replica->key_pool, replica->label);
+    seen_set_window(replica->fleeting_keys, window_of(queue));
+    seen_add(replica->fleeting_keys, key.digest, replica->loop->wall);
+}
+
+void deduplication_configure(struct queue *queue)
+{
+    if (!queue->replica)
+        return;
+    seen_set_window(queue->replica->keys, window_of(queue));
+    seen_set_window(queue->replica->fleeting_keys, window_of(queue));
+}
