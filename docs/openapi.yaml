@@ -948,6 +948,49 @@ paths:
       responses:
         '200': {$ref: '#/components/responses/Messages'}
         default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/peek:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    post:
+      summary: Show a queue's messages, and change nothing
+      x-audience: management
+      requestBody: {$ref: '#/components/requestBodies/Peek'}
+      responses:
+        '200': {$ref: '#/components/responses/Messages'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/redrive:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    post:
+      summary: Move dead letters back to the queues where they died
+      x-audience: management
+      requestBody: {$ref: '#/components/requestBodies/Redrive'}
+      responses:
+        '200': {$ref: '#/components/responses/Moved'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/resume:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    post:
+      summary: Resume a paused message group
+      x-audience: management
+      requestBody: {$ref: '#/components/requestBodies/Resume'}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/paused-groups:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    get:
+      summary: List the first 1,000 paused message groups
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/PausedGroupList'}
+        default: {$ref: '#/components/responses/Error'}
   /queues/{vhost}/{queue}/bindings:
     parameters:
       - {$ref: '#/components/parameters/vhost'}
@@ -1363,10 +1406,16 @@ components:
       content: {application/json: {schema: {$ref: '#/components/schemas/Name'}}}
     Parameter:
       content: {application/json: {schema: {$ref: '#/components/schemas/Parameter'}}}
+    Peek:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Peek'}}}
     Permission:
       content: {application/json: {schema: {$ref: '#/components/schemas/Permission'}}}
     Policy:
       content: {application/json: {schema: {$ref: '#/components/schemas/Policy'}}}
+    Redrive:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Redrive'}}}
+    Resume:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Resume'}}}
     Selection:
       content: {application/json: {schema: {$ref: '#/components/schemas/Selection'}}}
     Queue:
@@ -1434,6 +1483,12 @@ components:
     Messages:
       description: The rows
       content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Message'}}}}
+    Moved:
+      description: The answer
+      content: {application/json: {schema: {type: object, properties: {moved: {type: integer}}}}}
+    PausedGroupList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/PausedGroup'}}}}
     Name:
       description: The answer
       content: {application/json: {schema: {$ref: '#/components/schemas/Name'}}}
@@ -1747,6 +1802,28 @@ components:
         paused_groups: {type: integer}
         messages_details: {$ref: '#/components/schemas/Details'}
         message_stats: {type: object}
+    PausedGroup:
+      type: object
+      properties:
+        group: {type: string}
+        messages: {type: integer}
+    Peek:
+      type: object
+      properties:
+        offset: {type: integer, default: 0}
+        count: {type: integer, default: 1}
+        encoding: {type: string, enum: [auto, base64], default: auto}
+        truncate: {type: integer}
+    Redrive:
+      type: object
+      properties:
+        count: {type: integer}
+        reason: {type: string, enum: [rejected, expired, maxlen, delivery_limit]}
+    Resume:
+      type: object
+      required: [group]
+      properties:
+        group: {type: string}
     Routed:
       type: object
       properties:

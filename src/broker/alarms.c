@@ -101,3 +101,9 @@ const char *alarms_reason(const struct alarms *alarms)
         return "low on disk & memory";
     return alarms->raised == ALARM_MEMORY ? "low on memory" : "low on disk";
 }
+
+bool alarms_check_clear(const struct alarms *alarms, struct error *err)
+{
+    return !alarms->raised ||
+           error_set(err, REPLY_RESOURCE_ERROR, "publishers are blocked: the node is %s", alarms_reason(alarms));
+}

@@ -44,5 +44,7 @@ void alarms_check(struct alarms *alarms);
 uint64_t alarms_limit(const struct alarms *alarms, struct watermark watermark);
 /* Runs `task` once no alarm is raised. */
 void alarms_await_clear(struct alarms *alarms, struct task *task);
+/* Refuses a publisher that cannot be made to wait, while an alarm is raised. */
+bool alarms_check_clear(const struct alarms *alarms, struct error *err);
 /* As in "low on memory". */
 const char *alarms_reason(const struct alarms *alarms);

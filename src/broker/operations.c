@@ -237,6 +237,14 @@ bool broker_attach(struct client *client, struct bytes name, struct consumer *co
     return queue && queue_attach(queue->handle, consumer, arguments, err);
 }
 
+bool broker_ask_queue(struct client *client, struct bytes name, struct query *query, struct error *err)
+{
+    struct declared_queue *queue = find_readable_queue(client, name, err);
+    if (queue)
+        queue_ask(queue->handle, query);
+    return queue != NULL;
+}
+
 /* ---- Bindings ---- */
 
 /* The two ends of a binding; either may be missing. */

@@ -33,6 +33,8 @@ bool broker_delete_queue(struct client *client, struct bytes name, struct delete
 bool broker_purge_queue(struct client *client, struct bytes name, struct request *request);
 bool broker_attach(struct client *client, struct bytes name, struct consumer *consumer, struct bytes arguments,
                    struct error *err);
+/* For whoever may consume from the queue. */
+bool broker_ask_queue(struct client *client, struct bytes name, struct query *query, struct error *err);
 
 struct binding_names {
     struct bytes source;

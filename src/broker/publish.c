@@ -39,24 +39,6 @@ static bool check_key_header(struct bytes headers, struct bytes name, struct fie
                      BYTES_ARGS(name), field_type_name(field->type));
 }
 
-static struct message *without_bcc(const struct message *message, struct bytes bcc)
-{
-    struct buffer headers = {0};
-    struct scanner in = scanner_of(message_headers(message));
-    struct bytes key;
-    for (struct field field; table_next(&in, &key, &field);)
-        if (!bytes_equal(key, BYTES("BCC")))
-            table_add(&headers, key, field);
-    struct message_parts parts = message_parts(message);
-    struct properties properties;
-    message_decode_properties(message, &properties);
-    properties_set(&properties, PROPERTY_HEADERS, buffer_bytes(&headers));
-    parts.bcc = bcc;
-    struct message *edited = message_compose(&parts, &properties);
-    buffer_free(&headers);
-    return edited;
-}
-
 static bool prepare_headers(struct message **message, struct error *err)
 {
     struct bytes headers = message_headers(*message);
@@ -64,7 +46,9 @@ static bool prepare_headers(struct message **message, struct error *err)
     if (!check_key_header(headers, BYTES("CC"), &cc, err) || !check_key_header(headers, BYTES("BCC"), &bcc, err))
         return false;
     if (bcc.value.data) {
-        struct message *edited = without_bcc(*message, bcc.value);
+        struct message_parts parts = message_parts(*message);
+        parts.bcc = bcc.value;
+        struct message *edited = message_without_header(*message, &parts, BYTES("BCC"));
         message_release(*message);
         *message = edited;
     }

@@ -6,6 +6,8 @@
 #define COUNT_KEY BYTES("count")
 #define REASON_KEY BYTES("reason")
 #define QUEUE_KEY BYTES("queue")
+#define EXCHANGE_KEY BYTES("exchange")
+#define ROUTING_KEYS_KEY BYTES("routing-keys")
 
 const char *death_reason_name(enum death_reason reason)
 {
@@ -36,8 +38,8 @@ static void add_new_entry(struct buffer *out, const struct message *message, con
     table_add_string(out, REASON_KEY, bytes_of(death_reason_name(death->reason)));
     table_add_string(out, QUEUE_KEY, death->queue);
     table_add_u64(out, BYTES("time"), FIELD_TIMESTAMP, death->time / 1000);
-    table_add_string(out, BYTES("exchange"), message_exchange(message));
-    size_t keys = table_begin(out, BYTES("routing-keys"), FIELD_ARRAY);
+    table_add_string(out, EXCHANGE_KEY, message_exchange(message));
+    size_t keys = table_begin(out, ROUTING_KEYS_KEY, FIELD_ARRAY);
     message_add_routing_keys(out, message);
     buffer_end_long(out, keys);
     struct properties properties;
@@ -49,11 +51,7 @@ static void add_new_entry(struct buffer *out, const struct message *message, con
 static void add_repeated_entry(struct buffer *out, struct bytes entry)
 {
     table_add_u64(out, COUNT_KEY, FIELD_INT64, (uint64_t)table_integer(entry, COUNT_KEY, 0) + 1);
-    struct scanner in = scanner_of(entry);
-    struct bytes key;
-    for (struct field field; table_next(&in, &key, &field);)
-        if (!bytes_equal(key, COUNT_KEY))
-            table_add(out, key, field);
+    table_add_without(out, entry, COUNT_KEY);
 }
 
 static void add_history(struct buffer *out, const struct message *message, const struct death *death)
@@ -125,4 +123,39 @@ bool death_is_cycle(const struct message *letter, struct bytes queue)
         if (has_queue(entry, queue))
             return true;
     return false;
+}
+
+static bool find_first_item(struct bytes table, struct bytes key, enum field_type type, struct bytes *value)
+{
+    struct field array, item;
+    if (!table_find(table, key, &array) || array.type != FIELD_ARRAY)
+        return false;
+    struct scanner in = scanner_of(array.value);
+    if (!array_next(&in, &item) || item.type != type)
+        return false;
+    *value = item.value;
+    return true;
+}
+
+bool death_find_latest(const struct message *letter, struct death_scene *scene)
+{
+    struct bytes entry;
+    if (!find_first_item(message_headers(letter), HISTORY_KEY, FIELD_TABLE, &entry))
+        return false;
+    scene->reason = table_string(entry, REASON_KEY);
+    scene->queue = table_string(entry, QUEUE_KEY);
+    scene->exchange = table_string(entry, EXCHANGE_KEY);
+    if (!find_first_item(entry, ROUTING_KEYS_KEY, FIELD_STRING, &scene->routing_key))
+        scene->routing_key = message_routing_key(letter);
+    return scene->exchange.size <= UINT8_MAX && scene->routing_key.size <= UINT8_MAX;
+}
+
+struct message *death_revive(const struct message *letter, const struct death_scene *scene)
+{
+    struct message_parts parts = message_parts(letter);
+    parts.exchange = scene->exchange;
+    parts.routing_key = scene->routing_key;
+    struct message *message = message_without_header(letter, &parts, BYTES("x-delivery-count"));
+    message->flags |= MESSAGE_REDRIVEN | (letter->flags & MESSAGE_DEAD_LETTERED);
+    return message;
 }

@@ -110,6 +110,19 @@ struct message *message_with_headers(const struct message *message, struct bytes
     return edited;
 }
 
+struct message *message_without_header(const struct message *message, const struct message_parts *parts,
+                                       struct bytes key)
+{
+    struct properties properties;
+    message_decode_properties(message, &properties);
+    struct buffer headers = {0};
+    table_add_without(&headers, properties_get(&properties, PROPERTY_HEADERS), key);
+    properties_set(&properties, PROPERTY_HEADERS, buffer_bytes(&headers));
+    struct message *edited = message_compose(parts, &properties);
+    buffer_free(&headers);
+    return edited;
+}
+
 struct bytes message_cc(const struct message *message)
 {
     struct field cc;

@@ -43,6 +43,10 @@ struct message_parts message_parts(const struct message *message);
 void message_decode_properties(const struct message *message, struct properties *properties);
 /* A new message that has the entries of the table `headers` in place of its own under the same keys. */
 struct message *message_with_headers(const struct message *message, struct bytes headers);
+/* A new message from `parts`, with the properties of `message` but for one header, and only the flags that they give.
+ */
+struct message *message_without_header(const struct message *message, const struct message_parts *parts,
+                                       struct bytes key);
 
 /* The strings that route it besides its routing key and BCC, as a field array. */
 struct bytes message_cc(const struct message *message);

@@ -132,6 +132,15 @@ int64_t table_integer(struct bytes table, struct bytes key, int64_t fallback)
     return table_find(table, key, &field) && field_to_integer(field, &value) ? value : fallback;
 }
 
+void table_add_without(struct buffer *out, struct bytes table, struct bytes key)
+{
+    struct scanner in = scanner_of(table);
+    struct bytes other;
+    for (struct field field; table_next(&in, &other, &field);)
+        if (!bytes_equal(other, key))
+            table_add(out, other, field);
+}
+
 void table_update(struct bytes *table, struct bytes newer)
 {
     struct buffer merged = {0};

@@ -57,7 +57,9 @@ int64_t table_integer(struct bytes table, struct bytes key, int64_t fallback);
 void table_add_sorted(struct buffer *out, struct bytes table);
 /* Appends the entries of `table` whose keys `newer` lacks, then those of `newer`. */
 void table_add_merged(struct buffer *out, struct bytes table, struct bytes newer);
-/* Replaces `*table`, which is released with bytes_free(), by such a merge. */
+/* Appends the entries that are not under `key`. */
+void table_add_without(struct buffer *out, struct bytes table, struct bytes key);
+/* Replaces `*table`, which is released with bytes_free(), by its merge with `newer`. */
 void table_update(struct bytes *table, struct bytes newer);
 
 /* False unless the field is an integer, of any width. */

@@ -4,6 +4,7 @@
 #include "broker/outbox.h"
 #include "broker/tracer.h"
 #include "mgmt/base64.h"
+#include "mgmt/message_row.h"
 #include "mgmt/routes.h"
 
 /* A get that has taken this much gives fewer messages than were asked for. */
@@ -12,12 +13,6 @@
 #define ROW_SIZE (2 * KIB)
 /* The properties must fit into one frame, which for most consumers has 128 KiB. */
 #define PROPERTIES_SIZE_MAX (127 * KIB)
-
-static size_t number_width(enum property property)
-{
-    return property == PROPERTY_TIMESTAMP ? sizeof(uint64_t)
-                                          : property == PROPERTY_DELIVERY_MODE || property == PROPERTY_PRIORITY;
-}
 
 static struct trace_party party_of(const struct api_call *call)
 {
@@ -41,7 +36,7 @@ static void read_properties(struct api_call *call, struct fields *in, struct pro
 {
     for (enum property property = 0; property < PROPERTY_COUNT; property++) {
         const char *name = (const char *)property_name(property).data;
-        size_t width = number_width(property);
+        size_t width = property_number_width(property);
         if (!fields_get(in, name))
             continue;
         if (width == 0) {
@@ -123,10 +118,8 @@ static void on_outcome(struct task *task)
 static bool start_publish(struct publish_job *job, struct message **message)
 {
     struct api_call *call = job->call;
-    if (call->broker->alarms.raised)
-        return error_set(call->in.err, REPLY_RESOURCE_ERROR, "publishers are blocked: the node is %s",
-                         alarms_reason(&call->broker->alarms));
-    if (!route_find(&job->route, &call->client, message, call->in.err))
+    if (!alarms_check_clear(&call->broker->alarms, call->in.err) ||
+        !route_find(&job->route, &call->client, message, call->in.err))
         return false;
     activity_count_publish(&call->client, &job->meter, &job->route, true);
     if (call->client.vhost->tracer)
@@ -166,50 +159,12 @@ struct get_job {
     struct api_call *call;
     struct consumer consumer;
     struct settlement taken; /* They are settled only at the end, so a request that fails loses none. */
-    int64_t wanted, cut;
-    bool as_base64;
+    int64_t wanted;
+    struct message_row_format format;
     size_t size;
     json_t *rows;
     struct meter *meter;
 };
-
-static json_t *properties_to_json(const struct message *message)
-{
-    struct properties properties;
-    message_decode_properties(message, &properties);
-    json_t *object = json_object();
-    for (enum property property = 0; property < PROPERTY_COUNT; property++) {
-        const char *name = (const char *)property_name(property).data;
-        struct bytes value = properties_get(&properties, property);
-        if (!properties_have(&properties, property))
-            continue;
-        if (number_width(property))
-            document_set_count(object, name, value.size == 1 ? value.data[0] : load_u64(value.data));
-        else
-            json_object_set_new(object, name,
-                                property == PROPERTY_HEADERS ? table_to_json(value) : document_text(value));
-    }
-    return object;
-}
-
-static void add_payload(json_t *row, const struct get_job *job, struct bytes body)
-{
-    document_set_count(row, "payload_bytes", body.size);
-    body.size = MIN(body.size, (uint64_t)job->cut);
-    bool is_text = !job->as_base64 && bytes_utf8_prefix(body) == body.size;
-    struct buffer encoded = {0};
-    if (!is_text)
-        base64_encode(&encoded, body);
-    document_set_text(row, "payload", is_text ? body : buffer_bytes(&encoded));
-    document_set_string(row, "payload_encoding", is_text ? "string" : "base64");
-    buffer_free(&encoded);
-}
-
-static bool has_room(struct consumer *consumer)
-{
-    (void)consumer;
-    return true;
-}
 
 static void deliver(struct consumer *consumer, const struct delivery *delivery)
 {
@@ -222,14 +177,7 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
     if (job->taken.count++ == 0)
         job->taken.first_id = delivery->id;
     job->size += ROW_SIZE + message_data_size(message);
-    json_t *row = json_object();
-    document_set_text(row, "exchange", message_exchange(message));
-    document_set_text(row, "routing_key", message_routing_key(message));
-    document_set_flag(row, "redelivered", delivery->redelivered);
-    document_set_count(row, "message_count", delivery->remaining);
-    json_object_set_new(row, "properties", properties_to_json(message));
-    add_payload(row, job, message_body(message));
-    json_array_append_new(job->rows, row);
+    json_array_append_new(job->rows, message_row(delivery, job->format));
 }
 
 /* The request that is waiting fails, or else get_next() notices. */
@@ -269,19 +217,19 @@ static bool read_get(struct fields *in, struct get_job *job)
     static const char *const modes[] = {"ack_requeue_true", "ack_requeue_false", "reject_requeue_true",
                                         "reject_requeue_false", NULL};
     static const enum outcome outcomes[] = {OUTCOME_REQUEUE, OUTCOME_ACK, OUTCOME_REQUEUE, OUTCOME_REJECT};
-    static const char *const encodings[] = {"auto", "base64", NULL};
     job->taken.outcome = outcomes[fields_word(in, "ackmode", modes)];
-    job->as_base64 = fields_word(in, "encoding", encodings) == 1;
+    fields_require(in, "encoding");
+    job->format = message_row_read_format(in);
     job->wanted = fields_require(in, "count") ? fields_integer(in, "count", 0) : 0;
-    job->cut = fields_integer(in, "truncate", INT64_MAX);
-    if (job->wanted < 0 || job->cut < 0)
-        fields_refuse(in, job->cut < 0 ? "truncate" : "count", "at least 0");
+    if (job->wanted < 0)
+        fields_refuse(in, "count", "at least 0");
     return !in->failed;
 }
 
 void api_get(struct api_call *call)
 {
-    static const struct consumer_ops ops = {.has_room = has_room, .deliver = deliver, .dropped = dropped};
+    static const struct consumer_ops ops = {
+        .has_room = consumer_always_has_room, .deliver = deliver, .dropped = dropped};
     if (!api_has_queue(call)) {
         api_reply_error(call, STATUS_NOT_FOUND, "not_found", "queue_not_found");
         return;

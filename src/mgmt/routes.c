@@ -137,6 +137,10 @@ const struct api_route api_routes[] = {
     {DELETE, FOR_MANAGEMENT,    "queues/{vhost}/{queue}", api_delete_queue, NULL, ROUTE_VISITS},
     {DELETE, FOR_MANAGEMENT,    "queues/{vhost}/{queue}/contents", api_purge_queue, NULL, ROUTE_VISITS},
     {POST,   FOR_MANAGEMENT,    "queues/{vhost}/{queue}/get", api_get, NULL, ROUTE_VISITS | ROUTE_UNLOGGED},
+    {POST,   FOR_MANAGEMENT,    "queues/{vhost}/{queue}/peek", api_peek, NULL, ROUTE_VISITS | ROUTE_UNLOGGED},
+    {POST,   FOR_MANAGEMENT,    "queues/{vhost}/{queue}/redrive", api_redrive, NULL, ROUTE_VISITS},
+    {POST,   FOR_MANAGEMENT,    "queues/{vhost}/{queue}/resume", api_resume_group, NULL, ROUTE_VISITS},
+    {GET,    FOR_MANAGEMENT,    "queues/{vhost}/{queue}/paused-groups", api_list_paused_groups, NULL, ROUTE_VISITS},
     {GET,    FOR_MANAGEMENT,    "queues/{vhost}/{queue}/bindings", api_list, &queue_binding_rows, 0},
 
     {GET,    FOR_MANAGEMENT,    "exchanges", api_list, &exchange_rows, 0},

@@ -105,6 +105,7 @@ api_handler api_bind, api_unbind;
 
 /* messages.c */
 api_handler api_publish, api_get;
+api_handler api_peek, api_redrive, api_resume_group, api_list_paused_groups;
 
 /* overview.c */
 extern const struct collection feature_flag_rows;

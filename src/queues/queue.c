@@ -63,6 +63,12 @@ void queue_ask(struct queue *queue, struct query *query)
     (queue->ops->ask ? queue->ops->ask : queue_refuse_query)(queue, query);
 }
 
+bool consumer_always_has_room(struct consumer *consumer)
+{
+    (void)consumer;
+    return true;
+}
+
 void queue_drop_consumer(struct consumer *consumer, const struct error *cause)
 {
     consumer->queue = NULL;

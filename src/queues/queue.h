@@ -205,6 +205,9 @@ static inline struct queue_counts queue_count(struct queue *queue)
     return queue->ops->count(queue);
 }
 
+/* The `has_room` of a consumer that polls. */
+bool consumer_always_has_room(struct consumer *consumer);
+
 /* For the queue types. */
 void queue_drop_consumer(struct consumer *consumer, const struct error *cause);
 /* Fails every request on the list, because the queue is going. */

@@ -143,7 +143,8 @@ const struct ctl_command ctl_commands[] = {
      .columns = "name messages", .no_vhost = EX_IGNORED,
      .other_columns = "type durable auto_delete exclusive arguments policy operator_policy effective_policy_definition "
                       "state messages_ready messages_unacknowledged message_bytes_ready consumers delivery_limit node "
-                      "leader members online owner_pid=owner_pid_details.pid"},
+                      "leader members online owner_pid=owner_pid_details.pid messages_delayed messages_blocked "
+                      "messages_deduplicated paused_groups"},
     {"purge_queue", VHOST " QUEUE", "Removes a queue's ready messages", 1, 1,
      "Purging queue '{1}' in vhost '{vhost}' ...", "DELETE queues/{vhost}/{1}/contents",
      .no_vhost = EX_DATAERR, .missing = EX_DATAERR},
@@ -151,6 +152,18 @@ const struct ctl_command ctl_commands[] = {
      "Deleting queue '{1}' on vhost '{vhost}' ...",
      "DELETE queues/{vhost}/{1}?if-empty={if-empty}&if-unused={if-unused}",
      .refused = EX_USAGE, .no_vhost = EX_USAGE, .missing = EX_USAGE, .run = run_delete_queue},
+    {"peek", VHOST " QUEUE [--offset N] [--count N] [--encoding auto|base64] [--truncate BYTES]",
+     "Shows a queue's messages, and changes nothing", 1, 1, "Peeking at queue '{1}' in vhost '{vhost}' ...",
+     "POST queues/{vhost}/{1}/peek", "offset={offset} count={count} encoding={encoding} truncate={truncate}",
+     .columns = "exchange routing_key redelivered properties payload_bytes payload_encoding payload", .run = run_peek},
+    {"redrive", VHOST " QUEUE [--count N] [--reason REASON]", "Moves dead letters back to where they died", 1, 1,
+     "Redriving queue '{1}' in vhost '{vhost}' ...", "POST queues/{vhost}/{1}/redrive", "count={count} reason={reason}",
+     .run = run_redrive},
+    {"resume", VHOST " QUEUE GROUP", "Resumes a paused message group", 2, 2,
+     "Resuming group '{2}' of queue '{1}' in vhost '{vhost}' ...", "POST queues/{vhost}/{1}/resume", .body = "group={2}"},
+    {"list_paused_groups", VHOST " QUEUE", "Lists a queue's paused message groups", 1, 1,
+     "Listing paused groups of queue '{1}' in vhost '{vhost}' ...", "GET queues/{vhost}/{1}/paused-groups",
+     .columns = "group messages"},
     {"list_exchanges", VHOST " " COLUMNS, "Lists the exchanges in a vhost", 0, ANY_NUMBER,
      "Listing exchanges for vhost {vhost} ...", "GET exchanges/{vhost}", .columns = "name type",
      .other_columns = "durable auto_delete internal arguments policy", .no_vhost = EX_IGNORED},

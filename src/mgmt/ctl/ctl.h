@@ -50,6 +50,10 @@ enum option {
     OPTION_ALL,
     OPTION_OFFSET,
     OPTION_WRITER,
+    OPTION_MESSAGE_COUNT,
+    OPTION_ENCODING,
+    OPTION_TRUNCATE,
+    OPTION_REASON,
     OPTION_COUNT,
 };
 
@@ -140,3 +144,5 @@ ctl_action run_add_user, run_with_password, run_hash_password, run_clear_topic_p
 ctl_action run_status, run_await_startup, run_version, run_server_version, run_alarms, run_listeners,
     run_check_port_connectivity, run_cluster_status, run_member_status, run_join_cluster;
 ctl_action run_add_super_stream, run_list_stream_tracking;
+/* messages.c */
+ctl_action run_peek, run_redrive;

@@ -49,6 +49,10 @@ static const struct {
     [OPTION_ALL] = {"all", 0, false, NULL},
     [OPTION_OFFSET] = {"offset", 0, false, NULL},
     [OPTION_WRITER] = {"writer", 0, false, NULL},
+    [OPTION_MESSAGE_COUNT] = {"count", 0, true, NULL},
+    [OPTION_ENCODING] = {"encoding", 0, true, NULL},
+    [OPTION_TRUNCATE] = {"truncate", 0, true, NULL},
+    [OPTION_REASON] = {"reason", 0, true, NULL},
 };
 
 static const char general_help[] =
@@ -170,7 +174,10 @@ static int take_option(struct invocation *run, char **words)
     const char *attached = strchr(words[0], '=');
     if (option == OPTION_COUNT)
         fail_usage(run, "Invalid options for this command: %s", words[0]);
-    if (!options[option].takes_value) {
+    /* To list_stream_tracking, --offset is a flag. */
+    bool has_offset =
+        option == OPTION_OFFSET && run->argument_count && strcmp(run->arguments[0], "list_stream_tracking") != 0;
+    if (!options[option].takes_value && !has_offset) {
         run->options[option] = attached && strcmp(attached, "=false") == 0 ? NULL : "true";
         return 1;
     }

@@ -1,0 +1,158 @@
+/* What an operator does about stuck messages: peek, list and resume paused groups, and redrive. */
+#include "broker/operations.h"
+#include "broker/redrive.h"
+#include "broker/remote.h"
+#include "mgmt/message_row.h"
+#include "mgmt/routes.h"
+
+/* As many rows as a get gives at most. */
+enum { PEEK_COUNT_MAX = 32768 };
+
+struct action {
+    struct api_job job;
+    struct api_call *call;
+    struct query query;
+    struct message_row_format format;
+    struct redrive *redrive;
+};
+
+static struct action *action_of(const struct api_call *call)
+{
+    return CONTAINER_OF(call->job, struct action, job);
+}
+
+static void end_action(struct api_job *job)
+{
+    struct action *action = CONTAINER_OF(job, struct action, job);
+    query_reset(&action->query);
+    redrive_end(action->redrive);
+    free(action);
+}
+
+/* Returns NULL, with the call answered, if there is no such queue. */
+static struct action *begin_action(struct api_call *call)
+{
+    if (!api_has_queue(call)) {
+        api_reply_error(call, STATUS_NOT_FOUND, "not_found", "queue_not_found");
+        return NULL;
+    }
+    struct action *action = xmalloc(sizeof *action);
+    *action = (struct action){.job.destroy = end_action, .call = call};
+    call->job = &action->job;
+    return action;
+}
+
+static void on_answer(struct task *task)
+{
+    struct action *action = CONTAINER_OF(task, struct action, query.request.done);
+    action->call->request.err = action->query.request.err;
+    request_complete(&action->call->request, action->call->broker->loop);
+}
+
+static void ask(struct action *action, enum query_kind kind, api_handler *then)
+{
+    struct api_call *call = action->call;
+    action->query.kind = kind;
+    action->query.request.done.run = on_answer;
+    api_await(call,
+              !call->in.failed &&
+                  broker_ask_queue(&call->client, api_part(call, PART_QUEUE), &action->query, call->in.err),
+              STATUS_NO_CONTENT, then);
+}
+
+static uint64_t read_count(struct fields *in, const char *key, int64_t fallback)
+{
+    int64_t count = fields_integer(in, key, fallback);
+    if (count < 0)
+        fields_refuse(in, key, "at least 0");
+    return (uint64_t)count;
+}
+
+/* ---- Peek ---- */
+
+static void reply_with_messages(struct api_call *call)
+{
+    const struct action *action = action_of(call);
+    json_t *rows = json_array();
+    for (struct scanner in = scanner_of(buffer_bytes(&action->query.answer)); in.rest.size;) {
+        struct delivery delivery = {.remaining = scan_varint(&in)};
+        delivery.redelivered = scan_u8(&in);
+        if ((delivery.message = remote_scan_message(&in)))
+            json_array_append_new(rows, message_row(&delivery, action->format));
+        message_release(delivery.message);
+    }
+    api_reply(call, STATUS_OK, rows);
+}
+
+void api_peek(struct api_call *call)
+{
+    struct action *action = begin_action(call);
+    if (!action)
+        return;
+    uint64_t offset = read_count(&call->in, "offset", 0), count = read_count(&call->in, "count", 1);
+    action->format = message_row_read_format(&call->in);
+    buffer_add_varint(&action->query.question, offset);
+    buffer_add_varint(&action->query.question, MIN(count, PEEK_COUNT_MAX));
+    ask(action, QUERY_PEEK, reply_with_messages);
+}
+
+/* ---- Message groups ---- */
+
+static void reply_with_groups(struct api_call *call)
+{
+    json_t *rows = json_array();
+    for (struct scanner in = scanner_of(buffer_bytes(&action_of(call)->query.answer)); in.rest.size;) {
+        json_t *row = json_object();
+        document_set_text(row, "group", scan_short(&in));
+        document_set_count(row, "messages", scan_varint(&in));
+        json_array_append_new(rows, row);
+    }
+    api_reply(call, STATUS_OK, rows);
+}
+
+void api_list_paused_groups(struct api_call *call)
+{
+    struct action *action = begin_action(call);
+    if (action)
+        ask(action, QUERY_PAUSED_GROUPS, reply_with_groups);
+}
+
+void api_resume_group(struct api_call *call)
+{
+    struct action *action = begin_action(call);
+    if (!action)
+        return;
+    const json_t *group = fields_get(&call->in, "group");
+    if (json_is_integer(group))
+        buffer_format(&action->query.question, "%" JSON_INTEGER_FORMAT, json_integer_value(group));
+    else
+        buffer_add(&action->query.question, fields_string(&call->in, "group", FIELD_REQUIRED));
+    ask(action, QUERY_RESUME_GROUP, NULL);
+}
+
+/* ---- Redrive ---- */
+
+static enum death_reason read_reason(struct fields *in)
+{
+    const char *names[DEATH_REASON_COUNT] = {0};
+    for (enum death_reason reason = DEATH_NONE + 1; reason < DEATH_REASON_COUNT; reason++)
+        names[reason - 1] = death_reason_name(reason);
+    return fields_get(in, "reason") ? (enum death_reason)(fields_word(in, "reason", names) + 1) : DEATH_NONE;
+}
+
+static void reply_with_moved(struct api_call *call)
+{
+    api_reply(call, STATUS_OK, json_pack("{sI}", "moved", (json_int_t)call->request.count));
+}
+
+void api_redrive(struct api_call *call)
+{
+    struct action *action = begin_action(call);
+    if (!action)
+        return;
+    struct redrive_selection selection = {.count = read_count(&call->in, "count", INT64_MAX)};
+    selection.reason = read_reason(&call->in);
+    if (!call->in.failed)
+        action->redrive = redrive_start(&call->client, api_part(call, PART_QUEUE), selection, &call->request);
+    api_await(call, action->redrive, STATUS_OK, reply_with_moved);
+}
