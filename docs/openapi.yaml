@@ -1649,6 +1649,7 @@ components:
         internal: {type: boolean}
         arguments: {type: object}
         policy: {type: string}
+        messages_delayed: {type: integer, description: Only for the type x-delayed-message}
         message_stats: {type: object}
     FeatureFlag:
       type: object

@@ -2,16 +2,16 @@
 
 #include <string.h>
 
-static uint64_t rank_of(const void *item)
+static bool is_before(const struct ring *heap, const uint64_t *a, const uint64_t *b)
 {
-    return *(const uint64_t *)item;
+    return a[0] == b[0] && heap->item_size >= 2 * sizeof *a ? a[1] < b[1] : a[0] < b[0];
 }
 
 void heap_push(struct ring *heap, const void *item)
 {
     size_t place = heap->count;
     ring_push(heap);
-    for (; place > 0 && rank_of(ring_at(heap, (place - 1) / 2)) > rank_of(item); place = (place - 1) / 2)
+    for (; place > 0 && is_before(heap, item, ring_at(heap, (place - 1) / 2)); place = (place - 1) / 2)
         memcpy(ring_at(heap, place), ring_at(heap, (place - 1) / 2), heap->item_size);
     memcpy(ring_at(heap, place), item, heap->item_size);
 }
@@ -25,9 +25,9 @@ void heap_pop(struct ring *heap)
     const void *moved = ring_at(heap, --heap->count);
     size_t place = 0;
     for (size_t child; (child = 2 * place + 1) < heap->count; place = child) {
-        if (child + 1 < heap->count && rank_of(ring_at(heap, child + 1)) < rank_of(ring_at(heap, child)))
+        if (child + 1 < heap->count && is_before(heap, ring_at(heap, child + 1), ring_at(heap, child)))
             child++;
-        if (rank_of(ring_at(heap, child)) >= rank_of(moved))
+        if (!is_before(heap, ring_at(heap, child), moved))
             break;
         memcpy(ring_at(heap, place), ring_at(heap, child), heap->item_size);
     }

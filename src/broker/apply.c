@@ -4,6 +4,7 @@
 #include "broker/client.h"
 #include "broker/parameter.h"
 #include "broker/vhost.h"
+#include "broker/waiting_room.h"
 
 static bool put_last_id(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
@@ -28,9 +29,12 @@ static bool declare_exchange(struct broker *broker, struct vhost *vhost, const s
     if (!spec.type)
         return false;
     const struct exchange *current = vhost_find_exchange(vhost, spec.name);
-    if (current)
-        return vhost_check_exchange(vhost, current, &spec, err);
-    vhost_add_exchange(vhost, &spec);
+    if (current && !vhost_check_exchange(vhost, current, &spec, err))
+        return false;
+    if (exchange_delays(&spec))
+        return waiting_room_declare(vhost, &spec, command, err);
+    if (!current)
+        vhost_add_exchange(vhost, &spec);
     return true;
 }
 

@@ -9,16 +9,47 @@
             logger_write(level, __VA_ARGS__);                                                                          \
     } while (0)
 
+/* Destroying a queue can take an auto-delete exchange with it, and so that one's waiting room. A loop that does so goes
+ * by ids, and not through the table. */
+static struct ring list_queues(const struct broker *broker)
+{
+    struct ring ids = RING_OF(uint64_t);
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (!queue->for_replies)
+            *(uint64_t *)ring_push(&ids) = queue->identity.id;
+    return ids;
+}
+
+/* Frees the list at its end. */
+static struct declared_queue *next_queue(const struct broker *broker, struct ring *ids)
+{
+    struct declared_queue *queue = NULL;
+    for (; !queue && ids->count; ring_pop(ids))
+        queue = declared_queue_by_id(broker, *(uint64_t *)ring_first(ids));
+    if (!queue)
+        ring_free(ids);
+    return queue;
+}
+
 bool apply_boot(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     (void)vhost;
     (void)err;
     node_put(broker, command->node, command->name, command->destination);
-    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
-        if (!queue->identity.spec.durable && !queue->for_replies && queue->home == command->node)
+    struct ring ids = list_queues(broker);
+    for (struct declared_queue *queue; (queue = next_queue(broker, &ids));)
+        if (!queue->identity.spec.durable && queue->home == command->node)
             declared_queue_destroy(broker, queue, true);
     nodes_changed(broker);
     return true;
+}
+
+static uint64_t first_node(struct broker *broker)
+{
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        if (!node_is_forgotten(node))
+            return node->id;
+    return 0;
 }
 
 /* `heir` is the node that takes the old one's place, with an empty disk; or zero. */
@@ -42,6 +73,9 @@ static void release_queue(struct broker *broker, struct declared_queue *queue, c
         placement_set(broker, queue, &placement);
         return;
     }
+    /* An exchange cannot do without its waiting room. */
+    if (!heir && queue->delays_for)
+        heir = first_node(broker);
     if (queue->identity.spec.durable)
         REPORT(broker, LOGGER_ERROR, "the messages of %s are lost with the disk of node %s; the queue %s",
                queue->identity.label, (const char *)old->name.data, heir ? "starts again empty" : "is deleted");
@@ -56,9 +90,9 @@ static void release_queue(struct broker *broker, struct declared_queue *queue, c
 static void forget(struct broker *broker, struct cluster_node *node, uint64_t heir)
 {
     node->marks |= FLAG_FORGOTTEN;
-    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
-        if (!queue->for_replies)
-            release_queue(broker, queue, node, heir);
+    struct ring ids = list_queues(broker);
+    for (struct declared_queue *queue; (queue = next_queue(broker, &ids));)
+        release_queue(broker, queue, node, heir);
     mesh_drop(&broker->cluster.mesh, node->id, "it is no longer in the cluster");
 }
 
@@ -106,7 +140,8 @@ bool apply_put_node(struct broker *broker, struct vhost *vhost, const struct com
 static void declare_down(struct broker *broker, struct cluster_node *node)
 {
     node->marks |= FLAG_DOWN;
-    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+    struct ring ids = list_queues(broker);
+    for (struct declared_queue *queue; (queue = next_queue(broker, &ids));)
         if (queue->owner && queue->home == node->id)
             declared_queue_destroy(broker, queue, true);
 }

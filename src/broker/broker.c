@@ -3,6 +3,7 @@
 #include "broker/deletion.h"
 #include "broker/parameter.h"
 #include "broker/reply_queue.h"
+#include "broker/waiting_room.h"
 
 static void discard(struct queue_host *host, struct queue *handle)
 {
@@ -88,6 +89,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
                  .cache = &broker->cache,
                  .discard = discard,
                  .route = route,
+                 .route_delayed = waiting_room_route,
                  .changed_role = changed_role},
         .dead_letter_route = ROUTE_EMPTY,
         .recovering = true,

@@ -19,7 +19,7 @@ enum command_kind {
     COMMAND_PUT_VHOST,        /* vhost, flags, arguments: see vhost.h */
     COMMAND_PUT_USER,         /* name, flags, arguments: see user.h */
     COMMAND_PUT_PERMISSION,   /* vhost, name of the user, arguments: see user.h; destination if it is on topics */
-    COMMAND_DECLARE_EXCHANGE, /* vhost, name, type, flags, arguments */
+    COMMAND_DECLARE_EXCHANGE, /* vhost, name, type, flags, arguments; destination and id: see waiting_room.h */
     COMMAND_DELETE_EXCHANGE,  /* vhost, name, flags */
     COMMAND_DECLARE_QUEUE, /* vhost, name, type, flags, arguments, owner, destination: see placement.h; in a snapshot,
                               id and key: its structure */

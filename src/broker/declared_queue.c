@@ -1,6 +1,7 @@
 #include "broker/broker.h"
 #include "broker/reply_queue.h"
 #include "queues/deduplication.h"
+#include "queues/delay_queue.h"
 #include "queues/engine.h"
 #include "streams/stream.h"
 
@@ -42,8 +43,8 @@ static void fix_structure(struct declared_queue *queue, const struct bytes *stor
     queue->structure = buffer_bytes(&structure);
 }
 
-struct declared_queue *declared_queue_create(struct broker *broker, struct vhost *vhost, const struct queue_spec *spec,
-                                             uint64_t id, const struct bytes *structure)
+static struct declared_queue *create(struct broker *broker, struct vhost *vhost, const struct queue_spec *spec,
+                                     uint64_t id, struct label label)
 {
     struct declared_queue *queue = xcalloc(1, sizeof *queue);
     struct queue_identity *identity = &queue->identity;
@@ -51,19 +52,35 @@ struct declared_queue *declared_queue_create(struct broker *broker, struct vhost
     identity->spec.name = bytes_copy(spec->name);
     identity->spec.arguments = bytes_copy(spec->arguments);
     identity->id = id;
-    identity->label = xstrdup(vhost_label(vhost, DESTINATION_QUEUE, spec->name).text);
+    identity->label = xstrdup(label.text);
     queue->vhost = vhost;
     list_init(&queue->sessions);
     list_init(&queue->watches);
     queue->for_replies = id & REPLY_QUEUE_ID_BIT;
+    destination_init(&queue->destination, DESTINATION_QUEUE, spec->name);
+    queue->destination.is_stream = spec->type == QUEUE_STREAM;
+    hash_add(&broker->queues, &queue->by_id, hash_key_u64(&identity->id));
+    return queue;
+}
+
+struct declared_queue *declared_queue_create(struct broker *broker, struct vhost *vhost, const struct queue_spec *spec,
+                                             uint64_t id, const struct bytes *structure)
+{
+    struct declared_queue *queue = create(broker, vhost, spec, id, vhost_label(vhost, DESTINATION_QUEUE, spec->name));
     match_policies(queue);
     fix_structure(queue, structure);
     resolve_settings(queue);
-    destination_init(&queue->destination, DESTINATION_QUEUE, spec->name);
-    queue->destination.is_stream = spec->type == QUEUE_STREAM;
-    hash_add(table_of(queue), &queue->by_name, identity->spec.name);
-    hash_add(&broker->queues, &queue->by_id, hash_key_u64(&identity->id));
+    hash_add(table_of(queue), &queue->by_name, queue->identity.spec.name);
     return queue;
+}
+
+void declared_queue_create_for(struct exchange *exchange, struct vhost *vhost, const struct queue_spec *spec,
+                               uint64_t id)
+{
+    struct declared_queue *queue =
+        create(vhost->broker, vhost, spec, id, vhost_label(vhost, DESTINATION_EXCHANGE, exchange->spec.name));
+    queue->delays_for = exchange;
+    exchange->waiting_room = &queue->destination;
 }
 
 void declared_queue_apply_policies(struct declared_queue *queue)
@@ -109,7 +126,10 @@ static void open_local(struct broker *broker, struct declared_queue *queue, cons
 {
     struct queue_identity *identity = &queue->identity;
     identity->founders = members_have(&placement->founders, identity->member) ? &placement->founders : NULL;
-    queue->local = (identity->spec.type == QUEUE_STREAM ? stream_open : engine_open)(&broker->host, identity);
+    if (queue->delays_for)
+        queue->local = delay_queue_open(&broker->host, identity);
+    else
+        queue->local = (identity->spec.type == QUEUE_STREAM ? stream_open : engine_open)(&broker->host, identity);
     identity->founders = NULL;
     queue->unfit = false;
     renew_if_damaged(broker, queue, placement);
@@ -163,11 +183,15 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
     close_local(broker, queue, delete);
     if (!queue->for_replies)
         placement_set(broker, queue, NULL);
-    if (delete &&!broker->recovering && !queue->for_replies)
+    if (delete &&!broker->recovering && !queue->for_replies && !queue->delays_for)
         meters_count_churn(&broker->meters, CHURN_QUEUE_DELETED);
     meter_free(&broker->meters, &queue->meter);
-    vhost_unbind_all(queue->vhost, &queue->destination);
-    hash_remove(table_of(queue), &queue->by_name);
+    if (queue->delays_for) {
+        queue->delays_for->waiting_room = NULL;
+    } else {
+        vhost_unbind_all(queue->vhost, &queue->destination);
+        hash_remove(table_of(queue), &queue->by_name);
+    }
     hash_remove(&broker->queues, &queue->by_id);
     list_remove(&queue->in_owner);
     bytes_free(queue->identity.spec.name);

@@ -2,6 +2,7 @@
 
 #include "broker/broker.h"
 #include "broker/parameter.h"
+#include "broker/waiting_room.h"
 
 struct command describe_exchange(const struct vhost *vhost, const struct exchange_spec *spec)
 {
@@ -61,6 +62,15 @@ static void add(struct buffer *out, struct command command)
     command_encode(&command, out);
 }
 
+static void add_exchange(struct buffer *out, const struct vhost *vhost, const struct exchange *exchange)
+{
+    struct buffer place = {0};
+    struct command command = describe_exchange(vhost, &exchange->spec);
+    waiting_room_describe(exchange, &command, &place);
+    add(out, command);
+    buffer_free(&place);
+}
+
 static void add_queue(struct buffer *out, const struct declared_queue *queue)
 {
     struct buffer place = {0};
@@ -86,7 +96,7 @@ static void add_vhost(struct buffer *out, const struct vhost *vhost)
                                       .name = policy->name,
                                       .arguments = policy->description});
     HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)
-        add(out, describe_exchange(vhost, &exchange->spec));
+        add_exchange(out, vhost, exchange);
     HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name)
         add_queue(out, queue);
     HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)

@@ -1,6 +1,7 @@
 #include "broker/import.h"
 
 #include "broker/describe.h"
+#include "broker/waiting_room.h"
 #include "policy/spelling.h"
 
 struct planned_vhost {
@@ -200,7 +201,12 @@ bool import_exchange(struct import *import, struct bytes vhost_name, struct exch
     if (!check_new_name("exchange", spec.name, err) || !broker_check_exchange_arguments(&vhost->stand_in, &spec, err))
         return false;
     vhost_add_exchange(&vhost->stand_in, &spec);
-    return add(import, describe_exchange(&vhost->stand_in, &spec));
+    struct buffer place = {0};
+    struct command command = describe_exchange(&vhost->stand_in, &spec);
+    waiting_room_plan(import->broker, &spec, &command, &place);
+    add(import, command);
+    buffer_free(&place);
+    return true;
 }
 
 static bool check_existing_queue(const struct queue_spec *current, const struct queue_spec *wanted, const char *label,

@@ -25,6 +25,8 @@ static struct command removal_of(const struct command *command)
     removal.kind = command_opposite(command->kind);
     if (command->kind == COMMAND_DECLARE_QUEUE)
         return (struct command){.kind = removal.kind, .id = command->id};
+    if (command->kind == COMMAND_DECLARE_EXCHANGE)
+        removal.destination = BYTES("");
     if (command->kind != COMMAND_DECLARE_EXCHANGE && command->kind != COMMAND_BIND)
         removal.arguments = BYTES("");
     return removal;

@@ -4,6 +4,7 @@
 #include "broker/deletion.h"
 #include "broker/describe.h"
 #include "broker/reply_queue.h"
+#include "broker/waiting_room.h"
 #include "message/table.h"
 #include "policy/spelling.h"
 
@@ -64,6 +65,16 @@ static bool check_new_exchange(struct client *client, const struct exchange_spec
             check_forwarding(client, DESTINATION_EXCHANGE, spec->name, alternate.value, err));
 }
 
+static bool submit_exchange(struct client *client, const struct exchange_spec *spec, struct request *request)
+{
+    struct buffer place = {0};
+    struct command command = describe_exchange(client->vhost, spec);
+    waiting_room_plan(client->broker, spec, &command, &place);
+    submit(client, command, request);
+    buffer_free(&place);
+    return true;
+}
+
 bool broker_declare_exchange(struct client *client, struct exchange_spec spec, struct bytes type,
                              struct request *request)
 {
@@ -77,7 +88,7 @@ bool broker_declare_exchange(struct client *client, struct exchange_spec spec, s
     const struct exchange *current = vhost_find_exchange(client->vhost, spec.name);
     if (current)
         return vhost_check_exchange(client->vhost, current, &spec, err) && nothing_to_do(client, request);
-    return check_new_exchange(client, &spec, err) && submit(client, describe_exchange(client->vhost, &spec), request);
+    return check_new_exchange(client, &spec, err) && submit_exchange(client, &spec, request);
 }
 
 bool broker_check_exchange(struct client *client, struct bytes name, struct error *err)

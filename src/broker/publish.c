@@ -99,14 +99,21 @@ static void collect(struct route *route, struct vhost *vhost, const struct messa
     }
 }
 
+void route_collect_from(struct route *route, struct vhost *vhost, struct exchange *exchange,
+                        const struct message *message)
+{
+    route->exchange = exchange;
+    collect(route, vhost, message);
+    for (size_t i = 0; i < route->queues.count; i++)
+        meter_follow(&vhost->broker->meters, declared_queue_of(route_queue(route, i)));
+}
+
 bool route_collect(struct route *route, struct vhost *vhost, const struct message *message)
 {
     route->queues.count = 0;
     route->exchange = vhost_find_exchange(vhost, message_exchange(message));
     if (route->exchange)
-        collect(route, vhost, message);
-    for (size_t i = 0; i < route->queues.count; i++)
-        meter_follow(&vhost->broker->meters, declared_queue_of(route_queue(route, i)));
+        route_collect_from(route, vhost, route->exchange, message);
     return route->exchange != NULL;
 }
 

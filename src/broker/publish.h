@@ -22,6 +22,9 @@ void route_free(struct route *route);
 bool route_find(struct route *route, struct client *client, struct message **message, struct error *err);
 /* Fills route->queues for a message of the broker's own. Returns false if its exchange is missing. */
 bool route_collect(struct route *route, struct vhost *vhost, const struct message *message);
+/* The same, from an exchange that it has reached through others. */
+void route_collect_from(struct route *route, struct vhost *vhost, struct exchange *exchange,
+                        const struct message *message);
 /* Returns false if the sender should now wait for room in the last queue served. Then only the first `*served` queues
  * have the message, and the rest are for an outbox. */
 bool route_publish(const struct route *route, struct message *message, struct receipt receipt, size_t *served);

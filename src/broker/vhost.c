@@ -7,6 +7,7 @@
 #include "broker/parameter.h"
 #include "broker/reply_queue.h"
 #include "broker/tracer.h"
+#include "broker/waiting_room.h"
 #include "message/table.h"
 #include "policy/equivalence.h"
 
@@ -89,22 +90,20 @@ struct vhost *vhost_create(struct broker *broker, struct bytes name)
     return vhost;
 }
 
-static void destroy_exchange(struct vhost *vhost, struct exchange *exchange)
+static void destroy_exchange(struct vhost *vhost, struct exchange *exchange, bool delete)
 {
+    if (exchange->waiting_room)
+        declared_queue_destroy(vhost->broker, waiting_room_of(exchange), delete);
     meter_free(&vhost->broker->meters, &exchange->meter);
     exchange_destroy(exchange);
 }
 
-static void remove_exchange(struct vhost *vhost, struct exchange *exchange)
-{
-    hash_remove(&vhost->exchanges, &exchange->by_name);
-    destroy_exchange(vhost, exchange);
-}
-
 void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
 {
-    HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)
-        remove_exchange(vhost, exchange);
+    HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name) {
+        hash_remove(&vhost->exchanges, &exchange->by_name);
+        destroy_exchange(vhost, exchange, delete);
+    }
     HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name)
         declared_queue_destroy(broker, queue, delete);
     HASH_EACH (queue, &vhost->reply_queues, struct declared_queue, by_name)
@@ -218,7 +217,7 @@ static void destroy_doomed(struct vhost *vhost, struct ring *doomed)
         struct exchange *exchange = *(struct exchange **)ring_first(doomed);
         ring_pop(doomed);
         unbind_all(vhost, &exchange->destination, doomed);
-        destroy_exchange(vhost, exchange);
+        destroy_exchange(vhost, exchange, true);
     }
     ring_free(doomed);
 }

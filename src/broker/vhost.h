@@ -54,8 +54,9 @@ struct declared_queue {
     uint64_t owner; /* The client to whom it is exclusive, or zero. */
     struct list in_owner;
     struct meter *meter;
-    bool leaving; /* Its deletion has been submitted, so it already counts as missing. */
-    bool doomed;  /* That deletion must happen, however late. */
+    struct exchange *delays_for; /* NULL but for its waiting room; see waiting_room.h. */
+    bool leaving;                /* Its deletion has been submitted, so it already counts as missing. */
+    bool doomed;                 /* That deletion must happen, however late. */
     bool for_replies;
     bool unfit; /* Its copy here is damaged, and others are not. */
 };
@@ -112,6 +113,9 @@ struct declared_queue *declared_queue_by_id(const struct broker *broker, uint64_
 /* A new queue passes NULL for `structure`, and gets it from the policies. */
 struct declared_queue *declared_queue_create(struct broker *broker, struct vhost *vhost, const struct queue_spec *spec,
                                              uint64_t id, const struct bytes *structure);
+/* The waiting room of `exchange`. */
+void declared_queue_create_for(struct exchange *exchange, struct vhost *vhost, const struct queue_spec *spec,
+                               uint64_t id);
 void declared_queue_apply_policies(struct declared_queue *queue);
 /* Opens or removes this node's copy, as its placement says, and gives it a handle. */
 void declared_queue_open(struct broker *broker, struct declared_queue *queue);

@@ -3,9 +3,9 @@
 #include "exchange/exchange_type.h"
 #include "message/table.h"
 
-static const struct exchange_type *const types[] = {&exchange_direct,          &exchange_fanout,
-                                                    &exchange_headers,         &exchange_topic,
-                                                    &exchange_consistent_hash, &exchange_super_stream};
+static const struct exchange_type *const types[] = {&exchange_direct, &exchange_fanout,          &exchange_headers,
+                                                    &exchange_topic,  &exchange_consistent_hash, &exchange_super_stream,
+                                                    &exchange_delayed};
 
 void destination_init(struct destination *destination, enum destination_kind kind, struct bytes name)
 {
@@ -40,7 +40,7 @@ bool exchange_check_declare(const struct exchange_spec *spec, struct error *err)
 struct exchange *exchange_create(const struct exchange_spec *spec)
 {
     struct exchange *exchange = xmalloc(sizeof *exchange + spec->name.size + 1 + spec->arguments.size);
-    *exchange = (struct exchange){.spec = *spec};
+    *exchange = (struct exchange){.spec = *spec, .routing = exchange_routing_type(spec)};
     uint8_t *name = (uint8_t *)(exchange + 1), *arguments = put_u8(put_bytes(name, spec->name), 0);
     put_bytes(arguments, spec->arguments);
     exchange->spec.name.data = name;
@@ -79,7 +79,7 @@ bool exchange_check_binding(const struct exchange *source, const struct binding_
         return error_set(err, REPLY_ACCESS_REFUSED, "operation not permitted on the default exchange");
     if (spec->key.size > UINT8_MAX)
         return error_set(err, REPLY_PRECONDITION_FAILED, "binding key is longer than %d bytes", UINT8_MAX);
-    const struct exchange_type *type = source->spec.type;
+    const struct exchange_type *type = source->routing;
     return !type->check_binding || type->check_binding(spec, err);
 }
 
@@ -127,7 +127,7 @@ void exchange_bind(struct exchange *source, const struct binding_spec *spec)
 {
     if (exchange_find_binding(source, spec))
         return;
-    const struct exchange_type *type = source->spec.type;
+    const struct exchange_type *type = source->routing;
     struct binding_record *record = create_record(source, spec);
     list_add(&source->bindings, &record->binding.in_source);
     list_add(&spec->destination->bindings, &record->binding.in_destination);
@@ -141,7 +141,7 @@ void exchange_unbind(struct binding *binding)
 {
     struct binding_record *record = CONTAINER_OF(binding, struct binding_record, binding);
     struct exchange *source = binding->source;
-    const struct exchange_type *type = source->spec.type;
+    const struct exchange_type *type = source->routing;
     if (type->unbind)
         type->unbind(source->index, record);
     hash_remove(&source->by_identity, &record->by_identity);

@@ -35,8 +35,10 @@ struct exchange {
     struct bytes alternate;   /* The alternate exchange's name; NULL data for none. */
     struct list bindings;     /* Of struct binding, by `in_source`, oldest first. */
     struct hash_table by_identity;
-    void *index;         /* The type's own. */
-    struct meter *meter; /* The owner's. */
+    const struct exchange_type *routing; /* Its own type or, if it delays, the one that its arguments name. */
+    struct destination *waiting_room; /* The owner's: the queue for messages with a delay. NULL if it does not delay. */
+    void *index;                      /* The type's own. */
+    struct meter *meter;              /* The owner's. */
 };
 
 /* Two specs name the same binding if they differ at most in the order of their arguments. */
@@ -58,6 +60,9 @@ const struct exchange_type *exchange_type_find(struct bytes name, struct error *
 /* NULL beyond the last. */
 const struct exchange_type *exchange_type_at(size_t index);
 struct bytes exchange_type_name(const struct exchange_type *type);
+
+/* Whether it is of the type x-delayed-message. */
+bool exchange_delays(const struct exchange_spec *spec);
 
 /* Checks the arguments that belong to the type. */
 bool exchange_check_declare(const struct exchange_spec *spec, struct error *err);

@@ -12,7 +12,7 @@ struct binding_record {
     uint8_t identity[]; /* The destination's address, the key and the sorted arguments. `binding` points into it. */
 };
 
-/* All but `name` and `route` may be NULL. */
+/* All but `name` and `route` may be NULL, and that too in a type which leaves the routing to another. */
 struct exchange_type {
     const char *name;
     bool (*check_declare)(const struct exchange_spec *spec, struct error *err);
@@ -27,7 +27,10 @@ struct exchange_type {
 };
 
 extern const struct exchange_type exchange_default, exchange_direct, exchange_fanout, exchange_headers, exchange_topic;
-extern const struct exchange_type exchange_consistent_hash, exchange_super_stream;
+extern const struct exchange_type exchange_consistent_hash, exchange_super_stream, exchange_delayed;
+
+/* For the `routing` of an exchange whose spec has passed its check. */
+const struct exchange_type *exchange_routing_type(const struct exchange_spec *spec);
 
 static inline struct bytes router_key(const struct router *router, size_t index)
 {

@@ -1,6 +1,7 @@
 #include "exchange/router.h"
 
 #include "exchange/exchange_type.h"
+#include "message/delay.h"
 #include "message/table.h"
 
 void router_init(struct router *router, router_lookup *lookup)
@@ -43,9 +44,13 @@ static void collect_keys(struct router *router, const struct message *message)
  * does not count. Reached this way, the default exchange is a direct one without bindings, as in RabbitMQ. */
 static void ask(struct router *router, const struct exchange *exchange, const struct message *message)
 {
+    if (exchange->waiting_room && delay_of(message) > 0) {
+        router_reach(router, exchange->waiting_room);
+        return;
+    }
     router->matched = false;
     if (!list_empty(&exchange->bindings))
-        exchange->spec.type->route(exchange, message, router);
+        exchange->routing->route(exchange, message, router);
     if (router->matched || !exchange->alternate.data)
         return;
     struct destination *alternate = router->lookup(router, DESTINATION_EXCHANGE, exchange->alternate);

@@ -1,4 +1,5 @@
 /* Exchanges. Their keys are the vhost and the name. */
+#include "broker/waiting_room.h"
 #include "mgmt/entity.h"
 #include "mgmt/rates.h"
 #include "mgmt/routes.h"
@@ -39,6 +40,8 @@ static json_t *render(const struct view *view, const struct row_key *key)
         policies_match(policies, POLICY_EXCHANGES, exchange->spec.name).policies[POLICY_PLAIN];
     if (policy)
         document_set_text(row, "policy", policy->name);
+    if (exchange->waiting_room)
+        document_set_count(row, "messages_delayed", declared_queue_own_counts(waiting_room_of(exchange)).waiting);
     rates_add_messages(row, view, METERED(exchange->meter), RATES_OF_EXCHANGE);
     return row;
 }

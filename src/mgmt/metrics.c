@@ -1,5 +1,6 @@
 /* The metrics port: this node's queues, exchanges, connections and channels, summed or one by one.
  * The format wants all samples of a metric together, so there is one walk for each metric. */
+#include "broker/waiting_room.h"
 #include "mgmt/call.h"
 #include "mgmt/entity.h"
 #include "mgmt/exposition.h"
@@ -65,6 +66,7 @@ static const struct metric {
      "Unroutable messages returned"},
     {EXCHANGE, OF(DROP_UNROUTABLE), "exchange_messages_unroutable_dropped_total", "exchange_metrics",
      "Unroutable messages dropped"},
+    {EXCHANGE, HAS(WAITING), "exchange_messages_delayed", "exchange_metrics", "Messages that wait for their x-delay"},
     {CONNECTION, OF(BYTES_RECEIVED), "connection_incoming_bytes_total", "connection_coarse_metrics", "Bytes received"},
     {CONNECTION, OF(BYTES_SENT), "connection_outgoing_bytes_total", "connection_coarse_metrics", "Bytes sent"},
     {CONNECTION, HAS(CHANNELS), "connection_channels", "connection_metrics", "Channels"},
@@ -178,7 +180,10 @@ static void visit_queue(struct walk *walk, struct vhost *vhost, struct hash_link
 
 static void visit_exchange(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    struct figures figures = figures_of(CONTAINER_OF(item, struct exchange, by_name)->meter);
+    const struct exchange *exchange = CONTAINER_OF(item, struct exchange, by_name);
+    struct figures figures = figures_of(exchange->meter);
+    if (exchange->waiting_room)
+        figures.values[FIGURE_WAITING] = declared_queue_own_counts(waiting_room_of(exchange)).waiting;
     take_named(scrape_of(walk), EXCHANGE, vhost->name, item->key, &figures);
 }
 
@@ -232,8 +237,8 @@ static const struct source sources[SUBJECT_COUNT][2] = {
     [CHANNEL] = {{visit_channels, IN_BROKER(clients), PART_NONE}},
 };
 
-/* Exchanges have only counters, whose sums are the node's. */
 static const struct source sources_to_add_up[] = {
+    {visit_exchange, IN_VHOST(exchanges), PART_NONE},
     {visit_queue, IN_VHOST(queues), PART_NONE},
     {visit_connection, IN_BROKER(clients), PART_NONE},
     {visit_channels, IN_BROKER(clients), PART_NONE},

@@ -32,6 +32,8 @@ struct queue_host {
     /* The queues that a dead letter from `from` goes to, as struct queue pointers that last until the next call or
      * task. NULL if its exchange is missing. */
     const struct ring *(*route)(struct queue_host *host, struct queue *from, const struct message *message);
+    /* The same for a message whose delay is over, from the exchange that held it. NULL if that cannot be told yet. */
+    const struct ring *(*route_delayed)(struct queue_host *host, struct queue *from, const struct message *message);
     /* The queue has begun or ceased to serve. In the second case it has dropped its consumers, failed its requests and
      * refused its receipts, none of which is the last word on them. */
     void (*changed_role)(struct queue_host *host, struct queue *queue);

@@ -103,7 +103,7 @@ Test(definitions, one_bad_entry_is_named_and_nothing_is_applied)
         {"'queues': [{'vhost': 'other', 'name': 'q'}]", "vhost 'other' does not exist"},
         {"'queues': [7]", "queues[0]: expected a JSON object"},
         {"'queues': {}", "'queues' must be an array"},
-        {"'exchanges': [{'vhost': 'n', 'name': 'x', 'type': 'x-delayed-message'}]", "exchanges[0] 'x': "},
+        {"'exchanges': [{'vhost': 'n', 'name': 'x', 'type': 'x-unknown'}]", "exchanges[0] 'x': "},
         {"'policies': [{'vhost': 'n', 'name': 'p', 'pattern': '(', 'definition': {'expires': 1}}]",
          "policies[0] 'p': "},
         {"'bindings': [{'vhost': 'n', 'source': 'amq.direct', 'destination': 'q', 'destination_type': 'queue'}]",
