@@ -41,7 +41,8 @@ bool record_scan(struct scanner *in, struct message *head, struct record_notes *
         notes->returns = (uint32_t)scan_varint(in);
         uint64_t place = scan_varint(in);
         notes->lane = (uint16_t)(place / 2);
-        head->flags |= place % 2 ? MESSAGE_REDRIVEN : 0;
+        if (place % 2)
+            head->flags |= MESSAGE_REDRIVEN;
     }
     *data = scan_bytes(in, message_data_size(head));
     return !in->failed;
