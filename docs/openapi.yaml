@@ -517,8 +517,11 @@ paths:
     put:
       summary: Create or replace a policy
       x-audience: policymaker
+      parameters:
+        - {name: dry_run, in: query, schema: {type: boolean}}
       requestBody: {$ref: '#/components/requestBodies/Policy'}
       responses:
+        '200': {$ref: '#/components/responses/DryRun'}
         '201': {$ref: '#/components/responses/Created'}
         '204': {$ref: '#/components/responses/Done'}
         default: {$ref: '#/components/responses/Error'}
@@ -557,8 +560,11 @@ paths:
     put:
       summary: Create or replace an operator policy
       x-audience: administrator
+      parameters:
+        - {name: dry_run, in: query, schema: {type: boolean}}
       requestBody: {$ref: '#/components/requestBodies/Policy'}
       responses:
+        '200': {$ref: '#/components/responses/DryRun'}
         '201': {$ref: '#/components/responses/Created'}
         '204': {$ref: '#/components/responses/Done'}
         default: {$ref: '#/components/responses/Error'}
@@ -865,6 +871,41 @@ paths:
       responses:
         '200': {$ref: '#/components/responses/StreamConsumerList'}
         default: {$ref: '#/components/responses/Error'}
+  /stream/groups/{vhost}/{queue}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    get:
+      summary: List a stream's consumer groups
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/StreamGroupList'}
+        default: {$ref: '#/components/responses/Error'}
+  /stream/groups/{vhost}/{queue}/{name}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+      - {$ref: '#/components/parameters/name'}
+    get:
+      summary: Describe one consumer group
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/StreamGroup'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Move a consumer group, or place a new one
+      x-audience: management
+      requestBody: {$ref: '#/components/requestBodies/Seek'}
+      responses:
+        '201': {$ref: '#/components/responses/Created'}
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    delete:
+      summary: Forget a consumer group, and drop its members
+      x-audience: management
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
   /stream/{vhost}/{queue}/tracking:
     parameters:
       - {$ref: '#/components/parameters/vhost'}
@@ -990,6 +1031,16 @@ paths:
       x-audience: management
       responses:
         '200': {$ref: '#/components/responses/PausedGroupList'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/compact:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    post:
+      summary: Compact a stream, and answer when its leader is done
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Compacted'}
         default: {$ref: '#/components/responses/Error'}
   /queues/{vhost}/{queue}/bindings:
     parameters:
@@ -1319,6 +1370,14 @@ paths:
         '200': {$ref: '#/components/responses/Health'}
         '503': {$ref: '#/components/responses/Health'}
         default: {$ref: '#/components/responses/Error'}
+  /health/checks/stream-readers-overtaken:
+    get:
+      summary: Fail if retention has overtaken a reader of a stream
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Health'}
+        '503': {$ref: '#/components/responses/Health'}
+        default: {$ref: '#/components/responses/Error'}
   /health/checks/node-is-quorum-critical:
     get:
       summary: Fail if a queue would lose its majority without this node
@@ -1416,6 +1475,8 @@ components:
       content: {application/json: {schema: {$ref: '#/components/schemas/Redrive'}}}
     Resume:
       content: {application/json: {schema: {$ref: '#/components/schemas/Resume'}}}
+    Seek:
+      content: {application/json: {schema: {$ref: '#/components/schemas/Seek'}}}
     Selection:
       content: {application/json: {schema: {$ref: '#/components/schemas/Selection'}}}
     Queue:
@@ -1534,6 +1595,18 @@ components:
     StreamPublisherList:
       description: The rows
       content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/StreamPublisher'}}}}
+    Compacted:
+      description: The answer
+      content: {application/json: {schema: {type: object, properties: {removed: {type: integer}}}}}
+    DryRun:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/DryRun'}}}
+    StreamGroup:
+      description: The answer
+      content: {application/json: {schema: {$ref: '#/components/schemas/StreamGroup'}}}
+    StreamGroupList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/StreamGroup'}}}}
     Tracking:
       description: The answer
       content: {application/json: {schema: {$ref: '#/components/schemas/Tracking'}}}
@@ -1794,6 +1867,10 @@ components:
         effective_policy_definition: {type: object}
         consumers: {type: integer}
         consumer_details: {type: array, items: {type: object}}
+        first_offset: {type: integer}
+        next_offset: {type: integer}
+        oldest_message_timestamp: {type: integer}
+        oldest_message_age_seconds: {type: integer}
         messages: {type: integer}
         messages_ready: {type: integer}
         messages_unacknowledged: {type: integer}
@@ -1859,6 +1936,41 @@ components:
         binding-keys: {type: string, description: Separated by commas}
         routing: {type: string, enum: [key, hash]}
         arguments: {type: object}
+    DryRun:
+      type: object
+      properties:
+        dry_run: {type: boolean}
+        messages: {type: integer}
+        bytes: {type: integer}
+        streams: {type: array, items: {$ref: '#/components/schemas/Loss'}}
+        queues: {type: array, items: {$ref: '#/components/schemas/Loss'}}
+    Loss:
+      type: object
+      properties:
+        name: {type: string}
+        messages: {type: integer}
+        bytes: {type: integer}
+        groups: {type: array, items: {type: object, properties: {name: {type: string}, unread: {type: integer}}}}
+        compacts: {type: boolean}
+        dead_letters: {type: boolean}
+        expires: {type: boolean}
+        error: {type: string}
+    Seek:
+      type: object
+      required: [offset]
+      properties:
+        offset: {description: 'first, last, next, an offset or an RFC 3339 time', oneOf: [{type: integer}, {type: string}]}
+    StreamGroup:
+      type: object
+      properties:
+        name: {type: string}
+        vhost: {type: string}
+        stream: {type: string}
+        offset: {type: integer, nullable: true}
+        lag: {type: integer}
+        lag_seconds: {type: integer}
+        skipped: {type: integer}
+        members: {type: integer}
     Tracking:
       type: object
       properties:

@@ -8,6 +8,12 @@
 #include "broker/name.h"
 #include "broker/outbox.h"
 
+/* What the parts of a super stream's consumer share. There is one for each partition, and all have the same tag. */
+struct spread {
+    struct list parts;
+    uint64_t unsettled;
+};
+
 /* A consumer, or the taker of one basic.get. It lasts until it is cancelled and its deliveries are settled. */
 struct channel_consumer {
     struct consumer consumer;
@@ -21,6 +27,8 @@ struct channel_consumer {
     bool obeys_limit;   /* It waits while the shared prefetch is used up. */
     bool limited;       /* Its deliveries count against that, too. */
     uint64_t unsettled, last_tag;
+    struct spread *spread; /* NULL for most. Only its first part is in the table of tags. */
+    struct list in_spread;
 };
 
 struct sent_delivery {

@@ -2,6 +2,7 @@
 #include "amqp/channel.h"
 #include "broker/operations.h"
 #include "broker/reply_queue.h"
+#include "broker/stream_access.h"
 #include "broker/tracer.h"
 
 /* The fixed part of basic.deliver's payload: the method, the delivery tag, the flags and three sizes. */
@@ -26,6 +27,9 @@ static void destroy(struct channel_consumer *consumer)
 {
     queue_detach(&consumer->consumer);
     list_remove(&consumer->in_channel);
+    list_remove(&consumer->in_spread);
+    if (consumer->spread && list_empty(&consumer->spread->parts))
+        free(consumer->spread);
     bytes_free(consumer->tag);
     bytes_free(consumer->arguments);
     free(consumer);
@@ -37,15 +41,37 @@ void consumer_release(struct channel_consumer *consumer)
         destroy(consumer);
 }
 
+/* These two go through the parts of a super stream's consumer. Any other is its own only part. */
+static struct channel_consumer *first_part(struct channel_consumer *consumer)
+{
+    return consumer->spread ? LIST_FIRST(&consumer->spread->parts, struct channel_consumer, in_spread) : consumer;
+}
+
+static struct channel_consumer *next_part(const struct channel_consumer *part)
+{
+    return part->spread
+               ? list_item_at(&part->spread->parts, part->in_spread.next, offsetof(struct channel_consumer, in_spread))
+               : NULL;
+}
+
 static void deactivate(struct channel_consumer *consumer)
 {
-    if (consumer->active && !consumer->consumer.polls)
+    if (consumer->active && consumer->by_tag.key.data)
         hash_remove(&consumer->channel->tags, &consumer->by_tag);
     if (consumer->takes_replies && consumer->active)
         consumer->channel->route.reply_to = NULL;
     consumer->active = false;
     list_remove(&consumer->in_waiting);
     queue_cancel(&consumer->consumer);
+}
+
+static void end_consumer(struct channel_consumer *consumer)
+{
+    for (struct channel_consumer *part = first_part(consumer), *next; part; part = next) {
+        next = next_part(part);
+        deactivate(part);
+        consumer_release(part);
+    }
 }
 
 void consumers_cancel(struct channel *channel)
@@ -98,10 +124,12 @@ static bool has_room(struct consumer *base)
         list_add(&channel->connection->starved, &consumer->in_waiting);
         return false;
     }
-    if (!consumer->obeys_limit || !channel->shared_prefetch || channel->shared_unacked < channel->shared_prefetch)
-        return true;
-    await_shared_prefetch(consumer);
-    return false;
+    bool is_full = consumer->spread ? consumer->spread->unsettled >= base->prefetch
+                                    : consumer->obeys_limit && channel->shared_prefetch &&
+                                          channel->shared_unacked >= channel->shared_prefetch;
+    if (is_full)
+        await_shared_prefetch(consumer);
+    return !is_full;
 }
 
 static uint64_t assign_tag(struct channel_consumer *consumer, const struct delivery *delivery)
@@ -122,6 +150,8 @@ static uint64_t assign_tag(struct channel_consumer *consumer, const struct deliv
     if (!timer_is_set(&channel->ack_timeout))
         settle_watch_time(channel);
     consumer->unsettled++;
+    if (consumer->spread)
+        consumer->spread->unsettled++;
     channel->shared_unacked += consumer->limited;
     return tag;
 }
@@ -174,14 +204,15 @@ static void dropped(struct consumer *base, const struct error *cause)
     struct channel *channel = consumer->channel;
     if (cause && !base->polls)
         channel_raise(channel, cause);
-    if (channel->wait && channel->wait->consumer == consumer)
+    if (channel->wait && channel->wait->consumer && first_part(channel->wait->consumer) == first_part(consumer))
         return;
-    if (!base->polls) {
-        if (!cause && consumer->active && channel->connection->takes_cancel)
-            send_cancel(channel, consumer->tag);
-        deactivate(consumer);
+    if (base->polls) {
+        consumer_release(consumer);
+        return;
     }
-    consumer_release(consumer);
+    if (!cause && consumer->active && channel->connection->takes_cancel)
+        send_cancel(channel, consumer->tag);
+    end_consumer(consumer);
 }
 
 /* ---- Methods ---- */
@@ -234,19 +265,88 @@ static struct channel_consumer *attach(struct channel *channel, struct bytes que
     return consumer;
 }
 
+static bool is_repeated(const struct ring *streams, size_t index)
+{
+    for (size_t i = 0; i < index; i++)
+        if (memcmp(ring_at(streams, i), ring_at(streams, index), streams->item_size) == 0)
+            return true;
+    return false;
+}
+
+/* Returns the first part. */
+static struct channel_consumer *attach_to_partitions(struct channel *channel, const struct ring *streams,
+                                                     struct consumer wanted, struct bytes arguments, struct error *err)
+{
+    struct channel_consumer *first = NULL;
+    if (!broker_check_readable(channel_client(channel), streams, err))
+        return NULL;
+    for (size_t i = 0; i < streams->count; i++) {
+        if (is_repeated(streams, i))
+            continue;
+        const struct declared_queue *stream = *(struct declared_queue **)ring_at(streams, i);
+        wanted.partition = (uint16_t)(i + 1);
+        struct channel_consumer *part = attach(channel, stream->identity.spec.name, wanted, arguments, err);
+        if (!part) {
+            if (first)
+                end_consumer(first);
+            return NULL;
+        }
+        if (!first) {
+            first = part;
+            first->spread = xcalloc(1, sizeof *first->spread);
+            list_init(&first->spread->parts);
+        }
+        part->spread = first->spread;
+        list_add(&part->spread->parts, &part->in_spread);
+    }
+    return first;
+}
+
+static struct channel_consumer *attach_by_name(struct channel *channel, struct bytes name, struct consumer wanted,
+                                               struct bytes arguments, struct error *err)
+{
+    struct ring streams = RING_OF(struct declared_queue *);
+    struct channel_consumer *consumer = broker_find_partitions(channel_client(channel), name, arguments, &streams)
+                                            ? attach_to_partitions(channel, &streams, wanted, arguments, err)
+                                            : attach(channel, name, wanted, arguments, err);
+    ring_free(&streams);
+    return consumer;
+}
+
 static void start_consuming(struct channel_consumer *consumer, enum method reply)
 {
-    channel_reply_short(consumer->channel, reply, consumer->tag);
-    queue_resume(&consumer->consumer);
+    struct channel *channel = consumer->channel;
+    struct channel_consumer *lost = NULL;
+    channel_reply_short(channel, reply, consumer->tag);
+    for (struct channel_consumer *part = first_part(consumer); part; part = next_part(part)) {
+        queue_resume(&part->consumer);
+        lost = part->consumer.queue ? lost : part;
+    }
+    /* It was dropped between the queue's answer and now. */
+    if (lost && !channel->fault)
+        dropped(&lost->consumer, NULL);
+}
+
+static void finish_consume(struct channel *channel, struct wait *wait);
+
+/* Starts the consumer once the queues of `part` and of those after it have taken them. */
+static void await_queues(struct channel_consumer *consumer, struct channel_consumer *part, enum method reply)
+{
+    while (part && (!part->consumer.queue || queue_attach_is_final(&part->consumer)))
+        part = next_part(part);
+    if (!part) {
+        start_consuming(consumer, reply);
+        return;
+    }
+    struct wait *wait = channel_wait(part->channel, BASIC_CONSUME, reply, finish_consume);
+    wait->consumer = part;
+    queue_await_attach(&part->consumer, &wait->request);
 }
 
 static void finish_consume(struct channel *channel, struct wait *wait)
 {
-    struct channel_consumer *consumer = wait->consumer;
-    start_consuming(consumer, wait->reply);
-    /* It was dropped between the queue's answer and now. */
-    if (!consumer->consumer.queue && !channel->fault)
-        dropped(&consumer->consumer, NULL);
+    (void)channel;
+    await_queues(wait->consumer, next_part(wait->consumer), wait->reply);
 }
 
 bool handle_basic_consume(struct channel *channel, struct scanner *in, struct error *err)
@@ -264,23 +364,18 @@ bool handle_basic_consume(struct channel *channel, struct scanner *in, struct er
         .exclusive = flags & EXCLUSIVE,
         .shares_prefetch = channel->shared_prefetch != 0,
         .prefetch = channel->prefetch,
+        .rank = broker_next_rank(channel_client(channel)->broker),
     };
-    struct channel_consumer *consumer = attach(channel, queue, wanted, scan_long(in), err);
+    struct channel_consumer *consumer = attach_by_name(channel, queue, wanted, scan_long(in), err);
     if (!consumer)
         return false;
     struct name generated = tag.size ? (struct name){0} : name_generate("amq.ctag");
-    consumer->tag = bytes_copy(tag.size ? tag : name_bytes(&generated));
+    for (struct channel_consumer *part = consumer; part; part = next_part(part))
+        part->tag = bytes_copy(tag.size ? tag : name_bytes(&generated));
     consumer->obeys_limit = consumer->consumer.queue->identity->spec.type == QUEUE_CLASSIC;
     consumer->limited = consumer->obeys_limit && !wanted.no_ack;
     hash_add(&channel->tags, &consumer->by_tag, consumer->tag);
-    enum method reply = flags & NO_WAIT ? METHOD_NONE : BASIC_CONSUME_OK;
-    if (queue_attach_is_final(&consumer->consumer)) {
-        start_consuming(consumer, reply);
-        return true;
-    }
-    struct wait *wait = channel_wait(channel, BASIC_CONSUME, reply, finish_consume);
-    wait->consumer = consumer;
-    queue_await_attach(&consumer->consumer, &wait->request);
+    await_queues(consumer, consumer, flags & NO_WAIT ? METHOD_NONE : BASIC_CONSUME_OK);
     return true;
 }
 
@@ -294,10 +389,8 @@ bool handle_basic_cancel(struct channel *channel, struct scanner *in, struct err
     (void)err;
     struct bytes tag = scan_short(in);
     struct channel_consumer *consumer = HASH_FIND(&channel->tags, tag, struct channel_consumer, by_tag);
-    if (consumer) {
-        deactivate(consumer);
-        consumer_release(consumer);
-    }
+    if (consumer)
+        end_consumer(consumer);
     /* So that an auto-delete queue has gone by the time of the answer. */
     struct wait *wait =
         channel_wait(channel, BASIC_CANCEL, scan_u8(in) & 1 ? METHOD_NONE : BASIC_CANCEL_OK, finish_cancel);

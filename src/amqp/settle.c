@@ -81,10 +81,12 @@ void settler_flush(struct settler *settler)
         activity_count_consumer(channel_client(settler->channel), &settler->channel->meter, &consumer->consumer,
                                 COUNT_ACK, settler->run.count);
     /* Before the queue hears of it, or this consumer would take its turn ahead of those who have waited. */
-    if (consumer->limited) {
+    if (consumer->limited)
         settler->channel->shared_unacked -= settler->run.count;
+    if (consumer->spread)
+        consumer->spread->unsettled -= settler->run.count;
+    if (consumer->limited || consumer->spread)
         consumers_resume(&settler->channel->over_limit);
-    }
     queue_settle(&consumer->consumer, &settler->run);
     consumer->unsettled -= settler->run.count;
     consumer_release(consumer);

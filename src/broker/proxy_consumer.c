@@ -2,6 +2,7 @@
 #include "broker/broker.h"
 #include "broker/proxy.h"
 #include "message/table.h"
+#include "streams/consumer_group.h"
 
 /* Bytes. */
 enum { WINDOW = 512 * 1024 };
@@ -14,6 +15,8 @@ struct proxy_consumer {
     uint64_t number;
     struct bytes arguments;
     bool started, cancelled;
+    bool attached;   /* The queue has taken it, in some session. */
+    bool in_group;   /* Of a stream, which then keeps its place itself. */
     bool in_session; /* The gateway has been told of it. */
 
     /* A delivery's id is its place in the session plus `base`. Lower ones are from earlier sessions. */
@@ -83,7 +86,8 @@ static void pass_on(struct task *task)
     for (struct delivery *delivery;
          (delivery = ring_first(&own->arrived)) && (consumer->polls || consumer->ops->has_room(consumer));) {
         delivery->id = own->next_id++;
-        own->next_offset = delivery->offset + 1;
+        if (!own->in_group)
+            own->next_offset = delivery->offset + 1;
         own->passed += remote_cost(delivery->message);
         consumer->ops->deliver(consumer, delivery);
         message_release(delivery->message);
@@ -197,6 +201,7 @@ static void take_dropped(struct proxy_consumer *own, struct scanner *in)
 static void take_attached(struct proxy_consumer *own, uint64_t start)
 {
     struct request *request = find_call(own);
+    own->attached = true;
     if (own->next_offset == UINT64_MAX)
         own->next_offset = start;
     if (request && call_kind_of(request) == CALL_ATTACH)
@@ -230,6 +235,7 @@ bool proxy_attach(struct queue *queue, struct consumer *consumer, struct bytes a
         .consumer = consumer,
         .number = ++proxy->last_number,
         .arguments = bytes_copy(arguments),
+        .in_group = table_string(arguments, GROUP_KEY).size > 0,
         .next_offset = UINT64_MAX,
         .arrived = RING_OF(struct delivery),
         .pass_on.run = pass_on,
@@ -243,8 +249,12 @@ bool proxy_attach(struct queue *queue, struct consumer *consumer, struct bytes a
 
 void proxy_await_attach(struct consumer *consumer, struct request *request)
 {
+    const struct proxy_consumer *own = consumer->state;
     request->consumer = consumer;
-    proxy_call(proxy_of(consumer->queue), CALL_ATTACH, request);
+    if (own->attached)
+        request_complete(request, own->proxy->broker->loop);
+    else
+        proxy_call(own->proxy, CALL_ATTACH, request);
 }
 
 void proxy_resume(struct consumer *consumer)
@@ -270,13 +280,12 @@ void proxy_settle(struct consumer *consumer, const struct settlement *settlement
     struct proxy_consumer *own = consumer->state;
     struct receipt receipt = settlement->receipt;
     uint64_t first_id = MAX(settlement->first_id, own->base), end = settlement->first_id + settlement->count;
-    bool is_stream = consumer->queue->identity->spec.type == QUEUE_STREAM;
-    if (first_id > settlement->first_id && !is_stream)
+    bool only_credits = consumer->queue->identity->spec.type == QUEUE_STREAM && !own->in_group;
+    if (first_id > settlement->first_id && !only_credits)
         receipt_refuse(receipt);
     if (first_id >= end)
         return;
-    /* To a stream it only gives credit. */
-    if (is_stream)
+    if (only_credits)
         receipt = (struct receipt){0};
     send_settle(own, (struct settlement){first_id, end - first_id, settlement->outcome, receipt, settlement->follows});
     if (!receipt.publisher)

@@ -65,7 +65,7 @@ bool broker_delete_stream(struct client *client, struct bytes name, struct reque
 }
 
 /* By the clock, so that the members of a group are in the same order in all its partitions, whatever their nodes. */
-static uint64_t next_rank(struct broker *broker)
+uint64_t broker_next_rank(struct broker *broker)
 {
     return broker->last_rank = MAX(broker->last_rank + 1, broker->loop->wall * 1024);
 }
@@ -79,10 +79,26 @@ bool broker_take_seat(struct declared_queue *stream, struct consumer *consumer, 
     int64_t index = names.super_stream.size ? super_stream_index(stream->vhost, names.super_stream, stream) : -1;
     consumer->is_seat = true;
     consumer->partition = (uint16_t)(index + 1);
-    consumer->rank = next_rank(stream->vhost->broker);
+    consumer->rank = broker_next_rank(stream->vhost->broker);
     struct buffer arguments = {0};
     table_add_string(&arguments, GROUP_KEY, names.group);
     bool ok = queue_attach(stream->handle, consumer, buffer_bytes(&arguments), err);
     buffer_free(&arguments);
     return ok;
+}
+
+bool broker_find_partitions(struct client *client, struct bytes name, struct bytes arguments, struct ring *streams)
+{
+    struct error missing;
+    return table_string(arguments, GROUP_KEY).size && !declared_queue_find(client->vhost, name) &&
+           super_stream_partitions(client->vhost, name, streams, &missing) && streams->count > 0;
+}
+
+bool broker_check_readable(struct client *client, const struct ring *streams, struct error *err)
+{
+    for (size_t i = 0; i < streams->count; i++)
+        if (!broker_use_stream(client, ACCESS_READ,
+                               (*(struct declared_queue **)ring_at(streams, i))->identity.spec.name, err))
+            return false;
+    return true;
 }

@@ -24,3 +24,10 @@ struct seat_names {
 /* Attaches the consumer to a stream that the client may read, as streams/seat.h describes. */
 bool broker_take_seat(struct declared_queue *stream, struct consumer *consumer, struct seat_names names,
                       struct error *err);
+/* For a new consumer; see struct consumer. */
+uint64_t broker_next_rank(struct broker *broker);
+/* Whether a consumer with these arguments is a group's member, and names a super stream and no queue. If so, adds the
+ * partitions to `streams`, as struct declared_queue pointers. */
+bool broker_find_partitions(struct client *client, struct bytes name, struct bytes arguments, struct ring *streams);
+/* Checks them all before any is attached to, so that a refused consumer places no group. */
+bool broker_check_readable(struct client *client, const struct ring *streams, struct error *err);

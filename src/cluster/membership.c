@@ -66,6 +66,17 @@ static void continue_hand_over(struct group *group)
 
 /* ---- Changing the members ---- */
 
+uint64_t replica_index_on_all(const struct replica *replica)
+{
+    const struct group *group = replica->group;
+    struct members members = group->consensus ? consensus_members(group->consensus) : (struct members){0};
+    uint64_t index = UINT64_MAX;
+    for (size_t i = 0; i < members.count; i++)
+        if (members.ids[i] != group->self)
+            index = MIN(index, consensus_match_index(group->consensus, members.ids[i]));
+    return index;
+}
+
 void replica_want(struct replica *replica, const struct members *members)
 {
     struct group *group = replica->group;

@@ -100,6 +100,8 @@ void replica_found(struct replica *replica);
 void replica_want(struct replica *replica, const struct members *members);
 /* If it leads, it hands over to its member on that node, or for zero to any that is wanted. */
 void replica_hand_over(struct replica *replica, uint64_t node);
+/* For a leader: the index up to which every member has the log, those that are down included. */
+uint64_t replica_index_on_all(const struct replica *replica);
 /* The leader's node, or zero if it is not known. */
 uint64_t replica_leader(const struct replica *replica);
 /* As of the applied entries. */

@@ -178,6 +178,8 @@ static void add_losses(const struct exposition *to, const struct exposition *own
     exposition_add_single(own, "messages_refused_total", "", "Publishes that a full queue refused", losses->refused);
     exposition_add_single(own, "stream_messages_undecodable_total", "",
                           "Messages of streams that an AMQP reader had to pass over", losses->undecodable);
+    exposition_add_single(own, "stream_messages_skipped_total", "",
+                          "Messages of streams that retention took from a reader or a group", losses->skipped);
 }
 
 static void add_deduplication(const struct exposition *own, const struct broker *broker)
@@ -217,6 +219,8 @@ void exposition_add_node(const struct exposition *to, const struct mgmt *mgmt, c
     const struct exposition own = {to->out, "leveret_", {0}};
     add_traffic(to, &broker->meters);
     add_losses(to, &own, &broker->host.losses);
+    exposition_add_single(&own, "stream_messages_compacted_total", "", "Messages that compaction removed on this node",
+                          broker->host.compacted);
     add_deduplication(&own, broker);
     add_histogram(&own, "disk_sync_seconds", "How long each sync of a file took", mgmt->options.syncs);
     add_histogram(&own, "loop_lag_seconds", "How long each turn of the event loop kept the next one waiting",

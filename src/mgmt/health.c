@@ -5,6 +5,7 @@
 #include "mgmt/entity.h"
 #include "mgmt/routes.h"
 #include "net/listener.h"
+#include "streams/stream.h"
 
 /* Takes over `details`. A NULL reason is a pass. */
 static void reply(struct api_call *call, const char *reason, json_t *details)
@@ -162,6 +163,17 @@ void api_check_leaders(struct api_call *call)
 void api_check_quorum_critical(struct api_call *call)
 {
     check_queues(call, cluster_is_critical_for, "There are queues that would lose their majority without this node");
+}
+
+static bool has_skipped(struct broker *broker, const struct declared_queue *queue)
+{
+    (void)broker;
+    return queue->local && stream_has_skipped(queue->local);
+}
+
+void api_check_skipping(struct api_call *call)
+{
+    check_queues(call, has_skipped, "Retention has overtaken readers of streams, which have skipped messages");
 }
 
 /* ---- Listeners ---- */

@@ -23,6 +23,7 @@ enum figure {
     FIGURE_WAITING,
     FIGURE_BLOCKED,
     FIGURE_PAUSED_GROUPS,
+    FIGURE_SKIPPED,
     FIGURE_COUNT,
 };
 
@@ -61,6 +62,7 @@ static const struct metric {
     {QUEUE, HAS(WAITING), "queue_messages_delayed", "queue_metrics", "Messages that wait for their next attempt"},
     {QUEUE, HAS(BLOCKED), "queue_messages_blocked", "queue_metrics", "Messages behind an earlier one of their group"},
     {QUEUE, HAS(PAUSED_GROUPS), "queue_paused_groups", "queue_metrics", "Message groups that are paused"},
+    {QUEUE, HAS(SKIPPED), "queue_messages_skipped_total", "queue_metrics", "Messages that retention took from readers"},
     {EXCHANGE, OF(PUBLISH), "exchange_messages_published_total", "exchange_metrics", "Messages published"},
     {EXCHANGE, OF(RETURN_UNROUTABLE), "exchange_messages_unroutable_returned_total", "exchange_metrics",
      "Unroutable messages returned"},
@@ -175,6 +177,7 @@ static void visit_queue(struct walk *walk, struct vhost *vhost, struct hash_link
     const struct loss_counts *losses = queue->local ? queue->local->losses : NULL;
     figures.values[FIGURE_DROPPED] = count_dropped(losses);
     figures.values[FIGURE_DUPLICATES] = losses ? losses->duplicates : 0;
+    figures.values[FIGURE_SKIPPED] = losses ? losses->skipped : 0;
     take_named(scrape_of(walk), QUEUE, vhost->name, item->key, &figures);
 }
 
@@ -280,6 +283,7 @@ static void write_sums(struct scrape *scrape, const struct broker *broker)
     }
     scrape->sums[QUEUE].values[FIGURE_DROPPED] = count_dropped(&broker->host.losses);
     scrape->sums[QUEUE].values[FIGURE_DUPLICATES] = broker->host.losses.duplicates;
+    scrape->sums[QUEUE].values[FIGURE_SKIPPED] = broker->host.losses.skipped;
     for (const struct metric *metric = metrics; metric < metrics + LENGTH(metrics); metric++)
         exposition_add_single(&scrape->to, metric->name, metric->families, metric->help,
                               counts_sum(scrape->sums[metric->subject].values, metric->figures));

@@ -77,9 +77,17 @@ static struct policy_names names_of(const struct api_call *call, enum policy_kin
 static void put(struct api_call *call, struct policy_names names)
 {
     struct policy_spec spec;
-    bool started =
-        policy_read(&call->in, &spec, &call->scratch) && admin_put_policy(call->broker, names, &spec, &call->request);
-    api_await(call, started, status_of_put(find(call->broker, names)), NULL);
+    struct bytes dry_run = api_parameter(call, "dry_run");
+    bool is_real = !dry_run.data || bytes_equal(dry_run, BYTES("false"));
+    if (!policy_read(&call->in, &spec, &call->scratch))
+        api_refuse(call);
+    else if (is_real)
+        api_await(call, admin_put_policy(call->broker, names, &spec, &call->request),
+                  status_of_put(find(call->broker, names)), NULL);
+    else if (bytes_equal(dry_run, BYTES("true")))
+        api_try_policy(call, names, &spec);
+    else
+        api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "'dry_run' must be true or false");
 }
 
 static void clear(struct api_call *call, struct policy_names names)

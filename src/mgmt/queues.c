@@ -6,6 +6,7 @@
 #include "mgmt/entity.h"
 #include "mgmt/rates.h"
 #include "mgmt/routes.h"
+#include "streams/stream.h"
 
 static struct declared_queue *find(const struct broker *broker, struct bytes vhost_name, struct bytes name)
 {
@@ -93,6 +94,18 @@ static void add_counts(json_t *row, const struct view *view, struct declared_que
     rates_add_messages(row, view, METERED(queue->meter), RATES_OF_QUEUE);
 }
 
+/* Zeros unless it is served here, as with the counts. */
+static void add_extent(json_t *row, const struct broker *broker, const struct declared_queue *queue)
+{
+    struct stream_extent extent =
+        declared_queue_is_served_here(queue) ? stream_extent(queue->local) : (struct stream_extent){0};
+    uint64_t now = broker->loop->wall, oldest = extent.oldest_timestamp;
+    document_set_count(row, "first_offset", extent.offsets.first);
+    document_set_count(row, "next_offset", extent.offsets.end);
+    document_set_count(row, "oldest_message_timestamp", oldest);
+    document_set_count(row, "oldest_message_age_seconds", oldest ? (now - MIN(oldest, now)) / 1000 : 0);
+}
+
 static void add_consumers(json_t *row, const struct view *view, const struct declared_queue *queue, uint32_t count)
 {
     json_t *consumers = json_array(), *exclusive = json_null(), *single = json_null();
@@ -125,6 +138,8 @@ static json_t *render(const struct view *view, const struct row_key *key)
     add_placement(row, broker, queue);
     add_settings(row, queue);
     add_counts(row, view, queue, counts);
+    if (queue->identity.spec.type == QUEUE_STREAM)
+        add_extent(row, broker, queue);
     if (view->in_detail)
         add_consumers(row, view, queue, counts.consumers);
     return row;

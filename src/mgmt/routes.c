@@ -127,6 +127,10 @@ const struct api_route api_routes[] = {
     {GET,    FOR_OBSERVER,      "stream/publishers/{vhost}/{queue}", api_list_of_queue, &stream_publisher_rows, 0},
     {GET,    FOR_MANAGEMENT,    "stream/consumers", api_list, &stream_consumer_rows, 0},
     {GET,    FOR_OBSERVER,      "stream/consumers/{vhost}", api_list, &stream_consumer_rows, 0},
+    {GET,    FOR_MANAGEMENT,    "stream/groups/{vhost}/{queue}", api_list_stream_groups, NULL, ROUTE_VISITS},
+    {GET,    FOR_MANAGEMENT,    "stream/groups/{vhost}/{queue}/{name}", api_show_stream_group, NULL, ROUTE_VISITS},
+    {PUT,    FOR_MANAGEMENT,    "stream/groups/{vhost}/{queue}/{name}", api_seek_stream_group, NULL, ROUTE_VISITS},
+    {DELETE, FOR_MANAGEMENT,    "stream/groups/{vhost}/{queue}/{name}", api_delete_stream_group, NULL, ROUTE_VISITS},
     {GET,    FOR_MANAGEMENT,    "stream/{vhost}/{queue}/tracking", api_show_tracking, &tracking_rows, 0},
 
     {GET,    FOR_MANAGEMENT,    "queues", api_list, &queue_rows, 0},
@@ -141,6 +145,7 @@ const struct api_route api_routes[] = {
     {POST,   FOR_MANAGEMENT,    "queues/{vhost}/{queue}/redrive", api_redrive, NULL, ROUTE_VISITS},
     {POST,   FOR_MANAGEMENT,    "queues/{vhost}/{queue}/resume", api_resume_group, NULL, ROUTE_VISITS},
     {GET,    FOR_MANAGEMENT,    "queues/{vhost}/{queue}/paused-groups", api_list_paused_groups, NULL, ROUTE_VISITS},
+    {POST,   FOR_MANAGEMENT,    "queues/{vhost}/{queue}/compact", api_compact_stream, NULL, ROUTE_VISITS},
     {GET,    FOR_MANAGEMENT,    "queues/{vhost}/{queue}/bindings", api_list, &queue_binding_rows, 0},
 
     {GET,    FOR_MANAGEMENT,    "exchanges", api_list, &exchange_rows, 0},
@@ -185,6 +190,7 @@ const struct api_route api_routes[] = {
     {GET,    FOR_ANYONE,        "health/checks/ready-to-serve-clients", api_check_ready, NULL, 0},
     {GET,    FOR_ANYONE,        "health/checks/below-node-connection-limit", api_check_connection_limit, NULL, 0},
     {GET,    FOR_ANYONE,        "health/checks/reached-target-cluster-size", api_check_cluster_size, NULL, 0},
+    {GET,    FOR_MANAGEMENT,    "health/checks/stream-readers-overtaken", api_check_skipping, NULL, 0},
     {GET,    FOR_MANAGEMENT,    "health/checks/node-is-quorum-critical", api_check_quorum_critical, NULL, 0},
     {GET,    FOR_MANAGEMENT,    "health/checks/quorum-queues-without-elected-leaders/all-vhosts",
                                 api_check_leaders, NULL, 0},

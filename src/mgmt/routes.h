@@ -62,6 +62,10 @@ api_handler api_put_vhost, api_patch_vhost, api_delete_vhost, api_protect_vhost,
 extern const struct collection policy_rows, operator_policy_rows;
 api_handler api_put_policy, api_delete_policy, api_put_operator_policy, api_delete_operator_policy;
 
+/* dry_run.c */
+struct policy_names;
+void api_try_policy(struct api_call *call, struct policy_names names, const struct policy_spec *spec);
+
 /* parameters.c */
 extern const struct collection parameter_rows, global_parameter_rows;
 api_handler api_put_parameter, api_delete_parameter, api_show_cluster_name, api_put_cluster_name;
@@ -80,6 +84,10 @@ api_handler api_list_of_queue;
 /* tracking.c */
 extern const struct collection tracking_rows;
 api_handler api_show_tracking;
+
+/* stream_groups.c */
+api_handler api_list_stream_groups, api_show_stream_group, api_seek_stream_group, api_delete_stream_group,
+    api_compact_stream;
 
 /* super_streams.c */
 api_handler api_put_super_stream, api_delete_super_stream;
@@ -115,7 +123,7 @@ api_handler api_version, api_enable_feature_flag;
 /* health.c */
 api_handler api_check_serving, api_check_in_service, api_check_ready, api_check_cluster_size, api_check_leaders,
     api_check_quorum_critical, api_check_alarms, api_check_local_alarms, api_check_connection_limit, api_check_port,
-    api_check_protocols, api_check_certificates;
+    api_check_protocols, api_check_certificates, api_check_skipping;
 
 /* export.c and definitions.c */
 api_handler api_export, api_import;

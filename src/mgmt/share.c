@@ -2,8 +2,9 @@
 
 /* How the names of the members begin. */
 static const char *const figures[] = {
-    "message",     "consumer",  "recv_oct",  "send_oct",           "queue_totals",           "object_totals",
-    "churn_rates", "listeners", "owner_pid", "exclusive_consumer", "single_active_consumer", "paused_groups",
+    "message",      "consumer",    "recv_oct",       "send_oct",           "queue_totals",           "object_totals",
+    "churn_rates",  "listeners",   "owner_pid",      "exclusive_consumer", "single_active_consumer", "paused_groups",
+    "first_offset", "next_offset", "oldest_message",
 };
 
 static bool is_figure(const char *name)

@@ -126,15 +126,29 @@ static bool outranks(const struct policy *policy, const struct policy *other)
     return bytes_compare(policy->name, other->name) < 0;
 }
 
+static const struct policy *better(const struct policy *best, const struct policy *policy, unsigned target,
+                                   struct bytes name)
+{
+    bool wins =
+        (policy->targets >> target & 1) && (!best || outranks(policy, best)) && pattern_matches(policy->pattern, name);
+    return wins ? policy : best;
+}
+
+const struct policy *policies_match_with(const struct policies *policies, enum policy_kind kind,
+                                         const struct policy *candidate, const struct queue_spec *queue)
+{
+    const struct policy *best = better(NULL, candidate, queue->type, queue->name);
+    HASH_EACH (policy, &policies->tables[kind], struct policy, by_name)
+        if (!bytes_equal(policy->name, candidate->name))
+            best = better(best, policy, queue->type, queue->name);
+    return best;
+}
+
 struct policy_match policies_match(const struct policies *policies, unsigned target, struct bytes name)
 {
     struct policy_match match = {0};
-    for (enum policy_kind kind = 0; kind < POLICY_KIND_COUNT; kind++) {
-        const struct policy **best = &match.policies[kind];
+    for (enum policy_kind kind = 0; kind < POLICY_KIND_COUNT; kind++)
         HASH_EACH (policy, &policies->tables[kind], struct policy, by_name)
-            if ((policy->targets >> target & 1) && (!*best || outranks(policy, *best)) &&
-                pattern_matches(policy->pattern, name))
-                *best = policy;
-    }
+            match.policies[kind] = better(match.policies[kind], policy, target, name);
     return match;
 }

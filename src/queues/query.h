@@ -18,6 +18,15 @@ enum query_kind {
     QUERY_PAUSED_GROUPS, /* Nothing; the first PAUSED_LISTED_MAX of them, each as u8 size | name | varint its messages.
                           */
     QUERY_RESUME_GROUP,  /* A message group; nothing. The request's count is one if it was paused. */
+    /* A consumer group's name, or nothing for all; for each group, u32 size | a field table. */
+    QUERY_GROUPS,
+    /* These two have no answer, and the request's count is one if the group existed. */
+    QUERY_SEEK,         /* A struct stream_start, as u8 kind | varint value | u8 size | a consumer group's name. */
+    QUERY_FORGET_GROUP, /* A consumer group's name. */
+    /* varint age | varint size | u8 hold; what those limits would remove from a stream, as varint messages | varint
+     * bytes | for each group that has not acknowledged them all, u8 size | name | varint how many. */
+    QUERY_RETENTION,
+    QUERY_COMPACT, /* Nothing; nothing. The request's count is the number of messages removed. */
 };
 
 enum { PEEK_SIZE_MAX = 16 * 1024 * 1024, PAUSED_LISTED_MAX = 1000 };

@@ -132,3 +132,9 @@ void queue_count_undecodable(struct queue *queue, uint64_t count)
     losses_of(queue)->undecodable += count;
     queue->host->losses.undecodable += count;
 }
+
+void queue_count_skipped(struct queue *queue, uint64_t count)
+{
+    losses_of(queue)->skipped += count;
+    queue->host->losses.skipped += count;
+}

@@ -19,6 +19,7 @@ struct loss_counts {
     uint64_t refused;                     /* Publishes, because the queue was full. */
     uint64_t duplicates;                  /* Publishes that were confirmed and dropped, having been seen before. */
     uint64_t undecodable;                 /* Messages of a stream that an AMQP reader had to pass over. */
+    uint64_t skipped;                     /* Messages of a stream that retention took from a reader or a group. */
 };
 
 /* What the queues of one node share, and how they reach up to the broker. */
@@ -39,6 +40,8 @@ struct queue_host {
     void (*changed_role)(struct queue_host *host, struct queue *queue);
     struct loss_counts losses; /* Of all queues, deleted ones included. */
     size_t unpacked_size;      /* Of the compressed batches that the readers of streams hold. */
+    bool compacting;           /* One stream at a time does, which bounds the memory. */
+    uint64_t compacted;        /* Messages that compaction has removed here. */
 };
 
 struct delivery {
@@ -221,6 +224,7 @@ void queue_count_dead_lettered(struct queue *queue, enum death_reason reason);
 void queue_count_dropped(struct queue *queue, enum death_reason reason, const char *why);
 void queue_count_refused(struct queue *queue);
 void queue_count_duplicates(struct queue *queue, uint64_t count);
+void queue_count_skipped(struct queue *queue, uint64_t count);
 void queue_count_undecodable(struct queue *queue, uint64_t count);
 /* Completes a query of a kind that the queue does not take. */
 void queue_refuse_query(struct queue *queue, struct query *query);

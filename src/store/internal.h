@@ -24,6 +24,7 @@ struct log {
     uint64_t flush_index;   /* The last in the flush in flight, or zero. */
     uint64_t marker_batch;  /* From this batch on, recovery finds what is appended to the last segment. */
     uint64_t promise_batch; /* The batch with its latest vote or installed snapshot. */
+    uint64_t edit_batch;    /* The batch with its latest edit. */
     struct log_vote vote;
     uint64_t commit_hint;
     unsigned cuts; /* How often it has been truncated, so that readers can tell. */
@@ -148,6 +149,7 @@ void flush_start(struct store *store);
 /* tidy.c */
 void tidy_init(struct store *store);
 void tidy_note_churn(struct log *log, uint64_t size);
+void tidy_want_snapshot(struct log *log);
 bool tidy_is_worthwhile(const struct log *log);
 /* Takes a snapshot, and drops what that makes dead. */
 void tidy_log(struct log *log);

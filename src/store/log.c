@@ -271,11 +271,21 @@ struct log_span log_span(const struct log *log, size_t index)
 {
     if (index < log->segments.count) {
         const struct segment *segment = ring_at(&log->segments, index);
-        return (struct log_span){segment->offsets, segment->size, segment->last_timestamp};
+        return (struct log_span){
+            segment->offsets,
+            segment->size,
+            segment->last_timestamp,
+            MIN(segment->weight, segment->offsets.end - segment->offsets.first),
+            segment->last_index,
+            index + 1 < log->segments.count || segment->size >= log->segment_size || segment->sealed};
     }
     const struct entry *first = ring_first(&log->tail), *last = ring_last(&log->tail);
     if (!first)
         return (struct log_span){0};
-    return (struct log_span){
-        {first->offset, entry_end_offset(last)}, log->tail_size - log->tail.count * ENTRY_OVERHEAD, last->timestamp};
+    return (struct log_span){{first->offset, entry_end_offset(last)},
+                             log->tail_size - log->tail.count * ENTRY_OVERHEAD,
+                             last->timestamp,
+                             entry_end_offset(last) - first->offset,
+                             last->index,
+                             false};
 }

@@ -64,6 +64,9 @@ struct log_vote log_vote(const struct log *log);
 struct log_span {
     struct range offsets;
     uint64_t size, last_timestamp;
+    uint64_t count; /* Of the messages that were live when it was written. */
+    uint64_t last_index;
+    bool is_closed; /* Nothing is added to it any more. */
 };
 
 /* The segments, oldest first. The last span is the entries that are not yet in one. */

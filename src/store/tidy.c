@@ -20,7 +20,7 @@ bool tidy_is_worthwhile(const struct log *log)
     return log->churn >= MAX(CHURN_WORTHWHILE, tidy_cost(log));
 }
 
-static void want_snapshot(struct log *log)
+void tidy_want_snapshot(struct log *log)
 {
     log->snapshot_wanted = true;
     log_mark_dirty(log);
@@ -30,7 +30,7 @@ void tidy_note_churn(struct log *log, uint64_t size)
 {
     log->churn += size;
     if (tidy_is_worthwhile(log) && (log->churn >= CHURN_URGENT || !log->persistent))
-        want_snapshot(log);
+        tidy_want_snapshot(log);
 }
 
 void log_release(struct log *log, uint64_t size)
@@ -49,7 +49,7 @@ static void tidy_quiet_logs(struct timer *timer)
     struct store *store = CONTAINER_OF(timer, struct store, tidy_timer);
     for (struct log *log; (log = LIST_POP(&store->untidy, struct log, in_untidy));)
         if (log->snapshot_size < CHURN_WORTHWHILE || log->churn >= log->snapshot_size)
-            want_snapshot(log);
+            tidy_want_snapshot(log);
 }
 
 void tidy_init(struct store *store)

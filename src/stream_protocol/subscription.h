@@ -15,7 +15,8 @@ struct turn {
     bool told;         /* What the client was last told. */
     uint32_t question; /* The correlation id of that, until it is answered. */
     bool owes_release;
-    uint64_t notice; /* The one that took the turn. */
+    struct stream_start sought; /* Where a seek has put the group, which overrules the client. Zeroed if none has. */
+    uint64_t notice;            /* The one that took the turn. */
 };
 
 /* A start that the leader is being asked about. */

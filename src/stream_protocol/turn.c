@@ -65,6 +65,8 @@ void serve_consumer_update(struct session *session, struct scanner *in)
             continue;
         turn->question = 0;
         timer_cancel(session->loop, &turn->patience);
+        if (turn->sought.kind)
+            start = turn->sought;
         if (turn->told)
             subscription_place(subscription, start.kind ? start : subscription->start, NULL);
         schedule(turn);
@@ -91,6 +93,11 @@ static void take_notice(struct consumer *seat, const struct delivery *notice)
     turn->granted = seat_notice_activates(notice);
     turn->owes_release = !turn->granted;
     turn->notice = notice->id;
+    turn->sought = (struct stream_start){0};
+    if (notice->offset >= SEAT_NOTICE_AT)
+        turn->sought = (struct stream_start){START_OFFSET, notice->offset - SEAT_NOTICE_AT};
+    if (!turn->granted)
+        tap_pause(&turn->subscription->tap);
     schedule(turn);
     loop_defer(session_of(turn)->loop, &turn->subscription->run);
 }
@@ -99,6 +106,7 @@ static void interrupted(struct consumer *seat)
 {
     struct turn *turn = turn_of(seat);
     turn->granted = turn->owes_release = false;
+    tap_pause(&turn->subscription->tap);
     schedule(turn);
 }
 

@@ -1,5 +1,6 @@
 /* The queries that a stream takes. An answer tells of all that came before, and so waits until that has committed. */
 #include "message/table.h"
+#include "streams/consumer_group.h"
 #include "streams/stream_internal.h"
 
 static void answer_tracked(struct stream *stream, struct query *query)
@@ -25,15 +26,16 @@ static void answer_statistics(struct stream *stream, struct query *query)
 
 void stream_answer(struct queue *queue, struct query *query)
 {
-    switch (query->kind) {
-    case QUERY_SEQUENCE:
-    case QUERY_OFFSET:
-        answer_tracked(stream_of(queue), query);
-        break;
-    case QUERY_STATISTICS:
-        answer_statistics(stream_of(queue), query);
-        break;
-    default:
+    static void (*const answers[])(struct stream * stream, struct query * query) = {
+        [QUERY_SEQUENCE] = answer_tracked,      [QUERY_OFFSET] = answer_tracked,
+        [QUERY_STATISTICS] = answer_statistics, [QUERY_PEEK] = answer_peek,
+        [QUERY_GROUPS] = answer_groups,         [QUERY_SEEK] = answer_seek,
+        [QUERY_FORGET_GROUP] = answer_forget,   [QUERY_RETENTION] = answer_retention,
+        [QUERY_COMPACT] = answer_compact,
+    };
+    groups_log_positions(stream_of(queue));
+    if (query->kind < LENGTH(answers) && answers[query->kind])
+        answers[query->kind](stream_of(queue), query);
+    else
         queue_refuse_query(queue, query);
-    }
 }

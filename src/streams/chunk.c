@@ -1,19 +1,52 @@
 #include "streams/chunk.h"
 
-enum { MAGIC_AND_VERSION = 0x50, TYPE_USER = 0, ITEM_COUNT_AT = 2, DATA_SIZE_AT = 36 };
+enum { MAGIC_AND_VERSION = 0x50, TYPE_USER = 0, ITEM_COUNT_AT = 2, COUNT_AT = 4, OFFSET_AT = 24, DATA_SIZE_AT = 36 };
 
-struct chunk chunk_of(const struct entry *entry)
+static struct chunk parse(struct bytes body)
 {
-    struct scanner in = scanner_of(entry_body(entry));
+    struct scanner in = scanner_of(body);
     if (in.rest.size < CHUNK_HEADER_SIZE)
         return (struct chunk){.malformed = true};
-    struct chunk chunk = {.item_count = load_u16(in.rest.data + ITEM_COUNT_AT)};
+    struct chunk chunk = {.offset = load_u64(body.data + OFFSET_AT),
+                          .count = load_u32(body.data + COUNT_AT),
+                          .item_count = load_u16(body.data + ITEM_COUNT_AT)};
     chunk.wire = scan_bytes(&in, CHUNK_HEADER_SIZE + (size_t)load_u32(in.rest.data + DATA_SIZE_AT));
     if (in.rest.size)
         chunk.filters = scan_long(&in);
     chunk.sequences = in.rest;
     chunk.malformed = in.failed;
     return chunk;
+}
+
+static bool is_split(struct bytes body)
+{
+    return body.size && body.data[0] == CHUNK_SPLIT_MARK;
+}
+
+struct chunk chunk_of(const struct entry *entry)
+{
+    struct bytes body = entry_body(entry);
+    if (!is_split(body))
+        return parse(body);
+    struct scanner in = scanner_of(bytes_skip(body, 1));
+    struct bytes sequences = scan_long(&in);
+    return (struct chunk){.sequences = sequences, .malformed = in.failed};
+}
+
+struct chunk chunk_from(const struct entry *entry, uint64_t offset)
+{
+    struct bytes body = entry_body(entry);
+    bool split = is_split(body);
+    struct scanner in = scanner_of(bytes_skip(body, split));
+    if (split)
+        scan_long(&in);
+    while (in.rest.size) {
+        struct chunk chunk = parse(split ? scan_long(&in) : scan_bytes(&in, body.size));
+        chunk.timestamp = entry->timestamp;
+        if (chunk.offset + chunk.count > offset)
+            return chunk;
+    }
+    return (struct chunk){.offset = entry_end_offset(entry)};
 }
 
 void chunk_note_filter(struct chunk_notes *notes, uint32_t filter)

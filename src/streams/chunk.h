@@ -8,18 +8,24 @@
  *   notes:  nothing, or u32 size | a u32 filter_hash() for each of the first items | sequences
  *   sequence:  u8 size | a publisher's reference | u64 its last publishing id
  *
+ * Compaction leaves an entry its offsets, and gives it a chunk for each run of those that are kept:
+ *
+ *   u8 0 | u32 size | sequences | for each chunk, u32 size | the chunk, with notes
+ *
  * What a native client has sent is stored unread, so a message or a batch may hold anything. */
 #pragma once
 
 #include "base/scanner.h"
 #include "store/entry.h"
 
-enum { CHUNK_HEADER_SIZE = 48 };
+enum { CHUNK_HEADER_SIZE = 48, CHUNK_SPLIT_MARK = 0 };
 enum compression { COMPRESSION_NONE, COMPRESSION_GZIP };
 
 struct chunk {
     struct bytes wire; /* Header and data. */
     struct bytes filters, sequences;
+    uint64_t offset, timestamp;
+    uint32_t count; /* Of messages. */
     uint16_t item_count;
     bool malformed;
 };
@@ -38,7 +44,10 @@ struct chunk_notes {
     size_t last_sequence; /* Where it starts. */
 };
 
+/* Of an entry that compaction has split, it gives only the sequences. */
 struct chunk chunk_of(const struct entry *entry);
+/* The entry's first chunk that ends after `offset`. If there is none, one with no messages at the entry's end. */
+struct chunk chunk_from(const struct entry *entry, uint64_t offset);
 
 static inline struct scanner chunk_items(const struct chunk *chunk)
 {

@@ -34,7 +34,9 @@ static void elect(struct task *task)
     group->yielding = group->active != NULL;
     if (!group->yielding)
         group->active = chosen;
-    group->active->set_active(group->active, !group->yielding);
+    bool begins = !group->yielding;
+    group->active->ops->set_active(group->active, begins);
+    group->moved &= !begins;
 }
 
 static void schedule(struct consumer_group *group)
@@ -60,6 +62,8 @@ static struct consumer_group *create(struct stream *stream, struct bytes name, u
 static void destroy(struct consumer_group *group)
 {
     struct bytes name = group->by_name.key;
+    if (list_linked(&group->in_unlogged))
+        groups_log_positions(group->stream);
     task_cancel(&group->elect);
     timer_cancel(stream_loop(group->stream), &group->patience);
     hash_remove(&group->stream->groups, &group->by_name);
@@ -70,7 +74,7 @@ static void destroy(struct consumer_group *group)
 bool consumer_group_join(struct group_member *member, struct stream *stream, struct bytes name,
                          const struct consumer *consumer, struct error *err)
 {
-    struct consumer_group *group = HASH_FIND(&stream->groups, name, struct consumer_group, by_name);
+    struct consumer_group *group = consumer_group_find(stream, name);
     if (group && group->partition != consumer->partition)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "the members of group '%.*s' of %s must all consume it through the same super stream, or none",
@@ -116,4 +120,27 @@ void consumer_group_release(struct group_member *member)
         return;
     vacate(group);
     schedule(group);
+}
+
+struct consumer_group *consumer_group_find(const struct stream *stream, struct bytes name)
+{
+    return HASH_FIND(&stream->groups, name, struct consumer_group, by_name);
+}
+
+uint32_t group_count_members(const struct stream *stream, struct bytes name)
+{
+    const struct consumer_group *group = consumer_group_find(stream, name);
+    return group ? group->member_count : 0;
+}
+
+void consumer_group_move(struct consumer_group *group, uint64_t offset)
+{
+    struct group_member *active = group->active;
+    group->moved = !active || !active->ops->move;
+    if (!group->moved) {
+        active->ops->move(active, offset);
+    } else if (active && !group->yielding) {
+        group->yielding = true;
+        active->ops->set_active(active, false);
+    }
 }

@@ -12,19 +12,45 @@ void cursor_close(struct cursor *cursor)
 {
     task_cancel(cursor->log.wake);
     log_reader_close(&cursor->log);
+    list_remove(&cursor->in_stream);
+}
+
+static void keep_up(struct cursor *cursor)
+{
+    struct stream *stream = cursor->stream;
+    if (cursor->target.key != TARGET_OFFSET || cursor->target.value >= stream->first_offset)
+        return;
+    uint64_t count = stream->first_offset - cursor->target.value;
+    cursor->target.value += count;
+    cursor->skipped += count;
+    if (cursor->reports)
+        retention_report_skipped(stream, count);
+}
+
+void cursors_review(struct stream *stream)
+{
+    LIST_EACH (cursor, &stream->cursors, struct cursor, in_stream)
+        keep_up(cursor);
+}
+
+struct entry_target cursor_target(const struct stream *stream, struct stream_start start)
+{
+    uint64_t end = stream_committed_end(stream);
+    if (start.kind == START_TIME && end > 0 && start.value <= stream->appender.replica.applied.timestamp)
+        return (struct entry_target){TARGET_TIME, start.value};
+    return (struct entry_target){TARGET_OFFSET, start.kind == START_OFFSET  ? start.value
+                                                : start.kind == START_FIRST ? stream->first_offset
+                                                : start.kind == START_LAST  ? stream->last_chunk_offset
+                                                                            : end};
 }
 
 void cursor_place(struct cursor *cursor, struct stream_start start)
 {
-    const struct stream *stream = cursor->stream;
-    uint64_t end = stream_committed_end(stream);
-    if (start.kind == START_TIME && end > 0 && start.value <= stream->appender.replica.applied.timestamp)
-        cursor->target = (struct entry_target){TARGET_TIME, start.value};
-    else
-        cursor->target = (struct entry_target){TARGET_OFFSET, start.kind == START_OFFSET  ? start.value
-                                                              : start.kind == START_FIRST ? 0
-                                                              : start.kind == START_LAST  ? stream->last_chunk_offset
-                                                                                          : end};
+    cursor->target = cursor_target(cursor->stream, start);
+    cursor->skipped = 0;
+    if (cursor->reports)
+        list_add(&cursor->stream->cursors, &cursor->in_stream);
+    keep_up(cursor);
 }
 
 static enum log_read find(struct cursor *cursor, struct entry *entry)
@@ -34,20 +60,28 @@ static enum log_read find(struct cursor *cursor, struct entry *entry)
         enum log_read result = log_read(&cursor->log, cursor->target, entry);
         if (result != LOG_READ_FOUND)
             return result;
-        cursor->target = (struct entry_target){TARGET_OFFSET, MIN(entry->offset, stream_committed_end(stream))};
+        uint64_t offset = MIN(entry->offset, stream_committed_end(stream));
+        cursor->target = (struct entry_target){TARGET_OFFSET, MAX(offset, stream->first_offset)};
     }
-    cursor->target.value = MAX(cursor->target.value, stream->first_offset);
+    keep_up(cursor);
     if (cursor->target.value >= stream_committed_end(stream))
         return LOG_READ_END;
-    return log_read(&cursor->log, cursor->target, entry);
+    enum log_read result = log_read(&cursor->log, cursor->target, entry);
+    /* Past a gap may lie what has not committed. */
+    return result == LOG_READ_FOUND && entry->offset >= stream_committed_end(stream) ? LOG_READ_END : result;
 }
 
-enum log_read cursor_read(struct cursor *cursor, struct entry *entry)
+enum log_read cursor_read(struct cursor *cursor, struct chunk *chunk)
 {
-    enum log_read result = find(cursor, entry);
-    if (result == LOG_READ_FOUND)
-        cursor->target.value = MAX(cursor->target.value, entry->offset);
-    else if (result == LOG_READ_END)
+    struct entry entry;
+    enum log_read result;
+    while ((result = find(cursor, &entry)) == LOG_READ_FOUND) {
+        *chunk = chunk_from(&entry, cursor->target.value);
+        cursor->target.value = MAX(cursor->target.value, chunk->offset);
+        if (chunk->count)
+            break;
+    }
+    if (result == LOG_READ_END)
         list_add(&cursor->stream->caught_up, &cursor->log.wake->link);
     return result;
 }

@@ -1,13 +1,22 @@
 /* Decides which of a stream's oldest segments go, by size and by age. The newest messages always stay. */
-#include "streams/stream_internal.h"
+#include <inttypes.h>
 
-/* Milliseconds. Lets one look at the segments serve many commits. */
-enum { RETENTION_DELAY = 50 };
+#include "base/logger.h"
+#include "streams/consumer_group.h"
+#include "streams/errand.h"
 
-static uint64_t limit_of(const struct stream *stream, enum setting setting)
-{
-    return (uint64_t)settings_integer(&stream->queue.identity->settings, setting, INT64_MAX);
-}
+/* Milliseconds. */
+enum {
+    RETENTION_DELAY = 50,    /* Lets one look at the segments serve many commits. */
+    COMPLAINT_TIME = 300000, /* For which the health check fails after a reader outside a group has skipped. */
+};
+
+/* What retention would remove now. */
+struct plan {
+    uint64_t first_offset;
+    uint64_t count, size;
+    uint64_t next_expiry; /* Zero if time alone changes nothing. */
+};
 
 static uint64_t retained_size(const struct stream *stream)
 {
@@ -21,31 +30,101 @@ static uint64_t retained_size(const struct stream *stream)
     return size;
 }
 
-static void enforce(struct timer *timer)
+static struct plan plan_for(const struct stream *stream, struct retention_limits limits)
 {
-    struct stream *stream = CONTAINER_OF(timer, struct stream, retention);
-    struct loop *loop = stream->queue.host->loop;
     const struct log *log = stream->appender.replica.log;
-    uint64_t size = retained_size(stream), first_offset = stream->proposed_first_offset;
+    struct plan plan = {.first_offset = stream->proposed_first_offset};
+    uint64_t size = retained_size(stream), held_from = limits.holds ? groups_lowest_position(stream) : UINT64_MAX;
     size_t segment_count = log_span_count(log) - 1;
 
     for (size_t i = 0; i < segment_count; i++) {
         struct log_span span = log_span(log, i);
-        if (span.offsets.end <= first_offset)
+        if (span.offsets.end <= plan.first_offset)
             continue;
-        bool closed = i + 1 < segment_count || span.size >= stream->segment_size;
-        if (!closed || span.offsets.end >= stream_committed_end(stream))
+        bool fits = size - plan.size <= limits.size;
+        if (!span.is_closed || span.offsets.end >= stream_committed_end(stream) ||
+            (fits && span.offsets.end > held_from))
             break;
-        uint64_t expiry = span.last_timestamp + limit_of(stream, SETTING_MAX_AGE);
-        if (size <= limit_of(stream, SETTING_MAX_LENGTH_BYTES) && expiry > loop->wall) {
-            timer_set(loop, timer, expiry - loop->wall);
+        uint64_t expiry = span.last_timestamp + limits.age;
+        if (fits && expiry > stream_loop(stream)->wall) {
+            plan.next_expiry = expiry;
             break;
         }
-        size -= span.size;
-        first_offset = span.offsets.end;
+        plan.size += span.size;
+        plan.count += span.count;
+        plan.first_offset = span.offsets.end;
     }
-    if (first_offset > stream->proposed_first_offset)
-        state_propose_trim(stream, first_offset);
+    return plan;
+}
+
+struct retention_limits retention_limits_of(const struct settings *settings)
+{
+    return (struct retention_limits){(uint64_t)settings_integer(settings, SETTING_MAX_AGE, INT64_MAX),
+                                     (uint64_t)settings_integer(settings, SETTING_MAX_LENGTH_BYTES, INT64_MAX),
+                                     settings_integer(settings, SETTING_RETENTION_HOLD, false)};
+}
+
+static void enforce(struct timer *timer)
+{
+    struct stream *stream = CONTAINER_OF(timer, struct stream, retention);
+    struct loop *loop = stream_loop(stream);
+    struct plan plan = plan_for(stream, retention_limits_of(&stream->queue.identity->settings));
+    if (plan.next_expiry)
+        timer_set(loop, timer, plan.next_expiry - loop->wall);
+    if (plan.first_offset > stream->proposed_first_offset)
+        state_propose_trim(stream, plan.first_offset);
+}
+
+static enum log_read foresee(struct errand *errand)
+{
+    const struct stream *stream = errand->stream;
+    struct buffer *out = &errand->query->answer;
+    struct scanner in = scanner_of(buffer_bytes(&errand->query->question));
+    struct retention_limits limits;
+    limits.age = scan_varint(&in);
+    limits.size = scan_varint(&in);
+    limits.holds = scan_u8(&in);
+    struct plan plan = plan_for(stream, limits);
+    buffer_add_varint(out, plan.count);
+    buffer_add_varint(out, plan.size);
+    struct range removed = {stream->proposed_first_offset, plan.first_offset};
+    LIST_EACH (position, &stream->tracked[TRACKED_POSITION].order, struct tracked, in_order) {
+        uint64_t unread = removed.end - MIN(removed.end, MAX(removed.first, position->value));
+        if (unread == 0)
+            continue;
+        buffer_add_short(out, position->by_name.key);
+        buffer_add_varint(out, unread);
+    }
+    return LOG_READ_END;
+}
+
+void answer_retention(struct stream *stream, struct query *query)
+{
+    errand_start(stream, query, foresee);
+}
+
+void retention_report_skipped(struct stream *stream, uint64_t count)
+{
+    stream->complains_until = stream_loop(stream)->now + COMPLAINT_TIME;
+    queue_count_skipped(&stream->queue, count);
+    logger_limited(LOGGER_WARNING, "retention has overtaken a reader of %s, which has skipped %" PRIu64 " message(s)",
+                   stream->queue.identity->label, count);
+}
+
+static enum log_read date_oldest(struct errand *errand)
+{
+    struct chunk chunk;
+    enum log_read result = cursor_read(&errand->walker.cursor, &chunk);
+    if (result != LOG_READ_FOUND)
+        return result;
+    errand->stream->oldest_timestamp = chunk.timestamp;
+    return LOG_READ_END;
+}
+
+void retention_date_oldest(struct stream *stream)
+{
+    if (stream->serving && stream_committed_end(stream) > 0)
+        errand_start(stream, NULL, date_oldest);
 }
 
 void retention_schedule(struct stream *stream)
@@ -64,5 +143,6 @@ void retention_init(struct stream *stream)
 {
     stream->retention.fire = enforce;
     stream->proposed_first_offset = stream->first_offset;
+    retention_date_oldest(stream);
     retention_schedule(stream);
 }

@@ -19,7 +19,11 @@ static void set_active(struct group_member *member, bool active)
     struct seat *seat = CONTAINER_OF(member, struct seat, member);
     struct consumer *consumer = seat->attachment.consumer;
     struct message *empty = message_create(&(struct message_parts){.properties = BYTES("\0\0")});
-    consumer->ops->deliver(consumer, &(struct delivery){.message = empty, .id = seat->notices++, .offset = active});
+    const struct consumer_group *group = member->group;
+    const struct tracked *sought =
+        active && group->moved ? state_find(group->stream, TRACKED_POSITION, group->by_name.key) : NULL;
+    uint64_t notice = sought ? SEAT_NOTICE_AT + sought->value : active;
+    consumer->ops->deliver(consumer, &(struct delivery){.message = empty, .id = seat->notices++, .offset = notice});
     message_release(empty);
 }
 
@@ -51,8 +55,9 @@ static void detach(struct attachment *attachment)
 bool seat_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
     static const struct attachment_ops ops = {resume, settle, cancel, detach};
+    static const struct group_member_ops member_ops = {.set_active = set_active};
     struct seat *seat = xmalloc(sizeof *seat);
-    *seat = (struct seat){.member.set_active = set_active};
+    *seat = (struct seat){.member = {.ops = &member_ops, .attachment = &seat->attachment}};
     if (!consumer_group_join(&seat->member, stream, table_string(arguments, GROUP_KEY), consumer, err)) {
         free(seat);
         return false;

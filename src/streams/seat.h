@@ -5,6 +5,9 @@
 
 #include "streams/consumer_group.h"
 
+/* A notice's offset is zero to stop and one to begin. After a seek, it is this plus the offset at which to begin. */
+enum { SEAT_NOTICE_AT = 2 };
+
 static inline bool seat_notice_activates(const struct delivery *notice)
 {
     return notice->offset != 0;

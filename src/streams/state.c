@@ -4,13 +4,22 @@
 
 enum control_kind {
     CONTROL_TRIM = 1, /* varint first offset */
-    CONTROL_POSITION, /* u8 size | name | varint position */
+    CONTROL_TRACK,    /* u8 enum tracked_kind | u8 size | name | varint value, or TRACKED_GONE */
+    CONTROL_REVIEWED, /* varint offset */
+    CONTROL_COMPACT,  /* as compaction_add_order() writes it */
 };
 
-enum section { SECTION_OFFSETS = SNAPSHOT_FIRST_MACHINE_SECTION, SECTION_SEQUENCES, SECTION_POSITIONS };
+enum section {
+    SECTION_OFFSETS = SNAPSHOT_FIRST_MACHINE_SECTION,
+    SECTION_SEQUENCES,
+    SECTION_POSITIONS,
+    SECTION_SKIPPED,
+    SECTION_COMPACTION,
+};
 
-static const enum section tracked_sections[] = {
-    [TRACKED_SEQUENCE] = SECTION_SEQUENCES, [TRACKED_POSITION] = SECTION_POSITIONS};
+static const enum section tracked_sections[] = {[TRACKED_SEQUENCE] = SECTION_SEQUENCES,
+                                                [TRACKED_POSITION] = SECTION_POSITIONS,
+                                                [TRACKED_SKIPPED] = SECTION_SKIPPED};
 
 /* ---- Snapshots ---- */
 
@@ -20,7 +29,13 @@ void state_save(struct replica *replica, struct buffer *out)
     size_t section = snapshot_begin_section(out, SECTION_OFFSETS);
     buffer_add_varint(out, stream->first_offset);
     buffer_add_varint(out, stream->last_chunk_offset);
+    buffer_add_varint(out, stream->reviewed_offset);
     buffer_end_long(out, section);
+    if (stream->compaction.order) {
+        section = snapshot_begin_section(out, SECTION_COMPACTION);
+        compaction_add_order(out, stream->compaction.order);
+        buffer_end_long(out, section);
+    }
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++) {
         section = snapshot_begin_section(out, (uint8_t)tracked_sections[kind]);
         tracking_save(&stream->tracked[kind], out);
@@ -35,8 +50,13 @@ bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
         if (section == tracked_sections[kind])
             return tracking_restore(&stream->tracked[kind], bytes);
     struct scanner in = scanner_of(bytes);
+    if (section == SECTION_COMPACTION) {
+        compaction_take_order(stream, &in);
+        return scanner_done(&in);
+    }
     stream->first_offset = scan_varint(&in);
     stream->last_chunk_offset = scan_varint(&in);
+    stream->reviewed_offset = scan_varint(&in);
     return section == SECTION_OFFSETS && scanner_done(&in);
 }
 
@@ -56,19 +76,54 @@ void state_propose_trim(struct stream *stream, uint64_t first_offset)
     stream->proposed_first_offset = first_offset;
 }
 
-void state_propose_position(struct stream *stream, struct bytes name, uint64_t position)
+void state_propose_compaction(struct stream *stream, const struct compaction_order *order)
 {
     struct buffer *out = appender_add_control(&stream->appender);
-    buffer_add_u8(out, CONTROL_POSITION);
+    buffer_add_u8(out, CONTROL_COMPACT);
+    compaction_add_order(out, order);
+}
+
+void state_propose_reviewed(struct stream *stream, uint64_t offset)
+{
+    struct buffer *out = appender_add_control(&stream->appender);
+    buffer_add_u8(out, CONTROL_REVIEWED);
+    buffer_add_varint(out, offset);
+    stream->proposed_reviewed_offset = offset;
+}
+
+void state_propose_tracked(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value)
+{
+    struct buffer *out = appender_add_control(&stream->appender);
+    buffer_add_u8(out, CONTROL_TRACK);
+    buffer_add_u8(out, (uint8_t)kind);
     buffer_add_short(out, name);
-    buffer_add_varint(out, position);
-    tracking_put(&stream->proposed[TRACKED_POSITION], name, position);
+    buffer_add_varint(out, value);
+    tracking_put(&stream->proposed[kind], name, value);
+}
+
+void state_propose_position(struct stream *stream, struct bytes name, uint64_t position)
+{
+    state_propose_tracked(stream, TRACKED_POSITION, name, position - (position == TRACKED_GONE));
 }
 
 const struct tracked *state_find(const struct stream *stream, enum tracked_kind kind, struct bytes name)
 {
     const struct tracked *proposed = tracking_find(&stream->proposed[kind], name);
-    return proposed ? proposed : tracking_find(&stream->tracked[kind], name);
+    if (!proposed)
+        return tracking_find(&stream->tracked[kind], name);
+    return kind != TRACKED_SEQUENCE && proposed->value == TRACKED_GONE ? NULL : proposed;
+}
+
+bool state_has_room_for_position(const struct stream *stream)
+{
+    const struct tracking *committed = &stream->tracked[TRACKED_POSITION],
+                          *proposed = &stream->proposed[TRACKED_POSITION];
+    size_t count = committed->names.count;
+    if (count + proposed->names.count < TRACKED_MAX)
+        return true;
+    LIST_EACH (position, &proposed->order, struct tracked, in_order)
+        count += position->value != TRACKED_GONE && !tracking_find(committed, position->by_name.key);
+    return count < TRACKED_MAX;
 }
 
 /* ---- Applying ---- */
@@ -81,7 +136,24 @@ static void track(struct stream *stream, enum tracked_kind kind, struct bytes na
                        stream->queue.identity->label, TRACKED_MAX,
                        kind == TRACKED_SEQUENCE ? "publisher references" : "stored offsets",
                        BYTES_ARGS(victim->by_name.key));
+    if (victim && kind == TRACKED_POSITION)
+        tracking_remove(&stream->tracked[TRACKED_SKIPPED], victim->by_name.key);
     tracking_put(&stream->tracked[kind], name, value);
+}
+
+static void apply_tracked(struct stream *stream, struct scanner *in)
+{
+    enum tracked_kind kind = scan_u8(in);
+    struct bytes name = scan_short(in);
+    uint64_t value = scan_varint(in);
+    if (kind >= TRACKED_KIND_COUNT) {
+        scanner_fail(in);
+        return;
+    }
+    if (value == TRACKED_GONE)
+        tracking_remove(&stream->tracked[kind], name);
+    else
+        track(stream, kind, name, value);
 }
 
 static bool apply_chunk(struct stream *stream, const struct entry *entry)
@@ -89,6 +161,8 @@ static bool apply_chunk(struct stream *stream, const struct entry *entry)
     struct chunk chunk = chunk_of(entry);
     struct scanner in = scanner_of(chunk.sequences);
     stream->last_chunk_offset = entry->offset;
+    if (entry->offset == 0)
+        stream->oldest_timestamp = entry->timestamp;
     while (in.rest.size) {
         struct bytes reference = scan_short(&in);
         track(stream, TRACKED_SEQUENCE, reference, scan_u64(&in));
@@ -102,9 +176,12 @@ static void apply_control(struct stream *stream, struct scanner *in)
     if (kind == CONTROL_TRIM) {
         stream->first_offset = scan_varint(in);
         log_release(stream->appender.replica.log, stream->segment_size);
-    } else if (kind == CONTROL_POSITION) {
-        struct bytes name = scan_short(in);
-        track(stream, TRACKED_POSITION, name, scan_varint(in));
+    } else if (kind == CONTROL_TRACK) {
+        apply_tracked(stream, in);
+    } else if (kind == CONTROL_COMPACT) {
+        compaction_take_order(stream, in);
+    } else if (kind == CONTROL_REVIEWED) {
+        stream->reviewed_offset = scan_varint(in);
     } else {
         scanner_fail(in);
     }

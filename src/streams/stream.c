@@ -2,6 +2,7 @@
 
 #include "queues/damaged_queue.h"
 #include "streams/consumer_group.h"
+#include "streams/errand.h"
 #include "streams/stream_internal.h"
 #include "streams/tap.h"
 
@@ -66,6 +67,14 @@ static void advanced(struct replica *replica)
     struct stream *stream = stream_of_replica(replica);
     list_move_all(&replica->loop->soon, &stream->caught_up);
     appender_answer(&stream->appender);
+    if (stream->known_first_offset != stream->first_offset) {
+        stream->known_first_offset = stream->first_offset;
+        cursors_review(stream);
+        retention_date_oldest(stream);
+    }
+    if (stream->serving)
+        groups_review(stream);
+    compaction_review(stream);
     retention_schedule(stream);
 }
 
@@ -78,12 +87,16 @@ static void begin_serving(struct stream *stream)
 {
     stream->serving = true;
     appender_resume(&stream->appender);
+    stream->proposed_reviewed_offset = stream->reviewed_offset;
     retention_init(stream);
+    compaction_review(stream);
 }
 
 static void stop(struct queue *queue)
 {
-    timer_cancel(queue->host->loop, &stream_of(queue)->retention);
+    struct stream *stream = stream_of(queue);
+    timer_cancel(queue->host->loop, &stream->retention);
+    groups_log_positions(stream);
 }
 
 static void end_serving(struct stream *stream)
@@ -92,6 +105,8 @@ static void end_serving(struct stream *stream)
     stop(&stream->queue);
     LIST_EACH (attachment, &stream->attachments, struct attachment, in_stream)
         attachment_drop(attachment, NULL);
+    errands_abandon(stream);
+    compaction_end_serving(stream);
     hash_free(&stream->groups);
     chunk_notes_free(&stream->notes);
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++)
@@ -107,6 +122,7 @@ static void changed_role(struct replica *replica)
         consumer_groups_hold(stream);
         begin_serving(stream);
     } else {
+        groups_log_positions(stream);
         appender_suspend(&stream->appender, &stream->queue);
         end_serving(stream);
     }
@@ -127,13 +143,15 @@ static void refuse_purge(struct queue *queue, struct request *request)
 
 static void catch_up(struct queue *queue, struct request *request)
 {
+    groups_log_positions(stream_of(queue));
     appender_await_request(&stream_of(queue)->appender, request);
 }
 
 static struct queue_counts count(struct queue *queue)
 {
     struct stream *stream = stream_of(queue);
-    return (struct queue_counts){.ready = stream_committed_end(stream) - stream->first_offset,
+    return (struct queue_counts){.ready = stream_committed_end(stream) - stream->first_offset -
+                                          compaction_count_gaps(stream),
                                  .unacked = stream->unacked_count,
                                  .consumers = stream->consumer_count};
 }
@@ -141,11 +159,13 @@ static struct queue_counts count(struct queue *queue)
 static void reconfigure(struct queue *queue)
 {
     retention_schedule(stream_of(queue));
+    compaction_review(stream_of(queue));
 }
 
 static void destroy(struct stream *stream)
 {
     state_reset(&stream->appender.replica);
+    free(stream->compaction.order);
     free(stream->queue.losses);
     free(stream);
 }
@@ -155,6 +175,7 @@ static void close_queue(struct queue *queue, bool delete)
     struct stream *stream = stream_of(queue);
     end_serving(stream);
     tap_close_all(stream);
+    compaction_close(stream);
     appender_close(&stream->appender, queue, delete);
     destroy(stream);
 }
@@ -183,6 +204,10 @@ struct queue *stream_open(struct queue_host *host, struct queue_identity *identi
     stream->segment_size = (uint64_t)settings_integer(&identity->settings, SETTING_SEGMENT_SIZE, DEFAULT_SEGMENT_SIZE);
     list_init(&stream->attachments);
     list_init(&stream->taps);
+    list_init(&stream->cursors);
+    list_init(&stream->unlogged);
+    list_init(&stream->errands);
+    compaction_init(stream);
     list_init(&stream->caught_up);
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++) {
         tracking_init(&stream->tracked[kind]);
@@ -206,4 +231,18 @@ struct queue *stream_open(struct queue_host *host, struct queue_identity *identi
 const struct tracking *stream_tracking(struct queue *local, enum tracked_kind kind)
 {
     return local->ops == &queue_ops ? &stream_of(local)->tracked[kind] : NULL;
+}
+
+struct stream_extent stream_extent(struct queue *local)
+{
+    if (local->ops != &queue_ops)
+        return (struct stream_extent){0};
+    const struct stream *stream = stream_of(local);
+    return (struct stream_extent){{stream->first_offset, stream_committed_end(stream)}, stream->oldest_timestamp};
+}
+
+bool stream_has_skipped(struct queue *local)
+{
+    const struct tracking *groups = stream_tracking(local, TRACKED_SKIPPED);
+    return groups && (groups->names.count > 0 || local->host->loop->now < stream_of(local)->complains_until);
 }

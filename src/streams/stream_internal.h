@@ -4,8 +4,11 @@
 #pragma once
 
 #include "queues/appender.h"
-#include "streams/chunk.h"
+#include "streams/compaction.h"
+#include "streams/cursor.h"
 #include "streams/stream.h"
+
+#define TRACKED_GONE UINT64_MAX
 
 struct stream {
     struct queue queue;
@@ -15,10 +18,14 @@ struct stream {
     /* The logged state. */
     uint64_t first_offset;
     uint64_t last_chunk_offset;
+    uint64_t reviewed_offset; /* What the groups have skipped before this has been counted. */
     struct tracking tracked[TRACKED_KIND_COUNT];
 
-    struct list taps;
-    struct list caught_up; /* The tasks of cursors that wait for a commit. */
+    struct compaction compaction;
+    struct list taps, cursors;
+    uint64_t known_first_offset; /* To those cursors. */
+    uint64_t complains_until;    /* Of a reader outside a group that has skipped. */
+    struct list caught_up;       /* The tasks of cursors that wait for a commit. */
     uint32_t consumer_count;
 
     /* The rest is in use only while it serves. */
@@ -30,7 +37,11 @@ struct stream {
     struct hash_table groups;
     uint64_t groups_wait_until;
     struct timer retention;
-    uint64_t proposed_first_offset;
+    uint64_t proposed_first_offset, proposed_reviewed_offset;
+    struct list unlogged; /* The groups that have moved on since their positions were logged. */
+    struct timer log_positions;
+    struct list errands;
+    uint64_t oldest_timestamp;
 };
 
 struct attachment;
@@ -80,6 +91,11 @@ void state_save(struct replica *replica, struct buffer *out);
 void state_reset(struct replica *replica);
 void state_propose_trim(struct stream *stream, uint64_t first_offset);
 void state_propose_position(struct stream *stream, struct bytes name, uint64_t position);
+void state_propose_compaction(struct stream *stream, const struct compaction_order *order);
+void state_propose_reviewed(struct stream *stream, uint64_t offset);
+/* Not for sequences. TRACKED_GONE removes it. */
+void state_propose_tracked(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value);
+bool state_has_room_for_position(const struct stream *stream);
 /* As it will be when all that was proposed has committed. NULL if there is none. */
 const struct tracked *state_find(const struct stream *stream, enum tracked_kind kind, struct bytes name);
 
@@ -95,7 +111,18 @@ bool writer_publish(struct queue *queue, struct message *message, struct receipt
 /* answers.c */
 void stream_answer(struct queue *queue, struct query *query);
 
+/* group_queries.c, peek.c */
+void answer_groups(struct stream *stream, struct query *query);
+void answer_seek(struct stream *stream, struct query *query);
+void answer_forget(struct stream *stream, struct query *query);
+void answer_peek(struct stream *stream, struct query *query);
+
 /* retention.c */
+void answer_retention(struct stream *stream, struct query *query);
+/* For a reader that is in no group. */
+void retention_report_skipped(struct stream *stream, uint64_t count);
+/* Looks up `oldest_timestamp`. */
+void retention_date_oldest(struct stream *stream);
 void retention_init(struct stream *stream);
 /* Has the limits looked at soon. */
 void retention_schedule(struct stream *stream);

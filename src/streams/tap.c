@@ -8,6 +8,7 @@ void tap_open(struct tap *tap, struct queue *local, struct task *wake)
     *tap = (struct tap){0};
     cursor_init(&tap->cursor, stream, wake);
     tap->cursor.log.locates = true;
+    tap->cursor.reports = true;
     list_add(&stream->taps, &tap->in_stream);
     stream->consumer_count++;
 }
@@ -43,13 +44,12 @@ void tap_place(struct tap *tap, struct stream_start start)
 
 enum log_read tap_next(struct tap *tap, struct tapped_chunk *tapped)
 {
-    struct entry entry;
-    enum log_read result = cursor_read(&tap->cursor, &entry);
+    struct chunk chunk;
+    enum log_read result = cursor_read(&tap->cursor, &chunk);
     if (result != LOG_READ_FOUND)
         return result;
-    tap->cursor.target.value = entry_end_offset(&entry);
-    struct chunk chunk = chunk_of(&entry);
-    *tapped = (struct tapped_chunk){.count = entry.count, .file = -1};
+    tap->cursor.target.value = chunk.offset + chunk.count;
+    *tapped = (struct tapped_chunk){.count = chunk.count, .file = -1};
     if (filter_passes_chunk(&tap->filter, &chunk)) {
         tapped->wire = chunk.wire;
         log_reader_locate(&tap->cursor.log, chunk.wire, &tapped->file, &tapped->position);

@@ -27,6 +27,12 @@ void tap_place(struct tap *tap, struct stream_start start);
 /* As log_read(), but `wake` also runs when there is more after LOG_READ_END. */
 enum log_read tap_next(struct tap *tap, struct tapped_chunk *chunk);
 
+/* Its reader stands by until it is placed again, and so misses nothing that retention removes. */
+static inline void tap_pause(struct tap *tap)
+{
+    list_remove(&tap->cursor.in_stream);
+}
+
 static inline bool tap_is_open(const struct tap *tap)
 {
     return tap->cursor.stream != NULL;

@@ -1,6 +1,7 @@
 /* What is published to a stream, on its way into the chunk that is being drafted. */
 #include "message/amqp10.h"
 #include "queues/deduplication.h"
+#include "streams/consumer_group.h"
 #include "streams/filter.h"
 #include "streams/parcel.h"
 #include "streams/stream_internal.h"
@@ -77,7 +78,7 @@ static void add_items(struct stream *stream, const struct message *parcel)
 static void store_offset(struct stream *stream, const struct message *parcel)
 {
     struct scanner in = scanner_of(message_body(parcel));
-    state_propose_position(stream, message_routing_key(parcel), scan_u64(&in) + 1);
+    group_store_position(stream, message_routing_key(parcel), scan_u64(&in) + 1);
 }
 
 bool writer_publish(struct queue *queue, struct message *message, struct receipt receipt)

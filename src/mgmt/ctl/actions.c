@@ -257,3 +257,15 @@ void run_stop(struct invocation *run)
     close(process);
     conclude(run, NULL);
 }
+
+void run_set_policy(struct invocation *run)
+{
+    const struct ctl_command *command = run->command;
+    bool is_real = !run->options[OPTION_DRY_RUN];
+    announce(run, is_real ? command->banner : NULL);
+    const json_t *report = request(run, command->request, NULL, command->body).body;
+    if (is_real)
+        conclude(run, command->done);
+    else
+        print_json(report);
+}

@@ -4,7 +4,7 @@
 #define COLUMNS "[COLUMN]..."
 #define VHOST_OPTIONS "[--description TEXT] [--tags A,B] [--default-queue-type classic|quorum|stream]"
 #define VHOST_BODY "description={description} tags={tags} default_queue_type={default-queue-type}"
-#define POLICY_USAGE VHOST " [--priority N] [--apply-to KIND] NAME PATTERN JSON"
+#define POLICY_USAGE VHOST " [--priority N] [--apply-to KIND] [--dry-run] NAME PATTERN JSON"
 #define POLICY_BANNER "\"{1}\" for pattern \"{2}\" to \"{3}\" with priority \"{priority}\" for vhost \"{vhost}\" ..."
 #define POLICY_BODY "pattern={2} definition:={3} priority={priority} apply-to={apply-to}"
 #define POLICY_COLUMNS "vhost name pattern apply-to definition priority"
@@ -84,14 +84,16 @@ const struct ctl_command ctl_commands[] = {
 
     /* Policies */
     {"set_policy", POLICY_USAGE, "Creates or replaces a policy", 3, 3,
-     "Setting policy " POLICY_BANNER, "PUT policies/{vhost}/{1}", .body = POLICY_BODY},
+     "Setting policy " POLICY_BANNER, "PUT policies/{vhost}/{1}?dry_run={dry-run}",
+     POLICY_BODY, .run = run_set_policy},
     {"clear_policy", VHOST " NAME", "Deletes a policy", 1, 1,
      "Clearing policy \"{1}\" on vhost \"{vhost}\" ...", .request = "DELETE policies/{vhost}/{1}"},
     {"list_policies", VHOST, "Lists the policies in a vhost", 0, 0,
      "Listing policies for vhost \"{vhost}\" ...", "GET policies/{vhost}",
      .columns = POLICY_COLUMNS, .no_vhost = EX_DATAERR},
     {"set_operator_policy", POLICY_USAGE, "Creates or replaces an operator policy", 3, 3,
-     "Setting operator policy override " POLICY_BANNER, "PUT operator-policies/{vhost}/{1}", .body = POLICY_BODY},
+     "Setting operator policy override " POLICY_BANNER, "PUT operator-policies/{vhost}/{1}?dry_run={dry-run}",
+     POLICY_BODY, .run = run_set_policy},
     {"clear_operator_policy", VHOST " NAME", "Deletes an operator policy", 1, 1,
      "Clearing operator policy \"{1}\" on vhost \"{vhost}\" ...", .request = "DELETE operator-policies/{vhost}/{1}"},
     {"list_operator_policies", VHOST, "Lists the operator policies in a vhost", 0, 0,
@@ -144,7 +146,7 @@ const struct ctl_command ctl_commands[] = {
      .other_columns = "type durable auto_delete exclusive arguments policy operator_policy effective_policy_definition "
                       "state messages_ready messages_unacknowledged message_bytes_ready consumers delivery_limit node "
                       "leader members online owner_pid=owner_pid_details.pid messages_delayed messages_blocked "
-                      "messages_deduplicated paused_groups"},
+                      "messages_deduplicated paused_groups first_offset next_offset oldest_message_age_seconds"},
     {"purge_queue", VHOST " QUEUE", "Removes a queue's ready messages", 1, 1,
      "Purging queue '{1}' in vhost '{vhost}' ...", "DELETE queues/{vhost}/{1}/contents",
      .no_vhost = EX_DATAERR, .missing = EX_DATAERR},
@@ -219,6 +221,16 @@ const struct ctl_command ctl_commands[] = {
      "Lists a stream's stored offsets and publisher sequences", 1, 1,
      "Listing tracking information for stream {1} ...", "GET stream/{vhost}/{1}/tracking",
      .columns = "type name tracking_value", .run = run_list_stream_tracking},
+    {"list_stream_groups", VHOST " STREAM", "Lists a stream's consumer groups, with their offsets and lag", 1, 1,
+     "Listing the groups of stream {1} ...", "GET stream/groups/{vhost}/{1}",
+     .columns = "name offset lag lag_seconds skipped members", .missing = EX_DATAERR, .run = run_list_rows},
+    {"seek_stream_group", VHOST " STREAM GROUP first|last|next|OFFSET|TIME", "Moves a consumer group", 3, 3,
+     "Moving group {2} of stream {1} to {3} ...", "PUT stream/groups/{vhost}/{1}/{2}", "offset={3}",
+     .refused = EX_DATAERR, .missing = EX_DATAERR},
+    {"delete_stream_group", VHOST " STREAM GROUP", "Forgets a consumer group", 2, 2,
+     "Deleting group {2} of stream {1} ...", "DELETE stream/groups/{vhost}/{1}/{2}", .missing = EX_DATAERR},
+    {"compact_stream", VHOST " STREAM", "Compacts a stream now", 1, 1,
+     "Compacting stream {1} ...", "POST queues/{vhost}/{1}/compact", "", .refused = EX_DATAERR, .missing = EX_DATAERR},
 
     /* The node */
     {"status", "", "Describes the node", 0, 0, "Status of node {node} ...", .run = run_status},
@@ -297,6 +309,9 @@ const struct ctl_command ctl_commands[] = {
     {"check_if_node_is_quorum_critical", "", "Fails if a queue would lose its majority without this node", 0, 0,
      "Checking if node {node} is critical for quorum of any queues/streams ...",
      "GET health/checks/node-is-quorum-critical", .done = "Node {node} reported no queues/streams with minimum quorum"},
+    {"check_stream_readers", "", "Fails if retention has overtaken a reader of a stream", 0, 0,
+     "Checking if readers of streams on node {node} have skipped messages ...",
+     "GET health/checks/stream-readers-overtaken", .done = "Node {node} reported no overtaken readers"},
     {"check_certificate_expiration", "[--within N] [--unit days|weeks|months|years]",
      "Fails if a listener's certificate expires soon", 0, 0,
      "Checking certificate expiration on node {node} ...", "GET health/checks/certificate-expiration/{within}/{unit}",

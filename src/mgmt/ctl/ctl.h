@@ -54,6 +54,7 @@ enum option {
     OPTION_ENCODING,
     OPTION_TRUNCATE,
     OPTION_REASON,
+    OPTION_DRY_RUN,
     OPTION_COUNT,
 };
 
@@ -143,6 +144,6 @@ ctl_action run_add_user, run_with_password, run_hash_password, run_clear_topic_p
     run_close_all_connections, run_delete_queue, run_export_definitions, run_import_definitions, run_stop;
 ctl_action run_status, run_await_startup, run_version, run_server_version, run_alarms, run_listeners,
     run_check_port_connectivity, run_cluster_status, run_member_status, run_join_cluster;
-ctl_action run_add_super_stream, run_list_stream_tracking;
+ctl_action run_add_super_stream, run_list_stream_tracking, run_list_rows, run_set_policy;
 /* messages.c */
 ctl_action run_peek, run_redrive;

@@ -53,6 +53,7 @@ static const struct {
     [OPTION_ENCODING] = {"encoding", 0, true, NULL},
     [OPTION_TRUNCATE] = {"truncate", 0, true, NULL},
     [OPTION_REASON] = {"reason", 0, true, NULL},
+    [OPTION_DRY_RUN] = {"dry-run", 0, false, "false"},
 };
 
 static const char general_help[] =

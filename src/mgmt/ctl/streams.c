@@ -106,3 +106,9 @@ void run_list_stream_tracking(struct invocation *run)
         add_tracked(rows, "writer", json_object_get(tracking, "writers"));
     print_rows(run, rows);
 }
+
+void run_list_rows(struct invocation *run)
+{
+    announce(run, run->command->banner);
+    print_rows(run, request(run, run->command->request, NULL, NULL).body);
+}

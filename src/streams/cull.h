@@ -1,0 +1,10 @@
+/* cull.h: takes messages out of an entry, which is left with a chunk for each run of those that stay; see chunk.h.
+ * Threading: any thread. */
+#pragma once
+
+#include "base/error.h"
+#include "base/ranges.h"
+#include "store/entry.h"
+
+/* As `revise` in store/log_edit.h. A batch that loses a message is unpacked, and any other stays as it is. */
+uint32_t cull_entry(const struct entry *entry, const struct ranges *dead, struct buffer *draft, struct error *err);
