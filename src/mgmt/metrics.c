@@ -6,6 +6,7 @@
 #include "mgmt/exposition.h"
 #include "mgmt/stream_clients.h"
 #include "net/link.h"
+#include "streams/stream.h"
 
 /* What an object has beside its counters. */
 enum figure {
@@ -24,6 +25,7 @@ enum figure {
     FIGURE_BLOCKED,
     FIGURE_PAUSED_GROUPS,
     FIGURE_SKIPPED,
+    FIGURE_GROUP_LAG,
     FIGURE_COUNT,
 };
 
@@ -63,6 +65,7 @@ static const struct metric {
     {QUEUE, HAS(BLOCKED), "queue_messages_blocked", "queue_metrics", "Messages behind an earlier one of their group"},
     {QUEUE, HAS(PAUSED_GROUPS), "queue_paused_groups", "queue_metrics", "Message groups that are paused"},
     {QUEUE, HAS(SKIPPED), "queue_messages_skipped_total", "queue_metrics", "Messages that retention took from readers"},
+    {QUEUE, HAS(GROUP_LAG), "queue_group_lag", "queue_metrics", "The lags of a stream's consumer groups, added up"},
     {EXCHANGE, OF(PUBLISH), "exchange_messages_published_total", "exchange_metrics", "Messages published"},
     {EXCHANGE, OF(RETURN_UNROUTABLE), "exchange_messages_unroutable_returned_total", "exchange_metrics",
      "Unroutable messages returned"},
@@ -178,6 +181,9 @@ static void visit_queue(struct walk *walk, struct vhost *vhost, struct hash_link
     figures.values[FIGURE_DROPPED] = count_dropped(losses);
     figures.values[FIGURE_DUPLICATES] = losses ? losses->duplicates : 0;
     figures.values[FIGURE_SKIPPED] = losses ? losses->skipped : 0;
+    const struct metric *metric = scrape_of(walk)->metric;
+    if (declared_queue_is_served_here(queue) && (!metric || metric->figures == HAS(GROUP_LAG)))
+        figures.values[FIGURE_GROUP_LAG] = stream_group_lag(queue->local);
     take_named(scrape_of(walk), QUEUE, vhost->name, item->key, &figures);
 }
 

@@ -177,3 +177,16 @@ bool log_is_flushing(const struct log *log)
 {
     return log->flush_index || list_linked(&log->in_flush_queue);
 }
+
+size_t log_span_at(const struct log *log, uint64_t offset)
+{
+    return ring_search(&log->segments, offsetof(struct segment, offsets.end), offset + 1);
+}
+
+void log_recount(struct log *log, size_t span, uint64_t count)
+{
+    struct segment *segment = ring_at(&log->segments, span);
+    segment->weight = count;
+    record_segment(log, segment);
+    store_schedule(log->store);
+}

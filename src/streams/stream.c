@@ -246,3 +246,14 @@ bool stream_has_skipped(struct queue *local)
     const struct tracking *groups = stream_tracking(local, TRACKED_SKIPPED);
     return groups && (groups->names.count > 0 || local->host->loop->now < stream_of(local)->complains_until);
 }
+
+uint64_t stream_group_lag(struct queue *local)
+{
+    const struct tracking *groups = stream_tracking(local, TRACKED_POSITION);
+    struct range offsets = stream_extent(local).offsets;
+    uint64_t lag = 0;
+    if (groups)
+        LIST_EACH (position, &groups->order, struct tracked, in_order)
+            lag += offsets.end - MIN(MAX(position->value, offsets.first), offsets.end);
+    return lag;
+}

@@ -1,4 +1,4 @@
-/* stream.h: a replicated log that any number of readers follow, and from which only retention removes anything. */
+/* stream.h: a replicated log that any number of readers follow, and from which only retention and compaction remove. */
 #pragma once
 
 #include "queues/queue.h"
@@ -24,6 +24,8 @@ struct stream_extent {
 
 /* Zeroed for a queue that is no stream, or is damaged. */
 struct stream_extent stream_extent(struct queue *local);
+/* The sum of its groups' lags. */
+uint64_t stream_group_lag(struct queue *local);
 /* Whether a group has skipped messages since it was last moved, or another reader on this node has done so lately. */
 bool stream_has_skipped(struct queue *local);
 

@@ -33,6 +33,8 @@ struct sweep {
     size_t key_count;
     struct buffer scratch;
     struct ranges dead;
+    struct range tallied; /* The segment that is being read. */
+    uint64_t tally;       /* Its messages so far. */
     uint64_t edited_end;
     struct log_edit edit;
     bool editing;    /* A disk thread reads `dead`. */
@@ -106,7 +108,7 @@ static void begin_pass(struct sweep *sweep);
 static void edit_next(struct sweep *sweep)
 {
     struct log *log = log_of(sweep);
-    for (size_t i = 0; i < log_span_count(log); i++) {
+    for (size_t i = log_span_at(log, sweep->edited_end); i < log_span_count(log); i++) {
         struct log_span span = log_span(log, i);
         bool is_stub = span.count == 0 && span.offsets.first < span.offsets.end && i + 2 < log_span_count(log);
         if (span.offsets.end <= sweep->edited_end || span.offsets.first >= sweep->window_end ||
@@ -184,6 +186,30 @@ static void note_message(struct sweep *sweep, const struct walked *next)
         note_tombstone(sweep, next);
 }
 
+static void end_tally(struct sweep *sweep)
+{
+    struct log *log = log_of(sweep);
+    size_t index = log_span_at(log, sweep->tallied.first);
+    struct log_span span = log_span(log, index);
+    bool is_whole = span.offsets.first == sweep->tallied.first && span.offsets.end == sweep->tallied.end &&
+                    span.offsets.first >= MAX(sweep->edited_end, sweep->stream->first_offset) &&
+                    span.offsets.end <= sweep->closed_end;
+    if (is_whole && span.is_closed && sweep->tally < span.count)
+        log_recount(log, index, sweep->tally);
+    sweep->tallied = (struct range){0};
+    sweep->tally = 0;
+}
+
+/* Counts what each segment really holds, because a member that was rebuilt from a compacted one does not know. */
+static void tally(struct sweep *sweep, uint64_t offset)
+{
+    if (offset >= sweep->tallied.end) {
+        end_tally(sweep);
+        sweep->tallied = log_span(log_of(sweep), log_span_at(log_of(sweep), offset)).offsets;
+    }
+    sweep->tally += sweep->walker.cursor.target.value - offset;
+}
+
 static enum log_read read_slice(struct sweep *sweep)
 {
     for (size_t cost = 0; cost < WALK_SLICE;) {
@@ -191,6 +217,7 @@ static enum log_read read_slice(struct sweep *sweep)
         enum log_read result = walker_next(&sweep->walker, &next);
         if (result != LOG_READ_FOUND)
             return result;
+        tally(sweep, next.offset);
         if (next.message && next.offset < sweep->order.end)
             note_message(sweep, &next);
         cost += next.cost + DIGEST_COST + (next.message ? message_data_size(next.message) / BYTES_PER_COST : 0);
@@ -211,6 +238,8 @@ static void read_on(struct sweep *sweep)
         return;
     if (result == LOG_READ_DAMAGED)
         sweep->result.err = *sweep->walker.cursor.log.fault;
+    else
+        end_tally(sweep);
     walker_stop(&sweep->walker);
     key_table_close(&sweep->keys);
     go_on(sweep, result == LOG_READ_DAMAGED ? finish : edit_next);

@@ -1,8 +1,10 @@
 """Compaction keeps the latest message of each key, at its offset."""
+import concurrent.futures
 import gzip
 import random
 import signal
 import struct
+import time
 
 import pytest
 
@@ -136,6 +138,47 @@ def test_a_member_that_was_down_does_not_keep_a_deleted_key(site):
     assert contents(site) == {3: "", 4: "4"}
     absent.start()
     eventually(lambda: compact(site) >= 0 and all(native_offsets(node, 5) == [1, 4, 5] for node in site.nodes))
+
+
+@pytest.mark.parametrize("site", [3], indirect=True)
+def test_a_member_that_is_rebuilt_from_split_chunks_counts_and_reads_them(site):
+    declare(site)
+    leader = eventually(lambda: next((node for node in site.nodes if node.name == site.queue("s")["leader"]), None))
+    absent = next(node for node in reversed(site.nodes) if node is not leader)
+    absent.stop(signal.SIGKILL)
+    put(site, "a", "0")
+    Native(leader).publish([message(key, key) for key in "abacad"])
+    site.publish("s", FILLER)
+    compact(site)
+    absent.start()
+    assert native_offsets(absent, 7) == [2, 4, 5, 6, 7]
+    for node in site.nodes:
+        if node is not absent:
+            site.api("DELETE", "queues/quorum/%2F/s/replicas/delete", {"node": node.name})
+    eventually(lambda: site.queue("s")["leader"] == absent.name)
+    eventually(lambda: site.queue("s")["messages"] == 5)
+    assert site.api("GET", "stream/%2F/s/tracking")["writers"] == {"p": 6}
+
+
+def test_a_kill_in_the_middle_loses_nothing_and_revives_nothing(broker):
+    declare(broker, stream_compaction_grace=0)
+    chance, log = random.Random(2), []
+    for _ in range(4):
+        native = Native(broker.node)
+        for _ in range(20):
+            items = [(str(chance.randrange(200)), chance.choice(["", str(len(log) + place)])) for place in range(50)]
+            native.publish([message(*item) for item in items], first_id=len(log))
+            log += items
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            pool.submit(compact, broker)
+            time.sleep(chance.random() / 10)
+            broker.disrupt("s")
+        state = {}
+        for offset, body in contents(broker).items():
+            assert log[offset][1] == body
+            state[log[offset][0]] = body
+        assert {item for item in state.items() if item[1]} == {item for item in dict(log).items() if item[1]}
+        log.append(("", ""))  # For the message that `contents` has added.
 
 
 def test_it_runs_in_the_background(broker):

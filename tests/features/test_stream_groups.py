@@ -5,8 +5,8 @@ import time
 import pika
 import pytest
 
-from harness import eventually
-from streams import Native, await_group, group, seek, words
+from harness import Reader, eventually
+from streams import Native, await_group, group, metric, seek, words
 
 
 def fill(site, count):
@@ -25,6 +25,7 @@ def test_a_group_resumes_at_its_first_unacked_message(site):
     for index in (1, 0, 4, 2):
         taken[index].ack()
     await_group(site, offset=3, lag=3, members=1, skipped=0)
+    assert metric(site, "rabbitmq_queue_group_lag") == 3
     member.close()
     site.disrupt("s")
     assert join(site, stream_offset="next").expect("3 4 5")[0].headers == {"x-stream-offset": 3}
@@ -226,3 +227,27 @@ def test_leveretctl_lists_moves_and_deletes_groups(broker):
     assert broker.ctl("list_stream_groups", "s").split()[6:] == "g 3 0 0 0 0".split()
     broker.ctl("delete_stream_group", "s", "g")
     assert broker.api("GET", "stream/groups/%2F/s") == []
+
+
+def test_a_transaction_commits_the_offset(site):
+    fill(site, 3)
+    channel = site.connect().connection.channel()
+    member = Reader(channel, "s", 10, {"x-stream-group": "g", "x-stream-offset": "first"})
+    channel.tx_select()
+    member.expect("0 1 2")[0].ack()
+    channel.tx_commit()
+    site.disrupt("s")
+    assert group(site)["offset"] == 1
+
+
+def test_a_peek_gives_messages_by_offset_and_moves_no_group(site):
+    fill(site, 5)
+    seek(site, 1)
+    site.disrupt("s")
+
+    def peek(offset, count):
+        rows = site.api("POST", "queues/%2F/s/peek", {"offset": offset, "count": count, "encoding": "auto"})
+        return [(row["payload"], row["properties"]["headers"]["x-stream-offset"], row["message_count"]) for row in rows]
+    assert peek(2, 2) == [("2", 2, 2), ("3", 3, 1)]
+    assert peek(4, 10) == [("4", 4, 0)] and peek(5, 1) == []
+    assert group(site)["offset"] == 1
