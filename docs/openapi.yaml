@@ -1897,6 +1897,7 @@ components:
       properties:
         count: {type: integer}
         reason: {type: string, enum: [rejected, expired, maxlen, delivery_limit]}
+        queue: {type: string}
     Resume:
       type: object
       required: [group]

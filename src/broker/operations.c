@@ -7,6 +7,7 @@
 #include "broker/waiting_room.h"
 #include "message/table.h"
 #include "policy/spelling.h"
+#include "streams/consumer_group.h"
 
 static bool submit(struct client *client, struct command command, struct request *request)
 {
@@ -245,6 +246,13 @@ bool broker_attach(struct client *client, struct bytes name, struct consumer *co
                    struct error *err)
 {
     struct declared_queue *queue = find_readable_queue(client, name, err);
+    struct field target;
+    bool forwards = queue && queue->identity.spec.type == QUEUE_STREAM &&
+                    table_string(arguments, GROUP_MODE_KEY).size &&
+                    table_find(arguments, settings_argument(SETTING_DEAD_LETTER_EXCHANGE), &target);
+    if (forwards && target.type == FIELD_STRING &&
+        !check_forwarding(client, DESTINATION_QUEUE, name, target.value, err))
+        return false;
     return queue && queue_attach(queue->handle, consumer, arguments, err);
 }
 

@@ -148,6 +148,8 @@ static void consider(struct redrive *redrive, const struct message *letter)
     if (!death_find_latest(letter, &scene) ||
         (reason && !bytes_equal(scene.reason, bytes_of(death_reason_name(reason)))))
         return;
+    if (redrive->selection.origin.size && !bytes_equal(scene.queue, redrive->selection.origin))
+        return;
     struct declared_queue *target = declared_queue_find(redrive->client->vhost, scene.queue);
     if (!target || target->identity.spec.type == QUEUE_STREAM ||
         ranges_next_absent(&redrive->refusing, target->identity.id) != target->identity.id)

@@ -10,6 +10,7 @@ struct redrive;
 struct redrive_selection {
     uint64_t count;           /* The most to move. */
     enum death_reason reason; /* DEATH_NONE for any. */
+    struct bytes origin;      /* The queue where they died, or empty for any. It must outlive the redrive. */
 };
 
 /* Returns NULL with `request->err` filled, or completes the request with the number moved. */

@@ -152,6 +152,7 @@ void api_redrive(struct api_call *call)
         return;
     struct redrive_selection selection = {.count = read_count(&call->in, "count", INT64_MAX)};
     selection.reason = read_reason(&call->in);
+    selection.origin = fields_name(&call->in, "queue", "");
     if (!call->in.failed)
         action->redrive = redrive_start(&call->client, api_part(call, PART_QUEUE), selection, &call->request);
     api_await(call, action->redrive, STATUS_OK, reply_with_moved);

@@ -330,8 +330,9 @@ struct queue *engine_open_borrowing(struct queue_host *host, struct queue_identi
     return &engine->queue;
 }
 
-void engine_note_commit(struct queue *queue)
+void engine_note_commit(struct queue *queue, uint64_t end)
 {
+    ledger_extend(engine_of(queue)->ledger, end);
     backlog_extend(&engine_of(queue)->backlog);
     dispatch_schedule(engine_of(queue));
 }

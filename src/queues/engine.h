@@ -10,7 +10,7 @@ struct queue *engine_open(struct queue_host *host, struct queue_identity *identi
  * takes consumers but no publishes. All arguments are borrowed. */
 struct queue *engine_open_borrowing(struct queue_host *host, struct queue_identity *identity, struct appender *appender,
                                     struct ledger *ledger, struct borrowed_log *log);
-/* The stream has applied entries, and has extended the ledger. */
-void engine_note_commit(struct queue *queue);
+/* The stream has applied entries, and its messages now end there. */
+void engine_note_commit(struct queue *queue, uint64_t end);
 /* Passes the settlements so far to the appender, before it is suspended. */
 void engine_log_settled(struct queue *queue);

@@ -1,5 +1,6 @@
 #include "streams/consumer_group.h"
 
+#include "streams/shared_group.h"
 #include "streams/stream_internal.h"
 
 enum { REGROUPING_TIME = 500 /* Milliseconds. */ };
@@ -75,6 +76,9 @@ bool consumer_group_join(struct group_member *member, struct stream *stream, str
                          const struct consumer *consumer, struct error *err)
 {
     struct consumer_group *group = consumer_group_find(stream, name);
+    if (shared_group_exists(stream, name))
+        return error_set(err, REPLY_PRECONDITION_FAILED, "group '%.*s' of %s is shared", BYTES_ARGS(name),
+                         stream->queue.identity->label);
     if (group && group->partition != consumer->partition)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "the members of group '%.*s' of %s must all consume it through the same super stream, or none",
@@ -130,7 +134,7 @@ struct consumer_group *consumer_group_find(const struct stream *stream, struct b
 uint32_t group_count_members(const struct stream *stream, struct bytes name)
 {
     const struct consumer_group *group = consumer_group_find(stream, name);
-    return group ? group->member_count : 0;
+    return group ? group->member_count : shared_group_count_members(stream, name);
 }
 
 void consumer_group_move(struct consumer_group *group, uint64_t offset)

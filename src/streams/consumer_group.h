@@ -11,6 +11,7 @@
 
 #define GROUP_KEY BYTES("x-stream-group")
 #define GROUP_MODE_KEY BYTES("x-stream-group-mode")
+#define GROUP_MODE_SHARED BYTES("shared")
 
 struct group_member;
 

@@ -3,6 +3,7 @@
 
 #include "base/logger.h"
 #include "streams/consumer_group.h"
+#include "streams/shared_group.h"
 #include "streams/stream_internal.h"
 
 enum { LOGGING_DELAY = 10 }; /* Milliseconds. Lets one entry serve many acks. */
@@ -62,7 +63,7 @@ void group_store_position(struct stream *stream, struct bytes name, uint64_t pos
 {
     /* A member that is stopping for a seek stores where it was before. */
     const struct consumer_group *group = consumer_group_find(stream, name);
-    if (!group || !group->moved || !group->active)
+    if ((!group || !group->moved || !group->active) && !shared_group_exists(stream, name))
         state_propose_position(stream, name, position);
 }
 
@@ -74,6 +75,7 @@ void group_seek(struct stream *stream, struct bytes name, uint64_t offset)
     state_propose_tracked(stream, TRACKED_SKIPPED, name, TRACKED_GONE);
     if (group)
         consumer_group_move(group, offset);
+    shared_group_move(stream, name, offset);
 }
 
 void group_forget(struct stream *stream, struct bytes name)
@@ -83,6 +85,7 @@ void group_forget(struct stream *stream, struct bytes name)
                  stream->queue.identity->label);
     for (struct consumer_group *group; (group = consumer_group_find(stream, name));)
         attachment_drop(LIST_FIRST(&group->members, struct group_member, in_group)->attachment, &cause);
+    shared_group_forget(stream, name, &cause);
     state_propose_tracked(stream, TRACKED_POSITION, name, TRACKED_GONE);
     state_propose_tracked(stream, TRACKED_SKIPPED, name, TRACKED_GONE);
 }
@@ -96,6 +99,8 @@ static uint64_t count_unread(const struct stream *stream, const struct tracked *
     const struct consumer_group *group = consumer_group_find(stream, name);
     const struct tracked *latest = state_find(stream, TRACKED_POSITION, name);
     uint64_t first = latest ? MAX(offsets.first, latest->value) : offsets.end;
+    if (shared_group_exists(stream, name))
+        return shared_group_count_unread(stream, name, (struct range){first, offsets.end});
     if (group && group->active && group->active->ops->reached)
         first = MAX(first, group->active->ops->reached(group->active));
     return offsets.end - MIN(first, offsets.end);

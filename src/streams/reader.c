@@ -1,6 +1,9 @@
 /* A consumer of a stream: a walk through its log, with credit. */
 #include "streams/reader.h"
 
+#include "message/table.h"
+#include "streams/shared_group.h"
+
 static struct reader *reader_of(struct attachment *attachment)
 {
     return CONTAINER_OF(attachment, struct reader, attachment);
@@ -114,6 +117,8 @@ bool reader_attach(struct stream *stream, struct consumer *consumer, struct byte
         !reader_check_consumer(consumer, arguments, stream->queue.identity->label, err) ||
         !reader_parse_group(stream, arguments, &group, err))
         return false;
+    if (bytes_equal(table_string(arguments, GROUP_MODE_KEY), GROUP_MODE_SHARED))
+        return shared_group_attach(stream, consumer, group, arguments, start, err);
     struct reader *reader = xmalloc(sizeof *reader);
     *reader = (struct reader){.run.run = run};
     walker_init(&reader->walker, stream, &reader->run);

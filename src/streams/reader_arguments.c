@@ -73,7 +73,8 @@ bool reader_parse_group(const struct stream *stream, struct bytes arguments, str
     if (name->size == 0)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "invalid arg 'x-stream-group-mode' for %s: it needs 'x-stream-group'", label);
-    return bytes_equal(table_string(arguments, GROUP_MODE_KEY), BYTES("single")) ||
-           error_set(err, REPLY_PRECONDITION_FAILED, "invalid arg 'x-stream-group-mode' for %s: it must be 'single'",
-                     label);
+    struct bytes mode = table_string(arguments, GROUP_MODE_KEY);
+    return bytes_equal(mode, BYTES("single")) || bytes_equal(mode, GROUP_MODE_SHARED) ||
+           error_set(err, REPLY_PRECONDITION_FAILED,
+                     "invalid arg 'x-stream-group-mode' for %s: it must be 'single' or 'shared'", label);
 }

@@ -1,13 +1,7 @@
 /* A stream's logged state: its snapshot, and the entries that change it. */
 #include "base/logger.h"
+#include "streams/shared_state.h"
 #include "streams/stream_internal.h"
-
-enum control_kind {
-    CONTROL_TRIM = 1, /* varint first offset */
-    CONTROL_TRACK,    /* u8 enum tracked_kind | u8 size | name | varint value, or TRACKED_GONE */
-    CONTROL_REVIEWED, /* varint offset */
-    CONTROL_COMPACT,  /* as compaction_add_order() writes it */
-};
 
 enum section {
     SECTION_OFFSETS = SNAPSHOT_FIRST_MACHINE_SECTION,
@@ -15,6 +9,7 @@ enum section {
     SECTION_POSITIONS,
     SECTION_SKIPPED,
     SECTION_COMPACTION,
+    SECTION_SHARED,
 };
 
 static const enum section tracked_sections[] = {[TRACKED_SEQUENCE] = SECTION_SEQUENCES,
@@ -41,6 +36,9 @@ void state_save(struct replica *replica, struct buffer *out)
         tracking_save(&stream->tracked[kind], out);
         buffer_end_long(out, section);
     }
+    section = snapshot_begin_section(out, SECTION_SHARED);
+    shared_state_save(stream, out);
+    buffer_end_long(out, section);
 }
 
 bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
@@ -49,6 +47,8 @@ bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++)
         if (section == tracked_sections[kind])
             return tracking_restore(&stream->tracked[kind], bytes);
+    if (section == SECTION_SHARED)
+        return shared_state_restore(stream, bytes);
     struct scanner in = scanner_of(bytes);
     if (section == SECTION_COMPACTION) {
         compaction_take_order(stream, &in);
@@ -62,6 +62,7 @@ bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
 
 void state_reset(struct replica *replica)
 {
+    shared_state_clear(stream_of_replica(replica));
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++)
         tracking_clear(&stream_of_replica(replica)->tracked[kind]);
 }
@@ -128,7 +129,7 @@ bool state_has_room_for_position(const struct stream *stream)
 
 /* ---- Applying ---- */
 
-static void track(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value)
+void state_track(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value)
 {
     const struct tracked *victim = tracking_victim(&stream->tracked[kind], name);
     if (victim)
@@ -153,7 +154,7 @@ static void apply_tracked(struct stream *stream, struct scanner *in)
     if (value == TRACKED_GONE)
         tracking_remove(&stream->tracked[kind], name);
     else
-        track(stream, kind, name, value);
+        state_track(stream, kind, name, value);
 }
 
 static bool apply_chunk(struct stream *stream, const struct entry *entry)
@@ -165,7 +166,7 @@ static bool apply_chunk(struct stream *stream, const struct entry *entry)
         stream->oldest_timestamp = entry->timestamp;
     while (in.rest.size) {
         struct bytes reference = scan_short(&in);
-        track(stream, TRACKED_SEQUENCE, reference, scan_u64(&in));
+        state_track(stream, TRACKED_SEQUENCE, reference, scan_u64(&in));
     }
     return !chunk.malformed && !in.failed;
 }
@@ -180,6 +181,8 @@ static void apply_control(struct stream *stream, struct scanner *in)
         apply_tracked(stream, in);
     } else if (kind == CONTROL_COMPACT) {
         compaction_take_order(stream, in);
+    } else if (kind == CONTROL_SHARED) {
+        shared_state_apply(stream, in);
     } else if (kind == CONTROL_REVIEWED) {
         stream->reviewed_offset = scan_varint(in);
     } else {

@@ -3,6 +3,7 @@
 #include "queues/damaged_queue.h"
 #include "streams/consumer_group.h"
 #include "streams/errand.h"
+#include "streams/shared_group.h"
 #include "streams/stream_internal.h"
 #include "streams/tap.h"
 
@@ -67,6 +68,7 @@ static void advanced(struct replica *replica)
     struct stream *stream = stream_of_replica(replica);
     list_move_all(&replica->loop->soon, &stream->caught_up);
     appender_answer(&stream->appender);
+    shared_groups_note_commit(stream);
     if (stream->known_first_offset != stream->first_offset) {
         stream->known_first_offset = stream->first_offset;
         cursors_review(stream);
@@ -97,11 +99,13 @@ static void stop(struct queue *queue)
     struct stream *stream = stream_of(queue);
     timer_cancel(queue->host->loop, &stream->retention);
     groups_log_positions(stream);
+    shared_groups_stop(stream);
 }
 
 static void end_serving(struct stream *stream)
 {
     stream->serving = false;
+    shared_groups_close(stream);
     stop(&stream->queue);
     LIST_EACH (attachment, &stream->attachments, struct attachment, in_stream)
         attachment_drop(attachment, NULL);
@@ -123,6 +127,7 @@ static void changed_role(struct replica *replica)
         begin_serving(stream);
     } else {
         groups_log_positions(stream);
+        shared_groups_log_settled(stream);
         appender_suspend(&stream->appender, &stream->queue);
         end_serving(stream);
     }
@@ -144,6 +149,7 @@ static void refuse_purge(struct queue *queue, struct request *request)
 static void catch_up(struct queue *queue, struct request *request)
 {
     groups_log_positions(stream_of(queue));
+    shared_groups_log_settled(stream_of(queue));
     appender_await_request(&stream_of(queue)->appender, request);
 }
 
@@ -152,7 +158,7 @@ static struct queue_counts count(struct queue *queue)
     struct stream *stream = stream_of(queue);
     return (struct queue_counts){.ready = stream_committed_end(stream) - stream->first_offset -
                                           compaction_count_gaps(stream),
-                                 .unacked = stream->unacked_count,
+                                 .unacked = stream->unacked_count + shared_groups_count_unacked(stream),
                                  .consumers = stream->consumer_count};
 }
 

@@ -10,6 +10,14 @@
 
 #define TRACKED_GONE UINT64_MAX
 
+enum control_kind {
+    CONTROL_TRIM = 1, /* varint first offset */
+    CONTROL_TRACK,    /* u8 enum tracked_kind | u8 size | name | varint value, or TRACKED_GONE */
+    CONTROL_REVIEWED, /* varint offset */
+    CONTROL_COMPACT,  /* as compaction_add_order() writes it */
+    CONTROL_SHARED,   /* See shared_state.c. */
+};
+
 struct stream {
     struct queue queue;
     struct appender appender;
@@ -20,6 +28,7 @@ struct stream {
     uint64_t last_chunk_offset;
     uint64_t reviewed_offset; /* What the groups have skipped before this has been counted. */
     struct tracking tracked[TRACKED_KIND_COUNT];
+    struct hash_table shared; /* See shared_state.h. */
 
     struct compaction compaction;
     struct list taps, cursors;
@@ -35,6 +44,7 @@ struct stream {
     struct list attachments;
     uint64_t unacked_count;
     struct hash_table groups;
+    struct hash_table sharing; /* See shared_group.h. */
     uint64_t groups_wait_until;
     struct timer retention;
     uint64_t proposed_first_offset, proposed_reviewed_offset;
@@ -89,6 +99,8 @@ bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
 bool state_apply(struct replica *replica, const struct entry *entry);
 void state_save(struct replica *replica, struct buffer *out);
 void state_reset(struct replica *replica);
+/* While applying. */
+void state_track(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value);
 void state_propose_trim(struct stream *stream, uint64_t first_offset);
 void state_propose_position(struct stream *stream, struct bytes name, uint64_t position);
 void state_propose_compaction(struct stream *stream, const struct compaction_order *order);

@@ -1,6 +1,8 @@
 """Messages with one value of a header go out in order, one at a time."""
 import pika
 
+from harness import eventually
+
 
 def publish(site, bodies, **properties):
     """A body's first letter is its group."""
@@ -97,6 +99,44 @@ def test_limits_reach_blocked_messages(broker, kind):
     a1.ack()
     reader.expect("a4")
     dead.expect("a5")
+
+
+def pause_a(site, kind):
+    declare(site, kind, message_group_on_failure="pause")
+    publish(site, "a1 a2 b1")
+    reader = site.read("q")
+    a1, b1 = reader.expect("a1 b1")
+    b1.ack()
+    a1.reject(requeue=False)
+    eventually(lambda: site.count("dead") == 1)
+    publish(site, "a3 b2")
+    drain(reader, "b2")
+    publish(site, "b3")
+    reader.expect("b3")
+    site.disrupt("q")
+    reader = site.read("q")
+    drain(reader, "b3")
+    reader.expect_nothing()
+    return reader
+
+
+def test_a_group_is_paused_until_it_is_resumed(site, kind):
+    reader = pause_a(site, kind)
+    assert site.queue("q")["paused_groups"] == 1
+    site.api("POST", "queues/%2F/q/resume", {"group": "a"})
+    drain(reader, "a2 a3")
+
+
+def test_a_redriven_message_goes_to_the_head_of_its_group(site, kind):
+    pause_a(site, kind).close()
+    assert site.api("POST", "queues/%2F/dead/redrive", {}) == {"moved": 1}
+    site.disrupt("q")
+    reader = site.read("q")
+    while (delivery := reader.take(1)[0]).body == "b3":
+        delivery.ack()
+    assert delivery.body == "a1" and "x-delivery-count" not in delivery.headers
+    delivery.ack()
+    drain(reader, "a2 a3")
 
 
 def test_a_policy_turns_groups_on_for_what_is_queued(broker, kind):
