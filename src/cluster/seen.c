@@ -117,11 +117,14 @@ void seen_add(struct seen *seen, struct digest key, uint64_t time)
 
 static bool add_all(struct seen *seen, struct bytes digests, uint64_t time)
 {
-    for (struct digest key; digests.size >= sizeof key; digests = bytes_skip(digests, sizeof key)) {
-        memcpy(&key, digests.data, sizeof key);
-        seen_add(seen, key, time);
+    const struct digest *keys = (const void *)digests.data;
+    size_t count = digests.size / sizeof *keys;
+    for (size_t i = 0; i < count; i++) {
+        if (i + KEY_SET_LOOKAHEAD < count)
+            key_set_expect(&seen->set, &keys[i + KEY_SET_LOOKAHEAD]);
+        seen_add(seen, keys[i], time);
     }
-    return digests.size == 0;
+    return digests.size % sizeof *keys == 0;
 }
 
 void seen_encode_trailer(struct buffer *out, uint64_t window, struct bytes digests)
