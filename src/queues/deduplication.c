@@ -34,7 +34,7 @@ static bool outlives_restart(const struct queue *queue, const struct message *me
 struct message_key deduplication_look_up(struct appender *appender, struct queue *queue, const struct message *message,
                                          struct receipt receipt)
 {
-    struct message_key key = {KEY_NONE};
+    struct message_key key = {.kind = KEY_NONE};
     if ((message->flags & (MESSAGE_DEAD_LETTERED | MESSAGE_REDRIVEN)) || !find_key(queue, message, &key.digest))
         return key;
     key.kind = outlives_restart(queue, message) ? KEY_LASTING : KEY_FLEETING;

@@ -23,7 +23,7 @@ static inline struct message_key deduplication_check(struct appender *appender, 
 {
     return settings_have(&queue->identity->settings, SETTING_DEDUPLICATION_WINDOW)
                ? deduplication_look_up(appender, queue, message, receipt)
-               : (struct message_key){KEY_NONE};
+               : (struct message_key){.kind = KEY_NONE};
 }
 
 /* Straight after the message was added. */

@@ -16,7 +16,8 @@ def test_peek_gives_the_rows_of_get_and_changes_nothing(site, kind):
     assert [row["payload"] for row in rows] == list("abcd")
     assert peek(site, offset=1, count=2) == rows[1:3]
     assert peek(site, offset=4) == peek(site, count=0) == []
-    assert site.api("POST", "queues/%2F/q/get", {"count": 9, "ackmode": "ack_requeue_false", "encoding": "auto"}) == rows
+    get = {"count": 10, "ackmode": "ack_requeue_false", "encoding": "auto"}
+    assert site.api("POST", "queues/%2F/q/get", get) == rows
 
 
 def test_the_body_can_be_encoded_and_cut(broker):
@@ -35,7 +36,8 @@ def test_requests_are_checked(broker):
     assert broker.http("POST", "queues/%2F/q/resume", {}).status == 400
     broker.api("PUT", "users/u", {"password": "p", "tags": "management"})
     broker.api("PUT", "permissions/%2F/u", {"configure": ".*", "write": ".*", "read": "^$"})
-    for method, action, body in ("POST", "peek", {}), ("POST", "resume", {"group": "g"}), ("GET", "paused-groups", None):
+    calls = ("POST", "peek", {}), ("POST", "resume", {"group": "g"}), ("GET", "paused-groups", None)
+    for method, action, body in calls:
         assert broker.http(method, f"queues/%2F/q/{action}", body, "u:p").status == 401
         assert broker.http(method, f"queues/%2F/missing/{action}", body).status == 404
 
