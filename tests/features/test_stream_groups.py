@@ -221,6 +221,20 @@ def test_native_and_amqp_members_share_a_group(broker):
     assert group(broker)["offset"] == 4
 
 
+def test_a_full_stream_refuses_a_new_group_and_forgets_none(broker):
+    fill(broker, 1)
+    native = Native(broker.node)
+    for number in range(32768):
+        native.store(str(number), 0)
+    assert native.stored("32767") == 0
+    with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="406.*32768 groups"):
+        join(broker)
+    assert broker.http("PUT", "stream/groups/%2F/s/g", {"offset": 0}).status == 400
+    assert len(broker.api("GET", "stream/groups/%2F/s")) == 32768
+    broker.api("DELETE", "stream/groups/%2F/s/0")
+    join(broker).expect("0")
+
+
 def test_leveretctl_lists_moves_and_deletes_groups(broker):
     fill(broker, 3)
     broker.ctl("seek_stream_group", "s", "g", "next")
