@@ -10,6 +10,10 @@
 /* Asks the stream in the path, if the user may read it. */
 static void ask(struct api_call *call, struct query *query, api_handler *then)
 {
+    if (!api_has_queue(call)) {
+        api_reply_not_found(call);
+        return;
+    }
     struct declared_queue *stream =
         broker_use_stream(&call->client, ACCESS_READ, api_part(call, PART_QUEUE), &call->request.err);
     if (stream)
