@@ -23,7 +23,7 @@ static void on_answer(struct task *task)
     struct asking *asking = CONTAINER_OF(task, struct asking, query.request.done);
     struct api_call *call = asking->call;
     call->request.err = asking->query.request.err;
-    (request_failed(&call->request) ? api_refuse : call->then)(call);
+    request_complete(&call->request, call->broker->loop);
 }
 
 struct query *api_begin_query(struct api_call *call, enum query_kind kind)
@@ -33,10 +33,4 @@ struct query *api_begin_query(struct api_call *call, enum query_kind kind)
         (struct asking){.job.destroy = destroy, .call = call, .query = {.request.done.run = on_answer, .kind = kind}};
     call->job = &asking->job;
     return &asking->query;
-}
-
-void api_ask(struct api_call *call, struct queue *queue, struct query *query, api_handler *then)
-{
-    call->then = then;
-    queue_ask(queue, query);
 }

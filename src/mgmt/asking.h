@@ -3,8 +3,6 @@
 
 #include "mgmt/call.h"
 
-/* The caller fills in its question. */
+/* The caller fills in its question, and asks. The answer completes the call's request, for api_await(). */
 struct query *api_begin_query(struct api_call *call, enum query_kind kind);
-/* Refuses the call if the query fails, and otherwise runs `then`. */
-void api_ask(struct api_call *call, struct queue *queue, struct query *query, api_handler *then);
 struct query *api_query(const struct api_call *call);

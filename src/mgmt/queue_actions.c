@@ -2,61 +2,26 @@
 #include "broker/operations.h"
 #include "broker/redrive.h"
 #include "broker/remote.h"
+#include "mgmt/asking.h"
 #include "mgmt/message_row.h"
 #include "mgmt/routes.h"
 
 /* As many rows as a get gives at most. */
 enum { PEEK_COUNT_MAX = 32768 };
 
-struct action {
-    struct api_job job;
-    struct api_call *call;
-    struct query query;
-    struct message_row_format format;
-    struct redrive *redrive;
-};
-
-static struct action *action_of(const struct api_call *call)
+/* Answers the call if there is no such queue. */
+static bool check_queue(struct api_call *call)
 {
-    return CONTAINER_OF(call->job, struct action, job);
+    if (api_has_queue(call))
+        return true;
+    api_reply_error(call, STATUS_NOT_FOUND, "not_found", "queue_not_found");
+    return false;
 }
 
-static void end_action(struct api_job *job)
+static void ask(struct api_call *call, struct query *query, api_handler *then)
 {
-    struct action *action = CONTAINER_OF(job, struct action, job);
-    query_reset(&action->query);
-    redrive_end(action->redrive);
-    free(action);
-}
-
-/* Returns NULL, with the call answered, if there is no such queue. */
-static struct action *begin_action(struct api_call *call)
-{
-    if (!api_has_queue(call)) {
-        api_reply_error(call, STATUS_NOT_FOUND, "not_found", "queue_not_found");
-        return NULL;
-    }
-    struct action *action = xmalloc(sizeof *action);
-    *action = (struct action){.job.destroy = end_action, .call = call};
-    call->job = &action->job;
-    return action;
-}
-
-static void on_answer(struct task *task)
-{
-    struct action *action = CONTAINER_OF(task, struct action, query.request.done);
-    action->call->request.err = action->query.request.err;
-    request_complete(&action->call->request, action->call->broker->loop);
-}
-
-static void ask(struct action *action, enum query_kind kind, api_handler *then)
-{
-    struct api_call *call = action->call;
-    action->query.kind = kind;
-    action->query.request.done.run = on_answer;
     api_await(call,
-              !call->in.failed &&
-                  broker_ask_queue(&call->client, api_part(call, PART_QUEUE), &action->query, call->in.err),
+              !call->in.failed && broker_ask_queue(&call->client, api_part(call, PART_QUEUE), query, call->in.err),
               STATUS_NO_CONTENT, then);
 }
 
@@ -72,13 +37,13 @@ static uint64_t read_count(struct fields *in, const char *key, int64_t fallback)
 
 static void reply_with_messages(struct api_call *call)
 {
-    const struct action *action = action_of(call);
+    struct message_row_format format = message_row_read_format(&call->in);
     json_t *rows = json_array();
-    for (struct scanner in = scanner_of(buffer_bytes(&action->query.answer)); in.rest.size;) {
+    for (struct scanner in = scanner_of(buffer_bytes(&api_query(call)->answer)); in.rest.size;) {
         struct delivery delivery = {.remaining = scan_varint(&in)};
         delivery.redelivered = scan_u8(&in);
         if ((delivery.message = remote_scan_message(&in)))
-            json_array_append_new(rows, message_row(&delivery, action->format));
+            json_array_append_new(rows, message_row(&delivery, format));
         message_release(delivery.message);
     }
     api_reply(call, STATUS_OK, rows);
@@ -86,14 +51,14 @@ static void reply_with_messages(struct api_call *call)
 
 void api_peek(struct api_call *call)
 {
-    struct action *action = begin_action(call);
-    if (!action)
+    if (!check_queue(call))
         return;
     uint64_t offset = read_count(&call->in, "offset", 0), count = read_count(&call->in, "count", 1);
-    action->format = message_row_read_format(&call->in);
-    buffer_add_varint(&action->query.question, offset);
-    buffer_add_varint(&action->query.question, MIN(count, PEEK_COUNT_MAX));
-    ask(action, QUERY_PEEK, reply_with_messages);
+    message_row_read_format(&call->in); /* To refuse a bad one now. */
+    struct query *query = api_begin_query(call, QUERY_PEEK);
+    buffer_add_varint(&query->question, offset);
+    buffer_add_varint(&query->question, MIN(count, PEEK_COUNT_MAX));
+    ask(call, query, reply_with_messages);
 }
 
 /* ---- Message groups ---- */
@@ -101,7 +66,7 @@ void api_peek(struct api_call *call)
 static void reply_with_groups(struct api_call *call)
 {
     json_t *rows = json_array();
-    for (struct scanner in = scanner_of(buffer_bytes(&action_of(call)->query.answer)); in.rest.size;) {
+    for (struct scanner in = scanner_of(buffer_bytes(&api_query(call)->answer)); in.rest.size;) {
         json_t *row = json_object();
         document_set_text(row, "group", scan_short(&in));
         document_set_count(row, "messages", scan_varint(&in));
@@ -112,25 +77,36 @@ static void reply_with_groups(struct api_call *call)
 
 void api_list_paused_groups(struct api_call *call)
 {
-    struct action *action = begin_action(call);
-    if (action)
-        ask(action, QUERY_PAUSED_GROUPS, reply_with_groups);
+    if (check_queue(call))
+        ask(call, api_begin_query(call, QUERY_PAUSED_GROUPS), reply_with_groups);
 }
 
 void api_resume_group(struct api_call *call)
 {
-    struct action *action = begin_action(call);
-    if (!action)
+    if (!check_queue(call))
         return;
+    struct query *query = api_begin_query(call, QUERY_RESUME_GROUP);
     const json_t *group = fields_get(&call->in, "group");
     if (json_is_integer(group))
-        buffer_format(&action->query.question, "%" JSON_INTEGER_FORMAT, json_integer_value(group));
+        buffer_format(&query->question, "%" JSON_INTEGER_FORMAT, json_integer_value(group));
     else
-        buffer_add(&action->query.question, fields_string(&call->in, "group", FIELD_REQUIRED));
-    ask(action, QUERY_RESUME_GROUP, NULL);
+        buffer_add(&query->question, fields_string(&call->in, "group", FIELD_REQUIRED));
+    ask(call, query, NULL);
 }
 
 /* ---- Redrive ---- */
+
+struct redrive_job {
+    struct api_job job;
+    struct redrive *redrive;
+};
+
+static void end_redrive(struct api_job *job)
+{
+    struct redrive_job *own = CONTAINER_OF(job, struct redrive_job, job);
+    redrive_end(own->redrive);
+    free(own);
+}
 
 static enum death_reason read_reason(struct fields *in)
 {
@@ -147,13 +123,15 @@ static void reply_with_moved(struct api_call *call)
 
 void api_redrive(struct api_call *call)
 {
-    struct action *action = begin_action(call);
-    if (!action)
+    if (!check_queue(call))
         return;
+    struct redrive_job *own = xmalloc(sizeof *own);
+    *own = (struct redrive_job){.job.destroy = end_redrive};
+    call->job = &own->job;
     struct redrive_selection selection = {.count = read_count(&call->in, "count", INT64_MAX)};
     selection.reason = read_reason(&call->in);
     selection.origin = fields_name(&call->in, "queue", "");
     if (!call->in.failed)
-        action->redrive = redrive_start(&call->client, api_part(call, PART_QUEUE), selection, &call->request);
-    api_await(call, action->redrive, STATUS_OK, reply_with_moved);
+        own->redrive = redrive_start(&call->client, api_part(call, PART_QUEUE), selection, &call->request);
+    api_await(call, own->redrive, STATUS_OK, reply_with_moved);
 }

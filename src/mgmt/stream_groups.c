@@ -17,9 +17,8 @@ static void ask(struct api_call *call, struct query *query, api_handler *then)
     struct declared_queue *stream =
         broker_use_stream(&call->client, ACCESS_READ, api_part(call, PART_QUEUE), &call->request.err);
     if (stream)
-        api_ask(call, stream->handle, query, then);
-    else
-        api_refuse(call);
+        queue_ask(stream->handle, query);
+    api_await(call, stream, STATUS_OK, then);
 }
 
 static void ask_about_group(struct api_call *call, enum query_kind kind, api_handler *then)
