@@ -197,7 +197,7 @@ static void pass_gap(struct backlog *backlog, struct lane *lane, uint64_t end)
         lane->cursor = gap.end;
         lane->unread -= gap.end - gap.first;
         backlog->count -= gap.end - gap.first;
-        backlog->borrowed->missed(backlog->borrowed, gap);
+        backlog->borrowed->missed(backlog->borrowed, gap, false);
         settle_range(backlog, 0, gap, (struct tally){0});
     }
 }
@@ -413,7 +413,7 @@ void backlog_settle(struct backlog *backlog, const struct item *item)
     if (item->group)
         backlog->ends_turn(backlog, item->group);
     if (item->gone)
-        backlog->borrowed->missed(backlog->borrowed, (struct range){item->offset, item->offset + 1});
+        backlog->borrowed->missed(backlog->borrowed, (struct range){item->offset, item->offset + 1}, true);
     backlog_forget(backlog, item);
 }
 

@@ -31,8 +31,8 @@ struct item {
 struct borrowed_log {
     struct bytes prefix; /* Goes before each of the ledger's records, among the stream's own. */
     struct source *(*open)(struct borrowed_log *log, struct task *wake);
-    /* The source had no message for these offsets, which were owed. */
-    void (*missed)(struct borrowed_log *log, struct range offsets);
+    /* The source had no message for these offsets, which were owed. `was_read` if it had one before. */
+    void (*missed)(struct borrowed_log *log, struct range offsets, bool was_read);
 };
 
 /* For a heap. */

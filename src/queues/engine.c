@@ -254,7 +254,9 @@ static void stop(struct queue *queue)
     if (!engine->serving)
         return;
     limits_stop(engine);
-    if (queue->identity->spec.durable && count(queue).ready && engine->mark.delivered_end < engine->mark.proposed)
+    /* A stream may grow before its group's engine is next opened. */
+    bool has_undelivered = count(queue).ready || engine->ledger->borrowed;
+    if (queue->identity->spec.durable && has_undelivered && engine->mark.delivered_end < engine->mark.proposed)
         dispatch_propose_mark(engine, engine->mark.delivered_end);
 }
 
@@ -335,6 +337,11 @@ void engine_note_commit(struct queue *queue, uint64_t end)
     ledger_extend(engine_of(queue)->ledger, end);
     backlog_extend(&engine_of(queue)->backlog);
     dispatch_schedule(engine_of(queue));
+}
+
+uint64_t engine_read_end(struct queue *queue)
+{
+    return engine_of(queue)->backlog.lanes[0].cursor;
 }
 
 void engine_log_settled(struct queue *queue)

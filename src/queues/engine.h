@@ -12,5 +12,7 @@ struct queue *engine_open_borrowing(struct queue_host *host, struct queue_identi
                                     struct ledger *ledger, struct borrowed_log *log);
 /* The stream has applied entries, and its messages now end there. */
 void engine_note_commit(struct queue *queue, uint64_t end);
+/* All before this offset has been read from the stream, or passed over. */
+uint64_t engine_read_end(struct queue *queue);
 /* Passes the settlements so far to the appender, before it is suspended. */
 void engine_log_settled(struct queue *queue);

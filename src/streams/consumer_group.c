@@ -55,6 +55,8 @@ static struct consumer_group *create(struct stream *stream, struct bytes name, u
     struct consumer_group *group = xmalloc(sizeof *group);
     *group = (struct consumer_group){
         .stream = stream, .partition = partition, .elect.run = elect, .patience.fire = on_patience};
+    const struct tracked *delivered = state_find(stream, TRACKED_DELIVERED, name);
+    group->delivered_end = delivered ? delivered->value : 0;
     list_init(&group->members);
     hash_add(&stream->groups, &group->by_name, bytes_copy(name));
     return group;
@@ -140,6 +142,7 @@ uint32_t group_count_members(const struct stream *stream, struct bytes name)
 void consumer_group_move(struct consumer_group *group, uint64_t offset)
 {
     struct group_member *active = group->active;
+    group->delivered_end = 0;
     group->moved = !active || !active->ops->move;
     if (!group->moved) {
         active->ops->move(active, offset);

@@ -40,9 +40,10 @@ struct consumer_group {
     uint32_t member_count;
     uint16_t partition;
     struct group_member *active;
-    bool yielding;     /* That one has been told to stop. */
-    bool moved;        /* By a seek that no member has followed yet. */
-    uint64_t position; /* While it is on the next list. */
+    bool yielding;          /* That one has been told to stop. */
+    bool moved;             /* By a seek that no member has followed yet. */
+    uint64_t delivered_end; /* As TRACKED_DELIVERED, which is logged with the position. */
+    uint64_t position;      /* While it is on the next list. */
     struct list in_unlogged;
     struct task elect;
     struct timer patience;

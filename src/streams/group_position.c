@@ -31,12 +31,31 @@ struct stream_start group_place(struct stream *stream, struct bytes name, struct
     return (struct stream_start){START_OFFSET, target.value};
 }
 
+static bool is_logged(const struct consumer_group *group, enum tracked_kind kind, uint64_t value)
+{
+    const struct tracked *logged = state_find(group->stream, kind, group->by_name.key);
+    return logged && logged->value == value;
+}
+
+/* While all that was delivered is settled, an older mark does as well. */
+static bool has_unlogged_deliveries(const struct consumer_group *group)
+{
+    return group->delivered_end > group->position && !is_logged(group, TRACKED_DELIVERED, group->delivered_end);
+}
+
+static void log_position(const struct consumer_group *group)
+{
+    state_propose_position(group->stream, group->by_name.key, group->position);
+    if (has_unlogged_deliveries(group))
+        state_propose_tracked(group->stream, TRACKED_DELIVERED, group->by_name.key, group->delivered_end);
+}
+
 void groups_log_positions(struct stream *stream)
 {
     timer_cancel(stream_loop(stream), &stream->log_positions);
     for (struct consumer_group *group; (group = LIST_POP(&stream->unlogged, struct consumer_group, in_unlogged));)
         if (stream->serving)
-            state_propose_position(stream, group->by_name.key, group->position);
+            log_position(group);
 }
 
 static void on_delay(struct timer *timer)
@@ -50,8 +69,7 @@ void group_note_position(struct consumer_group *group, uint64_t position)
     group->position = position;
     if (list_linked(&group->in_unlogged))
         return;
-    const struct tracked *logged = state_find(stream, TRACKED_POSITION, group->by_name.key);
-    if (!stream->serving || (logged && logged->value == position))
+    if (!stream->serving || (is_logged(group, TRACKED_POSITION, position) && !has_unlogged_deliveries(group)))
         return;
     list_add(&stream->unlogged, &group->in_unlogged);
     stream->log_positions.fire = on_delay;
@@ -67,12 +85,18 @@ void group_store_position(struct stream *stream, struct bytes name, uint64_t pos
         state_propose_position(stream, name, position);
 }
 
+static void clear_history(struct stream *stream, struct bytes name)
+{
+    state_propose_tracked(stream, TRACKED_SKIPPED, name, TRACKED_GONE);
+    state_propose_tracked(stream, TRACKED_DELIVERED, name, TRACKED_GONE);
+}
+
 void group_seek(struct stream *stream, struct bytes name, uint64_t offset)
 {
     struct consumer_group *group = consumer_group_find(stream, name);
     groups_log_positions(stream);
     state_propose_position(stream, name, offset);
-    state_propose_tracked(stream, TRACKED_SKIPPED, name, TRACKED_GONE);
+    clear_history(stream, name);
     if (group)
         consumer_group_move(group, offset);
     shared_group_move(stream, name, offset);
@@ -87,7 +111,7 @@ void group_forget(struct stream *stream, struct bytes name)
         attachment_drop(LIST_FIRST(&group->members, struct group_member, in_group)->attachment, &cause);
     shared_group_forget(stream, name, &cause);
     state_propose_tracked(stream, TRACKED_POSITION, name, TRACKED_GONE);
-    state_propose_tracked(stream, TRACKED_SKIPPED, name, TRACKED_GONE);
+    clear_history(stream, name);
 }
 
 /* ---- Retention ---- */

@@ -64,14 +64,17 @@ static void hold(struct group_reader *own, uint64_t from, uint64_t offset)
     debt->offset = offset;
 }
 
-static enum log_read read_new(struct group_reader *own, struct walked *next)
+static enum log_read read_new(struct group_reader *own, struct walked *next, bool *redelivered)
 {
+    struct consumer_group *group = own->member.group;
     struct cursor *cursor = &own->reader->walker.cursor;
     enum log_read result = walker_next(&own->reader->walker, next);
     if (result == LOG_READ_FOUND && next->message) {
         uint64_t from = next->skipped ? own->frontier : next->offset;
         hold(own, from, next->offset);
         sorted_map_put(&own->owed, (struct sorted_pair){from, next->offset});
+        *redelivered = next->offset < group->delivered_end;
+        group->delivered_end = MAX(group->delivered_end, next->offset + 1);
     }
     if (cursor->target.key == TARGET_OFFSET && cursor->skipped == 0) {
         own->frontier = cursor->target.value;
@@ -123,7 +126,7 @@ enum log_read group_reader_next(struct reader *reader, struct walked *next, bool
         return LOG_READ_WAIT;
     const struct sorted_pair *requeued = sorted_map_from(&own->requeued, 0);
     *redelivered = requeued != NULL;
-    return requeued ? read_again(own, *requeued, next) : read_new(own, next);
+    return requeued ? read_again(own, *requeued, next) : read_new(own, next, redelivered);
 }
 
 /* ---- Settling ---- */
@@ -140,6 +143,9 @@ void group_reader_settle(struct reader *reader, const struct settlement *settlem
             forget(&own->owed, debt->from);
         roster_remove(&own->held, debt);
     }
+    /* It may be waiting for the stream to grow, and could then not be woken for these. */
+    if (comes_back)
+        task_cancel(&reader->run);
     group_reader_review(reader);
     if (!settlement->receipt.publisher)
         return;

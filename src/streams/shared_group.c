@@ -12,6 +12,7 @@ static const enum setting group_settings[] = {
     SETTING_DELIVERY_LIMIT,
     SETTING_DEAD_LETTER_EXCHANGE,
     SETTING_DEAD_LETTER_ROUTING_KEY,
+    SETTING_DEAD_LETTER_STRATEGY,
     SETTING_RETRY_TYPE,
     SETTING_RETRY_MIN,
     SETTING_RETRY_MAX,
@@ -33,7 +34,6 @@ struct shared_group {
     struct request ready;
     struct cursor placing;
 
-    uint64_t reached; /* The offset after the highest that this engine has delivered. */
     uint64_t skipped; /* For the header of the next delivery. */
 };
 
@@ -76,7 +76,6 @@ static void deliver(struct consumer *inner, const struct delivery *given)
     if (consumer->partition)
         table_add_string(&headers, PARTITION_KEY, group->identity.spec.name);
     group->skipped = 0;
-    group->reached = MAX(group->reached, given->offset + 1);
     struct delivery delivery = *given;
     delivery.id = member->next_id++;
     delivery.message =
@@ -156,14 +155,14 @@ static struct source *open_source(struct borrowed_log *log, struct task *wake)
     return stream_source_open(CONTAINER_OF(log, struct shared_group, log)->stream, wake);
 }
 
-/* Gaps of compaction are no loss. What was never delivered is reported when retention takes it. */
-static void note_missed(struct borrowed_log *log, struct range offsets)
+/* Gaps of compaction are no loss. What the engine had not read is reported when retention takes it. */
+static void note_missed(struct borrowed_log *log, struct range offsets, bool was_read)
 {
     struct shared_group *group = CONTAINER_OF(log, struct shared_group, log);
     uint64_t end = MIN(offsets.end, group->stream->first_offset);
     group->skipped += end - MIN(offsets.first, end);
-    if (offsets.first < MIN(end, group->reached))
-        group_report_skipped(group->stream, group->by_name.key, MIN(end, group->reached) - offsets.first);
+    if (was_read && offsets.first < end)
+        group_report_skipped(group->stream, group->by_name.key, end - offsets.first);
 }
 
 static void start_engine(struct task *task)
@@ -174,7 +173,7 @@ static void start_engine(struct task *task)
     tracking_remove(&stream->proposed[TRACKED_POSITION], group->by_name.key);
     struct ledger *ledger = &shared_state_find(stream, group->by_name.key)->ledger;
     ledger_extend(ledger, stream_committed_end(stream));
-    group->reached = group->skipped = 0;
+    group->skipped = 0;
     group->engine = engine_open_borrowing(stream->queue.host, &group->identity, &stream->appender, ledger, &group->log);
     LIST_EACH (member, &group->members, struct member, in_group)
         if (!member->attachment.cancelled)
@@ -278,6 +277,8 @@ static struct queue_identity identity_for(const struct stream *stream, struct by
     for (size_t i = 0; i < LENGTH(group_settings); i++)
         if (table_find(arguments, settings_argument(group_settings[i]), &field))
             table_add(&chosen, settings_argument(group_settings[i]), field);
+    /* A group has no length limit, but at-least-once dead-lettering is in force only with this. */
+    table_add_string(&chosen, settings_argument(SETTING_OVERFLOW), BYTES("reject-publish"));
     return (struct queue_identity){
         .spec = {.name = own->spec.name, .type = QUEUE_QUORUM, .durable = true, .arguments = buffer_bytes(&chosen)},
         .id = own->id,
@@ -292,13 +293,13 @@ static bool check_member(const struct stream *stream, struct bytes name, const s
     const struct shared_state *state = shared_state_find(stream, name);
     if (!settings_check_declare(&wanted->spec, wanted->label, err))
         return false;
+    if (consumer_group_find(stream, name))
+        return error_set(err, REPLY_PRECONDITION_FAILED, "%s has members that do not share it", wanted->label);
     if (group || state) {
         struct queue_spec current = wanted->spec;
         current.arguments = group ? group->identity.spec.arguments : state->arguments;
         return settings_check_redeclare(&current, &wanted->spec, wanted->label, err);
     }
-    if (consumer_group_find(stream, name))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "%s has members that do not share it", wanted->label);
     if (MAX(stream->shared.count, stream->sharing.count) >= SHARED_GROUPS_MAX)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "%s has %d shared groups, which is the limit; delete one first", stream->queue.identity->label,
@@ -346,7 +347,7 @@ uint64_t shared_group_count_unread(const struct stream *stream, struct bytes nam
 {
     const struct shared_group *group = find(stream, name);
     const struct shared_state *state = shared_state_find(stream, name);
-    offsets.first = MIN(MAX(offsets.first, group && group->engine ? group->reached : 0), offsets.end);
+    offsets.first = MIN(MAX(offsets.first, group && group->engine ? engine_read_end(group->engine) : 0), offsets.end);
     return offsets.end - offsets.first - (state ? ranges_overlap(&state->ledger.lanes[0].settled, offsets) : 0);
 }
 

@@ -12,7 +12,7 @@ bool shared_group_attach(struct stream *stream, struct consumer *consumer, struc
                          struct stream_start start, struct error *err);
 bool shared_group_exists(const struct stream *stream, struct bytes name);
 uint32_t shared_group_count_members(const struct stream *stream, struct bytes name);
-/* How many of these offsets it has yet to be given. */
+/* How many of these offsets it has yet to read. */
 uint64_t shared_group_count_unread(const struct stream *stream, struct bytes name, struct range offsets);
 /* These two do nothing to a name that is no shared group's. The second drops the members, for `cause`. */
 void shared_group_move(struct stream *stream, struct bytes name, uint64_t offset);

@@ -18,8 +18,7 @@ static struct shared_state *find(const struct stream *stream, struct bytes name)
 
 struct shared_state *shared_state_find(const struct stream *stream, struct bytes name)
 {
-    const struct tracked *proposed = tracking_find(&stream->proposed[TRACKED_POSITION], name);
-    return proposed && proposed->value == TRACKED_GONE ? NULL : find(stream, name);
+    return tracking_find(&stream->unshared, name) ? NULL : find(stream, name);
 }
 
 static struct buffer *begin_change(struct buffer *out, struct bytes name, enum change change)
@@ -44,6 +43,8 @@ void shared_state_propose(struct stream *stream, struct bytes name, struct bytes
 
 void shared_state_propose_removal(struct stream *stream, struct bytes name)
 {
+    const struct tracked *removals = tracking_find(&stream->unshared, name);
+    tracking_put(&stream->unshared, name, removals ? removals->value + 1 : 1);
     begin_change(appender_add_control(&stream->appender), name, CHANGE_REMOVE);
 }
 
@@ -66,6 +67,15 @@ static void destroy(struct stream *stream, struct shared_state *state)
     free(state);
 }
 
+static void note_removal_applied(struct stream *stream, struct bytes name)
+{
+    const struct tracked *removals = tracking_find(&stream->unshared, name);
+    if (removals && removals->value > 1)
+        tracking_put(&stream->unshared, name, removals->value - 1);
+    else
+        tracking_remove(&stream->unshared, name);
+}
+
 void shared_state_apply(struct stream *stream, struct scanner *in)
 {
     struct bytes name = scan_short(in);
@@ -79,7 +89,9 @@ void shared_state_apply(struct stream *stream, struct scanner *in)
     } else if (change == CHANGE_LEDGER && state) {
         ledger_apply_record(&state->ledger, in);
     } else {
-        if (change != CHANGE_REMOVE)
+        if (change == CHANGE_REMOVE)
+            note_removal_applied(stream, name);
+        else
             scanner_fail(in);
         return;
     }

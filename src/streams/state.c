@@ -10,11 +10,13 @@ enum section {
     SECTION_SKIPPED,
     SECTION_COMPACTION,
     SECTION_SHARED,
+    SECTION_DELIVERED,
 };
 
 static const enum section tracked_sections[] = {[TRACKED_SEQUENCE] = SECTION_SEQUENCES,
                                                 [TRACKED_POSITION] = SECTION_POSITIONS,
-                                                [TRACKED_SKIPPED] = SECTION_SKIPPED};
+                                                [TRACKED_SKIPPED] = SECTION_SKIPPED,
+                                                [TRACKED_DELIVERED] = SECTION_DELIVERED};
 
 /* ---- Snapshots ---- */
 
@@ -137,8 +139,10 @@ void state_track(struct stream *stream, enum tracked_kind kind, struct bytes nam
                        stream->queue.identity->label, TRACKED_MAX,
                        kind == TRACKED_SEQUENCE ? "publisher references" : "stored offsets",
                        BYTES_ARGS(victim->by_name.key));
-    if (victim && kind == TRACKED_POSITION)
+    if (victim && kind == TRACKED_POSITION) {
         tracking_remove(&stream->tracked[TRACKED_SKIPPED], victim->by_name.key);
+        tracking_remove(&stream->tracked[TRACKED_DELIVERED], victim->by_name.key);
+    }
     tracking_put(&stream->tracked[kind], name, value);
 }
 

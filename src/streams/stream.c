@@ -112,6 +112,7 @@ static void end_serving(struct stream *stream)
     errands_abandon(stream);
     compaction_end_serving(stream);
     hash_free(&stream->groups);
+    tracking_clear(&stream->unshared);
     chunk_notes_free(&stream->notes);
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++)
         tracking_clear(&stream->proposed[kind]);
@@ -215,6 +216,7 @@ struct queue *stream_open(struct queue_host *host, struct queue_identity *identi
     list_init(&stream->errands);
     compaction_init(stream);
     list_init(&stream->caught_up);
+    tracking_init(&stream->unshared);
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++) {
         tracking_init(&stream->tracked[kind]);
         tracking_init(&stream->proposed[kind]);

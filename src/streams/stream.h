@@ -6,9 +6,10 @@
 
 /* What a stream keeps by name. It is replicated, and outlives the messages. The numbers are stored. */
 enum tracked_kind {
-    TRACKED_SEQUENCE, /* A publisher's last publishing id. */
-    TRACKED_POSITION, /* A consumer's next offset, which is one more than a native client stores. */
-    TRACKED_SKIPPED,  /* How many messages retention has taken from a group since it was last moved, if any. */
+    TRACKED_SEQUENCE,  /* A publisher's last publishing id. */
+    TRACKED_POSITION,  /* A consumer's next offset, which is one more than a native client stores. */
+    TRACKED_SKIPPED,   /* How many messages retention has taken from a group since it was last moved, if any. */
+    TRACKED_DELIVERED, /* The offset after the highest that a group's AMQP members were given since then. */
     TRACKED_KIND_COUNT,
 };
 

@@ -45,6 +45,7 @@ struct stream {
     uint64_t unacked_count;
     struct hash_table groups;
     struct hash_table sharing; /* See shared_group.h. */
+    struct tracking unshared;  /* For each shared group, how many of its deletions have yet to commit. */
     uint64_t groups_wait_until;
     struct timer retention;
     uint64_t proposed_first_offset, proposed_reviewed_offset;

@@ -168,6 +168,15 @@ class Site:
         victim.start()
         self._channel = None
 
+    def restart(self):
+        """Stops all nodes cleanly, and starts them again."""
+        self.stop()
+        self.start()
+        self._channel = None
+
+    def leader(self, queue):
+        return eventually(lambda: next((node for node in self.nodes if node.name == self.queue(queue)["leader"]), None))
+
     def connect(self, user="guest", password="guest"):
         """Returns a channel with confirms, on a new connection."""
         parameters = pika.ConnectionParameters(HOST, self.node.port, credentials=pika.PlainCredentials(user, password))

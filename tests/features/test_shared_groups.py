@@ -4,14 +4,15 @@ import datetime
 import pika
 import pytest
 
-from harness import eventually
-from streams import await_group, group, seek, words
+from harness import Reader, eventually, spell
+from streams import Native, await_group, group, seek, sized, words
 
 DEAD = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
 
 
-def join(site, prefetch=100, stream_offset="first", **arguments):
-    return site.read("s", prefetch, stream_group="g", stream_group_mode="shared", stream_offset=stream_offset, **arguments)
+def join(site, prefetch=100, stream_offset="first", queue="s", **arguments):
+    return site.read(queue, prefetch, stream_group="g", stream_group_mode="shared", stream_offset=stream_offset,
+                     **arguments)
 
 
 def fill(site, bodies, **arguments):
@@ -53,13 +54,12 @@ def test_retries_and_the_limit_are_the_groups_own(site):
     waits, dies, rejected, fine = member.take(4)
     waits.nack()
     rejected.reject(requeue=False)
-    site.read("dead").expect("rejected").ack()
     fine.ack()
     dies.reject()
     dies = member.expect("dies")
     assert dies.headers["x-delivery-count"] == 1
     dies.reject()
-    eventually(lambda: site.count("dead") == 1)
+    site.read("dead").expect("rejected dies")
     member.sync()
     site.publish("s", "later")
     site.disrupt("s")
@@ -147,3 +147,137 @@ def test_retention_that_overtakes_a_group_is_reported(broker):
         delivery.ack()
     member.sync()
     await_group(broker, offset=100, skipped=skipped)
+
+
+def test_gaps_and_undecodable_messages_are_passed_and_not_skipped(site):
+    site.declare("s", "stream", stream_max_segment_size_bytes=1000, stream_compaction_header="key")
+    site.publish("s", "a", headers={"key": 1})
+    member = join(site, 1)
+    held = member.expect("a")
+    site.publish("s", "b c", headers={"key": 1})
+    Native(site.leader("s")).publish([sized(b"no AMQP 1.0")])
+    site.publish("s", "x" * 3000)
+    site.api("POST", "queues/%2F/s/compact")
+    held.ack()
+    assert member.expect("c").headers == {"key": 1, "x-stream-offset": 2}
+    member.sync()
+    member.close()
+    site.disrupt("s")
+    Native(site.leader("s")).publish([sized(b"no AMQP 1.0")], first_id=2)
+    for delivery in join(site).expect("c " + "x" * 3000):
+        delivery.ack()
+    await_group(site, offset=6, skipped=0)
+
+
+def test_members_compete_for_all_partitions_of_a_super_stream(broker):
+    broker.api("PUT", "stream/super-streams/%2F/all", {"partitions": 2})
+    for key in "01":
+        broker.publish(key, f"a{key} b{key}", exchange="all")
+    first, second = join(broker, 1, queue="all"), join(broker, 1, queue="all")
+    taken = first.take(1) + second.take(1)
+    for _ in range(2):
+        taken[-1].ack()
+        taken += second.take(1)
+    assert sorted((delivery.body, delivery.headers["x-stream-partition"]) for delivery in taken) == [
+        ("a0", "all-0"), ("a1", "all-1"), ("b0", "all-0"), ("b1", "all-1")]
+    first.close()
+    taken[-1].ack()
+    second.expect(taken[0].body).ack()
+    for partition in "all-0", "all-1":
+        await_group(broker, stream=partition, offset=2, members=1)
+
+
+def test_a_delivery_times_out_and_a_late_ack_is_harmless(broker):
+    broker.declare("dead", "quorum")
+    fill(broker, "a")
+    member = join(broker, visibility_timeout=50, delivery_limit=1, **DEAD)
+    for delivery in member.expect("a a"):
+        eventually(lambda: broker.count("dead") == 1)
+        delivery.ack()
+    member.expect_nothing()
+    await_group(broker, offset=1)
+
+
+def test_only_the_culprit_of_a_lost_member_is_dead_lettered(site):
+    settings = {"isolate_failures": True, "delivery_limit": 1, **DEAD}
+    site.declare("dead", "quorum")
+    fill(site, "a culprit b")
+    member = join(site, **settings)
+    member.expect("a culprit b")
+    member.close()
+    await_group(site, members=0)
+    site.disrupt("s")
+    member = join(site, **settings)
+    member.expect("a").ack()
+    member.expect("culprit")
+    member.close()
+    join(site, **settings).expect("b").ack()
+    site.read("dead").expect("culprit")
+    await_group(site, offset=3)
+
+
+def test_a_snapshot_and_a_clean_restart_keep_the_ledger(broker):
+    fill(broker, "a b c", stream_max_segment_size_bytes=1000, stream_compaction_header="key")
+    member = join(broker, delivery_limit=5)
+    a, b, c = member.expect("a b c")
+    a.ack()
+    c.ack()
+    b.nack()
+    member.expect("b")
+    for _ in range(2):
+        broker.publish("s", "x" * 3000, headers={"key": 1})
+        member.take(1)[0].ack()
+    member.close()
+    await_group(broker, members=0)
+    # It removes the group's records with the message, so that only the snapshot has them.
+    broker.api("POST", "queues/%2F/s/compact")
+    assert broker.count("s") == 4
+    broker.restart()
+    broker.publish("s", "d")
+    with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="406.*x-delivery-limit"):
+        join(broker)
+    b, d = join(broker, delivery_limit=5).expect("b d")
+    assert (b.headers["x-delivery-count"], b.redelivered, d.redelivered) == (2, True, False)
+
+
+def test_what_is_published_after_a_clean_restart_is_not_called_redelivered(broker):
+    fill(broker, "a")
+    member = join(broker)
+    member.expect("a").ack()
+    member.sync()
+    broker.restart()
+    broker.publish("s", "b")
+    assert not join(broker).expect("b").redelivered
+
+
+def test_a_dead_letter_can_wait_for_its_target(site):
+    settings = {"dead_letter_strategy": "at-least-once", **DEAD}
+    fill(site, "a")
+    member = join(site, **settings)
+    member.expect("a").reject(requeue=False)
+    member.sync()
+    member.close()
+    site.disrupt("s")
+    member = join(site, **settings)
+    member.expect_nothing()
+    assert group(site)["offset"] == 0
+    site.declare("dead", "quorum")
+    site.read("dead").expect("a")
+    await_group(site, offset=1)
+
+
+@pytest.mark.parametrize("has_target", [True, False])
+def test_a_seek_or_a_deletion_may_meet_dead_letters_on_their_way(broker, has_target):
+    settings = {"dead_letter_strategy": "at-least-once", **DEAD}
+    if has_target:
+        broker.declare("dead", "quorum")
+    fill(broker, words(0, 50))
+    member = join(broker, **settings)
+    for _ in range(5):
+        member.channel.basic_nack(member.expect(words(0, 50))[-1].tag, multiple=True, requeue=False)
+        seek(broker, "first")
+    last = member.expect(words(0, 50))[-1]
+    Reader(member.channel, "s", 1, spell(stream_group="g", stream_group_mode="shared", **settings))
+    member.channel.basic_nack(last.tag, multiple=True, requeue=False)
+    broker.api("DELETE", "stream/groups/%2F/s/g")
+    assert not any(delivery.redelivered for delivery in join(broker).expect(words(0, 50)))

@@ -86,7 +86,7 @@ def test_the_latest_of_each_key_stays_on_every_member(site):
 
 def test_chunks_and_batches_are_split_at_the_gaps(site):
     declare(site)
-    native = Native(next(node for node in site.nodes if node.name == eventually(lambda: site.queue("s")["leader"])))
+    native = Native(site.leader("s"))
     untouched = [batch(message("f", "5"), message("g", "6")), sized(b"no AMQP 1.0")]
     broken_up = batch(message("c", "2"), message("d", "3"), message("e", "4"))
     native.publish([message("a", "0"), message("b", "1"), broken_up, *untouched, message("h", "8")])
@@ -144,7 +144,7 @@ def test_a_member_that_was_down_does_not_keep_a_deleted_key(site):
 @pytest.mark.parametrize("site", [3], indirect=True)
 def test_a_member_that_is_rebuilt_from_split_chunks_counts_and_reads_them(site):
     declare(site)
-    leader = eventually(lambda: next((node for node in site.nodes if node.name == site.queue("s")["leader"]), None))
+    leader = site.leader("s")
     absent = next(node for node in reversed(site.nodes) if node is not leader)
     absent.stop(signal.SIGKILL)
     put(site, "a", "0")

@@ -265,3 +265,25 @@ def test_a_peek_gives_messages_by_offset_and_moves_no_group(site):
     assert peek(2, 2) == [("2", 2, 2), ("3", 3, 1)]
     assert peek(4, 10) == [("4", 4, 0)] and peek(5, 1) == []
     assert group(site)["offset"] == 1
+
+
+def test_a_member_that_has_caught_up_gets_what_it_requeues(broker):
+    fill(broker, 1)
+    member = join(broker)
+    member.expect("0").nack()
+    assert member.expect("0").redelivered
+
+
+def test_what_another_member_was_given_is_marked_redelivered(site):
+    fill(site, 4)
+    first, second = join(site, 2), join(site, 3)
+    assert not any(delivery.redelivered for delivery in first.expect("0 1"))
+    first.close()
+    assert [delivery.redelivered for delivery in second.expect("0 1 2")] == [True, True, False]
+    second.close()
+    await_group(site, members=0)
+    site.disrupt("s")
+    third = join(site)
+    assert [delivery.redelivered for delivery in third.expect("0 1 2 3")] == [True, True, True, False]
+    seek(site, "first")
+    assert not any(delivery.redelivered for delivery in third.expect("0 1 2 3"))
