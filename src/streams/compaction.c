@@ -42,6 +42,11 @@ uint64_t compaction_closed_end(const struct stream *stream)
     return end_through(stream, stream->appender.replica.applied.index, true);
 }
 
+uint64_t compaction_end_on_all(const struct stream *stream)
+{
+    return end_through(stream, replica_index_on_all(&stream->appender.replica), false);
+}
+
 uint64_t compaction_count_gaps(const struct stream *stream)
 {
     const struct log *log = stream->appender.replica.log;
@@ -96,7 +101,7 @@ static void propose(struct stream *stream)
         .end = stream->appender.offsets.end,
         .closed_end = compaction_closed_end(stream),
         /* A member that has the older values of a key, and never got its tombstone, would keep them for good. */
-        .tombstone_end = end_through(stream, replica_index_on_all(&stream->appender.replica), false),
+        .tombstone_end = compaction_end_on_all(stream),
         .tombstone_time = now - MIN(grace_of(stream), now),
     };
     set_header(&order, header_of(stream));

@@ -48,6 +48,8 @@ void answer_compact(struct stream *stream, struct query *query);
 uint64_t compaction_count_gaps(const struct stream *stream);
 /* The end of its closed and committed segments. */
 uint64_t compaction_closed_end(const struct stream *stream);
+/* The end of the segments that every member has, as far as the leader knows. */
+uint64_t compaction_end_on_all(const struct stream *stream);
 
 /* An order, in a control entry or a snapshot. */
 void compaction_add_order(struct buffer *out, const struct compaction_order *order);

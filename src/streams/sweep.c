@@ -33,8 +33,9 @@ struct sweep {
     size_t key_count;
     struct buffer scratch;
     struct ranges dead;
-    struct range tallied; /* The segment that is being read. */
-    uint64_t tally;       /* Its messages so far. */
+    struct walked first_tombstone; /* Among the dead, without its message. Its timestamp is zero if there is none. */
+    struct range tallied;          /* The segment that is being read. */
+    uint64_t tally;                /* Its messages so far. */
     uint64_t edited_end;
     struct log_edit edit;
     bool editing;    /* A disk thread reads `dead`. */
@@ -105,6 +106,14 @@ static void finish(struct sweep *sweep)
 
 static void begin_pass(struct sweep *sweep);
 
+/* A member that was added after the order may have been sent a key's older values, and must get its tombstone too. */
+static bool would_lose_tombstone(const struct sweep *sweep, struct range offsets)
+{
+    uint64_t end = MIN(offsets.end, sweep->order.tombstone_end);
+    return sweep->stream->serving && sweep->first_tombstone.timestamp &&
+           MAX(offsets.first, sweep->first_tombstone.offset) < end && compaction_end_on_all(sweep->stream) < end;
+}
+
 static void edit_next(struct sweep *sweep)
 {
     struct log *log = log_of(sweep);
@@ -116,6 +125,11 @@ static void edit_next(struct sweep *sweep)
             continue;
         /* A follower's last segments may have been replaced by a copy from the leader meanwhile. */
         if (!span.is_closed || span.last_index > sweep->stream->appender.replica.applied.index) {
+            go_on(sweep, finish);
+            return;
+        }
+        if (would_lose_tombstone(sweep, span.offsets)) {
+            sweep->result.oldest_tombstone = sweep->first_tombstone.timestamp;
             go_on(sweep, finish);
             return;
         }
@@ -161,10 +175,13 @@ static void note_tombstone(struct sweep *sweep, const struct walked *tombstone)
     const struct compaction_order *order = &sweep->order;
     if (tombstone->offset + 1 == order->end)
         return;
-    if (tombstone->offset < order->tombstone_end && tombstone->timestamp <= order->tombstone_time)
+    if (tombstone->offset < order->tombstone_end && tombstone->timestamp <= order->tombstone_time) {
         mark_dead(sweep, tombstone->offset);
-    else if (!sweep->result.oldest_tombstone)
+        if (!sweep->first_tombstone.timestamp)
+            sweep->first_tombstone = (struct walked){.offset = tombstone->offset, .timestamp = tombstone->timestamp};
+    } else if (!sweep->result.oldest_tombstone) {
         sweep->result.oldest_tombstone = tombstone->timestamp;
+    }
 }
 
 static void note_message(struct sweep *sweep, const struct walked *next)
@@ -256,6 +273,7 @@ static void begin_pass(struct sweep *sweep)
     sweep->window_end = sweep->closed_end;
     sweep->edited_end = first;
     sweep->key_count = 0;
+    sweep->first_tombstone = (struct walked){0};
     key_table_open(&sweep->keys, MIN(sweep->closed_end - first, PASS_SIZE_MAX));
     walker_place(&sweep->walker, (struct stream_start){START_OFFSET, first});
     go_on(sweep, read_on);

@@ -485,3 +485,39 @@ Test(failover, refused_messages_wait_for_a_dead_letter_target_only_within_the_ca
     const struct message_cache *cache = &hosts[0].node.broker->cache;
     cr_assert(cache->used > 0 && cache->used <= cache->budget + 5 * KIB);
 }
+
+/* It fills a segment, or else is a tombstone. */
+static void publish_keyed(struct queue *stream, const char *key, bool deletes)
+{
+    struct message *plain = deletes ? message_create(&(struct message_parts){.properties = BYTES("\0\0")})
+                                    : numbered_create((struct numbered){.size = 2000});
+    struct message *message = message_with_headers(plain, TABLE(ENTRY("key", field_string(key))));
+    queue_publish(stream, message, (struct receipt){0});
+    message_release(message);
+    message_release(plain);
+    world_run(world, 200);
+}
+
+Test(failover, compaction_keeps_a_tombstone_for_a_member_that_was_added_after_it_began)
+{
+    struct bytes arguments = TABLE(
+        ENTRY("x-initial-cluster-size", field_long(1)), ENTRY("x-stream-max-segment-size-bytes", field_long(1000)),
+        ENTRY("x-stream-compaction-header", field_string("key")), ENTRY("x-stream-compaction-grace", field_long(0)));
+    struct queue *stream = declare(&hosts[0], queue_spec_of("keyed", QUEUE_STREAM, arguments))->local;
+    stream->host->compacting = true; /* As if another stream had the turn. */
+    publish_keyed(stream, "a", false);
+    publish_keyed(stream, "a", true);
+    publish_keyed(stream, "b", false);
+    world_run(world, 10000);
+
+    world_isolate(world, 2, true);
+    struct command command = {
+        .kind = COMMAND_MOVE_MEMBER, .id = stream->identity->id, .owner = id_of(&hosts[2]), .flags = FLAG_ADD};
+    topology_submit(&hosts[0].node.broker->topology, &command, NULL);
+    world_run(world, 500);
+    stream->host->compacting = false;
+    world_run(world, 10000);
+    cr_assert_eq(queue_count(stream).ready, 2);
+    world_heal(world);
+    AWAIT(100000, queue_count(stream).ready == 1);
+}
