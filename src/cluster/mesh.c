@@ -21,7 +21,8 @@ enum {
     FRAME_PREFIX_SIZE = 4,
 };
 
-/* One link. It becomes a peer with the other side's hello. */
+/* One link. Two nodes may dial each other, and must keep the same link without ever using the other, so the lower one
+ * chooses. There it becomes a peer with the other side's hello, and at the higher with the frame that follows that. */
 struct wire {
     struct peer peer;
     struct mesh *mesh;
@@ -29,6 +30,7 @@ struct wire {
     struct link_user user;
     struct list in_mesh;
     struct mesh_contact *contact; /* NULL if the other side dialed. */
+    bool greeted;
     unsigned silent_ticks;
     struct buffer early;
     const char *doom;
@@ -207,12 +209,44 @@ static bool check_stranger(struct mesh *mesh, const struct node_identity *node, 
     return !mesh->admit || mesh->admit(mesh, node, err);
 }
 
-/* When two nodes dial each other at once, both keep the link that the lower one dialed. */
-static bool supersedes(const struct wire *wire, const struct wire *old)
+static void send_heartbeat(struct wire *wire)
 {
-    bool we_are_lower = wire->mesh->self.node.id < wire->peer.node.id;
-    return wire->peer.node.boot != old->peer.node.boot || !wire->contact == !old->contact ||
-           (wire->contact != NULL) == we_are_lower;
+    begin_frame(wire->mesh, link_output(wire->link), MESH_OWN);
+    mesh_end(wire->mesh);
+}
+
+static void make_peer(struct wire *wire)
+{
+    struct mesh *mesh = wire->mesh;
+    struct peer *old = mesh_find(mesh, wire->peer.node.id);
+    if (old)
+        end_wire(wire_of(old), NULL);
+    else
+        logger_info("node %s is up", wire->peer.node.name);
+    wire->silent_ticks = 0;
+    list_add(&mesh->peers, &wire->peer.in_mesh);
+    tell_services(mesh, &wire->peer, true);
+}
+
+/* A link that is in use stays, because to replace it would look like a failure. If it is dead, that soon shows. */
+static void choose(struct wire *wire)
+{
+    const struct peer *old = mesh_find(wire->mesh, wire->peer.node.id);
+    if (old && old->node.boot == wire->peer.node.boot) {
+        end_wire(wire, NULL);
+        return;
+    }
+    send_heartbeat(wire);
+    make_peer(wire);
+}
+
+static void take_choice(struct wire *wire)
+{
+    struct error err;
+    if (check_stranger(wire->mesh, &wire->peer.node, &err))
+        make_peer(wire);
+    else
+        end_wire(wire, err.text);
 }
 
 static void meet(struct wire *wire, struct scanner *in)
@@ -231,17 +265,11 @@ static void meet(struct wire *wire, struct scanner *in)
     }
     if (wire->contact)
         wire->contact->node = node->id;
-    struct peer *old = mesh_find(mesh, node->id);
-    if (is_self || (old && !supersedes(wire, wire_of(old)))) {
+    wire->greeted = true;
+    if (is_self)
         end_wire(wire, NULL);
-        return;
-    }
-    if (old)
-        end_wire(wire_of(old), NULL);
-    else
-        logger_info("node %s is up", node->name);
-    list_add(&mesh->peers, &wire->peer.in_mesh);
-    tell_services(mesh, &wire->peer, true);
+    else if (mesh->self.node.id < node->id)
+        choose(wire);
 }
 
 /* ---- Receiving ---- */
@@ -281,6 +309,9 @@ static size_t on_receive(struct link_user *user, struct bytes input)
             break;
         } else if (is_peer(wire)) {
             take_frame(wire, scan_long(&in));
+        } else if (wire->greeted) {
+            scan_long(&in);
+            take_choice(wire);
         } else {
             struct scanner hello = scanner_of(scan_long(&in));
             meet(wire, &hello);
@@ -402,10 +433,8 @@ static void tick(struct timer *timer)
     LIST_EACH (wire, &mesh->wires, struct wire, in_mesh) {
         if (wire->link && ++wire->silent_ticks > (is_peer(wire) ? SILENT_TICKS_MAX : HELLO_TICKS_MAX))
             end_wire(wire, "it has gone silent");
-        if (wire->link && is_peer(wire)) {
-            begin_frame(mesh, link_output(wire->link), MESH_OWN);
-            mesh_end(mesh);
-        }
+        if (wire->link && is_peer(wire))
+            send_heartbeat(wire);
     }
     for (size_t i = 0; i < mesh->contacts.count; i++)
         dial_if_due(mesh, *(struct mesh_contact **)ring_at(&mesh->contacts, i));

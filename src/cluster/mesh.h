@@ -3,6 +3,7 @@
  *
  *   frame:  u32 size of the rest | u8 service | payload
  *   hello:  "LEVERET1" | u16 oldest version | u16 newest version | u64 node | u64 boot | u64 cluster | name | address
+ * After the hellos, the node with the lower id ends the link, or sends an empty frame to say that it keeps it.
  *
  * A node can send to itself too. Threading: loop thread only. Failure: a frame that makes no sense ends its link. */
 #pragma once

@@ -1,0 +1,36 @@
+/* The links between nodes. */
+#include "simulation/world.h"
+
+enum { HOSTS = 3, SEEDS = 12 };
+
+static unsigned ups, downs;
+
+static void count_change(struct mesh_service *service, const struct peer *peer, bool up)
+{
+    (void)service, (void)peer;
+    ++*(up ? &ups : &downs);
+}
+
+static enum mesh_verdict take_heartbeat(struct mesh_service *service, struct peer *peer, struct scanner *in)
+{
+    (void)service, (void)peer, (void)in;
+    return MESH_TAKEN;
+}
+
+Test(mesh, nodes_that_dial_each_other_at_once_never_replace_a_link)
+{
+    static struct mesh_service watcher = {take_heartbeat, count_change};
+    static struct world world;
+    for (unsigned seed = 1; seed <= SEEDS; seed++) {
+        ups = downs = 0;
+        world_init(&world, seed, HOSTS, HOSTS);
+        world.delay_max = 5 * seed;
+        for (unsigned i = 0; i < HOSTS; i++) {
+            host_start(&world.hosts[i]);
+            world.hosts[i].node.broker->cluster.mesh.services[MESH_OWN] = &watcher;
+        }
+        world_run(&world, 2000);
+        cr_expect(ups == HOSTS * (HOSTS - 1) && downs == 0, "seed %u: %u up, %u down", seed, ups, downs);
+        world_free(&world);
+    }
+}
