@@ -26,18 +26,20 @@ static uint64_t visibility_timeout(const struct channel_consumer *consumer)
     return queue ? (uint64_t)settings_integer(&queue->identity->settings, SETTING_VISIBILITY_TIMEOUT, 0) : 0;
 }
 
-static bool is_overdue(const struct channel *channel, const struct sent_delivery *sent)
+static uint64_t age_of(const struct channel *channel, const struct sent_delivery *sent)
 {
-    uint64_t age = channel->connection->loop->now - sent->time, visibility = visibility_timeout(sent->consumer);
-    return age > visibility && age - visibility > (uint64_t)settle_time_limit(sent->consumer);
+    return channel->connection->loop->now - sent->time;
 }
 
-/* Their queues took them back long ago, and their channel stays open. */
+/* Their queues have taken them back, and their channel stays open. Were they kept, a consumer that never settles would
+ * add to them with every timeout. */
 static void forget_timed_out(struct channel *channel)
 {
     struct settler settler = {.channel = channel};
-    for (struct sent_delivery *sent;
-         (sent = roster_first(&channel->unacked)) && visibility_timeout(sent->consumer) && is_overdue(channel, sent);) {
+    for (struct sent_delivery *sent; (sent = roster_first(&channel->unacked));) {
+        uint64_t timeout = visibility_timeout(sent->consumer);
+        if (timeout == 0 || age_of(channel, sent) <= timeout + timeout / 16 + TIMEOUT_CHECK_INTERVAL)
+            break;
         channel->forgotten_tag = roster_id(sent);
         take(&settler, sent, OUTCOME_FAIL, true);
     }
@@ -53,7 +55,8 @@ static void check_time(struct timer *timer)
         return;
     int64_t limit = settle_time_limit(oldest->consumer);
     /* While we do not read a connection for an alarm, its acks cannot arrive. */
-    if (!is_overdue(channel, oldest) || (channel->connection->paused & PAUSE_FOR_ALARM)) {
+    if (age_of(channel, oldest) <= (uint64_t)limit || visibility_timeout(oldest->consumer) ||
+        (channel->connection->paused & PAUSE_FOR_ALARM)) {
         settle_watch_time(channel);
         return;
     }

@@ -141,6 +141,8 @@ void returns_close(struct engine *engine);
 
 /* leases.c: the visibility timeout. The first follows each delivery. */
 void leases_add(struct engine *engine, struct subscription *subscription);
+/* Starts to time what was delivered under no timeout, or under a longer one. */
+void leases_configure(struct engine *engine);
 void leases_close(struct engine *engine, struct subscription *subscription);
 
 /* peek.c */

@@ -35,6 +35,8 @@ static void expire(struct timer *timer)
 
 void leases_add(struct engine *engine, struct subscription *subscription)
 {
+    if (subscription->consumer->sifts)
+        return;
     if (!subscription->leases) {
         subscription->leases = xmalloc(sizeof *subscription->leases);
         *subscription->leases = (struct leases){engine, subscription, RING_OF(struct lease), {.fire = expire}};
@@ -48,6 +50,15 @@ void leases_add(struct engine *engine, struct subscription *subscription)
     *(struct lease *)ring_push(&leases->runs) = (struct lease){due, subscription->next_id};
     if (leases->runs.count == 1 && (!timer_is_set(&leases->timer) || leases->timer.due != due))
         await_first(leases);
+}
+
+void leases_configure(struct engine *engine)
+{
+    if (engine->limits.visibility == UINT64_MAX)
+        return;
+    LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
+        if (subscription->unacked.count)
+            leases_add(engine, subscription);
 }
 
 void leases_close(struct engine *engine, struct subscription *subscription)

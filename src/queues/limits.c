@@ -146,6 +146,7 @@ void limits_configure(struct engine *engine)
     limits->overflow = (enum overflow)limit_of(engine, SETTING_OVERFLOW, OVERFLOW_DROP_HEAD);
     limits->guarded |= limits->length != UINT64_MAX || limits->size != UINT64_MAX;
     limits->full = false;
+    leases_configure(engine);
     engine_open_groups(engine);
     engine->backlog.logs_all = engine->groups ||
                                limit_of(engine, SETTING_RETRY_TYPE, RETRY_DISABLED) != RETRY_DISABLED ||

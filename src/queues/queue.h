@@ -70,6 +70,7 @@ struct consumer {
     void *state;         /* The queue's. */
 
     bool polls; /* It takes messages only through queue_get(), and does not count as a consumer. */
+    bool sifts; /* It is the broker's own, and handles nothing: it is not timed, and its loss is no return. */
     bool no_ack, exclusive;
     bool shares_prefetch; /* Its channel has a limit for all its consumers together. */
     uint16_t prefetch;    /* Zero for no limit. */

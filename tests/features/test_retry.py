@@ -108,17 +108,26 @@ def test_a_delivery_that_is_not_settled_in_time_goes_to_another_consumer(site, k
     eventually(lambda: site.queue("q")["messages"] == 0)
 
 
-def test_timeouts_count_towards_the_delivery_limit_and_never_close_the_channel(broker, kind):
-    broker.declare_with_dead_letters("q", kind, visibility_timeout=20, delivery_limit=2, consumer_timeout=1)
+@pytest.mark.parametrize("patience", [1, HOUR])
+def test_timeouts_count_towards_the_delivery_limit_and_neither_close_nor_fill_the_channel(broker, kind, patience):
+    broker.declare_with_dead_letters("q", kind, visibility_timeout=20, delivery_limit=2, consumer_timeout=patience)
     broker.publish("q", "a")
     reader = broker.read("q", prefetch=1)
     deliveries = reader.expect("a a a")
     broker.read("dead").expect("a")
-    # The consumer timeout is looked at once a second.
-    time.sleep(1.2)
+    eventually(lambda: not any(row["messages_unacknowledged"] for row in broker.api("GET", "channels")))
     for delivery in deliveries:
         delivery.ack()
     reader.expect_nothing()
+
+
+def test_a_policy_times_what_is_already_out(broker, kind):
+    broker.declare("q", kind)
+    broker.publish("q", "a")
+    reader = broker.read("q", prefetch=1)
+    reader.expect("a")
+    broker.api("PUT", "policies/%2F/p", {"pattern": "q", "definition": {"visibility-timeout": 50}})
+    assert reader.expect("a").redelivered
 
 
 def consume_until_poison(site):
