@@ -133,6 +133,7 @@ static void attach(struct session *session, uint64_t number, struct scanner *in)
     guest->consumer = (struct consumer){
         .ops = &ops,
         .polls = flags & REMOTE_POLLS,
+        .sifts = flags & REMOTE_SIFTS,
         .no_ack = (flags & REMOTE_NO_ACK) && !acks_for_client,
         .exclusive = flags & REMOTE_EXCLUSIVE,
         .shares_prefetch = flags & REMOTE_SHARES_PREFETCH,

@@ -125,7 +125,7 @@ static void send_attach(struct proxy_consumer *own)
     struct proxy *proxy = own->proxy;
     const struct consumer *consumer = own->consumer;
     uint64_t flags = (consumer->polls ? REMOTE_POLLS : 0U) | (consumer->no_ack ? REMOTE_NO_ACK : 0U) |
-                     (consumer->exclusive ? REMOTE_EXCLUSIVE : 0U) |
+                     (consumer->exclusive ? REMOTE_EXCLUSIVE : 0U) | (consumer->sifts ? REMOTE_SIFTS : 0U) |
                      (consumer->shares_prefetch ? REMOTE_SHARES_PREFETCH : 0U) |
                      (consumer->is_seat ? REMOTE_IS_SEAT : 0U);
     struct buffer *out =

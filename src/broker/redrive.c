@@ -23,8 +23,9 @@ struct redrive {
     struct consumer consumer;
     struct request get;
     bool is_getting;
-    uint64_t left;         /* How many more were in the queue at the start. */
-    struct range ids;      /* Of all that it has taken. */
+    bool missed;      /* The last get found nothing. A letter that is under way may be holding up its message group. */
+    uint64_t left;    /* How many more were in the queue at the start. */
+    struct range ids; /* Of all that it has taken. */
     struct message *taken; /* The last, until it is looked at. */
 
     struct publisher *copies, *acks;
@@ -97,8 +98,9 @@ static void on_got(struct task *task)
     redrive->is_getting = false;
     if (request_failed(&redrive->get))
         abandon(redrive, &redrive->get.err);
-    else if (redrive->get.count == 0)
+    else if (redrive->get.count == 0 && redrive->missed)
         redrive->left = 0;
+    redrive->missed = redrive->get.count == 0;
     (redrive->ids.end % SLICE ? loop_defer : loop_yield)(loop_of(redrive), &redrive->work);
 }
 
@@ -232,10 +234,11 @@ static void work(struct task *task)
     /* An answer that came at once may be a refusal, which the next letter must not overtake. */
     take_answers(redrive);
     uint64_t sent = redrive->sent.count;
+    bool is_quiet = sent == 0 && redrive->acks->pending.count == 0;
     if (redrive->left == 0 || redrive->moved + sent >= redrive->selection.count) {
-        if (sent == 0 && redrive->acks->pending.count == 0)
+        if (is_quiet)
             finish(redrive);
-    } else if (sent < SENT_MAX && !task_waiting(&redrive->room)) {
+    } else if (sent < SENT_MAX && !task_waiting(&redrive->room) && (is_quiet || !redrive->missed)) {
         redrive->is_getting = true;
         queue_get(&redrive->consumer, &redrive->get);
     }
@@ -256,7 +259,7 @@ struct redrive *redrive_start(struct client *client, struct bytes queue, struct 
         .client = client,
         .request = request,
         .selection = selection,
-        .consumer = {.ops = &ops, .polls = true},
+        .consumer = {.ops = &ops, .polls = true, .sifts = true},
         .get.done.run = on_got,
         .left = UINT64_MAX,
         .copies = publisher_create(client->broker->loop, &redrive->work),

@@ -42,7 +42,14 @@ enum remote_kind {
     REMOTE_ANSWER,      /* Call, count, the queue's five counts, a query's answer after its u32 size, an error. */
 };
 
-enum { REMOTE_POLLS = 1, REMOTE_NO_ACK = 2, REMOTE_EXCLUSIVE = 4, REMOTE_SHARES_PREFETCH = 8, REMOTE_IS_SEAT = 16 };
+enum {
+    REMOTE_POLLS = 1,
+    REMOTE_NO_ACK = 2,
+    REMOTE_EXCLUSIVE = 4,
+    REMOTE_SHARES_PREFETCH = 8,
+    REMOTE_IS_SEAT = 16,
+    REMOTE_SIFTS = 32,
+};
 
 /* Where frames of one session go. */
 struct remote_end {

@@ -58,7 +58,7 @@ static void deliver(struct engine *engine, struct subscription *subscription, st
         .message = item.returns ? dispatch_stamp(item.message, item.returns) : item.message,
         .id = subscription->next_id++,
         .redelivered = item.redelivered || item.returns,
-        .remaining = engine_queued(engine).count,
+        .remaining = engine_queued(engine).count + (engine->retries ? engine->retries->suspects.count : 0),
         .offset = item.offset,
     };
     consumer->ops->deliver(consumer, &delivery);
@@ -71,7 +71,7 @@ static void deliver(struct engine *engine, struct subscription *subscription, st
     }
     backlog_lend(&engine->backlog, &item);
     ((struct unacked *)roster_add(&subscription->unacked, delivery.id))->item = item;
-    if (item.suspect)
+    if (item.suspect && !consumer->sifts)
         engine->retries->on_trial = subscription;
     if (engine->limits.visibility != UINT64_MAX)
         leases_add(engine, subscription);
@@ -263,6 +263,9 @@ static enum step serve_get(struct engine *engine)
         enum step result = can_lend(engine) ? step(engine, request->consumer->state, &given) : STEP_NONE_DUE;
         if (!given && result != STEP_NONE_DUE)
             return result;
+        /* A client that has settled a message expects to get the next of its group. */
+        if (!given && groups_are_settling(engine->groups, request->awaited))
+            return STEP_AWAITS_COMMIT;
         request->count = given;
         request_complete(request, engine->queue.host->loop);
         return STEP_MADE;

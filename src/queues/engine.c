@@ -165,6 +165,8 @@ static bool publish(struct queue *queue, struct message *message, struct receipt
     deduplication_note(engine->appender, queue, key);
     if (engine_is_quorum(engine))
         appender_note_origin(engine->appender, receipt, false);
+    if (engine->groups && (message->flags & MESSAGE_REDRIVEN))
+        groups_note_redrive(engine->groups, message);
     if (queue->identity->spec.durable && !ledger_is_transient(engine->ledger, message))
         appender_await_receipt(engine->appender, receipt);
     /* A quorum queue's consumers get it after the commit. */

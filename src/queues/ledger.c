@@ -48,17 +48,25 @@ void ledger_add_urgent_lane(struct ledger *ledger)
     ledger->lanes[ledger->urgent_lane] = (struct ledger_lane){0};
 }
 
-static void set_paused(struct ledger *ledger, struct bytes name, bool paused)
+static void apply_pause(struct ledger *ledger, struct scanner *in)
 {
+    struct bytes name = scan_short(in);
     struct paused_group *group = HASH_FIND(&ledger->paused, name, struct paused_group, by_name);
-    if (paused && !group) {
+    if (!group) {
         group = xmalloc(sizeof *group + name.size);
         put_bytes((uint8_t *)(group + 1), name);
         hash_add(&ledger->paused, &group->by_name, (struct bytes){(uint8_t *)(group + 1), name.size});
-    } else if (!paused && group) {
-        hash_remove(&ledger->paused, &group->by_name);
-        free(group);
     }
+    group->offset = scan_varint(in);
+}
+
+static void apply_resume(struct ledger *ledger, struct scanner *in)
+{
+    struct bytes name = scan_short(in);
+    struct paused_group *group = HASH_FIND(&ledger->paused, name, struct paused_group, by_name);
+    if (group)
+        hash_remove(&ledger->paused, &group->by_name);
+    free(group);
 }
 
 void ledger_free(struct ledger *ledger)
@@ -212,9 +220,21 @@ void ledger_add_mark(struct buffer *out, uint64_t mark)
     buffer_add_varint(out, mark);
 }
 
-void ledger_add_pause(struct buffer *out, struct bytes group, bool paused)
+static void add_pause(struct buffer *out, struct bytes group, uint64_t offset)
 {
-    buffer_add_u8(out, paused ? CONTROL_PAUSE : CONTROL_RESUME);
+    buffer_add_short(out, group);
+    buffer_add_varint(out, offset);
+}
+
+void ledger_add_pause(struct buffer *out, struct bytes group, uint64_t offset)
+{
+    buffer_add_u8(out, CONTROL_PAUSE);
+    add_pause(out, group, offset);
+}
+
+void ledger_add_resume(struct buffer *out, struct bytes group)
+{
+    buffer_add_u8(out, CONTROL_RESUME);
     buffer_add_short(out, group);
 }
 
@@ -264,8 +284,10 @@ void ledger_apply_record(struct ledger *ledger, struct scanner *in)
         ledger->delivered_mark = scan_varint(in);
     else if (kind == CONTROL_RESTART)
         apply_restart(ledger);
-    else if (kind == CONTROL_PAUSE || kind == CONTROL_RESUME)
-        set_paused(ledger, scan_short(in), kind == CONTROL_PAUSE);
+    else if (kind == CONTROL_PAUSE)
+        apply_pause(ledger, in);
+    else if (kind == CONTROL_RESUME)
+        apply_resume(ledger, in);
     else
         scanner_fail(in);
 }
@@ -337,7 +359,7 @@ void ledger_save(const struct ledger *ledger, struct buffer *out)
         return;
     section = snapshot_begin_section(out, SECTION_PAUSED);
     HASH_EACH (group, &ledger->paused, struct paused_group, by_name)
-        buffer_add_short(out, group->by_name.key);
+        add_pause(out, group->by_name.key, group->offset);
     buffer_end_long(out, section);
 }
 
@@ -368,7 +390,7 @@ bool ledger_restore(struct ledger *ledger, uint8_t section, struct bytes bytes)
         break;
     case SECTION_PAUSED:
         while (in.rest.size)
-            set_paused(ledger, scan_short(&in), true);
+            apply_pause(ledger, &in);
         break;
     default:
         return false;

@@ -51,6 +51,7 @@ struct ledger {
 
 struct paused_group {
     struct hash_link by_name; /* Its key is the name. */
+    uint64_t offset;          /* Of the next message, when it was paused. */
 };
 
 void ledger_init(struct ledger *ledger, enum queue_type type, uint8_t max_priority);
@@ -79,7 +80,8 @@ bool ledger_restore(struct ledger *ledger, uint8_t section, struct bytes bytes);
 void ledger_add_settle(struct buffer *out, unsigned lane, struct range offsets, const struct tally *tally);
 void ledger_add_fate(struct buffer *out, unsigned lane, uint64_t offset, struct fate fate);
 void ledger_add_mark(struct buffer *out, uint64_t mark);
-void ledger_add_pause(struct buffer *out, struct bytes group, bool paused);
+void ledger_add_pause(struct buffer *out, struct bytes group, uint64_t offset);
+void ledger_add_resume(struct buffer *out, struct bytes group);
 /* All transient messages so far are gone. */
 void ledger_add_restart(struct buffer *out);
 

@@ -9,6 +9,7 @@
 struct group {
     struct hash_link by_name; /* Its key is the name. */
     struct line line;
+    uint64_t paused_at; /* Only a message from this offset on resumes it. */
     uint32_t number;
     uint32_t urgent_count; /* Redriven messages, which are at the front of the line. */
     bool taken, paused;
@@ -33,18 +34,23 @@ static bool is_urgent(const struct groups *groups, const struct item *item)
 
 /* ---- Names ---- */
 
-/* NULL data for a message that is in no group. Of a long value, the end is replaced by a hash of all of it. */
-static struct bytes name_of(struct groups *groups, const struct message *message)
+/* Of a long value, the end is replaced by a hash of all of it. */
+static struct bytes name_for(struct groups *groups, struct bytes value)
 {
     enum { HASH_DIGITS = 16 };
-    struct bytes header = settings_string(&groups->queue->identity->settings, SETTING_MESSAGE_GROUP_HEADER);
-    struct bytes name = header.data ? message_header_text(message, header, &groups->scratch) : header;
-    if (name.size <= UINT8_MAX)
-        return name;
+    if (value.size <= UINT8_MAX)
+        return value;
     groups->scratch.size = 0;
-    buffer_add(&groups->scratch, (struct bytes){name.data, UINT8_MAX - HASH_DIGITS});
-    buffer_format(&groups->scratch, "%016jx", (uintmax_t)hash_stable(name));
+    buffer_add(&groups->scratch, (struct bytes){value.data, UINT8_MAX - HASH_DIGITS});
+    buffer_format(&groups->scratch, "%016jx", (uintmax_t)hash_stable(value));
     return buffer_bytes(&groups->scratch);
+}
+
+/* NULL data for a message that is in no group. */
+static struct bytes name_of(struct groups *groups, const struct message *message)
+{
+    struct bytes header = settings_string(&groups->queue->identity->settings, SETTING_MESSAGE_GROUP_HEADER);
+    return header.data ? name_for(groups, message_header_text(message, header, &groups->scratch)) : header;
 }
 
 static struct group *find(const struct groups *groups, struct bytes name)
@@ -129,6 +135,13 @@ static void set_paused(struct groups *groups, struct group *group, bool paused)
     group->paused = paused;
 }
 
+/* Its caller must list it. */
+static void resume_group(struct groups *groups, struct group *group)
+{
+    ledger_add_resume(backlog_add_control(groups->backlog), group->by_name.key);
+    set_paused(groups, group, false);
+}
+
 uint16_t groups_choose_lane(struct groups *groups, const struct message *message)
 {
     /* A priority must not put a message ahead of its group. */
@@ -181,10 +194,9 @@ enum lining groups_line_up(struct groups *groups, const struct item *head)
     unlist(groups, group);
     /* One that is in no log was out before groups were turned on, and is older than all that are packed. */
     line_insert(&group->line, is_urgent(groups, &item) ? group->urgent_count++ : group->line.whole.count, &item);
-    if (is_urgent(groups, &item) && group->paused) {
-        ledger_add_pause(backlog_add_control(groups->backlog), group->by_name.key, false);
-        set_paused(groups, group, false);
-    }
+    /* A crash may have come between the redriven message and the record that resumed its group. */
+    if (is_urgent(groups, &item) && group->paused && item.offset >= group->paused_at)
+        resume_group(groups, group);
     relist(groups, group);
     return LINING_DONE;
 }
@@ -221,11 +233,14 @@ void groups_return(struct groups *groups, struct item item)
     relist(groups, group);
 }
 
+/* In the order of the log, so that the settlements of lines that alternate still join into ranges. */
 void groups_purge(struct groups *groups)
 {
     for (struct group *group; (group = first_of(groups, &groups->fronts)); relist(groups, group)) {
         unlist(groups, group);
-        while (group->line.count) {
+        const struct sorted_pair *other = sorted_map_from(&groups->fronts, 0);
+        uint64_t end = other ? other->key : UINT64_MAX;
+        while (group->line.count && line_first(&group->line)->offset < end) {
             struct item item = take_front(groups, group);
             backlog_settle(groups->backlog, &item);
         }
@@ -237,6 +252,7 @@ void groups_purge(struct groups *groups)
 void groups_end_turn(struct groups *groups, uint32_t number)
 {
     *(uint32_t *)ring_push(&groups->settling) = number;
+    groups->turns_ended++;
     loop_defer(groups->backlog->cache->loop, &groups->await_commits);
 }
 
@@ -279,7 +295,8 @@ static void pause_group(struct groups *groups, struct group *group)
 {
     if (group->paused)
         return;
-    ledger_add_pause(backlog_add_control(groups->backlog), group->by_name.key, true);
+    group->paused_at = groups->backlog->next_offset;
+    ledger_add_pause(backlog_add_control(groups->backlog), group->by_name.key, group->paused_at);
     set_paused(groups, group, true);
     logger_limited(LOGGER_WARNING, "%s pauses the message group '%.*s', of which a message has died",
                    groups->queue->identity->label, BYTES_ARGS(group->by_name.key));
@@ -317,15 +334,21 @@ void groups_note_death(struct groups *groups, const struct item *item)
     relist(groups, group);
 }
 
-bool groups_resume(struct groups *groups, struct bytes name)
+bool groups_resume(struct groups *groups, struct bytes value)
 {
-    struct group *group = find(groups, name);
+    struct group *group = find(groups, name_for(groups, value));
     if (!group || !group->paused)
         return false;
-    ledger_add_pause(backlog_add_control(groups->backlog), name, false);
-    set_paused(groups, group, false);
+    resume_group(groups, group);
     relist(groups, group);
     return true;
+}
+
+void groups_note_redrive(struct groups *groups, const struct message *message)
+{
+    struct bytes name = name_of(groups, message);
+    if (name.data)
+        groups_resume(groups, name);
 }
 
 void groups_list_paused(const struct groups *groups, struct buffer *out)
@@ -357,8 +380,11 @@ struct groups *groups_open(struct queue *queue, struct backlog *backlog)
         .await_commits.run = await_commits,
         .take_commits.run = take_commits,
     };
-    HASH_EACH (paused, &backlog->ledger->paused, struct paused_group, by_name)
-        set_paused(groups, create(groups, paused->by_name.key), true);
+    HASH_EACH (paused, &backlog->ledger->paused, struct paused_group, by_name) {
+        struct group *group = create(groups, paused->by_name.key);
+        group->paused_at = paused->offset;
+        set_paused(groups, group, true);
+    }
     return groups;
 }
 

@@ -27,6 +27,7 @@ struct groups {
     struct source *source;
 
     struct ring settling; /* The numbers of the groups whose turn ends with a commit. */
+    uint64_t turns_ended; /* How many were ever added to that. */
     struct publisher *commits;
     struct task await_commits, take_commits;
 };
@@ -46,6 +47,12 @@ static inline bool groups_have_free(const struct groups *groups)
     return groups && groups->free_fronts.count > 0;
 }
 
+/* Whether a line may be waiting for the commit of one of the first `turns_ended` settlements. */
+static inline bool groups_are_settling(const struct groups *groups, uint64_t turns_ended)
+{
+    return groups && groups->count > 0 && groups->turns_ended - groups->settling.count < turns_ended;
+}
+
 /* The oldest item that may go, as backlog_peek() finds one. There must be one. */
 enum log_read groups_peek(struct groups *groups, struct item **item);
 struct item groups_take(struct groups *groups);
@@ -60,6 +67,8 @@ void groups_note_death(struct groups *groups, const struct item *item);
 void groups_purge(struct groups *groups);
 
 /* Returns whether it was paused. */
-bool groups_resume(struct groups *groups, struct bytes name);
+bool groups_resume(struct groups *groups, struct bytes value);
+/* Resumes the group of a redriven message that has just been added to the backlog. */
+void groups_note_redrive(struct groups *groups, const struct message *message);
 /* As the answer to QUERY_PAUSED_GROUPS. */
 void groups_list_paused(const struct groups *groups, struct buffer *out);

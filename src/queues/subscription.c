@@ -127,6 +127,7 @@ void subscription_get(struct consumer *consumer, struct request *request)
 {
     struct engine *engine = engine_of(consumer->queue);
     request->consumer = consumer;
+    request->awaited = engine->groups ? engine->groups->turns_ended : 0;
     list_add(&engine->gets, &request->done.link);
     dispatch_run(engine);
 }
@@ -136,7 +137,7 @@ static struct item take_unacked(struct engine *engine, struct subscription *subs
     struct item item = unacked->item;
     roster_remove(&subscription->unacked, unacked);
     engine->unacked_count--;
-    if (item.suspect)
+    if (item.suspect && engine->retries->on_trial == subscription)
         engine->retries->on_trial = NULL;
     return item;
 }
@@ -221,7 +222,9 @@ static void destroy(struct engine *engine, struct subscription *subscription, bo
 {
     for (struct unacked *unacked; (unacked = roster_first(&subscription->unacked));) {
         struct item item = take_unacked(engine, subscription, unacked);
-        if (take_back)
+        if (take_back && subscription->consumer->sifts)
+            returns_readmit(engine, item);
+        else if (take_back)
             returns_take(engine, item, RETURN_LOST);
         else
             backlog_forget(&engine->backlog, &item);

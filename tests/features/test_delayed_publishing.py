@@ -1,5 +1,6 @@
 """The x-delayed-message exchange."""
 import random
+import shutil
 import time
 
 import pika
@@ -137,3 +138,25 @@ def test_an_auto_delete_exchange_goes_with_a_transient_queue(broker):
     send(broker, "m", HOUR)
     broker.disrupt("q")
     assert broker.http("GET", "exchanges/%2F/later").status == 404
+
+
+@pytest.mark.parametrize("site", [3], indirect=True)
+def test_members_that_were_rebuilt_from_nothing_release_what_waits(site):
+    declare(site)
+    bind(site, "q", "other")
+    bind(site, "full", max_length=1, overflow="reject-publish")
+    site.publish("full", "1 2")
+    send(site, "gone", 1, "other")
+    send(site, "never", HOUR)
+    send(site, "refused", 1)
+    eventually(lambda: held(site) == 2 and "keeps a delayed message" in site.log)
+    for node in site.nodes:
+        node.stop()
+        shutil.rmtree(node.data)
+        node.start()
+        eventually(lambda: site.http("GET", "health/checks/node-is-quorum-critical").status == 200)
+    site.read("full").expect("1 2 refused")
+    eventually(lambda: held(site) == 1)
+    reader = site.read("q")
+    reader.expect("gone")
+    reader.expect_nothing()

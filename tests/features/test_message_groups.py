@@ -1,5 +1,6 @@
 """Messages with one value of a header go out in order, one at a time."""
 import pika
+import pytest
 
 from harness import eventually
 
@@ -146,3 +147,61 @@ def test_a_policy_turns_groups_on_for_what_is_queued(broker, kind):
     reader = broker.read("q")
     reader.expect("a1 b1")
     reader.expect_nothing()
+
+
+def test_a_redrive_resumes_its_group_with_no_consumer_there(site, kind):
+    pause_a(site, kind).close()
+    site.api("POST", "queues/%2F/dead/redrive", {})
+    assert site.api("GET", "queues/%2F/q/paused-groups") == []
+
+
+def test_a_message_that_was_redriven_before_a_pause_does_not_end_it(site, kind):
+    declare(site, kind, message_group_on_failure="pause")
+    for body in "a1", "a2":
+        site.publish("dead", body, headers={"key": "a", "x-death": [{"queue": "q", "reason": "rejected"}]})
+    assert site.api("POST", "queues/%2F/dead/redrive", {}) == {"moved": 2}
+    reader = site.read("q")
+    reader.expect("a1").reject(requeue=False)
+    eventually(lambda: site.count("dead") == 1 and site.queue("q")["messages"] == 1)
+    publish(site, "b1")
+    site.disrupt("q")
+    reader = site.read("q")
+    reader.expect("b1")
+    reader.expect_nothing()
+
+
+def test_a_group_with_a_long_name_can_be_resumed(broker):
+    declare(broker, "quorum", message_group_on_failure="pause")
+    broker.publish("q", "a1 a2", headers={"key": "a" * 300})
+    reader = broker.read("q")
+    reader.expect("a1").reject(requeue=False)
+    eventually(lambda: broker.count("dead") == 1)
+    broker.api("POST", "queues/%2F/q/resume", {"group": "a" * 300})
+    reader.expect("a2")
+
+
+def test_a_purge_takes_lines_that_alternate_and_spares_what_is_out(site, kind):
+    declare(site, kind)
+    publish(site, "a1 b1 a2 b2 b3 a3 c1 a4")
+    reader = site.read("q")
+    reader.expect("a1 b1 c1")
+    assert site.channel.queue_purge("q").method.message_count == 5
+    site.disrupt("q")
+    assert site.count("q") == 3
+    site.read("q").expect("a1 b1 c1")
+
+
+@pytest.mark.parametrize("auto_ack", [False, True])
+def test_a_get_after_an_ack_finds_the_next_of_the_group(site, kind, auto_ack):
+    declare(site, kind)
+    bodies = [f"a{number}" for number in range(30)]
+    publish(site, " ".join(bodies))
+    site.nodes.reverse()
+    channel = site.connect()
+    for expected in bodies:
+        method, _, body = channel.basic_get("q", auto_ack)
+        assert body == expected.encode()
+        if not auto_ack:
+            assert channel.basic_get("q")[0] is None
+            channel.basic_ack(method.delivery_tag)
+    assert channel.basic_get("q")[0] is None

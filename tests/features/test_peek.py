@@ -1,6 +1,8 @@
 """Peeking at a queue, and the routes for paused groups."""
 import json
 
+import pytest
+
 from harness import eventually
 
 
@@ -18,6 +20,18 @@ def test_peek_gives_the_rows_of_get_and_changes_nothing(site, kind):
     assert peek(site, offset=4) == peek(site, count=0) == []
     get = {"count": 10, "ackmode": "ack_requeue_false", "encoding": "auto"}
     assert site.api("POST", "queues/%2F/q/get", get) == rows
+
+
+@pytest.mark.parametrize("kind", ["classic", "quorum", "stream"])
+def test_every_node_gives_the_same_rows(site, kind):
+    site.declare("q", kind)
+    site.publish("q", "a b c d", headers={"own": 1})
+    for _ in site.nodes:
+        rows = peek(site, offset=1, count=2)
+        assert [(row["payload"], row["message_count"], row["properties"]["headers"]["own"]) for row in rows] == [
+            ("b", 2, 1), ("c", 1, 1)]
+        assert peek(site, offset=4) == peek(site, offset=99) == []
+        site.nodes.append(site.nodes.pop(0))
 
 
 def test_the_body_can_be_encoded_and_cut(broker):

@@ -1,6 +1,7 @@
 """Dead letters go back to the queue where they died."""
 import concurrent.futures
 import json
+import signal
 
 import pika
 import pytest
@@ -138,3 +139,49 @@ def test_a_crash_in_the_middle_loses_none(site, victim):
     eventually(lambda: redrive(site) and site.queue("dead")["messages"] == 0)
     count = site.count("q")
     assert {delivery.body for delivery in site.read("q", 0).take(count)} == bodies
+
+
+def test_a_dead_letter_queue_with_groups_of_its_own_is_emptied(site, kind):
+    site.declare("dead", kind, message_group_header="key")
+    site.declare("q", "quorum")
+    site.publish("dead", "a b c", headers={"key": "one", "x-death": [{"queue": "q", "reason": "rejected"}]})
+    site.disrupt("dead")
+    assert redrive(site) == {"moved": 3}
+    site.read("q").expect("a b c")
+
+
+def test_suspects_in_the_dead_letter_queue_are_moved_too(broker, kind):
+    broker.declare("dead", kind, isolate_failures=True)
+    broker.declare("q", "quorum")
+    broker.publish("dead", "plain")
+    forge(broker, "a b", "q")
+    reader = broker.read("dead")
+    reader.expect("plain a b")
+    reader.close()
+    assert redrive(broker) == {"moved": 2}
+    broker.read("q").expect("a b")
+    broker.read("dead").expect("plain")
+
+
+@pytest.mark.parametrize("site", [3], indirect=True)
+@pytest.mark.parametrize("mishap", ["timeout", "crash"])
+def test_what_a_redrive_holds_is_never_counted_as_returned(site, mishap):
+    keeper, mover, stalled = site.nodes
+    site.declare("dead", "classic", delivery_limit=0, **({"visibility_timeout": 1} if mishap == "timeout" else {}))
+    site.publish("dead", "plain")
+    forge(site, "letter", "q")
+    site.nodes = [stalled, mover, keeper]
+    site.connect().queue_declare("q", durable=True)
+    site.nodes = [mover, keeper, stalled]
+    stalled.process.send_signal(signal.SIGSTOP)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        try:
+            call = pool.submit(site.http, "POST", "queues/%2F/dead/redrive", {})
+            eventually(lambda: site.count("dead") == 0 or call.done())
+            if mishap == "crash":
+                mover.stop(signal.SIGKILL)
+        finally:
+            stalled.process.send_signal(signal.SIGCONT)
+    if mishap == "crash":
+        mover.start()
+    assert "x-delivery-count" not in site.read("dead", 1).expect("plain").headers
