@@ -35,12 +35,13 @@ static bool count_next(struct peeks *peeks)
     return false;
 }
 
-static void show(struct peeks *peeks, struct query *query, struct message *message, uint32_t returns, bool redelivered)
+static void show(struct peeks *peeks, struct query *query, const struct message *message, uint32_t returns,
+                 bool redelivered)
 {
-    struct message *stamped = returns ? dispatch_stamp(message, returns) : message_hold(message);
+    struct message *stamped = returns ? dispatch_stamp(message, returns) : NULL;
     buffer_add_varint(&query->answer, peeks->remaining);
     buffer_add_u8(&query->answer, redelivered || returns);
-    record_add(&query->answer, stamped, (struct record_notes){0});
+    record_add(&query->answer, stamped ? stamped : message, (struct record_notes){0});
     message_release(stamped);
     peeks->wanted--;
 }
