@@ -4,7 +4,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/random.h>
 
 #include "base/logger.h"
@@ -24,18 +23,6 @@ void *xmalloc(size_t size)
 void *xcalloc(size_t count, size_t size)
 {
     return allocated(calloc(count ? count : 1, size));
-}
-
-void *xmalloc_table(size_t size)
-{
-    enum { HUGE_PAGE = 2 * 1024 * 1024 };
-    if (size < HUGE_PAGE)
-        return xmalloc(size);
-    size = (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
-    void *memory = allocated(aligned_alloc(HUGE_PAGE, size));
-    /* Only a hint, which the kernel may refuse. */
-    madvise(memory, size, MADV_HUGEPAGE);
-    return memory;
 }
 
 void *xrealloc(void *memory, size_t size)

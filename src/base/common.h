@@ -19,8 +19,6 @@
 
 void *xmalloc(size_t size) __attribute__((malloc, returns_nonnull));
 void *xcalloc(size_t count, size_t size) __attribute__((malloc, returns_nonnull));
-/* For a table that is used at random places. A large one gets huge pages, which make that far cheaper. */
-void *xmalloc_table(size_t size) __attribute__((malloc, returns_nonnull));
 void *xrealloc(void *memory, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((malloc, returns_nonnull));
 char *xformat(const char *format, ...) PRINTF_LIKE(1) __attribute__((malloc, returns_nonnull));

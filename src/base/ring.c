@@ -8,10 +8,11 @@ void ring_free(struct ring *ring)
     *ring = (struct ring){.item_size = ring->item_size};
 }
 
-void ring_move_to(struct ring *ring, uint8_t *items, uint32_t capacity)
+void ring_resize(struct ring *ring, uint32_t capacity)
 {
     assert(capacity > 0 && capacity >= ring->count && ring->item_size > 0);
     size_t size = ring->item_size;
+    uint8_t *items = xmalloc(capacity * size);
     if (ring->count) {
         size_t unwrapped = MIN(ring->count, ring->capacity - ring->head);
         memcpy(items, ring_at(ring, 0), unwrapped * size);
@@ -21,11 +22,6 @@ void ring_move_to(struct ring *ring, uint8_t *items, uint32_t capacity)
     ring->items = items;
     ring->capacity = capacity;
     ring->head = 0;
-}
-
-void ring_resize(struct ring *ring, uint32_t capacity)
-{
-    ring_move_to(ring, xmalloc((size_t)capacity * ring->item_size), capacity);
 }
 
 static void move_item(struct ring *ring, size_t to, size_t from)

@@ -14,8 +14,6 @@ struct ring {
 
 void ring_free(struct ring *ring);
 void ring_resize(struct ring *ring, uint32_t capacity);
-/* The same, into memory that it takes over. */
-void ring_move_to(struct ring *ring, uint8_t *items, uint32_t capacity);
 /* Opens a gap at `index` and returns it. Like ring_remove(), it moves the shorter side. */
 void *ring_insert(struct ring *ring, size_t index);
 void ring_remove(struct ring *ring, size_t index, size_t count);
