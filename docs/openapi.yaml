@@ -1042,6 +1042,29 @@ paths:
       responses:
         '200': {$ref: '#/components/responses/Compacted'}
         default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/settings:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    get:
+      summary: List the settings in force, and where each comes from
+      x-audience: management
+      responses:
+        '200':
+          description: The settings
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    key: {type: string}
+                    value: {}
+                    source: {type: string, enum: [argument, policy, operator_policy, policy_at_declaration, default]}
+                    policy: {type: string}
+                    overrules: {type: array, items: {type: object}}
+        default: {$ref: '#/components/responses/Error'}
   /queues/{vhost}/{queue}/bindings:
     parameters:
       - {$ref: '#/components/parameters/vhost'}
@@ -1104,6 +1127,24 @@ paths:
       requestBody: {$ref: '#/components/requestBodies/Message'}
       responses:
         '200': {$ref: '#/components/responses/Routed'}
+        default: {$ref: '#/components/responses/Error'}
+  /exchanges/{vhost}/{exchange}/route:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/exchange'}
+    post:
+      summary: Tell which queues a message would reach, without publishing it
+      x-audience: management
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, properties: {routing_key: {type: string}, headers: {type: object}}}
+      responses:
+        '200':
+          description: The queues' names
+          content:
+            application/json:
+              schema: {type: object, properties: {queues: {type: array, items: {type: string}}}}
         default: {$ref: '#/components/responses/Error'}
   /exchanges/{vhost}/{exchange}/bindings/source:
     parameters:
@@ -1972,6 +2013,7 @@ components:
         lag_seconds: {type: integer}
         skipped: {type: integer}
         members: {type: integer}
+        limit_percent: {type: integer, description: How near retention is to the group's offset}
     Tracking:
       type: object
       properties:
@@ -2002,6 +2044,10 @@ components:
         messages: {type: integer}
         messages_ready: {type: integer}
         messages_unacknowledged: {type: integer}
+        messages_backlog: {type: integer, description: 'The ready messages of a queue; zero for a stream'}
+        messages_failed: {type: integer, description: 'Dead, refused or skipped since the nodes started'}
+        limit_percent: {type: integer, description: How near a limit is to removing an unread message}
+        message_bytes_retained: {type: integer, description: The size of a stream's log}
         messages_details: {$ref: '#/components/schemas/Details'}
         message_stats: {type: object}
     Warnings:

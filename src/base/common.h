@@ -17,6 +17,12 @@
 #define KIB ((size_t)1024)
 #define MIB (1024 * KIB)
 
+/* At most 100. */
+static inline uint64_t percent_of(uint64_t part, uint64_t whole)
+{
+    return part < whole ? (uint64_t)(100.0 * (double)part / (double)whole) : part ? 100 : 0;
+}
+
 void *xmalloc(size_t size) __attribute__((malloc, returns_nonnull));
 void *xcalloc(size_t count, size_t size) __attribute__((malloc, returns_nonnull));
 void *xrealloc(void *memory, size_t size) __attribute__((returns_nonnull));

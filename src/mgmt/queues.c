@@ -75,6 +75,27 @@ static void add_settings(json_t *row, const struct declared_queue *queue)
     json_object_set_new(row, "delivery_limit", limit < 0 ? json_string("unlimited") : json_integer(limit));
 }
 
+static uint64_t count_failures(const struct loss_counts *losses)
+{
+    uint64_t count = losses->refused + losses->undecodable + losses->skipped;
+    for (size_t reason = 0; reason < DEATH_REASON_COUNT; reason++)
+        count += losses->dead_lettered[reason] + losses->dropped[reason];
+    return count;
+}
+
+/* How near a limit is to removing a message that nobody has read. */
+static uint64_t limit_percent(const struct declared_queue *queue, struct queue_counts counts)
+{
+    const struct settings *settings = &queue->identity.settings;
+    if (queue->identity.spec.type == QUEUE_STREAM)
+        return stream_limit_percent(queue->local);
+    if (settings_integer(settings, SETTING_OVERFLOW, OVERFLOW_DROP_HEAD) != OVERFLOW_DROP_HEAD)
+        return 0;
+    return MAX(
+        percent_of(counts.ready, (uint64_t)settings_integer(settings, SETTING_MAX_LENGTH, INT64_MAX)),
+        percent_of(counts.ready_size, (uint64_t)settings_integer(settings, SETTING_MAX_LENGTH_BYTES, INT64_MAX)));
+}
+
 static void add_counts(json_t *row, const struct view *view, struct declared_queue *queue, struct queue_counts counts)
 {
     activity_notice_queue(view_broker(view), queue, counts);
@@ -87,6 +108,9 @@ static void add_counts(json_t *row, const struct view *view, struct declared_que
     document_set_count(row, "messages_dlx", counts.dead_letters);
     const struct loss_counts *losses = queue->local ? queue->local->losses : NULL;
     document_set_count(row, "messages_deduplicated", losses ? losses->duplicates : 0);
+    document_set_count(row, "messages_failed", losses ? count_failures(losses) : 0);
+    document_set_count(row, "messages_backlog", queue->identity.spec.type == QUEUE_STREAM ? 0 : counts.ready);
+    document_set_count(row, "limit_percent", declared_queue_is_served_here(queue) ? limit_percent(queue, counts) : 0);
     document_set_count(row, "messages_delayed", counts.waiting);
     document_set_count(row, "messages_blocked", counts.blocked);
     document_set_count(row, "paused_groups", counts.paused_groups);
@@ -102,6 +126,7 @@ static void add_extent(json_t *row, const struct broker *broker, const struct de
     uint64_t now = broker->loop->wall, oldest = extent.oldest_timestamp;
     document_set_count(row, "first_offset", extent.offsets.first);
     document_set_count(row, "next_offset", extent.offsets.end);
+    document_set_count(row, "message_bytes_retained", extent.size);
     document_set_count(row, "oldest_message_timestamp", oldest);
     document_set_count(row, "oldest_message_age_seconds", oldest ? (now - MIN(oldest, now)) / 1000 : 0);
 }

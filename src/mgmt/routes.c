@@ -146,6 +146,7 @@ const struct api_route api_routes[] = {
     {POST,   FOR_MANAGEMENT,    "queues/{vhost}/{queue}/resume", api_resume_group, NULL, ROUTE_VISITS},
     {GET,    FOR_MANAGEMENT,    "queues/{vhost}/{queue}/paused-groups", api_list_paused_groups, NULL, ROUTE_VISITS},
     {POST,   FOR_MANAGEMENT,    "queues/{vhost}/{queue}/compact", api_compact_stream, NULL, ROUTE_VISITS},
+    {GET,    FOR_MANAGEMENT,    "queues/{vhost}/{queue}/settings", api_show_settings, NULL, 0},
     {GET,    FOR_MANAGEMENT,    "queues/{vhost}/{queue}/bindings", api_list, &queue_binding_rows, 0},
 
     {GET,    FOR_MANAGEMENT,    "exchanges", api_list, &exchange_rows, 0},
@@ -155,6 +156,7 @@ const struct api_route api_routes[] = {
     {DELETE, FOR_MANAGEMENT,    "exchanges/{vhost}/{exchange}", api_delete_exchange, NULL, ROUTE_VISITS},
     {POST,   FOR_MANAGEMENT,    "exchanges/{vhost}/{exchange}/publish",
                                 api_publish, NULL, ROUTE_VISITS | ROUTE_UNLOGGED},
+    {POST,   FOR_MANAGEMENT,    "exchanges/{vhost}/{exchange}/route", api_try_route, NULL, ROUTE_UNLOGGED},
     {GET,    FOR_MANAGEMENT,    "exchanges/{vhost}/{exchange}/bindings/source", api_list, &binding_rows, 0},
     {GET,    FOR_MANAGEMENT,    "exchanges/{vhost}/{destination}/bindings/destination",
                                 api_list, &exchange_binding_rows, 0},

@@ -111,6 +111,9 @@ bool api_has_exchange(const struct api_call *call);
 extern const struct collection binding_rows, queue_binding_rows, exchange_binding_rows, binding_definition_rows;
 api_handler api_bind, api_unbind;
 
+/* explain.c */
+api_handler api_show_settings, api_try_route;
+
 /* messages.c */
 api_handler api_publish, api_get;
 api_handler api_peek, api_redrive, api_resume_group, api_list_paused_groups;

@@ -4,7 +4,7 @@
 static const char *const figures[] = {
     "message",      "consumer",    "recv_oct",       "send_oct",           "queue_totals",           "object_totals",
     "churn_rates",  "listeners",   "owner_pid",      "exclusive_consumer", "single_active_consumer", "paused_groups",
-    "first_offset", "next_offset", "oldest_message",
+    "first_offset", "next_offset", "oldest_message", "limit_percent",
 };
 
 static bool is_figure(const char *name)

@@ -24,6 +24,7 @@ static void add_row(struct errand *errand, struct bytes name, const uint64_t *of
     table_add_u64(out, BYTES("lag"), FIELD_INT64, offset ? end - MIN(*offset, end) : 0);
     table_add_u64(out, BYTES("lag_seconds"), FIELD_INT64, (now - MIN(timestamp, now)) / 1000);
     table_add_u64(out, BYTES("skipped"), FIELD_INT64, skipped ? skipped->value : 0);
+    table_add_u64(out, BYTES("limit_percent"), FIELD_INT64, offset ? retention_percent(stream, *offset) : 0);
     table_add_u64(out, BYTES("members"), FIELD_INT64, group_count_members(stream, name));
     buffer_end_long(out, row);
 }

@@ -18,7 +18,7 @@ struct plan {
     uint64_t next_expiry; /* Zero if time alone changes nothing. */
 };
 
-static uint64_t retained_size(const struct stream *stream)
+uint64_t retention_size(const struct stream *stream)
 {
     const struct log *log = stream->appender.replica.log;
     uint64_t size = 0;
@@ -30,11 +30,27 @@ static uint64_t retained_size(const struct stream *stream)
     return size;
 }
 
+uint64_t retention_percent(const struct stream *stream, uint64_t offset)
+{
+    const struct log *log = stream->appender.replica.log;
+    struct retention_limits limits = retention_limits_of(&stream->queue.identity->settings);
+    uint64_t size = 0, age = 0, now = stream_loop(stream)->wall;
+    for (size_t i = log_span_count(log); i > 0 && offset < stream_committed_end(stream); i--) {
+        struct log_span span = log_span(log, i - 1);
+        if (span.offsets.end <= MAX(offset, span.offsets.first))
+            continue;
+        uint64_t unread = span.offsets.end - MAX(offset, span.offsets.first);
+        size += (uint64_t)((double)span.size * (double)unread / (double)(span.offsets.end - span.offsets.first));
+        age = span.is_closed && !limits.holds ? now - MIN(span.last_timestamp, now) : 0;
+    }
+    return MAX(percent_of(size, limits.size), percent_of(age, limits.age));
+}
+
 static struct plan plan_for(const struct stream *stream, struct retention_limits limits)
 {
     const struct log *log = stream->appender.replica.log;
     struct plan plan = {.first_offset = stream->proposed_first_offset};
-    uint64_t size = retained_size(stream), held_from = limits.holds ? groups_lowest_position(stream) : UINT64_MAX;
+    uint64_t size = retention_size(stream), held_from = limits.holds ? groups_lowest_position(stream) : UINT64_MAX;
     size_t segment_count = log_span_count(log) - 1;
 
     for (size_t i = 0; i < segment_count; i++) {

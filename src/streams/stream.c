@@ -246,7 +246,13 @@ struct stream_extent stream_extent(struct queue *local)
     if (local->ops != &queue_ops)
         return (struct stream_extent){0};
     const struct stream *stream = stream_of(local);
-    return (struct stream_extent){{stream->first_offset, stream_committed_end(stream)}, stream->oldest_timestamp};
+    return (struct stream_extent){
+        {stream->first_offset, stream_committed_end(stream)}, stream->oldest_timestamp, retention_size(stream)};
+}
+
+uint64_t stream_limit_percent(struct queue *local)
+{
+    return local->ops == &queue_ops ? retention_percent(stream_of(local), groups_lowest_position(stream_of(local))) : 0;
 }
 
 bool stream_has_skipped(struct queue *local)

@@ -21,10 +21,13 @@ const struct tracking *stream_tracking(struct queue *local, enum tracked_kind ki
 struct stream_extent {
     struct range offsets;
     uint64_t oldest_timestamp; /* Milliseconds since 1970; zero if it is empty. Only the leader knows it. */
+    uint64_t size;             /* Likewise. */
 };
 
 /* Zeroed for a queue that is no stream, or is damaged. */
 struct stream_extent stream_extent(struct queue *local);
+/* How near retention is to the group that is furthest behind. For the leader. */
+uint64_t stream_limit_percent(struct queue *local);
 /* The sum of its groups' lags. */
 uint64_t stream_group_lag(struct queue *local);
 /* Whether a group has skipped messages since it was last moved, or another reader on this node has done so lately. */

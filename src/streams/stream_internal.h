@@ -132,6 +132,9 @@ void answer_peek(struct stream *stream, struct query *query);
 
 /* retention.c */
 void answer_retention(struct stream *stream, struct query *query);
+uint64_t retention_size(const struct stream *stream);
+/* How much of the limit on size, or on age, the messages from that offset on have used. */
+uint64_t retention_percent(const struct stream *stream, uint64_t offset);
 /* For a reader that is in no group. */
 void retention_report_skipped(struct stream *stream, uint64_t count);
 /* Looks up `oldest_timestamp`. */
