@@ -21,8 +21,11 @@ if(LEVERET_SANITIZE)
 endif()
 
 find_package(PkgConfig REQUIRED)
+include(GNUInstallDirs)
 add_subdirectory(src)
+add_subdirectory(console)
 add_subdirectory(bench)
+add_subdirectory(packaging)
 
 if(LEVERET_TESTS)
   enable_testing()

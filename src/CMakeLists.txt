@@ -31,7 +31,7 @@ leveret_folder(exchange leveret_message)
 leveret_folder(broker leveret_exchange leveret_streams OpenSSL::Crypto)
 leveret_folder(amqp leveret_broker leveret_net)
 leveret_folder(stream_protocol leveret_broker leveret_net)
-leveret_folder(mgmt leveret_broker leveret_net PkgConfig::JANSSON)
+leveret_folder(mgmt leveret_broker leveret_net leveret_console PkgConfig::JANSSON)
 leveret_folder(server leveret_amqp leveret_stream_protocol leveret_mgmt)
 
 add_executable(leveret server/main.c)

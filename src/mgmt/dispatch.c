@@ -5,6 +5,7 @@
 #include "base/percent.h"
 #include "broker/activity.h"
 #include "mgmt/base64.h"
+#include "mgmt/console.h"
 #include "mgmt/routes.h"
 #include "mgmt/survey.h"
 
@@ -129,10 +130,24 @@ static const char *check_audience(const struct api_call *call)
     return shut_out || !(view->roles & needs[audience].role) ? needs[audience].refusal : NULL;
 }
 
+/* A browser that has been given a login for the API adds it to requests that other sites make, too. Those carry their
+ * origin. They cannot have X-Requested-With, which the console sends because a proxy may have changed Host. */
+static bool is_from_other_site(struct http_request *http)
+{
+    const char *origin = http_header(http, "Origin"), *host = http_header(http, "Host");
+    const char *authority = origin ? strstr(origin, "://") : NULL;
+    return origin && !http_header(http, "X-Requested-With") &&
+           !(authority && host && strcasecmp(authority + strlen("://"), host) == 0);
+}
+
 static bool admit(struct api_call *call, bool trusted)
 {
     if (call->route->audience == FOR_ANYONE)
         return true;
+    if (is_from_other_site(call->http)) {
+        api_reply_error(call, STATUS_FORBIDDEN, "forbidden", "a page of another site may not use this API");
+        return false;
+    }
     if (trusted) {
         client_login_operator(&call->client, call->broker);
         call->view.roles = ~0U;
@@ -229,11 +244,14 @@ static bool skip(struct bytes *text, struct bytes prefix)
 
 static void dispatch(struct mgmt *mgmt, struct http_request *http, bool trusted)
 {
-    struct api_call *call = api_begin(mgmt, http);
     struct bytes rest = http->path;
+    bool is_ours = trusted || skip(&rest, bytes_of(mgmt->options.path_prefix));
+    if (is_ours && console_serve(http, rest))
+        return;
+    struct api_call *call = api_begin(mgmt, http);
     struct path path = {0};
     unsigned methods = 0;
-    bool in_api = (trusted || skip(&rest, bytes_of(mgmt->options.path_prefix))) && skip(&rest, BYTES("/api/"));
+    bool in_api = is_ours && skip(&rest, BYTES("/api/"));
     if (in_api && !split_path(call, rest, &path)) {
         api_refuse(call);
         return;

@@ -8,6 +8,7 @@
 #include "base/logger.h"
 #include "net/socket.h"
 #include "server/joining.h"
+#include "net/supervisor.h"
 #include "server/service.h"
 #include "server/usage.h"
 
@@ -153,6 +154,7 @@ static bool serve(struct server *server, struct request *ready, struct error *er
     if (ok && !server->stopping) {
         ports_announce(server);
         logger_info("Server startup complete; Leveret " LEVERET_VERSION " is serving");
+        supervisor_notify("READY=1");
     }
     while (ok && !server->stopping)
         reactor_turn(reactor);

@@ -1,6 +1,9 @@
 #include <stdarg.h>
+#include <unistd.h>
 
 #include "mgmt/ctl/ctl.h"
+
+#define SERVICE_DATA_DIR "/var/lib/leveret"
 
 enum { FIRST_OWN_OPTION = OPTION_DESCRIPTION };
 
@@ -10,7 +13,7 @@ static const struct {
     bool takes_value;
     const char *fallback;
 } options[OPTION_COUNT] = {
-    [OPTION_DATA_DIR] = {"data-dir", 0, true, "data"},
+    [OPTION_DATA_DIR] = {"data-dir", 0, true, NULL},
     [OPTION_VHOST] = {"vhost", 'p', true, "/"},
     [OPTION_NODE] = {"node", 'n', true, NULL},
     [OPTION_QUIET] = {"quiet", 'q', false, NULL},
@@ -58,7 +61,7 @@ static const struct {
 
 static const char general_help[] =
     "\nOptions of every command:\n"
-    "  --data-dir DIR       the broker's data directory (default: $LEVERET_DATA_DIR, or ./data)\n"
+    "  --data-dir DIR       the broker's data directory (default: $LEVERET_DATA_DIR, ./data or " SERVICE_DATA_DIR ")\n"
     "  -p, --vhost NAME     the vhost (default: /)\n"
     "  -q, --quiet          print only the result\n"
     "  -s, --silent         the same, and no table headers\n"
@@ -258,11 +261,20 @@ static void execute(struct invocation *run)
     }
 }
 
+/* That of the installed service, unless a broker has been run from here. */
+static const char *default_data_directory(void)
+{
+    const char *given = getenv("LEVERET_DATA_DIR");
+    if (given)
+        return given;
+    return access("data/segments", F_OK) != 0 && access(SERVICE_DATA_DIR, F_OK) == 0 ? SERVICE_DATA_DIR : "data";
+}
+
 int main(int argc, char **argv)
 {
     json_set_alloc_funcs(xmalloc, free);
     struct invocation run = {.arguments = xcalloc((size_t)argc + 1, sizeof *run.arguments), .kept = json_array()};
-    run.options[OPTION_DATA_DIR] = getenv("LEVERET_DATA_DIR");
+    run.options[OPTION_DATA_DIR] = default_data_directory();
     take_words(&run, argv + (argc > 0));
     const char *name = shift_argument(&run);
     bool wants_help = run.options[OPTION_HELP] || (name && strcmp(name, "help") == 0);

@@ -1,0 +1,209 @@
+// The members of the API's answers that the console reads; see docs/openapi.yaml.
+export type Table = Record<string, unknown>
+
+export interface Details {
+  rate: number
+  samples?: { sample: number; timestamp: number }[]
+}
+
+type Figure = "publish" | "publish_in" | "publish_out" | "deliver_get" | "ack" | "redeliver" | "drop_unroutable"
+export type Measure = Figure | "messages_ready" | "messages_unacknowledged" | "recv_oct" | "send_oct"
+export type Stats = { [name in `${Measure}_details`]?: Details }
+
+export interface Named {
+  name: string
+  vhost: string
+}
+
+export interface Page<T> {
+  items: T[]
+  filtered_count: number
+  page_count: number
+}
+
+export interface Lengths extends Stats {
+  messages: number
+  messages_ready: number
+  messages_unacknowledged: number
+}
+
+export interface Overview {
+  cluster_name: string
+  product_version: string
+  message_stats: Stats
+  queue_totals: Lengths
+  object_totals: Record<"queues" | "exchanges" | "connections" | "channels" | "consumers", number>
+}
+
+export interface ClusterNode {
+  name: string
+  running: boolean
+  being_drained?: boolean
+  uptime?: number
+  mem_used?: number
+  mem_limit?: number
+  mem_alarm?: boolean
+  disk_free?: number
+  disk_free_alarm?: boolean
+  fd_used?: number
+  fd_total?: number
+}
+
+export interface Consumer {
+  consumer_tag: string
+  channel_details: { name: string; connection_name: string; user: string }
+  queue: Named
+  prefetch_count: number
+  ack_required: boolean
+  activity_status: string
+}
+
+export interface Queue extends Named, Lengths {
+  type: "classic" | "quorum" | "stream"
+  state: string
+  node: string
+  durable: boolean
+  exclusive: boolean
+  members?: string[]
+  online?: string[]
+  policy: string | null
+  consumers: number
+  consumer_details?: Consumer[]
+  message_stats: Stats
+  messages_delayed?: number
+  messages_blocked?: number
+  messages_backlog: number
+  messages_failed: number
+  paused_groups?: number
+  limit_percent: number
+}
+
+export interface Stream extends Queue {
+  first_offset: number
+  next_offset: number
+  oldest_message_age_seconds: number
+  message_bytes_retained: number
+}
+
+export interface Group {
+  name: string
+  offset: number | null
+  lag: number
+  lag_seconds: number
+  skipped: number
+  members: number
+  limit_percent: number
+}
+
+export interface NativeConsumer {
+  connection_details: { name: string }
+  queue: Named
+  activity_status: string
+  offset: number
+  offset_lag: number
+}
+
+export interface Setting {
+  key: string
+  value: unknown
+  source: "argument" | "policy" | "operator_policy" | "policy_at_declaration" | "default"
+  policy?: string
+  overrules: Omit<Setting, "key" | "overrules">[]
+}
+
+export interface Message {
+  exchange: string
+  routing_key: string
+  redelivered: boolean
+  payload: string
+  payload_bytes: number
+  payload_encoding: string
+  properties: { headers?: Table } & Table
+}
+
+export interface Exchange extends Named {
+  type: string
+  durable: boolean
+  internal: boolean
+  arguments: Table
+  message_stats?: Stats
+  messages_delayed?: number
+}
+
+export interface Binding {
+  vhost: string
+  source: string
+  destination: string
+  destination_type: "queue" | "exchange"
+  routing_key: string
+  arguments: Table
+  properties_key: string
+}
+
+export interface Connection extends Named, Stats {
+  user: string
+  node: string
+  protocol: string
+  state: string
+  ssl: boolean
+  channels?: number
+  connected_at: number
+  timeout: number
+  client_properties: Table
+}
+
+export interface Channel extends Named {
+  user: string
+  state: string
+  confirm: boolean
+  transactional: boolean
+  consumer_count: number
+  prefetch_count: number
+  messages_unacknowledged: number
+  messages_unconfirmed: number
+  connection_details: { name: string }
+  message_stats?: Stats
+}
+
+export interface User {
+  name: string
+  tags: string[]
+}
+
+export interface Permission {
+  user: string
+  vhost: string
+  configure: string
+  write: string
+  read: string
+}
+
+export interface Vhost extends Lengths {
+  name: string
+  description: string
+  default_queue_type: string
+}
+
+export interface Policy extends Named {
+  pattern: string
+  "apply-to": string
+  priority: number
+  definition: Table
+}
+
+export interface Effect {
+  name: string
+  error?: string
+  messages?: number
+  groups?: { name: string; unread: number }[]
+  dead_letters?: boolean
+  expires?: boolean
+  compacts?: boolean
+}
+
+export interface DryRun {
+  messages: number
+  bytes: number
+  streams: Effect[]
+  queues: Effect[]
+}
