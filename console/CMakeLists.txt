@@ -20,9 +20,13 @@ elseif(NOT EXISTS ${installed} OR NOT ${installed} IS_NEWER_THAN ${lock})
   endif()
 endif()
 
+# It is compiled either way, so that the compiler and the linter see it.
+add_library(leveret_console_absent STATIC absent.c)
+target_link_libraries(leveret_console_absent PRIVATE leveret_base)
+
 if(obstacle)
   message(WARNING "Building without the web console: ${obstacle}")
-  add_library(leveret_console STATIC absent.c)
+  add_library(leveret_console ALIAS leveret_console_absent)
 else()
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*)
   add_custom_command(OUTPUT files.c
@@ -30,8 +34,8 @@ else()
     DEPENDS ${sources} bundle.js tsconfig.json ${lock}
     COMMENT "Bundling the web console")
   add_library(leveret_console STATIC files.c)
+  target_link_libraries(leveret_console PRIVATE leveret_base)
   foreach(package preact uplot)
     install(FILES node_modules/${package}/LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR}/licenses RENAME ${package})
   endforeach()
 endif()
-target_link_libraries(leveret_console PRIVATE leveret_base)

@@ -62,8 +62,8 @@ void policy_match_structure(const struct policy_match *match, struct buffer *out
  * `spec` must have passed settings_check_declare(). */
 void policy_match_resolve(const struct policy_match *match, const struct queue_spec *spec, struct bytes structure,
                           struct settings *settings);
-/* Appends a field table for each setting in force, as the items of a field array. Each has its key, its value, its source
- * and perhaps the policy's name, and under "overrules" the same of the values that have lost to it. */
+/* Appends a field table for each setting in force, as the items of a field array. Each has its key, its value, its
+ * source and perhaps the policy's name, and under "overrules" the same of the values that have lost to it. */
 void policy_match_explain(const struct policy_match *match, const struct queue_spec *spec, struct bytes structure,
                           struct buffer *out);
 /* An exchange's alternate exchange, by argument or else by policy. NULL data for none. */

@@ -7,8 +7,8 @@
 #include "base/file.h"
 #include "base/logger.h"
 #include "net/socket.h"
-#include "server/joining.h"
 #include "net/supervisor.h"
+#include "server/joining.h"
 #include "server/service.h"
 #include "server/usage.h"
 

@@ -30,10 +30,11 @@ def test_the_sample_configuration_is_all_comments_and_its_keys_exist(tmp_path):
     sample = (PACKAGING / "leveret.conf").read_text()
     assert all(line.startswith("#") for line in sample.splitlines() if line)
     lines = re.findall(r"^# (.* = .*)$", sample, re.MULTILINE)
-    without_files = [line for line in lines if "/etc/" not in line and not line.startswith(("listeners.ssl", "cluster.peers"))]
+    without_files = [line for line in lines if not re.search(r"/etc/|^listeners\.ssl|^cluster\.peers", line)]
     assert len(without_files) > 10
     (tmp_path / "all.conf").write_text("\n".join(without_files))
-    check = subprocess.run([PROGRAM, "--check-config", "--config", tmp_path / "all.conf"], capture_output=True, text=True)
+    command = [PROGRAM, "--check-config", "--config", tmp_path / "all.conf"]
+    check = subprocess.run(command, capture_output=True, text=True)
     assert check.returncode == 0 and "warning" not in check.stderr.lower(), check.stderr
 
 
