@@ -150,6 +150,10 @@ static void reply_to_seek(struct api_call *call)
 void api_seek_stream_group(struct api_call *call)
 {
     struct stream_start start;
+    if (api_part(call, PART_NAME).size == 0) {
+        api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "a group's name must not be empty");
+        return;
+    }
     if (!read_start(&call->in, &start)) {
         api_refuse(call);
         return;

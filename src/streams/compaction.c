@@ -125,16 +125,31 @@ void answer_compact(struct stream *stream, struct query *query)
 
 /* ---- In the background ---- */
 
+/* Whether the last order names the header that is set now. */
+static bool is_order_current(const struct stream *stream)
+{
+    const struct compaction_order *order = stream->compaction.order;
+    return order && bytes_equal(header_of(stream), (struct bytes){order->header, order->header_size});
+}
+
+/* A restart carries out the last order again, on segments that may have closed since its header was withdrawn. */
+static bool is_sweep_due(const struct stream *stream)
+{
+    const struct compaction *compaction = &stream->compaction;
+    return compaction->order && compaction->order->number > compaction->swept_number && !compaction->sweep &&
+           (is_order_current(stream) || !list_empty(&compaction->requests));
+}
+
 /* Milliseconds until a sweep would have work, or UINT64_MAX. */
 static uint64_t time_to_work(const struct stream *stream)
 {
     const struct compaction *compaction = &stream->compaction;
     const struct compaction_order *order = compaction->order;
     uint64_t now = stream_loop(stream)->wall;
-    if (!stream->serving || !header_of(stream).size || last_number(compaction) > compaction->swept_number)
+    bool is_busy = compaction->sweep || compaction->proposed_number > (order ? order->number : 0);
+    if (!stream->serving || !header_of(stream).size || is_busy)
         return UINT64_MAX;
-    bool same = order && bytes_equal(header_of(stream), (struct bytes){order->header, order->header_size});
-    if (compaction_closed_end(stream) > (same ? order->closed_end : 0))
+    if (compaction_closed_end(stream) > (is_order_current(stream) ? order->closed_end : 0))
         return 0;
     if (!compaction->oldest_tombstone && !compaction->failed)
         return UINT64_MAX;
@@ -155,7 +170,7 @@ void compaction_review(struct stream *stream)
 {
     struct compaction *compaction = &stream->compaction;
     struct loop *loop = stream_loop(stream);
-    if (compaction->order && compaction->order->number > compaction->swept_number && !compaction->sweep)
+    if (is_sweep_due(stream))
         compaction->sweep = sweep_start(stream, compaction->order);
     uint64_t delay = time_to_work(stream);
     if (delay == UINT64_MAX)

@@ -4,6 +4,7 @@
 #include "base/logger.h"
 #include "streams/consumer_group.h"
 #include "streams/errand.h"
+#include "streams/shared_state.h"
 
 /* Milliseconds. */
 enum {
@@ -91,6 +92,13 @@ static void enforce(struct timer *timer)
         state_propose_trim(stream, plan.first_offset);
 }
 
+static uint64_t count_unsettled(const struct stream *stream, const struct tracked *position, struct range offsets)
+{
+    const struct shared_state *shared = shared_state_find(stream, position->by_name.key);
+    offsets.first = MIN(MAX(offsets.first, position->value), offsets.end);
+    return offsets.end - offsets.first - (shared ? ranges_overlap(&shared->ledger.lanes[0].settled, offsets) : 0);
+}
+
 static enum log_read foresee(struct errand *errand)
 {
     const struct stream *stream = errand->stream;
@@ -105,7 +113,8 @@ static enum log_read foresee(struct errand *errand)
     buffer_add_varint(out, plan.size);
     struct range removed = {stream->proposed_first_offset, plan.first_offset};
     LIST_EACH (position, &stream->tracked[TRACKED_POSITION].order, struct tracked, in_order) {
-        uint64_t unread = removed.end - MIN(removed.end, MAX(removed.first, position->value));
+        /* Some of those offsets may be gaps. */
+        uint64_t unread = MIN(count_unsettled(stream, position, removed), plan.count);
         if (unread == 0)
             continue;
         buffer_add_short(out, position->by_name.key);

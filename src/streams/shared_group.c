@@ -44,6 +44,8 @@ struct member {
     struct list in_group;
     struct consumer inner;
     uint64_t base, next_id; /* A delivery's id is the engine's plus `base`. */
+    uint64_t unsettled;
+    bool inherits; /* It may hold deliveries of an earlier engine, which this one does not count. */
     bool started;
 };
 
@@ -61,8 +63,9 @@ static struct member *member_of(struct attachment *attachment)
 
 static bool has_room(struct consumer *inner)
 {
-    struct consumer *consumer = CONTAINER_OF(inner, struct member, inner)->attachment.consumer;
-    return consumer->ops->has_room(consumer);
+    const struct member *member = CONTAINER_OF(inner, struct member, inner);
+    struct consumer *consumer = member->attachment.consumer;
+    return (!member->inherits || member->unsettled < consumer->prefetch) && consumer->ops->has_room(consumer);
 }
 
 static void deliver(struct consumer *inner, const struct delivery *given)
@@ -78,6 +81,7 @@ static void deliver(struct consumer *inner, const struct delivery *given)
     group->skipped = 0;
     struct delivery delivery = *given;
     delivery.id = member->next_id++;
+    member->unsettled++;
     delivery.message =
         headers.size ? message_with_headers(given->message, buffer_bytes(&headers)) : message_hold(given->message);
     consumer->ops->deliver(consumer, &delivery);
@@ -97,6 +101,9 @@ static void enter_engine(struct member *member)
     static const struct consumer_ops ops = {.has_room = has_room, .deliver = deliver, .dropped = dropped};
     struct error never;
     member->base = member->next_id;
+    /* Under a visibility timeout, a consumer need never settle. */
+    member->inherits =
+        member->unsettled > 0 && !settings_have(&member->group->identity.settings, SETTING_VISIBILITY_TIMEOUT);
     member->inner = (struct consumer){.ops = &ops, .prefetch = member->attachment.consumer->prefetch};
     queue_attach(member->group->engine, &member->inner, BYTES(""), &never);
     if (member->started)
@@ -109,7 +116,7 @@ static void resume(struct attachment *attachment)
     queue_resume(&member_of(attachment)->inner);
 }
 
-/* What was delivered before a seek settles nothing. */
+/* What was delivered before a seek only returns credit. */
 static void settle(struct attachment *attachment, const struct settlement *given)
 {
     struct member *member = member_of(attachment);
@@ -117,6 +124,7 @@ static void settle(struct attachment *attachment, const struct settlement *given
     uint64_t first_id = MAX(given->first_id, member->base), end = given->first_id + given->count;
     settlement.first_id = first_id - member->base;
     settlement.count = end - MIN(first_id, end);
+    member->unsettled -= MIN(given->count, member->unsettled);
     queue_settle(&member->inner, &settlement);
 }
 

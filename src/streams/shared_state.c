@@ -48,6 +48,15 @@ void shared_state_propose_removal(struct stream *stream, struct bytes name)
     begin_change(appender_add_control(&stream->appender), name, CHANGE_REMOVE);
 }
 
+void shared_state_lower_marks(struct stream *stream)
+{
+    uint64_t end = stream_committed_end(stream);
+    HASH_EACH (state, &stream->shared, struct shared_state, by_name)
+        if (state->ledger.delivered_mark > end)
+            ledger_add_mark(begin_change(appender_add_control(&stream->appender), state->by_name.key, CHANGE_LEDGER),
+                            end);
+}
+
 static struct shared_state *create(struct stream *stream, struct bytes name, struct bytes arguments, uint64_t first)
 {
     struct shared_state *state = xmalloc(sizeof *state);

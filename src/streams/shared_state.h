@@ -17,6 +17,9 @@ struct shared_state *shared_state_find(const struct stream *stream, struct bytes
 /* Gives the group a new ledger, in which all before `first` is settled. No engine may be using its old one. */
 void shared_state_propose(struct stream *stream, struct bytes name, struct bytes arguments, uint64_t first);
 void shared_state_propose_removal(struct stream *stream, struct bytes name);
+/* For a new leader. A ledger's mark runs ahead of its deliveries, and would call what is published from now on
+ * redelivered, until its group has a member. */
+void shared_state_lower_marks(struct stream *stream);
 /* What goes before each record of the group's ledger. */
 void shared_state_add_prefix(struct buffer *out, struct bytes name);
 

@@ -4,6 +4,7 @@
 #include "streams/consumer_group.h"
 #include "streams/errand.h"
 #include "streams/shared_group.h"
+#include "streams/shared_state.h"
 #include "streams/stream_internal.h"
 #include "streams/tap.h"
 
@@ -90,6 +91,7 @@ static void begin_serving(struct stream *stream)
     stream->serving = true;
     appender_resume(&stream->appender);
     stream->proposed_reviewed_offset = stream->reviewed_offset;
+    shared_state_lower_marks(stream);
     retention_init(stream);
     compaction_review(stream);
 }

@@ -115,6 +115,7 @@ def test_a_seek_moves_live_members_and_late_acks_change_nothing(site):
     member.sync()
     assert group(site)["offset"] == 1
     again.ack()
+    member.sync()
     member.close()
     site.disrupt("s")
     member = join(site)

@@ -194,3 +194,21 @@ def test_only_a_stream_with_a_header_is_compacted(broker):
     broker.declare("s", "stream")
     broker.declare("q", "quorum")
     assert [broker.http("POST", f"queues/%2F/{name}/compact").status for name in ("s", "q", "none")] == [400, 400, 404]
+
+
+@pytest.mark.parametrize("later", [{"max-age": "1Y"}, {"stream-compaction-header": "other"}], ids=["off", "changed"])
+def test_a_restart_does_not_compact_by_a_header_that_is_no_longer_set(broker, later):
+    def set_policy(definition):
+        broker.api("PUT", "policies/%2F/p", {"pattern": "^s$", "definition": definition})
+
+    broker.declare("s", "stream", stream_max_segment_size_bytes=1000)
+    set_policy({"stream-compaction-header": "key"})
+    put(broker, "a", "0 1")
+    assert compact(broker) == 0
+    set_policy(later)
+    broker.publish("s", f"{FILLER} {FILLER}")
+    broker.disrupt("s")
+    # It waits for any sweep that the restart has begun.
+    set_policy({"stream-compaction-header": "other"})
+    assert compact(broker) == 0
+    assert contents(broker) == {0: "0", 1: "1"}

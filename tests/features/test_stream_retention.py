@@ -137,3 +137,19 @@ def test_a_dry_run_tells_what_would_go_and_changes_nothing(site, route):
     assert '"unread"' in site.ctl("set_policy", "--dry-run", "p", "s", '{"max-length-bytes": 3000}')
     site.api("PUT", f"{route}/%2F/p", policy({"max-length-bytes": 3000}))
     eventually(lambda: (site.count("s"), site.count("q")) == (2, 3))
+
+
+def test_a_dry_run_leaves_out_what_a_shared_group_has_settled(broker):
+    fill(broker, 10)
+    member = broker.read("s", stream_group="g", stream_group_mode="shared", stream_offset="first")
+    for delivery in member.take(10)[2:]:
+        delivery.ack()
+    member.sync()
+    report = broker.api("PUT", "policies/%2F/p?dry_run=true", policy({"max-length-bytes": 3000}))
+    assert report["streams"][0]["groups"] == [{"name": "g", "unread": 2}]
+
+
+def test_a_group_without_a_name_cannot_be_made_to_hold(broker):
+    fill(broker, 1)
+    assert broker.http("PUT", "stream/groups/%2F/s//", {"offset": 0}).status == 400
+    assert broker.api("GET", "stream/groups/%2F/s") == []
