@@ -43,6 +43,9 @@ async function refusalOf(response: Response): Promise<ApiError> {
 
 /** A file is sent as it is, and any other body as JSON. */
 export async function request(method: string, route: string, body?: object): Promise<Response> {
+  // However they are encoded, the browser takes these for folders, and would send the request to another object.
+  if (/\/\.\.?([/?]|$)/.test(route))
+    throw new ApiError(400, "A browser cannot reach what is named “.” or “..”. Use leveretctl.")
   const response = await fetch(`api/${route}`, {
     method,
     credentials: "omit",

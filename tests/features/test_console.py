@@ -229,6 +229,25 @@ def test_text_that_looks_like_markup_stays_text(broker, page):
     assert broker.count(SCRIPT) == 0 and page.all("body script, main img") == []
 
 
+def test_a_name_of_dots_does_not_lead_to_another_object(broker, page):
+    broker.declare("q", "classic")
+    page.go("queues/%2F/..")
+    page.await_text("A browser cannot reach", "main")
+    assert "Delete" not in page.text("main")
+
+
+def test_an_open_dialog_does_not_pass_to_another_binding(broker, page):
+    for name in "bc":
+        broker.declare(name, "classic")
+        broker.channel.queue_bind(name, "amq.fanout", "")
+    page.go("exchanges/%2F/amq.fanout")
+    page.click("Unbind")
+    page.find("dialog")
+    broker.channel.queue_unbind("b", "amq.fanout", "")
+    eventually(lambda: len(page.all("tbody tr")) == 1)
+    assert page.all("dialog") == []
+
+
 def test_pages_fit_a_phone_in_either_theme(broker, page):
     name = "a-long-name." * 8
     broker.declare(name, "stream")

@@ -9,6 +9,7 @@ import { Await, Empty } from "./layout"
 
 const PAGE_SIZE = 50
 const TYPING_PAUSE = 200
+const IDENTITY = ["vhost", "name", "user", "source", "destination_type", "destination", "properties_key"]
 
 export interface Column<T> {
   title: string
@@ -51,8 +52,8 @@ function Title<T>({ column, order, setOrder }: { column: Column<T> } & Sorting):
 
 // Rows keep their elements when the order changes, so that an open dialog stays with its row.
 function keyOf(row: object, index: number): string | number {
-  const { vhost, name, user, source, properties_key: binding } = row as Record<string, unknown>
-  return (name ?? user ?? binding) ? JSON.stringify([vhost, name, user, source, binding]) : index
+  const parts = IDENTITY.map((member) => (row as Record<string, unknown>)[member])
+  return parts.some(Boolean) ? JSON.stringify(parts) : index
 }
 
 export function Rows<T extends object>(props: { columns: Column<T>[]; rows: T[]; empty: string } & Sorting): VNode {
