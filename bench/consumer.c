@@ -4,128 +4,151 @@
 #include "worker.h"
 
 /* A stream may hold the messages of many earlier runs. */
-enum { MOST_SOURCES = 1 << 16 };
+enum { MOST_STRANGERS = 1 << 16 };
 
 /* A producer whose messages were seen. */
 struct source {
-    uint64_t producer, next;
+    uint32_t producer;
+    uint64_t next;
 };
 
 struct consumer {
     struct events events;
     struct worker *worker;
-    struct source *sources;
-    size_t source_count;
-    struct source *latest;
-    uint64_t consumed, own; /* The second counts the messages of this run. */
-    uint64_t progress_ns;
+    struct run *run;
+    struct source *own;       /* This run's producers, by index. */
+    struct source *strangers; /* Those of other runs. */
+    size_t stranger_count;
+    uint64_t checked;
+    uint64_t missing, progress_ns;
 };
 
-static bool is_own(const struct consumer *consumer, uint64_t producer)
+/* Messages of one producer that follow each other, and were sent together. They are checked and timed as one. */
+struct series {
+    struct stamp first;
+    uint64_t count;
+};
+
+static bool is_own(const struct consumer *consumer, uint32_t producer)
 {
-    return producer >> 32 == consumer->worker->run->id;
+    return (producer & ~(uint32_t)INDEX_MASK) == consumer->run->id &&
+           (producer & INDEX_MASK) < consumer->run->options->producers;
 }
 
-/* The producers of this run started after the subscription, so they are seen from their first message. */
-static struct source *find_source(struct consumer *consumer, struct stamp stamp)
+static struct source *find_stranger(struct consumer *consumer, struct stamp stamp)
 {
-    for (size_t i = consumer->source_count; i > 0; i--)
-        if (consumer->sources[i - 1].producer == stamp.producer)
-            return &consumer->sources[i - 1];
-    if (consumer->source_count == MOST_SOURCES)
+    for (size_t i = consumer->stranger_count; i > 0; i--)
+        if (consumer->strangers[i - 1].producer == stamp.producer)
+            return &consumer->strangers[i - 1];
+    if (consumer->stranger_count == MOST_STRANGERS)
         return NULL;
-    struct source *source = &consumer->sources[consumer->source_count++];
-    *source = (struct source){stamp.producer, is_own(consumer, stamp.producer) ? 0 : stamp.sequence};
+    struct source *source = &consumer->strangers[consumer->stranger_count++];
+    *source = (struct source){stamp.producer, stamp.sequence};
     return source;
 }
 
-static bool check_order(struct consumer *consumer, struct stamp stamp, struct error *err)
+/* A gap is no loss where another consumer may have had those messages, and what one has given back comes out of turn.
+ * This run's producers started after the subscription, and its consumers give nothing back. */
+static bool is_in_order(const struct consumer *consumer, struct stamp stamp, uint64_t next)
 {
-    if (!consumer->latest || consumer->latest->producer != stamp.producer)
-        consumer->latest = find_source(consumer, stamp);
-    if (!consumer->latest)
-        return FAIL(err, "the stream has messages of more than %d producers", MOST_SOURCES);
-    if (stamp.sequence != consumer->latest->next)
-        return FAIL(err, "message %" PRIu64 " of producer %" PRIx64 " came in place of its message %" PRIu64,
-                    stamp.sequence, stamp.producer, consumer->latest->next);
-    consumer->latest->next++;
-    return true;
+    if (stamp.sequence == next || consumer->run->options->is_stream)
+        return stamp.sequence == next;
+    if (!is_own(consumer, stamp.producer))
+        return stamp.sequence > next || consumer->events.has_redeliveries;
+    return stamp.sequence > next && ledger_is_shared(consumer->run->ledger, consumer->worker->index);
 }
 
-/* How many of `count` more messages the consumer still wants. */
-static uint64_t wanted(const struct consumer *consumer, uint64_t count)
+static bool check_series(struct consumer *consumer, struct series series, uint64_t now, struct error *err)
 {
-    uint64_t limit = consumer->worker->run->options->consumer_messages;
-    return limit ? MIN(count, limit - consumer->consumed) : count;
+    struct stamp stamp = series.first;
+    bool own = is_own(consumer, stamp.producer);
+    struct source *source = own ? &consumer->own[stamp.producer & INDEX_MASK] : find_stranger(consumer, stamp);
+    if (!source)
+        return FAIL(err, "there are messages of more than %d producers", MOST_STRANGERS);
+    if (!is_in_order(consumer, stamp, source->next))
+        return FAIL(err, "message %" PRIu64 " of producer %" PRIx32 " came in place of its message %" PRIu64,
+                    stamp.sequence, stamp.producer, source->next);
+    source->next = stamp.sequence + series.count;
+    if (!own)
+        return true;
+    latencies_add(&consumer->worker->tally.delivery, (now - stamp.time) & PAYLOAD_FIELD_MAX, series.count);
+    return ledger_arrive(consumer->run->ledger, consumer->worker->index, stamp.producer & INDEX_MASK,
+                         (struct range){stamp.sequence, source->next}, err);
 }
 
-static void on_counted(struct events *events, uint64_t count)
+static bool continues(struct series series, struct stamp stamp)
 {
-    struct consumer *consumer = CONTAINER_OF(events, struct consumer, events);
-    consumer->consumed += wanted(consumer, count);
-    consumer->worker->tally.consumed = consumer->consumed;
+    return stamp.producer == series.first.producer && stamp.sequence == series.first.sequence + series.count &&
+           stamp.time == series.first.time;
 }
 
 static bool on_received(struct events *events, const struct bytes *bodies, size_t count, struct error *err)
 {
     struct consumer *consumer = CONTAINER_OF(events, struct consumer, events);
-    struct tally *tally = &consumer->worker->tally;
-    count = wanted(consumer, count);
-
-    /* Messages that were sent together are timed together. */
-    uint64_t now = clock_ns(), sent = now, same = 0;
-    for (size_t i = 0; i < count; i++) {
+    uint64_t now = clock_ns();
+    struct series series = {0};
+    for (size_t i = 0; i < count; i++, series.count++, consumer->checked++) {
         struct stamp stamp;
-        if (!payload_read(bodies[i], &stamp))
-            return FAIL(err, "message %" PRIu64 " is damaged, or leveret-perf did not write it",
-                        consumer->consumed + i);
-        if (!check_order(consumer, stamp, err))
-            return false;
-        if (!is_own(consumer, stamp.producer))
+        if (!payload_read(bodies[i], &stamp) ||
+            (bodies[i].size != consumer->run->options->size && is_own(consumer, stamp.producer)))
+            return FAIL(err, "message %" PRIu64 " is damaged, or leveret-perf did not write it", consumer->checked);
+        if (continues(series, stamp))
             continue;
-        if (stamp.time != sent) {
-            latencies_add(&tally->delivery, now - sent, same);
-            sent = stamp.time;
-            same = 0;
-        }
-        same++;
-        consumer->own++;
+        if (series.count && !check_series(consumer, series, now, err))
+            return false;
+        series = (struct series){stamp, 0};
     }
-    latencies_add(&tally->delivery, now - sent, same);
-    consumer->progress_ns = now;
-    on_counted(events, count);
-    return true;
+    return series.count == 0 || check_series(consumer, series, now, err);
+}
+
+static size_t on_claim(struct events *events, size_t count)
+{
+    struct consumer *consumer = CONTAINER_OF(events, struct consumer, events);
+    count = ledger_claim(consumer->run->ledger, consumer->worker->index, count);
+    consumer->worker->tally.consumed += count;
+    return count;
 }
 
 static bool is_finished(const struct consumer *consumer)
 {
-    const struct run *run = consumer->worker->run;
-    if (run->failed || wanted(consumer, 1) == 0)
+    const struct run *run = consumer->run;
+    if (run->failed || ledger_is_satisfied(run->ledger, consumer->worker->index))
         return true;
-    return run->options->producers ? run->producers_left == 0 && consumer->own >= run->confirmed : run->stopping;
+    if (run->options->producers == 0)
+        return run->stopping;
+    return run->producers_left == 0 && ledger_missing(run->ledger, consumer->worker->index) == 0;
 }
 
 static bool step(struct consumer *consumer, struct error *err)
 {
-    const struct run *run = consumer->worker->run;
-    if (run->options->producers == 0 || run->producers_left > 0)
+    const struct run *run = consumer->run;
+    uint64_t missing = run->producers_left ? 0 : ledger_missing(run->ledger, consumer->worker->index);
+    if (missing != consumer->missing) {
+        consumer->missing = missing;
         consumer->progress_ns = clock_ns();
-    else if (clock_ns() - consumer->progress_ns > PATIENCE_SECONDS * SECOND_NS)
-        return FAIL(err, "%" PRIu64 " confirmed messages never came", run->confirmed - consumer->own);
-    return run->options->target.driver->poll(consumer->worker->session, &consumer->events, GLANCE_NS, err);
+    } else if (missing && clock_ns() - consumer->progress_ns > PATIENCE_SECONDS * SECOND_NS) {
+        return FAIL(err, "%" PRIu64 " messages never came", missing);
+    }
+    uint64_t before = consumer->worker->tally.consumed;
+    bool fine = run->options->driver->poll(consumer->worker->session, &consumer->events, GLANCE_NS, err);
+    if (consumer->worker->tally.consumed > before)
+        consumer->worker->end_ns = clock_ns();
+    return fine;
 }
 
 bool consumer_run(struct worker *worker, struct error *err)
 {
     struct consumer consumer = {
-        .events = {.received = on_received, .counted = on_counted},
+        .events = {.claim = on_claim, .received = on_received},
         .worker = worker,
-        .sources = xcalloc(MOST_SOURCES, sizeof(struct source)),
-        .progress_ns = clock_ns(),
+        .run = worker->run,
+        .own = xcalloc(WORKERS_MAX, sizeof(struct source)),
+        .strangers = xmalloc(MOST_STRANGERS * sizeof(struct source)),
     };
     bool fine = true;
     while (fine && !is_finished(&consumer))
         fine = step(&consumer, err);
-    free(consumer.sources);
+    free(consumer.own);
+    free(consumer.strangers);
     return fine;
 }

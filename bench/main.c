@@ -1,8 +1,11 @@
 /* leveret-perf: loads a broker, measures it, and checks what comes back.
  * Exits with 1 if the run or a check failed, and with 2 for bad options. */
 #include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <time.h>
 
+#include "flags.h"
 #include "payload.h"
 #include "report.h"
 #include "worker.h"
@@ -21,11 +24,6 @@ static size_t worker_count(void)
     return run.options->producers + run.options->consumers;
 }
 
-static bool is_producer(const struct worker *worker)
-{
-    return worker->index < run.options->producers;
-}
-
 static double seconds_between(uint64_t from_ns, uint64_t to_ns)
 {
     return (double)(to_ns - from_ns) / (double)SECOND_NS;
@@ -34,35 +32,38 @@ static double seconds_between(uint64_t from_ns, uint64_t to_ns)
 static void *work(void *argument)
 {
     struct worker *worker = argument;
-    worker->failed = !(is_producer(worker) ? producer_run : consumer_run)(worker, &worker->error);
-    worker->end_ns = clock_ns();
+    worker->failed = !(worker->is_producer ? producer_run : consumer_run)(worker, &worker->error);
     if (worker->failed)
         run.failed = true;
     run.workers_left--;
     return NULL;
 }
 
-static bool with_session(bool (*action)(struct session *, struct error *), struct error *err)
+static bool on_each_queue(bool (*action)(struct session *, const char *, struct error *), struct error *err)
 {
-    const struct driver *driver = run.options->target.driver;
-    struct session *session = driver->open(run.options, err);
+    const struct options *options = run.options;
+    struct session *session = options->driver->open(options, &options->targets[0], err);
     if (!session)
         return false;
-    bool done = action(session, err);
-    driver->close(session);
+    bool done = true;
+    for (size_t i = 0; done && i < options->queue_count; i++)
+        done = action(session, options_queue(options, i).text, err);
+    options->driver->close(session);
     return done;
 }
 
 static bool connect_workers(struct worker *workers, struct error *err)
 {
-    const struct driver *driver = run.options->target.driver;
-    for (uint32_t i = 0; i < worker_count(); i++) {
+    const struct options *options = run.options;
+    const struct driver *driver = options->driver;
+    for (size_t i = 0; i < worker_count(); i++) {
         struct worker *worker = &workers[i];
         worker->run = &run;
-        worker->index = i;
-        worker->session = driver->open(run.options, err);
-        if (!worker->session ||
-            !(is_producer(worker) ? driver->start_producing : driver->start_consuming)(worker->session, err))
+        worker->is_producer = i < options->producers;
+        worker->index = (uint32_t)(worker->is_producer ? i : i - options->producers);
+        worker->session = driver->open(options, &options->targets[i % options->target_count], err);
+        if (!worker->session || !(worker->is_producer ? driver->start_producing : driver->start_consuming)(
+                                    worker->session, options_queue(options, worker->index).text, err))
             return false;
     }
     return true;
@@ -83,13 +84,25 @@ static void report_interval(const struct worker *workers, struct tally *reported
     report_line(run.options->json ? stderr : stdout, label, &period);
 }
 
+/* Producers that have no limit of their own end with the consumers. */
+static bool is_over(uint64_t now)
+{
+    const struct options *options = run.options;
+    if (options->seconds)
+        return now - run.start_ns >= options->seconds * SECOND_NS;
+    bool satisfied = options->consumers && !options->producer_messages;
+    for (size_t i = 0; satisfied && i < options->consumers; i++)
+        satisfied = ledger_is_satisfied(run.ledger, i);
+    return satisfied;
+}
+
 static void supervise(const struct worker *workers)
 {
     struct tally reported = {0};
     for (uint64_t line_ns = run.start_ns; run.workers_left > 0;) {
         nanosleep(&(struct timespec){.tv_nsec = GLANCE_NS}, NULL);
         uint64_t now = clock_ns();
-        if (run.options->seconds && now - run.start_ns >= run.options->seconds * SECOND_NS)
+        if (is_over(now))
             run.stopping = true;
         if (now - line_ns >= run.options->interval * SECOND_NS) {
             report_interval(workers, &reported, line_ns, now);
@@ -103,9 +116,9 @@ static bool summarize(const struct worker *workers, struct error *err)
     struct period whole = {0};
     for (const struct worker *worker = workers; worker < workers + worker_count(); worker++) {
         if (worker->failed)
-            return FAIL(err, "a %s: %s", is_producer(worker) ? "producer" : "consumer", worker->error.text);
-        double *seconds = is_producer(worker) ? &whole.producing_seconds : &whole.consuming_seconds;
-        *seconds = MAX(*seconds, seconds_between(run.start_ns, worker->end_ns));
+            return FAIL(err, "a %s: %s", worker->is_producer ? "producer" : "consumer", worker->error.text);
+        double *seconds = worker->is_producer ? &whole.producing_seconds : &whole.consuming_seconds;
+        *seconds = MAX(*seconds, seconds_between(run.start_ns, MAX(worker->end_ns, run.start_ns)));
         tally_merge(&whole.tally, &worker->tally, 1);
     }
     report_summary(&whole, run.options->json);
@@ -135,18 +148,30 @@ static bool run_workers(struct worker *workers, struct error *err)
 
 static bool measure(struct error *err)
 {
-    const struct driver *driver = run.options->target.driver;
-    /* Readers alone take the stream as it is, whatever its arguments. */
-    if (run.options->producers && !with_session(driver->declare, err))
+    const struct options *options = run.options;
+    bool only_deletes = worker_count() == 0 && options->delete_queues;
+    if (!options->predeclared && !only_deletes && !on_each_queue(options->driver->declare, err))
         return false;
     struct worker *workers = xcalloc(worker_count() + 1, sizeof *workers);
+    run.ledger = ledger_create(options);
     bool fine = connect_workers(workers, err) && run_workers(workers, err);
     for (size_t i = 0; i < worker_count() && workers[i].session; i++)
-        driver->close(workers[i].session);
+        options->driver->close(workers[i].session);
+    ledger_destroy(run.ledger);
     free(workers);
 
     struct error later;
-    return (!run.options->delete_stream || with_session(driver->remove, fine ? err : &later)) && fine;
+    return (!options->delete_queues || on_each_queue(options->driver->remove, fine ? err : &later)) && fine;
+}
+
+static void prepare_process(void)
+{
+    signal(SIGPIPE, SIG_IGN);
+    /* Otherwise a paced producer wakes up to 50 microseconds late, and sends in bursts. */
+    prctl(PR_SET_TIMERSLACK, 1UL);
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 }
 
 int main(int argc, char **argv)
@@ -158,13 +183,14 @@ int main(int argc, char **argv)
         return 2;
     }
     if (options.help) {
-        options_print_usage();
+        flags_print_usage();
         return 0;
     }
-    signal(SIGPIPE, SIG_IGN);
+    prepare_process();
     payload_init();
     run.options = &options;
     random_fill(&run.id, sizeof run.id);
+    run.id <<= INDEX_BITS;
     if (measure(&err))
         return 0;
     fprintf(stderr, "leveret-perf: %s\n", err.text);

@@ -1,157 +1,34 @@
+/* What follows from the flags, and which of them do not go together. */
 #include "options.h"
 
-#include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/percent.h"
 #include "driver.h"
-#include "payload.h"
+#include "flags.h"
 
-enum flag_kind { FLAG_SWITCH, FLAG_TEXT, FLAG_NUMBER };
+enum { USUAL_WINDOW = 10000, STREAM_PREFETCH = 200, QUEUES_MAX = 1000000 };
+#define USUAL_WINDOW_BYTES (64 * MIB)
 
-struct flag {
-    const char *name;
-    char letter;
-    enum flag_kind kind;
-    size_t field;
-    const char *fallback;
-    uint64_t min, max;
-    const char *help;
-};
-
-#define SWITCH(field) FLAG_SWITCH, offsetof(struct options, field), NULL, 0, 0
-#define TEXT(field, fallback) FLAG_TEXT, offsetof(struct options, field), fallback, 0, 0
-#define NUMBER(field, fallback, min, max) FLAG_NUMBER, offsetof(struct options, field), fallback, min, max
-
-static const struct flag flags[] = {
-    {"uris", 'u', TEXT(uri, "rabbitmq-stream://localhost"), "SCHEME://[USER:PASSWORD@]HOST[:PORT][/VHOST]"},
-    {"ca-file", 0, TEXT(ca_file, NULL), "authorities to trust for a +tls scheme, instead of the system's"},
-    {"streams", 0, TEXT(stream, "stream"), "the stream, which producers create if it is missing"},
-    {"max-length-bytes", 0, TEXT(max_length_bytes, NULL), "its retention, in bytes"},
-    {"stream-max-segment-size-bytes", 0, TEXT(segment_bytes, NULL), "its segment size"},
-    {"delete-streams", 0, SWITCH(delete_stream), "delete it at the end"},
-    {"producers", 'x', NUMBER(producers, "1", 0, 1000), "each has a connection and a thread"},
-    {"consumers", 'y', NUMBER(consumers, "1", 0, 1000), "likewise, and each reads every message"},
-    {"size", 's', NUMBER(size, "100", PAYLOAD_MIN, PAYLOAD_MAX), "bytes in a body"},
-    {"rate", 'r', NUMBER(rate, "0", 0, 1000000000), "messages a second from each producer; 0 is no limit"},
-    {"confirms", 'c', NUMBER(confirms, "10000", 1, 10000000), "unconfirmed messages for each producer"},
-    {"batch-size", 'b', NUMBER(batch_size, "100", 1, UINT16_MAX), "messages in a frame, at most"},
-    {"initial-credits", 0, NUMBER(credits, "50", 1, INT16_MAX), "chunks on their way to each consumer"},
-    {"offset", 'o', TEXT(offset, "next"), "where consumers start: first, last, next or a number"},
-    {"count-only", 0, SWITCH(count_only), "with no producers: count messages, and check only their offsets"},
-    {"time", 'z', NUMBER(seconds, "0", 0, UINT32_MAX), "seconds to run; 0 is no limit"},
-    {"pmessages", 'C', NUMBER(producer_messages, "0", 0, INT64_MAX), "messages from each producer; 0 is no limit"},
-    {"cmessages", 'D', NUMBER(consumer_messages, "0", 0, INT64_MAX), "messages for each consumer; 0 is no limit"},
-    {"interval", 'i', NUMBER(interval, "1", 1, 3600), "seconds between the live lines"},
-    {"json", 0, SWITCH(json), "print the summary as JSON, and the live lines on standard error"},
-    {"help", 'h', SWITCH(help), "print this"},
-};
-
-static const struct driver *const drivers[] = {&stream_driver};
-
-/* What getopt_long() returns for the first flag, if it has no letter. */
-enum { FIRST_CODE = 256 };
-
-static int code_of(const struct flag *flag)
+static bool is_word(const char *text, const char *word)
 {
-    return flag->letter ? flag->letter : FIRST_CODE + (int)(flag - flags);
+    return text && strcmp(text, word) == 0;
 }
 
-void options_print_usage(void)
+static bool parse_uris(struct options *options, struct error *err)
 {
-    puts("usage: leveret-perf [OPTION]...\n\nLoads a broker, measures it, and checks every message that comes back.\n");
-    for (const struct flag *flag = flags; flag < flags + LENGTH(flags); flag++) {
-        printf("  %c%c --%-30s %s", flag->letter ? '-' : ' ', flag->letter ? flag->letter : ' ', flag->name,
-               flag->help);
-        if (flag->fallback)
-            printf(" (%s)", flag->fallback);
-        putchar('\n');
-    }
-    puts("\nSchemes:");
-    for (size_t i = 0; i < LENGTH(drivers); i++)
-        printf("  %s, %s\n", drivers[i]->scheme, drivers[i]->tls_scheme);
-}
-
-static bool set_flag(struct options *options, const struct flag *flag, const char *value, struct error *err)
-{
-    void *field = (char *)options + flag->field;
-    uint64_t number;
-    if (flag->kind == FLAG_SWITCH)
-        *(bool *)field = true;
-    else if (flag->kind == FLAG_TEXT)
-        *(const char **)field = value;
-    else if (bytes_to_u64(bytes_of(value), &number) && number >= flag->min && number <= flag->max)
-        *(uint64_t *)field = number;
-    else
-        return FAIL(err, "--%s takes a number from %" PRIu64 " to %" PRIu64 ", not '%s'", flag->name, flag->min,
-                    flag->max, value);
-    return true;
-}
-
-static bool parse_flags(struct options *options, int argc, char **argv, struct error *err)
-{
-    struct option names[LENGTH(flags) + 1] = {0};
-    char letters[2 * LENGTH(flags) + 1] = "", *end = letters;
-    for (size_t i = 0; i < LENGTH(flags); i++) {
-        names[i] = (struct option){flags[i].name, flags[i].kind != FLAG_SWITCH, NULL, code_of(&flags[i])};
-        if (flags[i].letter)
-            end += sprintf(end, "%c%s", flags[i].letter, names[i].has_arg ? ":" : "");
-        if (flags[i].fallback && !set_flag(options, &flags[i], flags[i].fallback, err))
+    struct bytes rest = bytes_of(options->uris);
+    do {
+        if (options->target_count == TARGETS_MAX)
+            return FAIL(err, "--uris takes at most %d", TARGETS_MAX);
+        struct target *target = &options->targets[options->target_count++];
+        if (!target_parse(target, bytes_take_word(&rest, ','), err))
             return false;
-    }
-    opterr = 0;
-    for (int code; (code = getopt_long(argc, argv, letters, names, NULL)) != -1;) {
-        size_t i = 0;
-        while (i < LENGTH(flags) && code_of(&flags[i]) != code)
-            i++;
-        if (i == LENGTH(flags))
-            return FAIL(err, "'%s' is unknown, or lacks its value; see --help", argv[optind - 1]);
-        if (!set_flag(options, &flags[i], optarg, err))
-            return false;
-    }
-    return optind == argc || FAIL(err, "'%s' is not an option; see --help", argv[optind]);
-}
-
-static bool set_part(char part[NAME_CAPACITY], struct bytes text, const char *fallback)
-{
-    uint8_t space[NAME_CAPACITY - 1];
-    struct bytes decoded;
-    if (!percent_decode(text.size ? text : bytes_of(fallback), space, sizeof space, &decoded))
-        return false;
-    snprintf(part, NAME_CAPACITY, "%.*s", BYTES_ARGS(decoded));
+        if (target->driver != options->targets[0].driver)
+            return FAIL(err, "all URIs must be of one protocol");
+    } while (rest.size);
+    options->driver = options->targets[0].driver;
     return true;
-}
-
-static struct bytes take_host(struct bytes *address)
-{
-    if (!bytes_start_with(*address, BYTES("[")))
-        return bytes_take_word(address, ':');
-    struct bytes host = bytes_skip(bytes_take_word(address, ']'), 1);
-    bytes_take_word(address, ':');
-    return host;
-}
-
-static bool parse_uri(struct target *target, const char *uri, struct error *err)
-{
-    struct bytes rest = bytes_of(uri), scheme = bytes_take_word(&rest, ':');
-    for (size_t i = 0; i < LENGTH(drivers) && !target->driver; i++) {
-        target->tls = bytes_equal(scheme, bytes_of(drivers[i]->tls_scheme));
-        if (target->tls || bytes_equal(scheme, bytes_of(drivers[i]->scheme)))
-            target->driver = drivers[i];
-    }
-    if (!target->driver || !bytes_start_with(rest, BYTES("//")))
-        return FAIL(err, "the URI begins with no known scheme; see --help");
-
-    rest = bytes_skip(rest, 2);
-    struct bytes address = bytes_take_word(&rest, '/'), login = {0};
-    if (address.size && memchr(address.data, '@', address.size))
-        login = bytes_take_word(&address, '@');
-    struct bytes user = bytes_take_word(&login, ':'), host = take_host(&address);
-    bool valid = set_part(target->user, user, "guest") && set_part(target->password, login, "guest") &&
-                 set_part(target->host, host, "localhost") && set_part(target->vhost, rest, "/") &&
-                 set_part(target->port, address, target->tls ? target->driver->tls_port : target->driver->port);
-    return valid || FAIL(err, "a part of the URI is too long, or has a broken escape");
 }
 
 static bool parse_offset(struct options *options, struct error *err)
@@ -164,17 +41,118 @@ static bool parse_offset(struct options *options, struct error *err)
            FAIL(err, "--offset takes first, last, next or a number, not '%s'", options->offset);
 }
 
+static bool settle_type(struct options *options, struct error *err)
+{
+    const char *arguments = options->queue_arguments ? options->queue_arguments : "";
+    if (options->quorum_queue || options->stream_queue || options->stream) {
+        options->queue_type = options->quorum_queue ? "quorum" : "stream";
+        options->persistent = true;
+    }
+    bool is_quorum = is_word(options->queue_type, "quorum") || strstr(arguments, "x-queue-type=quorum");
+    options->is_stream = is_word(options->queue_type, "stream") || strstr(arguments, "x-queue-type=stream");
+    if (options->queue_type && !is_quorum && !options->is_stream && !is_word(options->queue_type, "classic"))
+        return FAIL(err, "--queue-type takes classic, quorum or stream, not '%s'", options->queue_type);
+    if (options->driver == &stream_driver) {
+        if ((options->queue_type && !options->is_stream) || options->queue_arguments || options->exchange ||
+            options->exchange_type || options->routing_key)
+            return FAIL(err, "the stream protocol has no other type of queue, no --queue-args and no exchanges");
+        options->is_stream = true;
+    }
+    const char *word = options->auto_delete_word;
+    options->auto_delete = word ? is_word(word, "true") : !is_quorum && !options->is_stream;
+    return !word || options->auto_delete || is_word(word, "false") ||
+           FAIL(err, "--auto-delete takes true or false, not '%s'", word);
+}
+
+/* Returns what follows the pattern's number, or NULL if that is neither %d nor like %03d. */
+static const char *skip_number(const char *percent, int *width)
+{
+    bool is_padded = percent[1] == '0' && percent[2] >= '1' && percent[2] <= '9';
+    const char *letter = percent + (is_padded ? 3 : 1);
+    *width = is_padded ? percent[2] - '0' : 1;
+    return *letter == 'd' ? letter + 1 : NULL;
+}
+
+struct queue_name options_queue(const struct options *options, size_t index)
+{
+    struct queue_name name;
+    if (!options->queue_pattern) {
+        snprintf(name.text, sizeof name.text, "%s", options->queue);
+        return name;
+    }
+    int width;
+    const char *pattern = options->queue_pattern, *percent = strchr(pattern, '%'), *rest = skip_number(percent, &width);
+    snprintf(name.text, sizeof name.text, "%.*s%0*" PRIu64 "%s", (int)(percent - pattern), pattern, width,
+             options->first_queue + index % options->queue_count, rest ? rest : "");
+    return name;
+}
+
+static bool settle_pattern(struct options *options, struct error *err)
+{
+    int width;
+    const char *percent = strchr(options->queue_pattern, '%');
+    if (!percent || !skip_number(percent, &width))
+        return FAIL(err, "--queue-pattern needs a %%d or the like of %%03d");
+    if (options->last_queue < options->first_queue || options->last_queue - options->first_queue >= QUEUES_MAX)
+        return FAIL(err, "--queue-pattern-from and --queue-pattern-to must span from 1 to %d queues", QUEUES_MAX);
+    options->queue_count = options->last_queue - options->first_queue + 1;
+    return true;
+}
+
+static bool settle_queues(struct options *options, struct error *err)
+{
+    if (options->queue_pattern)
+        return settle_pattern(options, err);
+    options->queue_count = 1;
+    if (!options->queue)
+        options->queue = options->stream || options->driver != &stream_driver ? options->stream : "stream";
+    if (options->queue)
+        return options->queue[0] || FAIL(err, "the queue's name is empty");
+    if (options->predeclared && (options->consumers || !options->exchange))
+        return FAIL(err, "--predeclared needs a --queue");
+    uint32_t number;
+    random_fill(&number, sizeof number);
+    snprintf(options->own_queue, sizeof options->own_queue, "leveret-perf-%08" PRIx32, number);
+    options->queue = options->own_queue;
+    options->delete_queues = !options->predeclared;
+    return true;
+}
+
+/* Losses can be told only where it is known which queues a message should reach. */
+static bool settle_routing(struct options *options, struct error *err)
+{
+    const char *type = options->exchange_type ? options->exchange_type : "direct";
+    if (!options->exchange)
+        options->exchange = options->exchange_type || options->routing_key ? type : "";
+    options->exchange_type = type;
+    bool ignores_key = is_word(type, "fanout") || is_word(type, "headers") ||
+                       is_word(options->exchange, "amq.fanout") || is_word(options->exchange, "amq.headers") ||
+                       is_word(options->exchange, "amq.match");
+    options->is_broadcast = options->exchange[0] && (ignores_key || options->routing_key);
+    return ignores_key || is_word(type, "direct") || is_word(type, "topic") ||
+           FAIL(err, "--type takes direct, fanout, topic or headers, not '%s'", type);
+}
+
+static bool settle_windows(struct options *options, struct error *err)
+{
+    if (options->confirms == NOT_GIVEN)
+        options->confirms = options->driver == &stream_driver ? USUAL_WINDOW : 0;
+    if (options->in_flight == NOT_GIVEN)
+        options->in_flight = options->confirms ? 0 : MIN(USUAL_WINDOW, MAX(USUAL_WINDOW_BYTES / options->size, 1));
+    if (options->prefetch == NOT_GIVEN)
+        options->prefetch = options->is_stream ? STREAM_PREFETCH : 0;
+    options->ack_every = MAX(options->ack_every, 1);
+    return options->prefetch == 0 || options->ack_every <= options->prefetch ||
+           FAIL(err, "--multi-ack-every must be at most --qos, or the consumers would stall");
+}
+
 bool options_parse(struct options *options, int argc, char **argv, struct error *err)
 {
     *options = (struct options){0};
-    if (!parse_flags(options, argc, argv, err))
+    if (!flags_parse(options, argc, argv, err))
         return false;
-    for (const struct flag *flag = flags; flag < flags + LENGTH(flags); flag++) {
-        const char *text = flag->kind == FLAG_TEXT ? *(const char **)(void *)((char *)options + flag->field) : NULL;
-        if (text && strlen(text) > INT16_MAX)
-            return FAIL(err, "the value of --%s is too long", flag->name);
-    }
     if (options->count_only && options->producers)
         return FAIL(err, "--count-only needs --producers 0");
-    return parse_uri(&options->target, options->uri, err) && parse_offset(options, err);
+    return parse_uris(options, err) && parse_offset(options, err) && settle_type(options, err) &&
+           settle_queues(options, err) && settle_routing(options, err) && settle_windows(options, err);
 }

@@ -1,6 +1,6 @@
 #include "payload.h"
 
-uint8_t payload_noise[PAYLOAD_MAX + PAYLOAD_SHIFTS];
+uint8_t payload_noise[PAYLOAD_SLICE + PAYLOAD_SHIFTS];
 
 /* The same on every machine, so that one run can check what another wrote. The generator is Knuth's, from MMIX. */
 void payload_init(void)

@@ -63,6 +63,7 @@ static void print_json(const struct period *period)
            tally->confirmed, tally->consumed);
     printf(", \"producing_seconds\": %.3f, \"consuming_seconds\": %.3f, \"client_cpu_seconds\": %.3f",
            period->producing_seconds, period->consuming_seconds, own_cpu_seconds());
+    printf(", \"published_per_second\": %.0f", rate(tally->published, period->producing_seconds));
     printf(", \"confirmed_per_second\": %.0f, \"consumed_per_second\": %.0f",
            rate(tally->confirmed, period->producing_seconds), rate(tally->consumed, period->consuming_seconds));
     print_latencies_json("confirm_latency_us", &tally->confirm);
@@ -77,7 +78,8 @@ void report_summary(const struct period *period, bool json)
         return;
     }
     report_line(stdout, "overall", period);
-    printf("%" PRIu64 " confirmed in %.2f s, %" PRIu64 " consumed in %.2f s, %.2f s of the client's CPU\n",
-           period->tally.confirmed, period->producing_seconds, period->tally.consumed, period->consuming_seconds,
-           own_cpu_seconds());
+    printf("%" PRIu64 " published and %" PRIu64 " confirmed in %.2f s, ", period->tally.published,
+           period->tally.confirmed, period->producing_seconds);
+    printf("%" PRIu64 " consumed in %.2f s, %.2f s of the client's CPU\n", period->tally.consumed,
+           period->consuming_seconds, own_cpu_seconds());
 }

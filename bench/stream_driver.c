@@ -28,7 +28,6 @@ enum key {
 };
 
 enum { CODE_OK = 1, CODE_STREAM_EXISTS = 5 };
-enum { ANSWER_SECONDS = 30, LARGEST_FRAME = 1 << 30, BODIES_AT_ONCE = 256 };
 /* The bytes of a publish frame before its messages, and of a message before its section. */
 enum { PUBLISH_HEAD = 13, ENTRY_HEAD = 12 };
 /* An AMQP 1.0 data section begins with one of these, and then a size of one byte or of four. */
@@ -36,8 +35,8 @@ enum { SHORT_DATA = 0x005375a0, LONG_DATA = 0x005375b0 };
 
 struct session {
     const struct options *options;
+    const struct target *target;
     struct transport transport;
-    size_t taken; /* Of the input. */
     uint32_t frame_max;
     uint64_t next_offset;
     uint16_t credit_owed;
@@ -80,27 +79,17 @@ static void add_map(struct session *session, const char *pairs[][2], size_t coun
     }
 }
 
-/* Returns the key of the next frame, or 0 if it has not come whole. The frame lasts until the next exchange(). */
+/* Returns the key of the next frame, or 0 if it has not come whole. The frame lasts until the next exchange. */
 static uint16_t take_frame(struct session *session, struct scanner *frame)
 {
-    struct scanner in = scanner_of(bytes_skip(buffer_bytes(&session->transport.in), session->taken));
+    struct scanner in = scanner_of(transport_unread(&session->transport));
     struct bytes content = scan_long(&in);
     if (in.failed)
         return 0;
-    session->taken += 4 + content.size;
+    session->transport.taken += 4 + content.size;
     *frame = scanner_of(content);
     uint16_t key = scan_u16(frame);
     return scan_u16(frame) == 1 && key ? key : UINT16_MAX;
-}
-
-static bool exchange(struct session *session, uint64_t wait_ns, struct error *err)
-{
-    if (session->taken)
-        buffer_consume(&session->transport.in, session->taken);
-    session->taken = 0;
-    if (session->transport.in.size > LARGEST_FRAME)
-        return FAIL(err, "the broker sent a frame of more than %d bytes", LARGEST_FRAME);
-    return transport_exchange(&session->transport, wait_ns, err);
 }
 
 static bool fail_on_frame(uint16_t key, struct scanner *frame, struct error *err)
@@ -127,7 +116,7 @@ static bool await_frame(struct session *session, uint16_t wanted, struct scanner
             return fail_on_frame(key, frame, err);
         if (clock_ns() > deadline)
             return FAIL(err, "the broker did not answer in %d seconds", ANSWER_SECONDS);
-        if (key == 0 && !exchange(session, SECOND_NS, err))
+        if (key == 0 && !transport_exchange(&session->transport, SECOND_NS, err))
             return false;
     }
     return true;
@@ -166,7 +155,7 @@ static bool log_in(struct session *session, struct error *err)
         !call(session, begin_request(session, KEY_SASL_HANDSHAKE), "list the mechanisms", err))
         return false;
 
-    const struct target *target = &session->options->target;
+    const struct target *target = session->target;
     struct buffer *out = &session->transport.out;
     start = begin_request(session, KEY_SASL_AUTHENTICATE);
     add_string(session, "PLAIN");
@@ -196,7 +185,7 @@ static bool tune_and_open(struct session *session, struct error *err)
     buffer_add_u32(&session->transport.out, 0); /* No heartbeats. */
     buffer_end_long(&session->transport.out, start);
     start = begin_request(session, KEY_OPEN);
-    add_string(session, session->options->target.vhost);
+    add_string(session, session->target->vhost);
     return call(session, start, "open the vhost", err);
 }
 
@@ -206,11 +195,13 @@ static void discard(struct session *session)
     free(session);
 }
 
-static struct session *stream_open(const struct options *options, struct error *err)
+static struct session *stream_open(const struct options *options, const struct target *target, struct error *err)
 {
     struct session *session = xcalloc(1, sizeof *session);
     session->options = options;
-    if (transport_open(&session->transport, options, err) && log_in(session, err) && tune_and_open(session, err))
+    session->target = target;
+    if (transport_open(&session->transport, target, options->ca_file, err) && log_in(session, err) &&
+        tune_and_open(session, err))
         return session;
     discard(session);
     return NULL;
@@ -229,43 +220,46 @@ static void stream_close(struct session *session)
     discard(session);
 }
 
-static bool stream_declare(struct session *session, struct error *err)
+static bool stream_declare(struct session *session, const char *stream, struct error *err)
 {
+    /* Readers alone take the stream as it is, whatever its arguments. */
+    if (session->options->producers == 0)
+        return true;
     const char *arguments[][2] = {
         {"max-length-bytes", session->options->max_length_bytes},
         {"stream-max-segment-size-bytes", session->options->segment_bytes},
     };
     size_t start = begin_request(session, KEY_CREATE);
-    add_string(session, session->options->stream);
+    add_string(session, stream);
     add_map(session, arguments, LENGTH(arguments));
     return call(session, start, "create the stream with these arguments", err);
 }
 
-static bool stream_remove(struct session *session, struct error *err)
+static bool stream_remove(struct session *session, const char *stream, struct error *err)
 {
     size_t start = begin_request(session, KEY_DELETE);
-    add_string(session, session->options->stream);
+    add_string(session, stream);
     return call(session, start, "delete the stream", err);
 }
 
-static bool stream_start_producing(struct session *session, struct error *err)
+static bool stream_start_producing(struct session *session, const char *stream, struct error *err)
 {
     size_t start = begin_request(session, KEY_DECLARE_PUBLISHER);
     buffer_add_u8(&session->transport.out, 0);
     add_string(session, "");
-    add_string(session, session->options->stream);
+    add_string(session, stream);
     return call(session, start, "publish", err);
 }
 
 /* Without credit at first, so that nothing is sent before the clock starts. */
-static bool stream_start_consuming(struct session *session, struct error *err)
+static bool stream_start_consuming(struct session *session, const char *stream, struct error *err)
 {
     static const uint16_t types[] = {[START_FIRST] = 1, [START_LAST] = 2, [START_NEXT] = 3, [START_OFFSET] = 4};
     const struct options *options = session->options;
     struct buffer *out = &session->transport.out;
     size_t start = begin_request(session, KEY_SUBSCRIBE);
     buffer_add_u8(out, 0);
-    add_string(session, options->stream);
+    add_string(session, stream);
     buffer_add_u16(out, types[options->start]);
     if (options->start == START_OFFSET)
         buffer_add_u64(out, options->start_offset);
@@ -332,7 +326,7 @@ static bool report_entries(const struct session *session, struct bytes data, uin
                 return FAIL(err, "the entry at offset %" PRIu64 " is not a message of one data section", offset);
             count += offset >= wanted;
         }
-        if (!events->received(events, bodies, count, err))
+        if (!events->received(events, bodies, events->claim(events, count), err))
             return false;
     }
     return scanner_done(&entries) || FAIL(err, "the chunk before offset %" PRIu64 " has bytes left over", offset);
@@ -356,8 +350,7 @@ static bool on_deliver(struct session *session, struct scanner *frame, struct ev
     session->credit_owed++;
     if (!session->options->count_only)
         return report_entries(session, data, first, events, err);
-    events->counted(events,
-                    session->next_offset - MIN(MAX(first, session->options->start_offset), session->next_offset));
+    events->claim(events, session->next_offset - MIN(MAX(first, session->options->start_offset), session->next_offset));
     return true;
 }
 
@@ -370,7 +363,7 @@ static bool stream_poll(struct session *session, struct events *events, uint64_t
         buffer_end_long(&session->transport.out, start);
         session->credit_owed = 0;
     }
-    bool fine = exchange(session, wait_ns, err);
+    bool fine = transport_exchange(&session->transport, wait_ns, err);
     struct scanner frame;
     for (uint16_t key; fine && (key = take_frame(session, &frame));) {
         if (key == KEY_DELIVER && events->received)

@@ -1,7 +1,5 @@
 #include "tally.h"
 
-#include <time.h>
-
 enum { STEPS = 1 << LATENCY_STEP_BITS };
 
 uint64_t clock_ns(void)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <time.h>
 
 #include "base/common.h"
 
@@ -22,6 +23,11 @@ struct tally {
 
 /* Nanoseconds that never go back. Only a run's own messages are timed, so no other clock need agree. */
 uint64_t clock_ns(void);
+
+static inline struct timespec timespec_of(uint64_t ns)
+{
+    return (struct timespec){.tv_sec = (time_t)(ns / SECOND_NS), .tv_nsec = (long)(ns % SECOND_NS)};
+}
 
 void latencies_add(struct latencies *latencies, uint64_t ns, uint64_t count);
 /* In microseconds, or 0 if there are none. `fraction` is from 0 to 1. */

@@ -11,7 +11,7 @@
 #include "tally.h"
 
 /* A read is small enough to be still in the cache when it is checked. */
-enum { READ_SIZE = 256 * 1024, CONNECT_SECONDS = 30 };
+enum { READ_SIZE = 256 * 1024, CONNECT_SECONDS = 30, UNREAD_MAX = 1 << 30 };
 
 static int connect_to(const struct addrinfo *address)
 {
@@ -50,11 +50,10 @@ static const char *tls_reason(void)
     return reason ? reason : "the connection ended";
 }
 
-static bool start_tls(struct transport *transport, const struct options *options, struct error *err)
+static bool start_tls(struct transport *transport, const struct target *target, const char *ca_file, struct error *err)
 {
     SSL_CTX *context = SSL_CTX_new(TLS_client_method());
-    if (context && (options->ca_file ? SSL_CTX_load_verify_file(context, options->ca_file)
-                                     : SSL_CTX_set_default_verify_paths(context)))
+    if (context && (ca_file ? SSL_CTX_load_verify_file(context, ca_file) : SSL_CTX_set_default_verify_paths(context)))
         transport->tls = SSL_new(context);
     SSL_CTX_free(context);
     SSL *tls = transport->tls;
@@ -62,18 +61,20 @@ static bool start_tls(struct transport *transport, const struct options *options
         return FAIL(err, "cannot load the authorities to trust: %s", tls_reason());
 
     SSL_set_verify(tls, SSL_VERIFY_PEER, NULL);
+    SSL_set_read_ahead(tls, 1);
+    SSL_set_default_read_buffer_len(tls, READ_SIZE);
     SSL_set_mode(tls, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
-    if (SSL_set1_host(tls, options->target.host) && SSL_set_tlsext_host_name(tls, options->target.host) &&
+    if (SSL_set1_host(tls, target->host) && SSL_set_tlsext_host_name(tls, target->host) &&
         SSL_set_fd(tls, transport->socket) && SSL_connect(tls) == 1)
         return true;
     long verdict = SSL_get_verify_result(tls);
     return FAIL(err, "TLS handshake: %s", verdict == X509_V_OK ? tls_reason() : X509_verify_cert_error_string(verdict));
 }
 
-bool transport_open(struct transport *transport, const struct options *options, struct error *err)
+bool transport_open(struct transport *transport, const struct target *target, const char *ca_file, struct error *err)
 {
     *transport = (struct transport){.socket = -1};
-    if (!dial(transport, &options->target, err) || (options->target.tls && !start_tls(transport, options, err)))
+    if (!dial(transport, target, err) || (target->tls && !start_tls(transport, target, ca_file, err)))
         return false;
     return fcntl(transport->socket, F_SETFL, O_NONBLOCK) == 0 || FAIL(err, "fcntl: %s", strerror(errno));
 }
@@ -107,26 +108,36 @@ static bool write_some(struct transport *transport, bool *moved, struct error *e
     return true;
 }
 
+/* TLS yields one record at a time, so it is asked for all that it has read ahead. */
 static bool read_some(struct transport *transport, bool *moved, struct error *err)
 {
-    uint8_t *at = buffer_reserve(&transport->in, READ_SIZE);
-    ssize_t result = transport->tls ? SSL_read(transport->tls, at, READ_SIZE) : read(transport->socket, at, READ_SIZE);
-    if (result > 0) {
+    for (size_t room = READ_SIZE;;) {
+        uint8_t *at = buffer_reserve(&transport->in, room);
+        ssize_t result = transport->tls ? SSL_read(transport->tls, at, (int)room) : read(transport->socket, at, room);
+        /* What came before the end may tell its cause, and the next read fails again. */
+        if (result <= 0)
+            return room < READ_SIZE || check_result(transport, result, err);
         buffer_commit(&transport->in, at + result);
         *moved = true;
+        room -= (size_t)result;
+        if (room == 0 || !transport->tls || !SSL_has_pending(transport->tls))
+            return true;
     }
-    return check_result(transport, result, err);
 }
 
 bool transport_exchange(struct transport *transport, uint64_t wait_ns, struct error *err)
 {
+    buffer_consume(&transport->in, transport->taken);
+    transport->taken = 0;
+    if (transport->in.size > UNREAD_MAX)
+        return FAIL(err, "the broker sent more than %d bytes in one piece", UNREAD_MAX);
     bool moved = false;
     if (!write_some(transport, &moved, err) || !read_some(transport, &moved, err))
         return false;
     if (moved || wait_ns == 0)
         return true;
     struct pollfd interest = {.fd = transport->socket, .events = transport->out.size ? POLLIN | POLLOUT : POLLIN};
-    struct timespec wait = {.tv_sec = (time_t)(wait_ns / SECOND_NS), .tv_nsec = (long)(wait_ns % SECOND_NS)};
+    struct timespec wait = timespec_of(wait_ns);
     if (ppoll(&interest, 1, &wait, NULL) <= 0)
         return true;
     return write_some(transport, &moved, err) && read_some(transport, &moved, err);

@@ -5,17 +5,22 @@
 #include <openssl/ssl.h>
 
 #include "base/buffer.h"
-#include "options.h"
+#include "target.h"
 
 struct transport {
     int socket;
     SSL *tls;
-    struct buffer in, out; /* The owner takes from the first and adds to the second. */
-    size_t sent;           /* Of `out`. */
+    struct buffer in, out; /* The owner adds to `out`, and to `taken` what it has used of `in`. */
+    size_t taken, sent;
 };
 
 /* Needs transport_close() even if it fails. */
-bool transport_open(struct transport *transport, const struct options *options, struct error *err);
-/* Writes and reads once. If neither gets anywhere, waits up to `wait_ns` and tries again. */
+bool transport_open(struct transport *transport, const struct target *target, const char *ca_file, struct error *err);
+/* Drops what was taken, then writes and reads once. If neither gets anywhere, waits up to `wait_ns` and tries again. */
 bool transport_exchange(struct transport *transport, uint64_t wait_ns, struct error *err);
 void transport_close(struct transport *transport);
+
+static inline struct bytes transport_unread(const struct transport *transport)
+{
+    return bytes_skip(buffer_bytes(&transport->in), transport->taken);
+}

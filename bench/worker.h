@@ -5,35 +5,39 @@
 #include <pthread.h>
 
 #include "driver.h"
+#include "ledger.h"
 #include "tally.h"
 
 /* How long a worker waits before it looks at the run again, and how long it waits for what the broker owes it. */
 #define GLANCE_NS (SECOND_NS / 50)
 enum { PATIENCE_SECONDS = 60 };
+/* The low bits of a producer's id, which are its index. */
+enum { INDEX_BITS = 10, INDEX_MASK = (1 << INDEX_BITS) - 1 };
 
 /* What all workers share. */
 struct run {
     const struct options *options;
-    uint32_t id; /* The high half of each producer's id, by which consumers know the messages of this run. */
+    struct ledger *ledger;
+    uint32_t id; /* The high bits of each producer's id, by which consumers know the messages of this run. */
     uint64_t start_ns;
     atomic_bool stopping; /* Producers send no more, and all wait for what was sent. */
     atomic_bool failed;
     _Atomic uint64_t producers_left, workers_left;
-    _Atomic uint64_t confirmed; /* By the producers that have ended. */
 };
 
 struct worker {
     struct run *run;
-    uint32_t index; /* Producers come first. */
+    uint32_t index; /* Among the producers, or among the consumers. */
+    bool is_producer;
     struct session *session;
     pthread_t thread;
     struct tally tally;
-    uint64_t end_ns;
+    uint64_t end_ns; /* When a producer ended, or a consumer had its last message. */
     bool failed;
     struct error error;
 };
 
 /* Publishes until a limit is reached, then waits for every confirm. */
 bool producer_run(struct worker *worker, struct error *err);
-/* Reads and checks messages until it has its count, or all that the run's producers had confirmed. */
+/* Reads and checks messages until it has its count, or all that the run's producers sent to it. */
 bool consumer_run(struct worker *worker, struct error *err);

@@ -1,0 +1,21 @@
+/* target.h: a broker's address and login, as a URI gives them. */
+#pragma once
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+/* Nothing here acts on the code of an error. */
+#define FAIL(err, ...) error_set((err), REPLY_INTERNAL_ERROR, __VA_ARGS__)
+
+enum { NAME_CAPACITY = 256 };
+
+struct target {
+    const struct driver *driver;
+    bool tls;
+    char host[NAME_CAPACITY], port[NAME_CAPACITY];
+    char user[NAME_CAPACITY], password[NAME_CAPACITY], vhost[NAME_CAPACITY];
+};
+
+/* `target` starts zeroed. */
+bool target_parse(struct target *target, struct bytes uri, struct error *err);
+void target_print_schemes(void);
