@@ -112,7 +112,7 @@ void channel_destroy(struct channel *channel)
     free(channel);
 }
 
-static void fail(struct channel *channel, const struct error *err, enum method cause)
+void channel_fail(struct channel *channel, const struct error *err, enum method cause)
 {
     struct connection *connection = channel->connection;
     if (err->code >= REPLY_FRAME_ERROR) {
@@ -129,11 +129,6 @@ static void fail(struct channel *channel, const struct error *err, enum method c
 
 /* ---- Waiting ---- */
 
-static struct channel *find(const struct connection *connection, uint16_t number)
-{
-    return number < connection->channel_slots ? connection->channels[number] : NULL;
-}
-
 /* The frames leave the channel first, because any of them may end it, or open another under the same number. */
 static struct set_aside take_set_aside(struct channel *channel)
 {
@@ -146,7 +141,7 @@ static struct set_aside take_set_aside(struct channel *channel)
 static void replay(struct connection *connection, uint16_t number, struct set_aside taken)
 {
     while (taken.start < taken.frames.size && connection->state == CONNECTION_RUNNING) {
-        struct channel *channel = find(connection, number);
+        struct channel *channel = connection_channel(connection, number);
         if (channel && channel->wait) {
             if (taken.start > taken.frames.size / 2) {
                 buffer_consume(&taken.frames, taken.start);
@@ -173,7 +168,7 @@ static void end_wait(struct task *task)
     struct set_aside frames = take_set_aside(channel);
     struct wait *wait = take_wait(channel);
     if (request_failed(&wait->request))
-        fail(channel, &wait->request.err, wait->method);
+        channel_fail(channel, &wait->request.err, wait->method);
     else if (wait->finish)
         wait->finish(channel, wait);
     else
@@ -189,7 +184,7 @@ static void raise_fault(struct task *task)
     uint16_t number = channel->number;
     struct set_aside frames = take_set_aside(channel);
     struct error fault = *channel->fault;
-    fail(channel, &fault, METHOD_NONE);
+    channel_fail(channel, &fault, METHOD_NONE);
     replay(connection, number, frames);
 }
 
@@ -376,7 +371,7 @@ static struct channel *create(struct connection *connection, uint16_t number)
 
 void channel_receive(struct connection *connection, struct frame frame)
 {
-    struct channel *channel = find(connection, frame.channel);
+    struct channel *channel = connection_channel(connection, frame.channel);
     if (!channel && !(channel = create(connection, frame.channel)))
         return;
     struct error err;
@@ -388,8 +383,8 @@ void channel_receive(struct connection *connection, struct frame frame)
         receive_while_closing(channel, frame);
     } else if (channel->incoming.state != CONTENT_NONE) {
         if (!content_receive(channel, frame, &err))
-            fail(channel, &err, BASIC_PUBLISH);
+            channel_fail(channel, &err, BASIC_PUBLISH);
     } else if (!receive_method(channel, frame, &method, &err)) {
-        fail(channel, &err, method);
+        channel_fail(channel, &err, method);
     }
 }

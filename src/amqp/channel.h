@@ -117,11 +117,19 @@ static inline struct buffer *channel_output(const struct channel *channel)
     return connection_output(channel->connection);
 }
 
+/* Whether its next frame would be taken for a new method, and carried out. */
+static inline bool channel_awaits_method(const struct channel *channel)
+{
+    return channel->opened && !channel->closing && !channel->wait && channel->incoming.state == CONTENT_NONE;
+}
+
 /* channel.c */
 void channel_receive(struct connection *connection, struct frame frame);
 /* Cancels its consumers. Done for all before any is destroyed, so that what they return goes to none of them. */
 void channel_silence(struct channel *channel);
 void channel_destroy(struct channel *channel);
+/* Closes it, or for a hard error its connection. */
+void channel_fail(struct channel *channel, const struct error *err, enum method cause);
 /* Closes it with the error later in this turn. For where closing it at once is not safe. */
 void channel_raise(struct channel *channel, const struct error *err);
 void channel_reply(struct channel *channel, enum method method);
@@ -141,6 +149,9 @@ method_handler handle_exchange_declare, handle_exchange_delete, handle_exchange_
 /* content.c */
 method_handler handle_basic_publish, handle_confirm_select;
 bool content_receive(struct channel *channel, struct frame frame, struct error *err);
+/* A short cut for the usual publish, whose frames have all arrived. Returns their size, or zero if it did nothing and
+ * the frames must go one by one. */
+size_t content_receive_whole(struct channel *channel, struct bytes input);
 void content_send_return(struct channel *channel, const struct message *message);
 /* Empties the outbox as room allows, starting once `congested` has some; it may be NULL. Outside a transaction, that
  * ends the channel's wait. */

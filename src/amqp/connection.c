@@ -297,12 +297,16 @@ static bool must_wait_for_channels(const struct connection *connection, struct f
     return frame.channel == 0 && connection->waiting_channels > 0 && frame.type == FRAME_METHOD;
 }
 
-/* Returns the size of the frame that it handled, or zero. */
+/* Returns the size of the frames that it handled, or zero. */
 static size_t receive_frame(struct connection *connection, struct bytes input)
 {
     if (input.size < FRAME_HEADER_SIZE)
         return 0;
     struct frame frame = frame_at(input.data);
+    struct channel *channel = connection_channel(connection, frame.channel);
+    size_t publish_size = channel && channel_awaits_method(channel) ? content_receive_whole(channel, input) : 0;
+    if (publish_size)
+        return publish_size;
     /* Like RabbitMQ, we allow clients that do not count the frame's own eight bytes. */
     if (frame.payload.size > connection->frame_max) {
         lose_framing(connection, frame, "frame too large");

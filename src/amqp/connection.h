@@ -75,6 +75,11 @@ static inline struct link_name connection_name(const struct connection *connecti
     return link_name(connection->link);
 }
 
+static inline struct channel *connection_channel(const struct connection *connection, uint16_t number)
+{
+    return number < connection->channel_slots ? connection->channels[number] : NULL;
+}
+
 /* Handles one frame, which may end its channel or the connection. */
 void connection_dispatch(struct connection *connection, struct frame frame);
 /* Sends connection.close, and ends all its channels at once. */

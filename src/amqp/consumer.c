@@ -156,7 +156,7 @@ static uint64_t assign_tag(struct channel_consumer *consumer, const struct deliv
     return tag;
 }
 
-static uint8_t *put_short(uint8_t *at, struct bytes bytes)
+static ALWAYS_INLINE uint8_t *put_short(uint8_t *at, struct bytes bytes)
 {
     return put_bytes(put_u8(at, (uint8_t)bytes.size), bytes);
 }
@@ -166,6 +166,9 @@ static void deliver(struct consumer *base, const struct delivery *delivery)
     struct channel_consumer *consumer = consumer_of(base);
     struct channel *channel = consumer->channel;
     const struct message *message = delivery->message;
+    /* So that acks for the first half of its prefetch are back by the time that the second has been made. */
+    if (base->prefetch && consumer->unsettled == base->prefetch / 2)
+        link_send_early(channel->connection->link);
     struct buffer *out = channel_output(channel);
     size_t size = DELIVER_FIXED_SIZE + consumer->tag.size + message->exchange_size + message->routing_key_size;
     uint8_t *at = frame_put_header(buffer_extend(out, size + FRAME_OVERHEAD), FRAME_METHOD, channel->number, size);

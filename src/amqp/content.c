@@ -7,9 +7,10 @@
 /* How many messages of the greatest size one connection may have half sent, over all its channels. */
 enum { INCOMING_MESSAGES_MAX = 16 };
 
+enum { MANDATORY = 1, IMMEDIATE = 2 };
+
 bool handle_basic_publish(struct channel *channel, struct scanner *in, struct error *err)
 {
-    enum { MANDATORY = 1, IMMEDIATE = 2 };
     struct incoming *incoming = &channel->incoming;
     scan_u16(in);
     struct bytes names = scan_bytes(in, in->rest.size - 1);
@@ -83,13 +84,13 @@ static struct message *take_message(struct channel *channel)
     return message;
 }
 
-static bool complete(struct channel *channel, struct error *err)
+/* Takes over the reference to `message`. */
+static bool accept_message(struct channel *channel, struct message *message, bool mandatory, struct error *err)
 {
-    struct message *message = take_message(channel);
     bool ok = route_find(&channel->route, channel_client(channel), &message, err);
-    bool returned = channel->incoming.mandatory && channel->route.queues.count == 0;
+    bool returned = mandatory && channel->route.queues.count == 0;
     if (ok)
-        activity_count_publish(channel_client(channel), &channel->meter, &channel->route, channel->incoming.mandatory);
+        activity_count_publish(channel_client(channel), &channel->meter, &channel->route, mandatory);
     if (ok && channel_client(channel)->vhost->tracer)
         tracer_publish(
             (struct trace_party){channel_client(channel), connection_name(channel->connection).text, channel->number},
@@ -116,13 +117,12 @@ static bool check_size(const struct connection *connection, uint64_t size, struc
     return true;
 }
 
-static bool check_properties(struct bytes wire, struct error *err)
+static bool check_properties(struct bytes wire, struct properties *properties, struct error *err)
 {
-    struct properties properties;
-    if (!properties_decode(&properties, wire))
+    if (!properties_decode(properties, wire))
         return error_set(err, REPLY_FRAME_ERROR, "cannot decode the message's properties");
-    return !properties_have(&properties, PROPERTY_HEADERS) ||
-           method_check_table(properties.values[PROPERTY_HEADERS], err);
+    return !properties_have(properties, PROPERTY_HEADERS) ||
+           method_check_table(properties->values[PROPERTY_HEADERS], err);
 }
 
 static bool receive_header(struct channel *channel, struct frame frame, struct error *err)
@@ -137,14 +137,15 @@ static bool receive_header(struct channel *channel, struct frame frame, struct e
     if (class_id != CLASS_BASIC)
         return error_set(err, REPLY_UNEXPECTED_FRAME,
                          "expected content header for class 60, got one for class %u instead", class_id);
-    if (!check_size(channel->connection, size, err) || !check_properties(in.rest, err))
+    struct properties properties;
+    if (!check_size(channel->connection, size, err) || !check_properties(in.rest, &properties, err))
         return false;
 
     struct scanner names = scanner_of(buffer_bytes(&incoming->names));
     struct message_parts parts = {.properties = in.rest, .body.size = size};
     parts.exchange = scan_short(&names);
     parts.routing_key = scan_short(&names);
-    incoming->message = message_create(&parts);
+    incoming->message = message_create_decoded(&parts, &properties);
     incoming->filled = 0;
     incoming->state = CONTENT_AWAITING_BODY;
     channel->connection->incoming += size;
@@ -171,7 +172,48 @@ bool content_receive(struct channel *channel, struct frame frame, struct error *
     struct incoming *incoming = &channel->incoming;
     bool ok = incoming->state == CONTENT_AWAITING_HEADER ? receive_header(channel, frame, err)
                                                          : receive_body(incoming, frame, err);
-    return ok && (incoming->filled < incoming->message->body_size || complete(channel, err));
+    return ok && (incoming->filled < incoming->message->body_size ||
+                  accept_message(channel, take_message(channel), incoming->mandatory, err));
+}
+
+/* The three frames of a publish whose body fits one. Returns false for anything else, faults included. */
+static bool scan_publish(struct scanner *in, const struct channel *channel, struct message_parts *parts, uint8_t *flags)
+{
+    struct frame wanted = {FRAME_METHOD, channel->number, {.size = channel->connection->frame_max}};
+    struct scanner method = scanner_of(frame_scan_like(in, wanted));
+    if (scan_u32(&method) != BASIC_PUBLISH)
+        return false;
+    scan_u16(&method);
+    parts->exchange = scan_short(&method);
+    parts->routing_key = scan_short(&method);
+    *flags = scan_u8(&method);
+
+    wanted.type = FRAME_HEADER;
+    struct scanner header = scanner_of(frame_scan_like(in, wanted));
+    uint16_t class_id = scan_u16(&header), weight = scan_u16(&header);
+    uint64_t size = scan_u64(&header);
+    parts->properties = header.rest;
+
+    wanted.type = FRAME_BODY;
+    parts->body = size ? frame_scan_like(in, wanted) : BYTES("");
+    return !in->failed && scanner_done(&method) && !(*flags & IMMEDIATE) && !header.failed && class_id == CLASS_BASIC &&
+           weight == 0 && parts->body.size == size;
+}
+
+size_t content_receive_whole(struct channel *channel, struct bytes input)
+{
+    struct scanner in = scanner_of(input);
+    struct message_parts parts = {0};
+    struct properties properties;
+    struct error err;
+    uint8_t flags;
+    if (channel_client(channel)->broker->alarms.raised || !scan_publish(&in, channel, &parts, &flags) ||
+        !check_size(channel->connection, parts.body.size, &err) ||
+        !check_properties(parts.properties, &properties, &err))
+        return 0;
+    if (!accept_message(channel, message_create_decoded(&parts, &properties), flags & MANDATORY, &err))
+        channel_fail(channel, &err, BASIC_PUBLISH);
+    return input.size - in.rest.size;
 }
 
 void content_send_confirms(struct channel *channel)

@@ -35,6 +35,22 @@ static inline struct bytes frame_bytes(struct frame frame)
     return (struct bytes){frame.payload.data - FRAME_HEADER_SIZE, frame.payload.size + FRAME_OVERHEAD};
 }
 
+/* Takes a frame if all of it is there and it is like `wanted`, whose size is the greatest allowed. Else `in` fails. */
+static ALWAYS_INLINE struct bytes frame_scan_like(struct scanner *in, struct frame wanted)
+{
+    if (in->rest.size >= FRAME_OVERHEAD) {
+        struct frame frame = frame_at(in->rest.data);
+        if (frame.type == wanted.type && frame.channel == wanted.channel &&
+            frame.payload.size <= MIN(wanted.payload.size, in->rest.size - FRAME_OVERHEAD) &&
+            frame.payload.data[frame.payload.size] == FRAME_END) {
+            scan_bytes(in, frame_bytes(frame).size);
+            return frame.payload;
+        }
+    }
+    scanner_fail(in);
+    return BYTES("");
+}
+
 static inline uint8_t *frame_put_header(uint8_t *at, enum frame_type type, uint16_t channel, size_t size)
 {
     return put_u32(put_u16(put_u8(at, (uint8_t)type), channel), (uint32_t)size);

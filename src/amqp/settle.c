@@ -12,7 +12,7 @@ int64_t settle_time_limit(const struct channel_consumer *consumer)
 {
     const struct queue *queue = consumer->consumer.queue;
     int64_t limit = (int64_t)consumer->channel->connection->server->options.consumer_timeout;
-    return queue ? settings_integer(&queue->identity->settings, SETTING_CONSUMER_TIMEOUT, limit) : limit;
+    return queue ? settings_integer(queue->identity->settings, SETTING_CONSUMER_TIMEOUT, limit) : limit;
 }
 
 static void take(struct settler *settler, struct sent_delivery *sent, enum outcome outcome, bool at_once);
@@ -23,7 +23,7 @@ static uint64_t visibility_timeout(const struct channel_consumer *consumer)
     const struct queue *queue = consumer->consumer.queue;
     if (queue && queue->identity->spec.type == QUEUE_STREAM)
         return (uint64_t)MAX(table_integer(consumer->arguments, settings_argument(SETTING_VISIBILITY_TIMEOUT), 0), 0);
-    return queue ? (uint64_t)settings_integer(&queue->identity->settings, SETTING_VISIBILITY_TIMEOUT, 0) : 0;
+    return queue ? (uint64_t)settings_integer(queue->identity->settings, SETTING_VISIBILITY_TIMEOUT, 0) : 0;
 }
 
 static uint64_t age_of(const struct channel *channel, const struct sent_delivery *sent)

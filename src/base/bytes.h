@@ -20,9 +20,22 @@ static inline struct bytes bytes_of(const char *text)
     return (struct bytes){(const uint8_t *)text, strlen(text)};
 }
 
+/* Compares from `width` to twice as many bytes, by two runs that overlap. */
+static ALWAYS_INLINE bool ends_equal(const uint8_t *a, const uint8_t *b, size_t size, size_t width)
+{
+    return memcmp(a, b, width) == 0 && memcmp(a + size - width, b + size - width, width) == 0;
+}
+
+/* As in put_bytes(), short names need no call. */
 static inline bool bytes_equal(struct bytes a, struct bytes b)
 {
-    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+    if (a.size != b.size || a.size == 0)
+        return a.size == b.size;
+    if (a.size > 8)
+        return memcmp(a.data, b.data, a.size) == 0;
+    if (a.size >= 4)
+        return ends_equal(a.data, b.data, a.size, 4);
+    return a.size >= 2 ? ends_equal(a.data, b.data, a.size, 2) : *a.data == *b.data;
 }
 
 static inline bool bytes_start_with(struct bytes bytes, struct bytes prefix)
@@ -97,14 +110,32 @@ static inline uint8_t *put_u64(uint8_t *at, uint64_t value)
     return at + sizeof value;
 }
 
-static inline uint8_t *put_bytes(uint8_t *at, struct bytes bytes)
+/* Copies from `width` to twice as many bytes, by two moves that overlap. */
+static inline void copy_ends(uint8_t *to, const uint8_t *from, size_t size, size_t width)
 {
-    /* Hides the range of the size. Knowing it to be below 256, GCC copies with a string instruction, which is slower
-     * than the C library on the short names that most copies are. */
+    memcpy(to, from, width);
+    memcpy(to + size - width, from + size - width, width);
+}
+
+/* Most copies are of short names, for which a call would cost more than the copy. */
+static ALWAYS_INLINE uint8_t *put_bytes(uint8_t *at, struct bytes bytes)
+{
+    /* Hides what GCC knows of these. For a size below 256 it would copy with a string instruction, which is slow, and
+     * for a short literal it would warn of the branches that are not taken. */
+    const uint8_t *from = bytes.data;
+    uint8_t *to = at;
     size_t size = bytes.size;
     if (!__builtin_constant_p(size))
-        __asm__("" : "+r"(size));
-    if (bytes.size)
-        memcpy(at, bytes.data, size);
+        __asm__("" : "+r"(size), "+r"(from), "+r"(to));
+    if (size > 16)
+        memcpy(to, from, size);
+    else if (size >= 8)
+        copy_ends(to, from, size, 8);
+    else if (size >= 4)
+        copy_ends(to, from, size, 4);
+    else if (size >= 2)
+        copy_ends(to, from, size, 2);
+    else if (size == 1)
+        *to = *from;
     return at + bytes.size;
 }

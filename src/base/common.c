@@ -25,6 +25,11 @@ void *xcalloc(size_t count, size_t size)
     return allocated(calloc(count ? count : 1, size));
 }
 
+void *xaligned_alloc(size_t alignment, size_t size)
+{
+    return allocated(aligned_alloc(alignment, (size + alignment - 1) / alignment * alignment));
+}
+
 void *xrealloc(void *memory, size_t size)
 {
     return allocated(realloc(memory, size ? size : 1));

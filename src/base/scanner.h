@@ -26,7 +26,7 @@ static inline bool scanner_done(const struct scanner *in)
     return !in->failed && in->rest.size == 0;
 }
 
-static inline struct bytes scan_bytes(struct scanner *in, size_t size)
+static ALWAYS_INLINE struct bytes scan_bytes(struct scanner *in, size_t size)
 {
     if (size > in->rest.size) {
         scanner_fail(in);
@@ -37,36 +37,36 @@ static inline struct bytes scan_bytes(struct scanner *in, size_t size)
     return taken;
 }
 
-static inline uint8_t scan_u8(struct scanner *in)
+static ALWAYS_INLINE uint8_t scan_u8(struct scanner *in)
 {
     struct bytes bytes = scan_bytes(in, 1);
     return bytes.size ? bytes.data[0] : 0;
 }
 
-static inline uint16_t scan_u16(struct scanner *in)
+static ALWAYS_INLINE uint16_t scan_u16(struct scanner *in)
 {
     struct bytes bytes = scan_bytes(in, 2);
     return bytes.size ? load_u16(bytes.data) : 0;
 }
 
-static inline uint32_t scan_u32(struct scanner *in)
+static ALWAYS_INLINE uint32_t scan_u32(struct scanner *in)
 {
     struct bytes bytes = scan_bytes(in, 4);
     return bytes.size ? load_u32(bytes.data) : 0;
 }
 
-static inline uint64_t scan_u64(struct scanner *in)
+static ALWAYS_INLINE uint64_t scan_u64(struct scanner *in)
 {
     struct bytes bytes = scan_bytes(in, 8);
     return bytes.size ? load_u64(bytes.data) : 0;
 }
 
-static inline struct bytes scan_short(struct scanner *in)
+static ALWAYS_INLINE struct bytes scan_short(struct scanner *in)
 {
     return scan_bytes(in, scan_u8(in));
 }
 
-static inline struct bytes scan_long(struct scanner *in)
+static ALWAYS_INLINE struct bytes scan_long(struct scanner *in)
 {
     return scan_bytes(in, scan_u32(in));
 }

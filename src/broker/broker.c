@@ -11,7 +11,7 @@ static void discard(struct queue_host *host, struct queue *handle)
     struct declared_queue *queue = declared_queue_of(handle);
     if (queue->for_replies)
         reply_queue_discard(broker, queue);
-    else if (!broker->stopping)
+    else if (!broker->host.stopping)
         declared_queue_discard(broker, queue, NULL);
 }
 
@@ -135,7 +135,7 @@ void broker_stop(struct broker *broker)
     struct error reason;
     error_format(&reason, REPLY_CONNECTION_FORCED, "broker forced connection closure with reason 'shutdown'");
     /* A restart is not a queue's last consumer leaving. */
-    broker->stopping = true;
+    broker->host.stopping = true;
     broker_expel_all(broker, &reason);
     broker->remote.closed = true;
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id) {

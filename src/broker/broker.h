@@ -52,9 +52,8 @@ struct broker {
     struct hash_table queues; /* By id. */
     struct list nodes;
 
-    uint64_t generation; /* Rises with every change that could outdate a cached route or permission. */
-    bool recovering;     /* Queues are opened only once the topology has been replayed. */
-    bool stopping;
+    uint64_t generation;       /* Rises with every change that could outdate a cached route or permission. */
+    bool recovering;           /* Queues are opened only once the topology has been replayed. */
     struct hash_table clients; /* By id. */
     uint64_t last_client_id, last_rank;
     struct list deletions;

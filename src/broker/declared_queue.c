@@ -30,7 +30,10 @@ static void match_policies(struct declared_queue *queue)
 
 static void resolve_settings(struct declared_queue *queue)
 {
-    policy_match_resolve(&queue->policies, &queue->identity.spec, queue->structure, &queue->identity.settings);
+    struct settings settings;
+    policy_match_resolve(&queue->policies, &queue->identity.spec, queue->structure, &settings);
+    settings_release(queue->identity.settings);
+    queue->identity.settings = settings_keep(&settings);
 }
 
 static void fix_structure(struct declared_queue *queue, const struct bytes *stored)
@@ -43,16 +46,27 @@ static void fix_structure(struct declared_queue *queue, const struct bytes *stor
     queue->structure = buffer_bytes(&structure);
 }
 
+/* As bytes_copy(), but within a zeroed allocation, because there may be very many queues. */
+static struct bytes copy_into(uint8_t **space, struct bytes bytes)
+{
+    struct bytes copy = {*space, bytes.size};
+    *space = put_bytes(*space, bytes) + 1;
+    return copy;
+}
+
 static struct declared_queue *create(struct broker *broker, struct vhost *vhost, const struct queue_spec *spec,
                                      uint64_t id, struct label label)
 {
-    struct declared_queue *queue = xcalloc(1, sizeof *queue);
+    struct bytes text = bytes_of(label.text);
+    struct declared_queue *queue = xcalloc(1, sizeof *queue + spec->name.size + spec->arguments.size + text.size + 3);
     struct queue_identity *identity = &queue->identity;
+    uint8_t *space = (uint8_t *)(queue + 1);
     identity->spec = *spec;
-    identity->spec.name = bytes_copy(spec->name);
-    identity->spec.arguments = bytes_copy(spec->arguments);
+    identity->spec.name = copy_into(&space, spec->name);
+    identity->spec.arguments = copy_into(&space, spec->arguments);
+    identity->label = (const char *)copy_into(&space, text).data;
+    identity->settings = settings_keep(&(struct settings){0});
     identity->id = id;
-    identity->label = xstrdup(label.text);
     queue->vhost = vhost;
     list_init(&queue->sessions);
     list_init(&queue->watches);
@@ -194,10 +208,8 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
     }
     hash_remove(&broker->queues, &queue->by_id);
     list_remove(&queue->in_owner);
-    bytes_free(queue->identity.spec.name);
-    bytes_free(queue->identity.spec.arguments);
     bytes_free(queue->structure);
-    free((char *)queue->identity.label);
+    settings_release(queue->identity.settings);
     free(queue);
 }
 

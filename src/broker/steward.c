@@ -191,7 +191,7 @@ static void review(struct task *task)
 {
     struct steward *steward = CONTAINER_OF(task, struct steward, review);
     struct broker *broker = steward->broker;
-    if (broker->stopping)
+    if (broker->host.stopping)
         return;
     if (is_new(broker) && !steward->founded && broker->topology.replica.proposed.index == 0 && should_found(steward))
         found(steward);
@@ -223,7 +223,7 @@ static void on_timer(struct timer *timer)
 {
     struct steward *steward = CONTAINER_OF(timer, struct steward, timer);
     bool drained = broker_is_drained(steward->broker);
-    if (drained && !steward->broker->stopping)
+    if (drained && !steward->broker->host.stopping)
         drain(steward);
     steward->was_drained = drained;
     steward_review_soon(steward);

@@ -254,8 +254,9 @@ static bool recover(struct replica *replica, const struct replica_spec *spec, st
 
 bool replica_open(struct replica *replica, struct cluster *cluster, const struct replica_spec *spec, struct error *err)
 {
+    static const struct log_owner_ops owner_ops = {on_written, on_snapshot, on_next_live, on_first_needed};
     *replica = (struct replica){
-        .owner = {on_written, on_snapshot, on_next_live, on_first_needed},
+        .owner.ops = &owner_ops,
         .ops = spec->ops,
         .mode = spec->mode,
         .loop = cluster->mesh.loop,

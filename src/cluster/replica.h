@@ -24,7 +24,7 @@ struct machine_ops {
     /* After each run of commits, and whenever the log's spans may have changed. Not during start-up. */
     void (*advanced)(struct replica *replica);
     void (*save)(struct replica *replica, struct buffer *out);
-    /* As in struct log_owner. */
+    /* As in struct log_owner_ops. */
     struct range (*next_live)(struct replica *replica, uint64_t from);
     /* Raft only. Forgets its state, which `restore` then gives anew: the leader has sent a snapshot. */
     void (*reset)(struct replica *replica);

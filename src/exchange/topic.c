@@ -4,13 +4,18 @@
  * at a time. No node is in a set twice, so a key costs at most its words times the nodes, however "#" is used. */
 #include "exchange/exchange_type.h"
 
-/* What a search reads comes last, beside the word, to span few cache lines. */
+enum { CACHE_LINE = 64 };
+
+/* There may be more leaves than the processor's cache holds, so all that a search reads of one is on one line. */
 struct node {
     struct node *parent;
     uint64_t search;            /* For a "#" node: the last search that entered it. */
-    struct hash_table children; /* By literal word. */
-    struct node *one, *any;     /* The children for "*" and "#". */
     struct list bindings;       /* Those whose pattern ends here. */
+    struct hash_table children; /* By literal word. */
+    struct node *one;           /* The child for "*". */
+
+    _Alignas(CACHE_LINE) struct node *any; /* The child for "#". */
+    struct destination *only;              /* That of its binding, if it has just one. */
     struct hash_link by_word;
     uint8_t word[];
 };
@@ -69,8 +74,8 @@ static void grow_sets(struct trie *trie)
 
 static struct node *create_node(struct trie *trie, struct node *parent, struct bytes word)
 {
-    struct node *node = xcalloc(1, sizeof *node + word.size);
-    node->parent = parent;
+    struct node *node = xaligned_alloc(CACHE_LINE, MAX(sizeof *node, offsetof(struct node, word) + word.size));
+    *node = (struct node){.parent = parent};
     list_init(&node->bindings);
     put_bytes(node->word, word);
     if (++trie->node_count > trie->capacity)
@@ -94,6 +99,12 @@ static struct node *ensure_child(struct trie *trie, struct node *node, struct by
     return child;
 }
 
+static void note_bindings(struct node *node)
+{
+    const struct binding_record *first = LIST_FIRST(&node->bindings, struct binding_record, in_group);
+    node->only = first && node->bindings.previous == &first->in_group ? first->binding.spec.destination : NULL;
+}
+
 static void topic_bind(void *index, struct binding_record *record)
 {
     struct trie *trie = index;
@@ -104,6 +115,7 @@ static void topic_bind(void *index, struct binding_record *record)
     for (struct bytes word; next_word(&words, &word);)
         node = ensure_child(trie, node, word);
     list_add(&node->bindings, &record->in_group);
+    note_bindings(node);
     record->group = node;
 }
 
@@ -116,6 +128,7 @@ static void topic_unbind(void *index, struct binding_record *record)
 {
     struct trie *trie = index;
     list_remove(&record->in_group);
+    note_bindings(record->group);
     for (struct node *node = record->group, *parent; node->parent && is_unused(node); node = parent) {
         parent = node->parent;
         if (parent->one == node)
@@ -168,8 +181,12 @@ static inline void take_next(struct search *search)
 
 static void reach_all(struct router *router, struct nodes nodes)
 {
-    for (size_t i = 0; i < nodes.count; i++)
-        router_reach_group(router, &nodes.items[i]->bindings);
+    for (size_t i = 0; i < nodes.count; i++) {
+        if (nodes.items[i]->only)
+            router_reach(router, nodes.items[i]->only);
+        else
+            router_reach_group(router, &nodes.items[i]->bindings);
+    }
 }
 
 static void match_key(struct trie *trie, struct bytes key, struct router *router)

@@ -344,11 +344,11 @@ static struct message *compose(struct decoder *decoder, const struct body *body)
     return message;
 }
 
-struct message *amqp10_decode(struct bytes encoded, struct bytes default_key, struct bytes headers)
+static struct message *decode(struct bytes encoded, struct bytes default_key, struct bytes headers, struct body *body)
 {
     struct sections sections = {0};
-    struct body body = {.kind = SECTION_DATA};
-    if (!split_sections(&sections, &body, encoded))
+    *body = (struct body){.kind = SECTION_DATA};
+    if (!split_sections(&sections, body, encoded))
         return NULL;
     /* Not zeroed as a whole: most of it is room that most messages never use. */
     struct decoder decoder;
@@ -360,8 +360,74 @@ struct message *amqp10_decode(struct bytes encoded, struct bytes default_key, st
     struct message *message = NULL;
     if (read_sections(&decoder, &sections)) {
         add_headers(&decoder, headers);
-        message = compose(&decoder, &body);
+        message = compose(&decoder, body);
     }
     buffer_free(&decoder.headers);
     return message;
+}
+
+struct message *amqp10_decode(struct bytes encoded, struct bytes default_key, struct bytes headers)
+{
+    struct body body;
+    return decode(encoded, default_key, headers, &body);
+}
+
+/* ---- Messages that are alike ---- */
+
+enum { MEMO_SIZE_MAX = 1024 };
+
+/* Only for a message that ends with its one section of data. */
+static void remember(struct amqp10_memo *memo, struct bytes encoded, const struct body *body,
+                     const struct message *message, struct bytes added)
+{
+    struct bytes envelope = {encoded.data, encoded.size - body->encoded.size};
+    memo->envelope.size = memo->converted.size = 0;
+    if (body->kind != SECTION_DATA || !body->data.data || body->encoded.data != envelope.data + envelope.size ||
+        envelope.size > MEMO_SIZE_MAX)
+        return;
+    const uint8_t *start = (const uint8_t *)message;
+    struct bytes headers = message_headers(message);
+    buffer_add(&memo->envelope, envelope);
+    buffer_add(&memo->converted, (struct bytes){start, (size_t)(message_body(message).data - start)});
+    memo->headers_at = added.size ? (size_t)(headers.data + headers.size - added.size - start) : 0;
+    memo->headers_size = added.size;
+}
+
+static bool scan_only_data(struct bytes encoded, struct bytes *data)
+{
+    struct scanner in = scanner_of(encoded);
+    bool is_data = scan_u16(&in) == (AMQP10_DESCRIBED << 8 | AMQP10_ULONG_SMALL) && scan_u8(&in) == SECTION_DATA;
+    uint8_t code = scan_u8(&in);
+    *data = code & AMQP10_WIDE ? scan_long(&in) : scan_short(&in);
+    return is_data && (code & ~AMQP10_WIDE) == AMQP10_BINARY && scanner_done(&in);
+}
+
+static struct message *recall(const struct amqp10_memo *memo, struct bytes encoded, struct bytes headers)
+{
+    struct bytes body;
+    if (memo->converted.size == 0 || headers.size != memo->headers_size || encoded.size > ENCODED_SIZE_MAX ||
+        !bytes_start_with(encoded, buffer_bytes(&memo->envelope)) ||
+        !scan_only_data(bytes_skip(encoded, memo->envelope.size), &body))
+        return NULL;
+    struct message *message = xmalloc(memo->converted.size + body.size);
+    put_bytes(put_bytes((uint8_t *)message, buffer_bytes(&memo->converted)), body);
+    put_bytes((uint8_t *)message + memo->headers_at, headers);
+    message->body_size = (uint32_t)body.size;
+    return message;
+}
+
+struct message *amqp10_decode_next(struct amqp10_memo *memo, struct bytes encoded, struct bytes default_key,
+                                   struct bytes headers)
+{
+    struct body body;
+    struct message *message = recall(memo, encoded, headers);
+    if (!message && (message = decode(encoded, default_key, headers, &body)))
+        remember(memo, encoded, &body, message, headers);
+    return message;
+}
+
+void amqp10_memo_free(struct amqp10_memo *memo)
+{
+    buffer_free(&memo->envelope);
+    buffer_free(&memo->converted);
 }

@@ -24,7 +24,8 @@ static void summarise_properties(struct message *message, const struct propertie
 }
 
 /* Writes all but the properties, which go at `*properties_space`. */
-static struct message *allocate(const struct message_parts *parts, size_t properties_size, uint8_t **properties_space)
+static ALWAYS_INLINE struct message *allocate(const struct message_parts *parts, size_t properties_size,
+                                              uint8_t **properties_space)
 {
     assert(parts->exchange.size <= UINT8_MAX && parts->routing_key.size <= UINT8_MAX);
     struct message head = {
@@ -44,15 +45,21 @@ static struct message *allocate(const struct message_parts *parts, size_t proper
     return message;
 }
 
-struct message *message_create(const struct message_parts *parts)
+struct message *message_create_decoded(const struct message_parts *parts, const struct properties *properties)
 {
     uint8_t *space;
     struct message *message = allocate(parts, parts->properties.size, &space);
     put_bytes(space, parts->properties);
-    struct properties properties;
-    message_decode_properties(message, &properties);
-    summarise_properties(message, &properties);
+    summarise_properties(message, properties);
     return message;
+}
+
+struct message *message_create(const struct message_parts *parts)
+{
+    struct properties properties;
+    if (!properties_decode(&properties, parts->properties))
+        properties.flags = 0;
+    return message_create_decoded(parts, &properties);
 }
 
 struct message *message_compose(const struct message_parts *parts, const struct properties *properties)

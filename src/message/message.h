@@ -37,6 +37,8 @@ struct message_parts {
 };
 
 struct message *message_create(const struct message_parts *parts);
+/* The same, for a caller that has decoded the properties in `parts` already. */
+struct message *message_create_decoded(const struct message_parts *parts, const struct properties *properties);
 /* The same, with `properties` in place of those in `parts`. */
 struct message *message_compose(const struct message_parts *parts, const struct properties *properties);
 struct message_parts message_parts(const struct message *message);

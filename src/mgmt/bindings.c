@@ -20,8 +20,10 @@ static void add_escaped(struct buffer *out, struct bytes text)
 static void add_properties_key(struct buffer *out, struct bytes key, struct bytes arguments)
 {
     for (size_t i = 0; i < key.size; i++) {
-        if (key.data[i] == ' ' || key.data[i] == '~')
-            buffer_add(out, key.data[i] == ' ' ? BYTES("+") : BYTES("%7E"));
+        if (key.data[i] == ' ')
+            buffer_add_u8(out, '+');
+        else if (key.data[i] == '~')
+            buffer_add(out, BYTES("%7E"));
         else
             add_escaped(out, (struct bytes){key.data + i, 1});
     }

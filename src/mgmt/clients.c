@@ -180,7 +180,7 @@ static json_t *consumer_to_json(const struct subject *subject, const struct cons
     const struct consumer *consumer = report->consumer;
     const struct queue_identity *queue = consumer->queue->identity;
     const struct link *link = subject->connection.link;
-    bool takes_turns = settings_integer(&queue->settings, SETTING_SINGLE_ACTIVE_CONSUMER, false);
+    bool takes_turns = settings_integer(queue->settings, SETTING_SINGLE_ACTIVE_CONSUMER, false);
     json_t *row = json_object(), *channel = summarise(link);
     add_owner(channel, subject);
     document_set_string(channel, "name", channel_name(subject).text);

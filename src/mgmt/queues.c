@@ -71,7 +71,7 @@ static void add_settings(json_t *row, const struct declared_queue *queue)
     policy_match_to_json(row, &queue->policies);
     if (queue->identity.spec.type != QUEUE_QUORUM)
         return;
-    int64_t limit = settings_integer(&queue->identity.settings, SETTING_DELIVERY_LIMIT, DEFAULT_DELIVERY_LIMIT);
+    int64_t limit = settings_integer(queue->identity.settings, SETTING_DELIVERY_LIMIT, DEFAULT_DELIVERY_LIMIT);
     json_object_set_new(row, "delivery_limit", limit < 0 ? json_string("unlimited") : json_integer(limit));
 }
 
@@ -86,7 +86,7 @@ static uint64_t count_failures(const struct loss_counts *losses)
 /* How near a limit is to removing a message that nobody has read. */
 static uint64_t limit_percent(const struct declared_queue *queue, struct queue_counts counts)
 {
-    const struct settings *settings = &queue->identity.settings;
+    const struct settings *settings = queue->identity.settings;
     if (queue->identity.spec.type == QUEUE_STREAM)
         return stream_limit_percent(queue->local);
     if (settings_integer(settings, SETTING_OVERFLOW, OVERFLOW_DROP_HEAD) != OVERFLOW_DROP_HEAD)

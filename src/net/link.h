@@ -26,6 +26,8 @@ struct link_ops {
     void (*close)(struct link *link);
     /* Sends the output, and then what it can of the file without waiting. Returns how much of the file. May be NULL. */
     size_t (*send_file)(struct link *link, int file, uint64_t position, size_t size);
+    /* Sends the output now, if there is enough to be worth it. The flush still follows. May be NULL. */
+    void (*send_early)(struct link *link);
 };
 
 struct link {
@@ -57,6 +59,13 @@ static inline struct buffer *link_output(struct link *link)
         link->ops->flush(link);
     }
     return &link->output;
+}
+
+/* Between frames of a long run. The peer can then work on its start while the rest is being made. */
+static inline void link_send_early(struct link *link)
+{
+    if (link->ops->send_early)
+        link->ops->send_early(link);
 }
 
 /* Whether output that can wait should, until `drained`. */

@@ -64,6 +64,7 @@ void reactor_turn(struct reactor *reactor)
     uint64_t idle = MIN(loop_idle_time(&reactor->loop), LONGEST_SLEEP);
     event_add(reactor->alarm, &(struct timeval){(time_t)(idle / 1000), (suseconds_t)(idle % 1000 * 1000)});
     reactor->clock_is_stale = true;
+    reactor->loop.took_input = false;
     if (event_base_loop(reactor->base, EVLOOP_ONCE) < 0)
         logger_fatal("the event loop has failed");
     reactor_wake(reactor);

@@ -9,7 +9,9 @@
 #include "net/tls.h"
 
 enum {
-    READ_SIZE = 256 * 1024,
+    READ_SIZE = 128 * 1024, /* What it brings about stays in the processor's cache, and does not congest a reader. */
+    LARGE_READ_SIZE = 256 * 1024,
+    EARLY_SEND_MIN = 16 * 1024,
     SHARED_REMAINDER_MAX = 16 * 1024,
     SMALL_BUFFER = 1024,  /* Cheaper to allocate again than to keep. */
     COOLING_DELAY = 1000, /* Larger ones are freed when found empty, this often. */
@@ -139,18 +141,18 @@ static void offer_kept(struct task *task)
         empty_buffer(socket, &socket->kept);
 }
 
-static size_t read_plain(struct socket *socket, uint8_t *space)
+static size_t read_plain(struct socket *socket, uint8_t *space, size_t room)
 {
-    ssize_t got = recv(socket->descriptor, space, READ_SIZE, 0);
+    ssize_t got = recv(socket->descriptor, space, room, 0);
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
         end_input(socket, got == 0 ? "the client closed the TCP connection" : strerror(errno));
     return (size_t)MAX(got, 0);
 }
 
-static size_t read_tls(struct socket *socket, uint8_t *space)
+static size_t read_tls(struct socket *socket, uint8_t *space, size_t room)
 {
     size_t got;
-    enum tls_status status = tls_read(socket->tls, space, READ_SIZE, &got);
+    enum tls_status status = tls_read(socket->tls, space, room, &got);
     if (!socket->link.certificate)
         socket->link.certificate = tls_peer_certificate(socket->tls);
     socket->read_awaits_write = status == TLS_WANTS_WRITE;
@@ -185,12 +187,14 @@ static void on_readable(int descriptor, short what, void *argument)
     /* A small remainder is put in front of the shared buffer; a large one is extended where it is. */
     struct bytes kept = buffer_bytes(&socket->kept);
     bool shared = kept.size <= SHARED_REMAINDER_MAX;
-    uint8_t *space = shared ? put_bytes(reactor->read_space, kept) : buffer_reserve(&socket->kept, READ_SIZE);
+    size_t room = shared ? READ_SIZE : LARGE_READ_SIZE;
+    uint8_t *space = shared ? put_bytes(reactor->read_space, kept) : buffer_reserve(&socket->kept, room);
     /* What arrives after the close is dropped, and need not be decrypted. */
-    size_t got = socket->tls && socket->link.user ? read_tls(socket, space) : read_plain(socket, space);
+    size_t got = socket->tls && socket->link.user ? read_tls(socket, space, room) : read_plain(socket, space, room);
     if (got == 0)
         return;
     socket->link.bytes_received += got;
+    reactor->loop.took_input = true;
     if (shared) {
         struct bytes input = {reactor->read_space, kept.size + got};
         struct bytes rest = bytes_skip(input, offer(socket, input));
@@ -245,6 +249,14 @@ static void write_some(struct socket *socket, int flags)
         socket->sent += (size_t)MAX(result, 0);
     }
     count_sent(&socket->link, socket->sent - before);
+}
+
+static void send_early(struct link *link)
+{
+    struct socket *socket = socket_of(link);
+    if (link->output.size - socket->sent >= EARLY_SEND_MIN &&
+        !(socket->writable && event_pending(socket->writable, EV_WRITE, NULL)))
+        write_some(socket, 0);
 }
 
 static size_t send_file(struct link *link, int file, uint64_t position, size_t size)
@@ -330,7 +342,7 @@ static void close_link(struct link *link)
 
 struct link *socket_open(struct reactor *reactor, int descriptor, const struct tls_context *tls)
 {
-    static const struct link_ops ops = {schedule_flush, set_reading, close_link, send_file};
+    static const struct link_ops ops = {schedule_flush, set_reading, close_link, send_file, send_early};
     struct sockaddr_storage peer = {0}, local = {0};
     getpeername(descriptor, (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
     getsockname(descriptor, (struct sockaddr *)&local, &(socklen_t){sizeof local});

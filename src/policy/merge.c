@@ -63,8 +63,15 @@ static struct choice from_policies(const struct setting_row *row, const struct p
     return choose(rule, from_policy(row, match, POLICY_PLAIN), from_policy(row, match, POLICY_OPERATOR));
 }
 
+static bool has_policy(const struct policy_match *match)
+{
+    return match->policies[POLICY_PLAIN] || match->policies[POLICY_OPERATOR];
+}
+
 static void add_definition(const struct policy_match *match, bool structural_only, struct buffer *out)
 {
+    if (!has_policy(match))
+        return;
     for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++) {
         struct choice choice = from_policies(row, match);
         if (choice.given && (row->structural || !structural_only))
@@ -112,6 +119,8 @@ void policy_match_resolve(const struct policy_match *match, const struct queue_s
                           struct settings *settings)
 {
     *settings = (struct settings){0};
+    if (!has_policy(match) && spec->arguments.size == 0 && structure.size == 0)
+        return;
     for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++) {
         if (row->slot == NO_SLOT || row->merge[spec->type] == MERGE_NOT_TAKEN)
             continue;

@@ -160,3 +160,15 @@ bool settings_add_stream_argument(struct buffer *arguments, struct bytes key, st
                          BYTES_ARGS(key), BYTES_ARGS(text));
     return true;
 }
+
+const struct settings *settings_keep(const struct settings *settings)
+{
+    static const struct settings none;
+    return settings->present ? memcpy(xmalloc(sizeof *settings), settings, sizeof *settings) : &none;
+}
+
+void settings_release(const struct settings *settings)
+{
+    if (settings && settings->present)
+        free((void *)settings);
+}

@@ -68,6 +68,11 @@ struct settings {
     } values[SETTING_COUNT];
 };
 
+/* A lasting copy, for settings_release(). Most queues have no setting, and those share one. */
+const struct settings *settings_keep(const struct settings *settings);
+/* Takes NULL too. */
+void settings_release(const struct settings *settings);
+
 /* Its key as an argument. */
 struct bytes settings_argument(enum setting setting);
 struct bytes queue_type_name(enum queue_type type);

@@ -15,6 +15,11 @@ struct awaited_receipts {
     uint64_t index;
 };
 
+struct pending_origins {
+    struct ring all;     /* As of the drafts. */
+    struct ring drafted; /* Those that have changed since the last entry. */
+};
+
 struct pending_keys {
     struct key_set set;    /* Stamped with the offset of the message. */
     struct buffer drafted; /* The digests for the next entry. */
@@ -33,8 +38,6 @@ bool appender_open(struct appender *appender, struct queue *queue, struct replic
         .format = format,
         .entry_size_max = MIN(ENTRY_SIZE_MAX, spec.segment_size),
         .seal.run = seal_at_end_of_turn,
-        .origins = RING_OF(struct origin),
-        .drafted_origins = RING_OF(struct origin),
         .receipts = RING_OF(struct awaited_receipts),
     };
     list_init(&appender->requests);
@@ -46,13 +49,32 @@ bool appender_open(struct appender *appender, struct queue *queue, struct replic
     return replica_open(&appender->replica, queue->host->cluster, &spec, err);
 }
 
+static struct pending_origins *origins_of(struct appender *appender)
+{
+    if (!appender->origins) {
+        appender->origins = xmalloc(sizeof *appender->origins);
+        *appender->origins = (struct pending_origins){RING_OF(struct origin), RING_OF(struct origin)};
+    }
+    return appender->origins;
+}
+
+static void drop_origins(struct appender *appender)
+{
+    if (!appender->origins)
+        return;
+    ring_free(&appender->origins->all);
+    ring_free(&appender->origins->drafted);
+    free(appender->origins);
+    appender->origins = NULL;
+}
+
 void appender_resume(struct appender *appender)
 {
     const struct replica *replica = &appender->replica;
     appender->offsets.first = appender->offsets.end = replica->applied.offset;
     appender->timestamp = replica->applied.timestamp;
     for (size_t i = 0; i < replica->origins.count; i++)
-        origins_put(&appender->origins, *(struct origin *)ring_at(&replica->origins, i));
+        origins_put(&origins_of(appender)->all, *(struct origin *)ring_at(&replica->origins, i));
 }
 
 static void answer_receipts(struct appender *appender, uint64_t index, bool accepted)
@@ -87,8 +109,7 @@ static void let_go(struct appender *appender, struct queue *queue, bool accepted
     answer_receipts(appender, UINT64_MAX, accepted);
     queue_fail_requests(queue, &appender->requests);
     ring_free(&appender->receipts);
-    ring_free(&appender->origins);
-    ring_free(&appender->drafted_origins);
+    drop_origins(appender);
     drop_keys(appender);
     drop_drafts(appender);
 }
@@ -110,14 +131,15 @@ static void seal_messages(struct appender *appender)
     appender->size_hint = MIN(entry_draft_size(&appender->messages), 2 * ENTRY_SIZE_MAX);
     if (appender->format->finish)
         appender->format->finish(appender, &appender->messages);
-    struct entry_trailer trailer = {.origins = &appender->drafted_origins};
+    struct ring none = RING_OF(struct origin), *origins = appender->origins ? &appender->origins->drafted : &none;
+    struct entry_trailer trailer = {.origins = origins};
     if (appender->keys) {
         trailer.keys = buffer_bytes(&appender->keys->drafted);
         trailer.window = appender->keys->window;
         appender->keys->drafted.size = 0;
     }
     replica_propose_messages(&appender->replica, &appender->messages, appender->offsets, appender->timestamp, &trailer);
-    appender->drafted_origins.count = 0;
+    origins->count = 0;
     appender->offsets.first = appender->offsets.end;
 }
 
@@ -192,8 +214,9 @@ struct buffer *appender_add_control(struct appender *appender)
 bool appender_is_repeat(struct appender *appender, struct receipt receipt)
 {
     const struct publisher *publisher = receipt.publisher;
-    const struct origin *origin =
-        publisher && publisher->node ? origins_find(&appender->origins, publisher->node, publisher->boot) : NULL;
+    const struct origin *origin = publisher && publisher->node
+                                      ? origins_find(&origins_of(appender)->all, publisher->node, publisher->boot)
+                                      : NULL;
     if (!origin || receipt.number > origin->sequence)
         return false;
     /* Which of those up to the last refusal were taken is not kept, and a refusal promises nothing. */
@@ -209,13 +232,13 @@ void appender_note_origin(struct appender *appender, struct receipt receipt, boo
     const struct publisher *publisher = receipt.publisher;
     if (!publisher || !publisher->node)
         return;
-    const struct origin *known = origins_find(&appender->origins, publisher->node, publisher->boot);
+    const struct origin *known = origins_find(&origins_of(appender)->all, publisher->node, publisher->boot);
     struct origin origin = {publisher->node, publisher->boot, receipt.number,
                             refused ? receipt.number
                             : known ? known->refused
                                     : 0};
-    origins_put(&appender->origins, origin);
-    origins_put(&appender->drafted_origins, origin);
+    origins_put(&origins_of(appender)->all, origin);
+    origins_put(&origins_of(appender)->drafted, origin);
 }
 
 void appender_add_key(struct appender *appender, struct digest key, uint64_t window)

@@ -27,9 +27,8 @@ struct appender {
     size_t size_hint, message_start;
     struct buffer control;
 
-    struct ring origins, drafted_origins; /* All, as of the drafts; and those that have changed since the last entry. */
-
-    struct pending_keys *keys; /* NULL until a message has a deduplication key. */
+    struct pending_origins *origins; /* NULL until another node has published. */
+    struct pending_keys *keys;       /* NULL until a message has a deduplication key. */
 
     struct ring receipts; /* Of struct awaited_receipts. */
     struct list requests;

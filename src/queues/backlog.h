@@ -73,8 +73,8 @@ struct backlog {
     uint64_t count, size;
     uint64_t next_offset;
     uint32_t unlogged;       /* How many are not in the log, at the end of the only lane. */
-    size_t held;             /* Its share of the cache. */
     unsigned round_position; /* Counts the fresh messages taken, modulo QUORUM_ROUND. */
+    size_t held;             /* Its share of the cache. */
     uint64_t return_sequence;
     struct source *refetch; /* For returned messages that were not kept. */
     struct error *fault;

@@ -5,14 +5,14 @@
 
 static uint64_t window_of(const struct queue *queue)
 {
-    return (uint64_t)settings_integer(&queue->identity->settings, SETTING_DEDUPLICATION_WINDOW, 0);
+    return (uint64_t)settings_integer(queue->identity->settings, SETTING_DEDUPLICATION_WINDOW, 0);
 }
 
 /* An empty key is none: some clients send one for a property that was never set. */
 static bool find_key(const struct queue *queue, const struct message *message, struct digest *digest)
 {
     struct buffer scratch = {0};
-    struct bytes header = settings_string(&queue->identity->settings, SETTING_DEDUPLICATION_HEADER);
+    struct bytes header = settings_string(queue->identity->settings, SETTING_DEDUPLICATION_HEADER);
     struct bytes key = message_header_text(message, header.data ? header : DEFAULT_HEADER, &scratch);
     if (key.size == 0 && (message_property_flags(message) & PROPERTY_FLAG(PROPERTY_MESSAGE_ID))) {
         struct properties properties;

@@ -21,7 +21,7 @@ void deduplication_configure(struct queue *queue);
 static inline struct message_key deduplication_check(struct appender *appender, struct queue *queue,
                                                      const struct message *message, struct receipt receipt)
 {
-    return settings_have(&queue->identity->settings, SETTING_DEDUPLICATION_WINDOW)
+    return settings_have(queue->identity->settings, SETTING_DEDUPLICATION_WINDOW)
                ? deduplication_look_up(appender, queue, message, receipt)
                : (struct message_key){.kind = KEY_NONE};
 }

@@ -236,6 +236,27 @@ static enum step step(struct engine *engine, struct subscription *taker, bool *g
     return STEP_NONE_DUE;
 }
 
+/* Sends it to the back, behind those of its priority. */
+static void end_turn(struct engine *engine, struct subscription *taker)
+{
+    list_remove(&taker->in_turn);
+    dispatch_offer_turn(engine, taker);
+}
+
+bool dispatch_at_once(struct engine *engine, struct message *message)
+{
+    if (engine->backlog.count || engine->groups || engine->retries || engine->limits.guarded || !can_lend(engine))
+        return false;
+    struct subscription *taker = next_in_turn(engine);
+    if (!taker || !taker->consumer->no_ack)
+        return false;
+    struct delivery delivery = {.message = message, .id = taker->next_id++, .offset = engine->backlog.next_offset++};
+    taker->consumer->ops->deliver(taker->consumer, &delivery);
+    if (engine->consumer_count > 1)
+        end_turn(engine, taker);
+    return true;
+}
+
 static enum step serve_consumer(struct engine *engine)
 {
     struct subscription *taker = engine_has_work(engine) && can_lend(engine) ? next_in_turn(engine) : NULL;
@@ -247,10 +268,8 @@ static enum step serve_consumer(struct engine *engine)
     bool given = false;
     enum step result = step(engine, taker, &given);
     engine->trimming = !taker && result != STEP_NONE_DUE;
-    if (given) {
-        list_remove(&taker->in_turn);
-        dispatch_offer_turn(engine, taker);
-    }
+    if (given)
+        end_turn(engine, taker);
     return result;
 }
 

@@ -64,8 +64,8 @@ static void end_turn(struct backlog *backlog, uint32_t group)
 
 void engine_open_groups(struct engine *engine)
 {
-    if (!engine->groups && (settings_have(&engine->queue.identity->settings, SETTING_MESSAGE_GROUP_HEADER) ||
-                            engine->ledger->paused.count))
+    if (!engine->groups &&
+        (settings_have(engine->queue.identity->settings, SETTING_MESSAGE_GROUP_HEADER) || engine->ledger->paused.count))
         engine->groups = groups_open(&engine->queue, &engine->backlog);
 }
 
@@ -161,13 +161,17 @@ static bool publish(struct queue *queue, struct message *message, struct receipt
         return true;
     if (engine->limits.guarded && !limits_admit(engine, message))
         return refuse(engine, message, receipt);
-    bool logged = engine_enqueue(engine, message, (struct record_notes){.deadline = limits_deadline(engine, message)});
+    struct record_notes notes = {.deadline = limits_deadline(engine, message)};
+    bool must_last = queue->identity->spec.durable && !ledger_is_transient(engine->ledger, message);
+    if (!must_last && key.kind == KEY_NONE && dispatch_at_once(engine, message))
+        return true;
+    bool logged = engine_enqueue(engine, message, notes);
     deduplication_note(engine->appender, queue, key);
     if (engine_is_quorum(engine))
         appender_note_origin(engine->appender, receipt, false);
     if (engine->groups && (message->flags & MESSAGE_REDRIVEN))
         groups_note_redrive(engine->groups, message);
-    if (queue->identity->spec.durable && !ledger_is_transient(engine->ledger, message))
+    if (must_last)
         appender_await_receipt(engine->appender, receipt);
     /* A quorum queue's consumers get it after the commit. */
     if (list_empty(&engine->turn) ? engine->limits.guarded : !engine_is_quorum(engine))
@@ -191,7 +195,7 @@ static void purge(struct queue *queue, struct request *request)
 static void catch_up(struct queue *queue, struct request *request)
 {
     struct engine *engine = engine_of(queue);
-    limits_note_use(engine);
+    disuse_restart(engine);
     if (engine->limits.guarded)
         dispatch_run(engine);
     else
@@ -308,7 +312,7 @@ struct queue *engine_open(struct queue_host *host, struct queue_identity *identi
     engine->queue = (struct queue){.ops = &queue_ops, .host = host, .identity = identity};
     engine->appender = &whole->appender;
     engine->ledger = &whole->ledger;
-    ledger_init(engine->ledger, spec->type, (uint8_t)settings_integer(&identity->settings, SETTING_MAX_PRIORITY, 0));
+    ledger_init(engine->ledger, spec->type, (uint8_t)settings_integer(identity->settings, SETTING_MAX_PRIORITY, 0));
 
     struct error fault;
     if (!appender_open(engine->appender, &engine->queue, replica, &plain_records, &fault)) {

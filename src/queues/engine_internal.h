@@ -42,8 +42,8 @@ struct limits {
     /* Messages from here on have so far waited only for their commit. They do not expire, so that a TTL of zero means
      * "if a consumer can take it at once". */
     uint64_t grace_offset;
-    struct timer head_expiry, disuse;
-    struct request last_commit; /* Of a queue that is about to expire. */
+    struct timer head_expiry;
+    struct disuse *disuse; /* NULL unless it is unused, and expires for that. */
 };
 
 /* The messages that have come back, and may not simply go out again. */
@@ -97,7 +97,7 @@ static inline bool engine_is_quorum(const struct engine *engine)
 
 static inline bool engine_has_single_consumer(const struct engine *engine)
 {
-    return settings_integer(&engine->queue.identity->settings, SETTING_SINGLE_ACTIVE_CONSUMER, false);
+    return settings_integer(engine->queue.identity->settings, SETTING_SINGLE_ACTIVE_CONSUMER, false);
 }
 
 static inline bool engine_has_suspect_due(const struct engine *engine)
@@ -161,8 +161,9 @@ uint64_t limits_deadline(struct engine *engine, const struct message *message);
 enum death_reason limits_judge(const struct engine *engine, const struct item *head, bool wanted);
 /* No consumer can take more, and `head` may stay; it is NULL if there is none. */
 void limits_rest(struct engine *engine, const struct item *head);
-/* Restarts the time after which an unused queue expires. */
-void limits_note_use(struct engine *engine);
+
+/* disuse.c: restarts the time after which an unused queue expires, or ends it if that no longer applies. */
+void disuse_restart(struct engine *engine);
 
 /* dispatch.c */
 void dispatch_init(struct engine *engine);
@@ -170,6 +171,9 @@ void dispatch_init(struct engine *engine);
 void dispatch_run(struct engine *engine);
 /* Does the same only if that was already due, so that an operation sees the effects of those before it. */
 void dispatch_catch_up(struct engine *engine);
+/* For a new message that need not outlast a crash: hands it to a consumer that does not acknowledge, if one is next
+ * and nothing is ahead of it. Returns whether it did. */
+bool dispatch_at_once(struct engine *engine, struct message *message);
 void dispatch_schedule(struct engine *engine);
 void dispatch_propose_mark(struct engine *engine, uint64_t mark);
 /* The message as a consumer gets it. Release it. */

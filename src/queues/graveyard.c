@@ -30,7 +30,7 @@ struct courier {
 
 static const struct settings *settings_of(const struct graveyard *graveyard)
 {
-    return &graveyard->queue->identity->settings;
+    return graveyard->queue->identity->settings;
 }
 
 static bool is_at_least_once(const struct graveyard *graveyard)
@@ -161,8 +161,8 @@ static void attempt(struct courier *courier, struct letter *letter)
         .reason = letter->item.doom,
         .queue = queue->identity->spec.name,
         .time = queue->host->loop->wall,
-        .exchange = settings_string(&queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE),
-        .routing_key = settings_string(&queue->identity->settings, SETTING_DEAD_LETTER_ROUTING_KEY),
+        .exchange = settings_string(queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE),
+        .routing_key = settings_string(queue->identity->settings, SETTING_DEAD_LETTER_ROUTING_KEY),
     };
     letter->failure = letter->item.gone     ? "its stream no longer has it"
                       : death.exchange.data ? NULL

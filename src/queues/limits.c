@@ -1,4 +1,4 @@
-/* The limits of a classic or quorum queue: on its length and size, on the age of its messages, and on its disuse. */
+/* The limits of a classic or quorum queue: on its length and size, and on the age of its messages. */
 #include "message/expiration.h"
 #include "queues/engine_internal.h"
 
@@ -9,7 +9,7 @@ static struct loop *loop_of(const struct engine *engine)
 
 static uint64_t limit_of(const struct engine *engine, enum setting setting, int64_t fallback)
 {
-    int64_t limit = settings_integer(&engine->queue.identity->settings, setting, fallback);
+    int64_t limit = settings_integer(engine->queue.identity->settings, setting, fallback);
     return limit < 0 ? UINT64_MAX : (uint64_t)limit;
 }
 
@@ -93,46 +93,6 @@ static void on_head_expiry(struct timer *timer)
     dispatch_schedule(CONTAINER_OF(timer, struct engine, limits.head_expiry));
 }
 
-void limits_note_use(struct engine *engine)
-{
-    uint64_t lease = limit_of(engine, SETTING_EXPIRES, -1);
-    request_cancel(&engine->limits.last_commit);
-    if (lease == UINT64_MAX || engine->consumer_count > 0 || engine->limits.stopped)
-        timer_cancel(loop_of(engine), &engine->limits.disuse);
-    else
-        timer_set(loop_of(engine), &engine->limits.disuse, lease);
-}
-
-static void on_last_commit(struct task *task)
-{
-    struct engine *engine = CONTAINER_OF(task, struct engine, limits.last_commit.done);
-    if (!request_failed(&engine->limits.last_commit))
-        engine->queue.host->discard(engine->queue.host, &engine->queue);
-}
-
-/* A leader that is cut off sees no use, although its successor may. So it must first show that it can still commit. */
-static void expire(struct engine *engine)
-{
-    if (!engine_is_quorum(engine)) {
-        engine->queue.host->discard(engine->queue.host, &engine->queue);
-        return;
-    }
-    engine->limits.last_commit = (struct request){.done.run = on_last_commit};
-    dispatch_propose_mark(engine, engine->mark.proposed);
-    appender_await_request(engine->appender, &engine->limits.last_commit);
-}
-
-static void on_disuse(struct timer *timer)
-{
-    struct engine *engine = CONTAINER_OF(timer, struct engine, limits.disuse);
-    /* Messages that have expired before their queue are dead-lettered first, however late the timers are. */
-    dispatch_run(engine);
-    if (engine->trimming || (engine->graveyard.count && !graveyard_is_stuck(&engine->graveyard)))
-        timer_set(loop_of(engine), timer, 10);
-    else
-        expire(engine);
-}
-
 /* ---- Settings ---- */
 
 void limits_configure(struct engine *engine)
@@ -153,7 +113,7 @@ void limits_configure(struct engine *engine)
                                limit_of(engine, SETTING_ISOLATE_FAILURES, false);
     if (engine->backlog.logs_all)
         backlog_log_unlogged(&engine->backlog);
-    limits_note_use(engine);
+    disuse_restart(engine);
     dispatch_schedule(engine);
 }
 
@@ -163,7 +123,6 @@ void limits_init(struct engine *engine)
         .guarded = engine->ledger->perishable,
         .grace_offset = engine->backlog.next_offset,
         .head_expiry.fire = on_head_expiry,
-        .disuse.fire = on_disuse,
     };
     limits_configure(engine);
 }
@@ -171,7 +130,6 @@ void limits_init(struct engine *engine)
 void limits_stop(struct engine *engine)
 {
     engine->limits.stopped = true;
-    request_cancel(&engine->limits.last_commit);
     timer_cancel(loop_of(engine), &engine->limits.head_expiry);
-    timer_cancel(loop_of(engine), &engine->limits.disuse);
+    disuse_restart(engine);
 }

@@ -49,7 +49,7 @@ static struct bytes name_for(struct groups *groups, struct bytes value)
 /* NULL data for a message that is in no group. */
 static struct bytes name_of(struct groups *groups, const struct message *message)
 {
-    struct bytes header = settings_string(&groups->queue->identity->settings, SETTING_MESSAGE_GROUP_HEADER);
+    struct bytes header = settings_string(groups->queue->identity->settings, SETTING_MESSAGE_GROUP_HEADER);
     return header.data ? name_for(groups, message_header_text(message, header, &groups->scratch)) : header;
 }
 
@@ -286,7 +286,7 @@ static void take_commits(struct task *task)
 
 static bool pauses_on_failure(const struct groups *groups)
 {
-    return settings_integer(&groups->queue->identity->settings, SETTING_MESSAGE_GROUP_ON_FAILURE,
+    return settings_integer(groups->queue->identity->settings, SETTING_MESSAGE_GROUP_ON_FAILURE,
                             GROUP_FAILURE_CONTINUE) == GROUP_FAILURE_PAUSE;
 }
 

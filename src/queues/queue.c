@@ -109,7 +109,7 @@ void queue_count_dropped(struct queue *queue, enum death_reason reason, const ch
     losses_of(queue)->dropped[reason]++;
     queue->host->losses.dropped[reason]++;
     bool asked_for = (reason == DEATH_REJECTED || reason == DEATH_EXPIRED) &&
-                     !settings_have(&queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE);
+                     !settings_have(queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE);
     logger_write_limited(&limits[reason], asked_for ? LOGGER_INFO : LOGGER_WARNING, "%s dropped a message (%s): %s",
                          queue->identity->label, death_reason_name(reason), why);
 }

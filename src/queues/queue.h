@@ -38,6 +38,7 @@ struct queue_host {
     /* The queue has begun or ceased to serve. In the second case it has dropped its consumers, failed its requests and
      * refused its receipts, none of which is the last word on them. */
     void (*changed_role)(struct queue_host *host, struct queue *queue);
+    bool stopping;             /* From before its clients are sent away. */
     struct loss_counts losses; /* Of all queues, deleted ones included. */
     size_t unpacked_size;      /* Of the compressed batches that the readers of streams hold. */
     bool compacting;           /* One stream at a time does, which bounds the memory. */
@@ -140,7 +141,7 @@ struct queue_identity {
     struct queue_spec spec;
     uint64_t id;       /* Also its log's; never reused. */
     const char *label; /* As in "queue 'q' in vhost '/'". */
-    struct settings settings;
+    const struct settings *settings;
     uint64_t member;                /* This node's id in a replicated queue's group. */
     const struct members *founders; /* As in struct replica_spec; read only while it is opened. */
 };

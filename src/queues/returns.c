@@ -8,7 +8,7 @@ enum { DEFAULT_RETRY_MIN = 1000, WAKING_SLICE = 8192 };
 
 static int64_t setting_of(const struct engine *engine, enum setting setting, int64_t fallback)
 {
-    return settings_integer(&engine->queue.identity->settings, setting, fallback);
+    return settings_integer(engine->queue.identity->settings, setting, fallback);
 }
 
 /* ---- Setting aside ---- */
@@ -182,7 +182,7 @@ void returns_take(struct engine *engine, struct item item, enum return_cause cau
     item.redelivered = true;
     engine->limits.refilled |= engine->limits.guarded && !engine_is_quorum(engine);
     /* A stop of this node is no more the message's fault than a crash is, and does not count against its limit. */
-    if (!counts_returns(engine) || engine->limits.stopped) {
+    if (!counts_returns(engine) || engine->limits.stopped || engine->queue.host->stopping) {
         item.suspect = false;
         returns_readmit(engine, item);
         return;

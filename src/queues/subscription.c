@@ -110,7 +110,7 @@ bool subscription_attach(struct queue *queue, struct consumer *consumer, struct 
         engine->backlog.wanted = true;
         choose_active(engine);
     }
-    limits_note_use(engine);
+    disuse_restart(engine);
     return true;
 }
 
@@ -205,7 +205,7 @@ static bool stop_consuming(struct engine *engine, struct subscription *subscript
     if (engine->active == subscription)
         engine->active = NULL;
     choose_active(engine);
-    limits_note_use(engine);
+    disuse_restart(engine);
     /* What it was about to take now counts against the limits. */
     dispatch_schedule(engine);
     return engine->consumer_count == 0;

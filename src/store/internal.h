@@ -27,7 +27,6 @@ struct log {
     uint64_t edit_batch;    /* The batch with its latest edit. */
     struct log_vote vote;
     uint64_t commit_hint;
-    unsigned cuts; /* How often it has been truncated, so that readers can tell. */
 
     struct buffer recovered_snapshot;
     uint64_t snapshot_index;
@@ -37,6 +36,7 @@ struct log {
     struct error *damage; /* Found at start-up. */
 
     struct list in_dirty, in_batch, in_flush_queue, in_tails, in_checkpoint, in_untidy;
+    unsigned cuts; /* How often it has been truncated, so that readers can tell. */
     unsigned jobs; /* A deleted log is freed when its last job ends. */
     bool persistent, opened, deleted, files_doomed, snapshot_wanted;
     bool recorded; /* The journal has heard of it. */
@@ -61,7 +61,10 @@ struct store {
     struct store_limits limits;
     struct hash_table logs;
     uint64_t next_segment_number;
-    struct task work;
+    struct {
+        size_t turns, size;
+    } gathered; /* Since `work` last had its way. */
+    struct task work, work_later;
     unsigned jobs, warm_files;
 
     struct journal journal; /* The disk thread's while a commit is in flight. */

@@ -166,6 +166,7 @@ void log_append_finished(struct log *log, const struct entry *entry)
     size_t size = entry_bytes(entry).size;
     if (log->persistent) {
         log->fresh_size += size;
+        log->store->gathered.size += size;
         log_mark_dirty(log);
     } else {
         log->covered_index = log->durable_index = log->last_index;
@@ -244,7 +245,7 @@ void log_raise_durable(struct log *log, uint64_t index)
 {
     log->durable_index = MAX(log->durable_index, index);
     if (log->owner)
-        log->owner->written(log->owner);
+        log->owner->ops->written(log->owner);
 }
 
 uint64_t log_last_index(const struct log *log)

@@ -11,6 +11,10 @@ struct log;
 
 /* Lives inside the owner. */
 struct log_owner {
+    const struct log_owner_ops *ops;
+};
+
+struct log_owner_ops {
     /* A write has ended, so log_durable_index() or the spans may have changed. */
     void (*written)(struct log_owner *owner);
     /* Writes the state as of a durable index, and returns that index. */

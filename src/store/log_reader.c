@@ -185,7 +185,7 @@ static void start_read(struct log_reader *reader, const struct segment *segment,
         .file = warm_file_take(&reader->file),
     };
     read->keeps_file = reader->locates && warm_file_reserve(read->store);
-    read->reads_long = read->keeps_file && read->position && read->store->reader_size < READER_BUDGET / 4;
+    read->reads_long = read->position && read->store->reader_size < READER_BUDGET / 4;
     reader->job = read;
     store_submit(read->store, DISK_READS, &read->job);
 }

@@ -113,7 +113,7 @@ static bool find_live(struct log *log, const struct segment *segment, struct ran
 {
     *count = 0;
     for (uint64_t from = segment->offsets.first; from < segment->offsets.end;) {
-        struct range range = log->owner->next_live(log->owner, from);
+        struct range range = log->owner->ops->next_live(log->owner, from);
         if (range.first >= segment->offsets.end)
             break;
         *count += range.end - range.first;

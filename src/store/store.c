@@ -1,15 +1,35 @@
 #include "base/logger.h"
 #include "store/internal.h"
 
+enum { GATHER_TURNS_MAX = 8, GATHER_SIZE_MAX = 256 * 1024 };
+
 struct removal {
     struct disk_job job;
     struct store *store;
     struct ring segments;
 };
 
+/* A sync costs much the same whatever it carries, so it waits for what has already reached the sockets. */
+static bool is_gathering(const struct store *store)
+{
+    return store->loop->took_input && store->gathered.turns < GATHER_TURNS_MAX &&
+           store->gathered.size < GATHER_SIZE_MAX;
+}
+
+static void work_again(struct task *task)
+{
+    store_schedule(CONTAINER_OF(task, struct store, work_later));
+}
+
 static void work(struct task *task)
 {
     struct store *store = CONTAINER_OF(task, struct store, work);
+    if (is_gathering(store)) {
+        store->gathered.turns += !task_waiting(&store->work_later);
+        loop_yield(store->loop, &store->work_later);
+        return;
+    }
+    store->gathered.turns = store->gathered.size = 0;
     flush_start(store);
     commit_start(store);
     if (!store_congested(store))
@@ -19,7 +39,8 @@ static void work(struct task *task)
 struct store *store_open(struct loop *loop, struct disk *disk, struct store_limits limits, struct error *err)
 {
     struct store *store = xmalloc(sizeof *store);
-    *store = (struct store){.loop = loop, .disk = disk, .limits = limits, .work.run = work};
+    *store =
+        (struct store){.loop = loop, .disk = disk, .limits = limits, .work.run = work, .work_later.run = work_again};
     list_init(&store->waiters);
     list_init(&store->readers);
     commit_init(store);
@@ -44,7 +65,8 @@ void store_delete_unopened(struct store *store)
 
 bool store_idle(const struct store *store)
 {
-    return store->jobs == 0 && !task_waiting(&store->work) && !timer_is_set(&store->records_deadline);
+    return store->jobs == 0 && !task_waiting(&store->work) && !task_waiting(&store->work_later) &&
+           !timer_is_set(&store->records_deadline);
 }
 
 void store_close(struct store *store)
@@ -52,6 +74,7 @@ void store_close(struct store *store)
     HASH_EACH (log, &store->logs, struct log, by_id)
         log_free(log);
     task_cancel(&store->work);
+    task_cancel(&store->work_later);
     timer_cancel(store->loop, &store->commit.retry);
     timer_cancel(store->loop, &store->records_deadline);
     timer_cancel(store->loop, &store->flush_retry);

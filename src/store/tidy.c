@@ -60,13 +60,13 @@ void tidy_init(struct store *store)
 
 static bool is_dead(const struct log *log, struct range offsets)
 {
-    return offsets.first == offsets.end || log->owner->next_live(log->owner, offsets.first).first >= offsets.end;
+    return offsets.first == offsets.end || log->owner->ops->next_live(log->owner, offsets.first).first >= offsets.end;
 }
 
 /* The last index that may be dropped. */
 static uint64_t droppable_end(struct log *log)
 {
-    uint64_t needed = log->owner->first_needed(log->owner), kept = 0;
+    uint64_t needed = log->owner->ops->first_needed(log->owner), kept = 0;
     if (needed > log->snapshot_index)
         return log->snapshot_index;
     /* To look again when the member has caught up. */
@@ -119,7 +119,7 @@ static void drop_dead_entries(struct log *log, uint64_t end)
 void tidy_log(struct log *log)
 {
     struct buffer snapshot = {0};
-    log->snapshot_index = log->owner->snapshot(log->owner, &snapshot);
+    log->snapshot_index = log->owner->ops->snapshot(log->owner, &snapshot);
     assert(log->snapshot_index <= log->durable_index);
     log_note_snapshot_size(log, snapshot.size);
     log->snapshot_wanted = false;

@@ -16,12 +16,12 @@ enum { REST_FACTOR = 10 }; /* It rests so much longer than it has worked. */
 
 static struct bytes header_of(const struct stream *stream)
 {
-    return settings_string(&stream->queue.identity->settings, SETTING_COMPACTION_HEADER);
+    return settings_string(stream->queue.identity->settings, SETTING_COMPACTION_HEADER);
 }
 
 static uint64_t grace_of(const struct stream *stream)
 {
-    return (uint64_t)settings_integer(&stream->queue.identity->settings, SETTING_COMPACTION_GRACE, DEFAULT_GRACE);
+    return (uint64_t)settings_integer(stream->queue.identity->settings, SETTING_COMPACTION_GRACE, DEFAULT_GRACE);
 }
 
 /* ---- The log ---- */

@@ -34,7 +34,7 @@ uint64_t retention_size(const struct stream *stream)
 uint64_t retention_percent(const struct stream *stream, uint64_t offset)
 {
     const struct log *log = stream->appender.replica.log;
-    struct retention_limits limits = retention_limits_of(&stream->queue.identity->settings);
+    struct retention_limits limits = retention_limits_of(stream->queue.identity->settings);
     uint64_t size = 0, age = 0, now = stream_loop(stream)->wall;
     for (size_t i = log_span_count(log); i > 0 && offset < stream_committed_end(stream); i--) {
         struct log_span span = log_span(log, i - 1);
@@ -85,7 +85,7 @@ static void enforce(struct timer *timer)
 {
     struct stream *stream = CONTAINER_OF(timer, struct stream, retention);
     struct loop *loop = stream_loop(stream);
-    struct plan plan = plan_for(stream, retention_limits_of(&stream->queue.identity->settings));
+    struct plan plan = plan_for(stream, retention_limits_of(stream->queue.identity->settings));
     if (plan.next_expiry)
         timer_set(loop, timer, plan.next_expiry - loop->wall);
     if (plan.first_offset > stream->proposed_first_offset)
@@ -154,7 +154,7 @@ void retention_date_oldest(struct stream *stream)
 
 void retention_schedule(struct stream *stream)
 {
-    const struct settings *settings = &stream->queue.identity->settings;
+    const struct settings *settings = stream->queue.identity->settings;
     struct loop *loop = stream->queue.host->loop;
     struct timer *timer = &stream->retention;
     if (!stream->serving ||

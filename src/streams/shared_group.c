@@ -25,6 +25,7 @@ struct shared_group {
     struct stream *stream;
     struct hash_link by_name; /* Its key is the name. */
     struct queue_identity identity;
+    struct settings settings;
     struct borrowed_log log;
     struct list members;
     uint32_t member_count; /* Of those that are not cancelled. */
@@ -103,7 +104,7 @@ static void enter_engine(struct member *member)
     member->base = member->next_id;
     /* Under a visibility timeout, a consumer need never settle. */
     member->inherits =
-        member->unsettled > 0 && !settings_have(&member->group->identity.settings, SETTING_VISIBILITY_TIMEOUT);
+        member->unsettled > 0 && !settings_have(member->group->identity.settings, SETTING_VISIBILITY_TIMEOUT);
     member->inner = (struct consumer){.ops = &ops, .prefetch = member->attachment.consumer->prefetch};
     queue_attach(member->group->engine, &member->inner, BYTES(""), &never);
     if (member->started)
@@ -269,7 +270,8 @@ static struct shared_group *create(struct stream *stream, struct bytes name, con
                                    .identity = *identity,
                                    .log = {buffer_bytes(&prefix), open_source, note_missed},
                                    .ready.done.run = find_time};
-    settings_resolve(&group->identity.settings, &group->identity.spec);
+    settings_resolve(&group->settings, &group->identity.spec);
+    group->identity.settings = &group->settings;
     list_init(&group->members);
     cursor_init(&group->placing, stream, &group->ready.done);
     hash_add(&stream->sharing, &group->by_name, bytes_copy(name));

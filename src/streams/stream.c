@@ -210,7 +210,7 @@ struct queue *stream_open(struct queue_host *host, struct queue_identity *identi
 {
     struct stream *stream = xcalloc(1, sizeof *stream);
     stream->queue = (struct queue){.ops = &queue_ops, .host = host, .identity = identity};
-    stream->segment_size = (uint64_t)settings_integer(&identity->settings, SETTING_SEGMENT_SIZE, DEFAULT_SEGMENT_SIZE);
+    stream->segment_size = (uint64_t)settings_integer(identity->settings, SETTING_SEGMENT_SIZE, DEFAULT_SEGMENT_SIZE);
     list_init(&stream->attachments);
     list_init(&stream->taps);
     list_init(&stream->cursors);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/logger.h"
-#include "message/amqp10.h"
 #include "message/table.h"
 #include "streams/stream_internal.h"
 
@@ -45,6 +44,7 @@ void walker_close(struct walker *walker)
 {
     walker_stop(walker);
     buffer_free(&walker->headers);
+    amqp10_memo_free(&walker->memo);
     filter_free(&walker->filter);
 }
 
@@ -114,8 +114,8 @@ enum log_read walker_next(struct walker *walker, struct walked *next)
     if (!filter_passes(&walker->filter, found.filter))
         return LOG_READ_FOUND;
     if (!found.fault)
-        next->message =
-            amqp10_decode(found.message, cursor->stream->queue.identity->spec.name, headers_for(walker, next->offset));
+        next->message = amqp10_decode_next(&walker->memo, found.message, cursor->stream->queue.identity->spec.name,
+                                           headers_for(walker, next->offset));
     if (next->message) {
         next->skipped = cursor->skipped;
         cursor->skipped = 0;

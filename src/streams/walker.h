@@ -2,6 +2,7 @@
  * Ownership: it lives inside its user, who closes it before the stream goes. */
 #pragma once
 
+#include "message/amqp10.h"
 #include "streams/cursor.h"
 #include "streams/filter.h"
 #include "streams/unpacker.h"
@@ -22,6 +23,7 @@ struct walker {
     uint64_t chunk_end;
     size_t unpacked_size; /* Its share of the host's. */
     struct buffer headers;
+    struct amqp10_memo memo;
 };
 
 struct walked {

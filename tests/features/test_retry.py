@@ -173,3 +173,14 @@ def test_other_consumers_go_on_while_a_suspect_is_out(broker, kind):
     tried.expect_nothing()
     suspect.ack()
     tried.expect("b")
+
+
+def test_a_stop_of_the_node_is_no_return(broker, kind):
+    broker.declare("q", kind, delivery_limit=0)
+    broker.publish("q", "a")
+    reader = broker.read("q")
+    reader.expect("a")
+    assert broker.node.stop() == 0
+    broker.nodes[0].start()
+    delivery = broker.read("q").expect("a")
+    assert delivery.redelivered and "x-delivery-count" not in delivery.headers

@@ -379,3 +379,37 @@ Test(amqp10, damaged_bytes_give_a_valid_message_or_none)
     cr_assert(accepted > rounds / 10 && accepted < rounds);
     buffer_free(&out);
 }
+
+static struct bytes whole(const struct message *message)
+{
+    return message ? (struct bytes){(const uint8_t *)message, sizeof *message + message_data_size(message)} : BYTES("");
+}
+
+Test(amqp10, a_memo_changes_no_result)
+{
+    struct seeded random = {3};
+    struct amqp10_memo memo = {0};
+    struct buffer out = {0}, headers = {0};
+    for (size_t round = 0; round < 50000; round++) {
+        if (round % 20 == 0) {
+            struct message *published = random_message(&random);
+            out.size = 0;
+            amqp10_encode(&out, published);
+            message_release(published);
+        }
+        headers.size = 0;
+        if (!seeded_one_in(&random, 10))
+            table_add_u64(&headers, BYTES("x-stream-offset"), FIELD_INT64, round);
+        struct bytes encoded = round % 3 ? bytes_copy(buffer_bytes(&out)) : mutate(&random, buffer_bytes(&out));
+        struct message *plain = amqp10_decode(encoded, BYTES("stream"), buffer_bytes(&headers));
+        struct message *recalled = amqp10_decode_next(&memo, encoded, BYTES("stream"), buffer_bytes(&headers));
+        if (!bytes_equal(whole(plain), whole(recalled)))
+            cr_assert_fail("%s", escaped(encoded));
+        message_release(plain);
+        message_release(recalled);
+        bytes_free(encoded);
+    }
+    amqp10_memo_free(&memo);
+    buffer_free(&headers);
+    buffer_free(&out);
+}

@@ -76,7 +76,7 @@ static void check_routes(void)
     cr_assert(find_exchange("inner")->spec.internal && find_exchange("inner")->spec.auto_delete);
     cr_assert_null(find_exchange("deleted"));
     cr_assert_eq(node_queue(&node, "q")->identity->spec.type, QUEUE_QUORUM);
-    cr_assert_eq(settings_integer(&node_queue(&node, "s")->identity->settings, SETTING_SEGMENT_SIZE, 0), 64 * KIB);
+    cr_assert_eq(settings_integer(node_queue(&node, "s")->identity->settings, SETTING_SEGMENT_SIZE, 0), 64 * KIB);
 }
 
 Test(topology, exchanges_queues_and_bindings_last_and_so_does_their_removal)
