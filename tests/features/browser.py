@@ -3,7 +3,7 @@ import os
 import shutil
 
 from selenium import webdriver
-from selenium.common.exceptions import StaleElementReferenceException
+from selenium.common.exceptions import ElementClickInterceptedException, StaleElementReferenceException
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
@@ -16,11 +16,11 @@ FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--d
 
 
 def patiently(attempt):
-    """As `eventually`, on a page that may replace its elements meanwhile."""
+    """As `eventually`, on a page that may replace or move its elements meanwhile."""
     def guarded():
         try:
             return attempt()
-        except StaleElementReferenceException:
+        except (StaleElementReferenceException, ElementClickInterceptedException):
             return None
     return eventually(guarded)
 
