@@ -24,6 +24,17 @@ void ring_resize(struct ring *ring, uint32_t capacity)
     ring->head = 0;
 }
 
+/* By realloc, which moves a large ring without copying it. */
+void ring_grow(struct ring *ring)
+{
+    assert(ring->item_size > 0);
+    size_t size = ring->item_size, unwrapped = MIN(ring->count, ring->capacity - ring->head);
+    uint32_t capacity = ring->capacity ? 2 * ring->capacity : 2;
+    ring->items = xrealloc(ring->items, capacity * size);
+    memcpy(ring->items + ring->capacity * size, ring->items, (ring->count - unwrapped) * size);
+    ring->capacity = capacity;
+}
+
 static void move_item(struct ring *ring, size_t to, size_t from)
 {
     memcpy(ring_at(ring, to), ring_at(ring, from), ring->item_size);

@@ -14,6 +14,8 @@ struct ring {
 
 void ring_free(struct ring *ring);
 void ring_resize(struct ring *ring, uint32_t capacity);
+/* Doubles the capacity. */
+void ring_grow(struct ring *ring);
 /* Opens a gap at `index` and returns it. Like ring_remove(), it moves the shorter side. */
 void *ring_insert(struct ring *ring, size_t index);
 void ring_remove(struct ring *ring, size_t index, size_t count);
@@ -39,7 +41,7 @@ static inline void *ring_last(const struct ring *ring)
 static inline void *ring_push(struct ring *ring)
 {
     if (ring->count == ring->capacity)
-        ring_resize(ring, ring->capacity ? 2 * ring->capacity : 2);
+        ring_grow(ring);
     return ring_at(ring, ring->count++);
 }
 

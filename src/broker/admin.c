@@ -1,6 +1,7 @@
 #include "broker/admin.h"
 
 #include "broker/describe.h"
+#include "broker/dismantling.h"
 #include "message/table.h"
 
 bool admin_lacks(const char *kind, struct bytes name, struct error *err)
@@ -51,7 +52,8 @@ bool admin_put_user(struct broker *broker, struct bytes name, struct bytes descr
 
 bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request *request)
 {
-    return submit(broker, (struct command){.kind = COMMAND_DELETE_VHOST, .vhost = name}, request);
+    dismantling_submit(broker, &(struct command){.kind = COMMAND_DELETE_VHOST, .vhost = name}, request);
+    return true;
 }
 
 bool admin_delete_user(struct broker *broker, struct bytes name, struct request *request)

@@ -56,7 +56,7 @@ struct broker {
     bool recovering;           /* Queues are opened only once the topology has been replayed. */
     struct hash_table clients; /* By id. */
     uint64_t last_client_id, last_rank;
-    struct list deletions;
+    struct list deletions, dismantlings;
     struct list spent_reply_queues;
     struct task destroy_spent;
 };

@@ -90,7 +90,7 @@ static void merge_old_changes(struct meter *meter, uint32_t now)
     changes->count = kept;
     /* So that the next merge is some way off. */
     if (kept > changes->capacity / 4 * 3)
-        ring_resize(changes, 2 * changes->capacity);
+        ring_grow(changes);
 }
 
 /* Returns whether anything had changed. */

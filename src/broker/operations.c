@@ -3,6 +3,7 @@
 #include "broker/broker.h"
 #include "broker/deletion.h"
 #include "broker/describe.h"
+#include "broker/dismantling.h"
 #include "broker/reply_queue.h"
 #include "broker/waiting_room.h"
 #include "message/table.h"
@@ -114,8 +115,10 @@ bool broker_delete_exchange(struct client *client, struct bytes name, bool if_un
                               .flags = if_unused ? FLAG_IF_UNUSED : 0,
                               .vhost = client->vhost->name,
                               .name = name};
-    return client_check_access(client, ACCESS_CONFIGURE, DESTINATION_EXCHANGE, name, err) &&
-           submit(client, command, request);
+    if (!client_check_access(client, ACCESS_CONFIGURE, DESTINATION_EXCHANGE, name, err))
+        return false;
+    dismantling_submit(client->broker, &command, request);
+    return true;
 }
 
 /* ---- Queues ---- */

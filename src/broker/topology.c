@@ -363,6 +363,7 @@ bool topology_open(struct topology *topology, struct broker *broker, struct erro
         .mode = REPLICA_RAFT,
         .segment_size = SEGMENT_SIZE,
         .ops = &ops,
+        .keeps_snapshots = true,
         .self = nodes_own_id(broker),
         .tells_commits = true,
         .recalls_commits = true,

@@ -273,6 +273,8 @@ bool replica_open(struct replica *replica, struct cluster *cluster, const struct
         replica_close(replica, false);
         return false;
     }
+    if (spec->keeps_snapshots)
+        log_keep_snapshots(replica->log);
     log_adopt(replica->log, &replica->owner);
     replica->serving = is_alone(replica);
     if (!replica->serving)

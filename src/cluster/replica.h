@@ -37,7 +37,8 @@ struct replica_spec {
     enum replica_mode mode;
     uint64_t segment_size;
     const struct machine_ops *ops;
-    const char *label; /* Borrowed. Only for one that may have deduplication keys. */
+    const char *label;    /* Borrowed. Only for one that may have deduplication keys. */
+    bool keeps_snapshots; /* See log_keep_snapshots(). */
 
     /* Raft only. */
     uint64_t self;

@@ -107,6 +107,20 @@ static void account(struct listing *listing, size_t size)
     listing->size = size;
 }
 
+/* From large blocks, because to free very many one by one would hold up the loop. */
+static struct listed *allocate(struct listing *listing, size_t size)
+{
+    enum { BLOCK_SIZE = 16 * 1024 };
+    size = (sizeof(struct listed) + size + 3) / 4 * 4;
+    struct buffer *block = ring_last(&listing->blocks);
+    if (!block || block->capacity - block->size < size) {
+        block = ring_push(&listing->blocks);
+        *block = (struct buffer){0};
+        buffer_reserve(block, MAX(size, BLOCK_SIZE));
+    }
+    return (struct listed *)buffer_extend(block, size);
+}
+
 json_t *listing_render(const struct listing *listing, const struct row_key *key)
 {
     return survey_complete(listing->survey, key, listing->collection->render(listing->walk.view, key));
@@ -131,7 +145,7 @@ void listing_offer(struct walk *walk, const struct row_key *key)
     json_decref(row);
     for (size_t i = 0; i < KEY_PARTS_MAX; i++)
         add_part(data, key->parts[i]);
-    struct listed *entry = xmalloc(sizeof *entry + data->size);
+    struct listed *entry = allocate(listing, data->size);
     entry->size = (uint32_t)data->size;
     put_bytes(entry->data, buffer_bytes(data));
     account(listing, listing->size + data->size + ENTRY_OVERHEAD);
@@ -152,7 +166,8 @@ void listing_withhold(struct walk *walk)
 void listing_open(struct listing *listing, const struct view *view, const struct collection *collection,
                   struct listing_filter filter)
 {
-    *listing = (struct listing){.collection = collection, .filter = filter, .heap = RING_OF(struct listed *)};
+    *listing = (struct listing){
+        .collection = collection, .filter = filter, .heap = RING_OF(struct listed *), .blocks = RING_OF(struct buffer)};
     walk_begin(&listing->walk, view, collection->sources);
 }
 
@@ -168,7 +183,6 @@ bool listing_take(struct listing *listing, struct row_key *key)
     struct listed *entry = pop(listing);
     listing->scratch.size = 0;
     buffer_add(&listing->scratch, scan_entry(entry).rest);
-    free(entry);
     struct scanner in = scanner_of(buffer_bytes(&listing->scratch));
     scan_part(&in);
     for (size_t i = 0; i < KEY_PARTS_MAX; i++)
@@ -180,8 +194,9 @@ void listing_close(struct listing *listing)
 {
     if (!listing->collection)
         return;
-    for (size_t i = 0; i < listing->heap.count; i++)
-        free(*slot(listing, i));
+    for (size_t i = 0; i < listing->blocks.count; i++)
+        buffer_free(ring_at(&listing->blocks, i));
+    ring_free(&listing->blocks);
     account(listing, 0);
     ring_free(&listing->heap);
     buffer_free(&listing->scratch);

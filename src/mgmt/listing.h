@@ -37,6 +37,7 @@ struct listing {
     const struct collection *collection;
     const struct survey *survey; /* Borrowed, and NULL on a node that stands alone. */
     struct listing_filter filter;
+    struct ring blocks; /* Of struct buffer: what the heap points into. */
     struct ring heap;
     size_t size;
     struct buffer scratch;

@@ -417,6 +417,22 @@ void backlog_settle(struct backlog *backlog, const struct item *item)
     backlog_forget(backlog, item);
 }
 
+/* With nothing out, one range settles all that a lane ever had, and the returned need not be put in order. */
+static void count_returned_as_fresh(struct backlog *backlog, struct ring *returned)
+{
+    for (size_t i = 0; i < returned->count; i++) {
+        struct item item = ((const struct ranked_item *)ring_at(returned, i))->item;
+        struct lane *lane = &backlog->lanes[item.lane];
+        if (item.logged) {
+            tally_add(&lane->fresh, tally_of(item.size, item.transient));
+            lane->taken_end = MIN(lane->taken_end, item.offset);
+        }
+        item.logged = false;
+        backlog_settle(backlog, &item);
+    }
+    ring_free(returned);
+}
+
 static void purge_lane(struct backlog *backlog, struct lane *lane)
 {
     for (const struct ranked_item *returned; (returned = ring_first(&lane->returned)); heap_pop(&lane->returned))
@@ -432,8 +448,10 @@ static void purge_lane(struct backlog *backlog, struct lane *lane)
     lane->fresh = (struct tally){0};
 }
 
-void backlog_purge(struct backlog *backlog)
+void backlog_purge(struct backlog *backlog, bool is_all)
 {
+    for (struct lane *lane = backlog->lanes; is_all && lane < lanes_end(backlog); lane++)
+        count_returned_as_fresh(backlog, &lane->returned);
     for (struct lane *lane = backlog->lanes; lane < lanes_end(backlog); lane++)
         purge_lane(backlog, lane);
     source_close(&backlog->refetch);

@@ -116,8 +116,8 @@ void backlog_settle(struct backlog *backlog, const struct item *item);
 void backlog_forget(struct backlog *backlog, const struct item *item);
 /* Passes the settlements so far to the appender, as would happen by the end of the turn. */
 void backlog_log_settled(struct backlog *backlog);
-/* Settles everything that is ready. */
-void backlog_purge(struct backlog *backlog);
+/* Settles everything that is ready. With `is_all`, no item is out. */
+void backlog_purge(struct backlog *backlog, bool is_all);
 /* Whether a message that was found in the log, in that lane, has yet to be settled, as far as that has committed. */
 bool backlog_is_owed(const struct backlog *backlog, unsigned lane, const struct record *record);
 

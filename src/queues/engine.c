@@ -187,7 +187,7 @@ static void purge(struct queue *queue, struct request *request)
     returns_purge(engine);
     if (engine->groups)
         groups_purge(engine->groups);
-    backlog_purge(&engine->backlog);
+    backlog_purge(&engine->backlog, engine->unacked_count == 0 && engine->graveyard.count == 0);
     appender_await_request(engine->appender, request);
     dispatch_schedule(engine);
 }

@@ -30,10 +30,10 @@ static void restate(struct log *log)
     record_forget(log);
     record_vote(log);
     record_commit(log);
-    if (log->owner)
+    if (log->owner && log->kept_snapshot.size == 0)
         tidy_log(log);
     else
-        record_snapshot(log, buffer_bytes(&log->recovered_snapshot));
+        record_snapshot(log, buffer_bytes(&log->kept_snapshot));
     for (size_t i = 0; i < log->segments.count; i++)
         record_segment(log, ring_at(&log->segments, i));
     for (size_t i = 0, end = log_tail_after(log, log->covered_index); i < end; i++)

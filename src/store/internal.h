@@ -28,7 +28,7 @@ struct log {
     struct log_vote vote;
     uint64_t commit_hint;
 
-    struct buffer recovered_snapshot;
+    struct buffer kept_snapshot; /* Until it has an owner; after that, see log_keep_snapshots(). */
     uint64_t snapshot_index;
     size_t snapshot_size;
     size_t state_size;    /* About what restating it takes, but for its tail. */
@@ -38,7 +38,7 @@ struct log {
     struct list in_dirty, in_batch, in_flush_queue, in_tails, in_checkpoint, in_untidy;
     unsigned cuts; /* How often it has been truncated, so that readers can tell. */
     unsigned jobs; /* A deleted log is freed when its last job ends. */
-    bool persistent, opened, deleted, files_doomed, snapshot_wanted;
+    bool persistent, opened, deleted, files_doomed, snapshot_wanted, keeps_snapshots;
     bool recorded; /* The journal has heard of it. */
 };
 
@@ -112,6 +112,8 @@ struct log *log_find(struct store *store, uint64_t id, bool create);
 void log_free(struct log *log);
 /* Returns false if the log had been deleted, and may now be gone. */
 bool log_job_ended(struct log *log);
+/* Takes over the latest snapshot, to keep or to free. */
+void log_offer_snapshot(struct log *log, struct buffer snapshot);
 void log_note_snapshot_size(struct log *log, size_t size);
 void log_mark_dirty(struct log *log);
 void log_push_tail(struct log *log, const struct entry *entry);

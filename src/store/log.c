@@ -2,6 +2,8 @@
 
 /* What an entry in the tail costs in memory beyond its bytes. */
 enum { ENTRY_OVERHEAD = 2 * sizeof(struct entry) };
+/* A smaller one is quickly made again. */
+enum { KEPT_SNAPSHOT_MIN = 512 * 1024 };
 
 struct log *log_find(struct store *store, uint64_t id, bool create)
 {
@@ -33,13 +35,27 @@ struct log *log_open(struct store *store, uint64_t id, bool persistent, uint64_t
 struct bytes log_recovered_snapshot(const struct log *log, uint64_t *index)
 {
     *index = log->snapshot_index;
-    return buffer_bytes(&log->recovered_snapshot);
+    return buffer_bytes(&log->kept_snapshot);
+}
+
+void log_keep_snapshots(struct log *log)
+{
+    log->keeps_snapshots = true;
+}
+
+void log_offer_snapshot(struct log *log, struct buffer snapshot)
+{
+    if (snapshot.data != log->kept_snapshot.data)
+        buffer_free(&log->kept_snapshot);
+    log->kept_snapshot = snapshot;
+    if (!log->keeps_snapshots || snapshot.size < KEPT_SNAPSHOT_MIN)
+        buffer_free(&log->kept_snapshot);
 }
 
 void log_adopt(struct log *log, struct log_owner *owner)
 {
     log->owner = owner;
-    buffer_free(&log->recovered_snapshot);
+    log_offer_snapshot(log, log->kept_snapshot);
     if (log->tail.count || log->segments.count)
         log_release(log, log->tail_size);
 }
@@ -84,7 +100,7 @@ void log_free(struct log *log)
         store_doom(log->store, ring_at(&log->segments, i));
     ring_free(&log->tail);
     ring_free(&log->segments);
-    buffer_free(&log->recovered_snapshot);
+    buffer_free(&log->kept_snapshot);
     free(log->damage);
     free(log);
 }

@@ -39,6 +39,8 @@ struct bytes log_recovered_snapshot(const struct log *log, uint64_t *index);
 bool log_replay(struct log *log, log_visitor *visit, void *context, struct error *err);
 /* From here on, the owner takes the snapshots. A log that is never adopted is preserved as it was found. */
 void log_adopt(struct log *log, struct log_owner *owner);
+/* Before log_adopt(), for a state that may be large and seldom changes. A checkpoint then repeats its last snapshot. */
+void log_keep_snapshots(struct log *log);
 /* Frees the log, whose readers must be closed, and removes its files. */
 void log_delete(struct log *log);
 

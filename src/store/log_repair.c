@@ -198,6 +198,7 @@ void log_install(struct log_intake *intake, uint64_t index, struct bytes snapsho
     log->churn = 0;
     log_note_snapshot_size(log, snapshot.size);
     record_snapshot(log, snapshot);
+    buffer_free(&log->kept_snapshot);
     log_release(log, 0);
     destroy(intake);
 }

@@ -121,8 +121,8 @@ static void replay_snapshot(struct log *log, struct scanner *body)
     log->last_index = MAX(log->last_index, log->snapshot_index);
     log_pop_tail_through(log, scan_u64(body) - 1);
     log_note_snapshot_size(log, body->rest.size);
-    log->recovered_snapshot.size = 0;
-    buffer_add(&log->recovered_snapshot, scan_bytes(body, body->rest.size));
+    log->kept_snapshot.size = 0;
+    buffer_add(&log->kept_snapshot, scan_bytes(body, body->rest.size));
 }
 
 static bool replay_record(struct log *log, enum record_kind kind, struct scanner *body)

@@ -128,5 +128,5 @@ void tidy_log(struct log *log)
     drop_dead_segments(log, end);
     drop_dead_entries(log, end);
     record_snapshot(log, buffer_bytes(&snapshot));
-    buffer_free(&snapshot);
+    log_offer_snapshot(log, snapshot);
 }

@@ -131,6 +131,23 @@ TEST_ON_CLASSIC_AND_QUORUM(queue, a_purge_lasts_and_spares_what_is_out)
     cr_assert_str_eq(traffic_peek(&node, "q"), "0-1*");
 }
 
+TEST_ON_CLASSIC_AND_QUORUM(queue, a_purge_takes_what_was_returned)
+{
+    fixture_declare("q", type);
+    traffic_fill(&node, "q", (struct range){0, 50}, 10 * KIB);
+    struct sink sink;
+    struct call purge;
+    sink_open(&sink, &node, "q", 20);
+    node_settle(&node);
+    sink_close(&sink);
+    queue_purge(node_queue(&node, "q"), call_begin(&purge));
+    node_await(&node, &purge);
+    cr_assert_eq(purge.request.count, 50);
+    traffic_fill(&node, "q", (struct range){50, 52}, 10 * KIB);
+    node_restart(&node, RESTART_CLEAN);
+    cr_assert_str_eq(traffic_peek(&node, "q"), "50-51");
+}
+
 Test(queue, backlogs_stay_within_the_cache_and_come_back_from_the_disk)
 {
     static const char *const names[] = {"a", "b", "c", "d", "e", "f"};

@@ -1,4 +1,5 @@
 /* Exchanges, queues, bindings and users over restarts, from the log's entries and from its snapshot alike. */
+#include "broker/admin.h"
 #include "broker/import.h"
 #include "broker/publish.h"
 #include "support/captured_log.h"
@@ -231,4 +232,66 @@ Test(topology, an_import_tells_of_entries_that_another_change_got_ahead_of)
     assert_contains(captured_log_end(), "'taken' is left out");
     cr_assert(succeeded && node_queue(&node, "free"));
     cr_assert_eq(call.request.count, 1);
+}
+
+/* ---- Large ones, which are deleted in steps, and whose snapshot a checkpoint repeats ---- */
+
+enum { MANY = 2500 };
+
+/* With long names, and each bound to the exchange "wide". */
+static void declare_many_queues(void)
+{
+    declare_exchange((struct exchange_spec){BYTES("wide"), .durable = true}, "direct");
+    for (unsigned i = 0; i < MANY; i++) {
+        char *name = xformat("%0200u", i);
+        node_declare(&node, queue_spec_of(name, QUEUE_CLASSIC, NO_TABLE));
+        add_binding(binding("wide", DESTINATION_QUEUE, name, "key"));
+        free(name);
+    }
+}
+
+static void check_many_and_late(void)
+{
+    cr_assert_eq(node.guest.vhost->queues.count, MANY + 1);
+    cr_assert_eq(find_exchange("wide")->by_identity.count, MANY + 1);
+    cr_assert_str_eq(route("wide", "late", NO_TABLE), "late");
+}
+
+Test(topology, changes_after_a_large_snapshot_outlast_checkpoints)
+{
+    declare_many_queues();
+    node_pass_time(&node, QUIET_TIME);
+    node_declare(&node, queue_spec_of("late", QUEUE_CLASSIC, NO_TABLE));
+    add_binding(binding("wide", DESTINATION_QUEUE, "late", "late"));
+    struct buffer filler = {0};
+    memset(buffer_extend(&filler, 16 * KIB), 'x', 16 * KIB);
+    for (unsigned round = 0; round < RESTART_KIND_COUNT; round++) {
+        for (uint64_t start = node_checkpoints(&node); node_checkpoints(&node) < start + 2;)
+            node_command(
+                &node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/"), .key = buffer_bytes(&filler)});
+        node_restart(&node, round);
+        check_many_and_late();
+    }
+    buffer_free(&filler);
+}
+
+Test(topology, a_large_exchange_and_a_large_vhost_go_whole_unless_they_are_refused)
+{
+    struct call call;
+    declare_many_queues();
+    cr_assert_not(
+        node_finish(&node, &call, broker_delete_exchange(&node.guest, BYTES("wide"), true, call_begin(&call))));
+    cr_assert_eq(find_exchange("wide")->by_identity.count, MANY);
+    OK(call, broker_delete_exchange(&node.guest, BYTES("wide"), false, call_begin(&call)));
+    cr_assert(!find_exchange("wide") && node.broker->queues.count == MANY);
+
+    for (int is_kept = 1; is_kept >= 0; is_kept--) {
+        struct bytes description = TABLE(
+            ENTRY("protected_from_deletion", ((struct field){FIELD_BOOLEAN, is_kept ? BYTES("\1") : BYTES("\0")})));
+        node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/"), .arguments = description});
+        cr_assert_eq(node_finish(&node, &call, admin_delete_vhost(node.broker, BYTES("/"), call_begin(&call))),
+                     !is_kept);
+        cr_assert_eq(node.broker->queues.count, is_kept ? MANY : 0);
+    }
+    cr_assert_null(vhost_find(node.broker, BYTES("/")));
 }
