@@ -18,6 +18,12 @@ def broker(tmp_path):
     yield from serve(tmp_path, 1)
 
 
+@pytest.fixture
+def cluster(tmp_path):
+    """Three nodes."""
+    yield from serve(tmp_path, 3)
+
+
 @pytest.fixture(params=[1, 3], ids=["kill", "failover"])
 def site(tmp_path, request):
     """For a test that calls `disrupt`. It runs on one node, and on three."""
