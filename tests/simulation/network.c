@@ -33,6 +33,8 @@ static uint64_t arrival_time(struct world *world)
 static void send_packet(struct end *end, struct buffer bytes)
 {
     struct world *world = end->host->world;
+    if (world->tamper)
+        world->tamper(&bytes);
     world->bytes_sent += bytes.size;
     if (end->far)
         *(struct packet *)ring_push(&end->far->arriving) = (struct packet){arrival_time(world), bytes};

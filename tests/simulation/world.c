@@ -114,7 +114,7 @@ static uint64_t take_turn(struct host *host)
     bool busy = loop_idle_time(&node->loop) == 0;
     loop_run(&node->loop);
     shrink_segments(node);
-    if (host->ready.done && !node->guest.user && !node->broker->host.stopping)
+    if (host->ready.done && !node->guest.user && !node->broker->host.stopping && !world->without_guests)
         node_login(node, &node->guest, "guest", "guest");
     if (world->observe)
         world->observe(world, host);

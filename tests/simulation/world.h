@@ -32,6 +32,9 @@ struct world {
     uint64_t bytes_sent;
     /* Runs after each turn of a host's loop. May be NULL. */
     void (*observe)(struct world *world, struct host *host);
+    /* May change the frames that a host sends. May be NULL. */
+    void (*tamper)(struct buffer *packet);
+    bool without_guests; /* No host logs its `node.guest` in. */
 };
 
 /* The first `founders` hosts are each other's peers. None is started. */

@@ -105,7 +105,7 @@ static void close_node(struct node *node)
     cr_assert(node->disk->open_files == 0, "a file has been left open");
 }
 
-bool node_try_start(struct node *node, struct error *err)
+bool node_try_open(struct node *node, struct error *err)
 {
     struct call ready;
     node->store = store_open(&node->loop, &node->disk->disk, node->limits, err);
@@ -115,6 +115,13 @@ bool node_try_start(struct node *node, struct error *err)
         return false;
     }
     node_await(node, &ready);
+    return true;
+}
+
+bool node_try_start(struct node *node, struct error *err)
+{
+    if (!node_try_open(node, err))
+        return false;
     node_login(node, &node->guest, "guest", "guest");
     return true;
 }

@@ -36,6 +36,8 @@ struct request *call_begin(struct call *call);
 void node_init(struct node *node, uint64_t seed);
 void node_free(struct node *node);
 
+/* Logs nobody in. */
+bool node_try_open(struct node *node, struct error *err);
 bool node_try_start(struct node *node, struct error *err);
 void node_start(struct node *node);
 /* As SIGTERM does. Consumers that are still attached are dropped. */

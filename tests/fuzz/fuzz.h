@@ -1,0 +1,54 @@
+/* fuzz.h: the targets that libFuzzer and the seeded tests both drive, and the form of their inputs.
+ *
+ * An input is either plain bytes, or a script: a row of steps that the mutator keeps apart.
+ *
+ *   step:  u8 kind | u16 size | payload
+ *
+ * Failure: a target that finds a fault asserts, or is stopped by a sanitizer. */
+#pragma once
+
+#include "base/ring.h"
+#include "base/scanner.h"
+#include "support/literals.h"
+#include "support/seeded.h"
+
+enum { FUZZ_INPUT_MAX = 32 * 1024 };
+
+struct fuzz_target {
+    const char *name;
+    void (*run)(struct bytes input);
+    /* Calls fuzz_seed() for each input to start from. */
+    void (*sow)(void);
+    bool takes_script;
+};
+
+extern const struct fuzz_target fuzz_amqp, fuzz_table, fuzz_stream, fuzz_amqp10, fuzz_mesh, fuzz_segment, fuzz_journal,
+    fuzz_config, fuzz_http, fuzz_definitions;
+
+/* Of struct bytes. */
+extern struct ring fuzz_seeds;
+
+/* Takes over the buffer's bytes. */
+void fuzz_seed(struct buffer *input);
+void fuzz_seed_bytes(struct bytes input);
+
+struct step {
+    uint8_t kind;
+    struct bytes payload;
+};
+
+bool script_next(struct scanner *script, struct step *step);
+void script_add(struct buffer *script, uint8_t kind, struct bytes payload);
+
+/* Returns the arguments in wire form, by a letter for each. It lasts until the process ends.
+ *
+ *   1, 2, 4  an int of so many bytes     s, S, L  a C string after a size of 1, 2 or 4 bytes     t  a bare C string
+ *   8        a uint64_t                  T        struct bytes after a size of 4 bytes           r  bare struct bytes
+ */
+struct bytes pack(const char *layout, ...);
+
+/* Changes `size` bytes in place, and returns their new number, which is at most `capacity`. */
+typedef size_t byte_mutator(uint8_t *data, size_t size, size_t capacity);
+
+/* Replaces `input` by a variant of at most FUZZ_INPUT_MAX bytes. */
+void fuzz_mutate(const struct fuzz_target *target, struct buffer *input, struct seeded *random, byte_mutator *mutate);

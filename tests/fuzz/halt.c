@@ -1,0 +1,55 @@
+#include "fuzz/halt.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+static jmp_buf *landing;
+static bool has_halted;
+
+int __lsan_is_turned_off(void)
+{
+    return has_halted;
+}
+
+_Noreturn void __wrap_logger_fatal(const char *format, ...)
+{
+    if (!landing || getenv("FUZZ_SHOW_HALTS")) {
+        va_list arguments;
+        va_start(arguments, format);
+        vfprintf(stderr, format, arguments);
+        va_end(arguments);
+        fputs(" (halted)\n", stderr);
+    }
+    if (!landing)
+        abort();
+    longjmp(*landing, 1);
+}
+
+_Noreturn void __wrap___assert_fail(const char *condition, const char *file, unsigned line, const char *function)
+{
+    __wrap_logger_fatal("%s:%u: %s: the assertion %s failed", file, line, function, condition);
+}
+
+bool halts(void (*work)(void *context), void *context)
+{
+    static jmp_buf here;
+    landing = &here;
+    if (setjmp(here)) {
+        landing = NULL;
+        return has_halted = true;
+    }
+    work(context);
+    landing = NULL;
+    return false;
+}
+
+void halt_abandon(struct node *node)
+{
+    node->broker = NULL;
+    loop_init(&node->loop);
+    for (size_t lane = 0; lane < DISK_LANE_COUNT; lane++) {
+        list_init(&node->disk->queued[lane]);
+        list_init(&node->disk->worked[lane]);
+    }
+}

@@ -1,0 +1,71 @@
+/* Each target on its seeds, and on variants of them that are the same on every run. */
+#include "base/logger.h"
+#include "fuzz/fuzz.h"
+#include "support/campaign.h"
+
+enum { CHANGES_MAX = 4 };
+
+static struct seeded chance;
+
+static size_t mutate(uint8_t *data, size_t size, size_t capacity)
+{
+    static const uint8_t edges[] = {0, 1, 2, 0x7F, 0x80, 0xFE, 0xFF};
+    enum { INSERT, REMOVE, CUT, EDGE, FILL, NUDGE, CHOICE_COUNT = 8 };
+    size_t choice = size ? seeded_below(&chance, CHOICE_COUNT) : INSERT, at = size ? seeded_below(&chance, size) : 0;
+    if (choice == CUT)
+        return at;
+    if (choice == REMOVE)
+        memmove(data + at, data + at + 1, --size - at);
+    else if (choice == INSERT && size < capacity)
+        memmove(data + at + 1, data + at, size++ - at);
+    if (choice == EDGE || choice == FILL)
+        memset(data + at, edges[seeded_below(&chance, sizeof edges)], choice == EDGE ? 1 : MIN(size - at, 8));
+    else if (choice == NUDGE)
+        data[at] += seeded_one_in(&chance, 2) ? 1 : UINT8_MAX;
+    else if (choice != REMOVE)
+        data[at] = (uint8_t)seeded_next(&chance);
+    return size;
+}
+
+/* In an allocation of its exact size, so that reading past its end is seen. */
+static void run_exactly(const struct fuzz_target *target, struct bytes input)
+{
+    uint8_t *copy = xmalloc(MAX(input.size, 1));
+    put_bytes(copy, input);
+    target->run((struct bytes){copy, input.size});
+    free(copy);
+}
+
+static void run_variants(const struct fuzz_target *target, uint64_t count)
+{
+    logger_set_level(LOGGER_NONE);
+    chance.state = campaign_setting("LEVERET_SEED", 1);
+    target->sow();
+    for (size_t i = 0; i < fuzz_seeds.count; i++)
+        run_exactly(target, *(struct bytes *)ring_at(&fuzz_seeds, i));
+    for (count *= campaign_setting("LEVERET_SEEDS", 1); count > 0; count--) {
+        struct buffer input = {0};
+        buffer_add(&input, *(struct bytes *)ring_at(&fuzz_seeds, seeded_below(&chance, fuzz_seeds.count)));
+        for (size_t left = 1 + seeded_below(&chance, CHANGES_MAX); left > 0; left--)
+            fuzz_mutate(target, &input, &chance, mutate);
+        run_exactly(target, buffer_bytes(&input));
+        buffer_free(&input);
+    }
+}
+
+#define SEEDED(name, count)                                                                                            \
+    Test(seeded, name)                                                                                                 \
+    {                                                                                                                  \
+        run_variants(&fuzz_##name, count);                                                                             \
+    }
+
+SEEDED(amqp, 300)
+SEEDED(table, 30000)
+SEEDED(stream, 300)
+SEEDED(amqp10, 30000)
+SEEDED(mesh, 30)
+SEEDED(segment, 200)
+SEEDED(journal, 200)
+SEEDED(config, 5000)
+SEEDED(http, 200)
+SEEDED(definitions, 100)
