@@ -22,7 +22,8 @@ static void publish(const char *exchange, const char *key, struct bytes properti
     /* The broker has one path for a publish that arrives whole, and one for frame after frame. */
     script_add(out, STEP_KIND(*exchange ? ACT_FRAME : ACT_HURRY, from),
                pack("1142ss1", FRAME_METHOD, 1, BASIC_PUBLISH, 0, exchange, key, 1));
-    script_add(out, STEP_KIND(ACT_HURRY, from), pack("11228r", FRAME_HEADER, 1, CLASS_BASIC, 0, UINT64_C(4), properties));
+    script_add(out, STEP_KIND(ACT_HURRY, from),
+               pack("11228r", FRAME_HEADER, 1, CLASS_BASIC, 0, UINT64_C(4), properties));
     script_add(out, STEP_KIND(ACT_FRAME, from), pack("11t", FRAME_BODY, 1, "body"));
 }
 
@@ -114,21 +115,30 @@ static void sow_queues(void)
     struct table_entry quorum = TEXT("x-queue-type", "quorum"), stream = TEXT("x-queue-type", "stream");
     struct table_entry dead = TEXT("x-dead-letter-exchange", "x"), first = NUMBER("x-stream-offset", 0);
     sow_queue(EXCLUSIVE | AUTO_DELETE, TABLE(NUMBER("x-max-priority", 3), NUMBER("x-expires", 500)), NO_TABLE);
-    sow_queue(DURABLE, TABLE(dead, NUMBER("x-message-ttl", 100), NUMBER("x-max-length", 3)), TABLE(NUMBER("x-priority", 1)));
-    sow_queue(0, TABLE(FLAG("x-single-active-consumer"), NUMBER("x-max-length-bytes", 12), dead,
-                       TEXT("x-overflow", "reject-publish-dlx")), NO_TABLE);
-    sow_queue(DURABLE, TABLE(quorum, dead, NUMBER("x-delivery-limit", 1), TEXT("x-overflow", "reject-publish"),
-                             TEXT("x-dead-letter-strategy", "at-least-once"), FLAG("x-isolate-failures")), NO_TABLE);
-    sow_queue(DURABLE, TABLE(quorum, TEXT("x-delayed-retry-type", "all"), NUMBER("x-delayed-retry-min", 100),
-                             NUMBER("x-visibility-timeout", 200)), TABLE(NUMBER("x-consumer-timeout", 1000)));
-    sow_queue(DURABLE, TABLE(quorum, dead, TEXT("x-message-group-header", "key"),
-                             TEXT("x-message-group-on-failure", "pause")), NO_TABLE);
+    sow_queue(DURABLE, TABLE(dead, NUMBER("x-message-ttl", 100), NUMBER("x-max-length", 3)),
+              TABLE(NUMBER("x-priority", 1)));
+    sow_queue(0,
+              TABLE(FLAG("x-single-active-consumer"), NUMBER("x-max-length-bytes", 12), dead,
+                    TEXT("x-overflow", "reject-publish-dlx")),
+              NO_TABLE);
+    sow_queue(DURABLE,
+              TABLE(quorum, dead, NUMBER("x-delivery-limit", 1), TEXT("x-overflow", "reject-publish"),
+                    TEXT("x-dead-letter-strategy", "at-least-once"), FLAG("x-isolate-failures")),
+              NO_TABLE);
+    sow_queue(DURABLE,
+              TABLE(quorum, TEXT("x-delayed-retry-type", "all"), NUMBER("x-delayed-retry-min", 100),
+                    NUMBER("x-visibility-timeout", 200)),
+              TABLE(NUMBER("x-consumer-timeout", 1000)));
+    sow_queue(DURABLE,
+              TABLE(quorum, dead, TEXT("x-message-group-header", "key"), TEXT("x-message-group-on-failure", "pause")),
+              NO_TABLE);
     sow_queue(DURABLE, TABLE(NUMBER("x-deduplication-window", 1000), TEXT("x-deduplication-header", "key")), NO_TABLE);
     sow_queue(DURABLE, TABLE(stream, TEXT("x-max-age", "1s"), NUMBER("x-stream-max-segment-size-bytes", 200)),
               TABLE(first, TEXT("x-stream-filter", "red"), FLAG("x-stream-match-unfiltered")));
     sow_queue(DURABLE, TABLE(stream, FLAG("x-retention-hold")), TABLE(first, TEXT("x-stream-group", "g")));
-    sow_queue(DURABLE, TABLE(stream), TABLE(first, TEXT("x-stream-group", "g"), TEXT("x-stream-group-mode", "shared"),
-                                            NUMBER("x-delivery-limit", 1), dead));
+    sow_queue(DURABLE, TABLE(stream),
+              TABLE(first, TEXT("x-stream-group", "g"), TEXT("x-stream-group-mode", "shared"),
+                    NUMBER("x-delivery-limit", 1), dead));
 }
 
 static void sow_exchange(const char *type, const char *key, struct bytes arguments, struct bytes binding)

@@ -21,7 +21,8 @@ struct bytes sample_table(void)
                  ENTRY("d", FIELD('d', "\x3F\xF0\0\0\0\0\0\0")), ENTRY("D", FIELD('D', "\2\0\0\0\7")),
                  ENTRY("x", FIELD('x', "\0\xFF")), ENTRY("V", FIELD('V', "")), ENTRY("key", field_string("k")),
                  ENTRY("x-delay", field_long(50)), ENTRY("x-stream-filter-value", field_string("red")),
-                 ENTRY("CC", field_array(ARRAY(field_string("q")))), ENTRY("BCC", field_array(ARRAY(field_string("s")))),
+                 ENTRY("CC", field_array(ARRAY(field_string("q")))),
+                 ENTRY("BCC", field_array(ARRAY(field_string("s")))),
                  ENTRY("x-death", field_array(ARRAY(field_table(death)))));
 }
 
@@ -103,8 +104,8 @@ const struct fuzz_target fuzz_table = {"table", run_table, sow_table, false};
 struct bytes sample_amqp10(void)
 {
     struct buffer encoded = {0};
-    struct message *message = message_create(&(struct message_parts){
-        BYTES("x"), BYTES("key"), sample_properties(sample_table()), NO_TABLE, BYTES("body")});
+    struct message *message = message_create(
+        &(struct message_parts){BYTES("x"), BYTES("key"), sample_properties(sample_table()), NO_TABLE, BYTES("body")});
     amqp10_encode(&encoded, message);
     message_release(message);
     return literal_keep(&encoded);
@@ -168,7 +169,8 @@ static void run_config(struct bytes text)
 static void sow_config(void)
 {
     static const char *const seeds[] = {
-        "\xEF\xBB\xBF# A comment\r\nlisteners.tcp.1 = 127.0.0.1:5672\nlisteners.ssl.a = [::1]:5671\nlisteners.tcp = none\n",
+        "\xEF\xBB\xBF# A comment\r\nlisteners.tcp.1 = 127.0.0.1:5672\nlisteners.ssl.a = [::1]:5671\nlisteners.tcp = "
+        "none\n",
         "ssl_options.versions.1 = tlsv1.3\nssl_options.ciphers.1 = ECDHE-RSA-AES256-GCM-SHA384\n"
         "ssl_options.verify = verify_peer\nssl_options.password = 'a # b'\nauth_mechanisms.1 = EXTERNAL\n",
         "management.listener.ssl = true\nmanagement.tcp.ip = ::1\nmanagement.path_prefix = /a/b\n"

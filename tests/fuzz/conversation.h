@@ -1,5 +1,6 @@
 /* conversation.h: clients of all three protocols, played from a script against a node on a simulated disk.
- * A step's kind is an act and a client. A client logs in at its first step, and again after its connection has ended. */
+ * A step's kind is an act and a client. A client logs in at its first step, and again after its connection has ended.
+ */
 #pragma once
 
 #include "amqp/amqp.h"
@@ -16,9 +17,9 @@ enum act {
     ACT_RAW,     /* The payload is sent as it is. */
     ACT_CONNECT, /* The same, on a new connection that has not logged in. */
     ACT_HANG_UP,
-    ACT_STALL,   /* The client stops reading, or begins again. */
-    ACT_WAIT,    /* For the milliseconds in two bytes. */
-    ACT_HTTP,    /* "METHOD /path?query\nbody". The first client is an administrator, and the second is not. */
+    ACT_STALL, /* The client stops reading, or begins again. */
+    ACT_WAIT,  /* For the milliseconds in two bytes. */
+    ACT_HTTP,  /* "METHOD /path?query\nbody". The first client is an administrator, and the second is not. */
     ACT_RESTART,
     ACT_COUNT,
 };

@@ -67,7 +67,8 @@ static void sow_lifetime(void)
     ASK(KEY_CREATE, "S4SSSS", "n", 2, "max-age", "1s", "stream-max-segment-size-bytes", "300");
     ASK(KEY_METADATA, "4SS", 2, "n", "c");
     publish_in_every_way("n");
-    ASK(KEY_SUBSCRIBE, "1S2824SSSS", 0, "n", START_OFFSET, UINT64_C(1), 9, 2, "filter.0", "red", "match-unfiltered", "true");
+    ASK(KEY_SUBSCRIBE, "1S2824SSSS", 0, "n", START_OFFSET, UINT64_C(1), 9, 2, "filter.0", "red", "match-unfiltered",
+        "true");
     script_add(out, STEP_KIND(ACT_WAIT, from), pack("2", 5000));
     ASK(KEY_STREAM_STATS, "S", "n");
     TELL(KEY_HEARTBEAT, "");

@@ -67,7 +67,8 @@ static void check_answer(const struct web_call *call)
     if (!call->status || !call->is_json)
         return;
     json_error_t err;
-    json_t *json = json_loadb((const char *)call->answer.data, call->answer.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &err);
+    json_t *json =
+        json_loadb((const char *)call->answer.data, call->answer.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &err);
     cr_assert(json || json_error_code(&err) == json_error_null_byte_in_key, "the answer is no JSON: %s", err.text);
     json_decref(json);
 }

@@ -59,7 +59,7 @@ static const char *read_up_to_damage(uint64_t expected_count)
     cr_assert_eq(sink.received.count, expected_count, "got %s", sink_text(&sink));
     cr_assert(sink.dropped && sink.cause.code == REPLY_PRECONDITION_FAILED);
     assert_contains(sink.cause.text, "cannot read queue 'q' in vhost '/': ");
-    assert_contains(log, "%s", strstr(sink.cause.text, "segments/"));
+    assert_contains(log, "%s", strstr(sink.cause.text, "': ") + strlen("': "));
     sink_close(&sink);
     return sink.cause.text;
 }
@@ -79,6 +79,25 @@ TEST_ON_EVERY_TYPE(damage, a_flipped_bit_is_reported_by_file_and_offset_and_neve
     cr_assert_eq(sim_disk_count(node.disk, "segments/1-*"), 0);
     cr_assert_eq(sim_disk_count(node.disk, "damaged/*"), 1);
     assert_contains(sim_disk_find(node.disk, "damaged/*", 0).text, "%s", strchr(path.text, '/'));
+}
+
+TEST_ON_CLASSIC_AND_QUORUM(damage, a_message_that_overruns_its_entry_is_reported_despite_a_right_checksum)
+{
+    static uint8_t bytes[2 * SIZE];
+    fill_two_queues(type);
+    struct sim_path path = fixture_segment("q", 1);
+    uint64_t entry = entry_holding(path, position_of(path, 4));
+    node_stop(&node);
+    struct sim_file *file = sim_disk_file(node.disk, path.text);
+    struct bytes forged = {bytes, sim_file_read(file, bytes, sizeof bytes, entry)};
+    forged.size = entry_claimed_size(forged);
+    put_u32(bytes + ENTRY_HEADER_SIZE, 2 * SIZE);
+    put_u32(bytes, bytes_crc32(0, bytes_skip(forged, 4)));
+    sim_file_write(file, forged, entry);
+    node_start(&node);
+
+    assert_contains(read_up_to_damage(4), "its message at offset 4 is cut short");
+    expect_others_to_serve();
 }
 
 TEST_ON_EVERY_TYPE(damage, a_segment_cut_short_is_reported)
