@@ -10,8 +10,8 @@ file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c unit/model/*.c)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE test_support)
 target_compile_definitions(unit_tests PRIVATE OPENAPI_FILE="${PROJECT_SOURCE_DIR}/docs/openapi.yaml")
-# See support/entropy.h.
-target_link_options(unit_tests PRIVATE -Wl,--wrap=random_fill)
+# See support/entropy.h and unit/access_test.c.
+target_link_options(unit_tests PRIVATE -Wl,--wrap=CRYPTO_memcmp -Wl,--wrap=random_fill)
 
 file(GLOB simulation_sources CONFIGURE_DEPENDS simulation/*.c)
 add_executable(simulation_tests ${simulation_sources})

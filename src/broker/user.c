@@ -66,10 +66,12 @@ bool user_check_password(const struct user *user, struct bytes password)
     for (size_t i = 0; i < LENGTH(algorithms); i++)
         if (bytes_equal(table_string(description, USER_HASHING_ALGORITHM), bytes_of(algorithms[i].name)))
             digest = algorithms[i].digest();
-    uint8_t hash[SALT_SIZE + EVP_MAX_MD_SIZE] = {0};
-    put_bytes(hash, (struct bytes){stored.data, MIN(stored.size, SALT_SIZE)});
+    /* The same work for every attempt, also on a user who does not exist or has no password. */
+    uint8_t hash[SALT_SIZE + EVP_MAX_MD_SIZE], wanted[sizeof hash] = {0};
+    put_bytes(wanted, (struct bytes){stored.data, MIN(stored.size, sizeof wanted)});
+    memcpy(hash, wanted, SALT_SIZE);
     size_t size = hash_password(digest, hash, password);
-    return password.size > 0 && size > 0 && stored.size == size && CRYPTO_memcmp(hash, stored.data, size) == 0;
+    return CRYPTO_memcmp(hash, wanted, size) == 0 && size > 0 && stored.size == size && password.size > 0;
 }
 
 bool user_has_tag(const struct user *user, struct bytes tag)

@@ -37,6 +37,9 @@ static void blank_fillers(uint8_t *text, size_t size)
     for (size_t at = 0; at < size;) {
         struct bytes rest = {text + at, size - at};
         size_t filler = filler_size(rest);
+        /* A comment that never ends is no JSON, and each later one would search all the rest again. */
+        if (filler == 0 && bytes_start_with(rest, BYTES("/*")))
+            return;
         if (filler == 0)
             at += text[at] == '"' ? string_size(rest) : 1;
         for (; filler > 0; filler--, at++)
@@ -55,10 +58,14 @@ json_t *document_parse(struct bytes text, struct error *err)
     json_error_t fault;
     json_t *value = json_loadb((const char *)copy.data, copy.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
     bytes_free(copy);
-    if (!value)
-        error_format(err, REPLY_SYNTAX_ERROR, "not JSON: %s, at line %d, column %d", fault.text, fault.line,
-                     fault.column);
-    return value;
+    if (value)
+        return value;
+    /* jansson quotes the text at the fault, which may be a password, and this error may be logged. */
+    struct bytes cause = bytes_of(fault.text);
+    cause.size = size_before(cause, 0, BYTES(" near '"));
+    error_format(err, REPLY_SYNTAX_ERROR, "not JSON: %.*s, at line %d, column %d", BYTES_ARGS(cause), fault.line,
+                 fault.column);
+    return NULL;
 }
 
 static int append(const char *text, size_t size, void *out)

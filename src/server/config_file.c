@@ -116,9 +116,12 @@ static bool parse_line(struct config_file *file, struct scanner line, const char
     const char *fault = "expected 'key = value'";
     if (entry.key.size && scan_literal(&line, BYTES("=")))
         fault = scan_value(&line, &entry.value);
+    /* In "default_pass:secret", the password is part of what looks like the key. */
+    struct scanner key = scanner_of(entry.key);
+    struct bytes shown = scan_until(&key, ":'\"");
     if (fault)
-        return error_set(err, REPLY_SYNTAX_ERROR, "%s: %.*s%s%s", entry.origin, BYTES_ARGS(entry.key),
-                         entry.key.size ? ": " : "", fault);
+        return error_set(err, REPLY_SYNTAX_ERROR, "%s: %.*s%s%s", entry.origin, BYTES_ARGS(shown),
+                         shown.size ? ": " : "", fault);
     if (!expand_variables(file, &entry, err))
         return false;
     add_entry(file, entry);

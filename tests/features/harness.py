@@ -34,6 +34,7 @@ class Node:
         self.port, self.http_port, self.stream_port, self.metrics_port = range(26200 + 10 * number, 26204 + 10 * number)
         self.data, self.conf, self.log_file = (folder / f"{number}.{end}" for end in ("data", "conf", "log"))
         self.process = None
+        self.wrapper = []  # A command that ends by executing the broker.
         lines = [
             f"listeners.tcp.1 = {HOST}:{self.port}",
             f"management.tcp.ip = {HOST}", f"management.tcp.port = {self.http_port}",
@@ -54,7 +55,8 @@ class Node:
     def launch(self):
         self.log_start = len(self.log)
         with self.log_file.open("a") as log:
-            self.process = subprocess.Popen([PROGRAM, "--data-dir", self.data, "--config", self.conf], stderr=log)
+            command = [*self.wrapper, PROGRAM, "--data-dir", self.data, "--config", self.conf]
+            self.process = subprocess.Popen(command, stderr=log)
 
     def await_start(self):
         eventually(lambda: "Server startup complete" in self.log[self.log_start:] or self.process.poll() is not None)

@@ -5,6 +5,7 @@ import urllib.request
 import zlib
 
 from harness import HOST, PATIENCE, eventually
+from wire import Refused
 
 
 def words(first, end):
@@ -48,14 +49,15 @@ def sized(data):
 class Native:
     """A connection of the stream protocol, for the stream `s`."""
 
-    def __init__(self, node):
+    def __init__(self, node, user="guest", password="guest", vhost="/"):
         self.socket = socket.create_connection((HOST, node.stream_port), PATIENCE)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.input, self.frames = self.socket.makefile("rb"), []
         self.call(17, pairs({}))
         self.call(18, b"")
-        self.call(19, text("PLAIN") + sized(b"\0guest\0guest"))
+        self.call(19, text("PLAIN") + sized(f"\0{user}\0{password}".encode()))
         self.send(20, self.receive(20)[:4] + bytes(4))
-        self.call(21, text("/"))
+        self.call(21, text(vhost))
 
     def send(self, key, data):
         self.socket.sendall(sized(struct.pack(">HH", key, 1) + data))
@@ -69,7 +71,8 @@ class Native:
     def call(self, key, data):
         self.send(key, struct.pack(">I", 1) + data)
         answer = self.receive(key | 0x8000)
-        assert answer[4:6] == b"\0\1"
+        if (code := struct.unpack(">H", answer[4:6])[0]) != 1:
+            raise Refused(code, f"command {key}")
         return answer[6:]
 
     def store(self, name, offset):

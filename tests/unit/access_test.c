@@ -62,6 +62,33 @@ Test(access, no_password_opens_a_user_who_has_none)
     assert_error(&refusal, REPLY_ACCESS_REFUSED, "user 'unknown' - invalid credentials");
 }
 
+static size_t compared;
+
+int __real_CRYPTO_memcmp(const void *left, const void *right, size_t size);
+
+int __wrap_CRYPTO_memcmp(const void *left, const void *right, size_t size)
+{
+    compared += size;
+    return __real_CRYPTO_memcmp(left, right, size);
+}
+
+Test(access, every_login_compares_a_whole_hash_in_constant_time)
+{
+    enum { SALT_AND_SHA256 = 4 + 32 };
+    static const char *const attempts[][2] = {{"guest", "guest"},  {"guest", "guesT"},  {"guest", "Guest"},
+                                              {"guest", ""},       {"guest", "guests"}, {"nobody", "guest"},
+                                              {"keyless", "guest"}};
+    put_user("keyless", NO_TABLE);
+    for (size_t i = 0; i < LENGTH(attempts); i++) {
+        struct client client = {0};
+        compared = 0;
+        bool admitted =
+            client_login(&client, node.broker, bytes_of(attempts[i][0]), bytes_of(attempts[i][1]), true, &refusal);
+        cr_assert(admitted == (i == 0) && compared == SALT_AND_SHA256, "%s:%s", attempts[i][0], attempts[i][1]);
+        client_close(&client);
+    }
+}
+
 Test(access, guest_comes_only_from_loopback_unless_that_is_lifted)
 {
     cr_assert(can_log_in("guest", "guest", true));

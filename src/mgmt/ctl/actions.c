@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -204,6 +205,17 @@ static const char *definitions_target(struct invocation *run, const char *whole,
     return expand_target(run, run->options[OPTION_VHOST] ? of_vhost : whole);
 }
 
+/* Definitions hold the hashes of passwords, so a file that exists loses its readers too. A pipe or a device does not.
+ */
+static int open_private(const char *path)
+{
+    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    struct stat status;
+    if (file < 0 || fstat(file, &status) != 0)
+        return -1;
+    return !S_ISREG(status.st_mode) || (fchmod(file, S_IRUSR | S_IWUSR) == 0 && ftruncate(file, 0) == 0) ? file : -1;
+}
+
 void run_export_definitions(struct invocation *run)
 {
     const char *path = run->arguments[0],
@@ -212,8 +224,7 @@ void run_export_definitions(struct invocation *run)
     announce(run, to_file ? run->command->banner : NULL);
     struct answer answer = request_raw(run, target, NULL, BYTES(""));
     check_answer(run, answer);
-    /* The file holds the hashes of passwords. */
-    int file = to_file ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600) : STDOUT_FILENO;
+    int file = to_file ? open_private(path) : STDOUT_FILENO;
     if (file < 0 || dprintf(file, "%.*s\n", BYTES_ARGS(answer.text)) < 0 || (to_file && close(file) != 0))
         fail(run, EX_DATAERR, "cannot write %s: %s", path, strerror(errno));
 }
