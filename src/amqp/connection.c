@@ -330,7 +330,9 @@ static size_t receive_frame(struct connection *connection, struct bytes input)
 /* Deliveries stop at congestion by themselves, one message later, and must not stop the acks for them. */
 static bool has_unread_replies(const struct connection *connection)
 {
-    return connection->link->output.size > REPLIES_UNSENT_MAX + connection->server->options.max_message_size;
+    size_t unsent = connection->link->output.size;
+    return unsent > LINK_OUTPUT_HIGH && (connection->state != CONNECTION_RUNNING ||
+                                         unsent > REPLIES_UNSENT_MAX + connection->server->options.max_message_size);
 }
 
 /* Heartbeats are left out, so that an idle connection keeps no history. */

@@ -1,5 +1,6 @@
 /* Consuming: basic.consume, basic.get and basic.qos, and the deliveries that follow. */
 #include "amqp/channel.h"
+#include "base/logger.h"
 #include "broker/operations.h"
 #include "broker/reply_queue.h"
 #include "broker/stream_access.h"
@@ -161,6 +162,19 @@ static ALWAYS_INLINE uint8_t *put_short(uint8_t *at, struct bytes bytes)
     return put_bytes(put_u8(at, (uint8_t)bytes.size), bytes);
 }
 
+/* A native client can write headers that fit no frame, which would end this connection at every attempt to read on.
+ * Unlike a queue, the stream still has the whole message afterwards. */
+static void add_trimmed_content(struct buffer *out, struct channel_consumer *consumer, const struct message *message)
+{
+    struct channel *channel = consumer->channel;
+    uint32_t frame_max = channel->connection->frame_max;
+    logger_limited(LOGGER_WARNING, "a message of %s goes to %s without some headers, which exceed its frame_max of %u",
+                   consumer->consumer.queue->identity->label, connection_name(channel->connection).text, frame_max);
+    struct message *trimmed = message_trim_headers(message, frame_properties_max(frame_max), BYTES("x-stream-"));
+    frame_add_content(out, channel->number, trimmed, frame_max);
+    message_release(trimmed);
+}
+
 static void deliver(struct consumer *base, const struct delivery *delivery)
 {
     struct channel_consumer *consumer = consumer_of(base);
@@ -175,7 +189,11 @@ static void deliver(struct consumer *base, const struct delivery *delivery)
     at = put_short(put_u32(at, BASIC_DELIVER), consumer->tag);
     at = put_u8(put_u64(at, assign_tag(consumer, delivery)), delivery->redelivered);
     put_u8(put_short(put_short(at, message_exchange(message)), message_routing_key(message)), FRAME_END);
-    frame_add_content(out, channel->number, message, channel->connection->frame_max);
+    size_t frame_max = channel->connection->frame_max;
+    if (message->properties_size > frame_properties_max(frame_max) && base->queue->identity->spec.type == QUEUE_STREAM)
+        add_trimmed_content(out, consumer, message);
+    else
+        frame_add_content(out, channel->number, message, frame_max);
 }
 
 static void deliver_to_get(struct consumer *base, const struct delivery *delivery)

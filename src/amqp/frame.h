@@ -56,6 +56,11 @@ static inline uint8_t *frame_put_header(uint8_t *at, enum frame_type type, uint1
     return put_u32(put_u16(put_u8(at, (uint8_t)type), channel), (uint32_t)size);
 }
 
+static inline size_t frame_properties_max(size_t frame_max)
+{
+    return frame_max - FRAME_OVERHEAD - CONTENT_HEADER_SIZE;
+}
+
 /* Starts a method frame. The caller adds the arguments, and passes the result to frame_end(). */
 size_t frame_begin(struct buffer *out, uint16_t channel, enum method method);
 void frame_end(struct buffer *out, size_t start);

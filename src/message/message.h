@@ -50,6 +50,10 @@ struct message *message_with_headers(const struct message *message, struct bytes
 struct message *message_without_header(const struct message *message, const struct message_parts *parts,
                                        struct bytes key);
 
+/* A new message whose properties have at most `size_max` bytes, which is 4,096 or more. It keeps the headers that fit,
+ * first those whose keys begin with `favoured`, and counts the others in the header x-headers-omitted. */
+struct message *message_trim_headers(const struct message *message, size_t size_max, struct bytes favoured);
+
 /* The strings that route it besides its routing key and BCC, as a field array. */
 struct bytes message_cc(const struct message *message);
 /* Appends the routing key and those of message_cc() as the items of a field array. */

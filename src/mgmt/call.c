@@ -6,12 +6,13 @@
 #include "base/logger.h"
 #include "base/percent.h"
 
-enum { PART_SIZE = 64 * 1024 };
+enum { PART_SIZE = 64 * 1024, STALL_TIME = 1000 };
 
 static void destroy(void *user)
 {
     struct api_call *call = user;
     request_cancel(&call->request);
+    list_remove(&call->in_stalled);
     if (call->job)
         call->job->destroy(call->job);
     client_close(&call->client);
@@ -186,6 +187,7 @@ void api_await(struct api_call *call, bool started, enum status status, api_hand
 static void run_slice(struct task *task)
 {
     struct api_call *call = CONTAINER_OF(task, struct api_call, request.done);
+    list_remove(&call->in_stalled);
     enum progress progress = PROGRESS_MORE;
     unsigned steps = view_steps_per_slice(&call->view);
     for (unsigned i = 0; i < steps && progress == PROGRESS_MORE && call->output.size < PART_SIZE; i++)
@@ -197,10 +199,24 @@ static void run_slice(struct task *task)
         return;
     }
     add_headers(call);
-    if (progress == PROGRESS_MORE && http_send_part(call->http, buffer_bytes(&call->output), task))
-        call->output.size = 0;
-    else
+    if (progress != PROGRESS_MORE || !http_send_part(call->http, buffer_bytes(&call->output), task)) {
         finish(call, STATUS_OK);
+        return;
+    }
+    call->output.size = 0;
+    call->stalled_at = call->broker->loop->now;
+    list_add(&call->view.mgmt->stalled, &call->in_stalled);
+}
+
+void api_shed_stalled(struct mgmt *mgmt)
+{
+    struct api_call *call = LIST_FIRST(&mgmt->stalled, struct api_call, in_stalled);
+    if (!call || mgmt->broker->loop->now - call->stalled_at < STALL_TIME)
+        return;
+    logger_limited(LOGGER_WARNING,
+                   "closing an HTTP connection: it does not read its answer, and others need the memory");
+    http_abort(call->http);
+    destroy(call);
 }
 
 void api_produce(struct api_call *call)

@@ -56,6 +56,8 @@ struct api_call {
     const char *content_type;
     struct buffer output;
     bool has_sent, changes_state;
+    struct list in_stalled;
+    uint64_t stalled_at;
     struct buffer scratch; /* For the handler. */
     struct ring kept;      /* Of struct bytes, freed with the call. */
 };
@@ -88,6 +90,8 @@ void api_refuse(struct api_call *call);
 void api_await(struct api_call *call, bool started, enum status status, api_handler *then);
 /* Runs the job's steps, in slices and as fast as the client reads, and answers with their output. */
 void api_produce(struct api_call *call);
+/* Frees memory for other calls: hangs up on the client that has not read for longest, if that is a second or more. */
+void api_shed_stalled(struct mgmt *mgmt);
 
 static inline enum status status_of_put(bool existed)
 {

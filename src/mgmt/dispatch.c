@@ -278,6 +278,7 @@ void mgmt_handle_api(void *mgmt, struct http_request *request)
 void mgmt_init(struct mgmt *mgmt, struct broker *broker, const struct mgmt_options *options)
 {
     *mgmt = (struct mgmt){.broker = broker, .options = *options, .started_at = broker->loop->now};
+    list_init(&mgmt->stalled);
     /* No other part checks what jansson returns. */
     json_set_alloc_funcs(xmalloc, free);
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)

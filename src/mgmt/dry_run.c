@@ -138,6 +138,7 @@ static void step(struct task *task)
 
 void api_try_policy(struct api_call *call, struct policy_names names, const struct policy_spec *spec)
 {
+    call->view.uses_pattern = true;
     struct buffer space = {0};
     struct command command;
     struct error *err = &call->request.err;

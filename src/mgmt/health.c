@@ -143,6 +143,7 @@ static void check_queues(struct api_call *call,
                                   .pattern = source.data ? pattern_compile(source, &call->request.err) : NULL,
                                   .failed = json_array()};
     call->job = &check->job;
+    call->view.uses_pattern = check->pattern;
     walk_begin(&check->walk, &call->view, queues);
     if (source.data && !check->pattern)
         api_refuse(call);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "base/scanner.h"
+#include "mgmt/call.h"
 #include "mgmt/survey.h"
 
 #define LISTED_SIZE_MAX (256 * MIB)
@@ -173,6 +174,9 @@ void listing_open(struct listing *listing, const struct view *view, const struct
 
 bool listing_gather(struct listing *listing)
 {
+    struct mgmt *mgmt = listing->walk.view->mgmt;
+    if (mgmt->listed_size > LISTED_SIZE_MAX / 2)
+        api_shed_stalled(mgmt);
     return !listing->overflowed && walk_step(&listing->walk);
 }
 

@@ -34,6 +34,7 @@ struct mgmt {
     struct mgmt_options options;
     uint64_t started_at; /* On the loop's clock. */
     size_t listed_size;  /* Of the keys that all listings hold. */
+    struct list stalled; /* Calls that wait for their clients to read, the longest first. */
 
     /* See survey.h. */
     struct mesh_service reports;

@@ -228,6 +228,7 @@ static void list(struct api_call *call, bool required)
     if (job->page)
         filter.name = api_parameter(call, "name");
     if (filter.name.size && api_parameter_is_true(call, "use_regex")) {
+        call->view.uses_pattern = true;
         buffer_format(&call->scratch, "(?i)%.*s", BYTES_ARGS(filter.name));
         filter.pattern = job->pattern = pattern_compile(buffer_bytes(&call->scratch), &call->request.err);
         if (!job->pattern) {

@@ -248,6 +248,8 @@ static void take_end(struct survey *survey, size_t place, enum ending ending)
 static void take_row(struct survey *survey, size_t place, struct scanner *in)
 {
     struct bytes key = scan_long(in);
+    if (survey->mgmt->surveyed_size > SURVEYED_SIZE_MAX / 2)
+        api_shed_stalled(survey->mgmt);
     if (in->failed || survey->mgmt->surveyed_size > SURVEYED_SIZE_MAX) {
         refuse(survey, place);
         return;

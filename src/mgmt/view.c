@@ -29,6 +29,8 @@ bool view_sees_vhost(const struct view *view, struct bytes vhost, unsigned roles
 unsigned view_steps_per_slice(const struct view *view)
 {
     enum { STEPS_MAX = 64, SAMPLES_PER_STEP = 4 };
+    if (view->uses_pattern)
+        return 1;
     uint64_t samples = 0;
     for (const struct history_range *range = view->histories; range < view->histories + HISTORY_KIND_COUNT; range++)
         samples += range->age ? range->age / range->step : 0;

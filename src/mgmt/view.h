@@ -42,6 +42,7 @@ struct view {
     struct bytes parts[PART_COUNT]; /* Decoded; with NULL data if the path lacks it. */
     struct history_range histories[HISTORY_KIND_COUNT];
     bool without_rates;
+    bool uses_pattern;   /* Of the caller's, which may take milliseconds for each name. */
     bool in_detail;      /* It is of one object, and takes what costs too much for a list. */
     struct bytes reason; /* For closing connections. */
 };

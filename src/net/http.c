@@ -6,17 +6,20 @@
 #include <event2/http.h>
 #include <event2/http_struct.h>
 #include <event2/listener.h>
+#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <openssl/ssl.h>
 
 #include "base/hash.h"
 #include "base/logger.h"
 #include "net/listener.h"
+#include "net/socket.h"
 
 enum {
     HEADERS_SIZE_MAX = 64 * 1024,
     PIPELINED_SIZE_MAX = 2 * HEADERS_SIZE_MAX, /* Unparsed input, beside one body. */
     IDLE_SECONDS = 120,
+    IDLE_TIME_WHEN_FULL = 5000, /* Milliseconds for which a connection may keep others out without a whole request. */
     CONNECTIONS_MAX = 1024,
     CONNECTIONS_ASSURED = 8, /* Even when clients have all the descriptors that they may. */
     BODIES_AT_ONCE = 8,      /* Of the greatest size, on their way in. */
@@ -29,21 +32,25 @@ struct http_server {
     struct evhttp *http;
     struct evconnlistener *listener;
     struct hash_table connections; /* By bufferevent. */
+    struct list idle;              /* Those with no open request, the longest first. */
     size_t arriving;               /* Bytes of requests that are not yet whole. */
     struct timer resume;
+    bool is_replying;
 };
 
 struct http_connection {
     struct http_server *server;
     struct bufferevent *stream;
     struct hash_link by_stream;
-    struct task adopt;
-    struct evbuffer_cb_entry *input_watch;
+    struct list in_idle;
+    uint64_t idle_since;
+    struct task adopt, reword;
+    struct evbuffer_cb_entry *input_watch, *output_watch;
     size_t arriving;
 
     struct evhttp_request *open; /* NULL between requests. */
     struct http_request request;
-    bool is_streaming;
+    bool is_streaming, is_refused;
     struct task *drained;
 };
 
@@ -67,6 +74,29 @@ static struct bytes stream_key(struct bufferevent *const *stream)
     return (struct bytes){(const uint8_t *)stream, sizeof *stream};
 }
 
+static void hang_up(struct http_connection *connection, const char *reason)
+{
+    logger_limited(LOGGER_WARNING, "closing an HTTP connection: %s", reason);
+    bufferevent_trigger_event(connection->stream, BEV_EVENT_READING | BEV_EVENT_ERROR, BEV_TRIG_DEFER_CALLBACKS);
+}
+
+static void note_idle(struct http_connection *connection)
+{
+    connection->idle_since = connection->server->reactor->loop.now;
+    list_add(&connection->server->idle, &connection->in_idle);
+}
+
+/* evhttp's own timeout starts anew with every byte, so slow clients could keep all places for ever. */
+static void make_room(struct http_server *server)
+{
+    struct http_connection *oldest;
+    while ((oldest = LIST_FIRST(&server->idle, struct http_connection, in_idle)) &&
+           server->reactor->loop.now - oldest->idle_since >= IDLE_TIME_WHEN_FULL) {
+        list_remove(&oldest->in_idle);
+        hang_up(oldest, "it has made no request for a while, and others are waiting");
+    }
+}
+
 /* The store must not run out of descriptors. */
 static void regulate(struct timer *timer)
 {
@@ -80,6 +110,7 @@ static void regulate(struct timer *timer)
     }
     logger_limited(LOGGER_WARNING, "new HTTP connections are kept waiting: there are %u", count);
     evconnlistener_disable(server->listener);
+    make_room(server);
     timer_set(&server->reactor->loop, timer, RETRY_DELAY);
 }
 
@@ -87,12 +118,6 @@ static void set_arriving(struct http_connection *connection, size_t size)
 {
     connection->server->arriving += size - connection->arriving;
     connection->arriving = size;
-}
-
-static void hang_up(struct http_connection *connection, const char *reason)
-{
-    logger_limited(LOGGER_WARNING, "closing an HTTP connection: %s", reason);
-    bufferevent_trigger_event(connection->stream, BEV_EVENT_READING | BEV_EVENT_ERROR, BEV_TRIG_DEFER_CALLBACKS);
 }
 
 /* evhttp reads a whole body before anyone has logged in, and bounds only each one by itself. While it writes an answer
@@ -105,9 +130,6 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
         hang_up(connection, "it sends requests far ahead of the answers");
         return;
     }
-    /* What exceeds the limit on one request is being thrown away. */
-    if (connection->arriving > server->options.body_limit + HEADERS_SIZE_MAX)
-        return;
     set_arriving(connection, connection->arriving + change->n_added);
     if (change->n_added == 0 || connection->arriving <= HEADERS_SIZE_MAX ||
         server->arriving <= BODIES_AT_ONCE * (server->options.body_limit + HEADERS_SIZE_MAX))
@@ -115,16 +137,68 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
     hang_up(connection, "too many large requests are arriving at once");
 }
 
+/* evhttp 2.1 refuses what is too large or no HTTP by itself, with a page of HTML, and has no hook for that. The page is
+ * still unsent at the end of the turn, and the connection closes after it. */
+static void reword_refusal(struct task *task)
+{
+    struct http_connection *connection = CONTAINER_OF(task, struct http_connection, reword);
+    struct evbuffer *output = bufferevent_get_output(connection->stream);
+    char start[sizeof "HTTP/1.1 400"] = "";
+    evbuffer_copyout(output, start, sizeof start - 1);
+    const char *status = start + strlen("HTTP/1.1 ");
+    bool is_large = strcmp(status, "413") == 0;
+    if (!is_large && strcmp(status, "400") != 0)
+        return;
+    char *body =
+        is_large ? xformat("{\"error\":\"payload_too_large\",\"reason\":\"the body is over the limit of %zu bytes\"}",
+                           connection->server->options.body_limit)
+                 : xformat("{\"error\":\"bad_request\",\"reason\":\"the request is malformed, or its line and headers "
+                           "are over the limit of %d bytes\"}",
+                           HEADERS_SIZE_MAX);
+    /* A plain stream keeps the front of its output frozen, except while it writes. */
+    evbuffer_unfreeze(output, true);
+    evbuffer_drain(output, evbuffer_get_length(output));
+    if (!connection->server->options.tls)
+        evbuffer_freeze(output, true);
+    evbuffer_add_printf(output,
+                        "HTTP/1.1 %s %s\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n"
+                        "Connection: close\r\n\r\n%s",
+                        status, is_large ? "Content Too Large" : "Bad Request", strlen(body), body);
+    task_cancel(task);
+    connection->is_refused = true;
+    free(body);
+}
+
+static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *argument)
+{
+    (void)output;
+    struct http_connection *connection = argument;
+    if (change->n_added && change->orig_size == 0 && !connection->open && !connection->server->is_replying)
+        loop_defer(&connection->server->reactor->loop, &connection->reword);
+}
+
 static void destroy(struct http_connection *connection)
 {
     struct http_server *server = connection->server;
     set_arriving(connection, 0);
     task_cancel(&connection->adopt);
+    task_cancel(&connection->reword);
+    list_remove(&connection->in_idle);
     hash_remove(&server->connections, &connection->by_stream);
     evbuffer_remove_cb_entry(bufferevent_get_input(connection->stream), connection->input_watch);
+    evbuffer_remove_cb_entry(bufferevent_get_output(connection->stream), connection->output_watch);
     bufferevent_decref(connection->stream);
     server->reactor->socket_count--;
     free(connection);
+}
+
+/* A client who is still sending must get to read its refusal, which closing now would wipe out. evhttp's own lingering
+ * would hold the refusal back until the whole body has come. */
+static void linger(struct http_connection *connection)
+{
+    int descriptor = fcntl(bufferevent_getfd(connection->stream), F_DUPFD_CLOEXEC, 0);
+    if (descriptor >= 0)
+        link_close(socket_open(connection->server->reactor, descriptor, NULL));
 }
 
 static void on_closed(struct evhttp_connection *closed, void *argument)
@@ -136,6 +210,8 @@ static void on_closed(struct evhttp_connection *closed, void *argument)
     /* evhttp leaves to us a request that it has taken off a failed connection. */
     if (connection->open && !evhttp_request_get_connection(connection->open))
         evhttp_request_free(connection->open);
+    if (connection->is_refused)
+        linger(connection);
     destroy(connection);
 }
 
@@ -167,14 +243,19 @@ static struct bufferevent *on_accept(struct event_base *base, void *argument)
 {
     struct http_server *server = argument;
     struct http_connection *connection = xmalloc(sizeof *connection);
-    *connection = (struct http_connection){
-        .server = server, .stream = open_stream(base, server->options.tls), .adopt.run = adopt};
+    *connection = (struct http_connection){.server = server,
+                                           .stream = open_stream(base, server->options.tls),
+                                           .adopt.run = adopt,
+                                           .reword.run = reword_refusal};
     bufferevent_incref(connection->stream);
     bufferevent_set_max_single_write(connection->stream, WRITE_SIZE);
     connection->input_watch = checked(evbuffer_add_cb(bufferevent_get_input(connection->stream), on_input, connection));
+    connection->output_watch =
+        checked(evbuffer_add_cb(bufferevent_get_output(connection->stream), on_output, connection));
     hash_add(&server->connections, &connection->by_stream, stream_key(&connection->stream));
     reactor_wake(server->reactor);
     loop_defer(&server->reactor->loop, &connection->adopt);
+    note_idle(connection);
     server->reactor->socket_count++;
     regulate(&server->resume);
     return connection->stream;
@@ -201,6 +282,7 @@ static void on_request(struct evhttp_request *open, void *argument)
     reactor_wake(server->reactor);
     evhttp_connection_set_closecb(evhttp_request_get_connection(open), on_closed, connection);
     task_cancel(&connection->adopt);
+    list_remove(&connection->in_idle);
     set_arriving(connection, evbuffer_get_length(bufferevent_get_input(stream)));
 
     const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(open);
@@ -282,7 +364,10 @@ void http_reply(struct http_request *request, int status, struct bytes body)
         send_chunk(connection, body);
     else if (body.size && wants_body(connection))
         evbuffer_add(evhttp_request_get_output_buffer(open), body.data, body.size);
+    note_idle(connection);
     /* Either call below may free the connection. */
+    struct http_server *server = connection->server;
+    server->is_replying = true;
     connection->open = NULL;
     connection->drained = NULL;
     connection->is_streaming = false;
@@ -290,6 +375,7 @@ void http_reply(struct http_request *request, int status, struct bytes body)
         evhttp_send_reply_end(open);
     else
         evhttp_send_reply(open, status, NULL, NULL);
+    server->is_replying = false;
 }
 
 void http_abort(struct http_request *request)
@@ -311,14 +397,13 @@ struct http_server *http_open(struct reactor *reactor, int descriptor, struct ht
                                                0, descriptor)),
         .resume.fire = regulate,
     };
+    list_init(&server->idle);
     /* Connections inherit this. */
     setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     evhttp_set_allowed_methods(server->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_PUT | EVHTTP_REQ_POST |
                                                  EVHTTP_REQ_PATCH | EVHTTP_REQ_DELETE | EVHTTP_REQ_OPTIONS);
     evhttp_set_max_headers_size(server->http, HEADERS_SIZE_MAX);
     evhttp_set_max_body_size(server->http, (ev_ssize_t)options.body_limit);
-    /* So that a client who is still sending too large a body gets to read the refusal. */
-    evhttp_set_flags(server->http, EVHTTP_SERVER_LINGERING_CLOSE);
     evhttp_set_timeout(server->http, IDLE_SECONDS);
     evhttp_set_default_content_type(server->http, NULL);
     evhttp_set_bevcb(server->http, on_accept, server);

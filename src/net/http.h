@@ -2,7 +2,7 @@
  * piece by piece.
  * Ownership: a request belongs to its connection, and lasts until it is answered or `abandoned` has run.
  * Threading: loop thread only.
- * Failure: what is no HTTP, or is too large, is refused before the handler sees it. */
+ * Failure: what is no HTTP, or is too large, is refused before the handler sees it, with a reason in JSON. */
 #pragma once
 
 #include "base/bytes.h"

@@ -5,10 +5,12 @@
 
 #include "base/logger.h"
 
-enum { MATCH_LIMIT = 100000, HEAP_LIMIT_KIB = 1024 };
+/* PCRE2 counts its steps anew at each place where it tries a match. */
+enum { STEPS_AT_ONE_PLACE = 100000, STEPS_IN_ALL = 1000000, HEAP_LIMIT_KIB = 1024 };
 
 struct pattern {
     pcre2_code *code;
+    bool is_anchored;
 };
 
 struct pattern *pattern_compile(struct bytes source, struct error *err)
@@ -25,7 +27,9 @@ struct pattern *pattern_compile(struct bytes source, struct error *err)
         return NULL;
     }
     struct pattern *pattern = xmalloc(sizeof *pattern);
-    pattern->code = compiled;
+    uint32_t options = 0;
+    pcre2_pattern_info(compiled, PCRE2_INFO_ALLOPTIONS, &options);
+    *pattern = (struct pattern){compiled, options & PCRE2_ANCHORED};
     return pattern;
 }
 
@@ -46,9 +50,10 @@ bool pattern_matches(const struct pattern *pattern, struct bytes name)
         limits = pcre2_match_context_create(NULL);
         if (!data || !limits)
             logger_fatal("out of memory");
-        pcre2_set_match_limit(limits, MATCH_LIMIT);
         pcre2_set_heap_limit(limits, HEAP_LIMIT_KIB);
     }
+    size_t places = pattern->is_anchored ? 1 : name.size + 1;
+    pcre2_set_match_limit(limits, (uint32_t)MIN(STEPS_AT_ONE_PLACE, STEPS_IN_ALL / places));
     int result = pcre2_match(pattern->code, name.size ? name.data : BYTES("").data, name.size, 0, 0, data, limits);
     if (result < 0 && result != PCRE2_ERROR_NOMATCH)
         logger_limited(LOGGER_WARNING, "a pattern is too costly to match against '%.*s', and is taken not to match",

@@ -232,6 +232,13 @@ static size_t receive_frame(struct session *session, struct bytes input)
     return sizeof size + size;
 }
 
+/* Deliveries stop at congestion by themselves, one chunk later, and must not stop the credit for them. */
+static bool has_unread_replies(const struct session *session)
+{
+    uint64_t limit = REPLIES_UNSENT_MAX + session->server->options.max_message_size;
+    return session->link->output.size > (session->state == SESSION_RUNNING ? limit : LINK_OUTPUT_HIGH);
+}
+
 /* Heartbeats are left out, so that an idle connection keeps no history. */
 static void count_bytes(struct session *session, enum counter counter, size_t size)
 {
@@ -251,9 +258,7 @@ static size_t on_receive(struct link_user *user, struct bytes input)
     session->pulse.heard = true;
     for (size_t size = 1; size && session->state != SESSION_CLOSED && !session->paused; taken += size) {
         size = receive_frame(session, bytes_skip(input, taken));
-        /* Deliveries stop at congestion by themselves, one chunk later, and must not stop the credit for them. */
-        if (session->state != SESSION_CLOSED &&
-            session->link->output.size > REPLIES_UNSENT_MAX + session->server->options.max_message_size)
+        if (session->state != SESSION_CLOSED && has_unread_replies(session))
             pause_reading(session, PAUSED_FOR_OUTPUT);
     }
     count_bytes(session, COUNT_BYTES_RECEIVED, taken);

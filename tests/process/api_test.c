@@ -70,7 +70,7 @@ Test(api, a_bad_request_is_told_its_cause)
     assert_contains(expect(400, "PUT queues/%2F/%FF", NULL), "UTF-8");
     assert_contains(expect(400, "GET queues?page=1&use_regex=true&name=(", NULL), "regular expression");
     assert_contains(expect(400, "GET queues?lengths_age=86400&lengths_incr=1", NULL), "samples");
-    assert_contains(expect(413, "PUT queues/%2F/q", text_printf("%020000d", 0)), "Too Large");
+    assert_contains(expect(413, "PUT queues/%2F/q", text_printf("%020000d", 0)), "the body is over the limit of");
     cr_assert_str_eq(expect(200, "GET queues", NULL), "[]");
 }
 
