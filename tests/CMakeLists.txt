@@ -18,6 +18,11 @@ add_executable(simulation_tests ${simulation_sources})
 target_link_libraries(simulation_tests PRIVATE test_support)
 target_link_options(simulation_tests PRIVATE -Wl,--wrap=random_fill)
 
+file(GLOB storage_sources CONFIGURE_DEPENDS storage/*.c)
+add_executable(storage_tests ${storage_sources})
+target_link_libraries(storage_tests PRIVATE test_support)
+target_link_options(storage_tests PRIVATE -Wl,--wrap=random_fill,--wrap=fdatasync,--wrap=fsync)
+
 # Rule 0 is none: with all of its rules, consensus passes every case. Without one, that rule's case must fail.
 add_library(consensus_cases OBJECT consensus/rules_test.c)
 target_link_libraries(consensus_cases PUBLIC leveret_cluster PkgConfig::CRITERION)
@@ -48,6 +53,7 @@ add_dependencies(fault_tests leveret)
 
 add_test(NAME unit COMMAND unit_tests)
 add_test(NAME simulation COMMAND simulation_tests)
+add_test(NAME storage COMMAND storage_tests)
 add_test(NAME faults COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-isolated $<TARGET_FILE:fault_tests>)
 set_tests_properties(faults PROPERTIES SKIP_RETURN_CODE 77)
 add_test(NAME process COMMAND process_tests)
@@ -69,6 +75,6 @@ set_tests_properties(perf stream-client stream-client-failover PROPERTIES TIMEOU
 add_test(NAME features COMMAND /usr/bin/python3 -B -m pytest -q -n 3 -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/features)
 set_tests_properties(features PROPERTIES ENVIRONMENT LEVERET=$<TARGET_FILE:leveret> TIMEOUT 600)
 # Criterion only warns of what goes wrong after a test's body: in its tear-down, or in the leak check at exit.
-set_tests_properties(unit simulation faults process conformance differential PROPERTIES
+set_tests_properties(unit simulation storage faults process conformance differential PROPERTIES
   FAIL_REGULAR_EXPRESSION "ERROR: [A-Za-z]+Sanitizer;during its setup or teardown"
   TIMEOUT 600)

@@ -78,7 +78,8 @@ static void release_queue(struct broker *broker, struct declared_queue *queue, c
         heir = first_node(broker);
     if (queue->identity.spec.durable)
         REPORT(broker, LOGGER_ERROR, "the messages of %s are lost with the disk of node %s; the queue %s",
-               queue->identity.label, (const char *)old->name.data, heir ? "starts again empty" : "is deleted");
+               queue->identity.label, (const char *)old->name.data,
+               heir ? "starts again empty, unless they were salvaged" : "is deleted");
     if (!heir || !queue->identity.spec.durable) {
         declared_queue_destroy(broker, queue, true);
         return;

@@ -104,6 +104,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     list_init(&broker->spent_reply_queues);
     cluster_init(&broker->cluster, loop, store, options->node_name, options->cluster_address, options->dialer);
     broker->cluster.settled = members_settled;
+    broker->cluster.found_damage = steward_repair;
     remote_init(broker);
     alarms_init(&broker->alarms, &broker->cluster.mesh, &options->alarms);
     meters_init(&broker->meters, loop);
@@ -116,7 +117,8 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     }
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
         declared_queue_open(broker, queue);
-    store_delete_unopened(store);
+    if (!broker->steward.holds_stray_logs)
+        store_delete_unopened(store, false);
     return broker;
 }
 
@@ -145,6 +147,8 @@ void broker_stop(struct broker *broker)
             queue->local->ops->stop(queue->local);
         gateway_close(queue, 0);
     }
+    topology_back_up(&broker->topology, true);
+    store_wind_down(broker->host.store);
 }
 
 void broker_close(struct broker *broker)

@@ -122,18 +122,22 @@ static void close_local(struct broker *broker, struct declared_queue *queue, boo
     remote_note_role(broker, queue);
 }
 
-/* A member whose log cannot be read is rebuilt from the others, under a new id. It asks again at each change of
- * the members, because it may have to wait its turn. */
-static void renew_if_damaged(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
+void declared_queue_renew(struct broker *broker, const struct declared_queue *queue)
 {
-    if (queue->local->replica || members_voter_count(&placement->members) < 2)
-        return;
-    queue->unfit = true;
     struct command command = {.kind = COMMAND_MOVE_MEMBER,
                               .flags = FLAG_REMOVE | FLAG_ADD,
                               .id = queue->identity.id,
                               .owner = queue->identity.member};
     topology_submit(&broker->topology, &command, NULL);
+}
+
+/* One whose log cannot be opened asks again at each change of the members, because it may have to wait its turn. */
+static void renew_if_damaged(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
+{
+    if (queue->local->replica || members_voter_count(&placement->members) < 2)
+        return;
+    queue->unfit = true;
+    declared_queue_renew(broker, queue);
 }
 
 static void open_local(struct broker *broker, struct declared_queue *queue, const struct placement *placement)

@@ -57,8 +57,16 @@ static bool should_found(struct steward *steward)
     return true;
 }
 
+static void drop_stray_logs(struct steward *steward)
+{
+    if (steward->holds_stray_logs)
+        store_delete_unopened(steward->broker->host.store, true);
+    steward->holds_stray_logs = false;
+}
+
 static void found(struct steward *steward)
 {
+    drop_stray_logs(steward);
     struct broker *broker = steward->broker;
     const struct node_identity *self = cluster_self(&broker->cluster);
     steward->founded = steward->announced = true;
@@ -163,6 +171,28 @@ static void drain(struct steward *steward)
             give_up_lead(broker, queue->local->replica, queue);
 }
 
+/* Its followers may be asleep, and would not notice a leader go whose node stays up. So it hands over first. */
+static void repair(struct broker *broker, struct replica *replica)
+{
+    const struct declared_queue *queue = declared_queue_by_id(broker, log_id(replica->log));
+    if (!queue || !placement_of(queue).settled || !replica_is_dispensable(replica))
+        return;
+    uint64_t leader = replica_leader(replica);
+    if (replica->serving) {
+        replica_hand_over(replica, 0);
+    } else if (leader && leader != nodes_own_id(broker) && !topology_is_behind(&broker->topology)) {
+        logger_limited(LOGGER_WARNING, "this node's copy of %s is damaged, and is rebuilt from the others",
+                       queue->identity.label);
+        declared_queue_renew(broker, queue);
+    }
+}
+
+void steward_repair(struct cluster *cluster)
+{
+    LIST_EACH (replica, &cluster->damaged, struct replica, in_damaged)
+        repair(CONTAINER_OF(cluster, struct broker, cluster), replica);
+}
+
 static bool is_ready(const struct steward *steward)
 {
     struct broker *broker = steward->broker;
@@ -205,8 +235,11 @@ static void review(struct task *task)
                            : node->down_since                          ? node->down_since
                                                                        : broker->loop->now + 1;
     review_probe(steward);
-    if (nodes_have_booted(broker))
+    if (nodes_have_booted(broker)) {
         let_new_nodes_in(steward);
+        drop_stray_logs(steward);
+        steward_repair(&broker->cluster);
+    }
     if (nodes_have_booted(broker) && broker->topology.replica.serving)
         declare_nodes_down(broker);
     if (!list_empty(&steward->ready) && is_ready(steward) && is_complete(steward))
@@ -247,6 +280,7 @@ bool steward_open(struct steward *steward, struct broker *broker, struct request
         .broker = broker,
         .opened_at = broker->loop->now,
         .last_complaint = broker->loop->now,
+        .holds_stray_logs = is_new(broker),
         .review.run = review,
         .timer.fire = on_timer,
     };

@@ -1,10 +1,11 @@
-/* steward.h: what a node does for its cluster unasked: founding it, letting new nodes in, declaring a node down, and
- * giving up its leaders while it is drained. It also tells when this node is ready for clients.
+/* steward.h: what a node does for its cluster unasked: founding it, letting new nodes in, declaring a node down,
+ * having its damaged members rebuilt, and giving up its leaders while it is drained. It also tells when this node is
+ * ready for clients.
  *
  * A cluster is founded once all configured peers have met and none is in one. The one with the first name founds it. */
 #pragma once
 
-#include "cluster/mesh.h"
+#include "cluster/cluster.h"
 #include "queues/request.h"
 
 struct broker;
@@ -14,6 +15,8 @@ struct steward {
     struct list ready; /* The request that waits for that. */
     uint64_t opened_at, last_complaint;
     bool founded, announced, was_drained;
+    /* A salvage may have left logs of classic queues, which are this node's again once it has joined. */
+    bool holds_stray_logs;
     struct mesh_contact *probed;
     struct list prober;
     uint64_t probe_deadline;
@@ -26,5 +29,7 @@ bool steward_open(struct steward *steward, struct broker *broker, struct request
 /* Takes a zeroed one too. */
 void steward_close(struct steward *steward);
 void steward_review_soon(struct steward *steward);
+/* Takes the next step towards having each damaged member rebuilt, where the others can do that. */
+void steward_repair(struct cluster *cluster);
 /* As the calls of admin.h. Succeeds if a node of another cluster, which has our secret, answers at that address. */
 bool steward_probe(struct steward *steward, const char *address, struct request *request);

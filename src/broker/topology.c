@@ -165,12 +165,20 @@ static void tell_applied(struct topology *topology, uint64_t node)
     mesh_end(mesh_of(topology));
 }
 
+/* In a cluster the others have it, and a snapshot would drop entries that one of them may yet want. */
+void topology_back_up(struct topology *topology, bool at_once)
+{
+    if (replica_members(&topology->replica)->count == 1)
+        log_back_up(topology->replica.log, at_once);
+}
+
 static void advanced(struct replica *replica)
 {
     struct topology *topology = topology_of(replica);
     if (replica->applied.index == topology->told_index)
         return;
     topology->told_index = replica->applied.index;
+    topology_back_up(topology, false);
     LIST_EACH (peer, &mesh_of(topology)->peers, struct peer, in_mesh)
         tell_applied(topology, peer->node.id);
     mesh_retry_early(mesh_of(topology));
@@ -346,7 +354,7 @@ static void on_timeout(struct timer *timer)
 
 bool topology_open(struct topology *topology, struct broker *broker, struct error *err)
 {
-    static const struct machine_ops ops = {restore, apply, advanced, save, next_live, reset, changed_role};
+    static const struct machine_ops ops = {restore, apply, advanced, save, next_live, reset, changed_role, NULL};
     *topology = (struct topology){
         .service = {receive, on_peer},
         .broker = broker,
@@ -364,12 +372,13 @@ bool topology_open(struct topology *topology, struct broker *broker, struct erro
         .segment_size = SEGMENT_SIZE,
         .ops = &ops,
         .keeps_snapshots = true,
+        .needs_every_entry = true, /* Queues are numbered as they are declared. */
         .self = nodes_own_id(broker),
         .tells_commits = true,
         .recalls_commits = true,
     };
     return replica_open(&topology->replica, &broker->cluster, &spec, err) ||
-           error_set(err, err->code, "cannot read the topology: %s", err->text);
+           error_set(err, err->code, "cannot read the topology: %s" STORE_DAMAGE_HINT, err->text);
 }
 
 void topology_close(struct topology *topology)

@@ -116,6 +116,8 @@ struct declared_queue *declared_queue_create(struct broker *broker, struct vhost
 /* The waiting room of `exchange`. */
 void declared_queue_create_for(struct exchange *exchange, struct vhost *vhost, const struct queue_spec *spec,
                                uint64_t id);
+/* Asks for this node's member to be replaced by a new one, which is rebuilt from the others. */
+void declared_queue_renew(struct broker *broker, const struct declared_queue *queue);
 void declared_queue_apply_policies(struct declared_queue *queue);
 /* Opens or removes this node's copy, as its placement says, and gives it a handle. */
 void declared_queue_open(struct broker *broker, struct declared_queue *queue);

@@ -35,6 +35,7 @@ void cluster_init(struct cluster *cluster, struct loop *loop, struct store *stor
     snprintf(self.name, sizeof self.name, "%s", name);
     snprintf(self.address, sizeof self.address, "%s", address ? address : "");
     *cluster = (struct cluster){.service = {receive, changed}, .store = store, .keys.loop = loop};
+    list_init(&cluster->damaged);
     list_init(&cluster->keys.members);
     mesh_init(&cluster->mesh, loop, &self, dialer);
     cluster->mesh.services[MESH_GROUPS] = &cluster->service;

@@ -16,6 +16,9 @@ struct cluster {
     struct seen_pool keys;
     /* A group that this node leads now has just the members that are wanted. */
     void (*settled)(struct cluster *cluster, uint64_t log_id);
+    /* The Raft replicas that are open although a segment is damaged. The callback runs whenever a read meets that. */
+    struct list damaged;
+    void (*found_damage)(struct cluster *cluster);
 };
 
 /* The node's id comes from the store, and its boot is new. */

@@ -101,7 +101,11 @@ static inline bool group_is_alone(const struct group *group)
     return group->members.count == 1 && group->members.ids[0] == group->self;
 }
 
+/* mend.c. In place of the replay, for a log that needs mending. */
+bool replica_mend(struct replica *replica, struct store *store, bool needs_every_entry, struct error *err);
+
 /* replica.c */
+bool replica_apply(struct replica *replica, const struct entry *entry, struct error *err);
 void replica_save(struct replica *replica, struct buffer *out);
 void replica_install(struct replica *replica, uint64_t index, struct bytes snapshot);
 /* Only puts it in the log. */

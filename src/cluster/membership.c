@@ -77,6 +77,16 @@ uint64_t replica_index_on_all(const struct replica *replica)
     return index;
 }
 
+bool replica_is_dispensable(const struct replica *replica)
+{
+    const struct group *group = replica->group;
+    const struct members *members = &group->members;
+    size_t up = 0;
+    for (size_t i = 0; i < members->count; i++)
+        up += members->ids[i] != group->self && members_votes(members, i) && group_reaches(group, members->ids[i]);
+    return 2 * up > members_voter_count(members);
+}
+
 void replica_want(struct replica *replica, const struct members *members)
 {
     struct group *group = replica->group;

@@ -6,6 +6,7 @@
 #include "base/scanner.h"
 #include "cluster/group.h"
 #include "cluster/origin.h"
+#include "store/survey.h"
 
 enum { SECTION_POSITION = 1, SECTION_MEMBERS, SECTION_ORIGINS, SECTION_KEYS };
 
@@ -52,7 +53,7 @@ static bool apply_trailer(struct replica *replica, const struct entry *entry)
            origins_merge(&replica->origins, in.rest);
 }
 
-static bool apply(struct replica *replica, const struct entry *entry, struct error *err)
+bool replica_apply(struct replica *replica, const struct entry *entry, struct error *err)
 {
     replica->applied = position_after(entry);
     bool ok = apply_trailer(replica, entry);
@@ -70,7 +71,7 @@ static bool apply_through(struct replica *replica, uint64_t index, struct error 
     for (struct entry *first; ok && (first = ring_first(&replica->unapplied)) && first->index <= index;) {
         struct entry entry = *first;
         ring_pop(&replica->unapplied);
-        ok = apply(replica, &entry, err);
+        ok = replica_apply(replica, &entry, err);
         block_release(entry.block);
     }
     return ok;
@@ -198,6 +199,16 @@ static uint64_t on_first_needed(struct log_owner *owner)
     return replica->group ? feeds_first_needed(replica->group) : UINT64_MAX;
 }
 
+static void on_damaged(struct log_owner *owner)
+{
+    struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
+    if (!replica->group)
+        return;
+    struct cluster *cluster = replica->group->cluster;
+    list_add(&cluster->damaged, &replica->in_damaged);
+    cluster->found_damage(cluster);
+}
+
 /* ---- Opening and closing ---- */
 
 static void keep_unapplied(struct replica *replica, struct entry entry)
@@ -216,7 +227,7 @@ static bool replay(void *context, const struct entry *entry, struct error *err)
 {
     struct replica *replica = context;
     if (entry->index <= log_commit_hint(replica->log) || (is_alone(replica) && entry->kind != ENTRY_MEMBERS))
-        return apply(replica, entry, err);
+        return replica_apply(replica, entry, err);
     keep_unapplied(replica, entry_copy(entry));
     return true;
 }
@@ -237,7 +248,7 @@ static struct members only(uint64_t member)
     return members;
 }
 
-static bool recover(struct replica *replica, const struct replica_spec *spec, struct error *err)
+static bool recover(struct replica *replica, struct store *store, const struct replica_spec *spec, struct error *err)
 {
     if (!restore(replica, log_recovered_snapshot(replica->log, &replica->applied.index), err))
         return false;
@@ -246,7 +257,8 @@ static bool recover(struct replica *replica, const struct replica_spec *spec, st
         struct members alone = only(spec->self);
         start_from(replica, spec->founders ? spec->founders : &alone);
     }
-    if (!log_replay(replica->log, replay, replica, err))
+    if (log_needs_mending(replica->log) ? !replica_mend(replica, store, spec->needs_every_entry, err)
+                                        : !log_replay(replica->log, replay, replica, err))
         return false;
     drop_unapplied_after(replica, UINT64_MAX);
     return true;
@@ -254,7 +266,7 @@ static bool recover(struct replica *replica, const struct replica_spec *spec, st
 
 bool replica_open(struct replica *replica, struct cluster *cluster, const struct replica_spec *spec, struct error *err)
 {
-    static const struct log_owner_ops owner_ops = {on_written, on_snapshot, on_next_live, on_first_needed};
+    static const struct log_owner_ops owner_ops = {on_written, on_snapshot, on_next_live, on_first_needed, on_damaged};
     *replica = (struct replica){
         .owner.ops = &owner_ops,
         .ops = spec->ops,
@@ -269,13 +281,15 @@ bool replica_open(struct replica *replica, struct cluster *cluster, const struct
     };
     if (spec->mode == REPLICA_RAFT)
         replica->group = group_create(replica, cluster, spec);
-    if (!recover(replica, spec, err)) {
+    if (!recover(replica, cluster->store, spec, err)) {
         replica_close(replica, false);
         return false;
     }
     if (spec->keeps_snapshots)
         log_keep_snapshots(replica->log);
     log_adopt(replica->log, &replica->owner);
+    if (replica->group && log_has_damage(replica->log))
+        list_add(&cluster->damaged, &replica->in_damaged);
     replica->serving = is_alone(replica);
     if (!replica->serving)
         group_start(replica->group);
@@ -296,6 +310,7 @@ void replica_close(struct replica *replica, bool delete)
     ring_free(&replica->unapplied);
     forget_trailers(replica);
     task_cancel(&replica->commit);
+    list_remove(&replica->in_damaged);
     if (replica->group)
         group_destroy(replica->group);
     replica->group = NULL;

@@ -30,6 +30,9 @@ struct machine_ops {
     void (*reset)(struct replica *replica);
     /* Raft only. `serving`, the leader or the term has changed. Not during start-up. */
     void (*changed_role)(struct replica *replica);
+    /* In a survey only, after the last entry: the log has no messages at those offsets. NULL if that needs no telling.
+     */
+    bool (*mend)(struct replica *replica, const struct ranges *absent, struct error *err);
 };
 
 struct replica_spec {
@@ -37,8 +40,9 @@ struct replica_spec {
     enum replica_mode mode;
     uint64_t segment_size;
     const struct machine_ops *ops;
-    const char *label;    /* Borrowed. Only for one that may have deduplication keys. */
-    bool keeps_snapshots; /* See log_keep_snapshots(). */
+    const char *label;      /* Borrowed. Only for one that may have deduplication keys. */
+    bool keeps_snapshots;   /* See log_keep_snapshots(). */
+    bool needs_every_entry; /* A salvage applies none that follows a lost one. */
 
     /* Raft only. */
     uint64_t self;
@@ -70,6 +74,7 @@ struct replica {
     struct group *group; /* NULL but for Raft. */
     /* It leads, and has applied all that earlier leaders logged. */
     bool serving;
+    bool is_mending; /* Entries before the one being applied may have been lost. */
     struct replica_position proposed, applied;
     struct ring unapplied;      /* Of struct entry. */
     struct ring origins;        /* As applied; see origin.h. */
@@ -78,6 +83,7 @@ struct replica {
     struct seen_pool *key_pool;
     const char *label;
     struct task commit;
+    struct list in_damaged;
 };
 
 /* Restores the snapshot and applies the entries after it. On failure the log is left as it is, to be deleted or not. */
@@ -103,6 +109,8 @@ void replica_want(struct replica *replica, const struct members *members);
 void replica_hand_over(struct replica *replica, uint64_t node);
 /* For a leader: the index up to which every member has the log, those that are down included. */
 uint64_t replica_index_on_all(const struct replica *replica);
+/* Whether the other voters that are up are a majority without this one. */
+bool replica_is_dispensable(const struct replica *replica);
 /* The leader's node, or zero if it is not known. */
 uint64_t replica_leader(const struct replica *replica);
 /* As of the applied entries. */

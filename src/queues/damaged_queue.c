@@ -77,6 +77,6 @@ struct queue *damaged_queue_open(struct queue_host *host, struct queue_identity 
     struct damaged_queue *damaged = xmalloc(sizeof *damaged);
     *damaged = (struct damaged_queue){.queue = {.ops = &ops, .host = host, .identity = identity}, .log = log};
     queue_describe_fault(&damaged->queue, fault, &damaged->refusal);
-    logger_error("%s; it is out of service, and its files are kept", damaged->refusal.text);
+    logger_error("%s; it is out of service, and its files are kept" STORE_DAMAGE_HINT, damaged->refusal.text);
     return &damaged->queue;
 }

@@ -112,6 +112,17 @@ static void reset(struct replica *replica)
     machine_of(replica)->count = 0;
 }
 
+static bool mend(struct replica *replica, const struct ranges *absent, struct error *err)
+{
+    (void)err;
+    struct delay_queue *delays = machine_of(replica);
+    for (struct range gap = {0}; (gap = ranges_from(absent, gap.end)).first < UINT64_MAX;)
+        ranges_add(&delays->released, gap);
+    uint64_t end = replica->applied.offset;
+    delays->count = end - ranges_overlap(&delays->released, (struct range){0, end});
+    return true;
+}
+
 static void log_departure(struct queue *queue, uint64_t offset, uint64_t size)
 {
     struct buffer *out = appender_add_control(&machine_of(queue->replica)->appender);
@@ -194,7 +205,7 @@ struct queue *delay_queue_open(struct queue_host *host, struct queue_identity *i
 {
     /* It has no name that a client could use, and no policy, so nothing else is asked of it. */
     static const struct queue_ops ops = {.publish = publish, .count = count, .stop = stop, .close = close_queue};
-    static const struct machine_ops machine = {restore, apply, advanced, save, next_live, reset, changed_role};
+    static const struct machine_ops machine = {restore, apply, advanced, save, next_live, reset, changed_role, mend};
     static const struct entry_format plain_records = {0};
     struct delay_queue *delays = xcalloc(1, sizeof *delays);
     delays->queue = (struct queue){.ops = &ops, .host = host, .identity = identity};

@@ -26,7 +26,15 @@ static bool restore(struct replica *replica, uint8_t section, struct bytes bytes
 
 static bool apply(struct replica *replica, const struct entry *entry)
 {
-    return ledger_apply(engine_of_replica(replica)->ledger, entry);
+    struct ledger *ledger = engine_of_replica(replica)->ledger;
+    if (replica->is_mending)
+        ledger_pass_gap(ledger, entry->offset);
+    return ledger_apply(ledger, entry);
+}
+
+static bool mend(struct replica *replica, const struct ranges *absent, struct error *err)
+{
+    return ledger_mend(engine_of_replica(replica)->ledger, replica->log, absent, err);
 }
 
 static void advanced(struct replica *replica)
@@ -117,7 +125,7 @@ static void changed_role(struct replica *replica)
     engine->queue.host->changed_role(engine->queue.host, &engine->queue);
 }
 
-static const struct machine_ops machine_ops = {restore, apply, advanced, save, next_live, reset, changed_role};
+static const struct machine_ops machine_ops = {restore, apply, advanced, save, next_live, reset, changed_role, mend};
 
 /* ---- As a queue ---- */
 

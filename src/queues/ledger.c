@@ -243,7 +243,7 @@ void ledger_add_restart(struct buffer *out)
     buffer_add_u8(out, CONTROL_RESTART);
 }
 
-static void settle(struct ledger *ledger, struct ledger_lane *lane, struct range offsets, struct tally tally)
+void ledger_settle(struct ledger *ledger, struct ledger_lane *lane, struct range offsets, struct tally tally)
 {
     tally_subtract(&lane->owed, tally);
     ledger->released += tally.size + tally.count * RECORD_HEADER_SIZE;
@@ -257,12 +257,12 @@ static void apply_settle(struct ledger *ledger, struct scanner *in)
     struct ledger_lane *lane = scan_lane(ledger, in);
     struct range offsets = scan_range(in);
     struct tally tally = scan_tally(in);
-    if (ledger->borrowed)
+    if (ledger->borrowed || ledger->is_mending)
         tally = (struct tally){0};
     if (tally.count > lane->owed.count || offsets.end < offsets.first)
         scanner_fail(in);
     else
-        settle(ledger, lane, offsets, tally);
+        ledger_settle(ledger, lane, offsets, tally);
 }
 
 static void apply_restart(struct ledger *ledger)
@@ -309,9 +309,9 @@ static bool apply_messages(struct ledger *ledger, const struct entry *entry, str
             ledger_add_urgent_lane(ledger);
         struct ledger_lane *lane = &ledger->lanes[ledger_lane_of(ledger, &head, notes)];
         if (lane->owed.count == 0)
-            settle(ledger, lane, (struct range){0, ledger->end}, (struct tally){0});
+            ledger_settle(ledger, lane, (struct range){0, ledger->end}, (struct tally){0});
         else if (ledger->position - lane->end_position >= LANE_GAP_SIZE)
-            settle(ledger, lane, (struct range){lane->end, ledger->end}, (struct tally){0});
+            ledger_settle(ledger, lane, (struct range){lane->end, ledger->end}, (struct tally){0});
         ledger->perishable |= notes.deadline != 0;
         lane->end = ledger->end + 1;
         lane->end_position = ledger->position += data.size + RECORD_HEADER_SIZE;

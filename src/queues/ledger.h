@@ -11,7 +11,7 @@
 #include "message/death.h"
 #include "message/record.h"
 #include "policy/settings.h"
-#include "store/entry.h"
+#include "store/log.h"
 
 /* A number of logged messages and the size of their bodies. The transient ones are among them. */
 struct tally {
@@ -38,7 +38,8 @@ struct ledger_lane {
 struct ledger {
     enum queue_type type;
     uint8_t max_priority;
-    bool borrowed; /* The messages are a stream's, and it is told only where they end. */
+    bool borrowed;   /* The messages are a stream's, and it is told only where they end. */
+    bool is_mending; /* A settlement may be of messages that it has not seen, so what is owed is only counted up. */
     uint16_t urgent_lane, lane_count;
     struct ledger_lane *lanes;
     uint64_t end;             /* Of the applied offsets. */
@@ -73,6 +74,11 @@ struct range ledger_next_live(const struct ledger *ledger, uint64_t from);
 bool ledger_apply(struct ledger *ledger, const struct entry *entry);
 /* Takes one control record. Fails `in` at what is none. */
 void ledger_apply_record(struct ledger *ledger, struct scanner *in);
+void ledger_settle(struct ledger *ledger, struct ledger_lane *lane, struct range offsets, struct tally tally);
+/* Before each entry of a log that needs mending: any messages from its end up to `offset` are lost. */
+void ledger_pass_gap(struct ledger *ledger, uint64_t offset);
+/* As `mend` of struct machine_ops. */
+bool ledger_mend(struct ledger *ledger, struct log *log, const struct ranges *absent, struct error *err);
 void ledger_save(const struct ledger *ledger, struct buffer *out);
 bool ledger_restore(struct ledger *ledger, uint8_t section, struct bytes bytes);
 

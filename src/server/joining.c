@@ -43,7 +43,7 @@ static bool set_aside(struct disk *disk, struct error *err)
     static const char *const names[][2] = {{"journal.0", ASIDE "/journal.0"},
                                            {"journal.1", ASIDE "/journal.1"},
                                            {SEGMENT_DIRECTORY, ASIDE "/" SEGMENT_DIRECTORY}};
-    if (!check(disk->make_directory(disk, ASIDE), ASIDE, err))
+    if (!check(disk->make_directory(disk, ASIDE), ASIDE, err) || !check(disk->sync_directory(disk, "."), ".", err))
         return false;
     for (size_t i = 0; i < LENGTH(names); i++) {
         int result = disk->rename(disk, names[i][0], names[i][1]);

@@ -5,12 +5,13 @@
 #include <sys/resource.h>
 
 #include "base/logger.h"
+#include "server/data_check.h"
 #include "server/server.h"
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_DAMAGED = 1, EXIT_USAGE = 2, EXIT_UNCHECKED = 3 };
 
 static const char usage[] =
-    "Usage: leveret [--data-dir DIR] [--config FILE] [--check-config]\n"
+    "Usage: leveret [--data-dir DIR] [--config FILE] [--check-config | --check-data [--salvage]]\n"
     "\n"
     "Runs the broker in the foreground until SIGTERM, and logs to standard error.\n"
     "\n"
@@ -18,12 +19,15 @@ static const char usage[] =
     "  --config FILE   settings, in the syntax of rabbitmq.conf (default: $RABBITMQ_CONFIG_FILE);\n"
     "                  conf.d/*.conf beside it is read too\n"
     "  --check-config  check the settings and the files that they name, and exit\n"
+    "  --check-data    read all of the data directory, report any damage, and exit:\n"
+    "                  with 0 if there is none, 1 if there is, 3 if it cannot be checked\n"
+    "  --salvage       with --check-data: keep what is readable, and move the rest to DIR/damaged\n"
     "  --version       print the version\n"
     "  --help          print this\n";
 
 struct arguments {
     const char *data_directory, *config_path;
-    bool only_check;
+    bool only_check, checks_data, salvages;
 };
 
 static const char *variable(const char *name, const char *fallback)
@@ -38,9 +42,11 @@ static struct arguments parse_arguments(int argc, char **argv)
     static const struct option options[] = {
         {"data-dir", required_argument, NULL, 'd'}, {"config", required_argument, NULL, 'c'},
         {"check-config", no_argument, NULL, 'k'},   {"version", no_argument, NULL, 'v'},
+        {"check-data", no_argument, NULL, 'D'},     {"salvage", no_argument, NULL, 's'},
         {"help", no_argument, NULL, 'h'},           {0},
     };
-    struct arguments arguments = {variable("LEVERET_DATA_DIR", "data"), variable("RABBITMQ_CONFIG_FILE", NULL), false};
+    struct arguments arguments = {.data_directory = variable("LEVERET_DATA_DIR", "data"),
+                                  .config_path = variable("RABBITMQ_CONFIG_FILE", NULL)};
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         if (option == 'd') {
             arguments.data_directory = optarg;
@@ -48,6 +54,10 @@ static struct arguments parse_arguments(int argc, char **argv)
             arguments.config_path = optarg;
         } else if (option == 'k') {
             arguments.only_check = true;
+        } else if (option == 'D') {
+            arguments.checks_data = true;
+        } else if (option == 's') {
+            arguments.salvages = true;
         } else {
             bool asked = option == 'v' || option == 'h';
             fputs(option == 'v' ? "leveret " LEVERET_VERSION "\n" : usage, asked ? stdout : stderr);
@@ -56,6 +66,10 @@ static struct arguments parse_arguments(int argc, char **argv)
     }
     if (optind < argc) {
         fprintf(stderr, "leveret: unexpected argument '%s'\n%s", argv[optind], usage);
+        exit(EXIT_USAGE);
+    }
+    if (arguments.checks_data ? arguments.only_check : arguments.salvages) {
+        fprintf(stderr, "leveret: --salvage needs --check-data, which cannot go with --check-config\n%s", usage);
         exit(EXIT_USAGE);
     }
     return arguments;
@@ -75,10 +89,41 @@ static void prepare_process(void)
     mallopt(M_TRIM_THRESHOLD, 8 * MIB);
 }
 
+static const char *verdict_of(const struct data_check *check)
+{
+    if (!check->found_damage)
+        return "No damage was found.";
+    return check->salvages ? "The data directory has been salvaged. What it replaced is in " DISK_DAMAGED_DIRECTORY "/."
+                           : "The data directory is damaged. With --salvage, all but the above is kept.";
+}
+
+static int check_data(const struct arguments *arguments)
+{
+    struct config config;
+    struct error err;
+    config_init(&config);
+    bool ok = config_load(&config, arguments->config_path, &err);
+    struct data_check check = {.salvages = arguments->salvages, .has_peers = config.cluster.peers.count > 1};
+    config_free(&config);
+    ok = ok && data_check_directory(&check, arguments->data_directory, &err);
+    if (check.report.size)
+        fwrite(check.report.data, 1, check.report.size, stdout);
+    buffer_free(&check.report);
+    if (!ok) {
+        fprintf(stderr, "leveret: cannot %s %s: %s\n", check.salvages ? "salvage" : "check", arguments->data_directory,
+                err.text);
+        return EXIT_UNCHECKED;
+    }
+    puts(verdict_of(&check));
+    return check.found_damage && !check.salvages ? EXIT_DAMAGED : EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv)
 {
     struct arguments arguments = parse_arguments(argc, argv);
     prepare_process();
+    if (arguments.checks_data)
+        return check_data(&arguments);
     struct config config;
     struct error err;
     config_init(&config);

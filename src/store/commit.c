@@ -25,7 +25,7 @@ void checkpoint_begin(struct store *store)
             list_add(&store->checkpoint, &log->in_checkpoint);
 }
 
-static void restate(struct log *log)
+void checkpoint_restate(struct log *log)
 {
     record_forget(log);
     record_vote(log);
@@ -79,7 +79,7 @@ static void continue_checkpoint(struct store *store)
     size_t start = store->records.size;
     for (struct log *log; store->records.size - start < CHECKPOINT_SLICE &&
                           (log = LIST_POP(&store->checkpoint, struct log, in_checkpoint));)
-        restate(log);
+        checkpoint_restate(log);
     store->checkpoint_size += store->records.size - start;
     if (!store->journal.complete) {
         store->records_urgent = true;

@@ -29,20 +29,24 @@ static int copy_range(struct disk *disk, int from, int to, uint64_t position, ui
     return result ? result : disk->sync(disk, to);
 }
 
-bool disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size)
+int disk_copy_aside(struct disk *disk, int file, const char *path, struct range bytes, char **copy)
 {
     uint32_t unique;
     random_fill(&unique, sizeof unique);
     const char *name = strrchr(path, '/');
-    char *copy = xformat(DISK_DAMAGED_DIRECTORY "/%s.%" PRIu64 ".%08" PRIx32, name ? name + 1 : path, position, unique);
-    int result = disk->open(disk, copy, DISK_CREATE);
-    if (result >= 0) {
-        int target = result;
-        result = copy_range(disk, file, target, position, size);
-        disk->close(disk, target);
-    }
-    if (result == 0)
-        result = disk->sync_directory(disk, DISK_DAMAGED_DIRECTORY);
+    *copy = xformat(DISK_DAMAGED_DIRECTORY "/%s.%" PRIu64 ".%08" PRIx32, name ? name + 1 : path, bytes.first, unique);
+    int target = disk->open(disk, *copy, DISK_CREATE);
+    if (target < 0)
+        return target;
+    int result = copy_range(disk, file, target, bytes.first, bytes.end - bytes.first);
+    disk->close(disk, target);
+    return result ? result : disk->sync_directory(disk, DISK_DAMAGED_DIRECTORY);
+}
+
+bool disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size)
+{
+    char *copy;
+    int result = disk_copy_aside(disk, file, path, (struct range){position, position + size}, &copy);
     logger_warning(
         "%s ends in an unfinished write at offset %" PRIu64 "; its %" PRIu64 " bytes are not used, and %s %s", path,
         position, size, result == 0 ? "are kept in" : "could not be copied:", result == 0 ? copy : strerror(-result));

@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/list.h"
+#include "base/ranges.h"
 
 struct disk;
 
@@ -52,6 +53,7 @@ bool disk_out_of_space(int64_t result);
 /* Where files and parts of files go that cannot be trusted. Nothing there is read again, or removed. */
 #define DISK_DAMAGED_DIRECTORY "damaged"
 
-/* Saves `size` bytes of the open file `path`, from `position`, in that directory, and logs where.
- * Returns whether it could. */
+/* Saves those bytes of the open file `path` in that directory, durably. The caller frees `copy`, its path. */
+int disk_copy_aside(struct disk *disk, int file, const char *path, struct range bytes, char **copy);
+/* The same for an unfinished write, which it logs. Returns whether it could. */
 bool disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size);

@@ -24,7 +24,9 @@ bool file_header_read(struct disk *disk, int file, const char *path, const char 
         return error_set(err, REPLY_INTERNAL_ERROR, "%s is damaged at offset 0: its header is not valid", path);
     uint32_t version = load_u32(header + MAGIC_SIZE);
     if (version != FILE_FORMAT_VERSION)
-        return error_set(err, REPLY_INTERNAL_ERROR, "%s has format version %" PRIu32 ", and this broker reads only %d",
+        return error_set(err, REPLY_NOT_IMPLEMENTED,
+                         "%s has format version %" PRIu32
+                         ", and this broker reads only %d; run the newer Leveret that wrote it",
                          path, version, FILE_FORMAT_VERSION);
     *owner = load_u64(header + MAGIC_SIZE + 4);
     return true;

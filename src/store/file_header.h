@@ -14,5 +14,6 @@ enum { FILE_HEADER_SIZE = 24, FILE_FORMAT_VERSION = 1 };
 #define INDEX_MAGIC "LVRTINDX"
 
 int file_header_write(struct disk *disk, int file, const char *magic, uint64_t owner);
+/* Fails with REPLY_NOT_IMPLEMENTED at a header that is whole, but of another version. */
 bool file_header_read(struct disk *disk, int file, const char *path, const char *magic, uint64_t *owner,
                       struct error *err);

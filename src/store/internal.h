@@ -5,6 +5,22 @@
 #include "store/journal.h"
 #include "store/log.h"
 #include "store/segment.h"
+#include "store/survey.h"
+
+/* What a survey has learnt of a log. */
+struct log_survey {
+    bool needs_mending;
+    struct ranges suspect;
+    struct buffer snapshot; /* The mended one, as of that index. */
+    uint64_t mended_index;
+    enum log_fate fate;
+};
+
+struct survey {
+    struct ring findings;
+    struct list jobs; /* Those that were submitted, none of which is run. */
+    bool journal_is_broken;
+};
 
 struct log {
     struct store *store;
@@ -34,12 +50,14 @@ struct log {
     size_t state_size;    /* About what restating it takes, but for its tail. */
     uint64_t churn;       /* Bytes appended or released since the snapshot. */
     struct error *damage; /* Found at start-up. */
+    struct log_survey *survey;
 
     struct list in_dirty, in_batch, in_flush_queue, in_tails, in_checkpoint, in_untidy;
     unsigned cuts; /* How often it has been truncated, so that readers can tell. */
     unsigned jobs; /* A deleted log is freed when its last job ends. */
     bool persistent, opened, deleted, files_doomed, snapshot_wanted, keeps_snapshots;
-    bool recorded; /* The journal has heard of it. */
+    bool recorded;   /* The journal has heard of it. */
+    bool has_damage; /* In a segment. */
 };
 
 /* The batch in flight. */
@@ -92,13 +110,15 @@ struct store {
 
     bool flush_starved, journal_starved; /* For disk space. */
     struct timer flush_retry;
-    struct list waiters; /* Of struct task. */
-    bool suspect;        /* Start-up cut something off, so what looks unused may not be. */
+    struct list waiters;   /* Of struct task. */
+    bool suspect;          /* Start-up cut something off, so what looks unused may not be. */
+    struct survey *survey; /* NULL unless survey_open() made it. */
 };
 
 enum { STORE_RETRY_DELAY = 1000 };
 
 /* store.c */
+struct store *store_create(struct loop *loop, struct disk *disk, struct store_limits limits);
 void store_schedule(struct store *store);
 void store_submit(struct store *store, enum disk_lane lane, struct disk_job *job);
 void store_job_ended(struct store *store);
@@ -128,6 +148,8 @@ void log_promise(struct log *log);
 size_t log_tail_after(const struct log *log, uint64_t index);
 struct segment *log_find_segment(const struct log *log, uint64_t number, size_t *place);
 void log_put_segment(struct log *log, const struct segment *segment);
+/* Logs it, tells the owner, and has the file kept when it goes. */
+void log_note_fault(struct log *log, struct segment *segment, const struct error *fault);
 void log_raise_durable(struct log *log, uint64_t index);
 
 /* records.c: each of these adds a record to the next batch, unless the log is not persistent. */
@@ -140,11 +162,14 @@ void record_forget(struct log *log);
 void record_truncate(struct log *log);
 void record_commit(struct log *log);
 bool records_replay(void *store, struct bytes records, struct error *err);
+/* Replays what can be trusted of a damaged batch. */
+void records_rescue(void *store, struct bytes records);
 
 /* commit.c */
 void commit_init(struct store *store);
 void commit_start(struct store *store);
 void checkpoint_begin(struct store *store);
+void checkpoint_restate(struct log *log);
 
 /* flush.c */
 void flush_init(struct store *store);
@@ -162,5 +187,20 @@ void tidy_log(struct log *log);
 /* rewrite.c */
 void rewrite_consider(struct log *log, const struct segment *segment);
 
+/* survey.c */
+void survey_close(struct store *store);
+
 /* recovery.c */
+struct segment_files {
+    struct ring list;      /* Of struct segment. An index without its segment is among them. */
+    struct ranges present; /* The numbers of the segments. */
+};
+
+#define SEGMENT_FILES_EMPTY ((struct segment_files){.list = RING_OF(struct segment)})
+
+void segment_files_free(struct segment_files *files);
+bool recovery_make_directories(struct disk *disk, struct error *err);
+bool recovery_list_files(struct disk *disk, struct segment_files *files, struct error *err);
+/* Leaves in the list those that no log refers to. */
+void recovery_keep_orphans(struct store *store, struct segment_files *files);
 bool recovery_run(struct store *store, struct error *err);

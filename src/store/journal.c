@@ -2,14 +2,14 @@
 
 #include <errno.h>
 
+#include "base/logger.h"
 #include "store/file_header.h"
 #include "store/journal_batch.h"
+#include "store/store.h"
 
 enum {
     CHECKED_SIZE = JOURNAL_BATCH_HEADER_SIZE - 4,
     FLAG_COMPLETE = 1,
-    GROWTH = 512 * 1024,
-    FIRST_SIZE = JOURNAL_RESERVE + GROWTH,
 };
 
 const char *journal_path(uint64_t generation)
@@ -66,7 +66,7 @@ static int create_file(struct disk *disk, const char *path, uint64_t store_id)
     if (file < 0)
         return file;
     uint64_t size = 0;
-    int result = grow(disk, file, &size, FIRST_SIZE);
+    int result = grow(disk, file, &size, JOURNAL_FIRST_SIZE);
     if (result == 0)
         result = file_header_write(disk, file, JOURNAL_MAGIC, store_id);
     if (result == 0)
@@ -110,6 +110,22 @@ static bool is_unborn(struct disk *disk)
     return file == -ENOENT && !holds_batches(disk, journal_path(1));
 }
 
+bool journal_check_format(struct disk *disk, struct error *err)
+{
+    for (unsigned which = 0; which < 2; which++) {
+        int file = disk->open(disk, journal_path(which), DISK_READ);
+        if (file < 0)
+            continue;
+        uint64_t store_id;
+        bool known = file_header_read(disk, file, journal_path(which), JOURNAL_MAGIC, &store_id, err) ||
+                     err->code != REPLY_NOT_IMPLEMENTED;
+        disk->close(disk, file);
+        if (!known)
+            return false;
+    }
+    return true;
+}
+
 static bool open_file(struct journal *journal, unsigned which, struct error *err)
 {
     struct disk *disk = journal->disk;
@@ -125,7 +141,7 @@ static bool open_file(struct journal *journal, unsigned which, struct error *err
     if (which > 0 && store_id != journal->store_id)
         return error_set(err, REPLY_INTERNAL_ERROR, "%s comes from another data directory", path);
     journal->store_id = store_id;
-    return size >= FIRST_SIZE || journal_refuse_short(which, err);
+    return size >= JOURNAL_FIRST_SIZE || journal_refuse_short(which, err);
 }
 
 bool journal_open(struct journal *journal, struct disk *disk, bool may_create, journal_visitor *visit, void *context,
@@ -135,7 +151,7 @@ bool journal_open(struct journal *journal, struct disk *disk, bool may_create, j
     if (may_create && is_unborn(disk) && !create(disk, err))
         return false;
     if (!open_file(journal, 0, err) || !open_file(journal, 1, err) || !journal_replay(journal, visit, context, err))
-        return false;
+        return error_set(err, err->code, "%s" STORE_DAMAGE_HINT, err->text);
     /* What a killed broker wrote may be only in the page cache, and is about to be acted on. */
     for (unsigned which = 0; which < 2; which++)
         disk_require(disk->sync(disk, journal->files[which]), "sync", journal_path(which));
@@ -174,7 +190,7 @@ static bool reach(struct journal *journal, uint64_t generation, uint64_t size)
     unsigned which = generation & 1;
     int result = 0;
     if (journal->sizes[which] < size)
-        result = grow(journal->disk, journal->files[which], &journal->sizes[which], size + GROWTH);
+        result = grow(journal->disk, journal->files[which], &journal->sizes[which], size + JOURNAL_GROWTH);
     if (!disk_out_of_space(result))
         disk_require(result, "write", journal_path(which));
     return journal->sizes[which] >= size;
@@ -212,4 +228,62 @@ bool journal_write(struct journal *journal, struct buffer *batch, struct journal
     journal->sequence++;
     journal->complete = plan.complete;
     return true;
+}
+
+/* ---- Replacing ---- */
+
+static const char *const drafts[] = {"journal.0.new", "journal.1.new"};
+
+static int keep_old_file(const struct journal *old, unsigned which)
+{
+    struct disk *disk = old->disk;
+    int file = old->files[which];
+    if (file < 0)
+        return 0;
+    char *copy;
+    int result =
+        disk_copy_aside(disk, file, journal_path(which), (struct range){0, old->sizes[which] + JOURNAL_BLOCK}, &copy);
+    if (result == 0)
+        logger_warning("%s is replaced, and is kept as %s", journal_path(which), copy);
+    free(copy);
+    return result;
+}
+
+static int write_drafts(struct journal *new, struct buffer *batch)
+{
+    struct disk *disk = new->disk;
+    for (unsigned which = 0; which < 2; which++) {
+        disk->remove(disk, drafts[which]);
+        int result = create_file(disk, drafts[which], new->store_id);
+        if (result < 0 || (result = new->files[which] = disk->open(disk, drafts[which], DISK_WRITE)) < 0)
+            return result;
+    }
+    return journal_write(new, batch, (struct journal_plan){.complete = true}) ? 0 : -ENOSPC;
+}
+
+static int put_in_place(struct disk *disk, unsigned which)
+{
+    int result = disk->rename(disk, drafts[which], journal_path(which));
+    return result ? result : disk->sync_directory(disk, ".");
+}
+
+bool journal_replace(const struct journal *old, uint64_t store_id, struct buffer *batch, struct error *err)
+{
+    /* The first file has it all, and outranks what the second still holds if the power fails between the two. */
+    struct journal new = {
+        .disk = old->disk,
+        .files = {-1, -1},
+        .sizes = {JOURNAL_FIRST_SIZE, JOURNAL_FIRST_SIZE},
+        .store_id = store_id,
+        .generation = (old->generation | 1) + 1,
+        .sequence = old->sequence + 1,
+        .position = JOURNAL_BLOCK,
+    };
+    int result = write_drafts(&new, batch);
+    journal_close(&new);
+    for (unsigned which = 0; which < 2 && result == 0; which++)
+        result = keep_old_file(old, which);
+    for (unsigned which = 0; which < 2 && result == 0; which++)
+        result = put_in_place(old->disk, which);
+    return result == 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot write a new journal: %s", strerror(-result));
 }

@@ -30,6 +30,7 @@ struct journal {
     bool complete;
     bool cramped; /* The files cannot grow, and writes are using up their reserve. */
     bool was_torn;
+    bool is_surveyed; /* What the disk will not give counts as damaged. */
 };
 
 /* Zeros written ahead: syncs there are quick, and settlements and deletions still fit when the disk is full. */
@@ -42,6 +43,8 @@ struct journal_plan {
 
 typedef bool journal_visitor(void *context, struct bytes records, struct error *err);
 
+/* Fails if a file is of another version of the format. */
+bool journal_check_format(struct disk *disk, struct error *err);
 /* Gives `visit` the records of every batch that still counts. Makes a journal if there is none and `may_create`. */
 bool journal_open(struct journal *journal, struct disk *disk, bool may_create, journal_visitor *visit, void *context,
                   struct error *err);
@@ -53,3 +56,16 @@ bool journal_write(struct journal *journal, struct buffer *batch, struct journal
 /* The bytes that can be written without growing a file: in this generation, and in the next. */
 uint64_t journal_room(const struct journal *journal);
 uint64_t journal_next_room(const struct journal *journal);
+
+struct journal_survey {
+    journal_visitor *visit;
+    void (*rescue)(void *context, struct bytes records); /* Gets those of a batch whose checksum is wrong. */
+    void (*note)(void *context, const char *damage);
+    void *context;
+    bool is_broken; /* The answer: batches that were synced may be lost. */
+};
+
+/* As journal_open(), but it changes nothing and goes on past damage. The store id is zero if no file tells it. */
+bool journal_survey(struct journal *journal, struct disk *disk, struct journal_survey *survey, struct error *err);
+/* Puts a journal of one batch in the place of one that was surveyed, and keeps a copy of that. */
+bool journal_replace(const struct journal *old, uint64_t store_id, struct buffer *batch, struct error *err);

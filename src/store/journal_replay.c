@@ -8,30 +8,37 @@ enum { SCAN_SIZE = 1024 * 1024 };
 
 static size_t read_at(const struct journal *journal, uint64_t generation, uint8_t *out, size_t size, uint64_t position)
 {
-    ssize_t got = journal->disk->read(journal->disk, journal->files[generation & 1], out, size, position);
+    int file = journal->files[generation & 1];
+    ssize_t got = file < 0 ? 0 : journal->disk->read(journal->disk, file, out, size, position);
+    if (got < 0 && journal->is_surveyed)
+        return 0;
     disk_require(got, "read", journal_path(generation));
     return (size_t)got;
 }
 
-static bool read_header(const struct journal *journal, uint64_t generation, uint64_t position,
-                        struct batch_header *header)
+bool journal_read_header(const struct journal *journal, uint64_t generation, uint64_t position,
+                         struct batch_header *header)
 {
     uint8_t bytes[JOURNAL_BATCH_HEADER_SIZE] = {0};
     read_at(journal, generation, bytes, sizeof bytes, position);
     return batch_header_decode(header, bytes) && header->store_id == journal->store_id;
 }
 
+bool journal_read_records(const struct journal *journal, uint64_t position, const struct batch_header *header,
+                          struct buffer *records)
+{
+    records->size = 0;
+    uint8_t *out = buffer_reserve(records, header->size);
+    records->size = read_at(journal, header->generation, out, header->size, position + JOURNAL_BATCH_HEADER_SIZE);
+    return records->size == header->size && bytes_crc32(0, buffer_bytes(records)) == header->crc;
+}
+
 /* Reads the batch that `at` expects next, and moves past it. */
 static bool read_batch(struct journal *at, struct buffer *records)
 {
     struct batch_header header;
-    if (!read_header(at, at->generation, at->position, &header) || header.generation != at->generation ||
-        header.sequence != at->sequence)
-        return false;
-    records->size = 0;
-    uint8_t *out = buffer_reserve(records, header.size);
-    records->size = read_at(at, at->generation, out, header.size, at->position + JOURNAL_BATCH_HEADER_SIZE);
-    if (records->size != header.size || bytes_crc32(0, buffer_bytes(records)) != header.crc)
+    if (!journal_read_header(at, at->generation, at->position, &header) || header.generation != at->generation ||
+        header.sequence != at->sequence || !journal_read_records(at, at->position, &header, records))
         return false;
     at->position += batch_extent(header.size);
     at->sequence++;
@@ -39,14 +46,13 @@ static bool read_batch(struct journal *at, struct buffer *records)
     return true;
 }
 
-/* Places the journal at the start of the latest generation that needs no earlier one. The very first needs none. */
-static void find_start(struct journal *journal, struct buffer *records)
+void journal_find_start(struct journal *journal, struct buffer *records)
 {
     journal->generation = journal->sequence = 0;
     journal->position = JOURNAL_BLOCK;
     for (unsigned which = 0; which < 2; which++) {
         struct batch_header first;
-        if (!read_header(journal, which, JOURNAL_BLOCK, &first) || first.generation <= journal->generation)
+        if (!journal_read_header(journal, which, JOURNAL_BLOCK, &first) || first.generation <= journal->generation)
             continue;
         struct journal at = *journal;
         at.generation = first.generation;
@@ -62,8 +68,7 @@ static void find_start(struct journal *journal, struct buffer *records)
     journal->complete = true;
 }
 
-/* Reads the next batch, which may be the first of the next generation. */
-static bool read_next(struct journal *journal, struct buffer *records)
+bool journal_read_next(struct journal *journal, struct buffer *records)
 {
     if (read_batch(journal, records))
         return true;
@@ -97,7 +102,7 @@ static bool has_later_batch(const struct journal *journal, uint64_t generation, 
 static bool check_for_damage(const struct journal *journal, uint64_t generation, uint64_t position, struct error *err)
 {
     struct batch_header header;
-    bool untouched = generation > journal->generation && read_header(journal, generation, position, &header) &&
+    bool untouched = generation > journal->generation && journal_read_header(journal, generation, position, &header) &&
                      header.generation < journal->generation;
     if (untouched || !has_later_batch(journal, generation, position))
         return true;
@@ -106,15 +111,22 @@ static bool check_for_damage(const struct journal *journal, uint64_t generation,
                      journal_path(generation), position);
 }
 
-static void cut_if_torn(struct journal *journal, uint64_t generation, uint64_t position)
+bool journal_is_torn_at(const struct journal *journal, uint64_t generation, uint64_t position)
 {
     struct batch_header header;
-    bool whole = read_header(journal, generation, position, &header);
+    journal_read_header(journal, generation, position, &header);
     /* Two of three: one flipped bit must not make a confirmed batch look like no batch at all. */
     int signs = (header.store_id == journal->store_id) + (header.generation == generation) +
                 (header.sequence == journal->sequence);
-    if (signs < 2 || header.store_id == 0)
+    return signs >= 2 && header.store_id != 0;
+}
+
+static void cut_if_torn(struct journal *journal, uint64_t generation, uint64_t position)
+{
+    if (!journal_is_torn_at(journal, generation, position))
         return;
+    struct batch_header header;
+    bool whole = journal_read_header(journal, generation, position, &header);
     static const uint8_t zeros[JOURNAL_BATCH_HEADER_SIZE];
     int file = journal->files[generation & 1];
     const char *path = journal_path(generation);
@@ -127,9 +139,9 @@ static void cut_if_torn(struct journal *journal, uint64_t generation, uint64_t p
 bool journal_replay(struct journal *journal, journal_visitor *visit, void *context, struct error *err)
 {
     struct buffer records = {0};
-    find_start(journal, &records);
+    journal_find_start(journal, &records);
     bool ok = true;
-    while (ok && read_next(journal, &records))
+    while (ok && journal_read_next(journal, &records))
         ok = visit(context, buffer_bytes(&records), err);
     buffer_free(&records);
 

@@ -1,3 +1,4 @@
+#include "base/logger.h"
 #include "store/internal.h"
 
 /* What an entry in the tail costs in memory beyond its bytes. */
@@ -54,6 +55,8 @@ void log_offer_snapshot(struct log *log, struct buffer snapshot)
 
 void log_adopt(struct log *log, struct log_owner *owner)
 {
+    if (log->store->survey)
+        return;
     log->owner = owner;
     log_offer_snapshot(log, log->kept_snapshot);
     if (log->tail.count || log->segments.count)
@@ -255,6 +258,26 @@ void log_put_segment(struct log *log, const struct segment *segment)
     }
     log_pop_tail_through(log, segment->last_index);
     log->last_index = MAX(log->last_index, segment->last_index);
+}
+
+void log_note_fault(struct log *log, struct segment *segment, const struct error *fault)
+{
+    bool is_damage = segment_fault_is_damage(fault);
+    logger_error("%s%s", fault->text, is_damage ? STORE_DAMAGE_HINT : "");
+    segment->damaged = true;
+    log->has_damage |= is_damage;
+    if (is_damage && log->owner)
+        log->owner->ops->damaged(log->owner);
+}
+
+bool log_has_damage(const struct log *log)
+{
+    return log->has_damage;
+}
+
+uint64_t log_id(const struct log *log)
+{
+    return log->id;
 }
 
 void log_raise_durable(struct log *log, uint64_t index)

@@ -23,6 +23,8 @@ struct log_owner_ops {
     struct range (*next_live)(struct log_owner *owner, uint64_t from);
     /* The first entry that another member still needs, or UINT64_MAX. Only so much is kept for that. */
     uint64_t (*first_needed)(struct log_owner *owner);
+    /* A segment has been found damaged. The reader that found it is woken afterwards. */
+    void (*damaged)(struct log_owner *owner);
 };
 
 struct log_vote {
@@ -63,6 +65,12 @@ uint64_t log_commit_hint(const struct log *log);
 /* For a log with no snapshot: its first entry goes without saying, and is never stored. */
 void log_skip_first(struct log *log);
 
+/* Has it take a snapshot, at once or when it goes quiet. With both in the journal, either can make up for the other. */
+void log_back_up(struct log *log, bool at_once);
+
+/* Whether a segment has been found damaged or missing since the start. */
+bool log_has_damage(const struct log *log);
+uint64_t log_id(const struct log *log);
 uint64_t log_last_index(const struct log *log);
 uint64_t log_durable_index(const struct log *log);
 struct log_vote log_vote(const struct log *log);

@@ -1,6 +1,5 @@
 #include "store/log_reader.h"
 
-#include "base/logger.h"
 #include "store/internal.h"
 #include "store/warm_file.h"
 
@@ -94,21 +93,18 @@ static void read_segment(struct disk_job *job, struct disk *disk)
 static void take_result(struct log_reader *reader, struct read_job *read)
 {
     reader->job = NULL;
-    loop_defer(read->store->loop, reader->wake);
+    size_t place;
+    struct segment *segment;
+    /* A segment that was dropped while the read waited its turn is no fault. */
     if (read->fault.code == 0) {
         hold_run(reader, read->block, read->run, read->target);
         reader->segment_number = read->segment.number;
         reader->position = read->position;
-        return;
+    } else if ((segment = log_find_segment(reader->log, read->segment.number, &place))) {
+        log_note_fault(reader->log, segment, &read->fault);
+        reader->fault = error_copy(&read->fault);
     }
-    /* A segment that was dropped while the read waited its turn is no fault. */
-    size_t place;
-    struct segment *segment = log_find_segment(reader->log, read->segment.number, &place);
-    if (!segment)
-        return;
-    segment->damaged = true;
-    logger_error("%s", read->fault.text);
-    reader->fault = error_copy(&read->fault);
+    loop_defer(read->store->loop, reader->wake);
 }
 
 static void segment_was_read(struct disk_job *job)

@@ -160,16 +160,61 @@ static bool replay_record(struct log *log, enum record_kind kind, struct scanner
     return scanner_done(body);
 }
 
+struct stored_record {
+    uint8_t kind;
+    uint64_t log_id;
+    struct scanner body;
+};
+
+static struct stored_record scan_record(struct scanner *in)
+{
+    struct stored_record record;
+    record.kind = scan_u8(in);
+    record.log_id = scan_u64(in);
+    record.body = scanner_of(scan_long(in));
+    return record;
+}
+
 bool records_replay(void *store, struct bytes records, struct error *err)
 {
     for (struct scanner in = scanner_of(records); in.rest.size;) {
-        uint8_t kind = scan_u8(&in);
-        uint64_t id = scan_u64(&in);
-        struct scanner body = scanner_of(scan_long(&in));
-        if (in.failed || !replay_record(log_find(store, id, true), kind, &body))
+        struct stored_record record = scan_record(&in);
+        if (in.failed || !replay_record(log_find(store, record.log_id, true), record.kind, &record.body))
             return error_set(err, REPLY_INTERNAL_ERROR,
                              "the journal holds a record of kind %u for log %" PRIu64 " that this broker cannot read",
-                             kind, id);
+                             record.kind, record.log_id);
     }
     return true;
+}
+
+static bool is_damaged_in_entries(struct bytes records)
+{
+    bool found = false;
+    struct scanner in = scanner_of(records);
+    while (in.rest.size) {
+        struct stored_record record = scan_record(&in);
+        found |= record.kind == RECORD_ENTRY && !entry_is_intact(record.body.rest);
+    }
+    return found && !in.failed;
+}
+
+/* Only entries have checksums of their own. Which log each is for is believed if the damage has been found elsewhere.
+ */
+void records_rescue(void *store, struct bytes records)
+{
+    if (!is_damaged_in_entries(records))
+        return;
+    for (struct scanner in = scanner_of(records); in.rest.size;) {
+        struct stored_record record = scan_record(&in);
+        if (record.kind != RECORD_ENTRY || record.body.rest.size < ENTRY_HEADER_SIZE)
+            continue;
+        struct log *log = log_find(store, record.log_id, true);
+        struct entry entry = entry_parse(record.body.rest, NULL);
+        if (!entry_is_intact(record.body.rest))
+            survey_note(store, log->id,
+                        "the journal's damage is in an entry whose header tells of %" PRIu32 " message(s)",
+                        entry.count);
+        else if (entry.index > log->last_index)
+            replay_entry(log, &record.body);
+    }
 }

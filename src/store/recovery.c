@@ -1,7 +1,9 @@
 /* Start-up: rebuilds the logs from the journal and from the ends of their last segments, and clears away files that
  * nothing refers to. It blocks, and reads no full segment. */
+#include <errno.h>
 #include <inttypes.h>
 
+#include "store/file_header.h"
 #include "store/internal.h"
 
 /* Takes in the entries that were synced to the segment after the journal last told its size. */
@@ -65,13 +67,26 @@ static void recover_log(struct log *log)
 
 static void note_file(void *context, const char *name)
 {
+    struct segment_files *files = context;
     struct segment segment;
-    if (segment_parse_name(name, &segment))
-        *(struct segment *)ring_push(context) = segment;
+    if (!segment_parse_name(name, &segment))
+        return;
+    /* A segment and its index are neighbours in a listing. */
+    const struct segment *last = ring_last(&files->list);
+    if (!last || last->number != segment.number || last->log_id != segment.log_id)
+        *(struct segment *)ring_push(&files->list) = segment;
+    if (strstr(name, ".seg"))
+        ranges_add(&files->present, (struct range){segment.number, segment.number + 1});
 }
 
-/* Leaves in `files` those that no log refers to. A segment's number is unique in the store. */
-static void keep_orphans(struct store *store, struct ring *files)
+void segment_files_free(struct segment_files *files)
+{
+    ring_free(&files->list);
+    ranges_free(&files->present);
+}
+
+/* A segment's number is unique in the store. */
+void recovery_keep_orphans(struct store *store, struct segment_files *files)
 {
     struct ranges used = RANGES_EMPTY;
     HASH_EACH (log, &store->logs, struct log, by_id) {
@@ -81,44 +96,67 @@ static void keep_orphans(struct store *store, struct ring *files)
         }
     }
     uint32_t kept = 0;
-    for (size_t i = 0; i < files->count; i++) {
-        struct segment file = *(struct segment *)ring_at(files, i);
+    for (size_t i = 0; i < files->list.count; i++) {
+        struct segment file = *(struct segment *)ring_at(&files->list, i);
         store->next_segment_number = MAX(store->next_segment_number, file.number + 1);
         file.damaged = store->suspect;
         if (ranges_next_absent(&used, file.number) == file.number)
-            *(struct segment *)ring_at(files, kept++) = file;
+            *(struct segment *)ring_at(&files->list, kept++) = file;
     }
-    files->count = kept;
+    files->list.count = kept;
     ranges_free(&used);
 }
 
-static bool list_files(struct disk *disk, struct ring *files, struct error *err)
+static bool check_directory(int result, struct error *err)
 {
-    int result = disk->make_directory(disk, SEGMENT_DIRECTORY);
-    if (result == 0)
-        result = disk->make_directory(disk, DISK_DAMAGED_DIRECTORY);
-    if (result == 0)
-        result = disk->list(disk, SEGMENT_DIRECTORY, note_file, files);
     return result == 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot use the data directory: %s", strerror(-result));
+}
+
+bool recovery_make_directories(struct disk *disk, struct error *err)
+{
+    return check_directory(disk->make_directory(disk, SEGMENT_DIRECTORY), err) &&
+           check_directory(disk->make_directory(disk, DISK_DAMAGED_DIRECTORY), err);
+}
+
+bool recovery_list_files(struct disk *disk, struct segment_files *files, struct error *err)
+{
+    int result = disk->list(disk, SEGMENT_DIRECTORY, note_file, files);
+    return result == -ENOENT || check_directory(result, err);
+}
+
+static void note_missing_segments(struct log *log, const struct ranges *present)
+{
+    for (size_t i = 0; i < log->segments.count; i++) {
+        struct segment *segment = ring_at(&log->segments, i);
+        if (ranges_next_absent(present, segment->number) != segment->number)
+            continue;
+        struct error fault;
+        error_format(&fault, REPLY_NOT_FOUND, "%s is missing", segment_path(segment).text);
+        log_note_fault(log, segment, &fault);
+    }
 }
 
 bool recovery_run(struct store *store, struct error *err)
 {
-    struct ring files = RING_OF(struct segment);
+    struct disk *disk = store->disk;
+    struct segment_files files = SEGMENT_FILES_EMPTY;
     /* Segments without a journal mean that it was lost. A new one would make them all look unused. */
-    bool ok = list_files(store->disk, &files, err) &&
-              journal_open(&store->journal, store->disk, files.count == 0, records_replay, store, err);
+    bool ok = journal_check_format(disk, err) && recovery_make_directories(disk, err) &&
+              recovery_list_files(disk, &files, err) &&
+              journal_open(&store->journal, disk, files.list.count == 0, records_replay, store, err);
     if (ok) {
         store->suspect = store->journal.was_torn;
-        HASH_EACH (log, &store->logs, struct log, by_id)
+        HASH_EACH (log, &store->logs, struct log, by_id) {
             recover_log(log);
-        keep_orphans(store, &files);
-        for (size_t i = 0; i < files.count; i++)
-            store_doom(store, ring_at(&files, i));
+            note_missing_segments(log, &files.present);
+        }
+        recovery_keep_orphans(store, &files);
+        for (size_t i = 0; i < files.list.count; i++)
+            store_doom(store, ring_at(&files.list, i));
         if (!store->journal.complete)
             checkpoint_begin(store);
     }
-    ring_free(&files);
+    segment_files_free(&files);
     return ok;
 }
 
@@ -141,8 +179,10 @@ static bool replay_entry(struct replay *replay, const struct entry *entry, struc
 static bool replay_segment(struct replay *replay, struct segment *segment, struct error *err)
 {
     struct segment_reader reader;
+    /* A search might write the index again, which a survey must not. */
+    uint64_t position = replay->log->store->survey ? FILE_HEADER_SIZE : 0;
     bool ok = segment_reader_open(&reader, replay->log->store->disk, segment, err) &&
-              segment_reader_seek(&reader, (struct entry_target){TARGET_INDEX, replay->next_index}, 0, err);
+              segment_reader_seek(&reader, (struct entry_target){TARGET_INDEX, replay->next_index}, position, err);
     for (struct entry entry; ok && segment_reader_next(&reader, &entry, err);)
         ok = replay_entry(replay, &entry, err);
     segment_reader_close(&reader);

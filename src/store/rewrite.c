@@ -1,6 +1,5 @@
 /* Copies the few live entries of a mostly settled segment to a new one, so that a stuck message pins little.
  * An edit is the same copy, with the owner deciding what stays of each entry. */
-#include "base/logger.h"
 #include "store/internal.h"
 #include "store/log_edit.h"
 
@@ -63,10 +62,8 @@ static bool swap_segments(struct log *log, struct rewrite *rewrite)
 {
     size_t place;
     struct segment *old = log_find_segment(log, rewrite->old.number, &place);
-    if (old && rewrite->fault.code) {
-        logger_error("%s", rewrite->fault.text);
-        old->damaged = true;
-    }
+    if (old && rewrite->fault.code)
+        log_note_fault(log, old, &rewrite->fault);
     if (old && !rewrite->refusal.code)
         rewrite->refusal = rewrite->fault;
     if (old && !rewrite->written && !rewrite->refusal.code)

@@ -130,11 +130,17 @@ bool segment_reader_open(struct segment_reader *reader, struct disk *disk, const
         (struct segment_reader){.disk = disk, .segment = *segment, .position = FILE_HEADER_SIZE, .run_size = RUN_SIZE};
     reader->file = disk->open(disk, path.text, DISK_READ);
     if (reader->file < 0)
-        return error_set(err, REPLY_INTERNAL_ERROR, "cannot open %s: %s", path.text, strerror(-reader->file));
+        return error_set(err, reader->file == -ENOENT ? REPLY_NOT_FOUND : REPLY_ACCESS_REFUSED, "cannot open %s: %s",
+                         path.text, strerror(-reader->file));
     uint64_t log_id;
     if (!file_header_read(disk, reader->file, path.text, SEGMENT_MAGIC, &log_id, err))
         return false;
-    return log_id == segment->log_id || error_set(err, REPLY_INTERNAL_ERROR, "%s belongs to another log", path.text);
+    return log_id == segment->log_id || error_set(err, REPLY_NOT_FOUND, "%s belongs to another log", path.text);
+}
+
+bool segment_fault_is_damage(const struct error *fault)
+{
+    return fault->code != REPLY_ACCESS_REFUSED && fault->code != REPLY_NOT_IMPLEMENTED;
 }
 
 void segment_reader_close(struct segment_reader *reader)

@@ -69,6 +69,8 @@ struct segment_reader {
 
 bool segment_reader_open(struct segment_reader *reader, struct disk *disk, const struct segment *segment,
                          struct error *err);
+/* It is not if the file is of another format, or cannot be opened for want of a permission or a descriptor. */
+bool segment_fault_is_damage(const struct error *fault);
 void segment_reader_close(struct segment_reader *reader);
 /* Leaves `run` at the first entry that reaches `target`, or empty at the end. A `position` other than zero is the
  * start of an entry that is not past it. */

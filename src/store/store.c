@@ -36,7 +36,7 @@ static void work(struct task *task)
         list_move_all(&store->loop->soon, &store->waiters);
 }
 
-struct store *store_open(struct loop *loop, struct disk *disk, struct store_limits limits, struct error *err)
+struct store *store_create(struct loop *loop, struct disk *disk, struct store_limits limits)
 {
     struct store *store = xmalloc(sizeof *store);
     *store =
@@ -46,21 +46,38 @@ struct store *store_open(struct loop *loop, struct disk *disk, struct store_limi
     commit_init(store);
     flush_init(store);
     tidy_init(store);
+    return store;
+}
+
+bool store_check_format(struct disk *disk, struct error *err)
+{
+    return journal_check_format(disk, err);
+}
+
+struct store *store_open(struct loop *loop, struct disk *disk, struct store_limits limits, struct error *err)
+{
+    struct store *store = store_create(loop, disk, limits);
     if (recovery_run(store, err))
         return store;
     store_close(store);
     return NULL;
 }
 
-void store_delete_unopened(struct store *store)
+void store_delete_unopened(struct store *store, bool keeps_files)
 {
     HASH_EACH (log, &store->logs, struct log, by_id) {
-        if (log->opened)
+        if (log->opened || store->survey)
             continue;
         for (size_t i = 0; i < log->segments.count; i++)
-            ((struct segment *)ring_at(&log->segments, i))->damaged |= store->suspect;
+            ((struct segment *)ring_at(&log->segments, i))->damaged |= keeps_files || store->suspect;
         log_delete(log);
     }
+}
+
+void store_wind_down(struct store *store)
+{
+    store->records_urgent = true;
+    store_schedule(store);
 }
 
 bool store_idle(const struct store *store)
@@ -71,6 +88,8 @@ bool store_idle(const struct store *store)
 
 void store_close(struct store *store)
 {
+    if (store->survey)
+        survey_close(store);
     HASH_EACH (log, &store->logs, struct log, by_id)
         log_free(log);
     task_cancel(&store->work);
@@ -133,7 +152,10 @@ void store_schedule(struct store *store)
 void store_submit(struct store *store, enum disk_lane lane, struct disk_job *job)
 {
     store->jobs++;
-    store->disk->submit(store->disk, lane, job);
+    if (store->survey)
+        list_add(&store->survey->jobs, &job->link);
+    else
+        store->disk->submit(store->disk, lane, job);
 }
 
 void store_job_ended(struct store *store)

@@ -19,10 +19,17 @@ struct store_limits {
 #define STORE_DEFAULT_LIMITS                                                                                           \
     ((struct store_limits){.journal_size = 64 * MIB, .tail_budget = 8 * MIB, .busy_size = 24 * KIB})
 
+/* Ends the text of an error that damage has caused. */
+#define STORE_DAMAGE_HINT "; see leveret --check-data"
+
+/* Fails if the files are of another version of the format. It changes nothing, and store_open() asks it first. */
+bool store_check_format(struct disk *disk, struct error *err);
 /* Blocks while it reads the journal. Returns NULL and fills `err` on failure. */
 struct store *store_open(struct loop *loop, struct disk *disk, struct store_limits limits, struct error *err);
 /* Call once every owner has opened its log. Deletes the other logs, whose owners' deletion a crash interrupted. */
-void store_delete_unopened(struct store *store);
+void store_delete_unopened(struct store *store, bool keeps_files);
+/* Writes one more batch before a stop, so that damage to those before it cannot pass for an unfinished write. */
+void store_wind_down(struct store *store);
 /* Whether all that can be written has been, and no disk thread is at work. */
 bool store_idle(const struct store *store);
 /* Frees the store and its logs, and writes nothing. No disk job may be outstanding. */

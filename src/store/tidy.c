@@ -33,15 +33,25 @@ void tidy_note_churn(struct log *log, uint64_t size)
         tidy_want_snapshot(log);
 }
 
-void log_release(struct log *log, uint64_t size)
+static void tidy_when_quiet(struct log *log)
 {
     struct store *store = log->store;
-    tidy_note_churn(log, size);
-    if (log->segments.count == 0 && log->flush_index == 0)
-        return;
     list_add(&store->untidy, &log->in_untidy);
     if (!timer_is_set(&store->tidy_timer))
         timer_set(store->loop, &store->tidy_timer, TIDY_DELAY);
+}
+
+void log_release(struct log *log, uint64_t size)
+{
+    tidy_note_churn(log, size);
+    if (log->segments.count || log->flush_index)
+        tidy_when_quiet(log);
+}
+
+void log_back_up(struct log *log, bool at_once)
+{
+    if (log->last_index > log->snapshot_index)
+        (at_once ? tidy_want_snapshot : tidy_when_quiet)(log);
 }
 
 static void tidy_quiet_logs(struct timer *timer)

@@ -1,6 +1,7 @@
 /* What a cluster promises, each case on its own. Times are those of the simulated clock. */
 #include "broker/cluster_admin.h"
 #include "broker/reply_queue.h"
+#include "server/data_check.h"
 #include "simulation/history.h"
 #include "support/traffic.h"
 
@@ -175,19 +176,115 @@ Test(failover, when_all_members_are_damaged_only_one_gives_up_its_log)
         cr_assert_eq(placement_of(history_queue(&hosts[0], subject)).generation, 1);
 }
 
+static bool is_rebuilt(struct host *host, enum subject subject)
+{
+    const struct declared_queue *queue = history_queue(host, subject);
+    return is_settled_on(host, subject, 3) && placement_of(queue).generation > 0 && queue->local->replica;
+}
+
+/* All is read from the host's own copies. */
+static void verify_rebuilt(struct host *host)
+{
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
+        AWAIT(5000, is_rebuilt(host, subject));
+        remote_hand_over(host->node.broker, history_queue(host, subject), id_of(host));
+        AWAIT(1000, history_queue(host, subject)->leader == id_of(host));
+    }
+    history_verify(&history, host);
+    cr_assert(sim_disk_count(host->node.disk, "damaged/*.seg") > 0);
+}
+
 Test(failover, a_member_with_a_damaged_log_is_rebuilt)
 {
     publish_both(&hosts[1], 100, 3000);
     world_run(world, 500);
     crash_with_damage(&hosts[2]);
     host_start(&hosts[2]);
-    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
-        AWAIT(5000, is_settled_on(&hosts[2], subject, 3) && history_queue(&hosts[2], subject)->local->replica);
-        remote_hand_over(hosts[2].node.broker, history_queue(&hosts[2], subject), id_of(&hosts[2]));
-        AWAIT(1000, history_queue(&hosts[2], subject)->leader == id_of(&hosts[2]));
+    verify_rebuilt(&hosts[2]);
+}
+
+/* Leaves a snapshot after the last message, so that only a reader meets the first segments. */
+static void fill_and_flip_bits(struct host *host)
+{
+    for (unsigned i = 0; i < 5; i++) {
+        publish_both(&hosts[1], 20, 3000);
+        world_run(world, 100);
     }
-    history_verify(&history, &hosts[2]);
-    cr_assert(sim_disk_count(hosts[2].node.disk, "damaged/*.seg") > 0);
+    world_run(world, 5000);
+    sim_disk_flip_bit(host->node.disk, sim_disk_find(host->node.disk, "segments/1-*.seg", 2).text, 5000);
+    sim_disk_flip_bit(host->node.disk, sim_disk_find(host->node.disk, "segments/2-*.seg", 2).text, 5000);
+    world->observe = NULL;
+}
+
+Test(failover, a_leader_that_reads_a_damaged_segment_hands_over_unnoticed_and_is_rebuilt)
+{
+    fill_and_flip_bits(&hosts[0]);
+    history_attach(&history, &hosts[0], SUBJECT_QUEUE, 1000);
+    history_attach(&history, &hosts[1], SUBJECT_STREAM, 1000);
+    AWAIT(1000, witness_has_all(&history.witness, SUBJECT_QUEUE) && witness_has_all(&history.witness, SUBJECT_STREAM));
+    verify_rebuilt(&hosts[0]);
+}
+
+Test(failover, a_damaged_member_stays_while_the_others_are_no_majority)
+{
+    fill_and_flip_bits(&hosts[0]);
+    history_crash(&history, &hosts[2], SIM_KILL);
+    world_run(world, 1000);
+    struct sink sink;
+    struct error err;
+    sink_init(&sink, 1000);
+    struct bytes from_first = TABLE(ENTRY("x-stream-offset", field_string("first")));
+    cr_assert(queue_attach(history_queue(&hosts[0], SUBJECT_STREAM)->handle, &sink.consumer, from_first, &err));
+    queue_resume(&sink.consumer);
+    world_run(world, 5000);
+    cr_assert(sink.dropped && strstr(sink.cause.text, "is damaged at offset"));
+    cr_assert_eq(placement_of(history_queue(&hosts[0], SUBJECT_STREAM)).generation, 0);
+    ring_free(&sink.received);
+    host_start(&hosts[2]);
+    AWAIT(5000, is_rebuilt(&hosts[0], SUBJECT_STREAM));
+}
+
+static void salvage(struct host *host)
+{
+    struct data_check check = {.salvages = true};
+    struct error err;
+    cr_assert(data_check_run(&check, &host->node.disk->disk, &err), "%s", err.text);
+    cr_assert(check.found_damage);
+    buffer_free(&check.report);
+}
+
+Test(failover, a_salvage_leaves_damaged_members_to_be_rebuilt)
+{
+    fill_and_flip_bits(&hosts[2]);
+    uint64_t id = id_of(&hosts[2]);
+    history_crash(&history, &hosts[2], SIM_KILL);
+    salvage(&hosts[2]);
+    host_start(&hosts[2]);
+    cr_assert_eq(id_of(&hosts[2]), id);
+    verify_rebuilt(&hosts[2]);
+}
+
+Test(failover, a_node_whose_journal_is_salvaged_rejoins_as_a_new_one_with_its_classic_queues)
+{
+    struct sender sender;
+    struct queue *classic = declare(&hosts[2], queue_spec_of("classic", QUEUE_CLASSIC, BYTES("")))->handle;
+    sender_open(&sender, &hosts[2].node);
+    for (uint64_t number = 0; number < 3; number++) {
+        sender_publish(&sender, classic, (struct numbered){.number = number, .size = number ? 100 : 30000});
+        AWAIT(100, sender.confirmed > number);
+    }
+    sender_close(&sender);
+    fill_and_flip_bits(&hosts[2]);
+    uint64_t id = id_of(&hosts[2]);
+    const char *journal = node_checkpoints(&hosts[2].node) % 2 ? "journal.1" : "journal.0";
+    history_crash(&history, &hosts[2], SIM_KILL);
+    sim_disk_flip_bit(hosts[2].node.disk, journal, 3 * SIM_BLOCK + 45);
+    salvage(&hosts[2]);
+    host_start(&hosts[2]);
+    cr_assert_neq(id_of(&hosts[2]), id);
+    AWAIT(5000, host_is_ready(&hosts[2]));
+    verify_rebuilt(&hosts[2]);
+    cr_assert_str_eq(traffic_peek(&hosts[2].node, "classic"), "0-2*");
 }
 
 Test(failover, all_nodes_restart_in_turn_and_the_first_serves_alone)

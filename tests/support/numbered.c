@@ -32,9 +32,15 @@ struct message *numbered_create(struct numbered numbered)
     properties_set(&properties, PROPERTY_DELIVERY_MODE, (struct bytes){&mode, 1});
     if (numbered.priority)
         properties_set(&properties, PROPERTY_PRIORITY, (struct bytes){&numbered.priority, 1});
+    struct buffer headers = {0};
+    if (numbered.key) {
+        table_add_string(&headers, BYTES("key"), (struct bytes){&numbered.key, 1});
+        properties_set(&properties, PROPERTY_HEADERS, buffer_bytes(&headers));
+    }
     struct message_parts parts = {.routing_key = ROUTING_KEY, .body.size = numbered.size};
     struct message *message = message_compose(&parts, &properties);
     put_bytes(put_bytes(message_body_space(message), numbered_mark(numbered.number)), filling(numbered));
+    buffer_free(&headers);
     return message;
 }
 
@@ -44,7 +50,7 @@ bool numbered_read(const struct message *message, struct numbered *numbered)
     if (body.size < NUMBERED_SIZE_MIN || body.size > NUMBERED_SIZE_MAX)
         return false;
     *numbered = (struct numbered){load_u64(body.data + NUMBERED_SIZE_MIN - sizeof(uint64_t)), message->body_size,
-                                  message->priority, !(message->flags & MESSAGE_PERSISTENT)};
+                                  message->priority, !(message->flags & MESSAGE_PERSISTENT), 0};
     return bytes_start_with(body, numbered_mark(numbered->number)) &&
            bytes_equal(bytes_skip(body, NUMBERED_SIZE_MIN), filling(*numbered)) &&
            bytes_equal(message_routing_key(message), ROUTING_KEY) && message->exchange_size == 0;

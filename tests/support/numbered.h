@@ -10,6 +10,7 @@ struct numbered {
     uint32_t size; /* Of the body. */
     uint8_t priority;
     bool transient;
+    uint8_t key; /* Unless it is zero, it goes into the header `key`. */
 };
 
 struct message *numbered_create(struct numbered numbered);

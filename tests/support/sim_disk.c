@@ -16,6 +16,7 @@ struct name {
 struct name_change {
     struct sim_path from, to;
     int file;
+    bool from_synced, to_synced; /* Their directories. It is durable once both are. */
 };
 
 static struct sim_disk *sim_of(struct disk *disk)
@@ -74,8 +75,22 @@ static void drop_name(struct ring *names, const char *path)
         ring_remove(names, place, 1);
 }
 
+static void move_children(struct ring *names, const struct name_change *change)
+{
+    size_t size = strlen(change->from.text);
+    for (size_t i = 0; size && change->to.text[0] && i < names->count; i++) {
+        struct sim_path *path = &((struct name *)ring_at(names, i))->path;
+        if (strncmp(path->text, change->from.text, size) != 0 || path->text[size] != '/')
+            continue;
+        char *moved = xformat("%s%s", change->to.text, path->text + size);
+        *path = path_of(moved);
+        free(moved);
+    }
+}
+
 static void apply_change(struct ring *names, const struct name_change *change)
 {
+    move_children(names, change);
     drop_name(names, change->from.text);
     drop_name(names, change->to.text);
     if (change->to.text[0])
@@ -84,7 +99,7 @@ static void apply_change(struct ring *names, const struct name_change *change)
 
 static void change_name(struct sim_disk *sim, const char *from, const char *to, int file)
 {
-    struct name_change change = {path_of(from), path_of(to), file};
+    struct name_change change = {path_of(from), path_of(to), file, !from[0], !to[0]};
     apply_change(&sim->names, &change);
     *(struct name_change *)ring_push(&sim->name_changes) = change;
 }
@@ -156,9 +171,11 @@ void sim_disk_set_fuse(struct sim_disk *disk, unsigned count, enum sim_crash kin
 }
 
 /* Comes before every operation that changes something. */
-static struct sim_disk *burn_fuse(struct disk *disk)
+static struct sim_disk *announce(struct disk *disk, bool is_sync)
 {
     struct sim_disk *sim = sim_of(disk);
+    if (sim->before_change)
+        sim->before_change(sim->context, is_sync);
     if (sim->fuse && --sim->fuse == 0)
         sim->wreck = sim_disk_crash(sim, sim->fuse_kind);
     return sim;
@@ -174,7 +191,7 @@ static void submit_job(struct disk *disk, enum disk_lane lane, struct disk_job *
 
 static int create(struct disk *disk, const char *path)
 {
-    struct sim_disk *sim = burn_fuse(disk);
+    struct sim_disk *sim = announce(disk, false);
     int file = add_file(sim, sim_file_empty());
     change_name(sim, "", path, file);
     if (sim->lane < DISK_LANE_COUNT && fnmatch("*.idx", path, 0) != 0)
@@ -221,7 +238,7 @@ static int write_file(struct disk *disk, int file, struct bytes bytes, uint64_t 
 {
     if (file % 2 != 1)
         return -EBADF;
-    struct sim_disk *sim = burn_fuse(disk);
+    struct sim_disk *sim = announce(disk, false);
     struct sim_file *target = file_at(sim, file / 2);
     uint64_t end = greatest_size(sim, target);
     size_t size = MIN(bytes.size, end - MIN(end, position));
@@ -239,7 +256,7 @@ static void start_sync(struct disk *disk, int file)
 
 static int sync_file(struct disk *disk, int file)
 {
-    sim_file_sync(file_at(burn_fuse(disk), file / 2));
+    sim_file_sync(file_at(announce(disk, true), file / 2));
     return 0;
 }
 
@@ -252,7 +269,7 @@ static int truncate_file(struct disk *disk, int file, uint64_t size)
 {
     if (file % 2 != 1)
         return -EBADF;
-    sim_file_truncate(file_at(burn_fuse(disk), file / 2), size);
+    sim_file_truncate(file_at(announce(disk, false), file / 2), size);
     return 0;
 }
 
@@ -265,10 +282,12 @@ static int make_directory(struct disk *disk, const char *path)
 
 static int sync_directory(struct disk *disk, const char *path)
 {
-    struct sim_disk *sim = burn_fuse(disk);
+    struct sim_disk *sim = announce(disk, true);
     for (size_t i = 0; i < sim->name_changes.count;) {
-        const struct name_change *change = ring_at(&sim->name_changes, i);
-        if (strcmp(parent_of(change->from.text[0] ? change->from.text : change->to.text).text, path) == 0) {
+        struct name_change *change = ring_at(&sim->name_changes, i);
+        change->from_synced |= strcmp(parent_of(change->from.text).text, path) == 0;
+        change->to_synced |= strcmp(parent_of(change->to.text).text, path) == 0;
+        if (change->from_synced && change->to_synced) {
             apply_change(&sim->durable_names, change);
             ring_remove(&sim->name_changes, i, 1);
         } else {
@@ -294,7 +313,7 @@ static int rename_file(struct disk *disk, const char *from, const char *to)
     int file = look_up(&sim_of(disk)->names, from);
     if (file == NO_FILE || !has_parent(&sim_of(disk)->names, to))
         return -ENOENT;
-    change_name(burn_fuse(disk), from, to, file);
+    change_name(announce(disk, false), from, to, file);
     return 0;
 }
 

@@ -35,6 +35,10 @@ struct sim_disk {
     struct list queued[DISK_LANE_COUNT], worked[DISK_LANE_COUNT];
     enum disk_lane lane; /* Of the job at work, or DISK_LANE_COUNT. */
 
+    /* Runs before every write, sync and change of a name, and may call sim_disk_crash(). No crash inherits it. */
+    void (*before_change)(void *context, bool is_sync);
+    void *context;
+
     unsigned fuse;
     enum sim_crash fuse_kind;
     struct sim_disk *wreck; /* What was left when the fuse blew. */

@@ -158,7 +158,7 @@ static void publish(void)
     size_t place = repeats ? roll(run.order_count) : run.order_count++;
     met.duplicates += run.orders[place].confirmed;
     struct message *plain =
-        numbered_create((struct numbered){++run.last_number, 16 + (uint32_t)roll(3000), (uint8_t)roll(9), false});
+        numbered_create((struct numbered){++run.last_number, 16 + (uint32_t)roll(3000), (uint8_t)roll(9), false, 0});
     struct message *message =
         message_with_headers(plain, TABLE(ENTRY("order", field_long((int64_t)place)),
                                           ENTRY("key", field_int((int32_t)(place % GROUP_COUNT)))));
