@@ -147,7 +147,7 @@ void broker_stop(struct broker *broker)
             queue->local->ops->stop(queue->local);
         gateway_close(queue, 0);
     }
-    topology_back_up(&broker->topology, true);
+    log_back_up(broker->topology.replica.log, true);
     store_wind_down(broker->host.store);
 }
 

@@ -165,20 +165,14 @@ static void tell_applied(struct topology *topology, uint64_t node)
     mesh_end(mesh_of(topology));
 }
 
-/* In a cluster the others have it, and a snapshot would drop entries that one of them may yet want. */
-void topology_back_up(struct topology *topology, bool at_once)
-{
-    if (replica_members(&topology->replica)->count == 1)
-        log_back_up(topology->replica.log, at_once);
-}
-
 static void advanced(struct replica *replica)
 {
     struct topology *topology = topology_of(replica);
     if (replica->applied.index == topology->told_index)
         return;
     topology->told_index = replica->applied.index;
-    topology_back_up(topology, false);
+    /* Otherwise one damaged entry would cost all that follow it. */
+    log_back_up(replica->log, false);
     LIST_EACH (peer, &mesh_of(topology)->peers, struct peer, in_mesh)
         tell_applied(topology, peer->node.id);
     mesh_retry_early(mesh_of(topology));

@@ -31,8 +31,6 @@ struct topology {
 
 bool topology_open(struct topology *topology, struct broker *broker, struct error *err);
 void topology_close(struct topology *topology);
-/* As log_back_up(), for a node that stands alone: one damaged entry would otherwise cost all that follow it. */
-void topology_back_up(struct topology *topology, bool at_once);
 /* Copies the command. `request` may be NULL. */
 void topology_submit(struct topology *topology, const struct command *command, struct request *request);
 /* Completes when the commands submitted so far have been applied, or it is clear that they will not be soon. */

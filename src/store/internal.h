@@ -55,7 +55,7 @@ struct log {
     struct list in_dirty, in_batch, in_flush_queue, in_tails, in_checkpoint, in_untidy;
     unsigned cuts; /* How often it has been truncated, so that readers can tell. */
     unsigned jobs; /* A deleted log is freed when its last job ends. */
-    bool persistent, opened, deleted, files_doomed, snapshot_wanted, keeps_snapshots;
+    bool persistent, opened, deleted, files_doomed, snapshot_wanted, keeps_snapshots, backs_up;
     bool recorded;   /* The journal has heard of it. */
     bool has_damage; /* In a segment. */
 };

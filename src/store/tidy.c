@@ -50,8 +50,10 @@ void log_release(struct log *log, uint64_t size)
 
 void log_back_up(struct log *log, bool at_once)
 {
-    if (log->last_index > log->snapshot_index)
-        (at_once ? tidy_want_snapshot : tidy_when_quiet)(log);
+    if (log->last_index == log->snapshot_index)
+        return;
+    log->backs_up = true;
+    (at_once ? tidy_want_snapshot : tidy_when_quiet)(log);
 }
 
 static void tidy_quiet_logs(struct timer *timer)
@@ -128,13 +130,15 @@ static void drop_dead_entries(struct log *log, uint64_t end)
 
 void tidy_log(struct log *log)
 {
+    /* One that is only a back-up leaves the entries, which a member that is down for a moment will want. */
+    bool keeps_entries = log->backs_up && log->segments.count == 0 && !tidy_is_worthwhile(log);
     struct buffer snapshot = {0};
     log->snapshot_index = log->owner->ops->snapshot(log->owner, &snapshot);
     assert(log->snapshot_index <= log->durable_index);
     log_note_snapshot_size(log, snapshot.size);
-    log->snapshot_wanted = false;
+    log->snapshot_wanted = log->backs_up = false;
     log->churn = 0;
-    uint64_t end = droppable_end(log);
+    uint64_t end = keeps_entries ? 0 : droppable_end(log);
     drop_dead_segments(log, end);
     drop_dead_entries(log, end);
     record_snapshot(log, buffer_bytes(&snapshot));
