@@ -168,7 +168,8 @@ static enum log_read read_record(struct backlog *backlog, struct source **source
     if (result == LOG_READ_END && !borrowed) {
         appender_seal(appender);
         result = (*source)->read(*source, offset, record);
-        assert(result != LOG_READ_END);
+        if (result == LOG_READ_END)
+            result = log_reader_refuse((*source)->reader, offset, "is missing");
     }
     if (result == LOG_READ_DAMAGED) {
         free(backlog->fault);

@@ -111,7 +111,8 @@ static enum log_read read_record(struct releaser *releaser, uint64_t offset, str
     if (!releaser->source)
         releaser->source = source_open(releaser->queue->replica->log, &releaser->work);
     enum log_read result = releaser->source->read(releaser->source, offset, record);
-    assert(result != LOG_READ_END);
+    if (result == LOG_READ_END)
+        result = log_reader_refuse(releaser->source->reader, offset, "is missing");
     if (result == LOG_READ_DAMAGED) {
         logger_limited(LOGGER_ERROR, "%s keeps delayed messages that it cannot read: %s",
                        releaser->queue->identity->label, releaser->source->reader->fault->text);

@@ -1,9 +1,5 @@
 #include "queues/source.h"
 
-#include <inttypes.h>
-
-#include "base/logger.h"
-
 struct log_source {
     struct source source;
     struct log_reader reader;
@@ -20,18 +16,6 @@ static void close_source(struct source *base)
     free(source);
 }
 
-/* The entry has passed its checksum, but does not hold what its header says. */
-static enum log_read refuse_record(struct log_source *source)
-{
-    struct error fault;
-    error_format(&fault, REPLY_INTERNAL_ERROR,
-                 "a queue's log is damaged: its message at offset %" PRIu64 " is cut short", source->offsets.first);
-    logger_error("%s", fault.text);
-    log_reader_close(&source->reader);
-    source->reader.fault = error_copy(&fault);
-    return LOG_READ_DAMAGED;
-}
-
 static enum log_read read_source(struct source *base, uint64_t offset, struct record *record)
 {
     struct log_source *source = CONTAINER_OF(base, struct log_source, source);
@@ -46,7 +30,7 @@ static enum log_read read_source(struct source *base, uint64_t offset, struct re
     }
     do {
         if (!record_scan(&source->records, source->head, &record->notes, &record->data))
-            return refuse_record(source);
+            return log_reader_refuse(&source->reader, source->offsets.first, "is cut short");
         record->offset = source->offsets.first++;
     } while (record->offset < offset);
     record->head = source->head;

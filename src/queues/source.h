@@ -17,7 +17,7 @@ struct source {
     /* Finds the first message from `offset` on. */
     enum log_read (*read)(struct source *source, uint64_t offset, struct record *record);
     void (*close)(struct source *source);
-    const struct log_reader *reader; /* It has the fault, after LOG_READ_DAMAGED. */
+    struct log_reader *reader; /* It has the fault, after LOG_READ_DAMAGED. */
 };
 
 /* For a queue's own log. `wake` runs when a read that had to wait can be asked again. */

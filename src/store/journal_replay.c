@@ -28,6 +28,10 @@ bool journal_read_records(const struct journal *journal, uint64_t position, cons
                           struct buffer *records)
 {
     records->size = 0;
+    /* No memory is taken for what the file cannot hold. */
+    uint64_t last = position + JOURNAL_BATCH_HEADER_SIZE + header->size - 1;
+    if (header->size > SCAN_SIZE && read_at(journal, header->generation, &(uint8_t){0}, 1, last) == 0)
+        return false;
     uint8_t *out = buffer_reserve(records, header->size);
     records->size = read_at(journal, header->generation, out, header->size, position + JOURNAL_BATCH_HEADER_SIZE);
     return records->size == header->size && bytes_crc32(0, buffer_bytes(records)) == header->crc;

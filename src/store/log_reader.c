@@ -1,5 +1,6 @@
 #include "store/log_reader.h"
 
+#include "base/logger.h"
 #include "store/internal.h"
 #include "store/warm_file.h"
 
@@ -222,4 +223,15 @@ bool log_reader_locate(const struct log_reader *reader, struct bytes bytes, int 
     *file = reader->file->file;
     *position = reader->file->position + (size_t)(bytes.data - reader->block->data);
     return true;
+}
+
+enum log_read log_reader_refuse(struct log_reader *reader, uint64_t offset, const char *fault)
+{
+    struct error err;
+    error_format(&err, REPLY_INTERNAL_ERROR, "log %ju is damaged: its message at offset %ju %s",
+                 (uintmax_t)reader->log->id, (uintmax_t)offset, fault);
+    logger_error("%s", err.text);
+    log_reader_close(reader);
+    reader->fault = error_copy(&err);
+    return LOG_READ_DAMAGED;
 }

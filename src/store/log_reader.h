@@ -39,6 +39,9 @@ void log_reader_close(struct log_reader *reader);
  * reader needs the memory: see log_reader_holds(). */
 enum log_read log_read(struct log_reader *reader, struct entry_target target, struct entry *entry);
 
+/* For a user that finds the message at `offset` not to be as its checksummed entry says. Returns LOG_READ_DAMAGED. */
+enum log_read log_reader_refuse(struct log_reader *reader, uint64_t offset, const char *fault);
+
 /* Where bytes of the entry last found lie in an open file, if they were read so lately that they are in the page cache.
  * The file is good only until the loop's next task. */
 bool log_reader_locate(const struct log_reader *reader, struct bytes bytes, int *file, uint64_t *position);

@@ -167,11 +167,16 @@ struct replay {
     void *context;
 };
 
+static bool check_next(const struct replay *replay, uint64_t index, struct error *err)
+{
+    return index == replay->next_index || error_set(err, REPLY_INTERNAL_ERROR, "log %" PRIu64 " lacks entry %" PRIu64,
+                                                    replay->log->id, replay->next_index);
+}
+
 static bool replay_entry(struct replay *replay, const struct entry *entry, struct error *err)
 {
-    if (entry->index != replay->next_index)
-        return error_set(err, REPLY_INTERNAL_ERROR, "log %" PRIu64 " lacks entry %" PRIu64, replay->log->id,
-                         replay->next_index);
+    if (!check_next(replay, entry->index, err))
+        return false;
     replay->next_index++;
     return replay->visit(replay->context, entry, err);
 }
@@ -205,5 +210,5 @@ bool log_replay(struct log *log, log_visitor *visit, void *context, struct error
     for (size_t i = log_tail_after(log, replay.next_index - 1); i < log->tail.count; i++)
         if (!replay_entry(&replay, ring_at(&log->tail, i), err))
             return false;
-    return true;
+    return check_next(&replay, log->last_index + 1, err);
 }

@@ -43,6 +43,9 @@ struct chunk chunk_from(const struct entry *entry, uint64_t offset)
     while (in.rest.size) {
         struct chunk chunk = parse(split ? scan_long(&in) : scan_bytes(&in, body.size));
         chunk.timestamp = entry->timestamp;
+        if (chunk.malformed || chunk.offset < entry->offset || chunk.offset > entry_end_offset(entry) ||
+            chunk.count > entry_end_offset(entry) - chunk.offset)
+            return (struct chunk){.malformed = true};
         if (chunk.offset + chunk.count > offset)
             return chunk;
     }

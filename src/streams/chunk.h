@@ -46,7 +46,8 @@ struct chunk_notes {
 
 /* Of an entry that compaction has split, it gives only the sequences. */
 struct chunk chunk_of(const struct entry *entry);
-/* The entry's first chunk that ends after `offset`. If there is none, one with no messages at the entry's end. */
+/* The entry's first chunk that ends after `offset`. If there is none, one with no messages at the entry's end.
+ * A chunk that does not fit its entry is `malformed`, and has no messages either. */
 struct chunk chunk_from(const struct entry *entry, uint64_t offset);
 
 static inline struct scanner chunk_items(const struct chunk *chunk)

@@ -77,6 +77,8 @@ enum log_read cursor_read(struct cursor *cursor, struct chunk *chunk)
     enum log_read result;
     while ((result = find(cursor, &entry)) == LOG_READ_FOUND) {
         *chunk = chunk_from(&entry, cursor->target.value);
+        if (chunk->malformed)
+            return log_reader_refuse(&cursor->log, cursor->target.value, "is in a chunk that does not fit its entry");
         cursor->target.value = MAX(cursor->target.value, chunk->offset);
         if (chunk->count)
             break;

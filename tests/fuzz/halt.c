@@ -28,6 +28,10 @@ _Noreturn void __wrap_logger_fatal(const char *format, ...)
 
 _Noreturn void __wrap___assert_fail(const char *condition, const char *file, unsigned line, const char *function)
 {
+    /* C-Raft's sources lie right in its src/, and none of ours do. */
+    const char *name = strrchr(file, '/');
+    if (!name || name - file < 3 || strncmp(name - 3, "src", 3) != 0)
+        landing = NULL;
     __wrap_logger_fatal("%s:%u: %s: the assertion %s failed", file, line, function, condition);
 }
 

@@ -1,11 +1,18 @@
 /* Each target on its seeds, and on variants of them that are the same on every run. */
 #include "base/logger.h"
 #include "fuzz/fuzz.h"
+#include "store/journal.h"
 #include "support/campaign.h"
 
 enum { CHANGES_MAX = 4 };
 
 static struct seeded chance;
+
+/* As in the script `run`: no input may make the broker ask for this much at once. */
+const char *__asan_default_options(void)
+{
+    return "max_allocation_size_mb=1024";
+}
 
 static size_t mutate(uint8_t *data, size_t size, size_t capacity)
 {
@@ -69,3 +76,13 @@ SEEDED(journal, 200)
 SEEDED(config, 2000)
 SEEDED(http, 200)
 SEEDED(definitions, 100)
+
+/* Found by libFuzzer: the size of a batch was allocated before it was compared with that of the file. */
+Test(found, a_batch_that_claims_to_be_larger_than_the_journal)
+{
+    enum { UNCHECKED = 1, SIZE_AT = JOURNAL_BLOCK + 24 };
+    struct buffer script = {0};
+    for (int file = 0; file < 2; file++)
+        script_add(&script, UNCHECKED, pack("144", file, SIZE_AT, UINT32_MAX));
+    fuzz_journal.run(literal_keep(&script));
+}

@@ -81,22 +81,37 @@ TEST_ON_EVERY_TYPE(damage, a_flipped_bit_is_reported_by_file_and_offset_and_neve
     assert_contains(sim_disk_find(node.disk, "damaged/*", 0).text, "%s", strchr(path.text, '/'));
 }
 
-TEST_ON_CLASSIC_AND_QUORUM(damage, a_message_that_overruns_its_entry_is_reported_despite_a_right_checksum)
+/* Changes four bytes of the entry that holds that message, and mends its checksum. */
+static void forge(size_t segment, uint64_t number, size_t at, uint32_t value)
 {
     static uint8_t bytes[2 * SIZE];
-    fill_two_queues(type);
-    struct sim_path path = fixture_segment("q", 1);
-    uint64_t entry = entry_holding(path, position_of(path, 4));
+    struct sim_path path = fixture_segment("q", segment);
+    uint64_t entry = entry_holding(path, position_of(path, number));
     node_stop(&node);
     struct sim_file *file = sim_disk_file(node.disk, path.text);
     struct bytes forged = {bytes, sim_file_read(file, bytes, sizeof bytes, entry)};
     forged.size = entry_claimed_size(forged);
-    put_u32(bytes + ENTRY_HEADER_SIZE, 2 * SIZE);
+    put_u32(bytes + at, value);
     put_u32(bytes, bytes_crc32(0, bytes_skip(forged, 4)));
     sim_file_write(file, forged, entry);
     node_start(&node);
+}
 
-    assert_contains(read_up_to_damage(4), "its message at offset 4 is cut short");
+TEST_ON_EVERY_TYPE(damage, a_message_that_overruns_its_entry_is_reported_despite_a_right_checksum)
+{
+    enum { CHUNK_DATA_SIZE_AT = 36 };
+    fill_two_queues(type);
+    forge(1, 4, ENTRY_HEADER_SIZE + (type == QUEUE_STREAM ? CHUNK_DATA_SIZE_AT : 0), 2 * SIZE);
+    assert_contains(read_up_to_damage(4), "is damaged: its message at offset 4 is ");
+    expect_others_to_serve();
+}
+
+Test(damage, an_entry_that_claims_offsets_past_the_end_is_reported_despite_a_right_checksum)
+{
+    enum { LOW_OFFSET_AT = 28 };
+    fill_two_queues(QUEUE_CLASSIC);
+    forge(1, 4, LOW_OFFSET_AT, 1000);
+    assert_contains(read_up_to_damage(5), "is damaged: its message at offset 1001 is missing");
     expect_others_to_serve();
 }
 

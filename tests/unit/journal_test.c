@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "store/internal.h"
 #include "support/fixture.h"
 
 NODE_SUITE(journal);
@@ -151,4 +152,17 @@ Test(journal, a_power_cut_anywhere_in_the_first_start_is_harmless)
         node_restart(&node, RESTART_POWER_CUT);
         cr_assert_not_null(fixture_declare("q", QUEUE_CLASSIC));
     }
+}
+
+Test(journal, a_log_that_claims_more_entries_than_it_has_is_damaged)
+{
+    struct log *log = log_find(node.store, fixture_declare("q", QUEUE_QUORUM)->identity->id, false);
+    traffic_fill(&node, "q", (struct range){0, 3}, 1000);
+    log->last_index++;
+    record_truncate(log);
+    log->last_index--;
+    fixture_declare("other", QUEUE_QUORUM);
+    node_crash(&node, SIM_POWER_CUT);
+    assert_contains(start_logged(), "lacks entry");
+    traffic_fill(&node, "other", (struct range){0, 1}, 1000);
 }
