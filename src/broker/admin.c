@@ -1,7 +1,6 @@
 #include "broker/admin.h"
 
 #include "broker/describe.h"
-#include "broker/dismantling.h"
 #include "message/table.h"
 
 bool admin_lacks(const char *kind, struct bytes name, struct error *err)
@@ -52,7 +51,7 @@ bool admin_put_user(struct broker *broker, struct bytes name, struct bytes descr
 
 bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request *request)
 {
-    dismantling_submit(broker, &(struct command){.kind = COMMAND_DELETE_VHOST, .vhost = name}, request);
+    dismantle_vhost(broker, name, request);
     return true;
 }
 

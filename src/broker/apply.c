@@ -90,7 +90,7 @@ static bool delete_queue(struct broker *broker, struct vhost *vhost, const struc
     (void)vhost;
     (void)err;
     struct declared_queue *queue = declared_queue_by_id(broker, command->id);
-    if (queue)
+    if (queue && !((command->flags & FLAG_IF_UNPROTECTED) && vhost_is_protected(queue->vhost)))
         declared_queue_destroy(broker, queue, true);
     return true;
 }

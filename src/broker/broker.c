@@ -1,7 +1,6 @@
 #include "broker/broker.h"
 
 #include "broker/deletion.h"
-#include "broker/dismantling.h"
 #include "broker/parameter.h"
 #include "broker/reply_queue.h"
 #include "broker/waiting_room.h"
@@ -100,7 +99,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     broker->last_client_id >>= 2;
     list_init(&broker->nodes);
     list_init(&broker->deletions);
-    list_init(&broker->dismantlings);
+    dismantlings_init(&broker->dismantlings);
     list_init(&broker->spent_reply_queues);
     cluster_init(&broker->cluster, loop, store, options->node_name, options->cluster_address, options->dialer);
     broker->cluster.settled = members_settled;
@@ -162,7 +161,7 @@ void broker_close(struct broker *broker)
     parameters_free(&broker->parameters);
     meters_close(&broker->meters);
     deletions_free(broker);
-    dismantlings_free(broker);
+    dismantlings_free(&broker->dismantlings);
     topology_close(&broker->topology);
     nodes_free(broker);
     cluster_free(&broker->cluster);

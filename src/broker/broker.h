@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "broker/alarms.h"
+#include "broker/dismantling.h"
 #include "broker/meter.h"
 #include "broker/nodes.h"
 #include "broker/publish.h"
@@ -56,7 +57,8 @@ struct broker {
     bool recovering;           /* Queues are opened only once the topology has been replayed. */
     struct hash_table clients; /* By id. */
     uint64_t last_client_id, last_rank;
-    struct list deletions, dismantlings;
+    struct list deletions;
+    struct dismantlings dismantlings;
     struct list spent_reply_queues;
     struct task destroy_spent;
 };

@@ -23,7 +23,7 @@ enum command_kind {
     COMMAND_DELETE_EXCHANGE,  /* vhost, name, flags */
     COMMAND_DECLARE_QUEUE, /* vhost, name, type, flags, arguments, owner, destination: see placement.h; in a snapshot,
                               id and key: its structure */
-    COMMAND_DELETE_QUEUE,  /* id */
+    COMMAND_DELETE_QUEUE,  /* id, flags */
     COMMAND_BIND,          /* vhost, name of the source, destination, key, arguments; id if it is a queue */
     COMMAND_UNBIND,        /* the same */
     COMMAND_DELETE_VHOST,  /* vhost */
@@ -57,8 +57,9 @@ enum command_flag {
     FLAG_DOWN = 1 << 10,
     FLAG_FORGOTTEN = 1 << 11,
     FLAG_ADD = 1 << 12,
-    FLAG_REMOVE = 1 << 13,   /* With the one before, the member is replaced by a new one on the same node. */
-    FLAG_IMPORTED = 1 << 14, /* One of many that share a request. */
+    FLAG_REMOVE = 1 << 13,         /* With the one before, the member is replaced by a new one on the same node. */
+    FLAG_IMPORTED = 1 << 14,       /* One of many that share a request. */
+    FLAG_IF_UNPROTECTED = 1 << 15, /* The queue stays if its vhost is protected from deletion. */
 };
 
 struct command {

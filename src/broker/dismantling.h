@@ -1,10 +1,25 @@
-/* dismantling.h: deleting a vhost or an exchange. One command would hold up the loop if there were very many queues or
- * bindings, so most of those go first, a few at a time. A failure on the way leaves the rest, to be deleted again. */
+/* dismantling.h: deleting what has so many parts that to do it at once would hold up the loop.
+ * Failure: a vhost whose deletion fails or is cut short keeps the queues that are left, and can be deleted again. An
+ * exchange goes whole or not at all. */
 #pragma once
 
-#include "broker/command.h"
+#include "exchange/exchange.h"
 #include "queues/request.h"
 
-/* As topology_submit(), for COMMAND_DELETE_VHOST and COMMAND_DELETE_EXCHANGE. */
-void dismantling_submit(struct broker *broker, const struct command *command, struct request *request);
-void dismantlings_free(struct broker *broker);
+struct broker;
+
+/* Lives inside the broker. */
+struct dismantlings {
+    struct list vhosts;
+    struct ring exchanges; /* Of struct exchange pointers. */
+    struct task sweep;
+};
+
+void dismantlings_init(struct dismantlings *all);
+void dismantlings_free(struct dismantlings *all);
+
+/* Submits the deletion of most of its queues, a few at a time, and then its own. */
+void dismantle_vhost(struct broker *broker, struct bytes name, struct request *request);
+/* As exchange_destroy(), for one that has left its vhost's table. Its bindings may stay for some turns on
+ * their destinations' lists, where `is_deleted` of their source tells them from real ones. */
+void dismantle_exchange(struct broker *broker, struct exchange *exchange);

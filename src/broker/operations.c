@@ -3,7 +3,6 @@
 #include "broker/broker.h"
 #include "broker/deletion.h"
 #include "broker/describe.h"
-#include "broker/dismantling.h"
 #include "broker/reply_queue.h"
 #include "broker/waiting_room.h"
 #include "message/table.h"
@@ -115,10 +114,8 @@ bool broker_delete_exchange(struct client *client, struct bytes name, bool if_un
                               .flags = if_unused ? FLAG_IF_UNUSED : 0,
                               .vhost = client->vhost->name,
                               .name = name};
-    if (!client_check_access(client, ACCESS_CONFIGURE, DESTINATION_EXCHANGE, name, err))
-        return false;
-    dismantling_submit(client->broker, &command, request);
-    return true;
+    return client_check_access(client, ACCESS_CONFIGURE, DESTINATION_EXCHANGE, name, err) &&
+           submit(client, command, request);
 }
 
 /* ---- Queues ---- */

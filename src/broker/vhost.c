@@ -95,7 +95,7 @@ static void destroy_exchange(struct vhost *vhost, struct exchange *exchange, boo
     if (exchange->waiting_room)
         declared_queue_destroy(vhost->broker, waiting_room_of(exchange), delete);
     meter_free(&vhost->broker->meters, &exchange->meter);
-    exchange_destroy(exchange);
+    dismantle_exchange(vhost->broker, exchange);
 }
 
 void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)

@@ -39,6 +39,7 @@ struct exchange {
     struct destination *waiting_room; /* The owner's: the queue for messages with a delay. NULL if it does not delay. */
     void *index;                      /* The type's own. */
     struct meter *meter;              /* The owner's. */
+    bool is_deleted; /* The owner's: it only waits for its bindings to be freed, and they do not count. */
 };
 
 /* Two specs name the same binding if they differ at most in the order of their arguments. */

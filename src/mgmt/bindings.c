@@ -60,6 +60,12 @@ static bool is_selected(const struct view *view, struct bytes source, struct byt
     return same;
 }
 
+static bool is_binding_selected(const struct view *view, const struct binding *binding)
+{
+    return !binding->source->is_deleted &&
+           is_selected(view, binding->source->spec.name, binding->spec.key, binding->spec.arguments);
+}
+
 /* ---- Rows ---- */
 
 static json_t *definition_of(const struct row_key *key)
@@ -102,7 +108,7 @@ static void offer_all(struct walk *walk, const struct vhost *vhost, struct desti
         listing_offer(walk, ROW_KEY(vhost->name, BYTES(""), kind, name, name));
     LIST_EACH (binding, &destination->bindings, struct binding, in_destination) {
         const struct binding_spec *spec = &binding->spec;
-        if (is_selected(walk->view, binding->source->spec.name, spec->key, spec->arguments))
+        if (is_binding_selected(walk->view, binding))
             listing_offer(walk,
                           ROW_KEY(vhost->name, binding->source->spec.name, kind, name, spec->key, spec->arguments));
     }
@@ -182,7 +188,7 @@ void api_bind(struct api_call *call)
 static const struct binding *find_selected(const struct view *view, const struct destination *destination)
 {
     LIST_EACH (binding, &destination->bindings, struct binding, in_destination)
-        if (is_selected(view, binding->source->spec.name, binding->spec.key, binding->spec.arguments))
+        if (is_binding_selected(view, binding))
             return binding;
     return NULL;
 }

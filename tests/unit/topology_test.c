@@ -275,23 +275,77 @@ Test(topology, changes_after_a_large_snapshot_outlast_checkpoints)
     buffer_free(&filler);
 }
 
-Test(topology, a_large_exchange_and_a_large_vhost_go_whole_unless_they_are_refused)
+/* Stops at the first turn in which "wide" is not as it was. */
+static void begin_deleting_wide(struct call *call)
+{
+    cr_assert(broker_delete_exchange(&node.guest, BYTES("wide"), false, call_begin(call)));
+    while (find_exchange("wide") && find_exchange("wide")->by_identity.count == MANY)
+        cr_assert(node_step(&node));
+    cr_assert_null(find_exchange("wide"), "publishers can see it with only some of its bindings");
+}
+
+Test(topology, a_large_exchange_goes_whole_or_not_at_all)
 {
     struct call call;
     declare_many_queues();
     cr_assert_not(
         node_finish(&node, &call, broker_delete_exchange(&node.guest, BYTES("wide"), true, call_begin(&call))));
-    cr_assert_eq(find_exchange("wide")->by_identity.count, MANY);
-    OK(call, broker_delete_exchange(&node.guest, BYTES("wide"), false, call_begin(&call)));
+    begin_deleting_wide(&call);
+    cr_assert_eq(node.broker->dismantlings.exchanges.count, 1);
+    node_settle(&node);
+    HASH_EACH (queue, &node.broker->queues, struct declared_queue, by_id)
+        cr_assert(list_empty(&queue->destination.bindings));
+    node_restart(&node, RESTART_POWER_CUT);
     cr_assert(!find_exchange("wide") && node.broker->queues.count == MANY);
+}
 
-    for (int is_kept = 1; is_kept >= 0; is_kept--) {
-        struct bytes description = TABLE(
-            ENTRY("protected_from_deletion", ((struct field){FIELD_BOOLEAN, is_kept ? BYTES("\1") : BYTES("\0")})));
-        node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/"), .arguments = description});
-        cr_assert_eq(node_finish(&node, &call, admin_delete_vhost(node.broker, BYTES("/"), call_begin(&call))),
-                     !is_kept);
-        cr_assert_eq(node.broker->queues.count, is_kept ? MANY : 0);
+Test(topology, what_is_left_of_a_large_exchange_touches_neither_its_namesake_nor_its_queues)
+{
+    struct call call;
+    declare_many_queues();
+    char *last = xformat("%0200u", MANY - 1);
+    const struct command commands[] = {
+        {.kind = COMMAND_DELETE_EXCHANGE, .vhost = BYTES("/"), .name = BYTES("wide")},
+        {.kind = COMMAND_DECLARE_EXCHANGE,
+         .flags = FLAG_DURABLE | FLAG_AUTO_DELETE,
+         .vhost = BYTES("/"),
+         .name = BYTES("wide"),
+         .type = BYTES("direct")},
+        {.kind = COMMAND_DELETE_QUEUE, .id = node_queue(&node, last)->identity->id},
+    };
+    for (size_t i = 0; i < LENGTH(commands); i++)
+        topology_submit(&node.broker->topology, &commands[i], NULL);
+    for (unsigned round = 0; round < 2; round++) {
+        node_settle(&node);
+        cr_assert(find_exchange("wide") && !node_queue(&node, last));
+        cr_assert_str_eq(route("wide", "key", NO_TABLE), "");
+        node_restart(&node, RESTART_POWER_CUT);
     }
-    cr_assert_null(vhost_find(node.broker, BYTES("/")));
+    OK(call, admin_delete_vhost(node.broker, BYTES("/"), call_begin(&call)));
+    free(last);
+}
+
+static struct command protection(bool is_on)
+{
+    struct field flag = {FIELD_BOOLEAN, is_on ? BYTES("\1") : BYTES("\0")};
+    return (struct command){
+        .kind = COMMAND_PUT_VHOST, .vhost = BYTES("/"), .arguments = TABLE(ENTRY("protected_from_deletion", flag))};
+}
+
+Test(topology, a_large_vhost_goes_whole_unless_it_is_protected)
+{
+    struct call call;
+    declare_many_queues();
+    struct command protect = protection(true);
+    /* The first deletion is asked for before this has been applied, and the second after. */
+    topology_submit(&node.broker->topology, &protect, NULL);
+    for (unsigned round = 0; round < 2; round++) {
+        cr_assert_not(node_finish(&node, &call, admin_delete_vhost(node.broker, BYTES("/"), call_begin(&call))));
+        cr_assert_eq(node.broker->queues.count, MANY);
+    }
+    node_restart(&node, RESTART_POWER_CUT);
+    cr_assert_eq(node.broker->queues.count, MANY);
+    node_command(&node, protection(false));
+    OK(call, admin_delete_vhost(node.broker, BYTES("/"), call_begin(&call)));
+    cr_assert(node.broker->queues.count == 0 && !vhost_find(node.broker, BYTES("/")));
 }
