@@ -39,8 +39,20 @@ static void on_alarm(int descriptor, short what, void *reactor)
     reactor_wake(reactor);
 }
 
+/* Left to itself, libevent writes to standard error in its own form, and without bound. An error is its last word. */
+static void log_for_libevent(int severity, const char *text)
+{
+    if (severity == EVENT_LOG_ERR)
+        logger_error("libevent: %s", text);
+    else if (severity == EVENT_LOG_WARN)
+        logger_limited(LOGGER_WARNING, "libevent: %s", text);
+    else
+        logger_debug("libevent: %s", text);
+}
+
 void reactor_open(struct reactor *reactor)
 {
+    event_set_log_callback(log_for_libevent);
     *reactor = (struct reactor){.base = event_base_new(), .clock_is_stale = true};
     if (!reactor->base)
         logger_fatal("cannot set up the event loop");
