@@ -31,7 +31,7 @@ static void add_key(struct buffer *out, struct bytes key, uint8_t type)
     buffer_add_u8(out, type);
 }
 
-void amqp_add_text(struct buffer *out, struct bytes key, struct bytes text)
+static void amqp_add_text(struct buffer *out, struct bytes key, struct bytes text)
 {
     add_key(out, key, 'S');
     buffer_add_long(out, text);

@@ -53,9 +53,7 @@ size_t amqp_begin_frame(struct buffer *out, enum frame_type type, uint16_t chann
 size_t amqp_begin_method(struct buffer *out, uint32_t method);
 void amqp_end_frame(struct buffer *out, size_t start);
 
-/* Entries of a field table. */
-void amqp_add_text(struct buffer *out, struct bytes key, struct bytes text);
-/* As a number or a boolean if it reads as one, and as text if not. */
+/* Adds an entry of a field table: as a number or a boolean if it reads as one, and as text if not. */
 void amqp_add_guessed(struct buffer *out, struct bytes key, struct bytes value);
 
 /* Takes the next frame but a heartbeat from `in`. Returns FRAME_NONE if it has not come whole, and -1 if it is broken.

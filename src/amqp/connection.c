@@ -13,7 +13,7 @@ enum {
 
 /* ---- Pausing ---- */
 
-void connection_pause(struct connection *connection, enum pause_reason reason)
+static void connection_pause(struct connection *connection, enum pause_reason reason)
 {
     connection->paused |= reason;
     link_set_reading(connection->link, false);

@@ -86,7 +86,6 @@ void connection_dispatch(struct connection *connection, struct frame frame);
 void connection_fail(struct connection *connection, const struct error *err, enum method cause);
 /* Closes the link with no more said. */
 void connection_drop(struct connection *connection, const char *reason);
-void connection_pause(struct connection *connection, enum pause_reason reason);
 /* Stops reading until the queue has room for more messages. */
 void connection_await_room(struct connection *connection, struct queue *queue);
 /* Stops reading until the alarms have cleared, and tells the client. */

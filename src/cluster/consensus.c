@@ -7,8 +7,8 @@
 #include "base/logger.h"
 #include "base/ring.h"
 
-/* The numbered rules each make up for a defect of C-Raft 0.22.1. Tests build this file without one at a time, to show
- * that each is needed. */
+/* The numbered rules each make up for a defect of C-Raft 0.22.1. Tests build this file without each of the first
+ * eight, to show that it is needed. */
 #ifndef CONSENSUS_WITHOUT_RULE
 #define CONSENSUS_WITHOUT_RULE 0
 #endif

@@ -72,7 +72,7 @@ static void pump(struct task *task)
         send_after(feed, feed->due.first - 1, NULL);
 }
 
-void feed_schedule(struct feed *feed)
+static void feed_schedule(struct feed *feed)
 {
     loop_defer(feed->group->replica->loop, &feed->pump);
 }

@@ -143,7 +143,6 @@ void group_send(struct group *group, uint64_t member, const struct consensus_mes
 struct feed *feed_find(const struct group *group, uint64_t member);
 /* Takes a CONSENSUS_APPEND or a CONSENSUS_NEEDS_SNAPSHOT. */
 void feed_request(struct group *group, uint64_t member, const struct consensus_message *message);
-void feed_schedule(struct feed *feed);
 void feed_destroy(struct feed *feed);
 /* Sends what has waited, and drops the feeds of those who are no longer members, or all if it does not lead. */
 void feeds_review(struct group *group);

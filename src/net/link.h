@@ -51,7 +51,7 @@ struct link_name link_name(const struct link *link);
 
 enum { LINK_OUTPUT_HIGH = 256 * 1024 };
 
-/* The buffer to add output to. It is written once, at the end of the turn. */
+/* The buffer to add output to. It is written at the end of the turn, or after link_send_early(). */
 static inline struct buffer *link_output(struct link *link)
 {
     if (!link->flush_due) {

@@ -25,7 +25,7 @@ void reactor_open(struct reactor *reactor);
 void reactor_close(struct reactor *reactor);
 /* Waits for events or timers, handles them, and runs the work that follows. */
 void reactor_turn(struct reactor *reactor);
-/* Every event callback begins with this, which reads the clocks once a turn. */
+/* Reads the clocks, once a turn. An event callback that does more than defer a task begins with this. */
 void reactor_wake(struct reactor *reactor);
 
 /* Turns a readable descriptor, or a signal, into a task. */
