@@ -53,8 +53,21 @@ static bool apply_trailer(struct replica *replica, const struct entry *entry)
            origins_merge(&replica->origins, in.rest);
 }
 
+/* Offsets and time never go back, and only messages move the offset, unless entries have been lost. */
+static bool follows_applied(const struct replica *replica, const struct entry *entry)
+{
+    const struct replica_position *applied = &replica->applied;
+    if (entry->offset < applied->offset || entry->offset > INT64_MAX || entry->timestamp < applied->timestamp)
+        return false;
+    return entry->kind == ENTRY_MESSAGES ||
+           (entry->count == 0 && (entry->offset == applied->offset || replica->is_mending));
+}
+
 bool replica_apply(struct replica *replica, const struct entry *entry, struct error *err)
 {
+    if (!follows_applied(replica, entry))
+        return error_set(err, REPLY_INTERNAL_ERROR, "entry %" PRIu64 " of its log contradicts the one before",
+                         entry->index);
     replica->applied = position_after(entry);
     bool ok = apply_trailer(replica, entry);
     if (entry->kind == ENTRY_MEMBERS)
@@ -137,7 +150,7 @@ static bool restore_section(struct replica *replica, uint8_t id, struct bytes by
         replica->applied.term = scan_u64(&in);
         replica->applied.offset = scan_u64(&in);
         replica->applied.timestamp = scan_u64(&in);
-        return scanner_done(&in);
+        return scanner_done(&in) && replica->applied.offset <= INT64_MAX;
     }
     if (id == SECTION_MEMBERS && replica->group) {
         replica->group->members_index = scan_u64(&in);

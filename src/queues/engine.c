@@ -21,7 +21,8 @@ static struct engine *engine_of_replica(struct replica *replica)
 
 static bool restore(struct replica *replica, uint8_t section, struct bytes bytes)
 {
-    return ledger_restore(engine_of_replica(replica)->ledger, section, bytes);
+    struct ledger *ledger = engine_of_replica(replica)->ledger;
+    return ledger_restore(ledger, section, bytes) && ledger->end == replica->applied.offset;
 }
 
 static bool apply(struct replica *replica, const struct entry *entry)

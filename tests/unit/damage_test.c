@@ -81,13 +81,15 @@ TEST_ON_EVERY_TYPE(damage, a_flipped_bit_is_reported_by_file_and_offset_and_neve
     assert_contains(sim_disk_find(node.disk, "damaged/*", 0).text, "%s", strchr(path.text, '/'));
 }
 
+enum { LOW_OFFSET_AT = 28, LOW_TIMESTAMP_AT = 36 };
+
 /* Changes four bytes of the entry that holds that message, and mends its checksum. */
 static void forge(size_t segment, uint64_t number, size_t at, uint32_t value)
 {
     static uint8_t bytes[2 * SIZE];
     struct sim_path path = fixture_segment("q", segment);
     uint64_t entry = entry_holding(path, position_of(path, number));
-    node_stop(&node);
+    node_crash(&node, SIM_KILL);
     struct sim_file *file = sim_disk_file(node.disk, path.text);
     struct bytes forged = {bytes, sim_file_read(file, bytes, sizeof bytes, entry)};
     forged.size = entry_claimed_size(forged);
@@ -108,11 +110,29 @@ TEST_ON_EVERY_TYPE(damage, a_message_that_overruns_its_entry_is_reported_despite
 
 Test(damage, an_entry_that_claims_offsets_past_the_end_is_reported_despite_a_right_checksum)
 {
-    enum { LOW_OFFSET_AT = 28 };
     fill_two_queues(QUEUE_CLASSIC);
     forge(1, 4, LOW_OFFSET_AT, 1000);
     assert_contains(read_up_to_damage(5), "is damaged: its message at offset 1001 is missing");
     expect_others_to_serve();
+}
+
+static void expect_contradiction(enum queue_type type, size_t at)
+{
+    fixture_declare("q", type);
+    traffic_fill(&node, "q", (struct range){0, 2}, SIZE);
+    captured_log_begin();
+    forge(0, 1, at, 0);
+    assert_contains(captured_log_end(), "of its log contradicts the one before");
+}
+
+TEST_ON_EVERY_TYPE(damage, an_entry_whose_offset_goes_back_is_reported_at_the_start)
+{
+    expect_contradiction(type, LOW_OFFSET_AT);
+}
+
+TEST_ON_EVERY_TYPE(damage, an_entry_whose_time_goes_back_is_reported_at_the_start)
+{
+    expect_contradiction(type, LOW_TIMESTAMP_AT);
 }
 
 TEST_ON_EVERY_TYPE(damage, a_segment_cut_short_is_reported)
