@@ -1,5 +1,6 @@
 #include "net/http.h"
 
+#include <errno.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/bufferevent_ssl.h>
@@ -36,7 +37,11 @@ struct http_server {
     size_t arriving;               /* Bytes of requests that are not yet whole. */
     struct timer resume;
     bool is_replying;
+    struct list in_servers;
 };
+
+/* evhttp takes the one context of a listener for itself, so a failed accept finds its server here. */
+static struct list servers = {&servers, &servers};
 
 struct http_connection {
     struct http_server *server;
@@ -97,21 +102,39 @@ static void make_room(struct http_server *server)
     }
 }
 
+static void pause_accepting(struct http_server *server, const char *reason)
+{
+    enum { RETRY_DELAY = 100 };
+    logger_limited(LOGGER_WARNING, "new HTTP connections are kept waiting: %s", reason);
+    evconnlistener_disable(server->listener);
+    make_room(server);
+    timer_set(&server->reactor->loop, &server->resume, RETRY_DELAY);
+}
+
+/* Without a pause, libevent would try again at once, for as long as the system has no descriptor. */
+static void on_accept_error(struct evconnlistener *listener, void *unused)
+{
+    (void)unused;
+    const char *reason = strerror(errno);
+    LIST_EACH (server, &servers, struct http_server, in_servers) {
+        if (server->listener == listener) {
+            reactor_wake(server->reactor);
+            pause_accepting(server, reason);
+        }
+    }
+}
+
 /* The store must not run out of descriptors. */
 static void regulate(struct timer *timer)
 {
-    enum { RETRY_DELAY = 100 };
     struct http_server *server = CONTAINER_OF(timer, struct http_server, resume);
     uint32_t count = server->connections.count;
     if (count < CONNECTIONS_ASSURED ||
-        (count < CONNECTIONS_MAX && server->reactor->socket_count < listener_socket_limit())) {
+        (count < CONNECTIONS_MAX && server->reactor->socket_count < listener_socket_limit()))
         evconnlistener_enable(server->listener);
-        return;
-    }
-    logger_limited(LOGGER_WARNING, "new HTTP connections are kept waiting: there are %u", count);
-    evconnlistener_disable(server->listener);
-    make_room(server);
-    timer_set(&server->reactor->loop, timer, RETRY_DELAY);
+    else
+        pause_accepting(server,
+                        count < CONNECTIONS_MAX ? "the limit on open files has been reached" : "the port is full");
 }
 
 static void set_arriving(struct http_connection *connection, size_t size)
@@ -398,6 +421,8 @@ struct http_server *http_open(struct reactor *reactor, int descriptor, struct ht
         .resume.fire = regulate,
     };
     list_init(&server->idle);
+    list_add(&servers, &server->in_servers);
+    evconnlistener_set_error_cb(server->listener, on_accept_error);
     /* Connections inherit this. */
     setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     evhttp_set_allowed_methods(server->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_PUT | EVHTTP_REQ_POST |
@@ -414,6 +439,7 @@ struct http_server *http_open(struct reactor *reactor, int descriptor, struct ht
 
 void http_close(struct http_server *server)
 {
+    list_remove(&server->in_servers);
     evhttp_free(server->http);
     HASH_EACH (connection, &server->connections, struct http_connection, by_stream)
         destroy(connection);

@@ -120,3 +120,14 @@ def test_running_out_of_descriptors_leaves_clients_and_the_store_theirs(tmp_path
         for connection in hoard:
             connection.close()
         exchange_messages(Amqp(site.node), "late")
+
+
+def test_listeners_wait_while_the_system_gives_no_descriptor(tmp_path):
+    with capped(tmp_path) as site:
+        pid = site.node.process.pid
+        limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (0, limits[1]))
+        with dial(site.node.http_port):
+            eventually(lambda: "new HTTP connections are kept waiting: Too many open files" in site.log)
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+        assert Web(site.node).call("GET", "whoami")
