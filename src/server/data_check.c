@@ -37,6 +37,9 @@ static enum log_fate choose_fate(const struct review *review, const struct log *
     uint64_t id = log_id(log);
     if (id == TOPOLOGY_LOG_ID)
         return review->starts_anew ? LOG_SET_ASIDE : LOG_KEPT;
+    /* An earlier salvage has kept it, and the node has yet to rejoin and learn whose it is. */
+    if (list_empty(&review->broker->nodes) && !review->doubts_topology)
+        return LOG_FOR_PEERS;
     const struct declared_queue *queue = declared_queue_by_id(review->broker, id);
     if (queue && !queue->identity.spec.durable)
         return LOG_SET_ASIDE;
@@ -109,7 +112,8 @@ static bool review_logs(struct review *review, struct loop *loop, struct error *
                                      .default_read = "",
                                      .starts_empty = true,
                                      .node_name = "",
-                                     .dialer = &dialer};
+                                     .dialer = &dialer,
+                                     .joined_peer = "nowhere"}; /* So that it founds no cluster. */
     review->broker = broker_open(loop, review->store, &options, &ready, err);
     if (!review->broker)
         return false;
@@ -117,22 +121,35 @@ static bool review_logs(struct review *review, struct loop *loop, struct error *
     const struct ring *findings = survey_findings(review->store);
     for (size_t i = 0; i < findings->count; i++)
         report(review, ring_at(findings, i));
-    review->check->found_damage = findings->count > 0;
+    review->check->found_damage |= findings->count > 0;
     bool ok = check_queues_open(review, err);
     broker_close(review->broker);
     return ok;
 }
 
+static bool review_store(struct data_check *check, struct loop *loop, struct disk *disk, struct error *err)
+{
+    struct review review = {.check = check, .store = survey_open(loop, disk, err)};
+    if (!review.store)
+        return false;
+    bool ok = review_logs(&review, loop, err);
+    if (ok && check->salvages && survey_findings(review.store)->count > 0)
+        ok = salvage_run(review.store, review.starts_anew, err);
+    store_close(review.store);
+    return ok;
+}
+
 bool data_check_run(struct data_check *check, struct disk *disk, struct error *err)
 {
+    bool is_unfinished = salvage_is_unfinished(disk);
+    check->found_damage = is_unfinished;
+    if (is_unfinished)
+        buffer_format(&check->report, "a salvage was interrupted; what it reported as lost is not named again\n");
+    if (is_unfinished && !check->salvages)
+        return true;
     struct loop loop;
     loop_init(&loop);
-    struct review review = {.check = check, .store = survey_open(&loop, disk, err)};
-    bool ok = review.store && review_logs(&review, &loop, err);
-    if (ok && check->salvages && check->found_damage)
-        ok = salvage_run(review.store, review.starts_anew, err);
-    if (review.store)
-        store_close(review.store);
+    bool ok = (!is_unfinished || salvage_finish(&loop, disk, err)) && review_store(check, &loop, disk, err);
     loop_free(&loop);
     return ok;
 }

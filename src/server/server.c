@@ -174,7 +174,7 @@ static bool serve(struct server *server, struct request *ready, struct error *er
 
 static bool run_on_disk(struct server *server, struct error *err)
 {
-    if (!store_check_format(&server->disk.disk, err) || !joining_prepare(&server->disk.disk, server->joined_peer, err))
+    if (!store_may_open(&server->disk.disk, err) || !joining_prepare(&server->disk.disk, server->joined_peer, err))
         return false;
     server->store = store_open(&server->reactor.loop, &server->disk.disk, STORE_DEFAULT_LIMITS, err);
     if (!server->store)

@@ -48,12 +48,16 @@ struct disk {
 
 /* Stops the broker if `result` is an error. A failed sync is never retried: the kernel may have dropped the pages. */
 void disk_require(int64_t result, const char *action, const char *path);
+/* Syncs the directory, or stops the broker. */
+void disk_sync_names(struct disk *disk, const char *directory);
 bool disk_out_of_space(int64_t result);
+/* Also true for a file that may not be opened. */
+bool disk_has(struct disk *disk, const char *path);
 
 /* Where files and parts of files go that cannot be trusted. Nothing there is read again, or removed. */
 #define DISK_DAMAGED_DIRECTORY "damaged"
 
-/* Saves those bytes of the open file `path` in that directory, durably. The caller frees `copy`, its path. */
-int disk_copy_aside(struct disk *disk, int file, const char *path, struct range bytes, char **copy);
-/* The same for an unfinished write, which it logs. Returns whether it could. */
+/* Moves the file there, if it exists, under a name that replaces no other. It syncs nothing. */
+int disk_move_aside(struct disk *disk, const char *path);
+/* Saves an unfinished write in the open file `path` there, durably, and logs it. Returns whether it could. */
 bool disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size);

@@ -192,7 +192,7 @@ void survey_close(struct store *store);
 
 /* recovery.c */
 struct segment_files {
-    struct ring list;      /* Of struct segment. An index without its segment is among them. */
+    struct ring list;      /* Of struct segment, oldest first. An index without its segment is among them. */
     struct ranges present; /* The numbers of the segments. */
 };
 

@@ -104,10 +104,7 @@ static bool holds_batches(struct disk *disk, const char *path)
 
 static bool is_unborn(struct disk *disk)
 {
-    int file = disk->open(disk, journal_path(0), DISK_READ);
-    if (file >= 0)
-        disk->close(disk, file);
-    return file == -ENOENT && !holds_batches(disk, journal_path(1));
+    return !disk_has(disk, journal_path(0)) && !holds_batches(disk, journal_path(1));
 }
 
 bool journal_check_format(struct disk *disk, struct error *err)
@@ -234,21 +231,6 @@ bool journal_write(struct journal *journal, struct buffer *batch, struct journal
 
 static const char *const drafts[] = {"journal.0.new", "journal.1.new"};
 
-static int keep_old_file(const struct journal *old, unsigned which)
-{
-    struct disk *disk = old->disk;
-    int file = old->files[which];
-    if (file < 0)
-        return 0;
-    char *copy;
-    int result =
-        disk_copy_aside(disk, file, journal_path(which), (struct range){0, old->sizes[which] + JOURNAL_BLOCK}, &copy);
-    if (result == 0)
-        logger_warning("%s is replaced, and is kept as %s", journal_path(which), copy);
-    free(copy);
-    return result;
-}
-
 static int write_drafts(struct journal *new, struct buffer *batch)
 {
     struct disk *disk = new->disk;
@@ -258,18 +240,16 @@ static int write_drafts(struct journal *new, struct buffer *batch)
         if (result < 0 || (result = new->files[which] = disk->open(disk, drafts[which], DISK_WRITE)) < 0)
             return result;
     }
-    return journal_write(new, batch, (struct journal_plan){.complete = true}) ? 0 : -ENOSPC;
+    struct journal_plan plan = {.complete = true};
+    if (!journal_write(new, batch, plan))
+        return -ENOSPC;
+    /* As at a clean stop: damage to the last batch would pass for an unfinished write. */
+    batch->size = JOURNAL_BATCH_HEADER_SIZE;
+    return journal_write(new, batch, plan) ? 0 : -ENOSPC;
 }
 
-static int put_in_place(struct disk *disk, unsigned which)
+bool journal_draft(const struct journal *old, uint64_t store_id, struct buffer *batch, struct error *err)
 {
-    int result = disk->rename(disk, drafts[which], journal_path(which));
-    return result ? result : disk->sync_directory(disk, ".");
-}
-
-bool journal_replace(const struct journal *old, uint64_t store_id, struct buffer *batch, struct error *err)
-{
-    /* The first file has it all, and outranks what the second still holds if the power fails between the two. */
     struct journal new = {
         .disk = old->disk,
         .files = {-1, -1},
@@ -281,9 +261,28 @@ bool journal_replace(const struct journal *old, uint64_t store_id, struct buffer
     };
     int result = write_drafts(&new, batch);
     journal_close(&new);
-    for (unsigned which = 0; which < 2 && result == 0; which++)
-        result = keep_old_file(old, which);
-    for (unsigned which = 0; which < 2 && result == 0; which++)
-        result = put_in_place(old->disk, which);
+    disk_sync_names(old->disk, ".");
     return result == 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot write a new journal: %s", strerror(-result));
+}
+
+/* While the draft has its own name, a file under the other is the old one. */
+static int adopt_draft(struct disk *disk, unsigned which)
+{
+    if (!disk_has(disk, drafts[which]))
+        return 0;
+    int result = disk_move_aside(disk, journal_path(which));
+    if (result < 0)
+        return result;
+    disk_sync_names(disk, DISK_DAMAGED_DIRECTORY);
+    disk_sync_names(disk, ".");
+    return disk->rename(disk, drafts[which], journal_path(which));
+}
+
+bool journal_adopt_draft(struct disk *disk, struct error *err)
+{
+    int result = 0;
+    for (unsigned which = 0; which < 2 && result == 0; which++)
+        result = adopt_draft(disk, which);
+    disk_sync_names(disk, ".");
+    return result == 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot replace the journal: %s", strerror(-result));
 }

@@ -67,5 +67,7 @@ struct journal_survey {
 
 /* As journal_open(), but it changes nothing and goes on past damage. The store id is zero if no file tells it. */
 bool journal_survey(struct journal *journal, struct disk *disk, struct journal_survey *survey, struct error *err);
-/* Puts a journal of one batch in the place of one that was surveyed, and keeps a copy of that. */
-bool journal_replace(const struct journal *old, uint64_t store_id, struct buffer *batch, struct error *err);
+/* Writes a journal that says what `batch` does, durably, beside the one that was surveyed. */
+bool journal_draft(const struct journal *old, uint64_t store_id, struct buffer *batch, struct error *err);
+/* Moves the old journal aside, and puts that one in its place. A second call finishes one that a crash cut short. */
+bool journal_adopt_draft(struct disk *disk, struct error *err);

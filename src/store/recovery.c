@@ -71,10 +71,7 @@ static void note_file(void *context, const char *name)
     struct segment segment;
     if (!segment_parse_name(name, &segment))
         return;
-    /* A segment and its index are neighbours in a listing. */
-    const struct segment *last = ring_last(&files->list);
-    if (!last || last->number != segment.number || last->log_id != segment.log_id)
-        *(struct segment *)ring_push(&files->list) = segment;
+    *(struct segment *)ring_push(&files->list) = segment;
     if (strstr(name, ".seg"))
         ranges_add(&files->present, (struct range){segment.number, segment.number + 1});
 }
@@ -118,9 +115,32 @@ bool recovery_make_directories(struct disk *disk, struct error *err)
            check_directory(disk->make_directory(disk, DISK_DAMAGED_DIRECTORY), err);
 }
 
+static int compare_files(const void *first, const void *second)
+{
+    const struct segment *a = first, *b = second;
+    return a->number != b->number ? (a->number < b->number ? -1 : 1)
+                                  : (a->log_id > b->log_id) - (a->log_id < b->log_id);
+}
+
+/* A directory is listed in no order, and has a segment twice if it has an index. */
+static void sort_files(struct ring *list)
+{
+    if (list->count == 0)
+        return;
+    /* Nothing has been popped, so the ring is one array. */
+    struct segment *files = ring_first(list);
+    qsort(files, list->count, sizeof *files, compare_files);
+    uint32_t kept = 1;
+    for (size_t i = 1; i < list->count; i++)
+        if (compare_files(&files[i], &files[kept - 1]) != 0)
+            files[kept++] = files[i];
+    list->count = kept;
+}
+
 bool recovery_list_files(struct disk *disk, struct segment_files *files, struct error *err)
 {
     int result = disk->list(disk, SEGMENT_DIRECTORY, note_file, files);
+    sort_files(&files->list);
     return result == -ENOENT || check_directory(result, err);
 }
 
@@ -141,7 +161,7 @@ bool recovery_run(struct store *store, struct error *err)
     struct disk *disk = store->disk;
     struct segment_files files = SEGMENT_FILES_EMPTY;
     /* Segments without a journal mean that it was lost. A new one would make them all look unused. */
-    bool ok = journal_check_format(disk, err) && recovery_make_directories(disk, err) &&
+    bool ok = store_may_open(disk, err) && recovery_make_directories(disk, err) &&
               recovery_list_files(disk, &files, err) &&
               journal_open(&store->journal, disk, files.list.count == 0, records_replay, store, err);
     if (ok) {

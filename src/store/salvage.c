@@ -1,7 +1,10 @@
-/* Makes a surveyed store one that starts. Nothing that the old journal refers to is touched until the new one is in
- * place, and nothing is deleted. */
+/* Makes a surveyed store one that starts, and deletes nothing. First it only adds files: copies of segments, and the
+ * draft of a journal. Then, under a marker that keeps a broker from starting, it swaps the journals and moves aside
+ * what the new one does not refer to, which a start would delete. */
 #include "store/internal.h"
 #include "store/segment_scan.h"
+
+#define MARKER "salvaging"
 
 void salvage_decide(struct log *log, enum log_fate fate)
 {
@@ -59,7 +62,7 @@ static bool restate_logs(struct store *store, struct error *err)
             return false;
         checkpoint_restate(log);
     }
-    disk_require(store->disk->sync_directory(store->disk, SEGMENT_DIRECTORY), "sync", SEGMENT_DIRECTORY);
+    disk_sync_names(store->disk, SEGMENT_DIRECTORY);
     return true;
 }
 
@@ -77,34 +80,92 @@ static void sync_segments(const struct log *log)
     }
 }
 
-static bool set_files_aside(struct store *store, struct error *err)
+static bool set_aside(struct disk *disk, const struct segment *segment, struct error *err)
 {
-    struct disk *disk = store->disk;
+    return segment_remove(disk, segment) ||
+           error_set(err, REPLY_INTERNAL_ERROR, "cannot set %s aside", segment_path(segment).text);
+}
+
+static bool set_orphans_aside(struct store *store, struct error *err)
+{
     struct segment_files files = SEGMENT_FILES_EMPTY;
-    bool ok = recovery_list_files(disk, &files, err);
+    bool ok = recovery_list_files(store->disk, &files, err);
     store->suspect = true;
     recovery_keep_orphans(store, &files);
-    for (size_t i = 0; i < files.list.count; i++)
-        segment_remove(disk, ring_at(&files.list, i));
+    for (size_t i = 0; ok && i < files.list.count; i++)
+        ok = set_aside(store->disk, ring_at(&files.list, i), err);
     segment_files_free(&files);
-    HASH_EACH (log, &store->logs, struct log, by_id)
-        for (size_t i = 0; i < log->segments.count; i++)
-            if (((struct segment *)ring_at(&log->segments, i))->damaged)
-                segment_remove(disk, ring_at(&log->segments, i));
-    /* The next start would delete any that a power cut brought back. */
-    disk_require(disk->sync_directory(disk, DISK_DAMAGED_DIRECTORY), "sync", DISK_DAMAGED_DIRECTORY);
-    disk_require(disk->sync_directory(disk, SEGMENT_DIRECTORY), "sync", SEGMENT_DIRECTORY);
     return ok;
+}
+
+/* Only a log that is left to its peers still has any. */
+static bool set_damaged_aside(struct store *store, struct error *err)
+{
+    HASH_EACH (log, &store->logs, struct log, by_id) {
+        for (size_t i = 0; i < log->segments.count; i++) {
+            const struct segment *segment = ring_at(&log->segments, i);
+            if (segment->damaged && !set_aside(store->disk, segment, err))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool check_marker(int result, struct error *err)
+{
+    return result >= 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot change " MARKER ": %s", strerror(-result));
+}
+
+static bool put_marker(struct disk *disk, struct error *err)
+{
+    int file = disk->open(disk, MARKER, DISK_CREATE);
+    if (!check_marker(file, err))
+        return false;
+    disk->close(disk, file);
+    disk_sync_names(disk, ".");
+    return true;
+}
+
+static bool remove_marker(struct disk *disk, struct error *err)
+{
+    disk_sync_names(disk, DISK_DAMAGED_DIRECTORY);
+    disk_sync_names(disk, SEGMENT_DIRECTORY);
+    if (!check_marker(disk->remove(disk, MARKER), err))
+        return false;
+    disk_sync_names(disk, ".");
+    return true;
 }
 
 bool salvage_run(struct store *store, bool renews_identity, struct error *err)
 {
+    struct disk *disk = store->disk;
     uint64_t store_id = store->journal.store_id;
     if (renews_identity || store_id == 0)
         random_fill(&store_id, sizeof store_id);
-    if (!recovery_make_directories(store->disk, err) || !restate_logs(store, err))
+    if (!recovery_make_directories(disk, err) || !restate_logs(store, err))
         return false;
     HASH_EACH (log, &store->logs, struct log, by_id)
         sync_segments(log);
-    return journal_replace(&store->journal, store_id, &store->records, err) && set_files_aside(store, err);
+    return journal_draft(&store->journal, store_id, &store->records, err) && put_marker(disk, err) &&
+           journal_adopt_draft(disk, err) && set_orphans_aside(store, err) && set_damaged_aside(store, err) &&
+           remove_marker(disk, err);
+}
+
+bool salvage_is_unfinished(struct disk *disk)
+{
+    return disk_has(disk, MARKER);
+}
+
+bool salvage_finish(struct loop *loop, struct disk *disk, struct error *err)
+{
+    /* After a kill, the marker may be only in the page cache. */
+    disk_sync_names(disk, ".");
+    if (!journal_check_format(disk, err) || !recovery_make_directories(disk, err) || !journal_adopt_draft(disk, err))
+        return false;
+    struct store *store = survey_open(loop, disk, err);
+    if (!store)
+        return false;
+    bool ok = set_orphans_aside(store, err) && remove_marker(disk, err);
+    store_close(store);
+    return ok;
 }

@@ -47,17 +47,15 @@ void segment_include(struct segment *segment, const struct entry *entry)
     segment->size += entry_bytes(entry).size;
 }
 
-void segment_remove(struct disk *disk, const struct segment *segment)
+bool segment_remove(struct disk *disk, const struct segment *segment)
 {
     struct segment_path path = segment_path(segment);
-    char *aside = segment->damaged ? xformat(DISK_DAMAGED_DIRECTORY "%s", strchr(path.text, '/')) : NULL;
-    int result = aside ? disk->rename(disk, path.text, aside) : disk->remove(disk, path.text);
-    if (result < 0 && result != -ENOENT)
+    int result = segment->damaged ? disk_move_aside(disk, path.text) : disk->remove(disk, path.text);
+    bool is_gone = result == 0 || (result == -ENOENT && !segment->damaged);
+    if (!is_gone)
         logger_error("cannot remove %s: %s", path.text, strerror(-result));
-    else if (result == 0 && aside)
-        logger_warning("%s is no longer in use, and is kept as %s", path.text, aside);
-    free(aside);
     disk->remove(disk, segment_index_path(segment).text);
+    return is_gone;
 }
 
 void segment_writer_open(struct segment_writer *writer, struct disk *disk, const struct segment *segment)

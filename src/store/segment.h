@@ -36,8 +36,8 @@ struct segment_path segment_path(const struct segment *segment);
 bool segment_parse_name(const char *name, struct segment *segment);
 /* Takes note of one more entry. */
 void segment_include(struct segment *segment, const struct entry *entry);
-/* Removes its files, or moves a damaged one aside. */
-void segment_remove(struct disk *disk, const struct segment *segment);
+/* Removes its files, or moves a damaged one aside. A failure is logged. */
+bool segment_remove(struct disk *disk, const struct segment *segment);
 
 /* Appends entries to a segment, making the file if need be. */
 struct segment_writer {

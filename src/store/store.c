@@ -49,9 +49,12 @@ struct store *store_create(struct loop *loop, struct disk *disk, struct store_li
     return store;
 }
 
-bool store_check_format(struct disk *disk, struct error *err)
+bool store_may_open(struct disk *disk, struct error *err)
 {
-    return journal_check_format(disk, err);
+    return journal_check_format(disk, err) &&
+           (!salvage_is_unfinished(disk) ||
+            error_set(err, REPLY_PRECONDITION_FAILED,
+                      "a salvage was interrupted; run leveret --check-data --salvage again"));
 }
 
 struct store *store_open(struct loop *loop, struct disk *disk, struct store_limits limits, struct error *err)

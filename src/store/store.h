@@ -22,8 +22,9 @@ struct store_limits {
 /* Ends the text of an error that damage has caused. */
 #define STORE_DAMAGE_HINT "; see leveret --check-data"
 
-/* Fails if the files are of another version of the format. It changes nothing, and store_open() asks it first. */
-bool store_check_format(struct disk *disk, struct error *err);
+/* Fails if the files are of another version of the format, or half salvaged. It changes nothing, and store_open() asks
+ * it first. */
+bool store_may_open(struct disk *disk, struct error *err);
 /* Blocks while it reads the journal. Returns NULL and fills `err` on failure. */
 struct store *store_open(struct loop *loop, struct disk *disk, struct store_limits limits, struct error *err);
 /* Call once every owner has opened its log. Deletes the other logs, whose owners' deletion a crash interrupted. */

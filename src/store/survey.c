@@ -155,7 +155,7 @@ static void weed_segments(struct log *log)
     ring_free(&listed);
 }
 
-/* Or it may have told of a segment. */
+/* Or it may have told of a segment. Of two that overlap the older is taken, since a copy may be unfinished. */
 static bool adopt_orphan(struct store *store, struct segment orphan, struct error *err)
 {
     struct log *log = begin_log(log_find(store, orphan.log_id, true));

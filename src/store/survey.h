@@ -44,5 +44,9 @@ enum log_fate {
 /* It does nothing for a log that survey_logs() does not list. */
 void salvage_decide(struct log *log, enum log_fate fate);
 /* Writes a new journal, and copies of the damaged segments. All that they replace goes to the directory of damaged
- * files. The owners must have closed, and the store must close next. If it is interrupted it can be run again. */
+ * files. The owners must have closed, and the store must close next. */
 bool salvage_run(struct store *store, bool renews_identity, struct error *err);
+/* Whether one was interrupted after it had begun to replace files. The store cannot be opened or surveyed then. */
+bool salvage_is_unfinished(struct disk *disk);
+/* Takes that one to its end. It may leave damage, which a new survey finds. */
+bool salvage_finish(struct loop *loop, struct disk *disk, struct error *err);

@@ -244,13 +244,24 @@ Test(failover, a_damaged_member_stays_while_the_others_are_no_majority)
     AWAIT(5000, is_rebuilt(&hosts[0], SUBJECT_STREAM));
 }
 
-static void salvage(struct host *host)
+/* Returns whether there was damage. */
+static bool salvage(struct sim_disk *disk)
 {
     struct data_check check = {.salvages = true};
     struct error err;
-    cr_assert(data_check_run(&check, &host->node.disk->disk, &err), "%s", err.text);
-    cr_assert(check.found_damage);
+    cr_assert(data_check_run(&check, &disk->disk, &err), "%s", err.text);
     buffer_free(&check.report);
+    return check.found_damage;
+}
+
+static void cut_salvage(void *disk, bool is_sync)
+{
+    if (!is_sync)
+        return;
+    struct sim_disk *left = sim_disk_crash(disk, SIM_POWER_CUT);
+    salvage(left);
+    cr_assert(sim_disk_count(left, "segments/3-*.seg") > 0, "the classic queue has been set aside");
+    sim_disk_destroy(left);
 }
 
 Test(failover, a_salvage_leaves_damaged_members_to_be_rebuilt)
@@ -258,7 +269,7 @@ Test(failover, a_salvage_leaves_damaged_members_to_be_rebuilt)
     fill_and_flip_bits(&hosts[2]);
     uint64_t id = id_of(&hosts[2]);
     history_crash(&history, &hosts[2], SIM_KILL);
-    salvage(&hosts[2]);
+    cr_assert(salvage(hosts[2].node.disk));
     host_start(&hosts[2]);
     cr_assert_eq(id_of(&hosts[2]), id);
     verify_rebuilt(&hosts[2]);
@@ -278,8 +289,15 @@ Test(failover, a_node_whose_journal_is_salvaged_rejoins_as_a_new_one_with_its_cl
     uint64_t id = id_of(&hosts[2]);
     const char *journal = node_checkpoints(&hosts[2].node) % 2 ? "journal.1" : "journal.0";
     history_crash(&history, &hosts[2], SIM_KILL);
-    sim_disk_flip_bit(hosts[2].node.disk, journal, 3 * SIM_BLOCK + 45);
-    salvage(&hosts[2]);
+    struct sim_disk *disk = hosts[2].node.disk;
+    sim_disk_flip_bit(disk, journal, 3 * SIM_BLOCK + 45);
+    disk->before_change = cut_salvage;
+    disk->context = disk;
+    cr_assert(salvage(disk));
+    disk->before_change = NULL;
+    /* Until it has rejoined, no topology tells a second salvage whose the log is. */
+    sim_disk_flip_bit(disk, "journal.1", 0);
+    cr_assert(salvage(disk));
     host_start(&hosts[2]);
     cr_assert_neq(id_of(&hosts[2]), id);
     AWAIT(5000, host_is_ready(&hosts[2]));

@@ -1,11 +1,15 @@
 /* Harms one file of what a mixed workload left, at a seeded place, and then tries a start, a check and a salvage.
  * LEVERET_SEED chooses the first seed, and LEVERET_SEEDS how many to run. Each has a workload of its own. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "server/data_check.h"
 #include "storage/workload.h"
+#include "store/entry.h"
+#include "store/file_header.h"
 #include "store/journal.h"
+#include "store/survey.h"
 #include "support/campaign.h"
 #include "support/captured_log.h"
 
@@ -294,35 +298,56 @@ Test(bad_disk, after_a_kill)
 
 /* ---- A salvage that is interrupted ---- */
 
-struct interruption {
-    struct trial *trial;
-    struct sim_disk *disk;
-};
+/* An operator may well try a start first, which must not take the damaged file for litter. */
+static void try_early_start(struct trial *trial, struct sim_disk *disk)
+{
+    struct node node;
+    struct error err;
+    node_init_after(&node, &trial->origin->node, sim_disk_crash(disk, SIM_KILL));
+    if (node_try_start(&node, &err))
+        node_pass_time(&node, QUIET_TIME);
+    else
+        REQUIRE(trial, strstr(err.text, "--check-data"), err.text);
+    if (sim_disk_count(node.disk, trial->path.text) == 0)
+        check_files_kept(trial, node.disk);
+    node_free(&node);
+}
+
+static void finish_salvage(struct trial *trial, struct sim_disk *disk)
+{
+    const char *report;
+    try_early_start(trial, disk);
+    bool is_left = run_check(trial, disk, false, &report);
+    REQUIRE(trial, run_check(trial, disk, true, &report) == is_left && !strstr(report, "journal"), report);
+    check_files_kept(trial, disk);
+    REQUIRE(trial, sim_disk_count(disk, "damaged/journal.?") == 2, "the old journal is gone");
+    check_salvaged(trial, disk);
+    totals.salvage_cuts++;
+}
 
 static void cut_salvage(void *context, bool is_sync)
 {
-    struct interruption *interruption = context;
-    for (unsigned i = 0; is_sync && i < 6; i++) {
-        const char *report;
-        struct sim_disk *left = sim_disk_crash(interruption->disk, SIM_POWER_CUT);
-        run_check(interruption->trial, left, true, &report);
-        REQUIRE(interruption->trial, !strstr(report, "journal"), report);
-        check_salvaged(interruption->trial, left);
-        totals.salvage_cuts++;
-    }
+    struct trial *trial = context;
+    for (unsigned i = 0; is_sync && i < 6; i++)
+        finish_salvage(trial, sim_disk_crash(trial->disk, i ? SIM_POWER_CUT : SIM_KILL));
 }
 
-Test(bad_disk, a_salvage_that_loses_power_can_be_run_again)
+static struct trial harm_a_segment(struct workload *origin)
 {
-    struct workload origin;
-    prepare(&origin, 1, false);
-    struct trial trial = {.origin = &origin, .disk = origin.node.disk};
+    prepare(origin, 1, false);
+    struct trial trial = {.origin = origin, .disk = origin->node.disk};
     trial.path = sim_disk_find(trial.disk, "segments/3-*.seg", 1);
     sim_disk_flip_bit(trial.disk, trial.path.text, trial.position = 100);
     cr_assert(run_check(&trial, trial.disk, false, &trial.report));
-    struct interruption interruption = {&trial, trial.disk};
+    return trial;
+}
+
+Test(bad_disk, a_salvage_that_is_interrupted_can_be_run_again)
+{
+    struct workload origin;
+    struct trial trial = harm_a_segment(&origin);
     trial.disk->before_change = cut_salvage;
-    trial.disk->context = &interruption;
+    trial.disk->context = &trial;
     const char *report;
     run_check(&trial, trial.disk, true, &report);
     cr_assert_gt(totals.salvage_cuts, 0);
@@ -330,7 +355,84 @@ Test(bad_disk, a_salvage_that_loses_power_can_be_run_again)
         struct sim_disk *left = sim_disk_crash(trial.disk, SIM_POWER_CUT);
         check_files_kept(&trial, left);
         REQUIRE(&trial, sim_disk_count(left, trial.path.text) == 0, "a start would delete it");
+        REQUIRE(&trial, !run_check(&trial, left, false, &report), report);
         sim_disk_destroy(left);
     }
+    node_free(&origin.node);
+}
+
+/* ---- After a salvage, and on a worse disk ---- */
+
+Test(bad_disk, a_salvaged_journal_that_is_damaged_does_not_pass_for_an_empty_one)
+{
+    struct workload origin;
+    struct trial trial = harm_a_segment(&origin);
+    struct error err;
+    const char *report;
+    run_check(&trial, trial.disk, true, &report);
+    sim_disk_flip_bit(trial.disk, "journal.0", JOURNAL_BLOCK + 20);
+    cr_assert(!node_try_start(&origin.node, &err) && strstr(err.text, "journal.0 is damaged"));
+
+    cr_assert(run_check(&trial, trial.disk, true, &report));
+    cr_assert_eq(sim_disk_count(trial.disk, "damaged/journal.*"), 4, "what is set aside replaces nothing");
+    node_free(&origin.node);
+}
+
+static struct {
+    ssize_t (*read)(struct disk *disk, int file, uint8_t *out, size_t size, uint64_t position);
+    int file;
+} worn;
+
+static ssize_t read_worn(struct disk *disk, int file, uint8_t *out, size_t size, uint64_t position)
+{
+    return file == worn.file && position == 0 ? -EIO : worn.read(disk, file, out, size, position);
+}
+
+Test(bad_disk, a_journal_with_a_sector_that_cannot_be_read_is_salvaged)
+{
+    struct workload origin;
+    struct trial trial = harm_a_segment(&origin);
+    struct disk *disk = &trial.disk->disk;
+    worn.file = disk->open(disk, "journal.0", DISK_READ);
+    disk->close(disk, worn.file);
+    worn.read = disk->read;
+    disk->read = read_worn;
+    cr_assert(run_check(&trial, trial.disk, true, &trial.report) && strstr(trial.report, "cannot read journal.0"));
+    check_salvaged(&trial, sim_disk_crash(trial.disk, SIM_POWER_CUT));
+    node_free(&origin.node);
+}
+
+Test(bad_disk, of_a_segment_and_its_unfinished_copy_a_salvage_takes_the_segment)
+{
+    struct workload origin;
+    prepare(&origin, 1, false);
+    struct sim_disk *sim = origin.node.disk;
+    struct sim_path path = sim_disk_find(sim, "segments/3-*.seg", 1);
+    struct disk *disk = &sim->disk;
+    struct sim_file *whole = sim_disk_file(sim, path.text);
+    uint8_t head[FILE_HEADER_SIZE + ENTRY_HEADER_SIZE];
+    sim_file_read(whole, head, sizeof head, 0);
+    size_t size = FILE_HEADER_SIZE + entry_claimed_size((struct bytes){head + FILE_HEADER_SIZE, ENTRY_HEADER_SIZE});
+    uint8_t *first_entry = xmalloc(size);
+    sim_file_read(whole, first_entry, size, 0);
+    int copy = disk->open(disk, "segments/3-999999.seg", DISK_CREATE);
+    disk->write(disk, copy, (struct bytes){first_entry, size}, 0);
+    disk->close(disk, copy);
+    free(first_entry);
+    /* The simulated disk lists names in the order of their last change. */
+    disk->rename(disk, path.text, "moved");
+    disk->rename(disk, "moved", path.text);
+    disk->remove(disk, "journal.0");
+    disk->remove(disk, "journal.1");
+
+    struct loop loop;
+    struct error err;
+    loop_init(&loop);
+    struct store *store = survey_open(&loop, disk, &err);
+    cr_assert(store && salvage_run(store, false, &err), "%s", err.text);
+    cr_assert_eq(sim_disk_count(sim, path.text), 1);
+    cr_assert_eq(sim_disk_count(sim, "damaged/3-999999.seg"), 1);
+    store_close(store);
+    loop_free(&loop);
     node_free(&origin.node);
 }
