@@ -143,6 +143,17 @@ static void send_letter(struct redrive *redrive, struct message *message, struct
     receipt_answer(receipt, 1, true);
 }
 
+/* It may run for long, and nothing tells it of a change of permissions. */
+static bool may_still_read(struct redrive *redrive)
+{
+    struct error refusal;
+    if (client_check_access(redrive->client, ACCESS_READ, DESTINATION_QUEUE,
+                            redrive->consumer.queue->identity->spec.name, &refusal))
+        return true;
+    abandon(redrive, &refusal);
+    return false;
+}
+
 static void consider(struct redrive *redrive, const struct message *letter)
 {
     struct death_scene scene;
@@ -228,7 +239,7 @@ static void work(struct task *task)
         return;
     struct message *letter = redrive->taken;
     redrive->taken = NULL;
-    if (letter && redrive->consumer.queue)
+    if (letter && redrive->consumer.queue && may_still_read(redrive))
         consider(redrive, letter);
     message_release(letter);
     /* An answer that came at once may be a refusal, which the next letter must not overtake. */

@@ -2,6 +2,7 @@
 #include <openssl/evp.h>
 
 #include "broker/publish.h"
+#include "broker/redrive.h"
 #include "support/fixture.h"
 
 NODE_SUITE(access);
@@ -319,4 +320,27 @@ Test(access, a_refusal_does_not_tell_whether_the_queue_exists)
     bool (*const attempts[])(void) = {consume, get, purge_queue, delete_queue, bind_queue, publish};
     for (size_t i = 0; i < LENGTH(attempts); i++)
         cr_assert(!attempts[i]() && refusal.code == REPLY_ACCESS_REFUSED, "%s", refusal.text);
+}
+
+Test(access, a_redrive_ends_when_its_user_may_no_longer_read)
+{
+    struct queue *origin = node_declare(&node, queue_spec_of("origin", QUEUE_CLASSIC, NO_TABLE));
+    struct queue *dead = node_declare(&node, queue_spec_of("dead", QUEUE_CLASSIC, NO_TABLE));
+    struct bytes death = TABLE(ENTRY("queue", field_string("origin")), ENTRY("reason", field_string("rejected")));
+    struct bytes headers = TABLE(ENTRY("x-death", field_array(ARRAY(field_table(death)))));
+    for (unsigned i = 0; i < 1000; i++) {
+        struct message *letter = literal_message("key", headers, BYTES(""));
+        queue_publish(dead, letter, (struct receipt){0});
+        message_release(letter);
+    }
+    struct call call;
+    struct redrive *redrive =
+        redrive_start(&node.guest, BYTES("dead"), (struct redrive_selection){.count = UINT64_MAX}, call_begin(&call));
+    while (queue_count(origin).ready == 0)
+        cr_assert(node_step(&node));
+    cr_assert(permission_put(node.guest.user, (struct permission_scope){.vhost = node.guest.vhost->name},
+                             TABLE(ENTRY("write", field_string(".*"))), &refusal));
+    cr_assert(!node_finish(&node, &call, true) && call.request.err.code == REPLY_ACCESS_REFUSED);
+    redrive_end(redrive);
+    cr_assert(queue_count(dead).ready > 0 && queue_count(dead).ready + queue_count(origin).ready == 1000);
 }
