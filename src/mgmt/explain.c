@@ -1,4 +1,5 @@
 /* Routes that change nothing, and tell why things are as they are: a queue's settings, and where a message would go. */
+#include "mgmt/message_row.h"
 #include "mgmt/routes.h"
 
 void api_show_settings(struct api_call *call)
@@ -26,6 +27,7 @@ void api_try_route(struct api_call *call)
     struct exchange *exchange = vhost_find_exchange(vhost, parts.exchange);
     struct properties properties = {0};
     properties_set(&properties, PROPERTY_HEADERS, fields_table(&call->in, "headers", &call->scratch));
+    message_check_properties(&call->in, &properties);
     if (call->in.failed || !exchange) {
         (exchange ? api_refuse : api_reply_not_found)(call);
         return;

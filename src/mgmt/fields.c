@@ -204,6 +204,15 @@ static double decimal_value(struct bytes wire)
     return value;
 }
 
+static json_t *real_to_json(double real)
+{
+    /* document_write() would round a greater one up to a number that no parser takes. */
+    static const double greatest = 1.79769313486231e308;
+    if (isfinite(real))
+        return json_real(MAX(-greatest, MIN(real, greatest)));
+    return json_string(isnan(real) ? "NaN" : real < 0 ? "-Infinity" : "Infinity");
+}
+
 static json_t *field_to_json(struct field field)
 {
     int64_t integer;
@@ -211,10 +220,7 @@ static json_t *field_to_json(struct field field)
     if (field_to_integer(field, &integer))
         return json_integer(integer);
     if (field_to_double(field, &real))
-        return isfinite(real) ? json_real(real)
-                              : json_string(isnan(real) ? "NaN"
-                                            : real < 0  ? "-Infinity"
-                                                        : "Infinity");
+        return real_to_json(real);
     switch (field.type) {
     case FIELD_BOOLEAN:
         return json_boolean(field_is_true(field));

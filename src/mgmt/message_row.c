@@ -56,3 +56,9 @@ json_t *message_row(const struct delivery *delivery, struct message_row_format f
     add_payload(row, format, message_body(message));
     return row;
 }
+
+void message_check_properties(struct fields *in, const struct properties *properties)
+{
+    if (properties_size(properties) > 127 * KIB)
+        fields_refuse(in, "headers", "smaller, so that all properties fit into 127 KiB");
+}

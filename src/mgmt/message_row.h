@@ -1,4 +1,4 @@
-/* message_row.h: a message as get and peek show it. */
+/* message_row.h: a message as the API shows it, and takes it. */
 #pragma once
 
 #include "mgmt/fields.h"
@@ -12,6 +12,8 @@ struct message_row_format {
 /* From the members `encoding` and `truncate`. */
 struct message_row_format message_row_read_format(struct fields *in);
 json_t *message_row(const struct delivery *delivery, struct message_row_format format);
+/* Refuses those that would not fit into one frame, which for most consumers has 128 KiB. */
+void message_check_properties(struct fields *in, const struct properties *properties);
 
 /* In bytes on the wire; zero for a property that is no number. */
 static inline size_t property_number_width(enum property property)

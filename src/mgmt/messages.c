@@ -11,8 +11,6 @@
 #define TAKEN_SIZE_MAX (64 * MIB)
 /* What a row costs beside its message. */
 #define ROW_SIZE (2 * KIB)
-/* The properties must fit into one frame, which for most consumers has 128 KiB. */
-#define PROPERTIES_SIZE_MAX (127 * KIB)
 
 static struct trace_party party_of(const struct api_call *call)
 {
@@ -52,8 +50,7 @@ static void read_properties(struct api_call *call, struct fields *in, struct pro
         put_u64(wire, (uint64_t)number);
         properties_set(properties, property, api_keep(call, (struct bytes){wire + sizeof wire - width, width}));
     }
-    if (properties_size(properties) > PROPERTIES_SIZE_MAX)
-        fields_refuse(in, "headers", "smaller, so that all properties fit into 127 KiB");
+    message_check_properties(in, properties);
 }
 
 static struct message *read_message(struct api_call *call)

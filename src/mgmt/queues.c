@@ -11,8 +11,7 @@
 static struct declared_queue *find(const struct broker *broker, struct bytes vhost_name, struct bytes name)
 {
     const struct vhost *vhost = vhost_find(broker, vhost_name);
-    struct declared_queue *queue = vhost ? declared_queue_find(vhost, name) : NULL;
-    return queue && queue->handle ? queue : NULL;
+    return vhost ? declared_queue_find(vhost, name) : NULL;
 }
 
 /* ---- Rows ---- */

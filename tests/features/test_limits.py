@@ -136,6 +136,15 @@ def test_http_sizes_are_refused_in_json(tmp_path):
         put(b"{}" + b" " * 998)()
 
 
+@pytest.mark.parametrize("action", ["publish", "route"])
+def test_properties_over_http_fit_a_frame(tmp_path, action):
+    headers = {"CC": ["a.b"] * 20000}
+    body = {"routing_key": "k", "payload": "", "payload_encoding": "string", "headers": headers,
+            "properties": {"headers": headers}}
+    with capped(tmp_path) as site:
+        assert_refused(lambda: Web(site.node).call("POST", f"exchanges/%2F/amq.topic/{action}", body), 400, "127 KiB")
+
+
 def test_a_costly_pattern_matches_nothing(tmp_path):
     with capped(tmp_path, seconds=5) as site:
         web, name = Web(site.node), "a" * 254 + "!"

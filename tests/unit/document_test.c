@@ -55,3 +55,9 @@ Test(document, any_field_table_becomes_valid_json)
         "{\"k\xEF\xBF\xBD\":\"Not UTF-8, base64 is: /w==\",\"a\xEF\xBF\xBD"
         "b\":1.23,\"n\":\"NaN\"}");
 }
+
+Test(document, the_greatest_double_is_not_rounded_past_what_parsers_take)
+{
+    assert_written(table_to_json(TABLE(ENTRY("d", FIELD(FIELD_DOUBLE, "\x7F\xEF\xFF\xFF\xFF\xFF\xFF\xFF")))),
+                   "{\"d\":1.79769313486231e308}");
+}
