@@ -135,6 +135,7 @@ Test(cluster, any_node_shows_and_steers_all)
         "a\nquorum\n2\n");
     cr_assert_str_eq(web_expect(c, 200, "GET overview?columns=queue_totals.messages,object_totals.connections", NULL),
                      "{'queue_totals':{'messages':100},'object_totals':{'connections':1}}");
+    cr_assert_str_eq(shell_expect(c, 0, "ctl -q close_all_connections --global not-mine"), "Closed 0 connections\n");
     shell_expect(c, 0, "ctl purge_queue classic && ctl close_all_user_connections guest enough");
     await_output(b, "ctl -s list_connections; ctl -s list_queues", "classic\t0\nquorum\t50\n");
     peer_drop(&reader);

@@ -171,13 +171,18 @@ void run_close_all_connections(struct invocation *run)
     announce(run, everywhere ? "Closing all connections to node {node} (across all vhosts), reason: {1}..."
                   : limit    ? "Closing {limit} connections in vhost {vhost}, reason: {1}..."
                              : "Closing all connections in vhost {vhost}, reason: {1}...");
-    const char *target = everywhere ? "GET connections?columns=name" : "GET vhosts/{vhost}/connections?columns=name";
+    const char *target =
+        everywhere ? "GET connections?columns=name,node" : "GET vhosts/{vhost}/connections?columns=name";
     const json_t *rows = request(run, target, NULL, NULL).body;
-    const char *header = reason_header(run);
-    size_t count = limit ? MIN(limit, json_array_size(rows)) : json_array_size(rows);
-    for (size_t i = 0; i < count; i++) {
-        run->arguments[0] = json_string_value(json_object_get(json_array_get(rows, i), "name"));
+    const char *header = reason_header(run), *node = everywhere ? expand(run, "{node}") : NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(rows) && (limit == 0 || count < limit); i++) {
+        const json_t *row = json_array_get(rows, i);
+        if (node && !bytes_equal(document_bytes(json_object_get(row, "node")), bytes_of(node)))
+            continue;
+        run->arguments[0] = json_string_value(json_object_get(row, "name"));
         request(run, "DELETE connections/{1}", header, NULL);
+        count++;
     }
     char done[64];
     snprintf(done, sizeof done, "Closed %zu connections", count);

@@ -182,7 +182,7 @@ const struct ctl_command ctl_commands[] = {
     {"close_connection", "PID|NAME REASON", "Closes a connection", 2, 2,
      "Closing connection {1}, reason: {2}...", "DELETE connections/{1}", .missing = EX_IGNORED,
      .run = run_close_connections},
-    {"close_all_connections", VHOST " [--global] [--limit N] REASON", "Closes the connections in a vhost, or all", 1, 1,
+    {"close_all_connections", VHOST " [--global] [--limit N] REASON", "Closes a vhost's connections, or this node's", 1, 1,
      .no_vhost = EX_IGNORED, .missing = EX_IGNORED, .run = run_close_all_connections},
     {"close_all_user_connections", "USER REASON", "Closes a user's connections", 2, 2,
      "Closing connections of user {1}, reason: {2}...", "DELETE connections/username/{1}",
