@@ -35,16 +35,33 @@ static void name_address(struct cluster_link *link, const struct cluster_config 
         snprintf(link->address, sizeof link->address, "%s", address_format(bound).text);
 }
 
+/* Leaves it zeroed for a node that needs none. */
+static bool open_secret(struct tls_secret *secret, const struct cluster_config *config, bool joins, struct error *err)
+{
+    if (!config->secret_file)
+        return (config->peers.count == 0 && !joins) ||
+               error_set(err, REPLY_SYNTAX_ERROR, "a node that has peers needs cluster.secret_file");
+    return tls_secret_open(secret, config->secret_file, err) ||
+           error_set(err, err->code, "cluster.secret_file: %s", err->text);
+}
+
+bool cluster_link_check(const struct cluster_config *config, struct error *err)
+{
+    struct tls_secret secret = {0};
+    bool ok = open_secret(&secret, config, false, err);
+    tls_secret_close(&secret);
+    return ok;
+}
+
 bool cluster_link_prepare(struct server *server, struct broker_options *options, struct error *err)
 {
     const struct cluster_config *config = &server->config->cluster;
     struct cluster_link *link = &server->cluster_link;
     *link = (struct cluster_link){.mesh_dialer = {dial}, .descriptor = -1};
+    if (!open_secret(&link->secret, config, server->joined_peer[0], err))
+        return false;
     if (!config->secret_file)
-        return (config->peers.count == 0 && !server->joined_peer[0]) ||
-               error_set(err, REPLY_SYNTAX_ERROR, "a node that has peers needs cluster.secret_file");
-    if (!tls_secret_open(&link->secret, config->secret_file, err))
-        return error_set(err, err->code, "cluster.secret_file: %s", err->text);
+        return true;
     link->descriptor = listener_bind(address_of(&config->listen.addresses[config->listen.count - 1]), err);
     if (link->descriptor < 0)
         return false;

@@ -6,6 +6,7 @@
 #include "net/dialer.h"
 #include "net/tls_secret.h"
 
+struct cluster_config;
 struct server;
 
 struct cluster_link {
@@ -19,6 +20,8 @@ struct cluster_link {
     struct timer restart;
 };
 
+/* Whether the secret is there if it is needed, and can be read. */
+bool cluster_link_check(const struct cluster_config *config, struct error *err);
 /* Before the broker opens: reads the secret, binds the port, and fills in the options that concern the cluster. */
 bool cluster_link_prepare(struct server *server, struct broker_options *options, struct error *err);
 /* After it has opened. */

@@ -185,7 +185,8 @@ static void warn_of_unknown_keys(const struct config_file *file)
         for (size_t j = 0; j < LENGTH(options) && !known; j++)
             known = option_takes(&options[j], entry->key);
         if (!known)
-            logger_warning("%s: %.*s is not supported, and is ignored", entry->origin, BYTES_ARGS(entry->key));
+            logger_warning("%s: %.*s is not supported, and is ignored", entry->origin,
+                           BYTES_ARGS(config_entry_name(entry)));
     }
 }
 

@@ -105,6 +105,12 @@ static bool expand_variables(struct config_file *file, struct config_entry *entr
     return true;
 }
 
+struct bytes config_entry_name(const struct config_entry *entry)
+{
+    struct scanner key = scanner_of(entry->key);
+    return scan_until(&key, ":'\"");
+}
+
 static bool parse_line(struct config_file *file, struct scanner line, const char *path, unsigned number,
                        struct error *err)
 {
@@ -116,9 +122,7 @@ static bool parse_line(struct config_file *file, struct scanner line, const char
     const char *fault = "expected 'key = value'";
     if (entry.key.size && scan_literal(&line, BYTES("=")))
         fault = scan_value(&line, &entry.value);
-    /* In "default_pass:secret", the password is part of what looks like the key. */
-    struct scanner key = scanner_of(entry.key);
-    struct bytes shown = scan_until(&key, ":'\"");
+    struct bytes shown = config_entry_name(&entry);
     if (fault)
         return error_set(err, REPLY_SYNTAX_ERROR, "%s: %.*s%s%s", entry.origin, BYTES_ARGS(shown),
                          shown.size ? ": " : "", fault);

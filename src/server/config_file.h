@@ -24,6 +24,9 @@ struct config_file {
 
 #define CONFIG_FILE_EMPTY ((struct config_file){RING_OF(char *), RING_OF(struct config_entry)})
 
+/* As much of the key as may be logged: in "default_pass:secret==", the password is part of what looks like the key. */
+struct bytes config_entry_name(const struct config_entry *entry);
+
 /* Adds the entries of a file. */
 bool config_file_read(struct config_file *file, const char *path, struct error *err);
 /* Adds an entry if the environment has the variable. `key` is borrowed. */

@@ -225,8 +225,8 @@ bool server_check(const struct config *config, struct error *err)
 {
     struct server server = {.config = config};
     struct ring paths = RING_OF(char *);
-    bool ok =
-        ports_open_tls(&server, err) && (!config->definitions || file_list(&paths, config->definitions, ".json", err));
+    bool ok = ports_open_tls(&server, err) && cluster_link_check(&config->cluster, err) &&
+              (!config->definitions || file_list(&paths, config->definitions, ".json", err));
     for (size_t i = 0; ok && i < paths.count; i++)
         ok = mgmt_check_definitions(*(char **)ring_at(&paths, i), err);
     file_list_free(&paths);

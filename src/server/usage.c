@@ -6,30 +6,60 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "base/bytes.h"
+/* Empty if it cannot be read. */
+static struct bytes read_start(const char *path, uint8_t *text, size_t capacity)
+{
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t size = file < 0 ? 0 : read(file, text, capacity);
+    if (file >= 0)
+        close(file);
+    return (struct bytes){text, (size_t)MAX(size, 0)};
+}
 
 /* Reads the word at `index`, from 0, of the file's first line. */
 static uint64_t read_number(const char *path, unsigned index, uint64_t fallback)
 {
     uint8_t text[128];
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return fallback;
-    ssize_t size = read(file, text, sizeof text);
-    close(file);
-    struct bytes rest = {text, (size_t)MAX(size, 0)}, line = bytes_take_word(&rest, '\n');
+    struct bytes rest = read_start(path, text, sizeof text), line = bytes_take_word(&rest, '\n');
     while (index-- > 0)
         bytes_take_word(&line, ' ');
     uint64_t number;
     return bytes_to_u64(bytes_take_word(&line, ' '), &number) ? number : fallback;
 }
 
+static uint64_t read_limit(const char *root, struct bytes group, const char *name)
+{
+    char *path = xformat("%s%.*s/%s", root, BYTES_ARGS(group), name);
+    uint64_t limit = read_number(path, 0, UINT64_MAX);
+    free(path);
+    return limit;
+}
+
+/* A container sees its own group as the root. A service is in one further down, and any above it may have the limit. */
+uint64_t usage_group_limit(const char *root, struct bytes groups)
+{
+    struct bytes group = BYTES("");
+    while (groups.size) {
+        struct bytes line = bytes_take_word(&groups, '\n');
+        if (bytes_start_with(line, BYTES("0::")))
+            group = bytes_skip(line, strlen("0::"));
+    }
+    uint64_t limit = read_limit(root, BYTES("/memory"), "memory.limit_in_bytes");
+    for (size_t size = 0; size <= group.size; size++) {
+        if (size < group.size && group.data[size] != '/')
+            continue;
+        uint64_t own = read_limit(root, (struct bytes){group.data, size}, "memory.max");
+        limit = MIN(limit, own);
+    }
+    return limit;
+}
+
 uint64_t usage_memory_total(void)
 {
+    uint8_t groups[4096];
     uint64_t total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t version_2 = read_number("/sys/fs/cgroup/memory.max", 0, total);
-    uint64_t version_1 = read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes", 0, total);
-    return MIN(total, MIN(version_1, version_2));
+    uint64_t limit = usage_group_limit("/sys/fs/cgroup", read_start("/proc/self/cgroup", groups, sizeof groups));
+    return MIN(total, limit);
 }
 
 uint64_t usage_memory_resident(void)

@@ -47,7 +47,8 @@ def careless_site(folder):
     for node in site.nodes:
         node.wrapper = ["sh", "-c", 'umask 0 && exec "$@"', "sh"]
         node.conf.write_text(node.conf.read_text() + f"log.console.level = debug\ndefault_user = root\n"
-                             f"default_pass = {MARK}default\nunknown.password = {MARK}unknown\n")
+                             f"default_pass = {MARK}default\nunknown.password = {MARK}unknown\n"
+                             f"ssl_options.password:{MARK}==\n")
     try:
         site.start()
         yield site

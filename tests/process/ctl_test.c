@@ -142,6 +142,10 @@ Test(ctl, settings_come_from_conf_d_and_the_environment_too)
     cr_assert_str_eq(WEB(&program, "GET /api/vhosts?columns=name", NULL, "ann:a # b").text, "[{'name':'test-last'}]");
     program_configure(&program, "load_definitions = %s", write_file(&program, "d.json", "{"));
     assert_contains(run(1, "leveret --check-config --config leveret.conf"), "d.json: not JSON");
+    program_configure(&program, "cluster.peers.1 = localhost:1");
+    assert_contains(run(1, "leveret --check-config --config leveret.conf"), "needs cluster.secret_file");
+    program_configure(&program, "cluster.secret_file = missing");
+    assert_contains(run(1, "leveret --check-config --config leveret.conf"), "cluster.secret_file: cannot read missing");
     program_configure(&program, "management.listener.ssl = true");
     assert_contains(run(1, "leveret --check-config --config leveret.conf"), "needs management.ssl.certfile");
 }
