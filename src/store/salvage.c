@@ -119,11 +119,16 @@ static bool check_marker(int result, struct error *err)
 static bool put_marker(struct disk *disk, struct error *err)
 {
     int file = disk->open(disk, MARKER, DISK_CREATE);
-    if (!check_marker(file, err))
-        return false;
-    disk->close(disk, file);
+    if (file >= 0)
+        disk->close(disk, file);
+    return check_marker(file, err);
+}
+
+/* The marker must be durable first, also if a salvage that was killed made it. */
+static bool swap_journals(struct disk *disk, struct error *err)
+{
     disk_sync_names(disk, ".");
-    return true;
+    return journal_adopt_draft(disk, err);
 }
 
 static bool remove_marker(struct disk *disk, struct error *err)
@@ -147,7 +152,7 @@ bool salvage_run(struct store *store, bool renews_identity, struct error *err)
     HASH_EACH (log, &store->logs, struct log, by_id)
         sync_segments(log);
     return journal_draft(&store->journal, store_id, &store->records, err) && put_marker(disk, err) &&
-           journal_adopt_draft(disk, err) && set_orphans_aside(store, err) && set_damaged_aside(store, err) &&
+           swap_journals(disk, err) && set_orphans_aside(store, err) && set_damaged_aside(store, err) &&
            remove_marker(disk, err);
 }
 
@@ -158,9 +163,7 @@ bool salvage_is_unfinished(struct disk *disk)
 
 bool salvage_finish(struct loop *loop, struct disk *disk, struct error *err)
 {
-    /* After a kill, the marker may be only in the page cache. */
-    disk_sync_names(disk, ".");
-    if (!journal_check_format(disk, err) || !recovery_make_directories(disk, err) || !journal_adopt_draft(disk, err))
+    if (!journal_check_format(disk, err) || !recovery_make_directories(disk, err) || !swap_journals(disk, err))
         return false;
     struct store *store = survey_open(loop, disk, err);
     if (!store)

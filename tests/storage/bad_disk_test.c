@@ -328,7 +328,7 @@ static void finish_salvage(struct trial *trial, struct sim_disk *disk)
 static void cut_salvage(void *context, bool is_sync)
 {
     struct trial *trial = context;
-    for (unsigned i = 0; is_sync && i < 6; i++)
+    for (unsigned i = 0; is_sync && i < 10; i++)
         finish_salvage(trial, sim_disk_crash(trial->disk, i ? SIM_POWER_CUT : SIM_KILL));
 }
 
