@@ -328,7 +328,9 @@ static void finish_salvage(struct trial *trial, struct sim_disk *disk)
 static void cut_salvage(void *context, bool is_sync)
 {
     struct trial *trial = context;
-    for (unsigned i = 0; is_sync && i < 10; i++)
+    /* The most can go wrong when the marker has just been made. */
+    bool is_turning = sim_disk_count(trial->disk, "salvaging") && sim_disk_count(trial->disk, "journal.*") == 4;
+    for (unsigned i = 0; is_sync && i < (is_turning ? 40 : 10); i++)
         finish_salvage(trial, sim_disk_crash(trial->disk, i ? SIM_POWER_CUT : SIM_KILL));
 }
 
