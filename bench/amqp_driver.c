@@ -12,7 +12,8 @@ struct session {
     struct amqp_link link;
     bool is_polling;
 
-    struct buffer head;  /* The method and the header, which are the same for each message. */
+    struct buffer heads; /* The method and the header for each routing key, all of one size. */
+    size_t head_size, next_head;
     uint64_t confirmed;  /* So many are, with no gap. */
     struct ranges early; /* Those beyond a gap. */
 
@@ -39,11 +40,11 @@ static void acknowledge(struct session *session, uint64_t tag)
 static void amqp_close(struct session *session)
 {
     /* Messages are left unsent only by a run that failed. */
-    session->link.is_broken |= session->head.size && output(session)->size;
+    session->link.is_broken |= session->heads.size && output(session)->size;
     if (!session->options->auto_ack && session->claimed > session->acknowledged)
         acknowledge(session, session->claimed);
     amqp_link_close(&session->link);
-    buffer_free(&session->head);
+    buffer_free(&session->heads);
     ranges_free(&session->early);
     free(session);
 }
@@ -76,9 +77,17 @@ static bool call_with_flags(struct session *session, size_t start, uint8_t flags
     return amqp_link_call(&session->link, start, err);
 }
 
-static struct bytes key_for(const struct options *options, const char *queue)
+static size_t key_count(const struct options *options)
 {
-    return bytes_of(options->routing_key ? options->routing_key : queue);
+    return MAX(options->bindings, 1);
+}
+
+/* Under --bindings, `last_word` is that of a key or of a pattern. */
+static void add_key(struct buffer *out, const struct options *options, const char *queue, size_t number, char last_word)
+{
+    char *scattered = options->bindings ? xformat("%s.%06zu.%c", queue, number, last_word) : NULL;
+    buffer_add_short(out, bytes_of(scattered ? scattered : options->routing_key ? options->routing_key : queue));
+    free(scattered);
 }
 
 static bool add_queue_arguments(struct buffer *out, const struct options *options, struct error *err)
@@ -124,10 +133,14 @@ static bool declare_exchange(struct session *session, struct error *err)
 
 static bool bind_queue(struct session *session, const char *queue, struct error *err)
 {
-    size_t start = begin_named(output(session), QUEUE_BIND, queue);
-    buffer_add_short(output(session), bytes_of(session->options->exchange));
-    buffer_add_short(output(session), key_for(session->options, queue));
-    return call_with_flags(session, start, 0, err);
+    for (size_t number = 0; number < key_count(session->options); number++) {
+        size_t start = begin_named(output(session), QUEUE_BIND, queue);
+        buffer_add_short(output(session), bytes_of(session->options->exchange));
+        add_key(output(session), session->options, queue, number, "x*#"[number % 3]);
+        if (!call_with_flags(session, start, 0, err))
+            return false;
+    }
+    return true;
 }
 
 static bool amqp_declare(struct session *session, const char *queue, struct error *err)
@@ -144,12 +157,10 @@ static bool amqp_remove(struct session *session, const char *queue, struct error
     return amqp_link_call(&session->link, start, err);
 }
 
-static bool amqp_start_producing(struct session *session, const char *queue, struct error *err)
+static void add_head(struct buffer *head, const struct options *options, const char *queue, size_t key)
 {
-    const struct options *options = session->options;
-    struct buffer *head = &session->head;
     size_t start = begin_named(head, BASIC_PUBLISH, options->exchange);
-    buffer_add_short(head, key_for(options, queue));
+    add_key(head, options, queue, key, 'x');
     buffer_add_u8(head, options->mandatory);
     amqp_end_frame(head, start);
 
@@ -161,10 +172,18 @@ static bool amqp_start_producing(struct session *session, const char *queue, str
     if (options->persistent)
         buffer_add_u8(head, PERSISTENT);
     amqp_end_frame(head, start);
+}
 
+static bool amqp_start_producing(struct session *session, const char *queue, struct error *err)
+{
+    enum { STRIDE = 104729 }; /* A prime above any count, so that each key has its turn. */
+    const struct options *options = session->options;
+    for (size_t i = 0; i < key_count(options); i++)
+        add_head(&session->heads, options, queue, i * STRIDE % key_count(options));
+    session->head_size = session->heads.size / key_count(options);
     if (!options->confirms)
         return true;
-    start = amqp_begin_method(output(session), CONFIRM_SELECT);
+    size_t start = amqp_begin_method(output(session), CONFIRM_SELECT);
     buffer_add_u8(output(session), 0);
     return amqp_link_call(&session->link, start, err);
 }
@@ -199,12 +218,14 @@ static bool amqp_start_consuming(struct session *session, const char *queue, str
 static void amqp_publish(struct session *session, uint64_t first, const uint8_t *bodies, size_t count)
 {
     (void)first;
-    struct bytes head = buffer_bytes(&session->head);
     size_t size = session->options->size, most = session->link.frame_max - FRAME_HEAD - 1;
     size_t frames = (size + most - 1) / most;
-    uint8_t *at = buffer_extend(output(session), count * (head.size + size + frames * (FRAME_HEAD + 1)));
+    uint8_t *at = buffer_extend(output(session), count * (session->head_size + size + frames * (FRAME_HEAD + 1)));
     for (; count > 0; count--) {
-        at = put_bytes(at, head);
+        at = put_bytes(at, (struct bytes){session->heads.data + session->next_head, session->head_size});
+        session->next_head += session->head_size;
+        if (session->next_head == session->heads.size)
+            session->next_head = 0;
         for (size_t left = size, part; left > 0; left -= part, bodies += part) {
             part = MIN(left, most);
             at = put_u32(put_u16(put_u8(at, FRAME_BODY), LINK_CHANNEL), (uint32_t)part);

@@ -60,6 +60,8 @@ static const struct flag flags[] = {
     {"exchange", NULL, 'e', NAME(exchange), "(the default exchange; with -t or -k, one named as its type)"},
     {"type", NULL, 't', NAME(exchange_type), "direct, fanout, topic or headers (direct)"},
     {"routing-key", NULL, 'k', NAME(routing_key), "for all messages and bindings (each queue's name)"},
+    {"bindings", NULL, 0, NUMBER(bindings, NULL, 1, 100000),
+     "--type topic, with so many patterns for each queue, over which the keys are scattered"},
 
     {"offset", NULL, 'o', TEXT(offset, "next", UINT8_MAX), "where to start in a stream: first, last, next or a number"},
     {"batch-size", NULL, 'b', NUMBER(batch_size, "100", 1, UINT16_MAX), "stream protocol: messages in a frame, at most"},

@@ -54,7 +54,7 @@ static bool settle_type(struct options *options, struct error *err)
         return FAIL(err, "--queue-type takes classic, quorum or stream, not '%s'", options->queue_type);
     if (options->driver == &stream_driver) {
         if ((options->queue_type && !options->is_stream) || options->queue_arguments || options->exchange ||
-            options->exchange_type || options->routing_key)
+            options->exchange_type || options->routing_key || options->bindings != NOT_GIVEN)
             return FAIL(err, "the stream protocol has no other type of queue, no --queue-args and no exchanges");
         options->is_stream = true;
     }
@@ -118,6 +118,21 @@ static bool settle_queues(struct options *options, struct error *err)
     return true;
 }
 
+static bool settle_bindings(struct options *options, struct error *err)
+{
+    enum { KEY_SUFFIX_SIZE = sizeof ".000000.x" };
+    if (options->bindings == NOT_GIVEN) {
+        options->bindings = 0;
+        return true;
+    }
+    if (options->routing_key || (options->exchange_type && !is_word(options->exchange_type, "topic")) ||
+        (options->exchange && !options->exchange[0]))
+        return FAIL(err, "--bindings needs a topic exchange, and takes no --routing-key");
+    options->exchange_type = "topic";
+    return strlen(options_queue(options, options->queue_count - 1).text) + KEY_SUFFIX_SIZE <= NAME_CAPACITY ||
+           FAIL(err, "the queue's name is too long for --bindings");
+}
+
 /* Losses can be told only where it is known which queues a message should reach. */
 static bool settle_routing(struct options *options, struct error *err)
 {
@@ -154,5 +169,6 @@ bool options_parse(struct options *options, int argc, char **argv, struct error 
     if (options->count_only && options->producers)
         return FAIL(err, "--count-only needs --producers 0");
     return parse_uris(options, err) && parse_offset(options, err) && settle_type(options, err) &&
-           settle_queues(options, err) && settle_routing(options, err) && settle_windows(options, err);
+           settle_queues(options, err) && settle_bindings(options, err) && settle_routing(options, err) &&
+           settle_windows(options, err);
 }

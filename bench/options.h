@@ -12,7 +12,7 @@ struct options {
     const char *queue, *stream, *queue_pattern, *queue_type, *queue_arguments, *auto_delete_word;
     const char *max_length_bytes, *segment_bytes;
     const char *exchange, *exchange_type, *routing_key, *offset;
-    uint64_t first_queue, last_queue;
+    uint64_t first_queue, last_queue, bindings;
     uint64_t producers, consumers, size, rate, confirms, in_flight, batch_size, credits, prefetch, ack_every;
     uint64_t seconds, producer_messages, consumer_messages, interval;
     bool quorum_queue, stream_queue, predeclared, delete_queues, persistent, mandatory, auto_ack;
