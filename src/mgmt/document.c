@@ -91,6 +91,18 @@ json_t *document_text(struct bytes text)
     return value;
 }
 
+const char *document_key(struct buffer *space, struct bytes name)
+{
+    space->size = 0;
+    buffer_add_text(space, bytes_take_word(&name, '\0'));
+    while (name.size) {
+        buffer_add_text(space, BYTES("\xFF"));
+        buffer_add_text(space, bytes_take_word(&name, '\0'));
+    }
+    buffer_add_u8(space, 0);
+    return (const char *)space->data;
+}
+
 struct bytes document_bytes(const json_t *value)
 {
     return json_is_string(value) ? (struct bytes){(const uint8_t *)json_string_value(value), json_string_length(value)}

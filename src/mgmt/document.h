@@ -18,6 +18,8 @@ void document_write(struct buffer *out, const json_t *value);
 
 /* What is not UTF-8 becomes U+FFFD. */
 json_t *document_text(struct bytes text);
+/* The same for an object's key, in `space`. So does a NUL, which many parsers refuse there, ours among them. */
+const char *document_key(struct buffer *space, struct bytes name);
 /* Empty unless it is a string. It borrows from `value`. */
 struct bytes document_bytes(const json_t *value);
 /* An array of the words that are not empty. */

@@ -250,17 +250,11 @@ json_t *table_to_json(struct bytes table)
     struct scanner in = scanner_of(table);
     struct buffer name = {0};
     struct bytes key;
-    for (struct field field; table_next(&in, &key, &field); name.size = 0) {
-        /* Many parsers, ours among them, refuse a NUL in a key. */
-        buffer_add_text(&name, bytes_take_word(&key, '\0'));
-        while (key.size) {
-            buffer_add_text(&name, BYTES("\xFF"));
-            buffer_add_text(&name, bytes_take_word(&key, '\0'));
-        }
-        buffer_add_u8(&name, 0);
+    for (struct field field; table_next(&in, &key, &field);) {
+        const char *text = document_key(&name, key);
         /* Of a repeated key, the broker reads the first. */
-        if (!json_object_get(object, (const char *)name.data))
-            json_object_set_new_nocheck(object, (const char *)name.data, field_to_json(field));
+        if (!json_object_get(object, text))
+            json_object_set_new_nocheck(object, text, field_to_json(field));
     }
     buffer_free(&name);
     return object;

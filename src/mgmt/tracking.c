@@ -18,10 +18,8 @@ static json_t *tracked_to_json(struct queue *stream, enum tracked_kind kind)
     struct buffer name = {0};
     LIST_EACH (tracked, &stream_tracking(stream, kind)->order, struct tracked, in_order) {
         uint64_t value = kind == TRACKED_POSITION ? tracked->value - 1 : tracked->value;
-        name.size = 0;
-        buffer_add_text(&name, tracked->by_name.key);
-        json_object_setn_new_nocheck(values, name.size ? (const char *)name.data : "", name.size,
-                                     json_integer((json_int_t)MIN(value, INT64_MAX)));
+        json_object_set_new_nocheck(values, document_key(&name, tracked->by_name.key),
+                                    json_integer((json_int_t)MIN(value, INT64_MAX)));
     }
     buffer_free(&name);
     return values;

@@ -221,6 +221,14 @@ def test_native_and_amqp_members_share_a_group(broker):
     assert group(broker)["offset"] == 4
 
 
+def test_a_name_with_a_nul_does_not_break_the_list_of_offsets(broker):
+    fill(broker, 1)
+    native = Native(broker.node)
+    native.store("a\0b", 0)
+    assert native.stored("a\0b") == 0
+    assert broker.ctl("-s", "list_stream_tracking", "s").split() == ["offset", "a\ufffdb", "0"]
+
+
 def test_a_full_stream_refuses_a_new_group_and_forgets_none(broker):
     fill(broker, 1)
     native = Native(broker.node)
