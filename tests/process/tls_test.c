@@ -3,6 +3,7 @@
 #include <amqp_tcp_socket.h>
 #include <criterion/criterion.h>
 #include <openssl/ssl.h>
+#include <poll.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -102,6 +103,20 @@ Test(tls, plain_text_is_not_served_on_its_port)
     cr_assert_not(peer_try_login(&peer, amqp_tcp_socket_new(peer.state), program_port(&program, TLS_LISTENER),
                                  AMQP_SASL_METHOD_PLAIN));
     program_await_log(&program, "TLS handshake with 127.0.0.1:");
+}
+
+Test(tls, a_stalled_handshake_is_ended_and_keeps_nobody_waiting)
+{
+    program_configure(&program, "handshake_timeout = 3000");
+    program_start(&program);
+    struct peer stalled = {amqp_new_connection()};
+    amqp_socket_t *socket = amqp_tcp_socket_new(stalled.state);
+    cr_assert_eq(amqp_socket_open(socket, "127.0.0.1", program_port(&program, TLS_LISTENER)), AMQP_STATUS_OK);
+    cr_assert_eq(write(amqp_socket_get_sockfd(socket), "\x16\3\1", 3), 3);
+    cr_assert(gets_in((struct visit){0}));
+    for (char byte; read(amqp_socket_get_sockfd(socket), &byte, 1) != 0;)
+        cr_assert_eq(poll(&(struct pollfd){amqp_socket_get_sockfd(socket), POLLIN, 0}, 1, -1), 1);
+    peer_drop(&stalled);
 }
 
 Test(tls, files_that_cannot_be_used_stop_the_start)
