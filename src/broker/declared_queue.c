@@ -163,6 +163,18 @@ static uint64_t own_member(const struct broker *broker, const struct declared_qu
     return place < members->count && current ? members->ids[place] : 0;
 }
 
+/* A replicated queue's leader can move, and its clients must not notice. On a node that stands alone it cannot, but a
+ * queue that once had other members may first need an election. */
+static bool needs_proxy(const struct broker *broker, const struct declared_queue *queue)
+{
+    if (queue->home != nodes_own_id(broker))
+        return true;
+    if (queue->identity.spec.type == QUEUE_CLASSIC)
+        return false;
+    const struct replica *replica = queue->local ? queue->local->replica : NULL;
+    return broker->options.dialer || declared_queue_is_remote(queue) || (replica && !replica->serving);
+}
+
 void declared_queue_open(struct broker *broker, struct declared_queue *queue)
 {
     struct placement placement = placement_of(queue);
@@ -177,9 +189,7 @@ void declared_queue_open(struct broker *broker, struct declared_queue *queue)
     if (queue->local && queue->local->replica && queue->local->replica->group)
         replica_want(queue->local->replica, &placement.members);
 
-    /* A replicated queue's leader can move, and its clients must not notice. */
-    bool direct =
-        queue->home == nodes_own_id(broker) && (queue->identity.spec.type == QUEUE_CLASSIC || !broker->options.dialer);
+    bool direct = !needs_proxy(broker, queue);
     if (direct && declared_queue_is_remote(queue))
         queue->handle->ops->close(queue->handle, false);
     if (direct)

@@ -193,12 +193,17 @@ void steward_repair(struct cluster *cluster)
         repair(CONTAINER_OF(cluster, struct broker, cluster), replica);
 }
 
+static bool is_voter(const struct broker *broker, uint64_t node)
+{
+    const struct members *members = replica_members(&broker->topology.replica);
+    return members_votes(members, members_find(members, node));
+}
+
 static bool is_ready(const struct steward *steward)
 {
     struct broker *broker = steward->broker;
     const struct replica *replica = &broker->topology.replica;
-    const struct members *members = replica_members(replica);
-    if (!members_votes(members, members_find(members, nodes_own_id(broker))))
+    if (!is_voter(broker, nodes_own_id(broker)))
         return false;
     uint64_t waited = broker->loop->now - steward->opened_at;
     if (nodes_have_booted(broker))
@@ -210,9 +215,8 @@ static bool is_ready(const struct steward *steward)
 static bool is_complete(const struct steward *steward)
 {
     struct broker *broker = steward->broker;
-    const struct members *members = replica_members(&broker->topology.replica);
     LIST_EACH (peer, &broker->cluster.mesh.peers, struct peer, in_mesh)
-        if (!peer->node.cluster && !members_votes(members, members_find(members, peer->node.id)))
+        if (!peer->node.cluster && !is_voter(broker, peer->node.id))
             return broker->loop->now - steward->opened_at >= SLOW_START_TIME;
     return true;
 }
@@ -268,14 +272,26 @@ void steward_review_soon(struct steward *steward)
         loop_defer(steward->broker->loop, &steward->review);
 }
 
+/* With no links to other nodes, it would wait for them for ever. */
+static bool check_alone(const struct broker *broker, struct error *err)
+{
+    const struct replica *replica = &broker->topology.replica;
+    uint64_t self = nodes_own_id(broker);
+    if (nodes_count(broker) > 1 ||
+        (replica->proposed.index && !replica->serving && replica_members(replica)->count > 1))
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "this data directory belongs to a cluster, so cluster.secret_file must be set");
+    if (!is_new(broker) && (!node_by_id(broker, self) || !is_voter(broker, self)))
+        return error_set(err, REPLY_INTERNAL_ERROR, "the topology in this data directory is that of another node");
+    return true;
+}
+
 bool steward_open(struct steward *steward, struct broker *broker, struct request *ready, struct error *err)
 {
     const struct broker_options *options = &broker->options;
     const struct replica *replica = &broker->topology.replica;
-    if (!options->dialer && (nodes_count(broker) > 1 ||
-                             (replica->proposed.index && !replica->serving && replica_members(replica)->count > 1)))
-        return error_set(err, REPLY_PRECONDITION_FAILED,
-                         "this data directory belongs to a cluster, so cluster.secret_file must be set");
+    if (!options->dialer && !check_alone(broker, err))
+        return false;
     *steward = (struct steward){
         .broker = broker,
         .opened_at = broker->loop->now,

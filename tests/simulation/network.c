@@ -114,7 +114,13 @@ void network_dial(struct mesh_dialer *dialer, struct mesh_contact *contact)
 static bool finish_dial(struct host *host, const struct dial *dial)
 {
     struct world *world = host->world;
-    struct host *called = &world->hosts[dial->contact->address[strlen("host")] - '0'];
+    /* A fuzzed peer can name any address. */
+    size_t number = (size_t)(dial->contact->address[strlen("host")] - '0');
+    if (number >= world->host_count) {
+        mesh_dialed(&host->node.broker->cluster.mesh, dial->contact, NULL);
+        return true;
+    }
+    struct host *called = &world->hosts[number];
     bool silent =
         world->cut[host->number][called->number] || world->cut[called->number][host->number] || called->paused;
     if (dial->due > world->now || (silent && dial->deadline > world->now))

@@ -1,6 +1,7 @@
 /* Segments and their indexes, damaged while the broker was down. */
 #include <inttypes.h>
 
+#include "cluster/group.h"
 #include "store/entry.h"
 #include "store/file_header.h"
 #include "support/fixture.h"
@@ -133,6 +134,25 @@ TEST_ON_EVERY_TYPE(damage, an_entry_whose_offset_goes_back_is_reported_at_the_st
 TEST_ON_EVERY_TYPE(damage, an_entry_whose_time_goes_back_is_reported_at_the_start)
 {
     expect_contradiction(type, LOW_TIMESTAMP_AT);
+}
+
+Test(damage, a_queue_that_claims_a_second_member_on_a_lone_node_confirms_nothing)
+{
+    fill_two_queues(QUEUE_QUORUM);
+    traffic_fill(&node, "q", (struct range){COUNT, COUNT + 1}, SIZE);
+    struct replica *replica = node_queue(&node, "q")->replica;
+    members_put(&replica->group->members, UINT64_C(1) << 63, true);
+    log_back_up(replica->log, true);
+    node_settle(&node);
+    node_restart(&node, RESTART_KILL);
+
+    struct sender sender;
+    sender_open(&sender, &node);
+    sender_publish(&sender, node_queue(&node, "q"), (struct numbered){.number = 99, .size = 100});
+    node_pass_time(&node, QUIET_TIME);
+    cr_assert_eq(sender.confirmed, 0);
+    sender_close(&sender);
+    expect_others_to_serve();
 }
 
 TEST_ON_EVERY_TYPE(damage, a_segment_cut_short_is_reported)

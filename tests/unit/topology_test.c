@@ -349,3 +349,14 @@ Test(topology, a_large_vhost_goes_whole_unless_it_is_protected)
     OK(call, admin_delete_vhost(node.broker, BYTES("/"), call_begin(&call)));
     cr_assert(node.broker->queues.count == 0 && !vhost_find(node.broker, BYTES("/")));
 }
+
+Test(topology, a_node_alone_refuses_a_topology_that_does_not_name_it)
+{
+    struct error err;
+    node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("other")});
+    node_by_id(node.broker, nodes_own_id(node.broker))->id ^= UINT64_C(1) << 40;
+    node_pass_time(&node, QUIET_TIME);
+    node_crash(&node, SIM_KILL);
+    cr_assert_not(node_try_start(&node, &err));
+    assert_contains(err.text, "is that of another node");
+}
