@@ -52,13 +52,22 @@ static uint64_t checkpoint_room(const struct store *store)
     return restatement_size(store, MIN(store->tail_size, 2 * store->limits.tail_budget));
 }
 
-/* A few large messages can take the tails past the room that was kept for them. */
-static bool checkpoint_fits(struct store *store)
+/* About what a checkpoint would write now. A few large messages can take it past the room that was kept. */
+static uint64_t checkpoint_cost(struct store *store)
 {
     uint64_t carried = 0;
     LIST_EACH (log, &store->tails, struct log, in_tails)
         carried += log->persistent && log->tail_size > log->fresh_size ? log->tail_size - log->fresh_size : 0;
-    return journal_next_room(&store->journal) >= restatement_size(store, carried) + JOURNAL_RESERVE / 2;
+    return restatement_size(store, carried);
+}
+
+/* On a full disk the two files take turns within the room that they have: when this one is used up, when most of what
+ * it holds is dead, or when the other has much more room. */
+static bool rotation_makes_room(const struct journal *journal, uint64_t cost)
+{
+    uint64_t worthwhile = cost + MAX(cost, JOURNAL_RESERVE / 2);
+    return journal_room(journal) < JOURNAL_RESERVE / 2 || journal->position >= worthwhile ||
+           journal_next_room(journal) >= journal_room(journal) + worthwhile;
 }
 
 static bool checkpoint_is_due(struct store *store)
@@ -67,11 +76,12 @@ static bool checkpoint_is_due(struct store *store)
     /* One straight after another would gain nothing, and they would never end. */
     if (!journal->complete || store->batches_durable == store->checkpoint_batch)
         return false;
-    /* On a full disk the two files take turns within the room that they have. Otherwise a large state must not spend
-     * most of the journal on restating itself. */
-    bool wanted = journal->cramped ? journal_room(journal) < JOURNAL_RESERVE / 2
-                                   : journal->position >= MAX(store->limits.journal_size, 3 * store->checkpoint_size);
-    return wanted && checkpoint_fits(store);
+    /* A large state must not spend most of the journal on restating itself. */
+    if (!journal->cramped && journal->position < MAX(store->limits.journal_size, 3 * store->checkpoint_size))
+        return false;
+    uint64_t cost = checkpoint_cost(store);
+    return (!journal->cramped || rotation_makes_room(journal, cost)) &&
+           journal_next_room(journal) >= cost + JOURNAL_RESERVE / 2;
 }
 
 static void continue_checkpoint(struct store *store)

@@ -44,7 +44,8 @@ static void tidy_when_quiet(struct log *log)
 void log_release(struct log *log, uint64_t size)
 {
     tidy_note_churn(log, size);
-    if (log->segments.count || log->flush_index)
+    /* On a full disk, a dead tail that waits for a segment would keep the publishers waiting too. */
+    if (log->segments.count || log->flush_index || (log->churn && store_is_full(log->store)))
         tidy_when_quiet(log);
 }
 

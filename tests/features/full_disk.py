@@ -110,7 +110,9 @@ def test_consumers_drain_it_and_publishers_go_on(small, kind, size):
 
 @pytest.mark.parametrize("kind", ["classic", "quorum", "stream"])
 def test_it_recovers_when_another_program_makes_room(small, kind):
-    ballast = take_up(small, 28 * MIB)
+    # The journal keeps whatever room it takes during the flood, so the messages need a larger disk.
+    subprocess.run(["mount", "-o", f"remount,size={100 * MIB}", small.node.data], check=True)
+    ballast = take_up(small, 88 * MIB)
     small.declare("q", kind)
     flood = Flood(small, 250, 100_000)
     flood.await_block(small)

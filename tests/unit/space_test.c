@@ -109,6 +109,37 @@ Test(space, the_files_of_a_queue_that_is_not_durable_go_at_the_next_start)
     cr_assert_eq(segment_usage(), 0);
 }
 
+static void publish_burst(struct sender *sender, struct sink *sink)
+{
+    enum { BURST = 5 };
+    uint64_t first = sink->received.count;
+    for (uint64_t number = first; number < first + BURST; number++)
+        sender_publish(sender, node_queue(&node, "q"), (struct numbered){.number = number, .size = 300 * KIB});
+    node_pass_time(&node, 4 * QUIET_TIME);
+    cr_assert_eq(sender->confirmed, first + BURST);
+    sink_settle(sink, (struct range){first, first + BURST}, OUTCOME_ACK);
+    node_pass_time(&node, 4 * QUIET_TIME);
+}
+
+TEST_ON_CLASSIC_AND_QUORUM(space, a_journal_that_has_the_whole_disk_makes_room_in_itself)
+{
+    node.limits = (struct store_limits){.journal_size = 64 * MIB, .tail_budget = MIB, .busy_size = 4 * MIB};
+    node_restart(&node, RESTART_CLEAN);
+    fixture_declare("q", type);
+    struct sender sender;
+    struct sink sink;
+    sender_open(&sender, &node);
+    sink_open(&sink, &node, "q", 100);
+    publish_burst(&sender, &sink);
+    node.disk->capacity = sim_disk_usage(node.disk, "*");
+    for (int round = 0; round < 10; round++) {
+        publish_burst(&sender, &sink);
+        cr_assert_not(store_is_full(node.store), "in round %d", round);
+    }
+    sink_close(&sink);
+    sender_close(&sender);
+}
+
 /* Publishes, heedless of being told to wait, until a message goes unconfirmed. Returns how many it sent. */
 static uint64_t publish_until_stuck(struct sender *sender, uint32_t size)
 {
