@@ -62,7 +62,8 @@ static void decide(struct review *review)
     const struct replica *topology = &review->broker->topology.replica;
     bool is_clustered = review->check->has_peers || replica_members(topology)->count > 1;
     review->doubts_topology = survey_journal_is_broken(review->store) || log_needs_mending(topology->log);
-    review->starts_anew = review->doubts_topology && (is_clustered || list_empty(&review->broker->nodes));
+    bool knows_itself = node_by_id(review->broker, nodes_own_id(review->broker));
+    review->starts_anew = review->doubts_topology && (is_clustered || !knows_itself);
     if (review->starts_anew)
         survey_note(review->store, TOPOLOGY_LOG_ID, "%s",
                     is_clustered ? "after a salvage this node joins its cluster as a new one, and keeps only its "

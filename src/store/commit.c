@@ -110,6 +110,9 @@ static bool waits_for_space(const struct log *log)
     const struct store *store = log->store;
     if (!store->flush_starved && !store->journal_starved)
         return false;
+    /* The rest of a checkpoint needs the room, and would restate these entries too. */
+    if (log->fresh_size && !list_empty(&store->checkpoint))
+        return true;
     uint64_t margin = log->fresh_size > JOURNAL_BLOCK ? JOURNAL_RESERVE / 2 : JOURNAL_RESERVE / 8;
     return store->records.size + log->fresh_size + margin > journal_room(&store->journal);
 }
@@ -206,6 +209,9 @@ static void retry(struct timer *timer)
         store->commit.refused = false;
         store_submit(store, DISK_JOURNAL, &store->commit.job);
     } else if (store->journal_starved) {
+        /* Dead tails count against the checkpoint that would make room. */
+        LIST_EACH (log, &store->tails, struct log, in_tails)
+            log_release(log, 0);
         store->records_urgent = true;
         store_schedule(store);
     }

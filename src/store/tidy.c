@@ -83,7 +83,8 @@ static uint64_t droppable_end(struct log *log)
     if (needed > log->snapshot_index)
         return log->snapshot_index;
     /* To look again when the member has caught up. */
-    log_release(log, 0);
+    if (log->segments.count || log->flush_index || store_is_full(log->store))
+        tidy_when_quiet(log);
     for (size_t i = log->segments.count; i > 0; i--) {
         const struct segment *segment = ring_at(&log->segments, i - 1);
         if (segment->last_index < needed)
@@ -132,7 +133,8 @@ static void drop_dead_entries(struct log *log, uint64_t end)
 void tidy_log(struct log *log)
 {
     /* One that is only a back-up leaves the entries, which a member that is down for a moment will want. */
-    bool keeps_entries = log->backs_up && log->segments.count == 0 && !tidy_is_worthwhile(log);
+    bool keeps_entries =
+        log->backs_up && log->segments.count == 0 && !tidy_is_worthwhile(log) && !store_is_full(log->store);
     struct buffer snapshot = {0};
     log->snapshot_index = log->owner->ops->snapshot(log->owner, &snapshot);
     assert(log->snapshot_index <= log->durable_index);

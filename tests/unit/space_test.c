@@ -140,6 +140,39 @@ TEST_ON_CLASSIC_AND_QUORUM(space, a_journal_that_has_the_whole_disk_makes_room_i
     sender_close(&sender);
 }
 
+static void delete_after_a_burst_on_a_full_disk(size_t busy, uint64_t burst)
+{
+    const char *const names[] = {"a", "b", "c"};
+    node_free(&node);
+    node_init(&node, 1);
+    node.limits = (struct store_limits){.journal_size = 64 * MIB, .tail_budget = MIB, .busy_size = 512 * KIB};
+    node.segment_size = 16 * MIB;
+    node_start(&node);
+    for (size_t i = 0; i < LENGTH(names); i++) {
+        fixture_declare(names[i], QUEUE_CLASSIC);
+        traffic_fill(&node, names[i], (struct range){0, 1}, 260 * KIB);
+    }
+    while (sim_disk_usage(node.disk, "journal.*") < 6 * MIB)
+        node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/")});
+    node.disk->capacity = sim_disk_usage(node.disk, "*");
+    struct sender sender;
+    sender_open(&sender, &node);
+    for (uint64_t number = 1; number <= burst; number++)
+        sender_publish(&sender, node_queue(&node, names[busy]), (struct numbered){.number = number, .size = 200 * KIB});
+    node_pass_time(&node, 4 * QUIET_TIME);
+    node_delete(&node, names[busy]);
+    cr_assert_null(node_queue(&node, names[busy]));
+    sender_close(&sender);
+}
+
+/* Taken early in a checkpoint, it would be restated later in the same one, where it no longer fits. */
+Test(space, a_burst_does_not_wedge_a_checkpoint_on_a_full_disk)
+{
+    for (uint64_t burst = 5; burst <= 10; burst++)
+        for (size_t busy = 0; busy < 3; busy++)
+            delete_after_a_burst_on_a_full_disk(busy, burst);
+}
+
 /* Publishes, heedless of being told to wait, until a message goes unconfirmed. Returns how many it sent. */
 static uint64_t publish_until_stuck(struct sender *sender, uint32_t size)
 {
