@@ -32,11 +32,20 @@ void connection_await_room(struct connection *connection, struct queue *queue)
 {
     connection_pause(connection, PAUSE_FOR_ROOM);
     queue_await_room(queue, &connection->room);
+    alarms_await_raised(&connection->server->broker->alarms, &connection->block);
 }
 
 static void on_room(struct task *task)
 {
-    resume(CONTAINER_OF(task, struct connection, room), PAUSE_FOR_ROOM);
+    struct connection *connection = CONTAINER_OF(task, struct connection, room);
+    task_cancel(&connection->block);
+    resume(connection, PAUSE_FOR_ROOM);
+}
+
+/* One that waits for room is not read, so no publish of its own would meet the alarm and tell it why. */
+static void on_alarm(struct task *task)
+{
+    connection_block(CONTAINER_OF(task, struct connection, block));
 }
 
 void connection_block(struct connection *connection)
@@ -82,6 +91,7 @@ static void end_channels(struct connection *connection)
     client_close(&connection->client);
     meter_free(&connection->server->broker->meters, &connection->meter);
     task_cancel(&connection->room);
+    task_cancel(&connection->block);
     task_cancel(&connection->unblock);
     resume(connection, ~0U);
 }
@@ -387,6 +397,7 @@ void amqp_server_accept(struct amqp_server *server, struct link *link)
         .frame_max = FRAME_MAX_LOWEST,
         .timer.fire = on_timer,
         .room.run = on_room,
+        .block.run = on_alarm,
         .unblock.run = unblock,
     };
     link->user = &connection->link_user;

@@ -52,7 +52,7 @@ struct connection {
 
     unsigned paused; /* Of enum pause_reason. */
     bool input_ended;
-    struct task room, unblock;
+    struct task room, block, unblock;
     struct list starved;      /* Consumers that wait for the link to drain. */
     struct request *farewell; /* In CONNECTION_ANSWERING_CLOSE. */
 

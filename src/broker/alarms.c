@@ -4,7 +4,11 @@
 
 #include "base/logger.h"
 
-enum { CHECK_INTERVAL = 1000 };
+enum {
+    CHECK_INTERVAL = 1000,
+    CHECK_INTERVAL_MIN = 10,
+    FILL_RATE_MAX = 1024 * 1024, /* Bytes a millisecond. */
+};
 
 uint64_t alarms_limit(const struct alarms *alarms, struct watermark watermark)
 {
@@ -25,8 +29,7 @@ static void gather(struct alarms *alarms)
     alarms->raised = alarms->own;
     LIST_EACH (peer, &alarms->mesh->peers, struct peer, in_mesh)
         alarms->raised |= peer->alarms;
-    if (!alarms->raised)
-        list_move_all(&alarms->loop->soon, &alarms->waiters);
+    list_move_all(&alarms->loop->soon, alarms->raised ? &alarms->watchers : &alarms->waiters);
 }
 
 static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
@@ -68,7 +71,9 @@ void alarms_check(struct alarms *alarms)
     set_alarm(alarms, ALARM_MEMORY, usage.memory_used > memory_limit, usage.memory_used, memory_limit);
     set_alarm(alarms, ALARM_DISK, usage.disk_full || usage.disk_free < disk_limit, usage.disk_free, disk_limit);
     gather(alarms);
-    timer_set(alarms->loop, &alarms->timer, CHECK_INTERVAL);
+    /* Publishers could use up the margin many times over in a second. */
+    uint64_t safe_time = alarms->own & ALARM_DISK ? CHECK_INTERVAL : (usage.disk_free - disk_limit) / FILL_RATE_MAX;
+    timer_set(alarms->loop, &alarms->timer, MAX(CHECK_INTERVAL_MIN, MIN(safe_time, CHECK_INTERVAL)));
 }
 
 static void on_timer(struct timer *timer)
@@ -82,6 +87,7 @@ void alarms_init(struct alarms *alarms, struct mesh *mesh, const struct alarm_op
         .loop = mesh->loop, .mesh = mesh, .service = {receive, on_peer}, .options = *options, .timer.fire = on_timer};
     mesh->services[MESH_ALARMS] = &alarms->service;
     list_init(&alarms->waiters);
+    list_init(&alarms->watchers);
     alarms_check(alarms);
 }
 
@@ -93,6 +99,11 @@ void alarms_close(struct alarms *alarms)
 void alarms_await_clear(struct alarms *alarms, struct task *task)
 {
     list_add(alarms->raised ? &alarms->waiters : &alarms->loop->soon, &task->link);
+}
+
+void alarms_await_raised(struct alarms *alarms, struct task *task)
+{
+    list_add(alarms->raised ? &alarms->loop->soon : &alarms->watchers, &task->link);
 }
 
 const char *alarms_reason(const struct alarms *alarms)

@@ -1,6 +1,6 @@
 /* alarms.h: the memory and disk alarms. While one is raised, connections that publish are not read; others go on.
  * A node's alarm holds for the whole cluster, as any publisher may fill that node's members.
- * It measures nothing itself, but asks its probe once a second. */
+ * It measures nothing itself, but asks its probe once a second, and more often near the disk's limit. */
 #pragma once
 
 #include "cluster/mesh.h"
@@ -32,8 +32,8 @@ struct alarms {
     struct mesh_service service;
     struct alarm_options options;
     struct resource_usage usage;
-    unsigned own, raised; /* Of enum alarm: on this node, and on any that is up. */
-    struct list waiters;
+    unsigned own, raised;          /* Of enum alarm: on this node, and on any that is up. */
+    struct list waiters, watchers; /* For none to be raised, and for one. */
     struct timer timer;
 };
 
@@ -42,8 +42,9 @@ void alarms_close(struct alarms *alarms);
 /* Measures now. Call it after changing a watermark in `options`. */
 void alarms_check(struct alarms *alarms);
 uint64_t alarms_limit(const struct alarms *alarms, struct watermark watermark);
-/* Runs `task` once no alarm is raised. */
+/* Runs `task` once no alarm is raised, and once one is. */
 void alarms_await_clear(struct alarms *alarms, struct task *task);
+void alarms_await_raised(struct alarms *alarms, struct task *task);
 /* Refuses a publisher that cannot be made to wait, while an alarm is raised. */
 bool alarms_check_clear(const struct alarms *alarms, struct error *err);
 /* As in "low on memory". */

@@ -27,7 +27,7 @@ class Flood(threading.Thread):
         super().__init__(daemon=True)
         self.count, self.size = count, size
         self.sent = self.confirmed = 0
-        self.refused = False
+        self.refused = self.was_blocked = False
         self.connection = pika.SelectConnection(
             pika.ConnectionParameters(HOST, site.node.port, heartbeat=0), self.on_open,
             on_close_callback=lambda connection, _: connection.ioloop.stop())
@@ -37,6 +37,7 @@ class Flood(threading.Thread):
         self.connection.ioloop.start()
 
     def on_open(self, connection):
+        connection.add_on_connection_blocked_callback(lambda *_: setattr(self, "was_blocked", True))
         connection.channel(on_open_callback=self.on_channel)
 
     def on_channel(self, channel):
@@ -55,6 +56,7 @@ class Flood(threading.Thread):
 
     def await_block(self, site):
         eventually(lambda: FULL in site.log and site.http("GET", "health/checks/alarms").status == 503)
+        eventually(lambda: self.was_blocked)
         assert 0 < self.confirmed * self.size < CAPACITY and self.confirmed < self.count and not self.refused
 
     def await_end(self):
