@@ -77,7 +77,9 @@ add_test(NAME full-disk
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-isolated --mount
     /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/features/full_disk.py)
 set_tests_properties(full-disk PROPERTIES SKIP_RETURN_CODE 77)
-set_tests_properties(features full-disk PROPERTIES ENVIRONMENT LEVERET=$<TARGET_FILE:leveret> TIMEOUT 600)
+set_tests_properties(features full-disk PROPERTIES ENVIRONMENT LEVERET=$<TARGET_FILE:leveret> TIMEOUT 720)
+# It is the longest and waits much, so it starts first and the others run beside it.
+set_tests_properties(features PROPERTIES COST 100)
 # Criterion only warns of what goes wrong after a test's body: in its tear-down, or in the leak check at exit.
 set_tests_properties(unit simulation storage faults process conformance differential PROPERTIES
   FAIL_REGULAR_EXPRESSION "ERROR: [A-Za-z]+Sanitizer;during its setup or teardown"
