@@ -81,8 +81,10 @@ static unsigned choose_ciphers(SSL_CTX *ssl, const char *ciphers)
         char *name = (char *)bytes_copy(bytes_take_word(&rest, ':')).data;
         bool standard = bytes_start_with(bytes_of(name), BYTES("TLS_"));
         struct buffer *list = standard && !strstr(name, "_WITH_") ? &modern : &older;
-        buffer_format(list, "%s%s", list->size ? ":" : "",
-                      standard && list == &older ? OPENSSL_cipher_name(name) : name);
+        const char *known = standard && list == &older ? OPENSSL_cipher_name(name) : name;
+        /* That stands for an unknown name, and is a syntax error that would void the whole list. */
+        if (strcmp(known, "(NONE)") != 0)
+            buffer_format(list, "%s%s", list->size ? ":" : "", known);
         free(name);
     }
     buffer_add_u8(&modern, 0);

@@ -96,6 +96,16 @@ Test(tls, a_version_that_is_not_listed_is_refused)
     cr_assert(gets_in((struct visit){0}));
 }
 
+Test(tls, a_cipher_that_openssl_lacks_takes_no_other_with_it)
+{
+    program_configure(&program, "ssl_options.ciphers.1 = TLS_ECDH_ECDSA_WITH_AES_256_GCM_SHA384\n"
+                                "ssl_options.ciphers.2 = TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384\n"
+                                "ssl_options.ciphers.3 = TLS_AES_256_GCM_SHA384");
+    program_start(&program);
+    cr_assert(gets_in((struct visit){.only_tls_1_2 = true}));
+    cr_assert(gets_in((struct visit){0}));
+}
+
 Test(tls, plain_text_is_not_served_on_its_port)
 {
     program_start(&program);
