@@ -101,6 +101,36 @@ Test(ctl, queues_and_clients_are_listed_and_ended)
     cr_assert_eq(peer_await_close(&peer), 320);
 }
 
+Test(ctl, a_long_password_is_read_whole)
+{
+    program_start(&program);
+    run(0, "p=$(printf %02000d 1); echo $p | ctl add_user ann && ctl authenticate_user ann $p");
+}
+
+Test(ctl, definitions_are_read_from_standard_input_as_it_was_given)
+{
+    program_start(&program);
+    write_file(&program, "input", "taken by the shell\n{\"vhosts\": [{\"name\": \"v\"}]}");
+    assert_contains(run(0, "{ read -r line; ctl import_definitions; } <input && ctl -s list_vhosts"), "\nv\n");
+}
+
+Test(ctl, output_that_was_lost_is_a_failure)
+{
+    program_start(&program);
+    /* The line is one byte more than stdio's buffer, so the write that fails leaves nothing to flush. */
+    run(0, "ctl set_global_parameter g \\\"$(printf %04092d 0)\\\"");
+    assert_contains(run(74, "ctl -s list_global_parameters >/dev/full"), "cannot write the output");
+}
+
+Test(ctl, a_command_that_is_suspended_goes_on_afterwards)
+{
+    program_start(&program);
+    run(0, text_printf("await() { while grep -q \"^State:.[^$2Z]\" /proc/$1/status; do :; done; }; "
+                       "broker=%d; kill -STOP $broker; await $broker T; '%s' --data-dir '%s' list_users & "
+                       "await $! S; kill -STOP $!; await $! T; kill -CONT $! $broker; wait $!",
+                       program.pid, LEVERETCTL_PROGRAM, program.data_directory));
+}
+
 Test(ctl, a_wrong_command_line_needs_no_broker)
 {
     assert_contains(run(64, "ctl dance"), "Command 'dance' not found");

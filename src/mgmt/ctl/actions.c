@@ -16,14 +16,20 @@
 /* The last argument may be left out, and is then read from standard input, where `ps` does not show it. */
 static void complete_password(struct invocation *run)
 {
-    char line[1024];
     if (run->argument_count == run->command->most)
         return;
-    const char *typed = isatty(STDIN_FILENO) ? getpass("Password: ") : fgets(line, sizeof line, stdin);
-    if (!typed)
+    char *line = NULL;
+    const char *typed = NULL;
+    if (isatty(STDIN_FILENO))
+        typed = getpass("Password: ");
+    else if (getline(&line, &(size_t){0}, stdin) >= 0)
+        typed = line;
+    const char *password =
+        typed ? keep_text(run, (struct bytes){(const uint8_t *)typed, strcspn(typed, "\r\n")}) : NULL;
+    free(line);
+    if (!password)
         fail(run, EX_DATAERR, "Password is not provided via argument or stdin");
-    run->arguments[run->argument_count++] =
-        keep_text(run, (struct bytes){(const uint8_t *)typed, strcspn(typed, "\r\n")});
+    run->arguments[run->argument_count++] = password;
 }
 
 void run_add_user(struct invocation *run)
@@ -241,7 +247,8 @@ void run_import_definitions(struct invocation *run)
     announce(run, from_file ? run->command->banner : "Importing definitions in JSON from standard input ...");
     struct buffer input = {0};
     struct error err;
-    bool was_read = file_read(&input, from_file ? run->arguments[0] : "/dev/stdin", DOCUMENT_SIZE_MAX, &err);
+    bool was_read = from_file ? file_read(&input, run->arguments[0], DOCUMENT_SIZE_MAX, &err)
+                              : file_read_stream(&input, stdin, "standard input", DOCUMENT_SIZE_MAX, &err);
     struct bytes text = {.size = input.size};
     text.data = (const uint8_t *)keep_buffer(run, &input);
     if (!was_read)

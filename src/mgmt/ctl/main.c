@@ -289,7 +289,7 @@ int main(int argc, char **argv)
         print_help(run.command);
     else
         execute(&run);
-    if (fflush(stdout) != 0)
+    if (fflush(stdout) != 0 || ferror(stdout))
         fail(&run, EX_IOERR, "cannot write the output");
     leave(&run, EX_OK);
 }

@@ -112,6 +112,7 @@ int connect_to_broker(struct invocation *run)
              strerror(-descriptor),
              descriptor == -EACCES ? "Only the broker's own user, and root, may use it."
                                    : "Is it running, and is --data-dir or LEVERET_DATA_DIR its data directory?");
+    /* With these, a call fails with EINTR when the process is suspended and resumed. */
     struct timeval limit = {.tv_sec = run->timeout};
     setsockopt(descriptor, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
     setsockopt(descriptor, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
@@ -121,7 +122,7 @@ int connect_to_broker(struct invocation *run)
 static bool send_all(int descriptor, struct bytes bytes)
 {
     while (bytes.size) {
-        ssize_t sent = send(descriptor, bytes.data, bytes.size, MSG_NOSIGNAL);
+        ssize_t sent = TEMP_FAILURE_RETRY(send(descriptor, bytes.data, bytes.size, MSG_NOSIGNAL));
         if (sent < 0)
             return false;
         bytes = bytes_skip(bytes, (size_t)sent);
@@ -135,7 +136,7 @@ static struct bytes exchange(struct invocation *run, struct bytes head, struct b
     struct buffer input = {0};
     ssize_t got = send_all(descriptor, head) && send_all(descriptor, body) ? 1 : -1;
     while (got > 0) {
-        got = recv(descriptor, buffer_reserve(&input, READ_SIZE), READ_SIZE, 0);
+        got = TEMP_FAILURE_RETRY(recv(descriptor, buffer_reserve(&input, READ_SIZE), READ_SIZE, 0));
         input.size += (size_t)MAX(got, 0);
     }
     int fault = got < 0 ? errno : 0;
