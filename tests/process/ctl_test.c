@@ -131,6 +131,11 @@ Test(ctl, a_command_that_is_suspended_goes_on_afterwards)
                        program.pid, LEVERETCTL_PROGRAM, program.data_directory));
 }
 
+Test(ctl, a_limit_on_the_size_of_files_is_named)
+{
+    assert_contains(run(1, "ulimit -f 1; leveret --config leveret.conf"), "File too large");
+}
+
 Test(ctl, a_wrong_command_line_needs_no_broker)
 {
     assert_contains(run(64, "ctl dance"), "Command 'dance' not found");
