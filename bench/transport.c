@@ -24,7 +24,7 @@ static int connect_to(const struct addrinfo *address)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     if (connect(fd, address->ai_addr, address->ai_addrlen) == 0)
         return fd;
-    int cause = errno;
+    int cause = errno == EINPROGRESS ? ETIMEDOUT : errno;
     close(fd);
     errno = cause;
     return -1;
@@ -44,9 +44,11 @@ static bool dial(struct transport *transport, const struct target *target, struc
            FAIL(err, "cannot connect to %s:%s: %s", target->host, target->port, strerror(cause));
 }
 
+/* Empties the thread's queue of errors, by which SSL_get_error() would misjudge its next connection. */
 static const char *tls_reason(void)
 {
     const char *reason = ERR_reason_error_string(ERR_peek_last_error());
+    ERR_clear_error();
     return reason ? reason : "the connection ended";
 }
 
