@@ -1,15 +1,10 @@
 /* What a cluster promises the clients of the stream protocol. The first host leads the stream "s" to begin with. */
 #include "broker/stream_access.h"
-#include "simulation/history.h"
+#include "simulation/trio.h"
 #include "streams/seat.h"
 #include "support/parcels.h"
 
-static struct history history;
-static struct world *const world = &history.world;
-static struct host *const hosts = history.world.hosts;
 static struct sender sender; /* On the second host. */
-
-#define AWAIT(limit, condition) HISTORY_AWAIT(&history, limit, condition)
 
 static struct declared_queue *stream_on(unsigned host)
 {

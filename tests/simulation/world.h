@@ -64,6 +64,12 @@ static inline bool host_is_ready(const struct host *host)
     return host_is_up(host) && host->node.guest.user;
 }
 
+/* Of its node, which must be up. */
+static inline uint64_t host_id(const struct host *host)
+{
+    return nodes_own_id(host->node.broker);
+}
+
 /* In network.c. */
 void network_dial(struct mesh_dialer *dialer, struct mesh_contact *contact);
 /* Gives the host what has arrived for it. Returns when more will, or UINT64_MAX. */

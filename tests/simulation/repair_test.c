@@ -1,0 +1,227 @@
+/* How a node that has lost its disk, found damage, been salvaged or fallen far behind is made whole again. */
+#include "server/data_check.h"
+#include "simulation/trio.h"
+#include "support/traffic.h"
+
+TRIO_SUITE(repair);
+
+Test(repair, a_node_that_has_lost_its_disk_is_rebuilt_under_traffic_and_can_lead)
+{
+    trio_publish_both(&hosts[1], 200, 3000);
+    history_crash(&history, &hosts[2], SIM_POWER_CUT);
+    host_wipe(&hosts[2]);
+    host_start(&hosts[2]);
+    for (unsigned i = 0; i < 200; i++) {
+        trio_publish_both(&hosts[1], 2, 3000);
+        world_run(world, 10);
+    }
+    AWAIT(5000, trio_is_settled_on(&hosts[2], SUBJECT_QUEUE, 3) && trio_is_settled_on(&hosts[2], SUBJECT_STREAM, 3));
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
+        remote_hand_over(hosts[2].node.broker, history_queue(&hosts[2], subject), host_id(&hosts[2]));
+        AWAIT(1000, history_queue(&hosts[2], subject)->leader == host_id(&hosts[2]));
+    }
+    history_verify(&history, &hosts[2]);
+    cr_assert_eq(history.witness.stream.count, 600);
+}
+
+static void crash_with_damage(struct host *host)
+{
+    history_crash(&history, host, SIM_KILL);
+    for (size_t i = 0; i < sim_disk_count(host->node.disk, "segments/*.seg"); i++)
+        sim_disk_truncate(host->node.disk, sim_disk_find(host->node.disk, "segments/*.seg", i).text, 100);
+    world->observe = NULL;
+}
+
+Test(repair, when_all_members_are_damaged_only_one_gives_up_its_log)
+{
+    trio_publish_both(&hosts[1], 100, 3000);
+    world_run(world, 500);
+    for (unsigned i = 0; i < 3; i++)
+        crash_with_damage(&hosts[i]);
+    for (unsigned i = 0; i < 3; i++)
+        host_start(&hosts[i]);
+    world_run(world, 5000);
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++)
+        cr_assert_eq(placement_of(history_queue(&hosts[0], subject)).generation, 1);
+}
+
+static bool is_rebuilt(struct host *host, enum subject subject)
+{
+    const struct declared_queue *queue = history_queue(host, subject);
+    return trio_is_settled_on(host, subject, 3) && placement_of(queue).generation > 0 && queue->local->replica;
+}
+
+/* All is read from the host's own copies. */
+static void verify_rebuilt(struct host *host)
+{
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
+        AWAIT(5000, is_rebuilt(host, subject));
+        remote_hand_over(host->node.broker, history_queue(host, subject), host_id(host));
+        AWAIT(1000, history_queue(host, subject)->leader == host_id(host));
+    }
+    history_verify(&history, host);
+    cr_assert(sim_disk_count(host->node.disk, "damaged/*.seg") > 0);
+}
+
+Test(repair, a_member_with_a_damaged_log_is_rebuilt)
+{
+    trio_publish_both(&hosts[1], 100, 3000);
+    world_run(world, 500);
+    crash_with_damage(&hosts[2]);
+    host_start(&hosts[2]);
+    verify_rebuilt(&hosts[2]);
+}
+
+/* Leaves a snapshot after the last message, so that only a reader meets the first segments. */
+static void fill_and_flip_bits(struct host *host)
+{
+    for (unsigned i = 0; i < 5; i++) {
+        trio_publish_both(&hosts[1], 20, 3000);
+        world_run(world, 100);
+    }
+    world_run(world, 5000);
+    sim_disk_flip_bit(host->node.disk, sim_disk_find(host->node.disk, "segments/1-*.seg", 2).text, 5000);
+    sim_disk_flip_bit(host->node.disk, sim_disk_find(host->node.disk, "segments/2-*.seg", 2).text, 5000);
+    world->observe = NULL;
+}
+
+Test(repair, a_leader_that_reads_a_damaged_segment_hands_over_unnoticed_and_is_rebuilt)
+{
+    fill_and_flip_bits(&hosts[0]);
+    history_attach(&history, &hosts[0], SUBJECT_QUEUE, 1000);
+    history_attach(&history, &hosts[1], SUBJECT_STREAM, 1000);
+    AWAIT(1000, witness_has_all(&history.witness, SUBJECT_QUEUE) && witness_has_all(&history.witness, SUBJECT_STREAM));
+    verify_rebuilt(&hosts[0]);
+}
+
+Test(repair, a_damaged_member_stays_while_the_others_are_no_majority)
+{
+    fill_and_flip_bits(&hosts[0]);
+    history_crash(&history, &hosts[2], SIM_KILL);
+    world_run(world, 1000);
+    struct sink sink;
+    struct error err;
+    sink_init(&sink, 1000);
+    struct bytes from_first = TABLE(ENTRY("x-stream-offset", field_string("first")));
+    cr_assert(queue_attach(history_queue(&hosts[0], SUBJECT_STREAM)->handle, &sink.consumer, from_first, &err));
+    queue_resume(&sink.consumer);
+    world_run(world, 5000);
+    cr_assert(sink.dropped && strstr(sink.cause.text, "is damaged at offset"));
+    cr_assert_eq(placement_of(history_queue(&hosts[0], SUBJECT_STREAM)).generation, 0);
+    ring_free(&sink.received);
+    host_start(&hosts[2]);
+    AWAIT(5000, is_rebuilt(&hosts[0], SUBJECT_STREAM));
+}
+
+/* Returns whether there was damage. */
+static bool salvage(struct sim_disk *disk)
+{
+    struct data_check check = {.salvages = true};
+    struct error err;
+    cr_assert(data_check_run(&check, &disk->disk, &err), "%s", err.text);
+    buffer_free(&check.report);
+    return check.found_damage;
+}
+
+static void cut_salvage(void *disk, bool is_sync)
+{
+    if (!is_sync)
+        return;
+    struct sim_disk *left = sim_disk_crash(disk, SIM_POWER_CUT);
+    salvage(left);
+    cr_assert(sim_disk_count(left, "segments/3-*.seg") > 0, "the classic queue has been set aside");
+    sim_disk_destroy(left);
+}
+
+Test(repair, a_salvage_leaves_damaged_members_to_be_rebuilt)
+{
+    fill_and_flip_bits(&hosts[2]);
+    uint64_t id = host_id(&hosts[2]);
+    history_crash(&history, &hosts[2], SIM_KILL);
+    cr_assert(salvage(hosts[2].node.disk));
+    host_start(&hosts[2]);
+    cr_assert_eq(host_id(&hosts[2]), id);
+    verify_rebuilt(&hosts[2]);
+}
+
+Test(repair, a_node_whose_journal_is_salvaged_rejoins_as_a_new_one_with_its_classic_queues)
+{
+    struct sender sender;
+    struct queue *classic = trio_declare(&hosts[2], queue_spec_of("classic", QUEUE_CLASSIC, BYTES("")))->handle;
+    sender_open(&sender, &hosts[2].node);
+    for (uint64_t number = 0; number < 3; number++) {
+        sender_publish(&sender, classic, (struct numbered){.number = number, .size = number ? 100 : 30000});
+        AWAIT(100, sender.confirmed > number);
+    }
+    sender_close(&sender);
+    fill_and_flip_bits(&hosts[2]);
+    uint64_t id = host_id(&hosts[2]);
+    const char *journal = node_checkpoints(&hosts[2].node) % 2 ? "journal.1" : "journal.0";
+    history_crash(&history, &hosts[2], SIM_KILL);
+    struct sim_disk *disk = hosts[2].node.disk;
+    sim_disk_flip_bit(disk, journal, 3 * SIM_BLOCK + 45);
+    disk->before_change = cut_salvage;
+    disk->context = disk;
+    cr_assert(salvage(disk));
+    disk->before_change = NULL;
+    /* Until it has rejoined, no topology tells a second salvage whose the log is. */
+    sim_disk_flip_bit(disk, "journal.1", 0);
+    cr_assert(salvage(disk));
+    host_start(&hosts[2]);
+    cr_assert_neq(host_id(&hosts[2]), id);
+    AWAIT(5000, host_is_ready(&hosts[2]));
+    verify_rebuilt(&hosts[2]);
+    cr_assert_str_eq(traffic_peek(&hosts[2].node, "classic"), "0-2*");
+}
+
+/* Publishes enough for a checkpoint, which drops them from the topology's log. */
+static void drop_old_commands(struct host *host)
+{
+    for (uint64_t before = node_checkpoints(&host->node); node_checkpoints(&host->node) < before + 2;
+         world_run(world, 5))
+        history_publish(&history, host, SUBJECT_STREAM, 1, 100);
+}
+
+static void change_vhost(enum command_kind kind, const char *name, struct bytes description)
+{
+    struct call call;
+    struct command command = {.kind = kind, .vhost = bytes_of(name), .arguments = description};
+    topology_submit(&hosts[0].node.broker->topology, &command, call_begin(&call));
+    cr_assert(trio_finish(&call, true), "%s", call.request.err.text);
+}
+
+Test(repair, a_snapshot_of_the_topology_leaves_nothing_of_deleted_vhosts)
+{
+    change_vhost(COMMAND_PUT_VHOST, "gone", TABLE(ENTRY("protected_from_deletion", FIELD(FIELD_BOOLEAN, "\1"))));
+    change_vhost(COMMAND_PUT_VHOST, "reborn", TABLE(ENTRY("max-queues", field_int(0))));
+    world_isolate(world, 2, true);
+    world_run(world, 3000);
+    change_vhost(COMMAND_PUT_VHOST, "gone", TABLE(ENTRY("protected_from_deletion", FIELD(FIELD_BOOLEAN, "\0"))));
+    change_vhost(COMMAND_DELETE_VHOST, "gone", NO_TABLE);
+    change_vhost(COMMAND_DELETE_VHOST, "reborn", NO_TABLE);
+    change_vhost(COMMAND_PUT_VHOST, "reborn", NO_TABLE);
+    drop_old_commands(&hosts[0]);
+    world_heal(world);
+    AWAIT(3000, !vhost_find(hosts[2].node.broker, BYTES("gone")));
+    cr_assert_eq(vhost_find(hosts[2].node.broker, BYTES("reborn"))->description.size, 0);
+}
+
+Test(repair, a_node_that_has_missed_much_takes_a_snapshot_of_the_topology_and_keeps_its_queues)
+{
+    struct call call;
+    trio_declare(&hosts[0], queue_spec_of("reborn", QUEUE_CLASSIC, BYTES("")));
+    trio_declare(&hosts[0], queue_spec_of("gone", QUEUE_QUORUM, BYTES("")));
+    const struct declared_queue *kept = history_queue(&hosts[2], SUBJECT_QUEUE);
+    uint64_t old_id = trio_find(&hosts[2], "reborn")->identity.id;
+    world_isolate(world, 2, true);
+    world_run(world, 3000);
+    for (unsigned i = 0; i < 2; i++)
+        cr_assert(trio_finish(&call, broker_delete_queue(&hosts[0].node.guest, i ? BYTES("gone") : BYTES("reborn"),
+                                                         (struct delete_conditions){0}, call_begin(&call))));
+    trio_declare(&hosts[0], queue_spec_of("reborn", QUEUE_QUORUM, BYTES("")));
+    drop_old_commands(&hosts[0]);
+    world_heal(world);
+    AWAIT(3000, !trio_find(&hosts[2], "gone"));
+    cr_assert(trio_find(&hosts[2], "reborn")->identity.id != old_id && history_queue(&hosts[2], SUBJECT_QUEUE) == kept);
+    history_verify(&history, &hosts[2]);
+}
