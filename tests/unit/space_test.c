@@ -140,6 +140,41 @@ TEST_ON_CLASSIC_AND_QUORUM(space, a_journal_that_has_the_whole_disk_makes_room_i
     sender_close(&sender);
 }
 
+static void settle_all_but_the_first(const char *name, enum queue_type type)
+{
+    struct sink sink;
+    fixture_declare(name, type);
+    traffic_fill(&node, name, (struct range){0, 1}, 100);
+    traffic_fill(&node, name, (struct range){1, 7}, 100 * KIB);
+    sink_open(&sink, &node, name, 7);
+    sink_settle(&sink, (struct range){1, 7}, OUTCOME_ACK);
+    sink_close(&sink);
+    node_settle(&node);
+    /* Its batch takes a snapshot along, after which the journal keeps no room for those that are settled. */
+    traffic_fill(&node, name, (struct range){7, 8}, 100);
+}
+
+/* A start brings back all that follows a live entry, and here that is more than a checkpoint has room for. */
+TEST_ON_CLASSIC_AND_QUORUM(space, settled_tails_are_dropped_after_a_restart_on_a_full_disk)
+{
+    const char *const names[] = {"a", "b", "c", "d", "e"};
+    node.limits = (struct store_limits){.journal_size = 64 * MIB, .tail_budget = 8 * MIB, .busy_size = MIB};
+    node.segment_size = 16 * MIB;
+    node_restart(&node, RESTART_CLEAN);
+    for (size_t i = 0; i < LENGTH(names); i++)
+        settle_all_but_the_first(names[i], type);
+    node_crash(&node, SIM_KILL);
+    node.disk->capacity = sim_disk_usage(node.disk, "*");
+    node_start(&node);
+    node_settle(&node);
+    cr_assert(store_is_full(node.store));
+
+    node_pass_time(&node, 4 * QUIET_TIME);
+    cr_assert_not(store_is_full(node.store));
+    traffic_fill(&node, "a", (struct range){8, 9}, 100 * KIB);
+    cr_assert_str_eq(fixture_numbers("a"), "0 7-8");
+}
+
 static void delete_after_a_burst_on_a_full_disk(size_t busy, uint64_t burst)
 {
     const char *const names[] = {"a", "b", "c"};
@@ -237,4 +272,33 @@ TEST_ON_CLASSIC_AND_QUORUM(space, consumers_can_empty_a_full_disk)
     cr_assert(!store_congested(node.store) && sender.confirmed == sent);
     cr_assert_eq(queue_count(queue).ready, 0);
     sender_close(&sender);
+}
+
+static uint64_t topology_tail_size(void)
+{
+    const struct log *log = node.broker->topology.replica.log;
+    return log_span(log, log_span_count(log) - 1).size;
+}
+
+static void change_topology(void)
+{
+    node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/")});
+    node_pass_time(&node, QUIET_TIME);
+}
+
+Test(space, the_topology_keeps_the_commands_before_its_snapshot_only_while_there_is_room)
+{
+    node.segment_size = 32 * KIB;
+    fixture_declare("q", QUEUE_CLASSIC);
+    change_topology();
+    cr_assert_gt(topology_tail_size(), 0);
+    node.disk->capacity = sim_disk_usage(node.disk, "*");
+    /* It would fill a segment, for which there is no room, so the disk stays full. */
+    traffic_fill(&node, "q", (struct range){0, 1}, 40 * KIB);
+
+    uint64_t checkpoints = node_checkpoints(&node);
+    change_topology();
+    cr_assert(store_is_full(node.store));
+    cr_assert_eq(node_checkpoints(&node), checkpoints, "a checkpoint would drop them in any case");
+    cr_assert_eq(topology_tail_size(), 0);
 }
