@@ -47,20 +47,6 @@ uint64_t compaction_end_on_all(const struct stream *stream)
     return end_through(stream, replica_index_on_all(&stream->appender.replica), false);
 }
 
-uint64_t compaction_count_gaps(const struct stream *stream)
-{
-    const struct log *log = stream->appender.replica.log;
-    uint64_t gaps = 0, end = stream->first_offset;
-    for (size_t i = 0; stream->compaction.order && i < log_span_count(log); i++) {
-        struct log_span span = log_span(log, i);
-        if (span.offsets.end <= end)
-            continue;
-        gaps += span.offsets.end - end - MIN(span.count, span.offsets.end - end);
-        end = span.offsets.end;
-    }
-    return MIN(gaps, stream_committed_end(stream) - stream->first_offset);
-}
-
 /* ---- Orders ---- */
 
 void compaction_add_order(struct buffer *out, const struct compaction_order *order)

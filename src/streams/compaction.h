@@ -44,8 +44,6 @@ void compaction_review(struct stream *stream);
 void compaction_end_serving(struct stream *stream);
 void compaction_close(struct stream *stream);
 void answer_compact(struct stream *stream, struct query *query);
-/* How many offsets from the first on have lost their messages at this member. */
-uint64_t compaction_count_gaps(const struct stream *stream);
 /* The end of its closed and committed segments. */
 uint64_t compaction_closed_end(const struct stream *stream);
 /* The end of the segments that every member has, as far as the leader knows. */

@@ -156,11 +156,27 @@ static void catch_up(struct queue *queue, struct request *request)
     appender_await_request(&stream_of(queue)->appender, request);
 }
 
+/* How many offsets from the first on have lost their messages at this member, to compaction or to a salvage. */
+static uint64_t count_gaps(const struct stream *stream)
+{
+    const struct log *log = stream->appender.replica.log;
+    uint64_t gaps = 0, end = stream->first_offset, committed_end = stream_committed_end(stream);
+    for (size_t i = 0; i < log_span_count(log); i++) {
+        struct log_span span = log_span(log, i);
+        if (span.offsets.end <= end)
+            continue;
+        gaps += span.offsets.end - end - MIN(span.count, span.offsets.end - end);
+        end = span.offsets.end;
+    }
+    /* A salvage may have taken the last messages. */
+    gaps += committed_end - MIN(end, committed_end);
+    return MIN(gaps, committed_end - stream->first_offset);
+}
+
 static struct queue_counts count(struct queue *queue)
 {
     struct stream *stream = stream_of(queue);
-    return (struct queue_counts){.ready = stream_committed_end(stream) - stream->first_offset -
-                                          compaction_count_gaps(stream),
+    return (struct queue_counts){.ready = stream_committed_end(stream) - stream->first_offset - count_gaps(stream),
                                  .unacked = stream->unacked_count + shared_groups_count_unacked(stream),
                                  .consumers = stream->consumer_count};
 }

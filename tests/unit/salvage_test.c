@@ -31,3 +31,44 @@ Test(salvage, a_topology_that_names_another_node_is_set_aside)
     assert_contains(report, "the topology: all of it is lost");
     cr_assert_null(node_queue(&node, "q"));
 }
+
+/* Each is written straight to a segment, and three fill one. */
+enum { SIZE = 30 * 1024, COUNT = 9 };
+
+static void expect_stream(const char *numbers, uint64_t count)
+{
+    cr_assert_str_eq(fixture_numbers("s"), numbers);
+    cr_assert_eq(queue_count(node_queue(&node, "s")).ready, count);
+}
+
+static void lose_from_stream(uint64_t number)
+{
+    fixture_declare("s", QUEUE_STREAM);
+    traffic_fill(&node, "s", (struct range){0, COUNT}, SIZE);
+    struct sim_path path = fixture_segment("s", number / 3);
+    node_stop(&node);
+    sim_disk_flip_bit(node.disk, path.text, (uint64_t)sim_disk_search(node.disk, path.text, numbered_mark(number)));
+    assert_contains(salvage(), "1 message(s) are lost");
+    node_start(&node);
+}
+
+Test(salvage, a_stream_does_not_count_a_message_lost_from_its_start)
+{
+    lose_from_stream(0);
+    expect_stream("1-8", COUNT - 1);
+}
+
+Test(salvage, a_stream_does_not_count_a_message_lost_from_its_middle)
+{
+    lose_from_stream(4);
+    expect_stream("0-3 5-8", COUNT - 1);
+}
+
+Test(salvage, a_stream_does_not_count_a_message_lost_from_its_end)
+{
+    lose_from_stream(COUNT - 1);
+    expect_stream("0-7", COUNT - 1);
+    traffic_fill(&node, "s", (struct range){COUNT, COUNT + 1}, 100);
+    node_restart(&node, RESTART_POWER_CUT);
+    expect_stream("0-7 9", COUNT);
+}
