@@ -25,5 +25,5 @@ void ranges_free(struct ranges *set);
 
 static inline size_t ranges_count(const struct ranges *set)
 {
-    return set->firsts.count;
+    return sorted_map_count(&set->firsts);
 }

@@ -1,5 +1,7 @@
 #include "base/sorted_map.h"
 
+#include "base/ring.h"
+
 enum { CHUNK_SIZE_MAX = 256 };
 
 /* Never empty. */
@@ -8,9 +10,24 @@ struct chunk {
     struct ring pairs;
 };
 
+struct sorted_chunks {
+    struct ring all;
+    size_t pair_count;
+};
+
+size_t sorted_map_count(const struct sorted_map *map)
+{
+    return map->chunks ? map->chunks->pair_count : 0;
+}
+
+static size_t chunk_count(const struct sorted_map *map)
+{
+    return map->chunks ? map->chunks->all.count : 0;
+}
+
 static size_t find_chunk(const struct sorted_map *map, uint64_t key)
 {
-    return ring_search(&map->chunks, offsetof(struct chunk, last_key), key);
+    return map->chunks ? ring_search(&map->chunks->all, offsetof(struct chunk, last_key), key) : 0;
 }
 
 static size_t find_pair(const struct chunk *chunk, uint64_t key)
@@ -26,9 +43,9 @@ static void note_last_key(struct chunk *chunk)
 const struct sorted_pair *sorted_map_from(const struct sorted_map *map, uint64_t key)
 {
     size_t place = find_chunk(map, key);
-    if (place == map->chunks.count)
+    if (place == chunk_count(map))
         return NULL;
-    const struct chunk *chunk = ring_at(&map->chunks, place);
+    const struct chunk *chunk = ring_at(&map->chunks->all, place);
     return ring_at(&chunk->pairs, find_pair(chunk, key));
 }
 
@@ -39,28 +56,30 @@ const struct sorted_pair *sorted_map_next(const struct sorted_map *map, const st
 
 static void split(struct sorted_map *map, size_t place)
 {
-    struct chunk *lower = ring_at(&map->chunks, place);
+    struct chunk *lower = ring_at(&map->chunks->all, place);
     struct chunk upper = {lower->last_key, RING_OF(struct sorted_pair)};
     uint32_t kept = lower->pairs.count / 2;
     for (size_t i = kept; i < lower->pairs.count; i++)
         *(struct sorted_pair *)ring_push(&upper.pairs) = *(struct sorted_pair *)ring_at(&lower->pairs, i);
     lower->pairs.count = kept;
     note_last_key(lower);
-    *(struct chunk *)ring_insert(&map->chunks, place + 1) = upper;
+    *(struct chunk *)ring_insert(&map->chunks->all, place + 1) = upper;
 }
 
 void sorted_map_put(struct sorted_map *map, struct sorted_pair pair)
 {
-    if (map->chunks.count == 0) {
-        map->chunks.item_size = sizeof(struct chunk);
-        *(struct chunk *)ring_push(&map->chunks) = (struct chunk){.pairs = RING_OF(struct sorted_pair)};
+    if (!map->chunks) {
+        map->chunks = xmalloc(sizeof *map->chunks);
+        *map->chunks = (struct sorted_chunks){.all = RING_OF(struct chunk)};
     }
-    size_t chunk_place = MIN(find_chunk(map, pair.key), map->chunks.count - 1);
-    struct chunk *chunk = ring_at(&map->chunks, chunk_place);
+    if (chunk_count(map) == 0)
+        *(struct chunk *)ring_push(&map->chunks->all) = (struct chunk){.pairs = RING_OF(struct sorted_pair)};
+    size_t chunk_place = MIN(find_chunk(map, pair.key), chunk_count(map) - 1);
+    struct chunk *chunk = ring_at(&map->chunks->all, chunk_place);
     size_t place = find_pair(chunk, pair.key);
     if (place == chunk->pairs.count || ((struct sorted_pair *)ring_at(&chunk->pairs, place))->key != pair.key) {
         ring_insert(&chunk->pairs, place);
-        map->count++;
+        map->chunks->pair_count++;
     }
     *(struct sorted_pair *)ring_at(&chunk->pairs, place) = pair;
     note_last_key(chunk);
@@ -70,26 +89,29 @@ void sorted_map_put(struct sorted_map *map, struct sorted_pair pair)
 
 void sorted_map_remove(struct sorted_map *map, uint64_t first, uint64_t end)
 {
-    for (size_t place; first < end && (place = find_chunk(map, first)) < map->chunks.count;) {
-        struct chunk *chunk = ring_at(&map->chunks, place);
+    for (size_t place; first < end && (place = find_chunk(map, first)) < chunk_count(map);) {
+        struct chunk *chunk = ring_at(&map->chunks->all, place);
         size_t from = find_pair(chunk, first), count = find_pair(chunk, end) - from;
         if (count == 0)
             return;
-        map->count -= count;
+        map->chunks->pair_count -= count;
         ring_remove(&chunk->pairs, from, count);
         if (chunk->pairs.count) {
             note_last_key(chunk);
         } else {
             ring_free(&chunk->pairs);
-            ring_remove(&map->chunks, place, 1);
+            ring_remove(&map->chunks->all, place, 1);
         }
     }
 }
 
 void sorted_map_free(struct sorted_map *map)
 {
-    for (size_t i = 0; i < map->chunks.count; i++)
-        ring_free(&((struct chunk *)ring_at(&map->chunks, i))->pairs);
-    ring_free(&map->chunks);
-    map->count = 0;
+    if (!map->chunks)
+        return;
+    for (size_t i = 0; i < chunk_count(map); i++)
+        ring_free(&((struct chunk *)ring_at(&map->chunks->all, i))->pairs);
+    ring_free(&map->chunks->all);
+    free(map->chunks);
+    map->chunks = NULL;
 }

@@ -2,17 +2,17 @@
  * large map moves little. A zeroed map is empty and ready. Pointers to pairs last until the next change. */
 #pragma once
 
-#include "base/ring.h"
+#include "base/common.h"
 
 struct sorted_pair {
     uint64_t key, value;
 };
 
 struct sorted_map {
-    struct ring chunks;
-    size_t count;
+    struct sorted_chunks *chunks; /* NULL until it first holds something, as most maps of most queues never do. */
 };
 
+size_t sorted_map_count(const struct sorted_map *map);
 /* The pair with the lowest key that is at least `key`, or NULL. */
 const struct sorted_pair *sorted_map_from(const struct sorted_map *map, uint64_t key);
 /* The pair that follows `pair`, or NULL. */

@@ -172,8 +172,9 @@ static void drain(struct steward *steward)
 }
 
 /* Its followers may be asleep, and would not notice a leader go whose node stays up. So it hands over first. */
-static void repair(struct broker *broker, struct replica *replica)
+static void repair(struct cluster *cluster, struct replica *replica)
 {
+    struct broker *broker = CONTAINER_OF(cluster, struct broker, cluster);
     const struct declared_queue *queue = declared_queue_by_id(broker, log_id(replica->log));
     if (!queue || !placement_of(queue).settled || !replica_is_dispensable(replica))
         return;
@@ -189,8 +190,7 @@ static void repair(struct broker *broker, struct replica *replica)
 
 void steward_repair(struct cluster *cluster)
 {
-    LIST_EACH (replica, &cluster->damaged, struct replica, in_damaged)
-        repair(CONTAINER_OF(cluster, struct broker, cluster), replica);
+    cluster_visit_damaged(cluster, repair);
 }
 
 static bool is_voter(const struct broker *broker, uint64_t node)

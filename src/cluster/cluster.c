@@ -46,3 +46,9 @@ void cluster_free(struct cluster *cluster)
     mesh_free(&cluster->mesh);
     hash_free(&cluster->groups);
 }
+
+void cluster_visit_damaged(struct cluster *cluster, void (*visit)(struct cluster *cluster, struct replica *replica))
+{
+    LIST_EACH (group, &cluster->damaged, struct group, in_damaged)
+        visit(cluster, group->replica);
+}

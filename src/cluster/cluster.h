@@ -7,6 +7,8 @@
 #include "cluster/seen.h"
 #include "store/store.h"
 
+struct replica;
+
 struct cluster {
     struct mesh mesh;
     struct mesh_service service;
@@ -16,7 +18,7 @@ struct cluster {
     struct seen_pool keys;
     /* A group that this node leads now has just the members that are wanted. */
     void (*settled)(struct cluster *cluster, uint64_t log_id);
-    /* The Raft replicas that are open although a segment is damaged. The callback runs whenever a read meets that. */
+    /* The groups that are open although a segment is damaged. The callback runs whenever a read meets that. */
     struct list damaged;
     void (*found_damage)(struct cluster *cluster);
 };
@@ -25,6 +27,8 @@ struct cluster {
 void cluster_init(struct cluster *cluster, struct loop *loop, struct store *store, const char *name,
                   const char *address, struct mesh_dialer *dialer);
 void cluster_free(struct cluster *cluster);
+/* `visit` may close the replica that it is given. */
+void cluster_visit_damaged(struct cluster *cluster, void (*visit)(struct cluster *cluster, struct replica *replica));
 
 static inline const struct node_identity *cluster_self(const struct cluster *cluster)
 {

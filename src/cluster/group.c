@@ -472,6 +472,7 @@ void group_destroy(struct group *group)
     if (group->consensus)
         consensus_stop(group->consensus);
     hash_remove(&group->cluster->groups, &group->by_id);
+    list_remove(&group->in_damaged);
     task_cancel(&group->review);
     timer_cancel(group->replica->loop, &group->timer);
     ring_free(&group->held);

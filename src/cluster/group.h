@@ -57,6 +57,7 @@ struct group {
     struct replica *replica;
     struct cluster *cluster;
     struct hash_link by_id;
+    struct list in_damaged;
     uint64_t log_id, self;
     bool tells_commits, recalls_commits;
     struct members members; /* As applied. */

@@ -218,7 +218,7 @@ static void on_damaged(struct log_owner *owner)
     if (!replica->group)
         return;
     struct cluster *cluster = replica->group->cluster;
-    list_add(&cluster->damaged, &replica->in_damaged);
+    list_add(&cluster->damaged, &replica->group->in_damaged);
     cluster->found_damage(cluster);
 }
 
@@ -302,7 +302,7 @@ bool replica_open(struct replica *replica, struct cluster *cluster, const struct
         log_keep_snapshots(replica->log);
     log_adopt(replica->log, &replica->owner);
     if (replica->group && log_has_damage(replica->log))
-        list_add(&cluster->damaged, &replica->in_damaged);
+        list_add(&cluster->damaged, &replica->group->in_damaged);
     replica->serving = is_alone(replica);
     if (!replica->serving)
         group_start(replica->group);
@@ -323,7 +323,6 @@ void replica_close(struct replica *replica, bool delete)
     ring_free(&replica->unapplied);
     forget_trailers(replica);
     task_cancel(&replica->commit);
-    list_remove(&replica->in_damaged);
     if (replica->group)
         group_destroy(replica->group);
     replica->group = NULL;

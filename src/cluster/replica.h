@@ -68,10 +68,10 @@ struct entry_trailer {
 struct replica {
     struct log_owner owner;
     const struct machine_ops *ops;
-    enum replica_mode mode;
     struct loop *loop;
     struct log *log;
     struct group *group; /* NULL but for Raft. */
+    enum replica_mode mode;
     /* It leads, and has applied all that earlier leaders logged. */
     bool serving;
     bool is_mending; /* Entries before the one being applied may have been lost. */
@@ -83,7 +83,6 @@ struct replica {
     struct seen_pool *key_pool;
     const char *label;
     struct task commit;
-    struct list in_damaged;
 };
 
 /* Restores the snapshot and applies the entries after it. On failure the log is left as it is, to be deleted or not. */

@@ -36,7 +36,7 @@ bool appender_open(struct appender *appender, struct queue *queue, struct replic
 {
     *appender = (struct appender){
         .format = format,
-        .entry_size_max = MIN(ENTRY_SIZE_MAX, spec.segment_size),
+        .entry_size_max = (uint32_t)MIN(ENTRY_SIZE_MAX, spec.segment_size),
         .seal.run = seal_at_end_of_turn,
         .receipts = RING_OF(struct awaited_receipts),
     };
@@ -100,7 +100,7 @@ static void drop_drafts(struct appender *appender)
 {
     buffer_free(&appender->messages);
     buffer_free(&appender->control);
-    log_expect_nothing(appender->replica.log);
+    log_expect(appender->replica.log, 0);
     task_cancel(&appender->seal);
 }
 
@@ -128,7 +128,7 @@ void appender_close(struct appender *appender, struct queue *queue, bool delete)
 
 static void seal_messages(struct appender *appender)
 {
-    appender->size_hint = MIN(entry_draft_size(&appender->messages), 2 * ENTRY_SIZE_MAX);
+    appender->size_hint = (uint32_t)MIN(entry_draft_size(&appender->messages), 2 * ENTRY_SIZE_MAX);
     if (appender->format->finish)
         appender->format->finish(appender, &appender->messages);
     struct ring none = RING_OF(struct origin), *origins = appender->origins ? &appender->origins->drafted : &none;
@@ -177,7 +177,6 @@ struct buffer *appender_begin_message(struct appender *appender, uint64_t offset
         loop_defer_last(appender->replica.loop, &appender->seal);
     }
     appender->offsets.end = offset + 1;
-    appender->message_start = appender->messages.size;
     return &appender->messages;
 }
 
@@ -197,7 +196,7 @@ void appender_end_run(struct appender *appender, uint64_t count)
 
 void appender_end_message(struct appender *appender)
 {
-    log_expect(appender->replica.log, appender->messages.size - appender->message_start);
+    log_expect(appender->replica.log, appender->messages.size);
 }
 
 struct buffer *appender_add_control(struct appender *appender)

@@ -18,13 +18,12 @@ struct entry_format {
 struct appender {
     struct replica replica;
     const struct entry_format *format;
-    size_t entry_size_max;
+    uint32_t entry_size_max, size_hint;
     struct task seal;
 
     struct buffer messages;
     struct range offsets; /* Of the messages in that draft. Its end is always the end of all appended. */
     uint64_t timestamp;
-    size_t size_hint, message_start;
     struct buffer control;
 
     struct pending_origins *origins; /* NULL until another node has published. */

@@ -349,7 +349,7 @@ static void take_fresh(struct backlog *backlog, const struct item *item)
 {
     struct lane *lane = &backlog->lanes[item->lane];
     ring_pop(&lane->ready);
-    backlog->round_position = (backlog->round_position + 1) % QUORUM_ROUND;
+    backlog->round_position = (uint8_t)((backlog->round_position + 1) % QUORUM_ROUND);
     if (!item->logged) {
         backlog->unlogged--;
         return;

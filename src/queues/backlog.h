@@ -64,17 +64,17 @@ struct backlog {
     struct message_cache *cache;
     struct task *wake;
     struct cache_user user;
-    bool wanted;   /* The queue has consumers, so more of it is worth keeping in memory. */
-    bool logs_all; /* Its messages may be set aside for long, and must be able to do without their bodies. */
     /* Runs as an item with a group is settled. */
     void (*ends_turn)(struct backlog *backlog, uint32_t group);
 
     struct lane *lanes;
     uint64_t count, size;
     uint64_t next_offset;
-    uint32_t unlogged;       /* How many are not in the log, at the end of the only lane. */
-    unsigned round_position; /* Counts the fresh messages taken, modulo QUORUM_ROUND. */
-    size_t held;             /* Its share of the cache. */
+    uint32_t unlogged;      /* How many are not in the log, at the end of the only lane. */
+    uint8_t round_position; /* Counts the fresh messages taken, modulo QUORUM_ROUND. */
+    bool wanted;            /* The queue has consumers, so more of it is worth keeping in memory. */
+    bool logs_all;          /* Its messages may be set aside for long, and must be able to do without their bodies. */
+    size_t held;            /* Its share of the cache. */
     uint64_t return_sequence;
     struct source *refetch; /* For returned messages that were not kept. */
     struct error *fault;

@@ -139,10 +139,11 @@ enum step {
 static bool can_lend(const struct engine *engine)
 {
     uint64_t waiting = engine->retries ? engine->retries->waiting.count : 0;
-    if (waiting >= UNACKED_MAX / 2 && engine->unacked_count + engine->graveyard.count + waiting >= UNACKED_MAX)
+    uint64_t out = engine->unacked_count + graveyard_tally(engine->graveyard).count + waiting;
+    if (waiting >= UNACKED_MAX / 2 && out >= UNACKED_MAX)
         logger_limited(LOGGER_WARNING, "%s has %ju messages that wait for a retry, and delivers no more for now",
                        engine->queue.identity->label, (uintmax_t)waiting);
-    return engine->unacked_count + engine->graveyard.count + waiting < UNACKED_MAX;
+    return out < UNACKED_MAX;
 }
 
 /* The item that is next to go out, or to be judged by the limits. */
@@ -187,7 +188,7 @@ static struct item take_head(struct engine *engine, struct head head)
 
 static enum step bury_head(struct engine *engine, struct head head, enum death_reason reason)
 {
-    if (graveyard_is_busy(&engine->graveyard))
+    if (graveyard_is_busy(engine->graveyard))
         return STEP_AWAITS_WORK;
     if (!can_lend(engine))
         return STEP_NONE_DUE;

@@ -42,7 +42,7 @@ static void on_timer(struct timer *timer)
     struct disuse *disuse = engine->limits.disuse;
     if (!disuse)
         return;
-    if (engine->trimming || (engine->graveyard.count && !graveyard_is_stuck(&engine->graveyard)))
+    if (engine->trimming || (graveyard_tally(engine->graveyard).count && !graveyard_is_stuck(engine->graveyard)))
         timer_set(engine->queue.host->loop, &disuse->timer, DEAD_LETTER_POLL_TIME);
     else
         expire(disuse);

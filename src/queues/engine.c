@@ -86,7 +86,6 @@ static void begin_serving(struct engine *engine, struct borrowed_log *borrowed)
     backlog_open(&engine->backlog, engine->appender, engine->ledger, engine->queue.host->cache, &engine->dispatch);
     engine->backlog.borrowed = borrowed;
     engine->backlog.ends_turn = end_turn;
-    engine->graveyard = (struct graveyard){.queue = &engine->queue, .backlog = &engine->backlog};
     dispatch_init(engine);
     limits_init(engine);
 }
@@ -106,7 +105,8 @@ static void end_serving(struct engine *engine)
     if (engine->groups)
         groups_close(engine->groups);
     engine->groups = NULL;
-    graveyard_close(&engine->graveyard);
+    graveyard_close(engine->graveyard);
+    engine->graveyard = NULL;
     backlog_close(&engine->backlog);
     engine->trimming = false;
 }
@@ -136,7 +136,9 @@ void engine_bury(struct engine *engine, struct item item, enum death_reason reas
     if (engine->groups && (item.logged || item.group) && !item.doom)
         groups_note_death(engine->groups, &item);
     item.doom = (uint8_t)reason;
-    graveyard_add(&engine->graveyard, item);
+    if (!engine->graveyard)
+        engine->graveyard = graveyard_open(&engine->queue, &engine->backlog);
+    graveyard_add(engine->graveyard, item);
 }
 
 bool engine_enqueue(struct engine *engine, struct message *message, struct record_notes notes)
@@ -185,7 +187,7 @@ static bool publish(struct queue *queue, struct message *message, struct receipt
     /* A quorum queue's consumers get it after the commit. */
     if (list_empty(&engine->turn) ? engine->limits.guarded : !engine_is_quorum(engine))
         dispatch_run(engine);
-    return !(logged || engine->graveyard.count) || !store_congested(queue->host->store);
+    return !(logged || graveyard_tally(engine->graveyard).count) || !store_congested(queue->host->store);
 }
 
 static void purge(struct queue *queue, struct request *request)
@@ -196,7 +198,7 @@ static void purge(struct queue *queue, struct request *request)
     returns_purge(engine);
     if (engine->groups)
         groups_purge(engine->groups);
-    backlog_purge(&engine->backlog, engine->unacked_count == 0 && engine->graveyard.count == 0);
+    backlog_purge(&engine->backlog, engine->unacked_count == 0 && graveyard_tally(engine->graveyard).count == 0);
     appender_await_request(engine->appender, request);
     dispatch_schedule(engine);
 }
@@ -232,9 +234,9 @@ static struct queue_counts count(struct queue *queue)
         .unacked = engine->unacked_count,
         .consumers = engine->consumer_count,
         .ready_size = queued.size + (retries ? retries->size : 0),
-        .dead_letters = engine->graveyard.count,
+        .dead_letters = graveyard_tally(engine->graveyard).count,
         .waiting = retries ? retries->waiting.count : 0,
-        .blocked = groups ? groups->count - groups->free_fronts.count : 0,
+        .blocked = groups ? groups->count - sorted_map_count(&groups->free_fronts) : 0,
         .paused_groups = groups ? groups->paused_count : 0,
     };
 }

@@ -61,14 +61,17 @@ struct engine {
     struct queue queue;
     struct appender *appender;
     struct ledger *ledger;
+    bool serving;
 
     /* The rest is in use only while it serves. */
-    bool serving;
+    bool exclusively_used;
+    bool trimming; /* Removing from the head has had to wait. */
+    uint32_t consumer_count;
     struct backlog backlog;
-    struct graveyard graveyard;
     struct limits limits;
     struct mark_plan mark;
-    /* These three are NULL until they are needed. */
+    /* These four are NULL until they are needed. */
+    struct graveyard *graveyard;
     struct groups *groups;
     struct retries *retries;
     struct peeks *peeks;
@@ -78,9 +81,6 @@ struct engine {
     struct list gets;            /* Of struct request. */
     struct list recounts;        /* Of struct request: they wait until nothing more must go from the head. */
     struct subscription *active; /* The single active consumer. */
-    uint32_t consumer_count;
-    bool exclusively_used;
-    bool trimming; /* Removing from the head has had to wait. */
     uint64_t unacked_count;
     struct task dispatch;
 };

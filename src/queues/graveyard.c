@@ -17,8 +17,10 @@ struct letter {
     const char *failure;   /* Why this attempt was not enough. */
 };
 
-struct courier {
-    struct graveyard *graveyard;
+struct graveyard {
+    struct queue *queue;
+    struct backlog *backlog;
+    struct tally unsettled;
     struct ring waiting, sent, stuck; /* Of struct letter. */
     struct ring targets;              /* The queue id for each receipt that is out. */
     struct publisher *publisher;
@@ -55,29 +57,27 @@ static void free_served(struct letter *letter)
 
 static void settle(struct graveyard *graveyard, struct letter *letter)
 {
-    graveyard->count--;
-    graveyard->size -= letter->item.size;
+    tally_subtract(&graveyard->unsettled, tally_of(letter->item.size, false));
     free_served(letter);
     backlog_settle(graveyard->backlog, &letter->item);
     loop_defer(graveyard->queue->host->loop, graveyard->backlog->wake);
 }
 
-static void keep(struct courier *courier, struct letter *letter)
+static void keep(struct graveyard *graveyard, struct letter *letter)
 {
-    struct queue *queue = courier->graveyard->queue;
+    struct queue *queue = graveyard->queue;
     logger_limited(LOGGER_WARNING, "%s keeps a dead letter, and will try again: %s", queue->identity->label,
                    letter->failure);
-    *(struct letter *)ring_push(&courier->stuck) = *letter;
-    if (!timer_is_set(&courier->retry))
-        timer_set(queue->host->loop, &courier->retry, RETRY_DELAY);
-    loop_defer(queue->host->loop, courier->graveyard->backlog->wake);
+    *(struct letter *)ring_push(&graveyard->stuck) = *letter;
+    if (!timer_is_set(&graveyard->retry))
+        timer_set(queue->host->loop, &graveyard->retry, RETRY_DELAY);
+    loop_defer(queue->host->loop, graveyard->backlog->wake);
 }
 
-static void conclude(struct courier *courier, struct letter *letter)
+static void conclude(struct graveyard *graveyard, struct letter *letter)
 {
-    struct graveyard *graveyard = courier->graveyard;
     if (letter->failure && !letter->item.gone && is_at_least_once(graveyard)) {
-        keep(courier, letter);
+        keep(graveyard, letter);
         return;
     }
     if (letter->failure)
@@ -87,52 +87,53 @@ static void conclude(struct courier *courier, struct letter *letter)
     settle(graveyard, letter);
 }
 
-static void take_answer(struct courier *courier, bool accepted)
+static void take_answer(struct graveyard *graveyard, bool accepted)
 {
-    struct letter *letter = ring_first(&courier->sent);
-    uint64_t target = *(uint64_t *)ring_first(&courier->targets);
-    ring_pop(&courier->targets);
+    struct letter *letter = ring_first(&graveyard->sent);
+    uint64_t target = *(uint64_t *)ring_first(&graveyard->targets);
+    ring_pop(&graveyard->targets);
     if (!accepted)
         letter->failure = "a dead-letter target refused it";
     else if (letter->served)
         ranges_add(letter->served, (struct range){target, target + 1});
     if (--letter->awaited > 0)
         return;
-    struct letter answered = take_letter(&courier->sent);
-    conclude(courier, &answered);
+    struct letter answered = take_letter(&graveyard->sent);
+    conclude(graveyard, &answered);
 }
 
-static void expect_answer(struct courier *courier)
+static void expect_answer(struct graveyard *graveyard)
 {
-    if (courier->sent.count && !courier->stalled && !timer_is_set(&courier->patience))
-        timer_set(courier->graveyard->queue->host->loop, &courier->patience, PATIENCE);
+    if (graveyard->sent.count && !graveyard->stalled && !timer_is_set(&graveyard->patience))
+        timer_set(graveyard->queue->host->loop, &graveyard->patience, PATIENCE);
 }
 
 static void lose_patience(struct timer *timer)
 {
-    struct courier *courier = CONTAINER_OF(timer, struct courier, patience);
-    courier->stalled = true;
-    loop_defer(courier->graveyard->queue->host->loop, courier->graveyard->backlog->wake);
+    struct graveyard *graveyard = CONTAINER_OF(timer, struct graveyard, patience);
+    graveyard->stalled = true;
+    loop_defer(graveyard->queue->host->loop, graveyard->backlog->wake);
 }
 
 static void take_answers(struct task *task)
 {
-    struct courier *courier = CONTAINER_OF(task, struct courier, take_answers);
+    struct graveyard *graveyard = CONTAINER_OF(task, struct graveyard, take_answers);
     uint64_t last;
     bool accepted;
-    for (uint64_t count; (count = publisher_take(courier->publisher, &last, &accepted));)
+    for (uint64_t count; (count = publisher_take(graveyard->publisher, &last, &accepted));)
         while (count-- > 0)
-            take_answer(courier, accepted);
-    courier->stalled = false;
-    timer_cancel(courier->graveyard->queue->host->loop, &courier->patience);
-    expect_answer(courier);
+            take_answer(graveyard, accepted);
+    graveyard->stalled = false;
+    timer_cancel(graveyard->queue->host->loop, &graveyard->patience);
+    expect_answer(graveyard);
 }
 
 /* A target that has no more room holds up the letters that follow. */
-static void publish(struct courier *courier, struct letter *letter, struct message *message, const struct ring *targets)
+static void publish(struct graveyard *graveyard, struct letter *letter, struct message *message,
+                    const struct ring *targets)
 {
     bool reached = false;
-    if (targets->count > 1 && !letter->served && is_at_least_once(courier->graveyard))
+    if (targets->count > 1 && !letter->served && is_at_least_once(graveyard))
         letter->served = xcalloc(1, sizeof *letter->served);
     for (size_t i = 0; i < targets->count; i++) {
         struct queue *target = *(struct queue **)ring_at(targets, i);
@@ -142,11 +143,11 @@ static void publish(struct courier *courier, struct letter *letter, struct messa
         reached = true;
         if (letter->served && ranges_next_absent(letter->served, id) != id)
             continue;
-        struct receipt receipt = publisher_begin(courier->publisher);
-        *(uint64_t *)ring_push(&courier->targets) = id;
+        struct receipt receipt = publisher_begin(graveyard->publisher);
+        *(uint64_t *)ring_push(&graveyard->targets) = id;
         letter->awaited++;
         if (!queue_publish(target, message, receipt))
-            queue_await_room(target, &courier->room);
+            queue_await_room(target, &graveyard->room);
         receipt_answer(receipt, 1, true);
     }
     if (!reached)
@@ -154,9 +155,9 @@ static void publish(struct courier *courier, struct letter *letter, struct messa
             targets->count ? "it is in a dead-letter cycle" : "its dead-letter exchange routes it nowhere";
 }
 
-static void attempt(struct courier *courier, struct letter *letter)
+static void attempt(struct graveyard *graveyard, struct letter *letter)
 {
-    struct queue *queue = courier->graveyard->queue;
+    struct queue *queue = graveyard->queue;
     struct death death = {
         .reason = letter->item.doom,
         .queue = queue->identity->spec.name,
@@ -170,90 +171,91 @@ static void attempt(struct courier *courier, struct letter *letter)
     if (letter->failure)
         return;
     struct message *message = death_record(letter->item.message, &death);
-    if (!is_at_least_once(courier->graveyard))
+    if (!is_at_least_once(graveyard))
         message->flags |= MESSAGE_LAST_CHANCE;
     const struct ring *targets = queue->host->route(queue->host, queue, message);
     if (targets)
-        publish(courier, letter, message, targets);
+        publish(graveyard, letter, message, targets);
     else
         letter->failure = "its dead-letter exchange is missing";
     message_release(message);
 }
 
 /* Returns false if it must wait for the disk. */
-static bool send_next(struct courier *courier)
+static bool send_next(struct graveyard *graveyard)
 {
-    struct backlog *backlog = courier->graveyard->backlog;
-    struct letter *next = ring_first(&courier->waiting);
-    enum log_read result = backlog_fetch(backlog, &next->item, &courier->source, &courier->send);
+    struct backlog *backlog = graveyard->backlog;
+    struct letter *next = ring_first(&graveyard->waiting);
+    enum log_read result = backlog_fetch(backlog, &next->item, &graveyard->source, &graveyard->send);
     if (result == LOG_READ_WAIT)
         return false;
     /* It leaves the ring first, because a target may be this very queue, and add to it. */
-    struct letter letter = take_letter(&courier->waiting);
+    struct letter letter = take_letter(&graveyard->waiting);
     if (result == LOG_READ_DAMAGED) {
         letter.failure = "it cannot be read";
-        keep(courier, &letter);
+        keep(graveyard, &letter);
         return true;
     }
-    attempt(courier, &letter);
+    attempt(graveyard, &letter);
     backlog_lend(backlog, &letter.item);
     if (letter.awaited)
-        *(struct letter *)ring_push(&courier->sent) = letter;
+        *(struct letter *)ring_push(&graveyard->sent) = letter;
     else
-        conclude(courier, &letter);
-    expect_answer(courier);
+        conclude(graveyard, &letter);
+    expect_answer(graveyard);
     return true;
 }
 
 static void send_waiting(struct task *task)
 {
-    struct courier *courier = CONTAINER_OF(task, struct courier, send);
-    struct queue_host *host = courier->graveyard->queue->host;
-    for (unsigned sent = 0; courier->waiting.count && courier->stuck.count < STUCK_MAX; sent++) {
-        if (task_waiting(&courier->room))
+    struct graveyard *graveyard = CONTAINER_OF(task, struct graveyard, send);
+    struct queue_host *host = graveyard->queue->host;
+    for (unsigned sent = 0; graveyard->waiting.count && graveyard->stuck.count < STUCK_MAX; sent++) {
+        if (task_waiting(&graveyard->room))
             return;
         if (sent == SEND_SLICE) {
             loop_yield(host->loop, task);
             return;
         }
-        if (!send_next(courier))
+        if (!send_next(graveyard))
             return;
     }
-    source_close(&courier->source);
+    source_close(&graveyard->source);
 }
 
 static void on_room(struct task *task)
 {
-    struct courier *courier = CONTAINER_OF(task, struct courier, room);
-    loop_defer(courier->graveyard->queue->host->loop, &courier->send);
+    struct graveyard *graveyard = CONTAINER_OF(task, struct graveyard, room);
+    loop_defer(graveyard->queue->host->loop, &graveyard->send);
 }
 
 static void retry(struct timer *timer)
 {
-    struct courier *courier = CONTAINER_OF(timer, struct courier, retry);
-    for (size_t i = courier->stuck.count; i > 0; i--)
-        *(struct letter *)ring_insert(&courier->waiting, 0) = *(struct letter *)ring_at(&courier->stuck, i - 1);
-    ring_free(&courier->stuck);
-    loop_defer(courier->graveyard->queue->host->loop, &courier->send);
+    struct graveyard *graveyard = CONTAINER_OF(timer, struct graveyard, retry);
+    for (size_t i = graveyard->stuck.count; i > 0; i--)
+        *(struct letter *)ring_insert(&graveyard->waiting, 0) = *(struct letter *)ring_at(&graveyard->stuck, i - 1);
+    ring_free(&graveyard->stuck);
+    loop_defer(graveyard->queue->host->loop, &graveyard->send);
 }
 
-static struct courier *create_courier(struct graveyard *graveyard)
+struct graveyard *graveyard_open(struct queue *queue, struct backlog *backlog)
 {
-    struct courier *courier = xmalloc(sizeof *courier);
-    *courier = (struct courier){
-        .graveyard = graveyard,
+    struct graveyard *graveyard = xmalloc(sizeof *graveyard);
+    *graveyard = (struct graveyard){
+        .queue = queue,
+        .backlog = backlog,
         .waiting = RING_OF(struct letter),
         .sent = RING_OF(struct letter),
         .stuck = RING_OF(struct letter),
         .targets = RING_OF(uint64_t),
-        .publisher = publisher_create(graveyard->queue->host->loop, &courier->take_answers),
+        .publisher = publisher_create(queue->host->loop, &graveyard->take_answers),
         .send.run = send_waiting,
         .room.run = on_room,
         .take_answers.run = take_answers,
         .retry.fire = retry,
         .patience.fire = lose_patience,
     };
-    return courier;
+    return graveyard;
 }
 
 /* Why a letter cannot be taken in, or NULL. One that is in no log can wait only in memory. */
@@ -262,8 +264,7 @@ static const char *obstacle_to(const struct graveyard *graveyard, const struct i
     const struct backlog *backlog = graveyard->backlog;
     if (!settings_have(settings_of(graveyard), SETTING_DEAD_LETTER_EXCHANGE))
         return "it has no dead-letter exchange";
-    bool stalled = graveyard->courier && graveyard->courier->stalled;
-    return !item->logged && stalled && backlog->held >= backlog->cache->budget
+    return !item->logged && graveyard->stalled && backlog->held >= backlog->cache->budget
                ? "a dead-letter target gives no answer, and there is no memory for more to wait"
                : NULL;
 }
@@ -276,30 +277,32 @@ void graveyard_add(struct graveyard *graveyard, struct item item)
         backlog_settle(graveyard->backlog, &item);
         return;
     }
-    if (!graveyard->courier)
-        graveyard->courier = create_courier(graveyard);
     /* After a restart, the deadline tells by itself. */
     if (item.doom != DEATH_EXPIRED)
         backlog_log_fate(graveyard->backlog, &item, 0);
     backlog_lend(graveyard->backlog, &item);
-    graveyard->count++;
-    graveyard->size += item.size;
-    *(struct letter *)ring_push(&graveyard->courier->waiting) = (struct letter){.item = item};
-    loop_defer(graveyard->queue->host->loop, &graveyard->courier->send);
+    tally_add(&graveyard->unsettled, tally_of(item.size, false));
+    *(struct letter *)ring_push(&graveyard->waiting) = (struct letter){.item = item};
+    loop_defer(graveyard->queue->host->loop, &graveyard->send);
+}
+
+struct tally graveyard_tally(const struct graveyard *graveyard)
+{
+    return graveyard ? graveyard->unsettled : (struct tally){0};
 }
 
 bool graveyard_is_stuck(const struct graveyard *graveyard)
 {
-    return graveyard->courier && graveyard->courier->stuck.count > 0;
+    return graveyard && graveyard->stuck.count > 0;
 }
 
 bool graveyard_is_busy(const struct graveyard *graveyard)
 {
+    if (graveyard_tally(graveyard).count < BUSY_COUNT || graveyard_is_stuck(graveyard))
+        return false;
     /* A target on another node may have no room or give no answer for a long time, as may a full disk. */
     const struct store *store = graveyard->queue->host->store;
-    const struct courier *courier = graveyard->courier;
-    return graveyard->count >= BUSY_COUNT && !graveyard_is_stuck(graveyard) && !store_is_full(store) &&
-           (!(task_waiting(&courier->room) || courier->stalled) || store_congested(store));
+    return !store_is_full(store) && (!(task_waiting(&graveyard->room) || graveyard->stalled) || store_congested(store));
 }
 
 static void forget_all(struct graveyard *graveyard, struct ring *letters)
@@ -314,18 +317,17 @@ static void forget_all(struct graveyard *graveyard, struct ring *letters)
 
 void graveyard_close(struct graveyard *graveyard)
 {
-    struct courier *courier = graveyard->courier;
-    if (!courier)
+    if (!graveyard)
         return;
-    forget_all(graveyard, &courier->waiting);
-    forget_all(graveyard, &courier->sent);
-    forget_all(graveyard, &courier->stuck);
-    ring_free(&courier->targets);
-    publisher_abandon(courier->publisher);
-    source_close(&courier->source);
-    task_cancel(&courier->send);
-    task_cancel(&courier->room);
-    timer_cancel(graveyard->queue->host->loop, &courier->retry);
-    timer_cancel(graveyard->queue->host->loop, &courier->patience);
-    free(courier);
+    forget_all(graveyard, &graveyard->waiting);
+    forget_all(graveyard, &graveyard->sent);
+    forget_all(graveyard, &graveyard->stuck);
+    ring_free(&graveyard->targets);
+    publisher_abandon(graveyard->publisher);
+    source_close(&graveyard->source);
+    task_cancel(&graveyard->send);
+    task_cancel(&graveyard->room);
+    timer_cancel(graveyard->queue->host->loop, &graveyard->retry);
+    timer_cancel(graveyard->queue->host->loop, &graveyard->patience);
+    free(graveyard);
 }

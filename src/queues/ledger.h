@@ -40,11 +40,11 @@ struct ledger {
     uint8_t max_priority;
     bool borrowed;   /* The messages are a stream's, and it is told only where they end. */
     bool is_mending; /* A settlement may be of messages that it has not seen, so what is owed is only counted up. */
+    bool perishable; /* Some message has had a deadline or a doom. */
     uint16_t urgent_lane, lane_count;
     struct ledger_lane *lanes;
     uint64_t end;             /* Of the applied offsets. */
     uint64_t delivered_mark;  /* No message from here on has been delivered. */
-    bool perishable;          /* Some message has had a deadline or a doom. */
     uint64_t position;        /* Bytes of messages applied since start-up. */
     uint64_t released;        /* Bytes settled since the owner last cleared this. */
     struct hash_table paused; /* Of struct paused_group. */

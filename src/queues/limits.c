@@ -25,9 +25,8 @@ static bool exceeds(const struct limits *limits, uint64_t count, uint64_t size)
 static void update_full(struct engine *engine)
 {
     struct limits *limits = &engine->limits;
-    bool stuck = graveyard_is_stuck(&engine->graveyard);
-    uint64_t count = engine_queued(engine).count + (stuck ? engine->graveyard.count : 0);
-    uint64_t size = engine_queued(engine).size + (stuck ? engine->graveyard.size : 0);
+    struct tally stuck = graveyard_is_stuck(engine->graveyard) ? graveyard_tally(engine->graveyard) : (struct tally){0};
+    uint64_t count = engine_queued(engine).count + stuck.count, size = engine_queued(engine).size + stuck.size;
     if (limits->full)
         limits->full = exceeds(limits, count + (count + 3) / 4, size + (size + 3) / 4);
     else

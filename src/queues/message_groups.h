@@ -44,7 +44,7 @@ enum lining groups_line_up(struct groups *groups, const struct item *head);
 
 static inline bool groups_have_free(const struct groups *groups)
 {
-    return groups && groups->free_fronts.count > 0;
+    return groups && sorted_map_count(&groups->free_fronts) > 0;
 }
 
 /* Whether a line may be waiting for the commit of one of the first `turns_ended` settlements. */

@@ -65,14 +65,8 @@ void log_adopt(struct log *log, struct log_owner *owner)
 
 void log_expect(struct log *log, size_t size)
 {
-    log->expected_size += size;
-    log->store->expected_size += size;
-}
-
-void log_expect_nothing(struct log *log)
-{
-    log->store->expected_size -= log->expected_size;
-    log->expected_size = 0;
+    log->store->expected_size += size - log->expected_size;
+    log->expected_size = size;
 }
 
 void log_note_snapshot_size(struct log *log, size_t size)
@@ -93,7 +87,7 @@ void log_free(struct log *log)
     for (size_t i = 0; i < LENGTH(links); i++)
         list_remove(links[i]);
     log_pop_tail_through(log, UINT64_MAX);
-    log_expect_nothing(log);
+    log_expect(log, 0);
     log->store->state_size -= log->state_size;
     log->state_size = 0;
     if (log->jobs > 0)
@@ -180,7 +174,7 @@ void log_append(struct log *log, struct entry *entry, struct buffer *draft)
 void log_append_finished(struct log *log, const struct entry *entry)
 {
     assert(entry->index == log->last_index + 1);
-    log_expect_nothing(log);
+    log_expect(log, 0);
     log_push_tail(log, entry);
     size_t size = entry_bytes(entry).size;
     if (log->persistent) {

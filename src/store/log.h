@@ -50,9 +50,8 @@ void log_delete(struct log *log);
 void log_append(struct log *log, struct entry *entry, struct buffer *draft);
 /* The same for an entry that is whole and has the next index. The log takes over the reference to its block. */
 void log_append_finished(struct log *log, const struct entry *entry);
-/* Says that the next append will bring about `size` bytes more, which count towards congestion from now on. */
+/* Says that the next append will bring about `size` bytes, which count towards congestion from now on. */
 void log_expect(struct log *log, size_t size);
-void log_expect_nothing(struct log *log);
 /* Says that about `size` bytes are no longer live, which brings the next snapshot nearer. */
 void log_release(struct log *log, uint64_t size);
 /* No later entry counts as durable before the vote does. */

@@ -206,7 +206,7 @@ static void verify(void)
     }
     for (unsigned node = 0; node < SITE_NODES; node++)
         while (!witness_has_all(&witness, SUBJECT_QUEUE) || !witness_has_all(&witness, SUBJECT_STREAM) ||
-               clients[node][SUBJECT_STREAM].viewpoint.next_offset < witness.stream.count)
+               clients[node][SUBJECT_STREAM].viewpoint.next_offset < sorted_map_count(&witness.stream))
             take_turn(ALL_NODES, false);
 }
 
@@ -227,7 +227,7 @@ Test(faults, nothing_confirmed_is_lost_or_reordered_and_all_readers_agree)
     verify();
     for (enum fault fault = 0; fault < FAULT_KILL_ALL; fault++)
         printf("%s: confirms resumed within %.0f ms\n", fault_names[fault], 1000 * longest_waits[fault]);
-    printf("the stream has %zu messages\n", witness.stream.count);
+    printf("the stream has %zu messages\n", sorted_map_count(&witness.stream));
     for (unsigned node = 0; node < SITE_NODES; node++)
         drop_clients(node);
     site_free(&site);

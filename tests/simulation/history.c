@@ -265,7 +265,7 @@ static bool acknowledge_and_compare(struct history *history, struct host *host, 
     history_settle(history, host, subject, SIZE_MAX, OUTCOME_ACK, false);
     return witness_has_all(&history->witness, subject) &&
            (subject == SUBJECT_QUEUE ||
-            history->takers[host->number][subject].viewpoint.next_offset == history->witness.stream.count);
+            history->takers[host->number][subject].viewpoint.next_offset == sorted_map_count(&history->witness.stream));
 }
 
 void history_verify(struct history *history, struct host *host)

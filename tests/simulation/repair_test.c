@@ -21,7 +21,7 @@ Test(repair, a_node_that_has_lost_its_disk_is_rebuilt_under_traffic_and_can_lead
         AWAIT(1000, history_queue(&hosts[2], subject)->leader == host_id(&hosts[2]));
     }
     history_verify(&history, &hosts[2]);
-    cr_assert_eq(history.witness.stream.count, 600);
+    cr_assert_eq(sorted_map_count(&history.witness.stream), 600);
 }
 
 static void crash_with_damage(struct host *host)

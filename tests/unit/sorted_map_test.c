@@ -18,7 +18,7 @@ static void expect_same(const struct sorted_map *map, const uint64_t values[KEYS
     }
     cr_assert_eq(wrong, 0);
     cr_assert_null(pair);
-    cr_assert_eq(map->count, count);
+    cr_assert_eq(sorted_map_count(map), count);
 }
 
 Test(sorted_map, agrees_with_an_array_through_splits_and_removals)
