@@ -93,7 +93,21 @@ apply_function apply_bundle;
 bool command_apply(struct broker *broker, const struct command *command, struct error *err);
 /* The kind that undoes one of a snapshot; zero if none does. */
 enum command_kind command_opposite(enum command_kind kind);
-/* In describe.c. */
+
+/* What is to be described next, of each kind. They go in this order, and are NULL where none is left. */
+struct state_cursor {
+    struct broker *broker;
+    struct vhost *described; /* The vhost that the next four are in. */
+    struct hash_link *exchange, *queue;
+    struct binding *binding;
+    struct hash_link *source, *vhost, *user;
+};
+
+/* In describe.c: the commands that would build the broker's state. */
 void command_encode_state(struct broker *broker, struct buffer *out);
+/* The same in parts, between which the state must not change. The second stops once `out` has that size, and returns
+ * whether it has ended. */
+struct state_cursor command_begin_state(struct broker *broker, struct buffer *out);
+bool command_continue_state(struct state_cursor *cursor, struct buffer *out, size_t size);
 /* In merge.c. Brings a running broker to the state that those commands would build, and keeps what both have. */
 bool command_merge_state(struct broker *broker, struct bytes commands);

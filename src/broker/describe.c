@@ -95,13 +95,6 @@ static void add_vhost(struct buffer *out, const struct vhost *vhost)
                                       .vhost = vhost->name,
                                       .name = policy->name,
                                       .arguments = policy->description});
-    HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)
-        add_exchange(out, vhost, exchange);
-    HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name)
-        add_queue(out, queue);
-    HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)
-        LIST_EACH (binding, &exchange->bindings, struct binding, in_source)
-            add(out, describe_binding(vhost, exchange, &binding->spec));
 }
 
 static void add_user(struct buffer *out, const struct user *user)
@@ -114,14 +107,72 @@ static void add_user(struct buffer *out, const struct user *user)
     }
 }
 
-void command_encode_state(struct broker *broker, struct buffer *out)
+/* Returns `*link`, and moves it on. */
+static struct hash_link *take(const struct hash_table *table, struct hash_link **link)
+{
+    struct hash_link *taken = *link;
+    *link = hash_next(table, taken);
+    return taken;
+}
+
+static void enter_vhost(struct state_cursor *at, struct vhost *vhost, struct buffer *out)
+{
+    add_vhost(out, vhost);
+    at->described = vhost;
+    at->exchange = at->source = hash_next(&vhost->exchanges, NULL);
+    at->queue = hash_next(&vhost->queues, NULL);
+}
+
+static void add_next_binding(struct state_cursor *at, struct buffer *out)
+{
+    struct binding *binding = at->binding;
+    add(out, describe_binding(at->described, binding->source, &binding->spec));
+    at->binding =
+        list_item_at(&binding->source->bindings, binding->in_source.next, offsetof(struct binding, in_source));
+}
+
+static bool add_next(struct state_cursor *at, struct buffer *out)
+{
+    struct vhost *vhost = at->described;
+    if (at->exchange) {
+        add_exchange(out, vhost, CONTAINER_OF(take(&vhost->exchanges, &at->exchange), struct exchange, by_name));
+    } else if (at->queue) {
+        add_queue(out, CONTAINER_OF(take(&vhost->queues, &at->queue), struct declared_queue, by_name));
+    } else if (at->binding) {
+        add_next_binding(at, out);
+    } else if (at->source) {
+        struct exchange *source = CONTAINER_OF(take(&vhost->exchanges, &at->source), struct exchange, by_name);
+        at->binding = LIST_FIRST(&source->bindings, struct binding, in_source);
+    } else if (at->vhost) {
+        enter_vhost(at, CONTAINER_OF(take(&at->broker->vhosts, &at->vhost), struct vhost, by_name), out);
+    } else if (at->user) {
+        add_user(out, CONTAINER_OF(take(&at->broker->users, &at->user), struct user, by_name));
+    } else {
+        return false;
+    }
+    return true;
+}
+
+struct state_cursor command_begin_state(struct broker *broker, struct buffer *out)
 {
     add(out, (struct command){.kind = COMMAND_PUT_LAST_ID, .id = broker->cluster.last_log_id});
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
         node_encode(node, out);
     parameters_encode(&broker->parameters, BYTES(""), out);
-    HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name)
-        add_vhost(out, vhost);
-    HASH_EACH (user, &broker->users, struct user, by_name)
-        add_user(out, user);
+    return (struct state_cursor){
+        .broker = broker, .vhost = hash_next(&broker->vhosts, NULL), .user = hash_next(&broker->users, NULL)};
+}
+
+bool command_continue_state(struct state_cursor *cursor, struct buffer *out, size_t size)
+{
+    while (out->size < size)
+        if (!add_next(cursor, out))
+            return true;
+    return false;
+}
+
+void command_encode_state(struct broker *broker, struct buffer *out)
+{
+    struct state_cursor cursor = command_begin_state(broker, out);
+    command_continue_state(&cursor, out, SIZE_MAX);
 }

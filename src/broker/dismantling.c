@@ -4,7 +4,7 @@
 
 enum {
     QUEUES_AT_ONCE = 1024, /* What the last command may take with it. */
-    QUEUES_IN_STEP = 256,
+    QUEUES_IN_STEP = 128,
     BINDINGS_AT_ONCE = 1024,
 };
 

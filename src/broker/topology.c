@@ -6,7 +6,8 @@
 enum {
     SEGMENT_SIZE = 16 * 1024 * 1024,
     SECTION_COMMANDS = SNAPSHOT_FIRST_MACHINE_SECTION,
-    PATIENCE = 2000, /* Milliseconds that a node which is up may hold up an answer. */
+    SAVE_SLICE = 256 * 1024, /* Bytes. */
+    PATIENCE = 2000,         /* Milliseconds that a node which is up may hold up an answer. */
 };
 
 enum frame_kind {
@@ -187,6 +188,18 @@ static void save(struct replica *replica, struct buffer *out)
     buffer_end_long(out, section);
 }
 
+static bool save_slice(struct replica *replica, struct buffer *out, bool first)
+{
+    struct topology *topology = topology_of(replica);
+    if (first) {
+        topology->section = snapshot_begin_section(out, SECTION_COMMANDS);
+        topology->saved = command_begin_state(topology->broker, out);
+    }
+    bool last = command_continue_state(&topology->saved, out, out->size + SAVE_SLICE);
+    buffer_end_long(out, topology->section);
+    return last;
+}
+
 static struct range next_live(struct replica *replica, uint64_t from)
 {
     (void)replica;
@@ -348,7 +361,8 @@ static void on_timeout(struct timer *timer)
 
 bool topology_open(struct topology *topology, struct broker *broker, struct error *err)
 {
-    static const struct machine_ops ops = {restore, apply, advanced, save, next_live, reset, changed_role, NULL};
+    static const struct machine_ops ops = {restore, apply,        advanced, save,      next_live,
+                                           reset,   changed_role, NULL,     save_slice};
     *topology = (struct topology){
         .service = {receive, on_peer},
         .broker = broker,
@@ -365,7 +379,6 @@ bool topology_open(struct topology *topology, struct broker *broker, struct erro
         .mode = REPLICA_RAFT,
         .segment_size = SEGMENT_SIZE,
         .ops = &ops,
-        .keeps_snapshots = true,
         .needs_every_entry = true, /* Queues are numbered as they are declared. */
         .self = nodes_own_id(broker),
         .tells_commits = true,

@@ -27,6 +27,9 @@ struct topology {
     struct list spreading; /* Requests that wait for the other nodes, in order of index. */
     struct timer patience;
     uint64_t told_index;
+
+    struct state_cursor saved; /* How far a snapshot in slices has got. */
+    size_t section;            /* Where its commands begin. */
 };
 
 bool topology_open(struct topology *topology, struct broker *broker, struct error *err);

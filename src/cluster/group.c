@@ -469,6 +469,7 @@ void group_destroy(struct group *group)
     LIST_EACH (feed, &group->feeds, struct feed, in_group)
         feed_destroy(feed);
     arrival_end(group);
+    saving_end(group);
     if (group->consensus)
         consensus_stop(group->consensus);
     hash_remove(&group->cluster->groups, &group->by_id);

@@ -62,6 +62,7 @@ struct group {
     bool tells_commits, recalls_commits;
     struct members members; /* As applied. */
     uint64_t members_index;
+    struct saving *saving; /* NULL unless a snapshot is being written in slices. */
 
     struct consensus *consensus; /* Not started for an only member until it proposes, so that it costs less. */
     struct consensus_host host;
@@ -108,6 +109,8 @@ bool replica_mend(struct replica *replica, struct store *store, bool needs_every
 /* replica.c */
 bool replica_apply(struct replica *replica, const struct entry *entry, struct error *err);
 void replica_save(struct replica *replica, struct buffer *out);
+/* Only the sections that are not the machine's. */
+void replica_save_own(struct replica *replica, struct buffer *out);
 void replica_install(struct replica *replica, uint64_t index, struct bytes snapshot);
 /* Only puts it in the log. */
 struct entry replica_append(struct replica *replica, struct entry entry, struct buffer *draft);
@@ -139,6 +142,12 @@ struct buffer *group_begin_frame(struct group *group, uint64_t member, uint8_t k
 /* `entry` may be NULL. With `sleep`, a follower that has all there is stops its clock. */
 void group_send(struct group *group, uint64_t member, const struct consensus_message *message,
                 const struct entry *entry, bool sleep);
+
+/* saving.c. The first does nothing if one has begun, and returns whether it is whole. */
+bool saving_begin(struct group *group);
+/* Writes the rest at once, and ends it. */
+struct buffer saving_finish(struct group *group);
+void saving_end(struct group *group);
 
 /* feed.c */
 struct feed *feed_find(const struct group *group, uint64_t member);

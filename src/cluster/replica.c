@@ -90,8 +90,15 @@ static bool apply_through(struct replica *replica, uint64_t index, struct error 
     return ok;
 }
 
+static bool is_saving(const struct replica *replica)
+{
+    return replica->group && replica->group->saving;
+}
+
 static void apply_committed(struct replica *replica)
 {
+    if (is_saving(replica))
+        return;
     struct error err;
     uint64_t committed = log_durable_index(replica->log);
     if (replica->group)
@@ -119,7 +126,7 @@ static void on_commit_task(struct task *task)
 
 /* ---- Snapshots ---- */
 
-void replica_save(struct replica *replica, struct buffer *out)
+void replica_save_own(struct replica *replica, struct buffer *out)
 {
     size_t section = snapshot_begin_section(out, SECTION_POSITION);
     buffer_add_u64(out, replica->applied.term);
@@ -140,6 +147,11 @@ void replica_save(struct replica *replica, struct buffer *out)
         seen_save(replica->keys, out);
         buffer_end_long(out, section);
     }
+}
+
+void replica_save(struct replica *replica, struct buffer *out)
+{
+    replica_save_own(replica, out);
     replica->ops->save(replica, out);
 }
 
@@ -184,6 +196,7 @@ static void drop_unapplied_after(struct replica *replica, uint64_t index)
 void replica_install(struct replica *replica, uint64_t index, struct bytes snapshot)
 {
     struct error err;
+    saving_end(replica->group);
     forget_trailers(replica);
     replica->ops->reset(replica);
     replica->applied.index = index;
@@ -193,10 +206,19 @@ void replica_install(struct replica *replica, uint64_t index, struct bytes snaps
     loop_defer(replica->loop, &replica->commit);
 }
 
+static bool on_prepare_snapshot(struct log_owner *owner)
+{
+    struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
+    return !replica->ops->save_slice || saving_begin(replica->group);
+}
+
 static uint64_t on_snapshot(struct log_owner *owner, struct buffer *out)
 {
     struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
-    replica_save(replica, out);
+    if (is_saving(replica))
+        *out = saving_finish(replica->group);
+    else
+        replica_save(replica, out);
     return replica->applied.index;
 }
 
@@ -279,7 +301,8 @@ static bool recover(struct replica *replica, struct store *store, const struct r
 
 bool replica_open(struct replica *replica, struct cluster *cluster, const struct replica_spec *spec, struct error *err)
 {
-    static const struct log_owner_ops owner_ops = {on_written, on_snapshot, on_next_live, on_first_needed, on_damaged};
+    static const struct log_owner_ops owner_ops = {on_written,   on_prepare_snapshot, on_snapshot,
+                                                   on_next_live, on_first_needed,     on_damaged};
     *replica = (struct replica){
         .owner.ops = &owner_ops,
         .ops = spec->ops,
@@ -298,7 +321,7 @@ bool replica_open(struct replica *replica, struct cluster *cluster, const struct
         replica_close(replica, false);
         return false;
     }
-    if (spec->keeps_snapshots)
+    if (spec->ops->save_slice)
         log_keep_snapshots(replica->log);
     log_adopt(replica->log, &replica->owner);
     if (replica->group && log_has_damage(replica->log))

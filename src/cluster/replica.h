@@ -33,6 +33,9 @@ struct machine_ops {
     /* In a survey only, after the last entry: the log has no messages at those offsets. NULL if that needs no telling.
      */
     bool (*mend)(struct replica *replica, const struct ranges *absent, struct error *err);
+    /* Raft only, for a state that may be large and seldom changes; otherwise NULL. Adds the next part of what `save`
+     * writes, and returns whether that was the last. The state does not change from the `first` to the last. */
+    bool (*save_slice)(struct replica *replica, struct buffer *out, bool first);
 };
 
 struct replica_spec {
@@ -41,7 +44,6 @@ struct replica_spec {
     uint64_t segment_size;
     const struct machine_ops *ops;
     const char *label;      /* Borrowed. Only for one that may have deduplication keys. */
-    bool keeps_snapshots;   /* See log_keep_snapshots(). */
     bool needs_every_entry; /* A salvage applies none that follows a lost one. */
 
     /* Raft only. */

@@ -205,7 +205,8 @@ struct queue *delay_queue_open(struct queue_host *host, struct queue_identity *i
 {
     /* It has no name that a client could use, and no policy, so nothing else is asked of it. */
     static const struct queue_ops ops = {.publish = publish, .count = count, .stop = stop, .close = close_queue};
-    static const struct machine_ops machine = {restore, apply, advanced, save, next_live, reset, changed_role, mend};
+    static const struct machine_ops machine = {restore, apply,        advanced, save, next_live,
+                                               reset,   changed_role, mend,     NULL};
     static const struct entry_format plain_records = {0};
     struct delay_queue *delays = xcalloc(1, sizeof *delays);
     delays->queue = (struct queue){.ops = &ops, .host = host, .identity = identity};

@@ -126,7 +126,8 @@ static void changed_role(struct replica *replica)
     engine->queue.host->changed_role(engine->queue.host, &engine->queue);
 }
 
-static const struct machine_ops machine_ops = {restore, apply, advanced, save, next_live, reset, changed_role, mend};
+static const struct machine_ops machine_ops = {restore, apply,        advanced, save, next_live,
+                                               reset,   changed_role, mend,     NULL};
 
 /* ---- As a queue ---- */
 

@@ -4,6 +4,7 @@
 
 enum {
     CHECKPOINT_SLICE = 256 * 1024, /* Bytes restated per batch. */
+    CHECKPOINT_STEPS = 4096,       /* Logs looked at per batch, about. */
     RESTATEMENT_OVERHEAD = 256,    /* Bytes for each log. */
     RECORDS_DELAY = 50,            /* Until the journal knows a segment's size, damage there passes for a torn end. */
     KEPT_BUFFER_SIZE = 1024 * 1024,
@@ -20,9 +21,8 @@ static void reset_records(struct buffer *records)
 void checkpoint_begin(struct store *store)
 {
     store->checkpoint_size = 0;
-    HASH_EACH (log, &store->logs, struct log, by_id)
-        if (log->recorded)
-            list_add(&store->checkpoint, &log->in_checkpoint);
+    store->checkpoint_cursor = 0;
+    store->in_checkpoint = true;
 }
 
 void checkpoint_restate(struct log *log)
@@ -30,10 +30,10 @@ void checkpoint_restate(struct log *log)
     record_forget(log);
     record_vote(log);
     record_commit(log);
-    if (log->owner && log->kept_snapshot.size == 0)
+    if (log->owner && !log->kept)
         tidy_log(log);
     else
-        record_snapshot(log, buffer_bytes(&log->kept_snapshot));
+        record_snapshot(log);
     for (size_t i = 0; i < log->segments.count; i++)
         record_segment(log, ring_at(&log->segments, i));
     for (size_t i = 0, end = log_tail_after(log, log->covered_index); i < end; i++)
@@ -84,12 +84,23 @@ static bool checkpoint_is_due(struct store *store)
            journal_next_room(journal) >= cost + JOURNAL_RESERVE / 2;
 }
 
+/* A log that is newer than the checkpoint may be restated too, which does no harm. */
+static void restate_next_logs(struct store *store)
+{
+    for (struct hash_link *link = hash_scan(&store->logs, &store->checkpoint_cursor); link; link = link->next) {
+        struct log *log = CONTAINER_OF(link, struct log, by_id);
+        if (log->recorded)
+            checkpoint_restate(log);
+    }
+    store->in_checkpoint = store->checkpoint_cursor != 0;
+}
+
 static void continue_checkpoint(struct store *store)
 {
     size_t start = store->records.size;
-    for (struct log *log; store->records.size - start < CHECKPOINT_SLICE &&
-                          (log = LIST_POP(&store->checkpoint, struct log, in_checkpoint));)
-        checkpoint_restate(log);
+    for (size_t steps = 0;
+         store->in_checkpoint && steps < CHECKPOINT_STEPS && store->records.size - start < CHECKPOINT_SLICE; steps++)
+        restate_next_logs(store);
     store->checkpoint_size += store->records.size - start;
     if (!store->journal.complete) {
         store->records_urgent = true;
@@ -111,7 +122,7 @@ static bool waits_for_space(const struct log *log)
     if (!store->flush_starved && !store->journal_starved)
         return false;
     /* The rest of a checkpoint needs the room, and would restate these entries too. */
-    if (log->fresh_size && !list_empty(&store->checkpoint))
+    if (log->fresh_size && store->in_checkpoint)
         return true;
     uint64_t margin = log->fresh_size > JOURNAL_BLOCK ? JOURNAL_RESERVE / 2 : JOURNAL_RESERVE / 8;
     return store->records.size + log->fresh_size + margin > journal_room(&store->journal);
@@ -130,7 +141,7 @@ static void take_from(struct log *log, struct list *postponed)
     }
     bool uncovered = log->covered_index > log->durable_index;
     if (log->owner && (log->snapshot_wanted || (uncovered && tidy_is_worthwhile(log))))
-        tidy_log(log);
+        tidy_unhurried(log);
     if (uncovered || log->promise_batch > store->batches_started) {
         log->batch_index = log->covered_index;
         list_add(&store->commit.logs, &log->in_batch);
@@ -146,10 +157,12 @@ static void submit_batch(struct store *store)
     store->records = spare;
     reset_records(&store->records);
     store->records_urgent = false;
+    commit->gaps = store->gaps;
+    store->gaps = RING_OF(struct record_gap);
     ring_free(&commit->doomed);
     commit->doomed = store->doomed;
     store->doomed = RING_OF(struct segment);
-    commit->plan = (struct journal_plan){list_empty(&store->checkpoint), checkpoint_room(store)};
+    commit->plan = (struct journal_plan){!store->in_checkpoint, checkpoint_room(store)};
     timer_cancel(store->loop, &store->records_deadline);
     commit->in_flight = true;
     store->batches_started++;
@@ -165,6 +178,7 @@ void commit_start(struct store *store)
         checkpoint_begin(store);
     }
     continue_checkpoint(store);
+    tidy_continue(store);
     struct list postponed;
     list_init(&postponed);
     for (struct log *log; (log = LIST_POP(&store->dirty, struct log, in_dirty));)
@@ -180,6 +194,7 @@ static void write_batch(struct disk_job *job, struct disk *disk)
 {
     (void)disk;
     struct store *store = CONTAINER_OF(job, struct store, commit.job);
+    gaps_fill(&store->commit.gaps, &store->commit.records);
     store->commit.written = journal_write(&store->journal, &store->commit.records, store->commit.plan);
 }
 
@@ -196,6 +211,7 @@ static void batch_written(struct disk_job *job)
         return;
     commit->in_flight = false;
     store->batches_durable++;
+    gaps_free(&commit->gaps);
     store_remove_segments(store, &commit->doomed);
     for (struct log *log; (log = LIST_POP(&commit->logs, struct log, in_batch));)
         log_raise_durable(log, log->batch_index);
@@ -233,8 +249,8 @@ void commit_init(struct store *store)
     };
     store->records_deadline.fire = hurry_records;
     store->doomed = RING_OF(struct segment);
+    store->gaps = RING_OF(struct record_gap);
     list_init(&store->commit.logs);
     list_init(&store->dirty);
-    list_init(&store->checkpoint);
     reset_records(&store->records);
 }

@@ -22,6 +22,18 @@ struct survey {
     bool journal_is_broken;
 };
 
+/* Shared by its log and the batches that have yet to copy it. */
+struct kept_snapshot {
+    size_t references;
+    struct buffer bytes;
+};
+
+/* A place in a batch's records that is left for the disk thread to fill, as copying so much would stall the loop. */
+struct record_gap {
+    size_t position;
+    struct kept_snapshot *snapshot;
+};
+
 struct log {
     struct store *store;
     struct log_owner *owner;
@@ -44,7 +56,7 @@ struct log {
     struct log_vote vote;
     uint64_t commit_hint;
 
-    struct buffer kept_snapshot; /* Until it has an owner; after that, see log_keep_snapshots(). */
+    struct kept_snapshot *kept; /* Until it has an owner; after that, see log_keep_snapshots(). */
     uint64_t snapshot_index;
     size_t snapshot_size;
     size_t state_size;    /* About what restating it takes, but for its tail. */
@@ -52,18 +64,21 @@ struct log {
     struct error *damage; /* Found at start-up. */
     struct log_survey *survey;
 
-    struct list in_dirty, in_batch, in_flush_queue, in_tails, in_checkpoint, in_untidy;
+    struct list in_dirty, in_batch, in_flush_queue, in_tails, in_untidy;
     unsigned cuts; /* How often it has been truncated, so that readers can tell. */
     unsigned jobs; /* A deleted log is freed when its last job ends. */
-    bool persistent, opened, deleted, files_doomed, snapshot_wanted, keeps_snapshots, backs_up;
-    bool recorded;   /* The journal has heard of it. */
-    bool has_damage; /* In a segment. */
+    uint32_t tail_messages;
+    bool persistent : 1, opened : 1, deleted : 1, files_doomed : 1;
+    bool snapshot_wanted : 1, keeps_snapshots : 1, backs_up : 1;
+    bool recorded : 1;   /* The journal has heard of it. */
+    bool has_damage : 1; /* In a segment. */
 };
 
 /* The batch in flight. */
 struct commit {
     struct disk_job job;
     struct buffer records;
+    struct ring gaps;
     struct list logs;   /* By `in_batch`. */
     struct ring doomed; /* Of struct segment. */
     struct journal_plan plan;
@@ -87,6 +102,7 @@ struct store {
 
     struct journal journal; /* The disk thread's while a commit is in flight. */
     struct buffer records;  /* For the next batch. */
+    struct ring gaps;       /* In those. */
     struct ring doomed;     /* Segments to remove once those records are durable. */
     bool records_urgent;
     struct timer records_deadline; /* For those that are not. */
@@ -94,7 +110,8 @@ struct store {
     struct list dirty;
     struct commit commit;
 
-    struct list checkpoint; /* The logs not yet restated in this generation. */
+    bool in_checkpoint;         /* Some logs are not yet restated in this generation. */
+    uint32_t checkpoint_cursor; /* In `logs`. */
     uint64_t checkpoint_size, state_size;
     uint64_t checkpoint_batch; /* The last batch that a checkpoint wrote. */
 
@@ -105,8 +122,9 @@ struct store {
     struct list readers; /* Those that hold a block, the longest held first. */
     size_t reader_size;
 
-    struct list untidy;
+    struct list untidy, quiet; /* By `in_untidy`. The timer moves them from the first to the second. */
     struct timer tidy_timer;
+    bool winding_down;
 
     bool flush_starved, journal_starved; /* For disk space. */
     struct timer flush_retry;
@@ -132,8 +150,6 @@ struct log *log_find(struct store *store, uint64_t id, bool create);
 void log_free(struct log *log);
 /* Returns false if the log had been deleted, and may now be gone. */
 bool log_job_ended(struct log *log);
-/* Takes over the latest snapshot, to keep or to free. */
-void log_offer_snapshot(struct log *log, struct buffer snapshot);
 void log_note_snapshot_size(struct log *log, size_t size);
 void log_mark_dirty(struct log *log);
 void log_push_tail(struct log *log, const struct entry *entry);
@@ -152,12 +168,27 @@ void log_put_segment(struct log *log, const struct segment *segment);
 void log_note_fault(struct log *log, struct segment *segment, const struct error *fault);
 void log_raise_durable(struct log *log, uint64_t index);
 
+/* kept_snapshot.c */
+/* Takes over `snapshot`, in place of the one that was kept. */
+void kept_put(struct log *log, struct buffer snapshot);
+void kept_put_copy(struct log *log, struct bytes snapshot);
+void kept_drop(struct log *log);
+/* Drops it, unless the log's owner has asked for it to be kept and it is large. */
+void kept_review(struct log *log);
+struct bytes kept_bytes(const struct log *log);
+/* Adds it to the next batch's records, or else a gap for it. */
+void kept_add_to_records(struct log *log);
+/* For the disk thread. */
+void gaps_fill(const struct ring *gaps, struct buffer *records);
+void gaps_free(struct ring *gaps);
+
 /* records.c: each of these adds a record to the next batch, unless the log is not persistent. */
 void record_entry(struct log *log, const struct entry *entry);
 void record_segment(struct log *log, const struct segment *segment);
 void record_drop(struct log *log, const struct segment *segment);
 void record_vote(struct log *log);
-void record_snapshot(struct log *log, struct bytes snapshot);
+/* The one that it has kept. */
+void record_snapshot(struct log *log);
 void record_forget(struct log *log);
 void record_truncate(struct log *log);
 void record_commit(struct log *log);
@@ -180,7 +211,11 @@ void flush_start(struct store *store);
 void tidy_init(struct store *store);
 void tidy_note_churn(struct log *log, uint64_t size);
 void tidy_want_snapshot(struct log *log);
+/* As a batch is filled: lets it take the snapshots of some logs that have gone quiet. */
+void tidy_continue(struct store *store);
 bool tidy_is_worthwhile(const struct log *log);
+/* As tidy_log(), unless the owner needs time for the snapshot. */
+void tidy_unhurried(struct log *log);
 /* Takes a snapshot, and drops what that makes dead. */
 void tidy_log(struct log *log);
 

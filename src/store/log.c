@@ -3,8 +3,6 @@
 
 /* What an entry in the tail costs in memory beyond its bytes. */
 enum { ENTRY_OVERHEAD = 2 * sizeof(struct entry) };
-/* A smaller one is quickly made again. */
-enum { KEPT_SNAPSHOT_MIN = 512 * 1024 };
 
 struct log *log_find(struct store *store, uint64_t id, bool create)
 {
@@ -36,7 +34,7 @@ struct log *log_open(struct store *store, uint64_t id, bool persistent, uint64_t
 struct bytes log_recovered_snapshot(const struct log *log, uint64_t *index)
 {
     *index = log->snapshot_index;
-    return buffer_bytes(&log->kept_snapshot);
+    return kept_bytes(log);
 }
 
 void log_keep_snapshots(struct log *log)
@@ -44,21 +42,12 @@ void log_keep_snapshots(struct log *log)
     log->keeps_snapshots = true;
 }
 
-void log_offer_snapshot(struct log *log, struct buffer snapshot)
-{
-    if (snapshot.data != log->kept_snapshot.data)
-        buffer_free(&log->kept_snapshot);
-    log->kept_snapshot = snapshot;
-    if (!log->keeps_snapshots || snapshot.size < KEPT_SNAPSHOT_MIN)
-        buffer_free(&log->kept_snapshot);
-}
-
 void log_adopt(struct log *log, struct log_owner *owner)
 {
     if (log->store->survey)
         return;
     log->owner = owner;
-    log_offer_snapshot(log, log->kept_snapshot);
+    kept_review(log);
     if (log->tail.count || log->segments.count)
         log_release(log, log->tail_size);
 }
@@ -82,8 +71,7 @@ void log_free(struct log *log)
     if (!log->deleted)
         hash_remove(&log->store->logs, &log->by_id);
     log->deleted = true;
-    struct list *links[] = {&log->in_dirty, &log->in_batch,      &log->in_flush_queue,
-                            &log->in_tails, &log->in_checkpoint, &log->in_untidy};
+    struct list *links[] = {&log->in_dirty, &log->in_batch, &log->in_flush_queue, &log->in_tails, &log->in_untidy};
     for (size_t i = 0; i < LENGTH(links); i++)
         list_remove(links[i]);
     log_pop_tail_through(log, UINT64_MAX);
@@ -97,7 +85,7 @@ void log_free(struct log *log)
         store_doom(log->store, ring_at(&log->segments, i));
     ring_free(&log->tail);
     ring_free(&log->segments);
-    buffer_free(&log->kept_snapshot);
+    kept_drop(log);
     free(log->damage);
     free(log);
 }
@@ -130,6 +118,7 @@ void log_push_tail(struct log *log, const struct entry *entry)
 {
     size_t size = entry_bytes(entry).size + ENTRY_OVERHEAD;
     *(struct entry *)ring_push(&log->tail) = *entry;
+    log->tail_messages += entry->count;
     log->tail_size += size;
     log->store->tail_size += size;
     log->last_index = entry->index;
@@ -139,6 +128,7 @@ void log_push_tail(struct log *log, const struct entry *entry)
 void log_forget_entry(struct log *log, const struct entry *entry)
 {
     size_t size = entry_bytes(entry).size + ENTRY_OVERHEAD;
+    log->tail_messages -= entry->count;
     log->tail_size -= size;
     log->store->tail_size -= size;
     block_release(entry->block);
@@ -319,7 +309,7 @@ struct log_span log_span(const struct log *log, size_t index)
     return (struct log_span){{first->offset, entry_end_offset(last)},
                              log->tail_size - log->tail.count * ENTRY_OVERHEAD,
                              last->timestamp,
-                             entry_end_offset(last) - first->offset,
+                             log->tail_messages,
                              last->index,
                              false};
 }

@@ -17,6 +17,8 @@ struct log_owner {
 struct log_owner_ops {
     /* A write has ended, so log_durable_index() or the spans may have changed. */
     void (*written)(struct log_owner *owner);
+    /* A snapshot is due. An owner that needs time for it returns false, and calls log_take_snapshot() when ready. */
+    bool (*prepare_snapshot)(struct log_owner *owner);
     /* Writes the state as of a durable index, and returns that index. */
     uint64_t (*snapshot)(struct log_owner *owner, struct buffer *out);
     /* The first offsets from `from` on that are still needed in that state. RANGE_NONE if there are none. */
@@ -64,6 +66,7 @@ uint64_t log_commit_hint(const struct log *log);
 /* For a log with no snapshot: its first entry goes without saying, and is never stored. */
 void log_skip_first(struct log *log);
 
+void log_take_snapshot(struct log *log);
 /* Has it take a snapshot, at once or when it goes quiet. With both in the journal, either can make up for the other. */
 void log_back_up(struct log *log, bool at_once);
 

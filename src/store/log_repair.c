@@ -197,8 +197,9 @@ void log_install(struct log_intake *intake, uint64_t index, struct bytes snapsho
     log->last_index = log->covered_index = log->durable_index = log->snapshot_index = index;
     log->churn = 0;
     log_note_snapshot_size(log, snapshot.size);
-    record_snapshot(log, snapshot);
-    buffer_free(&log->kept_snapshot);
+    kept_put_copy(log, snapshot);
+    record_snapshot(log);
+    kept_review(log);
     log_release(log, 0);
     destroy(intake);
 }

@@ -19,21 +19,28 @@ enum record_kind {
     RECORD_COMMIT,    /* u64 index up to which entries are known to have committed. */
 };
 
-static void add_record(struct log *log, enum record_kind kind, const uint64_t *numbers, size_t count, struct bytes rest)
+/* Pass the result to buffer_end_long() after the rest of its body. */
+static size_t begin_record(struct log *log, enum record_kind kind, const uint64_t *numbers, size_t count)
 {
-    if (!log->persistent)
-        return;
     struct buffer *out = &log->store->records;
     log->recorded = true;
+    /* A segment's new size can wait for other company: flush.c knows when it cannot. */
+    log->store->records_urgent |= kind != RECORD_SEGMENT && kind != RECORD_COMMIT;
     buffer_add_u8(out, (uint8_t)kind);
     buffer_add_u64(out, log->id);
     size_t start = buffer_begin_long(out);
     for (size_t i = 0; i < count; i++)
         buffer_add_u64(out, numbers[i]);
-    buffer_add(out, rest);
-    buffer_end_long(out, start);
-    /* A segment's new size can wait for other company: flush.c knows when it cannot. */
-    log->store->records_urgent |= kind != RECORD_SEGMENT && kind != RECORD_COMMIT;
+    return start;
+}
+
+static void add_record(struct log *log, enum record_kind kind, const uint64_t *numbers, size_t count, struct bytes rest)
+{
+    if (!log->persistent)
+        return;
+    size_t start = begin_record(log, kind, numbers, count);
+    buffer_add(&log->store->records, rest);
+    buffer_end_long(&log->store->records, start);
 }
 
 void record_entry(struct log *log, const struct entry *entry)
@@ -60,11 +67,15 @@ void record_vote(struct log *log)
     add_record(log, RECORD_VOTE, numbers, LENGTH(numbers), BYTES(""));
 }
 
-void record_snapshot(struct log *log, struct bytes snapshot)
+void record_snapshot(struct log *log)
 {
+    if (!log->persistent)
+        return;
     const struct entry *first = ring_first(&log->tail);
     uint64_t numbers[] = {log->snapshot_index, MIN(first ? first->index : UINT64_MAX, log->snapshot_index + 1)};
-    add_record(log, RECORD_SNAPSHOT, numbers, LENGTH(numbers), snapshot);
+    size_t start = begin_record(log, RECORD_SNAPSHOT, numbers, LENGTH(numbers));
+    kept_add_to_records(log);
+    buffer_end_long(&log->store->records, start);
 }
 
 void record_forget(struct log *log)
@@ -121,8 +132,7 @@ static void replay_snapshot(struct log *log, struct scanner *body)
     log->last_index = MAX(log->last_index, log->snapshot_index);
     log_pop_tail_through(log, scan_u64(body) - 1);
     log_note_snapshot_size(log, body->rest.size);
-    log->kept_snapshot.size = 0;
-    buffer_add(&log->kept_snapshot, scan_bytes(body, body->rest.size));
+    kept_put_copy(log, scan_bytes(body, body->rest.size));
 }
 
 static bool replay_record(struct log *log, enum record_kind kind, struct scanner *body)

@@ -44,8 +44,7 @@ static bool mend_log(struct log *log, struct error *err)
     }
     if (log->survey->mended_index) {
         log->snapshot_index = log->survey->mended_index;
-        log->kept_snapshot.size = 0;
-        buffer_add(&log->kept_snapshot, buffer_bytes(&log->survey->snapshot));
+        kept_put_copy(log, buffer_bytes(&log->survey->snapshot));
     }
     return true;
 }

@@ -79,7 +79,7 @@ void store_delete_unopened(struct store *store, bool keeps_files)
 
 void store_wind_down(struct store *store)
 {
-    store->records_urgent = true;
+    store->winding_down = store->records_urgent = true;
     store_schedule(store);
 }
 
@@ -104,6 +104,8 @@ void store_close(struct store *store)
     journal_close(&store->journal);
     buffer_free(&store->records);
     buffer_free(&store->commit.records);
+    gaps_free(&store->gaps);
+    gaps_free(&store->commit.gaps);
     ring_free(&store->doomed);
     ring_free(&store->commit.doomed);
     free(store);

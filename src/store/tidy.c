@@ -6,6 +6,7 @@ enum {
     CHURN_WORTHWHILE = 64 * 1024,         /* A snapshot may join a batch that is being written anyway. */
     CHURN_URGENT = 4 * 1024 * 1024,       /* It gets a batch of its own. This bounds the replay at start-up. */
     TIDY_DELAY = 1000,                    /* So that a log which has gone quiet also gives back its space. */
+    QUIET_PER_BATCH = 1024,               /* So that very many which go quiet together do not hold up the loop. */
     KEPT_FOR_MEMBERS = 256 * 1024 * 1024, /* One that is further behind is sent what is live, and a snapshot. */
 };
 
@@ -60,14 +61,23 @@ void log_back_up(struct log *log, bool at_once)
 static void tidy_quiet_logs(struct timer *timer)
 {
     struct store *store = CONTAINER_OF(timer, struct store, tidy_timer);
-    for (struct log *log; (log = LIST_POP(&store->untidy, struct log, in_untidy));)
+    list_move_all(&store->quiet, &store->untidy);
+    store_schedule(store);
+}
+
+void tidy_continue(struct store *store)
+{
+    struct log *log;
+    for (size_t left = QUIET_PER_BATCH; left > 0 && (log = LIST_POP(&store->quiet, struct log, in_untidy)); left--)
         if (log->snapshot_size < CHURN_WORTHWHILE || log->churn >= log->snapshot_size)
             tidy_want_snapshot(log);
+    store->records_urgent |= !list_empty(&store->quiet);
 }
 
 void tidy_init(struct store *store)
 {
     list_init(&store->untidy);
+    list_init(&store->quiet);
     store->tidy_timer.fire = tidy_quiet_logs;
 }
 
@@ -144,6 +154,19 @@ void tidy_log(struct log *log)
     uint64_t end = keeps_entries ? 0 : droppable_end(log);
     drop_dead_segments(log, end);
     drop_dead_entries(log, end);
-    record_snapshot(log, buffer_bytes(&snapshot));
-    log_offer_snapshot(log, snapshot);
+    kept_put(log, snapshot);
+    record_snapshot(log);
+    kept_review(log);
+}
+
+void tidy_unhurried(struct log *log)
+{
+    if (log->store->winding_down || log->owner->ops->prepare_snapshot(log->owner))
+        tidy_log(log);
+}
+
+void log_take_snapshot(struct log *log)
+{
+    tidy_log(log);
+    store_schedule(log->store);
 }

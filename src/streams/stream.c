@@ -137,8 +137,8 @@ static void changed_role(struct replica *replica)
     stream->queue.host->changed_role(stream->queue.host, &stream->queue);
 }
 
-static const struct machine_ops machine_ops = {state_restore, state_apply, advanced,     state_save,
-                                               next_live,     state_reset, changed_role, NULL};
+static const struct machine_ops machine_ops = {state_restore, state_apply,  advanced, state_save, next_live,
+                                               state_reset,   changed_role, NULL,     NULL};
 
 /* ---- As a queue ---- */
 

@@ -16,13 +16,18 @@ static const char *salvage(void)
     return (const char *)literal_keep(&check.report).data;
 }
 
+static const char *current_journal(void)
+{
+    return node_checkpoints(&node) % 2 ? "journal.1" : "journal.0";
+}
+
 /* If it kept that topology, the salvage would succeed and the start would still be refused. */
 Test(salvage, a_topology_that_names_another_node_is_set_aside)
 {
     fixture_declare("q", QUEUE_CLASSIC);
     node_by_id(node.broker, nodes_own_id(node.broker))->id ^= UINT64_C(1) << 40;
     node_pass_time(&node, QUIET_TIME);
-    const char *journal = node_checkpoints(&node) % 2 ? "journal.1" : "journal.0";
+    const char *journal = current_journal();
     node_crash(&node, SIM_KILL);
     sim_disk_flip_bit(node.disk, journal, JOURNAL_BLOCK);
 
@@ -71,4 +76,30 @@ Test(salvage, a_stream_does_not_count_a_message_lost_from_its_end)
     traffic_fill(&node, "s", (struct range){COUNT, COUNT + 1}, 100);
     node_restart(&node, RESTART_POWER_CUT);
     expect_stream("0-7 9", COUNT);
+}
+
+Test(salvage, a_stream_does_not_count_a_message_lost_from_the_journal)
+{
+    fixture_declare("s", QUEUE_STREAM);
+    for (uint64_t number = 0; number < COUNT; number++)
+        traffic_fill(&node, "s", (struct range){number, number + 1}, 100);
+    const char *journal = current_journal();
+    node_crash(&node, SIM_KILL);
+    sim_disk_flip_bit(node.disk, journal, (uint64_t)sim_disk_search(node.disk, journal, numbered_mark(4)));
+    salvage();
+    node_start(&node);
+    expect_stream("0-3 5-8", COUNT - 1);
+}
+
+/* Its snapshot takes another way into the journal than a small one. */
+Test(salvage, a_large_topology_is_kept_whole)
+{
+    enum { QUEUES = 3000 };
+    for (unsigned i = 0; i < QUEUES; i++) {
+        char *name = xformat("%0200u", i);
+        fixture_declare(name, QUEUE_CLASSIC);
+        free(name);
+    }
+    lose_from_stream(4);
+    cr_assert_eq(node.broker->queues.count, QUEUES + 1);
 }
