@@ -1,6 +1,7 @@
 /* What the commands of admin.h do. */
 #include "broker/admin.h"
 #include "broker/client.h"
+#include "broker/policy_sweep.h"
 
 static bool check_mode(const struct command *command, const char *kind, struct bytes name, bool exists,
                        struct error *err)
@@ -121,8 +122,7 @@ bool apply_put_policy(struct broker *broker, struct vhost *vhost, const struct c
         return false;
     struct policy *old = policies_take(&vhost->policies, kind_of(command), command->name);
     policies_add(&vhost->policies, kind_of(command), policy);
-    vhost_apply_policies(vhost);
-    policy_free(old);
+    policy_sweep_begin(vhost, old);
     return true;
 }
 
@@ -132,7 +132,6 @@ bool apply_clear_policy(struct broker *broker, struct vhost *vhost, const struct
     struct policy *old = policies_take(&vhost->policies, kind_of(command), command->name);
     if (!old)
         return admin_lacks("policy", command->name, err);
-    vhost_apply_policies(vhost);
-    policy_free(old);
+    policy_sweep_begin(vhost, old);
     return true;
 }

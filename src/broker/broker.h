@@ -59,6 +59,7 @@ struct broker {
     uint64_t last_client_id, last_rank;
     struct list deletions;
     struct dismantlings dismantlings;
+    uint32_t policy_sweep_count;
     struct list spent_reply_queues;
     struct task destroy_spent;
 };

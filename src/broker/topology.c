@@ -39,9 +39,15 @@ static bool is_awaited(struct topology *topology, const struct cluster_node *nod
            node->applied_index >= node->awaited_from;
 }
 
+/* The last entry that has had its whole effect on this node. */
+static uint64_t index_in_force(const struct topology *topology)
+{
+    return topology->broker->policy_sweep_count ? topology->told_index : topology->replica.applied.index;
+}
+
 static void answer_spread(struct topology *topology)
 {
-    uint64_t index = UINT64_MAX;
+    uint64_t index = index_in_force(topology);
     LIST_EACH (node, &topology->broker->nodes, struct cluster_node, in_broker)
         if (is_awaited(topology, node))
             index = MIN(index, node->applied_index);
@@ -162,23 +168,30 @@ static void tell_applied(struct topology *topology, uint64_t node)
 {
     struct buffer *out = mesh_begin(mesh_of(topology), node, MESH_TOPOLOGY);
     buffer_add_u8(out, FRAME_APPLIED);
-    buffer_add_varint(out, topology->replica.applied.index);
+    buffer_add_varint(out, index_in_force(topology));
     mesh_end(mesh_of(topology));
 }
 
-static void advanced(struct replica *replica)
+void topology_tell(struct topology *topology)
 {
-    struct topology *topology = topology_of(replica);
-    if (replica->applied.index == topology->told_index)
+    struct replica *replica = &topology->replica;
+    if (index_in_force(topology) == topology->told_index)
         return;
     topology->told_index = replica->applied.index;
     /* Otherwise one damaged entry would cost all that follow it. */
     log_back_up(replica->log, false);
     LIST_EACH (peer, &mesh_of(topology)->peers, struct peer, in_mesh)
         tell_applied(topology, peer->node.id);
-    mesh_retry_early(mesh_of(topology));
     answer_spread(topology);
     steward_review_soon(&topology->broker->steward);
+}
+
+static void advanced(struct replica *replica)
+{
+    struct topology *topology = topology_of(replica);
+    if (replica->applied.index != topology->told_index)
+        mesh_retry_early(mesh_of(topology));
+    topology_tell(topology);
 }
 
 static void save(struct replica *replica, struct buffer *out)

@@ -34,6 +34,8 @@ struct topology {
 
 bool topology_open(struct topology *topology, struct broker *broker, struct error *err);
 void topology_close(struct topology *topology);
+/* Answers for what has been applied, and tells the other nodes, unless a sweep of policies is running. */
+void topology_tell(struct topology *topology);
 /* Copies the command. `request` may be NULL. */
 void topology_submit(struct topology *topology, const struct command *command, struct request *request);
 /* Completes when the commands submitted so far have been applied, or it is clear that they will not be soon. */

@@ -5,6 +5,7 @@
 
 #include "broker/broker.h"
 #include "broker/parameter.h"
+#include "broker/policy_sweep.h"
 #include "broker/reply_queue.h"
 #include "broker/tracer.h"
 #include "broker/waiting_room.h"
@@ -109,6 +110,7 @@ void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
     HASH_EACH (queue, &vhost->reply_queues, struct declared_queue, by_name)
         declared_queue_destroy(broker, queue, true);
     tracer_set(broker, vhost, false);
+    policy_sweep_end(vhost);
     policies_free(&vhost->policies);
     parameters_free(&vhost->parameters);
     meter_free(&broker->meters, &vhost->meter);
@@ -155,24 +157,16 @@ bool vhost_check_queue_limit(const struct vhost *vhost, struct bytes new_queue, 
                      BYTES_ARGS(new_queue), BYTES_ARGS(vhost->name), limit);
 }
 
-static void apply_exchange_policies(const struct vhost *vhost, struct exchange *exchange)
+void vhost_apply_policies(const struct vhost *vhost, struct exchange *exchange)
 {
     struct policy_match match = policies_match(&vhost->policies, POLICY_EXCHANGES, exchange->spec.name);
     exchange_set_alternate(exchange, policy_match_alternate(&match, exchange->spec.arguments));
 }
 
-void vhost_apply_policies(struct vhost *vhost)
-{
-    HASH_EACH (exchange, &vhost->exchanges, struct exchange, by_name)
-        apply_exchange_policies(vhost, exchange);
-    HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name)
-        declared_queue_apply_policies(queue);
-}
-
 void vhost_add_exchange(struct vhost *vhost, const struct exchange_spec *spec)
 {
     struct exchange *exchange = exchange_create(spec);
-    apply_exchange_policies(vhost, exchange);
+    vhost_apply_policies(vhost, exchange);
     hash_add(&vhost->exchanges, &exchange->by_name, exchange->spec.name);
 }
 

@@ -32,6 +32,7 @@ struct vhost {
     uint32_t connection_count;
     struct meter *meter;
     struct hash_table reply_queues; /* See reply_queue.h. */
+    struct policy_sweep *sweep;     /* NULL unless one is running. */
     struct tracer *tracer;          /* NULL unless tracing is on. */
 };
 
@@ -87,8 +88,8 @@ void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete);
 /* Replaces those entries of its description that are given. */
 void vhost_update(struct vhost *vhost, struct bytes description);
 bool vhost_is_protected(const struct vhost *vhost);
-/* Brings every queue and exchange in line with the policies. */
-void vhost_apply_policies(struct vhost *vhost);
+/* Brings the exchange in line with the policies. */
+void vhost_apply_policies(const struct vhost *vhost, struct exchange *exchange);
 enum queue_type vhost_default_queue_type(const struct broker *broker, const struct vhost *vhost);
 /* For a queue whose arguments name none. */
 enum queue_type vhost_type_for_queue(const struct broker *broker, const struct vhost *vhost,

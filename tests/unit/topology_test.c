@@ -2,6 +2,7 @@
 #include "broker/admin.h"
 #include "broker/import.h"
 #include "broker/publish.h"
+#include "cluster/group.h"
 #include "support/captured_log.h"
 #include "support/fixture.h"
 
@@ -273,6 +274,97 @@ Test(topology, changes_after_a_large_snapshot_outlast_checkpoints)
         check_many_and_late();
     }
     buffer_free(&filler);
+}
+
+static bool is_saving(void)
+{
+    return node.broker->topology.replica.group->saving;
+}
+
+static void begin_saving(void)
+{
+    node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/")});
+    log_back_up(node.broker->topology.replica.log, true);
+    while (!is_saving())
+        cr_assert(node_step(&node));
+}
+
+Test(topology, a_change_that_comes_between_the_slices_of_a_snapshot_follows_it)
+{
+    struct call call;
+    struct name name;
+    declare_many_queues();
+    begin_saving();
+    cr_assert(
+        broker_declare_queue(&node.guest, queue_spec_of("late", QUEUE_CLASSIC, NO_TABLE), &name, call_begin(&call)));
+    unsigned turns = 0;
+    for (; is_saving(); turns++) {
+        cr_assert_null(node_queue(&node, "late"));
+        cr_assert(node_step(&node));
+    }
+    cr_assert_gt(turns, 1);
+    OK(call, true);
+    add_binding(binding("wide", DESTINATION_QUEUE, "late", "late"));
+    node_restart(&node, RESTART_POWER_CUT);
+    check_many_and_late();
+}
+
+Test(topology, a_stop_or_a_crash_between_the_slices_of_a_snapshot_loses_nothing)
+{
+    declare_many_queues();
+    node_declare(&node, queue_spec_of("late", QUEUE_CLASSIC, NO_TABLE));
+    add_binding(binding("wide", DESTINATION_QUEUE, "late", "late"));
+    for (unsigned round = 0; round < RESTART_KIND_COUNT; round++) {
+        begin_saving();
+        node_restart(&node, round);
+        check_many_and_late();
+    }
+}
+
+static void put_limit(int64_t length, struct call *call)
+{
+    struct buffer description = {0};
+    policy_describe(&description, &(struct policy_spec){.pattern = BYTES(".*"),
+                                                        .apply_to = BYTES("queues"),
+                                                        .definition = TABLE(ENTRY("max-length", field_long(length)))});
+    struct command command = {COMMAND_PUT_POLICY, .vhost = BYTES("/"), .name = BYTES("limit"),
+                              .arguments = literal_keep(&description)};
+    topology_submit(&node.broker->topology, &command, call ? call_begin(call) : NULL);
+}
+
+static size_t count_limited_to(int64_t length)
+{
+    size_t count = 0;
+    HASH_EACH (queue, &node.broker->queues, struct declared_queue, by_id)
+        count += settings_integer(queue->identity.settings, SETTING_MAX_LENGTH, 0) == length;
+    return count;
+}
+
+/* Stops when only some queues have it. */
+static void begin_limiting(int64_t length)
+{
+    put_limit(length, NULL);
+    while (count_limited_to(length) == 0)
+        cr_assert(node_step(&node));
+    cr_assert_lt(count_limited_to(length), MANY);
+}
+
+Test(topology, a_policy_for_many_queues_is_answered_when_all_have_it)
+{
+    struct call call;
+    declare_many_queues();
+    begin_limiting(1);
+    put_limit(2, &call);
+    node_await(&node, &call);
+    cr_assert_eq(count_limited_to(2), MANY);
+
+    begin_limiting(3);
+    node_restart(&node, RESTART_KILL);
+    cr_assert_eq(count_limited_to(3), MANY);
+
+    begin_limiting(4);
+    node_command(&node, (struct command){.kind = COMMAND_DELETE_VHOST, .vhost = BYTES("/")});
+    cr_assert_eq(node.broker->policy_sweep_count, 0);
 }
 
 /* Stops at the first turn in which "wide" is not as it was. */
