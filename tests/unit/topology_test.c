@@ -3,6 +3,7 @@
 #include "broker/import.h"
 #include "broker/publish.h"
 #include "cluster/group.h"
+#include "store/internal.h"
 #include "support/captured_log.h"
 #include "support/fixture.h"
 
@@ -318,6 +319,81 @@ Test(topology, a_stop_or_a_crash_between_the_slices_of_a_snapshot_loses_nothing)
         begin_saving();
         node_restart(&node, round);
         check_many_and_late();
+    }
+}
+
+Test(topology, a_large_snapshot_that_the_disk_refuses_is_written_when_there_is_room)
+{
+    declare_many_queues();
+    node_declare(&node, queue_spec_of("late", QUEUE_CLASSIC, NO_TABLE));
+    add_binding(binding("wide", DESTINATION_QUEUE, "late", "late"));
+    uint64_t capacity = node.disk->capacity;
+    node.disk->capacity = sim_disk_usage(node.disk, "*");
+    /* Each takes the place of the one that a batch has yet to copy. */
+    for (unsigned i = 0; i < 16; i++)
+        log_take_snapshot(node.broker->topology.replica.log);
+    node_pass_time(&node, QUIET_TIME);
+    cr_assert(store_is_full(node.store) && node.store->commit.in_flight);
+    log_take_snapshot(node.broker->topology.replica.log);
+    node.disk->capacity = capacity;
+    node_pass_time(&node, QUIET_TIME);
+    cr_assert_not(store_is_full(node.store));
+    node_restart(&node, RESTART_POWER_CUT);
+    check_many_and_late();
+}
+
+static void import_numbered_queues(struct range numbers, struct call *call)
+{
+    struct import import;
+    struct error err;
+    import_init(&import, node.broker);
+    for (uint64_t number = numbers.first; number < numbers.end; number++) {
+        char *name = xformat("%ju", (uintmax_t)number);
+        cr_assert(import_queue(&import, BYTES("/"), queue_spec_of(name, QUEUE_CLASSIC, NO_TABLE), &err));
+        free(name);
+    }
+    import_submit(&import, call_begin(call));
+    import_free(&import);
+    node_await(&node, call);
+}
+
+static void run_until_in_checkpoint(void)
+{
+    while (!node.store->in_checkpoint) {
+        if (!node_step(&node))
+            log_take_snapshot(node.broker->topology.replica.log);
+    }
+}
+
+Test(topology, a_checkpoint_misses_no_log_when_their_table_grows_or_the_power_fails_meanwhile)
+{
+    enum { FILLED = 8100, ALL = 8300 };
+    struct call call;
+    struct sender sender;
+    import_numbered_queues((struct range){0, FILLED}, &call);
+    sender_open(&sender, &node);
+    HASH_EACH (queue, &node.broker->queues, struct declared_queue, by_id)
+        sender_publish(&sender, queue->handle, (struct numbered){.size = 20});
+    node_settle(&node);
+    cr_assert_eq(sender.confirmed, FILLED);
+    sender_close(&sender);
+
+    run_until_in_checkpoint();
+    uint32_t buckets = node.store->logs.bucket_count;
+    import_numbered_queues((struct range){FILLED, ALL}, &call);
+    cr_assert(node.store->in_checkpoint && node.store->logs.bucket_count > buckets);
+    node_settle(&node);
+    for (unsigned round = 0; round < 2; round++) {
+        node_restart(&node, RESTART_POWER_CUT);
+        uint64_t messages = 0;
+        HASH_EACH (queue, &node.broker->queues, struct declared_queue, by_id)
+            messages += queue->handle->ops->count(queue->handle).ready;
+        cr_assert_eq(node.broker->queues.count, ALL);
+        cr_assert_eq(messages, FILLED);
+        run_until_in_checkpoint();
+        for (uint64_t start = node.store->batches_durable; node.store->batches_durable == start;)
+            node_step(&node);
+        cr_assert(node.store->in_checkpoint);
     }
 }
 

@@ -1,0 +1,146 @@
+/* A topology so large that its snapshots and its sweeps of policies take several turns of the loop. */
+#include "broker/import.h"
+#include "cluster/group.h"
+#include "simulation/trio.h"
+
+TRIO_SUITE(large_topology);
+
+enum { MANY = 2500 };
+
+static struct replica *replica_of(const struct host *host)
+{
+    return &host->node.broker->topology.replica;
+}
+
+static void finish_import(struct import *import)
+{
+    struct call call;
+    import_submit(import, call_begin(&call));
+    import_free(import);
+    cr_assert(trio_finish(&call, true), "%s", call.request.err.text);
+}
+
+/* With long names, and each bound to an exchange. */
+static void declare_queues(struct host *host, struct range numbers)
+{
+    struct import import;
+    struct error err;
+    import_init(&import, host->node.broker);
+    for (uint64_t number = numbers.first; number < numbers.end; number++) {
+        char *name = xformat("%0200ju", (uintmax_t)number);
+        struct binding_names names = {BYTES("amq.direct"), DESTINATION_QUEUE, bytes_of(name), BYTES("key"), NO_TABLE};
+        cr_assert(import_queue(&import, BYTES("/"), queue_spec_of(name, QUEUE_CLASSIC, NO_TABLE), &err), "%s",
+                  err.text);
+        cr_assert(import_binding(&import, BYTES("/"), names, &err), "%s", err.text);
+        free(name);
+    }
+    finish_import(&import);
+}
+
+/* Whatever the order in which its tables hold things. */
+static uint64_t digest_state(const struct host *host)
+{
+    struct buffer state = {0};
+    uint64_t sum = 0;
+    command_encode_state(host->node.broker, &state);
+    cr_assert_gt(state.size, MIB);
+    for (struct scanner in = scanner_of(buffer_bytes(&state)); in.rest.size;) {
+        struct bytes before = in.rest;
+        struct command command;
+        cr_assert(command_decode(&command, &in));
+        sum += hash_stable((struct bytes){before.data, before.size - in.rest.size});
+    }
+    buffer_free(&state);
+    return sum;
+}
+
+static bool are_level(void)
+{
+    for (unsigned i = 0; i < 3; i++)
+        if (!host_is_ready(&hosts[i]) || replica_of(&hosts[i])->applied.index != replica_of(&hosts[0])->proposed.index)
+            return false;
+    return true;
+}
+
+static void verify_agreement(size_t queue_count)
+{
+    AWAIT(5000, are_level());
+    for (unsigned i = 0; i < 3; i++) {
+        cr_assert_eq(hosts[i].node.guest.vhost->queues.count, SUBJECT_COUNT + queue_count);
+        cr_assert_eq(digest_state(&hosts[i]), digest_state(&hosts[0]));
+    }
+}
+
+/* The first snapshot may be a back-up, which keeps them. */
+static void drop_entries(const struct host *host)
+{
+    log_take_snapshot(replica_of(host)->log);
+    log_take_snapshot(replica_of(host)->log);
+}
+
+static void cut_all_power(void)
+{
+    for (unsigned i = 0; i < 3; i++)
+        history_crash(&history, &hosts[i], SIM_POWER_CUT);
+    for (unsigned i = 0; i < 3; i++)
+        host_start(&hosts[i]);
+}
+
+static void pause_between_slices(struct world *unused, struct host *host)
+{
+    (void)unused;
+    host->paused = host == &hosts[0] && replica_of(host)->group->saving;
+}
+
+Test(large_topology, all_agree_after_a_follower_is_rebuilt_and_the_leader_dies_between_slices)
+{
+    declare_queues(&hosts[1], (struct range){0, MANY});
+    history_crash(&history, &hosts[2], SIM_POWER_CUT);
+    host_wipe(&hosts[2]);
+    declare_queues(&hosts[1], (struct range){MANY, MANY + 1});
+    drop_entries(&hosts[0]);
+    host_start(&hosts[2]);
+    AWAIT(5000, host_is_ready(&hosts[2]));
+    cr_assert_gt(replica_of(&hosts[0])->group->shipments, 0);
+    verify_agreement(MANY + 1);
+
+    world->observe = pause_between_slices;
+    log_back_up(replica_of(&hosts[0])->log, true);
+    AWAIT(1000, hosts[0].paused);
+    cr_assert(replica_of(&hosts[0])->serving);
+    world->observe = NULL;
+    history_crash(&history, &hosts[0], SIM_POWER_CUT);
+    declare_queues(&hosts[2], (struct range){MANY + 1, MANY + 2});
+    host_start(&hosts[0]);
+    verify_agreement(MANY + 2);
+    cut_all_power();
+    verify_agreement(MANY + 2);
+}
+
+static bool has_met;
+
+/* Slices take no simulated time, so only this makes one meet the snapshot that arrives. */
+static void save_while_a_snapshot_arrives(struct world *unused, struct host *host)
+{
+    (void)unused;
+    struct group *group = replica_of(host)->group;
+    if (!group->arrival)
+        return;
+    saving_end(group);
+    has_met = !saving_begin(group);
+}
+
+Test(large_topology, a_snapshot_from_the_leader_ends_one_that_the_follower_is_writing)
+{
+    declare_queues(&hosts[1], (struct range){0, MANY});
+    world_isolate(world, 2, true);
+    world_run(world, 3000);
+    declare_queues(&hosts[1], (struct range){MANY, MANY + 1});
+    drop_entries(&hosts[0]);
+    world->observe = save_while_a_snapshot_arrives;
+    world_heal(world);
+    verify_agreement(MANY + 1);
+    cr_assert(has_met);
+    cut_all_power();
+    verify_agreement(MANY + 1);
+}
