@@ -206,8 +206,9 @@ static bool is_ready(const struct steward *steward)
     if (!is_voter(broker, nodes_own_id(broker)))
         return false;
     uint64_t waited = broker->loop->now - steward->opened_at;
+    /* A policy that it has missed was answered long ago, so its clients must find that in force. */
     if (nodes_have_booted(broker))
-        return !topology_is_behind(&broker->topology) || waited >= SLOW_START_TIME;
+        return (!topology_is_behind(&broker->topology) && broker->policy_sweep_count == 0) || waited >= SLOW_START_TIME;
     return nodes_count(broker) > 1 && waited >= (replica_leader(replica) ? SLOW_START_TIME : LONE_START_TIME);
 }
 

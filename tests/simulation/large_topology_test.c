@@ -144,3 +144,34 @@ Test(large_topology, a_snapshot_from_the_leader_ends_one_that_the_follower_is_wr
     cut_all_power();
     verify_agreement(MANY + 1);
 }
+
+/* It then takes one turn each time that the test lets it. */
+static void pause_in_sweeps(struct world *unused, struct host *host)
+{
+    (void)unused;
+    host->paused = host == &hosts[2] && host->node.broker->policy_sweep_count;
+}
+
+Test(large_topology, a_node_that_returns_serves_only_once_a_policy_that_it_missed_is_in_force)
+{
+    struct import import;
+    struct error err;
+    declare_queues(&hosts[1], (struct range){0, 2 * MANY});
+    history_crash(&history, &hosts[2], SIM_KILL);
+    import_init(&import, hosts[0].node.broker);
+    struct policy_spec spec = {
+        .pattern = BYTES("^0"), .apply_to = BYTES("queues"), .definition = TABLE(ENTRY("max-length", field_long(1)))};
+    cr_assert(import_policy(&import, (struct policy_names){.vhost = BYTES("/"), .name = BYTES("limit")}, &spec, &err));
+    finish_import(&import);
+
+    world->observe = pause_in_sweeps;
+    host_start(&hosts[2]);
+    for (uint64_t deadline = world->now + 5000; !host_is_ready(&hosts[2]); world_run(world, 20)) {
+        cr_assert_lt(world->now, deadline);
+        hosts[2].paused = false;
+    }
+    size_t limited = 0;
+    HASH_EACH (queue, &hosts[2].node.broker->queues, struct declared_queue, by_id)
+        limited += settings_have(queue->identity.settings, SETTING_MAX_LENGTH);
+    cr_assert_eq(limited, 2 * MANY, "only %zu have it", limited);
+}
