@@ -10,7 +10,8 @@ set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
 # Assertions stay on: a broken invariant must stop the broker before it reaches the disk.
-set(CMAKE_C_FLAGS_RELEASE "-O2 -g -D_FORTIFY_SOURCE=2")
+# Every message makes several short copies, and going to them through the PLT costs a stream's replay a tenth.
+set(CMAKE_C_FLAGS_RELEASE "-O2 -fno-plt -g -D_FORTIFY_SOURCE=2")
 set(CMAKE_C_FLAGS_DEBUG "-O1 -g")
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
 
