@@ -10,7 +10,7 @@ void unpacker_free(struct unpacker *unpacker)
 void unpacker_start(struct unpacker *unpacker, struct chunk chunk, uint32_t skip)
 {
     unpacker_free(unpacker);
-    *unpacker = (struct unpacker){.chunk = chunk, .items = chunk_items(&chunk), .to_skip = skip};
+    *unpacker = (struct unpacker){.chunk = chunk, .items = chunk_items(&chunk), .to_skip = skip, .position = skip};
 }
 
 /* Returns why it could not. The size comes from the gzip trailer, because clients disagree about that in the header. */
@@ -50,7 +50,7 @@ static struct chunk_item next_item(struct unpacker *unpacker)
     }
 }
 
-struct unpacked unpacker_next(struct unpacker *unpacker)
+static struct unpacked next_message(struct unpacker *unpacker)
 {
     struct unpacked next = {.count = 1};
     if (unpacker->left_in_batch == 0) {
@@ -71,5 +71,17 @@ struct unpacked unpacker_next(struct unpacker *unpacker)
     if (next.fault)
         next.count = unpacker->left_in_batch;
     unpacker->left_in_batch -= next.count;
+    return next;
+}
+
+struct unpacked unpacker_next(struct unpacker *unpacker)
+{
+    struct unpacked next = next_message(unpacker);
+    /* All at once, because a few bytes can claim billions. */
+    if (unpacker->items.failed) {
+        next.fault = "its chunk holds fewer messages than it claims";
+        next.count = MAX(unpacker->chunk.count, unpacker->position + 1) - unpacker->position;
+    }
+    unpacker->position += next.count;
     return next;
 }

@@ -10,7 +10,7 @@ struct unpacker {
     struct chunk chunk;
     struct scanner items, batch;
     uint32_t next_item, left_in_batch;
-    uint32_t to_skip;
+    uint32_t to_skip, position; /* The second counts the messages before the next. */
     struct buffer inflated;
 };
 

@@ -63,7 +63,8 @@ static const char *unpack(struct range offsets)
 {
     struct unpacker unpacker = {0};
     struct buffer text = {0};
-    unpacker_start(&unpacker, (struct chunk){.wire = buffer_bytes(&wire)}, (uint32_t)offsets.first);
+    unpacker_start(&unpacker, (struct chunk){.wire = buffer_bytes(&wire), .count = (uint32_t)offsets.end},
+                   (uint32_t)offsets.first);
     while (offsets.first < offsets.end) {
         struct unpacked next = unpacker_next(&unpacker);
         if (next.fault)
@@ -98,6 +99,13 @@ Test(unpacker, starts_at_any_message_of_plain_and_gzip_batches)
     add_single("i");
     for (uint32_t skip = 0; skip < 9; skip++)
         assert_unpacked(skip, 9, &"abcdefghi"[skip]);
+}
+
+Test(unpacker, the_messages_that_a_chunk_only_claims_are_one_fault)
+{
+    add_single("a");
+    assert_unpacked(0, 4000000000, "a(3999999999: its chunk holds fewer messages than it claims)");
+    assert_unpacked(9, 4000000000, "(3999999991: its chunk holds fewer messages than it claims)");
 }
 
 Test(unpacker, the_messages_of_a_batch_share_its_filter_value)
