@@ -54,20 +54,21 @@ static bool apply_trailer(struct replica *replica, const struct entry *entry)
 }
 
 /* Offsets and time never go back, and only messages move the offset, unless entries have been lost. */
-static bool follows_applied(const struct replica *replica, const struct entry *entry)
+static bool check_follows(const struct replica *replica, struct replica_position before, const struct entry *entry,
+                          struct error *err)
 {
-    const struct replica_position *applied = &replica->applied;
-    if (entry->offset < applied->offset || entry->offset > INT64_MAX || entry->timestamp < applied->timestamp)
-        return false;
-    return entry->kind == ENTRY_MESSAGES ||
-           (entry->count == 0 && (entry->offset == applied->offset || replica->is_mending));
+    bool follows = entry->offset >= before.offset && entry->offset <= INT64_MAX &&
+                   entry->timestamp >= before.timestamp &&
+                   (entry->kind == ENTRY_MESSAGES ||
+                    (entry->count == 0 && (entry->offset == before.offset || replica->is_mending)));
+    return follows || error_set(err, REPLY_INTERNAL_ERROR, "entry %" PRIu64 " of its log contradicts the one before",
+                                entry->index);
 }
 
 bool replica_apply(struct replica *replica, const struct entry *entry, struct error *err)
 {
-    if (!follows_applied(replica, entry))
-        return error_set(err, REPLY_INTERNAL_ERROR, "entry %" PRIu64 " of its log contradicts the one before",
-                         entry->index);
+    if (!check_follows(replica, replica->applied, entry, err))
+        return false;
     replica->applied = position_after(entry);
     bool ok = apply_trailer(replica, entry);
     if (entry->kind == ENTRY_MEMBERS)
@@ -261,8 +262,11 @@ static bool is_alone(const struct replica *replica)
 static bool replay(void *context, const struct entry *entry, struct error *err)
 {
     struct replica *replica = context;
-    if (entry->index <= log_commit_hint(replica->log) || (is_alone(replica) && entry->kind != ENTRY_MEMBERS))
+    if (!replica->group || entry->index <= log_commit_hint(replica->log) ||
+        (is_alone(replica) && entry->kind != ENTRY_MEMBERS))
         return replica_apply(replica, entry, err);
+    if (!check_follows(replica, replica->unapplied.count ? replica->proposed : replica->applied, entry, err))
+        return false;
     keep_unapplied(replica, entry_copy(entry));
     return true;
 }

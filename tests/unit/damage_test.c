@@ -82,7 +82,7 @@ TEST_ON_EVERY_TYPE(damage, a_flipped_bit_is_reported_by_file_and_offset_and_neve
     assert_contains(sim_disk_find(node.disk, "damaged/*", 0).text, "%s", strchr(path.text, '/'));
 }
 
-enum { LOW_OFFSET_AT = 28, LOW_TIMESTAMP_AT = 36 };
+enum { LOW_OFFSET_AT = 28, LOW_TIMESTAMP_AT = 36, TRAILER_AND_KIND_AT = 44 };
 
 /* Changes four bytes of the entry that holds that message, and mends its checksum. */
 static void forge(size_t segment, uint64_t number, size_t at, uint32_t value)
@@ -117,23 +117,29 @@ Test(damage, an_entry_that_claims_offsets_past_the_end_is_reported_despite_a_rig
     expect_others_to_serve();
 }
 
-static void expect_contradiction(enum queue_type type, size_t at)
+static void expect_contradiction(enum queue_type type, size_t at, uint32_t value)
 {
     fixture_declare("q", type);
     traffic_fill(&node, "q", (struct range){0, 2}, SIZE);
     captured_log_begin();
-    forge(0, 1, at, 0);
+    forge(0, 1, at, value);
     assert_contains(captured_log_end(), "of its log contradicts the one before");
 }
 
 TEST_ON_EVERY_TYPE(damage, an_entry_whose_offset_goes_back_is_reported_at_the_start)
 {
-    expect_contradiction(type, LOW_OFFSET_AT);
+    expect_contradiction(type, LOW_OFFSET_AT, 0);
 }
 
 TEST_ON_EVERY_TYPE(damage, an_entry_whose_time_goes_back_is_reported_at_the_start)
 {
-    expect_contradiction(type, LOW_TIMESTAMP_AT);
+    expect_contradiction(type, LOW_TIMESTAMP_AT, 0);
+}
+
+/* A true one would wait for its commit, and so not be applied at the start. */
+TEST_ON_EVERY_TYPE(damage, messages_that_pose_as_a_change_of_members_are_reported_at_the_start)
+{
+    expect_contradiction(type, TRAILER_AND_KIND_AT, ENTRY_MEMBERS);
 }
 
 Test(damage, a_queue_that_claims_a_second_member_on_a_lone_node_confirms_nothing)
