@@ -49,13 +49,15 @@ class Flood(threading.Thread):
         self.confirmed = frame.method.delivery_tag
         self.send()
 
-    def send(self):
-        while self.sent < min(self.count, self.confirmed + 8 * MIB // self.size):
+    def send(self, extra=0):
+        while self.sent < min(self.count, self.confirmed + 8 * MIB // self.size + extra):
             self.channel.basic_publish("", "q", body(self.sent, self.size), pika.BasicProperties(delivery_mode=2))
             self.sent += 1
 
     def await_block(self, site):
         eventually(lambda: FULL in site.log and site.http("GET", "health/checks/alarms").status == 503)
+        # The broker may have read all that was sent before its write failed, and only a publish is answered by a block.
+        self.connection.ioloop.add_callback_threadsafe(lambda: self.send(extra=1))
         eventually(lambda: self.was_blocked)
         assert 0 < self.confirmed * self.size < CAPACITY and self.confirmed < self.count and not self.refused
 
@@ -128,11 +130,11 @@ def test_a_broker_that_is_killed_on_a_full_disk_starts_with_all_that_it_confirme
     small.declare("q", kind)
     flood = Flood(small, 1000, 100_000)
     flood.await_block(small)
+    node = small.node
+    node.stop(signal.SIGKILL)
     ballast = take_up(small, CAPACITY)
     with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)), ballast.open("ab", buffering=0) as file:
         file.write(bytes(4096))
-    node = small.node
-    node.stop(signal.SIGKILL)
     flood.join(PATIENCE)
     node.start()
     expect_all(small, kind, flood.confirmed, flood.size)

@@ -179,6 +179,15 @@ class Site:
     def leader(self, queue):
         return eventually(lambda: next((node for node in self.nodes if node.name == self.queue(queue)["leader"]), None))
 
+    def prefer(self, node):
+        """Sends new clients there."""
+        self.nodes.sort(key=lambda other: other is not node)
+
+    def prefer_leader(self, queue):
+        """So that `disrupt` takes new clients along. The leader may move until a publish has been confirmed."""
+        if len(self.queue(queue).get("members", [])) > 1:
+            self.prefer(self.leader(queue))
+
     def connect(self, user="guest", password="guest"):
         """Returns a channel with confirms, on a new connection."""
         parameters = pika.ConnectionParameters(HOST, self.node.port, credentials=pika.PlainCredentials(user, password))

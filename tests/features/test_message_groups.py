@@ -24,6 +24,7 @@ def test_groups_flow_in_parallel_and_each_in_order(site, kind):
     declare(site, kind)
     publish(site, "a1 a2 b1 a3 b2")
     site.publish("q", "loose loose")
+    site.prefer_leader("q")
     reader = site.read("q")
     a1, _, *loose = reader.expect("a1 b1 loose loose")
     reader.expect_nothing()
@@ -105,6 +106,7 @@ def test_limits_reach_blocked_messages(broker, kind):
 def pause_a(site, kind):
     declare(site, kind, message_group_on_failure="pause")
     publish(site, "a1 a2 b1")
+    site.prefer_leader("q")
     reader = site.read("q")
     a1, b1 = reader.expect("a1 b1")
     b1.ack()
@@ -160,6 +162,7 @@ def test_a_message_that_was_redriven_before_a_pause_does_not_end_it(site, kind):
     for body in "a1", "a2":
         site.publish("dead", body, headers={"key": "a", "x-death": [{"queue": "q", "reason": "rejected"}]})
     assert site.api("POST", "queues/%2F/dead/redrive", {}) == {"moved": 2}
+    site.prefer_leader("q")
     reader = site.read("q")
     reader.expect("a1").reject(requeue=False)
     eventually(lambda: site.count("dead") == 1 and site.queue("q")["messages"] == 1)
@@ -183,6 +186,7 @@ def test_a_group_with_a_long_name_can_be_resumed(broker):
 def test_a_purge_takes_lines_that_alternate_and_spares_what_is_out(site, kind):
     declare(site, kind)
     publish(site, "a1 b1 a2 b2 b3 a3 c1 a4")
+    site.prefer_leader("q")
     reader = site.read("q")
     reader.expect("a1 b1 c1")
     assert site.channel.queue_purge("q").method.message_count == 5

@@ -52,6 +52,7 @@ def test_the_type_says_which_returns_wait_and_they_block_no_other(broker, kind, 
 def test_a_wait_and_a_count_outlast_a_failure(site, kind):
     site.declare_with_dead_letters("q", kind, delayed_retry_type="returned", delayed_retry_min=HOUR, delivery_limit=1)
     site.publish("q", "waits counted")
+    site.prefer_leader("q")
     reader = site.read("q")
     waits, counted = reader.expect("waits counted")
     waits.nack()
@@ -73,6 +74,7 @@ def test_a_wait_and_a_count_outlast_a_failure(site, kind):
 def test_a_message_that_waited_across_a_failure_comes_back(site, kind):
     site.declare("q", kind, delayed_retry_type="all", delayed_retry_min=1500)
     site.publish("q", "a")
+    site.prefer_leader("q")
     reader = site.read("q")
     delivery, since = reader.expect("a"), time.monotonic()
     delivery.nack()
@@ -100,12 +102,19 @@ def test_a_delivery_that_is_not_settled_in_time_goes_to_another_consumer(site, k
     slow = site.read("q", prefetch=1)
     late = slow.expect("a")
     slow.channel.basic_cancel(slow.tag)
-    again = site.read("q").expect("a")
+    other = site.read("q")
+    again = other.expect("a")
     assert again.redelivered and again.time - since >= 0.3
     again.ack()
     late.ack()
     slow.sync()
-    eventually(lambda: site.queue("q")["messages"] == 0)
+
+    def is_settled():
+        # On a slow machine that ack was late too.
+        while other.poll():
+            other.expect("a").ack()
+        return site.queue("q")["messages"] == 0
+    eventually(is_settled)
 
 
 @pytest.mark.parametrize("patience", [1, HOUR])

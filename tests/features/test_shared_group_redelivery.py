@@ -19,10 +19,6 @@ def marks(deliveries):
     return {delivery.body: delivery.redelivered for delivery in deliveries}
 
 
-def connect_to(site, node):
-    site.nodes.sort(key=lambda other: other is not node)
-
-
 def leader_and_follower(site):
     leader = site.leader("s")
     return leader, next(node for node in site.nodes if node is not leader)
@@ -30,7 +26,7 @@ def leader_and_follower(site):
 
 def test_a_crash_marks_what_was_out_and_not_what_is_published_after_it(site):
     fill(site, "a b")
-    connect_to(site, site.leader("s"))
+    site.prefer_leader("s")
     member = join(site)
     assert marks(member.take(2)) == {"a": False, "b": False}
     site.disrupt("s")
@@ -41,7 +37,7 @@ def test_a_crash_marks_what_was_out_and_not_what_is_published_after_it(site):
 @pytest.mark.parametrize("site", [3], indirect=True)
 def test_a_member_that_outlives_the_leader_gets_its_messages_again_marked(site):
     fill(site, "a b")
-    connect_to(site, leader_and_follower(site)[1])
+    site.prefer(leader_and_follower(site)[1])
     member = join(site)
     member.expect("a b")
     site.disrupt("s")
@@ -52,10 +48,10 @@ def test_a_member_that_outlives_the_leader_gets_its_messages_again_marked(site):
 def test_what_a_member_on_a_dead_node_held_goes_to_another_marked(site):
     fill(site, "a b")
     leader, follower = leader_and_follower(site)
-    connect_to(site, follower)
+    site.prefer(follower)
     lost = join(site)
     lost.expect("a b")
-    connect_to(site, leader)
+    site.prefer(leader)
     member = join(site)
     follower.stop(signal.SIGKILL)
     follower.start()

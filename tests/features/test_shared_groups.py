@@ -22,6 +22,7 @@ def fill(site, bodies, **arguments):
 
 def test_members_compete_and_what_is_unacknowledged_goes_to_another(site):
     fill(site, "a b c d e")
+    site.prefer_leader("s")
     first = join(site, 2)
     a, b = first.expect("a b")
     second = join(site, 2)
@@ -50,6 +51,7 @@ def test_retries_and_the_limit_are_the_groups_own(site):
     settings = {"delivery_limit": 1, "delayed_retry_type": "returned", "delayed_retry_min": 3_600_000, **DEAD}
     site.declare("dead", "quorum")
     fill(site, "waits dies rejected fine")
+    site.prefer_leader("s")
     member = join(site, **settings)
     waits, dies, rejected, fine = member.take(4)
     waits.nack()
