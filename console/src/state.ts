@@ -1,6 +1,6 @@
 // What pages share: the address, the user, notices, and data that stays current.
 import { createContext } from "preact"
-import { useContext, useEffect, useState } from "preact/hooks"
+import { useContext, useEffect, useLayoutEffect, useState } from "preact/hooks"
 import { ApiError, get } from "./api"
 import type { User } from "./types"
 
@@ -16,8 +16,9 @@ export function useMay(tag = "administrator"): boolean {
   return tags.includes(tag) || tags.includes("administrator")
 }
 
+/** Listens from the moment of rendering: a plain effect waits for the paint, and would miss what comes before. */
 export function useEvent<E extends Event>(name: string, listener: (event: E) => void): void {
-  useEffect(() => {
+  useLayoutEffect(() => {
     addEventListener(name, listener as EventListener)
     return () => removeEventListener(name, listener as EventListener)
   }, [name])
