@@ -344,8 +344,7 @@ static bool read_entry(struct scanner *in, const struct consensus_message *messa
     if (!entry_is_intact(in->rest) || entry_claimed_size(in->rest) != in->rest.size)
         return false;
     *entry = entry_parse(in->rest, NULL);
-    struct scanner members = scanner_of(entry->payload);
-    if (entry->kind == ENTRY_MEMBERS && (members_scan(&members).voters == 0 || !scanner_done(&members)))
+    if (entry->kind == ENTRY_MEMBERS && !members_parse_change(entry->payload, &(struct members){0}))
         return false;
     return message->kind == CONSENSUS_APPEND && entry->index == message->index + 1 && entry->term <= message->term;
 }

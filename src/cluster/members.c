@@ -61,3 +61,13 @@ struct members members_scan(struct scanner *in)
     }
     return members;
 }
+
+bool members_parse_change(struct bytes payload, struct members *members)
+{
+    struct scanner in = scanner_of(payload);
+    struct members found = members_scan(&in);
+    if (!scanner_done(&in) || found.voters == 0)
+        return false;
+    *members = found;
+    return true;
+}

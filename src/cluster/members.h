@@ -43,3 +43,5 @@ void members_remove(struct members *members, size_t place);
 void members_encode(const struct members *members, struct buffer *out);
 /* Fails `in` at what is no list of members. */
 struct members members_scan(struct scanner *in);
+/* Reads the payload of a change of members, which must leave a voter. Sets `members` only if it is one. */
+bool members_parse_change(struct bytes payload, struct members *members);

@@ -25,10 +25,10 @@ static struct replica_position position_after(const struct entry *entry)
 
 static bool apply_members(struct replica *replica, const struct entry *entry)
 {
-    struct scanner in = scanner_of(entry->payload);
-    replica->group->members = members_scan(&in);
+    if (!members_parse_change(entry->payload, &replica->group->members))
+        return false;
     replica->group->members_index = entry->index;
-    return scanner_done(&in);
+    return true;
 }
 
 static struct seen *keys_of(struct replica *replica)
@@ -65,6 +65,12 @@ static bool check_follows(const struct replica *replica, struct replica_position
                                 entry->index);
 }
 
+static bool refuse_unreadable(const struct entry *entry, struct error *err)
+{
+    return error_set(err, REPLY_INTERNAL_ERROR, "entry %" PRIu64 " of its log cannot be read by this broker",
+                     entry->index);
+}
+
 bool replica_apply(struct replica *replica, const struct entry *entry, struct error *err)
 {
     if (!check_follows(replica, replica->applied, entry, err))
@@ -75,8 +81,7 @@ bool replica_apply(struct replica *replica, const struct entry *entry, struct er
         ok = ok && replica->group && apply_members(replica, entry);
     else if (entry->kind != ENTRY_BARRIER)
         ok = ok && replica->ops->apply(replica, entry);
-    return ok || error_set(err, REPLY_INTERNAL_ERROR, "entry %" PRIu64 " of its log cannot be read by this broker",
-                           entry->index);
+    return ok || refuse_unreadable(entry, err);
 }
 
 static bool apply_through(struct replica *replica, uint64_t index, struct error *err)
@@ -267,6 +272,9 @@ static bool replay(void *context, const struct entry *entry, struct error *err)
         return replica_apply(replica, entry, err);
     if (!check_follows(replica, replica->unapplied.count ? replica->proposed : replica->applied, entry, err))
         return false;
+    /* A change of members counts before it has committed. */
+    if (entry->kind == ENTRY_MEMBERS && !members_parse_change(entry->payload, &(struct members){0}))
+        return refuse_unreadable(entry, err);
     keep_unapplied(replica, entry_copy(entry));
     return true;
 }

@@ -238,4 +238,7 @@ bool recovery_make_directories(struct disk *disk, struct error *err);
 bool recovery_list_files(struct disk *disk, struct segment_files *files, struct error *err);
 /* Leaves in the list those that no log refers to. */
 void recovery_keep_orphans(struct store *store, struct segment_files *files);
+/* Segments are found by number, so with two alike a change would go to the wrong one. Returns the place of the first
+ * that repeats a number and fills `err`, or returns the count of segments. */
+size_t recovery_find_twin(const struct log *log, struct error *err);
 bool recovery_run(struct store *store, struct error *err);

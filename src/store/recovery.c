@@ -54,26 +54,27 @@ static bool recover_last_segment(struct log *log, struct segment segment, struct
     return ok;
 }
 
-/* Segments are found by number, so with two alike a change would go to the wrong one. */
-static bool check_distinct(const struct log *log, struct error *err)
+size_t recovery_find_twin(const struct log *log, struct error *err)
 {
     struct sorted_map numbers = {0};
-    bool ok = true;
-    for (size_t i = 0; ok && i < log->segments.count; i++) {
-        const struct segment *segment = ring_at(&log->segments, i);
+    size_t place = 0;
+    for (; place < log->segments.count; place++) {
+        const struct segment *segment = ring_at(&log->segments, place);
         sorted_map_put(&numbers, (struct sorted_pair){.key = segment->number});
-        ok = sorted_map_count(&numbers) > i ||
-             error_set(err, REPLY_INTERNAL_ERROR, "the journal lists %s twice", segment_path(segment).text);
+        if (sorted_map_count(&numbers) == place) {
+            error_set(err, REPLY_INTERNAL_ERROR, "the journal lists %s twice", segment_path(segment).text);
+            break;
+        }
     }
     sorted_map_free(&numbers);
-    return ok;
+    return place;
 }
 
 static void recover_log(struct log *log)
 {
     struct segment *last = ring_last(&log->segments);
     struct error fault;
-    if (last && !(check_distinct(log, &fault) && recover_last_segment(log, *last, &fault))) {
+    if (last && (recovery_find_twin(log, &fault) < log->segments.count || !recover_last_segment(log, *last, &fault))) {
         last->damaged = true;
         log->damage = error_copy(&fault);
     }

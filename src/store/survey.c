@@ -126,8 +126,20 @@ static struct log *begin_log(struct log *log)
     return log;
 }
 
+static void drop_twins(struct log *log)
+{
+    struct error fault;
+    for (size_t place; (place = recovery_find_twin(log, &fault)) < log->segments.count;) {
+        ranges_add(&log->survey->suspect, ((struct segment *)ring_at(&log->segments, place))->offsets);
+        ring_remove(&log->segments, place, 1);
+        survey_note(log->store, log->id, "%s", fault.text);
+        log->survey->needs_mending = true;
+    }
+}
+
 static bool inspect_log(struct log *log, struct error *err)
 {
+    drop_twins(log);
     for (size_t i = 0; i < log->segments.count; i++) {
         struct segment *segment = ring_at(&log->segments, i);
         if (!inspect_segment(log, segment, i + 1 == log->segments.count, err))

@@ -77,11 +77,12 @@ static struct unpacked next_message(struct unpacker *unpacker)
 struct unpacked unpacker_next(struct unpacker *unpacker)
 {
     struct unpacked next = next_message(unpacker);
-    /* All at once, because a few bytes can claim billions. */
-    if (unpacker->items.failed) {
+    uint32_t left = MAX(unpacker->chunk.count, unpacker->position + 1) - unpacker->position;
+    if (unpacker->items.failed)
         next.fault = "its chunk holds fewer messages than it claims";
-        next.count = MAX(unpacker->chunk.count, unpacker->position + 1) - unpacker->position;
-    }
+    /* A few bytes can claim billions, so those go at once. No claim takes offsets of the next chunk. */
+    if (unpacker->items.failed || next.count > left)
+        next.count = left;
     unpacker->position += next.count;
     return next;
 }

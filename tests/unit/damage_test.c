@@ -142,6 +142,25 @@ TEST_ON_EVERY_TYPE(damage, messages_that_pose_as_a_change_of_members_are_reporte
     expect_contradiction(type, TRAILER_AND_KIND_AT, ENTRY_MEMBERS);
 }
 
+Test(damage, a_change_to_no_members_is_reported_at_the_start)
+{
+    struct replica *replica = fixture_declare("q", QUEUE_QUORUM)->replica;
+    traffic_fill(&node, "q", (struct range){0, 1}, SIZE);
+    struct entry entry = {.term = replica->proposed.term,
+                          .offset = replica->proposed.offset,
+                          .timestamp = replica->proposed.timestamp,
+                          .kind = ENTRY_MEMBERS};
+    struct buffer draft = {0};
+    entry_begin(&draft, 0);
+    members_encode(&(struct members){0}, &draft);
+    log_append(replica->log, &entry, &draft);
+    node_settle(&node);
+
+    captured_log_begin();
+    node_restart(&node, RESTART_KILL);
+    assert_contains(captured_log_end(), "of its log cannot be read");
+}
+
 Test(damage, a_queue_that_claims_a_second_member_on_a_lone_node_confirms_nothing)
 {
     fill_two_queues(QUEUE_QUORUM);

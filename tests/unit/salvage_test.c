@@ -1,6 +1,6 @@
 /* What a node that stands alone is left with after a salvage. */
 #include "server/data_check.h"
-#include "store/journal.h"
+#include "store/internal.h"
 #include "support/fixture.h"
 
 NODE_SUITE(salvage);
@@ -39,6 +39,21 @@ Test(salvage, a_topology_that_names_another_node_is_set_aside)
 
 /* Each is written straight to a segment, and three fill one. */
 enum { SIZE = 30 * 1024, COUNT = 9 };
+
+TEST_ON_EVERY_TYPE(salvage, a_segment_that_is_listed_twice_is_kept_once)
+{
+    struct log *log = log_find(node.store, fixture_declare("q", type)->identity->id, false);
+    traffic_fill(&node, "q", (struct range){0, COUNT}, SIZE);
+    struct segment twin = *(struct segment *)ring_first(&log->segments);
+    twin.first_index++;
+    record_segment(log, &twin);
+    fixture_declare("other", type);
+    node_crash(&node, SIM_POWER_CUT);
+
+    assert_contains(salvage(), ".seg twice");
+    node_start(&node);
+    cr_assert_str_eq(fixture_numbers("q"), "0-8");
+}
 
 static void expect_stream(const char *numbers, uint64_t count)
 {

@@ -108,6 +108,13 @@ Test(unpacker, the_messages_that_a_chunk_only_claims_are_one_fault)
     assert_unpacked(9, 4000000000, "(3999999991: its chunk holds fewer messages than it claims)");
 }
 
+Test(unpacker, a_batch_passes_over_no_more_than_its_chunk_holds)
+{
+    add_single("a");
+    add_batch(COMPRESSION_NONE, 60000, messages("b"));
+    assert_unpacked(0, 4, "ab(2: its batch holds fewer messages than it claims)");
+}
+
 Test(unpacker, the_messages_of_a_batch_share_its_filter_value)
 {
     add_single("a");
