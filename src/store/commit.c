@@ -46,10 +46,23 @@ static uint64_t restatement_size(const struct store *store, uint64_t tails)
     return tails + 2 * store->state_size + (uint64_t)store->logs.count * RESTATEMENT_OVERHEAD;
 }
 
-/* The room to keep for a checkpoint. It also covers the entries that wait for a segment. */
+/* What the journal must take if the segments can take no more. Writers have long been waiting at the bound, which keeps
+ * a few huge messages from swelling the files for good. */
+static uint64_t size_at_stake(const struct store *store)
+{
+    return MIN(store->persistent_size, 4 * store->limits.tail_budget);
+}
+
+bool commit_lacks_room(const struct store *store)
+{
+    return size_at_stake(store) > store->commit.spare_room;
+}
+
+/* The room to keep for a checkpoint. It also covers the entries that wait for a segment, and some that are to come. */
 static uint64_t checkpoint_room(const struct store *store)
 {
-    return restatement_size(store, MIN(store->tail_size, 2 * store->limits.tail_budget));
+    uint64_t tails = size_at_stake(store);
+    return restatement_size(store, tails + MIN(tails, JOURNAL_RESERVE));
 }
 
 /* About what a checkpoint would write now. A few large messages can take it past the room that was kept. */
@@ -62,12 +75,14 @@ static uint64_t checkpoint_cost(struct store *store)
 }
 
 /* On a full disk the two files take turns within the room that they have: when this one is used up, when most of what
- * it holds is dead, or when the other has much more room. */
-static bool rotation_makes_room(const struct journal *journal, uint64_t cost)
+ * it holds is dead, or when the other has much more room. For entries that do not fit, a little more is enough. */
+static bool rotation_makes_room(const struct store *store, uint64_t cost)
 {
+    const struct journal *journal = &store->journal;
     uint64_t worthwhile = cost + MAX(cost, JOURNAL_RESERVE / 2);
+    uint64_t more = store->commit.left_some_out ? cost + JOURNAL_RESERVE / 4 : worthwhile;
     return journal_room(journal) < JOURNAL_RESERVE / 2 || journal->position >= worthwhile ||
-           journal_next_room(journal) >= journal_room(journal) + worthwhile;
+           journal_next_room(journal) >= journal_room(journal) + more;
 }
 
 static bool checkpoint_is_due(struct store *store)
@@ -80,7 +95,7 @@ static bool checkpoint_is_due(struct store *store)
     if (!journal->cramped && journal->position < MAX(store->limits.journal_size, 3 * store->checkpoint_size))
         return false;
     uint64_t cost = checkpoint_cost(store);
-    return (!journal->cramped || rotation_makes_room(journal, cost)) &&
+    return (!journal->cramped || rotation_makes_room(store, cost)) &&
            journal_next_room(journal) >= cost + JOURNAL_RESERVE / 2;
 }
 
@@ -177,12 +192,16 @@ void commit_start(struct store *store)
         journal_rotate(&store->journal);
         checkpoint_begin(store);
     }
+    store->commit.spare_room = MAX(journal_room(&store->journal), JOURNAL_RESERVE) - JOURNAL_RESERVE;
+    /* Only a batch makes the files grow. */
+    store->records_urgent |= commit_lacks_room(store) && !store->journal_starved;
     continue_checkpoint(store);
     tidy_continue(store);
     struct list postponed;
     list_init(&postponed);
     for (struct log *log; (log = LIST_POP(&store->dirty, struct log, in_dirty));)
         take_from(log, &postponed);
+    store->commit.left_some_out = !list_empty(&postponed);
     list_move_all(&store->dirty, &postponed);
     if (store->records_urgent)
         submit_batch(store);

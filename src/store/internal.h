@@ -82,6 +82,8 @@ struct commit {
     struct list logs;   /* By `in_batch`. */
     struct ring doomed; /* Of struct segment. */
     struct journal_plan plan;
+    uint64_t spare_room; /* In the journal before this batch, beyond its reserve. */
+    bool left_some_out;  /* Entries, for want of space. */
     bool in_flight;
     bool written; /* The disk thread's answer. */
     bool refused; /* For want of space: `retry` submits it again. */
@@ -117,6 +119,7 @@ struct store {
 
     struct list flush_queue, tails; /* `tails` has every log with one, longest held first. */
     size_t tail_size, expected_size;
+    size_t persistent_size; /* The part of both that is in persistent logs. */
     bool flushing, rewriting;
 
     struct list readers; /* Those that hold a block, the longest held first. */
@@ -199,6 +202,9 @@ void records_rescue(void *store, struct bytes records);
 /* commit.c */
 void commit_init(struct store *store);
 void commit_start(struct store *store);
+/* Whether writers should wait for the journal to grow. If the disk filled, their entries would have nowhere to go, and
+ * would hold up the settlements behind them that free it. */
+bool commit_lacks_room(const struct store *store);
 void checkpoint_begin(struct store *store);
 void checkpoint_restate(struct log *log);
 

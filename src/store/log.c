@@ -55,6 +55,7 @@ void log_adopt(struct log *log, struct log_owner *owner)
 void log_expect(struct log *log, size_t size)
 {
     log->store->expected_size += size - log->expected_size;
+    log->store->persistent_size += log->persistent ? size - log->expected_size : 0;
     log->expected_size = size;
 }
 
@@ -121,6 +122,7 @@ void log_push_tail(struct log *log, const struct entry *entry)
     log->tail_messages += entry->count;
     log->tail_size += size;
     log->store->tail_size += size;
+    log->store->persistent_size += log->persistent ? size : 0;
     log->last_index = entry->index;
     list_add(&log->store->tails, &log->in_tails);
 }
@@ -131,6 +133,7 @@ void log_forget_entry(struct log *log, const struct entry *entry)
     log->tail_messages -= entry->count;
     log->tail_size -= size;
     log->store->tail_size -= size;
+    log->store->persistent_size -= log->persistent ? size : 0;
     block_release(entry->block);
     if (log->tail_size == 0)
         list_remove(&log->in_tails);

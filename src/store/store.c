@@ -131,7 +131,8 @@ bool store_is_full(const struct store *store)
 
 bool store_congested(const struct store *store)
 {
-    return store->tail_size + store->expected_size > 2 * store->limits.tail_budget || store_is_full(store);
+    return store->tail_size + store->expected_size > 2 * store->limits.tail_budget || store_is_full(store) ||
+           commit_lacks_room(store);
 }
 
 void store_await_room(struct store *store, struct task *task)

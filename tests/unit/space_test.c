@@ -274,6 +274,51 @@ TEST_ON_CLASSIC_AND_QUORUM(space, consumers_can_empty_a_full_disk)
     sender_close(&sender);
 }
 
+/* Settlements are logged behind what waits for a segment, so that must fit in the journal. */
+TEST_ON_CLASSIC_AND_QUORUM(space, a_disk_that_fills_behind_a_slow_write_can_be_emptied)
+{
+    node.limits = STORE_DEFAULT_LIMITS;
+    node.segment_size = 16 * MIB;
+    node_restart(&node, RESTART_CLEAN);
+    struct queue *queue = fixture_declare("q", type);
+    struct sender sender;
+    sender_open(&sender, &node);
+    node.disk->stalled[DISK_WRITES] = true;
+    uint64_t sent = 0;
+    for (; sent < 40; node_settle(&node))
+        sender_publish(&sender, queue, (struct numbered){.number = sent++, .size = 100 * KIB});
+    node.disk->capacity = sim_disk_usage(node.disk, "*");
+    node.disk->stalled[DISK_WRITES] = false;
+    node_pass_time(&node, QUIET_TIME);
+    cr_assert_eq(sender.confirmed, sent);
+
+    cr_assert_str_eq(traffic_drain(&node, "q"), "0-39");
+    node_pass_time(&node, 2 * QUIET_TIME);
+    cr_assert_not(store_congested(node.store));
+    sender_close(&sender);
+}
+
+Test(space, publishers_wait_until_the_journal_has_room_for_what_they_sent)
+{
+    node.limits = STORE_DEFAULT_LIMITS;
+    node_restart(&node, RESTART_CLEAN);
+    struct queue *queue = fixture_declare("q", QUEUE_CLASSIC);
+    struct sender sender;
+    sender_open(&sender, &node);
+    node.disk->stalled[DISK_WRITES] = node.disk->stalled[DISK_JOURNAL] = true;
+    uint64_t sent = 0;
+    while (sender_publish(&sender, queue, (struct numbered){.number = sent++, .size = 100 * KIB}))
+        node_settle(&node);
+    cr_assert_lt(sent * 100 * KIB, sim_disk_usage(node.disk, "journal.0"));
+
+    node.disk->stalled[DISK_JOURNAL] = false;
+    node_settle(&node);
+    cr_assert_not(store_congested(node.store));
+    node.disk->stalled[DISK_WRITES] = false;
+    node_settle(&node);
+    sender_close(&sender);
+}
+
 static uint64_t topology_tail_size(void)
 {
     const struct log *log = node.broker->topology.replica.log;
