@@ -86,7 +86,7 @@ def small(tmp_path):
 
 def take_up(site, size):
     """As another program would. Without enough room it takes all there is."""
-    path = site.node.data / "ballast"
+    path = site.nodes[0].data / "ballast"
     with contextlib.suppress(OSError), path.open("ab", buffering=0) as file:
         for _ in range(size // 4096):
             file.write(bytes(4096))

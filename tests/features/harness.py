@@ -221,6 +221,12 @@ class Site:
     def count(self, queue):
         return self.channel.queue_declare(queue, passive=True).method.message_count
 
+    def await_dead_letters(self, queue, count):
+        """Waits until `dead` has that many, and no crash can have `queue` send them again."""
+        eventually(lambda: self.count("dead") == count and not self.queue(queue).get("messages_dlx"))
+        # A peek is answered once all before it has committed.
+        self.api("POST", f"queues/%2F/{queue}/peek", {"count": 1, "encoding": "auto"})
+
     def http(self, method, path, body=None, login="guest:guest"):
         request = urllib.request.Request(
             f"http://{HOST}:{self.node.http_port}/api/{path}", None if body is None else json.dumps(body).encode(),

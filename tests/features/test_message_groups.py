@@ -111,7 +111,7 @@ def pause_a(site, kind):
     a1, b1 = reader.expect("a1 b1")
     b1.ack()
     a1.reject(requeue=False)
-    eventually(lambda: site.count("dead") == 1)
+    site.await_dead_letters("q", 1)
     publish(site, "a3 b2")
     drain(reader, "b2")
     publish(site, "b3")

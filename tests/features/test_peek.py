@@ -63,7 +63,8 @@ def test_paused_groups_are_listed_resumed_and_redriven(site):
     reader = site.read("q")
     for delivery in reader.expect("a1 b1"):
         delivery.reject(requeue=False)
-    eventually(lambda: site.count("dead") == 2 and site.queue("q")["messages"] == 2)
+    site.await_dead_letters("q", 2)
+    eventually(lambda: site.queue("q")["messages"] == 2)
     reader.close()
     site.disrupt("q")
     reader = site.read("q")

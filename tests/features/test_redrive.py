@@ -21,7 +21,7 @@ def kill_all(site, queue, bodies):
     for delivery in deliveries:
         delivery.reject(requeue=False)
     reader.close()
-    eventually(lambda: site.count("dead") == before + len(deliveries))
+    site.await_dead_letters(queue, before + len(deliveries))
 
 
 def forge(site, bodies, queue, exchange="", key="key"):
