@@ -302,7 +302,7 @@ bool graveyard_is_busy(const struct graveyard *graveyard)
         return false;
     /* A target on another node may have no room or give no answer for a long time, as may a full disk. */
     const struct store *store = graveyard->queue->host->store;
-    return !store_is_full(store) && (!(task_waiting(&graveyard->room) || graveyard->stalled) || store_congested(store));
+    return !store_is_full(store) && (!(task_waiting(&graveyard->room) || graveyard->stalled) || store_is_behind(store));
 }
 
 static void forget_all(struct graveyard *graveyard, struct ring *letters)

@@ -141,7 +141,8 @@ static void start(struct log *log, const struct segment *segment, struct rewrite
 void rewrite_consider(struct log *log, const struct segment *segment)
 {
     struct store *store = log->store;
-    if (store->rewriting || store_congested(store) || segment->damaged || segment->size < REWRITE_SIZE_MIN)
+    if (store->rewriting || store_is_behind(store) || store_is_full(store) || segment->damaged ||
+        segment->size < REWRITE_SIZE_MIN)
         return;
     struct ranges live = RANGES_EMPTY;
     uint64_t count;

@@ -129,15 +129,21 @@ bool store_is_full(const struct store *store)
     return store->flush_starved || store->journal_starved;
 }
 
+bool store_is_behind(const struct store *store)
+{
+    return store->tail_size + store->expected_size > 2 * store->limits.tail_budget;
+}
+
 bool store_congested(const struct store *store)
 {
-    return store->tail_size + store->expected_size > 2 * store->limits.tail_budget || store_is_full(store) ||
-           commit_lacks_room(store);
+    return store_is_behind(store) || store_is_full(store) || commit_lacks_room(store);
 }
 
 void store_await_room(struct store *store, struct task *task)
 {
     list_add(store_congested(store) ? &store->waiters : &store->loop->soon, &task->link);
+    /* What congests it may be a draft that is then dropped, and so brings no work of its own. */
+    store_schedule(store);
 }
 
 void store_note_space(struct store *store, bool *starved, bool now)

@@ -42,6 +42,8 @@ uint64_t store_identity(const struct store *store);
 bool store_overloaded(const struct store *store);
 /* Whether a write is waiting for disk space. */
 bool store_is_full(const struct store *store);
+/* Whether more entries are in memory than should be. */
+bool store_is_behind(const struct store *store);
 /* Whether those who can wait should stop appending. */
 bool store_congested(const struct store *store);
 /* Runs `task` once the store is not congested. */

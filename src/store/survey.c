@@ -130,8 +130,11 @@ static void drop_twins(struct log *log)
 {
     struct error fault;
     for (size_t place; (place = recovery_find_twin(log, &fault)) < log->segments.count;) {
-        ranges_add(&log->survey->suspect, ((struct segment *)ring_at(&log->segments, place))->offsets);
+        struct segment twin = *(struct segment *)ring_at(&log->segments, place);
+        ranges_add(&log->survey->suspect, twin.offsets);
         ring_remove(&log->segments, place, 1);
+        /* Either may be the false one, so the file is kept, and a cluster rebuilds the member. */
+        log_find_segment(log, twin.number, &place)->damaged = true;
         survey_note(log->store, log->id, "%s", fault.text);
         log->survey->needs_mending = true;
     }

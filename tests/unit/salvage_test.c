@@ -53,6 +53,7 @@ TEST_ON_EVERY_TYPE(salvage, a_segment_that_is_listed_twice_is_kept_once)
     assert_contains(salvage(), ".seg twice");
     node_start(&node);
     cr_assert_str_eq(fixture_numbers("q"), "0-8");
+    cr_assert_eq(sim_disk_count(node.disk, "damaged/*.seg*"), 1);
 }
 
 static void expect_stream(const char *numbers, uint64_t count)
