@@ -174,6 +174,8 @@ def test_a_kill_in_the_middle_loses_nothing_and_revives_nothing(broker):
             pool.submit(compact, broker)
             time.sleep(chance.random() / 10)
             broker.disrupt("s")
+        # The start resumes it, and with no grace it could take a tombstone ahead of a reader that has the older value.
+        compact(broker)
         state = {}
         for offset, body in contents(broker).items():
             assert log[offset][1] == body
