@@ -73,9 +73,12 @@ static bool declare_queue(struct broker *broker, struct vhost *vhost, const stru
                settings_check_redeclare(&queue->identity.spec, &spec, queue->identity.label, err);
     if (!restored && !(vhost_check_queue_limit(vhost, spec.name, 1, err) && placement_check(broker, &placement, err)))
         return false;
-    if (!queue)
-        queue = declared_queue_create(broker, vhost, &spec, restored ? command->id : ++broker->cluster.last_log_id,
-                                      restored ? &command->key : NULL);
+    if (!queue) {
+        uint64_t id = declared_queue_take_id(broker, command->id, err);
+        if (!id)
+            return false;
+        queue = declared_queue_create(broker, vhost, &spec, id, restored ? &command->key : NULL);
+    }
     queue->owner = command->owner;
     if (!restored && !broker->recovering)
         meters_count_churn(&broker->meters, CHURN_QUEUE_CREATED);

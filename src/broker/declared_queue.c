@@ -1,3 +1,6 @@
+#include <inttypes.h>
+
+#include "base/logger.h"
 #include "broker/broker.h"
 #include "broker/reply_queue.h"
 #include "queues/deduplication.h"
@@ -75,6 +78,16 @@ static struct declared_queue *create(struct broker *broker, struct vhost *vhost,
     queue->destination.is_stream = spec->type == QUEUE_STREAM;
     hash_add(&broker->queues, &queue->by_id, hash_key_u64(&identity->id));
     return queue;
+}
+
+uint64_t declared_queue_take_id(struct broker *broker, uint64_t stored, struct error *err)
+{
+    uint64_t id = stored ? stored : ++broker->cluster.last_log_id;
+    if (id != TOPOLOGY_LOG_ID && !(id & REPLY_QUEUE_ID_BIT) && !declared_queue_by_id(broker, id))
+        return id;
+    error_format(err, REPLY_INTERNAL_ERROR, "the topology gives a queue the id %" PRIu64 ", which is not free", id);
+    logger_limited(LOGGER_ERROR, "%s", err->text);
+    return 0;
 }
 
 struct declared_queue *declared_queue_create(struct broker *broker, struct vhost *vhost, const struct queue_spec *spec,

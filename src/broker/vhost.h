@@ -111,6 +111,8 @@ void vhost_unbind_all(struct vhost *vhost, struct destination *destination);
 /* In declared_queue.c. The first does not find one that is leaving. */
 struct declared_queue *declared_queue_find(const struct vhost *vhost, struct bytes name);
 struct declared_queue *declared_queue_by_id(const struct broker *broker, uint64_t id);
+/* The id for a queue: `stored`, or the next if that is zero. Returns zero if the topology contradicts itself. */
+uint64_t declared_queue_take_id(struct broker *broker, uint64_t stored, struct error *err);
 /* A new queue passes NULL for `structure`, and gets it from the policies. */
 struct declared_queue *declared_queue_create(struct broker *broker, struct vhost *vhost, const struct queue_spec *spec,
                                              uint64_t id, const struct bytes *structure);

@@ -47,10 +47,13 @@ bool waiting_room_declare(struct vhost *vhost, const struct exchange_spec *spec,
     if (!exchange_check_declare(spec, err) || (!restored && !placement_check(broker, &placement, err)))
         return false;
     if (!exchange) {
+        uint64_t id = declared_queue_take_id(broker, command->id, err);
+        if (!id)
+            return false;
         struct queue_spec room = room_spec();
         vhost_add_exchange(vhost, spec);
         exchange = vhost_find_exchange(vhost, spec->name);
-        declared_queue_create_for(exchange, vhost, &room, restored ? command->id : ++broker->cluster.last_log_id);
+        declared_queue_create_for(exchange, vhost, &room, id);
     }
     placement_set(broker, waiting_room_of(exchange), &placement);
     return true;

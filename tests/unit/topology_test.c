@@ -2,6 +2,7 @@
 #include "broker/admin.h"
 #include "broker/import.h"
 #include "broker/publish.h"
+#include "broker/reply_queue.h"
 #include "cluster/group.h"
 #include "store/internal.h"
 #include "support/captured_log.h"
@@ -527,4 +528,32 @@ Test(topology, a_node_alone_refuses_a_topology_that_does_not_name_it)
     node_crash(&node, SIM_KILL);
     cr_assert_not(node_try_start(&node, &err));
     assert_contains(err.text, "is that of another node");
+}
+
+Test(topology, a_snapshot_that_gives_two_queues_one_id_is_refused)
+{
+    struct error err;
+    struct queue *first = fixture_declare("a", QUEUE_CLASSIC), *second = fixture_declare("b", QUEUE_CLASSIC);
+    struct queue_identity *identity = &declared_queue_by_id(node.broker, second->identity->id)->identity;
+    node_pass_time(&node, QUIET_TIME);
+    uint64_t id = identity->id;
+    identity->id = first->identity->id;
+    log_take_snapshot(node.broker->topology.replica.log);
+    identity->id = id;
+    node_pass_time(&node, QUIET_TIME);
+    node_crash(&node, SIM_KILL);
+    captured_log_begin();
+    cr_assert_not(node_try_start(&node, &err));
+    assert_contains(captured_log_end(), "which is not free");
+}
+
+Test(topology, a_new_queue_never_gets_the_id_of_another_log)
+{
+    uint64_t taken[] = {TOPOLOGY_LOG_ID, fixture_declare("q", QUEUE_CLASSIC)->identity->id, REPLY_QUEUE_ID_BIT};
+    for (size_t i = 0; i < LENGTH(taken); i++) {
+        struct error err;
+        node.broker->cluster.last_log_id = taken[i] - 1;
+        cr_assert_eq(declared_queue_take_id(node.broker, 0, &err), 0);
+        assert_contains(err.text, "which is not free");
+    }
 }
