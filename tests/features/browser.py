@@ -65,6 +65,15 @@ class Browser:
     def await_text(self, text, within="body"):
         eventually(lambda: text in self.text(within))
 
+    def record_notices(self):
+        """A notice goes after a while, so a slow test could miss it. Returns a function that lists those shown since."""
+        self.driver.execute_script("""
+            const notice = document.querySelector(".notice")
+            window.shown = []
+            new MutationObserver(() => shown.push(notice.textContent))
+                .observe(notice, { childList: true, characterData: true, subtree: true })""")
+        return lambda: self.driver.execute_script("return shown")
+
     def click(self, label, within="main"):
         """In an open dialog, nothing else can be clicked."""
         def attempt():

@@ -100,8 +100,10 @@ def test_a_queue_is_added_published_to_peeked_purged_and_deleted(broker, page):
     page.driver.switch_to.active_element.send_keys(Keys.ENTER)
     eventually(lambda: not page.all("dialog"))
     assert broker.count("jobs") == 1 and page.driver.switch_to.active_element.text == "Purge"
+    notices = page.record_notices()
     page.act("Purge")
-    assert "Purged 1 message" in page.text(".notice") and broker.count("jobs") == 0
+    eventually(lambda: any("Purged 1 message" in each for each in notices()))
+    assert broker.count("jobs") == 0
     reader = broker.read("jobs")
     page.await_text(reader.tag, card("Consumers"))
     page.act("Delete")

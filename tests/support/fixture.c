@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "store/internal.h"
+
 struct node node;
 
 void fixture_begin(void)
@@ -28,6 +30,14 @@ struct sim_path fixture_segment(const char *queue, size_t rank)
     snprintf(pattern, sizeof pattern, "segments/%" PRIu64 "-*.seg", node_queue(&node, queue)->identity->id);
     cr_assert_gt(sim_disk_count(node.disk, pattern), rank);
     return sim_disk_find(node.disk, pattern, rank);
+}
+
+void fixture_list_segment_twice(const char *queue)
+{
+    struct log *log = log_find(node.store, node_queue(&node, queue)->identity->id, false);
+    struct segment twin = *(struct segment *)ring_first(&log->segments);
+    twin.first_index++;
+    record_segment(log, &twin);
 }
 
 const char *fixture_numbers(const char *queue)

@@ -29,5 +29,7 @@ void fixture_end(void);
 struct queue *fixture_declare(const char *name, enum queue_type type);
 /* The path of the queue's segment of that rank, from the oldest file on. */
 struct sim_path fixture_segment(const char *queue, size_t rank);
+/* Journals the queue's first segment once more, from another index on: a contradiction under right checksums. */
+void fixture_list_segment_twice(const char *queue);
 /* As traffic_peek(), but without the marks of redelivery, for where they are not the subject. */
 const char *fixture_numbers(const char *queue);

@@ -169,11 +169,9 @@ Test(journal, a_log_that_claims_more_entries_than_it_has_is_damaged)
 
 Test(journal, a_log_that_lists_a_segment_twice_is_damaged)
 {
-    struct log *log = log_find(node.store, fixture_declare("q", QUEUE_QUORUM)->identity->id, false);
+    fixture_declare("q", QUEUE_QUORUM);
     traffic_fill(&node, "q", (struct range){0, 2}, 30 * KIB);
-    struct segment twin = *(struct segment *)ring_first(&log->segments);
-    twin.first_index++;
-    record_segment(log, &twin);
+    fixture_list_segment_twice("q");
     fixture_declare("other", QUEUE_QUORUM);
     node_crash(&node, SIM_POWER_CUT);
     assert_contains(start_logged(), ".seg twice");

@@ -42,11 +42,9 @@ enum { SIZE = 30 * 1024, COUNT = 9 };
 
 TEST_ON_EVERY_TYPE(salvage, a_segment_that_is_listed_twice_is_kept_once)
 {
-    struct log *log = log_find(node.store, fixture_declare("q", type)->identity->id, false);
+    fixture_declare("q", type);
     traffic_fill(&node, "q", (struct range){0, COUNT}, SIZE);
-    struct segment twin = *(struct segment *)ring_first(&log->segments);
-    twin.first_index++;
-    record_segment(log, &twin);
+    fixture_list_segment_twice("q");
     fixture_declare("other", type);
     node_crash(&node, SIM_POWER_CUT);
 
