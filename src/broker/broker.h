@@ -55,6 +55,7 @@ struct broker {
 
     uint64_t generation;       /* Rises with every change that could outdate a cached route or permission. */
     bool recovering;           /* Queues are opened only once the topology has been replayed. */
+    bool merging;              /* A snapshot is being taken in, and it alone says which exchanges go. */
     struct hash_table clients; /* By id. */
     uint64_t last_client_id, last_rank;
     struct list deletions;

@@ -50,13 +50,16 @@ static void remove_others(struct broker *broker, const struct ring *present, con
         if (!hash_find(&kept, key))
             hash_add(&kept, &things[i].link, bytes_copy(key));
     }
-    /* Backwards, so that what depends on a thing goes before it. */
+    /* Backwards, so that what depends on a thing goes before it. An auto-delete exchange must outlast the loss of its
+     * old bindings, as the snapshot may have new ones for it, and its delayed messages would go with it. */
+    broker->merging = true;
     for (size_t i = present->count; i > 0; i--) {
         struct command removal = removal_of(ring_at(present, i - 1));
         struct error gone_already;
         if (removal.kind && !hash_find(&kept, key_of(&removal, &space)))
             command_apply(broker, &removal, &gone_already);
     }
+    broker->merging = false;
     for (size_t i = 0; i < wanted->count; i++)
         bytes_free(things[i].link.key);
     hash_free(&kept);

@@ -195,7 +195,7 @@ static void unbind(struct vhost *vhost, struct binding *binding, struct ring *do
 {
     struct exchange *source = binding->source;
     exchange_unbind(binding);
-    if (source->spec.auto_delete && list_empty(&source->bindings))
+    if (source->spec.auto_delete && list_empty(&source->bindings) && !vhost->broker->merging)
         doom(vhost, source, doomed);
 }
 

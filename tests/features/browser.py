@@ -66,7 +66,7 @@ class Browser:
         eventually(lambda: text in self.text(within))
 
     def record_notices(self):
-        """A notice goes after a while, so a slow test could miss it. Returns a function that lists those shown since."""
+        """A notice goes after a while, so a slow test could miss it. Returns a function that lists those since."""
         self.driver.execute_script("""
             const notice = document.querySelector(".notice")
             window.shown = []

@@ -1,4 +1,5 @@
 /* How a node that has lost its disk, found damage, been salvaged or fallen far behind is made whole again. */
+#include "broker/waiting_room.h"
 #include "server/data_check.h"
 #include "simulation/trio.h"
 #include "support/traffic.h"
@@ -224,4 +225,51 @@ Test(repair, a_node_that_has_missed_much_takes_a_snapshot_of_the_topology_and_ke
     AWAIT(3000, !trio_find(&hosts[2], "gone"));
     cr_assert(trio_find(&hosts[2], "reborn")->identity.id != old_id && history_queue(&hosts[2], SUBJECT_QUEUE) == kept);
     history_verify(&history, &hosts[2]);
+}
+
+static void change_binding(const char *source, const char *key, bool bind)
+{
+    struct call call;
+    struct binding_names names = {bytes_of(source), DESTINATION_QUEUE, BYTES("bound"), bytes_of(key), NO_TABLE};
+    cr_assert(trio_finish(&call, (bind ? broker_bind : broker_unbind)(&hosts[0].node.guest, names, call_begin(&call))));
+}
+
+static void declare_auto_delete(const char *name)
+{
+    struct call call;
+    struct exchange_spec spec = {.name = bytes_of(name),
+                                 .durable = true,
+                                 .auto_delete = true,
+                                 .arguments = TABLE(ENTRY("x-delayed-type", field_string("direct")))};
+    cr_assert(trio_finish(
+        &call, broker_declare_exchange(&hosts[0].node.guest, spec, BYTES("x-delayed-message"), call_begin(&call))));
+    change_binding(name, "old", true);
+}
+
+static void ignore(struct task *task)
+{
+    (void)task;
+}
+
+Test(repair, a_snapshot_of_the_topology_keeps_the_waiting_room_of_an_exchange_whose_bindings_were_all_replaced)
+{
+    struct vhost *vhost = hosts[2].node.guest.vhost;
+    struct queue_watch watch;
+    static struct task gone = {.run = ignore};
+    trio_declare(&hosts[0], queue_spec_of("bound", QUEUE_QUORUM, BYTES("")));
+    declare_auto_delete("kept");
+    declare_auto_delete("gone");
+    queue_watch_begin(&watch, waiting_room_of(vhost_find_exchange(vhost, BYTES("kept"))), &gone);
+    world_isolate(world, 2, true);
+    world_run(world, 3000);
+    change_binding("kept", "new", true);
+    change_binding("kept", "old", false);
+    change_binding("gone", "old", false);
+    drop_old_commands(&hosts[0]);
+    world_heal(world);
+    AWAIT(3000, !vhost_find_exchange(vhost, BYTES("gone")));
+    cr_assert_not_null(watch.queue, "its log was deleted");
+
+    change_binding("kept", "new", false);
+    AWAIT(3000, !watch.queue);
 }
