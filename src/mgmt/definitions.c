@@ -356,6 +356,10 @@ void api_import(struct api_call *call)
         api_await(call, true, STATUS_NO_CONTENT, api_import);
         return;
     }
+    if (!call->client.user) {
+        api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "the user was deleted while the import waited");
+        return;
+    }
     json_t *document = document_parse(find_upload(call), &call->request.err);
     struct bytes creator = call->client.is_operator ? (struct bytes){0} : call->view.user;
     call->body = import_document(call->broker, document, api_part(call, PART_VHOST), creator, &call->request);

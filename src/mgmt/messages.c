@@ -195,6 +195,11 @@ static void end_get(struct api_job *base)
 static void get_next(struct api_call *call)
 {
     struct get_job *job = CONTAINER_OF(call->job, struct get_job, job);
+    if (!client_check_access(&call->client, ACCESS_READ, DESTINATION_QUEUE, api_part(call, PART_QUEUE),
+                             &call->request.err)) {
+        api_refuse(call);
+        return;
+    }
     bool has_more = call->request.count > 0 && job->consumer.queue;
     if (has_more && job->taken.count < (uint64_t)job->wanted && job->size < TAKEN_SIZE_MAX) {
         queue_get(&job->consumer, &call->request);

@@ -4,6 +4,7 @@ import contextlib
 import json
 import pathlib
 import re
+import signal
 import struct
 
 import pytest
@@ -338,3 +339,45 @@ def test_losing_a_right_stops_running_publishers(broker):
     native.send(2, b"\0" + ONE + struct.pack(">QI", 1, 0))
     assert native.receive(4).endswith(b"\0\x12")
     assert [row["messages"] for row in office.contents(OWN)[1]] == [0, 1, 0]
+
+
+@contextlib.contextmanager
+def frozen(*nodes):
+    for node in nodes:
+        node.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for node in nodes:
+            node.process.send_signal(signal.SIGCONT)
+
+
+def test_an_import_that_waits_behind_the_deletion_of_its_user_is_refused(cluster):
+    office = Office(cluster.nodes[0], "administrator")
+    ann = office.connect("http", OWN)
+    ann.call("GET", "whoami")
+    with frozen(*cluster.nodes[1:]):
+        office.web.begin("DELETE", "users/ann")
+        Web(office.node).call("GET", "whoami")
+        ann.begin("POST", "definitions", {"users": [{"name": "ann", "password": "secret", "tags": "administrator"}]})
+        Web(office.node).call("GET", "whoami")
+    office.web.finish()
+    ann.finish()
+    eventually(lambda: office.web.ask("PUT", "vhosts/later").status < 300)
+    assert office.web.ask("GET", "users/ann").status == 404
+
+
+def test_losing_read_permission_stops_a_get_that_is_under_way(cluster):
+    office, near = Office(cluster.nodes[2], "management"), Web(cluster.nodes[0])
+    office.grant(OWN, EVERYTHING)
+    office.web.call("PUT", f"queues/{OWN}/far", {"durable": True})
+    for _ in range(3):
+        office.web.call("POST", f"exchanges/{OWN}/amq.default/publish", MESSAGE | {"routing_key": "far"})
+    ann = Web(cluster.nodes[0], "ann", "secret")
+    eventually(lambda: ann.ask("GET", f"queues/{OWN}/far").status == 200)
+    with frozen(office.node):
+        ann.begin("POST", f"queues/{OWN}/far/get", {"count": 3, "ackmode": "ack_requeue_false", "encoding": "auto"})
+        near.begin("PUT", f"permissions/{OWN}/ann", EVERYTHING | {"read": ""})
+        eventually(lambda: Web(cluster.nodes[0]).call("GET", f"permissions/{OWN}/ann")["read"] == "")
+    assert ann.finish().status >= 400
+    eventually(lambda: office.web.call("GET", f"queues/{OWN}/far").get("messages_ready") == 3)

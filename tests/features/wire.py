@@ -106,12 +106,18 @@ class Web:
         self.connection = http.client.HTTPConnection(HOST, node.http_port, PATIENCE)
         self.headers = {"Authorization": authorization(user, password)} if user else {}
 
-    def ask(self, method, path, body=None, **headers):
+    def begin(self, method, path, body=None, **headers):
         """A body of bytes is sent as it is."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         self.connection.request(method, "/api/" + path, data, self.headers | headers)
+
+    def finish(self):
         response = self.connection.getresponse()
         return Answer(response.status, json.loads(response.read() or "null"))
+
+    def ask(self, method, path, body=None, **headers):
+        self.begin(method, path, body, **headers)
+        return self.finish()
 
     def call(self, method, path, body=None, **headers):
         answer = self.ask(method, path, body, **headers)
