@@ -3,6 +3,7 @@
 #include "base/logger.h"
 #include "broker/broker.h"
 #include "broker/reply_queue.h"
+#include "queues/damaged_queue.h"
 #include "queues/deduplication.h"
 #include "queues/delay_queue.h"
 #include "queues/engine.h"
@@ -144,13 +145,16 @@ void declared_queue_renew(struct broker *broker, const struct declared_queue *qu
     topology_submit(&broker->topology, &command, NULL);
 }
 
-/* One whose log cannot be opened asks again at each change of the members, because it may have to wait its turn. */
+/* One whose log cannot be opened asks again at each change of the members, because it may have to wait its turn.
+ * Its log is kept if that is whole, or if the others are too few to build a new one. */
 static void renew_if_damaged(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
 {
-    if (queue->local->replica || members_voter_count(&placement->members) < 2)
+    size_t voters = members_voter_count(&placement->members);
+    if (queue->local->replica || voters < 2)
         return;
     queue->unfit = true;
-    declared_queue_renew(broker, queue);
+    if (voters > 2 && !damaged_queue_may_be_whole(queue->local))
+        declared_queue_renew(broker, queue);
 }
 
 static void open_local(struct broker *broker, struct declared_queue *queue, const struct placement *placement)

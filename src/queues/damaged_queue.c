@@ -1,11 +1,13 @@
 #include "queues/damaged_queue.h"
 
 #include "base/logger.h"
+#include "store/segment.h"
 
 struct damaged_queue {
     struct queue queue;
     struct log *log;
     struct error refusal;
+    bool may_be_whole;
 };
 
 static struct damaged_queue *damaged_of(struct queue *queue)
@@ -76,7 +78,13 @@ struct queue *damaged_queue_open(struct queue_host *host, struct queue_identity 
 {
     struct damaged_queue *damaged = xmalloc(sizeof *damaged);
     *damaged = (struct damaged_queue){.queue = {.ops = &ops, .host = host, .identity = identity}, .log = log};
+    damaged->may_be_whole = !segment_fault_is_damage(fault);
     queue_describe_fault(&damaged->queue, fault, &damaged->refusal);
     logger_error("%s; it is out of service, and its files are kept" STORE_DAMAGE_HINT, damaged->refusal.text);
     return &damaged->queue;
+}
+
+bool damaged_queue_may_be_whole(struct queue *queue)
+{
+    return damaged_of(queue)->may_be_whole;
 }

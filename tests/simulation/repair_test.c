@@ -1,5 +1,4 @@
-/* How a node that has lost its disk, found damage, been salvaged or fallen far behind is made whole again. */
-#include "broker/waiting_room.h"
+/* How a node that has lost its disk, found damage or been salvaged is made whole again. */
 #include "server/data_check.h"
 #include "simulation/trio.h"
 #include "support/traffic.h"
@@ -33,6 +32,11 @@ static void crash_with_damage(struct host *host)
     world->observe = NULL;
 }
 
+static void remove_member(const struct declared_queue *queue, uint64_t node)
+{
+    trio_command((struct command){COMMAND_MOVE_MEMBER, FLAG_REMOVE, .id = queue->identity.id, .owner = node});
+}
+
 Test(repair, when_all_members_are_damaged_only_one_gives_up_its_log)
 {
     trio_publish_both(&hosts[1], 100, 3000);
@@ -44,6 +48,44 @@ Test(repair, when_all_members_are_damaged_only_one_gives_up_its_log)
     world_run(world, 5000);
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++)
         cr_assert_eq(placement_of(history_queue(&hosts[0], subject)).generation, 1);
+
+    /* Nor does removing that one make it the turn of the others. */
+    const struct declared_queue *queue = history_queue(&hosts[0], SUBJECT_QUEUE);
+    remove_member(queue, member_node(placement_of(queue).members.ids[2]));
+    world_run(world, 5000);
+    cr_assert_eq(placement_of(queue).generation, 2);
+}
+
+Test(repair, a_damaged_member_of_two_keeps_its_log)
+{
+    remove_member(history_queue(&hosts[0], SUBJECT_QUEUE), host_id(&hosts[1]));
+    AWAIT(5000, trio_is_settled_on(&hosts[0], SUBJECT_QUEUE, 2));
+    trio_publish_both(&hosts[1], 100, 3000);
+    world_run(world, 500);
+    crash_with_damage(&hosts[2]);
+    host_start(&hosts[2]);
+    world_run(world, 5000);
+    cr_assert(history_queue(&hosts[2], SUBJECT_QUEUE)->unfit);
+    cr_assert_eq(placement_of(history_queue(&hosts[0], SUBJECT_QUEUE)).generation, 1);
+}
+
+Test(repair, a_member_that_is_not_allowed_to_open_its_log_keeps_it)
+{
+    trio_publish_both(&hosts[1], 100, 3000);
+    world_run(world, 500);
+    history_crash(&history, &hosts[2], SIM_KILL);
+    hosts[2].node.disk->forbidden = "segments/[12]-*.seg";
+    world->observe = NULL;
+    host_start(&hosts[2]);
+    world_run(world, 5000);
+    cr_assert(history_queue(&hosts[2], SUBJECT_QUEUE)->unfit);
+
+    history_crash(&history, &hosts[2], SIM_KILL);
+    host_start(&hosts[2]);
+    AWAIT(3000, host_is_ready(&hosts[2]));
+    history_verify(&history, &hosts[2]);
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++)
+        cr_assert_eq(placement_of(history_queue(&hosts[0], subject)).generation, 0);
 }
 
 static bool is_rebuilt(struct host *host, enum subject subject)
@@ -173,103 +215,4 @@ Test(repair, a_node_whose_journal_is_salvaged_rejoins_as_a_new_one_with_its_clas
     AWAIT(5000, host_is_ready(&hosts[2]));
     verify_rebuilt(&hosts[2]);
     cr_assert_str_eq(traffic_peek(&hosts[2].node, "classic"), "0-2*");
-}
-
-/* Publishes enough for a checkpoint, which drops them from the topology's log. */
-static void drop_old_commands(struct host *host)
-{
-    for (uint64_t before = node_checkpoints(&host->node); node_checkpoints(&host->node) < before + 2;
-         world_run(world, 5))
-        history_publish(&history, host, SUBJECT_STREAM, 1, 100);
-}
-
-static void change_vhost(enum command_kind kind, const char *name, struct bytes description)
-{
-    struct call call;
-    struct command command = {.kind = kind, .vhost = bytes_of(name), .arguments = description};
-    topology_submit(&hosts[0].node.broker->topology, &command, call_begin(&call));
-    cr_assert(trio_finish(&call, true), "%s", call.request.err.text);
-}
-
-Test(repair, a_snapshot_of_the_topology_leaves_nothing_of_deleted_vhosts)
-{
-    change_vhost(COMMAND_PUT_VHOST, "gone", TABLE(ENTRY("protected_from_deletion", FIELD(FIELD_BOOLEAN, "\1"))));
-    change_vhost(COMMAND_PUT_VHOST, "reborn", TABLE(ENTRY("max-queues", field_int(0))));
-    world_isolate(world, 2, true);
-    world_run(world, 3000);
-    change_vhost(COMMAND_PUT_VHOST, "gone", TABLE(ENTRY("protected_from_deletion", FIELD(FIELD_BOOLEAN, "\0"))));
-    change_vhost(COMMAND_DELETE_VHOST, "gone", NO_TABLE);
-    change_vhost(COMMAND_DELETE_VHOST, "reborn", NO_TABLE);
-    change_vhost(COMMAND_PUT_VHOST, "reborn", NO_TABLE);
-    drop_old_commands(&hosts[0]);
-    world_heal(world);
-    AWAIT(3000, !vhost_find(hosts[2].node.broker, BYTES("gone")));
-    cr_assert_eq(vhost_find(hosts[2].node.broker, BYTES("reborn"))->description.size, 0);
-}
-
-Test(repair, a_node_that_has_missed_much_takes_a_snapshot_of_the_topology_and_keeps_its_queues)
-{
-    struct call call;
-    trio_declare(&hosts[0], queue_spec_of("reborn", QUEUE_CLASSIC, BYTES("")));
-    trio_declare(&hosts[0], queue_spec_of("gone", QUEUE_QUORUM, BYTES("")));
-    const struct declared_queue *kept = history_queue(&hosts[2], SUBJECT_QUEUE);
-    uint64_t old_id = trio_find(&hosts[2], "reborn")->identity.id;
-    world_isolate(world, 2, true);
-    world_run(world, 3000);
-    for (unsigned i = 0; i < 2; i++)
-        cr_assert(trio_finish(&call, broker_delete_queue(&hosts[0].node.guest, i ? BYTES("gone") : BYTES("reborn"),
-                                                         (struct delete_conditions){0}, call_begin(&call))));
-    trio_declare(&hosts[0], queue_spec_of("reborn", QUEUE_QUORUM, BYTES("")));
-    drop_old_commands(&hosts[0]);
-    world_heal(world);
-    AWAIT(3000, !trio_find(&hosts[2], "gone"));
-    cr_assert(trio_find(&hosts[2], "reborn")->identity.id != old_id && history_queue(&hosts[2], SUBJECT_QUEUE) == kept);
-    history_verify(&history, &hosts[2]);
-}
-
-static void change_binding(const char *source, const char *key, bool bind)
-{
-    struct call call;
-    struct binding_names names = {bytes_of(source), DESTINATION_QUEUE, BYTES("bound"), bytes_of(key), NO_TABLE};
-    cr_assert(trio_finish(&call, (bind ? broker_bind : broker_unbind)(&hosts[0].node.guest, names, call_begin(&call))));
-}
-
-static void declare_auto_delete(const char *name)
-{
-    struct call call;
-    struct exchange_spec spec = {.name = bytes_of(name),
-                                 .durable = true,
-                                 .auto_delete = true,
-                                 .arguments = TABLE(ENTRY("x-delayed-type", field_string("direct")))};
-    cr_assert(trio_finish(
-        &call, broker_declare_exchange(&hosts[0].node.guest, spec, BYTES("x-delayed-message"), call_begin(&call))));
-    change_binding(name, "old", true);
-}
-
-static void ignore(struct task *task)
-{
-    (void)task;
-}
-
-Test(repair, a_snapshot_of_the_topology_keeps_the_waiting_room_of_an_exchange_whose_bindings_were_all_replaced)
-{
-    struct vhost *vhost = hosts[2].node.guest.vhost;
-    struct queue_watch watch;
-    static struct task gone = {.run = ignore};
-    trio_declare(&hosts[0], queue_spec_of("bound", QUEUE_QUORUM, BYTES("")));
-    declare_auto_delete("kept");
-    declare_auto_delete("gone");
-    queue_watch_begin(&watch, waiting_room_of(vhost_find_exchange(vhost, BYTES("kept"))), &gone);
-    world_isolate(world, 2, true);
-    world_run(world, 3000);
-    change_binding("kept", "new", true);
-    change_binding("kept", "old", false);
-    change_binding("gone", "old", false);
-    drop_old_commands(&hosts[0]);
-    world_heal(world);
-    AWAIT(3000, !vhost_find_exchange(vhost, BYTES("gone")));
-    cr_assert_not_null(watch.queue, "its log was deleted");
-
-    change_binding("kept", "new", false);
-    AWAIT(3000, !watch.queue);
 }

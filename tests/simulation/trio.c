@@ -21,6 +21,13 @@ bool trio_finish(struct call *call, bool started)
     return started && !request_failed(&call->request);
 }
 
+void trio_command(struct command command)
+{
+    struct call call;
+    topology_submit(&hosts[0].node.broker->topology, &command, call_begin(&call));
+    cr_assert(trio_finish(&call, true), "%s", call.request.err.text);
+}
+
 void trio_publish_both(struct host *host, unsigned count, uint32_t size)
 {
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++)

@@ -16,6 +16,8 @@ void trio_begin(void);
 void trio_end(void);
 /* Takes what the call of an operation returned, awaits its end, and returns whether it succeeded. */
 bool trio_finish(struct call *call, bool started);
+/* Submits it through the first host. It must be accepted. */
+void trio_command(struct command command);
 /* That many messages to each subject. */
 void trio_publish_both(struct host *host, unsigned count, uint32_t size);
 struct declared_queue *trio_declare(struct host *host, struct queue_spec spec);

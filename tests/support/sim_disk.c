@@ -205,6 +205,8 @@ static int open_file(struct disk *disk, const char *path, enum disk_mode mode)
     int file = look_up(&sim->names, path);
     if (file == NO_FILE && (mode != DISK_CREATE || !has_parent(&sim->names, path)))
         return -ENOENT;
+    if (sim->forbidden && fnmatch(sim->forbidden, path, 0) == 0)
+        return -EACCES;
     sim->open_files++;
     return 2 * (file == NO_FILE ? create(disk, path) : file) + (mode != DISK_READ);
 }

@@ -25,7 +25,8 @@ struct sim_counts {
 struct sim_disk {
     struct disk disk;
     struct seeded random;
-    uint64_t capacity; /* A file cannot grow once sim_disk_usage() has reached this. */
+    uint64_t capacity;     /* A file cannot grow once sim_disk_usage() has reached this. */
+    const char *forbidden; /* The pattern of the files that cannot be opened, or NULL. No crash inherits it. */
     bool stalled[DISK_LANE_COUNT];
     struct sim_counts counts;
     unsigned open_files;
