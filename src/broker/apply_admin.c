@@ -50,7 +50,8 @@ bool apply_put_user(struct broker *broker, struct vhost *vhost, const struct com
     (void)vhost;
     if (!check_mode(command, "user", command->name, user_find(broker, command->name) != NULL, err))
         return false;
-    user_put(broker, command->name, command->arguments);
+    /* No two commands have the same boot and sequence, and a boot is random. */
+    user_put(broker, command->name, command->id ? command->id : command->boot + command->sequence, command->arguments);
     return true;
 }
 

@@ -90,7 +90,8 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
                  .discard = discard,
                  .route = route,
                  .route_delayed = waiting_room_route,
-                 .changed_role = changed_role},
+                 .changed_role = changed_role,
+                 .is_outdated = options->dialer != NULL},
         .dead_letter_route = ROUTE_EMPTY,
         .recovering = true,
     };

@@ -17,7 +17,7 @@ struct vhost;
 enum command_kind {
     COMMAND_BOOT = 1,         /* name, destination: the node's address. Ends what its earlier boots left. */
     COMMAND_PUT_VHOST,        /* vhost, flags, arguments: see vhost.h */
-    COMMAND_PUT_USER,         /* name, flags, arguments: see user.h */
+    COMMAND_PUT_USER,         /* name, flags, arguments: see user.h; id in a snapshot */
     COMMAND_PUT_PERMISSION,   /* vhost, name of the user, arguments: see user.h; destination if it is on topics */
     COMMAND_DECLARE_EXCHANGE, /* vhost, name, type, flags, arguments; destination and id: see waiting_room.h */
     COMMAND_DELETE_EXCHANGE,  /* vhost, name, flags */

@@ -99,7 +99,8 @@ static void add_vhost(struct buffer *out, const struct vhost *vhost)
 
 static void add_user(struct buffer *out, const struct user *user)
 {
-    add(out, (struct command){.kind = COMMAND_PUT_USER, .name = user->name, .arguments = user->description});
+    add(out,
+        (struct command){.kind = COMMAND_PUT_USER, .id = user->id, .name = user->name, .arguments = user->description});
     HASH_EACH (permission, &user->permissions, struct permission, by_scope) {
         struct command command = describe_permission(user->name, permission->scope);
         command.arguments = permission->description;

@@ -222,6 +222,14 @@ static bool is_complete(const struct steward *steward)
     return true;
 }
 
+static void release_limits(struct broker *broker)
+{
+    broker->host.is_outdated = false;
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (queue->local && queue->local->ops->reconfigure)
+            queue->local->ops->reconfigure(queue->local);
+}
+
 static void review(struct task *task)
 {
     struct steward *steward = CONTAINER_OF(task, struct steward, review);
@@ -247,6 +255,8 @@ static void review(struct task *task)
     }
     if (nodes_have_booted(broker) && broker->topology.replica.serving)
         declare_nodes_down(broker);
+    if (broker->host.is_outdated && is_ready(steward))
+        release_limits(broker);
     if (!list_empty(&steward->ready) && is_ready(steward) && is_complete(steward))
         list_move_all(&broker->loop->soon, &steward->ready);
     bool newly_drained = broker_is_drained(broker) && !steward->was_drained;

@@ -87,12 +87,13 @@ struct user *user_find(const struct broker *broker, struct bytes name)
     return HASH_FIND(&broker->users, name, struct user, by_name);
 }
 
-void user_put(struct broker *broker, struct bytes name, struct bytes description)
+void user_put(struct broker *broker, struct bytes name, uint64_t id, struct bytes description)
 {
     struct user *user = user_find(broker, name);
     if (!user) {
         user = xcalloc(1, sizeof *user);
         user->name = bytes_copy(name);
+        user->id = id;
         hash_add(&broker->users, &user->by_name, user->name);
     }
     table_update(&user->description, description);

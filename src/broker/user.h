@@ -34,6 +34,7 @@ struct user {
     struct hash_link by_name;
     struct bytes name, description;
     struct hash_table permissions;
+    uint64_t id; /* The same on every node. Tells it from an earlier user of that name, whose clients must go. */
     uint32_t connection_count, channel_count;
 };
 
@@ -52,8 +53,8 @@ bool user_describe_hash(struct buffer *out, struct bytes hash, struct bytes algo
 void user_describe_tags(struct buffer *out, struct bytes tags);
 
 struct user *user_find(const struct broker *broker, struct bytes name);
-/* Creates the user, or replaces those entries of its description that are given. */
-void user_put(struct broker *broker, struct bytes name, struct bytes description);
+/* Creates the user with that id, or replaces those entries of its description that are given. */
+void user_put(struct broker *broker, struct bytes name, uint64_t id, struct bytes description);
 void user_destroy(struct broker *broker, struct user *user);
 /* Takes as long for a NULL user, and however much of the password is right. */
 bool user_check_password(const struct user *user, struct bytes password);

@@ -188,7 +188,7 @@ static struct item take_head(struct engine *engine, struct head head)
 
 static enum step bury_head(struct engine *engine, struct head head, enum death_reason reason)
 {
-    if (graveyard_is_busy(engine->graveyard))
+    if (graveyard_is_busy(engine->graveyard) || limits_must_wait(engine))
         return STEP_AWAITS_WORK;
     if (!can_lend(engine))
         return STEP_NONE_DUE;

@@ -59,7 +59,7 @@ void disuse_restart(struct engine *engine)
         *disuse = NULL;
     }
     int64_t lease = settings_integer(engine->queue.identity->settings, SETTING_EXPIRES, -1);
-    if (lease < 0 || engine->consumer_count > 0 || engine->limits.stopped)
+    if (lease < 0 || engine->consumer_count > 0 || engine->limits.stopped || engine->queue.host->is_outdated)
         return;
     *disuse = xmalloc(sizeof **disuse);
     **disuse = (struct disuse){.engine = engine, .timer.fire = on_timer};

@@ -153,6 +153,8 @@ void peeks_close(struct engine *engine);
 void limits_init(struct engine *engine);
 /* Takes up the queue's settings. */
 void limits_configure(struct engine *engine);
+/* Whether no message may be buried yet. If so, dispatch runs again later. */
+bool limits_must_wait(struct engine *engine);
 void limits_stop(struct engine *engine);
 bool limits_admit(struct engine *engine, const struct message *message);
 /* Zero if it does not expire. */

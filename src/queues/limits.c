@@ -87,6 +87,16 @@ void limits_rest(struct engine *engine, const struct item *head)
         timer_set(loop, &limits->head_expiry, delay);
 }
 
+/* It polls, because a stream's shared group is not reconfigured. */
+bool limits_must_wait(struct engine *engine)
+{
+    enum { POLL_TIME = 100 };
+    bool waits = engine->queue.host->is_outdated;
+    if (waits && !engine->limits.stopped)
+        timer_set(loop_of(engine), &engine->limits.head_expiry, POLL_TIME);
+    return waits;
+}
+
 static void on_head_expiry(struct timer *timer)
 {
     dispatch_schedule(CONTAINER_OF(timer, struct engine, limits.head_expiry));

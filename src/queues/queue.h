@@ -38,6 +38,9 @@ struct queue_host {
     /* The queue has begun or ceased to serve. In the second case it has dropped its consumers, failed its requests and
      * refused its receipts, none of which is the last word on them. */
     void (*changed_role)(struct queue_host *host, struct queue *queue);
+    /* It has just started, and may have missed changes of policies and bindings, so nothing may expire or be trimmed.
+     * Every queue is reconfigured when that ends. */
+    bool is_outdated;
     bool stopping;             /* From before its clients are sent away. */
     struct loss_counts losses; /* Of all queues, deleted ones included. */
     size_t unpacked_size;      /* Of the compressed batches that the readers of streams hold. */

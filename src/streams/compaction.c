@@ -156,6 +156,8 @@ void compaction_review(struct stream *stream)
 {
     struct compaction *compaction = &stream->compaction;
     struct loop *loop = stream_loop(stream);
+    if (stream->queue.host->is_outdated)
+        return;
     if (is_sweep_due(stream))
         compaction->sweep = sweep_start(stream, compaction->order);
     uint64_t delay = time_to_work(stream);

@@ -157,7 +157,7 @@ void retention_schedule(struct stream *stream)
     const struct settings *settings = stream->queue.identity->settings;
     struct loop *loop = stream->queue.host->loop;
     struct timer *timer = &stream->retention;
-    if (!stream->serving ||
+    if (!stream->serving || stream->queue.host->is_outdated ||
         (!settings_have(settings, SETTING_MAX_AGE) && !settings_have(settings, SETTING_MAX_LENGTH_BYTES)))
         return;
     if (!timer_is_set(timer) || timer->due > loop->now + RETENTION_DELAY)
