@@ -186,12 +186,13 @@ static bool check_move(const struct broker *broker, const struct declared_queue 
     return true;
 }
 
-/* Renewing a member deletes its log, so it waits while another comes or goes. Otherwise a fault that all members
+/* Renewing a member deletes its log, so it waits while another is being built. Otherwise a fault that all members
  * share would delete every copy. */
 static bool may_renew(const struct placement *placement, uint64_t member)
 {
     const struct members *members = &placement->members;
-    return members_have(members, member) && (placement->settled || members->ids[members->count - 1] == member);
+    bool building = !placement->settled && members_voter_count(members) == members->count;
+    return members_have(members, member) && (!building || members->ids[members->count - 1] == member);
 }
 
 bool apply_move_member(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)

@@ -145,16 +145,21 @@ void declared_queue_renew(struct broker *broker, const struct declared_queue *qu
     topology_submit(&broker->topology, &command, NULL);
 }
 
-/* One whose log cannot be opened asks again at each change of the members, because it may have to wait its turn.
- * Its log is kept if that is whole, or if the others are too few to build a new one. */
+/* That another serves without it shows that a majority is whole. A log that may itself be whole is kept. */
+void declared_queue_renew_if_unfit(struct broker *broker, const struct declared_queue *queue)
+{
+    bool another_serves = queue->leader && queue->leader != nodes_own_id(broker);
+    if (queue->local && queue->unfit && another_serves && !damaged_queue_may_be_whole(queue->local))
+        declared_queue_renew(broker, queue);
+}
+
+/* One whose log cannot be opened asks again at each change of the members, because it may have to wait its turn. */
 static void renew_if_damaged(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
 {
-    size_t voters = members_voter_count(&placement->members);
-    if (queue->local->replica || voters < 2)
+    if (queue->local->replica || members_voter_count(&placement->members) < 2)
         return;
     queue->unfit = true;
-    if (voters > 2 && !damaged_queue_may_be_whole(queue->local))
-        declared_queue_renew(broker, queue);
+    declared_queue_renew_if_unfit(broker, queue);
 }
 
 static void open_local(struct broker *broker, struct declared_queue *queue, const struct placement *placement)

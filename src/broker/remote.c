@@ -80,6 +80,7 @@ static void take_announcement(struct broker *broker, struct declared_queue *queu
         return;
     queue->leader_term = term;
     note_leader(broker, queue, node);
+    declared_queue_renew_if_unfit(broker, queue);
 }
 
 void remote_note_role(struct broker *broker, struct declared_queue *queue)

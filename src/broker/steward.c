@@ -199,13 +199,19 @@ static bool is_voter(const struct broker *broker, uint64_t node)
     return members_votes(members, members_find(members, node));
 }
 
+/* The loop's clock stands still during recovery, which is no time spent waiting for others. */
+static uint64_t time_waited(const struct steward *steward)
+{
+    return steward->waits_since ? steward->broker->loop->now - steward->waits_since : 0;
+}
+
 static bool is_ready(const struct steward *steward)
 {
     struct broker *broker = steward->broker;
     const struct replica *replica = &broker->topology.replica;
     if (!is_voter(broker, nodes_own_id(broker)))
         return false;
-    uint64_t waited = broker->loop->now - steward->opened_at;
+    uint64_t waited = time_waited(steward);
     /* A policy that it has missed was answered long ago, so its clients must find that in force. */
     if (nodes_have_booted(broker))
         return (!topology_is_behind(&broker->topology) && broker->policy_sweep_count == 0) || waited >= SLOW_START_TIME;
@@ -218,16 +224,20 @@ static bool is_complete(const struct steward *steward)
     struct broker *broker = steward->broker;
     LIST_EACH (peer, &broker->cluster.mesh.peers, struct peer, in_mesh)
         if (!peer->node.cluster && !is_voter(broker, peer->node.id))
-            return broker->loop->now - steward->opened_at >= SLOW_START_TIME;
+            return time_waited(steward) >= SLOW_START_TIME;
     return true;
 }
 
-static void release_limits(struct broker *broker)
+static void end_outdated(struct broker *broker)
 {
     broker->host.is_outdated = false;
-    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
-        if (queue->local && queue->local->ops->reconfigure)
-            queue->local->ops->reconfigure(queue->local);
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id) {
+        if (!queue->local || queue->delays_for || queue->for_replies)
+            continue;
+        queue->local->ops->reconfigure(queue->local);
+        if (queue->identity.spec.type == QUEUE_CLASSIC)
+            remote_note_role(broker, queue);
+    }
 }
 
 static void review(struct task *task)
@@ -256,7 +266,7 @@ static void review(struct task *task)
     if (nodes_have_booted(broker) && broker->topology.replica.serving)
         declare_nodes_down(broker);
     if (broker->host.is_outdated && is_ready(steward))
-        release_limits(broker);
+        end_outdated(broker);
     if (!list_empty(&steward->ready) && is_ready(steward) && is_complete(steward))
         list_move_all(&broker->loop->soon, &steward->ready);
     bool newly_drained = broker_is_drained(broker) && !steward->was_drained;
@@ -271,6 +281,8 @@ static void on_timer(struct timer *timer)
 {
     struct steward *steward = CONTAINER_OF(timer, struct steward, timer);
     bool drained = broker_is_drained(steward->broker);
+    if (!steward->waits_since)
+        steward->waits_since = steward->broker->loop->now;
     if (drained && !steward->broker->host.stopping)
         drain(steward);
     steward->was_drained = drained;
@@ -305,7 +317,7 @@ bool steward_open(struct steward *steward, struct broker *broker, struct request
         return false;
     *steward = (struct steward){
         .broker = broker,
-        .opened_at = broker->loop->now,
+        .waits_since = options->dialer ? 0 : broker->loop->now,
         .last_complaint = broker->loop->now,
         .holds_stray_logs = is_new(broker),
         .review.run = review,

@@ -12,8 +12,9 @@ struct broker;
 
 struct steward {
     struct broker *broker;
-    struct list ready; /* The request that waits for that. */
-    uint64_t opened_at, last_complaint;
+    struct list ready;    /* The request that waits for that. */
+    uint64_t waits_since; /* In a cluster, zero until its timer first fires. */
+    uint64_t last_complaint;
     bool founded, announced, was_drained;
     /* A salvage may have left logs of classic queues, which are this node's again once it has joined. */
     bool holds_stray_logs;

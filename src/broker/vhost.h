@@ -121,6 +121,8 @@ void declared_queue_create_for(struct exchange *exchange, struct vhost *vhost, c
                                uint64_t id);
 /* Asks for this node's member to be replaced by a new one, which is rebuilt from the others. */
 void declared_queue_renew(struct broker *broker, const struct declared_queue *queue);
+/* The same for a member whose log could not be opened, once that is safe. */
+void declared_queue_renew_if_unfit(struct broker *broker, const struct declared_queue *queue);
 void declared_queue_apply_policies(struct declared_queue *queue);
 /* Opens or removes this node's copy, as its placement says, and gives it a handle. */
 void declared_queue_open(struct broker *broker, struct declared_queue *queue);
@@ -149,7 +151,9 @@ static inline struct declared_queue *declared_queue_at(struct destination *desti
 
 static inline bool declared_queue_is_served_here(const struct declared_queue *queue)
 {
-    return queue->local && !queue->unfit && queue_is_serving(queue->local);
+    /* Other nodes would otherwise reach a classic queue under policies that no longer hold. */
+    return queue->local && !queue->unfit && queue_is_serving(queue->local) &&
+           !(queue->local->host->is_outdated && queue->identity.spec.type == QUEUE_CLASSIC);
 }
 
 /* Zeros unless it is served here, so that the figures of all nodes add up to the queue's. */

@@ -165,7 +165,12 @@ static void miss_a_policy(struct queue_spec spec, struct bytes before, struct by
     put_policy(after);
     world_isolate(world, 2, true);
     host_start(&hosts[2]);
+    /* As if its recovery took that long. */
+    hosts[2].paused = true;
+    world_run(world, 1500);
+    hosts[2].paused = false;
     world_run(world, 300);
+    cr_assert(!host_is_ready(&hosts[2]));
     world_heal(world);
     AWAIT(3000, host_is_ready(&hosts[2]));
     world_run(world, 100);
@@ -202,4 +207,20 @@ Test(catch_up, a_node_that_starts_trims_no_stream_by_an_old_policy)
                   TABLE(ENTRY("max-age", field_string("20s"))));
     cr_assert_eq(count_ready("own"), COUNT);
     AWAIT(20000, count_ready("own") < COUNT);
+}
+
+Test(catch_up, dead_letters_that_waited_for_a_node_are_not_refused_by_its_old_policy)
+{
+    struct bytes arguments =
+        TABLE(ENTRY("x-message-ttl", field_int(500)), ENTRY("x-dead-letter-exchange", field_string("")),
+              ENTRY("x-dead-letter-routing-key", field_string("own")));
+    struct queue *source = trio_declare(&hosts[0], queue_spec_of("source", QUEUE_CLASSIC, arguments))->handle;
+    struct sender sender;
+    sender_open(&sender, &hosts[0].node);
+    sender_publish(&sender, source, (struct numbered){.size = 100});
+    miss_a_policy(queue_spec_of("own", QUEUE_CLASSIC, NO_TABLE),
+                  TABLE(ENTRY("max-length", field_int(COUNT)), ENTRY("overflow", field_string("reject-publish"))),
+                  TABLE(ENTRY("max-length", field_int(2 * COUNT))));
+    AWAIT(3000, count_ready("own") == COUNT + 1);
+    sender_close(&sender);
 }

@@ -32,12 +32,7 @@ static void crash_with_damage(struct host *host)
     world->observe = NULL;
 }
 
-static void remove_member(const struct declared_queue *queue, uint64_t node)
-{
-    trio_command((struct command){COMMAND_MOVE_MEMBER, FLAG_REMOVE, .id = queue->identity.id, .owner = node});
-}
-
-Test(repair, when_all_members_are_damaged_only_one_gives_up_its_log)
+Test(repair, when_all_members_are_damaged_none_gives_up_its_log)
 {
     trio_publish_both(&hosts[1], 100, 3000);
     world_run(world, 500);
@@ -47,18 +42,13 @@ Test(repair, when_all_members_are_damaged_only_one_gives_up_its_log)
         host_start(&hosts[i]);
     world_run(world, 5000);
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++)
-        cr_assert_eq(placement_of(history_queue(&hosts[0], subject)).generation, 1);
-
-    /* Nor does removing that one make it the turn of the others. */
-    const struct declared_queue *queue = history_queue(&hosts[0], SUBJECT_QUEUE);
-    remove_member(queue, member_node(placement_of(queue).members.ids[2]));
-    world_run(world, 5000);
-    cr_assert_eq(placement_of(queue).generation, 2);
+        cr_assert_eq(placement_of(history_queue(&hosts[0], subject)).generation, 0);
 }
 
 Test(repair, a_damaged_member_of_two_keeps_its_log)
 {
-    remove_member(history_queue(&hosts[0], SUBJECT_QUEUE), host_id(&hosts[1]));
+    uint64_t id = history_queue(&hosts[0], SUBJECT_QUEUE)->identity.id;
+    trio_command((struct command){COMMAND_MOVE_MEMBER, FLAG_REMOVE, .id = id, .owner = host_id(&hosts[1])});
     AWAIT(5000, trio_is_settled_on(&hosts[0], SUBJECT_QUEUE, 2));
     trio_publish_both(&hosts[1], 100, 3000);
     world_run(world, 500);
@@ -112,6 +102,20 @@ Test(repair, a_member_with_a_damaged_log_is_rebuilt)
     world_run(world, 500);
     crash_with_damage(&hosts[2]);
     host_start(&hosts[2]);
+    verify_rebuilt(&hosts[2]);
+}
+
+Test(repair, a_member_that_starts_with_damage_is_rebuilt_once_the_others_have_a_leader)
+{
+    trio_publish_both(&hosts[1], 100, 3000);
+    world_run(world, 500);
+    history_crash(&history, &hosts[1], SIM_KILL);
+    crash_with_damage(&hosts[2]);
+    world_run(world, 3000);
+    host_start(&hosts[2]);
+    world_run(world, 5000);
+    cr_assert_eq(placement_of(history_queue(&hosts[0], SUBJECT_QUEUE)).generation, 0);
+    host_start(&hosts[1]);
     verify_rebuilt(&hosts[2]);
 }
 
