@@ -61,6 +61,7 @@ struct connection {
     uint32_t waiting_channels;
     size_t set_aside;   /* Bytes of frames that those hold. */
     size_t uncommitted; /* Bytes that its transactions hold. */
+    size_t consuming;   /* Bytes that its consumers count as. */
     size_t incoming;    /* Bytes allocated for messages that are not yet whole. */
 };
 

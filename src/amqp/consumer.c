@@ -9,6 +9,16 @@
 /* The fixed part of basic.deliver's payload: the method, the delivery tag, the flags and three sizes. */
 enum { DELIVER_FIXED_SIZE = 4 + 8 + 1 + 3 };
 
+/* A consumer counts as this size and that of its arguments. */
+#define CONSUMER_SIZE KIB
+#define CONSUMING_MAX (128 * MIB)
+
+/* The taker of a get lasts only as long as its delivery, and those have their own bound. */
+static size_t cost_of(const struct channel_consumer *consumer)
+{
+    return consumer->consumer.polls ? 0 : CONSUMER_SIZE + consumer->arguments.size;
+}
+
 static struct channel_consumer *consumer_of(struct consumer *consumer)
 {
     return CONTAINER_OF(consumer, struct channel_consumer, consumer);
@@ -26,6 +36,7 @@ void consumers_resume(struct list *waiting)
 
 static void destroy(struct channel_consumer *consumer)
 {
+    consumer->channel->connection->consuming -= cost_of(consumer);
     queue_detach(&consumer->consumer);
     list_remove(&consumer->in_channel);
     list_remove(&consumer->in_spread);
@@ -271,6 +282,12 @@ static struct channel_consumer *attach(struct channel *channel, struct bytes que
 {
     if (!channel_expand_queue(channel, &queue, err))
         return NULL;
+    if (!wanted.polls && channel->connection->consuming >= CONSUMING_MAX) {
+        error_format(err, REPLY_PRECONDITION_FAILED,
+                     "the connection has too many consumers: at 1 KiB each and their arguments, they take %zu MiB",
+                     CONSUMING_MAX / MIB);
+        return NULL;
+    }
     struct channel_consumer *consumer = xmalloc(sizeof *consumer);
     *consumer = (struct channel_consumer){.consumer = wanted, .channel = channel, .active = true};
     bool attached = !wanted.polls && bytes_equal(queue, REPLY_PSEUDO_QUEUE)
@@ -282,6 +299,7 @@ static struct channel_consumer *attach(struct channel *channel, struct bytes que
     }
     if (arguments.size)
         consumer->arguments = bytes_copy(arguments);
+    channel->connection->consuming += cost_of(consumer);
     list_add(&channel->consumers, &consumer->in_channel);
     return consumer;
 }

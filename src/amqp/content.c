@@ -78,7 +78,7 @@ static struct message *take_message(struct channel *channel)
 {
     struct message *message = channel->incoming.message;
     if (message)
-        channel->connection->incoming -= message->body_size;
+        channel->connection->incoming -= message_data_size(message);
     channel->incoming.message = NULL;
     channel->incoming.state = CONTENT_NONE;
     return message;
@@ -112,7 +112,7 @@ static bool check_size(const struct connection *connection, uint64_t size, struc
     if (size > limit)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "message size %" PRIu64 " is larger than configured max size %" PRIu64, size, limit);
-    if (connection->incoming + size > MAX(INCOMING_MESSAGES_MAX * limit, 256 * MIB))
+    if (connection->incoming >= MAX(INCOMING_MESSAGES_MAX * limit, 256 * MIB))
         return error_set(err, REPLY_RESOURCE_ERROR, "too many large messages are unfinished on this connection");
     return true;
 }
@@ -148,7 +148,7 @@ static bool receive_header(struct channel *channel, struct frame frame, struct e
     incoming->message = message_create_decoded(&parts, &properties);
     incoming->filled = 0;
     incoming->state = CONTENT_AWAITING_BODY;
-    channel->connection->incoming += size;
+    channel->connection->incoming += message_data_size(incoming->message);
     if (channel_client(channel)->broker->alarms.raised)
         connection_block(channel->connection);
     return true;

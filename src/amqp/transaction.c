@@ -147,9 +147,13 @@ bool handle_tx_rollback(struct channel *channel, struct scanner *in, struct erro
     (void)in;
     if (!check_transactional(channel, err))
         return false;
-    if (channel->transaction->settlements.count)
+    if (channel->transaction->settlements.count) {
         restore_deliveries(channel, &channel->transaction->settlements);
+        /* That took a look at every delivery, so others get a turn before the next. */
+        loop_yield(channel->connection->loop, &channel_wait(channel, TX_ROLLBACK, TX_ROLLBACK_OK, NULL)->request.done);
+    } else {
+        channel_reply(channel, TX_ROLLBACK_OK);
+    }
     clear(channel);
-    channel_reply(channel, TX_ROLLBACK_OK);
     return true;
 }

@@ -6,6 +6,8 @@
 #include "exchange/partitions.h"
 #include "message/table.h"
 
+enum { ARGUMENTS_SIZE_MAX = 4096 };
+
 /* ---- Looking up ---- */
 
 static struct exchange *find_exchange(const struct vhost *vhost, struct bytes name, struct error *err)
@@ -89,6 +91,10 @@ static bool check_counts(const struct super_stream_spec *spec, struct error *err
     if (spec->partitions.count != spec->binding_keys.count)
         return error_set(err, REPLY_PRECONDITION_FAILED, "there are %u partitions, but %u binding keys",
                          spec->partitions.count, spec->binding_keys.count);
+    /* Each partition stores them. */
+    if (spec->arguments.size > ARGUMENTS_SIZE_MAX)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "a super stream's arguments may take at most %d bytes",
+                         ARGUMENTS_SIZE_MAX);
     return spec->partitions.count <= PARTITIONS_MAX ||
            error_set(err, REPLY_PRECONDITION_FAILED, "a super stream has at most %d partitions", PARTITIONS_MAX);
 }

@@ -204,12 +204,13 @@ static bool read_histories(struct api_call *call)
 
 static bool read_body(struct api_call *call)
 {
+    enum { VALUES_MAX = 200000 };
     struct bytes text = call->http->body;
     if (call->route->flags & ROUTE_RAW_BODY)
         return true;
     bool has_body = text.size && call->http->method != HTTP_GET &&
                     (call->http->method != HTTP_DELETE || call->route->flags & ROUTE_DELETE_BODY);
-    call->body = has_body ? document_parse(text, &call->request.err) : json_object();
+    call->body = has_body ? document_parse_within(text, VALUES_MAX, &call->request.err) : json_object();
     if (call->body)
         call->in = fields_of(call->body, &call->request.err);
     return call->body && !call->in.failed;

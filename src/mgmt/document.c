@@ -31,30 +31,37 @@ static size_t filler_size(struct bytes rest)
     return size < rest.size ? size + 2 : 0;
 }
 
-/* Blanks rather than removes, so that errors name the right line. */
-static void blank_fillers(uint8_t *text, size_t size)
+/* Blanks rather than removes, so that errors name the right line. Returns about how many values there are. */
+static size_t blank_fillers(uint8_t *text, size_t size)
 {
+    size_t values = 1;
     for (size_t at = 0; at < size;) {
         struct bytes rest = {text + at, size - at};
         size_t filler = filler_size(rest);
         /* A comment that never ends is no JSON, and each later one would search all the rest again. */
         if (filler == 0 && bytes_start_with(rest, BYTES("/*")))
-            return;
+            break;
+        values += text[at] == ',' || text[at] == '[' || text[at] == '{';
         if (filler == 0)
             at += text[at] == '"' ? string_size(rest) : 1;
         for (; filler > 0; filler--, at++)
             text[at] = text[at] == '\n' ? '\n' : ' ';
     }
+    return values;
 }
 
-json_t *document_parse(struct bytes text, struct error *err)
+json_t *document_parse_within(struct bytes text, size_t values_max, struct error *err)
 {
     if (text.size && memchr(text.data, '\0', text.size)) {
         error_format(err, REPLY_SYNTAX_ERROR, "not JSON: it holds NUL bytes; if it is UTF-16, save it as UTF-8");
         return NULL;
     }
     struct bytes copy = bytes_copy(text);
-    blank_fillers((uint8_t *)copy.data, copy.size);
+    if (blank_fillers((uint8_t *)copy.data, copy.size) > values_max) {
+        bytes_free(copy);
+        error_format(err, REPLY_SYNTAX_ERROR, "the JSON has more than %zu values", values_max);
+        return NULL;
+    }
     json_error_t fault;
     json_t *value = json_loadb((const char *)copy.data, copy.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
     bytes_free(copy);
@@ -66,6 +73,11 @@ json_t *document_parse(struct bytes text, struct error *err)
     error_format(err, REPLY_SYNTAX_ERROR, "not JSON: %.*s, at line %d, column %d", BYTES_ARGS(cause), fault.line,
                  fault.column);
     return NULL;
+}
+
+json_t *document_parse(struct bytes text, struct error *err)
+{
+    return document_parse_within(text, SIZE_MAX, err);
 }
 
 static int append(const char *text, size_t size, void *out)

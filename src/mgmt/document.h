@@ -13,6 +13,8 @@
 /* Reads what people save: a byte-order mark, no-break spaces, and comments in the styles of C and of the shell are
  * passed over. Returns NULL, with the line and column in `err`, for anything else that is no JSON. */
 json_t *document_parse(struct bytes text, struct error *err);
+/* The same, with a bound on its values, each of which can take far more memory than its text. */
+json_t *document_parse_within(struct bytes text, size_t values_max, struct error *err);
 /* Without spaces. */
 void document_write(struct buffer *out, const json_t *value);
 

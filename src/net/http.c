@@ -143,6 +143,24 @@ static void set_arriving(struct http_connection *connection, size_t size)
     connection->arriving = size;
 }
 
+static bool has_room_for_bodies(const struct http_server *server)
+{
+    return server->arriving <= BODIES_AT_ONCE * (server->options.body_limit + HEADERS_SIZE_MAX);
+}
+
+/* They could otherwise keep all the room for ever, with a byte now and then. */
+static void displace_slow_bodies(struct http_server *server, const struct http_connection *spared)
+{
+    LIST_EACH (slow, &server->idle, struct http_connection, in_idle) {
+        if (has_room_for_bodies(server) || server->reactor->loop.now - slow->idle_since < IDLE_TIME_WHEN_FULL)
+            return;
+        if (slow == spared || slow->arriving <= HEADERS_SIZE_MAX)
+            continue;
+        set_arriving(slow, 0);
+        hang_up(slow, "its large request is slow, and others are waiting");
+    }
+}
+
 /* evhttp reads a whole body before anyone has logged in, and bounds only each one by itself. While it writes an answer
  * it goes on reading, with no bound at all. */
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *argument)
@@ -154,10 +172,11 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
         return;
     }
     set_arriving(connection, connection->arriving + change->n_added);
-    if (change->n_added == 0 || connection->arriving <= HEADERS_SIZE_MAX ||
-        server->arriving <= BODIES_AT_ONCE * (server->options.body_limit + HEADERS_SIZE_MAX))
+    if (change->n_added == 0 || connection->arriving <= HEADERS_SIZE_MAX)
         return;
-    hang_up(connection, "too many large requests are arriving at once");
+    displace_slow_bodies(server, connection);
+    if (!has_room_for_bodies(server))
+        hang_up(connection, "too many large requests are arriving at once");
 }
 
 /* evhttp 2.1 refuses what is too large or no HTTP by itself, with a page of HTML, and has no hook for that. The page is

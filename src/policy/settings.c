@@ -148,7 +148,7 @@ bool settings_add_stream_argument(struct buffer *arguments, struct bytes key, st
     const struct setting_row *row = setting_by_policy_key(key);
     uint64_t number;
     if (!row || !merge_takes_policy(row->merge[QUEUE_STREAM]))
-        logger_warning("streams have no argument '%.*s', so it is ignored", BYTES_ARGS(key));
+        logger_limited(LOGGER_WARNING, "streams have no argument '%.*s', so it is ignored", BYTES_ARGS(key));
     else if (row->kind == KIND_BOOLEAN && (bytes_equal(text, BYTES("true")) || bytes_equal(text, BYTES("false"))))
         table_add_boolean(arguments, bytes_of(row->argument), bytes_equal(text, BYTES("true")));
     else if (row->kind != KIND_INTEGER)

@@ -88,17 +88,31 @@ static bool has_credit(const struct engine *engine, const struct subscription *s
     return consumer->prefetch == 0 || subscription->unacked.count < consumer->prefetch;
 }
 
+static bool is_below(struct list *in_turn, int64_t priority)
+{
+    return CONTAINER_OF(in_turn, struct subscription, in_turn)->priority < priority;
+}
+
+/* From both ends, because a crowd may be on either side. */
+static struct list *first_below(struct list *turn, int64_t priority)
+{
+    struct list *back = turn;
+    for (struct list *front = turn->next; back->previous != turn && is_below(back->previous, priority);) {
+        if (is_below(front, priority))
+            return front;
+        front = front->next;
+        back = back->previous;
+    }
+    return back;
+}
+
 void dispatch_offer_turn(struct engine *engine, struct subscription *subscription)
 {
     if (list_linked(&subscription->in_turn) || !subscription->started || subscription->cancelled ||
         subscription->yielding || !has_credit(engine, subscription) ||
         (engine->active != subscription && engine_has_single_consumer(engine)))
         return;
-    struct list *place = &engine->turn;
-    while (place->previous != &engine->turn &&
-           CONTAINER_OF(place->previous, struct subscription, in_turn)->priority < subscription->priority)
-        place = place->previous;
-    list_add(place, &subscription->in_turn);
+    list_add(first_below(&engine->turn, subscription->priority), &subscription->in_turn);
 }
 
 /* While a suspect waits for a consumer that holds nothing, the others get nothing, so that one of them comes to that.

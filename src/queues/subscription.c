@@ -4,6 +4,7 @@
 
 /* What RabbitMQ takes no prefetch limit for, when it ranks consumers. */
 enum { UNLIMITED_APPETITE = 2000 };
+enum { CANDIDATES_MAX = 4096 };
 
 static bool read_priority(const struct queue *queue, struct bytes arguments, int64_t *priority, struct error *err)
 {
@@ -24,6 +25,10 @@ static bool check_consumer(const struct engine *engine, const struct consumer *c
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "invalid arg 'x-stream-offset' for %s of queue type rabbit_%.*s_queue", label,
                          BYTES_ARGS(queue_type_name(engine->ledger->type)));
+    /* Choosing the active one takes a look at each. */
+    if (engine_has_single_consumer(engine) && engine->consumer_count >= CANDIDATES_MAX)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "%s has a single active consumer, and so at most %d in all",
+                         label, CANDIDATES_MAX);
     if (engine_is_quorum(engine))
         return !consumer->shares_prefetch ||
                error_set(err, REPLY_NOT_IMPLEMENTED, "%s does not support global qos", label);

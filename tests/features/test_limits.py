@@ -196,3 +196,44 @@ def test_headers_that_fit_no_frame_are_left_out_for_a_reader_of_a_stream(tmp_pat
         assert second["x-stream-offset"] == 1 and second["x-headers-omitted"] + len(second) - 2 == len(many)
         assert third == {"small": "z", "x-stream-offset": 2}
         assert "without some headers" in site.log
+
+
+def consume_frames(count, queue="q", arguments=lambda number: {}):
+    return b"".join(method_frame(Basic.Consume(queue=queue, nowait=True, arguments=arguments(number)))
+                    for number in range(count))
+
+
+def test_consumers_are_bounded_for_a_connection_and_for_a_single_active_one(tmp_path):
+    with capped(tmp_path, mib=256, seconds=10) as site:
+        site.declare("q", "classic")
+        site.declare("single", "quorum", single_active_consumer=True)
+        client = Amqp(site.node)
+        large = consume_frames(1, arguments=lambda _: {"k": "v" * (127 * 1024 - 7)})
+        for _ in range(2):
+            client.send(large * 1024)
+            client.sync()
+            client.call(Channel.Close(200, "", 0, 0))
+            client.call(Channel.Open())
+        client.send(large * 1025)
+        assert_refused(client.receive, 406, "too many consumers")
+        assert_closes(site.node, consume_frames(1, "single") * 4097, 406, "at most 4096")
+
+
+def test_many_priorities_of_consumers_cost_little(tmp_path):
+    with capped(tmp_path, mib=128, seconds=5) as site:
+        site.declare("q", "classic")
+        client = Amqp(site.node)
+        client.send(consume_frames(60000, arguments=lambda number: {"x-priority": number}))
+        client.sync()
+
+
+def test_small_requests_cannot_grow_into_large_ones(tmp_path):
+    with capped(tmp_path, mib=64) as site:
+        empty_objects = b'{"arguments":[' + b"{}," * MIB + b"{}]}"
+        assert_refused(lambda: Web(site.node).call("PUT", "queues/%2F/q", empty_objects), 400, "than 200000 values")
+        native = Native(site.node)
+        names = struct.pack(">I", 1000) + b"".join(text(f"s-{number}") for number in range(1000))
+        repeats = struct.pack(">I", 16) + text("max-age") + text("1D") + (text("max-age") + text("D" * 30000)) * 15
+        assert_refused(lambda: native.call(29, text("s") + names + names + repeats), 17, "command 29")
+        native.call(13, text("s") + struct.pack(">I", 100000) + bytes(4) * 100000)
+        assert "at most 4096 bytes" in site.log and site.log.count("streams have no argument") < 100

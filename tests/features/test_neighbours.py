@@ -1,9 +1,11 @@
 """A client that stalls, floods or hoards connections harms no other."""
 import concurrent.futures
+import contextlib
 import resource
+import subprocess
 import threading
 
-from pika.spec import Basic, Confirm, Queue
+from pika.spec import Basic, Channel, Confirm, Queue, Tx
 
 from capped import capped
 from harness import eventually
@@ -68,6 +70,20 @@ def test_a_flooding_publisher_leaves_room_for_others(tmp_path):
         flooding.result()
 
 
+def test_others_get_a_turn_between_rollbacks(tmp_path):
+    with capped(tmp_path) as site:
+        site.declare("q", "classic")
+        site.publish("q", "a")
+        client = Amqp(site.node)
+        client.call(Channel.Open(), 2)
+        client.call(Tx.Select())
+        client.call(Basic.Get(queue="q"))
+        assert [client.receive(), client.receive()][1] == b"a"
+        client.send((method_frame(Basic.Ack(1)) + method_frame(Tx.Rollback())) * 50 + method_frame(Basic.Qos(), 2))
+        answers = [type(client.receive()) for _ in range(51)]
+        assert answers.count(Tx.RollbackOk) == 50 and answers.index(Basic.QosOk) < 50
+
+
 def test_slow_handshakes_are_ended_and_keep_nobody_waiting(tmp_path):
     with capped(tmp_path, "handshake_timeout = 3000") as site:
         slow = [dial(port) for port in (site.node.port, site.node.stream_port) for _ in range(200)]
@@ -89,6 +105,27 @@ def test_slow_http_requests_make_way_when_the_port_is_full(tmp_path):
         assert Web(site.node).call("GET", "whoami")["name"] == "guest"
         await_hangup(slow[0])
         assert "it has made no request for a while" in site.log
+
+
+def has_read_all(connection):
+    """Whether nothing is queued in any socket at either end of the connection's port."""
+    end = "{}:{}".format(*connection.getpeername())
+    rows = subprocess.check_output(["ss", "-Htn", f"src {end} or dst {end}"], text=True).splitlines()
+    return all(row.split()[1:3] == ["0", "0"] for row in rows)
+
+
+def test_slow_http_bodies_make_way(tmp_path):
+    def is_taken():
+        with contextlib.suppress(ConnectionError):
+            return Web(site.node).ask("PUT", "queues/%2F/q", b"{}" + b" " * 900000).status < 300
+
+    with capped(tmp_path, "management.http.max_body_size = 1000000", mib=64, seconds=10) as site:
+        slow = [dial(site.node.http_port) for _ in range(9)]
+        for connection in slow:
+            connection.sendall(b"PUT /api/vhosts/v HTTP/1.1\r\nContent-Length: 1000000\r\n\r\n" + bytes(940000))
+        eventually(lambda: has_read_all(slow[0]))
+        eventually(is_taken)
+        await_hangup(slow[0])
 
 
 def test_stalled_readers_of_listings_make_way(tmp_path):
