@@ -59,6 +59,8 @@ void import_submit(struct import *import, struct request *request)
     request->count = 0;
     if (import->commands.size == 0)
         topology_catch_up(topology, request);
+    else if (!topology_admit(topology, request))
+        return;
     for (struct scanner in = scanner_of(buffer_bytes(&import->commands));
          in.rest.size && command_decode(&command, &in);)
         topology_submit(topology, &command, in.rest.size ? NULL : request);

@@ -205,7 +205,7 @@ bool broker_create_super_stream(struct client *client, const struct super_stream
     for (size_t i = 0; ok && i < spec->partitions.count; i++)
         ok = add_stream(&draft, name_bytes(&names[i]), err) &&
              add_binding(&draft, name_bytes(&names[i]), *(struct bytes *)ring_at(&spec->binding_keys, i), i, err);
-    if (ok)
+    if (ok && topology_admit(&client->broker->topology, request))
         submit_bundle(client, &draft.commands, request);
     buffer_free(&draft.queue_arguments);
     buffer_free(&draft.commands);

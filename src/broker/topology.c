@@ -10,6 +10,9 @@ enum {
     PATIENCE = 2000,         /* Milliseconds that a node which is up may hold up an answer. */
 };
 
+/* A snapshot must fit one frame between nodes, with room for what is on its way in. */
+#define STATE_SIZE_MAX (512 * MIB)
+
 enum frame_kind {
     FRAME_COMMANDS = 1, /* varint term, then commands. They count only if the receiver leads in that term. */
     FRAME_APPLIED,      /* varint index. */
@@ -127,6 +130,8 @@ static bool apply(struct replica *replica, const struct entry *entry)
 {
     struct topology *topology = topology_of(replica);
     uint64_t left_out = 0;
+    topology->size += entry->payload.size;
+    topology->may_be_smaller = true;
     for (struct scanner in = scanner_of(entry->payload); in.rest.size;) {
         struct command command;
         struct error refusal;
@@ -151,6 +156,7 @@ static bool restore(struct replica *replica, uint8_t section, struct bytes bytes
     struct broker *broker = topology->broker;
     if (section != SECTION_COMMANDS || !command_merge_state(broker, bytes))
         return false;
+    topology->size = bytes.size;
     struct error unknown;
     error_format(&unknown, REPLY_RESOURCE_ERROR,
                  "this node fell behind the cluster, and cannot tell whether the change was made");
@@ -210,6 +216,8 @@ static bool save_slice(struct replica *replica, struct buffer *out, bool first)
     }
     bool last = command_continue_state(&topology->saved, out, out->size + SAVE_SLICE);
     buffer_end_long(out, topology->section);
+    if (last)
+        topology->size = out->size;
     return last;
 }
 
@@ -379,6 +387,7 @@ bool topology_open(struct topology *topology, struct broker *broker, struct erro
     *topology = (struct topology){
         .service = {receive, on_peer},
         .broker = broker,
+        .size_max = STATE_SIZE_MAX,
         .pending = RING_OF(struct pending_command),
         .forward.run = forward,
         .timeout.fire = on_timeout,
@@ -435,8 +444,44 @@ static bool must_happen(const struct command *command, const struct request *req
                         command->kind == COMMAND_MOVE_MEMBER);
 }
 
+static size_t measure(struct broker *broker)
+{
+    struct buffer slice = {0};
+    struct state_cursor cursor = command_begin_state(broker, &slice);
+    size_t size = 0;
+    for (bool last = false; !last; slice.size = 0) {
+        last = command_continue_state(&cursor, &slice, SAVE_SLICE);
+        size += slice.size;
+    }
+    buffer_free(&slice);
+    return size;
+}
+
+bool topology_admit(struct topology *topology, struct request *request)
+{
+    if (topology->size >= topology->size_max && topology->may_be_smaller) {
+        topology->size = measure(topology->broker);
+        topology->may_be_smaller = false;
+    }
+    if (topology->size < topology->size_max)
+        return true;
+    error_format(&request->err, REPLY_PRECONDITION_FAILED,
+                 "the topology has reached its limit of %zu MiB; delete queues, bindings or parameters",
+                 topology->size_max / MIB);
+    request_complete(request, topology->replica.loop);
+    return false;
+}
+
+/* An import or a bundle is admitted as a whole, by its submitter. */
+static bool needs_room(const struct command *command)
+{
+    return command_opposite(command->kind) && !(command->flags & FLAG_IMPORTED);
+}
+
 void topology_submit(struct topology *topology, const struct command *command, struct request *request)
 {
+    if (request && needs_room(command) && !topology_admit(topology, request))
+        return;
     struct loop *loop = topology->replica.loop;
     struct command numbered = *command;
     struct buffer encoded = {0};

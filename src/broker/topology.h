@@ -28,6 +28,9 @@ struct topology {
     struct timer patience;
     uint64_t told_index;
 
+    size_t size, size_max; /* Of its state, as commands. What has been removed counts until it is measured again. */
+    bool may_be_smaller;
+
     struct state_cursor saved; /* How far a snapshot in slices has got. */
     size_t section;            /* Where its commands begin. */
 };
@@ -36,6 +39,8 @@ bool topology_open(struct topology *topology, struct broker *broker, struct erro
 void topology_close(struct topology *topology);
 /* Answers for what has been applied, and tells the other nodes, unless a sweep of policies is running. */
 void topology_tell(struct topology *topology);
+/* Whether the state may grow. If not, it fails the request. */
+bool topology_admit(struct topology *topology, struct request *request);
 /* Copies the command. `request` may be NULL. */
 void topology_submit(struct topology *topology, const struct command *command, struct request *request);
 /* Completes when the commands submitted so far have been applied, or it is clear that they will not be soon. */

@@ -2,6 +2,8 @@
 
 /* The elements of an array can take no bytes at all. So many more than it has bytes are still converted. */
 enum { ARRAY_COUNT_SLACK = 16 };
+/* Arrays of such arrays would grow fifty-fold. */
+#define CONVERTED_SIZE_MAX (32 * MIB)
 
 /* Numbers that the two protocols write alike. Where two rows share a side, the first is used. */
 static const struct number {
@@ -174,6 +176,8 @@ static void convert_number(struct buffer *out, enum field_type type, uint64_t bi
 static bool convert(struct buffer *out, const struct amqp10_value *value, unsigned depth)
 {
     uint8_t urn[AMQP10_URN_SIZE];
+    if (out->size > CONVERTED_SIZE_MAX)
+        return false;
     switch (value->code) {
     case AMQP10_STRING:
     case AMQP10_SYMBOL:

@@ -205,6 +205,19 @@ Test(amqp10, what_nests_too_deep_is_left_out)
     message_release(message);
 }
 
+Test(amqp10, headers_that_would_grow_past_all_use_are_refused)
+{
+    struct buffer arrays = {0}, entry = {0}, encoded = {0};
+    for (size_t i = 0; i < 250000; i++)
+        buffer_add(&arrays, BYTES("\xE0\2\x11\x44"));
+    buffer_add(&entry, BYTES("\xA1\1k"));
+    buffer_add(&entry, section(BYTES("\xD0"), literal_keep(&arrays)));
+    buffer_add(&encoded, section(BYTES(APPLICATION "\xD1"), literal_keep(&entry)));
+    buffer_add(&encoded, BYTES(DATA "\xA0\0"));
+    struct message *message = amqp10_decode(literal_keep(&encoded), BYTES("stream"), NO_TABLE);
+    cr_assert_null(message);
+}
+
 Test(amqp10, what_is_no_message_is_refused)
 {
     const struct bytes cases[] = {

@@ -557,3 +557,29 @@ Test(topology, a_new_queue_never_gets_the_id_of_another_log)
         assert_contains(err.text, "which is not free");
     }
 }
+
+static bool try_declare(const char *name, struct bytes arguments)
+{
+    struct call call;
+    struct name given;
+    bool started =
+        broker_declare_queue(&node.guest, queue_spec_of(name, QUEUE_CLASSIC, arguments), &given, call_begin(&call));
+    if (node_finish(&node, &call, started))
+        return true;
+    assert_contains(call.request.err.text, "the topology has reached its limit");
+    return false;
+}
+
+Test(topology, at_its_limit_it_takes_nothing_new_until_something_is_deleted)
+{
+    static const uint8_t zeros[5000];
+    struct bytes large = TABLE(ENTRY("k", ((struct field){FIELD_STRING, {zeros, sizeof zeros}})));
+    node.broker->topology.size_max = 8000;
+    cr_assert(try_declare("a", large) && try_declare("b", large));
+    cr_assert_not(try_declare("c", NO_TABLE));
+    node_restart(&node, RESTART_CLEAN);
+    node.broker->topology.size_max = 8000;
+    cr_assert(try_declare("a", large) && !try_declare("c", NO_TABLE));
+    node_delete(&node, "a");
+    cr_assert(try_declare("c", NO_TABLE));
+}
