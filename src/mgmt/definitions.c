@@ -357,7 +357,8 @@ void api_import(struct api_call *call)
         return;
     }
     if (!call->client.user) {
-        api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "the user was deleted while the import waited");
+        api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised",
+                        "the user or the vhost was deleted while the import waited");
         return;
     }
     json_t *document = document_parse(find_upload(call), &call->request.err);

@@ -48,7 +48,7 @@ struct http_connection {
     struct bufferevent *stream;
     struct hash_link by_stream;
     struct list in_idle;
-    uint64_t idle_since;
+    uint64_t idle_since, large_since;
     struct task adopt, reword;
     struct evbuffer_cb_entry *input_watch, *output_watch;
     size_t arriving;
@@ -152,9 +152,10 @@ static bool has_room_for_bodies(const struct http_server *server)
 static void displace_slow_bodies(struct http_server *server, const struct http_connection *spared)
 {
     LIST_EACH (slow, &server->idle, struct http_connection, in_idle) {
-        if (has_room_for_bodies(server) || server->reactor->loop.now - slow->idle_since < IDLE_TIME_WHEN_FULL)
+        if (has_room_for_bodies(server))
             return;
-        if (slow == spared || slow->arriving <= HEADERS_SIZE_MAX)
+        if (slow == spared || slow->arriving <= HEADERS_SIZE_MAX ||
+            server->reactor->loop.now - slow->large_since < IDLE_TIME_WHEN_FULL)
             continue;
         set_arriving(slow, 0);
         hang_up(slow, "its large request is slow, and others are waiting");
@@ -171,6 +172,8 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
         hang_up(connection, "it sends requests far ahead of the answers");
         return;
     }
+    if (connection->arriving <= HEADERS_SIZE_MAX)
+        connection->large_since = server->reactor->loop.now;
     set_arriving(connection, connection->arriving + change->n_added);
     if (change->n_added == 0 || connection->arriving <= HEADERS_SIZE_MAX)
         return;

@@ -88,19 +88,15 @@ static bool has_credit(const struct engine *engine, const struct subscription *s
     return consumer->prefetch == 0 || subscription->unacked.count < consumer->prefetch;
 }
 
-static bool is_below(struct list *in_turn, int64_t priority)
-{
-    return CONTAINER_OF(in_turn, struct subscription, in_turn)->priority < priority;
-}
-
 /* From both ends, because a crowd may be on either side. */
 static struct list *first_below(struct list *turn, int64_t priority)
 {
     struct list *back = turn;
-    for (struct list *front = turn->next; back->previous != turn && is_below(back->previous, priority);) {
-        if (is_below(front, priority))
-            return front;
-        front = front->next;
+    LIST_EACH (front, turn, struct subscription, in_turn) {
+        if (CONTAINER_OF(back->previous, struct subscription, in_turn)->priority >= priority)
+            break;
+        if (front->priority < priority)
+            return &front->in_turn;
         back = back->previous;
     }
     return back;
