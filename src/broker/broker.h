@@ -32,6 +32,7 @@ struct broker_options {
     const char *cluster_address; /* Where other nodes reach this one: "host:port", or ":port" for any host. */
     const struct ring *peers;    /* Of char pointers: addresses. */
     const char *joined_peer;     /* One more, or NULL. */
+    uint64_t node_timeout;       /* Milliseconds of silence after which a node's clients count as gone. */
     int64_t queue_leader_locator, stream_leader_locator; /* An enum leader_locator, or LOCATOR_OTHER_NODE. */
 };
 

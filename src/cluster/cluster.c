@@ -34,7 +34,8 @@ void cluster_init(struct cluster *cluster, struct loop *loop, struct store *stor
     random_fill(&self.boot, sizeof self.boot);
     snprintf(self.name, sizeof self.name, "%s", name);
     snprintf(self.address, sizeof self.address, "%s", address ? address : "");
-    *cluster = (struct cluster){.service = {receive, changed}, .store = store, .keys.loop = loop};
+    *cluster = (struct cluster){
+        .service = {receive, changed}, .store = store, .feature_version = FEATURE_VERSION_NEWEST, .keys.loop = loop};
     list_init(&cluster->damaged);
     list_init(&cluster->keys.members);
     mesh_init(&cluster->mesh, loop, &self, dialer);

@@ -9,12 +9,21 @@
 
 struct replica;
 
+/* What a cluster may store and send. The topology records the highest version that all of its nodes support. Below a
+ * version, a node writes no record and sends no frame that came with it, so that older nodes can still read them. */
+enum feature_version {
+    FEATURE_VERSION_1 = 1,
+    FEATURE_VERSION_2,
+    FEATURE_VERSION_NEWEST = FEATURE_VERSION_2,
+};
+
 struct cluster {
     struct mesh mesh;
     struct mesh_service service;
     struct store *store;
-    struct hash_table groups; /* By log id. */
-    uint64_t last_log_id;     /* The owner keeps this up. Frames for later logs wait for it. */
+    struct hash_table groups;             /* By log id. */
+    uint64_t last_log_id;                 /* The owner keeps this up. Frames for later logs wait for it. */
+    enum feature_version feature_version; /* The owner keeps this up too. It never falls. */
     struct seen_pool keys;
     /* A group that this node leads now has just the members that are wanted. */
     void (*settled)(struct cluster *cluster, uint64_t log_id);
@@ -29,6 +38,11 @@ void cluster_init(struct cluster *cluster, struct loop *loop, struct store *stor
 void cluster_free(struct cluster *cluster);
 /* `visit` may close the replica that it is given. */
 void cluster_visit_damaged(struct cluster *cluster, void (*visit)(struct cluster *cluster, struct replica *replica));
+
+static inline bool cluster_supports(const struct cluster *cluster, enum feature_version version)
+{
+    return cluster->feature_version >= version;
+}
 
 static inline const struct node_identity *cluster_self(const struct cluster *cluster)
 {

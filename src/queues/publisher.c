@@ -1,6 +1,8 @@
 #include "queues/publisher.h"
 
 #define REFUSED UINT32_C(0x80000000)
+#define MISSED UINT32_C(0x40000000)
+#define ANSWERS_DUE (MISSED - 1)
 
 struct publisher *publisher_create(struct loop *loop, struct task *wake)
 {
@@ -37,17 +39,25 @@ struct receipt publisher_begin(struct publisher *publisher)
     return (struct receipt){publisher, publisher->reported + publisher->pending.count};
 }
 
-uint64_t publisher_take(struct publisher *publisher, uint64_t *last, bool *accepted)
+uint64_t publisher_take_outcome(struct publisher *publisher, uint64_t *last, enum publish_outcome *outcome)
 {
     const uint32_t *state = ring_first(&publisher->pending);
-    if (!state || (*state & ~REFUSED))
+    if (!state || (*state & ANSWERS_DUE))
         return 0;
-    uint32_t outcome = *state;
+    uint32_t first = *state;
     uint64_t count = 0;
-    for (; state && *state == outcome; state = ring_first(&publisher->pending), count++)
+    for (; state && *state == first; state = ring_first(&publisher->pending), count++)
         ring_pop(&publisher->pending);
     *last = publisher->reported += count;
-    *accepted = outcome != REFUSED;
+    *outcome = first & REFUSED ? PUBLISH_REFUSED : first & MISSED ? PUBLISH_MISSED : PUBLISH_TAKEN;
+    return count;
+}
+
+uint64_t publisher_take(struct publisher *publisher, uint64_t *last, bool *accepted)
+{
+    enum publish_outcome outcome = PUBLISH_REFUSED;
+    uint64_t count = publisher_take_outcome(publisher, last, &outcome);
+    *accepted = outcome == PUBLISH_TAKEN;
     return count;
 }
 
@@ -77,6 +87,13 @@ void receipt_answer(struct receipt receipt, uint64_t count, bool accepted)
         uint32_t *state = state_of(publisher, receipt.number + i);
         *state = (*state - 1) | (accepted ? 0 : REFUSED);
     }
-    if (!(*(uint32_t *)ring_first(&publisher->pending) & ~REFUSED))
+    if (!(*(uint32_t *)ring_first(&publisher->pending) & ANSWERS_DUE))
         loop_defer(publisher->loop, publisher->wake);
+}
+
+void receipt_miss(struct receipt receipt)
+{
+    if (receipt.publisher)
+        *state_of(receipt.publisher, receipt.number) |= MISSED;
+    receipt_answer(receipt, 1, true);
 }

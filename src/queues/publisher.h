@@ -5,6 +5,13 @@
 
 #include "base/loop.h"
 
+/* What has become of a message. If its queues gave different answers, the last of these counts. */
+enum publish_outcome {
+    PUBLISH_TAKEN,
+    PUBLISH_MISSED, /* A queue was deleted before it had taken the message, which should be routed again. */
+    PUBLISH_REFUSED,
+};
+
 struct publisher {
     unsigned references;
     struct loop *loop;
@@ -27,12 +34,16 @@ void publisher_abandon(struct publisher *publisher);
 /* Starts the next message, on which the sender itself owes one answer. Takes NULL too. */
 struct receipt publisher_begin(struct publisher *publisher);
 /* Takes a run of equal outcomes, which ends with the message `*last`. Returns its length, or zero. */
+uint64_t publisher_take_outcome(struct publisher *publisher, uint64_t *last, enum publish_outcome *outcome);
+/* The same for a sender to which a miss is a refusal. */
 uint64_t publisher_take(struct publisher *publisher, uint64_t *last, bool *accepted);
 
 /* Adds an answer to those due. */
 void receipt_expect(struct receipt receipt);
 /* Gives one answer each for `count` messages from `receipt` on. */
 void receipt_answer(struct receipt receipt, uint64_t count, bool accepted);
+/* Gives one answer: the queue was deleted before it had taken the message. */
+void receipt_miss(struct receipt receipt);
 /* Marks the message as refused, with no answer having been expected. */
 void receipt_refuse(struct receipt receipt);
 

@@ -41,6 +41,9 @@ struct queue_host {
     /* It has just started, and may have missed changes of policies and bindings, so nothing may expire or be trimmed.
      * Every queue is reconfigured when that ends. */
     bool is_outdated;
+    /* It has not heard from the topology's leader within the failure timeout. That a message matches no queue, or
+     * that its exchange is missing, then proves nothing. */
+    bool is_cut_off;
     bool stopping;             /* From before its clients are sent away. */
     struct loss_counts losses; /* Of all queues, deleted ones included. */
     size_t unpacked_size;      /* Of the compressed batches that the readers of streams hold. */
@@ -114,6 +117,7 @@ struct queue_counts {
     uint64_t waiting; /* For their next attempt. */
     uint64_t blocked; /* Behind an earlier message of their group. */
     uint32_t paused_groups;
+    uint64_t parked; /* Kept aside, and in none of the other counts. */
 };
 
 /* See the functions below. */
