@@ -120,6 +120,7 @@ static const struct config_option options[] = {
     {"cluster.listen", &as_listener, AT(cluster.listen), .fallback = "25672"},
     {"cluster.advertise", &as_endpoint, AT(cluster.advertise), .fallback = NULL},
     {"cluster.peers.", &as_endpoints, AT(cluster.peers), .fallback = NULL},
+    {"cluster.node_timeout", &as_integer, AT(cluster.node_timeout), .fallback = "60000", .min = 1, .max = INT32_MAX},
     {"queue_master_locator", &as_word, AT(cluster.queue_locator), .fallback = "client-local", .words = locator_words},
     {"queue_leader_locator", &as_word, AT(cluster.queue_locator), .words = locator_words},
     {"stream_leader_locator", &as_word, AT(cluster.stream_locator), .words = locator_words},

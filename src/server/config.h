@@ -39,6 +39,7 @@ struct cluster_config {
     char *node_name, *secret_file, *advertise; /* NULL if not set. */
     struct listeners listen;                   /* The last counts. */
     struct ring peers;                         /* Of char pointers, as "host:port". */
+    int64_t node_timeout;                      /* Milliseconds. */
     int64_t queue_locator, stream_locator; /* One more than in struct broker_options. The second is -1 if not set. */
 };
 

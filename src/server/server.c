@@ -92,6 +92,7 @@ static bool open_broker(struct server *server, struct request *ready, struct err
         .cache_budget = CACHE_DEFAULT_BUDGET,
         .node_name = config->cluster.node_name ? config->cluster.node_name : server->node_name,
         .cluster_name = config->cluster_name,
+        .node_timeout = (uint64_t)config->cluster.node_timeout,
         .default_queue_type = (enum queue_type)config->default_queue_type,
         .alarms = {watermark_of(config->memory_high_bytes, config->memory_high_share),
                    watermark_of(config->disk_low_bytes, config->disk_low_share), measure, server},

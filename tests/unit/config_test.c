@@ -161,6 +161,13 @@ Test(config, the_default_queue_type_is_named)
     cr_assert_eq(config.default_queue_type, QUEUE_QUORUM);
 }
 
+Test(config, the_node_timeout_is_in_milliseconds)
+{
+    cr_assert_eq(config.cluster.node_timeout, 60000);
+    load("cluster.node_timeout = 2500\n");
+    cr_assert_eq(config.cluster.node_timeout, 2500);
+}
+
 Test(config, a_bad_value_names_file_line_and_key)
 {
     const char *const cases[][2] = {
