@@ -20,7 +20,7 @@ struct timer {
 
 struct loop {
     uint64_t now;    /* Milliseconds that never go back. */
-    uint64_t wall;   /* Milliseconds since 1970. */
+    uint64_t wall;   /* Milliseconds since 1970, by the broker's clock: see clock.h. */
     bool took_input; /* In this turn, so more may be on its way. */
     struct list soon, last, next_turn;
     struct ring timers; /* A binary heap of struct timer pointers. */

@@ -6,11 +6,16 @@
 
 enum { LONGEST_SLEEP = 3600 * 1000 };
 
-static uint64_t wall_time(void)
+static uint64_t read_milliseconds(clockid_t id)
 {
     struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
+    clock_gettime(id, &now);
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+static struct clock_reading read_clocks(void)
+{
+    return (struct clock_reading){read_milliseconds(CLOCK_BOOTTIME), read_milliseconds(CLOCK_REALTIME)};
 }
 
 void reactor_wake(struct reactor *reactor)
@@ -20,7 +25,7 @@ void reactor_wake(struct reactor *reactor)
     reactor->clock_is_stale = false;
     reactor->woke_at = histogram_clock();
     reactor->loop.now = reactor->woke_at / 1000;
-    reactor->loop.wall = wall_time();
+    reactor->loop.wall = clock_advance(&reactor->clock, read_clocks());
 }
 
 struct event *reactor_new_event(struct reactor *reactor, int descriptor, short what, event_callback_fn callback,
@@ -60,6 +65,7 @@ void reactor_open(struct reactor *reactor)
     list_init(&reactor->sockets);
     list_init(&reactor->warm_sockets);
     loop_init(&reactor->loop);
+    clock_init(&reactor->clock, read_clocks());
     reactor_wake(reactor);
 }
 

@@ -3,6 +3,7 @@
 
 #include <event2/event.h>
 
+#include "base/clock.h"
 #include "base/histogram.h"
 #include "base/loop.h"
 
@@ -10,6 +11,7 @@ struct reactor {
     struct loop loop;
     struct event_base *base;
     struct event *alarm;
+    struct clock clock;
     bool clock_is_stale;
     uint64_t woke_at;
     struct histogram turns; /* How long each kept the loop from the sockets. */
