@@ -61,11 +61,26 @@ static void set_alarm(struct alarms *alarms, enum alarm alarm, bool raised, uint
                    alarm == ALARM_MEMORY ? "are in use" : "are free", limit, raised ? "; publishers are blocked" : "");
 }
 
+/* The allocator keeps freed memory for later use, which would hold the alarm for ever. Releasing it takes time, so that
+ * is done only above the limit. */
+static void measure(struct alarms *alarms)
+{
+    const struct alarm_options *options = &alarms->options;
+    alarms->usage = options->probe(options->context);
+    if (alarms->usage.memory_used <= alarms_limit(alarms, options->memory_high) || !options->release_memory ||
+        alarms->loop->now < alarms->next_release)
+        return;
+    alarms->next_release = alarms->loop->now + CHECK_INTERVAL;
+    options->release_memory();
+    alarms->usage = options->probe(options->context);
+}
+
 void alarms_check(struct alarms *alarms)
 {
     if (!alarms->options.probe)
         return;
-    struct resource_usage usage = alarms->usage = alarms->options.probe(alarms->options.context);
+    measure(alarms);
+    struct resource_usage usage = alarms->usage;
     uint64_t memory_limit = alarms_limit(alarms, alarms->options.memory_high);
     uint64_t disk_limit = alarms_limit(alarms, alarms->options.disk_low);
     set_alarm(alarms, ALARM_MEMORY, usage.memory_used > memory_limit, usage.memory_used, memory_limit);

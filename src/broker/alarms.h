@@ -24,6 +24,8 @@ struct alarm_options {
     /* NULL for no alarms. */
     struct resource_usage (*probe)(void *context);
     void *context;
+    /* Returns freed memory to the system, so that the probe no longer counts it. May be NULL. */
+    void (*release_memory)(void);
 };
 
 struct alarms {
@@ -35,6 +37,7 @@ struct alarms {
     unsigned own, raised;          /* Of enum alarm: on this node, and on any that is up. */
     struct list waiters, watchers; /* For none to be raised, and for one. */
     struct timer timer;
+    uint64_t next_release; /* The earliest time for `release_memory`. */
 };
 
 void alarms_init(struct alarms *alarms, struct mesh *mesh, const struct alarm_options *options);

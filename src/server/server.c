@@ -95,7 +95,7 @@ static bool open_broker(struct server *server, struct request *ready, struct err
         .node_timeout = (uint64_t)config->cluster.node_timeout,
         .default_queue_type = (enum queue_type)config->default_queue_type,
         .alarms = {watermark_of(config->memory_high_bytes, config->memory_high_share),
-                   watermark_of(config->disk_low_bytes, config->disk_low_share), measure, server},
+                   watermark_of(config->disk_low_bytes, config->disk_low_share), measure, server, usage_release_memory},
     };
     if (cluster_link_prepare(server, &options, err))
         server->broker = broker_open(&server->reactor.loop, server->store, &options, ready, err);

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -27,31 +28,41 @@ static uint64_t read_number(const char *path, unsigned index, uint64_t fallback)
     return bytes_to_u64(bytes_take_word(&line, ' '), &number) ? number : fallback;
 }
 
-static uint64_t read_limit(const char *root, struct bytes group, const char *name)
-{
-    char *path = xformat("%s%.*s/%s", root, BYTES_ARGS(group), name);
-    uint64_t limit = read_number(path, 0, UINT64_MAX);
-    free(path);
-    return limit;
-}
-
 /* A container sees its own group as the root. A service is in one further down, and any above it may have the limit. */
-uint64_t usage_group_limit(const char *root, struct bytes groups)
+static uint64_t lowest_limit(const char *root, const char *mount, struct bytes group, const char *name)
 {
-    struct bytes group = BYTES("");
-    while (groups.size) {
-        struct bytes line = bytes_take_word(&groups, '\n');
-        if (bytes_start_with(line, BYTES("0::")))
-            group = bytes_skip(line, strlen("0::"));
-    }
-    uint64_t limit = read_limit(root, BYTES("/memory"), "memory.limit_in_bytes");
+    uint64_t lowest = UINT64_MAX;
     for (size_t size = 0; size <= group.size; size++) {
         if (size < group.size && group.data[size] != '/')
             continue;
-        uint64_t own = read_limit(root, (struct bytes){group.data, size}, "memory.max");
-        limit = MIN(limit, own);
+        char *path = xformat("%s%s%.*s/%s", root, mount, (int)size, (const char *)group.data, name);
+        uint64_t limit = read_number(path, 0, UINT64_MAX);
+        lowest = MIN(lowest, limit);
+        free(path);
     }
-    return limit;
+    return lowest;
+}
+
+/* A line is "id:controller,controller:group". That of version 2 has one empty controller. */
+static struct bytes find_group(struct bytes groups, struct bytes controller)
+{
+    while (groups.size) {
+        struct bytes line = bytes_take_word(&groups, '\n');
+        bytes_take_word(&line, ':');
+        struct bytes controllers = bytes_take_word(&line, ':');
+        do {
+            if (bytes_equal(bytes_take_word(&controllers, ','), controller))
+                return line;
+        } while (controllers.size);
+    }
+    return BYTES("");
+}
+
+uint64_t usage_group_limit(const char *root, struct bytes groups)
+{
+    uint64_t version_1 = lowest_limit(root, "/memory", find_group(groups, BYTES("memory")), "memory.limit_in_bytes");
+    uint64_t version_2 = lowest_limit(root, "", find_group(groups, BYTES("")), "memory.max");
+    return MIN(version_1, version_2);
 }
 
 uint64_t usage_memory_total(void)
@@ -65,6 +76,11 @@ uint64_t usage_memory_total(void)
 uint64_t usage_memory_resident(void)
 {
     return read_number("/proc/self/statm", 1, 0) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+void usage_release_memory(void)
+{
+    malloc_trim(0);
 }
 
 uint64_t usage_disk_free(const char *directory)

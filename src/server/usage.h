@@ -10,5 +10,7 @@ uint64_t usage_group_limit(const char *root, struct bytes groups);
 /* These two give zero and UINT64_MAX if the system will not tell. */
 uint64_t usage_memory_resident(void);
 uint64_t usage_disk_free(const char *directory);
+/* Returns to the system the pages that the allocator holds but does not use. */
+void usage_release_memory(void);
 /* How many files and sockets the process has open. */
 uint64_t usage_descriptors(void);

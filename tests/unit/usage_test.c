@@ -28,3 +28,20 @@ Test(usage, the_lowest_limit_on_the_way_to_the_own_control_group_counts)
     for (size_t i = 0; i < LENGTH(made); i++)
         cr_expect_eq(remove(made[i]), 0);
 }
+
+Test(usage, a_limit_of_version_1_is_read_from_the_own_control_group)
+{
+    char root[] = "/tmp/leveret-groups-XXXXXX";
+    cr_assert(mkdtemp(root) && chdir(root) == 0 && mkdir("memory", 0700) == 0 && mkdir("memory/unit", 0700) == 0);
+    write_text("memory/memory.limit_in_bytes", "9000\n");
+    write_text("memory/unit/memory.limit_in_bytes", "1000\n");
+    cr_expect_eq(usage_group_limit(root, BYTES("5:cpu:/other\n4:memory:/unit\n0::/\n")), 1000);
+    cr_expect_eq(usage_group_limit(root, BYTES("4:cpu,memory:/unit/below\n")), 1000);
+    /* A container is told its group's name on the host, but has that group mounted as the root. */
+    cr_expect_eq(usage_group_limit(root, BYTES("5:cpu:/unit\n4:memory:/docker/1f\n")), 9000);
+
+    const char *const made[] = {"memory/unit/memory.limit_in_bytes", "memory/unit", "memory/memory.limit_in_bytes",
+                                "memory", root};
+    for (size_t i = 0; i < LENGTH(made); i++)
+        cr_expect_eq(remove(made[i]), 0);
+}
