@@ -7,10 +7,11 @@
 #include "broker/activity.h"
 #include "broker/operations.h"
 
-enum { SLICE = 256, SENT_MAX = 4096 };
+enum { SLICE = 256, SENT_MAX = 4096, RESEND_DELAY = 100 /* Milliseconds. */ };
 
 struct sent_letter {
     uint64_t id, target;
+    struct message *letter; /* As the source delivered it. */
 };
 
 struct redrive {
@@ -29,7 +30,10 @@ struct redrive {
     struct message *taken; /* The last, until it is looked at. */
 
     struct publisher *copies, *acks;
-    struct ring sent;       /* Of struct sent_letter. */
+    struct ring sent; /* Of struct sent_letter. */
+    struct ring
+        to_resend; /* The same: those whose queue was deleted before it took them. Its name may be in use again. */
+    struct timer resend;
     struct ranges refusing; /* Ids of the queues that have refused a letter, and so get no later ones. */
     struct task work, room;
     struct route route;
@@ -133,10 +137,11 @@ static bool may_publish(struct redrive *redrive, const struct message *message, 
     return false;
 }
 
-static void send_letter(struct redrive *redrive, struct message *message, struct declared_queue *target)
+static void send_letter(struct redrive *redrive, struct sent_letter sent, struct message *message,
+                        struct declared_queue *target)
 {
     struct receipt receipt = publisher_begin(redrive->copies);
-    *(struct sent_letter *)ring_push(&redrive->sent) = (struct sent_letter){redrive->ids.end - 1, target->identity.id};
+    *(struct sent_letter *)ring_push(&redrive->sent) = sent;
     activity_count_on_queue(target->handle, COUNT_PUBLISH, 1);
     if (!queue_publish(target->handle, message, receipt))
         queue_await_room(target->handle, &redrive->room);
@@ -154,7 +159,7 @@ static bool may_still_read(struct redrive *redrive)
     return false;
 }
 
-static void consider(struct redrive *redrive, const struct message *letter)
+static void consider(struct redrive *redrive, uint64_t id, struct message *letter)
 {
     struct death_scene scene;
     enum death_reason reason = redrive->selection.reason;
@@ -169,18 +174,34 @@ static void consider(struct redrive *redrive, const struct message *letter)
         return;
     struct message *message = death_revive(letter, &scene);
     if (may_publish(redrive, message, target))
-        send_letter(redrive, message, target);
+        send_letter(redrive, (struct sent_letter){id, target->identity.id, message_hold(letter)}, message, target);
     message_release(message);
+}
+
+static void resend(struct timer *timer)
+{
+    struct redrive *redrive = CONTAINER_OF(timer, struct redrive, resend);
+    for (struct sent_letter *first; (first = ring_first(&redrive->to_resend)); ring_pop(&redrive->to_resend)) {
+        if (redrive->consumer.queue && !redrive->failure.code && may_still_read(redrive))
+            consider(redrive, first->id, first->letter);
+        message_release(first->letter);
+    }
+    loop_defer(loop_of(redrive), &redrive->work);
 }
 
 /* ---- Settling ---- */
 
-static void take_confirm(struct redrive *redrive, bool accepted)
+static void take_confirm(struct redrive *redrive, enum publish_outcome outcome)
 {
     struct sent_letter letter = *(struct sent_letter *)ring_first(&redrive->sent);
     ring_pop(&redrive->sent);
+    if (outcome == PUBLISH_MISSED) {
+        *(struct sent_letter *)ring_push(&redrive->to_resend) = letter;
+        return;
+    }
+    message_release(letter.letter);
     /* A queue that is deleted confirms all that it had. */
-    if (!accepted || !declared_queue_by_id(redrive->client->broker, letter.target)) {
+    if (outcome == PUBLISH_REFUSED || !declared_queue_by_id(redrive->client->broker, letter.target)) {
         ranges_add(&redrive->refusing, (struct range){letter.target, letter.target + 1});
         return;
     }
@@ -197,9 +218,10 @@ static void take_answers(struct redrive *redrive)
 {
     uint64_t last;
     bool accepted;
-    for (uint64_t count; (count = publisher_take(redrive->copies, &last, &accepted));)
+    enum publish_outcome outcome;
+    for (uint64_t count; (count = publisher_take_outcome(redrive->copies, &last, &outcome));)
         while (count-- > 0)
-            take_confirm(redrive, accepted);
+            take_confirm(redrive, outcome);
     while (publisher_take(redrive->acks, &last, &accepted))
         if (!accepted)
             interrupted(&redrive->consumer);
@@ -229,21 +251,32 @@ static void finish(struct redrive *redrive)
 
 /* ---- The job ---- */
 
+/* Returns whether letters wait to be sent again. They do until all others are answered, so that they keep their order.
+ */
+static bool awaits_resend(struct redrive *redrive)
+{
+    if (redrive->to_resend.count && redrive->sent.count == 0 && !timer_is_set(&redrive->resend))
+        timer_set(loop_of(redrive), &redrive->resend, RESEND_DELAY);
+    return redrive->to_resend.count > 0;
+}
+
 static void work(struct task *task)
 {
     struct redrive *redrive = CONTAINER_OF(task, struct redrive, work);
     if (!redrive->request)
         return;
     take_answers(redrive);
-    if (redrive->is_getting)
+    if (redrive->is_getting || awaits_resend(redrive))
         return;
     struct message *letter = redrive->taken;
     redrive->taken = NULL;
     if (letter && redrive->consumer.queue && may_still_read(redrive))
-        consider(redrive, letter);
+        consider(redrive, redrive->ids.end - 1, letter);
     message_release(letter);
     /* An answer that came at once may be a refusal, which the next letter must not overtake. */
     take_answers(redrive);
+    if (awaits_resend(redrive))
+        return;
     uint64_t sent = redrive->sent.count;
     bool is_quiet = sent == 0 && redrive->acks->pending.count == 0;
     if (redrive->left == 0 || redrive->moved + sent >= redrive->selection.count) {
@@ -276,6 +309,8 @@ struct redrive *redrive_start(struct client *client, struct bytes queue, struct 
         .copies = publisher_create(client->broker->loop, &redrive->work),
         .acks = publisher_create(client->broker->loop, &redrive->work),
         .sent = RING_OF(struct sent_letter),
+        .to_resend = RING_OF(struct sent_letter),
+        .resend.fire = resend,
         .work.run = work,
         .room.run = on_room,
         .route = ROUTE_EMPTY,
@@ -289,6 +324,13 @@ struct redrive *redrive_start(struct client *client, struct bytes queue, struct 
     return redrive;
 }
 
+static void free_letters(struct ring *letters)
+{
+    for (size_t i = 0; i < letters->count; i++)
+        message_release(((struct sent_letter *)ring_at(letters, i))->letter);
+    ring_free(letters);
+}
+
 void redrive_end(struct redrive *redrive)
 {
     if (!redrive)
@@ -298,7 +340,9 @@ void redrive_end(struct redrive *redrive)
     publisher_abandon(redrive->copies);
     publisher_abandon(redrive->acks);
     task_cancel(&redrive->room);
-    ring_free(&redrive->sent);
+    timer_cancel(loop_of(redrive), &redrive->resend);
+    free_letters(&redrive->sent);
+    free_letters(&redrive->to_resend);
     ranges_free(&redrive->refusing);
     route_free(&redrive->route);
     free(redrive);

@@ -78,7 +78,7 @@ const struct ring *waiting_room_route(struct queue_host *host, struct queue *fro
     if (!nodes_have_booted(broker))
         return NULL;
     route_collect_from(route, room->vhost, room->delays_for, message);
-    if (route->queues.count == 0)
+    if (route->queues.count == 0 && queue_host_knows_topology(host))
         report_unroutable(room, message);
     return &route->queues;
 }

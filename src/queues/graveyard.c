@@ -7,14 +7,16 @@ enum {
     SEND_SLICE = 1024,
     STUCK_MAX = 32, /* With this many refused, the rest wait their turn. */
     RETRY_DELAY = 1000,
-    PATIENCE = 1000, /* Milliseconds without an answer, after which nobody waits for the targets. */
+    REROUTE_DELAY = 100, /* Milliseconds for the topology to change, or to be heard from. */
+    PATIENCE = 1000,     /* Milliseconds without an answer, after which nobody waits for the targets. */
 };
 
 struct letter {
     struct item item;
-    struct ranges *served; /* Ids of the targets that have it, if it had several. */
-    uint32_t awaited;      /* Targets that have yet to answer. */
-    const char *failure;   /* Why this attempt was not enough. */
+    struct ranges served; /* Ids of the targets that took it in earlier attempts. */
+    uint32_t awaited;     /* Targets that have yet to answer. */
+    bool must_reroute;    /* This attempt proved nothing, because the topology that it used may be out of date. */
+    const char *failure;  /* Why this attempt was not enough. */
 };
 
 struct graveyard {
@@ -23,6 +25,8 @@ struct graveyard {
     struct tally unsettled;
     struct ring waiting, sent, stuck; /* Of struct letter. */
     struct ring targets;              /* The queue id for each receipt that is out. */
+    struct ring accepted;             /* Ids of the targets that have taken the first of `sent` in this attempt. */
+    size_t rerouted_count;            /* Of the stuck letters, those that wait only to be routed again. */
     struct publisher *publisher;
     struct source *source;
     struct task send, room, take_answers;
@@ -48,34 +52,41 @@ static struct letter take_letter(struct ring *letters)
     return letter;
 }
 
-static void free_served(struct letter *letter)
-{
-    if (letter->served)
-        ranges_free(letter->served);
-    free(letter->served);
-}
-
 static void settle(struct graveyard *graveyard, struct letter *letter)
 {
     tally_subtract(&graveyard->unsettled, tally_of(letter->item.size, false));
-    free_served(letter);
+    ranges_free(&letter->served);
     backlog_settle(graveyard->backlog, &letter->item);
     loop_defer(graveyard->queue->host->loop, graveyard->backlog->wake);
 }
 
+static void retry_after(struct graveyard *graveyard, struct letter *letter, uint64_t delay)
+{
+    struct loop *loop = graveyard->queue->host->loop;
+    for (size_t i = 0; i < graveyard->accepted.count; i++) {
+        uint64_t id = *(uint64_t *)ring_at(&graveyard->accepted, i);
+        ranges_add(&letter->served, (struct range){id, id + 1});
+    }
+    *(struct letter *)ring_push(&graveyard->stuck) = *letter;
+    if (!timer_is_set(&graveyard->retry) || graveyard->retry.due > loop->now + delay)
+        timer_set(loop, &graveyard->retry, delay);
+    loop_defer(loop, graveyard->backlog->wake);
+}
+
 static void keep(struct graveyard *graveyard, struct letter *letter)
 {
-    struct queue *queue = graveyard->queue;
-    logger_limited(LOGGER_WARNING, "%s keeps a dead letter, and will try again: %s", queue->identity->label,
+    logger_limited(LOGGER_WARNING, "%s keeps a dead letter, and will try again: %s", graveyard->queue->identity->label,
                    letter->failure);
-    *(struct letter *)ring_push(&graveyard->stuck) = *letter;
-    if (!timer_is_set(&graveyard->retry))
-        timer_set(queue->host->loop, &graveyard->retry, RETRY_DELAY);
-    loop_defer(queue->host->loop, graveyard->backlog->wake);
+    retry_after(graveyard, letter, RETRY_DELAY);
 }
 
 static void conclude(struct graveyard *graveyard, struct letter *letter)
 {
+    if (letter->must_reroute) {
+        graveyard->rerouted_count++;
+        retry_after(graveyard, letter, REROUTE_DELAY);
+        return;
+    }
     if (letter->failure && !letter->item.gone && is_at_least_once(graveyard)) {
         keep(graveyard, letter);
         return;
@@ -87,19 +98,22 @@ static void conclude(struct graveyard *graveyard, struct letter *letter)
     settle(graveyard, letter);
 }
 
-static void take_answer(struct graveyard *graveyard, bool accepted)
+static void take_answer(struct graveyard *graveyard, enum publish_outcome outcome)
 {
     struct letter *letter = ring_first(&graveyard->sent);
     uint64_t target = *(uint64_t *)ring_first(&graveyard->targets);
     ring_pop(&graveyard->targets);
-    if (!accepted)
+    if (outcome == PUBLISH_TAKEN)
+        *(uint64_t *)ring_push(&graveyard->accepted) = target;
+    else if (outcome == PUBLISH_MISSED)
+        letter->must_reroute = true;
+    else
         letter->failure = "a dead-letter target refused it";
-    else if (letter->served)
-        ranges_add(letter->served, (struct range){target, target + 1});
     if (--letter->awaited > 0)
         return;
     struct letter answered = take_letter(&graveyard->sent);
     conclude(graveyard, &answered);
+    graveyard->accepted.count = 0;
 }
 
 static void expect_answer(struct graveyard *graveyard)
@@ -119,10 +133,10 @@ static void take_answers(struct task *task)
 {
     struct graveyard *graveyard = CONTAINER_OF(task, struct graveyard, take_answers);
     uint64_t last;
-    bool accepted;
-    for (uint64_t count; (count = publisher_take(graveyard->publisher, &last, &accepted));)
+    enum publish_outcome outcome;
+    for (uint64_t count; (count = publisher_take_outcome(graveyard->publisher, &last, &outcome));)
         while (count-- > 0)
-            take_answer(graveyard, accepted);
+            take_answer(graveyard, outcome);
     graveyard->stalled = false;
     timer_cancel(graveyard->queue->host->loop, &graveyard->patience);
     expect_answer(graveyard);
@@ -132,16 +146,10 @@ static void take_answers(struct task *task)
 static void publish(struct graveyard *graveyard, struct letter *letter, struct message *message,
                     const struct ring *targets)
 {
-    bool reached = false;
-    if (targets->count > 1 && !letter->served && is_at_least_once(graveyard))
-        letter->served = xcalloc(1, sizeof *letter->served);
     for (size_t i = 0; i < targets->count; i++) {
         struct queue *target = *(struct queue **)ring_at(targets, i);
         uint64_t id = target->identity->id;
-        if (death_is_cycle(message, target->identity->spec.name))
-            continue;
-        reached = true;
-        if (letter->served && ranges_next_absent(letter->served, id) != id)
+        if (death_is_cycle(message, target->identity->spec.name) || ranges_next_absent(&letter->served, id) != id)
             continue;
         struct receipt receipt = publisher_begin(graveyard->publisher);
         *(uint64_t *)ring_push(&graveyard->targets) = id;
@@ -150,9 +158,17 @@ static void publish(struct graveyard *graveyard, struct letter *letter, struct m
             queue_await_room(target, &graveyard->room);
         receipt_answer(receipt, 1, true);
     }
-    if (!reached)
-        letter->failure =
-            targets->count ? "it is in a dead-letter cycle" : "its dead-letter exchange routes it nowhere";
+}
+
+/* The letter has gone to no target in this attempt. `targets` is NULL if its exchange is missing. */
+static void note_unroutable(struct graveyard *graveyard, struct letter *letter, const struct ring *targets)
+{
+    if (!queue_host_knows_topology(graveyard->queue->host))
+        letter->must_reroute = true;
+    else if (ranges_count(&letter->served) == 0)
+        letter->failure = !targets         ? "its dead-letter exchange is missing"
+                          : targets->count ? "it is in a dead-letter cycle"
+                                           : "its dead-letter exchange routes it nowhere";
 }
 
 static void attempt(struct graveyard *graveyard, struct letter *letter)
@@ -176,8 +192,8 @@ static void attempt(struct graveyard *graveyard, struct letter *letter)
     const struct ring *targets = queue->host->route(queue->host, queue, message);
     if (targets)
         publish(graveyard, letter, message, targets);
-    else
-        letter->failure = "its dead-letter exchange is missing";
+    if (letter->awaited == 0)
+        note_unroutable(graveyard, letter, targets);
     message_release(message);
 }
 
@@ -191,6 +207,7 @@ static bool send_next(struct graveyard *graveyard)
         return false;
     /* It leaves the ring first, because a target may be this very queue, and add to it. */
     struct letter letter = take_letter(&graveyard->waiting);
+    letter.must_reroute = false;
     if (result == LOG_READ_DAMAGED) {
         letter.failure = "it cannot be read";
         keep(graveyard, &letter);
@@ -235,6 +252,7 @@ static void retry(struct timer *timer)
     for (size_t i = graveyard->stuck.count; i > 0; i--)
         *(struct letter *)ring_insert(&graveyard->waiting, 0) = *(struct letter *)ring_at(&graveyard->stuck, i - 1);
     ring_free(&graveyard->stuck);
+    graveyard->rerouted_count = 0;
     loop_defer(graveyard->queue->host->loop, &graveyard->send);
 }
 
@@ -248,6 +266,7 @@ struct graveyard *graveyard_open(struct queue *queue, struct backlog *backlog)
         .sent = RING_OF(struct letter),
         .stuck = RING_OF(struct letter),
         .targets = RING_OF(uint64_t),
+        .accepted = RING_OF(uint64_t),
         .publisher = publisher_create(queue->host->loop, &graveyard->take_answers),
         .send.run = send_waiting,
         .room.run = on_room,
@@ -258,13 +277,19 @@ struct graveyard *graveyard_open(struct queue *queue, struct backlog *backlog)
     return graveyard;
 }
 
+/* Whether the letters may have to wait for long: for an answer, or until they can be routed. */
+static bool is_stalled(const struct graveyard *graveyard)
+{
+    return graveyard->stalled || graveyard->rerouted_count > 0;
+}
+
 /* Why a letter cannot be taken in, or NULL. One that is in no log can wait only in memory. */
 static const char *obstacle_to(const struct graveyard *graveyard, const struct item *item)
 {
     const struct backlog *backlog = graveyard->backlog;
     if (!settings_have(settings_of(graveyard), SETTING_DEAD_LETTER_EXCHANGE))
         return "it has no dead-letter exchange";
-    return !item->logged && graveyard->stalled && backlog->held >= backlog->cache->budget
+    return !item->logged && is_stalled(graveyard) && backlog->held >= backlog->cache->budget
                ? "a dead-letter target gives no answer, and there is no memory for more to wait"
                : NULL;
 }
@@ -293,7 +318,7 @@ struct tally graveyard_tally(const struct graveyard *graveyard)
 
 bool graveyard_is_stuck(const struct graveyard *graveyard)
 {
-    return graveyard && graveyard->stuck.count > 0;
+    return graveyard && graveyard->stuck.count > graveyard->rerouted_count;
 }
 
 bool graveyard_is_busy(const struct graveyard *graveyard)
@@ -302,14 +327,15 @@ bool graveyard_is_busy(const struct graveyard *graveyard)
         return false;
     /* A target on another node may have no room or give no answer for a long time, as may a full disk. */
     const struct store *store = graveyard->queue->host->store;
-    return !store_is_full(store) && (!(task_waiting(&graveyard->room) || graveyard->stalled) || store_is_behind(store));
+    return !store_is_full(store) &&
+           (!(task_waiting(&graveyard->room) || is_stalled(graveyard)) || store_is_behind(store));
 }
 
 static void forget_all(struct graveyard *graveyard, struct ring *letters)
 {
     for (size_t i = 0; i < letters->count; i++) {
         struct letter *letter = ring_at(letters, i);
-        free_served(letter);
+        ranges_free(&letter->served);
         backlog_forget(graveyard->backlog, &letter->item);
     }
     ring_free(letters);
@@ -323,6 +349,7 @@ void graveyard_close(struct graveyard *graveyard)
     forget_all(graveyard, &graveyard->sent);
     forget_all(graveyard, &graveyard->stuck);
     ring_free(&graveyard->targets);
+    ring_free(&graveyard->accepted);
     publisher_abandon(graveyard->publisher);
     source_close(&graveyard->source);
     task_cancel(&graveyard->send);

@@ -51,6 +51,12 @@ struct queue_host {
     uint64_t compacted;        /* Messages that compaction has removed here. */
 };
 
+/* Whether a message that matches no queue here would match none on the other nodes either. */
+static inline bool queue_host_knows_topology(const struct queue_host *host)
+{
+    return !host->is_cut_off && !host->is_outdated;
+}
+
 struct delivery {
     struct message *message; /* Borrowed. */
     uint64_t id;             /* Consecutive for one consumer. */

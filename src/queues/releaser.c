@@ -57,9 +57,9 @@ struct releaser {
     size_t batch_count, read_count, sent_count;
 
     struct publisher *publisher;
-    struct ring sent;     /* Of struct sent_copy. */
-    struct ring accepted; /* Of the message whose answers are coming in: ids of the queues that took it. */
-    bool refused;         /* Whether one did not. */
+    struct ring sent;             /* Of struct sent_copy. */
+    struct ring accepted;         /* Of the message whose answers are coming in: ids of the queues that took it. */
+    enum publish_outcome outcome; /* The worst of those answers. */
     struct hash_table partials;
 
     bool stopped;
@@ -99,10 +99,10 @@ void releaser_add(struct releaser *releaser, const struct record *record)
 }
 
 /* The longer it is overdue, the longer it waits. */
-static void try_later(struct releaser *releaser, struct appointment when)
+static void try_later(struct releaser *releaser, struct appointment when, uint64_t wait_min, uint64_t wait_max)
 {
     uint64_t now = loop_of(releaser)->wall;
-    when.due = now + MIN(MAX(now - MIN(now, when.due), RETRY_MIN), RETRY_MAX);
+    when.due = now + MIN(MAX(now - MIN(now, when.due), wait_min), wait_max);
     schedule(releaser, when);
 }
 
@@ -210,7 +210,7 @@ static bool read_next(struct releaser *releaser)
         next->message = record_to_message(record.head, record.data);
         next->when.due = record.notes.deadline;
     } else {
-        try_later(releaser, next->when);
+        try_later(releaser, next->when, RETRY_MIN, RETRY_MAX);
     }
     if (++releaser->read_count == releaser->batch_count)
         qsort(releaser->batch, releaser->batch_count, sizeof *releaser->batch, by_time);
@@ -239,7 +239,8 @@ static void finish(struct releaser *releaser, struct appointment when, uint32_t 
     releaser->done(releaser->queue, offset_of(when), size);
 }
 
-static void publish(struct releaser *releaser, struct appointment when, struct message *message,
+/* Returns false if it has gone to no queue, and that proves nothing while this node is cut off. */
+static bool publish(struct releaser *releaser, struct appointment when, struct message *message,
                     const struct ring *targets)
 {
     const struct partial *partial = find_partial(releaser, offset_of(when));
@@ -259,8 +260,11 @@ static void publish(struct releaser *releaser, struct appointment when, struct m
     }
     if (last)
         last->is_last = true;
-    else
+    else if (queue_host_knows_topology(releaser->queue->host))
         finish(releaser, when, size);
+    else
+        return false;
+    return true;
 }
 
 static bool send_next(struct releaser *releaser)
@@ -275,22 +279,26 @@ static bool send_next(struct releaser *releaser)
     struct queue_host *host = releaser->queue->host;
     struct message *message = delay_mark_over(next->message);
     const struct ring *targets = host->route_delayed(host, releaser->queue, message);
-    if (targets) {
-        publish(releaser, next->when, message, targets);
+    bool is_sent = targets && publish(releaser, next->when, message, targets);
+    if (is_sent) {
         message_release(next->message);
         releaser->sent_count++;
     } else {
         timer_set(host->loop, &releaser->alarm, TOPOLOGY_WAIT);
     }
     message_release(message);
-    return targets != NULL;
+    return is_sent;
 }
 
 static void keep(struct releaser *releaser, struct appointment when)
 {
-    logger_limited(LOGGER_WARNING, "%s keeps a delayed message that a queue refused, and will try again",
-                   releaser->queue->identity->label);
-    try_later(releaser, when);
+    if (releaser->outcome == PUBLISH_MISSED) {
+        try_later(releaser, when, TOPOLOGY_WAIT, RETRY_MIN);
+    } else {
+        logger_limited(LOGGER_WARNING, "%s keeps a delayed message that a queue refused, and will try again",
+                       releaser->queue->identity->label);
+        try_later(releaser, when, RETRY_MIN, RETRY_MAX);
+    }
     struct partial *partial = find_partial(releaser, offset_of(when));
     if (!partial && releaser->accepted.count) {
         partial = xcalloc(1, sizeof *partial);
@@ -303,20 +311,20 @@ static void keep(struct releaser *releaser, struct appointment when)
     }
 }
 
-static void take_answer(struct releaser *releaser, bool accepted)
+static void take_answer(struct releaser *releaser, enum publish_outcome outcome)
 {
     struct sent_copy copy = *(struct sent_copy *)ring_first(&releaser->sent);
     ring_pop(&releaser->sent);
-    releaser->refused |= !accepted;
-    if (accepted)
+    releaser->outcome = MAX(releaser->outcome, outcome);
+    if (outcome == PUBLISH_TAKEN)
         *(uint64_t *)ring_push(&releaser->accepted) = copy.target;
     if (!copy.is_last)
         return;
-    if (releaser->refused)
+    if (releaser->outcome != PUBLISH_TAKEN)
         keep(releaser, copy.when);
     else
         finish(releaser, copy.when, copy.size);
-    releaser->refused = false;
+    releaser->outcome = PUBLISH_TAKEN;
     releaser->accepted.count = 0;
 }
 
@@ -349,10 +357,10 @@ static void take_answers(struct task *task)
 {
     struct releaser *releaser = CONTAINER_OF(task, struct releaser, take_answers);
     uint64_t last;
-    bool accepted;
-    for (uint64_t count; (count = publisher_take(releaser->publisher, &last, &accepted));)
+    enum publish_outcome outcome;
+    for (uint64_t count; (count = publisher_take_outcome(releaser->publisher, &last, &outcome));)
         while (count-- > 0)
-            take_answer(releaser, accepted);
+            take_answer(releaser, outcome);
     wake(releaser);
 }
 
