@@ -21,7 +21,8 @@ bool limits_read(json_t *object, const char *const *limits, bool whole, struct b
 /* The limit `name` gets the member "value" or, if `in` is NULL, is lifted. */
 bool limit_read(struct fields *in, struct bytes name, const char *const *limits, struct buffer *out, struct error *err);
 
-/* users.c. These two readers make a description of the members that are given. */
+/* users.c. These two readers make a description of the members that are given. A user without a
+ * password gets an empty one, which replaces any that it had. */
 bool user_read(struct fields *in, const char *default_algorithm, struct buffer *space);
 /* vhosts.c */
 bool vhost_read(struct fields *in, struct buffer *space);

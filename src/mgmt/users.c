@@ -71,7 +71,7 @@ void api_whoami(struct api_call *call)
 
 /* ---- Changes ---- */
 
-static bool read_password(struct fields *in, const char *default_algorithm, struct buffer *space)
+static bool read_password(struct fields *in, const char *default_algorithm, bool keeps_old, struct buffer *space)
 {
     struct bytes password = fields_string(in, "password", ""), encoded = fields_string(in, "password_hash", "");
     struct bytes algorithm = fields_string(in, "hashing_algorithm", default_algorithm);
@@ -79,7 +79,7 @@ static bool read_password(struct fields *in, const char *default_algorithm, stru
         fields_refuse(in, "password_hash", "left out if 'password' is given");
     if (password.size)
         user_describe_password(space, password);
-    if (password.size || !(fields_get(in, "password") || fields_get(in, "password_hash")))
+    if (password.size || (keeps_old && !fields_get(in, "password") && !fields_get(in, "password_hash")))
         return !in->failed;
     struct buffer hash = {0};
     if (!base64_decode(&hash, encoded))
@@ -89,7 +89,8 @@ static bool read_password(struct fields *in, const char *default_algorithm, stru
     return ok;
 }
 
-bool user_read(struct fields *in, const char *default_algorithm, struct buffer *space)
+/* Without a password in `in`, the user has none afterwards, unless `keeps_password`. */
+static bool read_user(struct fields *in, const char *default_algorithm, bool keeps_password, struct buffer *space)
 {
     if (fields_get(in, "tags")) {
         struct buffer tags = {0};
@@ -97,8 +98,13 @@ bool user_read(struct fields *in, const char *default_algorithm, struct buffer *
         buffer_free(&tags);
     }
     json_t *limits = fields_get(in, "limits");
-    return read_password(in, default_algorithm, space) &&
+    return read_password(in, default_algorithm, keeps_password, space) &&
            (!limits || limits_read(limits, user_limits, false, space, in->err));
+}
+
+bool user_read(struct fields *in, const char *default_algorithm, struct buffer *space)
+{
+    return read_user(in, default_algorithm, false, space);
 }
 
 static void change_user(struct api_call *call, bool was_read, enum put_mode mode)
@@ -116,7 +122,7 @@ void api_put_user(struct api_call *call)
 
 void api_patch_user(struct api_call *call)
 {
-    change_user(call, user_read(&call->in, "", &call->scratch), PUT_EXISTING);
+    change_user(call, read_user(&call->in, "", true, &call->scratch), PUT_EXISTING);
 }
 
 void api_put_user_limit(struct api_call *call)
