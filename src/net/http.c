@@ -6,10 +6,12 @@
 #include <event2/bufferevent_ssl.h>
 #include <event2/http.h>
 #include <event2/http_struct.h>
+#include <event2/keyvalq_struct.h>
 #include <event2/listener.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <openssl/ssl.h>
+#include <strings.h>
 
 #include "base/hash.h"
 #include "base/logger.h"
@@ -318,6 +320,55 @@ static enum http_method method_of(const struct evhttp_request *request)
     return HTTP_GET;
 }
 
+enum framing { FRAMING_VALID, FRAMING_BODY_UNREAD, FRAMING_AMBIGUOUS };
+
+/* evhttp reads no body for HEAD, knows no coding but a lone "chunked", and takes the first of several lengths. It would
+ * run whatever it has left unread as the next request, which a proxy in front of us has never checked. */
+static enum framing check_framing(struct evhttp_request *request)
+{
+    size_t count = 0;
+    bool has_body = false;
+    for (const struct evkeyval *header = evhttp_request_get_input_headers(request)->tqh_first; header;
+         header = header->next.tqe_next) {
+        uint64_t length = 0;
+        bool is_length = strcasecmp(header->key, "Content-Length") == 0;
+        bool is_coding = strcasecmp(header->key, "Transfer-Encoding") == 0;
+        if (strpbrk(header->key, " \t") || (is_length && !bytes_to_u64(bytes_of(header->value), &length)) ||
+            (is_coding && (strcasecmp(header->value, "chunked") != 0 || request->minor == 0)))
+            return FRAMING_AMBIGUOUS;
+        count += is_length || is_coding;
+        has_body |= is_coding || length > 0;
+    }
+    if (count > 1)
+        return FRAMING_AMBIGUOUS;
+    return has_body && evhttp_request_get_command(request) == EVHTTP_REQ_HEAD ? FRAMING_BODY_UNREAD : FRAMING_VALID;
+}
+
+static void close_after_answer(struct http_connection *connection)
+{
+    struct evkeyvalq *headers = evhttp_request_get_input_headers(connection->open);
+    while (evhttp_remove_header(headers, "Connection") == 0)
+        continue;
+    evhttp_add_header(headers, "Connection", "close");
+    connection->is_refused = true;
+}
+
+static void handle(struct http_connection *connection)
+{
+    const struct http_options *options = &connection->server->options;
+    enum framing framing = check_framing(connection->open);
+    if (framing != FRAMING_VALID)
+        close_after_answer(connection);
+    if (framing != FRAMING_AMBIGUOUS) {
+        options->handle(options->context, &connection->request);
+        return;
+    }
+    http_add_header(&connection->request, "Content-Type", "application/json");
+    http_reply(&connection->request, HTTP_BADREQUEST,
+               BYTES("{\"error\":\"bad_request\",\"reason\":\"the headers do not tell where the body ends: give one "
+                     "Content-Length, or Transfer-Encoding: chunked, and no space in a header's name\"}"));
+}
+
 static void on_request(struct evhttp_request *open, void *argument)
 {
     struct http_server *server = argument;
@@ -343,7 +394,7 @@ static void on_request(struct evhttp_request *open, void *argument)
         .body = {evbuffer_pullup(body, -1), evbuffer_get_length(body)},
         .peer = address_of(&peer),
     };
-    server->options.handle(server->options.context, &connection->request);
+    handle(connection);
 }
 
 static struct http_connection *connection_of(struct http_request *request)

@@ -51,6 +51,25 @@ Test(api, a_user_can_delete_themselves)
     expect(401, "GET whoami", NULL);
 }
 
+Test(api, a_user_that_is_replaced_without_a_password_loses_the_old_one)
+{
+    static const struct {
+        const char *line, *body;
+        int status_of_login;
+    } cases[] = {
+        {"PATCH users/u", "{'tags': 'management'}", 200},
+        {"PUT users/u", "{'tags': 'management'}", 401},
+        {"POST definitions", "{'users': [{'name': 'u', 'tags': 'management'}]}", 401},
+    };
+    program_start(&program);
+    expect(201, "PUT users/u", "{'tags': ''}");
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        expect(204, "PUT users/u", "{'password': 'p', 'tags': 'management'}");
+        expect(204, cases[i].line, cases[i].body);
+        cr_assert_eq(WEB(&program, "GET /api/whoami", NULL, "u:p").status, cases[i].status_of_login);
+    }
+}
+
 /* ---- Bad input ---- */
 
 Test(api, a_bad_request_is_told_its_cause)
@@ -121,6 +140,30 @@ Test(api, pipelined_requests_are_answered_in_order)
     cr_assert(bytes_start_with(bytes_of(text), BYTES("HTTP/1.1 201 ")), "%s", text);
     assert_contains(text, "\r\n\r\nHTTP/1.1 200 OK\r\n");
     cr_assert_str_eq(strchr(text, '['), "[{\"name\":\"q\"}]");
+}
+
+Test(api, a_body_is_never_run_as_a_request)
+{
+    static const char hidden[] = "PUT /api/vhosts/smuggled" AS_GUEST "Connection: close\r\nContent-Length: 0\r\n\r\n";
+    const char *length = text_printf("Content-Length: %zu", strlen(hidden));
+    const char *const cases[][3] = {
+        {"HEAD", length, "200"},
+        {"HEAD", text_printf("Connection: keep-alive\r\n%s", length), "200"},
+        {"HEAD", "Transfer-Encoding: chunked", "200"},
+        {"TRACE", length, "501"},
+        {"GET", "Transfer-Encoding: gzip, chunked", "4"}, /* Some builds of libevent refuse it first, with 413. */
+        {"GET", "Transfer-Encoding: gzip", "400"},
+        {"GET", text_printf("Content-Length: 0\r\n%s", length), "400"},
+        {"GET", text_printf("Content-Length : %zu", strlen(hidden)), "400"},
+    };
+    program_start(&program);
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        const char *answers = read_all(web_dial(
+            &program, text_printf("%s /api/whoami" AS_GUEST "%s\r\n\r\n%s", cases[i][0], cases[i][1], hidden)));
+        assert_contains(answers, "HTTP/1.1 %s", cases[i][2]);
+        cr_assert_null(strstr(answers + 1, "HTTP/1.1 "), "%s", answers);
+    }
+    expect(404, "GET vhosts/smuggled", NULL);
 }
 
 Test(api, a_long_list_comes_whole_and_in_order)
