@@ -101,6 +101,16 @@ Test(ctl, queues_and_clients_are_listed_and_ended)
     cr_assert_eq(peer_await_close(&peer), 320);
 }
 
+Test(ctl, a_command_for_another_node_does_nothing)
+{
+    program_configure(&program, "cluster.node_name = one@here");
+    program_start(&program);
+    assert_contains(run(69, "ctl -n two@here add_vhost v"), "cannot reach the node two@here");
+    assert_contains(run(69, "ctl --node=one@elsewhere stop"), "is one@here");
+    run(69, "ctl -n two drain");
+    cr_assert_str_eq(run(0, "ctl -n one@here -s list_vhosts && ctl -n one -s list_vhosts"), "/\n/\n");
+}
+
 Test(ctl, a_long_password_is_read_whole)
 {
     program_start(&program);

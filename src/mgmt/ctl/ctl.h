@@ -64,7 +64,8 @@ struct invocation {
     const char **arguments;
     size_t argument_count;
     bool quiet, json;
-    unsigned timeout; /* Seconds; zero for none. */
+    bool node_is_checked; /* Against --node. */
+    unsigned timeout;     /* Seconds; zero for none. */
     json_t *kept;
 };
 
@@ -117,7 +118,7 @@ json_t *keep_json(struct invocation *run, json_t *value);
 const char *expand(struct invocation *run, const char *text);
 /* Percent-encodes what it puts in. */
 const char *expand_target(struct invocation *run, const char *target);
-/* Returns a descriptor. */
+/* Returns a descriptor. Fails if --node names another node. */
 int connect_to_broker(struct invocation *run);
 /* `target` is already expanded. `header` is a whole line without its end, or NULL. */
 struct answer request_raw(struct invocation *run, const char *target, const char *header, struct bytes body);

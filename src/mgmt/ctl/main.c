@@ -68,7 +68,7 @@ static const char general_help[] =
     "  --no-table-headers\n"
     "  --formatter json     print the result as JSON\n"
     "  -t, --timeout N      give up after N seconds of silence (default: 60; also 'infinity')\n"
-    "  -n, --node NAME      ignored, like -l: the data directory chooses the node\n"
+    "  -n, --node NAME      fail unless that is the node of the data directory\n"
     "  --                   what follows is no option\n";
 
 static _Noreturn void leave(struct invocation *run, int code)

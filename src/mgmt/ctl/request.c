@@ -103,8 +103,28 @@ static struct bytes make_body(struct invocation *run, const char *members)
 
 /* ---- The exchange ---- */
 
+/* The control socket leads to one node only, so a command that is meant for another must not run. As in rabbitmqctl, a
+ * name without a host means a node on this machine. */
+static void check_node(struct invocation *run)
+{
+    const char *wanted = run->options[OPTION_NODE];
+    if (!wanted || run->node_is_checked)
+        return;
+    run->node_is_checked = true;
+    const json_t *node = request_raw(run, "GET node?columns=name", NULL, BYTES("")).body;
+    struct bytes name = document_bytes(json_object_get(node, "name")), rest = name;
+    if (!name.size)
+        fail(run, EX_UNAVAILABLE, "the broker does not tell its name, so it may not be the node %s", wanted);
+    if (!bytes_equal(bytes_of(wanted), name) && !bytes_equal(bytes_of(wanted), bytes_take_word(&rest, '@')))
+        fail(run, EX_UNAVAILABLE,
+             "cannot reach the node %s: the broker of %s is %.*s\n"
+             "Run leveretctl on that node's machine, with its data directory.",
+             wanted, option_value(run, OPTION_DATA_DIR), BYTES_ARGS(name));
+}
+
 int connect_to_broker(struct invocation *run)
 {
+    check_node(run);
     const char *directory = option_value(run, OPTION_DATA_DIR);
     int descriptor = control_socket_connect(directory);
     if (descriptor < 0)
