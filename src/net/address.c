@@ -30,6 +30,18 @@ uint16_t address_port(const struct address *address)
     return ntohs(is_v6(address) ? address->v6.sin6_port : address->v4.sin_port);
 }
 
+void address_swap(struct address *a, struct address *b)
+{
+    struct address first = *a;
+    *a = *b;
+    *b = first;
+}
+
+bool address_is_any(const struct address *address)
+{
+    return is_v6(address) ? IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr) : address->v4.sin_addr.s_addr == INADDR_ANY;
+}
+
 bool address_is_loopback(const struct address *address)
 {
     if (is_v6(address))

@@ -20,6 +20,9 @@ struct address_text {
 struct address address_of(const struct sockaddr_storage *storage);
 socklen_t address_size(const struct address *address);
 uint16_t address_port(const struct address *address);
+void address_swap(struct address *a, struct address *b);
+/* Whether its host stands for all interfaces. */
+bool address_is_any(const struct address *address);
 bool address_is_loopback(const struct address *address);
 struct address_text address_host(const struct address *address);
 /* As in "127.0.0.1:5672" and "[::1]:5672". */

@@ -1,10 +1,9 @@
 #include "net/dialer.h"
 
 #include <errno.h>
-#include <event2/dns.h>
 #include <unistd.h>
 
-#include "base/logger.h"
+#include "net/resolver.h"
 #include "net/socket.h"
 
 /* Milliseconds. Short, so that a node which comes back is not waited for behind a lost packet. */
@@ -13,19 +12,17 @@ enum { CONNECT_TIME = 1000 };
 struct dialer {
     struct reactor *reactor;
     const struct tls_context *tls;
-    dialer_callback *dialed;
-    void *context;
-    struct evdns_base *names; /* Made for the first host that is a name. */
+    struct dialer_callbacks callbacks;
+    struct resolver *resolver;
     struct list dials;
 };
 
 struct dial {
-    struct dialer *dialer; /* NULL once that has closed. */
+    struct dialer *dialer;
     struct list in_dialer;
     void *attempt;
-    char *host;
-    struct evdns_getaddrinfo_request *lookup;
-    struct evutil_addrinfo *addresses, *next;
+    struct lookup lookup;
+    size_t tried, refused; /* Of its addresses. */
     int descriptor;
     struct event *connected;
     struct task try_next;
@@ -44,17 +41,16 @@ static void abandon_socket(struct dial *dial)
 static void destroy(struct dial *dial)
 {
     abandon_socket(dial);
-    if (dial->addresses)
-        evutil_freeaddrinfo(dial->addresses);
+    lookup_cancel(&dial->lookup);
     task_cancel(&dial->try_next);
     list_remove(&dial->in_dialer);
-    free(dial->host);
     free(dial);
 }
 
 static void finish(struct dial *dial, struct link *link)
 {
-    dial->dialer->dialed(dial->dialer->context, dial->attempt, link);
+    const struct dialer_callbacks *callbacks = &dial->dialer->callbacks;
+    callbacks->dialed(callbacks->context, dial->attempt, link, dial->refused && dial->refused == dial->lookup.count);
     destroy(dial);
 }
 
@@ -67,6 +63,7 @@ static void on_connected(int descriptor, short what, void *argument)
     if (what & EV_WRITE)
         getsockopt(descriptor, SOL_SOCKET, SO_ERROR, &fault, &(socklen_t){sizeof fault});
     if (fault) {
+        dial->refused += fault == ECONNREFUSED;
         loop_defer(&dialer->reactor->loop, &dial->try_next);
         return;
     }
@@ -78,13 +75,15 @@ static void on_connected(int descriptor, short what, void *argument)
 static void try_next(struct task *task)
 {
     struct dial *dial = CONTAINER_OF(task, struct dial, try_next);
-    for (const struct evutil_addrinfo *address; (address = dial->next);) {
-        dial->next = address->ai_next;
+    while (dial->tried < dial->lookup.count) {
+        const struct address *address = &dial->lookup.addresses[dial->tried++];
         abandon_socket(dial);
-        dial->descriptor = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        dial->descriptor = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
         if (dial->descriptor < 0 ||
-            (connect(dial->descriptor, address->ai_addr, address->ai_addrlen) < 0 && errno != EINPROGRESS))
+            (connect(dial->descriptor, &address->any, address_size(address)) < 0 && errno != EINPROGRESS)) {
+            dial->refused += errno == ECONNREFUSED;
             continue;
+        }
         dial->connected = reactor_new_event(dial->dialer->reactor, dial->descriptor, EV_WRITE, on_connected, dial);
         event_add(dial->connected, &(struct timeval){.tv_sec = CONNECT_TIME / 1000});
         return;
@@ -92,64 +91,45 @@ static void try_next(struct task *task)
     finish(dial, NULL);
 }
 
-static void on_resolved(int result, struct evutil_addrinfo *addresses, void *argument)
+static void choose_first_address(struct lookup *lookup)
 {
-    struct dial *dial = argument;
-    dial->lookup = NULL;
-    dial->addresses = dial->next = addresses;
-    if (!dial->dialer) {
-        destroy(dial);
+    uint32_t number;
+    if (lookup->count < 2)
         return;
-    }
-    if (result != 0)
-        logger_limited(LOGGER_WARNING, "cannot find the address of %s: %s", dial->host, evutil_gai_strerror(result));
-    loop_defer(&dial->dialer->reactor->loop, &dial->try_next);
+    random_fill(&number, sizeof number);
+    address_swap(&lookup->addresses[0], &lookup->addresses[number % lookup->count]);
 }
 
-static void resolve(struct dial *dial, const char *port)
+static void on_resolved(struct task *task)
 {
-    struct dialer *dialer = dial->dialer;
-    struct evutil_addrinfo hints = {.ai_socktype = SOCK_STREAM,
-                                    .ai_flags = EVUTIL_AI_NUMERICHOST | EVUTIL_AI_NUMERICSERV},
-                           *found = NULL;
-    int result = evutil_getaddrinfo(dial->host, port, &hints, &found);
-    if (result != 0 && !dialer->names)
-        dialer->names = evdns_base_new(dialer->reactor->base, 0);
-    if (result == 0 || !dialer->names) {
-        on_resolved(result, found, dial);
-        return;
-    }
-    /* Read each time, because a peer's address may change while we run. */
-    evdns_base_clear_host_addresses(dialer->names);
-    evdns_base_load_hosts(dialer->names, "/etc/hosts");
-    if (evdns_base_count_nameservers(dialer->names) == 0)
-        evdns_base_resolv_conf_parse(dialer->names, DNS_OPTION_SEARCH | DNS_OPTION_NAMESERVERS | DNS_OPTION_MISC,
-                                     "/etc/resolv.conf");
-    hints.ai_flags = EVUTIL_AI_NUMERICSERV;
-    dial->lookup = evdns_getaddrinfo(dialer->names, dial->host, port, &hints, on_resolved, dial);
+    struct dial *dial = CONTAINER_OF(task, struct dial, lookup.done);
+    const struct dialer_callbacks *callbacks = &dial->dialer->callbacks;
+    choose_first_address(&dial->lookup);
+    if (callbacks->resolved(callbacks->context, dial->attempt, dial->lookup.addresses, dial->lookup.count))
+        try_next(&dial->try_next);
+    else
+        finish(dial, NULL);
 }
 
 void dialer_dial(struct dialer *dialer, const char *address, void *attempt)
 {
-    const char *colon = strrchr(address, ':');
-    int size = colon ? (int)(colon - address) : 0, bracket = size > 1 && address[0] == '[';
     struct dial *dial = xmalloc(sizeof *dial);
     *dial = (struct dial){
         .dialer = dialer,
         .attempt = attempt,
-        .host = xformat("%.*s", size - 2 * bracket, address + bracket),
+        .lookup.done.run = on_resolved,
         .descriptor = -1,
         .try_next.run = try_next,
     };
     list_add(&dialer->dials, &dial->in_dialer);
-    resolve(dial, colon ? colon + 1 : "0");
+    resolver_look_up(dialer->resolver, address, &dial->lookup);
 }
 
-struct dialer *dialer_open(struct reactor *reactor, const struct tls_context *tls, dialer_callback *dialed,
-                           void *context)
+struct dialer *dialer_open(struct reactor *reactor, const struct tls_context *tls, struct dialer_callbacks callbacks)
 {
     struct dialer *dialer = xmalloc(sizeof *dialer);
-    *dialer = (struct dialer){.reactor = reactor, .tls = tls, .dialed = dialed, .context = context};
+    *dialer =
+        (struct dialer){.reactor = reactor, .tls = tls, .callbacks = callbacks, .resolver = resolver_open(reactor)};
     list_init(&dialer->dials);
     return dialer;
 }
@@ -158,17 +138,8 @@ void dialer_close(struct dialer *dialer)
 {
     if (!dialer)
         return;
-    for (struct dial *dial; (dial = LIST_POP(&dialer->dials, struct dial, in_dialer));) {
-        dial->dialer = NULL;
-        if (dial->lookup)
-            evdns_getaddrinfo_cancel(dial->lookup);
-        else
-            destroy(dial);
-    }
-    if (dialer->names) {
-        /* A cancelled lookup reports through the loop, and only then lets go of its memory. */
-        event_base_loop(dialer->reactor->base, EVLOOP_NONBLOCK | EVLOOP_ONCE);
-        evdns_base_free(dialer->names, 0);
-    }
+    LIST_EACH (dial, &dialer->dials, struct dial, in_dialer)
+        destroy(dial);
+    resolver_close(dialer->resolver);
     free(dialer);
 }

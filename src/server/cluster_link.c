@@ -5,6 +5,7 @@
 
 #include "base/logger.h"
 #include "server/joining.h"
+#include "server/peer_address.h"
 #include "server/service.h"
 
 static void dial(struct mesh_dialer *mesh_dialer, struct mesh_contact *contact)
@@ -12,8 +13,14 @@ static void dial(struct mesh_dialer *mesh_dialer, struct mesh_contact *contact)
     dialer_dial(CONTAINER_OF(mesh_dialer, struct cluster_link, mesh_dialer)->dialer, contact->address, contact);
 }
 
-static void on_dialed(void *server, void *contact, struct link *link)
+static bool on_resolved(void *server, void *contact, struct address *addresses, size_t count)
 {
+    return peer_address_expand(&((struct server *)server)->broker->cluster.mesh, contact, addresses, count);
+}
+
+static void on_dialed(void *server, void *contact, struct link *link, bool refused)
+{
+    (void)refused;
     mesh_dialed(&((struct server *)server)->broker->cluster.mesh, contact, link);
 }
 
@@ -25,11 +32,9 @@ static void on_accepted(void *server, struct link *link)
 static void name_address(struct cluster_link *link, const struct cluster_config *config)
 {
     const struct address *bound = &link->bound;
-    bool any = bound->any.sa_family == AF_INET ? bound->v4.sin_addr.s_addr == INADDR_ANY
-                                               : IN6_IS_ADDR_UNSPECIFIED(&bound->v6.sin6_addr);
     if (config->advertise)
         snprintf(link->address, sizeof link->address, "%s", config->advertise);
-    else if (any)
+    else if (address_is_any(bound))
         snprintf(link->address, sizeof link->address, ":%u", address_port(bound));
     else
         snprintf(link->address, sizeof link->address, "%s", address_format(bound).text);
@@ -67,7 +72,8 @@ bool cluster_link_prepare(struct server *server, struct broker_options *options,
         return false;
     link->bound = listener_address(link->descriptor);
     name_address(link, config);
-    link->dialer = dialer_open(&server->reactor, &link->secret.connecting, on_dialed, server);
+    link->dialer = dialer_open(&server->reactor, &link->secret.connecting,
+                               (struct dialer_callbacks){on_resolved, on_dialed, server});
     options->dialer = &link->mesh_dialer;
     options->cluster_address = link->address;
     options->peers = &config->peers;
