@@ -385,8 +385,14 @@ void mgmt_handle_metrics(void *context, struct http_request *request)
         api_reply_not_found(call);
         return;
     }
-    struct scrape *scrape = xmalloc(sizeof *scrape);
     bool per_object = !is_plain || mgmt->options.metrics_per_object;
+    if (per_object && !mgmt->options.metrics_name_objects_remotely && !address_is_loopback(&request->peer)) {
+        api_reply_error(call, STATUS_FORBIDDEN, "forbidden",
+                        "metrics that name vhosts and queues go to other machines only if the configuration has a "
+                        "prometheus.* key, such as prometheus.tcp.port");
+        return;
+    }
+    struct scrape *scrape = xmalloc(sizeof *scrape);
     *scrape = (struct scrape){
         .job = {destroy, add_up},
         .to = {&call->output, "rabbitmq_", {0}},

@@ -19,7 +19,8 @@ struct mgmt_options {
     const char *version; /* That of RabbitMQ which we answer to. */
     const char *data_directory, *path_prefix;
     uint64_t max_message_size;
-    bool metrics_per_object; /* Also at /metrics. */
+    bool metrics_per_object;            /* Also at /metrics. */
+    bool metrics_name_objects_remotely; /* Otherwise only clients on loopback get metrics with names. */
     const struct ring *endpoints;
     const struct reactor *reactor;
     const struct histogram *syncs;

@@ -1,35 +1,11 @@
 #include "policy/spelling.h"
 
-#include <ctype.h>
-
+#include "base/edit_distance.h"
 #include "base/hash.h"
 #include "base/logger.h"
 #include "policy/setting_table.h"
 
 enum { KEY_SIZE_MAX = 48, DISTANCE_MAX = 2, REMEMBERED_MAX = 256 };
-
-/* Neither case nor the kind of separator counts as a slip. */
-static int fold(uint8_t byte)
-{
-    return byte == '_' || byte == ' ' || byte == '.' ? '-' : tolower(byte);
-}
-
-/* Levenshtein's distance, keeping one row of the table. `key` has at most KEY_SIZE_MAX bytes. */
-static size_t distance(struct bytes key, struct bytes known)
-{
-    size_t row[KEY_SIZE_MAX + 1];
-    for (size_t j = 0; j < LENGTH(row); j++)
-        row[j] = j;
-    for (size_t i = 0; i < known.size; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 0; j < key.size; j++) {
-            size_t replaced = diagonal + (fold(key.data[j]) != known.data[i]);
-            diagonal = row[j + 1];
-            row[j + 1] = MIN(replaced, MIN(row[j], diagonal) + 1);
-        }
-    }
-    return row[key.size];
-}
 
 static bool is_known(struct bytes key)
 {
@@ -46,8 +22,8 @@ const char *spelling_nearest_argument(struct bytes key)
     if (key.size > KEY_SIZE_MAX || is_known(key))
         return NULL;
     for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++) {
-        size_t as_argument = distance(key, bytes_of(row->argument)),
-               as_policy_key = distance(key, setting_policy_key(row));
+        size_t as_argument = edit_distance(key, bytes_of(row->argument)),
+               as_policy_key = edit_distance(key, setting_policy_key(row));
         if (MIN(as_argument, as_policy_key) < least) {
             least = MIN(as_argument, as_policy_key);
             nearest = row->argument;

@@ -6,8 +6,10 @@
 #include "amqp/amqp.h"
 #include "base/file.h"
 #include "base/logger.h"
+#include "net/address.h"
 #include "server/config_file.h"
 #include "server/config_option.h"
+#include "server/config_unsupported.h"
 #include "server/config_value.h"
 
 static const char *const locator_words[] = {"other-node",    "client-local", "balanced", "random",
@@ -23,7 +25,7 @@ static const char *const queue_type_words[] = {"classic", "quorum", "stream", NU
 
 #define AT(member) offsetof(struct config, member)
 
-enum { NAME_SIZE_MAX = UINT8_MAX, TEXT_SIZE_MAX = 1024, FRAME_SIZE_MIN = 8192 };
+enum { NAME_SIZE_MAX = UINT8_MAX, TEXT_SIZE_MAX = 1024, FRAME_SIZE_MIN = 8192, STREAM_PORT = 5552 };
 
 /* clang-format off */
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a literal and a member's name. */
@@ -56,7 +58,7 @@ static const struct config_option options[] = {
     {"listeners.ssl.", &as_listener, AT(tls_listeners), .fallback = NULL},
     {"listeners.ssl", &as_no_listeners, AT(tls_listeners), .fallback = NULL},
 
-    {"stream.listeners.tcp.", &as_listener, AT(stream.tcp_listeners), .fallback = "5552", .fallback_name = "default"},
+    {"stream.listeners.tcp.", &as_listener, AT(stream.tcp_listeners), .fallback = NULL},
     {"stream.listeners.tcp", &as_no_listeners, AT(stream.tcp_listeners), .fallback = NULL},
     {"stream.listeners.ssl.", &as_listener, AT(stream.tls_listeners), .fallback = NULL},
     {"stream.listeners.ssl", &as_no_listeners, AT(stream.tls_listeners), .fallback = NULL},
@@ -133,15 +135,10 @@ static const struct config_option options[] = {
     {"log.console", &as_boolean, AT(log_console), .fallback = "true"},
 };
 
-static bool is_family(const struct config_option *option)
-{
-    return option->key[strlen(option->key) - 1] == '.';
-}
-
 static bool option_takes(const struct config_option *option, struct bytes key)
 {
     struct bytes own = bytes_of(option->key);
-    return is_family(option) ? key.size > own.size && bytes_start_with(key, own) : bytes_equal(key, own);
+    return config_option_is_family(option) ? key.size > own.size && bytes_start_with(key, own) : bytes_equal(key, own);
 }
 
 static void clear_option(struct config *config, const struct config_option *option)
@@ -172,23 +169,31 @@ void config_init(struct config *config)
             continue;
         clear_option(config, option);
         struct error cause;
-        struct bytes name = bytes_of(is_family(option) ? option->fallback_name : "");
+        struct bytes name = bytes_of(config_option_is_family(option) ? option->fallback_name : "");
         if (!assign(config, option, name, bytes_of(option->fallback), &cause))
             logger_fatal("the default of %s is wrong: %s", option->key, cause.text);
     }
 }
 
-static void warn_of_unknown_keys(const struct config_file *file)
+/* The error is that of the first key that is refused. The others are logged, so that one run shows them all. */
+static bool check_keys(const struct config_file *file, struct error *err)
 {
+    bool valid = true;
     for (size_t i = 0; i < file->entries.count; i++) {
         const struct config_entry *entry = ring_at(&file->entries, i);
         bool known = false;
         for (size_t j = 0; j < LENGTH(options) && !known; j++)
             known = option_takes(&options[j], entry->key);
-        if (!known)
-            logger_warning("%s: %.*s is not supported, and is ignored", entry->origin,
-                           BYTES_ARGS(config_entry_name(entry)));
+        struct error refusal;
+        if (known || config_check_unsupported(entry, options, LENGTH(options), &refusal))
+            continue;
+        if (valid)
+            *err = refusal;
+        else
+            logger_error("%s", refusal.text);
+        valid = false;
     }
+    return valid;
 }
 
 static bool apply_option(struct config *config, const struct config_option *option, const struct config_file *file,
@@ -199,7 +204,7 @@ static bool apply_option(struct config *config, const struct config_option *opti
         const struct config_entry *entry = ring_at(&file->entries, i);
         if (!option_takes(option, entry->key))
             continue;
-        if (first && is_family(option))
+        if (first && config_option_is_family(option))
             clear_option(config, option);
         first = false;
         if (!assign(config, option, bytes_skip(entry->key, strlen(option->key)), entry->value, err))
@@ -208,10 +213,11 @@ static bool apply_option(struct config *config, const struct config_option *opti
     return true;
 }
 
-static bool file_sets(const struct config_file *file, struct bytes key)
+/* Whether any key begins so. */
+static bool file_sets(const struct config_file *file, struct bytes prefix)
 {
     for (size_t i = 0; i < file->entries.count; i++)
-        if (bytes_equal(((const struct config_entry *)ring_at(&file->entries, i))->key, key))
+        if (bytes_start_with(((const struct config_entry *)ring_at(&file->entries, i))->key, prefix))
             return true;
     return false;
 }
@@ -242,11 +248,54 @@ static bool apply_options(struct config *config, const struct config_file *file,
     return true;
 }
 
+/* Whether a listener on the host of `wide` takes all that one on the host of `narrow` would. */
+static bool host_covers(const struct sockaddr_storage *wide, const struct sockaddr_storage *narrow)
+{
+    struct address outer = address_of(wide), inner = address_of(narrow);
+    if (address_is_any(&outer))
+        return outer.any.sa_family == AF_INET6 || inner.any.sa_family == AF_INET;
+    return strcmp(address_host(&outer).text, address_host(&inner).text) == 0;
+}
+
+/* Listeners for a port that the file does not mention: on the hosts of the plain AMQP listeners, or else on loopback.
+ * None covers another, since two such could not share the port. */
+static struct listeners default_listeners(const struct listeners *amqp, int64_t port)
+{
+    struct listeners result = {0};
+    for (size_t i = 0; i < amqp->count; i++) {
+        const struct sockaddr_storage *host = &amqp->addresses[i];
+        bool covered = false;
+        for (size_t j = 0; j < amqp->count; j++)
+            covered |= host_covers(&amqp->addresses[j], host) && (j < i || !host_covers(host, &amqp->addresses[j]));
+        if (!covered)
+            result.addresses[result.count++] = *host;
+    }
+    if (result.count == 0)
+        config_parse_host(BYTES("127.0.0.1"), &result.addresses[result.count++]);
+    for (size_t i = 0; i < result.count; i++)
+        config_set_port(&result.addresses[i], (uint16_t)port);
+    return result;
+}
+
+static void narrow_default_ports(struct config *config, const struct config_file *file)
+{
+    const struct listeners *amqp = &config->tcp_listeners;
+    config->stream.has_default_listeners = !file_sets(file, BYTES("stream.listeners.tcp"));
+    if (config->stream.has_default_listeners)
+        config->stream.tcp_listeners = default_listeners(amqp, STREAM_PORT);
+    if (!file_sets(file, BYTES("management.tcp.ip")) && !file_sets(file, BYTES("management.listener.ip")))
+        config->api.defaults = default_listeners(amqp, config->api.usual_port);
+    if (!file_sets(file, BYTES("prometheus.tcp.ip")))
+        config->metrics.defaults = default_listeners(amqp, config->metrics.usual_port);
+}
+
 static void settle_interplay(struct config *config, const struct config_file *file)
 {
     /* The default is absolute, and would otherwise win over the file's share. */
     if (file_sets(file, BYTES("disk_free_limit.relative")) && !file_sets(file, BYTES("disk_free_limit.absolute")))
         config->disk_low_bytes = -1;
+    narrow_default_ports(config, file);
+    config->metrics_are_configured = file_sets(file, BYTES("prometheus."));
     struct web_config *api = &config->api;
     if (api->port_is_tls) {
         api->tls_port = api->port < 0 ? api->usual_port - 1 : api->port;
@@ -265,9 +314,7 @@ bool config_load(struct config *config, const char *path, struct error *err)
     /* First, so that the warnings about the rest have the log's form. */
     valid = valid && apply_options(config, &file, true, err);
     logger_set_json(config->log_as_json);
-    if (valid)
-        warn_of_unknown_keys(&file);
-    valid = valid && apply_options(config, &file, false, err);
+    valid = valid && check_keys(&file, err) && apply_options(config, &file, false, err);
     settle_interplay(config, &file);
     config_file_free(&file);
     return valid;
@@ -284,6 +331,8 @@ struct listeners config_web_listeners(const struct web_config *web, bool tls)
     /* As in RabbitMQ, the usual plain port is opened only if no port at all is configured. */
     int64_t plain = web->port < 0 && web->tls_port < 0 ? web->usual_port : web->port;
     int64_t port = tls ? web->tls_port : web->plain_listener == LISTENER_NONE ? -1 : plain;
+    if (!tls && port >= 0 && web->port < 0 && web->defaults.count)
+        return web->defaults;
     struct listeners listeners = {.addresses = {tls ? web->tls_host : web->host}, .count = port >= 0};
     config_set_port(&listeners.addresses[0], (uint16_t)port);
     return listeners;

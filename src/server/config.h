@@ -1,6 +1,7 @@
 /* config.h: the broker's configuration, under the keys of rabbitmq.conf and with RabbitMQ's defaults.
  * Ownership: the structure owns its strings.
- * Failure: a bad value is an error that names the file, the line and the key. An unknown key is only a warning. */
+ * Failure: a bad value is an error that names the file, the line and the key. So is a key that Leveret does not
+ * implement, unless config_unsupported.h finds it harmless. */
 #pragma once
 
 #include <sys/socket.h>
@@ -32,6 +33,7 @@ struct web_config {
     int64_t plain_listener;
     bool port_is_tls; /* As an older key says. Loading turns `port` into `tls_port` then. */
     struct sockaddr_storage host, tls_host;
+    struct listeners defaults; /* The plain listeners if no port is set. Empty if `host` is. */
     struct tls_config tls;
 };
 
@@ -45,10 +47,11 @@ struct cluster_config {
 
 struct stream_config {
     struct listeners tcp_listeners, tls_listeners;
-    char *host, *tls_host;  /* As advertised; NULL if not set. */
-    int64_t port, tls_port; /* As advertised; zero if not set. */
-    int64_t heartbeat;      /* Seconds; zero for none. */
-    int64_t frame_max;      /* Zero for no limit. */
+    bool has_default_listeners; /* The plain ones follow those of AMQP. */
+    char *host, *tls_host;      /* As advertised; NULL if not set. */
+    int64_t port, tls_port;     /* As advertised; zero if not set. */
+    int64_t heartbeat;          /* Seconds; zero for none. */
+    int64_t frame_max;          /* Zero for no limit. */
 };
 
 struct config {
@@ -60,6 +63,7 @@ struct config {
     char *path_prefix; /* NULL if it is not set. */
     int64_t max_body_size;
     bool metrics_per_object;
+    bool metrics_are_configured;                         /* Some key begins with "prometheus.". */
     char *definitions;                                   /* A file or a directory to import at the start, or NULL. */
     int64_t definitions_backend;                         /* There is only one. */
     int64_t mechanisms;                                  /* A bit for each enum mechanism. */
@@ -92,5 +96,4 @@ void config_init(struct config *config);
  * After a failure some of that is changed, and config_free() is still due. */
 bool config_load(struct config *config, const char *path, struct error *err);
 void config_free(struct config *config);
-/* One or none. */
 struct listeners config_web_listeners(const struct web_config *web, bool tls);

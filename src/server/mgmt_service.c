@@ -25,6 +25,7 @@ static bool prepare(struct server *server, struct error *err)
         .path_prefix = config->path_prefix ? config->path_prefix : "",
         .max_message_size = (uint64_t)config->max_message_size,
         .metrics_per_object = config->metrics_per_object,
+        .metrics_name_objects_remotely = config->metrics_are_configured,
         .endpoints = &server->endpoints,
         .reactor = &server->reactor,
         .syncs = &server->disk.syncs,

@@ -39,7 +39,11 @@ static bool open_ports(struct server *server, struct error *err)
     char machine[HOST_NAME_MAX + 1] = "localhost";
     gethostname(machine, HOST_NAME_MAX);
     const char *host = config->host ? config->host : machine;
-    struct stream_endpoint plain = {bytes_of(host), (uint16_t)config->port};
+    /* The machine's name need not lead to the one address that a default listener may have. */
+    struct address first = address_of(&config->tcp_listeners.addresses[0]);
+    struct address_text first_host = address_host(&first);
+    bool advertises_address = !config->host && config->has_default_listeners && !address_is_any(&first);
+    struct stream_endpoint plain = {bytes_of(advertises_address ? first_host.text : host), (uint16_t)config->port};
     struct stream_endpoint secure = {bytes_of(config->tls_host ? config->tls_host : host), (uint16_t)config->tls_port};
     struct port_kind plain_kind = {"stream", "stream", NULL, accept_link, .context = &server->streams};
     struct port_kind secure_kind = {"stream TLS", "stream/ssl", &server->tls[TLS_FOR_CLIENTS], accept_link,

@@ -1,7 +1,6 @@
 #include "server/config.h"
 
 #include <criterion/criterion.h>
-#include <criterion/redirect.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -9,6 +8,7 @@
 #include "amqp/amqp.h"
 #include "base/logger.h"
 #include "net/tls_context.h"
+#include "support/captured_log.h"
 #include "support/literals.h"
 
 static struct config config;
@@ -213,11 +213,103 @@ Test(config, a_missing_file_is_named)
     cr_assert_str_eq(err.text, "/nonexistent/rabbitmq.conf: No such file or directory");
 }
 
-Test(config, an_unsupported_key_is_named_without_its_value)
+Test(config, a_key_that_is_not_safe_to_ignore_is_refused_without_its_value)
 {
-    cr_redirect_stderr();
-    load("heartbeat = 1\nauth_ldap.password = secret\n");
-    char line[256];
-    cr_assert_not_null(fgets(line, sizeof line, cr_get_redirected_stderr()));
-    cr_assert(strstr(line, "[warning]") && strstr(line, ":2: auth_ldap.password is not supported, and is ignored\n"));
+    const char *const cases[][2] = {
+        {"auth_ldap.password = secret",
+         ":1: auth_ldap.password is not supported, and is not safe to ignore; Leveret has only its internal users"},
+        {"proxy_protocol = true",
+         ":1: proxy_protocol is not supported with any value but false, and is not safe to ignore"},
+        {"hearbeat = 1", ":1: hearbeat is an unknown key; the nearest is heartbeat"},
+        {"listener.tcp.default = 1", ":1: listener.tcp.default is an unknown key; the nearest is listeners.tcp.*"},
+        {"log.consol.level = info", ":1: log.consol.level is an unknown key; the nearest is log.console.level"},
+        {"ssl_options.verfy = verify_peer",
+         ":1: ssl_options.verfy is an unknown key; the nearest is ssl_options.verify"},
+        {"default_pass:secret==", ":1: default_pass is an unknown key; the nearest is default_pass"},
+    };
+    for (size_t i = 0; i < LENGTH(cases); i++)
+        assert_refused(bytes_of(cases[i][0]), cases[i][1]);
+    const char *const lines[] = {
+        "ssl_options.crl_check = peer",
+        "management.ssl.crl_check = true",
+        "auth_backends.1 = ldap",
+        "auth_backends.1.authz = http",
+        "management.disable_basic_auth = true",
+        "connection_max = 100",
+        "prometheus.authentication.enabled = true",
+        "cluster_formation.classic_config.nodes.1 = rabbit@a",
+        "raft.data_dir = /mnt/raft",
+        "quorum_queue.initial_cluster_size = 5",
+        "mqtt.allow_anonymous = false",
+        "distribution.listener.interface = 127.0.0.1",
+    };
+    for (size_t i = 0; i < LENGTH(lines); i++) {
+        cr_assert_not(try_load(bytes_of(lines[i])), "accepted %s", lines[i]);
+        assert_contains(err.text, "is not safe to ignore");
+    }
+}
+
+Test(config, every_refused_key_is_reported)
+{
+    captured_log_begin();
+    cr_assert_not(try_load(BYTES("vhost_max = 1\nconnection_max = 1\n")));
+    assert_contains(captured_log_end(), ":2: connection_max is not supported");
+    assert_contains(err.text, ":1: vhost_max is not supported");
+}
+
+Test(config, a_harmless_key_is_ignored_with_a_warning)
+{
+    captured_log_begin();
+    load("log.file.level = debug\ntcp_listen_options.backlog = 128\nmqtt.listeners.tcp.default = 1883\n");
+    const char *log = captured_log_end();
+    assert_contains(log, "[warning] %s:1: log.file.level is not supported, and is ignored\n", path);
+    assert_contains(log, ":3: mqtt.listeners.tcp.default is not supported, and is ignored\n");
+}
+
+Test(config, a_value_that_leveret_has_anyway_is_accepted_silently)
+{
+    captured_log_begin();
+    load("auth_backends.1 = internal\nssl_options.crl_check = false\nconnection_max = infinity\n"
+         "ssl_options.client_renegotiation = false\n");
+    cr_assert_str_eq(captured_log_end(), "");
+}
+
+static void add_listeners(struct buffer *text, struct listeners listeners)
+{
+    for (size_t i = 0; i < listeners.count; i++) {
+        struct address address = address_of(&listeners.addresses[i]);
+        buffer_format(text, "%s%s", text->size ? " " : "", address_format(&address).text);
+    }
+}
+
+Test(config, a_port_that_is_not_mentioned_opens_no_wider_than_plain_amqp)
+{
+    const char *const cases[][2] = {
+        {"", "[::]:5552 [::]:15672 [::]:15692"},
+        {"listeners.tcp = none\nstream.listeners.ssl.1 = 5551\nmanagement.path_prefix = /a",
+         "127.0.0.1:5552 127.0.0.1:15672 127.0.0.1:15692"},
+        {"listeners.tcp.1 = 10.0.0.1:1\nlisteners.tcp.2 = 10.0.0.1:2", "10.0.0.1:5552 10.0.0.1:15672 10.0.0.1:15692"},
+        {"listeners.tcp.1 = 10.0.0.1:1\nlisteners.tcp.2 = 0.0.0.0:2\nlisteners.tcp.3 = [::1]:3\n"
+         "management.tcp.listener = none\nprometheus.ssl.port = 1",
+         "0.0.0.0:5552 [::1]:5552"},
+        {"listeners.tcp = none\nstream.listeners.tcp.1 = 1\nmanagement.tcp.port = 2\nprometheus.tcp.ip = 10.0.0.1",
+         "[::]:1 [::]:2 10.0.0.1:15692"},
+    };
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        struct buffer text = {0};
+        load(cases[i][0]);
+        add_listeners(&text, config.stream.tcp_listeners);
+        add_listeners(&text, config_web_listeners(&config.api, false));
+        add_listeners(&text, config_web_listeners(&config.metrics, false));
+        buffer_add_u8(&text, 0);
+        cr_assert_str_eq((const char *)literal_keep(&text).data, cases[i][1]);
+    }
+}
+
+Test(config, any_prometheus_key_counts_as_configuring_the_metrics)
+{
+    load("management.tcp.port = 1");
+    cr_assert_not(config.metrics_are_configured);
+    load("prometheus.return_per_object_metrics = false");
+    cr_assert(config.metrics_are_configured);
 }
