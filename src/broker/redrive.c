@@ -6,6 +6,8 @@
 
 #include "broker/activity.h"
 #include "broker/operations.h"
+#include "message/table.h"
+#include "queues/parking.h"
 
 enum { SLICE = 256, SENT_MAX = 4096, RESEND_DELAY = 100 /* Milliseconds. */ };
 
@@ -294,6 +296,17 @@ static void on_room(struct task *task)
     loop_defer(loop_of(redrive), &redrive->work);
 }
 
+static bool attach(struct redrive *redrive, struct bytes queue, struct error *err)
+{
+    struct buffer arguments = {0};
+    if (redrive->selection.parked)
+        table_add_boolean(&arguments, PARKED_KEY, true);
+    bool ok = broker_attach(redrive->client, queue, &redrive->consumer,
+                            arguments.size ? buffer_bytes(&arguments) : BYTES(""), err);
+    buffer_free(&arguments);
+    return ok;
+}
+
 struct redrive *redrive_start(struct client *client, struct bytes queue, struct redrive_selection selection,
                               struct request *request)
 {
@@ -315,8 +328,7 @@ struct redrive *redrive_start(struct client *client, struct bytes queue, struct 
         .room.run = on_room,
         .route = ROUTE_EMPTY,
     };
-    if (!broker_attach(client, queue, &redrive->consumer, BYTES(""), &request->err) ||
-        !alarms_check_clear(&client->broker->alarms, &request->err)) {
+    if (!attach(redrive, queue, &request->err) || !alarms_check_clear(&client->broker->alarms, &request->err)) {
         redrive_end(redrive);
         return NULL;
     }

@@ -11,6 +11,7 @@ struct redrive_selection {
     uint64_t count;           /* The most to move. */
     enum death_reason reason; /* DEATH_NONE for any. */
     struct bytes origin;      /* The queue where they died, or empty for any. It must outlive the redrive. */
+    bool parked;              /* The queue's parked messages, in place of its ready ones. */
 };
 
 /* Returns NULL with `request->err` filled, or completes the request with the number moved. */

@@ -10,11 +10,17 @@
 
 enum { RECORD_HEADER_SIZE = 16 };
 
+/* In place of a lane: the message is parked. */
+enum { RECORD_PARKED = UINT16_MAX };
+
 /* What belongs to the message's stay in one queue. Zeros for most. */
 struct record_notes {
-    uint64_t deadline; /* When it expires, in milliseconds since 1970. */
-    uint32_t returns;  /* How often it had come back before it was put at the end of the queue again. */
-    uint16_t lane;     /* One more than its lane, if its priority does not decide that. */
+    union {
+        uint64_t deadline; /* When it expires, in milliseconds since 1970. */
+        uint64_t origin;   /* Of a parked one, which never expires; see queues/ledger.h. */
+    };
+    uint32_t returns; /* How often it had come back before it was put at the end of the queue again. */
+    uint16_t lane;    /* One more than its lane, if its priority does not decide that. */
 };
 
 void record_add(struct buffer *out, const struct message *message, struct record_notes notes);

@@ -33,6 +33,17 @@ static uint64_t read_count(struct fields *in, const char *key, int64_t fallback)
     return (uint64_t)count;
 }
 
+/* An older node would take a redrive of the parked messages for one of the ready ones. */
+static bool read_parked(struct api_call *call)
+{
+    struct fields *in = &call->in;
+    bool parked = fields_boolean(in, "parked", false);
+    if (parked && !in->failed)
+        in->failed =
+            !settings_check_version(BYTES("parked"), FEATURE_VERSION_2, call->broker->cluster.feature_version, in->err);
+    return parked;
+}
+
 /* ---- Peek ---- */
 
 static void reply_with_messages(struct api_call *call)
@@ -55,7 +66,7 @@ void api_peek(struct api_call *call)
         return;
     uint64_t offset = read_count(&call->in, "offset", 0), count = read_count(&call->in, "count", 1);
     message_row_read_format(&call->in); /* To refuse a bad one now. */
-    struct query *query = api_begin_query(call, QUERY_PEEK);
+    struct query *query = api_begin_query(call, read_parked(call) ? QUERY_PEEK_PARKED : QUERY_PEEK);
     buffer_add_varint(&query->question, offset);
     buffer_add_varint(&query->question, MIN(count, PEEK_COUNT_MAX));
     ask(call, query, reply_with_messages);
@@ -131,6 +142,7 @@ void api_redrive(struct api_call *call)
     struct redrive_selection selection = {.count = read_count(&call->in, "count", INT64_MAX)};
     selection.reason = read_reason(&call->in);
     selection.origin = fields_name(&call->in, "queue", "");
+    selection.parked = read_parked(call);
     if (!call->in.failed)
         own->redrive = redrive_start(&call->client, api_part(call, PART_QUEUE), selection, &call->request);
     api_await(call, own->redrive, STATUS_OK, reply_with_moved);

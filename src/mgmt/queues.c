@@ -105,9 +105,10 @@ static void add_counts(json_t *row, const struct view *view, struct declared_que
     document_set_count(row, "messages_unacknowledged", counts.unacked);
     document_set_count(row, "message_bytes_ready", counts.ready_size);
     document_set_count(row, "messages_dlx", counts.dead_letters);
+    document_set_count(row, "messages_parked", counts.parked);
     const struct loss_counts *losses = queue->local ? queue->local->losses : NULL;
     document_set_count(row, "messages_deduplicated", losses ? losses->duplicates : 0);
-    document_set_count(row, "messages_failed", losses ? count_failures(losses) : 0);
+    document_set_count(row, "messages_failed", counts.parked + (losses ? count_failures(losses) : 0));
     document_set_count(row, "messages_backlog", queue->identity.spec.type == QUEUE_STREAM ? 0 : counts.ready);
     document_set_count(row, "limit_percent", declared_queue_is_served_here(queue) ? limit_percent(queue, counts) : 0);
     document_set_count(row, "messages_delayed", counts.waiting);

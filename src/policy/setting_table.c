@@ -172,6 +172,10 @@ const struct setting_row setting_rows[] = {
     {"x-stream-compaction-grace", .slot = SETTING_COMPACTION_GRACE, .kind = KIND_INTEGER, .max = TTL_MAX,
      .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .turn = {[QUEUE_STREAM] = 11}},
 
+    /* A redeclaration does not compare it, because older releases took it with any value, and ignored it. */
+    {"x-max-parked", .slot = SETTING_MAX_PARKED, .kind = KIND_INTEGER, .max = INT64_MAX,
+     .merge = {MERGE_LOWER, MERGE_LOWER}, .since = 2, .for_operators = true},
+
     /* These two exist only as policy keys. */
     {"x-target-group-size", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
      .lenient = true, .merge = {[QUEUE_QUORUM] = MERGE_POLICY}, .for_operators = true},

@@ -31,6 +31,7 @@ struct setting_row {
     /* The row's turn, from 1, in the redeclare check of each queue type; zero if it has none. The turn decides which
      * of several differences is reported. An argument that some type compares is refused by those that lack it. */
     uint8_t turn[QUEUE_TYPE_COUNT];
+    uint8_t since;      /* The feature version that it came with, if that is not the first. */
     bool lenient;       /* A bad value is ignored, not refused. */
     bool for_operators; /* An operator policy may have it. */
     bool structural;    /* Policies count only as they were at the declaration. */

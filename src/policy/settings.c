@@ -106,6 +106,35 @@ bool settings_check_declare(const struct queue_spec *spec, const char *label, st
     return check_values(spec, label, err) && check_keys(spec, label, err) && check_flags(spec, label, err);
 }
 
+bool settings_check_version(struct bytes feature, unsigned since, unsigned version, struct error *err)
+{
+    return version >= since ||
+           error_set(err, REPLY_PRECONDITION_FAILED,
+                     "'%.*s' needs cluster feature version %u, and the cluster has %u; upgrade all nodes first",
+                     BYTES_ARGS(feature), since, version);
+}
+
+static bool check_versions(struct bytes table, bool is_policy, unsigned version, struct error *err)
+{
+    for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++) {
+        struct bytes key = is_policy ? setting_policy_key(row) : bytes_of(row->argument);
+        struct field field;
+        if (row->since > version && table_find(table, key, &field))
+            return settings_check_version(key, row->since, version, err);
+    }
+    return true;
+}
+
+bool settings_check_argument_version(struct bytes arguments, unsigned version, struct error *err)
+{
+    return check_versions(arguments, false, version, err);
+}
+
+bool settings_check_policy_version(struct bytes definition, unsigned version, struct error *err)
+{
+    return check_versions(definition, true, version, err);
+}
+
 static const struct setting_row *row_with_turn(enum queue_type type, unsigned turn)
 {
     for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++)

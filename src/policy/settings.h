@@ -39,6 +39,7 @@ enum setting {
     SETTING_RETENTION_HOLD,
     SETTING_COMPACTION_HEADER,
     SETTING_COMPACTION_GRACE,
+    SETTING_MAX_PARKED,
     SETTING_COUNT,
 };
 
@@ -50,6 +51,7 @@ enum retry_type { RETRY_DISABLED, RETRY_ALL, RETRY_FAILED, RETRY_RETURNED };
 enum group_failure { GROUP_FAILURE_CONTINUE, GROUP_FAILURE_PAUSE };
 
 enum { DEFAULT_DELIVERY_LIMIT = 20 }; /* Of a quorum queue. */
+enum { DEFAULT_MAX_PARKED = 10000 };
 
 /* What a declaration fixes for the life of a queue. */
 struct queue_spec {
@@ -84,6 +86,12 @@ bool settings_queue_type(struct bytes arguments, enum queue_type fallback, const
 bool settings_check_server_named(enum queue_type type, struct error *err);
 /* Whether a new queue may be declared so: the arguments' types and values, and what its queue type refuses. */
 bool settings_check_declare(const struct queue_spec *spec, const char *label, struct error *err);
+/* Whether the cluster's feature version has all that a new queue's arguments, or a new policy's definition, ask for.
+ * Only the node that submits a command may check this, because the others may not know the version yet. */
+bool settings_check_argument_version(struct bytes arguments, unsigned version, struct error *err);
+bool settings_check_policy_version(struct bytes definition, unsigned version, struct error *err);
+/* Whether `feature`, which is named in the error, may be used. It came with the feature version `since`. */
+bool settings_check_version(struct bytes feature, unsigned since, unsigned version, struct error *err);
 /* Whether declaring `wanted` may succeed when `current` exists. Exclusive ownership is the caller's to check. */
 bool settings_check_redeclare(const struct queue_spec *current, const struct queue_spec *wanted, const char *label,
                               struct error *err);

@@ -1,5 +1,9 @@
 #include "queues/engine.h"
 
+#include <inttypes.h>
+
+#include "base/logger.h"
+#include "message/table.h"
 #include "queues/damaged_queue.h"
 #include "queues/deduplication.h"
 #include "queues/engine_internal.h"
@@ -78,6 +82,13 @@ void engine_open_groups(struct engine *engine)
         engine->groups = groups_open(&engine->queue, &engine->backlog);
 }
 
+static struct parking *parking_of(struct engine *engine)
+{
+    if (!engine->parking)
+        engine->parking = parking_open(&engine->queue, &engine->backlog);
+    return engine->parking;
+}
+
 static void begin_serving(struct engine *engine, struct borrowed_log *borrowed)
 {
     engine->serving = true;
@@ -88,6 +99,8 @@ static void begin_serving(struct engine *engine, struct borrowed_log *borrowed)
     engine->backlog.ends_turn = end_turn;
     dispatch_init(engine);
     limits_init(engine);
+    if (parked_set_count(&engine->ledger->parked))
+        parking_trim(parking_of(engine));
 }
 
 /* What consumers hold is simply forgotten. The ledger still owes it, so whoever serves next delivers it again. */
@@ -107,6 +120,8 @@ static void end_serving(struct engine *engine)
     engine->groups = NULL;
     graveyard_close(engine->graveyard);
     engine->graveyard = NULL;
+    parking_close(engine->parking);
+    engine->parking = NULL;
     backlog_close(&engine->backlog);
     engine->trimming = false;
 }
@@ -138,7 +153,7 @@ void engine_bury(struct engine *engine, struct item item, enum death_reason reas
         groups_note_death(engine->groups, &item);
     item.doom = (uint8_t)reason;
     if (!engine->graveyard)
-        engine->graveyard = graveyard_open(&engine->queue, &engine->backlog);
+        engine->graveyard = graveyard_open(&engine->queue, &engine->backlog, parking_of(engine));
     graveyard_add(engine->graveyard, item);
 }
 
@@ -191,6 +206,16 @@ static bool publish(struct queue *queue, struct message *message, struct receipt
     return !(logged || graveyard_tally(engine->graveyard).count) || !store_congested(queue->host->store);
 }
 
+static bool attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
+{
+    struct field field;
+    if (!consumer->sifts || !table_find(arguments, PARKED_KEY, &field))
+        return subscription_attach(queue, consumer, arguments, err);
+    parking_attach(parking_of(engine_of(queue)), consumer);
+    disuse_restart(engine_of(queue));
+    return true;
+}
+
 static void purge(struct queue *queue, struct request *request)
 {
     struct engine *engine = engine_of(queue);
@@ -199,6 +224,8 @@ static void purge(struct queue *queue, struct request *request)
     returns_purge(engine);
     if (engine->groups)
         groups_purge(engine->groups);
+    if (engine->parking)
+        parking_purge(engine->parking);
     backlog_purge(&engine->backlog, engine->unacked_count == 0 && graveyard_tally(engine->graveyard).count == 0);
     appender_await_request(engine->appender, request);
     dispatch_schedule(engine);
@@ -225,7 +252,8 @@ static struct queue_counts count(struct queue *queue)
     struct engine *engine = engine_of(queue);
     if (!engine->serving) {
         struct tally owed = ledger_owed(engine->ledger);
-        return (struct queue_counts){.ready = owed.count, .ready_size = owed.size};
+        return (struct queue_counts){
+            .ready = owed.count, .ready_size = owed.size, .parked = parked_set_count(&engine->ledger->parked)};
     }
     const struct retries *retries = engine->retries;
     const struct groups *groups = engine->groups;
@@ -239,13 +267,14 @@ static struct queue_counts count(struct queue *queue)
         .waiting = retries ? retries->waiting.count : 0,
         .blocked = groups ? groups->count - sorted_map_count(&groups->free_fronts) : 0,
         .paused_groups = groups ? groups->paused_count : 0,
+        .parked = engine->parking ? parking_count(engine->parking) : 0,
     };
 }
 
 static void ask(struct queue *queue, struct query *query)
 {
     struct engine *engine = engine_of(queue);
-    if (query->kind == QUERY_PEEK) {
+    if (query->kind == QUERY_PEEK || query->kind == QUERY_PEEK_PARKED) {
         peek_start(engine, query);
     } else if (query->kind == QUERY_PAUSED_GROUPS) {
         if (engine->groups)
@@ -262,8 +291,11 @@ static void ask(struct queue *queue, struct query *query)
 
 static void reconfigure(struct queue *queue)
 {
-    if (engine_of(queue)->serving)
-        limits_configure(engine_of(queue));
+    struct engine *engine = engine_of(queue);
+    if (engine->serving)
+        limits_configure(engine);
+    if (engine->parking)
+        parking_trim(engine->parking);
 }
 
 static void stop(struct queue *queue)
@@ -281,6 +313,10 @@ static void stop(struct queue *queue)
 static void close_queue(struct queue *queue, bool delete)
 {
     struct engine *engine = engine_of(queue);
+    /* Only the leader says so, because a follower's copy is also deleted when it is moved or rebuilt. */
+    uint64_t parked = delete &&engine->serving ? count(queue).parked : 0;
+    if (parked)
+        logger_warning("deleting %s removes %" PRIu64 " parked message(s)", queue->identity->label, parked);
     if (engine->serving)
         end_serving(engine);
     if (!engine->ledger->borrowed) {
@@ -293,7 +329,7 @@ static void close_queue(struct queue *queue, bool delete)
 
 static const struct queue_ops queue_ops = {
     .publish = publish,
-    .attach = subscription_attach,
+    .attach = attach,
     .resume = subscription_resume,
     .get = subscription_get,
     .settle = subscription_settle,

@@ -6,6 +6,7 @@
 #include "base/roster.h"
 #include "queues/graveyard.h"
 #include "queues/message_groups.h"
+#include "queues/parking.h"
 
 /* A consumer as the engine sees it. */
 struct subscription {
@@ -70,11 +71,12 @@ struct engine {
     struct backlog backlog;
     struct limits limits;
     struct mark_plan mark;
-    /* These four are NULL until they are needed. */
+    /* These five are NULL until they are needed. */
     struct graveyard *graveyard;
     struct groups *groups;
     struct retries *retries;
     struct peeks *peeks;
+    struct parking *parking;
 
     struct list subscriptions;
     struct list turn;            /* By priority, and within one by whose turn it is. */

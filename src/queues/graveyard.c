@@ -1,5 +1,7 @@
 #include "queues/graveyard.h"
 
+#include <stdio.h>
+
 #include "base/logger.h"
 
 enum {
@@ -11,17 +13,22 @@ enum {
     PATIENCE = 1000,     /* Milliseconds without an answer, after which nobody waits for the targets. */
 };
 
+static const char no_exchange[] = "it has no dead-letter exchange";
+static const char missing_exchange[] = "its dead-letter exchange is missing";
+
 struct letter {
     struct item item;
     struct ranges served; /* Ids of the targets that took it in earlier attempts. */
     uint32_t awaited;     /* Targets that have yet to answer. */
     bool must_reroute;    /* This attempt proved nothing, because the topology that it used may be out of date. */
+    bool must_park;       /* Its targets have refused it, and it only has to be read again. */
     const char *failure;  /* Why this attempt was not enough. */
 };
 
 struct graveyard {
     struct queue *queue;
     struct backlog *backlog;
+    struct parking *parking;
     struct tally unsettled;
     struct ring waiting, sent, stuck; /* Of struct letter. */
     struct ring targets;              /* The queue id for each receipt that is out. */
@@ -63,10 +70,6 @@ static void settle(struct graveyard *graveyard, struct letter *letter)
 static void retry_after(struct graveyard *graveyard, struct letter *letter, uint64_t delay)
 {
     struct loop *loop = graveyard->queue->host->loop;
-    for (size_t i = 0; i < graveyard->accepted.count; i++) {
-        uint64_t id = *(uint64_t *)ring_at(&graveyard->accepted, i);
-        ranges_add(&letter->served, (struct range){id, id + 1});
-    }
     *(struct letter *)ring_push(&graveyard->stuck) = *letter;
     if (!timer_is_set(&graveyard->retry) || graveyard->retry.due > loop->now + delay)
         timer_set(loop, &graveyard->retry, delay);
@@ -78,6 +81,39 @@ static void keep(struct graveyard *graveyard, struct letter *letter)
     logger_limited(LOGGER_WARNING, "%s keeps a dead letter, and will try again: %s", graveyard->queue->identity->label,
                    letter->failure);
     retry_after(graveyard, letter, RETRY_DELAY);
+}
+
+/* Whether a letter that no target has taken would be lost to a default or to a slip, and not to a choice. */
+static bool may_park(const struct graveyard *graveyard, const struct item *item, const char *failure)
+{
+    return (item->doom == DEATH_DELIVERY_LIMIT || failure == missing_exchange) && !is_at_least_once(graveyard) &&
+           parking_is_enabled(graveyard->queue, graveyard->backlog);
+}
+
+static bool should_park(const struct graveyard *graveyard, const struct letter *letter)
+{
+    return letter->failure && !letter->must_reroute && ranges_count(&letter->served) == 0 &&
+           may_park(graveyard, &letter->item, letter->failure);
+}
+
+static void park(struct graveyard *graveyard, struct letter *letter)
+{
+    struct store *store = graveyard->queue->host->store;
+    parking_add(graveyard->parking, &letter->item, letter->failure);
+    settle(graveyard, letter);
+    if (store_congested(store))
+        store_await_room(store, &graveyard->room);
+}
+
+/* A shared group's message is still in its stream, where the offset finds it. */
+static void count_dropped(const struct graveyard *graveyard, const struct item *item, const char *why)
+{
+    char text[160];
+    if (graveyard->backlog->borrowed && !item->gone) {
+        snprintf(text, sizeof text, "%s; the stream still has it, at offset %ju", why, (uintmax_t)item->offset);
+        why = text;
+    }
+    queue_count_dropped(graveyard->queue, item->doom, why);
 }
 
 static void conclude(struct graveyard *graveyard, struct letter *letter)
@@ -92,7 +128,7 @@ static void conclude(struct graveyard *graveyard, struct letter *letter)
         return;
     }
     if (letter->failure)
-        queue_count_dropped(graveyard->queue, letter->item.doom, letter->failure);
+        count_dropped(graveyard, &letter->item, letter->failure);
     else
         queue_count_dead_lettered(graveyard->queue, letter->item.doom);
     settle(graveyard, letter);
@@ -112,8 +148,18 @@ static void take_answer(struct graveyard *graveyard, enum publish_outcome outcom
     if (--letter->awaited > 0)
         return;
     struct letter answered = take_letter(&graveyard->sent);
-    conclude(graveyard, &answered);
+    for (size_t i = 0; (answered.failure || answered.must_reroute) && i < graveyard->accepted.count; i++) {
+        uint64_t id = *(uint64_t *)ring_at(&graveyard->accepted, i);
+        ranges_add(&answered.served, (struct range){id, id + 1});
+    }
     graveyard->accepted.count = 0;
+    answered.must_park = should_park(graveyard, &answered);
+    if (answered.must_park) {
+        *(struct letter *)ring_push(&graveyard->waiting) = answered;
+        loop_defer(graveyard->queue->host->loop, &graveyard->send);
+    } else {
+        conclude(graveyard, &answered);
+    }
 }
 
 static void expect_answer(struct graveyard *graveyard)
@@ -166,7 +212,7 @@ static void note_unroutable(struct graveyard *graveyard, struct letter *letter, 
     if (!queue_host_knows_topology(graveyard->queue->host))
         letter->must_reroute = true;
     else if (ranges_count(&letter->served) == 0)
-        letter->failure = !targets         ? "its dead-letter exchange is missing"
+        letter->failure = !targets         ? missing_exchange
                           : targets->count ? "it is in a dead-letter cycle"
                                            : "its dead-letter exchange routes it nowhere";
 }
@@ -181,9 +227,7 @@ static void attempt(struct graveyard *graveyard, struct letter *letter)
         .exchange = settings_string(queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE),
         .routing_key = settings_string(queue->identity->settings, SETTING_DEAD_LETTER_ROUTING_KEY),
     };
-    letter->failure = letter->item.gone     ? "its stream no longer has it"
-                      : death.exchange.data ? NULL
-                                            : "it no longer has a dead-letter exchange";
+    letter->failure = letter->item.gone ? "its stream no longer has it" : death.exchange.data ? NULL : no_exchange;
     if (letter->failure)
         return;
     struct message *message = death_record(letter->item.message, &death);
@@ -209,11 +253,17 @@ static bool send_next(struct graveyard *graveyard)
     struct letter letter = take_letter(&graveyard->waiting);
     letter.must_reroute = false;
     if (result == LOG_READ_DAMAGED) {
+        letter.must_park = false;
         letter.failure = "it cannot be read";
         keep(graveyard, &letter);
         return true;
     }
-    attempt(graveyard, &letter);
+    if (!letter.must_park || !should_park(graveyard, &letter))
+        attempt(graveyard, &letter);
+    if (should_park(graveyard, &letter)) {
+        park(graveyard, &letter);
+        return true;
+    }
     backlog_lend(backlog, &letter.item);
     if (letter.awaited)
         *(struct letter *)ring_push(&graveyard->sent) = letter;
@@ -223,21 +273,27 @@ static bool send_next(struct graveyard *graveyard)
     return true;
 }
 
-static void send_waiting(struct task *task)
+static void send_slice(struct graveyard *graveyard)
 {
-    struct graveyard *graveyard = CONTAINER_OF(task, struct graveyard, send);
     struct queue_host *host = graveyard->queue->host;
     for (unsigned sent = 0; graveyard->waiting.count && graveyard->stuck.count < STUCK_MAX; sent++) {
         if (task_waiting(&graveyard->room))
             return;
         if (sent == SEND_SLICE) {
-            loop_yield(host->loop, task);
+            loop_yield(host->loop, &graveyard->send);
             return;
         }
         if (!send_next(graveyard))
             return;
     }
     source_close(&graveyard->source);
+}
+
+static void send_waiting(struct task *task)
+{
+    struct graveyard *graveyard = CONTAINER_OF(task, struct graveyard, send);
+    send_slice(graveyard);
+    parking_end_run(graveyard->parking);
 }
 
 static void on_room(struct task *task)
@@ -256,12 +312,13 @@ static void retry(struct timer *timer)
     loop_defer(graveyard->queue->host->loop, &graveyard->send);
 }
 
-struct graveyard *graveyard_open(struct queue *queue, struct backlog *backlog)
+struct graveyard *graveyard_open(struct queue *queue, struct backlog *backlog, struct parking *parking)
 {
     struct graveyard *graveyard = xmalloc(sizeof *graveyard);
     *graveyard = (struct graveyard){
         .queue = queue,
         .backlog = backlog,
+        .parking = parking,
         .waiting = RING_OF(struct letter),
         .sent = RING_OF(struct letter),
         .stuck = RING_OF(struct letter),
@@ -287,8 +344,8 @@ static bool is_stalled(const struct graveyard *graveyard)
 static const char *obstacle_to(const struct graveyard *graveyard, const struct item *item)
 {
     const struct backlog *backlog = graveyard->backlog;
-    if (!settings_have(settings_of(graveyard), SETTING_DEAD_LETTER_EXCHANGE))
-        return "it has no dead-letter exchange";
+    if (!settings_have(settings_of(graveyard), SETTING_DEAD_LETTER_EXCHANGE) && !may_park(graveyard, item, no_exchange))
+        return no_exchange;
     return !item->logged && is_stalled(graveyard) && backlog->held >= backlog->cache->budget
                ? "a dead-letter target gives no answer, and there is no memory for more to wait"
                : NULL;
@@ -298,7 +355,7 @@ void graveyard_add(struct graveyard *graveyard, struct item item)
 {
     const char *obstacle = obstacle_to(graveyard, &item);
     if (obstacle) {
-        queue_count_dropped(graveyard->queue, item.doom, obstacle);
+        count_dropped(graveyard, &item, obstacle);
         backlog_settle(graveyard->backlog, &item);
         return;
     }

@@ -3,10 +3,27 @@
 #include "cluster/replica.h"
 #include "message/record.h"
 
-enum control_kind { CONTROL_SETTLE = 1, CONTROL_FATE, CONTROL_MARK, CONTROL_RESTART, CONTROL_PAUSE, CONTROL_RESUME };
-enum section { SECTION_MARKS = SNAPSHOT_FIRST_MACHINE_SECTION, SECTION_SETTLED, SECTION_FATES, SECTION_PAUSED };
+enum control_kind {
+    CONTROL_SETTLE = 1,
+    CONTROL_FATE,
+    CONTROL_MARK,
+    CONTROL_RESTART,
+    CONTROL_PAUSE,
+    CONTROL_RESUME,
+    CONTROL_UNPARK,
+};
+enum section {
+    SECTION_MARKS = SNAPSHOT_FIRST_MACHINE_SECTION,
+    SECTION_SETTLED,
+    SECTION_FATES,
+    SECTION_PAUSED,
+    SECTION_PARKED,
+};
 
 enum { FATE_SUSPECT = 0x80, FATE_HAS_DUE = 0x40, FATE_DOOM = 0x3F };
+
+/* A parked record's origin is, from the highest bits down: one more than the offset or else zero | lane | reason. */
+enum { ORIGIN_REASON_BITS = 3, ORIGIN_LANE_BITS = 9 };
 
 /* A quorum queue has two lanes, and takes priorities above this as high. */
 enum { QUORUM_NORMAL_PRIORITY = 4 };
@@ -80,12 +97,27 @@ void ledger_free(struct ledger *ledger)
     HASH_EACH (group, &ledger->paused, struct paused_group, by_name)
         free(group);
     hash_free(&ledger->paused);
+    parked_set_free(&ledger->parked);
+}
+
+struct record_notes ledger_parked_notes(struct parked_origin origin, uint32_t returns)
+{
+    uint64_t place = origin.is_logged ? (origin.offset + 1) << ORIGIN_LANE_BITS | origin.lane : 0;
+    return (struct record_notes){
+        .origin = place << ORIGIN_REASON_BITS | origin.reason, .returns = returns, .lane = RECORD_PARKED};
+}
+
+static struct parked_origin origin_of(struct record_notes notes)
+{
+    uint64_t place = notes.origin >> ORIGIN_REASON_BITS, end = place >> ORIGIN_LANE_BITS;
+    return (struct parked_origin){end > 0, end - 1, place % (1U << ORIGIN_LANE_BITS),
+                                  (enum death_reason)(notes.origin % (1U << ORIGIN_REASON_BITS))};
 }
 
 unsigned ledger_lane_of(const struct ledger *ledger, const struct message *message, struct record_notes notes)
 {
     if (notes.lane)
-        return MIN(notes.lane - 1U, ledger->urgent_lane);
+        return notes.lane == RECORD_PARKED ? RECORD_PARKED : MIN(notes.lane - 1U, ledger->urgent_lane);
     /* One that was sent back to the end has lost its priority. */
     if (ledger->type == QUEUE_QUORUM)
         return message->priority > QUORUM_NORMAL_PRIORITY && notes.returns == 0;
@@ -136,7 +168,8 @@ struct range ledger_next_live(const struct ledger *ledger, uint64_t from)
         if (first < MIN(live.first, lane->end))
             live = (struct range){first, MIN(ranges_from(&lane->settled, first).first, lane->end)};
     }
-    return live;
+    uint64_t parked = parked_set_from(&ledger->parked, from).offset;
+    return parked < live.first ? (struct range){parked, parked + 1} : live;
 }
 
 static void add_tally(struct buffer *out, const struct tally *tally)
@@ -169,14 +202,19 @@ static struct range scan_range(struct scanner *in)
     return (struct range){first, first + scan_varint(in)};
 }
 
-static struct ledger_lane *scan_lane(struct ledger *ledger, struct scanner *in)
+/* Fails `in` if there is no such lane. */
+static struct ledger_lane *find_lane(struct ledger *ledger, uint64_t lane, struct scanner *in)
 {
-    uint64_t lane = scan_varint(in);
     if (lane == ledger->urgent_lane)
         ledger_add_urgent_lane(ledger);
     if (lane >= ledger->lane_count)
         scanner_fail(in);
     return &ledger->lanes[in->failed ? 0 : lane];
+}
+
+static struct ledger_lane *scan_lane(struct ledger *ledger, struct scanner *in)
+{
+    return find_lane(ledger, scan_varint(in), in);
 }
 
 static void add_fate(struct buffer *out, unsigned lane, uint64_t offset, struct fate fate)
@@ -238,6 +276,12 @@ void ledger_add_resume(struct buffer *out, struct bytes group)
     buffer_add_short(out, group);
 }
 
+void ledger_add_unpark(struct buffer *out, struct range offsets)
+{
+    buffer_add_u8(out, CONTROL_UNPARK);
+    add_range(out, offsets);
+}
+
 void ledger_add_restart(struct buffer *out)
 {
     buffer_add_u8(out, CONTROL_RESTART);
@@ -252,17 +296,32 @@ void ledger_settle(struct ledger *ledger, struct ledger_lane *lane, struct range
     sorted_map_remove(&lane->dues, offsets.first, offsets.end);
 }
 
-static void apply_settle(struct ledger *ledger, struct scanner *in)
+/* Fails `in` if the lane does not owe that much. */
+static void settle_checked(struct ledger *ledger, struct ledger_lane *lane, struct range offsets, struct tally tally,
+                           struct scanner *in)
 {
-    struct ledger_lane *lane = scan_lane(ledger, in);
-    struct range offsets = scan_range(in);
-    struct tally tally = scan_tally(in);
     if (ledger->borrowed || ledger->is_mending)
         tally = (struct tally){0};
     if (tally.count > lane->owed.count || offsets.end < offsets.first)
         scanner_fail(in);
     else
         ledger_settle(ledger, lane, offsets, tally);
+}
+
+static void apply_settle(struct ledger *ledger, struct scanner *in)
+{
+    struct ledger_lane *lane = scan_lane(ledger, in);
+    struct range offsets = scan_range(in);
+    settle_checked(ledger, lane, offsets, scan_tally(in), in);
+}
+
+static void apply_unpark(struct ledger *ledger, struct scanner *in)
+{
+    struct range offsets = scan_range(in);
+    if (offsets.end < offsets.first)
+        scanner_fail(in);
+    else
+        ledger->released += parked_set_remove(&ledger->parked, offsets);
 }
 
 static void apply_restart(struct ledger *ledger)
@@ -288,6 +347,8 @@ void ledger_apply_record(struct ledger *ledger, struct scanner *in)
         apply_pause(ledger, in);
     else if (kind == CONTROL_RESUME)
         apply_resume(ledger, in);
+    else if (kind == CONTROL_UNPARK)
+        apply_unpark(ledger, in);
     else
         scanner_fail(in);
 }
@@ -299,12 +360,32 @@ static bool apply_control(struct ledger *ledger, struct scanner *in)
     return !in->failed;
 }
 
+static void apply_parked(struct ledger *ledger, const struct message *head, struct record_notes notes,
+                         struct scanner *in)
+{
+    struct parked_origin origin = origin_of(notes);
+    uint64_t size = RECORD_HEADER_SIZE + message_data_size(head);
+    if (origin.reason >= DEATH_REASON_COUNT || (origin.is_logged && origin.offset >= ledger->end)) {
+        scanner_fail(in);
+        return;
+    }
+    if (origin.is_logged)
+        settle_checked(ledger, find_lane(ledger, origin.lane, in), (struct range){origin.offset, origin.offset + 1},
+                       tally_of(head->body_size, ledger_is_transient(ledger, head)), in);
+    parked_set_add(&ledger->parked, (struct parked_message){ledger->end, size, origin.reason});
+    ledger->position += size;
+}
+
 static bool apply_messages(struct ledger *ledger, const struct entry *entry, struct scanner *in)
 {
     struct message head;
     struct record_notes notes;
     struct bytes data;
     for (ledger->end = entry->offset; record_scan(in, &head, &notes, &data); ledger->end++) {
+        if (notes.lane == RECORD_PARKED) {
+            apply_parked(ledger, &head, notes, in);
+            continue;
+        }
         if (notes.lane > ledger->urgent_lane)
             ledger_add_urgent_lane(ledger);
         struct ledger_lane *lane = &ledger->lanes[ledger_lane_of(ledger, &head, notes)];
@@ -355,6 +436,11 @@ void ledger_save(const struct ledger *ledger, struct buffer *out)
     for (unsigned i = 0; i < ledger->lane_count; i++)
         if (ledger->lanes[i].owed.count || (ledger->borrowed && i == 0))
             save_lane(ledger, i, out);
+    if (parked_set_count(&ledger->parked)) {
+        section = snapshot_begin_section(out, SECTION_PARKED);
+        parked_set_save(&ledger->parked, out);
+        buffer_end_long(out, section);
+    }
     if (ledger->paused.count == 0)
         return;
     section = snapshot_begin_section(out, SECTION_PAUSED);
@@ -391,6 +477,9 @@ bool ledger_restore(struct ledger *ledger, uint8_t section, struct bytes bytes)
     case SECTION_PAUSED:
         while (in.rest.size)
             apply_pause(ledger, &in);
+        break;
+    case SECTION_PARKED:
+        parked_set_restore(&ledger->parked, &in);
         break;
     default:
         return false;

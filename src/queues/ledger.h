@@ -3,6 +3,7 @@
  *
  * Each priority is a lane. A lane's settled ranges may span offsets that were never its own, so that they merge.
  * One more lane, above all, is added for the first message that is redriven to the head of its group.
+ * A parked message is in no lane. Its record names the message that it is a copy of, which applying it settles.
  * Control records are varints after a one-byte kind; see the ledger_add functions. */
 #pragma once
 
@@ -11,6 +12,7 @@
 #include "message/death.h"
 #include "message/record.h"
 #include "policy/settings.h"
+#include "queues/parked_set.h"
 #include "store/log.h"
 
 /* A number of logged messages and the size of their bodies. The transient ones are among them. */
@@ -48,6 +50,15 @@ struct ledger {
     uint64_t position;        /* Bytes of messages applied since start-up. */
     uint64_t released;        /* Bytes settled since the owner last cleared this. */
     struct hash_table paused; /* Of struct paused_group. */
+    struct parked_set parked;
+};
+
+/* The message that a parked one is a copy of. */
+struct parked_origin {
+    bool is_logged; /* If not, it has no offset and no lane. */
+    uint64_t offset;
+    unsigned lane;
+    enum death_reason reason;
 };
 
 struct paused_group {
@@ -64,6 +75,9 @@ void ledger_add_urgent_lane(struct ledger *ledger);
 /* Tells a borrowed one where its stream now ends. */
 void ledger_extend(struct ledger *ledger, uint64_t end);
 
+/* For the record of a parked message. */
+struct record_notes ledger_parked_notes(struct parked_origin origin, uint32_t returns);
+/* RECORD_PARKED for a parked message. */
 unsigned ledger_lane_of(const struct ledger *ledger, const struct message *message, struct record_notes notes);
 bool ledger_is_transient(const struct ledger *ledger, const struct message *message);
 struct fate ledger_fate(const struct ledger *ledger, unsigned lane, uint64_t offset);
@@ -88,6 +102,8 @@ void ledger_add_fate(struct buffer *out, unsigned lane, uint64_t offset, struct 
 void ledger_add_mark(struct buffer *out, uint64_t mark);
 void ledger_add_pause(struct buffer *out, struct bytes group, uint64_t offset);
 void ledger_add_resume(struct buffer *out, struct bytes group);
+/* The parked messages in `offsets` are gone. */
+void ledger_add_unpark(struct buffer *out, struct range offsets);
 /* All transient messages so far are gone. */
 void ledger_add_restart(struct buffer *out);
 

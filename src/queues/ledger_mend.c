@@ -53,6 +53,8 @@ bool ledger_mend(struct ledger *ledger, struct log *log, const struct ranges *ab
         for (struct range gap = {0}; (gap = ranges_from(absent, gap.end)).first < UINT64_MAX;)
             ledger_settle(ledger, &ledger->lanes[i], gap, (struct tally){0});
     }
+    for (struct range gap = {0}; (gap = ranges_from(absent, gap.end)).first < UINT64_MAX;)
+        parked_set_remove(&ledger->parked, gap);
     free(recount.owed);
     return ok;
 }

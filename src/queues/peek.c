@@ -1,5 +1,5 @@
 /* Answers QUERY_PEEK from the log, one query at a time: the messages that no consumer holds, by priority and then by
- * age. */
+ * age. QUERY_PEEK_PARKED gives the parked ones, by age. */
 #include "queues/engine_internal.h"
 
 enum { PEEK_SLICE = 8192 };
@@ -72,10 +72,14 @@ static void begin_scan(struct peeks *peeks, struct query *query)
     peeks->scanning = true;
     peeks->to_skip = scan_varint(&in);
     peeks->wanted = scan_varint(&in);
-    peeks->remaining = queue_count(&engine->queue).ready;
-    peeks->lane = engine->ledger->lane_count;
     peeks->cursor = 0;
     peeks->source = source_open(engine->appender->replica.log, &peeks->commit.done);
+    if (query->kind == QUERY_PEEK_PARKED) {
+        peeks->remaining = parked_set_count(&engine->ledger->parked);
+        return;
+    }
+    peeks->remaining = queue_count(&engine->queue).ready;
+    peeks->lane = engine->ledger->lane_count;
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
         for (const struct unacked *unacked = roster_first(&subscription->unacked); unacked;
              unacked = roster_from(&subscription->unacked, roster_id(unacked) + 1))
@@ -100,30 +104,56 @@ static void consider(struct peeks *peeks, struct query *query, unsigned lane, co
     message_release(message);
 }
 
+/* These two look at one more message, and give LOG_READ_END after the last. */
+static enum log_read step_ready(struct peeks *peeks, struct query *query)
+{
+    const struct ledger_lane *lane = &peeks->engine->ledger->lanes[peeks->lane - 1];
+    struct record record;
+    peeks->cursor = ranges_next_absent(&lane->settled, peeks->cursor);
+    enum log_read result = lane->owed.count && peeks->cursor < lane->end
+                               ? peeks->source->read(peeks->source, peeks->cursor, &record)
+                               : LOG_READ_END;
+    if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
+        return result;
+    if (result == LOG_READ_FOUND && record.offset < lane->end) {
+        peeks->cursor = record.offset + 1;
+        consider(peeks, query, peeks->lane - 1, &record);
+        return LOG_READ_FOUND;
+    }
+    peeks->cursor = 0;
+    return --peeks->lane ? LOG_READ_FOUND : LOG_READ_END;
+}
+
+static enum log_read step_parked(struct peeks *peeks, struct query *query)
+{
+    uint64_t offset = parked_set_from(&peeks->engine->ledger->parked, peeks->cursor).offset;
+    if (offset == UINT64_MAX)
+        return LOG_READ_END;
+    struct record record = {0};
+    enum log_read result = peeks->to_skip ? LOG_READ_FOUND : source_read_exactly(peeks->source, offset, &record);
+    if (result != LOG_READ_FOUND)
+        return result;
+    peeks->cursor = offset + 1;
+    if (count_next(peeks)) {
+        struct message *message = record_to_message(record.head, record.data);
+        show(peeks, query, message, record.notes.returns, false);
+        message_release(message);
+    }
+    return LOG_READ_FOUND;
+}
+
 /* Returns whether it has finished. */
 static bool scan(struct peeks *peeks, struct query *query)
 {
     struct engine *engine = peeks->engine;
     for (unsigned steps = 0; steps < PEEK_SLICE; steps++) {
-        if (peeks->lane == 0 || is_satisfied(peeks, query))
+        if (is_satisfied(peeks, query))
             return true;
-        const struct ledger_lane *lane = &engine->ledger->lanes[peeks->lane - 1];
-        struct record record;
-        peeks->cursor = ranges_next_absent(&lane->settled, peeks->cursor);
-        enum log_read result = lane->owed.count && peeks->cursor < lane->end
-                                   ? peeks->source->read(peeks->source, peeks->cursor, &record)
-                                   : LOG_READ_END;
+        enum log_read result = query->kind == QUERY_PEEK_PARKED ? step_parked(peeks, query) : step_ready(peeks, query);
         if (result == LOG_READ_DAMAGED)
             queue_describe_fault(&engine->queue, peeks->source->reader->fault, &query->request.err);
-        if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
-            return result == LOG_READ_DAMAGED;
-        if (result == LOG_READ_FOUND && record.offset < lane->end) {
-            peeks->cursor = record.offset + 1;
-            consider(peeks, query, peeks->lane - 1, &record);
-        } else {
-            peeks->lane--;
-            peeks->cursor = 0;
-        }
+        if (result != LOG_READ_FOUND)
+            return result != LOG_READ_WAIT;
     }
     loop_yield(engine->queue.host->loop, &peeks->commit.done);
     return false;

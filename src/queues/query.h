@@ -26,7 +26,8 @@ enum query_kind {
     /* varint age | varint size | u8 hold; what those limits would remove from a stream, as varint messages | varint
      * bytes | for each group that has not acknowledged them all, u8 size | name | varint how many. */
     QUERY_RETENTION,
-    QUERY_COMPACT, /* Nothing; nothing. The request's count is the number of messages removed. */
+    QUERY_COMPACT,     /* Nothing; nothing. The request's count is the number of messages removed. */
+    QUERY_PEEK_PARKED, /* As QUERY_PEEK, of the parked messages. From FEATURE_VERSION_2 on. */
 };
 
 enum { PEEK_SIZE_MAX = 16 * 1024 * 1024, PAUSED_LISTED_MAX = 1000 };

@@ -15,7 +15,8 @@ bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes a
     assert(!consumer->queue);
     if (!queue->ops->attach(queue, consumer, arguments, err))
         return false;
-    consumer->queue = queue;
+    if (!consumer->queue)
+        consumer->queue = queue;
     return true;
 }
 

@@ -130,6 +130,7 @@ struct queue_counts {
 struct queue_ops {
     bool (*publish)(struct queue *queue, struct message *message, struct receipt receipt);
     void (*await_room)(struct queue *queue, struct task *task); /* NULL if the store decides. */
+    /* It may set `consumer->queue` to a part of the queue, which then takes the operations on that consumer. */
     bool (*attach)(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
     void (*await_attach)(struct consumer *consumer, struct request *request); /* NULL if `attach` is final. */
     void (*resume)(struct consumer *consumer);

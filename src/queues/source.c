@@ -45,3 +45,11 @@ struct source *source_open(struct log *log, struct task *wake)
     log_reader_init(&source->reader, log, wake);
     return &source->source;
 }
+
+enum log_read source_read_exactly(struct source *source, uint64_t offset, struct record *record)
+{
+    enum log_read result = source->read(source, offset, record);
+    if (result == LOG_READ_END || (result == LOG_READ_FOUND && record->offset != offset))
+        return log_reader_refuse(source->reader, offset, "is missing");
+    return result;
+}

@@ -23,6 +23,9 @@ struct source {
 /* For a queue's own log. `wake` runs when a read that had to wait can be asked again. */
 struct source *source_open(struct log *log, struct task *wake);
 
+/* For a message that the log must have. It never gives LOG_READ_END. */
+enum log_read source_read_exactly(struct source *source, uint64_t offset, struct record *record);
+
 /* Does nothing if `*source` is NULL, which it is afterwards. */
 static inline void source_close(struct source **source)
 {

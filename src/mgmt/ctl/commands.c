@@ -146,7 +146,8 @@ const struct ctl_command ctl_commands[] = {
      .other_columns = "type durable auto_delete exclusive arguments policy operator_policy effective_policy_definition "
                       "state messages_ready messages_unacknowledged message_bytes_ready consumers delivery_limit node "
                       "leader members online owner_pid=owner_pid_details.pid messages_delayed messages_blocked "
-                      "messages_deduplicated paused_groups first_offset next_offset oldest_message_age_seconds"},
+                      "messages_parked messages_deduplicated paused_groups first_offset next_offset "
+                      "oldest_message_age_seconds stale"},
     {"purge_queue", VHOST " QUEUE", "Removes a queue's ready messages", 1, 1,
      "Purging queue '{1}' in vhost '{vhost}' ...", "DELETE queues/{vhost}/{1}/contents",
      .no_vhost = EX_DATAERR, .missing = EX_DATAERR},
