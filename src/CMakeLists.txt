@@ -19,7 +19,7 @@ function(leveret_folder name)
   target_link_libraries(leveret_${name} PUBLIC ${ARGN})
 endfunction()
 
-leveret_folder(base PkgConfig::DEFLATE)
+leveret_folder(base PkgConfig::DEFLATE Threads::Threads)
 leveret_folder(message leveret_base)
 leveret_folder(net leveret_base PkgConfig::EVENT OpenSSL::SSL)
 leveret_folder(store leveret_base Threads::Threads)

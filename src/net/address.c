@@ -15,6 +15,13 @@ struct address address_of(const struct sockaddr_storage *storage)
     return plain;
 }
 
+struct address address_of_peer(int descriptor)
+{
+    struct sockaddr_storage peer = {0};
+    getpeername(descriptor, (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
+    return address_of(&peer);
+}
+
 static bool is_v6(const struct address *address)
 {
     return address->any.sa_family == AF_INET6;

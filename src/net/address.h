@@ -18,6 +18,8 @@ struct address_text {
 };
 
 struct address address_of(const struct sockaddr_storage *storage);
+/* Of the other end of a connected socket. */
+struct address address_of_peer(int descriptor);
 socklen_t address_size(const struct address *address);
 uint16_t address_port(const struct address *address);
 void address_swap(struct address *a, struct address *b);

@@ -10,11 +10,11 @@
 #include <event2/listener.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
-#include <openssl/ssl.h>
 #include <strings.h>
 
 #include "base/hash.h"
 #include "base/logger.h"
+#include "net/handshake.h"
 #include "net/listener.h"
 #include "net/socket.h"
 
@@ -38,6 +38,7 @@ struct http_server {
     struct list idle;              /* Those with no open request, the longest first. */
     size_t arriving;               /* Bytes of requests that are not yet whole. */
     struct timer resume;
+    unsigned accepted; /* Since the last pause. */
     bool is_replying;
     struct list in_servers;
 };
@@ -51,7 +52,9 @@ struct http_connection {
     struct hash_link by_stream;
     struct list in_idle;
     uint64_t idle_since, large_since;
-    struct task adopt, reword;
+    struct tls *tls; /* These two are NULL except during a TLS handshake. */
+    struct handshake *handshake;
+    struct task adopt, reword, handle;
     struct evbuffer_cb_entry *input_watch, *output_watch;
     size_t arriving;
 
@@ -224,19 +227,31 @@ static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *ch
         loop_defer(&connection->server->reactor->loop, &connection->reword);
 }
 
+static void release(void *argument)
+{
+    struct http_connection *connection = argument;
+    if (connection->tls)
+        tls_free(connection->tls);
+    bufferevent_decref(connection->stream);
+    free(connection);
+}
+
 static void destroy(struct http_connection *connection)
 {
     struct http_server *server = connection->server;
     set_arriving(connection, 0);
     task_cancel(&connection->adopt);
     task_cancel(&connection->reword);
+    task_cancel(&connection->handle);
     list_remove(&connection->in_idle);
     hash_remove(&server->connections, &connection->by_stream);
     evbuffer_remove_cb_entry(bufferevent_get_input(connection->stream), connection->input_watch);
     evbuffer_remove_cb_entry(bufferevent_get_output(connection->stream), connection->output_watch);
-    bufferevent_decref(connection->stream);
     server->reactor->socket_count--;
-    free(connection);
+    if (connection->handshake)
+        handshake_cancel(connection->handshake, release, connection);
+    else
+        release(connection);
 }
 
 /* A client who is still sending must get to read its refusal, which closing now would wipe out. evhttp's own lingering
@@ -262,6 +277,18 @@ static void on_closed(struct evhttp_connection *closed, void *argument)
     destroy(connection);
 }
 
+static void on_handshake(void *owner, bool established)
+{
+    struct http_connection *connection = owner;
+    tls_free(connection->tls);
+    connection->tls = NULL;
+    connection->handshake = NULL;
+    if (established)
+        bufferevent_enable(connection->stream, EV_READ);
+    else
+        bufferevent_trigger_event(connection->stream, BEV_EVENT_READING | BEV_EVENT_ERROR, BEV_TRIG_DEFER_CALLBACKS);
+}
+
 /* evhttp 2.1 tells of a connection only with its first request. But it is the argument of its stream's callbacks. */
 static void adopt(struct task *task)
 {
@@ -269,31 +296,56 @@ static void adopt(struct task *task)
     void *owner;
     task_cancel(task);
     bufferevent_getcb(connection->stream, NULL, NULL, NULL, &owner);
-    if (owner)
-        evhttp_connection_set_closecb(owner, on_closed, connection);
-    else
+    if (!owner) {
         destroy(connection);
+        return;
+    }
+    evhttp_connection_set_closecb(owner, on_closed, connection);
+    if (!connection->tls)
+        return;
+    /* evhttp has enabled the stream, but the loop has not polled since, so nothing has been read. */
+    bufferevent_disable(connection->stream, EV_READ | EV_WRITE);
+    connection->handshake =
+        handshake_start(connection->server->reactor, connection->tls, false, on_handshake, connection);
 }
 
-/* Given NULL, evhttp would fall back to plain text. */
-static struct bufferevent *open_stream(struct event_base *base, const struct tls_context *tls)
+/* Given NULL, evhttp would fall back to plain text. A TLS stream is told that it is open, so that libevent leaves the
+ * handshake to us. */
+static struct bufferevent *open_stream(struct event_base *base, struct tls *tls)
 {
     if (!tls)
         return checked(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
-    struct bufferevent *stream = checked(bufferevent_openssl_socket_new(
-        base, -1, checked(SSL_new(tls->current)), BUFFEREVENT_SSL_ACCEPTING, BEV_OPT_CLOSE_ON_FREE));
+    struct bufferevent *stream =
+        checked(bufferevent_openssl_socket_new(base, -1, tls_share(tls), BUFFEREVENT_SSL_OPEN, BEV_OPT_CLOSE_ON_FREE));
     bufferevent_openssl_set_allow_dirty_shutdown(stream, true);
     return stream;
 }
 
+/* libevent would accept without end. */
+static void limit_accepts(struct http_server *server)
+{
+    if (++server->accepted < ACCEPTS_PER_TURN) {
+        regulate(&server->resume);
+        return;
+    }
+    server->accepted = 0;
+    evconnlistener_disable(server->listener);
+    timer_set(&server->reactor->loop, &server->resume, 0);
+}
+
+static void handle(struct task *task);
+
 static struct bufferevent *on_accept(struct event_base *base, void *argument)
 {
     struct http_server *server = argument;
+    struct tls *tls = server->options.tls ? tls_open(server->options.tls, -1) : NULL;
     struct http_connection *connection = xmalloc(sizeof *connection);
     *connection = (struct http_connection){.server = server,
-                                           .stream = open_stream(base, server->options.tls),
+                                           .stream = open_stream(base, tls),
+                                           .tls = tls,
                                            .adopt.run = adopt,
-                                           .reword.run = reword_refusal};
+                                           .reword.run = reword_refusal,
+                                           .handle.run = handle};
     bufferevent_incref(connection->stream);
     bufferevent_set_max_single_write(connection->stream, WRITE_SIZE);
     connection->input_watch = checked(evbuffer_add_cb(bufferevent_get_input(connection->stream), on_input, connection));
@@ -304,7 +356,7 @@ static struct bufferevent *on_accept(struct event_base *base, void *argument)
     loop_defer(&server->reactor->loop, &connection->adopt);
     note_idle(connection);
     server->reactor->socket_count++;
-    regulate(&server->resume);
+    limit_accepts(server);
     return connection->stream;
 }
 
@@ -353,8 +405,10 @@ static void close_after_answer(struct http_connection *connection)
     connection->is_refused = true;
 }
 
-static void handle(struct http_connection *connection)
+static void handle(struct task *task)
 {
+    struct http_connection *connection = CONTAINER_OF(task, struct http_connection, handle);
+    set_arriving(connection, evbuffer_get_length(bufferevent_get_input(connection->stream)));
     const struct http_options *options = &connection->server->options;
     enum framing framing = check_framing(connection->open);
     if (framing != FRAMING_VALID)
@@ -379,22 +433,22 @@ static void on_request(struct evhttp_request *open, void *argument)
     evhttp_connection_set_closecb(evhttp_request_get_connection(open), on_closed, connection);
     task_cancel(&connection->adopt);
     list_remove(&connection->in_idle);
-    set_arriving(connection, evbuffer_get_length(bufferevent_get_input(stream)));
 
     const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(open);
     const char *path = evhttp_uri_get_path(uri), *query = evhttp_uri_get_query(uri);
     struct evbuffer *body = evhttp_request_get_input_buffer(open);
-    struct sockaddr_storage peer = {0};
-    getpeername(bufferevent_getfd(stream), (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
     connection->open = open;
     connection->request = (struct http_request){
         .method = method_of(open),
         .path = bytes_of(path ? path : ""),
         .query = bytes_of(query ? query : ""),
         .body = {evbuffer_pullup(body, -1), evbuffer_get_length(body)},
-        .peer = address_of(&peer),
+        .peer = address_of_peer(bufferevent_getfd(stream)),
     };
-    handle(connection);
+    if (reactor_has_used(server->reactor, 1))
+        reactor_postpone(server->reactor, &connection->handle);
+    else
+        handle(&connection->handle);
 }
 
 static struct http_connection *connection_of(struct http_request *request)

@@ -8,7 +8,6 @@
 #include "net/socket.h"
 
 enum {
-    ACCEPTS_PER_TURN = 64,
     RESERVED_DESCRIPTORS = 80, /* The store's threads, the listeners, and the loop itself. */
     RETRY_DELAY = 100,
 };

@@ -6,6 +6,8 @@
 #include "net/reactor.h"
 #include "net/tls_context.h"
 
+enum { ACCEPTS_PER_TURN = 64 }; /* On each port. */
+
 struct listener;
 
 typedef void listener_callback(void *context, struct link *link);

@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "base/logger.h"
+#include "net/handshake.h"
 
 enum { LONGEST_SLEEP = 3600 * 1000 };
 
@@ -26,6 +27,37 @@ void reactor_wake(struct reactor *reactor)
     reactor->woke_at = histogram_clock();
     reactor->loop.now = reactor->woke_at / 1000;
     reactor->loop.wall = clock_advance(&reactor->clock, read_clocks());
+}
+
+bool reactor_has_used(const struct reactor *reactor, unsigned slices)
+{
+    return histogram_clock() - reactor->woke_at >= (uint64_t)slices * REACTOR_SLICE;
+}
+
+/* It runs one task at a time, so that the tasks which that one defers count toward the slice too. */
+static void run_postponed(struct task *task)
+{
+    struct reactor *reactor = CONTAINER_OF(task, struct reactor, run_postponed);
+    uint64_t now = histogram_clock();
+    if (!reactor->slice_began_at)
+        reactor->slice_began_at = now;
+    if (list_empty(&reactor->postponed) || now - reactor->slice_began_at >= REACTOR_SLICE) {
+        reactor->slice_began_at = 0;
+        if (!list_empty(&reactor->postponed))
+            loop_yield(&reactor->loop, task);
+        return;
+    }
+    struct task *next = LIST_POP(&reactor->postponed, struct task, link);
+    next->run(next);
+    /* The task may have postponed another, and so put this one off to the next turn. */
+    task_cancel(task);
+    loop_defer(&reactor->loop, task);
+}
+
+void reactor_postpone(struct reactor *reactor, struct task *task)
+{
+    list_add(&reactor->postponed, &task->link);
+    loop_yield(&reactor->loop, &reactor->run_postponed);
 }
 
 struct event *reactor_new_event(struct reactor *reactor, int descriptor, short what, event_callback_fn callback,
@@ -58,10 +90,11 @@ static void log_for_libevent(int severity, const char *text)
 void reactor_open(struct reactor *reactor)
 {
     event_set_log_callback(log_for_libevent);
-    *reactor = (struct reactor){.base = event_base_new(), .clock_is_stale = true};
+    *reactor = (struct reactor){.base = event_base_new(), .clock_is_stale = true, .run_postponed.run = run_postponed};
     if (!reactor->base)
         logger_fatal("cannot set up the event loop");
     reactor->alarm = reactor_new_event(reactor, -1, 0, on_alarm, reactor);
+    list_init(&reactor->postponed);
     list_init(&reactor->sockets);
     list_init(&reactor->warm_sockets);
     loop_init(&reactor->loop);
@@ -71,6 +104,7 @@ void reactor_open(struct reactor *reactor)
 
 void reactor_close(struct reactor *reactor)
 {
+    handshake_pool_close(reactor->handshakes);
     loop_free(&reactor->loop);
     free(reactor->read_space);
     event_free(reactor->alarm);

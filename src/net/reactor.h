@@ -7,6 +7,10 @@
 #include "base/histogram.h"
 #include "base/loop.h"
 
+/* Microseconds of a turn that go to the sockets that are ready, and again to the work that earlier turns have put off.
+ */
+enum { REACTOR_SLICE = 10 * 1000 };
+
 struct reactor {
     struct loop loop;
     struct event_base *base;
@@ -16,7 +20,12 @@ struct reactor {
     uint64_t woke_at;
     struct histogram turns; /* How long each kept the loop from the sockets. */
 
+    struct list postponed; /* Of tasks. */
+    struct task run_postponed;
+    uint64_t slice_began_at; /* Zero between slices. */
+
     /* For the sockets. */
+    struct handshake_pool *handshakes; /* NULL until the first. */
     uint8_t *read_space;
     struct list sockets, warm_sockets;
     size_t socket_count;
@@ -29,6 +38,11 @@ void reactor_close(struct reactor *reactor);
 void reactor_turn(struct reactor *reactor);
 /* Reads the clocks, once a turn. An event callback that does more than defer a task begins with this. */
 void reactor_wake(struct reactor *reactor);
+/* Whether this turn has lasted for so many slices. Work that can wait is then postponed, so that however many sockets
+ * are busy, the timers and the links between nodes are served in time. */
+bool reactor_has_used(const struct reactor *reactor, unsigned slices);
+/* Runs the task in a later turn, after those that were postponed before it. Does nothing to a task that is waiting. */
+void reactor_postpone(struct reactor *reactor, struct task *task);
 
 /* Turns a readable descriptor, or a signal, into a task. */
 struct watch {

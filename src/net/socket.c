@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/logger.h"
-#include "net/tls.h"
+#include "net/handshake.h"
 
 enum {
     READ_SIZE = 128 * 1024, /* What it brings about stays in the processor's cache, and does not congest a reader. */
@@ -16,22 +16,25 @@ enum {
     SMALL_BUFFER = 1024,  /* Cheaper to allocate again than to keep. */
     COOLING_DELAY = 1000, /* Larger ones are freed when found empty, this often. */
     LINGER_TIME = 3000,
+    SLICES_BEFORE_WRITES_WAIT = 5, /* More than the reads take, so that their answers go out in the same turn. */
 };
 
 struct socket {
     struct link link;
     struct reactor *reactor;
     int descriptor;
-    struct tls *tls; /* NULL for plain text. */
+    struct tls *tls;             /* NULL for plain text. */
+    struct handshake *handshake; /* It has the descriptor and `tls` to itself. NULL once it has ended. */
+    bool urgent;                 /* See struct tls_context. */
     struct event *readable, *writable;
     struct list in_all, in_warm;
 
     struct buffer kept; /* Input that the user has not taken. */
-    struct task offer_kept;
+    struct task offer_kept, postponed_read;
     size_t sent; /* Of the output. */
     struct task flush, drained;
     struct timer linger;
-    bool reading, was_congested, input_ended, output_failed;
+    bool reading, was_congested, input_ended, output_failed, flush_was_postponed;
     bool read_awaits_write, write_awaits_read; /* TLS has messages of its own, in both directions. */
 };
 
@@ -40,24 +43,34 @@ static struct socket *socket_of(struct link *link)
     return CONTAINER_OF(link, struct socket, link);
 }
 
+static void release(void *argument)
+{
+    struct socket *socket = argument;
+    if (socket->tls)
+        tls_free(socket->tls);
+    close(socket->descriptor);
+    socket->reactor->socket_count--;
+    free(socket);
+}
+
 static void destroy(struct socket *socket)
 {
     event_free(socket->readable);
     if (socket->writable)
         event_free(socket->writable);
-    if (socket->tls)
-        tls_free(socket->tls);
-    close(socket->descriptor);
     task_cancel(&socket->offer_kept);
+    task_cancel(&socket->postponed_read);
     task_cancel(&socket->flush);
     task_cancel(&socket->drained);
     timer_cancel(&socket->reactor->loop, &socket->linger);
     list_remove(&socket->in_all);
     list_remove(&socket->in_warm);
-    socket->reactor->socket_count--;
     buffer_free(&socket->kept);
     buffer_free(&socket->link.output);
-    free(socket);
+    if (socket->handshake)
+        handshake_cancel(socket->handshake, release, socket);
+    else
+        release(socket);
 }
 
 static void cool(struct timer *timer)
@@ -93,6 +106,7 @@ static void end_input(struct socket *socket, const char *reason)
     socket->input_ended = true;
     event_del(socket->readable);
     task_cancel(&socket->offer_kept);
+    task_cancel(&socket->postponed_read);
     if (socket->link.user)
         socket->link.user->ended(socket->link.user, reason);
     else
@@ -153,30 +167,19 @@ static size_t read_tls(struct socket *socket, uint8_t *space, size_t room)
 {
     size_t got;
     enum tls_status status = tls_read(socket->tls, space, room, &got);
-    if (!socket->link.certificate)
-        socket->link.certificate = tls_peer_certificate(socket->tls);
     socket->read_awaits_write = status == TLS_WANTS_WRITE;
     if (socket->read_awaits_write)
         await_writable(socket);
     if (socket->write_awaits_read)
         schedule_flush(&socket->link);
-    if (status == TLS_ENDED && tls_established(socket->tls)) {
+    if (status == TLS_ENDED)
         end_input(socket, tls_end_reason(socket->tls));
-    } else if (status == TLS_ENDED) {
-        logger_limited(LOGGER_WARNING, "TLS handshake with %s failed: %s", address_format(&socket->link.peer).text,
-                       tls_end_reason(socket->tls));
-        end_input(socket, NULL);
-    }
     return got;
 }
 
-static void on_readable(int descriptor, short what, void *argument)
+static void read_input(struct socket *socket)
 {
-    (void)descriptor;
-    (void)what;
-    struct socket *socket = argument;
     struct reactor *reactor = socket->reactor;
-    reactor_wake(reactor);
     if (task_waiting(&socket->offer_kept)) {
         if (socket->read_awaits_write)
             await_writable(socket);
@@ -207,12 +210,35 @@ static void on_readable(int descriptor, short what, void *argument)
     }
 }
 
+static void on_readable(int descriptor, short what, void *argument)
+{
+    (void)descriptor;
+    (void)what;
+    struct socket *socket = argument;
+    reactor_wake(socket->reactor);
+    if (socket->urgent || !reactor_has_used(socket->reactor, 1)) {
+        read_input(socket);
+        return;
+    }
+    event_del(socket->readable);
+    reactor_postpone(socket->reactor, &socket->postponed_read);
+}
+
+static void read_postponed(struct task *task)
+{
+    struct socket *socket = CONTAINER_OF(task, struct socket, postponed_read);
+    event_add(socket->readable, NULL);
+    read_input(socket);
+}
+
 static void set_reading(struct link *link, bool reading)
 {
     struct socket *socket = socket_of(link);
     if (reading == socket->reading || socket->input_ended)
         return;
     socket->reading = reading;
+    if (socket->handshake)
+        return;
     if (reading) {
         event_add(socket->readable, NULL);
         loop_defer(&socket->reactor->loop, &socket->offer_kept);
@@ -221,6 +247,7 @@ static void set_reading(struct link *link, bool reading)
     } else {
         event_del(socket->readable);
         task_cancel(&socket->offer_kept);
+        task_cancel(&socket->postponed_read);
     }
 }
 
@@ -237,7 +264,7 @@ static void write_some(struct socket *socket, int flags)
 {
     struct bytes output = bytes_skip(buffer_bytes(&socket->link.output), socket->sent);
     size_t before = socket->sent;
-    if (output.size == 0 || socket->output_failed)
+    if (output.size == 0 || socket->output_failed || socket->handshake)
         return;
     if (socket->tls) {
         enum tls_status status = tls_write(socket->tls, output, &socket->sent);
@@ -305,6 +332,18 @@ static void drained(struct task *task)
 static void flush(struct task *task)
 {
     struct socket *socket = CONTAINER_OF(task, struct socket, flush);
+    if (socket->handshake) {
+        if (!socket->link.user)
+            destroy(socket);
+        return;
+    }
+    if (!socket->urgent && !socket->flush_was_postponed &&
+        reactor_has_used(socket->reactor, SLICES_BEFORE_WRITES_WAIT)) {
+        socket->flush_was_postponed = true;
+        reactor_postpone(socket->reactor, task);
+        return;
+    }
+    socket->flush_was_postponed = false;
     socket->was_congested |= link_congested(&socket->link);
     if (!write_output(socket))
         return;
@@ -320,7 +359,10 @@ static void flush(struct task *task)
     } else if (socket->was_congested) {
         /* Next turn, so that one fast reader cannot keep the loop to itself. */
         socket->was_congested = false;
-        loop_yield(&socket->reactor->loop, &socket->drained);
+        if (socket->urgent)
+            loop_yield(&socket->reactor->loop, &socket->drained);
+        else
+            reactor_postpone(socket->reactor, &socket->drained);
     }
 }
 
@@ -333,35 +375,50 @@ static void close_link(struct link *link)
 {
     struct socket *socket = socket_of(link);
     link->user = NULL;
-    if (socket->tls && !tls_established(socket->tls))
-        link->output.size = 0;
     set_reading(link, true);
     schedule_flush(link);
     timer_set(&socket->reactor->loop, &socket->linger, LINGER_TIME);
 }
 
+static void on_handshake(void *owner, bool established)
+{
+    struct socket *socket = owner;
+    socket->handshake = NULL;
+    socket->link.certificate = tls_peer_certificate(socket->tls);
+    socket->output_failed = !established;
+    if (!established)
+        end_input(socket, NULL);
+    else if (socket->reading)
+        event_add(socket->readable, NULL);
+    schedule_flush(&socket->link);
+}
+
 struct link *socket_open(struct reactor *reactor, int descriptor, const struct tls_context *tls)
 {
     static const struct link_ops ops = {schedule_flush, set_reading, close_link, send_file, send_early};
-    struct sockaddr_storage peer = {0}, local = {0};
-    getpeername(descriptor, (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
+    struct sockaddr_storage local = {0};
     getsockname(descriptor, (struct sockaddr *)&local, &(socklen_t){sizeof local});
     setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 
     struct socket *socket = xmalloc(sizeof *socket);
     *socket = (struct socket){
-        .link = {.ops = &ops, .peer = address_of(&peer), .local = address_of(&local), .is_tls = tls != NULL},
+        .link = {.ops = &ops, .peer = address_of_peer(descriptor), .local = address_of(&local), .is_tls = tls != NULL},
         .reactor = reactor,
         .descriptor = descriptor,
         .tls = tls ? tls_open(tls, descriptor) : NULL,
         .readable = reactor_new_event(reactor, descriptor, EV_READ | EV_PERSIST, on_readable, socket),
+        .urgent = tls && tls->urgent,
         .offer_kept.run = offer_kept,
+        .postponed_read.run = read_postponed,
         .flush.run = flush,
         .drained.run = drained,
         .linger.fire = stop_lingering,
         .reading = true,
     };
-    event_add(socket->readable, NULL);
+    if (tls)
+        socket->handshake = handshake_start(reactor, socket->tls, socket->urgent, on_handshake, socket);
+    else
+        event_add(socket->readable, NULL);
     list_add(&reactor->sockets, &socket->in_all);
     reactor->socket_count++;
     return &socket->link;

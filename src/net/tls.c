@@ -17,7 +17,7 @@ struct tls *tls_open(const struct tls_context *context, int descriptor)
 {
     struct tls *tls = xmalloc(sizeof *tls);
     *tls = (struct tls){.ssl = SSL_new(context->current)};
-    if (!tls->ssl || SSL_set_fd(tls->ssl, descriptor) != 1)
+    if (!tls->ssl || (descriptor >= 0 && SSL_set_fd(tls->ssl, descriptor) != 1))
         logger_fatal("out of memory");
     (context->connects ? SSL_set_connect_state : SSL_set_accept_state)(tls->ssl);
     return tls;
@@ -28,6 +28,12 @@ void tls_free(struct tls *tls)
     SSL_free(tls->ssl);
     free(tls->end_reason);
     free(tls);
+}
+
+SSL *tls_share(struct tls *tls)
+{
+    SSL_up_ref(tls->ssl);
+    return tls->ssl;
 }
 
 static char *describe_end(const struct tls *tls, int error, int system_error)
@@ -55,11 +61,22 @@ static enum tls_status status_after(struct tls *tls, int result)
     return TLS_ENDED;
 }
 
-static enum tls_status shake_hands(struct tls *tls)
+/* Closing with input unread would reset the connection, and the peer could lose the alert that tells it why. */
+static void discard_input(const struct tls *tls, uint8_t *space, size_t room)
 {
+    recv(tls_descriptor(tls), space, room, 0);
+}
+
+enum tls_status tls_handshake(struct tls *tls)
+{
+    ERR_clear_error();
     int result = SSL_do_handshake(tls->ssl);
     tls->established = result == 1;
-    return tls->established ? TLS_READY : status_after(tls, result);
+    enum tls_status status = tls->established ? TLS_READY : status_after(tls, result);
+    uint8_t space[SSL3_RT_MAX_PLAIN_LENGTH];
+    if (status == TLS_ENDED)
+        discard_input(tls, space, sizeof space);
+    return status;
 }
 
 enum tls_status tls_read(struct tls *tls, uint8_t *space, size_t room, size_t *size)
@@ -68,7 +85,7 @@ enum tls_status tls_read(struct tls *tls, uint8_t *space, size_t room, size_t *s
     if (tls->end_reason)
         return TLS_ENDED;
     ERR_clear_error();
-    enum tls_status status = tls->established ? TLS_READY : shake_hands(tls);
+    enum tls_status status = TLS_READY;
     while (status == TLS_READY && room - *size >= SSL3_RT_MAX_PLAIN_LENGTH) {
         size_t got;
         if (SSL_read_ex(tls->ssl, space + *size, room - *size, &got))
@@ -82,8 +99,7 @@ enum tls_status tls_read(struct tls *tls, uint8_t *space, size_t room, size_t *s
         shutdown(SSL_get_fd(tls->ssl), SHUT_RD);
         return TLS_READY;
     }
-    /* Closing with input unread would reset the connection, and the peer could lose the alert that tells it why. */
-    recv(SSL_get_fd(tls->ssl), space, room, 0);
+    discard_input(tls, space, room);
     return TLS_ENDED;
 }
 
@@ -92,11 +108,6 @@ enum tls_status tls_write(struct tls *tls, struct bytes output, size_t *sent)
     if (tls->failed)
         return TLS_ENDED;
     ERR_clear_error();
-    /* The side that dials speaks first. Whatever comes of that, the next read finds out. */
-    if (!tls->established && SSL_in_before(tls->ssl) && !SSL_is_server(tls->ssl))
-        shake_hands(tls);
-    if (!tls->established)
-        return tls->failed ? TLS_ENDED : TLS_WANTS_READ;
     for (size_t taken; output.size; output = bytes_skip(output, taken)) {
         if (!SSL_write_ex(tls->ssl, output.data, output.size, &taken))
             return status_after(tls, 0);
@@ -112,9 +123,19 @@ void tls_finish(struct tls *tls)
     tls->finished = true;
 }
 
-bool tls_established(const struct tls *tls)
+int tls_descriptor(const struct tls *tls)
 {
-    return tls->established;
+    return SSL_get_fd(tls->ssl);
+}
+
+bool tls_speaks_first(const struct tls *tls)
+{
+    return !SSL_is_server(tls->ssl);
+}
+
+bool tls_has_sent(const struct tls *tls)
+{
+    return BIO_number_written(SSL_get_wbio(tls->ssl)) > 0;
 }
 
 const char *tls_end_reason(const struct tls *tls)

@@ -26,6 +26,7 @@ struct tls_context {
     const struct tls_options *options;
     SSL_CTX *current;
     bool connects; /* It is for the side that dials. */
+    bool urgent;   /* Its links carry the heartbeats between nodes, and so never wait behind those of clients. */
 };
 
 /* Also makes the process ignore SIGPIPE, which OpenSSL's writes would raise. */

@@ -1,13 +1,12 @@
 /* tls_secret.h: TLS 1.3 between parties that share a secret, and need no certificates. Each proves to the other that it
  * has the secret, and a fresh key exchange keeps what they say safe even from one who learns it later.
- * Ownership: the contexts refer to the structure, which must stay where it is. */
+ * Ownership: a connection may outlive the contexts. */
 #pragma once
 
 #include "net/tls_context.h"
 
 struct tls_secret {
     struct tls_context accepting, connecting;
-    uint8_t key[32];
 };
 
 /* Reads the secret from a file, without the white space around it. The error names the file and the cause. */

@@ -1,0 +1,105 @@
+#include "base/thread_pool.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/logger.h"
+
+struct thread_pool {
+    pthread_t threads[THREAD_POOL_SIZE_MAX];
+    size_t size;
+    int event;
+    pthread_cond_t wake;
+    pthread_mutex_t lock; /* Guards what follows. */
+    struct list waiting, finished;
+    bool stopping;
+};
+
+static void *run_jobs(void *argument)
+{
+    struct thread_pool *pool = argument;
+    pthread_mutex_lock(&pool->lock);
+    while (!pool->stopping || !list_empty(&pool->waiting)) {
+        struct thread_job *job = LIST_POP(&pool->waiting, struct thread_job, link);
+        if (!job) {
+            pthread_cond_wait(&pool->wake, &pool->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&pool->lock);
+        job->work(job);
+        pthread_mutex_lock(&pool->lock);
+        if (list_empty(&pool->finished))
+            eventfd_write(pool->event, 1);
+        list_add(&pool->finished, &job->link);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return NULL;
+}
+
+struct thread_pool *thread_pool_open(size_t size)
+{
+    assert(size > 0 && size <= THREAD_POOL_SIZE_MAX);
+    struct thread_pool *pool = xmalloc(sizeof *pool);
+    *pool = (struct thread_pool){.size = size,
+                                 .event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                                 .wake = PTHREAD_COND_INITIALIZER,
+                                 .lock = PTHREAD_MUTEX_INITIALIZER};
+    list_init(&pool->waiting);
+    list_init(&pool->finished);
+    int fault = pool->event < 0 ? errno : 0;
+    /* The new threads inherit this mask, so signals go to the loop thread. */
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    for (size_t i = 0; i < size && !fault; i++)
+        fault = pthread_create(&pool->threads[i], NULL, run_jobs, pool);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (fault)
+        logger_fatal("cannot start worker threads: %s", strerror(fault));
+    return pool;
+}
+
+void thread_pool_close(struct thread_pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    pool->stopping = true;
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_broadcast(&pool->wake);
+    for (size_t i = 0; i < pool->size; i++)
+        pthread_join(pool->threads[i], NULL);
+    thread_pool_collect(pool);
+    pthread_cond_destroy(&pool->wake);
+    pthread_mutex_destroy(&pool->lock);
+    close(pool->event);
+    free(pool);
+}
+
+void thread_pool_submit(struct thread_pool *pool, struct thread_job *job)
+{
+    pthread_mutex_lock(&pool->lock);
+    list_add(&pool->waiting, &job->link);
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_signal(&pool->wake);
+}
+
+int thread_pool_descriptor(const struct thread_pool *pool)
+{
+    return pool->event;
+}
+
+void thread_pool_collect(struct thread_pool *pool)
+{
+    eventfd_t count;
+    eventfd_read(pool->event, &count);
+    struct list finished;
+    list_init(&finished);
+    pthread_mutex_lock(&pool->lock);
+    list_move_all(&finished, &pool->finished);
+    pthread_mutex_unlock(&pool->lock);
+    for (struct thread_job *job; (job = LIST_POP(&finished, struct thread_job, link));)
+        job->done(job);
+}
