@@ -68,7 +68,8 @@ void consumer_group_move(struct consumer_group *group, uint64_t offset);
 
 /* Whether the group has a position, or the stream has room for another. */
 bool group_check_room(const struct stream *stream, struct bytes name, struct error *err);
-/* Logs `start` as the position of a group that has none, unless it takes a read to find. Returns where the group is. */
+/* Logs `start` as the position of a group that has none, unless it takes a read to find. A position past the
+ * stream's end, new or stored, becomes that end. Returns where the group is. */
 struct stream_start group_place(struct stream *stream, struct bytes name, struct stream_start start);
 /* It is logged soon, or by the next call. */
 void group_note_position(struct consumer_group *group, uint64_t position);

@@ -18,11 +18,14 @@ bool group_check_room(const struct stream *stream, struct bytes name, struct err
 struct stream_start group_place(struct stream *stream, struct bytes name, struct stream_start start)
 {
     const struct tracked *known = state_find(stream, TRACKED_POSITION, name);
-    if (known)
+    uint64_t end = stream->appender.offsets.end;
+    if (known && known->value <= end)
         return (struct stream_start){START_OFFSET, known->value};
-    struct entry_target target = cursor_target(stream, start);
+    struct entry_target target = known ? (struct entry_target){TARGET_OFFSET, end} : cursor_target(stream, start);
     if (target.key != TARGET_OFFSET)
         return start;
+    /* A group that stood past the end would pass over the messages before its place, and count none as skipped. */
+    target.value = MIN(target.value, end);
     state_propose_position(stream, name, target.value);
     if (target.value < stream->first_offset)
         group_report_skipped(stream, name, stream->first_offset - target.value);

@@ -225,8 +225,7 @@ static void set_active(struct group_member *member, bool active)
         group_reader_review(own->reader);
         return;
     }
-    const struct tracked *position = state_find(stream_for(own), TRACKED_POSITION, member->group->by_name.key);
-    begin_at(own, position ? (struct stream_start){START_OFFSET, position->value} : own->start);
+    begin_at(own, group_place(stream_for(own), member->group->by_name.key, own->start));
 }
 
 static void move(struct group_member *member, uint64_t offset)

@@ -227,7 +227,6 @@ static void destroy(struct shared_group *group, const struct error *cause)
 /* A group that has a position, from a seek or from other members, begins there. */
 static void begin_at(struct shared_group *group, struct stream_start start)
 {
-    start.value = MIN(start.value, group->stream->appender.offsets.end);
     renew(group, group_place(group->stream, group->by_name.key, start).value);
 }
 
@@ -248,7 +247,12 @@ static void find_time(struct task *task)
 static void place(struct shared_group *group, struct stream_start start)
 {
     struct entry_target target = cursor_target(group->stream, start);
-    if (shared_state_find(group->stream, group->by_name.key)) {
+    const struct shared_state *state = shared_state_find(group->stream, group->by_name.key);
+    uint64_t end = group->stream->appender.offsets.end;
+    /* An older release could leave a ledger that begins past the end. */
+    if (state && state->ledger.end > end) {
+        renew(group, end);
+    } else if (state) {
         await_ledger(group);
     } else if (target.key == TARGET_OFFSET) {
         begin_at(group, (struct stream_start){START_OFFSET, target.value});

@@ -284,3 +284,23 @@ def test_a_seek_or_a_deletion_may_meet_dead_letters_on_their_way(broker, has_tar
     member.channel.basic_nack(last.tag, multiple=True, requeue=False)
     broker.api("DELETE", "stream/groups/%2F/s/g")
     assert not any(delivery.redelivered for delivery in join(broker).expect(words(0, 50)))
+
+
+@pytest.mark.parametrize("mode", ["shared", "single"])
+@pytest.mark.parametrize("placed_by", ["itself", "another member", "a seek", "a native client"])
+def test_a_group_that_is_placed_past_the_end_misses_nothing(broker, mode, placed_by):
+    fill(broker, words(0, 3))
+    if placed_by == "another member":
+        broker.read("s", stream_group="g", stream_offset=50).close()
+        await_group(broker, members=0)
+    elif placed_by == "a seek":
+        seek(broker, 50)
+    elif placed_by == "a native client":
+        native = Native(broker.node)
+        native.store("g", 49)
+        assert native.stored("g") == 49
+        native.close()
+    member = broker.read("s", stream_group="g", stream_group_mode=mode, stream_offset=50)
+    broker.publish("s", words(3, 6))
+    member.expect(words(3, 6))
+    await_group(broker, offset=3, skipped=0)
