@@ -28,6 +28,15 @@ static void drop(struct seen *seen, uint32_t count)
     key_set_drop(&seen->set, count);
 }
 
+/* The clock has stepped back. Keys that it has left in the future count as seen now, or they would date all later ones.
+ */
+static void clamp_to_now(struct seen *seen)
+{
+    uint64_t now = seen->pool->loop->wall;
+    for (uint32_t i = seen->set.keys.count; i > 0 && key_set_stamp(&seen->set, i - 1) > now; i--)
+        put_u64(((struct stamped_key *)ring_at(&seen->set.keys, i - 1))->stamp, now);
+}
+
 /* Returns whether there were any. */
 static bool drop_expired(struct seen *seen)
 {
@@ -41,6 +50,7 @@ static bool drop_expired(struct seen *seen)
 static void sweep(struct timer *timer)
 {
     struct seen *seen = CONTAINER_OF(timer, struct seen, sweep);
+    clamp_to_now(seen);
     drop_expired(seen);
     if (seen->set.keys.count)
         timer_set(seen->pool->loop, timer, SWEEP_INTERVAL);
@@ -103,6 +113,8 @@ static struct seen *largest_beside(struct seen *seen)
 void seen_add(struct seen *seen, struct digest key, uint64_t time)
 {
     uint32_t count = seen->set.keys.count;
+    clamp_to_now(seen);
+    time = MIN(time, seen->pool->loop->wall);
     if (count)
         time = MAX(time, key_set_stamp(&seen->set, count - 1));
     if (count == SEEN_KEYS_MAX)

@@ -37,6 +37,7 @@ void seen_destroy(struct seen *seen);
 void seen_set_window(struct seen *seen, uint64_t window);
 /* Whether the key came less than `window` ago. */
 bool seen_has(const struct seen *seen, struct digest key, uint64_t window);
+/* A time in the future counts as now. */
 void seen_add(struct seen *seen, struct digest key, uint64_t time);
 
 /* `digests` are those of one entry. */

@@ -1,5 +1,7 @@
 #include "queues/deduplication.h"
 
+#include "queues/arrival_times.h"
+
 /* Where publishers that were written for RabbitMQ's deduplication plugin put the key. */
 #define DEFAULT_HEADER BYTES("x-deduplication-header")
 
@@ -60,6 +62,12 @@ void deduplication_remember(struct appender *appender, struct queue *queue, stru
         replica->fleeting_keys = seen_create(replica->key_pool, replica->label);
     seen_set_window(replica->fleeting_keys, window_of(queue));
     seen_add(replica->fleeting_keys, key.digest, replica->loop->wall);
+}
+
+void deduplication_save_clamped_times(struct replica *replica, bool at_once)
+{
+    if (replica->keys && time_is_in_future(replica->applied.timestamp, replica->loop->wall))
+        log_back_up(replica->log, at_once);
 }
 
 void deduplication_configure(struct queue *queue)

@@ -17,6 +17,10 @@ void deduplication_remember(struct appender *appender, struct queue *queue, stru
 /* The queue's settings have changed. */
 void deduplication_configure(struct queue *queue);
 
+/* Keys whose entries are dated in the future count from when they were applied. A snapshot keeps those times, so that a
+ * restart does not apply them again, and begin their windows anew. This asks for one if there are such keys. */
+void deduplication_save_clamped_times(struct replica *replica, bool at_once);
+
 /* Before a message is taken. For KEY_DUPLICATE it has counted the message, and sees to the receipt. */
 static inline struct message_key deduplication_check(struct appender *appender, struct queue *queue,
                                                      const struct message *message, struct receipt receipt)

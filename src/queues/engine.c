@@ -51,6 +51,7 @@ static void advanced(struct replica *replica)
     if (engine->serving)
         dispatch_schedule(engine);
     appender_answer(engine->appender);
+    deduplication_save_clamped_times(replica, false);
 }
 
 static void save(struct replica *replica, struct buffer *out)
@@ -108,6 +109,7 @@ static void end_serving(struct engine *engine)
 {
     engine->serving = false;
     limits_stop(engine);
+    arrival_times_free(&engine->limits.arrivals);
     queue_fail_requests(&engine->queue, &engine->gets);
     queue_fail_requests(&engine->queue, &engine->recounts);
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
@@ -301,6 +303,7 @@ static void reconfigure(struct queue *queue)
 static void stop(struct queue *queue)
 {
     struct engine *engine = engine_of(queue);
+    deduplication_save_clamped_times(&engine->appender->replica, true);
     if (!engine->serving)
         return;
     limits_stop(engine);

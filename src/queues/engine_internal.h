@@ -43,6 +43,8 @@ struct limits {
     /* Messages from here on have so far waited only for their commit. They do not expire, so that a TTL of zero means
      * "if a consumer can take it at once". */
     uint64_t grace_offset;
+    uint64_t latest_time;          /* The latest from which a deadline may have been counted. */
+    struct arrival_times arrivals; /* The bounds that this leader has found, logged or not. */
     struct timer head_expiry;
     struct disuse *disuse; /* NULL unless it is unused, and expires for that. */
 };
@@ -50,7 +52,7 @@ struct limits {
 /* The messages that have come back, and may not simply go out again. */
 struct retries {
     struct engine *engine;
-    struct ring waiting;  /* A heap, by when they are due. */
+    struct ring waiting;  /* A heap, by when they are due on the clock that never goes back. */
     struct ring suspects; /* A heap, by offset. They go out one at a time, each to a consumer that holds no other. */
     uint64_t size;        /* Of the bodies of both. */
     const struct subscription *on_trial; /* The one that holds a suspect. */
@@ -161,6 +163,8 @@ void limits_stop(struct engine *engine);
 bool limits_admit(struct engine *engine, const struct message *message);
 /* Zero if it does not expire. */
 uint64_t limits_deadline(struct engine *engine, const struct message *message);
+/* When an item expires, which is before its deadline if that was counted from a time in the future. Zero for never. */
+uint64_t limits_expiry(const struct engine *engine, const struct item *item);
 /* Why the head must go, if it must. With `wanted`, a consumer is about to take it. */
 enum death_reason limits_judge(const struct engine *engine, const struct item *head, bool wanted);
 /* No consumer can take more, and `head` may stay; it is NULL if there is none. */

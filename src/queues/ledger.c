@@ -11,6 +11,7 @@ enum control_kind {
     CONTROL_PAUSE,
     CONTROL_RESUME,
     CONTROL_UNPARK,
+    CONTROL_ARRIVAL,
 };
 enum section {
     SECTION_MARKS = SNAPSHOT_FIRST_MACHINE_SECTION,
@@ -18,6 +19,7 @@ enum section {
     SECTION_FATES,
     SECTION_PAUSED,
     SECTION_PARKED,
+    SECTION_ARRIVALS,
 };
 
 enum { FATE_SUSPECT = 0x80, FATE_HAS_DUE = 0x40, FATE_DOOM = 0x3F };
@@ -98,6 +100,7 @@ void ledger_free(struct ledger *ledger)
         free(group);
     hash_free(&ledger->paused);
     parked_set_free(&ledger->parked);
+    arrival_times_free(&ledger->arrivals);
 }
 
 struct record_notes ledger_parked_notes(struct parked_origin origin, uint32_t returns)
@@ -282,6 +285,12 @@ void ledger_add_unpark(struct buffer *out, struct range offsets)
     add_range(out, offsets);
 }
 
+void ledger_add_arrival(struct buffer *out, uint64_t end, uint64_t time)
+{
+    buffer_add_u8(out, CONTROL_ARRIVAL);
+    arrival_times_encode_bound(out, end, time);
+}
+
 void ledger_add_restart(struct buffer *out)
 {
     buffer_add_u8(out, CONTROL_RESTART);
@@ -349,6 +358,8 @@ void ledger_apply_record(struct ledger *ledger, struct scanner *in)
         apply_resume(ledger, in);
     else if (kind == CONTROL_UNPARK)
         apply_unpark(ledger, in);
+    else if (kind == CONTROL_ARRIVAL)
+        arrival_times_apply_bound(&ledger->arrivals, in);
     else
         scanner_fail(in);
 }
@@ -441,6 +452,7 @@ void ledger_save(const struct ledger *ledger, struct buffer *out)
         parked_set_save(&ledger->parked, out);
         buffer_end_long(out, section);
     }
+    arrival_times_save(&ledger->arrivals, SECTION_ARRIVALS, out);
     if (ledger->paused.count == 0)
         return;
     section = snapshot_begin_section(out, SECTION_PAUSED);
@@ -480,6 +492,9 @@ bool ledger_restore(struct ledger *ledger, uint8_t section, struct bytes bytes)
         break;
     case SECTION_PARKED:
         parked_set_restore(&ledger->parked, &in);
+        break;
+    case SECTION_ARRIVALS:
+        arrival_times_restore(&ledger->arrivals, &in);
         break;
     default:
         return false;

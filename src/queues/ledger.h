@@ -12,6 +12,7 @@
 #include "message/death.h"
 #include "message/record.h"
 #include "policy/settings.h"
+#include "queues/arrival_times.h"
 #include "queues/parked_set.h"
 #include "store/log.h"
 
@@ -51,6 +52,7 @@ struct ledger {
     uint64_t released;        /* Bytes settled since the owner last cleared this. */
     struct hash_table paused; /* Of struct paused_group. */
     struct parked_set parked;
+    struct arrival_times arrivals;
 };
 
 /* The message that a parked one is a copy of. */
@@ -104,6 +106,8 @@ void ledger_add_pause(struct buffer *out, struct bytes group, uint64_t offset);
 void ledger_add_resume(struct buffer *out, struct bytes group);
 /* The parked messages in `offsets` are gone. */
 void ledger_add_unpark(struct buffer *out, struct range offsets);
+/* As arrival_times_add(). */
+void ledger_add_arrival(struct buffer *out, uint64_t end, uint64_t time);
 /* All transient messages so far are gone. */
 void ledger_add_restart(struct buffer *out);
 

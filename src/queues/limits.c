@@ -49,14 +49,48 @@ bool limits_admit(struct engine *engine, const struct message *message)
 
 /* ---- Time ---- */
 
+/* UINT64_MAX for none. `message` may be NULL. */
+static uint64_t ttl_of(const struct engine *engine, const struct message *message)
+{
+    uint64_t own = message && (message->flags & MESSAGE_HAS_EXPIRATION) ? expiration_of(message) : UINT64_MAX;
+    return MIN(own, engine->limits.ttl);
+}
+
+static void clamp_arrivals(struct engine *engine)
+{
+    uint64_t now = loop_of(engine)->wall;
+    arrival_times_add(&engine->limits.arrivals, engine->backlog.next_offset, now);
+    if (cluster_supports(engine->queue.host->cluster, FEATURE_VERSION_2))
+        ledger_add_arrival(backlog_add_control(&engine->backlog), engine->appender->offsets.end, now);
+}
+
+/* Notices that the clock is behind the log, or that it has stepped back. */
+static void review_clock(struct engine *engine)
+{
+    if (time_is_in_future(engine->limits.latest_time, loop_of(engine)->wall))
+        clamp_arrivals(engine);
+    engine->limits.latest_time = loop_of(engine)->wall;
+}
+
 uint64_t limits_deadline(struct engine *engine, const struct message *message)
 {
-    uint64_t ttl = message->flags & MESSAGE_HAS_EXPIRATION ? expiration_of(message) : UINT64_MAX;
-    ttl = MIN(ttl, engine->limits.ttl);
+    uint64_t ttl = ttl_of(engine, message);
     if (ttl == UINT64_MAX)
         return 0;
     engine->limits.guarded = true;
+    review_clock(engine);
     return loop_of(engine)->wall + ttl;
+}
+
+uint64_t limits_expiry(const struct engine *engine, const struct item *item)
+{
+    const struct arrival_times *logged = &engine->ledger->arrivals, *own = &engine->limits.arrivals;
+    uint64_t now = loop_of(engine)->wall;
+    if (item->deadline <= now || (arrival_times_are_empty(logged) && arrival_times_are_empty(own)))
+        return item->deadline;
+    uint64_t ttl = MIN(ttl_of(engine, item->message), item->deadline);
+    uint64_t arrival = arrival_times_clamp(logged, item->offset, item->deadline - ttl, now);
+    return arrival_times_clamp(own, item->offset, arrival, now) + ttl;
 }
 
 enum death_reason limits_judge(const struct engine *engine, const struct item *head, bool wanted)
@@ -65,7 +99,7 @@ enum death_reason limits_judge(const struct engine *engine, const struct item *h
     if (head->doom)
         return head->doom;
     bool in_grace = wanted && head->offset >= limits->grace_offset && !head->redelivered && !head->returns;
-    bool expired = head->deadline && head->deadline <= loop_of(engine)->wall && !in_grace;
+    bool expired = head->deadline && limits_expiry(engine, head) <= loop_of(engine)->wall && !in_grace;
     bool excess = (!wanted || limits->refilled) && limits->overflow == OVERFLOW_DROP_HEAD &&
                   exceeds(limits, engine_queued(engine).count, engine_queued(engine).size);
     /* Where both hold, RabbitMQ's two types give different reasons. */
@@ -82,7 +116,8 @@ void limits_rest(struct engine *engine, const struct item *head)
         update_full(engine);
     if (!head || !head->deadline || limits->stopped)
         return;
-    uint64_t delay = head->deadline - loop->wall;
+    review_clock(engine);
+    uint64_t delay = MAX(limits_expiry(engine, head), loop->wall) - loop->wall;
     if (!timer_is_set(&limits->head_expiry) || limits->head_expiry.due > loop->now + delay)
         timer_set(loop, &limits->head_expiry, delay);
 }
@@ -131,8 +166,11 @@ void limits_init(struct engine *engine)
     engine->limits = (struct limits){
         .guarded = engine->ledger->perishable,
         .grace_offset = engine->backlog.next_offset,
+        .latest_time = engine->appender->timestamp,
         .head_expiry.fire = on_head_expiry,
     };
+    if (engine->ledger->perishable && !engine->ledger->borrowed && engine->backlog.count)
+        review_clock(engine);
     limits_configure(engine);
 }
 

@@ -94,7 +94,10 @@ static void consider(struct peeks *peeks, struct query *query, unsigned lane, co
     if (!backlog_is_owed(backlog, lane, record) || ranges_next_absent(&peeks->out, record->offset) != record->offset)
         return;
     struct fate fate = ledger_fate(engine->ledger, lane, record->offset);
-    bool expired = record->notes.deadline && record->notes.deadline <= engine->queue.host->loop->wall;
+    struct item item = {record->offset, record->notes.deadline,
+                        .message = record->notes.deadline ? record_to_message(record->head, record->data) : NULL};
+    bool expired = item.deadline && limits_expiry(engine, &item) <= engine->queue.host->loop->wall;
+    message_release(item.message);
     if (fate.doom || expired || !count_next(peeks))
         return;
     bool was_out = record->offset < backlog->recovered_mark ||

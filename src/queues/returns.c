@@ -26,7 +26,7 @@ static void await_first(struct retries *retries)
     struct loop *loop = retries->engine->queue.host->loop;
     const struct ranked_item *first = ring_first(&retries->waiting);
     if (first)
-        timer_set(loop, &retries->timer, first->rank - MIN(first->rank, loop->wall));
+        timer_set(loop, &retries->timer, first->rank - MIN(first->rank, loop->now));
 }
 
 static void wake_due(struct timer *timer)
@@ -35,7 +35,7 @@ static void wake_due(struct timer *timer)
     struct engine *engine = retries->engine;
     const struct ranked_item *first;
     for (unsigned left = WAKING_SLICE;
-         left > 0 && (first = ring_first(&retries->waiting)) && first->rank <= engine->queue.host->loop->wall; left--)
+         left > 0 && (first = ring_first(&retries->waiting)) && first->rank <= engine->queue.host->loop->now; left--)
         returns_readmit(engine, take_first(retries, &retries->waiting));
     await_first(retries);
     dispatch_schedule(engine);
@@ -72,19 +72,14 @@ void returns_readmit(struct engine *engine, struct item item)
 
 static void readmit_at(struct engine *engine, struct item item, uint64_t due)
 {
-    if (due <= engine->queue.host->loop->wall) {
+    const struct loop *loop = engine->queue.host->loop;
+    if (due <= loop->wall) {
         returns_readmit(engine, item);
         return;
     }
     struct retries *retries = retries_of(engine);
-    set_aside(retries, &retries->waiting, due, item);
+    set_aside(retries, &retries->waiting, loop->now + due - loop->wall, item);
     await_first(retries);
-}
-
-void returns_recover(struct engine *engine, struct item item)
-{
-    item.waits = false;
-    readmit_at(engine, item, ledger_fate(engine->ledger, item.lane, item.offset).due);
 }
 
 enum log_read returns_peek_suspect(struct engine *engine, struct item **item)
@@ -152,6 +147,25 @@ static uint64_t backoff(const struct engine *engine, uint32_t n)
     return (uint64_t)MIN(wait, longest);
 }
 
+/* The clock was read at the start of the turn, and rounded down. */
+static uint64_t due_from_now(const struct engine *engine, const struct item *item)
+{
+    return engine->queue.host->loop->wall + 1 + backoff(engine, MAX(item->returns, 1));
+}
+
+/* A due time that is more than a whole wait away was logged under a wrong clock. It is logged anew, so that the wait
+ * begins again only once. */
+void returns_recover(struct engine *engine, struct item item)
+{
+    uint64_t due = ledger_fate(engine->ledger, item.lane, item.offset).due, latest = due_from_now(engine, &item);
+    item.waits = false;
+    if (time_is_in_future(due, latest)) {
+        due = latest;
+        backlog_log_fate(&engine->backlog, &item, due);
+    }
+    readmit_at(engine, item, due);
+}
+
 static bool counts_returns(const struct engine *engine)
 {
     return engine_is_quorum(engine) || engine->limits.returns != UINT64_MAX ||
@@ -188,13 +202,12 @@ void returns_take(struct engine *engine, struct item item, enum return_cause cau
         return;
     }
     count_return(engine, &item, cause);
-    /* The clock was read at the start of the turn, and rounded down. */
-    uint64_t due =
-        is_delayed(engine, cause) ? engine->queue.host->loop->wall + 1 + backoff(engine, MAX(item.returns, 1)) : 0;
+    uint64_t due = is_delayed(engine, cause) ? due_from_now(engine, &item) : 0;
     if (item.returns > engine->limits.returns) {
         engine_bury(engine, item, DEATH_DELIVERY_LIMIT);
     } else if (!due && goes_to_end(engine, &item, cause)) {
-        engine_enqueue(engine, item.message, (struct record_notes){.deadline = item.deadline, .returns = item.returns});
+        engine_enqueue(engine, item.message,
+                       (struct record_notes){.deadline = limits_expiry(engine, &item), .returns = item.returns});
         backlog_settle(&engine->backlog, &item);
     } else {
         backlog_log_fate(&engine->backlog, &item, due);

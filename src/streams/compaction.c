@@ -92,6 +92,7 @@ static void propose(struct stream *stream)
     };
     set_header(&order, header_of(stream));
     stream->compaction.proposed_number = order.number;
+    state_propose_arrivals(stream);
     state_propose_compaction(stream, &order);
 }
 
@@ -146,6 +147,8 @@ static uint64_t time_to_work(const struct stream *stream)
 static void on_timer(struct timer *timer)
 {
     struct stream *stream = CONTAINER_OF(timer, struct stream, compaction.timer);
+    /* The clock may have stepped back since the last sweep. */
+    stream->compaction.oldest_tombstone = MIN(stream->compaction.oldest_tombstone, stream_loop(stream)->wall);
     if (time_to_work(stream) == 0)
         propose(stream);
     else

@@ -49,7 +49,8 @@ static enum log_read end_row(struct errand *errand)
         return result;
     task_cancel(&errand->ready.done);
     if (exists(errand->stream, name))
-        add_row(errand, name, position ? &offset : NULL, result == LOG_READ_FOUND ? chunk.timestamp : UINT64_MAX);
+        add_row(errand, name, position ? &offset : NULL,
+                result == LOG_READ_FOUND ? state_arrival_time(errand->stream, offset, chunk.timestamp) : UINT64_MAX);
     errand->left -= 1 + name.size;
     errand->step = begin_row;
     return LOG_READ_FOUND;

@@ -31,6 +31,12 @@ uint64_t retention_size(const struct stream *stream)
     return size;
 }
 
+/* Of its last message. */
+static uint64_t arrival_of(const struct stream *stream, struct log_span span)
+{
+    return state_arrival_time(stream, span.offsets.end - 1, span.last_timestamp);
+}
+
 uint64_t retention_percent(const struct stream *stream, uint64_t offset)
 {
     const struct log *log = stream->appender.replica.log;
@@ -42,7 +48,7 @@ uint64_t retention_percent(const struct stream *stream, uint64_t offset)
             continue;
         uint64_t unread = span.offsets.end - MAX(offset, span.offsets.first);
         size += (uint64_t)((double)span.size * (double)unread / (double)(span.offsets.end - span.offsets.first));
-        age = span.is_closed && !limits.holds ? now - MIN(span.last_timestamp, now) : 0;
+        age = span.is_closed && !limits.holds ? now - MIN(arrival_of(stream, span), now) : 0;
     }
     return MAX(percent_of(size, limits.size), percent_of(age, limits.age));
 }
@@ -62,7 +68,7 @@ static struct plan plan_for(const struct stream *stream, struct retention_limits
         if (!span.is_closed || span.offsets.end >= stream_committed_end(stream) ||
             (fits && span.offsets.end > held_from))
             break;
-        uint64_t expiry = span.last_timestamp + limits.age;
+        uint64_t expiry = arrival_of(stream, span) + limits.age;
         if (fits && expiry > stream_loop(stream)->wall) {
             plan.next_expiry = expiry;
             break;
@@ -85,6 +91,7 @@ static void enforce(struct timer *timer)
 {
     struct stream *stream = CONTAINER_OF(timer, struct stream, retention);
     struct loop *loop = stream_loop(stream);
+    state_propose_arrivals(stream);
     struct plan plan = plan_for(stream, retention_limits_of(stream->queue.identity->settings));
     if (plan.next_expiry)
         timer_set(loop, timer, plan.next_expiry - loop->wall);
@@ -157,8 +164,10 @@ void retention_schedule(struct stream *stream)
     const struct settings *settings = stream->queue.identity->settings;
     struct loop *loop = stream->queue.host->loop;
     struct timer *timer = &stream->retention;
-    if (!stream->serving || stream->queue.host->is_outdated ||
-        (!settings_have(settings, SETTING_MAX_AGE) && !settings_have(settings, SETTING_MAX_LENGTH_BYTES)))
+    /* Arrival times are recorded without a limit too, because compaction, lags and a later policy need them. */
+    bool has_work = settings_have(settings, SETTING_MAX_AGE) || settings_have(settings, SETTING_MAX_LENGTH_BYTES) ||
+                    time_is_in_future(stream->appender.timestamp, loop->wall);
+    if (!stream->serving || stream->queue.host->is_outdated || !has_work)
         return;
     if (!timer_is_set(timer) || timer->due > loop->now + RETENTION_DELAY)
         timer_set(loop, timer, RETENTION_DELAY);

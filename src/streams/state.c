@@ -11,6 +11,7 @@ enum section {
     SECTION_COMPACTION,
     SECTION_SHARED,
     SECTION_DELIVERED,
+    SECTION_ARRIVALS,
 };
 
 static const enum section tracked_sections[] = {[TRACKED_SEQUENCE] = SECTION_SEQUENCES,
@@ -41,6 +42,7 @@ void state_save(struct replica *replica, struct buffer *out)
     section = snapshot_begin_section(out, SECTION_SHARED);
     shared_state_save(stream, out);
     buffer_end_long(out, section);
+    arrival_times_save(&stream->arrivals, SECTION_ARRIVALS, out);
 }
 
 bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
@@ -52,6 +54,10 @@ bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
     if (section == SECTION_SHARED)
         return shared_state_restore(stream, bytes);
     struct scanner in = scanner_of(bytes);
+    if (section == SECTION_ARRIVALS) {
+        arrival_times_restore(&stream->arrivals, &in);
+        return scanner_done(&in);
+    }
     if (section == SECTION_COMPACTION) {
         compaction_take_order(stream, &in);
         return scanner_done(&in);
@@ -65,6 +71,7 @@ bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
 void state_reset(struct replica *replica)
 {
     shared_state_clear(stream_of_replica(replica));
+    arrival_times_free(&stream_of_replica(replica)->arrivals);
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++)
         tracking_clear(&stream_of_replica(replica)->tracked[kind]);
 }
@@ -77,6 +84,7 @@ void state_propose_trim(struct stream *stream, uint64_t first_offset)
     buffer_add_u8(out, CONTROL_TRIM);
     buffer_add_varint(out, first_offset);
     stream->proposed_first_offset = first_offset;
+    arrival_times_forget_before(&stream->proposed_arrivals, first_offset);
 }
 
 void state_propose_compaction(struct stream *stream, const struct compaction_order *order)
@@ -92,6 +100,26 @@ void state_propose_reviewed(struct stream *stream, uint64_t offset)
     buffer_add_u8(out, CONTROL_REVIEWED);
     buffer_add_varint(out, offset);
     stream->proposed_reviewed_offset = offset;
+}
+
+uint64_t state_arrival_time(const struct stream *stream, uint64_t offset, uint64_t timestamp)
+{
+    uint64_t now = stream_loop(stream)->wall;
+    return arrival_times_clamp(&stream->proposed_arrivals, offset,
+                               arrival_times_clamp(&stream->arrivals, offset, timestamp, now), now);
+}
+
+void state_propose_arrivals(struct stream *stream)
+{
+    uint64_t end = stream->appender.offsets.end, now = stream_loop(stream)->wall;
+    if (end == 0 || !time_is_in_future(state_arrival_time(stream, end - 1, stream->appender.timestamp), now))
+        return;
+    arrival_times_add(&stream->proposed_arrivals, end, now);
+    if (!cluster_supports(stream->queue.host->cluster, FEATURE_VERSION_2))
+        return;
+    struct buffer *out = appender_add_control(&stream->appender);
+    buffer_add_u8(out, CONTROL_ARRIVAL);
+    arrival_times_encode_bound(out, end, now);
 }
 
 void state_propose_tracked(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value)
@@ -180,6 +208,7 @@ static void apply_control(struct stream *stream, struct scanner *in)
     enum control_kind kind = scan_u8(in);
     if (kind == CONTROL_TRIM) {
         stream->first_offset = scan_varint(in);
+        arrival_times_forget_before(&stream->arrivals, stream->first_offset);
         log_release(stream->appender.replica.log, stream->segment_size);
     } else if (kind == CONTROL_TRACK) {
         apply_tracked(stream, in);
@@ -187,6 +216,8 @@ static void apply_control(struct stream *stream, struct scanner *in)
         compaction_take_order(stream, in);
     } else if (kind == CONTROL_SHARED) {
         shared_state_apply(stream, in);
+    } else if (kind == CONTROL_ARRIVAL) {
+        arrival_times_apply_bound(&stream->arrivals, in);
     } else if (kind == CONTROL_REVIEWED) {
         stream->reviewed_offset = scan_varint(in);
     } else {

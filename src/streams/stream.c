@@ -1,6 +1,7 @@
 #include "streams/stream.h"
 
 #include "queues/damaged_queue.h"
+#include "queues/deduplication.h"
 #include "streams/consumer_group.h"
 #include "streams/errand.h"
 #include "streams/shared_group.h"
@@ -69,6 +70,7 @@ static void advanced(struct replica *replica)
     struct stream *stream = stream_of_replica(replica);
     list_move_all(&replica->loop->soon, &stream->caught_up);
     appender_answer(&stream->appender);
+    deduplication_save_clamped_times(replica, false);
     shared_groups_note_commit(stream);
     if (stream->known_first_offset != stream->first_offset) {
         stream->known_first_offset = stream->first_offset;
@@ -96,25 +98,31 @@ static void begin_serving(struct stream *stream)
     compaction_review(stream);
 }
 
-static void stop(struct queue *queue)
+static void stop_leading(struct stream *stream)
 {
-    struct stream *stream = stream_of(queue);
-    timer_cancel(queue->host->loop, &stream->retention);
+    timer_cancel(stream_loop(stream), &stream->retention);
     groups_log_positions(stream);
     shared_groups_stop(stream);
+}
+
+static void stop(struct queue *queue)
+{
+    stop_leading(stream_of(queue));
+    deduplication_save_clamped_times(queue->replica, true);
 }
 
 static void end_serving(struct stream *stream)
 {
     stream->serving = false;
     shared_groups_close(stream);
-    stop(&stream->queue);
+    stop_leading(stream);
     LIST_EACH (attachment, &stream->attachments, struct attachment, in_stream)
         attachment_drop(attachment, NULL);
     errands_abandon(stream);
     compaction_end_serving(stream);
     hash_free(&stream->groups);
     tracking_clear(&stream->unshared);
+    arrival_times_free(&stream->proposed_arrivals);
     chunk_notes_free(&stream->notes);
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++)
         tracking_clear(&stream->proposed[kind]);
@@ -264,8 +272,9 @@ struct stream_extent stream_extent(struct queue *local)
     if (local->ops != &queue_ops)
         return (struct stream_extent){0};
     const struct stream *stream = stream_of(local);
-    return (struct stream_extent){
-        {stream->first_offset, stream_committed_end(stream)}, stream->oldest_timestamp, retention_size(stream)};
+    return (struct stream_extent){{stream->first_offset, stream_committed_end(stream)},
+                                  state_arrival_time(stream, stream->first_offset, stream->oldest_timestamp),
+                                  retention_size(stream)};
 }
 
 uint64_t stream_limit_percent(struct queue *local)

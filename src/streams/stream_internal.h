@@ -4,6 +4,7 @@
 #pragma once
 
 #include "queues/appender.h"
+#include "queues/arrival_times.h"
 #include "streams/compaction.h"
 #include "streams/cursor.h"
 #include "streams/stream.h"
@@ -16,6 +17,7 @@ enum control_kind {
     CONTROL_REVIEWED, /* varint offset */
     CONTROL_COMPACT,  /* as compaction_add_order() writes it */
     CONTROL_SHARED,   /* See shared_state.c. */
+    CONTROL_ARRIVAL,  /* A bound, as in queues/arrival_times.h. */
 };
 
 struct stream {
@@ -29,6 +31,7 @@ struct stream {
     uint64_t reviewed_offset; /* What the groups have skipped before this has been counted. */
     struct tracking tracked[TRACKED_KIND_COUNT];
     struct hash_table shared; /* See shared_state.h. */
+    struct arrival_times arrivals;
 
     struct compaction compaction;
     struct list taps, cursors;
@@ -40,6 +43,7 @@ struct stream {
     /* The rest is in use only while it serves. */
     bool serving;
     struct tracking proposed[TRACKED_KIND_COUNT]; /* What this leader has changed, committed or not. */
+    struct arrival_times proposed_arrivals;       /* The bounds that this leader has found, logged or not. */
     struct chunk_notes notes;
     struct list attachments;
     uint64_t unacked_count;
@@ -106,6 +110,10 @@ void state_propose_trim(struct stream *stream, uint64_t first_offset);
 void state_propose_position(struct stream *stream, struct bytes name, uint64_t position);
 void state_propose_compaction(struct stream *stream, const struct compaction_order *order);
 void state_propose_reviewed(struct stream *stream, uint64_t offset);
+/* If the newest messages are dated in the future, records that they have arrived by now. */
+void state_propose_arrivals(struct stream *stream);
+/* The time from which the age of a message counts, given the timestamp of its chunk. */
+uint64_t state_arrival_time(const struct stream *stream, uint64_t offset, uint64_t timestamp);
 /* Not for sequences. TRACKED_GONE removes it. */
 void state_propose_tracked(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value);
 bool state_has_room_for_position(const struct stream *stream);

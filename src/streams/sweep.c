@@ -175,12 +175,13 @@ static void note_tombstone(struct sweep *sweep, const struct walked *tombstone)
     const struct compaction_order *order = &sweep->order;
     if (tombstone->offset + 1 == order->end)
         return;
-    if (tombstone->offset < order->tombstone_end && tombstone->timestamp <= order->tombstone_time) {
+    uint64_t arrival = state_arrival_time(sweep->stream, tombstone->offset, tombstone->timestamp);
+    if (tombstone->offset < order->tombstone_end && arrival <= order->tombstone_time) {
         mark_dead(sweep, tombstone->offset);
         if (!sweep->first_tombstone.timestamp)
-            sweep->first_tombstone = (struct walked){.offset = tombstone->offset, .timestamp = tombstone->timestamp};
+            sweep->first_tombstone = (struct walked){.offset = tombstone->offset, .timestamp = arrival};
     } else if (!sweep->result.oldest_tombstone) {
-        sweep->result.oldest_tombstone = tombstone->timestamp;
+        sweep->result.oldest_tombstone = MIN(arrival, stream_loop(sweep->stream)->wall);
     }
 }
 
