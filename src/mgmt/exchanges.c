@@ -3,6 +3,7 @@
 #include "mgmt/entity.h"
 #include "mgmt/rates.h"
 #include "mgmt/routes.h"
+#include "mgmt/stale_counts.h"
 
 static const struct exchange *find(const struct broker *broker, struct bytes vhost_name, struct bytes name)
 {
@@ -40,15 +41,24 @@ static json_t *render(const struct view *view, const struct row_key *key)
         policies_match(policies, POLICY_EXCHANGES, exchange->spec.name).policies[POLICY_PLAIN];
     if (policy)
         document_set_text(row, "policy", policy->name);
-    if (exchange->waiting_room)
+    if (exchange->waiting_room) {
         document_set_count(row, "messages_delayed", declared_queue_own_counts(waiting_room_of(exchange)).waiting);
+        stale_mark_queue(row, view_broker(view), waiting_room_of(exchange));
+    }
     rates_add_messages(row, view, METERED(exchange->meter), RATES_OF_EXCHANGE);
     return row;
 }
 
+static void complete(json_t *row, const struct listing *listing, const struct row_key *key)
+{
+    const struct exchange *exchange = find(view_broker(listing->walk.view), key->parts[0], key->parts[1]);
+    if (exchange->waiting_room)
+        stale_complete_queue(row, listing, waiting_room_of(exchange));
+}
+
 static const struct source exchanges[] = {{listing_offer_by_name, IN_VHOST(exchanges), PART_EXCHANGE}, {0}};
 
-const struct collection exchange_rows = {.sources = exchanges, .render = render, .name_part = 1};
+const struct collection exchange_rows = {.sources = exchanges, .render = render, .complete = complete, .name_part = 1};
 const struct collection exchange_definition_rows = {.sources = exchanges, .render = render_definition};
 
 /* ---- Changes ---- */

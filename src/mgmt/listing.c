@@ -124,7 +124,11 @@ static struct listed *allocate(struct listing *listing, size_t size)
 
 json_t *listing_render(const struct listing *listing, const struct row_key *key)
 {
-    return survey_complete(listing->survey, key, listing->collection->render(listing->walk.view, key));
+    const struct collection *collection = listing->collection;
+    json_t *row = survey_complete(listing->survey, key, collection->render(listing->walk.view, key));
+    if (row && collection->complete)
+        collection->complete(row, listing, key);
+    return row;
 }
 
 void listing_offer(struct walk *walk, const struct row_key *key)

@@ -17,10 +17,14 @@ struct row_key {
 
 #define ROW_KEY(...) (&(struct row_key){{__VA_ARGS__}})
 
+struct listing;
+
 struct collection {
     const struct source *sources; /* They call listing_offer(). */
     /* NULL if the object has gone. */
     json_t *(*render)(const struct view *view, const struct row_key *key);
+    /* Changes a row once it has the other nodes' shares. May be NULL. */
+    void (*complete)(json_t *row, const struct listing *listing, const struct row_key *key);
     uint8_t name_part; /* The part of the key that a filter looks at. */
     bool has_totals;   /* Its rows add up the lengths of queues: see meters_refresh(). */
 };

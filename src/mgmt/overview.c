@@ -4,6 +4,7 @@
 #include "mgmt/entity.h"
 #include "mgmt/rates.h"
 #include "mgmt/routes.h"
+#include "mgmt/stale_counts.h"
 
 /* Clients look for these before they use a feature. They are RabbitMQ's flags for what we have. */
 static const char *const feature_flags[] = {
@@ -83,6 +84,7 @@ static void add_totals(json_t *row, const struct view *view)
     json_t *lengths = json_object(), *objects = json_pack("{sI sI}", "queues", queues, "exchanges", exchanges);
     rates_add_messages(row, view, metered, RATES_OF_CLIENTS);
     rates_add_lengths(lengths, view, metered);
+    stale_mark_totals(lengths, view, NULL);
     clients_add_totals(objects, view);
     json_object_set_new(row, "queue_totals", lengths);
     json_object_set_new(row, "object_totals", objects);
@@ -103,6 +105,12 @@ static json_t *render_overview(const struct view *view, const struct row_key *ke
     return row;
 }
 
+static void complete_overview(json_t *row, const struct listing *listing, const struct row_key *key)
+{
+    (void)key;
+    stale_complete_totals(json_object_get(row, "queue_totals"), listing, NULL);
+}
+
 static void offer_overview(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
     (void)vhost, (void)item;
@@ -111,7 +119,8 @@ static void offer_overview(struct walk *walk, struct vhost *vhost, struct hash_l
 
 static const struct source overview[] = {{offer_overview, ONCE, PART_NONE}, {0}};
 
-const struct collection overview_rows = {.sources = overview, .render = render_overview, .has_totals = true};
+const struct collection overview_rows = {
+    .sources = overview, .render = render_overview, .complete = complete_overview, .has_totals = true};
 
 void api_version(struct api_call *call)
 {

@@ -6,6 +6,7 @@
 #include "mgmt/entity.h"
 #include "mgmt/rates.h"
 #include "mgmt/routes.h"
+#include "mgmt/stale_counts.h"
 #include "streams/stream.h"
 
 static struct declared_queue *find(const struct broker *broker, struct bytes vhost_name, struct bytes name)
@@ -167,12 +168,18 @@ static json_t *render(const struct view *view, const struct row_key *key)
         add_extent(row, broker, queue);
     if (view->in_detail)
         add_consumers(row, view, queue, counts.consumers);
+    stale_mark_queue(row, broker, queue);
     return row;
+}
+
+static void complete(json_t *row, const struct listing *listing, const struct row_key *key)
+{
+    stale_complete_queue(row, listing, find(view_broker(listing->walk.view), key->parts[0], key->parts[1]));
 }
 
 static const struct source queues[] = {{listing_offer_by_name, IN_VHOST(queues), PART_QUEUE}, {0}};
 
-const struct collection queue_rows = {.sources = queues, .render = render, .name_part = 1};
+const struct collection queue_rows = {.sources = queues, .render = render, .complete = complete, .name_part = 1};
 const struct collection queue_definition_rows = {.sources = queues, .render = render_definition};
 
 /* ---- Changes ---- */

@@ -2,9 +2,23 @@
 
 /* How the names of the members begin. */
 static const char *const figures[] = {
-    "message",      "consumer",    "recv_oct",       "send_oct",           "queue_totals",           "object_totals",
-    "churn_rates",  "listeners",   "owner_pid",      "exclusive_consumer", "single_active_consumer", "paused_groups",
-    "first_offset", "next_offset", "oldest_message", "limit_percent",
+    "message",
+    "consumer",
+    "recv_oct",
+    "send_oct",
+    "queue_totals",
+    "object_totals",
+    "churn_rates",
+    "listeners",
+    "owner_pid",
+    "exclusive_consumer",
+    "single_active_consumer",
+    "paused_groups",
+    "first_offset",
+    "next_offset",
+    "oldest_message",
+    "limit_percent",
+    "stale",
 };
 
 static bool is_figure(const char *name)
@@ -31,7 +45,7 @@ void share_keep_figures(json_t *row)
 bool share_is_blank(const json_t *value)
 {
     if (!json_is_object(value))
-        return json_number_value(value) == 0 && json_array_size(value) == 0;
+        return !json_is_true(value) && json_number_value(value) == 0 && json_array_size(value) == 0;
     /* Samples always have timestamps; whether they have more shows in the average beside them. */
     for (void *at = json_object_iter((json_t *)value); at; at = json_object_iter_next((json_t *)value, at))
         if (strcmp(json_object_iter_key(at), "samples") != 0 && !share_is_blank(json_object_iter_value(at)))

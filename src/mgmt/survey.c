@@ -48,7 +48,7 @@ struct survey {
     struct list in_mgmt, waiter;
     const struct subject *subject;
     uint64_t number;
-    struct members awaited; /* Nodes. */
+    struct members awaited, answered; /* Nodes. */
     struct timer timeout;
     struct hash_table rows;
     size_t size;
@@ -239,10 +239,12 @@ static void refuse(struct survey *survey, size_t place)
 static void take_end(struct survey *survey, size_t place, enum ending ending)
 {
     survey->withheld |= ending == ENDING_WITHHELD;
-    if (ending == ENDING_OVERLOADED)
+    if (ending == ENDING_OVERLOADED) {
         refuse(survey, place);
-    else
-        stop_awaiting(survey, place, NULL);
+        return;
+    }
+    members_put(&survey->answered, survey->awaited.ids[place], true);
+    stop_awaiting(survey, place, NULL);
 }
 
 static void take_row(struct survey *survey, size_t place, struct scanner *in)
@@ -309,6 +311,11 @@ void survey_free(struct survey *survey)
     timer_cancel(survey->mgmt->broker->loop, &survey->timeout);
     list_remove(&survey->in_mgmt);
     free(survey);
+}
+
+bool survey_has_answer(const struct survey *survey, uint64_t node)
+{
+    return survey && members_have(&survey->answered, node);
 }
 
 void survey_offer(const struct survey *survey, struct listing *listing)

@@ -17,6 +17,8 @@ void survey_service_close(struct mgmt *mgmt);
 struct survey *survey_start(const struct view *view, const struct collection *collection, struct request *request);
 /* Takes NULL too, as do the rest. */
 void survey_free(struct survey *survey);
+/* Whether that node has sent all that it has. */
+bool survey_has_answer(const struct survey *survey, uint64_t node);
 /* Offers the keys of the rows that only other nodes have. */
 void survey_offer(const struct survey *survey, struct listing *listing);
 /* Takes over this node's row, which may be NULL, and gives that of the whole cluster. */

@@ -3,6 +3,7 @@
 #include "mgmt/entity.h"
 #include "mgmt/rates.h"
 #include "mgmt/routes.h"
+#include "mgmt/stale_counts.h"
 
 /* ---- Rows ---- */
 
@@ -49,7 +50,13 @@ static json_t *render_vhost(const struct view *view, const struct row_key *key)
     rates_add_lengths(row, view, METERED(vhost->meter));
     rates_add_bytes(row, view, METERED(vhost->meter));
     rates_add_messages(row, view, METERED(vhost->meter), RATES_OF_CLIENTS);
+    stale_mark_totals(row, view, vhost);
     return row;
+}
+
+static void complete_vhost(json_t *row, const struct listing *listing, const struct row_key *key)
+{
+    stale_complete_totals(row, listing, vhost_find(view_broker(listing->walk.view), key->parts[0]));
 }
 
 static json_t *render_limits(const struct view *view, const struct row_key *key)
@@ -71,7 +78,8 @@ static void offer_vhost(struct walk *walk, struct vhost *vhost, struct hash_link
 
 static const struct source vhosts[] = {{offer_vhost, IN_BROKER(vhosts), PART_VHOST}, {0}};
 
-const struct collection vhost_rows = {.sources = vhosts, .render = render_vhost, .has_totals = true};
+const struct collection vhost_rows = {
+    .sources = vhosts, .render = render_vhost, .complete = complete_vhost, .has_totals = true};
 const struct collection vhost_definition_rows = {.sources = vhosts, .render = render_definition};
 const struct collection vhost_limit_rows = {.sources = vhosts, .render = render_limits};
 

@@ -210,14 +210,27 @@ void print_rows(struct invocation *run, const json_t *rows)
     print_columns(run, &columns, rows);
 }
 
+/* On standard error, so that the table stays as scripts expect it. */
+static void warn_of_stale_rows(const json_t *rows)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        count += json_is_true(json_object_get(json_array_get(rows, i), "stale"));
+    if (count)
+        fprintf(stderr, "Warning: the counts in %zu row(s) are stale or missing, because a queue is unavailable.\n",
+                count);
+}
+
 void print_listing(struct invocation *run, const char *target)
 {
     struct columns columns = {0};
     choose_columns(run, &columns);
     announce(run, run->command->banner);
     struct buffer query = {0};
-    buffer_format(&query, "%s?columns=", target);
+    buffer_format(&query, "%s?columns=stale", target);
     for (size_t i = 0; i < columns.count; i++)
-        buffer_format(&query, "%s%.*s", i ? "," : "", BYTES_ARGS(columns.items[i].path));
-    print_columns(run, &columns, request(run, keep_buffer(run, &query), NULL, NULL).body);
+        buffer_format(&query, ",%.*s", BYTES_ARGS(columns.items[i].path));
+    const json_t *rows = request(run, keep_buffer(run, &query), NULL, NULL).body;
+    print_columns(run, &columns, rows);
+    warn_of_stale_rows(rows);
 }

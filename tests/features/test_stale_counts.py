@@ -1,0 +1,67 @@
+"""A queue that no node serves never seems empty."""
+import signal
+import subprocess
+
+import pika
+import pytest
+
+from harness import PATIENCE, PROGRAM, eventually
+
+
+def everywhere(site):
+    """The queue's row, alone and in a listing, and the totals that include it."""
+    return [site.queue("q"), site.api("GET", "queues")[0], site.api("GET", "vhosts/%2F"),
+            site.api("GET", "overview")["queue_totals"]]
+
+
+def fill(site, kind):
+    site.declare("q", kind)
+    site.publish("q", "a b c")
+    eventually(lambda: all(row.get("messages") == 3 and "stale" not in row for row in everywhere(site)))
+    return next(node for node in site.nodes if node.name == site.queue("q")["node"])
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "paused"])
+def test_a_classic_queue_whose_node_is_down_has_no_counts(cluster, how):
+    home = fill(cluster, "classic")
+    cluster.prefer(next(node for node in cluster.nodes if node is not home))
+    home.process.send_signal(how)
+    for row in everywhere(cluster):
+        assert row["stale"] is True and not {"messages", "messages_ready", "messages_details"} & row.keys()
+    listed = subprocess.run([PROGRAM + "ctl", "--data-dir", cluster.node.data, "-s", "list_queues"],
+                            capture_output=True, text=True, timeout=PATIENCE)
+    assert listed.stdout == "q\t\n" and "stale or missing" in listed.stderr
+
+    home.stop(signal.SIGKILL)
+    home.start()
+    eventually(lambda: all(row.get("messages") == 3 and "stale" not in row for row in everywhere(cluster)))
+
+
+@pytest.mark.parametrize("kind", ["quorum", "stream"])
+def test_a_queue_without_a_majority_has_the_counts_of_its_last_replica(cluster, kind):
+    leader = fill(cluster, kind)
+    cluster.channel.exchange_declare("later", "x-delayed-message", arguments={"x-delayed-type": "direct"})
+    cluster.channel.basic_publish("later", "", "", pika.BasicProperties(headers={"x-delay": 3600_000}))
+    cluster.prefer(leader)
+    for node in cluster.nodes[1:]:
+        node.stop(signal.SIGKILL)
+    eventually(lambda: cluster.queue("q")["state"] == "minority")
+    for row in everywhere(cluster):
+        assert (row["stale"], row["messages"], row["messages_ready"]) == (True, 3, 3)
+    eventually(lambda: cluster.api("GET", "exchanges/%2F/later").get("stale"))
+    assert cluster.api("GET", "exchanges/%2F/later").get("messages_delayed") in (1, None)
+    for node in cluster.nodes[1:]:
+        node.launch()
+    for node in cluster.nodes[1:]:
+        node.await_start()
+
+
+def test_only_the_totals_that_include_such_a_queue_are_stale(cluster):
+    home = fill(cluster, "classic")
+    cluster.api("PUT", "vhosts/other", {})
+    cluster.api("PUT", "queues/other/r", {"durable": True, "arguments": {"x-queue-type": "quorum"}})
+    home.stop(signal.SIGKILL)
+    eventually(lambda: "stale" not in cluster.api("GET", "vhosts/other"))
+    assert cluster.api("GET", "queues/other/r")["messages"] == 0
+    assert cluster.api("GET", "vhosts/%2F")["stale"]
+    home.start()
