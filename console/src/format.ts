@@ -1,12 +1,16 @@
 // Numbers and values as people read and type them.
-import type { Measure, Stats, Table } from "./types"
+import type { Lengths, Measure, Stats, Table } from "./types"
 
 const whole = new Intl.NumberFormat("en")
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 })
 
 export const count = (value: number | undefined): string => (value === undefined ? "–" : whole.format(value))
 export const compact = (value: number): string => short.format(value)
-export const counted = (value: number, noun: string): string => `${count(value)} ${noun}${value === 1 ? "" : "s"}`
+export const counted = (value: number | undefined, noun: string): string =>
+  `${value === undefined ? "an unknown number of" : count(value)} ${noun}${value === 1 ? "" : "s"}`
+
+export const length = (of: Lengths, name: "messages" | "messages_ready" | "messages_unacknowledged"): string =>
+  count(of[name]) + (of.stale && of[name] !== undefined ? " (stale)" : "")
 
 export const rateOf = (stats: Stats | undefined, name: Measure): number => stats?.[`${name}_details`]?.rate ?? 0
 export const rate = (stats: Stats | undefined, name: Measure): string => `${compact(rateOf(stats, name))}/s`

@@ -22,9 +22,11 @@ export interface Page<T> {
 }
 
 export interface Lengths extends Stats {
-  messages: number
-  messages_ready: number
-  messages_unacknowledged: number
+  /** A queue is unavailable, so the counts are the last known ones, or absent. */
+  stale?: boolean
+  messages?: number
+  messages_ready?: number
+  messages_unacknowledged?: number
 }
 
 export interface Overview {
@@ -67,12 +69,13 @@ export interface Queue extends Named, Lengths {
   members?: string[]
   online?: string[]
   policy: string | null
-  consumers: number
+  consumers?: number
   consumer_details?: Consumer[]
   message_stats: Stats
   messages_delayed?: number
   messages_blocked?: number
-  messages_backlog: number
+  messages_parked?: number
+  messages_backlog?: number
   messages_failed: number
   paused_groups?: number
   limit_percent: number

@@ -128,6 +128,30 @@ def test_a_queues_own_dead_letters_are_shown_and_redriven(broker, page):
     assert broker.queue("other")["paused_groups"] == 0
 
 
+def test_parked_messages_are_shown_and_redriven(broker, page):
+    broker.declare("q", "quorum", delivery_limit=0)
+    broker.publish("q", "poison")
+    reader = broker.read("q")
+    reader.expect("poison").nack()
+    page.go("queues/%2F/q")
+    page.await_text("1 delivery_limit", card("Parked messages"))
+    page.await_text("poison", card("Parked messages"))
+    page.act("Redrive", within=card("Parked messages"))
+    reader.expect("poison")
+
+
+def test_an_unavailable_queue_is_not_shown_as_empty(cluster, chromium):
+    cluster.declare("q", "classic")
+    home = cluster.node
+    home.stop()
+    chromium.visit(cluster)
+    chromium.go("queues/%2F/q")
+    chromium.await_text("It is unavailable")
+    assert chromium.text(".figures dd").split()[:2] == ["–", "–"]
+    assert chromium.leave() == []
+    home.start()
+
+
 def test_a_stream_shows_its_groups_warns_of_retention_and_seeks(broker, page):
     broker.declare("s", "stream")
     broker.publish("s", words(0, 20))

@@ -1,6 +1,6 @@
 import type { ComponentChildren, VNode } from "preact"
 import { useState } from "preact/hooks"
-import { bytes, compact, count, counted, duration, rate, rateOf } from "../format"
+import { bytes, compact, count, counted, duration, length, rate, rateOf } from "../format"
 import { Charts, history } from "../parts/chart"
 import { Alert, Await, Badge, Card, Empty, Figures, Gauge, Heading, QueueLink, State } from "../parts/layout"
 import { type Column, Rows } from "../parts/table"
@@ -34,7 +34,7 @@ function Top({ title, by, least, calm, figure, remark }: TopProps): VNode {
     <Card title={title}>
       <Await of={loaded}>
         {({ items }) => {
-          const top = items.filter((queue) => queue[by] >= least)
+          const top = items.filter((queue) => (queue[by] ?? 0) >= least)
           return top.length ? <ul class="top">{top.map(entry)}</ul> : <Empty>{calm}</Empty>
         }}
       </Await>
@@ -48,7 +48,7 @@ function trendOf(queue: Queue): ComponentChildren {
     growth > 0
       ? `growing by ${compact(growth)}/s`
       : growth < 0
-        ? `empty in ${duration(queue.messages_ready / -growth)}`
+        ? `empty in ${duration((queue.messages_ready ?? 0) / -growth)}`
         : "steady"
   return (
     <>
@@ -171,7 +171,7 @@ function Totals({ message_stats: rates, queue_totals: lengths, object_totals: to
         of={{
           Published: rate(rates, "publish"),
           Delivered: rate(rates, "deliver_get"),
-          Stored: count(lengths.messages),
+          Stored: length(lengths, "messages"),
           Queues: count(totals.queues),
           Connections: count(totals.connections),
           Consumers: count(totals.consumers),

@@ -1,9 +1,9 @@
 // One queue or stream.
 import type { ComponentChildren, VNode } from "preact"
 import { call, path, request } from "../api"
-import { count, counted, rate, show } from "../format"
+import { count, counted, length, rate, show } from "../format"
 import { Charts, history } from "../parts/chart"
-import { DeadLetters } from "../parts/dead_letters"
+import { DeadLetters, Parked } from "../parts/dead_letters"
 import { Action } from "../parts/form"
 import {
   Alert,
@@ -26,6 +26,9 @@ import { StreamParts } from "./stream"
 
 const routeOf = ({ vhost, name }: Named): string => path`queues/${vhost}/${name}`
 
+const andParked = ({ messages_parked: parked }: Queue): string =>
+  parked ? ` and ${counted(parked, "parked message")}` : ""
+
 function Actions({ queue }: { queue: Queue }): VNode {
   async function purge(): Promise<string> {
     const { headers } = await request("DELETE", `${routeOf(queue)}/contents`)
@@ -41,11 +44,17 @@ function Actions({ queue }: { queue: Queue }): VNode {
       <Publish exchange={{ vhost: queue.vhost, name: "" }} queue={queue.name} />
       {queue.type !== "stream" && (
         <Action label="Purge" title={`Purge ${queue.name}?`} danger run={purge}>
-          <p>This removes {counted(queue.messages_ready, "ready message")} for good.</p>
+          <p>
+            This removes {counted(queue.messages_ready, "ready message")}
+            {andParked(queue)} for good.
+          </p>
         </Action>
       )}
       <Action label="Delete" title={`Delete ${queue.name}?`} danger run={remove}>
-        <p>This removes it for good, with its bindings and {counted(queue.messages, "message")}.</p>
+        <p>
+          This removes it for good, with its bindings and {counted(queue.messages, "message")}
+          {andParked(queue)}.
+        </p>
       </Action>
     </>
   )
@@ -140,16 +149,18 @@ function QueueParts({ queue, settings }: { queue: Queue; settings?: Setting[] })
       )}
       <Figures
         of={{
-          Ready: count(queue.messages_ready),
-          Unacked: count(queue.messages_unacknowledged),
+          Ready: length(queue, "messages_ready"),
+          Unacked: length(queue, "messages_unacknowledged"),
           "Waiting to retry": Boolean(queue.messages_delayed) && count(queue.messages_delayed),
           Blocked: Boolean(queue.messages_blocked) && count(queue.messages_blocked),
+          Parked: Boolean(queue.messages_parked) && count(queue.messages_parked),
           Failed: count(queue.messages_failed),
           In: rate(queue.message_stats, "publish"),
           Out: rate(queue.message_stats, "deliver_get"),
         }}
       />
       <Charts rates={queue.message_stats} lengths={queue} title="Backlog" />
+      {Boolean(queue.messages_parked) && <Parked queue={queue} />}
       {settings && <DeadLetters queue={queue} settings={settings} />}
       {Boolean(queue.paused_groups) && <PausedGroups queue={queue} />}
     </>
@@ -173,6 +184,7 @@ export function QueuePage(named: Named): VNode {
   const bindings = useApi<Binding[]>(`${routeOf(named)}/bindings`, 10_000).data
   const body = (queue: Queue): VNode => (
     <>
+      {queue.stale && <Alert>It is unavailable. Any counts here are the last known ones.</Alert>}
       {queue.type === "stream" ? (
         <StreamParts stream={queue as Stream} />
       ) : (

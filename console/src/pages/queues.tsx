@@ -1,6 +1,6 @@
 import type { VNode } from "preact"
 import { call, path } from "../api"
-import { count, parseTable, rate } from "../format"
+import { count, length, parseTable, rate } from "../format"
 import { Action, Choice, Field, TableField, type Values, VhostChoice } from "../parts/form"
 import { Heading, QueueLink, State } from "../parts/layout"
 import { type Column, List } from "../parts/table"
@@ -11,13 +11,13 @@ const columns: Column<Queue>[] = [
   { title: "Virtual host", sort: "vhost", minor: true, cell: (queue) => queue.vhost },
   { title: "Type", sort: "type", minor: true, cell: (queue) => queue.type },
   { title: "State", sort: "state", minor: true, cell: (queue) => <State of={queue.state} /> },
-  { title: "Ready", sort: "messages_ready", number: true, cell: (queue) => count(queue.messages_ready) },
+  { title: "Ready", sort: "messages_ready", number: true, cell: (queue) => length(queue, "messages_ready") },
   {
     title: "Unacked",
     sort: "messages_unacknowledged",
     number: true,
     minor: true,
-    cell: (queue) => count(queue.messages_unacknowledged),
+    cell: (queue) => length(queue, "messages_unacknowledged"),
   },
   { title: "Consumers", sort: "consumers", number: true, cell: (queue) => count(queue.consumers) },
   {

@@ -1,7 +1,7 @@
 // What only a stream's page has: its retained range, and where each group is in it.
 import type { VNode } from "preact"
 import { call, path } from "../api"
-import { bytes, count, counted, duration, rate } from "../format"
+import { bytes, count, counted, duration, length, rate } from "../format"
 import { Charts } from "../parts/chart"
 import { Action, Field, type Values } from "../parts/form"
 import { Alert, Await, Card, ConnectionLink, Empty, Figures, NEAR_LIMIT, toneOf } from "../parts/layout"
@@ -132,16 +132,18 @@ export function StreamParts({ stream }: { stream: Stream }): VNode {
     <>
       <Figures
         of={{
-          Retained: count(stream.messages_ready),
+          Retained: length(stream, "messages_ready"),
           Size: bytes(stream.message_bytes_retained),
           Oldest: duration(stream.oldest_message_age_seconds),
           In: rate(stream.message_stats, "publish"),
           Out: rate(stream.message_stats, "deliver_get"),
         }}
       />
-      <Card title="Groups">
-        <Await of={groups}>{(rows) => <Timeline stream={stream} groups={rows} />}</Await>
-      </Card>
+      {!stream.stale && (
+        <Card title="Groups">
+          <Await of={groups}>{(rows) => <Timeline stream={stream} groups={rows} />}</Await>
+        </Card>
+      )}
       <Charts rates={stream.message_stats} lengths={stream} title="Length" isStream />
       {natives?.length ? (
         <Card title="Native consumers">

@@ -1,6 +1,6 @@
 import type { VNode } from "preact"
 import { call, path } from "../api"
-import { count, counted } from "../format"
+import { counted, length } from "../format"
 import { Action, Choice, Field, type Values } from "../parts/form"
 import { Heading } from "../parts/layout"
 import { type Column, List } from "../parts/table"
@@ -40,7 +40,7 @@ const columns: Column<Vhost>[] = [
     ),
   },
   { title: "Default queue type", minor: true, cell: (vhost) => vhost.default_queue_type },
-  { title: "Messages", sort: "messages", number: true, minor: true, cell: (vhost) => count(vhost.messages) },
+  { title: "Messages", sort: "messages", number: true, minor: true, cell: (vhost) => length(vhost, "messages") },
   { title: "", number: true, cell: (vhost) => <Delete {...vhost} /> },
 ]
 

@@ -19,6 +19,7 @@ interface Holding {
   origin?: string
   letters: Message[]
   isAll: boolean
+  parked?: boolean
 }
 
 export const tryRoute = (exchange: Named, body: object): Promise<{ queues: string[] }> =>
@@ -54,9 +55,10 @@ function countReasons(letters: Message[]): Map<string, number> {
   return counts
 }
 
-function Redrive({ holder, origin, reasons }: Holding & { reasons: string[] }): VNode {
+function Redrive({ holder, origin, parked, reasons }: Holding & { reasons: string[] }): VNode {
   async function run(value: Values): Promise<string> {
     const { moved } = await call<{ moved: number }>("POST", path`queues/${holder.vhost}/${holder.name}/redrive`, {
+      parked,
       queue: origin,
       reason: value("reason") === ANY_REASON ? undefined : value("reason"),
       count: value("count") ? Number(value("count")) : undefined,
@@ -99,13 +101,29 @@ function HoldingPart(holding: Holding): VNode {
   )
 }
 
+async function sampleParked({ vhost, name }: Named): Promise<Holding> {
+  const letters = await peek({ vhost, name }, 0, SAMPLE_SIZE, true)
+  return { holder: { vhost, name }, letters, isAll: letters.length < SAMPLE_SIZE, parked: true }
+}
+
+export function Parked({ queue }: { queue: Named }): VNode {
+  const loaded = usePoll("parked", () => sampleParked(queue), 10_000)
+  return (
+    <Card title="Parked messages">
+      <Await of={loaded}>{(holding) => <HoldingPart {...holding} />}</Await>
+    </Card>
+  )
+}
+
 export function DeadLetters({ queue, settings }: { queue: Named; settings: Setting[] }): VNode {
   const [exchange, key] = ["dead-letter-exchange", "dead-letter-routing-key"].map((wanted) =>
     settings.find((setting) => setting.key === wanted)?.value?.toString(),
   )
   const loaded = usePoll(JSON.stringify([exchange, key]), () => findHoldings(queue, exchange, key), 10_000)
   const none =
-    exchange === undefined ? "It has no dead-letter exchange, so what dies here is dropped." : "None are waiting."
+    exchange === undefined
+      ? "It has no dead-letter exchange, so what dies here is dropped, unless it is parked at the delivery limit."
+      : "None are waiting."
   return (
     <Card title="Dead letters">
       <Await of={loaded}>

@@ -9,10 +9,11 @@ import { Badge, Card, Empty } from "./layout"
 
 const SHOWN_SIZE = 20_000
 
-export const peek = (queue: Named, offset: number, count: number): Promise<Message[]> =>
+export const peek = (queue: Named, offset: number, count: number, parked = false): Promise<Message[]> =>
   call("POST", path`queues/${queue.vhost}/${queue.name}/peek`, {
     offset,
     count,
+    parked,
     encoding: "auto",
     truncate: SHOWN_SIZE,
   })
