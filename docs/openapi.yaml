@@ -1764,6 +1764,7 @@ components:
         arguments: {type: object}
         policy: {type: string}
         messages_delayed: {type: integer, description: Only for the type x-delayed-message}
+        stale: {type: boolean, description: No node could count its delayed messages}
         message_stats: {type: object}
     FeatureFlag:
       type: object
@@ -1858,7 +1859,7 @@ components:
         cluster_name: {type: string}
         node: {type: string}
         message_stats: {type: object}
-        queue_totals: {type: object}
+        queue_totals: {type: object, description: Has the member stale if some queue could not be counted}
         object_totals: {type: object}
         churn_rates: {type: object}
         listeners: {type: array, items: {type: object}}
@@ -1915,6 +1916,12 @@ components:
         messages: {type: integer}
         messages_ready: {type: integer}
         messages_unacknowledged: {type: integer}
+        stale: {type: boolean, description: 'No node serves it, so its counts are the last known ones or absent'}
+        messages_parked: {type: integer, description: 'Dead messages that are kept aside, and in no other length'}
+        messages_backlog: {type: integer, description: 'The ready messages of a queue; zero for a stream'}
+        messages_failed: {type: integer, description: 'Parked, or dead, refused or skipped since the nodes started'}
+        limit_percent: {type: integer, description: How near a limit is to removing an unread message}
+        message_bytes_retained: {type: integer, description: The size of a stream's log}
         messages_delayed: {type: integer, description: Ready messages that wait for a retry}
         messages_blocked: {type: integer, description: Ready messages behind an earlier one of their group}
         messages_deduplicated: {type: integer, description: Duplicates dropped since the nodes started}
@@ -1933,12 +1940,14 @@ components:
         count: {type: integer, default: 1}
         encoding: {type: string, enum: [auto, base64], default: auto}
         truncate: {type: integer}
+        parked: {type: boolean, default: false, description: The parked messages in place of the ready ones}
     Redrive:
       type: object
       properties:
         count: {type: integer}
         reason: {type: string, enum: [rejected, expired, maxlen, delivery_limit]}
         queue: {type: string}
+        parked: {type: boolean, default: false, description: The parked messages in place of the ready ones}
     Resume:
       type: object
       required: [group]
@@ -2044,10 +2053,7 @@ components:
         messages: {type: integer}
         messages_ready: {type: integer}
         messages_unacknowledged: {type: integer}
-        messages_backlog: {type: integer, description: 'The ready messages of a queue; zero for a stream'}
-        messages_failed: {type: integer, description: 'Dead, refused or skipped since the nodes started'}
-        limit_percent: {type: integer, description: How near a limit is to removing an unread message}
-        message_bytes_retained: {type: integer, description: The size of a stream's log}
+        stale: {type: boolean, description: Some queue could not be counted}
         messages_details: {$ref: '#/components/schemas/Details'}
         message_stats: {type: object}
     Warnings:
