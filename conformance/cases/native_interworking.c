@@ -47,6 +47,27 @@ NATIVE_CASE(native_interworking, a_native_reader_gets_an_amqp_message_in_section
     CHECK(holds(entries, wire("1r1r", 0xa1, RAW("\006colour"), 0xa1, RAW("\003red"))));
 }
 
+/* An empty table of headers and a cluster id have no place in the sections. */
+NATIVE_CASE(native_interworking, a_native_reader_gets_a_header_and_the_route_and_nothing_else)
+{
+    amqp_bytes_t header = RAW("\x00\x53\x70\xc0\x06\x05\x42\x40\x40\x41\x43");
+    amqp_basic_properties_t cases[] = {
+        {0},
+        {._flags = AMQP_BASIC_HEADERS_FLAG},
+        {._flags = AMQP_BASIC_CLUSTER_ID_FLAG, .cluster_id = bytes_of("c")},
+    };
+    struct channel *publisher = channel_open_confirming(ch->connection);
+    amqp_bytes_t route = wire("r1r", RAW("\xa3\x0ax-exchange\xa1\x00\xa3\x0dx-routing-key\xa1"), (int)strlen(s->name),
+                              bytes_of(s->name));
+    amqp_bytes_t expected = wire("b", wire("rr11rr", header, RAW("\x00\x53\x72\xc1"), (int)route.len + 1, 4, route,
+                                           RAW("\x00\x53\x75\xa0\001a")));
+    CHECK_OK(SUBSCRIBE(n, s));
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        CHECK(OFFER(publisher, .key = s->name, .body = "a", .properties = cases[i]));
+        expect_stored_as_sent(n, expected, i, 1);
+    }
+}
+
 NATIVE_CASE(native_interworking, an_amqp_reader_gets_a_native_message_with_its_properties)
 {
     amqp_bytes_t properties = RAW("\x00\x53\x73\xc0\x07\x01\xa1\004id-1");

@@ -32,8 +32,8 @@ struct decoder {
     struct message_parts parts;
     struct properties properties;
     struct buffer headers;
-    size_t annotated_size; /* So much of `headers` came from the annotations. */
-    struct bytes remainder;
+    size_t annotated_size;  /* So much of `headers` came from the annotations. */
+    struct bytes remainder; /* Its properties. */
     struct scratch scratch;
 };
 
@@ -279,7 +279,7 @@ static void replace_headers(struct decoder *decoder, struct buffer headers)
     properties_set(&decoder->properties, PROPERTY_HEADERS, buffer_bytes(&headers));
 }
 
-/* Any publisher can write this annotation, and the message is whole without it, so a faulty one is passed over. */
+/* Any publisher can write one as an annotation, and the message is whole without it, so a faulty one is passed over. */
 static void apply_remainder(struct decoder *decoder)
 {
     struct properties remainder;
@@ -296,7 +296,7 @@ static void apply_remainder(struct decoder *decoder)
         buffer_free(&planned);
 }
 
-static bool read_sections(struct decoder *decoder, const struct sections *sections)
+static bool read_sections(struct decoder *decoder, const struct sections *sections, struct bytes remainder_apart)
 {
     if (!read_header(decoder, sections->header) || !read_map(decoder, sections->annotations, SECTION_ANNOTATIONS))
         return false;
@@ -306,6 +306,11 @@ static bool read_sections(struct decoder *decoder, const struct sections *sectio
         return false;
     if (decoder->headers.size)
         properties_set(&decoder->properties, PROPERTY_HEADERS, buffer_bytes(&decoder->headers));
+    if (remainder_apart.size) {
+        if (remainder_apart.data[0] & REMAINDER_NO_DELIVERY_MODE)
+            properties_clear(&decoder->properties, PROPERTY_DELIVERY_MODE);
+        decoder->remainder = bytes_skip(remainder_apart, 1);
+    }
     if (decoder->remainder.size)
         apply_remainder(decoder);
     return true;
@@ -344,7 +349,8 @@ static struct message *compose(struct decoder *decoder, const struct body *body)
     return message;
 }
 
-static struct message *decode(struct bytes encoded, struct bytes default_key, struct bytes headers, struct body *body)
+static struct message *decode(struct bytes encoded, struct bytes remainder, struct bytes default_key,
+                              struct bytes headers, struct body *body)
 {
     struct sections sections = {0};
     *body = (struct body){.kind = SECTION_DATA};
@@ -358,7 +364,7 @@ static struct message *decode(struct bytes encoded, struct bytes default_key, st
     decoder.remainder = (struct bytes){0};
 
     struct message *message = NULL;
-    if (read_sections(&decoder, &sections)) {
+    if (read_sections(&decoder, &sections, remainder)) {
         add_headers(&decoder, headers);
         message = compose(&decoder, body);
     }
@@ -369,45 +375,36 @@ static struct message *decode(struct bytes encoded, struct bytes default_key, st
 struct message *amqp10_decode(struct bytes encoded, struct bytes default_key, struct bytes headers)
 {
     struct body body;
-    return decode(encoded, default_key, headers, &body);
+    return decode(encoded, BYTES(""), default_key, headers, &body);
 }
 
 /* ---- Messages that are alike ---- */
 
-enum { MEMO_SIZE_MAX = 1024 };
-
 /* Only for a message that ends with its one section of data. */
-static void remember(struct amqp10_memo *memo, struct bytes encoded, const struct body *body,
+static void remember(struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder, const struct body *body,
                      const struct message *message, struct bytes added)
 {
     struct bytes envelope = {encoded.data, encoded.size - body->encoded.size};
-    memo->envelope.size = memo->converted.size = 0;
+    memo->envelope.size = memo->remainder.size = memo->converted.size = 0;
     if (body->kind != SECTION_DATA || !body->data.data || body->encoded.data != envelope.data + envelope.size ||
-        envelope.size > MEMO_SIZE_MAX)
+        envelope.size + remainder.size > MEMO_SIZE_MAX)
         return;
     const uint8_t *start = (const uint8_t *)message;
     struct bytes headers = message_headers(message);
     buffer_add(&memo->envelope, envelope);
+    buffer_add(&memo->remainder, remainder);
     buffer_add(&memo->converted, (struct bytes){start, (size_t)(message_body(message).data - start)});
     memo->headers_at = added.size ? (size_t)(headers.data + headers.size - added.size - start) : 0;
     memo->headers_size = added.size;
 }
 
-static bool scan_only_data(struct bytes encoded, struct bytes *data)
-{
-    struct scanner in = scanner_of(encoded);
-    bool is_data = scan_u16(&in) == (AMQP10_DESCRIBED << 8 | AMQP10_ULONG_SMALL) && scan_u8(&in) == SECTION_DATA;
-    uint8_t code = scan_u8(&in);
-    *data = code & AMQP10_WIDE ? scan_long(&in) : scan_short(&in);
-    return is_data && (code & ~AMQP10_WIDE) == AMQP10_BINARY && scanner_done(&in);
-}
-
-static struct message *recall(const struct amqp10_memo *memo, struct bytes encoded, struct bytes headers)
+static struct message *recall(const struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder,
+                              struct bytes headers)
 {
     struct bytes body;
     if (memo->converted.size == 0 || headers.size != memo->headers_size || encoded.size > ENCODED_SIZE_MAX ||
-        !bytes_start_with(encoded, buffer_bytes(&memo->envelope)) ||
-        !scan_only_data(bytes_skip(encoded, memo->envelope.size), &body))
+        !bytes_equal(remainder, buffer_bytes(&memo->remainder)) ||
+        !amqp10_has_envelope(encoded, buffer_bytes(&memo->envelope), &body))
         return NULL;
     struct message *message = xmalloc(memo->converted.size + body.size);
     put_bytes(put_bytes((uint8_t *)message, buffer_bytes(&memo->converted)), body);
@@ -416,18 +413,19 @@ static struct message *recall(const struct amqp10_memo *memo, struct bytes encod
     return message;
 }
 
-struct message *amqp10_decode_next(struct amqp10_memo *memo, struct bytes encoded, struct bytes default_key,
-                                   struct bytes headers)
+struct message *amqp10_decode_next(struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder,
+                                   struct bytes default_key, struct bytes headers)
 {
     struct body body;
-    struct message *message = recall(memo, encoded, headers);
-    if (!message && (message = decode(encoded, default_key, headers, &body)))
-        remember(memo, encoded, &body, message, headers);
+    struct message *message = recall(memo, encoded, remainder, headers);
+    if (!message && (message = decode(encoded, remainder, default_key, headers, &body)))
+        remember(memo, encoded, remainder, &body, message, headers);
     return message;
 }
 
 void amqp10_memo_free(struct amqp10_memo *memo)
 {
     buffer_free(&memo->envelope);
+    buffer_free(&memo->remainder);
     buffer_free(&memo->converted);
 }

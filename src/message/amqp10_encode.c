@@ -6,6 +6,7 @@
 
 struct encoder {
     struct buffer *out;
+    struct buffer *remainder; /* NULL for the inline form. */
     struct properties properties;
     unsigned kept;   /* The flags of the properties that the sections written so far give back exactly. */
     unsigned places; /* The steps that any header takes. */
@@ -115,7 +116,7 @@ static const struct list_field bare_fields[BARE_FIELD_COUNT] = {
 
 static void add_descriptor(struct buffer *out, enum amqp10_section kind)
 {
-    put_u8(put_u8(put_u8(buffer_extend(out, 3), AMQP10_DESCRIBED), AMQP10_ULONG_SMALL), (uint8_t)kind);
+    put_u8(put_u8(put_u8(buffer_extend(out, DESCRIPTOR_SIZE), AMQP10_DESCRIBED), AMQP10_ULONG_SMALL), (uint8_t)kind);
 }
 
 static struct section begin_section(struct buffer *out, enum amqp10_section kind, enum amqp10_code code)
@@ -135,21 +136,44 @@ static void end_section(struct buffer *out, const struct section *section)
 }
 
 /* Nulls are written only for the gaps before a field that is present. */
-static void add_list(struct encoder *encoder, enum amqp10_section kind, const struct list_field *fields, size_t count)
+static void add_fields(struct encoder *encoder, struct section *section, const struct list_field *fields, size_t count)
 {
     struct buffer *out = encoder->out;
-    struct section section = begin_section(out, kind, AMQP10_LIST);
     for (size_t i = 0; i < count; i++) {
         if (!fields[i].write || !properties_have(&encoder->properties, fields[i].property))
             continue;
-        for (; section.count < i; section.count++)
+        for (; section->count < i; section->count++)
             buffer_add_u8(out, AMQP10_NULL);
         enum amqp10_fit fit = fields[i].write(out, encoder->properties.values[fields[i].property]);
         if (fit != AMQP10_UNFIT)
-            section.count++;
+            section->count++;
         if (fit == AMQP10_EXACT)
             encoder->kept |= PROPERTY_FLAG(fields[i].property);
     }
+}
+
+static void add_list(struct encoder *encoder, enum amqp10_section kind, const struct list_field *fields, size_t count)
+{
+    struct section section = begin_section(encoder->out, kind, AMQP10_LIST);
+    add_fields(encoder, &section, fields, count);
+    end_section(encoder->out, &section);
+}
+
+/* It always says whether the message is durable, that this is its first acquirer, and that no delivery has failed. */
+static void add_full_header(struct encoder *encoder)
+{
+    struct buffer *out = encoder->out;
+    struct section section = begin_section(out, SECTION_HEADER, AMQP10_LIST);
+    if (!properties_have(&encoder->properties, PROPERTY_DELIVERY_MODE)) {
+        buffer_add_u8(out, AMQP10_FALSE);
+        section.count++;
+    }
+    add_fields(encoder, &section, header_fields, HEADER_FIELD_COUNT);
+    uint8_t *at = buffer_reserve(out, HEADER_FIELD_COUNT + 2);
+    for (; section.count < HEADER_FIELD_COUNT; section.count++)
+        at = put_u8(at, AMQP10_NULL);
+    buffer_commit(out, put_u8(put_u8(at, AMQP10_TRUE), AMQP10_UINT_ZERO));
+    section.count += 2;
     end_section(out, &section);
 }
 
@@ -217,21 +241,37 @@ static void add_plan(struct buffer *plan, struct bytes headers)
     }
 }
 
-static void add_remainder(struct encoder *encoder, struct section *annotations)
+static void add_lost_properties(const struct encoder *encoder, struct buffer *out)
 {
-    struct properties remainder = encoder->properties;
-    remainder.flags &= (uint16_t)~encoder->kept;
-    struct buffer plan = {0}, wire = {0};
-    if (properties_have(&remainder, PROPERTY_HEADERS)) {
-        add_plan(&plan, remainder.values[PROPERTY_HEADERS]);
-        properties_set(&remainder, PROPERTY_HEADERS, buffer_bytes(&plan));
+    struct properties lost = encoder->properties;
+    lost.flags &= (uint16_t)~encoder->kept;
+    struct buffer plan = {0};
+    if (properties_have(&lost, PROPERTY_HEADERS)) {
+        add_plan(&plan, lost.values[PROPERTY_HEADERS]);
+        properties_set(&lost, PROPERTY_HEADERS, buffer_bytes(&plan));
     }
-    properties_encode(&remainder, &wire);
+    properties_encode(&lost, out);
+    buffer_free(&plan);
+}
+
+static void add_inline_remainder(struct encoder *encoder, struct section *annotations)
+{
+    struct buffer wire = {0};
+    add_lost_properties(encoder, &wire);
     amqp10_add_sized(encoder->out, AMQP10_SYMBOL, ANNOTATION_REMAINDER);
     amqp10_add_sized(encoder->out, AMQP10_BINARY, buffer_bytes(&wire));
     annotations->count += 2;
-    buffer_free(&plan);
     buffer_free(&wire);
+}
+
+static void add_remainder_apart(const struct encoder *encoder)
+{
+    bool has_mode = properties_have(&encoder->properties, PROPERTY_DELIVERY_MODE);
+    bool has_lost = encoder->kept != encoder->properties.flags;
+    if (has_lost || !has_mode)
+        buffer_add_u8(encoder->remainder, has_mode ? 0 : REMAINDER_NO_DELIVERY_MODE);
+    if (has_lost)
+        add_lost_properties(encoder, encoder->remainder);
 }
 
 static inline void annotate(struct buffer *out, struct section *annotations, struct bytes key, struct bytes text)
@@ -241,21 +281,31 @@ static inline void annotate(struct buffer *out, struct section *annotations, str
     annotations->count += 2;
 }
 
-/* Comes after all else that can keep a property, as it holds the remainder. */
+static inline void annotate_route(struct encoder *encoder, struct section *section, const struct message *message)
+{
+    if (message->exchange_size || encoder->remainder)
+        annotate(encoder->out, section, ANNOTATION_EXCHANGE, message_exchange(message));
+    annotate(encoder->out, section, ANNOTATION_ROUTING_KEY, message_routing_key(message));
+}
+
+/* Comes after all else that can keep a property, as it writes the remainder. */
 static void add_annotations(struct encoder *encoder, const struct message *message)
 {
     struct buffer *out = encoder->out;
     struct section section = begin_section(out, SECTION_ANNOTATIONS, AMQP10_MAP);
-    if (message->exchange_size)
-        annotate(out, &section, ANNOTATION_EXCHANGE, message_exchange(message));
-    annotate(out, &section, ANNOTATION_ROUTING_KEY, message_routing_key(message));
+    if (!encoder->remainder)
+        annotate_route(encoder, &section, message);
     if (properties_have(&encoder->properties, PROPERTY_TYPE)) {
         annotate(out, &section, ANNOTATION_TYPE, encoder->properties.values[PROPERTY_TYPE]);
         encoder->kept |= PROPERTY_FLAG(PROPERTY_TYPE);
     }
     add_headers(encoder, &section, STEP_ANNOTATION);
-    if (encoder->kept != encoder->properties.flags)
-        add_remainder(encoder, &section);
+    if (encoder->remainder) {
+        annotate_route(encoder, &section, message);
+        add_remainder_apart(encoder);
+    } else if (encoder->kept != encoder->properties.flags) {
+        add_inline_remainder(encoder, &section);
+    }
     end_section(out, &section);
 }
 
@@ -272,15 +322,19 @@ static bool survey_bare_fields(struct encoder *encoder)
     return needed;
 }
 
-void amqp10_encode(struct buffer *out, const struct message *message)
+static void encode(struct buffer *out, struct buffer *remainder, const struct message *message)
 {
     /* Not zeroed as a whole: the values of absent properties are many, and never read. */
     struct encoder encoder;
     encoder.out = out;
+    encoder.remainder = remainder;
     encoder.kept = encoder.places = 0;
     message_decode_properties(message, &encoder.properties);
 
-    add_list(&encoder, SECTION_HEADER, header_fields, HEADER_FIELD_COUNT);
+    if (remainder)
+        add_full_header(&encoder);
+    else
+        add_list(&encoder, SECTION_HEADER, header_fields, HEADER_FIELD_COUNT);
     survey_headers(&encoder);
     bool has_bare_fields = survey_bare_fields(&encoder);
     add_annotations(&encoder, message);
@@ -293,4 +347,14 @@ void amqp10_encode(struct buffer *out, const struct message *message)
     }
     add_descriptor(out, SECTION_DATA);
     amqp10_add_sized(out, AMQP10_BINARY, message_body(message));
+}
+
+void amqp10_encode_apart(struct buffer *out, struct buffer *remainder, const struct message *message)
+{
+    encode(out, remainder, message);
+}
+
+void amqp10_encode(struct buffer *out, const struct message *message)
+{
+    encode(out, NULL, message);
 }

@@ -4,7 +4,7 @@
 #include "message/table.h"
 
 /* What one subscription sends, or passes over, before the other sockets get a turn. */
-enum { SLICE_SIZE = 2 * 1024 * 1024, CHUNK_COST = 4096 };
+enum { SLICE_SIZE = 2 * 1024 * 1024, CHUNK_COST = 4096, CONVERTED_BYTE_COST = 8 };
 
 /* ---- Delivering ---- */
 
@@ -43,7 +43,7 @@ static bool send_slice(struct subscription *subscription)
             return result != LOG_READ_DAMAGED;
         if (chunk.wire.size)
             send_chunk(subscription, &chunk);
-        cost += CHUNK_COST + chunk.wire.size;
+        cost += CHUNK_COST + chunk.wire.size * (chunk.is_converted ? CONVERTED_BYTE_COST : 1);
     }
     return true;
 }
@@ -51,7 +51,10 @@ static bool send_slice(struct subscription *subscription)
 static void run(struct task *task)
 {
     struct subscription *subscription = CONTAINER_OF(task, struct subscription, run);
-    if (!slot_is_usable(&subscription->slot) || !tap_is_open(&subscription->tap) || !send_slice(subscription))
+    bool is_readable =
+        slot_is_usable(&subscription->slot) && tap_is_open(&subscription->tap) && send_slice(subscription);
+    tap_rest(&subscription->tap);
+    if (!is_readable)
         slot_break(&subscription->slot);
 }
 

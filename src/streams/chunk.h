@@ -8,6 +8,12 @@
  *   notes:  nothing, or u32 size | a u32 filter_hash() for each of the first items | sequences
  *   sequence:  u8 size | a publisher's reference | u64 its last publishing id
  *
+ * From feature version 2 on, a message that came over AMQP 0-9-1 has its remainder (message/amqp10.h) in the notes,
+ * where native readers do not see it. Such a chunk always has notes, with the top bit of their first size set, and
+ * after the filters it has u32 size | runs. In other chunks, those messages are in the inline form.
+ *
+ *   run:    u16 first item | u16 items | u32 size | the remainder of each of them
+ *
  * Compaction leaves an entry its offsets, and gives it a chunk for each run of those that are kept:
  *
  *   u8 0 | u32 size | sequences | for each chunk, u32 size | the chunk, with notes
@@ -23,10 +29,11 @@ enum compression { COMPRESSION_NONE, COMPRESSION_GZIP };
 
 struct chunk {
     struct bytes wire; /* Header and data. */
-    struct bytes filters, sequences;
+    struct bytes filters, remainders, sequences;
     uint64_t offset, timestamp;
     uint32_t count; /* Of messages. */
     uint16_t item_count;
+    bool has_remainders_apart;
     bool malformed;
 };
 
@@ -40,8 +47,10 @@ struct chunk_item {
 /* What a chunk that is being drafted will need at its end. Zeroed, it is empty. */
 struct chunk_notes {
     uint16_t item_count;
-    struct buffer filters, sequences;
-    size_t last_sequence; /* Where it starts. */
+    bool has_remainders_apart; /* For the writer to set, before the first item. */
+    struct buffer filters, remainders, sequences;
+    struct buffer next_remainder;   /* For the writer's use. */
+    size_t last_run, last_sequence; /* Where they start. */
 };
 
 /* Of an entry that compaction has split, it gives only the sequences. */
@@ -61,6 +70,18 @@ static inline uint32_t chunk_filter(const struct chunk *chunk, size_t item)
     return item < chunk->filters.size / 4 ? load_u32(chunk->filters.data + 4 * item) : 0;
 }
 
+/* `runs` is a scanner of the chunk's remainders, and is asked for its items in their order. Empty if it has none. */
+static inline struct bytes chunk_scan_remainder(struct scanner *runs, size_t item)
+{
+    for (struct scanner in = *runs; in.rest.size; *runs = in) {
+        size_t first = scan_u16(&in), count = scan_u16(&in);
+        struct bytes remainder = scan_long(&in);
+        if (item < first + count)
+            return item >= first ? remainder : BYTES("");
+    }
+    return BYTES("");
+}
+
 /* Fails `in` at what is no item. */
 static inline struct chunk_item chunk_scan_item(struct scanner *in)
 {
@@ -78,6 +99,8 @@ static inline struct chunk_item chunk_scan_item(struct scanner *in)
 }
 
 void chunk_note_filter(struct chunk_notes *notes, uint32_t filter);
+/* Precedes chunk_note_item(), for an item that has a remainder. */
+void chunk_note_remainder(struct chunk_notes *notes, struct bytes remainder);
 
 /* Follows each item that is added. */
 static inline void chunk_note_item(struct chunk_notes *notes, uint32_t filter)
@@ -92,3 +115,6 @@ void chunk_note_sequence(struct chunk_notes *notes, struct bytes reference, uint
  * count, timestamp and term. */
 void chunk_finish(struct buffer *draft, struct chunk_notes *notes, const struct entry *about);
 void chunk_notes_free(struct chunk_notes *notes);
+/* If the chunk may hold messages in the inline form, fills `wire` with it as native readers get it, and returns true.
+ */
+bool chunk_convert_inline(const struct chunk *chunk, struct buffer *wire);

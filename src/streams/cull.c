@@ -14,7 +14,8 @@ struct culling {
     struct buffer *out;
     size_t size_max;
     uint32_t kept;
-    struct entry about; /* Of the chunk that is being drafted. */
+    bool has_remainders_apart; /* As the chunk that is being read. */
+    struct entry about;        /* Of the chunk that is being drafted. */
     struct buffer chunk;
     struct chunk_notes notes;
 };
@@ -30,7 +31,8 @@ static void end_chunk(struct culling *culling)
 }
 
 /* Returns the buffer to which the caller adds the item. */
-static struct buffer *begin_item(struct culling *culling, uint64_t offset, uint32_t count, uint32_t filter)
+static struct buffer *begin_item(struct culling *culling, uint64_t offset, uint32_t count, uint32_t filter,
+                                 struct bytes remainder)
 {
     if (offset != entry_end_offset(&culling->about) || culling->notes.item_count == UINT16_MAX ||
         culling->chunk.size >= CHUNK_SIZE_MAX)
@@ -40,9 +42,12 @@ static struct buffer *begin_item(struct culling *culling, uint64_t offset, uint3
         buffer_extend(&culling->chunk, CHUNK_HEADER_SIZE);
         culling->about.offset = offset;
         culling->about.count = 0;
+        culling->notes.has_remainders_apart = culling->has_remainders_apart;
     }
     culling->about.count += count;
     culling->kept += count;
+    if (remainder.size)
+        chunk_note_remainder(&culling->notes, remainder);
     chunk_note_item(&culling->notes, filter);
     return &culling->chunk;
 }
@@ -54,7 +59,7 @@ static void cull_batch(struct culling *culling, const struct chunk *chunk, struc
     for (uint64_t offset = offsets.first; offset < offsets.end;) {
         struct unpacked next = unpacker_next(&unpacker);
         if (!next.fault && ranges_next_absent(culling->dead, offset) == offset)
-            buffer_add_long(begin_item(culling, offset, 1, next.filter), next.message);
+            buffer_add_long(begin_item(culling, offset, 1, next.filter, next.remainder), next.message);
         offset += next.count;
     }
     unpacker_free(&unpacker);
@@ -62,14 +67,16 @@ static void cull_batch(struct culling *culling, const struct chunk *chunk, struc
 
 static void cull_chunk(struct culling *culling, const struct chunk *chunk)
 {
-    struct scanner in = chunk_items(chunk);
+    struct scanner in = chunk_items(chunk), runs = scanner_of(chunk->remainders);
     uint64_t offset = chunk->offset;
+    culling->has_remainders_apart = chunk->has_remainders_apart;
     for (size_t i = 0; in.rest.size && culling->out->size <= culling->size_max; i++) {
         struct chunk_item item = chunk_scan_item(&in);
         struct range offsets = {offset, offset + item.count};
         uint64_t dead = ranges_overlap(culling->dead, offsets);
         if (dead == 0)
-            buffer_add(begin_item(culling, offset, item.count, chunk_filter(chunk, i)), item.whole);
+            buffer_add(begin_item(culling, offset, item.count, chunk_filter(chunk, i), chunk_scan_remainder(&runs, i)),
+                       item.whole);
         else if (dead < item.count)
             cull_batch(culling, chunk, offsets);
         offset = offsets.end;

@@ -18,6 +18,7 @@ void tap_close(struct tap *tap)
     if (!tap_is_open(tap))
         return;
     cursor_close(&tap->cursor);
+    tap_rest(tap);
     filter_free(&tap->filter);
     list_remove(&tap->in_stream);
     tap->cursor.stream->consumer_count--;
@@ -50,10 +51,12 @@ enum log_read tap_next(struct tap *tap, struct tapped_chunk *tapped)
         return result;
     tap->cursor.target.value = chunk.offset + chunk.count;
     *tapped = (struct tapped_chunk){.count = chunk.count, .file = -1};
-    if (filter_passes_chunk(&tap->filter, &chunk)) {
-        tapped->wire = chunk.wire;
+    if (!filter_passes_chunk(&tap->filter, &chunk))
+        return LOG_READ_FOUND;
+    tapped->is_converted = chunk_convert_inline(&chunk, &tap->converted);
+    tapped->wire = tapped->is_converted ? buffer_bytes(&tap->converted) : chunk.wire;
+    if (!tapped->is_converted)
         log_reader_locate(&tap->cursor.log, chunk.wire, &tapped->file, &tapped->position);
-    }
     return LOG_READ_FOUND;
 }
 

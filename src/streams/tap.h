@@ -1,4 +1,5 @@
-/* tap.h: hands out the committed chunks of this node's member of a stream as they are stored, for a native reader.
+/* tap.h: hands out the committed chunks of this node's member of a stream for a native reader: as they are stored,
+ * unless they hold messages in the inline form (message/amqp10.h), which are converted.
  * Ownership: it lives inside its user. If the member goes first, the tap is closed and `wake` runs. */
 #pragma once
 
@@ -9,14 +10,16 @@
 struct tap {
     struct cursor cursor; /* Its stream is NULL unless the tap is open. */
     struct list in_stream;
-    struct filter filter; /* For the user to fill in, once it is open. */
+    struct buffer converted; /* The last chunk, if it was not handed out as stored. */
+    struct filter filter;    /* For the user to fill in, once it is open. */
 };
 
 struct tapped_chunk {
-    struct bytes wire; /* Lasts until the loop's next task. Empty for a chunk that the filter has no use for. */
+    struct bytes wire; /* Lasts until the next call or task. Empty for a chunk that the filter has no use for. */
     uint32_t count;    /* Of messages. */
     int file;          /* Where the page cache has the same bytes, or -1. */
     uint64_t position;
+    bool is_converted;
 };
 
 /* `local` must have a replica. */
@@ -26,6 +29,12 @@ void tap_close(struct tap *tap);
 void tap_place(struct tap *tap, struct stream_start start);
 /* As log_read(), but `wake` also runs when there is more after LOG_READ_END. */
 enum log_read tap_next(struct tap *tap, struct tapped_chunk *chunk);
+
+/* Frees what tap_next() has made. For a reader that may not ask again for a while. */
+static inline void tap_rest(struct tap *tap)
+{
+    buffer_free(&tap->converted);
+}
 
 /* Its reader stands by until it is placed again, and so misses nothing that retention removes. */
 static inline void tap_pause(struct tap *tap)

@@ -10,7 +10,11 @@ void unpacker_free(struct unpacker *unpacker)
 void unpacker_start(struct unpacker *unpacker, struct chunk chunk, uint32_t skip)
 {
     unpacker_free(unpacker);
-    *unpacker = (struct unpacker){.chunk = chunk, .items = chunk_items(&chunk), .to_skip = skip, .position = skip};
+    *unpacker = (struct unpacker){.chunk = chunk,
+                                  .items = chunk_items(&chunk),
+                                  .remainders = scanner_of(chunk.remainders),
+                                  .to_skip = skip,
+                                  .position = skip};
 }
 
 /* Returns why it could not. The size comes from the gzip trailer, because clients disagree about that in the header. */
@@ -57,6 +61,7 @@ static struct unpacked next_message(struct unpacker *unpacker)
         struct chunk_item item = next_item(unpacker);
         next.filter = chunk_filter(&unpacker->chunk, unpacker->next_item - 1);
         next.message = item.content;
+        next.remainder = chunk_scan_remainder(&unpacker->remainders, unpacker->next_item - 1);
         if (!item.is_batch || unpacker->items.failed)
             return next;
         next.fault = open_batch(unpacker, &item);

@@ -8,14 +8,15 @@ enum { UNPACKED_SIZE_MAX = 16 * 1024 * 1024 }; /* Of one compressed batch. */
 
 struct unpacker {
     struct chunk chunk;
-    struct scanner items, batch;
+    struct scanner items, batch, remainders;
     uint32_t next_item, left_in_batch;
     uint32_t to_skip, position; /* The second counts the messages before the next. */
     struct buffer inflated;
 };
 
 struct unpacked {
-    struct bytes message; /* Lasts until the next call. */
+    struct bytes message;   /* Lasts until the next call. */
+    struct bytes remainder; /* What was stored apart from it, if anything. */
     uint32_t filter;
     uint32_t count;    /* The offsets that it stands for: one, unless there is a fault. */
     const char *fault; /* Why there is no message, or NULL. */

@@ -114,8 +114,9 @@ enum log_read walker_next(struct walker *walker, struct walked *next)
     if (!filter_passes(&walker->filter, found.filter))
         return LOG_READ_FOUND;
     if (!found.fault)
-        next->message = amqp10_decode_next(&walker->memo, found.message, cursor->stream->queue.identity->spec.name,
-                                           headers_for(walker, next->offset));
+        next->message =
+            amqp10_decode_next(&walker->memo, found.message, found.remainder, cursor->stream->queue.identity->spec.name,
+                               headers_for(walker, next->offset));
     if (next->message) {
         next->skipped = cursor->skipped;
         cursor->skipped = 0;

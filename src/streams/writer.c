@@ -17,12 +17,35 @@ static void finish_chunk(struct appender *appender, struct buffer *draft)
 
 const struct entry_format writer_format = {CHUNK_HEADER_SIZE, finish_chunk};
 
+/* The feature version may rise during a draft, which must keep the form that it began with. */
+static void choose_form(struct stream *stream)
+{
+    if (stream->notes.item_count == 0)
+        stream->notes.has_remainders_apart = cluster_supports(stream->queue.host->cluster, FEATURE_VERSION_2);
+}
+
+static void encode(struct buffer *out, struct chunk_notes *notes, const struct message *message)
+{
+    if (!notes->has_remainders_apart) {
+        amqp10_encode(out, message);
+        return;
+    }
+    notes->next_remainder.size = 0;
+    amqp10_encode_apart(out, &notes->next_remainder, message);
+    if (notes->next_remainder.size)
+        chunk_note_remainder(notes, buffer_bytes(&notes->next_remainder));
+}
+
 static void add_message(struct stream *stream, const struct message *message)
 {
     struct appender *appender = &stream->appender;
+    /* The appender bounds only what is in the draft, and the remainders join that at its end. */
+    if (stream->notes.remainders.size >= appender->entry_size_max)
+        appender_seal(appender);
     struct buffer *out = appender_begin_message(appender, appender->offsets.end, stream_loop(stream)->wall);
+    choose_form(stream);
     size_t start = buffer_begin_long(out);
-    amqp10_encode(out, message);
+    encode(out, &stream->notes, message);
     buffer_end_long(out, start);
     appender_end_message(appender);
     chunk_note_item(&stream->notes, filter_hash_of_message(message));
@@ -57,8 +80,10 @@ static void add_items(struct stream *stream, const struct message *parcel)
             repeated += next.item.count;
             continue;
         }
-        if (!out)
+        if (!out) {
             out = appender_begin_run(&stream->appender, left / PARCEL_ITEM_SIZE_MIN, left, stream_loop(stream)->wall);
+            choose_form(stream);
+        }
         buffer_add(out, next.item.whole);
         chunk_note_item(&stream->notes, filter_hash(next.filter));
         added += next.item.count;

@@ -111,8 +111,21 @@ struct bytes sample_amqp10(void)
     return literal_keep(&encoded);
 }
 
+static void convert_for_native_reader(struct bytes encoded)
+{
+    struct amqp10_memo memo = {0};
+    struct buffer first = {0}, second = {0};
+    amqp10_convert_inline(&memo, &first, encoded);
+    amqp10_convert_inline(&memo, &second, encoded);
+    cr_assert(bytes_equal(buffer_bytes(&first), buffer_bytes(&second)));
+    buffer_free(&first);
+    buffer_free(&second);
+    amqp10_memo_free(&memo);
+}
+
 static void run_amqp10(struct bytes encoded)
 {
+    convert_for_native_reader(encoded);
     struct message *message = amqp10_decode(encoded, BYTES("s"), BYTES("\1nt\1"));
     if (!message)
         return;
@@ -121,7 +134,7 @@ static void run_amqp10(struct bytes encoded)
     /* The second of two that are alike takes a short cut. */
     struct amqp10_memo memo = {0};
     for (int i = 0; i < 2; i++) {
-        struct message *same = amqp10_decode_next(&memo, encoded, BYTES("s"), BYTES("\1nt\1"));
+        struct message *same = amqp10_decode_next(&memo, encoded, BYTES(""), BYTES("s"), BYTES("\1nt\1"));
         cr_assert(same && bytes_equal((struct bytes){same->data, message_data_size(same)},
                                       (struct bytes){message->data, message_data_size(message)}));
         message_release(same);

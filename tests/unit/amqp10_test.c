@@ -47,7 +47,32 @@ static struct bytes section(struct bytes start, struct bytes inside)
     return literal_keep(&out);
 }
 
-Test(amqp10, the_common_message_is_small)
+/* The expected bytes are those that RabbitMQ 4.2.5 gives a native reader. */
+Test(amqp10, a_native_reader_gets_what_rabbitmq_gives)
+{
+    struct properties properties = {0};
+    properties_set(&properties, PROPERTY_PRIORITY, BYTES("\3"));
+    properties_set(&properties, PROPERTY_TYPE, BYTES("t"));
+    properties_set(
+        &properties, PROPERTY_HEADERS,
+        TABLE(ENTRY("z", field_string("1")), ENTRY("x-z", field_string("1")), ENTRY("n", field_table(NO_TABLE))));
+    struct message *message =
+        message_compose(&(struct message_parts){.routing_key = BYTES("s"), .body = BYTES("B")}, &properties);
+    struct buffer out = {0}, remainder = {0};
+    amqp10_encode_apart(&out, &remainder, message);
+    /* clang-format off */
+    assert_bytes(literal_keep(&out), BYTES(
+        HEADER "\xC0\7\5" "\x42" "\x50\3" "\x40\x41\x43"
+        ANNOTATIONS "\xC1\x3A\x08" "\xA3\14x-basic-type\xA1\1t" "\xA3\3x-z\xA1\0011" "\xA3\12x-exchange\xA1\0"
+            "\xA3\15x-routing-key\xA1\1s"
+        APPLICATION "\xC1\7\2" "\xA1\1z\xA1\0011"
+        DATA "\xA0\1B"));
+    /* clang-format on */
+    buffer_free(&remainder);
+    message_release(message);
+}
+
+Test(amqp10, the_inline_form_leaves_out_defaults)
 {
     struct properties properties = {0};
     struct message_parts parts = {.routing_key = BYTES("q"), .bcc = ARRAY(field_string("hidden")), .body = BYTES("hi")};
@@ -353,6 +378,64 @@ Test(amqp10, any_message_comes_back_byte_for_byte)
     }
 }
 
+static struct message *with_other_body(struct seeded *random, const struct message *message)
+{
+    struct message_parts parts = {.exchange = message_exchange(message),
+                                  .routing_key = message_routing_key(message),
+                                  .properties = message_properties(message),
+                                  .body = random_bytes(random, seeded_below(random, 300))};
+    return message_create(&parts);
+}
+
+Test(amqp10, a_remainder_that_is_kept_apart_restores_any_message_and_the_inline_form_converts_to_the_same_sections)
+{
+    struct seeded random = {4};
+    struct amqp10_memo reading = {0}, converting = {0};
+    struct buffer sections = {0}, remainder = {0}, stored = {0}, converted = {0};
+    struct message *last = random_message(&random);
+    for (int round = 0; round < 20000; round++) {
+        struct message *published =
+            seeded_one_in(&random, 2) ? with_other_body(&random, last) : random_message(&random);
+        sections.size = remainder.size = stored.size = converted.size = 0;
+        amqp10_encode_apart(&sections, &remainder, published);
+        struct message *read =
+            amqp10_decode_next(&reading, buffer_bytes(&sections), buffer_bytes(&remainder), BYTES("stream"), NO_TABLE);
+        if (!read)
+            cr_assert_fail("round %d", round);
+        assert_bytes(record_of(read), record_of(published));
+        amqp10_encode(&stored, published);
+        amqp10_convert_inline(&converting, &converted, buffer_bytes(&stored));
+        assert_bytes(buffer_bytes(&converted), buffer_bytes(&sections));
+        message_release(read);
+        message_release(last);
+        last = published;
+    }
+    message_release(last);
+    amqp10_memo_free(&reading);
+    amqp10_memo_free(&converting);
+    buffer_free(&sections);
+    buffer_free(&remainder);
+    buffer_free(&stored);
+    buffer_free(&converted);
+}
+
+Test(amqp10, what_a_native_client_wrote_is_not_converted)
+{
+    const struct bytes cases[] = {
+        BYTES(DATA "\xA0\2hi"),
+        BYTES("no message"),
+        BYTES(ANNOTATIONS "\xC1\x13\2\xA3\15x-routing-key\xA1\1q" VALUE "\xA1\2hi"),
+        BYTES(ANNOTATIONS "\xC1\x13\2\xA3\15x-routing-key\xA1\1q" PROPERTIES "\xC0\3\1\x53\7" DATA "\xA0\2hi"),
+    };
+    struct amqp10_memo memo = {0};
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        struct buffer out = {0};
+        amqp10_convert_inline(&memo, &out, cases[i]);
+        assert_bytes(literal_keep(&out), cases[i]);
+    }
+    amqp10_memo_free(&memo);
+}
+
 /* The copy has no spare byte, so that the sanitizer sees any read past its end. */
 static struct bytes mutate(struct seeded *random, struct bytes original)
 {
@@ -415,7 +498,8 @@ Test(amqp10, a_memo_changes_no_result)
             table_add_u64(&headers, BYTES("x-stream-offset"), FIELD_INT64, round);
         struct bytes encoded = round % 3 ? bytes_copy(buffer_bytes(&out)) : mutate(&random, buffer_bytes(&out));
         struct message *plain = amqp10_decode(encoded, BYTES("stream"), buffer_bytes(&headers));
-        struct message *recalled = amqp10_decode_next(&memo, encoded, BYTES("stream"), buffer_bytes(&headers));
+        struct message *recalled =
+            amqp10_decode_next(&memo, encoded, BYTES(""), BYTES("stream"), buffer_bytes(&headers));
         if (!bytes_equal(whole(plain), whole(recalled)))
             cr_assert_fail("%s", escaped(encoded));
         message_release(plain);

@@ -53,6 +53,22 @@ Test(tap, the_place_in_the_file_holds_the_chunks_bytes_wherever_reading_starts)
     }
 }
 
+Test(tap, only_chunks_with_messages_in_the_inline_form_are_converted)
+{
+    node.segment_size = 2 * MIB;
+    node.broker->cluster.feature_version = FEATURE_VERSION_1;
+    declare_and_fill(2);
+    traffic_fill(&node, "s", (struct range){2, 5}, SIZE);
+    node.broker->cluster.feature_version = FEATURE_VERSION_2;
+    traffic_fill(&node, "s", (struct range){5, 9}, SIZE);
+    node_pass_time(&node, QUIET_TIME);
+    read_from(FROM_FIRST, 5);
+    cr_assert_eq(tapper.located, 2, "those of the native publisher");
+    read_on();
+    cr_assert(tapper.sink.received.count == 9 && tapper.located == 6);
+    tapper_close(&tapper);
+}
+
 Test(tap, a_file_is_offered_only_while_it_is_warm)
 {
     declare_and_fill(6);
