@@ -34,18 +34,29 @@ static enum amqp10_fit write_durable(struct buffer *out, struct bytes mode)
 
 static enum amqp10_fit write_priority(struct buffer *out, struct bytes priority)
 {
-    amqp10_add_field(out, (struct field){FIELD_UINT8, priority});
+    amqp10_add_field(out, (struct field){FIELD_UINT8, priority}, AMQP10_FIXED_WIDTH);
     return AMQP10_EXACT;
 }
 
-static enum amqp10_fit write_ttl(struct buffer *out, struct bytes expiration)
+static enum amqp10_fit write_ttl(struct buffer *out, struct bytes expiration, enum amqp10_style style)
 {
+    uint8_t number[sizeof(uint32_t)];
     uint64_t ttl;
     if (!bytes_to_u64(expiration, &ttl) || ttl > UINT32_MAX)
         return AMQP10_UNFIT;
-    buffer_add_u8(out, AMQP10_UINT);
-    buffer_add_u32(out, (uint32_t)ttl);
+    put_u32(number, (uint32_t)ttl);
+    amqp10_add_field(out, (struct field){FIELD_UINT32, {number, sizeof number}}, style);
     return expiration.size > 1 && expiration.data[0] == '0' ? AMQP10_LOSSY : AMQP10_EXACT;
+}
+
+static enum amqp10_fit write_compact_ttl(struct buffer *out, struct bytes expiration)
+{
+    return write_ttl(out, expiration, AMQP10_COMPACT);
+}
+
+static enum amqp10_fit write_fixed_ttl(struct buffer *out, struct bytes expiration)
+{
+    return write_ttl(out, expiration, AMQP10_FIXED_WIDTH);
 }
 
 static enum amqp10_fit write_binary(struct buffer *out, struct bytes value)
@@ -93,14 +104,20 @@ static enum amqp10_fit write_timestamp(struct buffer *out, struct bytes seconds)
     struct field field = {FIELD_TIMESTAMP, seconds};
     enum amqp10_fit fit = amqp10_field_fit(field);
     if (fit != AMQP10_UNFIT)
-        amqp10_add_field(out, field);
+        amqp10_add_field(out, field, AMQP10_FIXED_WIDTH);
     return fit;
 }
 
 static const struct list_field header_fields[HEADER_FIELD_COUNT] = {
     [HEADER_DURABLE] = {PROPERTY_DELIVERY_MODE, write_durable},
     [HEADER_PRIORITY] = {PROPERTY_PRIORITY, write_priority},
-    [HEADER_TTL] = {PROPERTY_EXPIRATION, write_ttl},
+    [HEADER_TTL] = {PROPERTY_EXPIRATION, write_compact_ttl},
+};
+
+static const struct list_field inline_header_fields[HEADER_FIELD_COUNT] = {
+    [HEADER_DURABLE] = {PROPERTY_DELIVERY_MODE, write_durable},
+    [HEADER_PRIORITY] = {PROPERTY_PRIORITY, write_priority},
+    [HEADER_TTL] = {PROPERTY_EXPIRATION, write_fixed_ttl},
 };
 
 static const struct list_field bare_fields[BARE_FIELD_COUNT] = {
@@ -224,7 +241,7 @@ static void add_headers(struct encoder *encoder, struct section *section, enum a
             continue;
         amqp10_add_sized(encoder->out, place == STEP_ANNOTATION ? AMQP10_SYMBOL : AMQP10_STRING,
                          is_cc(key, field) ? ANNOTATION_CC : key);
-        amqp10_add_field(encoder->out, field);
+        amqp10_add_field(encoder->out, field, encoder->remainder ? AMQP10_COMPACT : AMQP10_FIXED_WIDTH);
         section->count += 2;
     }
 }
@@ -334,7 +351,7 @@ static void encode(struct buffer *out, struct buffer *remainder, const struct me
     if (remainder)
         add_full_header(&encoder);
     else
-        add_list(&encoder, SECTION_HEADER, header_fields, HEADER_FIELD_COUNT);
+        add_list(&encoder, SECTION_HEADER, inline_header_fields, HEADER_FIELD_COUNT);
     survey_headers(&encoder);
     bool has_bare_fields = survey_bare_fields(&encoder);
     add_annotations(&encoder, message);

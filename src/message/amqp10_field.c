@@ -66,30 +66,63 @@ enum amqp10_fit amqp10_field_fit(struct field field)
     return fit_at(field, 1);
 }
 
-static void add_container(struct buffer *out, struct field container)
+static void add_container(struct buffer *out, struct field container, enum amqp10_style style)
 {
     bool keyed = container.type == FIELD_TABLE;
+    if (style == AMQP10_COMPACT && !keyed && container.value.size == 0) {
+        buffer_add_u8(out, AMQP10_LIST_EMPTY);
+        return;
+    }
     size_t start = amqp10_begin(out, keyed ? AMQP10_MAP : AMQP10_LIST), count = 0;
     struct scanner in = scanner_of(container.value);
     struct bytes key;
     for (struct field member; next_member(&in, container.type, &key, &member); count += keyed ? 2 : 1) {
         if (keyed)
             amqp10_add_sized(out, AMQP10_SYMBOL, key);
-        amqp10_add_field(out, member);
+        amqp10_add_field(out, member, style);
     }
     amqp10_end(out, start, count);
 }
 
-static void add_number(struct buffer *out, struct field field)
+/* Returns false if the number has no short form. */
+static bool add_small_number(struct buffer *out, enum amqp10_code code, struct bytes value)
+{
+    if (code != AMQP10_UINT && code != AMQP10_INT && code != AMQP10_LONG)
+        return false;
+    uint8_t last = value.data[value.size - 1], extension = code != AMQP10_UINT && last >= 0x80 ? 0xFF : 0;
+    for (size_t i = 0; i < value.size - 1; i++)
+        if (value.data[i] != extension)
+            return false;
+    if (code == AMQP10_UINT && last == 0) {
+        buffer_add_u8(out, AMQP10_UINT_ZERO);
+        return true;
+    }
+    enum amqp10_code signed_code = code == AMQP10_INT ? AMQP10_INT_SMALL : AMQP10_LONG_SMALL;
+    buffer_add_u8(out, (uint8_t)(code == AMQP10_UINT ? AMQP10_UINT_SMALL : signed_code));
+    buffer_add_u8(out, last);
+    return true;
+}
+
+static void add_boolean(struct buffer *out, bool value, enum amqp10_style style)
+{
+    if (style == AMQP10_COMPACT)
+        put_u8(put_u8(buffer_extend(out, 2), AMQP10_BOOLEAN), value);
+    else
+        buffer_add_u8(out, value ? AMQP10_TRUE : AMQP10_FALSE);
+}
+
+static void add_number(struct buffer *out, struct field field, enum amqp10_style style)
 {
     const struct number *number = numbers;
     while (number->type != field.type)
         number++;
+    if (style == AMQP10_COMPACT && add_small_number(out, number->code, field.value))
+        return;
     buffer_add_u8(out, (uint8_t)number->code);
     buffer_add(out, field.value);
 }
 
-void amqp10_add_field(struct buffer *out, struct field field)
+void amqp10_add_field(struct buffer *out, struct field field, enum amqp10_style style)
 {
     switch (field.type) {
     case FIELD_STRING:
@@ -99,7 +132,7 @@ void amqp10_add_field(struct buffer *out, struct field field)
         amqp10_add_sized(out, AMQP10_BINARY, field.value);
         break;
     case FIELD_BOOLEAN:
-        buffer_add_u8(out, field_is_true(field) ? AMQP10_TRUE : AMQP10_FALSE);
+        add_boolean(out, field_is_true(field), style);
         break;
     case FIELD_TIMESTAMP:
         buffer_add_u8(out, AMQP10_TIMESTAMP);
@@ -107,10 +140,10 @@ void amqp10_add_field(struct buffer *out, struct field field)
         break;
     case FIELD_ARRAY:
     case FIELD_TABLE:
-        add_container(out, field);
+        add_container(out, field, style);
         break;
     default:
-        add_number(out, field);
+        add_number(out, field, style);
     }
 }
 

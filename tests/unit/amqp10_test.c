@@ -55,7 +55,7 @@ Test(amqp10, a_native_reader_gets_what_rabbitmq_gives)
     properties_set(&properties, PROPERTY_TYPE, BYTES("t"));
     properties_set(
         &properties, PROPERTY_HEADERS,
-        TABLE(ENTRY("z", field_string("1")), ENTRY("x-z", field_string("1")), ENTRY("n", field_table(NO_TABLE))));
+        TABLE(ENTRY("z", field_int(-128)), ENTRY("x-z", field_string("1")), ENTRY("n", field_table(NO_TABLE))));
     struct message *message =
         message_compose(&(struct message_parts){.routing_key = BYTES("s"), .body = BYTES("B")}, &properties);
     struct buffer out = {0}, remainder = {0};
@@ -65,7 +65,7 @@ Test(amqp10, a_native_reader_gets_what_rabbitmq_gives)
         HEADER "\xC0\7\5" "\x42" "\x50\3" "\x40\x41\x43"
         ANNOTATIONS "\xC1\x3A\x08" "\xA3\14x-basic-type\xA1\1t" "\xA3\3x-z\xA1\0011" "\xA3\12x-exchange\xA1\0"
             "\xA3\15x-routing-key\xA1\1s"
-        APPLICATION "\xC1\7\2" "\xA1\1z\xA1\0011"
+        APPLICATION "\xC1\6\2" "\xA1\1z\x54\x80"
         DATA "\xA0\1B"));
     /* clang-format on */
     buffer_free(&remainder);
