@@ -80,6 +80,8 @@ static struct wait *take_wait(struct channel *channel)
 
 void channel_silence(struct channel *channel)
 {
+    if (channel->connection->unsent_body.channel == channel)
+        body_send_rest(channel->connection);
     send_held_close(channel);
     if (channel->wait)
         request_cancel(&channel->wait->request);

@@ -6,12 +6,13 @@
 #include "base/roster.h"
 #include "broker/activity.h"
 #include "broker/name.h"
-#include "broker/outbox.h"
+#include "broker/rerouter.h"
 
 /* What the parts of a super stream's consumer share. There is one for each partition, and all have the same tag. */
 struct spread {
     struct list parts;
     uint64_t unsettled;
+    struct delivery_window window;
 };
 
 /* A consumer, or the taker of one basic.get. It lasts until it is cancelled and its deliveries are settled. */
@@ -35,7 +36,7 @@ struct sent_delivery {
     struct roster_item tag;
     struct channel_consumer *consumer;
     uint64_t id;
-    uint64_t time;
+    uint64_t time; /* By channel_listening_time(). */
 };
 
 /* What a channel waits for. */
@@ -68,7 +69,6 @@ struct incoming {
 /* An outbox on its way to the queues, while the channel waits. */
 struct sending {
     struct outbox outbox;
-    struct receipt receipt; /* Answered when it is empty. */
     struct task task;
 };
 
@@ -85,7 +85,8 @@ struct channel {
     struct incoming incoming;
     struct route route;
     struct sending sending;
-    struct publisher *publisher; /* In confirm mode and in a transaction. */
+    struct rerouter *rerouter;   /* In confirm mode and in a transaction. */
+    struct publisher *publisher; /* That one's. */
     struct task outcomes;
     struct transaction *transaction;
 
@@ -93,11 +94,13 @@ struct channel {
     struct hash_table tags;
     struct roster unacked; /* Of struct sent_delivery. */
     struct timer ack_timeout;
+    uint64_t unheard_time; /* Milliseconds for which its acks could not be read, while it held deliveries. */
     uint64_t last_tag;
     uint64_t forgotten_tag; /* Deliveries up to it may have been let go after their visibility timeout. */
     uint16_t prefetch, shared_prefetch;
     uint64_t shared_unacked;
-    struct list over_limit; /* Consumers that wait for the shared prefetch. */
+    struct list over_limit;        /* Consumers that wait for the shared prefetch. */
+    struct delivery_window window; /* Theirs, so that they do not hold up the connection's other consumers. */
 
     struct error *fault; /* To be raised by `raise_fault`. */
     struct task raise_fault;
@@ -114,7 +117,16 @@ static inline struct client *channel_client(const struct channel *channel)
 
 static inline struct buffer *channel_output(const struct channel *channel)
 {
+    /* No other frame of the channel may come between those of a body. */
+    if (channel->connection->unsent_body.channel == channel)
+        body_send_rest(channel->connection);
     return connection_output(channel->connection);
+}
+
+/* A clock that stands still while the broker is the one that does not read. */
+static inline uint64_t channel_listening_time(const struct channel *channel)
+{
+    return channel->connection->loop->now - channel->unheard_time;
 }
 
 /* Whether its next frame would be taken for a new method, and carried out. */
@@ -153,9 +165,11 @@ bool content_receive(struct channel *channel, struct frame frame, struct error *
  * the frames must go one by one. */
 size_t content_receive_whole(struct channel *channel, struct bytes input);
 void content_send_return(struct channel *channel, const struct message *message);
+/* Gives the channel a publisher, or a new one, whose outcomes go to `take_outcomes`. */
+void content_open_publisher(struct channel *channel, void (*take_outcomes)(struct task *task));
 /* Empties the outbox as room allows, starting once `congested` has some; it may be NULL. Outside a transaction, that
  * ends the channel's wait. */
-void content_send_outbox(struct channel *channel, struct receipt receipt, struct queue *congested);
+void content_send_outbox(struct channel *channel, struct queue *congested);
 void content_send_confirms(struct channel *channel);
 void content_close(struct channel *channel);
 
@@ -189,9 +203,7 @@ void settler_flush(struct settler *settler);
 
 /* transaction.c */
 method_handler handle_tx_select, handle_tx_commit, handle_tx_rollback;
-bool transaction_add_message(struct channel *channel, struct message *message, bool returned, struct error *err);
+bool transaction_add_message(struct channel *channel, struct message *message, bool mandatory, struct error *err);
 void transaction_add_settlement(struct channel *channel, const struct sent_delivery *delivery, enum outcome outcome);
-/* The second half of a commit, once its messages have been given to their queues. */
-void transaction_settle(struct channel *channel, struct receipt receipt);
 size_t transaction_settlement_count(const struct channel *channel);
 void transaction_close(struct channel *channel);

@@ -74,6 +74,7 @@ static void unblock(struct task *task)
 static void on_drained(struct link_user *user)
 {
     struct connection *connection = CONTAINER_OF(user, struct connection, link_user);
+    body_send_more(connection);
     resume(connection, PAUSE_FOR_OUTPUT);
     consumers_resume(&connection->starved);
 }

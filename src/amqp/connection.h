@@ -28,6 +28,13 @@ enum pause_reason {
     PAUSE_FOR_ALARM = 1 << 3,    /* It has published while memory or disk space is short. */
 };
 
+/* The rest of a large delivery. It goes into the output as that drains, so many connections need only one copy. */
+struct unsent_body {
+    const struct channel *channel; /* NULL if there is none. */
+    struct message *message;
+    struct bytes rest;
+};
+
 struct connection {
     struct amqp_server *server;
     struct loop *loop;
@@ -53,7 +60,9 @@ struct connection {
     unsigned paused; /* Of enum pause_reason. */
     bool input_ended;
     struct task room, block, unblock;
-    struct list starved;      /* Consumers that wait for the link to drain. */
+    struct list starved; /* Consumers that wait for the link to drain. */
+    struct unsent_body unsent_body;
+    struct delivery_window window;
     struct request *farewell; /* In CONNECTION_ANSWERING_CLOSE. */
 
     struct channel **channels; /* By number. */
@@ -98,6 +107,12 @@ void connection_start_heartbeat(struct connection *connection);
 /* In handshake.c. The first returns how many bytes it took. */
 size_t handshake_receive_header(struct connection *connection, struct bytes input);
 void handshake_receive(struct connection *connection, enum method method, struct scanner *in);
+
+/* In body.c. The first adds the header and body frames of a delivery, whose method frame is the channel's last. */
+void body_send(const struct channel *channel, struct message *message);
+/* These two do nothing without an unsent body. The first adds what the link has room for, and the second all of it. */
+void body_send_more(struct connection *connection);
+void body_send_rest(struct connection *connection);
 
 /* In report.c. */
 extern const struct reporter connection_reporter;

@@ -158,7 +158,7 @@ static uint64_t assign_tag(struct channel_consumer *consumer, const struct deliv
     struct sent_delivery *sent = roster_add(&channel->unacked, tag);
     sent->consumer = consumer;
     sent->id = delivery->id;
-    sent->time = connection->loop->now;
+    sent->time = channel_listening_time(channel);
     if (!timer_is_set(&channel->ack_timeout))
         settle_watch_time(channel);
     consumer->unsettled++;
@@ -204,7 +204,7 @@ static void deliver(struct consumer *base, const struct delivery *delivery)
     if (message->properties_size > frame_properties_max(frame_max) && base->queue->identity->spec.type == QUEUE_STREAM)
         add_trimmed_content(out, consumer, message);
     else
-        frame_add_content(out, channel->number, message, frame_max);
+        body_send(channel, delivery->message);
 }
 
 static void deliver_to_get(struct consumer *base, const struct delivery *delivery)
@@ -249,6 +249,17 @@ static void dropped(struct consumer *base, const struct error *cause)
 
 /* ---- Methods ---- */
 
+/* These consumers can now run out of room while the connection has some. */
+static void leave_connection_window(struct channel *channel)
+{
+    LIST_EACH (consumer, &channel->consumers, struct channel_consumer, in_channel) {
+        if (consumer->active && consumer->obeys_limit && consumer->consumer.window != &channel->window) {
+            consumer->consumer.window = &channel->window;
+            queue_resume(&consumer->consumer);
+        }
+    }
+}
+
 bool handle_basic_qos(struct channel *channel, struct scanner *in, struct error *err)
 {
     uint32_t size = scan_u32(in);
@@ -260,6 +271,8 @@ bool handle_basic_qos(struct channel *channel, struct scanner *in, struct error 
     channel->shared_prefetch = shared ? count : 0;
     if (!shared)
         channel->prefetch = count;
+    if (channel->shared_prefetch)
+        leave_connection_window(channel);
     channel_reply(channel, BASIC_QOS_OK);
     consumers_resume(&channel->over_limit);
     return true;
@@ -336,6 +349,7 @@ static struct channel_consumer *attach_to_partitions(struct channel *channel, co
             list_init(&first->spread->parts);
         }
         part->spread = first->spread;
+        part->consumer.window = &part->spread->window;
         list_add(&part->spread->parts, &part->in_spread);
     }
     return first;
@@ -403,6 +417,7 @@ bool handle_basic_consume(struct channel *channel, struct scanner *in, struct er
         .exclusive = flags & EXCLUSIVE,
         .shares_prefetch = channel->shared_prefetch != 0,
         .prefetch = channel->prefetch,
+        .window = channel->shared_prefetch ? &channel->window : &channel->connection->window,
         .rank = broker_next_rank(channel_client(channel)->broker),
     };
     struct channel_consumer *consumer = attach_by_name(channel, queue, wanted, scan_long(in), err);

@@ -36,22 +36,29 @@ void content_send_return(struct channel *channel, const struct message *message)
     frame_add_content(out, channel->number, message, channel->connection->frame_max);
 }
 
+static void return_rerouted(void *channel, const struct message *message)
+{
+    content_send_return(channel, message);
+}
+
+void content_open_publisher(struct channel *channel, void (*take_outcomes)(struct task *task))
+{
+    rerouter_close(channel->rerouter);
+    channel->outcomes.run = take_outcomes;
+    channel->rerouter = rerouter_open(channel_client(channel), &channel->outcomes, return_rerouted, channel);
+    channel->publisher = channel->rerouter->publisher;
+}
+
 static void continue_sending(struct task *task)
 {
     struct channel *channel = CONTAINER_OF(task, struct channel, sending.task);
     struct broker *broker = channel_client(channel)->broker;
-    if (!outbox_send(&channel->sending.outbox, broker, channel->sending.receipt, task))
-        return;
-    if (channel->transaction)
-        transaction_settle(channel, channel->sending.receipt);
-    else
+    if (outbox_send(&channel->sending.outbox, broker, task) && !channel->transaction)
         request_complete(&channel->wait->request, broker->loop);
-    receipt_answer(channel->sending.receipt, 1, true);
 }
 
-void content_send_outbox(struct channel *channel, struct receipt receipt, struct queue *congested)
+void content_send_outbox(struct channel *channel, struct queue *congested)
 {
-    channel->sending.receipt = receipt;
     channel->sending.task.run = continue_sending;
     if (congested)
         queue_await_room(congested, &channel->sending.task);
@@ -59,19 +66,34 @@ void content_send_outbox(struct channel *channel, struct receipt receipt, struct
         continue_sending(&channel->sending.task);
 }
 
-static void publish(struct channel *channel, struct message *message)
+/* Without confirms, a return is the only way to tell the client that the message went nowhere. */
+static void publish_unroutable(struct channel *channel, const struct message *message, bool mandatory)
 {
+    struct error err;
+    bool is_certain = route_check_unroutable(channel_client(channel)->broker, &err);
+    if (mandatory && (is_certain || !channel->publisher))
+        content_send_return(channel, message);
+    receipt_answer(publisher_begin(channel->publisher), 1, is_certain);
+}
+
+static void publish(struct channel *channel, struct message *message, bool mandatory)
+{
+    const struct route *route = &channel->route;
     struct receipt receipt = publisher_begin(channel->publisher);
     size_t served;
-    if (!route_publish(&channel->route, message, receipt, &served))
-        connection_await_room(channel->connection, route_queue(&channel->route, served - 1));
-    if (served == channel->route.queues.count) {
+    rerouter_catch_up(channel->rerouter);
+    if (!route_publish(route, message, receipt, &served))
+        connection_await_room(channel->connection, route_queue(route, served - 1));
+    /* On a node that stands alone, a queue that has been given a message has taken it. */
+    if (channel->rerouter && (channel_client(channel)->broker->options.dialer || served < route->queues.count))
+        rerouter_note(channel->rerouter, receipt, route, mandatory);
+    if (served == route->queues.count) {
         receipt_answer(receipt, 1, true);
         return;
     }
-    outbox_add(&channel->sending.outbox, message, &channel->route, served);
+    outbox_add(&channel->sending.outbox, message, route, served, receipt);
     channel_wait(channel, BASIC_PUBLISH, METHOD_NONE, NULL);
-    content_send_outbox(channel, receipt, route_queue(&channel->route, served - 1));
+    content_send_outbox(channel, route_queue(route, served - 1));
 }
 
 static struct message *take_message(struct channel *channel)
@@ -88,20 +110,18 @@ static struct message *take_message(struct channel *channel)
 static bool accept_message(struct channel *channel, struct message *message, bool mandatory, struct error *err)
 {
     bool ok = route_find(&channel->route, channel_client(channel), &message, err);
-    bool returned = mandatory && channel->route.queues.count == 0;
     if (ok)
         activity_count_publish(channel_client(channel), &channel->meter, &channel->route, mandatory);
     if (ok && channel_client(channel)->vhost->tracer)
         tracer_publish(
             (struct trace_party){channel_client(channel), connection_name(channel->connection).text, channel->number},
             message, &channel->route);
-    if (ok && channel->transaction) {
-        ok = transaction_add_message(channel, message, returned, err);
-    } else if (ok) {
-        if (returned)
-            content_send_return(channel, message);
-        publish(channel, message);
-    }
+    if (ok && channel->transaction)
+        ok = transaction_add_message(channel, message, mandatory, err);
+    else if (ok && channel->route.queues.count == 0)
+        publish_unroutable(channel, message, mandatory);
+    else if (ok)
+        publish(channel, message, mandatory);
     message_release(message);
     return ok;
 }
@@ -242,10 +262,8 @@ bool handle_confirm_select(struct channel *channel, struct scanner *in, struct e
 {
     if (channel->transaction)
         return error_set(err, REPLY_PRECONDITION_FAILED, "cannot switch from tx to confirm mode");
-    if (!channel->publisher) {
-        channel->outcomes.run = on_outcomes;
-        channel->publisher = publisher_create(channel->connection->loop, &channel->outcomes);
-    }
+    if (!channel->publisher)
+        content_open_publisher(channel, on_outcomes);
     channel_reply(channel, scan_u8(in) & 1 ? METHOD_NONE : CONFIRM_SELECT_OK);
     return true;
 }
@@ -257,7 +275,7 @@ void content_close(struct channel *channel)
     route_free(&channel->route);
     outbox_clear(&channel->sending.outbox);
     task_cancel(&channel->sending.task);
-    if (channel->publisher)
-        publisher_abandon(channel->publisher);
+    rerouter_close(channel->rerouter);
+    channel->rerouter = NULL;
     channel->publisher = NULL;
 }

@@ -45,18 +45,41 @@ void frame_add_heartbeat(struct buffer *out)
     put_u8(frame_put_header(buffer_extend(out, FRAME_OVERHEAD), FRAME_HEARTBEAT, 0, 0), FRAME_END);
 }
 
+static ALWAYS_INLINE uint8_t *put_content_header(uint8_t *at, uint16_t channel, const struct message *message)
+{
+    struct bytes properties = message_properties(message);
+    at = put_u16(
+        put_u16(frame_put_header(at, FRAME_HEADER, channel, CONTENT_HEADER_SIZE + properties.size), CLASS_BASIC), 0);
+    return put_u8(put_bytes(put_u64(at, message->body_size), properties), FRAME_END);
+}
+
+static ALWAYS_INLINE uint8_t *put_body(uint8_t *at, uint16_t channel, struct bytes piece)
+{
+    return put_u8(put_bytes(frame_put_header(at, FRAME_BODY, channel, piece.size), piece), FRAME_END);
+}
+
+void frame_add_content_header(struct buffer *out, uint16_t channel, const struct message *message)
+{
+    put_content_header(buffer_extend(out, FRAME_OVERHEAD + CONTENT_HEADER_SIZE + (size_t)message->properties_size),
+                       channel, message);
+}
+
+void frame_add_body(struct buffer *out, uint16_t channel, struct bytes piece)
+{
+    put_body(buffer_extend(out, FRAME_OVERHEAD + piece.size), channel, piece);
+}
+
 void frame_add_content(struct buffer *out, uint16_t channel, const struct message *message, size_t frame_max)
 {
-    struct bytes properties = message_properties(message), body = message_body(message);
-    size_t piece_max = frame_max - FRAME_OVERHEAD, header_size = CONTENT_HEADER_SIZE + properties.size;
+    struct bytes body = message_body(message);
+    size_t piece_max = frame_max - FRAME_OVERHEAD, header_size = CONTENT_HEADER_SIZE + (size_t)message->properties_size;
     size_t frames = body.size <= piece_max ? 2 : 2 + body.size / piece_max;
     uint8_t *at = buffer_reserve(out, header_size + body.size + frames * FRAME_OVERHEAD);
 
-    at = put_u16(put_u16(frame_put_header(at, FRAME_HEADER, channel, header_size), CLASS_BASIC), 0);
-    at = put_u8(put_bytes(put_u64(at, body.size), properties), FRAME_END);
+    at = put_content_header(at, channel, message);
     while (body.size) {
         struct bytes piece = {body.data, MIN(body.size, piece_max)};
-        at = put_u8(put_bytes(frame_put_header(at, FRAME_BODY, channel, piece.size), piece), FRAME_END);
+        at = put_body(at, channel, piece);
         body = bytes_skip(body, piece.size);
     }
     buffer_commit(out, at);

@@ -71,3 +71,6 @@ void frame_add_close(struct buffer *out, uint16_t channel, const struct error *e
 void frame_add_heartbeat(struct buffer *out);
 /* The header and body frames of a message. */
 void frame_add_content(struct buffer *out, uint16_t channel, const struct message *message, size_t frame_max);
+/* The same, one frame at a time. */
+void frame_add_content_header(struct buffer *out, uint16_t channel, const struct message *message);
+void frame_add_body(struct buffer *out, uint16_t channel, struct bytes piece);

@@ -28,7 +28,7 @@ static uint64_t visibility_timeout(const struct channel_consumer *consumer)
 
 static uint64_t age_of(const struct channel *channel, const struct sent_delivery *sent)
 {
-    return channel->connection->loop->now - sent->time;
+    return channel_listening_time(channel) - MIN(sent->time, channel_listening_time(channel));
 }
 
 /* Their queues have taken them back, and their channel stays open. Were they kept, a consumer that never settles would
@@ -46,17 +46,30 @@ static void forget_timed_out(struct channel *channel)
     settler_flush(&settler);
 }
 
+/* A client that does not read its answers has itself to blame. */
+static bool is_unheard(const struct channel *channel)
+{
+    return (channel->connection->paused & ~(unsigned)PAUSE_FOR_OUTPUT) ||
+           (channel->wait && channel->set_aside.frames.size);
+}
+
+/* Pauses are sampled and not timed, because a busy publisher has very many. */
 static void check_time(struct timer *timer)
 {
     struct channel *channel = CONTAINER_OF(timer, struct channel, ack_timeout);
+    if (is_unheard(channel)) {
+        channel->unheard_time += channel->connection->loop->now - (timer->due - TIMEOUT_CHECK_INTERVAL);
+        settle_watch_time(channel);
+        return;
+    }
+    /* A pause of the whole process is no more the client's fault. */
+    channel->unheard_time += channel->connection->loop->now - timer->due;
     forget_timed_out(channel);
     const struct sent_delivery *oldest = roster_first(&channel->unacked);
     if (!oldest)
         return;
     int64_t limit = settle_time_limit(oldest->consumer);
-    /* While we do not read a connection for an alarm, its acks cannot arrive. */
-    if (age_of(channel, oldest) <= (uint64_t)limit || visibility_timeout(oldest->consumer) ||
-        (channel->connection->paused & PAUSE_FOR_ALARM)) {
+    if (age_of(channel, oldest) <= (uint64_t)limit || visibility_timeout(oldest->consumer)) {
         settle_watch_time(channel);
         return;
     }

@@ -1,5 +1,6 @@
-/* Transactions. A commit is answered when all its publishes and settlements are durable. As in RabbitMQ, a message is
- * routed when it is published, and a commit is not atomic across queues. */
+/* Transactions. A commit stores its publishes, and only then applies its settlements, so that one which fails gives up
+ * no message. It is answered when both are durable. As in RabbitMQ, a message is routed when it is published, and a
+ * commit is not atomic across queues. */
 #include "amqp/channel.h"
 
 #define UNCOMMITTED_MAX (1024 * MIB)
@@ -11,17 +12,27 @@ struct held_settlement {
 
 /* Its other messages are in the channel's outbox. */
 struct transaction {
-    struct ring returns;     /* Of struct message pointers. */
-    struct ring settlements; /* Of struct held_settlement. */
-    size_t size;             /* Its share of the connection's `uncommitted`. */
+    struct ring returns;      /* Of struct message pointers. */
+    struct ring settlements;  /* Of struct held_settlement. */
+    size_t size;              /* Its share of the connection's `uncommitted`. */
+    uint64_t generation;      /* The broker's, when its first message was checked. */
+    bool has_uncertain_route; /* A message matched no queue while the node was cut off. */
+    bool is_settling;
 };
 
-bool transaction_add_message(struct channel *channel, struct message *message, bool returned, struct error *err)
+bool transaction_add_message(struct channel *channel, struct message *message, bool mandatory, struct error *err)
 {
     struct transaction *transaction = channel->transaction;
+    struct broker *broker = channel_client(channel)->broker;
     struct outbox *outbox = &channel->sending.outbox;
-    outbox_add(outbox, message, &channel->route, 0);
-    if (returned)
+    struct receipt receipt = publisher_begin(channel->publisher);
+    bool is_unroutable = channel->route.queues.count == 0;
+    if (outbox->messages.count == 0)
+        transaction->generation = broker->generation;
+    transaction->has_uncertain_route |= is_unroutable && !route_check_unroutable(broker, err);
+    rerouter_note(channel->rerouter, receipt, &channel->route, mandatory);
+    outbox_add(outbox, message, &channel->route, 0, receipt);
+    if (mandatory && is_unroutable)
         *(struct message **)ring_push(&transaction->returns) = message_hold(message);
     channel->connection->uncommitted += outbox->size - transaction->size;
     transaction->size = outbox->size;
@@ -51,6 +62,7 @@ static void clear(struct channel *channel)
     outbox_clear(&channel->sending.outbox);
     channel->connection->uncommitted -= transaction->size;
     transaction->size = 0;
+    transaction->has_uncertain_route = false;
 }
 
 void transaction_close(struct channel *channel)
@@ -61,16 +73,37 @@ void transaction_close(struct channel *channel)
     channel->transaction = NULL;
 }
 
-static void on_outcome(struct task *task)
+static void settle(struct channel *channel)
+{
+    const struct ring *settlements = &channel->transaction->settlements;
+    struct receipt receipt = publisher_begin(channel->publisher);
+    struct settler settler = {.channel = channel, .run.receipt = receipt};
+    channel->transaction->is_settling = true;
+    for (size_t i = 0; i < settlements->count; i++) {
+        const struct held_settlement *held = ring_at(settlements, i);
+        settler_add(&settler, &held->delivery, held->outcome);
+    }
+    settler_flush(&settler);
+    receipt_answer(receipt, 1, true);
+    clear(channel);
+}
+
+/* A failure closes the channel, which requeues what the transaction would have settled. */
+static void on_outcomes(struct task *task)
 {
     struct channel *channel = CONTAINER_OF(task, struct channel, outcomes);
+    struct request *commit = &channel->wait->request;
     uint64_t last;
     bool accepted;
-    if (!publisher_take(channel->publisher, &last, &accepted))
+    while (publisher_take(channel->publisher, &last, &accepted))
+        if (!accepted)
+            error_format(&commit->err, REPLY_PRECONDITION_FAILED, "partial tx completion");
+    if (channel->publisher->pending.count > 0)
         return;
-    if (!accepted)
-        error_format(&channel->wait->request.err, REPLY_PRECONDITION_FAILED, "partial tx completion");
-    request_complete(&channel->wait->request, channel->connection->loop);
+    if (request_failed(commit) || channel->transaction->is_settling)
+        request_complete(commit, channel->connection->loop);
+    else
+        settle(channel);
 }
 
 bool handle_tx_select(struct channel *channel, struct scanner *in, struct error *err)
@@ -84,8 +117,7 @@ bool handle_tx_select(struct channel *channel, struct scanner *in, struct error 
             .returns = RING_OF(struct message *),
             .settlements = RING_OF(struct held_settlement),
         };
-        channel->outcomes.run = on_outcome;
-        channel->publisher = publisher_create(channel->connection->loop, &channel->outcomes);
+        content_open_publisher(channel, on_outcomes);
     }
     channel_reply(channel, TX_SELECT_OK);
     return true;
@@ -96,29 +128,52 @@ static bool check_transactional(const struct channel *channel, struct error *err
     return channel->transaction || error_set(err, REPLY_PRECONDITION_FAILED, "channel is not transactional");
 }
 
+static bool check_publishes(struct channel *channel, struct error *err)
+{
+    const struct outbox *outbox = &channel->sending.outbox;
+    struct client *client = channel_client(channel);
+    if (channel->transaction->has_uncertain_route)
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "a message of the transaction matched no queue while this node was cut off from the cluster");
+    if (channel->transaction->generation == client->broker->generation)
+        return true;
+    for (size_t i = 0; i < outbox->messages.count; i++)
+        if (!route_recheck(&channel->route, client, outbox_message(outbox, i), err))
+            return false;
+    return true;
+}
+
+static bool check_settlements(const struct channel *channel, struct error *err)
+{
+    const struct ring *settlements = &channel->transaction->settlements;
+    const struct queue *checked = NULL;
+    for (size_t i = 0; i < settlements->count; i++) {
+        const struct queue *queue =
+            ((struct held_settlement *)ring_at(settlements, i))->delivery.consumer->consumer.queue;
+        if (queue && queue != checked &&
+            !client_check_access(channel_client(channel), ACCESS_READ, DESTINATION_QUEUE, queue->identity->spec.name,
+                                 err))
+            return false;
+        checked = queue;
+    }
+    return true;
+}
+
 bool handle_tx_commit(struct channel *channel, struct scanner *in, struct error *err)
 {
     (void)in;
-    if (!check_transactional(channel, err))
+    if (!check_transactional(channel, err) || !check_publishes(channel, err) || !check_settlements(channel, err))
         return false;
     const struct ring *returns = &channel->transaction->returns;
     for (size_t i = 0; i < returns->count; i++)
         content_send_return(channel, *(struct message **)ring_at(returns, i));
     channel_wait(channel, TX_COMMIT, TX_COMMIT_OK, NULL);
-    content_send_outbox(channel, publisher_begin(channel->publisher), NULL);
+    channel->transaction->is_settling = false;
+    if (channel->sending.outbox.messages.count)
+        content_send_outbox(channel, NULL);
+    else
+        settle(channel);
     return true;
-}
-
-void transaction_settle(struct channel *channel, struct receipt receipt)
-{
-    const struct ring *settlements = &channel->transaction->settlements;
-    struct settler settler = {.channel = channel, .run.receipt = receipt};
-    for (size_t i = 0; i < settlements->count; i++) {
-        const struct held_settlement *held = ring_at(settlements, i);
-        settler_add(&settler, &held->delivery, held->outcome);
-    }
-    settler_flush(&settler);
-    clear(channel);
 }
 
 static int compare_tags(const void *left, const void *right)
@@ -154,6 +209,9 @@ bool handle_tx_rollback(struct channel *channel, struct scanner *in, struct erro
     } else {
         channel_reply(channel, TX_ROLLBACK_OK);
     }
+    /* The receipts of its messages will never be answered. */
+    if (channel->sending.outbox.messages.count)
+        content_open_publisher(channel, on_outcomes);
     clear(channel);
     return true;
 }

@@ -2,6 +2,8 @@
  * commands may have changed since. */
 #include "broker/admin.h"
 #include "broker/client.h"
+#include "broker/exclusive.h"
+#include "broker/fence.h"
 #include "broker/parameter.h"
 #include "broker/vhost.h"
 #include "broker/waiting_room.h"
@@ -68,6 +70,8 @@ static bool declare_queue(struct broker *broker, struct vhost *vhost, const stru
         return error_set(err, REPLY_INTERNAL_ERROR, "the queue has no place in the cluster");
     bool restored = command->id != 0;
     struct declared_queue *queue = HASH_FIND(&vhost->queues, spec.name, struct declared_queue, by_name);
+    if (queue && !restored && exclusive_replace(queue, command))
+        queue = NULL;
     if (queue && !restored)
         return declared_queue_check_owner(queue, command->owner, true, err) &&
                settings_check_redeclare(&queue->identity.spec, &spec, queue->identity.label, err);
@@ -80,6 +84,8 @@ static bool declare_queue(struct broker *broker, struct vhost *vhost, const stru
         queue = declared_queue_create(broker, vhost, &spec, id, restored ? &command->key : NULL);
     }
     queue->owner = command->owner;
+    if (!restored)
+        exclusive_note_user(queue, command);
     if (!restored && !broker->recovering)
         meters_count_churn(&broker->meters, CHURN_QUEUE_CREATED);
     placement_set(broker, queue, &placement);
@@ -91,9 +97,16 @@ static bool declare_queue(struct broker *broker, struct vhost *vhost, const stru
 static bool delete_queue(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     (void)vhost;
-    (void)err;
     struct declared_queue *queue = declared_queue_by_id(broker, command->id);
-    if (queue && !((command->flags & FLAG_IF_UNPROTECTED) && vhost_is_protected(queue->vhost)))
+    if (!queue || ((command->flags & FLAG_IF_UNPROTECTED) && vhost_is_protected(queue->vhost)))
+        return true;
+    if (command->owner && command->owner <= queue->lifted_fence)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "the deletion of %s was interrupted, and has been cancelled",
+                         queue->identity.label);
+    /* A deletion that this node learns of from a snapshot, and did not begin, was not the owner's doing. */
+    if (broker->merging && queue->owner && queue->local && !queue->leaving && !queue->fence)
+        exclusive_revoke(queue, "the other nodes deleted it while this one was out of reach");
+    else
         declared_queue_destroy(broker, queue, true);
     return true;
 }
@@ -146,6 +159,9 @@ static const struct {
     [COMMAND_MOVE_MEMBER] = {apply_move_member, .needs_vhost = false},
     [COMMAND_MEMBERS_SETTLED] = {apply_members_settled, .needs_vhost = false},
     [COMMAND_PUT_ADVERT] = {apply_put_advert, .needs_vhost = false},
+    [COMMAND_RAISE_VERSION] = {apply_raise_version, .needs_vhost = false},
+    [COMMAND_LIFT_FENCE] = {apply_lift_fence, .needs_vhost = false},
+    [COMMAND_PUT_EXCLUSIVE_USER] = {apply_put_exclusive_user, .needs_vhost = false},
     [COMMAND_BUNDLE] = {apply_bundle, .needs_vhost = true},
     [COMMAND_PUT_LAST_ID] = {put_last_id, .needs_vhost = false},
     [COMMAND_PUT_VHOST] = {apply_put_vhost, .needs_vhost = false, COMMAND_DELETE_VHOST},

@@ -1,6 +1,9 @@
 /* What the commands on nodes and on queues' members do. */
+#include <inttypes.h>
+
 #include "base/logger.h"
 #include "broker/admin.h"
+#include "broker/exclusive.h"
 
 /* A replayed command has been reported before. */
 #define REPORT(broker, level, ...)                                                                                     \
@@ -35,11 +38,15 @@ bool apply_boot(struct broker *broker, struct vhost *vhost, const struct command
 {
     (void)vhost;
     (void)err;
-    node_put(broker, command->node, command->name, command->destination);
+    node_put(broker, command->node, command->name, command->destination)->newest_version = command->id;
     struct ring ids = list_queues(broker);
-    for (struct declared_queue *queue; (queue = next_queue(broker, &ids));)
-        if (!queue->identity.spec.durable && queue->home == command->node)
-            declared_queue_destroy(broker, queue, true);
+    for (struct declared_queue *queue; (queue = next_queue(broker, &ids));) {
+        if (queue->identity.spec.durable || queue->home != command->node)
+            continue;
+        REPORT(broker, LOGGER_INFO, "%s is deleted: it is not durable, and node %.*s has restarted",
+               queue->identity.label, BYTES_ARGS(command->name));
+        declared_queue_destroy(broker, queue, true);
+    }
     nodes_changed(broker);
     return true;
 }
@@ -102,6 +109,7 @@ static void restore_node(struct broker *broker, const struct command *command)
     struct scanner progress = scanner_of(command->arguments);
     struct cluster_node *node = node_put(broker, command->id, command->name, command->destination);
     node->marks = command->flags;
+    node->newest_version = command->owner;
     node->boot = scan_u64(&progress);
     node->sequence = scan_u64(&progress);
 }
@@ -115,6 +123,17 @@ bool apply_put_advert(struct broker *broker, struct vhost *vhost, const struct c
         bytes_free(node->advert);
         node->advert = bytes_copy(command->arguments);
     }
+    return true;
+}
+
+bool apply_raise_version(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    if (command->id > FEATURE_VERSION_NEWEST)
+        return error_set(err, REPLY_NOT_IMPLEMENTED, "this node is too old for feature version %" PRIu64, command->id);
+    if (!cluster_supports(&broker->cluster, (enum feature_version)command->id))
+        REPORT(broker, LOGGER_INFO, "the cluster's feature version is now %" PRIu64, command->id);
+    cluster_raise_version(&broker->cluster, (enum feature_version)command->id);
     return true;
 }
 
@@ -144,7 +163,7 @@ static void declare_down(struct broker *broker, struct cluster_node *node)
     struct ring ids = list_queues(broker);
     for (struct declared_queue *queue; (queue = next_queue(broker, &ids));)
         if (queue->owner && queue->home == node->id)
-            declared_queue_destroy(broker, queue, true);
+            exclusive_revoke(queue, "its owner's node has stopped, or has been silent for cluster.node_timeout");
 }
 
 bool apply_mark_node(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)

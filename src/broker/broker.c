@@ -1,7 +1,9 @@
 #include "broker/broker.h"
 
+#include "broker/absent_consumers.h"
 #include "broker/deletion.h"
 #include "broker/parameter.h"
+#include "broker/redeclaration.h"
 #include "broker/reply_queue.h"
 #include "broker/waiting_room.h"
 
@@ -11,8 +13,13 @@ static void discard(struct queue_host *host, struct queue *handle)
     struct declared_queue *queue = declared_queue_of(handle);
     if (queue->for_replies)
         reply_queue_discard(broker, queue);
-    else if (!broker->host.stopping)
-        declared_queue_discard(broker, queue, NULL);
+    else if (!broker->host.stopping && !absent_consumers_keep(broker, queue))
+        deletion_start_unused(broker, queue);
+}
+
+static bool is_cut_off(struct queue_host *host)
+{
+    return topology_is_cut_off(&CONTAINER_OF(host, struct broker, host)->topology);
 }
 
 static const struct ring *route(struct queue_host *host, struct queue *from, const struct message *message)
@@ -91,6 +98,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
                  .route = route,
                  .route_delayed = waiting_room_route,
                  .changed_role = changed_role,
+                 .is_cut_off = is_cut_off,
                  .is_outdated = options->dialer != NULL},
         .dead_letter_route = ROUTE_EMPTY,
         .recovering = true,
@@ -100,6 +108,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     broker->last_client_id >>= 2;
     list_init(&broker->nodes);
     list_init(&broker->deletions);
+    list_init(&broker->redeclarations);
     dismantlings_init(&broker->dismantlings);
     list_init(&broker->spent_reply_queues);
     cluster_init(&broker->cluster, loop, store, options->node_name, options->cluster_address, options->dialer);
@@ -124,8 +133,10 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
 
 void broker_expel_all(struct broker *broker, const struct error *reason)
 {
+    broker->host.is_evicting = true;
     HASH_EACH (client, &broker->clients, struct client, by_id)
         client_expel(client, reason);
+    broker->host.is_evicting = false;
 }
 
 bool broker_is_drained(const struct broker *broker)
@@ -162,6 +173,9 @@ void broker_close(struct broker *broker)
     parameters_free(&broker->parameters);
     meters_close(&broker->meters);
     deletions_free(broker);
+    redeclarations_free(broker);
+    absent_consumers_free(broker);
+    remote_free(broker);
     dismantlings_free(&broker->dismantlings);
     topology_close(&broker->topology);
     nodes_free(broker);

@@ -59,7 +59,8 @@ struct broker {
     bool merging;              /* A snapshot is being taken in, and it alone says which exchanges go. */
     struct hash_table clients; /* By id. */
     uint64_t last_client_id, last_rank;
-    struct list deletions;
+    struct list deletions, redeclarations;
+    struct hash_table absent_consumers; /* By queue id; see absent_consumers.h. */
     struct dismantlings dismantlings;
     uint32_t policy_sweep_count;
     struct list spent_reply_queues;

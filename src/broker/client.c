@@ -94,7 +94,7 @@ void client_close(struct client *client)
     if (!client->user)
         return;
     for (struct declared_queue *queue; (queue = LIST_POP(&client->exclusive_queues, struct declared_queue, in_owner));)
-        declared_queue_discard(client->broker, queue, NULL);
+        declared_queue_discard(client->broker, queue);
     hash_remove(&client->broker->clients, &client->by_id);
     if (client->vhost && !client->is_visiting) {
         meters_count_churn(&client->broker->meters, CHURN_CONNECTION_CLOSED);
@@ -168,5 +168,5 @@ void client_adopt_queue(struct broker *broker, struct declared_queue *queue)
     if (owner)
         list_add(&owner->exclusive_queues, &queue->in_owner);
     else
-        declared_queue_discard(broker, queue, NULL);
+        declared_queue_discard(broker, queue);
 }

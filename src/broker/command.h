@@ -15,31 +15,35 @@ struct vhost;
 
 /* With the fields that each uses. The numbers are stored. */
 enum command_kind {
-    COMMAND_BOOT = 1,         /* name, destination: the node's address. Ends what its earlier boots left. */
+    COMMAND_BOOT = 1,         /* name, destination: the node's address; id: its newest feature version */
     COMMAND_PUT_VHOST,        /* vhost, flags, arguments: see vhost.h */
     COMMAND_PUT_USER,         /* name, flags, arguments: see user.h; id in a snapshot */
     COMMAND_PUT_PERMISSION,   /* vhost, name of the user, arguments: see user.h; destination if it is on topics */
     COMMAND_DECLARE_EXCHANGE, /* vhost, name, type, flags, arguments; destination and id: see waiting_room.h */
     COMMAND_DELETE_EXCHANGE,  /* vhost, name, flags */
-    COMMAND_DECLARE_QUEUE, /* vhost, name, type, flags, arguments, owner, destination: see placement.h; in a snapshot,
-                              id and key: its structure */
-    COMMAND_DELETE_QUEUE,  /* id, flags */
-    COMMAND_BIND,          /* vhost, name of the source, destination, key, arguments; id if it is a queue */
-    COMMAND_UNBIND,        /* the same */
-    COMMAND_DELETE_VHOST,  /* vhost */
-    COMMAND_DELETE_USER,   /* name */
+    COMMAND_DECLARE_QUEUE,    /* vhost, name, type, flags, arguments, owner, destination: see placement.h; key: see
+                                 exclusive.h; in a snapshot, id and key: its structure */
+    COMMAND_DELETE_QUEUE,     /* id, flags; owner: the number of its fence, or zero */
+    COMMAND_BIND,             /* vhost, name of the source, destination, key, arguments; id if it is a queue */
+    COMMAND_UNBIND,           /* the same */
+    COMMAND_DELETE_VHOST,     /* vhost */
+    COMMAND_DELETE_USER,      /* name */
     COMMAND_CLEAR_PERMISSION, /* vhost, name of the user, flags, destination */
     COMMAND_PUT_POLICY,       /* vhost, name, flags, arguments: see policy/policy.h */
     COMMAND_CLEAR_POLICY,     /* vhost, name, flags */
     COMMAND_PUT_PARAMETER,    /* vhost, type (the component), name, arguments (the value): see parameter.h */
     COMMAND_CLEAR_PARAMETER,  /* vhost, type, name */
-    COMMAND_PUT_NODE,         /* id, name, destination: its address; flags and arguments in a snapshot */
+    COMMAND_PUT_NODE,         /* id, name, destination: its address; flags, owner, arguments in a snapshot */
     COMMAND_MARK_NODE,        /* id, flags; owner: the boot that is down */
     COMMAND_MOVE_MEMBER,      /* id of the queue, owner: the node, or the member to replace; flags */
     COMMAND_MEMBERS_SETTLED,  /* id of the queue, owner: the generation of its placement */
     COMMAND_PUT_LAST_ID,      /* id: the last queue id given out. Only in a snapshot. */
     COMMAND_BUNDLE,           /* vhost, arguments: deletions, or new exchanges and queues and bindings between them */
     COMMAND_PUT_ADVERT,       /* id of the node, arguments: see nodes.h */
+    /* The rest need FEATURE_VERSION_2. */
+    COMMAND_RAISE_VERSION,      /* id: the cluster's feature version */
+    COMMAND_LIFT_FENCE,         /* id of the queue, owner: the number of the fence; see fence.h */
+    COMMAND_PUT_EXCLUSIVE_USER, /* id of the queue, owner: the id of the user who declared it. Only in a snapshot. */
     COMMAND_KIND_END,
 };
 
@@ -84,7 +88,8 @@ apply_function apply_put_vhost, apply_delete_vhost, apply_put_user, apply_delete
     apply_clear_permission, apply_put_policy, apply_clear_policy;
 
 /* In apply_cluster.c. */
-apply_function apply_boot, apply_put_node, apply_mark_node, apply_move_member, apply_members_settled, apply_put_advert;
+apply_function apply_boot, apply_put_node, apply_mark_node, apply_move_member, apply_members_settled, apply_put_advert,
+    apply_raise_version;
 
 /* In apply_bundle.c. */
 apply_function apply_bundle;

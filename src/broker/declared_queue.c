@@ -226,6 +226,8 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
         queue_watch_end(watch);
         loop_defer(broker->loop, watch->gone);
     }
+    if (delete)
+        gateway_note_deletion(queue);
     if (declared_queue_is_remote(queue)) {
         queue->handle->ops->close(queue->handle, delete);
         queue->handle = NULL;
@@ -249,15 +251,13 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
     free(queue);
 }
 
-void declared_queue_discard(struct broker *broker, struct declared_queue *queue, struct request *request)
+void declared_queue_discard(struct broker *broker, struct declared_queue *queue)
 {
-    if (queue->doomed && !request)
+    if (queue->leaving)
         return;
-    queue->doomed |= !request;
     queue->leaving = true;
     broker->generation++;
-    topology_submit(&broker->topology, &(struct command){.kind = COMMAND_DELETE_QUEUE, .id = queue->identity.id},
-                    request);
+    topology_submit(&broker->topology, &(struct command){.kind = COMMAND_DELETE_QUEUE, .id = queue->identity.id}, NULL);
 }
 
 bool declared_queue_check_owner(const struct declared_queue *queue, uint64_t owner, bool strict, struct error *err)

@@ -82,6 +82,10 @@ static void add_queue(struct buffer *out, const struct declared_queue *queue)
     command.destination = buffer_bytes(&place);
     add(out, command);
     buffer_free(&place);
+    if (queue->lifted_fence)
+        add(out, (struct command){.kind = COMMAND_LIFT_FENCE, .id = command.id, .owner = queue->lifted_fence});
+    if (queue->owner_user)
+        add(out, (struct command){.kind = COMMAND_PUT_EXCLUSIVE_USER, .id = command.id, .owner = queue->owner_user});
 }
 
 static void add_vhost(struct buffer *out, const struct vhost *vhost)
@@ -156,6 +160,8 @@ static bool add_next(struct state_cursor *at, struct buffer *out)
 
 struct state_cursor command_begin_state(struct broker *broker, struct buffer *out)
 {
+    if (cluster_supports(&broker->cluster, FEATURE_VERSION_2))
+        add(out, (struct command){.kind = COMMAND_RAISE_VERSION, .id = broker->cluster.mesh.feature_version});
     add(out, (struct command){.kind = COMMAND_PUT_LAST_ID, .id = broker->cluster.last_log_id});
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
         node_encode(node, out);

@@ -48,6 +48,43 @@ bool node_is_available(struct broker *broker, const struct cluster_node *node)
     return !(node->marks & (FLAG_DRAINED | FLAG_FORGOTTEN)) && mesh_is_up(&broker->cluster.mesh, node->id);
 }
 
+bool node_is_silent(struct broker *broker, uint64_t id)
+{
+    const struct cluster_node *node = node_by_id(broker, id);
+    return node && !node_is_forgotten(node) && !node->is_gone && !mesh_is_up(&broker->cluster.mesh, id);
+}
+
+bool nodes_review_absence(struct broker *broker)
+{
+    struct mesh *mesh = &broker->cluster.mesh;
+    /* The loop's time may be zero, which these fields take for "not". */
+    uint64_t now = broker->loop->now + 1;
+    bool any_has_gone = false;
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
+        bool is_up = mesh_is_up(mesh, node->id), was_gone = node->is_gone;
+        uint64_t *since = is_up ? &node->up_since : &node->down_since;
+        *(is_up ? &node->down_since : &node->up_since) = 0;
+        if (*since == 0)
+            *since = now;
+        node->is_gone = !is_up && (node_is_forgotten(node) || mesh_has_ended(mesh, node->id) ||
+                                   now - node->down_since + MESH_FAILURE_TIMEOUT >= broker->options.node_timeout);
+        any_has_gone |= node->is_gone && !was_gone;
+    }
+    return any_has_gone;
+}
+
+bool nodes_support(struct broker *broker, enum feature_version version)
+{
+    struct mesh *mesh = &broker->cluster.mesh;
+    LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
+        if (peer->version < version)
+            return false;
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        if (!node_is_forgotten(node) && !mesh_is_up(mesh, node->id) && node->newest_version < version)
+            return false;
+    return true;
+}
+
 struct stream_endpoint node_stream_endpoint(const struct cluster_node *node, bool tls)
 {
     struct scanner in = scanner_of(node->advert);
@@ -109,6 +146,7 @@ void node_encode(const struct cluster_node *node, struct buffer *out)
         .kind = COMMAND_PUT_NODE,
         .flags = node->marks,
         .id = node->id,
+        .owner = node->newest_version,
         .name = node->name,
         .destination = node->address,
         .arguments = {progress, sizeof progress},
@@ -130,8 +168,12 @@ void nodes_changed(struct broker *broker)
         if (node_is_forgotten(node))
             continue;
         members_put(&wanted, node->id, true);
-        if (node->id != mesh->self.node.id && has_host(node->address))
-            mesh_add_contact(mesh, (const char *)node->address.data, false);
+        if (node->id == mesh->self.node.id || !has_host(node->address))
+            continue;
+        struct mesh_contact *contact = mesh_add_contact(mesh, (const char *)node->address.data, false);
+        /* So that a refusal there tells of this node, even if it has not answered since our start. */
+        if (contact && !contact->node)
+            contact->node = node->id;
     }
     replica_want(&broker->topology.replica, &wanted);
 }

@@ -16,13 +16,15 @@ struct cluster_node {
     struct bytes advert;     /* Its stream endpoints, plain and then TLS, each as: u16 port | u8 size | host. */
     unsigned marks;          /* FLAG_DRAINED, FLAG_DOWN, FLAG_FORGOTTEN. A forgotten one stays, to be kept out. */
     uint64_t boot, sequence; /* Of its last command, so that one which is sent again is not applied twice. */
+    uint64_t newest_version; /* The feature version that it supported at its last boot. Zero if that is not known. */
 
     /* These are this node's own view, and not logged. */
     uint64_t member_count;
-    uint64_t leader_counts[2]; /* Of classic queues, and of replicated ones. */
-    uint64_t applied_index;    /* Of the topology, as it last told us. */
-    uint64_t awaited_from;     /* Changes wait for it only once it has got this far. */
-    uint64_t down_since;       /* Zero while it is up. */
+    uint64_t leader_counts[2];     /* Of classic queues, and of replicated ones. */
+    uint64_t applied_index;        /* Of the topology, as it last told us. */
+    uint64_t awaited_from;         /* Changes wait for it only once it has got this far. */
+    uint64_t down_since, up_since; /* One of them is zero. */
+    bool is_gone; /* Its process has ended, or it has been silent for the node timeout. So its clients have gone too. */
 };
 
 /* Where clients of the stream protocol are told to reach a node. */
@@ -47,6 +49,13 @@ uint64_t nodes_own_id(const struct broker *broker);
 bool nodes_have_booted(const struct broker *broker);
 /* Whether it is up and not drained, and so should lead queues. */
 bool node_is_available(struct broker *broker, const struct cluster_node *node);
+
+/* Whether it is down and not gone, and so may be serving its clients where this node cannot see that. */
+bool node_is_silent(struct broker *broker, uint64_t id);
+/* Takes up which nodes are down and gone. Returns whether one is newly gone. */
+bool nodes_review_absence(struct broker *broker);
+/* Whether every member has announced this version, those that are down included, and no older node is joining. */
+bool nodes_support(struct broker *broker, enum feature_version version);
 
 /* The host is borrowed until the topology next changes. */
 struct stream_endpoint node_stream_endpoint(const struct cluster_node *node, bool tls);

@@ -3,6 +3,8 @@
 #include "broker/broker.h"
 #include "broker/deletion.h"
 #include "broker/describe.h"
+#include "broker/exclusive.h"
+#include "broker/redeclaration.h"
 #include "broker/reply_queue.h"
 #include "broker/waiting_room.h"
 #include "message/table.h"
@@ -140,15 +142,21 @@ static bool check_new_queue(struct client *client, const struct queue_spec *spec
                             settings_string(&settings, SETTING_DEAD_LETTER_EXCHANGE), err);
 }
 
-static bool submit_queue(struct client *client, const struct queue_spec *spec, uint64_t owner, struct request *request)
+/* `replaced` may be NULL. */
+static bool submit_queue(struct client *client, const struct queue_spec *spec, const struct declared_queue *replaced,
+                         struct request *request)
 {
-    struct buffer place = {0};
+    struct buffer place = {0}, key = {0};
     struct placement placement = placement_choose(client->broker, client->vhost, spec);
     placement_encode(&placement, &place);
-    struct command command = describe_queue(client->vhost, spec, owner);
+    if (spec->exclusive)
+        exclusive_encode_key(client, replaced, &key);
+    struct command command = describe_queue(client->vhost, spec, spec->exclusive ? client->id : 0);
     command.destination = buffer_bytes(&place);
+    command.key = buffer_bytes(&key);
     submit(client, command, request);
     buffer_free(&place);
+    buffer_free(&key);
     return true;
 }
 
@@ -175,12 +183,15 @@ bool broker_declare_queue(struct client *client, struct queue_spec spec, struct 
     meters_count_churn(&client->broker->meters, CHURN_QUEUE_DECLARED);
     uint64_t owner = spec.exclusive ? client->id : 0;
     struct declared_queue *queue = declared_queue_find(client->vhost, spec.name);
-    if (!queue)
-        return check_new_queue(client, &spec, label.text, err) && submit_queue(client, &spec, owner, request);
+    if (!queue || (spec.exclusive && exclusive_may_replace(client, queue)))
+        return check_new_queue(client, &spec, label.text, err) && submit_queue(client, &spec, queue, request);
     if (!declared_queue_check_owner(queue, owner, true, err) ||
         !settings_check_redeclare(&queue->identity.spec, &spec, label.text, err))
         return false;
-    queue_catch_up(queue->handle, request);
+    if (declared_queue_is_remote(queue))
+        redeclaration_start(client, queue, &spec, request);
+    else
+        queue_catch_up(queue->handle, request);
     return true;
 }
 

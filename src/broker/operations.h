@@ -4,6 +4,7 @@
 #pragma once
 
 #include "broker/client.h"
+#include "broker/fence.h"
 #include "broker/name.h"
 
 /* `kind` is "queue" or "exchange". */
@@ -22,10 +23,6 @@ bool broker_declare_queue(struct client *client, struct queue_spec spec, struct 
 bool broker_check_queue(struct client *client, struct bytes name, struct request *request);
 /* As a declaration reports them: zero for a missing queue, and as in RabbitMQ without the readers of a stream. */
 struct queue_counts broker_count_queue(struct client *client, struct bytes name);
-
-struct delete_conditions {
-    bool if_unused, if_empty;
-};
 
 /* These two complete with the number of messages removed. */
 bool broker_delete_queue(struct client *client, struct bytes name, struct delete_conditions conditions,

@@ -5,6 +5,7 @@
 struct held_message {
     struct message *message;
     size_t queue_count;
+    struct receipt receipt;
 };
 
 static size_t cost_of(const struct message *message)
@@ -26,16 +27,22 @@ void outbox_clear(struct outbox *outbox)
     outbox->size = 0;
 }
 
-void outbox_add(struct outbox *outbox, struct message *message, const struct route *route, size_t first)
+void outbox_add(struct outbox *outbox, struct message *message, const struct route *route, size_t first,
+                struct receipt receipt)
 {
-    struct held_message held = {message_hold(message), route->queues.count - first};
+    struct held_message held = {message_hold(message), route->queues.count - first, receipt};
     *(struct held_message *)ring_push(&outbox->messages) = held;
     for (size_t i = first; i < route->queues.count; i++)
         *(uint64_t *)ring_push(&outbox->queue_ids) = route_queue(route, i)->identity->id;
     outbox->size += cost_of(message) + held.queue_count * sizeof(uint64_t);
 }
 
-bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt receipt, struct task *again)
+const struct message *outbox_message(const struct outbox *outbox, size_t index)
+{
+    return ((struct held_message *)ring_at(&outbox->messages, index))->message;
+}
+
+bool outbox_send(struct outbox *outbox, struct broker *broker, struct task *again)
 {
     for (struct held_message *held; (held = ring_first(&outbox->messages)); ring_pop(&outbox->messages)) {
         while (held->queue_count > 0) {
@@ -43,14 +50,18 @@ bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt re
             ring_pop(&outbox->queue_ids);
             held->queue_count--;
             outbox->size -= sizeof(uint64_t);
-            if (!queue || queue->leaving)
+            if (!queue || !declared_queue_takes_messages(queue)) {
+                receipt_expect(held->receipt);
+                receipt_miss(held->receipt, held->message);
                 continue;
+            }
             activity_count_on_queue(queue->handle, COUNT_PUBLISH, 1);
-            if (!queue_publish(queue->handle, held->message, receipt)) {
+            if (!queue_publish(queue->handle, held->message, held->receipt)) {
                 queue_await_room(queue->handle, again);
                 return false;
             }
         }
+        receipt_answer(held->receipt, 1, true);
         outbox->size -= cost_of(held->message);
         message_release(held->message);
     }

@@ -8,13 +8,17 @@
 
 struct outbox {
     struct ring messages;
-    struct ring queue_ids; /* Their routes, one after another. A queue that goes meanwhile is left out. */
+    struct ring queue_ids; /* Their routes, one after another. A queue that goes meanwhile is missed. */
     size_t size;           /* About the memory that it holds. */
 };
 
 void outbox_init(struct outbox *outbox);
+/* Answers no receipt. */
 void outbox_clear(struct outbox *outbox);
-/* Holds the message for the route's queues from the one at `first` on. */
-void outbox_add(struct outbox *outbox, struct message *message, const struct route *route, size_t first);
+/* Holds the message for the route's queues from the one at `first` on. It gives the sender's own answer on `receipt`
+ * once they all have it. */
+void outbox_add(struct outbox *outbox, struct message *message, const struct route *route, size_t first,
+                struct receipt receipt);
 /* Returns whether it is empty. If not, `again` runs when it is worth another call. */
-bool outbox_send(struct outbox *outbox, struct broker *broker, struct receipt receipt, struct task *again);
+bool outbox_send(struct outbox *outbox, struct broker *broker, struct task *again);
+const struct message *outbox_message(const struct outbox *outbox, size_t index);

@@ -1,20 +1,9 @@
 #include "broker/proxy.h"
 
-#include "base/logger.h"
 #include "broker/broker.h"
-#include "message/record.h"
-
-/* Bytes of publishes that are not yet confirmed: of one queue, and of all. */
-#define WINDOW (4 * MIB)
-#define NODE_WINDOW (64 * MIB)
 
 /* Milliseconds that a call waits for the queue to have a leader. Publishes and consumers wait for ever. */
 enum { CALL_TIMEOUT = 10000 };
-
-struct unconfirmed {
-    struct message *message;
-    struct receipt receipt;
-};
 
 static const struct declared_queue *declared_of(const struct proxy *proxy)
 {
@@ -42,78 +31,6 @@ static bool describe_down(const struct proxy *proxy, struct error *err)
 bool proxy_check_home(const struct proxy *proxy, struct error *err)
 {
     return !is_classic(proxy) || mesh_is_up(proxy->end.mesh, declared_of(proxy)->home) || describe_down(proxy, err);
-}
-
-/* ---- Publishing ---- */
-
-static bool is_congested(const struct proxy *proxy)
-{
-    return proxy->unconfirmed_size >= WINDOW ||
-           (proxy->unconfirmed_size > 0 && proxy->broker->remote.unconfirmed_size >= NODE_WINDOW);
-}
-
-static void send_publish(struct proxy *proxy, const struct message *message)
-{
-    struct buffer *out = remote_begin(&proxy->end, REMOTE_PUBLISH, NULL, 0);
-    if (!out)
-        return;
-    record_add(out, message, (struct record_notes){0});
-    mesh_end(proxy->end.mesh);
-}
-
-static void confirm_through(struct proxy *proxy, uint64_t last, bool accepted)
-{
-    for (struct unconfirmed *first; proxy->confirmed < last && (first = ring_first(&proxy->unconfirmed));
-         proxy->confirmed++) {
-        proxy->unconfirmed_size -= remote_cost(first->message);
-        proxy->broker->remote.unconfirmed_size -= remote_cost(first->message);
-        message_release(first->message);
-        receipt_answer(first->receipt, 1, accepted);
-        if (first->receipt.publisher)
-            publisher_release(first->receipt.publisher);
-        ring_pop(&proxy->unconfirmed);
-    }
-    if (!is_congested(proxy))
-        list_move_all(&loop_of(proxy)->soon, &proxy->waiters);
-}
-
-static void report_refusal(struct proxy *proxy, const struct error *cause)
-{
-    proxy->queue.host->losses.refused++;
-    logger_limited(LOGGER_WARNING, "refused a message: %s", cause->text);
-}
-
-/* A dead letter that its source would drop if it were refused, although both queues are meant to keep it. */
-static bool waits_for_home(const struct proxy *proxy, const struct message *message)
-{
-    return proxy->queue.identity->spec.durable && (message->flags & MESSAGE_LAST_CHANCE) &&
-           (message->flags & MESSAGE_PERSISTENT);
-}
-
-static bool publish(struct queue *queue, struct message *message, struct receipt receipt)
-{
-    struct proxy *proxy = proxy_of(queue);
-    struct error err;
-    if (!proxy->end.node && !waits_for_home(proxy, message) && !proxy_check_home(proxy, &err)) {
-        report_refusal(proxy, &err);
-        receipt_refuse(receipt);
-        return true;
-    }
-    proxy_connect(proxy);
-    receipt_expect(receipt);
-    if (receipt.publisher)
-        publisher_hold(receipt.publisher);
-    *(struct unconfirmed *)ring_push(&proxy->unconfirmed) = (struct unconfirmed){message_hold(message), receipt};
-    proxy->unconfirmed_size += remote_cost(message);
-    proxy->broker->remote.unconfirmed_size += remote_cost(message);
-    send_publish(proxy, message);
-    return !is_congested(proxy);
-}
-
-static void await_room(struct queue *queue, struct task *task)
-{
-    struct proxy *proxy = proxy_of(queue);
-    list_add(is_congested(proxy) ? &proxy->waiters : &loop_of(proxy)->soon, &task->link);
 }
 
 /* ---- Calls ---- */
@@ -160,6 +77,9 @@ static void send_query(struct proxy *proxy, const struct query *query)
     mesh_end(proxy->end.mesh);
 }
 
+/* A fence's conditions wait in its request's count. */
+enum { FENCE_IF_UNUSED = 1, FENCE_IF_EMPTY = 2 };
+
 static void send_call(struct proxy *proxy, struct request *request)
 {
     enum call_kind kind = call_kind_of(request);
@@ -167,8 +87,19 @@ static void send_call(struct proxy *proxy, struct request *request)
         send_query(proxy, query_of(request));
     else if (kind == CALL_GET)
         remote_send(&proxy->end, REMOTE_GET, NUMBERS(proxy_consumer_number(request->consumer), request->awaited));
+    else if (kind == CALL_FENCE)
+        remote_send(&proxy->end, REMOTE_FENCE,
+                    NUMBERS(request->awaited, request->count & FENCE_IF_UNUSED, request->count & FENCE_IF_EMPTY));
     else if (kind != CALL_ATTACH)
         remote_send(&proxy->end, kind == CALL_PURGE ? REMOTE_PURGE : REMOTE_CATCH_UP, NUMBERS(request->awaited));
+}
+
+void proxy_send_held_calls(struct proxy *proxy)
+{
+    LIST_EACH (request, &proxy->calls, struct request, done.link)
+        if (request->awaited >= proxy->first_held_call)
+            send_call(proxy, request);
+    proxy->first_held_call = 0;
 }
 
 void proxy_call(struct proxy *proxy, enum call_kind kind, struct request *request)
@@ -180,8 +111,17 @@ void proxy_call(struct proxy *proxy, enum call_kind kind, struct request *reques
     proxy_connect(proxy);
     request->awaited = ++proxy->last_number * CALL_KIND_COUNT + kind;
     list_add(&proxy->calls, &request->done.link);
-    send_call(proxy, request);
+    if (!proxy->first_held_call && proxy->sent_count < proxy->unconfirmed.count)
+        proxy->first_held_call = request->awaited;
+    if (!proxy->first_held_call)
+        send_call(proxy, request);
     start_timeout(proxy);
+}
+
+void proxy_fence(struct queue *handle, struct delete_conditions conditions, struct request *request)
+{
+    request->count = (conditions.if_unused ? FENCE_IF_UNUSED : 0U) | (conditions.if_empty ? FENCE_IF_EMPTY : 0U);
+    proxy_call(proxy_of(handle), CALL_FENCE, request);
 }
 
 static void take_answer(struct proxy *proxy, struct scanner *in)
@@ -235,38 +175,23 @@ void proxy_connect(struct proxy *proxy)
     proxy->end.node = leader;
     proxy->end.session++;
     timer_cancel(loop_of(proxy), &proxy->timeout);
+    proxy_set_link(proxy, remote_link_to(proxy->broker, leader));
     remote_send(&proxy->end, REMOTE_OPEN, NUMBERS(proxy->confirmed + 1));
-    for (size_t i = 0; i < proxy->unconfirmed.count; i++)
-        send_publish(proxy, ((struct unconfirmed *)ring_at(&proxy->unconfirmed, i))->message);
     proxy_attach_all(proxy);
-    LIST_EACH (request, &proxy->calls, struct request, done.link)
-        send_call(proxy, request);
+    proxy->first_held_call = 1;
+    proxy_send_publishes(proxy);
 }
 
-/* A classic queue keeps no note of what it has been sent, so only what may be repeated is sent to it again. */
-static void refuse_unconfirmed(struct proxy *proxy, const struct error *cause)
-{
-    for (size_t left = proxy->unconfirmed.count; left > 0; left--) {
-        struct unconfirmed first = *(struct unconfirmed *)ring_first(&proxy->unconfirmed);
-        if (waits_for_home(proxy, first.message)) {
-            ring_pop(&proxy->unconfirmed);
-            *(struct unconfirmed *)ring_push(&proxy->unconfirmed) = first;
-        } else {
-            report_refusal(proxy, cause);
-            confirm_through(proxy, proxy->confirmed + 1, false);
-        }
-    }
-    /* Clients are refused from here on, and must not wait behind what is kept. */
-    list_move_all(&loop_of(proxy)->soon, &proxy->waiters);
-}
-
+/* Its consumers wait for a home node that is only silent, so that a pause of that node costs them nothing. */
 static void give_up(struct proxy *proxy)
 {
     struct error err;
     describe_down(proxy, &err);
-    refuse_unconfirmed(proxy, &err);
+    proxy_refuse_unconfirmed(proxy, &err);
     fail_calls(proxy, &err);
-    proxy_drop_consumers(proxy);
+    uint64_t home = declared_of(proxy)->home;
+    if (!mesh_is_up(proxy->end.mesh, home) && !node_is_silent(proxy->broker, home))
+        proxy_drop_consumers(proxy);
 }
 
 /* `answered` tells whether the gateway may have acted on what was sent. */
@@ -274,6 +199,7 @@ static void disconnect(struct proxy *proxy, bool answered)
 {
     struct error err;
     proxy->end.node = 0;
+    proxy_set_link(proxy, NULL);
     proxy_reset_consumers(proxy);
     if (answered && is_classic(proxy))
         give_up(proxy);
@@ -313,8 +239,7 @@ bool proxy_receive(struct queue *handle, uint64_t node, enum remote_kind kind, u
         placement_set_leader(proxy->broker, declared_queue_of(handle), 0);
         disconnect(proxy, scan_varint(in));
     } else if (kind == REMOTE_CONFIRM) {
-        uint64_t last = scan_varint(in);
-        confirm_through(proxy, last, scan_varint(in));
+        return proxy_take_confirm(proxy, in);
     } else if (kind == REMOTE_SETTLED) {
         proxy_answer_settlements(proxy, scan_varint(in), true);
     } else if (kind == REMOTE_ANSWER) {
@@ -336,12 +261,11 @@ static void close_proxy(struct queue *queue, bool delete)
 {
     struct proxy *proxy = proxy_of(queue);
     proxy->end.node = 0;
-    confirm_through(proxy, UINT64_MAX, delete);
+    proxy_close_publishes(proxy, delete);
     proxy_answer_settlements(proxy, UINT64_MAX, delete);
     queue_fail_requests(queue, &proxy->calls);
     proxy_drop_consumers(proxy);
     hash_free(&proxy->consumers);
-    ring_free(&proxy->unconfirmed);
     ring_free(&proxy->settlements);
     timer_cancel(loop_of(proxy), &proxy->timeout);
     free(proxy);
@@ -350,8 +274,8 @@ static void close_proxy(struct queue *queue, bool delete)
 struct queue *proxy_open(struct broker *broker, struct declared_queue *queue)
 {
     static const struct queue_ops ops = {
-        .publish = publish,
-        .await_room = await_room,
+        .publish = proxy_publish,
+        .await_room = proxy_await_room,
         .attach = proxy_attach,
         .await_attach = proxy_await_attach,
         .resume = proxy_resume,
@@ -372,11 +296,10 @@ struct queue *proxy_open(struct broker *broker, struct declared_queue *queue)
         .queue = {.ops = &ops, .host = &broker->host, .identity = &queue->identity},
         .broker = broker,
         .end = {.mesh = &broker->cluster.mesh, .queue_id = queue->identity.id},
-        .unconfirmed = RING_OF(struct unconfirmed),
         .timeout.fire = on_timeout,
         .settlements = RING_OF(struct receipt),
     };
-    list_init(&proxy->waiters);
+    proxy_init_publishes(proxy);
     list_init(&proxy->calls);
     list_init(&proxy->consumer_order);
     return &proxy->queue;

@@ -21,9 +21,12 @@ struct proxy_consumer {
 
     /* A delivery's id is its place in the session plus `base`. Lower ones are from earlier sessions. */
     uint64_t base, next_id;
-    uint64_t next_offset;    /* Where a stream is to go on in another session; UINT64_MAX until that is known. */
-    struct ring arrived;     /* Of struct delivery, each holding its message. */
-    uint64_t passed, credit; /* Bytes. */
+    uint64_t next_offset;           /* Where a stream is to go on in another session; UINT64_MAX until that is known. */
+    struct ring arrived;            /* Of struct delivery, each holding its message. */
+    uint64_t passed, credit;        /* Bytes. */
+    uint64_t reported;              /* Of the bytes passed, those that the gateway has been told of. */
+    struct delivery_window *window; /* The one that it has been told of. */
+    struct list in_window;          /* While some are unreported. */
     struct task pass_on;
 };
 
@@ -40,8 +43,18 @@ static struct request *find_call(const struct proxy_consumer *own)
     return NULL;
 }
 
+static void count_as_reported(struct proxy_consumer *own)
+{
+    if (own->window)
+        own->window->unreported_size -= own->passed - own->reported;
+    own->reported = own->passed;
+    list_remove(&own->in_window);
+}
+
+/* The gateway takes them out of the window by itself. */
 static void drop_arrived(struct proxy_consumer *own)
 {
+    count_as_reported(own);
     for (size_t i = 0; i < own->arrived.count; i++)
         message_release(((struct delivery *)ring_at(&own->arrived, i))->message);
     ring_free(&own->arrived);
@@ -66,16 +79,48 @@ static void send_settle(struct proxy_consumer *own, struct settlement settlement
                         settlement.follows, settlement.receipt.publisher != NULL));
 }
 
+static void send_credit(struct proxy_consumer *own)
+{
+    count_as_reported(own);
+    struct delivery_window *window = own->window = own->consumer->window;
+    if (window && !window->id) {
+        window->id = ++own->proxy->broker->remote.last_window_id;
+        list_init(&window->unreported);
+    }
+    remote_send(&own->proxy->end, REMOTE_CREDIT,
+                NUMBERS(own->number, own->credit, own->passed, window ? window->id : 0));
+}
+
 /* A consumer whose channel has a shared limit gets one at a time, so that it takes little that others could have. */
 static void grant_credit(struct proxy_consumer *own)
 {
     struct consumer *consumer = own->consumer;
     uint64_t window = consumer->shares_prefetch ? 1 : WINDOW;
-    if (!own->in_session || consumer->polls || own->credit > own->passed + window / 2 || own->arrived.count ||
-        !consumer->ops->has_room(consumer))
+    if (!own->in_session || consumer->polls)
         return;
-    own->credit = own->passed + window;
-    remote_send(&own->proxy->end, REMOTE_CREDIT, NUMBERS(own->number, own->credit));
+    if (own->credit <= own->passed + window / 2 && !own->arrived.count && consumer->ops->has_room(consumer)) {
+        own->credit = own->passed + window;
+        send_credit(own);
+    } else if (own->window != consumer->window) {
+        send_credit(own);
+    }
+}
+
+static void count_passed(struct proxy_consumer *own, uint64_t size)
+{
+    own->passed += size;
+    if (!own->window)
+        return;
+    own->window->unreported_size += size;
+    list_add(&own->window->unreported, &own->in_window);
+}
+
+/* Many consumers can use up their window while each has most of its own credit left. */
+static void reopen_window(struct delivery_window *window)
+{
+    if (window && window->unreported_size >= REMOTE_DELIVERY_WINDOW / 2)
+        LIST_EACH (own, &window->unreported, struct proxy_consumer, in_window)
+            send_credit(own);
 }
 
 static void pass_on(struct task *task)
@@ -88,7 +133,7 @@ static void pass_on(struct task *task)
         delivery->id = own->next_id++;
         if (!own->in_group)
             own->next_offset = delivery->offset + 1;
-        own->passed += remote_cost(delivery->message);
+        count_passed(own, remote_cost(delivery->message));
         consumer->ops->deliver(consumer, delivery);
         message_release(delivery->message);
         ring_pop(&own->arrived);
@@ -96,16 +141,28 @@ static void pass_on(struct task *task)
     if (consumer->no_ack && own->next_id > first_id)
         send_settle(own, (struct settlement){first_id, own->next_id - first_id, .outcome = OUTCOME_ACK});
     grant_credit(own);
+    reopen_window(own->window);
 }
 
-static void take_delivery(struct proxy_consumer *own, struct scanner *in)
+/* NULL, with `in` failed, if the frame gives none. */
+static struct message *scan_delivered(const struct proxy *proxy, enum remote_kind kind, struct scanner *in)
+{
+    if (kind == REMOTE_DELIVER)
+        return remote_scan_message(in);
+    struct message *kept = link_cache_find(&proxy->link->cache, scan_varint(in));
+    if (!kept)
+        scanner_fail(in);
+    return kept ? message_hold(kept) : NULL;
+}
+
+static void take_delivery(struct proxy_consumer *own, enum remote_kind kind, struct scanner *in)
 {
     struct loop *loop = own->proxy->broker->loop;
     struct delivery delivery = {.redelivered = scan_varint(in)};
     delivery.remaining = scan_varint(in);
     delivery.offset = scan_varint(in);
     struct request *get = own->consumer->polls ? find_call(own) : NULL;
-    if (own->cancelled || (own->consumer->polls && !get) || !(delivery.message = remote_scan_message(in)))
+    if (own->cancelled || (own->consumer->polls && !get) || !(delivery.message = scan_delivered(own->proxy, kind, in)))
         return;
     *(struct delivery *)ring_push(&own->arrived) = delivery;
     if (!get) {
@@ -166,7 +223,7 @@ void proxy_reset_consumers(struct proxy *proxy)
         drop_arrived(own);
         own->in_session = false;
         own->base = own->next_id;
-        own->passed = own->credit = 0;
+        own->passed = own->reported = own->credit = 0;
         if (own->consumer->ops->interrupted)
             own->consumer->ops->interrupted(own->consumer);
     }
@@ -212,13 +269,14 @@ bool proxy_receive_for_consumer(struct proxy *proxy, enum remote_kind kind, stru
 {
     uint64_t number = scan_varint(in);
     struct proxy_consumer *own = HASH_FIND(&proxy->consumers, hash_key_u64(&number), struct proxy_consumer, by_number);
-    if (own && kind == REMOTE_DELIVER)
-        take_delivery(own, in);
+    bool delivers = kind == REMOTE_DELIVER || kind == REMOTE_DELIVER_KEPT;
+    if (own && delivers)
+        take_delivery(own, kind, in);
     else if (own && kind == REMOTE_ATTACHED)
         take_attached(own, scan_varint(in));
     else if (own && kind == REMOTE_DROPPED)
         take_dropped(own, in);
-    return kind == REMOTE_DELIVER || kind == REMOTE_ATTACHED || kind == REMOTE_DROPPED;
+    return delivers || kind == REMOTE_ATTACHED || kind == REMOTE_DROPPED;
 }
 
 /* ---- As a queue ---- */
@@ -313,6 +371,6 @@ void proxy_detach(struct consumer *consumer)
     if (request)
         request_cancel(request);
     if (own->in_session)
-        remote_send(&own->proxy->end, REMOTE_DETACH, NUMBERS(own->number));
+        remote_send(&own->proxy->end, REMOTE_DETACH, NUMBERS(own->number, consumer->is_evicted));
     destroy(own);
 }

@@ -1,5 +1,6 @@
 #include "broker/publish.h"
 
+#include "base/logger.h"
 #include "broker/activity.h"
 #include "broker/reply_queue.h"
 #include "message/expiration.h"
@@ -93,8 +94,7 @@ static void collect(struct route *route, struct vhost *vhost, const struct messa
     route->queues.count = 0;
     for (size_t i = 0; i < vhost->router.queues.count; i++) {
         struct declared_queue *queue = declared_queue_at(*(struct destination **)ring_at(&vhost->router.queues, i));
-        /* Without a handle it is left from an earlier boot, and about to go. */
-        if (!queue->leaving && queue->handle)
+        if (declared_queue_takes_messages(queue))
             *(struct queue **)ring_push(&route->queues) = queue->handle;
     }
 }
@@ -147,6 +147,31 @@ bool route_find(struct route *route, struct client *client, struct message **mes
     route->key.size = 0;
     buffer_add(&route->key, key);
     return true;
+}
+
+bool route_recheck(struct route *route, struct client *client, const struct message *message, struct error *err)
+{
+    struct bytes name = message_exchange(message);
+    if (!vhost_find_exchange(client->vhost, name))
+        return client_check_access(client, ACCESS_WRITE, DESTINATION_EXCHANGE, name, err);
+    if (!find_exchange(route, client, name, err))
+        return false;
+    if (!route->checks_topics)
+        return true;
+    route->has_key = false;
+    collect(route, client->vhost, message);
+    return check_topics(route, client, err);
+}
+
+bool route_check_unroutable(struct broker *broker, struct error *err)
+{
+    if (!topology_is_cut_off(&broker->topology))
+        return true;
+    broker->host.losses.refused++;
+    error_format(err, REPLY_RESOURCE_ERROR,
+                 "the message matches no queue here, but this node is cut off from the cluster and may lack bindings");
+    logger_limited(LOGGER_WARNING, "refused a message: %s", err->text);
+    return false;
 }
 
 bool route_publish(const struct route *route, struct message *message, struct receipt receipt, size_t *served)

@@ -27,6 +27,26 @@ void remote_send(const struct remote_end *end, enum remote_kind kind, const uint
         mesh_end(end->mesh);
 }
 
+void remote_send_message(const struct remote_end *end, enum remote_kind kind, const uint64_t *numbers, size_t count,
+                         const struct message *message)
+{
+    struct buffer *out = remote_begin(end, kind, numbers, count);
+    if (!out)
+        return;
+    record_add(out, message, (struct record_notes){0});
+    mesh_end(end->mesh);
+}
+
+struct remote_link *remote_link_to(struct broker *broker, uint64_t node)
+{
+    LIST_EACH (link, &broker->remote.links, struct remote_link, in_remote)
+        if (link->node == node)
+            return link;
+    struct remote_link *link = remote_link_create(&broker->cluster.mesh, node);
+    list_add(&broker->remote.links, &link->in_remote);
+    return link;
+}
+
 void remote_add_error(struct buffer *out, const struct error *err)
 {
     buffer_add_varint(out, err->code);
@@ -88,6 +108,7 @@ void remote_note_role(struct broker *broker, struct declared_queue *queue)
     struct mesh *mesh = &broker->cluster.mesh;
     if (queue->for_replies)
         return;
+    fence_review(broker, queue);
     if (!declared_queue_is_served_here(queue)) {
         gateway_close(queue, 0);
         if (queue->leader == mesh->self.node.id)
@@ -131,6 +152,11 @@ static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer
         return MESH_MALFORMED;
     if (kind == REMOTE_REPLY)
         return reply_queue_receive(broker, in) ? MESH_TAKEN : MESH_MALFORMED;
+    if (kind == REMOTE_KEEP || kind == REMOTE_FORGET) {
+        struct link_cache *cache = &remote_link_to(broker, peer->node.id)->cache;
+        return (kind == REMOTE_KEEP ? link_cache_keep(cache, in) : link_cache_forget(cache, in)) ? MESH_TAKEN
+                                                                                                 : MESH_MALFORMED;
+    }
     struct declared_queue *queue = id & REPLY_QUEUE_ID_BIT ? NULL : declared_queue_by_id(broker, id);
     /* The sender of one for a deleted queue is about to apply the deletion too. */
     if (!queue)
@@ -143,6 +169,8 @@ static void on_peer(struct mesh_service *service, const struct peer *peer, bool 
     struct broker *broker = CONTAINER_OF(service, struct broker, remote.service);
     /* A direct reply has a route only while its requester's node is up. */
     broker->generation++;
+    if (!up)
+        link_cache_clear(&remote_link_to(broker, peer->node.id)->cache);
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id) {
         if (queue->for_replies)
             continue;
@@ -155,8 +183,22 @@ static void on_peer(struct mesh_service *service, const struct peer *peer, bool 
     }
 }
 
+void remote_note_gone_nodes(struct broker *broker)
+{
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (!queue->for_replies && declared_queue_is_remote(queue))
+            proxy_note_leader(queue->handle);
+}
+
 void remote_init(struct broker *broker)
 {
     broker->remote = (struct remote){.service = {receive, on_peer}};
+    list_init(&broker->remote.links);
     broker->cluster.mesh.services[MESH_HANDLES] = &broker->remote.service;
+}
+
+void remote_free(struct broker *broker)
+{
+    LIST_EACH (link, &broker->remote.links, struct remote_link, in_remote)
+        remote_link_destroy(link);
 }

@@ -1,6 +1,7 @@
 #include "broker/steward.h"
 
 #include "base/logger.h"
+#include "broker/absent_consumers.h"
 #include "broker/broker.h"
 
 /* Milliseconds. */
@@ -9,7 +10,6 @@ enum {
     FORMING_INTERVAL = 20,
     LONE_START_TIME = 1000, /* A node that finds no majority serves after this, with what it knew when it stopped. */
     SLOW_START_TIME = 10000,
-    DOWN_TIME = 2000, /* After this without a link, a node's exclusive queues go. */
     PROBE_TIME = 3000,
     COMPLAINT_INTERVAL = 5000,
 };
@@ -23,6 +23,14 @@ static struct command describe_node(enum command_kind kind, const struct node_id
 {
     return (struct command){
         .kind = kind, .id = node->id, .name = bytes_of(node->name), .destination = bytes_of(node->address)};
+}
+
+static void announce_boot(struct steward *steward)
+{
+    struct command command = describe_node(COMMAND_BOOT, cluster_self(&steward->broker->cluster));
+    command.id = FEATURE_VERSION_NEWEST;
+    steward->announced = true;
+    submit(steward->broker, command);
 }
 
 static bool may_complain(struct steward *steward)
@@ -69,11 +77,11 @@ static void found(struct steward *steward)
     drop_stray_logs(steward);
     struct broker *broker = steward->broker;
     const struct node_identity *self = cluster_self(&broker->cluster);
-    steward->founded = steward->announced = true;
+    steward->founded = true;
     if (broker->topology.replica.proposed.index == 0)
         replica_found(&broker->topology.replica);
     submit(broker, describe_node(COMMAND_PUT_NODE, self));
-    submit(broker, describe_node(COMMAND_BOOT, self));
+    announce_boot(steward);
     broker_seed(broker);
 }
 
@@ -108,11 +116,23 @@ static void let_new_nodes_in(struct steward *steward)
     }
 }
 
+/* Only a node that is up to date knows all the members. */
+static void raise_feature_version(struct broker *broker)
+{
+    if (!cluster_supports(&broker->cluster, FEATURE_VERSION_NEWEST) && !topology_is_behind(&broker->topology) &&
+        !topology_is_cut_off(&broker->topology) && nodes_support(broker, FEATURE_VERSION_NEWEST))
+        submit(broker, (struct command){.kind = COMMAND_RAISE_VERSION, .id = FEATURE_VERSION_NEWEST});
+}
+
+static void on_dial_refused(struct mesh *mesh)
+{
+    steward_review_soon(&CONTAINER_OF(mesh, struct broker, cluster.mesh)->steward);
+}
+
 static void declare_nodes_down(struct broker *broker)
 {
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
-        if (node->down_since && broker->loop->now >= node->down_since + DOWN_TIME &&
-            !(node->marks & (FLAG_DOWN | FLAG_FORGOTTEN)) && !topology_is_behind(&broker->topology))
+        if (node->is_gone && !(node->marks & (FLAG_DOWN | FLAG_FORGOTTEN)) && !topology_is_behind(&broker->topology))
             submit(broker, (struct command){
                                .kind = COMMAND_MARK_NODE, .flags = FLAG_DOWN, .id = node->id, .owner = node->boot});
 }
@@ -171,17 +191,33 @@ static void drain(struct steward *steward)
             give_up_lead(broker, queue->local->replica, queue);
 }
 
-/* Its followers may be asleep, and would not notice a leader go whose node stays up. So it hands over first. */
+static void hand_over_if_dispensable(struct replica *replica)
+{
+    if (replica && replica->group && replica_is_dispensable(replica))
+        replica_hand_over(replica, 0);
+}
+
+static void give_up_leads_of_hung_disk(struct broker *broker)
+{
+    hand_over_if_dispensable(&broker->topology.replica);
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (queue->local)
+            hand_over_if_dispensable(queue->local->replica);
+}
+
+/* A leader first hands over, so that consumers get their messages from a member that can read them. That also keeps
+ * its followers, which may be asleep, from waiting for a leader that has been replaced. */
 static void repair(struct cluster *cluster, struct replica *replica)
 {
     struct broker *broker = CONTAINER_OF(cluster, struct broker, cluster);
     const struct declared_queue *queue = declared_queue_by_id(broker, log_id(replica->log));
-    if (!queue || !placement_of(queue).settled || !replica_is_dispensable(replica))
+    if (!queue || !replica_is_unreadable(replica))
         return;
     uint64_t leader = replica_leader(replica);
+    bool may_rebuild = log_has_damage(replica->log) && placement_of(queue).settled && replica_is_dispensable(replica);
     if (replica->serving) {
         replica_hand_over(replica, 0);
-    } else if (leader && leader != nodes_own_id(broker) && !topology_is_behind(&broker->topology)) {
+    } else if (may_rebuild && leader && leader != nodes_own_id(broker) && !topology_is_behind(&broker->topology)) {
         logger_limited(LOGGER_WARNING, "this node's copy of %s is damaged, and is rebuilt from the others",
                        queue->identity.label);
         declared_queue_renew(broker, queue);
@@ -249,16 +285,17 @@ static void review(struct task *task)
     if (is_new(broker) && !steward->founded && broker->topology.replica.proposed.index == 0 && should_found(steward))
         found(steward);
     /* A node that joins says that it has booted once it has been let in. */
-    if (!steward->announced && node_by_id(broker, nodes_own_id(broker))) {
-        steward->announced = true;
-        submit(broker, describe_node(COMMAND_BOOT, cluster_self(&broker->cluster)));
-    }
-    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
-        node->down_since = mesh_is_up(&broker->cluster.mesh, node->id) ? 0
-                           : node->down_since                          ? node->down_since
-                                                                       : broker->loop->now + 1;
+    if (!steward->announced && node_by_id(broker, nodes_own_id(broker)))
+        announce_boot(steward);
+    if (nodes_review_absence(broker))
+        remote_note_gone_nodes(broker);
+    absent_consumers_review(broker);
+    topology_review_contact(&broker->topology);
+    if (store_is_hung(broker->host.store))
+        give_up_leads_of_hung_disk(broker);
     review_probe(steward);
     if (nodes_have_booted(broker)) {
+        raise_feature_version(broker);
         let_new_nodes_in(steward);
         drop_stray_logs(steward);
         steward_repair(&broker->cluster);
@@ -327,6 +364,7 @@ bool steward_open(struct steward *steward, struct broker *broker, struct request
     list_init(&steward->ready);
     list_add(&steward->ready, &ready->done.link);
     broker->cluster.mesh.admit = admit;
+    broker->cluster.mesh.dial_refused = on_dial_refused;
     for (size_t i = 0; options->peers && i < options->peers->count; i++)
         mesh_add_contact(&broker->cluster.mesh, *(char **)ring_at(options->peers, i), true);
     if (options->joined_peer)

@@ -1,6 +1,6 @@
 /* steward.h: what a node does for its cluster unasked: founding it, letting new nodes in, declaring a node down,
- * having its damaged members rebuilt, and giving up its leaders while it is drained. It also tells when this node is
- * ready for clients.
+ * raising the feature version, having its damaged members rebuilt, and giving up its leaders while it is drained or its
+ * disk hangs. It also tells when this node is ready for clients.
  *
  * A cluster is founded once all configured peers have met and none is in one. The one with the first name founds it. */
 #pragma once

@@ -329,22 +329,39 @@ static void on_peer(struct mesh_service *service, const struct peer *peer, bool 
     steward_review_soon(&topology->broker->steward);
 }
 
-/* ---- Giving up ---- */
+/* ---- Contact with the leader ---- */
 
-static void give_up(struct topology *topology, size_t place)
+static bool reach_contact(struct topology *topology)
 {
-    const struct pending_command *pending = ring_at(&topology->pending, place);
-    struct scanner in = scanner_of(pending->encoded);
-    struct command command;
-    command_decode(&command, &in);
-    struct declared_queue *queue =
-        command.kind == COMMAND_DELETE_QUEUE ? declared_queue_by_id(topology->broker, command.id) : NULL;
-    if (queue && !queue->doomed) {
-        queue->leaving = false;
-        topology->broker->generation++;
-    }
-    drop_pending(topology, place);
+    if (topology->replica.applied.index < topology->next_contact.commit_index)
+        return false;
+    topology->contact_time = MAX(topology->contact_time, topology->next_contact.time);
+    return true;
 }
+
+/* The target stays until it is reached, so that a node which always lags a little still gets there. */
+void topology_review_contact(struct topology *topology)
+{
+    if (!reach_contact(topology))
+        return;
+    topology->next_contact = replica_leader_contact(&topology->replica);
+    reach_contact(topology);
+}
+
+static bool has_recent_contact(const struct topology *topology)
+{
+    return topology->contact_time && topology->replica.loop->now - topology->contact_time <= MESH_FAILURE_TIMEOUT;
+}
+
+bool topology_is_cut_off(struct topology *topology)
+{
+    if (!topology->broker->options.dialer || has_recent_contact(topology))
+        return false;
+    topology_review_contact(topology);
+    return !has_recent_contact(topology);
+}
+
+/* ---- Giving up ---- */
 
 static void fail_requests(struct topology *topology, uint64_t sequence)
 {
@@ -368,7 +385,7 @@ static void on_timeout(struct timer *timer)
         if (pending->deadline == UINT64_MAX) {
             place++;
         } else if (pending->deadline <= loop->now) {
-            give_up(topology, place);
+            drop_pending(topology, place);
         } else {
             overdue = pending->sequence - 1;
             timer_set(loop, timer, pending->deadline - loop->now);
@@ -441,7 +458,7 @@ static bool must_happen(const struct command *command, const struct request *req
 {
     return !request && (command->kind == COMMAND_BOOT || command->kind == COMMAND_PUT_ADVERT ||
                         command->kind == COMMAND_DELETE_QUEUE || command->kind == COMMAND_MEMBERS_SETTLED ||
-                        command->kind == COMMAND_MOVE_MEMBER);
+                        command->kind == COMMAND_MOVE_MEMBER || command->kind == COMMAND_LIFT_FENCE);
 }
 
 static size_t measure(struct broker *broker)

@@ -28,6 +28,10 @@ struct topology {
     struct timer patience;
     uint64_t told_index;
 
+    /* This node has applied all that had committed at `contact_time`. It gets to `next_contact` by applying more. */
+    uint64_t contact_time;
+    struct leader_contact next_contact;
+
     size_t size, size_max; /* Of its state, as commands. What has been removed counts until it is measured again. */
     bool may_be_smaller;
 
@@ -45,6 +49,11 @@ bool topology_admit(struct topology *topology, struct request *request);
 void topology_submit(struct topology *topology, const struct command *command, struct request *request);
 /* Completes when the commands submitted so far have been applied, or it is clear that they will not be soon. */
 void topology_catch_up(struct topology *topology, struct request *request);
+
+/* Call it a few times a second. */
+void topology_review_contact(struct topology *topology);
+/* Whether this node may lack changes that were made longer ago than the failure timeout. */
+bool topology_is_cut_off(struct topology *topology);
 
 static inline bool topology_is_behind(const struct topology *topology)
 {

@@ -18,7 +18,7 @@ struct tracer {
 static void send_copies(struct task *task)
 {
     struct tracer *tracer = CONTAINER_OF(task, struct tracer, send);
-    outbox_send(&tracer->outbox, tracer->broker, (struct receipt){0}, task);
+    outbox_send(&tracer->outbox, tracer->broker, task);
 }
 
 void tracer_set(struct broker *broker, struct vhost *vhost, bool on)
@@ -90,7 +90,7 @@ static void send_copy(struct vhost *vhost, const struct message_parts *parts, st
     properties_set(&properties, PROPERTY_HEADERS, headers);
     struct message *copy = message_compose(parts, &properties);
     route_collect(&tracer->route, vhost, copy);
-    outbox_add(&tracer->outbox, copy, &tracer->route, 0);
+    outbox_add(&tracer->outbox, copy, &tracer->route, 0, (struct receipt){0});
     message_release(copy);
     loop_defer(tracer->broker->loop, &tracer->send);
 }

@@ -61,8 +61,12 @@ struct destination *vhost_find_destination(const struct vhost *vhost, enum desti
 static struct destination *look_up(struct router *router, enum destination_kind kind, struct bytes name)
 {
     struct vhost *vhost = CONTAINER_OF(router, struct vhost, router);
-    struct declared_queue *replies = kind == DESTINATION_QUEUE ? reply_queue_find(vhost, name) : NULL;
-    return replies ? &replies->destination : vhost_find_destination(vhost, kind, name);
+    if (kind != DESTINATION_QUEUE)
+        return vhost_find_destination(vhost, kind, name);
+    struct declared_queue *queue = reply_queue_find(vhost, name);
+    if (!queue)
+        queue = HASH_FIND(&vhost->queues, name, struct declared_queue, by_name);
+    return queue ? &queue->destination : NULL;
 }
 
 void vhost_add_standard_exchanges(struct vhost *vhost)

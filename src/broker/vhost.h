@@ -52,12 +52,14 @@ struct declared_queue {
     struct bytes structure; /* What policies gave it at its declaration that cannot change. */
     struct destination destination;
     struct hash_link by_name, by_id;
-    uint64_t owner; /* The client to whom it is exclusive, or zero. */
+    uint64_t owner;      /* The client to whom it is exclusive, or zero. */
+    uint64_t owner_user; /* The id of that client's user; see exclusive.h. */
     struct list in_owner;
+    uint64_t lifted_fence; /* The number of its last deletion that was cancelled; see fence.h. */
+    struct fence *fence;   /* NULL unless this node serves it, and has it fenced. */
     struct meter *meter;
     struct exchange *delays_for; /* NULL but for its waiting room; see waiting_room.h. */
-    bool leaving;                /* Its deletion has been submitted, so it already counts as missing. */
-    bool doomed;                 /* That deletion must happen, however late. */
+    bool leaving; /* This node has submitted its deletion, which must happen however late. So it counts as missing. */
     bool for_replies;
     bool unfit; /* Its copy here is damaged, and others are not. */
 };
@@ -127,8 +129,8 @@ void declared_queue_apply_policies(struct declared_queue *queue);
 /* Opens or removes this node's copy, as its placement says, and gives it a handle. */
 void declared_queue_open(struct broker *broker, struct declared_queue *queue);
 void declared_queue_destroy(struct broker *broker, struct declared_queue *queue, bool delete);
-/* Submits its deletion. `request` may be NULL. */
-void declared_queue_discard(struct broker *broker, struct declared_queue *queue, struct request *request);
+/* Submits a deletion that nobody waits for, and that nothing cancels. */
+void declared_queue_discard(struct broker *broker, struct declared_queue *queue);
 /* Whether the client `owner` may use it. If `strict`, it must also be exclusive exactly when `owner` is not zero. */
 bool declared_queue_check_owner(const struct declared_queue *queue, uint64_t owner, bool strict, struct error *err);
 
@@ -142,6 +144,13 @@ static inline void queue_watch_end(struct queue_watch *watch)
 {
     watch->queue = NULL;
     list_remove(&watch->in_queue);
+}
+
+/* A durable one that is leaving still does, because it stays if this node stops before the deletion has committed. One
+ * without a handle is left from an earlier boot, and about to go. */
+static inline bool declared_queue_takes_messages(const struct declared_queue *queue)
+{
+    return queue->handle && (!queue->leaving || queue->identity.spec.durable);
 }
 
 static inline struct declared_queue *declared_queue_at(struct destination *destination)

@@ -34,8 +34,7 @@ void cluster_init(struct cluster *cluster, struct loop *loop, struct store *stor
     random_fill(&self.boot, sizeof self.boot);
     snprintf(self.name, sizeof self.name, "%s", name);
     snprintf(self.address, sizeof self.address, "%s", address ? address : "");
-    *cluster = (struct cluster){
-        .service = {receive, changed}, .store = store, .feature_version = FEATURE_VERSION_NEWEST, .keys.loop = loop};
+    *cluster = (struct cluster){.service = {receive, changed}, .store = store, .keys.loop = loop};
     list_init(&cluster->damaged);
     list_init(&cluster->keys.members);
     mesh_init(&cluster->mesh, loop, &self, dialer);
@@ -46,6 +45,14 @@ void cluster_free(struct cluster *cluster)
 {
     mesh_free(&cluster->mesh);
     hash_free(&cluster->groups);
+}
+
+void cluster_raise_version(struct cluster *cluster, enum feature_version version)
+{
+    if (cluster_supports(cluster, version))
+        return;
+    mesh_raise_version(&cluster->mesh, version);
+    store_require_format(cluster->store, version);
 }
 
 void cluster_visit_damaged(struct cluster *cluster, void (*visit)(struct cluster *cluster, struct replica *replica))

@@ -9,25 +9,16 @@
 
 struct replica;
 
-/* What a cluster may store and send. The topology records the highest version that all of its nodes support. Below a
- * version, a node writes no record and sends no frame that came with it, so that older nodes can still read them. */
-enum feature_version {
-    FEATURE_VERSION_1 = 1,
-    FEATURE_VERSION_2,
-    FEATURE_VERSION_NEWEST = FEATURE_VERSION_2,
-};
-
 struct cluster {
     struct mesh mesh;
     struct mesh_service service;
     struct store *store;
-    struct hash_table groups;             /* By log id. */
-    uint64_t last_log_id;                 /* The owner keeps this up. Frames for later logs wait for it. */
-    enum feature_version feature_version; /* The owner keeps this up too. It never falls. */
+    struct hash_table groups; /* By log id. */
+    uint64_t last_log_id;     /* The owner keeps this up. Frames for later logs wait for it. */
     struct seen_pool keys;
     /* A group that this node leads now has just the members that are wanted. */
     void (*settled)(struct cluster *cluster, uint64_t log_id);
-    /* The groups that are open although a segment is damaged. The callback runs whenever a read meets that. */
+    /* The groups that are open although a read has failed. The callback runs whenever one does. */
     struct list damaged;
     void (*found_damage)(struct cluster *cluster);
 };
@@ -36,12 +27,15 @@ struct cluster {
 void cluster_init(struct cluster *cluster, struct loop *loop, struct store *store, const char *name,
                   const char *address, struct mesh_dialer *dialer);
 void cluster_free(struct cluster *cluster);
+/* Raises the feature version, which the topology has committed. Older nodes and older brokers are refused from now on.
+ */
+void cluster_raise_version(struct cluster *cluster, enum feature_version version);
 /* `visit` may close the replica that it is given. */
 void cluster_visit_damaged(struct cluster *cluster, void (*visit)(struct cluster *cluster, struct replica *replica));
 
 static inline bool cluster_supports(const struct cluster *cluster, enum feature_version version)
 {
-    return cluster->feature_version >= version;
+    return cluster->mesh.feature_version >= version;
 }
 
 static inline const struct node_identity *cluster_self(const struct cluster *cluster)

@@ -4,7 +4,7 @@
  * double, until the ordinary timeout takes over. */
 enum { CAMPAIGN_DELAY = 2, CAMPAIGN_STAGGER = 25, CAMPAIGN_PAUSE = 60, CAMPAIGNS_MAX = 6 };
 
-enum { FLAG_TRIAL = 1, FLAG_URGENT = 2, FLAG_GRANTED = 4, FLAG_SLEEP = 8 };
+enum { FLAG_TRIAL = 1, FLAG_URGENT = 2, FLAG_GRANTED = 4, FLAG_SLEEP = 8, FLAG_UNREADABLE = 16 };
 enum { HELD_MAX = 256, FIRST_LED_TERM = 2 };
 
 struct held_message {
@@ -53,7 +53,8 @@ void group_send(struct group *group, uint64_t member, const struct consensus_mes
     for (size_t i = 0; i < LENGTH(numbers); i++)
         buffer_add_varint(out, numbers[i]);
     buffer_add_u8(out, (uint8_t)((message->trial ? FLAG_TRIAL : 0) | (message->urgent ? FLAG_URGENT : 0) |
-                                 (message->granted ? FLAG_GRANTED : 0) | (sleep ? FLAG_SLEEP : 0)));
+                                 (message->granted ? FLAG_GRANTED : 0) | (sleep ? FLAG_SLEEP : 0) |
+                                 (replica_is_unreadable(group->replica) ? FLAG_UNREADABLE : 0)));
     if (entry)
         buffer_add(out, entry_bytes(entry));
     mesh_end(&group->cluster->mesh);
@@ -379,6 +380,9 @@ static bool receive_message(struct group *group, uint64_t from, enum consensus_k
         consensus_forget_leader(group->consensus);
     consensus_receive(group->consensus, from, &message, has_entry && can_store(group, &entry) ? &entry : NULL,
                       group_now(group));
+    membership_note_readable(group, from, !(flags & FLAG_UNREADABLE));
+    if (kind == CONSENSUS_APPEND)
+        group->leader_commit = MAX(group->leader_commit, message.commit);
     if ((flags & FLAG_SLEEP) && from == consensus_leader(group->consensus) &&
         group_commit_index(group) >= message.index && group->replica->proposed.index == message.index)
         set_asleep(group, true);
@@ -476,6 +480,7 @@ void group_destroy(struct group *group)
     task_cancel(&group->review);
     timer_cancel(group->replica->loop, &group->timer);
     ring_free(&group->held);
+    free(group->unreadable);
     free(group);
 }
 

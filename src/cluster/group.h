@@ -73,6 +73,7 @@ struct group {
     uint64_t leader, term; /* As the machine was last told. */
     uint64_t campaign_at;  /* When it next stands without waiting for the timeout; zero for never. */
     unsigned campaigns;
+    uint64_t leader_commit; /* As the leader last told it. */
 
     struct list feeds;
     struct arrival *arrival;
@@ -80,6 +81,8 @@ struct group {
 
     struct members wanted; /* Empty if nobody has said. */
     bool told_settled;
+    uint64_t unreadable_until;
+    struct members *unreadable;        /* The others that have said so of themselves. NULL until one has. */
     uint64_t heir, hand_over_deadline; /* The member that is to lead next. */
 };
 
@@ -164,5 +167,7 @@ void shipment_pump(struct feed *feed);
 bool shipment_receive(struct group *group, uint64_t from, enum shipment_kind kind, struct scanner *in);
 void arrival_end(struct group *group);
 
-/* membership.c. Takes the next step, if it leads and there is one. Returns whether it may sleep. */
+/* membership.c */
+void membership_note_readable(struct group *group, uint64_t member, bool readable);
+/* Takes the next step, if it leads and there is one. Returns whether it may sleep. */
 bool membership_review(struct group *group);

@@ -22,13 +22,40 @@ static bool has_caught_up(const struct group *group, uint64_t member)
 
 /* ---- Handing over ---- */
 
+void membership_note_readable(struct group *group, uint64_t member, bool readable)
+{
+    if (!group->unreadable && readable)
+        return;
+    if (!group->unreadable)
+        group->unreadable = xcalloc(1, sizeof *group->unreadable);
+    struct members *unreadable = group->unreadable;
+    if (members_have(unreadable, member))
+        members_remove(unreadable, members_find(unreadable, member));
+    else if (!readable && unreadable->count == MEMBERS_MAX)
+        members_remove(unreadable, 0);
+    if (!readable)
+        members_put(unreadable, member, false);
+}
+
+static bool has_hung_disk(const struct group *group)
+{
+    return store_is_hung(group->cluster->store);
+}
+
+/* While the leader's disk hangs, a member that lacks entries may have the same trouble. */
+static bool can_take_over(const struct group *group, uint64_t member)
+{
+    return has_caught_up(group, member) && !(group->unreadable && members_have(group->unreadable, member)) &&
+           (!has_hung_disk(group) || consensus_match_index(group->consensus, member) == group->replica->proposed.index);
+}
+
 static uint64_t choose_heir(const struct group *group, uint64_t node)
 {
     struct members members = consensus_members(group->consensus);
     for (size_t turn = 0; turn < members.count; turn++) {
         size_t place = (turn + group->log_id) % members.count;
         uint64_t member = members.ids[place];
-        if (member != group->self && members_votes(&members, place) && has_caught_up(group, member) &&
+        if (member != group->self && members_votes(&members, place) && can_take_over(group, member) &&
             (node ? member_node(member) == node : group->wanted.count == 0 || is_wanted(group, member)))
             return member;
     }
@@ -38,7 +65,9 @@ static uint64_t choose_heir(const struct group *group, uint64_t node)
 void replica_hand_over(struct replica *replica, uint64_t node)
 {
     struct group *group = replica->group;
-    if (!group_leads(group) || !replica->serving || group->heir)
+    /* A leader whose disk hangs applies nothing, and so may never come to serve. */
+    if (!group_leads(group) || !(replica->serving || has_hung_disk(group)) || group->heir ||
+        consensus_is_transferring(group->consensus))
         return;
     group->heir = choose_heir(group, node);
     group->hand_over_deadline = group_now(group) + HAND_OVER_TIME;
@@ -52,7 +81,8 @@ static void continue_hand_over(struct group *group)
     const struct replica *replica = group->replica;
     struct members members = consensus_members(group->consensus);
     bool able = members_votes(&members, members_find(&members, group->heir));
-    bool ready = able && !replica->serving && replica->applied.index == replica->proposed.index &&
+    bool ready = able && !replica->serving &&
+                 (replica->applied.index == replica->proposed.index || has_hung_disk(group)) &&
                  consensus_match_index(group->consensus, group->heir) == replica->proposed.index;
     if (ready) {
         consensus_transfer(group->consensus, group->heir, group_now(group));

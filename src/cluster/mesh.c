@@ -7,10 +7,9 @@
 #define HELLO_MAGIC BYTES("LEVERET1")
 
 enum {
-    VERSION_OLDEST = 1,
-    VERSION_NEWEST = 1,
     TICK = 200,
-    SILENT_TICKS_MAX = 8, /* Ticks and not time, so that a pause of our own is not held against the others. */
+    /* Ticks and not time, so that a pause of our own is not held against the others. */
+    SILENT_TICKS_MAX = MESH_FAILURE_TIMEOUT / TICK,
     HELLO_TICKS_MAX = 25,
     REFUSED_REST_TICKS = 25,
     CONTACTS_MAX = 64,
@@ -32,6 +31,7 @@ struct wire {
     struct mesh_contact *contact; /* NULL if the other side dialed. */
     bool greeted;
     unsigned silent_ticks;
+    uint64_t received_at, trusted_from;
     struct buffer early;
     const char *doom;
     struct task finish;
@@ -55,6 +55,23 @@ struct peer *mesh_find(struct mesh *mesh, uint64_t node)
         if (peer->node.id == node)
             return peer;
     return NULL;
+}
+
+static struct mesh_contact *contact_at(const struct mesh *mesh, size_t index)
+{
+    return *(struct mesh_contact **)ring_at(&mesh->contacts, index);
+}
+
+bool mesh_has_ended(struct mesh *mesh, uint64_t node)
+{
+    bool refused = false;
+    for (size_t i = 0; i < mesh->contacts.count; i++) {
+        const struct mesh_contact *contact = contact_at(mesh, i);
+        if (contact->node == node && !contact->retired && !contact->refused)
+            return false;
+        refused |= contact->node == node && contact->refused;
+    }
+    return refused && !mesh_is_up(mesh, node);
 }
 
 static void tell_services(struct mesh *mesh, const struct peer *peer, bool up)
@@ -83,6 +100,9 @@ static void end_wire(struct wire *wire, const char *reason)
     list_remove(&wire->peer.in_mesh);
     if (was_peer)
         tell_services(wire->mesh, &wire->peer, false);
+    /* An attempt tells whether its process has ended, so that is made at once. */
+    if (was_peer)
+        loop_defer(wire->mesh->loop, &wire->mesh->dial);
     loop_defer(wire->mesh->loop, &wire->finish);
 }
 
@@ -108,6 +128,14 @@ void mesh_drop(struct mesh *mesh, uint64_t node, const char *reason)
         return;
     wire_of(peer)->doom = reason;
     loop_defer(mesh->loop, &wire_of(peer)->finish);
+}
+
+void mesh_raise_version(struct mesh *mesh, enum feature_version version)
+{
+    mesh->feature_version = version;
+    LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
+        if (peer->version < version)
+            mesh_drop(mesh, peer->node.id, "it is too old for the cluster's feature version");
 }
 
 /* ---- Sending ---- */
@@ -154,8 +182,8 @@ static void send_hello(struct wire *wire)
     const struct node_identity *self = &wire->mesh->self.node;
     struct buffer *out = begin_frame(wire->mesh, link_output(wire->link), MESH_OWN);
     buffer_add(out, HELLO_MAGIC);
-    buffer_add_u16(out, VERSION_OLDEST);
-    buffer_add_u16(out, VERSION_NEWEST);
+    buffer_add_u16(out, (uint16_t)wire->mesh->feature_version);
+    buffer_add_u16(out, FEATURE_VERSION_NEWEST);
     buffer_add_u64(out, self->id);
     buffer_add_u64(out, self->boot);
     buffer_add_u64(out, self->cluster);
@@ -191,15 +219,20 @@ static bool read_hello(struct wire *wire, struct scanner *in, struct error *err)
     complete_address(wire, address);
     if (!ours || in->failed || node->id == 0)
         return error_set(err, REPLY_FRAME_ERROR, "it does not speak the cluster's protocol");
-    wire->peer.version = MIN(newest, VERSION_NEWEST);
-    return wire->peer.version >= MAX(oldest, VERSION_OLDEST) ||
-           error_set(err, REPLY_NOT_ALLOWED, "%s speaks versions %u to %u of the protocol, and this node %u to %u",
-                     node->name, oldest, newest, VERSION_OLDEST, VERSION_NEWEST);
+    wire->peer.version = MIN(newest, FEATURE_VERSION_NEWEST);
+    return oldest <= FEATURE_VERSION_NEWEST ||
+           error_set(err, REPLY_NOT_ALLOWED,
+                     "this node is too old for the cluster of %s, whose feature version is %u; it supports up to %d",
+                     node->name, oldest, FEATURE_VERSION_NEWEST);
 }
 
-static bool check_stranger(struct mesh *mesh, const struct node_identity *node, struct error *err)
+static bool check_stranger(struct mesh *mesh, const struct peer *peer, struct error *err)
 {
-    const struct node_identity *self = &mesh->self.node;
+    const struct node_identity *self = &mesh->self.node, *node = &peer->node;
+    if (peer->version < mesh->feature_version)
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "%s is too old for this cluster, whose feature version is %u; it supports up to %u",
+                         node->name, mesh->feature_version, peer->version);
     if (node->id == self->id)
         return error_set(err, REPLY_NOT_ALLOWED, "%s runs on a copy of this node's data directory", node->name);
     if (strcmp(node->name, self->name) == 0)
@@ -223,7 +256,10 @@ static void make_peer(struct wire *wire)
         end_wire(wire_of(old), NULL);
     else
         logger_info("node %s is up", wire->peer.node.name);
+    for (size_t i = 0; i < mesh->contacts.count; i++)
+        contact_at(mesh, i)->refused &= contact_at(mesh, i)->node != wire->peer.node.id;
     wire->silent_ticks = 0;
+    wire->received_at = wire->peer.heard_at = mesh->loop->now;
     list_add(&mesh->peers, &wire->peer.in_mesh);
     tell_services(mesh, &wire->peer, true);
 }
@@ -243,7 +279,7 @@ static void choose(struct wire *wire)
 static void take_choice(struct wire *wire)
 {
     struct error err;
-    if (check_stranger(wire->mesh, &wire->peer.node, &err))
+    if (check_stranger(wire->mesh, &wire->peer, &err))
         make_peer(wire);
     else
         end_wire(wire, err.text);
@@ -257,7 +293,7 @@ static void meet(struct wire *wire, struct scanner *in)
     bool valid = read_hello(wire, in, &err), is_self = valid && node->boot == mesh->self.node.boot;
     if (wire->contact)
         wire->contact->is_foreign = valid && node->cluster && node->cluster != mesh->self.node.cluster;
-    if (!is_self && (!valid || !check_stranger(mesh, node, &err))) {
+    if (!is_self && (!valid || !check_stranger(mesh, &wire->peer, &err))) {
         if (wire->contact)
             wire->contact->rest = REFUSED_REST_TICKS;
         end_wire(wire, err.text);
@@ -295,12 +331,24 @@ static void take_frame(struct wire *wire, struct bytes frame)
         buffer_add_long(&wire->early, frame);
 }
 
+/* What arrives first after a pause of this process was sent long ago, and the other side may have hung up since. */
+static void note_heard(struct wire *wire)
+{
+    uint64_t now = wire->mesh->loop->now;
+    if (now - wire->received_at > MESH_FAILURE_TIMEOUT)
+        wire->trusted_from = now + TICK;
+    if (now >= wire->trusted_from)
+        wire->peer.heard_at = now;
+    wire->received_at = now;
+    wire->silent_ticks = 0;
+}
+
 static size_t on_receive(struct link_user *user, struct bytes input)
 {
     struct wire *wire = CONTAINER_OF(user, struct wire, user);
     struct scanner in = scanner_of(input);
     if (is_peer(wire))
-        wire->silent_ticks = 0;
+        note_heard(wire);
     while (wire->link && !wire->doom && in.rest.size >= FRAME_PREFIX_SIZE) {
         uint32_t size = load_u32(in.rest.data);
         if (size > (is_peer(wire) ? FRAME_SIZE_MAX : HELLO_SIZE_MAX)) {
@@ -388,8 +436,17 @@ void mesh_accept(struct mesh *mesh, struct link *link)
 void mesh_dialed(struct mesh *mesh, struct mesh_contact *contact, struct link *link)
 {
     contact->dialing = link != NULL;
+    contact->refused = false;
     if (link)
         add_wire(mesh, link, contact);
+}
+
+void mesh_dial_refused(struct mesh *mesh, struct mesh_contact *contact)
+{
+    contact->dialing = false;
+    contact->refused = !mesh_is_up(mesh, contact->node);
+    if (mesh->dial_refused)
+        mesh->dial_refused(mesh);
 }
 
 static void dial_if_due(struct mesh *mesh, struct mesh_contact *contact)
@@ -404,10 +461,17 @@ static void dial_if_due(struct mesh *mesh, struct mesh_contact *contact)
     mesh->dialer->dial(mesh->dialer, contact);
 }
 
+static void dial_all(struct task *task)
+{
+    struct mesh *mesh = CONTAINER_OF(task, struct mesh, dial);
+    for (size_t i = 0; !mesh->closed && i < mesh->contacts.count; i++)
+        dial_if_due(mesh, contact_at(mesh, i));
+}
+
 struct mesh_contact *mesh_add_contact(struct mesh *mesh, const char *address, bool configured)
 {
     for (size_t i = 0; i < mesh->contacts.count; i++) {
-        struct mesh_contact *known = *(struct mesh_contact **)ring_at(&mesh->contacts, i);
+        struct mesh_contact *known = contact_at(mesh, i);
         if (strcmp(known->address, address) == 0) {
             known->retired = false;
             return known;
@@ -436,8 +500,7 @@ static void tick(struct timer *timer)
         if (wire->link && is_peer(wire))
             send_heartbeat(wire);
     }
-    for (size_t i = 0; i < mesh->contacts.count; i++)
-        dial_if_due(mesh, *(struct mesh_contact **)ring_at(&mesh->contacts, i));
+    dial_all(&mesh->dial);
     timer_set(mesh->loop, timer, TICK);
 }
 
@@ -445,12 +508,14 @@ void mesh_init(struct mesh *mesh, struct loop *loop, const struct node_identity 
 {
     *mesh = (struct mesh){
         .loop = loop,
-        .self = {.node = *self, .version = VERSION_NEWEST},
+        .self = {.node = *self, .version = FEATURE_VERSION_NEWEST},
+        .feature_version = FEATURE_VERSION_1,
         .dialer = dialer,
         .contacts = RING_OF(struct mesh_contact *),
         .tick.fire = tick,
         .read_self.run = read_self,
         .retry_early.run = retry_early,
+        .dial.run = dial_all,
     };
     list_init(&mesh->peers);
     list_init(&mesh->wires);
@@ -473,9 +538,10 @@ void mesh_free(struct mesh *mesh)
     LIST_EACH (wire, &mesh->wires, struct wire, in_mesh)
         free_wire(wire);
     for (size_t i = 0; i < mesh->contacts.count; i++)
-        free(*(struct mesh_contact **)ring_at(&mesh->contacts, i));
+        free(contact_at(mesh, i));
     ring_free(&mesh->contacts);
     buffer_free(&mesh->to_self);
     task_cancel(&mesh->read_self);
     task_cancel(&mesh->retry_early);
+    task_cancel(&mesh->dial);
 }

@@ -14,6 +14,16 @@
 #include "net/link.h"
 
 enum { MESH_TEXT_MAX = 255 };
+/* Milliseconds of silence after which a node counts as down. */
+enum { MESH_FAILURE_TIMEOUT = 1600 };
+
+/* What a cluster may store and send. The topology records the highest version that all of its nodes support. Below a
+ * version, a node writes no record and sends no frame that came with it, so that older nodes can still read them. */
+enum feature_version {
+    FEATURE_VERSION_1 = 1,
+    FEATURE_VERSION_2,
+    FEATURE_VERSION_NEWEST = FEATURE_VERSION_2,
+};
 
 /* The numbers are sent. */
 enum mesh_service_id {
@@ -36,8 +46,9 @@ struct node_identity {
 /* A node that is up. It lasts until its services have been told that it is down. */
 struct peer {
     struct node_identity node;
-    unsigned version; /* The newest that both speak. */
-    unsigned alarms;  /* As it last told the service for those. */
+    enum feature_version version; /* The newest that both support. */
+    unsigned alarms;              /* As it last told the service for those. */
+    uint64_t heard_at;            /* When it was last known to be there. */
     struct list in_mesh;
 };
 
@@ -60,13 +71,14 @@ struct mesh_contact {
     uint64_t node;   /* Who answered there last. */
     bool configured; /* It counts when a cluster is founded. */
     bool dialing;
+    bool refused;    /* Its host refused the last attempt, so no process listens there. */
     bool is_foreign; /* A node of another cluster has answered there. */
     bool retired;    /* It is not dialed until it is added again. */
     unsigned rest;   /* Ticks until the next attempt. */
 };
 
 struct mesh_dialer {
-    /* Ends with one call of mesh_dialed(), later and within some seconds. */
+    /* Ends with one call of mesh_dialed() or mesh_dial_refused(), later and within some seconds. */
     void (*dial)(struct mesh_dialer *dialer, struct mesh_contact *contact);
 };
 
@@ -76,14 +88,17 @@ struct mesh {
     struct mesh_dialer *dialer; /* NULL for a node that stands alone. */
     /* Whether a node that knows the secret is welcome. May be NULL. */
     bool (*admit)(struct mesh *mesh, const struct node_identity *node, struct error *err);
+    /* mesh_has_ended() may have become true for some node. May be NULL. */
+    void (*dial_refused)(struct mesh *mesh);
     struct mesh_service *services[MESH_SERVICE_COUNT];
+    enum feature_version feature_version; /* The cluster's, and so the oldest that a peer must support. */
 
     struct list peers; /* Those that are up, without this node. */
     struct list wires;
     struct ring contacts; /* Of struct mesh_contact pointers. */
     struct timer tick;
     struct buffer to_self;
-    struct task read_self, retry_early;
+    struct task read_self, retry_early, dial;
     struct buffer *open_frame;
     size_t open_frame_start;
     bool closed;
@@ -100,6 +115,10 @@ struct mesh_contact *mesh_add_contact(struct mesh *mesh, const char *address, bo
 /* These two take over the link. The second takes NULL if there is none. */
 void mesh_accept(struct mesh *mesh, struct link *link);
 void mesh_dialed(struct mesh *mesh, struct mesh_contact *contact, struct link *link);
+/* In place of mesh_dialed(), if the connection was refused. */
+void mesh_dial_refused(struct mesh *mesh, struct mesh_contact *contact);
+/* Ends the links to the nodes that do not support that version, and takes none from now on. */
+void mesh_raise_version(struct mesh *mesh, enum feature_version version);
 /* Ends the link to that node, if there is one, later in this turn. */
 void mesh_drop(struct mesh *mesh, uint64_t node, const char *reason);
 
@@ -110,6 +129,9 @@ static inline bool mesh_is_up(struct mesh *mesh, uint64_t node)
 {
     return mesh_find(mesh, node) != NULL;
 }
+
+/* Whether the node is down and its addresses refuse connections, which shows that its process has ended. */
+bool mesh_has_ended(struct mesh *mesh, uint64_t node);
 
 /* Returns the buffer to which the caller adds the payload, before mesh_end(). NULL if the node is down. */
 struct buffer *mesh_begin(struct mesh *mesh, uint64_t node, enum mesh_service_id service);

@@ -8,7 +8,10 @@
 #include "cluster/origin.h"
 #include "store/survey.h"
 
-enum { SECTION_POSITION = 1, SECTION_MEMBERS, SECTION_ORIGINS, SECTION_KEYS };
+enum { SECTION_POSITION = 1, SECTION_MEMBERS, SECTION_ORIGINS, SECTION_KEYS, SECTION_FENCE };
+
+/* Milliseconds for which a member does not lead after a failed read that may not recur. */
+enum { UNREADABLE_TIME = 60000 };
 
 size_t snapshot_begin_section(struct buffer *out, uint8_t id)
 {
@@ -29,6 +32,15 @@ static bool apply_members(struct replica *replica, const struct entry *entry)
         return false;
     replica->group->members_index = entry->index;
     return true;
+}
+
+/* A fence is a barrier whose payload is its number. */
+static bool read_fence(struct replica *replica, struct bytes bytes)
+{
+    struct scanner in = scanner_of(bytes);
+    if (bytes.size)
+        replica->fence = scan_varint(&in);
+    return scanner_done(&in);
 }
 
 static struct seen *keys_of(struct replica *replica)
@@ -79,7 +91,9 @@ bool replica_apply(struct replica *replica, const struct entry *entry, struct er
     bool ok = apply_trailer(replica, entry);
     if (entry->kind == ENTRY_MEMBERS)
         ok = ok && replica->group && apply_members(replica, entry);
-    else if (entry->kind != ENTRY_BARRIER)
+    else if (entry->kind == ENTRY_BARRIER)
+        ok = ok && read_fence(replica, entry->payload);
+    else
         ok = ok && replica->ops->apply(replica, entry);
     return ok || refuse_unreadable(entry, err);
 }
@@ -153,6 +167,11 @@ void replica_save_own(struct replica *replica, struct buffer *out)
         seen_save(replica->keys, out);
         buffer_end_long(out, section);
     }
+    if (replica->fence) {
+        section = snapshot_begin_section(out, SECTION_FENCE);
+        buffer_add_varint(out, replica->fence);
+        buffer_end_long(out, section);
+    }
 }
 
 void replica_save(struct replica *replica, struct buffer *out)
@@ -175,6 +194,8 @@ static bool restore_section(struct replica *replica, uint8_t id, struct bytes by
         replica->group->members = members_scan(&in);
         return scanner_done(&in);
     }
+    if (id == SECTION_FENCE)
+        return read_fence(replica, bytes);
     if (id == SECTION_KEYS)
         return seen_restore(keys_of(replica), bytes);
     return id == SECTION_ORIGINS ? origins_merge(&replica->origins, bytes) : replica->ops->restore(replica, id, bytes);
@@ -240,14 +261,25 @@ static uint64_t on_first_needed(struct log_owner *owner)
     return replica->group ? feeds_first_needed(replica->group) : UINT64_MAX;
 }
 
-static void on_damaged(struct log_owner *owner)
+static void note_unreadable(struct replica *replica)
+{
+    struct group *group = replica->group;
+    group->unreadable_until = log_has_damage(replica->log) ? UINT64_MAX : replica->loop->now + UNREADABLE_TIME;
+    list_add(&group->cluster->damaged, &group->in_damaged);
+}
+
+static void on_read_failed(struct log_owner *owner)
 {
     struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
     if (!replica->group)
         return;
-    struct cluster *cluster = replica->group->cluster;
-    list_add(&cluster->damaged, &replica->group->in_damaged);
-    cluster->found_damage(cluster);
+    note_unreadable(replica);
+    replica->group->cluster->found_damage(replica->group->cluster);
+}
+
+bool replica_is_unreadable(const struct replica *replica)
+{
+    return replica->loop->now < replica->group->unreadable_until;
 }
 
 /* ---- Opening and closing ---- */
@@ -314,7 +346,7 @@ static bool recover(struct replica *replica, struct store *store, const struct r
 bool replica_open(struct replica *replica, struct cluster *cluster, const struct replica_spec *spec, struct error *err)
 {
     static const struct log_owner_ops owner_ops = {on_written,   on_prepare_snapshot, on_snapshot,
-                                                   on_next_live, on_first_needed,     on_damaged};
+                                                   on_next_live, on_first_needed,     on_read_failed};
     *replica = (struct replica){
         .owner.ops = &owner_ops,
         .ops = spec->ops,
@@ -337,7 +369,7 @@ bool replica_open(struct replica *replica, struct cluster *cluster, const struct
         log_keep_snapshots(replica->log);
     log_adopt(replica->log, &replica->owner);
     if (replica->group && log_has_damage(replica->log))
-        list_add(&cluster->damaged, &replica->group->in_damaged);
+        note_unreadable(replica);
     replica->serving = is_alone(replica);
     if (!replica->serving)
         group_start(replica->group);
@@ -427,4 +459,12 @@ uint64_t replica_propose_messages(struct replica *replica, struct buffer *draft,
 uint64_t replica_propose_control(struct replica *replica, struct buffer *draft)
 {
     return propose(replica, (struct entry){.kind = ENTRY_CONTROL}, draft);
+}
+
+uint64_t replica_propose_fence(struct replica *replica, uint64_t number)
+{
+    struct buffer draft = {0};
+    entry_begin(&draft, 0);
+    buffer_add_varint(&draft, number);
+    return propose(replica, (struct entry){.kind = ENTRY_BARRIER}, &draft);
 }

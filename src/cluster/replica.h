@@ -78,6 +78,7 @@ struct replica {
     bool serving;
     bool is_mending; /* Entries before the one being applied may have been lost. */
     struct replica_position proposed, applied;
+    uint64_t fence;             /* The highest applied; see replica_propose_fence(). */
     struct ring unapplied;      /* Of struct entry. */
     struct ring origins;        /* As applied; see origin.h. */
     struct seen *keys;          /* As applied. NULL until there is one. */
@@ -98,6 +99,8 @@ bool replica_may_propose(const struct replica *replica);
 uint64_t replica_propose_messages(struct replica *replica, struct buffer *draft, struct range offsets,
                                   uint64_t timestamp, const struct entry_trailer *trailer);
 uint64_t replica_propose_control(struct replica *replica, struct buffer *draft);
+/* Logs a number that every member then keeps as `fence`, whatever the machine. It needs FEATURE_VERSION_2. */
+uint64_t replica_propose_fence(struct replica *replica, uint64_t number);
 /* The term of the entries that are proposed next. */
 uint64_t replica_term(struct replica *replica);
 
@@ -108,12 +111,21 @@ void replica_found(struct replica *replica);
 void replica_want(struct replica *replica, const struct members *members);
 /* If it leads, it hands over to its member on that node, or for zero to any that is wanted. */
 void replica_hand_over(struct replica *replica, uint64_t node);
+/* Whether a read of its log has failed, lately or for good. Such a member is never handed the lead. */
+bool replica_is_unreadable(const struct replica *replica);
 /* For a leader: the index up to which every member has the log, those that are down included. */
 uint64_t replica_index_on_all(const struct replica *replica);
 /* Whether the other voters that are up are a majority without this one. */
 bool replica_is_dispensable(const struct replica *replica);
 /* The leader's node, or zero if it is not known. */
 uint64_t replica_leader(const struct replica *replica);
+/* What a member knows of its leader: at that time a majority was in reach, and the log had committed that far. */
+struct leader_contact {
+    uint64_t time, commit_index;
+};
+
+/* Zeros if it knows no leader. */
+struct leader_contact replica_leader_contact(const struct replica *replica);
 /* As of the applied entries. */
 const struct members *replica_members(const struct replica *replica);
 

@@ -75,8 +75,13 @@ void api_check_connection_limit(struct api_call *call)
 
 void api_check_ready(struct api_call *call)
 {
-    if (broker_is_drained(call->broker))
+    struct broker *broker = call->broker;
+    if (broker_is_drained(broker))
         api_check_in_service(call);
+    else if (store_is_hung(broker->host.store))
+        reply(call, "The node's disk does not answer", json_object());
+    else if (topology_is_cut_off(&broker->topology))
+        reply(call, "The node is cut off from the cluster's majority", json_object());
     else
         api_check_connection_limit(call);
 }

@@ -1,7 +1,7 @@
 /* Publishing a message, and getting some, over HTTP. */
 #include "broker/activity.h"
 #include "broker/operations.h"
-#include "broker/outbox.h"
+#include "broker/rerouter.h"
 #include "broker/tracer.h"
 #include "mgmt/base64.h"
 #include "mgmt/message_row.h"
@@ -24,8 +24,8 @@ struct publish_job {
     struct api_call *call;
     struct route route;
     struct outbox outbox;
-    struct publisher *publisher;
-    struct receipt receipt;
+    struct rerouter *rerouter;
+    bool routed;
     struct task send, outcome;
     struct meter *meter;
 };
@@ -86,7 +86,7 @@ static void end_publish(struct api_job *base)
     route_free(&job->route);
     outbox_clear(&job->outbox);
     task_cancel(&job->send);
-    publisher_abandon(job->publisher);
+    rerouter_close(job->rerouter);
     task_cancel(&job->outcome);
     meter_free(&job->call->broker->meters, &job->meter);
     free(job);
@@ -95,8 +95,13 @@ static void end_publish(struct api_job *base)
 static void send_message(struct task *task)
 {
     struct publish_job *job = CONTAINER_OF(task, struct publish_job, send);
-    if (outbox_send(&job->outbox, job->call->broker, job->receipt, task))
-        receipt_answer(job->receipt, 1, true);
+    outbox_send(&job->outbox, job->call->broker, task);
+}
+
+static void note_unroutable(void *job, const struct message *message)
+{
+    (void)message;
+    ((struct publish_job *)job)->routed = false;
 }
 
 static void on_outcome(struct task *task)
@@ -104,10 +109,10 @@ static void on_outcome(struct task *task)
     struct publish_job *job = CONTAINER_OF(task, struct publish_job, outcome);
     uint64_t last;
     bool accepted;
-    if (!publisher_take(job->publisher, &last, &accepted))
+    if (!publisher_take(job->rerouter->publisher, &last, &accepted))
         return;
     if (accepted)
-        api_reply(job->call, STATUS_OK, json_pack("{sb}", "routed", job->route.queues.count > 0));
+        api_reply(job->call, STATUS_OK, json_pack("{sb}", "routed", job->routed));
     else
         api_reply_error(job->call, STATUS_BAD_REQUEST, "bad_request", "rejected: a queue refused the message");
 }
@@ -118,11 +123,15 @@ static bool start_publish(struct publish_job *job, struct message **message)
     if (!alarms_check_clear(&call->broker->alarms, call->in.err) ||
         !route_find(&job->route, &call->client, message, call->in.err))
         return false;
+    job->routed = job->route.queues.count > 0;
+    if (!job->routed && !route_check_unroutable(call->broker, call->in.err))
+        return false;
     activity_count_publish(&call->client, &job->meter, &job->route, true);
     if (call->client.vhost->tracer)
         tracer_publish(party_of(call), *message, &job->route);
-    outbox_add(&job->outbox, *message, &job->route, 0);
-    job->receipt = publisher_begin(job->publisher);
+    struct receipt receipt = publisher_begin(job->rerouter->publisher);
+    rerouter_note(job->rerouter, receipt, &job->route, true);
+    outbox_add(&job->outbox, *message, &job->route, 0, receipt);
     store_await_room(call->broker->host.store, &job->send);
     return true;
 }
@@ -140,7 +149,7 @@ void api_publish(struct api_call *call)
                                 .send.run = send_message,
                                 .outcome.run = on_outcome};
     outbox_init(&job->outbox);
-    job->publisher = publisher_create(call->broker->loop, &job->outcome);
+    job->rerouter = rerouter_open(&call->client, &job->outcome, note_unroutable, job);
     call->job = &job->job;
     struct message *message = read_message(call);
     bool started = message && start_publish(job, &message);

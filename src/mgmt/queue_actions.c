@@ -39,8 +39,8 @@ static bool read_parked(struct api_call *call)
     struct fields *in = &call->in;
     bool parked = fields_boolean(in, "parked", false);
     if (parked && !in->failed)
-        in->failed =
-            !settings_check_version(BYTES("parked"), FEATURE_VERSION_2, call->broker->cluster.feature_version, in->err);
+        in->failed = !settings_check_version(BYTES("parked"), FEATURE_VERSION_2,
+                                             call->broker->cluster.mesh.feature_version, in->err);
     return parked;
 }
 

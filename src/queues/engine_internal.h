@@ -131,7 +131,7 @@ void engine_bury(struct engine *engine, struct item item, enum death_reason reas
 void engine_open_groups(struct engine *engine);
 
 /* returns.c */
-enum return_cause { RETURN_NACKED, RETURN_REJECTED, RETURN_LOST };
+enum return_cause { RETURN_NACKED, RETURN_REJECTED, RETURN_LOST, RETURN_EVICTED };
 /* Counts it, and has it retried or buried. */
 void returns_take(struct engine *engine, struct item item, enum return_cause cause);
 /* Puts an item back where it can go out, without counting. */

@@ -91,9 +91,19 @@ void receipt_answer(struct receipt receipt, uint64_t count, bool accepted)
         loop_defer(publisher->loop, publisher->wake);
 }
 
-void receipt_miss(struct receipt receipt)
+void receipt_mark_missed(struct receipt receipt)
 {
     if (receipt.publisher)
         *state_of(receipt.publisher, receipt.number) |= MISSED;
+}
+
+void receipt_miss(struct receipt receipt, struct message *message)
+{
+    struct publisher *publisher = receipt.publisher;
+    if (publisher && publisher->wake && publisher->on_miss) {
+        publisher->on_miss->take(publisher->on_miss, receipt.number, message);
+        return;
+    }
+    receipt_mark_missed(receipt);
     receipt_answer(receipt, 1, true);
 }

@@ -8,8 +8,15 @@
 /* What has become of a message. If its queues gave different answers, the last of these counts. */
 enum publish_outcome {
     PUBLISH_TAKEN,
-    PUBLISH_MISSED, /* A queue was deleted before it had taken the message, which should be routed again. */
+    PUBLISH_MISSED, /* A queue did not take it for a reason that passes, such as its deletion. Route it again later. */
     PUBLISH_REFUSED,
+};
+
+struct message;
+
+/* Lives inside a sender that does not keep its messages. It takes over the answer that a deleted queue owed. */
+struct miss_handler {
+    void (*take)(struct miss_handler *handler, uint64_t number, struct message *message);
 };
 
 struct publisher {
@@ -18,7 +25,8 @@ struct publisher {
     struct task *wake;   /* Runs when there are outcomes to take. NULL once the sender has gone. */
     uint64_t reported;   /* The last message whose outcome was taken. */
     struct ring pending; /* Of uint32_t: for each later message, the answers still due, and whether one was no. */
-    uint64_t node, boot; /* Set for a node that may send the same numbers again; see cluster/origin.h. */
+    struct miss_handler *on_miss; /* May be NULL. */
+    uint64_t node, boot;          /* Set for a node that may send the same numbers again; see cluster/origin.h. */
 };
 
 /* A claim on one message. With a NULL publisher, nobody is waiting. */
@@ -43,9 +51,10 @@ void receipt_expect(struct receipt receipt);
 /* Gives one answer each for `count` messages from `receipt` on. */
 void receipt_answer(struct receipt receipt, uint64_t count, bool accepted);
 /* Gives one answer: the queue was deleted before it had taken the message. */
-void receipt_miss(struct receipt receipt);
-/* Marks the message as refused, with no answer having been expected. */
+void receipt_miss(struct receipt receipt, struct message *message);
+/* These two mark the message's outcome, and give no answer. */
 void receipt_refuse(struct receipt receipt);
+void receipt_mark_missed(struct receipt receipt);
 
 /* Whoever keeps a receipt beyond the call that passed it holds its publisher. */
 void publisher_hold(struct publisher *publisher);

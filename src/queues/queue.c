@@ -1,6 +1,48 @@
 #include "queues/queue.h"
 
 #include "base/logger.h"
+#include "queues/appender.h"
+
+static struct loss_counts *losses_of(struct queue *queue)
+{
+    if (!queue->losses)
+        queue->losses = xcalloc(1, sizeof *queue->losses);
+    return queue->losses;
+}
+
+static struct appender *appender_of(const struct queue *queue)
+{
+    return CONTAINER_OF(queue->replica, struct appender, replica);
+}
+
+void queue_log_fence(struct queue *queue, uint64_t number, struct request *request)
+{
+    appender_seal(appender_of(queue));
+    replica_propose_fence(queue->replica, number);
+    appender_await_request(appender_of(queue), request);
+}
+
+/* The origin notes it, so that if the fence is lifted and the publish is sent again, it does not pass for stored. */
+bool queue_refuse_fenced(struct queue *queue, struct receipt receipt)
+{
+    bool is_replicated = queue->replica->mode == REPLICA_RAFT;
+    if (is_replicated && appender_is_repeat(appender_of(queue), receipt))
+        return true;
+    if (is_replicated)
+        appender_note_origin(appender_of(queue), receipt, true);
+    losses_of(queue)->refused++;
+    queue->host->losses.refused++;
+    logger_limited(LOGGER_WARNING, "%s is being deleted, and refused a message", queue->identity->label);
+    receipt_mark_missed(receipt);
+    return true;
+}
+
+void queue_renew_lease(struct queue *queue)
+{
+    struct request use = {0};
+    queue_catch_up(queue, &use);
+    request_cancel(&use);
+}
 
 void queue_await_room(struct queue *queue, struct task *task)
 {
@@ -13,6 +55,8 @@ void queue_await_room(struct queue *queue, struct task *task)
 bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
     assert(!consumer->queue);
+    if (queue->refuses_consumers && !consumer->polls)
+        return queue_describe_deletion(queue, err);
     if (!queue->ops->attach(queue, consumer, arguments, err))
         return false;
     if (!consumer->queue)
@@ -47,8 +91,10 @@ void queue_cancel(struct consumer *consumer)
 void queue_detach(struct consumer *consumer)
 {
     queue_cancel(consumer);
-    if (consumer->queue)
-        consumer->queue->ops->detach(consumer);
+    if (!consumer->queue)
+        return;
+    consumer->is_evicted |= consumer->queue->host->is_evicting;
+    consumer->queue->ops->detach(consumer);
     consumer->queue = NULL;
 }
 
@@ -84,17 +130,15 @@ void queue_fail_requests(struct queue *queue, struct list *requests)
     }
 }
 
+bool queue_describe_deletion(const struct queue *queue, struct error *err)
+{
+    return error_set(err, REPLY_NOT_FOUND, "%s is being deleted", queue->identity->label);
+}
+
 void queue_describe_fault(const struct queue *queue, const struct error *fault, struct error *err)
 {
     /* A channel error, so that the connection's other queues go on. */
     error_format(err, REPLY_PRECONDITION_FAILED, "cannot read %s: %s", queue->identity->label, fault->text);
-}
-
-static struct loss_counts *losses_of(struct queue *queue)
-{
-    if (!queue->losses)
-        queue->losses = xcalloc(1, sizeof *queue->losses);
-    return queue->losses;
 }
 
 void queue_count_dead_lettered(struct queue *queue, enum death_reason reason)

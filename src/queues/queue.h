@@ -38,13 +38,14 @@ struct queue_host {
     /* The queue has begun or ceased to serve. In the second case it has dropped its consumers, failed its requests and
      * refused its receipts, none of which is the last word on them. */
     void (*changed_role)(struct queue_host *host, struct queue *queue);
+    /* Whether it has not heard from the topology's leader within the failure timeout. That a message matches no queue,
+     * or that its exchange is missing, then proves nothing. */
+    bool (*is_cut_off)(struct queue_host *host);
     /* It has just started, and may have missed changes of policies and bindings, so nothing may expire or be trimmed.
      * Every queue is reconfigured when that ends. */
     bool is_outdated;
-    /* It has not heard from the topology's leader within the failure timeout. That a message matches no queue, or
-     * that its exchange is missing, then proves nothing. */
-    bool is_cut_off;
     bool stopping;             /* From before its clients are sent away. */
+    bool is_evicting;          /* While it sends all its clients away, to stop or to be drained. */
     struct loss_counts losses; /* Of all queues, deleted ones included. */
     size_t unpacked_size;      /* Of the compressed batches that the readers of streams hold. */
     bool compacting;           /* One stream at a time does, which bounds the memory. */
@@ -52,9 +53,9 @@ struct queue_host {
 };
 
 /* Whether a message that matches no queue here would match none on the other nodes either. */
-static inline bool queue_host_knows_topology(const struct queue_host *host)
+static inline bool queue_host_knows_topology(struct queue_host *host)
 {
-    return !host->is_cut_off && !host->is_outdated;
+    return !host->is_cut_off(host) && !host->is_outdated;
 }
 
 struct delivery {
@@ -76,6 +77,14 @@ struct consumer_ops {
     void (*interrupted)(struct consumer *consumer);
 };
 
+/* Bounds the deliveries that are on their way from another node to several consumers together. They must all run out of
+ * room at once, as those of one connection do. It lives inside their owner, zeroed, and outlasts them. */
+struct delivery_window {
+    uint64_t id;
+    size_t unreported_size; /* Of what they have taken, and that node has yet to be told of. */
+    struct list unreported;
+};
+
 /* Lives inside the front end's own consumer. */
 struct consumer {
     const struct consumer_ops *ops;
@@ -87,6 +96,9 @@ struct consumer {
     bool no_ack, exclusive;
     bool shares_prefetch; /* Its channel has a limit for all its consumers together. */
     uint16_t prefetch;    /* Zero for no limit. */
+    /* Set before it is detached for the broker's sake and not the client's. What it holds is requeued uncounted. */
+    bool is_evicted;
+    struct delivery_window *window; /* May be NULL. A change takes effect at the next queue_resume(). */
 
     /* For a stream's consumer groups; see streams/consumer_group.h. */
     bool is_seat;       /* It reads elsewhere, and is only told when it may; see streams/seat.h. */
@@ -164,8 +176,9 @@ struct queue {
     const struct queue_ops *ops;
     struct queue_host *host;
     struct queue_identity *identity;
-    struct replica *replica;    /* NULL unless its log is here and sound. */
-    struct loss_counts *losses; /* NULL until there is one. */
+    struct replica *replica;           /* NULL unless its log is here and sound. */
+    struct loss_counts *losses;        /* NULL until there is one. */
+    bool is_fenced, refuses_consumers; /* While it is being deleted; see broker/fence.h. */
 };
 
 /* A member that does not lead takes no operation but `count`, `reconfigure`, `stop` and `close`. */
@@ -174,10 +187,12 @@ static inline bool queue_is_serving(const struct queue *queue)
     return !queue->replica || queue->replica->serving;
 }
 
+bool queue_refuse_fenced(struct queue *queue, struct receipt receipt);
+
 /* Returns false if the sender should now wait for queue_await_room(). The message has been taken either way. */
 static inline bool queue_publish(struct queue *queue, struct message *message, struct receipt receipt)
 {
-    return queue->ops->publish(queue, message, receipt);
+    return queue->is_fenced ? queue_refuse_fenced(queue, receipt) : queue->ops->publish(queue, message, receipt);
 }
 
 /* Runs `task` when the queue can take more, or has gone. */
@@ -219,6 +234,11 @@ static inline void queue_catch_up(struct queue *queue, struct request *request)
     queue->ops->catch_up(queue, request);
 }
 
+/* For a queue that serves: starts the time again after which it expires unused. */
+void queue_renew_lease(struct queue *queue);
+/* For a queue that serves from a sound log. Completes when the fence, and all that came before it, has committed. */
+void queue_log_fence(struct queue *queue, uint64_t number, struct request *request);
+
 void queue_ask(struct queue *queue, struct query *query);
 
 static inline struct queue_counts queue_count(struct queue *queue)
@@ -233,6 +253,8 @@ bool consumer_always_has_room(struct consumer *consumer);
 void queue_drop_consumer(struct consumer *consumer, const struct error *cause);
 /* Fails every request on the list, because the queue is going. */
 void queue_fail_requests(struct queue *queue, struct list *requests);
+/* Fills `err` for a queue that is being deleted, and returns false. */
+bool queue_describe_deletion(const struct queue *queue, struct error *err);
 /* Turns a fault of the store into the error that a client gets. */
 void queue_describe_fault(const struct queue *queue, const struct error *fault, struct error *err);
 void queue_count_dead_lettered(struct queue *queue, enum death_reason reason);

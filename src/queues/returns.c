@@ -195,8 +195,8 @@ void returns_take(struct engine *engine, struct item item, enum return_cause cau
 {
     item.redelivered = true;
     engine->limits.refilled |= engine->limits.guarded && !engine_is_quorum(engine);
-    /* A stop of this node is no more the message's fault than a crash is, and does not count against its limit. */
-    if (!counts_returns(engine) || engine->limits.stopped || engine->queue.host->stopping) {
+    /* A node's trouble is not the message's fault, and does not count against its limit. */
+    if (!counts_returns(engine) || cause == RETURN_EVICTED || engine->limits.stopped || engine->queue.host->stopping) {
         item.suspect = false;
         returns_readmit(engine, item);
         return;

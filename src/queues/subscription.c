@@ -230,7 +230,7 @@ static void destroy(struct engine *engine, struct subscription *subscription, bo
         if (take_back && subscription->consumer->sifts)
             returns_readmit(engine, item);
         else if (take_back)
-            returns_take(engine, item, RETURN_LOST);
+            returns_take(engine, item, subscription->consumer->is_evicted ? RETURN_EVICTED : RETURN_LOST);
         else
             backlog_forget(&engine->backlog, &item);
     }
@@ -251,6 +251,7 @@ void subscription_drop(struct engine *engine, struct subscription *subscription,
 {
     struct consumer *consumer = subscription->consumer;
     stop_consuming(engine, subscription);
+    consumer->is_evicted = true;
     destroy(engine, subscription, cause != NULL);
     queue_drop_consumer(consumer, cause);
 }

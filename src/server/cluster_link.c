@@ -20,8 +20,11 @@ static bool on_resolved(void *server, void *contact, struct address *addresses, 
 
 static void on_dialed(void *server, void *contact, struct link *link, bool refused)
 {
-    (void)refused;
-    mesh_dialed(&((struct server *)server)->broker->cluster.mesh, contact, link);
+    struct mesh *mesh = &((struct server *)server)->broker->cluster.mesh;
+    if (refused)
+        mesh_dial_refused(mesh, contact);
+    else
+        mesh_dialed(mesh, contact, link);
 }
 
 static void on_accepted(void *server, struct link *link)

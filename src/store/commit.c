@@ -177,7 +177,7 @@ static void submit_batch(struct store *store)
     ring_free(&commit->doomed);
     commit->doomed = store->doomed;
     store->doomed = RING_OF(struct segment);
-    commit->plan = (struct journal_plan){!store->in_checkpoint, checkpoint_room(store)};
+    commit->plan = (struct journal_plan){!store->in_checkpoint, checkpoint_room(store), store->format_version};
     timer_cancel(store->loop, &store->records_deadline);
     commit->in_flight = true;
     store->batches_started++;
@@ -221,7 +221,7 @@ static void batch_written(struct disk_job *job)
 {
     struct store *store = CONTAINER_OF(job, struct store, commit.job);
     struct commit *commit = &store->commit;
-    store_job_ended(store);
+    store_job_ended(store, DISK_JOURNAL);
     store_note_space(store, &store->journal_starved, !commit->written || store->journal.cramped);
     if (store->journal_starved)
         timer_set(store->loop, &commit->retry, STORE_RETRY_DELAY);

@@ -7,13 +7,21 @@
 #include "base/error.h"
 #include "store/disk.h"
 
-enum { FILE_HEADER_SIZE = 24, FILE_FORMAT_VERSION = 1 };
+enum { FILE_HEADER_SIZE = 24 };
+
+/* Every file is made with the first version. The journal's is raised once the logs may hold newer records. */
+enum { FILE_FORMAT_FIRST = 1, FILE_FORMAT_NEWEST = 2 };
+
+struct file_header {
+    uint32_t version;
+    uint64_t owner;
+};
 
 #define JOURNAL_MAGIC "LVRTJRNL"
 #define SEGMENT_MAGIC "LVRTSEGM"
 #define INDEX_MAGIC "LVRTINDX"
 
-int file_header_write(struct disk *disk, int file, const char *magic, uint64_t owner);
-/* Fails with REPLY_NOT_IMPLEMENTED at a header that is whole, but of another version. */
-bool file_header_read(struct disk *disk, int file, const char *path, const char *magic, uint64_t *owner,
+int file_header_write(struct disk *disk, int file, const char *magic, struct file_header header);
+/* Fails with REPLY_NOT_IMPLEMENTED at a header that is whole, but of an unknown version. */
+bool file_header_read(struct disk *disk, int file, const char *path, const char *magic, struct file_header *header,
                       struct error *err);

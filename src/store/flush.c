@@ -142,7 +142,7 @@ static void segments_written(struct disk_job *job)
         LIST_EACH (log, &store->flush_queue, struct log, in_flush_queue)
             log_mark_dirty(log);
     }
-    store_job_ended(store);
+    store_job_ended(store, DISK_WRITES);
     free(flush);
 }
 

@@ -90,6 +90,12 @@ struct commit {
     struct timer retry;
 };
 
+struct watchdog {
+    unsigned jobs[DISK_LANE_COUNT];
+    unsigned ticks[DISK_LANE_COUNT]; /* For which the lane has had jobs, and ended none. */
+    struct timer timer;
+};
+
 struct store {
     struct loop *loop;
     struct disk *disk;
@@ -101,12 +107,14 @@ struct store {
     } gathered; /* Since `work` last had its way. */
     struct task work, work_later;
     unsigned jobs, warm_files;
+    struct watchdog watchdog;
 
     struct journal journal; /* The disk thread's while a commit is in flight. */
     struct buffer records;  /* For the next batch. */
     struct ring gaps;       /* In those. */
     struct ring doomed;     /* Segments to remove once those records are durable. */
     bool records_urgent;
+    uint32_t format_version;       /* For the journal's header. */
     struct timer records_deadline; /* For those that are not. */
     uint64_t batches_started, batches_durable;
     struct list dirty;
@@ -142,11 +150,15 @@ enum { STORE_RETRY_DELAY = 1000 };
 struct store *store_create(struct loop *loop, struct disk *disk, struct store_limits limits);
 void store_schedule(struct store *store);
 void store_submit(struct store *store, enum disk_lane lane, struct disk_job *job);
-void store_job_ended(struct store *store);
+void store_job_ended(struct store *store, enum disk_lane lane);
 void store_doom(struct store *store, const struct segment *segment);
 /* Takes over the contents of `segments`. */
 void store_remove_segments(struct store *store, struct ring *segments);
 void store_note_space(struct store *store, bool *starved, bool now);
+
+/* watchdog.c */
+void watchdog_begin_job(struct store *store, enum disk_lane lane);
+void watchdog_end_job(struct store *store, enum disk_lane lane);
 
 /* log.c */
 struct log *log_find(struct store *store, uint64_t id, bool create);

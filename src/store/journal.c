@@ -68,7 +68,7 @@ static int create_file(struct disk *disk, const char *path, uint64_t store_id)
     uint64_t size = 0;
     int result = grow(disk, file, &size, JOURNAL_FIRST_SIZE);
     if (result == 0)
-        result = file_header_write(disk, file, JOURNAL_MAGIC, store_id);
+        result = file_header_write(disk, file, JOURNAL_MAGIC, (struct file_header){FILE_FORMAT_FIRST, store_id});
     if (result == 0)
         result = disk->sync(disk, file);
     disk->close(disk, file);
@@ -113,8 +113,8 @@ bool journal_check_format(struct disk *disk, struct error *err)
         int file = disk->open(disk, journal_path(which), DISK_READ);
         if (file < 0)
             continue;
-        uint64_t store_id;
-        bool known = file_header_read(disk, file, journal_path(which), JOURNAL_MAGIC, &store_id, err) ||
+        struct file_header header;
+        bool known = file_header_read(disk, file, journal_path(which), JOURNAL_MAGIC, &header, err) ||
                      err->code != REPLY_NOT_IMPLEMENTED;
         disk->close(disk, file);
         if (!known)
@@ -132,12 +132,13 @@ static bool open_file(struct journal *journal, unsigned which, struct error *err
     if (size < 0)
         return error_set(err, REPLY_INTERNAL_ERROR, "cannot open %s: %s", path, strerror((int)-size));
     journal->sizes[which] = (uint64_t)size / JOURNAL_BLOCK * JOURNAL_BLOCK;
-    uint64_t store_id;
-    if (!file_header_read(disk, file, path, JOURNAL_MAGIC, &store_id, err))
+    struct file_header header;
+    if (!file_header_read(disk, file, path, JOURNAL_MAGIC, &header, err))
         return false;
-    if (which > 0 && store_id != journal->store_id)
+    if (which > 0 && header.owner != journal->store_id)
         return error_set(err, REPLY_INTERNAL_ERROR, "%s comes from another data directory", path);
-    journal->store_id = store_id;
+    journal->store_id = header.owner;
+    journal->versions[which] = header.version;
     return size >= JOURNAL_FIRST_SIZE || journal_refuse_short(which, err);
 }
 
@@ -193,6 +194,20 @@ static bool reach(struct journal *journal, uint64_t generation, uint64_t size)
     return journal->sizes[which] >= size;
 }
 
+/* The header lies within one sector, so a crash leaves the old one or the new. An older broker reads the headers of
+ * both files, and so the one that is synced with the batch is enough. */
+static int raise_version(struct journal *journal, uint32_t version)
+{
+    unsigned which = journal->generation & 1;
+    if (journal->versions[which] >= version)
+        return 0;
+    int result = file_header_write(journal->disk, journal->files[which], JOURNAL_MAGIC,
+                                   (struct file_header){version, journal->store_id});
+    if (result == 0)
+        journal->versions[which] = version;
+    return result;
+}
+
 bool journal_write(struct journal *journal, struct buffer *batch, struct journal_plan plan)
 {
     struct disk *disk = journal->disk;
@@ -216,7 +231,9 @@ bool journal_write(struct journal *journal, struct buffer *batch, struct journal
         return false;
 
     int file = journal->files[journal->generation & 1];
-    int result = disk->write(disk, file, (struct bytes){batch->data, extent}, journal->position);
+    int result = raise_version(journal, plan.version);
+    if (result == 0)
+        result = disk->write(disk, file, (struct bytes){batch->data, extent}, journal->position);
     if (disk_out_of_space(result))
         return false;
     disk_require(result, "write", journal_path(journal->generation));

@@ -23,6 +23,7 @@ struct journal {
     struct disk *disk;
     int files[2];
     uint64_t sizes[2];
+    uint32_t versions[2]; /* Of the format. */
     uint64_t store_id;
     uint64_t generation; /* Its lowest bit picks the file. */
     uint64_t sequence;   /* Of the next batch. */
@@ -38,7 +39,8 @@ enum { JOURNAL_RESERVE = 1024 * 1024 };
 
 struct journal_plan {
     bool complete;
-    uint64_t room; /* To keep besides the reserve, after this batch and in the other file. */
+    uint64_t room;    /* To keep besides the reserve, after this batch and in the other file. */
+    uint32_t version; /* The file's format version is raised to this. */
 };
 
 typedef bool journal_visitor(void *context, struct bytes records, struct error *err);

@@ -50,14 +50,14 @@ static bool open_file(struct walk *walk, unsigned which, struct error *err)
     if (size < 0)
         return error_set(err, REPLY_INTERNAL_ERROR, "cannot open %s: %s", path, strerror((int)-size));
     journal->sizes[which] = (uint64_t)size / JOURNAL_BLOCK * JOURNAL_BLOCK;
-    uint64_t store_id;
-    if (!file_header_read(disk, file, path, JOURNAL_MAGIC, &store_id, &damage)) {
+    struct file_header header;
+    if (!file_header_read(disk, file, path, JOURNAL_MAGIC, &header, &damage)) {
         note(walk, &damage, false);
-        store_id = id_in_first_batch(disk, file);
+        header.owner = id_in_first_batch(disk, file);
     }
     if (journal->store_id == 0) {
-        journal->store_id = store_id;
-    } else if (store_id && store_id != journal->store_id) {
+        journal->store_id = header.owner;
+    } else if (header.owner && header.owner != journal->store_id) {
         error_format(&damage, REPLY_NOT_FOUND, "%s comes from another data directory", path);
         note(walk, &damage, true);
     }

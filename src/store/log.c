@@ -253,8 +253,8 @@ void log_note_fault(struct log *log, struct segment *segment, const struct error
     logger_error("%s%s", fault->text, is_damage ? STORE_DAMAGE_HINT : "");
     segment->damaged = true;
     log->has_damage |= is_damage;
-    if (is_damage && log->owner)
-        log->owner->ops->damaged(log->owner);
+    if (log->owner)
+        log->owner->ops->read_failed(log->owner);
 }
 
 bool log_has_damage(const struct log *log)

@@ -25,8 +25,8 @@ struct log_owner_ops {
     struct range (*next_live)(struct log_owner *owner, uint64_t from);
     /* The first entry that another member still needs, or UINT64_MAX. Only so much is kept for that. */
     uint64_t (*first_needed)(struct log_owner *owner);
-    /* A segment has been found damaged. The reader that found it is woken afterwards. */
-    void (*damaged)(struct log_owner *owner);
+    /* A segment cannot be read; log_has_damage() tells whether that will last. Its reader is woken afterwards. */
+    void (*read_failed)(struct log_owner *owner);
 };
 
 struct log_vote {

@@ -120,7 +120,7 @@ static void segment_was_read(struct disk_job *job)
     if (read->reader)
         take_result(read->reader, read);
     block_release(read->block);
-    store_job_ended(read->store);
+    store_job_ended(read->store, DISK_READS);
     free(read);
 }
 

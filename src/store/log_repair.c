@@ -138,7 +138,7 @@ static void start_writing(struct log_intake *intake);
 static void entries_written(struct disk_job *job)
 {
     struct log_intake *intake = CONTAINER_OF(job, struct log_intake, job);
-    store_job_ended(intake->store);
+    store_job_ended(intake->store, DISK_CLEANUP);
     intake->busy = false;
     intake->backlog -= release_entries(&intake->writing);
     if (!intake->log) {

@@ -100,7 +100,7 @@ static void entries_copied(struct disk_job *job)
     store->rewriting = false;
     if (rewrite->edit)
         rewrite->edit->done(rewrite->edit, &rewrite->refusal);
-    store_job_ended(store);
+    store_job_ended(store, DISK_CLEANUP);
     ranges_free(&rewrite->live);
     free(rewrite);
 }

@@ -67,7 +67,8 @@ void segment_writer_open(struct segment_writer *writer, struct disk *disk, const
         return;
     writer->segment.size = FILE_HEADER_SIZE;
     if (writer->result == 0)
-        writer->result = file_header_write(disk, writer->file, SEGMENT_MAGIC, segment->log_id);
+        writer->result = file_header_write(disk, writer->file, SEGMENT_MAGIC,
+                                           (struct file_header){FILE_FORMAT_FIRST, segment->log_id});
 }
 
 static void write_at(struct segment_writer *writer, struct bytes bytes, uint64_t position)
@@ -130,10 +131,10 @@ bool segment_reader_open(struct segment_reader *reader, struct disk *disk, const
     if (reader->file < 0)
         return error_set(err, reader->file == -ENOENT ? REPLY_NOT_FOUND : REPLY_ACCESS_REFUSED, "cannot open %s: %s",
                          path.text, strerror(-reader->file));
-    uint64_t log_id;
-    if (!file_header_read(disk, reader->file, path.text, SEGMENT_MAGIC, &log_id, err))
+    struct file_header header;
+    if (!file_header_read(disk, reader->file, path.text, SEGMENT_MAGIC, &header, err))
         return false;
-    return log_id == segment->log_id || error_set(err, REPLY_NOT_FOUND, "%s belongs to another log", path.text);
+    return header.owner == segment->log_id || error_set(err, REPLY_NOT_FOUND, "%s belongs to another log", path.text);
 }
 
 bool segment_fault_is_damage(const struct error *fault)

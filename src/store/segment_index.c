@@ -23,7 +23,7 @@ void segment_index_note(struct disk *disk, const struct segment *segment, const 
     uint8_t *at = put_u64(put_u64(put_u64(put_u64(slot, position), entry->index), entry->offset), entry->timestamp);
     put_u32(at, bytes_crc32(0, (struct bytes){slot, CHECKED_SIZE}));
     if (slot_number == 0)
-        file_header_write(disk, file, INDEX_MAGIC, segment->log_id);
+        file_header_write(disk, file, INDEX_MAGIC, (struct file_header){FILE_FORMAT_FIRST, segment->log_id});
     disk->write(disk, file, (struct bytes){slot, sizeof slot}, FILE_HEADER_SIZE + slot_number * SLOT_SIZE);
     disk->close(disk, file);
 }

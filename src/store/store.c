@@ -101,6 +101,7 @@ void store_close(struct store *store)
     timer_cancel(store->loop, &store->records_deadline);
     timer_cancel(store->loop, &store->flush_retry);
     timer_cancel(store->loop, &store->tidy_timer);
+    timer_cancel(store->loop, &store->watchdog.timer);
     journal_close(&store->journal);
     buffer_free(&store->records);
     buffer_free(&store->commit.records);
@@ -109,6 +110,13 @@ void store_close(struct store *store)
     ring_free(&store->doomed);
     ring_free(&store->commit.doomed);
     free(store);
+}
+
+void store_require_format(struct store *store, uint32_t version)
+{
+    store->format_version = version;
+    store->records_urgent = true;
+    store_schedule(store);
 }
 
 uint64_t store_identity(const struct store *store)
@@ -164,14 +172,16 @@ void store_schedule(struct store *store)
 void store_submit(struct store *store, enum disk_lane lane, struct disk_job *job)
 {
     store->jobs++;
+    watchdog_begin_job(store, lane);
     if (store->survey)
         list_add(&store->survey->jobs, &job->link);
     else
         store->disk->submit(store->disk, lane, job);
 }
 
-void store_job_ended(struct store *store)
+void store_job_ended(struct store *store, enum disk_lane lane)
 {
+    watchdog_end_job(store, lane);
     store->jobs--;
     store_schedule(store);
 }
@@ -193,7 +203,7 @@ static void remove_files(struct disk_job *job, struct disk *disk)
 static void files_removed(struct disk_job *job)
 {
     struct removal *removal = CONTAINER_OF(job, struct removal, job);
-    store_job_ended(removal->store);
+    store_job_ended(removal->store, DISK_CLEANUP);
     ring_free(&removal->segments);
     free(removal);
 }

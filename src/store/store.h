@@ -36,10 +36,15 @@ bool store_idle(const struct store *store);
 /* Frees the store and its logs, and writes nothing. No disk job may be outstanding. */
 void store_close(struct store *store);
 
+/* The logs may hold records of that version from now on, so older brokers must refuse the directory. */
+void store_require_format(struct store *store, uint32_t version);
+
 /* A number that stays with the data directory, and that no other has. */
 uint64_t store_identity(const struct store *store);
 /* Whether even what comes from other nodes should be turned away. */
 bool store_overloaded(const struct store *store);
+/* Whether a read, a write or a sync has been waiting for the disk for some seconds. */
+bool store_is_hung(const struct store *store);
 /* Whether a write is waiting for disk space. */
 bool store_is_full(const struct store *store);
 /* Whether more entries are in memory than should be. */

@@ -41,7 +41,7 @@ static void close_file(struct disk_job *job, struct disk *disk)
 static void file_was_closed(struct disk_job *job)
 {
     struct warm_file *warm = CONTAINER_OF(job, struct warm_file, job);
-    store_job_ended(warm->store);
+    store_job_ended(warm->store, DISK_CLEANUP);
     destroy(warm);
 }
 

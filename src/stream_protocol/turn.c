@@ -48,6 +48,11 @@ static void lose_patience(struct timer *timer)
 {
     struct turn *turn = CONTAINER_OF(timer, struct turn, patience);
     struct slot *slot = &turn->subscription->slot;
+    /* Its answer may be waiting behind publishes that are not being read. */
+    if (slot->session->paused & ~(unsigned)PAUSED_FOR_OUTPUT) {
+        timer_set(slot->session->loop, timer, PATIENCE);
+        return;
+    }
     logger_warning("subscription %u of stream connection %s has not answered for %d s, and leaves its group on '%.*s'",
                    slot->id, link_name(slot->session->link).text, PATIENCE / 1000, BYTES_ARGS(slot->name));
     slot_break(slot);

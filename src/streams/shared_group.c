@@ -139,6 +139,7 @@ static void cancel(struct attachment *attachment)
 static void detach(struct attachment *attachment)
 {
     struct member *member = member_of(attachment);
+    member->inner.is_evicted = attachment->consumer->is_evicted;
     queue_detach(&member->inner);
     list_remove(&member->in_group);
     free(member);

@@ -153,7 +153,7 @@ def test_a_newer_format_is_refused_untouched(stopped, name):
     node = stopped.nodes[0]
     with (node.data / name).open("r+b") as file:
         header = bytearray(file.read(20))
-        header[11] += 1
+        header[11] = 3
         file.seek(0)
         file.write(header + struct.pack(">I", zlib.crc32(header)))
     (node.data / "damaged").rmdir()

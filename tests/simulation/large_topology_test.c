@@ -138,6 +138,8 @@ Test(large_topology, a_snapshot_from_the_leader_ends_one_that_the_follower_is_wr
     declare_queues(&hosts[1], (struct range){MANY, MANY + 1});
     drop_entries(&hosts[0]);
     world->observe = save_while_a_snapshot_arrives;
+    /* The observer keeps time from passing until the snapshot has arrived. */
+    world->delay_max = 0;
     world_heal(world);
     verify_agreement(MANY + 1);
     cr_assert(has_met);

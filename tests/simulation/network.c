@@ -125,8 +125,12 @@ static bool finish_dial(struct host *host, const struct dial *dial)
         world->cut[host->number][called->number] || world->cut[called->number][host->number] || called->paused;
     if (dial->due > world->now || (silent && dial->deadline > world->now))
         return false;
-    if (silent || !host_is_up(called)) {
+    if (silent || (!host_is_up(called) && !called->was_killed)) {
         mesh_dialed(&host->node.broker->cluster.mesh, dial->contact, NULL);
+        return true;
+    }
+    if (!host_is_up(called)) {
+        mesh_dial_refused(&host->node.broker->cluster.mesh, dial->contact);
         return true;
     }
     struct end *near = create_end(host, called), *far = create_end(called, host);

@@ -36,17 +36,6 @@ Test(queues, a_classic_queue_serves_other_nodes_and_refuses_them_while_its_own_i
     sender_close(&sender);
 }
 
-Test(queues, an_exclusive_queue_goes_when_its_node_is_declared_down_and_a_transient_one_when_it_restarts)
-{
-    trio_declare(&hosts[2], (struct queue_spec){.name = BYTES("exclusive"), .exclusive = true});
-    trio_declare(&hosts[2], (struct queue_spec){.name = BYTES("transient")});
-    history_crash(&history, &hosts[2], SIM_POWER_CUT);
-    AWAIT(5000, !trio_find(&hosts[1], "exclusive"));
-    cr_assert(trio_find(&hosts[1], "transient"));
-    host_start(&hosts[2]);
-    AWAIT(3000, !trio_find(&hosts[1], "transient"));
-}
-
 static void count_delivery(struct consumer *consumer, const struct delivery *delivery)
 {
     (void)delivery;

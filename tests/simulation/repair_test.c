@@ -141,7 +141,7 @@ Test(repair, a_leader_that_reads_a_damaged_segment_hands_over_unnoticed_and_is_r
     verify_rebuilt(&hosts[0]);
 }
 
-Test(repair, a_damaged_member_stays_while_the_others_are_no_majority)
+Test(repair, a_damaged_leader_hands_over_and_stays_while_the_others_are_no_majority)
 {
     fill_and_flip_bits(&hosts[0]);
     history_crash(&history, &hosts[2], SIM_KILL);
@@ -153,11 +153,49 @@ Test(repair, a_damaged_member_stays_while_the_others_are_no_majority)
     cr_assert(queue_attach(history_queue(&hosts[0], SUBJECT_STREAM)->handle, &sink.consumer, from_first, &err));
     queue_resume(&sink.consumer);
     world_run(world, 5000);
-    cr_assert(sink.dropped && strstr(sink.cause.text, "is damaged at offset"));
+    cr_assert(!sink.dropped && sink.received.count == 100);
+    cr_assert_eq(history_queue(&hosts[0], SUBJECT_STREAM)->leader, host_id(&hosts[1]));
     cr_assert_eq(placement_of(history_queue(&hosts[0], SUBJECT_STREAM)).generation, 0);
-    ring_free(&sink.received);
+    sink_close(&sink);
     host_start(&hosts[2]);
     AWAIT(5000, is_rebuilt(&hosts[0], SUBJECT_STREAM));
+}
+
+Test(repair, the_lead_does_not_go_back_and_forth_between_two_damaged_members)
+{
+    fill_and_flip_bits(&hosts[0]);
+    struct sim_disk *disk = hosts[1].node.disk;
+    sim_disk_flip_bit(disk, sim_disk_find(disk, "segments/2-*.seg", 2).text, 5000);
+    history_crash(&history, &hosts[2], SIM_KILL);
+    world_run(world, 1000);
+    struct sink sink;
+    struct error err;
+    sink_init(&sink, 1000);
+    struct declared_queue *stream = history_queue(&hosts[0], SUBJECT_STREAM);
+    cr_assert(
+        queue_attach(stream->handle, &sink.consumer, TABLE(ENTRY("x-stream-offset", field_string("first"))), &err));
+    queue_resume(&sink.consumer);
+    AWAIT(5000, sink.dropped);
+    cr_assert(strstr(sink.cause.text, "is damaged at offset"));
+    uint64_t term = stream->leader_term;
+    world_run(world, 5000);
+    cr_assert_eq(stream->leader_term, term);
+    ring_free(&sink.received);
+}
+
+Test(repair, a_leader_that_may_not_open_a_segment_hands_over_and_keeps_its_log)
+{
+    for (unsigned i = 0; i < 5; i++) {
+        trio_publish_both(&hosts[1], 20, 3000);
+        world_run(world, 100);
+    }
+    world_run(world, 5000);
+    hosts[0].node.disk->forbidden = "segments/1-*.seg";
+    history_attach(&history, &hosts[2], SUBJECT_QUEUE, 1000);
+    AWAIT(1000, witness_has_all(&history.witness, SUBJECT_QUEUE));
+    world_run(world, 5000);
+    cr_assert_eq(placement_of(history_queue(&hosts[0], SUBJECT_QUEUE)).generation, 0);
+    hosts[0].node.disk->forbidden = NULL;
 }
 
 /* Returns whether there was damage. */

@@ -64,6 +64,7 @@ void host_crash(struct host *host, enum sim_crash kind)
     node_crash(&host->node, kind);
     network_sever(host, false);
     host->paused = false;
+    host->was_killed = kind == SIM_KILL;
 }
 
 void host_wipe(struct host *host)

@@ -16,6 +16,7 @@ struct host {
     struct mesh_dialer dialer;
     struct call ready;
     bool paused;
+    bool was_killed;       /* Its machine is still up, and refuses connections. */
     uint64_t disk_free_at; /* Its disk does nothing until then. */
     struct ring dials;
     struct list ends; /* Of its links. */

@@ -30,6 +30,7 @@ void node_init(struct node *node, uint64_t seed)
                     .default_read = ".*",
                     .loopback_users = &node->loopback_users,
                     .cache_budget = 64 * KIB,
+                    .node_timeout = 60000,
                     .node_name = "test"},
         .segment_size = 64 * KIB,
         .disk = sim_disk_create(seed),

@@ -138,7 +138,7 @@ TEST_ON_EVERY_TYPE(clock_step, ages_go_on_without_a_new_record_while_an_older_no
 {
     declare_ahead(type, age_limit(type));
     fill(0, 9);
-    node.broker->cluster.feature_version = FEATURE_VERSION_1;
+    node.broker->cluster.mesh.feature_version = FEATURE_VERSION_1;
     node_pass_time(&node, SECOND);
     uint64_t index = node_queue(&node, "q")->replica->applied.index;
     node.loop.wall -= DAY;

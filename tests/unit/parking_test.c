@@ -138,7 +138,7 @@ Test(parking, at_least_once_keeps_its_letters_itself)
 Test(parking, nothing_is_parked_while_an_older_node_may_have_to_read_the_log)
 {
     declare(QUEUE_QUORUM, TABLE(ONE_DELIVERY));
-    node.broker->cluster.feature_version = FEATURE_VERSION_1;
+    node.broker->cluster.mesh.feature_version = FEATURE_VERSION_1;
     kill_messages((struct range){0, 2}, OUTCOME_REQUEUE);
     cr_assert(counts().parked == 0 && count_dropped(DEATH_DELIVERY_LIMIT) == 2);
 

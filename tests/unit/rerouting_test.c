@@ -12,13 +12,26 @@ enum { SECOND = 1000, SIZE = 100 };
 #define TARGET "numbered"
 
 static unsigned missed_count;
+static bool is_cut_off;
+
+static bool tell_cut_off(struct queue_host *host)
+{
+    (void)host;
+    return is_cut_off;
+}
+
+static void set_cut_off(bool value)
+{
+    is_cut_off = value;
+    node.broker->host.is_cut_off = tell_cut_off;
+}
 
 static bool miss(struct queue *queue, struct message *message, struct receipt receipt)
 {
-    (void)queue, (void)message;
+    (void)queue;
     missed_count++;
     receipt_expect(receipt);
-    receipt_miss(receipt);
+    receipt_miss(receipt, message);
     return true;
 }
 
@@ -121,7 +134,7 @@ Test(rerouting, an_at_least_once_dead_letter_outlasts_its_deleted_target)
 
 Test(rerouting, a_dead_letter_that_finds_no_queue_waits_while_the_node_is_cut_off)
 {
-    node.broker->host.is_cut_off = true;
+    set_cut_off(true);
     reject_three("unbound", "amq.fanout", "at-most-once");
     reject_three("early", "later", "at-most-once");
     fixture_declare(TARGET, QUEUE_QUORUM);
@@ -133,7 +146,7 @@ Test(rerouting, a_dead_letter_that_finds_no_queue_waits_while_the_node_is_cut_of
 
     reject_three("nowhere", "amq.direct", "at-most-once");
     cr_assert_eq(node.broker->host.losses.dropped[DEATH_REJECTED], 0);
-    node.broker->host.is_cut_off = false;
+    set_cut_off(false);
     node_pass_time(&node, SECOND);
     cr_assert_eq(node.broker->host.losses.dropped[DEATH_REJECTED], 3);
 }
@@ -180,7 +193,7 @@ Test(rerouting, a_missed_delayed_message_goes_only_to_the_queues_that_lack_it)
 Test(rerouting, a_delayed_message_that_finds_no_queue_waits_while_the_node_is_cut_off)
 {
     declare_delayed_exchange();
-    node.broker->host.is_cut_off = true;
+    set_cut_off(true);
     publish_delayed();
     fixture_declare(TARGET, QUEUE_QUORUM);
     bind_queue("delayed", TARGET);
