@@ -4,6 +4,7 @@
 
 #include "mgmt/entity.h"
 #include "mgmt/survey.h"
+#include "streams/stream.h"
 
 /* With more queues than this, the totals look at each only while a node is missing. */
 enum { ALWAYS_CHECKED_MAX = 16 * 1024 };
@@ -68,10 +69,42 @@ static bool lacks_counts(const struct listing *listing, const struct declared_qu
     return is_unserved(broker, queue) || lacks_share_of(listing, queue_serving_node(broker, queue));
 }
 
-/* Zeros if this node has no replica, or if its counts are in its share already. */
+/* A new member has nothing to count until its leader has sent it a snapshot. */
+static bool has_idle_replica(const struct declared_queue *queue)
+{
+    const struct replica *replica = queue->local ? queue->local->replica : NULL;
+    return replica && (!replica->group || replica->proposed.index > 0) && !declared_queue_is_served_here(queue);
+}
+
+/* A follower learns late of what has committed, so the messages that it has stored and not yet applied count too. */
 static struct queue_counts last_known(const struct declared_queue *queue)
 {
-    return queue->local && !declared_queue_is_served_here(queue) ? queue_count(queue->local) : (struct queue_counts){0};
+    const struct replica *replica = queue->local->replica;
+    struct queue_counts counts = queue_count(queue->local);
+    if (replica->group)
+        *(queue->delays_for ? &counts.waiting : &counts.ready) += replica->proposed.offset - replica->applied.offset;
+    return counts;
+}
+
+static void add_last_known(json_t *row, const struct declared_queue *queue)
+{
+    struct queue_counts counts = last_known(queue);
+    document_set_count(row, "messages_delayed", counts.waiting);
+    if (queue->delays_for)
+        return;
+    document_set_count(row, "messages", counts.ready + counts.unacked);
+    document_set_count(row, "messages_ready", counts.ready);
+    document_set_count(row, "messages_unacknowledged", counts.unacked);
+    document_set_count(row, "message_bytes_ready", counts.ready_size);
+    document_set_count(row, "messages_parked", counts.parked);
+    if (queue->identity.spec.type != QUEUE_STREAM) {
+        document_set_count(row, "messages_backlog", counts.ready);
+        return;
+    }
+    struct stream_extent extent = stream_extent(queue->local);
+    document_set_count(row, "first_offset", extent.offsets.first);
+    document_set_count(row, "next_offset", extent.offsets.end);
+    document_set_count(row, "message_bytes_retained", extent.size);
 }
 
 void stale_mark_queue(json_t *row, struct broker *broker, const struct declared_queue *queue)
@@ -91,18 +124,10 @@ void stale_complete_queue(json_t *row, const struct listing *listing, const stru
     }
     document_set_flag(row, "stale", true);
     remove_counts(row, lengths);
-    remove_counts(row, other_counts);
-    /* A replica that seems empty may only have yet to learn what has committed. */
-    struct queue_counts counts = last_known(queue);
-    if (counts.waiting)
-        document_set_count(row, "messages_delayed", counts.waiting);
-    if (counts.parked)
-        document_set_count(row, "messages_parked", counts.parked);
-    if (counts.ready == 0)
-        return;
-    document_set_count(row, "messages", counts.ready + counts.unacked);
-    document_set_count(row, "messages_ready", counts.ready);
-    document_set_count(row, "messages_unacknowledged", counts.unacked);
+    if (has_idle_replica(queue))
+        add_last_known(row, queue);
+    else
+        remove_counts(row, other_counts);
 }
 
 /* ---- Totals ---- */
@@ -110,6 +135,7 @@ void stale_complete_queue(json_t *row, const struct listing *listing, const stru
 /* What the queues that nobody has counted add to a total. */
 struct uncounted {
     bool exists;
+    bool is_unknown; /* One of them has no replica here. */
     uint64_t last_known;
 };
 
@@ -119,7 +145,8 @@ static void find_in_vhost(struct uncounted *found, const struct vhost *vhost, co
     HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name) {
         if (listing ? lacks_counts(listing, queue) : queue->local && is_unserved(vhost->broker, queue)) {
             found->exists = true;
-            found->last_known += last_known(queue).ready;
+            found->is_unknown |= !has_idle_replica(queue);
+            found->last_known += has_idle_replica(queue) ? last_known(queue).ready : 0;
         }
     }
 }
@@ -163,6 +190,6 @@ void stale_complete_totals(json_t *totals, const struct listing *listing, const 
     document_set_flag(totals, "stale", true);
     document_set_count(totals, "messages", count_in(totals, "messages") + found.last_known);
     document_set_count(totals, "messages_ready", count_in(totals, "messages_ready") + found.last_known);
-    if (count_in(totals, "messages") == 0)
+    if (count_in(totals, "messages") == 0 && (found.is_unknown || !found.exists))
         remove_counts(totals, lengths);
 }

@@ -38,18 +38,23 @@ def test_a_classic_queue_whose_node_is_down_has_no_counts(cluster, how):
 
 
 @pytest.mark.parametrize("kind", ["quorum", "stream"])
-def test_a_queue_without_a_majority_has_the_counts_of_its_last_replica(cluster, kind):
+@pytest.mark.parametrize("survivor", ["leader", "follower"])
+def test_a_queue_without_a_majority_has_the_counts_of_its_last_replica(cluster, kind, survivor):
     leader = fill(cluster, kind)
     cluster.channel.exchange_declare("later", "x-delayed-message", arguments={"x-delayed-type": "direct"})
-    cluster.channel.basic_publish("later", "", "", pika.BasicProperties(headers={"x-delay": 3600_000}))
-    cluster.prefer(leader)
-    for node in cluster.nodes[1:]:
-        node.stop(signal.SIGKILL)
+    cluster.prefer(next(node for node in cluster.nodes if (node is leader) == (survivor == "leader")))
+    # With one node down, a confirm shows that both others have all messages.
+    spare = next(node for node in cluster.nodes[1:] if node is not leader)
+    spare.stop(signal.SIGKILL)
+    channel = cluster.connect()
+    channel.basic_publish("", "q", "d")
+    channel.basic_publish("later", "", "", pika.BasicProperties(headers={"x-delay": 3600_000}))
+    next(node for node in cluster.nodes[1:] if node.is_up).stop(signal.SIGKILL)
     eventually(lambda: cluster.queue("q")["state"] == "minority")
     for row in everywhere(cluster):
-        assert (row["stale"], row["messages"], row["messages_ready"]) == (True, 3, 3)
+        assert (row["stale"], row["messages"], row["messages_ready"]) == (True, 4, 4)
     eventually(lambda: cluster.api("GET", "exchanges/%2F/later").get("stale"))
-    assert cluster.api("GET", "exchanges/%2F/later").get("messages_delayed") in (1, None)
+    assert cluster.api("GET", "exchanges/%2F/later")["messages_delayed"] == 1
     for node in cluster.nodes[1:]:
         node.launch()
     for node in cluster.nodes[1:]:
