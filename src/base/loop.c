@@ -66,7 +66,9 @@ static struct task *next_task(struct loop *loop)
 
 void loop_run(struct loop *loop)
 {
-    list_move_all(&loop->soon, &loop->next_turn);
+    struct task *resumed;
+    for (int i = 0; i < LOOP_RESUMED_MAX && (resumed = LIST_POP(&loop->next_turn, struct task, link)); i++)
+        loop_defer(loop, resumed);
     while (loop->timers.count && timer_at(loop, 0)->due <= loop->now) {
         struct timer *timer = timer_at(loop, 0);
         timer_cancel(loop, timer);

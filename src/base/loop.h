@@ -18,6 +18,9 @@ struct timer {
     uint32_t slot; /* One more than its place in the heap; zero when not set. */
 };
 
+/* Of the tasks that have yielded, a turn runs at most so many, in their order. */
+enum { LOOP_RESUMED_MAX = 128 };
+
 struct loop {
     uint64_t now;    /* Milliseconds that never go back. */
     uint64_t wall;   /* Milliseconds since 1970, by the broker's clock: see clock.h. */
@@ -28,7 +31,7 @@ struct loop {
 
 void loop_init(struct loop *loop);
 void loop_free(struct loop *loop);
-/* Ends a turn: fires the timers that are due, and runs tasks until only those for the next turn are left. */
+/* Ends a turn: fires the timers that are due, and runs tasks until only those for later turns are left. */
 void loop_run(struct loop *loop);
 /* Milliseconds until loop_run() has work, or UINT64_MAX. */
 uint64_t loop_idle_time(const struct loop *loop);

@@ -34,6 +34,12 @@ bool reactor_has_used(const struct reactor *reactor, unsigned slices)
     return histogram_clock() - reactor->woke_at >= (uint64_t)slices * REACTOR_SLICE;
 }
 
+static void resume_postponed(struct reactor *reactor)
+{
+    task_cancel(&reactor->run_postponed);
+    loop_defer(&reactor->loop, &reactor->run_postponed);
+}
+
 /* It runs one task at a time, so that the tasks which that one defers count toward the slice too. */
 static void run_postponed(struct task *task)
 {
@@ -50,8 +56,7 @@ static void run_postponed(struct task *task)
     struct task *next = LIST_POP(&reactor->postponed, struct task, link);
     next->run(next);
     /* The task may have postponed another, and so put this one off to the next turn. */
-    task_cancel(task);
-    loop_defer(&reactor->loop, task);
+    resume_postponed(reactor);
 }
 
 void reactor_postpone(struct reactor *reactor, struct task *task)
@@ -120,6 +125,9 @@ void reactor_turn(struct reactor *reactor)
     if (event_base_loop(reactor->base, EVLOOP_ONCE) < 0)
         logger_fatal("the event loop has failed");
     reactor_wake(reactor);
+    /* The sockets get their slice in every turn, however many long jobs have yielded before it. */
+    if (task_waiting(&reactor->run_postponed))
+        resume_postponed(reactor);
     loop_run(&reactor->loop);
     histogram_add_since(&reactor->turns, reactor->woke_at);
 }

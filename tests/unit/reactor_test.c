@@ -23,6 +23,37 @@ Test(reactor, a_warning_of_libevent_is_a_line_of_the_log)
     reactor_close(&reactor);
 }
 
+struct job {
+    struct task task;
+    unsigned slices;
+};
+
+static unsigned all_slices;
+
+static void run_slice(struct task *task)
+{
+    CONTAINER_OF(task, struct job, task)->slices++;
+    all_slices++;
+    loop_yield(&reactor.loop, task);
+}
+
+Test(reactor, many_long_jobs_share_the_turns_equally)
+{
+    static struct job jobs[3 * LOOP_RESUMED_MAX];
+    reactor_open(&reactor);
+    for (size_t i = 0; i < LENGTH(jobs); i++) {
+        jobs[i].task.run = run_slice;
+        loop_yield(&reactor.loop, &jobs[i].task);
+    }
+    for (unsigned turn = 1; turn <= 6; turn++) {
+        reactor_turn(&reactor);
+        cr_assert_eq(all_slices, turn * LOOP_RESUMED_MAX);
+    }
+    for (size_t i = 0; i < LENGTH(jobs); i++)
+        cr_assert_eq(jobs[i].slices, 2);
+    reactor_close(&reactor);
+}
+
 /* ---- Sockets ---- */
 
 struct end {
