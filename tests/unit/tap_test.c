@@ -56,8 +56,10 @@ Test(tap, the_place_in_the_file_holds_the_chunks_bytes_wherever_reading_starts)
 Test(tap, only_chunks_with_messages_in_the_inline_form_are_converted)
 {
     node.segment_size = 2 * MIB;
+    fixture_declare("s", QUEUE_STREAM);
+    /* The next change of the topology would raise it again. */
     node.broker->cluster.mesh.feature_version = FEATURE_VERSION_1;
-    declare_and_fill(2);
+    fill((struct range){0, 2}, SIZE);
     traffic_fill(&node, "s", (struct range){2, 5}, SIZE);
     node.broker->cluster.mesh.feature_version = FEATURE_VERSION_2;
     traffic_fill(&node, "s", (struct range){5, 9}, SIZE);
