@@ -21,7 +21,9 @@ def isolated(*options):
     return prefix
 
 
-@pytest.mark.parametrize("line, expected", [("", "200 403 403 200"), ("prometheus.tcp.port = 15692", "200 200 200 200")])
+@pytest.mark.parametrize("line, expected", [
+    ("", "200 403 403 200"), ("prometheus.tcp.port = 15692", "200 200 200 200"),
+])
 def test_metrics_with_names_leave_loopback_only_if_configured(tmp_path, line, expected):
     (tmp_path / "conf").write_text(line)
     script = """
@@ -48,7 +50,7 @@ def site_with_names(folder, count, peers, hosts="", resolver=""):
     (folder / "hosts").write_text(hosts)
     (folder / "resolv.conf").write_text(resolver)
     site = Site(folder, count)
-    mounts = f'mount --bind {folder}/hosts /etc/hosts && mount --bind {folder}/resolv.conf /etc/resolv.conf && exec "$@"'
+    mounts = f'for f in hosts resolv.conf; do mount --bind {folder}/$f /etc/$f || exit; done; exec "$@"'
     for number, node in enumerate(site.nodes, 1):
         lines = [line for line in node.conf.read_text().splitlines() if not line.startswith("cluster.peers")]
         lines += [f"cluster.listen = {address(number)}:26300"]
