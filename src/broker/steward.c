@@ -276,6 +276,16 @@ static void end_outdated(struct broker *broker)
     }
 }
 
+/* A node that the others may have taken for gone must first catch up, to know which of its queues still exist. If
+ * instead their processes end, it serves as any node without a majority does. */
+static void review_contact(struct broker *broker)
+{
+    topology_review_contact(&broker->topology);
+    bool is_catching_up = !list_empty(&broker->cluster.mesh.peers) && topology_is_cut_off(&broker->topology);
+    broker->host.is_presumed_gone =
+        nodes_may_presume_self_gone(broker) || (broker->host.is_presumed_gone && is_catching_up);
+}
+
 static void review(struct task *task)
 {
     struct steward *steward = CONTAINER_OF(task, struct steward, review);
@@ -290,7 +300,7 @@ static void review(struct task *task)
     if (nodes_review_absence(broker))
         remote_note_gone_nodes(broker);
     absent_consumers_review(broker);
-    topology_review_contact(&broker->topology);
+    review_contact(broker);
     if (store_is_hung(broker->host.store))
         give_up_leads_of_hung_disk(broker);
     review_probe(steward);

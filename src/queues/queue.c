@@ -23,8 +23,10 @@ void queue_log_fence(struct queue *queue, uint64_t number, struct request *reque
 }
 
 /* The origin notes it, so that if the fence is lifted and the publish is sent again, it does not pass for stored. */
-bool queue_refuse_fenced(struct queue *queue, struct receipt receipt)
+bool queue_publish_fenced(struct queue *queue, struct message *message, struct receipt receipt)
 {
+    if (!queue->is_fenced && !(queue->replica && receipt.publisher))
+        return queue->ops->publish(queue, message, receipt);
     bool is_replicated = queue->replica->mode == REPLICA_RAFT;
     if (is_replicated && appender_is_repeat(appender_of(queue), receipt))
         return true;
@@ -32,7 +34,9 @@ bool queue_refuse_fenced(struct queue *queue, struct receipt receipt)
         appender_note_origin(appender_of(queue), receipt, true);
     losses_of(queue)->refused++;
     queue->host->losses.refused++;
-    logger_limited(LOGGER_WARNING, "%s is being deleted, and refused a message", queue->identity->label);
+    logger_limited(LOGGER_WARNING, "%s refused a message: %s", queue->identity->label,
+                   queue->is_fenced ? "it is being deleted"
+                                    : "this node is cut off, and the others may have deleted it");
     receipt_mark_missed(receipt);
     return true;
 }

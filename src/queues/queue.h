@@ -44,7 +44,9 @@ struct queue_host {
     /* It has just started, and may have missed changes of policies and bindings, so nothing may expire or be trimmed.
      * Every queue is reconfigured when that ends. */
     bool is_outdated;
-    bool stopping;             /* From before its clients are sent away. */
+    bool stopping; /* From before its clients are sent away. */
+    /* The other nodes may take this one for gone, and may have deleted its queues unfenced. So they confirm nothing. */
+    bool is_presumed_gone;
     bool is_evicting;          /* While it sends all its clients away, to stop or to be drained. */
     struct loss_counts losses; /* Of all queues, deleted ones included. */
     size_t unpacked_size;      /* Of the compressed batches that the readers of streams hold. */
@@ -187,12 +189,14 @@ static inline bool queue_is_serving(const struct queue *queue)
     return !queue->replica || queue->replica->serving;
 }
 
-bool queue_refuse_fenced(struct queue *queue, struct receipt receipt);
+bool queue_publish_fenced(struct queue *queue, struct message *message, struct receipt receipt);
 
 /* Returns false if the sender should now wait for queue_await_room(). The message has been taken either way. */
 static inline bool queue_publish(struct queue *queue, struct message *message, struct receipt receipt)
 {
-    return queue->is_fenced ? queue_refuse_fenced(queue, receipt) : queue->ops->publish(queue, message, receipt);
+    if (queue->is_fenced || queue->host->is_presumed_gone)
+        return queue_publish_fenced(queue, message, receipt);
+    return queue->ops->publish(queue, message, receipt);
 }
 
 /* Runs `task` when the queue can take more, or has gone. */
