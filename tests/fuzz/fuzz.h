@@ -40,13 +40,6 @@ struct step {
 bool script_next(struct scanner *script, struct step *step);
 void script_add(struct buffer *script, uint8_t kind, struct bytes payload);
 
-/* Returns the arguments in wire form, by a letter for each. It lasts until the process ends.
- *
- *   1, 2, 4  an int of so many bytes     s, S, L  a C string after a size of 1, 2 or 4 bytes     t  a bare C string
- *   8        a uint64_t                  T        struct bytes after a size of 4 bytes           r  bare struct bytes
- */
-struct bytes pack(const char *layout, ...);
-
 /* Changes `size` bytes in place, and returns their new number, which is at most `capacity`. */
 typedef size_t byte_mutator(uint8_t *data, size_t size, size_t capacity);
 

@@ -13,7 +13,7 @@ enum { SEGMENT_SIZE = 32 * 1024, TURNS_AT_ONE_TIME_MAX = 1000000 };
 static void set_clock(struct host *host)
 {
     host->node.loop.now = host->world->now;
-    host->node.loop.wall = START_TIME + host->world->now;
+    host->node.loop.wall = START_TIME + host->world->now + (uint64_t)host->clock_error;
 }
 
 void world_init(struct world *world, uint64_t seed, unsigned host_count, unsigned founders)
@@ -56,11 +56,15 @@ void host_start(struct host *host)
         node->store ? broker_open(&node->loop, node->store, &node->options, call_begin(&host->ready), &err) : NULL;
     if (!node->broker)
         cr_assert_fail("%s cannot start: %s", host->name, err.text);
+    struct login_options login = {"Leveret", "1", .timeout = 600000, .mechanisms = 1U << MECHANISM_PLAIN};
+    amqp_server_init(&host->amqp, node->broker,
+                     &(struct amqp_options){login, 131072, 2047, 0, 16 * MIB, .consumer_timeout = 1800000});
 }
 
 void host_crash(struct host *host, enum sim_crash kind)
 {
     network_sever(host, kind == SIM_KILL);
+    amqp_server_close(&host->amqp);
     node_crash(&host->node, kind);
     network_sever(host, false);
     host->paused = false;

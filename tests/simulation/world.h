@@ -2,6 +2,7 @@
  * A seed decides every delay. Links behave like TCP: what arrives does so in order, and a partition only delays it. */
 #pragma once
 
+#include "amqp/amqp.h"
 #include "support/node.h"
 
 enum { HOSTS_MAX = 5 };
@@ -18,6 +19,8 @@ struct host {
     bool paused;
     bool was_killed;       /* Its machine is still up, and refuses connections. */
     uint64_t disk_free_at; /* Its disk does nothing until then. */
+    int64_t clock_error;   /* Milliseconds by which its wall clock is wrong. */
+    struct amqp_server amqp;
     struct ring dials;
     struct list ends; /* Of its links. */
 };

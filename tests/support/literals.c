@@ -93,3 +93,35 @@ void assert_error_at(const struct error *err, enum reply_code code, const char *
     cr_assert(err->code == code && strcmp(err->text, text) == 0, "%s:%d: got %d \"%s\", expected %d \"%s\"", file, line,
               err->code, err->text, code, text);
 }
+
+static void add_number(struct buffer *out, uint64_t value, size_t width)
+{
+    while (width--)
+        buffer_add_u8(out, (uint8_t)(value >> 8 * width));
+}
+
+void pack_into(struct buffer *out, const char *layout, va_list arguments)
+{
+    for (const char *letter = layout; *letter; letter++) {
+        if (*letter == '8') {
+            buffer_add_u64(out, va_arg(arguments, uint64_t));
+        } else if (strchr("124", *letter)) {
+            add_number(out, va_arg(arguments, unsigned), (size_t)(*letter - '0'));
+        } else {
+            struct bytes bytes =
+                strchr("Tr", *letter) ? va_arg(arguments, struct bytes) : bytes_of(va_arg(arguments, const char *));
+            add_number(out, bytes.size, *letter == 's' ? 1 : *letter == 'S' ? 2 : strchr("LT", *letter) ? 4 : 0);
+            buffer_add(out, bytes);
+        }
+    }
+}
+
+struct bytes pack(const char *layout, ...)
+{
+    struct buffer out = {0};
+    va_list arguments;
+    va_start(arguments, layout);
+    pack_into(&out, layout, arguments);
+    va_end(arguments);
+    return literal_keep(&out);
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <criterion/criterion.h>
+#include <stdarg.h>
 
 #include "base/error.h"
 #include "message/message.h"
@@ -27,6 +28,14 @@ struct field field_long(int64_t value);
 struct field field_timestamp(uint64_t seconds);
 struct field field_array(struct bytes array);
 struct field field_table(struct bytes table);
+
+/* Returns the arguments in wire form, by a letter for each. It lasts until the process ends.
+ *
+ *   1, 2, 4  an int of so many bytes     s, S, L  a C string after a size of 1, 2 or 4 bytes     t  a bare C string
+ *   8        a uint64_t                  T        struct bytes after a size of 4 bytes           r  bare struct bytes
+ */
+struct bytes pack(const char *layout, ...);
+void pack_into(struct buffer *out, const char *layout, va_list arguments);
 
 /* With no properties but `headers`, and without those if they are empty. */
 struct message *literal_message(const char *routing_key, struct bytes headers, struct bytes bcc);

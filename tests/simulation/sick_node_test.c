@@ -1,0 +1,221 @@
+/* A node that pauses, stops or hangs costs its clients no queue and no delivery, and holds up no other node. */
+#include "simulation/clients.h"
+
+CLIENTS_SUITE(sick_node);
+
+static void pause_for(unsigned host, uint64_t milliseconds)
+{
+    hosts[host].paused = true;
+    world_run(world, milliseconds);
+    hosts[host].paused = false;
+    world_run(world, 5000);
+}
+
+/* ---- Exclusive queues ---- */
+
+static struct amqp_client *own_exclusive(unsigned host)
+{
+    struct amqp_client *owner = connect_to(host);
+    amqp_client_declare(owner, "own", DECLARE_EXCLUSIVE, NO_TABLE);
+    await_answers(owner);
+    return owner;
+}
+
+Test(sick_node, an_exclusive_queue_outlasts_a_pause_and_goes_with_its_owner_after_the_node_timeout)
+{
+    struct amqp_client *owner = own_exclusive(2);
+    pause_for(2, 55000);
+    cr_assert(trio_find(&hosts[0], "own") && amqp_client_is_open(owner));
+    pause_for(2, 62000);
+    cr_assert(!trio_find(&hosts[0], "own") && !trio_find(&hosts[2], "own"));
+    cr_assert_eq(owner->close_code, REPLY_CONNECTION_FORCED);
+}
+
+Test(sick_node, an_exclusive_queue_goes_at_once_when_its_process_ends_and_a_transient_one_at_the_restart)
+{
+    own_exclusive(2);
+    trio_declare(&hosts[2], (struct queue_spec){.name = BYTES("transient")});
+    history_crash(&history, &hosts[2], SIM_KILL);
+    AWAIT(100, !trio_find(&hosts[1], "own"));
+    cr_assert(trio_find(&hosts[1], "transient"));
+    host_start(&hosts[2]);
+    AWAIT(3000, !trio_find(&hosts[1], "transient"));
+}
+
+Test(sick_node, only_the_same_user_replaces_an_exclusive_queue_and_only_while_its_node_is_down)
+{
+    struct amqp_client *owner = own_exclusive(2);
+    cr_assert_eq(own_exclusive(1)->close_code, REPLY_RESOURCE_LOCKED);
+    world_isolate(world, 2, true);
+    world_run(world, 3000);
+
+    struct client other = hosts[1].node.guest;
+    struct user user = *other.user;
+    struct call call;
+    struct name name;
+    user.id++;
+    other.user = &user;
+    cr_assert(
+        !broker_declare_queue(&other, (struct queue_spec){BYTES("own"), .exclusive = true}, &name, call_begin(&call)));
+    cr_assert_eq(call.request.err.code, REPLY_RESOURCE_LOCKED);
+
+    /* The user is known from a snapshot too, and the old owner learns of its loss from one. */
+    log_take_snapshot(hosts[1].node.broker->topology.replica.log);
+    world_run(world, 2000);
+    history_crash(&history, &hosts[1], SIM_KILL);
+    host_start(&hosts[1]);
+    AWAIT(5000, host_is_ready(&hosts[1]));
+    struct amqp_client *successor = own_exclusive(1);
+    cr_assert(amqp_client_is_open(successor));
+    for (unsigned i = 0; i < 4; i++)
+        log_take_snapshot(hosts[i % 2].node.broker->topology.replica.log);
+    world_heal(world);
+    AWAIT(5000, owner->close_code == REPLY_CONNECTION_FORCED);
+    world_run(world, 1000);
+    cr_assert(amqp_client_is_open(successor) && trio_find(&hosts[2], "own")->home == host_id(&hosts[1]));
+}
+
+/* ---- Auto-delete and expiring queues ---- */
+
+/* The queue is on the first host, and its consumer on the second. */
+static struct amqp_client *consume_remotely(unsigned flags, struct bytes arguments)
+{
+    struct amqp_client *declarer = connect_to(0), *consumer = connect_to(1);
+    amqp_client_declare(declarer, "q", DECLARE_DURABLE | flags, arguments);
+    cr_assert(await_answers(declarer));
+    amqp_client_consume(consumer, "q", NO_TABLE);
+    cr_assert(await_answers(consumer));
+    return consumer;
+}
+
+static void expect_delivery(struct amqp_client *consumer)
+{
+    amqp_client_publish(publisher_on(2), (struct test_publish){.key = "q", .number = 7});
+    AWAIT(100, consumer->counts[EVENT_DELIVERED] == 1);
+    cr_assert_eq(consumer->cancels, 0);
+}
+
+Test(sick_node, an_auto_delete_queue_and_its_consumer_outlast_a_pause_of_either_node)
+{
+    struct amqp_client *consumer = consume_remotely(DECLARE_AUTO_DELETE, NO_TABLE);
+    pause_for(0, 10000);
+    pause_for(1, 10000);
+    expect_delivery(consumer);
+    amqp_client_close(consumer);
+    AWAIT(100, !trio_find(&hosts[2], "q"));
+}
+
+Test(sick_node, a_queue_does_not_expire_while_its_consumer_is_on_a_silent_node)
+{
+    struct amqp_client *consumer = consume_remotely(0, TABLE(ENTRY("x-expires", field_int(1000))));
+    pause_for(1, 10000);
+    expect_delivery(consumer);
+    history_crash(&history, &hosts[1], SIM_POWER_CUT);
+    world_run(world, 55000);
+    cr_assert(trio_find(&hosts[2], "q"));
+    AWAIT(10000, !trio_find(&hosts[2], "q"));
+}
+
+Test(sick_node, an_auto_delete_queue_goes_when_its_consumer_left_out_of_sight)
+{
+    struct amqp_client *consumer = consume_remotely(DECLARE_AUTO_DELETE, NO_TABLE);
+    world_isolate(world, 1, true);
+    world_run(world, 3000);
+    amqp_client_close(consumer);
+    world_heal(world);
+    AWAIT(6000, !trio_find(&hosts[2], "q"));
+}
+
+Test(sick_node, an_auto_delete_queue_goes_at_once_when_the_process_of_its_consumer_ends)
+{
+    consume_remotely(DECLARE_AUTO_DELETE, NO_TABLE);
+    history_crash(&history, &hosts[1], SIM_KILL);
+    AWAIT(100, !trio_find(&hosts[2], "q"));
+}
+
+/* ---- Deliveries ---- */
+
+static void kill_node(unsigned host)
+{
+    history_crash(&history, &hosts[host], SIM_KILL);
+    host_start(&hosts[host]);
+}
+
+static void stop_node(unsigned host)
+{
+    broker_stop(hosts[host].node.broker);
+    world_run(world, 100);
+    kill_node(host);
+}
+
+static void drain_node(unsigned host)
+{
+    trio_command((struct command){.kind = COMMAND_MARK_NODE, .flags = FLAG_DRAINED, .id = host_id(&hosts[host])});
+    world_run(world, 1000);
+    trio_command((struct command){.kind = COMMAND_MARK_NODE, .id = host_id(&hosts[host])});
+    node_login(&hosts[host].node, &hosts[host].node.guest, "guest", "guest");
+}
+
+Test(sick_node, the_end_of_a_consumers_node_is_no_failed_delivery_but_its_own_end_is)
+{
+    void (*const ends[])(unsigned host) = {kill_node, stop_node, drain_node};
+    struct bytes once = TABLE(ENTRY("x-delivery-limit", field_int(0)));
+    struct bytes shared =
+        TABLE(ENTRY("x-stream-group", field_string("g")), ENTRY("x-stream-group-mode", field_string("shared")),
+              ENTRY("x-stream-offset", field_string("first")), ENTRY("x-delivery-limit", field_int(0)));
+    struct amqp_client *publisher = publisher_on(0);
+    declare_on(0, "classic", once);
+    declare_on(0, "quorum", QUORUM_ARGUMENTS(ENTRY("x-delivery-limit", field_int(0))));
+    const char *const queues[] = {"classic", "quorum", "stream"};
+    for (size_t i = 0; i < LENGTH(queues); i++)
+        amqp_client_publish(publisher, (struct test_publish){.key = queues[i], .number = i});
+    cr_assert(await_answers(publisher));
+    for (size_t round = 0; round <= LENGTH(ends); round++) {
+        AWAIT(5000, host_is_ready(&hosts[2]));
+        struct amqp_client *consumer = connect_to(2);
+        amqp_client_call(consumer, BASIC_QOS, "421", 0, 10, 0);
+        for (size_t i = 0; i < LENGTH(queues); i++)
+            amqp_client_consume(consumer, queues[i], i == 2 ? shared : NO_TABLE);
+        AWAIT(5000, consumer->counts[EVENT_DELIVERED] == LENGTH(queues));
+        if (round < LENGTH(ends))
+            ends[round](2);
+        else
+            amqp_client_close(consumer);
+    }
+    AWAIT(100, counts_of_queue("classic").parked == 1 && counts_of_queue("quorum").parked == 1);
+}
+
+Test(sick_node, a_consumer_is_timed_only_while_its_connection_is_read)
+{
+    struct amqp_client *client = connect_to(0);
+    declare_on(0, "work", TABLE(ENTRY("x-consumer-timeout", field_int(2000))));
+    amqp_client_consume(client, "work", NO_TABLE);
+    amqp_client_publish(client, (struct test_publish){.key = "work"});
+    AWAIT(100, client->counts[EVENT_DELIVERED] == 1);
+    for (unsigned i = 1; i < 3; i++)
+        history_crash(&history, &hosts[i], SIM_KILL);
+    amqp_client_publish(client, (struct test_publish){.key = "queue", .size = 5 * MIB});
+    world_run(world, 20000);
+    cr_assert(client->is_paused && amqp_client_is_open(client));
+    host_start(&hosts[1]);
+    AWAIT(5000, !client->is_paused);
+    world_run(world, 900);
+    cr_assert(amqp_client_is_open(client));
+    AWAIT(4000, client->close_code == REPLY_PRECONDITION_FAILED);
+}
+
+/* ---- Disks ---- */
+
+Test(sick_node, a_leader_whose_disk_hangs_hands_over_within_five_seconds)
+{
+    struct amqp_client *publisher = publisher_on(1);
+    hosts[0].disk_free_at = UINT64_MAX;
+    amqp_client_publish(publisher, (struct test_publish){.key = "queue"});
+    amqp_client_publish(publisher, (struct test_publish){.key = "stream"});
+    AWAIT(5000, publisher->counts[EVENT_CONFIRMED] == 2);
+    cr_assert(store_is_hung(hosts[0].node.store));
+    declare_on(1, "declared-meanwhile", QUORUM_ARGUMENTS());
+    AWAIT(3000, topology_is_cut_off(&hosts[0].node.broker->topology));
+    world_heal(world);
+    AWAIT(3000, !store_is_hung(hosts[0].node.store) && trio_find(&hosts[0], "declared-meanwhile"));
+}
