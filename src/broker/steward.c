@@ -276,14 +276,28 @@ static void end_outdated(struct broker *broker)
     }
 }
 
+static bool reaches_majority(struct broker *broker)
+{
+    size_t up = 0;
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        up += !node_is_forgotten(node) && mesh_is_up(&broker->cluster.mesh, node->id);
+    return 2 * up > nodes_count(broker);
+}
+
 /* A node that the others may have taken for gone must first catch up, to know which of its queues still exist. If
- * instead their processes end, it serves as any node without a majority does. */
+ * instead their processes have ended, it serves as any node without a majority does. */
 static void review_contact(struct broker *broker)
 {
+    struct queue_host *host = &broker->host;
     topology_review_contact(&broker->topology);
-    bool is_catching_up = !list_empty(&broker->cluster.mesh.peers) && topology_is_cut_off(&broker->topology);
-    broker->host.is_presumed_gone =
-        nodes_may_presume_self_gone(broker) || (broker->host.is_presumed_gone && is_catching_up);
+    bool is_catching_up = host->is_presumed_gone && reaches_majority(broker) && topology_is_cut_off(&broker->topology);
+    bool is_presumed_gone = is_catching_up || nodes_may_presume_self_gone(broker);
+    if (is_presumed_gone == host->is_presumed_gone)
+        return;
+    host->is_presumed_gone = is_presumed_gone;
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (queue->local && queue->identity.spec.type != QUEUE_CLASSIC)
+            remote_note_role(broker, queue);
 }
 
 static void review(struct task *task)

@@ -100,9 +100,12 @@ static void end_wire(struct wire *wire, const char *reason)
     list_remove(&wire->peer.in_mesh);
     if (was_peer)
         tell_services(wire->mesh, &wire->peer, false);
-    /* An attempt tells whether its process has ended, so that is made at once. */
-    if (was_peer)
+    /* An attempt tells whether its process has ended, so that is made at once. Only once a tick, because a node that
+     * refuses this one may take each link before it ends it. */
+    if (was_peer && !wire->mesh->has_hurried_dial) {
+        wire->mesh->has_hurried_dial = true;
         loop_defer(wire->mesh->loop, &wire->mesh->dial);
+    }
     loop_defer(wire->mesh->loop, &wire->finish);
 }
 
@@ -500,6 +503,7 @@ static void tick(struct timer *timer)
         if (wire->link && is_peer(wire))
             send_heartbeat(wire);
     }
+    mesh->has_hurried_dial = false;
     dial_all(&mesh->dial);
     timer_set(mesh->loop, timer, TICK);
 }

@@ -101,7 +101,7 @@ struct mesh {
     struct task read_self, retry_early, dial;
     struct buffer *open_frame;
     size_t open_frame_start;
-    bool closed;
+    bool has_hurried_dial, closed;
 };
 
 void mesh_init(struct mesh *mesh, struct loop *loop, const struct node_identity *self, struct mesh_dialer *dialer);
