@@ -117,7 +117,8 @@ bool admin_put_policy(struct broker *broker, struct policy_names names, const st
 {
     struct buffer space = {0};
     struct command command;
-    bool ok = admin_prepare_policy(names, spec, &space, &command, &request->err) && submit(broker, command, request);
+    bool ok = settings_check_policy_version(spec->definition, broker->cluster.mesh.feature_version, &request->err) &&
+              admin_prepare_policy(names, spec, &space, &command, &request->err) && submit(broker, command, request);
     buffer_free(&space);
     return ok;
 }

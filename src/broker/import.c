@@ -155,7 +155,9 @@ bool import_policy(struct import *import, struct policy_names names, const struc
     struct buffer space = {0};
     struct command command;
     struct planned_vhost *vhost = plan_vhost(import, names.vhost, false, err);
-    bool ok = vhost && admin_prepare_policy(names, spec, &space, &command, err) && add(import, command);
+    bool ok = vhost &&
+              settings_check_policy_version(spec->definition, import->broker->cluster.mesh.feature_version, err) &&
+              admin_prepare_policy(names, spec, &space, &command, err) && add(import, command);
     if (ok)
         plan_policy(vhost, names.kind, names.name, command.arguments);
     buffer_free(&space);
@@ -246,6 +248,7 @@ bool import_queue(struct import *import, struct bytes vhost_name, struct queue_s
     if (current)
         return check_existing_queue(current, &spec, label.text, err);
     if (!check_new_name("queue", spec.name, err) || !settings_check_declare(&spec, label.text, err) ||
+        !settings_check_argument_version(spec.arguments, import->broker->cluster.mesh.feature_version, err) ||
         !vhost_check_queue_limit(&vhost->stand_in, spec.name, 1, err))
         return false;
     spelling_check_arguments(spec.arguments, label.text);

@@ -132,7 +132,8 @@ static struct declared_queue *find_usable_queue(struct client *client, struct by
 
 static bool check_new_queue(struct client *client, const struct queue_spec *spec, const char *label, struct error *err)
 {
-    if (!settings_check_declare(spec, label, err))
+    if (!settings_check_declare(spec, label, err) ||
+        !settings_check_argument_version(spec->arguments, client->broker->cluster.mesh.feature_version, err))
         return false;
     spelling_check_arguments(spec->arguments, label);
     struct settings settings;

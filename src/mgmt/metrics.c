@@ -163,10 +163,20 @@ static uint64_t count_dropped(const struct loss_counts *losses)
     return losses ? counts_sum(losses->dropped, COUNTERS(DEATH_REASON_COUNT) - 1) : 0;
 }
 
+/* Only the node that serves a queue knows its levels. A zero from any other would make an unavailable queue seem empty.
+ */
+static bool is_unknown_here(const struct metric *metric, const struct declared_queue *queue)
+{
+    const unsigned levels = COUNTERS_HELD | HAS(CONSUMERS) | HAS(READY_SIZE) | HAS(WAITING) | HAS(BLOCKED) |
+                            HAS(PAUSED_GROUPS) | HAS(GROUP_LAG);
+    return metric && (metric->figures & levels) && !(declared_queue_is_served_here(queue) && queue->local->replica);
+}
+
 static void visit_queue(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
     const struct declared_queue *queue = CONTAINER_OF(item, struct declared_queue, by_name);
-    if (!queue->handle || !is_asked_for(&scrape_of(walk)->queues, item->key))
+    if (!queue->handle || !is_asked_for(&scrape_of(walk)->queues, item->key) ||
+        is_unknown_here(scrape_of(walk)->metric, queue))
         return;
     struct figures figures = figures_of(queue->meter);
     struct queue_counts counts = declared_queue_own_counts(queue);
@@ -190,6 +200,8 @@ static void visit_queue(struct walk *walk, struct vhost *vhost, struct hash_link
 static void visit_exchange(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
     const struct exchange *exchange = CONTAINER_OF(item, struct exchange, by_name);
+    if (exchange->waiting_room && is_unknown_here(scrape_of(walk)->metric, waiting_room_of(exchange)))
+        return;
     struct figures figures = figures_of(exchange->meter);
     if (exchange->waiting_room)
         figures.values[FIGURE_WAITING] = declared_queue_own_counts(waiting_room_of(exchange)).waiting;

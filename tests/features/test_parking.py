@@ -89,6 +89,14 @@ def test_a_policy_bounds_them_at_once(broker, kind):
     assert broker.metric("leveret_messages_dropped_total") == 2
 
 
+def test_the_command_line_peeks_and_redrives_them(broker):
+    broker.declare("q", "quorum", dead_letter_exchange="typo")
+    reject(broker, "q", "lost")
+    await_parked(broker, "q", 1)
+    assert "lost" not in broker.ctl("peek", "q") and "lost" in broker.ctl("peek", "q", "--parked")
+    assert broker.ctl("redrive", "q", "--parked") == "Moved 1 messages\n"
+
+
 def test_a_client_cannot_consume_them(broker, kind):
     broker.declare("q", kind, dead_letter_exchange="typo")
     reject(broker, "q", "a")

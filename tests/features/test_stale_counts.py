@@ -1,11 +1,12 @@
 """A queue that no node serves never seems empty."""
 import signal
 import subprocess
+import urllib.request
 
 import pika
 import pytest
 
-from harness import PATIENCE, PROGRAM, eventually
+from harness import HOST, PATIENCE, PROGRAM, eventually
 
 
 def everywhere(site):
@@ -59,6 +60,15 @@ def test_a_queue_without_a_majority_has_the_counts_of_its_last_replica(cluster, 
         node.launch()
     for node in cluster.nodes[1:]:
         node.await_start()
+
+
+def test_only_the_node_that_serves_a_queue_has_a_series_for_its_length(cluster, kind):
+    leader = fill(cluster, kind)
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for node in cluster.nodes:
+        with opener.open(f"http://{HOST}:{node.metrics_port}/metrics/per-object", timeout=PATIENCE) as page:
+            lengths = [line.split()[-1] for line in page if line.startswith(b"rabbitmq_queue_messages{")]
+        assert lengths == ([b"3"] if node is leader else [])
 
 
 def test_only_the_totals_that_include_such_a_queue_are_stale(cluster):

@@ -1,6 +1,7 @@
 /* Messages that a default would destroy are parked: what is, how many, and through which faults. */
 #include <inttypes.h>
 
+#include "broker/admin.h"
 #include "broker/redrive.h"
 #include "queues/parking.h"
 #include "server/data_check.h"
@@ -142,10 +143,16 @@ Test(parking, nothing_is_parked_while_an_older_node_may_have_to_read_the_log)
     kill_messages((struct range){0, 2}, OUTCOME_REQUEUE);
     cr_assert(counts().parked == 0 && count_dropped(DEATH_DELIVERY_LIMIT) == 2);
 
-    struct error err;
-    cr_assert(settings_check_argument_version(TABLE(TYPO), FEATURE_VERSION_1, &err));
-    cr_assert_not(settings_check_policy_version(TABLE(ENTRY("max-parked", field_int(1))), FEATURE_VERSION_1, &err));
-    assert_error(&err, REPLY_PRECONDITION_FAILED,
+    struct call call;
+    struct name name;
+    struct queue_spec spec = queue_spec_of("new", QUEUE_QUORUM, TABLE(ENTRY("x-max-parked", field_int(1))));
+    cr_assert_not(broker_declare_queue(&node.guest, spec, &name, call_begin(&call)));
+    assert_contains(call.request.err.text, "'x-max-parked' needs cluster feature version 2");
+    struct policy_spec policy = {
+        .pattern = BYTES("q"), .apply_to = BYTES("queues"), .definition = TABLE(ENTRY("max-parked", field_int(1)))};
+    cr_assert_not(admin_put_policy(node.broker, (struct policy_names){POLICY_PLAIN, BYTES("/"), BYTES("p")}, &policy,
+                                   call_begin(&call)));
+    assert_error(&call.request.err, REPLY_PRECONDITION_FAILED,
                  "'max-parked' needs cluster feature version 2, and the cluster has 1; upgrade all nodes first");
 }
 

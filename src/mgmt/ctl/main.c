@@ -56,6 +56,7 @@ static const struct {
     [OPTION_ENCODING] = {"encoding", 0, true, NULL},
     [OPTION_TRUNCATE] = {"truncate", 0, true, NULL},
     [OPTION_REASON] = {"reason", 0, true, NULL},
+    [OPTION_PARKED] = {"parked", 0, false, NULL},
     [OPTION_DRY_RUN] = {"dry-run", 0, false, "false"},
 };
 
