@@ -12,6 +12,7 @@
 struct thread_pool {
     pthread_t threads[THREAD_POOL_SIZE_MAX];
     size_t size;
+    bool started;
     int event;
     pthread_cond_t wake;
     pthread_mutex_t lock; /* Guards what follows. */
@@ -19,25 +20,46 @@ struct thread_pool {
     bool stopping;
 };
 
+/* Returns NULL when it is time to stop. */
+static struct thread_job *await_job(struct thread_pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    while (list_empty(&pool->waiting) && !pool->stopping)
+        pthread_cond_wait(&pool->wake, &pool->lock);
+    struct thread_job *job = LIST_POP(&pool->waiting, struct thread_job, link);
+    pthread_mutex_unlock(&pool->lock);
+    return job;
+}
+
 static void *run_jobs(void *argument)
 {
     struct thread_pool *pool = argument;
-    pthread_mutex_lock(&pool->lock);
-    while (!pool->stopping || !list_empty(&pool->waiting)) {
-        struct thread_job *job = LIST_POP(&pool->waiting, struct thread_job, link);
-        if (!job) {
-            pthread_cond_wait(&pool->wake, &pool->lock);
-            continue;
-        }
-        pthread_mutex_unlock(&pool->lock);
+    for (struct thread_job *job; (job = await_job(pool));) {
         job->work(job);
         pthread_mutex_lock(&pool->lock);
-        if (list_empty(&pool->finished))
-            eventfd_write(pool->event, 1);
+        bool is_first = list_empty(&pool->finished);
         list_add(&pool->finished, &job->link);
+        pthread_mutex_unlock(&pool->lock);
+        /* The loop thread is woken outside the lock, which it will want at once. */
+        if (is_first)
+            eventfd_write(pool->event, 1);
     }
-    pthread_mutex_unlock(&pool->lock);
     return NULL;
+}
+
+static void start_threads(struct thread_pool *pool)
+{
+    /* The new threads inherit this mask, so signals go to the loop thread and interrupt no job. */
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int fault = 0;
+    for (size_t i = 0; i < pool->size && !fault; i++)
+        fault = pthread_create(&pool->threads[i], NULL, run_jobs, pool);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (fault)
+        logger_fatal("cannot start worker threads: %s", strerror(fault));
+    pool->started = true;
 }
 
 struct thread_pool *thread_pool_open(size_t size)
@@ -48,18 +70,10 @@ struct thread_pool *thread_pool_open(size_t size)
                                  .event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                                  .wake = PTHREAD_COND_INITIALIZER,
                                  .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (pool->event < 0)
+        logger_fatal("cannot create an event descriptor: %s", strerror(errno));
     list_init(&pool->waiting);
     list_init(&pool->finished);
-    int fault = pool->event < 0 ? errno : 0;
-    /* The new threads inherit this mask, so signals go to the loop thread. */
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    for (size_t i = 0; i < size && !fault; i++)
-        fault = pthread_create(&pool->threads[i], NULL, run_jobs, pool);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (fault)
-        logger_fatal("cannot start worker threads: %s", strerror(fault));
     return pool;
 }
 
@@ -69,7 +83,7 @@ void thread_pool_close(struct thread_pool *pool)
     pool->stopping = true;
     pthread_mutex_unlock(&pool->lock);
     pthread_cond_broadcast(&pool->wake);
-    for (size_t i = 0; i < pool->size; i++)
+    for (size_t i = 0; pool->started && i < pool->size; i++)
         pthread_join(pool->threads[i], NULL);
     thread_pool_collect(pool);
     pthread_cond_destroy(&pool->wake);
@@ -80,6 +94,8 @@ void thread_pool_close(struct thread_pool *pool)
 
 void thread_pool_submit(struct thread_pool *pool, struct thread_job *job)
 {
+    if (!pool->started)
+        start_threads(pool);
     pthread_mutex_lock(&pool->lock);
     list_add(&pool->waiting, &job->link);
     pthread_mutex_unlock(&pool->lock);

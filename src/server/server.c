@@ -20,7 +20,16 @@ static const struct service *const services[] = {&mgmt_service, &stream_service,
 
 static void on_disk(struct task *task)
 {
-    workers_collect(CONTAINER_OF(task, struct server, disk_watch.task)->disk.workers);
+    thread_pool_collect(CONTAINER_OF(task, struct lane_watch, watch.task)->lane);
+}
+
+static void watch_disk(struct server *server)
+{
+    for (size_t i = 0; i < DISK_LANE_COUNT; i++) {
+        struct lane_watch *watch = &server->lane_watches[i];
+        watch->lane = server->disk.lanes[i];
+        watch_descriptor(&watch->watch, &server->reactor, thread_pool_descriptor(watch->lane), on_disk);
+    }
 }
 
 static void on_terminate(struct task *task)
@@ -198,14 +207,15 @@ static bool run_once(const struct config *config, const char *data_directory, bo
     if (!system_disk_open(&server.disk, data_directory, err))
         return false;
     reactor_open(&server.reactor);
-    watch_descriptor(&server.disk_watch, &server.reactor, workers_descriptor(server.disk.workers), on_disk);
+    watch_disk(&server);
     watch_signal(&server.terminate, &server.reactor, SIGTERM, on_terminate);
     watch_signal(&server.interrupt, &server.reactor, SIGINT, on_interrupt);
     watch_signal(&server.hangup, &server.reactor, SIGHUP, on_hangup);
     bool ok = ports_open_tls(&server, err) && run_on_disk(&server, err);
     ports_close_tls(&server);
     watch_stop(&server.hangup);
-    watch_stop(&server.disk_watch);
+    for (size_t i = 0; i < DISK_LANE_COUNT; i++)
+        watch_stop(&server.lane_watches[i].watch);
     watch_stop(&server.terminate);
     watch_stop(&server.interrupt);
     reactor_close(&server.reactor);

@@ -28,7 +28,11 @@ struct server {
     uint64_t memory_total;
     struct reactor reactor;
     struct system_disk disk;
-    struct watch disk_watch, terminate, interrupt, hangup;
+    struct lane_watch {
+        struct watch watch;
+        struct thread_pool *lane;
+    } lane_watches[DISK_LANE_COUNT];
+    struct watch terminate, interrupt, hangup;
     struct store *store;
     struct broker *broker;
     bool stopping, restarts;

@@ -8,6 +8,7 @@
 #include "base/bytes.h"
 #include "base/list.h"
 #include "base/ranges.h"
+#include "base/thread_pool.h"
 
 struct disk;
 
@@ -15,9 +16,11 @@ struct disk;
 enum disk_lane { DISK_JOURNAL, DISK_WRITES, DISK_READS, DISK_CLEANUP, DISK_LANE_COUNT };
 
 struct disk_job {
-    struct list link;
     void (*work)(struct disk_job *job, struct disk *disk); /* On a disk thread: touches only what the job owns. */
     void (*done)(struct disk_job *job);                    /* Afterwards, on the loop thread. */
+    /* The rest is for the disk that has been given the job. */
+    struct thread_job queued;
+    struct disk *disk;
 };
 
 enum disk_mode { DISK_READ, DISK_WRITE, DISK_CREATE /* Writes, and creates the file if it is missing. */ };

@@ -174,7 +174,7 @@ void store_submit(struct store *store, enum disk_lane lane, struct disk_job *job
     store->jobs++;
     watchdog_begin_job(store, lane);
     if (store->survey)
-        list_add(&store->survey->jobs, &job->link);
+        list_add(&store->survey->jobs, &job->queued.link);
     else
         store->disk->submit(store->disk, lane, job);
 }

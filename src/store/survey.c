@@ -245,7 +245,7 @@ struct store *survey_open(struct loop *loop, struct disk *disk, struct error *er
 void survey_close(struct store *store)
 {
     struct survey *survey = store->survey;
-    for (struct disk_job *job; (job = LIST_POP(&survey->jobs, struct disk_job, link));)
+    for (struct disk_job *job; (job = LIST_POP(&survey->jobs, struct disk_job, queued.link));)
         job->done(job);
     HASH_EACH (log, &store->logs, struct log, by_id) {
         if (!log->survey)

@@ -21,9 +21,23 @@ static int checked(int result)
     return result < 0 ? -errno : result;
 }
 
+static void work_job(struct thread_job *queued)
+{
+    struct disk_job *job = CONTAINER_OF(queued, struct disk_job, queued);
+    job->work(job, job->disk);
+}
+
+static void finish_job(struct thread_job *queued)
+{
+    struct disk_job *job = CONTAINER_OF(queued, struct disk_job, queued);
+    job->done(job);
+}
+
 static void submit_job(struct disk *disk, enum disk_lane lane, struct disk_job *job)
 {
-    workers_submit(CONTAINER_OF(disk, struct system_disk, disk)->workers, lane, job);
+    job->disk = disk;
+    job->queued = (struct thread_job){.work = work_job, .done = finish_job};
+    thread_pool_submit(CONTAINER_OF(disk, struct system_disk, disk)->lanes[lane], &job->queued);
 }
 
 static int open_file(struct disk *disk, const char *path, enum disk_mode mode)
@@ -194,12 +208,14 @@ bool system_disk_open(struct system_disk *disk, const char *path, struct error *
         return error_set(err, REPLY_INTERNAL_ERROR, "cannot lock data directory %s: %s", path, strerror(-result));
     }
     *disk = (struct system_disk){.disk = operations, .directory = directory};
-    disk->workers = workers_create(&disk->disk);
+    for (size_t i = 0; i < DISK_LANE_COUNT; i++)
+        disk->lanes[i] = thread_pool_open(1);
     return true;
 }
 
 void system_disk_close(struct system_disk *disk)
 {
-    workers_destroy(disk->workers);
+    for (size_t i = 0; i < DISK_LANE_COUNT; i++)
+        thread_pool_close(disk->lanes[i]);
     close(disk->directory);
 }

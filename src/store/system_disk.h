@@ -3,15 +3,16 @@
 
 #include "base/error.h"
 #include "base/histogram.h"
-#include "store/workers.h"
+#include "store/disk.h"
 
 struct system_disk {
     struct disk disk;
-    struct workers *workers;
+    struct thread_pool *lanes[DISK_LANE_COUNT]; /* Of one thread each. The disk's owner collects their jobs. */
     int directory;
     struct histogram syncs;
 };
 
 /* Creates `path` and its parents if they are missing. */
 bool system_disk_open(struct system_disk *disk, const char *path, struct error *err);
+/* No job may be outstanding. */
 void system_disk_close(struct system_disk *disk);

@@ -185,8 +185,8 @@ static struct sim_disk *announce(struct disk *disk, bool is_sync)
 
 static void submit_job(struct disk *disk, enum disk_lane lane, struct disk_job *job)
 {
-    assert(!list_linked(&job->link));
-    list_add(&sim_of(disk)->queued[lane], &job->link);
+    assert(!list_linked(&job->queued.link));
+    list_add(&sim_of(disk)->queued[lane], &job->queued.link);
 }
 
 static int create(struct disk *disk, const char *path)
@@ -380,20 +380,20 @@ void sim_disk_destroy(struct sim_disk *disk)
 
 static bool start_job(struct sim_disk *disk, enum disk_lane lane)
 {
-    struct disk_job *job = LIST_POP(&disk->queued[lane], struct disk_job, link);
+    struct disk_job *job = LIST_POP(&disk->queued[lane], struct disk_job, queued.link);
     if (!job)
         return false;
     disk->lane = lane;
     job->work(job, &disk->disk);
     disk->lane = DISK_LANE_COUNT;
     disk->counts.jobs[lane]++;
-    list_add(&disk->worked[lane], &job->link);
+    list_add(&disk->worked[lane], &job->queued.link);
     return true;
 }
 
 static bool end_job(struct sim_disk *disk, enum disk_lane lane)
 {
-    struct disk_job *job = LIST_POP(&disk->worked[lane], struct disk_job, link);
+    struct disk_job *job = LIST_POP(&disk->worked[lane], struct disk_job, queued.link);
     if (!job)
         return false;
     job->done(job);
