@@ -1839,6 +1839,8 @@ components:
         name: {type: string}
         running: {type: boolean}
         being_drained: {type: boolean}
+        feature_version: {type: integer, description: "The cluster's. It rises once every node supports a higher one"}
+        supported_feature_version: {type: integer, description: The highest that this node supports}
         os_pid: {type: string}
         uptime: {type: integer}
         mem_used: {type: integer}

@@ -85,6 +85,12 @@ bool nodes_may_presume_self_gone(struct broker *broker)
     return 2 * unseen > nodes_count(broker);
 }
 
+unsigned node_supported_version(struct broker *broker, const struct cluster_node *node)
+{
+    const struct peer *peer = mesh_find(&broker->cluster.mesh, node->id);
+    return peer ? peer->version : (unsigned)MAX(node->newest_version, FEATURE_VERSION_1);
+}
+
 bool nodes_support(struct broker *broker, enum feature_version version)
 {
     struct mesh *mesh = &broker->cluster.mesh;
@@ -92,7 +98,7 @@ bool nodes_support(struct broker *broker, enum feature_version version)
         if (peer->version < version)
             return false;
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
-        if (!node_is_forgotten(node) && !mesh_is_up(mesh, node->id) && node->newest_version < version)
+        if (!node_is_forgotten(node) && node_supported_version(broker, node) < version)
             return false;
     return true;
 }

@@ -58,6 +58,8 @@ bool nodes_review_absence(struct broker *broker);
 bool nodes_may_presume_self_gone(struct broker *broker);
 /* Whether every member has announced this version, those that are down included, and no older node is joining. */
 bool nodes_support(struct broker *broker, enum feature_version version);
+/* The newest feature version that its link shows or, while it is down, that it announced at its last start. */
+unsigned node_supported_version(struct broker *broker, const struct cluster_node *node);
 
 /* The host is borrowed until the topology next changes. */
 struct stream_endpoint node_stream_endpoint(const struct cluster_node *node, bool tls);

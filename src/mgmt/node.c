@@ -45,6 +45,8 @@ static json_t *render(const struct view *view, const struct row_key *key)
                             "partitions");
     document_set_flag(row, "running", mesh_is_up(&broker->cluster.mesh, node->id));
     document_set_flag(row, "being_drained", node->marks & FLAG_DRAINED);
+    document_set_count(row, "feature_version", broker->cluster.mesh.feature_version);
+    document_set_count(row, "supported_feature_version", node_supported_version(broker, node));
     if (node->id == nodes_own_id(broker))
         add_figures(row, view);
     return row;

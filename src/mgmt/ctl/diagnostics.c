@@ -226,6 +226,15 @@ static void print_names(const char *title, const json_t *names)
         puts(json_string_value(json_array_get(names, i)));
 }
 
+/* The highest that any node has applied. The row of a node that knows no feature versions has none. */
+static json_int_t feature_version(const json_t *nodes)
+{
+    json_int_t version = 1;
+    for (size_t i = 0; i < json_array_size(nodes); i++)
+        version = MAX(version, json_integer_value(json_object_get(json_array_get(nodes, i), "feature_version")));
+    return version;
+}
+
 void run_cluster_status(struct invocation *run)
 {
     announce(run, run->command->banner);
@@ -237,11 +246,13 @@ void run_cluster_status(struct invocation *run)
                                  node_names(nodes, "being_drained"), "alarms", alarms, "partitions"));
     for (size_t i = 0; i < json_array_size(nodes); i++)
         json_array_extend(alarms, alarms_of(run, json_array_get(nodes, i)));
+    json_object_set_new(status, "feature_version", json_integer(feature_version(nodes)));
     if (run->json) {
         print_json(status);
         return;
     }
     printf("Basics\n\nCluster name: %s\n", json_string_value(name));
+    printf("Feature version: %" JSON_INTEGER_FORMAT "\n", feature_version(nodes));
     print_names("Disk Nodes", json_object_get(status, "disk_nodes"));
     print_names("Running Nodes", json_object_get(status, "running_nodes"));
     print_names("Under Maintenance", json_object_get(status, "drained_nodes"));
