@@ -11,15 +11,19 @@ import tarfile
 import tempfile
 import time
 
+from pika.spec import Queue
+
 import harness
 from harness import Site, eventually
 from streams import Native, await_group, sized
+from wire import Amqp, method_frame
 
 HOUR = 3_600_000
 LONGEST_DELAY = 2**32 - 1
 NODE_COUNTS = {"alone": 1, "cluster": 3}
 # Large messages go to segments, whose logs soon take snapshots. Small ones stay in the journal, as entries.
 PADDINGS = {"journal": "", "segments": "p" * 30_000}
+NESTED = {"list": [1]}  # AMQP 1.0 has no place for such a header, so a chunk has it in its notes.
 
 
 def put(site, queue, bodies, padding, **properties):
@@ -125,9 +129,8 @@ def write_streams(site):
     eventually(lambda: site.queue("trimmed")["first_offset"] == 4)
 
 
-def write(site):
+def write_rest(site):
     write_topology(site)
-    write_streams(site)
     for place, padding in PADDINGS.items():
         write_queues(site, place, padding)
         write_groups(site, place, padding)
@@ -139,6 +142,48 @@ def write(site):
     site.publish("last", "word")
 
 
+def write(site):
+    """What every version can store."""
+    write_streams(site)
+    write_rest(site)
+
+
+def write_version_2(site, place, padding):
+    for kind in ("classic", "quorum"):
+        queue = f"parked.{kind}.{place}"
+        site.declare(queue, kind, dead_letter_exchange="typo", max_parked=1)
+        put(site, queue, "evicted stays", padding)
+        reader = site.read(queue)
+        for delivery in reader.expect("evicted stays"):
+            delivery.reject(requeue=False)
+        reader.sync()
+        reader.close()
+        eventually(lambda: [row["payload"] for row in site.api(
+            "POST", f"queues/%2F/{queue}/peek", {"count": 2, "parked": True})] == ["stays"])
+    site.declare(f"notes.{place}", "stream")
+    site.publish(f"notes.{place}", "noted", cluster_id="c", headers={"nested": NESTED, "padding": padding})
+
+
+def write_fence(site):
+    """The node that deletes a queue dies when it has asked for the fence, which is therefore lifted again."""
+    site.declare("fenced", "classic")
+    site.publish("fenced", "before")
+    if len(site.nodes) == 1:  # It logs no fences.
+        return
+    home, deleter, _ = site.nodes
+    client = Amqp(deleter)
+    client.call(Queue.Declare(0, "fenced", passive=True))
+    home.process.send_signal(signal.SIGSTOP)
+    client.send(method_frame(Queue.Delete(0, "fenced")))
+    time.sleep(0.2)
+    deleter.process.send_signal(signal.SIGSTOP)
+    home.process.send_signal(signal.SIGCONT)
+    eventually(lambda: "was fenced for a deletion that has not come" in home.log)
+    deleter.stop(signal.SIGKILL)
+    deleter.start()
+    client.close()
+
+
 def anonymous(member):
     member.uid = member.gid = member.mtime = 0
     member.uname = member.gname = ""
@@ -147,7 +192,7 @@ def anonymous(member):
 
 def main(path):
     # The nodes remember each other's addresses. No test listens on this one.
-    harness.HOST = sys.modules["streams"].HOST = "127.255.255.1"
+    harness.HOST = sys.modules["streams"].HOST = sys.modules["wire"].HOST = "127.255.255.1"
     with tempfile.TemporaryDirectory() as top, tarfile.open(path, "w:xz", format=tarfile.GNU_FORMAT) as archive:
         for name, count in NODE_COUNTS.items():
             folder = pathlib.Path(top, name)
@@ -155,6 +200,10 @@ def main(path):
             site = Site(folder, count)
             try:
                 site.start()
+                eventually(lambda: site.api("GET", "node")["feature_version"] == 2)
+                for place, padding in PADDINGS.items():
+                    write_version_2(site, place, padding)
+                write_fence(site)
                 write(site)
             finally:
                 for node in site.nodes:

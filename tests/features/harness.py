@@ -1,6 +1,7 @@
 """Real brokers and a plain AMQP client, for black-box tests. LEVERET names the program."""
 import base64
 import collections
+import copy
 import json
 import os
 import pathlib
@@ -34,6 +35,7 @@ class Node:
         self.port, self.http_port, self.stream_port, self.metrics_port = range(26200 + 10 * number, 26204 + 10 * number)
         self.data, self.conf, self.log_file = (folder / f"{number}.{end}" for end in ("data", "conf", "log"))
         self.process = None
+        self.program = PROGRAM
         self.wrapper = []  # A command that ends by executing the broker.
         lines = [
             f"listeners.tcp.1 = {HOST}:{self.port}",
@@ -52,10 +54,15 @@ class Node:
     def log(self):
         return self.log_file.read_text(errors="replace")
 
+    def run(self, *options):
+        """Runs the program to its end."""
+        command = [self.program, "--data-dir", self.data, "--config", self.conf, *options]
+        return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+
     def launch(self):
         self.log_start = len(self.log)
         with self.log_file.open("a") as log:
-            command = [*self.wrapper, PROGRAM, "--data-dir", self.data, "--config", self.conf]
+            command = [*self.wrapper, self.program, "--data-dir", self.data, "--config", self.conf]
             self.process = subprocess.Popen(command, stderr=log)
 
     def await_start(self):
@@ -183,6 +190,12 @@ class Site:
         """Sends new clients there."""
         self.nodes.sort(key=lambda other: other is not node)
 
+    def through(self, node):
+        """A view of the site whose clients go to that node alone."""
+        view = copy.copy(self)
+        view.nodes, view._channel = [node], None
+        return view
+
     def prefer_leader(self, queue):
         """So that `disrupt` takes new clients along. The leader may move until a publish has been confirmed."""
         if len(self.queue(queue).get("members", [])) > 1:
@@ -258,8 +271,13 @@ class Site:
         return sum(values)
 
     def ctl(self, *arguments):
-        command = [PROGRAM + "ctl", "--data-dir", self.node.data, "-q", *arguments]
+        command = [self.node.program + "ctl", "--data-dir", self.node.data, "-q", *arguments]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=PATIENCE).stdout
+
+
+def contents(folder):
+    """For telling whether anything in it has been touched."""
+    return {path: path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*")}
 
 
 def spell(**arguments):

@@ -2,27 +2,17 @@
 import pathlib
 import shutil
 import struct
-import subprocess
 import tarfile
 import zlib
 
 import pytest
 
+from format_checks import check_groups, check_queues, check_sample, check_topology
 from format_sample import NODE_COUNTS, PADDINGS
-from harness import PATIENCE, PROGRAM, Site, eventually
-from streams import Native, await_group, sized, text
+from harness import Site, contents
 
 ARCHIVES = sorted(pathlib.Path(__file__).with_name("formats").glob("*.tar.xz"))
 BLOCK = 4096
-
-
-def run(node, *options):
-    return subprocess.run([PROGRAM, "--data-dir", node.data, "--config", node.conf, *options], capture_output=True,
-                          text=True, timeout=PATIENCE)
-
-
-def contents(folder):
-    return {path: path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*")}
 
 
 def unpack(archive, folder):
@@ -32,79 +22,16 @@ def unpack(archive, folder):
 
 # ---- Formats ----
 
-def check_topology(site):
-    assert [vhost["name"] for vhost in site.api("GET", "vhosts")] == ["/", "kept"]
-    assert site.http("GET", "whoami", login="kept:secret").json["tags"] == ["monitoring"]
-    assert site.api("GET", "permissions/kept/kept")["write"] == "^w"
-    assert site.api("GET", "topic-permissions/kept/kept")[0]["exchange"] == "amq.topic"
-    assert site.api("GET", "policies/kept/kept")["definition"] == {"max-length": 7}
-    assert site.api("GET", "operator-policies/kept/kept")["definition"] == {"message-ttl": 9}
-    assert site.api("GET", "global-parameters/kept")["value"] == {"a": 1}
-    assert site.api("GET", "vhost-limits/kept")[0]["value"] == {"max-queues": 50}
-    assert [binding["routing_key"] for binding in site.api("GET", "bindings/kept/e/kept/q/kept")] == ["kept"]
-    assert [queue["name"] for queue in site.api("GET", "queues/kept")] == ["kept", "super-0", "super-1"]
-    for path in ("users/gone", "policies/kept/gone", "global-parameters/gone", "exchanges/kept/gone",
-                 "queues/%2F/deleted"):
-        assert site.http("GET", path).status == 404
-
-
-def check_queues(site, place, padding):
-    reader = site.read(f"classic.{place}")
-    high, low = reader.expect("high low")
-    assert (low.properties.content_type, low.properties.message_id) == ("text/plain", "id")
-    assert high.headers == {"key": "h", "padding": padding}
-    reader.expect_nothing()
-    reader = site.read(f"quorum.{place}")
-    assert [delivery.headers["x-delivery-count"] for delivery in reader.expect("returned fresh")] == [1, 1]
-    reader.expect_nothing()
-    assert site.count(f"retry.{place}") == 1
-    site.read(f"groups.{place}").expect_nothing()
-    assert site.queue(f"groups.{place}")["paused_groups"] == 1
-    # The late one comes due in time.
-    exchange = f"exchanges/%2F/later.{place}"
-    eventually(lambda: site.count(f"due.{place}") + site.api("GET", exchange)["messages_delayed"] == 2)
-    site.read(f"due.{place}").expect("soon")
-
-
-def check_groups(site, place):
-    stream = f"stream.{place}"
-    await_group(site, "ordered", stream, offset=1)
-    site.read(stream, stream_group="ordered").expect("b c")
-    reader = site.read(stream, stream_group="shared", stream_group_mode="shared")
-    reader.expect("b")
-    reader.expect_nothing()
-
-
-def check_streams(site):
-    site.count("s")
-    native = Native(site.leader("s"))
-    assert native.stored("reader") == 1
-    assert native.call(5, text("p") + text("s")) == struct.pack(">Q", 42)
-    native.subscribe(2)
-    assert [native.chunk(), native.chunk()] == [([0], sized(b"raw" * 100_000)), ([1], sized(b"second"))]
-    native.close()
-    kept = site.read("compacted", stream_offset="first").expect("b1 a2 c1")
-    assert [delivery.headers["x-stream-offset"] for delivery in kept] == [1, 2, 3]
-    site.read("trimmed", stream_offset="first").expect("4 5")
-
-
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 @pytest.mark.parametrize("name", NODE_COUNTS)
 def test_a_kept_directory_opens_with_all_that_it_held(tmp_path, archive, name):
     unpack(archive, tmp_path)
     site = Site(tmp_path / name, NODE_COUNTS[name])
     for node in site.nodes:
-        assert run(node, "--check-data").stdout == "No damage was found.\n"
+        assert node.run("--check-data").stdout == "No damage was found.\n"
     try:
         site.start()
-        check_topology(site)
-        for place, padding in PADDINGS.items():
-            check_queues(site, place, padding)
-            check_groups(site, place)
-        check_streams(site)
-        site.read("dead").expect("a1 a1")
-        site.read("last").expect("word")
-        site.publish("last", "more")
+        check_sample(site, int(archive.name.split(".")[0]))
     finally:
         site.stop()
 
@@ -129,6 +56,11 @@ def test_the_latest_kept_directories_hold_every_kind_of_file_record_and_entry(tm
     records = [record for path in tmp_path.glob("*/*/journal.0") for record in journal_records(path.read_bytes())]
     assert {kind for kind, _ in records} == set(range(1, 9))
     assert {struct.unpack_from(">H", body, 46)[0] for kind, body in records if kind == 1} == set(range(1, 5))
+    barriers = [body for kind, body in records if kind == 1 and struct.unpack_from(">H", body, 46)[0] == 3]
+    assert any(struct.unpack_from(">I", body, 4)[0] for body in barriers), "no barrier holds a fence"
+    for folder in tmp_path.glob("*/*.data"):
+        assert max(path.read_bytes()[11] for path in folder.glob("journal.*")) == len(ARCHIVES)
+        assert {path.read_bytes()[11] for path in folder.glob("segments/*")} == {1}
 
 
 @pytest.fixture
@@ -160,7 +92,7 @@ def test_a_newer_format_is_refused_untouched(stopped, name):
     (node.data / "join-wanted").write_text("127.0.0.1:1")
     before = contents(node.data)
     for options, status in (((), 1), (("--check-data",), 3), (("--check-data", "--salvage"), 3)):
-        result = run(node, *options)
+        result = node.run(*options)
         assert result.returncode == status and f"{name} has format version {header[11]}" in result.stderr
         assert contents(node.data) == before
 
@@ -188,21 +120,21 @@ def flip_bit(folder, mark):
 @pytest.mark.parametrize("queue", PADDINGS)
 def test_a_check_names_what_is_lost_and_a_salvage_keeps_the_rest(stopped, queue):
     node = stopped.nodes[0]
-    assert run(node, "--check-data").returncode == 0
+    assert node.run("--check-data").returncode == 0
     path = flip_bit(node.data, f"two-in-{queue}".encode())
     damaged, before = path.read_bytes(), contents(node.data)
 
-    check = run(node, "--check-data")
+    check = node.run("--check-data")
     assert check.returncode == 1 and contents(node.data) == before
     assert f"{path.name} is damaged at offset" in check.stdout
     assert f"queue '{queue}' in vhost '/': 1 message(s) are lost, at offsets 1 to 1" in check.stdout
     if queue == "journal":
-        assert "see leveret --check-data" in run(node).stderr
+        assert "see leveret --check-data" in node.run().stderr
 
-    salvage = run(node, "--check-data", "--salvage")
+    salvage = node.run("--check-data", "--salvage")
     assert salvage.returncode == 0 and salvage.stdout.splitlines()[:-1] == check.stdout.splitlines()[:-1]
     assert damaged in [kept.read_bytes() for kept in (node.data / "damaged").iterdir()]
-    assert run(node, "--check-data").returncode == 0
+    assert node.run("--check-data").returncode == 0
     stopped.start()
     for name in PADDINGS:
         words = ["one", "three"] if name == queue else ["one", "two", "three"]
@@ -219,7 +151,7 @@ def test_every_kind_of_log_serves_after_losing_a_segment_or_all_of_the_journal(t
         data[100] ^= 1
         path.write_bytes(data)
     try:
-        assert run(node, "--check-data", "--salvage").returncode == 0
+        assert node.run("--check-data", "--salvage").returncode == 0
         site.start()
         check_topology(site)
         check_queues(site, "journal", "")
@@ -232,7 +164,7 @@ def test_every_kind_of_log_serves_after_losing_a_segment_or_all_of_the_journal(t
         for path in node.data.glob("journal.*"):
             path.unlink()
         segments = {path.name for path in node.data.glob("segments/*.seg")}
-        assert "the topology: all of it is lost" in run(node, "--check-data", "--salvage").stdout
+        assert "the topology: all of it is lost" in node.run("--check-data", "--salvage").stdout
         assert segments <= {path.name for path in node.data.glob("damaged/*")}
         site.start()
         assert site.api("GET", "queues") == []
@@ -242,7 +174,7 @@ def test_every_kind_of_log_serves_after_losing_a_segment_or_all_of_the_journal(t
 
 def test_what_cannot_be_checked_is_told_from_damage(broker, tmp_path):
     node = broker.node
-    assert (result := run(node, "--check-data")).returncode == 3 and "in use" in result.stderr
-    assert run(node, "--salvage").returncode == 2
+    assert (result := node.run("--check-data")).returncode == 3 and "in use" in result.stderr
+    assert node.run("--salvage").returncode == 2
     node.data = tmp_path / "missing"
-    assert run(node, "--check-data").returncode == 3 and not node.data.exists()
+    assert node.run("--check-data").returncode == 3 and not node.data.exists()
