@@ -70,12 +70,15 @@ class Amqp:
     def send(self, data):
         self.socket.sendall(data)
 
-    def receive(self):
-        """Returns a method, properties or a piece of a body. Raises Refused if the channel or the connection closes."""
+    def receive_frame(self):
         head = self.input.read(7)
         size = struct.unpack(">I", head[3:])[0]
         assert size + 8 <= self.frame_max
-        got = pika.frame.decode_frame(head + self.input.read(size + 1))[1]
+        return pika.frame.decode_frame(head + self.input.read(size + 1))[1]
+
+    def receive(self):
+        """Returns a method, properties or a piece of a body. Raises Refused if the channel or the connection closes."""
+        got = self.receive_frame()
         if not isinstance(got, pika.frame.Method):
             return got.properties if isinstance(got, pika.frame.Header) else got.fragment
         if isinstance(got.method, (Channel.Close, Connection.Close)):
