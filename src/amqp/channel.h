@@ -94,6 +94,8 @@ struct channel {
     struct hash_table tags;
     struct roster unacked; /* Of struct sent_delivery. */
     struct timer ack_timeout;
+    uint64_t checked_at;   /* When that timer was set. */
+    bool is_unheard;       /* Its acks could not be read when that timer last fired. */
     uint64_t unheard_time; /* Milliseconds for which its acks could not be read, while it held deliveries. */
     uint64_t last_tag;
     uint64_t forgotten_tag; /* Deliveries up to it may have been let go after their visibility timeout. */

@@ -6,7 +6,7 @@
 
 enum { MULTIPLE = 1, NACK_REQUEUE = 2 };
 
-enum { TIMEOUT_CHECK_INTERVAL = 1000 };
+enum { TIMEOUT_CHECK_INTERVAL = 1000, TIMEOUT_CHECK_INTERVAL_MIN = 10 };
 
 int64_t settle_time_limit(const struct channel_consumer *consumer)
 {
@@ -53,12 +53,22 @@ static bool is_unheard(const struct channel *channel)
            (channel->wait && channel->set_aside.frames.size);
 }
 
+static void note_unheard(struct channel *channel, bool unheard)
+{
+    if (channel->is_unheard == unheard)
+        return;
+    channel->is_unheard = unheard;
+    LIST_EACH (consumer, &channel->consumers, struct channel_consumer, in_channel)
+        queue_pause_timeout(&consumer->consumer, unheard);
+}
+
 /* Pauses are sampled and not timed, because a busy publisher has very many. */
 static void check_time(struct timer *timer)
 {
     struct channel *channel = CONTAINER_OF(timer, struct channel, ack_timeout);
-    if (is_unheard(channel)) {
-        channel->unheard_time += channel->connection->loop->now - (timer->due - TIMEOUT_CHECK_INTERVAL);
+    note_unheard(channel, is_unheard(channel));
+    if (channel->is_unheard) {
+        channel->unheard_time += channel->connection->loop->now - channel->checked_at;
         settle_watch_time(channel);
         return;
     }
@@ -81,10 +91,15 @@ static void check_time(struct timer *timer)
     channel_raise(channel, &err);
 }
 
+/* A queue must hear of a pause well before its visibility timeout ends. */
 void settle_watch_time(struct channel *channel)
 {
+    const struct sent_delivery *oldest = roster_first(&channel->unacked);
+    uint64_t timeout = oldest ? visibility_timeout(oldest->consumer) : 0;
+    uint64_t interval = timeout ? MAX(timeout / 4, TIMEOUT_CHECK_INTERVAL_MIN) : TIMEOUT_CHECK_INTERVAL;
+    channel->checked_at = channel->connection->loop->now;
     channel->ack_timeout.fire = check_time;
-    timer_set(channel->connection->loop, &channel->ack_timeout, TIMEOUT_CHECK_INTERVAL);
+    timer_set(channel->connection->loop, &channel->ack_timeout, MIN(interval, TIMEOUT_CHECK_INTERVAL));
 }
 
 void settler_flush(struct settler *settler)

@@ -274,6 +274,9 @@ bool gateway_receive_for_consumer(struct gateway_session *session, enum remote_k
         return true;
     case REMOTE_SETTLE:
         return settle(guest, in);
+    case REMOTE_PAUSE_TIMEOUT:
+        queue_pause_timeout(&guest->consumer, scan_varint(in));
+        return true;
     case REMOTE_CANCEL:
         cancel(guest, scan_varint(in));
         return true;

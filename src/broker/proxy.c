@@ -281,6 +281,7 @@ struct queue *proxy_open(struct broker *broker, struct declared_queue *queue)
         .resume = proxy_resume,
         .get = proxy_get,
         .settle = proxy_settle,
+        .pause_timeout = proxy_pause_timeout,
         .cancel = proxy_cancel,
         .detach = proxy_detach,
         .purge = purge,

@@ -67,6 +67,7 @@ void proxy_await_attach(struct consumer *consumer, struct request *request);
 void proxy_resume(struct consumer *consumer);
 void proxy_get(struct consumer *consumer, struct request *request);
 void proxy_settle(struct consumer *consumer, const struct settlement *settlement);
+void proxy_pause_timeout(struct consumer *consumer);
 void proxy_cancel(struct consumer *consumer);
 void proxy_detach(struct consumer *consumer);
 uint64_t proxy_consumer_number(const struct consumer *consumer);

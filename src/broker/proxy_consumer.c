@@ -196,6 +196,8 @@ static void send_attach(struct proxy_consumer *own)
     buffer_add(out, own->arguments);
     mesh_end(proxy->end.mesh);
     own->in_session = true;
+    if (consumer->is_timeout_paused)
+        proxy_pause_timeout(own->consumer);
     if (own->started)
         loop_defer(proxy->broker->loop, &own->pass_on);
 }
@@ -351,6 +353,13 @@ void proxy_settle(struct consumer *consumer, const struct settlement *settlement
     receipt_expect(receipt);
     publisher_hold(receipt.publisher);
     *(struct receipt *)ring_push(&own->proxy->settlements) = receipt;
+}
+
+void proxy_pause_timeout(struct consumer *consumer)
+{
+    struct proxy_consumer *own = consumer->state;
+    if (own->in_session && cluster_supports(&own->proxy->broker->cluster, FEATURE_VERSION_2))
+        remote_send(&own->proxy->end, REMOTE_PAUSE_TIMEOUT, NUMBERS(own->number, consumer->is_timeout_paused));
 }
 
 void proxy_cancel(struct consumer *consumer)

@@ -35,6 +35,7 @@ enum remote_kind {
     REMOTE_CATCH_UP,  /* Call. */
     REMOTE_ASK,       /* Call, kind, then the question. */
     REMOTE_FENCE,     /* v2. Call, if unused, if empty. */
+    REMOTE_PAUSE_TIMEOUT, /* v2. Consumer, whether it is paused. */
 
     /* To a proxy. */
     REMOTE_CLOSED = 32,  /* Whether it had been open. */

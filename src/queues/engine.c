@@ -336,6 +336,7 @@ static const struct queue_ops queue_ops = {
     .resume = subscription_resume,
     .get = subscription_get,
     .settle = subscription_settle,
+    .pause_timeout = leases_pause,
     .cancel = subscription_cancel,
     .detach = subscription_detach,
     .purge = purge,

@@ -147,6 +147,7 @@ void returns_close(struct engine *engine);
 void leases_add(struct engine *engine, struct subscription *subscription);
 /* Starts to time what was delivered under no timeout, or under a longer one. */
 void leases_configure(struct engine *engine);
+void leases_pause(struct consumer *consumer);
 void leases_close(struct engine *engine, struct subscription *subscription);
 
 /* peek.c */

@@ -13,14 +13,28 @@ struct leases {
     struct subscription *subscription;
     struct ring runs;
     struct timer timer;
+    /* The runs are due by a clock that stands still while the timeout is paused. */
+    uint64_t paused_at, paused_for;
 };
+
+static bool is_paused(const struct leases *leases)
+{
+    return leases->subscription->consumer->is_timeout_paused;
+}
+
+static uint64_t running_time(const struct leases *leases)
+{
+    return (is_paused(leases) ? leases->paused_at : leases->engine->queue.host->loop->now) - leases->paused_for;
+}
 
 static void await_first(struct leases *leases)
 {
     struct loop *loop = leases->engine->queue.host->loop;
     const struct lease *first = ring_first(&leases->runs);
-    if (first)
-        timer_set(loop, &leases->timer, first->due - MIN(first->due, loop->now));
+    if (first && !is_paused(leases))
+        timer_set(loop, &leases->timer, first->due - MIN(first->due, running_time(leases)));
+    else
+        timer_cancel(loop, &leases->timer);
 }
 
 static void expire(struct timer *timer)
@@ -39,16 +53,17 @@ void leases_add(struct engine *engine, struct subscription *subscription)
         return;
     if (!subscription->leases) {
         subscription->leases = xmalloc(sizeof *subscription->leases);
-        *subscription->leases = (struct leases){engine, subscription, RING_OF(struct lease), {.fire = expire}};
+        *subscription->leases = (struct leases){
+            engine, subscription, RING_OF(struct lease), {.fire = expire}, .paused_at = engine->queue.host->loop->now};
     }
     struct leases *leases = subscription->leases;
     uint64_t timeout = engine->limits.visibility, step = timeout / STEPS + 1;
-    uint64_t due = ((engine->queue.host->loop->now + timeout) / step + 1) * step;
+    uint64_t due = ((running_time(leases) + timeout) / step + 1) * step;
     /* A timeout that has been shortened holds for the earlier deliveries too. */
     for (const struct lease *last; (last = ring_last(&leases->runs)) && last->due >= due;)
         leases->runs.count--;
     *(struct lease *)ring_push(&leases->runs) = (struct lease){due, subscription->next_id};
-    if (leases->runs.count == 1 && (!timer_is_set(&leases->timer) || leases->timer.due != due))
+    if (leases->runs.count == 1 && (!timer_is_set(&leases->timer) || leases->timer.due != due + leases->paused_for))
         await_first(leases);
 }
 
@@ -59,6 +74,19 @@ void leases_configure(struct engine *engine)
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
         if (subscription->unacked.count)
             leases_add(engine, subscription);
+}
+
+void leases_pause(struct consumer *consumer)
+{
+    struct leases *leases = ((struct subscription *)consumer->state)->leases;
+    if (!leases)
+        return;
+    uint64_t now = consumer->queue->host->loop->now;
+    if (consumer->is_timeout_paused)
+        leases->paused_at = now;
+    else
+        leases->paused_for += now - leases->paused_at;
+    await_first(leases);
 }
 
 void leases_close(struct engine *engine, struct subscription *subscription)

@@ -86,6 +86,15 @@ void queue_settle(struct consumer *consumer, const struct settlement *settlement
         consumer->queue->ops->settle(consumer, settlement);
 }
 
+void queue_pause_timeout(struct consumer *consumer, bool paused)
+{
+    if (consumer->is_timeout_paused == paused)
+        return;
+    consumer->is_timeout_paused = paused;
+    if (consumer->queue && consumer->queue->ops->pause_timeout)
+        consumer->queue->ops->pause_timeout(consumer);
+}
+
 void queue_cancel(struct consumer *consumer)
 {
     if (consumer->queue)

@@ -100,6 +100,7 @@ struct consumer {
     uint16_t prefetch;    /* Zero for no limit. */
     /* Set before it is detached for the broker's sake and not the client's. What it holds is requeued uncounted. */
     bool is_evicted;
+    bool is_timeout_paused;         /* See queue_pause_timeout(). */
     struct delivery_window *window; /* May be NULL. A change takes effect at the next queue_resume(). */
 
     /* For a stream's consumer groups; see streams/consumer_group.h. */
@@ -150,6 +151,7 @@ struct queue_ops {
     void (*resume)(struct consumer *consumer);
     void (*get)(struct consumer *consumer, struct request *request);
     void (*settle)(struct consumer *consumer, const struct settlement *settlement);
+    void (*pause_timeout)(struct consumer *consumer); /* NULL if it has no visibility timeout. */
     void (*cancel)(struct consumer *consumer);
     void (*detach)(struct consumer *consumer);
     void (*purge)(struct queue *queue, struct request *request);
@@ -216,11 +218,13 @@ static inline void queue_await_attach(struct consumer *consumer, struct request 
     consumer->queue->ops->await_attach(consumer, request);
 }
 
-/* These five do nothing for a consumer that is not attached. */
+/* These six do nothing for a consumer that is not attached. */
 void queue_resume(struct consumer *consumer);
 /* Delivers one message and completes with a count of one, or completes with zero. */
 void queue_get(struct consumer *consumer, struct request *request);
 void queue_settle(struct consumer *consumer, const struct settlement *settlement);
+/* Stops or restarts the visibility timeout of its deliveries, around a time in which its acks cannot be read. */
+void queue_pause_timeout(struct consumer *consumer, bool paused);
 /* Stops the deliveries. Those already made can still be settled. */
 void queue_cancel(struct consumer *consumer);
 /* Also takes back those that are not. */

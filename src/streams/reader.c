@@ -110,7 +110,7 @@ static uint64_t start_for_next_leader(const struct stream *stream, struct entry_
 
 bool reader_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
-    static const struct attachment_ops ops = {resume, settle, cancel, detach};
+    static const struct attachment_ops ops = {resume, settle, cancel, detach, NULL};
     struct stream_start start;
     struct bytes group;
     if (!reader_parse_start(stream, arguments, &start, err) ||

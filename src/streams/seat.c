@@ -54,7 +54,7 @@ static void detach(struct attachment *attachment)
 
 bool seat_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
-    static const struct attachment_ops ops = {resume, settle, cancel, detach};
+    static const struct attachment_ops ops = {resume, settle, cancel, detach, NULL};
     static const struct group_member_ops member_ops = {.set_active = set_active};
     struct seat *seat = xmalloc(sizeof *seat);
     *seat = (struct seat){.member = {.ops = &member_ops, .attachment = &seat->attachment}};

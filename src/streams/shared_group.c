@@ -105,7 +105,9 @@ static void enter_engine(struct member *member)
     /* Under a visibility timeout, a consumer need never settle. */
     member->inherits =
         member->unsettled > 0 && !settings_have(member->group->identity.settings, SETTING_VISIBILITY_TIMEOUT);
-    member->inner = (struct consumer){.ops = &ops, .prefetch = member->attachment.consumer->prefetch};
+    const struct consumer *outer = member->attachment.consumer;
+    member->inner =
+        (struct consumer){.ops = &ops, .prefetch = outer->prefetch, .is_timeout_paused = outer->is_timeout_paused};
     queue_attach(member->group->engine, &member->inner, BYTES(""), &never);
     if (member->started)
         queue_resume(&member->inner);
@@ -129,6 +131,11 @@ static void settle(struct attachment *attachment, const struct settlement *given
     queue_settle(&member->inner, &settlement);
 }
 
+static void pause_timeout(struct attachment *attachment)
+{
+    queue_pause_timeout(&member_of(attachment)->inner, attachment->consumer->is_timeout_paused);
+}
+
 static void cancel(struct attachment *attachment)
 {
     attachment->stream->consumer_count--;
@@ -147,7 +154,7 @@ static void detach(struct attachment *attachment)
 
 static void add_member(struct shared_group *group, struct consumer *consumer)
 {
-    static const struct attachment_ops ops = {resume, settle, cancel, detach};
+    static const struct attachment_ops ops = {resume, settle, cancel, detach, pause_timeout};
     struct member *member = xmalloc(sizeof *member);
     *member = (struct member){.group = group};
     attachment_init(&member->attachment, &ops, group->stream, consumer);

@@ -39,6 +39,13 @@ static void settle(struct consumer *consumer, const struct settlement *settlemen
     attachment->ops->settle(attachment, settlement);
 }
 
+static void pause_timeout(struct consumer *consumer)
+{
+    struct attachment *attachment = consumer->state;
+    if (attachment->ops->pause_timeout)
+        attachment->ops->pause_timeout(attachment);
+}
+
 static void cancel(struct consumer *consumer)
 {
     struct attachment *attachment = consumer->state;
@@ -219,6 +226,7 @@ static const struct queue_ops queue_ops = {
     .attach = attach,
     .resume = resume,
     .settle = settle,
+    .pause_timeout = pause_timeout,
     .cancel = cancel,
     .detach = detach,
     .purge = refuse_purge,

@@ -67,6 +67,7 @@ struct attachment_ops {
     void (*settle)(struct attachment *attachment, const struct settlement *settlement);
     void (*cancel)(struct attachment *attachment);
     void (*detach)(struct attachment *attachment);
+    void (*pause_timeout)(struct attachment *attachment); /* May be NULL. */
 };
 
 /* A consumer as the stream sees it. It lives inside a reader or a seat. */

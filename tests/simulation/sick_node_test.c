@@ -204,6 +204,47 @@ Test(sick_node, a_consumer_is_timed_only_while_its_connection_is_read)
     AWAIT(4000, client->close_code == REPLY_PRECONDITION_FAILED);
 }
 
+static struct resource_usage probe_disk(void *is_full)
+{
+    return (struct resource_usage){.disk_free = UINT64_MAX, .disk_full = is_full != NULL};
+}
+
+static void set_alarm(bool raised)
+{
+    for (unsigned i = 0; i < 3; i++) {
+        struct alarms *alarms = &hosts[i].node.broker->alarms;
+        alarms->options.probe = probe_disk;
+        alarms->options.context = raised ? alarms : NULL;
+        alarms->options.memory_high.bytes = 1;
+        alarms_check(alarms);
+    }
+}
+
+Test(sick_node, a_visibility_timeout_runs_only_while_the_connection_is_read)
+{
+    struct bytes shared =
+        TABLE(ENTRY("x-stream-group", field_string("g")), ENTRY("x-stream-group-mode", field_string("shared")),
+              ENTRY("x-stream-offset", field_string("first")), ENTRY("x-visibility-timeout", field_int(1000)));
+    struct amqp_client *publisher = publisher_on(0), *consumer = connect_to(2);
+    declare_on(2, "local", TABLE(ENTRY("x-visibility-timeout", field_int(1000))));
+    declare_on(0, "remote", QUORUM_ARGUMENTS(ENTRY("x-visibility-timeout", field_int(1000))));
+    const char *const queues[] = {"local", "remote", "stream"};
+    amqp_client_call(consumer, BASIC_QOS, "421", 0, 10, 0);
+    for (size_t i = 0; i < LENGTH(queues); i++) {
+        amqp_client_publish(publisher, (struct test_publish){.key = queues[i], .number = i});
+        amqp_client_consume(consumer, queues[i], i == 2 ? shared : NO_TABLE);
+    }
+    AWAIT(200, consumer->counts[EVENT_DELIVERED] == LENGTH(queues));
+    set_alarm(true);
+    amqp_client_publish(consumer, (struct test_publish){.key = "queue"});
+    world_run(world, 10000);
+    cr_assert(consumer->is_paused && consumer->counts[EVENT_DELIVERED] == LENGTH(queues));
+    set_alarm(false);
+    world_run(world, 400);
+    cr_assert(!consumer->is_paused && consumer->counts[EVENT_DELIVERED] == LENGTH(queues));
+    AWAIT(1000, consumer->counts[EVENT_DELIVERED] == 2 * LENGTH(queues));
+}
+
 /* ---- Disks ---- */
 
 Test(sick_node, a_leader_whose_disk_hangs_hands_over_within_five_seconds)
