@@ -1,7 +1,7 @@
 install(TARGETS leveret leveretctl leveret-perf)
 install(FILES leveretctl.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME leveretctl)
 install(FILES leveret.sysusers DESTINATION lib/sysusers.d RENAME leveret.conf)
-install(FILES ../README.md leveret.conf copyright DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES ../README.md ../CHANGELOG.md leveret.conf copyright DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY ../docs DESTINATION ${CMAKE_INSTALL_DOCDIR} PATTERN __pycache__ EXCLUDE)
 install(FILES /usr/share/doc/libraft-dev/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR}/licenses RENAME c-raft OPTIONAL)
 
