@@ -153,7 +153,6 @@ static void drain_node(unsigned host)
     trio_command((struct command){.kind = COMMAND_MARK_NODE, .flags = FLAG_DRAINED, .id = host_id(&hosts[host])});
     world_run(world, 1000);
     trio_command((struct command){.kind = COMMAND_MARK_NODE, .id = host_id(&hosts[host])});
-    node_login(&hosts[host].node, &hosts[host].node.guest, "guest", "guest");
 }
 
 Test(sick_node, the_end_of_a_consumers_node_is_no_failed_delivery_but_its_own_end_is)
