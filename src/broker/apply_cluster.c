@@ -38,7 +38,7 @@ bool apply_boot(struct broker *broker, struct vhost *vhost, const struct command
 {
     (void)vhost;
     (void)err;
-    node_put(broker, command->node, command->name, command->destination)->newest_version = command->id;
+    node_put(broker, command->node, command->name, command->destination)->newest_version = command->owner;
     struct ring ids = list_queues(broker);
     for (struct declared_queue *queue; (queue = next_queue(broker, &ids));) {
         if (queue->identity.spec.durable || queue->home != command->node)

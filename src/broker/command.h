@@ -15,7 +15,7 @@ struct vhost;
 
 /* With the fields that each uses. The numbers are stored. */
 enum command_kind {
-    COMMAND_BOOT = 1,         /* name, destination: the node's address; id: its newest feature version */
+    COMMAND_BOOT = 1,         /* id, name, destination: the node's address; owner: its newest feature version */
     COMMAND_PUT_VHOST,        /* vhost, flags, arguments: see vhost.h */
     COMMAND_PUT_USER,         /* name, flags, arguments: see user.h; id in a snapshot */
     COMMAND_PUT_PERMISSION,   /* vhost, name of the user, arguments: see user.h; destination if it is on topics */

@@ -28,7 +28,7 @@ static struct command describe_node(enum command_kind kind, const struct node_id
 static void announce_boot(struct steward *steward)
 {
     struct command command = describe_node(COMMAND_BOOT, cluster_self(&steward->broker->cluster));
-    command.id = FEATURE_VERSION_NEWEST;
+    command.owner = FEATURE_VERSION_NEWEST;
     steward->announced = true;
     submit(steward->broker, command);
 }

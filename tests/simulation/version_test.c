@@ -78,3 +78,23 @@ Test(version, a_member_that_is_down_holds_it_back_unless_it_has_announced_the_ne
     cr_assert(!nodes_support(broker, FEATURE_VERSION_2));
     world_free(&world);
 }
+
+/* The first release puts its node's id into the `id` of its boot, and leaves `owner` zero. */
+Test(version, the_boot_of_an_older_node_announces_no_newer_version)
+{
+    world_init(&world, 1, 3, 3);
+    start_founders(3);
+    uint64_t id = host_id(&world.hosts[2]);
+    struct command boot = {.kind = COMMAND_BOOT,
+                           .id = id,
+                           .name = bytes_of(world.hosts[2].name),
+                           .destination = bytes_of(world.hosts[2].name)};
+    topology_submit(&world.hosts[2].node.broker->topology, &boot, NULL);
+    world_run(&world, 100);
+    host_crash(&world.hosts[2], SIM_KILL);
+    world_run(&world, 100);
+    struct broker *broker = world.hosts[0].node.broker;
+    cr_assert_eq(node_supported_version(broker, node_by_id(broker, id)), FEATURE_VERSION_1);
+    cr_assert(!nodes_support(broker, FEATURE_VERSION_2));
+    world_free(&world);
+}

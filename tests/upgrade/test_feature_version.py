@@ -109,6 +109,7 @@ def test_an_old_member_that_is_down_holds_the_version_back(cluster):
     old.start()
     assert_no_rise(cluster)
     old.stop()
+    assert_no_rise(cluster)
     eventually(lambda: cluster.http("DELETE", f"nodes/{old.name}").status == 204)
     await_rise(cluster)
 
