@@ -318,6 +318,8 @@ static void on_peer(struct mesh_service *service, const struct peer *peer, bool 
     struct topology *topology = CONTAINER_OF(service, struct topology, service);
     struct cluster_node *node = node_by_id(topology->broker, peer->node.id);
     if (node) {
+        /* A link that replaces another comes up before the steward has seen the node down. */
+        node->up_since = 0;
         node->applied_index = 0;
         node->awaited_from = topology->replica.applied.index;
     }

@@ -105,6 +105,22 @@ Test(sick_node, an_auto_delete_queue_and_its_consumer_outlast_a_pause_of_either_
     AWAIT(100, !trio_find(&hosts[2], "q"));
 }
 
+/* Only one end of the link is reset. The other end, if its id is the higher, goes straight over to the next link. */
+Test(sick_node, an_auto_delete_queue_and_its_consumer_outlast_the_replacement_of_their_link)
+{
+    unsigned home = host_id(&hosts[1]) > host_id(&hosts[0]), other = !home;
+    struct amqp_client *declarer = connect_to(home), *consumer = connect_to(other);
+    amqp_client_declare(declarer, "q", DECLARE_DURABLE | DECLARE_AUTO_DELETE, NO_TABLE);
+    cr_assert(await_answers(declarer));
+    amqp_client_consume(consumer, "q", NO_TABLE);
+    cr_assert(await_answers(consumer));
+    world_run(world, 5000);
+    network_sever(&hosts[other], false);
+    mesh_drop(&hosts[other].node.broker->cluster.mesh, host_id(&hosts[home]), "its end of the link was reset");
+    world_run(world, 5000);
+    expect_delivery(consumer);
+}
+
 Test(sick_node, a_queue_does_not_expire_while_its_consumer_is_on_a_silent_node)
 {
     struct amqp_client *consumer = consume_remotely(0, TABLE(ENTRY("x-expires", field_int(1000))));
