@@ -97,6 +97,11 @@ void receipt_mark_missed(struct receipt receipt)
         *state_of(receipt.publisher, receipt.number) |= MISSED;
 }
 
+bool receipt_has_failed(struct receipt receipt)
+{
+    return receipt.publisher && (*state_of(receipt.publisher, receipt.number) & (REFUSED | MISSED));
+}
+
 void receipt_miss(struct receipt receipt, struct message *message)
 {
     struct publisher *publisher = receipt.publisher;

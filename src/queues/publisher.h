@@ -55,6 +55,8 @@ void receipt_miss(struct receipt receipt, struct message *message);
 /* These two mark the message's outcome, and give no answer. */
 void receipt_refuse(struct receipt receipt);
 void receipt_mark_missed(struct receipt receipt);
+/* Whether it is marked as refused or missed so far. Its outcome must not have been taken yet. */
+bool receipt_has_failed(struct receipt receipt);
 
 /* Whoever keeps a receipt beyond the call that passed it holds its publisher. */
 void publisher_hold(struct publisher *publisher);

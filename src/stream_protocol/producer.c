@@ -45,6 +45,14 @@ static void send_outcome(struct session *session, uint8_t publisher, struct byte
     }
 }
 
+/* Once a later id of its reference is stored, a retry of the refused one would be confirmed as a duplicate. So the
+ * client must declare its publisher again, and go on from the stored sequence. */
+static void note_refusal(struct producer *producer)
+{
+    if (producer->reference.size)
+        slot_break(&producer->slot);
+}
+
 static void answer_parcels(struct producer *producer, uint64_t count, bool accepted)
 {
     struct session *session = producer->slot.session;
@@ -61,6 +69,8 @@ static void answer_parcels(struct producer *producer, uint64_t count, bool accep
     *(accepted ? &producer->confirmed : &producer->errored) += messages;
     if (accepted)
         activity_count(&session->client, &session->meter, COUNT_CONFIRM, messages);
+    else
+        note_refusal(producer);
 }
 
 static void confirm(struct task *task)
@@ -107,8 +117,13 @@ static void send_parcels(struct producer *producer, size_t first, enum parcel_ki
         const struct sent_parcel *sent = ring_at(&producer->parcels, i);
         struct message *parcel = parcel_create(kind, producer->reference, scan_bytes(items, sent->size));
         struct receipt receipt = publisher_begin(producer->receipts);
-        has_room = queue_publish(handle, parcel, receipt);
-        receipt_answer(receipt, 1, true);
+        bool is_sent = slot_is_usable(&producer->slot);
+        if (is_sent)
+            has_room = queue_publish(handle, parcel, receipt);
+        receipt_answer(receipt, 1, is_sent);
+        /* Its outcome waits for those of earlier parcels, and by then the stream may have taken later ones. */
+        if (receipt_has_failed(receipt))
+            note_refusal(producer);
         message_release(parcel);
         messages += sent->message_count;
     }

@@ -56,7 +56,7 @@ static void send_frame(struct link *link)
     node_settle(&node);
 }
 
-static void join_group(struct link *link)
+static void log_in(struct link *link)
 {
     static const struct link_ops ops = {.flush = ignore, .set_reading = set_reading, .close = ignore};
     link->ops = &ops;
@@ -75,7 +75,11 @@ static void join_group(struct link *link)
     begin(KEY_OPEN, 1);
     wire_add_string(&frame, BYTES("/"));
     send_frame(link);
+}
 
+static void join_group(struct link *link)
+{
+    log_in(link);
     begin(KEY_SUBSCRIBE, 1);
     buffer_add_u8(&frame, 0);
     wire_add_string(&frame, BYTES("s"));
@@ -116,4 +120,40 @@ Test(stream_session, a_member_that_has_answered_keeps_its_turn)
     send_frame(&links[0]);
     node_pass_time(&node, 200000);
     cr_assert(last_sent(&links[0], KEY_CONSUMER_UPDATE).size && !last_sent(&links[1], KEY_CONSUMER_UPDATE).size);
+}
+
+static void declare_publisher(struct link *link, const char *reference)
+{
+    log_in(link);
+    begin(KEY_DECLARE_PUBLISHER, 1);
+    buffer_add_u8(&frame, 0);
+    wire_add_string(&frame, bytes_of(reference));
+    wire_add_string(&frame, BYTES("s"));
+    send_frame(link);
+}
+
+static void publish(struct link *link, uint64_t publishing_id)
+{
+    wire_begin(&frame, KEY_PUBLISH, 1);
+    buffer_add_u8(&frame, 0);
+    buffer_add_u32(&frame, 1);
+    buffer_add_u64(&frame, publishing_id);
+    buffer_add_long(&frame, BYTES("message"));
+    send_frame(link);
+}
+
+/* If a later id were stored, the retry of the refused one would be confirmed as a duplicate. */
+Test(stream_session, a_refusal_ends_a_publisher_with_a_reference_and_no_other)
+{
+    struct queue *stream = declared_queue_find(node.guest.vhost, BYTES("s"))->local;
+    declare_publisher(&links[0], "named");
+    declare_publisher(&links[1], "");
+    stream->is_fenced = true;
+    publish(&links[0], 1);
+    publish(&links[1], 1);
+    cr_assert(last_sent(&links[0], KEY_METADATA_UPDATE).size && last_sent(&links[1], KEY_PUBLISH_ERROR).size);
+    stream->is_fenced = false;
+    publish(&links[0], 2);
+    publish(&links[1], 2);
+    cr_assert(last_sent(&links[0], KEY_PUBLISH_ERROR).size && last_sent(&links[1], KEY_PUBLISH_CONFIRM).size);
 }
