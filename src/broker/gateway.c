@@ -11,14 +11,20 @@ struct call {
     uint64_t number;
 };
 
+/* An older node would read REMOTE_MISSED as a confirm. */
+static enum remote_outcome outcome_to_send(const struct gateway_session *session, enum publish_outcome outcome)
+{
+    if (outcome == PUBLISH_TAKEN)
+        return REMOTE_TAKEN;
+    return outcome == PUBLISH_MISSED && session->knows_misses ? REMOTE_MISSED : REMOTE_REFUSED;
+}
+
 static void send_confirms(struct gateway_session *session)
 {
-    static const enum remote_outcome outcomes[] = {
-        [PUBLISH_TAKEN] = REMOTE_TAKEN, [PUBLISH_MISSED] = REMOTE_MISSED, [PUBLISH_REFUSED] = REMOTE_REFUSED};
     uint64_t last;
     enum publish_outcome outcome;
     while (publisher_take_outcome(session->publishes, &last, &outcome))
-        remote_send(&session->end, REMOTE_CONFIRM, NUMBERS(last, outcomes[outcome]));
+        remote_send(&session->end, REMOTE_CONFIRM, NUMBERS(last, outcome_to_send(session, outcome)));
 }
 
 /* ---- Calls ---- */
@@ -179,6 +185,7 @@ static void open_session(struct broker *broker, struct declared_queue *queue, co
         .end = end,
         .link = remote_link_to(broker, peer->node.id),
         .has_link_cache = peer->version >= FEATURE_VERSION_2,
+        .knows_misses = peer->version >= FEATURE_VERSION_2,
         .queue = queue->local,
         .publishes = publisher_create(broker->loop, &session->confirm),
         .settlements = publisher_create(broker->loop, &session->confirm_settlements),

@@ -7,7 +7,7 @@ struct gateway_session {
     struct list in_queue;
     struct remote_end end;
     struct remote_link *link;
-    bool has_link_cache; /* The other node is new enough for that. */
+    bool has_link_cache, knows_misses; /* The other node is new enough for those. */
     struct queue *queue;
     struct publisher *publishes, *settlements;
     struct task confirm, confirm_settlements;

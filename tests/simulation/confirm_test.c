@@ -1,5 +1,6 @@
 /* What a confirm means while queues are deleted and nodes are cut off, and what a transaction settles. */
 #include "simulation/clients.h"
+#include "support/numbered.h"
 
 CLIENTS_SUITE(confirm);
 
@@ -201,6 +202,34 @@ Test(confirm, a_node_that_the_others_may_take_for_gone_confirms_nothing)
     publisher = publisher_on(2);
     amqp_client_publish(publisher, TO("q"));
     AWAIT(20, publisher->counts[EVENT_REFUSED] == 1);
+}
+
+static void ignore_wake(struct task *task)
+{
+    (void)task;
+}
+
+/* The first release reads every outcome but REMOTE_REFUSED as a confirm. */
+Test(confirm, an_older_node_is_told_of_a_miss_as_a_refusal)
+{
+    declare_on(0, "q", NO_TABLE);
+    struct broker *home = hosts[0].node.broker;
+    mesh_find(&home->cluster.mesh, host_id(&hosts[1]))->version = FEATURE_VERSION_1;
+    world_run(world, 100);
+    home->host.is_presumed_gone = true;
+
+    struct task wake = {.run = ignore_wake};
+    struct publisher *publisher = publisher_create(&hosts[1].node.loop, &wake);
+    struct receipt receipt = publisher_begin(publisher);
+    struct message *message = numbered_create((struct numbered){.size = 100});
+    queue_publish(trio_find(&hosts[1], "q")->handle, message, receipt);
+    receipt_answer(receipt, 1, true);
+    message_release(message);
+    world_run(world, 20);
+    uint64_t last;
+    enum publish_outcome outcome;
+    cr_assert(publisher_take_outcome(publisher, &last, &outcome) && outcome == PUBLISH_REFUSED);
+    publisher_abandon(publisher);
 }
 
 Test(confirm, a_node_whose_peers_have_stopped_goes_on_confirming)
