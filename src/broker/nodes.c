@@ -74,14 +74,14 @@ bool nodes_review_absence(struct broker *broker)
 }
 
 /* Its last process has ended in any case, and the others have not heard of this one. */
-bool nodes_may_presume_self_gone(struct broker *broker)
+bool nodes_may_presume_self_gone(struct broker *broker, bool was_paused)
 {
     struct mesh *mesh = &broker->cluster.mesh;
     bool is_known = nodes_have_booted(broker);
     size_t unseen = 0;
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
         unseen += !node_is_forgotten(node) && !mesh_is_up(mesh, node->id) && !mesh_has_ended(mesh, node->id) &&
-                  (node->is_gone || !is_known);
+                  (node->is_gone || !is_known || was_paused);
     return 2 * unseen > nodes_count(broker);
 }
 

@@ -284,14 +284,29 @@ static bool reaches_majority(struct broker *broker)
     return 2 * up > nodes_count(broker);
 }
 
+/* A paused process does not see the others go silent, so it goes by the time between two reviews. */
+static void review_pause(struct steward *steward)
+{
+    struct broker *broker = steward->broker;
+    struct queue_host *host = &broker->host;
+    steward->was_paused =
+        (steward->was_paused || queue_host_has_overslept(host)) && topology_is_cut_off(&broker->topology);
+    uint64_t limit = MAX(broker->options.node_timeout, 2 * (uint64_t)MESH_FAILURE_TIMEOUT) - MESH_FAILURE_TIMEOUT;
+    bool others_are_majority = broker->options.dialer && nodes_count(broker) > 2;
+    host->pause_deadline = others_are_majority ? broker->loop->now + limit : 0;
+}
+
 /* A node that the others may have taken for gone must first catch up, to know which of its queues still exist. If
  * instead their processes have ended, it serves as any node without a majority does. */
 static void review_contact(struct broker *broker)
 {
     struct queue_host *host = &broker->host;
     topology_review_contact(&broker->topology);
-    bool is_catching_up = host->is_presumed_gone && reaches_majority(broker) && topology_is_cut_off(&broker->topology);
-    bool is_presumed_gone = is_catching_up || nodes_may_presume_self_gone(broker);
+    review_pause(&broker->steward);
+    bool was_paused = broker->steward.was_paused;
+    bool is_catching_up =
+        (host->is_presumed_gone || was_paused) && reaches_majority(broker) && topology_is_cut_off(&broker->topology);
+    bool is_presumed_gone = is_catching_up || nodes_may_presume_self_gone(broker, was_paused);
     if (is_presumed_gone == host->is_presumed_gone)
         return;
     host->is_presumed_gone = is_presumed_gone;

@@ -16,6 +16,7 @@ struct steward {
     uint64_t waits_since; /* In a cluster, zero until its timer first fires. */
     uint64_t last_complaint;
     bool founded, announced, was_drained;
+    bool was_paused; /* For the node timeout, and it has not heard from the topology's leader since. */
     /* A salvage may have left logs of classic queues, which are this node's again once it has joined. */
     bool holds_stray_logs;
     struct mesh_contact *probed;

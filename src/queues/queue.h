@@ -47,6 +47,8 @@ struct queue_host {
     bool stopping; /* From before its clients are sent away. */
     /* The other nodes may take this one for gone, and may have deleted its queues unfenced. So they confirm nothing. */
     bool is_presumed_gone;
+    /* If the loop's time gets this far, the process has been paused for long enough for that. Zero for never. */
+    uint64_t pause_deadline;
     bool is_evicting;          /* While it sends all its clients away, to stop or to be drained. */
     struct loss_counts losses; /* Of all queues, deleted ones included. */
     size_t unpacked_size;      /* Of the compressed batches that the readers of streams hold. */
@@ -58,6 +60,12 @@ struct queue_host {
 static inline bool queue_host_knows_topology(struct queue_host *host)
 {
     return !host->is_cut_off(host) && !host->is_outdated;
+}
+
+/* A process that resumes reads its clients' publishes before any timer has fired. */
+static inline bool queue_host_has_overslept(const struct queue_host *host)
+{
+    return host->pause_deadline && host->loop->now >= host->pause_deadline;
 }
 
 struct delivery {
@@ -196,7 +204,7 @@ bool queue_publish_fenced(struct queue *queue, struct message *message, struct r
 /* Returns false if the sender should now wait for queue_await_room(). The message has been taken either way. */
 static inline bool queue_publish(struct queue *queue, struct message *message, struct receipt receipt)
 {
-    if (queue->is_fenced || queue->host->is_presumed_gone)
+    if (queue->is_fenced || queue->host->is_presumed_gone || queue_host_has_overslept(queue->host))
         return queue_publish_fenced(queue, message, receipt);
     return queue->ops->publish(queue, message, receipt);
 }

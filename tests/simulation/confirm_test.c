@@ -232,6 +232,23 @@ Test(confirm, an_older_node_is_told_of_a_miss_as_a_refusal)
     publisher_abandon(publisher);
 }
 
+Test(confirm, a_node_that_was_paused_for_the_node_timeout_confirms_nothing_until_it_has_caught_up)
+{
+    struct amqp_client *publisher = publisher_on(2);
+    declare_on(2, "q", NO_TABLE);
+    hosts[2].paused = true;
+    world_run(world, 65000);
+    delete_through(0, "q");
+    declare_on(0, "q", NO_TABLE);
+    amqp_client_publish(publisher, TO("q"));
+    hosts[2].paused = false;
+    for (unsigned i = 0; i < 1000; i++, world_run(world, 1))
+        amqp_client_publish(publisher, TO("q"));
+    cr_assert(await_answers(publisher));
+    cr_assert(publisher->counts[EVENT_REFUSED] > 0 && publisher->counts[EVENT_CONFIRMED] > 0);
+    cr_assert_eq(publisher->counts[EVENT_CONFIRMED], counts_of_queue("q").ready);
+}
+
 Test(confirm, a_node_whose_peers_have_stopped_goes_on_confirming)
 {
     declare_on(2, "q", NO_TABLE);
