@@ -45,11 +45,24 @@ static json_t *render(const struct view *view, const struct row_key *key)
                             "partitions");
     document_set_flag(row, "running", mesh_is_up(&broker->cluster.mesh, node->id));
     document_set_flag(row, "being_drained", node->marks & FLAG_DRAINED);
-    document_set_count(row, "feature_version", broker->cluster.mesh.feature_version);
-    document_set_count(row, "supported_feature_version", node_supported_version(broker, node));
     if (node->id == nodes_own_id(broker))
         add_figures(row, view);
     return row;
+}
+
+/* These are added after the rows of all nodes have been merged, because merging adds numbers up. */
+static void add_versions(json_t *row, struct broker *broker, struct bytes name)
+{
+    const struct cluster_node *node = node_by_name(broker, name);
+    if (!node)
+        return;
+    document_set_count(row, "feature_version", broker->cluster.mesh.feature_version);
+    document_set_count(row, "supported_feature_version", node_supported_version(broker, node));
+}
+
+static void complete(json_t *row, const struct listing *listing, const struct row_key *key)
+{
+    add_versions(row, view_broker(listing->walk.view), key->parts[0]);
 }
 
 static void offer_node(struct walk *walk, struct vhost *vhost, struct hash_link *item)
@@ -62,15 +75,18 @@ static void offer_node(struct walk *walk, struct vhost *vhost, struct hash_link 
 
 static const struct source nodes[] = {{offer_node, ONCE, PART_NONE}, {0}};
 
-const struct collection node_rows = {.sources = nodes, .render = render};
+const struct collection node_rows = {.sources = nodes, .render = render, .complete = complete};
 
 void api_show_this_node(struct api_call *call)
 {
-    json_t *row = render(&call->view, ROW_KEY(bytes_of(call->broker->options.node_name)));
-    if (row)
-        api_reply_row(call, row);
-    else
+    struct bytes name = bytes_of(call->broker->options.node_name);
+    json_t *row = render(&call->view, ROW_KEY(name));
+    if (!row) {
         api_reply_not_found(call);
+        return;
+    }
+    add_versions(row, call->broker, name);
+    api_reply_row(call, row);
 }
 
 /* ---- Changes ---- */

@@ -125,3 +125,13 @@ def test_a_large_delivery_arrives_whole_among_confirms_and_replies(cluster, plac
             replies[got.channel_number] += 1
     assert received == body
     client.close()
+
+
+def test_the_node_listing_gives_the_feature_version_of_nodes_that_are_up_and_down(cluster):
+    def versions():
+        return [(row["feature_version"], row["supported_feature_version"]) for row in cluster.api("GET", "nodes")]
+
+    eventually(lambda: versions() == [(2, 2)] * 3)
+    with paused(cluster.nodes[2]):
+        eventually(lambda: f"node {cluster.nodes[2].name} is down" in cluster.node.log)
+        assert versions() == [(2, 2)] * 3
