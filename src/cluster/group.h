@@ -84,6 +84,8 @@ struct group {
     uint64_t unreadable_until;
     struct members *unreadable;        /* The others that have said so of themselves. NULL until one has. */
     uint64_t heir, hand_over_deadline; /* The member that is to lead next. */
+    /* The log's last index when a hand-over was last tried during this hang of the disk, or zero. */
+    uint64_t hung_index;
 };
 
 static inline uint64_t group_now(const struct group *group)

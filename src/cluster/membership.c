@@ -13,11 +13,16 @@ static bool is_wanted(const struct group *group, uint64_t member)
     return members_votes(&group->wanted, members_find(&group->wanted, member));
 }
 
+static bool has_stored(const struct group *group, uint64_t member, uint64_t index)
+{
+    return group_reaches(group, member) &&
+           consensus_match_index(group->consensus, member) >= MAX(index, group->members_index);
+}
+
 static bool has_caught_up(const struct group *group, uint64_t member)
 {
-    uint64_t match = consensus_match_index(group->consensus, member);
-    return group_reaches(group, member) && match >= group->members_index &&
-           match + CAUGHT_UP_LAG >= group->replica->proposed.index;
+    uint64_t last = group->replica->proposed.index;
+    return has_stored(group, member, last - MIN(last, CAUGHT_UP_LAG));
 }
 
 /* ---- Handing over ---- */
@@ -42,11 +47,15 @@ static bool has_hung_disk(const struct group *group)
     return store_is_hung(group->cluster->store);
 }
 
-/* While the leader's disk hangs, a member that lacks entries may have the same trouble. */
+/* While the leader's disk hangs, a member that lacks entries may have the same trouble. Under load every member lacks
+ * the newest, so it need only have those that were there at the previous attempt. */
 static bool can_take_over(const struct group *group, uint64_t member)
 {
-    return has_caught_up(group, member) && !(group->unreadable && members_have(group->unreadable, member)) &&
-           (!has_hung_disk(group) || consensus_match_index(group->consensus, member) == group->replica->proposed.index);
+    if (group->unreadable && members_have(group->unreadable, member))
+        return false;
+    if (!has_hung_disk(group))
+        return has_caught_up(group, member);
+    return has_stored(group, member, group->hung_index ? group->hung_index : group->replica->proposed.index);
 }
 
 static uint64_t choose_heir(const struct group *group, uint64_t node)
@@ -70,6 +79,8 @@ void replica_hand_over(struct replica *replica, uint64_t node)
         consensus_is_transferring(group->consensus))
         return;
     group->heir = choose_heir(group, node);
+    if (has_hung_disk(group))
+        group->hung_index = replica->proposed.index;
     group->hand_over_deadline = group_now(group) + HAND_OVER_TIME;
     if (group->heir)
         group_wake(group);
@@ -171,6 +182,8 @@ static bool plan_removal(struct group *group, const struct members *members, boo
 
 bool membership_review(struct group *group)
 {
+    if (group->hung_index && !has_hung_disk(group))
+        group->hung_index = 0;
     const struct replica *replica = group->replica;
     if (!group_leads(group))
         group->heir = 0;

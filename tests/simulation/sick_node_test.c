@@ -275,3 +275,16 @@ Test(sick_node, a_leader_whose_disk_hangs_hands_over_within_five_seconds)
     world_heal(world);
     AWAIT(3000, !store_is_hung(hosts[0].node.store) && trio_find(&hosts[0], "declared-meanwhile"));
 }
+
+/* Its followers then always lack the newest entries. */
+Test(sick_node, a_leader_whose_disk_hangs_hands_over_under_steady_publishing)
+{
+    struct amqp_client *publisher = publisher_on(0);
+    world->delay_max = world->disk_delay_max = 10;
+    hosts[0].disk_free_at = UINT64_MAX;
+    for (unsigned i = 0; i < 5000 && publisher->counts[EVENT_CONFIRMED] == 0; i++, world_run(world, 1))
+        amqp_client_publish(publisher, (struct test_publish){.key = "queue"});
+    cr_assert_gt(publisher->counts[EVENT_CONFIRMED], 0);
+    world_heal(world);
+    cr_assert(await_answers(publisher) && publisher->counts[EVENT_REFUSED] == 0);
+}
