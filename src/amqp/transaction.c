@@ -73,6 +73,21 @@ void transaction_close(struct channel *channel)
     channel->transaction = NULL;
 }
 
+/* One settlement that is bound to fail would fail the commit after the others had been applied. */
+static bool check_deliveries_held(const struct channel *channel, struct error *err)
+{
+    const struct ring *settlements = &channel->transaction->settlements;
+    for (size_t i = 0; i < settlements->count; i++) {
+        const struct sent_delivery *delivery = &((struct held_settlement *)ring_at(settlements, i))->delivery;
+        const struct consumer *consumer = &delivery->consumer->consumer;
+        if (consumer->queue && delivery->id < consumer->first_settleable_id)
+            return error_set(err, REPLY_PRECONDITION_FAILED,
+                             "the transaction settles a delivery that %s has requeued after a failover",
+                             consumer->queue->identity->label);
+    }
+    return true;
+}
+
 static void settle(struct channel *channel)
 {
     const struct ring *settlements = &channel->transaction->settlements;
@@ -100,7 +115,7 @@ static void on_outcomes(struct task *task)
             error_format(&commit->err, REPLY_PRECONDITION_FAILED, "partial tx completion");
     if (channel->publisher->pending.count > 0)
         return;
-    if (request_failed(commit) || channel->transaction->is_settling)
+    if (request_failed(commit) || channel->transaction->is_settling || !check_deliveries_held(channel, &commit->err))
         request_complete(commit, channel->connection->loop);
     else
         settle(channel);
@@ -162,7 +177,8 @@ static bool check_settlements(const struct channel *channel, struct error *err)
 bool handle_tx_commit(struct channel *channel, struct scanner *in, struct error *err)
 {
     (void)in;
-    if (!check_transactional(channel, err) || !check_publishes(channel, err) || !check_settlements(channel, err))
+    if (!check_transactional(channel, err) || !check_publishes(channel, err) || !check_settlements(channel, err) ||
+        !check_deliveries_held(channel, err))
         return false;
     const struct ring *returns = &channel->transaction->returns;
     for (size_t i = 0; i < returns->count; i++)

@@ -218,6 +218,12 @@ void proxy_answer_settlements(struct proxy *proxy, uint64_t count, bool durable)
     }
 }
 
+/* A stream's reader outside any group has no state there, so its acks only give it credit. */
+static bool settles_only_for_credit(const struct proxy_consumer *own)
+{
+    return own->proxy->queue.identity->spec.type == QUEUE_STREAM && !own->in_group;
+}
+
 void proxy_reset_consumers(struct proxy *proxy)
 {
     proxy_answer_settlements(proxy, UINT64_MAX, false);
@@ -225,6 +231,8 @@ void proxy_reset_consumers(struct proxy *proxy)
         drop_arrived(own);
         own->in_session = false;
         own->base = own->next_id;
+        if (!settles_only_for_credit(own))
+            own->consumer->first_settleable_id = own->base;
         own->passed = own->reported = own->credit = 0;
         if (own->consumer->ops->interrupted)
             own->consumer->ops->interrupted(own->consumer);
@@ -301,6 +309,7 @@ bool proxy_attach(struct queue *queue, struct consumer *consumer, struct bytes a
         .pass_on.run = pass_on,
     };
     consumer->state = own;
+    consumer->first_settleable_id = 0;
     hash_add(&proxy->consumers, &own->by_number, hash_key_u64(&own->number));
     list_add(&proxy->consumer_order, &own->in_order);
     send_attach(own);
@@ -340,12 +349,11 @@ void proxy_settle(struct consumer *consumer, const struct settlement *settlement
     struct proxy_consumer *own = consumer->state;
     struct receipt receipt = settlement->receipt;
     uint64_t first_id = MAX(settlement->first_id, own->base), end = settlement->first_id + settlement->count;
-    bool only_credits = consumer->queue->identity->spec.type == QUEUE_STREAM && !own->in_group;
-    if (first_id > settlement->first_id && !only_credits)
+    if (settlement->first_id < consumer->first_settleable_id)
         receipt_refuse(receipt);
     if (first_id >= end)
         return;
-    if (only_credits)
+    if (settles_only_for_credit(own))
         receipt = (struct receipt){0};
     send_settle(own, (struct settlement){first_id, end - first_id, settlement->outcome, receipt, settlement->follows});
     if (!receipt.publisher)

@@ -117,6 +117,8 @@ struct consumer {
     uint16_t partition; /* One more than the stream's place in a super stream, or zero. */
     uint64_t rank;      /* Orders the members, by when they came. */
 
+    /* Set by a proxy: the deliveries with lower ids went back to the queue at a failover, and settling them fails. */
+    uint64_t first_settleable_id;
     bool is_single_active; /* Set by a queue that serves one consumer at a time. */
     uint64_t start;        /* Set by a stream: the offset at which it began. UINT64_MAX if it began at a time. */
 };

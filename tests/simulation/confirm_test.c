@@ -386,3 +386,37 @@ Test(confirm, a_commit_to_a_queue_that_was_declared_anew_reaches_the_new_one)
     cr_assert(await_answers(mover));
     cr_assert(counts_of_queue("out").ready == 1 && counts_of_queue("in").ready + counts_of_queue("in").unacked == 0);
 }
+
+Test(confirm, a_commit_that_acks_a_delivery_of_a_former_leader_applies_nothing)
+{
+    declare_on(0, "out", NO_TABLE);
+    struct amqp_client *mover = begin_move(TO("out"));
+    const struct declared_queue *queue = trio_find(&hosts[1], "in");
+    remote_hand_over(hosts[1].node.broker, queue, host_id(&hosts[1]));
+    AWAIT(1000, declared_queue_is_served_here(queue));
+    world_run(world, 100);
+    amqp_client_get(mover, "in");
+    cr_assert(await_answers(mover) && mover->counts[EVENT_DELIVERED] == 2);
+    amqp_client_ack(mover);
+    expect_failed_commit(mover, REPLY_PRECONDITION_FAILED);
+    cr_assert_eq(counts_of_queue("out").ready, 0);
+}
+
+Test(confirm, a_failover_while_a_commit_waits_for_its_publishes_applies_no_ack)
+{
+    struct amqp_client *publisher = publisher_on(0);
+    declare_on(0, "steady", NO_TABLE);
+    declare_on(2, "out", NO_TABLE);
+    amqp_client_publish(publisher, TO("steady"));
+    cr_assert(await_answers(publisher));
+    struct amqp_client *mover = begin_move(TO("out"));
+    amqp_client_get(mover, "steady");
+    cr_assert(await_answers(mover));
+    amqp_client_ack(mover);
+    hosts[2].disk_free_at = world->now + 2000;
+    amqp_client_call(mover, TX_COMMIT, "");
+    world_run(world, 10);
+    remote_hand_over(hosts[1].node.broker, trio_find(&hosts[1], "in"), host_id(&hosts[1]));
+    cr_assert(!await_answers(mover) && mover->close_code == REPLY_PRECONDITION_FAILED);
+    AWAIT(100, counts_of_queue("in").ready == 1 && counts_of_queue("steady").ready == 1);
+}
