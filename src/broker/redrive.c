@@ -11,6 +11,9 @@
 
 enum { SLICE = 256, SENT_MAX = 4096, RESEND_DELAY = 100 /* Milliseconds. */ };
 
+/* Answers come in order, so one target that stalls keeps the letters of all the others in memory. */
+#define SENT_SIZE_MAX (32 * MIB)
+
 struct sent_letter {
     uint64_t id, target;
     struct message *letter; /* As the source delivered it. */
@@ -33,8 +36,9 @@ struct redrive {
 
     struct publisher *copies, *acks;
     struct ring sent; /* Of struct sent_letter. */
-    struct ring
-        to_resend; /* The same: those whose queue was deleted before it took them. Its name may be in use again. */
+    size_t sent_size; /* Of their messages. */
+    /* The same: those whose queue was deleted before it took them. Its name may be in use again. */
+    struct ring to_resend;
     struct timer resend;
     struct ranges refusing; /* Ids of the queues that have refused a letter, and so get no later ones. */
     struct task work, room;
@@ -144,6 +148,7 @@ static void send_letter(struct redrive *redrive, struct sent_letter sent, struct
 {
     struct receipt receipt = publisher_begin(redrive->copies);
     *(struct sent_letter *)ring_push(&redrive->sent) = sent;
+    redrive->sent_size += message_data_size(sent.letter);
     activity_count_on_queue(target->handle, COUNT_PUBLISH, 1);
     if (!queue_publish(target->handle, message, receipt))
         queue_await_room(target->handle, &redrive->room);
@@ -197,6 +202,7 @@ static void take_confirm(struct redrive *redrive, enum publish_outcome outcome)
 {
     struct sent_letter letter = *(struct sent_letter *)ring_first(&redrive->sent);
     ring_pop(&redrive->sent);
+    redrive->sent_size -= message_data_size(letter.letter);
     if (outcome == PUBLISH_MISSED) {
         *(struct sent_letter *)ring_push(&redrive->to_resend) = letter;
         return;
@@ -262,6 +268,11 @@ static bool awaits_resend(struct redrive *redrive)
     return redrive->to_resend.count > 0;
 }
 
+static bool may_send_more(const struct redrive *redrive)
+{
+    return redrive->sent.count < SENT_MAX && redrive->sent_size < SENT_SIZE_MAX && !task_waiting(&redrive->room);
+}
+
 static void work(struct task *task)
 {
     struct redrive *redrive = CONTAINER_OF(task, struct redrive, work);
@@ -284,7 +295,7 @@ static void work(struct task *task)
     if (redrive->left == 0 || redrive->moved + sent >= redrive->selection.count) {
         if (is_quiet)
             finish(redrive);
-    } else if (sent < SENT_MAX && !task_waiting(&redrive->room) && (is_quiet || !redrive->missed)) {
+    } else if (may_send_more(redrive) && (is_quiet || !redrive->missed)) {
         redrive->is_getting = true;
         queue_get(&redrive->consumer, &redrive->get);
     }

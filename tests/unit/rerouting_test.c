@@ -235,3 +235,49 @@ Test(rerouting, a_missed_redrive_leaves_its_letters_if_the_queue_has_gone)
     redrive_end(redrive);
     cr_assert_str_eq(fixture_numbers(TARGET), "0-2");
 }
+
+/* ---- The memory that a redrive holds, to be able to send again ---- */
+
+static struct ring unanswered = RING_OF(struct receipt);
+
+static bool take_without_answer(struct queue *queue, struct message *message, struct receipt receipt)
+{
+    (void)queue;
+    (void)message;
+    receipt_expect(receipt);
+    *(struct receipt *)ring_push(&unanswered) = receipt;
+    return true;
+}
+
+Test(rerouting, a_redrive_holds_a_bounded_size_of_unconfirmed_letters)
+{
+    enum { COUNT = 80 };
+    fixture_declare(TARGET, QUEUE_QUORUM);
+    node_declare(&node,
+                 queue_spec_of("source", QUEUE_QUORUM, TABLE(ENTRY("x-dead-letter-exchange", field_string("")))));
+    traffic_fill(&node, "source", (struct range){0, COUNT}, NUMBERED_SIZE_MAX);
+    struct sink sink;
+    sink_open(&sink, &node, "source", COUNT);
+    sink_settle(&sink, (struct range){0, COUNT}, OUTCOME_REJECT);
+    sink_close(&sink);
+    node_pass_time(&node, SECOND);
+
+    struct queue *source = node_queue(&node, "source");
+    const struct queue_ops *usual = source->ops;
+    struct queue_ops ops = *usual;
+    ops.publish = take_without_answer;
+    source->ops = &ops;
+    struct call call;
+    struct redrive *redrive =
+        redrive_start(&node.guest, BYTES(TARGET), (struct redrive_selection){.count = UINT32_MAX}, call_begin(&call));
+    node_pass_time(&node, SECOND);
+    cr_assert(unanswered.count > 0 && unanswered.count <= 32 * MIB / NUMBERED_SIZE_MAX, "%u", unanswered.count);
+
+    source->ops = usual;
+    for (size_t i = 0; i < unanswered.count; i++)
+        receipt_answer(*(struct receipt *)ring_at(&unanswered, i), 1, true);
+    ring_free(&unanswered);
+    node_pass_time(&node, SECOND);
+    cr_assert(call.done && call.request.count == COUNT);
+    redrive_end(redrive);
+}
