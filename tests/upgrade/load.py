@@ -72,7 +72,8 @@ class Load:
         site.declare_with_dead_letters("dying.classic", "classic")
         self.senders, self.readers = [], []
         for node in site.nodes:
-            self.senders += [Client(self, node, self.publish, queue) for queue in (*classic, "quorum", "stream", *DYING)]
+            queues = (*classic, "quorum", "stream", *DYING)
+            self.senders += [Client(self, node, self.publish, queue) for queue in queues]
             self.senders += [Client(self, node, work) for work in (self.commit, self.use_short_lived, self.delete)]
             self.readers += [Client(self, node, self.consume, queue)
                              for queue in (*classic, "quorum", "committed", "dead", *DYING)]

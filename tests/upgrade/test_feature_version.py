@@ -56,7 +56,8 @@ def test_new_features_are_refused_until_the_last_node_is_upgraded(cluster):
     cluster.api("PUT", "policies/%2F/p", policy)
     reject(cluster, "q", "parked")
     eventually(lambda: cluster.queue("q").get("messages_parked"))
-    assert [row["payload"] for row in cluster.api("POST", "queues/%2F/q/peek", {"count": 9, "parked": True})] == ["parked"]
+    rows = cluster.api("POST", "queues/%2F/q/peek", {"count": 9, "parked": True})
+    assert [row["payload"] for row in rows] == ["parked"]
 
 
 @pytest.mark.parametrize("old", range(3))
