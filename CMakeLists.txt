@@ -24,8 +24,8 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 include(GNUInstallDirs)
-add_subdirectory(src)
-add_subdirectory(console)
+include(cmake/broker.cmake)
+add_subdirectory(mgmt/console)
 add_subdirectory(bench)
 add_subdirectory(packaging)
 

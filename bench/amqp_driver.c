@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "amqp_link.h"
-#include "base/ranges.h"
+#include "core/base/ranges.h"
 #include "driver.h"
 
 enum { DURABLE = 2, AUTO_DELETE = 8, NO_ACK = 2, HAS_DELIVERY_MODE = 0x1000, PERSISTENT = 2, NOT_EQUIVALENT = 406 };

@@ -3,7 +3,7 @@
  * Failure: after a call that the broker refused, the channel is open again. Any other failure breaks the link. */
 #pragma once
 
-#include "base/scanner.h"
+#include "core/base/scanner.h"
 #include "transport.h"
 
 enum frame_type { FRAME_NONE, FRAME_METHOD, FRAME_HEADER, FRAME_BODY, FRAME_HEARTBEAT = 8 };

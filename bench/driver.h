@@ -3,7 +3,7 @@
  * Failure: after one, a session can only be closed. */
 #pragma once
 
-#include "base/bytes.h"
+#include "core/base/bytes.h"
 #include "options.h"
 
 enum { ANSWER_SECONDS = 30, BODIES_AT_ONCE = 256 };

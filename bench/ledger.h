@@ -3,7 +3,7 @@
  * Threading: any thread, but only a producer's own may wait for it. */
 #pragma once
 
-#include "base/ranges.h"
+#include "core/base/ranges.h"
 #include "options.h"
 
 struct ledger;

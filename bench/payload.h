@@ -4,7 +4,7 @@
  * Threading: any thread, after payload_init(). */
 #pragma once
 
-#include "base/bytes.h"
+#include "core/base/bytes.h"
 
 enum { PAYLOAD_MIN = 16, PAYLOAD_MAX = 1 << 27, PAYLOAD_SLICE = 1000003, PAYLOAD_SHIFTS = 4096 };
 #define PAYLOAD_FIELD_MAX ((UINT64_C(1) << 48) - 1)

@@ -1,7 +1,7 @@
 /* RabbitMQ's native stream protocol, as a client. It shares no code with the broker's side, which it checks. */
 #include <inttypes.h>
 
-#include "base/scanner.h"
+#include "core/base/scanner.h"
 #include "driver.h"
 #include "tally.h"
 #include "transport.h"

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <time.h>
 
-#include "base/common.h"
+#include "core/base/common.h"
 
 #define SECOND_NS UINT64_C(1000000000)
 

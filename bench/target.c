@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "base/percent.h"
+#include "core/base/percent.h"
 #include "driver.h"
 
 static const struct driver *const drivers[] = {&amqp_driver, &stream_driver};

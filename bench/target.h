@@ -1,8 +1,8 @@
 /* target.h: a broker's address and login, as a URI gives them. */
 #pragma once
 
-#include "base/bytes.h"
-#include "base/error.h"
+#include "core/base/bytes.h"
+#include "core/base/error.h"
 
 /* Nothing here acts on the code of an error. */
 #define FAIL(err, ...) error_set((err), REPLY_INTERNAL_ERROR, __VA_ARGS__)

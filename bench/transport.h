@@ -4,7 +4,7 @@
 
 #include <openssl/ssl.h>
 
-#include "base/buffer.h"
+#include "core/base/buffer.h"
 #include "target.h"
 
 struct transport {

@@ -1,4 +1,4 @@
-# The HTTP API. tests/unit/openapi_test.c holds the paths, methods and audiences to the table in src/mgmt/routes.c.
+# The HTTP API. tests/unit/mgmt/openapi_test.c holds the paths, methods and audiences to the table in mgmt/http/routes.c.
 openapi: 3.0.3
 info:
   title: Leveret's HTTP API

@@ -6,11 +6,11 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC leveret_server PkgConfig::CRITERION)
 
-file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.c unit/model/*.c)
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*/*.c)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE test_support)
 target_compile_definitions(unit_tests PRIVATE OPENAPI_FILE="${PROJECT_SOURCE_DIR}/docs/openapi.yaml")
-# See support/entropy.h and unit/access_test.c.
+# See support/entropy.h and unit/broker/access_test.c.
 target_link_options(unit_tests PRIVATE -Wl,--wrap=CRYPTO_memcmp -Wl,--wrap=random_fill)
 
 file(GLOB simulation_sources CONFIGURE_DEPENDS simulation/*.c)
@@ -27,7 +27,7 @@ target_link_options(storage_tests PRIVATE -Wl,--wrap=random_fill,--wrap=fdatasyn
 add_library(consensus_cases OBJECT consensus/rules_test.c)
 target_link_libraries(consensus_cases PUBLIC leveret_cluster PkgConfig::CRITERION)
 foreach(rule RANGE 8)
-  add_executable(consensus_without_${rule} ${PROJECT_SOURCE_DIR}/src/cluster/consensus.c)
+  add_executable(consensus_without_${rule} ${PROJECT_SOURCE_DIR}/cluster/raft/consensus.c)
   target_compile_definitions(consensus_without_${rule} PRIVATE CONSENSUS_WITHOUT_RULE=${rule})
   set_target_properties(consensus_without_${rule} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_link_libraries(consensus_without_${rule} PRIVATE consensus_cases)

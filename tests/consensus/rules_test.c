@@ -1,9 +1,9 @@
-/* One case for each of the first eight rules of cluster/consensus.c, which goes wrong without that rule.
+/* One case for each of the first eight rules of cluster/raft/consensus.c, which goes wrong without that rule.
  * The build links this file once for each rule with that rule left out, and expects its case to fail then. */
 #include <criterion/criterion.h>
 
-#include "base/ring.h"
-#include "cluster/consensus.h"
+#include "core/base/ring.h"
+#include "cluster/raft/consensus.h"
 
 enum { A = 1, B, C, MEMBER_END, LOG_MAX = 16 };
 

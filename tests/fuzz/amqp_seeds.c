@@ -1,5 +1,5 @@
 /* AMQP conversations that use every method, every type of queue and exchange, and most arguments. */
-#include "amqp/frame.h"
+#include "amqp/codec/frame.h"
 #include "fuzz/conversation.h"
 
 enum { DURABLE = 2, EXCLUSIVE = 4, AUTO_DELETE = 8, NO_ACK = 2, MULTIPLE = 1, REQUEUE = 2 };

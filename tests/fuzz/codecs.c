@@ -3,11 +3,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/logger.h"
+#include "core/base/logger.h"
 #include "fuzz/conversation.h"
-#include "message/amqp10.h"
-#include "mgmt/fields.h"
-#include "server/config.h"
+#include "core/message/amqp10.h"
+#include "mgmt/http/fields.h"
+#include "server/config/config.h"
 
 /* ---- Field tables ---- */
 

@@ -2,7 +2,7 @@
 
 #include <netinet/in.h>
 
-#include "amqp/frame.h"
+#include "amqp/codec/frame.h"
 
 enum { MESSAGE_SIZE_MAX = 1024 * 1024, ROUNDS_MAX = 100 };
 

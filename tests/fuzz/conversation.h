@@ -6,7 +6,7 @@
 #include "amqp/amqp.h"
 #include "fuzz/fuzz.h"
 #include "mgmt/mgmt.h"
-#include "stream_protocol/stream_protocol.h"
+#include "protocols/stream/stream_protocol.h"
 #include "support/node.h"
 
 enum speaker { AMQP_ONE, AMQP_TWO, STREAM_ONE, STREAM_TWO, SPEAKER_COUNT };

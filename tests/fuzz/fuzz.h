@@ -7,8 +7,8 @@
  * Failure: a target that finds a fault asserts, or is stopped by a sanitizer. */
 #pragma once
 
-#include "base/ring.h"
-#include "base/scanner.h"
+#include "core/base/ring.h"
+#include "core/base/scanner.h"
 #include "support/literals.h"
 #include "support/seeded.h"
 

@@ -1,6 +1,6 @@
 /* A request for every route of the table, and definitions. */
 #include "fuzz/conversation.h"
-#include "mgmt/routes.h"
+#include "mgmt/http/routes.h"
 
 /* The first row whose words occur in a route's path gives its body. */
 static const char *const bodies[][2] = {

@@ -1,7 +1,7 @@
 /* libFuzzer's entry points. FUZZ_TARGET names the target, whose seeds are written to the directory FUZZ_SEEDS. */
 #include <stdio.h>
 
-#include "base/logger.h"
+#include "core/base/logger.h"
 #include "fuzz/fuzz.h"
 
 static const struct fuzz_target *const targets[] = {&fuzz_amqp, &fuzz_table,      &fuzz_stream,  &fuzz_amqp10,

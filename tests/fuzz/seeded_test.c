@@ -1,7 +1,7 @@
 /* Each target on its seeds, and on variants of them that are the same on every run. */
-#include "base/logger.h"
+#include "core/base/logger.h"
 #include "fuzz/fuzz.h"
-#include "store/journal.h"
+#include "store/journal/journal.h"
 #include "support/campaign.h"
 
 enum { CHANGES_MAX = 4 };

@@ -2,7 +2,7 @@
 #include <libdeflate.h>
 
 #include "fuzz/conversation.h"
-#include "stream_protocol/wire.h"
+#include "protocols/stream/wire.h"
 
 static struct buffer *out;
 static enum speaker from;

@@ -1,9 +1,9 @@
-/* Takes the place of net/http.c, to which the linker would otherwise send the API's calls. evhttp is not our parser. */
+/* Takes the place of mgmt/http/http_server.c, to which the linker would otherwise send the API's calls. evhttp is not our parser. */
 #include <netinet/in.h>
 
-#include "base/logger.h"
+#include "core/base/logger.h"
 #include "fuzz/conversation.h"
-#include "mgmt/document.h"
+#include "mgmt/http/document.h"
 
 enum { PATIENCE = 20000, PAUSE = 100 };
 

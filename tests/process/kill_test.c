@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/ring.h"
+#include "core/base/ring.h"
 #include "process/peer.h"
 #include "support/campaign.h"
 #include "support/seeded.h"

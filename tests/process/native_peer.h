@@ -2,9 +2,9 @@
  * Ownership: the bytes that these return last until the test's process ends. Failure: any refusal fails the test. */
 #pragma once
 
-#include "base/bytes.h"
+#include "core/base/bytes.h"
 #include "process/program.h"
-#include "streams/cursor.h"
+#include "streams/read/cursor.h"
 
 /* Returns a descriptor, logged in to the default vhost. */
 int native_peer_open(struct program *program, const char *user, const char *password);

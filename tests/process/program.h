@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-#include "base/common.h"
+#include "core/base/common.h"
 
 struct program {
     char directory[64];

@@ -1,5 +1,5 @@
 /* Walks the route table as each kind of user. */
-#include "mgmt/routes.h"
+#include "mgmt/http/routes.h"
 
 #include <criterion/criterion.h>
 

@@ -11,8 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "mgmt/base64.h"
-#include "net/http.h"
+#include "mgmt/http/base64.h"
+#include "mgmt/http/http_server.h"
 #include "support/literals.h"
 
 const char *text_printf(const char *format, ...)

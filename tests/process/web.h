@@ -3,7 +3,7 @@
  * Ownership: the text that these return lasts until the test's process ends. Failure: no answer fails the test. */
 #pragma once
 
-#include "base/buffer.h"
+#include "core/base/buffer.h"
 #include "process/program.h"
 
 struct web_request {

@@ -2,7 +2,7 @@
  * SIMULATION_FIRST_SEED on; SIMULATION_LOG=1 shows what happens. */
 #include <stdio.h>
 
-#include "base/logger.h"
+#include "core/base/logger.h"
 #include "simulation/history.h"
 #include "support/campaign.h"
 

@@ -1,5 +1,5 @@
 /* How a node takes in the changes of the topology that it has missed. */
-#include "broker/waiting_room.h"
+#include "broker/routing/delayed_store.h"
 #include "simulation/trio.h"
 #include "support/captured_log.h"
 #include "support/traffic.h"

@@ -3,8 +3,8 @@
  * Ownership: it must stay where it is from amqp_client_open() until amqp_client_close(). Zeroed, it is closed. */
 #pragma once
 
-#include "amqp/method.h"
-#include "base/ranges.h"
+#include "amqp/codec/method.h"
+#include "core/base/ranges.h"
 #include "simulation/world.h"
 
 enum client_event { EVENT_CONFIRMED, EVENT_REFUSED, EVENT_RETURNED, EVENT_DELIVERED, EVENT_COUNT };

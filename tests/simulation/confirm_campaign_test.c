@@ -1,7 +1,7 @@
 /* The confirm rule and the memory bounds, with AMQP clients on every node. They delete and redeclare queues, change
  * bindings, move messages in transactions and have them dead-lettered, during partitions, crashes, steps of the clock
  * and hung disks. The settings are those of campaign_test.c. */
-#include "base/logger.h"
+#include "core/base/logger.h"
 #include "simulation/confirm_checker.h"
 #include "support/campaign.h"
 

@@ -1,5 +1,5 @@
 /* What a cluster promises while nodes die, are cut off, restart and leave. */
-#include "broker/cluster_admin.h"
+#include "broker/ops/cluster_admin.h"
 #include "simulation/trio.h"
 
 TRIO_SUITE(failover);

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "message/table.h"
+#include "core/message/table.h"
 #include "support/numbered.h"
 
 static const char *const subject_names[SUBJECT_COUNT] = {"queue", "stream"};

@@ -1,6 +1,6 @@
 /* A topology so large that its snapshots and its sweeps of policies take several turns of the loop. */
-#include "broker/import.h"
-#include "cluster/group.h"
+#include "broker/ops/import.h"
+#include "cluster/raft/raft_group.h"
 #include "simulation/trio.h"
 
 TRIO_SUITE(large_topology);

@@ -1,8 +1,8 @@
 /* What a cluster promises the clients of the stream protocol. The first host leads the stream "s" to begin with. */
-#include "broker/stream_access.h"
+#include "broker/ops/stream_access.h"
 #include "simulation/trio.h"
-#include "streams/seat.h"
-#include "support/parcels.h"
+#include "streams/groups/group_membership.h"
+#include "support/publish_batches.h"
 
 static struct sender sender; /* On the second host. */
 

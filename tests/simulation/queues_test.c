@@ -1,5 +1,5 @@
 /* What queues do across nodes: dead letters, direct replies, exclusive queues, expiry and compaction. */
-#include "broker/reply_queue.h"
+#include "broker/remote/reply_queue.h"
 #include "simulation/trio.h"
 #include "support/traffic.h"
 

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "base/logger.h"
+#include "core/base/logger.h"
 #include "store/internal.h"
 #include "support/campaign.h"
 

@@ -6,10 +6,10 @@
 
 #include "server/data_check.h"
 #include "storage/workload.h"
-#include "store/entry.h"
-#include "store/file_header.h"
-#include "store/journal.h"
-#include "store/survey.h"
+#include "store/segment/entry.h"
+#include "store/disk/file_header.h"
+#include "store/journal/journal.h"
+#include "store/check/check.h"
 #include "support/campaign.h"
 #include "support/captured_log.h"
 

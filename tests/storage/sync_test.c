@@ -6,9 +6,9 @@
 
 #include "server/joining.h"
 #include "storage/promises.h"
-#include "store/log_repair.h"
-#include "store/survey.h"
-#include "store/system_disk.h"
+#include "store/log/log_repair.h"
+#include "store/check/check.h"
+#include "store/disk/system_disk.h"
 
 enum { CUTS_PER_STEP = 16 };
 

@@ -1,6 +1,6 @@
 #include "storage/workload.h"
 
-#include "support/parcels.h"
+#include "support/publish_batches.h"
 
 enum {
     ROUNDS = 8,

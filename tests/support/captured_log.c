@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/logger.h"
+#include "core/base/logger.h"
 #include "support/literals.h"
 
 static int original;

@@ -5,9 +5,9 @@
 #include <criterion/criterion.h>
 #include <stdarg.h>
 
-#include "base/error.h"
-#include "message/message.h"
-#include "message/table.h"
+#include "core/base/error.h"
+#include "core/message/message.h"
+#include "core/message/table.h"
 
 #define NO_TABLE BYTES("")
 /* TABLE(ENTRY("key", field_string("value")), ...) and ARRAY(field_int(1), ...) give bytes. */

@@ -1,6 +1,6 @@
 #include "support/node.h"
 
-#include "base/logger.h"
+#include "core/base/logger.h"
 #include "store/internal.h"
 #include "support/entropy.h"
 

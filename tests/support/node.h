@@ -3,7 +3,7 @@
 #pragma once
 
 #include "broker/broker.h"
-#include "broker/operations.h"
+#include "broker/ops/operations.h"
 #include "support/literals.h"
 #include "support/sim_disk.h"
 

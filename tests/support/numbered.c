@@ -1,6 +1,6 @@
 #include "support/numbered.h"
 
-#include "message/table.h"
+#include "core/message/table.h"
 #include "support/seeded.h"
 
 enum { SHIFTS = 4093 };

@@ -1,7 +1,7 @@
 /* numbered.h: messages whose every byte follows from a number and a size, so that a delivery can be checked alone. */
 #pragma once
 
-#include "message/message.h"
+#include "core/message/message.h"
 
 enum { NUMBERED_SIZE_MIN = 16, NUMBERED_SIZE_MAX = 512 * 1024 };
 

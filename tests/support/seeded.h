@@ -1,7 +1,7 @@
 /* seeded.h: random numbers that are the same on every run (SplitMix64), so that a failure can be repeated. */
 #pragma once
 
-#include "base/common.h"
+#include "core/base/common.h"
 
 struct seeded {
     uint64_t state;

@@ -1,10 +1,10 @@
-/* sim_disk.h: the disk of store/disk.h in memory, with no threads, and with faults. A seed decides all that it does.
+/* sim_disk.h: the disk of store/disk/disk.h in memory, with no threads, and with faults. A seed decides all that it does.
  *
  * A crash does not change the disk: it makes another, which holds what the next start would find. The store on the old
  * one can then finish its jobs and free its memory, and none of that counts. */
 #pragma once
 
-#include "store/disk.h"
+#include "store/disk/disk.h"
 #include "support/sim_file.h"
 
 enum sim_crash {

@@ -2,8 +2,8 @@
  * Blocks never change once written and are shared, so that copying a whole disk is cheap. */
 #pragma once
 
-#include "base/bytes.h"
-#include "base/ring.h"
+#include "core/base/bytes.h"
+#include "core/base/ring.h"
 #include "support/seeded.h"
 
 enum { SIM_BLOCK = 4096, SIM_SECTOR = 512 /* The most that is written all or nothing. */ };

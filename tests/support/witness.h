@@ -3,7 +3,7 @@
  * The checks return NULL, or what is wrong. Zeroed, it has seen nothing. */
 #pragma once
 
-#include "base/ranges.h"
+#include "core/base/ranges.h"
 
 enum subject { SUBJECT_QUEUE, SUBJECT_STREAM, SUBJECT_COUNT };
 

@@ -1,0 +1,26 @@
+/* amqp.h: the AMQP 0-9-1 front end. It does no I/O of its own: bytes come from a link and go to it.
+ * Ownership: a connection frees itself. Threading: loop thread only. */
+#pragma once
+
+#include "broker/broker.h"
+#include "broker/auth/login.h"
+
+struct amqp_options {
+    struct login_options login;
+    uint32_t frame_max;
+    uint16_t channel_max, heartbeat;
+    uint64_t max_message_size;
+    uint64_t consumer_timeout; /* Milliseconds. */
+};
+
+struct amqp_server {
+    struct broker *broker;
+    struct amqp_options options;
+    struct list connections;
+};
+
+void amqp_server_init(struct amqp_server *server, struct broker *broker, const struct amqp_options *options);
+/* Takes over the link. */
+void amqp_server_accept(struct amqp_server *server, struct link *link);
+/* Ends every connection, without waiting for its peer. */
+void amqp_server_close(struct amqp_server *server);

@@ -1,0 +1,392 @@
+#include "amqp/channel.h"
+
+#include "core/base/logger.h"
+
+void channel_reply(struct channel *channel, enum method method)
+{
+    if (method != METHOD_NONE)
+        frame_add_method(channel_output(channel), channel->number, method);
+}
+
+void channel_reply_short(struct channel *channel, enum method method, struct bytes argument)
+{
+    if (method == METHOD_NONE)
+        return;
+    struct buffer *out = channel_output(channel);
+    size_t frame = frame_begin(out, channel->number, method);
+    buffer_add_short(out, argument);
+    frame_end(out, frame);
+}
+
+bool channel_expand_queue(const struct channel *channel, struct bytes *name, struct error *err)
+{
+    if (name->size == 0)
+        *name = channel->last_queue;
+    return name->size > 0 || error_set(err, REPLY_NOT_FOUND, "no previously declared queue");
+}
+
+/* ---- Ending ---- */
+
+/* Milliseconds. A client that has sent a method with no answer expects to hear of its failure during its next call, as
+ * it does from RabbitMQ. Java's throws an unchecked exception if the news comes before that call has begun. */
+enum { CLOSE_HOLD_TIME = 20 };
+
+struct held_close {
+    struct timer timer;
+    struct channel *channel;
+    struct error err;
+    enum method cause;
+};
+
+static void send_held_close(struct channel *channel)
+{
+    struct held_close *held = channel->held_close;
+    if (!held)
+        return;
+    timer_cancel(channel->connection->loop, &held->timer);
+    if (channel->connection->state != CONNECTION_CLOSED)
+        frame_add_close(channel_output(channel), channel->number, &held->err, held->cause);
+    channel->held_close = NULL;
+    free(held);
+}
+
+static void on_held_close(struct timer *timer)
+{
+    send_held_close(CONTAINER_OF(timer, struct held_close, timer)->channel);
+}
+
+static void send_close(struct channel *channel, const struct error *err, enum method cause)
+{
+    if (cause != BASIC_PUBLISH && cause != BASIC_ACK && cause != BASIC_NACK && cause != BASIC_REJECT) {
+        frame_add_close(channel_output(channel), channel->number, err, cause);
+        return;
+    }
+    channel->held_close = xmalloc(sizeof *channel->held_close);
+    *channel->held_close =
+        (struct held_close){.timer.fire = on_held_close, .channel = channel, .err = *err, .cause = cause};
+    timer_set(channel->connection->loop, &channel->held_close->timer, CLOSE_HOLD_TIME);
+}
+
+static struct wait *take_wait(struct channel *channel)
+{
+    struct wait *wait = channel->wait;
+    if (wait) {
+        request_cancel(&wait->request);
+        channel->wait = NULL;
+        channel->connection->waiting_channels--;
+    }
+    return wait;
+}
+
+void channel_silence(struct channel *channel)
+{
+    if (channel->connection->unsent_body.channel == channel)
+        body_send_rest(channel->connection);
+    send_held_close(channel);
+    if (channel->wait)
+        request_cancel(&channel->wait->request);
+    consumers_cancel(channel);
+}
+
+/* Lets go of all that it holds of the broker. */
+static void release(struct channel *channel)
+{
+    channel_silence(channel);
+    free(take_wait(channel));
+    transaction_close(channel);
+    content_close(channel);
+    consumers_close(channel);
+    task_cancel(&channel->raise_fault);
+}
+
+void channel_destroy(struct channel *channel)
+{
+    struct connection *connection = channel->connection;
+    release(channel);
+    connection->channels[channel->number] = NULL;
+    connection->channel_count--;
+    client_remove_channel(&connection->client);
+    connection->set_aside -= channel->set_aside.frames.size - channel->set_aside.start;
+    buffer_free(&channel->set_aside.frames);
+    bytes_free(channel->last_queue);
+    meter_free(&connection->server->broker->meters, &channel->meter);
+    free(channel->fault);
+    free(channel);
+}
+
+void channel_fail(struct channel *channel, const struct error *err, enum method cause)
+{
+    struct connection *connection = channel->connection;
+    if (err->code >= REPLY_FRAME_ERROR) {
+        connection_fail(connection, err, cause);
+        return;
+    }
+    logger_error("closing channel %u of AMQP connection %s: %s - %s", channel->number, connection_name(connection).text,
+                 reply_code_name(err->code), err->text);
+    content_send_confirms(channel);
+    release(channel);
+    channel->closing = true;
+    send_close(channel, err, cause);
+}
+
+/* ---- Waiting ---- */
+
+/* The frames leave the channel first, because any of them may end it, or open another under the same number. */
+static struct set_aside take_set_aside(struct channel *channel)
+{
+    struct set_aside taken = channel->set_aside;
+    channel->connection->set_aside -= taken.frames.size - taken.start;
+    channel->set_aside = (struct set_aside){0};
+    return taken;
+}
+
+static void replay(struct connection *connection, uint16_t number, struct set_aside taken)
+{
+    while (taken.start < taken.frames.size && connection->state == CONNECTION_RUNNING) {
+        struct channel *channel = connection_channel(connection, number);
+        if (channel && channel->wait) {
+            if (taken.start > taken.frames.size / 2) {
+                buffer_consume(&taken.frames, taken.start);
+                taken.start = 0;
+            }
+            channel->set_aside = taken;
+            connection->set_aside += taken.frames.size - taken.start;
+            taken = (struct set_aside){0};
+            break;
+        }
+        struct frame frame = frame_at(taken.frames.data + taken.start);
+        taken.start += frame_bytes(frame).size;
+        connection_dispatch(connection, frame);
+    }
+    buffer_free(&taken.frames);
+    connection_check_channels(connection);
+}
+
+static void end_wait(struct task *task)
+{
+    struct channel *channel = CONTAINER_OF(task, struct wait, request.done)->channel;
+    struct connection *connection = channel->connection;
+    uint16_t number = channel->number;
+    struct set_aside frames = take_set_aside(channel);
+    struct wait *wait = take_wait(channel);
+    if (request_failed(&wait->request))
+        channel_fail(channel, &wait->request.err, wait->method);
+    else if (wait->finish)
+        wait->finish(channel, wait);
+    else
+        channel_reply(channel, wait->reply);
+    free(wait);
+    replay(connection, number, frames);
+}
+
+static void raise_fault(struct task *task)
+{
+    struct channel *channel = CONTAINER_OF(task, struct channel, raise_fault);
+    struct connection *connection = channel->connection;
+    uint16_t number = channel->number;
+    struct set_aside frames = take_set_aside(channel);
+    struct error fault = *channel->fault;
+    channel_fail(channel, &fault, METHOD_NONE);
+    replay(connection, number, frames);
+}
+
+void channel_raise(struct channel *channel, const struct error *err)
+{
+    if (channel->fault)
+        return;
+    channel->fault = error_copy(err);
+    loop_defer(channel->connection->loop, &channel->raise_fault);
+}
+
+struct wait *channel_wait(struct channel *channel, enum method method, enum method reply,
+                          void (*finish)(struct channel *channel, struct wait *wait))
+{
+    struct wait *wait = xmalloc(sizeof *wait);
+    *wait = (struct wait){
+        .request.done.run = end_wait, .channel = channel, .method = method, .finish = finish, .reply = reply};
+    channel->wait = wait;
+    channel->connection->waiting_channels++;
+    return wait;
+}
+
+bool channel_started(struct channel *channel, bool started, struct error *err)
+{
+    if (!started) {
+        *err = channel->wait->request.err;
+        free(take_wait(channel));
+    }
+    return started;
+}
+
+/* ---- The channel's own methods ---- */
+
+static bool handle_open(struct channel *channel, struct scanner *in, struct error *err)
+{
+    (void)in;
+    if (channel->opened)
+        return error_set(err, REPLY_CHANNEL_ERROR, "second 'channel.open' seen");
+    channel->opened = true;
+    struct buffer *out = channel_output(channel);
+    size_t frame = frame_begin(out, channel->number, CHANNEL_OPEN_OK);
+    buffer_add_long(out, BYTES(""));
+    frame_end(out, frame);
+    return true;
+}
+
+static void finish_close(struct channel *channel, struct wait *wait)
+{
+    channel_reply(channel, wait->reply);
+    channel_destroy(channel);
+}
+
+static bool handle_close(struct channel *channel, struct scanner *in, struct error *err)
+{
+    (void)in;
+    (void)err;
+    content_send_confirms(channel);
+    release(channel);
+    /* So that auto-delete queues have gone by the time of the answer. */
+    topology_catch_up(&channel_client(channel)->broker->topology,
+                      &channel_wait(channel, CHANNEL_CLOSE, CHANNEL_CLOSE_OK, finish_close)->request);
+    return true;
+}
+
+static bool handle_flow(struct channel *channel, struct scanner *in, struct error *err)
+{
+    if (!(scan_u8(in) & 1))
+        return error_set(err, REPLY_NOT_IMPLEMENTED, "active=false");
+    struct buffer *out = channel_output(channel);
+    size_t frame = frame_begin(out, channel->number, CHANNEL_FLOW_OK);
+    buffer_add_u8(out, true);
+    frame_end(out, frame);
+    return true;
+}
+
+static bool handle_access_request(struct channel *channel, struct scanner *in, struct error *err)
+{
+    (void)in;
+    (void)err;
+    struct buffer *out = channel_output(channel);
+    size_t frame = frame_begin(out, channel->number, ACCESS_REQUEST_OK);
+    buffer_add_u16(out, 1);
+    frame_end(out, frame);
+    return true;
+}
+
+/* ---- Frames ---- */
+
+/* The busiest come first. */
+static const struct {
+    enum method method;
+    method_handler *handle;
+} handlers[] = {
+    {BASIC_PUBLISH, handle_basic_publish},
+    {BASIC_ACK, handle_basic_ack},
+    {BASIC_NACK, handle_basic_nack},
+    {BASIC_REJECT, handle_basic_reject},
+    {BASIC_GET, handle_basic_get},
+    {BASIC_QOS, handle_basic_qos},
+    {BASIC_CONSUME, handle_basic_consume},
+    {BASIC_CANCEL, handle_basic_cancel},
+    {BASIC_RECOVER, handle_basic_recover},
+    {BASIC_RECOVER_ASYNC, handle_basic_recover_async},
+    {CHANNEL_OPEN, handle_open},
+    {CHANNEL_CLOSE, handle_close},
+    {CHANNEL_FLOW, handle_flow},
+    {ACCESS_REQUEST, handle_access_request},
+    {EXCHANGE_DECLARE, handle_exchange_declare},
+    {EXCHANGE_DELETE, handle_exchange_delete},
+    {EXCHANGE_BIND, handle_exchange_bind},
+    {EXCHANGE_UNBIND, handle_exchange_unbind},
+    {QUEUE_DECLARE, handle_queue_declare},
+    {QUEUE_DELETE, handle_queue_delete},
+    {QUEUE_PURGE, handle_queue_purge},
+    {QUEUE_BIND, handle_queue_bind},
+    {QUEUE_UNBIND, handle_queue_unbind},
+    {CONFIRM_SELECT, handle_confirm_select},
+    {TX_SELECT, handle_tx_select},
+    {TX_COMMIT, handle_tx_commit},
+    {TX_ROLLBACK, handle_tx_rollback},
+};
+
+static bool receive_method(struct channel *channel, struct frame frame, enum method *method, struct error *err)
+{
+    struct scanner in;
+    if (frame.type != FRAME_METHOD)
+        return error_set(err, REPLY_UNEXPECTED_FRAME, "expected method frame, got non method frame instead");
+    if (!method_decode(frame.payload, method, &in, err))
+        return false;
+    if (!channel->opened && *method != CHANNEL_OPEN)
+        return error_set(err, REPLY_CHANNEL_ERROR, "expected 'channel.open'");
+    for (size_t i = 0; i < LENGTH(handlers); i++)
+        if (handlers[i].method == *method)
+            return handlers[i].handle(channel, &in, err);
+    return error_set(err, REPLY_COMMAND_INVALID, "unimplemented method");
+}
+
+static void receive_while_closing(struct channel *channel, struct frame frame)
+{
+    enum method method = frame.type == FRAME_METHOD && frame.payload.size >= 4 ? load_u32(frame.payload.data) : 0;
+    if (frame.type == FRAME_METHOD)
+        send_held_close(channel);
+    if (method == CHANNEL_CLOSE)
+        channel_reply(channel, CHANNEL_CLOSE_OK);
+    else if (method == CHANNEL_CLOSE_OK)
+        channel_destroy(channel);
+}
+
+static bool check_channel_max(const struct connection *connection, struct error *err)
+{
+    return connection->channel_count < connection->channel_max ||
+           error_set(err, REPLY_NOT_ALLOWED,
+                     "number of channels opened (%u) has reached the negotiated channel_max (%u)",
+                     connection->channel_count, connection->channel_max);
+}
+
+static struct channel *create(struct connection *connection, uint16_t number)
+{
+    struct error err;
+    if (!check_channel_max(connection, &err) || !client_add_channel(&connection->client, &err)) {
+        connection_fail(connection, &err, METHOD_NONE);
+        return NULL;
+    }
+    if (number >= connection->channel_slots) {
+        uint32_t old = connection->channel_slots, slots = MAX(2 * old, number + 1U);
+        connection->channels = xrealloc(connection->channels, slots * sizeof *connection->channels);
+        memset(connection->channels + old, 0, (slots - old) * sizeof *connection->channels);
+        connection->channel_slots = slots;
+    }
+    struct channel *channel = xmalloc(sizeof *channel);
+    *channel = (struct channel){
+        .connection = connection,
+        .number = number,
+        .route = ROUTE_EMPTY,
+        .unacked = ROSTER_OF(struct sent_delivery),
+        .raise_fault.run = raise_fault,
+    };
+    outbox_init(&channel->sending.outbox);
+    list_init(&channel->consumers);
+    list_init(&channel->over_limit);
+    connection->channel_count++;
+    return connection->channels[number] = channel;
+}
+
+void channel_receive(struct connection *connection, struct frame frame)
+{
+    struct channel *channel = connection_channel(connection, frame.channel);
+    if (!channel && !(channel = create(connection, frame.channel)))
+        return;
+    struct error err;
+    enum method method = METHOD_NONE;
+    if (channel->wait) {
+        buffer_add(&channel->set_aside.frames, frame_bytes(frame));
+        connection->set_aside += frame_bytes(frame).size;
+    } else if (channel->closing) {
+        receive_while_closing(channel, frame);
+    } else if (channel->incoming.state != CONTENT_NONE) {
+        if (!content_receive(channel, frame, &err))
+            channel_fail(channel, &err, BASIC_PUBLISH);
+    } else if (!receive_method(channel, frame, &method, &err)) {
+        channel_fail(channel, &err, method);
+    }
+}

@@ -1,0 +1,86 @@
+#include "amqp/codec/frame.h"
+
+#include <stdio.h>
+
+size_t frame_begin(struct buffer *out, uint16_t channel, enum method method)
+{
+    put_u32(frame_put_header(buffer_extend(out, FRAME_HEADER_SIZE + 4), FRAME_METHOD, channel, 0), method);
+    return out->size - 4;
+}
+
+void frame_end(struct buffer *out, size_t start)
+{
+    buffer_end_long(out, start);
+    buffer_add_u8(out, FRAME_END);
+}
+
+void frame_add_method(struct buffer *out, uint16_t channel, enum method method)
+{
+    frame_end(out, frame_begin(out, channel, method));
+}
+
+void frame_add_close(struct buffer *out, uint16_t channel, const struct error *err, enum method cause)
+{
+    char text[sizeof err->text + 32];
+    size_t size = (size_t)snprintf(text, sizeof text, "%s - %s", reply_code_name(err->code), err->text);
+    if (size > UINT8_MAX) {
+        size = text_cut(text, UINT8_MAX - 3);
+        put_bytes((uint8_t *)text + size, BYTES("..."));
+        size += 3;
+    }
+    /* The text may quote a client's bytes, and clients decode it as UTF-8. */
+    struct bytes reply = {(uint8_t *)text, size};
+    for (size_t valid; (valid = bytes_utf8_prefix(reply)) < size;)
+        text[valid] = '?';
+
+    size_t frame = frame_begin(out, channel, channel ? CHANNEL_CLOSE : CONNECTION_CLOSE);
+    buffer_add_u16(out, (uint16_t)err->code);
+    buffer_add_short(out, reply);
+    buffer_add_u32(out, cause);
+    frame_end(out, frame);
+}
+
+void frame_add_heartbeat(struct buffer *out)
+{
+    put_u8(frame_put_header(buffer_extend(out, FRAME_OVERHEAD), FRAME_HEARTBEAT, 0, 0), FRAME_END);
+}
+
+static ALWAYS_INLINE uint8_t *put_content_header(uint8_t *at, uint16_t channel, const struct message *message)
+{
+    struct bytes properties = message_properties(message);
+    at = put_u16(
+        put_u16(frame_put_header(at, FRAME_HEADER, channel, CONTENT_HEADER_SIZE + properties.size), CLASS_BASIC), 0);
+    return put_u8(put_bytes(put_u64(at, message->body_size), properties), FRAME_END);
+}
+
+static ALWAYS_INLINE uint8_t *put_body(uint8_t *at, uint16_t channel, struct bytes piece)
+{
+    return put_u8(put_bytes(frame_put_header(at, FRAME_BODY, channel, piece.size), piece), FRAME_END);
+}
+
+void frame_add_content_header(struct buffer *out, uint16_t channel, const struct message *message)
+{
+    put_content_header(buffer_extend(out, FRAME_OVERHEAD + CONTENT_HEADER_SIZE + (size_t)message->properties_size),
+                       channel, message);
+}
+
+void frame_add_body(struct buffer *out, uint16_t channel, struct bytes piece)
+{
+    put_body(buffer_extend(out, FRAME_OVERHEAD + piece.size), channel, piece);
+}
+
+void frame_add_content(struct buffer *out, uint16_t channel, const struct message *message, size_t frame_max)
+{
+    struct bytes body = message_body(message);
+    size_t piece_max = frame_max - FRAME_OVERHEAD, header_size = CONTENT_HEADER_SIZE + (size_t)message->properties_size;
+    size_t frames = body.size <= piece_max ? 2 : 2 + body.size / piece_max;
+    uint8_t *at = buffer_reserve(out, header_size + body.size + frames * FRAME_OVERHEAD);
+
+    at = put_content_header(at, channel, message);
+    while (body.size) {
+        struct bytes piece = {body.data, MIN(body.size, piece_max)};
+        at = put_body(at, channel, piece);
+        body = bytes_skip(body, piece.size);
+    }
+    buffer_commit(out, at);
+}

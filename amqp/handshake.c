@@ -1,0 +1,166 @@
+/* From the protocol header to connection.open-ok. Until a client has logged in, it learns nothing but refusals. */
+#include "amqp/connection.h"
+#include "core/message/table.h"
+
+#define PROTOCOL_HEADER BYTES("AMQP\0\0\x09\x01")
+#define PROTOCOL_HEADER_0_9 BYTES("AMQP\x01\x01\0\x09")
+
+/* Whatever is negotiated, even zero for no limit. */
+enum { FRAME_MAX_HIGHEST = 8 * 1024 * 1024 };
+
+static const char *const capabilities[] = {
+    "publisher_confirms",           "exchange_exchange_bindings", "basic.nack",
+    "consumer_cancel_notify",       "connection.blocked",         "consumer_priorities",
+    "authentication_failure_close", "per_consumer_qos",           "direct_reply_to",
+};
+
+static void add_mechanisms(struct buffer *out, const struct connection *connection)
+{
+    size_t start = buffer_begin_long(out);
+    for (enum mechanism mechanism = 0; mechanism < MECHANISM_COUNT; mechanism++)
+        if (login_offers(&connection->server->options.login, connection->link, mechanism))
+            buffer_format(out, "%s%s", out->size > start ? " " : "", mechanism_names[mechanism]);
+    buffer_end_long(out, start);
+}
+
+static void add_server_properties(struct buffer *out, const struct amqp_server *server)
+{
+    size_t properties = buffer_begin_long(out), nested = table_begin(out, BYTES("capabilities"), FIELD_TABLE);
+    for (size_t i = 0; i < LENGTH(capabilities); i++)
+        table_add_boolean(out, bytes_of(capabilities[i]), true);
+    buffer_end_long(out, nested);
+    login_describe_server(&server->options.login, server->broker, out);
+    buffer_end_long(out, properties);
+}
+
+size_t handshake_receive_header(struct connection *connection, struct bytes input)
+{
+    if (input.size < PROTOCOL_HEADER.size)
+        return 0;
+    struct buffer *out = connection_output(connection);
+    connection->state = CONNECTION_STARTING;
+    if (!bytes_start_with(input, PROTOCOL_HEADER) && !bytes_start_with(input, PROTOCOL_HEADER_0_9)) {
+        buffer_add(out, PROTOCOL_HEADER);
+        connection_drop(connection, "it does not speak AMQP 0-9-1");
+        return input.size;
+    }
+    size_t frame = frame_begin(out, 0, CONNECTION_START);
+    buffer_add_u8(out, 0);
+    buffer_add_u8(out, 9);
+    add_server_properties(out, connection->server);
+    add_mechanisms(out, connection);
+    buffer_add_long(out, BYTES("en_US"));
+    frame_end(out, frame);
+    return PROTOCOL_HEADER.size;
+}
+
+static bool has_capability(struct bytes properties, struct bytes name)
+{
+    struct field field;
+    return table_find(properties, BYTES("capabilities"), &field) && field.type == FIELD_TABLE &&
+           table_find(field.value, name, &field) && field_is_true(field);
+}
+
+static void refuse_login(struct connection *connection, struct bytes mechanism)
+{
+    struct error err;
+    error_format(&err, REPLY_ACCESS_REFUSED,
+                 "Login was refused using authentication mechanism %.*s. For details see the broker logfile.",
+                 BYTES_ARGS(mechanism));
+    if (connection->takes_login_failure)
+        connection_fail(connection, &err, METHOD_NONE);
+    else
+        connection_drop(connection, NULL);
+}
+
+static void start_ok(struct connection *connection, struct scanner *in)
+{
+    struct bytes properties = scan_long(in), mechanism = scan_short(in), response = scan_long(in);
+    connection->takes_cancel = has_capability(properties, BYTES("consumer_cancel_notify"));
+    connection->takes_blocked = has_capability(properties, BYTES("connection.blocked"));
+    connection->takes_login_failure = has_capability(properties, BYTES("authentication_failure_close"));
+
+    const struct amqp_options *options = &connection->server->options;
+    struct credentials credentials;
+    enum mechanism chosen = login_find_mechanism(&options->login, connection->link, mechanism);
+    const char *fault = login_read_credentials(chosen, response, &credentials);
+    if (fault) {
+        connection_drop(connection, fault);
+        return;
+    }
+    if (login_attempt(&options->login, connection->server->broker, &connection->client, connection->link,
+                      &credentials)) {
+        refuse_login(connection, mechanism);
+        return;
+    }
+    connection->mechanism = chosen;
+    connection->client_properties = bytes_copy(properties);
+    struct buffer *out = connection_output(connection);
+    size_t frame = frame_begin(out, 0, CONNECTION_TUNE);
+    buffer_add_u16(out, options->channel_max);
+    buffer_add_u32(out, options->frame_max);
+    buffer_add_u16(out, options->heartbeat);
+    frame_end(out, frame);
+    connection->state = CONNECTION_TUNING;
+}
+
+/* Zero means no limit, on either side. */
+static bool check_negotiated(const char *name, uint32_t value, uint32_t lowest, uint32_t offered, struct error *err)
+{
+    if (value != 0 && value < lowest)
+        return error_set(err, REPLY_NOT_ALLOWED, "negotiated %s = %u is lower than the minimum allowed value (%u)",
+                         name, value, lowest);
+    if (offered != 0 && (value == 0 || value > offered))
+        return error_set(err, REPLY_NOT_ALLOWED, "negotiated %s = %u is higher than the maximum allowed value (%u)",
+                         name, value, offered);
+    return true;
+}
+
+static void tune_ok(struct connection *connection, struct scanner *in)
+{
+    const struct amqp_options *options = &connection->server->options;
+    uint16_t channel_max = scan_u16(in);
+    uint32_t frame_max = scan_u32(in);
+    struct error err;
+    if (!check_negotiated("frame_max", frame_max, FRAME_MAX_LOWEST, options->frame_max, &err) ||
+        !check_negotiated("channel_max", channel_max, 1, options->channel_max, &err)) {
+        connection_drop(connection, err.text);
+        return;
+    }
+    connection->channel_max = channel_max ? channel_max : UINT16_MAX;
+    connection->frame_max = frame_max ? MIN(frame_max, FRAME_MAX_HIGHEST) : FRAME_MAX_HIGHEST;
+    connection->heartbeat = scan_u16(in);
+    connection->state = CONNECTION_OPENING;
+}
+
+static void open_vhost(struct connection *connection, struct scanner *in)
+{
+    struct error err;
+    if (!login_enter(&connection->client, connection->link, "AMQP", scan_short(in), &err)) {
+        connection_fail(connection, &err, CONNECTION_OPEN);
+        return;
+    }
+    struct buffer *out = connection_output(connection);
+    size_t frame = frame_begin(out, 0, CONNECTION_OPEN_OK);
+    buffer_add_short(out, BYTES(""));
+    frame_end(out, frame);
+    connection->state = CONNECTION_RUNNING;
+    connection_start_heartbeat(connection);
+}
+
+void handshake_receive(struct connection *connection, enum method method, struct scanner *in)
+{
+    struct error err;
+    if (connection->state == CONNECTION_STARTING && method == CONNECTION_START_OK) {
+        start_ok(connection, in);
+    } else if (connection->state == CONNECTION_TUNING && method == CONNECTION_TUNE_OK) {
+        tune_ok(connection, in);
+    } else if (connection->state != CONNECTION_OPENING) {
+        connection_drop(connection, "it sent a method out of turn during the handshake");
+    } else if (method == CONNECTION_OPEN) {
+        open_vhost(connection, in);
+    } else {
+        error_format(&err, REPLY_CHANNEL_ERROR, "unexpected method in connection state opening");
+        connection_fail(connection, &err, method);
+    }
+}

@@ -1,0 +1,197 @@
+/* What each command does. Its submitter has checked permissions and arguments; what is checked here is only what other
+ * commands may have changed since. */
+#include "broker/ops/admin.h"
+#include "broker/auth/client.h"
+#include "broker/apply/exclusive.h"
+#include "broker/remote/fence.h"
+#include "broker/model/parameter.h"
+#include "broker/model/vhost.h"
+#include "broker/routing/delayed_store.h"
+
+static bool put_last_id(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    (void)err;
+    broker->cluster.last_log_id = command->id;
+    return true;
+}
+
+static bool declare_exchange(struct broker *broker, struct vhost *vhost, const struct command *command,
+                             struct error *err)
+{
+    (void)broker;
+    struct exchange_spec spec = {
+        .name = command->name,
+        .type = exchange_type_find(command->type, err),
+        .durable = command->flags & FLAG_DURABLE,
+        .auto_delete = command->flags & FLAG_AUTO_DELETE,
+        .internal = command->flags & FLAG_INTERNAL,
+        .arguments = command->arguments,
+    };
+    if (!spec.type)
+        return false;
+    const struct exchange *current = vhost_find_exchange(vhost, spec.name);
+    if (current && !vhost_check_exchange(vhost, current, &spec, err))
+        return false;
+    if (exchange_delays(&spec))
+        return waiting_room_declare(vhost, &spec, command, err);
+    if (!current)
+        vhost_add_exchange(vhost, &spec);
+    return true;
+}
+
+static bool delete_exchange(struct broker *broker, struct vhost *vhost, const struct command *command,
+                            struct error *err)
+{
+    (void)broker;
+    struct exchange *exchange = vhost_find_exchange(vhost, command->name);
+    if (!exchange)
+        return true;
+    if ((command->flags & FLAG_IF_UNUSED) && !list_empty(&exchange->bindings))
+        return error_set(err, REPLY_PRECONDITION_FAILED, "%s in use",
+                         vhost_label(vhost, DESTINATION_EXCHANGE, command->name).text);
+    vhost_delete_exchange(vhost, exchange);
+    return true;
+}
+
+static bool declare_queue(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    struct queue_spec spec = {
+        .name = command->name,
+        .durable = command->flags & FLAG_DURABLE,
+        .exclusive = command->owner != 0,
+        .auto_delete = command->flags & FLAG_AUTO_DELETE,
+        .arguments = command->arguments,
+    };
+    if (!queue_type_find(command->type, &spec.type, err))
+        return false;
+    struct placement placement;
+    if (!placement_decode(&placement, command->destination))
+        return error_set(err, REPLY_INTERNAL_ERROR, "the queue has no place in the cluster");
+    bool restored = command->id != 0;
+    struct declared_queue *queue = HASH_FIND(&vhost->queues, spec.name, struct declared_queue, by_name);
+    if (queue && !restored && exclusive_replace(queue, command))
+        queue = NULL;
+    if (queue && !restored)
+        return declared_queue_check_owner(queue, command->owner, true, err) &&
+               settings_check_redeclare(&queue->identity.spec, &spec, queue->identity.label, err);
+    if (!restored && !(vhost_check_queue_limit(vhost, spec.name, 1, err) && placement_check(broker, &placement, err)))
+        return false;
+    if (!queue) {
+        uint64_t id = declared_queue_take_id(broker, command->id, err);
+        if (!id)
+            return false;
+        queue = declared_queue_create(broker, vhost, &spec, id, restored ? &command->key : NULL);
+    }
+    queue->owner = command->owner;
+    if (!restored)
+        exclusive_note_user(queue, command);
+    if (!restored && !broker->recovering)
+        meters_count_churn(&broker->meters, CHURN_QUEUE_CREATED);
+    placement_set(broker, queue, &placement);
+    if (queue->owner && queue->local)
+        client_adopt_queue(broker, queue);
+    return true;
+}
+
+static bool delete_queue(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    struct declared_queue *queue = declared_queue_by_id(broker, command->id);
+    if (!queue || ((command->flags & FLAG_IF_UNPROTECTED) && vhost_is_protected(queue->vhost)))
+        return true;
+    if (command->owner && command->owner <= queue->lifted_fence)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "the deletion of %s was interrupted, and has been cancelled",
+                         queue->identity.label);
+    /* A deletion that this node learns of from a snapshot, and did not begin, was not the owner's doing. */
+    if (broker->merging && queue->owner && queue->local && !queue->leaving && !queue->fence)
+        exclusive_revoke(queue, "the other nodes deleted it while this one was out of reach");
+    else
+        declared_queue_destroy(broker, queue, true);
+    return true;
+}
+
+static struct binding_spec binding_of(struct broker *broker, struct vhost *vhost, const struct command *command)
+{
+    if (command->flags & FLAG_QUEUE_BY_NAME) {
+        struct declared_queue *named = HASH_FIND(&vhost->queues, command->destination, struct declared_queue, by_name);
+        return (struct binding_spec){named ? &named->destination : NULL, command->key, command->arguments};
+    }
+    struct declared_queue *queue = command->id ? declared_queue_by_id(broker, command->id) : NULL;
+    struct exchange *exchange = command->id ? NULL : vhost_find_exchange(vhost, command->destination);
+    struct destination *destination = queue ? &queue->destination : exchange ? &exchange->destination : NULL;
+    return (struct binding_spec){destination, command->key, command->arguments};
+}
+
+static bool add_binding(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    struct exchange *source = vhost_find_exchange(vhost, command->name);
+    struct binding_spec spec = binding_of(broker, vhost, command);
+    if (!source)
+        return vhost_lacks(vhost, DESTINATION_EXCHANGE, command->name, err);
+    if (!spec.destination)
+        return vhost_lacks(vhost, command->id ? DESTINATION_QUEUE : DESTINATION_EXCHANGE, command->destination, err);
+    if (!exchange_check_binding(source, &spec, err))
+        return false;
+    exchange_bind(source, &spec);
+    return true;
+}
+
+static bool remove_binding(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)err;
+    struct exchange *source = vhost_find_exchange(vhost, command->name);
+    struct binding_spec spec = binding_of(broker, vhost, command);
+    struct binding *binding = source && spec.destination ? exchange_find_binding(source, &spec) : NULL;
+    if (binding)
+        vhost_unbind(vhost, binding);
+    return true;
+}
+
+static const struct {
+    apply_function *apply;
+    bool needs_vhost;
+    enum command_kind opposite;
+} kinds[COMMAND_KIND_END] = {
+    [COMMAND_BOOT] = {apply_boot, .needs_vhost = false},
+    [COMMAND_PUT_NODE] = {apply_put_node, .needs_vhost = false},
+    [COMMAND_MARK_NODE] = {apply_mark_node, .needs_vhost = false},
+    [COMMAND_MOVE_MEMBER] = {apply_move_member, .needs_vhost = false},
+    [COMMAND_MEMBERS_SETTLED] = {apply_members_settled, .needs_vhost = false},
+    [COMMAND_PUT_ADVERT] = {apply_put_advert, .needs_vhost = false},
+    [COMMAND_RAISE_VERSION] = {apply_raise_version, .needs_vhost = false},
+    [COMMAND_LIFT_FENCE] = {apply_lift_fence, .needs_vhost = false},
+    [COMMAND_PUT_EXCLUSIVE_USER] = {apply_put_exclusive_user, .needs_vhost = false},
+    [COMMAND_BUNDLE] = {apply_bundle, .needs_vhost = true},
+    [COMMAND_PUT_LAST_ID] = {put_last_id, .needs_vhost = false},
+    [COMMAND_PUT_VHOST] = {apply_put_vhost, .needs_vhost = false, COMMAND_DELETE_VHOST},
+    [COMMAND_DELETE_VHOST] = {apply_delete_vhost, .needs_vhost = true},
+    [COMMAND_PUT_USER] = {apply_put_user, .needs_vhost = false, COMMAND_DELETE_USER},
+    [COMMAND_DELETE_USER] = {apply_delete_user, .needs_vhost = false},
+    [COMMAND_PUT_PERMISSION] = {apply_put_permission, .needs_vhost = true, COMMAND_CLEAR_PERMISSION},
+    [COMMAND_CLEAR_PERMISSION] = {apply_clear_permission, .needs_vhost = true},
+    [COMMAND_PUT_POLICY] = {apply_put_policy, .needs_vhost = true, COMMAND_CLEAR_POLICY},
+    [COMMAND_CLEAR_POLICY] = {apply_clear_policy, .needs_vhost = true},
+    [COMMAND_DECLARE_EXCHANGE] = {declare_exchange, .needs_vhost = true, COMMAND_DELETE_EXCHANGE},
+    [COMMAND_DELETE_EXCHANGE] = {delete_exchange, .needs_vhost = true},
+    [COMMAND_DECLARE_QUEUE] = {declare_queue, .needs_vhost = true, COMMAND_DELETE_QUEUE},
+    [COMMAND_DELETE_QUEUE] = {delete_queue, .needs_vhost = false},
+    [COMMAND_BIND] = {add_binding, .needs_vhost = true, COMMAND_UNBIND},
+    [COMMAND_UNBIND] = {remove_binding, .needs_vhost = true},
+    [COMMAND_PUT_PARAMETER] = {apply_put_parameter, .needs_vhost = false, COMMAND_CLEAR_PARAMETER},
+    [COMMAND_CLEAR_PARAMETER] = {apply_clear_parameter, .needs_vhost = false},
+};
+
+enum command_kind command_opposite(enum command_kind kind)
+{
+    return kinds[kind].opposite;
+}
+
+bool command_apply(struct broker *broker, const struct command *command, struct error *err)
+{
+    struct vhost *vhost = vhost_find(broker, command->vhost);
+    if (!vhost && kinds[command->kind].needs_vhost)
+        return admin_lacks("vhost", command->vhost, err);
+    broker->generation++;
+    return kinds[command->kind].apply(broker, vhost, command, err);
+}

@@ -1,0 +1,138 @@
+/* What the commands of admin.h do. */
+#include "broker/ops/admin.h"
+#include "broker/auth/client.h"
+#include "broker/model/policy_update.h"
+
+static bool check_mode(const struct command *command, const char *kind, struct bytes name, bool exists,
+                       struct error *err)
+{
+    if (exists && (command->flags & FLAG_IF_NEW))
+        return error_set(err, REPLY_RESOURCE_LOCKED, "%s '%.*s' already exists", kind, BYTES_ARGS(name));
+    return exists || !(command->flags & FLAG_IF_EXISTING) || admin_lacks(kind, name, err);
+}
+
+/* Sends away the clients in the vhost, or of the user; the other is NULL. */
+static void expel_clients(struct broker *broker, const struct vhost *vhost, const struct user *user)
+{
+    struct error reason;
+    struct bytes name = vhost ? vhost->name : user->name;
+    error_format(&reason, REPLY_CONNECTION_FORCED, "%s '%.*s' is deleted", vhost ? "vhost" : "user", BYTES_ARGS(name));
+    HASH_EACH (client, &broker->clients, struct client, by_id)
+        if (vhost ? client->vhost == vhost : client->user == user)
+            client_expel(client, &reason);
+}
+
+bool apply_put_vhost(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    if (!check_mode(command, "vhost", command->vhost, vhost != NULL, err))
+        return false;
+    vhost_update(vhost ? vhost : vhost_create(broker, command->vhost), command->arguments);
+    return true;
+}
+
+bool apply_delete_vhost(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    if (vhost_is_protected(vhost))
+        return error_set(err, REPLY_RESOURCE_LOCKED,
+                         "Refusing to delete virtual host '%.*s' because it is protected from deletion",
+                         BYTES_ARGS(command->vhost));
+    expel_clients(broker, vhost, NULL);
+    HASH_EACH (user, &broker->users, struct user, by_name) {
+        permission_clear(user, (struct permission_scope){.vhost = vhost->name});
+        permission_clear(user, (struct permission_scope){.vhost = vhost->name, .topic = true});
+    }
+    vhost_destroy(broker, vhost, true);
+    return true;
+}
+
+bool apply_put_user(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    if (!check_mode(command, "user", command->name, user_find(broker, command->name) != NULL, err))
+        return false;
+    /* No two commands have the same boot and sequence, and a boot is random. */
+    user_put(broker, command->name, command->id ? command->id : command->boot + command->sequence, command->arguments);
+    return true;
+}
+
+static struct user *find_user(const struct broker *broker, const struct command *command, struct error *err)
+{
+    struct user *user = user_find(broker, command->name);
+    if (!user)
+        admin_lacks("user", command->name, err);
+    return user;
+}
+
+bool apply_delete_user(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    struct user *user = find_user(broker, command, err);
+    if (!user)
+        return false;
+    expel_clients(broker, NULL, user);
+    user_destroy(broker, user);
+    return true;
+}
+
+static struct permission_scope scope_of(const struct command *command)
+{
+    return (struct permission_scope){command->vhost, command->flags & FLAG_TOPIC, command->destination};
+}
+
+static void review_clients(struct broker *broker, const struct user *user)
+{
+    if (user->connection_count == 0)
+        return;
+    HASH_EACH (client, &broker->clients, struct client, by_id)
+        if (client->user == user && client->vhost && client->review)
+            client->review(client);
+}
+
+bool apply_put_permission(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    struct user *user = find_user(broker, command, err);
+    if (!user || !permission_put(user, scope_of(command), command->arguments, err))
+        return false;
+    review_clients(broker, user);
+    return true;
+}
+
+bool apply_clear_permission(struct broker *broker, struct vhost *vhost, const struct command *command,
+                            struct error *err)
+{
+    (void)vhost;
+    struct user *user = find_user(broker, command, err);
+    if (!user)
+        return false;
+    permission_clear(user, scope_of(command));
+    review_clients(broker, user);
+    return true;
+}
+
+static enum policy_kind kind_of(const struct command *command)
+{
+    return command->flags & FLAG_OPERATOR ? POLICY_OPERATOR : POLICY_PLAIN;
+}
+
+bool apply_put_policy(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)broker;
+    struct policy *policy = policy_create(kind_of(command), command->name, command->arguments, err);
+    if (!policy)
+        return false;
+    struct policy *old = policies_take(&vhost->policies, kind_of(command), command->name);
+    policies_add(&vhost->policies, kind_of(command), policy);
+    policy_sweep_begin(vhost, old);
+    return true;
+}
+
+bool apply_clear_policy(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)broker;
+    struct policy *old = policies_take(&vhost->policies, kind_of(command), command->name);
+    if (!old)
+        return admin_lacks("policy", command->name, err);
+    policy_sweep_begin(vhost, old);
+    return true;
+}

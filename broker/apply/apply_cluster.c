@@ -1,0 +1,250 @@
+/* What the commands on nodes and on queues' members do. */
+#include <inttypes.h>
+
+#include "core/base/logger.h"
+#include "broker/ops/admin.h"
+#include "broker/apply/exclusive.h"
+
+/* A replayed command has been reported before. */
+#define REPORT(broker, level, ...)                                                                                     \
+    do {                                                                                                               \
+        if (!(broker)->recovering)                                                                                     \
+            logger_write(level, __VA_ARGS__);                                                                          \
+    } while (0)
+
+/* Destroying a queue can take an auto-delete exchange with it, and so that one's waiting room. A loop that does so goes
+ * by ids, and not through the table. */
+static struct ring list_queues(const struct broker *broker)
+{
+    struct ring ids = RING_OF(uint64_t);
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (!queue->for_replies)
+            *(uint64_t *)ring_push(&ids) = queue->identity.id;
+    return ids;
+}
+
+/* Frees the list at its end. */
+static struct declared_queue *next_queue(const struct broker *broker, struct ring *ids)
+{
+    struct declared_queue *queue = NULL;
+    for (; !queue && ids->count; ring_pop(ids))
+        queue = declared_queue_by_id(broker, *(uint64_t *)ring_first(ids));
+    if (!queue)
+        ring_free(ids);
+    return queue;
+}
+
+bool apply_boot(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    (void)err;
+    node_put(broker, command->node, command->name, command->destination)->newest_version = command->owner;
+    struct ring ids = list_queues(broker);
+    for (struct declared_queue *queue; (queue = next_queue(broker, &ids));) {
+        if (queue->identity.spec.durable || queue->home != command->node)
+            continue;
+        REPORT(broker, LOGGER_INFO, "%s is deleted: it is not durable, and node %.*s has restarted",
+               queue->identity.label, BYTES_ARGS(command->name));
+        declared_queue_destroy(broker, queue, true);
+    }
+    nodes_changed(broker);
+    return true;
+}
+
+static uint64_t first_node(struct broker *broker)
+{
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        if (!node_is_forgotten(node))
+            return node->id;
+    return 0;
+}
+
+/* `heir` is the node that takes the old one's place, with an empty disk; or zero. */
+static void release_queue(struct broker *broker, struct declared_queue *queue, const struct cluster_node *old,
+                          uint64_t heir)
+{
+    struct placement placement = placement_of(queue);
+    size_t place = members_find_node(&placement.members, old->id);
+    if (place == placement.members.count)
+        return;
+    bool was_wanted = members_votes(&placement.members, place);
+    members_remove(&placement.members, place);
+    if (placement.members.count > 0) {
+        /* If only leaving members are left, they have the only copies. */
+        if (placement.members.voters == 0)
+            placement.members.voters = (uint16_t)((1U << placement.members.count) - 1);
+        if (heir && was_wanted)
+            placement_add(&placement, heir);
+        placement.generation++;
+        placement.settled = false;
+        placement_set(broker, queue, &placement);
+        return;
+    }
+    /* An exchange cannot do without its waiting room. */
+    if (!heir && queue->delays_for)
+        heir = first_node(broker);
+    if (queue->identity.spec.durable)
+        REPORT(broker, LOGGER_ERROR, "the messages of %s are lost with the disk of node %s; the queue %s",
+               queue->identity.label, (const char *)old->name.data,
+               heir ? "starts again empty, unless they were salvaged" : "is deleted");
+    if (!heir || !queue->identity.spec.durable) {
+        declared_queue_destroy(broker, queue, true);
+        return;
+    }
+    placement = placement_on(heir);
+    placement_set(broker, queue, &placement);
+}
+
+static void forget(struct broker *broker, struct cluster_node *node, uint64_t heir)
+{
+    node->marks |= FLAG_FORGOTTEN;
+    struct ring ids = list_queues(broker);
+    for (struct declared_queue *queue; (queue = next_queue(broker, &ids));)
+        release_queue(broker, queue, node, heir);
+    mesh_drop(&broker->cluster.mesh, node->id, "it is no longer in the cluster");
+}
+
+static void restore_node(struct broker *broker, const struct command *command)
+{
+    struct scanner progress = scanner_of(command->arguments);
+    struct cluster_node *node = node_put(broker, command->id, command->name, command->destination);
+    node->marks = command->flags;
+    node->newest_version = command->owner;
+    node->boot = scan_u64(&progress);
+    node->sequence = scan_u64(&progress);
+}
+
+bool apply_put_advert(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    (void)err;
+    struct cluster_node *node = node_by_id(broker, command->id);
+    if (node) {
+        bytes_free(node->advert);
+        node->advert = bytes_copy(command->arguments);
+    }
+    return true;
+}
+
+bool apply_raise_version(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    if (command->id > FEATURE_VERSION_NEWEST)
+        return error_set(err, REPLY_NOT_IMPLEMENTED, "this node is too old for feature version %" PRIu64, command->id);
+    if (!cluster_supports(&broker->cluster, (enum feature_version)command->id))
+        REPORT(broker, LOGGER_INFO, "the cluster's feature version is now %" PRIu64, command->id);
+    cluster_raise_version(&broker->cluster, (enum feature_version)command->id);
+    return true;
+}
+
+bool apply_put_node(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    if (command->node == 0) {
+        restore_node(broker, command);
+    } else if (!node_by_id(broker, command->id)) {
+        struct cluster_node *old = node_by_name(broker, command->name);
+        if (!old && nodes_count(broker) == NODES_MAX)
+            return error_set(err, REPLY_PRECONDITION_FAILED, "a cluster has at most %d nodes", NODES_MAX);
+        if (!list_empty(&broker->nodes))
+            REPORT(broker, LOGGER_INFO, "node %.*s %s", BYTES_ARGS(command->name),
+                   old ? "has come back with an empty disk, and is rebuilt" : "joins the cluster");
+        node_put(broker, command->id, command->name, command->destination);
+        if (old)
+            forget(broker, old, command->id);
+    }
+    nodes_changed(broker);
+    return true;
+}
+
+static void declare_down(struct broker *broker, struct cluster_node *node)
+{
+    node->marks |= FLAG_DOWN;
+    struct ring ids = list_queues(broker);
+    for (struct declared_queue *queue; (queue = next_queue(broker, &ids));)
+        if (queue->owner && queue->home == node->id)
+            exclusive_revoke(queue, "its owner's node has stopped, or has been silent for cluster.node_timeout");
+}
+
+bool apply_mark_node(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    struct cluster_node *node = node_by_id(broker, command->id);
+    if (!node || node_is_forgotten(node))
+        return error_set(err, REPLY_NOT_FOUND, "that node is not in the cluster");
+    if (command->flags & FLAG_FORGOTTEN) {
+        REPORT(broker, LOGGER_INFO, "node %s leaves the cluster", (const char *)node->name.data);
+        forget(broker, node, 0);
+        nodes_changed(broker);
+    } else if (!(command->flags & FLAG_DOWN)) {
+        node->marks = (node->marks & ~(unsigned)FLAG_DRAINED) | (command->flags & FLAG_DRAINED);
+    } else if (node->boot == command->owner) {
+        declare_down(broker, node);
+    }
+    return true;
+}
+
+static bool check_move(const struct broker *broker, const struct declared_queue *queue, const struct command *command,
+                       struct error *err)
+{
+    const struct cluster_node *node = node_by_id(broker, member_node(command->owner));
+    if (!queue || !node || node_is_forgotten(node))
+        return error_set(err, REPLY_NOT_FOUND, "that %s no longer exists", queue ? "node" : "queue");
+    const char *label = queue->identity.label;
+    if (queue->identity.spec.type == QUEUE_CLASSIC)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "%s is a classic queue, which is not replicated", label);
+    struct placement placement = placement_of(queue);
+    bool removes = command->flags & FLAG_REMOVE, is_member = placement_wants(&placement, node->id);
+    if (removes && is_member && members_voter_count(&placement.members) == 1)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "node %s has the last member of %s",
+                         (const char *)node->name.data, label);
+    /* Its copy may still count in the group, and a new member would start without it. */
+    if (!removes && !is_member && members_find_node(&placement.members, node->id) < placement.members.count)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "node %s is still leaving %s", (const char *)node->name.data,
+                         label);
+    return true;
+}
+
+/* Renewing a member deletes its log, so it waits while another is being built. Otherwise a fault that all members
+ * share would delete every copy. */
+static bool may_renew(const struct placement *placement, uint64_t member)
+{
+    const struct members *members = &placement->members;
+    bool building = !placement->settled && members_voter_count(members) == members->count;
+    return members_have(members, member) && (!building || members->ids[members->count - 1] == member);
+}
+
+bool apply_move_member(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    struct declared_queue *queue = declared_queue_by_id(broker, command->id);
+    if (!check_move(broker, queue, command, err))
+        return false;
+    struct placement placement = placement_of(queue);
+    uint64_t node = member_node(command->owner);
+    bool adds = command->flags & FLAG_ADD, removes = command->flags & FLAG_REMOVE;
+    if (placement_wants(&placement, node) != removes || (adds && removes && !may_renew(&placement, command->owner)))
+        return true;
+    if (adds)
+        placement_add(&placement, node);
+    else
+        placement_remove(&placement, node);
+    placement_set(broker, queue, &placement);
+    return true;
+}
+
+bool apply_members_settled(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    (void)vhost;
+    (void)err;
+    struct declared_queue *queue = declared_queue_by_id(broker, command->id);
+    if (!queue || !queue->placement || queue->placement->generation != command->owner)
+        return true;
+    struct placement placement = *queue->placement;
+    for (size_t i = placement.members.count; i > 0; i--)
+        if (!members_votes(&placement.members, i - 1))
+            members_remove(&placement.members, i - 1);
+    placement.settled = true;
+    placement_set(broker, queue, &placement);
+    return true;
+}

@@ -1,0 +1,13 @@
+/* describe.h: the commands that create things, for submitting and for snapshots alike. They borrow their arguments. */
+#pragma once
+
+#include "broker/topology/command.h"
+#include "broker/auth/user.h"
+#include "broker/model/vhost.h"
+
+struct command describe_exchange(const struct vhost *vhost, const struct exchange_spec *spec);
+struct command describe_queue(const struct vhost *vhost, const struct queue_spec *spec, uint64_t owner);
+struct command describe_binding(const struct vhost *vhost, const struct exchange *source,
+                                const struct binding_spec *spec);
+/* Without the patterns. */
+struct command describe_permission(struct bytes user, struct permission_scope scope);

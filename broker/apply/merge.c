@@ -1,0 +1,101 @@
+/* Takes a snapshot from the topology's leader into a broker that is serving. Whatever is in both stays as it is, with
+ * its messages and its clients. */
+#include "core/base/hash.h"
+#include "core/base/ring.h"
+#include "broker/broker.h"
+#include "broker/topology/command.h"
+
+/* A thing in the topology, known by the command that would remove it. */
+struct thing {
+    struct hash_link link;
+};
+
+static bool decode_all(struct bytes commands, struct ring *decoded)
+{
+    for (struct scanner in = scanner_of(commands); in.rest.size;)
+        if (!command_decode(ring_push(decoded), &in))
+            return false;
+    return true;
+}
+
+/* It keeps what cannot change while the thing exists, so that two things under one name can be told apart. */
+static struct command removal_of(const struct command *command)
+{
+    struct command removal = *command;
+    removal.kind = command_opposite(command->kind);
+    if (command->kind == COMMAND_DECLARE_QUEUE)
+        return (struct command){.kind = removal.kind, .id = command->id};
+    if (command->kind == COMMAND_DECLARE_EXCHANGE)
+        removal.destination = BYTES("");
+    if (command->kind != COMMAND_DECLARE_EXCHANGE && command->kind != COMMAND_BIND)
+        removal.arguments = BYTES("");
+    return removal;
+}
+
+static struct bytes key_of(const struct command *removal, struct buffer *space)
+{
+    space->size = 0;
+    command_encode(removal, space);
+    return buffer_bytes(space);
+}
+
+static void remove_others(struct broker *broker, const struct ring *present, const struct ring *wanted)
+{
+    struct hash_table kept = {0};
+    struct buffer space = {0};
+    struct thing *things = xcalloc(wanted->count + 1, sizeof *things);
+    for (size_t i = 0; i < wanted->count; i++) {
+        struct command removal = removal_of(ring_at(wanted, i));
+        struct bytes key = key_of(&removal, &space);
+        if (!hash_find(&kept, key))
+            hash_add(&kept, &things[i].link, bytes_copy(key));
+    }
+    /* Backwards, so that what depends on a thing goes before it. An auto-delete exchange must outlast the loss of its
+     * old bindings, as the snapshot may have new ones for it, and its delayed messages would go with it. */
+    broker->merging = true;
+    for (size_t i = present->count; i > 0; i--) {
+        struct command removal = removal_of(ring_at(present, i - 1));
+        struct error gone_already;
+        if (removal.kind && !hash_find(&kept, key_of(&removal, &space)))
+            command_apply(broker, &removal, &gone_already);
+    }
+    broker->merging = false;
+    for (size_t i = 0; i < wanted->count; i++)
+        bytes_free(things[i].link.key);
+    hash_free(&kept);
+    free(things);
+    buffer_free(&space);
+}
+
+/* The snapshot has them whole, but a command only adds to one. What was left of an old one, such as a limit or a
+ * protection from deletion, would make this node refuse commands that the others accept. */
+static void clear_descriptions(struct broker *broker)
+{
+    HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name) {
+        bytes_free(vhost->description);
+        vhost->description = (struct bytes){0};
+    }
+    HASH_EACH (user, &broker->users, struct user, by_name) {
+        bytes_free(user->description);
+        user->description = (struct bytes){0};
+    }
+}
+
+bool command_merge_state(struct broker *broker, struct bytes commands)
+{
+    struct buffer state = {0};
+    struct ring present = RING_OF(struct command), wanted = RING_OF(struct command);
+    command_encode_state(broker, &state);
+    bool ok = decode_all(buffer_bytes(&state), &present) && decode_all(commands, &wanted);
+    if (ok) {
+        clear_descriptions(broker);
+        remove_others(broker, &present, &wanted);
+    }
+    struct error err;
+    for (size_t i = 0; ok && i < wanted.count; i++)
+        ok = command_apply(broker, ring_at(&wanted, i), &err);
+    ring_free(&present);
+    ring_free(&wanted);
+    buffer_free(&state);
+    return ok;
+}

@@ -1,0 +1,172 @@
+#include "broker/auth/client.h"
+
+#include <inttypes.h>
+
+#include "broker/broker.h"
+#include "core/message/table.h"
+
+static bool is_loopback_only(const struct broker *broker, struct bytes name)
+{
+    const struct ring *names = broker->options.loopback_users;
+    for (size_t i = 0; i < names->count; i++)
+        if (bytes_equal(name, bytes_of(*(char **)ring_at(names, i))))
+            return true;
+    return false;
+}
+
+static void admit(struct client *client, struct broker *broker, struct user *user)
+{
+    client->broker = broker;
+    client->user = user;
+    client->id = ++broker->last_client_id;
+    list_init(&client->exclusive_queues);
+    hash_add(&broker->clients, &client->by_id, hash_key_u64(&client->id));
+}
+
+bool client_login(struct client *client, struct broker *broker, struct bytes name, struct bytes password,
+                  bool from_loopback, struct error *err)
+{
+    if (!user_check_password(user_find(broker, name), password))
+        return error_set(err, REPLY_ACCESS_REFUSED, "user '%.*s' - invalid credentials", BYTES_ARGS(name));
+    return client_login_trusted(client, broker, name, from_loopback, err);
+}
+
+bool client_login_trusted(struct client *client, struct broker *broker, struct bytes name, bool from_loopback,
+                          struct error *err)
+{
+    struct user *user = user_find(broker, name);
+    if (!user)
+        return error_set(err, REPLY_ACCESS_REFUSED, "user '%.*s' - invalid credentials", BYTES_ARGS(name));
+    if (!from_loopback && is_loopback_only(broker, name))
+        return error_set(err, REPLY_NOT_ALLOWED, "user '%.*s' can only connect via localhost", BYTES_ARGS(name));
+    admit(client, broker, user);
+    return true;
+}
+
+void client_login_operator(struct client *client, struct broker *broker)
+{
+    static const char name[] = "leveretctl";
+    static struct user owner = {.name = {(const uint8_t *)name, sizeof name - 1}};
+    client->is_operator = true;
+    admit(client, broker, &owner);
+}
+
+static bool check_connection_limits(const struct user *user, const struct vhost *vhost, struct error *err)
+{
+    int64_t limit = table_integer(vhost->description, VHOST_MAX_CONNECTIONS, -1);
+    if (limit >= 0 && vhost->connection_count >= limit)
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "access to vhost '%.*s' refused for user '%.*s': connection limit (%" PRId64 ") is reached",
+                         BYTES_ARGS(vhost->name), BYTES_ARGS(user->name), limit);
+    limit = table_integer(user->description, USER_MAX_CONNECTIONS, -1);
+    if (limit >= 0 && user->connection_count >= limit)
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "connection refused for user '%.*s': user connection limit (%" PRId64 ") is reached",
+                         BYTES_ARGS(user->name), limit);
+    return true;
+}
+
+bool client_enter(struct client *client, struct bytes name, struct error *err)
+{
+    struct vhost *vhost = vhost_find(client->broker, name);
+    if (!vhost)
+        return error_set(err, REPLY_NOT_ALLOWED, "vhost %.*s not found", BYTES_ARGS(name));
+    if (!permission_find(client->user, (struct permission_scope){.vhost = name}))
+        return error_set(err, REPLY_NOT_ALLOWED, "access to vhost '%.*s' refused for user '%.*s'", BYTES_ARGS(name),
+                         BYTES_ARGS(client->user->name));
+    if (!check_connection_limits(client->user, vhost, err))
+        return false;
+    client->vhost = vhost;
+    vhost->connection_count++;
+    client->user->connection_count++;
+    meters_count_churn(&client->broker->meters, CHURN_CONNECTION_CREATED);
+    return true;
+}
+
+void client_visit(struct client *client, struct vhost *vhost)
+{
+    client->vhost = vhost;
+    client->is_visiting = true;
+}
+
+void client_close(struct client *client)
+{
+    if (!client->user)
+        return;
+    for (struct declared_queue *queue; (queue = LIST_POP(&client->exclusive_queues, struct declared_queue, in_owner));)
+        declared_queue_discard(client->broker, queue);
+    hash_remove(&client->broker->clients, &client->by_id);
+    if (client->vhost && !client->is_visiting) {
+        meters_count_churn(&client->broker->meters, CHURN_CONNECTION_CLOSED);
+        client->vhost->connection_count--;
+        client->user->connection_count--;
+    }
+    client->user = NULL;
+    client->vhost = NULL;
+}
+
+void client_expel(struct client *client, const struct error *reason)
+{
+    client->expel(client, reason);
+}
+
+bool client_add_channel(struct client *client, struct error *err)
+{
+    struct user *user = client->user;
+    int64_t limit = table_integer(user->description, USER_MAX_CHANNELS, -1);
+    if (limit >= 0 && user->channel_count >= limit)
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "number of channels opened for user '%.*s' has reached the maximum allowed user limit of "
+                         "(%" PRId64 ")",
+                         BYTES_ARGS(user->name), limit);
+    user->channel_count++;
+    meters_count_churn(&client->broker->meters, CHURN_CHANNEL_CREATED);
+    return true;
+}
+
+void client_remove_channel(struct client *client)
+{
+    client->user->channel_count--;
+    meters_count_churn(&client->broker->meters, CHURN_CHANNEL_CLOSED);
+}
+
+const struct permission *client_topic_permission(const struct client *client, const struct exchange *exchange)
+{
+    if (!bytes_equal(exchange_type_name(exchange->spec.type), BYTES("topic")))
+        return NULL;
+    return permission_find(client->user, (struct permission_scope){client->vhost->name, true, exchange->spec.name});
+}
+
+bool client_check_topic(const struct client *client, enum access access, const struct exchange *exchange,
+                        struct bytes key, struct error *err)
+{
+    const struct permission *permission = client_topic_permission(client, exchange);
+    if (!permission || pattern_matches(permission->patterns[access], key))
+        return true;
+    return error_set(err, REPLY_ACCESS_REFUSED, "%s access to topic '%.*s' in %s refused for user '%.*s'",
+                     access_name(access), BYTES_ARGS(key),
+                     vhost_label(client->vhost, DESTINATION_EXCHANGE, exchange->spec.name).text,
+                     BYTES_ARGS(client->user->name));
+}
+
+bool client_check_access(const struct client *client, enum access access, enum destination_kind kind, struct bytes name,
+                         struct error *err)
+{
+    if (kind == DESTINATION_EXCHANGE && name.size == 0)
+        name = BYTES("amq.default");
+    const struct permission *permission =
+        permission_find(client->user, (struct permission_scope){.vhost = client->vhost->name});
+    if (client->is_operator || (permission && pattern_matches(permission->patterns[access], name)))
+        return true;
+    return error_set(err, REPLY_ACCESS_REFUSED, "%s access to %s refused for user '%.*s'", access_name(access),
+                     vhost_label(client->vhost, kind, name).text, BYTES_ARGS(client->user->name));
+}
+
+void client_adopt_queue(struct broker *broker, struct declared_queue *queue)
+{
+    struct client *owner = HASH_FIND(&broker->clients, hash_key_u64(&queue->owner), struct client, by_id);
+    if (owner)
+        list_add(&owner->exclusive_queues, &queue->in_owner);
+    else
+        declared_queue_discard(broker, queue);
+}

@@ -1,0 +1,67 @@
+/* client.h: one logged-in user of the broker, such as an AMQP connection, and what it is allowed.
+ * Ownership: it lives inside the front end's connection, which zeroes it before client_login(). */
+#pragma once
+
+#include "broker/stats/report.h"
+#include "broker/auth/user.h"
+#include "broker/model/vhost.h"
+
+struct client {
+    /* The front end detaches its consumers and calls client_close() before this returns. */
+    void (*expel)(struct client *client, const struct error *reason);
+    /* Its permissions have changed, so it stops what they no longer allow. NULL if it does nothing that lasts. */
+    void (*review)(struct client *client);
+    const struct reporter *reporter; /* NULL unless it is a connection that operators should see. */
+
+    struct broker *broker;
+    struct user *user;
+    struct vhost *vhost; /* NULL until client_enter(). */
+    uint64_t id;
+    struct hash_link by_id;
+    struct list exclusive_queues;
+    bool is_operator, is_visiting;
+};
+
+/* On refusal, `err` says more than the client should be told. */
+bool client_login(struct client *client, struct broker *broker, struct bytes name, struct bytes password,
+                  bool from_loopback, struct error *err);
+/* For a name that the front end has proved by other means, such as a certificate. */
+bool client_login_trusted(struct client *client, struct broker *broker, struct bytes name, bool from_loopback,
+                          struct error *err);
+/* As the owner of the data directory, who is no user of the topology, and may do anything. */
+void client_login_operator(struct client *client, struct broker *broker);
+bool client_enter(struct client *client, struct bytes vhost, struct error *err);
+/* Enters for one request, which no limit counts as a connection. Without a permission there, it can do nothing. */
+void client_visit(struct client *client, struct vhost *vhost);
+/* Submits the deletion of its exclusive queues. Does nothing unless it is logged in. */
+void client_close(struct client *client);
+void client_expel(struct client *client, const struct error *reason);
+
+/* Counts a channel against its user's limit. */
+bool client_add_channel(struct client *client, struct error *err);
+void client_remove_channel(struct client *client);
+
+/* NULL if it may use any routing key on this exchange. */
+const struct permission *client_topic_permission(const struct client *client, const struct exchange *exchange);
+bool client_check_topic(const struct client *client, enum access access, const struct exchange *exchange,
+                        struct bytes key, struct error *err);
+bool client_check_access(const struct client *client, enum access access, enum destination_kind kind, struct bytes name,
+                         struct error *err);
+/* Gives a new exclusive queue to its owner, or discards it if the owner has gone meanwhile. */
+void client_adopt_queue(struct broker *broker, struct declared_queue *queue);
+
+/* One that has entered a vhost, and that operators should see. */
+static inline bool client_is_connection(const struct client *client)
+{
+    return client->reporter && client->vhost;
+}
+
+static inline bool client_has_channels(const struct client *client)
+{
+    return client_is_connection(client) && client->reporter->channel;
+}
+
+static inline bool client_is_stream_connection(const struct client *client)
+{
+    return client_is_connection(client) && client->reporter->publisher;
+}

@@ -1,0 +1,271 @@
+#include <inttypes.h>
+
+#include "core/base/logger.h"
+#include "broker/broker.h"
+#include "broker/remote/reply_queue.h"
+#include "queues/damaged_queue.h"
+#include "queues/deduplication.h"
+#include "queues/delayed/delay_queue.h"
+#include "queues/engine/engine.h"
+#include "streams/stream.h"
+
+struct declared_queue *declared_queue_find(const struct vhost *vhost, struct bytes name)
+{
+    struct declared_queue *queue = HASH_FIND(&vhost->queues, name, struct declared_queue, by_name);
+    return queue && !queue->leaving && queue->handle ? queue : NULL;
+}
+
+struct declared_queue *declared_queue_by_id(const struct broker *broker, uint64_t id)
+{
+    return HASH_FIND(&broker->queues, hash_key_u64(&id), struct declared_queue, by_id);
+}
+
+static struct hash_table *table_of(const struct declared_queue *queue)
+{
+    return queue->for_replies ? &queue->vhost->reply_queues : &queue->vhost->queues;
+}
+
+static void match_policies(struct declared_queue *queue)
+{
+    const struct queue_spec *spec = &queue->identity.spec;
+    if (!queue->for_replies)
+        queue->policies = policies_match(&queue->vhost->policies, spec->type, spec->name);
+}
+
+static void resolve_settings(struct declared_queue *queue)
+{
+    struct settings settings;
+    policy_match_resolve(&queue->policies, &queue->identity.spec, queue->structure, &settings);
+    settings_release(queue->identity.settings);
+    queue->identity.settings = settings_keep(&settings);
+}
+
+static void fix_structure(struct declared_queue *queue, const struct bytes *stored)
+{
+    struct buffer structure = {0};
+    if (!stored)
+        policy_match_structure(&queue->policies, &structure);
+    else if (stored->size)
+        buffer_add(&structure, *stored);
+    queue->structure = buffer_bytes(&structure);
+}
+
+/* As bytes_copy(), but within a zeroed allocation, because there may be very many queues. */
+static struct bytes copy_into(uint8_t **space, struct bytes bytes)
+{
+    struct bytes copy = {*space, bytes.size};
+    *space = put_bytes(*space, bytes) + 1;
+    return copy;
+}
+
+static struct declared_queue *create(struct broker *broker, struct vhost *vhost, const struct queue_spec *spec,
+                                     uint64_t id, struct label label)
+{
+    struct bytes text = bytes_of(label.text);
+    struct declared_queue *queue = xcalloc(1, sizeof *queue + spec->name.size + spec->arguments.size + text.size + 3);
+    struct queue_identity *identity = &queue->identity;
+    uint8_t *space = (uint8_t *)(queue + 1);
+    identity->spec = *spec;
+    identity->spec.name = copy_into(&space, spec->name);
+    identity->spec.arguments = copy_into(&space, spec->arguments);
+    identity->label = (const char *)copy_into(&space, text).data;
+    identity->settings = settings_keep(&(struct settings){0});
+    identity->id = id;
+    queue->vhost = vhost;
+    list_init(&queue->sessions);
+    list_init(&queue->watches);
+    queue->for_replies = id & REPLY_QUEUE_ID_BIT;
+    destination_init(&queue->destination, DESTINATION_QUEUE, spec->name);
+    queue->destination.is_stream = spec->type == QUEUE_STREAM;
+    hash_add(&broker->queues, &queue->by_id, hash_key_u64(&identity->id));
+    return queue;
+}
+
+uint64_t declared_queue_take_id(struct broker *broker, uint64_t stored, struct error *err)
+{
+    uint64_t id = stored ? stored : ++broker->cluster.last_log_id;
+    if (id != TOPOLOGY_LOG_ID && !(id & REPLY_QUEUE_ID_BIT) && !declared_queue_by_id(broker, id))
+        return id;
+    error_format(err, REPLY_INTERNAL_ERROR, "the topology gives a queue the id %" PRIu64 ", which is not free", id);
+    logger_limited(LOGGER_ERROR, "%s", err->text);
+    return 0;
+}
+
+struct declared_queue *declared_queue_create(struct broker *broker, struct vhost *vhost, const struct queue_spec *spec,
+                                             uint64_t id, const struct bytes *structure)
+{
+    struct declared_queue *queue = create(broker, vhost, spec, id, vhost_label(vhost, DESTINATION_QUEUE, spec->name));
+    match_policies(queue);
+    fix_structure(queue, structure);
+    resolve_settings(queue);
+    hash_add(table_of(queue), &queue->by_name, queue->identity.spec.name);
+    return queue;
+}
+
+void declared_queue_create_for(struct exchange *exchange, struct vhost *vhost, const struct queue_spec *spec,
+                               uint64_t id)
+{
+    struct declared_queue *queue =
+        create(vhost->broker, vhost, spec, id, vhost_label(vhost, DESTINATION_EXCHANGE, exchange->spec.name));
+    queue->delays_for = exchange;
+    exchange->waiting_room = &queue->destination;
+}
+
+void declared_queue_apply_policies(struct declared_queue *queue)
+{
+    struct policy_match before = queue->policies;
+    match_policies(queue);
+    if (memcmp(&before, &queue->policies, sizeof before) == 0)
+        return;
+    resolve_settings(queue);
+    if (!queue->local)
+        return;
+    deduplication_configure(queue->local);
+    queue->local->ops->reconfigure(queue->local);
+}
+
+static void close_local(struct broker *broker, struct declared_queue *queue, bool delete)
+{
+    struct queue *local = queue->local;
+    if (!local)
+        return;
+    if (queue->handle == local)
+        queue->handle = NULL;
+    queue->local = NULL;
+    local->ops->close(local, delete);
+    remote_note_role(broker, queue);
+}
+
+void declared_queue_renew(struct broker *broker, const struct declared_queue *queue)
+{
+    struct command command = {.kind = COMMAND_MOVE_MEMBER,
+                              .flags = FLAG_REMOVE | FLAG_ADD,
+                              .id = queue->identity.id,
+                              .owner = queue->identity.member};
+    topology_submit(&broker->topology, &command, NULL);
+}
+
+/* That another serves without it shows that a majority is whole. A log that may itself be whole is kept. */
+void declared_queue_renew_if_unfit(struct broker *broker, const struct declared_queue *queue)
+{
+    bool another_serves = queue->leader && queue->leader != nodes_own_id(broker);
+    if (queue->local && queue->unfit && another_serves && !damaged_queue_may_be_whole(queue->local))
+        declared_queue_renew(broker, queue);
+}
+
+/* One whose log cannot be opened asks again at each change of the members, because it may have to wait its turn. */
+static void renew_if_damaged(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
+{
+    if (queue->local->replica || members_voter_count(&placement->members) < 2)
+        return;
+    queue->unfit = true;
+    declared_queue_renew_if_unfit(broker, queue);
+}
+
+static void open_local(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
+{
+    struct queue_identity *identity = &queue->identity;
+    identity->founders = members_have(&placement->founders, identity->member) ? &placement->founders : NULL;
+    if (queue->delays_for)
+        queue->local = delay_queue_open(&broker->host, identity);
+    else
+        queue->local = (identity->spec.type == QUEUE_STREAM ? stream_open : engine_open)(&broker->host, identity);
+    identity->founders = NULL;
+    queue->unfit = false;
+    renew_if_damaged(broker, queue, placement);
+    remote_note_role(broker, queue);
+}
+
+static uint64_t own_member(const struct broker *broker, const struct declared_queue *queue,
+                           const struct members *members)
+{
+    size_t place = members_find_node(members, nodes_own_id(broker));
+    /* Until this boot is known, one that is not durable is from an earlier one, and about to go. */
+    bool current = queue->identity.spec.durable || queue->for_replies || nodes_have_booted(broker);
+    return place < members->count && current ? members->ids[place] : 0;
+}
+
+/* A replicated queue's leader can move, and its clients must not notice. On a node that stands alone it cannot, but a
+ * queue that once had other members may first need an election. */
+static bool needs_proxy(const struct broker *broker, const struct declared_queue *queue)
+{
+    if (queue->home != nodes_own_id(broker))
+        return true;
+    if (queue->identity.spec.type == QUEUE_CLASSIC)
+        return false;
+    const struct replica *replica = queue->local ? queue->local->replica : NULL;
+    return broker->options.dialer || declared_queue_is_remote(queue) || (replica && !replica->serving);
+}
+
+void declared_queue_open(struct broker *broker, struct declared_queue *queue)
+{
+    struct placement placement = placement_of(queue);
+    uint64_t member = own_member(broker, queue, &placement.members);
+    if (member != queue->identity.member)
+        close_local(broker, queue, true);
+    queue->identity.member = member;
+    if (member && !queue->local)
+        open_local(broker, queue, &placement);
+    else if (queue->local)
+        renew_if_damaged(broker, queue, &placement);
+    if (queue->local && queue->local->replica && queue->local->replica->group)
+        replica_want(queue->local->replica, &placement.members);
+
+    bool direct = !needs_proxy(broker, queue);
+    if (direct && declared_queue_is_remote(queue))
+        queue->handle->ops->close(queue->handle, false);
+    if (direct)
+        queue->handle = queue->local;
+    else if (!queue->handle)
+        queue->handle = proxy_open(broker, queue);
+}
+
+void declared_queue_destroy(struct broker *broker, struct declared_queue *queue, bool delete)
+{
+    LIST_EACH (watch, &queue->watches, struct queue_watch, in_queue) {
+        queue_watch_end(watch);
+        loop_defer(broker->loop, watch->gone);
+    }
+    if (delete)
+        gateway_note_deletion(queue);
+    if (declared_queue_is_remote(queue)) {
+        queue->handle->ops->close(queue->handle, delete);
+        queue->handle = NULL;
+    }
+    close_local(broker, queue, delete);
+    if (!queue->for_replies)
+        placement_set(broker, queue, NULL);
+    if (delete &&!broker->recovering && !queue->for_replies && !queue->delays_for)
+        meters_count_churn(&broker->meters, CHURN_QUEUE_DELETED);
+    meter_free(&broker->meters, &queue->meter);
+    if (queue->delays_for) {
+        queue->delays_for->waiting_room = NULL;
+    } else {
+        vhost_unbind_all(queue->vhost, &queue->destination);
+        hash_remove(table_of(queue), &queue->by_name);
+    }
+    hash_remove(&broker->queues, &queue->by_id);
+    list_remove(&queue->in_owner);
+    bytes_free(queue->structure);
+    settings_release(queue->identity.settings);
+    free(queue);
+}
+
+void declared_queue_discard(struct broker *broker, struct declared_queue *queue)
+{
+    if (queue->leaving)
+        return;
+    queue->leaving = true;
+    broker->generation++;
+    topology_submit(&broker->topology, &(struct command){.kind = COMMAND_DELETE_QUEUE, .id = queue->identity.id}, NULL);
+}
+
+bool declared_queue_check_owner(const struct declared_queue *queue, uint64_t owner, bool strict, struct error *err)
+{
+    if (queue->owner == owner || (queue->owner == 0 && !strict))
+        return true;
+    return error_set(err, REPLY_RESOURCE_LOCKED,
+                     "cannot obtain exclusive access to locked %s. It could be originally declared on another "
+                     "connection or the exclusive property value does not match that of the original declaration.",
+                     queue->identity.label);
+}

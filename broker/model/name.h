@@ -1,0 +1,22 @@
+/* name.h: the names of queues, exchanges and consumers. */
+#pragma once
+
+#include "core/base/bytes.h"
+
+#define RESERVED_PREFIX BYTES("amq.")
+
+/* A name with room for its bytes. */
+struct name {
+    uint8_t size;
+    uint8_t data[UINT8_MAX];
+};
+
+static inline struct bytes name_bytes(const struct name *name)
+{
+    return (struct bytes){name->data, name->size};
+}
+
+/* The name under which RabbitMQ would declare it: without line ends. `text` has at most 255 bytes. */
+struct name name_clean(struct bytes text);
+/* The prefix, a dash, and 22 random characters. */
+struct name name_generate(const char *prefix);

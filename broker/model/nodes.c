@@ -1,0 +1,207 @@
+#include "broker/model/nodes.h"
+
+#include "broker/broker.h"
+
+struct cluster_node *node_by_id(const struct broker *broker, uint64_t id)
+{
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        if (node->id == id)
+            return node;
+    return NULL;
+}
+
+struct cluster_node *node_by_name(const struct broker *broker, struct bytes name)
+{
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        if (!node_is_forgotten(node) && bytes_equal(node->name, name))
+            return node;
+    return NULL;
+}
+
+const char *node_name(const struct broker *broker, uint64_t id)
+{
+    const struct cluster_node *node = node_by_id(broker, id);
+    return node ? (const char *)node->name.data : "unknown";
+}
+
+size_t nodes_count(const struct broker *broker)
+{
+    size_t count = 0;
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        count += !node_is_forgotten(node);
+    return count;
+}
+
+uint64_t nodes_own_id(const struct broker *broker)
+{
+    return cluster_self(&broker->cluster)->id;
+}
+
+bool nodes_have_booted(const struct broker *broker)
+{
+    const struct cluster_node *node = node_by_id(broker, nodes_own_id(broker));
+    return node && node->boot == cluster_self(&broker->cluster)->boot;
+}
+
+bool node_is_available(struct broker *broker, const struct cluster_node *node)
+{
+    return !(node->marks & (FLAG_DRAINED | FLAG_FORGOTTEN)) && mesh_is_up(&broker->cluster.mesh, node->id);
+}
+
+bool node_is_silent(struct broker *broker, uint64_t id)
+{
+    const struct cluster_node *node = node_by_id(broker, id);
+    return node && !node_is_forgotten(node) && !node->is_gone && !mesh_is_up(&broker->cluster.mesh, id);
+}
+
+bool nodes_review_absence(struct broker *broker)
+{
+    struct mesh *mesh = &broker->cluster.mesh;
+    /* The loop's time may be zero, which these fields take for "not". */
+    uint64_t now = broker->loop->now + 1;
+    bool any_has_gone = false;
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
+        bool is_up = mesh_is_up(mesh, node->id), was_gone = node->is_gone;
+        uint64_t *since = is_up ? &node->up_since : &node->down_since;
+        *(is_up ? &node->down_since : &node->up_since) = 0;
+        if (*since == 0)
+            *since = now;
+        node->is_gone = !is_up && (node_is_forgotten(node) || mesh_has_ended(mesh, node->id) ||
+                                   now - node->down_since + MESH_FAILURE_TIMEOUT >= broker->options.node_timeout);
+        any_has_gone |= node->is_gone && !was_gone;
+    }
+    return any_has_gone;
+}
+
+/* Its last process has ended in any case, and the others have not heard of this one. */
+bool nodes_may_presume_self_gone(struct broker *broker, bool was_paused)
+{
+    struct mesh *mesh = &broker->cluster.mesh;
+    bool is_known = nodes_have_booted(broker);
+    size_t unseen = 0;
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        unseen += !node_is_forgotten(node) && !mesh_is_up(mesh, node->id) && !mesh_has_ended(mesh, node->id) &&
+                  (node->is_gone || !is_known || was_paused);
+    return 2 * unseen > nodes_count(broker);
+}
+
+unsigned node_supported_version(struct broker *broker, const struct cluster_node *node)
+{
+    const struct peer *peer = mesh_find(&broker->cluster.mesh, node->id);
+    return peer ? peer->version : (unsigned)MAX(node->newest_version, FEATURE_VERSION_1);
+}
+
+bool nodes_support(struct broker *broker, enum feature_version version)
+{
+    struct mesh *mesh = &broker->cluster.mesh;
+    LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
+        if (peer->version < version)
+            return false;
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        if (!node_is_forgotten(node) && node_supported_version(broker, node) < version)
+            return false;
+    return true;
+}
+
+struct stream_endpoint node_stream_endpoint(const struct cluster_node *node, bool tls)
+{
+    struct scanner in = scanner_of(node->advert);
+    struct stream_endpoint endpoints[2];
+    for (size_t i = 0; i < LENGTH(endpoints); i++) {
+        endpoints[i].port = scan_u16(&in);
+        endpoints[i].host = scan_bytes(&in, scan_u8(&in));
+    }
+    return in.failed ? (struct stream_endpoint){.host = BYTES("")} : endpoints[tls];
+}
+
+static struct command describe_advert(uint64_t node, struct bytes advert)
+{
+    return (struct command){.kind = COMMAND_PUT_ADVERT, .id = node, .arguments = advert};
+}
+
+void nodes_advertise(struct broker *broker, struct stream_endpoint plain, struct stream_endpoint tls)
+{
+    struct buffer advert = {0};
+    buffer_add_u16(&advert, plain.port);
+    buffer_add_short(&advert, plain.host);
+    buffer_add_u16(&advert, tls.port);
+    buffer_add_short(&advert, tls.host);
+    const struct cluster_node *node = node_by_id(broker, nodes_own_id(broker));
+    struct command command = describe_advert(nodes_own_id(broker), buffer_bytes(&advert));
+    if (!node || !bytes_equal(node->advert, command.arguments))
+        topology_submit(&broker->topology, &command, NULL);
+    buffer_free(&advert);
+}
+
+static bool has_host(struct bytes address)
+{
+    return address.size > 0 && address.data[0] != ':';
+}
+
+struct cluster_node *node_put(struct broker *broker, uint64_t id, struct bytes name, struct bytes address)
+{
+    struct cluster_node *node = node_by_id(broker, id);
+    if (!node) {
+        node = xmalloc(sizeof *node);
+        *node = (struct cluster_node){.id = id, .awaited_from = broker->topology.replica.applied.index};
+        list_add(&broker->nodes, &node->in_broker);
+    }
+    bytes_free(node->name);
+    node->name = bytes_copy(name);
+    /* A node that listens on all its addresses does not know which one others use. Whoever let it in did. */
+    if (has_host(address) || !node->address.data) {
+        bytes_free(node->address);
+        node->address = bytes_copy(address);
+    }
+    return node;
+}
+
+void node_encode(const struct cluster_node *node, struct buffer *out)
+{
+    uint8_t progress[2 * sizeof(uint64_t)];
+    put_u64(put_u64(progress, node->boot), node->sequence);
+    struct command command = {
+        .kind = COMMAND_PUT_NODE,
+        .flags = node->marks,
+        .id = node->id,
+        .owner = node->newest_version,
+        .name = node->name,
+        .destination = node->address,
+        .arguments = {progress, sizeof progress},
+    };
+    command_encode(&command, out);
+    command = describe_advert(node->id, node->advert);
+    command_encode(&command, out);
+}
+
+void nodes_changed(struct broker *broker)
+{
+    struct mesh *mesh = &broker->cluster.mesh;
+    const struct cluster_node *first = LIST_FIRST(&broker->nodes, struct cluster_node, in_broker);
+    if (broker->recovering || !first)
+        return;
+    mesh->self.node.cluster = first->id;
+    struct members wanted = {0};
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
+        if (node_is_forgotten(node))
+            continue;
+        members_put(&wanted, node->id, true);
+        if (node->id == mesh->self.node.id || !has_host(node->address))
+            continue;
+        struct mesh_contact *contact = mesh_add_contact(mesh, (const char *)node->address.data, false);
+        /* So that a refusal there tells of this node, even if it has not answered since our start. */
+        if (contact && !contact->node)
+            contact->node = node->id;
+    }
+    replica_want(&broker->topology.replica, &wanted);
+}
+
+void nodes_free(struct broker *broker)
+{
+    for (struct cluster_node *node; (node = LIST_POP(&broker->nodes, struct cluster_node, in_broker));) {
+        bytes_free(node->name);
+        bytes_free(node->address);
+        bytes_free(node->advert);
+        free(node);
+    }
+}

@@ -1,0 +1,74 @@
+/* nodes.h: the nodes of the cluster, as the topology has them. A node that stands alone is a cluster of one.
+ * What changes them here is called only while applying a command. */
+#pragma once
+
+#include "broker/topology/command.h"
+#include "cluster/cluster.h"
+#include "cluster/members.h"
+
+/* One place in each group stays free, for a node that replaces another. */
+enum { NODES_MAX = MEMBERS_MAX - 1 };
+
+struct cluster_node {
+    struct list in_broker; /* In order of joining. The first gives the cluster its id. */
+    uint64_t id;
+    struct bytes name, address;
+    struct bytes advert;     /* Its stream endpoints, plain and then TLS, each as: u16 port | u8 size | host. */
+    unsigned marks;          /* FLAG_DRAINED, FLAG_DOWN, FLAG_FORGOTTEN. A forgotten one stays, to be kept out. */
+    uint64_t boot, sequence; /* Of its last command, so that one which is sent again is not applied twice. */
+    uint64_t newest_version; /* The feature version that it supported at its last boot. Zero if that is not known. */
+
+    /* These are this node's own view, and not logged. */
+    uint64_t member_count;
+    uint64_t leader_counts[2];     /* Of classic queues, and of replicated ones. */
+    uint64_t applied_index;        /* Of the topology, as it last told us. */
+    uint64_t awaited_from;         /* Changes wait for it only once it has got this far. */
+    uint64_t down_since, up_since; /* At least one of them is zero. */
+    bool is_gone; /* Its process has ended, or it has been silent for the node timeout. So its clients have gone too. */
+};
+
+/* Where clients of the stream protocol are told to reach a node. */
+struct stream_endpoint {
+    struct bytes host; /* At most 255 bytes. */
+    uint16_t port;     /* Zero if the node has no such listener, or has not said so yet. */
+};
+
+static inline bool node_is_forgotten(const struct cluster_node *node)
+{
+    return node->marks & FLAG_FORGOTTEN;
+}
+
+/* These give NULL if there is none. Only the first finds one that is forgotten. */
+struct cluster_node *node_by_id(const struct broker *broker, uint64_t id);
+struct cluster_node *node_by_name(const struct broker *broker, struct bytes name);
+/* For a log line or a listing. */
+const char *node_name(const struct broker *broker, uint64_t id);
+size_t nodes_count(const struct broker *broker);
+uint64_t nodes_own_id(const struct broker *broker);
+/* Whether this run of this node is known to the topology. */
+bool nodes_have_booted(const struct broker *broker);
+/* Whether it is up and not drained, and so should lead queues. */
+bool node_is_available(struct broker *broker, const struct cluster_node *node);
+
+/* Whether it is down and not gone, and so may be serving its clients where this node cannot see that. */
+bool node_is_silent(struct broker *broker, uint64_t id);
+/* Takes up which nodes are down and gone. Returns whether one is newly gone. */
+bool nodes_review_absence(struct broker *broker);
+/* Whether a majority may be running out of this node's reach, and may take it for gone. */
+bool nodes_may_presume_self_gone(struct broker *broker, bool was_paused);
+/* Whether every member has announced this version, those that are down included, and no older node is joining. */
+bool nodes_support(struct broker *broker, enum feature_version version);
+/* The newest feature version that its link shows or, while it is down, that it announced at its last start. */
+unsigned node_supported_version(struct broker *broker, const struct cluster_node *node);
+
+/* The host is borrowed until the topology next changes. */
+struct stream_endpoint node_stream_endpoint(const struct cluster_node *node, bool tls);
+/* Submits this node's own, unless the topology has them already. */
+void nodes_advertise(struct broker *broker, struct stream_endpoint plain, struct stream_endpoint tls);
+
+struct cluster_node *node_put(struct broker *broker, uint64_t id, struct bytes name, struct bytes address);
+/* Adds the commands that restore it. */
+void node_encode(const struct cluster_node *node, struct buffer *out);
+/* Passes a change on to the mesh and to the topology's own group. */
+void nodes_changed(struct broker *broker);
+void nodes_free(struct broker *broker);

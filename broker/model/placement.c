@@ -1,0 +1,215 @@
+#include "broker/model/placement.h"
+
+#include "broker/broker.h"
+
+enum { DEFAULT_GROUP_SIZE = 3 };
+
+void placement_encode(const struct placement *placement, struct buffer *out)
+{
+    members_encode(&placement->founders, out);
+    members_encode(&placement->members, out);
+    buffer_add_varint(out, placement->generation);
+    buffer_add_u8(out, placement->settled);
+}
+
+bool placement_decode(struct placement *placement, struct bytes bytes)
+{
+    struct scanner in = scanner_of(bytes);
+    placement->founders = members_scan(&in);
+    placement->members = members_scan(&in);
+    placement->generation = scan_varint(&in);
+    placement->settled = scan_u8(&in);
+    return scanner_done(&in) && placement->founders.count && placement->members.count;
+}
+
+struct placement placement_on(uint64_t node)
+{
+    struct placement placement = {.settled = true};
+    members_put(&placement.founders, node, true);
+    placement.members = placement.founders;
+    return placement;
+}
+
+/* ---- Choosing ---- */
+
+static int64_t locator_of(const struct broker *broker, const struct queue_spec *spec, const struct settings *settings)
+{
+    const struct broker_options *options = &broker->options;
+    if (spec->exclusive)
+        return LOCATOR_CLIENT_LOCAL;
+    return settings_integer(settings, SETTING_LEADER_LOCATOR,
+                            spec->type == QUEUE_STREAM ? options->stream_leader_locator
+                                                       : options->queue_leader_locator);
+}
+
+static uint64_t load_of(const struct cluster_node *node, const struct placement_plan *plan, bool by_leaders)
+{
+    uint64_t load = by_leaders ? node->leader_counts[false] + node->leader_counts[true] : node->member_count;
+    size_t place = members_find(&plan->nodes, node->id);
+    return place < plan->nodes.count ? load + (by_leaders ? plan->leader_counts : plan->member_counts)[place] : load;
+}
+
+static void add_to_plan(struct placement_plan *plan, const struct members *founders)
+{
+    for (size_t i = 0; i < founders->count; i++) {
+        if (!members_have(&plan->nodes, founders->ids[i]))
+            members_put(&plan->nodes, founders->ids[i], true);
+        size_t place = members_find(&plan->nodes, founders->ids[i]);
+        plan->leader_counts[place] += i == 0;
+        plan->member_counts[place]++;
+    }
+}
+
+/* Of the nodes that are not yet among `taken`, the available one with the fewest leaders or members; else any. */
+static struct cluster_node *least_used(struct broker *broker, const struct placement_plan *plan,
+                                       const struct members *taken, bool by_leaders)
+{
+    struct cluster_node *best = NULL;
+    uint64_t best_load = UINT64_MAX;
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
+        uint64_t load = load_of(node, plan, by_leaders);
+        if (!node_is_available(broker, node))
+            load += UINT32_MAX;
+        if (!node_is_forgotten(node) && !members_have(taken, node->id) && load < best_load) {
+            best = node;
+            best_load = load;
+        }
+    }
+    return best;
+}
+
+static uint64_t choose_leader(struct broker *broker, const struct placement_plan *plan, int64_t locator)
+{
+    uint64_t own = nodes_own_id(broker);
+    struct members passed_over = {0};
+    if (locator == LOCATOR_OTHER_NODE)
+        members_put(&passed_over, own, true);
+    const struct cluster_node *node =
+        locator == LOCATOR_CLIENT_LOCAL ? NULL : least_used(broker, plan, &passed_over, true);
+    return node && node_is_available(broker, node) ? node->id : own;
+}
+
+struct placement placement_choose_next(struct broker *broker, const struct policies *policies,
+                                       const struct queue_spec *spec, struct placement_plan *plan)
+{
+    if (!broker->options.dialer)
+        return placement_on(nodes_own_id(broker));
+    struct settings settings;
+    struct policy_match match = policies_match(policies, spec->type, spec->name);
+    policy_match_resolve(&match, spec, BYTES(""), &settings);
+    struct placement placement = placement_on(choose_leader(broker, plan, locator_of(broker, spec, &settings)));
+    int64_t size =
+        spec->type == QUEUE_CLASSIC ? 1 : settings_integer(&settings, SETTING_GROUP_SIZE, DEFAULT_GROUP_SIZE);
+    for (const struct cluster_node *node;
+         placement.founders.count < size && (node = least_used(broker, plan, &placement.founders, false));)
+        members_put(&placement.founders, node->id, true);
+    placement.members = placement.founders;
+    add_to_plan(plan, &placement.founders);
+    return placement;
+}
+
+struct placement placement_choose(struct broker *broker, const struct vhost *vhost, const struct queue_spec *spec)
+{
+    return placement_choose_next(broker, &vhost->policies, spec, &(struct placement_plan){0});
+}
+
+bool placement_check(const struct broker *broker, const struct placement *placement, struct error *err)
+{
+    for (size_t i = 0; i < placement->members.count; i++) {
+        const struct cluster_node *node = node_by_id(broker, member_node(placement->members.ids[i]));
+        if (!node || node_is_forgotten(node))
+            return error_set(err, REPLY_RESOURCE_ERROR, "a node that was to hold the queue has left the cluster");
+    }
+    return true;
+}
+
+/* ---- A queue's own ---- */
+
+struct placement placement_of(const struct declared_queue *queue)
+{
+    return queue->placement ? *queue->placement : placement_on(queue->home);
+}
+
+static void count_members(struct broker *broker, const struct declared_queue *queue, int change)
+{
+    struct placement placement = queue->home ? placement_of(queue) : (struct placement){0};
+    for (size_t i = 0; i < placement.members.count; i++) {
+        struct cluster_node *node = node_by_id(broker, member_node(placement.members.ids[i]));
+        if (node)
+            node->member_count += (uint64_t)change;
+    }
+}
+
+void placement_promise_leader(struct broker *broker, struct declared_queue *queue, uint64_t node)
+{
+    struct cluster_node *before = node_by_id(broker, queue->counted_for), *after = node_by_id(broker, node);
+    bool replicated = queue->identity.spec.type != QUEUE_CLASSIC;
+    if (before)
+        before->leader_counts[replicated]--;
+    if (after)
+        after->leader_counts[replicated]++;
+    queue->counted_for = after ? node : 0;
+}
+
+void placement_set_leader(struct broker *broker, struct declared_queue *queue, uint64_t node)
+{
+    placement_promise_leader(broker, queue, node);
+    queue->leader = node;
+}
+
+const struct cluster_node *placement_lightest(struct broker *broker, const struct members *members)
+{
+    const struct cluster_node *best = NULL;
+    for (size_t i = 0; i < members->count; i++) {
+        const struct cluster_node *node = node_by_id(broker, member_node(members->ids[i]));
+        if (node && members_votes(members, i) && node_is_available(broker, node) &&
+            (!best || node->leader_counts[true] < best->leader_counts[true]))
+            best = node;
+    }
+    return best;
+}
+
+void placement_set(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
+{
+    bool is_new = queue->home == 0;
+    count_members(broker, queue, -1);
+    free(queue->placement);
+    queue->placement = NULL;
+    if (!placement) {
+        placement_set_leader(broker, queue, 0);
+        return;
+    }
+    queue->home = member_node(placement->founders.ids[0]);
+    /* Most have never had more than their home, and need no more memory than that. */
+    if (placement->founders.count > 1 || placement->generation > 0) {
+        queue->placement = xmalloc(sizeof *placement);
+        *queue->placement = *placement;
+    }
+    count_members(broker, queue, 1);
+    if (is_new && !broker->recovering)
+        placement_promise_leader(broker, queue, queue->home);
+    if (!broker->recovering)
+        declared_queue_open(broker, queue);
+}
+
+void placement_add(struct placement *placement, uint64_t node)
+{
+    size_t place = members_find_node(&placement->members, node);
+    if (place < placement->members.count)
+        members_remove(&placement->members, place);
+    /* Zero is the founders'. */
+    members_put(&placement->members, node + 1 + placement->generation++ % MEMBER_NUMBER_MASK, true);
+    placement->settled = false;
+}
+
+void placement_remove(struct placement *placement, uint64_t node)
+{
+    members_put(&placement->members, placement->members.ids[members_find_node(&placement->members, node)], false);
+    placement->generation++;
+    placement->settled = false;
+}
+
+bool placement_wants(const struct placement *placement, uint64_t node)
+{
+    return members_votes(&placement->members, members_find_node(&placement->members, node));
+}

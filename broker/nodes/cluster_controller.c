@@ -1,0 +1,428 @@
+#include "broker/nodes/cluster_controller.h"
+
+#include "core/base/logger.h"
+#include "broker/remote/absent_consumers.h"
+#include "broker/broker.h"
+
+/* Milliseconds. */
+enum {
+    REVIEW_INTERVAL = 250,
+    FORMING_INTERVAL = 20,
+    LONE_START_TIME = 1000, /* A node that finds no majority serves after this, with what it knew when it stopped. */
+    SLOW_START_TIME = 10000,
+    PROBE_TIME = 3000,
+    COMPLAINT_INTERVAL = 5000,
+};
+
+static void submit(struct broker *broker, struct command command)
+{
+    topology_submit(&broker->topology, &command, NULL);
+}
+
+static struct command describe_node(enum command_kind kind, const struct node_identity *node)
+{
+    return (struct command){
+        .kind = kind, .id = node->id, .name = bytes_of(node->name), .destination = bytes_of(node->address)};
+}
+
+static void announce_boot(struct steward *steward)
+{
+    struct command command = describe_node(COMMAND_BOOT, cluster_self(&steward->broker->cluster));
+    command.owner = FEATURE_VERSION_NEWEST;
+    steward->announced = true;
+    submit(steward->broker, command);
+}
+
+static bool may_complain(struct steward *steward)
+{
+    if (steward->broker->loop->now - steward->last_complaint < COMPLAINT_INTERVAL)
+        return false;
+    steward->last_complaint = steward->broker->loop->now;
+    return true;
+}
+
+/* ---- Founding ---- */
+
+static bool is_new(const struct broker *broker)
+{
+    return list_empty(&broker->nodes);
+}
+
+static bool should_found(struct steward *steward)
+{
+    struct mesh *mesh = &steward->broker->cluster.mesh;
+    LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
+        if (peer->node.cluster || strcmp(peer->node.name, mesh->self.node.name) < 0)
+            return false;
+    for (size_t i = 0; i < mesh->contacts.count; i++) {
+        const struct mesh_contact *contact = *(struct mesh_contact **)ring_at(&mesh->contacts, i);
+        if (!contact->configured || mesh_is_up(mesh, contact->node))
+            continue;
+        if (may_complain(steward))
+            logger_warning("waiting for the node at %s: a new cluster needs all its peers", contact->address);
+        return false;
+    }
+    return true;
+}
+
+static void drop_stray_logs(struct steward *steward)
+{
+    if (steward->holds_stray_logs)
+        store_delete_unopened(steward->broker->host.store, true);
+    steward->holds_stray_logs = false;
+}
+
+static void found(struct steward *steward)
+{
+    drop_stray_logs(steward);
+    struct broker *broker = steward->broker;
+    const struct node_identity *self = cluster_self(&broker->cluster);
+    steward->founded = true;
+    if (broker->topology.replica.proposed.index == 0)
+        replica_found(&broker->topology.replica);
+    submit(broker, describe_node(COMMAND_PUT_NODE, self));
+    announce_boot(steward);
+    broker_seed(broker);
+}
+
+/* ---- Other nodes ---- */
+
+static bool admit(struct mesh *mesh, const struct node_identity *identity, struct error *err)
+{
+    struct broker *broker = CONTAINER_OF(mesh, struct broker, cluster.mesh);
+    const struct cluster_node *node = node_by_id(broker, identity->id);
+    if (node && node_is_forgotten(node))
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "%s has been removed from the cluster, and can join again only with an empty data directory",
+                         identity->name);
+    LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
+        if (peer->node.id != identity->id && strcmp(peer->node.name, identity->name) == 0)
+            return error_set(err, REPLY_NOT_ALLOWED, "another node that is up has the name %s", identity->name);
+    return true;
+}
+
+/* One command at a time, so that none is repeated while it is on its way. */
+static void let_new_nodes_in(struct steward *steward)
+{
+    struct broker *broker = steward->broker;
+    struct mesh *mesh = &broker->cluster.mesh;
+    LIST_EACH (peer, &mesh->peers, struct peer, in_mesh) {
+        if (node_by_id(broker, peer->node.id) || peer->node.cluster || topology_is_behind(&broker->topology))
+            continue;
+        if (nodes_count(broker) < NODES_MAX || node_by_name(broker, bytes_of(peer->node.name)))
+            submit(broker, describe_node(COMMAND_PUT_NODE, &peer->node));
+        else if (may_complain(steward))
+            logger_error("node %s cannot join: a cluster has at most %d nodes", peer->node.name, NODES_MAX);
+    }
+}
+
+/* Only a node that is up to date knows all the members. */
+static void raise_feature_version(struct broker *broker)
+{
+    if (!cluster_supports(&broker->cluster, FEATURE_VERSION_NEWEST) && !topology_is_behind(&broker->topology) &&
+        !topology_is_cut_off(&broker->topology) && nodes_support(broker, FEATURE_VERSION_NEWEST))
+        submit(broker, (struct command){.kind = COMMAND_RAISE_VERSION, .id = FEATURE_VERSION_NEWEST});
+}
+
+static void on_dial_refused(struct mesh *mesh)
+{
+    steward_review_soon(&CONTAINER_OF(mesh, struct broker, cluster.mesh)->steward);
+}
+
+static void declare_nodes_down(struct broker *broker)
+{
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        if (node->is_gone && !(node->marks & (FLAG_DOWN | FLAG_FORGOTTEN)) && !topology_is_behind(&broker->topology))
+            submit(broker, (struct command){
+                               .kind = COMMAND_MARK_NODE, .flags = FLAG_DOWN, .id = node->id, .owner = node->boot});
+}
+
+bool steward_probe(struct steward *steward, const char *address, struct request *request)
+{
+    struct broker *broker = steward->broker;
+    if (steward->probed || !(steward->probed = mesh_add_contact(&broker->cluster.mesh, address, false)))
+        return error_set(&request->err, REPLY_RESOURCE_ERROR, "another join is under way, or too many have been tried");
+    steward->probed->is_foreign = false;
+    steward->probed->rest = 0;
+    steward->probe_deadline = broker->loop->now + PROBE_TIME;
+    list_add(&steward->prober, &request->done.link);
+    return true;
+}
+
+static void review_probe(struct steward *steward)
+{
+    struct mesh_contact *contact = steward->probed;
+    if (!contact || (!contact->is_foreign && steward->broker->loop->now < steward->probe_deadline))
+        return;
+    struct request *request = LIST_FIRST(&steward->prober, struct request, done.link);
+    if (request && !contact->is_foreign)
+        error_format(&request->err, REPLY_PRECONDITION_FAILED,
+                     "no node of another cluster with the same secret answers at %s", contact->address);
+    if (request)
+        request_complete(request, steward->broker->loop);
+    contact->retired = !contact->configured;
+    steward->probed = NULL;
+}
+
+/* ---- This node ---- */
+
+static void give_up_lead(struct broker *broker, struct replica *replica, struct declared_queue *queue)
+{
+    const struct cluster_node *heir =
+        replica && replica->group && replica->serving ? placement_lightest(broker, replica_members(replica)) : NULL;
+    if (heir)
+        replica_hand_over(replica, heir->id);
+    if (heir && queue)
+        placement_promise_leader(broker, queue, heir->id);
+}
+
+static void drain(struct steward *steward)
+{
+    struct broker *broker = steward->broker;
+    if (!steward->was_drained) {
+        struct error reason;
+        error_format(&reason, REPLY_CONNECTION_FORCED, "Node was put into maintenance mode");
+        logger_warning("this node is drained: it takes no clients and leads no replicated queues until it is revived");
+        broker_expel_all(broker, &reason);
+    }
+    give_up_lead(broker, &broker->topology.replica, NULL);
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (queue->local)
+            give_up_lead(broker, queue->local->replica, queue);
+}
+
+static void hand_over_if_dispensable(struct replica *replica)
+{
+    if (replica && replica->group && replica_is_dispensable(replica))
+        replica_hand_over(replica, 0);
+}
+
+static void give_up_leads_of_hung_disk(struct broker *broker)
+{
+    hand_over_if_dispensable(&broker->topology.replica);
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (queue->local)
+            hand_over_if_dispensable(queue->local->replica);
+}
+
+/* A leader first hands over, so that consumers get their messages from a member that can read them. That also keeps
+ * its followers, which may be asleep, from waiting for a leader that has been replaced. */
+static void repair(struct cluster *cluster, struct replica *replica)
+{
+    struct broker *broker = CONTAINER_OF(cluster, struct broker, cluster);
+    const struct declared_queue *queue = declared_queue_by_id(broker, log_id(replica->log));
+    if (!queue || !replica_is_unreadable(replica))
+        return;
+    uint64_t leader = replica_leader(replica);
+    bool may_rebuild = log_has_damage(replica->log) && placement_of(queue).settled && replica_is_dispensable(replica);
+    if (replica->serving) {
+        replica_hand_over(replica, 0);
+    } else if (may_rebuild && leader && leader != nodes_own_id(broker) && !topology_is_behind(&broker->topology)) {
+        logger_limited(LOGGER_WARNING, "this node's copy of %s is damaged, and is rebuilt from the others",
+                       queue->identity.label);
+        declared_queue_renew(broker, queue);
+    }
+}
+
+void steward_repair(struct cluster *cluster)
+{
+    cluster_visit_damaged(cluster, repair);
+}
+
+static bool is_voter(const struct broker *broker, uint64_t node)
+{
+    const struct members *members = replica_members(&broker->topology.replica);
+    return members_votes(members, members_find(members, node));
+}
+
+/* The loop's clock stands still during recovery, which is no time spent waiting for others. */
+static uint64_t time_waited(const struct steward *steward)
+{
+    return steward->waits_since ? steward->broker->loop->now - steward->waits_since : 0;
+}
+
+static bool is_ready(const struct steward *steward)
+{
+    struct broker *broker = steward->broker;
+    const struct replica *replica = &broker->topology.replica;
+    if (!is_voter(broker, nodes_own_id(broker)))
+        return false;
+    uint64_t waited = time_waited(steward);
+    /* A policy that it has missed was answered long ago, so its clients must find that in force. */
+    if (nodes_have_booted(broker))
+        return (!topology_is_behind(&broker->topology) && broker->policy_sweep_count == 0) || waited >= SLOW_START_TIME;
+    return nodes_count(broker) > 1 && waited >= (replica_leader(replica) ? SLOW_START_TIME : LONE_START_TIME);
+}
+
+/* A founder waits for those that it has met, so that its first queue has all its members. */
+static bool is_complete(const struct steward *steward)
+{
+    struct broker *broker = steward->broker;
+    LIST_EACH (peer, &broker->cluster.mesh.peers, struct peer, in_mesh)
+        if (!peer->node.cluster && !is_voter(broker, peer->node.id))
+            return time_waited(steward) >= SLOW_START_TIME;
+    return true;
+}
+
+static void end_outdated(struct broker *broker)
+{
+    broker->host.is_outdated = false;
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id) {
+        if (!queue->local || queue->delays_for || queue->for_replies)
+            continue;
+        queue->local->ops->reconfigure(queue->local);
+        if (queue->identity.spec.type == QUEUE_CLASSIC)
+            remote_note_role(broker, queue);
+    }
+}
+
+static bool reaches_majority(struct broker *broker)
+{
+    size_t up = 0;
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        up += !node_is_forgotten(node) && mesh_is_up(&broker->cluster.mesh, node->id);
+    return 2 * up > nodes_count(broker);
+}
+
+/* A paused process does not see the others go silent, so it goes by the time between two reviews. */
+static void review_pause(struct steward *steward)
+{
+    struct broker *broker = steward->broker;
+    struct queue_host *host = &broker->host;
+    steward->was_paused =
+        (steward->was_paused || queue_host_has_overslept(host)) && topology_is_cut_off(&broker->topology);
+    uint64_t limit = MAX(broker->options.node_timeout, 2 * (uint64_t)MESH_FAILURE_TIMEOUT) - MESH_FAILURE_TIMEOUT;
+    bool others_are_majority = broker->options.dialer && nodes_count(broker) > 2;
+    host->pause_deadline = others_are_majority ? broker->loop->now + limit : 0;
+}
+
+/* A node that the others may have taken for gone must first catch up, to know which of its queues still exist. If
+ * instead their processes have ended, it serves as any node without a majority does. */
+static void review_contact(struct broker *broker)
+{
+    struct queue_host *host = &broker->host;
+    topology_review_contact(&broker->topology);
+    review_pause(&broker->steward);
+    bool was_paused = broker->steward.was_paused;
+    bool is_catching_up =
+        (host->is_presumed_gone || was_paused) && reaches_majority(broker) && topology_is_cut_off(&broker->topology);
+    bool is_presumed_gone = is_catching_up || nodes_may_presume_self_gone(broker, was_paused);
+    if (is_presumed_gone == host->is_presumed_gone)
+        return;
+    host->is_presumed_gone = is_presumed_gone;
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (queue->local && queue->identity.spec.type != QUEUE_CLASSIC)
+            remote_note_role(broker, queue);
+}
+
+static void review(struct task *task)
+{
+    struct steward *steward = CONTAINER_OF(task, struct steward, review);
+    struct broker *broker = steward->broker;
+    if (broker->host.stopping)
+        return;
+    if (is_new(broker) && !steward->founded && broker->topology.replica.proposed.index == 0 && should_found(steward))
+        found(steward);
+    /* A node that joins says that it has booted once it has been let in. */
+    if (!steward->announced && node_by_id(broker, nodes_own_id(broker)))
+        announce_boot(steward);
+    if (nodes_review_absence(broker))
+        remote_note_gone_nodes(broker);
+    absent_consumers_review(broker);
+    review_contact(broker);
+    if (store_is_hung(broker->host.store))
+        give_up_leads_of_hung_disk(broker);
+    review_probe(steward);
+    if (nodes_have_booted(broker)) {
+        raise_feature_version(broker);
+        let_new_nodes_in(steward);
+        drop_stray_logs(steward);
+        steward_repair(&broker->cluster);
+    }
+    if (nodes_have_booted(broker) && broker->topology.replica.serving)
+        declare_nodes_down(broker);
+    if (broker->host.is_outdated && is_ready(steward))
+        end_outdated(broker);
+    if (!list_empty(&steward->ready) && is_ready(steward) && is_complete(steward))
+        list_move_all(&broker->loop->soon, &steward->ready);
+    bool newly_drained = broker_is_drained(broker) && !steward->was_drained;
+    if (newly_drained || (!timer_is_set(&steward->timer) && (broker->options.dialer || steward->was_drained)))
+        timer_set(broker->loop, &steward->timer,
+                  newly_drained                 ? 0
+                  : list_empty(&steward->ready) ? REVIEW_INTERVAL
+                                                : FORMING_INTERVAL);
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct steward *steward = CONTAINER_OF(timer, struct steward, timer);
+    bool drained = broker_is_drained(steward->broker);
+    if (!steward->waits_since)
+        steward->waits_since = steward->broker->loop->now;
+    if (drained && !steward->broker->host.stopping)
+        drain(steward);
+    steward->was_drained = drained;
+    steward_review_soon(steward);
+}
+
+void steward_review_soon(struct steward *steward)
+{
+    if (steward->broker)
+        loop_defer(steward->broker->loop, &steward->review);
+}
+
+/* With no links to other nodes, it would wait for them for ever. */
+static bool check_alone(const struct broker *broker, struct error *err)
+{
+    const struct replica *replica = &broker->topology.replica;
+    uint64_t self = nodes_own_id(broker);
+    if (nodes_count(broker) > 1 ||
+        (replica->proposed.index && !replica->serving && replica_members(replica)->count > 1))
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "this data directory belongs to a cluster, so cluster.secret_file must be set");
+    if (!is_new(broker) && (!node_by_id(broker, self) || !is_voter(broker, self)))
+        return error_set(err, REPLY_INTERNAL_ERROR, "the topology in this data directory is that of another node");
+    return true;
+}
+
+bool steward_open(struct steward *steward, struct broker *broker, struct request *ready, struct error *err)
+{
+    const struct broker_options *options = &broker->options;
+    const struct replica *replica = &broker->topology.replica;
+    if (!options->dialer && !check_alone(broker, err))
+        return false;
+    *steward = (struct steward){
+        .broker = broker,
+        .waits_since = options->dialer ? 0 : broker->loop->now,
+        .last_complaint = broker->loop->now,
+        .holds_stray_logs = is_new(broker),
+        .review.run = review,
+        .timer.fire = on_timer,
+    };
+    list_init(&steward->prober);
+    list_init(&steward->ready);
+    list_add(&steward->ready, &ready->done.link);
+    broker->cluster.mesh.admit = admit;
+    broker->cluster.mesh.dial_refused = on_dial_refused;
+    for (size_t i = 0; options->peers && i < options->peers->count; i++)
+        mesh_add_contact(&broker->cluster.mesh, *(char **)ring_at(options->peers, i), true);
+    if (options->joined_peer)
+        mesh_add_contact(&broker->cluster.mesh, options->joined_peer, true);
+    nodes_changed(broker);
+    /* It founded its group before, but stopped before the first commands were durable. */
+    if (is_new(broker) && replica->serving)
+        found(steward);
+    review(&steward->review);
+    return true;
+}
+
+void steward_close(struct steward *steward)
+{
+    task_cancel(&steward->review);
+    if (!steward->broker)
+        return;
+    timer_cancel(steward->broker->loop, &steward->timer);
+    LIST_EACH (request, &steward->ready, struct request, done.link)
+        request_cancel(request);
+    steward->broker = NULL;
+}

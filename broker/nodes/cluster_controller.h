@@ -1,0 +1,37 @@
+/* cluster_controller.h: what a node does for its cluster unasked: founding it, letting new nodes in, declaring a node down,
+ * raising the feature version, having its damaged members rebuilt, and giving up its leaders while it is drained or its
+ * disk hangs. It also tells when this node is ready for clients.
+ *
+ * A cluster is founded once all configured peers have met and none is in one. The one with the first name founds it. */
+#pragma once
+
+#include "cluster/cluster.h"
+#include "queues/request.h"
+
+struct broker;
+
+struct steward {
+    struct broker *broker;
+    struct list ready;    /* The request that waits for that. */
+    uint64_t waits_since; /* In a cluster, zero until its timer first fires. */
+    uint64_t last_complaint;
+    bool founded, announced, was_drained;
+    bool was_paused; /* For the node timeout, and it has not heard from the topology's leader since. */
+    /* A salvage may have left logs of classic queues, which are this node's again once it has joined. */
+    bool holds_stray_logs;
+    struct mesh_contact *probed;
+    struct list prober;
+    uint64_t probe_deadline;
+    struct task review;
+    struct timer timer;
+};
+
+/* Starts this run of the node. Returns false if it may not run as it is configured. */
+bool steward_open(struct steward *steward, struct broker *broker, struct request *ready, struct error *err);
+/* Takes a zeroed one too. */
+void steward_close(struct steward *steward);
+void steward_review_soon(struct steward *steward);
+/* Takes the next step towards having each damaged member rebuilt, where the others can do that. */
+void steward_repair(struct cluster *cluster);
+/* As the calls of admin.h. Succeeds if a node of another cluster, which has our secret, answers at that address. */
+bool steward_probe(struct steward *steward, const char *address, struct request *request);

@@ -1,0 +1,148 @@
+#include "broker/ops/admin.h"
+
+#include "broker/apply/describe.h"
+#include "core/message/table.h"
+
+bool admin_lacks(const char *kind, struct bytes name, struct error *err)
+{
+    return error_set(err, REPLY_NOT_FOUND, "%s '%.*s' does not exist", kind, BYTES_ARGS(name));
+}
+
+static bool submit(struct broker *broker, struct command command, struct request *request)
+{
+    topology_submit(&broker->topology, &command, request);
+    return true;
+}
+
+bool admin_check_name(const char *kind, struct bytes name, struct error *err)
+{
+    if (name.size > 0 && name.size <= UINT8_MAX && bytes_utf8_prefix(name) == name.size)
+        return true;
+    return error_set(err, REPLY_PRECONDITION_FAILED, "a %s name must be 1 to 255 bytes of UTF-8", kind);
+}
+
+static unsigned flags_of(enum put_mode mode)
+{
+    return mode == PUT_NEW ? FLAG_IF_NEW : mode == PUT_EXISTING ? FLAG_IF_EXISTING : 0;
+}
+
+bool admin_check_vhost(struct bytes name, struct bytes description, struct error *err)
+{
+    enum queue_type type;
+    struct bytes type_name = table_string(description, VHOST_DEFAULT_QUEUE_TYPE);
+    return admin_check_name("vhost", name, err) && (type_name.size == 0 || queue_type_find(type_name, &type, err));
+}
+
+bool admin_put_vhost(struct broker *broker, struct bytes name, struct bytes description, enum put_mode mode,
+                     struct request *request)
+{
+    struct command command = {
+        .kind = COMMAND_PUT_VHOST, .flags = flags_of(mode), .vhost = name, .arguments = description};
+    return admin_check_vhost(name, description, &request->err) && submit(broker, command, request);
+}
+
+bool admin_put_user(struct broker *broker, struct bytes name, struct bytes description, enum put_mode mode,
+                    struct request *request)
+{
+    struct command command = {
+        .kind = COMMAND_PUT_USER, .flags = flags_of(mode), .name = name, .arguments = description};
+    return admin_check_name("user", name, &request->err) && submit(broker, command, request);
+}
+
+bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request *request)
+{
+    dismantle_vhost(broker, name, request);
+    return true;
+}
+
+bool admin_delete_user(struct broker *broker, struct bytes name, struct request *request)
+{
+    return submit(broker, (struct command){.kind = COMMAND_DELETE_USER, .name = name}, request);
+}
+
+bool admin_prepare_permission(struct bytes user, struct permission_scope scope,
+                              const struct bytes patterns[ACCESS_COUNT], struct buffer *space, struct command *command,
+                              struct error *err)
+{
+    if ((scope.topic && !admin_check_name("topic exchange", scope.exchange, err)) ||
+        !permission_describe(space, patterns, err))
+        return false;
+    *command = describe_permission(user, scope);
+    command->arguments = buffer_bytes(space);
+    return true;
+}
+
+bool admin_put_permission(struct broker *broker, struct bytes user, struct permission_scope scope,
+                          const struct bytes patterns[ACCESS_COUNT], struct request *request)
+{
+    struct buffer space = {0};
+    struct command command;
+    bool ok = admin_prepare_permission(user, scope, patterns, &space, &command, &request->err) &&
+              submit(broker, command, request);
+    buffer_free(&space);
+    return ok;
+}
+
+bool admin_clear_permission(struct broker *broker, struct bytes user, struct permission_scope scope,
+                            struct request *request)
+{
+    struct command command = describe_permission(user, scope);
+    command.kind = COMMAND_CLEAR_PERMISSION;
+    return submit(broker, command, request);
+}
+
+static struct command policy_command(enum command_kind kind, struct policy_names names)
+{
+    unsigned flags = names.kind == POLICY_OPERATOR ? FLAG_OPERATOR : 0;
+    return (struct command){.kind = kind, .flags = flags, .vhost = names.vhost, .name = names.name};
+}
+
+bool admin_prepare_policy(struct policy_names names, const struct policy_spec *spec, struct buffer *space,
+                          struct command *command, struct error *err)
+{
+    if (!admin_check_name("policy", names.name, err))
+        return false;
+    policy_describe(space, spec);
+    *command = policy_command(COMMAND_PUT_POLICY, names);
+    command->arguments = buffer_bytes(space);
+    /* Checked before it is logged, so that a later release that takes more keys does not bring it to life. */
+    struct policy *policy = policy_create(names.kind, names.name, command->arguments, err);
+    bool valid = policy != NULL;
+    policy_free(policy);
+    return valid;
+}
+
+bool admin_put_policy(struct broker *broker, struct policy_names names, const struct policy_spec *spec,
+                      struct request *request)
+{
+    struct buffer space = {0};
+    struct command command;
+    bool ok = settings_check_policy_version(spec->definition, broker->cluster.mesh.feature_version, &request->err) &&
+              admin_prepare_policy(names, spec, &space, &command, &request->err) && submit(broker, command, request);
+    buffer_free(&space);
+    return ok;
+}
+
+bool admin_clear_policy(struct broker *broker, struct policy_names names, struct request *request)
+{
+    return submit(broker, policy_command(COMMAND_CLEAR_POLICY, names), request);
+}
+
+bool admin_check_parameter(struct parameter_names names, struct error *err)
+{
+    return admin_check_name("parameter", names.name, err) &&
+           (names.vhost.size == 0 || admin_check_name("component", names.component, err));
+}
+
+bool admin_put_parameter(struct broker *broker, struct parameter_names names, struct bytes value,
+                         struct request *request)
+{
+    return admin_check_parameter(names, &request->err) &&
+           submit(broker, parameter_command(COMMAND_PUT_PARAMETER, names, value), request);
+}
+
+bool admin_clear_parameter(struct broker *broker, struct parameter_names names, struct request *request)
+{
+    return admin_check_parameter(names, &request->err) &&
+           submit(broker, parameter_command(COMMAND_CLEAR_PARAMETER, names, BYTES("")), request);
+}

@@ -1,0 +1,56 @@
+/* admin.h: what an operator can change: vhosts, users, permissions, policies, limits and parameters.
+ * The front end has already decided that its caller is an operator. Each call either refuses at once, returning false
+ * with `request->err` filled, or returns true and completes the request later, which may still be with an error.
+ * A missing object gives REPLY_NOT_FOUND, one that already exists or is protected REPLY_RESOURCE_LOCKED, and a
+ * bad value REPLY_PRECONDITION_FAILED. Lists are read straight from struct broker. */
+#pragma once
+
+#include "broker/broker.h"
+#include "broker/model/parameter.h"
+#include "broker/auth/user.h"
+#include "broker/model/vhost.h"
+
+enum put_mode { PUT_ALWAYS, PUT_NEW, PUT_EXISTING };
+
+/* `description` has the entries to change: see vhost.h and user.h. Those that it lacks stay as they are. */
+bool admin_put_vhost(struct broker *broker, struct bytes name, struct bytes description, enum put_mode mode,
+                     struct request *request);
+bool admin_put_user(struct broker *broker, struct bytes name, struct bytes description, enum put_mode mode,
+                    struct request *request);
+/* These two also close the connections concerned. */
+bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request *request);
+bool admin_delete_user(struct broker *broker, struct bytes name, struct request *request);
+
+/* A topic permission has no use for ACCESS_CONFIGURE. */
+bool admin_put_permission(struct broker *broker, struct bytes user, struct permission_scope scope,
+                          const struct bytes patterns[ACCESS_COUNT], struct request *request);
+/* As permission_clear(). */
+bool admin_clear_permission(struct broker *broker, struct bytes user, struct permission_scope scope,
+                            struct request *request);
+
+struct policy_names {
+    enum policy_kind kind;
+    struct bytes vhost, name;
+};
+
+bool admin_put_policy(struct broker *broker, struct policy_names names, const struct policy_spec *spec,
+                      struct request *request);
+bool admin_clear_policy(struct broker *broker, struct policy_names names, struct request *request);
+
+bool admin_put_parameter(struct broker *broker, struct parameter_names names, struct bytes value,
+                         struct request *request);
+bool admin_clear_parameter(struct broker *broker, struct parameter_names names, struct request *request);
+
+/* `kind` is as in "a policy name". */
+bool admin_check_name(const char *kind, struct bytes name, struct error *err);
+bool admin_check_vhost(struct bytes name, struct bytes description, struct error *err);
+bool admin_check_parameter(struct parameter_names names, struct error *err);
+/* Checks the policy, and makes the command, which borrows from the empty buffer `space`. */
+bool admin_prepare_policy(struct policy_names names, const struct policy_spec *spec, struct buffer *space,
+                          struct command *command, struct error *err);
+/* The same for a permission. */
+bool admin_prepare_permission(struct bytes user, struct permission_scope scope,
+                              const struct bytes patterns[ACCESS_COUNT], struct buffer *space, struct command *command,
+                              struct error *err);
+/* Fills `err` as in "user 'x' does not exist", and returns false. */
+bool admin_lacks(const char *kind, struct bytes name, struct error *err);

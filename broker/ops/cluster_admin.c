@@ -1,0 +1,91 @@
+#include "broker/ops/cluster_admin.h"
+
+#include "broker/ops/admin.h"
+
+static const struct cluster_node *find_node(const struct broker *broker, struct bytes name, struct request *request)
+{
+    const struct cluster_node *node = node_by_name(broker, name);
+    if (!node && request)
+        admin_lacks("node", name, &request->err);
+    return node;
+}
+
+static bool submit(struct broker *broker, struct command command, struct request *request)
+{
+    topology_submit(&broker->topology, &command, request);
+    return true;
+}
+
+bool cluster_forget_node(struct broker *broker, struct bytes name, struct request *request)
+{
+    const struct cluster_node *node = find_node(broker, name, request);
+    if (node && mesh_is_up(&broker->cluster.mesh, node->id))
+        return error_set(&request->err, REPLY_PRECONDITION_FAILED, "node '%.*s' is running; stop it first",
+                         BYTES_ARGS(name));
+    return node && submit(broker, (struct command){.kind = COMMAND_MARK_NODE, .flags = FLAG_FORGOTTEN, .id = node->id},
+                          request);
+}
+
+bool cluster_drain_node(struct broker *broker, struct bytes name, bool drained, struct request *request)
+{
+    const struct cluster_node *node = find_node(broker, name, request);
+    return node &&
+           submit(broker,
+                  (struct command){.kind = COMMAND_MARK_NODE, .flags = drained ? FLAG_DRAINED : 0, .id = node->id},
+                  request);
+}
+
+bool cluster_move_member(struct broker *broker, const struct declared_queue *queue, struct bytes node, bool add,
+                         struct request *request)
+{
+    const struct cluster_node *found = find_node(broker, node, request);
+    struct command command = {
+        .kind = COMMAND_MOVE_MEMBER, .flags = add ? FLAG_ADD : FLAG_REMOVE, .id = queue->identity.id};
+    if (found)
+        command.owner = found->id;
+    return found && submit(broker, command, request);
+}
+
+size_t cluster_online_count(struct broker *broker, const struct declared_queue *queue)
+{
+    struct members members = placement_of(queue).members;
+    size_t count = 0;
+    for (size_t i = 0; i < members.count; i++)
+        count += members_votes(&members, i) && mesh_is_up(&broker->cluster.mesh, member_node(members.ids[i]));
+    return count;
+}
+
+bool cluster_is_critical_for(struct broker *broker, const struct declared_queue *queue)
+{
+    struct placement placement = placement_of(queue);
+    size_t voters = members_voter_count(&placement.members);
+    if (queue->identity.spec.type == QUEUE_CLASSIC || nodes_count(broker) == 1 ||
+        !placement_wants(&placement, nodes_own_id(broker)))
+        return false;
+    /* A member that has been added lately may have neither the data nor a vote yet. */
+    return 2 * (cluster_online_count(broker, queue) - 1) <= voters + !placement.settled;
+}
+
+bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue)
+{
+    struct placement placement = placement_of(queue);
+    const struct cluster_node *leader = node_by_id(broker, queue->leader),
+                              *heir = placement_lightest(broker, &placement.members);
+    if (queue->identity.spec.type == QUEUE_CLASSIC || !leader || !heir ||
+        heir->leader_counts[true] + 2 > leader->leader_counts[true])
+        return false;
+    remote_hand_over(broker, queue, heir->id);
+    placement_promise_leader(broker, queue, heir->id);
+    return true;
+}
+
+bool cluster_check_join(const struct broker *broker, struct error *err)
+{
+    if (!broker->options.dialer)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "joining a cluster needs cluster.secret_file");
+    if (nodes_count(broker) > 1)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "this node is in a cluster already");
+    return broker->queues.count == 0 ||
+           error_set(err, REPLY_PRECONDITION_FAILED,
+                     "this node has queues, which it would lose; delete them, or let the other nodes join this one");
+}

@@ -1,0 +1,300 @@
+#include "broker/ops/import.h"
+
+#include "broker/apply/describe.h"
+#include "broker/routing/delayed_store.h"
+#include "policy/spelling.h"
+
+struct planned_vhost {
+    /* For the checks that take a vhost. It has only a name, a description, the new exchanges, and a count of queues. */
+    struct vhost stand_in;
+    const struct vhost *current; /* NULL if it is new. */
+    struct hash_table new_queues;
+    struct policies policies; /* All that it will have, for they say where its new queues go. */
+};
+
+struct planned_queue {
+    struct hash_link by_name;
+    struct queue_spec spec;
+};
+
+void import_init(struct import *import, struct broker *broker)
+{
+    *import = (struct import){.broker = broker};
+}
+
+static void free_vhost(struct planned_vhost *vhost)
+{
+    HASH_EACH (queue, &vhost->new_queues, struct planned_queue, by_name) {
+        bytes_free(queue->spec.name);
+        bytes_free(queue->spec.arguments);
+        free(queue);
+    }
+    HASH_EACH (exchange, &vhost->stand_in.exchanges, struct exchange, by_name)
+        exchange_destroy(exchange);
+    policies_free(&vhost->policies);
+    hash_free(&vhost->new_queues);
+    hash_free(&vhost->stand_in.exchanges);
+    bytes_free(vhost->stand_in.name);
+    bytes_free(vhost->stand_in.description);
+    free(vhost);
+}
+
+void import_free(struct import *import)
+{
+    HASH_EACH (vhost, &import->vhosts, struct planned_vhost, stand_in.by_name)
+        free_vhost(vhost);
+    HASH_EACH (user, &import->users, struct user, by_name) {
+        bytes_free(user->name);
+        free(user);
+    }
+    hash_free(&import->vhosts);
+    hash_free(&import->users);
+    buffer_free(&import->commands);
+}
+
+void import_submit(struct import *import, struct request *request)
+{
+    struct topology *topology = &import->broker->topology;
+    struct command command;
+    request->count = 0;
+    if (import->commands.size == 0)
+        topology_catch_up(topology, request);
+    else if (!topology_admit(topology, request))
+        return;
+    for (struct scanner in = scanner_of(buffer_bytes(&import->commands));
+         in.rest.size && command_decode(&command, &in);)
+        topology_submit(topology, &command, in.rest.size ? NULL : request);
+}
+
+static bool add(struct import *import, struct command command)
+{
+    command.flags |= FLAG_IMPORTED;
+    command_encode(&command, &import->commands);
+    return true;
+}
+
+/* Turns a refusal into one that the import can go on from. */
+static bool conflict(struct error *err)
+{
+    err->code = REPLY_RESOURCE_LOCKED;
+    return false;
+}
+
+/* ---- Vhosts, users and what belongs to them ---- */
+
+/* The description has been checked. */
+static void plan_policy(struct planned_vhost *vhost, enum policy_kind kind, struct bytes name, struct bytes description)
+{
+    struct error unused;
+    struct policy *policy = policy_create(kind, name, description, &unused);
+    policy_free(policies_take(&vhost->policies, kind, name));
+    if (policy)
+        policies_add(&vhost->policies, kind, policy);
+}
+
+static struct planned_vhost *plan_vhost(struct import *import, struct bytes name, bool may_create, struct error *err)
+{
+    struct planned_vhost *vhost = HASH_FIND(&import->vhosts, name, struct planned_vhost, stand_in.by_name);
+    const struct vhost *current = vhost_find(import->broker, name);
+    if (!vhost && !current && !may_create)
+        admin_lacks("vhost", name, err);
+    if (vhost || (!current && !may_create))
+        return vhost;
+    vhost = xcalloc(1, sizeof *vhost);
+    vhost->current = current;
+    vhost->stand_in.name = bytes_copy(name);
+    vhost->stand_in.description = bytes_copy(current ? current->description : BYTES(""));
+    vhost->stand_in.queues.count = current ? current->queues.count : 0;
+    if (!current)
+        vhost_add_standard_exchanges(&vhost->stand_in);
+    for (enum policy_kind kind = 0; current && kind < POLICY_KIND_COUNT; kind++)
+        HASH_EACH (policy, &current->policies.tables[kind], struct policy, by_name)
+            plan_policy(vhost, kind, policy->name, policy->description);
+    hash_add(&import->vhosts, &vhost->stand_in.by_name, vhost->stand_in.name);
+    return vhost;
+}
+
+bool import_vhost(struct import *import, struct bytes name, struct bytes description, enum put_mode mode,
+                  struct error *err)
+{
+    struct planned_vhost *vhost =
+        admin_check_vhost(name, description, err) ? plan_vhost(import, name, mode != PUT_EXISTING, err) : NULL;
+    if (!vhost)
+        return false;
+    vhost_update(&vhost->stand_in, description);
+    return add(import, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = name, .arguments = description});
+}
+
+bool import_user(struct import *import, struct bytes name, struct bytes description, struct error *err)
+{
+    if (!admin_check_name("user", name, err))
+        return false;
+    if (!hash_find(&import->users, name)) {
+        struct user *user = xcalloc(1, sizeof *user);
+        user->name = bytes_copy(name);
+        hash_add(&import->users, &user->by_name, user->name);
+    }
+    return add(import, (struct command){.kind = COMMAND_PUT_USER, .name = name, .arguments = description});
+}
+
+bool import_permission(struct import *import, struct bytes user, struct permission_scope scope,
+                       const struct bytes patterns[ACCESS_COUNT], struct error *err)
+{
+    if (!hash_find(&import->users, user) && !user_find(import->broker, user))
+        return admin_lacks("user", user, err);
+    struct buffer space = {0};
+    struct command command;
+    bool ok = plan_vhost(import, scope.vhost, false, err) &&
+              admin_prepare_permission(user, scope, patterns, &space, &command, err) && add(import, command);
+    buffer_free(&space);
+    return ok;
+}
+
+bool import_policy(struct import *import, struct policy_names names, const struct policy_spec *spec, struct error *err)
+{
+    struct buffer space = {0};
+    struct command command;
+    struct planned_vhost *vhost = plan_vhost(import, names.vhost, false, err);
+    bool ok = vhost &&
+              settings_check_policy_version(spec->definition, import->broker->cluster.mesh.feature_version, err) &&
+              admin_prepare_policy(names, spec, &space, &command, err) && add(import, command);
+    if (ok)
+        plan_policy(vhost, names.kind, names.name, command.arguments);
+    buffer_free(&space);
+    return ok;
+}
+
+bool import_parameter(struct import *import, struct parameter_names names, struct bytes value, struct error *err)
+{
+    return (!names.vhost.data || plan_vhost(import, names.vhost, false, err)) && admin_check_parameter(names, err) &&
+           add(import, parameter_command(COMMAND_PUT_PARAMETER, names, value));
+}
+
+/* ---- Exchanges, queues and bindings ---- */
+
+static struct exchange *find_exchange(const struct planned_vhost *vhost, struct bytes name)
+{
+    struct exchange *current = vhost->current ? vhost_find_exchange(vhost->current, name) : NULL;
+    return current ? current : vhost_find_exchange(&vhost->stand_in, name);
+}
+
+static const struct queue_spec *find_queue(const struct planned_vhost *vhost, struct bytes name)
+{
+    const struct declared_queue *current = vhost->current ? declared_queue_find(vhost->current, name) : NULL;
+    const struct planned_queue *planned = HASH_FIND(&vhost->new_queues, name, struct planned_queue, by_name);
+    return current ? &current->identity.spec : planned ? &planned->spec : NULL;
+}
+
+static bool check_new_name(const char *kind, struct bytes name, struct error *err)
+{
+    return admin_check_name(kind, name, err) && (broker_check_new_name(kind, name, err) || conflict(err));
+}
+
+bool import_exchange(struct import *import, struct bytes vhost_name, struct exchange_spec spec, struct bytes type,
+                     struct error *err)
+{
+    struct planned_vhost *vhost = plan_vhost(import, vhost_name, false, err);
+    struct name name = name_clean(spec.name);
+    spec.name = name_bytes(&name);
+    spec.type = vhost ? exchange_type_find(type, err) : NULL;
+    if (!spec.type)
+        return false;
+    const struct exchange *current = find_exchange(vhost, spec.name);
+    if (current)
+        return vhost_check_exchange(&vhost->stand_in, current, &spec, err) || conflict(err);
+    if (!check_new_name("exchange", spec.name, err) || !broker_check_exchange_arguments(&vhost->stand_in, &spec, err))
+        return false;
+    vhost_add_exchange(&vhost->stand_in, &spec);
+    struct buffer place = {0};
+    struct command command = describe_exchange(&vhost->stand_in, &spec);
+    waiting_room_plan(import->broker, &spec, &command, &place);
+    add(import, command);
+    buffer_free(&place);
+    return true;
+}
+
+static bool check_existing_queue(const struct queue_spec *current, const struct queue_spec *wanted, const char *label,
+                                 struct error *err)
+{
+    if (current->exclusive)
+        return error_set(err, REPLY_RESOURCE_LOCKED, "%s is exclusive to a connection", label);
+    return settings_check_redeclare(current, wanted, label, err) || conflict(err);
+}
+
+static bool add_queue(struct import *import, const struct planned_vhost *vhost, const struct queue_spec *spec)
+{
+    struct buffer place = {0};
+    struct placement placement = placement_choose_next(import->broker, &vhost->policies, spec, &import->places);
+    placement_encode(&placement, &place);
+    struct command command = describe_queue(&vhost->stand_in, spec, 0);
+    command.destination = buffer_bytes(&place);
+    add(import, command);
+    buffer_free(&place);
+    return true;
+}
+
+bool import_queue(struct import *import, struct bytes vhost_name, struct queue_spec spec, struct error *err)
+{
+    struct planned_vhost *vhost = plan_vhost(import, vhost_name, false, err);
+    if (!vhost)
+        return false;
+    struct name name = name_clean(spec.name);
+    spec.name = name_bytes(&name);
+    struct label label = vhost_label(&vhost->stand_in, DESTINATION_QUEUE, spec.name);
+    enum queue_type fallback = vhost_type_for_queue(import->broker, &vhost->stand_in, &spec);
+    if (!settings_queue_type(spec.arguments, fallback, label.text, &spec.type, err))
+        return false;
+    const struct queue_spec *current = find_queue(vhost, spec.name);
+    if (current)
+        return check_existing_queue(current, &spec, label.text, err);
+    if (!check_new_name("queue", spec.name, err) || !settings_check_declare(&spec, label.text, err) ||
+        !settings_check_argument_version(spec.arguments, import->broker->cluster.mesh.feature_version, err) ||
+        !vhost_check_queue_limit(&vhost->stand_in, spec.name, 1, err))
+        return false;
+    spelling_check_arguments(spec.arguments, label.text);
+    struct planned_queue *queue = xmalloc(sizeof *queue);
+    queue->spec = spec;
+    queue->spec.name = bytes_copy(spec.name);
+    queue->spec.arguments = bytes_copy(spec.arguments);
+    hash_add(&vhost->new_queues, &queue->by_name, queue->spec.name);
+    vhost->stand_in.queues.count++;
+    return add_queue(import, vhost, &spec);
+}
+
+/* An end with a reserved name may be one that the import has had to leave out. */
+static bool lacks_end(const struct planned_vhost *vhost, enum destination_kind kind, struct bytes name,
+                      struct error *err)
+{
+    vhost_lacks(&vhost->stand_in, kind, name, err);
+    return bytes_start_with(name, RESERVED_PREFIX) ? conflict(err) : false;
+}
+
+bool import_binding(struct import *import, struct bytes vhost_name, struct binding_names names, struct error *err)
+{
+    struct planned_vhost *vhost = plan_vhost(import, vhost_name, false, err);
+    if (!vhost)
+        return false;
+    bool to_queue = names.kind == DESTINATION_QUEUE;
+    struct name source_name = name_clean(names.source), destination_name = name_clean(names.destination);
+    struct command command = {.kind = COMMAND_BIND,
+                              .flags = to_queue ? FLAG_QUEUE_BY_NAME : 0,
+                              .vhost = vhost_name,
+                              .name = name_bytes(&source_name),
+                              .destination = name_bytes(&destination_name),
+                              .key = names.key,
+                              .arguments = names.arguments};
+    const struct exchange *source = find_exchange(vhost, command.name);
+    if (command.name.size == 0 || command.destination.size == 0)
+        return error_set(err, REPLY_RESOURCE_LOCKED, "the default exchange takes no bindings");
+    if (!source)
+        return lacks_end(vhost, DESTINATION_EXCHANGE, command.name, err);
+    struct exchange *target = to_queue ? NULL : find_exchange(vhost, command.destination);
+    if (to_queue ? !find_queue(vhost, command.destination) : !target)
+        return lacks_end(vhost, names.kind, command.destination, err);
+    /* A queue that is only planned has no destination yet. */
+    struct destination queue;
+    destination_init(&queue, DESTINATION_QUEUE, command.destination);
+    queue.is_stream = to_queue && find_queue(vhost, command.destination)->type == QUEUE_STREAM;
+    struct binding_spec spec = {target ? &target->destination : &queue, names.key, names.arguments};
+    return exchange_check_binding(source, &spec, err) && add(import, command);
+}

@@ -1,0 +1,335 @@
+#include "broker/ops/operations.h"
+
+#include "broker/broker.h"
+#include "broker/remote/deletion.h"
+#include "broker/apply/describe.h"
+#include "broker/apply/exclusive.h"
+#include "broker/ops/redeclaration.h"
+#include "broker/remote/reply_queue.h"
+#include "broker/routing/delayed_store.h"
+#include "core/message/table.h"
+#include "policy/spelling.h"
+#include "streams/groups/consumer_group.h"
+
+static bool submit(struct client *client, struct command command, struct request *request)
+{
+    topology_submit(&client->broker->topology, &command, request);
+    return true;
+}
+
+static bool nothing_to_do(struct client *client, struct request *request)
+{
+    request_complete(request, client->broker->loop);
+    return true;
+}
+
+bool broker_check_new_name(const char *kind, struct bytes name, struct error *err)
+{
+    if (bytes_start_with(name, RESERVED_PREFIX))
+        return error_set(err, REPLY_ACCESS_REFUSED, "%s name '%.*s' contains reserved prefix 'amq.*'", kind,
+                         BYTES_ARGS(name));
+    return bytes_utf8_prefix(name) == name.size ||
+           error_set(err, REPLY_PRECONDITION_FAILED, "%s name is not valid UTF-8", kind);
+}
+
+/* Whoever has messages passed on to an exchange must be allowed to read them here and to write them there. */
+static bool check_forwarding(struct client *client, enum destination_kind kind, struct bytes name, struct bytes target,
+                             struct error *err)
+{
+    return client_check_access(client, ACCESS_READ, kind, name, err) &&
+           client_check_access(client, ACCESS_WRITE, DESTINATION_EXCHANGE, target, err);
+}
+
+/* ---- Exchanges ---- */
+
+static bool check_not_default(struct bytes exchange, struct error *err)
+{
+    return exchange.size > 0 || error_set(err, REPLY_ACCESS_REFUSED, "operation not permitted on the default exchange");
+}
+
+bool broker_check_exchange_arguments(const struct vhost *vhost, const struct exchange_spec *spec, struct error *err)
+{
+    struct field alternate;
+    if (!exchange_check_declare(spec, err))
+        return false;
+    if (!table_find(spec->arguments, ALTERNATE_EXCHANGE_KEY, &alternate) || alternate.type == FIELD_STRING)
+        return true;
+    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid type '%s' for arg '%.*s' in %s",
+                     field_type_name(alternate.type), BYTES_ARGS(ALTERNATE_EXCHANGE_KEY),
+                     vhost_label(vhost, DESTINATION_EXCHANGE, spec->name).text);
+}
+
+static bool check_new_exchange(struct client *client, const struct exchange_spec *spec, struct error *err)
+{
+    struct field alternate;
+    return broker_check_new_name("exchange", spec->name, err) &&
+           broker_check_exchange_arguments(client->vhost, spec, err) &&
+           (!table_find(spec->arguments, ALTERNATE_EXCHANGE_KEY, &alternate) ||
+            check_forwarding(client, DESTINATION_EXCHANGE, spec->name, alternate.value, err));
+}
+
+static bool submit_exchange(struct client *client, const struct exchange_spec *spec, struct request *request)
+{
+    struct buffer place = {0};
+    struct command command = describe_exchange(client->vhost, spec);
+    waiting_room_plan(client->broker, spec, &command, &place);
+    submit(client, command, request);
+    buffer_free(&place);
+    return true;
+}
+
+bool broker_declare_exchange(struct client *client, struct exchange_spec spec, struct bytes type,
+                             struct request *request)
+{
+    struct error *err = &request->err;
+    struct name name = name_clean(spec.name);
+    spec.name = name_bytes(&name);
+    spec.type = exchange_type_find(type, err);
+    if (!spec.type || !check_not_default(spec.name, err) ||
+        !client_check_access(client, ACCESS_CONFIGURE, DESTINATION_EXCHANGE, spec.name, err))
+        return false;
+    const struct exchange *current = vhost_find_exchange(client->vhost, spec.name);
+    if (current)
+        return vhost_check_exchange(client->vhost, current, &spec, err) && nothing_to_do(client, request);
+    return check_new_exchange(client, &spec, err) && submit_exchange(client, &spec, request);
+}
+
+bool broker_check_exchange(struct client *client, struct bytes name, struct error *err)
+{
+    struct name clean = name_clean(name);
+    name = name_bytes(&clean);
+    return check_not_default(name, err) &&
+           (vhost_find_exchange(client->vhost, name) || vhost_lacks(client->vhost, DESTINATION_EXCHANGE, name, err));
+}
+
+bool broker_delete_exchange(struct client *client, struct bytes name, bool if_unused, struct request *request)
+{
+    struct error *err = &request->err;
+    struct name clean = name_clean(name);
+    name = name_bytes(&clean);
+    if (!check_not_default(name, err))
+        return false;
+    if (bytes_start_with(name, RESERVED_PREFIX))
+        return error_set(err, REPLY_ACCESS_REFUSED, "deletion of system %s not allowed",
+                         vhost_label(client->vhost, DESTINATION_EXCHANGE, name).text);
+    struct command command = {.kind = COMMAND_DELETE_EXCHANGE,
+                              .flags = if_unused ? FLAG_IF_UNUSED : 0,
+                              .vhost = client->vhost->name,
+                              .name = name};
+    return client_check_access(client, ACCESS_CONFIGURE, DESTINATION_EXCHANGE, name, err) &&
+           submit(client, command, request);
+}
+
+/* ---- Queues ---- */
+
+static struct declared_queue *find_usable_queue(struct client *client, struct bytes name, struct error *err)
+{
+    struct declared_queue *queue = declared_queue_find(client->vhost, name);
+    if (!queue)
+        vhost_lacks(client->vhost, DESTINATION_QUEUE, name, err);
+    return queue && declared_queue_check_owner(queue, client->id, false, err) ? queue : NULL;
+}
+
+static bool check_new_queue(struct client *client, const struct queue_spec *spec, const char *label, struct error *err)
+{
+    if (!settings_check_declare(spec, label, err) ||
+        !settings_check_argument_version(spec->arguments, client->broker->cluster.mesh.feature_version, err))
+        return false;
+    spelling_check_arguments(spec->arguments, label);
+    struct settings settings;
+    settings_resolve(&settings, spec);
+    return !settings_have(&settings, SETTING_DEAD_LETTER_EXCHANGE) ||
+           check_forwarding(client, DESTINATION_QUEUE, spec->name,
+                            settings_string(&settings, SETTING_DEAD_LETTER_EXCHANGE), err);
+}
+
+/* `replaced` may be NULL. */
+static bool submit_queue(struct client *client, const struct queue_spec *spec, const struct declared_queue *replaced,
+                         struct request *request)
+{
+    struct buffer place = {0}, key = {0};
+    struct placement placement = placement_choose(client->broker, client->vhost, spec);
+    placement_encode(&placement, &place);
+    if (spec->exclusive)
+        exclusive_encode_key(client, replaced, &key);
+    struct command command = describe_queue(client->vhost, spec, spec->exclusive ? client->id : 0);
+    command.destination = buffer_bytes(&place);
+    command.key = buffer_bytes(&key);
+    submit(client, command, request);
+    buffer_free(&place);
+    buffer_free(&key);
+    return true;
+}
+
+bool broker_declare_queue(struct client *client, struct queue_spec spec, struct name *name, struct request *request)
+{
+    struct error *err = &request->err;
+    *name = name_clean(spec.name);
+    if (bytes_start_with(name_bytes(name), REPLY_PSEUDO_QUEUE))
+        return broker_check_queue(client, name_bytes(name), request);
+    bool server_named = name->size == 0;
+    if (server_named)
+        *name = name_generate("amq.gen");
+    spec.name = name_bytes(name);
+    spec.durable = spec.durable && !spec.exclusive;
+    struct label label = vhost_label(client->vhost, DESTINATION_QUEUE, spec.name);
+    if ((!server_named && !broker_check_new_name("queue", spec.name, err)) ||
+        !client_check_access(client, ACCESS_CONFIGURE, DESTINATION_QUEUE, spec.name, err) ||
+        !settings_queue_type(spec.arguments, vhost_type_for_queue(client->broker, client->vhost, &spec), label.text,
+                             &spec.type, err))
+        return false;
+    if (server_named && !settings_check_server_named(spec.type, err))
+        return false;
+
+    meters_count_churn(&client->broker->meters, CHURN_QUEUE_DECLARED);
+    uint64_t owner = spec.exclusive ? client->id : 0;
+    struct declared_queue *queue = declared_queue_find(client->vhost, spec.name);
+    if (!queue || (spec.exclusive && exclusive_may_replace(client, queue)))
+        return check_new_queue(client, &spec, label.text, err) && submit_queue(client, &spec, queue, request);
+    if (!declared_queue_check_owner(queue, owner, true, err) ||
+        !settings_check_redeclare(&queue->identity.spec, &spec, label.text, err))
+        return false;
+    if (declared_queue_is_remote(queue))
+        redeclaration_start(client, queue, &spec, request);
+    else
+        queue_catch_up(queue->handle, request);
+    return true;
+}
+
+static bool takes_replies(const struct client *client, struct bytes name)
+{
+    return bytes_equal(name, REPLY_PSEUDO_QUEUE) || reply_queue_find(client->vhost, name);
+}
+
+bool broker_check_queue(struct client *client, struct bytes name, struct request *request)
+{
+    if (takes_replies(client, name))
+        return nothing_to_do(client, request);
+    struct declared_queue *queue = find_usable_queue(client, name, &request->err);
+    if (queue)
+        queue_catch_up(queue->handle, request);
+    return queue != NULL;
+}
+
+struct queue_counts broker_count_queue(struct client *client, struct bytes name)
+{
+    if (takes_replies(client, name))
+        return (struct queue_counts){.consumers = 1};
+    struct declared_queue *queue = declared_queue_find(client->vhost, name);
+    struct queue_counts counts = queue ? queue_count(queue->handle) : (struct queue_counts){0};
+    if (queue && queue->identity.spec.type == QUEUE_STREAM)
+        counts.consumers = 0;
+    return counts;
+}
+
+bool broker_delete_queue(struct client *client, struct bytes name, struct delete_conditions conditions,
+                         struct request *request)
+{
+    struct error *err = &request->err;
+    struct name clean = name_clean(name);
+    if (!client_check_access(client, ACCESS_CONFIGURE, DESTINATION_QUEUE, name_bytes(&clean), err))
+        return false;
+    struct declared_queue *queue = declared_queue_find(client->vhost, name_bytes(&clean));
+    if (!queue) {
+        /* It may be leaving, and the answer means that it has gone for good. */
+        topology_catch_up(&client->broker->topology, request);
+        return true;
+    }
+    return declared_queue_check_owner(queue, client->id, false, err) &&
+           deletion_start(client->broker, queue, conditions, request);
+}
+
+static struct declared_queue *find_readable_queue(struct client *client, struct bytes name, struct error *err)
+{
+    if (!client_check_access(client, ACCESS_READ, DESTINATION_QUEUE, name, err))
+        return NULL;
+    return find_usable_queue(client, name, err);
+}
+
+bool broker_purge_queue(struct client *client, struct bytes name, struct request *request)
+{
+    struct declared_queue *queue = find_readable_queue(client, name, &request->err);
+    if (queue)
+        queue_purge(queue->handle, request);
+    return queue != NULL;
+}
+
+bool broker_attach(struct client *client, struct bytes name, struct consumer *consumer, struct bytes arguments,
+                   struct error *err)
+{
+    struct declared_queue *queue = find_readable_queue(client, name, err);
+    struct field target;
+    bool forwards = queue && queue->identity.spec.type == QUEUE_STREAM &&
+                    table_string(arguments, GROUP_MODE_KEY).size &&
+                    table_find(arguments, settings_argument(SETTING_DEAD_LETTER_EXCHANGE), &target);
+    if (forwards && target.type == FIELD_STRING &&
+        !check_forwarding(client, DESTINATION_QUEUE, name, target.value, err))
+        return false;
+    return queue && queue_attach(queue->handle, consumer, arguments, err);
+}
+
+bool broker_ask_queue(struct client *client, struct bytes name, struct query *query, struct error *err)
+{
+    struct declared_queue *queue = find_readable_queue(client, name, err);
+    if (queue)
+        queue_ask(queue->handle, query);
+    return queue != NULL;
+}
+
+/* ---- Bindings ---- */
+
+/* The two ends of a binding; either may be missing. */
+struct binding_ends {
+    struct name source_name, destination_name;
+    struct exchange *source;
+    struct binding_spec spec;
+};
+
+static bool find_ends(struct client *client, const struct binding_names *names, struct binding_ends *ends,
+                      struct error *err)
+{
+    struct vhost *vhost = client->vhost;
+    ends->source_name = name_clean(names->source);
+    ends->destination_name = name_clean(names->destination);
+    struct bytes source = name_bytes(&ends->source_name), destination = name_bytes(&ends->destination_name);
+    if (!client_check_access(client, ACCESS_WRITE, names->kind, destination, err) ||
+        (names->kind == DESTINATION_EXCHANGE && !check_not_default(destination, err)) ||
+        !check_not_default(source, err) || !client_check_access(client, ACCESS_READ, DESTINATION_EXCHANGE, source, err))
+        return false;
+    ends->source = vhost_find_exchange(vhost, source);
+    if (ends->source && !client_check_topic(client, ACCESS_READ, ends->source, names->key, err))
+        return false;
+    ends->spec =
+        (struct binding_spec){vhost_find_destination(vhost, names->kind, destination), names->key, names->arguments};
+    return !ends->source || !ends->spec.destination || names->kind != DESTINATION_QUEUE ||
+           declared_queue_check_owner(declared_queue_at(ends->spec.destination), client->id, false, err);
+}
+
+bool broker_bind(struct client *client, struct binding_names names, struct request *request)
+{
+    struct error *err = &request->err;
+    struct binding_ends ends;
+    if (!find_ends(client, &names, &ends, err))
+        return false;
+    if (!ends.source)
+        return vhost_lacks(client->vhost, DESTINATION_EXCHANGE, name_bytes(&ends.source_name), err);
+    if (!ends.spec.destination)
+        return vhost_lacks(client->vhost, names.kind, name_bytes(&ends.destination_name), err);
+    if (!exchange_check_binding(ends.source, &ends.spec, err))
+        return false;
+    if (exchange_find_binding(ends.source, &ends.spec))
+        return nothing_to_do(client, request);
+    return submit(client, describe_binding(client->vhost, ends.source, &ends.spec), request);
+}
+
+bool broker_unbind(struct client *client, struct binding_names names, struct request *request)
+{
+    struct binding_ends ends;
+    if (!find_ends(client, &names, &ends, &request->err))
+        return false;
+    if (!ends.source || !ends.spec.destination || !exchange_find_binding(ends.source, &ends.spec))
+        return nothing_to_do(client, request);
+    struct command command = describe_binding(client->vhost, ends.source, &ends.spec);
+    command.kind = COMMAND_UNBIND;
+    return submit(client, command, request);
+}

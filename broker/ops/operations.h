@@ -1,0 +1,43 @@
+/* operations.h: what a client can do to exchanges, queues and bindings, with every check that goes with it.
+ * One that takes a request either refuses at once, returning false with `request->err` filled, or returns true and
+ * completes the request later, which may still be with an error. */
+#pragma once
+
+#include "broker/auth/client.h"
+#include "broker/remote/fence.h"
+#include "broker/model/name.h"
+
+/* `kind` is "queue" or "exchange". */
+bool broker_check_new_name(const char *kind, struct bytes name, struct error *err);
+bool broker_check_exchange_arguments(const struct vhost *vhost, const struct exchange_spec *spec, struct error *err);
+
+/* `spec.type` is ignored in favour of `type`. */
+bool broker_declare_exchange(struct client *client, struct exchange_spec spec, struct bytes type,
+                             struct request *request);
+bool broker_check_exchange(struct client *client, struct bytes name, struct error *err);
+bool broker_delete_exchange(struct client *client, struct bytes name, bool if_unused, struct request *request);
+
+/* `spec.type` is ignored in favour of its arguments. `name` gets the name in use, which for an empty one is new. */
+bool broker_declare_queue(struct client *client, struct queue_spec spec, struct name *name, struct request *request);
+/* A passive declaration. */
+bool broker_check_queue(struct client *client, struct bytes name, struct request *request);
+/* As a declaration reports them: zero for a missing queue, and as in RabbitMQ without the readers of a stream. */
+struct queue_counts broker_count_queue(struct client *client, struct bytes name);
+
+/* These two complete with the number of messages removed. */
+bool broker_delete_queue(struct client *client, struct bytes name, struct delete_conditions conditions,
+                         struct request *request);
+bool broker_purge_queue(struct client *client, struct bytes name, struct request *request);
+bool broker_attach(struct client *client, struct bytes name, struct consumer *consumer, struct bytes arguments,
+                   struct error *err);
+/* For whoever may consume from the queue. */
+bool broker_ask_queue(struct client *client, struct bytes name, struct query *query, struct error *err);
+
+struct binding_names {
+    struct bytes source;
+    enum destination_kind kind;
+    struct bytes destination, key, arguments;
+};
+
+bool broker_bind(struct client *client, struct binding_names names, struct request *request);
+bool broker_unbind(struct client *client, struct binding_names names, struct request *request);

@@ -1,0 +1,98 @@
+#include "broker/ops/redeclaration.h"
+
+#include "broker/broker.h"
+
+enum { RETRY_DELAY = 10 /* Milliseconds. */ };
+
+struct redeclaration {
+    struct request catch_up;
+    struct timer retry;
+    struct broker *broker;
+    struct list in_broker;
+    struct list caller; /* Its request, unless that has been cancelled. */
+    uint64_t client_id, queue_id, deadline;
+    struct queue_spec spec;
+};
+
+static void destroy(struct redeclaration *job)
+{
+    request_cancel(&job->catch_up);
+    timer_cancel(job->broker->loop, &job->retry);
+    list_remove(&job->in_broker);
+    bytes_free(job->spec.name);
+    bytes_free(job->spec.arguments);
+    free(job);
+}
+
+static void declare_anew(struct redeclaration *job)
+{
+    struct broker *broker = job->broker;
+    struct request *request = LIST_POP(&job->caller, struct request, done.link);
+    struct client *client = HASH_FIND(&broker->clients, hash_key_u64(&job->client_id), struct client, by_id);
+    struct name name;
+    if (request && !client)
+        error_format(&request->err, REPLY_CONNECTION_FORCED, "the client has been logged out");
+    if (request && !(client && broker_declare_queue(client, job->spec, &name, request)))
+        request_complete(request, broker->loop);
+    destroy(job);
+}
+
+static void on_caught_up(struct task *task)
+{
+    struct redeclaration *job = CONTAINER_OF(task, struct redeclaration, catch_up.done);
+    struct broker *broker = job->broker;
+    const struct declared_queue *queue = declared_queue_by_id(broker, job->queue_id);
+    if (!queue) {
+        declare_anew(job);
+        return;
+    }
+    bool is_being_deleted =
+        job->catch_up.err.code == REPLY_NOT_FOUND && mesh_is_up(&broker->cluster.mesh, queue->leader);
+    if (is_being_deleted && !list_empty(&job->caller) && broker->loop->now < job->deadline) {
+        timer_set(broker->loop, &job->retry, RETRY_DELAY);
+        return;
+    }
+    struct request *request = LIST_POP(&job->caller, struct request, done.link);
+    if (request) {
+        request->err = job->catch_up.err;
+        request_complete(request, broker->loop);
+    }
+    destroy(job);
+}
+
+static void ask(struct timer *timer)
+{
+    struct redeclaration *job = CONTAINER_OF(timer, struct redeclaration, retry);
+    struct declared_queue *queue = declared_queue_by_id(job->broker, job->queue_id);
+    job->catch_up = (struct request){.done.run = on_caught_up};
+    if (queue)
+        queue_catch_up(queue->handle, &job->catch_up);
+    else
+        declare_anew(job);
+}
+
+void redeclaration_start(struct client *client, struct declared_queue *queue, const struct queue_spec *spec,
+                         struct request *request)
+{
+    struct redeclaration *job = xmalloc(sizeof *job);
+    *job = (struct redeclaration){
+        .retry.fire = ask,
+        .broker = client->broker,
+        .client_id = client->id,
+        .queue_id = queue->identity.id,
+        .deadline = client->broker->loop->now + 2 * (uint64_t)TOPOLOGY_TIMEOUT,
+        .spec = *spec,
+    };
+    job->spec.name = bytes_copy(spec->name);
+    job->spec.arguments = bytes_copy(spec->arguments);
+    list_init(&job->caller);
+    list_add(&job->caller, &request->done.link);
+    list_add(&client->broker->redeclarations, &job->in_broker);
+    ask(&job->retry);
+}
+
+void redeclarations_free(struct broker *broker)
+{
+    LIST_EACH (job, &broker->redeclarations, struct redeclaration, in_broker)
+        destroy(job);
+}

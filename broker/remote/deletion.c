@@ -1,0 +1,217 @@
+#include "broker/remote/deletion.h"
+
+#include "broker/broker.h"
+
+/* Milliseconds. */
+enum { CONTACT_POLL_TIME = 50, FENCING_TIME = 10000 };
+/* A failover cancels the attempt that it interrupts. */
+enum { ATTEMPTS_MAX = 3 };
+
+struct deletion {
+    struct request step;
+    struct timer timer;
+    struct broker *broker;
+    struct list in_broker;
+    struct list caller; /* Its request, unless that has been cancelled. */
+    uint64_t queue_id, began_at, ready_count;
+    struct delete_conditions conditions;
+    unsigned attempts_left;
+    bool is_expiry;
+};
+
+static struct declared_queue *queue_of(const struct deletion *deletion)
+{
+    return declared_queue_by_id(deletion->broker, deletion->queue_id);
+}
+
+static bool can_fence(const struct broker *broker)
+{
+    return cluster_supports(&broker->cluster, FEATURE_VERSION_2);
+}
+
+static void destroy(struct deletion *deletion)
+{
+    request_cancel(&deletion->step);
+    timer_cancel(deletion->broker->loop, &deletion->timer);
+    list_remove(&deletion->in_broker);
+    free(deletion);
+}
+
+/* With the outcome of its last step. */
+static void finish(struct deletion *deletion)
+{
+    struct declared_queue *queue = queue_of(deletion);
+    struct request *request = LIST_POP(&deletion->caller, struct request, done.link);
+    if (request) {
+        request->err = deletion->step.err;
+        request->count = deletion->ready_count;
+        request_complete(request, deletion->broker->loop);
+    }
+    if (deletion->is_expiry && queue && declared_queue_is_served_here(queue))
+        queue_renew_lease(queue->local);
+    destroy(deletion);
+}
+
+static struct request *next_step(struct deletion *deletion, void (*done)(struct task *task))
+{
+    timer_cancel(deletion->broker->loop, &deletion->timer);
+    deletion->step = (struct request){.done.run = done};
+    return &deletion->step;
+}
+
+static void attempt(struct timer *timer);
+
+static void on_submitted(struct task *task)
+{
+    struct deletion *deletion = CONTAINER_OF(task, struct deletion, step.done);
+    bool was_cancelled = deletion->step.err.code == REPLY_PRECONDITION_FAILED;
+    if (was_cancelled && --deletion->attempts_left > 0)
+        attempt(&deletion->timer);
+    else
+        finish(deletion);
+}
+
+static void submit(struct deletion *deletion, uint64_t fence)
+{
+    struct command command = {.kind = COMMAND_DELETE_QUEUE, .id = deletion->queue_id, .owner = fence};
+    topology_submit(&deletion->broker->topology, &command, next_step(deletion, on_submitted));
+}
+
+/* Whether the members that are out of reach could still be confirming publishes. */
+static bool may_serve_elsewhere(struct broker *broker, const struct declared_queue *queue)
+{
+    struct members members = placement_of(queue).members;
+    size_t silent = 0;
+    for (size_t i = 0; i < members.count; i++)
+        silent += members_votes(&members, i) && node_is_silent(broker, member_node(members.ids[i]));
+    return 2 * silent > members_voter_count(&members);
+}
+
+static void on_fenced(struct task *task)
+{
+    struct deletion *deletion = CONTAINER_OF(task, struct deletion, step.done);
+    struct broker *broker = deletion->broker;
+    struct declared_queue *queue = queue_of(deletion);
+    struct request *step = &deletion->step;
+    /* Another deletion came first. The command does nothing, but is answered only when all nodes know that. */
+    if (!queue) {
+        submit(deletion, 0);
+        return;
+    }
+    if (request_failed(step)) {
+        if (deletion->conditions.if_empty || deletion->conditions.if_unused || may_serve_elsewhere(broker, queue))
+            finish(deletion);
+        else
+            submit(deletion, 0);
+        return;
+    }
+    deletion->ready_count = queue_count(queue->handle).ready;
+    submit(deletion, step->count);
+}
+
+/* While older nodes are in the cluster, the conditions can only be checked a moment before the deletion. */
+static void on_counted(struct task *task)
+{
+    struct deletion *deletion = CONTAINER_OF(task, struct deletion, step.done);
+    struct declared_queue *queue = queue_of(deletion);
+    if (queue && !request_failed(&deletion->step))
+        fence_check_conditions(queue->handle, deletion->conditions, &deletion->step.err);
+    deletion->step.count = 0;
+    on_fenced(task);
+}
+
+static void give_up_fencing(struct timer *timer)
+{
+    struct deletion *deletion = CONTAINER_OF(timer, struct deletion, timer);
+    const struct declared_queue *queue = queue_of(deletion);
+    if (queue)
+        error_format(&deletion->step.err, REPLY_PRECONDITION_FAILED,
+                     "%s has not answered for %d s; a majority of its members must be up", queue->identity.label,
+                     FENCING_TIME / 1000);
+    request_complete(&deletion->step, deletion->broker->loop);
+}
+
+static void start_fencing(struct deletion *deletion, struct declared_queue *queue)
+{
+    struct broker *broker = deletion->broker;
+    if (!can_fence(broker))
+        queue_catch_up(queue->handle, next_step(deletion, on_counted));
+    else if (declared_queue_is_remote(queue) && !deletion->is_expiry)
+        proxy_fence(queue->handle, deletion->conditions, next_step(deletion, on_fenced));
+    else
+        fence_raise(broker, queue, deletion->conditions, next_step(deletion, on_fenced));
+    deletion->timer.fire = give_up_fencing;
+    timer_set(broker->loop, &deletion->timer, FENCING_TIME);
+}
+
+/* Without a majority a fence could not be lifted either, and a queue that works would refuse publishes for nothing. */
+static void attempt(struct timer *timer)
+{
+    struct deletion *deletion = CONTAINER_OF(timer, struct deletion, timer);
+    struct broker *broker = deletion->broker;
+    struct declared_queue *queue = queue_of(deletion);
+    if (!queue || !queue->handle) {
+        submit(deletion, 0);
+    } else if (!topology_is_cut_off(&broker->topology)) {
+        start_fencing(deletion, queue);
+    } else if (!deletion->is_expiry && broker->loop->now < deletion->began_at + TOPOLOGY_TIMEOUT) {
+        timer->fire = attempt;
+        timer_set(broker->loop, timer, CONTACT_POLL_TIME);
+    } else {
+        error_format(&deletion->step.err, REPLY_RESOURCE_ERROR,
+                     "no majority of the cluster's nodes has been in reach for %d s, so %s is not deleted",
+                     TOPOLOGY_TIMEOUT / 1000, queue->identity.label);
+        finish(deletion);
+    }
+}
+
+static struct deletion *create(struct broker *broker, const struct declared_queue *queue,
+                               struct delete_conditions conditions, unsigned attempts)
+{
+    struct deletion *deletion = xmalloc(sizeof *deletion);
+    *deletion = (struct deletion){
+        .broker = broker,
+        .queue_id = queue->identity.id,
+        .began_at = broker->loop->now,
+        .conditions = conditions,
+        .attempts_left = attempts,
+    };
+    list_init(&deletion->caller);
+    list_add(&broker->deletions, &deletion->in_broker);
+    return deletion;
+}
+
+bool deletion_start(struct broker *broker, struct declared_queue *queue, struct delete_conditions conditions,
+                    struct request *request)
+{
+    enum queue_type type = queue->identity.spec.type;
+    if (type == QUEUE_QUORUM && (conditions.if_unused || conditions.if_empty))
+        return error_set(
+            &request->err, REPLY_NOT_IMPLEMENTED,
+            "cannot delete %s. queue.delete operations with %s flag set are not supported by quorum queues",
+            queue->identity.label, conditions.if_unused ? "if-unused" : "if-empty");
+    struct deletion *deletion =
+        create(broker, queue, type == QUEUE_STREAM ? (struct delete_conditions){0} : conditions, ATTEMPTS_MAX);
+    list_add(&deletion->caller, &request->done.link);
+    attempt(&deletion->timer);
+    return true;
+}
+
+/* A replicated queue may have another leader, and users again, by the time that a late deletion commits. The fence
+ * lets that leader cancel it. Any other queue has only this node, which lets nobody use it any more. */
+void deletion_start_unused(struct broker *broker, struct declared_queue *queue)
+{
+    if (queue->identity.spec.type == QUEUE_CLASSIC || !broker->options.dialer || !can_fence(broker)) {
+        declared_queue_discard(broker, queue);
+        return;
+    }
+    struct deletion *deletion = create(broker, queue, (struct delete_conditions){.if_unused = true}, 1);
+    deletion->is_expiry = true;
+    attempt(&deletion->timer);
+}
+
+void deletions_free(struct broker *broker)
+{
+    LIST_EACH (deletion, &broker->deletions, struct deletion, in_broker)
+        destroy(deletion);
+}

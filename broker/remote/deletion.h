@@ -1,0 +1,13 @@
+/* deletion.h: deleting a queue: it is fenced where it is served (see fence.h), and then removed from the topology.
+ * Failure: a queue that cannot be fenced is still deleted, if there are no conditions and it cannot be serving
+ * elsewhere. That is the way to be rid of one that has lost its node or its majority. */
+#pragma once
+
+#include "broker/ops/operations.h"
+
+/* As the operations of operations.h. It completes with the number of messages that were ready. */
+bool deletion_start(struct broker *broker, struct declared_queue *queue, struct delete_conditions conditions,
+                    struct request *request);
+/* For a queue that is served here, and has expired or lost its last consumer. */
+void deletion_start_unused(struct broker *broker, struct declared_queue *queue);
+void deletions_free(struct broker *broker);

@@ -1,0 +1,393 @@
+/* The consumers of a proxy. Deliveries wait here until their consumer has room, and credit bounds how many. */
+#include "broker/broker.h"
+#include "broker/remote/proxy.h"
+#include "core/message/table.h"
+#include "streams/groups/consumer_group.h"
+
+/* Bytes. */
+enum { WINDOW = 512 * 1024 };
+
+struct proxy_consumer {
+    struct proxy *proxy;
+    struct consumer *consumer;
+    struct hash_link by_number;
+    struct list in_order;
+    uint64_t number;
+    struct bytes arguments;
+    bool started, cancelled;
+    bool attached;   /* The queue has taken it, in some session. */
+    bool in_group;   /* Of a stream, which then keeps its place itself. */
+    bool in_session; /* The gateway has been told of it. */
+
+    /* A delivery's id is its place in the session plus `base`. Lower ones are from earlier sessions. */
+    uint64_t base, next_id;
+    uint64_t next_offset;           /* Where a stream is to go on in another session; UINT64_MAX until that is known. */
+    struct ring arrived;            /* Of struct delivery, each holding its message. */
+    uint64_t passed, credit;        /* Bytes. */
+    uint64_t reported;              /* Of the bytes passed, those that the gateway has been told of. */
+    struct delivery_window *window; /* The one that it has been told of. */
+    struct list in_window;          /* While some are unreported. */
+    struct task pass_on;
+};
+
+uint64_t proxy_consumer_number(const struct consumer *consumer)
+{
+    return ((const struct proxy_consumer *)consumer->state)->number;
+}
+
+static struct request *find_call(const struct proxy_consumer *own)
+{
+    LIST_EACH (request, &own->proxy->calls, struct request, done.link)
+        if (call_kind_of(request) <= CALL_GET && request->consumer == own->consumer)
+            return request;
+    return NULL;
+}
+
+static void count_as_reported(struct proxy_consumer *own)
+{
+    if (own->window)
+        own->window->unreported_size -= own->passed - own->reported;
+    own->reported = own->passed;
+    list_remove(&own->in_window);
+}
+
+/* The gateway takes them out of the window by itself. */
+static void drop_arrived(struct proxy_consumer *own)
+{
+    count_as_reported(own);
+    for (size_t i = 0; i < own->arrived.count; i++)
+        message_release(((struct delivery *)ring_at(&own->arrived, i))->message);
+    ring_free(&own->arrived);
+    task_cancel(&own->pass_on);
+}
+
+static void destroy(struct proxy_consumer *own)
+{
+    drop_arrived(own);
+    hash_remove(&own->proxy->consumers, &own->by_number);
+    list_remove(&own->in_order);
+    bytes_free(own->arguments);
+    free(own);
+}
+
+/* ---- Deliveries ---- */
+
+static void send_settle(struct proxy_consumer *own, struct settlement settlement)
+{
+    remote_send(&own->proxy->end, REMOTE_SETTLE,
+                NUMBERS(own->number, settlement.first_id - own->base, settlement.count, settlement.outcome,
+                        settlement.follows, settlement.receipt.publisher != NULL));
+}
+
+static void send_credit(struct proxy_consumer *own)
+{
+    count_as_reported(own);
+    struct delivery_window *window = own->window = own->consumer->window;
+    if (window && !window->id) {
+        window->id = ++own->proxy->broker->remote.last_window_id;
+        list_init(&window->unreported);
+    }
+    remote_send(&own->proxy->end, REMOTE_CREDIT,
+                NUMBERS(own->number, own->credit, own->passed, window ? window->id : 0));
+}
+
+/* A consumer whose channel has a shared limit gets one at a time, so that it takes little that others could have. */
+static void grant_credit(struct proxy_consumer *own)
+{
+    struct consumer *consumer = own->consumer;
+    uint64_t window = consumer->shares_prefetch ? 1 : WINDOW;
+    if (!own->in_session || consumer->polls)
+        return;
+    if (own->credit <= own->passed + window / 2 && !own->arrived.count && consumer->ops->has_room(consumer)) {
+        own->credit = own->passed + window;
+        send_credit(own);
+    } else if (own->window != consumer->window) {
+        send_credit(own);
+    }
+}
+
+static void count_passed(struct proxy_consumer *own, uint64_t size)
+{
+    own->passed += size;
+    if (!own->window)
+        return;
+    own->window->unreported_size += size;
+    list_add(&own->window->unreported, &own->in_window);
+}
+
+/* Many consumers can use up their window while each has most of its own credit left. */
+static void reopen_window(struct delivery_window *window)
+{
+    if (window && window->unreported_size >= REMOTE_DELIVERY_WINDOW / 2)
+        LIST_EACH (own, &window->unreported, struct proxy_consumer, in_window)
+            send_credit(own);
+}
+
+static void pass_on(struct task *task)
+{
+    struct proxy_consumer *own = CONTAINER_OF(task, struct proxy_consumer, pass_on);
+    struct consumer *consumer = own->consumer;
+    uint64_t first_id = own->next_id;
+    for (struct delivery *delivery;
+         (delivery = ring_first(&own->arrived)) && (consumer->polls || consumer->ops->has_room(consumer));) {
+        delivery->id = own->next_id++;
+        if (!own->in_group)
+            own->next_offset = delivery->offset + 1;
+        count_passed(own, remote_cost(delivery->message));
+        consumer->ops->deliver(consumer, delivery);
+        message_release(delivery->message);
+        ring_pop(&own->arrived);
+    }
+    if (consumer->no_ack && own->next_id > first_id)
+        send_settle(own, (struct settlement){first_id, own->next_id - first_id, .outcome = OUTCOME_ACK});
+    grant_credit(own);
+    reopen_window(own->window);
+}
+
+/* NULL, with `in` failed, if the frame gives none. */
+static struct message *scan_delivered(const struct proxy *proxy, enum remote_kind kind, struct scanner *in)
+{
+    if (kind == REMOTE_DELIVER)
+        return remote_scan_message(in);
+    struct message *kept = link_cache_find(&proxy->link->cache, scan_varint(in));
+    if (!kept)
+        scanner_fail(in);
+    return kept ? message_hold(kept) : NULL;
+}
+
+static void take_delivery(struct proxy_consumer *own, enum remote_kind kind, struct scanner *in)
+{
+    struct loop *loop = own->proxy->broker->loop;
+    struct delivery delivery = {.redelivered = scan_varint(in)};
+    delivery.remaining = scan_varint(in);
+    delivery.offset = scan_varint(in);
+    struct request *get = own->consumer->polls ? find_call(own) : NULL;
+    if (own->cancelled || (own->consumer->polls && !get) || !(delivery.message = scan_delivered(own->proxy, kind, in)))
+        return;
+    *(struct delivery *)ring_push(&own->arrived) = delivery;
+    if (!get) {
+        loop_defer(loop, &own->pass_on);
+        return;
+    }
+    /* Now, and not at the answer, which a failover could cut off and so have it asked again. */
+    pass_on(&own->pass_on);
+    get->count = 1;
+    request_complete(get, loop);
+}
+
+/* ---- Sessions ---- */
+
+static void send_attach(struct proxy_consumer *own)
+{
+    struct proxy *proxy = own->proxy;
+    const struct consumer *consumer = own->consumer;
+    uint64_t flags = (consumer->polls ? REMOTE_POLLS : 0U) | (consumer->no_ack ? REMOTE_NO_ACK : 0U) |
+                     (consumer->exclusive ? REMOTE_EXCLUSIVE : 0U) | (consumer->sifts ? REMOTE_SIFTS : 0U) |
+                     (consumer->shares_prefetch ? REMOTE_SHARES_PREFETCH : 0U) |
+                     (consumer->is_seat ? REMOTE_IS_SEAT : 0U);
+    struct buffer *out =
+        remote_begin(&proxy->end, REMOTE_ATTACH,
+                     NUMBERS(own->number, flags, consumer->prefetch, consumer->partition, consumer->rank));
+    if (!out)
+        return;
+    /* Of two entries under one key, the first counts. */
+    if (proxy->queue.identity->spec.type == QUEUE_STREAM && own->next_offset != UINT64_MAX)
+        table_add_u64(out, BYTES("x-stream-offset"), FIELD_INT64, own->next_offset);
+    buffer_add(out, own->arguments);
+    mesh_end(proxy->end.mesh);
+    own->in_session = true;
+    if (consumer->is_timeout_paused)
+        proxy_pause_timeout(own->consumer);
+    if (own->started)
+        loop_defer(proxy->broker->loop, &own->pass_on);
+}
+
+void proxy_attach_all(struct proxy *proxy)
+{
+    LIST_EACH (own, &proxy->consumer_order, struct proxy_consumer, in_order)
+        if (!own->cancelled)
+            send_attach(own);
+}
+
+void proxy_answer_settlements(struct proxy *proxy, uint64_t count, bool durable)
+{
+    for (struct receipt *receipt; count > 0 && (receipt = ring_first(&proxy->settlements)); count--) {
+        receipt_answer(*receipt, 1, durable);
+        publisher_release(receipt->publisher);
+        ring_pop(&proxy->settlements);
+    }
+}
+
+/* A stream's reader outside any group has no state there, so its acks only give it credit. */
+static bool settles_only_for_credit(const struct proxy_consumer *own)
+{
+    return own->proxy->queue.identity->spec.type == QUEUE_STREAM && !own->in_group;
+}
+
+void proxy_reset_consumers(struct proxy *proxy)
+{
+    proxy_answer_settlements(proxy, UINT64_MAX, false);
+    LIST_EACH (own, &proxy->consumer_order, struct proxy_consumer, in_order) {
+        drop_arrived(own);
+        own->in_session = false;
+        own->base = own->next_id;
+        if (!settles_only_for_credit(own))
+            own->consumer->first_settleable_id = own->base;
+        own->passed = own->reported = own->credit = 0;
+        if (own->consumer->ops->interrupted)
+            own->consumer->ops->interrupted(own->consumer);
+    }
+}
+
+static void drop(struct proxy_consumer *own, const struct error *cause)
+{
+    struct consumer *consumer = own->consumer;
+    if (own->in_session)
+        remote_send(&own->proxy->end, REMOTE_DETACH, NUMBERS(own->number));
+    destroy(own);
+    queue_drop_consumer(consumer, cause);
+}
+
+void proxy_drop_consumers(struct proxy *proxy)
+{
+    LIST_EACH (own, &proxy->consumer_order, struct proxy_consumer, in_order)
+        drop(own, NULL);
+}
+
+static void take_dropped(struct proxy_consumer *own, struct scanner *in)
+{
+    struct error cause = remote_scan_error(in);
+    struct request *request = find_call(own);
+    if (request) {
+        request->err = cause;
+        request_complete(request, own->proxy->broker->loop);
+    }
+    drop(own, request ? NULL : &cause);
+}
+
+static void take_attached(struct proxy_consumer *own, uint64_t start)
+{
+    struct request *request = find_call(own);
+    own->attached = true;
+    if (own->next_offset == UINT64_MAX)
+        own->next_offset = start;
+    if (request && call_kind_of(request) == CALL_ATTACH)
+        request_complete(request, own->proxy->broker->loop);
+}
+
+bool proxy_receive_for_consumer(struct proxy *proxy, enum remote_kind kind, struct scanner *in)
+{
+    uint64_t number = scan_varint(in);
+    struct proxy_consumer *own = HASH_FIND(&proxy->consumers, hash_key_u64(&number), struct proxy_consumer, by_number);
+    bool delivers = kind == REMOTE_DELIVER || kind == REMOTE_DELIVER_KEPT;
+    if (own && delivers)
+        take_delivery(own, kind, in);
+    else if (own && kind == REMOTE_ATTACHED)
+        take_attached(own, scan_varint(in));
+    else if (own && kind == REMOTE_DROPPED)
+        take_dropped(own, in);
+    return delivers || kind == REMOTE_ATTACHED || kind == REMOTE_DROPPED;
+}
+
+/* ---- As a queue ---- */
+
+bool proxy_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
+{
+    struct proxy *proxy = proxy_of(queue);
+    if (!proxy_check_home(proxy, err))
+        return false;
+    proxy_connect(proxy);
+    struct proxy_consumer *own = xmalloc(sizeof *own);
+    *own = (struct proxy_consumer){
+        .proxy = proxy,
+        .consumer = consumer,
+        .number = ++proxy->last_number,
+        .arguments = bytes_copy(arguments),
+        .in_group = table_string(arguments, GROUP_KEY).size > 0,
+        .next_offset = UINT64_MAX,
+        .arrived = RING_OF(struct delivery),
+        .pass_on.run = pass_on,
+    };
+    consumer->state = own;
+    consumer->first_settleable_id = 0;
+    hash_add(&proxy->consumers, &own->by_number, hash_key_u64(&own->number));
+    list_add(&proxy->consumer_order, &own->in_order);
+    send_attach(own);
+    return true;
+}
+
+void proxy_await_attach(struct consumer *consumer, struct request *request)
+{
+    const struct proxy_consumer *own = consumer->state;
+    request->consumer = consumer;
+    if (own->attached)
+        request_complete(request, own->proxy->broker->loop);
+    else
+        proxy_call(own->proxy, CALL_ATTACH, request);
+}
+
+void proxy_resume(struct consumer *consumer)
+{
+    struct proxy_consumer *own = consumer->state;
+    own->started = true;
+    if (own->cancelled)
+        return;
+    /* At once, so that it goes ahead of whatever the client asks next. */
+    grant_credit(own);
+    loop_defer(own->proxy->broker->loop, &own->pass_on);
+}
+
+void proxy_get(struct consumer *consumer, struct request *request)
+{
+    request->consumer = consumer;
+    proxy_call(proxy_of(consumer->queue), CALL_GET, request);
+}
+
+/* What an earlier session delivered has gone back to the queue, so it cannot be settled any more. */
+void proxy_settle(struct consumer *consumer, const struct settlement *settlement)
+{
+    struct proxy_consumer *own = consumer->state;
+    struct receipt receipt = settlement->receipt;
+    uint64_t first_id = MAX(settlement->first_id, own->base), end = settlement->first_id + settlement->count;
+    if (settlement->first_id < consumer->first_settleable_id)
+        receipt_refuse(receipt);
+    if (first_id >= end)
+        return;
+    if (settles_only_for_credit(own))
+        receipt = (struct receipt){0};
+    send_settle(own, (struct settlement){first_id, end - first_id, settlement->outcome, receipt, settlement->follows});
+    if (!receipt.publisher)
+        return;
+    receipt_expect(receipt);
+    publisher_hold(receipt.publisher);
+    *(struct receipt *)ring_push(&own->proxy->settlements) = receipt;
+}
+
+void proxy_pause_timeout(struct consumer *consumer)
+{
+    struct proxy_consumer *own = consumer->state;
+    if (own->in_session && cluster_supports(&own->proxy->broker->cluster, FEATURE_VERSION_2))
+        remote_send(&own->proxy->end, REMOTE_PAUSE_TIMEOUT, NUMBERS(own->number, consumer->is_timeout_paused));
+}
+
+void proxy_cancel(struct consumer *consumer)
+{
+    struct proxy_consumer *own = consumer->state;
+    if (own->cancelled)
+        return;
+    own->cancelled = true;
+    drop_arrived(own);
+    if (own->in_session)
+        remote_send(&own->proxy->end, REMOTE_CANCEL, NUMBERS(own->number, own->next_id - own->base));
+}
+
+void proxy_detach(struct consumer *consumer)
+{
+    struct proxy_consumer *own = consumer->state;
+    struct request *request = find_call(own);
+    if (request)
+        request_cancel(request);
+    if (own->in_session)
+        remote_send(&own->proxy->end, REMOTE_DETACH, NUMBERS(own->number, consumer->is_evicted));
+    destroy(own);
+}

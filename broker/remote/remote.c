@@ -1,0 +1,204 @@
+#include "broker/remote/remote.h"
+
+#include <stdio.h>
+
+#include "broker/routing/activity.h"
+#include "broker/remote/reply_queue.h"
+#include "core/message/record.h"
+
+/* ---- Frames ---- */
+
+struct buffer *remote_begin(const struct remote_end *end, enum remote_kind kind, const uint64_t *numbers, size_t count)
+{
+    struct buffer *out = mesh_begin(end->mesh, end->node, MESH_HANDLES);
+    if (!out)
+        return NULL;
+    buffer_add_u8(out, (uint8_t)kind);
+    buffer_add_varint(out, end->queue_id);
+    buffer_add_varint(out, end->session);
+    for (size_t i = 0; i < count; i++)
+        buffer_add_varint(out, numbers[i]);
+    return out;
+}
+
+void remote_send(const struct remote_end *end, enum remote_kind kind, const uint64_t *numbers, size_t count)
+{
+    if (remote_begin(end, kind, numbers, count))
+        mesh_end(end->mesh);
+}
+
+void remote_send_message(const struct remote_end *end, enum remote_kind kind, const uint64_t *numbers, size_t count,
+                         const struct message *message)
+{
+    struct buffer *out = remote_begin(end, kind, numbers, count);
+    if (!out)
+        return;
+    record_add(out, message, (struct record_notes){0});
+    mesh_end(end->mesh);
+}
+
+struct remote_link *remote_link_to(struct broker *broker, uint64_t node)
+{
+    LIST_EACH (link, &broker->remote.links, struct remote_link, in_remote)
+        if (link->node == node)
+            return link;
+    struct remote_link *link = remote_link_create(&broker->cluster.mesh, node);
+    list_add(&broker->remote.links, &link->in_remote);
+    return link;
+}
+
+void remote_add_error(struct buffer *out, const struct error *err)
+{
+    buffer_add_varint(out, err->code);
+    if (err->code)
+        buffer_add(out, bytes_of(err->text));
+}
+
+struct error remote_scan_error(struct scanner *in)
+{
+    struct error err = {.code = (enum reply_code)scan_varint(in)};
+    struct bytes text = scan_bytes(in, in->rest.size);
+    snprintf(err.text, sizeof err.text, "%.*s", BYTES_ARGS(text));
+    return err;
+}
+
+struct message *remote_scan_message(struct scanner *in)
+{
+    struct message head;
+    struct record_notes notes;
+    struct bytes data;
+    if (record_scan(in, &head, &notes, &data) && head.properties_size >= sizeof(uint16_t))
+        return record_to_message(&head, data);
+    scanner_fail(in);
+    return NULL;
+}
+
+/* ---- Who serves ---- */
+
+static uint64_t term_of(const struct declared_queue *queue)
+{
+    const struct replica *replica = queue->local->replica;
+    return replica ? log_vote(replica->log).term : 0;
+}
+
+static void announce(struct mesh *mesh, const struct declared_queue *queue, uint64_t node)
+{
+    remote_send(&(struct remote_end){mesh, node, queue->identity.id, term_of(queue)}, REMOTE_SERVES, NULL, 0);
+}
+
+static void note_leader(struct broker *broker, struct declared_queue *queue, uint64_t node)
+{
+    placement_set_leader(broker, queue, node);
+    if (declared_queue_is_remote(queue))
+        proxy_note_leader(queue->handle);
+}
+
+static void take_announcement(struct broker *broker, struct declared_queue *queue, uint64_t node, uint64_t term)
+{
+    /* One from a leader that has since been deposed can come late. */
+    if (term < queue->leader_term && queue->leader)
+        return;
+    queue->leader_term = term;
+    note_leader(broker, queue, node);
+    declared_queue_renew_if_unfit(broker, queue);
+}
+
+void remote_note_role(struct broker *broker, struct declared_queue *queue)
+{
+    struct mesh *mesh = &broker->cluster.mesh;
+    if (queue->for_replies)
+        return;
+    fence_review(broker, queue);
+    if (!declared_queue_is_served_here(queue)) {
+        gateway_close(queue, 0);
+        if (queue->leader == mesh->self.node.id)
+            note_leader(broker, queue, 0);
+        return;
+    }
+    LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
+        announce(mesh, queue, peer->node.id);
+    activity_notice_queue(broker, queue, declared_queue_own_counts(queue));
+    take_announcement(broker, queue, mesh->self.node.id, term_of(queue));
+}
+
+void remote_hand_over(struct broker *broker, const struct declared_queue *queue, uint64_t node)
+{
+    remote_send(&(struct remote_end){&broker->cluster.mesh, queue->leader, queue->identity.id, node}, REMOTE_HAND_OVER,
+                NULL, 0);
+}
+
+/* ---- As a service of the mesh ---- */
+
+static bool receive_for(struct broker *broker, struct declared_queue *queue, const struct peer *peer,
+                        enum remote_kind kind, uint64_t session, struct scanner *in)
+{
+    if (kind >= REMOTE_CLOSED)
+        return !declared_queue_is_remote(queue) || proxy_receive(queue->handle, peer->node.id, kind, session, in);
+    if (kind >= REMOTE_OPEN)
+        return gateway_receive(broker, queue, peer, kind, session, in);
+    if (kind == REMOTE_SERVES)
+        take_announcement(broker, queue, peer->node.id, session);
+    else if (kind == REMOTE_HAND_OVER && queue->local && queue->local->replica && queue->local->replica->group)
+        replica_hand_over(queue->local->replica, session);
+    return kind == REMOTE_SERVES || kind == REMOTE_HAND_OVER;
+}
+
+static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
+{
+    struct broker *broker = CONTAINER_OF(service, struct broker, remote.service);
+    enum remote_kind kind = scan_u8(in);
+    uint64_t id = scan_varint(in), session = scan_varint(in);
+    if (in->failed)
+        return MESH_MALFORMED;
+    if (kind == REMOTE_REPLY)
+        return reply_queue_receive(broker, in) ? MESH_TAKEN : MESH_MALFORMED;
+    if (kind == REMOTE_KEEP || kind == REMOTE_FORGET) {
+        struct link_cache *cache = &remote_link_to(broker, peer->node.id)->cache;
+        return (kind == REMOTE_KEEP ? link_cache_keep(cache, in) : link_cache_forget(cache, in)) ? MESH_TAKEN
+                                                                                                 : MESH_MALFORMED;
+    }
+    struct declared_queue *queue = id & REPLY_QUEUE_ID_BIT ? NULL : declared_queue_by_id(broker, id);
+    /* The sender of one for a deleted queue is about to apply the deletion too. */
+    if (!queue)
+        return id > broker->cluster.last_log_id ? MESH_EARLY : MESH_TAKEN;
+    return receive_for(broker, queue, peer, kind, session, in) && !in->failed ? MESH_TAKEN : MESH_MALFORMED;
+}
+
+static void on_peer(struct mesh_service *service, const struct peer *peer, bool up)
+{
+    struct broker *broker = CONTAINER_OF(service, struct broker, remote.service);
+    /* A direct reply has a route only while its requester's node is up. */
+    broker->generation++;
+    if (!up)
+        link_cache_clear(&remote_link_to(broker, peer->node.id)->cache);
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id) {
+        if (queue->for_replies)
+            continue;
+        if (up && declared_queue_is_served_here(queue))
+            announce(&broker->cluster.mesh, queue, peer->node.id);
+        if (!up) {
+            gateway_close(queue, peer->node.id);
+            note_leader(broker, queue, queue->leader == peer->node.id ? 0 : queue->leader);
+        }
+    }
+}
+
+void remote_note_gone_nodes(struct broker *broker)
+{
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (!queue->for_replies && declared_queue_is_remote(queue))
+            proxy_note_leader(queue->handle);
+}
+
+void remote_init(struct broker *broker)
+{
+    broker->remote = (struct remote){.service = {receive, on_peer}};
+    list_init(&broker->remote.links);
+    broker->cluster.mesh.services[MESH_HANDLES] = &broker->remote.service;
+}
+
+void remote_free(struct broker *broker)
+{
+    LIST_EACH (link, &broker->remote.links, struct remote_link, in_remote)
+        remote_link_destroy(link);
+}

@@ -1,0 +1,18 @@
+/* tracer.h: the firehose. While it is on in a vhost, a copy of each message that is published or delivered there goes
+ * to amq.rabbitmq.trace. The copies are sent later in the turn and as the disk has room; past a bound they are dropped,
+ * and that is logged. */
+#pragma once
+
+#include "broker/routing/route.h"
+
+/* Who published the message, or is getting it. */
+struct trace_party {
+    const struct client *client;
+    const char *connection;
+    uint16_t channel;
+};
+
+void tracer_set(struct broker *broker, struct vhost *vhost, bool on);
+/* These two may be called only while the client's vhost has a tracer. */
+void tracer_publish(struct trace_party party, const struct message *message, const struct route *route);
+void tracer_deliver(struct trace_party party, const struct queue *queue, const struct delivery *delivery);

@@ -1,0 +1,325 @@
+#include "broker/stats/meter.h"
+
+#include "broker/model/vhost.h"
+
+enum {
+    TICK_TIME = METER_INTERVAL * 1000,
+    VISITS_PER_SLICE = 1024,
+    FEWEST_WORTH_MERGING = 32,
+    TICKS_PER_MINUTE = 60 / METER_INTERVAL,
+};
+
+/* What one counter gained in the `span` ticks up to `tick`. */
+struct change {
+    int64_t amount;
+    uint32_t tick;
+    uint16_t span;
+    uint8_t counter;
+};
+
+static uint32_t clock_tick(const struct meters *meters)
+{
+    return (uint32_t)((meters->loop->now + meters->clock_offset) / TICK_TIME);
+}
+
+/* While all meters rest, ticks go by with no sample, and none would have shown a change. */
+static uint32_t last_tick(const struct meters *meters)
+{
+    bool sampling = timer_is_set(&meters->timer) || meters->sample_due || meters->pass > PASS_REFRESH;
+    return sampling ? meters->tick : clock_tick(meters);
+}
+
+uint64_t meters_sample_time(const struct meters *meters)
+{
+    return (uint64_t)last_tick(meters) * TICK_TIME;
+}
+
+static void await_tick(struct meters *meters)
+{
+    if (timer_is_set(&meters->timer))
+        return;
+    meters->tick = last_tick(meters);
+    timer_set(meters->loop, &meters->timer, TICK_TIME - (meters->loop->now + meters->clock_offset) % TICK_TIME);
+}
+
+/* ---- History ---- */
+
+static uint32_t memory_ticks(const struct meter *meter)
+{
+    return (meter->has_long_memory ? METER_LONG_MEMORY : METER_MEMORY) / METER_INTERVAL;
+}
+
+/* Moves a change to the coarsest period that is wholly old enough for its coarseness. */
+static struct change coarsen(const struct meter *meter, struct change change, uint32_t now)
+{
+    const struct {
+        uint16_t span;
+        uint32_t age;
+    } periods[] = {
+        {30 * TICKS_PER_MINUTE, 60 * TICKS_PER_MINUTE},
+        {TICKS_PER_MINUTE, meter->has_long_memory ? 10 * TICKS_PER_MINUTE : TICKS_PER_MINUTE},
+    };
+    for (size_t i = 0; i < LENGTH(periods); i++) {
+        uint32_t span = periods[i].span, end = (change.tick + span - 1) / span * span;
+        if (end + periods[i].age <= now)
+            return (struct change){change.amount, end, periods[i].span, change.counter};
+    }
+    return change;
+}
+
+static bool merge_into(struct ring *changes, size_t count, const struct change *change)
+{
+    for (struct change *other; count > 0 && (other = ring_at(changes, --count))->tick == change->tick;) {
+        if (other->counter == change->counter) {
+            other->amount += change->amount;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void merge_old_changes(struct meter *meter, uint32_t now)
+{
+    struct ring *changes = &meter->changes;
+    uint32_t kept = 0;
+    for (size_t i = 0; i < changes->count; i++) {
+        struct change change = coarsen(meter, *(struct change *)ring_at(changes, i), now);
+        if (change.tick + memory_ticks(meter) > now && !merge_into(changes, kept, &change))
+            *(struct change *)ring_at(changes, kept++) = change;
+    }
+    changes->count = kept;
+    /* So that the next merge is some way off. */
+    if (kept > changes->capacity / 4 * 3)
+        ring_grow(changes);
+}
+
+/* Returns whether anything had changed. */
+static bool sample(struct meter *meter, uint32_t tick)
+{
+    struct ring *changes = &meter->changes;
+    bool changed = false;
+    for (unsigned counter = 0; counter < COUNTER_COUNT; counter++) {
+        int64_t amount = (int64_t)(meter->counts[counter] - meter->sampled[counter]);
+        if (amount == 0)
+            continue;
+        if (changes->count == changes->capacity && changes->count >= FEWEST_WORTH_MERGING)
+            merge_old_changes(meter, tick);
+        *(struct change *)ring_push(changes) = (struct change){amount, tick, 1, (uint8_t)counter};
+        meter->sampled[counter] = meter->counts[counter];
+        changed = true;
+    }
+    return changed;
+}
+
+uint64_t counts_sum(const uint64_t *counts, unsigned counters)
+{
+    uint64_t total = 0;
+    for (; counters; counters &= counters - 1)
+        total += counts[__builtin_ctz(counters)];
+    return total;
+}
+
+uint64_t meter_total(const struct meter *meter, unsigned counters)
+{
+    return meter ? counts_sum(meter->counts, counters) : 0;
+}
+
+uint64_t meter_recall(const struct meters *meters, const struct meter *meter, unsigned counters, uint32_t age)
+{
+    if (!meter)
+        return 0;
+    uint32_t now = last_tick(meters), then = now - MIN(age / METER_INTERVAL, now);
+    int64_t value = (int64_t)counts_sum(meter->sampled ? meter->sampled : meter->counts, counters);
+    for (size_t i = meter->changes.count; i-- > 0;) {
+        const struct change *change = ring_at(&meter->changes, i);
+        if (change->tick <= then)
+            break;
+        /* A merged change is taken to have come evenly. */
+        if (counters & COUNTERS(change->counter))
+            value -= change->amount * MIN(change->tick - then, change->span) / change->span;
+    }
+    return (uint64_t)MAX(value, 0);
+}
+
+/* ---- Waking and resting ---- */
+
+static struct meter *create(void)
+{
+    struct meter *meter = xmalloc(sizeof *meter);
+    *meter = (struct meter){.changes = RING_OF(struct change)};
+    return meter;
+}
+
+struct meter *meter_create_lasting(void)
+{
+    struct meter *meter = create();
+    meter->has_long_memory = true;
+    return meter;
+}
+
+static void keep_awake(struct meters *meters, struct meter *meter)
+{
+    list_add(meter->queue ? &meters->awake_queues : &meters->awake_others, &meter->link);
+    await_tick(meters);
+}
+
+struct meter *meter_wake(struct meters *meters, struct meter **place)
+{
+    struct meter *meter = *place ? *place : (*place = create());
+    meter->sampled = memcpy(xmalloc(sizeof meter->counts), meter->counts, sizeof meter->counts);
+    list_remove(&meter->link);
+    keep_awake(meters, meter);
+    return meter;
+}
+
+void meter_follow(struct meters *meters, struct declared_queue *queue)
+{
+    if (meter_is_awake(queue->meter))
+        return;
+    if (!queue->meter)
+        queue->meter = create();
+    queue->meter->queue = queue;
+    meter_wake(meters, &queue->meter);
+}
+
+static void rest(struct meters *meters, struct meter *meter)
+{
+    free(meter->sampled);
+    meter->sampled = NULL;
+    if (!meter->has_long_memory)
+        list_add(&meters->resting, &meter->link);
+}
+
+static void forget_old_histories(struct meters *meters)
+{
+    LIST_EACH (meter, &meters->resting, struct meter, link) {
+        const struct change *latest = ring_last(&meter->changes);
+        if (latest && latest->tick + memory_ticks(meter) > meters->tick)
+            return;
+        ring_free(&meter->changes);
+        list_remove(&meter->link);
+    }
+}
+
+/* A queue's levels are also part of its vhost's and the node's. */
+static void set_level(struct meters *meters, struct meter *meter, enum counter level, uint64_t value)
+{
+    uint64_t gain = value - meter->counts[level];
+    if (gain == 0)
+        return;
+    meter->counts[level] = value;
+    meter_add(meters, &meter->queue->vhost->meter, level, gain);
+    meter_add(meters, &meters->node, level, gain);
+}
+
+static void set_levels(struct meters *meters, struct meter *meter, struct queue_counts counts)
+{
+    set_level(meters, meter, COUNT_READY, counts.ready);
+    set_level(meters, meter, COUNT_UNACKED, counts.unacked);
+}
+
+void meter_free(struct meters *meters, struct meter **place)
+{
+    struct meter *meter = *place;
+    if (!meter)
+        return;
+    if (meter->queue)
+        set_levels(meters, meter, (struct queue_counts){0});
+    list_remove(&meter->link);
+    ring_free(&meter->changes);
+    free(meter->sampled);
+    free(meter);
+    *place = NULL;
+}
+
+/* ---- Passes ---- */
+
+static void visit(struct meters *meters, struct meter *meter)
+{
+    if (meter->queue && meter->queue->handle)
+        set_levels(meters, meter, declared_queue_own_counts(meter->queue));
+    bool changed = meters->pass == PASS_REFRESH || sample(meter, meters->pass_tick);
+    /* Messages can leave a queue uncounted, as when they expire. */
+    if (changed || (meter->queue && meter_total(meter, COUNTERS_HELD)))
+        keep_awake(meters, meter);
+    else
+        rest(meters, meter);
+}
+
+static void begin_pass(struct meters *meters)
+{
+    if (meters->pass != PASS_NONE || (!meters->sample_due && list_empty(&meters->waiting)))
+        return;
+    meters->pass = meters->sample_due ? PASS_SAMPLE_QUEUES : PASS_REFRESH;
+    meters->pass_tick = clock_tick(meters);
+    meters->sample_due = false;
+    list_move_all(&meters->served, &meters->waiting);
+    list_move_all(&meters->unvisited, &meters->awake_queues);
+    loop_defer(meters->loop, &meters->slice);
+}
+
+static void end_pass(struct meters *meters)
+{
+    if (meters->pass != PASS_REFRESH) {
+        meters->tick = meters->pass_tick;
+        forget_old_histories(meters);
+    }
+    meters->pass = PASS_NONE;
+    list_move_all(&meters->loop->soon, &meters->served);
+    begin_pass(meters);
+}
+
+static void run_slice(struct task *task)
+{
+    struct meters *meters = CONTAINER_OF(task, struct meters, slice);
+    for (unsigned visits = 0; visits < VISITS_PER_SLICE; visits++) {
+        struct meter *meter = LIST_POP(&meters->unvisited, struct meter, link);
+        if (meter) {
+            visit(meters, meter);
+        } else if (meters->pass == PASS_SAMPLE_QUEUES) {
+            meters->pass = PASS_SAMPLE_OTHERS;
+            list_move_all(&meters->unvisited, &meters->awake_others);
+        } else {
+            end_pass(meters);
+            return;
+        }
+    }
+    loop_yield(meters->loop, task);
+}
+
+static void on_tick(struct timer *timer)
+{
+    struct meters *meters = CONTAINER_OF(timer, struct meters, timer);
+    meters->sample_due = true;
+    begin_pass(meters);
+}
+
+void meters_refresh(struct meters *meters, struct request *request)
+{
+    list_add(&meters->waiting, &request->done.link);
+    begin_pass(meters);
+}
+
+void meters_init(struct meters *meters, struct loop *loop)
+{
+    *meters = (struct meters){
+        .loop = loop,
+        .node = meter_create_lasting(),
+        .churn = meter_create_lasting(),
+        .clock_offset = loop->wall - loop->now,
+        .timer.fire = on_tick,
+        .slice.run = run_slice,
+    };
+    struct list *lists[] = {&meters->awake_queues, &meters->awake_others, &meters->resting,
+                            &meters->unvisited,    &meters->served,       &meters->waiting};
+    for (size_t i = 0; i < LENGTH(lists); i++)
+        list_init(lists[i]);
+}
+
+void meters_close(struct meters *meters)
+{
+    meter_free(meters, &meters->node);
+    meter_free(meters, &meters->churn);
+    timer_cancel(meters->loop, &meters->timer);
+    task_cancel(&meters->slice);
+}

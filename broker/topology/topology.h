@@ -1,0 +1,61 @@
+/* topology.h: the replicated log of commands that holds nodes, vhosts, users, exchanges, queues and bindings.
+ * A command goes to the leader, again if the leader changes, and takes effect once it has committed. Its request
+ * completes when every node that is up has applied it too. Those of one turn of the loop are applied together or not at
+ * all. Failure: without a majority a request fails after TOPOLOGY_TIMEOUT. Its command may still take effect. */
+#pragma once
+
+#include "broker/topology/command.h"
+#include "cluster/replica.h"
+#include "queues/request.h"
+
+enum { TOPOLOGY_LOG_ID = 0 /* Queues count from 1. */, TOPOLOGY_TIMEOUT = 5000 };
+
+struct topology {
+    struct replica replica;
+    struct mesh_service service;
+    struct broker *broker;
+
+    uint64_t submitted;  /* The sequence number of this boot's last command. */
+    struct ring pending; /* Those not yet applied. */
+    size_t forwarded;    /* How many of those the leader has been given. */
+    uint64_t leader, term;
+    struct buffer draft; /* A leader's. */
+    struct task forward;
+    struct timer timeout;
+
+    struct list requests;  /* In order of the command that each waits for. */
+    struct list spreading; /* Requests that wait for the other nodes, in order of index. */
+    struct timer patience;
+    uint64_t told_index;
+
+    /* This node has applied all that had committed at `contact_time`. It gets to `next_contact` by applying more. */
+    uint64_t contact_time;
+    struct leader_contact next_contact;
+
+    size_t size, size_max; /* Of its state, as commands. What has been removed counts until it is measured again. */
+    bool may_be_smaller;
+
+    struct state_cursor saved; /* How far a snapshot in slices has got. */
+    size_t section;            /* Where its commands begin. */
+};
+
+bool topology_open(struct topology *topology, struct broker *broker, struct error *err);
+void topology_close(struct topology *topology);
+/* Answers for what has been applied, and tells the other nodes, unless a sweep of policies is running. */
+void topology_tell(struct topology *topology);
+/* Whether the state may grow. If not, it fails the request. */
+bool topology_admit(struct topology *topology, struct request *request);
+/* Copies the command. `request` may be NULL. */
+void topology_submit(struct topology *topology, const struct command *command, struct request *request);
+/* Completes when the commands submitted so far have been applied, or it is clear that they will not be soon. */
+void topology_catch_up(struct topology *topology, struct request *request);
+
+/* Call it a few times a second. */
+void topology_review_contact(struct topology *topology);
+/* Whether this node may lack changes that were made longer ago than the failure timeout. */
+bool topology_is_cut_off(struct topology *topology);
+
+static inline bool topology_is_behind(const struct topology *topology)
+{
+    return topology->pending.count > 0;
+}

@@ -1,0 +1,62 @@
+#include "cluster/cluster.h"
+
+#include <stdio.h>
+
+#include "cluster/raft/raft_group.h"
+
+static struct cluster *cluster_of(struct mesh_service *service)
+{
+    return CONTAINER_OF(service, struct cluster, service);
+}
+
+static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
+{
+    struct cluster *cluster = cluster_of(service);
+    uint64_t log_id = scan_u64(in), from = scan_u64(in), to = scan_u64(in);
+    if (in->failed || member_node(from) != peer->node.id)
+        return MESH_MALFORMED;
+    struct group *group = HASH_FIND(&cluster->groups, hash_key_u64(&log_id), struct group, by_id);
+    if (!group || group->self != to)
+        return log_id > cluster->last_log_id ? MESH_EARLY : MESH_TAKEN;
+    return group_receive(group, from, in) ? MESH_TAKEN : MESH_MALFORMED;
+}
+
+static void changed(struct mesh_service *service, const struct peer *peer, bool up)
+{
+    HASH_EACH (group, &cluster_of(service)->groups, struct group, by_id)
+        group_note_node(group, peer->node.id, up);
+}
+
+void cluster_init(struct cluster *cluster, struct loop *loop, struct store *store, const char *name,
+                  const char *address, struct mesh_dialer *dialer)
+{
+    struct node_identity self = {.id = member_node(store_identity(store) | UINT64_C(1) << 63)};
+    random_fill(&self.boot, sizeof self.boot);
+    snprintf(self.name, sizeof self.name, "%s", name);
+    snprintf(self.address, sizeof self.address, "%s", address ? address : "");
+    *cluster = (struct cluster){.service = {receive, changed}, .store = store, .keys.loop = loop};
+    list_init(&cluster->damaged);
+    list_init(&cluster->keys.members);
+    mesh_init(&cluster->mesh, loop, &self, dialer);
+    cluster->mesh.services[MESH_GROUPS] = &cluster->service;
+}
+
+void cluster_free(struct cluster *cluster)
+{
+    mesh_free(&cluster->mesh);
+    hash_free(&cluster->groups);
+}
+
+void cluster_raise_version(struct cluster *cluster, enum feature_version version)
+{
+    if (cluster_supports(cluster, version))
+        return;
+    mesh_raise_version(&cluster->mesh, version);
+    store_require_format(cluster->store, version);
+}
+
+void cluster_visit_damaged(struct cluster *cluster, void (*visit)(struct cluster *cluster, struct replica *replica))
+{
+    LIST_EACH (group, &cluster->damaged, struct group, in_damaged)
+        visit(cluster, group->replica);
+}

@@ -1,0 +1,551 @@
+#include "cluster/mesh.h"
+
+#include <stdio.h>
+
+#include "core/base/logger.h"
+
+#define HELLO_MAGIC BYTES("LEVERET1")
+
+enum {
+    TICK = 200,
+    /* Ticks and not time, so that a pause of our own is not held against the others. */
+    SILENT_TICKS_MAX = MESH_FAILURE_TIMEOUT / TICK,
+    HELLO_TICKS_MAX = 25,
+    REFUSED_REST_TICKS = 25,
+    CONTACTS_MAX = 64,
+    HELLO_SIZE_MAX = 4096,
+    FRAME_SIZE_MAX = 1024 * 1024 * 1024,
+    EARLY_SIZE_MAX = 64 * 1024 * 1024,
+    UNSENT_SIZE_MAX = 1536 * 1024 * 1024, /* Senders hold back long before. */
+    FRAME_PREFIX_SIZE = 4,
+};
+
+/* One link. Two nodes may dial each other, and must keep the same link without ever using the other, so the lower one
+ * chooses. There it becomes a peer with the other side's hello, and at the higher with the frame that follows that. */
+struct wire {
+    struct peer peer;
+    struct mesh *mesh;
+    struct link *link; /* NULL once it has ended. */
+    struct link_user user;
+    struct list in_mesh;
+    struct mesh_contact *contact; /* NULL if the other side dialed. */
+    bool greeted;
+    unsigned silent_ticks;
+    uint64_t received_at, trusted_from;
+    struct buffer early;
+    const char *doom;
+    struct task finish;
+};
+
+static struct wire *wire_of(struct peer *peer)
+{
+    return CONTAINER_OF(peer, struct wire, peer);
+}
+
+static bool is_peer(const struct wire *wire)
+{
+    return list_linked(&wire->peer.in_mesh);
+}
+
+struct peer *mesh_find(struct mesh *mesh, uint64_t node)
+{
+    if (node == mesh->self.node.id)
+        return &mesh->self;
+    LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
+        if (peer->node.id == node)
+            return peer;
+    return NULL;
+}
+
+static struct mesh_contact *contact_at(const struct mesh *mesh, size_t index)
+{
+    return *(struct mesh_contact **)ring_at(&mesh->contacts, index);
+}
+
+bool mesh_has_ended(struct mesh *mesh, uint64_t node)
+{
+    bool refused = false;
+    for (size_t i = 0; i < mesh->contacts.count; i++) {
+        const struct mesh_contact *contact = contact_at(mesh, i);
+        if (contact->node == node && !contact->retired && !contact->refused)
+            return false;
+        refused |= contact->node == node && contact->refused;
+    }
+    return refused && !mesh_is_up(mesh, node);
+}
+
+static void tell_services(struct mesh *mesh, const struct peer *peer, bool up)
+{
+    for (size_t i = 0; i < LENGTH(mesh->services); i++)
+        if (mesh->services[i])
+            mesh->services[i]->changed(mesh->services[i], peer, up);
+}
+
+/* ---- Ending ---- */
+
+/* `reason` is NULL for an end that is not worth a line. The wire is freed later in this turn. */
+static void end_wire(struct wire *wire, const char *reason)
+{
+    if (!wire->link)
+        return;
+    bool was_peer = is_peer(wire);
+    if (reason && was_peer)
+        logger_warning("node %s is down: %s", wire->peer.node.name, reason);
+    else if (reason)
+        logger_limited(LOGGER_WARNING, "no link to the node at %s: %s", address_format(&wire->link->peer).text, reason);
+    if (wire->contact)
+        wire->contact->dialing = false;
+    link_close(wire->link);
+    wire->link = NULL;
+    list_remove(&wire->peer.in_mesh);
+    if (was_peer)
+        tell_services(wire->mesh, &wire->peer, false);
+    /* An attempt tells whether its process has ended, so that is made at once. Only once a tick, because a node that
+     * refuses this one may take each link before it ends it. */
+    if (was_peer && !wire->mesh->has_hurried_dial) {
+        wire->mesh->has_hurried_dial = true;
+        loop_defer(wire->mesh->loop, &wire->mesh->dial);
+    }
+    loop_defer(wire->mesh->loop, &wire->finish);
+}
+
+static void free_wire(struct wire *wire)
+{
+    task_cancel(&wire->finish);
+    list_remove(&wire->in_mesh);
+    buffer_free(&wire->early);
+    free(wire);
+}
+
+static void finish(struct task *task)
+{
+    struct wire *wire = CONTAINER_OF(task, struct wire, finish);
+    end_wire(wire, wire->doom);
+    free_wire(wire);
+}
+
+void mesh_drop(struct mesh *mesh, uint64_t node, const char *reason)
+{
+    struct peer *peer = mesh_find(mesh, node);
+    if (!peer || peer == &mesh->self)
+        return;
+    wire_of(peer)->doom = reason;
+    loop_defer(mesh->loop, &wire_of(peer)->finish);
+}
+
+void mesh_raise_version(struct mesh *mesh, enum feature_version version)
+{
+    mesh->feature_version = version;
+    LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
+        if (peer->version < version)
+            mesh_drop(mesh, peer->node.id, "it is too old for the cluster's feature version");
+}
+
+/* ---- Sending ---- */
+
+static struct buffer *begin_frame(struct mesh *mesh, struct buffer *out, enum mesh_service_id service)
+{
+    assert(!mesh->open_frame);
+    mesh->open_frame = out;
+    mesh->open_frame_start = buffer_begin_long(out);
+    buffer_add_u8(out, (uint8_t)service);
+    return out;
+}
+
+struct buffer *mesh_begin(struct mesh *mesh, uint64_t node, enum mesh_service_id service)
+{
+    struct peer *peer = mesh_find(mesh, node);
+    if (!peer)
+        return NULL;
+    if (peer == &mesh->self) {
+        loop_defer(mesh->loop, &mesh->read_self);
+        return begin_frame(mesh, &mesh->to_self, service);
+    }
+    if (wire_of(peer)->link->output.size > UNSENT_SIZE_MAX)
+        mesh_drop(mesh, node, "it does not take what is sent to it");
+    return begin_frame(mesh, link_output(wire_of(peer)->link), service);
+}
+
+void mesh_end(struct mesh *mesh)
+{
+    buffer_end_long(mesh->open_frame, mesh->open_frame_start);
+    mesh->open_frame = NULL;
+}
+
+size_t mesh_unsent(struct mesh *mesh, uint64_t node)
+{
+    struct peer *peer = mesh_find(mesh, node);
+    return peer && peer != &mesh->self ? wire_of(peer)->link->output.size : 0;
+}
+
+/* ---- Meeting ---- */
+
+static void send_hello(struct wire *wire)
+{
+    const struct node_identity *self = &wire->mesh->self.node;
+    struct buffer *out = begin_frame(wire->mesh, link_output(wire->link), MESH_OWN);
+    buffer_add(out, HELLO_MAGIC);
+    buffer_add_u16(out, (uint16_t)wire->mesh->feature_version);
+    buffer_add_u16(out, FEATURE_VERSION_NEWEST);
+    buffer_add_u64(out, self->id);
+    buffer_add_u64(out, self->boot);
+    buffer_add_u64(out, self->cluster);
+    buffer_add_short(out, bytes_of(self->name));
+    buffer_add_short(out, bytes_of(self->address));
+    mesh_end(wire->mesh);
+}
+
+/* A node that listens on all its addresses gives only a port, and is reached where it was met. */
+static void complete_address(struct wire *wire, struct bytes given)
+{
+    char *address = wire->peer.node.address;
+    struct address_text host = address_host(&wire->link->peer);
+    if (!bytes_start_with(given, BYTES(":")))
+        snprintf(address, MESH_TEXT_MAX + 1, "%.*s", BYTES_ARGS(given));
+    else if (strchr(host.text, ':'))
+        snprintf(address, MESH_TEXT_MAX + 1, "[%s]%.*s", host.text, BYTES_ARGS(given));
+    else
+        snprintf(address, MESH_TEXT_MAX + 1, "%s%.*s", host.text, BYTES_ARGS(given));
+}
+
+/* What follows the known fields is left for later versions. */
+static bool read_hello(struct wire *wire, struct scanner *in, struct error *err)
+{
+    struct node_identity *node = &wire->peer.node;
+    bool ours = scan_u8(in) == MESH_OWN && bytes_equal(scan_bytes(in, HELLO_MAGIC.size), HELLO_MAGIC);
+    unsigned oldest = scan_u16(in), newest = scan_u16(in);
+    node->id = scan_u64(in);
+    node->boot = scan_u64(in);
+    node->cluster = scan_u64(in);
+    struct bytes name = scan_short(in), address = scan_short(in);
+    snprintf(node->name, sizeof node->name, "%.*s", BYTES_ARGS(name));
+    complete_address(wire, address);
+    if (!ours || in->failed || node->id == 0)
+        return error_set(err, REPLY_FRAME_ERROR, "it does not speak the cluster's protocol");
+    wire->peer.version = MIN(newest, FEATURE_VERSION_NEWEST);
+    return oldest <= FEATURE_VERSION_NEWEST ||
+           error_set(err, REPLY_NOT_ALLOWED,
+                     "this node is too old for the cluster of %s, whose feature version is %u; it supports up to %d",
+                     node->name, oldest, FEATURE_VERSION_NEWEST);
+}
+
+static bool check_stranger(struct mesh *mesh, const struct peer *peer, struct error *err)
+{
+    const struct node_identity *self = &mesh->self.node, *node = &peer->node;
+    if (peer->version < mesh->feature_version)
+        return error_set(err, REPLY_NOT_ALLOWED,
+                         "%s is too old for this cluster, whose feature version is %u; it supports up to %u",
+                         node->name, mesh->feature_version, peer->version);
+    if (node->id == self->id)
+        return error_set(err, REPLY_NOT_ALLOWED, "%s runs on a copy of this node's data directory", node->name);
+    if (strcmp(node->name, self->name) == 0)
+        return error_set(err, REPLY_NOT_ALLOWED, "it has this node's name, %s", node->name);
+    if (node->cluster && self->cluster && node->cluster != self->cluster)
+        return error_set(err, REPLY_NOT_ALLOWED, "%s belongs to another cluster", node->name);
+    return !mesh->admit || mesh->admit(mesh, node, err);
+}
+
+static void send_heartbeat(struct wire *wire)
+{
+    begin_frame(wire->mesh, link_output(wire->link), MESH_OWN);
+    mesh_end(wire->mesh);
+}
+
+static void make_peer(struct wire *wire)
+{
+    struct mesh *mesh = wire->mesh;
+    struct peer *old = mesh_find(mesh, wire->peer.node.id);
+    if (old)
+        end_wire(wire_of(old), NULL);
+    else
+        logger_info("node %s is up", wire->peer.node.name);
+    for (size_t i = 0; i < mesh->contacts.count; i++)
+        contact_at(mesh, i)->refused &= contact_at(mesh, i)->node != wire->peer.node.id;
+    wire->silent_ticks = 0;
+    wire->received_at = wire->peer.heard_at = mesh->loop->now;
+    list_add(&mesh->peers, &wire->peer.in_mesh);
+    tell_services(mesh, &wire->peer, true);
+}
+
+/* A link that is in use stays, because to replace it would look like a failure. If it is dead, that soon shows. */
+static void choose(struct wire *wire)
+{
+    const struct peer *old = mesh_find(wire->mesh, wire->peer.node.id);
+    if (old && old->node.boot == wire->peer.node.boot) {
+        end_wire(wire, NULL);
+        return;
+    }
+    send_heartbeat(wire);
+    make_peer(wire);
+}
+
+static void take_choice(struct wire *wire)
+{
+    struct error err;
+    if (check_stranger(wire->mesh, &wire->peer, &err))
+        make_peer(wire);
+    else
+        end_wire(wire, err.text);
+}
+
+static void meet(struct wire *wire, struct scanner *in)
+{
+    struct mesh *mesh = wire->mesh;
+    const struct node_identity *node = &wire->peer.node;
+    struct error err;
+    bool valid = read_hello(wire, in, &err), is_self = valid && node->boot == mesh->self.node.boot;
+    if (wire->contact)
+        wire->contact->is_foreign = valid && node->cluster && node->cluster != mesh->self.node.cluster;
+    if (!is_self && (!valid || !check_stranger(mesh, &wire->peer, &err))) {
+        if (wire->contact)
+            wire->contact->rest = REFUSED_REST_TICKS;
+        end_wire(wire, err.text);
+        return;
+    }
+    if (wire->contact)
+        wire->contact->node = node->id;
+    wire->greeted = true;
+    if (is_self)
+        end_wire(wire, NULL);
+    else if (mesh->self.node.id < node->id)
+        choose(wire);
+}
+
+/* ---- Receiving ---- */
+
+static enum mesh_verdict deliver(struct mesh *mesh, struct peer *peer, struct bytes frame)
+{
+    struct scanner in = scanner_of(frame);
+    uint8_t id = scan_u8(&in);
+    if (in.failed || id >= MESH_SERVICE_COUNT)
+        return MESH_MALFORMED;
+    struct mesh_service *service = mesh->services[id];
+    return service ? service->receive(service, peer, &in) : MESH_TAKEN;
+}
+
+static void take_frame(struct wire *wire, struct bytes frame)
+{
+    enum mesh_verdict verdict = deliver(wire->mesh, &wire->peer, frame);
+    if (verdict == MESH_MALFORMED)
+        end_wire(wire, "it sent a frame that this node cannot read");
+    else if (verdict == MESH_EARLY && wire->early.size > EARLY_SIZE_MAX)
+        end_wire(wire, "this node is too far behind it");
+    else if (verdict == MESH_EARLY)
+        buffer_add_long(&wire->early, frame);
+}
+
+/* What arrives first after a pause of this process was sent long ago, and the other side may have hung up since. */
+static void note_heard(struct wire *wire)
+{
+    uint64_t now = wire->mesh->loop->now;
+    if (now - wire->received_at > MESH_FAILURE_TIMEOUT)
+        wire->trusted_from = now + TICK;
+    if (now >= wire->trusted_from)
+        wire->peer.heard_at = now;
+    wire->received_at = now;
+    wire->silent_ticks = 0;
+}
+
+static size_t on_receive(struct link_user *user, struct bytes input)
+{
+    struct wire *wire = CONTAINER_OF(user, struct wire, user);
+    struct scanner in = scanner_of(input);
+    if (is_peer(wire))
+        note_heard(wire);
+    while (wire->link && !wire->doom && in.rest.size >= FRAME_PREFIX_SIZE) {
+        uint32_t size = load_u32(in.rest.data);
+        if (size > (is_peer(wire) ? FRAME_SIZE_MAX : HELLO_SIZE_MAX)) {
+            end_wire(wire, "it sent a frame that is too large");
+        } else if (size > in.rest.size - FRAME_PREFIX_SIZE) {
+            break;
+        } else if (is_peer(wire)) {
+            take_frame(wire, scan_long(&in));
+        } else if (wire->greeted) {
+            scan_long(&in);
+            take_choice(wire);
+        } else {
+            struct scanner hello = scanner_of(scan_long(&in));
+            meet(wire, &hello);
+        }
+    }
+    return input.size - in.rest.size;
+}
+
+static void retry_early(struct task *task)
+{
+    struct mesh *mesh = CONTAINER_OF(task, struct mesh, retry_early);
+    LIST_EACH (wire, &mesh->wires, struct wire, in_mesh) {
+        struct buffer frames = wire->early;
+        wire->early = (struct buffer){0};
+        for (struct scanner in = scanner_of(buffer_bytes(&frames)); wire->link && in.rest.size;)
+            take_frame(wire, scan_long(&in));
+        buffer_free(&frames);
+    }
+}
+
+void mesh_retry_early(struct mesh *mesh)
+{
+    loop_defer(mesh->loop, &mesh->retry_early);
+}
+
+static void read_self(struct task *task)
+{
+    struct mesh *mesh = CONTAINER_OF(task, struct mesh, read_self);
+    struct buffer frames = mesh->to_self;
+    mesh->to_self = (struct buffer){0};
+    for (struct scanner in = scanner_of(buffer_bytes(&frames)); in.rest.size;) {
+        enum mesh_verdict verdict = deliver(mesh, &mesh->self, scan_long(&in));
+        assert(verdict == MESH_TAKEN);
+    }
+    buffer_free(&frames);
+}
+
+static void on_drained(struct link_user *user)
+{
+    (void)user;
+}
+
+static void on_ended(struct link_user *user, const char *reason)
+{
+    struct wire *wire = CONTAINER_OF(user, struct wire, user);
+    end_wire(wire, is_peer(wire) && reason ? "its link has ended" : NULL);
+}
+
+/* ---- Links ---- */
+
+static void add_wire(struct mesh *mesh, struct link *link, struct mesh_contact *contact)
+{
+    struct wire *wire = xmalloc(sizeof *wire);
+    *wire = (struct wire){
+        .mesh = mesh,
+        .link = link,
+        .user = {.receive = on_receive, .drained = on_drained, .ended = on_ended},
+        .contact = contact,
+        .finish.run = finish,
+    };
+    link->user = &wire->user;
+    list_add(&mesh->wires, &wire->in_mesh);
+    if (mesh->closed)
+        end_wire(wire, NULL);
+    else
+        send_hello(wire);
+}
+
+void mesh_accept(struct mesh *mesh, struct link *link)
+{
+    add_wire(mesh, link, NULL);
+}
+
+void mesh_dialed(struct mesh *mesh, struct mesh_contact *contact, struct link *link)
+{
+    contact->dialing = link != NULL;
+    contact->refused = false;
+    if (link)
+        add_wire(mesh, link, contact);
+}
+
+void mesh_dial_refused(struct mesh *mesh, struct mesh_contact *contact)
+{
+    contact->dialing = false;
+    contact->refused = !mesh_is_up(mesh, contact->node);
+    if (mesh->dial_refused)
+        mesh->dial_refused(mesh);
+}
+
+static void dial_if_due(struct mesh *mesh, struct mesh_contact *contact)
+{
+    if (contact->dialing || contact->retired || mesh_is_up(mesh, contact->node))
+        return;
+    if (contact->rest > 0) {
+        contact->rest--;
+        return;
+    }
+    contact->dialing = true;
+    mesh->dialer->dial(mesh->dialer, contact);
+}
+
+static void dial_all(struct task *task)
+{
+    struct mesh *mesh = CONTAINER_OF(task, struct mesh, dial);
+    for (size_t i = 0; !mesh->closed && i < mesh->contacts.count; i++)
+        dial_if_due(mesh, contact_at(mesh, i));
+}
+
+struct mesh_contact *mesh_add_contact(struct mesh *mesh, const char *address, bool configured)
+{
+    for (size_t i = 0; i < mesh->contacts.count; i++) {
+        struct mesh_contact *known = contact_at(mesh, i);
+        if (strcmp(known->address, address) == 0) {
+            known->retired = false;
+            return known;
+        }
+    }
+    if (!mesh->dialer || mesh->closed || mesh->contacts.count == CONTACTS_MAX)
+        return NULL;
+    struct mesh_contact *contact = xcalloc(1, sizeof *contact);
+    snprintf(contact->address, sizeof contact->address, "%s", address);
+    contact->configured = configured;
+    /* A node that is already up there needs no second link. */
+    LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
+        if (strcmp(peer->node.address, address) == 0)
+            contact->node = peer->node.id;
+    *(struct mesh_contact **)ring_push(&mesh->contacts) = contact;
+    timer_set(mesh->loop, &mesh->tick, 0);
+    return contact;
+}
+
+static void tick(struct timer *timer)
+{
+    struct mesh *mesh = CONTAINER_OF(timer, struct mesh, tick);
+    LIST_EACH (wire, &mesh->wires, struct wire, in_mesh) {
+        if (wire->link && ++wire->silent_ticks > (is_peer(wire) ? SILENT_TICKS_MAX : HELLO_TICKS_MAX))
+            end_wire(wire, "it has gone silent");
+        if (wire->link && is_peer(wire))
+            send_heartbeat(wire);
+    }
+    mesh->has_hurried_dial = false;
+    dial_all(&mesh->dial);
+    timer_set(mesh->loop, timer, TICK);
+}
+
+void mesh_init(struct mesh *mesh, struct loop *loop, const struct node_identity *self, struct mesh_dialer *dialer)
+{
+    *mesh = (struct mesh){
+        .loop = loop,
+        .self = {.node = *self, .version = FEATURE_VERSION_NEWEST},
+        .feature_version = FEATURE_VERSION_1,
+        .dialer = dialer,
+        .contacts = RING_OF(struct mesh_contact *),
+        .tick.fire = tick,
+        .read_self.run = read_self,
+        .retry_early.run = retry_early,
+        .dial.run = dial_all,
+    };
+    list_init(&mesh->peers);
+    list_init(&mesh->wires);
+    if (dialer)
+        timer_set(loop, &mesh->tick, TICK);
+}
+
+void mesh_shut(struct mesh *mesh)
+{
+    mesh->closed = true;
+    timer_cancel(mesh->loop, &mesh->tick);
+    LIST_EACH (wire, &mesh->wires, struct wire, in_mesh)
+        end_wire(wire, NULL);
+}
+
+void mesh_free(struct mesh *mesh)
+{
+    memset(mesh->services, 0, sizeof mesh->services);
+    mesh_shut(mesh);
+    LIST_EACH (wire, &mesh->wires, struct wire, in_mesh)
+        free_wire(wire);
+    for (size_t i = 0; i < mesh->contacts.count; i++)
+        free(contact_at(mesh, i));
+    ring_free(&mesh->contacts);
+    buffer_free(&mesh->to_self);
+    task_cancel(&mesh->read_self);
+    task_cancel(&mesh->retry_early);
+    task_cancel(&mesh->dial);
+}

@@ -1,0 +1,141 @@
+/* mesh.h: the links between this node and the others: one to each, over which frames arrive in order or not at all.
+ * It does no I/O of its own. The links that it is given are already encrypted, and their peers know the secret.
+ *
+ *   frame:  u32 size of the rest | u8 service | payload
+ *   hello:  "LEVERET1" | u16 oldest version | u16 newest version | u64 node | u64 boot | u64 cluster | name | address
+ * After the hellos, the node with the lower id ends the link, or sends an empty frame to say that it keeps it.
+ *
+ * A node can send to itself too. Threading: loop thread only. Failure: a frame that makes no sense ends its link. */
+#pragma once
+
+#include "core/base/error.h"
+#include "core/base/loop.h"
+#include "core/base/scanner.h"
+#include "core/net/link.h"
+
+enum { MESH_TEXT_MAX = 255 };
+/* Milliseconds of silence after which a node counts as down. */
+enum { MESH_FAILURE_TIMEOUT = 1600 };
+
+/* What a cluster may store and send. The topology records the highest version that all of its nodes support. Below a
+ * version, a node writes no record and sends no frame that came with it, so that older nodes can still read them. */
+enum feature_version {
+    FEATURE_VERSION_1 = 1,
+    FEATURE_VERSION_2,
+    FEATURE_VERSION_NEWEST = FEATURE_VERSION_2,
+};
+
+/* The numbers are sent. */
+enum mesh_service_id {
+    MESH_OWN,
+    MESH_GROUPS,
+    MESH_TOPOLOGY,
+    MESH_HANDLES,
+    MESH_REPORTS,
+    MESH_ALARMS,
+    MESH_SERVICE_COUNT
+};
+
+struct node_identity {
+    uint64_t id, boot;
+    uint64_t cluster; /* Zero for a node that is in none yet. */
+    char name[MESH_TEXT_MAX + 1];
+    char address[MESH_TEXT_MAX + 1]; /* As "host:port". */
+};
+
+/* A node that is up. It lasts until its services have been told that it is down. */
+struct peer {
+    struct node_identity node;
+    enum feature_version version; /* The newest that both support. */
+    unsigned alarms;              /* As it last told the service for those. */
+    uint64_t heard_at;            /* When it was last known to be there. */
+    struct list in_mesh;
+};
+
+enum mesh_verdict {
+    MESH_TAKEN,
+    MESH_EARLY, /* It is about a queue whose declaration has yet to arrive. It comes again after mesh_retry_early(). */
+    MESH_MALFORMED,
+};
+
+/* Lives inside its owner. */
+struct mesh_service {
+    enum mesh_verdict (*receive)(struct mesh_service *service, struct peer *peer, struct scanner *in);
+    /* Not for this node itself. When it is down, mesh_is_up() already says so. */
+    void (*changed)(struct mesh_service *service, const struct peer *peer, bool up);
+};
+
+/* An address at which a node may be. It lasts as long as the mesh. */
+struct mesh_contact {
+    char address[MESH_TEXT_MAX + 1];
+    uint64_t node;   /* Who answered there last. */
+    bool configured; /* It counts when a cluster is founded. */
+    bool dialing;
+    bool refused;    /* Its host refused the last attempt, so no process listens there. */
+    bool is_foreign; /* A node of another cluster has answered there. */
+    bool retired;    /* It is not dialed until it is added again. */
+    unsigned rest;   /* Ticks until the next attempt. */
+};
+
+struct mesh_dialer {
+    /* Ends with one call of mesh_dialed() or mesh_dial_refused(), later and within some seconds. */
+    void (*dial)(struct mesh_dialer *dialer, struct mesh_contact *contact);
+};
+
+struct mesh {
+    struct loop *loop;
+    struct peer self;
+    struct mesh_dialer *dialer; /* NULL for a node that stands alone. */
+    /* Whether a node that knows the secret is welcome. May be NULL. */
+    bool (*admit)(struct mesh *mesh, const struct node_identity *node, struct error *err);
+    /* mesh_has_ended() may have become true for some node. May be NULL. */
+    void (*dial_refused)(struct mesh *mesh);
+    struct mesh_service *services[MESH_SERVICE_COUNT];
+    enum feature_version feature_version; /* The cluster's, and so the oldest that a peer must support. */
+
+    struct list peers; /* Those that are up, without this node. */
+    struct list wires;
+    struct ring contacts; /* Of struct mesh_contact pointers. */
+    struct timer tick;
+    struct buffer to_self;
+    struct task read_self, retry_early, dial;
+    struct buffer *open_frame;
+    size_t open_frame_start;
+    bool has_hurried_dial, closed;
+};
+
+void mesh_init(struct mesh *mesh, struct loop *loop, const struct node_identity *self, struct mesh_dialer *dialer);
+/* Ends all links, and takes no more. */
+void mesh_shut(struct mesh *mesh);
+/* The dialer must have been closed. */
+void mesh_free(struct mesh *mesh);
+
+/* From now on it keeps a link to whoever is there. Returns NULL if it knows too many. */
+struct mesh_contact *mesh_add_contact(struct mesh *mesh, const char *address, bool configured);
+/* These two take over the link. The second takes NULL if there is none. */
+void mesh_accept(struct mesh *mesh, struct link *link);
+void mesh_dialed(struct mesh *mesh, struct mesh_contact *contact, struct link *link);
+/* In place of mesh_dialed(), if the connection was refused. */
+void mesh_dial_refused(struct mesh *mesh, struct mesh_contact *contact);
+/* Ends the links to the nodes that do not support that version, and takes none from now on. */
+void mesh_raise_version(struct mesh *mesh, enum feature_version version);
+/* Ends the link to that node, if there is one, later in this turn. */
+void mesh_drop(struct mesh *mesh, uint64_t node, const char *reason);
+
+/* NULL if it is down. */
+struct peer *mesh_find(struct mesh *mesh, uint64_t node);
+
+static inline bool mesh_is_up(struct mesh *mesh, uint64_t node)
+{
+    return mesh_find(mesh, node) != NULL;
+}
+
+/* Whether the node is down and its addresses refuse connections, which shows that its process has ended. */
+bool mesh_has_ended(struct mesh *mesh, uint64_t node);
+
+/* Returns the buffer to which the caller adds the payload, before mesh_end(). NULL if the node is down. */
+struct buffer *mesh_begin(struct mesh *mesh, uint64_t node, enum mesh_service_id service);
+void mesh_end(struct mesh *mesh);
+/* Bytes that wait to be sent to it. */
+size_t mesh_unsent(struct mesh *mesh, uint64_t node);
+void mesh_retry_early(struct mesh *mesh);

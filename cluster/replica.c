@@ -1,0 +1,470 @@
+#include "cluster/replica.h"
+
+#include <inttypes.h>
+
+#include "core/base/logger.h"
+#include "core/base/scanner.h"
+#include "cluster/raft/raft_group.h"
+#include "cluster/producer_sequence.h"
+#include "store/check/check.h"
+
+enum { SECTION_POSITION = 1, SECTION_MEMBERS, SECTION_ORIGINS, SECTION_KEYS, SECTION_FENCE };
+
+/* Milliseconds for which a member does not lead after a failed read that may not recur. */
+enum { UNREADABLE_TIME = 60000 };
+
+size_t snapshot_begin_section(struct buffer *out, uint8_t id)
+{
+    buffer_add_u8(out, id);
+    return buffer_begin_long(out);
+}
+
+static struct replica_position position_after(const struct entry *entry)
+{
+    return (struct replica_position){entry->index, entry->term, entry_end_offset(entry), entry->timestamp};
+}
+
+/* ---- Applying ---- */
+
+static bool apply_members(struct replica *replica, const struct entry *entry)
+{
+    if (!members_parse_change(entry->payload, &replica->group->members))
+        return false;
+    replica->group->members_index = entry->index;
+    return true;
+}
+
+/* A fence is a barrier whose payload is its number. */
+static bool read_fence(struct replica *replica, struct bytes bytes)
+{
+    struct scanner in = scanner_of(bytes);
+    if (bytes.size)
+        replica->fence = scan_varint(&in);
+    return scanner_done(&in);
+}
+
+static struct seen *keys_of(struct replica *replica)
+{
+    if (!replica->keys)
+        replica->keys = seen_create(replica->key_pool, replica->label);
+    return replica->keys;
+}
+
+static void forget_trailers(struct replica *replica)
+{
+    ring_free(&replica->origins);
+    seen_destroy(replica->keys);
+    seen_destroy(replica->fleeting_keys);
+    replica->keys = replica->fleeting_keys = NULL;
+}
+
+static bool apply_trailer(struct replica *replica, const struct entry *entry)
+{
+    struct scanner in = scanner_of(bytes_skip(entry->payload, entry_body(entry).size));
+    return (!seen_is_in_trailer(in.rest) || seen_merge_trailer(keys_of(replica), &in, entry->timestamp)) &&
+           origins_merge(&replica->origins, in.rest);
+}
+
+/* Offsets and time never go back, and only messages move the offset, unless entries have been lost. */
+static bool check_follows(const struct replica *replica, struct replica_position before, const struct entry *entry,
+                          struct error *err)
+{
+    bool follows = entry->offset >= before.offset && entry->offset <= INT64_MAX &&
+                   entry->timestamp >= before.timestamp &&
+                   (entry->kind == ENTRY_MESSAGES ||
+                    (entry->count == 0 && (entry->offset == before.offset || replica->is_mending)));
+    return follows || error_set(err, REPLY_INTERNAL_ERROR, "entry %" PRIu64 " of its log contradicts the one before",
+                                entry->index);
+}
+
+static bool refuse_unreadable(const struct entry *entry, struct error *err)
+{
+    return error_set(err, REPLY_INTERNAL_ERROR, "entry %" PRIu64 " of its log cannot be read by this broker",
+                     entry->index);
+}
+
+bool replica_apply(struct replica *replica, const struct entry *entry, struct error *err)
+{
+    if (!check_follows(replica, replica->applied, entry, err))
+        return false;
+    replica->applied = position_after(entry);
+    bool ok = apply_trailer(replica, entry);
+    if (entry->kind == ENTRY_MEMBERS)
+        ok = ok && replica->group && apply_members(replica, entry);
+    else if (entry->kind == ENTRY_BARRIER)
+        ok = ok && read_fence(replica, entry->payload);
+    else
+        ok = ok && replica->ops->apply(replica, entry);
+    return ok || refuse_unreadable(entry, err);
+}
+
+static bool apply_through(struct replica *replica, uint64_t index, struct error *err)
+{
+    bool ok = true;
+    for (struct entry *first; ok && (first = ring_first(&replica->unapplied)) && first->index <= index;) {
+        struct entry entry = *first;
+        ring_pop(&replica->unapplied);
+        ok = replica_apply(replica, &entry, err);
+        block_release(entry.block);
+    }
+    return ok;
+}
+
+static bool is_saving(const struct replica *replica)
+{
+    return replica->group && replica->group->saving;
+}
+
+static void apply_committed(struct replica *replica)
+{
+    if (is_saving(replica))
+        return;
+    struct error err;
+    uint64_t committed = log_durable_index(replica->log);
+    if (replica->group)
+        committed = MIN(committed, group_commit_index(replica->group));
+    if (!apply_through(replica, committed, &err))
+        logger_fatal("%s, although it has committed", err.text);
+    replica->ops->advanced(replica);
+    if (replica->group)
+        group_applied(replica->group);
+}
+
+static void on_written(struct log_owner *owner)
+{
+    struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
+    if (replica->group)
+        group_written(replica->group);
+    task_cancel(&replica->commit);
+    apply_committed(replica);
+}
+
+static void on_commit_task(struct task *task)
+{
+    apply_committed(CONTAINER_OF(task, struct replica, commit));
+}
+
+/* ---- Snapshots ---- */
+
+void replica_save_own(struct replica *replica, struct buffer *out)
+{
+    size_t section = snapshot_begin_section(out, SECTION_POSITION);
+    buffer_add_u64(out, replica->applied.term);
+    buffer_add_u64(out, replica->applied.offset);
+    buffer_add_u64(out, replica->applied.timestamp);
+    buffer_end_long(out, section);
+    if (replica->group) {
+        section = snapshot_begin_section(out, SECTION_MEMBERS);
+        buffer_add_u64(out, replica->group->members_index);
+        members_encode(&replica->group->members, out);
+        buffer_end_long(out, section);
+        section = snapshot_begin_section(out, SECTION_ORIGINS);
+        origins_encode(&replica->origins, out);
+        buffer_end_long(out, section);
+    }
+    if (replica->keys) {
+        section = snapshot_begin_section(out, SECTION_KEYS);
+        seen_save(replica->keys, out);
+        buffer_end_long(out, section);
+    }
+    if (replica->fence) {
+        section = snapshot_begin_section(out, SECTION_FENCE);
+        buffer_add_varint(out, replica->fence);
+        buffer_end_long(out, section);
+    }
+}
+
+void replica_save(struct replica *replica, struct buffer *out)
+{
+    replica_save_own(replica, out);
+    replica->ops->save(replica, out);
+}
+
+static bool restore_section(struct replica *replica, uint8_t id, struct bytes bytes)
+{
+    struct scanner in = scanner_of(bytes);
+    if (id == SECTION_POSITION) {
+        replica->applied.term = scan_u64(&in);
+        replica->applied.offset = scan_u64(&in);
+        replica->applied.timestamp = scan_u64(&in);
+        return scanner_done(&in) && replica->applied.offset <= INT64_MAX;
+    }
+    if (id == SECTION_MEMBERS && replica->group) {
+        replica->group->members_index = scan_u64(&in);
+        replica->group->members = members_scan(&in);
+        return scanner_done(&in);
+    }
+    if (id == SECTION_FENCE)
+        return read_fence(replica, bytes);
+    if (id == SECTION_KEYS)
+        return seen_restore(keys_of(replica), bytes);
+    return id == SECTION_ORIGINS ? origins_merge(&replica->origins, bytes) : replica->ops->restore(replica, id, bytes);
+}
+
+static bool restore(struct replica *replica, struct bytes snapshot, struct error *err)
+{
+    for (struct scanner in = scanner_of(snapshot); in.rest.size;) {
+        uint8_t id = scan_u8(&in);
+        struct bytes bytes = scan_long(&in);
+        if (in.failed || !restore_section(replica, id, bytes))
+            return error_set(err, REPLY_INTERNAL_ERROR, "section %u of its snapshot cannot be read by this broker", id);
+    }
+    return true;
+}
+
+static void drop_unapplied_after(struct replica *replica, uint64_t index)
+{
+    for (struct entry *last; (last = ring_last(&replica->unapplied)) && last->index > index; replica->unapplied.count--)
+        block_release(last->block);
+    const struct entry *last = ring_last(&replica->unapplied);
+    replica->proposed = last ? position_after(last) : replica->applied;
+}
+
+void replica_install(struct replica *replica, uint64_t index, struct bytes snapshot)
+{
+    struct error err;
+    saving_end(replica->group);
+    forget_trailers(replica);
+    replica->ops->reset(replica);
+    replica->applied.index = index;
+    if (!restore(replica, snapshot, &err))
+        logger_fatal("the leader of log %" PRIu64 " is newer than this node: %s", replica->group->log_id, err.text);
+    drop_unapplied_after(replica, 0);
+    loop_defer(replica->loop, &replica->commit);
+}
+
+static bool on_prepare_snapshot(struct log_owner *owner)
+{
+    struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
+    return !replica->ops->save_slice || saving_begin(replica->group);
+}
+
+static uint64_t on_snapshot(struct log_owner *owner, struct buffer *out)
+{
+    struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
+    if (is_saving(replica))
+        *out = saving_finish(replica->group);
+    else
+        replica_save(replica, out);
+    return replica->applied.index;
+}
+
+static struct range on_next_live(struct log_owner *owner, uint64_t from)
+{
+    struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
+    return replica->ops->next_live(replica, from);
+}
+
+static uint64_t on_first_needed(struct log_owner *owner)
+{
+    struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
+    return replica->group ? feeds_first_needed(replica->group) : UINT64_MAX;
+}
+
+static void note_unreadable(struct replica *replica)
+{
+    struct group *group = replica->group;
+    group->unreadable_until = log_has_damage(replica->log) ? UINT64_MAX : replica->loop->now + UNREADABLE_TIME;
+    list_add(&group->cluster->damaged, &group->in_damaged);
+}
+
+static void on_read_failed(struct log_owner *owner)
+{
+    struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
+    if (!replica->group)
+        return;
+    note_unreadable(replica);
+    replica->group->cluster->found_damage(replica->group->cluster);
+}
+
+bool replica_is_unreadable(const struct replica *replica)
+{
+    return replica->loop->now < replica->group->unreadable_until;
+}
+
+/* ---- Opening and closing ---- */
+
+static void keep_unapplied(struct replica *replica, struct entry entry)
+{
+    replica->proposed = position_after(&entry);
+    *(struct entry *)ring_push(&replica->unapplied) = entry;
+}
+
+static bool is_alone(const struct replica *replica)
+{
+    return !replica->group || (replica->unapplied.count == 0 && group_is_alone(replica->group));
+}
+
+/* What a log's only member has made durable has committed. Any other waits for a leader to say so. */
+static bool replay(void *context, const struct entry *entry, struct error *err)
+{
+    struct replica *replica = context;
+    if (!replica->group || entry->index <= log_commit_hint(replica->log) ||
+        (is_alone(replica) && entry->kind != ENTRY_MEMBERS))
+        return replica_apply(replica, entry, err);
+    if (!check_follows(replica, replica->unapplied.count ? replica->proposed : replica->applied, entry, err))
+        return false;
+    /* A change of members counts before it has committed. */
+    if (entry->kind == ENTRY_MEMBERS && !members_parse_change(entry->payload, &(struct members){0}))
+        return refuse_unreadable(entry, err);
+    keep_unapplied(replica, entry_copy(entry));
+    return true;
+}
+
+/* The first entry of a group would name its founders. All of them know it, so it is never stored. */
+static void start_from(struct replica *replica, const struct members *founders)
+{
+    log_skip_first(replica->log);
+    replica->proposed = replica->applied = (struct replica_position){.index = 1, .term = 1};
+    replica->group->members = *founders;
+    replica->group->members_index = 1;
+}
+
+static struct members only(uint64_t member)
+{
+    struct members members = {0};
+    members_put(&members, member, true);
+    return members;
+}
+
+static bool recover(struct replica *replica, struct store *store, const struct replica_spec *spec, struct error *err)
+{
+    if (!restore(replica, log_recovered_snapshot(replica->log, &replica->applied.index), err))
+        return false;
+    /* Entries with no snapshot before them tell of a replica_found(). */
+    if (replica->group && replica->group->members.count == 0 && (spec->founders || log_last_index(replica->log) > 1)) {
+        struct members alone = only(spec->self);
+        start_from(replica, spec->founders ? spec->founders : &alone);
+    }
+    if (log_needs_mending(replica->log) ? !replica_mend(replica, store, spec->needs_every_entry, err)
+                                        : !log_replay(replica->log, replay, replica, err))
+        return false;
+    drop_unapplied_after(replica, UINT64_MAX);
+    return true;
+}
+
+bool replica_open(struct replica *replica, struct cluster *cluster, const struct replica_spec *spec, struct error *err)
+{
+    static const struct log_owner_ops owner_ops = {on_written,   on_prepare_snapshot, on_snapshot,
+                                                   on_next_live, on_first_needed,     on_read_failed};
+    *replica = (struct replica){
+        .owner.ops = &owner_ops,
+        .ops = spec->ops,
+        .mode = spec->mode,
+        .loop = cluster->mesh.loop,
+        .log = log_open(cluster->store, spec->log_id, spec->mode != REPLICA_VOLATILE, spec->segment_size),
+        .unapplied = RING_OF(struct entry),
+        .origins = RING_OF(struct origin),
+        .key_pool = &cluster->keys,
+        .label = spec->label,
+        .commit.run = on_commit_task,
+    };
+    if (spec->mode == REPLICA_RAFT)
+        replica->group = group_create(replica, cluster, spec);
+    if (!recover(replica, cluster->store, spec, err)) {
+        replica_close(replica, false);
+        return false;
+    }
+    if (spec->ops->save_slice)
+        log_keep_snapshots(replica->log);
+    log_adopt(replica->log, &replica->owner);
+    if (replica->group && log_has_damage(replica->log))
+        note_unreadable(replica);
+    replica->serving = is_alone(replica);
+    if (!replica->serving)
+        group_start(replica->group);
+    return true;
+}
+
+void replica_found(struct replica *replica)
+{
+    struct members alone = only(replica->group->self);
+    assert(replica->proposed.index == 0);
+    start_from(replica, &alone);
+    group_start(replica->group);
+}
+
+void replica_close(struct replica *replica, bool delete)
+{
+    drop_unapplied_after(replica, 0);
+    ring_free(&replica->unapplied);
+    forget_trailers(replica);
+    task_cancel(&replica->commit);
+    if (replica->group)
+        group_destroy(replica->group);
+    replica->group = NULL;
+    if (delete)
+        log_delete(replica->log);
+}
+
+/* ---- Appending ---- */
+
+struct entry replica_append(struct replica *replica, struct entry entry, struct buffer *draft)
+{
+    if (entry.kind != ENTRY_MESSAGES) {
+        entry.offset = replica->proposed.offset;
+        entry.timestamp = replica->proposed.timestamp;
+    }
+    log_append(replica->log, &entry, draft);
+    block_hold(entry.block);
+    keep_unapplied(replica, entry);
+    if (replica->mode == REPLICA_VOLATILE)
+        loop_defer(replica->loop, &replica->commit);
+    return entry;
+}
+
+void replica_store(struct replica *replica, const struct entry *entry)
+{
+    if (entry->index <= replica->proposed.index) {
+        assert(entry->index > replica->applied.index);
+        drop_unapplied_after(replica, entry->index - 1);
+        struct replica_position end = replica->proposed;
+        log_truncate(replica->log, (struct log_cut){end.index, end.offset, end.timestamp});
+    }
+    struct entry copy = entry_copy(entry);
+    log_append_finished(replica->log, &copy);
+    block_hold(copy.block);
+    keep_unapplied(replica, copy);
+}
+
+uint64_t replica_term(struct replica *replica)
+{
+    return replica->group ? group_term(replica->group) : 0;
+}
+
+static uint64_t propose(struct replica *replica, struct entry entry, struct buffer *draft)
+{
+    assert(replica_may_propose(replica));
+    return replica->group ? group_propose(replica->group, entry, draft) : replica_append(replica, entry, draft).index;
+}
+
+uint64_t replica_propose_messages(struct replica *replica, struct buffer *draft, struct range offsets,
+                                  uint64_t timestamp, const struct entry_trailer *trailer)
+{
+    assert(offsets.first >= replica->proposed.offset && timestamp >= replica->proposed.timestamp);
+    size_t body_end = draft->size;
+    if (trailer->keys.size)
+        seen_encode_trailer(draft, trailer->window, trailer->keys);
+    origins_encode(trailer->origins, draft);
+    struct entry entry = {
+        .kind = ENTRY_MESSAGES,
+        .offset = offsets.first,
+        .count = (uint32_t)(offsets.end - offsets.first),
+        .timestamp = timestamp,
+        .trailer_size = (uint16_t)(draft->size - body_end),
+    };
+    return propose(replica, entry, draft);
+}
+
+uint64_t replica_propose_control(struct replica *replica, struct buffer *draft)
+{
+    return propose(replica, (struct entry){.kind = ENTRY_CONTROL}, draft);
+}
+
+uint64_t replica_propose_fence(struct replica *replica, uint64_t number)
+{
+    struct buffer draft = {0};
+    entry_begin(&draft, 0);
+    buffer_add_varint(&draft, number);
+    return propose(replica, (struct entry){.kind = ENTRY_BARRIER}, &draft);
+}

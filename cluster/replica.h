@@ -1,0 +1,133 @@
+/* replica.h: a log and the state machine that it drives. Entries are proposed, and applied once they are committed.
+ * The same calls serve a Raft group, a log of this node alone, and a log that need not survive a restart.
+ *
+ * A snapshot is a row of sections, `u8 id | u32 size | bytes`, so that later versions can add to it.
+ *
+ * Ownership: a replica lives inside its machine. Threading: loop thread only. */
+#pragma once
+
+#include "cluster/cluster.h"
+#include "cluster/members.h"
+#include "store/log/log.h"
+
+enum replica_mode { REPLICA_VOLATILE, REPLICA_LOCAL, REPLICA_RAFT };
+
+/* Lower ids are the replica's own. */
+enum { SNAPSHOT_FIRST_MACHINE_SECTION = 16 };
+
+struct replica;
+
+/* `restore` and `apply` return false for bytes that they cannot read. None of these may free the replica. */
+struct machine_ops {
+    bool (*restore)(struct replica *replica, uint8_t section, struct bytes bytes);
+    bool (*apply)(struct replica *replica, const struct entry *entry);
+    /* After each run of commits, and whenever the log's spans may have changed. Not during start-up. */
+    void (*advanced)(struct replica *replica);
+    void (*save)(struct replica *replica, struct buffer *out);
+    /* As in struct log_owner_ops. */
+    struct range (*next_live)(struct replica *replica, uint64_t from);
+    /* Raft only. Forgets its state, which `restore` then gives anew: the leader has sent a snapshot. */
+    void (*reset)(struct replica *replica);
+    /* Raft only. `serving`, the leader or the term has changed. Not during start-up. */
+    void (*changed_role)(struct replica *replica);
+    /* In a survey only, after the last entry: the log has no messages at those offsets. NULL if that needs no telling.
+     */
+    bool (*mend)(struct replica *replica, const struct ranges *absent, struct error *err);
+    /* Raft only, for a state that may be large and seldom changes; otherwise NULL. Adds the next part of what `save`
+     * writes, and returns whether that was the last. The state does not change from the `first` to the last. */
+    bool (*save_slice)(struct replica *replica, struct buffer *out, bool first);
+};
+
+struct replica_spec {
+    uint64_t log_id;
+    enum replica_mode mode;
+    uint64_t segment_size;
+    const struct machine_ops *ops;
+    const char *label;      /* Borrowed. Only for one that may have deduplication keys. */
+    bool needs_every_entry; /* A salvage applies none that follows a lost one. */
+
+    /* Raft only. */
+    uint64_t self;
+    const struct members *founders; /* NULL unless this member is one. Others start empty, and get a snapshot. */
+    bool tells_commits;             /* Followers learn of each commit at once, not with the next message. */
+    bool recalls_commits;           /* After a restart it applies what it had applied, without waiting for a leader. */
+};
+
+/* Where a log has got to. */
+struct replica_position {
+    uint64_t index, term;
+    uint64_t offset; /* Of the next message. */
+    uint64_t timestamp;
+};
+
+/* What commits together with the messages of an entry. */
+struct entry_trailer {
+    const struct ring *origins;
+    struct bytes keys; /* Digests; see dedup_keys.h. */
+    uint64_t window;
+};
+
+struct replica {
+    struct log_owner owner;
+    const struct machine_ops *ops;
+    struct loop *loop;
+    struct log *log;
+    struct group *group; /* NULL but for Raft. */
+    enum replica_mode mode;
+    /* It leads, and has applied all that earlier leaders logged. */
+    bool serving;
+    bool is_mending; /* Entries before the one being applied may have been lost. */
+    struct replica_position proposed, applied;
+    uint64_t fence;             /* The highest applied; see replica_propose_fence(). */
+    struct ring unapplied;      /* Of struct entry. */
+    struct ring origins;        /* As applied; see producer_sequence.h. */
+    struct seen *keys;          /* As applied. NULL until there is one. */
+    struct seen *fleeting_keys; /* The same, of messages that a restart loses. They are in no entry or snapshot. */
+    struct seen_pool *key_pool;
+    const char *label;
+    struct task commit;
+};
+
+/* Restores the snapshot and applies the entries after it. On failure the log is left as it is, to be deleted or not. */
+bool replica_open(struct replica *replica, struct cluster *cluster, const struct replica_spec *spec, struct error *err);
+/* With `delete`, the log goes too. Otherwise the store must close next. */
+void replica_close(struct replica *replica, bool delete);
+
+/* While it serves, and also inside the `changed_role` of one that is about to hand over. */
+bool replica_may_propose(const struct replica *replica);
+/* These take over a draft from entry_begin(), and return its index. Offsets may skip ahead, but not go back. */
+uint64_t replica_propose_messages(struct replica *replica, struct buffer *draft, struct range offsets,
+                                  uint64_t timestamp, const struct entry_trailer *trailer);
+uint64_t replica_propose_control(struct replica *replica, struct buffer *draft);
+/* Logs a number that every member then keeps as `fence`, whatever the machine. It needs FEATURE_VERSION_2. */
+uint64_t replica_propose_fence(struct replica *replica, uint64_t number);
+/* The term of the entries that are proposed next. */
+uint64_t replica_term(struct replica *replica);
+
+/* The rest is for Raft. Makes a member that has nothing yet the only one of a new group. */
+void replica_found(struct replica *replica);
+/* The voters of `members` are wanted. Whoever leads adds and removes members, one at a time, until it has just those.
+ */
+void replica_want(struct replica *replica, const struct members *members);
+/* If it leads, it hands over to its member on that node, or for zero to any that is wanted. */
+void replica_hand_over(struct replica *replica, uint64_t node);
+/* Whether a read of its log has failed, lately or for good. Such a member is never handed the lead. */
+bool replica_is_unreadable(const struct replica *replica);
+/* For a leader: the index up to which every member has the log, those that are down included. */
+uint64_t replica_index_on_all(const struct replica *replica);
+/* Whether the other voters that are up are a majority without this one. */
+bool replica_is_dispensable(const struct replica *replica);
+/* The leader's node, or zero if it is not known. */
+uint64_t replica_leader(const struct replica *replica);
+/* What a member knows of its leader: at that time a majority was in reach, and the log had committed that far. */
+struct leader_contact {
+    uint64_t time, commit_index;
+};
+
+/* Zeros if it knows no leader. */
+struct leader_contact replica_leader_contact(const struct replica *replica);
+/* As of the applied entries. */
+const struct members *replica_members(const struct replica *replica);
+
+/* Pass the result to buffer_end_long() after the section's bytes. */
+size_t snapshot_begin_section(struct buffer *out, uint8_t id);

@@ -1,0 +1,117 @@
+/* Opens a replica whose log a survey has found damaged: applies the entries that are left, tells the machine which
+ * messages are gone, and notes what that has cost. See store/check/check.h. */
+#include <inttypes.h>
+
+#include "cluster/raft/raft_group.h"
+#include "store/check/check.h"
+
+struct mending {
+    struct replica *replica;
+    struct store *store;
+    bool needs_every_entry;
+    struct ranges present;         /* Offsets. */
+    uint64_t missing, passed_over; /* Entries after the snapshot. */
+};
+
+static bool take_entry(void *context, const struct entry *entry, struct error *err)
+{
+    (void)err;
+    struct mending *mending = context;
+    struct replica *replica = mending->replica;
+    struct error ignored;
+    if (entry->count)
+        ranges_add(&mending->present, (struct range){entry->offset, entry_end_offset(entry)});
+    if (entry->index <= replica->applied.index)
+        return true;
+    mending->missing += entry->index - replica->applied.index - 1;
+    if (mending->missing && mending->needs_every_entry && entry->kind == ENTRY_CONTROL) {
+        replica->applied.index = entry->index;
+        replica->applied.term = entry->term;
+        mending->passed_over++;
+    } else if (!replica_apply(replica, entry, &ignored)) {
+        mending->passed_over++;
+    }
+    return true;
+}
+
+/* The index, the offsets and the time go on from where the lost entries had taken them. The machine learns
+ * of a gap from the entry after it, so an empty one follows the last. */
+static void reach_end(struct mending *mending)
+{
+    struct replica_position *applied = &mending->replica->applied;
+    const struct log *log = mending->replica->log;
+    mending->missing += log_last_index(log) - applied->index;
+    applied->index = log_last_index(log);
+    for (size_t i = 0; i < log_span_count(log); i++) {
+        applied->offset = MAX(applied->offset, log_span(log, i).offsets.end);
+        applied->timestamp = MAX(applied->timestamp, log_span(log, i).last_timestamp);
+    }
+    struct entry empty = {
+        .index = applied->index, .offset = applied->offset, .kind = ENTRY_CONTROL, .payload = BYTES("")};
+    mending->replica->ops->apply(mending->replica, &empty);
+}
+
+static struct ranges absent_offsets(const struct mending *mending)
+{
+    struct ranges absent = RANGES_EMPTY;
+    uint64_t end = mending->replica->applied.offset;
+    for (struct range gap = {0}; (gap.first = ranges_next_absent(&mending->present, gap.end)) < end;) {
+        gap.end = MIN(ranges_from(&mending->present, gap.first).first, end);
+        ranges_add(&absent, gap);
+    }
+    return absent;
+}
+
+static struct range intersect(struct range a, struct range b)
+{
+    return (struct range){MAX(a.first, b.first), MIN(a.end, b.end)};
+}
+
+/* `gone` are offsets that damage has taken. Those that had been settled are no loss. */
+static void note_lost_in(struct mending *mending, struct range gone)
+{
+    struct replica *replica = mending->replica;
+    while (gone.first < gone.end) {
+        struct range lost = intersect(gone, replica->ops->next_live(replica, gone.first));
+        if (lost.first >= lost.end)
+            return;
+        survey_note(mending->store, log_id(replica->log),
+                    "%" PRIu64 " message(s) are lost, at offsets %" PRIu64 " to %" PRIu64, lost.end - lost.first,
+                    lost.first, lost.end - 1);
+        gone.first = lost.end;
+    }
+}
+
+static void note_losses(struct mending *mending, const struct ranges *absent)
+{
+    const struct log *log = mending->replica->log;
+    const struct ranges *suspect = log_suspect_offsets(log);
+    for (struct range gap = {0}; (gap = ranges_from(absent, gap.end)).first < UINT64_MAX;)
+        for (struct range part = {0, gap.first}; (part = ranges_from(suspect, part.end)).first < gap.end;)
+            note_lost_in(mending, intersect(gap, part));
+    uint64_t entries = mending->missing + mending->passed_over;
+    if (entries)
+        survey_note(mending->store, log_id(log), "%" PRIu64 " log entries since its last snapshot are lost, %s",
+                    entries,
+                    mending->needs_every_entry ? "with the declarations, deletions and other changes in them"
+                                               : "so messages that were acknowledged or purged then may come again");
+}
+
+bool replica_mend(struct replica *replica, struct store *store, bool needs_every_entry, struct error *err)
+{
+    struct mending mending = {.replica = replica, .store = store, .needs_every_entry = needs_every_entry};
+    replica->is_mending = true;
+    bool ok = log_scan(replica->log, take_entry, &mending, err);
+    reach_end(&mending);
+    struct ranges absent = absent_offsets(&mending);
+    note_losses(&mending, &absent);
+    ok = ok && (!replica->ops->mend || replica->ops->mend(replica, &absent, err));
+    if (ok) {
+        struct buffer snapshot = {0};
+        replica_save(replica, &snapshot);
+        log_mend(replica->log, replica->applied.term, &snapshot);
+    }
+    ranges_free(&absent);
+    ranges_free(&mending.present);
+    return ok;
+}

@@ -1,0 +1,50 @@
+# The broker's libraries and programs.
+find_package(Threads REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
+pkg_check_modules(DEFLATE REQUIRED IMPORTED_TARGET libdeflate)
+pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_openssl)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.14)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+# The static library needs only libc, and pins the behaviour that cluster/raft/consensus.c is written against.
+find_library(RAFT_LIBRARY libraft.a REQUIRED)
+
+function(leveret_strict target)
+  target_compile_options(${target} PRIVATE -Wconversion -Wshadow -Wmissing-prototypes -Wstrict-prototypes -Wformat=2 -Wvla)
+  target_compile_definitions(${target} PRIVATE LEVERET_VERSION="${PROJECT_VERSION}")
+endfunction()
+
+# Makes one library of a folder and its subfolders, and links it to the remaining arguments.
+function(leveret_library name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c ${folder}/*/*.c)
+  list(FILTER sources EXCLUDE REGEX "/(server/main\\.c|mgmt/ctl/[^/]*|mgmt/console/absent\\.c)$")
+  add_library(leveret_${name} STATIC ${sources})
+  leveret_strict(leveret_${name})
+  target_include_directories(leveret_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(leveret_${name} PUBLIC ${ARGN})
+endfunction()
+
+leveret_library(base core/base PkgConfig::DEFLATE Threads::Threads)
+leveret_library(message core/message leveret_base)
+leveret_library(net core/net leveret_base PkgConfig::EVENT OpenSSL::SSL)
+leveret_library(store store leveret_base)
+leveret_library(cluster cluster leveret_store leveret_net ${RAFT_LIBRARY})
+leveret_library(policy policy leveret_message PkgConfig::PCRE2)
+leveret_library(queues queues leveret_cluster leveret_policy)
+leveret_library(streams streams leveret_queues OpenSSL::Crypto)
+leveret_library(exchange exchange leveret_message)
+leveret_library(broker broker leveret_exchange leveret_streams OpenSSL::Crypto)
+leveret_library(amqp amqp leveret_broker)
+leveret_library(protocols protocols leveret_broker)
+leveret_library(mgmt mgmt leveret_broker leveret_console PkgConfig::JANSSON)
+leveret_library(server server leveret_amqp leveret_protocols leveret_mgmt)
+
+add_executable(leveret server/main.c)
+leveret_strict(leveret)
+target_link_libraries(leveret PRIVATE leveret_server)
+
+file(GLOB ctl_sources CONFIGURE_DEPENDS mgmt/ctl/*.c)
+add_executable(leveretctl ${ctl_sources})
+leveret_strict(leveretctl)
+target_link_libraries(leveretctl PRIVATE leveret_mgmt)
+# It needs few of the broker's libraries, and loading the others would be most of its time.
+target_link_options(leveretctl PRIVATE -Wl,--as-needed)

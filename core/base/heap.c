@@ -1,0 +1,35 @@
+#include "core/base/heap.h"
+
+#include <string.h>
+
+static bool is_before(const struct ring *heap, const uint64_t *a, const uint64_t *b)
+{
+    return a[0] == b[0] && heap->item_size >= 2 * sizeof *a ? a[1] < b[1] : a[0] < b[0];
+}
+
+void heap_push(struct ring *heap, const void *item)
+{
+    size_t place = heap->count;
+    ring_push(heap);
+    for (; place > 0 && is_before(heap, item, ring_at(heap, (place - 1) / 2)); place = (place - 1) / 2)
+        memcpy(ring_at(heap, place), ring_at(heap, (place - 1) / 2), heap->item_size);
+    memcpy(ring_at(heap, place), item, heap->item_size);
+}
+
+void heap_pop(struct ring *heap)
+{
+    if (heap->count == 1) {
+        ring_pop(heap);
+        return;
+    }
+    const void *moved = ring_at(heap, --heap->count);
+    size_t place = 0;
+    for (size_t child; (child = 2 * place + 1) < heap->count; place = child) {
+        if (child + 1 < heap->count && is_before(heap, ring_at(heap, child + 1), ring_at(heap, child)))
+            child++;
+        if (!is_before(heap, ring_at(heap, child), moved))
+            break;
+        memcpy(ring_at(heap, place), ring_at(heap, child), heap->item_size);
+    }
+    memcpy(ring_at(heap, place), moved, heap->item_size);
+}

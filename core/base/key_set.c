@@ -1,0 +1,122 @@
+/* A chain runs from newer keys to older ones, and ends at the first number that is no older key's. So a key that leaves
+ * need not be unlinked. A stale number that has come round again only leads into another chain. */
+#include "core/base/key_set.h"
+
+enum { PLACES_MIN = 16, PLACES_KEPT = 4096 };
+
+/* Anyone can compute a digest, so the salt keeps a client from filling one bucket. */
+static size_t place_of(const struct key_set *set, const struct digest *digest)
+{
+    return (load_u64(digest->data) * set->salt) >> (64 - __builtin_ctz(set->keys.capacity));
+}
+
+/* The buckets are followed by a filter for each, in which every key of its chain has set two bits. The filters fit into
+ * the processor's cache where the keys do not, and most searches for a new key need nothing else. */
+static uint16_t *filter_at(const struct key_set *set, size_t place)
+{
+    return (uint16_t *)(set->buckets + set->keys.capacity) + place;
+}
+
+static unsigned filter_bits(const struct digest *digest)
+{
+    uint8_t last = digest->data[sizeof digest->data - 1];
+    return 1U << (last % 16) | 1U << (last / 16);
+}
+
+static void link_key(struct key_set *set, uint32_t index)
+{
+    struct stamped_key *key = ring_at(&set->keys, index);
+    size_t place = place_of(set, &key->digest);
+    uint16_t *filter = filter_at(set, place);
+    key->older = set->buckets[place];
+    set->buckets[place] = set->first + index;
+    bool has_older = key->older - set->first < index;
+    *filter = (uint16_t)(*filter * has_older | filter_bits(&key->digest));
+}
+
+void key_set_expect(const struct key_set *set, const struct digest *digest)
+{
+    if (!set->buckets)
+        return;
+    size_t place = place_of(set, digest);
+    __builtin_prefetch(&set->buckets[place]);
+    __builtin_prefetch(filter_at(set, place));
+}
+
+static void resize(struct key_set *set, uint32_t places)
+{
+    set->keys.item_size = sizeof(struct stamped_key);
+    ring_resize(&set->keys, places);
+    free(set->buckets);
+    set->buckets = xcalloc(places, sizeof *set->buckets + sizeof(uint16_t));
+    set->first = 1;
+    set->salt = hash_bytes(BYTES("salt")) | 1;
+    for (uint32_t i = 0; i < set->keys.count; i++) {
+        if (i + KEY_SET_LOOKAHEAD < set->keys.count)
+            key_set_expect(set, &key_set_at(set, i + KEY_SET_LOOKAHEAD)->digest);
+        link_key(set, i);
+    }
+}
+
+void key_set_add(struct key_set *set, struct digest digest, uint64_t stamp)
+{
+    if (set->keys.count == set->keys.capacity)
+        resize(set, MAX(PLACES_MIN, 2 * set->keys.capacity));
+    struct stamped_key *key = ring_push(&set->keys);
+    key->digest = digest;
+    put_u64(key->stamp, stamp);
+    link_key(set, set->keys.count - 1);
+}
+
+bool key_set_has(const struct key_set *set, struct digest digest, uint64_t since)
+{
+    uint32_t end = set->keys.count;
+    if (end == 0)
+        return false;
+    size_t place = place_of(set, &digest);
+    if (filter_bits(&digest) & ~(unsigned)*filter_at(set, place))
+        return false;
+    for (uint32_t index = set->buckets[place] - set->first; index < end;) {
+        const struct stamped_key *key = key_set_at(set, index);
+        if (memcmp(&key->digest, &digest, sizeof digest) == 0)
+            return load_u64(key->stamp) >= since;
+        end = index;
+        index = key->older - set->first;
+    }
+    return false;
+}
+
+uint32_t key_set_count_before(const struct key_set *set, uint64_t stamp)
+{
+    uint32_t low = 0, high = set->keys.count;
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        if (key_set_stamp(set, middle) < stamp)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+void key_set_drop(struct key_set *set, uint32_t count)
+{
+    struct ring *keys = &set->keys;
+    if (count == 0)
+        return;
+    keys->head = (keys->head + count) & (keys->capacity - 1);
+    keys->count -= count;
+    set->first += count;
+    uint32_t places = keys->capacity;
+    while (places > PLACES_KEPT && keys->count < places / 4)
+        places /= 2;
+    if (places < keys->capacity)
+        resize(set, places);
+}
+
+void key_set_free(struct key_set *set)
+{
+    ring_free(&set->keys);
+    free(set->buckets);
+    *set = (struct key_set){0};
+}

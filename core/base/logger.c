@@ -1,0 +1,103 @@
+#include "core/base/logger.h"
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "core/base/bytes.h"
+
+enum { TEXT_MAX = 2048, PREFIX_MAX = 96, ESCAPE_SIZE = 5 };
+
+static _Atomic enum logger_level threshold = LOGGER_INFO;
+static _Atomic bool as_json;
+static const char *const level_names[] = {"debug", "info", "warning", "error", "critical"};
+
+void logger_set_level(enum logger_level level)
+{
+    threshold = level;
+}
+
+void logger_set_json(bool json)
+{
+    as_json = json;
+}
+
+static size_t format_prefix(char *line, enum logger_level level, bool json)
+{
+    struct timespec now;
+    struct tm parts;
+    char time[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(time, sizeof time, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
+    return (size_t)snprintf(line, PREFIX_MAX,
+                            json ? "{\"time\":\"%s.%03dZ\",\"level\":\"%s\",\"msg\":\"" : "%s.%03dZ [%s] ", time,
+                            (int)(now.tv_nsec / 1000000), level_names[level]);
+}
+
+/* The message is the same in both forms, so JSON has the backslash of an escape doubled. */
+static size_t put_escaped(char *out, struct bytes text, bool json)
+{
+    size_t size = 0;
+    for (size_t i = 0, valid_end = 0; i < text.size; i++) {
+        uint8_t byte = text.data[i];
+        if (i >= valid_end)
+            valid_end = i + bytes_utf8_prefix(bytes_skip(text, i));
+        bool is_plain = i < valid_end && byte >= ' ' && byte != 0x7F;
+        if (json && (!is_plain || byte == '"' || byte == '\\'))
+            out[size++] = '\\';
+        if (is_plain)
+            out[size++] = (char)byte;
+        else
+            size += (size_t)snprintf(out + size, ESCAPE_SIZE, "\\x%02x", (unsigned)byte);
+    }
+    return size;
+}
+
+__attribute__((format(printf, 2, 0))) static void write_line(enum logger_level level, const char *format, va_list args)
+{
+    char text[TEXT_MAX], line[PREFIX_MAX + ESCAPE_SIZE * TEXT_MAX];
+    bool json = as_json;
+    vsnprintf(text, sizeof text, format, args);
+    size_t size = format_prefix(line, level, json);
+    size += put_escaped(line + size, bytes_of(text), json);
+    size += (size_t)snprintf(line + size, sizeof line - size, json ? "\"}\n" : "\n");
+    /* There is nowhere to report that the log cannot be written. */
+    (void)!write(STDERR_FILENO, line, size);
+}
+
+void logger_write(enum logger_level level, const char *format, ...)
+{
+    if (level < threshold)
+        return;
+    va_list args;
+    va_start(args, format);
+    write_line(level, format, args);
+    va_end(args);
+}
+
+void logger_write_limited(struct logger_limit *limit, enum logger_level level, const char *format, ...)
+{
+    int64_t second = time(NULL);
+    if (level < threshold || second == limit->second) {
+        limit->left_out++;
+        return;
+    }
+    va_list args;
+    va_start(args, format);
+    write_line(level, format, args);
+    va_end(args);
+    if (limit->left_out)
+        logger_write(level, "and %llu more like that since the last", (unsigned long long)limit->left_out);
+    *limit = (struct logger_limit){.second = second};
+}
+
+void logger_fatal(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    write_line(LOGGER_CRITICAL, format, args);
+    va_end(args);
+    _exit(EXIT_FAILURE);
+}

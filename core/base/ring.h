@@ -1,0 +1,57 @@
+/* ring.h: a growing double-ended array of equal items. It holds little or no memory while empty.
+ * Any change may move the items, so pointers to them last only until the next one. */
+#pragma once
+
+#include "core/base/common.h"
+
+struct ring {
+    uint8_t *items;
+    uint32_t item_size, capacity; /* The capacity is zero or a power of two. */
+    uint32_t head, count;
+};
+
+#define RING_OF(type) ((struct ring){.item_size = sizeof(type)})
+
+void ring_free(struct ring *ring);
+void ring_resize(struct ring *ring, uint32_t capacity);
+/* Doubles the capacity. */
+void ring_grow(struct ring *ring);
+/* Opens a gap at `index` and returns it. Like ring_remove(), it moves the shorter side. */
+void *ring_insert(struct ring *ring, size_t index);
+void ring_remove(struct ring *ring, size_t index, size_t count);
+/* For items in ascending order of the uint64_t at `key_offset`: the index of the first whose key is at least `key`. */
+size_t ring_search(const struct ring *ring, size_t key_offset, uint64_t key);
+
+static inline void *ring_at(const struct ring *ring, size_t index)
+{
+    return ring->items + ((ring->head + index) & (ring->capacity - 1)) * ring->item_size;
+}
+
+static inline void *ring_first(const struct ring *ring)
+{
+    return ring->count ? ring_at(ring, 0) : NULL;
+}
+
+static inline void *ring_last(const struct ring *ring)
+{
+    return ring->count ? ring_at(ring, ring->count - 1) : NULL;
+}
+
+/* Adds an item at the end for the caller to fill. */
+static inline void *ring_push(struct ring *ring)
+{
+    if (ring->count == ring->capacity)
+        ring_grow(ring);
+    return ring_at(ring, ring->count++);
+}
+
+/* A ring that once held a burst gives its memory back when it empties. */
+enum { RING_KEPT_BYTES = 64 * 1024 };
+
+/* Removes the first item. */
+static inline void ring_pop(struct ring *ring)
+{
+    ring->head = (ring->head + 1) & (ring->capacity - 1);
+    if (--ring->count == 0 && (size_t)ring->capacity * ring->item_size > RING_KEPT_BYTES)
+        ring_free(ring);
+}

@@ -1,0 +1,117 @@
+#include "core/base/sorted_map.h"
+
+#include "core/base/ring.h"
+
+enum { CHUNK_SIZE_MAX = 256 };
+
+/* Never empty. */
+struct chunk {
+    uint64_t last_key;
+    struct ring pairs;
+};
+
+struct sorted_chunks {
+    struct ring all;
+    size_t pair_count;
+};
+
+size_t sorted_map_count(const struct sorted_map *map)
+{
+    return map->chunks ? map->chunks->pair_count : 0;
+}
+
+static size_t chunk_count(const struct sorted_map *map)
+{
+    return map->chunks ? map->chunks->all.count : 0;
+}
+
+static size_t find_chunk(const struct sorted_map *map, uint64_t key)
+{
+    return map->chunks ? ring_search(&map->chunks->all, offsetof(struct chunk, last_key), key) : 0;
+}
+
+static size_t find_pair(const struct chunk *chunk, uint64_t key)
+{
+    return ring_search(&chunk->pairs, offsetof(struct sorted_pair, key), key);
+}
+
+static void note_last_key(struct chunk *chunk)
+{
+    chunk->last_key = ((struct sorted_pair *)ring_at(&chunk->pairs, chunk->pairs.count - 1))->key;
+}
+
+const struct sorted_pair *sorted_map_from(const struct sorted_map *map, uint64_t key)
+{
+    size_t place = find_chunk(map, key);
+    if (place == chunk_count(map))
+        return NULL;
+    const struct chunk *chunk = ring_at(&map->chunks->all, place);
+    return ring_at(&chunk->pairs, find_pair(chunk, key));
+}
+
+const struct sorted_pair *sorted_map_next(const struct sorted_map *map, const struct sorted_pair *pair)
+{
+    return pair->key < UINT64_MAX ? sorted_map_from(map, pair->key + 1) : NULL;
+}
+
+static void split(struct sorted_map *map, size_t place)
+{
+    struct chunk *lower = ring_at(&map->chunks->all, place);
+    struct chunk upper = {lower->last_key, RING_OF(struct sorted_pair)};
+    uint32_t kept = lower->pairs.count / 2;
+    for (size_t i = kept; i < lower->pairs.count; i++)
+        *(struct sorted_pair *)ring_push(&upper.pairs) = *(struct sorted_pair *)ring_at(&lower->pairs, i);
+    lower->pairs.count = kept;
+    note_last_key(lower);
+    *(struct chunk *)ring_insert(&map->chunks->all, place + 1) = upper;
+}
+
+void sorted_map_put(struct sorted_map *map, struct sorted_pair pair)
+{
+    if (!map->chunks) {
+        map->chunks = xmalloc(sizeof *map->chunks);
+        *map->chunks = (struct sorted_chunks){.all = RING_OF(struct chunk)};
+    }
+    if (chunk_count(map) == 0)
+        *(struct chunk *)ring_push(&map->chunks->all) = (struct chunk){.pairs = RING_OF(struct sorted_pair)};
+    size_t chunk_place = MIN(find_chunk(map, pair.key), chunk_count(map) - 1);
+    struct chunk *chunk = ring_at(&map->chunks->all, chunk_place);
+    size_t place = find_pair(chunk, pair.key);
+    if (place == chunk->pairs.count || ((struct sorted_pair *)ring_at(&chunk->pairs, place))->key != pair.key) {
+        ring_insert(&chunk->pairs, place);
+        map->chunks->pair_count++;
+    }
+    *(struct sorted_pair *)ring_at(&chunk->pairs, place) = pair;
+    note_last_key(chunk);
+    if (chunk->pairs.count == CHUNK_SIZE_MAX)
+        split(map, chunk_place);
+}
+
+void sorted_map_remove(struct sorted_map *map, uint64_t first, uint64_t end)
+{
+    for (size_t place; first < end && (place = find_chunk(map, first)) < chunk_count(map);) {
+        struct chunk *chunk = ring_at(&map->chunks->all, place);
+        size_t from = find_pair(chunk, first), count = find_pair(chunk, end) - from;
+        if (count == 0)
+            return;
+        map->chunks->pair_count -= count;
+        ring_remove(&chunk->pairs, from, count);
+        if (chunk->pairs.count) {
+            note_last_key(chunk);
+        } else {
+            ring_free(&chunk->pairs);
+            ring_remove(&map->chunks->all, place, 1);
+        }
+    }
+}
+
+void sorted_map_free(struct sorted_map *map)
+{
+    if (!map->chunks)
+        return;
+    for (size_t i = 0; i < chunk_count(map); i++)
+        ring_free(&((struct chunk *)ring_at(&map->chunks->all, i))->pairs);
+    ring_free(&map->chunks->all);
+    free(map->chunks);
+    map->chunks = NULL;
+}

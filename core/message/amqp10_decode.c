@@ -1,0 +1,431 @@
+#include "core/message/amqp10.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "core/base/percent.h"
+#include "core/message/amqp10_field.h"
+#include "core/message/amqp10_mapping.h"
+
+/* Far above what the broker accepts, and low enough that no size overflows however much a conversion grows. */
+#define ENCODED_SIZE_MAX (1024 * MIB)
+#define HEADERS_ENCODED_SIZE_MAX (16 * MIB)
+
+/* The inside of each section. Those that are absent are empty. */
+struct sections {
+    struct bytes header, annotations, properties, application;
+};
+
+struct body {
+    enum amqp10_section kind;
+    struct bytes encoded; /* All its sections. */
+    struct bytes data;    /* If they are data: their total size, and where it is if there is only one. */
+};
+
+/* Room for the properties whose values are not in the encoded message as they stand. */
+struct scratch {
+    uint8_t mode, timestamp[sizeof(uint64_t)], expiration[sizeof "18446744073709551615"];
+    uint8_t message_id[AMQP10_URN_SIZE], correlation_id[AMQP10_URN_SIZE], reply_to[UINT8_MAX];
+};
+
+struct decoder {
+    struct message_parts parts;
+    struct properties properties;
+    struct buffer headers;
+    size_t annotated_size;  /* So much of `headers` came from the annotations. */
+    struct bytes remainder; /* Its properties. */
+    struct scratch scratch;
+};
+
+/* Returns zero for what describes no section. */
+static unsigned scan_descriptor(struct scanner *in)
+{
+    static const char *const names[] = {
+        "amqp:header:list",
+        "amqp:delivery-annotations:map",
+        "amqp:message-annotations:map",
+        "amqp:properties:list",
+        "amqp:application-properties:map",
+        "amqp:data:binary",
+        "amqp:amqp-sequence:list",
+        "amqp:amqp-value:*",
+        "amqp:footer:map",
+    };
+    if (scan_u8(in) != AMQP10_DESCRIBED)
+        return 0;
+    uint8_t code = scan_u8(in);
+    if (code == AMQP10_ULONG_SMALL)
+        return scan_u8(in);
+    struct amqp10_value descriptor;
+    amqp10_scan_as(in, code, &descriptor);
+    if (descriptor.code == AMQP10_ULONG)
+        return descriptor.number <= SECTION_FOOTER ? (unsigned)descriptor.number : 0;
+    for (unsigned i = 0; i < LENGTH(names) && descriptor.code == AMQP10_SYMBOL; i++)
+        if (bytes_equal(descriptor.bytes, bytes_of(names[i])))
+            return SECTION_HEADER + i;
+    return 0;
+}
+
+static bool take_inside(struct bytes *inside, const struct amqp10_value *value, enum amqp10_code code)
+{
+    if (value->code == code)
+        *inside = value->bytes;
+    return value->code == code || value->code == AMQP10_NULL;
+}
+
+/* The sections of a body are of one kind, and together. */
+static bool take_body(struct body *body, enum amqp10_section kind, struct bytes encoded,
+                      const struct amqp10_value *value)
+{
+    bool first = body->encoded.size == 0;
+    if (first) {
+        body->kind = kind;
+        body->encoded.data = encoded.data;
+    }
+    if (kind != body->kind || encoded.data != body->encoded.data + body->encoded.size)
+        return false;
+    body->encoded.size += encoded.size;
+    if (kind != SECTION_DATA)
+        return true;
+    body->data = (struct bytes){first ? value->bytes.data : NULL, body->data.size + value->bytes.size};
+    return value->code == AMQP10_BINARY || value->code == AMQP10_NULL;
+}
+
+/* Sections may come in any order, as not every client keeps to that of the standard. */
+static bool take_section(struct sections *sections, struct body *body, struct scanner *in)
+{
+    struct bytes encoded = in->rest;
+    unsigned kind = scan_descriptor(in);
+    struct amqp10_value value;
+    amqp10_scan(in, &value);
+    if (in->failed)
+        return false;
+    encoded.size -= in->rest.size;
+    switch (kind) {
+    case SECTION_HEADER:
+        return take_inside(&sections->header, &value, AMQP10_LIST);
+    case SECTION_ANNOTATIONS:
+        return take_inside(&sections->annotations, &value, AMQP10_MAP);
+    case SECTION_PROPERTIES:
+        return take_inside(&sections->properties, &value, AMQP10_LIST);
+    case SECTION_APPLICATION:
+        return take_inside(&sections->application, &value, AMQP10_MAP);
+    case SECTION_DATA:
+    case SECTION_SEQUENCE:
+    case SECTION_VALUE:
+        return take_body(body, kind, encoded, &value);
+    default:
+        return kind == SECTION_DELIVERY_ANNOTATIONS || kind == SECTION_FOOTER;
+    }
+}
+
+static bool split_sections(struct sections *sections, struct body *body, struct bytes encoded)
+{
+    if (encoded.size == 0 || encoded.size > ENCODED_SIZE_MAX)
+        return false;
+    for (struct scanner in = scanner_of(encoded); in.rest.size;)
+        if (!take_section(sections, body, &in))
+            return false;
+    return sections->annotations.size + sections->application.size <= HEADERS_ENCODED_SIZE_MAX;
+}
+
+static struct bytes format_number(uint8_t *space, size_t capacity, uint64_t number)
+{
+    return (struct bytes){space, (size_t)snprintf((char *)space, capacity, "%" PRIu64, number)};
+}
+
+static bool read_header(struct decoder *decoder, struct bytes list)
+{
+    struct scratch *scratch = &decoder->scratch;
+    struct scanner in = scanner_of(list);
+    for (unsigned field = 0; field < HEADER_FIELD_COUNT && in.rest.size; field++) {
+        struct amqp10_value value;
+        amqp10_scan(&in, &value);
+        if (field == HEADER_DURABLE && value.code == AMQP10_BOOLEAN) {
+            scratch->mode = value.number ? DELIVERY_MODE_PERSISTENT : DELIVERY_MODE_TRANSIENT;
+            properties_set(&decoder->properties, PROPERTY_DELIVERY_MODE, (struct bytes){&scratch->mode, 1});
+        } else if (field == HEADER_PRIORITY && value.code == AMQP10_UBYTE) {
+            properties_set(&decoder->properties, PROPERTY_PRIORITY, value.bytes);
+        } else if (field == HEADER_TTL && value.code == AMQP10_UINT) {
+            properties_set(&decoder->properties, PROPERTY_EXPIRATION,
+                           format_number(scratch->expiration, sizeof scratch->expiration, value.number));
+        }
+    }
+    return !in.failed;
+}
+
+static void set_text(struct decoder *decoder, enum property property, const struct amqp10_value *value)
+{
+    if (amqp10_is_short_text(value))
+        properties_set(&decoder->properties, property, value->bytes);
+}
+
+static bool read_annotation(struct decoder *decoder, struct bytes key, const struct amqp10_value *value)
+{
+    if (bytes_equal(key, ANNOTATION_ROUTING_KEY) && amqp10_is_short_text(value))
+        decoder->parts.routing_key = value->bytes;
+    else if (bytes_equal(key, ANNOTATION_EXCHANGE) && amqp10_is_short_text(value))
+        decoder->parts.exchange = value->bytes;
+    else if (bytes_equal(key, ANNOTATION_TYPE))
+        set_text(decoder, PROPERTY_TYPE, value);
+    else if (bytes_equal(key, ANNOTATION_REMAINDER) && value->code == AMQP10_BINARY)
+        decoder->remainder = value->bytes;
+    else if (bytes_equal(key, ANNOTATION_CC))
+        return amqp10_add_header(&decoder->headers, HEADER_CC, value);
+    else if (amqp10_annotation_is_header(key))
+        return amqp10_add_header(&decoder->headers, key, value);
+    return true;
+}
+
+/* Keys should be symbols in annotations and strings in application properties, but clients write either. */
+static bool read_map(struct decoder *decoder, struct bytes map, enum amqp10_section kind)
+{
+    struct scanner in = scanner_of(map);
+    while (in.rest.size) {
+        struct amqp10_value key, value;
+        amqp10_scan(&in, &key);
+        amqp10_scan(&in, &value);
+        if (!amqp10_is_short_text(&key))
+            continue;
+        if (kind == SECTION_ANNOTATIONS ? !read_annotation(decoder, key.bytes, &value)
+                                        : !amqp10_add_header(&decoder->headers, key.bytes, &value))
+            return false;
+    }
+    return !in.failed;
+}
+
+/* An id that is no short string becomes the header `key`. */
+static void set_id(struct decoder *decoder, enum property property, struct bytes key, const struct amqp10_value *id,
+                   uint8_t space[AMQP10_URN_SIZE])
+{
+    if (id->code == AMQP10_UUID)
+        properties_set(&decoder->properties, property, amqp10_format_urn(space, id->bytes.data));
+    else if (id->code == AMQP10_ULONG)
+        properties_set(&decoder->properties, property, format_number(space, AMQP10_URN_SIZE, id->number));
+    else if (id->code == AMQP10_BINARY)
+        table_add(&decoder->headers, key, (struct field){FIELD_BINARY, id->bytes});
+    else if (amqp10_is_text(id) && !amqp10_is_short_text(id))
+        table_add_string(&decoder->headers, key, id->bytes);
+    else
+        set_text(decoder, property, id);
+}
+
+static void set_reply_to(struct decoder *decoder, const struct amqp10_value *address)
+{
+    struct bytes queue;
+    if (!amqp10_is_text(address) || !bytes_start_with(address->bytes, REPLY_TO_PREFIX))
+        set_text(decoder, PROPERTY_REPLY_TO, address);
+    else if (percent_decode(bytes_skip(address->bytes, REPLY_TO_PREFIX.size), decoder->scratch.reply_to,
+                            sizeof decoder->scratch.reply_to, &queue))
+        properties_set(&decoder->properties, PROPERTY_REPLY_TO, queue);
+}
+
+static bool read_properties(struct decoder *decoder, struct bytes list)
+{
+    if (list.size == 0)
+        return true;
+    struct scratch *scratch = &decoder->scratch;
+    struct scanner in = scanner_of(list);
+    struct amqp10_value fields[BARE_FIELD_COUNT];
+    for (size_t i = 0; i < LENGTH(fields); i++) {
+        fields[i].code = AMQP10_NULL;
+        if (in.rest.size)
+            amqp10_scan(&in, &fields[i]);
+    }
+    set_id(decoder, PROPERTY_MESSAGE_ID, BYTES("x-message-id"), &fields[BARE_MESSAGE_ID], scratch->message_id);
+    set_id(decoder, PROPERTY_CORRELATION_ID, BYTES("x-correlation-id"), &fields[BARE_CORRELATION_ID],
+           scratch->correlation_id);
+    set_reply_to(decoder, &fields[BARE_REPLY_TO]);
+    set_text(decoder, PROPERTY_USER_ID, &fields[BARE_USER_ID]);
+    set_text(decoder, PROPERTY_CONTENT_TYPE, &fields[BARE_CONTENT_TYPE]);
+    set_text(decoder, PROPERTY_CONTENT_ENCODING, &fields[BARE_CONTENT_ENCODING]);
+    set_text(decoder, PROPERTY_APP_ID, &fields[BARE_GROUP_ID]);
+    if (fields[BARE_CREATION_TIME].code == AMQP10_TIMESTAMP) {
+        put_u64(scratch->timestamp, (uint64_t)((int64_t)fields[BARE_CREATION_TIME].number / 1000));
+        properties_set(&decoder->properties, PROPERTY_TIMESTAMP,
+                       (struct bytes){scratch->timestamp, sizeof scratch->timestamp});
+    }
+    return !in.failed;
+}
+
+static bool run_plan(const struct decoder *decoder, struct bytes plan, struct buffer *out)
+{
+    struct bytes given = buffer_bytes(&decoder->headers);
+    struct scanner annotated = scanner_of((struct bytes){given.data, decoder->annotated_size});
+    struct scanner application = scanner_of(bytes_skip(given, decoder->annotated_size));
+    for (struct scanner steps = scanner_of(plan); steps.rest.size;) {
+        unsigned step = scan_u8(&steps);
+        struct bytes key;
+        struct field field;
+        bool found = false;
+        if (step & (STEP_ANNOTATION | STEP_APPLICATION))
+            found = table_next(step & STEP_ANNOTATION ? &annotated : &application, &key, &field);
+        if (step & STEP_LITERAL)
+            found = table_next(&steps, &key, &field);
+        if (!found)
+            return false;
+        table_add(out, key, field);
+    }
+    /* A client that forwards a stored message may have added headers. */
+    buffer_add(out, annotated.rest);
+    buffer_add(out, application.rest);
+    return table_check(buffer_bytes(out)) == TABLE_VALID;
+}
+
+static void replace_headers(struct decoder *decoder, struct buffer headers)
+{
+    buffer_free(&decoder->headers);
+    decoder->headers = headers;
+    properties_set(&decoder->properties, PROPERTY_HEADERS, buffer_bytes(&headers));
+}
+
+/* Any publisher can write one as an annotation, and the message is whole without it, so a faulty one is passed over. */
+static void apply_remainder(struct decoder *decoder)
+{
+    struct properties remainder;
+    if (!properties_decode(&remainder, decoder->remainder))
+        return;
+    for (enum property property = 0; property < PROPERTY_COUNT; property++)
+        if (property != PROPERTY_HEADERS && properties_have(&remainder, property))
+            properties_set(&decoder->properties, property, remainder.values[property]);
+    struct buffer planned = {0};
+    if (properties_have(&remainder, PROPERTY_HEADERS) &&
+        run_plan(decoder, remainder.values[PROPERTY_HEADERS], &planned))
+        replace_headers(decoder, planned);
+    else
+        buffer_free(&planned);
+}
+
+static bool read_sections(struct decoder *decoder, const struct sections *sections, struct bytes remainder_apart)
+{
+    if (!read_header(decoder, sections->header) || !read_map(decoder, sections->annotations, SECTION_ANNOTATIONS))
+        return false;
+    decoder->annotated_size = decoder->headers.size;
+    if (!read_map(decoder, sections->application, SECTION_APPLICATION) ||
+        !read_properties(decoder, sections->properties))
+        return false;
+    if (decoder->headers.size)
+        properties_set(&decoder->properties, PROPERTY_HEADERS, buffer_bytes(&decoder->headers));
+    if (remainder_apart.size) {
+        if (remainder_apart.data[0] & REMAINDER_NO_DELIVERY_MODE)
+            properties_clear(&decoder->properties, PROPERTY_DELIVERY_MODE);
+        decoder->remainder = bytes_skip(remainder_apart, 1);
+    }
+    if (decoder->remainder.size)
+        apply_remainder(decoder);
+    return true;
+}
+
+static void add_headers(struct decoder *decoder, struct bytes headers)
+{
+    if (headers.size == 0)
+        return;
+    if (decoder->headers.size == 0) {
+        properties_set(&decoder->properties, PROPERTY_HEADERS, headers);
+        return;
+    }
+    struct buffer merged = {0};
+    table_add_merged(&merged, buffer_bytes(&decoder->headers), headers);
+    replace_headers(decoder, merged);
+}
+
+static struct message *compose(struct decoder *decoder, const struct body *body)
+{
+    if (body->kind != SECTION_DATA) {
+        decoder->parts.body = body->encoded;
+        properties_set(&decoder->properties, PROPERTY_TYPE, BYTES("amqp-1.0"));
+        return message_compose(&decoder->parts, &decoder->properties);
+    }
+    decoder->parts.body = body->data;
+    struct message *message = message_compose(&decoder->parts, &decoder->properties);
+    if (!body->data.data) {
+        uint8_t *at = message_body_space(message);
+        for (struct scanner in = scanner_of(body->encoded); in.rest.size;) {
+            struct amqp10_value data;
+            amqp10_scan(&in, &data);
+            at = put_bytes(at, data.bytes);
+        }
+    }
+    return message;
+}
+
+static struct message *decode(struct bytes encoded, struct bytes remainder, struct bytes default_key,
+                              struct bytes headers, struct body *body)
+{
+    struct sections sections = {0};
+    *body = (struct body){.kind = SECTION_DATA};
+    if (!split_sections(&sections, body, encoded))
+        return NULL;
+    /* Not zeroed as a whole: most of it is room that most messages never use. */
+    struct decoder decoder;
+    decoder.parts = (struct message_parts){.routing_key = default_key};
+    decoder.properties.flags = 0;
+    decoder.headers = (struct buffer){0};
+    decoder.remainder = (struct bytes){0};
+
+    struct message *message = NULL;
+    if (read_sections(&decoder, &sections, remainder)) {
+        add_headers(&decoder, headers);
+        message = compose(&decoder, body);
+    }
+    buffer_free(&decoder.headers);
+    return message;
+}
+
+struct message *amqp10_decode(struct bytes encoded, struct bytes default_key, struct bytes headers)
+{
+    struct body body;
+    return decode(encoded, BYTES(""), default_key, headers, &body);
+}
+
+/* ---- Messages that are alike ---- */
+
+/* Only for a message that ends with its one section of data. */
+static void remember(struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder, const struct body *body,
+                     const struct message *message, struct bytes added)
+{
+    struct bytes envelope = {encoded.data, encoded.size - body->encoded.size};
+    memo->envelope.size = memo->remainder.size = memo->converted.size = 0;
+    if (body->kind != SECTION_DATA || !body->data.data || body->encoded.data != envelope.data + envelope.size ||
+        envelope.size + remainder.size > MEMO_SIZE_MAX)
+        return;
+    const uint8_t *start = (const uint8_t *)message;
+    struct bytes headers = message_headers(message);
+    buffer_add(&memo->envelope, envelope);
+    buffer_add(&memo->remainder, remainder);
+    buffer_add(&memo->converted, (struct bytes){start, (size_t)(message_body(message).data - start)});
+    memo->headers_at = added.size ? (size_t)(headers.data + headers.size - added.size - start) : 0;
+    memo->headers_size = added.size;
+}
+
+static struct message *recall(const struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder,
+                              struct bytes headers)
+{
+    struct bytes body;
+    if (memo->converted.size == 0 || headers.size != memo->headers_size || encoded.size > ENCODED_SIZE_MAX ||
+        !bytes_equal(remainder, buffer_bytes(&memo->remainder)) ||
+        !amqp10_has_envelope(encoded, buffer_bytes(&memo->envelope), &body))
+        return NULL;
+    struct message *message = xmalloc(memo->converted.size + body.size);
+    put_bytes(put_bytes((uint8_t *)message, buffer_bytes(&memo->converted)), body);
+    put_bytes((uint8_t *)message + memo->headers_at, headers);
+    message->body_size = (uint32_t)body.size;
+    return message;
+}
+
+struct message *amqp10_decode_next(struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder,
+                                   struct bytes default_key, struct bytes headers)
+{
+    struct body body;
+    struct message *message = recall(memo, encoded, remainder, headers);
+    if (!message && (message = decode(encoded, remainder, default_key, headers, &body)))
+        remember(memo, encoded, remainder, &body, message, headers);
+    return message;
+}
+
+void amqp10_memo_free(struct amqp10_memo *memo)
+{
+    buffer_free(&memo->envelope);
+    buffer_free(&memo->remainder);
+    buffer_free(&memo->converted);
+}

@@ -1,0 +1,377 @@
+#include "core/message/amqp10.h"
+
+#include "core/base/percent.h"
+#include "core/message/amqp10_field.h"
+#include "core/message/amqp10_mapping.h"
+
+struct encoder {
+    struct buffer *out;
+    struct buffer *remainder; /* NULL for the inline form. */
+    struct properties properties;
+    unsigned kept;   /* The flags of the properties that the sections written so far give back exactly. */
+    unsigned places; /* The steps that any header takes. */
+};
+
+/* A section that is a list or a map, while it is written. */
+struct section {
+    size_t begin, start, count;
+};
+
+/* Writes a property as one value, unless it is unfit. */
+typedef enum amqp10_fit property_writer(struct buffer *out, struct bytes value);
+
+struct list_field {
+    enum property property;
+    property_writer *write; /* NULL for a field that is always null. */
+};
+
+static enum amqp10_fit write_durable(struct buffer *out, struct bytes mode)
+{
+    bool durable = mode.data[0] == DELIVERY_MODE_PERSISTENT;
+    buffer_add_u8(out, durable ? AMQP10_TRUE : AMQP10_FALSE);
+    return durable || mode.data[0] == DELIVERY_MODE_TRANSIENT ? AMQP10_EXACT : AMQP10_LOSSY;
+}
+
+static enum amqp10_fit write_priority(struct buffer *out, struct bytes priority)
+{
+    amqp10_add_field(out, (struct field){FIELD_UINT8, priority}, AMQP10_FIXED_WIDTH);
+    return AMQP10_EXACT;
+}
+
+static enum amqp10_fit write_ttl(struct buffer *out, struct bytes expiration, enum amqp10_style style)
+{
+    uint8_t number[sizeof(uint32_t)];
+    uint64_t ttl;
+    if (!bytes_to_u64(expiration, &ttl) || ttl > UINT32_MAX)
+        return AMQP10_UNFIT;
+    put_u32(number, (uint32_t)ttl);
+    amqp10_add_field(out, (struct field){FIELD_UINT32, {number, sizeof number}}, style);
+    return expiration.size > 1 && expiration.data[0] == '0' ? AMQP10_LOSSY : AMQP10_EXACT;
+}
+
+static enum amqp10_fit write_compact_ttl(struct buffer *out, struct bytes expiration)
+{
+    return write_ttl(out, expiration, AMQP10_COMPACT);
+}
+
+static enum amqp10_fit write_fixed_ttl(struct buffer *out, struct bytes expiration)
+{
+    return write_ttl(out, expiration, AMQP10_FIXED_WIDTH);
+}
+
+static enum amqp10_fit write_binary(struct buffer *out, struct bytes value)
+{
+    amqp10_add_sized(out, AMQP10_BINARY, value);
+    return AMQP10_EXACT;
+}
+
+static enum amqp10_fit write_string(struct buffer *out, struct bytes value)
+{
+    if (!amqp10_fits_string(value))
+        return AMQP10_UNFIT;
+    amqp10_add_sized(out, AMQP10_STRING, value);
+    return AMQP10_EXACT;
+}
+
+static enum amqp10_fit write_symbol(struct buffer *out, struct bytes value)
+{
+    if (!amqp10_fits_symbol(value))
+        return AMQP10_UNFIT;
+    amqp10_add_sized(out, AMQP10_SYMBOL, value);
+    return AMQP10_EXACT;
+}
+
+static enum amqp10_fit write_id(struct buffer *out, struct bytes id)
+{
+    uint8_t uuid[AMQP10_UUID_SIZE], urn[AMQP10_URN_SIZE];
+    if (!amqp10_parse_urn(id, uuid))
+        return write_string(out, id);
+    buffer_add_u8(out, AMQP10_UUID);
+    buffer_add(out, (struct bytes){uuid, sizeof uuid});
+    return bytes_equal(id, amqp10_format_urn(urn, uuid)) ? AMQP10_EXACT : AMQP10_LOSSY;
+}
+
+static enum amqp10_fit write_reply_to(struct buffer *out, struct bytes queue)
+{
+    uint8_t address[PERCENT_ESCAPE_SIZE * UINT8_MAX + sizeof "/queues/"];
+    uint8_t *end = percent_encode(put_bytes(address, REPLY_TO_PREFIX), queue);
+    amqp10_add_sized(out, AMQP10_STRING, (struct bytes){address, (size_t)(end - address)});
+    return AMQP10_EXACT;
+}
+
+static enum amqp10_fit write_timestamp(struct buffer *out, struct bytes seconds)
+{
+    struct field field = {FIELD_TIMESTAMP, seconds};
+    enum amqp10_fit fit = amqp10_field_fit(field);
+    if (fit != AMQP10_UNFIT)
+        amqp10_add_field(out, field, AMQP10_FIXED_WIDTH);
+    return fit;
+}
+
+static const struct list_field header_fields[HEADER_FIELD_COUNT] = {
+    [HEADER_DURABLE] = {PROPERTY_DELIVERY_MODE, write_durable},
+    [HEADER_PRIORITY] = {PROPERTY_PRIORITY, write_priority},
+    [HEADER_TTL] = {PROPERTY_EXPIRATION, write_compact_ttl},
+};
+
+static const struct list_field inline_header_fields[HEADER_FIELD_COUNT] = {
+    [HEADER_DURABLE] = {PROPERTY_DELIVERY_MODE, write_durable},
+    [HEADER_PRIORITY] = {PROPERTY_PRIORITY, write_priority},
+    [HEADER_TTL] = {PROPERTY_EXPIRATION, write_fixed_ttl},
+};
+
+static const struct list_field bare_fields[BARE_FIELD_COUNT] = {
+    [BARE_MESSAGE_ID] = {PROPERTY_MESSAGE_ID, write_id},
+    [BARE_USER_ID] = {PROPERTY_USER_ID, write_binary},
+    [BARE_REPLY_TO] = {PROPERTY_REPLY_TO, write_reply_to},
+    [BARE_CORRELATION_ID] = {PROPERTY_CORRELATION_ID, write_id},
+    [BARE_CONTENT_TYPE] = {PROPERTY_CONTENT_TYPE, write_symbol},
+    [BARE_CONTENT_ENCODING] = {PROPERTY_CONTENT_ENCODING, write_symbol},
+    [BARE_CREATION_TIME] = {PROPERTY_TIMESTAMP, write_timestamp},
+    [BARE_GROUP_ID] = {PROPERTY_APP_ID, write_string},
+};
+
+static void add_descriptor(struct buffer *out, enum amqp10_section kind)
+{
+    put_u8(put_u8(put_u8(buffer_extend(out, DESCRIPTOR_SIZE), AMQP10_DESCRIBED), AMQP10_ULONG_SMALL), (uint8_t)kind);
+}
+
+static struct section begin_section(struct buffer *out, enum amqp10_section kind, enum amqp10_code code)
+{
+    struct section section = {.begin = out->size};
+    add_descriptor(out, kind);
+    section.start = amqp10_begin(out, code);
+    return section;
+}
+
+static void end_section(struct buffer *out, const struct section *section)
+{
+    if (section->count)
+        amqp10_end(out, section->start, section->count);
+    else
+        out->size = section->begin;
+}
+
+/* Nulls are written only for the gaps before a field that is present. */
+static void add_fields(struct encoder *encoder, struct section *section, const struct list_field *fields, size_t count)
+{
+    struct buffer *out = encoder->out;
+    for (size_t i = 0; i < count; i++) {
+        if (!fields[i].write || !properties_have(&encoder->properties, fields[i].property))
+            continue;
+        for (; section->count < i; section->count++)
+            buffer_add_u8(out, AMQP10_NULL);
+        enum amqp10_fit fit = fields[i].write(out, encoder->properties.values[fields[i].property]);
+        if (fit != AMQP10_UNFIT)
+            section->count++;
+        if (fit == AMQP10_EXACT)
+            encoder->kept |= PROPERTY_FLAG(fields[i].property);
+    }
+}
+
+static void add_list(struct encoder *encoder, enum amqp10_section kind, const struct list_field *fields, size_t count)
+{
+    struct section section = begin_section(encoder->out, kind, AMQP10_LIST);
+    add_fields(encoder, &section, fields, count);
+    end_section(encoder->out, &section);
+}
+
+/* It always says whether the message is durable, that this is its first acquirer, and that no delivery has failed. */
+static void add_full_header(struct encoder *encoder)
+{
+    struct buffer *out = encoder->out;
+    struct section section = begin_section(out, SECTION_HEADER, AMQP10_LIST);
+    if (!properties_have(&encoder->properties, PROPERTY_DELIVERY_MODE)) {
+        buffer_add_u8(out, AMQP10_FALSE);
+        section.count++;
+    }
+    add_fields(encoder, &section, header_fields, HEADER_FIELD_COUNT);
+    uint8_t *at = buffer_reserve(out, HEADER_FIELD_COUNT + 2);
+    for (; section.count < HEADER_FIELD_COUNT; section.count++)
+        at = put_u8(at, AMQP10_NULL);
+    buffer_commit(out, put_u8(put_u8(at, AMQP10_TRUE), AMQP10_UINT_ZERO));
+    section.count += 2;
+    end_section(out, &section);
+}
+
+static bool is_cc(struct bytes key, struct field field)
+{
+    return field.type == FIELD_ARRAY && bytes_equal(key, HEADER_CC);
+}
+
+/* Where a header goes: flags of enum amqp10_step. */
+static unsigned place_header(struct bytes key, struct field field)
+{
+    enum amqp10_fit fit = amqp10_field_fit(field);
+    if (fit == AMQP10_UNFIT)
+        return STEP_LITERAL;
+    unsigned literal = fit == AMQP10_LOSSY ? STEP_LITERAL : 0;
+    if (is_cc(key, field) || (amqp10_annotation_is_header(key) && amqp10_fits_symbol(key)))
+        return STEP_ANNOTATION | literal;
+    bool nested = field.type == FIELD_ARRAY || field.type == FIELD_TABLE;
+    if (nested || bytes_start_with(key, BYTES("x-")) || !amqp10_fits_string(key))
+        return STEP_LITERAL;
+    return STEP_APPLICATION | literal;
+}
+
+/* Without a plan, the headers come back as those of the annotations and then the others, or as absent if empty. */
+static void survey_headers(struct encoder *encoder)
+{
+    struct scanner in = scanner_of(properties_get(&encoder->properties, PROPERTY_HEADERS));
+    bool in_order = true;
+    struct bytes key;
+    for (struct field field; table_next(&in, &key, &field);) {
+        unsigned place = place_header(key, field);
+        if ((place & STEP_ANNOTATION) && (encoder->places & STEP_APPLICATION))
+            in_order = false;
+        encoder->places |= place;
+    }
+    if (encoder->places && in_order && !(encoder->places & STEP_LITERAL))
+        encoder->kept |= PROPERTY_FLAG(PROPERTY_HEADERS);
+}
+
+static void add_headers(struct encoder *encoder, struct section *section, enum amqp10_step place)
+{
+    if (!(encoder->places & place))
+        return;
+    struct scanner in = scanner_of(properties_get(&encoder->properties, PROPERTY_HEADERS));
+    struct bytes key;
+    for (struct field field; table_next(&in, &key, &field);) {
+        if (!(place_header(key, field) & place))
+            continue;
+        amqp10_add_sized(encoder->out, place == STEP_ANNOTATION ? AMQP10_SYMBOL : AMQP10_STRING,
+                         is_cc(key, field) ? ANNOTATION_CC : key);
+        amqp10_add_field(encoder->out, field, encoder->remainder ? AMQP10_COMPACT : AMQP10_FIXED_WIDTH);
+        section->count += 2;
+    }
+}
+
+static void add_plan(struct buffer *plan, struct bytes headers)
+{
+    struct scanner in = scanner_of(headers);
+    struct bytes key;
+    for (struct field field; table_next(&in, &key, &field);) {
+        unsigned place = place_header(key, field);
+        buffer_add_u8(plan, (uint8_t)place);
+        if (place & STEP_LITERAL)
+            table_add(plan, key, field);
+    }
+}
+
+static void add_lost_properties(const struct encoder *encoder, struct buffer *out)
+{
+    struct properties lost = encoder->properties;
+    lost.flags &= (uint16_t)~encoder->kept;
+    struct buffer plan = {0};
+    if (properties_have(&lost, PROPERTY_HEADERS)) {
+        add_plan(&plan, lost.values[PROPERTY_HEADERS]);
+        properties_set(&lost, PROPERTY_HEADERS, buffer_bytes(&plan));
+    }
+    properties_encode(&lost, out);
+    buffer_free(&plan);
+}
+
+static void add_inline_remainder(struct encoder *encoder, struct section *annotations)
+{
+    struct buffer wire = {0};
+    add_lost_properties(encoder, &wire);
+    amqp10_add_sized(encoder->out, AMQP10_SYMBOL, ANNOTATION_REMAINDER);
+    amqp10_add_sized(encoder->out, AMQP10_BINARY, buffer_bytes(&wire));
+    annotations->count += 2;
+    buffer_free(&wire);
+}
+
+static void add_remainder_apart(const struct encoder *encoder)
+{
+    bool has_mode = properties_have(&encoder->properties, PROPERTY_DELIVERY_MODE);
+    bool has_lost = encoder->kept != encoder->properties.flags;
+    if (has_lost || !has_mode)
+        buffer_add_u8(encoder->remainder, has_mode ? 0 : REMAINDER_NO_DELIVERY_MODE);
+    if (has_lost)
+        add_lost_properties(encoder, encoder->remainder);
+}
+
+static inline void annotate(struct buffer *out, struct section *annotations, struct bytes key, struct bytes text)
+{
+    amqp10_add_sized(out, AMQP10_SYMBOL, key);
+    amqp10_add_text(out, text);
+    annotations->count += 2;
+}
+
+static inline void annotate_route(struct encoder *encoder, struct section *section, const struct message *message)
+{
+    if (message->exchange_size || encoder->remainder)
+        annotate(encoder->out, section, ANNOTATION_EXCHANGE, message_exchange(message));
+    annotate(encoder->out, section, ANNOTATION_ROUTING_KEY, message_routing_key(message));
+}
+
+/* Comes after all else that can keep a property, as it writes the remainder. */
+static void add_annotations(struct encoder *encoder, const struct message *message)
+{
+    struct buffer *out = encoder->out;
+    struct section section = begin_section(out, SECTION_ANNOTATIONS, AMQP10_MAP);
+    if (!encoder->remainder)
+        annotate_route(encoder, &section, message);
+    if (properties_have(&encoder->properties, PROPERTY_TYPE)) {
+        annotate(out, &section, ANNOTATION_TYPE, encoder->properties.values[PROPERTY_TYPE]);
+        encoder->kept |= PROPERTY_FLAG(PROPERTY_TYPE);
+    }
+    add_headers(encoder, &section, STEP_ANNOTATION);
+    if (encoder->remainder) {
+        annotate_route(encoder, &section, message);
+        add_remainder_apart(encoder);
+    } else if (encoder->kept != encoder->properties.flags) {
+        add_inline_remainder(encoder, &section);
+    }
+    end_section(out, &section);
+}
+
+/* The properties section follows the annotations, but they depend on what it keeps. So it is written for that alone,
+ * and taken back. */
+static bool survey_bare_fields(struct encoder *encoder)
+{
+    if (encoder->kept == encoder->properties.flags)
+        return false;
+    size_t size = encoder->out->size;
+    add_list(encoder, SECTION_PROPERTIES, bare_fields, BARE_FIELD_COUNT);
+    bool needed = encoder->out->size > size;
+    encoder->out->size = size;
+    return needed;
+}
+
+static void encode(struct buffer *out, struct buffer *remainder, const struct message *message)
+{
+    /* Not zeroed as a whole: the values of absent properties are many, and never read. */
+    struct encoder encoder;
+    encoder.out = out;
+    encoder.remainder = remainder;
+    encoder.kept = encoder.places = 0;
+    message_decode_properties(message, &encoder.properties);
+
+    if (remainder)
+        add_full_header(&encoder);
+    else
+        add_list(&encoder, SECTION_HEADER, inline_header_fields, HEADER_FIELD_COUNT);
+    survey_headers(&encoder);
+    bool has_bare_fields = survey_bare_fields(&encoder);
+    add_annotations(&encoder, message);
+    if (has_bare_fields)
+        add_list(&encoder, SECTION_PROPERTIES, bare_fields, BARE_FIELD_COUNT);
+    if (encoder.places & STEP_APPLICATION) {
+        struct section section = begin_section(out, SECTION_APPLICATION, AMQP10_MAP);
+        add_headers(&encoder, &section, STEP_APPLICATION);
+        end_section(out, &section);
+    }
+    add_descriptor(out, SECTION_DATA);
+    amqp10_add_sized(out, AMQP10_BINARY, message_body(message));
+}
+
+void amqp10_encode_apart(struct buffer *out, struct buffer *remainder, const struct message *message)
+{
+    encode(out, remainder, message);
+}
+
+void amqp10_encode(struct buffer *out, const struct message *message)
+{
+    encode(out, NULL, message);
+}

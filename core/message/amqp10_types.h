@@ -1,0 +1,96 @@
+/* amqp10_types.h: the type system of AMQP 1.0, in wire form. Private to this folder.
+ *
+ * A value is a code and what the code's high half calls for: 0, 1, 2, 4, 8 or 16 bytes, or a size and that many bytes.
+ * Lists, maps and arrays begin those bytes with a count. Code zero puts a descriptor, itself a value, before a value.
+ * Failure: the readers stay in bounds on any bytes, never recurse, and report through the scanner. */
+#pragma once
+
+#include "core/base/buffer.h"
+#include "core/base/scanner.h"
+
+enum amqp10_code {
+    AMQP10_DESCRIBED = 0x00,
+    AMQP10_NULL = 0x40,
+    AMQP10_TRUE = 0x41,
+    AMQP10_FALSE = 0x42,
+    AMQP10_UINT_ZERO = 0x43,
+    AMQP10_ULONG_ZERO = 0x44,
+    AMQP10_LIST_EMPTY = 0x45,
+    AMQP10_UBYTE = 0x50,
+    AMQP10_BYTE = 0x51,
+    AMQP10_UINT_SMALL = 0x52,
+    AMQP10_ULONG_SMALL = 0x53,
+    AMQP10_INT_SMALL = 0x54,
+    AMQP10_LONG_SMALL = 0x55,
+    AMQP10_BOOLEAN = 0x56,
+    AMQP10_USHORT = 0x60,
+    AMQP10_SHORT = 0x61,
+    AMQP10_UINT = 0x70,
+    AMQP10_INT = 0x71,
+    AMQP10_FLOAT = 0x72,
+    AMQP10_ULONG = 0x80,
+    AMQP10_LONG = 0x81,
+    AMQP10_DOUBLE = 0x82,
+    AMQP10_TIMESTAMP = 0x83,
+    AMQP10_UUID = 0x98,
+    /* These have a one-byte size and count. With AMQP10_WIDE added, four-byte ones. */
+    AMQP10_BINARY = 0xA0,
+    AMQP10_STRING = 0xA1,
+    AMQP10_SYMBOL = 0xA3,
+    AMQP10_LIST = 0xC0,
+    AMQP10_MAP = 0xC1,
+    AMQP10_ARRAY = 0xE0,
+    AMQP10_WIDE = 0x10,
+};
+
+enum { AMQP10_UUID_SIZE = 16, AMQP10_URN_SIZE = 45 };
+
+/* A value that was read. The alternative encodings of a type all get its plain code, such as AMQP10_UINT. */
+struct amqp10_value {
+    uint8_t code;
+    uint32_t count;     /* Of an array. Lists and maps are read to their end, whatever their count, as RabbitMQ does. */
+    uint64_t number;    /* The bits of what is up to eight bytes wide, sign-extended from a small form. */
+    struct bytes bytes; /* Without size and count. */
+};
+
+/* Takes the code of the next value, passing over descriptors. */
+uint8_t amqp10_scan_code(struct scanner *in);
+/* Takes the rest of a value whose code is known, as it is for the elements of an array. */
+void amqp10_scan_as(struct scanner *in, uint8_t code, struct amqp10_value *value);
+/* Gives null if the scanner fails. */
+void amqp10_scan(struct scanner *in, struct amqp10_value *value);
+
+static inline bool amqp10_is_text(const struct amqp10_value *value)
+{
+    return value->code == AMQP10_STRING || value->code == AMQP10_SYMBOL || value->code == AMQP10_BINARY;
+}
+
+/* Whether it could be a short string of AMQP 0-9-1. */
+static inline bool amqp10_is_short_text(const struct amqp10_value *value)
+{
+    return amqp10_is_text(value) && value->bytes.size <= UINT8_MAX;
+}
+
+bool amqp10_fits_string(struct bytes text);
+bool amqp10_fits_symbol(struct bytes text);
+
+/* `code` is AMQP10_BINARY, AMQP10_STRING or AMQP10_SYMBOL. */
+static inline void amqp10_add_sized(struct buffer *out, enum amqp10_code code, struct bytes bytes)
+{
+    uint8_t *at = buffer_reserve(out, 5 + bytes.size);
+    if (bytes.size <= UINT8_MAX)
+        at = put_u8(put_u8(at, (uint8_t)code), (uint8_t)bytes.size);
+    else
+        at = put_u32(put_u8(at, (uint8_t)(code | AMQP10_WIDE)), (uint32_t)bytes.size);
+    buffer_commit(out, put_bytes(at, bytes));
+}
+
+/* A string if it is UTF-8, and a binary if not. */
+void amqp10_add_text(struct buffer *out, struct bytes text);
+/* Opens an AMQP10_LIST or an AMQP10_MAP. Pass the result to amqp10_end() after `count` values; a map's keys count. */
+size_t amqp10_begin(struct buffer *out, enum amqp10_code code);
+void amqp10_end(struct buffer *out, size_t start, size_t count);
+
+/* Between a UUID and its text, "urn:uuid:" and the usual groups of digits. Those that are written are in lower case. */
+struct bytes amqp10_format_urn(uint8_t urn[AMQP10_URN_SIZE], const uint8_t uuid[AMQP10_UUID_SIZE]);
+bool amqp10_parse_urn(struct bytes urn, uint8_t uuid[AMQP10_UUID_SIZE]);

@@ -1,0 +1,161 @@
+#include "core/message/death.h"
+
+#include "core/message/table.h"
+
+#define HISTORY_KEY BYTES("x-death")
+#define COUNT_KEY BYTES("count")
+#define REASON_KEY BYTES("reason")
+#define QUEUE_KEY BYTES("queue")
+#define EXCHANGE_KEY BYTES("exchange")
+#define ROUTING_KEYS_KEY BYTES("routing-keys")
+
+const char *death_reason_name(enum death_reason reason)
+{
+    static const char *const names[DEATH_REASON_COUNT] = {"none", "rejected", "expired", "maxlen", "delivery_limit"};
+    return names[reason];
+}
+
+static struct scanner scan_history(const struct message *message)
+{
+    struct field history;
+    bool ours = (message->flags & MESSAGE_DEAD_LETTERED) && table_find(message_headers(message), HISTORY_KEY, &history);
+    return scanner_of(ours ? history.value : BYTES(""));
+}
+
+static bool has_reason(struct field entry, enum death_reason reason)
+{
+    return bytes_equal(table_string(entry.value, REASON_KEY), bytes_of(death_reason_name(reason)));
+}
+
+static bool has_queue(struct field entry, struct bytes queue)
+{
+    return bytes_equal(table_string(entry.value, QUEUE_KEY), queue);
+}
+
+static void add_new_entry(struct buffer *out, const struct message *message, const struct death *death)
+{
+    table_add_u64(out, COUNT_KEY, FIELD_INT64, 1);
+    table_add_string(out, REASON_KEY, bytes_of(death_reason_name(death->reason)));
+    table_add_string(out, QUEUE_KEY, death->queue);
+    table_add_u64(out, BYTES("time"), FIELD_TIMESTAMP, death->time / 1000);
+    table_add_string(out, EXCHANGE_KEY, message_exchange(message));
+    size_t keys = table_begin(out, ROUTING_KEYS_KEY, FIELD_ARRAY);
+    message_add_routing_keys(out, message);
+    buffer_end_long(out, keys);
+    struct properties properties;
+    message_decode_properties(message, &properties);
+    if (properties_have(&properties, PROPERTY_EXPIRATION))
+        table_add_string(out, BYTES("original-expiration"), properties.values[PROPERTY_EXPIRATION]);
+}
+
+static void add_repeated_entry(struct buffer *out, struct bytes entry)
+{
+    table_add_u64(out, COUNT_KEY, FIELD_INT64, (uint64_t)table_integer(entry, COUNT_KEY, 0) + 1);
+    table_add_without(out, entry, COUNT_KEY);
+}
+
+static void add_history(struct buffer *out, const struct message *message, const struct death *death)
+{
+    struct bytes same = {0};
+    struct scanner in = scan_history(message);
+    for (struct field entry; array_next(&in, &entry);)
+        if (has_queue(entry, death->queue) && has_reason(entry, death->reason))
+            same = entry.value;
+
+    size_t history = table_begin(out, HISTORY_KEY, FIELD_ARRAY);
+    buffer_add_u8(out, FIELD_TABLE);
+    size_t latest = buffer_begin_long(out);
+    if (same.data)
+        add_repeated_entry(out, same);
+    else
+        add_new_entry(out, message, death);
+    buffer_end_long(out, latest);
+    in = scan_history(message);
+    for (struct field entry; array_next(&in, &entry);)
+        if (entry.value.data != same.data)
+            array_add(out, entry);
+    buffer_end_long(out, history);
+}
+
+static void add_summaries(struct buffer *out, const struct message *message, const struct death *death)
+{
+    struct bytes reason = bytes_of(death_reason_name(death->reason));
+    if (!(message->flags & MESSAGE_DEAD_LETTERED)) {
+        table_add_string(out, BYTES("x-first-death-exchange"), message_exchange(message));
+        table_add_string(out, BYTES("x-first-death-queue"), death->queue);
+        table_add_string(out, BYTES("x-first-death-reason"), reason);
+    }
+    table_add_string(out, BYTES("x-last-death-exchange"), message_exchange(message));
+    table_add_string(out, BYTES("x-last-death-queue"), death->queue);
+    table_add_string(out, BYTES("x-last-death-reason"), reason);
+}
+
+struct message *death_record(const struct message *message, const struct death *death)
+{
+    struct buffer added = {0}, headers = {0};
+    add_history(&added, message, death);
+    add_summaries(&added, message, death);
+    table_add_merged(&headers, message_headers(message), buffer_bytes(&added));
+
+    struct properties properties;
+    message_decode_properties(message, &properties);
+    properties_set(&properties, PROPERTY_HEADERS, buffer_bytes(&headers));
+    properties_clear(&properties, PROPERTY_EXPIRATION);
+    struct message_parts parts = message_parts(message);
+    parts.exchange = death->exchange;
+    if (death->routing_key.data) {
+        parts.routing_key = death->routing_key;
+        parts.bcc = BYTES("");
+    }
+    struct message *letter = message_compose(&parts, &properties);
+    letter->flags |= MESSAGE_DEAD_LETTERED;
+    if (death->routing_key.data || (message->flags & MESSAGE_IGNORES_CC))
+        letter->flags |= MESSAGE_IGNORES_CC;
+    buffer_free(&added);
+    buffer_free(&headers);
+    return letter;
+}
+
+bool death_is_cycle(const struct message *letter, struct bytes queue)
+{
+    struct scanner in = scan_history(letter);
+    for (struct field entry; array_next(&in, &entry) && !has_reason(entry, DEATH_REJECTED);)
+        if (has_queue(entry, queue))
+            return true;
+    return false;
+}
+
+static bool find_first_item(struct bytes table, struct bytes key, enum field_type type, struct bytes *value)
+{
+    struct field array, item;
+    if (!table_find(table, key, &array) || array.type != FIELD_ARRAY)
+        return false;
+    struct scanner in = scanner_of(array.value);
+    if (!array_next(&in, &item) || item.type != type)
+        return false;
+    *value = item.value;
+    return true;
+}
+
+bool death_find_latest(const struct message *letter, struct death_scene *scene)
+{
+    struct bytes entry;
+    if (!find_first_item(message_headers(letter), HISTORY_KEY, FIELD_TABLE, &entry))
+        return false;
+    scene->reason = table_string(entry, REASON_KEY);
+    scene->queue = table_string(entry, QUEUE_KEY);
+    scene->exchange = table_string(entry, EXCHANGE_KEY);
+    if (!find_first_item(entry, ROUTING_KEYS_KEY, FIELD_STRING, &scene->routing_key))
+        scene->routing_key = message_routing_key(letter);
+    return scene->exchange.size <= UINT8_MAX && scene->routing_key.size <= UINT8_MAX;
+}
+
+struct message *death_revive(const struct message *letter, const struct death_scene *scene)
+{
+    struct message_parts parts = message_parts(letter);
+    parts.exchange = scene->exchange;
+    parts.routing_key = scene->routing_key;
+    struct message *message = message_without_header(letter, &parts, BYTES("x-delivery-count"));
+    message->flags |= MESSAGE_REDRIVEN | (letter->flags & MESSAGE_DEAD_LETTERED);
+    return message;
+}

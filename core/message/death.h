@@ -1,0 +1,40 @@
+/* death.h: what dead-lettering writes on a message: the x-death header, with one entry for each queue and reason, the
+ * latest first, and the x-first-death-* and x-last-death-* headers. */
+#pragma once
+
+#include "core/message/message.h"
+
+/* The numbers are stored. */
+enum death_reason {
+    DEATH_NONE,
+    DEATH_REJECTED,
+    DEATH_EXPIRED,
+    DEATH_MAXLEN,
+    DEATH_DELIVERY_LIMIT,
+    DEATH_REASON_COUNT,
+};
+
+struct death {
+    enum death_reason reason;
+    struct bytes queue;
+    uint64_t time;            /* Milliseconds since 1970. */
+    struct bytes exchange;    /* Where it goes next. */
+    struct bytes routing_key; /* With NULL data, it keeps the keys that it has. */
+};
+
+const char *death_reason_name(enum death_reason reason);
+/* A new message: the dead letter. It has no expiration. */
+struct message *death_record(const struct message *message, const struct death *death);
+/* Whether the dead letter has been in `queue`, and no client has rejected it since, so that it would circle for ever.
+ */
+bool death_is_cycle(const struct message *letter, struct bytes queue);
+
+/* Where a dead letter last died, and how it had got there. It borrows from the letter. */
+struct death_scene {
+    struct bytes reason, queue, exchange, routing_key;
+};
+
+/* Also reads a header that a client wrote. Returns false if there is none that makes sense. */
+bool death_find_latest(const struct message *letter, struct death_scene *scene);
+/* A new message: the letter as it is redriven. It keeps its history. */
+struct message *death_revive(const struct message *letter, const struct death_scene *scene);

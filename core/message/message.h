@@ -1,0 +1,121 @@
+/* message.h: one published message, in one allocation that every queue shares.
+ * Ownership: counted references. A message does not change once it is shared; an edit makes a new one.
+ * Threading: loop thread only. */
+#pragma once
+
+#include "core/base/scanner.h"
+#include "core/message/properties.h"
+
+/* What queues ask most often, so that they need not decode the properties. */
+enum message_flag {
+    MESSAGE_PERSISTENT = 1 << 0,
+    MESSAGE_HAS_PRIORITY = 1 << 1,
+    MESSAGE_HAS_EXPIRATION = 1 << 2,
+    MESSAGE_HAS_HEADERS = 1 << 3,
+    /* The rest are not derived from the properties. */
+    MESSAGE_DEAD_LETTERED = 1 << 4, /* Its x-death header is ours, not a client's. */
+    MESSAGE_IGNORES_CC = 1 << 5,    /* Its CC header has no part in routing. */
+    MESSAGE_LAST_CHANCE = 1 << 6,   /* A dead letter that is lost if it is refused. */
+    MESSAGE_REDRIVEN = 1 << 7,      /* A dead letter on its way back, to the head of its group. */
+};
+
+struct message {
+    uint32_t references;
+    uint32_t body_size, properties_size, bcc_size;
+    uint8_t exchange_size, routing_key_size;
+    uint8_t priority; /* Zero without MESSAGE_HAS_PRIORITY, but for streams/publish_batch.h. */
+    uint8_t flags;
+    uint8_t data[];
+};
+
+/* Borrowed pieces of a message. */
+struct message_parts {
+    struct bytes exchange, routing_key; /* At most 255 bytes each. */
+    struct bytes properties;            /* In wire form, and valid. */
+    struct bytes bcc;                   /* A field array of routing keys that consumers must not see. */
+    struct bytes body;                  /* With NULL data, the creator writes it later at message_body_space(). */
+};
+
+struct message *message_create(const struct message_parts *parts);
+/* The same, for a caller that has decoded the properties in `parts` already. */
+struct message *message_create_decoded(const struct message_parts *parts, const struct properties *properties);
+/* The same, with `properties` in place of those in `parts`. */
+struct message *message_compose(const struct message_parts *parts, const struct properties *properties);
+struct message_parts message_parts(const struct message *message);
+void message_decode_properties(const struct message *message, struct properties *properties);
+/* A new message that has the entries of the table `headers` in place of its own under the same keys. */
+struct message *message_with_headers(const struct message *message, struct bytes headers);
+/* A new message from `parts`, with the properties of `message` but for one header, and only the flags that they give.
+ */
+struct message *message_without_header(const struct message *message, const struct message_parts *parts,
+                                       struct bytes key);
+
+/* A new message whose properties have at most `size_max` bytes, which is 4,096 or more. It keeps the headers that fit,
+ * first those whose keys begin with `favoured`, and counts the others in the header x-headers-omitted. */
+struct message *message_trim_headers(const struct message *message, size_t size_max, struct bytes favoured);
+
+/* The strings that route it besides its routing key and BCC, as a field array. */
+struct bytes message_cc(const struct message *message);
+/* Appends the routing key and those of message_cc() as the items of a field array. */
+void message_add_routing_keys(struct buffer *out, const struct message *message);
+
+static inline struct message *message_hold(struct message *message)
+{
+    message->references++;
+    return message;
+}
+
+/* Takes NULL too. */
+static inline void message_release(struct message *message)
+{
+    if (message && --message->references == 0)
+        free(message);
+}
+
+static inline size_t message_data_size(const struct message *message)
+{
+    return (size_t)message->exchange_size + message->routing_key_size + message->properties_size + message->bcc_size +
+           message->body_size;
+}
+
+static inline struct bytes message_exchange(const struct message *message)
+{
+    return (struct bytes){message->data, message->exchange_size};
+}
+
+static inline struct bytes message_routing_key(const struct message *message)
+{
+    return (struct bytes){message->data + message->exchange_size, message->routing_key_size};
+}
+
+static inline struct bytes message_properties(const struct message *message)
+{
+    return (struct bytes){message_routing_key(message).data + message->routing_key_size, message->properties_size};
+}
+
+/* A PROPERTY_FLAG() for each property that it has. */
+static inline unsigned message_property_flags(const struct message *message)
+{
+    return load_u16(message_properties(message).data);
+}
+
+static inline struct bytes message_bcc(const struct message *message)
+{
+    return (struct bytes){message_properties(message).data + message->properties_size, message->bcc_size};
+}
+
+static inline struct bytes message_body(const struct message *message)
+{
+    return (struct bytes){message_bcc(message).data + message->bcc_size, message->body_size};
+}
+
+static inline uint8_t *message_body_space(struct message *message)
+{
+    return message->data + message_data_size(message) - message->body_size;
+}
+
+/* The headers table; empty if there is none. */
+struct bytes message_headers(const struct message *message);
+/* The value of a header as text, so that 7 and "7" are the same; for an array or a table, its bytes. NULL data if the
+ * header is missing or void. The result borrows from the message or from `scratch`, which it empties first. */
+struct bytes message_header_text(const struct message *message, struct bytes key, struct buffer *scratch);

@@ -1,0 +1,43 @@
+/* tls_context.h: the certificates and settings with which listeners accept TLS.
+ * Ownership: the options are borrowed for the context's life. A connection keeps the certificates that it began with,
+ * and may outlive the context.
+ * Threading: loop thread only. Opening and reloading read files, and block for that long.
+ * Failure: the error names the file or the setting, and the cause. */
+#pragma once
+
+#include <openssl/types.h>
+
+#include "core/base/error.h"
+
+enum tls_version { TLS_1_0, TLS_1_1, TLS_1_2, TLS_1_3 };
+
+struct tls_options {
+    const char *key_prefix;                  /* Of these settings in the configuration, for errors. */
+    const char *certificate_file, *key_file; /* PEM. Without `key_file`, the key is in the other one. */
+    const char *authority_file, *password;   /* May be NULL. */
+    const char *ciphers;                     /* Separated by colons. NULL for OpenSSL's choice. */
+    unsigned versions;                       /* A bit for each enum tls_version. Zero for 1.2 and 1.3. */
+    int depth;                               /* The most intermediate certificates that a client's chain may have. */
+    bool verify_peer, require_certificate;   /* The second counts only with the first. */
+    bool honor_cipher_order;
+};
+
+struct tls_context {
+    const struct tls_options *options;
+    SSL_CTX *current;
+    bool connects; /* It is for the side that dials. */
+    bool urgent;   /* Its links carry the heartbeats between nodes, and so never wait behind those of clients. */
+};
+
+/* Also makes the process ignore SIGPIPE, which OpenSSL's writes would raise. */
+bool tls_context_open(struct tls_context *context, const struct tls_options *options, struct error *err);
+/* Reads the files again, for the connections to come. A failure changes nothing. */
+bool tls_context_reload(struct tls_context *context, struct error *err);
+/* Whole days until its own certificate expires; negative after that. */
+int64_t tls_context_days_left(const struct tls_context *context);
+/* Takes a zeroed context too. */
+void tls_context_close(struct tls_context *context);
+/* What tls.h counts on in any context. */
+void tls_context_set_modes(SSL_CTX *context);
+/* The first cause in OpenSSL's queue of errors, which this empties. */
+const char *tls_take_cause(void);

@@ -1,0 +1,81 @@
+/* exchange.h: exchanges and their bindings.
+ * Ownership: an exchange copies what it is given and owns the bindings of which it is the source. A binding must be
+ * removed before its destination is freed.
+ * Threading: loop thread only. */
+#pragma once
+
+#include "core/base/error.h"
+#include "core/base/hash.h"
+#include "core/base/list.h"
+
+enum destination_kind { DESTINATION_QUEUE, DESTINATION_EXCHANGE };
+
+/* What a binding points at. It lives inside an exchange, or inside the broker's record of a queue. */
+struct destination {
+    enum destination_kind kind;
+    bool is_stream;
+    struct list bindings; /* Of struct binding, by `in_destination`. */
+    uint64_t visit;       /* The last route that reached it. */
+    uint64_t fingerprint; /* Of its kind and name, so the same after a restart and on every node. */
+};
+
+struct exchange_type;
+
+struct exchange_spec {
+    struct bytes name;
+    const struct exchange_type *type;
+    bool durable, auto_delete, internal;
+    struct bytes arguments;
+};
+
+struct exchange {
+    struct exchange_spec spec;
+    struct destination destination;
+    struct hash_link by_name; /* For the owner's table. */
+    struct bytes alternate;   /* The alternate exchange's name; NULL data for none. */
+    struct list bindings;     /* Of struct binding, by `in_source`, oldest first. */
+    struct hash_table by_identity;
+    const struct exchange_type *routing; /* Its own type or, if it delays, the one that its arguments name. */
+    struct destination *waiting_room; /* The owner's: the queue for messages with a delay. NULL if it does not delay. */
+    void *index;                      /* The type's own. */
+    struct meter *meter;              /* The owner's. */
+    bool is_deleted; /* The owner's: it only waits for its bindings to be freed, and they do not count. */
+};
+
+/* Two specs name the same binding if they differ at most in the order of their arguments. */
+struct binding_spec {
+    struct destination *destination;
+    struct bytes key, arguments;
+};
+
+struct binding {
+    struct binding_spec spec;
+    struct exchange *source;
+    struct list in_source, in_destination;
+};
+
+void destination_init(struct destination *destination, enum destination_kind kind, struct bytes name);
+
+/* Returns NULL and fills `err` for an unknown name. */
+const struct exchange_type *exchange_type_find(struct bytes name, struct error *err);
+/* NULL beyond the last. */
+const struct exchange_type *exchange_type_at(size_t index);
+struct bytes exchange_type_name(const struct exchange_type *type);
+
+/* Whether it is of the type x-delayed-message. */
+bool exchange_delays(const struct exchange_spec *spec);
+
+/* Checks the arguments that belong to the type. */
+bool exchange_check_declare(const struct exchange_spec *spec, struct error *err);
+/* The exchange with the empty name is the default one: it takes no bindings, and routes by queue name. */
+struct exchange *exchange_create(const struct exchange_spec *spec);
+/* Also removes the bindings from it and to it. */
+void exchange_destroy(struct exchange *exchange);
+/* Copies `name`. NULL data means none. */
+void exchange_set_alternate(struct exchange *exchange, struct bytes name);
+
+bool exchange_check_binding(const struct exchange *source, const struct binding_spec *spec, struct error *err);
+struct binding *exchange_find_binding(const struct exchange *source, const struct binding_spec *spec);
+/* `spec` must have passed the check. Does nothing if the binding exists. */
+void exchange_bind(struct exchange *source, const struct binding_spec *spec);
+void exchange_unbind(struct binding *binding);

@@ -1,0 +1,76 @@
+#include "exchange/router.h"
+
+#include "exchange/exchange_type.h"
+#include "core/message/delay.h"
+#include "core/message/table.h"
+
+void router_init(struct router *router, router_lookup *lookup)
+{
+    *router = (struct router){
+        .lookup = lookup,
+        .queues = RING_OF(struct destination *),
+        .exchanges = RING_OF(struct destination *),
+        .keys = RING_OF(struct bytes),
+    };
+}
+
+void router_free(struct router *router)
+{
+    ring_free(&router->queues);
+    ring_free(&router->exchanges);
+    ring_free(&router->keys);
+}
+
+static void add_keys(struct router *router, struct bytes array)
+{
+    struct scanner in = scanner_of(array);
+    /* Unlike the routing key, these can be of any size, and the cost of matching a topic grows with it. */
+    for (struct field field; array_next(&in, &field);)
+        if (field.type == FIELD_STRING && field.value.size <= UINT8_MAX)
+            *(struct bytes *)ring_push(&router->keys) = field.value;
+}
+
+static void collect_keys(struct router *router, const struct message *message)
+{
+    router->keys.count = 0;
+    *(struct bytes *)ring_push(&router->keys) = message_routing_key(message);
+    if (message->flags & MESSAGE_HAS_HEADERS)
+        add_keys(router, message_cc(message));
+    if (message->bcc_size)
+        add_keys(router, message_bcc(message));
+}
+
+/* The alternate exchange is used when none of the exchange's own bindings match. Whether a match leads to any queue
+ * does not count. Reached this way, the default exchange is a direct one without bindings, as in RabbitMQ. */
+static void ask(struct router *router, const struct exchange *exchange, const struct message *message)
+{
+    if (exchange->waiting_room && delay_of(message) > 0) {
+        router_reach(router, exchange->waiting_room);
+        return;
+    }
+    router->matched = false;
+    if (!list_empty(&exchange->bindings))
+        exchange->routing->route(exchange, message, router);
+    if (router->matched || !exchange->alternate.data)
+        return;
+    struct destination *alternate = router->lookup(router, DESTINATION_EXCHANGE, exchange->alternate);
+    if (alternate)
+        router_reach(router, alternate);
+}
+
+void router_route(struct router *router, struct exchange *exchange, const struct message *message)
+{
+    router->queues.count = 0;
+    router->used_properties = false;
+    exchange->destination.visit = ++router->visit;
+    collect_keys(router, message);
+    if (exchange->spec.name.size == 0) {
+        exchange_default.route(exchange, message, router);
+        return;
+    }
+    ask(router, exchange, message);
+    while (router->exchanges.count) {
+        struct destination *next = *(struct destination **)ring_at(&router->exchanges, --router->exchanges.count);
+        ask(router, CONTAINER_OF(next, struct exchange, destination), message);
+    }
+}

@@ -1,0 +1,29 @@
+/* router.h: from a message to the queues that get it, through bindings, alternate exchanges, CC and BCC.
+ * Each queue is found once, whatever cycles there are. Routing neither recurses nor allocates per message.
+ * Threading: loop thread only. */
+#pragma once
+
+#include "core/base/ring.h"
+#include "exchange/exchange.h"
+#include "core/message/message.h"
+
+struct router;
+
+/* Finds a queue or an exchange of the router's vhost, or returns NULL. */
+typedef struct destination *router_lookup(struct router *router, enum destination_kind kind, struct bytes name);
+
+struct router {
+    router_lookup *lookup;
+    struct ring queues;   /* The result of the last route: struct destination pointers. */
+    bool used_properties; /* Whether that depended on a property other than the headers. */
+    /* The rest is the route in progress, kept so that its memory is reused. */
+    struct ring exchanges; /* Reached and not yet asked: struct destination pointers. */
+    struct ring keys;      /* Of struct bytes. */
+    uint64_t visit;
+    bool matched; /* Whether the exchange being asked has named any destination. */
+};
+
+void router_init(struct router *router, router_lookup *lookup);
+void router_free(struct router *router);
+/* Fills router->queues. The keys are the routing key, the strings in the CC header, and those in message_bcc(). */
+void router_route(struct router *router, struct exchange *exchange, const struct message *message);

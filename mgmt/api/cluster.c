@@ -1,0 +1,186 @@
+/* Changes to a cluster: its nodes, and the members and leaders of its queues. The routes for quorum queues serve
+ * streams too. An answer means that the change is agreed. Leaders then carry it out, which a queue's row shows. */
+#include "broker/ops/cluster_admin.h"
+#include "mgmt/http/routes.h"
+
+/* ---- Nodes ---- */
+
+static void join(struct api_call *call)
+{
+    const struct mgmt_options *options = &call->view.mgmt->options;
+    if (cluster_check_join(call->broker, &call->request.err) &&
+        options->join(options->join_context, (const char *)call->scratch.data, &call->request.err))
+        api_reply(call, STATUS_NO_CONTENT, NULL);
+    else
+        api_refuse(call);
+}
+
+void api_join_cluster(struct api_call *call)
+{
+    /* A node's name stands for its host, as rabbitmqctl takes it. */
+    struct bytes given = fields_name(&call->in, "address", FIELD_REQUIRED), host = given;
+    bytes_take_word(&host, '@');
+    bool has_port = !host.size && given.size && memchr(given.data, ':', given.size);
+    buffer_format(&call->scratch, "%.*s%s", BYTES_ARGS(host.size ? host : given), has_port ? "" : ":25672");
+    buffer_add_u8(&call->scratch, 0);
+    bool started = !call->in.failed && cluster_check_join(call->broker, &call->request.err) &&
+                   steward_probe(&call->broker->steward, (const char *)call->scratch.data, &call->request);
+    api_await(call, started, STATUS_NO_CONTENT, join);
+}
+
+void api_forget_node(struct api_call *call)
+{
+    api_await(call, cluster_forget_node(call->broker, api_part(call, PART_NODE), &call->request), STATUS_NO_CONTENT,
+              NULL);
+}
+
+static void set_drained(struct api_call *call, bool drained)
+{
+    struct bytes name = bytes_of(call->broker->options.node_name);
+    api_await(call, cluster_drain_node(call->broker, name, drained, &call->request), STATUS_NO_CONTENT, NULL);
+}
+
+void api_drain_node(struct api_call *call)
+{
+    set_drained(call, true);
+}
+
+void api_revive_node(struct api_call *call)
+{
+    set_drained(call, false);
+}
+
+/* ---- One queue ---- */
+
+static void move_member(struct api_call *call, bool add)
+{
+    const struct vhost *vhost = vhost_find(call->broker, api_part(call, PART_VHOST));
+    const struct declared_queue *queue = declared_queue_find(vhost, api_part(call, PART_QUEUE));
+    struct bytes node = fields_name(&call->in, "node", FIELD_REQUIRED);
+    if (queue)
+        api_await(call, !call->in.failed && cluster_move_member(call->broker, queue, node, add, &call->request),
+                  STATUS_NO_CONTENT, NULL);
+    else
+        api_reply_not_found(call);
+}
+
+void api_add_member(struct api_call *call)
+{
+    move_member(call, true);
+}
+
+void api_delete_member(struct api_call *call)
+{
+    move_member(call, false);
+}
+
+/* ---- Many queues ---- */
+
+struct selection {
+    struct pattern *vhosts, *queues;
+    unsigned types; /* A bit for each. */
+    bool only_even;
+};
+
+static struct pattern *read_pattern(struct api_call *call, const char *key)
+{
+    struct bytes source = fields_string(&call->in, key, ".*");
+    struct pattern *pattern = call->in.failed ? NULL : pattern_compile(source, call->in.err);
+    call->in.failed = !pattern;
+    return pattern;
+}
+
+static size_t read_word(struct api_call *call, const char *key, const char *const *words)
+{
+    return fields_get(&call->in, key) ? fields_word(&call->in, key, words) : 0;
+}
+
+static struct selection read_selection(struct api_call *call)
+{
+    static const char *const strategies[] = {"all", "even", NULL}, *const types[] = {"all", "classic", "quorum",
+                                                                                     "stream", NULL};
+    size_t type = read_word(call, "type", types);
+    struct selection selection = {.types = (type ? 1U << (type - 1) : ~0U) & ~(1U << QUEUE_CLASSIC)};
+    selection.only_even = read_word(call, "strategy", strategies);
+    selection.vhosts = read_pattern(call, "vhost_pattern");
+    selection.queues = read_pattern(call, "queue_pattern");
+    return selection;
+}
+
+static bool is_selected(const struct selection *selection, const struct declared_queue *queue)
+{
+    return (selection->types >> queue->identity.spec.type & 1) && !queue->leaving &&
+           pattern_matches(selection->vhosts, queue->vhost->name) &&
+           pattern_matches(selection->queues, queue->identity.spec.name);
+}
+
+/* Returns false, with the call refused, if the body is at fault. */
+static bool for_each_queue(struct api_call *call, void (*act)(struct api_call *call, struct declared_queue *queue))
+{
+    struct selection selection = read_selection(call);
+    bool valid = !call->in.failed;
+    HASH_EACH (queue, &call->broker->queues, struct declared_queue, by_id) {
+        struct members members = placement_of(queue).members;
+        if (valid && is_selected(&selection, queue) && !(selection.only_even && members_voter_count(&members) % 2))
+            act(call, queue);
+    }
+    pattern_free(selection.vhosts);
+    pattern_free(selection.queues);
+    if (!valid)
+        api_refuse(call);
+    return valid;
+}
+
+/* The request waits for the last command, and so for all. */
+static void move_on_node(struct api_call *call, struct declared_queue *queue, bool add)
+{
+    struct placement placement = placement_of(queue);
+    uint64_t node = node_by_name(call->broker, api_part(call, PART_NODE))->id;
+    bool is_there = members_find_node(&placement.members, node) < placement.members.count;
+    if (add ? is_there : !placement_wants(&placement, node) || members_voter_count(&placement.members) == 1)
+        return;
+    request_cancel(&call->request);
+    cluster_move_member(call->broker, queue, api_part(call, PART_NODE), add, &call->request);
+}
+
+static void grow(struct api_call *call, struct declared_queue *queue)
+{
+    move_on_node(call, queue, true);
+}
+
+static void shrink(struct api_call *call, struct declared_queue *queue)
+{
+    move_on_node(call, queue, false);
+}
+
+static void move_all(struct api_call *call, void (*act)(struct api_call *call, struct declared_queue *queue))
+{
+    if (!node_by_name(call->broker, api_part(call, PART_NODE))) {
+        api_reply_not_found(call);
+    } else if (for_each_queue(call, act)) {
+        api_await(call, true, STATUS_NO_CONTENT, NULL);
+        if (!task_waiting(&call->request.done))
+            request_complete(&call->request, call->broker->loop);
+    }
+}
+
+void api_grow(struct api_call *call)
+{
+    move_all(call, grow);
+}
+
+void api_shrink(struct api_call *call)
+{
+    move_all(call, shrink);
+}
+
+static void rebalance(struct api_call *call, struct declared_queue *queue)
+{
+    cluster_rebalance_queue(call->broker, queue);
+}
+
+void api_rebalance(struct api_call *call)
+{
+    if (for_each_queue(call, rebalance))
+        api_reply(call, STATUS_NO_CONTENT, NULL);
+}

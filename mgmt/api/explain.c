@@ -1,0 +1,45 @@
+/* Routes that change nothing, and tell why things are as they are: a queue's settings, and where a message would go. */
+#include "mgmt/api/message_row.h"
+#include "mgmt/http/routes.h"
+
+void api_show_settings(struct api_call *call)
+{
+    const struct vhost *vhost = vhost_find(call->broker, api_part(call, PART_VHOST));
+    const struct declared_queue *queue = declared_queue_find(vhost, api_part(call, PART_QUEUE));
+    if (!queue) {
+        api_reply_not_found(call);
+        return;
+    }
+    policy_match_explain(&queue->policies, &queue->identity.spec, queue->structure, &call->scratch);
+    json_t *rows = json_array();
+    struct field row;
+    for (struct scanner in = scanner_of(buffer_bytes(&call->scratch)); array_next(&in, &row);)
+        json_array_append_new(rows, table_to_json(row.value));
+    api_reply(call, STATUS_OK, rows);
+}
+
+/* It shows no more than the bindings do, and so needs no more permission. */
+void api_try_route(struct api_call *call)
+{
+    struct vhost *vhost = vhost_find(call->broker, api_part(call, PART_VHOST));
+    struct message_parts parts = {.exchange = api_part(call, PART_EXCHANGE),
+                                  .routing_key = fields_name(&call->in, "routing_key", "")};
+    struct exchange *exchange = vhost_find_exchange(vhost, parts.exchange);
+    struct properties properties = {0};
+    properties_set(&properties, PROPERTY_HEADERS, fields_table(&call->in, "headers", &call->scratch));
+    message_check_properties(&call->in, &properties);
+    if (call->in.failed || !exchange) {
+        (exchange ? api_refuse : api_reply_not_found)(call);
+        return;
+    }
+    struct message *message = message_compose(&parts, &properties);
+    router_route(&vhost->router, exchange, message);
+    json_t *queues = json_array();
+    for (size_t i = 0; i < vhost->router.queues.count; i++) {
+        const struct declared_queue *queue =
+            declared_queue_at(*(struct destination **)ring_at(&vhost->router.queues, i));
+        json_array_append_new(queues, document_text(queue->identity.spec.name));
+    }
+    message_release(message);
+    api_reply(call, STATUS_OK, json_pack("{so}", "queues", queues));
+}

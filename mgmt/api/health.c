@@ -1,0 +1,273 @@
+/* Health checks. Each answers 200 with the status "ok", or 503 with "failed" and a reason. */
+#include <strings.h>
+
+#include "broker/ops/cluster_admin.h"
+#include "mgmt/definitions/entity.h"
+#include "mgmt/http/routes.h"
+#include "core/net/listener.h"
+#include "streams/stream.h"
+
+/* Takes over `details`. A NULL reason is a pass. */
+static void reply(struct api_call *call, const char *reason, json_t *details)
+{
+    document_set_string(details, "status", reason ? "failed" : "ok");
+    if (reason)
+        document_set_string(details, "reason", reason);
+    api_reply(call, reason ? STATUS_UNAVAILABLE : STATUS_OK, details);
+}
+
+/* For what holds whenever the node answers: its ports open only once the topology has been read and every vhost runs,
+ * and close before it stops. */
+void api_check_serving(struct api_call *call)
+{
+    reply(call, NULL, json_object());
+}
+
+void api_check_in_service(struct api_call *call)
+{
+    reply(call, broker_is_drained(call->broker) ? "The node is under maintenance" : NULL, json_object());
+}
+
+void api_check_cluster_size(struct api_call *call)
+{
+    const struct ring *peers = call->broker->options.peers;
+    bool is_short = peers && nodes_count(call->broker) < peers->count;
+    reply(call, is_short ? "Some of the configured peers have not joined" : NULL, json_object());
+}
+
+static void add_alarms(json_t *alarms, const char *node, unsigned raised)
+{
+    for (unsigned alarm = ALARM_MEMORY; alarm <= ALARM_DISK; alarm <<= 1)
+        if (raised & alarm)
+            json_array_append_new(alarms, json_pack("{so ss}", "node", document_text(bytes_of(node)), "resource",
+                                                    alarm == ALARM_MEMORY ? "memory" : "disk"));
+}
+
+static void check_alarms(struct api_call *call, bool everywhere)
+{
+    struct broker *broker = call->broker;
+    json_t *details = json_object(), *alarms = json_array();
+    add_alarms(alarms, broker->options.node_name, broker->alarms.own);
+    LIST_EACH (peer, &broker->cluster.mesh.peers, struct peer, in_mesh)
+        add_alarms(alarms, peer->node.name, everywhere ? peer->alarms : 0);
+    bool any = json_array_size(alarms) > 0;
+    if (any)
+        json_object_set(details, "alarms", alarms);
+    json_decref(alarms);
+    reply(call, any ? "There are alarms in effect on the node" : NULL, details);
+}
+
+void api_check_alarms(struct api_call *call)
+{
+    check_alarms(call, true);
+}
+
+void api_check_local_alarms(struct api_call *call)
+{
+    check_alarms(call, false);
+}
+
+void api_check_connection_limit(struct api_call *call)
+{
+    bool is_full = call->view.mgmt->options.reactor->socket_count >= listener_socket_limit();
+    reply(call, is_full ? "The node has as many connections as its limit on open files allows" : NULL, json_object());
+}
+
+void api_check_ready(struct api_call *call)
+{
+    struct broker *broker = call->broker;
+    if (broker_is_drained(broker))
+        api_check_in_service(call);
+    else if (store_is_hung(broker->host.store))
+        reply(call, "The node's disk does not answer", json_object());
+    else if (topology_is_cut_off(&broker->topology))
+        reply(call, "The node is cut off from the cluster's majority", json_object());
+    else
+        api_check_connection_limit(call);
+}
+
+/* ---- Queues ---- */
+
+struct queue_check {
+    struct api_job job;
+    struct walk walk;
+    bool (*fails)(struct broker *broker, const struct declared_queue *queue);
+    const char *reason;
+    struct pattern *pattern; /* Of the names to check; NULL for all. */
+    json_t *failed;
+};
+
+static void check_queue(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+{
+    enum { NAMED_MAX = 1000 };
+    (void)vhost;
+    struct queue_check *check = CONTAINER_OF(walk, struct queue_check, walk);
+    const struct declared_queue *queue = CONTAINER_OF(item, struct declared_queue, by_id);
+    const struct queue_spec *spec = &queue->identity.spec;
+    if (json_array_size(check->failed) == NAMED_MAX || !view_selects(walk->view, PART_VHOST, queue->vhost->name) ||
+        !check->fails(view_broker(walk->view), queue) ||
+        (check->pattern && !pattern_matches(check->pattern, spec->name)))
+        return;
+    /* The verdict is on the whole node, but names are only for those who may see them, and patterns would spell one. */
+    bool is_seen = view_sees_vhost(walk->view, queue->vhost->name, ROLE_MONITORING);
+    if (check->pattern && !is_seen)
+        return;
+    json_array_append_new(check->failed,
+                          json_pack("{so so so}", "name", document_text(is_seen ? spec->name : BYTES("")),
+                                    "virtual_host", document_text(is_seen ? queue->vhost->name : BYTES("")), "type",
+                                    document_text(queue_type_name(spec->type))));
+}
+
+static enum progress check_some_queues(struct api_call *call)
+{
+    struct queue_check *check = CONTAINER_OF(call->job, struct queue_check, job);
+    if (walk_step(&check->walk))
+        return PROGRESS_MORE;
+    reply(call, json_array_size(check->failed) ? check->reason : NULL, json_pack("{sO}", "queues", check->failed));
+    return PROGRESS_ANSWERED;
+}
+
+static void end_queue_check(struct api_job *job)
+{
+    struct queue_check *check = CONTAINER_OF(job, struct queue_check, job);
+    walk_end(&check->walk);
+    pattern_free(check->pattern);
+    json_decref(check->failed);
+    free(check);
+}
+
+static void check_queues(struct api_call *call,
+                         bool (*fails)(struct broker *broker, const struct declared_queue *queue), const char *reason)
+{
+    static const struct source queues[] = {{check_queue, IN_BROKER(queues), PART_NONE}, {0}};
+    struct bytes source = api_part(call, PART_KEY);
+    struct queue_check *check = xmalloc(sizeof *check);
+    *check = (struct queue_check){.job = {end_queue_check, check_some_queues},
+                                  .fails = fails,
+                                  .reason = reason,
+                                  .pattern = source.data ? pattern_compile(source, &call->request.err) : NULL,
+                                  .failed = json_array()};
+    call->job = &check->job;
+    call->view.uses_pattern = check->pattern;
+    walk_begin(&check->walk, &call->view, queues);
+    if (source.data && !check->pattern)
+        api_refuse(call);
+    else
+        api_produce(call);
+}
+
+static bool lacks_leader(struct broker *broker, const struct declared_queue *queue)
+{
+    return queue->identity.spec.type == QUEUE_QUORUM && !queue_serving_node(broker, queue);
+}
+
+void api_check_leaders(struct api_call *call)
+{
+    check_queues(call, lacks_leader, "There are quorum queues without an elected leader");
+}
+
+void api_check_quorum_critical(struct api_call *call)
+{
+    check_queues(call, cluster_is_critical_for, "There are queues that would lose their majority without this node");
+}
+
+static bool has_skipped(struct broker *broker, const struct declared_queue *queue)
+{
+    (void)broker;
+    return queue->local && stream_has_skipped(queue->local);
+}
+
+void api_check_skipping(struct api_call *call)
+{
+    check_queues(call, has_skipped, "Retention has overtaken readers of streams, which have skipped messages");
+}
+
+/* ---- Listeners ---- */
+
+static const struct endpoint *endpoint_at(const struct api_call *call, size_t index)
+{
+    const struct ring *endpoints = call->view.mgmt->options.endpoints;
+    return index < endpoints->count ? ring_at(endpoints, index) : NULL;
+}
+
+void api_check_port(struct api_call *call)
+{
+    uint64_t port;
+    if (!bytes_to_u64(api_part(call, PART_VALUE), &port) || port > UINT16_MAX) {
+        api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "Invalid port");
+        return;
+    }
+    json_t *ports = json_array();
+    bool found = false;
+    const struct endpoint *endpoint;
+    for (size_t i = 0; (endpoint = endpoint_at(call, i)); i++) {
+        json_array_append_new(ports, json_integer(address_port(&endpoint->address)));
+        found = found || address_port(&endpoint->address) == port;
+    }
+    reply(call, found ? NULL : "No active listener",
+          json_pack("{si so}", found ? "port" : "missing", (int)port, "ports", ports));
+}
+
+static bool is_name_of(struct bytes name, const char *protocol)
+{
+    static const char *const aliases[][2] = {
+        {"amqp091", "amqp"},    {"amqp0-9-1", "amqp"}, {"amqps", "amqp/ssl"},
+        {"management", "http"}, {"http_api", "http"},  {"prometheus", "http/prometheus"},
+        {"streams", "stream"},
+    };
+    for (size_t i = 0; i < LENGTH(aliases); i++)
+        if (bytes_equal(name, bytes_of(aliases[i][0])))
+            name = bytes_of(aliases[i][1]);
+    return name.size == strlen(protocol) && strncasecmp((const char *)name.data, protocol, name.size) == 0;
+}
+
+void api_check_protocols(struct api_call *call)
+{
+    json_t *protocols = json_array(), *missing = json_array();
+    const struct endpoint *endpoint;
+    for (size_t i = 0; (endpoint = endpoint_at(call, i)); i++)
+        if (i == 0 || strcmp(endpoint->protocol, endpoint_at(call, i - 1)->protocol) != 0)
+            json_array_append_new(protocols, json_string(endpoint->protocol));
+    for (struct bytes rest = api_part(call, PART_VALUE); rest.size;) {
+        struct bytes name = bytes_take_word(&rest, ',');
+        size_t i = 0;
+        while ((endpoint = endpoint_at(call, i)) && !is_name_of(name, endpoint->protocol))
+            i++;
+        if (!endpoint)
+            json_array_append_new(missing, document_text(name));
+    }
+    reply(call, json_array_size(missing) ? "No active listener" : NULL,
+          json_pack("{so so}", "protocols", protocols, "missing", missing));
+}
+
+/* Zero for an unknown unit. */
+static int64_t days_in(struct bytes unit)
+{
+    static const struct {
+        const char *name;
+        int64_t days;
+    } units[] = {{"days", 1}, {"weeks", 7}, {"months", 30}, {"years", 365}};
+    for (size_t i = 0; i < LENGTH(units); i++)
+        if (bytes_equal(unit, bytes_of(units[i].name)))
+            return units[i].days;
+    return 0;
+}
+
+void api_check_certificates(struct api_call *call)
+{
+    int64_t unit = days_in(api_part(call, PART_UNIT));
+    uint64_t count;
+    if (unit == 0 || !bytes_to_u64(api_part(call, PART_VALUE), &count) || count > UINT32_MAX) {
+        api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "expected a number, and days, weeks, months or years");
+        return;
+    }
+    json_t *expiring = json_array();
+    const struct endpoint *endpoint;
+    for (size_t i = 0; (endpoint = endpoint_at(call, i)); i++)
+        if (endpoint->tls && tls_context_days_left(endpoint->tls) < (int64_t)count * unit)
+            json_array_append_new(expiring,
+                                  json_pack("{ss ss si so}", "node", call->broker->options.node_name, "protocol",
+                                            endpoint->protocol, "port", address_port(&endpoint->address), "certfile",
+                                            document_text(bytes_of(endpoint->tls->options->certificate_file))));
+    reply(call, json_array_size(expiring) ? "Certificates expiring" : NULL, json_pack("{so}", "expired", expiring));
+}

@@ -1,0 +1,64 @@
+#include "mgmt/api/message_row.h"
+
+#include "mgmt/http/base64.h"
+
+struct message_row_format message_row_read_format(struct fields *in)
+{
+    static const char *const encodings[] = {"auto", "base64", NULL};
+    bool as_base64 = fields_get(in, "encoding") && fields_word(in, "encoding", encodings) == 1;
+    int64_t cut = fields_integer(in, "truncate", INT64_MAX);
+    if (cut < 0)
+        fields_refuse(in, "truncate", "at least 0");
+    return (struct message_row_format){(uint64_t)cut, as_base64};
+}
+
+static json_t *properties_to_json(const struct message *message)
+{
+    struct properties properties;
+    message_decode_properties(message, &properties);
+    json_t *object = json_object();
+    for (enum property property = 0; property < PROPERTY_COUNT; property++) {
+        const char *name = (const char *)property_name(property).data;
+        struct bytes value = properties_get(&properties, property);
+        if (!properties_have(&properties, property))
+            continue;
+        if (property_number_width(property))
+            document_set_count(object, name, value.size == 1 ? value.data[0] : load_u64(value.data));
+        else
+            json_object_set_new(object, name,
+                                property == PROPERTY_HEADERS ? table_to_json(value) : document_text(value));
+    }
+    return object;
+}
+
+static void add_payload(json_t *row, struct message_row_format format, struct bytes body)
+{
+    document_set_count(row, "payload_bytes", body.size);
+    body.size = MIN(body.size, format.cut);
+    bool is_text = !format.as_base64 && bytes_utf8_prefix(body) == body.size;
+    struct buffer encoded = {0};
+    if (!is_text)
+        base64_encode(&encoded, body);
+    document_set_text(row, "payload", is_text ? body : buffer_bytes(&encoded));
+    document_set_string(row, "payload_encoding", is_text ? "string" : "base64");
+    buffer_free(&encoded);
+}
+
+json_t *message_row(const struct delivery *delivery, struct message_row_format format)
+{
+    const struct message *message = delivery->message;
+    json_t *row = json_object();
+    document_set_text(row, "exchange", message_exchange(message));
+    document_set_text(row, "routing_key", message_routing_key(message));
+    document_set_flag(row, "redelivered", delivery->redelivered);
+    document_set_count(row, "message_count", delivery->remaining);
+    json_object_set_new(row, "properties", properties_to_json(message));
+    add_payload(row, format, message_body(message));
+    return row;
+}
+
+void message_check_properties(struct fields *in, const struct properties *properties)
+{
+    if (properties_size(properties) > 127 * KIB)
+        fields_refuse(in, "headers", "smaller, so that all properties fit into 127 KiB");
+}

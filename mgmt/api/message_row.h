@@ -1,0 +1,23 @@
+/* message_row.h: a message as the API shows it, and takes it. */
+#pragma once
+
+#include "mgmt/http/fields.h"
+#include "queues/queue.h"
+
+struct message_row_format {
+    uint64_t cut; /* The most bytes of the body to show. */
+    bool as_base64;
+};
+
+/* From the members `encoding` and `truncate`. */
+struct message_row_format message_row_read_format(struct fields *in);
+json_t *message_row(const struct delivery *delivery, struct message_row_format format);
+/* Refuses those that would not fit into one frame, which for most consumers has 128 KiB. */
+void message_check_properties(struct fields *in, const struct properties *properties);
+
+/* In bytes on the wire; zero for a property that is no number. */
+static inline size_t property_number_width(enum property property)
+{
+    return property == PROPERTY_TIMESTAMP ? sizeof(uint64_t)
+                                          : property == PROPERTY_DELIVERY_MODE || property == PROPERTY_PRIORITY;
+}

@@ -1,0 +1,160 @@
+/* What tools ask first: the overview, the version and the feature flags. */
+#include <openssl/crypto.h>
+
+#include "mgmt/definitions/entity.h"
+#include "mgmt/listing/rates.h"
+#include "mgmt/http/routes.h"
+#include "mgmt/listing/stale_counts.h"
+
+/* Clients look for these before they use a feature. They are RabbitMQ's flags for what we have. */
+static const char *const feature_flags[] = {
+    "classic_queue_type_delivery_support",
+    "detailed_queues_endpoint",
+    "drop_unroutable_metric",
+    "empty_basic_get_metric",
+    "implicit_default_bindings",
+    "quorum_queue",
+    "stream_filtering",
+    "stream_queue",
+    "user_limits",
+    "virtual_host_metadata",
+};
+
+static json_t *listeners_of(const struct mgmt *mgmt)
+{
+    json_t *rows = json_array();
+    for (size_t i = 0; i < mgmt->options.endpoints->count; i++) {
+        const struct endpoint *endpoint = ring_at(mgmt->options.endpoints, i);
+        json_array_append_new(rows, json_pack("{ss ss ss si sb}", "node", mgmt->broker->options.node_name, "protocol",
+                                              endpoint->protocol, "ip_address", address_host(&endpoint->address).text,
+                                              "port", address_port(&endpoint->address), "tls", endpoint->tls != NULL));
+    }
+    return rows;
+}
+
+static json_t *exchange_types(void)
+{
+    json_t *rows = json_array();
+    const struct exchange_type *type;
+    for (size_t i = 0; (type = exchange_type_at(i)); i++)
+        json_array_append_new(rows, json_pack("{so ss sb}", "name", document_text(exchange_type_name(type)),
+                                              "description", "", "enabled", true));
+    return rows;
+}
+
+static json_t *identity_of(const struct mgmt *mgmt)
+{
+    const struct broker *broker = mgmt->broker;
+    json_t *row = json_object();
+    document_set_string(row, "product_name", "Leveret");
+    document_set_string(row, "product_version", LEVERET_VERSION);
+    document_set_string(row, "rabbitmq_version", mgmt->options.version);
+    document_set_string(row, "management_version", mgmt->options.version);
+    document_set_string(row, "crypto_lib_version", OpenSSL_version(OPENSSL_VERSION));
+    document_set_text(row, "cluster_name", broker_cluster_name(broker));
+    document_set_string(row, "node", broker->options.node_name);
+    document_set_text(row, "default_queue_type", queue_type_name(broker->options.default_queue_type));
+    document_set_string(row, "rates_mode", "basic");
+    document_set_flag(row, "disable_stats", false);
+    document_set_flag(row, "enable_queue_totals", true);
+    document_set_flag(row, "is_op_policy_updating_enabled", true);
+    json_object_set_new(row, "exchange_types", exchange_types());
+    json_object_set_new(row, "sample_retention_policies",
+                        json_pack("{s[iii] s[ii] s[]}", "global", 600, METER_MEMORY, METER_LONG_MEMORY, "basic", 600,
+                                  METER_MEMORY, "detailed"));
+    return row;
+}
+
+/* A user who may not monitor gets the sums of their own vhosts. */
+static void add_totals(json_t *row, const struct view *view)
+{
+    const struct broker *broker = view_broker(view);
+    const struct meter **meters = xcalloc(broker->vhosts.count + 1, sizeof *meters);
+    size_t count = 0;
+    json_int_t queues = 0, exchanges = 0;
+    HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name) {
+        if (!view_sees_vhost(view, vhost->name, ROLE_MONITORING))
+            continue;
+        meters[count++] = vhost->meter;
+        queues += vhost->queues.count;
+        exchanges += vhost->exchanges.count;
+    }
+    struct metered metered =
+        view->roles & ROLE_MONITORING ? METERED(broker->meters.node) : (struct metered){meters, count};
+    json_t *lengths = json_object(), *objects = json_pack("{sI sI}", "queues", queues, "exchanges", exchanges);
+    rates_add_messages(row, view, metered, RATES_OF_CLIENTS);
+    rates_add_lengths(lengths, view, metered);
+    stale_mark_totals(lengths, view, NULL);
+    clients_add_totals(objects, view);
+    json_object_set_new(row, "queue_totals", lengths);
+    json_object_set_new(row, "object_totals", objects);
+    free(meters);
+}
+
+static json_t *render_overview(const struct view *view, const struct row_key *key)
+{
+    (void)key;
+    json_t *row = identity_of(view->mgmt);
+    add_totals(row, view);
+    if (view->roles & ROLE_MONITORING) {
+        json_t *churn = json_object();
+        rates_add_churn(churn, view);
+        json_object_set_new(row, "churn_rates", churn);
+        json_object_set_new(row, "listeners", listeners_of(view->mgmt));
+    }
+    return row;
+}
+
+static void complete_overview(json_t *row, const struct listing *listing, const struct row_key *key)
+{
+    (void)key;
+    stale_complete_totals(json_object_get(row, "queue_totals"), listing, NULL);
+}
+
+static void offer_overview(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+{
+    (void)vhost, (void)item;
+    listing_offer(walk, ROW_KEY(BYTES("overview")));
+}
+
+static const struct source overview[] = {{offer_overview, ONCE, PART_NONE}, {0}};
+
+const struct collection overview_rows = {
+    .sources = overview, .render = render_overview, .complete = complete_overview, .has_totals = true};
+
+void api_version(struct api_call *call)
+{
+    api_reply(call, STATUS_OK, document_text(bytes_of(call->view.mgmt->options.version)));
+}
+
+/* ---- Feature flags ---- */
+
+static json_t *render_flag(const struct view *view, const struct row_key *key)
+{
+    (void)view;
+    return json_pack("{so ss ss ss ss ss}", "name", document_text(key->parts[0]), "state", "enabled", "stability",
+                     "required", "provided_by", "rabbit", "desc", "", "doc_url", "");
+}
+
+static void offer_flags(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+{
+    (void)vhost, (void)item;
+    for (size_t i = 0; i < LENGTH(feature_flags); i++)
+        listing_offer(walk, ROW_KEY(bytes_of(feature_flags[i])));
+}
+
+static const struct source flags[] = {{offer_flags, ONCE, PART_NONE}, {0}};
+
+const struct collection feature_flag_rows = {.sources = flags, .render = render_flag};
+
+void api_enable_feature_flag(struct api_call *call)
+{
+    struct bytes name = api_part(call, PART_NAME);
+    bool known = bytes_equal(name, BYTES("all"));
+    for (size_t i = 0; i < LENGTH(feature_flags); i++)
+        known = known || bytes_equal(name, bytes_of(feature_flags[i]));
+    if (known)
+        api_reply(call, STATUS_NO_CONTENT, NULL);
+    else
+        api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "there is no feature flag '%.*s'", BYTES_ARGS(name));
+}

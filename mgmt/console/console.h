@@ -1,0 +1,16 @@
+/* console.h: serves the web console's files, which the build puts into the program. They need no login. */
+#pragma once
+
+#include "mgmt/http/http_server.h"
+
+struct console_file {
+    const char *name, *type;
+    const char *tag; /* For ETag. */
+    struct bytes contents;
+};
+
+/* Ends with a row that has no name. It is made by console/bundle.js, or is that of mgmt/console/absent.c. */
+extern const struct console_file console_files[];
+
+/* `rest` is the path after any prefix. Returns false, and does nothing, if it is none of the console's. */
+bool console_serve(struct http_request *request, struct bytes rest);

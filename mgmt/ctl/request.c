@@ -1,0 +1,236 @@
+/* Fills in a command's texts, and asks the broker. With HTTP/1.0, an answer is all that comes until it hangs up. */
+#include <errno.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "core/base/percent.h"
+#include "mgmt/ctl/ctl.h"
+#include "core/net/control_socket.h"
+
+enum { NOT_FOUND = 404, FIRST_FAILURE = 400, READ_SIZE = 64 * 1024 };
+
+json_t *keep_json(struct invocation *run, json_t *value)
+{
+    json_array_append_new(run->kept, value);
+    return value;
+}
+
+const char *keep_text(struct invocation *run, struct bytes text)
+{
+    return json_string_value(keep_json(run, json_stringn_nocheck(text.size ? (const char *)text.data : "", text.size)));
+}
+
+const char *keep_buffer(struct invocation *run, struct buffer *buffer)
+{
+    const char *text = keep_text(run, buffer_bytes(buffer));
+    buffer_free(buffer);
+    return text;
+}
+
+/* ---- Texts ---- */
+
+/* NULL if it is not set. */
+static const char *variable(struct invocation *run, struct bytes name)
+{
+    uint64_t number;
+    if (bytes_to_u64(name, &number))
+        return number <= run->argument_count ? run->arguments[number - 1] : NULL;
+    if (bytes_equal(name, BYTES("node")))
+        return json_string_value(json_object_get(request(run, "GET node?columns=name", NULL, NULL).body, "name"));
+    if (!bytes_equal(name, BYTES("*")))
+        return option_named(name) < OPTION_COUNT ? option_value(run, option_named(name)) : NULL;
+    struct buffer list = {0};
+    for (size_t i = 1; i < run->argument_count; i++)
+        buffer_format(&list, "%s%s", i > 1 ? ", " : "", run->arguments[i]);
+    return keep_buffer(run, &list);
+}
+
+/* Clears `*complete` if a variable is not set. */
+static const char *fill(struct invocation *run, struct bytes rest, bool encode, bool *complete)
+{
+    const char *text = keep_text(run, bytes_take_word(&rest, '{'));
+    while (rest.size) {
+        /* This may end the program, so no buffer is held meanwhile. */
+        const char *value = variable(run, bytes_take_word(&rest, '}'));
+        struct bytes inserted = bytes_of(value ? value : "");
+        struct buffer out = {0};
+        *complete = *complete && value;
+        buffer_add(&out, bytes_of(text));
+        if (encode)
+            buffer_commit(&out, percent_encode(buffer_reserve(&out, PERCENT_ESCAPE_SIZE * inserted.size), inserted));
+        else
+            buffer_add(&out, inserted);
+        buffer_add(&out, bytes_take_word(&rest, '{'));
+        text = keep_buffer(run, &out);
+    }
+    return text;
+}
+
+const char *expand(struct invocation *run, const char *text)
+{
+    return fill(run, bytes_of(text), false, &(bool){true});
+}
+
+const char *expand_target(struct invocation *run, const char *target)
+{
+    const char *filled = fill(run, bytes_of(target), true, &(bool){true});
+    /* An empty last segment would name the whole collection. */
+    if (filled[strcspn(filled, "?") - 1] == '/')
+        fail_usage(run, "a name must not be empty");
+    return filled;
+}
+
+static struct bytes make_body(struct invocation *run, const char *members)
+{
+    json_t *body = keep_json(run, json_object());
+    for (struct bytes rest = bytes_of(members); rest.size;) {
+        struct bytes member = bytes_take_word(&rest, ' '), key = bytes_take_word(&member, '=');
+        bool is_json = key.data[key.size - 1] == ':', complete = true;
+        const char *text = fill(run, member, false, &complete);
+        struct error err;
+        if (!complete)
+            continue;
+        json_t *value = is_json ? document_parse(bytes_of(text), &err) : json_string(text);
+        if (!value)
+            fail(run, EX_UNAVAILABLE, "the %.*s is %s", (int)key.size - is_json, (const char *)key.data,
+                 is_json ? err.text : "not UTF-8");
+        json_object_setn_new(body, (const char *)key.data, key.size - is_json, value);
+    }
+    struct buffer out = {0};
+    document_write(&out, body);
+    return bytes_of(keep_buffer(run, &out));
+}
+
+/* ---- The exchange ---- */
+
+/* The control socket leads to one node only, so a command that is meant for another must not run. As in rabbitmqctl, a
+ * name without a host means a node on this machine. */
+static void check_node(struct invocation *run)
+{
+    const char *wanted = run->options[OPTION_NODE];
+    if (!wanted || run->node_is_checked)
+        return;
+    run->node_is_checked = true;
+    const json_t *node = request_raw(run, "GET node?columns=name", NULL, BYTES("")).body;
+    struct bytes name = document_bytes(json_object_get(node, "name")), rest = name;
+    if (!name.size)
+        fail(run, EX_UNAVAILABLE, "the broker does not tell its name, so it may not be the node %s", wanted);
+    if (!bytes_equal(bytes_of(wanted), name) && !bytes_equal(bytes_of(wanted), bytes_take_word(&rest, '@')))
+        fail(run, EX_UNAVAILABLE,
+             "cannot reach the node %s: the broker of %s is %.*s\n"
+             "Run leveretctl on that node's machine, with its data directory.",
+             wanted, option_value(run, OPTION_DATA_DIR), BYTES_ARGS(name));
+}
+
+int connect_to_broker(struct invocation *run)
+{
+    check_node(run);
+    const char *directory = option_value(run, OPTION_DATA_DIR);
+    int descriptor = control_socket_connect(directory);
+    if (descriptor < 0)
+        fail(run, EX_UNAVAILABLE, "cannot reach a broker at %s/" CONTROL_SOCKET_NAME ": %s\n%s", directory,
+             strerror(-descriptor),
+             descriptor == -EACCES ? "Only the broker's own user, and root, may use it."
+                                   : "Is it running, and is --data-dir or LEVERET_DATA_DIR its data directory?");
+    /* With these, a call fails with EINTR when the process is suspended and resumed. */
+    struct timeval limit = {.tv_sec = run->timeout};
+    setsockopt(descriptor, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+    setsockopt(descriptor, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+    return descriptor;
+}
+
+static bool send_all(int descriptor, struct bytes bytes)
+{
+    while (bytes.size) {
+        ssize_t sent = TEMP_FAILURE_RETRY(send(descriptor, bytes.data, bytes.size, MSG_NOSIGNAL));
+        if (sent < 0)
+            return false;
+        bytes = bytes_skip(bytes, (size_t)sent);
+    }
+    return true;
+}
+
+static struct bytes exchange(struct invocation *run, struct bytes head, struct bytes body)
+{
+    int descriptor = connect_to_broker(run);
+    struct buffer input = {0};
+    ssize_t got = send_all(descriptor, head) && send_all(descriptor, body) ? 1 : -1;
+    while (got > 0) {
+        got = TEMP_FAILURE_RETRY(recv(descriptor, buffer_reserve(&input, READ_SIZE), READ_SIZE, 0));
+        input.size += (size_t)MAX(got, 0);
+    }
+    int fault = got < 0 ? errno : 0;
+    size_t size = input.size;
+    const char *text = keep_buffer(run, &input);
+    close(descriptor);
+    if (fault == EAGAIN)
+        fail(run, EX_TEMPFAIL, "the broker has not answered in %u seconds", run->timeout);
+    if (fault)
+        fail(run, EX_UNAVAILABLE, "lost the connection to the broker: %s", strerror(fault));
+    return (struct bytes){(const uint8_t *)text, size};
+}
+
+struct answer request_raw(struct invocation *run, const char *target, const char *header, struct bytes body)
+{
+    struct bytes path = bytes_of(target), method = bytes_take_word(&path, ' ');
+    struct buffer head = {0};
+    buffer_format(&head, "%.*s /api/%.*s HTTP/1.0\r\nContent-Length: %zu\r\n%s%s\r\n", BYTES_ARGS(method),
+                  BYTES_ARGS(path), body.size, header ? header : "", header ? "\r\n" : "");
+    struct bytes whole = exchange(run, bytes_of(keep_buffer(run, &head)), body), line = whole;
+    const uint8_t *gap = memmem(whole.data, whole.size, "\r\n\r\n", 4);
+    uint64_t status;
+    bytes_take_word(&line, ' ');
+    if (!gap || !bytes_to_u64(bytes_take_word(&line, ' '), &status))
+        fail(run, EX_UNAVAILABLE, "the broker hung up without an answer");
+    struct answer answer = {.status = (int)status, .head = {whole.data, (size_t)(gap - whole.data)}};
+    answer.text = bytes_skip(whole, answer.head.size + 4);
+    answer.body = keep_json(
+        run, json_loadb((const char *)answer.text.data, answer.text.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
+    if (answer.text.size && !answer.body && answer.status < FIRST_FAILURE)
+        fail(run, EX_UNAVAILABLE, "the broker's answer was cut short");
+    return answer;
+}
+
+/* ---- Refusals ---- */
+
+static bool lacks(struct invocation *run, const char *collection, const char *name)
+{
+    char target[64];
+    snprintf(target, sizeof target, "GET %s/%s?columns=name", collection, name);
+    return request_raw(run, expand_target(run, target), NULL, BYTES("")).status == NOT_FOUND;
+}
+
+static void fail_unless_ignored(struct invocation *run, int code, const char *kind, const char *name)
+{
+    if (code != EX_IGNORED)
+        fail(run, code ? code : EX_UNAVAILABLE, "%s'%s' does not exist", kind, name);
+}
+
+/* The API does not tell which of the things that a path names is missing, so we ask. */
+void check_answer(struct invocation *run, struct answer answer)
+{
+    const struct ctl_command *command = run->command;
+    if (answer.status < FIRST_FAILURE)
+        return;
+    const char *reason = json_string_value(json_object_get(answer.body, "reason"));
+    bool is_missing = answer.status == NOT_FOUND || (reason && strcmp(reason, "vhost_or_user_not_found") == 0);
+    if (!is_missing)
+        fail(run, command->refused ? command->refused : EX_UNAVAILABLE, "%s",
+             reason ? reason : keep_text(run, bytes_take_word(&answer.head, '\r')));
+    if (command->user && lacks(run, "users", command->user))
+        fail_unless_ignored(run, command->no_user, "User ", expand(run, command->user));
+    else if (strstr(command->usage, "--vhost") && lacks(run, "vhosts", "{vhost}"))
+        fail_unless_ignored(run, command->no_vhost, "Virtual host ", option_value(run, OPTION_VHOST));
+    else if (command->least > 0)
+        fail_unless_ignored(run, command->missing, "", run->arguments[command->least - 1]);
+    else
+        fail(run, EX_UNAVAILABLE, "%s: what it acts on does not exist", command->name);
+}
+
+struct answer request(struct invocation *run, const char *target, const char *header, const char *body)
+{
+    struct answer answer =
+        request_raw(run, expand_target(run, target), header, body ? make_body(run, body) : BYTES(""));
+    check_answer(run, answer);
+    return answer;
+}

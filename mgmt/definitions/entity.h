@@ -1,0 +1,61 @@
+/* entity.h: the JSON form of each thing that an operator defines, which the API and definitions files share.
+ * Ownership: what is read borrows from the JSON, and from `space`, an empty buffer of the caller's.
+ * Failure: a reader returns false with the error of `in` filled. It checks types; the broker checks the values. */
+#pragma once
+
+#include "broker/ops/admin.h"
+#include "broker/ops/operations.h"
+#include "mgmt/http/fields.h"
+#include "mgmt/listing/listing.h"
+
+/* The components under which RabbitMQ shows two things that we do not keep as parameters. */
+#define COMPONENT_VHOST_LIMITS BYTES("vhost-limits")
+#define COMPONENT_OPERATOR_POLICY BYTES("operator_policy")
+
+/* limits.c. A table of limits names the keys of a description, and ends with NULL. */
+extern const char *const vhost_limits[], *const user_limits[];
+/* Only those that are set. */
+json_t *limits_to_json(struct bytes description, const char *const *limits);
+/* These two add to a description. With `whole`, the limits that the object does not name are lifted. */
+bool limits_read(json_t *object, const char *const *limits, bool whole, struct buffer *out, struct error *err);
+/* The limit `name` gets the member "value" or, if `in` is NULL, is lifted. */
+bool limit_read(struct fields *in, struct bytes name, const char *const *limits, struct buffer *out, struct error *err);
+
+/* users.c. These two readers make a description of the members that are given. A user without a
+ * password gets an empty one, which replaces any that it had. */
+bool user_read(struct fields *in, const char *default_algorithm, struct buffer *space);
+/* vhosts.c */
+bool vhost_read(struct fields *in, struct buffer *space);
+/* permissions.c */
+bool permission_read(struct fields *in, bool topic, struct bytes patterns[ACCESS_COUNT]);
+/* What a vhost's creator gets there, as in RabbitMQ. */
+#define FULL_ACCESS ((const struct bytes[ACCESS_COUNT]){BYTES(".*"), BYTES(".*"), BYTES(".*")})
+/* policies.c */
+bool policy_read(struct fields *in, struct policy_spec *spec, struct buffer *space);
+/* Without its vhost and name. */
+json_t *policy_to_json(const struct policy *policy);
+/* Adds the names of the policies, and what they define together. */
+void policy_match_to_json(json_t *row, const struct policy_match *match);
+/* parameters.c. Gives the value as the broker keeps it. */
+bool parameter_read(struct fields *in, struct parameter_names names, struct buffer *space);
+/* queues.c and exchanges.c. These leave the name alone. `durable` is the default. */
+bool queue_read(struct fields *in, bool durable, struct queue_spec *spec, struct buffer *space);
+bool exchange_read(struct fields *in, bool durable, struct exchange_spec *spec, struct bytes *type,
+                   struct buffer *space);
+/* Zero if no node serves it now. */
+uint64_t queue_serving_node(struct broker *broker, const struct declared_queue *queue);
+/* bindings.c */
+bool binding_read(struct fields *in, struct binding_names *names, struct buffer *space);
+
+/* clients.c. Appends the rows of the consumers of a queue. */
+void consumers_of_queue(json_t *rows, const struct view *view, const struct queue *queue);
+/* Adds "active" and "activity_status". */
+void consumer_add_activity(json_t *row, bool takes_turns, bool has_turn);
+/* The item of a walk over clients, if it is a stream connection that the view selects and may see; else NULL. */
+const struct client *stream_connection_select(struct walk *walk, struct hash_link *item);
+/* The name and address of a connection, or null if the client is none. */
+json_t *connection_summary(const struct broker *broker, uint64_t client_id);
+/* Adds the numbers of connections, channels and consumers that the user may see. */
+void clients_add_totals(json_t *totals, const struct view *view);
+/* What scripts pass from one command to the next, in place of an Erlang process. Channel zero is the connection. */
+struct label client_pid(const struct client *client, uint16_t channel);

@@ -1,0 +1,27 @@
+#include "mgmt/http/base64.h"
+
+#include <openssl/evp.h>
+
+void base64_encode(struct buffer *out, struct bytes bytes)
+{
+    uint8_t *at = buffer_reserve(out, bytes.size / 3 * 4 + 5);
+    buffer_commit(out, at + EVP_EncodeBlock(at, bytes.data, (int)bytes.size));
+}
+
+bool base64_decode(struct buffer *out, struct bytes text)
+{
+    /* OpenSSL takes a dash for the end of a PEM block, and would drop what follows. */
+    if (text.size == 0 || memchr(text.data, '-', text.size))
+        return text.size == 0;
+    EVP_ENCODE_CTX *context = EVP_ENCODE_CTX_new();
+    if (!context)
+        return false;
+    uint8_t *at = buffer_reserve(out, text.size);
+    int size = 0, last = 0;
+    EVP_DecodeInit(context);
+    bool ok = EVP_DecodeUpdate(context, at, &size, text.data, (int)text.size) >= 0 &&
+              EVP_DecodeFinal(context, at + size, &last) > 0;
+    EVP_ENCODE_CTX_free(context);
+    buffer_commit(out, at + size + last);
+    return ok;
+}

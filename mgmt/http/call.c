@@ -1,0 +1,226 @@
+#include "mgmt/http/call.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "core/base/logger.h"
+#include "core/base/percent.h"
+
+enum { PART_SIZE = 64 * 1024, STALL_TIME = 1000 };
+
+static void destroy(void *user)
+{
+    struct api_call *call = user;
+    request_cancel(&call->request);
+    list_remove(&call->in_stalled);
+    if (call->job)
+        call->job->destroy(call->job);
+    client_close(&call->client);
+    json_decref(call->body);
+    for (size_t i = 0; i < call->kept.count; i++)
+        bytes_free(*(struct bytes *)ring_at(&call->kept, i));
+    ring_free(&call->kept);
+    buffer_free(&call->output);
+    buffer_free(&call->scratch);
+    free(call);
+}
+
+/* A change that is under way still gets its answer: it may be the very deletion of the user. */
+static void expel(struct client *client, const struct error *reason)
+{
+    struct api_call *call = CONTAINER_OF(client, struct api_call, client);
+    if (call->job)
+        api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "%s", reason->text);
+    else
+        client_close(client);
+}
+
+struct api_call *api_begin(struct mgmt *mgmt, struct http_request *http)
+{
+    struct api_call *call = xmalloc(sizeof *call);
+    *call = (struct api_call){
+        .broker = mgmt->broker,
+        .http = http,
+        .view.mgmt = mgmt,
+        .client.expel = expel,
+        .content_type = "application/json",
+        .kept = RING_OF(struct bytes),
+    };
+    http->abandoned = destroy;
+    http->user = call;
+    return call;
+}
+
+struct bytes api_keep(struct api_call *call, struct bytes bytes)
+{
+    return *(struct bytes *)ring_push(&call->kept) = bytes_copy(bytes);
+}
+
+/* ---- The query ---- */
+
+/* A broken escape is taken as it stands, since a regular expression may well be typed so. */
+static struct bytes decode_form(struct api_call *call, struct bytes text)
+{
+    struct bytes copy = api_keep(call, text), decoded;
+    uint8_t *data = (uint8_t *)copy.data;
+    for (size_t i = 0; i < copy.size; i++)
+        data[i] = data[i] == '+' ? ' ' : data[i];
+    return percent_decode(copy, data, copy.size, &decoded) ? decoded : api_keep(call, text);
+}
+
+bool api_next_parameter(struct api_call *call, struct bytes *query, struct bytes *name, struct bytes *value)
+{
+    if (query->size == 0)
+        return false;
+    struct bytes member = bytes_take_word(query, '&');
+    *name = bytes_take_word(&member, '=');
+    *value = decode_form(call, member);
+    return true;
+}
+
+struct bytes api_parameter(struct api_call *call, const char *name)
+{
+    for (struct bytes query = call->http->query; query.size;) {
+        struct bytes member = bytes_take_word(&query, '&');
+        if (bytes_equal(bytes_take_word(&member, '='), bytes_of(name)))
+            return decode_form(call, member);
+    }
+    return (struct bytes){0};
+}
+
+bool api_parameter_is_true(struct api_call *call, const char *name)
+{
+    return bytes_equal(api_parameter(call, name), BYTES("true"));
+}
+
+/* ---- Answers ---- */
+
+static void add_headers(struct api_call *call)
+{
+    if (call->has_sent)
+        return;
+    if (call->output.size)
+        http_add_header(call->http, "Content-Type", call->content_type);
+    http_add_header(call->http, "Cache-Control", "no-cache");
+    http_add_header(call->http, "X-Content-Type-Options", "nosniff");
+    call->has_sent = true;
+}
+
+static void finish(struct api_call *call, enum status status)
+{
+    if (call->changes_state && status < STATUS_BAD_REQUEST)
+        logger_info("user '%.*s' did %s %.*s", BYTES_ARGS(call->view.user), http_method_name(call->http->method),
+                    BYTES_ARGS(call->http->path));
+    add_headers(call);
+    http_reply(call->http, (int)status, buffer_bytes(&call->output));
+    destroy(call);
+}
+
+void api_reply(struct api_call *call, enum status status, json_t *body)
+{
+    call->output.size = 0;
+    call->content_type = "application/json";
+    if (body)
+        document_write(&call->output, body);
+    json_decref(body);
+    if (!call->has_sent) {
+        finish(call, status);
+        return;
+    }
+    http_abort(call->http);
+    destroy(call);
+}
+
+void api_reply_error(struct api_call *call, enum status status, const char *kind, const char *format, ...)
+{
+    char reason[2 * sizeof call->request.err.text];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(reason, sizeof reason, format, args);
+    va_end(args);
+    api_reply(call, status, json_pack("{ss so}", "error", kind, "reason", document_text(bytes_of(reason))));
+}
+
+void api_reply_not_found(struct api_call *call)
+{
+    api_reply_error(call, STATUS_NOT_FOUND, "Object Not Found", "Not Found");
+}
+
+void api_refuse(struct api_call *call)
+{
+    const struct error *err = &call->request.err;
+    /* With a vhost entered, a lock is a queue's, which RabbitMQ calls a bad request. */
+    if (err->code == REPLY_RESOURCE_LOCKED && !call->client.vhost)
+        api_reply_error(call, STATUS_PRECONDITION_FAILED, "precondition_failed", "%s", err->text);
+    else if (err->code == REPLY_NOT_FOUND)
+        api_reply_error(call, STATUS_NOT_FOUND, "not_found", "%s", err->text);
+    else if (err->code == REPLY_ACCESS_REFUSED)
+        api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "%s", err->text);
+    else if (err->code == REPLY_RESOURCE_ERROR)
+        api_reply_error(call, STATUS_UNAVAILABLE, "service_unavailable", "%s", err->text);
+    else if (err->code == REPLY_INTERNAL_ERROR)
+        api_reply_error(call, STATUS_INTERNAL_ERROR, "internal_server_error", "%s", err->text);
+    else
+        api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "%s", err->text);
+}
+
+static void on_done(struct task *task)
+{
+    struct api_call *call = CONTAINER_OF(task, struct api_call, request.done);
+    if (request_failed(&call->request))
+        api_refuse(call);
+    else if (call->then)
+        call->then(call);
+    else
+        api_reply(call, call->status, NULL);
+}
+
+void api_await(struct api_call *call, bool started, enum status status, api_handler *then)
+{
+    call->request.done.run = on_done;
+    call->status = status;
+    call->then = then;
+    if (!started)
+        api_refuse(call);
+}
+
+static void run_slice(struct task *task)
+{
+    struct api_call *call = CONTAINER_OF(task, struct api_call, request.done);
+    list_remove(&call->in_stalled);
+    enum progress progress = PROGRESS_MORE;
+    unsigned steps = view_steps_per_slice(&call->view);
+    for (unsigned i = 0; i < steps && progress == PROGRESS_MORE && call->output.size < PART_SIZE; i++)
+        progress = call->job->step(call);
+    if (progress == PROGRESS_ANSWERED)
+        return;
+    if (progress == PROGRESS_MORE && call->output.size < PART_SIZE) {
+        loop_yield(call->broker->loop, task);
+        return;
+    }
+    add_headers(call);
+    if (progress != PROGRESS_MORE || !http_send_part(call->http, buffer_bytes(&call->output), task)) {
+        finish(call, STATUS_OK);
+        return;
+    }
+    call->output.size = 0;
+    call->stalled_at = call->broker->loop->now;
+    list_add(&call->view.mgmt->stalled, &call->in_stalled);
+}
+
+void api_shed_stalled(struct mgmt *mgmt)
+{
+    struct api_call *call = LIST_FIRST(&mgmt->stalled, struct api_call, in_stalled);
+    if (!call || mgmt->broker->loop->now - call->stalled_at < STALL_TIME)
+        return;
+    logger_limited(LOGGER_WARNING,
+                   "closing an HTTP connection: it does not read its answer, and others need the memory");
+    http_abort(call->http);
+    destroy(call);
+}
+
+void api_produce(struct api_call *call)
+{
+    call->request.done.run = run_slice;
+    loop_defer(call->broker->loop, &call->request.done);
+}

@@ -1,0 +1,294 @@
+/* From a request to its handler: the route, the login, the permission, and what all handlers want read. */
+#include <strings.h>
+
+#include "core/base/logger.h"
+#include "core/base/percent.h"
+#include "broker/routing/activity.h"
+#include "mgmt/http/base64.h"
+#include "mgmt/console/console.h"
+#include "mgmt/http/routes.h"
+#include "mgmt/listing/cluster_query.h"
+
+enum { SEGMENTS_MAX = 12, SAMPLES_MAX = 1500 };
+
+static const char *const part_names[PART_COUNT] = {
+    "",          "{vhost}", "{user}",      "{exchange}", "{queue}", "{destination}", "{connection}",
+    "{channel}", "{node}",  "{component}", "{name}",     "{value}", "{unit}",        "{key}",
+};
+
+struct path {
+    struct bytes segments[SEGMENTS_MAX];
+    size_t count;
+};
+
+/* ---- Routing ---- */
+
+/* It is split before it is decoded, so that a name may hold a slash. A path that no route can have gets no segment. */
+static bool split_path(struct api_call *call, struct bytes rest, struct path *path)
+{
+    path->count = 0;
+    while (rest.size && path->count < SEGMENTS_MAX) {
+        struct bytes segment = api_keep(call, bytes_take_word(&rest, '/'));
+        if (!percent_decode(segment, (uint8_t *)segment.data, segment.size, &path->segments[path->count++]))
+            return error_set(&call->request.err, REPLY_SYNTAX_ERROR, "the path has a %% that begins no escape");
+    }
+    return true;
+}
+
+static enum part part_named(struct bytes word)
+{
+    for (enum part part = PART_NONE + 1; part < PART_COUNT && word.data[0] == '{'; part++)
+        if (bytes_equal(word, bytes_of(part_names[part])))
+            return part;
+    return PART_NONE;
+}
+
+static bool match(const struct api_route *route, const struct path *path, struct bytes parts[PART_COUNT])
+{
+    struct bytes rest = bytes_of(route->path);
+    memset(parts, 0, PART_COUNT * sizeof *parts);
+    for (size_t i = 0; i < path->count; i++) {
+        if (rest.size == 0)
+            return false;
+        struct bytes word = bytes_take_word(&rest, '/');
+        enum part part = part_named(word);
+        if (part != PART_NONE)
+            parts[part] = path->segments[i];
+        else if (!bytes_equal(word, path->segments[i]))
+            return false;
+    }
+    return rest.size == 0;
+}
+
+/* `methods` gets a bit for each that the path has, unless a route is found. */
+static const struct api_route *find_route(struct api_call *call, const struct path *path, unsigned *methods)
+{
+    for (const struct api_route *route = api_routes; route < api_routes + api_route_count; route++) {
+        if (!match(route, path, call->view.parts))
+            continue;
+        if (route->method == call->http->method)
+            return route;
+        *methods |= 1U << route->method;
+    }
+    return NULL;
+}
+
+static void tell_methods(struct api_call *call, unsigned methods)
+{
+    struct buffer *list = &call->scratch;
+    for (enum http_method method = 0; method < HTTP_METHOD_COUNT; method++)
+        if (methods & 1U << method)
+            buffer_format(list, "%s%s, ", method == HTTP_GET ? "HEAD, " : "", http_method_name(method));
+    buffer_add(list, BYTES("OPTIONS\0"));
+    http_add_header(call->http, "Allow", (const char *)list->data);
+    api_reply(call, call->http->method == HTTP_OPTIONS ? STATUS_OK : STATUS_METHOD_NOT_ALLOWED, NULL);
+}
+
+/* ---- Who may call ---- */
+
+static bool log_in(struct api_call *call)
+{
+    const char *header = http_header(call->http, "Authorization");
+    if (!header || strncasecmp(header, "Basic ", 6) != 0 || !base64_decode(&call->scratch, bytes_of(header + 6))) {
+        http_add_header(call->http, "WWW-Authenticate", "Basic realm=\"RabbitMQ Management\"");
+        api_reply(call, STATUS_UNAUTHORIZED, NULL);
+        return false;
+    }
+    struct bytes password = buffer_bytes(&call->scratch), name = bytes_take_word(&password, ':');
+    struct error err;
+    if (!client_login(&call->client, call->broker, name, password, address_is_loopback(&call->http->peer), &err)) {
+        logger_limited(LOGGER_WARNING, "HTTP login refused from %s: %s", address_host(&call->http->peer).text,
+                       err.text);
+        api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorized", "Not_Authorized");
+        return false;
+    }
+    call->scratch.size = 0;
+    call->view.roles = roles_of(call->client.user);
+    return true;
+}
+
+/* Returns the reason to refuse, in RabbitMQ's words, or NULL. */
+static const char *check_audience(const struct api_call *call)
+{
+    static const struct {
+        enum role role;
+        const char *refusal;
+    } needs[] = {
+        [FOR_MANAGEMENT] = {ROLE_MANAGEMENT, "User not authorised to access virtual host"},
+        [FOR_OBSERVER] = {ROLE_MANAGEMENT, "User not authorised to access virtual host"},
+        [FOR_POLICYMAKER] = {ROLE_POLICYMAKER, "User not authorised to access object"},
+        [FOR_MONITORING] = {ROLE_MONITORING, "Not monitor user"},
+        [FOR_ADMINISTRATOR] = {ROLE_ADMINISTRATOR, "Not administrator user"},
+    };
+    const struct view *view = &call->view;
+    enum audience audience = call->route->audience;
+    struct bytes vhost = view->parts[PART_VHOST];
+    if (!(view->roles & ROLE_MANAGEMENT))
+        return "Not management user";
+    bool shut_out = vhost.data && vhost_find(call->broker, vhost) &&
+                    !view_sees_vhost(view, vhost, audience == FOR_OBSERVER ? ROLE_MONITORING : ROLE_ADMINISTRATOR);
+    return shut_out || !(view->roles & needs[audience].role) ? needs[audience].refusal : NULL;
+}
+
+/* A browser that has been given a login for the API adds it to requests that other sites make, too. Those carry their
+ * origin. They cannot have X-Requested-With, which the console sends because a proxy may have changed Host. */
+static bool is_from_other_site(struct http_request *http)
+{
+    const char *origin = http_header(http, "Origin"), *host = http_header(http, "Host");
+    const char *authority = origin ? strstr(origin, "://") : NULL;
+    return origin && !http_header(http, "X-Requested-With") &&
+           !(authority && host && strcasecmp(authority + strlen("://"), host) == 0);
+}
+
+static bool admit(struct api_call *call, bool trusted)
+{
+    if (call->route->audience == FOR_ANYONE)
+        return true;
+    if (is_from_other_site(call->http)) {
+        api_reply_error(call, STATUS_FORBIDDEN, "forbidden", "a page of another site may not use this API");
+        return false;
+    }
+    if (trusted) {
+        client_login_operator(&call->client, call->broker);
+        call->view.roles = ~0U;
+    } else if (!log_in(call)) {
+        return false;
+    }
+    call->view.user = api_keep(call, call->client.user->name);
+    const char *refusal = check_audience(call);
+    if (refusal) {
+        logger_limited(LOGGER_WARNING, "HTTP access denied: user '%.*s' - %s", BYTES_ARGS(call->view.user), refusal);
+        api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "%s", refusal);
+    }
+    return !refusal;
+}
+
+/* ---- What handlers want read ---- */
+
+static bool read_parts(struct api_call *call)
+{
+    struct bytes *parts = call->view.parts;
+    for (enum part part = 0; part < PART_KEY; part++)
+        if (parts[part].size > UINT8_MAX)
+            return error_set(&call->request.err, REPLY_SYNTAX_ERROR, "%s in the path must be at most 255 bytes",
+                             part_names[part]);
+    /* A path cannot well hold the default exchange's empty name. */
+    if (bytes_equal(parts[PART_EXCHANGE], BYTES("amq.default")))
+        parts[PART_EXCHANGE].size = 0;
+    if (bytes_equal(parts[PART_DESTINATION], BYTES("amq.default")))
+        parts[PART_DESTINATION].size = 0;
+    return true;
+}
+
+static bool read_histories(struct api_call *call)
+{
+    static const char *const names[HISTORY_KIND_COUNT][2] = {{"msg_rates_age", "msg_rates_incr"},
+                                                             {"lengths_age", "lengths_incr"},
+                                                             {"data_rates_age", "data_rates_incr"},
+                                                             {"churn_rates_age", "churn_rates_incr"}};
+    for (enum history_kind kind = 0; kind < HISTORY_KIND_COUNT; kind++) {
+        struct bytes age_text = api_parameter(call, names[kind][0]), step_text = api_parameter(call, names[kind][1]);
+        uint64_t age, step;
+        if (!age_text.data || !step_text.data)
+            continue;
+        if (!bytes_to_u64(age_text, &age) || !bytes_to_u64(step_text, &step) || step == 0 || step > METER_LONG_MEMORY ||
+            age > METER_LONG_MEMORY || age / step > SAMPLES_MAX)
+            return error_set(&call->request.err, REPLY_SYNTAX_ERROR,
+                             "%s and %s must be numbers of seconds up to %d, for at most %d samples", names[kind][0],
+                             names[kind][1], METER_LONG_MEMORY, SAMPLES_MAX);
+        call->view.histories[kind] = (struct history_range){(uint32_t)age, (uint32_t)step};
+    }
+    call->view.without_rates = api_parameter_is_true(call, "disable_stats");
+    return true;
+}
+
+static bool read_body(struct api_call *call)
+{
+    enum { VALUES_MAX = 200000 };
+    struct bytes text = call->http->body;
+    if (call->route->flags & ROUTE_RAW_BODY)
+        return true;
+    bool has_body = text.size && call->http->method != HTTP_GET &&
+                    (call->http->method != HTTP_DELETE || call->route->flags & ROUTE_DELETE_BODY);
+    call->body = has_body ? document_parse_within(text, VALUES_MAX, &call->request.err) : json_object();
+    if (call->body)
+        call->in = fields_of(call->body, &call->request.err);
+    return call->body && !call->in.failed;
+}
+
+static void run(struct api_call *call)
+{
+    const struct api_route *route = call->route;
+    struct bytes name = api_part(call, PART_VHOST);
+    struct vhost *vhost = vhost_find(call->broker, name);
+    call->changes_state = route->method != HTTP_GET && !(route->flags & ROUTE_UNLOGGED);
+    if (name.data && !vhost && !(route->flags & ROUTE_ANY_VHOST)) {
+        if (route->method == HTTP_GET || route->method == HTTP_DELETE)
+            api_reply_not_found(call);
+        else
+            api_reply_error(call, STATUS_NOT_FOUND, "not_found", "vhost_not_found");
+    } else if (!read_parts(call) || !read_histories(call) || !read_body(call)) {
+        api_refuse(call);
+    } else {
+        if (route->flags & ROUTE_VISITS)
+            client_visit(&call->client, vhost);
+        route->handle(call);
+    }
+}
+
+static bool skip(struct bytes *text, struct bytes prefix)
+{
+    bool found = bytes_start_with(*text, prefix);
+    *text = bytes_skip(*text, found ? prefix.size : 0);
+    return found;
+}
+
+static void dispatch(struct mgmt *mgmt, struct http_request *http, bool trusted)
+{
+    struct bytes rest = http->path;
+    bool is_ours = trusted || skip(&rest, bytes_of(mgmt->options.path_prefix));
+    if (is_ours && console_serve(http, rest))
+        return;
+    struct api_call *call = api_begin(mgmt, http);
+    struct path path = {0};
+    unsigned methods = 0;
+    bool in_api = is_ours && skip(&rest, BYTES("/api/"));
+    if (in_api && !split_path(call, rest, &path)) {
+        api_refuse(call);
+        return;
+    }
+    call->route = find_route(call, &path, &methods);
+    if (!call->route && methods)
+        tell_methods(call, methods);
+    else if (!call->route)
+        api_reply_not_found(call);
+    else if (admit(call, trusted))
+        run(call);
+}
+
+void mgmt_handle_operator(void *mgmt, struct http_request *request)
+{
+    dispatch(mgmt, request, true);
+}
+
+void mgmt_handle_api(void *mgmt, struct http_request *request)
+{
+    dispatch(mgmt, request, false);
+}
+
+void mgmt_init(struct mgmt *mgmt, struct broker *broker, const struct mgmt_options *options)
+{
+    *mgmt = (struct mgmt){.broker = broker, .options = *options, .started_at = broker->loop->now};
+    list_init(&mgmt->stalled);
+    /* No other part checks what jansson returns. */
+    json_set_alloc_funcs(xmalloc, free);
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (queue->handle)
+            activity_notice_queue(broker, queue, declared_queue_own_counts(queue));
+    survey_service_open(mgmt);
+}
+
+void mgmt_close(struct mgmt *mgmt)
+{
+    survey_service_close(mgmt);
+}

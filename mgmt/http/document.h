@@ -1,0 +1,50 @@
+/* document.h: JSON, on jansson, for bytes that need not be text.
+ * Ownership: as in jansson. What returns a json_t gives a new reference, and the "set" functions take one over. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/base/buffer.h"
+#include "core/base/error.h"
+
+/* The largest that is read from a file or the control socket. */
+#define DOCUMENT_SIZE_MAX (256 * MIB)
+
+/* Reads what people save: a byte-order mark, no-break spaces, and comments in the styles of C and of the shell are
+ * passed over. Returns NULL, with the line and column in `err`, for anything else that is no JSON. */
+json_t *document_parse(struct bytes text, struct error *err);
+/* The same, with a bound on its values, each of which can take far more memory than its text. */
+json_t *document_parse_within(struct bytes text, size_t values_max, struct error *err);
+/* Without spaces. */
+void document_write(struct buffer *out, const json_t *value);
+
+/* What is not UTF-8 becomes U+FFFD. */
+json_t *document_text(struct bytes text);
+/* The same for an object's key, in `space`. So does a NUL, which many parsers refuse there, ours among them. */
+const char *document_key(struct buffer *space, struct bytes name);
+/* Empty unless it is a string. It borrows from `value`. */
+struct bytes document_bytes(const json_t *value);
+/* An array of the words that are not empty. */
+json_t *document_words(struct bytes text, uint8_t separator);
+/* Follows a path such as "message_stats.publish". Returns a borrowed reference, or NULL. */
+json_t *document_find(const json_t *object, struct bytes path);
+
+static inline void document_set_text(json_t *object, const char *key, struct bytes text)
+{
+    json_object_set_new_nocheck(object, key, document_text(text));
+}
+
+static inline void document_set_string(json_t *object, const char *key, const char *text)
+{
+    document_set_text(object, key, bytes_of(text));
+}
+
+static inline void document_set_count(json_t *object, const char *key, uint64_t count)
+{
+    json_object_set_new_nocheck(object, key, json_integer((json_int_t)MIN(count, INT64_MAX)));
+}
+
+static inline void document_set_flag(json_t *object, const char *key, bool flag)
+{
+    json_object_set_new_nocheck(object, key, json_boolean(flag));
+}

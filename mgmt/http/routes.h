@@ -1,0 +1,136 @@
+/* routes.h: the one table of the HTTP API's routes, which decides who may call each, and the handlers that it names.
+ * A handler gets a call whose user has passed that check, whose {vhost} exists, and whose body is a JSON object. */
+#pragma once
+
+#include "mgmt/http/call.h"
+#include "mgmt/listing/listing.h"
+
+/* Where the path has a {vhost}, all but an administrator also need a permission there. */
+enum audience {
+    FOR_ANYONE, /* With no login. */
+    FOR_MANAGEMENT,
+    FOR_OBSERVER, /* The same, but monitoring needs no permission. */
+    FOR_POLICYMAKER,
+    FOR_MONITORING,
+    FOR_ADMINISTRATOR,
+};
+
+enum route_flag {
+    ROUTE_VISITS = 1 << 0,      /* The call's client enters the vhost, and so acts under the user's permissions. */
+    ROUTE_ANY_VHOST = 1 << 1,   /* The vhost need not exist. */
+    ROUTE_RAW_BODY = 1 << 2,    /* The handler reads the body. */
+    ROUTE_UNLOGGED = 1 << 3,    /* It is no GET, but no change for the log either. */
+    ROUTE_DELETE_BODY = 1 << 4, /* A DELETE that takes a body. */
+};
+
+struct api_route {
+    enum http_method method;
+    enum audience audience;
+    const char *path; /* After "/api/". */
+    api_handler *handle;
+    const struct collection *rows; /* For the handlers of rows.c. */
+    unsigned flags;
+};
+
+/* The first that fits is taken. */
+extern const struct api_route api_routes[];
+extern const size_t api_route_count;
+
+/* rows.c: all rows, one row, and all rows or else 404. */
+api_handler api_list, api_show, api_list_some;
+/* Applies `act` to each key of the route's collection, and answers 204, or 404 if there was none and `required`. */
+void api_for_each(struct api_call *call, void (*act)(struct api_call *call, const struct row_key *key), bool required);
+/* Answers with the columns of `row` that the query asks for. */
+void api_reply_row(struct api_call *call, json_t *row);
+
+/* users.c */
+extern const struct collection user_rows, unpermitted_user_rows, user_limit_rows;
+api_handler api_whoami, api_put_user, api_patch_user, api_delete_user, api_delete_users, api_authenticate,
+    api_hash_password, api_put_user_limit, api_delete_user_limit;
+
+/* permissions.c */
+extern const struct collection permission_rows, topic_permission_rows;
+api_handler api_list_of_user, api_put_permission, api_delete_permission, api_put_topic_permission,
+    api_delete_topic_permission;
+
+/* vhosts.c */
+extern const struct collection vhost_rows, vhost_definition_rows, vhost_limit_rows;
+api_handler api_put_vhost, api_patch_vhost, api_delete_vhost, api_protect_vhost, api_put_vhost_limit,
+    api_delete_vhost_limit;
+
+/* policies.c */
+extern const struct collection policy_rows, operator_policy_rows;
+api_handler api_put_policy, api_delete_policy, api_put_operator_policy, api_delete_operator_policy;
+
+/* dry_run.c */
+struct policy_names;
+void api_try_policy(struct api_call *call, struct policy_names names, const struct policy_spec *spec);
+
+/* parameters.c */
+extern const struct collection parameter_rows, global_parameter_rows;
+api_handler api_put_parameter, api_delete_parameter, api_show_cluster_name, api_put_cluster_name;
+
+/* clients.c */
+extern const struct collection connection_rows, stream_connection_rows, closable_connection_rows, channel_rows,
+    consumer_rows;
+api_handler api_close_connection, api_close_connections;
+/* With the view's reason, if it is on this node. */
+void connection_close_by_key(const struct view *view, const struct row_key *key);
+
+/* stream_clients.c */
+extern const struct collection stream_publisher_rows, stream_consumer_rows;
+api_handler api_list_of_queue;
+
+/* tracking.c */
+extern const struct collection tracking_rows;
+api_handler api_show_tracking;
+
+/* stream_groups.c */
+api_handler api_list_stream_groups, api_show_stream_group, api_seek_stream_group, api_delete_stream_group,
+    api_compact_stream;
+
+/* super_streams.c */
+api_handler api_put_super_stream, api_delete_super_stream;
+
+/* node.c */
+extern const struct collection node_rows;
+api_handler api_show_this_node, api_set_memory_watermark, api_set_disk_limit, api_set_log_level;
+
+/* queues.c */
+extern const struct collection queue_rows, queue_definition_rows;
+api_handler api_put_queue, api_delete_queue, api_purge_queue;
+/* Whether the one in the path exists. */
+bool api_has_queue(const struct api_call *call);
+
+/* exchanges.c */
+extern const struct collection exchange_rows, exchange_definition_rows;
+api_handler api_put_exchange, api_delete_exchange;
+bool api_has_exchange(const struct api_call *call);
+
+/* bindings.c */
+extern const struct collection binding_rows, queue_binding_rows, exchange_binding_rows, binding_definition_rows;
+api_handler api_bind, api_unbind;
+
+/* explain.c */
+api_handler api_show_settings, api_try_route;
+
+/* messages.c */
+api_handler api_publish, api_get;
+api_handler api_peek, api_redrive, api_resume_group, api_list_paused_groups;
+
+/* overview.c */
+extern const struct collection feature_flag_rows;
+extern const struct collection overview_rows;
+api_handler api_version, api_enable_feature_flag;
+
+/* health.c */
+api_handler api_check_serving, api_check_in_service, api_check_ready, api_check_cluster_size, api_check_leaders,
+    api_check_quorum_critical, api_check_alarms, api_check_local_alarms, api_check_connection_limit, api_check_port,
+    api_check_protocols, api_check_certificates, api_check_skipping;
+
+/* export.c and definitions.c */
+api_handler api_export, api_import;
+
+/* cluster.c */
+api_handler api_join_cluster, api_forget_node, api_drain_node, api_revive_node, api_add_member, api_delete_member,
+    api_grow, api_shrink, api_rebalance;

@@ -1,0 +1,397 @@
+#include "mgmt/listing/cluster_query.h"
+
+#include "core/base/logger.h"
+#include "mgmt/http/routes.h"
+#include "mgmt/listing/stats_merge.h"
+
+enum {
+    ANSWER_TIME = 5000, /* Milliseconds without a word. */
+    UNSENT_MAX = 1024 * 1024,
+    DRAIN_TIME = 2,
+    ANSWERS_MAX = 256,
+};
+
+#define SURVEYED_SIZE_MAX (256 * MIB)
+
+/* Each is followed by the asker's number for the survey, as a varint. */
+enum frame_kind {
+    FRAME_ASK = 1, /* u8 subject, then the view. */
+    FRAME_ROW,     /* The key after its size as a u32, then JSON. */
+    FRAME_END,     /* u8 ending. */
+};
+
+enum ending { ENDING_WHOLE, ENDING_WITHHELD, ENDING_OVERLOADED };
+
+/* Their places are sent, so new ones go at the end. */
+static const struct subject {
+    const struct collection *collection;
+    enum { OWN_ROWS, SHARED_FIGURES, SHARED_ROWS } spread;
+    void (*act)(const struct view *view, const struct row_key *key);
+} subjects[] = {
+    {&connection_rows, OWN_ROWS, NULL},       {&closable_connection_rows, OWN_ROWS, connection_close_by_key},
+    {&channel_rows, OWN_ROWS, NULL},          {&consumer_rows, OWN_ROWS, NULL},
+    {&queue_rows, SHARED_FIGURES, NULL},      {&exchange_rows, SHARED_FIGURES, NULL},
+    {&vhost_rows, SHARED_FIGURES, NULL},      {&overview_rows, SHARED_FIGURES, NULL},
+    {&node_rows, SHARED_ROWS, NULL},          {&stream_connection_rows, OWN_ROWS, NULL},
+    {&stream_publisher_rows, OWN_ROWS, NULL}, {&stream_consumer_rows, OWN_ROWS, NULL},
+    {&tracking_rows, OWN_ROWS, NULL},
+};
+
+/* What the other nodes have sent for one key: JSON texts, each after its size as a u32. */
+struct foreign_row {
+    struct hash_link by_key;
+    struct buffer texts;
+};
+
+struct survey {
+    struct mgmt *mgmt;
+    struct list in_mgmt, waiter;
+    const struct subject *subject;
+    uint64_t number;
+    struct members awaited, answered; /* Nodes. */
+    struct timer timeout;
+    struct hash_table rows;
+    size_t size;
+    bool withheld;
+};
+
+/* This node's part in another's survey. */
+struct answer {
+    struct list in_mgmt;
+    const struct subject *subject;
+    uint64_t node, number;
+    struct bytes question; /* The view borrows from it. */
+    struct view view;
+    struct listing listing;
+    bool gathered;
+    struct request request;
+    struct timer drain;
+};
+
+static struct mesh *mesh_of(const struct mgmt *mgmt)
+{
+    return &mgmt->broker->cluster.mesh;
+}
+
+static struct buffer *begin_frame(const struct mgmt *mgmt, uint64_t node, enum frame_kind kind, uint64_t number)
+{
+    struct buffer *out = mesh_begin(mesh_of(mgmt), node, MESH_REPORTS);
+    if (out) {
+        buffer_add_u8(out, (uint8_t)kind);
+        buffer_add_varint(out, number);
+    }
+    return out;
+}
+
+static void add_key(struct buffer *out, const struct row_key *key)
+{
+    for (size_t i = 0; i < KEY_PARTS_MAX; i++)
+        buffer_add_long(out, key->parts[i]);
+}
+
+/* ---- Answering ---- */
+
+static void free_answer(struct answer *answer)
+{
+    request_cancel(&answer->request);
+    timer_cancel(view_broker(&answer->view)->loop, &answer->drain);
+    listing_close(&answer->listing);
+    list_remove(&answer->in_mgmt);
+    bytes_free(answer->question);
+    free(answer);
+}
+
+static void send_end(const struct mgmt *mgmt, uint64_t node, uint64_t number, enum ending ending)
+{
+    struct buffer *out = begin_frame(mgmt, node, FRAME_END, number);
+    if (!out)
+        return;
+    buffer_add_u8(out, (uint8_t)ending);
+    mesh_end(mesh_of(mgmt));
+}
+
+static void send_row(struct answer *answer, const struct row_key *key)
+{
+    const struct subject *subject = answer->subject;
+    json_t *row = subject->collection->render(&answer->view, key);
+    if (row && subject->spread == SHARED_FIGURES)
+        share_keep_figures(row);
+    bool tells = row && (subject->spread == OWN_ROWS || !share_is_blank(row));
+    struct buffer *out = tells ? begin_frame(answer->view.mgmt, answer->node, FRAME_ROW, answer->number) : NULL;
+    if (out) {
+        size_t start = buffer_begin_long(out);
+        add_key(out, key);
+        buffer_end_long(out, start);
+        document_write(out, row);
+        mesh_end(mesh_of(answer->view.mgmt));
+    }
+    json_decref(row);
+    if (subject->act)
+        subject->act(&answer->view, key);
+}
+
+static enum ending ending_of(const struct listing *listing)
+{
+    if (listing->overflowed)
+        return ENDING_OVERLOADED;
+    return listing->withheld ? ENDING_WITHHELD : ENDING_WHOLE;
+}
+
+static void continue_answer(struct task *task)
+{
+    struct answer *answer = CONTAINER_OF(task, struct answer, request.done);
+    struct mgmt *mgmt = answer->view.mgmt;
+    for (unsigned steps = view_steps_per_slice(&answer->view); steps > 0; steps--) {
+        if (mesh_unsent(mesh_of(mgmt), answer->node) > UNSENT_MAX) {
+            timer_set(mgmt->broker->loop, &answer->drain, DRAIN_TIME);
+            return;
+        }
+        struct row_key key;
+        if (!answer->gathered) {
+            answer->gathered = !listing_gather(&answer->listing);
+        } else if (!answer->listing.overflowed && listing_take(&answer->listing, &key)) {
+            send_row(answer, &key);
+        } else {
+            send_end(mgmt, answer->node, answer->number, ending_of(&answer->listing));
+            free_answer(answer);
+            return;
+        }
+    }
+    loop_yield(mgmt->broker->loop, task);
+}
+
+static void on_drain(struct timer *timer)
+{
+    continue_answer(&CONTAINER_OF(timer, struct answer, drain)->request.done);
+}
+
+static size_t count_answers(const struct mgmt *mgmt)
+{
+    size_t count = 0;
+    LIST_EACH (answer, &mgmt->answers, struct answer, in_mgmt)
+        count++;
+    return count;
+}
+
+static bool take_question(struct mgmt *mgmt, uint64_t node, uint64_t number, struct scanner *in)
+{
+    uint8_t place = scan_u8(in);
+    if (place >= LENGTH(subjects) || count_answers(mgmt) == ANSWERS_MAX) {
+        logger_limited(LOGGER_WARNING, "a listing on node %s is without this node's rows: %s",
+                       node_name(mgmt->broker, node),
+                       place < LENGTH(subjects) ? "too many are under way" : "it is of an unknown kind");
+        send_end(mgmt, node, number, place < LENGTH(subjects) ? ENDING_OVERLOADED : ENDING_WHOLE);
+        return true;
+    }
+    struct answer *answer = xmalloc(sizeof *answer);
+    *answer = (struct answer){
+        .subject = &subjects[place],
+        .node = node,
+        .number = number,
+        .question = bytes_copy(in->rest),
+        .request.done.run = continue_answer,
+        .drain.fire = on_drain,
+    };
+    list_add(&mgmt->answers, &answer->in_mgmt);
+    if (!view_decode(&answer->view, mgmt, answer->question)) {
+        free_answer(answer);
+        return false;
+    }
+    listing_open(&answer->listing, &answer->view, answer->subject->collection, (struct listing_filter){0});
+    if (answer->subject->collection->has_totals)
+        meters_refresh(&mgmt->broker->meters, &answer->request);
+    else
+        request_complete(&answer->request, mgmt->broker->loop);
+    return true;
+}
+
+/* ---- Asking ---- */
+
+static void stop_awaiting(struct survey *survey, size_t place, const char *fault)
+{
+    struct broker *broker = survey->mgmt->broker;
+    if (fault)
+        logger_limited(LOGGER_WARNING, "a listing lacks rows or figures of node %s: %s",
+                       node_name(broker, survey->awaited.ids[place]), fault);
+    members_remove(&survey->awaited, place);
+    if (survey->awaited.count > 0)
+        return;
+    timer_cancel(broker->loop, &survey->timeout);
+    list_move_all(&broker->loop->soon, &survey->waiter);
+}
+
+static void on_timeout(struct timer *timer)
+{
+    struct survey *survey = CONTAINER_OF(timer, struct survey, timeout);
+    while (survey->awaited.count)
+        stop_awaiting(survey, 0, "it has not answered");
+}
+
+/* The node is up, so an answer without its share would pass for the whole: a full queue would seem empty. */
+static void refuse(struct survey *survey, size_t place)
+{
+    struct request *request = LIST_FIRST(&survey->waiter, struct request, done.link);
+    if (request)
+        error_format(&request->err, REPLY_RESOURCE_ERROR, "too many long listings are under way");
+    stop_awaiting(survey, place, NULL);
+}
+
+static void take_end(struct survey *survey, size_t place, enum ending ending)
+{
+    survey->withheld |= ending == ENDING_WITHHELD;
+    if (ending == ENDING_OVERLOADED) {
+        refuse(survey, place);
+        return;
+    }
+    members_put(&survey->answered, survey->awaited.ids[place], true);
+    stop_awaiting(survey, place, NULL);
+}
+
+static void take_row(struct survey *survey, size_t place, struct scanner *in)
+{
+    struct bytes key = scan_long(in);
+    if (survey->mgmt->surveyed_size > SURVEYED_SIZE_MAX / 2)
+        api_shed_stalled(survey->mgmt);
+    if (in->failed || survey->mgmt->surveyed_size > SURVEYED_SIZE_MAX) {
+        refuse(survey, place);
+        return;
+    }
+    struct foreign_row *row = HASH_FIND(&survey->rows, key, struct foreign_row, by_key);
+    if (!row) {
+        row = xcalloc(1, sizeof *row);
+        hash_add(&survey->rows, &row->by_key, bytes_copy(key));
+    }
+    buffer_add_long(&row->texts, in->rest);
+    size_t size = sizeof *row + key.size + in->rest.size;
+    survey->size += size;
+    survey->mgmt->surveyed_size += size;
+    timer_set(survey->mgmt->broker->loop, &survey->timeout, ANSWER_TIME);
+}
+
+struct survey *survey_start(const struct view *view, const struct collection *collection, struct request *request)
+{
+    struct mgmt *mgmt = view->mgmt;
+    size_t place = 0;
+    while (place < LENGTH(subjects) && subjects[place].collection != collection)
+        place++;
+    if (place == LENGTH(subjects) || list_empty(&mesh_of(mgmt)->peers))
+        return NULL;
+    struct survey *survey = xmalloc(sizeof *survey);
+    *survey = (struct survey){
+        .mgmt = mgmt, .subject = &subjects[place], .number = ++mgmt->last_survey, .timeout.fire = on_timeout};
+    list_init(&survey->waiter);
+    list_add(&survey->waiter, &request->done.link);
+    list_add(&mgmt->surveys, &survey->in_mgmt);
+    LIST_EACH (peer, &mesh_of(mgmt)->peers, struct peer, in_mesh) {
+        if (survey->awaited.count == MEMBERS_MAX)
+            break;
+        struct buffer *out = begin_frame(mgmt, peer->node.id, FRAME_ASK, survey->number);
+        buffer_add_u8(out, (uint8_t)place);
+        view_encode(view, out);
+        mesh_end(mesh_of(mgmt));
+        members_put(&survey->awaited, peer->node.id, true);
+    }
+    timer_set(mgmt->broker->loop, &survey->timeout, ANSWER_TIME);
+    return survey;
+}
+
+void survey_free(struct survey *survey)
+{
+    if (!survey)
+        return;
+    HASH_EACH (row, &survey->rows, struct foreign_row, by_key) {
+        struct bytes key = row->by_key.key;
+        hash_remove(&survey->rows, &row->by_key);
+        bytes_free(key);
+        buffer_free(&row->texts);
+        free(row);
+    }
+    hash_free(&survey->rows);
+    survey->mgmt->surveyed_size -= survey->size;
+    timer_cancel(survey->mgmt->broker->loop, &survey->timeout);
+    list_remove(&survey->in_mgmt);
+    free(survey);
+}
+
+bool survey_has_answer(const struct survey *survey, uint64_t node)
+{
+    return survey && members_have(&survey->answered, node);
+}
+
+void survey_offer(const struct survey *survey, struct listing *listing)
+{
+    if (!survey || survey->subject->spread != OWN_ROWS)
+        return;
+    listing->withheld |= survey->withheld;
+    HASH_EACH (row, &survey->rows, struct foreign_row, by_key) {
+        struct scanner in = scanner_of(row->by_key.key);
+        struct row_key key;
+        for (size_t i = 0; i < KEY_PARTS_MAX; i++)
+            key.parts[i] = scan_long(&in);
+        listing_offer(&listing->walk, &key);
+    }
+}
+
+json_t *survey_complete(const struct survey *survey, const struct row_key *key, json_t *row)
+{
+    if (!survey || survey->rows.count == 0 || (!row && survey->subject->spread != OWN_ROWS))
+        return row;
+    struct buffer encoded = {0};
+    add_key(&encoded, key);
+    const struct foreign_row *found = HASH_FIND(&survey->rows, buffer_bytes(&encoded), struct foreign_row, by_key);
+    buffer_free(&encoded);
+    for (struct scanner in = scanner_of(found ? buffer_bytes(&found->texts) : BYTES("")); in.rest.size;) {
+        struct bytes text = scan_long(&in);
+        row = share_add(row, json_loadb((const char *)text.data, text.size, JSON_ALLOW_NUL, NULL));
+    }
+    return row;
+}
+
+/* ---- As a service of the mesh ---- */
+
+static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
+{
+    struct mgmt *mgmt = CONTAINER_OF(service, struct mgmt, reports);
+    uint8_t kind = scan_u8(in);
+    uint64_t number = scan_varint(in);
+    if (kind == FRAME_ASK)
+        return take_question(mgmt, peer->node.id, number, in) ? MESH_TAKEN : MESH_MALFORMED;
+    LIST_EACH (survey, &mgmt->surveys, struct survey, in_mgmt) {
+        size_t place = members_find(&survey->awaited, peer->node.id);
+        if (survey->number != number || place == survey->awaited.count)
+            continue;
+        if (kind == FRAME_ROW)
+            take_row(survey, place, in);
+        else
+            take_end(survey, place, scan_u8(in));
+    }
+    return kind == FRAME_ROW || kind == FRAME_END ? MESH_TAKEN : MESH_MALFORMED;
+}
+
+static void on_peer(struct mesh_service *service, const struct peer *peer, bool up)
+{
+    struct mgmt *mgmt = CONTAINER_OF(service, struct mgmt, reports);
+    if (up)
+        return;
+    LIST_EACH (answer, &mgmt->answers, struct answer, in_mgmt)
+        if (answer->node == peer->node.id)
+            free_answer(answer);
+    LIST_EACH (survey, &mgmt->surveys, struct survey, in_mgmt)
+        if (members_have(&survey->awaited, peer->node.id))
+            stop_awaiting(survey, members_find(&survey->awaited, peer->node.id), "it has gone down");
+}
+
+void survey_service_open(struct mgmt *mgmt)
+{
+    list_init(&mgmt->surveys);
+    list_init(&mgmt->answers);
+    mgmt->reports = (struct mesh_service){receive, on_peer};
+    mesh_of(mgmt)->services[MESH_REPORTS] = &mgmt->reports;
+}
+
+void survey_service_close(struct mgmt *mgmt)
+{
+    LIST_EACH (answer, &mgmt->answers, struct answer, in_mgmt)
+        free_answer(answer);
+    mesh_of(mgmt)->services[MESH_REPORTS] = NULL;
+}

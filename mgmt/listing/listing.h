@@ -1,0 +1,73 @@
+/* listing.h: the rows of a collection, filtered and in order, a step at a time.
+ * A collection only names its rows by keys, and turns a key into a row. A listing first gathers the keys in a heap, and
+ * then makes each row as it is wanted, so it holds some dozens of bytes for each row and one row in all.
+ * A row whose object goes meanwhile is left out.
+ * Ownership: the view, the collection and the filter's parts are borrowed. */
+#pragma once
+
+#include "mgmt/http/document.h"
+#include "mgmt/listing/walk.h"
+
+enum { KEY_PARTS_MAX = 6 };
+
+/* Rows are in the order of these, unless the request sorts them. */
+struct row_key {
+    struct bytes parts[KEY_PARTS_MAX];
+};
+
+#define ROW_KEY(...) (&(struct row_key){{__VA_ARGS__}})
+
+struct listing;
+
+struct collection {
+    const struct source *sources; /* They call listing_offer(). */
+    /* NULL if the object has gone. */
+    json_t *(*render)(const struct view *view, const struct row_key *key);
+    /* Changes a row once it has the other nodes' shares. May be NULL. */
+    void (*complete)(json_t *row, const struct listing *listing, const struct row_key *key);
+    uint8_t name_part; /* The part of the key that a filter looks at. */
+    bool has_totals;   /* Its rows add up the lengths of queues: see meters_refresh(). */
+};
+
+struct listing_filter {
+    struct bytes name;             /* The name must contain it, in either case. */
+    const struct pattern *pattern; /* Or must match this, unless it is NULL. */
+    struct bytes sort;             /* The path of a member, or empty. */
+    bool reverse;
+};
+
+struct listing {
+    struct walk walk;
+    const struct collection *collection;
+    const struct survey *survey; /* Borrowed, and NULL on a node that stands alone. */
+    struct listing_filter filter;
+    struct ring blocks; /* Of struct buffer: what the heap points into. */
+    struct ring heap;
+    size_t size;
+    struct buffer scratch;
+    uint64_t offered;
+    bool withheld;   /* There is a row that the user may not see. */
+    bool overflowed; /* The node's listings hold too much, so keys are missing. */
+};
+
+void listing_open(struct listing *listing, const struct view *view, const struct collection *collection,
+                  struct listing_filter filter);
+/* Takes a zeroed listing too. */
+void listing_close(struct listing *listing);
+/* Returns false once it has all keys. */
+bool listing_gather(struct listing *listing);
+/* Takes the first key, which lasts until the next call. Returns false if there is none. */
+bool listing_take(struct listing *listing, struct row_key *key);
+
+/* NULL if the object has gone. */
+json_t *listing_render(const struct listing *listing, const struct row_key *key);
+
+static inline size_t listing_count(const struct listing *listing)
+{
+    return listing->heap.count;
+}
+
+/* These are for sources. The first serves a table of a vhost, with the keys (vhost, name). */
+void listing_offer_by_name(struct walk *walk, struct vhost *vhost, struct hash_link *item);
+void listing_offer(struct walk *walk, const struct row_key *key);
+void listing_withhold(struct walk *walk);

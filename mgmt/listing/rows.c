@@ -1,0 +1,265 @@
+/* Answers with the rows of a collection: filtered, sorted, cut into pages and columns, and sent in slices. */
+#include <inttypes.h>
+
+#include "mgmt/http/routes.h"
+#include "mgmt/listing/cluster_query.h"
+
+enum { PAGE_SIZE_DEFAULT = 100, PAGE_SIZE_MAX = 500 };
+
+struct rows_job {
+    struct api_job job;
+    struct listing listing;
+    struct survey *survey;
+    struct pattern *pattern;
+    struct bytes columns;
+    bool required;            /* No rows is 404. */
+    uint64_t page, page_size; /* The first is zero for no pages. */
+    uint64_t matched, to_skip, to_take, sent;
+    /* Runs once the keys have been gathered. */
+    enum progress (*use)(struct api_call *call);
+    void (*act)(struct api_call *call, const struct row_key *key);
+};
+
+static struct rows_job *job_of(struct api_call *call)
+{
+    return CONTAINER_OF(call->job, struct rows_job, job);
+}
+
+static void destroy(struct api_job *base)
+{
+    struct rows_job *job = CONTAINER_OF(base, struct rows_job, job);
+    listing_close(&job->listing);
+    survey_free(job->survey);
+    pattern_free(job->pattern);
+    free(job);
+}
+
+/* ---- Columns ---- */
+
+static void copy_column(json_t *to, const json_t *from, struct bytes path)
+{
+    struct bytes key = bytes_take_word(&path, '.');
+    const char *name = (const char *)key.data;
+    json_t *value = json_object_getn(from, name, key.size);
+    if (!value || (path.size && !json_is_object(value)))
+        return;
+    if (path.size == 0) {
+        json_object_setn_nocheck(to, name, key.size, value);
+        return;
+    }
+    if (!json_object_getn(to, name, key.size))
+        json_object_setn_new_nocheck(to, name, key.size, json_object());
+    copy_column(json_object_getn(to, name, key.size), value, path);
+}
+
+/* Takes over the row. */
+static json_t *select_columns(json_t *row, struct bytes columns)
+{
+    if (columns.size == 0)
+        return row;
+    json_t *selected = json_object();
+    while (columns.size)
+        copy_column(selected, row, bytes_take_word(&columns, ','));
+    json_decref(row);
+    return selected;
+}
+
+void api_reply_row(struct api_call *call, json_t *row)
+{
+    api_reply(call, STATUS_OK, select_columns(row, api_parameter(call, "columns")));
+}
+
+static bool mentions_rates(struct bytes text)
+{
+    return text.size && (memmem(text.data, text.size, "_details", 8) || memmem(text.data, text.size, "_stats", 6));
+}
+
+/* ---- Steps ---- */
+
+static enum progress gather(struct api_call *call)
+{
+    struct rows_job *job = job_of(call);
+    if (listing_gather(&job->listing))
+        return PROGRESS_MORE;
+    bool is_missing = job->required && listing_count(&job->listing) == 0;
+    if (job->listing.overflowed) {
+        api_reply_error(call, STATUS_UNAVAILABLE, "service_unavailable", "too many long listings are under way");
+    } else if (is_missing && job->listing.withheld) {
+        api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "User not authorised to access object");
+    } else if (is_missing) {
+        api_reply_not_found(call);
+    } else {
+        job->job.step = job->use;
+        return PROGRESS_MORE;
+    }
+    return PROGRESS_ANSWERED;
+}
+
+static uint64_t page_count(const struct rows_job *job)
+{
+    return (job->matched + job->page_size - 1) / job->page_size;
+}
+
+static enum progress send_row(struct api_call *call)
+{
+    struct rows_job *job = job_of(call);
+    struct row_key key;
+    if (job->to_take == 0 || !listing_take(&job->listing, &key)) {
+        buffer_add_u8(&call->output, ']');
+        if (job->page)
+            buffer_format(&call->output,
+                          ",\"item_count\":%" PRIu64 ",\"filtered_count\":%" PRIu64 ",\"total_count\":%" PRIu64
+                          ",\"page\":%" PRIu64 ",\"page_size\":%" PRIu64 ",\"page_count\":%" PRIu64 "}",
+                          job->sent, job->matched, job->listing.offered, job->page, job->page_size, page_count(job));
+        return PROGRESS_DONE;
+    }
+    if (job->to_skip > 0) {
+        job->to_skip--;
+        return PROGRESS_MORE;
+    }
+    job->to_take--;
+    json_t *row = listing_render(&job->listing, &key);
+    if (!row)
+        return PROGRESS_MORE;
+    if (job->sent++ > 0)
+        buffer_add_u8(&call->output, ',');
+    row = select_columns(row, job->columns);
+    document_write(&call->output, row);
+    json_decref(row);
+    return PROGRESS_MORE;
+}
+
+static enum progress begin_list(struct api_call *call)
+{
+    struct rows_job *job = job_of(call);
+    job->matched = listing_count(&job->listing);
+    if (job->page > MAX(page_count(job), 1)) {
+        api_reply_error(call, STATUS_BAD_REQUEST, "page_out_of_range",
+                        "Page out of range, page: %" PRIu64 " page size: %" PRIu64 ", len: %" PRIu64, job->page,
+                        job->page_size, job->matched);
+        return PROGRESS_ANSWERED;
+    }
+    job->to_skip = job->page ? (job->page - 1) * job->page_size : 0;
+    job->to_take = job->page ? job->page_size : UINT64_MAX;
+    buffer_add(&call->output, job->page ? BYTES("{\"items\":[") : BYTES("["));
+    job->job.step = send_row;
+    return PROGRESS_MORE;
+}
+
+static enum progress show_row(struct api_call *call)
+{
+    struct listing *listing = &job_of(call)->listing;
+    struct row_key key;
+    json_t *row = listing_take(listing, &key) ? listing_render(listing, &key) : NULL;
+    if (row)
+        api_reply_row(call, row);
+    else
+        api_reply_not_found(call);
+    return PROGRESS_ANSWERED;
+}
+
+static enum progress act_on_row(struct api_call *call)
+{
+    struct row_key key;
+    if (listing_take(&job_of(call)->listing, &key)) {
+        job_of(call)->act(call, &key);
+        return PROGRESS_MORE;
+    }
+    api_reply(call, STATUS_NO_CONTENT, NULL);
+    return PROGRESS_ANSWERED;
+}
+
+/* ---- Starting ---- */
+
+static struct rows_job *create_job(struct api_call *call, enum progress (*use)(struct api_call *call), bool required)
+{
+    struct rows_job *job = xmalloc(sizeof *job);
+    *job =
+        (struct rows_job){.job = {destroy, gather}, .required = required, .page_size = PAGE_SIZE_DEFAULT, .use = use};
+    call->job = &job->job;
+    return job;
+}
+
+static void start_here(struct api_call *call)
+{
+    struct rows_job *job = job_of(call);
+    job->listing.survey = job->survey;
+    survey_offer(job->survey, &job->listing);
+    if (!call->route->rows->has_totals) {
+        api_produce(call);
+        return;
+    }
+    meters_refresh(&call->broker->meters, &call->request);
+    api_await(call, true, STATUS_OK, api_produce);
+}
+
+static void start(struct api_call *call, struct listing_filter filter)
+{
+    struct rows_job *job = job_of(call);
+    listing_open(&job->listing, &call->view, call->route->rows, filter);
+    job->survey = survey_start(&call->view, call->route->rows, &call->request);
+    if (job->survey)
+        api_await(call, true, STATUS_OK, start_here);
+    else
+        start_here(call);
+}
+
+static bool read_page(struct api_call *call, struct rows_job *job)
+{
+    struct bytes page = api_parameter(call, "page"), size = api_parameter(call, "page_size");
+    if (!page.data || (bytes_to_u64(page, &job->page) && (!size.data || bytes_to_u64(size, &job->page_size)) &&
+                       job->page > 0 && job->page_size > 0 && job->page_size <= PAGE_SIZE_MAX))
+        return true;
+    api_reply_error(call, STATUS_BAD_REQUEST, "invalid_pagination_parameters",
+                    "Invalid pagination parameters: page number %.*s, page size %.*s; they count from 1, and the size "
+                    "is at most %d",
+                    BYTES_ARGS(page), BYTES_ARGS(size.data ? size : BYTES("undefined")), PAGE_SIZE_MAX);
+    return false;
+}
+
+static void list(struct api_call *call, bool required)
+{
+    struct rows_job *job = create_job(call, begin_list, required);
+    if (!read_page(call, job))
+        return;
+    struct listing_filter filter = {.sort = api_parameter(call, "sort"),
+                                    .reverse = api_parameter_is_true(call, "sort_reverse")};
+    /* As in RabbitMQ, only a page is filtered. */
+    if (job->page)
+        filter.name = api_parameter(call, "name");
+    if (filter.name.size && api_parameter_is_true(call, "use_regex")) {
+        call->view.uses_pattern = true;
+        buffer_format(&call->scratch, "(?i)%.*s", BYTES_ARGS(filter.name));
+        filter.pattern = job->pattern = pattern_compile(buffer_bytes(&call->scratch), &call->request.err);
+        if (!job->pattern) {
+            api_refuse(call);
+            return;
+        }
+    }
+    job->columns = api_parameter(call, "columns");
+    call->view.without_rates |= job->columns.size && !mentions_rates(job->columns) && !mentions_rates(filter.sort);
+    start(call, filter);
+}
+
+void api_list(struct api_call *call)
+{
+    list(call, false);
+}
+
+void api_list_some(struct api_call *call)
+{
+    list(call, true);
+}
+
+void api_show(struct api_call *call)
+{
+    call->view.in_detail = true;
+    create_job(call, show_row, true);
+    start(call, (struct listing_filter){0});
+}
+
+void api_for_each(struct api_call *call, void (*act)(struct api_call *call, const struct row_key *key), bool required)
+{
+    create_job(call, act_on_row, required)->act = act;
+    start(call, (struct listing_filter){0});
+}

@@ -1,0 +1,80 @@
+#include "mgmt/listing/view.h"
+
+unsigned roles_of(const struct user *user)
+{
+    static const struct {
+        const char *tag;
+        unsigned roles;
+    } tags[] = {
+        {"management", ROLE_MANAGEMENT},
+        {"policymaker", ROLE_MANAGEMENT | ROLE_POLICYMAKER},
+        {"monitoring", ROLE_MANAGEMENT | ROLE_MONITORING},
+        {"administrator", ROLE_MANAGEMENT | ROLE_POLICYMAKER | ROLE_MONITORING | ROLE_ADMINISTRATOR},
+    };
+    unsigned roles = 0;
+    for (size_t i = 0; i < LENGTH(tags); i++)
+        if (user_has_tag(user, bytes_of(tags[i].tag)))
+            roles |= tags[i].roles;
+    return roles;
+}
+
+bool view_sees_vhost(const struct view *view, struct bytes vhost, unsigned roles)
+{
+    if (view->roles & roles)
+        return true;
+    const struct user *user = user_find(view_broker(view), view->user);
+    return user && permission_find(user, (struct permission_scope){.vhost = vhost});
+}
+
+unsigned view_steps_per_slice(const struct view *view)
+{
+    enum { STEPS_MAX = 64, SAMPLES_PER_STEP = 4 };
+    if (view->uses_pattern)
+        return 1;
+    uint64_t samples = 0;
+    for (const struct history_range *range = view->histories; range < view->histories + HISTORY_KIND_COUNT; range++)
+        samples += range->age ? range->age / range->step : 0;
+    return (unsigned)MAX(STEPS_MAX / (1 + samples / SAMPLES_PER_STEP), 1);
+}
+
+void view_encode(const struct view *view, struct buffer *out)
+{
+    buffer_add_long(out, view->user);
+    buffer_add_long(out, view->reason);
+    buffer_add_varint(out, view->roles);
+    buffer_add_u8(out, view->without_rates);
+    buffer_add_u8(out, view->in_detail);
+    for (size_t i = 0; i < HISTORY_KIND_COUNT; i++) {
+        buffer_add_u32(out, view->histories[i].age);
+        buffer_add_u32(out, view->histories[i].step);
+    }
+    for (size_t i = 0; i < PART_COUNT; i++) {
+        if (!view->parts[i].data)
+            continue;
+        buffer_add_u8(out, (uint8_t)i);
+        buffer_add_long(out, view->parts[i]);
+    }
+}
+
+bool view_decode(struct view *view, struct mgmt *mgmt, struct bytes bytes)
+{
+    struct scanner in = scanner_of(bytes);
+    *view = (struct view){.mgmt = mgmt, .user = scan_long(&in)};
+    view->reason = scan_long(&in);
+    view->roles = (unsigned)scan_varint(&in);
+    view->without_rates = scan_u8(&in);
+    view->in_detail = scan_u8(&in);
+    for (struct history_range *range = view->histories; range < view->histories + HISTORY_KIND_COUNT; range++) {
+        range->age = scan_u32(&in);
+        range->step = scan_u32(&in);
+        if (range->age && !range->step)
+            scanner_fail(&in);
+    }
+    while (in.rest.size) {
+        uint8_t part = scan_u8(&in);
+        struct bytes value = scan_long(&in);
+        if (part < PART_COUNT)
+            view->parts[part] = value;
+    }
+    return !in.failed;
+}

@@ -1,0 +1,70 @@
+/* view.h: what a request asks to see, and who asks. It is plain data, with no pointer into the broker's state, so it
+ * stays valid while a long answer is produced. */
+#pragma once
+
+#include "broker/auth/user.h"
+#include "broker/model/vhost.h"
+#include "mgmt/mgmt.h"
+
+/* The variable parts of a path. */
+enum part {
+    PART_NONE,
+    PART_VHOST,
+    PART_USER,
+    PART_EXCHANGE,
+    PART_QUEUE,
+    PART_DESTINATION,
+    PART_CONNECTION,
+    PART_CHANNEL,
+    PART_NODE,
+    PART_COMPONENT,
+    PART_NAME,
+    PART_VALUE,
+    PART_UNIT,
+    PART_KEY, /* The only one that may be longer than 255 bytes. */
+    PART_COUNT,
+};
+
+/* What a user's tags allow. An administrator has them all. */
+enum role { ROLE_MANAGEMENT = 1, ROLE_POLICYMAKER = 2, ROLE_MONITORING = 4, ROLE_ADMINISTRATOR = 8 };
+
+/* Samples over the last `age` seconds, `step` seconds apart. An age of zero asks for none. */
+struct history_range {
+    uint32_t age, step;
+};
+
+enum history_kind { HISTORY_MESSAGES, HISTORY_LENGTHS, HISTORY_DATA, HISTORY_CHURN, HISTORY_KIND_COUNT };
+
+struct view {
+    struct mgmt *mgmt;
+    struct bytes user;
+    unsigned roles;
+    struct bytes parts[PART_COUNT]; /* Decoded; with NULL data if the path lacks it. */
+    struct history_range histories[HISTORY_KIND_COUNT];
+    bool without_rates;
+    bool uses_pattern;   /* Of the caller's, which may take milliseconds for each name. */
+    bool in_detail;      /* It is of one object, and takes what costs too much for a list. */
+    struct bytes reason; /* For closing connections. */
+};
+
+/* For another node. A decoded view borrows from the bytes; it is false if those are none. */
+void view_encode(const struct view *view, struct buffer *out);
+bool view_decode(struct view *view, struct mgmt *mgmt, struct bytes bytes);
+
+unsigned roles_of(const struct user *user);
+/* Whether the user has a permission there, or has one of `roles`. */
+bool view_sees_vhost(const struct view *view, struct bytes vhost, unsigned roles);
+
+/* True also if the path has no such part. */
+static inline bool view_selects(const struct view *view, enum part part, struct bytes name)
+{
+    return !view->parts[part].data || bytes_equal(view->parts[part], name);
+}
+
+static inline struct broker *view_broker(const struct view *view)
+{
+    return view->mgmt->broker;
+}
+
+/* How many rows to make in one turn of the loop. A long history makes each as dear as hundreds without. */
+unsigned view_steps_per_slice(const struct view *view);

@@ -1,0 +1,34 @@
+/* walk.h: goes through some of the broker's tables in small steps, between which they may change.
+ * What is there throughout is visited once. Ownership: the view and the sources are borrowed. */
+#pragma once
+
+#include "mgmt/listing/view.h"
+
+struct walk;
+
+/* One table of the broker or, if `in_vhost`, one in each vhost that the view selects and may see. */
+struct source {
+    void (*visit)(struct walk *walk, struct vhost *vhost, struct hash_link *item);
+    size_t table; /* Its offset. */
+    bool in_vhost;
+    enum part picks; /* If the path has this part, only the item of that name is visited. */
+};
+
+#define IN_BROKER(member) offsetof(struct broker, member), false
+#define IN_VHOST(member) offsetof(struct vhost, member), true
+/* No table: it is visited once, with no item. */
+#define ONCE SIZE_MAX, false
+
+struct walk {
+    const struct view *view;
+    const struct source *source; /* The array ends with one that has no `visit`. */
+    struct buffer vhosts;        /* Their names, as short strings. */
+    size_t at;
+    uint32_t cursor;
+};
+
+void walk_begin(struct walk *walk, const struct view *view, const struct source *sources);
+/* Returns false once all has been visited. */
+bool walk_step(struct walk *walk);
+/* Takes a zeroed walk too. */
+void walk_end(struct walk *walk);

@@ -1,0 +1,62 @@
+#include "policy/pattern.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "core/base/logger.h"
+
+/* PCRE2 counts its steps anew at each place where it tries a match. */
+enum { STEPS_AT_ONE_PLACE = 100000, STEPS_IN_ALL = 1000000, HEAP_LIMIT_KIB = 1024 };
+
+struct pattern {
+    pcre2_code *code;
+    bool is_anchored;
+};
+
+struct pattern *pattern_compile(struct bytes source, struct error *err)
+{
+    int code;
+    PCRE2_SIZE offset;
+    pcre2_code *compiled =
+        pcre2_compile(source.size ? source.data : BYTES("").data, source.size, 0, &code, &offset, NULL);
+    if (!compiled) {
+        PCRE2_UCHAR text[128];
+        pcre2_get_error_message(code, text, sizeof text);
+        error_format(err, REPLY_PRECONDITION_FAILED, "invalid regular expression '%.*s': %s at offset %zu",
+                     BYTES_ARGS(source), (const char *)text, offset);
+        return NULL;
+    }
+    struct pattern *pattern = xmalloc(sizeof *pattern);
+    uint32_t options = 0;
+    pcre2_pattern_info(compiled, PCRE2_INFO_ALLOPTIONS, &options);
+    *pattern = (struct pattern){compiled, options & PCRE2_ANCHORED};
+    return pattern;
+}
+
+void pattern_free(struct pattern *pattern)
+{
+    if (pattern)
+        pcre2_code_free(pattern->code);
+    free(pattern);
+}
+
+bool pattern_matches(const struct pattern *pattern, struct bytes name)
+{
+    /* Shared by all patterns, on the loop thread, because the match data keeps a large scratch area. */
+    static pcre2_match_data *data;
+    static pcre2_match_context *limits;
+    if (!data) {
+        data = pcre2_match_data_create(1, NULL);
+        limits = pcre2_match_context_create(NULL);
+        if (!data || !limits)
+            logger_fatal("out of memory");
+        pcre2_set_heap_limit(limits, HEAP_LIMIT_KIB);
+    }
+    size_t places = pattern->is_anchored ? 1 : name.size + 1;
+    pcre2_set_match_limit(limits, (uint32_t)MIN(STEPS_AT_ONE_PLACE, STEPS_IN_ALL / places));
+    int result = pcre2_match(pattern->code, name.size ? name.data : BYTES("").data, name.size, 0, 0, data, limits);
+    if (result < 0 && result != PCRE2_ERROR_NOMATCH)
+        logger_limited(LOGGER_WARNING, "a pattern is too costly to match against '%.*s', and is taken not to match",
+                       BYTES_ARGS(name));
+    return result >= 0;
+}

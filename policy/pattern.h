@@ -1,0 +1,14 @@
+/* pattern.h: a regular expression over names, as permissions and policies use. It matches anywhere in the name.
+ * Failure: matching has a bounded cost, and a name that would exceed it does not match. */
+#pragma once
+
+#include "core/base/bytes.h"
+#include "core/base/error.h"
+
+struct pattern;
+
+/* Returns NULL and fills `err` on failure. */
+struct pattern *pattern_compile(struct bytes source, struct error *err);
+/* Takes NULL too. */
+void pattern_free(struct pattern *pattern);
+bool pattern_matches(const struct pattern *pattern, struct bytes name);

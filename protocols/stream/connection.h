@@ -1,0 +1,162 @@
+/* connection.h: one connection of the stream protocol, as the files of this folder share it.
+ * It serves one command at a time. While one waits for the broker, the socket is not read. */
+#pragma once
+
+#include "broker/ops/stream_access.h"
+#include "core/net/heartbeat.h"
+#include "protocols/stream/stream_protocol.h"
+#include "protocols/stream/wire.h"
+
+enum { SLOT_COUNT = UINT8_MAX + 1 };
+
+enum session_state {
+    SESSION_GREETING,
+    SESSION_TUNING,
+    SESSION_OPENING,
+    SESSION_RUNNING,
+    SESSION_CLOSED, /* It is freed later in this turn. */
+};
+
+/* Why the socket is not being read. */
+enum session_pause {
+    PAUSED_FOR_ANSWER = 1 << 0,
+    PAUSED_FOR_ROOM = 1 << 1,   /* It publishes faster than the disk writes. */
+    PAUSED_FOR_OUTPUT = 1 << 2, /* It asks for more than it reads. */
+    /* With these two, the frame in hand is served again afterwards. */
+    PAUSED_FOR_ALARM = 1 << 3,
+    PAUSED_FOR_LEADER = 1 << 4,
+};
+
+struct session;
+
+/* A publisher or a subscription, as its session sees it. It lives inside one of those. */
+struct slot {
+    struct session *session;
+    uint8_t id;
+    struct queue_watch watch;
+    struct bytes name; /* The stream's, which outlives it. */
+    bool broken;       /* It can no longer use the stream, and its client has yet to be told. */
+};
+
+/* By id. */
+struct slots {
+    struct slot **at; /* NULL until the first. */
+    enum access access;
+    void (*destroy)(struct slot *slot);
+};
+
+struct session {
+    struct stream_server *server;
+    struct loop *loop;
+    struct link *link;
+    struct link_user link_user;
+    struct list in_server;
+    struct client client;
+    enum session_state state;
+    struct task reap;
+
+    enum mechanism mechanism;
+    struct bytes client_properties;
+    uint64_t connected_at;
+    struct meter *meter;
+    uint32_t frame_max, heartbeat;
+    uint16_t deliver_version;
+
+    struct timer timer; /* The heartbeat while it runs; before that, the time allowed to open. */
+    struct pulse pulse;
+    unsigned paused; /* Of enum session_pause. */
+    struct task room, unblock;
+    struct timer retry;
+    uint64_t retry_until;
+
+    /* The command that is being served. */
+    uint16_t key, version;
+    uint32_t correlation;
+    struct query query; /* Most use only its request. */
+    void (*finish)(struct session *session);
+    struct subscription *joining; /* Slots are not swept while it waits. */
+
+    struct slots producers, subscriptions;
+    struct task sweep;
+    struct list starved; /* The tasks of subscriptions that wait for the link to drain. */
+    uint32_t last_correlation;
+};
+
+static inline struct buffer *session_output(struct session *session)
+{
+    session->pulse.spoke = true;
+    return link_output(session->link);
+}
+
+/* ---- connection.c ---- */
+
+/* Closes the link with no more said. A NULL reason is not logged. */
+void session_drop(struct session *session, const char *reason);
+/* Sends Close first. */
+void session_fail(struct session *session, enum stream_code code, const char *format, ...) PRINTF_LIKE(3);
+void session_start_heartbeat(struct session *session);
+void session_await_room(struct session *session, struct queue *queue);
+/* These two have the frame in hand served again later. The second returns false once it has done so for long enough. */
+void session_block(struct session *session);
+bool session_await_leader(struct session *session);
+/* Calls `finish` when the session's query, which has been started, completes. */
+void session_await(struct session *session, void (*finish)(struct session *session));
+
+/* ---- commands.c ---- */
+
+/* Serves one frame, without its size. */
+void commands_dispatch(struct session *session, struct bytes frame);
+/* Begins the response to the command in hand, as wire_begin() does. */
+size_t session_begin_reply(struct session *session, enum stream_code code);
+void session_reply(struct session *session, enum stream_code code);
+/* The protocol has no place for the cause, so this logs it. */
+enum stream_code session_refusal(const struct session *session, const struct error *err);
+
+/* ---- slots.c ---- */
+
+static inline struct slot *slots_find(const struct slots *slots, uint8_t id)
+{
+    return slots->at ? slots->at[id] : NULL;
+}
+
+static inline bool slot_is_usable(const struct slot *slot)
+{
+    return slot->watch.queue && !slot->broken;
+}
+
+/* The one with the lowest id that is at least `from`, or NULL. */
+struct slot *slots_from(const struct slots *slots, uint32_t from);
+void slots_add(struct slots *slots, struct slot *slot, struct declared_queue *stream);
+void slots_remove(struct slots *slots, struct slot *slot);
+void slots_free(struct slots *slots);
+/* Breaks those that the user is no longer allowed. */
+void slots_review(const struct slots *slots);
+void slot_break(struct slot *slot);
+/* Tells the client of each stream that it can no longer use, and removes all its slots on that stream. */
+void slots_sweep(struct session *session);
+
+/* ---- The commands, whose fields have been checked ---- */
+
+typedef void command_handler(struct session *session, struct scanner *in);
+
+/* handshake.c */
+command_handler serve_peer_properties, serve_sasl_handshake, serve_sasl_authenticate, serve_tune, serve_open,
+    serve_close;
+/* metadata.c */
+command_handler serve_create, serve_delete, serve_create_super_stream, serve_delete_super_stream, serve_metadata,
+    serve_route, serve_partitions;
+/* queries.c */
+command_handler serve_query_sequence, serve_store_offset, serve_query_offset, serve_stream_stats;
+/* producer.c */
+command_handler serve_declare_publisher, serve_delete_publisher, serve_publish;
+void producer_destroy(struct slot *slot);
+void producer_report(const struct slot *slot, struct publisher_report *report);
+/* subscription.c */
+command_handler serve_subscribe, serve_unsubscribe, serve_credit;
+void subscription_destroy(struct slot *slot);
+void subscription_report(const struct slot *slot, struct subscription_report *report);
+/* activation.c */
+command_handler serve_consumer_update;
+
+/* report.c */
+extern const struct reporter session_reporter;

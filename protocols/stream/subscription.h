@@ -1,0 +1,65 @@
+/* subscription.h: what subscription.c, which sends chunks, shares with activation.c, which says when a member of a group may,
+ * and start_lookup.c, which says from where. */
+#pragma once
+
+#include "protocols/stream/connection.h"
+#include "streams/read/chunk_reader.h"
+
+/* Stands between the group, which gives and takes the turn, and the client, which must agree to either. */
+struct turn {
+    struct subscription *subscription;
+    struct consumer seat;
+    struct task advance;
+    struct timer patience;
+    bool granted;      /* By the group. */
+    bool told;         /* What the client was last told. */
+    uint32_t question; /* The correlation id of that, until it is answered. */
+    bool owes_release;
+    struct stream_start sought; /* Where a seek has put the group, which overrules the client. Zeroed if none has. */
+    uint64_t notice;            /* The one that took the turn. */
+};
+
+/* A start that the leader is being asked about. */
+struct placing {
+    bool pending;
+    struct stream_start start;
+    void (*then)(struct session *session);
+};
+
+struct subscription {
+    struct slot slot;
+    struct bytes properties; /* As a field table. */
+    struct stream_start start;
+    struct placing placing;
+    struct tap tap;
+    struct task run;
+    uint64_t credit, consumed;
+    struct turn *turn; /* NULL unless it is a member of a group. */
+};
+
+static inline struct subscription *subscription_of(struct slot *slot)
+{
+    return slot ? CONTAINER_OF(slot, struct subscription, slot) : NULL;
+}
+
+static inline bool subscription_is_active(const struct subscription *subscription)
+{
+    const struct turn *turn = subscription->turn;
+    return !turn || (turn->granted && turn->told && !turn->question);
+}
+
+static inline void subscription_wake(struct subscription *subscription)
+{
+    loop_defer(subscription->slot.session->loop, &subscription->run);
+}
+
+/* Sends from there on, as far as it may. The session may have to wait first. `then`, if any, runs once the place is
+ * fixed. */
+void subscription_place(struct subscription *subscription, struct stream_start start,
+                        void (*then)(struct session *session));
+/* Whether only a leader can tell where that is, and there is none. */
+bool subscription_start_lacks_leader(const struct declared_queue *stream, struct stream_start start);
+
+/* Gives the subscription a turn, even if it fails. Notices start with queue_resume() of its seat. */
+bool turn_join(struct subscription *subscription, struct error *err);
+void turn_destroy(struct turn *turn);

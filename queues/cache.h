@@ -1,0 +1,34 @@
+/* cache.h: the one budget for the messages that all queues of a node keep in memory. */
+#pragma once
+
+#include "core/base/loop.h"
+
+/* Lives inside a queue's backlog. */
+struct cache_user {
+    struct list link;
+    /* Lets go of what the log can give back. */
+    void (*evict)(struct cache_user *user);
+};
+
+struct message_cache {
+    struct loop *loop;
+    size_t used, budget;
+    struct list users; /* Those with something to evict, the longest idle first. */
+    struct task trim;
+};
+
+#define CACHE_DEFAULT_BUDGET (40 * MIB)
+
+void cache_init(struct message_cache *cache, struct loop *loop, size_t budget);
+void cache_close(struct message_cache *cache);
+/* Makes `user` the last to be evicted. */
+void cache_touch(struct message_cache *cache, struct cache_user *user);
+
+/* If there is none, makes some for the next to ask. */
+static inline bool cache_has_room(struct message_cache *cache)
+{
+    if (cache->used < cache->budget)
+        return true;
+    loop_defer(cache->loop, &cache->trim);
+    return false;
+}

@@ -1,0 +1,365 @@
+/* Takes messages from the head of a queue: for its consumers, for those who ask for one, or because they must go. */
+#include "core/base/logger.h"
+#include "core/message/table.h"
+#include "queues/engine/engine_internal.h"
+
+enum {
+    UNACKED_MAX = 2 * 1024 * 1024,
+    DISPATCH_SLICE = 8192, /* Messages before the sockets get a turn. */
+    MARK_STEP_MIN = 2,
+    MARK_STEP_MAX = 128 * 1024,
+    MARK_BRISK_TIME = 500, /* Milliseconds. A step that is used up sooner is doubled. */
+};
+
+void dispatch_propose_mark(struct engine *engine, uint64_t mark)
+{
+    engine->mark.proposed = mark;
+    ledger_add_mark(backlog_add_control(&engine->backlog), mark);
+}
+
+static void keep_mark_ahead(struct engine *engine, uint64_t offset, uint64_t expected)
+{
+    struct mark_plan *plan = &engine->mark;
+    if (offset + plan->step / 2 < plan->proposed)
+        return;
+    uint64_t now = engine->queue.host->loop->now;
+    plan->step = now - plan->renewed_at < MARK_BRISK_TIME ? 2 * plan->step : plan->step / 2;
+    plan->step = MIN(MAX(plan->step, MAX(MARK_STEP_MIN, 2 * expected)), MARK_STEP_MAX);
+    plan->renewed_at = now;
+    dispatch_propose_mark(engine, MAX(plan->proposed, offset + plan->step));
+}
+
+/* A message that survives a crash may go out only once a restart would know to call it redelivered. */
+static bool may_deliver(struct engine *engine, const struct item *item, const struct consumer *consumer)
+{
+    if (!item->logged || item->transient)
+        return true;
+    if (engine_is_quorum(engine)) {
+        keep_mark_ahead(engine, item->offset, consumer->polls ? 0 : consumer->prefetch ? consumer->prefetch : 256);
+        if (item->offset >= engine->ledger->end)
+            return false;
+    }
+    return item->offset < engine->ledger->delivered_mark;
+}
+
+struct message *dispatch_stamp(const struct message *message, uint32_t returns)
+{
+    struct buffer headers = {0};
+    table_add_u64(&headers, BYTES("x-delivery-count"), FIELD_INT64, returns);
+    struct message *stamped = message_with_headers(message, buffer_bytes(&headers));
+    buffer_free(&headers);
+    return stamped;
+}
+
+static void deliver(struct engine *engine, struct subscription *subscription, struct item item)
+{
+    struct consumer *consumer = subscription->consumer;
+    struct delivery delivery = {
+        .message = item.returns ? dispatch_stamp(item.message, item.returns) : item.message,
+        .id = subscription->next_id++,
+        .redelivered = item.redelivered || item.returns,
+        .remaining = engine_queued(engine).count + (engine->retries ? engine->retries->suspects.count : 0),
+        .offset = item.offset,
+    };
+    consumer->ops->deliver(consumer, &delivery);
+    if (item.returns)
+        message_release(delivery.message);
+    engine->mark.delivered_end = MAX(engine->mark.delivered_end, item.offset + 1);
+    if (consumer->no_ack) {
+        backlog_settle(&engine->backlog, &item);
+        return;
+    }
+    backlog_lend(&engine->backlog, &item);
+    ((struct unacked *)roster_add(&subscription->unacked, delivery.id))->item = item;
+    if (item.suspect && !consumer->sifts)
+        engine->retries->on_trial = subscription;
+    if (engine->limits.visibility != UINT64_MAX)
+        leases_add(engine, subscription);
+    if (++engine->unacked_count == UNACKED_MAX)
+        logger_limited(LOGGER_WARNING, "%s has %d unacknowledged messages, and delivers no more until some are settled",
+                       engine->queue.identity->label, UNACKED_MAX);
+}
+
+static bool has_credit(const struct engine *engine, const struct subscription *subscription)
+{
+    const struct consumer *consumer = subscription->consumer;
+    if (engine->retries && engine->retries->on_trial == subscription)
+        return false;
+    return consumer->prefetch == 0 || subscription->unacked.count < consumer->prefetch;
+}
+
+/* From both ends, because a crowd may be on either side. */
+static struct list *first_below(struct list *turn, int64_t priority)
+{
+    struct list *back = turn;
+    LIST_EACH (front, turn, struct subscription, in_turn) {
+        if (CONTAINER_OF(back->previous, struct subscription, in_turn)->priority >= priority)
+            break;
+        if (front->priority < priority)
+            return &front->in_turn;
+        back = back->previous;
+    }
+    return back;
+}
+
+void dispatch_offer_turn(struct engine *engine, struct subscription *subscription)
+{
+    if (list_linked(&subscription->in_turn) || !subscription->started || subscription->cancelled ||
+        subscription->yielding || !has_credit(engine, subscription) ||
+        (engine->active != subscription && engine_has_single_consumer(engine)))
+        return;
+    list_add(first_below(&engine->turn, subscription->priority), &subscription->in_turn);
+}
+
+/* While a suspect waits for a consumer that holds nothing, the others get nothing, so that one of them comes to that.
+ */
+static struct subscription *next_in_turn(struct engine *engine)
+{
+    bool must_be_idle = engine_has_suspect_due(engine);
+    LIST_EACH (subscription, &engine->turn, struct subscription, in_turn) {
+        if (!subscription->consumer->ops->has_room(subscription->consumer))
+            list_remove(&subscription->in_turn);
+        else if (!must_be_idle || subscription->unacked.count == 0)
+            return subscription;
+    }
+    return NULL;
+}
+
+static void report_damage(struct engine *engine)
+{
+    struct error err;
+    queue_describe_fault(&engine->queue, engine->backlog.fault, &err);
+    LIST_EACH (request, &engine->gets, struct request, done.link) {
+        request->err = err;
+        request_complete(request, engine->queue.host->loop);
+    }
+    /* Only those who have come to the damage: the others can still settle what they hold. */
+    LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
+        if (list_linked(&subscription->in_turn) && subscription->unacked.count == 0)
+            subscription_drop(engine, subscription, &err);
+}
+
+enum step {
+    STEP_MADE,
+    STEP_AWAITS_COMMIT,
+    STEP_AWAITS_WORK, /* For a read, or for the graveyard. */
+    STEP_NONE_DUE,
+};
+
+static bool can_lend(const struct engine *engine)
+{
+    uint64_t waiting = engine->retries ? engine->retries->waiting.count : 0;
+    uint64_t out = engine->unacked_count + graveyard_tally(engine->graveyard).count + waiting;
+    if (waiting >= UNACKED_MAX / 2 && out >= UNACKED_MAX)
+        logger_limited(LOGGER_WARNING, "%s has %ju messages that wait for a retry, and delivers no more for now",
+                       engine->queue.identity->label, (uintmax_t)waiting);
+    return out < UNACKED_MAX;
+}
+
+/* The item that is next to go out, or to be judged by the limits. */
+struct head {
+    struct item *item; /* NULL if there is none. */
+    enum { FROM_BACKLOG, FROM_SUSPECTS, FROM_FREE_GROUP, FROM_OLDEST_GROUP } from;
+};
+
+static enum log_read find_head(struct engine *engine, bool wanted, struct head *head)
+{
+    if (wanted && engine_has_suspect_due(engine)) {
+        head->from = FROM_SUSPECTS;
+        return returns_peek_suspect(engine, &head->item);
+    }
+    if (wanted && groups_have_free(engine->groups) && !backlog_has_urgent(&engine->backlog)) {
+        head->from = FROM_FREE_GROUP;
+        return groups_peek(engine->groups, &head->item);
+    }
+    struct item *oldest = !wanted && engine->groups ? groups_oldest(engine->groups) : NULL;
+    if (oldest && limits_judge(engine, oldest, false)) {
+        *head = (struct head){oldest, FROM_OLDEST_GROUP};
+        return LOG_READ_FOUND;
+    }
+    if (oldest)
+        limits_rest(engine, oldest);
+    return backlog_peek(&engine->backlog, &head->item);
+}
+
+static struct item take_head(struct engine *engine, struct head head)
+{
+    switch (head.from) {
+    case FROM_SUSPECTS:
+        return returns_take_suspect(engine);
+    case FROM_FREE_GROUP:
+        return groups_take(engine->groups);
+    case FROM_OLDEST_GROUP:
+        return groups_take_oldest(engine->groups);
+    default:
+        return backlog_take(&engine->backlog, head.item);
+    }
+}
+
+static enum step bury_head(struct engine *engine, struct head head, enum death_reason reason)
+{
+    if (graveyard_is_busy(engine->graveyard) || limits_must_wait(engine))
+        return STEP_AWAITS_WORK;
+    if (!can_lend(engine))
+        return STEP_NONE_DUE;
+    engine_bury(engine, take_head(engine, head), reason);
+    return STEP_MADE;
+}
+
+/* Gives the head to `taker`, unless it must first wait elsewhere. */
+static enum step pass_on(struct engine *engine, struct head head, struct subscription *taker, bool *given)
+{
+    enum lining lining =
+        engine->groups && head.from == FROM_BACKLOG ? groups_line_up(engine->groups, head.item) : LINING_NOT_NEEDED;
+    if (lining != LINING_NOT_NEEDED)
+        return lining == LINING_DONE ? STEP_MADE : STEP_NONE_DUE;
+    if (head.item->gone) {
+        struct item item = take_head(engine, head);
+        backlog_settle(&engine->backlog, &item);
+    } else if (head.item->waits || (head.item->suspect && head.from != FROM_SUSPECTS)) {
+        returns_recover(engine, take_head(engine, head));
+    } else if (may_deliver(engine, head.item, taker->consumer)) {
+        deliver(engine, taker, take_head(engine, head));
+        *given = true;
+    } else {
+        return STEP_AWAITS_COMMIT;
+    }
+    return STEP_MADE;
+}
+
+/* Buries the head if it must go, or else gives it to `taker`, who may be NULL. Sets `*given` if it did that. */
+static enum step step(struct engine *engine, struct subscription *taker, bool *given)
+{
+    struct head head = {NULL, FROM_BACKLOG};
+    enum log_read result = find_head(engine, taker != NULL, &head);
+    if (result == LOG_READ_DAMAGED)
+        report_damage(engine);
+    if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
+        return result == LOG_READ_WAIT ? STEP_AWAITS_WORK : STEP_NONE_DUE;
+    enum death_reason doom =
+        head.item && engine->limits.guarded ? limits_judge(engine, head.item, taker != NULL) : DEATH_NONE;
+    if (doom)
+        return bury_head(engine, head, doom);
+    engine->limits.refilled = false;
+    if (head.item && taker)
+        return pass_on(engine, head, taker, given);
+    limits_rest(engine, head.item);
+    return STEP_NONE_DUE;
+}
+
+/* Sends it to the back, behind those of its priority. */
+static void end_turn(struct engine *engine, struct subscription *taker)
+{
+    list_remove(&taker->in_turn);
+    dispatch_offer_turn(engine, taker);
+}
+
+bool dispatch_at_once(struct engine *engine, struct message *message)
+{
+    if (engine->backlog.count || engine->groups || engine->retries || engine->limits.guarded || !can_lend(engine))
+        return false;
+    struct subscription *taker = next_in_turn(engine);
+    if (!taker || !taker->consumer->no_ack)
+        return false;
+    struct delivery delivery = {.message = message, .id = taker->next_id++, .offset = engine->backlog.next_offset++};
+    taker->consumer->ops->deliver(taker->consumer, &delivery);
+    if (engine->consumer_count > 1)
+        end_turn(engine, taker);
+    return true;
+}
+
+static enum step serve_consumer(struct engine *engine)
+{
+    struct subscription *taker = engine_has_work(engine) && can_lend(engine) ? next_in_turn(engine) : NULL;
+    /* A damaged head is read again only for someone who can be told. */
+    if (!taker && (!engine->limits.guarded || engine->backlog.fault)) {
+        engine->trimming = false;
+        return STEP_NONE_DUE;
+    }
+    bool given = false;
+    enum step result = step(engine, taker, &given);
+    engine->trimming = !taker && result != STEP_NONE_DUE;
+    if (given)
+        end_turn(engine, taker);
+    return result;
+}
+
+static enum step serve_get(struct engine *engine)
+{
+    LIST_EACH (request, &engine->gets, struct request, done.link) {
+        if (!request->consumer->ops->has_room(request->consumer))
+            continue;
+        bool given = false;
+        enum step result = can_lend(engine) ? step(engine, request->consumer->state, &given) : STEP_NONE_DUE;
+        if (!given && result != STEP_NONE_DUE)
+            return result;
+        /* A client that has settled a message expects to get the next of its group. */
+        if (!given && groups_are_settling(engine->groups, request->awaited))
+            return STEP_AWAITS_COMMIT;
+        request->count = given;
+        request_complete(request, engine->queue.host->loop);
+        return STEP_MADE;
+    }
+    return STEP_NONE_DUE;
+}
+
+void dispatch_run(struct engine *engine)
+{
+    struct loop *loop = engine->queue.host->loop;
+    enum step result = STEP_MADE;
+    for (unsigned steps = 0; result == STEP_MADE && steps < DISPATCH_SLICE; steps++) {
+        result = serve_consumer(engine);
+        if (result == STEP_AWAITS_COMMIT)
+            break;
+        if (result != STEP_MADE)
+            engine->limits.grace_offset = engine->backlog.next_offset;
+        if (result == STEP_NONE_DUE)
+            result = serve_get(engine);
+    }
+    if (result == STEP_MADE) {
+        engine->limits.grace_offset = MAX(engine->limits.grace_offset, engine->ledger->end);
+        loop_yield(loop, &engine->dispatch);
+    }
+    if (!engine->trimming)
+        list_move_all(&loop->soon, &engine->recounts);
+}
+
+static void run_task(struct task *task)
+{
+    struct engine *engine = CONTAINER_OF(task, struct engine, dispatch);
+    uint64_t before = engine->backlog.count;
+    dispatch_run(engine);
+    if (engine->backlog.count < before && list_linked(&engine->backlog.user.link))
+        cache_touch(engine->backlog.cache, &engine->backlog.user);
+}
+
+void dispatch_catch_up(struct engine *engine)
+{
+    if (!task_waiting(&engine->dispatch))
+        return;
+    task_cancel(&engine->dispatch);
+    run_task(&engine->dispatch);
+}
+
+void dispatch_schedule(struct engine *engine)
+{
+    if (engine_has_work(engine) || (engine->groups && engine->limits.guarded) || engine->trimming ||
+        !list_empty(&engine->gets))
+        loop_defer(engine->queue.host->loop, &engine->dispatch);
+}
+
+void dispatch_init(struct engine *engine)
+{
+    list_init(&engine->subscriptions);
+    list_init(&engine->turn);
+    list_init(&engine->gets);
+    list_init(&engine->recounts);
+    engine->dispatch.run = run_task;
+    engine->mark = (struct mark_plan){
+        .proposed = engine->ledger->delivered_mark,
+        .delivered_end = engine->backlog.recovered_mark,
+    };
+    /* The exact mark of a clean stop must not outlive the next delivery. */
+    if (!engine_is_quorum(engine) && engine->ledger->delivered_mark != UINT64_MAX)
+        dispatch_propose_mark(engine, UINT64_MAX);
+}

@@ -1,0 +1,408 @@
+#include "queues/engine/engine.h"
+
+#include <inttypes.h>
+
+#include "core/base/logger.h"
+#include "core/message/table.h"
+#include "queues/damaged_queue.h"
+#include "queues/deduplication.h"
+#include "queues/engine/engine_internal.h"
+
+enum { SEGMENT_SIZE = 16 * 1024 * 1024 };
+
+struct engine_with_log {
+    struct engine engine;
+    struct appender appender;
+    struct ledger ledger;
+};
+
+/* ---- As a state machine ---- */
+
+static struct engine *engine_of_replica(struct replica *replica)
+{
+    return &CONTAINER_OF(replica, struct engine_with_log, appender.replica)->engine;
+}
+
+static bool restore(struct replica *replica, uint8_t section, struct bytes bytes)
+{
+    struct ledger *ledger = engine_of_replica(replica)->ledger;
+    return ledger_restore(ledger, section, bytes) && ledger->end == replica->applied.offset;
+}
+
+static bool apply(struct replica *replica, const struct entry *entry)
+{
+    struct ledger *ledger = engine_of_replica(replica)->ledger;
+    if (replica->is_mending)
+        ledger_pass_gap(ledger, entry->offset);
+    return ledger_apply(ledger, entry);
+}
+
+static bool mend(struct replica *replica, const struct ranges *absent, struct error *err)
+{
+    return ledger_mend(engine_of_replica(replica)->ledger, replica->log, absent, err);
+}
+
+static void advanced(struct replica *replica)
+{
+    struct engine *engine = engine_of_replica(replica);
+    if (engine->ledger->released)
+        log_release(replica->log, engine->ledger->released);
+    engine->ledger->released = 0;
+    if (engine->serving)
+        dispatch_schedule(engine);
+    appender_answer(engine->appender);
+    deduplication_save_clamped_times(replica, false);
+}
+
+static void save(struct replica *replica, struct buffer *out)
+{
+    ledger_save(engine_of_replica(replica)->ledger, out);
+}
+
+static struct range next_live(struct replica *replica, uint64_t from)
+{
+    return ledger_next_live(engine_of_replica(replica)->ledger, from);
+}
+
+static void reset(struct replica *replica)
+{
+    struct ledger *ledger = engine_of_replica(replica)->ledger;
+    ledger_free(ledger);
+    ledger_init(ledger, ledger->type, ledger->max_priority);
+}
+
+static void end_turn(struct backlog *backlog, uint32_t group)
+{
+    groups_end_turn(CONTAINER_OF(backlog, struct engine, backlog)->groups, group);
+}
+
+void engine_open_groups(struct engine *engine)
+{
+    if (!engine->groups &&
+        (settings_have(engine->queue.identity->settings, SETTING_MESSAGE_GROUP_HEADER) || engine->ledger->paused.count))
+        engine->groups = groups_open(&engine->queue, &engine->backlog);
+}
+
+static struct parking *parking_of(struct engine *engine)
+{
+    if (!engine->parking)
+        engine->parking = parking_open(&engine->queue, &engine->backlog);
+    return engine->parking;
+}
+
+static void begin_serving(struct engine *engine, struct borrowed_log *borrowed)
+{
+    engine->serving = true;
+    if (!borrowed)
+        appender_resume(engine->appender);
+    backlog_open(&engine->backlog, engine->appender, engine->ledger, engine->queue.host->cache, &engine->dispatch);
+    engine->backlog.borrowed = borrowed;
+    engine->backlog.ends_turn = end_turn;
+    dispatch_init(engine);
+    limits_init(engine);
+    if (parked_set_count(&engine->ledger->parked))
+        parking_trim(parking_of(engine));
+}
+
+/* What consumers hold is simply forgotten. The ledger still owes it, so whoever serves next delivers it again. */
+static void end_serving(struct engine *engine)
+{
+    engine->serving = false;
+    limits_stop(engine);
+    arrival_times_free(&engine->limits.arrivals);
+    queue_fail_requests(&engine->queue, &engine->gets);
+    queue_fail_requests(&engine->queue, &engine->recounts);
+    LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
+        subscription_drop(engine, subscription, NULL);
+    task_cancel(&engine->dispatch);
+    peeks_close(engine);
+    returns_close(engine);
+    if (engine->groups)
+        groups_close(engine->groups);
+    engine->groups = NULL;
+    graveyard_close(engine->graveyard);
+    engine->graveyard = NULL;
+    parking_close(engine->parking);
+    engine->parking = NULL;
+    backlog_close(&engine->backlog);
+    engine->trimming = false;
+}
+
+static void changed_role(struct replica *replica)
+{
+    struct engine *engine = engine_of_replica(replica);
+    if (replica->serving == engine->serving)
+        return;
+    if (replica->serving) {
+        begin_serving(engine, NULL);
+    } else {
+        backlog_log_settled(&engine->backlog);
+        appender_suspend(engine->appender, &engine->queue);
+        end_serving(engine);
+    }
+    engine->queue.host->changed_role(engine->queue.host, &engine->queue);
+}
+
+static const struct machine_ops machine_ops = {restore, apply,        advanced, save, next_live,
+                                               reset,   changed_role, mend,     NULL};
+
+/* ---- As a queue ---- */
+
+void engine_bury(struct engine *engine, struct item item, enum death_reason reason)
+{
+    /* One that is in no log was never in the queue, and one that was doomed before a restart has had its effect. */
+    if (engine->groups && (item.logged || item.group) && !item.doom)
+        groups_note_death(engine->groups, &item);
+    item.doom = (uint8_t)reason;
+    if (!engine->graveyard)
+        engine->graveyard = graveyard_open(&engine->queue, &engine->backlog, parking_of(engine));
+    graveyard_add(engine->graveyard, item);
+}
+
+bool engine_enqueue(struct engine *engine, struct message *message, struct record_notes notes)
+{
+    if (engine->groups)
+        notes.lane = groups_choose_lane(engine->groups, message);
+    bool logged = backlog_push(&engine->backlog, message, notes);
+    if (list_empty(&engine->turn))
+        engine->limits.grace_offset = engine->backlog.next_offset;
+    return logged;
+}
+
+static bool refuse(struct engine *engine, struct message *message, struct receipt receipt)
+{
+    receipt_refuse(receipt);
+    appender_note_origin(engine->appender, receipt, true);
+    queue_count_refused(&engine->queue);
+    if (engine->limits.overflow != OVERFLOW_REJECT_PUBLISH_DLX)
+        return true;
+    engine_bury(engine, backlog_wrap(&engine->backlog, message), DEATH_MAXLEN);
+    return !store_congested(engine->queue.host->store);
+}
+
+static bool publish(struct queue *queue, struct message *message, struct receipt receipt)
+{
+    struct engine *engine = engine_of(queue);
+    if (engine_is_quorum(engine) && appender_is_repeat(engine->appender, receipt))
+        return true;
+    struct message_key key = deduplication_check(engine->appender, queue, message, receipt);
+    if (key.kind == KEY_DUPLICATE)
+        return true;
+    if (engine->limits.guarded && !limits_admit(engine, message))
+        return refuse(engine, message, receipt);
+    struct record_notes notes = {.deadline = limits_deadline(engine, message)};
+    bool must_last = queue->identity->spec.durable && !ledger_is_transient(engine->ledger, message);
+    if (!must_last && key.kind == KEY_NONE && dispatch_at_once(engine, message))
+        return true;
+    bool logged = engine_enqueue(engine, message, notes);
+    deduplication_note(engine->appender, queue, key);
+    if (engine_is_quorum(engine))
+        appender_note_origin(engine->appender, receipt, false);
+    if (engine->groups && (message->flags & MESSAGE_REDRIVEN))
+        groups_note_redrive(engine->groups, message);
+    if (must_last)
+        appender_await_receipt(engine->appender, receipt);
+    /* A quorum queue's consumers get it after the commit. */
+    if (list_empty(&engine->turn) ? engine->limits.guarded : !engine_is_quorum(engine))
+        dispatch_run(engine);
+    return !(logged || graveyard_tally(engine->graveyard).count) || !store_congested(queue->host->store);
+}
+
+static bool attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
+{
+    struct field field;
+    if (!consumer->sifts || !table_find(arguments, PARKED_KEY, &field))
+        return subscription_attach(queue, consumer, arguments, err);
+    parking_attach(parking_of(engine_of(queue)), consumer);
+    disuse_restart(engine_of(queue));
+    return true;
+}
+
+static void purge(struct queue *queue, struct request *request)
+{
+    struct engine *engine = engine_of(queue);
+    dispatch_catch_up(engine);
+    request->count = queue_count(queue).ready;
+    returns_purge(engine);
+    if (engine->groups)
+        groups_purge(engine->groups);
+    if (engine->parking)
+        parking_purge(engine->parking);
+    backlog_purge(&engine->backlog, engine->unacked_count == 0 && graveyard_tally(engine->graveyard).count == 0);
+    appender_await_request(engine->appender, request);
+    dispatch_schedule(engine);
+}
+
+static void catch_up(struct queue *queue, struct request *request)
+{
+    struct engine *engine = engine_of(queue);
+    disuse_restart(engine);
+    if (engine->limits.guarded)
+        dispatch_run(engine);
+    else
+        dispatch_catch_up(engine);
+    if (engine->trimming)
+        list_add(&engine->recounts, &request->done.link);
+    else if (engine_is_quorum(engine) && engine->consumer_count > 0)
+        appender_await_request(engine->appender, request);
+    else
+        request_complete(request, queue->host->loop);
+}
+
+static struct queue_counts count(struct queue *queue)
+{
+    struct engine *engine = engine_of(queue);
+    if (!engine->serving) {
+        struct tally owed = ledger_owed(engine->ledger);
+        return (struct queue_counts){
+            .ready = owed.count, .ready_size = owed.size, .parked = parked_set_count(&engine->ledger->parked)};
+    }
+    const struct retries *retries = engine->retries;
+    const struct groups *groups = engine->groups;
+    struct tally queued = engine_queued(engine);
+    return (struct queue_counts){
+        .ready = queued.count + (retries ? retries->waiting.count + retries->suspects.count : 0),
+        .unacked = engine->unacked_count,
+        .consumers = engine->consumer_count,
+        .ready_size = queued.size + (retries ? retries->size : 0),
+        .dead_letters = graveyard_tally(engine->graveyard).count,
+        .waiting = retries ? retries->waiting.count : 0,
+        .blocked = groups ? groups->count - sorted_map_count(&groups->free_fronts) : 0,
+        .paused_groups = groups ? groups->paused_count : 0,
+        .parked = engine->parking ? parking_count(engine->parking) : 0,
+    };
+}
+
+static void ask(struct queue *queue, struct query *query)
+{
+    struct engine *engine = engine_of(queue);
+    if (query->kind == QUERY_PEEK || query->kind == QUERY_PEEK_PARKED) {
+        peek_start(engine, query);
+    } else if (query->kind == QUERY_PAUSED_GROUPS) {
+        if (engine->groups)
+            groups_list_paused(engine->groups, &query->answer);
+        request_complete(&query->request, queue->host->loop);
+    } else if (query->kind == QUERY_RESUME_GROUP) {
+        query->request.count = engine->groups && groups_resume(engine->groups, buffer_bytes(&query->question));
+        appender_await_request(engine->appender, &query->request);
+        dispatch_schedule(engine);
+    } else {
+        queue_refuse_query(queue, query);
+    }
+}
+
+static void reconfigure(struct queue *queue)
+{
+    struct engine *engine = engine_of(queue);
+    if (engine->serving)
+        limits_configure(engine);
+    if (engine->parking)
+        parking_trim(engine->parking);
+}
+
+static void stop(struct queue *queue)
+{
+    struct engine *engine = engine_of(queue);
+    deduplication_save_clamped_times(&engine->appender->replica, true);
+    if (!engine->serving)
+        return;
+    limits_stop(engine);
+    /* A stream may grow before its group's engine is next opened. */
+    bool has_undelivered = count(queue).ready || engine->ledger->borrowed;
+    if (queue->identity->spec.durable && has_undelivered && engine->mark.delivered_end < engine->mark.proposed)
+        dispatch_propose_mark(engine, engine->mark.delivered_end);
+}
+
+static void close_queue(struct queue *queue, bool delete)
+{
+    struct engine *engine = engine_of(queue);
+    /* Only the leader says so, because a follower's copy is also deleted when it is moved or rebuilt. */
+    uint64_t parked = delete &&engine->serving ? count(queue).parked : 0;
+    if (parked)
+        logger_warning("deleting %s removes %" PRIu64 " parked message(s)", queue->identity->label, parked);
+    if (engine->serving)
+        end_serving(engine);
+    if (!engine->ledger->borrowed) {
+        appender_close(engine->appender, queue, delete);
+        ledger_free(engine->ledger);
+    }
+    free(queue->losses);
+    free(engine);
+}
+
+static const struct queue_ops queue_ops = {
+    .publish = publish,
+    .attach = attach,
+    .resume = subscription_resume,
+    .get = subscription_get,
+    .settle = subscription_settle,
+    .pause_timeout = leases_pause,
+    .cancel = subscription_cancel,
+    .detach = subscription_detach,
+    .purge = purge,
+    .catch_up = catch_up,
+    .ask = ask,
+    .count = count,
+    .reconfigure = reconfigure,
+    .stop = stop,
+    .close = close_queue,
+};
+
+struct queue *engine_open(struct queue_host *host, struct queue_identity *identity)
+{
+    static const struct entry_format plain_records = {0};
+    const struct queue_spec *spec = &identity->spec;
+    struct replica_spec replica = {
+        .mode = spec->type == QUEUE_QUORUM ? REPLICA_RAFT
+                : spec->durable            ? REPLICA_LOCAL
+                                           : REPLICA_VOLATILE,
+        .segment_size = SEGMENT_SIZE,
+        .ops = &machine_ops,
+    };
+    struct engine_with_log *whole = xcalloc(1, sizeof *whole);
+    struct engine *engine = &whole->engine;
+    engine->queue = (struct queue){.ops = &queue_ops, .host = host, .identity = identity};
+    engine->appender = &whole->appender;
+    engine->ledger = &whole->ledger;
+    ledger_init(engine->ledger, spec->type, (uint8_t)settings_integer(identity->settings, SETTING_MAX_PRIORITY, 0));
+
+    struct error fault;
+    if (!appender_open(engine->appender, &engine->queue, replica, &plain_records, &fault)) {
+        struct log *log = engine->appender->replica.log;
+        ledger_free(engine->ledger);
+        free(engine);
+        return damaged_queue_open(host, identity, log, &fault);
+    }
+    if (engine->appender->replica.serving)
+        begin_serving(engine, NULL);
+    return &engine->queue;
+}
+
+/* ---- On a stream's log ---- */
+
+struct queue *engine_open_borrowing(struct queue_host *host, struct queue_identity *identity, struct appender *appender,
+                                    struct ledger *ledger, struct borrowed_log *log)
+{
+    struct engine *engine = xmalloc(sizeof *engine);
+    *engine = (struct engine){
+        .queue = {.ops = &queue_ops, .host = host, .identity = identity}, .appender = appender, .ledger = ledger};
+    begin_serving(engine, log);
+    return &engine->queue;
+}
+
+void engine_note_commit(struct queue *queue, uint64_t end)
+{
+    ledger_extend(engine_of(queue)->ledger, end);
+    backlog_extend(&engine_of(queue)->backlog);
+    dispatch_schedule(engine_of(queue));
+}
+
+uint64_t engine_read_end(struct queue *queue)
+{
+    return engine_of(queue)->backlog.lanes[0].cursor;
+}
+
+void engine_log_settled(struct queue *queue)
+{
+    backlog_log_settled(&engine_of(queue)->backlog);
+}

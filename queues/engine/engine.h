@@ -1,0 +1,18 @@
+/* engine.h: classic and quorum queues, which are one engine on two kinds of log. */
+#pragma once
+
+#include "queues/engine/backlog.h"
+
+/* Never fails: a queue whose log cannot be read is opened as a damaged one. */
+struct queue *engine_open(struct queue_host *host, struct queue_identity *identity);
+
+/* A quorum queue whose messages are a stream's, and whose ledger the stream keeps. It serves until it is closed, and
+ * takes consumers but no publishes. All arguments are borrowed. */
+struct queue *engine_open_borrowing(struct queue_host *host, struct queue_identity *identity, struct appender *appender,
+                                    struct ledger *ledger, struct borrowed_log *log);
+/* The stream has applied entries, and its messages now end there. */
+void engine_note_commit(struct queue *queue, uint64_t end);
+/* All before this offset has been read from the stream, or passed over. */
+uint64_t engine_read_end(struct queue *queue);
+/* Passes the settlements so far to the appender, before it is suspended. */
+void engine_log_settled(struct queue *queue);

@@ -1,0 +1,203 @@
+/* engine_internal.h: what the files of the queue engine share.
+ * engine.c is its face as a queue and as a state machine; subscription.c holds the consumers and dispatch.c feeds them;
+ * limits.c says what may come in and what must go, and redelivery.c what becomes of a message that comes back. */
+#pragma once
+
+#include "core/base/id_table.h"
+#include "queues/engine/dead_letterer.h"
+#include "queues/engine/message_groups.h"
+#include "queues/engine/parking.h"
+
+/* A consumer as the engine sees it. */
+struct subscription {
+    struct consumer *consumer;
+    struct list in_all;
+    struct list in_turn; /* While it can take a message. */
+    int64_t priority;
+    bool started, cancelled;
+    bool yielding; /* It is the single active consumer only until it has settled what it holds. */
+    uint64_t next_id;
+    struct roster unacked; /* Of struct unacked. */
+    struct leases *leases; /* NULL until it gets a message under a visibility timeout. */
+};
+
+struct unacked {
+    struct roster_item roster;
+    struct item item;
+};
+
+/* Logs the ledger's delivered mark ahead of the deliveries, in steps that grow with their rate. */
+struct mark_plan {
+    uint64_t proposed, step, renewed_at;
+    uint64_t delivered_end; /* The true mark. */
+};
+
+/* The settings that the engine asks for every message. UINT64_MAX means no limit. */
+struct limits {
+    uint64_t length, size, ttl, returns, visibility;
+    enum overflow overflow;
+    bool guarded;  /* It has a limit on length or size, or has had messages that expire. */
+    bool full;     /* A quorum queue refuses publishes. */
+    bool refilled; /* A classic queue drops what a requeue puts it over its limit by, even if a consumer has room. */
+    bool stopped;  /* The broker is stopping, so nothing more is to expire. */
+    /* Messages from here on have so far waited only for their commit. They do not expire, so that a TTL of zero means
+     * "if a consumer can take it at once". */
+    uint64_t grace_offset;
+    uint64_t latest_time;          /* The latest from which a deadline may have been counted. */
+    struct arrival_times arrivals; /* The bounds that this leader has found, logged or not. */
+    struct timer head_expiry;
+    struct disuse *disuse; /* NULL unless it is unused, and expires for that. */
+};
+
+/* The messages that have come back, and may not simply go out again. */
+struct retries {
+    struct engine *engine;
+    struct ring waiting;  /* A heap, by when they are due on the clock that never goes back. */
+    struct ring suspects; /* A heap, by offset. They go out one at a time, each to a consumer that holds no other. */
+    uint64_t size;        /* Of the bodies of both. */
+    const struct subscription *on_trial; /* The one that holds a suspect. */
+    struct timer timer;
+    struct source *source;
+};
+
+struct engine {
+    struct queue queue;
+    struct appender *appender;
+    struct ledger *ledger;
+    bool serving;
+
+    /* The rest is in use only while it serves. */
+    bool exclusively_used;
+    bool trimming; /* Removing from the head has had to wait. */
+    uint32_t consumer_count;
+    struct backlog backlog;
+    struct limits limits;
+    struct mark_plan mark;
+    /* These five are NULL until they are needed. */
+    struct graveyard *graveyard;
+    struct groups *groups;
+    struct retries *retries;
+    struct peeks *peeks;
+    struct parking *parking;
+
+    struct list subscriptions;
+    struct list turn;            /* By priority, and within one by whose turn it is. */
+    struct list gets;            /* Of struct request. */
+    struct list recounts;        /* Of struct request: they wait until nothing more must go from the head. */
+    struct subscription *active; /* The single active consumer. */
+    uint64_t unacked_count;
+    struct task dispatch;
+};
+
+static inline struct engine *engine_of(struct queue *queue)
+{
+    return CONTAINER_OF(queue, struct engine, queue);
+}
+
+static inline bool engine_is_quorum(const struct engine *engine)
+{
+    return engine->ledger->type == QUEUE_QUORUM;
+}
+
+static inline bool engine_has_single_consumer(const struct engine *engine)
+{
+    return settings_integer(engine->queue.identity->settings, SETTING_SINGLE_ACTIVE_CONSUMER, false);
+}
+
+static inline bool engine_has_suspect_due(const struct engine *engine)
+{
+    return engine->retries && engine->retries->suspects.count > 0 && !engine->retries->on_trial;
+}
+
+/* Whether anything could go out now. */
+static inline bool engine_has_work(const struct engine *engine)
+{
+    return engine->backlog.count || groups_have_free(engine->groups) || engine_has_suspect_due(engine);
+}
+
+/* The messages that the limits on length and size apply to. */
+static inline struct tally engine_queued(const struct engine *engine)
+{
+    const struct groups *groups = engine->groups;
+    return (struct tally){.count = engine->backlog.count + (groups ? groups->count : 0),
+                          .size = engine->backlog.size + (groups ? groups->size : 0)};
+}
+
+/* engine.c. Returns whether the message went to the log. */
+bool engine_enqueue(struct engine *engine, struct message *message, struct record_notes notes);
+void engine_bury(struct engine *engine, struct item item, enum death_reason reason);
+
+/* Gives it `groups` if its settings or its ledger call for them. */
+void engine_open_groups(struct engine *engine);
+
+/* redelivery.c */
+enum return_cause { RETURN_NACKED, RETURN_REJECTED, RETURN_LOST, RETURN_EVICTED };
+/* Counts it, and has it retried or buried. */
+void returns_take(struct engine *engine, struct item item, enum return_cause cause);
+/* Puts an item back where it can go out, without counting. */
+void returns_readmit(struct engine *engine, struct item item);
+/* For one that was found in the log as waiting or as a suspect. */
+void returns_recover(struct engine *engine, struct item item);
+enum log_read returns_peek_suspect(struct engine *engine, struct item **item);
+struct item returns_take_suspect(struct engine *engine);
+void returns_purge(struct engine *engine);
+void returns_close(struct engine *engine);
+
+/* visibility_timeout.c: the visibility timeout. The first follows each delivery. */
+void leases_add(struct engine *engine, struct subscription *subscription);
+/* Starts to time what was delivered under no timeout, or under a longer one. */
+void leases_configure(struct engine *engine);
+void leases_pause(struct consumer *consumer);
+void leases_close(struct engine *engine, struct subscription *subscription);
+
+/* peek.c */
+void peek_start(struct engine *engine, struct query *query);
+void peeks_close(struct engine *engine);
+
+/* limits.c */
+void limits_init(struct engine *engine);
+/* Takes up the queue's settings. */
+void limits_configure(struct engine *engine);
+/* Whether no message may be buried yet. If so, dispatch runs again later. */
+bool limits_must_wait(struct engine *engine);
+void limits_stop(struct engine *engine);
+bool limits_admit(struct engine *engine, const struct message *message);
+/* Zero if it does not expire. */
+uint64_t limits_deadline(struct engine *engine, const struct message *message);
+/* When an item expires, which is before its deadline if that was counted from a time in the future. Zero for never. */
+uint64_t limits_expiry(const struct engine *engine, const struct item *item);
+/* Why the head must go, if it must. With `wanted`, a consumer is about to take it. */
+enum death_reason limits_judge(const struct engine *engine, const struct item *head, bool wanted);
+/* No consumer can take more, and `head` may stay; it is NULL if there is none. */
+void limits_rest(struct engine *engine, const struct item *head);
+
+/* queue_expiry.c: restarts the time after which an unused queue expires, or ends it if that no longer applies. */
+void disuse_restart(struct engine *engine);
+
+/* dispatch.c */
+void dispatch_init(struct engine *engine);
+/* Sends what can be sent, now. */
+void dispatch_run(struct engine *engine);
+/* Does the same only if that was already due, so that an operation sees the effects of those before it. */
+void dispatch_catch_up(struct engine *engine);
+/* For a new message that need not outlast a crash: hands it to a consumer that does not acknowledge, if one is next
+ * and nothing is ahead of it. Returns whether it did. */
+bool dispatch_at_once(struct engine *engine, struct message *message);
+void dispatch_schedule(struct engine *engine);
+void dispatch_propose_mark(struct engine *engine, uint64_t mark);
+/* The message as a consumer gets it. Release it. */
+struct message *dispatch_stamp(const struct message *message, uint32_t returns);
+/* Puts the subscription last among those of its priority, if it can take a message. */
+void dispatch_offer_turn(struct engine *engine, struct subscription *subscription);
+
+/* subscription.c: the operations of struct queue_ops on consumers. */
+bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
+void subscription_resume(struct consumer *consumer);
+void subscription_get(struct consumer *consumer, struct request *request);
+void subscription_settle(struct consumer *consumer, const struct settlement *settlement);
+void subscription_cancel(struct consumer *consumer);
+void subscription_detach(struct consumer *consumer);
+/* Takes back what it was given before the delivery `end_id`, as from a consumer that was lost. */
+void subscription_time_out(struct engine *engine, struct subscription *subscription, uint64_t end_id);
+/* Lets go of the consumer unasked. With a `cause` its deliveries are taken back; without, the queue is closing. */
+void subscription_drop(struct engine *engine, struct subscription *subscription, const struct error *cause);

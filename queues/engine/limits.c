@@ -1,0 +1,182 @@
+/* The limits of a classic or quorum queue: on its length and size, and on the age of its messages. */
+#include "core/message/expiration.h"
+#include "queues/engine/engine_internal.h"
+
+static struct loop *loop_of(const struct engine *engine)
+{
+    return engine->queue.host->loop;
+}
+
+static uint64_t limit_of(const struct engine *engine, enum setting setting, int64_t fallback)
+{
+    int64_t limit = settings_integer(engine->queue.identity->settings, setting, fallback);
+    return limit < 0 ? UINT64_MAX : (uint64_t)limit;
+}
+
+/* ---- Length and size ---- */
+
+static bool exceeds(const struct limits *limits, uint64_t count, uint64_t size)
+{
+    return count > limits->length || size > limits->size;
+}
+
+/* As in RabbitMQ, a quorum queue takes the message that puts it over its limit, and then none until it is down to four
+ * fifths. Dead letters that no target takes count too. It still takes one that would otherwise be lost. */
+static void update_full(struct engine *engine)
+{
+    struct limits *limits = &engine->limits;
+    struct tally stuck = graveyard_is_stuck(engine->graveyard) ? graveyard_tally(engine->graveyard) : (struct tally){0};
+    uint64_t count = engine_queued(engine).count + stuck.count, size = engine_queued(engine).size + stuck.size;
+    if (limits->full)
+        limits->full = exceeds(limits, count + (count + 3) / 4, size + (size + 3) / 4);
+    else
+        limits->full = exceeds(limits, count, size);
+}
+
+bool limits_admit(struct engine *engine, const struct message *message)
+{
+    struct limits *limits = &engine->limits;
+    if (limits->overflow == OVERFLOW_DROP_HEAD)
+        return true;
+    dispatch_catch_up(engine);
+    if (!engine_is_quorum(engine))
+        return !exceeds(limits, engine_queued(engine).count + 1, engine_queued(engine).size + message->body_size);
+    /* What a consumer is waiting for has only to commit, and does not count. */
+    if (limits->full || list_empty(&engine->turn))
+        update_full(engine);
+    return !limits->full || (message->flags & MESSAGE_LAST_CHANCE);
+}
+
+/* ---- Time ---- */
+
+/* UINT64_MAX for none. `message` may be NULL. */
+static uint64_t ttl_of(const struct engine *engine, const struct message *message)
+{
+    uint64_t own = message && (message->flags & MESSAGE_HAS_EXPIRATION) ? expiration_of(message) : UINT64_MAX;
+    return MIN(own, engine->limits.ttl);
+}
+
+static void clamp_arrivals(struct engine *engine)
+{
+    uint64_t now = loop_of(engine)->wall;
+    arrival_times_add(&engine->limits.arrivals, engine->backlog.next_offset, now);
+    if (cluster_supports(engine->queue.host->cluster, FEATURE_VERSION_2))
+        ledger_add_arrival(backlog_add_control(&engine->backlog), engine->appender->offsets.end, now);
+}
+
+/* Notices that the clock is behind the log, or that it has stepped back. */
+static void review_clock(struct engine *engine)
+{
+    if (time_is_in_future(engine->limits.latest_time, loop_of(engine)->wall))
+        clamp_arrivals(engine);
+    engine->limits.latest_time = loop_of(engine)->wall;
+}
+
+uint64_t limits_deadline(struct engine *engine, const struct message *message)
+{
+    uint64_t ttl = ttl_of(engine, message);
+    if (ttl == UINT64_MAX)
+        return 0;
+    engine->limits.guarded = true;
+    review_clock(engine);
+    return loop_of(engine)->wall + ttl;
+}
+
+uint64_t limits_expiry(const struct engine *engine, const struct item *item)
+{
+    const struct arrival_times *logged = &engine->ledger->arrivals, *own = &engine->limits.arrivals;
+    uint64_t now = loop_of(engine)->wall;
+    if (item->deadline <= now || (arrival_times_are_empty(logged) && arrival_times_are_empty(own)))
+        return item->deadline;
+    uint64_t ttl = MIN(ttl_of(engine, item->message), item->deadline);
+    uint64_t arrival = arrival_times_clamp(logged, item->offset, item->deadline - ttl, now);
+    return arrival_times_clamp(own, item->offset, arrival, now) + ttl;
+}
+
+enum death_reason limits_judge(const struct engine *engine, const struct item *head, bool wanted)
+{
+    const struct limits *limits = &engine->limits;
+    if (head->doom)
+        return head->doom;
+    bool in_grace = wanted && head->offset >= limits->grace_offset && !head->redelivered && !head->returns;
+    bool expired = head->deadline && limits_expiry(engine, head) <= loop_of(engine)->wall && !in_grace;
+    bool excess = (!wanted || limits->refilled) && limits->overflow == OVERFLOW_DROP_HEAD &&
+                  exceeds(limits, engine_queued(engine).count, engine_queued(engine).size);
+    /* Where both hold, RabbitMQ's two types give different reasons. */
+    if (excess && !(expired && engine_is_quorum(engine)))
+        return DEATH_MAXLEN;
+    return expired ? DEATH_EXPIRED : DEATH_NONE;
+}
+
+void limits_rest(struct engine *engine, const struct item *head)
+{
+    struct limits *limits = &engine->limits;
+    struct loop *loop = loop_of(engine);
+    if (engine_is_quorum(engine) && limits->overflow != OVERFLOW_DROP_HEAD)
+        update_full(engine);
+    if (!head || !head->deadline || limits->stopped)
+        return;
+    review_clock(engine);
+    uint64_t delay = MAX(limits_expiry(engine, head), loop->wall) - loop->wall;
+    if (!timer_is_set(&limits->head_expiry) || limits->head_expiry.due > loop->now + delay)
+        timer_set(loop, &limits->head_expiry, delay);
+}
+
+/* It polls, because a stream's shared group is not reconfigured. */
+bool limits_must_wait(struct engine *engine)
+{
+    enum { POLL_TIME = 100 };
+    bool waits = engine->queue.host->is_outdated;
+    if (waits && !engine->limits.stopped)
+        timer_set(loop_of(engine), &engine->limits.head_expiry, POLL_TIME);
+    return waits;
+}
+
+static void on_head_expiry(struct timer *timer)
+{
+    dispatch_schedule(CONTAINER_OF(timer, struct engine, limits.head_expiry));
+}
+
+/* ---- Settings ---- */
+
+void limits_configure(struct engine *engine)
+{
+    struct limits *limits = &engine->limits;
+    limits->length = limit_of(engine, SETTING_MAX_LENGTH, -1);
+    limits->size = limit_of(engine, SETTING_MAX_LENGTH_BYTES, -1);
+    limits->ttl = limit_of(engine, SETTING_MESSAGE_TTL, -1);
+    limits->returns = limit_of(engine, SETTING_DELIVERY_LIMIT, engine_is_quorum(engine) ? DEFAULT_DELIVERY_LIMIT : -1);
+    limits->visibility = limit_of(engine, SETTING_VISIBILITY_TIMEOUT, -1);
+    limits->overflow = (enum overflow)limit_of(engine, SETTING_OVERFLOW, OVERFLOW_DROP_HEAD);
+    limits->guarded |= limits->length != UINT64_MAX || limits->size != UINT64_MAX;
+    limits->full = false;
+    leases_configure(engine);
+    engine_open_groups(engine);
+    engine->backlog.logs_all = engine->groups ||
+                               limit_of(engine, SETTING_RETRY_TYPE, RETRY_DISABLED) != RETRY_DISABLED ||
+                               limit_of(engine, SETTING_ISOLATE_FAILURES, false);
+    if (engine->backlog.logs_all)
+        backlog_log_unlogged(&engine->backlog);
+    disuse_restart(engine);
+    dispatch_schedule(engine);
+}
+
+void limits_init(struct engine *engine)
+{
+    engine->limits = (struct limits){
+        .guarded = engine->ledger->perishable,
+        .grace_offset = engine->backlog.next_offset,
+        .latest_time = engine->appender->timestamp,
+        .head_expiry.fire = on_head_expiry,
+    };
+    if (engine->ledger->perishable && !engine->ledger->borrowed && engine->backlog.count)
+        review_clock(engine);
+    limits_configure(engine);
+}
+
+void limits_stop(struct engine *engine)
+{
+    engine->limits.stopped = true;
+    timer_cancel(loop_of(engine), &engine->limits.head_expiry);
+    disuse_restart(engine);
+}

@@ -1,0 +1,286 @@
+#include "queues/engine/parking.h"
+
+#include <inttypes.h>
+
+#include "core/base/logger.h"
+#include "core/base/id_table.h"
+
+struct parking {
+    struct queue *queue;
+    struct backlog *backlog;
+    struct parked_set proposed; /* As the ledger's will be, when all has committed. */
+    bool is_drafting;           /* The appender's draft has nothing but parked messages. */
+
+    struct queue for_consumers;
+    struct list readers;
+    struct sorted_map held; /* Its keys are the offsets of those that a reader has yet to settle. */
+};
+
+/* A consumer of parked messages. It meets each at most once, oldest first. */
+struct parked_reader {
+    struct parking *parking;
+    struct consumer *consumer;
+    struct list in_parking;
+    struct list gets; /* Of struct request. */
+    struct task serve;
+    struct source *source;
+    uint64_t cursor, next_id;
+    struct roster unsettled; /* Of struct parked_delivery. */
+};
+
+struct parked_delivery {
+    struct roster_item id;
+    uint64_t offset;
+};
+
+static uint64_t count_limit(const struct queue *queue)
+{
+    return (uint64_t)settings_integer(queue->identity->settings, SETTING_MAX_PARKED, DEFAULT_MAX_PARKED);
+}
+
+bool parking_is_enabled(const struct queue *queue, const struct backlog *backlog)
+{
+    /* A new leader may find parked messages before it has learned of the version that allowed them. */
+    bool is_supported =
+        cluster_supports(queue->host->cluster, FEATURE_VERSION_2) || parked_set_count(&backlog->ledger->parked) > 0;
+    return is_supported && !backlog->borrowed && count_limit(queue) > 0;
+}
+
+uint64_t parking_count(const struct parking *parking)
+{
+    return MIN(parked_set_count(&parking->proposed), parked_set_count(&parking->backlog->ledger->parked));
+}
+
+/* ---- Removing ---- */
+
+static void forget(struct parking *parking, struct range offsets)
+{
+    parked_set_remove(&parking->proposed, offsets);
+    sorted_map_remove(&parking->held, offsets.first, offsets.end);
+}
+
+static void unpark(struct parking *parking, struct range offsets)
+{
+    forget(parking, offsets);
+    ledger_add_unpark(backlog_add_control(parking->backlog), offsets);
+}
+
+void parking_trim(struct parking *parking)
+{
+    struct parked_set *set = &parking->proposed;
+    /* A node that has just started may have missed a policy that raised the limit. */
+    uint64_t limit = parking->queue->host->is_outdated ? UINT64_MAX : count_limit(parking->queue), end = 0;
+    while (parked_set_count(set) > limit || set->size > PARKED_SIZE_MAX) {
+        struct parked_message oldest = parked_set_from(set, 0);
+        queue_count_dropped(parking->queue, oldest.reason,
+                            set->size > PARKED_SIZE_MAX
+                                ? "it was the oldest of more than 256 MiB of parked messages"
+                                : "it was the oldest of more parked messages than x-max-parked");
+        end = oldest.offset + 1;
+        forget(parking, (struct range){oldest.offset, end});
+    }
+    if (end)
+        unpark(parking, (struct range){0, end});
+}
+
+void parking_purge(struct parking *parking)
+{
+    uint64_t count = parked_set_count(&parking->proposed);
+    if (count == 0)
+        return;
+    logger_warning("purging %s removes %" PRIu64 " parked message(s)", parking->queue->identity->label, count);
+    unpark(parking, (struct range){0, parking->backlog->next_offset});
+}
+
+/* ---- Adding ---- */
+
+static void append(struct parking *parking, const struct item *item, const struct message *copy)
+{
+    struct backlog *backlog = parking->backlog;
+    backlog_log_unlogged(backlog);
+    if (!parking->is_drafting)
+        appender_seal(backlog->appender);
+    parking->is_drafting = true;
+    struct parked_origin origin = {item->logged, item->offset, item->lane, item->doom};
+    record_add(appender_begin_message(backlog->appender, backlog->next_offset++, parking->queue->host->loop->wall),
+               copy, ledger_parked_notes(origin, item->returns));
+    appender_end_message(backlog->appender);
+}
+
+void parking_add(struct parking *parking, struct item *item, const char *why)
+{
+    struct queue *queue = parking->queue;
+    struct death death = {.reason = item->doom,
+                          .queue = queue->identity->spec.name,
+                          .time = queue->host->loop->wall,
+                          .exchange = message_exchange(item->message)};
+    struct message *copy = death_record(item->message, &death);
+    uint64_t size = RECORD_HEADER_SIZE + message_data_size(copy);
+    if (size > PARKED_SIZE_MAX) {
+        queue_count_dropped(queue, death.reason, "it is too large to be parked");
+    } else {
+        logger_limited(LOGGER_WARNING, "%s parked a message (%s): %s", queue->identity->label,
+                       death_reason_name(death.reason), why);
+        append(parking, item, copy);
+        parked_set_add(&parking->proposed,
+                       (struct parked_message){parking->backlog->next_offset - 1, size, death.reason});
+        /* The copy's record settles it. */
+        item->logged = false;
+    }
+    message_release(copy);
+}
+
+void parking_end_run(struct parking *parking)
+{
+    if (!parking->is_drafting)
+        return;
+    parking->is_drafting = false;
+    parking_trim(parking);
+    appender_seal(parking->backlog->appender);
+}
+
+/* ---- Consumers ---- */
+
+static uint64_t next_unheld(const struct parking *parking, uint64_t offset)
+{
+    for (;; offset++) {
+        offset = parked_set_from(&parking->proposed, offset).offset;
+        const struct sorted_pair *held = sorted_map_from(&parking->held, offset);
+        if (!held || held->key != offset)
+            return offset;
+    }
+}
+
+static void deliver(struct parked_reader *reader, const struct record *record)
+{
+    struct parking *parking = reader->parking;
+    sorted_map_put(&parking->held, (struct sorted_pair){.key = record->offset});
+    ((struct parked_delivery *)roster_add(&reader->unsettled, reader->next_id))->offset = record->offset;
+    reader->cursor = record->offset + 1;
+    struct delivery delivery = {
+        .message = record_to_message(record->head, record->data),
+        .id = reader->next_id++,
+        .remaining = parked_set_count(&parking->proposed) - sorted_map_count(&parking->held),
+        .offset = record->offset,
+    };
+    reader->consumer->ops->deliver(reader->consumer, &delivery);
+    message_release(delivery.message);
+}
+
+/* Returns false if it must wait for the disk. */
+static bool answer_get(struct parked_reader *reader, struct request *request)
+{
+    struct parking *parking = reader->parking;
+    uint64_t offset = next_unheld(parking, reader->cursor);
+    request->count = 0;
+    if (offset == UINT64_MAX)
+        return true;
+    struct record record;
+    enum log_read result = source_read_exactly(reader->source, offset, &record);
+    if (result == LOG_READ_FOUND)
+        deliver(reader, &record);
+    else if (result == LOG_READ_DAMAGED)
+        queue_describe_fault(parking->queue, reader->source->reader->fault, &request->err);
+    request->count = result == LOG_READ_FOUND;
+    return result != LOG_READ_WAIT;
+}
+
+static void serve(struct task *task)
+{
+    struct parked_reader *reader = CONTAINER_OF(task, struct parked_reader, serve);
+    for (struct request *request;
+         (request = LIST_FIRST(&reader->gets, struct request, done.link)) && answer_get(reader, request);)
+        request_complete(request, reader->parking->queue->host->loop);
+}
+
+static void get(struct consumer *consumer, struct request *request)
+{
+    struct parked_reader *reader = consumer->state;
+    request->consumer = consumer;
+    list_add(&reader->gets, &request->done.link);
+    serve(&reader->serve);
+}
+
+/* Any outcome but an ack leaves the message parked. */
+static void settle(struct consumer *consumer, const struct settlement *settlement)
+{
+    struct parked_reader *reader = consumer->state;
+    struct parking *parking = reader->parking;
+    for (struct parked_delivery *delivery; (delivery = roster_from(&reader->unsettled, settlement->first_id)) &&
+                                           roster_id(delivery) - settlement->first_id < settlement->count;) {
+        struct range offsets = {delivery->offset, delivery->offset + 1};
+        if (settlement->outcome == OUTCOME_ACK)
+            unpark(parking, offsets);
+        else
+            sorted_map_remove(&parking->held, offsets.first, offsets.end);
+        roster_remove(&reader->unsettled, delivery);
+    }
+    appender_await_receipt(parking->backlog->appender, settlement->receipt);
+}
+
+static void detach(struct consumer *consumer)
+{
+    struct parked_reader *reader = consumer->state;
+    settle(consumer, &(struct settlement){.count = reader->next_id, .outcome = OUTCOME_RELEASE});
+    queue_fail_requests(reader->parking->queue, &reader->gets);
+    roster_free(&reader->unsettled);
+    source_close(&reader->source);
+    task_cancel(&reader->serve);
+    list_remove(&reader->in_parking);
+    free(reader);
+}
+
+static void do_nothing(struct consumer *consumer)
+{
+    (void)consumer;
+}
+
+void parking_attach(struct parking *parking, struct consumer *consumer)
+{
+    struct parked_reader *reader = xmalloc(sizeof *reader);
+    *reader = (struct parked_reader){
+        .parking = parking,
+        .consumer = consumer,
+        .serve.run = serve,
+        .source = source_open(parking->backlog->appender->replica.log, &reader->serve),
+        .unsettled = ROSTER_OF(struct parked_delivery),
+    };
+    list_init(&reader->gets);
+    list_add(&parking->readers, &reader->in_parking);
+    consumer->state = reader;
+    consumer->queue = &parking->for_consumers;
+}
+
+/* ---- Opening and closing ---- */
+
+struct parking *parking_open(struct queue *queue, struct backlog *backlog)
+{
+    static const struct queue_ops ops = {
+        .resume = do_nothing, .get = get, .settle = settle, .cancel = do_nothing, .detach = detach};
+    struct parking *parking = xmalloc(sizeof *parking);
+    *parking = (struct parking){
+        .queue = queue,
+        .backlog = backlog,
+        .for_consumers = {.ops = &ops, .host = queue->host, .identity = queue->identity},
+    };
+    list_init(&parking->readers);
+    const struct parked_set *committed = &backlog->ledger->parked;
+    for (struct parked_message next = parked_set_from(committed, 0); next.offset < UINT64_MAX;
+         next = parked_set_from(committed, next.offset + 1))
+        parked_set_add(&parking->proposed, next);
+    return parking;
+}
+
+void parking_close(struct parking *parking)
+{
+    if (!parking)
+        return;
+    LIST_EACH (reader, &parking->readers, struct parked_reader, in_parking) {
+        struct consumer *consumer = reader->consumer;
+        detach(consumer);
+        queue_drop_consumer(consumer, NULL);
+    }
+    parked_set_free(&parking->proposed);
+    sorted_map_free(&parking->held);
+    free(parking);
+}

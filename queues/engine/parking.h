@@ -1,0 +1,39 @@
+/* parking.h: the dead messages that a classic or quorum queue keeps aside, because nothing else would keep them.
+ *
+ * A message is parked by appending a copy with its x-death header to the queue's own log. Applying that one record also
+ * settles the original, so a crash leaves exactly one of the two. Copies get entries of their own, so that they keep no
+ * other messages on disk. They are in no lane, and the backlog passes over them.
+ * This is the leader's part: it decides what is parked and what is dropped, and serves redrives. The ledger has the
+ * rest.
+ *
+ * Ownership: `queue` and `backlog` are borrowed. Threading: loop thread only. */
+#pragma once
+
+#include "queues/engine/backlog.h"
+
+/* With this argument, an internal consumer that polls gets the parked messages in place of the ready ones. */
+#define PARKED_KEY BYTES("x-parked")
+
+#define PARKED_SIZE_MAX (256 * MIB)
+
+struct parking;
+
+struct parking *parking_open(struct queue *queue, struct backlog *backlog);
+/* Drops its consumers. Takes NULL too. */
+void parking_close(struct parking *parking);
+
+/* False for a stream's shared group, whose stream has the message anyway, and before all nodes can read parked ones. */
+bool parking_is_enabled(const struct queue *queue, const struct backlog *backlog);
+/* Parks a dead item, which must have its message. The caller still passes it to backlog_settle(). `why` tells why it
+ * was not dead-lettered. */
+void parking_add(struct parking *parking, struct item *item, const char *why);
+/* Follows each run of parking_add(), before anything else is appended. */
+void parking_end_run(struct parking *parking);
+/* Drops the oldest messages, until the rest are within the queue's settings. */
+void parking_trim(struct parking *parking);
+void parking_purge(struct parking *parking);
+/* Those that have committed, and that no later record removes. */
+uint64_t parking_count(const struct parking *parking);
+
+/* Sets `consumer->queue`, to one that takes only the operations on a consumer. */
+void parking_attach(struct parking *parking, struct consumer *consumer);

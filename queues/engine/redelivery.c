@@ -1,0 +1,216 @@
+/* What becomes of a message that a consumer gives back or loses: it is counted, and then goes out again, at once or
+ * after a wait, with others or alone; or it has come back too often. */
+#include "core/base/heap.h"
+#include "core/message/expiration.h"
+#include "queues/engine/engine_internal.h"
+
+enum { DEFAULT_RETRY_MIN = 1000, WAKING_SLICE = 8192 };
+
+static int64_t setting_of(const struct engine *engine, enum setting setting, int64_t fallback)
+{
+    return settings_integer(engine->queue.identity->settings, setting, fallback);
+}
+
+/* ---- Setting aside ---- */
+
+static struct item take_first(struct retries *retries, struct ring *heap)
+{
+    struct item item = ((struct ranked_item *)ring_first(heap))->item;
+    heap_pop(heap);
+    retries->size -= item.size;
+    return item;
+}
+
+static void await_first(struct retries *retries)
+{
+    struct loop *loop = retries->engine->queue.host->loop;
+    const struct ranked_item *first = ring_first(&retries->waiting);
+    if (first)
+        timer_set(loop, &retries->timer, first->rank - MIN(first->rank, loop->now));
+}
+
+static void wake_due(struct timer *timer)
+{
+    struct retries *retries = CONTAINER_OF(timer, struct retries, timer);
+    struct engine *engine = retries->engine;
+    const struct ranked_item *first;
+    for (unsigned left = WAKING_SLICE;
+         left > 0 && (first = ring_first(&retries->waiting)) && first->rank <= engine->queue.host->loop->now; left--)
+        returns_readmit(engine, take_first(retries, &retries->waiting));
+    await_first(retries);
+    dispatch_schedule(engine);
+}
+
+static struct retries *retries_of(struct engine *engine)
+{
+    if (!engine->retries) {
+        engine->retries = xmalloc(sizeof *engine->retries);
+        *engine->retries = (struct retries){.engine = engine,
+                                            .waiting = RING_OF(struct ranked_item),
+                                            .suspects = RING_OF(struct ranked_item),
+                                            .timer.fire = wake_due};
+    }
+    return engine->retries;
+}
+
+static void set_aside(struct retries *retries, struct ring *heap, uint64_t rank, struct item item)
+{
+    backlog_lend(&retries->engine->backlog, &item);
+    heap_push(heap, &(struct ranked_item){rank, item});
+    retries->size += item.size;
+}
+
+void returns_readmit(struct engine *engine, struct item item)
+{
+    if (item.suspect)
+        set_aside(retries_of(engine), &retries_of(engine)->suspects, item.offset, item);
+    else if (item.group)
+        groups_return(engine->groups, item);
+    else
+        backlog_return(&engine->backlog, &item);
+}
+
+static void readmit_at(struct engine *engine, struct item item, uint64_t due)
+{
+    const struct loop *loop = engine->queue.host->loop;
+    if (due <= loop->wall) {
+        returns_readmit(engine, item);
+        return;
+    }
+    struct retries *retries = retries_of(engine);
+    set_aside(retries, &retries->waiting, loop->now + due - loop->wall, item);
+    await_first(retries);
+}
+
+enum log_read returns_peek_suspect(struct engine *engine, struct item **item)
+{
+    *item = &((struct ranked_item *)ring_first(&engine->retries->suspects))->item;
+    return backlog_fetch(&engine->backlog, *item, &engine->retries->source, &engine->dispatch);
+}
+
+struct item returns_take_suspect(struct engine *engine)
+{
+    struct retries *retries = engine->retries;
+    if (retries->suspects.count == 1)
+        source_close(&retries->source);
+    return take_first(retries, &retries->suspects);
+}
+
+static void clear(struct engine *engine, void (*dispose)(struct backlog *backlog, const struct item *item))
+{
+    struct retries *retries = engine->retries;
+    struct ring *heaps[] = {&retries->waiting, &retries->suspects};
+    for (size_t heap = 0; heap < LENGTH(heaps); heap++) {
+        for (size_t i = 0; i < heaps[heap]->count; i++)
+            dispose(&engine->backlog, &((struct ranked_item *)ring_at(heaps[heap], i))->item);
+        ring_free(heaps[heap]);
+    }
+    retries->size = 0;
+    source_close(&retries->source);
+    timer_cancel(engine->queue.host->loop, &retries->timer);
+}
+
+void returns_purge(struct engine *engine)
+{
+    if (engine->retries)
+        clear(engine, backlog_settle);
+}
+
+void returns_close(struct engine *engine)
+{
+    if (engine->retries)
+        clear(engine, backlog_forget);
+    free(engine->retries);
+    engine->retries = NULL;
+}
+
+/* ---- Judging ---- */
+
+static bool is_delayed(const struct engine *engine, enum return_cause cause)
+{
+    int64_t type = setting_of(engine, SETTING_RETRY_TYPE, RETRY_DISABLED);
+    return type == RETRY_ALL || type == (cause == RETURN_NACKED ? RETRY_RETURNED : RETRY_FAILED);
+}
+
+/* The wait after the n-th return. */
+static uint64_t backoff(const struct engine *engine, uint32_t n)
+{
+    double wait = (double)setting_of(engine, SETTING_RETRY_MIN, DEFAULT_RETRY_MIN);
+    double longest = (double)setting_of(engine, SETTING_RETRY_MAX, TTL_MAX);
+    double factor = (double)setting_of(engine, SETTING_RETRY_MULTIPLIER, 0) / 1000;
+    if (factor == 0)
+        wait *= n;
+    for (uint32_t exponent = n - 1; factor > 0 && exponent > 0; exponent /= 2) {
+        wait *= exponent % 2 ? factor : 1;
+        factor *= factor;
+    }
+    return (uint64_t)MIN(wait, longest);
+}
+
+/* The clock was read at the start of the turn, and rounded down. */
+static uint64_t due_from_now(const struct engine *engine, const struct item *item)
+{
+    return engine->queue.host->loop->wall + 1 + backoff(engine, MAX(item->returns, 1));
+}
+
+/* A due time that is more than a whole wait away was logged under a wrong clock. It is logged anew, so that the wait
+ * begins again only once. */
+void returns_recover(struct engine *engine, struct item item)
+{
+    uint64_t due = ledger_fate(engine->ledger, item.lane, item.offset).due, latest = due_from_now(engine, &item);
+    item.waits = false;
+    if (time_is_in_future(due, latest)) {
+        due = latest;
+        backlog_log_fate(&engine->backlog, &item, due);
+    }
+    readmit_at(engine, item, due);
+}
+
+static bool counts_returns(const struct engine *engine)
+{
+    return engine_is_quorum(engine) || engine->limits.returns != UINT64_MAX ||
+           setting_of(engine, SETTING_RETRY_TYPE, RETRY_DISABLED) != RETRY_DISABLED ||
+           setting_of(engine, SETTING_ISOLATE_FAILURES, false);
+}
+
+/* With no delivery limit, a quorum queue puts what its consumer hands back at the end, so that a message which comes
+ * back for ever does not hold up the others or pin the log. One whose body was let go keeps its place this time. */
+static bool goes_to_end(const struct engine *engine, const struct item *item, enum return_cause cause)
+{
+    return engine_is_quorum(engine) && cause != RETURN_LOST && engine->limits.returns == UINT64_MAX && item->message &&
+           !item->group && !engine->backlog.borrowed;
+}
+
+/* A message that was lost with others is not known to be at fault, so that return cannot be its last. */
+static void count_return(const struct engine *engine, struct item *item, enum return_cause cause)
+{
+    bool was_alone = item->suspect;
+    item->suspect = cause == RETURN_LOST && setting_of(engine, SETTING_ISOLATE_FAILURES, false);
+    item->returns += item->returns < UINT32_MAX;
+    if (item->suspect && !was_alone)
+        item->returns = (uint32_t)MIN(item->returns, engine->limits.returns);
+}
+
+void returns_take(struct engine *engine, struct item item, enum return_cause cause)
+{
+    item.redelivered = true;
+    engine->limits.refilled |= engine->limits.guarded && !engine_is_quorum(engine);
+    /* A node's trouble is not the message's fault, and does not count against its limit. */
+    if (!counts_returns(engine) || cause == RETURN_EVICTED || engine->limits.stopped || engine->queue.host->stopping) {
+        item.suspect = false;
+        returns_readmit(engine, item);
+        return;
+    }
+    count_return(engine, &item, cause);
+    uint64_t due = is_delayed(engine, cause) ? due_from_now(engine, &item) : 0;
+    if (item.returns > engine->limits.returns) {
+        engine_bury(engine, item, DEATH_DELIVERY_LIMIT);
+    } else if (!due && goes_to_end(engine, &item, cause)) {
+        engine_enqueue(engine, item.message,
+                       (struct record_notes){.deadline = limits_expiry(engine, &item), .returns = item.returns});
+        backlog_settle(&engine->backlog, &item);
+    } else {
+        backlog_log_fate(&engine->backlog, &item, due);
+        readmit_at(engine, item, due);
+    }
+}

@@ -1,0 +1,257 @@
+/* The consumers of a classic or quorum queue: their coming and going, and their settlements. */
+#include "core/message/table.h"
+#include "queues/engine/engine_internal.h"
+
+/* What RabbitMQ takes no prefetch limit for, when it ranks consumers. */
+enum { UNLIMITED_APPETITE = 2000 };
+enum { CANDIDATES_MAX = 4096 };
+
+static bool read_priority(const struct queue *queue, struct bytes arguments, int64_t *priority, struct error *err)
+{
+    struct field field;
+    *priority = 0;
+    if (!table_find(arguments, BYTES("x-priority"), &field) || field_to_integer(field, priority))
+        return true;
+    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid arg 'x-priority' for %s: expected integer, got %s",
+                     queue->identity->label, field_type_name(field.type));
+}
+
+static bool check_consumer(const struct engine *engine, const struct consumer *consumer, struct bytes arguments,
+                           struct error *err)
+{
+    const char *label = engine->queue.identity->label;
+    struct field field;
+    if (table_find(arguments, BYTES("x-stream-offset"), &field))
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "invalid arg 'x-stream-offset' for %s of queue type rabbit_%.*s_queue", label,
+                         BYTES_ARGS(queue_type_name(engine->ledger->type)));
+    /* Choosing the active one takes a look at each. */
+    if (engine_has_single_consumer(engine) && engine->consumer_count >= CANDIDATES_MAX)
+        return error_set(err, REPLY_PRECONDITION_FAILED, "%s has a single active consumer, and so at most %d in all",
+                         label, CANDIDATES_MAX);
+    if (engine_is_quorum(engine))
+        return !consumer->shares_prefetch ||
+               error_set(err, REPLY_NOT_IMPLEMENTED, "%s does not support global qos", label);
+    if (engine->exclusively_used || (consumer->exclusive && engine_has_single_consumer(engine)) ||
+        (consumer->exclusive && engine->consumer_count > 0))
+        return error_set(err, REPLY_ACCESS_REFUSED, "%s in exclusive use", label);
+    return true;
+}
+
+static bool check_get(const struct engine *engine, struct error *err)
+{
+    if (!engine_is_quorum(engine) || !engine_has_single_consumer(engine))
+        return true;
+    return error_set(err, REPLY_RESOURCE_LOCKED,
+                     "cannot obtain access to locked %s. basic.get operations are not supported by quorum queues with "
+                     "single active consumer",
+                     engine->queue.identity->label);
+}
+
+static uint32_t appetite_of(const struct subscription *subscription)
+{
+    return subscription->consumer->prefetch ? subscription->consumer->prefetch : UNLIMITED_APPETITE;
+}
+
+static bool outranks(const struct engine *engine, const struct subscription *a, const struct subscription *b)
+{
+    if (a->priority != b->priority)
+        return a->priority > b->priority;
+    return engine_is_quorum(engine) && b != engine->active && appetite_of(a) > appetite_of(b);
+}
+
+/* The single active consumer is the first to come, among those of the highest priority. Of those that wait, a quorum
+ * queue prefers the larger prefetch. */
+static struct subscription *best_consumer(struct engine *engine)
+{
+    struct subscription *best = engine->active;
+    LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
+        if (!subscription->cancelled && (!best || outranks(engine, subscription, best)))
+            best = subscription;
+    return best;
+}
+
+/* In a quorum queue, one of a higher priority takes over as soon as the active one has settled all that it holds. */
+static void choose_active(struct engine *engine)
+{
+    struct subscription *active = engine->active;
+    if (!engine_has_single_consumer(engine) || (active && !engine_is_quorum(engine)))
+        return;
+    struct subscription *best = best_consumer(engine);
+    if (active)
+        list_remove(&active->in_turn);
+    if (!active || active->unacked.count == 0)
+        engine->active = best;
+    if (active)
+        active->consumer->is_single_active = false;
+    if (engine->active) {
+        engine->active->consumer->is_single_active = true;
+        /* It goes on yielding even if the one that it yields to has left. */
+        engine->active->yielding = engine->active->unacked.count > 0 && (engine->active->yielding || best != active);
+        dispatch_offer_turn(engine, engine->active);
+        dispatch_schedule(engine);
+    }
+}
+
+bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
+{
+    struct engine *engine = engine_of(queue);
+    int64_t priority;
+    if (!read_priority(queue, arguments, &priority, err) ||
+        !(consumer->polls ? check_get(engine, err) : check_consumer(engine, consumer, arguments, err)))
+        return false;
+    struct subscription *subscription = xmalloc(sizeof *subscription);
+    *subscription = (struct subscription){
+        .consumer = consumer,
+        .priority = priority,
+        .cancelled = consumer->polls,
+        .unacked = ROSTER_OF(struct unacked),
+    };
+    consumer->state = subscription;
+    list_add(&engine->subscriptions, &subscription->in_all);
+    if (!consumer->polls) {
+        engine->consumer_count++;
+        engine->exclusively_used = consumer->exclusive && !engine_is_quorum(engine);
+        engine->backlog.wanted = true;
+        choose_active(engine);
+    }
+    disuse_restart(engine);
+    return true;
+}
+
+void subscription_resume(struct consumer *consumer)
+{
+    struct engine *engine = engine_of(consumer->queue);
+    struct subscription *subscription = consumer->state;
+    subscription->started = true;
+    dispatch_offer_turn(engine, subscription);
+    dispatch_schedule(engine);
+}
+
+void subscription_get(struct consumer *consumer, struct request *request)
+{
+    struct engine *engine = engine_of(consumer->queue);
+    request->consumer = consumer;
+    request->awaited = engine->groups ? engine->groups->turns_ended : 0;
+    list_add(&engine->gets, &request->done.link);
+    dispatch_run(engine);
+}
+
+static struct item take_unacked(struct engine *engine, struct subscription *subscription, struct unacked *unacked)
+{
+    struct item item = unacked->item;
+    roster_remove(&subscription->unacked, unacked);
+    engine->unacked_count--;
+    if (item.suspect && engine->retries->on_trial == subscription)
+        engine->retries->on_trial = NULL;
+    return item;
+}
+
+static void conclude(struct engine *engine, struct item item, enum outcome outcome)
+{
+    if (outcome == OUTCOME_ACK)
+        backlog_settle(&engine->backlog, &item);
+    else if (outcome == OUTCOME_REJECT)
+        engine_bury(engine, item, DEATH_REJECTED);
+    else if (outcome == OUTCOME_RELEASE)
+        returns_readmit(engine, item);
+    else
+        returns_take(engine, item, outcome == OUTCOME_FAIL ? RETURN_REJECTED : RETURN_NACKED);
+}
+
+static void note_room(struct engine *engine, struct subscription *subscription)
+{
+    if (subscription->yielding && subscription->unacked.count == 0)
+        choose_active(engine);
+    dispatch_offer_turn(engine, subscription);
+    dispatch_schedule(engine);
+}
+
+void subscription_time_out(struct engine *engine, struct subscription *subscription, uint64_t end_id)
+{
+    uint32_t held = subscription->unacked.count;
+    for (struct unacked *unacked; (unacked = roster_first(&subscription->unacked)) && roster_id(unacked) < end_id;)
+        returns_take(engine, take_unacked(engine, subscription, unacked), RETURN_LOST);
+    if (subscription->unacked.count == held)
+        return;
+    /* So that the others are asked first. */
+    list_remove(&subscription->in_turn);
+    note_room(engine, subscription);
+}
+
+void subscription_settle(struct consumer *consumer, const struct settlement *settlement)
+{
+    struct engine *engine = engine_of(consumer->queue);
+    struct subscription *subscription = consumer->state;
+    /* Requeues that arrive together must not add up to an excess that none of them alone would cause. */
+    if (engine->limits.refilled && !settlement->follows)
+        dispatch_catch_up(engine);
+    for (uint64_t i = 0; i < settlement->count; i++) {
+        struct unacked *unacked = roster_find(&subscription->unacked, settlement->first_id + i);
+        if (unacked)
+            conclude(engine, take_unacked(engine, subscription, unacked), settlement->outcome);
+    }
+    if (settlement->receipt.publisher) {
+        backlog_log_settled(&engine->backlog);
+        appender_await_receipt(engine->appender, settlement->receipt);
+    }
+    note_room(engine, subscription);
+}
+
+/* Returns whether it was the last consumer. */
+static bool stop_consuming(struct engine *engine, struct subscription *subscription)
+{
+    if (subscription->cancelled)
+        return false;
+    subscription->cancelled = true;
+    list_remove(&subscription->in_turn);
+    engine->exclusively_used = false;
+    engine->backlog.wanted = --engine->consumer_count > 0;
+    if (engine->active == subscription)
+        engine->active = NULL;
+    choose_active(engine);
+    disuse_restart(engine);
+    /* What it was about to take now counts against the limits. */
+    dispatch_schedule(engine);
+    return engine->consumer_count == 0;
+}
+
+void subscription_cancel(struct consumer *consumer)
+{
+    struct queue *queue = consumer->queue;
+    if (stop_consuming(engine_of(queue), consumer->state) && queue->identity->spec.auto_delete)
+        queue->host->discard(queue->host, queue);
+}
+
+static void destroy(struct engine *engine, struct subscription *subscription, bool take_back)
+{
+    for (struct unacked *unacked; (unacked = roster_first(&subscription->unacked));) {
+        struct item item = take_unacked(engine, subscription, unacked);
+        if (take_back && subscription->consumer->sifts)
+            returns_readmit(engine, item);
+        else if (take_back)
+            returns_take(engine, item, subscription->consumer->is_evicted ? RETURN_EVICTED : RETURN_LOST);
+        else
+            backlog_forget(&engine->backlog, &item);
+    }
+    roster_free(&subscription->unacked);
+    leases_close(engine, subscription);
+    list_remove(&subscription->in_all);
+    free(subscription);
+}
+
+void subscription_detach(struct consumer *consumer)
+{
+    struct engine *engine = engine_of(consumer->queue);
+    destroy(engine, consumer->state, true);
+    dispatch_schedule(engine);
+}
+
+void subscription_drop(struct engine *engine, struct subscription *subscription, const struct error *cause)
+{
+    struct consumer *consumer = subscription->consumer;
+    stop_consuming(engine, subscription);
+    consumer->is_evicted = true;
+    destroy(engine, subscription, cause != NULL);
+    queue_drop_consumer(consumer, cause);
+}

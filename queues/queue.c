@@ -1,0 +1,198 @@
+#include "queues/queue.h"
+
+#include "core/base/logger.h"
+#include "queues/appender.h"
+
+static struct loss_counts *losses_of(struct queue *queue)
+{
+    if (!queue->losses)
+        queue->losses = xcalloc(1, sizeof *queue->losses);
+    return queue->losses;
+}
+
+static struct appender *appender_of(const struct queue *queue)
+{
+    return CONTAINER_OF(queue->replica, struct appender, replica);
+}
+
+void queue_log_fence(struct queue *queue, uint64_t number, struct request *request)
+{
+    appender_seal(appender_of(queue));
+    replica_propose_fence(queue->replica, number);
+    appender_await_request(appender_of(queue), request);
+}
+
+/* The origin notes it, so that if the fence is lifted and the publish is sent again, it does not pass for stored. */
+bool queue_publish_fenced(struct queue *queue, struct message *message, struct receipt receipt)
+{
+    if (!queue->is_fenced && !(queue->replica && receipt.publisher))
+        return queue->ops->publish(queue, message, receipt);
+    bool is_replicated = queue->replica->mode == REPLICA_RAFT;
+    if (is_replicated && appender_is_repeat(appender_of(queue), receipt))
+        return true;
+    if (is_replicated)
+        appender_note_origin(appender_of(queue), receipt, true);
+    losses_of(queue)->refused++;
+    queue->host->losses.refused++;
+    logger_limited(LOGGER_WARNING, "%s refused a message: %s", queue->identity->label,
+                   queue->is_fenced ? "it is being deleted"
+                                    : "this node is cut off, and the others may have deleted it");
+    receipt_mark_missed(receipt);
+    return true;
+}
+
+void queue_renew_lease(struct queue *queue)
+{
+    struct request use = {0};
+    queue_catch_up(queue, &use);
+    request_cancel(&use);
+}
+
+void queue_await_room(struct queue *queue, struct task *task)
+{
+    if (queue->ops->await_room)
+        queue->ops->await_room(queue, task);
+    else
+        store_await_room(queue->host->store, task);
+}
+
+bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
+{
+    assert(!consumer->queue);
+    if (queue->refuses_consumers && !consumer->polls)
+        return queue_describe_deletion(queue, err);
+    if (!queue->ops->attach(queue, consumer, arguments, err))
+        return false;
+    if (!consumer->queue)
+        consumer->queue = queue;
+    return true;
+}
+
+void queue_resume(struct consumer *consumer)
+{
+    if (consumer->queue)
+        consumer->queue->ops->resume(consumer);
+}
+
+void queue_get(struct consumer *consumer, struct request *request)
+{
+    if (consumer->queue)
+        consumer->queue->ops->get(consumer, request);
+}
+
+void queue_settle(struct consumer *consumer, const struct settlement *settlement)
+{
+    if (consumer->queue)
+        consumer->queue->ops->settle(consumer, settlement);
+}
+
+void queue_pause_timeout(struct consumer *consumer, bool paused)
+{
+    if (consumer->is_timeout_paused == paused)
+        return;
+    consumer->is_timeout_paused = paused;
+    if (consumer->queue && consumer->queue->ops->pause_timeout)
+        consumer->queue->ops->pause_timeout(consumer);
+}
+
+void queue_cancel(struct consumer *consumer)
+{
+    if (consumer->queue)
+        consumer->queue->ops->cancel(consumer);
+}
+
+void queue_detach(struct consumer *consumer)
+{
+    queue_cancel(consumer);
+    if (!consumer->queue)
+        return;
+    consumer->is_evicted |= consumer->queue->host->is_evicting;
+    consumer->queue->ops->detach(consumer);
+    consumer->queue = NULL;
+}
+
+void queue_refuse_query(struct queue *queue, struct query *query)
+{
+    error_format(&query->request.err, REPLY_PRECONDITION_FAILED, "%s does not support this operation",
+                 queue->identity->label);
+    request_complete(&query->request, queue->host->loop);
+}
+
+void queue_ask(struct queue *queue, struct query *query)
+{
+    (queue->ops->ask ? queue->ops->ask : queue_refuse_query)(queue, query);
+}
+
+bool consumer_always_has_room(struct consumer *consumer)
+{
+    (void)consumer;
+    return true;
+}
+
+void queue_drop_consumer(struct consumer *consumer, const struct error *cause)
+{
+    consumer->queue = NULL;
+    consumer->ops->dropped(consumer, cause);
+}
+
+void queue_fail_requests(struct queue *queue, struct list *requests)
+{
+    LIST_EACH (request, requests, struct request, done.link) {
+        error_format(&request->err, REPLY_NOT_FOUND, "no %s", queue->identity->label);
+        request_complete(request, queue->host->loop);
+    }
+}
+
+bool queue_describe_deletion(const struct queue *queue, struct error *err)
+{
+    return error_set(err, REPLY_NOT_FOUND, "%s is being deleted", queue->identity->label);
+}
+
+void queue_describe_fault(const struct queue *queue, const struct error *fault, struct error *err)
+{
+    /* A channel error, so that the connection's other queues go on. */
+    error_format(err, REPLY_PRECONDITION_FAILED, "cannot read %s: %s", queue->identity->label, fault->text);
+}
+
+void queue_count_dead_lettered(struct queue *queue, enum death_reason reason)
+{
+    losses_of(queue)->dead_lettered[reason]++;
+    queue->host->losses.dead_lettered[reason]++;
+}
+
+void queue_count_dropped(struct queue *queue, enum death_reason reason, const char *why)
+{
+    /* One limit for each reason, so that a steady flow of expiries does not hide a poison message. */
+    static struct logger_limit limits[DEATH_REASON_COUNT];
+    losses_of(queue)->dropped[reason]++;
+    queue->host->losses.dropped[reason]++;
+    bool asked_for = (reason == DEATH_REJECTED || reason == DEATH_EXPIRED) &&
+                     !settings_have(queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE);
+    logger_write_limited(&limits[reason], asked_for ? LOGGER_INFO : LOGGER_WARNING, "%s dropped a message (%s): %s",
+                         queue->identity->label, death_reason_name(reason), why);
+}
+
+void queue_count_refused(struct queue *queue)
+{
+    losses_of(queue)->refused++;
+    queue->host->losses.refused++;
+    logger_limited(LOGGER_WARNING, "%s is full, and refused a message", queue->identity->label);
+}
+
+void queue_count_duplicates(struct queue *queue, uint64_t count)
+{
+    losses_of(queue)->duplicates += count;
+    queue->host->losses.duplicates += count;
+}
+
+void queue_count_undecodable(struct queue *queue, uint64_t count)
+{
+    losses_of(queue)->undecodable += count;
+    queue->host->losses.undecodable += count;
+}
+
+void queue_count_skipped(struct queue *queue, uint64_t count)
+{
+    losses_of(queue)->skipped += count;
+    queue->host->losses.skipped += count;
+}

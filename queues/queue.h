@@ -1,0 +1,286 @@
+/* queue.h: the one interface through which every type of queue is reached.
+ * Nothing here blocks. What cannot be answered at once takes a request or a receipt, and completes later.
+ * Ownership: a struct queue lives inside its type's own struct, which `close` frees.
+ * Threading: loop thread only. */
+#pragma once
+
+#include "cluster/replica.h"
+#include "core/message/death.h"
+#include "policy/settings.h"
+#include "queues/confirm_tracker.h"
+#include "queues/query.h"
+
+struct queue;
+
+/* What has become of the messages that no consumer took, since the node started. */
+struct loss_counts {
+    uint64_t dead_lettered[DEATH_REASON_COUNT];
+    uint64_t dropped[DEATH_REASON_COUNT]; /* For want of a dead-letter exchange, or of a target that takes them. */
+    uint64_t refused;                     /* Publishes, because the queue was full. */
+    uint64_t duplicates;                  /* Publishes that were confirmed and dropped, having been seen before. */
+    uint64_t undecodable;                 /* Messages of a stream that an AMQP reader had to pass over. */
+    uint64_t skipped;                     /* Messages of a stream that retention took from a reader or a group. */
+};
+
+/* What the queues of one node share, and how they reach up to the broker. */
+struct queue_host {
+    struct loop *loop;
+    struct store *store;
+    struct cluster *cluster;
+    struct message_cache *cache;
+    /* The queue should be deleted. The host does that later, not inside this call. */
+    void (*discard)(struct queue_host *host, struct queue *queue);
+    /* The queues that a dead letter from `from` goes to, as struct queue pointers that last until the next call or
+     * task. NULL if its exchange is missing. */
+    const struct ring *(*route)(struct queue_host *host, struct queue *from, const struct message *message);
+    /* The same for a message whose delay is over, from the exchange that held it. NULL if that cannot be told yet. */
+    const struct ring *(*route_delayed)(struct queue_host *host, struct queue *from, const struct message *message);
+    /* The queue has begun or ceased to serve. In the second case it has dropped its consumers, failed its requests and
+     * refused its receipts, none of which is the last word on them. */
+    void (*changed_role)(struct queue_host *host, struct queue *queue);
+    /* Whether it has not heard from the topology's leader within the failure timeout. That a message matches no queue,
+     * or that its exchange is missing, then proves nothing. */
+    bool (*is_cut_off)(struct queue_host *host);
+    /* It has just started, and may have missed changes of policies and bindings, so nothing may expire or be trimmed.
+     * Every queue is reconfigured when that ends. */
+    bool is_outdated;
+    bool stopping; /* From before its clients are sent away. */
+    /* The other nodes may take this one for gone, and may have deleted its queues unfenced. So they confirm nothing. */
+    bool is_presumed_gone;
+    /* If the loop's time gets this far, the process has been paused for long enough for that. Zero for never. */
+    uint64_t pause_deadline;
+    bool is_evicting;          /* While it sends all its clients away, to stop or to be drained. */
+    struct loss_counts losses; /* Of all queues, deleted ones included. */
+    size_t unpacked_size;      /* Of the compressed batches that the readers of streams hold. */
+    bool compacting;           /* One stream at a time does, which bounds the memory. */
+    uint64_t compacted;        /* Messages that compaction has removed here. */
+};
+
+/* Whether a message that matches no queue here would match none on the other nodes either. */
+static inline bool queue_host_knows_topology(struct queue_host *host)
+{
+    return !host->is_cut_off(host) && !host->is_outdated;
+}
+
+/* A process that resumes reads its clients' publishes before any timer has fired. */
+static inline bool queue_host_has_overslept(const struct queue_host *host)
+{
+    return host->pause_deadline && host->loop->now >= host->pause_deadline;
+}
+
+struct delivery {
+    struct message *message; /* Borrowed. */
+    uint64_t id;             /* Consecutive for one consumer. */
+    bool redelivered;
+    uint64_t remaining; /* Messages still ready in the queue. */
+    uint64_t offset;    /* In a stream. */
+};
+
+/* These run inside the queue's own work, so they must not call back into it. */
+struct consumer_ops {
+    /* After a no, the queue sends nothing more until queue_resume(). */
+    bool (*has_room)(struct consumer *consumer);
+    void (*deliver)(struct consumer *consumer, const struct delivery *delivery);
+    /* The queue has let go of the consumer and its deliveries: it was deleted, or cannot be read for `cause`. */
+    void (*dropped)(struct consumer *consumer, const struct error *cause);
+    /* The queue has lost its leader, and will attach the consumer to the next. May be NULL. */
+    void (*interrupted)(struct consumer *consumer);
+};
+
+/* Bounds the deliveries that are on their way from another node to several consumers together. They must all run out of
+ * room at once, as those of one connection do. It lives inside their owner, zeroed, and outlasts them. */
+struct delivery_window {
+    uint64_t id;
+    size_t unreported_size; /* Of what they have taken, and that node has yet to be told of. */
+    struct list unreported;
+};
+
+/* Lives inside the front end's own consumer. */
+struct consumer {
+    const struct consumer_ops *ops;
+    struct queue *queue; /* NULL unless attached. */
+    void *state;         /* The queue's. */
+
+    bool polls; /* It takes messages only through queue_get(), and does not count as a consumer. */
+    bool sifts; /* It is the broker's own, and handles nothing: it is not timed, and its loss is no return. */
+    bool no_ack, exclusive;
+    bool shares_prefetch; /* Its channel has a limit for all its consumers together. */
+    uint16_t prefetch;    /* Zero for no limit. */
+    /* Set before it is detached for the broker's sake and not the client's. What it holds is requeued uncounted. */
+    bool is_evicted;
+    bool is_timeout_paused;         /* See queue_pause_timeout(). */
+    struct delivery_window *window; /* May be NULL. A change takes effect at the next queue_resume(). */
+
+    /* For a stream's consumer groups; see streams/groups/consumer_group.h. */
+    bool is_seat;       /* It reads elsewhere, and is only told when it may; see streams/groups/group_membership.h. */
+    bool is_cut_off;    /* Set before the cancel if its node is out of reach, so that it may not have stopped yet. */
+    uint16_t partition; /* One more than the stream's place in a super stream, or zero. */
+    uint64_t rank;      /* Orders the members, by when they came. */
+
+    /* Set by a proxy: the deliveries with lower ids went back to the queue at a failover, and settling them fails. */
+    uint64_t first_settleable_id;
+    bool is_single_active; /* Set by a queue that serves one consumer at a time. */
+    uint64_t start;        /* Set by a stream: the offset at which it began. UINT64_MAX if it began at a time. */
+};
+
+/* The numbers are sent between nodes. */
+enum outcome {
+    OUTCOME_ACK,
+    OUTCOME_REJECT,
+    OUTCOME_REQUEUE,
+    OUTCOME_RELEASE, /* It never reached the client, and goes back as it was. */
+    OUTCOME_FAIL,    /* As OUTCOME_REQUEUE, but the client has tried it: basic.reject, and not basic.nack. */
+};
+
+struct settlement {
+    uint64_t first_id, count;
+    enum outcome outcome;
+    struct receipt receipt; /* Answered when the settlement is durable. */
+    bool follows;           /* It is not the first that one act of the client has made. */
+};
+
+struct queue_counts {
+    uint64_t ready, unacked;
+    uint32_t consumers;
+    uint64_t ready_size;   /* Of their bodies. */
+    uint64_t dead_letters; /* Not yet safe in their targets. */
+    /* These are known only where the queue is served. The first two are among the ready. */
+    uint64_t waiting; /* For their next attempt. */
+    uint64_t blocked; /* Behind an earlier message of their group. */
+    uint32_t paused_groups;
+    uint64_t parked; /* Kept aside, and in none of the other counts. */
+};
+
+/* See the functions below. */
+struct queue_ops {
+    bool (*publish)(struct queue *queue, struct message *message, struct receipt receipt);
+    void (*await_room)(struct queue *queue, struct task *task); /* NULL if the store decides. */
+    /* It may set `consumer->queue` to a part of the queue, which then takes the operations on that consumer. */
+    bool (*attach)(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
+    void (*await_attach)(struct consumer *consumer, struct request *request); /* NULL if `attach` is final. */
+    void (*resume)(struct consumer *consumer);
+    void (*get)(struct consumer *consumer, struct request *request);
+    void (*settle)(struct consumer *consumer, const struct settlement *settlement);
+    void (*pause_timeout)(struct consumer *consumer); /* NULL if it has no visibility timeout. */
+    void (*cancel)(struct consumer *consumer);
+    void (*detach)(struct consumer *consumer);
+    void (*purge)(struct queue *queue, struct request *request);
+    void (*catch_up)(struct queue *queue, struct request *request);
+    void (*ask)(struct queue *queue, struct query *query); /* NULL if it takes none. */
+    struct queue_counts (*count)(struct queue *queue);
+    /* Its settings have changed. */
+    void (*reconfigure)(struct queue *queue);
+    /* The broker is stopping: logs what is known only in memory. */
+    void (*stop)(struct queue *queue);
+    /* Drops its consumers, fails its requests and frees it. With `delete`, its messages go too. */
+    void (*close)(struct queue *queue, bool delete);
+};
+
+/* What the broker knows of a queue before it exists. All of it is borrowed, and outlives the queue. */
+struct queue_identity {
+    struct queue_spec spec;
+    uint64_t id;       /* Also its log's; never reused. */
+    const char *label; /* As in "queue 'q' in vhost '/'". */
+    const struct settings *settings;
+    uint64_t member;                /* This node's id in a replicated queue's group. */
+    const struct members *founders; /* As in struct replica_spec; read only while it is opened. */
+};
+
+struct queue {
+    const struct queue_ops *ops;
+    struct queue_host *host;
+    struct queue_identity *identity;
+    struct replica *replica;           /* NULL unless its log is here and sound. */
+    struct loss_counts *losses;        /* NULL until there is one. */
+    bool is_fenced, refuses_consumers; /* While it is being deleted; see broker/remote/fence.h. */
+};
+
+/* A member that does not lead takes no operation but `count`, `reconfigure`, `stop` and `close`. */
+static inline bool queue_is_serving(const struct queue *queue)
+{
+    return !queue->replica || queue->replica->serving;
+}
+
+bool queue_publish_fenced(struct queue *queue, struct message *message, struct receipt receipt);
+
+/* Returns false if the sender should now wait for queue_await_room(). The message has been taken either way. */
+static inline bool queue_publish(struct queue *queue, struct message *message, struct receipt receipt)
+{
+    if (queue->is_fenced || queue->host->is_presumed_gone || queue_host_has_overslept(queue->host))
+        return queue_publish_fenced(queue, message, receipt);
+    return queue->ops->publish(queue, message, receipt);
+}
+
+/* Runs `task` when the queue can take more, or has gone. */
+void queue_await_room(struct queue *queue, struct task *task);
+
+/* Deliveries start with the first queue_resume(). */
+bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
+/* A queue on another node takes any consumer at first. This completes with its real answer. One that polls need not
+ * ask, because its get fails instead. */
+static inline bool queue_attach_is_final(const struct consumer *consumer)
+{
+    return !consumer->queue->ops->await_attach;
+}
+
+static inline void queue_await_attach(struct consumer *consumer, struct request *request)
+{
+    consumer->queue->ops->await_attach(consumer, request);
+}
+
+/* These six do nothing for a consumer that is not attached. */
+void queue_resume(struct consumer *consumer);
+/* Delivers one message and completes with a count of one, or completes with zero. */
+void queue_get(struct consumer *consumer, struct request *request);
+void queue_settle(struct consumer *consumer, const struct settlement *settlement);
+/* Stops or restarts the visibility timeout of its deliveries, around a time in which its acks cannot be read. */
+void queue_pause_timeout(struct consumer *consumer, bool paused);
+/* Stops the deliveries. Those already made can still be settled. */
+void queue_cancel(struct consumer *consumer);
+/* Also takes back those that are not. */
+void queue_detach(struct consumer *consumer);
+
+/* Completes, with the number removed, when their removal is durable. */
+static inline void queue_purge(struct queue *queue, struct request *request)
+{
+    queue->ops->purge(queue, request);
+}
+
+/* Completes when all that was asked of the queue before shows in queue_count(). Counts as a use of the queue. */
+static inline void queue_catch_up(struct queue *queue, struct request *request)
+{
+    queue->ops->catch_up(queue, request);
+}
+
+/* For a queue that serves: starts the time again after which it expires unused. */
+void queue_renew_lease(struct queue *queue);
+/* For a queue that serves from a sound log. Completes when the fence, and all that came before it, has committed. */
+void queue_log_fence(struct queue *queue, uint64_t number, struct request *request);
+
+void queue_ask(struct queue *queue, struct query *query);
+
+static inline struct queue_counts queue_count(struct queue *queue)
+{
+    return queue->ops->count(queue);
+}
+
+/* The `has_room` of a consumer that polls. */
+bool consumer_always_has_room(struct consumer *consumer);
+
+/* For the queue types. */
+void queue_drop_consumer(struct consumer *consumer, const struct error *cause);
+/* Fails every request on the list, because the queue is going. */
+void queue_fail_requests(struct queue *queue, struct list *requests);
+/* Fills `err` for a queue that is being deleted, and returns false. */
+bool queue_describe_deletion(const struct queue *queue, struct error *err);
+/* Turns a fault of the store into the error that a client gets. */
+void queue_describe_fault(const struct queue *queue, const struct error *fault, struct error *err);
+void queue_count_dead_lettered(struct queue *queue, enum death_reason reason);
+/* Also logs it, at a bounded rate. `why` tells why it was not dead-lettered. */
+void queue_count_dropped(struct queue *queue, enum death_reason reason, const char *why);
+void queue_count_refused(struct queue *queue);
+void queue_count_duplicates(struct queue *queue, uint64_t count);
+void queue_count_skipped(struct queue *queue, uint64_t count);
+void queue_count_undecodable(struct queue *queue, uint64_t count);
+/* Completes a query of a kind that the queue does not take. */
+void queue_refuse_query(struct queue *queue, struct query *query);

@@ -1,0 +1,162 @@
+#include "server/config/config_file.h"
+
+#include "core/base/file.h"
+#include "core/base/scanner.h"
+
+#define FILE_SIZE_MAX MIB
+#define BYTE_ORDER_MARK BYTES("\xEF\xBB\xBF")
+#define NO_BREAK_SPACE BYTES("\xC2\xA0")
+
+static bool read_text(struct buffer *text, const char *path, struct error *err)
+{
+    if (!file_read(text, path, FILE_SIZE_MAX, err))
+        return false;
+    if (memchr(text->data, '\0', text->size))
+        return error_set(err, REPLY_SYNTAX_ERROR, "%s: holds NUL bytes; if it is UTF-16, save it as UTF-8", path);
+    return true;
+}
+
+/* Takes bytes up to the first of `stops`, or to the end. */
+static struct bytes scan_until(struct scanner *in, const char *stops)
+{
+    size_t size = 0;
+    while (size < in->rest.size && !strchr(stops, in->rest.data[size]))
+        size++;
+    return scan_bytes(in, size);
+}
+
+static bool scan_literal(struct scanner *in, struct bytes literal)
+{
+    bool found = bytes_start_with(in->rest, literal);
+    if (found)
+        scan_bytes(in, literal.size);
+    return found;
+}
+
+/* No-break spaces come with text that was copied from a web page. */
+static void skip_spaces(struct scanner *in)
+{
+    while (scan_literal(in, BYTES(" ")) || scan_literal(in, BYTES("\t")) || scan_literal(in, NO_BREAK_SPACE))
+        continue;
+}
+
+static struct bytes trim_end(struct bytes text)
+{
+    size_t size = 0;
+    struct scanner in = scanner_of(text);
+    for (skip_spaces(&in); in.rest.size; skip_spaces(&in)) {
+        scan_u8(&in);
+        size = text.size - in.rest.size;
+    }
+    return (struct bytes){text.data, size};
+}
+
+static bool at_line_end(struct scanner *line)
+{
+    skip_spaces(line);
+    return line->rest.size == 0 || line->rest.data[0] == '#';
+}
+
+/* Returns what is wrong, or NULL. */
+static const char *scan_value(struct scanner *line, struct bytes *value)
+{
+    if (at_line_end(line))
+        return "the value is missing; write '' for an empty one";
+    /* As in RabbitMQ, a quote that is never closed is part of the value. */
+    struct scanner quoted = *line;
+    if (scan_literal(&quoted, BYTES("'"))) {
+        *value = scan_until(&quoted, "'");
+        if (scan_literal(&quoted, BYTES("'")))
+            return at_line_end(&quoted) ? NULL : "there is text after the closing quote";
+    }
+    *value = trim_end(scan_until(line, "#"));
+    return NULL;
+}
+
+static void add_entry(struct config_file *file, struct config_entry entry)
+{
+    for (size_t i = 0; i < file->entries.count; i++) {
+        const struct config_entry *earlier = ring_at(&file->entries, i);
+        if (bytes_equal(earlier->key, entry.key)) {
+            ring_remove(&file->entries, i, 1);
+            break;
+        }
+    }
+    *(struct config_entry *)ring_push(&file->entries) = entry;
+}
+
+static const char *keep(struct config_file *file, char *text)
+{
+    return *(char **)ring_push(&file->texts) = text;
+}
+
+static bool expand_variables(struct config_file *file, struct config_entry *entry, struct error *err)
+{
+    const char *text = keep(file, xformat("%.*s", BYTES_ARGS(entry->value))), *start, *end;
+    for (size_t from = 0; (start = strstr(text + from, "$(")) && (end = strchr(start, ')'));) {
+        const char *name = keep(file, xformat("%.*s", (int)(end - start - 2), start + 2)), *value = getenv(name);
+        if (!value)
+            return error_set(err, REPLY_SYNTAX_ERROR, "%s: %.*s: the environment has no variable %s", entry->origin,
+                             BYTES_ARGS(entry->key), name);
+        from = (size_t)(start - text) + strlen(value);
+        text = keep(file, xformat("%.*s%s%s", (int)(start - text), text, value, end + 1));
+    }
+    entry->value = bytes_of(text);
+    return true;
+}
+
+struct bytes config_entry_name(const struct config_entry *entry)
+{
+    struct scanner key = scanner_of(entry->key);
+    return scan_until(&key, ":'\"");
+}
+
+static bool parse_line(struct config_file *file, struct scanner line, const char *path, unsigned number,
+                       struct error *err)
+{
+    if (at_line_end(&line))
+        return true;
+    struct config_entry entry = {.key = trim_end(scan_until(&line, "=# \t")),
+                                 .origin = keep(file, xformat("%s:%u", path, number))};
+    skip_spaces(&line);
+    const char *fault = "expected 'key = value'";
+    if (entry.key.size && scan_literal(&line, BYTES("=")))
+        fault = scan_value(&line, &entry.value);
+    struct bytes shown = config_entry_name(&entry);
+    if (fault)
+        return error_set(err, REPLY_SYNTAX_ERROR, "%s: %.*s%s%s", entry.origin, BYTES_ARGS(shown),
+                         shown.size ? ": " : "", fault);
+    if (!expand_variables(file, &entry, err))
+        return false;
+    add_entry(file, entry);
+    return true;
+}
+
+bool config_file_read(struct config_file *file, const char *path, struct error *err)
+{
+    struct buffer text = {0};
+    bool ok = read_text(&text, path, err);
+    keep(file, (char *)text.data);
+    struct scanner in = scanner_of(buffer_bytes(&text));
+    for (unsigned number = 1; ok && in.rest.size; number++) {
+        /* On any line, as files get joined. */
+        scan_literal(&in, BYTE_ORDER_MARK);
+        ok = parse_line(file, scanner_of(scan_until(&in, "\r\n")), path, number, err);
+        scan_literal(&in, BYTES("\r"));
+        scan_literal(&in, BYTES("\n"));
+    }
+    return ok;
+}
+
+void config_file_take_variable(struct config_file *file, const char *variable, const char *key)
+{
+    const char *value = getenv(variable);
+    if (value && *value)
+        add_entry(file, (struct config_entry){bytes_of(key), bytes_of(value), variable});
+}
+
+void config_file_free(struct config_file *file)
+{
+    file_list_free(&file->texts);
+    ring_free(&file->entries);
+}

@@ -1,0 +1,309 @@
+#include "server/config/config_option.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "core/base/buffer.h"
+#include "core/base/logger.h"
+#include "core/base/size.h"
+#include "server/config/config.h"
+#include "server/config/config_value.h"
+
+static bool refuse(const struct assignment *assignment, const char *expected, struct error *cause)
+{
+    return error_set(cause, REPLY_SYNTAX_ERROR, "expected %s, got '%.*s'", expected, BYTES_ARGS(assignment->value));
+}
+
+static bool store_number(const struct assignment *assignment, bool parsed, int64_t value, const char *expected,
+                         struct error *cause)
+{
+    const struct config_option *option = assignment->option;
+    if (!parsed || value > option->max || (value < option->min && !(value == 0 && option->zero_is_unlimited))) {
+        char range[128];
+        if (option->max == INT64_MAX)
+            snprintf(range, sizeof range, "%s of at least %" PRId64, expected, option->min);
+        else
+            snprintf(range, sizeof range, "%s%s from %" PRId64 " to %" PRId64, option->zero_is_unlimited ? "0 or " : "",
+                     expected, option->min, option->max);
+        return refuse(assignment, range, cause);
+    }
+    *(int64_t *)assignment->field = value;
+    return true;
+}
+
+static bool set_integer(const struct assignment *assignment, struct error *cause)
+{
+    int64_t value = 0;
+    bool parsed = config_parse_integer(assignment->value, &value);
+    return store_number(assignment, parsed, value, "an integer", cause);
+}
+
+static bool set_timeout(const struct assignment *assignment, struct error *cause)
+{
+    int64_t value = INT64_MAX;
+    bool parsed = bytes_equal(assignment->value, BYTES("infinity")) || config_parse_integer(assignment->value, &value);
+    return store_number(assignment, parsed, value, "infinity or a number of milliseconds", cause);
+}
+
+static bool set_size_in(int64_t kilo, const struct assignment *assignment, struct error *cause)
+{
+    int64_t value = 0;
+    bool parsed = size_parse(assignment->value, kilo, &value);
+    return store_number(assignment, parsed, value, "a size", cause);
+}
+
+static bool set_size(const struct assignment *assignment, struct error *cause)
+{
+    return set_size_in(1000, assignment, cause);
+}
+
+static bool set_binary_size(const struct assignment *assignment, struct error *cause)
+{
+    return set_size_in(KIB, assignment, cause);
+}
+
+static bool set_share(const struct assignment *assignment, struct error *cause)
+{
+    double *share = assignment->field;
+    char expected[64];
+    snprintf(expected, sizeof expected, "a number from 0 to %" PRId64, assignment->option->max);
+    return (config_parse_decimal(assignment->value, share) && *share <= (double)assignment->option->max) ||
+           refuse(assignment, expected, cause);
+}
+
+static bool read_word(const struct assignment *assignment, int64_t *index, struct error *cause)
+{
+    const char *const *words = assignment->option->words;
+    for (*index = 0; words[*index]; ++*index)
+        if (bytes_equal(assignment->value, bytes_of(words[*index])))
+            return true;
+    struct buffer expected = {0};
+    for (size_t i = 0; words[i]; i++)
+        buffer_format(&expected, "%s%s", i == 0 ? "" : words[i + 1] ? ", " : " or ", words[i]);
+    buffer_add_u8(&expected, 0);
+    refuse(assignment, (const char *)expected.data, cause);
+    buffer_free(&expected);
+    return false;
+}
+
+static bool set_word(const struct assignment *assignment, struct error *cause)
+{
+    return read_word(assignment, assignment->field, cause);
+}
+
+static void clear_flags(void *field)
+{
+    *(int64_t *)field = 0;
+}
+
+static bool set_flag(const struct assignment *assignment, struct error *cause)
+{
+    int64_t index;
+    if (!read_word(assignment, &index, cause))
+        return false;
+    *(int64_t *)assignment->field |= INT64_C(1) << index;
+    return true;
+}
+
+static bool set_mechanism(const struct assignment *assignment, struct error *cause)
+{
+    if (!bytes_equal(assignment->value, BYTES("ANONYMOUS")))
+        return set_flag(assignment, cause);
+    logger_warning("the authentication mechanism ANONYMOUS is not supported, and is not offered");
+    return true;
+}
+
+static bool read_boolean(const struct assignment *assignment, bool *value, struct error *cause)
+{
+    return config_parse_boolean(assignment->value, value) || refuse(assignment, "true or false", cause);
+}
+
+static bool set_boolean(const struct assignment *assignment, struct error *cause)
+{
+    return read_boolean(assignment, assignment->field, cause);
+}
+
+static bool set_log_level(const struct assignment *assignment, struct error *cause)
+{
+    /* Each level that only RabbitMQ has selects the same messages as the next one up. */
+    static const struct {
+        const char *name;
+        enum logger_level level;
+    } levels[] = {
+        {"debug", LOGGER_DEBUG},     {"info", LOGGER_INFO},      {"notice", LOGGER_WARNING},
+        {"warning", LOGGER_WARNING}, {"error", LOGGER_ERROR},    {"critical", LOGGER_CRITICAL},
+        {"alert", LOGGER_NONE},      {"emergency", LOGGER_NONE}, {"none", LOGGER_NONE},
+    };
+    for (size_t i = 0; i < LENGTH(levels); i++) {
+        if (bytes_equal(assignment->value, bytes_of(levels[i].name))) {
+            *(int64_t *)assignment->field = levels[i].level;
+            return true;
+        }
+    }
+    return refuse(assignment, "debug, info, notice, warning, error, critical, alert, emergency or none", cause);
+}
+
+static void clear_string(void *field)
+{
+    free(*(char **)field);
+    *(char **)field = NULL;
+}
+
+/* The value may be a password, so no message repeats it. */
+static bool set_string(const struct assignment *assignment, struct error *cause)
+{
+    const struct config_option *option = assignment->option;
+    struct bytes value = assignment->value;
+    if (value.size < (size_t)option->min || value.size > (size_t)option->max)
+        return error_set(cause, REPLY_SYNTAX_ERROR, "expected %" PRId64 " to %" PRId64 " bytes, got %zu", option->min,
+                         option->max, value.size);
+    if (value.size && value.data[0] == '"')
+        logger_warning("the double quotes in %s are part of its value, as in RabbitMQ; quote with ' instead",
+                       option->key);
+    clear_string(assignment->field);
+    *(char **)assignment->field = xformat("%.*s", BYTES_ARGS(value));
+    return true;
+}
+
+static bool set_password(const struct assignment *assignment, struct error *cause)
+{
+    if (bytes_start_with(assignment->value, BYTES("encrypted:")))
+        return error_set(cause, REPLY_NOT_IMPLEMENTED, "encrypted values are not supported");
+    return set_string(assignment, cause);
+}
+
+static bool set_tag(const struct assignment *assignment, struct error *cause)
+{
+    bool enabled;
+    if (!read_boolean(assignment, &enabled, cause))
+        return false;
+    char **tags = assignment->field;
+    const char *before = *tags ? *tags : "";
+    char *after =
+        enabled ? xformat("%s%s%.*s", before, *before ? " " : "", BYTES_ARGS(assignment->name)) : xstrdup(before);
+    free(*tags);
+    *tags = after;
+    return true;
+}
+
+static bool set_cipher(const struct assignment *assignment, struct error *cause)
+{
+    (void)cause;
+    char **list = assignment->field;
+    char *longer = xformat("%s%s%.*s", *list ? *list : "", *list ? ":" : "", BYTES_ARGS(assignment->value));
+    free(*list);
+    *list = longer;
+    return true;
+}
+
+static void clear_names(void *field)
+{
+    struct ring *names = field;
+    for (size_t i = 0; i < names->count; i++)
+        free(*(char **)ring_at(names, i));
+    ring_free(names);
+    *names = RING_OF(char *);
+}
+
+/* A dot in a name is written "\.", since dots divide a key. */
+static bool set_name(const struct assignment *assignment, struct error *cause)
+{
+    bool enabled;
+    if (!read_boolean(assignment, &enabled, cause))
+        return false;
+    if (!enabled)
+        return true;
+    char *name = xformat("%.*s", BYTES_ARGS(assignment->name));
+    for (char *escape = name; (escape = strstr(escape, "\\.")); escape++)
+        memmove(escape, escape + 1, strlen(escape));
+    *(char **)ring_push(assignment->field) = name;
+    return true;
+}
+
+static void clear_listeners(void *field)
+{
+    ((struct listeners *)field)->count = 0;
+}
+
+static bool set_listener(const struct assignment *assignment, struct error *cause)
+{
+    struct listeners *listeners = assignment->field;
+    if (listeners->count == LISTENERS_MAX)
+        return error_set(cause, REPLY_SYNTAX_ERROR, "there can be at most %d listeners", LISTENERS_MAX);
+    if (!config_parse_address(assignment->value, &listeners->addresses[listeners->count]))
+        return refuse(assignment, "a port, or an IP address and a port as in 127.0.0.1:5672 or [::1]:5672", cause);
+    listeners->count++;
+    return true;
+}
+
+static bool set_host(const struct assignment *assignment, struct error *cause)
+{
+    return config_parse_host(assignment->value, assignment->field) || refuse(assignment, "an IP address", cause);
+}
+
+/* The prefix of a URL's path, kept with a slash before it and none after. */
+static bool set_prefix(const struct assignment *assignment, struct error *cause)
+{
+    (void)cause;
+    struct bytes path = bytes_skip(assignment->value, bytes_start_with(assignment->value, BYTES("/")));
+    while (path.size && path.data[path.size - 1] == '/')
+        path.size--;
+    clear_string(assignment->field);
+    *(char **)assignment->field = xformat("%s%.*s", path.size ? "/" : "", BYTES_ARGS(path));
+    return true;
+}
+
+static bool set_none(const struct assignment *assignment, struct error *cause)
+{
+    if (!bytes_equal(assignment->value, BYTES("none")))
+        return refuse(assignment, "none", cause);
+    assignment->option->kind->clear(assignment->field);
+    return true;
+}
+
+/* Without a port, it has the one on which nodes meet. Returns NULL for what is no host. */
+static char *read_endpoint(const struct assignment *assignment, struct error *cause)
+{
+    enum { HOST_SIZE_MAX = 240 };
+    struct bytes value = assignment->value, rest = value;
+    bool bracketed = bytes_start_with(value, BYTES("["));
+    struct bytes host = bytes_take_word(&rest, bracketed ? ']' : ':');
+    bool has_port = rest.size > 0,
+         valid = host.size > (size_t)bracketed && host.size <= HOST_SIZE_MAX && !memchr(host.data, ' ', host.size);
+    int64_t port = 0;
+    if (bracketed && has_port)
+        valid = valid && bytes_take_word(&rest, ':').size == 0;
+    if (valid && (has_port ? config_parse_integer(rest, &port) && port > 0 && port <= UINT16_MAX
+                           : value.size == host.size + bracketed))
+        return xformat("%.*s%s", BYTES_ARGS(value), has_port ? "" : ":25672");
+    refuse(assignment, "a host and a port, as in node1.example:25672, 10.0.0.1:25672 or [::1]:25672", cause);
+    return NULL;
+}
+
+static bool set_endpoint(const struct assignment *assignment, struct error *cause)
+{
+    clear_string(assignment->field);
+    return (*(char **)assignment->field = read_endpoint(assignment, cause)) != NULL;
+}
+
+static bool add_endpoint(const struct assignment *assignment, struct error *cause)
+{
+    char *endpoint = read_endpoint(assignment, cause);
+    if (endpoint)
+        *(char **)ring_push(assignment->field) = endpoint;
+    return endpoint != NULL;
+}
+
+const struct option_kind as_endpoint = {set_endpoint, clear_string}, as_endpoints = {add_endpoint, clear_names};
+const struct option_kind as_integer = {set_integer, NULL}, as_timeout = {set_timeout, NULL};
+const struct option_kind as_size = {set_size, NULL}, as_binary_size = {set_binary_size, NULL};
+const struct option_kind as_boolean = {set_boolean, NULL}, as_log_level = {set_log_level, NULL};
+const struct option_kind as_string = {set_string, clear_string}, as_password = {set_password, clear_string};
+const struct option_kind as_tag = {set_tag, clear_string};
+const struct option_kind as_name = {set_name, clear_names}, as_no_names = {set_none, clear_names};
+const struct option_kind as_listener = {set_listener, clear_listeners};
+const struct option_kind as_no_listeners = {set_none, clear_listeners};
+const struct option_kind as_share = {set_share, NULL}, as_word = {set_word, NULL};
+const struct option_kind as_flag = {set_flag, clear_flags}, as_mechanism = {set_mechanism, clear_flags};
+const struct option_kind as_cipher = {set_cipher, clear_string};
+const struct option_kind as_host = {set_host, NULL}, as_prefix = {set_prefix, clear_string};

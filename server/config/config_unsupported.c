@@ -1,0 +1,223 @@
+#include "server/config/config_unsupported.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+
+#include "core/base/edit_distance.h"
+#include "core/base/logger.h"
+
+enum { KEY_SIZE_MAX = 128 };
+
+/* The keys that consist of one of the prefixes and one of the suffixes. All lists are separated by spaces. In a key,
+ * a `*` stands for any text. */
+struct key_group {
+    const char *prefixes; /* NULL for none. */
+    const char *suffixes;
+    const char *usual_values; /* They describe what Leveret does, and are accepted without a warning. May be NULL. */
+    const char *advice;       /* What to do instead. May be NULL. */
+};
+
+#define TLS_PREFIXES "ssl_options. management.ssl. management.listener.ssl_opts. prometheus.ssl. "
+#define WEB_PREFIXES "management.tcp. management.ssl. management.listener.server. prometheus.tcp. prometheus.ssl. "
+#define LOG_CATEGORIES                                                                                                 \
+    "log.connection. log.channel. log.mirroring. log.queue. log.federation. log.upgrade. log.ra. log.default. "
+
+/* clang-format off */
+static const struct key_group ignored_keys[] = {
+    /* Logging and statistics. */
+    {"log.", .suffixes = "dir file exchange journald syslog summarize_process_state error_logger_format_depth "
+             "journald.fields console.stdio console.use_colors console.color_esc_seqs.*"},
+    {LOG_CATEGORIES "log.file. log.exchange. log.journald. log.syslog.", .suffixes = "level"},
+    {LOG_CATEGORIES, .suffixes = "file"},
+    {LOG_CATEGORIES "log.file.", .suffixes = "rotation.date rotation.compress rotation.size rotation.count"},
+    {"log.console. log.file. log.exchange. log.syslog.", .suffixes = "formatter formatter.*"},
+    {"log.syslog.", .suffixes = "identity facility multiline_mode ip host port transport protocol ssl_options.*"},
+    {.suffixes = "collect_statistics collect_statistics_interval reverse_dns_lookups sysmon_handler.* tracing.dir "
+                 "cluster_tags.* node_tags.* product.name product.version motd_file event_exchange.*"},
+    {"management.", .suffixes = "http_log_dir rates_mode sample_retention_policies.* disable_stats enable_queue_totals "
+                    "db_cache_multiplier delegate_count"},
+    {"management_agent.", .suffixes = "disable_metrics_collector filter_aggregated_queue_metrics_pattern"},
+    {"prometheus.", .suffixes = "filter_aggregated_queue_metrics_pattern"},
+    {"prometheus.", "path", .usual_values = "/metrics"},
+
+    /* The tuning of Erlang, and of RabbitMQ's own storage. */
+    {.suffixes = "erlang.K hipe_compile background_gc_enabled background_gc_target_interval delegate_count "
+                 "default_worker_pool_size socket_writer.gc_threshold memory_monitor_interval "
+                 "vm_memory_calculation_strategy vm_memory_high_watermark_paging_ratio queue_index_embed_msgs_below "
+                 "message_store_shutdown_timeout mnesia_table_loading_retry_timeout mnesia_table_loading_retry_limit "
+                 "metadata_store.khepri.default_timeout mirroring_sync_batch_size mirroring_sync_max_throughput "
+                 "net_ticktime cluster_keepalive_interval vhost_restart_strategy classic_queue.default_version "
+                 "credentials_obfuscation.* definitions.skip_if_unchanged definitions.hashing.algorithm"},
+    {"raft.", .suffixes = "segment_max_entries wal_max_size_bytes wal_max_entries wal_hibernate_after "
+              "wal_max_batch_size snapshot_chunk_size adaptive_failure_detector.*"},
+    {"quorum_queue.", .suffixes = "commands_soft_limit property_equivalence.relaxed_checks_on_redeclaration"},
+    {"quorum_queue.", "compute_checksums", .usual_values = "true"},
+    {"stream.", .suffixes = "initial_credits credits_required_for_unblocking read_ahead"},
+
+    /* The tuning of sockets, HTTP and TLS. */
+    {.suffixes = "num_acceptors.tcp num_acceptors.ssl tcp_listen_options initial_frame_max ssl_handshake_timeout"},
+    {"stream. mqtt. stomp. web_mqtt. web_stomp.",
+     .suffixes = "num_acceptors.tcp num_acceptors.ssl tcp_listen_options"},
+    {"tcp_listen_options. stream.tcp_listen_options. mqtt.tcp_listen_options. stomp.tcp_listen_options.",
+     .suffixes = "backlog nodelay buffer delay_send dontroute exit_on_close high_msgq_watermark high_watermark "
+                 "keepalive low_msgq_watermark low_watermark priority recbuf send_timeout send_timeout_close sndbuf "
+                 "tos linger.on linger.timeout"},
+    {WEB_PREFIXES,
+     .suffixes = "backlog compress idle_timeout inactivity_timeout request_timeout shutdown_timeout max_keepalive"},
+    {TLS_PREFIXES, .suffixes = "honor_ecc_order log_alert log_level bypass_pem_cache"},
+    {TLS_PREFIXES, "client_renegotiation reuse_sessions", .usual_values = "false"},
+    {TLS_PREFIXES, "secure_renegotiate", .usual_values = "true"},
+
+    /* The ports and the tuning of features that Leveret lacks. No such port is opened. */
+    {"mqtt. stomp.", .suffixes = "listeners.tcp listeners.tcp.* listeners.ssl listeners.ssl.*"},
+    {"web_mqtt. web_stomp.", .suffixes = "port tcp.port tcp.ip tcp.listener ws_path cowboy_opts.* ws_opts.*"},
+    {.suffixes = "session_max_per_connection link_max_per_session shovel.local.max_credit federation.queues.* "
+                 "federation.exchanges.* message_interceptors.* deprecated_features.permit.* "
+                 "exchange_types.local_random.enabled"},
+};
+
+static const struct key_group refused_keys[] = {
+    /* Logins. */
+    {"auth_backends. http_dispatch.auth_backends.", "*", "internal rabbit_auth_backend_internal",
+     "Leveret has only its internal users"},
+    {"auth_ldap. auth_http. auth_oauth2. auth_cache.", "*", .advice = "Leveret has only its internal users"},
+    {.suffixes = "anonymous_login_user anonymous_login_pass", .usual_values = "none"},
+    {.suffixes = "password_hashing_module", .usual_values = "rabbit_password_hashing_sha256"},
+    {"credential_validator.", "validation_backend", .usual_values = "rabbit_credential_validator_accept_everything"},
+    {"credential_validator.", .suffixes = "min_length regexp"},
+    {.suffixes = "default_users.* default_policies.operator.* default_limits.vhosts.*",
+     .advice = "use a definitions file, with load_definitions"},
+    {.suffixes = "proxy_protocol stream.ssl_cert_login ssl_allow_poodle_attack", .usual_values = "false"},
+
+    /* TLS. */
+    {TLS_PREFIXES, "crl_check", "false", "revocation lists are not checked"},
+    {TLS_PREFIXES, .suffixes = "crl_sources.* cert key.* dh dhfile psk_identity"},
+    {.suffixes = "ssl_options management.listener.ssl_opts management.cors.allow_origins", .usual_values = "none"},
+    {.suffixes = "trust_store.* definitions.https.url definitions.tls.*"},
+
+    /* HTTP. */
+    {"management.", "disable_basic_auth oauth_enabled require_auth_for_api_reference "
+                    "restrictions.operator_policy_changes.disabled "
+                    "restrictions.quorum_queue_replica_operations.disabled", .usual_values = "false"},
+    {"management.", .suffixes = "oauth_* login_session_timeout cors.allow_origins.* cors.max_age csp.policy "
+                    "hsts.policy headers.*"},
+    {"prometheus.", "authentication.enabled", "false", "restrict the port with prometheus.tcp.ip or prometheus.ssl.*"},
+
+    /* Limits. */
+    {.suffixes = "connection_max ranch_connection_max channel_max_per_node consumer_max_per_channel vhost_max "
+                 "cluster_exchange_limit cluster_queue_limit", .usual_values = "infinity"},
+    {"queue_types.", "classic.enabled quorum.enabled stream.enabled", .usual_values = "true"},
+    {.suffixes = "runtime_parameters.limits.* tcp_listen_options.port tcp_listen_options.fd "
+                 "stream.tcp_listen_options.port stream.tcp_listen_options.fd"},
+
+    /* Durability and clustering. */
+    {.suffixes = "raft.data_dir stream.data_dir", .advice = "all data is kept in --data-dir"},
+    {.suffixes = "prevent_startup_if_node_was_reset quorum_queue.continuous_membership_reconciliation.enabled",
+     .usual_values = "false"},
+    {"quorum_queue.", "initial_cluster_size", "3", "use the queue argument x-quorum-initial-group-size"},
+    {"quorum_queue.", .suffixes = "continuous_membership_reconciliation.*"},
+    {"cluster_formation.", "peer_discovery_backend classic_config.nodes.* *",
+     .advice = "list the nodes in cluster.peers.N, and set cluster.secret_file"},
+    {.suffixes = "cluster_partition_handling cluster_partition_handling.*",
+     .advice = "replicated data always needs a majority"},
+    {.suffixes = "distribution.listener.* stream.replication.*", .advice = "nodes meet at cluster.listen"},
+
+    /* The other keys of plugins that Leveret lacks. */
+    {"mqtt. stomp. web_mqtt. web_stomp. shovel. tracing. aws.", .suffixes = "*"},
+};
+/* clang-format on */
+
+/* One pass over the tables finds the group that has a key, or else the nearest key. */
+struct search {
+    const char *key;
+    size_t least_distance;
+    char nearest[KEY_SIZE_MAX];
+};
+
+/* A pattern that ends with `*` is compared with as many parts of the key as it has before that. */
+static size_t distance_to(struct bytes key, struct bytes pattern)
+{
+    if (pattern.data[pattern.size - 1] != '*')
+        return edit_distance(key, pattern);
+    pattern.size--;
+    struct bytes rest = key;
+    for (struct bytes parts = pattern; parts.size; bytes_take_word(&parts, '.'))
+        bytes_take_word(&rest, '.');
+    key.size -= rest.size;
+    return edit_distance(key, pattern) + 1;
+}
+
+static void note_candidate(struct search *search, const char *pattern)
+{
+    size_t distance = distance_to(bytes_of(search->key), bytes_of(pattern));
+    if (distance < search->least_distance) {
+        search->least_distance = distance;
+        snprintf(search->nearest, sizeof search->nearest, "%s", pattern);
+    }
+}
+
+static bool search_group(struct search *search, const struct key_group *group)
+{
+    struct bytes prefixes = bytes_of(group->prefixes ? group->prefixes : "");
+    do {
+        struct bytes prefix = bytes_take_word(&prefixes, ' ');
+        for (struct bytes suffixes = bytes_of(group->suffixes); suffixes.size;) {
+            struct bytes suffix = bytes_take_word(&suffixes, ' ');
+            char pattern[KEY_SIZE_MAX];
+            snprintf(pattern, sizeof pattern, "%.*s%.*s", BYTES_ARGS(prefix), BYTES_ARGS(suffix));
+            if (fnmatch(pattern, search->key, 0) == 0)
+                return true;
+            note_candidate(search, pattern);
+        }
+    } while (prefixes.size);
+    return false;
+}
+
+static const struct key_group *search_groups(struct search *search, const struct key_group *groups, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (search_group(search, &groups[i]))
+            return &groups[i];
+    return NULL;
+}
+
+static bool is_usual(const struct key_group *group, struct bytes value)
+{
+    for (struct bytes rest = bytes_of(group->usual_values ? group->usual_values : ""); rest.size;)
+        if (bytes_equal(bytes_take_word(&rest, ' '), value))
+            return true;
+    return false;
+}
+
+static bool refuse(const struct config_entry *entry, const struct key_group *group, struct error *err)
+{
+    struct bytes name = config_entry_name(entry), values = bytes_of(group->usual_values ? group->usual_values : "");
+    struct bytes usual = bytes_take_word(&values, ' ');
+    return error_set(err, REPLY_NOT_IMPLEMENTED, "%s: %.*s is not supported%s%.*s, and is not safe to ignore%s%s",
+                     entry->origin, BYTES_ARGS(name), usual.size ? " with any value but " : "", BYTES_ARGS(usual),
+                     group->advice ? "; " : "", group->advice ? group->advice : "");
+}
+
+bool config_check_unsupported(const struct config_entry *entry, const struct config_option *implemented, size_t count,
+                              struct error *err)
+{
+    char key[2 * KEY_SIZE_MAX], pattern[KEY_SIZE_MAX];
+    struct bytes name = config_entry_name(entry);
+    snprintf(key, sizeof key, "%.*s", BYTES_ARGS(name));
+    struct search search = {.key = key, .least_distance = SIZE_MAX};
+    for (const struct config_option *option = implemented; option < implemented + count; option++) {
+        snprintf(pattern, sizeof pattern, "%s%s", option->key, config_option_is_family(option) ? "*" : "");
+        note_candidate(&search, pattern);
+    }
+    const struct key_group *ignored = search_groups(&search, ignored_keys, LENGTH(ignored_keys));
+    const struct key_group *group = ignored ? ignored : search_groups(&search, refused_keys, LENGTH(refused_keys));
+    if (!group)
+        return error_set(err, REPLY_SYNTAX_ERROR, "%s: %s is an unknown key; the nearest is %s", entry->origin, key,
+                         search.nearest);
+    if (is_usual(group, entry->value))
+        return true;
+    if (!ignored)
+        return refuse(entry, group, err);
+    logger_warning("%s: %s is not supported, and is ignored", entry->origin, key);
+    return true;
+}

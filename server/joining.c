@@ -1,0 +1,77 @@
+#include "server/joining.h"
+
+#include <errno.h>
+
+#include "store/segment/segment.h"
+
+#define DRAFT "join-draft"
+#define WANTED "join-wanted"
+#define JOINING "joining"
+#define ASIDE "before-join"
+
+static bool check(int64_t result, const char *path, struct error *err)
+{
+    return result >= 0 ||
+           error_set(err, REPLY_INTERNAL_ERROR, "cannot join the cluster: %s: %s", path, strerror((int)-result));
+}
+
+static bool move(struct disk *disk, const char *from, const char *to, struct error *err)
+{
+    return check(disk->rename(disk, from, to), from, err) && check(disk->sync_directory(disk, "."), ".", err);
+}
+
+bool joining_request(struct disk *disk, const char *address, struct error *err)
+{
+    int old = disk->open(disk, ASIDE, DISK_READ);
+    if (old >= 0) {
+        disk->close(disk, old);
+        return error_set(err, REPLY_PRECONDITION_FAILED,
+                         "remove " ASIDE " from the data directory first; it is from an earlier join");
+    }
+    int file = disk->open(disk, DRAFT, DISK_CREATE);
+    if (!check(file, DRAFT, err))
+        return false;
+    bool written = check(disk->truncate(disk, file, 0), DRAFT, err) &&
+                   check(disk->write(disk, file, bytes_of(address), 0), DRAFT, err) &&
+                   check(disk->sync(disk, file), DRAFT, err);
+    disk->close(disk, file);
+    return written && move(disk, DRAFT, WANTED, err);
+}
+
+static bool set_aside(struct disk *disk, struct error *err)
+{
+    static const char *const names[][2] = {{"journal.0", ASIDE "/journal.0"},
+                                           {"journal.1", ASIDE "/journal.1"},
+                                           {SEGMENT_DIRECTORY, ASIDE "/" SEGMENT_DIRECTORY}};
+    if (!check(disk->make_directory(disk, ASIDE), ASIDE, err) || !check(disk->sync_directory(disk, "."), ".", err))
+        return false;
+    for (size_t i = 0; i < LENGTH(names); i++) {
+        int result = disk->rename(disk, names[i][0], names[i][1]);
+        if (result != -ENOENT && !check(result, names[i][0], err))
+            return false;
+    }
+    return check(disk->sync_directory(disk, ASIDE), ASIDE, err) && check(disk->sync_directory(disk, "."), ".", err) &&
+           move(disk, WANTED, JOINING, err);
+}
+
+/* Leaves `text` empty if there is no such file. */
+static bool read_text(struct disk *disk, const char *path, char text[MESH_TEXT_MAX + 1], struct error *err)
+{
+    int file = disk->open(disk, path, DISK_READ);
+    ssize_t size = file < 0 ? file : disk->read(disk, file, (uint8_t *)text, MESH_TEXT_MAX, 0);
+    if (file >= 0)
+        disk->close(disk, file);
+    text[MAX(size, 0)] = '\0';
+    return size == -ENOENT || check(size, path, err);
+}
+
+bool joining_prepare(struct disk *disk, char address[MESH_TEXT_MAX + 1], struct error *err)
+{
+    return read_text(disk, WANTED, address, err) &&
+           (address[0] ? set_aside(disk, err) : read_text(disk, JOINING, address, err));
+}
+
+void joining_finish(struct disk *disk)
+{
+    disk->remove(disk, JOINING);
+}

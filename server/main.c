@@ -1,0 +1,144 @@
+#include <getopt.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#include "core/base/logger.h"
+#include "server/data_check.h"
+#include "server/server.h"
+
+enum { EXIT_DAMAGED = 1, EXIT_USAGE = 2, EXIT_UNCHECKED = 3 };
+
+static const char usage[] =
+    "Usage: leveret [--data-dir DIR] [--config FILE] [--check-config | --check-data [--salvage]]\n"
+    "\n"
+    "Runs the broker in the foreground until SIGTERM, and logs to standard error.\n"
+    "\n"
+    "  --data-dir DIR  where queues and users are kept (default: $LEVERET_DATA_DIR, or ./data)\n"
+    "  --config FILE   settings, in the syntax of rabbitmq.conf (default: $RABBITMQ_CONFIG_FILE);\n"
+    "                  conf.d/*.conf beside it is read too\n"
+    "  --check-config  check the settings and the files that they name, and exit\n"
+    "  --check-data    read all of the data directory, report any damage, and exit:\n"
+    "                  with 0 if there is none, 1 if there is, 3 if it cannot be checked\n"
+    "  --salvage       with --check-data: keep what is readable, and move the rest to DIR/damaged\n"
+    "  --version       print the version\n"
+    "  --help          print this\n";
+
+struct arguments {
+    const char *data_directory, *config_path;
+    bool only_check, checks_data, salvages;
+};
+
+static const char *variable(const char *name, const char *fallback)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : fallback;
+}
+
+/* Exits unless the broker is to run. */
+static struct arguments parse_arguments(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"data-dir", required_argument, NULL, 'd'}, {"config", required_argument, NULL, 'c'},
+        {"check-config", no_argument, NULL, 'k'},   {"version", no_argument, NULL, 'v'},
+        {"check-data", no_argument, NULL, 'D'},     {"salvage", no_argument, NULL, 's'},
+        {"help", no_argument, NULL, 'h'},           {0},
+    };
+    struct arguments arguments = {.data_directory = variable("LEVERET_DATA_DIR", "data"),
+                                  .config_path = variable("RABBITMQ_CONFIG_FILE", NULL)};
+    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+        if (option == 'd') {
+            arguments.data_directory = optarg;
+        } else if (option == 'c') {
+            arguments.config_path = optarg;
+        } else if (option == 'k') {
+            arguments.only_check = true;
+        } else if (option == 'D') {
+            arguments.checks_data = true;
+        } else if (option == 's') {
+            arguments.salvages = true;
+        } else {
+            bool asked = option == 'v' || option == 'h';
+            fputs(option == 'v' ? "leveret " LEVERET_VERSION "\n" : usage, asked ? stdout : stderr);
+            exit(asked ? EXIT_SUCCESS : EXIT_USAGE);
+        }
+    }
+    if (optind < argc) {
+        fprintf(stderr, "leveret: unexpected argument '%s'\n%s", argv[optind], usage);
+        exit(EXIT_USAGE);
+    }
+    if (arguments.checks_data ? arguments.only_check : arguments.salvages) {
+        fprintf(stderr, "leveret: --salvage needs --check-data, which cannot go with --check-config\n%s", usage);
+        exit(EXIT_USAGE);
+    }
+    return arguments;
+}
+
+static void prepare_process(void)
+{
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    /* Entries and buffers of some hundred KiB come and go all the time. By default each would be mapped afresh, or
+     * trimmed off the heap, and paid for in page faults. */
+    mallopt(M_MMAP_THRESHOLD, 4 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 8 * MIB);
+}
+
+static const char *verdict_of(const struct data_check *check)
+{
+    if (!check->found_damage)
+        return "No damage was found.";
+    return check->salvages ? "The data directory has been salvaged. What it replaced is in " DISK_DAMAGED_DIRECTORY "/."
+                           : "The data directory is damaged. With --salvage, all but the above is kept.";
+}
+
+static int check_data(const struct arguments *arguments)
+{
+    struct config config;
+    struct error err;
+    config_init(&config);
+    bool ok = config_load(&config, arguments->config_path, &err);
+    struct data_check check = {.salvages = arguments->salvages, .has_peers = config.cluster.peers.count > 1};
+    config_free(&config);
+    ok = ok && data_check_directory(&check, arguments->data_directory, &err);
+    if (check.report.size)
+        fwrite(check.report.data, 1, check.report.size, stdout);
+    buffer_free(&check.report);
+    if (!ok) {
+        fprintf(stderr, "leveret: cannot %s %s: %s\n", check.salvages ? "salvage" : "check", arguments->data_directory,
+                err.text);
+        return EXIT_UNCHECKED;
+    }
+    puts(verdict_of(&check));
+    return check.found_damage && !check.salvages ? EXIT_DAMAGED : EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+    struct arguments arguments = parse_arguments(argc, argv);
+    prepare_process();
+    if (arguments.checks_data)
+        return check_data(&arguments);
+    struct config config;
+    struct error err;
+    config_init(&config);
+    bool ok = config_load(&config, arguments.config_path, &err);
+    if (ok) {
+        logger_set_level((enum logger_level)config.log_level);
+        ok = arguments.only_check ? server_check(&config, &err) : server_run(&config, arguments.data_directory, &err);
+    }
+    if (ok && arguments.only_check)
+        puts("The configuration is valid.");
+    else if (!ok && config.log_as_json && !arguments.only_check)
+        logger_write(LOGGER_CRITICAL, "cannot start: %s", err.text);
+    else if (!ok)
+        fprintf(stderr, "leveret: %s%s\n", arguments.only_check ? "" : "cannot start: ", err.text);
+    config_free(&config);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,55 @@
+#include "server/services/service.h"
+
+struct login_options server_login_options(const struct config *config)
+{
+    return (struct login_options){
+        .product = config->product,
+        .version = config->version,
+        .timeout = (uint64_t)config->handshake_timeout,
+        .mechanisms = (unsigned)config->mechanisms,
+        .name_field = {(enum certificate_part)config->login_from, (enum alternative_type)config->login_san_type,
+                       (size_t)config->login_san_index},
+    };
+}
+
+static bool prepare(struct server *server, struct error *err)
+{
+    (void)err;
+    const struct config *config = server->config;
+    struct amqp_options options = {
+        .login = server_login_options(config),
+        .frame_max = (uint32_t)config->frame_max,
+        .channel_max = (uint16_t)config->channel_max,
+        .heartbeat = (uint16_t)config->heartbeat,
+        .max_message_size = (uint64_t)config->max_message_size,
+        .consumer_timeout = (uint64_t)config->consumer_timeout,
+    };
+    amqp_server_init(&server->amqp, server->broker, &options);
+    return true;
+}
+
+static void accept_link(void *amqp, struct link *link)
+{
+    amqp_server_accept(amqp, link);
+}
+
+static bool open_ports(struct server *server, struct error *err)
+{
+    struct port_kind plain = {"TCP", "amqp", NULL, accept_link, .context = &server->amqp};
+    struct port_kind secure = {"TLS (SSL)", "amqp/ssl", &server->tls[TLS_FOR_CLIENTS], accept_link,
+                               .context = &server->amqp};
+    return ports_open(server, &server->config->tls_listeners, secure, err) &&
+           ports_open(server, &server->config->tcp_listeners, plain, err);
+}
+
+static bool is_busy(const struct server *server)
+{
+    return !list_empty(&server->amqp.connections);
+}
+
+static void close_connections(struct server *server)
+{
+    amqp_server_close(&server->amqp);
+}
+
+const struct service amqp_service = {prepare, open_ports, is_busy, close_connections};

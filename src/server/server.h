@@ -1,9 +1,0 @@
-/* server.h: a whole broker process: wires the parts together, serves until a signal, and takes them apart. */
-#pragma once
-
-#include "server/config.h"
-
-/* Returns false and fills `err` if the broker could not start. */
-bool server_run(const struct config *config, const char *data_directory, struct error *err);
-/* Tries the files that the configuration names. It opens no port and no data directory. */
-bool server_check(const struct config *config, struct error *err);

@@ -1,0 +1,294 @@
+#include "store/check/check.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "store/internal.h"
+#include "store/segment/segment_scan.h"
+
+void survey_note(struct store *store, uint64_t log_id, const char *format, ...)
+{
+    char text[1024];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    *(struct finding *)ring_push(&store->survey->findings) = (struct finding){log_id, xstrdup(text)};
+}
+
+const struct ring *survey_findings(const struct store *store)
+{
+    return &store->survey->findings;
+}
+
+bool survey_journal_is_broken(const struct store *store)
+{
+    return store->survey->journal_is_broken;
+}
+
+struct ring survey_logs(const struct store *store)
+{
+    struct ring logs = RING_OF(struct log *);
+    HASH_EACH (log, &store->logs, struct log, by_id)
+        if (log->survey)
+            *(struct log **)ring_push(&logs) = log;
+    return logs;
+}
+
+/* ---- Segments ---- */
+
+struct inspection {
+    struct log *log;
+    struct segment segment; /* It grows by what is found past its recorded end. */
+    bool takes_all;         /* The journal may have lost the record of that end. */
+    uint64_t offset;        /* After the last entry that was whole. */
+    bool follows_damage;
+};
+
+static void reach_offset(struct inspection *inspection, uint64_t offset)
+{
+    if (inspection->follows_damage && offset > inspection->offset)
+        ranges_add(&inspection->log->survey->suspect, (struct range){inspection->offset, offset});
+    inspection->follows_damage = false;
+}
+
+static bool inspect_entry(void *context, const struct entry *entry, struct error *err)
+{
+    (void)err;
+    struct inspection *inspection = context;
+    struct segment *segment = &inspection->segment;
+    reach_offset(inspection, entry->offset);
+    inspection->offset = entry_end_offset(entry);
+    /* As at start-up, only an unbroken run counts: the journal may hold what a torn write has left out. */
+    if (entry->index == segment->last_index + 1 || (inspection->takes_all && entry->index > segment->last_index))
+        segment_include(segment, entry);
+    return true;
+}
+
+static void inspect_damage(void *context, struct range bytes)
+{
+    struct inspection *inspection = context;
+    if (bytes.first >= inspection->segment.size && !inspection->takes_all)
+        return;
+    inspection->segment.damaged = inspection->follows_damage = true;
+    survey_note(inspection->log->store, inspection->log->id,
+                "%s is damaged at offset %" PRIu64 ": %" PRIu64 " bytes are unreadable or missing",
+                segment_path(&inspection->segment).text, bytes.first, bytes.end - bytes.first);
+}
+
+static int64_t file_size(struct disk *disk, const struct segment *segment)
+{
+    int file = disk->open(disk, segment_path(segment).text, DISK_READ);
+    if (file < 0)
+        return file;
+    int64_t size = disk->size(disk, file);
+    disk->close(disk, file);
+    return size;
+}
+
+static bool inspect_segment(struct log *log, struct segment *segment, bool may_have_grown, struct error *err)
+{
+    struct store *store = log->store;
+    struct inspection inspection = {log, *segment, survey_journal_is_broken(store), segment->offsets.first, false};
+    struct segment bounds = *segment;
+    int64_t size = file_size(store->disk, segment);
+    if ((may_have_grown || inspection.takes_all) && !segment->sealed && size > (int64_t)segment->size) {
+        bounds.size = (uint64_t)size;
+        bounds.last_index = UINT64_MAX;
+    }
+    if (!segment_scan(store->disk, &bounds, &(struct segment_scan){inspect_entry, inspect_damage, &inspection}, err))
+        return false;
+    *segment = inspection.segment;
+    reach_offset(&inspection, segment->offsets.end);
+    if (inspection.takes_all) {
+        segment->size = bounds.size;
+    } else if (segment->size < bounds.size) {
+        segment->damaged = true;
+        survey_note(store, log->id,
+                    "%s is damaged at offset %" PRIu64 ", in its last %" PRIu64 " bytes, which are lost; after a crash "
+                    "they are a write that was never confirmed",
+                    segment_path(segment).text, segment->size, bounds.size - segment->size);
+    }
+    log->survey->needs_mending |= segment->damaged;
+    return true;
+}
+
+/* ---- Logs ---- */
+
+static struct log *begin_log(struct log *log)
+{
+    if (!log->survey) {
+        log->survey = xcalloc(1, sizeof *log->survey);
+        log->survey->needs_mending = survey_journal_is_broken(log->store);
+    }
+    return log;
+}
+
+static void drop_twins(struct log *log)
+{
+    struct error fault;
+    for (size_t place; (place = recovery_find_twin(log, &fault)) < log->segments.count;) {
+        struct segment twin = *(struct segment *)ring_at(&log->segments, place);
+        ranges_add(&log->survey->suspect, twin.offsets);
+        ring_remove(&log->segments, place, 1);
+        /* Either may be the false one, so the file is kept, and a cluster rebuilds the member. */
+        log_find_segment(log, twin.number, &place)->damaged = true;
+        survey_note(log->store, log->id, "%s", fault.text);
+        log->survey->needs_mending = true;
+    }
+}
+
+static bool inspect_log(struct log *log, struct error *err)
+{
+    drop_twins(log);
+    for (size_t i = 0; i < log->segments.count; i++) {
+        struct segment *segment = ring_at(&log->segments, i);
+        if (!inspect_segment(log, segment, i + 1 == log->segments.count, err))
+            return false;
+        log_put_segment(log, segment);
+    }
+    return true;
+}
+
+static bool overlaps_segments(const struct log *log, const struct segment *segment)
+{
+    size_t place = ring_search(&log->segments, offsetof(struct segment, last_index), segment->first_index);
+    return place < log->segments.count &&
+           ((struct segment *)ring_at(&log->segments, place))->first_index <= segment->last_index;
+}
+
+/* A lost record may have dropped a segment, or put a copy in its place. */
+static void weed_segments(struct log *log)
+{
+    struct ring listed = log->segments;
+    log->segments = RING_OF(struct segment);
+    for (const struct segment *segment; (segment = ring_first(&listed)); ring_pop(&listed))
+        if (file_size(log->store->disk, segment) != -ENOENT && !overlaps_segments(log, segment))
+            log_put_segment(log, segment);
+    ring_free(&listed);
+}
+
+/* Or it may have told of a segment. Of two that overlap the older is taken, since a copy may be unfinished. */
+static bool adopt_orphan(struct store *store, struct segment orphan, struct error *err)
+{
+    struct log *log = begin_log(log_find(store, orphan.log_id, true));
+    if (!inspect_segment(log, &orphan, true, err))
+        return false;
+    if (orphan.first_index && !overlaps_segments(log, &orphan))
+        log_put_segment(log, &orphan);
+    return true;
+}
+
+static void end_log(struct log *log)
+{
+    const struct segment *last = ring_last(&log->segments);
+    if (survey_journal_is_broken(log->store))
+        ranges_add(&log->survey->suspect, (struct range){last ? last->offsets.end : 0, UINT64_MAX - 1});
+    log->covered_index = log->durable_index = log->last_index;
+}
+
+static bool inspect_logs(struct store *store, struct segment_files *files, struct error *err)
+{
+    bool is_broken = survey_journal_is_broken(store);
+    recovery_keep_orphans(store, files);
+    HASH_EACH (log, &store->logs, struct log, by_id) {
+        if (!inspect_log(begin_log(log), err))
+            return false;
+        if (is_broken)
+            weed_segments(log);
+    }
+    for (size_t i = 0; is_broken && i < files->list.count; i++) {
+        struct segment orphan = *(struct segment *)ring_at(&files->list, i);
+        orphan.damaged = false;
+        if (!adopt_orphan(store, orphan, err))
+            return false;
+    }
+    HASH_EACH (log, &store->logs, struct log, by_id)
+        end_log(log);
+    return true;
+}
+
+static void note_journal(void *store, const char *damage)
+{
+    survey_note(store, SURVEY_JOURNAL, "%s", damage);
+}
+
+static bool inspect_store(struct store *store, struct segment_files *files, struct error *err)
+{
+    struct journal_survey journal = {records_replay, records_rescue, note_journal, store, false};
+    if (!journal_check_format(store->disk, err) || !recovery_list_files(store->disk, files, err) ||
+        !journal_survey(&store->journal, store->disk, &journal, err))
+        return false;
+    if (store->journal.files[0] < 0 && store->journal.files[1] < 0 && files->list.count == 0)
+        return error_set(err, REPLY_NOT_FOUND, "it holds no journal and no segments");
+    store->survey->journal_is_broken = journal.is_broken;
+    return inspect_logs(store, files, err);
+}
+
+struct store *survey_open(struct loop *loop, struct disk *disk, struct error *err)
+{
+    struct store *store = store_create(loop, disk, STORE_DEFAULT_LIMITS);
+    store->survey = xmalloc(sizeof *store->survey);
+    *store->survey = (struct survey){.findings = RING_OF(struct finding)};
+    list_init(&store->survey->jobs);
+    struct segment_files files = SEGMENT_FILES_EMPTY;
+    bool ok = inspect_store(store, &files, err);
+    segment_files_free(&files);
+    if (ok)
+        return store;
+    store_close(store);
+    return NULL;
+}
+
+void survey_close(struct store *store)
+{
+    struct survey *survey = store->survey;
+    for (struct disk_job *job; (job = LIST_POP(&survey->jobs, struct disk_job, queued.link));)
+        job->done(job);
+    HASH_EACH (log, &store->logs, struct log, by_id) {
+        if (!log->survey)
+            continue;
+        ranges_free(&log->survey->suspect);
+        buffer_free(&log->survey->snapshot);
+        free(log->survey);
+    }
+    for (size_t i = 0; i < survey->findings.count; i++)
+        free(((struct finding *)ring_at(&survey->findings, i))->text);
+    ring_free(&survey->findings);
+    free(survey);
+}
+
+/* ---- For a log's owner ---- */
+
+bool log_needs_mending(const struct log *log)
+{
+    return log->survey && log->survey->needs_mending;
+}
+
+bool log_scan(struct log *log, log_visitor *visit, void *context, struct error *err)
+{
+    struct segment_scan scan = {.visit = visit, .context = context};
+    for (size_t i = 0; i < log->segments.count; i++)
+        if (!segment_scan(log->store->disk, ring_at(&log->segments, i), &scan, err))
+            return false;
+    for (size_t i = 0; i < log->tail.count; i++)
+        if (!visit(context, ring_at(&log->tail, i), err))
+            return false;
+    return true;
+}
+
+const struct ranges *log_suspect_offsets(const struct log *log)
+{
+    return &log->survey->suspect;
+}
+
+void log_mend(struct log *log, uint64_t term, struct buffer *snapshot)
+{
+    log->survey->snapshot = *snapshot;
+    log->survey->mended_index = log->last_index;
+    *snapshot = (struct buffer){0};
+    if (log->vote.term < term)
+        log->vote = (struct log_vote){.term = term};
+}

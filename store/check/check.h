@@ -1,0 +1,52 @@
+/* check.h: a store that is opened only to be looked at. It reads every file to its end, goes on past damage, notes
+ * what it finds, and writes nothing until salvage_run(). Owners open their logs as usual, but the loop must not run.
+ * Threading: all of it blocks. Failure: damage is a finding. An error is a file that may not be opened, or is newer. */
+#pragma once
+
+#include "store/log/log.h"
+
+#define SURVEY_JOURNAL UINT64_MAX
+
+struct finding {
+    uint64_t log_id; /* Or SURVEY_JOURNAL. */
+    char *text;
+};
+
+/* Close it with store_close(). */
+struct store *survey_open(struct loop *loop, struct disk *disk, struct error *err);
+void survey_note(struct store *store, uint64_t log_id, const char *format, ...) PRINTF_LIKE(3);
+/* Of struct finding. */
+const struct ring *survey_findings(const struct store *store);
+/* Whether the journal has lost batches that were synced, which may have been about any log. */
+bool survey_journal_is_broken(const struct store *store);
+/* The logs that were found, as struct log pointers. The caller frees the ring. */
+struct ring survey_logs(const struct store *store);
+
+/* ---- For a log's owner ---- */
+
+/* Whether it may lack entries. Its owner then calls log_scan() and log_mend() in place of log_replay(). */
+bool log_needs_mending(const struct log *log);
+/* Gives `visit` every entry that is whole, also those that the snapshot covers. */
+bool log_scan(struct log *log, log_visitor *visit, void *context, struct error *err);
+/* The offsets at which damage may have taken messages. Elsewhere, one that is missing was removed on purpose. */
+const struct ranges *log_suspect_offsets(const struct log *log);
+/* Takes over a snapshot as of the last index, which asks for nothing that is lost. */
+void log_mend(struct log *log, uint64_t term, struct buffer *snapshot);
+
+/* ---- Salvage ---- */
+
+enum log_fate {
+    LOG_KEPT,      /* With what is readable. */
+    LOG_FOR_PEERS, /* As it is, less its damaged files, so that the next start has it rebuilt. */
+    LOG_SET_ASIDE,
+};
+
+/* It does nothing for a log that survey_logs() does not list. */
+void salvage_decide(struct log *log, enum log_fate fate);
+/* Writes a new journal, and copies of the damaged segments. All that they replace goes to the directory of damaged
+ * files. The owners must have closed, and the store must close next. */
+bool salvage_run(struct store *store, bool renews_identity, struct error *err);
+/* Whether one was interrupted after it had begun to replace files. The store cannot be opened or surveyed then. */
+bool salvage_is_unfinished(struct disk *disk);
+/* Takes that one to its end. It may leave damage, which a new survey finds. */
+bool salvage_finish(struct loop *loop, struct disk *disk, struct error *err);

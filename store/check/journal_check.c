@@ -1,0 +1,174 @@
+/* Reads a journal that may be damaged anywhere: it lists the batches whose headers are whole, and replays those that
+ * count in the order of their sequence numbers, passing over the gaps. */
+#include <errno.h>
+#include <inttypes.h>
+
+#include "core/base/ring.h"
+#include "store/disk/file_header.h"
+#include "store/journal/journal_batch.h"
+
+struct listed_batch {
+    uint64_t position;
+    struct batch_header header;
+};
+
+struct walk {
+    struct journal *journal;
+    struct journal_survey *survey;
+    struct ring batches; /* Of struct listed_batch. */
+    uint64_t last_generation, last_sequence;
+    struct buffer records;
+};
+
+static void note(struct walk *walk, const struct error *damage, bool loses_batches)
+{
+    walk->survey->note(walk->survey->context, damage->text);
+    walk->survey->is_broken |= loses_batches;
+}
+
+static uint64_t id_in_first_batch(struct disk *disk, int file)
+{
+    uint8_t bytes[JOURNAL_BATCH_HEADER_SIZE] = {0};
+    struct batch_header header;
+    disk->read(disk, file, bytes, sizeof bytes, JOURNAL_BLOCK);
+    return batch_header_decode(&header, bytes) ? header.store_id : 0;
+}
+
+static bool open_file(struct walk *walk, unsigned which, struct error *err)
+{
+    struct journal *journal = walk->journal;
+    struct disk *disk = journal->disk;
+    const char *path = journal_path(which);
+    struct error damage;
+    int file = journal->files[which] = disk->open(disk, path, DISK_READ);
+    int64_t size = file < 0 ? file : disk->size(disk, file);
+    if (size == -ENOENT) {
+        error_format(&damage, REPLY_NOT_FOUND, "%s is missing; what it held cannot be told", path);
+        note(walk, &damage, true);
+        return true;
+    }
+    if (size < 0)
+        return error_set(err, REPLY_INTERNAL_ERROR, "cannot open %s: %s", path, strerror((int)-size));
+    journal->sizes[which] = (uint64_t)size / JOURNAL_BLOCK * JOURNAL_BLOCK;
+    struct file_header header;
+    if (!file_header_read(disk, file, path, JOURNAL_MAGIC, &header, &damage)) {
+        note(walk, &damage, false);
+        header.owner = id_in_first_batch(disk, file);
+    }
+    if (journal->store_id == 0) {
+        journal->store_id = header.owner;
+    } else if (header.owner && header.owner != journal->store_id) {
+        error_format(&damage, REPLY_NOT_FOUND, "%s comes from another data directory", path);
+        note(walk, &damage, true);
+    }
+    return true;
+}
+
+static void list_batches(struct walk *walk, unsigned which)
+{
+    for (uint64_t position = JOURNAL_BLOCK; position <= walk->journal->sizes[which]; position += JOURNAL_BLOCK) {
+        struct batch_header header;
+        if (!journal_read_header(walk->journal, which, position, &header))
+            continue;
+        *(struct listed_batch *)ring_push(&walk->batches) = (struct listed_batch){position, header};
+        walk->last_generation = MAX(walk->last_generation, header.generation);
+        walk->last_sequence = MAX(walk->last_sequence, header.sequence);
+    }
+}
+
+/* What is left of generations before the last two is only what they have not yet overwritten. */
+static const struct listed_batch *first_from(const struct walk *walk, uint64_t sequence)
+{
+    const struct listed_batch *first = NULL;
+    for (size_t i = 0; i < walk->batches.count; i++) {
+        const struct listed_batch *batch = ring_at(&walk->batches, i);
+        if (batch->header.generation + 1 >= walk->last_generation && batch->header.sequence >= sequence &&
+            (!first || batch->header.sequence < first->header.sequence))
+            first = batch;
+    }
+    return first;
+}
+
+/* Moves past what could not be read. Returns false if no batch follows it. */
+static bool pass_damage(struct walk *walk)
+{
+    struct journal *journal = walk->journal;
+    const struct listed_batch *broken = first_from(walk, journal->sequence),
+                              *next = first_from(walk, journal->sequence + 1);
+    if (!next)
+        return false;
+    if (broken != next) {
+        journal->generation = broken->header.generation;
+        journal->position = broken->position;
+    } else if (next->header.generation != journal->generation && next->position > JOURNAL_BLOCK) {
+        journal->generation = next->header.generation;
+        journal->position = JOURNAL_BLOCK;
+    }
+    struct error damage;
+    error_format(&damage, REPLY_INTERNAL_ERROR,
+                 "%s is damaged at offset %" PRIu64 ": %" PRIu64 " batch(es) of writes, to any queue, are not whole",
+                 journal_path(journal->generation), journal->position, next->header.sequence - journal->sequence);
+    note(walk, &damage, true);
+    if (broken != next) {
+        journal_read_records(journal, broken->position, &broken->header, &walk->records);
+        walk->survey->rescue(walk->survey->context, buffer_bytes(&walk->records));
+    }
+    journal->generation = next->header.generation;
+    journal->sequence = next->header.sequence;
+    journal->position = next->position;
+    return true;
+}
+
+/* Looks at a place where the next batch could have been written. */
+static void check_end(struct walk *walk, uint64_t generation, uint64_t position)
+{
+    const struct journal *journal = walk->journal;
+    struct batch_header header;
+    struct error damage;
+    bool is_torn = journal_is_torn_at(journal, generation, position);
+    uint64_t size = journal->sizes[generation & 1], end = position;
+    if (is_torn && journal_read_header(journal, generation, position, &header))
+        end += batch_extent(header.size);
+    if (journal->files[generation & 1] >= 0 && (size < JOURNAL_FIRST_SIZE || end >= size)) {
+        error_format(&damage, REPLY_INTERNAL_ERROR,
+                     "%s has been cut short; what followed offset %" PRIu64 " cannot be told", journal_path(generation),
+                     MIN(position, size));
+        note(walk, &damage, true);
+    } else if (is_torn) {
+        error_format(&damage, REPLY_INTERNAL_ERROR,
+                     "%s is damaged at offset %" PRIu64 ", in its last batch, which is lost; after a crash that is a "
+                     "write that was never confirmed",
+                     journal_path(generation), position);
+        note(walk, &damage, false);
+    }
+}
+
+static bool replay(struct walk *walk, struct error *err)
+{
+    struct journal *journal = walk->journal;
+    journal_find_start(journal, &walk->records);
+    do {
+        while (journal_read_next(journal, &walk->records))
+            if (!walk->survey->visit(walk->survey->context, buffer_bytes(&walk->records), err))
+                return false;
+    } while (pass_damage(walk));
+    check_end(walk, journal->generation, journal->position);
+    check_end(walk, journal->generation + 1, JOURNAL_BLOCK);
+    journal->generation = walk->last_generation;
+    journal->sequence = walk->last_sequence + 1;
+    return true;
+}
+
+bool journal_survey(struct journal *journal, struct disk *disk, struct journal_survey *survey, struct error *err)
+{
+    *journal = (struct journal){.disk = disk, .files = {-1, -1}, .is_surveyed = true};
+    struct walk walk = {.journal = journal, .survey = survey, .batches = RING_OF(struct listed_batch)};
+    if (!open_file(&walk, 0, err) || !open_file(&walk, 1, err))
+        return false;
+    list_batches(&walk, 0);
+    list_batches(&walk, 1);
+    bool ok = replay(&walk, err);
+    ring_free(&walk.batches);
+    buffer_free(&walk.records);
+    return ok;
+}

@@ -1,0 +1,173 @@
+/* Makes a surveyed store one that starts, and deletes nothing. First it only adds files: copies of segments, and the
+ * draft of a journal. Then, under a marker that keeps a broker from starting, it swaps the journals and moves aside
+ * what the new one does not refer to, which a start would delete. */
+#include "store/internal.h"
+#include "store/segment/segment_scan.h"
+
+#define MARKER "salvaging"
+
+void salvage_decide(struct log *log, enum log_fate fate)
+{
+    if (log->survey)
+        log->survey->fate = fate;
+}
+
+static bool copy_entry(void *writer, const struct entry *entry, struct error *err)
+{
+    (void)err;
+    segment_writer_add(writer, entry);
+    return true;
+}
+
+/* Puts a copy of its whole entries in the segment's place. */
+static bool copy_segment(struct store *store, struct segment *segment, struct error *err)
+{
+    struct segment_writer writer;
+    segment_writer_open(&writer, store->disk,
+                        &(struct segment){.log_id = segment->log_id, .number = store->next_segment_number++});
+    bool ok = segment_scan(store->disk, segment, &(struct segment_scan){.visit = copy_entry, .context = &writer}, err);
+    if (!segment_writer_finish(&writer))
+        ok = error_set(err, REPLY_RESOURCE_ERROR, "the disk has no room for a copy of %s", segment_path(segment).text);
+    segment_writer_close(&writer, !ok || writer.segment.first_index == 0, false);
+    *segment = writer.segment;
+    return ok;
+}
+
+static bool mend_log(struct log *log, struct error *err)
+{
+    for (size_t i = log->segments.count; i-- > 0;) {
+        struct segment *segment = ring_at(&log->segments, i);
+        if (segment->damaged && !copy_segment(log->store, segment, err))
+            return false;
+        if (segment->first_index == 0)
+            ring_remove(&log->segments, i, 1);
+    }
+    if (log->survey->mended_index) {
+        log->snapshot_index = log->survey->mended_index;
+        kept_put_copy(log, buffer_bytes(&log->survey->snapshot));
+    }
+    return true;
+}
+
+static bool restate_logs(struct store *store, struct error *err)
+{
+    store->records.size = JOURNAL_BATCH_HEADER_SIZE;
+    HASH_EACH (log, &store->logs, struct log, by_id) {
+        if (!log->survey || log->survey->fate == LOG_SET_ASIDE) {
+            ring_free(&log->segments);
+            continue;
+        }
+        if (log->survey->fate == LOG_KEPT && !mend_log(log, err))
+            return false;
+        checkpoint_restate(log);
+    }
+    disk_sync_names(store->disk, SEGMENT_DIRECTORY);
+    return true;
+}
+
+/* What a killed broker wrote may be only in the page cache, and the new journal is about to vouch for it. */
+static void sync_segments(const struct log *log)
+{
+    struct disk *disk = log->store->disk;
+    for (size_t i = 0; i < log->segments.count; i++) {
+        struct segment_path path = segment_path(ring_at(&log->segments, i));
+        int file = disk->open(disk, path.text, DISK_READ);
+        if (file < 0)
+            continue;
+        disk_require(disk->sync(disk, file), "sync", path.text);
+        disk->close(disk, file);
+    }
+}
+
+static bool set_aside(struct disk *disk, const struct segment *segment, struct error *err)
+{
+    return segment_remove(disk, segment) ||
+           error_set(err, REPLY_INTERNAL_ERROR, "cannot set %s aside", segment_path(segment).text);
+}
+
+static bool set_orphans_aside(struct store *store, struct error *err)
+{
+    struct segment_files files = SEGMENT_FILES_EMPTY;
+    bool ok = recovery_list_files(store->disk, &files, err);
+    store->suspect = true;
+    recovery_keep_orphans(store, &files);
+    for (size_t i = 0; ok && i < files.list.count; i++)
+        ok = set_aside(store->disk, ring_at(&files.list, i), err);
+    segment_files_free(&files);
+    return ok;
+}
+
+/* Only a log that is left to its peers still has any. */
+static bool set_damaged_aside(struct store *store, struct error *err)
+{
+    HASH_EACH (log, &store->logs, struct log, by_id) {
+        for (size_t i = 0; i < log->segments.count; i++) {
+            const struct segment *segment = ring_at(&log->segments, i);
+            if (segment->damaged && !set_aside(store->disk, segment, err))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool check_marker(int result, struct error *err)
+{
+    return result >= 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot change " MARKER ": %s", strerror(-result));
+}
+
+static bool put_marker(struct disk *disk, struct error *err)
+{
+    int file = disk->open(disk, MARKER, DISK_CREATE);
+    if (file >= 0)
+        disk->close(disk, file);
+    return check_marker(file, err);
+}
+
+/* The marker must be durable first, also if a salvage that was killed made it. */
+static bool swap_journals(struct disk *disk, struct error *err)
+{
+    disk_sync_names(disk, ".");
+    return journal_adopt_draft(disk, err);
+}
+
+static bool remove_marker(struct disk *disk, struct error *err)
+{
+    disk_sync_names(disk, DISK_DAMAGED_DIRECTORY);
+    disk_sync_names(disk, SEGMENT_DIRECTORY);
+    if (!check_marker(disk->remove(disk, MARKER), err))
+        return false;
+    disk_sync_names(disk, ".");
+    return true;
+}
+
+bool salvage_run(struct store *store, bool renews_identity, struct error *err)
+{
+    struct disk *disk = store->disk;
+    uint64_t store_id = store->journal.store_id;
+    if (renews_identity || store_id == 0)
+        random_fill(&store_id, sizeof store_id);
+    if (!recovery_make_directories(disk, err) || !restate_logs(store, err))
+        return false;
+    HASH_EACH (log, &store->logs, struct log, by_id)
+        sync_segments(log);
+    return journal_draft(&store->journal, store_id, &store->records, err) && put_marker(disk, err) &&
+           swap_journals(disk, err) && set_orphans_aside(store, err) && set_damaged_aside(store, err) &&
+           remove_marker(disk, err);
+}
+
+bool salvage_is_unfinished(struct disk *disk)
+{
+    return disk_has(disk, MARKER);
+}
+
+bool salvage_finish(struct loop *loop, struct disk *disk, struct error *err)
+{
+    if (!journal_check_format(disk, err) || !recovery_make_directories(disk, err) || !swap_journals(disk, err))
+        return false;
+    struct store *store = survey_open(loop, disk, err);
+    if (!store)
+        return false;
+    bool ok = set_orphans_aside(store, err) && remove_marker(disk, err);
+    store_close(store);
+    return ok;
+}

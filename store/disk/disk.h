@@ -1,0 +1,66 @@
+/* disk.h: the files of one data directory, and the threads that wait for them. Tests pass a simulated disk.
+ * Threading: the file operations block. Once the broker serves, they are called only from a job's `work`.
+ * Failure: they return a negative errno. Paths are relative to the data directory. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "core/base/bytes.h"
+#include "core/base/list.h"
+#include "core/base/ranges.h"
+#include "core/base/thread_pool.h"
+
+struct disk;
+
+/* Each lane runs its jobs in order, and waits for no other. */
+enum disk_lane { DISK_JOURNAL, DISK_WRITES, DISK_READS, DISK_CLEANUP, DISK_LANE_COUNT };
+
+struct disk_job {
+    void (*work)(struct disk_job *job, struct disk *disk); /* On a disk thread: touches only what the job owns. */
+    void (*done)(struct disk_job *job);                    /* Afterwards, on the loop thread. */
+    /* The rest is for the disk that has been given the job. */
+    struct thread_job queued;
+    struct disk *disk;
+};
+
+enum disk_mode { DISK_READ, DISK_WRITE, DISK_CREATE /* Writes, and creates the file if it is missing. */ };
+
+typedef void disk_visitor(void *context, const char *name);
+
+struct disk {
+    void (*submit)(struct disk *disk, enum disk_lane lane, struct disk_job *job);
+
+    int (*open)(struct disk *disk, const char *path, enum disk_mode mode);
+    void (*close)(struct disk *disk, int file);
+    /* Short only at the end of the file. */
+    ssize_t (*read)(struct disk *disk, int file, uint8_t *out, size_t size, uint64_t position);
+    int (*write)(struct disk *disk, int file, struct bytes bytes, uint64_t position);
+    /* A hint that a sync will follow, so that several files can be on their way at once. */
+    void (*start_sync)(struct disk *disk, int file);
+    int (*sync)(struct disk *disk, int file);
+    int64_t (*size)(struct disk *disk, int file);
+    int (*truncate)(struct disk *disk, int file, uint64_t size);
+
+    /* Succeeds if it exists. */
+    int (*make_directory)(struct disk *disk, const char *path);
+    int (*sync_directory)(struct disk *disk, const char *path);
+    int (*list)(struct disk *disk, const char *path, disk_visitor *visit, void *context);
+    int (*rename)(struct disk *disk, const char *from, const char *to);
+    int (*remove)(struct disk *disk, const char *path);
+};
+
+/* Stops the broker if `result` is an error. A failed sync is never retried: the kernel may have dropped the pages. */
+void disk_require(int64_t result, const char *action, const char *path);
+/* Syncs the directory, or stops the broker. */
+void disk_sync_names(struct disk *disk, const char *directory);
+bool disk_out_of_space(int64_t result);
+/* Also true for a file that may not be opened. */
+bool disk_has(struct disk *disk, const char *path);
+
+/* Where files and parts of files go that cannot be trusted. Nothing there is read again, or removed. */
+#define DISK_DAMAGED_DIRECTORY "damaged"
+
+/* Moves the file there, if it exists, under a name that replaces no other. It syncs nothing. */
+int disk_move_aside(struct disk *disk, const char *path);
+/* Saves an unfinished write in the open file `path` there, durably, and logs it. Returns whether it could. */
+bool disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size);

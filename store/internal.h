@@ -1,0 +1,262 @@
+/* internal.h: what the files of the store share. No other folder includes this. */
+#pragma once
+
+#include "core/base/hash.h"
+#include "store/journal/journal.h"
+#include "store/log/log.h"
+#include "store/segment/segment.h"
+#include "store/check/check.h"
+
+/* What a survey has learnt of a log. */
+struct log_survey {
+    bool needs_mending;
+    struct ranges suspect;
+    struct buffer snapshot; /* The mended one, as of that index. */
+    uint64_t mended_index;
+    enum log_fate fate;
+};
+
+struct survey {
+    struct ring findings;
+    struct list jobs; /* Those that were submitted, none of which is run. */
+    bool journal_is_broken;
+};
+
+/* Shared by its log and the batches that have yet to copy it. */
+struct kept_snapshot {
+    size_t references;
+    struct buffer bytes;
+};
+
+/* A place in a batch's records that is left for the disk thread to fill, as copying so much would stall the loop. */
+struct record_gap {
+    size_t position;
+    struct kept_snapshot *snapshot;
+};
+
+struct log {
+    struct store *store;
+    struct log_owner *owner;
+    uint64_t id, segment_size;
+    struct hash_link by_id;
+
+    struct ring segments; /* Of struct segment. */
+    struct ring tail;     /* Of struct entry: those after the last segment. */
+    size_t tail_size, expected_size;
+    size_t fresh_size; /* Of the entries that neither the journal nor a flush has taken. */
+
+    uint64_t last_index;
+    uint64_t covered_index; /* Will be durable when the records so far are. */
+    uint64_t batch_index;   /* Will be durable when the batch in flight is. */
+    uint64_t durable_index;
+    uint64_t flush_index;   /* The last in the flush in flight, or zero. */
+    uint64_t marker_batch;  /* From this batch on, recovery finds what is appended to the last segment. */
+    uint64_t promise_batch; /* The batch with its latest vote or installed snapshot. */
+    uint64_t edit_batch;    /* The batch with its latest edit. */
+    struct log_vote vote;
+    uint64_t commit_hint;
+
+    struct kept_snapshot *kept; /* Until it has an owner; after that, see log_keep_snapshots(). */
+    uint64_t snapshot_index;
+    size_t snapshot_size;
+    size_t state_size;    /* About what restating it takes, but for its tail. */
+    uint64_t churn;       /* Bytes appended or released since the snapshot. */
+    struct error *damage; /* Found at start-up. */
+    struct log_survey *survey;
+
+    struct list in_dirty, in_batch, in_flush_queue, in_tails, in_untidy;
+    unsigned cuts; /* How often it has been truncated, so that readers can tell. */
+    unsigned jobs; /* A deleted log is freed when its last job ends. */
+    uint32_t tail_messages;
+    bool persistent : 1, opened : 1, deleted : 1, files_doomed : 1;
+    bool snapshot_wanted : 1, keeps_snapshots : 1, backs_up : 1;
+    bool recorded : 1;   /* The journal has heard of it. */
+    bool has_damage : 1; /* In a segment. */
+};
+
+/* The batch in flight. */
+struct commit {
+    struct disk_job job;
+    struct buffer records;
+    struct ring gaps;
+    struct list logs;   /* By `in_batch`. */
+    struct ring doomed; /* Of struct segment. */
+    struct journal_plan plan;
+    uint64_t spare_room; /* In the journal before this batch, beyond its reserve. */
+    bool left_some_out;  /* Entries, for want of space. */
+    bool in_flight;
+    bool written; /* The disk thread's answer. */
+    bool refused; /* For want of space: `retry` submits it again. */
+    struct timer retry;
+};
+
+struct watchdog {
+    unsigned jobs[DISK_LANE_COUNT];
+    unsigned ticks[DISK_LANE_COUNT]; /* For which the lane has had jobs, and ended none. */
+    struct timer timer;
+};
+
+struct store {
+    struct loop *loop;
+    struct disk *disk;
+    struct store_limits limits;
+    struct hash_table logs;
+    uint64_t next_segment_number;
+    struct {
+        size_t turns, size;
+    } gathered; /* Since `work` last had its way. */
+    struct task work, work_later;
+    unsigned jobs, warm_files;
+    struct watchdog watchdog;
+
+    struct journal journal; /* The disk thread's while a commit is in flight. */
+    struct buffer records;  /* For the next batch. */
+    struct ring gaps;       /* In those. */
+    struct ring doomed;     /* Segments to remove once those records are durable. */
+    bool records_urgent;
+    uint32_t format_version;       /* For the journal's header. */
+    struct timer records_deadline; /* For those that are not. */
+    uint64_t batches_started, batches_durable;
+    struct list dirty;
+    struct commit commit;
+
+    bool in_checkpoint;         /* Some logs are not yet restated in this generation. */
+    uint32_t checkpoint_cursor; /* In `logs`. */
+    uint64_t checkpoint_size, state_size;
+    uint64_t checkpoint_batch; /* The last batch that a checkpoint wrote. */
+
+    struct list flush_queue, tails; /* `tails` has every log with one, longest held first. */
+    size_t tail_size, expected_size;
+    size_t persistent_size; /* The part of both that is in persistent logs. */
+    bool flushing, rewriting;
+
+    struct list readers; /* Those that hold a block, the longest held first. */
+    size_t reader_size;
+
+    struct list untidy, quiet; /* By `in_untidy`. The timer moves them from the first to the second. */
+    struct timer tidy_timer;
+    bool winding_down;
+
+    bool flush_starved, journal_starved; /* For disk space. */
+    struct timer flush_retry;
+    struct list waiters;   /* Of struct task. */
+    bool suspect;          /* Start-up cut something off, so what looks unused may not be. */
+    struct survey *survey; /* NULL unless survey_open() made it. */
+};
+
+enum { STORE_RETRY_DELAY = 1000 };
+
+/* store.c */
+struct store *store_create(struct loop *loop, struct disk *disk, struct store_limits limits);
+void store_schedule(struct store *store);
+void store_submit(struct store *store, enum disk_lane lane, struct disk_job *job);
+void store_job_ended(struct store *store, enum disk_lane lane);
+void store_doom(struct store *store, const struct segment *segment);
+/* Takes over the contents of `segments`. */
+void store_remove_segments(struct store *store, struct ring *segments);
+void store_note_space(struct store *store, bool *starved, bool now);
+
+/* watchdog.c */
+void watchdog_begin_job(struct store *store, enum disk_lane lane);
+void watchdog_end_job(struct store *store, enum disk_lane lane);
+
+/* log.c */
+struct log *log_find(struct store *store, uint64_t id, bool create);
+void log_free(struct log *log);
+/* Returns false if the log had been deleted, and may now be gone. */
+bool log_job_ended(struct log *log);
+void log_note_snapshot_size(struct log *log, size_t size);
+void log_mark_dirty(struct log *log);
+void log_push_tail(struct log *log, const struct entry *entry);
+/* Lets go of an entry that the caller is taking out of the tail. */
+void log_forget_entry(struct log *log, const struct entry *entry);
+void log_pop_tail_through(struct log *log, uint64_t index);
+/* Drops the tail's entries after `index`, which becomes the last. */
+void log_cut_tail(struct log *log, uint64_t index);
+/* Its owner is told when the records so far are durable, and until then no new entry counts as that. */
+void log_promise(struct log *log);
+/* The place in the tail of the first entry after `index`. */
+size_t log_tail_after(const struct log *log, uint64_t index);
+struct segment *log_find_segment(const struct log *log, uint64_t number, size_t *place);
+void log_put_segment(struct log *log, const struct segment *segment);
+/* Logs it, tells the owner, and has the file kept when it goes. */
+void log_note_fault(struct log *log, struct segment *segment, const struct error *fault);
+void log_raise_durable(struct log *log, uint64_t index);
+
+/* kept_snapshot.c */
+/* Takes over `snapshot`, in place of the one that was kept. */
+void kept_put(struct log *log, struct buffer snapshot);
+void kept_put_copy(struct log *log, struct bytes snapshot);
+void kept_drop(struct log *log);
+/* Drops it, unless the log's owner has asked for it to be kept and it is large. */
+void kept_review(struct log *log);
+struct bytes kept_bytes(const struct log *log);
+/* Adds it to the next batch's records, or else a gap for it. */
+void kept_add_to_records(struct log *log);
+/* For the disk thread. */
+void gaps_fill(const struct ring *gaps, struct buffer *records);
+void gaps_free(struct ring *gaps);
+
+/* records.c: each of these adds a record to the next batch, unless the log is not persistent. */
+void record_entry(struct log *log, const struct entry *entry);
+void record_segment(struct log *log, const struct segment *segment);
+void record_drop(struct log *log, const struct segment *segment);
+void record_vote(struct log *log);
+/* The one that it has kept. */
+void record_snapshot(struct log *log);
+void record_forget(struct log *log);
+void record_truncate(struct log *log);
+void record_commit(struct log *log);
+bool records_replay(void *store, struct bytes records, struct error *err);
+/* Replays what can be trusted of a damaged batch. */
+void records_rescue(void *store, struct bytes records);
+
+/* commit.c */
+void commit_init(struct store *store);
+void commit_start(struct store *store);
+/* Whether writers should wait for the journal to grow. If the disk filled, their entries would have nowhere to go, and
+ * would hold up the settlements behind them that free it. */
+bool commit_lacks_room(const struct store *store);
+void checkpoint_begin(struct store *store);
+void checkpoint_restate(struct log *log);
+
+/* flush.c */
+void flush_init(struct store *store);
+bool flush_is_due(const struct log *log);
+void flush_start(struct store *store);
+
+/* gc.c */
+void tidy_init(struct store *store);
+void tidy_note_churn(struct log *log, uint64_t size);
+void tidy_want_snapshot(struct log *log);
+/* As a batch is filled: lets it take the snapshots of some logs that have gone quiet. */
+void tidy_continue(struct store *store);
+bool tidy_is_worthwhile(const struct log *log);
+/* As tidy_log(), unless the owner needs time for the snapshot. */
+void tidy_unhurried(struct log *log);
+/* Takes a snapshot, and drops what that makes dead. */
+void tidy_log(struct log *log);
+
+/* rewrite.c */
+void rewrite_consider(struct log *log, const struct segment *segment);
+
+/* check.c */
+void survey_close(struct store *store);
+
+/* recovery.c */
+struct segment_files {
+    struct ring list;      /* Of struct segment, oldest first. An index without its segment is among them. */
+    struct ranges present; /* The numbers of the segments. */
+};
+
+#define SEGMENT_FILES_EMPTY ((struct segment_files){.list = RING_OF(struct segment)})
+
+void segment_files_free(struct segment_files *files);
+bool recovery_make_directories(struct disk *disk, struct error *err);
+bool recovery_list_files(struct disk *disk, struct segment_files *files, struct error *err);
+/* Leaves in the list those that no log refers to. */
+void recovery_keep_orphans(struct store *store, struct segment_files *files);
+/* Segments are found by number, so with two alike a change would go to the wrong one. Returns the place of the first
+ * that repeats a number and fills `err`, or returns the count of segments. */
+size_t recovery_find_twin(const struct log *log, struct error *err);
+bool recovery_run(struct store *store, struct error *err);

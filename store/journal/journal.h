@@ -1,0 +1,75 @@
+/* journal.h: the file that all durable logs share, so that one sync confirms them all.
+ *
+ * Two files take turns, a generation each, so that steady writes overwrite blocks and syncs touch no metadata. After
+ * its first block, which holds the file header, a file is a row of batches. Each starts on a fresh block:
+ *
+ *   u64 store id | u64 generation | u64 sequence | u32 size | u32 flags | u32 CRC-32 of the records
+ *   u32 CRC-32 of all before it | records | padding
+ *
+ * The store id is random and secret, so a message body cannot pass for a batch. Once a batch is flagged `complete`, its
+ * generation says all that the one before said, and the other file is free.
+ *
+ * Threading: these calls block. journal_write() runs on a disk thread, one call at a time.
+ * Failure: a failed write or sync stops the broker, unless it only ran out of space. */
+#pragma once
+
+#include "core/base/buffer.h"
+#include "core/base/error.h"
+#include "store/disk/disk.h"
+
+enum { JOURNAL_BLOCK = 4096, JOURNAL_BATCH_HEADER_SIZE = 40 };
+
+struct journal {
+    struct disk *disk;
+    int files[2];
+    uint64_t sizes[2];
+    uint32_t versions[2]; /* Of the format. */
+    uint64_t store_id;
+    uint64_t generation; /* Its lowest bit picks the file. */
+    uint64_t sequence;   /* Of the next batch. */
+    uint64_t position;
+    bool complete;
+    bool cramped; /* The files cannot grow, and writes are using up their reserve. */
+    bool was_torn;
+    bool is_surveyed; /* What the disk will not give counts as damaged. */
+};
+
+/* Zeros written ahead: syncs there are quick, and settlements and deletions still fit when the disk is full. */
+enum { JOURNAL_RESERVE = 1024 * 1024 };
+
+struct journal_plan {
+    bool complete;
+    uint64_t room;    /* To keep besides the reserve, after this batch and in the other file. */
+    uint32_t version; /* The file's format version is raised to this. */
+};
+
+typedef bool journal_visitor(void *context, struct bytes records, struct error *err);
+
+/* Fails if a file is of another version of the format. */
+bool journal_check_format(struct disk *disk, struct error *err);
+/* Gives `visit` the records of every batch that still counts. Makes a journal if there is none and `may_create`. */
+bool journal_open(struct journal *journal, struct disk *disk, bool may_create, journal_visitor *visit, void *context,
+                  struct error *err);
+void journal_close(struct journal *journal);
+/* Starts a generation. The present one must be complete. */
+void journal_rotate(struct journal *journal);
+/* `batch` holds JOURNAL_BATCH_HEADER_SIZE spare bytes, then the records. Returns false if there is no space for it. */
+bool journal_write(struct journal *journal, struct buffer *batch, struct journal_plan plan);
+/* The bytes that can be written without growing a file: in this generation, and in the next. */
+uint64_t journal_room(const struct journal *journal);
+uint64_t journal_next_room(const struct journal *journal);
+
+struct journal_survey {
+    journal_visitor *visit;
+    void (*rescue)(void *context, struct bytes records); /* Gets those of a batch whose checksum is wrong. */
+    void (*note)(void *context, const char *damage);
+    void *context;
+    bool is_broken; /* The answer: batches that were synced may be lost. */
+};
+
+/* As journal_open(), but it changes nothing and goes on past damage. The store id is zero if no file tells it. */
+bool journal_survey(struct journal *journal, struct disk *disk, struct journal_survey *survey, struct error *err);
+/* Writes a journal that says what `batch` does, durably, beside the one that was surveyed. */
+bool journal_draft(const struct journal *old, uint64_t store_id, struct buffer *batch, struct error *err);
+/* Moves the old journal aside, and puts that one in its place. A second call finishes one that a crash cut short. */
+bool journal_adopt_draft(struct disk *disk, struct error *err);

@@ -1,0 +1,237 @@
+#include "store/log/log_reader.h"
+
+#include "core/base/logger.h"
+#include "store/internal.h"
+#include "store/disk/cached_fd.h"
+
+/* For the runs that all readers hold. Past it, those held longest are read again when they are wanted. */
+#define READER_BUDGET (48 * MIB)
+/* For one that passes chunks on whole, and so spends its time going between the threads. */
+#define LONG_RUN_SIZE MIB
+
+struct read_job {
+    struct disk_job job;
+    struct store *store;
+    struct log_reader *reader; /* For the loop thread only; NULL once it has closed. */
+    struct segment segment;
+    struct entry_target target;
+    uint64_t position;
+    struct block *block;
+    struct bytes run;
+    struct error fault;
+    bool keeps_file, reads_long;
+    int file; /* Before, one to close; afterwards, the one that was kept. Otherwise -1. */
+    uint64_t block_position;
+};
+
+void log_reader_init(struct log_reader *reader, struct log *log, struct task *wake)
+{
+    *reader = (struct log_reader){.log = log, .wake = wake};
+}
+
+static void drop_run(struct log_reader *reader)
+{
+    block_release(reader->block);
+    reader->log->store->reader_size -= reader->block_size;
+    list_remove(&reader->in_store);
+    reader->block = NULL;
+    reader->block_size = 0;
+    if (reader->run.size)
+        reader->position = 0;
+    reader->run = (struct bytes){0};
+}
+
+static void hold_run(struct log_reader *reader, struct block *block, struct bytes run, struct entry_target floor)
+{
+    struct store *store = reader->log->store;
+    while (store->reader_size > READER_BUDGET)
+        drop_run(LIST_FIRST(&store->readers, struct log_reader, in_store));
+    reader->floor = floor;
+    reader->block = block_hold(block);
+    reader->run = run;
+    reader->block_size = (size_t)(run.data + run.size - block->data);
+    store->reader_size += reader->block_size;
+    list_add(&store->readers, &reader->in_store);
+}
+
+void log_reader_close(struct log_reader *reader)
+{
+    if (reader->job)
+        reader->job->reader = NULL;
+    drop_run(reader);
+    warm_file_close(&reader->file);
+    free(reader->fault);
+    *reader = (struct log_reader){.log = reader->log, .wake = reader->wake, .locates = reader->locates};
+}
+
+static void read_segment(struct disk_job *job, struct disk *disk)
+{
+    struct read_job *read = CONTAINER_OF(job, struct read_job, job);
+    struct segment_reader file;
+    if (read->file >= 0)
+        disk->close(disk, read->file);
+    read->file = -1;
+    bool opened = segment_reader_open(&file, disk, &read->segment, &read->fault);
+    if (read->reads_long)
+        file.run_size = LONG_RUN_SIZE;
+    if (opened && segment_reader_seek(&file, read->target, read->position, &read->fault)) {
+        if (file.run.size == 0)
+            error_format(&read->fault, REPLY_INTERNAL_ERROR, "%s lacks entries that it should hold",
+                         segment_path(&read->segment).text);
+        read->block = file.block;
+        read->run = file.run;
+        read->position = file.position;
+        read->block_position = file.block_position;
+        file.block = NULL;
+    }
+    if (read->keeps_file && read->fault.code == 0) {
+        read->file = file.file;
+        file.file = -1;
+    }
+    segment_reader_close(&file);
+}
+
+static void take_result(struct log_reader *reader, struct read_job *read)
+{
+    reader->job = NULL;
+    size_t place;
+    struct segment *segment;
+    /* A segment that was dropped while the read waited its turn is no fault. */
+    if (read->fault.code == 0) {
+        hold_run(reader, read->block, read->run, read->target);
+        reader->segment_number = read->segment.number;
+        reader->position = read->position;
+    } else if ((segment = log_find_segment(reader->log, read->segment.number, &place))) {
+        log_note_fault(reader->log, segment, &read->fault);
+        reader->fault = error_copy(&read->fault);
+    }
+    loop_defer(read->store->loop, reader->wake);
+}
+
+static void segment_was_read(struct disk_job *job)
+{
+    struct read_job *read = CONTAINER_OF(job, struct read_job, job);
+    struct warm_file *unwanted = NULL;
+    if (read->file >= 0)
+        warm_file_keep(read->store, read->file, read->block_position, read->reader ? &read->reader->file : &unwanted);
+    else if (read->keeps_file)
+        warm_file_forgo(read->store);
+    warm_file_close(&unwanted);
+    if (read->reader)
+        take_result(read->reader, read);
+    block_release(read->block);
+    store_job_ended(read->store, DISK_READS);
+    free(read);
+}
+
+static const struct segment *find_segment(const struct log *log, struct entry_target target)
+{
+    if (target.key == TARGET_INDEX) {
+        size_t place = ring_search(&log->segments, offsetof(struct segment, last_index), target.value);
+        return place < log->segments.count ? ring_at(&log->segments, place) : NULL;
+    }
+    size_t place = target.key == TARGET_OFFSET
+                       ? ring_search(&log->segments, offsetof(struct segment, offsets.end), target.value + 1)
+                       : ring_search(&log->segments, offsetof(struct segment, last_timestamp), target.value);
+    for (; place < log->segments.count; place++) {
+        const struct segment *segment = ring_at(&log->segments, place);
+        if (segment->offsets.first < segment->offsets.end)
+            return segment;
+    }
+    return NULL;
+}
+
+static const struct entry *find_in_tail(const struct log *log, struct entry_target target)
+{
+    size_t place = target.key == TARGET_OFFSET
+                       ? MAX(ring_search(&log->tail, offsetof(struct entry, offset), target.value + 1), 1) - 1
+                   : target.key == TARGET_INDEX
+                       ? ring_search(&log->tail, offsetof(struct entry, index), target.value)
+                       : ring_search(&log->tail, offsetof(struct entry, timestamp), target.value);
+    for (; place < log->tail.count; place++)
+        if (entry_reaches(ring_at(&log->tail, place), target))
+            return ring_at(&log->tail, place);
+    return NULL;
+}
+
+static bool find_in_run(struct log_reader *reader, struct entry_target target, struct entry *entry)
+{
+    if (target.key != reader->floor.key || target.value < reader->floor.value) {
+        reader->position = 0;
+        return false;
+    }
+    reader->floor = target;
+    for (; reader->run.size; reader->run = bytes_skip(reader->run, entry_bytes(entry).size)) {
+        *entry = entry_parse(reader->run, reader->block);
+        if (entry_reaches(entry, target))
+            return true;
+    }
+    return false;
+}
+
+static void start_read(struct log_reader *reader, const struct segment *segment, struct entry_target target)
+{
+    struct read_job *read = xmalloc(sizeof *read);
+    *read = (struct read_job){
+        .job = {.work = read_segment, .done = segment_was_read},
+        .store = reader->log->store,
+        .reader = reader,
+        .segment = *segment,
+        .target = target,
+        .position = segment->number == reader->segment_number ? reader->position : 0,
+        .file = warm_file_take(&reader->file),
+    };
+    read->keeps_file = reader->locates && warm_file_reserve(read->store);
+    read->reads_long = read->position && read->store->reader_size < READER_BUDGET / 4;
+    reader->job = read;
+    store_submit(read->store, DISK_READS, &read->job);
+}
+
+enum log_read log_read(struct log_reader *reader, struct entry_target target, struct entry *entry)
+{
+    assert(target.value < UINT64_MAX);
+    if (reader->job || reader->fault)
+        return reader->job ? LOG_READ_WAIT : LOG_READ_DAMAGED;
+    if (reader->cuts != reader->log->cuts) {
+        drop_run(reader);
+        reader->position = 0;
+        reader->cuts = reader->log->cuts;
+    }
+    if (find_in_run(reader, target, entry))
+        return LOG_READ_FOUND;
+    drop_run(reader);
+
+    const struct segment *segment = find_segment(reader->log, target);
+    if (segment) {
+        start_read(reader, segment, target);
+        return LOG_READ_WAIT;
+    }
+    reader->position = 0;
+    warm_file_close(&reader->file);
+    const struct entry *found = find_in_tail(reader->log, target);
+    if (!found)
+        return LOG_READ_END;
+    *entry = *found;
+    hold_run(reader, found->block, entry_bytes(found), target);
+    return LOG_READ_FOUND;
+}
+
+bool log_reader_locate(const struct log_reader *reader, struct bytes bytes, int *file, uint64_t *position)
+{
+    if (!reader->file)
+        return false;
+    *file = reader->file->file;
+    *position = reader->file->position + (size_t)(bytes.data - reader->block->data);
+    return true;
+}
+
+enum log_read log_reader_refuse(struct log_reader *reader, uint64_t offset, const char *fault)
+{
+    struct error err;
+    error_format(&err, REPLY_INTERNAL_ERROR, "log %ju is damaged: its message at offset %ju %s",
+                 (uintmax_t)reader->log->id, (uintmax_t)offset, fault);
+    logger_error("%s", err.text);
+    log_reader_close(reader);
+    reader->fault = error_copy(&err);
+    return LOG_READ_DAMAGED;
+}

@@ -1,0 +1,33 @@
+/* log_repair.h: how a follower's log is brought in line with its leader's: by cutting off entries that never committed,
+ * or, when it is far behind, by taking in what is still live and then a snapshot.
+ * Threading: loop thread only. */
+#pragma once
+
+#include "store/log/log.h"
+
+/* An entry, and the end of the offsets and the timestamp there. */
+struct log_cut {
+    uint64_t index, offset, timestamp;
+};
+
+/* Whether all of it is durable and no disk thread is at work on it. Only then can it be repaired. */
+bool log_is_quiet(const struct log *log);
+/* Drops the entries after the cut. */
+void log_truncate(struct log *log, struct log_cut cut);
+
+/* Entries on their way into new segments, which nothing refers to until log_install(). A crash leaves the log as it
+ * was. Ownership: it must be installed or abandoned before its log is deleted. */
+struct log_intake;
+
+/* What the log has in segments up to `committed` stays. `wake` runs whenever some entries have been written. */
+struct log_intake *log_intake_begin(struct log *log, struct log_cut committed, struct task *wake);
+/* Messages before this offset need not be added. */
+uint64_t log_intake_first_offset(const struct log_intake *intake);
+/* Copies the entry. Indexes must rise, and may skip. */
+void log_intake_add(struct log_intake *intake, const struct entry *entry);
+/* Bytes that have been added and are not yet durable. UINT64_MAX once space has run out. */
+uint64_t log_intake_backlog(const struct log_intake *intake);
+/* Takes NULL too. */
+void log_intake_abandon(struct log_intake *intake);
+/* Ends an intake that has no backlog. The log, which must be quiet, then ends at the snapshot. */
+void log_install(struct log_intake *intake, uint64_t index, struct bytes snapshot);

@@ -1,0 +1,59 @@
+/* compaction.h: keeps, in a stream's closed segments, only the latest message for each value of a header.
+ * The leader logs an order (compaction.c), and each member carries out the latest on its own segments (compaction_pass.c).
+ * Ownership: it lives inside its stream. Failure: a sweep that cannot go on is logged, and has lost nothing. */
+#pragma once
+
+#include "core/base/scanner.h"
+#include "queues/query.h"
+
+struct stream;
+
+struct compaction_order {
+    uint64_t number;     /* Zero if there has been none. */
+    uint64_t end;        /* Later messages have no part in it. */
+    uint64_t closed_end; /* Of the leader's closed segments. */
+    /* A tombstone goes if it lies before that offset, and is no newer than that time. */
+    uint64_t tombstone_end, tombstone_time;
+    uint8_t header_size, header[UINT8_MAX];
+};
+
+struct sweep_result {
+    uint64_t number; /* Of its order. */
+    uint64_t removed, duration;
+    uint64_t oldest_tombstone; /* The time of the oldest that it left in a closed segment, or zero. */
+    struct error err;
+};
+
+struct compaction {
+    struct compaction_order *order; /* Logged. NULL until there is one. */
+    uint64_t swept_number;
+    struct sweep *sweep;
+    uint64_t rests_until;
+    uint64_t oldest_tombstone; /* These two are from the last sweep. */
+    bool failed;
+
+    /* The leader's. */
+    uint64_t proposed_number;
+    struct timer timer;
+    struct list requests;
+};
+
+void compaction_init(struct stream *stream);
+/* Starts or plans what is due. */
+void compaction_review(struct stream *stream);
+void compaction_end_serving(struct stream *stream);
+void compaction_close(struct stream *stream);
+void answer_compact(struct stream *stream, struct query *query);
+/* The end of its closed and committed segments. */
+uint64_t compaction_closed_end(const struct stream *stream);
+/* The end of the segments that every member has, as far as the leader knows. */
+uint64_t compaction_end_on_all(const struct stream *stream);
+
+/* An order, in a control entry or a snapshot. */
+void compaction_add_order(struct buffer *out, const struct compaction_order *order);
+void compaction_take_order(struct stream *stream, struct scanner *in);
+
+/* compaction_pass.c. It ends with a call of compaction_swept(), unless it is abandoned. */
+struct sweep *sweep_start(struct stream *stream, const struct compaction_order *order);
+void sweep_abandon(struct sweep *sweep);
+void compaction_swept(struct stream *stream, const struct sweep_result *result);

@@ -1,0 +1,142 @@
+/* The queries that show, move and forget a stream's groups. */
+#include "core/message/table.h"
+#include "streams/groups/consumer_group.h"
+#include "streams/read/log_scan.h"
+
+static bool exists(const struct stream *stream, struct bytes name)
+{
+    return state_find(stream, TRACKED_POSITION, name) || group_count_members(stream, name) > 0;
+}
+
+/* ---- Showing ---- */
+
+/* Members that have yet to store an offset are a group with no position. */
+static void add_row(struct errand *errand, struct bytes name, const uint64_t *offset, uint64_t timestamp)
+{
+    const struct stream *stream = errand->stream;
+    const struct tracked *skipped = state_find(stream, TRACKED_SKIPPED, name);
+    struct buffer *out = &errand->query->answer;
+    uint64_t end = stream_committed_end(stream), now = stream_loop(stream)->wall;
+    size_t row = buffer_begin_long(out);
+    table_add_string(out, BYTES("name"), name);
+    if (offset)
+        table_add_u64(out, BYTES("offset"), FIELD_INT64, MIN(*offset, INT64_MAX));
+    table_add_u64(out, BYTES("lag"), FIELD_INT64, offset ? end - MIN(*offset, end) : 0);
+    table_add_u64(out, BYTES("lag_seconds"), FIELD_INT64, (now - MIN(timestamp, now)) / 1000);
+    table_add_u64(out, BYTES("skipped"), FIELD_INT64, skipped ? skipped->value : 0);
+    table_add_u64(out, BYTES("limit_percent"), FIELD_INT64, offset ? retention_percent(stream, *offset) : 0);
+    table_add_u64(out, BYTES("members"), FIELD_INT64, group_count_members(stream, name));
+    buffer_end_long(out, row);
+}
+
+/* The notes are the names, and `left` is the size of those that are still to do. */
+static struct bytes next_name(const struct errand *errand)
+{
+    struct scanner in = scanner_of(bytes_skip(buffer_bytes(&errand->notes), errand->notes.size - errand->left));
+    return scan_short(&in);
+}
+
+static errand_step begin_row;
+
+static enum log_read end_row(struct errand *errand)
+{
+    struct bytes name = next_name(errand);
+    const struct tracked *position = state_find(errand->stream, TRACKED_POSITION, name);
+    uint64_t offset = position ? MAX(position->value, errand->stream->first_offset) : 0;
+    struct chunk chunk;
+    enum log_read result = position ? cursor_read(&errand->walker.cursor, &chunk) : LOG_READ_END;
+    if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
+        return result;
+    task_cancel(&errand->ready.done);
+    if (exists(errand->stream, name))
+        add_row(errand, name, position ? &offset : NULL,
+                result == LOG_READ_FOUND ? state_arrival_time(errand->stream, offset, chunk.timestamp) : UINT64_MAX);
+    errand->left -= 1 + name.size;
+    errand->step = begin_row;
+    return LOG_READ_FOUND;
+}
+
+static enum log_read begin_row(struct errand *errand)
+{
+    if (errand->left == 0)
+        return LOG_READ_END;
+    const struct tracked *position = state_find(errand->stream, TRACKED_POSITION, next_name(errand));
+    if (position)
+        walker_place(&errand->walker, (struct stream_start){START_OFFSET, position->value});
+    errand->step = end_row;
+    return LOG_READ_FOUND;
+}
+
+static enum log_read gather_names(struct errand *errand)
+{
+    const struct stream *stream = errand->stream;
+    const struct tracking *positions = &stream->tracked[TRACKED_POSITION];
+    struct bytes wanted = buffer_bytes(&errand->query->question);
+    if (wanted.size == 0) {
+        LIST_EACH (position, &positions->order, struct tracked, in_order)
+            buffer_add_short(&errand->notes, position->by_name.key);
+        HASH_EACH (group, &stream->groups, struct consumer_group, by_name)
+            if (!tracking_find(positions, group->by_name.key))
+                buffer_add_short(&errand->notes, group->by_name.key);
+    } else if (exists(stream, wanted)) {
+        buffer_add_short(&errand->notes, wanted);
+    }
+    errand->left = errand->notes.size;
+    errand->step = begin_row;
+    return LOG_READ_FOUND;
+}
+
+void answer_groups(struct stream *stream, struct query *query)
+{
+    errand_start(stream, query, gather_names);
+}
+
+/* ---- Changing ---- */
+
+static struct bytes scan_seek(const struct query *query, struct stream_start *start)
+{
+    struct scanner in = scanner_of(buffer_bytes(&query->question));
+    start->kind = scan_u8(&in);
+    start->value = scan_varint(&in);
+    return scan_short(&in);
+}
+
+static enum log_read end_seek(struct errand *errand)
+{
+    struct stream *stream = errand->stream;
+    struct cursor *cursor = &errand->walker.cursor;
+    struct request *request = &errand->query->request;
+    struct stream_start start;
+    struct bytes name = scan_seek(errand->query, &start);
+    struct chunk chunk;
+    enum log_read result = cursor->target.key == TARGET_TIME ? cursor_read(cursor, &chunk) : LOG_READ_END;
+    if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
+        return result;
+    request->count = exists(stream, name);
+    if (group_check_room(stream, name, &request->err))
+        group_seek(stream, name, MIN(cursor->target.value, stream_committed_end(stream)));
+    return LOG_READ_END;
+}
+
+static enum log_read begin_seek(struct errand *errand)
+{
+    struct stream_start start;
+    scan_seek(errand->query, &start);
+    walker_place(&errand->walker, start);
+    errand->step = end_seek;
+    return LOG_READ_FOUND;
+}
+
+void answer_seek(struct stream *stream, struct query *query)
+{
+    errand_start(stream, query, begin_seek);
+}
+
+void answer_forget(struct stream *stream, struct query *query)
+{
+    struct bytes name = buffer_bytes(&query->question);
+    query->request.count = exists(stream, name);
+    if (query->request.count)
+        group_forget(stream, name);
+    appender_await_request(&stream->appender, &query->request);
+}

@@ -1,0 +1,268 @@
+/* An AMQP reader as a member of a group. It reads only in its turn, from the group's position, and moves that up to the
+ * first message that it has not settled. What it requeues, it reads again before anything new. */
+#include "core/base/id_table.h"
+#include "streams/read/reader.h"
+
+/* A message that the group has not finished with. `from` is its offset, or for one that tells of skipped messages the
+ * offset of the first of those, so that whoever gets it next is told too. */
+struct debt {
+    struct roster_item id;
+    uint64_t from, offset;
+};
+
+struct group_reader {
+    struct group_member member;
+    struct reader *reader;
+    struct stream_start start; /* For a group that has no position yet. */
+    bool reading;              /* It is its turn, and it has not been told to stop. */
+    bool placed;               /* `frontier` is known. */
+    uint64_t frontier;         /* All before it has been delivered or filtered out. */
+
+    /* All are bounded by the prefetch. The maps give `offset` by `from`. */
+    struct roster held;
+    struct sorted_map owed, requeued;
+
+    struct walker again; /* For the first of the requeued. */
+    uint64_t again_offset;
+};
+
+#define NO_OFFSET UINT64_MAX
+
+static struct group_reader *own_of(struct group_member *member)
+{
+    return CONTAINER_OF(member, struct group_reader, member);
+}
+
+static struct stream *stream_for(const struct group_reader *own)
+{
+    return own->reader->walker.cursor.stream;
+}
+
+static void forget(struct sorted_map *map, uint64_t key)
+{
+    sorted_map_remove(map, key, key + 1);
+}
+
+/* Deliveries that are still out can then be settled, but that changes nothing. */
+static void forget_debts(struct group_reader *own)
+{
+    roster_free(&own->held);
+    own->held = ROSTER_OF(struct debt);
+    sorted_map_free(&own->owed);
+    sorted_map_free(&own->requeued);
+    own->placed = false;
+    own->again_offset = NO_OFFSET;
+    walker_stop(&own->again);
+}
+
+/* ---- Reading ---- */
+
+static void hold(struct group_reader *own, uint64_t from, uint64_t offset)
+{
+    struct debt *debt = roster_add(&own->held, own->reader->next_id);
+    debt->from = from;
+    debt->offset = offset;
+}
+
+static enum log_read read_new(struct group_reader *own, struct walked *next, bool *redelivered)
+{
+    struct consumer_group *group = own->member.group;
+    struct cursor *cursor = &own->reader->walker.cursor;
+    enum log_read result = walker_next(&own->reader->walker, next);
+    if (result == LOG_READ_FOUND && next->message) {
+        uint64_t from = next->skipped ? own->frontier : next->offset;
+        hold(own, from, next->offset);
+        sorted_map_put(&own->owed, (struct sorted_pair){from, next->offset});
+        *redelivered = next->offset < group->delivered_end;
+        group->delivered_end = MAX(group->delivered_end, next->offset + 1);
+    }
+    if (cursor->target.key == TARGET_OFFSET && cursor->skipped == 0) {
+        own->frontier = cursor->target.value;
+        own->placed = true;
+    }
+    return result;
+}
+
+/* Retention or compaction has removed it meanwhile. */
+static void write_off(struct group_reader *own, struct sorted_pair lost)
+{
+    struct stream *stream = stream_for(own);
+    forget(&own->owed, lost.key);
+    if (lost.value >= stream->first_offset)
+        return;
+    own->reader->walker.cursor.skipped += lost.value + 1 - lost.key;
+    group_report_skipped(stream, own->member.group->by_name.key, 1);
+}
+
+static enum log_read read_again(struct group_reader *own, struct sorted_pair wanted, struct walked *next)
+{
+    if (own->again_offset != wanted.value) {
+        own->again_offset = wanted.value;
+        walker_place(&own->again, (struct stream_start){START_OFFSET, wanted.value});
+        own->again.cursor.skipped = wanted.value - wanted.key;
+    }
+    enum log_read result = walker_next(&own->again, next);
+    /* The reader looks for the fault there. */
+    if (result == LOG_READ_DAMAGED && !own->reader->walker.cursor.log.fault)
+        own->reader->walker.cursor.log.fault = error_copy(own->again.cursor.log.fault);
+    if (result != LOG_READ_FOUND)
+        return result;
+    own->again_offset = NO_OFFSET;
+    forget(&own->requeued, wanted.key);
+    if (next->message && next->offset == wanted.value) {
+        hold(own, wanted.key, wanted.value);
+    } else {
+        message_release(next->message);
+        next->message = NULL;
+        write_off(own, wanted);
+    }
+    return LOG_READ_FOUND;
+}
+
+enum log_read group_reader_next(struct reader *reader, struct walked *next, bool *redelivered)
+{
+    struct group_reader *own = reader->in_group;
+    if (!own->reading)
+        return LOG_READ_WAIT;
+    const struct sorted_pair *requeued = sorted_map_from(&own->requeued, 0);
+    *redelivered = requeued != NULL;
+    return requeued ? read_again(own, *requeued, next) : read_new(own, next, redelivered);
+}
+
+/* ---- Settling ---- */
+
+void group_reader_settle(struct reader *reader, const struct settlement *settlement)
+{
+    struct group_reader *own = reader->in_group;
+    bool comes_back = settlement->outcome != OUTCOME_ACK && settlement->outcome != OUTCOME_REJECT;
+    for (struct debt *debt; (debt = roster_from(&own->held, settlement->first_id)) &&
+                            roster_id(debt) - settlement->first_id < settlement->count;) {
+        if (comes_back)
+            sorted_map_put(&own->requeued, (struct sorted_pair){debt->from, debt->offset});
+        else
+            forget(&own->owed, debt->from);
+        roster_remove(&own->held, debt);
+    }
+    /* It may be waiting for the stream to grow, and could then not be woken for these. */
+    if (comes_back)
+        task_cancel(&reader->run);
+    group_reader_review(reader);
+    if (!settlement->receipt.publisher)
+        return;
+    groups_log_positions(stream_for(own));
+    appender_await_receipt(&stream_for(own)->appender, settlement->receipt);
+}
+
+/* What it held was not counted as skipped when retention took it. Now nobody can have it. */
+static void end_turn(struct group_reader *own)
+{
+    struct stream *stream = stream_for(own);
+    uint64_t lost = 0;
+    for (const struct sorted_pair *debt = sorted_map_from(&own->owed, 0); debt && debt->value < stream->first_offset;
+         debt = sorted_map_next(&own->owed, debt))
+        lost++;
+    if (lost)
+        group_report_skipped(stream, own->member.group->by_name.key, lost);
+    forget_debts(own);
+    walker_stop(&own->reader->walker);
+    groups_log_positions(stream);
+}
+
+static void leave(struct group_reader *own)
+{
+    struct consumer_group *group = own->member.group;
+    if (group && group->active == &own->member) {
+        end_turn(own);
+        if (own->reader->attachment.consumer->is_cut_off)
+            consumer_groups_hold(stream_for(own));
+    }
+    consumer_group_leave(&own->member);
+}
+
+void group_reader_review(struct reader *reader)
+{
+    struct group_reader *own = reader->in_group;
+    struct consumer_group *group = own->member.group;
+    walker_rest(&own->again);
+    if (own->placed) {
+        const struct sorted_pair *first = sorted_map_from(&own->owed, 0);
+        group_note_position(group, first ? first->key : own->frontier);
+    }
+    if (reader->attachment.cancelled) {
+        own->reading = false;
+        walker_stop(&own->again);
+    }
+    if (!group || reader->unacked_count > 0)
+        return;
+    if (reader->attachment.cancelled) {
+        leave(own);
+    } else if (group->active == &own->member && group->yielding) {
+        end_turn(own);
+        consumer_group_release(&own->member);
+    }
+}
+
+/* ---- As a member ---- */
+
+static void begin_at(struct group_reader *own, struct stream_start start)
+{
+    struct reader *reader = own->reader;
+    struct entry_target target = cursor_target(stream_for(own), start);
+    forget_debts(own);
+    walker_stop(&reader->walker);
+    walker_place(&reader->walker, start);
+    own->placed = target.key == TARGET_OFFSET;
+    own->frontier = target.value;
+    if (reader->started && own->reading)
+        loop_defer(stream_loop(stream_for(own)), &reader->run);
+}
+
+static void set_active(struct group_member *member, bool active)
+{
+    struct group_reader *own = own_of(member);
+    own->reading = active;
+    if (!active) {
+        group_reader_review(own->reader);
+        return;
+    }
+    begin_at(own, group_place(stream_for(own), member->group->by_name.key, own->start));
+}
+
+static void move(struct group_member *member, uint64_t offset)
+{
+    begin_at(own_of(member), (struct stream_start){START_OFFSET, offset});
+}
+
+static uint64_t reached(struct group_member *member)
+{
+    const struct cursor *cursor = &own_of(member)->reader->walker.cursor;
+    return cursor->target.key == TARGET_OFFSET ? cursor->target.value : 0;
+}
+
+bool group_reader_join(struct reader *reader, struct bytes name, const struct consumer *consumer,
+                       struct stream_start *start, struct error *err)
+{
+    static const struct group_member_ops ops = {set_active, move, reached};
+    struct stream *stream = reader->walker.cursor.stream;
+    struct group_reader *own = xmalloc(sizeof *own);
+    *own = (struct group_reader){
+        .member = {.ops = &ops, .attachment = &reader->attachment}, .reader = reader, .held = ROSTER_OF(struct debt)};
+    if (!group_check_room(stream, name, err) || !consumer_group_join(&own->member, stream, name, consumer, err)) {
+        free(own);
+        return false;
+    }
+    own->start = *start = group_place(stream, name, *start);
+    walker_init(&own->again, stream, &reader->run);
+    own->again.names_partition = consumer->partition != 0;
+    reader->in_group = own;
+    return true;
+}
+
+void group_reader_free(struct reader *reader)
+{
+    struct group_reader *own = reader->in_group;
+    leave(own);
+    forget_debts(own);
+    walker_close(&own->again);
+    free(own);
+}

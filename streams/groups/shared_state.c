@@ -1,0 +1,148 @@
+/*   control record:  u8 size | name | u8 enum change | what that says
+ *   saved group:     u8 size | name | u32 size | arguments | u32 size | the sections of its ledger
+ */
+#include "streams/groups/shared_state.h"
+
+#include "streams/stream_internal.h"
+
+enum change {
+    CHANGE_LEDGER = 1, /* A record of the ledger. */
+    CHANGE_RENEW,      /* varint first offset | u32 size | arguments */
+    CHANGE_REMOVE,
+};
+
+static struct shared_state *find(const struct stream *stream, struct bytes name)
+{
+    return HASH_FIND(&stream->shared, name, struct shared_state, by_name);
+}
+
+struct shared_state *shared_state_find(const struct stream *stream, struct bytes name)
+{
+    return tracking_find(&stream->unshared, name) ? NULL : find(stream, name);
+}
+
+static struct buffer *begin_change(struct buffer *out, struct bytes name, enum change change)
+{
+    buffer_add_u8(out, CONTROL_SHARED);
+    buffer_add_short(out, name);
+    buffer_add_u8(out, (uint8_t)change);
+    return out;
+}
+
+void shared_state_add_prefix(struct buffer *out, struct bytes name)
+{
+    begin_change(out, name, CHANGE_LEDGER);
+}
+
+void shared_state_propose(struct stream *stream, struct bytes name, struct bytes arguments, uint64_t first)
+{
+    struct buffer *out = begin_change(appender_add_control(&stream->appender), name, CHANGE_RENEW);
+    buffer_add_varint(out, first);
+    buffer_add_long(out, arguments);
+}
+
+void shared_state_propose_removal(struct stream *stream, struct bytes name)
+{
+    const struct tracked *removals = tracking_find(&stream->unshared, name);
+    tracking_put(&stream->unshared, name, removals ? removals->value + 1 : 1);
+    begin_change(appender_add_control(&stream->appender), name, CHANGE_REMOVE);
+}
+
+void shared_state_lower_marks(struct stream *stream)
+{
+    uint64_t end = stream_committed_end(stream);
+    HASH_EACH (state, &stream->shared, struct shared_state, by_name)
+        if (state->ledger.delivered_mark > end)
+            ledger_add_mark(begin_change(appender_add_control(&stream->appender), state->by_name.key, CHANGE_LEDGER),
+                            end);
+}
+
+static struct shared_state *create(struct stream *stream, struct bytes name, struct bytes arguments, uint64_t first)
+{
+    struct shared_state *state = xmalloc(sizeof *state);
+    state->arguments = bytes_copy(arguments);
+    ledger_init_borrowed(&state->ledger, first);
+    hash_add(&stream->shared, &state->by_name, bytes_copy(name));
+    return state;
+}
+
+static void destroy(struct stream *stream, struct shared_state *state)
+{
+    struct bytes name = state->by_name.key;
+    hash_remove(&stream->shared, &state->by_name);
+    bytes_free(name);
+    bytes_free(state->arguments);
+    ledger_free(&state->ledger);
+    free(state);
+}
+
+static void note_removal_applied(struct stream *stream, struct bytes name)
+{
+    const struct tracked *removals = tracking_find(&stream->unshared, name);
+    if (removals && removals->value > 1)
+        tracking_put(&stream->unshared, name, removals->value - 1);
+    else
+        tracking_remove(&stream->unshared, name);
+}
+
+void shared_state_apply(struct stream *stream, struct scanner *in)
+{
+    struct bytes name = scan_short(in);
+    enum change change = scan_u8(in);
+    struct shared_state *state = find(stream, name);
+    if (state && (change == CHANGE_RENEW || change == CHANGE_REMOVE))
+        destroy(stream, state);
+    if (change == CHANGE_RENEW) {
+        uint64_t first = scan_varint(in);
+        state = create(stream, name, scan_long(in), first);
+    } else if (change == CHANGE_LEDGER && state) {
+        ledger_apply_record(&state->ledger, in);
+    } else {
+        if (change == CHANGE_REMOVE)
+            note_removal_applied(stream, name);
+        else
+            scanner_fail(in);
+        return;
+    }
+    state_track(stream, TRACKED_POSITION, name, ranges_next_absent(&state->ledger.lanes[0].settled, 0));
+}
+
+void shared_state_save(const struct stream *stream, struct buffer *out)
+{
+    HASH_EACH (state, &stream->shared, struct shared_state, by_name) {
+        buffer_add_short(out, state->by_name.key);
+        buffer_add_long(out, state->arguments);
+        size_t sections = buffer_begin_long(out);
+        ledger_save(&state->ledger, out);
+        buffer_end_long(out, sections);
+    }
+}
+
+static bool restore_ledger(struct ledger *ledger, struct bytes sections)
+{
+    struct scanner in = scanner_of(sections);
+    while (in.rest.size) {
+        uint8_t section = scan_u8(&in);
+        if (!ledger_restore(ledger, section, scan_long(&in)))
+            return false;
+    }
+    return !in.failed;
+}
+
+bool shared_state_restore(struct stream *stream, struct bytes saved)
+{
+    struct scanner in = scanner_of(saved);
+    while (in.rest.size) {
+        struct bytes name = scan_short(&in), arguments = scan_long(&in);
+        if (find(stream, name) || !restore_ledger(&create(stream, name, arguments, 0)->ledger, scan_long(&in)))
+            return false;
+    }
+    return !in.failed;
+}
+
+void shared_state_clear(struct stream *stream)
+{
+    HASH_EACH (state, &stream->shared, struct shared_state, by_name)
+        destroy(stream, state);
+    hash_free(&stream->shared);
+}

@@ -1,0 +1,30 @@
+/* shared_state.h: what a stream logs of its shared groups: for each, its settings and a ledger of the queue engine.
+ * A group's first unsettled offset is also its TRACKED_POSITION, by which it is listed and holds back retention. */
+#pragma once
+
+#include "queues/engine/queue_state.h"
+
+struct stream;
+
+struct shared_state {
+    struct hash_link by_name; /* Its key is the name. */
+    struct bytes arguments;
+    struct ledger ledger;
+};
+
+/* As it has committed. NULL if there is none, or if it is being deleted. */
+struct shared_state *shared_state_find(const struct stream *stream, struct bytes name);
+/* Gives the group a new ledger, in which all before `first` is settled. No engine may be using its old one. */
+void shared_state_propose(struct stream *stream, struct bytes name, struct bytes arguments, uint64_t first);
+void shared_state_propose_removal(struct stream *stream, struct bytes name);
+/* For a new leader. A ledger's mark runs ahead of its deliveries, and would call what is published from now on
+ * redelivered, until its group has a member. */
+void shared_state_lower_marks(struct stream *stream);
+/* What goes before each record of the group's ledger. */
+void shared_state_add_prefix(struct buffer *out, struct bytes name);
+
+/* For state.c. The first takes a control record after its kind, and fails `in` at what is none. */
+void shared_state_apply(struct stream *stream, struct scanner *in);
+void shared_state_save(const struct stream *stream, struct buffer *out);
+bool shared_state_restore(struct stream *stream, struct bytes saved);
+void shared_state_clear(struct stream *stream);

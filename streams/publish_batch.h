@@ -1,0 +1,49 @@
+/* publish_batch.h: what a native client sends to a stream, wrapped as one message. So it reaches the leader as a publish does:
+ * in order, under flow control, and exactly once across a failover. Only a stream takes one.
+ *
+ * Its routing key is a name, and its body is in the protocol's own form:
+ *
+ *   PARCEL_ITEMS, PARCEL_FILTERED_ITEMS:  for each, u64 publishing id | if filtered, i16 size and the filter value |
+ *                                         an item of a chunk. The name is the publisher's reference, or empty.
+ *   PARCEL_OFFSET:                        u64 offset. The name is the consumer's.
+ */
+#pragma once
+
+#include "core/message/message.h"
+#include "streams/chunk.h"
+
+/* The numbers are sent between nodes. */
+enum parcel_kind { PARCEL_NONE, PARCEL_ITEMS, PARCEL_FILTERED_ITEMS, PARCEL_OFFSET };
+
+/* A parcel goes into one chunk. It may be larger than this only by its last item. */
+enum { PARCEL_SIZE_MAX = 128 * 1024, PARCEL_ITEM_SIZE_MIN = 12 };
+
+struct parcel_item {
+    uint64_t publishing_id;
+    struct bytes filter; /* Empty if it has none. */
+    struct chunk_item item;
+};
+
+static inline struct message *parcel_create(enum parcel_kind kind, struct bytes name, struct bytes body)
+{
+    struct message *message =
+        message_create(&(struct message_parts){.routing_key = name, .properties = BYTES("\0\0"), .body = body});
+    message->priority = (uint8_t)kind;
+    return message;
+}
+
+static inline enum parcel_kind parcel_kind_of(const struct message *message)
+{
+    return message->flags & MESSAGE_HAS_PRIORITY ? PARCEL_NONE : (enum parcel_kind)message->priority;
+}
+
+/* Fails `in` at what is no item. */
+static inline struct parcel_item parcel_scan_item(struct scanner *in, enum parcel_kind kind)
+{
+    struct parcel_item next = {.publishing_id = scan_u64(in)};
+    uint16_t filter_size = kind == PARCEL_FILTERED_ITEMS ? scan_u16(in) : UINT16_MAX;
+    if (filter_size != UINT16_MAX)
+        next.filter = scan_bytes(in, filter_size);
+    next.item = chunk_scan_item(in);
+    return next;
+}

@@ -1,0 +1,89 @@
+#include "streams/read/cursor.h"
+
+#include "streams/stream_internal.h"
+
+void cursor_init(struct cursor *cursor, struct stream *stream, struct task *wake)
+{
+    *cursor = (struct cursor){.stream = stream, .target = {TARGET_OFFSET, 0}};
+    log_reader_init(&cursor->log, stream->appender.replica.log, wake);
+}
+
+void cursor_close(struct cursor *cursor)
+{
+    task_cancel(cursor->log.wake);
+    log_reader_close(&cursor->log);
+    list_remove(&cursor->in_stream);
+}
+
+static void keep_up(struct cursor *cursor)
+{
+    struct stream *stream = cursor->stream;
+    if (cursor->target.key != TARGET_OFFSET || cursor->target.value >= stream->first_offset)
+        return;
+    uint64_t count = stream->first_offset - cursor->target.value;
+    cursor->target.value += count;
+    cursor->skipped += count;
+    if (cursor->reports)
+        retention_report_skipped(stream, count);
+}
+
+void cursors_review(struct stream *stream)
+{
+    LIST_EACH (cursor, &stream->cursors, struct cursor, in_stream)
+        keep_up(cursor);
+}
+
+struct entry_target cursor_target(const struct stream *stream, struct stream_start start)
+{
+    uint64_t end = stream_committed_end(stream);
+    if (start.kind == START_TIME && end > 0 && start.value <= stream->appender.replica.applied.timestamp)
+        return (struct entry_target){TARGET_TIME, start.value};
+    return (struct entry_target){TARGET_OFFSET, start.kind == START_OFFSET  ? start.value
+                                                : start.kind == START_FIRST ? stream->first_offset
+                                                : start.kind == START_LAST  ? stream->last_chunk_offset
+                                                                            : end};
+}
+
+void cursor_place(struct cursor *cursor, struct stream_start start)
+{
+    cursor->target = cursor_target(cursor->stream, start);
+    cursor->skipped = 0;
+    if (cursor->reports)
+        list_add(&cursor->stream->cursors, &cursor->in_stream);
+    keep_up(cursor);
+}
+
+static enum log_read find(struct cursor *cursor, struct entry *entry)
+{
+    const struct stream *stream = cursor->stream;
+    if (cursor->target.key == TARGET_TIME) {
+        enum log_read result = log_read(&cursor->log, cursor->target, entry);
+        if (result != LOG_READ_FOUND)
+            return result;
+        uint64_t offset = MIN(entry->offset, stream_committed_end(stream));
+        cursor->target = (struct entry_target){TARGET_OFFSET, MAX(offset, stream->first_offset)};
+    }
+    keep_up(cursor);
+    if (cursor->target.value >= stream_committed_end(stream))
+        return LOG_READ_END;
+    enum log_read result = log_read(&cursor->log, cursor->target, entry);
+    /* Past a gap may lie what has not committed. */
+    return result == LOG_READ_FOUND && entry->offset >= stream_committed_end(stream) ? LOG_READ_END : result;
+}
+
+enum log_read cursor_read(struct cursor *cursor, struct chunk *chunk)
+{
+    struct entry entry;
+    enum log_read result;
+    while ((result = find(cursor, &entry)) == LOG_READ_FOUND) {
+        *chunk = chunk_from(&entry, cursor->target.value);
+        if (chunk->malformed)
+            return log_reader_refuse(&cursor->log, cursor->target.value, "is in a chunk that does not fit its entry");
+        cursor->target.value = MAX(cursor->target.value, chunk->offset);
+        if (chunk->count)
+            break;
+    }
+    if (result == LOG_READ_END)
+        list_add(&cursor->stream->caught_up, &cursor->log.wake->link);
+    return result;
+}

@@ -1,0 +1,32 @@
+/* log_scan.h: work of the leader that has to read the log, and so takes several turns. Most answer a query.
+ * Ownership: the stream's. It is freed when it ends, when its query is cancelled, or when the stream stops serving. */
+#pragma once
+
+#include "streams/stream_internal.h"
+#include "streams/read/message_iterator.h"
+
+struct errand;
+
+/* Does a bounded part of the work. LOG_READ_FOUND asks for another call, and LOG_READ_END ends the errand: its query
+ * completes once all that the stream has proposed has committed. After LOG_READ_WAIT the walker wakes it. */
+typedef enum log_read errand_step(struct errand *errand);
+
+struct errand {
+    struct stream *stream;
+    struct query *query; /* May be NULL. */
+    errand_step *step;
+    struct walker walker;
+    size_t cost; /* Of this slice. A step may add to it. */
+
+    /* The step's own. */
+    uint64_t left;
+    struct buffer notes;
+
+    struct request ready; /* Its task takes the steps. */
+    struct list asker;    /* Holds the query's request, unless that has been cancelled. */
+    struct list in_stream;
+};
+
+/* The first step follows the commit of all that came before. */
+struct errand *errand_start(struct stream *stream, struct query *query, errand_step *step);
+void errands_abandon(struct stream *stream);

@@ -1,0 +1,44 @@
+/* message_iterator.h: a stream's messages from a place on, one by one, as an AMQP reader gets them.
+ * Ownership: it lives inside its user, who closes it before the stream goes. */
+#pragma once
+
+#include "core/message/amqp10.h"
+#include "streams/read/cursor.h"
+#include "streams/read/filter.h"
+#include "streams/read/unpacker.h"
+
+#define OFFSET_KEY BYTES("x-stream-offset")
+#define SKIPPED_KEY BYTES("x-stream-skipped")
+#define PARTITION_KEY BYTES("x-stream-partition")
+
+enum { WALK_SLICE = 8192 }; /* The cost after which the sockets should get a turn. */
+
+struct walker {
+    struct cursor cursor;
+    struct filter filter; /* For the user to fill in, as are the next two. */
+    bool names_partition; /* Its messages have the header PARTITION_KEY. */
+    bool inspects;        /* It serves no client: it adds no header, and does not report what it cannot decode. */
+
+    struct unpacker unpacker; /* For the chunk in hand. */
+    uint64_t chunk_end;
+    size_t unpacked_size; /* Its share of the host's. */
+    struct buffer headers;
+    struct amqp10_memo memo;
+};
+
+struct walked {
+    struct message *message; /* For the caller to release. NULL if it was filtered out, or cannot be decoded. */
+    uint64_t offset, timestamp;
+    uint64_t skipped; /* As its header SKIPPED_KEY says. */
+    size_t cost;      /* One for most. */
+};
+
+/* `wake` runs when walker_next() is worth another call. */
+void walker_init(struct walker *walker, struct stream *stream, struct task *wake);
+/* Lets go of what it has read, and cancels `wake`. It can be placed again. */
+void walker_stop(struct walker *walker);
+void walker_close(struct walker *walker);
+void walker_place(struct walker *walker, struct stream_start start);
+enum log_read walker_next(struct walker *walker, struct walked *next);
+/* Follows each run of calls to walker_next(), to keep the node's unpacked batches within their bound. */
+void walker_rest(struct walker *walker);

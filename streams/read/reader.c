@@ -1,0 +1,138 @@
+/* A consumer of a stream: a walk through its log, with credit. */
+#include "streams/read/reader.h"
+
+#include "core/message/table.h"
+#include "streams/groups/shared_group.h"
+
+static struct reader *reader_of(struct attachment *attachment)
+{
+    return CONTAINER_OF(attachment, struct reader, attachment);
+}
+
+/* ---- Reading ---- */
+
+static void deliver(struct reader *reader, const struct walked *next, bool redelivered)
+{
+    struct consumer *consumer = reader->attachment.consumer;
+    reader->unacked_count++;
+    reader->attachment.stream->unacked_count++;
+    struct delivery delivery = {
+        .message = next->message, .id = reader->next_id++, .redelivered = redelivered, .offset = next->offset};
+    consumer->ops->deliver(consumer, &delivery);
+    message_release(next->message);
+}
+
+static enum log_read read_slice(struct reader *reader)
+{
+    struct consumer *consumer = reader->attachment.consumer;
+    for (size_t cost = 0; reader->unacked_count < consumer->prefetch && consumer->ops->has_room(consumer);) {
+        if (cost >= WALK_SLICE) {
+            loop_yield(stream_loop(reader->attachment.stream), &reader->run);
+            break;
+        }
+        struct walked next;
+        bool redelivered = false;
+        enum log_read result =
+            reader->in_group ? group_reader_next(reader, &next, &redelivered) : walker_next(&reader->walker, &next);
+        if (result != LOG_READ_FOUND)
+            return result;
+        if (next.message)
+            deliver(reader, &next, redelivered);
+        cost += next.cost;
+    }
+    return LOG_READ_WAIT;
+}
+
+static void run(struct task *task)
+{
+    struct reader *reader = CONTAINER_OF(task, struct reader, run);
+    enum log_read result = read_slice(reader);
+    walker_rest(&reader->walker);
+    if (reader->in_group)
+        group_reader_review(reader);
+    if (result != LOG_READ_DAMAGED)
+        return;
+    struct error err;
+    queue_describe_fault(&reader->attachment.stream->queue, reader->walker.cursor.log.fault, &err);
+    attachment_drop(&reader->attachment, &err);
+}
+
+/* ---- As an attachment ---- */
+
+static void resume(struct attachment *attachment)
+{
+    struct reader *reader = reader_of(attachment);
+    reader->started = true;
+    loop_defer(stream_loop(attachment->stream), &reader->run);
+}
+
+/* Outside a group, any outcome only returns credit. */
+static void settle(struct attachment *attachment, const struct settlement *settlement)
+{
+    struct reader *reader = reader_of(attachment);
+    uint32_t count = (uint32_t)MIN(settlement->count, reader->unacked_count);
+    reader->unacked_count -= count;
+    attachment->stream->unacked_count -= count;
+    if (reader->in_group)
+        group_reader_settle(reader, settlement);
+    if (!attachment->cancelled)
+        resume(attachment);
+}
+
+static void cancel(struct attachment *attachment)
+{
+    struct reader *reader = reader_of(attachment);
+    attachment->stream->consumer_count--;
+    walker_stop(&reader->walker);
+    if (reader->in_group)
+        group_reader_review(reader);
+}
+
+static void detach(struct attachment *attachment)
+{
+    struct reader *reader = reader_of(attachment);
+    attachment->stream->unacked_count -= reader->unacked_count;
+    if (reader->in_group)
+        group_reader_free(reader);
+    walker_close(&reader->walker);
+    free(reader);
+}
+
+/* ---- Attaching ---- */
+
+/* What has not committed may be replaced under another leader, and must then not be passed over. */
+static uint64_t start_for_next_leader(const struct stream *stream, struct entry_target start)
+{
+    if (start.key != TARGET_OFFSET)
+        return UINT64_MAX;
+    return start.value <= stream->appender.offsets.end ? MIN(start.value, stream_committed_end(stream)) : start.value;
+}
+
+bool reader_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err)
+{
+    static const struct attachment_ops ops = {resume, settle, cancel, detach, NULL};
+    struct stream_start start;
+    struct bytes group;
+    if (!reader_parse_start(stream, arguments, &start, err) ||
+        !reader_check_consumer(consumer, arguments, stream->queue.identity->label, err) ||
+        !reader_parse_group(stream, arguments, &group, err))
+        return false;
+    if (bytes_equal(table_string(arguments, GROUP_MODE_KEY), GROUP_MODE_SHARED))
+        return shared_group_attach(stream, consumer, group, arguments, start, err);
+    struct reader *reader = xmalloc(sizeof *reader);
+    *reader = (struct reader){.run.run = run};
+    walker_init(&reader->walker, stream, &reader->run);
+    if (group.size && !group_reader_join(reader, group, consumer, &start, err)) {
+        free(reader);
+        return false;
+    }
+    attachment_init(&reader->attachment, &ops, stream, consumer);
+    filter_init(&reader->walker.filter, arguments);
+    reader->walker.names_partition = consumer->partition != 0;
+    reader->walker.cursor.reports = !reader->in_group;
+    if (!reader->in_group)
+        walker_place(&reader->walker, start);
+    stream->consumer_count++;
+    consumer->start = start_for_next_leader(stream, cursor_target(stream, start));
+    return true;
+}

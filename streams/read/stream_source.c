@@ -1,0 +1,78 @@
+#include "streams/read/stream_source.h"
+
+#include "streams/stream_internal.h"
+#include "streams/read/message_iterator.h"
+
+struct stream_source {
+    struct source source;
+    struct walker walker;
+    struct task ready; /* The walker's, which cancels it and keeps it waiting as the user's task must not be. */
+    struct task *wake;
+    struct range empty; /* The offsets before the walker's place in which it has found no message. */
+    struct message *message;
+};
+
+static struct stream_source *own_of(struct source *source)
+{
+    return CONTAINER_OF(source, struct stream_source, source);
+}
+
+static void on_ready(struct task *task)
+{
+    struct stream_source *own = CONTAINER_OF(task, struct stream_source, ready);
+    loop_defer(stream_loop(own->walker.cursor.stream), own->wake);
+}
+
+static enum log_read walk(struct stream_source *own, struct walked *next)
+{
+    for (size_t cost = 0; cost < WALK_SLICE; cost += next->cost) {
+        enum log_read result = walker_next(&own->walker, next);
+        if (result != LOG_READ_FOUND || next->message)
+            return result;
+    }
+    loop_yield(stream_loop(own->walker.cursor.stream), &own->ready);
+    return LOG_READ_WAIT;
+}
+
+static enum log_read read_source(struct source *source, uint64_t offset, struct record *record)
+{
+    struct stream_source *own = own_of(source);
+    struct walked next = {0};
+    /* What has been skipped is for the group to say, so the walker must not meet it. */
+    offset = MAX(offset, own->walker.cursor.stream->first_offset);
+    if (offset < own->empty.first || offset > own->empty.end) {
+        walker_place(&own->walker, (struct stream_start){START_OFFSET, offset});
+        own->empty.first = offset;
+    }
+    enum log_read result = walk(own, &next);
+    walker_rest(&own->walker);
+    own->empty.end = own->walker.cursor.target.value;
+    if (result == LOG_READ_END)
+        task_cancel(&own->ready);
+    if (result != LOG_READ_FOUND)
+        return result;
+    own->empty.first = own->empty.end;
+    message_release(own->message);
+    own->message = next.message;
+    /* All go in the first lane, since a stream has no priorities. */
+    *record =
+        (struct record){next.offset, {.lane = 1}, {next.message->data, message_data_size(next.message)}, next.message};
+    return LOG_READ_FOUND;
+}
+
+static void close_source(struct source *source)
+{
+    struct stream_source *own = own_of(source);
+    walker_close(&own->walker);
+    message_release(own->message);
+    free(own);
+}
+
+struct source *stream_source_open(struct stream *stream, struct task *wake)
+{
+    struct stream_source *own = xmalloc(sizeof *own);
+    *own = (struct stream_source){
+        .source = {read_source, close_source, &own->walker.cursor.log}, .ready.run = on_ready, .wake = wake};
+    walker_init(&own->walker, stream, &own->ready);
+    return &own->source;
+}

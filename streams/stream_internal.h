@@ -1,0 +1,157 @@
+/* stream_internal.h: what the files of the stream type share.
+ * stream.c is its face as a queue, and state.c its logged state. writer.c drafts chunks. A cursor finds them again, for
+ * a reader, which delivers messages, or for a tap, which hands out whole chunks. */
+#pragma once
+
+#include "queues/appender.h"
+#include "queues/arrival_times.h"
+#include "streams/compaction/compaction.h"
+#include "streams/read/cursor.h"
+#include "streams/stream.h"
+
+#define TRACKED_GONE UINT64_MAX
+
+enum control_kind {
+    CONTROL_TRIM = 1, /* varint first offset */
+    CONTROL_TRACK,    /* u8 enum tracked_kind | u8 size | name | varint value, or TRACKED_GONE */
+    CONTROL_REVIEWED, /* varint offset */
+    CONTROL_COMPACT,  /* as compaction_add_order() writes it */
+    CONTROL_SHARED,   /* See shared_state.c. */
+    CONTROL_ARRIVAL,  /* A bound, as in queues/arrival_times.h. */
+};
+
+struct stream {
+    struct queue queue;
+    struct appender appender;
+    uint64_t segment_size;
+
+    /* The logged state. */
+    uint64_t first_offset;
+    uint64_t last_chunk_offset;
+    uint64_t reviewed_offset; /* What the groups have skipped before this has been counted. */
+    struct tracking tracked[TRACKED_KIND_COUNT];
+    struct hash_table shared; /* See shared_state.h. */
+    struct arrival_times arrivals;
+
+    struct compaction compaction;
+    struct list taps, cursors;
+    uint64_t known_first_offset; /* To those cursors. */
+    uint64_t complains_until;    /* Of a reader outside a group that has skipped. */
+    struct list caught_up;       /* The tasks of cursors that wait for a commit. */
+    uint32_t consumer_count;
+
+    /* The rest is in use only while it serves. */
+    bool serving;
+    struct tracking proposed[TRACKED_KIND_COUNT]; /* What this leader has changed, committed or not. */
+    struct arrival_times proposed_arrivals;       /* The bounds that this leader has found, logged or not. */
+    struct chunk_notes notes;
+    struct list attachments;
+    uint64_t unacked_count;
+    struct hash_table groups;
+    struct hash_table sharing; /* See shared_group.h. */
+    struct tracking unshared;  /* For each shared group, how many of its deletions have yet to commit. */
+    uint64_t groups_wait_until;
+    struct timer retention;
+    uint64_t proposed_first_offset, proposed_reviewed_offset;
+    struct list unlogged; /* The groups that have moved on since their positions were logged. */
+    struct timer log_positions;
+    struct list errands;
+    uint64_t oldest_timestamp;
+};
+
+struct attachment;
+
+/* As in struct queue_ops. `detach` follows `cancel`, and frees it. */
+struct attachment_ops {
+    void (*resume)(struct attachment *attachment);
+    void (*settle)(struct attachment *attachment, const struct settlement *settlement);
+    void (*cancel)(struct attachment *attachment);
+    void (*detach)(struct attachment *attachment);
+    void (*pause_timeout)(struct attachment *attachment); /* May be NULL. */
+};
+
+/* A consumer as the stream sees it. It lives inside a reader or a seat. */
+struct attachment {
+    const struct attachment_ops *ops;
+    struct stream *stream;
+    struct consumer *consumer;
+    struct list in_stream;
+    bool cancelled;
+};
+
+static inline struct stream *stream_of(struct queue *queue)
+{
+    return CONTAINER_OF(queue, struct stream, queue);
+}
+
+static inline struct loop *stream_loop(const struct stream *stream)
+{
+    return stream->queue.host->loop;
+}
+
+static inline uint64_t stream_committed_end(const struct stream *stream)
+{
+    return stream->appender.replica.applied.offset;
+}
+
+/* stream.c */
+void attachment_init(struct attachment *attachment, const struct attachment_ops *ops, struct stream *stream,
+                     struct consumer *consumer);
+/* Lets go of the consumer unasked. */
+void attachment_drop(struct attachment *attachment, const struct error *cause);
+
+/* state.c: the first four are those of struct machine_ops. */
+bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes);
+bool state_apply(struct replica *replica, const struct entry *entry);
+void state_save(struct replica *replica, struct buffer *out);
+void state_reset(struct replica *replica);
+/* While applying. */
+void state_track(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value);
+void state_propose_trim(struct stream *stream, uint64_t first_offset);
+void state_propose_position(struct stream *stream, struct bytes name, uint64_t position);
+void state_propose_compaction(struct stream *stream, const struct compaction_order *order);
+void state_propose_reviewed(struct stream *stream, uint64_t offset);
+/* If the newest messages are dated in the future, records that they have arrived by now. */
+void state_propose_arrivals(struct stream *stream);
+/* The time from which the age of a message counts, given the timestamp of its chunk. */
+uint64_t state_arrival_time(const struct stream *stream, uint64_t offset, uint64_t timestamp);
+/* Not for sequences. TRACKED_GONE removes it. */
+void state_propose_tracked(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value);
+bool state_has_room_for_position(const struct stream *stream);
+/* As it will be when all that was proposed has committed. NULL if there is none. */
+const struct tracked *state_find(const struct stream *stream, enum tracked_kind kind, struct bytes name);
+
+static inline struct stream *stream_of_replica(struct replica *replica)
+{
+    return CONTAINER_OF(replica, struct stream, appender.replica);
+}
+
+/* writer.c */
+extern const struct entry_format writer_format;
+bool writer_publish(struct queue *queue, struct message *message, struct receipt receipt);
+
+/* queries.c */
+void stream_answer(struct queue *queue, struct query *query);
+
+/* group_queries.c, peek.c */
+void answer_groups(struct stream *stream, struct query *query);
+void answer_seek(struct stream *stream, struct query *query);
+void answer_forget(struct stream *stream, struct query *query);
+void answer_peek(struct stream *stream, struct query *query);
+
+/* retention.c */
+void answer_retention(struct stream *stream, struct query *query);
+uint64_t retention_size(const struct stream *stream);
+/* How much of the limit on size, or on age, the messages from that offset on have used. */
+uint64_t retention_percent(const struct stream *stream, uint64_t offset);
+/* For a reader that is in no group. */
+void retention_report_skipped(struct stream *stream, uint64_t count);
+/* Looks up `oldest_timestamp`. */
+void retention_date_oldest(struct stream *stream);
+void retention_init(struct stream *stream);
+/* Has the limits looked at soon. */
+void retention_schedule(struct stream *stream);
+
+/* reader.c, group_membership.c */
+bool reader_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err);
+bool seat_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err);

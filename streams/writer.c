@@ -1,0 +1,131 @@
+/* What is published to a stream, on its way into the chunk that is being drafted. */
+#include "core/message/amqp10.h"
+#include "queues/deduplication.h"
+#include "streams/groups/consumer_group.h"
+#include "streams/read/filter.h"
+#include "streams/publish_batch.h"
+#include "streams/stream_internal.h"
+
+static void finish_chunk(struct appender *appender, struct buffer *draft)
+{
+    struct entry about = {.offset = appender->offsets.first,
+                          .count = (uint32_t)(appender->offsets.end - appender->offsets.first),
+                          .timestamp = appender->timestamp,
+                          .term = replica_term(&appender->replica)};
+    chunk_finish(draft, &CONTAINER_OF(appender, struct stream, appender)->notes, &about);
+}
+
+const struct entry_format writer_format = {CHUNK_HEADER_SIZE, finish_chunk};
+
+/* The feature version may rise during a draft, which must keep the form that it began with. */
+static void choose_form(struct stream *stream)
+{
+    if (stream->notes.item_count == 0)
+        stream->notes.has_remainders_apart = cluster_supports(stream->queue.host->cluster, FEATURE_VERSION_2);
+}
+
+static void encode(struct buffer *out, struct chunk_notes *notes, const struct message *message)
+{
+    if (!notes->has_remainders_apart) {
+        amqp10_encode(out, message);
+        return;
+    }
+    notes->next_remainder.size = 0;
+    amqp10_encode_apart(out, &notes->next_remainder, message);
+    if (notes->next_remainder.size)
+        chunk_note_remainder(notes, buffer_bytes(&notes->next_remainder));
+}
+
+static void add_message(struct stream *stream, const struct message *message)
+{
+    struct appender *appender = &stream->appender;
+    /* The appender bounds only what is in the draft, and the remainders join that at its end. */
+    if (stream->notes.remainders.size >= appender->entry_size_max)
+        appender_seal(appender);
+    struct buffer *out = appender_begin_message(appender, appender->offsets.end, stream_loop(stream)->wall);
+    choose_form(stream);
+    size_t start = buffer_begin_long(out);
+    encode(out, &stream->notes, message);
+    buffer_end_long(out, start);
+    appender_end_message(appender);
+    chunk_note_item(&stream->notes, filter_hash_of_message(message));
+}
+
+/* Tells a publisher's new items from those that it has sent before. */
+struct sieve {
+    bool named, started;
+    uint64_t last_id;
+};
+
+static bool sieve_passes(struct sieve *sieve, uint64_t publishing_id)
+{
+    if (sieve->named && sieve->started && publishing_id <= sieve->last_id)
+        return false;
+    sieve->started = true;
+    sieve->last_id = publishing_id;
+    return true;
+}
+
+static void add_items(struct stream *stream, const struct message *parcel)
+{
+    struct bytes reference = message_routing_key(parcel);
+    const struct tracked *known = reference.size ? state_find(stream, TRACKED_SEQUENCE, reference) : NULL;
+    struct sieve sieve = {reference.size > 0, known != NULL, known ? known->value : 0};
+    struct buffer *out = NULL;
+    uint64_t added = 0, repeated = 0;
+    for (struct scanner in = scanner_of(message_body(parcel)); in.rest.size;) {
+        size_t left = in.rest.size;
+        struct parcel_item next = parcel_scan_item(&in, parcel_kind_of(parcel));
+        if (in.failed || !sieve_passes(&sieve, next.publishing_id)) {
+            repeated += next.item.count;
+            continue;
+        }
+        if (!out) {
+            out = appender_begin_run(&stream->appender, left / PARCEL_ITEM_SIZE_MIN, left, stream_loop(stream)->wall);
+            choose_form(stream);
+        }
+        buffer_add(out, next.item.whole);
+        chunk_note_item(&stream->notes, filter_hash(next.filter));
+        added += next.item.count;
+    }
+    if (repeated)
+        queue_count_duplicates(&stream->queue, repeated);
+    if (!out)
+        return;
+    appender_end_run(&stream->appender, added);
+    if (!sieve.named)
+        return;
+    chunk_note_sequence(&stream->notes, reference, sieve.last_id);
+    tracking_put(&stream->proposed[TRACKED_SEQUENCE], reference, sieve.last_id);
+}
+
+/* It may be repeated, so its origin is not noted. */
+static void store_offset(struct stream *stream, const struct message *parcel)
+{
+    struct scanner in = scanner_of(message_body(parcel));
+    group_store_position(stream, message_routing_key(parcel), scan_u64(&in) + 1);
+}
+
+bool writer_publish(struct queue *queue, struct message *message, struct receipt receipt)
+{
+    struct stream *stream = stream_of(queue);
+    enum parcel_kind kind = parcel_kind_of(message);
+    if (kind == PARCEL_OFFSET) {
+        store_offset(stream, message);
+    } else if (appender_is_repeat(&stream->appender, receipt)) {
+        return true;
+    } else if (kind == PARCEL_NONE) {
+        struct message_key key = deduplication_check(&stream->appender, queue, message, receipt);
+        if (key.kind == KEY_DUPLICATE)
+            return true;
+        add_message(stream, message);
+        deduplication_note(&stream->appender, queue, key);
+        appender_note_origin(&stream->appender, receipt, false);
+    } else {
+        add_items(stream, message);
+        appender_note_origin(&stream->appender, receipt, false);
+    }
+    /* A duplicate too waits, for its original. */
+    appender_await_receipt(&stream->appender, receipt);
+    return !store_congested(queue->host->store);
+}

@@ -1,0 +1,114 @@
+#include "support/publish_batches.h"
+
+#include "broker/ops/stream_access.h"
+#include "streams/publish_batch.h"
+
+enum { CRC_AT = 32, OFFSET_AT = 24 };
+
+static void send_parcel(struct queue *stream, enum parcel_kind kind, const char *name, struct buffer *body,
+                        struct receipt receipt)
+{
+    struct message *parcel = parcel_create(kind, bytes_of(name), buffer_bytes(body));
+    queue_publish(stream, parcel, receipt);
+    message_release(parcel);
+    buffer_free(body);
+}
+
+void parcels_publish(struct sender *sender, struct queue *stream, const char *reference, struct range ids,
+                     uint32_t size)
+{
+    struct buffer body = {0};
+    for (uint64_t id = ids.first; id < ids.end; id++) {
+        buffer_add_u64(&body, id);
+        buffer_add_u32(&body, size);
+        put_u64(memset(buffer_extend(&body, size), (uint8_t)id, size), id);
+    }
+    struct receipt receipt = publisher_begin(sender->publisher);
+    send_parcel(stream, PARCEL_ITEMS, reference, &body, receipt);
+    receipt_answer(receipt, 1, true);
+}
+
+void parcels_store_offset(struct queue *stream, const char *name, uint64_t offset)
+{
+    struct buffer body = {0};
+    buffer_add_u64(&body, offset);
+    send_parcel(stream, PARCEL_OFFSET, name, &body, (struct receipt){0});
+}
+
+/* ---- Queries ---- */
+
+static void note_answered(struct task *task)
+{
+    task->run = NULL;
+}
+
+void parcels_ask(struct query *query, struct queue *stream, enum query_kind kind, const char *name)
+{
+    *query = (struct query){.request.done.run = note_answered, .kind = kind};
+    buffer_add(&query->question, bytes_of(name));
+    queue_ask(stream, query);
+}
+
+bool parcels_is_answered(const struct query *query)
+{
+    return query->request.done.run == NULL;
+}
+
+int64_t parcels_take_answer(struct query *query)
+{
+    cr_assert(parcels_is_answered(query) && !request_failed(&query->request), "%s", query->request.err.text);
+    struct scanner in = scanner_of(buffer_bytes(&query->answer));
+    int64_t value = in.rest.size ? (int64_t)scan_u64(&in) : NOT_TRACKED;
+    query_reset(query);
+    return value;
+}
+
+/* ---- Tapping ---- */
+
+static void compare_with_file(struct disk *disk, const struct tapped_chunk *chunk)
+{
+    uint8_t *copy = xmalloc(chunk->wire.size);
+    cr_assert_eq(disk->read(disk, chunk->file, copy, chunk->wire.size, chunk->position), (ssize_t)chunk->wire.size);
+    cr_assert(bytes_equal((struct bytes){copy, chunk->wire.size}, chunk->wire), "the file has other bytes");
+    free(copy);
+}
+
+static void take_chunk(struct tapper *tapper, const struct tapped_chunk *chunk)
+{
+    struct scanner items = scanner_of(bytes_skip(chunk->wire, CHUNK_HEADER_SIZE));
+    uint64_t first = load_u64(chunk->wire.data + OFFSET_AT), offset = first;
+    cr_assert_eq(load_u32(chunk->wire.data + CRC_AT), bytes_crc32(0, items.rest));
+    while (items.rest.size)
+        *(struct received *)ring_push(&tapper->sink.received) =
+            (struct received){.number = load_u64(chunk_scan_item(&items).content.data), .offset = offset++};
+    cr_assert_eq(offset - first, chunk->count);
+    if (chunk->file < 0)
+        return;
+    compare_with_file(&tapper->node->disk->disk, chunk);
+    tapper->located++;
+}
+
+static void take_chunks(struct task *task)
+{
+    struct tapper *tapper = CONTAINER_OF(task, struct tapper, wake);
+    struct tapped_chunk chunk;
+    while (tap_is_open(&tapper->tap) && tapper->sink.received.count < tapper->limit &&
+           (tapper->result = tap_next(&tapper->tap, &chunk)) == LOG_READ_FOUND)
+        take_chunk(tapper, &chunk);
+}
+
+void tapper_open(struct tapper *tapper, struct node *node, const char *stream, struct stream_start start)
+{
+    *tapper = (struct tapper){.wake.run = take_chunks, .node = node, .limit = SIZE_MAX};
+    sink_init(&tapper->sink, 0);
+    tap_open(&tapper->tap, stream_find(node->guest.vhost, bytes_of(stream))->local, &tapper->wake);
+    tap_place(&tapper->tap, start);
+    loop_defer(&node->loop, &tapper->wake);
+}
+
+void tapper_close(struct tapper *tapper)
+{
+    tap_close(&tapper->tap);
+    task_cancel(&tapper->wake);
+    sink_close(&tapper->sink);
+}

@@ -1,0 +1,37 @@
+/* publish_batches.h: what a native client does to a stream, for directed tests. A message holds its publishing id. */
+#pragma once
+
+#include "streams/stream.h"
+#include "streams/read/chunk_reader.h"
+#include "support/traffic.h"
+
+enum { NOT_TRACKED = -1 };
+
+/* One parcel, and so one confirm. Each message has `size` bytes, at least eight. */
+void parcels_publish(struct sender *sender, struct queue *stream, const char *reference, struct range ids,
+                     uint32_t size);
+void parcels_store_offset(struct queue *stream, const char *name, uint64_t offset);
+void parcels_ask(struct query *query, struct queue *stream, enum query_kind kind, const char *name);
+bool parcels_is_answered(const struct query *query);
+/* Resets the query. May be NOT_TRACKED. */
+int64_t parcels_take_answer(struct query *query);
+
+/* Takes every chunk that a tap gives. Fails the test at one whose checksum, or whose copy in a file, is wrong. */
+struct tapper {
+    struct tap tap;
+    struct task wake;
+    struct node *node;
+    struct sink sink; /* Only for what it has received. */
+    enum log_read result;
+    unsigned located; /* Chunks that came with a place in a file. */
+    size_t limit;     /* It pauses when it has this many messages. */
+};
+
+/* It begins at the loop's next turn. */
+void tapper_open(struct tapper *tapper, struct node *node, const char *stream, struct stream_start start);
+void tapper_close(struct tapper *tapper);
+
+#define FROM_FIRST ((struct stream_start){START_FIRST, 0})
+#define FROM_OFFSET(offset) ((struct stream_start){START_OFFSET, offset})
+
+#define assert_tapped(tapper, text) cr_assert_str_eq(sink_text(&(tapper)->sink), text)

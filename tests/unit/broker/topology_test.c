@@ -1,0 +1,585 @@
+/* Exchanges, queues, bindings and users over restarts, from the log's entries and from its snapshot alike. */
+#include "broker/ops/admin.h"
+#include "broker/ops/import.h"
+#include "broker/routing/route.h"
+#include "broker/remote/reply_queue.h"
+#include "cluster/raft/raft_group.h"
+#include "store/internal.h"
+#include "support/captured_log.h"
+#include "support/fixture.h"
+
+NODE_SUITE(topology);
+
+#define OK(call, started) cr_assert(node_finish(&node, &(call), started), "%s", (call).request.err.text)
+
+static void declare_exchange(struct exchange_spec spec, const char *type)
+{
+    struct call call;
+    OK(call, broker_declare_exchange(&node.guest, spec, bytes_of(type), call_begin(&call)));
+}
+
+static struct binding_names binding(const char *source, enum destination_kind kind, const char *name, const char *key)
+{
+    return (struct binding_names){bytes_of(source), kind, bytes_of(name), bytes_of(key), NO_TABLE};
+}
+
+static void add_binding(struct binding_names names)
+{
+    struct call call;
+    OK(call, broker_bind(&node.guest, names, call_begin(&call)));
+}
+
+static const struct exchange *find_exchange(const char *name)
+{
+    return vhost_find_exchange(node.guest.vhost, bytes_of(name));
+}
+
+/* The names of the queues that such a message reaches, one after the other. */
+static const char *route(const char *exchange, const char *key, struct bytes headers)
+{
+    struct properties properties = {0};
+    properties_set(&properties, PROPERTY_HEADERS, headers);
+    struct message_parts parts = {.exchange = bytes_of(exchange), .routing_key = bytes_of(key)};
+    struct message *message = message_compose(&parts, &properties);
+    struct route found = ROUTE_EMPTY;
+    struct error err;
+    struct buffer names = {0};
+    cr_assert(route_find(&found, &node.guest, &message, &err), "%s", err.text);
+    for (size_t i = 0; i < found.queues.count; i++)
+        buffer_add(&names, route_queue(&found, i)->identity->spec.name);
+    route_free(&found);
+    message_release(message);
+    return escaped(literal_keep(&names));
+}
+
+/* After two, nothing is left of the journal as it was. */
+static void pass_checkpoints(void)
+{
+    for (uint64_t start = node_checkpoints(&node); node_checkpoints(&node) < start + 2;)
+        node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/")});
+}
+
+static void check_after_every_restart(void (*check)(void))
+{
+    check();
+    for (unsigned round = 0; round < 2 * RESTART_KIND_COUNT; round++) {
+        if (round >= RESTART_KIND_COUNT)
+            pass_checkpoints();
+        node_restart(&node, (round + RESTART_POWER_CUT) % RESTART_KIND_COUNT);
+        check();
+    }
+}
+
+static void check_routes(void)
+{
+    cr_assert_str_eq(route("front", "a.b", NO_TABLE), "c");
+    cr_assert_str_eq(route("front", "inner.x", NO_TABLE), "q");
+    cr_assert_str_eq(route("front", "unbound", NO_TABLE), "s");
+    cr_assert_str_eq(route("amq.headers", "", TABLE(ENTRY("colour", field_string("red")))), "q");
+    cr_assert_str_eq(route("amq.headers", "", TABLE(ENTRY("colour", field_string("blue")))), "");
+    cr_assert(find_exchange("inner")->spec.internal && find_exchange("inner")->spec.auto_delete);
+    cr_assert_null(find_exchange("deleted"));
+    cr_assert_eq(node_queue(&node, "q")->identity->spec.type, QUEUE_QUORUM);
+    cr_assert_eq(settings_integer(node_queue(&node, "s")->identity->settings, SETTING_SEGMENT_SIZE, 0), 64 * KIB);
+}
+
+Test(topology, exchanges_queues_and_bindings_last_and_so_does_their_removal)
+{
+    struct bytes alternate = TABLE(ENTRY("alternate-exchange", field_string("amq.fanout")));
+    declare_exchange((struct exchange_spec){BYTES("front"), .durable = true, .arguments = alternate}, "topic");
+    declare_exchange((struct exchange_spec){BYTES("inner"), .durable = true, .auto_delete = true, .internal = true},
+                     "direct");
+    declare_exchange((struct exchange_spec){BYTES("deleted"), .durable = true}, "fanout");
+    fixture_declare("c", QUEUE_CLASSIC);
+    fixture_declare("q", QUEUE_QUORUM);
+    fixture_declare("s", QUEUE_STREAM);
+    add_binding(binding("front", DESTINATION_QUEUE, "c", "a.*"));
+    add_binding(binding("front", DESTINATION_QUEUE, "c", "unbound"));
+    add_binding(binding("front", DESTINATION_EXCHANGE, "inner", "inner.#"));
+    add_binding(binding("front", DESTINATION_EXCHANGE, "deleted", "#"));
+    add_binding(binding("deleted", DESTINATION_QUEUE, "c", ""));
+    add_binding(binding("inner", DESTINATION_QUEUE, "q", "inner.x"));
+    add_binding(binding("amq.fanout", DESTINATION_QUEUE, "s", ""));
+    struct binding_names by_header = binding("amq.headers", DESTINATION_QUEUE, "q", "");
+    by_header.arguments = TABLE(ENTRY("colour", field_string("red")));
+    add_binding(by_header);
+
+    struct call call;
+    OK(call, broker_unbind(&node.guest, binding("front", DESTINATION_QUEUE, "c", "unbound"), call_begin(&call)));
+    OK(call, broker_delete_exchange(&node.guest, BYTES("deleted"), false, call_begin(&call)));
+    check_after_every_restart(check_routes);
+}
+
+static void check_users(void)
+{
+    struct client client;
+    struct error err;
+    node_login(&node, &client, "ann", "secret");
+    cr_assert(user_has_tag(client.user, BYTES("monitoring")) && !user_has_tag(client.user, BYTES("administrator")));
+    cr_assert(client_check_access(&client, ACCESS_READ, DESTINATION_QUEUE, BYTES("ann.q"), &err));
+    cr_assert_not(client_check_access(&client, ACCESS_READ, DESTINATION_QUEUE, BYTES("q"), &err));
+    cr_assert_not(client_enter(&client, BYTES("other"), &err));
+    assert_error(&err, REPLY_NOT_ALLOWED, "access to vhost 'other' refused for user 'ann'");
+    client_close(&client);
+    cr_assert_null(user_find(node.broker, BYTES("latecomer")));
+}
+
+Test(topology, users_and_vhosts_last_and_the_defaults_are_made_only_once)
+{
+    struct buffer user = {0};
+    user_describe_password(&user, BYTES("secret"));
+    user_describe_tags(&user, BYTES("management monitoring"));
+    node_command(&node, (struct command){COMMAND_PUT_VHOST, .vhost = BYTES("other")});
+    node_command(&node, (struct command){COMMAND_PUT_USER, .name = BYTES("ann"), .arguments = literal_keep(&user)});
+    node_command(&node, (struct command){COMMAND_PUT_PERMISSION, .vhost = BYTES("/"), .name = BYTES("ann"),
+                                         .arguments = TABLE(ENTRY("read", field_string("^ann\\.")))});
+    node.options.default_user = "latecomer";
+    check_after_every_restart(check_users);
+}
+
+static void check_new_queue_is_new(void)
+{
+    static uint64_t last_id;
+    enum queue_type type = last_id % QUEUE_TYPE_COUNT;
+    cr_assert_null(node_queue(&node, "q"));
+    uint64_t id = fixture_declare("q", type)->identity->id;
+    cr_assert_gt(id, last_id);
+    cr_assert_str_eq(traffic_peek(&node, "q"), "");
+    traffic_fill(&node, "q", (struct range){0, 10}, 10 * KIB);
+    node_delete(&node, "q");
+    last_id = id;
+}
+
+Test(topology, the_id_of_a_deleted_queue_is_never_used_again)
+{
+    check_after_every_restart(check_new_queue_is_new);
+}
+
+static void check_fleeting_queues(void)
+{
+    cr_assert(!node_queue(&node, "exclusive") && !node_queue(&node, "transient") && !find_exchange("with-them"));
+    cr_assert_str_eq(route("amq.fanout", "", NO_TABLE), "");
+
+    node_declare(&node, (struct queue_spec){BYTES("exclusive"), .durable = true, .exclusive = true});
+    node_declare(&node, (struct queue_spec){BYTES("transient"), .durable = false});
+    declare_exchange((struct exchange_spec){BYTES("with-them"), .durable = true, .auto_delete = true}, "fanout");
+    add_binding(binding("amq.fanout", DESTINATION_QUEUE, "exclusive", ""));
+    add_binding(binding("with-them", DESTINATION_QUEUE, "transient", ""));
+    cr_assert_str_eq(traffic_peek(&node, "transient"), "");
+    traffic_fill(&node, "transient", (struct range){0, 3}, 100);
+}
+
+Test(topology, exclusive_and_transient_queues_go_with_their_bindings)
+{
+    check_after_every_restart(check_fleeting_queues);
+}
+
+Test(topology, an_exclusive_queue_goes_even_if_its_owner_leaves_before_the_answer)
+{
+    struct client owner;
+    struct call call;
+    struct name name;
+    node_login(&node, &owner, "guest", "guest");
+    bool started =
+        broker_declare_queue(&owner, (struct queue_spec){BYTES("q"), .exclusive = true}, &name, call_begin(&call));
+    client_close(&owner);
+    OK(call, started);
+    cr_assert_eq(node.broker->queues.count, 0);
+}
+
+Test(topology, a_stop_is_not_the_last_consumer_leaving)
+{
+    node_declare(&node, (struct queue_spec){BYTES("q"), .durable = true, .auto_delete = true});
+    struct sink sink;
+    sink_open(&sink, &node, "q", 1);
+    broker_stop(node.broker);
+    sink_close(&sink);
+    node_restart(&node, RESTART_CLEAN);
+    sink_open(&sink, &node, "q", 1);
+    sink_close(&sink);
+    node_settle(&node);
+    cr_assert_null(node_queue(&node, "q"));
+}
+
+TEST_ON_EVERY_TYPE(topology, a_power_cut_right_after_an_answer_undoes_nothing)
+{
+    struct call call;
+    struct name name;
+    cr_assert(broker_declare_queue(&node.guest, queue_spec_of("q", type, NO_TABLE), &name, call_begin(&call)));
+    node_await(&node, &call);
+    node_restart(&node, RESTART_POWER_CUT);
+    cr_assert_eq(node_queue(&node, "q")->identity->spec.type, type);
+
+    traffic_fill(&node, "q", (struct range){0, 10}, 30 * KIB);
+    cr_assert(broker_delete_queue(&node.guest, BYTES("q"), (struct delete_conditions){0}, call_begin(&call)));
+    node_await(&node, &call);
+    node_restart(&node, RESTART_POWER_CUT);
+    node_settle(&node);
+    cr_assert_null(node_queue(&node, "q"));
+    cr_assert_eq(sim_disk_count(node.disk, "segments/*"), 0);
+}
+
+Test(topology, an_import_tells_of_entries_that_another_change_got_ahead_of)
+{
+    struct import import;
+    struct call call;
+    struct error err;
+    import_init(&import, node.broker);
+    cr_assert(import_queue(&import, BYTES("/"), queue_spec_of("taken", QUEUE_QUORUM, NO_TABLE), &err));
+    cr_assert(import_queue(&import, BYTES("/"), queue_spec_of("free", QUEUE_QUORUM, NO_TABLE), &err));
+    node_declare(&node, queue_spec_of("taken", QUEUE_CLASSIC, NO_TABLE));
+    captured_log_begin();
+    import_submit(&import, call_begin(&call));
+    import_free(&import);
+    bool succeeded = node_finish(&node, &call, true);
+    assert_contains(captured_log_end(), "'taken' is left out");
+    cr_assert(succeeded && node_queue(&node, "free"));
+    cr_assert_eq(call.request.count, 1);
+}
+
+/* ---- Large ones, which are deleted in steps, and whose snapshot a checkpoint repeats ---- */
+
+enum { MANY = 2500 };
+
+/* With long names, and each bound to the exchange "wide". */
+static void declare_many_queues(void)
+{
+    declare_exchange((struct exchange_spec){BYTES("wide"), .durable = true}, "direct");
+    for (unsigned i = 0; i < MANY; i++) {
+        char *name = xformat("%0200u", i);
+        node_declare(&node, queue_spec_of(name, QUEUE_CLASSIC, NO_TABLE));
+        add_binding(binding("wide", DESTINATION_QUEUE, name, "key"));
+        free(name);
+    }
+}
+
+static void check_many_and_late(void)
+{
+    cr_assert_eq(node.guest.vhost->queues.count, MANY + 1);
+    cr_assert_eq(find_exchange("wide")->by_identity.count, MANY + 1);
+    cr_assert_str_eq(route("wide", "late", NO_TABLE), "late");
+}
+
+Test(topology, changes_after_a_large_snapshot_outlast_checkpoints)
+{
+    declare_many_queues();
+    node_pass_time(&node, QUIET_TIME);
+    node_declare(&node, queue_spec_of("late", QUEUE_CLASSIC, NO_TABLE));
+    add_binding(binding("wide", DESTINATION_QUEUE, "late", "late"));
+    struct buffer filler = {0};
+    memset(buffer_extend(&filler, 16 * KIB), 'x', 16 * KIB);
+    for (unsigned round = 0; round < RESTART_KIND_COUNT; round++) {
+        for (uint64_t start = node_checkpoints(&node); node_checkpoints(&node) < start + 2;)
+            node_command(
+                &node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/"), .key = buffer_bytes(&filler)});
+        node_restart(&node, round);
+        check_many_and_late();
+    }
+    buffer_free(&filler);
+}
+
+static bool is_saving(void)
+{
+    return node.broker->topology.replica.group->saving;
+}
+
+static void begin_saving(void)
+{
+    node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/")});
+    log_back_up(node.broker->topology.replica.log, true);
+    while (!is_saving())
+        cr_assert(node_step(&node));
+}
+
+Test(topology, a_change_that_comes_between_the_slices_of_a_snapshot_follows_it)
+{
+    struct call call;
+    struct name name;
+    declare_many_queues();
+    begin_saving();
+    cr_assert(
+        broker_declare_queue(&node.guest, queue_spec_of("late", QUEUE_CLASSIC, NO_TABLE), &name, call_begin(&call)));
+    unsigned turns = 0;
+    for (; is_saving(); turns++) {
+        cr_assert_null(node_queue(&node, "late"));
+        cr_assert(node_step(&node));
+    }
+    cr_assert_gt(turns, 1);
+    OK(call, true);
+    add_binding(binding("wide", DESTINATION_QUEUE, "late", "late"));
+    node_restart(&node, RESTART_POWER_CUT);
+    check_many_and_late();
+}
+
+Test(topology, a_stop_or_a_crash_between_the_slices_of_a_snapshot_loses_nothing)
+{
+    declare_many_queues();
+    node_declare(&node, queue_spec_of("late", QUEUE_CLASSIC, NO_TABLE));
+    add_binding(binding("wide", DESTINATION_QUEUE, "late", "late"));
+    for (unsigned round = 0; round < RESTART_KIND_COUNT; round++) {
+        begin_saving();
+        node_restart(&node, round);
+        check_many_and_late();
+    }
+}
+
+Test(topology, a_large_snapshot_that_the_disk_refuses_is_written_when_there_is_room)
+{
+    declare_many_queues();
+    node_declare(&node, queue_spec_of("late", QUEUE_CLASSIC, NO_TABLE));
+    add_binding(binding("wide", DESTINATION_QUEUE, "late", "late"));
+    uint64_t capacity = node.disk->capacity;
+    node.disk->capacity = sim_disk_usage(node.disk, "*");
+    /* Each takes the place of the one that a batch has yet to copy. */
+    for (unsigned i = 0; i < 16; i++)
+        log_take_snapshot(node.broker->topology.replica.log);
+    node_pass_time(&node, QUIET_TIME);
+    cr_assert(store_is_full(node.store) && node.store->commit.in_flight);
+    log_take_snapshot(node.broker->topology.replica.log);
+    node.disk->capacity = capacity;
+    node_pass_time(&node, QUIET_TIME);
+    cr_assert_not(store_is_full(node.store));
+    node_restart(&node, RESTART_POWER_CUT);
+    check_many_and_late();
+}
+
+static void import_numbered_queues(struct range numbers, struct call *call)
+{
+    struct import import;
+    struct error err;
+    import_init(&import, node.broker);
+    for (uint64_t number = numbers.first; number < numbers.end; number++) {
+        char *name = xformat("%ju", (uintmax_t)number);
+        cr_assert(import_queue(&import, BYTES("/"), queue_spec_of(name, QUEUE_CLASSIC, NO_TABLE), &err));
+        free(name);
+    }
+    import_submit(&import, call_begin(call));
+    import_free(&import);
+    node_await(&node, call);
+}
+
+static void run_until_in_checkpoint(void)
+{
+    while (!node.store->in_checkpoint) {
+        if (!node_step(&node))
+            log_take_snapshot(node.broker->topology.replica.log);
+    }
+}
+
+Test(topology, a_checkpoint_misses_no_log_when_their_table_grows_or_the_power_fails_meanwhile)
+{
+    enum { FILLED = 8100, ALL = 8300 };
+    struct call call;
+    struct sender sender;
+    import_numbered_queues((struct range){0, FILLED}, &call);
+    sender_open(&sender, &node);
+    HASH_EACH (queue, &node.broker->queues, struct declared_queue, by_id)
+        sender_publish(&sender, queue->handle, (struct numbered){.size = 20});
+    node_settle(&node);
+    cr_assert_eq(sender.confirmed, FILLED);
+    sender_close(&sender);
+
+    run_until_in_checkpoint();
+    uint32_t buckets = node.store->logs.bucket_count;
+    import_numbered_queues((struct range){FILLED, ALL}, &call);
+    cr_assert(node.store->in_checkpoint && node.store->logs.bucket_count > buckets);
+    node_settle(&node);
+    for (unsigned round = 0; round < 2; round++) {
+        node_restart(&node, RESTART_POWER_CUT);
+        uint64_t messages = 0;
+        HASH_EACH (queue, &node.broker->queues, struct declared_queue, by_id)
+            messages += queue->handle->ops->count(queue->handle).ready;
+        cr_assert_eq(node.broker->queues.count, ALL);
+        cr_assert_eq(messages, FILLED);
+        run_until_in_checkpoint();
+        for (uint64_t start = node.store->batches_durable; node.store->batches_durable == start;)
+            node_step(&node);
+        cr_assert(node.store->in_checkpoint);
+    }
+}
+
+static void put_limit(int64_t length, struct call *call)
+{
+    struct buffer description = {0};
+    policy_describe(&description, &(struct policy_spec){.pattern = BYTES(".*"),
+                                                        .apply_to = BYTES("queues"),
+                                                        .definition = TABLE(ENTRY("max-length", field_long(length)))});
+    struct command command = {COMMAND_PUT_POLICY, .vhost = BYTES("/"), .name = BYTES("limit"),
+                              .arguments = literal_keep(&description)};
+    topology_submit(&node.broker->topology, &command, call ? call_begin(call) : NULL);
+}
+
+static size_t count_limited_to(int64_t length)
+{
+    size_t count = 0;
+    HASH_EACH (queue, &node.broker->queues, struct declared_queue, by_id)
+        count += settings_integer(queue->identity.settings, SETTING_MAX_LENGTH, 0) == length;
+    return count;
+}
+
+/* Stops when only some queues have it. */
+static void begin_limiting(int64_t length)
+{
+    put_limit(length, NULL);
+    while (count_limited_to(length) == 0)
+        cr_assert(node_step(&node));
+    cr_assert_lt(count_limited_to(length), MANY);
+}
+
+Test(topology, a_policy_for_many_queues_is_answered_when_all_have_it)
+{
+    struct call call;
+    declare_many_queues();
+    begin_limiting(1);
+    put_limit(2, &call);
+    node_await(&node, &call);
+    cr_assert_eq(count_limited_to(2), MANY);
+
+    begin_limiting(3);
+    node_restart(&node, RESTART_KILL);
+    cr_assert_eq(count_limited_to(3), MANY);
+
+    begin_limiting(4);
+    node_command(&node, (struct command){.kind = COMMAND_DELETE_VHOST, .vhost = BYTES("/")});
+    cr_assert_eq(node.broker->policy_sweep_count, 0);
+}
+
+/* Stops at the first turn in which "wide" is not as it was. */
+static void begin_deleting_wide(struct call *call)
+{
+    cr_assert(broker_delete_exchange(&node.guest, BYTES("wide"), false, call_begin(call)));
+    while (find_exchange("wide") && find_exchange("wide")->by_identity.count == MANY)
+        cr_assert(node_step(&node));
+    cr_assert_null(find_exchange("wide"), "publishers can see it with only some of its bindings");
+}
+
+Test(topology, a_large_exchange_goes_whole_or_not_at_all)
+{
+    struct call call;
+    declare_many_queues();
+    cr_assert_not(
+        node_finish(&node, &call, broker_delete_exchange(&node.guest, BYTES("wide"), true, call_begin(&call))));
+    begin_deleting_wide(&call);
+    cr_assert_eq(node.broker->dismantlings.exchanges.count, 1);
+    node_settle(&node);
+    HASH_EACH (queue, &node.broker->queues, struct declared_queue, by_id)
+        cr_assert(list_empty(&queue->destination.bindings));
+    node_restart(&node, RESTART_POWER_CUT);
+    cr_assert(!find_exchange("wide") && node.broker->queues.count == MANY);
+}
+
+Test(topology, what_is_left_of_a_large_exchange_touches_neither_its_namesake_nor_its_queues)
+{
+    struct call call;
+    declare_many_queues();
+    char *last = xformat("%0200u", MANY - 1);
+    const struct command commands[] = {
+        {.kind = COMMAND_DELETE_EXCHANGE, .vhost = BYTES("/"), .name = BYTES("wide")},
+        {.kind = COMMAND_DECLARE_EXCHANGE,
+         .flags = FLAG_DURABLE | FLAG_AUTO_DELETE,
+         .vhost = BYTES("/"),
+         .name = BYTES("wide"),
+         .type = BYTES("direct")},
+        {.kind = COMMAND_DELETE_QUEUE, .id = node_queue(&node, last)->identity->id},
+    };
+    for (size_t i = 0; i < LENGTH(commands); i++)
+        topology_submit(&node.broker->topology, &commands[i], NULL);
+    for (unsigned round = 0; round < 2; round++) {
+        node_settle(&node);
+        cr_assert(find_exchange("wide") && !node_queue(&node, last));
+        cr_assert_str_eq(route("wide", "key", NO_TABLE), "");
+        node_restart(&node, RESTART_POWER_CUT);
+    }
+    OK(call, admin_delete_vhost(node.broker, BYTES("/"), call_begin(&call)));
+    free(last);
+}
+
+static struct command protection(bool is_on)
+{
+    struct field flag = {FIELD_BOOLEAN, is_on ? BYTES("\1") : BYTES("\0")};
+    return (struct command){
+        .kind = COMMAND_PUT_VHOST, .vhost = BYTES("/"), .arguments = TABLE(ENTRY("protected_from_deletion", flag))};
+}
+
+Test(topology, a_large_vhost_goes_whole_unless_it_is_protected)
+{
+    struct call call;
+    declare_many_queues();
+    struct command protect = protection(true);
+    /* The first deletion is asked for before this has been applied, and the second after. */
+    topology_submit(&node.broker->topology, &protect, NULL);
+    for (unsigned round = 0; round < 2; round++) {
+        cr_assert_not(node_finish(&node, &call, admin_delete_vhost(node.broker, BYTES("/"), call_begin(&call))));
+        cr_assert_eq(node.broker->queues.count, MANY);
+    }
+    node_restart(&node, RESTART_POWER_CUT);
+    cr_assert_eq(node.broker->queues.count, MANY);
+    node_command(&node, protection(false));
+    OK(call, admin_delete_vhost(node.broker, BYTES("/"), call_begin(&call)));
+    cr_assert(node.broker->queues.count == 0 && !vhost_find(node.broker, BYTES("/")));
+}
+
+Test(topology, a_node_alone_refuses_a_topology_that_does_not_name_it)
+{
+    struct error err;
+    node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("other")});
+    node_by_id(node.broker, nodes_own_id(node.broker))->id ^= UINT64_C(1) << 40;
+    node_pass_time(&node, QUIET_TIME);
+    node_crash(&node, SIM_KILL);
+    cr_assert_not(node_try_start(&node, &err));
+    assert_contains(err.text, "is that of another node");
+}
+
+Test(topology, a_snapshot_that_gives_two_queues_one_id_is_refused)
+{
+    struct error err;
+    struct queue *first = fixture_declare("a", QUEUE_CLASSIC), *second = fixture_declare("b", QUEUE_CLASSIC);
+    struct queue_identity *identity = &declared_queue_by_id(node.broker, second->identity->id)->identity;
+    node_pass_time(&node, QUIET_TIME);
+    uint64_t id = identity->id;
+    identity->id = first->identity->id;
+    log_take_snapshot(node.broker->topology.replica.log);
+    identity->id = id;
+    node_pass_time(&node, QUIET_TIME);
+    node_crash(&node, SIM_KILL);
+    captured_log_begin();
+    cr_assert_not(node_try_start(&node, &err));
+    assert_contains(captured_log_end(), "which is not free");
+}
+
+Test(topology, a_new_queue_never_gets_the_id_of_another_log)
+{
+    uint64_t taken[] = {TOPOLOGY_LOG_ID, fixture_declare("q", QUEUE_CLASSIC)->identity->id, REPLY_QUEUE_ID_BIT};
+    for (size_t i = 0; i < LENGTH(taken); i++) {
+        struct error err;
+        node.broker->cluster.last_log_id = taken[i] - 1;
+        cr_assert_eq(declared_queue_take_id(node.broker, 0, &err), 0);
+        assert_contains(err.text, "which is not free");
+    }
+}
+
+static bool try_declare(const char *name, struct bytes arguments)
+{
+    struct call call;
+    struct name given;
+    bool started =
+        broker_declare_queue(&node.guest, queue_spec_of(name, QUEUE_CLASSIC, arguments), &given, call_begin(&call));
+    if (node_finish(&node, &call, started))
+        return true;
+    assert_contains(call.request.err.text, "the topology has reached its limit");
+    return false;
+}
+
+Test(topology, at_its_limit_it_takes_nothing_new_until_something_is_deleted)
+{
+    static const uint8_t zeros[5000];
+    struct bytes large = TABLE(ENTRY("k", ((struct field){FIELD_STRING, {zeros, sizeof zeros}})));
+    node.broker->topology.size_max = 8000;
+    cr_assert(try_declare("a", large) && try_declare("b", large));
+    cr_assert_not(try_declare("c", NO_TABLE));
+    node_restart(&node, RESTART_CLEAN);
+    node.broker->topology.size_max = 8000;
+    cr_assert(try_declare("a", large) && !try_declare("c", NO_TABLE));
+    node_delete(&node, "a");
+    cr_assert(try_declare("c", NO_TABLE));
+}
