@@ -2,8 +2,8 @@
  * Ownership: a connection frees itself. Threading: loop thread only. */
 #pragma once
 
-#include "broker/broker.h"
 #include "broker/auth/login.h"
+#include "broker/broker.h"
 
 struct amqp_options {
     struct login_options login;

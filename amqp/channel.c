@@ -361,7 +361,7 @@ static struct channel *create(struct connection *connection, uint16_t number)
         .connection = connection,
         .number = number,
         .route = ROUTE_EMPTY,
-        .unacked = ROSTER_OF(struct sent_delivery),
+        .unacked = ID_TABLE_OF(struct sent_delivery),
         .raise_fault.run = raise_fault,
     };
     outbox_init(&channel->sending.outbox);

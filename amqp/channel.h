@@ -3,10 +3,10 @@
 #pragma once
 
 #include "amqp/connection.h"
-#include "core/base/id_table.h"
-#include "broker/routing/activity.h"
 #include "broker/model/name.h"
+#include "broker/routing/activity.h"
 #include "broker/routing/rerouter.h"
+#include "core/base/id_table.h"
 
 /* What the parts of a super stream's consumer share. There is one for each partition, and all have the same tag. */
 struct spread {
@@ -33,7 +33,7 @@ struct channel_consumer {
 };
 
 struct sent_delivery {
-    struct roster_item tag;
+    struct id_table_item tag;
     struct channel_consumer *consumer;
     uint64_t id;
     uint64_t time; /* By channel_listening_time(). */
@@ -85,14 +85,14 @@ struct channel {
     struct incoming incoming;
     struct route route;
     struct sending sending;
-    struct rerouter *rerouter;   /* In confirm mode and in a transaction. */
-    struct publisher *publisher; /* That one's. */
+    struct rerouter *rerouter;       /* In confirm mode and in a transaction. */
+    struct confirm_tracker *tracker; /* That one's. */
     struct task outcomes;
     struct transaction *transaction;
 
     struct list consumers;
     struct hash_table tags;
-    struct roster unacked; /* Of struct sent_delivery. */
+    struct id_table unacked; /* Of struct sent_delivery. */
     struct timer ack_timeout;
     uint64_t checked_at;   /* When that timer was set. */
     bool is_unheard;       /* Its acks could not be read when that timer last fired. */
@@ -181,7 +181,7 @@ void consumers_resume(struct list *waiting);
 /* Frees the consumer if nothing refers to it any more. */
 void consumer_release(struct channel_consumer *consumer);
 /* Closes the channel if its user may no longer read a queue that it consumes. */
-void consumers_review(struct channel *channel);
+void consumers_recheck_permissions(struct channel *channel);
 void consumers_cancel(struct channel *channel);
 void consumers_close(struct channel *channel);
 

@@ -1,8 +1,8 @@
 #include "amqp/connection.h"
 
 #include "amqp/channel.h"
-#include "core/base/logger.h"
 #include "broker/routing/activity.h"
+#include "core/base/logger.h"
 
 enum {
     CLOSE_TIMEOUT = 3000,
@@ -138,17 +138,17 @@ void connection_fail(struct connection *connection, const struct error *err, enu
         connection_drop(connection, NULL);
 }
 
-static void expel(struct client *client, const struct error *reason)
+static void force_close(struct client *client, const struct error *reason)
 {
     connection_fail(CONTAINER_OF(client, struct connection, client), reason, METHOD_NONE);
 }
 
-static void review(struct client *client)
+static void recheck_permissions(struct client *client)
 {
     const struct connection *connection = CONTAINER_OF(client, struct connection, client);
     for (size_t i = 0; i < connection->channel_slots; i++)
         if (connection->channels[i])
-            consumers_review(connection->channels[i]);
+            consumers_recheck_permissions(connection->channels[i]);
 }
 
 /* The client hangs up first: some send connection.close from several threads, and take our hanging up as a fault. */
@@ -392,7 +392,9 @@ void amqp_server_accept(struct amqp_server *server, struct link *link)
         .loop = server->broker->loop,
         .link = link,
         .link_user = {.receive = on_receive, .drained = on_drained, .ended = on_ended, .sent = on_sent},
-        .client = {.expel = expel, .review = review, .reporter = &connection_reporter},
+        .client = {.force_close = force_close,
+                   .recheck_permissions = recheck_permissions,
+                   .reporter = &connection_reporter},
         .connected_at = server->broker->loop->wall,
         .reap.run = reap,
         .frame_max = FRAME_MAX_LOWEST,

@@ -1,10 +1,10 @@
 /* Consuming: basic.consume, basic.get and basic.qos, and the deliveries that follow. */
 #include "amqp/channel.h"
-#include "core/base/logger.h"
 #include "broker/ops/operations.h"
-#include "broker/remote/reply_queue.h"
 #include "broker/ops/stream_access.h"
+#include "broker/remote/reply_queue.h"
 #include "broker/routing/tracer.h"
+#include "core/base/logger.h"
 
 /* The fixed part of basic.deliver's payload: the method, the delivery tag, the flags and three sizes. */
 enum { DELIVER_FIXED_SIZE = 4 + 8 + 1 + 3 };
@@ -96,11 +96,11 @@ void consumers_close(struct channel *channel)
 {
     LIST_EACH (consumer, &channel->consumers, struct channel_consumer, in_channel)
         destroy(consumer);
-    roster_free(&channel->unacked);
+    id_table_free(&channel->unacked);
     timer_cancel(channel->connection->loop, &channel->ack_timeout);
 }
 
-void consumers_review(struct channel *channel)
+void consumers_recheck_permissions(struct channel *channel)
 {
     struct error err;
     LIST_EACH (consumer, &channel->consumers, struct channel_consumer, in_channel) {
@@ -155,7 +155,7 @@ static uint64_t assign_tag(struct channel_consumer *consumer, const struct deliv
                        consumer->consumer.queue, delivery);
     if (consumer->consumer.no_ack)
         return tag;
-    struct sent_delivery *sent = roster_add(&channel->unacked, tag);
+    struct sent_delivery *sent = id_table_add(&channel->unacked, tag);
     sent->consumer = consumer;
     sent->id = delivery->id;
     sent->time = channel_listening_time(channel);

@@ -46,7 +46,7 @@ void content_open_publisher(struct channel *channel, void (*take_outcomes)(struc
     rerouter_close(channel->rerouter);
     channel->outcomes.run = take_outcomes;
     channel->rerouter = rerouter_open(channel_client(channel), &channel->outcomes, return_rerouted, channel);
-    channel->publisher = channel->rerouter->publisher;
+    channel->tracker = channel->rerouter->tracker;
 }
 
 static void continue_sending(struct task *task)
@@ -71,27 +71,27 @@ static void publish_unroutable(struct channel *channel, const struct message *me
 {
     struct error err;
     bool is_certain = route_check_unroutable(channel_client(channel)->broker, &err);
-    if (mandatory && (is_certain || !channel->publisher))
+    if (mandatory && (is_certain || !channel->tracker))
         content_send_return(channel, message);
-    receipt_answer(publisher_begin(channel->publisher), 1, is_certain);
+    confirm_token_answer(confirm_tracker_begin(channel->tracker), 1, is_certain);
 }
 
 static void publish(struct channel *channel, struct message *message, bool mandatory)
 {
     const struct route *route = &channel->route;
-    struct receipt receipt = publisher_begin(channel->publisher);
+    struct confirm_token token = confirm_tracker_begin(channel->tracker);
     size_t served;
     rerouter_catch_up(channel->rerouter);
-    if (!route_publish(route, message, receipt, &served))
+    if (!route_publish(route, message, token, &served))
         connection_await_room(channel->connection, route_queue(route, served - 1));
     /* On a node that stands alone, a queue that has been given a message has taken it. */
     if (channel->rerouter && (channel_client(channel)->broker->options.dialer || served < route->queues.count))
-        rerouter_note(channel->rerouter, receipt, route, mandatory);
+        rerouter_note(channel->rerouter, token, route, mandatory);
     if (served == route->queues.count) {
-        receipt_answer(receipt, 1, true);
+        confirm_token_answer(token, 1, true);
         return;
     }
-    outbox_add(&channel->sending.outbox, message, route, served, receipt);
+    outbox_add(&channel->sending.outbox, message, route, served, token);
     channel_wait(channel, BASIC_PUBLISH, METHOD_NONE, NULL);
     content_send_outbox(channel, route_queue(route, served - 1));
 }
@@ -238,11 +238,11 @@ size_t content_receive_whole(struct channel *channel, struct bytes input)
 
 void content_send_confirms(struct channel *channel)
 {
-    if (!channel->publisher || channel->transaction)
+    if (!channel->tracker || channel->transaction)
         return;
     uint64_t last;
     bool accepted;
-    for (uint64_t count; (count = publisher_take(channel->publisher, &last, &accepted));) {
+    for (uint64_t count; (count = confirm_tracker_take(channel->tracker, &last, &accepted));) {
         if (accepted)
             activity_count(channel_client(channel), &channel->meter, COUNT_CONFIRM, count);
         struct buffer *out = channel_output(channel);
@@ -262,7 +262,7 @@ bool handle_confirm_select(struct channel *channel, struct scanner *in, struct e
 {
     if (channel->transaction)
         return error_set(err, REPLY_PRECONDITION_FAILED, "cannot switch from tx to confirm mode");
-    if (!channel->publisher)
+    if (!channel->tracker)
         content_open_publisher(channel, on_outcomes);
     channel_reply(channel, scan_u8(in) & 1 ? METHOD_NONE : CONFIRM_SELECT_OK);
     return true;
@@ -277,5 +277,5 @@ void content_close(struct channel *channel)
     task_cancel(&channel->sending.task);
     rerouter_close(channel->rerouter);
     channel->rerouter = NULL;
-    channel->publisher = NULL;
+    channel->tracker = NULL;
 }

@@ -41,7 +41,7 @@ static bool report_channel(const struct client *client, uint32_t from, struct ch
     if (from >= connection->channel_slots)
         return false;
     const struct channel *channel = connection->channels[from];
-    bool confirms = channel->publisher && !channel->transaction;
+    bool confirms = channel->tracker && !channel->transaction;
     *report = (struct channel_report){
         .number = channel->number,
         .state = channel->closing ? "closing" : "running",
@@ -51,7 +51,7 @@ static bool report_channel(const struct client *client, uint32_t from, struct ch
         .shared_prefetch = channel->shared_prefetch,
         .consumer_count = channel->tags.count,
         .unacked = channel->unacked.count,
-        .unconfirmed = confirms ? channel->publisher->pending.count : 0,
+        .unconfirmed = confirms ? channel->tracker->pending.count : 0,
         .uncommitted = channel->transaction ? channel->sending.outbox.messages.count : 0,
         .uncommitted_acks = transaction_settlement_count(channel),
         .meter = channel->meter,

@@ -36,11 +36,11 @@ static uint64_t age_of(const struct channel *channel, const struct sent_delivery
 static void forget_timed_out(struct channel *channel)
 {
     struct settler settler = {.channel = channel};
-    for (struct sent_delivery *sent; (sent = roster_first(&channel->unacked));) {
+    for (struct sent_delivery *sent; (sent = id_table_first(&channel->unacked));) {
         uint64_t timeout = visibility_timeout(sent->consumer);
         if (timeout == 0 || age_of(channel, sent) <= timeout + timeout / 16 + TIMEOUT_CHECK_INTERVAL)
             break;
-        channel->forgotten_tag = roster_id(sent);
+        channel->forgotten_tag = id_table_id(sent);
         take(&settler, sent, OUTCOME_FAIL, true);
     }
     settler_flush(&settler);
@@ -75,7 +75,7 @@ static void check_time(struct timer *timer)
     /* A pause of the whole process is no more the client's fault. */
     channel->unheard_time += channel->connection->loop->now - timer->due;
     forget_timed_out(channel);
-    const struct sent_delivery *oldest = roster_first(&channel->unacked);
+    const struct sent_delivery *oldest = id_table_first(&channel->unacked);
     if (!oldest)
         return;
     int64_t limit = settle_time_limit(oldest->consumer);
@@ -94,7 +94,7 @@ static void check_time(struct timer *timer)
 /* A queue must hear of a pause well before its visibility timeout ends. */
 void settle_watch_time(struct channel *channel)
 {
-    const struct sent_delivery *oldest = roster_first(&channel->unacked);
+    const struct sent_delivery *oldest = id_table_first(&channel->unacked);
     uint64_t timeout = oldest ? visibility_timeout(oldest->consumer) : 0;
     uint64_t interval = timeout ? MAX(timeout / 4, TIMEOUT_CHECK_INTERVAL_MIN) : TIMEOUT_CHECK_INTERVAL;
     channel->checked_at = channel->connection->loop->now;
@@ -134,14 +134,14 @@ void settler_add(struct settler *settler, const struct sent_delivery *delivery, 
     bool follows = settler->consumer && outcome == run->outcome;
     settler_flush(settler);
     settler->consumer = delivery->consumer;
-    *run = (struct settlement){delivery->id, 1, outcome, run->receipt, follows};
+    *run = (struct settlement){delivery->id, 1, outcome, run->token, follows};
 }
 
 static void take(struct settler *settler, struct sent_delivery *sent, enum outcome outcome, bool at_once)
 {
     struct channel *channel = settler->channel;
     struct sent_delivery delivery = *sent;
-    roster_remove(&channel->unacked, sent);
+    id_table_remove(&channel->unacked, sent);
     if (channel->transaction && !at_once)
         transaction_add_settlement(channel, &delivery, outcome);
     else
@@ -151,14 +151,14 @@ static void take(struct settler *settler, struct sent_delivery *sent, enum outco
 static void settle_through(struct channel *channel, uint64_t tag, enum outcome outcome, bool at_once)
 {
     struct settler settler = {.channel = channel};
-    for (struct sent_delivery *sent; (sent = roster_first(&channel->unacked)) && roster_id(sent) <= tag;)
+    for (struct sent_delivery *sent; (sent = id_table_first(&channel->unacked)) && id_table_id(sent) <= tag;)
         take(&settler, sent, outcome, at_once);
     settler_flush(&settler);
 }
 
 static bool settle(struct channel *channel, uint64_t tag, bool multiple, enum outcome outcome, struct error *err)
 {
-    struct sent_delivery *sent = roster_find(&channel->unacked, tag);
+    struct sent_delivery *sent = id_table_find(&channel->unacked, tag);
     if (!sent && tag > 0 && tag <= channel->forgotten_tag)
         return true;
     if (!sent && !(multiple && tag == 0))

@@ -25,13 +25,13 @@ bool transaction_add_message(struct channel *channel, struct message *message, b
     struct transaction *transaction = channel->transaction;
     struct broker *broker = channel_client(channel)->broker;
     struct outbox *outbox = &channel->sending.outbox;
-    struct receipt receipt = publisher_begin(channel->publisher);
+    struct confirm_token token = confirm_tracker_begin(channel->tracker);
     bool is_unroutable = channel->route.queues.count == 0;
     if (outbox->messages.count == 0)
         transaction->generation = broker->generation;
     transaction->has_uncertain_route |= is_unroutable && !route_check_unroutable(broker, err);
-    rerouter_note(channel->rerouter, receipt, &channel->route, mandatory);
-    outbox_add(outbox, message, &channel->route, 0, receipt);
+    rerouter_note(channel->rerouter, token, &channel->route, mandatory);
+    outbox_add(outbox, message, &channel->route, 0, token);
     if (mandatory && is_unroutable)
         *(struct message **)ring_push(&transaction->returns) = message_hold(message);
     channel->connection->uncommitted += outbox->size - transaction->size;
@@ -91,15 +91,15 @@ static bool check_deliveries_held(const struct channel *channel, struct error *e
 static void settle(struct channel *channel)
 {
     const struct ring *settlements = &channel->transaction->settlements;
-    struct receipt receipt = publisher_begin(channel->publisher);
-    struct settler settler = {.channel = channel, .run.receipt = receipt};
+    struct confirm_token token = confirm_tracker_begin(channel->tracker);
+    struct settler settler = {.channel = channel, .run.token = token};
     channel->transaction->is_settling = true;
     for (size_t i = 0; i < settlements->count; i++) {
         const struct held_settlement *held = ring_at(settlements, i);
         settler_add(&settler, &held->delivery, held->outcome);
     }
     settler_flush(&settler);
-    receipt_answer(receipt, 1, true);
+    confirm_token_answer(token, 1, true);
     clear(channel);
 }
 
@@ -110,10 +110,10 @@ static void on_outcomes(struct task *task)
     struct request *commit = &channel->wait->request;
     uint64_t last;
     bool accepted;
-    while (publisher_take(channel->publisher, &last, &accepted))
+    while (confirm_tracker_take(channel->tracker, &last, &accepted))
         if (!accepted)
             error_format(&commit->err, REPLY_PRECONDITION_FAILED, "partial tx completion");
-    if (channel->publisher->pending.count > 0)
+    if (channel->tracker->pending.count > 0)
         return;
     if (request_failed(commit) || channel->transaction->is_settling || !check_deliveries_held(channel, &commit->err))
         request_complete(commit, channel->connection->loop);
@@ -124,7 +124,7 @@ static void on_outcomes(struct task *task)
 bool handle_tx_select(struct channel *channel, struct scanner *in, struct error *err)
 {
     (void)in;
-    if (channel->publisher && !channel->transaction)
+    if (channel->tracker && !channel->transaction)
         return error_set(err, REPLY_PRECONDITION_FAILED, "cannot switch from confirm to tx mode");
     if (!channel->transaction) {
         channel->transaction = xmalloc(sizeof *channel->transaction);
@@ -194,7 +194,7 @@ bool handle_tx_commit(struct channel *channel, struct scanner *in, struct error 
 
 static int compare_tags(const void *left, const void *right)
 {
-    return (roster_id(left) > roster_id(right)) - (roster_id(left) < roster_id(right));
+    return (id_table_id(left) > id_table_id(right)) - (id_table_id(left) < id_table_id(right));
 }
 
 /* Puts the deliveries that the transaction had settled back among the unacknowledged ones, in order of tag. */
@@ -204,11 +204,12 @@ static void restore_deliveries(struct channel *channel, const struct ring *settl
     struct sent_delivery *all = xcalloc(settlements->count + channel->unacked.count, sizeof *all);
     for (size_t i = 0; i < settlements->count; i++)
         all[count++] = ((struct held_settlement *)ring_at(settlements, i))->delivery;
-    for (struct sent_delivery *sent; (sent = roster_first(&channel->unacked)); roster_remove(&channel->unacked, sent))
+    for (struct sent_delivery *sent; (sent = id_table_first(&channel->unacked));
+         id_table_remove(&channel->unacked, sent))
         all[count++] = *sent;
     qsort(all, count, sizeof *all, compare_tags);
     for (size_t i = 0; i < count; i++)
-        *(struct sent_delivery *)roster_add(&channel->unacked, roster_id(&all[i])) = all[i];
+        *(struct sent_delivery *)id_table_add(&channel->unacked, id_table_id(&all[i])) = all[i];
     free(all);
     settle_watch_time(channel);
 }
@@ -225,7 +226,7 @@ bool handle_tx_rollback(struct channel *channel, struct scanner *in, struct erro
     } else {
         channel_reply(channel, TX_ROLLBACK_OK);
     }
-    /* The receipts of its messages will never be answered. */
+    /* The confirm tokens of its messages will never be answered. */
     if (channel->sending.outbox.messages.count)
         content_open_publisher(channel, on_outcomes);
     clear(channel);

@@ -1,9 +1,9 @@
 #include "broker/broker.h"
 
-#include "broker/remote/absent_consumers.h"
-#include "broker/remote/deletion.h"
 #include "broker/model/parameter.h"
 #include "broker/ops/redeclaration.h"
+#include "broker/remote/absent_consumers.h"
+#include "broker/remote/deletion.h"
 #include "broker/remote/reply_queue.h"
 #include "broker/routing/delayed_store.h"
 
@@ -96,7 +96,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
                  .cache = &broker->cache,
                  .discard = discard,
                  .route = route,
-                 .route_delayed = waiting_room_route,
+                 .route_delayed = delayed_store_route,
                  .changed_role = changed_role,
                  .is_cut_off = is_cut_off,
                  .is_outdated = options->dialer != NULL},
@@ -109,33 +109,33 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     list_init(&broker->nodes);
     list_init(&broker->deletions);
     list_init(&broker->redeclarations);
-    dismantlings_init(&broker->dismantlings);
-    list_init(&broker->spent_reply_queues);
+    bulk_deletes_init(&broker->bulk_deletes);
+    list_init(&broker->closed_reply_queues);
     cluster_init(&broker->cluster, loop, store, options->node_name, options->cluster_address, options->dialer);
     broker->cluster.settled = members_settled;
-    broker->cluster.found_damage = steward_repair;
+    broker->cluster.found_damage = cluster_controller_repair;
     remote_init(broker);
     alarms_init(&broker->alarms, &broker->cluster.mesh, &options->alarms);
     meters_init(&broker->meters, loop);
     cache_init(&broker->cache, loop, options->cache_budget);
     bool ok = topology_open(&broker->topology, broker, err) && check_defaults(broker, err);
     broker->recovering = false;
-    if (!ok || !steward_open(&broker->steward, broker, ready, err)) {
+    if (!ok || !cluster_controller_open(&broker->controller, broker, ready, err)) {
         broker_close(broker);
         return NULL;
     }
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
         declared_queue_open(broker, queue);
-    if (!broker->steward.holds_stray_logs)
+    if (!broker->controller.holds_stray_logs)
         store_delete_unopened(store, false);
     return broker;
 }
 
-void broker_expel_all(struct broker *broker, const struct error *reason)
+void broker_close_clients(struct broker *broker, const struct error *reason)
 {
     broker->host.is_evicting = true;
     HASH_EACH (client, &broker->clients, struct client, by_id)
-        client_expel(client, reason);
+        client_force_close(client, reason);
     broker->host.is_evicting = false;
 }
 
@@ -151,12 +151,12 @@ void broker_stop(struct broker *broker)
     error_format(&reason, REPLY_CONNECTION_FORCED, "broker forced connection closure with reason 'shutdown'");
     /* A restart is not a queue's last consumer leaving. */
     broker->host.stopping = true;
-    broker_expel_all(broker, &reason);
+    broker_close_clients(broker, &reason);
     broker->remote.closed = true;
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id) {
         if (queue->local)
             queue->local->ops->stop(queue->local);
-        gateway_close(queue, 0);
+        proxy_server_close(queue, 0);
     }
     log_back_up(broker->topology.replica.log, true);
     store_wind_down(broker->host.store);
@@ -165,7 +165,7 @@ void broker_stop(struct broker *broker)
 void broker_close(struct broker *broker)
 {
     mesh_shut(&broker->cluster.mesh);
-    steward_close(&broker->steward);
+    cluster_controller_close(&broker->controller);
     HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name)
         vhost_destroy(broker, vhost, false);
     HASH_EACH (user, &broker->users, struct user, by_name)
@@ -176,11 +176,11 @@ void broker_close(struct broker *broker)
     redeclarations_free(broker);
     absent_consumers_free(broker);
     remote_free(broker);
-    dismantlings_free(&broker->dismantlings);
+    bulk_deletes_free(&broker->bulk_deletes);
     topology_close(&broker->topology);
     nodes_free(broker);
     cluster_free(&broker->cluster);
-    task_cancel(&broker->destroy_spent);
+    task_cancel(&broker->destroy_closed);
     route_free(&broker->dead_letter_route);
     alarms_close(&broker->alarms);
     cache_close(&broker->cache);

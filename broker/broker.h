@@ -3,15 +3,15 @@
  * Ownership: `loop` and `store` are borrowed and outlive the broker. Threading: loop thread only. */
 #pragma once
 
-#include "core/base/hash.h"
-#include "broker/stats/alarms.h"
 #include "broker/model/bulk_delete.h"
-#include "broker/stats/meter.h"
 #include "broker/model/nodes.h"
-#include "broker/routing/route.h"
-#include "broker/remote/remote.h"
 #include "broker/nodes/cluster_controller.h"
+#include "broker/remote/remote.h"
+#include "broker/routing/route.h"
+#include "broker/stats/alarms.h"
+#include "broker/stats/meter.h"
 #include "broker/topology/topology.h"
+#include "core/base/hash.h"
 #include "queues/cache.h"
 #include "queues/queue.h"
 
@@ -43,7 +43,7 @@ struct broker {
     struct message_cache cache;
     struct cluster cluster;
     struct topology topology;
-    struct steward steward;
+    struct cluster_controller controller;
     struct remote remote;
     struct alarms alarms;
     struct meters meters;
@@ -61,10 +61,10 @@ struct broker {
     uint64_t last_client_id, last_rank;
     struct list deletions, redeclarations;
     struct hash_table absent_consumers; /* By queue id; see absent_consumers.h. */
-    struct dismantlings dismantlings;
-    uint32_t policy_sweep_count;
-    struct list spent_reply_queues;
-    struct task destroy_spent;
+    struct bulk_deletes bulk_deletes;
+    uint32_t policy_update_count;
+    struct list closed_reply_queues;
+    struct task destroy_closed;
 };
 
 /* Blocks while it recovers. `ready` completes when clients may come. Returns NULL and fills `err` on failure. */
@@ -77,6 +77,6 @@ void broker_close(struct broker *broker);
 
 /* Submits the vhost and the user that a new cluster starts with. */
 void broker_seed(struct broker *broker);
-void broker_expel_all(struct broker *broker, const struct error *reason);
+void broker_close_clients(struct broker *broker, const struct error *reason);
 /* Whether it is under maintenance, and takes no clients. */
 bool broker_is_drained(const struct broker *broker);

@@ -15,7 +15,7 @@ static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer
     uint64_t log_id = scan_u64(in), from = scan_u64(in), to = scan_u64(in);
     if (in->failed || member_node(from) != peer->node.id)
         return MESH_MALFORMED;
-    struct group *group = HASH_FIND(&cluster->groups, hash_key_u64(&log_id), struct group, by_id);
+    struct raft_group *group = HASH_FIND(&cluster->groups, hash_key_u64(&log_id), struct raft_group, by_id);
     if (!group || group->self != to)
         return log_id > cluster->last_log_id ? MESH_EARLY : MESH_TAKEN;
     return group_receive(group, from, in) ? MESH_TAKEN : MESH_MALFORMED;
@@ -23,7 +23,7 @@ static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer
 
 static void changed(struct mesh_service *service, const struct peer *peer, bool up)
 {
-    HASH_EACH (group, &cluster_of(service)->groups, struct group, by_id)
+    HASH_EACH (group, &cluster_of(service)->groups, struct raft_group, by_id)
         group_note_node(group, peer->node.id, up);
 }
 
@@ -57,6 +57,6 @@ void cluster_raise_version(struct cluster *cluster, enum feature_version version
 
 void cluster_visit_damaged(struct cluster *cluster, void (*visit)(struct cluster *cluster, struct replica *replica))
 {
-    LIST_EACH (group, &cluster->damaged, struct group, in_damaged)
+    LIST_EACH (group, &cluster->damaged, struct raft_group, in_damaged)
         visit(cluster, group->replica);
 }

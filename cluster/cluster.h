@@ -2,9 +2,9 @@
  * Ownership: replicas must be closed first. Threading: loop thread only. */
 #pragma once
 
-#include "core/base/hash.h"
-#include "cluster/mesh.h"
 #include "cluster/dedup_keys.h"
+#include "cluster/mesh.h"
+#include "core/base/hash.h"
 #include "store/store.h"
 
 struct replica;
@@ -15,7 +15,7 @@ struct cluster {
     struct store *store;
     struct hash_table groups; /* By log id. */
     uint64_t last_log_id;     /* The owner keeps this up. Frames for later logs wait for it. */
-    struct seen_pool keys;
+    struct dedup_keys_pool keys;
     /* A group that this node leads now has just the members that are wanted. */
     void (*settled)(struct cluster *cluster, uint64_t log_id);
     /* The groups that are open although a read has failed. The callback runs whenever one does. */

@@ -7,156 +7,156 @@ enum {
     NODE_EVICTION = 1024, /* Keys that go at once at the node's bound, to pay for finding the largest set. */
 };
 
-struct seen {
+struct dedup_keys {
     struct key_set set; /* Stamped with milliseconds since 1970. */
-    struct seen_pool *pool;
+    struct dedup_keys_pool *pool;
     struct list in_pool;
     const char *label;
     uint64_t window;
     struct timer sweep;
 };
 
-static uint64_t window_start(const struct seen *seen, uint64_t window)
+static uint64_t window_start(const struct dedup_keys *dedup, uint64_t window)
 {
-    uint64_t now = seen->pool->loop->wall;
+    uint64_t now = dedup->pool->loop->wall;
     return now - MIN(now, window);
 }
 
-static void drop(struct seen *seen, uint32_t count)
+static void drop(struct dedup_keys *dedup, uint32_t count)
 {
-    seen->pool->count -= count;
-    key_set_drop(&seen->set, count);
+    dedup->pool->count -= count;
+    key_set_drop(&dedup->set, count);
 }
 
 /* The clock has stepped back. Keys that it has left in the future count as seen now, or they would date all later ones.
  */
-static void clamp_to_now(struct seen *seen)
+static void clamp_to_now(struct dedup_keys *dedup)
 {
-    uint64_t now = seen->pool->loop->wall;
-    for (uint32_t i = seen->set.keys.count; i > 0 && key_set_stamp(&seen->set, i - 1) > now; i--)
-        put_u64(((struct stamped_key *)ring_at(&seen->set.keys, i - 1))->stamp, now);
+    uint64_t now = dedup->pool->loop->wall;
+    for (uint32_t i = dedup->set.keys.count; i > 0 && key_set_stamp(&dedup->set, i - 1) > now; i--)
+        put_u64(((struct stamped_key *)ring_at(&dedup->set.keys, i - 1))->stamp, now);
 }
 
 /* Returns whether there were any. */
-static bool drop_expired(struct seen *seen)
+static bool drop_expired(struct dedup_keys *dedup)
 {
-    uint64_t start = window_start(seen, seen->window);
-    if (seen->set.keys.count == 0 || key_set_stamp(&seen->set, 0) >= start)
+    uint64_t start = window_start(dedup, dedup->window);
+    if (dedup->set.keys.count == 0 || key_set_stamp(&dedup->set, 0) >= start)
         return false;
-    drop(seen, key_set_count_before(&seen->set, start));
+    drop(dedup, key_set_count_before(&dedup->set, start));
     return true;
 }
 
 static void sweep(struct timer *timer)
 {
-    struct seen *seen = CONTAINER_OF(timer, struct seen, sweep);
-    clamp_to_now(seen);
-    drop_expired(seen);
-    if (seen->set.keys.count)
-        timer_set(seen->pool->loop, timer, SWEEP_INTERVAL);
+    struct dedup_keys *dedup = CONTAINER_OF(timer, struct dedup_keys, sweep);
+    clamp_to_now(dedup);
+    drop_expired(dedup);
+    if (dedup->set.keys.count)
+        timer_set(dedup->pool->loop, timer, SWEEP_INTERVAL);
     else
-        key_set_free(&seen->set);
+        key_set_free(&dedup->set);
 }
 
-struct seen *seen_create(struct seen_pool *pool, const char *label)
+struct dedup_keys *dedup_keys_create(struct dedup_keys_pool *pool, const char *label)
 {
-    struct seen *seen = xmalloc(sizeof *seen);
-    *seen = (struct seen){.pool = pool, .label = label, .sweep.fire = sweep};
-    list_add(&pool->members, &seen->in_pool);
-    return seen;
+    struct dedup_keys *dedup = xmalloc(sizeof *dedup);
+    *dedup = (struct dedup_keys){.pool = pool, .label = label, .sweep.fire = sweep};
+    list_add(&pool->members, &dedup->in_pool);
+    return dedup;
 }
 
-void seen_destroy(struct seen *seen)
+void dedup_keys_destroy(struct dedup_keys *dedup)
 {
-    if (!seen)
+    if (!dedup)
         return;
-    seen->pool->count -= seen->set.keys.count;
-    key_set_free(&seen->set);
-    timer_cancel(seen->pool->loop, &seen->sweep);
-    list_remove(&seen->in_pool);
-    free(seen);
+    dedup->pool->count -= dedup->set.keys.count;
+    key_set_free(&dedup->set);
+    timer_cancel(dedup->pool->loop, &dedup->sweep);
+    list_remove(&dedup->in_pool);
+    free(dedup);
 }
 
-void seen_set_window(struct seen *seen, uint64_t window)
+void dedup_keys_set_window(struct dedup_keys *dedup, uint64_t window)
 {
-    if (seen)
-        seen->window = window;
+    if (dedup)
+        dedup->window = window;
 }
 
-bool seen_has(const struct seen *seen, struct digest key, uint64_t window)
+bool dedup_keys_has(const struct dedup_keys *dedup, struct digest key, uint64_t window)
 {
-    return seen && key_set_has(&seen->set, key, window_start(seen, window));
+    return dedup && key_set_has(&dedup->set, key, window_start(dedup, window));
 }
 
-static void make_room(struct seen *seen, uint32_t count, const char *holder, int bound)
+static void make_room(struct dedup_keys *dedup, uint32_t count, const char *holder, int bound)
 {
-    if (drop_expired(seen))
+    if (drop_expired(dedup))
         return;
-    count = MIN(count, seen->set.keys.count);
-    drop(seen, count);
-    seen->pool->forgotten += count;
+    count = MIN(count, dedup->set.keys.count);
+    drop(dedup, count);
+    dedup->pool->forgotten += count;
     logger_limited(
         LOGGER_WARNING,
         "%s forgets deduplication keys before their window ends, so duplicates may pass: %s keeps at most %d",
-        seen->label, holder, bound);
+        dedup->label, holder, bound);
 }
 
-static struct seen *largest_beside(struct seen *seen)
+static struct dedup_keys *largest_beside(struct dedup_keys *dedup)
 {
-    struct seen *largest = seen;
-    LIST_EACH (other, &seen->pool->members, struct seen, in_pool)
+    struct dedup_keys *largest = dedup;
+    LIST_EACH (other, &dedup->pool->members, struct dedup_keys, in_pool)
         if (other->set.keys.count > largest->set.keys.count)
             largest = other;
     return largest;
 }
 
-void seen_add(struct seen *seen, struct digest key, uint64_t time)
+void dedup_keys_add(struct dedup_keys *dedup, struct digest key, uint64_t time)
 {
-    uint32_t count = seen->set.keys.count;
-    clamp_to_now(seen);
-    time = MIN(time, seen->pool->loop->wall);
+    uint32_t count = dedup->set.keys.count;
+    clamp_to_now(dedup);
+    time = MIN(time, dedup->pool->loop->wall);
     if (count)
-        time = MAX(time, key_set_stamp(&seen->set, count - 1));
-    if (count == SEEN_KEYS_MAX)
-        make_room(seen, 1, "a queue", SEEN_KEYS_MAX);
-    else if (seen->pool->count == SEEN_NODE_KEYS_MAX)
-        make_room(largest_beside(seen), NODE_EVICTION, "a node", SEEN_NODE_KEYS_MAX);
-    key_set_add(&seen->set, key, time);
-    seen->pool->count++;
-    if (!timer_is_set(&seen->sweep))
-        timer_set(seen->pool->loop, &seen->sweep, SWEEP_INTERVAL);
+        time = MAX(time, key_set_stamp(&dedup->set, count - 1));
+    if (count == DEDUP_KEYS_MAX)
+        make_room(dedup, 1, "a queue", DEDUP_KEYS_MAX);
+    else if (dedup->pool->count == DEDUP_NODE_KEYS_MAX)
+        make_room(largest_beside(dedup), NODE_EVICTION, "a node", DEDUP_NODE_KEYS_MAX);
+    key_set_add(&dedup->set, key, time);
+    dedup->pool->count++;
+    if (!timer_is_set(&dedup->sweep))
+        timer_set(dedup->pool->loop, &dedup->sweep, SWEEP_INTERVAL);
 }
 
-static bool add_all(struct seen *seen, struct bytes digests, uint64_t time)
+static bool add_all(struct dedup_keys *dedup, struct bytes digests, uint64_t time)
 {
     const struct digest *keys = (const void *)digests.data;
     size_t count = digests.size / sizeof *keys;
     for (size_t i = 0; i < count; i++) {
         if (i + KEY_SET_LOOKAHEAD < count)
-            key_set_expect(&seen->set, &keys[i + KEY_SET_LOOKAHEAD]);
-        seen_add(seen, keys[i], time);
+            key_set_expect(&dedup->set, &keys[i + KEY_SET_LOOKAHEAD]);
+        dedup_keys_add(dedup, keys[i], time);
     }
     return digests.size % sizeof *keys == 0;
 }
 
-void seen_encode_trailer(struct buffer *out, uint64_t window, struct bytes digests)
+void dedup_keys_encode_trailer(struct buffer *out, uint64_t window, struct bytes digests)
 {
     buffer_add_u64(out, 0);
     buffer_add_varint(out, window);
     buffer_add_long(out, digests);
 }
 
-bool seen_merge_trailer(struct seen *seen, struct scanner *in, uint64_t time)
+bool dedup_keys_merge_trailer(struct dedup_keys *dedup, struct scanner *in, uint64_t time)
 {
     scan_u64(in);
-    seen->window = scan_varint(in);
-    return add_all(seen, scan_long(in), time) && !in->failed;
+    dedup->window = scan_varint(in);
+    return add_all(dedup, scan_long(in), time) && !in->failed;
 }
 
-void seen_save(const struct seen *seen, struct buffer *out)
+void dedup_keys_save(const struct dedup_keys *dedup, struct buffer *out)
 {
-    const struct key_set *set = &seen->set;
-    buffer_add_varint(out, seen->window);
+    const struct key_set *set = &dedup->set;
+    buffer_add_varint(out, dedup->window);
     buffer_reserve(out, set->keys.count * sizeof(struct digest));
     uint64_t time = 0;
     for (uint32_t i = 0; i < set->keys.count;) {
@@ -169,13 +169,13 @@ void seen_save(const struct seen *seen, struct buffer *out)
     }
 }
 
-bool seen_restore(struct seen *seen, struct bytes saved)
+bool dedup_keys_restore(struct dedup_keys *dedup, struct bytes saved)
 {
     struct scanner in = scanner_of(saved);
-    seen->window = scan_varint(&in);
+    dedup->window = scan_varint(&in);
     for (uint64_t time = 0; in.rest.size;) {
         time += scan_varint(&in);
-        if (!add_all(seen, scan_long(&in), time))
+        if (!add_all(dedup, scan_long(&in), time))
             return false;
     }
     return !in.failed;

@@ -1,8 +1,8 @@
-/* dedup_keys.h: the deduplication keys that one log has seen within its window, under a bound for it and one for the node.
- * A message entry's trailer lists the keys of its messages, so both commit together. Only the leader consults them, so
- * the members need not agree on when one is forgotten.
+/* dedup_keys.h: the deduplication keys that one log has seen within its window, under a bound for it and one for the
+ * node. A message entry's trailer lists the keys of its messages, so both commit together. Only the leader consults
+ * them, so the members need not agree on when one is forgotten.
  *
- *   in a trailer:   u64 zero, which is no origin's node | varint window | u32 size | digests
+ *   in a trailer:   u64 zero, which is no producer sequence's node | varint window | u32 size | digests
  *   in a snapshot:  varint window, then runs of: varint time since the last run | u32 size | digests
  *
  * Ownership: the pool outlives its members. Threading: loop thread only. */
@@ -14,40 +14,40 @@
 #include "core/base/scanner.h"
 
 enum {
-    SEEN_KEYS_MAX = 1024 * 1024,
-    SEEN_NODE_KEYS_MAX = 4 * 1024 * 1024,
-    SEEN_ENTRY_KEYS_MAX = 2048, /* A trailer has less than 64 KiB. */
+    DEDUP_KEYS_MAX = 1024 * 1024,
+    DEDUP_NODE_KEYS_MAX = 4 * 1024 * 1024,
+    DEDUP_ENTRY_KEYS_MAX = 2048, /* A trailer has less than 64 KiB. */
 };
 
 /* What all of a node's sets share. */
-struct seen_pool {
+struct dedup_keys_pool {
     struct loop *loop;
     struct list members;
     uint64_t count;
     uint64_t forgotten; /* Before their time, at a bound. */
 };
 
-struct seen;
+struct dedup_keys;
 
 /* `label` names the queue in the log, and is borrowed. */
-struct seen *seen_create(struct seen_pool *pool, const char *label);
+struct dedup_keys *dedup_keys_create(struct dedup_keys_pool *pool, const char *label);
 /* This and the next two take NULL too. */
-void seen_destroy(struct seen *seen);
+void dedup_keys_destroy(struct dedup_keys *keys);
 /* Milliseconds. It holds for the keys that are already there, too. */
-void seen_set_window(struct seen *seen, uint64_t window);
+void dedup_keys_set_window(struct dedup_keys *keys, uint64_t window);
 /* Whether the key came less than `window` ago. */
-bool seen_has(const struct seen *seen, struct digest key, uint64_t window);
+bool dedup_keys_has(const struct dedup_keys *keys, struct digest key, uint64_t window);
 /* A time in the future counts as now. */
-void seen_add(struct seen *seen, struct digest key, uint64_t time);
+void dedup_keys_add(struct dedup_keys *keys, struct digest key, uint64_t time);
 
 /* `digests` are those of one entry. */
-void seen_encode_trailer(struct buffer *out, uint64_t window, struct bytes digests);
+void dedup_keys_encode_trailer(struct buffer *out, uint64_t window, struct bytes digests);
 /* Takes them from the start of a trailer that has them. These two return false for what they cannot read. */
-bool seen_merge_trailer(struct seen *seen, struct scanner *in, uint64_t time);
-bool seen_restore(struct seen *seen, struct bytes saved);
-void seen_save(const struct seen *seen, struct buffer *out);
+bool dedup_keys_merge_trailer(struct dedup_keys *keys, struct scanner *in, uint64_t time);
+bool dedup_keys_restore(struct dedup_keys *keys, struct bytes saved);
+void dedup_keys_save(const struct dedup_keys *keys, struct buffer *out);
 
-static inline bool seen_is_in_trailer(struct bytes trailer)
+static inline bool dedup_keys_is_in_trailer(struct bytes trailer)
 {
     return trailer.size >= sizeof(uint64_t) && load_u64(trailer.data) == 0;
 }

@@ -22,7 +22,7 @@ enum {
 
 /* One link. Two nodes may dial each other, and must keep the same link without ever using the other, so the lower one
  * chooses. There it becomes a peer with the other side's hello, and at the higher with the frame that follows that. */
-struct wire {
+struct mesh_link {
     struct peer peer;
     struct mesh *mesh;
     struct link *link; /* NULL once it has ended. */
@@ -37,14 +37,14 @@ struct wire {
     struct task finish;
 };
 
-static struct wire *wire_of(struct peer *peer)
+static struct mesh_link *mesh_link_of(struct peer *peer)
 {
-    return CONTAINER_OF(peer, struct wire, peer);
+    return CONTAINER_OF(peer, struct mesh_link, peer);
 }
 
-static bool is_peer(const struct wire *wire)
+static bool is_peer(const struct mesh_link *mesh_link)
 {
-    return list_linked(&wire->peer.in_mesh);
+    return list_linked(&mesh_link->peer.in_mesh);
 }
 
 struct peer *mesh_find(struct mesh *mesh, uint64_t node)
@@ -84,44 +84,45 @@ static void tell_services(struct mesh *mesh, const struct peer *peer, bool up)
 /* ---- Ending ---- */
 
 /* `reason` is NULL for an end that is not worth a line. The wire is freed later in this turn. */
-static void end_wire(struct wire *wire, const char *reason)
+static void end_link(struct mesh_link *mesh_link, const char *reason)
 {
-    if (!wire->link)
+    if (!mesh_link->link)
         return;
-    bool was_peer = is_peer(wire);
+    bool was_peer = is_peer(mesh_link);
     if (reason && was_peer)
-        logger_warning("node %s is down: %s", wire->peer.node.name, reason);
+        logger_warning("node %s is down: %s", mesh_link->peer.node.name, reason);
     else if (reason)
-        logger_limited(LOGGER_WARNING, "no link to the node at %s: %s", address_format(&wire->link->peer).text, reason);
-    if (wire->contact)
-        wire->contact->dialing = false;
-    link_close(wire->link);
-    wire->link = NULL;
-    list_remove(&wire->peer.in_mesh);
+        logger_limited(LOGGER_WARNING, "no link to the node at %s: %s", address_format(&mesh_link->link->peer).text,
+                       reason);
+    if (mesh_link->contact)
+        mesh_link->contact->dialing = false;
+    link_close(mesh_link->link);
+    mesh_link->link = NULL;
+    list_remove(&mesh_link->peer.in_mesh);
     if (was_peer)
-        tell_services(wire->mesh, &wire->peer, false);
+        tell_services(mesh_link->mesh, &mesh_link->peer, false);
     /* An attempt tells whether its process has ended, so that is made at once. Only once a tick, because a node that
      * refuses this one may take each link before it ends it. */
-    if (was_peer && !wire->mesh->has_hurried_dial) {
-        wire->mesh->has_hurried_dial = true;
-        loop_defer(wire->mesh->loop, &wire->mesh->dial);
+    if (was_peer && !mesh_link->mesh->has_hurried_dial) {
+        mesh_link->mesh->has_hurried_dial = true;
+        loop_defer(mesh_link->mesh->loop, &mesh_link->mesh->dial);
     }
-    loop_defer(wire->mesh->loop, &wire->finish);
+    loop_defer(mesh_link->mesh->loop, &mesh_link->finish);
 }
 
-static void free_wire(struct wire *wire)
+static void free_link(struct mesh_link *mesh_link)
 {
-    task_cancel(&wire->finish);
-    list_remove(&wire->in_mesh);
-    buffer_free(&wire->early);
-    free(wire);
+    task_cancel(&mesh_link->finish);
+    list_remove(&mesh_link->in_mesh);
+    buffer_free(&mesh_link->early);
+    free(mesh_link);
 }
 
 static void finish(struct task *task)
 {
-    struct wire *wire = CONTAINER_OF(task, struct wire, finish);
-    end_wire(wire, wire->doom);
-    free_wire(wire);
+    struct mesh_link *mesh_link = CONTAINER_OF(task, struct mesh_link, finish);
+    end_link(mesh_link, mesh_link->doom);
+    free_link(mesh_link);
 }
 
 void mesh_drop(struct mesh *mesh, uint64_t node, const char *reason)
@@ -129,8 +130,8 @@ void mesh_drop(struct mesh *mesh, uint64_t node, const char *reason)
     struct peer *peer = mesh_find(mesh, node);
     if (!peer || peer == &mesh->self)
         return;
-    wire_of(peer)->doom = reason;
-    loop_defer(mesh->loop, &wire_of(peer)->finish);
+    mesh_link_of(peer)->doom = reason;
+    loop_defer(mesh->loop, &mesh_link_of(peer)->finish);
 }
 
 void mesh_raise_version(struct mesh *mesh, enum feature_version version)
@@ -161,9 +162,9 @@ struct buffer *mesh_begin(struct mesh *mesh, uint64_t node, enum mesh_service_id
         loop_defer(mesh->loop, &mesh->read_self);
         return begin_frame(mesh, &mesh->to_self, service);
     }
-    if (wire_of(peer)->link->output.size > UNSENT_SIZE_MAX)
+    if (mesh_link_of(peer)->link->output.size > UNSENT_SIZE_MAX)
         mesh_drop(mesh, node, "it does not take what is sent to it");
-    return begin_frame(mesh, link_output(wire_of(peer)->link), service);
+    return begin_frame(mesh, link_output(mesh_link_of(peer)->link), service);
 }
 
 void mesh_end(struct mesh *mesh)
@@ -175,31 +176,31 @@ void mesh_end(struct mesh *mesh)
 size_t mesh_unsent(struct mesh *mesh, uint64_t node)
 {
     struct peer *peer = mesh_find(mesh, node);
-    return peer && peer != &mesh->self ? wire_of(peer)->link->output.size : 0;
+    return peer && peer != &mesh->self ? mesh_link_of(peer)->link->output.size : 0;
 }
 
 /* ---- Meeting ---- */
 
-static void send_hello(struct wire *wire)
+static void send_hello(struct mesh_link *mesh_link)
 {
-    const struct node_identity *self = &wire->mesh->self.node;
-    struct buffer *out = begin_frame(wire->mesh, link_output(wire->link), MESH_OWN);
+    const struct node_identity *self = &mesh_link->mesh->self.node;
+    struct buffer *out = begin_frame(mesh_link->mesh, link_output(mesh_link->link), MESH_OWN);
     buffer_add(out, HELLO_MAGIC);
-    buffer_add_u16(out, (uint16_t)wire->mesh->feature_version);
+    buffer_add_u16(out, (uint16_t)mesh_link->mesh->feature_version);
     buffer_add_u16(out, FEATURE_VERSION_NEWEST);
     buffer_add_u64(out, self->id);
     buffer_add_u64(out, self->boot);
     buffer_add_u64(out, self->cluster);
     buffer_add_short(out, bytes_of(self->name));
     buffer_add_short(out, bytes_of(self->address));
-    mesh_end(wire->mesh);
+    mesh_end(mesh_link->mesh);
 }
 
 /* A node that listens on all its addresses gives only a port, and is reached where it was met. */
-static void complete_address(struct wire *wire, struct bytes given)
+static void complete_address(struct mesh_link *mesh_link, struct bytes given)
 {
-    char *address = wire->peer.node.address;
-    struct address_text host = address_host(&wire->link->peer);
+    char *address = mesh_link->peer.node.address;
+    struct address_text host = address_host(&mesh_link->link->peer);
     if (!bytes_start_with(given, BYTES(":")))
         snprintf(address, MESH_TEXT_MAX + 1, "%.*s", BYTES_ARGS(given));
     else if (strchr(host.text, ':'))
@@ -209,9 +210,9 @@ static void complete_address(struct wire *wire, struct bytes given)
 }
 
 /* What follows the known fields is left for later versions. */
-static bool read_hello(struct wire *wire, struct scanner *in, struct error *err)
+static bool read_hello(struct mesh_link *mesh_link, struct scanner *in, struct error *err)
 {
-    struct node_identity *node = &wire->peer.node;
+    struct node_identity *node = &mesh_link->peer.node;
     bool ours = scan_u8(in) == MESH_OWN && bytes_equal(scan_bytes(in, HELLO_MAGIC.size), HELLO_MAGIC);
     unsigned oldest = scan_u16(in), newest = scan_u16(in);
     node->id = scan_u64(in);
@@ -219,10 +220,10 @@ static bool read_hello(struct wire *wire, struct scanner *in, struct error *err)
     node->cluster = scan_u64(in);
     struct bytes name = scan_short(in), address = scan_short(in);
     snprintf(node->name, sizeof node->name, "%.*s", BYTES_ARGS(name));
-    complete_address(wire, address);
+    complete_address(mesh_link, address);
     if (!ours || in->failed || node->id == 0)
         return error_set(err, REPLY_FRAME_ERROR, "it does not speak the cluster's protocol");
-    wire->peer.version = MIN(newest, FEATURE_VERSION_NEWEST);
+    mesh_link->peer.version = MIN(newest, FEATURE_VERSION_NEWEST);
     return oldest <= FEATURE_VERSION_NEWEST ||
            error_set(err, REPLY_NOT_ALLOWED,
                      "this node is too old for the cluster of %s, whose feature version is %u; it supports up to %d",
@@ -245,70 +246,70 @@ static bool check_stranger(struct mesh *mesh, const struct peer *peer, struct er
     return !mesh->admit || mesh->admit(mesh, node, err);
 }
 
-static void send_heartbeat(struct wire *wire)
+static void send_heartbeat(struct mesh_link *mesh_link)
 {
-    begin_frame(wire->mesh, link_output(wire->link), MESH_OWN);
-    mesh_end(wire->mesh);
+    begin_frame(mesh_link->mesh, link_output(mesh_link->link), MESH_OWN);
+    mesh_end(mesh_link->mesh);
 }
 
-static void make_peer(struct wire *wire)
+static void make_peer(struct mesh_link *mesh_link)
 {
-    struct mesh *mesh = wire->mesh;
-    struct peer *old = mesh_find(mesh, wire->peer.node.id);
+    struct mesh *mesh = mesh_link->mesh;
+    struct peer *old = mesh_find(mesh, mesh_link->peer.node.id);
     if (old)
-        end_wire(wire_of(old), NULL);
+        end_link(mesh_link_of(old), NULL);
     else
-        logger_info("node %s is up", wire->peer.node.name);
+        logger_info("node %s is up", mesh_link->peer.node.name);
     for (size_t i = 0; i < mesh->contacts.count; i++)
-        contact_at(mesh, i)->refused &= contact_at(mesh, i)->node != wire->peer.node.id;
-    wire->silent_ticks = 0;
-    wire->received_at = wire->peer.heard_at = mesh->loop->now;
-    list_add(&mesh->peers, &wire->peer.in_mesh);
-    tell_services(mesh, &wire->peer, true);
+        contact_at(mesh, i)->refused &= contact_at(mesh, i)->node != mesh_link->peer.node.id;
+    mesh_link->silent_ticks = 0;
+    mesh_link->received_at = mesh_link->peer.heard_at = mesh->loop->now;
+    list_add(&mesh->peers, &mesh_link->peer.in_mesh);
+    tell_services(mesh, &mesh_link->peer, true);
 }
 
 /* A link that is in use stays, because to replace it would look like a failure. If it is dead, that soon shows. */
-static void choose(struct wire *wire)
+static void choose(struct mesh_link *mesh_link)
 {
-    const struct peer *old = mesh_find(wire->mesh, wire->peer.node.id);
-    if (old && old->node.boot == wire->peer.node.boot) {
-        end_wire(wire, NULL);
+    const struct peer *old = mesh_find(mesh_link->mesh, mesh_link->peer.node.id);
+    if (old && old->node.boot == mesh_link->peer.node.boot) {
+        end_link(mesh_link, NULL);
         return;
     }
-    send_heartbeat(wire);
-    make_peer(wire);
+    send_heartbeat(mesh_link);
+    make_peer(mesh_link);
 }
 
-static void take_choice(struct wire *wire)
+static void take_choice(struct mesh_link *mesh_link)
 {
     struct error err;
-    if (check_stranger(wire->mesh, &wire->peer, &err))
-        make_peer(wire);
+    if (check_stranger(mesh_link->mesh, &mesh_link->peer, &err))
+        make_peer(mesh_link);
     else
-        end_wire(wire, err.text);
+        end_link(mesh_link, err.text);
 }
 
-static void meet(struct wire *wire, struct scanner *in)
+static void meet(struct mesh_link *mesh_link, struct scanner *in)
 {
-    struct mesh *mesh = wire->mesh;
-    const struct node_identity *node = &wire->peer.node;
+    struct mesh *mesh = mesh_link->mesh;
+    const struct node_identity *node = &mesh_link->peer.node;
     struct error err;
-    bool valid = read_hello(wire, in, &err), is_self = valid && node->boot == mesh->self.node.boot;
-    if (wire->contact)
-        wire->contact->is_foreign = valid && node->cluster && node->cluster != mesh->self.node.cluster;
-    if (!is_self && (!valid || !check_stranger(mesh, &wire->peer, &err))) {
-        if (wire->contact)
-            wire->contact->rest = REFUSED_REST_TICKS;
-        end_wire(wire, err.text);
+    bool valid = read_hello(mesh_link, in, &err), is_self = valid && node->boot == mesh->self.node.boot;
+    if (mesh_link->contact)
+        mesh_link->contact->is_foreign = valid && node->cluster && node->cluster != mesh->self.node.cluster;
+    if (!is_self && (!valid || !check_stranger(mesh, &mesh_link->peer, &err))) {
+        if (mesh_link->contact)
+            mesh_link->contact->rest = REFUSED_REST_TICKS;
+        end_link(mesh_link, err.text);
         return;
     }
-    if (wire->contact)
-        wire->contact->node = node->id;
-    wire->greeted = true;
+    if (mesh_link->contact)
+        mesh_link->contact->node = node->id;
+    mesh_link->greeted = true;
     if (is_self)
-        end_wire(wire, NULL);
+        end_link(mesh_link, NULL);
     else if (mesh->self.node.id < node->id)
-        choose(wire);
+        choose(mesh_link);
 }
 
 /* ---- Receiving ---- */
@@ -323,49 +324,49 @@ static enum mesh_verdict deliver(struct mesh *mesh, struct peer *peer, struct by
     return service ? service->receive(service, peer, &in) : MESH_TAKEN;
 }
 
-static void take_frame(struct wire *wire, struct bytes frame)
+static void take_frame(struct mesh_link *mesh_link, struct bytes frame)
 {
-    enum mesh_verdict verdict = deliver(wire->mesh, &wire->peer, frame);
+    enum mesh_verdict verdict = deliver(mesh_link->mesh, &mesh_link->peer, frame);
     if (verdict == MESH_MALFORMED)
-        end_wire(wire, "it sent a frame that this node cannot read");
-    else if (verdict == MESH_EARLY && wire->early.size > EARLY_SIZE_MAX)
-        end_wire(wire, "this node is too far behind it");
+        end_link(mesh_link, "it sent a frame that this node cannot read");
+    else if (verdict == MESH_EARLY && mesh_link->early.size > EARLY_SIZE_MAX)
+        end_link(mesh_link, "this node is too far behind it");
     else if (verdict == MESH_EARLY)
-        buffer_add_long(&wire->early, frame);
+        buffer_add_long(&mesh_link->early, frame);
 }
 
 /* What arrives first after a pause of this process was sent long ago, and the other side may have hung up since. */
-static void note_heard(struct wire *wire)
+static void note_heard(struct mesh_link *mesh_link)
 {
-    uint64_t now = wire->mesh->loop->now;
-    if (now - wire->received_at > MESH_FAILURE_TIMEOUT)
-        wire->trusted_from = now + TICK;
-    if (now >= wire->trusted_from)
-        wire->peer.heard_at = now;
-    wire->received_at = now;
-    wire->silent_ticks = 0;
+    uint64_t now = mesh_link->mesh->loop->now;
+    if (now - mesh_link->received_at > MESH_FAILURE_TIMEOUT)
+        mesh_link->trusted_from = now + TICK;
+    if (now >= mesh_link->trusted_from)
+        mesh_link->peer.heard_at = now;
+    mesh_link->received_at = now;
+    mesh_link->silent_ticks = 0;
 }
 
 static size_t on_receive(struct link_user *user, struct bytes input)
 {
-    struct wire *wire = CONTAINER_OF(user, struct wire, user);
+    struct mesh_link *mesh_link = CONTAINER_OF(user, struct mesh_link, user);
     struct scanner in = scanner_of(input);
-    if (is_peer(wire))
-        note_heard(wire);
-    while (wire->link && !wire->doom && in.rest.size >= FRAME_PREFIX_SIZE) {
+    if (is_peer(mesh_link))
+        note_heard(mesh_link);
+    while (mesh_link->link && !mesh_link->doom && in.rest.size >= FRAME_PREFIX_SIZE) {
         uint32_t size = load_u32(in.rest.data);
-        if (size > (is_peer(wire) ? FRAME_SIZE_MAX : HELLO_SIZE_MAX)) {
-            end_wire(wire, "it sent a frame that is too large");
+        if (size > (is_peer(mesh_link) ? FRAME_SIZE_MAX : HELLO_SIZE_MAX)) {
+            end_link(mesh_link, "it sent a frame that is too large");
         } else if (size > in.rest.size - FRAME_PREFIX_SIZE) {
             break;
-        } else if (is_peer(wire)) {
-            take_frame(wire, scan_long(&in));
-        } else if (wire->greeted) {
+        } else if (is_peer(mesh_link)) {
+            take_frame(mesh_link, scan_long(&in));
+        } else if (mesh_link->greeted) {
             scan_long(&in);
-            take_choice(wire);
+            take_choice(mesh_link);
         } else {
             struct scanner hello = scanner_of(scan_long(&in));
-            meet(wire, &hello);
+            meet(mesh_link, &hello);
         }
     }
     return input.size - in.rest.size;
@@ -374,11 +375,11 @@ static size_t on_receive(struct link_user *user, struct bytes input)
 static void retry_early(struct task *task)
 {
     struct mesh *mesh = CONTAINER_OF(task, struct mesh, retry_early);
-    LIST_EACH (wire, &mesh->wires, struct wire, in_mesh) {
-        struct buffer frames = wire->early;
-        wire->early = (struct buffer){0};
-        for (struct scanner in = scanner_of(buffer_bytes(&frames)); wire->link && in.rest.size;)
-            take_frame(wire, scan_long(&in));
+    LIST_EACH (mesh_link, &mesh->links, struct mesh_link, in_mesh) {
+        struct buffer frames = mesh_link->early;
+        mesh_link->early = (struct buffer){0};
+        for (struct scanner in = scanner_of(buffer_bytes(&frames)); mesh_link->link && in.rest.size;)
+            take_frame(mesh_link, scan_long(&in));
         buffer_free(&frames);
     }
 }
@@ -407,33 +408,33 @@ static void on_drained(struct link_user *user)
 
 static void on_ended(struct link_user *user, const char *reason)
 {
-    struct wire *wire = CONTAINER_OF(user, struct wire, user);
-    end_wire(wire, is_peer(wire) && reason ? "its link has ended" : NULL);
+    struct mesh_link *mesh_link = CONTAINER_OF(user, struct mesh_link, user);
+    end_link(mesh_link, is_peer(mesh_link) && reason ? "its link has ended" : NULL);
 }
 
 /* ---- Links ---- */
 
-static void add_wire(struct mesh *mesh, struct link *link, struct mesh_contact *contact)
+static void add_link(struct mesh *mesh, struct link *link, struct mesh_contact *contact)
 {
-    struct wire *wire = xmalloc(sizeof *wire);
-    *wire = (struct wire){
+    struct mesh_link *mesh_link = xmalloc(sizeof *mesh_link);
+    *mesh_link = (struct mesh_link){
         .mesh = mesh,
         .link = link,
         .user = {.receive = on_receive, .drained = on_drained, .ended = on_ended},
         .contact = contact,
         .finish.run = finish,
     };
-    link->user = &wire->user;
-    list_add(&mesh->wires, &wire->in_mesh);
+    link->user = &mesh_link->user;
+    list_add(&mesh->links, &mesh_link->in_mesh);
     if (mesh->closed)
-        end_wire(wire, NULL);
+        end_link(mesh_link, NULL);
     else
-        send_hello(wire);
+        send_hello(mesh_link);
 }
 
 void mesh_accept(struct mesh *mesh, struct link *link)
 {
-    add_wire(mesh, link, NULL);
+    add_link(mesh, link, NULL);
 }
 
 void mesh_dialed(struct mesh *mesh, struct mesh_contact *contact, struct link *link)
@@ -441,7 +442,7 @@ void mesh_dialed(struct mesh *mesh, struct mesh_contact *contact, struct link *l
     contact->dialing = link != NULL;
     contact->refused = false;
     if (link)
-        add_wire(mesh, link, contact);
+        add_link(mesh, link, contact);
 }
 
 void mesh_dial_refused(struct mesh *mesh, struct mesh_contact *contact)
@@ -497,11 +498,11 @@ struct mesh_contact *mesh_add_contact(struct mesh *mesh, const char *address, bo
 static void tick(struct timer *timer)
 {
     struct mesh *mesh = CONTAINER_OF(timer, struct mesh, tick);
-    LIST_EACH (wire, &mesh->wires, struct wire, in_mesh) {
-        if (wire->link && ++wire->silent_ticks > (is_peer(wire) ? SILENT_TICKS_MAX : HELLO_TICKS_MAX))
-            end_wire(wire, "it has gone silent");
-        if (wire->link && is_peer(wire))
-            send_heartbeat(wire);
+    LIST_EACH (mesh_link, &mesh->links, struct mesh_link, in_mesh) {
+        if (mesh_link->link && ++mesh_link->silent_ticks > (is_peer(mesh_link) ? SILENT_TICKS_MAX : HELLO_TICKS_MAX))
+            end_link(mesh_link, "it has gone silent");
+        if (mesh_link->link && is_peer(mesh_link))
+            send_heartbeat(mesh_link);
     }
     mesh->has_hurried_dial = false;
     dial_all(&mesh->dial);
@@ -522,7 +523,7 @@ void mesh_init(struct mesh *mesh, struct loop *loop, const struct node_identity 
         .dial.run = dial_all,
     };
     list_init(&mesh->peers);
-    list_init(&mesh->wires);
+    list_init(&mesh->links);
     if (dialer)
         timer_set(loop, &mesh->tick, TICK);
 }
@@ -531,16 +532,16 @@ void mesh_shut(struct mesh *mesh)
 {
     mesh->closed = true;
     timer_cancel(mesh->loop, &mesh->tick);
-    LIST_EACH (wire, &mesh->wires, struct wire, in_mesh)
-        end_wire(wire, NULL);
+    LIST_EACH (mesh_link, &mesh->links, struct mesh_link, in_mesh)
+        end_link(mesh_link, NULL);
 }
 
 void mesh_free(struct mesh *mesh)
 {
     memset(mesh->services, 0, sizeof mesh->services);
     mesh_shut(mesh);
-    LIST_EACH (wire, &mesh->wires, struct wire, in_mesh)
-        free_wire(wire);
+    LIST_EACH (mesh_link, &mesh->links, struct mesh_link, in_mesh)
+        free_link(mesh_link);
     for (size_t i = 0; i < mesh->contacts.count; i++)
         free(contact_at(mesh, i));
     ring_free(&mesh->contacts);

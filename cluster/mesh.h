@@ -94,7 +94,7 @@ struct mesh {
     enum feature_version feature_version; /* The cluster's, and so the oldest that a peer must support. */
 
     struct list peers; /* Those that are up, without this node. */
-    struct list wires;
+    struct list links;
     struct ring contacts; /* Of struct mesh_contact pointers. */
     struct timer tick;
     struct buffer to_self;

@@ -3,49 +3,50 @@
 #include "core/base/scanner.h"
 
 /* More than a cluster has nodes. Past it, those that have long since left are forgotten. */
-enum { ORIGINS_MAX = 32 };
+enum { PRODUCERS_MAX = 32 };
 
-struct origin *origins_find(const struct ring *origins, uint64_t node, uint64_t boot)
+struct producer_sequence *producer_sequences_find(const struct ring *producer_sequences, uint64_t node, uint64_t boot)
 {
-    for (size_t i = 0; i < origins->count; i++) {
-        struct origin *origin = ring_at(origins, i);
-        if (origin->node == node && origin->boot == boot)
-            return origin;
+    for (size_t i = 0; i < producer_sequences->count; i++) {
+        struct producer_sequence *producer = ring_at(producer_sequences, i);
+        if (producer->node == node && producer->boot == boot)
+            return producer;
     }
     return NULL;
 }
 
-void origins_put(struct ring *origins, struct origin origin)
+void producer_sequences_put(struct ring *producer_sequences, struct producer_sequence producer)
 {
     size_t place = 0;
-    while (place < origins->count && ((struct origin *)ring_at(origins, place))->node != origin.node)
+    while (place < producer_sequences->count &&
+           ((struct producer_sequence *)ring_at(producer_sequences, place))->node != producer.node)
         place++;
-    if (place < origins->count || place == ORIGINS_MAX)
-        ring_remove(origins, place % ORIGINS_MAX, 1);
-    *(struct origin *)ring_push(origins) = origin;
+    if (place < producer_sequences->count || place == PRODUCERS_MAX)
+        ring_remove(producer_sequences, place % PRODUCERS_MAX, 1);
+    *(struct producer_sequence *)ring_push(producer_sequences) = producer;
 }
 
-void origins_encode(const struct ring *origins, struct buffer *out)
+void producer_sequences_encode(const struct ring *producer_sequences, struct buffer *out)
 {
-    for (size_t i = 0; i < origins->count; i++) {
-        const struct origin *origin = ring_at(origins, i);
-        buffer_add_u64(out, origin->node);
-        buffer_add_u64(out, origin->boot);
-        buffer_add_varint(out, origin->sequence);
-        buffer_add_varint(out, origin->refused);
+    for (size_t i = 0; i < producer_sequences->count; i++) {
+        const struct producer_sequence *producer = ring_at(producer_sequences, i);
+        buffer_add_u64(out, producer->node);
+        buffer_add_u64(out, producer->boot);
+        buffer_add_varint(out, producer->sequence);
+        buffer_add_varint(out, producer->refused);
     }
 }
 
-bool origins_merge(struct ring *origins, struct bytes encoded)
+bool producer_sequences_merge(struct ring *producer_sequences, struct bytes encoded)
 {
     struct scanner in = scanner_of(encoded);
     while (in.rest.size) {
-        struct origin origin;
-        origin.node = scan_u64(&in);
-        origin.boot = scan_u64(&in);
-        origin.sequence = scan_varint(&in);
-        origin.refused = scan_varint(&in);
-        origins_put(origins, origin);
+        struct producer_sequence producer;
+        producer.node = scan_u64(&in);
+        producer.boot = scan_u64(&in);
+        producer.sequence = scan_varint(&in);
+        producer.refused = scan_varint(&in);
+        producer_sequences_put(producer_sequences, producer);
     }
     return !in.failed;
 }

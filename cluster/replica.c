@@ -2,13 +2,13 @@
 
 #include <inttypes.h>
 
+#include "cluster/producer_sequence.h"
+#include "cluster/raft/raft_group.h"
 #include "core/base/logger.h"
 #include "core/base/scanner.h"
-#include "cluster/raft/raft_group.h"
-#include "cluster/producer_sequence.h"
 #include "store/check/check.h"
 
-enum { SECTION_POSITION = 1, SECTION_MEMBERS, SECTION_ORIGINS, SECTION_KEYS, SECTION_FENCE };
+enum { SECTION_POSITION = 1, SECTION_MEMBERS, SECTION_PRODUCER_SEQUENCES, SECTION_KEYS, SECTION_FENCE };
 
 /* Milliseconds for which a member does not lead after a failed read that may not recur. */
 enum { UNREADABLE_TIME = 60000 };
@@ -43,26 +43,26 @@ static bool read_fence(struct replica *replica, struct bytes bytes)
     return scanner_done(&in);
 }
 
-static struct seen *keys_of(struct replica *replica)
+static struct dedup_keys *keys_of(struct replica *replica)
 {
     if (!replica->keys)
-        replica->keys = seen_create(replica->key_pool, replica->label);
+        replica->keys = dedup_keys_create(replica->key_pool, replica->label);
     return replica->keys;
 }
 
 static void forget_trailers(struct replica *replica)
 {
-    ring_free(&replica->origins);
-    seen_destroy(replica->keys);
-    seen_destroy(replica->fleeting_keys);
-    replica->keys = replica->fleeting_keys = NULL;
+    ring_free(&replica->producer_sequences);
+    dedup_keys_destroy(replica->keys);
+    dedup_keys_destroy(replica->transient_keys);
+    replica->keys = replica->transient_keys = NULL;
 }
 
 static bool apply_trailer(struct replica *replica, const struct entry *entry)
 {
     struct scanner in = scanner_of(bytes_skip(entry->payload, entry_body(entry).size));
-    return (!seen_is_in_trailer(in.rest) || seen_merge_trailer(keys_of(replica), &in, entry->timestamp)) &&
-           origins_merge(&replica->origins, in.rest);
+    return (!dedup_keys_is_in_trailer(in.rest) || dedup_keys_merge_trailer(keys_of(replica), &in, entry->timestamp)) &&
+           producer_sequences_merge(&replica->producer_sequences, in.rest);
 }
 
 /* Offsets and time never go back, and only messages move the offset, unless entries have been lost. */
@@ -72,7 +72,7 @@ static bool check_follows(const struct replica *replica, struct replica_position
     bool follows = entry->offset >= before.offset && entry->offset <= INT64_MAX &&
                    entry->timestamp >= before.timestamp &&
                    (entry->kind == ENTRY_MESSAGES ||
-                    (entry->count == 0 && (entry->offset == before.offset || replica->is_mending)));
+                    (entry->count == 0 && (entry->offset == before.offset || replica->is_repairing)));
     return follows || error_set(err, REPLY_INTERNAL_ERROR, "entry %" PRIu64 " of its log contradicts the one before",
                                 entry->index);
 }
@@ -112,7 +112,7 @@ static bool apply_through(struct replica *replica, uint64_t index, struct error 
 
 static bool is_saving(const struct replica *replica)
 {
-    return replica->group && replica->group->saving;
+    return replica->group && replica->group->writer;
 }
 
 static void apply_committed(struct replica *replica)
@@ -158,13 +158,13 @@ void replica_save_own(struct replica *replica, struct buffer *out)
         buffer_add_u64(out, replica->group->members_index);
         members_encode(&replica->group->members, out);
         buffer_end_long(out, section);
-        section = snapshot_begin_section(out, SECTION_ORIGINS);
-        origins_encode(&replica->origins, out);
+        section = snapshot_begin_section(out, SECTION_PRODUCER_SEQUENCES);
+        producer_sequences_encode(&replica->producer_sequences, out);
         buffer_end_long(out, section);
     }
     if (replica->keys) {
         section = snapshot_begin_section(out, SECTION_KEYS);
-        seen_save(replica->keys, out);
+        dedup_keys_save(replica->keys, out);
         buffer_end_long(out, section);
     }
     if (replica->fence) {
@@ -197,8 +197,9 @@ static bool restore_section(struct replica *replica, uint8_t id, struct bytes by
     if (id == SECTION_FENCE)
         return read_fence(replica, bytes);
     if (id == SECTION_KEYS)
-        return seen_restore(keys_of(replica), bytes);
-    return id == SECTION_ORIGINS ? origins_merge(&replica->origins, bytes) : replica->ops->restore(replica, id, bytes);
+        return dedup_keys_restore(keys_of(replica), bytes);
+    return id == SECTION_PRODUCER_SEQUENCES ? producer_sequences_merge(&replica->producer_sequences, bytes)
+                                            : replica->ops->restore(replica, id, bytes);
 }
 
 static bool restore(struct replica *replica, struct bytes snapshot, struct error *err)
@@ -223,7 +224,7 @@ static void drop_unapplied_after(struct replica *replica, uint64_t index)
 void replica_install(struct replica *replica, uint64_t index, struct bytes snapshot)
 {
     struct error err;
-    saving_end(replica->group);
+    snapshot_writer_end(replica->group);
     forget_trailers(replica);
     replica->ops->reset(replica);
     replica->applied.index = index;
@@ -236,14 +237,14 @@ void replica_install(struct replica *replica, uint64_t index, struct bytes snaps
 static bool on_prepare_snapshot(struct log_owner *owner)
 {
     struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
-    return !replica->ops->save_slice || saving_begin(replica->group);
+    return !replica->ops->save_slice || snapshot_writer_begin(replica->group);
 }
 
 static uint64_t on_snapshot(struct log_owner *owner, struct buffer *out)
 {
     struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
     if (is_saving(replica))
-        *out = saving_finish(replica->group);
+        *out = snapshot_writer_finish(replica->group);
     else
         replica_save(replica, out);
     return replica->applied.index;
@@ -258,12 +259,12 @@ static struct range on_next_live(struct log_owner *owner, uint64_t from)
 static uint64_t on_first_needed(struct log_owner *owner)
 {
     struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
-    return replica->group ? feeds_first_needed(replica->group) : UINT64_MAX;
+    return replica->group ? replications_first_needed(replica->group) : UINT64_MAX;
 }
 
 static void note_unreadable(struct replica *replica)
 {
-    struct group *group = replica->group;
+    struct raft_group *group = replica->group;
     group->unreadable_until = log_has_damage(replica->log) ? UINT64_MAX : replica->loop->now + UNREADABLE_TIME;
     list_add(&group->cluster->damaged, &group->in_damaged);
 }
@@ -336,8 +337,8 @@ static bool recover(struct replica *replica, struct store *store, const struct r
         struct members alone = only(spec->self);
         start_from(replica, spec->founders ? spec->founders : &alone);
     }
-    if (log_needs_mending(replica->log) ? !replica_mend(replica, store, spec->needs_every_entry, err)
-                                        : !log_replay(replica->log, replay, replica, err))
+    if (log_needs_repair(replica->log) ? !replica_repair(replica, store, spec->needs_every_entry, err)
+                                       : !log_replay(replica->log, replay, replica, err))
         return false;
     drop_unapplied_after(replica, UINT64_MAX);
     return true;
@@ -354,7 +355,7 @@ bool replica_open(struct replica *replica, struct cluster *cluster, const struct
         .loop = cluster->mesh.loop,
         .log = log_open(cluster->store, spec->log_id, spec->mode != REPLICA_VOLATILE, spec->segment_size),
         .unapplied = RING_OF(struct entry),
-        .origins = RING_OF(struct origin),
+        .producer_sequences = RING_OF(struct producer_sequence),
         .key_pool = &cluster->keys,
         .label = spec->label,
         .commit.run = on_commit_task,
@@ -444,8 +445,8 @@ uint64_t replica_propose_messages(struct replica *replica, struct buffer *draft,
     assert(offsets.first >= replica->proposed.offset && timestamp >= replica->proposed.timestamp);
     size_t body_end = draft->size;
     if (trailer->keys.size)
-        seen_encode_trailer(draft, trailer->window, trailer->keys);
-    origins_encode(trailer->origins, draft);
+        dedup_keys_encode_trailer(draft, trailer->window, trailer->keys);
+    producer_sequences_encode(trailer->producer_sequences, draft);
     struct entry entry = {
         .kind = ENTRY_MESSAGES,
         .offset = offsets.first,

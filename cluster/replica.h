@@ -30,9 +30,9 @@ struct machine_ops {
     void (*reset)(struct replica *replica);
     /* Raft only. `serving`, the leader or the term has changed. Not during start-up. */
     void (*changed_role)(struct replica *replica);
-    /* In a survey only, after the last entry: the log has no messages at those offsets. NULL if that needs no telling.
+    /* In a check only, after the last entry: the log has no messages at those offsets. NULL if that needs no telling.
      */
-    bool (*mend)(struct replica *replica, const struct ranges *absent, struct error *err);
+    bool (*repair)(struct replica *replica, const struct ranges *absent, struct error *err);
     /* Raft only, for a state that may be large and seldom changes; otherwise NULL. Adds the next part of what `save`
      * writes, and returns whether that was the last. The state does not change from the `first` to the last. */
     bool (*save_slice)(struct replica *replica, struct buffer *out, bool first);
@@ -62,7 +62,7 @@ struct replica_position {
 
 /* What commits together with the messages of an entry. */
 struct entry_trailer {
-    const struct ring *origins;
+    const struct ring *producer_sequences;
     struct bytes keys; /* Digests; see dedup_keys.h. */
     uint64_t window;
 };
@@ -72,18 +72,19 @@ struct replica {
     const struct machine_ops *ops;
     struct loop *loop;
     struct log *log;
-    struct group *group; /* NULL but for Raft. */
+    struct raft_group *group; /* NULL but for Raft. */
     enum replica_mode mode;
     /* It leads, and has applied all that earlier leaders logged. */
     bool serving;
-    bool is_mending; /* Entries before the one being applied may have been lost. */
+    bool is_repairing; /* Entries before the one being applied may have been lost. */
     struct replica_position proposed, applied;
-    uint64_t fence;             /* The highest applied; see replica_propose_fence(). */
-    struct ring unapplied;      /* Of struct entry. */
-    struct ring origins;        /* As applied; see producer_sequence.h. */
-    struct seen *keys;          /* As applied. NULL until there is one. */
-    struct seen *fleeting_keys; /* The same, of messages that a restart loses. They are in no entry or snapshot. */
-    struct seen_pool *key_pool;
+    uint64_t fence;                 /* The highest applied; see replica_propose_fence(). */
+    struct ring unapplied;          /* Of struct entry. */
+    struct ring producer_sequences; /* As applied; see producer_sequence.h. */
+    struct dedup_keys *keys;        /* As applied. NULL until there is one. */
+    struct dedup_keys
+        *transient_keys; /* The same, of messages that a restart loses. They are in no entry or snapshot. */
+    struct dedup_keys_pool *key_pool;
     const char *label;
     struct task commit;
 };

@@ -1,11 +1,11 @@
-/* Opens a replica whose log a survey has found damaged: applies the entries that are left, tells the machine which
+/* Opens a replica whose log a check has found damaged: applies the entries that are left, tells the machine which
  * messages are gone, and notes what that has cost. See store/check/check.h. */
 #include <inttypes.h>
 
 #include "cluster/raft/raft_group.h"
 #include "store/check/check.h"
 
-struct mending {
+struct log_repair {
     struct replica *replica;
     struct store *store;
     bool needs_every_entry;
@@ -16,31 +16,31 @@ struct mending {
 static bool take_entry(void *context, const struct entry *entry, struct error *err)
 {
     (void)err;
-    struct mending *mending = context;
-    struct replica *replica = mending->replica;
+    struct log_repair *log_repair = context;
+    struct replica *replica = log_repair->replica;
     struct error ignored;
     if (entry->count)
-        ranges_add(&mending->present, (struct range){entry->offset, entry_end_offset(entry)});
+        ranges_add(&log_repair->present, (struct range){entry->offset, entry_end_offset(entry)});
     if (entry->index <= replica->applied.index)
         return true;
-    mending->missing += entry->index - replica->applied.index - 1;
-    if (mending->missing && mending->needs_every_entry && entry->kind == ENTRY_CONTROL) {
+    log_repair->missing += entry->index - replica->applied.index - 1;
+    if (log_repair->missing && log_repair->needs_every_entry && entry->kind == ENTRY_CONTROL) {
         replica->applied.index = entry->index;
         replica->applied.term = entry->term;
-        mending->passed_over++;
+        log_repair->passed_over++;
     } else if (!replica_apply(replica, entry, &ignored)) {
-        mending->passed_over++;
+        log_repair->passed_over++;
     }
     return true;
 }
 
 /* The index, the offsets and the time go on from where the lost entries had taken them. The machine learns
  * of a gap from the entry after it, so an empty one follows the last. */
-static void reach_end(struct mending *mending)
+static void reach_end(struct log_repair *log_repair)
 {
-    struct replica_position *applied = &mending->replica->applied;
-    const struct log *log = mending->replica->log;
-    mending->missing += log_last_index(log) - applied->index;
+    struct replica_position *applied = &log_repair->replica->applied;
+    const struct log *log = log_repair->replica->log;
+    log_repair->missing += log_last_index(log) - applied->index;
     applied->index = log_last_index(log);
     for (size_t i = 0; i < log_span_count(log); i++) {
         applied->offset = MAX(applied->offset, log_span(log, i).offsets.end);
@@ -48,15 +48,15 @@ static void reach_end(struct mending *mending)
     }
     struct entry empty = {
         .index = applied->index, .offset = applied->offset, .kind = ENTRY_CONTROL, .payload = BYTES("")};
-    mending->replica->ops->apply(mending->replica, &empty);
+    log_repair->replica->ops->apply(log_repair->replica, &empty);
 }
 
-static struct ranges absent_offsets(const struct mending *mending)
+static struct ranges absent_offsets(const struct log_repair *log_repair)
 {
     struct ranges absent = RANGES_EMPTY;
-    uint64_t end = mending->replica->applied.offset;
-    for (struct range gap = {0}; (gap.first = ranges_next_absent(&mending->present, gap.end)) < end;) {
-        gap.end = MIN(ranges_from(&mending->present, gap.first).first, end);
+    uint64_t end = log_repair->replica->applied.offset;
+    for (struct range gap = {0}; (gap.first = ranges_next_absent(&log_repair->present, gap.end)) < end;) {
+        gap.end = MIN(ranges_from(&log_repair->present, gap.first).first, end);
         ranges_add(&absent, gap);
     }
     return absent;
@@ -68,50 +68,50 @@ static struct range intersect(struct range a, struct range b)
 }
 
 /* `gone` are offsets that damage has taken. Those that had been settled are no loss. */
-static void note_lost_in(struct mending *mending, struct range gone)
+static void note_lost_in(struct log_repair *log_repair, struct range gone)
 {
-    struct replica *replica = mending->replica;
+    struct replica *replica = log_repair->replica;
     while (gone.first < gone.end) {
         struct range lost = intersect(gone, replica->ops->next_live(replica, gone.first));
         if (lost.first >= lost.end)
             return;
-        survey_note(mending->store, log_id(replica->log),
-                    "%" PRIu64 " message(s) are lost, at offsets %" PRIu64 " to %" PRIu64, lost.end - lost.first,
-                    lost.first, lost.end - 1);
+        check_note(log_repair->store, log_id(replica->log),
+                   "%" PRIu64 " message(s) are lost, at offsets %" PRIu64 " to %" PRIu64, lost.end - lost.first,
+                   lost.first, lost.end - 1);
         gone.first = lost.end;
     }
 }
 
-static void note_losses(struct mending *mending, const struct ranges *absent)
+static void note_losses(struct log_repair *log_repair, const struct ranges *absent)
 {
-    const struct log *log = mending->replica->log;
+    const struct log *log = log_repair->replica->log;
     const struct ranges *suspect = log_suspect_offsets(log);
     for (struct range gap = {0}; (gap = ranges_from(absent, gap.end)).first < UINT64_MAX;)
         for (struct range part = {0, gap.first}; (part = ranges_from(suspect, part.end)).first < gap.end;)
-            note_lost_in(mending, intersect(gap, part));
-    uint64_t entries = mending->missing + mending->passed_over;
+            note_lost_in(log_repair, intersect(gap, part));
+    uint64_t entries = log_repair->missing + log_repair->passed_over;
     if (entries)
-        survey_note(mending->store, log_id(log), "%" PRIu64 " log entries since its last snapshot are lost, %s",
-                    entries,
-                    mending->needs_every_entry ? "with the declarations, deletions and other changes in them"
-                                               : "so messages that were acknowledged or purged then may come again");
+        check_note(log_repair->store, log_id(log), "%" PRIu64 " log entries since its last snapshot are lost, %s",
+                   entries,
+                   log_repair->needs_every_entry ? "with the declarations, deletions and other changes in them"
+                                                 : "so messages that were acknowledged or purged then may come again");
 }
 
-bool replica_mend(struct replica *replica, struct store *store, bool needs_every_entry, struct error *err)
+bool replica_repair(struct replica *replica, struct store *store, bool needs_every_entry, struct error *err)
 {
-    struct mending mending = {.replica = replica, .store = store, .needs_every_entry = needs_every_entry};
-    replica->is_mending = true;
-    bool ok = log_scan(replica->log, take_entry, &mending, err);
-    reach_end(&mending);
-    struct ranges absent = absent_offsets(&mending);
-    note_losses(&mending, &absent);
-    ok = ok && (!replica->ops->mend || replica->ops->mend(replica, &absent, err));
+    struct log_repair log_repair = {.replica = replica, .store = store, .needs_every_entry = needs_every_entry};
+    replica->is_repairing = true;
+    bool ok = log_visit_entries(replica->log, take_entry, &log_repair, err);
+    reach_end(&log_repair);
+    struct ranges absent = absent_offsets(&log_repair);
+    note_losses(&log_repair, &absent);
+    ok = ok && (!replica->ops->repair || replica->ops->repair(replica, &absent, err));
     if (ok) {
         struct buffer snapshot = {0};
         replica_save(replica, &snapshot);
-        log_mend(replica->log, replica->applied.term, &snapshot);
+        log_finish_repair(replica->log, replica->applied.term, &snapshot);
     }
     ranges_free(&absent);
-    ranges_free(&mending.present);
+    ranges_free(&log_repair.present);
     return ok;
 }

@@ -1,7 +1,7 @@
 /* The x-delayed-message exchange. The router sends a message with a delay to its waiting room. All else is done by the
  * type that its arguments name. */
-#include "exchange/exchange_type.h"
 #include "core/message/table.h"
+#include "exchange/exchange_type.h"
 
 /* NULL if the argument is at fault. */
 static const struct exchange_type *inner_type(const struct exchange_spec *spec)

@@ -2,7 +2,7 @@
 #include "exchange/exchange_type.h"
 
 /* The bindings that share one key. */
-struct group {
+struct key_bindings {
     struct hash_link by_key;
     struct list bindings;
     uint8_t key[];
@@ -11,7 +11,7 @@ struct group {
 static void direct_bind(void *index, struct binding_record *record)
 {
     struct bytes key = record->binding.spec.key;
-    struct group *group = HASH_FIND(index, key, struct group, by_key);
+    struct key_bindings *group = HASH_FIND(index, key, struct key_bindings, by_key);
     if (!group) {
         group = xmalloc(sizeof *group + key.size);
         list_init(&group->bindings);
@@ -24,7 +24,7 @@ static void direct_bind(void *index, struct binding_record *record)
 
 static void direct_unbind(void *index, struct binding_record *record)
 {
-    struct group *group = record->group;
+    struct key_bindings *group = record->group;
     list_remove(&record->in_group);
     if (list_empty(&group->bindings)) {
         hash_remove(index, &group->by_key);
@@ -36,7 +36,8 @@ static void direct_route(const struct exchange *exchange, const struct message *
 {
     (void)message;
     for (size_t i = 0; i < router->keys.count; i++) {
-        const struct group *group = HASH_FIND(exchange->index, router_key(router, i), struct group, by_key);
+        const struct key_bindings *group =
+            HASH_FIND(exchange->index, router_key(router, i), struct key_bindings, by_key);
         if (group)
             router_reach_group(router, &group->bindings);
     }

@@ -1,7 +1,7 @@
 #include "exchange/exchange.h"
 
-#include "exchange/exchange_type.h"
 #include "core/message/table.h"
+#include "exchange/exchange_type.h"
 
 static const struct exchange_type *const types[] = {&exchange_direct, &exchange_fanout,          &exchange_headers,
                                                     &exchange_topic,  &exchange_consistent_hash, &exchange_super_stream,

@@ -36,10 +36,11 @@ struct exchange {
     struct list bindings;     /* Of struct binding, by `in_source`, oldest first. */
     struct hash_table by_identity;
     const struct exchange_type *routing; /* Its own type or, if it delays, the one that its arguments name. */
-    struct destination *waiting_room; /* The owner's: the queue for messages with a delay. NULL if it does not delay. */
-    void *index;                      /* The type's own. */
-    struct meter *meter;              /* The owner's. */
-    bool is_deleted; /* The owner's: it only waits for its bindings to be freed, and they do not count. */
+    struct destination
+        *delayed_store;  /* The owner's: the queue for messages with a delay. NULL if it does not delay. */
+    void *index;         /* The type's own. */
+    struct meter *meter; /* The owner's. */
+    bool is_deleted;     /* The owner's: it only waits for its bindings to be freed, and they do not count. */
 };
 
 /* Two specs name the same binding if they differ at most in the order of their arguments. */

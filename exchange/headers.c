@@ -1,7 +1,7 @@
 /* The headers exchange: a binding's arguments are compared with the message's headers, as its x-match says.
  * The index is room for the headers of the message being routed, sorted once for all bindings. */
-#include "exchange/exchange_type.h"
 #include "core/message/table.h"
+#include "exchange/exchange_type.h"
 
 #define X_MATCH BYTES("x-match")
 

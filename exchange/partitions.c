@@ -2,8 +2,8 @@
  * choose for its routing key. */
 #include "exchange/partitions.h"
 
-#include "exchange/exchange_type.h"
 #include "core/message/table.h"
+#include "exchange/exchange_type.h"
 
 static int64_t order_of(const struct binding *binding)
 {

@@ -1,8 +1,8 @@
 #include "exchange/router.h"
 
-#include "exchange/exchange_type.h"
 #include "core/message/delay.h"
 #include "core/message/table.h"
+#include "exchange/exchange_type.h"
 
 void router_init(struct router *router, router_lookup *lookup)
 {
@@ -44,8 +44,8 @@ static void collect_keys(struct router *router, const struct message *message)
  * does not count. Reached this way, the default exchange is a direct one without bindings, as in RabbitMQ. */
 static void ask(struct router *router, const struct exchange *exchange, const struct message *message)
 {
-    if (exchange->waiting_room && delay_of(message) > 0) {
-        router_reach(router, exchange->waiting_room);
+    if (exchange->delayed_store && delay_of(message) > 0) {
+        router_reach(router, exchange->delayed_store);
         return;
     }
     router->matched = false;

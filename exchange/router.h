@@ -4,8 +4,8 @@
 #pragma once
 
 #include "core/base/ring.h"
-#include "exchange/exchange.h"
 #include "core/message/message.h"
+#include "exchange/exchange.h"
 
 struct router;
 

@@ -36,7 +36,7 @@ struct trie {
 enum { SET_COUNT = 3 };
 
 /* A "#" node that is entered fits whatever follows, so it stays in `lasting`. Others fit for one word. */
-struct search {
+struct topic_match {
     uint64_t id;
     struct nodes lasting, current, next;
 };
@@ -150,7 +150,7 @@ static void topic_free_index(void *index)
 }
 
 /* "#" also stands for no word, so entering a node enters the chain of "#" nodes below it. */
-static inline void enter(struct search *search, struct node *node)
+static inline void enter(struct topic_match *search, struct node *node)
 {
     search->next.items[search->next.count++] = node;
     for (node = node->any; node && node->search != search->id; node = node->any) {
@@ -160,7 +160,7 @@ static inline void enter(struct search *search, struct node *node)
 }
 
 /* `from` is a copy, so "#" nodes that this word enters do not take the same word again. */
-static inline void advance(struct search *search, struct nodes from, struct bytes word, uint64_t hash)
+static inline void advance(struct topic_match *search, struct nodes from, struct bytes word, uint64_t hash)
 {
     for (size_t i = 0; i < from.count; i++) {
         const struct node *node = from.items[i];
@@ -172,7 +172,7 @@ static inline void advance(struct search *search, struct nodes from, struct byte
     }
 }
 
-static inline void take_next(struct search *search)
+static inline void take_next(struct topic_match *search)
 {
     struct node **spare = search->current.items;
     search->current = search->next;
@@ -191,7 +191,7 @@ static void reach_all(struct router *router, struct nodes nodes)
 
 static void match_key(struct trie *trie, struct bytes key, struct router *router)
 {
-    struct search search = {
+    struct topic_match search = {
         .id = ++trie->searches,
         .lasting = {.items = trie->room},
         .current = {.items = trie->room + trie->capacity},

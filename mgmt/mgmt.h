@@ -3,8 +3,8 @@
  * Threading: loop thread only. */
 #pragma once
 
-#include "core/base/histogram.h"
 #include "broker/broker.h"
+#include "core/base/histogram.h"
 #include "mgmt/http/http_server.h"
 
 /* A port on which the node listens. */
@@ -39,9 +39,9 @@ struct mgmt {
 
     /* See cluster_query.h. */
     struct mesh_service reports;
-    struct list surveys, answers;
-    uint64_t last_survey;
-    size_t surveyed_size;
+    struct list cluster_queries, answers;
+    uint64_t last_query_id;
+    size_t cluster_query_size;
 };
 
 void mgmt_init(struct mgmt *mgmt, struct broker *broker, const struct mgmt_options *options);
@@ -52,7 +52,8 @@ void mgmt_handle_operator(void *mgmt, struct http_request *request);
 void mgmt_handle_api(void *mgmt, struct http_request *request);
 void mgmt_handle_metrics(void *mgmt, struct http_request *request);
 
-/* Imports a file, and blocks while it reads. Like the calls of broker/ops/admin.h, it refuses at once or completes later.
+/* Imports a file, and blocks while it reads. Like the calls of broker/ops/admin.h, it refuses at once or completes
+ * later.
  */
 bool mgmt_load_definitions(struct mgmt *mgmt, const char *path, struct request *request);
 /* Only that the file can be read as JSON: its entries may refer to what a broker already has. */

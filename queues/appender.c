@@ -9,13 +9,13 @@ enum {
 
 #define NOT_SEALED UINT64_MAX
 
-struct awaited_receipts {
-    struct receipt first;
+struct awaited_tokens {
+    struct confirm_token first;
     uint64_t count;
     uint64_t index;
 };
 
-struct pending_origins {
+struct pending_sequences {
     struct ring all;     /* As of the drafts. */
     struct ring drafted; /* Those that have changed since the last entry. */
 };
@@ -38,7 +38,7 @@ bool appender_open(struct appender *appender, struct queue *queue, struct replic
         .format = format,
         .entry_size_max = (uint32_t)MIN(ENTRY_SIZE_MAX, spec.segment_size),
         .seal.run = seal_at_end_of_turn,
-        .receipts = RING_OF(struct awaited_receipts),
+        .tokens = RING_OF(struct awaited_tokens),
     };
     list_init(&appender->requests);
     spec.log_id = queue->identity->id;
@@ -49,23 +49,24 @@ bool appender_open(struct appender *appender, struct queue *queue, struct replic
     return replica_open(&appender->replica, queue->host->cluster, &spec, err);
 }
 
-static struct pending_origins *origins_of(struct appender *appender)
+static struct pending_sequences *producer_sequences_of(struct appender *appender)
 {
-    if (!appender->origins) {
-        appender->origins = xmalloc(sizeof *appender->origins);
-        *appender->origins = (struct pending_origins){RING_OF(struct origin), RING_OF(struct origin)};
+    if (!appender->producer_sequences) {
+        appender->producer_sequences = xmalloc(sizeof *appender->producer_sequences);
+        *appender->producer_sequences =
+            (struct pending_sequences){RING_OF(struct producer_sequence), RING_OF(struct producer_sequence)};
     }
-    return appender->origins;
+    return appender->producer_sequences;
 }
 
-static void drop_origins(struct appender *appender)
+static void drop_producer_sequences(struct appender *appender)
 {
-    if (!appender->origins)
+    if (!appender->producer_sequences)
         return;
-    ring_free(&appender->origins->all);
-    ring_free(&appender->origins->drafted);
-    free(appender->origins);
-    appender->origins = NULL;
+    ring_free(&appender->producer_sequences->all);
+    ring_free(&appender->producer_sequences->drafted);
+    free(appender->producer_sequences);
+    appender->producer_sequences = NULL;
 }
 
 void appender_resume(struct appender *appender)
@@ -73,16 +74,17 @@ void appender_resume(struct appender *appender)
     const struct replica *replica = &appender->replica;
     appender->offsets.first = appender->offsets.end = replica->applied.offset;
     appender->timestamp = replica->applied.timestamp;
-    for (size_t i = 0; i < replica->origins.count; i++)
-        origins_put(&origins_of(appender)->all, *(struct origin *)ring_at(&replica->origins, i));
+    for (size_t i = 0; i < replica->producer_sequences.count; i++)
+        producer_sequences_put(&producer_sequences_of(appender)->all,
+                               *(struct producer_sequence *)ring_at(&replica->producer_sequences, i));
 }
 
-static void answer_receipts(struct appender *appender, uint64_t index, bool accepted)
+static void answer_tokens(struct appender *appender, uint64_t index, bool accepted)
 {
-    for (struct awaited_receipts *run; (run = ring_first(&appender->receipts)) && run->index <= index;) {
-        receipt_answer(run->first, run->count, accepted);
-        publisher_release(run->first.publisher);
-        ring_pop(&appender->receipts);
+    for (struct awaited_tokens *run; (run = ring_first(&appender->tokens)) && run->index <= index;) {
+        confirm_token_answer(run->first, run->count, accepted);
+        confirm_tracker_release(run->first.tracker);
+        ring_pop(&appender->tokens);
     }
 }
 
@@ -106,10 +108,10 @@ static void drop_drafts(struct appender *appender)
 
 static void let_go(struct appender *appender, struct queue *queue, bool accepted)
 {
-    answer_receipts(appender, UINT64_MAX, accepted);
+    answer_tokens(appender, UINT64_MAX, accepted);
     queue_fail_requests(queue, &appender->requests);
-    ring_free(&appender->receipts);
-    drop_origins(appender);
+    ring_free(&appender->tokens);
+    drop_producer_sequences(appender);
     drop_keys(appender);
     drop_drafts(appender);
 }
@@ -131,15 +133,16 @@ static void seal_messages(struct appender *appender)
     appender->size_hint = (uint32_t)MIN(entry_draft_size(&appender->messages), 2 * ENTRY_SIZE_MAX);
     if (appender->format->finish)
         appender->format->finish(appender, &appender->messages);
-    struct ring none = RING_OF(struct origin), *origins = appender->origins ? &appender->origins->drafted : &none;
-    struct entry_trailer trailer = {.origins = origins};
+    struct ring none = RING_OF(struct producer_sequence),
+                *producer_sequences = appender->producer_sequences ? &appender->producer_sequences->drafted : &none;
+    struct entry_trailer trailer = {.producer_sequences = producer_sequences};
     if (appender->keys) {
         trailer.keys = buffer_bytes(&appender->keys->drafted);
         trailer.window = appender->keys->window;
         appender->keys->drafted.size = 0;
     }
     replica_propose_messages(&appender->replica, &appender->messages, appender->offsets, appender->timestamp, &trailer);
-    origins->count = 0;
+    producer_sequences->count = 0;
     appender->offsets.first = appender->offsets.end;
 }
 
@@ -152,8 +155,8 @@ void appender_seal(struct appender *appender)
         seal_messages(appender);
     if (appender->control.size)
         replica_propose_control(&appender->replica, &appender->control);
-    for (size_t i = appender->receipts.count; i > 0; i--) {
-        struct awaited_receipts *run = ring_at(&appender->receipts, i - 1);
+    for (size_t i = appender->tokens.count; i > 0; i--) {
+        struct awaited_tokens *run = ring_at(&appender->tokens, i - 1);
         if (run->index != NOT_SEALED)
             break;
         run->index = appender->replica.proposed.index;
@@ -166,7 +169,7 @@ struct buffer *appender_begin_message(struct appender *appender, uint64_t offset
     bool fits = offset == appender->offsets.end && timestamp == appender->timestamp &&
                 appender->messages.size < appender->entry_size_max &&
                 offset - appender->offsets.first < ENTRY_COUNT_MAX &&
-                (!appender->keys || appender->keys->drafted.size < SEEN_ENTRY_KEYS_MAX * sizeof(struct digest));
+                (!appender->keys || appender->keys->drafted.size < DEDUP_ENTRY_KEYS_MAX * sizeof(struct digest));
     if (appender->messages.size && !fits)
         appender_seal(appender);
     if (appender->messages.size == 0) {
@@ -210,34 +213,36 @@ struct buffer *appender_add_control(struct appender *appender)
     return &appender->control;
 }
 
-bool appender_is_repeat(struct appender *appender, struct receipt receipt)
+bool appender_is_repeat(struct appender *appender, struct confirm_token token)
 {
-    const struct publisher *publisher = receipt.publisher;
-    const struct origin *origin = publisher && publisher->node
-                                      ? origins_find(&origins_of(appender)->all, publisher->node, publisher->boot)
-                                      : NULL;
-    if (!origin || receipt.number > origin->sequence)
+    const struct confirm_tracker *tracker = token.tracker;
+    const struct producer_sequence *producer =
+        tracker && tracker->node
+            ? producer_sequences_find(&producer_sequences_of(appender)->all, tracker->node, tracker->boot)
+            : NULL;
+    if (!producer || token.number > producer->sequence)
         return false;
     /* Which of those up to the last refusal were taken is not kept, and a refusal promises nothing. */
-    if (receipt.number <= origin->refused)
-        receipt_refuse(receipt);
+    if (token.number <= producer->refused)
+        confirm_token_refuse(token);
     else
-        appender_await_receipt(appender, receipt);
+        appender_await_token(appender, token);
     return true;
 }
 
-void appender_note_origin(struct appender *appender, struct receipt receipt, bool refused)
+void appender_note_sequence(struct appender *appender, struct confirm_token token, bool refused)
 {
-    const struct publisher *publisher = receipt.publisher;
-    if (!publisher || !publisher->node)
+    const struct confirm_tracker *tracker = token.tracker;
+    if (!tracker || !tracker->node)
         return;
-    const struct origin *known = origins_find(&origins_of(appender)->all, publisher->node, publisher->boot);
-    struct origin origin = {publisher->node, publisher->boot, receipt.number,
-                            refused ? receipt.number
-                            : known ? known->refused
-                                    : 0};
-    origins_put(&origins_of(appender)->all, origin);
-    origins_put(&origins_of(appender)->drafted, origin);
+    const struct producer_sequence *known =
+        producer_sequences_find(&producer_sequences_of(appender)->all, tracker->node, tracker->boot);
+    struct producer_sequence producer = {tracker->node, tracker->boot, token.number,
+                                         refused ? token.number
+                                         : known ? known->refused
+                                                 : 0};
+    producer_sequences_put(&producer_sequences_of(appender)->all, producer);
+    producer_sequences_put(&producer_sequences_of(appender)->drafted, producer);
 }
 
 void appender_add_key(struct appender *appender, struct digest key, uint64_t window)
@@ -263,20 +268,20 @@ static void drop_committed_keys(struct appender *appender)
         drop_keys(appender);
 }
 
-void appender_await_receipt(struct appender *appender, struct receipt receipt)
+void appender_await_token(struct appender *appender, struct confirm_token token)
 {
     uint64_t index = task_waiting(&appender->seal) ? NOT_SEALED : appender->replica.proposed.index;
-    if (!receipt.publisher || index <= appender->replica.applied.index)
+    if (!token.tracker || index <= appender->replica.applied.index)
         return;
-    receipt_expect(receipt);
-    struct awaited_receipts *run = ring_last(&appender->receipts);
-    if (run && run->index == index && run->first.publisher == receipt.publisher &&
-        run->first.number + run->count == receipt.number) {
+    confirm_token_expect(token);
+    struct awaited_tokens *run = ring_last(&appender->tokens);
+    if (run && run->index == index && run->first.tracker == token.tracker &&
+        run->first.number + run->count == token.number) {
         run->count++;
         return;
     }
-    publisher_hold(receipt.publisher);
-    *(struct awaited_receipts *)ring_push(&appender->receipts) = (struct awaited_receipts){receipt, 1, index};
+    confirm_tracker_hold(token.tracker);
+    *(struct awaited_tokens *)ring_push(&appender->tokens) = (struct awaited_tokens){token, 1, index};
 }
 
 void appender_await_request(struct appender *appender, struct request *request)
@@ -294,7 +299,7 @@ void appender_answer(struct appender *appender)
     uint64_t index = appender->replica.applied.index;
     if (appender->keys)
         drop_committed_keys(appender);
-    answer_receipts(appender, index, true);
+    answer_tokens(appender, index, true);
     for (struct request *request;
          (request = LIST_FIRST(&appender->requests, struct request, done.link)) && request->awaited <= index;)
         request_complete(request, appender->replica.loop);

@@ -1,5 +1,5 @@
 /* appender.h: the writing end of a queue's or a stream's log. It gathers the messages of one loop turn into one entry
- * and its control records into another, and answers receipts and requests when they have committed.
+ * and its control records into another, and answers confirm tokens and requests when they have committed.
  * Ownership: it lives inside its queue, as does the replica inside it. */
 #pragma once
 
@@ -26,20 +26,20 @@ struct appender {
     uint64_t timestamp;
     struct buffer control;
 
-    struct pending_origins *origins; /* NULL until another node has published. */
-    struct pending_keys *keys;       /* NULL until a message has a deduplication key. */
+    struct pending_sequences *producer_sequences; /* NULL until another node has published. */
+    struct pending_keys *keys;                    /* NULL until a message has a deduplication key. */
 
-    struct ring receipts; /* Of struct awaited_receipts. */
+    struct ring tokens; /* Of struct awaited_tokens. */
     struct list requests;
 };
 
 /* For the queue's own log. `spec` needs only its mode, segment size and operations. */
 bool appender_open(struct appender *appender, struct queue *queue, struct replica_spec spec,
                    const struct entry_format *format, struct error *err);
-/* The replica has begun to serve, or has ceased to. In the second case receipts are refused and requests fail. */
+/* The replica has begun to serve, or has ceased to. In the second case confirm tokens are refused and requests fail. */
 void appender_resume(struct appender *appender);
 void appender_suspend(struct appender *appender, struct queue *queue);
-/* With `delete`, receipts are answered with yes: their messages have gone with the queue. */
+/* With `delete`, confirm tokens are answered with yes: their messages have gone with the queue. */
 void appender_close(struct appender *appender, struct queue *queue, bool delete);
 
 /* Returns the buffer to which the caller adds one message, before appender_end_message(). */
@@ -54,17 +54,17 @@ struct buffer *appender_add_control(struct appender *appender);
 /* Proposes the drafts now, and not at the end of the turn. */
 void appender_seal(struct appender *appender);
 
-/* Returns true, and sees to the receipt, if its node has sent the message before. */
-bool appender_is_repeat(struct appender *appender, struct receipt receipt);
+/* Returns true, and sees to the confirm token, if its node has sent the message before. */
+bool appender_is_repeat(struct appender *appender, struct confirm_token token);
 /* Notes, straight after the message was added or refused, that it must not be taken again. */
-void appender_note_origin(struct appender *appender, struct receipt receipt, bool refused);
+void appender_note_sequence(struct appender *appender, struct confirm_token token, bool refused);
 
 /* Logs a deduplication key with the message that was just added. It is pending until that has committed. */
 void appender_add_key(struct appender *appender, struct digest key, uint64_t window);
 bool appender_is_key_pending(const struct appender *appender, struct digest key);
 
 /* Both complete when all that was added so far has been applied. */
-void appender_await_receipt(struct appender *appender, struct receipt receipt);
+void appender_await_token(struct appender *appender, struct confirm_token token);
 void appender_await_request(struct appender *appender, struct request *request);
 /* The queue calls this whenever its replica has advanced. */
 void appender_answer(struct appender *appender);

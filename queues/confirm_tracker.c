@@ -4,111 +4,111 @@
 #define MISSED UINT32_C(0x40000000)
 #define ANSWERS_DUE (MISSED - 1)
 
-struct publisher *publisher_create(struct loop *loop, struct task *wake)
+struct confirm_tracker *confirm_tracker_create(struct loop *loop, struct task *wake)
 {
-    struct publisher *publisher = xmalloc(sizeof *publisher);
-    *publisher = (struct publisher){.references = 1, .loop = loop, .wake = wake, .pending = RING_OF(uint32_t)};
-    return publisher;
+    struct confirm_tracker *tracker = xmalloc(sizeof *tracker);
+    *tracker = (struct confirm_tracker){.references = 1, .loop = loop, .wake = wake, .pending = RING_OF(uint32_t)};
+    return tracker;
 }
 
-void publisher_hold(struct publisher *publisher)
+void confirm_tracker_hold(struct confirm_tracker *tracker)
 {
-    publisher->references++;
+    tracker->references++;
 }
 
-void publisher_release(struct publisher *publisher)
+void confirm_tracker_release(struct confirm_tracker *tracker)
 {
-    if (--publisher->references > 0)
+    if (--tracker->references > 0)
         return;
-    ring_free(&publisher->pending);
-    free(publisher);
+    ring_free(&tracker->pending);
+    free(tracker);
 }
 
-void publisher_abandon(struct publisher *publisher)
+void confirm_tracker_abandon(struct confirm_tracker *tracker)
 {
-    task_cancel(publisher->wake);
-    publisher->wake = NULL;
-    publisher_release(publisher);
+    task_cancel(tracker->wake);
+    tracker->wake = NULL;
+    confirm_tracker_release(tracker);
 }
 
-struct receipt publisher_begin(struct publisher *publisher)
+struct confirm_token confirm_tracker_begin(struct confirm_tracker *tracker)
 {
-    if (!publisher)
-        return (struct receipt){0};
-    *(uint32_t *)ring_push(&publisher->pending) = 1;
-    return (struct receipt){publisher, publisher->reported + publisher->pending.count};
+    if (!tracker)
+        return (struct confirm_token){0};
+    *(uint32_t *)ring_push(&tracker->pending) = 1;
+    return (struct confirm_token){tracker, tracker->reported + tracker->pending.count};
 }
 
-uint64_t publisher_take_outcome(struct publisher *publisher, uint64_t *last, enum publish_outcome *outcome)
+uint64_t confirm_tracker_take_outcome(struct confirm_tracker *tracker, uint64_t *last, enum publish_outcome *outcome)
 {
-    const uint32_t *state = ring_first(&publisher->pending);
+    const uint32_t *state = ring_first(&tracker->pending);
     if (!state || (*state & ANSWERS_DUE))
         return 0;
     uint32_t first = *state;
     uint64_t count = 0;
-    for (; state && *state == first; state = ring_first(&publisher->pending), count++)
-        ring_pop(&publisher->pending);
-    *last = publisher->reported += count;
+    for (; state && *state == first; state = ring_first(&tracker->pending), count++)
+        ring_pop(&tracker->pending);
+    *last = tracker->reported += count;
     *outcome = first & REFUSED ? PUBLISH_REFUSED : first & MISSED ? PUBLISH_MISSED : PUBLISH_TAKEN;
     return count;
 }
 
-uint64_t publisher_take(struct publisher *publisher, uint64_t *last, bool *accepted)
+uint64_t confirm_tracker_take(struct confirm_tracker *tracker, uint64_t *last, bool *accepted)
 {
     enum publish_outcome outcome = PUBLISH_REFUSED;
-    uint64_t count = publisher_take_outcome(publisher, last, &outcome);
+    uint64_t count = confirm_tracker_take_outcome(tracker, last, &outcome);
     *accepted = outcome == PUBLISH_TAKEN;
     return count;
 }
 
-static uint32_t *state_of(const struct publisher *publisher, uint64_t number)
+static uint32_t *state_of(const struct confirm_tracker *tracker, uint64_t number)
 {
-    return ring_at(&publisher->pending, number - publisher->reported - 1);
+    return ring_at(&tracker->pending, number - tracker->reported - 1);
 }
 
-void receipt_expect(struct receipt receipt)
+void confirm_token_expect(struct confirm_token token)
 {
-    if (receipt.publisher)
-        ++*state_of(receipt.publisher, receipt.number);
+    if (token.tracker)
+        ++*state_of(token.tracker, token.number);
 }
 
-void receipt_refuse(struct receipt receipt)
+void confirm_token_refuse(struct confirm_token token)
 {
-    if (receipt.publisher)
-        *state_of(receipt.publisher, receipt.number) |= REFUSED;
+    if (token.tracker)
+        *state_of(token.tracker, token.number) |= REFUSED;
 }
 
-void receipt_answer(struct receipt receipt, uint64_t count, bool accepted)
+void confirm_token_answer(struct confirm_token token, uint64_t count, bool accepted)
 {
-    struct publisher *publisher = receipt.publisher;
-    if (!publisher || !publisher->wake)
+    struct confirm_tracker *tracker = token.tracker;
+    if (!tracker || !tracker->wake)
         return;
     for (uint64_t i = 0; i < count; i++) {
-        uint32_t *state = state_of(publisher, receipt.number + i);
+        uint32_t *state = state_of(tracker, token.number + i);
         *state = (*state - 1) | (accepted ? 0 : REFUSED);
     }
-    if (!(*(uint32_t *)ring_first(&publisher->pending) & ANSWERS_DUE))
-        loop_defer(publisher->loop, publisher->wake);
+    if (!(*(uint32_t *)ring_first(&tracker->pending) & ANSWERS_DUE))
+        loop_defer(tracker->loop, tracker->wake);
 }
 
-void receipt_mark_missed(struct receipt receipt)
+void confirm_token_mark_missed(struct confirm_token token)
 {
-    if (receipt.publisher)
-        *state_of(receipt.publisher, receipt.number) |= MISSED;
+    if (token.tracker)
+        *state_of(token.tracker, token.number) |= MISSED;
 }
 
-bool receipt_has_failed(struct receipt receipt)
+bool confirm_token_has_failed(struct confirm_token token)
 {
-    return receipt.publisher && (*state_of(receipt.publisher, receipt.number) & (REFUSED | MISSED));
+    return token.tracker && (*state_of(token.tracker, token.number) & (REFUSED | MISSED));
 }
 
-void receipt_miss(struct receipt receipt, struct message *message)
+void confirm_token_miss(struct confirm_token token, struct message *message)
 {
-    struct publisher *publisher = receipt.publisher;
-    if (publisher && publisher->wake && publisher->on_miss) {
-        publisher->on_miss->take(publisher->on_miss, receipt.number, message);
+    struct confirm_tracker *tracker = token.tracker;
+    if (tracker && tracker->wake && tracker->on_miss) {
+        tracker->on_miss->take(tracker->on_miss, token.number, message);
         return;
     }
-    receipt_mark_missed(receipt);
-    receipt_answer(receipt, 1, true);
+    confirm_token_mark_missed(token);
+    confirm_token_answer(token, 1, true);
 }

@@ -19,45 +19,45 @@ struct miss_handler {
     void (*take)(struct miss_handler *handler, uint64_t number, struct message *message);
 };
 
-struct publisher {
+struct confirm_tracker {
     unsigned references;
     struct loop *loop;
     struct task *wake;   /* Runs when there are outcomes to take. NULL once the sender has gone. */
     uint64_t reported;   /* The last message whose outcome was taken. */
     struct ring pending; /* Of uint32_t: for each later message, the answers still due, and whether one was no. */
     struct miss_handler *on_miss; /* May be NULL. */
-    uint64_t node, boot;          /* Set for a node that may send the same numbers again; see cluster/producer_sequence.h. */
+    uint64_t node, boot; /* Set for a node that may send the same numbers again; see cluster/producer_sequence.h. */
 };
 
 /* A claim on one message. With a NULL publisher, nobody is waiting. */
-struct receipt {
-    struct publisher *publisher;
+struct confirm_token {
+    struct confirm_tracker *tracker;
     uint64_t number;
 };
 
-struct publisher *publisher_create(struct loop *loop, struct task *wake);
+struct confirm_tracker *confirm_tracker_create(struct loop *loop, struct task *wake);
 /* The sender's release. */
-void publisher_abandon(struct publisher *publisher);
+void confirm_tracker_abandon(struct confirm_tracker *tracker);
 
 /* Starts the next message, on which the sender itself owes one answer. Takes NULL too. */
-struct receipt publisher_begin(struct publisher *publisher);
+struct confirm_token confirm_tracker_begin(struct confirm_tracker *tracker);
 /* Takes a run of equal outcomes, which ends with the message `*last`. Returns its length, or zero. */
-uint64_t publisher_take_outcome(struct publisher *publisher, uint64_t *last, enum publish_outcome *outcome);
+uint64_t confirm_tracker_take_outcome(struct confirm_tracker *tracker, uint64_t *last, enum publish_outcome *outcome);
 /* The same for a sender to which a miss is a refusal. */
-uint64_t publisher_take(struct publisher *publisher, uint64_t *last, bool *accepted);
+uint64_t confirm_tracker_take(struct confirm_tracker *tracker, uint64_t *last, bool *accepted);
 
 /* Adds an answer to those due. */
-void receipt_expect(struct receipt receipt);
-/* Gives one answer each for `count` messages from `receipt` on. */
-void receipt_answer(struct receipt receipt, uint64_t count, bool accepted);
+void confirm_token_expect(struct confirm_token token);
+/* Gives one answer each for `count` messages from `confirm token` on. */
+void confirm_token_answer(struct confirm_token token, uint64_t count, bool accepted);
 /* Gives one answer: the queue was deleted before it had taken the message. */
-void receipt_miss(struct receipt receipt, struct message *message);
+void confirm_token_miss(struct confirm_token token, struct message *message);
 /* These two mark the message's outcome, and give no answer. */
-void receipt_refuse(struct receipt receipt);
-void receipt_mark_missed(struct receipt receipt);
+void confirm_token_refuse(struct confirm_token token);
+void confirm_token_mark_missed(struct confirm_token token);
 /* Whether it is marked as refused or missed so far. Its outcome must not have been taken yet. */
-bool receipt_has_failed(struct receipt receipt);
+bool confirm_token_has_failed(struct confirm_token token);
 
-/* Whoever keeps a receipt beyond the call that passed it holds its publisher. */
-void publisher_hold(struct publisher *publisher);
-void publisher_release(struct publisher *publisher);
+/* Whoever keeps a confirm token beyond the call that passed it holds its publisher. */
+void confirm_tracker_hold(struct confirm_tracker *tracker);
+void confirm_tracker_release(struct confirm_tracker *tracker);

@@ -15,12 +15,12 @@ static struct damaged_queue *damaged_of(struct queue *queue)
     return CONTAINER_OF(queue, struct damaged_queue, queue);
 }
 
-static bool refuse_publish(struct queue *queue, struct message *message, struct receipt receipt)
+static bool refuse_publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
     (void)message;
-    if (!receipt.publisher)
+    if (!token.tracker)
         logger_limited(LOGGER_ERROR, "dropped a message: %s", damaged_of(queue)->refusal.text);
-    receipt_refuse(receipt);
+    confirm_token_refuse(token);
     return true;
 }
 

@@ -34,18 +34,19 @@ static bool outlives_restart(const struct queue *queue, const struct message *me
 }
 
 struct message_key deduplication_look_up(struct appender *appender, struct queue *queue, const struct message *message,
-                                         struct receipt receipt)
+                                         struct confirm_token token)
 {
     struct message_key key = {.kind = KEY_NONE};
     if ((message->flags & (MESSAGE_DEAD_LETTERED | MESSAGE_REDRIVEN)) || !find_key(queue, message, &key.digest))
         return key;
-    key.kind = outlives_restart(queue, message) ? KEY_LASTING : KEY_FLEETING;
+    key.kind = outlives_restart(queue, message) ? KEY_PERSISTENT : KEY_TRANSIENT;
     uint64_t window = window_of(queue);
     /* A transient original cannot stand for a persistent copy, whose confirm promises more. */
-    bool is_repeated = key.kind == KEY_FLEETING && seen_has(appender->replica.fleeting_keys, key.digest, window);
+    bool is_repeated =
+        key.kind == KEY_TRANSIENT && dedup_keys_has(appender->replica.transient_keys, key.digest, window);
     if (appender_is_key_pending(appender, key.digest))
-        appender_await_receipt(appender, receipt);
-    else if (!is_repeated && !seen_has(appender->replica.keys, key.digest, window))
+        appender_await_token(appender, token);
+    else if (!is_repeated && !dedup_keys_has(appender->replica.keys, key.digest, window))
         return key;
     queue_count_duplicates(queue, 1);
     return (struct message_key){.kind = KEY_DUPLICATE};
@@ -54,14 +55,14 @@ struct message_key deduplication_look_up(struct appender *appender, struct queue
 void deduplication_remember(struct appender *appender, struct queue *queue, struct message_key key)
 {
     struct replica *replica = &appender->replica;
-    if (key.kind == KEY_LASTING) {
+    if (key.kind == KEY_PERSISTENT) {
         appender_add_key(appender, key.digest, window_of(queue));
         return;
     }
-    if (!replica->fleeting_keys)
-        replica->fleeting_keys = seen_create(replica->key_pool, replica->label);
-    seen_set_window(replica->fleeting_keys, window_of(queue));
-    seen_add(replica->fleeting_keys, key.digest, replica->loop->wall);
+    if (!replica->transient_keys)
+        replica->transient_keys = dedup_keys_create(replica->key_pool, replica->label);
+    dedup_keys_set_window(replica->transient_keys, window_of(queue));
+    dedup_keys_add(replica->transient_keys, key.digest, replica->loop->wall);
 }
 
 void deduplication_save_clamped_times(struct replica *replica, bool at_once)
@@ -74,6 +75,6 @@ void deduplication_configure(struct queue *queue)
 {
     if (!queue->replica)
         return;
-    seen_set_window(queue->replica->keys, window_of(queue));
-    seen_set_window(queue->replica->fleeting_keys, window_of(queue));
+    dedup_keys_set_window(queue->replica->keys, window_of(queue));
+    dedup_keys_set_window(queue->replica->transient_keys, window_of(queue));
 }

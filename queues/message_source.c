@@ -1,14 +1,14 @@
 #include "queues/message_source.h"
 
 struct log_source {
-    struct source source;
+    struct message_source source;
     struct log_reader reader;
     struct scanner records; /* What is left of the entry in hand. */
     struct range offsets;   /* Of those. */
     struct message *head;
 };
 
-static void close_source(struct source *base)
+static void close_source(struct message_source *base)
 {
     struct log_source *source = CONTAINER_OF(base, struct log_source, source);
     log_reader_close(&source->reader);
@@ -16,7 +16,7 @@ static void close_source(struct source *base)
     free(source);
 }
 
-static enum log_read read_source(struct source *base, uint64_t offset, struct record *record)
+static enum log_read read_source(struct message_source *base, uint64_t offset, struct record *record)
 {
     struct log_source *source = CONTAINER_OF(base, struct log_source, source);
     if (!log_reader_holds(&source->reader) || offset < source->offsets.first || offset >= source->offsets.end) {
@@ -37,16 +37,16 @@ static enum log_read read_source(struct source *base, uint64_t offset, struct re
     return LOG_READ_FOUND;
 }
 
-struct source *source_open(struct log *log, struct task *wake)
+struct message_source *message_source_open(struct log *log, struct task *wake)
 {
     struct log_source *source = xcalloc(1, sizeof *source);
-    source->source = (struct source){read_source, close_source, &source->reader};
+    source->source = (struct message_source){read_source, close_source, &source->reader};
     source->head = xmalloc(sizeof *source->head);
     log_reader_init(&source->reader, log, wake);
     return &source->source;
 }
 
-enum log_read source_read_exactly(struct source *source, uint64_t offset, struct record *record)
+enum log_read message_source_read_exactly(struct message_source *source, uint64_t offset, struct record *record)
 {
     enum log_read result = source->read(source, offset, record);
     if (result == LOG_READ_END || (result == LOG_READ_FOUND && record->offset != offset))

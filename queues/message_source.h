@@ -13,21 +13,21 @@ struct record {
 };
 
 /* Lives inside its kind's own struct. */
-struct source {
+struct message_source {
     /* Finds the first message from `offset` on. */
-    enum log_read (*read)(struct source *source, uint64_t offset, struct record *record);
-    void (*close)(struct source *source);
+    enum log_read (*read)(struct message_source *source, uint64_t offset, struct record *record);
+    void (*close)(struct message_source *source);
     struct log_reader *reader; /* It has the fault, after LOG_READ_DAMAGED. */
 };
 
 /* For a queue's own log. `wake` runs when a read that had to wait can be asked again. */
-struct source *source_open(struct log *log, struct task *wake);
+struct message_source *message_source_open(struct log *log, struct task *wake);
 
 /* For a message that the log must have. It never gives LOG_READ_END. */
-enum log_read source_read_exactly(struct source *source, uint64_t offset, struct record *record);
+enum log_read message_source_read_exactly(struct message_source *source, uint64_t offset, struct record *record);
 
 /* Does nothing if `*source` is NULL, which it is afterwards. */
-static inline void source_close(struct source **source)
+static inline void message_source_close(struct message_source **source)
 {
     if (*source)
         (*source)->close(*source);

@@ -23,25 +23,25 @@ void queue_log_fence(struct queue *queue, uint64_t number, struct request *reque
 }
 
 /* The origin notes it, so that if the fence is lifted and the publish is sent again, it does not pass for stored. */
-bool queue_publish_fenced(struct queue *queue, struct message *message, struct receipt receipt)
+bool queue_publish_fenced(struct queue *queue, struct message *message, struct confirm_token token)
 {
-    if (!queue->is_fenced && !(queue->replica && receipt.publisher))
-        return queue->ops->publish(queue, message, receipt);
+    if (!queue->is_fenced && !(queue->replica && token.tracker))
+        return queue->ops->publish(queue, message, token);
     bool is_replicated = queue->replica->mode == REPLICA_RAFT;
-    if (is_replicated && appender_is_repeat(appender_of(queue), receipt))
+    if (is_replicated && appender_is_repeat(appender_of(queue), token))
         return true;
     if (is_replicated)
-        appender_note_origin(appender_of(queue), receipt, true);
+        appender_note_sequence(appender_of(queue), token, true);
     losses_of(queue)->refused++;
     queue->host->losses.refused++;
     logger_limited(LOGGER_WARNING, "%s refused a message: %s", queue->identity->label,
                    queue->is_fenced ? "it is being deleted"
                                     : "this node is cut off, and the others may have deleted it");
-    receipt_mark_missed(receipt);
+    confirm_token_mark_missed(token);
     return true;
 }
 
-void queue_renew_lease(struct queue *queue)
+void queue_reset_expiry(struct queue *queue)
 {
     struct request use = {0};
     queue_catch_up(queue, &use);

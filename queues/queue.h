@@ -1,5 +1,5 @@
 /* queue.h: the one interface through which every type of queue is reached.
- * Nothing here blocks. What cannot be answered at once takes a request or a receipt, and completes later.
+ * Nothing here blocks. What cannot be answered at once takes a request or a confirm token, and completes later.
  * Ownership: a struct queue lives inside its type's own struct, which `close` frees.
  * Threading: loop thread only. */
 #pragma once
@@ -36,7 +36,7 @@ struct queue_host {
     /* The same for a message whose delay is over, from the exchange that held it. NULL if that cannot be told yet. */
     const struct ring *(*route_delayed)(struct queue_host *host, struct queue *from, const struct message *message);
     /* The queue has begun or ceased to serve. In the second case it has dropped its consumers, failed its requests and
-     * refused its receipts, none of which is the last word on them. */
+     * refused its confirm tokens, none of which is the last word on them. */
     void (*changed_role)(struct queue_host *host, struct queue *queue);
     /* Whether it has not heard from the topology's leader within the failure timeout. That a message matches no queue,
      * or that its exchange is missing, then proves nothing. */
@@ -101,8 +101,8 @@ struct consumer {
     struct queue *queue; /* NULL unless attached. */
     void *state;         /* The queue's. */
 
-    bool polls; /* It takes messages only through queue_get(), and does not count as a consumer. */
-    bool sifts; /* It is the broker's own, and handles nothing: it is not timed, and its loss is no return. */
+    bool polls;       /* It takes messages only through queue_get(), and does not count as a consumer. */
+    bool is_internal; /* It is the broker's own, and handles nothing: it is not timed, and its loss is no return. */
     bool no_ack, exclusive;
     bool shares_prefetch; /* Its channel has a limit for all its consumers together. */
     uint16_t prefetch;    /* Zero for no limit. */
@@ -112,7 +112,7 @@ struct consumer {
     struct delivery_window *window; /* May be NULL. A change takes effect at the next queue_resume(). */
 
     /* For a stream's consumer groups; see streams/groups/consumer_group.h. */
-    bool is_seat;       /* It reads elsewhere, and is only told when it may; see streams/groups/group_membership.h. */
+    bool is_membership; /* It reads elsewhere, and is only told when it may; see streams/groups/group_membership.h. */
     bool is_cut_off;    /* Set before the cancel if its node is out of reach, so that it may not have stopped yet. */
     uint16_t partition; /* One more than the stream's place in a super stream, or zero. */
     uint64_t rank;      /* Orders the members, by when they came. */
@@ -135,8 +135,8 @@ enum outcome {
 struct settlement {
     uint64_t first_id, count;
     enum outcome outcome;
-    struct receipt receipt; /* Answered when the settlement is durable. */
-    bool follows;           /* It is not the first that one act of the client has made. */
+    struct confirm_token token; /* Answered when the settlement is durable. */
+    bool follows;               /* It is not the first that one act of the client has made. */
 };
 
 struct queue_counts {
@@ -153,7 +153,7 @@ struct queue_counts {
 
 /* See the functions below. */
 struct queue_ops {
-    bool (*publish)(struct queue *queue, struct message *message, struct receipt receipt);
+    bool (*publish)(struct queue *queue, struct message *message, struct confirm_token token);
     void (*await_room)(struct queue *queue, struct task *task); /* NULL if the store decides. */
     /* It may set `consumer->queue` to a part of the queue, which then takes the operations on that consumer. */
     bool (*attach)(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
@@ -201,14 +201,14 @@ static inline bool queue_is_serving(const struct queue *queue)
     return !queue->replica || queue->replica->serving;
 }
 
-bool queue_publish_fenced(struct queue *queue, struct message *message, struct receipt receipt);
+bool queue_publish_fenced(struct queue *queue, struct message *message, struct confirm_token token);
 
 /* Returns false if the sender should now wait for queue_await_room(). The message has been taken either way. */
-static inline bool queue_publish(struct queue *queue, struct message *message, struct receipt receipt)
+static inline bool queue_publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
     if (queue->is_fenced || queue->host->is_presumed_gone || queue_host_has_overslept(queue->host))
-        return queue_publish_fenced(queue, message, receipt);
-    return queue->ops->publish(queue, message, receipt);
+        return queue_publish_fenced(queue, message, token);
+    return queue->ops->publish(queue, message, token);
 }
 
 /* Runs `task` when the queue can take more, or has gone. */
@@ -253,7 +253,7 @@ static inline void queue_catch_up(struct queue *queue, struct request *request)
 }
 
 /* For a queue that serves: starts the time again after which it expires unused. */
-void queue_renew_lease(struct queue *queue);
+void queue_reset_expiry(struct queue *queue);
 /* For a queue that serves from a sound log. Completes when the fence, and all that came before it, has committed. */
 void queue_log_fence(struct queue *queue, uint64_t number, struct request *request);
 

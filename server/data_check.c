@@ -1,4 +1,4 @@
-/* A whole broker is opened on a survey of the store, since only the topology knows whose each log is, and only a queue
+/* A whole broker is opened on a check of the store, since only the topology knows whose each log is, and only a queue
  * which of its messages it still owed. Its loop never runs, so it does nothing else. */
 #include "server/data_check.h"
 
@@ -32,7 +32,7 @@ static uint64_t count_messages(const struct log *log)
     return count;
 }
 
-static enum log_fate choose_fate(const struct review *review, const struct log *log)
+static enum salvage_action choose_action(const struct review *review, const struct log *log)
 {
     uint64_t id = log_id(log);
     if (id == TOPOLOGY_LOG_ID)
@@ -49,10 +49,10 @@ static enum log_fate choose_fate(const struct review *review, const struct log *
     if (is_own && !(review->starts_anew && queue->identity.spec.type != QUEUE_CLASSIC))
         return LOG_KEPT;
     if (review->doubts_topology)
-        survey_note(review->store, id, "%s, and is set aside with up to %" PRIu64 " message(s)",
-                    is_own ? "its only member cannot rejoin the cluster"
-                           : "it belongs to no queue that is known to be here",
-                    count_messages(log));
+        check_note(review->store, id, "%s, and is set aside with up to %" PRIu64 " message(s)",
+                   is_own ? "its only member cannot rejoin the cluster"
+                          : "it belongs to no queue that is known to be here",
+                   count_messages(log));
     return LOG_SET_ASIDE;
 }
 
@@ -61,17 +61,17 @@ static void decide(struct review *review)
 {
     const struct replica *topology = &review->broker->topology.replica;
     bool is_clustered = review->check->has_peers || replica_members(topology)->count > 1;
-    review->doubts_topology = survey_journal_is_broken(review->store) || log_needs_mending(topology->log);
+    review->doubts_topology = check_journal_is_broken(review->store) || log_needs_repair(topology->log);
     bool knows_itself = node_by_id(review->broker, nodes_own_id(review->broker));
     review->starts_anew = review->doubts_topology && (is_clustered || !knows_itself);
     if (review->starts_anew)
-        survey_note(review->store, TOPOLOGY_LOG_ID, "%s",
-                    is_clustered ? "after a salvage this node joins its cluster as a new one, and keeps only its "
-                                   "classic queues; the others send it the rest"
-                                 : "all of it is lost; after a salvage the broker starts as a new one");
-    struct ring logs = survey_logs(review->store);
+        check_note(review->store, TOPOLOGY_LOG_ID, "%s",
+                   is_clustered ? "after a salvage this node joins its cluster as a new one, and keeps only its "
+                                  "classic queues; the others send it the rest"
+                                : "all of it is lost; after a salvage the broker starts as a new one");
+    struct ring logs = check_logs(review->store);
     for (struct log **log; (log = ring_first(&logs)); ring_pop(&logs))
-        salvage_decide(*log, choose_fate(review, *log));
+        salvage_decide(*log, choose_action(review, *log));
     ring_free(&logs);
 }
 
@@ -93,7 +93,7 @@ static void report(const struct review *review, const struct finding *finding)
                       is_shared(queue) ? " (in this copy; the other members rebuild it)" : "");
     else if (finding->log_id == TOPOLOGY_LOG_ID)
         buffer_format(out, "the topology: ");
-    else if (finding->log_id != SURVEY_JOURNAL)
+    else if (finding->log_id != CHECK_JOURNAL)
         buffer_format(out, "log %" PRIu64 ": ", finding->log_id);
     buffer_format(out, "%s\n", finding->text);
 }
@@ -119,7 +119,7 @@ static bool review_logs(struct review *review, struct loop *loop, struct error *
     if (!review->broker)
         return false;
     decide(review);
-    const struct ring *findings = survey_findings(review->store);
+    const struct ring *findings = check_findings(review->store);
     for (size_t i = 0; i < findings->count; i++)
         report(review, ring_at(findings, i));
     review->check->found_damage |= findings->count > 0;
@@ -130,11 +130,11 @@ static bool review_logs(struct review *review, struct loop *loop, struct error *
 
 static bool review_store(struct data_check *check, struct loop *loop, struct disk *disk, struct error *err)
 {
-    struct review review = {.check = check, .store = survey_open(loop, disk, err)};
+    struct review review = {.check = check, .store = check_open(loop, disk, err)};
     if (!review.store)
         return false;
     bool ok = review_logs(&review, loop, err);
-    if (ok && check->salvages && survey_findings(review.store)->count > 0)
+    if (ok && check->salvages && check_findings(review.store)->count > 0)
         ok = salvage_run(review.store, review.starts_anew, err);
     store_close(review.store);
     return ok;

@@ -7,8 +7,8 @@
  * Threading: these calls block. */
 #pragma once
 
-#include "core/base/error.h"
 #include "cluster/mesh.h"
+#include "core/base/error.h"
 #include "store/disk/disk.h"
 
 bool joining_request(struct disk *disk, const char *address, struct error *err);

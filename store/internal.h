@@ -2,21 +2,21 @@
 #pragma once
 
 #include "core/base/hash.h"
+#include "store/check/check.h"
 #include "store/journal/journal.h"
 #include "store/log/log.h"
 #include "store/segment/segment.h"
-#include "store/check/check.h"
 
-/* What a survey has learnt of a log. */
-struct log_survey {
-    bool needs_mending;
+/* What a check has learnt of a log. */
+struct log_check {
+    bool needs_repair;
     struct ranges suspect;
-    struct buffer snapshot; /* The mended one, as of that index. */
-    uint64_t mended_index;
-    enum log_fate fate;
+    struct buffer snapshot; /* The repaired one, as of that index. */
+    uint64_t repaired_index;
+    enum salvage_action action;
 };
 
-struct survey {
+struct store_check {
     struct ring findings;
     struct list jobs; /* Those that were submitted, none of which is run. */
     bool journal_is_broken;
@@ -62,13 +62,13 @@ struct log {
     size_t state_size;    /* About what restating it takes, but for its tail. */
     uint64_t churn;       /* Bytes appended or released since the snapshot. */
     struct error *damage; /* Found at start-up. */
-    struct log_survey *survey;
+    struct log_check *check;
 
-    struct list in_dirty, in_batch, in_flush_queue, in_tails, in_untidy;
+    struct list in_dirty, in_batch, in_flush_queue, in_tails, in_gc_pending;
     unsigned cuts; /* How often it has been truncated, so that readers can tell. */
     unsigned jobs; /* A deleted log is freed when its last job ends. */
     uint32_t tail_messages;
-    bool persistent : 1, opened : 1, deleted : 1, files_doomed : 1;
+    bool persistent : 1, opened : 1, deleted : 1, files_to_remove : 1;
     bool snapshot_wanted : 1, keeps_snapshots : 1, backs_up : 1;
     bool recorded : 1;   /* The journal has heard of it. */
     bool has_damage : 1; /* In a segment. */
@@ -79,8 +79,8 @@ struct commit {
     struct disk_job job;
     struct buffer records;
     struct ring gaps;
-    struct list logs;   /* By `in_batch`. */
-    struct ring doomed; /* Of struct segment. */
+    struct list logs;      /* By `in_batch`. */
+    struct ring to_remove; /* Of struct segment. */
     struct journal_plan plan;
     uint64_t spare_room; /* In the journal before this batch, beyond its reserve. */
     bool left_some_out;  /* Entries, for want of space. */
@@ -106,13 +106,13 @@ struct store {
         size_t turns, size;
     } gathered; /* Since `work` last had its way. */
     struct task work, work_later;
-    unsigned jobs, warm_files;
+    unsigned jobs, cached_fds;
     struct watchdog watchdog;
 
     struct journal journal; /* The disk thread's while a commit is in flight. */
     struct buffer records;  /* For the next batch. */
     struct ring gaps;       /* In those. */
-    struct ring doomed;     /* Segments to remove once those records are durable. */
+    struct ring to_remove;  /* Segments to remove once those records are durable. */
     bool records_urgent;
     uint32_t format_version;       /* For the journal's header. */
     struct timer records_deadline; /* For those that are not. */
@@ -133,15 +133,15 @@ struct store {
     struct list readers; /* Those that hold a block, the longest held first. */
     size_t reader_size;
 
-    struct list untidy, quiet; /* By `in_untidy`. The timer moves them from the first to the second. */
-    struct timer tidy_timer;
+    struct list gc_pending, quiet; /* By `in_gc_pending`. The timer moves them from the first to the second. */
+    struct timer gc_timer;
     bool winding_down;
 
     bool flush_starved, journal_starved; /* For disk space. */
     struct timer flush_retry;
-    struct list waiters;   /* Of struct task. */
-    bool suspect;          /* Start-up cut something off, so what looks unused may not be. */
-    struct survey *survey; /* NULL unless survey_open() made it. */
+    struct list waiters;       /* Of struct task. */
+    bool suspect;              /* Start-up cut something off, so what looks unused may not be. */
+    struct store_check *check; /* NULL unless check_open() made it. */
 };
 
 enum { STORE_RETRY_DELAY = 1000 };
@@ -151,7 +151,7 @@ struct store *store_create(struct loop *loop, struct disk *disk, struct store_li
 void store_schedule(struct store *store);
 void store_submit(struct store *store, enum disk_lane lane, struct disk_job *job);
 void store_job_ended(struct store *store, enum disk_lane lane);
-void store_doom(struct store *store, const struct segment *segment);
+void store_schedule_removal(struct store *store, const struct segment *segment);
 /* Takes over the contents of `segments`. */
 void store_remove_segments(struct store *store, struct ring *segments);
 void store_note_space(struct store *store, bool *starved, bool now);
@@ -226,22 +226,22 @@ bool flush_is_due(const struct log *log);
 void flush_start(struct store *store);
 
 /* gc.c */
-void tidy_init(struct store *store);
-void tidy_note_churn(struct log *log, uint64_t size);
-void tidy_want_snapshot(struct log *log);
+void gc_init(struct store *store);
+void gc_note_churn(struct log *log, uint64_t size);
+void gc_want_snapshot(struct log *log);
 /* As a batch is filled: lets it take the snapshots of some logs that have gone quiet. */
-void tidy_continue(struct store *store);
-bool tidy_is_worthwhile(const struct log *log);
-/* As tidy_log(), unless the owner needs time for the snapshot. */
-void tidy_unhurried(struct log *log);
+void gc_continue(struct store *store);
+bool gc_is_worthwhile(const struct log *log);
+/* As gc_log(), unless the owner needs time for the snapshot. */
+void gc_unhurried(struct log *log);
 /* Takes a snapshot, and drops what that makes dead. */
-void tidy_log(struct log *log);
+void gc_log(struct log *log);
 
 /* rewrite.c */
 void rewrite_consider(struct log *log, const struct segment *segment);
 
 /* check.c */
-void survey_close(struct store *store);
+void check_close(struct store *store);
 
 /* recovery.c */
 struct segment_files {

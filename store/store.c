@@ -45,7 +45,7 @@ struct store *store_create(struct loop *loop, struct disk *disk, struct store_li
     list_init(&store->readers);
     commit_init(store);
     flush_init(store);
-    tidy_init(store);
+    gc_init(store);
     return store;
 }
 
@@ -69,7 +69,7 @@ struct store *store_open(struct loop *loop, struct disk *disk, struct store_limi
 void store_delete_unopened(struct store *store, bool keeps_files)
 {
     HASH_EACH (log, &store->logs, struct log, by_id) {
-        if (log->opened || store->survey)
+        if (log->opened || store->check)
             continue;
         for (size_t i = 0; i < log->segments.count; i++)
             ((struct segment *)ring_at(&log->segments, i))->damaged |= keeps_files || store->suspect;
@@ -91,8 +91,8 @@ bool store_idle(const struct store *store)
 
 void store_close(struct store *store)
 {
-    if (store->survey)
-        survey_close(store);
+    if (store->check)
+        check_close(store);
     HASH_EACH (log, &store->logs, struct log, by_id)
         log_free(log);
     task_cancel(&store->work);
@@ -100,15 +100,15 @@ void store_close(struct store *store)
     timer_cancel(store->loop, &store->commit.retry);
     timer_cancel(store->loop, &store->records_deadline);
     timer_cancel(store->loop, &store->flush_retry);
-    timer_cancel(store->loop, &store->tidy_timer);
+    timer_cancel(store->loop, &store->gc_timer);
     timer_cancel(store->loop, &store->watchdog.timer);
     journal_close(&store->journal);
     buffer_free(&store->records);
     buffer_free(&store->commit.records);
     gaps_free(&store->gaps);
     gaps_free(&store->commit.gaps);
-    ring_free(&store->doomed);
-    ring_free(&store->commit.doomed);
+    ring_free(&store->to_remove);
+    ring_free(&store->commit.to_remove);
     free(store);
 }
 
@@ -173,8 +173,8 @@ void store_submit(struct store *store, enum disk_lane lane, struct disk_job *job
 {
     store->jobs++;
     watchdog_begin_job(store, lane);
-    if (store->survey)
-        list_add(&store->survey->jobs, &job->queued.link);
+    if (store->check)
+        list_add(&store->check->jobs, &job->queued.link);
     else
         store->disk->submit(store->disk, lane, job);
 }
@@ -186,9 +186,9 @@ void store_job_ended(struct store *store, enum disk_lane lane)
     store_schedule(store);
 }
 
-void store_doom(struct store *store, const struct segment *segment)
+void store_schedule_removal(struct store *store, const struct segment *segment)
 {
-    *(struct segment *)ring_push(&store->doomed) = *segment;
+    *(struct segment *)ring_push(&store->to_remove) = *segment;
     store->records_urgent = true;
     store_schedule(store);
 }

@@ -8,9 +8,9 @@
  *   notes:  nothing, or u32 size | a u32 filter_hash() for each of the first items | sequences
  *   sequence:  u8 size | a publisher's reference | u64 its last publishing id
  *
- * From feature version 2 on, a message that came over AMQP 0-9-1 has its remainder (core/message/amqp10.h) in the notes,
- * where native readers do not see it. Such a chunk always has notes, with the top bit of their first size set, and
- * after the filters it has u32 size | runs. In other chunks, those messages are in the inline form.
+ * From feature version 2 on, a message that came over AMQP 0-9-1 has its remainder (core/message/amqp10.h) in the
+ * notes, where native readers do not see it. Such a chunk always has notes, with the top bit of their first size set,
+ * and after the filters it has u32 size | runs. In other chunks, those messages are in the inline form.
  *
  *   run:    u16 first item | u16 items | u32 size | the remainder of each of them
  *

@@ -1,11 +1,11 @@
-/* publish_batch.h: what a native client sends to a stream, wrapped as one message. So it reaches the leader as a publish does:
- * in order, under flow control, and exactly once across a failover. Only a stream takes one.
+/* publish_batch.h: what a native client sends to a stream, wrapped as one message. So it reaches the leader as a
+ * publish does: in order, under flow control, and exactly once across a failover. Only a stream takes one.
  *
  * Its routing key is a name, and its body is in the protocol's own form:
  *
- *   PARCEL_ITEMS, PARCEL_FILTERED_ITEMS:  for each, u64 publishing id | if filtered, i16 size and the filter value |
- *                                         an item of a chunk. The name is the publisher's reference, or empty.
- *   PARCEL_OFFSET:                        u64 offset. The name is the consumer's.
+ *   PUBLISH_BATCH_ITEMS, PUBLISH_BATCH_FILTERED_ITEMS:  for each, u64 publishing id | if filtered, i16 size and the
+ * filter value | an item of a chunk. The name is the publisher's reference, or empty. PUBLISH_BATCH_OFFSET: u64 offset.
+ * The name is the consumer's.
  */
 #pragma once
 
@@ -13,18 +13,18 @@
 #include "streams/chunk.h"
 
 /* The numbers are sent between nodes. */
-enum parcel_kind { PARCEL_NONE, PARCEL_ITEMS, PARCEL_FILTERED_ITEMS, PARCEL_OFFSET };
+enum publish_batch_kind { PUBLISH_BATCH_NONE, PUBLISH_BATCH_ITEMS, PUBLISH_BATCH_FILTERED_ITEMS, PUBLISH_BATCH_OFFSET };
 
-/* A parcel goes into one chunk. It may be larger than this only by its last item. */
-enum { PARCEL_SIZE_MAX = 128 * 1024, PARCEL_ITEM_SIZE_MIN = 12 };
+/* A publish batch goes into one chunk. It may be larger than this only by its last item. */
+enum { PUBLISH_BATCH_SIZE_MAX = 128 * 1024, PUBLISH_BATCH_ITEM_SIZE_MIN = 12 };
 
-struct parcel_item {
+struct publish_batch_item {
     uint64_t publishing_id;
     struct bytes filter; /* Empty if it has none. */
     struct chunk_item item;
 };
 
-static inline struct message *parcel_create(enum parcel_kind kind, struct bytes name, struct bytes body)
+static inline struct message *publish_batch_create(enum publish_batch_kind kind, struct bytes name, struct bytes body)
 {
     struct message *message =
         message_create(&(struct message_parts){.routing_key = name, .properties = BYTES("\0\0"), .body = body});
@@ -32,16 +32,16 @@ static inline struct message *parcel_create(enum parcel_kind kind, struct bytes 
     return message;
 }
 
-static inline enum parcel_kind parcel_kind_of(const struct message *message)
+static inline enum publish_batch_kind publish_batch_kind_of(const struct message *message)
 {
-    return message->flags & MESSAGE_HAS_PRIORITY ? PARCEL_NONE : (enum parcel_kind)message->priority;
+    return message->flags & MESSAGE_HAS_PRIORITY ? PUBLISH_BATCH_NONE : (enum publish_batch_kind)message->priority;
 }
 
 /* Fails `in` at what is no item. */
-static inline struct parcel_item parcel_scan_item(struct scanner *in, enum parcel_kind kind)
+static inline struct publish_batch_item publish_batch_scan_item(struct scanner *in, enum publish_batch_kind kind)
 {
-    struct parcel_item next = {.publishing_id = scan_u64(in)};
-    uint16_t filter_size = kind == PARCEL_FILTERED_ITEMS ? scan_u16(in) : UINT16_MAX;
+    struct publish_batch_item next = {.publishing_id = scan_u64(in)};
+    uint16_t filter_size = kind == PUBLISH_BATCH_FILTERED_ITEMS ? scan_u16(in) : UINT16_MAX;
     if (filter_size != UINT16_MAX)
         next.filter = scan_bytes(in, filter_size);
     next.item = chunk_scan_item(in);

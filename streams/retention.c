@@ -3,8 +3,8 @@
 
 #include "core/base/logger.h"
 #include "streams/groups/consumer_group.h"
-#include "streams/read/log_scan.h"
 #include "streams/groups/shared_state.h"
+#include "streams/read/log_scan.h"
 
 /* Milliseconds. */
 enum {
@@ -103,14 +103,14 @@ static uint64_t count_unsettled(const struct stream *stream, const struct tracke
 {
     const struct shared_state *shared = shared_state_find(stream, position->by_name.key);
     offsets.first = MIN(MAX(offsets.first, position->value), offsets.end);
-    return offsets.end - offsets.first - (shared ? ranges_overlap(&shared->ledger.lanes[0].settled, offsets) : 0);
+    return offsets.end - offsets.first - (shared ? ranges_overlap(&shared->queue_state.levels[0].settled, offsets) : 0);
 }
 
-static enum log_read foresee(struct errand *errand)
+static enum log_read foresee(struct log_scan *scan)
 {
-    const struct stream *stream = errand->stream;
-    struct buffer *out = &errand->query->answer;
-    struct scanner in = scanner_of(buffer_bytes(&errand->query->question));
+    const struct stream *stream = scan->stream;
+    struct buffer *out = &scan->query->answer;
+    struct scanner in = scanner_of(buffer_bytes(&scan->query->question));
     struct retention_limits limits;
     limits.age = scan_varint(&in);
     limits.size = scan_varint(&in);
@@ -132,7 +132,7 @@ static enum log_read foresee(struct errand *errand)
 
 void answer_retention(struct stream *stream, struct query *query)
 {
-    errand_start(stream, query, foresee);
+    log_scan_start(stream, query, foresee);
 }
 
 void retention_report_skipped(struct stream *stream, uint64_t count)
@@ -143,20 +143,20 @@ void retention_report_skipped(struct stream *stream, uint64_t count)
                    stream->queue.identity->label, count);
 }
 
-static enum log_read date_oldest(struct errand *errand)
+static enum log_read date_oldest(struct log_scan *scan)
 {
     struct chunk chunk;
-    enum log_read result = cursor_read(&errand->walker.cursor, &chunk);
+    enum log_read result = cursor_read(&scan->iterator.cursor, &chunk);
     if (result != LOG_READ_FOUND)
         return result;
-    errand->stream->oldest_timestamp = chunk.timestamp;
+    scan->stream->oldest_timestamp = chunk.timestamp;
     return LOG_READ_END;
 }
 
 void retention_date_oldest(struct stream *stream)
 {
     if (stream->serving && stream_committed_end(stream) > 0)
-        errand_start(stream, NULL, date_oldest);
+        log_scan_start(stream, NULL, date_oldest);
 }
 
 void retention_schedule(struct stream *stream)

@@ -3,7 +3,7 @@
 #include "streams/groups/shared_state.h"
 #include "streams/stream_internal.h"
 
-enum section {
+enum stream_section {
     SECTION_OFFSETS = SNAPSHOT_FIRST_MACHINE_SECTION,
     SECTION_SEQUENCES,
     SECTION_POSITIONS,
@@ -14,10 +14,10 @@ enum section {
     SECTION_ARRIVALS,
 };
 
-static const enum section tracked_sections[] = {[TRACKED_SEQUENCE] = SECTION_SEQUENCES,
-                                                [TRACKED_POSITION] = SECTION_POSITIONS,
-                                                [TRACKED_SKIPPED] = SECTION_SKIPPED,
-                                                [TRACKED_DELIVERED] = SECTION_DELIVERED};
+static const enum stream_section tracked_sections[] = {[TRACKED_SEQUENCE] = SECTION_SEQUENCES,
+                                                       [TRACKED_POSITION] = SECTION_POSITIONS,
+                                                       [TRACKED_SKIPPED] = SECTION_SKIPPED,
+                                                       [TRACKED_DELIVERED] = SECTION_DELIVERED};
 
 /* ---- Snapshots ---- */
 
@@ -205,7 +205,7 @@ static bool apply_chunk(struct stream *stream, const struct entry *entry)
 
 static void apply_control(struct stream *stream, struct scanner *in)
 {
-    enum control_kind kind = scan_u8(in);
+    enum stream_control_kind kind = scan_u8(in);
     if (kind == CONTROL_TRIM) {
         stream->first_offset = scan_varint(in);
         arrival_times_forget_before(&stream->arrivals, stream->first_offset);

@@ -3,11 +3,11 @@
 #include "queues/damaged_queue.h"
 #include "queues/deduplication.h"
 #include "streams/groups/consumer_group.h"
-#include "streams/read/log_scan.h"
 #include "streams/groups/shared_group.h"
 #include "streams/groups/shared_state.h"
-#include "streams/stream_internal.h"
 #include "streams/read/chunk_reader.h"
+#include "streams/read/log_scan.h"
+#include "streams/stream_internal.h"
 
 enum { DEFAULT_SEGMENT_SIZE = 500 * 1000 * 1000 };
 
@@ -23,7 +23,8 @@ void attachment_init(struct attachment *attachment, const struct attachment_ops 
 
 static bool attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
-    return (consumer->is_seat ? seat_attach : reader_attach)(stream_of(queue), consumer, arguments, err);
+    return (consumer->is_membership ? group_membership_attach : reader_attach)(stream_of(queue), consumer, arguments,
+                                                                               err);
 }
 
 static void resume(struct consumer *consumer)
@@ -125,7 +126,7 @@ static void end_serving(struct stream *stream)
     stop_leading(stream);
     LIST_EACH (attachment, &stream->attachments, struct attachment, in_stream)
         attachment_drop(attachment, NULL);
-    errands_abandon(stream);
+    log_scans_abandon(stream);
     compaction_end_serving(stream);
     hash_free(&stream->groups);
     tracking_clear(&stream->unshared);
@@ -214,7 +215,7 @@ static void close_queue(struct queue *queue, bool delete)
 {
     struct stream *stream = stream_of(queue);
     end_serving(stream);
-    tap_close_all(stream);
+    chunk_reader_close_all(stream);
     compaction_close(stream);
     appender_close(&stream->appender, queue, delete);
     destroy(stream);
@@ -244,10 +245,10 @@ struct queue *stream_open(struct queue_host *host, struct queue_identity *identi
     stream->queue = (struct queue){.ops = &queue_ops, .host = host, .identity = identity};
     stream->segment_size = (uint64_t)settings_integer(identity->settings, SETTING_SEGMENT_SIZE, DEFAULT_SEGMENT_SIZE);
     list_init(&stream->attachments);
-    list_init(&stream->taps);
+    list_init(&stream->chunk_readers);
     list_init(&stream->cursors);
     list_init(&stream->unlogged);
-    list_init(&stream->errands);
+    list_init(&stream->log_scans);
     compaction_init(stream);
     list_init(&stream->caught_up);
     tracking_init(&stream->unshared);

@@ -1,6 +1,6 @@
 /* stream_internal.h: what the files of the stream type share.
  * stream.c is its face as a queue, and state.c its logged state. writer.c drafts chunks. A cursor finds them again, for
- * a reader, which delivers messages, or for a tap, which hands out whole chunks. */
+ * a reader, which delivers messages, or for a chunk reader, which hands out whole chunks. */
 #pragma once
 
 #include "queues/appender.h"
@@ -11,7 +11,7 @@
 
 #define TRACKED_GONE UINT64_MAX
 
-enum control_kind {
+enum stream_control_kind {
     CONTROL_TRIM = 1, /* varint first offset */
     CONTROL_TRACK,    /* u8 enum tracked_kind | u8 size | name | varint value, or TRACKED_GONE */
     CONTROL_REVIEWED, /* varint offset */
@@ -34,7 +34,7 @@ struct stream {
     struct arrival_times arrivals;
 
     struct compaction compaction;
-    struct list taps, cursors;
+    struct list chunk_readers, cursors;
     uint64_t known_first_offset; /* To those cursors. */
     uint64_t complains_until;    /* Of a reader outside a group that has skipped. */
     struct list caught_up;       /* The tasks of cursors that wait for a commit. */
@@ -55,7 +55,7 @@ struct stream {
     uint64_t proposed_first_offset, proposed_reviewed_offset;
     struct list unlogged; /* The groups that have moved on since their positions were logged. */
     struct timer log_positions;
-    struct list errands;
+    struct list log_scans;
     uint64_t oldest_timestamp;
 };
 
@@ -70,7 +70,7 @@ struct attachment_ops {
     void (*pause_timeout)(struct attachment *attachment); /* May be NULL. */
 };
 
-/* A consumer as the stream sees it. It lives inside a reader or a seat. */
+/* A consumer as the stream sees it. It lives inside a reader or a membership. */
 struct attachment {
     const struct attachment_ops *ops;
     struct stream *stream;
@@ -128,7 +128,7 @@ static inline struct stream *stream_of_replica(struct replica *replica)
 
 /* writer.c */
 extern const struct entry_format writer_format;
-bool writer_publish(struct queue *queue, struct message *message, struct receipt receipt);
+bool writer_publish(struct queue *queue, struct message *message, struct confirm_token token);
 
 /* queries.c */
 void stream_answer(struct queue *queue, struct query *query);
@@ -154,4 +154,5 @@ void retention_schedule(struct stream *stream);
 
 /* reader.c, group_membership.c */
 bool reader_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err);
-bool seat_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err);
+bool group_membership_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments,
+                             struct error *err);

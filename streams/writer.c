@@ -2,8 +2,8 @@
 #include "core/message/amqp10.h"
 #include "queues/deduplication.h"
 #include "streams/groups/consumer_group.h"
-#include "streams/read/filter.h"
 #include "streams/publish_batch.h"
+#include "streams/read/filter.h"
 #include "streams/stream_internal.h"
 
 static void finish_chunk(struct appender *appender, struct buffer *draft)
@@ -52,36 +52,37 @@ static void add_message(struct stream *stream, const struct message *message)
 }
 
 /* Tells a publisher's new items from those that it has sent before. */
-struct sieve {
+struct sequence_filter {
     bool named, started;
     uint64_t last_id;
 };
 
-static bool sieve_passes(struct sieve *sieve, uint64_t publishing_id)
+static bool sequence_filter_passes(struct sequence_filter *sequence_filter, uint64_t publishing_id)
 {
-    if (sieve->named && sieve->started && publishing_id <= sieve->last_id)
+    if (sequence_filter->named && sequence_filter->started && publishing_id <= sequence_filter->last_id)
         return false;
-    sieve->started = true;
-    sieve->last_id = publishing_id;
+    sequence_filter->started = true;
+    sequence_filter->last_id = publishing_id;
     return true;
 }
 
-static void add_items(struct stream *stream, const struct message *parcel)
+static void add_items(struct stream *stream, const struct message *batch)
 {
-    struct bytes reference = message_routing_key(parcel);
+    struct bytes reference = message_routing_key(batch);
     const struct tracked *known = reference.size ? state_find(stream, TRACKED_SEQUENCE, reference) : NULL;
-    struct sieve sieve = {reference.size > 0, known != NULL, known ? known->value : 0};
+    struct sequence_filter sequence_filter = {reference.size > 0, known != NULL, known ? known->value : 0};
     struct buffer *out = NULL;
     uint64_t added = 0, repeated = 0;
-    for (struct scanner in = scanner_of(message_body(parcel)); in.rest.size;) {
+    for (struct scanner in = scanner_of(message_body(batch)); in.rest.size;) {
         size_t left = in.rest.size;
-        struct parcel_item next = parcel_scan_item(&in, parcel_kind_of(parcel));
-        if (in.failed || !sieve_passes(&sieve, next.publishing_id)) {
+        struct publish_batch_item next = publish_batch_scan_item(&in, publish_batch_kind_of(batch));
+        if (in.failed || !sequence_filter_passes(&sequence_filter, next.publishing_id)) {
             repeated += next.item.count;
             continue;
         }
         if (!out) {
-            out = appender_begin_run(&stream->appender, left / PARCEL_ITEM_SIZE_MIN, left, stream_loop(stream)->wall);
+            out = appender_begin_run(&stream->appender, left / PUBLISH_BATCH_ITEM_SIZE_MIN, left,
+                                     stream_loop(stream)->wall);
             choose_form(stream);
         }
         buffer_add(out, next.item.whole);
@@ -93,39 +94,39 @@ static void add_items(struct stream *stream, const struct message *parcel)
     if (!out)
         return;
     appender_end_run(&stream->appender, added);
-    if (!sieve.named)
+    if (!sequence_filter.named)
         return;
-    chunk_note_sequence(&stream->notes, reference, sieve.last_id);
-    tracking_put(&stream->proposed[TRACKED_SEQUENCE], reference, sieve.last_id);
+    chunk_note_sequence(&stream->notes, reference, sequence_filter.last_id);
+    tracking_put(&stream->proposed[TRACKED_SEQUENCE], reference, sequence_filter.last_id);
 }
 
 /* It may be repeated, so its origin is not noted. */
-static void store_offset(struct stream *stream, const struct message *parcel)
+static void store_offset(struct stream *stream, const struct message *batch)
 {
-    struct scanner in = scanner_of(message_body(parcel));
-    group_store_position(stream, message_routing_key(parcel), scan_u64(&in) + 1);
+    struct scanner in = scanner_of(message_body(batch));
+    group_store_position(stream, message_routing_key(batch), scan_u64(&in) + 1);
 }
 
-bool writer_publish(struct queue *queue, struct message *message, struct receipt receipt)
+bool writer_publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
     struct stream *stream = stream_of(queue);
-    enum parcel_kind kind = parcel_kind_of(message);
-    if (kind == PARCEL_OFFSET) {
+    enum publish_batch_kind kind = publish_batch_kind_of(message);
+    if (kind == PUBLISH_BATCH_OFFSET) {
         store_offset(stream, message);
-    } else if (appender_is_repeat(&stream->appender, receipt)) {
+    } else if (appender_is_repeat(&stream->appender, token)) {
         return true;
-    } else if (kind == PARCEL_NONE) {
-        struct message_key key = deduplication_check(&stream->appender, queue, message, receipt);
+    } else if (kind == PUBLISH_BATCH_NONE) {
+        struct message_key key = deduplication_check(&stream->appender, queue, message, token);
         if (key.kind == KEY_DUPLICATE)
             return true;
         add_message(stream, message);
         deduplication_note(&stream->appender, queue, key);
-        appender_note_origin(&stream->appender, receipt, false);
+        appender_note_sequence(&stream->appender, token, false);
     } else {
         add_items(stream, message);
-        appender_note_origin(&stream->appender, receipt, false);
+        appender_note_sequence(&stream->appender, token, false);
     }
     /* A duplicate too waits, for its original. */
-    appender_await_receipt(&stream->appender, receipt);
+    appender_await_token(&stream->appender, token);
     return !store_congested(queue->host->store);
 }

@@ -1,11 +1,11 @@
 /* What each command does. Its submitter has checked permissions and arguments; what is checked here is only what other
  * commands may have changed since. */
-#include "broker/ops/admin.h"
-#include "broker/auth/client.h"
 #include "broker/apply/exclusive.h"
-#include "broker/remote/fence.h"
+#include "broker/auth/client.h"
 #include "broker/model/parameter.h"
 #include "broker/model/vhost.h"
+#include "broker/ops/admin.h"
+#include "broker/remote/fence.h"
 #include "broker/routing/delayed_store.h"
 
 static bool put_last_id(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
@@ -34,7 +34,7 @@ static bool declare_exchange(struct broker *broker, struct vhost *vhost, const s
     if (current && !vhost_check_exchange(vhost, current, &spec, err))
         return false;
     if (exchange_delays(&spec))
-        return waiting_room_declare(vhost, &spec, command, err);
+        return delayed_store_declare(vhost, &spec, command, err);
     if (!current)
         vhost_add_exchange(vhost, &spec);
     return true;
@@ -104,7 +104,7 @@ static bool delete_queue(struct broker *broker, struct vhost *vhost, const struc
         return error_set(err, REPLY_PRECONDITION_FAILED, "the deletion of %s was interrupted, and has been cancelled",
                          queue->identity.label);
     /* A deletion that this node learns of from a snapshot, and did not begin, was not the owner's doing. */
-    if (broker->merging && queue->owner && queue->local && !queue->leaving && !queue->fence)
+    if (broker->merging && queue->owner && queue->local && !queue->delete_pending && !queue->fence)
         exclusive_revoke(queue, "the other nodes deleted it while this one was out of reach");
     else
         declared_queue_destroy(broker, queue, true);

@@ -1,7 +1,7 @@
 /* What the commands of admin.h do. */
-#include "broker/ops/admin.h"
 #include "broker/auth/client.h"
 #include "broker/model/policy_update.h"
+#include "broker/ops/admin.h"
 
 static bool check_mode(const struct command *command, const char *kind, struct bytes name, bool exists,
                        struct error *err)
@@ -12,14 +12,14 @@ static bool check_mode(const struct command *command, const char *kind, struct b
 }
 
 /* Sends away the clients in the vhost, or of the user; the other is NULL. */
-static void expel_clients(struct broker *broker, const struct vhost *vhost, const struct user *user)
+static void close_clients(struct broker *broker, const struct vhost *vhost, const struct user *user)
 {
     struct error reason;
     struct bytes name = vhost ? vhost->name : user->name;
     error_format(&reason, REPLY_CONNECTION_FORCED, "%s '%.*s' is deleted", vhost ? "vhost" : "user", BYTES_ARGS(name));
     HASH_EACH (client, &broker->clients, struct client, by_id)
         if (vhost ? client->vhost == vhost : client->user == user)
-            client_expel(client, &reason);
+            client_force_close(client, &reason);
 }
 
 bool apply_put_vhost(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
@@ -36,7 +36,7 @@ bool apply_delete_vhost(struct broker *broker, struct vhost *vhost, const struct
         return error_set(err, REPLY_RESOURCE_LOCKED,
                          "Refusing to delete virtual host '%.*s' because it is protected from deletion",
                          BYTES_ARGS(command->vhost));
-    expel_clients(broker, vhost, NULL);
+    close_clients(broker, vhost, NULL);
     HASH_EACH (user, &broker->users, struct user, by_name) {
         permission_clear(user, (struct permission_scope){.vhost = vhost->name});
         permission_clear(user, (struct permission_scope){.vhost = vhost->name, .topic = true});
@@ -69,7 +69,7 @@ bool apply_delete_user(struct broker *broker, struct vhost *vhost, const struct 
     struct user *user = find_user(broker, command, err);
     if (!user)
         return false;
-    expel_clients(broker, NULL, user);
+    close_clients(broker, NULL, user);
     user_destroy(broker, user);
     return true;
 }
@@ -79,13 +79,13 @@ static struct permission_scope scope_of(const struct command *command)
     return (struct permission_scope){command->vhost, command->flags & FLAG_TOPIC, command->destination};
 }
 
-static void review_clients(struct broker *broker, const struct user *user)
+static void recheck_clients(struct broker *broker, const struct user *user)
 {
     if (user->connection_count == 0)
         return;
     HASH_EACH (client, &broker->clients, struct client, by_id)
-        if (client->user == user && client->vhost && client->review)
-            client->review(client);
+        if (client->user == user && client->vhost && client->recheck_permissions)
+            client->recheck_permissions(client);
 }
 
 bool apply_put_permission(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
@@ -94,7 +94,7 @@ bool apply_put_permission(struct broker *broker, struct vhost *vhost, const stru
     struct user *user = find_user(broker, command, err);
     if (!user || !permission_put(user, scope_of(command), command->arguments, err))
         return false;
-    review_clients(broker, user);
+    recheck_clients(broker, user);
     return true;
 }
 
@@ -106,7 +106,7 @@ bool apply_clear_permission(struct broker *broker, struct vhost *vhost, const st
     if (!user)
         return false;
     permission_clear(user, scope_of(command));
-    review_clients(broker, user);
+    recheck_clients(broker, user);
     return true;
 }
 
@@ -123,7 +123,7 @@ bool apply_put_policy(struct broker *broker, struct vhost *vhost, const struct c
         return false;
     struct policy *old = policies_take(&vhost->policies, kind_of(command), command->name);
     policies_add(&vhost->policies, kind_of(command), policy);
-    policy_sweep_begin(vhost, old);
+    policy_update_begin(vhost, old);
     return true;
 }
 
@@ -133,6 +133,6 @@ bool apply_clear_policy(struct broker *broker, struct vhost *vhost, const struct
     struct policy *old = policies_take(&vhost->policies, kind_of(command), command->name);
     if (!old)
         return admin_lacks("policy", command->name, err);
-    policy_sweep_begin(vhost, old);
+    policy_update_begin(vhost, old);
     return true;
 }

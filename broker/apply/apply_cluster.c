@@ -1,9 +1,9 @@
 /* What the commands on nodes and on queues' members do. */
 #include <inttypes.h>
 
-#include "core/base/logger.h"
-#include "broker/ops/admin.h"
 #include "broker/apply/exclusive.h"
+#include "broker/ops/admin.h"
+#include "core/base/logger.h"
 
 /* A replayed command has been reported before. */
 #define REPORT(broker, level, ...)                                                                                     \
@@ -61,7 +61,7 @@ static uint64_t first_node(struct broker *broker)
 
 /* `heir` is the node that takes the old one's place, with an empty disk; or zero. */
 static void release_queue(struct broker *broker, struct declared_queue *queue, const struct cluster_node *old,
-                          uint64_t heir)
+                          uint64_t successor)
 {
     struct placement placement = placement_of(queue);
     size_t place = members_find_node(&placement.members, old->id);
@@ -73,34 +73,34 @@ static void release_queue(struct broker *broker, struct declared_queue *queue, c
         /* If only leaving members are left, they have the only copies. */
         if (placement.members.voters == 0)
             placement.members.voters = (uint16_t)((1U << placement.members.count) - 1);
-        if (heir && was_wanted)
-            placement_add(&placement, heir);
+        if (successor && was_wanted)
+            placement_add(&placement, successor);
         placement.generation++;
         placement.settled = false;
         placement_set(broker, queue, &placement);
         return;
     }
     /* An exchange cannot do without its waiting room. */
-    if (!heir && queue->delays_for)
-        heir = first_node(broker);
+    if (!successor && queue->delays_for)
+        successor = first_node(broker);
     if (queue->identity.spec.durable)
         REPORT(broker, LOGGER_ERROR, "the messages of %s are lost with the disk of node %s; the queue %s",
                queue->identity.label, (const char *)old->name.data,
-               heir ? "starts again empty, unless they were salvaged" : "is deleted");
-    if (!heir || !queue->identity.spec.durable) {
+               successor ? "starts again empty, unless they were salvaged" : "is deleted");
+    if (!successor || !queue->identity.spec.durable) {
         declared_queue_destroy(broker, queue, true);
         return;
     }
-    placement = placement_on(heir);
+    placement = placement_on(successor);
     placement_set(broker, queue, &placement);
 }
 
-static void forget(struct broker *broker, struct cluster_node *node, uint64_t heir)
+static void forget(struct broker *broker, struct cluster_node *node, uint64_t successor)
 {
     node->marks |= FLAG_FORGOTTEN;
     struct ring ids = list_queues(broker);
     for (struct declared_queue *queue; (queue = next_queue(broker, &ids));)
-        release_queue(broker, queue, node, heir);
+        release_queue(broker, queue, node, successor);
     mesh_drop(&broker->cluster.mesh, node->id, "it is no longer in the cluster");
 }
 

@@ -66,7 +66,7 @@ static void add_exchange(struct buffer *out, const struct vhost *vhost, const st
 {
     struct buffer place = {0};
     struct command command = describe_exchange(vhost, &exchange->spec);
-    waiting_room_describe(exchange, &command, &place);
+    delayed_store_describe(exchange, &command, &place);
     add(out, command);
     buffer_free(&place);
 }

@@ -1,9 +1,9 @@
 /* describe.h: the commands that create things, for submitting and for snapshots alike. They borrow their arguments. */
 #pragma once
 
-#include "broker/topology/command.h"
 #include "broker/auth/user.h"
 #include "broker/model/vhost.h"
+#include "broker/topology/command.h"
 
 struct command describe_exchange(const struct vhost *vhost, const struct exchange_spec *spec);
 struct command describe_queue(const struct vhost *vhost, const struct queue_spec *spec, uint64_t owner);

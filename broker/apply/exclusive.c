@@ -1,7 +1,7 @@
 #include "broker/apply/exclusive.h"
 
-#include "core/base/logger.h"
 #include "broker/broker.h"
+#include "core/base/logger.h"
 
 struct exclusive_key {
     uint64_t user, replaced;
@@ -54,7 +54,7 @@ void exclusive_revoke(struct declared_queue *queue, const char *reason)
         logger_warning("%s", notice.text);
     declared_queue_destroy(broker, queue, true);
     if (owner)
-        client_expel(owner, &notice);
+        client_force_close(owner, &notice);
 }
 
 bool apply_put_exclusive_user(struct broker *broker, struct vhost *vhost, const struct command *command,

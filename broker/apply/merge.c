@@ -1,12 +1,12 @@
 /* Takes a snapshot from the topology's leader into a broker that is serving. Whatever is in both stays as it is, with
  * its messages and its clients. */
-#include "core/base/hash.h"
-#include "core/base/ring.h"
 #include "broker/broker.h"
 #include "broker/topology/command.h"
+#include "core/base/hash.h"
+#include "core/base/ring.h"
 
-/* A thing in the topology, known by the command that would remove it. */
-struct thing {
+/* A object in the topology, known by the command that would remove it. */
+struct topology_object {
     struct hash_link link;
 };
 
@@ -18,7 +18,7 @@ static bool decode_all(struct bytes commands, struct ring *decoded)
     return true;
 }
 
-/* It keeps what cannot change while the thing exists, so that two things under one name can be told apart. */
+/* It keeps what cannot change while the object exists, so that two objects under one name can be told apart. */
 static struct command removal_of(const struct command *command)
 {
     struct command removal = *command;
@@ -43,14 +43,14 @@ static void remove_others(struct broker *broker, const struct ring *present, con
 {
     struct hash_table kept = {0};
     struct buffer space = {0};
-    struct thing *things = xcalloc(wanted->count + 1, sizeof *things);
+    struct topology_object *objects = xcalloc(wanted->count + 1, sizeof *objects);
     for (size_t i = 0; i < wanted->count; i++) {
         struct command removal = removal_of(ring_at(wanted, i));
         struct bytes key = key_of(&removal, &space);
         if (!hash_find(&kept, key))
-            hash_add(&kept, &things[i].link, bytes_copy(key));
+            hash_add(&kept, &objects[i].link, bytes_copy(key));
     }
-    /* Backwards, so that what depends on a thing goes before it. An auto-delete exchange must outlast the loss of its
+    /* Backwards, so that what depends on a object goes before it. An auto-delete exchange must outlast the loss of its
      * old bindings, as the snapshot may have new ones for it, and its delayed messages would go with it. */
     broker->merging = true;
     for (size_t i = present->count; i > 0; i--) {
@@ -61,9 +61,9 @@ static void remove_others(struct broker *broker, const struct ring *present, con
     }
     broker->merging = false;
     for (size_t i = 0; i < wanted->count; i++)
-        bytes_free(things[i].link.key);
+        bytes_free(objects[i].link.key);
     hash_free(&kept);
-    free(things);
+    free(objects);
     buffer_free(&space);
 }
 

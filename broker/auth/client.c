@@ -105,9 +105,9 @@ void client_close(struct client *client)
     client->vhost = NULL;
 }
 
-void client_expel(struct client *client, const struct error *reason)
+void client_force_close(struct client *client, const struct error *reason)
 {
-    client->expel(client, reason);
+    client->force_close(client, reason);
 }
 
 bool client_add_channel(struct client *client, struct error *err)

@@ -2,15 +2,15 @@
  * Ownership: it lives inside the front end's connection, which zeroes it before client_login(). */
 #pragma once
 
-#include "broker/stats/report.h"
 #include "broker/auth/user.h"
 #include "broker/model/vhost.h"
+#include "broker/stats/report.h"
 
 struct client {
     /* The front end detaches its consumers and calls client_close() before this returns. */
-    void (*expel)(struct client *client, const struct error *reason);
+    void (*force_close)(struct client *client, const struct error *reason);
     /* Its permissions have changed, so it stops what they no longer allow. NULL if it does nothing that lasts. */
-    void (*review)(struct client *client);
+    void (*recheck_permissions)(struct client *client);
     const struct reporter *reporter; /* NULL unless it is a connection that operators should see. */
 
     struct broker *broker;
@@ -35,7 +35,7 @@ bool client_enter(struct client *client, struct bytes vhost, struct error *err);
 void client_visit(struct client *client, struct vhost *vhost);
 /* Submits the deletion of its exclusive queues. Does nothing unless it is logged in. */
 void client_close(struct client *client);
-void client_expel(struct client *client, const struct error *reason);
+void client_force_close(struct client *client, const struct error *reason);
 
 /* Counts a channel against its user's limit. */
 bool client_add_channel(struct client *client, struct error *err);

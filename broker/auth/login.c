@@ -1,8 +1,8 @@
 #include "broker/auth/login.h"
 
-#include "core/base/logger.h"
 #include "broker/broker.h"
 #include "broker/model/parameter.h"
+#include "core/base/logger.h"
 #include "core/message/table.h"
 
 const char *const mechanism_names[] = {"PLAIN", "AMQPLAIN", "EXTERNAL", NULL};

@@ -3,8 +3,8 @@
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 
-#include "core/base/logger.h"
 #include "broker/broker.h"
+#include "core/base/logger.h"
 #include "core/message/table.h"
 
 enum { SALT_SIZE = 4 };

@@ -4,8 +4,8 @@
 
 #include <inttypes.h>
 
-#include "broker/routing/activity.h"
 #include "broker/ops/operations.h"
+#include "broker/routing/activity.h"
 #include "core/message/table.h"
 #include "queues/engine/parking.h"
 
@@ -34,7 +34,7 @@ struct redrive {
     struct range ids; /* Of all that it has taken. */
     struct message *taken; /* The last, until it is looked at. */
 
-    struct publisher *copies, *acks;
+    struct confirm_tracker *copies, *acks;
     struct ring sent; /* Of struct sent_letter. */
     size_t sent_size; /* Of their messages. */
     /* The same: those whose queue was deleted before it took them. Its name may be in use again. */
@@ -146,13 +146,13 @@ static bool may_publish(struct redrive *redrive, const struct message *message, 
 static void send_letter(struct redrive *redrive, struct sent_letter sent, struct message *message,
                         struct declared_queue *target)
 {
-    struct receipt receipt = publisher_begin(redrive->copies);
+    struct confirm_token token = confirm_tracker_begin(redrive->copies);
     *(struct sent_letter *)ring_push(&redrive->sent) = sent;
     redrive->sent_size += message_data_size(sent.letter);
     activity_count_on_queue(target->handle, COUNT_PUBLISH, 1);
-    if (!queue_publish(target->handle, message, receipt))
+    if (!queue_publish(target->handle, message, token))
         queue_await_room(target->handle, &redrive->room);
-    receipt_answer(receipt, 1, true);
+    confirm_token_answer(token, 1, true);
 }
 
 /* It may run for long, and nothing tells it of a change of permissions. */
@@ -168,18 +168,18 @@ static bool may_still_read(struct redrive *redrive)
 
 static void consider(struct redrive *redrive, uint64_t id, struct message *letter)
 {
-    struct death_scene scene;
+    struct death_record death;
     enum death_reason reason = redrive->selection.reason;
-    if (!death_find_latest(letter, &scene) ||
-        (reason && !bytes_equal(scene.reason, bytes_of(death_reason_name(reason)))))
+    if (!death_find_latest(letter, &death) ||
+        (reason && !bytes_equal(death.reason, bytes_of(death_reason_name(reason)))))
         return;
-    if (redrive->selection.origin.size && !bytes_equal(scene.queue, redrive->selection.origin))
+    if (redrive->selection.origin.size && !bytes_equal(death.queue, redrive->selection.origin))
         return;
-    struct declared_queue *target = declared_queue_find(redrive->client->vhost, scene.queue);
+    struct declared_queue *target = declared_queue_find(redrive->client->vhost, death.queue);
     if (!target || target->identity.spec.type == QUEUE_STREAM ||
         ranges_next_absent(&redrive->refusing, target->identity.id) != target->identity.id)
         return;
-    struct message *message = death_revive(letter, &scene);
+    struct message *message = death_revive(letter, &death);
     if (may_publish(redrive, message, target))
         send_letter(redrive, (struct sent_letter){id, target->identity.id, message_hold(letter)}, message, target);
     message_release(message);
@@ -216,10 +216,10 @@ static void take_confirm(struct redrive *redrive, enum publish_outcome outcome)
     redrive->moved++;
     if (!redrive->consumer.queue)
         return;
-    struct settlement ack = {letter.id, 1, OUTCOME_ACK, .receipt = publisher_begin(redrive->acks)};
+    struct settlement ack = {letter.id, 1, OUTCOME_ACK, .token = confirm_tracker_begin(redrive->acks)};
     activity_count_on_queue(redrive->consumer.queue, COUNT_ACK, 1);
     queue_settle(&redrive->consumer, &ack);
-    receipt_answer(ack.receipt, 1, true);
+    confirm_token_answer(ack.token, 1, true);
 }
 
 static void take_answers(struct redrive *redrive)
@@ -227,10 +227,10 @@ static void take_answers(struct redrive *redrive)
     uint64_t last;
     bool accepted;
     enum publish_outcome outcome;
-    for (uint64_t count; (count = publisher_take_outcome(redrive->copies, &last, &outcome));)
+    for (uint64_t count; (count = confirm_tracker_take_outcome(redrive->copies, &last, &outcome));)
         while (count-- > 0)
             take_confirm(redrive, outcome);
-    while (publisher_take(redrive->acks, &last, &accepted))
+    while (confirm_tracker_take(redrive->acks, &last, &accepted))
         if (!accepted)
             interrupted(&redrive->consumer);
 }
@@ -327,11 +327,11 @@ struct redrive *redrive_start(struct client *client, struct bytes queue, struct 
         .client = client,
         .request = request,
         .selection = selection,
-        .consumer = {.ops = &ops, .polls = true, .sifts = true},
+        .consumer = {.ops = &ops, .polls = true, .is_internal = true},
         .get.done.run = on_got,
         .left = UINT64_MAX,
-        .copies = publisher_create(client->broker->loop, &redrive->work),
-        .acks = publisher_create(client->broker->loop, &redrive->work),
+        .copies = confirm_tracker_create(client->broker->loop, &redrive->work),
+        .acks = confirm_tracker_create(client->broker->loop, &redrive->work),
         .sent = RING_OF(struct sent_letter),
         .to_resend = RING_OF(struct sent_letter),
         .resend.fire = resend,
@@ -360,8 +360,8 @@ void redrive_end(struct redrive *redrive)
         return;
     let_go(redrive);
     message_release(redrive->taken);
-    publisher_abandon(redrive->copies);
-    publisher_abandon(redrive->acks);
+    confirm_tracker_abandon(redrive->copies);
+    confirm_tracker_abandon(redrive->acks);
     task_cancel(&redrive->room);
     timer_cancel(loop_of(redrive), &redrive->resend);
     free_letters(&redrive->sent);

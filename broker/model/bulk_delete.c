@@ -10,7 +10,7 @@ enum {
 
 /* ---- Vhosts ---- */
 
-struct dismantling {
+struct bulk_delete {
     struct request step;
     struct broker *broker;
     struct list in_all;
@@ -27,7 +27,7 @@ static size_t count_queues(const struct vhost *vhost)
 }
 
 /* A protection may be ahead of these commands in the log, and not yet applied here. */
-static void delete_some_queues(struct dismantling *job, const struct vhost *vhost)
+static void delete_some_queues(struct bulk_delete *job, const struct vhost *vhost)
 {
     struct command command = {.kind = COMMAND_DELETE_QUEUE, .flags = FLAG_IF_UNPROTECTED};
     for (size_t count = 0; count < QUEUES_IN_STEP;) {
@@ -39,7 +39,7 @@ static void delete_some_queues(struct dismantling *job, const struct vhost *vhos
     }
 }
 
-static void destroy(struct dismantling *job)
+static void destroy(struct bulk_delete *job)
 {
     request_cancel(&job->step);
     list_remove(&job->in_all);
@@ -47,7 +47,7 @@ static void destroy(struct dismantling *job)
     free(job);
 }
 
-static void finish(struct dismantling *job)
+static void finish(struct bulk_delete *job)
 {
     struct request *request = LIST_POP(&job->caller, struct request, done.link);
     if (!request_failed(&job->step)) {
@@ -63,7 +63,7 @@ static void finish(struct dismantling *job)
 /* Only the last command of a step is awaited, because they are applied in order. */
 static void take_step(struct task *task)
 {
-    struct dismantling *job = CONTAINER_OF(task, struct dismantling, step.done);
+    struct bulk_delete *job = CONTAINER_OF(task, struct bulk_delete, step.done);
     const struct vhost *vhost = vhost_find(job->broker, job->name);
     if (request_failed(&job->step) || job->steps_left-- == 0 || count_queues(vhost) <= QUEUES_AT_ONCE)
         finish(job);
@@ -71,10 +71,10 @@ static void take_step(struct task *task)
         delete_some_queues(job, vhost);
 }
 
-void dismantle_vhost(struct broker *broker, struct bytes name, struct request *request)
+void bulk_delete_vhost(struct broker *broker, struct bytes name, struct request *request)
 {
-    struct dismantling *job = xmalloc(sizeof *job);
-    *job = (struct dismantling){
+    struct bulk_delete *job = xmalloc(sizeof *job);
+    *job = (struct bulk_delete){
         .step.done.run = take_step,
         .broker = broker,
         .name = bytes_copy(name),
@@ -82,13 +82,13 @@ void dismantle_vhost(struct broker *broker, struct bytes name, struct request *r
     };
     list_init(&job->caller);
     list_add(&job->caller, &request->done.link);
-    list_add(&broker->dismantlings.vhosts, &job->in_all);
+    list_add(&broker->bulk_deletes.vhosts, &job->in_all);
     take_step(&job->step.done);
 }
 
 /* ---- Exchanges ---- */
 
-static void destroy_first_exchange(struct dismantlings *all)
+static void destroy_first_exchange(struct bulk_deletes *all)
 {
     exchange_destroy(*(struct exchange **)ring_first(&all->exchanges));
     ring_pop(&all->exchanges);
@@ -96,8 +96,8 @@ static void destroy_first_exchange(struct dismantlings *all)
 
 static void sweep(struct task *task)
 {
-    struct broker *broker = CONTAINER_OF(task, struct broker, dismantlings.sweep);
-    struct dismantlings *all = &broker->dismantlings;
+    struct broker *broker = CONTAINER_OF(task, struct broker, bulk_deletes.sweep);
+    struct bulk_deletes *all = &broker->bulk_deletes;
     struct list *bindings = &(*(struct exchange **)ring_first(&all->exchanges))->bindings;
     for (size_t left = BINDINGS_AT_ONCE; left > 0 && !list_empty(bindings); left--)
         exchange_unbind(LIST_FIRST(bindings, struct binding, in_source));
@@ -107,28 +107,28 @@ static void sweep(struct task *task)
         loop_yield(broker->loop, task);
 }
 
-void dismantle_exchange(struct broker *broker, struct exchange *exchange)
+void bulk_delete_exchange(struct broker *broker, struct exchange *exchange)
 {
     if (exchange->by_identity.count <= BINDINGS_AT_ONCE) {
         exchange_destroy(exchange);
         return;
     }
     exchange->is_deleted = true;
-    *(struct exchange **)ring_push(&broker->dismantlings.exchanges) = exchange;
-    loop_yield(broker->loop, &broker->dismantlings.sweep);
+    *(struct exchange **)ring_push(&broker->bulk_deletes.exchanges) = exchange;
+    loop_yield(broker->loop, &broker->bulk_deletes.sweep);
 }
 
 /* ---- Opening and closing ---- */
 
-void dismantlings_init(struct dismantlings *all)
+void bulk_deletes_init(struct bulk_deletes *all)
 {
-    *all = (struct dismantlings){.exchanges = RING_OF(struct exchange *), .sweep.run = sweep};
+    *all = (struct bulk_deletes){.exchanges = RING_OF(struct exchange *), .sweep.run = sweep};
     list_init(&all->vhosts);
 }
 
-void dismantlings_free(struct dismantlings *all)
+void bulk_deletes_free(struct bulk_deletes *all)
 {
-    LIST_EACH (job, &all->vhosts, struct dismantling, in_all)
+    LIST_EACH (job, &all->vhosts, struct bulk_delete, in_all)
         destroy(job);
     while (all->exchanges.count)
         destroy_first_exchange(all);

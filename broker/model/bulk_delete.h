@@ -9,17 +9,17 @@
 struct broker;
 
 /* Lives inside the broker. */
-struct dismantlings {
+struct bulk_deletes {
     struct list vhosts;
     struct ring exchanges; /* Of struct exchange pointers. */
     struct task sweep;
 };
 
-void dismantlings_init(struct dismantlings *all);
-void dismantlings_free(struct dismantlings *all);
+void bulk_deletes_init(struct bulk_deletes *all);
+void bulk_deletes_free(struct bulk_deletes *all);
 
 /* Submits the deletion of most of its queues, a few at a time, and then its own. */
-void dismantle_vhost(struct broker *broker, struct bytes name, struct request *request);
+void bulk_delete_vhost(struct broker *broker, struct bytes name, struct request *request);
 /* As exchange_destroy(), for one that has left its vhost's table. Its bindings may stay for some turns on
  * their destinations' lists, where `is_deleted` of their source tells them from real ones. */
-void dismantle_exchange(struct broker *broker, struct exchange *exchange);
+void bulk_delete_exchange(struct broker *broker, struct exchange *exchange);

@@ -1,8 +1,8 @@
 #include <inttypes.h>
 
-#include "core/base/logger.h"
 #include "broker/broker.h"
 #include "broker/remote/reply_queue.h"
+#include "core/base/logger.h"
 #include "queues/damaged_queue.h"
 #include "queues/deduplication.h"
 #include "queues/delayed/delay_queue.h"
@@ -12,7 +12,7 @@
 struct declared_queue *declared_queue_find(const struct vhost *vhost, struct bytes name)
 {
     struct declared_queue *queue = HASH_FIND(&vhost->queues, name, struct declared_queue, by_name);
-    return queue && !queue->leaving && queue->handle ? queue : NULL;
+    return queue && !queue->delete_pending && queue->handle ? queue : NULL;
 }
 
 struct declared_queue *declared_queue_by_id(const struct broker *broker, uint64_t id)
@@ -108,7 +108,7 @@ void declared_queue_create_for(struct exchange *exchange, struct vhost *vhost, c
     struct declared_queue *queue =
         create(vhost->broker, vhost, spec, id, vhost_label(vhost, DESTINATION_EXCHANGE, exchange->spec.name));
     queue->delays_for = exchange;
-    exchange->waiting_room = &queue->destination;
+    exchange->delayed_store = &queue->destination;
 }
 
 void declared_queue_apply_policies(struct declared_queue *queue)
@@ -146,10 +146,10 @@ void declared_queue_renew(struct broker *broker, const struct declared_queue *qu
 }
 
 /* That another serves without it shows that a majority is whole. A log that may itself be whole is kept. */
-void declared_queue_renew_if_unfit(struct broker *broker, const struct declared_queue *queue)
+void declared_queue_renew_if_damaged(struct broker *broker, const struct declared_queue *queue)
 {
     bool another_serves = queue->leader && queue->leader != nodes_own_id(broker);
-    if (queue->local && queue->unfit && another_serves && !damaged_queue_may_be_whole(queue->local))
+    if (queue->local && queue->copy_damaged && another_serves && !damaged_queue_may_be_whole(queue->local))
         declared_queue_renew(broker, queue);
 }
 
@@ -158,8 +158,8 @@ static void renew_if_damaged(struct broker *broker, struct declared_queue *queue
 {
     if (queue->local->replica || members_voter_count(&placement->members) < 2)
         return;
-    queue->unfit = true;
-    declared_queue_renew_if_unfit(broker, queue);
+    queue->copy_damaged = true;
+    declared_queue_renew_if_damaged(broker, queue);
 }
 
 static void open_local(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
@@ -171,7 +171,7 @@ static void open_local(struct broker *broker, struct declared_queue *queue, cons
     else
         queue->local = (identity->spec.type == QUEUE_STREAM ? stream_open : engine_open)(&broker->host, identity);
     identity->founders = NULL;
-    queue->unfit = false;
+    queue->copy_damaged = false;
     renew_if_damaged(broker, queue, placement);
     remote_note_role(broker, queue);
 }
@@ -227,7 +227,7 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
         loop_defer(broker->loop, watch->gone);
     }
     if (delete)
-        gateway_note_deletion(queue);
+        proxy_server_note_deletion(queue);
     if (declared_queue_is_remote(queue)) {
         queue->handle->ops->close(queue->handle, delete);
         queue->handle = NULL;
@@ -239,7 +239,7 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
         meters_count_churn(&broker->meters, CHURN_QUEUE_DELETED);
     meter_free(&broker->meters, &queue->meter);
     if (queue->delays_for) {
-        queue->delays_for->waiting_room = NULL;
+        queue->delays_for->delayed_store = NULL;
     } else {
         vhost_unbind_all(queue->vhost, &queue->destination);
         hash_remove(table_of(queue), &queue->by_name);
@@ -253,9 +253,9 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
 
 void declared_queue_discard(struct broker *broker, struct declared_queue *queue)
 {
-    if (queue->leaving)
+    if (queue->delete_pending)
         return;
-    queue->leaving = true;
+    queue->delete_pending = true;
     broker->generation++;
     topology_submit(&broker->topology, &(struct command){.kind = COMMAND_DELETE_QUEUE, .id = queue->identity.id}, NULL);
 }

@@ -2,8 +2,8 @@
  * The broker keeps them for the operator's tools, and itself reads only the cluster's name. */
 #pragma once
 
-#include "core/base/hash.h"
 #include "broker/topology/command.h"
+#include "core/base/hash.h"
 
 /* A global one has an empty vhost and component. Each has at most 255 bytes. */
 struct parameter_names {

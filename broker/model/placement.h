@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "core/base/error.h"
 #include "cluster/members.h"
+#include "core/base/error.h"
 #include "policy/settings.h"
 
 struct broker;

@@ -7,6 +7,6 @@
 
 /* After each change of the policies. Takes over `retired`, which may be NULL: the queues borrow from it until the end.
  */
-void policy_sweep_begin(struct vhost *vhost, struct policy *retired);
+void policy_update_begin(struct vhost *vhost, struct policy *retired);
 /* For a vhost that has no queues left. Does nothing if no sweep is running. */
-void policy_sweep_end(struct vhost *vhost);
+void policy_update_end(struct vhost *vhost);

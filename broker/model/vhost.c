@@ -7,8 +7,8 @@
 #include "broker/model/parameter.h"
 #include "broker/model/policy_update.h"
 #include "broker/remote/reply_queue.h"
-#include "broker/routing/tracer.h"
 #include "broker/routing/delayed_store.h"
+#include "broker/routing/tracer.h"
 #include "core/message/table.h"
 #include "policy/equivalence.h"
 
@@ -97,10 +97,10 @@ struct vhost *vhost_create(struct broker *broker, struct bytes name)
 
 static void destroy_exchange(struct vhost *vhost, struct exchange *exchange, bool delete)
 {
-    if (exchange->waiting_room)
-        declared_queue_destroy(vhost->broker, waiting_room_of(exchange), delete);
+    if (exchange->delayed_store)
+        declared_queue_destroy(vhost->broker, delayed_store_of(exchange), delete);
     meter_free(&vhost->broker->meters, &exchange->meter);
-    dismantle_exchange(vhost->broker, exchange);
+    bulk_delete_exchange(vhost->broker, exchange);
 }
 
 void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
@@ -114,7 +114,7 @@ void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
     HASH_EACH (queue, &vhost->reply_queues, struct declared_queue, by_name)
         declared_queue_destroy(broker, queue, true);
     tracer_set(broker, vhost, false);
-    policy_sweep_end(vhost);
+    policy_update_end(vhost);
     policies_free(&vhost->policies);
     parameters_free(&vhost->parameters);
     meter_free(&broker->meters, &vhost->meter);
@@ -187,56 +187,56 @@ bool vhost_check_exchange(const struct vhost *vhost, const struct exchange *curr
 }
 
 /* A doomed exchange has left the table, and waits in a ring so that a long chain of them needs no recursion. */
-static void doom(struct vhost *vhost, struct exchange *exchange, struct ring *doomed)
+static void schedule_deletion(struct vhost *vhost, struct exchange *exchange, struct ring *to_delete)
 {
     if (vhost_find_exchange(vhost, exchange->spec.name) != exchange)
         return;
     hash_remove(&vhost->exchanges, &exchange->by_name);
-    *(struct exchange **)ring_push(doomed) = exchange;
+    *(struct exchange **)ring_push(to_delete) = exchange;
 }
 
-static void unbind(struct vhost *vhost, struct binding *binding, struct ring *doomed)
+static void unbind(struct vhost *vhost, struct binding *binding, struct ring *to_delete)
 {
     struct exchange *source = binding->source;
     exchange_unbind(binding);
     if (source->spec.auto_delete && list_empty(&source->bindings) && !vhost->broker->merging)
-        doom(vhost, source, doomed);
+        schedule_deletion(vhost, source, to_delete);
 }
 
-static void unbind_all(struct vhost *vhost, struct destination *destination, struct ring *doomed)
+static void unbind_all(struct vhost *vhost, struct destination *destination, struct ring *to_delete)
 {
     LIST_EACH (binding, &destination->bindings, struct binding, in_destination)
-        unbind(vhost, binding, doomed);
+        unbind(vhost, binding, to_delete);
 }
 
-static void destroy_doomed(struct vhost *vhost, struct ring *doomed)
+static void destroy_scheduled(struct vhost *vhost, struct ring *to_delete)
 {
-    while (doomed->count) {
-        struct exchange *exchange = *(struct exchange **)ring_first(doomed);
-        ring_pop(doomed);
-        unbind_all(vhost, &exchange->destination, doomed);
+    while (to_delete->count) {
+        struct exchange *exchange = *(struct exchange **)ring_first(to_delete);
+        ring_pop(to_delete);
+        unbind_all(vhost, &exchange->destination, to_delete);
         destroy_exchange(vhost, exchange, true);
     }
-    ring_free(doomed);
+    ring_free(to_delete);
 }
 
 void vhost_delete_exchange(struct vhost *vhost, struct exchange *exchange)
 {
-    struct ring doomed = RING_OF(struct exchange *);
-    doom(vhost, exchange, &doomed);
-    destroy_doomed(vhost, &doomed);
+    struct ring to_delete = RING_OF(struct exchange *);
+    schedule_deletion(vhost, exchange, &to_delete);
+    destroy_scheduled(vhost, &to_delete);
 }
 
 void vhost_unbind(struct vhost *vhost, struct binding *binding)
 {
-    struct ring doomed = RING_OF(struct exchange *);
-    unbind(vhost, binding, &doomed);
-    destroy_doomed(vhost, &doomed);
+    struct ring to_delete = RING_OF(struct exchange *);
+    unbind(vhost, binding, &to_delete);
+    destroy_scheduled(vhost, &to_delete);
 }
 
 void vhost_unbind_all(struct vhost *vhost, struct destination *destination)
 {
-    struct ring doomed = RING_OF(struct exchange *);
-    unbind_all(vhost, destination, &doomed);
-    destroy_doomed(vhost, &doomed);
+    struct ring to_delete = RING_OF(struct exchange *);
+    unbind_all(vhost, destination, &to_delete);
+    destroy_scheduled(vhost, &to_delete);
 }

@@ -32,7 +32,7 @@ struct vhost {
     uint32_t connection_count;
     struct meter *meter;
     struct hash_table reply_queues; /* See reply_queue.h. */
-    struct policy_sweep *sweep;     /* NULL unless one is running. */
+    struct policy_update *update;   /* NULL unless one is running. */
     struct tracer *tracer;          /* NULL unless tracing is on. */
 };
 
@@ -59,9 +59,10 @@ struct declared_queue {
     struct fence *fence;   /* NULL unless this node serves it, and has it fenced. */
     struct meter *meter;
     struct exchange *delays_for; /* NULL but for its waiting room; see delayed_store.h. */
-    bool leaving; /* This node has submitted its deletion, which must happen however late. So it counts as missing. */
+    bool delete_pending; /* This node has submitted its deletion, which must happen however late. So it counts as
+                            missing. */
     bool for_replies;
-    bool unfit; /* Its copy here is damaged, and others are not. */
+    bool copy_damaged; /* Its copy here is damaged, and others are not. */
 };
 
 /* A hold on a queue that may go at any time. It lives inside its user. */
@@ -124,7 +125,7 @@ void declared_queue_create_for(struct exchange *exchange, struct vhost *vhost, c
 /* Asks for this node's member to be replaced by a new one, which is rebuilt from the others. */
 void declared_queue_renew(struct broker *broker, const struct declared_queue *queue);
 /* The same for a member whose log could not be opened, once that is safe. */
-void declared_queue_renew_if_unfit(struct broker *broker, const struct declared_queue *queue);
+void declared_queue_renew_if_damaged(struct broker *broker, const struct declared_queue *queue);
 void declared_queue_apply_policies(struct declared_queue *queue);
 /* Opens or removes this node's copy, as its placement says, and gives it a handle. */
 void declared_queue_open(struct broker *broker, struct declared_queue *queue);
@@ -150,7 +151,7 @@ static inline void queue_watch_end(struct queue_watch *watch)
  * without a handle is left from an earlier boot, and about to go. */
 static inline bool declared_queue_takes_messages(const struct declared_queue *queue)
 {
-    return queue->handle && (!queue->leaving || queue->identity.spec.durable);
+    return queue->handle && (!queue->delete_pending || queue->identity.spec.durable);
 }
 
 static inline struct declared_queue *declared_queue_at(struct destination *destination)
@@ -160,7 +161,7 @@ static inline struct declared_queue *declared_queue_at(struct destination *desti
 
 static inline bool declared_queue_is_served_here(const struct declared_queue *queue)
 {
-    if (!queue->local || queue->unfit || !queue_is_serving(queue->local))
+    if (!queue->local || queue->copy_damaged || !queue_is_serving(queue->local))
         return false;
     /* Other nodes would otherwise reach a classic queue under policies that no longer hold. Publishes to any other
      * queue wait in their proxies while it is not served, which is better than a refusal. */

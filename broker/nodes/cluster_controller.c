@@ -1,8 +1,8 @@
 #include "broker/nodes/cluster_controller.h"
 
-#include "core/base/logger.h"
-#include "broker/remote/absent_consumers.h"
 #include "broker/broker.h"
+#include "broker/remote/absent_consumers.h"
+#include "core/base/logger.h"
 
 /* Milliseconds. */
 enum {
@@ -25,19 +25,19 @@ static struct command describe_node(enum command_kind kind, const struct node_id
         .kind = kind, .id = node->id, .name = bytes_of(node->name), .destination = bytes_of(node->address)};
 }
 
-static void announce_boot(struct steward *steward)
+static void announce_boot(struct cluster_controller *controller)
 {
-    struct command command = describe_node(COMMAND_BOOT, cluster_self(&steward->broker->cluster));
+    struct command command = describe_node(COMMAND_BOOT, cluster_self(&controller->broker->cluster));
     command.owner = FEATURE_VERSION_NEWEST;
-    steward->announced = true;
-    submit(steward->broker, command);
+    controller->announced = true;
+    submit(controller->broker, command);
 }
 
-static bool may_complain(struct steward *steward)
+static bool may_complain(struct cluster_controller *controller)
 {
-    if (steward->broker->loop->now - steward->last_complaint < COMPLAINT_INTERVAL)
+    if (controller->broker->loop->now - controller->last_complaint < COMPLAINT_INTERVAL)
         return false;
-    steward->last_complaint = steward->broker->loop->now;
+    controller->last_complaint = controller->broker->loop->now;
     return true;
 }
 
@@ -48,9 +48,9 @@ static bool is_new(const struct broker *broker)
     return list_empty(&broker->nodes);
 }
 
-static bool should_found(struct steward *steward)
+static bool should_found(struct cluster_controller *controller)
 {
-    struct mesh *mesh = &steward->broker->cluster.mesh;
+    struct mesh *mesh = &controller->broker->cluster.mesh;
     LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
         if (peer->node.cluster || strcmp(peer->node.name, mesh->self.node.name) < 0)
             return false;
@@ -58,30 +58,30 @@ static bool should_found(struct steward *steward)
         const struct mesh_contact *contact = *(struct mesh_contact **)ring_at(&mesh->contacts, i);
         if (!contact->configured || mesh_is_up(mesh, contact->node))
             continue;
-        if (may_complain(steward))
+        if (may_complain(controller))
             logger_warning("waiting for the node at %s: a new cluster needs all its peers", contact->address);
         return false;
     }
     return true;
 }
 
-static void drop_stray_logs(struct steward *steward)
+static void drop_stray_logs(struct cluster_controller *controller)
 {
-    if (steward->holds_stray_logs)
-        store_delete_unopened(steward->broker->host.store, true);
-    steward->holds_stray_logs = false;
+    if (controller->holds_stray_logs)
+        store_delete_unopened(controller->broker->host.store, true);
+    controller->holds_stray_logs = false;
 }
 
-static void found(struct steward *steward)
+static void found(struct cluster_controller *controller)
 {
-    drop_stray_logs(steward);
-    struct broker *broker = steward->broker;
+    drop_stray_logs(controller);
+    struct broker *broker = controller->broker;
     const struct node_identity *self = cluster_self(&broker->cluster);
-    steward->founded = true;
+    controller->founded = true;
     if (broker->topology.replica.proposed.index == 0)
         replica_found(&broker->topology.replica);
     submit(broker, describe_node(COMMAND_PUT_NODE, self));
-    announce_boot(steward);
+    announce_boot(controller);
     broker_seed(broker);
 }
 
@@ -102,16 +102,16 @@ static bool admit(struct mesh *mesh, const struct node_identity *identity, struc
 }
 
 /* One command at a time, so that none is repeated while it is on its way. */
-static void let_new_nodes_in(struct steward *steward)
+static void let_new_nodes_in(struct cluster_controller *controller)
 {
-    struct broker *broker = steward->broker;
+    struct broker *broker = controller->broker;
     struct mesh *mesh = &broker->cluster.mesh;
     LIST_EACH (peer, &mesh->peers, struct peer, in_mesh) {
         if (node_by_id(broker, peer->node.id) || peer->node.cluster || topology_is_behind(&broker->topology))
             continue;
         if (nodes_count(broker) < NODES_MAX || node_by_name(broker, bytes_of(peer->node.name)))
             submit(broker, describe_node(COMMAND_PUT_NODE, &peer->node));
-        else if (may_complain(steward))
+        else if (may_complain(controller))
             logger_error("node %s cannot join: a cluster has at most %d nodes", peer->node.name, NODES_MAX);
     }
 }
@@ -126,7 +126,7 @@ static void raise_feature_version(struct broker *broker)
 
 static void on_dial_refused(struct mesh *mesh)
 {
-    steward_review_soon(&CONTAINER_OF(mesh, struct broker, cluster.mesh)->steward);
+    cluster_controller_review_soon(&CONTAINER_OF(mesh, struct broker, cluster.mesh)->controller);
 }
 
 static void declare_nodes_down(struct broker *broker)
@@ -137,53 +137,53 @@ static void declare_nodes_down(struct broker *broker)
                                .kind = COMMAND_MARK_NODE, .flags = FLAG_DOWN, .id = node->id, .owner = node->boot});
 }
 
-bool steward_probe(struct steward *steward, const char *address, struct request *request)
+bool cluster_controller_probe(struct cluster_controller *controller, const char *address, struct request *request)
 {
-    struct broker *broker = steward->broker;
-    if (steward->probed || !(steward->probed = mesh_add_contact(&broker->cluster.mesh, address, false)))
+    struct broker *broker = controller->broker;
+    if (controller->probed || !(controller->probed = mesh_add_contact(&broker->cluster.mesh, address, false)))
         return error_set(&request->err, REPLY_RESOURCE_ERROR, "another join is under way, or too many have been tried");
-    steward->probed->is_foreign = false;
-    steward->probed->rest = 0;
-    steward->probe_deadline = broker->loop->now + PROBE_TIME;
-    list_add(&steward->prober, &request->done.link);
+    controller->probed->is_foreign = false;
+    controller->probed->rest = 0;
+    controller->probe_deadline = broker->loop->now + PROBE_TIME;
+    list_add(&controller->prober, &request->done.link);
     return true;
 }
 
-static void review_probe(struct steward *steward)
+static void review_probe(struct cluster_controller *controller)
 {
-    struct mesh_contact *contact = steward->probed;
-    if (!contact || (!contact->is_foreign && steward->broker->loop->now < steward->probe_deadline))
+    struct mesh_contact *contact = controller->probed;
+    if (!contact || (!contact->is_foreign && controller->broker->loop->now < controller->probe_deadline))
         return;
-    struct request *request = LIST_FIRST(&steward->prober, struct request, done.link);
+    struct request *request = LIST_FIRST(&controller->prober, struct request, done.link);
     if (request && !contact->is_foreign)
         error_format(&request->err, REPLY_PRECONDITION_FAILED,
                      "no node of another cluster with the same secret answers at %s", contact->address);
     if (request)
-        request_complete(request, steward->broker->loop);
+        request_complete(request, controller->broker->loop);
     contact->retired = !contact->configured;
-    steward->probed = NULL;
+    controller->probed = NULL;
 }
 
 /* ---- This node ---- */
 
 static void give_up_lead(struct broker *broker, struct replica *replica, struct declared_queue *queue)
 {
-    const struct cluster_node *heir =
+    const struct cluster_node *successor =
         replica && replica->group && replica->serving ? placement_lightest(broker, replica_members(replica)) : NULL;
-    if (heir)
-        replica_hand_over(replica, heir->id);
-    if (heir && queue)
-        placement_promise_leader(broker, queue, heir->id);
+    if (successor)
+        replica_hand_over(replica, successor->id);
+    if (successor && queue)
+        placement_promise_leader(broker, queue, successor->id);
 }
 
-static void drain(struct steward *steward)
+static void drain(struct cluster_controller *controller)
 {
-    struct broker *broker = steward->broker;
-    if (!steward->was_drained) {
+    struct broker *broker = controller->broker;
+    if (!controller->was_drained) {
         struct error reason;
         error_format(&reason, REPLY_CONNECTION_FORCED, "Node was put into maintenance mode");
         logger_warning("this node is drained: it takes no clients and leads no replicated queues until it is revived");
-        broker_expel_all(broker, &reason);
+        broker_close_clients(broker, &reason);
     }
     give_up_lead(broker, &broker->topology.replica, NULL);
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
@@ -224,7 +224,7 @@ static void repair(struct cluster *cluster, struct replica *replica)
     }
 }
 
-void steward_repair(struct cluster *cluster)
+void cluster_controller_repair(struct cluster *cluster)
 {
     cluster_visit_damaged(cluster, repair);
 }
@@ -236,31 +236,32 @@ static bool is_voter(const struct broker *broker, uint64_t node)
 }
 
 /* The loop's clock stands still during recovery, which is no time spent waiting for others. */
-static uint64_t time_waited(const struct steward *steward)
+static uint64_t time_waited(const struct cluster_controller *controller)
 {
-    return steward->waits_since ? steward->broker->loop->now - steward->waits_since : 0;
+    return controller->waits_since ? controller->broker->loop->now - controller->waits_since : 0;
 }
 
-static bool is_ready(const struct steward *steward)
+static bool is_ready(const struct cluster_controller *controller)
 {
-    struct broker *broker = steward->broker;
+    struct broker *broker = controller->broker;
     const struct replica *replica = &broker->topology.replica;
     if (!is_voter(broker, nodes_own_id(broker)))
         return false;
-    uint64_t waited = time_waited(steward);
+    uint64_t waited = time_waited(controller);
     /* A policy that it has missed was answered long ago, so its clients must find that in force. */
     if (nodes_have_booted(broker))
-        return (!topology_is_behind(&broker->topology) && broker->policy_sweep_count == 0) || waited >= SLOW_START_TIME;
+        return (!topology_is_behind(&broker->topology) && broker->policy_update_count == 0) ||
+               waited >= SLOW_START_TIME;
     return nodes_count(broker) > 1 && waited >= (replica_leader(replica) ? SLOW_START_TIME : LONE_START_TIME);
 }
 
 /* A founder waits for those that it has met, so that its first queue has all its members. */
-static bool is_complete(const struct steward *steward)
+static bool is_complete(const struct cluster_controller *controller)
 {
-    struct broker *broker = steward->broker;
+    struct broker *broker = controller->broker;
     LIST_EACH (peer, &broker->cluster.mesh.peers, struct peer, in_mesh)
         if (!peer->node.cluster && !is_voter(broker, peer->node.id))
-            return time_waited(steward) >= SLOW_START_TIME;
+            return time_waited(controller) >= SLOW_START_TIME;
     return true;
 }
 
@@ -285,12 +286,12 @@ static bool reaches_majority(struct broker *broker)
 }
 
 /* A paused process does not see the others go silent, so it goes by the time between two reviews. */
-static void review_pause(struct steward *steward)
+static void review_pause(struct cluster_controller *controller)
 {
-    struct broker *broker = steward->broker;
+    struct broker *broker = controller->broker;
     struct queue_host *host = &broker->host;
-    steward->was_paused =
-        (steward->was_paused || queue_host_has_overslept(host)) && topology_is_cut_off(&broker->topology);
+    controller->was_paused =
+        (controller->was_paused || queue_host_has_overslept(host)) && topology_is_cut_off(&broker->topology);
     uint64_t limit = MAX(broker->options.node_timeout, 2 * (uint64_t)MESH_FAILURE_TIMEOUT) - MESH_FAILURE_TIMEOUT;
     bool others_are_majority = broker->options.dialer && nodes_count(broker) > 2;
     host->pause_deadline = others_are_majority ? broker->loop->now + limit : 0;
@@ -302,8 +303,8 @@ static void review_contact(struct broker *broker)
 {
     struct queue_host *host = &broker->host;
     topology_review_contact(&broker->topology);
-    review_pause(&broker->steward);
-    bool was_paused = broker->steward.was_paused;
+    review_pause(&broker->controller);
+    bool was_paused = broker->controller.was_paused;
     bool is_catching_up =
         (host->is_presumed_gone || was_paused) && reaches_majority(broker) && topology_is_cut_off(&broker->topology);
     bool is_presumed_gone = is_catching_up || nodes_may_presume_self_gone(broker, was_paused);
@@ -317,58 +318,59 @@ static void review_contact(struct broker *broker)
 
 static void review(struct task *task)
 {
-    struct steward *steward = CONTAINER_OF(task, struct steward, review);
-    struct broker *broker = steward->broker;
+    struct cluster_controller *controller = CONTAINER_OF(task, struct cluster_controller, review);
+    struct broker *broker = controller->broker;
     if (broker->host.stopping)
         return;
-    if (is_new(broker) && !steward->founded && broker->topology.replica.proposed.index == 0 && should_found(steward))
-        found(steward);
+    if (is_new(broker) && !controller->founded && broker->topology.replica.proposed.index == 0 &&
+        should_found(controller))
+        found(controller);
     /* A node that joins says that it has booted once it has been let in. */
-    if (!steward->announced && node_by_id(broker, nodes_own_id(broker)))
-        announce_boot(steward);
+    if (!controller->announced && node_by_id(broker, nodes_own_id(broker)))
+        announce_boot(controller);
     if (nodes_review_absence(broker))
         remote_note_gone_nodes(broker);
     absent_consumers_review(broker);
     review_contact(broker);
     if (store_is_hung(broker->host.store))
         give_up_leads_of_hung_disk(broker);
-    review_probe(steward);
+    review_probe(controller);
     if (nodes_have_booted(broker)) {
         raise_feature_version(broker);
-        let_new_nodes_in(steward);
-        drop_stray_logs(steward);
-        steward_repair(&broker->cluster);
+        let_new_nodes_in(controller);
+        drop_stray_logs(controller);
+        cluster_controller_repair(&broker->cluster);
     }
     if (nodes_have_booted(broker) && broker->topology.replica.serving)
         declare_nodes_down(broker);
-    if (broker->host.is_outdated && is_ready(steward))
+    if (broker->host.is_outdated && is_ready(controller))
         end_outdated(broker);
-    if (!list_empty(&steward->ready) && is_ready(steward) && is_complete(steward))
-        list_move_all(&broker->loop->soon, &steward->ready);
-    bool newly_drained = broker_is_drained(broker) && !steward->was_drained;
-    if (newly_drained || (!timer_is_set(&steward->timer) && (broker->options.dialer || steward->was_drained)))
-        timer_set(broker->loop, &steward->timer,
-                  newly_drained                 ? 0
-                  : list_empty(&steward->ready) ? REVIEW_INTERVAL
-                                                : FORMING_INTERVAL);
+    if (!list_empty(&controller->ready) && is_ready(controller) && is_complete(controller))
+        list_move_all(&broker->loop->soon, &controller->ready);
+    bool newly_drained = broker_is_drained(broker) && !controller->was_drained;
+    if (newly_drained || (!timer_is_set(&controller->timer) && (broker->options.dialer || controller->was_drained)))
+        timer_set(broker->loop, &controller->timer,
+                  newly_drained                    ? 0
+                  : list_empty(&controller->ready) ? REVIEW_INTERVAL
+                                                   : FORMING_INTERVAL);
 }
 
 static void on_timer(struct timer *timer)
 {
-    struct steward *steward = CONTAINER_OF(timer, struct steward, timer);
-    bool drained = broker_is_drained(steward->broker);
-    if (!steward->waits_since)
-        steward->waits_since = steward->broker->loop->now;
-    if (drained && !steward->broker->host.stopping)
-        drain(steward);
-    steward->was_drained = drained;
-    steward_review_soon(steward);
+    struct cluster_controller *controller = CONTAINER_OF(timer, struct cluster_controller, timer);
+    bool drained = broker_is_drained(controller->broker);
+    if (!controller->waits_since)
+        controller->waits_since = controller->broker->loop->now;
+    if (drained && !controller->broker->host.stopping)
+        drain(controller);
+    controller->was_drained = drained;
+    cluster_controller_review_soon(controller);
 }
 
-void steward_review_soon(struct steward *steward)
+void cluster_controller_review_soon(struct cluster_controller *controller)
 {
-    if (steward->broker)
-        loop_defer(steward->broker->loop, &steward->review);
+    if (controller->broker)
+        loop_defer(controller->broker->loop, &controller->review);
 }
 
 /* With no links to other nodes, it would wait for them for ever. */
@@ -385,13 +387,14 @@ static bool check_alone(const struct broker *broker, struct error *err)
     return true;
 }
 
-bool steward_open(struct steward *steward, struct broker *broker, struct request *ready, struct error *err)
+bool cluster_controller_open(struct cluster_controller *controller, struct broker *broker, struct request *ready,
+                             struct error *err)
 {
     const struct broker_options *options = &broker->options;
     const struct replica *replica = &broker->topology.replica;
     if (!options->dialer && !check_alone(broker, err))
         return false;
-    *steward = (struct steward){
+    *controller = (struct cluster_controller){
         .broker = broker,
         .waits_since = options->dialer ? 0 : broker->loop->now,
         .last_complaint = broker->loop->now,
@@ -399,9 +402,9 @@ bool steward_open(struct steward *steward, struct broker *broker, struct request
         .review.run = review,
         .timer.fire = on_timer,
     };
-    list_init(&steward->prober);
-    list_init(&steward->ready);
-    list_add(&steward->ready, &ready->done.link);
+    list_init(&controller->prober);
+    list_init(&controller->ready);
+    list_add(&controller->ready, &ready->done.link);
     broker->cluster.mesh.admit = admit;
     broker->cluster.mesh.dial_refused = on_dial_refused;
     for (size_t i = 0; options->peers && i < options->peers->count; i++)
@@ -411,18 +414,18 @@ bool steward_open(struct steward *steward, struct broker *broker, struct request
     nodes_changed(broker);
     /* It founded its group before, but stopped before the first commands were durable. */
     if (is_new(broker) && replica->serving)
-        found(steward);
-    review(&steward->review);
+        found(controller);
+    review(&controller->review);
     return true;
 }
 
-void steward_close(struct steward *steward)
+void cluster_controller_close(struct cluster_controller *controller)
 {
-    task_cancel(&steward->review);
-    if (!steward->broker)
+    task_cancel(&controller->review);
+    if (!controller->broker)
         return;
-    timer_cancel(steward->broker->loop, &steward->timer);
-    LIST_EACH (request, &steward->ready, struct request, done.link)
+    timer_cancel(controller->broker->loop, &controller->timer);
+    LIST_EACH (request, &controller->ready, struct request, done.link)
         request_cancel(request);
-    steward->broker = NULL;
+    controller->broker = NULL;
 }

@@ -1,6 +1,6 @@
-/* cluster_controller.h: what a node does for its cluster unasked: founding it, letting new nodes in, declaring a node down,
- * raising the feature version, having its damaged members rebuilt, and giving up its leaders while it is drained or its
- * disk hangs. It also tells when this node is ready for clients.
+/* cluster_controller.h: what a node does for its cluster unasked: founding it, letting new nodes in, declaring a node
+ * down, raising the feature version, having its damaged members rebuilt, and giving up its leaders while it is drained
+ * or its disk hangs. It also tells when this node is ready for clients.
  *
  * A cluster is founded once all configured peers have met and none is in one. The one with the first name founds it. */
 #pragma once
@@ -10,7 +10,7 @@
 
 struct broker;
 
-struct steward {
+struct cluster_controller {
     struct broker *broker;
     struct list ready;    /* The request that waits for that. */
     uint64_t waits_since; /* In a cluster, zero until its timer first fires. */
@@ -27,11 +27,12 @@ struct steward {
 };
 
 /* Starts this run of the node. Returns false if it may not run as it is configured. */
-bool steward_open(struct steward *steward, struct broker *broker, struct request *ready, struct error *err);
+bool cluster_controller_open(struct cluster_controller *controller, struct broker *broker, struct request *ready,
+                             struct error *err);
 /* Takes a zeroed one too. */
-void steward_close(struct steward *steward);
-void steward_review_soon(struct steward *steward);
+void cluster_controller_close(struct cluster_controller *controller);
+void cluster_controller_review_soon(struct cluster_controller *controller);
 /* Takes the next step towards having each damaged member rebuilt, where the others can do that. */
-void steward_repair(struct cluster *cluster);
+void cluster_controller_repair(struct cluster *cluster);
 /* As the calls of admin.h. Succeeds if a node of another cluster, which has our secret, answers at that address. */
-bool steward_probe(struct steward *steward, const char *address, struct request *request);
+bool cluster_controller_probe(struct cluster_controller *controller, const char *address, struct request *request);

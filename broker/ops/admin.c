@@ -51,7 +51,7 @@ bool admin_put_user(struct broker *broker, struct bytes name, struct bytes descr
 
 bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request *request)
 {
-    dismantle_vhost(broker, name, request);
+    bulk_delete_vhost(broker, name, request);
     return true;
 }
 

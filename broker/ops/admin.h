@@ -5,9 +5,9 @@
  * bad value REPLY_PRECONDITION_FAILED. Lists are read straight from struct broker. */
 #pragma once
 
+#include "broker/auth/user.h"
 #include "broker/broker.h"
 #include "broker/model/parameter.h"
-#include "broker/auth/user.h"
 #include "broker/model/vhost.h"
 
 enum put_mode { PUT_ALWAYS, PUT_NEW, PUT_EXISTING };

@@ -70,12 +70,12 @@ bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue
 {
     struct placement placement = placement_of(queue);
     const struct cluster_node *leader = node_by_id(broker, queue->leader),
-                              *heir = placement_lightest(broker, &placement.members);
-    if (queue->identity.spec.type == QUEUE_CLASSIC || !leader || !heir ||
-        heir->leader_counts[true] + 2 > leader->leader_counts[true])
+                              *successor = placement_lightest(broker, &placement.members);
+    if (queue->identity.spec.type == QUEUE_CLASSIC || !leader || !successor ||
+        successor->leader_counts[true] + 2 > leader->leader_counts[true])
         return false;
-    remote_hand_over(broker, queue, heir->id);
-    placement_promise_leader(broker, queue, heir->id);
+    remote_hand_over(broker, queue, successor->id);
+    placement_promise_leader(broker, queue, successor->id);
     return true;
 }
 

@@ -207,7 +207,7 @@ bool import_exchange(struct import *import, struct bytes vhost_name, struct exch
     vhost_add_exchange(&vhost->stand_in, &spec);
     struct buffer place = {0};
     struct command command = describe_exchange(&vhost->stand_in, &spec);
-    waiting_room_plan(import->broker, &spec, &command, &place);
+    delayed_store_plan(import->broker, &spec, &command, &place);
     add(import, command);
     buffer_free(&place);
     return true;

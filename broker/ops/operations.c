@@ -1,10 +1,10 @@
 #include "broker/ops/operations.h"
 
-#include "broker/broker.h"
-#include "broker/remote/deletion.h"
 #include "broker/apply/describe.h"
 #include "broker/apply/exclusive.h"
+#include "broker/broker.h"
 #include "broker/ops/redeclaration.h"
+#include "broker/remote/deletion.h"
 #include "broker/remote/reply_queue.h"
 #include "broker/routing/delayed_store.h"
 #include "core/message/table.h"
@@ -72,7 +72,7 @@ static bool submit_exchange(struct client *client, const struct exchange_spec *s
 {
     struct buffer place = {0};
     struct command command = describe_exchange(client->vhost, spec);
-    waiting_room_plan(client->broker, spec, &command, &place);
+    delayed_store_plan(client->broker, spec, &command, &place);
     submit(client, command, request);
     buffer_free(&place);
     return true;

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "broker/auth/client.h"
-#include "broker/remote/fence.h"
 #include "broker/model/name.h"
+#include "broker/remote/fence.h"
 
 /* `kind` is "queue" or "exchange". */
 bool broker_check_new_name(const char *kind, struct bytes name, struct error *err);

@@ -70,14 +70,14 @@ uint64_t broker_next_rank(struct broker *broker)
     return broker->last_rank = MAX(broker->last_rank + 1, broker->loop->wall * 1024);
 }
 
-bool broker_take_seat(struct declared_queue *stream, struct consumer *consumer, struct seat_names names,
-                      struct error *err)
+bool broker_join_stream_group(struct declared_queue *stream, struct consumer *consumer, struct group_names names,
+                              struct error *err)
 {
     if (names.group.size == 0 || names.group.size > UINT8_MAX)
         return error_set(err, REPLY_PRECONDITION_FAILED, "a single active consumer of %s needs a name of 1 to %d bytes",
                          stream->identity.label, UINT8_MAX);
     int64_t index = names.super_stream.size ? super_stream_index(stream->vhost, names.super_stream, stream) : -1;
-    consumer->is_seat = true;
+    consumer->is_membership = true;
     consumer->partition = (uint16_t)(index + 1);
     consumer->rank = broker_next_rank(stream->vhost->broker);
     struct buffer arguments = {0};

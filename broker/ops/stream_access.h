@@ -16,14 +16,14 @@ struct declared_queue *broker_use_stream(struct client *client, enum access acce
 bool broker_create_stream(struct client *client, struct bytes name, struct bytes arguments, struct request *request);
 bool broker_delete_stream(struct client *client, struct bytes name, struct request *request);
 
-struct seat_names {
+struct group_names {
     struct bytes group;
     struct bytes super_stream; /* May be empty. */
 };
 
 /* Attaches the consumer to a stream that the client may read, as streams/groups/group_membership.h describes. */
-bool broker_take_seat(struct declared_queue *stream, struct consumer *consumer, struct seat_names names,
-                      struct error *err);
+bool broker_join_stream_group(struct declared_queue *stream, struct consumer *consumer, struct group_names names,
+                              struct error *err);
 /* For a new consumer; see struct consumer. */
 uint64_t broker_next_rank(struct broker *broker);
 /* Whether a consumer with these arguments is a group's member, and names a super stream and no queue. If so, adds the

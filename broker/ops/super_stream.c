@@ -1,10 +1,10 @@
 #include "broker/ops/super_stream.h"
 
-#include "broker/broker.h"
 #include "broker/apply/describe.h"
+#include "broker/broker.h"
 #include "broker/ops/stream_access.h"
-#include "exchange/partitions.h"
 #include "core/message/table.h"
+#include "exchange/partitions.h"
 
 enum { ARGUMENTS_SIZE_MAX = 4096 };
 

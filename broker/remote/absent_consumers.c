@@ -1,8 +1,8 @@
 #include "broker/remote/absent_consumers.h"
 
-#include "core/base/logger.h"
 #include "broker/broker.h"
 #include "broker/remote/deletion.h"
+#include "core/base/logger.h"
 
 enum { REATTACH_TIME = 2000 /* Milliseconds. */ };
 
@@ -65,7 +65,7 @@ static bool may_have_consumers(const struct broker *broker, uint64_t id)
 static void resume_deletion(struct broker *broker, struct declared_queue *queue)
 {
     if (!queue->identity.spec.auto_delete) {
-        queue_renew_lease(queue->local);
+        queue_reset_expiry(queue->local);
     } else if (queue_count(queue->local).consumers == 0) {
         logger_warning(
             "auto-delete %s is deleted: its last consumer was on a node that went down, and has not come back",

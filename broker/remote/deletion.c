@@ -48,7 +48,7 @@ static void finish(struct deletion *deletion)
         request_complete(request, deletion->broker->loop);
     }
     if (deletion->is_expiry && queue && declared_queue_is_served_here(queue))
-        queue_renew_lease(queue->local);
+        queue_reset_expiry(queue->local);
     destroy(deletion);
 }
 

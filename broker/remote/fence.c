@@ -1,7 +1,7 @@
 #include "broker/remote/fence.h"
 
-#include "core/base/logger.h"
 #include "broker/broker.h"
+#include "core/base/logger.h"
 
 /* Milliseconds. By then the node that asked for the fence has given up on its deletion. */
 enum { LIFT_DELAY = TOPOLOGY_TIMEOUT + 1000 };

@@ -8,8 +8,8 @@
  * Threading: loop thread only. All of this needs FEATURE_VERSION_2. */
 #pragma once
 
-#include "broker/topology/command.h"
 #include "broker/model/vhost.h"
+#include "broker/topology/command.h"
 
 struct delete_conditions {
     bool if_unused, if_empty;

@@ -4,8 +4,8 @@
  * Ownership: it holds its messages. Threading: loop thread only. */
 #pragma once
 
-#include "core/base/hash.h"
 #include "cluster/mesh.h"
+#include "core/base/hash.h"
 #include "core/message/message.h"
 
 struct cached_messages {

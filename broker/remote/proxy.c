@@ -194,7 +194,7 @@ static void give_up(struct proxy *proxy)
         proxy_drop_consumers(proxy);
 }
 
-/* `answered` tells whether the gateway may have acted on what was sent. */
+/* `answered` tells whether the proxy server may have acted on what was sent. */
 static void disconnect(struct proxy *proxy, bool answered)
 {
     struct error err;
@@ -298,7 +298,7 @@ struct queue *proxy_open(struct broker *broker, struct declared_queue *queue)
         .broker = broker,
         .end = {.mesh = &broker->cluster.mesh, .queue_id = queue->identity.id},
         .timeout.fire = on_timeout,
-        .settlements = RING_OF(struct receipt),
+        .settlements = RING_OF(struct confirm_token),
     };
     proxy_init_publishes(proxy);
     list_init(&proxy->calls);

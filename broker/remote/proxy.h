@@ -28,7 +28,7 @@ struct proxy {
 
     struct hash_table consumers;
     struct list consumer_order;
-    struct ring settlements; /* Of struct receipt. */
+    struct ring settlements; /* Of struct confirm_token. */
 };
 
 static inline struct proxy *proxy_of(struct queue *queue)
@@ -50,7 +50,7 @@ void proxy_send_held_calls(struct proxy *proxy);
 
 /* proxy_publish.c: the operations of struct queue_ops on publishes, and their part in sessions. */
 void proxy_init_publishes(struct proxy *proxy);
-bool proxy_publish(struct queue *queue, struct message *message, struct receipt receipt);
+bool proxy_publish(struct queue *queue, struct message *message, struct confirm_token token);
 void proxy_await_room(struct queue *queue, struct task *task);
 /* The session has changed, and is to be sent all that is unconfirmed. `link` is NULL if there is none. */
 void proxy_set_link(struct proxy *proxy, struct remote_link *link);

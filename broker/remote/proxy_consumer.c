@@ -17,14 +17,14 @@ struct proxy_consumer {
     bool started, cancelled;
     bool attached;   /* The queue has taken it, in some session. */
     bool in_group;   /* Of a stream, which then keeps its place itself. */
-    bool in_session; /* The gateway has been told of it. */
+    bool in_session; /* The proxy server has been told of it. */
 
     /* A delivery's id is its place in the session plus `base`. Lower ones are from earlier sessions. */
     uint64_t base, next_id;
     uint64_t next_offset;           /* Where a stream is to go on in another session; UINT64_MAX until that is known. */
     struct ring arrived;            /* Of struct delivery, each holding its message. */
     uint64_t passed, credit;        /* Bytes. */
-    uint64_t reported;              /* Of the bytes passed, those that the gateway has been told of. */
+    uint64_t reported;              /* Of the bytes passed, those that the proxy server has been told of. */
     struct delivery_window *window; /* The one that it has been told of. */
     struct list in_window;          /* While some are unreported. */
     struct task pass_on;
@@ -51,7 +51,7 @@ static void count_as_reported(struct proxy_consumer *own)
     list_remove(&own->in_window);
 }
 
-/* The gateway takes them out of the window by itself. */
+/* The proxy server takes them out of the window by itself. */
 static void drop_arrived(struct proxy_consumer *own)
 {
     count_as_reported(own);
@@ -76,7 +76,7 @@ static void send_settle(struct proxy_consumer *own, struct settlement settlement
 {
     remote_send(&own->proxy->end, REMOTE_SETTLE,
                 NUMBERS(own->number, settlement.first_id - own->base, settlement.count, settlement.outcome,
-                        settlement.follows, settlement.receipt.publisher != NULL));
+                        settlement.follows, settlement.token.tracker != NULL));
 }
 
 static void send_credit(struct proxy_consumer *own)
@@ -182,9 +182,9 @@ static void send_attach(struct proxy_consumer *own)
     struct proxy *proxy = own->proxy;
     const struct consumer *consumer = own->consumer;
     uint64_t flags = (consumer->polls ? REMOTE_POLLS : 0U) | (consumer->no_ack ? REMOTE_NO_ACK : 0U) |
-                     (consumer->exclusive ? REMOTE_EXCLUSIVE : 0U) | (consumer->sifts ? REMOTE_SIFTS : 0U) |
+                     (consumer->exclusive ? REMOTE_EXCLUSIVE : 0U) | (consumer->is_internal ? REMOTE_IS_INTERNAL : 0U) |
                      (consumer->shares_prefetch ? REMOTE_SHARES_PREFETCH : 0U) |
-                     (consumer->is_seat ? REMOTE_IS_SEAT : 0U);
+                     (consumer->is_membership ? REMOTE_IS_MEMBERSHIP : 0U);
     struct buffer *out =
         remote_begin(&proxy->end, REMOTE_ATTACH,
                      NUMBERS(own->number, flags, consumer->prefetch, consumer->partition, consumer->rank));
@@ -211,9 +211,9 @@ void proxy_attach_all(struct proxy *proxy)
 
 void proxy_answer_settlements(struct proxy *proxy, uint64_t count, bool durable)
 {
-    for (struct receipt *receipt; count > 0 && (receipt = ring_first(&proxy->settlements)); count--) {
-        receipt_answer(*receipt, 1, durable);
-        publisher_release(receipt->publisher);
+    for (struct confirm_token *token; count > 0 && (token = ring_first(&proxy->settlements)); count--) {
+        confirm_token_answer(*token, 1, durable);
+        confirm_tracker_release(token->tracker);
         ring_pop(&proxy->settlements);
     }
 }
@@ -347,20 +347,20 @@ void proxy_get(struct consumer *consumer, struct request *request)
 void proxy_settle(struct consumer *consumer, const struct settlement *settlement)
 {
     struct proxy_consumer *own = consumer->state;
-    struct receipt receipt = settlement->receipt;
+    struct confirm_token token = settlement->token;
     uint64_t first_id = MAX(settlement->first_id, own->base), end = settlement->first_id + settlement->count;
     if (settlement->first_id < consumer->first_settleable_id)
-        receipt_refuse(receipt);
+        confirm_token_refuse(token);
     if (first_id >= end)
         return;
     if (settles_only_for_credit(own))
-        receipt = (struct receipt){0};
-    send_settle(own, (struct settlement){first_id, end - first_id, settlement->outcome, receipt, settlement->follows});
-    if (!receipt.publisher)
+        token = (struct confirm_token){0};
+    send_settle(own, (struct settlement){first_id, end - first_id, settlement->outcome, token, settlement->follows});
+    if (!token.tracker)
         return;
-    receipt_expect(receipt);
-    publisher_hold(receipt.publisher);
-    *(struct receipt *)ring_push(&own->proxy->settlements) = receipt;
+    confirm_token_expect(token);
+    confirm_tracker_hold(token.tracker);
+    *(struct confirm_token *)ring_push(&own->proxy->settlements) = token;
 }
 
 void proxy_pause_timeout(struct consumer *consumer)

@@ -1,7 +1,7 @@
 /* The publishes of a proxy. It keeps each until it is confirmed, so that it can send it to the next leader. */
-#include "core/base/logger.h"
 #include "broker/broker.h"
 #include "broker/remote/proxy.h"
+#include "core/base/logger.h"
 
 /* Bytes of unconfirmed publishes at which senders wait: for one queue, and for all whose sessions share a link. Those
  * without a session count together, apart from the others. */
@@ -16,7 +16,7 @@ enum { STALL_TIME = 3000 /* Milliseconds without a confirm. */ };
 
 struct unconfirmed {
     struct message *message;
-    struct receipt receipt;
+    struct confirm_token token;
 };
 
 static struct loop *loop_of(const struct proxy *proxy)
@@ -93,33 +93,33 @@ static bool waits_for_home(const struct proxy *proxy, const struct message *mess
 }
 
 /* A sender that is told of it can try again. Any other should wait, so that it loses no more. */
-static bool refuse_overflow(struct proxy *proxy, struct receipt receipt)
+static bool refuse_overflow(struct proxy *proxy, struct confirm_token token)
 {
     proxy->queue.host->losses.refused++;
     logger_limited(LOGGER_WARNING, "refused a message: %s is unavailable, and %zu MiB of publishes wait for it",
                    proxy->queue.identity->label, proxy->unconfirmed_size / MIB);
-    receipt_mark_missed(receipt);
-    return receipt.publisher != NULL;
+    confirm_token_mark_missed(token);
+    return token.tracker != NULL;
 }
 
-bool proxy_publish(struct queue *queue, struct message *message, struct receipt receipt)
+bool proxy_publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
     struct proxy *proxy = proxy_of(queue);
     struct error err;
     if (!proxy->link && !waits_for_home(proxy, message) && !proxy_check_home(proxy, &err)) {
         report_refusal(proxy, err.text);
-        receipt_refuse(receipt);
+        confirm_token_refuse(token);
         return true;
     }
     proxy_connect(proxy);
     if (is_overfull(proxy))
-        return refuse_overflow(proxy, receipt);
-    receipt_expect(receipt);
-    if (receipt.publisher)
-        publisher_hold(receipt.publisher);
+        return refuse_overflow(proxy, token);
+    confirm_token_expect(token);
+    if (token.tracker)
+        confirm_tracker_hold(token.tracker);
     if (proxy->unconfirmed.count == 0)
         proxy->waiting_since = loop_of(proxy)->now;
-    *(struct unconfirmed *)ring_push(&proxy->unconfirmed) = (struct unconfirmed){message_hold(message), receipt};
+    *(struct unconfirmed *)ring_push(&proxy->unconfirmed) = (struct unconfirmed){message_hold(message), token};
     proxy->unconfirmed_size += remote_cost(message);
     *shared_size(proxy) += remote_cost(message);
     proxy_send_publishes(proxy);
@@ -139,7 +139,7 @@ static struct unconfirmed *first_of(const struct proxy *proxy)
     return ring_first(&proxy->unconfirmed);
 }
 
-/* Its receipt has been seen to. */
+/* Its confirm token has been seen to. */
 static void release_first(struct proxy *proxy)
 {
     struct unconfirmed first = *first_of(proxy);
@@ -153,8 +153,8 @@ static void release_first(struct proxy *proxy)
         proxy->sent_size -= size;
     }
     message_release(first.message);
-    if (first.receipt.publisher)
-        publisher_release(first.receipt.publisher);
+    if (first.token.tracker)
+        confirm_tracker_release(first.token.tracker);
 }
 
 static void wake_waiters(struct proxy *proxy)
@@ -169,8 +169,8 @@ bool proxy_take_confirm(struct proxy *proxy, struct scanner *in)
         return false;
     for (; proxy->confirmed < last && proxy->sent_count > 0; release_first(proxy)) {
         if (outcome == REMOTE_MISSED)
-            receipt_mark_missed(first_of(proxy)->receipt);
-        receipt_answer(first_of(proxy)->receipt, 1, outcome != REMOTE_REFUSED);
+            confirm_token_mark_missed(first_of(proxy)->token);
+        confirm_token_answer(first_of(proxy)->token, 1, outcome != REMOTE_REFUSED);
     }
     proxy->waiting_since = loop_of(proxy)->now;
     proxy_send_publishes(proxy);
@@ -189,7 +189,7 @@ void proxy_refuse_unconfirmed(struct proxy *proxy, const struct error *cause)
             *(struct unconfirmed *)ring_push(&proxy->unconfirmed) = first;
         } else {
             report_refusal(proxy, cause->text);
-            receipt_answer(first.receipt, 1, false);
+            confirm_token_answer(first.token, 1, false);
             release_first(proxy);
         }
     }
@@ -203,11 +203,11 @@ void proxy_close_publishes(struct proxy *proxy, bool deleted)
     size_t unanswerable = 0;
     for (; proxy->unconfirmed.count; release_first(proxy)) {
         const struct unconfirmed *first = first_of(proxy);
-        unanswerable += !first->receipt.publisher;
+        unanswerable += !first->token.tracker;
         if (deleted)
-            receipt_miss(first->receipt, first->message);
+            confirm_token_miss(first->token, first->message);
         else
-            receipt_answer(first->receipt, 1, false);
+            confirm_token_answer(first->token, 1, false);
     }
     if (unanswerable)
         logger_limited(LOGGER_INFO, "%zu messages that were published without confirms may not have reached %s",

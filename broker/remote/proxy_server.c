@@ -1,29 +1,29 @@
 /* The serving end of a session: it does to the queue here what a proxy's clients do to the proxy. */
 #include "broker/remote/proxy_server.h"
 
-#include "broker/remote/absent_consumers.h"
 #include "broker/broker.h"
+#include "broker/remote/absent_consumers.h"
 
 struct call {
     struct query query; /* Most use only its request. */
-    struct gateway_session *session;
+    struct proxy_server_session *session;
     struct list in_session;
     uint64_t number;
 };
 
 /* An older node would read REMOTE_MISSED as a confirm. */
-static enum remote_outcome outcome_to_send(const struct gateway_session *session, enum publish_outcome outcome)
+static enum remote_outcome outcome_to_send(const struct proxy_server_session *session, enum publish_outcome outcome)
 {
     if (outcome == PUBLISH_TAKEN)
         return REMOTE_TAKEN;
     return outcome == PUBLISH_MISSED && session->knows_misses ? REMOTE_MISSED : REMOTE_REFUSED;
 }
 
-static void send_confirms(struct gateway_session *session)
+static void send_confirms(struct proxy_server_session *session)
 {
     uint64_t last;
     enum publish_outcome outcome;
-    while (publisher_take_outcome(session->publishes, &last, &outcome))
+    while (confirm_tracker_take_outcome(session->publishes, &last, &outcome))
         remote_send(&session->end, REMOTE_CONFIRM, NUMBERS(last, outcome_to_send(session, outcome)));
 }
 
@@ -39,7 +39,7 @@ static void free_call(struct call *call)
 static void answer(struct task *task)
 {
     struct call *call = CONTAINER_OF(task, struct call, query.request.done);
-    struct gateway_session *session = call->session;
+    struct proxy_server_session *session = call->session;
     struct queue_counts counts = queue_count(session->queue);
     /* The deletion that follows this answer must find the publishes before it confirmed. */
     if (session->queue->is_fenced)
@@ -55,7 +55,7 @@ static void answer(struct task *task)
     free_call(call);
 }
 
-struct request *gateway_begin_call(struct gateway_session *session, uint64_t number)
+struct request *proxy_server_begin_call(struct proxy_server_session *session, uint64_t number)
 {
     struct call *call = xmalloc(sizeof *call);
     *call = (struct call){.query.request.done.run = answer, .session = session, .number = number};
@@ -63,15 +63,15 @@ struct request *gateway_begin_call(struct gateway_session *session, uint64_t num
     return &call->query.request;
 }
 
-static void ask(struct gateway_session *session, struct scanner *in)
+static void ask(struct proxy_server_session *session, struct scanner *in)
 {
-    struct query *query = CONTAINER_OF(gateway_begin_call(session, scan_varint(in)), struct query, request);
+    struct query *query = CONTAINER_OF(proxy_server_begin_call(session, scan_varint(in)), struct query, request);
     query->kind = (enum query_kind)scan_varint(in);
     buffer_add(&query->question, in->rest);
     queue_ask(session->queue, query);
 }
 
-void gateway_cancel_gets(struct gateway_session *session, const struct consumer *consumer)
+void proxy_server_cancel_gets(struct proxy_server_session *session, const struct consumer *consumer)
 {
     LIST_EACH (call, &session->calls, struct call, in_session)
         if (call->query.request.consumer == consumer)
@@ -79,9 +79,9 @@ void gateway_cancel_gets(struct gateway_session *session, const struct consumer 
 }
 
 /* Whoever declares a queue must not be told that it is there if it is about to go. */
-static void catch_up(struct gateway_session *session, struct request *request)
+static void catch_up(struct proxy_server_session *session, struct request *request)
 {
-    if (!declared_queue_of(session->queue)->leaving && !session->queue->is_fenced) {
+    if (!declared_queue_of(session->queue)->delete_pending && !session->queue->is_fenced) {
         queue_catch_up(session->queue, request);
         return;
     }
@@ -89,10 +89,10 @@ static void catch_up(struct gateway_session *session, struct request *request)
     request_complete(request, session->end.mesh->loop);
 }
 
-static void fence(struct gateway_session *session, struct scanner *in)
+static void fence(struct proxy_server_session *session, struct scanner *in)
 {
     struct declared_queue *queue = declared_queue_of(session->queue);
-    struct request *request = gateway_begin_call(session, scan_varint(in));
+    struct request *request = proxy_server_begin_call(session, scan_varint(in));
     struct delete_conditions conditions = {.if_unused = scan_varint(in)};
     conditions.if_empty = scan_varint(in);
     fence_raise(queue->vhost->broker, queue, conditions, request);
@@ -103,7 +103,7 @@ static void fence(struct gateway_session *session, struct scanner *in)
 /* Holding back confirms is what slows the proxy's publishers. */
 static void confirm(struct task *task)
 {
-    struct gateway_session *session = CONTAINER_OF(task, struct gateway_session, confirm);
+    struct proxy_server_session *session = CONTAINER_OF(task, struct proxy_server_session, confirm);
     /* Its clients are counted where they are, but its length is followed here. Before the commit it may still be
      * empty, and a sample would put its meter back to rest. */
     struct declared_queue *queue = declared_queue_of(session->queue);
@@ -118,54 +118,54 @@ static void confirm(struct task *task)
 
 static void confirm_settlements(struct task *task)
 {
-    struct gateway_session *session = CONTAINER_OF(task, struct gateway_session, confirm_settlements);
+    struct proxy_server_session *session = CONTAINER_OF(task, struct proxy_server_session, confirm_settlements);
     uint64_t last;
     bool accepted;
-    for (uint64_t count; (count = publisher_take(session->settlements, &last, &accepted));)
+    for (uint64_t count; (count = confirm_tracker_take(session->settlements, &last, &accepted));)
         remote_send(&session->end, REMOTE_SETTLED, NUMBERS(count));
 }
 
-static void publish(struct gateway_session *session, struct scanner *in)
+static void publish(struct proxy_server_session *session, struct scanner *in)
 {
     struct message *message = remote_scan_message(in);
     if (!message)
         return;
-    struct receipt receipt = publisher_begin(session->publishes);
-    session->congested |= !queue_publish(session->queue, message, receipt);
-    receipt_answer(receipt, 1, true);
+    struct confirm_token token = confirm_tracker_begin(session->publishes);
+    session->congested |= !queue_publish(session->queue, message, token);
+    confirm_token_answer(token, 1, true);
     message_release(message);
 }
 
 /* ---- Sessions ---- */
 
-static void free_session(struct gateway_session *session)
+static void free_session(struct proxy_server_session *session)
 {
-    gateway_close_consumers(session);
+    proxy_server_close_consumers(session);
     LIST_EACH (call, &session->calls, struct call, in_session)
         free_call(call);
-    publisher_abandon(session->publishes);
-    publisher_abandon(session->settlements);
+    confirm_tracker_abandon(session->publishes);
+    confirm_tracker_abandon(session->settlements);
     list_remove(&session->in_queue);
     free(session);
 }
 
-void gateway_close(struct declared_queue *queue, uint64_t node)
+void proxy_server_close(struct declared_queue *queue, uint64_t node)
 {
-    LIST_EACH (session, &queue->sessions, struct gateway_session, in_queue) {
+    LIST_EACH (session, &queue->sessions, struct proxy_server_session, in_queue) {
         if (node != 0 && session->end.node != node)
             continue;
-        if (node != 0 && gateway_has_consumers(session))
+        if (node != 0 && proxy_server_has_consumers(session))
             absent_consumers_add(queue->vhost->broker, queue, node);
         remote_send(&session->end, REMOTE_CLOSED, NUMBERS(true));
         free_session(session);
     }
 }
 
-void gateway_note_deletion(struct declared_queue *queue)
+void proxy_server_note_deletion(struct declared_queue *queue)
 {
     /* So that the loss of its consumers starts no other deletion. */
-    queue->leaving = true;
-    LIST_EACH (session, &queue->sessions, struct gateway_session, in_queue) {
+    queue->delete_pending = true;
+    LIST_EACH (session, &queue->sessions, struct proxy_server_session, in_queue) {
         send_confirms(session);
         free_session(session);
     }
@@ -175,20 +175,20 @@ static void open_session(struct broker *broker, struct declared_queue *queue, co
                          uint64_t first_publish)
 {
     struct remote_end end = {&broker->cluster.mesh, peer->node.id, queue->identity.id, number};
-    gateway_close(queue, peer->node.id);
+    proxy_server_close(queue, peer->node.id);
     if (!declared_queue_is_served_here(queue) || broker->remote.closed) {
         remote_send(&end, REMOTE_CLOSED, NUMBERS(false));
         return;
     }
-    struct gateway_session *session = xmalloc(sizeof *session);
-    *session = (struct gateway_session){
+    struct proxy_server_session *session = xmalloc(sizeof *session);
+    *session = (struct proxy_server_session){
         .end = end,
         .link = remote_link_to(broker, peer->node.id),
         .has_link_cache = peer->version >= FEATURE_VERSION_2,
         .knows_misses = peer->version >= FEATURE_VERSION_2,
         .queue = queue->local,
-        .publishes = publisher_create(broker->loop, &session->confirm),
-        .settlements = publisher_create(broker->loop, &session->confirm_settlements),
+        .publishes = confirm_tracker_create(broker->loop, &session->confirm),
+        .settlements = confirm_tracker_create(broker->loop, &session->confirm_settlements),
         .confirm.run = confirm,
         .confirm_settlements.run = confirm_settlements,
     };
@@ -199,31 +199,31 @@ static void open_session(struct broker *broker, struct declared_queue *queue, co
     list_add(&queue->sessions, &session->in_queue);
 }
 
-static bool receive_in_session(struct gateway_session *session, enum remote_kind kind, struct scanner *in)
+static bool receive_in_session(struct proxy_server_session *session, enum remote_kind kind, struct scanner *in)
 {
     if (kind == REMOTE_PUBLISH)
         publish(session, in);
     else if (kind == REMOTE_PURGE)
-        queue_purge(session->queue, gateway_begin_call(session, scan_varint(in)));
+        queue_purge(session->queue, proxy_server_begin_call(session, scan_varint(in)));
     else if (kind == REMOTE_CATCH_UP)
-        catch_up(session, gateway_begin_call(session, scan_varint(in)));
+        catch_up(session, proxy_server_begin_call(session, scan_varint(in)));
     else if (kind == REMOTE_FENCE)
         fence(session, in);
     else if (kind == REMOTE_ASK)
         ask(session, in);
     else
-        return gateway_receive_for_consumer(session, kind, in);
+        return proxy_server_receive_for_consumer(session, kind, in);
     return true;
 }
 
-bool gateway_receive(struct broker *broker, struct declared_queue *queue, const struct peer *peer,
-                     enum remote_kind kind, uint64_t number, struct scanner *in)
+bool proxy_server_receive(struct broker *broker, struct declared_queue *queue, const struct peer *peer,
+                          enum remote_kind kind, uint64_t number, struct scanner *in)
 {
     if (kind == REMOTE_OPEN) {
         open_session(broker, queue, peer, number, scan_varint(in));
         return true;
     }
-    LIST_EACH (session, &queue->sessions, struct gateway_session, in_queue)
+    LIST_EACH (session, &queue->sessions, struct proxy_server_session, in_queue)
         if (session->end.node == peer->node.id && session->end.session == number)
             return receive_in_session(session, kind, in);
     return true;

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "broker/routing/activity.h"
 #include "broker/remote/reply_queue.h"
+#include "broker/routing/activity.h"
 #include "core/message/record.h"
 
 /* ---- Frames ---- */
@@ -100,7 +100,7 @@ static void take_announcement(struct broker *broker, struct declared_queue *queu
         return;
     queue->leader_term = term;
     note_leader(broker, queue, node);
-    declared_queue_renew_if_unfit(broker, queue);
+    declared_queue_renew_if_damaged(broker, queue);
 }
 
 void remote_note_role(struct broker *broker, struct declared_queue *queue)
@@ -110,7 +110,7 @@ void remote_note_role(struct broker *broker, struct declared_queue *queue)
         return;
     fence_review(broker, queue);
     if (!declared_queue_is_served_here(queue)) {
-        gateway_close(queue, 0);
+        proxy_server_close(queue, 0);
         if (queue->leader == mesh->self.node.id)
             note_leader(broker, queue, 0);
         return;
@@ -135,7 +135,7 @@ static bool receive_for(struct broker *broker, struct declared_queue *queue, con
     if (kind >= REMOTE_CLOSED)
         return !declared_queue_is_remote(queue) || proxy_receive(queue->handle, peer->node.id, kind, session, in);
     if (kind >= REMOTE_OPEN)
-        return gateway_receive(broker, queue, peer, kind, session, in);
+        return proxy_server_receive(broker, queue, peer, kind, session, in);
     if (kind == REMOTE_SERVES)
         take_announcement(broker, queue, peer->node.id, session);
     else if (kind == REMOTE_HAND_OVER && queue->local && queue->local->replica && queue->local->replica->group)
@@ -177,7 +177,7 @@ static void on_peer(struct mesh_service *service, const struct peer *peer, bool 
         if (up && declared_queue_is_served_here(queue))
             announce(&broker->cluster.mesh, queue, peer->node.id);
         if (!up) {
-            gateway_close(queue, peer->node.id);
+            proxy_server_close(queue, peer->node.id);
             note_leader(broker, queue, queue->leader == peer->node.id ? 0 : queue->leader);
         }
     }

@@ -1,8 +1,8 @@
 /* remote.h: queues that are reached through the mesh. In a cluster that is every replicated queue, wherever its leader
- * is, and every classic queue on another node. This node's handle is then a proxy, which keeps a session with a gateway
- * at the node that serves the queue. When that node changes, the proxy opens a new session, sends again what was not
- * confirmed, and attaches its consumers again. A classic queue cannot move, so while its home node is down, its proxy
- * refuses all but persistent dead letters. It drops its consumers once that node is gone; see nodes.h.
+ * is, and every classic queue on another node. This node's handle is then a proxy, which keeps a session with a proxy
+ * server at the node that serves the queue. When that node changes, the proxy opens a new session, sends again what was
+ * not confirmed, and attaches its consumers again. A classic queue cannot move, so while its home node is down, its
+ * proxy refuses all but persistent dead letters. It drops its consumers once that node is gone; see nodes.h.
  *
  *   frame:  u8 kind | varint queue id | varint session | the rest, by kind
  *
@@ -22,7 +22,7 @@ enum remote_kind {
     REMOTE_KEEP,       /* v2. A record; see link_cache.h. */
     REMOTE_FORGET,     /* v2. The number of the first that stays. */
 
-    /* To a gateway. */
+    /* To a proxy server. */
     REMOTE_OPEN = 16, /* The number of the first publish; the others follow on. */
     REMOTE_PUBLISH,   /* A record. */
     REMOTE_ATTACH,    /* Consumer, flags, prefetch, partition, rank, then the arguments. */
@@ -55,8 +55,8 @@ enum {
     REMOTE_NO_ACK = 2,
     REMOTE_EXCLUSIVE = 4,
     REMOTE_SHARES_PREFETCH = 8,
-    REMOTE_IS_SEAT = 16,
-    REMOTE_SIFTS = 32,
+    REMOTE_IS_MEMBERSHIP = 16,
+    REMOTE_IS_INTERNAL = 32,
 };
 
 /* Where frames of one session go. */
@@ -70,7 +70,7 @@ struct remote {
     struct list links;       /* Of struct remote_link. */
     size_t sessionless_size; /* Of the publishes of the proxies that have no session. */
     uint64_t last_window_id;
-    bool closed; /* Gateways open no more sessions. */
+    bool closed; /* Proxy servers open no more sessions. */
 };
 
 void remote_init(struct broker *broker);
@@ -106,12 +106,12 @@ static inline uint64_t remote_cost(const struct message *message)
 }
 
 /* In proxy_server.c. The first returns false for a malformed frame. */
-bool gateway_receive(struct broker *broker, struct declared_queue *queue, const struct peer *peer,
-                     enum remote_kind kind, uint64_t session, struct scanner *in);
+bool proxy_server_receive(struct broker *broker, struct declared_queue *queue, const struct peer *peer,
+                          enum remote_kind kind, uint64_t session, struct scanner *in);
 /* Closes the queue's sessions with that node or, for zero, with all. */
-void gateway_close(struct declared_queue *queue, uint64_t node);
+void proxy_server_close(struct declared_queue *queue, uint64_t node);
 /* Closes them all without a word. The proxies apply the deletion too, and route again what is not yet confirmed. */
-void gateway_note_deletion(struct declared_queue *queue);
+void proxy_server_note_deletion(struct declared_queue *queue);
 
 /* In proxy.c. */
 struct queue *proxy_open(struct broker *broker, struct declared_queue *queue);

@@ -1,10 +1,10 @@
-/* remote_link.h: what all proxies and gateways share that use the link to one node, and its flow control.
+/* remote_link.h: what all proxies and proxy servers share that use the link to one node, and its flow control.
  * Messages go onto the link only while it has room, so its buffer stays small however many senders there are.
  * Ownership: `struct remote` keeps one for each node that it has met, itself included. Threading: loop thread only. */
 #pragma once
 
-#include "core/base/hash.h"
 #include "broker/remote/link_cache.h"
+#include "core/base/hash.h"
 
 /* Tasks that wait for room. Those that had none of the last go first, so that no sender can take it all each time. */
 struct room_waiters {
@@ -16,7 +16,7 @@ struct remote_link {
     struct mesh *mesh;
     uint64_t node;
     size_t unconfirmed_size;   /* Of the publishes of the proxies that have a session there. */
-    struct hash_table windows; /* The gateways'; see remote_consumer.c. */
+    struct hash_table windows; /* The proxy servers'; see remote_consumer.c. */
     struct link_cache cache;
 
     size_t burst_size; /* Of what was sent since others last had a turn. */

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/base/logger.h"
 #include "broker/broker.h"
 #include "broker/model/name.h"
+#include "core/base/logger.h"
 #include "core/message/record.h"
 
 #define PREFIX_FORMAT "amq.rabbitmq.reply-to.%016" PRIx64
@@ -46,7 +46,7 @@ bool reply_queue_attach(struct client *client, struct consumer *consumer, struct
 
 /* ---- The reply queues of another node, as one queue that takes only publishes ---- */
 
-static bool relay(struct queue *handle, struct message *message, struct receipt receipt)
+static bool relay(struct queue *handle, struct message *message, struct confirm_token token)
 {
     const struct declared_queue *queue = declared_queue_of(handle);
     struct remote_end end = {.mesh = &handle->host->cluster->mesh, .node = queue->home};
@@ -55,7 +55,7 @@ static bool relay(struct queue *handle, struct message *message, struct receipt 
     if (!out) {
         handle->host->losses.refused++;
         logger_limited(LOGGER_WARNING, "refused a direct reply, because the requester's node is down or far behind");
-        receipt_refuse(receipt);
+        confirm_token_refuse(token);
         return true;
     }
     buffer_add_short(out, queue->vhost->name);
@@ -86,7 +86,7 @@ static struct declared_queue *find_relay(struct vhost *vhost, uint64_t node)
 static struct declared_queue *find_own(const struct vhost *vhost, struct bytes name)
 {
     struct declared_queue *queue = HASH_FIND(&vhost->reply_queues, name, struct declared_queue, by_name);
-    return queue && queue->local && !queue->leaving ? queue : NULL;
+    return queue && queue->local && !queue->delete_pending ? queue : NULL;
 }
 
 struct declared_queue *reply_queue_find(struct vhost *vhost, struct bytes name)
@@ -105,25 +105,25 @@ bool reply_queue_receive(struct broker *broker, struct scanner *in)
     struct message *message = remote_scan_message(in);
     struct declared_queue *queue = vhost && message ? find_own(vhost, message_routing_key(message)) : NULL;
     if (queue)
-        queue_publish(queue->handle, message, (struct receipt){0});
+        queue_publish(queue->handle, message, (struct confirm_token){0});
     else
         logger_limited(LOGGER_INFO, "dropped a direct reply, because its requester has gone");
     message_release(message);
     return !in->failed;
 }
 
-static void destroy_spent(struct task *task)
+static void destroy_closed(struct task *task)
 {
-    struct broker *broker = CONTAINER_OF(task, struct broker, destroy_spent);
-    LIST_EACH (queue, &broker->spent_reply_queues, struct declared_queue, in_owner)
+    struct broker *broker = CONTAINER_OF(task, struct broker, destroy_closed);
+    LIST_EACH (queue, &broker->closed_reply_queues, struct declared_queue, in_owner)
         declared_queue_destroy(broker, queue, true);
 }
 
 void reply_queue_discard(struct broker *broker, struct declared_queue *queue)
 {
-    queue->leaving = true;
+    queue->delete_pending = true;
     broker->generation++;
-    list_add(&broker->spent_reply_queues, &queue->in_owner);
-    broker->destroy_spent.run = destroy_spent;
-    loop_defer(broker->loop, &broker->destroy_spent);
+    list_add(&broker->closed_reply_queues, &queue->in_owner);
+    broker->destroy_closed.run = destroy_closed;
+    loop_defer(broker->loop, &broker->destroy_closed);
 }

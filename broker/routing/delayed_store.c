@@ -1,10 +1,10 @@
 #include "broker/routing/delayed_store.h"
 
-#include "core/base/logger.h"
 #include "broker/routing/activity.h"
+#include "core/base/logger.h"
 
 /* The name shows where all replicated logs do, as in health checks. No other queue can have it. */
-static struct queue_spec room_spec(void)
+static struct queue_spec store_spec(void)
 {
     return (struct queue_spec){BYTES("amq.delayed"), QUEUE_QUORUM, .durable = true, .arguments = BYTES("")};
 }
@@ -15,26 +15,26 @@ static void add_placement(struct command *command, struct placement placement, s
     command->destination = buffer_bytes(space);
 }
 
-void waiting_room_plan(struct broker *broker, const struct exchange_spec *spec, struct command *command,
-                       struct buffer *space)
+void delayed_store_plan(struct broker *broker, const struct exchange_spec *spec, struct command *command,
+                        struct buffer *space)
 {
-    struct queue_spec room = room_spec();
+    struct queue_spec store = store_spec();
     if (exchange_delays(spec))
-        add_placement(command, placement_choose_next(broker, &(struct policies){0}, &room, &(struct placement_plan){0}),
-                      space);
+        add_placement(command,
+                      placement_choose_next(broker, &(struct policies){0}, &store, &(struct placement_plan){0}), space);
 }
 
-void waiting_room_describe(const struct exchange *exchange, struct command *command, struct buffer *space)
+void delayed_store_describe(const struct exchange *exchange, struct command *command, struct buffer *space)
 {
-    const struct declared_queue *room = waiting_room_of(exchange);
-    if (!room)
+    const struct declared_queue *store = delayed_store_of(exchange);
+    if (!store)
         return;
-    command->id = room->identity.id;
-    add_placement(command, placement_of(room), space);
+    command->id = store->identity.id;
+    add_placement(command, placement_of(store), space);
 }
 
-bool waiting_room_declare(struct vhost *vhost, const struct exchange_spec *spec, const struct command *command,
-                          struct error *err)
+bool delayed_store_declare(struct vhost *vhost, const struct exchange_spec *spec, const struct command *command,
+                           struct error *err)
 {
     struct broker *broker = vhost->broker;
     struct exchange *exchange = vhost_find_exchange(vhost, spec->name);
@@ -50,35 +50,35 @@ bool waiting_room_declare(struct vhost *vhost, const struct exchange_spec *spec,
         uint64_t id = declared_queue_take_id(broker, command->id, err);
         if (!id)
             return false;
-        struct queue_spec room = room_spec();
+        struct queue_spec store = store_spec();
         vhost_add_exchange(vhost, spec);
         exchange = vhost_find_exchange(vhost, spec->name);
-        declared_queue_create_for(exchange, vhost, &room, id);
+        declared_queue_create_for(exchange, vhost, &store, id);
     }
-    placement_set(broker, waiting_room_of(exchange), &placement);
+    placement_set(broker, delayed_store_of(exchange), &placement);
     return true;
 }
 
-static void report_unroutable(const struct declared_queue *room, const struct message *message)
+static void report_unroutable(const struct declared_queue *store, const struct message *message)
 {
-    struct meters *meters = &room->vhost->broker->meters;
-    meter_add(meters, &room->delays_for->meter, COUNT_DROP_UNROUTABLE, 1);
-    meter_add(meters, &room->vhost->meter, COUNT_DROP_UNROUTABLE, 1);
+    struct meters *meters = &store->vhost->broker->meters;
+    meter_add(meters, &store->delays_for->meter, COUNT_DROP_UNROUTABLE, 1);
+    meter_add(meters, &store->vhost->meter, COUNT_DROP_UNROUTABLE, 1);
     meter_add(meters, &meters->node, COUNT_DROP_UNROUTABLE, 1);
     logger_limited(LOGGER_WARNING, "%s dropped a delayed message: no queue is bound for routing key '%.*s'",
-                   room->identity.label, BYTES_ARGS(message_routing_key(message)));
+                   store->identity.label, BYTES_ARGS(message_routing_key(message)));
 }
 
-const struct ring *waiting_room_route(struct queue_host *host, struct queue *from, const struct message *message)
+const struct ring *delayed_store_route(struct queue_host *host, struct queue *from, const struct message *message)
 {
     struct broker *broker = CONTAINER_OF(host, struct broker, host);
-    struct declared_queue *room = declared_queue_of(from);
+    struct declared_queue *store = declared_queue_of(from);
     struct route *route = &broker->dead_letter_route;
     /* Until then this node may lack bindings that were made while it was down. */
     if (!nodes_have_booted(broker))
         return NULL;
-    route_collect_from(route, room->vhost, room->delays_for, message);
+    route_collect_from(route, store->vhost, store->delays_for, message);
     if (route->queues.count == 0 && queue_host_knows_topology(host))
-        report_unroutable(room, message);
+        report_unroutable(store, message);
     return &route->queues;
 }

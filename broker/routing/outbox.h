@@ -13,12 +13,12 @@ struct outbox {
 };
 
 void outbox_init(struct outbox *outbox);
-/* Answers no receipt. */
+/* Answers no confirm token. */
 void outbox_clear(struct outbox *outbox);
-/* Holds the message for the route's queues from the one at `first` on. It gives the sender's own answer on `receipt`
- * once they all have it. */
+/* Holds the message for the route's queues from the one at `first` on. It gives the sender's own answer on `confirm
+ * token` once they all have it. */
 void outbox_add(struct outbox *outbox, struct message *message, const struct route *route, size_t first,
-                struct receipt receipt);
+                struct confirm_token token);
 /* Returns whether it is empty. If not, `again` runs when it is worth another call. */
 bool outbox_send(struct outbox *outbox, struct broker *broker, struct task *again);
 const struct message *outbox_message(const struct outbox *outbox, size_t index);

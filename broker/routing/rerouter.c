@@ -1,7 +1,7 @@
 #include "broker/routing/rerouter.h"
 
-#include "core/base/ranges.h"
 #include "broker/broker.h"
+#include "core/base/ranges.h"
 
 /* The queues that a message has been given to. Messages that follow each other mostly share one list. */
 struct queue_list {
@@ -63,7 +63,7 @@ static void forget_through(struct rerouter *rerouter, uint64_t number)
         release_list(first->queues);
 }
 
-void rerouter_note(struct rerouter *rerouter, struct receipt receipt, const struct route *route, bool mandatory)
+void rerouter_note(struct rerouter *rerouter, struct confirm_token token, const struct route *route, bool mandatory)
 {
     if (route->queues.count <= 1 && !mandatory)
         return;
@@ -73,8 +73,8 @@ void rerouter_note(struct rerouter *rerouter, struct receipt receipt, const stru
         list->references++;
     else
         list = create_list(route, NULL);
-    forget_through(rerouter, rerouter->publisher->reported);
-    *(struct routing *)ring_push(&rerouter->routings) = (struct routing){receipt.number, list, mandatory};
+    forget_through(rerouter, rerouter->tracker->reported);
+    *(struct routing *)ring_push(&rerouter->routings) = (struct routing){token.number, list, mandatory};
 }
 
 /* One that was not noted went only to the queue that it missed. */
@@ -135,13 +135,13 @@ void rerouter_run(struct rerouter *rerouter)
 {
     struct route route = ROUTE_EMPTY;
     task_cancel(&rerouter->reroute);
-    forget_through(rerouter, rerouter->publisher->reported);
+    forget_through(rerouter, rerouter->tracker->reported);
     for (struct missed_message *missed; (missed = ring_first(&rerouter->missed)); ring_pop(&rerouter->missed)) {
-        struct receipt receipt = {rerouter->publisher, missed->number};
+        struct confirm_token token = {rerouter->tracker, missed->number};
         if (route_again(rerouter, &route, missed))
-            outbox_add(&rerouter->outbox, missed->message, &route, 0, receipt);
+            outbox_add(&rerouter->outbox, missed->message, &route, 0, token);
         else
-            receipt_answer(receipt, 1, false);
+            confirm_token_answer(token, 1, false);
         message_release(missed->message);
     }
     route_free(&route);
@@ -159,7 +159,7 @@ static void take_missed(struct miss_handler *handler, uint64_t number, struct me
 {
     struct rerouter *rerouter = CONTAINER_OF(handler, struct rerouter, handler);
     *(struct missed_message *)ring_push(&rerouter->missed) = (struct missed_message){number, message_hold(message)};
-    loop_defer(rerouter->publisher->loop, &rerouter->reroute);
+    loop_defer(rerouter->tracker->loop, &rerouter->reroute);
 }
 
 /* ---- Opening and closing ---- */
@@ -169,7 +169,7 @@ struct rerouter *rerouter_open(struct client *client, struct task *wake,
 {
     struct rerouter *rerouter = xmalloc(sizeof *rerouter);
     *rerouter = (struct rerouter){
-        .publisher = publisher_create(client->broker->loop, wake),
+        .tracker = confirm_tracker_create(client->broker->loop, wake),
         .handler = {take_missed},
         .client = client,
         .on_return = on_return,
@@ -179,7 +179,7 @@ struct rerouter *rerouter_open(struct client *client, struct task *wake,
         .reroute.run = reroute,
         .send.run = send_rerouted,
     };
-    rerouter->publisher->on_miss = &rerouter->handler;
+    rerouter->tracker->on_miss = &rerouter->handler;
     outbox_init(&rerouter->outbox);
     return rerouter;
 }
@@ -196,6 +196,6 @@ void rerouter_close(struct rerouter *rerouter)
     outbox_clear(&rerouter->outbox);
     task_cancel(&rerouter->reroute);
     task_cancel(&rerouter->send);
-    publisher_abandon(rerouter->publisher);
+    confirm_tracker_abandon(rerouter->tracker);
     free(rerouter);
 }

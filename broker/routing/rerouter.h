@@ -7,7 +7,7 @@
 #include "broker/routing/outbox.h"
 
 struct rerouter {
-    struct publisher *publisher;
+    struct confirm_tracker *tracker;
     struct miss_handler handler;
     struct client *client;
     void (*on_return)(void *context, const struct message *message);
@@ -19,14 +19,15 @@ struct rerouter {
     struct task reroute, send;
 };
 
-/* `wake` is as for publisher_create(). `on_return` gets each mandatory message that turns out to match no queue. */
+/* `wake` is as for confirm_tracker_create(). `on_return` gets each mandatory message that turns out to match no queue.
+ */
 struct rerouter *rerouter_open(struct client *client, struct task *wake,
                                void (*on_return)(void *context, const struct message *message), void *context);
 /* Takes NULL too. */
 void rerouter_close(struct rerouter *rerouter);
 
 /* Remembers where a message was routed. One needs that if it has several queues or is mandatory, and may be missed. */
-void rerouter_note(struct rerouter *rerouter, struct receipt receipt, const struct route *route, bool mandatory);
+void rerouter_note(struct rerouter *rerouter, struct confirm_token token, const struct route *route, bool mandatory);
 /* Routes the missed messages now, so that the sender's next one does not overtake them. */
 void rerouter_run(struct rerouter *rerouter);
 

@@ -1,8 +1,8 @@
 #include "broker/routing/route.h"
 
-#include "core/base/logger.h"
-#include "broker/routing/activity.h"
 #include "broker/remote/reply_queue.h"
+#include "broker/routing/activity.h"
+#include "core/base/logger.h"
 #include "core/message/expiration.h"
 #include "core/message/table.h"
 
@@ -174,12 +174,12 @@ bool route_check_unroutable(struct broker *broker, struct error *err)
     return false;
 }
 
-bool route_publish(const struct route *route, struct message *message, struct receipt receipt, size_t *served)
+bool route_publish(const struct route *route, struct message *message, struct confirm_token token, size_t *served)
 {
     for (*served = 0; *served < route->queues.count;) {
         struct queue *queue = route_queue(route, (*served)++);
         activity_count_on_queue(queue, COUNT_PUBLISH, 1);
-        if (!queue_publish(queue, message, receipt))
+        if (!queue_publish(queue, message, token))
             return false;
     }
     return true;

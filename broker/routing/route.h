@@ -35,7 +35,7 @@ void route_collect_from(struct route *route, struct vhost *vhost, struct exchang
                         const struct message *message);
 /* Returns false if the sender should now wait for room in the last queue served. Then only the first `*served` queues
  * have the message, and the rest are for an outbox. */
-bool route_publish(const struct route *route, struct message *message, struct receipt receipt, size_t *served);
+bool route_publish(const struct route *route, struct message *message, struct confirm_token token, size_t *served);
 
 static inline struct queue *route_queue(const struct route *route, size_t index)
 {

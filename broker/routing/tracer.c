@@ -1,8 +1,8 @@
 #include "broker/routing/tracer.h"
 
-#include "core/base/logger.h"
 #include "broker/broker.h"
 #include "broker/routing/outbox.h"
+#include "core/base/logger.h"
 #include "core/message/table.h"
 
 #define TRACE_EXCHANGE BYTES("amq.rabbitmq.trace")
@@ -90,7 +90,7 @@ static void send_copy(struct vhost *vhost, const struct message_parts *parts, st
     properties_set(&properties, PROPERTY_HEADERS, headers);
     struct message *copy = message_compose(parts, &properties);
     route_collect(&tracer->route, vhost, copy);
-    outbox_add(&tracer->outbox, copy, &tracer->route, 0, (struct receipt){0});
+    outbox_add(&tracer->outbox, copy, &tracer->route, 0, (struct confirm_token){0});
     message_release(copy);
     loop_defer(tracer->broker->loop, &tracer->send);
 }

@@ -10,7 +10,7 @@ enum {
 };
 
 /* What one counter gained in the `span` ticks up to `tick`. */
-struct change {
+struct meter_change {
     int64_t amount;
     uint32_t tick;
     uint16_t span;
@@ -50,7 +50,7 @@ static uint32_t memory_ticks(const struct meter *meter)
 }
 
 /* Moves a change to the coarsest period that is wholly old enough for its coarseness. */
-static struct change coarsen(const struct meter *meter, struct change change, uint32_t now)
+static struct meter_change coarsen(const struct meter *meter, struct meter_change change, uint32_t now)
 {
     const struct {
         uint16_t span;
@@ -62,14 +62,14 @@ static struct change coarsen(const struct meter *meter, struct change change, ui
     for (size_t i = 0; i < LENGTH(periods); i++) {
         uint32_t span = periods[i].span, end = (change.tick + span - 1) / span * span;
         if (end + periods[i].age <= now)
-            return (struct change){change.amount, end, periods[i].span, change.counter};
+            return (struct meter_change){change.amount, end, periods[i].span, change.counter};
     }
     return change;
 }
 
-static bool merge_into(struct ring *changes, size_t count, const struct change *change)
+static bool merge_into(struct ring *changes, size_t count, const struct meter_change *change)
 {
-    for (struct change *other; count > 0 && (other = ring_at(changes, --count))->tick == change->tick;) {
+    for (struct meter_change *other; count > 0 && (other = ring_at(changes, --count))->tick == change->tick;) {
         if (other->counter == change->counter) {
             other->amount += change->amount;
             return true;
@@ -83,9 +83,9 @@ static void merge_old_changes(struct meter *meter, uint32_t now)
     struct ring *changes = &meter->changes;
     uint32_t kept = 0;
     for (size_t i = 0; i < changes->count; i++) {
-        struct change change = coarsen(meter, *(struct change *)ring_at(changes, i), now);
+        struct meter_change change = coarsen(meter, *(struct meter_change *)ring_at(changes, i), now);
         if (change.tick + memory_ticks(meter) > now && !merge_into(changes, kept, &change))
-            *(struct change *)ring_at(changes, kept++) = change;
+            *(struct meter_change *)ring_at(changes, kept++) = change;
     }
     changes->count = kept;
     /* So that the next merge is some way off. */
@@ -104,7 +104,7 @@ static bool sample(struct meter *meter, uint32_t tick)
             continue;
         if (changes->count == changes->capacity && changes->count >= FEWEST_WORTH_MERGING)
             merge_old_changes(meter, tick);
-        *(struct change *)ring_push(changes) = (struct change){amount, tick, 1, (uint8_t)counter};
+        *(struct meter_change *)ring_push(changes) = (struct meter_change){amount, tick, 1, (uint8_t)counter};
         meter->sampled[counter] = meter->counts[counter];
         changed = true;
     }
@@ -131,7 +131,7 @@ uint64_t meter_recall(const struct meters *meters, const struct meter *meter, un
     uint32_t now = last_tick(meters), then = now - MIN(age / METER_INTERVAL, now);
     int64_t value = (int64_t)counts_sum(meter->sampled ? meter->sampled : meter->counts, counters);
     for (size_t i = meter->changes.count; i-- > 0;) {
-        const struct change *change = ring_at(&meter->changes, i);
+        const struct meter_change *change = ring_at(&meter->changes, i);
         if (change->tick <= then)
             break;
         /* A merged change is taken to have come evenly. */
@@ -146,7 +146,7 @@ uint64_t meter_recall(const struct meters *meters, const struct meter *meter, un
 static struct meter *create(void)
 {
     struct meter *meter = xmalloc(sizeof *meter);
-    *meter = (struct meter){.changes = RING_OF(struct change)};
+    *meter = (struct meter){.changes = RING_OF(struct meter_change)};
     return meter;
 }
 
@@ -193,7 +193,7 @@ static void rest(struct meters *meters, struct meter *meter)
 static void forget_old_histories(struct meters *meters)
 {
     LIST_EACH (meter, &meters->resting, struct meter, link) {
-        const struct change *latest = ring_last(&meter->changes);
+        const struct meter_change *latest = ring_last(&meter->changes);
         if (latest && latest->tick + memory_ticks(meter) > meters->tick)
             return;
         ring_free(&meter->changes);

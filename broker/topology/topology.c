@@ -1,19 +1,19 @@
 #include "broker/topology/topology.h"
 
-#include "core/base/logger.h"
 #include "broker/broker.h"
+#include "core/base/logger.h"
 
 enum {
     SEGMENT_SIZE = 16 * 1024 * 1024,
     SECTION_COMMANDS = SNAPSHOT_FIRST_MACHINE_SECTION,
-    SAVE_SLICE = 256 * 1024, /* Bytes. */
-    PATIENCE = 2000,         /* Milliseconds that a node which is up may hold up an answer. */
+    SAVE_SLICE = 256 * 1024,    /* Bytes. */
+    PROPAGATION_TIMEOUT = 2000, /* Milliseconds that a node which is up may hold up an answer. */
 };
 
 /* A snapshot must fit one frame between nodes, with room for what is on its way in. */
 #define STATE_SIZE_MAX (512 * MIB)
 
-enum frame_kind {
+enum topology_frame_kind {
     FRAME_COMMANDS = 1, /* varint term, then commands. They count only if the receiver leads in that term. */
     FRAME_APPLIED,      /* varint index. */
 };
@@ -45,32 +45,32 @@ static bool is_awaited(struct topology *topology, const struct cluster_node *nod
 /* The last entry that has had its whole effect on this node. */
 static uint64_t index_in_force(const struct topology *topology)
 {
-    return topology->broker->policy_sweep_count ? topology->told_index : topology->replica.applied.index;
+    return topology->broker->policy_update_count ? topology->told_index : topology->replica.applied.index;
 }
 
-static void answer_spread(struct topology *topology)
+static void answer_propagated(struct topology *topology)
 {
     uint64_t index = index_in_force(topology);
     LIST_EACH (node, &topology->broker->nodes, struct cluster_node, in_broker)
         if (is_awaited(topology, node))
             index = MIN(index, node->applied_index);
     for (struct request *request;
-         (request = LIST_FIRST(&topology->spreading, struct request, done.link)) && request->awaited <= index;) {
+         (request = LIST_FIRST(&topology->propagating, struct request, done.link)) && request->awaited <= index;) {
         request_complete(request, topology->replica.loop);
-        timer_cancel(topology->replica.loop, &topology->patience);
+        timer_cancel(topology->replica.loop, &topology->propagation_timeout);
     }
-    if (!list_empty(&topology->spreading) && !timer_is_set(&topology->patience))
-        timer_set(topology->replica.loop, &topology->patience, PATIENCE);
+    if (!list_empty(&topology->propagating) && !timer_is_set(&topology->propagation_timeout))
+        timer_set(topology->replica.loop, &topology->propagation_timeout, PROPAGATION_TIMEOUT);
 }
 
-static void lose_patience(struct timer *timer)
+static void on_propagation_timeout(struct timer *timer)
 {
-    struct topology *topology = CONTAINER_OF(timer, struct topology, patience);
-    const struct request *first = LIST_FIRST(&topology->spreading, struct request, done.link);
+    struct topology *topology = CONTAINER_OF(timer, struct topology, propagation_timeout);
+    const struct request *first = LIST_FIRST(&topology->propagating, struct request, done.link);
     LIST_EACH (node, &topology->broker->nodes, struct cluster_node, in_broker)
         if (first && node->applied_index < first->awaited)
             node->awaited_from = topology->replica.applied.index;
-    answer_spread(topology);
+    answer_propagated(topology);
 }
 
 static void drop_pending(struct topology *topology, size_t place)
@@ -90,7 +90,7 @@ static void answer(struct topology *topology, uint64_t sequence, const struct er
             request->err = *refusal;
         request->awaited = topology->replica.applied.index;
         list_remove(&request->done.link);
-        list_add(&topology->spreading, &request->done.link);
+        list_add(&topology->propagating, &request->done.link);
     }
 }
 
@@ -188,8 +188,8 @@ void topology_tell(struct topology *topology)
     log_back_up(replica->log, false);
     LIST_EACH (peer, &mesh_of(topology)->peers, struct peer, in_mesh)
         tell_applied(topology, peer->node.id);
-    answer_spread(topology);
-    steward_review_soon(&topology->broker->steward);
+    answer_propagated(topology);
+    cluster_controller_review_soon(&topology->broker->controller);
 }
 
 static void advanced(struct replica *replica)
@@ -309,7 +309,7 @@ static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer
     struct cluster_node *node = node_by_id(topology->broker, peer->node.id);
     if (node)
         node->applied_index = index;
-    answer_spread(topology);
+    answer_propagated(topology);
     return MESH_TAKEN;
 }
 
@@ -318,7 +318,7 @@ static void on_peer(struct mesh_service *service, const struct peer *peer, bool 
     struct topology *topology = CONTAINER_OF(service, struct topology, service);
     struct cluster_node *node = node_by_id(topology->broker, peer->node.id);
     if (node) {
-        /* A link that replaces another comes up before the steward has seen the node down. */
+        /* A link that replaces another comes up before the cluster controller has seen the node down. */
         node->up_since = 0;
         node->applied_index = 0;
         node->awaited_from = topology->replica.applied.index;
@@ -327,8 +327,8 @@ static void on_peer(struct mesh_service *service, const struct peer *peer, bool 
         tell_applied(topology, peer->node.id);
     if (up && peer->node.id == topology->leader)
         forward_again(topology);
-    answer_spread(topology);
-    steward_review_soon(&topology->broker->steward);
+    answer_propagated(topology);
+    cluster_controller_review_soon(&topology->broker->controller);
 }
 
 /* ---- Contact with the leader ---- */
@@ -410,10 +410,10 @@ bool topology_open(struct topology *topology, struct broker *broker, struct erro
         .pending = RING_OF(struct pending_command),
         .forward.run = forward,
         .timeout.fire = on_timeout,
-        .patience.fire = lose_patience,
+        .propagation_timeout.fire = on_propagation_timeout,
     };
     list_init(&topology->requests);
-    list_init(&topology->spreading);
+    list_init(&topology->propagating);
     broker->cluster.mesh.services[MESH_TOPOLOGY] = &topology->service;
     struct replica_spec spec = {
         .log_id = TOPOLOGY_LOG_ID,
@@ -436,7 +436,7 @@ void topology_close(struct topology *topology)
     ring_free(&topology->pending);
     task_cancel(&topology->forward);
     timer_cancel(topology->replica.loop, &topology->timeout);
-    timer_cancel(topology->replica.loop, &topology->patience);
+    timer_cancel(topology->replica.loop, &topology->propagation_timeout);
     buffer_free(&topology->draft);
     replica_close(&topology->replica, false);
 }

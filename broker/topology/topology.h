@@ -23,9 +23,9 @@ struct topology {
     struct task forward;
     struct timer timeout;
 
-    struct list requests;  /* In order of the command that each waits for. */
-    struct list spreading; /* Requests that wait for the other nodes, in order of index. */
-    struct timer patience;
+    struct list requests;    /* In order of the command that each waits for. */
+    struct list propagating; /* Requests that wait for the other nodes, in order of index. */
+    struct timer propagation_timeout;
     uint64_t told_index;
 
     /* This node has applied all that had committed at `contact_time`. It gets to `next_contact` by applying more. */

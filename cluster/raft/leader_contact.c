@@ -1,7 +1,7 @@
 /* When a member last heard from its leader. An idle group sends nothing, so the links between the nodes tell that. */
 #include "cluster/raft/raft_group.h"
 
-static uint64_t heard_at(const struct group *group, uint64_t member)
+static uint64_t heard_at(const struct raft_group *group, uint64_t member)
 {
     struct mesh *mesh = &group->cluster->mesh;
     const struct peer *peer = mesh_find(mesh, member_node(member));
@@ -9,7 +9,7 @@ static uint64_t heard_at(const struct group *group, uint64_t member)
 }
 
 /* The latest time since which a majority of the voters has been heard. */
-static uint64_t majority_heard_at(const struct group *group)
+static uint64_t majority_heard_at(const struct raft_group *group)
 {
     const struct members *members = &group->members;
     uint64_t times[MEMBERS_MAX], latest = 0;
@@ -29,7 +29,7 @@ static uint64_t majority_heard_at(const struct group *group)
 
 struct leader_contact replica_leader_contact(const struct replica *replica)
 {
-    const struct group *group = replica->group;
+    const struct raft_group *group = replica->group;
     uint64_t leader = replica_leader(replica);
     if (!leader || (leader == member_node(group->self) && !replica->serving))
         return (struct leader_contact){0};

@@ -8,18 +8,18 @@ enum {
     HAND_OVER_TIME = 1000,
 };
 
-static bool is_wanted(const struct group *group, uint64_t member)
+static bool is_wanted(const struct raft_group *group, uint64_t member)
 {
     return members_votes(&group->wanted, members_find(&group->wanted, member));
 }
 
-static bool has_stored(const struct group *group, uint64_t member, uint64_t index)
+static bool has_stored(const struct raft_group *group, uint64_t member, uint64_t index)
 {
     return group_reaches(group, member) &&
            consensus_match_index(group->consensus, member) >= MAX(index, group->members_index);
 }
 
-static bool has_caught_up(const struct group *group, uint64_t member)
+static bool has_caught_up(const struct raft_group *group, uint64_t member)
 {
     uint64_t last = group->replica->proposed.index;
     return has_stored(group, member, last - MIN(last, CAUGHT_UP_LAG));
@@ -27,7 +27,7 @@ static bool has_caught_up(const struct group *group, uint64_t member)
 
 /* ---- Handing over ---- */
 
-void membership_note_readable(struct group *group, uint64_t member, bool readable)
+void membership_note_readable(struct raft_group *group, uint64_t member, bool readable)
 {
     if (!group->unreadable && readable)
         return;
@@ -42,14 +42,14 @@ void membership_note_readable(struct group *group, uint64_t member, bool readabl
         members_put(unreadable, member, false);
 }
 
-static bool has_hung_disk(const struct group *group)
+static bool has_hung_disk(const struct raft_group *group)
 {
     return store_is_hung(group->cluster->store);
 }
 
 /* While the leader's disk hangs, a member that lacks entries may have the same trouble. Under load every member lacks
  * the newest, so it need only have those that were there at the previous attempt. */
-static bool can_take_over(const struct group *group, uint64_t member)
+static bool can_take_over(const struct raft_group *group, uint64_t member)
 {
     if (group->unreadable && members_have(group->unreadable, member))
         return false;
@@ -58,7 +58,7 @@ static bool can_take_over(const struct group *group, uint64_t member)
     return has_stored(group, member, group->hung_index ? group->hung_index : group->replica->proposed.index);
 }
 
-static uint64_t choose_heir(const struct group *group, uint64_t node)
+static uint64_t choose_successor(const struct raft_group *group, uint64_t node)
 {
     struct members members = consensus_members(group->consensus);
     for (size_t turn = 0; turn < members.count; turn++) {
@@ -73,43 +73,43 @@ static uint64_t choose_heir(const struct group *group, uint64_t node)
 
 void replica_hand_over(struct replica *replica, uint64_t node)
 {
-    struct group *group = replica->group;
+    struct raft_group *group = replica->group;
     /* A leader whose disk hangs applies nothing, and so may never come to serve. */
-    if (!group_leads(group) || !(replica->serving || has_hung_disk(group)) || group->heir ||
+    if (!group_leads(group) || !(replica->serving || has_hung_disk(group)) || group->successor ||
         consensus_is_transferring(group->consensus))
         return;
-    group->heir = choose_heir(group, node);
+    group->successor = choose_successor(group, node);
     if (has_hung_disk(group))
         group->hung_index = replica->proposed.index;
     group->hand_over_deadline = group_now(group) + HAND_OVER_TIME;
-    if (group->heir)
+    if (group->successor)
         group_wake(group);
 }
 
 /* The machine has stopped serving by now. The library would hand over too early if entries were still on their way. */
-static void continue_hand_over(struct group *group)
+static void continue_hand_over(struct raft_group *group)
 {
     const struct replica *replica = group->replica;
     struct members members = consensus_members(group->consensus);
-    bool able = members_votes(&members, members_find(&members, group->heir));
+    bool able = members_votes(&members, members_find(&members, group->successor));
     bool ready = able && !replica->serving &&
                  (replica->applied.index == replica->proposed.index || has_hung_disk(group)) &&
-                 consensus_match_index(group->consensus, group->heir) == replica->proposed.index;
+                 consensus_match_index(group->consensus, group->successor) == replica->proposed.index;
     if (ready) {
-        consensus_transfer(group->consensus, group->heir, group_now(group));
+        consensus_transfer(group->consensus, group->successor, group_now(group));
         group_review_soon(group);
     } else if (replica->serving) {
         group_review_soon(group);
     }
     if (ready || !able || group_now(group) >= group->hand_over_deadline)
-        group->heir = 0;
+        group->successor = 0;
 }
 
 /* ---- Changing the members ---- */
 
 uint64_t replica_index_on_all(const struct replica *replica)
 {
-    const struct group *group = replica->group;
+    const struct raft_group *group = replica->group;
     struct members members = group->consensus ? consensus_members(group->consensus) : (struct members){0};
     uint64_t index = UINT64_MAX;
     for (size_t i = 0; i < members.count; i++)
@@ -120,7 +120,7 @@ uint64_t replica_index_on_all(const struct replica *replica)
 
 bool replica_is_dispensable(const struct replica *replica)
 {
-    const struct group *group = replica->group;
+    const struct raft_group *group = replica->group;
     const struct members *members = &group->members;
     size_t up = 0;
     for (size_t i = 0; i < members->count; i++)
@@ -130,7 +130,7 @@ bool replica_is_dispensable(const struct replica *replica)
 
 void replica_want(struct replica *replica, const struct members *members)
 {
-    struct group *group = replica->group;
+    struct raft_group *group = replica->group;
     group->wanted = *members;
     group->told_settled = false;
     bool as_it_is = members->count == 1 && members->ids[0] == group->self;
@@ -141,7 +141,7 @@ void replica_want(struct replica *replica, const struct members *members)
 }
 
 /* Returns whether all that are wanted have a vote. `next` gets the change to make now, if there is one. */
-static bool plan_growth(const struct group *group, const struct members *members, struct members *next)
+static bool plan_growth(const struct raft_group *group, const struct members *members, struct members *next)
 {
     bool complete = true;
     for (size_t i = 0; i < group->wanted.count && next->count == 0; i++) {
@@ -159,7 +159,7 @@ static bool plan_growth(const struct group *group, const struct members *members
 }
 
 /* Returns whether there is none to remove. One that is of no use anyway need not wait for the growth. */
-static bool plan_removal(struct group *group, const struct members *members, bool grown, struct members *next)
+static bool plan_removal(struct raft_group *group, const struct members *members, bool grown, struct members *next)
 {
     bool complete = true;
     for (size_t i = 0; i < members->count && next->count == 0; i++) {
@@ -180,16 +180,16 @@ static bool plan_removal(struct group *group, const struct members *members, boo
     return complete;
 }
 
-bool membership_review(struct group *group)
+bool membership_review(struct raft_group *group)
 {
     if (group->hung_index && !has_hung_disk(group))
         group->hung_index = 0;
     const struct replica *replica = group->replica;
     if (!group_leads(group))
-        group->heir = 0;
-    if (group->heir)
+        group->successor = 0;
+    if (group->successor)
         continue_hand_over(group);
-    if (!group_leads(group) || !replica->serving || group->heir || consensus_is_transferring(group->consensus))
+    if (!group_leads(group) || !replica->serving || group->successor || consensus_is_transferring(group->consensus))
         return false;
     if (group->told_settled || group->wanted.count == 0)
         return true;
@@ -202,10 +202,10 @@ bool membership_review(struct group *group)
     if (grown && shrunk) {
         group->told_settled = true;
         group->cluster->settled(group->cluster, group->log_id);
-    } else if (next.count && !group->heir && consensus_can_change(group->consensus)) {
+    } else if (next.count && !group->successor && consensus_can_change(group->consensus)) {
         group_propose_own(group, &next);
-    } else if (next.count && !group->heir && replica->proposed.term != group->term) {
+    } else if (next.count && !group->successor && replica->proposed.term != group->term) {
         group_propose_own(group, NULL);
     }
-    return next.count == 0 && !group->heir;
+    return next.count == 0 && !group->successor;
 }

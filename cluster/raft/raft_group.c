@@ -7,22 +7,22 @@ enum { CAMPAIGN_DELAY = 2, CAMPAIGN_STAGGER = 25, CAMPAIGN_PAUSE = 60, CAMPAIGNS
 enum { FLAG_TRIAL = 1, FLAG_URGENT = 2, FLAG_GRANTED = 4, FLAG_SLEEP = 8, FLAG_UNREADABLE = 16 };
 enum { HELD_MAX = 256, FIRST_LED_TERM = 2 };
 
-struct held_message {
+struct deferred_message {
     uint64_t member;
     struct consensus_message message;
 };
 
-static struct group *group_of(struct consensus_host *host)
+static struct raft_group *group_of(struct consensus_host *host)
 {
-    return CONTAINER_OF(host, struct group, host);
+    return CONTAINER_OF(host, struct raft_group, host);
 }
 
-void group_review_soon(struct group *group)
+void group_review_soon(struct raft_group *group)
 {
     loop_defer(group->replica->loop, &group->review);
 }
 
-bool group_has_quorum(const struct group *group, const struct members *members)
+bool group_has_quorum(const struct raft_group *group, const struct members *members)
 {
     size_t up = 0;
     for (size_t i = 0; i < members->count; i++)
@@ -32,7 +32,7 @@ bool group_has_quorum(const struct group *group, const struct members *members)
 
 /* ---- Sending ---- */
 
-struct buffer *group_begin_frame(struct group *group, uint64_t member, uint8_t kind)
+struct buffer *group_begin_frame(struct raft_group *group, uint64_t member, uint8_t kind)
 {
     /* A former member of this very node is not there to hear. */
     if (member_node(member) == member_node(group->self))
@@ -43,7 +43,7 @@ struct buffer *group_begin_frame(struct group *group, uint64_t member, uint8_t k
     return out;
 }
 
-void group_send(struct group *group, uint64_t member, const struct consensus_message *message,
+void group_send(struct raft_group *group, uint64_t member, const struct consensus_message *message,
                 const struct entry *entry, bool sleep)
 {
     struct buffer *out = group_begin_frame(group, member, (uint8_t)message->kind);
@@ -60,11 +60,11 @@ void group_send(struct group *group, uint64_t member, const struct consensus_mes
     mesh_end(&group->cluster->mesh);
 }
 
-static void send_held(struct group *group)
+static void send_held(struct raft_group *group)
 {
     if (!log_promise_is_durable(group->replica->log))
         return;
-    for (struct held_message *held; (held = ring_first(&group->held)); ring_pop(&group->held))
+    for (struct deferred_message *held; (held = ring_first(&group->held)); ring_pop(&group->held))
         group_send(group, held->member, &held->message, NULL, false);
 }
 
@@ -90,26 +90,26 @@ static void on_store(struct consensus_host *host, const struct entry *entry)
 /* Messages leave only after the step, so that one about a snapshot waits for that too. */
 static void on_send(struct consensus_host *host, uint64_t member, const struct consensus_message *message)
 {
-    struct group *group = group_of(host);
+    struct raft_group *group = group_of(host);
     if (message->kind == CONSENSUS_APPEND || message->kind == CONSENSUS_NEEDS_SNAPSHOT) {
-        feed_request(group, member, message);
+        replication_request(group, member, message);
         return;
     }
     if (group->held.count == HELD_MAX)
         ring_pop(&group->held);
-    *(struct held_message *)ring_push(&group->held) = (struct held_message){member, *message};
+    *(struct deferred_message *)ring_push(&group->held) = (struct deferred_message){member, *message};
 }
 
 /* ---- Elections ---- */
 
-static void set_asleep(struct group *group, bool asleep)
+static void set_asleep(struct raft_group *group, bool asleep)
 {
     if (asleep != group->asleep)
         consensus_set_asleep(group->consensus, asleep, group_now(group));
     group->asleep = asleep;
 }
 
-void group_wake(struct group *group)
+void group_wake(struct raft_group *group)
 {
     set_asleep(group, false);
     group_review_soon(group);
@@ -117,7 +117,7 @@ void group_wake(struct group *group)
 
 /* Its place in the order in which the voters that are up stand. The first founder is first, so that it leads first.
  * Later the order differs between groups, which spreads the leaders. */
-static uint64_t campaign_rank(const struct group *group)
+static uint64_t campaign_rank(const struct raft_group *group)
 {
     struct members members = consensus_members(group->consensus);
     uint64_t rank = 0, up = 0;
@@ -129,14 +129,14 @@ static uint64_t campaign_rank(const struct group *group)
     return consensus_term(group->consensus) <= 1 ? 8 * rank : (rank + group->log_id) % MAX(up, 1);
 }
 
-static void plan_campaign(struct group *group)
+static void plan_campaign(struct raft_group *group)
 {
     group->campaigns = 0;
     group->campaign_at = group_now(group) + CAMPAIGN_DELAY + CAMPAIGN_STAGGER * campaign_rank(group);
     group_wake(group);
 }
 
-static void postpone_campaign(struct group *group)
+static void postpone_campaign(struct raft_group *group)
 {
     uint8_t jitter;
     random_fill(&jitter, sizeof jitter);
@@ -145,7 +145,7 @@ static void postpone_campaign(struct group *group)
 }
 
 /* The others may elect meanwhile, and settle what it would deliver. So it serves again only once it has committed. */
-static void doubt_lead(struct group *group)
+static void doubt_lead(struct raft_group *group)
 {
     struct replica *replica = group->replica;
     group_propose_own(group, NULL);
@@ -153,15 +153,15 @@ static void doubt_lead(struct group *group)
     replica->ops->changed_role(replica);
 }
 
-void group_note_node(struct group *group, uint64_t node, bool up)
+void group_note_node(struct raft_group *group, uint64_t node, bool up)
 {
     if (!group->consensus)
         return;
-    if (!up && group->arrival && member_node(group->arrival->leader) == node)
-        arrival_end(group);
-    LIST_EACH (feed, &group->feeds, struct feed, in_group)
-        if (member_node(feed->member) == node)
-            feed_destroy(feed);
+    if (!up && group->snapshot_receive && member_node(group->snapshot_receive->leader) == node)
+        snapshot_receive_end(group);
+    LIST_EACH (replication, &group->replications, struct replication, in_group)
+        if (member_node(replication->member) == node)
+            replication_destroy(replication);
     if (!up && member_node(consensus_leader(group->consensus)) == node)
         consensus_forget_leader(group->consensus);
     struct members members = consensus_members(group->consensus);
@@ -177,7 +177,7 @@ void group_note_node(struct group *group, uint64_t node, bool up)
 
 /* ---- Time ---- */
 
-static bool followers_have_all(const struct group *group, const struct members *members)
+static bool followers_have_all(const struct raft_group *group, const struct members *members)
 {
     uint64_t last = group->replica->proposed.index;
     for (size_t i = 0; i < members->count; i++)
@@ -188,7 +188,7 @@ static bool followers_have_all(const struct group *group, const struct members *
 }
 
 /* The mesh watches the nodes, so a group with nothing to do needs no heartbeats. */
-static void sleep_if_idle(struct group *group)
+static void sleep_if_idle(struct raft_group *group)
 {
     struct members members = consensus_members(group->consensus);
     bool idle = !group->proposed_lately && group->replica->serving && group_has_quorum(group, &members) &&
@@ -198,18 +198,18 @@ static void sleep_if_idle(struct group *group)
         return;
     const struct replica_position *end = &group->replica->applied;
     struct consensus_message message = {CONSENSUS_APPEND, group->term, end->index, end->term, .commit = end->index};
-    LIST_EACH (feed, &group->feeds, struct feed, in_group)
-        feed_destroy(feed);
+    LIST_EACH (replication, &group->replications, struct replication, in_group)
+        replication_destroy(replication);
     for (size_t i = 0; i < members.count; i++)
         group_send(group, members.ids[i], &message, NULL, true);
     set_asleep(group, true);
 }
 
-static void note_role(struct group *group);
+static void note_role(struct raft_group *group);
 
 static void on_timer(struct timer *timer)
 {
-    struct group *group = CONTAINER_OF(timer, struct group, timer);
+    struct raft_group *group = CONTAINER_OF(timer, struct raft_group, timer);
     uint64_t now = group_now(group);
     if (group->campaign_at && group->campaign_at <= now && !consensus_leader(group->consensus)) {
         consensus_campaign(group->consensus, now);
@@ -225,7 +225,7 @@ static void on_timer(struct timer *timer)
 }
 
 /* With no majority to ask, or no vote of its own, standing is of no use until a node comes or speaks. */
-static bool needs_timer(const struct group *group)
+static bool needs_timer(const struct raft_group *group)
 {
     if (group->asleep)
         return false;
@@ -236,7 +236,7 @@ static bool needs_timer(const struct group *group)
            (consensus_leader(group->consensus) || group_has_quorum(group, &members));
 }
 
-static void set_timer(struct group *group)
+static void set_timer(struct raft_group *group)
 {
     struct loop *loop = group->replica->loop;
     if (!needs_timer(group)) {
@@ -253,16 +253,16 @@ static void set_timer(struct group *group)
 
 /* ---- What follows from a step ---- */
 
-static bool may_serve(const struct group *group)
+static bool may_serve(const struct raft_group *group)
 {
     const struct replica *replica = group->replica;
-    if (!group_leads(group) || group->heir || consensus_is_transferring(group->consensus))
+    if (!group_leads(group) || group->successor || consensus_is_transferring(group->consensus))
         return false;
     return replica->serving || replica->applied.index == replica->proposed.index;
 }
 
 /* At once, and not later in the turn: a machine that has lost the lead must not propose again. */
-static void note_role(struct group *group)
+static void note_role(struct raft_group *group)
 {
     struct replica *replica = group->replica;
     uint64_t leader = consensus_leader(group->consensus), term = consensus_term(group->consensus);
@@ -276,8 +276,8 @@ static void note_role(struct group *group)
     if (leader != group->leader || term != group->term)
         group->told_settled = false;
     /* What a former leader had begun to send will never be finished. */
-    if (group->arrival && leader && leader != group->arrival->leader)
-        arrival_end(group);
+    if (group->snapshot_receive && leader && leader != group->snapshot_receive->leader)
+        snapshot_receive_end(group);
     group->leader = leader;
     group->term = term;
     replica->serving = serving;
@@ -286,7 +286,7 @@ static void note_role(struct group *group)
 
 static void review(struct task *task)
 {
-    struct group *group = CONTAINER_OF(task, struct group, review);
+    struct raft_group *group = CONTAINER_OF(task, struct raft_group, review);
     struct replica *replica = group->replica;
     if (!group->consensus)
         return;
@@ -299,26 +299,26 @@ static void review(struct task *task)
     if (replica->serving && group->term > FIRST_LED_TERM && replica->proposed.term != group->term &&
         !group_is_alone(group))
         group_propose_own(group, NULL);
-    feeds_review(group);
+    replications_review(group);
     set_timer(group);
 }
 
-void group_written(struct group *group)
+void group_written(struct raft_group *group)
 {
     if (!group->consensus)
         return;
     consensus_persisted(group->consensus, log_durable_index(group->replica->log), group_now(group));
-    if (group->arrival)
-        loop_defer(group->replica->loop, &group->arrival->progress);
+    if (group->snapshot_receive)
+        loop_defer(group->replica->loop, &group->snapshot_receive->progress);
 }
 
-struct consensus_base group_base(const struct group *group)
+struct consensus_base group_base(const struct raft_group *group)
 {
     const struct replica_position *applied = &group->replica->applied;
     return (struct consensus_base){applied->index, applied->term, group->members, group->members_index};
 }
 
-void group_applied(struct group *group)
+void group_applied(struct raft_group *group)
 {
     struct replica *replica = group->replica;
     if (!group->consensus)
@@ -333,7 +333,7 @@ void group_applied(struct group *group)
     group_review_soon(group);
 }
 
-uint64_t group_commit_index(const struct group *group)
+uint64_t group_commit_index(const struct raft_group *group)
 {
     return group->consensus ? consensus_commit_index(group->consensus) : 0;
 }
@@ -351,14 +351,14 @@ static bool read_entry(struct scanner *in, const struct consensus_message *messa
 }
 
 /* One that it cannot store now is left out, and the leader sends it again. */
-static bool can_store(const struct group *group, const struct entry *entry)
+static bool can_store(const struct raft_group *group, const struct entry *entry)
 {
     uint64_t own_term = consensus_term_of(group->consensus, entry->index);
     bool conflicts = own_term != 0 && own_term != entry->term;
     return conflicts ? log_is_quiet(group->replica->log) : !store_overloaded(group->cluster->store);
 }
 
-static bool receive_message(struct group *group, uint64_t from, enum consensus_kind kind, struct scanner *in)
+static bool receive_message(struct raft_group *group, uint64_t from, enum consensus_kind kind, struct scanner *in)
 {
     struct consensus_message message = {.kind = kind};
     uint64_t *numbers[] = {&message.term, &message.index, &message.log_term, &message.commit, &message.rejected};
@@ -389,13 +389,13 @@ static bool receive_message(struct group *group, uint64_t from, enum consensus_k
     return true;
 }
 
-bool group_receive(struct group *group, uint64_t from, struct scanner *in)
+bool group_receive(struct raft_group *group, uint64_t from, struct scanner *in)
 {
     uint8_t kind = scan_u8(in);
     if (!group->consensus)
         group_start(group);
     bool is_message = kind >= CONSENSUS_APPEND && kind <= CONSENSUS_TIMEOUT_NOW;
-    bool ok = is_message ? receive_message(group, from, kind, in) : shipment_receive(group, from, kind, in);
+    bool ok = is_message ? receive_message(group, from, kind, in) : snapshot_transfer_receive(group, from, kind, in);
     if (!group_leads(group))
         note_role(group);
     group_review_soon(group);
@@ -404,14 +404,14 @@ bool group_receive(struct group *group, uint64_t from, struct scanner *in)
 
 /* ---- Proposing ---- */
 
-uint64_t group_term(struct group *group)
+uint64_t group_term(struct raft_group *group)
 {
     if (!group->consensus)
         group_start(group);
     return consensus_term(group->consensus);
 }
 
-uint64_t group_propose(struct group *group, struct entry entry, struct buffer *draft)
+uint64_t group_propose(struct raft_group *group, struct entry entry, struct buffer *draft)
 {
     entry.term = group_term(group);
     entry = replica_append(group->replica, entry, draft);
@@ -421,7 +421,7 @@ uint64_t group_propose(struct group *group, struct entry entry, struct buffer *d
     return entry.index;
 }
 
-void group_propose_own(struct group *group, const struct members *members)
+void group_propose_own(struct raft_group *group, const struct members *members)
 {
     struct buffer draft = {0};
     entry_begin(&draft, 0);
@@ -432,7 +432,7 @@ void group_propose_own(struct group *group, const struct members *members)
 
 /* ---- Starting and stopping ---- */
 
-void group_start(struct group *group)
+void group_start(struct raft_group *group)
 {
     struct log_vote vote = log_vote(group->replica->log);
     struct consensus_start start = {group->self, vote.term, vote.candidate, group_base(group),
@@ -447,10 +447,10 @@ void group_start(struct group *group)
     plan_campaign(group);
 }
 
-struct group *group_create(struct replica *replica, struct cluster *cluster, const struct replica_spec *spec)
+struct raft_group *group_create(struct replica *replica, struct cluster *cluster, const struct replica_spec *spec)
 {
-    struct group *group = xmalloc(sizeof *group);
-    *group = (struct group){
+    struct raft_group *group = xmalloc(sizeof *group);
+    *group = (struct raft_group){
         .replica = replica,
         .cluster = cluster,
         .log_id = spec->log_id,
@@ -458,21 +458,21 @@ struct group *group_create(struct replica *replica, struct cluster *cluster, con
         .tells_commits = spec->tells_commits,
         .recalls_commits = spec->recalls_commits,
         .host = {on_vote, on_store, on_send},
-        .held = RING_OF(struct held_message),
+        .held = RING_OF(struct deferred_message),
         .review.run = review,
         .timer.fire = on_timer,
     };
-    list_init(&group->feeds);
+    list_init(&group->replications);
     hash_add(&cluster->groups, &group->by_id, hash_key_u64(&group->log_id));
     return group;
 }
 
-void group_destroy(struct group *group)
+void group_destroy(struct raft_group *group)
 {
-    LIST_EACH (feed, &group->feeds, struct feed, in_group)
-        feed_destroy(feed);
-    arrival_end(group);
-    saving_end(group);
+    LIST_EACH (replication, &group->replications, struct replication, in_group)
+        replication_destroy(replication);
+    snapshot_receive_end(group);
+    snapshot_writer_end(group);
     if (group->consensus)
         consensus_stop(group->consensus);
     hash_remove(&group->cluster->groups, &group->by_id);

@@ -5,17 +5,17 @@
 /* Bytes waiting on the link. Past this, entries wait for the next review. */
 enum { UNSENT_MAX = 16 * 1024 * 1024 };
 
-struct feed *feed_find(const struct group *group, uint64_t member)
+struct replication *replication_find(const struct raft_group *group, uint64_t member)
 {
-    LIST_EACH (feed, &group->feeds, struct feed, in_group)
-        if (feed->member == member)
-            return feed;
+    LIST_EACH (replication, &group->replications, struct replication, in_group)
+        if (replication->member == member)
+            return replication;
     return NULL;
 }
 
-static void send_after(struct feed *feed, uint64_t index, const struct entry *entry)
+static void send_after(struct replication *replication, uint64_t index, const struct entry *entry)
 {
-    struct consensus *consensus = feed->group->consensus;
+    struct consensus *consensus = replication->group->consensus;
     struct consensus_message message = {
         .kind = CONSENSUS_APPEND,
         .term = consensus_term(consensus),
@@ -23,118 +23,119 @@ static void send_after(struct feed *feed, uint64_t index, const struct entry *en
         .log_term = consensus_term_of(consensus, index),
         .commit = consensus_commit_index(consensus),
     };
-    group_send(feed->group, feed->member, &message, entry, false);
-    feed->told_commit = message.commit;
-    feed->heartbeat_due = false;
+    group_send(replication->group, replication->member, &message, entry, false);
+    replication->told_commit = message.commit;
+    replication->heartbeat_due = false;
 }
 
-static enum log_read find_entry(struct feed *feed, uint64_t index, struct entry *entry)
+static enum log_read find_entry(struct replication *replication, uint64_t index, struct entry *entry)
 {
-    const struct replica *replica = feed->group->replica;
+    const struct replica *replica = replication->group->replica;
     if (index > replica->applied.index) {
         *entry = *(struct entry *)ring_at(&replica->unapplied, index - replica->applied.index - 1);
         return LOG_READ_FOUND;
     }
-    enum log_read result = log_read(&feed->reader, (struct entry_target){TARGET_INDEX, index}, entry);
+    enum log_read result = log_read(&replication->reader, (struct entry_target){TARGET_INDEX, index}, entry);
     return result == LOG_READ_FOUND && entry->index != index ? LOG_READ_END : result;
 }
 
-static void send_due(struct feed *feed)
+static void send_due(struct replication *replication)
 {
-    struct group *group = feed->group;
-    uint64_t first_lacking = consensus_match_index(group->consensus, feed->member) + 1;
-    feed->due.first = MIN(MAX(feed->due.first, first_lacking), feed->due.end);
-    while (feed->due.first < feed->due.end &&
-           mesh_unsent(&group->cluster->mesh, member_node(feed->member)) < UNSENT_MAX) {
+    struct raft_group *group = replication->group;
+    uint64_t first_lacking = consensus_match_index(group->consensus, replication->member) + 1;
+    replication->due.first = MIN(MAX(replication->due.first, first_lacking), replication->due.end);
+    while (replication->due.first < replication->due.end &&
+           mesh_unsent(&group->cluster->mesh, member_node(replication->member)) < UNSENT_MAX) {
         struct entry entry;
-        enum log_read result = find_entry(feed, feed->due.first, &entry);
+        enum log_read result = find_entry(replication, replication->due.first, &entry);
         if (result == LOG_READ_END || result == LOG_READ_DAMAGED)
-            shipment_start(feed);
+            snapshot_send_start(replication);
         if (result != LOG_READ_FOUND || !consensus_may_send(group->consensus, &entry))
             return;
-        send_after(feed, feed->due.first++ - 1, &entry);
+        send_after(replication, replication->due.first++ - 1, &entry);
     }
-    if (feed->due.first == feed->due.end)
-        log_reader_close(&feed->reader);
+    if (replication->due.first == replication->due.end)
+        log_reader_close(&replication->reader);
 }
 
 static void pump(struct task *task)
 {
-    struct feed *feed = CONTAINER_OF(task, struct feed, pump);
-    struct group *group = feed->group;
+    struct replication *replication = CONTAINER_OF(task, struct replication, pump);
+    struct raft_group *group = replication->group;
     if (!group_leads(group) || !log_promise_is_durable(group->replica->log))
         return;
-    if (feed->shipment.state == SHIPMENT_NONE || feed->shipment.state == SHIPMENT_SENT)
-        send_due(feed);
-    shipment_pump(feed);
-    bool commit_due = group->tells_commits && feed->told_commit < consensus_commit_index(group->consensus);
-    if ((feed->heartbeat_due || commit_due) && feed->due.first > 0)
-        send_after(feed, feed->due.first - 1, NULL);
+    if (replication->snapshot_send.state == SNAPSHOT_SEND_NONE ||
+        replication->snapshot_send.state == SNAPSHOT_SEND_SENT)
+        send_due(replication);
+    snapshot_send_pump(replication);
+    bool commit_due = group->tells_commits && replication->told_commit < consensus_commit_index(group->consensus);
+    if ((replication->heartbeat_due || commit_due) && replication->due.first > 0)
+        send_after(replication, replication->due.first - 1, NULL);
 }
 
-static void feed_schedule(struct feed *feed)
+static void replication_schedule(struct replication *replication)
 {
-    loop_defer(feed->group->replica->loop, &feed->pump);
+    loop_defer(replication->group->replica->loop, &replication->pump);
 }
 
-static struct feed *create(struct group *group, uint64_t member)
+static struct replication *create(struct raft_group *group, uint64_t member)
 {
-    struct feed *feed = xmalloc(sizeof *feed);
-    *feed = (struct feed){.group = group, .member = member, .pump.run = pump};
-    log_reader_init(&feed->reader, group->replica->log, &feed->pump);
-    list_add(&group->feeds, &feed->in_group);
-    return feed;
+    struct replication *replication = xmalloc(sizeof *replication);
+    *replication = (struct replication){.group = group, .member = member, .pump.run = pump};
+    log_reader_init(&replication->reader, group->replica->log, &replication->pump);
+    list_add(&group->replications, &replication->in_group);
+    return replication;
 }
 
-void feed_request(struct group *group, uint64_t member, const struct consensus_message *message)
+void replication_request(struct raft_group *group, uint64_t member, const struct consensus_message *message)
 {
     if (!group_reaches(group, member))
         return;
-    struct feed *feed = feed_find(group, member);
-    if (!feed)
-        feed = create(group, member);
-    feed_schedule(feed);
+    struct replication *replication = replication_find(group, member);
+    if (!replication)
+        replication = create(group, member);
+    replication_schedule(replication);
     if (message->kind == CONSENSUS_NEEDS_SNAPSHOT) {
-        shipment_start(feed);
+        snapshot_send_start(replication);
         return;
     }
-    if (message->index + 1 != feed->due.end)
-        feed->due.first = message->index + 1;
-    feed->due.end = message->index + 1 + message->count;
-    feed->heartbeat_due = true;
+    if (message->index + 1 != replication->due.end)
+        replication->due.first = message->index + 1;
+    replication->due.end = message->index + 1 + message->count;
+    replication->heartbeat_due = true;
 }
 
-void feed_destroy(struct feed *feed)
+void replication_destroy(struct replication *replication)
 {
-    log_reader_close(&feed->reader);
-    task_cancel(&feed->pump);
-    list_remove(&feed->in_group);
-    free(feed);
+    log_reader_close(&replication->reader);
+    task_cancel(&replication->pump);
+    list_remove(&replication->in_group);
+    free(replication);
 }
 
-void feeds_review(struct group *group)
+void replications_review(struct raft_group *group)
 {
-    if (list_empty(&group->feeds))
+    if (list_empty(&group->replications))
         return;
     struct members members = consensus_members(group->consensus);
-    LIST_EACH (feed, &group->feeds, struct feed, in_group) {
-        if (group_leads(group) && members_have(&members, feed->member))
-            feed_schedule(feed);
+    LIST_EACH (replication, &group->replications, struct replication, in_group) {
+        if (group_leads(group) && members_have(&members, replication->member))
+            replication_schedule(replication);
         else
-            feed_destroy(feed);
+            replication_destroy(replication);
     }
 }
 
 /* Nothing is kept for a member that is down: when it returns, it gets just what is still live. */
-uint64_t feeds_first_needed(const struct group *group)
+uint64_t replications_first_needed(const struct raft_group *group)
 {
     uint64_t first = UINT64_MAX;
-    LIST_EACH (feed, &group->feeds, struct feed, in_group) {
-        const struct shipment *shipment = &feed->shipment;
-        if (shipment->state == SHIPMENT_SENT)
-            first = MIN(first, shipment->index + 1);
-        else if (shipment->state == SHIPMENT_NONE)
-            first = MIN(first, consensus_match_index(group->consensus, feed->member) + 1);
+    LIST_EACH (replication, &group->replications, struct replication, in_group) {
+        const struct snapshot_send *snapshot_send = &replication->snapshot_send;
+        if (snapshot_send->state == SNAPSHOT_SEND_SENT)
+            first = MIN(first, snapshot_send->index + 1);
+        else if (snapshot_send->state == SNAPSHOT_SEND_NONE)
+            first = MIN(first, consensus_match_index(group->consensus, replication->member) + 1);
     }
     return first;
 }

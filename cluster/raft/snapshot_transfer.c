@@ -3,15 +3,16 @@
  * pinned meanwhile: what goes before it is sent has been settled by the time of that snapshot. */
 #include <inttypes.h>
 
-#include "core/base/logger.h"
 #include "cluster/raft/raft_group.h"
+#include "core/base/logger.h"
 
 enum {
     WINDOW = 8 * 1024 * 1024, /* Bytes that the follower has yet to write. */
-    PATIENCE = 3000,          /* Milliseconds without progress, after which the next request starts afresh. */
+    TIMEOUT = 3000,           /* Milliseconds without progress, after which the next request starts afresh. */
 };
 
-static struct buffer *begin_frame(struct group *group, uint64_t member, enum shipment_kind kind, uint64_t number)
+static struct buffer *begin_frame(struct raft_group *group, uint64_t member, enum snapshot_frame_kind kind,
+                                  uint64_t number)
 {
     struct buffer *out = group_begin_frame(group, member, (uint8_t)kind);
     if (out)
@@ -21,33 +22,33 @@ static struct buffer *begin_frame(struct group *group, uint64_t member, enum shi
 
 /* ---- The leader's side ---- */
 
-static void note_progress(struct feed *feed, enum shipment_state state)
+static void note_progress(struct replication *replication, enum snapshot_send_state state)
 {
-    feed->shipment.state = state;
-    feed->shipment.last_progress = group_now(feed->group);
+    replication->snapshot_send.state = state;
+    replication->snapshot_send.last_progress = group_now(replication->group);
 }
 
-void shipment_start(struct feed *feed)
+void snapshot_send_start(struct replication *replication)
 {
-    struct group *group = feed->group;
-    struct shipment *shipment = &feed->shipment;
-    if (shipment->state != SHIPMENT_NONE && group_now(group) - shipment->last_progress < PATIENCE)
+    struct raft_group *group = replication->group;
+    struct snapshot_send *snapshot_send = &replication->snapshot_send;
+    if (snapshot_send->state != SNAPSHOT_SEND_NONE && group_now(group) - snapshot_send->last_progress < TIMEOUT)
         return;
-    *shipment = (struct shipment){.number = ++group->shipments};
-    note_progress(feed, SHIPMENT_OFFERED);
-    log_reader_close(&feed->reader);
-    if (begin_frame(group, feed->member, SHIP_OFFER, shipment->number))
+    *snapshot_send = (struct snapshot_send){.number = ++group->transfer_count};
+    note_progress(replication, SNAPSHOT_SEND_OFFERED);
+    log_reader_close(&replication->reader);
+    if (begin_frame(group, replication->member, SNAPSHOT_FRAME_OFFER, snapshot_send->number))
         mesh_end(&group->cluster->mesh);
 }
 
-static void send_end(struct feed *feed)
+static void send_end(struct replication *replication)
 {
-    struct group *group = feed->group;
+    struct raft_group *group = replication->group;
     struct consensus_base base = group_base(group);
-    struct buffer *out = begin_frame(group, feed->member, SHIP_END, feed->shipment.number);
-    feed->shipment.index = base.index;
-    note_progress(feed, SHIPMENT_SENT);
-    log_reader_close(&feed->reader);
+    struct buffer *out = begin_frame(group, replication->member, SNAPSHOT_FRAME_END, replication->snapshot_send.number);
+    replication->snapshot_send.index = base.index;
+    note_progress(replication, SNAPSHOT_SEND_SENT);
+    log_reader_close(&replication->reader);
     if (!out)
         return;
     const uint64_t numbers[] = {consensus_term(group->consensus), base.index, base.term, base.members_index};
@@ -59,75 +60,79 @@ static void send_end(struct feed *feed)
 }
 
 /* Returns whether there may be more to send now. */
-static bool send_next(struct feed *feed)
+static bool send_next(struct replication *replication)
 {
-    struct replica *replica = feed->group->replica;
-    struct shipment *shipment = &feed->shipment;
-    uint64_t offset = replica->ops->next_live(replica, shipment->offset).first;
+    struct replica *replica = replication->group->replica;
+    struct snapshot_send *snapshot_send = &replication->snapshot_send;
+    uint64_t offset = replica->ops->next_live(replica, snapshot_send->offset).first;
     if (offset >= replica->applied.offset) {
-        send_end(feed);
+        send_end(replication);
         return false;
     }
     struct entry entry;
-    enum log_read result = log_read(&feed->reader, (struct entry_target){TARGET_OFFSET, offset}, &entry);
+    enum log_read result = log_read(&replication->reader, (struct entry_target){TARGET_OFFSET, offset}, &entry);
     if (result == LOG_READ_DAMAGED) {
         logger_limited(LOGGER_ERROR, "log %" PRIu64 " cannot be copied to another node, so this one stops leading it",
-                       feed->group->log_id);
+                       replication->group->log_id);
         replica_hand_over(replica, 0);
     }
     if (result == LOG_READ_END || (result == LOG_READ_FOUND && entry.index > replica->applied.index)) {
-        send_end(feed);
+        send_end(replication);
         return false;
     }
-    struct buffer *out =
-        result == LOG_READ_FOUND ? begin_frame(feed->group, feed->member, SHIP_ENTRY, shipment->number) : NULL;
+    struct buffer *out = result == LOG_READ_FOUND ? begin_frame(replication->group, replication->member,
+                                                                SNAPSHOT_FRAME_ENTRY, snapshot_send->number)
+                                                  : NULL;
     if (!out)
         return false;
     buffer_add(out, entry_bytes(&entry));
-    mesh_end(&feed->group->cluster->mesh);
-    shipment->offset = entry_end_offset(&entry);
-    shipment->sent += entry_bytes(&entry).size;
-    note_progress(feed, SHIPMENT_RUNNING);
+    mesh_end(&replication->group->cluster->mesh);
+    snapshot_send->offset = entry_end_offset(&entry);
+    snapshot_send->sent += entry_bytes(&entry).size;
+    note_progress(replication, SNAPSHOT_SEND_RUNNING);
     return true;
 }
 
-void shipment_pump(struct feed *feed)
+void snapshot_send_pump(struct replication *replication)
 {
-    struct shipment *shipment = &feed->shipment;
-    if (shipment->state == SHIPMENT_SENT &&
-        consensus_match_index(feed->group->consensus, feed->member) >= shipment->index)
-        shipment->state = SHIPMENT_NONE;
+    struct snapshot_send *snapshot_send = &replication->snapshot_send;
+    if (snapshot_send->state == SNAPSHOT_SEND_SENT &&
+        consensus_match_index(replication->group->consensus, replication->member) >= snapshot_send->index)
+        snapshot_send->state = SNAPSHOT_SEND_NONE;
     /* If it is still needed, the next entry that is found missing starts another. */
-    if (shipment->state != SHIPMENT_NONE && group_now(feed->group) - shipment->last_progress >= PATIENCE)
-        shipment->state = SHIPMENT_NONE;
-    while (shipment->state == SHIPMENT_RUNNING && shipment->sent - shipment->written < WINDOW && send_next(feed))
+    if (snapshot_send->state != SNAPSHOT_SEND_NONE &&
+        group_now(replication->group) - snapshot_send->last_progress >= TIMEOUT)
+        snapshot_send->state = SNAPSHOT_SEND_NONE;
+    while (snapshot_send->state == SNAPSHOT_SEND_RUNNING && snapshot_send->sent - snapshot_send->written < WINDOW &&
+           send_next(replication))
         continue;
 }
 
-static void take_want(struct group *group, uint64_t from, uint64_t number, struct scanner *in)
+static void take_want(struct raft_group *group, uint64_t from, uint64_t number, struct scanner *in)
 {
-    struct feed *feed = feed_find(group, from);
+    struct replication *replication = replication_find(group, from);
     uint64_t offset = scan_varint(in), written = scan_varint(in);
-    if (!feed || feed->shipment.state == SHIPMENT_NONE || feed->shipment.number != number)
+    if (!replication || replication->snapshot_send.state == SNAPSHOT_SEND_NONE ||
+        replication->snapshot_send.number != number)
         return;
-    struct shipment *shipment = &feed->shipment;
-    shipment->offset = MAX(shipment->offset, offset);
-    shipment->written = MIN(written, shipment->sent);
-    note_progress(feed, MAX(shipment->state, SHIPMENT_RUNNING));
+    struct snapshot_send *snapshot_send = &replication->snapshot_send;
+    snapshot_send->offset = MAX(snapshot_send->offset, offset);
+    snapshot_send->written = MIN(written, snapshot_send->sent);
+    note_progress(replication, MAX(snapshot_send->state, SNAPSHOT_SEND_RUNNING));
 }
 
 /* ---- The follower's side ---- */
 
-void arrival_end(struct group *group)
+void snapshot_receive_end(struct raft_group *group)
 {
-    struct arrival *arrival = group->arrival;
-    if (!arrival)
+    struct snapshot_receive *snapshot_receive = group->snapshot_receive;
+    if (!snapshot_receive)
         return;
-    log_intake_abandon(arrival->intake);
-    task_cancel(&arrival->progress);
-    buffer_free(&arrival->end);
-    free(arrival);
-    group->arrival = NULL;
+    log_intake_abandon(snapshot_receive->intake);
+    task_cancel(&snapshot_receive->progress);
+    buffer_free(&snapshot_receive->end);
+    free(snapshot_receive);
+    group->snapshot_receive = NULL;
 }
 
 static struct consensus_base read_end(struct scanner *in, uint64_t *term)
@@ -141,94 +146,98 @@ static struct consensus_base read_end(struct scanner *in, uint64_t *term)
     return base;
 }
 
-static void install(struct arrival *arrival)
+static void install(struct snapshot_receive *snapshot_receive)
 {
-    struct group *group = arrival->group;
-    struct scanner in = scanner_of(buffer_bytes(&arrival->end));
+    struct raft_group *group = snapshot_receive->group;
+    struct scanner in = scanner_of(buffer_bytes(&snapshot_receive->end));
     uint64_t term;
     struct consensus_base base = read_end(&in, &term);
     /* One that leads has won an election since, and so lacks nothing. */
     if (!group_leads(group) && base.index > group_commit_index(group) &&
-        consensus_install(group->consensus, arrival->leader, term, &base, group_now(group))) {
-        log_install(arrival->intake, base.index, in.rest);
-        arrival->intake = NULL;
+        consensus_install(group->consensus, snapshot_receive->leader, term, &base, group_now(group))) {
+        log_install(snapshot_receive->intake, base.index, in.rest);
+        snapshot_receive->intake = NULL;
         replica_install(group->replica, base.index, in.rest);
     }
-    arrival_end(group);
+    snapshot_receive_end(group);
     group_wake(group);
 }
 
 static void on_progress(struct task *task)
 {
-    struct arrival *arrival = CONTAINER_OF(task, struct arrival, progress);
-    struct group *group = arrival->group;
-    uint64_t backlog = log_intake_backlog(arrival->intake);
+    struct snapshot_receive *snapshot_receive = CONTAINER_OF(task, struct snapshot_receive, progress);
+    struct raft_group *group = snapshot_receive->group;
+    uint64_t backlog = log_intake_backlog(snapshot_receive->intake);
     if (backlog == UINT64_MAX) {
         logger_limited(LOGGER_ERROR, "the disk has no room for a copy of log %" PRIu64, group->log_id);
-        arrival_end(group);
+        snapshot_receive_end(group);
         return;
     }
-    if (backlog == 0 && arrival->end.size && log_is_quiet(group->replica->log)) {
-        install(arrival);
+    if (backlog == 0 && snapshot_receive->end.size && log_is_quiet(group->replica->log)) {
+        install(snapshot_receive);
         return;
     }
-    struct buffer *out = begin_frame(group, arrival->leader, SHIP_WANT, arrival->number);
+    struct buffer *out = begin_frame(group, snapshot_receive->leader, SNAPSHOT_FRAME_WANT, snapshot_receive->number);
     if (!out)
         return;
-    buffer_add_varint(out, log_intake_first_offset(arrival->intake));
-    buffer_add_varint(out, arrival->received - backlog);
+    buffer_add_varint(out, log_intake_first_offset(snapshot_receive->intake));
+    buffer_add_varint(out, snapshot_receive->received - backlog);
     mesh_end(&group->cluster->mesh);
 }
 
-static void take_offer(struct group *group, uint64_t from, uint64_t number)
+static void take_offer(struct raft_group *group, uint64_t from, uint64_t number)
 {
     const struct replica_position *applied = &group->replica->applied;
-    arrival_end(group);
-    struct arrival *arrival = group->arrival = xmalloc(sizeof *arrival);
-    *arrival = (struct arrival){.group = group, .leader = from, .number = number, .progress.run = on_progress};
-    arrival->intake = log_intake_begin(
-        group->replica->log, (struct log_cut){applied->index, applied->offset, applied->timestamp}, &arrival->progress);
-    loop_defer(group->replica->loop, &arrival->progress);
+    snapshot_receive_end(group);
+    struct snapshot_receive *snapshot_receive = group->snapshot_receive = xmalloc(sizeof *snapshot_receive);
+    *snapshot_receive =
+        (struct snapshot_receive){.group = group, .leader = from, .number = number, .progress.run = on_progress};
+    snapshot_receive->intake =
+        log_intake_begin(group->replica->log, (struct log_cut){applied->index, applied->offset, applied->timestamp},
+                         &snapshot_receive->progress);
+    loop_defer(group->replica->loop, &snapshot_receive->progress);
 }
 
-static bool take_entry(struct arrival *arrival, struct bytes bytes)
+static bool take_entry(struct snapshot_receive *snapshot_receive, struct bytes bytes)
 {
     if (!entry_is_intact(bytes) || entry_claimed_size(bytes) != bytes.size)
         return false;
     struct entry entry = entry_parse(bytes, NULL);
-    arrival->received += bytes.size;
-    log_intake_add(arrival->intake, &entry);
-    loop_defer(arrival->group->replica->loop, &arrival->progress);
+    snapshot_receive->received += bytes.size;
+    log_intake_add(snapshot_receive->intake, &entry);
+    loop_defer(snapshot_receive->group->replica->loop, &snapshot_receive->progress);
     return true;
 }
 
-static bool take_end(struct arrival *arrival, struct scanner *in)
+static bool take_end(struct snapshot_receive *snapshot_receive, struct scanner *in)
 {
     uint64_t term;
     struct bytes frame = in->rest;
     if (read_end(in, &term).members.voters == 0 || in->failed)
         return false;
-    buffer_add(&arrival->end, frame);
-    loop_defer(arrival->group->replica->loop, &arrival->progress);
+    buffer_add(&snapshot_receive->end, frame);
+    loop_defer(snapshot_receive->group->replica->loop, &snapshot_receive->progress);
     return true;
 }
 
-bool shipment_receive(struct group *group, uint64_t from, enum shipment_kind kind, struct scanner *in)
+bool snapshot_transfer_receive(struct raft_group *group, uint64_t from, enum snapshot_frame_kind kind,
+                               struct scanner *in)
 {
     uint64_t number = scan_varint(in);
-    struct arrival *arrival = group->arrival;
-    bool current = arrival && arrival->leader == from && arrival->number == number && arrival->end.size == 0;
+    struct snapshot_receive *snapshot_receive = group->snapshot_receive;
+    bool current = snapshot_receive && snapshot_receive->leader == from && snapshot_receive->number == number &&
+                   snapshot_receive->end.size == 0;
     switch (kind) {
-    case SHIP_OFFER:
+    case SNAPSHOT_FRAME_OFFER:
         take_offer(group, from, number);
         return !in->failed;
-    case SHIP_WANT:
+    case SNAPSHOT_FRAME_WANT:
         take_want(group, from, number, in);
         return !in->failed;
-    case SHIP_ENTRY:
-        return !current || take_entry(arrival, in->rest);
-    case SHIP_END:
-        return !current || take_end(arrival, in);
+    case SNAPSHOT_FRAME_ENTRY:
+        return !current || take_entry(snapshot_receive, in->rest);
+    case SNAPSHOT_FRAME_END:
+        return !current || take_end(snapshot_receive, in);
     default:
         return false;
     }

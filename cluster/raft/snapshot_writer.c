@@ -1,59 +1,59 @@
 /* Writes a large state into a snapshot a slice at a time. No entry is applied meanwhile, so the slices agree. */
 #include "cluster/raft/raft_group.h"
 
-struct saving {
-    struct group *group;
+struct snapshot_writer {
+    struct raft_group *group;
     struct buffer bytes;
     struct task step;
     bool is_whole;
 };
 
-static bool add_slice(struct saving *saving, bool first)
+static bool add_slice(struct snapshot_writer *writer, bool first)
 {
-    struct replica *replica = saving->group->replica;
-    return saving->is_whole = replica->ops->save_slice(replica, &saving->bytes, first);
+    struct replica *replica = writer->group->replica;
+    return writer->is_whole = replica->ops->save_slice(replica, &writer->bytes, first);
 }
 
 static void take_step(struct task *task)
 {
-    struct saving *saving = CONTAINER_OF(task, struct saving, step);
-    struct replica *replica = saving->group->replica;
-    if (add_slice(saving, false))
+    struct snapshot_writer *writer = CONTAINER_OF(task, struct snapshot_writer, step);
+    struct replica *replica = writer->group->replica;
+    if (add_slice(writer, false))
         log_take_snapshot(replica->log);
     else
         loop_yield(replica->loop, task);
 }
 
-bool saving_begin(struct group *group)
+bool snapshot_writer_begin(struct raft_group *group)
 {
-    if (group->saving)
-        return group->saving->is_whole;
-    struct saving *saving = group->saving = xmalloc(sizeof *saving);
-    *saving = (struct saving){.group = group, .step.run = take_step};
-    replica_save_own(group->replica, &saving->bytes);
-    if (!add_slice(saving, true))
-        loop_yield(group->replica->loop, &saving->step);
-    return saving->is_whole;
+    if (group->writer)
+        return group->writer->is_whole;
+    struct snapshot_writer *writer = group->writer = xmalloc(sizeof *writer);
+    *writer = (struct snapshot_writer){.group = group, .step.run = take_step};
+    replica_save_own(group->replica, &writer->bytes);
+    if (!add_slice(writer, true))
+        loop_yield(group->replica->loop, &writer->step);
+    return writer->is_whole;
 }
 
-struct buffer saving_finish(struct group *group)
+struct buffer snapshot_writer_finish(struct raft_group *group)
 {
-    struct saving *saving = group->saving;
-    while (!saving->is_whole)
-        add_slice(saving, false);
-    struct buffer bytes = saving->bytes;
-    saving->bytes = (struct buffer){0};
-    saving_end(group);
+    struct snapshot_writer *writer = group->writer;
+    while (!writer->is_whole)
+        add_slice(writer, false);
+    struct buffer bytes = writer->bytes;
+    writer->bytes = (struct buffer){0};
+    snapshot_writer_end(group);
     loop_defer(group->replica->loop, &group->replica->commit);
     return bytes;
 }
 
-void saving_end(struct group *group)
+void snapshot_writer_end(struct raft_group *group)
 {
-    if (!group->saving)
+    if (!group->writer)
         return;
-    task_cancel(&group->saving->step);
-    buffer_free(&group->saving->bytes);
-    free(group->saving);
-    group->saving = NULL;
+    task_cancel(&group->writer->step);
+    buffer_free(&group->writer->bytes);
+    free(group->writer);
+    group->writer = NULL;
 }

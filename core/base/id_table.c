@@ -2,31 +2,31 @@
 
 #include <string.h>
 
-void *roster_from(const struct roster *roster, uint64_t id)
+void *id_table_from(const struct id_table *table, uint64_t id)
 {
     if (id > UINT64_MAX >> 1)
         return NULL;
-    for (size_t i = ring_search(&roster->items, 0, id << 1); i < roster->items.count; i++) {
-        struct roster_item *item = ring_at(&roster->items, i);
+    for (size_t i = ring_search(&table->items, 0, id << 1); i < table->items.count; i++) {
+        struct id_table_item *item = ring_at(&table->items, i);
         if (!(item->key & 1))
             return item;
     }
     return NULL;
 }
 
-void roster_compact(struct roster *roster)
+void id_table_compact(struct id_table *table)
 {
     uint32_t kept = 0;
-    for (size_t i = 0; i < roster->items.count; i++) {
-        const struct roster_item *item = ring_at(&roster->items, i);
+    for (size_t i = 0; i < table->items.count; i++) {
+        const struct id_table_item *item = ring_at(&table->items, i);
         if (!(item->key & 1))
-            memmove(ring_at(&roster->items, kept++), item, roster->items.item_size);
+            memmove(ring_at(&table->items, kept++), item, table->items.item_size);
     }
-    roster->items.count = kept;
+    table->items.count = kept;
 }
 
-void roster_free(struct roster *roster)
+void id_table_free(struct id_table *table)
 {
-    ring_free(&roster->items);
-    roster->count = 0;
+    ring_free(&table->items);
+    table->count = 0;
 }

@@ -1,59 +1,59 @@
 /* id_table.h: items that join in ascending order of id and leave in any order, such as unacknowledged deliveries.
- * Memory follows the number present, however long the oldest stays. Each item begins with a struct roster_item.
+ * Memory follows the number present, however long the oldest stays. Each item begins with a struct id_table_item.
  * Pointers to items last until the next change. */
 #pragma once
 
 #include "core/base/ring.h"
 
-struct roster_item {
+struct id_table_item {
     uint64_t key; /* Twice the id, plus one once the item has left. */
 };
 
-struct roster {
+struct id_table {
     struct ring items;
     uint32_t count;
 };
 
-#define ROSTER_OF(type) ((struct roster){.items = RING_OF(type)})
+#define ID_TABLE_OF(type) ((struct id_table){.items = RING_OF(type)})
 
 /* The item with the lowest id that is at least `id`, or NULL. */
-void *roster_from(const struct roster *roster, uint64_t id);
-void roster_compact(struct roster *roster);
-void roster_free(struct roster *roster);
+void *id_table_from(const struct id_table *table, uint64_t id);
+void id_table_compact(struct id_table *table);
+void id_table_free(struct id_table *table);
 
-static inline uint64_t roster_id(const void *item)
+static inline uint64_t id_table_id(const void *item)
 {
-    return ((const struct roster_item *)item)->key >> 1;
+    return ((const struct id_table_item *)item)->key >> 1;
 }
 
-static inline void *roster_first(const struct roster *roster)
+static inline void *id_table_first(const struct id_table *table)
 {
-    return ring_first(&roster->items);
+    return ring_first(&table->items);
 }
 
-static inline void *roster_find(const struct roster *roster, uint64_t id)
+static inline void *id_table_find(const struct id_table *table, uint64_t id)
 {
-    void *item = roster_first(roster);
-    if (item && roster_id(item) < id)
-        item = roster_from(roster, id);
-    return item && roster_id(item) == id ? item : NULL;
+    void *item = id_table_first(table);
+    if (item && id_table_id(item) < id)
+        item = id_table_from(table, id);
+    return item && id_table_id(item) == id ? item : NULL;
 }
 
-/* The caller fills all of the item but its struct roster_item. */
-static inline void *roster_add(struct roster *roster, uint64_t id)
+/* The caller fills all of the item but its struct id_table_item. */
+static inline void *id_table_add(struct id_table *table, uint64_t id)
 {
-    struct roster_item *item = ring_push(&roster->items);
+    struct id_table_item *item = ring_push(&table->items);
     item->key = id << 1;
-    roster->count++;
+    table->count++;
     return item;
 }
 
-static inline void roster_remove(struct roster *roster, void *item)
+static inline void id_table_remove(struct id_table *table, void *item)
 {
-    ((struct roster_item *)item)->key |= 1;
-    roster->count--;
-    for (struct roster_item *first; (first = ring_first(&roster->items)) && (first->key & 1);)
-        ring_pop(&roster->items);
-    if (roster->items.count > 2 * roster->count + 16)
-        roster_compact(roster);
+    ((struct id_table_item *)item)->key |= 1;
+    table->count--;
+    for (struct id_table_item *first; (first = ring_first(&table->items)) && (first->key & 1);)
+        ring_pop(&table->items);
+    if (table->items.count > 2 * table->count + 16)
+        id_table_compact(table);
 }

@@ -5,7 +5,7 @@
 enum { CHUNK_SIZE_MAX = 256 };
 
 /* Never empty. */
-struct chunk {
+struct map_node {
     uint64_t last_key;
     struct ring pairs;
 };
@@ -27,15 +27,15 @@ static size_t chunk_count(const struct sorted_map *map)
 
 static size_t find_chunk(const struct sorted_map *map, uint64_t key)
 {
-    return map->chunks ? ring_search(&map->chunks->all, offsetof(struct chunk, last_key), key) : 0;
+    return map->chunks ? ring_search(&map->chunks->all, offsetof(struct map_node, last_key), key) : 0;
 }
 
-static size_t find_pair(const struct chunk *chunk, uint64_t key)
+static size_t find_pair(const struct map_node *chunk, uint64_t key)
 {
     return ring_search(&chunk->pairs, offsetof(struct sorted_pair, key), key);
 }
 
-static void note_last_key(struct chunk *chunk)
+static void note_last_key(struct map_node *chunk)
 {
     chunk->last_key = ((struct sorted_pair *)ring_at(&chunk->pairs, chunk->pairs.count - 1))->key;
 }
@@ -45,7 +45,7 @@ const struct sorted_pair *sorted_map_from(const struct sorted_map *map, uint64_t
     size_t place = find_chunk(map, key);
     if (place == chunk_count(map))
         return NULL;
-    const struct chunk *chunk = ring_at(&map->chunks->all, place);
+    const struct map_node *chunk = ring_at(&map->chunks->all, place);
     return ring_at(&chunk->pairs, find_pair(chunk, key));
 }
 
@@ -56,26 +56,26 @@ const struct sorted_pair *sorted_map_next(const struct sorted_map *map, const st
 
 static void split(struct sorted_map *map, size_t place)
 {
-    struct chunk *lower = ring_at(&map->chunks->all, place);
-    struct chunk upper = {lower->last_key, RING_OF(struct sorted_pair)};
+    struct map_node *lower = ring_at(&map->chunks->all, place);
+    struct map_node upper = {lower->last_key, RING_OF(struct sorted_pair)};
     uint32_t kept = lower->pairs.count / 2;
     for (size_t i = kept; i < lower->pairs.count; i++)
         *(struct sorted_pair *)ring_push(&upper.pairs) = *(struct sorted_pair *)ring_at(&lower->pairs, i);
     lower->pairs.count = kept;
     note_last_key(lower);
-    *(struct chunk *)ring_insert(&map->chunks->all, place + 1) = upper;
+    *(struct map_node *)ring_insert(&map->chunks->all, place + 1) = upper;
 }
 
 void sorted_map_put(struct sorted_map *map, struct sorted_pair pair)
 {
     if (!map->chunks) {
         map->chunks = xmalloc(sizeof *map->chunks);
-        *map->chunks = (struct sorted_chunks){.all = RING_OF(struct chunk)};
+        *map->chunks = (struct sorted_chunks){.all = RING_OF(struct map_node)};
     }
     if (chunk_count(map) == 0)
-        *(struct chunk *)ring_push(&map->chunks->all) = (struct chunk){.pairs = RING_OF(struct sorted_pair)};
+        *(struct map_node *)ring_push(&map->chunks->all) = (struct map_node){.pairs = RING_OF(struct sorted_pair)};
     size_t chunk_place = MIN(find_chunk(map, pair.key), chunk_count(map) - 1);
-    struct chunk *chunk = ring_at(&map->chunks->all, chunk_place);
+    struct map_node *chunk = ring_at(&map->chunks->all, chunk_place);
     size_t place = find_pair(chunk, pair.key);
     if (place == chunk->pairs.count || ((struct sorted_pair *)ring_at(&chunk->pairs, place))->key != pair.key) {
         ring_insert(&chunk->pairs, place);
@@ -90,7 +90,7 @@ void sorted_map_put(struct sorted_map *map, struct sorted_pair pair)
 void sorted_map_remove(struct sorted_map *map, uint64_t first, uint64_t end)
 {
     for (size_t place; first < end && (place = find_chunk(map, first)) < chunk_count(map);) {
-        struct chunk *chunk = ring_at(&map->chunks->all, place);
+        struct map_node *chunk = ring_at(&map->chunks->all, place);
         size_t from = find_pair(chunk, first), count = find_pair(chunk, end) - from;
         if (count == 0)
             return;
@@ -110,7 +110,7 @@ void sorted_map_free(struct sorted_map *map)
     if (!map->chunks)
         return;
     for (size_t i = 0; i < chunk_count(map); i++)
-        ring_free(&((struct chunk *)ring_at(&map->chunks->all, i))->pairs);
+        ring_free(&((struct map_node *)ring_at(&map->chunks->all, i))->pairs);
     ring_free(&map->chunks->all);
     free(map->chunks);
     map->chunks = NULL;

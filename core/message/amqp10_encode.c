@@ -13,7 +13,7 @@ struct encoder {
 };
 
 /* A section that is a list or a map, while it is written. */
-struct section {
+struct amqp10_section_span {
     size_t begin, start, count;
 };
 
@@ -136,15 +136,15 @@ static void add_descriptor(struct buffer *out, enum amqp10_section kind)
     put_u8(put_u8(put_u8(buffer_extend(out, DESCRIPTOR_SIZE), AMQP10_DESCRIBED), AMQP10_ULONG_SMALL), (uint8_t)kind);
 }
 
-static struct section begin_section(struct buffer *out, enum amqp10_section kind, enum amqp10_code code)
+static struct amqp10_section_span begin_section(struct buffer *out, enum amqp10_section kind, enum amqp10_code code)
 {
-    struct section section = {.begin = out->size};
+    struct amqp10_section_span section = {.begin = out->size};
     add_descriptor(out, kind);
     section.start = amqp10_begin(out, code);
     return section;
 }
 
-static void end_section(struct buffer *out, const struct section *section)
+static void end_section(struct buffer *out, const struct amqp10_section_span *section)
 {
     if (section->count)
         amqp10_end(out, section->start, section->count);
@@ -153,7 +153,8 @@ static void end_section(struct buffer *out, const struct section *section)
 }
 
 /* Nulls are written only for the gaps before a field that is present. */
-static void add_fields(struct encoder *encoder, struct section *section, const struct list_field *fields, size_t count)
+static void add_fields(struct encoder *encoder, struct amqp10_section_span *section, const struct list_field *fields,
+                       size_t count)
 {
     struct buffer *out = encoder->out;
     for (size_t i = 0; i < count; i++) {
@@ -171,7 +172,7 @@ static void add_fields(struct encoder *encoder, struct section *section, const s
 
 static void add_list(struct encoder *encoder, enum amqp10_section kind, const struct list_field *fields, size_t count)
 {
-    struct section section = begin_section(encoder->out, kind, AMQP10_LIST);
+    struct amqp10_section_span section = begin_section(encoder->out, kind, AMQP10_LIST);
     add_fields(encoder, &section, fields, count);
     end_section(encoder->out, &section);
 }
@@ -180,7 +181,7 @@ static void add_list(struct encoder *encoder, enum amqp10_section kind, const st
 static void add_full_header(struct encoder *encoder)
 {
     struct buffer *out = encoder->out;
-    struct section section = begin_section(out, SECTION_HEADER, AMQP10_LIST);
+    struct amqp10_section_span section = begin_section(out, SECTION_HEADER, AMQP10_LIST);
     if (!properties_have(&encoder->properties, PROPERTY_DELIVERY_MODE)) {
         buffer_add_u8(out, AMQP10_FALSE);
         section.count++;
@@ -230,7 +231,7 @@ static void survey_headers(struct encoder *encoder)
         encoder->kept |= PROPERTY_FLAG(PROPERTY_HEADERS);
 }
 
-static void add_headers(struct encoder *encoder, struct section *section, enum amqp10_step place)
+static void add_headers(struct encoder *encoder, struct amqp10_section_span *section, enum amqp10_step place)
 {
     if (!(encoder->places & place))
         return;
@@ -271,7 +272,7 @@ static void add_lost_properties(const struct encoder *encoder, struct buffer *ou
     buffer_free(&plan);
 }
 
-static void add_inline_remainder(struct encoder *encoder, struct section *annotations)
+static void add_inline_remainder(struct encoder *encoder, struct amqp10_section_span *annotations)
 {
     struct buffer wire = {0};
     add_lost_properties(encoder, &wire);
@@ -291,14 +292,16 @@ static void add_remainder_apart(const struct encoder *encoder)
         add_lost_properties(encoder, encoder->remainder);
 }
 
-static inline void annotate(struct buffer *out, struct section *annotations, struct bytes key, struct bytes text)
+static inline void annotate(struct buffer *out, struct amqp10_section_span *annotations, struct bytes key,
+                            struct bytes text)
 {
     amqp10_add_sized(out, AMQP10_SYMBOL, key);
     amqp10_add_text(out, text);
     annotations->count += 2;
 }
 
-static inline void annotate_route(struct encoder *encoder, struct section *section, const struct message *message)
+static inline void annotate_route(struct encoder *encoder, struct amqp10_section_span *section,
+                                  const struct message *message)
 {
     if (message->exchange_size || encoder->remainder)
         annotate(encoder->out, section, ANNOTATION_EXCHANGE, message_exchange(message));
@@ -309,7 +312,7 @@ static inline void annotate_route(struct encoder *encoder, struct section *secti
 static void add_annotations(struct encoder *encoder, const struct message *message)
 {
     struct buffer *out = encoder->out;
-    struct section section = begin_section(out, SECTION_ANNOTATIONS, AMQP10_MAP);
+    struct amqp10_section_span section = begin_section(out, SECTION_ANNOTATIONS, AMQP10_MAP);
     if (!encoder->remainder)
         annotate_route(encoder, &section, message);
     if (properties_have(&encoder->properties, PROPERTY_TYPE)) {
@@ -358,7 +361,7 @@ static void encode(struct buffer *out, struct buffer *remainder, const struct me
     if (has_bare_fields)
         add_list(&encoder, SECTION_PROPERTIES, bare_fields, BARE_FIELD_COUNT);
     if (encoder.places & STEP_APPLICATION) {
-        struct section section = begin_section(out, SECTION_APPLICATION, AMQP10_MAP);
+        struct amqp10_section_span section = begin_section(out, SECTION_APPLICATION, AMQP10_MAP);
         add_headers(&encoder, &section, STEP_APPLICATION);
         end_section(out, &section);
     }

@@ -137,24 +137,24 @@ static bool find_first_item(struct bytes table, struct bytes key, enum field_typ
     return true;
 }
 
-bool death_find_latest(const struct message *letter, struct death_scene *scene)
+bool death_find_latest(const struct message *letter, struct death_record *death)
 {
     struct bytes entry;
     if (!find_first_item(message_headers(letter), HISTORY_KEY, FIELD_TABLE, &entry))
         return false;
-    scene->reason = table_string(entry, REASON_KEY);
-    scene->queue = table_string(entry, QUEUE_KEY);
-    scene->exchange = table_string(entry, EXCHANGE_KEY);
-    if (!find_first_item(entry, ROUTING_KEYS_KEY, FIELD_STRING, &scene->routing_key))
-        scene->routing_key = message_routing_key(letter);
-    return scene->exchange.size <= UINT8_MAX && scene->routing_key.size <= UINT8_MAX;
+    death->reason = table_string(entry, REASON_KEY);
+    death->queue = table_string(entry, QUEUE_KEY);
+    death->exchange = table_string(entry, EXCHANGE_KEY);
+    if (!find_first_item(entry, ROUTING_KEYS_KEY, FIELD_STRING, &death->routing_key))
+        death->routing_key = message_routing_key(letter);
+    return death->exchange.size <= UINT8_MAX && death->routing_key.size <= UINT8_MAX;
 }
 
-struct message *death_revive(const struct message *letter, const struct death_scene *scene)
+struct message *death_revive(const struct message *letter, const struct death_record *death)
 {
     struct message_parts parts = message_parts(letter);
-    parts.exchange = scene->exchange;
-    parts.routing_key = scene->routing_key;
+    parts.exchange = death->exchange;
+    parts.routing_key = death->routing_key;
     struct message *message = message_without_header(letter, &parts, BYTES("x-delivery-count"));
     message->flags |= MESSAGE_REDRIVEN | (letter->flags & MESSAGE_DEAD_LETTERED);
     return message;

@@ -30,11 +30,11 @@ struct message *death_record(const struct message *message, const struct death *
 bool death_is_cycle(const struct message *letter, struct bytes queue);
 
 /* Where a dead letter last died, and how it had got there. It borrows from the letter. */
-struct death_scene {
+struct death_record {
     struct bytes reason, queue, exchange, routing_key;
 };
 
 /* Also reads a header that a client wrote. Returns false if there is none that makes sense. */
-bool death_find_latest(const struct message *letter, struct death_scene *scene);
+bool death_find_latest(const struct message *letter, struct death_record *death);
 /* A new message: the letter as it is redriven. It keeps its history. */
-struct message *death_revive(const struct message *letter, const struct death_scene *scene);
+struct message *death_revive(const struct message *letter, const struct death_record *death);

@@ -5,15 +5,15 @@ enum { HAS_NOTES = MESSAGE_REDRIVEN };
 void record_add(struct buffer *out, const struct message *message, struct record_notes notes)
 {
     bool is_redriven = message->flags & MESSAGE_REDRIVEN;
-    bool has_notes = notes.deadline || notes.returns || notes.lane || is_redriven;
+    bool has_notes = notes.deadline || notes.requeue_count || notes.level || is_redriven;
     uint8_t *at = buffer_extend(out, RECORD_HEADER_SIZE);
     at = put_u32(put_u32(put_u32(at, message->body_size), message->properties_size), message->bcc_size);
     at = put_u8(put_u8(at, message->exchange_size), message->routing_key_size);
     put_u8(put_u8(at, message->priority), message->flags | (has_notes ? HAS_NOTES : 0));
     if (has_notes) {
         buffer_add_varint(out, notes.deadline);
-        buffer_add_varint(out, notes.returns);
-        buffer_add_varint(out, 2U * notes.lane + is_redriven);
+        buffer_add_varint(out, notes.requeue_count);
+        buffer_add_varint(out, 2U * notes.level + is_redriven);
     }
     buffer_add(out, (struct bytes){message->data, message_data_size(message)});
 }
@@ -38,9 +38,9 @@ bool record_scan(struct scanner *in, struct message *head, struct record_notes *
     *notes = (struct record_notes){0};
     if (at[15] & HAS_NOTES) {
         notes->deadline = scan_varint(in);
-        notes->returns = (uint32_t)scan_varint(in);
+        notes->requeue_count = (uint32_t)scan_varint(in);
         uint64_t place = scan_varint(in);
-        notes->lane = (uint16_t)(place / 2);
+        notes->level = (uint16_t)(place / 2);
         if (place % 2)
             head->flags |= MESSAGE_REDRIVEN;
     }

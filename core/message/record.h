@@ -19,8 +19,8 @@ struct record_notes {
         uint64_t deadline; /* When it expires, in milliseconds since 1970. */
         uint64_t origin;   /* Of a parked one, which never expires; see queues/engine/queue_state.h. */
     };
-    uint32_t returns; /* How often it had come back before it was put at the end of the queue again. */
-    uint16_t lane;    /* One more than its lane, if its priority does not decide that. */
+    uint32_t requeue_count; /* How often it had come back before it was put at the end of the queue again. */
+    uint16_t level;         /* One more than its lane, if its priority does not decide that. */
 };
 
 void record_add(struct buffer *out, const struct message *message, struct record_notes notes);

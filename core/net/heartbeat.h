@@ -1,4 +1,5 @@
-/* heartbeat.h: the heartbeats of one connection, in both directions. Its user sets `heard` at input and `spoke` at output.
+/* heartbeat.h: the heartbeats of one connection, in both directions. Its user sets `heard` at input and `spoke` at
+ * output.
  */
 #pragma once
 

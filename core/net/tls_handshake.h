@@ -1,6 +1,6 @@
-/* tls_handshake.h: TLS handshakes on worker threads, since each takes a millisecond or more and thousands may come at once.
- * A step is handed to a thread whenever the descriptor is ready. Only a few are with the threads at a time; the others
- * wait on the loop, one for each connection at most, where they cost nothing if their connection ends first.
+/* tls_handshake.h: TLS handshakes on worker threads, since each takes a millisecond or more and thousands may come at
+ * once. A step is handed to a thread whenever the descriptor is ready. Only a few are with the threads at a time; the
+ * others wait on the loop, one for each connection at most, where they cost nothing if their connection ends first.
  * Ownership: `tls` and its descriptor are borrowed, and the owner must not use `tls` or close the descriptor meanwhile.
  * Threading: loop thread only. Failure: it is logged, with the peer's address and the cause. */
 #pragma once

@@ -5,7 +5,7 @@
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
 
-enum key_part { KEY_VHOST, KEY_SOURCE, KEY_KIND, KEY_DESTINATION, KEY_ROUTING, KEY_ARGUMENTS };
+enum binding_key_part { KEY_VHOST, KEY_SOURCE, KEY_KIND, KEY_DESTINATION, KEY_ROUTING, KEY_ARGUMENTS };
 
 /* In the order of enum destination_kind. */
 static const char *const kind_names[] = {"queue", "exchange", NULL};
@@ -124,9 +124,9 @@ static void offer_to_exchange(struct walk *walk, struct vhost *vhost, struct has
     offer_all(walk, vhost, &CONTAINER_OF(item, struct exchange, by_name)->destination, item->key);
 }
 
-static const struct source to_queues[] = {{offer_to_queue, IN_VHOST(queues), PART_QUEUE}, {0}};
-static const struct source to_exchanges[] = {{offer_to_exchange, IN_VHOST(exchanges), PART_DESTINATION}, {0}};
-static const struct source to_both[] = {
+static const struct row_source to_queues[] = {{offer_to_queue, IN_VHOST(queues), PART_QUEUE}, {0}};
+static const struct row_source to_exchanges[] = {{offer_to_exchange, IN_VHOST(exchanges), PART_DESTINATION}, {0}};
+static const struct row_source to_both[] = {
     {offer_to_queue, IN_VHOST(queues), PART_NONE},
     {offer_to_exchange, IN_VHOST(exchanges), PART_NONE},
     {0},

@@ -1,14 +1,15 @@
-/* Connections, channels and consumers, as their front ends report them. A key holds the parts of enum key_part. */
+/* Connections, channels and consumers, as their front ends report them. A key holds the parts of enum client_key_part.
+ */
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "mgmt/definitions/entity.h"
-#include "mgmt/listing/rates.h"
-#include "mgmt/http/routes.h"
-#include "mgmt/api/stream_clients.h"
 #include "core/net/link.h"
+#include "mgmt/api/stream_clients.h"
+#include "mgmt/definitions/entity.h"
+#include "mgmt/http/routes.h"
+#include "mgmt/listing/rates.h"
 
-enum key_part { KEY_VHOST, KEY_NAME, KEY_PLACE, KEY_TAG };
+enum client_key_part { KEY_VHOST, KEY_NAME, KEY_PLACE, KEY_TAG };
 
 /* A client's id and then a channel's number. */
 struct place {
@@ -16,33 +17,33 @@ struct place {
 };
 
 /* A connection, and perhaps one of its channels. */
-struct subject {
+struct client_subject {
     struct client *client;
     struct connection_report connection;
     struct channel_report channel;
 };
 
-static bool find_connection(struct subject *subject, struct client *client)
+static bool find_connection(struct client_subject *subject, struct client *client)
 {
-    *subject = (struct subject){.client = client};
+    *subject = (struct client_subject){.client = client};
     if (!client || !client_is_connection(client))
         return false;
     client->reporter->connection(client, &subject->connection);
     return true;
 }
 
-static bool find_by_id(struct subject *subject, const struct broker *broker, uint64_t id)
+static bool find_by_id(struct client_subject *subject, const struct broker *broker, uint64_t id)
 {
     return find_connection(subject, HASH_FIND(&broker->clients, hash_key_u64(&id), struct client, by_id));
 }
 
-static bool next_channel(struct subject *subject)
+static bool next_channel(struct client_subject *subject)
 {
     return client_has_channels(subject->client) &&
            subject->client->reporter->channel(subject->client, subject->channel.number + 1U, &subject->channel);
 }
 
-static bool find_by_key(struct subject *subject, const struct view *view, const struct row_key *key)
+static bool find_by_key(struct client_subject *subject, const struct view *view, const struct row_key *key)
 {
     const uint8_t *place = key->parts[KEY_PLACE].data;
     uint16_t number = load_u16(place + sizeof(uint64_t));
@@ -52,14 +53,14 @@ static bool find_by_key(struct subject *subject, const struct view *view, const 
                            subject->channel.number == number);
 }
 
-static void offer(struct walk *walk, const struct subject *subject, struct bytes name, struct bytes tag)
+static void offer(struct walk *walk, const struct client_subject *subject, struct bytes name, struct bytes tag)
 {
     struct place place;
     put_u16(put_u64(place.data, subject->client->id), subject->channel.number);
     listing_offer(walk, ROW_KEY(subject->client->vhost->name, name, {place.data, sizeof place.data}, tag));
 }
 
-static struct label channel_name(const struct subject *subject)
+static struct label channel_name(const struct client_subject *subject)
 {
     struct label name;
     snprintf(name.text, sizeof name.text, "%s (%u)", link_name(subject->connection.link).text, subject->channel.number);
@@ -90,7 +91,7 @@ static json_t *summarise(const struct link *link)
 
 json_t *connection_summary(const struct broker *broker, uint64_t client_id)
 {
-    struct subject subject;
+    struct client_subject subject;
     if (!find_by_id(&subject, broker, client_id))
         return json_null();
     json_t *summary = summarise(subject.connection.link);
@@ -101,7 +102,7 @@ json_t *connection_summary(const struct broker *broker, uint64_t client_id)
 void clients_add_totals(json_t *totals, const struct view *view)
 {
     uint64_t connections = 0, channels = 0, consumers = 0;
-    struct subject subject;
+    struct client_subject subject;
     HASH_EACH (client, &view_broker(view)->clients, struct client, by_id) {
         if (!find_connection(&subject, client) || !has_right(view, client, ROLE_MONITORING))
             continue;
@@ -116,7 +117,7 @@ void clients_add_totals(json_t *totals, const struct view *view)
     document_set_count(totals, "consumers", consumers);
 }
 
-static void add_owner(json_t *row, const struct subject *subject)
+static void add_owner(json_t *row, const struct client_subject *subject)
 {
     const struct client *client = subject->client;
     document_set_string(row, "pid", client_pid(client, subject->channel.number).text);
@@ -137,7 +138,7 @@ static json_t *certificate_subject(const X509 *certificate)
 
 static json_t *render_connection(const struct view *view, const struct row_key *key)
 {
-    struct subject subject;
+    struct client_subject subject;
     if (!find_by_key(&subject, view, key))
         return NULL;
     const struct connection_report *report = &subject.connection;
@@ -175,7 +176,7 @@ void consumer_add_activity(json_t *row, bool takes_turns, bool has_turn)
     document_set_string(row, "activity_status", !takes_turns ? "up" : has_turn ? "single_active" : "waiting");
 }
 
-static json_t *consumer_to_json(const struct subject *subject, const struct consumer_report *report)
+static json_t *consumer_to_json(const struct client_subject *subject, const struct consumer_report *report)
 {
     const struct consumer *consumer = report->consumer;
     const struct queue_identity *queue = consumer->queue->identity;
@@ -200,7 +201,7 @@ static json_t *consumer_to_json(const struct subject *subject, const struct cons
     return row;
 }
 
-static bool next_consumer(const struct subject *subject, struct consumer_report *report)
+static bool next_consumer(const struct client_subject *subject, struct consumer_report *report)
 {
     return subject->client->reporter->next_consumer(subject->client, subject->channel.number, report);
 }
@@ -212,7 +213,7 @@ static bool is_listed(const struct consumer_report *report)
 }
 
 /* Of the subject's channel; with a `queue`, only its consumers. */
-static void add_consumers(json_t *rows, const struct subject *subject, const struct queue *queue)
+static void add_consumers(json_t *rows, const struct client_subject *subject, const struct queue *queue)
 {
     for (struct consumer_report report = {0}; next_consumer(subject, &report);)
         if (queue ? report.consumer->queue == queue : is_listed(&report))
@@ -221,7 +222,7 @@ static void add_consumers(json_t *rows, const struct subject *subject, const str
 
 void consumers_of_queue(json_t *rows, const struct view *view, const struct queue *queue)
 {
-    struct subject subject;
+    struct client_subject subject;
     HASH_EACH (client, &view_broker(view)->clients, struct client, by_id) {
         if (client->vhost != declared_queue_of(queue)->vhost || !find_connection(&subject, client))
             continue;
@@ -236,7 +237,7 @@ void consumers_of_queue(json_t *rows, const struct view *view, const struct queu
 
 static json_t *render_consumer(const struct view *view, const struct row_key *key)
 {
-    struct subject subject;
+    struct client_subject subject;
     struct consumer_report report;
     if (!find_by_key(&subject, view, key))
         return NULL;
@@ -249,7 +250,7 @@ static json_t *render_consumer(const struct view *view, const struct row_key *ke
 
 static json_t *render_channel(const struct view *view, const struct row_key *key)
 {
-    struct subject subject;
+    struct client_subject subject;
     if (!find_by_key(&subject, view, key))
         return NULL;
     const struct channel_report *report = &subject.channel;
@@ -280,7 +281,7 @@ static json_t *render_channel(const struct view *view, const struct row_key *key
 /* ---- Sources ---- */
 
 /* A name begins with the peer's address. Its port rules out most connections, with nothing formatted. */
-static bool may_be_named(const struct subject *subject, struct bytes name)
+static bool may_be_named(const struct client_subject *subject, struct bytes name)
 {
     struct bytes peer = bytes_take_word(&name, ' ');
     const uint8_t *colon = peer.size ? memrchr(peer.data, ':', peer.size) : NULL;
@@ -289,7 +290,7 @@ static bool may_be_named(const struct subject *subject, struct bytes name)
            port == address_port(&subject->connection.link->peer);
 }
 
-static bool select_connection(struct walk *walk, struct hash_link *item, struct subject *subject)
+static bool select_connection(struct walk *walk, struct hash_link *item, struct client_subject *subject)
 {
     const struct view *view = walk->view;
     struct client *client = CONTAINER_OF(item, struct client, by_id);
@@ -301,7 +302,7 @@ static bool select_connection(struct walk *walk, struct hash_link *item, struct 
             bytes_equal(wanted, bytes_of(client_pid(client, 0).text)));
 }
 
-static void offer_by_right(struct walk *walk, const struct subject *subject, const char *name, enum role role)
+static void offer_by_right(struct walk *walk, const struct client_subject *subject, const char *name, enum role role)
 {
     if (has_right(walk->view, subject->client, role))
         offer(walk, subject, bytes_of(name), BYTES(""));
@@ -312,7 +313,7 @@ static void offer_by_right(struct walk *walk, const struct subject *subject, con
 static void offer_connection(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
     (void)vhost;
-    struct subject subject;
+    struct client_subject subject;
     if (select_connection(walk, item, &subject))
         offer_by_right(walk, &subject, link_name(subject.connection.link).text, ROLE_MONITORING);
 }
@@ -320,7 +321,7 @@ static void offer_connection(struct walk *walk, struct vhost *vhost, struct hash
 static void offer_closable(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
     (void)vhost;
-    struct subject subject;
+    struct client_subject subject;
     if (select_connection(walk, item, &subject))
         offer_by_right(walk, &subject, "", ROLE_ADMINISTRATOR);
 }
@@ -334,7 +335,7 @@ static void offer_stream_connection(struct walk *walk, struct vhost *vhost, stru
 const struct client *stream_connection_select(struct walk *walk, struct hash_link *item)
 {
     const struct client *client = CONTAINER_OF(item, struct client, by_id);
-    struct subject subject;
+    struct client_subject subject;
     bool selected = client_is_stream_connection(client) && select_connection(walk, item, &subject);
     return selected && has_right(walk->view, client, ROLE_MONITORING) ? client : NULL;
 }
@@ -342,7 +343,7 @@ const struct client *stream_connection_select(struct walk *walk, struct hash_lin
 static void offer_channels(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
     (void)vhost;
-    struct subject subject;
+    struct client_subject subject;
     if (!select_connection(walk, item, &subject))
         return;
     while (next_channel(&subject)) {
@@ -355,7 +356,7 @@ static void offer_channels(struct walk *walk, struct vhost *vhost, struct hash_l
 static void offer_consumers(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
     (void)vhost;
-    struct subject subject;
+    struct client_subject subject;
     if (!select_connection(walk, item, &subject) ||
         !view_sees_vhost(walk->view, subject.client->vhost->name, ROLE_ADMINISTRATOR))
         return;
@@ -368,11 +369,11 @@ static void offer_consumers(struct walk *walk, struct vhost *vhost, struct hash_
         offer(walk, &subject, native.stream->identity.spec.name, (struct bytes){&native.id, 1});
 }
 
-static const struct source connections[] = {{offer_connection, IN_BROKER(clients), PART_NONE}, {0}};
-static const struct source stream_connections[] = {{offer_stream_connection, IN_BROKER(clients), PART_NONE}, {0}};
-static const struct source closable[] = {{offer_closable, IN_BROKER(clients), PART_NONE}, {0}};
-static const struct source channels[] = {{offer_channels, IN_BROKER(clients), PART_NONE}, {0}};
-static const struct source consumers[] = {{offer_consumers, IN_BROKER(clients), PART_NONE}, {0}};
+static const struct row_source connections[] = {{offer_connection, IN_BROKER(clients), PART_NONE}, {0}};
+static const struct row_source stream_connections[] = {{offer_stream_connection, IN_BROKER(clients), PART_NONE}, {0}};
+static const struct row_source closable[] = {{offer_closable, IN_BROKER(clients), PART_NONE}, {0}};
+static const struct row_source channels[] = {{offer_channels, IN_BROKER(clients), PART_NONE}, {0}};
+static const struct row_source consumers[] = {{offer_consumers, IN_BROKER(clients), PART_NONE}, {0}};
 
 const struct collection connection_rows = {.sources = connections, .render = render_connection, .name_part = KEY_NAME};
 const struct collection stream_connection_rows = {
@@ -385,11 +386,11 @@ const struct collection consumer_rows = {.sources = consumers, .render = render_
 
 void connection_close_by_key(const struct view *view, const struct row_key *key)
 {
-    struct subject subject;
+    struct client_subject subject;
     struct error reason;
     error_format(&reason, REPLY_CONNECTION_FORCED, "%.*s", BYTES_ARGS(view->reason));
     if (find_by_key(&subject, view, key))
-        client_expel(subject.client, &reason);
+        client_force_close(subject.client, &reason);
 }
 
 static void close_connection(struct api_call *call, const struct row_key *key)

@@ -23,8 +23,9 @@ void api_join_cluster(struct api_call *call)
     bool has_port = !host.size && given.size && memchr(given.data, ':', given.size);
     buffer_format(&call->scratch, "%.*s%s", BYTES_ARGS(host.size ? host : given), has_port ? "" : ":25672");
     buffer_add_u8(&call->scratch, 0);
-    bool started = !call->in.failed && cluster_check_join(call->broker, &call->request.err) &&
-                   steward_probe(&call->broker->steward, (const char *)call->scratch.data, &call->request);
+    bool started =
+        !call->in.failed && cluster_check_join(call->broker, &call->request.err) &&
+        cluster_controller_probe(&call->broker->controller, (const char *)call->scratch.data, &call->request);
     api_await(call, started, STATUS_NO_CONTENT, join);
 }
 
@@ -109,7 +110,7 @@ static struct selection read_selection(struct api_call *call)
 
 static bool is_selected(const struct selection *selection, const struct declared_queue *queue)
 {
-    return (selection->types >> queue->identity.spec.type & 1) && !queue->leaving &&
+    return (selection->types >> queue->identity.spec.type & 1) && !queue->delete_pending &&
            pattern_matches(selection->vhosts, queue->vhost->name) &&
            pattern_matches(selection->queues, queue->identity.spec.name);
 }

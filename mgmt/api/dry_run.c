@@ -10,7 +10,7 @@ struct dry_run {
     enum policy_kind kind;
     struct ring ids;    /* Of the queues that are still to do. */
     struct query query; /* Its task takes the steps. */
-    bool asking;        /* The first of those queues. */
+    bool is_asking;     /* The first of those queues. */
     json_t *streams, *queues;
     uint64_t messages, bytes;
 };
@@ -38,7 +38,7 @@ static bool foresee(const struct dry_run *run, const struct declared_queue *queu
 
 static void ask(struct dry_run *run, struct queue *queue, const struct settings *settings)
 {
-    run->asking = true;
+    run->is_asking = true;
     if (queue->identity->spec.type != QUEUE_STREAM) {
         queue_catch_up(queue, &run->query.request);
         return;
@@ -116,13 +116,13 @@ static void step(struct task *task)
         const struct declared_queue *queue = declared_queue_by_id(broker, *(uint64_t *)ring_first(&run->ids));
         struct settings settings;
         bool affected = queue && queue->handle && foresee(run, queue, &settings);
-        if (affected && !run->asking) {
+        if (affected && !run->is_asking) {
             ask(run, queue->handle, &settings);
             return;
         }
         if (affected)
             add_row(run, queue, &settings);
-        run->asking = false;
+        run->is_asking = false;
         query_reset(&run->query);
         ring_pop(&run->ids);
     }

@@ -1,8 +1,8 @@
 /* Exchanges. Their keys are the vhost and the name. */
 #include "broker/routing/delayed_store.h"
 #include "mgmt/definitions/entity.h"
-#include "mgmt/listing/rates.h"
 #include "mgmt/http/routes.h"
+#include "mgmt/listing/rates.h"
 #include "mgmt/listing/stale_counts.h"
 
 static const struct exchange *find(const struct broker *broker, struct bytes vhost_name, struct bytes name)
@@ -41,9 +41,9 @@ static json_t *render(const struct view *view, const struct row_key *key)
         policies_match(policies, POLICY_EXCHANGES, exchange->spec.name).policies[POLICY_PLAIN];
     if (policy)
         document_set_text(row, "policy", policy->name);
-    if (exchange->waiting_room) {
-        document_set_count(row, "messages_delayed", declared_queue_own_counts(waiting_room_of(exchange)).waiting);
-        stale_mark_queue(row, view_broker(view), waiting_room_of(exchange));
+    if (exchange->delayed_store) {
+        document_set_count(row, "messages_delayed", declared_queue_own_counts(delayed_store_of(exchange)).waiting);
+        stale_mark_queue(row, view_broker(view), delayed_store_of(exchange));
     }
     rates_add_messages(row, view, METERED(exchange->meter), RATES_OF_EXCHANGE);
     return row;
@@ -52,11 +52,11 @@ static json_t *render(const struct view *view, const struct row_key *key)
 static void complete(json_t *row, const struct listing *listing, const struct row_key *key)
 {
     const struct exchange *exchange = find(view_broker(listing->walk.view), key->parts[0], key->parts[1]);
-    if (exchange->waiting_room)
-        stale_complete_queue(row, listing, waiting_room_of(exchange));
+    if (exchange->delayed_store)
+        stale_complete_queue(row, listing, delayed_store_of(exchange));
 }
 
-static const struct source exchanges[] = {{listing_offer_by_name, IN_VHOST(exchanges), PART_EXCHANGE}, {0}};
+static const struct row_source exchanges[] = {{listing_offer_by_name, IN_VHOST(exchanges), PART_EXCHANGE}, {0}};
 
 const struct collection exchange_rows = {.sources = exchanges, .render = render, .complete = complete, .name_part = 1};
 const struct collection exchange_definition_rows = {.sources = exchanges, .render = render_definition};

@@ -2,9 +2,9 @@
 #include <strings.h>
 
 #include "broker/ops/cluster_admin.h"
+#include "core/net/listener.h"
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
-#include "core/net/listener.h"
 #include "streams/stream.h"
 
 /* Takes over `details`. A NULL reason is a pass. */
@@ -139,7 +139,7 @@ static void end_queue_check(struct api_job *job)
 static void check_queues(struct api_call *call,
                          bool (*fails)(struct broker *broker, const struct declared_queue *queue), const char *reason)
 {
-    static const struct source queues[] = {{check_queue, IN_BROKER(queues), PART_NONE}, {0}};
+    static const struct row_source queues[] = {{check_queue, IN_BROKER(queues), PART_NONE}, {0}};
     struct bytes source = api_part(call, PART_KEY);
     struct queue_check *check = xmalloc(sizeof *check);
     *check = (struct queue_check){.job = {end_queue_check, check_some_queues},

@@ -1,10 +1,10 @@
 /* Publishing a message, and getting some, over HTTP. */
-#include "broker/routing/activity.h"
 #include "broker/ops/operations.h"
+#include "broker/routing/activity.h"
 #include "broker/routing/rerouter.h"
 #include "broker/routing/tracer.h"
-#include "mgmt/http/base64.h"
 #include "mgmt/api/message_row.h"
+#include "mgmt/http/base64.h"
 #include "mgmt/http/routes.h"
 
 /* A get that has taken this much gives fewer messages than were asked for. */
@@ -109,7 +109,7 @@ static void on_outcome(struct task *task)
     struct publish_job *job = CONTAINER_OF(task, struct publish_job, outcome);
     uint64_t last;
     bool accepted;
-    if (!publisher_take(job->rerouter->publisher, &last, &accepted))
+    if (!confirm_tracker_take(job->rerouter->tracker, &last, &accepted))
         return;
     if (accepted)
         api_reply(job->call, STATUS_OK, json_pack("{sb}", "routed", job->routed));
@@ -129,9 +129,9 @@ static bool start_publish(struct publish_job *job, struct message **message)
     activity_count_publish(&call->client, &job->meter, &job->route, true);
     if (call->client.vhost->tracer)
         tracer_publish(party_of(call), *message, &job->route);
-    struct receipt receipt = publisher_begin(job->rerouter->publisher);
-    rerouter_note(job->rerouter, receipt, &job->route, true);
-    outbox_add(&job->outbox, *message, &job->route, 0, receipt);
+    struct confirm_token token = confirm_tracker_begin(job->rerouter->tracker);
+    rerouter_note(job->rerouter, token, &job->route, true);
+    outbox_add(&job->outbox, *message, &job->route, 0, token);
     store_await_room(call->broker->host.store, &job->send);
     return true;
 }

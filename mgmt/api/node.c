@@ -4,9 +4,9 @@
 
 #include "core/base/logger.h"
 #include "core/base/size.h"
-#include "mgmt/listing/rates.h"
-#include "mgmt/http/routes.h"
 #include "core/net/listener.h"
+#include "mgmt/http/routes.h"
+#include "mgmt/listing/rates.h"
 
 /* ---- Rows ---- */
 
@@ -73,7 +73,7 @@ static void offer_node(struct walk *walk, struct vhost *vhost, struct hash_link 
             listing_offer(walk, ROW_KEY(node->name));
 }
 
-static const struct source nodes[] = {{offer_node, ONCE, PART_NONE}, {0}};
+static const struct row_source nodes[] = {{offer_node, ONCE, PART_NONE}, {0}};
 
 const struct collection node_rows = {.sources = nodes, .render = render, .complete = complete};
 

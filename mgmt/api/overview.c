@@ -2,8 +2,8 @@
 #include <openssl/crypto.h>
 
 #include "mgmt/definitions/entity.h"
-#include "mgmt/listing/rates.h"
 #include "mgmt/http/routes.h"
+#include "mgmt/listing/rates.h"
 #include "mgmt/listing/stale_counts.h"
 
 /* Clients look for these before they use a feature. They are RabbitMQ's flags for what we have. */
@@ -117,7 +117,7 @@ static void offer_overview(struct walk *walk, struct vhost *vhost, struct hash_l
     listing_offer(walk, ROW_KEY(BYTES("overview")));
 }
 
-static const struct source overview[] = {{offer_overview, ONCE, PART_NONE}, {0}};
+static const struct row_source overview[] = {{offer_overview, ONCE, PART_NONE}, {0}};
 
 const struct collection overview_rows = {
     .sources = overview, .render = render_overview, .complete = complete_overview, .has_totals = true};
@@ -143,7 +143,7 @@ static void offer_flags(struct walk *walk, struct vhost *vhost, struct hash_link
         listing_offer(walk, ROW_KEY(bytes_of(feature_flags[i])));
 }
 
-static const struct source flags[] = {{offer_flags, ONCE, PART_NONE}, {0}};
+static const struct row_source flags[] = {{offer_flags, ONCE, PART_NONE}, {0}};
 
 const struct collection feature_flag_rows = {.sources = flags, .render = render_flag};
 

@@ -48,8 +48,8 @@ static void offer_topics(struct walk *walk, struct vhost *vhost, struct hash_lin
     offer(walk, CONTAINER_OF(item, struct user, by_name), true);
 }
 
-static const struct source plain[] = {{offer_plain, IN_BROKER(users), PART_USER}, {0}};
-static const struct source topics[] = {{offer_topics, IN_BROKER(users), PART_USER}, {0}};
+static const struct row_source plain[] = {{offer_plain, IN_BROKER(users), PART_USER}, {0}};
+static const struct row_source topics[] = {{offer_topics, IN_BROKER(users), PART_USER}, {0}};
 
 const struct collection permission_rows = {.sources = plain, .render = render};
 const struct collection topic_permission_rows = {.sources = topics, .render = render};

@@ -50,8 +50,9 @@ static json_t *render_operator(const struct view *view, const struct row_key *ke
     return render(view, key, POLICY_OPERATOR);
 }
 
-static const struct source plain[] = {{listing_offer_by_name, IN_VHOST(policies.tables[POLICY_PLAIN]), PART_NAME}, {0}};
-static const struct source operators[] = {
+static const struct row_source plain[] = {{listing_offer_by_name, IN_VHOST(policies.tables[POLICY_PLAIN]), PART_NAME},
+                                          {0}};
+static const struct row_source operators[] = {
     {listing_offer_by_name, IN_VHOST(policies.tables[POLICY_OPERATOR]), PART_NAME}, {0}};
 
 const struct collection policy_rows = {.sources = plain, .render = render_plain, .name_part = 1};

@@ -1,9 +1,9 @@
 /* What an operator does about stuck messages: peek, list and resume paused groups, and redrive. */
-#include "broker/ops/operations.h"
 #include "broker/jobs/redrive.h"
+#include "broker/ops/operations.h"
 #include "broker/remote/remote.h"
-#include "mgmt/api/queue_query.h"
 #include "mgmt/api/message_row.h"
+#include "mgmt/api/queue_query.h"
 #include "mgmt/http/routes.h"
 
 /* As many rows as a get gives at most. */

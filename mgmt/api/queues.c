@@ -4,8 +4,8 @@
 
 #include "broker/routing/activity.h"
 #include "mgmt/definitions/entity.h"
-#include "mgmt/listing/rates.h"
 #include "mgmt/http/routes.h"
+#include "mgmt/listing/rates.h"
 #include "mgmt/listing/stale_counts.h"
 #include "streams/stream.h"
 
@@ -177,7 +177,7 @@ static void complete(json_t *row, const struct listing *listing, const struct ro
     stale_complete_queue(row, listing, find(view_broker(listing->walk.view), key->parts[0], key->parts[1]));
 }
 
-static const struct source queues[] = {{listing_offer_by_name, IN_VHOST(queues), PART_QUEUE}, {0}};
+static const struct row_source queues[] = {{listing_offer_by_name, IN_VHOST(queues), PART_QUEUE}, {0}};
 
 const struct collection queue_rows = {.sources = queues, .render = render, .complete = complete, .name_part = 1};
 const struct collection queue_definition_rows = {.sources = queues, .render = render_definition};

@@ -1,10 +1,10 @@
-/* The publishers and consumers of the stream protocol. A key holds the parts of enum key_part. */
+/* The publishers and consumers of the stream protocol. A key holds the parts of enum stream_client_key_part. */
 #include "mgmt/api/stream_clients.h"
 
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
 
-enum key_part { KEY_VHOST, KEY_STREAM, KEY_CLIENT, KEY_ID };
+enum stream_client_key_part { KEY_VHOST, KEY_STREAM, KEY_CLIENT, KEY_ID };
 
 bool subscription_next(const struct client *client, uint32_t *from, struct subscription_report *report)
 {
@@ -114,8 +114,8 @@ static void offer_consumers(struct walk *walk, struct vhost *vhost, struct hash_
         offer(walk, client, report.stream, report.id);
 }
 
-static const struct source publishers[] = {{offer_publishers, IN_BROKER(clients), PART_NONE}, {0}};
-static const struct source consumers[] = {{offer_consumers, IN_BROKER(clients), PART_NONE}, {0}};
+static const struct row_source publishers[] = {{offer_publishers, IN_BROKER(clients), PART_NONE}, {0}};
+static const struct row_source consumers[] = {{offer_consumers, IN_BROKER(clients), PART_NONE}, {0}};
 
 const struct collection stream_publisher_rows = {
     .sources = publishers, .render = render_publisher, .name_part = KEY_STREAM};
@@ -154,21 +154,21 @@ static void keep_greatest_of_each_stream(struct ring *lags)
     lags->count = kept;
 }
 
-struct stream_census stream_clients_count(const struct broker *broker)
+struct stream_client_counts stream_clients_count(const struct broker *broker)
 {
-    struct stream_census census = {.lags = RING_OF(struct stream_lag)};
+    struct stream_client_counts counts = {.lags = RING_OF(struct stream_lag)};
     HASH_EACH (client, &broker->clients, struct client, by_id) {
         if (!client_is_stream_connection(client))
             continue;
         struct publisher_report publisher;
         struct subscription_report consumer;
-        census.connections++;
+        counts.connections++;
         for (uint32_t from = 0; client->reporter->publisher(client, from, &publisher); from = publisher.id + 1U)
-            census.publishers++;
+            counts.publishers++;
         for (uint32_t from = 0; subscription_next(client, &from, &consumer);)
-            *(struct stream_lag *)ring_push(&census.lags) = (struct stream_lag){consumer.stream, consumer.lag};
+            *(struct stream_lag *)ring_push(&counts.lags) = (struct stream_lag){consumer.stream, consumer.lag};
     }
-    census.consumers = census.lags.count;
-    keep_greatest_of_each_stream(&census.lags);
-    return census;
+    counts.consumers = counts.lags.count;
+    keep_greatest_of_each_stream(&counts.lags);
+    return counts;
 }

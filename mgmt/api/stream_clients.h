@@ -15,9 +15,9 @@ struct stream_lag {
 };
 
 /* It lasts until the loop's next task. The caller frees the ring. */
-struct stream_census {
+struct stream_client_counts {
     uint64_t connections, publishers, consumers;
     struct ring lags; /* Of struct stream_lag, one for each stream that has a consumer. */
 };
 
-struct stream_census stream_clients_count(const struct broker *broker);
+struct stream_client_counts stream_clients_count(const struct broker *broker);

@@ -52,7 +52,7 @@ static void offer(struct walk *walk, struct vhost *vhost, struct hash_link *item
         listing_offer(walk, ROW_KEY(own_name(walk->view)));
 }
 
-static const struct source sources[] = {{offer, ONCE, PART_NONE}, {0}};
+static const struct row_source sources[] = {{offer, ONCE, PART_NONE}, {0}};
 
 const struct collection tracking_rows = {.sources = sources, .render = render};
 

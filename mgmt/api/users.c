@@ -1,6 +1,6 @@
 /* Users, their passwords and their limits. */
-#include "mgmt/http/base64.h"
 #include "mgmt/definitions/entity.h"
+#include "mgmt/http/base64.h"
 #include "mgmt/http/routes.h"
 
 /* ---- Rows ---- */
@@ -55,8 +55,8 @@ static void offer_if_unpermitted(struct walk *walk, struct vhost *vhost, struct 
     offer_user(walk, vhost, item);
 }
 
-static const struct source users[] = {{offer_user, IN_BROKER(users), PART_USER}, {0}};
-static const struct source unpermitted_users[] = {{offer_if_unpermitted, IN_BROKER(users), PART_NONE}, {0}};
+static const struct row_source users[] = {{offer_user, IN_BROKER(users), PART_USER}, {0}};
+static const struct row_source unpermitted_users[] = {{offer_if_unpermitted, IN_BROKER(users), PART_NONE}, {0}};
 
 const struct collection user_rows = {.sources = users, .render = render_user};
 const struct collection unpermitted_user_rows = {.sources = unpermitted_users, .render = render_user};
@@ -165,16 +165,16 @@ static json_t *read_existing_users(struct api_call *call)
 
 void api_delete_users(struct api_call *call)
 {
-    json_t *doomed = read_existing_users(call);
-    size_t left = call->in.failed ? 0 : json_object_size(doomed);
+    json_t *to_delete = read_existing_users(call);
+    size_t left = call->in.failed ? 0 : json_object_size(to_delete);
     if (left == 0)
         request_complete(&call->request, call->broker->loop);
     /* They go into one entry of the log, so the last one's answer is that of all. */
-    for (void *at = json_object_iter(doomed); left > 0; at = json_object_iter_next(doomed, at)) {
+    for (void *at = json_object_iter(to_delete); left > 0; at = json_object_iter_next(to_delete, at)) {
         struct bytes name = {(const uint8_t *)json_object_iter_key(at), json_object_iter_key_len(at)};
         admin_delete_user(call->broker, name, --left ? NULL : &call->request);
     }
-    json_decref(doomed);
+    json_decref(to_delete);
     api_await(call, !call->in.failed, STATUS_NO_CONTENT, NULL);
 }
 

@@ -1,8 +1,8 @@
 /* Vhosts and their limits. */
 #include "broker/routing/tracer.h"
 #include "mgmt/definitions/entity.h"
-#include "mgmt/listing/rates.h"
 #include "mgmt/http/routes.h"
+#include "mgmt/listing/rates.h"
 #include "mgmt/listing/stale_counts.h"
 
 /* ---- Rows ---- */
@@ -76,7 +76,7 @@ static void offer_vhost(struct walk *walk, struct vhost *vhost, struct hash_link
         listing_offer(walk, ROW_KEY(item->key));
 }
 
-static const struct source vhosts[] = {{offer_vhost, IN_BROKER(vhosts), PART_VHOST}, {0}};
+static const struct row_source vhosts[] = {{offer_vhost, IN_BROKER(vhosts), PART_VHOST}, {0}};
 
 const struct collection vhost_rows = {
     .sources = vhosts, .render = render_vhost, .complete = complete_vhost, .has_totals = true};

@@ -233,7 +233,7 @@ void run_export_definitions(struct invocation *run)
                *target = definitions_target(run, "GET definitions", "GET definitions/{vhost}");
     bool to_file = strcmp(path, "-") != 0;
     announce(run, to_file ? run->command->banner : NULL);
-    struct answer answer = request_raw(run, target, NULL, BYTES(""));
+    struct response answer = request_raw(run, target, NULL, BYTES(""));
     check_answer(run, answer);
     int file = to_file ? open_private(path) : STDOUT_FILENO;
     if (file < 0 || dprintf(file, "%.*s\n", BYTES_ARGS(answer.text)) < 0 || (to_file && close(file) != 0))
@@ -253,7 +253,7 @@ void run_import_definitions(struct invocation *run)
     text.data = (const uint8_t *)keep_buffer(run, &input);
     if (!was_read)
         fail(run, EX_DATAERR, "%s", err.text);
-    struct answer answer = request_raw(run, target, NULL, text);
+    struct response answer = request_raw(run, target, NULL, text);
     check_answer(run, answer);
     const json_t *warnings = json_object_get(answer.body, "warnings");
     fflush(stdout);

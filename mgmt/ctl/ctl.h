@@ -105,7 +105,7 @@ enum option option_named(struct bytes name);
 const char *option_value(const struct invocation *run, enum option option);
 
 /* request.c */
-struct answer {
+struct response {
     int status;
     struct bytes head, text;
     json_t *body; /* NULL if it is empty. */
@@ -122,11 +122,11 @@ const char *expand_target(struct invocation *run, const char *target);
 /* Returns a descriptor. Fails if --node names another node. */
 int connect_to_broker(struct invocation *run);
 /* `target` is already expanded. `header` is a whole line without its end, or NULL. */
-struct answer request_raw(struct invocation *run, const char *target, const char *header, struct bytes body);
+struct response request_raw(struct invocation *run, const char *target, const char *header, struct bytes body);
 /* Any answer but success ends the program as the command prescribes. */
-void check_answer(struct invocation *run, struct answer answer);
+void check_answer(struct invocation *run, struct response answer);
 /* Both in one, for texts like a command's. */
-struct answer request(struct invocation *run, const char *target, const char *header, const char *body);
+struct response request(struct invocation *run, const char *target, const char *header, const char *body);
 
 /* output.c */
 /* Prints the text, expanded, unless the output is quiet. Takes NULL too. */

@@ -3,8 +3,8 @@
 #include <netdb.h>
 #include <unistd.h>
 
-#include "mgmt/ctl/ctl.h"
 #include "core/net/control_socket.h"
+#include "mgmt/ctl/ctl.h"
 
 static const char *text_at(const json_t *object, const char *key)
 {

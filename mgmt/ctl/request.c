@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "core/base/percent.h"
-#include "mgmt/ctl/ctl.h"
 #include "core/net/control_socket.h"
+#include "mgmt/ctl/ctl.h"
 
 enum { NOT_FOUND = 404, FIRST_FAILURE = 400, READ_SIZE = 64 * 1024 };
 
@@ -170,7 +170,7 @@ static struct bytes exchange(struct invocation *run, struct bytes head, struct b
     return (struct bytes){(const uint8_t *)text, size};
 }
 
-struct answer request_raw(struct invocation *run, const char *target, const char *header, struct bytes body)
+struct response request_raw(struct invocation *run, const char *target, const char *header, struct bytes body)
 {
     struct bytes path = bytes_of(target), method = bytes_take_word(&path, ' ');
     struct buffer head = {0};
@@ -182,7 +182,7 @@ struct answer request_raw(struct invocation *run, const char *target, const char
     bytes_take_word(&line, ' ');
     if (!gap || !bytes_to_u64(bytes_take_word(&line, ' '), &status))
         fail(run, EX_UNAVAILABLE, "the broker hung up without an answer");
-    struct answer answer = {.status = (int)status, .head = {whole.data, (size_t)(gap - whole.data)}};
+    struct response answer = {.status = (int)status, .head = {whole.data, (size_t)(gap - whole.data)}};
     answer.text = bytes_skip(whole, answer.head.size + 4);
     answer.body = keep_json(
         run, json_loadb((const char *)answer.text.data, answer.text.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
@@ -207,7 +207,7 @@ static void fail_unless_ignored(struct invocation *run, int code, const char *ki
 }
 
 /* The API does not tell which of the things that a path names is missing, so we ask. */
-void check_answer(struct invocation *run, struct answer answer)
+void check_answer(struct invocation *run, struct response answer)
 {
     const struct ctl_command *command = run->command;
     if (answer.status < FIRST_FAILURE)
@@ -227,9 +227,9 @@ void check_answer(struct invocation *run, struct answer answer)
         fail(run, EX_UNAVAILABLE, "%s: what it acts on does not exist", command->name);
 }
 
-struct answer request(struct invocation *run, const char *target, const char *header, const char *body)
+struct response request(struct invocation *run, const char *target, const char *header, const char *body)
 {
-    struct answer answer =
+    struct response answer =
         request_raw(run, expand_target(run, target), header, body ? make_body(run, body) : BYTES(""));
     check_answer(run, answer);
     return answer;

@@ -3,15 +3,15 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "broker/ops/import.h"
 #include "core/base/file.h"
 #include "core/base/logger.h"
-#include "broker/ops/import.h"
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
 
 enum { WARNINGS_MAX = 1000 };
 
-struct reader {
+struct definitions_reader {
     struct import import;
     struct bytes vhost;   /* NULL data, unless all entries are for this one. */
     struct bytes creator; /* The user who imports; NULL data if it is none. */
@@ -27,7 +27,7 @@ struct reader {
 };
 
 /* As in "queues[3] 'jobs'". */
-static struct label entry_label(const struct reader *reader)
+static struct label entry_label(const struct definitions_reader *reader)
 {
     static const char *const keys[] = {"name", "user", "destination"};
     struct bytes name = {0};
@@ -40,7 +40,7 @@ static struct label entry_label(const struct reader *reader)
     return label;
 }
 
-PRINTF_LIKE(2) static void warn(struct reader *reader, const char *format, ...)
+PRINTF_LIKE(2) static void warn(struct definitions_reader *reader, const char *format, ...)
 {
     char text[1024];
     va_list args;
@@ -51,26 +51,26 @@ PRINTF_LIKE(2) static void warn(struct reader *reader, const char *format, ...)
         json_array_append_new(reader->warnings, document_text(bytes_of(text)));
 }
 
-static struct bytes name_of(struct reader *reader)
+static struct bytes name_of(struct definitions_reader *reader)
 {
     return fields_name(&reader->in, "name", FIELD_REQUIRED);
 }
 
-static struct bytes vhost_of(struct reader *reader)
+static struct bytes vhost_of(struct definitions_reader *reader)
 {
     return reader->vhost.data ? reader->vhost : fields_name(&reader->in, "vhost", FIELD_REQUIRED);
 }
 
 /* ---- Entries ---- */
 
-static bool read_user(struct reader *reader, struct error *err)
+static bool read_user(struct definitions_reader *reader, struct error *err)
 {
     struct bytes name = name_of(reader);
     return user_read(&reader->in, reader->hashing_algorithm, &reader->space) &&
            import_user(&reader->import, name, buffer_bytes(&reader->space), err);
 }
 
-static bool read_vhost(struct reader *reader, struct error *err)
+static bool read_vhost(struct definitions_reader *reader, struct error *err)
 {
     struct bytes name = name_of(reader);
     /* Releases differ in which members they put into "metadata". */
@@ -87,7 +87,7 @@ static bool read_vhost(struct reader *reader, struct error *err)
                              err);
 }
 
-static bool read_any_permission(struct reader *reader, bool topic, struct error *err)
+static bool read_any_permission(struct definitions_reader *reader, bool topic, struct error *err)
 {
     struct bytes user = fields_name(&reader->in, "user", FIELD_REQUIRED), patterns[ACCESS_COUNT];
     struct permission_scope scope = {vhost_of(reader), topic, BYTES("")};
@@ -97,12 +97,12 @@ static bool read_any_permission(struct reader *reader, bool topic, struct error 
            import_permission(&reader->import, user, scope, patterns, err);
 }
 
-static bool read_permission(struct reader *reader, struct error *err)
+static bool read_permission(struct definitions_reader *reader, struct error *err)
 {
     return read_any_permission(reader, false, err);
 }
 
-static bool read_topic_permission(struct reader *reader, struct error *err)
+static bool read_topic_permission(struct definitions_reader *reader, struct error *err)
 {
     return read_any_permission(reader, true, err);
 }
@@ -114,7 +114,8 @@ static bool is_foreign_key(const char *key)
            bytes_start_with(bytes_of(key), BYTES("federation-upstream"));
 }
 
-static bool read_any_policy(struct reader *reader, struct policy_names names, const json_t *object, struct error *err)
+static bool read_any_policy(struct definitions_reader *reader, struct policy_names names, const json_t *object,
+                            struct error *err)
 {
     json_t *definition = json_object_get(object, "definition"), *value;
     size_t size_before = json_object_size(definition);
@@ -133,19 +134,19 @@ static bool read_any_policy(struct reader *reader, struct policy_names names, co
     return policy_read(&in, &spec, &reader->space) && import_policy(&reader->import, names, &spec, err);
 }
 
-static bool read_policy(struct reader *reader, struct error *err)
+static bool read_policy(struct definitions_reader *reader, struct error *err)
 {
     struct policy_names names = {POLICY_PLAIN, vhost_of(reader), name_of(reader)};
     return !reader->in.failed && read_any_policy(reader, names, reader->in.object, err);
 }
 
-static bool store_parameter(struct reader *reader, struct parameter_names names, struct error *err)
+static bool store_parameter(struct definitions_reader *reader, struct parameter_names names, struct error *err)
 {
     return parameter_read(&reader->in, names, &reader->space) &&
            import_parameter(&reader->import, names, buffer_bytes(&reader->space), err);
 }
 
-static bool read_parameter(struct reader *reader, struct error *err)
+static bool read_parameter(struct definitions_reader *reader, struct error *err)
 {
     struct parameter_names names = {vhost_of(reader), fields_name(&reader->in, "component", FIELD_REQUIRED),
                                     name_of(reader)};
@@ -162,14 +163,14 @@ static bool read_parameter(struct reader *reader, struct error *err)
     return store_parameter(reader, names, err);
 }
 
-static bool read_global_parameter(struct reader *reader, struct error *err)
+static bool read_global_parameter(struct definitions_reader *reader, struct error *err)
 {
     struct parameter_names names = {.name = name_of(reader)};
     /* That one identifies the cluster that the file came from. */
     return bytes_equal(names.name, BYTES("internal_cluster_id")) || store_parameter(reader, names, err);
 }
 
-static bool read_exchange(struct reader *reader, struct error *err)
+static bool read_exchange(struct definitions_reader *reader, struct error *err)
 {
     struct exchange_spec spec = {.name = name_of(reader)};
     struct bytes vhost = vhost_of(reader), type;
@@ -177,7 +178,7 @@ static bool read_exchange(struct reader *reader, struct error *err)
            import_exchange(&reader->import, vhost, spec, type, err);
 }
 
-static bool read_queue(struct reader *reader, struct error *err)
+static bool read_queue(struct definitions_reader *reader, struct error *err)
 {
     struct queue_spec spec = {.name = name_of(reader)};
     struct bytes vhost = vhost_of(reader), type = fields_name(&reader->in, "type", "");
@@ -193,7 +194,7 @@ static bool read_queue(struct reader *reader, struct error *err)
     return import_queue(&reader->import, vhost, spec, err);
 }
 
-static bool read_binding(struct reader *reader, struct error *err)
+static bool read_binding(struct definitions_reader *reader, struct error *err)
 {
     struct binding_names names;
     struct bytes vhost = vhost_of(reader);
@@ -203,9 +204,9 @@ static bool read_binding(struct reader *reader, struct error *err)
 /* ---- The whole ---- */
 
 /* Each refers only to those before it. */
-static const struct section {
+static const struct definitions_section {
     const char *name;
-    bool (*read)(struct reader *reader, struct error *err);
+    bool (*read)(struct definitions_reader *reader, struct error *err);
     bool in_vhost;
 } sections[] = {
     {"users", read_user, false},
@@ -220,7 +221,8 @@ static const struct section {
     {"bindings", read_binding, true},
 };
 
-static bool read_section(struct reader *reader, const struct section *section, const json_t *entries, struct error *err)
+static bool read_section(struct definitions_reader *reader, const struct definitions_section *section,
+                         const json_t *entries, struct error *err)
 {
     if (entries && !json_is_null(entries) && !json_is_array(entries))
         return error_set(err, REPLY_PRECONDITION_FAILED, "'%s' must be an array", section->name);
@@ -242,7 +244,7 @@ static bool read_section(struct reader *reader, const struct section *section, c
     return true;
 }
 
-static void warn_of_unknown_sections(struct reader *reader, json_t *document)
+static void warn_of_unknown_sections(struct definitions_reader *reader, json_t *document)
 {
     const char *key;
     json_t *value;
@@ -269,7 +271,7 @@ static const char *default_algorithm(const json_t *document)
 static json_t *import_document(struct broker *broker, json_t *document, struct bytes vhost, struct bytes creator,
                                struct request *request)
 {
-    struct reader reader = {
+    struct definitions_reader reader = {
         .vhost = vhost, .creator = creator, .hashing_algorithm = default_algorithm(document), .warnings = json_array()};
     import_init(&reader.import, broker);
     bool ok = document && !fields_of(document, &request->err).failed;

@@ -26,7 +26,7 @@ static void destroy(void *user)
 }
 
 /* A change that is under way still gets its answer: it may be the very deletion of the user. */
-static void expel(struct client *client, const struct error *reason)
+static void force_close(struct client *client, const struct error *reason)
 {
     struct api_call *call = CONTAINER_OF(client, struct api_call, client);
     if (call->job)
@@ -42,7 +42,7 @@ struct api_call *api_begin(struct mgmt *mgmt, struct http_request *http)
         .broker = mgmt->broker,
         .http = http,
         .view.mgmt = mgmt,
-        .client.expel = expel,
+        .client.force_close = force_close,
         .content_type = "application/json",
         .kept = RING_OF(struct bytes),
     };

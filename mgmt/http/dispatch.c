@@ -1,11 +1,11 @@
 /* From a request to its handler: the route, the login, the permission, and what all handlers want read. */
 #include <strings.h>
 
+#include "broker/routing/activity.h"
 #include "core/base/logger.h"
 #include "core/base/percent.h"
-#include "broker/routing/activity.h"
-#include "mgmt/http/base64.h"
 #include "mgmt/console/console.h"
+#include "mgmt/http/base64.h"
 #include "mgmt/http/routes.h"
 #include "mgmt/listing/cluster_query.h"
 
@@ -285,10 +285,10 @@ void mgmt_init(struct mgmt *mgmt, struct broker *broker, const struct mgmt_optio
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
         if (queue->handle)
             activity_notice_queue(broker, queue, declared_queue_own_counts(queue));
-    survey_service_open(mgmt);
+    cluster_query_service_open(mgmt);
 }
 
 void mgmt_close(struct mgmt *mgmt)
 {
-    survey_service_close(mgmt);
+    cluster_query_service_close(mgmt);
 }

@@ -14,9 +14,9 @@
 
 #include "core/base/hash.h"
 #include "core/base/logger.h"
-#include "core/net/tls_handshake.h"
 #include "core/net/listener.h"
 #include "core/net/socket.h"
+#include "core/net/tls_handshake.h"
 
 enum {
     HEADERS_SIZE_MAX = 64 * 1024,

@@ -1,8 +1,7 @@
-/* http_server.h: an HTTP/1.1 server on one listening socket, over libevent's evhttp. A request may be answered later, and
- * piece by piece.
- * Ownership: a request belongs to its connection, and lasts until it is answered or `abandoned` has run.
- * Threading: loop thread only.
- * Failure: what is no HTTP, or is too large, is refused before the handler sees it, with a reason in JSON. */
+/* http_server.h: an HTTP/1.1 server on one listening socket, over libevent's evhttp. A request may be answered later,
+ * and piece by piece. Ownership: a request belongs to its connection, and lasts until it is answered or `abandoned` has
+ * run. Threading: loop thread only. Failure: what is no HTTP, or is too large, is refused before the handler sees it,
+ * with a reason in JSON. */
 #pragma once
 
 #include "core/base/bytes.h"

@@ -11,10 +11,10 @@ enum {
     ANSWERS_MAX = 256,
 };
 
-#define SURVEYED_SIZE_MAX (256 * MIB)
+#define CLUSTER_QUERY_SIZE_MAX (256 * MIB)
 
-/* Each is followed by the asker's number for the survey, as a varint. */
-enum frame_kind {
+/* Each is followed by the asker's number for the cluster query, as a varint. */
+enum query_frame_kind {
     FRAME_ASK = 1, /* u8 subject, then the view. */
     FRAME_ROW,     /* The key after its size as a u32, then JSON. */
     FRAME_END,     /* u8 ending. */
@@ -23,7 +23,7 @@ enum frame_kind {
 enum ending { ENDING_WHOLE, ENDING_WITHHELD, ENDING_OVERLOADED };
 
 /* Their places are sent, so new ones go at the end. */
-static const struct subject {
+static const struct query_subject {
     const struct collection *collection;
     enum { OWN_ROWS, SHARED_FIGURES, SHARED_ROWS } spread;
     void (*act)(const struct view *view, const struct row_key *key);
@@ -43,10 +43,10 @@ struct foreign_row {
     struct buffer texts;
 };
 
-struct survey {
+struct cluster_query {
     struct mgmt *mgmt;
     struct list in_mgmt, waiter;
-    const struct subject *subject;
+    const struct query_subject *subject;
     uint64_t number;
     struct members awaited, answered; /* Nodes. */
     struct timer timeout;
@@ -55,10 +55,10 @@ struct survey {
     bool withheld;
 };
 
-/* This node's part in another's survey. */
-struct answer {
+/* This node's part in another's cluster query. */
+struct node_answer {
     struct list in_mgmt;
-    const struct subject *subject;
+    const struct query_subject *subject;
     uint64_t node, number;
     struct bytes question; /* The view borrows from it. */
     struct view view;
@@ -73,7 +73,7 @@ static struct mesh *mesh_of(const struct mgmt *mgmt)
     return &mgmt->broker->cluster.mesh;
 }
 
-static struct buffer *begin_frame(const struct mgmt *mgmt, uint64_t node, enum frame_kind kind, uint64_t number)
+static struct buffer *begin_frame(const struct mgmt *mgmt, uint64_t node, enum query_frame_kind kind, uint64_t number)
 {
     struct buffer *out = mesh_begin(mesh_of(mgmt), node, MESH_REPORTS);
     if (out) {
@@ -91,7 +91,7 @@ static void add_key(struct buffer *out, const struct row_key *key)
 
 /* ---- Answering ---- */
 
-static void free_answer(struct answer *answer)
+static void free_answer(struct node_answer *answer)
 {
     request_cancel(&answer->request);
     timer_cancel(view_broker(&answer->view)->loop, &answer->drain);
@@ -110,13 +110,13 @@ static void send_end(const struct mgmt *mgmt, uint64_t node, uint64_t number, en
     mesh_end(mesh_of(mgmt));
 }
 
-static void send_row(struct answer *answer, const struct row_key *key)
+static void send_row(struct node_answer *answer, const struct row_key *key)
 {
-    const struct subject *subject = answer->subject;
+    const struct query_subject *subject = answer->subject;
     json_t *row = subject->collection->render(&answer->view, key);
     if (row && subject->spread == SHARED_FIGURES)
-        share_keep_figures(row);
-    bool tells = row && (subject->spread == OWN_ROWS || !share_is_blank(row));
+        stats_keep_figures(row);
+    bool tells = row && (subject->spread == OWN_ROWS || !stats_are_blank(row));
     struct buffer *out = tells ? begin_frame(answer->view.mgmt, answer->node, FRAME_ROW, answer->number) : NULL;
     if (out) {
         size_t start = buffer_begin_long(out);
@@ -139,7 +139,7 @@ static enum ending ending_of(const struct listing *listing)
 
 static void continue_answer(struct task *task)
 {
-    struct answer *answer = CONTAINER_OF(task, struct answer, request.done);
+    struct node_answer *answer = CONTAINER_OF(task, struct node_answer, request.done);
     struct mgmt *mgmt = answer->view.mgmt;
     for (unsigned steps = view_steps_per_slice(&answer->view); steps > 0; steps--) {
         if (mesh_unsent(mesh_of(mgmt), answer->node) > UNSENT_MAX) {
@@ -162,13 +162,13 @@ static void continue_answer(struct task *task)
 
 static void on_drain(struct timer *timer)
 {
-    continue_answer(&CONTAINER_OF(timer, struct answer, drain)->request.done);
+    continue_answer(&CONTAINER_OF(timer, struct node_answer, drain)->request.done);
 }
 
 static size_t count_answers(const struct mgmt *mgmt)
 {
     size_t count = 0;
-    LIST_EACH (answer, &mgmt->answers, struct answer, in_mgmt)
+    LIST_EACH (answer, &mgmt->answers, struct node_answer, in_mgmt)
         count++;
     return count;
 }
@@ -183,8 +183,8 @@ static bool take_question(struct mgmt *mgmt, uint64_t node, uint64_t number, str
         send_end(mgmt, node, number, place < LENGTH(subjects) ? ENDING_OVERLOADED : ENDING_WHOLE);
         return true;
     }
-    struct answer *answer = xmalloc(sizeof *answer);
-    *answer = (struct answer){
+    struct node_answer *answer = xmalloc(sizeof *answer);
+    *answer = (struct node_answer){
         .subject = &subjects[place],
         .node = node,
         .number = number,
@@ -207,68 +207,69 @@ static bool take_question(struct mgmt *mgmt, uint64_t node, uint64_t number, str
 
 /* ---- Asking ---- */
 
-static void stop_awaiting(struct survey *survey, size_t place, const char *fault)
+static void stop_awaiting(struct cluster_query *query, size_t place, const char *fault)
 {
-    struct broker *broker = survey->mgmt->broker;
+    struct broker *broker = query->mgmt->broker;
     if (fault)
         logger_limited(LOGGER_WARNING, "a listing lacks rows or figures of node %s: %s",
-                       node_name(broker, survey->awaited.ids[place]), fault);
-    members_remove(&survey->awaited, place);
-    if (survey->awaited.count > 0)
+                       node_name(broker, query->awaited.ids[place]), fault);
+    members_remove(&query->awaited, place);
+    if (query->awaited.count > 0)
         return;
-    timer_cancel(broker->loop, &survey->timeout);
-    list_move_all(&broker->loop->soon, &survey->waiter);
+    timer_cancel(broker->loop, &query->timeout);
+    list_move_all(&broker->loop->soon, &query->waiter);
 }
 
 static void on_timeout(struct timer *timer)
 {
-    struct survey *survey = CONTAINER_OF(timer, struct survey, timeout);
-    while (survey->awaited.count)
-        stop_awaiting(survey, 0, "it has not answered");
+    struct cluster_query *query = CONTAINER_OF(timer, struct cluster_query, timeout);
+    while (query->awaited.count)
+        stop_awaiting(query, 0, "it has not answered");
 }
 
 /* The node is up, so an answer without its share would pass for the whole: a full queue would seem empty. */
-static void refuse(struct survey *survey, size_t place)
+static void refuse(struct cluster_query *query, size_t place)
 {
-    struct request *request = LIST_FIRST(&survey->waiter, struct request, done.link);
+    struct request *request = LIST_FIRST(&query->waiter, struct request, done.link);
     if (request)
         error_format(&request->err, REPLY_RESOURCE_ERROR, "too many long listings are under way");
-    stop_awaiting(survey, place, NULL);
+    stop_awaiting(query, place, NULL);
 }
 
-static void take_end(struct survey *survey, size_t place, enum ending ending)
+static void take_end(struct cluster_query *query, size_t place, enum ending ending)
 {
-    survey->withheld |= ending == ENDING_WITHHELD;
+    query->withheld |= ending == ENDING_WITHHELD;
     if (ending == ENDING_OVERLOADED) {
-        refuse(survey, place);
+        refuse(query, place);
         return;
     }
-    members_put(&survey->answered, survey->awaited.ids[place], true);
-    stop_awaiting(survey, place, NULL);
+    members_put(&query->answered, query->awaited.ids[place], true);
+    stop_awaiting(query, place, NULL);
 }
 
-static void take_row(struct survey *survey, size_t place, struct scanner *in)
+static void take_row(struct cluster_query *query, size_t place, struct scanner *in)
 {
     struct bytes key = scan_long(in);
-    if (survey->mgmt->surveyed_size > SURVEYED_SIZE_MAX / 2)
-        api_shed_stalled(survey->mgmt);
-    if (in->failed || survey->mgmt->surveyed_size > SURVEYED_SIZE_MAX) {
-        refuse(survey, place);
+    if (query->mgmt->cluster_query_size > CLUSTER_QUERY_SIZE_MAX / 2)
+        api_shed_stalled(query->mgmt);
+    if (in->failed || query->mgmt->cluster_query_size > CLUSTER_QUERY_SIZE_MAX) {
+        refuse(query, place);
         return;
     }
-    struct foreign_row *row = HASH_FIND(&survey->rows, key, struct foreign_row, by_key);
+    struct foreign_row *row = HASH_FIND(&query->rows, key, struct foreign_row, by_key);
     if (!row) {
         row = xcalloc(1, sizeof *row);
-        hash_add(&survey->rows, &row->by_key, bytes_copy(key));
+        hash_add(&query->rows, &row->by_key, bytes_copy(key));
     }
     buffer_add_long(&row->texts, in->rest);
     size_t size = sizeof *row + key.size + in->rest.size;
-    survey->size += size;
-    survey->mgmt->surveyed_size += size;
-    timer_set(survey->mgmt->broker->loop, &survey->timeout, ANSWER_TIME);
+    query->size += size;
+    query->mgmt->cluster_query_size += size;
+    timer_set(query->mgmt->broker->loop, &query->timeout, ANSWER_TIME);
 }
 
-struct survey *survey_start(const struct view *view, const struct collection *collection, struct request *request)
+struct cluster_query *cluster_query_start(const struct view *view, const struct collection *collection,
+                                          struct request *request)
 {
     struct mgmt *mgmt = view->mgmt;
     size_t place = 0;
@@ -276,54 +277,54 @@ struct survey *survey_start(const struct view *view, const struct collection *co
         place++;
     if (place == LENGTH(subjects) || list_empty(&mesh_of(mgmt)->peers))
         return NULL;
-    struct survey *survey = xmalloc(sizeof *survey);
-    *survey = (struct survey){
-        .mgmt = mgmt, .subject = &subjects[place], .number = ++mgmt->last_survey, .timeout.fire = on_timeout};
-    list_init(&survey->waiter);
-    list_add(&survey->waiter, &request->done.link);
-    list_add(&mgmt->surveys, &survey->in_mgmt);
+    struct cluster_query *query = xmalloc(sizeof *query);
+    *query = (struct cluster_query){
+        .mgmt = mgmt, .subject = &subjects[place], .number = ++mgmt->last_query_id, .timeout.fire = on_timeout};
+    list_init(&query->waiter);
+    list_add(&query->waiter, &request->done.link);
+    list_add(&mgmt->cluster_queries, &query->in_mgmt);
     LIST_EACH (peer, &mesh_of(mgmt)->peers, struct peer, in_mesh) {
-        if (survey->awaited.count == MEMBERS_MAX)
+        if (query->awaited.count == MEMBERS_MAX)
             break;
-        struct buffer *out = begin_frame(mgmt, peer->node.id, FRAME_ASK, survey->number);
+        struct buffer *out = begin_frame(mgmt, peer->node.id, FRAME_ASK, query->number);
         buffer_add_u8(out, (uint8_t)place);
         view_encode(view, out);
         mesh_end(mesh_of(mgmt));
-        members_put(&survey->awaited, peer->node.id, true);
+        members_put(&query->awaited, peer->node.id, true);
     }
-    timer_set(mgmt->broker->loop, &survey->timeout, ANSWER_TIME);
-    return survey;
+    timer_set(mgmt->broker->loop, &query->timeout, ANSWER_TIME);
+    return query;
 }
 
-void survey_free(struct survey *survey)
+void cluster_query_free(struct cluster_query *query)
 {
-    if (!survey)
+    if (!query)
         return;
-    HASH_EACH (row, &survey->rows, struct foreign_row, by_key) {
+    HASH_EACH (row, &query->rows, struct foreign_row, by_key) {
         struct bytes key = row->by_key.key;
-        hash_remove(&survey->rows, &row->by_key);
+        hash_remove(&query->rows, &row->by_key);
         bytes_free(key);
         buffer_free(&row->texts);
         free(row);
     }
-    hash_free(&survey->rows);
-    survey->mgmt->surveyed_size -= survey->size;
-    timer_cancel(survey->mgmt->broker->loop, &survey->timeout);
-    list_remove(&survey->in_mgmt);
-    free(survey);
+    hash_free(&query->rows);
+    query->mgmt->cluster_query_size -= query->size;
+    timer_cancel(query->mgmt->broker->loop, &query->timeout);
+    list_remove(&query->in_mgmt);
+    free(query);
 }
 
-bool survey_has_answer(const struct survey *survey, uint64_t node)
+bool cluster_query_has_answer(const struct cluster_query *query, uint64_t node)
 {
-    return survey && members_have(&survey->answered, node);
+    return query && members_have(&query->answered, node);
 }
 
-void survey_offer(const struct survey *survey, struct listing *listing)
+void cluster_query_offer(const struct cluster_query *query, struct listing *listing)
 {
-    if (!survey || survey->subject->spread != OWN_ROWS)
+    if (!query || query->subject->spread != OWN_ROWS)
         return;
-    listing->withheld |= survey->withheld;
-    HASH_EACH (row, &survey->rows, struct foreign_row, by_key) {
+    listing->withheld |= query->withheld;
+    HASH_EACH (row, &query->rows, struct foreign_row, by_key) {
         struct scanner in = scanner_of(row->by_key.key);
         struct row_key key;
         for (size_t i = 0; i < KEY_PARTS_MAX; i++)
@@ -332,17 +333,17 @@ void survey_offer(const struct survey *survey, struct listing *listing)
     }
 }
 
-json_t *survey_complete(const struct survey *survey, const struct row_key *key, json_t *row)
+json_t *cluster_query_complete(const struct cluster_query *query, const struct row_key *key, json_t *row)
 {
-    if (!survey || survey->rows.count == 0 || (!row && survey->subject->spread != OWN_ROWS))
+    if (!query || query->rows.count == 0 || (!row && query->subject->spread != OWN_ROWS))
         return row;
     struct buffer encoded = {0};
     add_key(&encoded, key);
-    const struct foreign_row *found = HASH_FIND(&survey->rows, buffer_bytes(&encoded), struct foreign_row, by_key);
+    const struct foreign_row *found = HASH_FIND(&query->rows, buffer_bytes(&encoded), struct foreign_row, by_key);
     buffer_free(&encoded);
     for (struct scanner in = scanner_of(found ? buffer_bytes(&found->texts) : BYTES("")); in.rest.size;) {
         struct bytes text = scan_long(&in);
-        row = share_add(row, json_loadb((const char *)text.data, text.size, JSON_ALLOW_NUL, NULL));
+        row = stats_merge(row, json_loadb((const char *)text.data, text.size, JSON_ALLOW_NUL, NULL));
     }
     return row;
 }
@@ -356,14 +357,14 @@ static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer
     uint64_t number = scan_varint(in);
     if (kind == FRAME_ASK)
         return take_question(mgmt, peer->node.id, number, in) ? MESH_TAKEN : MESH_MALFORMED;
-    LIST_EACH (survey, &mgmt->surveys, struct survey, in_mgmt) {
-        size_t place = members_find(&survey->awaited, peer->node.id);
-        if (survey->number != number || place == survey->awaited.count)
+    LIST_EACH (query, &mgmt->cluster_queries, struct cluster_query, in_mgmt) {
+        size_t place = members_find(&query->awaited, peer->node.id);
+        if (query->number != number || place == query->awaited.count)
             continue;
         if (kind == FRAME_ROW)
-            take_row(survey, place, in);
+            take_row(query, place, in);
         else
-            take_end(survey, place, scan_u8(in));
+            take_end(query, place, scan_u8(in));
     }
     return kind == FRAME_ROW || kind == FRAME_END ? MESH_TAKEN : MESH_MALFORMED;
 }
@@ -373,25 +374,25 @@ static void on_peer(struct mesh_service *service, const struct peer *peer, bool 
     struct mgmt *mgmt = CONTAINER_OF(service, struct mgmt, reports);
     if (up)
         return;
-    LIST_EACH (answer, &mgmt->answers, struct answer, in_mgmt)
+    LIST_EACH (answer, &mgmt->answers, struct node_answer, in_mgmt)
         if (answer->node == peer->node.id)
             free_answer(answer);
-    LIST_EACH (survey, &mgmt->surveys, struct survey, in_mgmt)
-        if (members_have(&survey->awaited, peer->node.id))
-            stop_awaiting(survey, members_find(&survey->awaited, peer->node.id), "it has gone down");
+    LIST_EACH (query, &mgmt->cluster_queries, struct cluster_query, in_mgmt)
+        if (members_have(&query->awaited, peer->node.id))
+            stop_awaiting(query, members_find(&query->awaited, peer->node.id), "it has gone down");
 }
 
-void survey_service_open(struct mgmt *mgmt)
+void cluster_query_service_open(struct mgmt *mgmt)
 {
-    list_init(&mgmt->surveys);
+    list_init(&mgmt->cluster_queries);
     list_init(&mgmt->answers);
     mgmt->reports = (struct mesh_service){receive, on_peer};
     mesh_of(mgmt)->services[MESH_REPORTS] = &mgmt->reports;
 }
 
-void survey_service_close(struct mgmt *mgmt)
+void cluster_query_service_close(struct mgmt *mgmt)
 {
-    LIST_EACH (answer, &mgmt->answers, struct answer, in_mgmt)
+    LIST_EACH (answer, &mgmt->answers, struct node_answer, in_mgmt)
         free_answer(answer);
     mesh_of(mgmt)->services[MESH_REPORTS] = NULL;
 }

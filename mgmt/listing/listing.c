@@ -125,7 +125,7 @@ static struct listed *allocate(struct listing *listing, size_t size)
 json_t *listing_render(const struct listing *listing, const struct row_key *key)
 {
     const struct collection *collection = listing->collection;
-    json_t *row = survey_complete(listing->survey, key, collection->render(listing->walk.view, key));
+    json_t *row = cluster_query_complete(listing->cluster_query, key, collection->render(listing->walk.view, key));
     if (row && collection->complete)
         collection->complete(row, listing, key);
     return row;

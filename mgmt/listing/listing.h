@@ -20,7 +20,7 @@ struct row_key {
 struct listing;
 
 struct collection {
-    const struct source *sources; /* They call listing_offer(). */
+    const struct row_source *sources; /* They call listing_offer(). */
     /* NULL if the object has gone. */
     json_t *(*render)(const struct view *view, const struct row_key *key);
     /* Changes a row once it has the other nodes' shares. May be NULL. */
@@ -39,7 +39,7 @@ struct listing_filter {
 struct listing {
     struct walk walk;
     const struct collection *collection;
-    const struct survey *survey; /* Borrowed, and NULL on a node that stands alone. */
+    const struct cluster_query *cluster_query; /* Borrowed, and NULL on a node that stands alone. */
     struct listing_filter filter;
     struct ring blocks; /* Of struct buffer: what the heap points into. */
     struct ring heap;

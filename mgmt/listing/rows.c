@@ -9,7 +9,7 @@ enum { PAGE_SIZE_DEFAULT = 100, PAGE_SIZE_MAX = 500 };
 struct rows_job {
     struct api_job job;
     struct listing listing;
-    struct survey *survey;
+    struct cluster_query *cluster_query;
     struct pattern *pattern;
     struct bytes columns;
     bool required;            /* No rows is 404. */
@@ -29,7 +29,7 @@ static void destroy(struct api_job *base)
 {
     struct rows_job *job = CONTAINER_OF(base, struct rows_job, job);
     listing_close(&job->listing);
-    survey_free(job->survey);
+    cluster_query_free(job->cluster_query);
     pattern_free(job->pattern);
     free(job);
 }
@@ -183,8 +183,8 @@ static struct rows_job *create_job(struct api_call *call, enum progress (*use)(s
 static void start_here(struct api_call *call)
 {
     struct rows_job *job = job_of(call);
-    job->listing.survey = job->survey;
-    survey_offer(job->survey, &job->listing);
+    job->listing.cluster_query = job->cluster_query;
+    cluster_query_offer(job->cluster_query, &job->listing);
     if (!call->route->rows->has_totals) {
         api_produce(call);
         return;
@@ -197,8 +197,8 @@ static void start(struct api_call *call, struct listing_filter filter)
 {
     struct rows_job *job = job_of(call);
     listing_open(&job->listing, &call->view, call->route->rows, filter);
-    job->survey = survey_start(&call->view, call->route->rows, &call->request);
-    if (job->survey)
+    job->cluster_query = cluster_query_start(&call->view, call->route->rows, &call->request);
+    if (job->cluster_query)
         api_await(call, true, STATUS_OK, start_here);
     else
         start_here(call);

@@ -60,7 +60,8 @@ static bool is_unserved(struct broker *broker, const struct declared_queue *queu
 
 static bool lacks_share_of(const struct listing *listing, uint64_t node)
 {
-    return node != nodes_own_id(view_broker(listing->walk.view)) && !survey_has_answer(listing->survey, node);
+    return node != nodes_own_id(view_broker(listing->walk.view)) &&
+           !cluster_query_has_answer(listing->cluster_query, node);
 }
 
 static bool lacks_counts(const struct listing *listing, const struct declared_queue *queue)

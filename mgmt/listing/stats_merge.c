@@ -29,7 +29,7 @@ static bool is_figure(const char *name)
     return false;
 }
 
-void share_keep_figures(json_t *row)
+void stats_keep_figures(json_t *row)
 {
     const char *name;
     json_t *value;
@@ -42,13 +42,13 @@ void share_keep_figures(json_t *row)
     json_object_del(json_object_get(row, "object_totals"), "exchanges");
 }
 
-bool share_is_blank(const json_t *value)
+bool stats_are_blank(const json_t *value)
 {
     if (!json_is_object(value))
         return !json_is_true(value) && json_number_value(value) == 0 && json_array_size(value) == 0;
     /* Samples always have timestamps; whether they have more shows in the average beside them. */
     for (void *at = json_object_iter((json_t *)value); at; at = json_object_iter_next((json_t *)value, at))
-        if (strcmp(json_object_iter_key(at), "samples") != 0 && !share_is_blank(json_object_iter_value(at)))
+        if (strcmp(json_object_iter_key(at), "samples") != 0 && !stats_are_blank(json_object_iter_value(at)))
             return false;
     return true;
 }
@@ -62,12 +62,12 @@ static void add_members(json_t *sum, json_t *share)
             for (size_t i = 0; i < MIN(json_array_size(own), json_array_size(theirs)); i++)
                 add_members(json_array_get(own, i), json_array_get(theirs, i));
         } else if (!own || strcmp(name, "timestamp") != 0) {
-            json_object_set_new(sum, name, share_add(json_incref(own), json_incref(theirs)));
+            json_object_set_new(sum, name, stats_merge(json_incref(own), json_incref(theirs)));
         }
     }
 }
 
-json_t *share_add(json_t *sum, json_t *share)
+json_t *stats_merge(json_t *sum, json_t *share)
 {
     if (!sum || (share && json_is_null(sum)))
         return share;

@@ -6,7 +6,7 @@ static void add_vhost(struct walk *walk, const struct vhost *vhost)
         buffer_add_short(&walk->vhosts, vhost->name);
 }
 
-void walk_begin(struct walk *walk, const struct view *view, const struct source *sources)
+void walk_begin(struct walk *walk, const struct view *view, const struct row_source *sources)
 {
     *walk = (struct walk){.view = view, .source = sources};
     if (view->parts[PART_VHOST].data) {
@@ -20,7 +20,7 @@ void walk_begin(struct walk *walk, const struct view *view, const struct source 
 /* `owner` is the broker or the vhost. */
 static void visit_some(struct walk *walk, const void *owner, struct vhost *vhost)
 {
-    const struct source *source = walk->source;
+    const struct row_source *source = walk->source;
     const struct hash_table *table = (const void *)((const char *)owner + source->table);
     struct bytes picked = walk->view->parts[source->picks];
     struct hash_link *link = picked.data ? hash_find(table, picked) : hash_scan(table, &walk->cursor);

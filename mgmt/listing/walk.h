@@ -7,7 +7,7 @@
 struct walk;
 
 /* One table of the broker or, if `in_vhost`, one in each vhost that the view selects and may see. */
-struct source {
+struct row_source {
     void (*visit)(struct walk *walk, struct vhost *vhost, struct hash_link *item);
     size_t table; /* Its offset. */
     bool in_vhost;
@@ -21,13 +21,13 @@ struct source {
 
 struct walk {
     const struct view *view;
-    const struct source *source; /* The array ends with one that has no `visit`. */
-    struct buffer vhosts;        /* Their names, as short strings. */
+    const struct row_source *source; /* The array ends with one that has no `visit`. */
+    struct buffer vhosts;            /* Their names, as short strings. */
     size_t at;
     uint32_t cursor;
 };
 
-void walk_begin(struct walk *walk, const struct view *view, const struct source *sources);
+void walk_begin(struct walk *walk, const struct view *view, const struct row_source *sources);
 /* Returns false once all has been visited. */
 bool walk_step(struct walk *walk);
 /* Takes a zeroed walk too. */

@@ -1,11 +1,11 @@
 /* The metrics port: this node's queues, exchanges, connections and channels, summed or one by one.
  * The format wants all samples of a metric together, so there is one walk for each metric. */
 #include "broker/routing/delayed_store.h"
-#include "mgmt/http/call.h"
-#include "mgmt/definitions/entity.h"
-#include "mgmt/metrics/exposition.h"
-#include "mgmt/api/stream_clients.h"
 #include "core/net/link.h"
+#include "mgmt/api/stream_clients.h"
+#include "mgmt/definitions/entity.h"
+#include "mgmt/http/call.h"
+#include "mgmt/metrics/exposition.h"
 #include "streams/stream.h"
 
 /* What an object has beside its counters. */
@@ -31,7 +31,7 @@ enum figure {
 
 static_assert(FIGURE_COUNT <= 32, "a metric names its figures by the bits of an unsigned");
 
-enum subject { QUEUE, EXCHANGE, CONNECTION, CHANNEL, SUBJECT_COUNT };
+enum metric_subject { QUEUE, EXCHANGE, CONNECTION, CHANNEL, SUBJECT_COUNT };
 
 struct figures {
     uint64_t values[FIGURE_COUNT];
@@ -41,7 +41,7 @@ struct figures {
 #define HAS(name) COUNTERS(FIGURE_##name)
 
 static const struct metric {
-    enum subject subject;
+    enum metric_subject subject;
     unsigned figures;
     const char *name, *families, *help;
 } metrics[] = {
@@ -126,7 +126,7 @@ static struct figures figures_of(const struct meter *meter)
 }
 
 /* Returns whether it is to be written, with the labels that the caller adds. */
-static bool take(struct scrape *scrape, enum subject subject, const struct figures *figures)
+static bool take(struct scrape *scrape, enum metric_subject subject, const struct figures *figures)
 {
     for (size_t i = 0; !scrape->metric && i < FIGURE_COUNT; i++)
         scrape->sums[subject].values[i] += figures->values[i];
@@ -148,7 +148,7 @@ static bool is_asked_for(const struct ring *names, struct bytes name)
     return names->count == 0;
 }
 
-static void take_named(struct scrape *scrape, enum subject subject, struct bytes vhost, struct bytes name,
+static void take_named(struct scrape *scrape, enum metric_subject subject, struct bytes vhost, struct bytes name,
                        const struct figures *figures)
 {
     if (!is_asked_for(&scrape->vhosts, vhost) || !take(scrape, subject, figures))
@@ -200,11 +200,11 @@ static void visit_queue(struct walk *walk, struct vhost *vhost, struct hash_link
 static void visit_exchange(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
     const struct exchange *exchange = CONTAINER_OF(item, struct exchange, by_name);
-    if (exchange->waiting_room && is_unknown_here(scrape_of(walk)->metric, waiting_room_of(exchange)))
+    if (exchange->delayed_store && is_unknown_here(scrape_of(walk)->metric, delayed_store_of(exchange)))
         return;
     struct figures figures = figures_of(exchange->meter);
-    if (exchange->waiting_room)
-        figures.values[FIGURE_WAITING] = declared_queue_own_counts(waiting_room_of(exchange)).waiting;
+    if (exchange->delayed_store)
+        figures.values[FIGURE_WAITING] = declared_queue_own_counts(delayed_store_of(exchange)).waiting;
     take_named(scrape_of(walk), EXCHANGE, vhost->name, item->key, &figures);
 }
 
@@ -251,14 +251,14 @@ static void visit_channels(struct walk *walk, struct vhost *vhost, struct hash_l
     }
 }
 
-static const struct source sources[SUBJECT_COUNT][2] = {
+static const struct row_source sources[SUBJECT_COUNT][2] = {
     [QUEUE] = {{visit_queue, IN_VHOST(queues), PART_NONE}},
     [EXCHANGE] = {{visit_exchange, IN_VHOST(exchanges), PART_NONE}},
     [CONNECTION] = {{visit_connection, IN_BROKER(clients), PART_NONE}},
     [CHANNEL] = {{visit_channels, IN_BROKER(clients), PART_NONE}},
 };
 
-static const struct source sources_to_add_up[] = {
+static const struct row_source sources_to_add_up[] = {
     {visit_exchange, IN_VHOST(exchanges), PART_NONE},
     {visit_queue, IN_VHOST(queues), PART_NONE},
     {visit_connection, IN_BROKER(clients), PART_NONE},
@@ -294,7 +294,7 @@ static enum progress write_objects(struct api_call *call)
 static void write_sums(struct scrape *scrape, const struct broker *broker)
 {
     for (enum counter counter = 0; counter < COUNT_READY; counter++) {
-        for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++)
+        for (enum metric_subject subject = 0; subject < SUBJECT_COUNT; subject++)
             scrape->sums[subject].values[counter] = subject == QUEUE ? 0 : broker->meters.node->counts[counter];
         for (enum queue_type type = 0; type < QUEUE_TYPE_COUNT; type++)
             scrape->sums[QUEUE].values[counter] += broker->meters.by_queue_type[type][counter];
@@ -332,15 +332,15 @@ static void write_lags(struct scrape *scrape, const struct ring *lags)
 static uint64_t write_stream_clients(struct scrape *scrape, const struct broker *broker)
 {
     const struct exposition *to = &scrape->to, own = {to->out, "leveret_", to->families};
-    struct stream_census census = stream_clients_count(broker);
-    exposition_add_single(&own, "stream_connections", "", "Connections of the stream protocol", census.connections);
+    struct stream_client_counts counts = stream_clients_count(broker);
+    exposition_add_single(&own, "stream_connections", "", "Connections of the stream protocol", counts.connections);
     if (exposition_begin(to, "global_publishers", "", "Publishers"))
-        exposition_add_sample(to, "global_publishers", BYTES("protocol=\"stream\""), census.publishers);
+        exposition_add_sample(to, "global_publishers", BYTES("protocol=\"stream\""), counts.publishers);
     if (exposition_begin(to, "global_consumers", "", "Consumers"))
-        exposition_add_sample(to, "global_consumers", BYTES("protocol=\"stream\""), census.consumers);
-    write_lags(scrape, &census.lags);
-    ring_free(&census.lags);
-    return census.consumers;
+        exposition_add_sample(to, "global_consumers", BYTES("protocol=\"stream\""), counts.consumers);
+    write_lags(scrape, &counts.lags);
+    ring_free(&counts.lags);
+    return counts.consumers;
 }
 
 static enum progress add_up(struct api_call *call)

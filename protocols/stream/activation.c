@@ -1,4 +1,5 @@
-/* Single active consumer: the notices of a seat become ConsumerUpdate, and the client's answers start and release it.
+/* Single active consumer: the notices of a membership become ConsumerUpdate, and the client's answers start and release
+ * it.
  */
 #include "core/base/logger.h"
 #include "core/message/table.h"
@@ -6,139 +7,139 @@
 #include "streams/groups/group_membership.h"
 
 /* Milliseconds that a client may keep the rest of its group waiting. */
-enum { PATIENCE = 60000 };
+enum { TIMEOUT = 60000 };
 
-static struct session *session_of(const struct turn *turn)
+static struct stream_connection *stream_connection_of(const struct activation *activation)
 {
-    return turn->subscription->slot.session;
+    return activation->subscription->slot.connection;
 }
 
-static void tell(struct turn *turn)
+static void tell(struct activation *activation)
 {
-    struct session *session = session_of(turn);
-    struct buffer *out = session_output(session);
-    session->last_correlation = session->last_correlation % INT32_MAX + 1;
-    turn->question = session->last_correlation;
-    turn->told = turn->granted;
+    struct stream_connection *connection = stream_connection_of(activation);
+    struct buffer *out = stream_connection_output(connection);
+    connection->last_correlation = connection->last_correlation % INT32_MAX + 1;
+    activation->question = connection->last_correlation;
+    activation->told = activation->granted;
     size_t frame = wire_begin(out, KEY_CONSUMER_UPDATE, 1);
-    buffer_add_u32(out, turn->question);
-    buffer_add_u8(out, turn->subscription->slot.id);
-    buffer_add_u8(out, turn->told);
+    buffer_add_u32(out, activation->question);
+    buffer_add_u8(out, activation->subscription->slot.id);
+    buffer_add_u8(out, activation->told);
     buffer_end_long(out, frame);
-    timer_set(session->loop, &turn->patience, PATIENCE);
+    timer_set(connection->loop, &activation->timeout, TIMEOUT);
 }
 
 static void advance(struct task *task)
 {
-    struct turn *turn = CONTAINER_OF(task, struct turn, advance);
-    if (!turn->question && turn->told != turn->granted)
-        tell(turn);
-    if (turn->question || !turn->owes_release)
+    struct activation *activation = CONTAINER_OF(task, struct activation, advance);
+    if (!activation->question && activation->told != activation->granted)
+        tell(activation);
+    if (activation->question || !activation->owes_release)
         return;
-    turn->owes_release = false;
-    queue_settle(&turn->seat, &(struct settlement){.first_id = turn->notice, .count = 1});
+    activation->owes_release = false;
+    queue_settle(&activation->membership, &(struct settlement){.first_id = activation->notice, .count = 1});
 }
 
-static void schedule(struct turn *turn)
+static void schedule(struct activation *activation)
 {
-    loop_defer(session_of(turn)->loop, &turn->advance);
+    loop_defer(stream_connection_of(activation)->loop, &activation->advance);
 }
 
-static void lose_patience(struct timer *timer)
+static void on_timeout(struct timer *timer)
 {
-    struct turn *turn = CONTAINER_OF(timer, struct turn, patience);
-    struct slot *slot = &turn->subscription->slot;
+    struct activation *activation = CONTAINER_OF(timer, struct activation, timeout);
+    struct slot *slot = &activation->subscription->slot;
     /* Its answer may be waiting behind publishes that are not being read. */
-    if (slot->session->paused & ~(unsigned)PAUSED_FOR_OUTPUT) {
-        timer_set(slot->session->loop, timer, PATIENCE);
+    if (slot->connection->paused & ~(unsigned)PAUSED_FOR_OUTPUT) {
+        timer_set(slot->connection->loop, timer, TIMEOUT);
         return;
     }
     logger_warning("subscription %u of stream connection %s has not answered for %d s, and leaves its group on '%.*s'",
-                   slot->id, link_name(slot->session->link).text, PATIENCE / 1000, BYTES_ARGS(slot->name));
+                   slot->id, link_name(slot->connection->link).text, TIMEOUT / 1000, BYTES_ARGS(slot->name));
     slot_break(slot);
 }
 
-void serve_consumer_update(struct session *session, struct scanner *in)
+void serve_consumer_update(struct stream_connection *connection, struct scanner *in)
 {
-    const struct slots *slots = &session->subscriptions;
+    const struct slots *slots = &connection->subscriptions;
     scan_u16(in);
     struct stream_start start = wire_scan_start(in);
     for (struct slot *slot = slots_from(slots, 0); slot; slot = slots_from(slots, slot->id + 1U)) {
-        struct subscription *subscription = subscription_of(slot);
-        struct turn *turn = subscription->turn;
-        if (!turn || !turn->question || turn->question != session->correlation)
+        struct stream_subscription *subscription = subscription_of(slot);
+        struct activation *activation = subscription->activation;
+        if (!activation || !activation->question || activation->question != connection->correlation)
             continue;
-        turn->question = 0;
-        timer_cancel(session->loop, &turn->patience);
-        if (turn->sought.kind)
-            start = turn->sought;
-        if (turn->told)
+        activation->question = 0;
+        timer_cancel(connection->loop, &activation->timeout);
+        if (activation->sought.kind)
+            start = activation->sought;
+        if (activation->told)
             subscription_place(subscription, start.kind ? start : subscription->start, NULL);
-        schedule(turn);
+        schedule(activation);
         return;
     }
 }
 
 /* ---- What the stream calls ---- */
 
-static struct turn *turn_of(struct consumer *seat)
+static struct activation *activation_of(struct consumer *membership)
 {
-    return CONTAINER_OF(seat, struct turn, seat);
+    return CONTAINER_OF(membership, struct activation, membership);
 }
 
-static bool has_room(struct consumer *seat)
+static bool has_room(struct consumer *membership)
 {
-    (void)seat;
+    (void)membership;
     return true;
 }
 
-static void take_notice(struct consumer *seat, const struct delivery *notice)
+static void take_notice(struct consumer *membership, const struct delivery *notice)
 {
-    struct turn *turn = turn_of(seat);
-    turn->granted = seat_notice_activates(notice);
-    turn->owes_release = !turn->granted;
-    turn->notice = notice->id;
-    turn->sought = (struct stream_start){0};
-    if (notice->offset >= SEAT_NOTICE_AT)
-        turn->sought = (struct stream_start){START_OFFSET, notice->offset - SEAT_NOTICE_AT};
-    if (!turn->granted)
-        tap_pause(&turn->subscription->tap);
-    schedule(turn);
-    loop_defer(session_of(turn)->loop, &turn->subscription->run);
+    struct activation *activation = activation_of(membership);
+    activation->granted = group_membership_notice_activates(notice);
+    activation->owes_release = !activation->granted;
+    activation->notice = notice->id;
+    activation->sought = (struct stream_start){0};
+    if (notice->offset >= MEMBERSHIP_NOTICE_AT)
+        activation->sought = (struct stream_start){START_OFFSET, notice->offset - MEMBERSHIP_NOTICE_AT};
+    if (!activation->granted)
+        chunk_reader_pause(&activation->subscription->reader);
+    schedule(activation);
+    loop_defer(stream_connection_of(activation)->loop, &activation->subscription->run);
 }
 
-static void interrupted(struct consumer *seat)
+static void interrupted(struct consumer *membership)
 {
-    struct turn *turn = turn_of(seat);
-    turn->granted = turn->owes_release = false;
-    tap_pause(&turn->subscription->tap);
-    schedule(turn);
+    struct activation *activation = activation_of(membership);
+    activation->granted = activation->owes_release = false;
+    chunk_reader_pause(&activation->subscription->reader);
+    schedule(activation);
 }
 
-static void dropped(struct consumer *seat, const struct error *cause)
+static void dropped(struct consumer *membership, const struct error *cause)
 {
-    struct turn *turn = turn_of(seat);
+    struct activation *activation = activation_of(membership);
     if (cause)
         logger_limited(LOGGER_WARNING, "a member of a group is dropped: %s", cause->text);
-    turn->granted = false;
-    slot_break(&turn->subscription->slot);
+    activation->granted = false;
+    slot_break(&activation->subscription->slot);
 }
 
-bool turn_join(struct subscription *subscription, struct error *err)
+bool activation_join(struct stream_subscription *subscription, struct error *err)
 {
     static const struct consumer_ops ops = {has_room, take_notice, dropped, interrupted};
-    struct turn *turn = subscription->turn = xmalloc(sizeof *turn);
-    *turn = (struct turn){
-        .subscription = subscription, .seat.ops = &ops, .advance.run = advance, .patience.fire = lose_patience};
-    struct seat_names names = {table_string(subscription->properties, BYTES("name")),
-                               table_string(subscription->properties, BYTES("super-stream"))};
-    return broker_take_seat(subscription->slot.watch.queue, &turn->seat, names, err);
+    struct activation *activation = subscription->activation = xmalloc(sizeof *activation);
+    *activation = (struct activation){
+        .subscription = subscription, .membership.ops = &ops, .advance.run = advance, .timeout.fire = on_timeout};
+    struct group_names names = {table_string(subscription->properties, BYTES("name")),
+                                table_string(subscription->properties, BYTES("super-stream"))};
+    return broker_join_stream_group(subscription->slot.watch.queue, &activation->membership, names, err);
 }
 
-void turn_destroy(struct turn *turn)
+void activation_destroy(struct activation *activation)
 {
-    queue_detach(&turn->seat);
-    task_cancel(&turn->advance);
-    timer_cancel(session_of(turn)->loop, &turn->patience);
-    free(turn);
+    queue_detach(&activation->membership);
+    task_cancel(&activation->advance);
+    timer_cancel(stream_connection_of(activation)->loop, &activation->timeout);
+    free(activation);
 }

@@ -32,10 +32,10 @@ static const struct stream_command commands[KEY_COUNT] = {
     [KEY_DELETE] = {"Delete", serve_delete, .layout = "s"},
     [KEY_METADATA] = {"Metadata", serve_metadata, .layout = "l"},
     [KEY_PEER_PROPERTIES] = {"PeerProperties", serve_peer_properties, "m", .unlisted = true,
-                             .states = DURING(SESSION_GREETING)},
+                             .states = DURING(SESSION_HANDSHAKE)},
     [KEY_SASL_HANDSHAKE] = {"SaslHandshake", serve_sasl_handshake, "", .unlisted = true, .states = ALWAYS},
     [KEY_SASL_AUTHENTICATE] = {"SaslAuthenticate", serve_sasl_authenticate, "sb", .unlisted = true,
-                               .states = DURING(SESSION_GREETING) | DURING(SESSION_RUNNING)},
+                               .states = DURING(SESSION_HANDSHAKE) | DURING(SESSION_RUNNING)},
     [KEY_TUNE] = {"Tune", serve_tune, "44", .one_way = true, .may_answer = true, .unlisted = true,
                   .states = DURING(SESSION_TUNING)},
     [KEY_OPEN] = {"Open", serve_open, "s", .unlisted = true, .states = DURING(SESSION_OPENING)},
@@ -50,33 +50,33 @@ static const struct stream_command commands[KEY_COUNT] = {
     [KEY_DELETE_SUPER_STREAM] = {"DeleteSuperStream", serve_delete_super_stream, .layout = "s"},
 };
 
-size_t session_begin_reply(struct session *session, enum stream_code code)
+size_t stream_connection_begin_reply(struct stream_connection *connection, enum stream_code code)
 {
-    struct buffer *out = session_output(session);
-    size_t frame = wire_begin(out, session->key | KEY_RESPONSE, 1);
-    buffer_add_u32(out, session->correlation);
+    struct buffer *out = stream_connection_output(connection);
+    size_t frame = wire_begin(out, connection->key | KEY_RESPONSE, 1);
+    buffer_add_u32(out, connection->correlation);
     buffer_add_u16(out, (uint16_t)code);
     return frame;
 }
 
-void session_reply(struct session *session, enum stream_code code)
+void stream_connection_reply(struct stream_connection *connection, enum stream_code code)
 {
-    buffer_end_long(session_output(session), session_begin_reply(session, code));
+    buffer_end_long(stream_connection_output(connection), stream_connection_begin_reply(connection, code));
 }
 
-enum stream_code session_refusal(const struct session *session, const struct error *err)
+enum stream_code stream_connection_refusal(const struct stream_connection *connection, const struct error *err)
 {
     bool is_routine =
-        (err->code == REPLY_NOT_FOUND && !commands[session->key].one_way) || err->code == REPLY_ALREADY_EXISTS;
+        (err->code == REPLY_NOT_FOUND && !commands[connection->key].one_way) || err->code == REPLY_ALREADY_EXISTS;
     if (!is_routine)
-        logger_limited(LOGGER_WARNING, "%s refused on stream connection %s: %s", commands[session->key].name,
-                       link_name(session->link).text, err->text);
+        logger_limited(LOGGER_WARNING, "%s refused on stream connection %s: %s", commands[connection->key].name,
+                       link_name(connection->link).text, err->text);
     return wire_code_of(err);
 }
 
-static void serve_heartbeat(struct session *session, struct scanner *in)
+static void serve_heartbeat(struct stream_connection *connection, struct scanner *in)
 {
-    (void)session;
+    (void)connection;
     (void)in;
 }
 
@@ -85,16 +85,16 @@ static bool is_listed(const struct stream_command *command)
     return command->serve && !command->unlisted;
 }
 
-static void serve_command_versions(struct session *session, struct scanner *in)
+static void serve_command_versions(struct stream_connection *connection, struct scanner *in)
 {
     for (uint32_t left = scan_u32(in); left > 0; left--) {
         uint16_t key = scan_u16(in);
         scan_u16(in);
         if (scan_u16(in) >= 2 && key == KEY_DELIVER)
-            session->deliver_version = 2;
+            connection->deliver_version = 2;
     }
-    struct buffer *out = session_output(session);
-    size_t frame = session_begin_reply(session, CODE_OK);
+    struct buffer *out = stream_connection_output(connection);
+    size_t frame = stream_connection_begin_reply(connection, CODE_OK);
     uint32_t count = 0;
     for (size_t key = 0; key < KEY_COUNT; key++)
         count += is_listed(&commands[key]);
@@ -113,24 +113,25 @@ static const struct stream_command *find_command(uint16_t key, uint16_t version)
     return version >= 1 && version <= 1 + command->later_versions ? command : NULL;
 }
 
-void commands_dispatch(struct session *session, struct bytes frame)
+void commands_dispatch(struct stream_connection *connection, struct bytes frame)
 {
     struct scanner in = scanner_of(frame);
     uint16_t key = scan_u16(&in);
-    session->key = key & (KEY_RESPONSE - 1);
-    session->version = scan_u16(&in);
-    const struct stream_command *command = find_command(key, session->version);
+    connection->key = key & (KEY_RESPONSE - 1);
+    connection->version = scan_u16(&in);
+    const struct stream_command *command = find_command(key, connection->version);
     if (!command) {
-        session_fail(session, CODE_UNKNOWN_FRAME, "unknown frame, of key 0x%04x and version %u", key, session->version);
+        stream_connection_fail(connection, CODE_UNKNOWN_FRAME, "unknown frame, of key 0x%04x and version %u", key,
+                               connection->version);
         return;
     }
     if (!command->one_way)
-        session->correlation = scan_u32(&in);
-    session->query.request.err.code = 0;
+        connection->correlation = scan_u32(&in);
+    connection->query.request.err.code = 0;
     if (in.failed || !wire_check(in.rest, command->layout))
-        session_fail(session, CODE_UNKNOWN_FRAME, "a %s frame is malformed", command->name);
-    else if (!((command->states ? command->states : DURING(SESSION_RUNNING)) & DURING(session->state)))
-        session_fail(session, CODE_UNKNOWN_FRAME, "a %s frame came out of turn", command->name);
+        stream_connection_fail(connection, CODE_UNKNOWN_FRAME, "a %s frame is malformed", command->name);
+    else if (!((command->states ? command->states : DURING(SESSION_RUNNING)) & DURING(connection->state)))
+        stream_connection_fail(connection, CODE_UNKNOWN_FRAME, "a %s frame came out of turn", command->name);
     else
-        command->serve(session, &in);
+        command->serve(connection, &in);
 }

@@ -9,8 +9,8 @@
 
 enum { SLOT_COUNT = UINT8_MAX + 1 };
 
-enum session_state {
-    SESSION_GREETING,
+enum stream_connection_state {
+    SESSION_HANDSHAKE,
     SESSION_TUNING,
     SESSION_OPENING,
     SESSION_RUNNING,
@@ -18,7 +18,7 @@ enum session_state {
 };
 
 /* Why the socket is not being read. */
-enum session_pause {
+enum stream_connection_pause {
     PAUSED_FOR_ANSWER = 1 << 0,
     PAUSED_FOR_ROOM = 1 << 1,   /* It publishes faster than the disk writes. */
     PAUSED_FOR_OUTPUT = 1 << 2, /* It asks for more than it reads. */
@@ -27,11 +27,11 @@ enum session_pause {
     PAUSED_FOR_LEADER = 1 << 4,
 };
 
-struct session;
+struct stream_connection;
 
-/* A publisher or a subscription, as its session sees it. It lives inside one of those. */
+/* A publisher or a subscription, as its connection sees it. It lives inside one of those. */
 struct slot {
-    struct session *session;
+    struct stream_connection *connection;
     uint8_t id;
     struct queue_watch watch;
     struct bytes name; /* The stream's, which outlives it. */
@@ -45,14 +45,14 @@ struct slots {
     void (*destroy)(struct slot *slot);
 };
 
-struct session {
+struct stream_connection {
     struct stream_server *server;
     struct loop *loop;
     struct link *link;
     struct link_user link_user;
     struct list in_server;
     struct client client;
-    enum session_state state;
+    enum stream_connection_state state;
     struct task reap;
 
     enum mechanism mechanism;
@@ -64,7 +64,7 @@ struct session {
 
     struct timer timer; /* The heartbeat while it runs; before that, the time allowed to open. */
     struct pulse pulse;
-    unsigned paused; /* Of enum session_pause. */
+    unsigned paused; /* Of enum stream_connection_pause. */
     struct task room, unblock;
     struct timer retry;
     uint64_t retry_until;
@@ -73,8 +73,8 @@ struct session {
     uint16_t key, version;
     uint32_t correlation;
     struct query query; /* Most use only its request. */
-    void (*finish)(struct session *session);
-    struct subscription *joining; /* Slots are not swept while it waits. */
+    void (*finish)(struct stream_connection *connection);
+    struct stream_subscription *joining; /* Slots are not swept while it waits. */
 
     struct slots producers, subscriptions;
     struct task sweep;
@@ -82,35 +82,37 @@ struct session {
     uint32_t last_correlation;
 };
 
-static inline struct buffer *session_output(struct session *session)
+static inline struct buffer *stream_connection_output(struct stream_connection *connection)
 {
-    session->pulse.spoke = true;
-    return link_output(session->link);
+    connection->pulse.spoke = true;
+    return link_output(connection->link);
 }
 
 /* ---- connection.c ---- */
 
 /* Closes the link with no more said. A NULL reason is not logged. */
-void session_drop(struct session *session, const char *reason);
+void stream_connection_drop(struct stream_connection *connection, const char *reason);
 /* Sends Close first. */
-void session_fail(struct session *session, enum stream_code code, const char *format, ...) PRINTF_LIKE(3);
-void session_start_heartbeat(struct session *session);
-void session_await_room(struct session *session, struct queue *queue);
+void stream_connection_fail(struct stream_connection *connection, enum stream_code code, const char *format, ...)
+    PRINTF_LIKE(3);
+void stream_connection_start_heartbeat(struct stream_connection *connection);
+void stream_connection_await_room(struct stream_connection *connection, struct queue *queue);
 /* These two have the frame in hand served again later. The second returns false once it has done so for long enough. */
-void session_block(struct session *session);
-bool session_await_leader(struct session *session);
-/* Calls `finish` when the session's query, which has been started, completes. */
-void session_await(struct session *session, void (*finish)(struct session *session));
+void stream_connection_block(struct stream_connection *connection);
+bool stream_connection_await_leader(struct stream_connection *connection);
+/* Calls `finish` when the connection's query, which has been started, completes. */
+void stream_connection_await(struct stream_connection *connection,
+                             void (*finish)(struct stream_connection *connection));
 
 /* ---- commands.c ---- */
 
 /* Serves one frame, without its size. */
-void commands_dispatch(struct session *session, struct bytes frame);
+void commands_dispatch(struct stream_connection *connection, struct bytes frame);
 /* Begins the response to the command in hand, as wire_begin() does. */
-size_t session_begin_reply(struct session *session, enum stream_code code);
-void session_reply(struct session *session, enum stream_code code);
+size_t stream_connection_begin_reply(struct stream_connection *connection, enum stream_code code);
+void stream_connection_reply(struct stream_connection *connection, enum stream_code code);
 /* The protocol has no place for the cause, so this logs it. */
-enum stream_code session_refusal(const struct session *session, const struct error *err);
+enum stream_code stream_connection_refusal(const struct stream_connection *connection, const struct error *err);
 
 /* ---- slots.c ---- */
 
@@ -130,14 +132,14 @@ void slots_add(struct slots *slots, struct slot *slot, struct declared_queue *st
 void slots_remove(struct slots *slots, struct slot *slot);
 void slots_free(struct slots *slots);
 /* Breaks those that the user is no longer allowed. */
-void slots_review(const struct slots *slots);
+void slots_recheck_permissions(const struct slots *slots);
 void slot_break(struct slot *slot);
 /* Tells the client of each stream that it can no longer use, and removes all its slots on that stream. */
-void slots_sweep(struct session *session);
+void slots_sweep(struct stream_connection *connection);
 
 /* ---- The commands, whose fields have been checked ---- */
 
-typedef void command_handler(struct session *session, struct scanner *in);
+typedef void command_handler(struct stream_connection *connection, struct scanner *in);
 
 /* handshake.c */
 command_handler serve_peer_properties, serve_sasl_handshake, serve_sasl_authenticate, serve_tune, serve_open,
@@ -159,4 +161,4 @@ void subscription_report(const struct slot *slot, struct subscription_report *re
 command_handler serve_consumer_update;
 
 /* report.c */
-extern const struct reporter session_reporter;
+extern const struct reporter stream_connection_reporter;

@@ -5,35 +5,35 @@
 #include "core/message/table.h"
 #include "protocols/stream/connection.h"
 
-static void reply_with_map(struct session *session, struct buffer *table)
+static void reply_with_map(struct stream_connection *connection, struct buffer *table)
 {
-    size_t frame = session_begin_reply(session, CODE_OK);
-    wire_add_map(session_output(session), buffer_bytes(table));
-    buffer_end_long(session_output(session), frame);
+    size_t frame = stream_connection_begin_reply(connection, CODE_OK);
+    wire_add_map(stream_connection_output(connection), buffer_bytes(table));
+    buffer_end_long(stream_connection_output(connection), frame);
     buffer_free(table);
 }
 
-void serve_peer_properties(struct session *session, struct scanner *in)
+void serve_peer_properties(struct stream_connection *connection, struct scanner *in)
 {
-    bytes_free(session->client_properties);
-    session->client_properties = wire_scan_map(in);
+    bytes_free(connection->client_properties);
+    connection->client_properties = wire_scan_map(in);
     struct buffer own = {0};
-    login_describe_server(&session->server->options.login, session->server->broker, &own);
-    reply_with_map(session, &own);
+    login_describe_server(&connection->server->options.login, connection->server->broker, &own);
+    reply_with_map(connection, &own);
 }
 
-void serve_sasl_handshake(struct session *session, struct scanner *in)
+void serve_sasl_handshake(struct stream_connection *connection, struct scanner *in)
 {
     (void)in;
-    struct buffer names = {0}, *out = session_output(session);
+    struct buffer names = {0}, *out = stream_connection_output(connection);
     uint32_t count = 0;
     for (enum mechanism mechanism = 0; mechanism < MECHANISM_COUNT; mechanism++) {
-        if (!login_offers(&session->server->options.login, session->link, mechanism))
+        if (!login_offers(&connection->server->options.login, connection->link, mechanism))
             continue;
         wire_add_string(&names, bytes_of(mechanism_names[mechanism]));
         count++;
     }
-    size_t frame = session_begin_reply(session, CODE_OK);
+    size_t frame = stream_connection_begin_reply(connection, CODE_OK);
     buffer_add_u32(out, count);
     buffer_add(out, buffer_bytes(&names));
     buffer_end_long(out, frame);
@@ -41,29 +41,30 @@ void serve_sasl_handshake(struct session *session, struct scanner *in)
 }
 
 /* Logs `client` in. If it does not, `*fault` says why, unless that has been logged. */
-static enum stream_code authenticate(struct session *session, struct client *client, struct scanner *in,
+static enum stream_code authenticate(struct stream_connection *connection, struct client *client, struct scanner *in,
                                      const char **fault)
 {
-    const struct login_options *options = &session->server->options.login;
-    enum mechanism mechanism = login_find_mechanism(options, session->link, wire_scan_string(in));
+    const struct login_options *options = &connection->server->options.login;
+    enum mechanism mechanism = login_find_mechanism(options, connection->link, wire_scan_string(in));
     struct credentials credentials;
-    if (mechanism != MECHANISM_COUNT && session->client.user && mechanism != session->mechanism) {
+    if (mechanism != MECHANISM_COUNT && connection->client.user && mechanism != connection->mechanism) {
         *fault = "it tried to change its authentication mechanism";
         return CODE_MECHANISM_CHANGED;
     }
     *fault = login_read_credentials(mechanism, wire_scan_bytes(in), &credentials);
     if (*fault)
         return mechanism == MECHANISM_COUNT ? CODE_NO_MECHANISM : CODE_SASL_ERROR;
-    session->mechanism = mechanism;
-    enum reply_code refusal = login_attempt(options, session->server->broker, client, session->link, &credentials);
+    connection->mechanism = mechanism;
+    enum reply_code refusal =
+        login_attempt(options, connection->server->broker, client, connection->link, &credentials);
     return !refusal ? CODE_OK : refusal == REPLY_NOT_ALLOWED ? CODE_LOOPBACK_ONLY : CODE_AUTHENTICATION_FAILURE;
 }
 
-static enum stream_code authenticate_again(struct session *session, struct scanner *in, const char **fault)
+static enum stream_code authenticate_again(struct stream_connection *connection, struct scanner *in, const char **fault)
 {
     struct client again = {0};
-    enum stream_code code = authenticate(session, &again, in, fault);
-    if (code == CODE_OK && again.user != session->client.user) {
+    enum stream_code code = authenticate(connection, &again, in, fault);
+    if (code == CODE_OK && again.user != connection->client.user) {
         *fault = "it tried to change its user";
         code = CODE_USER_CHANGED;
     }
@@ -71,67 +72,67 @@ static enum stream_code authenticate_again(struct session *session, struct scann
     return code;
 }
 
-static void send_tune(struct session *session)
+static void send_tune(struct stream_connection *connection)
 {
-    struct buffer *out = session_output(session);
+    struct buffer *out = stream_connection_output(connection);
     size_t frame = wire_begin(out, KEY_TUNE, 1);
-    buffer_add_u32(out, session->server->options.frame_max);
-    buffer_add_u32(out, session->server->options.heartbeat);
+    buffer_add_u32(out, connection->server->options.frame_max);
+    buffer_add_u32(out, connection->server->options.heartbeat);
     buffer_end_long(out, frame);
-    session->state = SESSION_TUNING;
+    connection->state = SESSION_TUNING;
 }
 
-void serve_sasl_authenticate(struct session *session, struct scanner *in)
+void serve_sasl_authenticate(struct stream_connection *connection, struct scanner *in)
 {
     const char *fault;
-    bool is_first = session->state == SESSION_GREETING;
-    enum stream_code code =
-        is_first ? authenticate(session, &session->client, in, &fault) : authenticate_again(session, in, &fault);
-    session_reply(session, code);
+    bool is_first = connection->state == SESSION_HANDSHAKE;
+    enum stream_code code = is_first ? authenticate(connection, &connection->client, in, &fault)
+                                     : authenticate_again(connection, in, &fault);
+    stream_connection_reply(connection, code);
     if (code != CODE_OK)
-        session_drop(session, fault);
+        stream_connection_drop(connection, fault);
     else if (is_first)
-        send_tune(session);
+        send_tune(connection);
 }
 
-void serve_tune(struct session *session, struct scanner *in)
+void serve_tune(struct stream_connection *connection, struct scanner *in)
 {
-    session->frame_max = scan_u32(in);
-    session->heartbeat = scan_u32(in);
-    session->state = SESSION_OPENING;
+    connection->frame_max = scan_u32(in);
+    connection->heartbeat = scan_u32(in);
+    connection->state = SESSION_OPENING;
 }
 
-static void reply_with_endpoint(struct session *session)
+static void reply_with_endpoint(struct stream_connection *connection)
 {
-    const struct broker *broker = session->server->broker;
+    const struct broker *broker = connection->server->broker;
     const struct cluster_node *node = node_by_id(broker, nodes_own_id(broker));
     struct stream_endpoint endpoint =
-        node ? node_stream_endpoint(node, session->link->is_tls) : (struct stream_endpoint){0};
+        node ? node_stream_endpoint(node, connection->link->is_tls) : (struct stream_endpoint){0};
     struct buffer properties = {0};
     char port[sizeof "65535"];
     snprintf(port, sizeof port, "%u", endpoint.port);
     table_add_string(&properties, BYTES("advertised_host"), endpoint.host);
     table_add_string(&properties, BYTES("advertised_port"), bytes_of(port));
-    reply_with_map(session, &properties);
+    reply_with_map(connection, &properties);
 }
 
-void serve_open(struct session *session, struct scanner *in)
+void serve_open(struct stream_connection *connection, struct scanner *in)
 {
     struct error err;
-    if (!login_enter(&session->client, session->link, "stream", wire_scan_string(in), &err)) {
-        session_reply(session, CODE_VHOST_REFUSED);
-        session_drop(session, err.text);
+    if (!login_enter(&connection->client, connection->link, "stream", wire_scan_string(in), &err)) {
+        stream_connection_reply(connection, CODE_VHOST_REFUSED);
+        stream_connection_drop(connection, err.text);
         return;
     }
-    reply_with_endpoint(session);
-    session->state = SESSION_RUNNING;
-    session_start_heartbeat(session);
+    reply_with_endpoint(connection);
+    connection->state = SESSION_RUNNING;
+    stream_connection_start_heartbeat(connection);
 }
 
-void serve_close(struct session *session, struct scanner *in)
+void serve_close(struct stream_connection *connection, struct scanner *in)
 {
     (void)in;
-    logger_info("closing stream connection %s, as the client asked", link_name(session->link).text);
-    session_reply(session, CODE_OK);
-    session_drop(session, NULL);
+    logger_info("closing stream connection %s, as the client asked", link_name(connection->link).text);
+    stream_connection_reply(connection, CODE_OK);
+    stream_connection_drop(connection, NULL);
 }

@@ -6,18 +6,19 @@ enum { NO_BROKER = 0xFFFF };
 
 /* ---- Creating and deleting ---- */
 
-static void finish_change(struct session *session)
+static void finish_change(struct stream_connection *connection)
 {
-    const struct request *request = &session->query.request;
-    session_reply(session, request_failed(request) ? session_refusal(session, &request->err) : CODE_OK);
+    const struct request *request = &connection->query.request;
+    stream_connection_reply(connection,
+                            request_failed(request) ? stream_connection_refusal(connection, &request->err) : CODE_OK);
 }
 
-static void answer_change(struct session *session, bool started)
+static void answer_change(struct stream_connection *connection, bool started)
 {
     if (started)
-        session_await(session, finish_change);
+        stream_connection_await(connection, finish_change);
     else
-        finish_change(session);
+        finish_change(connection);
 }
 
 static bool scan_arguments(struct scanner *in, struct buffer *arguments, struct error *err)
@@ -30,47 +31,49 @@ static bool scan_arguments(struct scanner *in, struct buffer *arguments, struct 
     return true;
 }
 
-void serve_create(struct session *session, struct scanner *in)
+void serve_create(struct stream_connection *connection, struct scanner *in)
 {
-    struct request *request = &session->query.request;
+    struct request *request = &connection->query.request;
     struct bytes name = wire_scan_string(in);
     struct buffer arguments = {0};
-    answer_change(session, scan_arguments(in, &arguments, &request->err) &&
-                               broker_create_stream(&session->client, name, buffer_bytes(&arguments), request));
+    answer_change(connection, scan_arguments(in, &arguments, &request->err) &&
+                                  broker_create_stream(&connection->client, name, buffer_bytes(&arguments), request));
     buffer_free(&arguments);
 }
 
-void serve_delete(struct session *session, struct scanner *in)
+void serve_delete(struct stream_connection *connection, struct scanner *in)
 {
-    answer_change(session, broker_delete_stream(&session->client, wire_scan_string(in), &session->query.request));
+    answer_change(connection,
+                  broker_delete_stream(&connection->client, wire_scan_string(in), &connection->query.request));
 }
 
-void serve_create_super_stream(struct session *session, struct scanner *in)
+void serve_create_super_stream(struct stream_connection *connection, struct scanner *in)
 {
-    struct request *request = &session->query.request;
+    struct request *request = &connection->query.request;
     struct super_stream_spec spec = {.name = wire_scan_string(in)};
     struct buffer arguments = {0};
     spec.partitions = wire_scan_list(in);
     spec.binding_keys = wire_scan_list(in);
     bool valid = scan_arguments(in, &arguments, &request->err);
     spec.arguments = buffer_bytes(&arguments);
-    answer_change(session, valid && broker_create_super_stream(&session->client, &spec, request));
+    answer_change(connection, valid && broker_create_super_stream(&connection->client, &spec, request));
     buffer_free(&arguments);
     ring_free(&spec.partitions);
     ring_free(&spec.binding_keys);
 }
 
-void serve_delete_super_stream(struct session *session, struct scanner *in)
+void serve_delete_super_stream(struct stream_connection *connection, struct scanner *in)
 {
-    answer_change(session, broker_delete_super_stream(&session->client, wire_scan_string(in), &session->query.request));
+    answer_change(connection,
+                  broker_delete_super_stream(&connection->client, wire_scan_string(in), &connection->query.request));
 }
 
 /* ---- Partitions ---- */
 
-static void reply_with_streams(struct session *session, bool found, struct ring *streams)
+static void reply_with_streams(struct stream_connection *connection, bool found, struct ring *streams)
 {
-    struct buffer *out = session_output(session);
-    size_t frame = session_begin_reply(session, found ? CODE_OK : CODE_NO_STREAM);
+    struct buffer *out = stream_connection_output(connection);
+    size_t frame = stream_connection_begin_reply(connection, found ? CODE_OK : CODE_NO_STREAM);
     buffer_add_u32(out, streams->count);
     for (size_t i = 0; i < streams->count; i++)
         wire_add_string(out, (*(struct declared_queue **)ring_at(streams, i))->identity.spec.name);
@@ -78,20 +81,22 @@ static void reply_with_streams(struct session *session, bool found, struct ring 
     ring_free(streams);
 }
 
-void serve_route(struct session *session, struct scanner *in)
+void serve_route(struct stream_connection *connection, struct scanner *in)
 {
     struct bytes key = wire_scan_string(in), name = wire_scan_string(in);
     struct ring streams = RING_OF(struct declared_queue *);
     struct error missing;
-    reply_with_streams(session, super_stream_route(session->client.vhost, name, key, &streams, &missing), &streams);
+    reply_with_streams(connection, super_stream_route(connection->client.vhost, name, key, &streams, &missing),
+                       &streams);
 }
 
-void serve_partitions(struct session *session, struct scanner *in)
+void serve_partitions(struct stream_connection *connection, struct scanner *in)
 {
     struct ring streams = RING_OF(struct declared_queue *);
     struct error missing;
-    reply_with_streams(
-        session, super_stream_partitions(session->client.vhost, wire_scan_string(in), &streams, &missing), &streams);
+    reply_with_streams(connection,
+                       super_stream_partitions(connection->client.vhost, wire_scan_string(in), &streams, &missing),
+                       &streams);
 }
 
 /* ---- Metadata ---- */
@@ -141,32 +146,32 @@ static void add_members(struct metadata *metadata, const struct declared_queue *
         buffer_add_u16(&metadata->streams, replicas[i]);
 }
 
-static void send_metadata(struct session *session, const struct metadata *metadata)
+static void send_metadata(struct stream_connection *connection, const struct metadata *metadata)
 {
-    struct buffer *out = session_output(session);
+    struct buffer *out = stream_connection_output(connection);
     size_t frame = wire_begin(out, KEY_METADATA | KEY_RESPONSE, 1);
-    buffer_add_u32(out, session->correlation);
+    buffer_add_u32(out, connection->correlation);
     buffer_add_u32(out, metadata->nodes.count);
     buffer_add(out, buffer_bytes(&metadata->brokers));
     buffer_add(out, buffer_bytes(&metadata->streams));
     buffer_end_long(out, frame);
 }
 
-void serve_metadata(struct session *session, struct scanner *in)
+void serve_metadata(struct stream_connection *connection, struct scanner *in)
 {
-    struct metadata metadata = {.broker = session->server->broker, .for_tls = session->link->is_tls};
+    struct metadata metadata = {.broker = connection->server->broker, .for_tls = connection->link->is_tls};
     uint32_t count = scan_u32(in);
     buffer_add_u32(&metadata.streams, count);
     for (; count > 0; count--) {
         struct bytes name = wire_scan_string(in);
-        const struct declared_queue *stream = stream_find(session->client.vhost, name);
+        const struct declared_queue *stream = stream_find(connection->client.vhost, name);
         wire_add_string(&metadata.streams, name);
         buffer_add_u16(&metadata.streams, stream ? CODE_OK : CODE_NO_STREAM);
         add_members(&metadata, stream);
     }
     /* An election is soon over, and some clients give up on a stream that has no leader. */
-    if (!metadata.lacks_leader || !session_await_leader(session))
-        send_metadata(session, &metadata);
+    if (!metadata.lacks_leader || !stream_connection_await_leader(connection))
+        send_metadata(connection, &metadata);
     buffer_free(&metadata.brokers);
     buffer_free(&metadata.streams);
 }

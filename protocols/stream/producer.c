@@ -1,11 +1,12 @@
-/* A native publisher. Its frames go to the stream as parcels, and its messages are confirmed by their own ids. */
+/* A native publisher. Its frames go to the stream as publish batches, and its messages are confirmed by their own ids.
+ */
 #include "broker/routing/activity.h"
 #include "protocols/stream/connection.h"
 #include "streams/publish_batch.h"
 
 enum { ID_SIZE = 8, IDS_PER_FRAME = 400 }; /* That fits the smallest frames that a client may ask for. */
 
-struct sent_parcel {
+struct sent_batch {
     uint32_t item_count, message_count;
     uint32_t size;
 };
@@ -13,9 +14,9 @@ struct sent_parcel {
 struct producer {
     struct slot slot;
     struct bytes reference;
-    struct publisher *receipts;
+    struct confirm_tracker *tokens;
     struct task confirm;
-    struct ring parcels; /* Those that are not yet answered. */
+    struct ring batches; /* Those that are not yet answered. */
     struct buffer ids;   /* Of their items, as on the wire. */
     uint64_t published, confirmed, errored;
 };
@@ -27,9 +28,10 @@ static struct producer *producer_of(struct slot *slot)
 
 /* ---- Outcomes ---- */
 
-static void send_outcome(struct session *session, uint8_t publisher, struct bytes ids, enum stream_code code)
+static void send_outcome(struct stream_connection *connection, uint8_t publisher, struct bytes ids,
+                         enum stream_code code)
 {
-    struct buffer *out = session_output(session);
+    struct buffer *out = stream_connection_output(connection);
     for (struct scanner in = scanner_of(ids); in.rest.size;) {
         size_t frame = wire_begin(out, code == CODE_OK ? KEY_PUBLISH_CONFIRM : KEY_PUBLISH_ERROR, 1);
         size_t count = MIN(in.rest.size / ID_SIZE, IDS_PER_FRAME);
@@ -53,22 +55,22 @@ static void note_refusal(struct producer *producer)
         slot_break(&producer->slot);
 }
 
-static void answer_parcels(struct producer *producer, uint64_t count, bool accepted)
+static void answer_batches(struct producer *producer, uint64_t count, bool accepted)
 {
-    struct session *session = producer->slot.session;
+    struct stream_connection *connection = producer->slot.connection;
     size_t size = 0;
     uint64_t messages = 0;
-    for (; count > 0; count--, ring_pop(&producer->parcels)) {
-        const struct sent_parcel *parcel = ring_first(&producer->parcels);
-        size += (size_t)parcel->item_count * ID_SIZE;
-        messages += parcel->message_count;
+    for (; count > 0; count--, ring_pop(&producer->batches)) {
+        const struct sent_batch *batch = ring_first(&producer->batches);
+        size += (size_t)batch->item_count * ID_SIZE;
+        messages += batch->message_count;
     }
-    send_outcome(session, producer->slot.id, (struct bytes){producer->ids.data, size},
+    send_outcome(connection, producer->slot.id, (struct bytes){producer->ids.data, size},
                  accepted ? CODE_OK : CODE_NOT_AVAILABLE);
     buffer_consume(&producer->ids, size);
     *(accepted ? &producer->confirmed : &producer->errored) += messages;
     if (accepted)
-        activity_count(&session->client, &session->meter, COUNT_CONFIRM, messages);
+        activity_count(&connection->client, &connection->meter, COUNT_CONFIRM, messages);
     else
         note_refusal(producer);
 }
@@ -78,104 +80,104 @@ static void confirm(struct task *task)
     struct producer *producer = CONTAINER_OF(task, struct producer, confirm);
     uint64_t last;
     bool accepted;
-    for (uint64_t count; (count = publisher_take(producer->receipts, &last, &accepted));)
-        answer_parcels(producer, count, accepted);
+    for (uint64_t count; (count = confirm_tracker_take(producer->tokens, &last, &accepted));)
+        answer_batches(producer, count, accepted);
     if (producer->ids.size == 0)
         buffer_free(&producer->ids);
 }
 
 /* ---- Publishing ---- */
 
-/* Adds the ids of a frame's items to `ids`, and the parcels that they make to `parcels`. */
-static bool divide_frame(struct scanner in, enum parcel_kind kind, struct buffer *ids, struct ring *parcels)
+/* Adds the ids of a frame's items to `ids`, and the publish batches that they make to `batches`. */
+static bool divide_frame(struct scanner in, enum publish_batch_kind kind, struct buffer *ids, struct ring *batches)
 {
     uint32_t left = scan_u32(&in);
-    if (left > in.rest.size / PARCEL_ITEM_SIZE_MIN)
+    if (left > in.rest.size / PUBLISH_BATCH_ITEM_SIZE_MIN)
         return false;
     uint8_t *id = buffer_extend(ids, (size_t)left * ID_SIZE);
     while (left > 0 && !in.failed) {
-        struct sent_parcel parcel = {0};
+        struct sent_batch batch = {0};
         size_t start = in.rest.size;
-        for (; left > 0 && start - in.rest.size < PARCEL_SIZE_MAX; left--, parcel.item_count++) {
-            struct parcel_item next = parcel_scan_item(&in, kind);
+        for (; left > 0 && start - in.rest.size < PUBLISH_BATCH_SIZE_MAX; left--, batch.item_count++) {
+            struct publish_batch_item next = publish_batch_scan_item(&in, kind);
             id = put_u64(id, next.publishing_id);
-            parcel.message_count += next.item.count;
+            batch.message_count += next.item.count;
         }
-        parcel.size = (uint32_t)(start - in.rest.size);
-        *(struct sent_parcel *)ring_push(parcels) = parcel;
+        batch.size = (uint32_t)(start - in.rest.size);
+        *(struct sent_batch *)ring_push(batches) = batch;
     }
     return scanner_done(&in);
 }
 
-static void send_parcels(struct producer *producer, size_t first, enum parcel_kind kind, struct scanner *items)
+static void send_batches(struct producer *producer, size_t first, enum publish_batch_kind kind, struct scanner *items)
 {
-    struct session *session = producer->slot.session;
+    struct stream_connection *connection = producer->slot.connection;
     struct queue *handle = producer->slot.watch.queue->handle;
     uint64_t messages = 0;
     bool has_room = true;
-    for (size_t i = first; i < producer->parcels.count; i++) {
-        const struct sent_parcel *sent = ring_at(&producer->parcels, i);
-        struct message *parcel = parcel_create(kind, producer->reference, scan_bytes(items, sent->size));
-        struct receipt receipt = publisher_begin(producer->receipts);
+    for (size_t i = first; i < producer->batches.count; i++) {
+        const struct sent_batch *sent = ring_at(&producer->batches, i);
+        struct message *batch = publish_batch_create(kind, producer->reference, scan_bytes(items, sent->size));
+        struct confirm_token token = confirm_tracker_begin(producer->tokens);
         bool is_sent = slot_is_usable(&producer->slot);
         if (is_sent)
-            has_room = queue_publish(handle, parcel, receipt);
-        receipt_answer(receipt, 1, is_sent);
-        /* Its outcome waits for those of earlier parcels, and by then the stream may have taken later ones. */
-        if (receipt_has_failed(receipt))
+            has_room = queue_publish(handle, batch, token);
+        confirm_token_answer(token, 1, is_sent);
+        /* Its outcome waits for those of earlier publish batches, and by then the stream may have taken later ones. */
+        if (confirm_token_has_failed(token))
             note_refusal(producer);
-        message_release(parcel);
+        message_release(batch);
         messages += sent->message_count;
     }
     producer->published += messages;
-    activity_count(&session->client, &session->meter, COUNT_PUBLISH, messages);
+    activity_count(&connection->client, &connection->meter, COUNT_PUBLISH, messages);
     activity_count_on_queue(handle, COUNT_PUBLISH, messages);
     if (!has_room)
-        session_await_room(session, handle);
+        stream_connection_await_room(connection, handle);
 }
 
-static bool publish(struct producer *producer, enum parcel_kind kind, struct scanner *in)
+static bool publish(struct producer *producer, enum publish_batch_kind kind, struct scanner *in)
 {
-    size_t first = producer->parcels.count;
-    if (!divide_frame(*in, kind, &producer->ids, &producer->parcels))
+    size_t first = producer->batches.count;
+    if (!divide_frame(*in, kind, &producer->ids, &producer->batches))
         return false;
     scan_u32(in);
-    send_parcels(producer, first, kind, in);
+    send_batches(producer, first, kind, in);
     return true;
 }
 
-static bool refuse(struct session *session, uint8_t id, enum parcel_kind kind, struct scanner *in)
+static bool refuse(struct stream_connection *connection, uint8_t id, enum publish_batch_kind kind, struct scanner *in)
 {
     struct buffer ids = {0};
-    struct ring parcels = RING_OF(struct sent_parcel);
-    bool valid = divide_frame(*in, kind, &ids, &parcels);
+    struct ring batches = RING_OF(struct sent_batch);
+    bool valid = divide_frame(*in, kind, &ids, &batches);
     if (valid)
-        send_outcome(session, id, buffer_bytes(&ids), CODE_NO_PUBLISHER);
+        send_outcome(connection, id, buffer_bytes(&ids), CODE_NO_PUBLISHER);
     buffer_free(&ids);
-    ring_free(&parcels);
+    ring_free(&batches);
     return valid;
 }
 
-void serve_publish(struct session *session, struct scanner *in)
+void serve_publish(struct stream_connection *connection, struct scanner *in)
 {
-    if (session->server->broker->alarms.raised) {
-        session_block(session);
+    if (connection->server->broker->alarms.raised) {
+        stream_connection_block(connection);
         return;
     }
     uint8_t id = scan_u8(in);
-    enum parcel_kind kind = session->version == 1 ? PARCEL_ITEMS : PARCEL_FILTERED_ITEMS;
-    struct producer *producer = producer_of(slots_find(&session->producers, id));
-    if (!(producer && slot_is_usable(&producer->slot) ? publish(producer, kind, in) : refuse(session, id, kind, in)))
-        session_fail(session, CODE_UNKNOWN_FRAME, "a Publish frame is malformed");
+    enum publish_batch_kind kind = connection->version == 1 ? PUBLISH_BATCH_ITEMS : PUBLISH_BATCH_FILTERED_ITEMS;
+    struct producer *producer = producer_of(slots_find(&connection->producers, id));
+    if (!(producer && slot_is_usable(&producer->slot) ? publish(producer, kind, in) : refuse(connection, id, kind, in)))
+        stream_connection_fail(connection, CODE_UNKNOWN_FRAME, "a Publish frame is malformed");
 }
 
 /* ---- Declaring and deleting ---- */
 
-static bool check_declare(struct session *session, uint8_t id, struct bytes reference,
+static bool check_declare(struct stream_connection *connection, uint8_t id, struct bytes reference,
                           const struct declared_queue *stream, struct error *err)
 {
-    const struct alarms *alarms = &session->server->broker->alarms;
-    const struct slots *producers = &session->producers;
+    const struct alarms *alarms = &connection->server->broker->alarms;
+    const struct slots *producers = &connection->producers;
     if (alarms->raised)
         return error_set(err, REPLY_PRECONDITION_FAILED, "the broker is %s", alarms_reason(alarms));
     if (reference.size > UINT8_MAX)
@@ -190,41 +192,41 @@ static bool check_declare(struct session *session, uint8_t id, struct bytes refe
     return true;
 }
 
-void serve_declare_publisher(struct session *session, struct scanner *in)
+void serve_declare_publisher(struct stream_connection *connection, struct scanner *in)
 {
     uint8_t id = scan_u8(in);
     struct bytes reference = wire_scan_string(in);
     struct error err;
-    struct declared_queue *stream = broker_use_stream(&session->client, ACCESS_WRITE, wire_scan_string(in), &err);
-    if (!stream || !check_declare(session, id, reference, stream, &err)) {
-        session_reply(session, session_refusal(session, &err));
+    struct declared_queue *stream = broker_use_stream(&connection->client, ACCESS_WRITE, wire_scan_string(in), &err);
+    if (!stream || !check_declare(connection, id, reference, stream, &err)) {
+        stream_connection_reply(connection, stream_connection_refusal(connection, &err));
         return;
     }
     struct producer *producer = xmalloc(sizeof *producer);
     *producer = (struct producer){
-        .slot = {.session = session, .id = id},
+        .slot = {.connection = connection, .id = id},
         .reference = bytes_copy(reference),
-        .receipts = publisher_create(session->loop, &producer->confirm),
+        .tokens = confirm_tracker_create(connection->loop, &producer->confirm),
         .confirm.run = confirm,
-        .parcels = RING_OF(struct sent_parcel),
+        .batches = RING_OF(struct sent_batch),
     };
-    slots_add(&session->producers, &producer->slot, stream);
-    session_reply(session, CODE_OK);
+    slots_add(&connection->producers, &producer->slot, stream);
+    stream_connection_reply(connection, CODE_OK);
 }
 
-void serve_delete_publisher(struct session *session, struct scanner *in)
+void serve_delete_publisher(struct stream_connection *connection, struct scanner *in)
 {
-    struct slot *slot = slots_find(&session->producers, scan_u8(in));
-    session_reply(session, slot ? CODE_OK : CODE_NO_PUBLISHER);
+    struct slot *slot = slots_find(&connection->producers, scan_u8(in));
+    stream_connection_reply(connection, slot ? CODE_OK : CODE_NO_PUBLISHER);
     if (slot)
-        slots_remove(&session->producers, slot);
+        slots_remove(&connection->producers, slot);
 }
 
 void producer_destroy(struct slot *slot)
 {
     struct producer *producer = producer_of(slot);
-    publisher_abandon(producer->receipts);
-    ring_free(&producer->parcels);
+    confirm_tracker_abandon(producer->tokens);
+    ring_free(&producer->batches);
     buffer_free(&producer->ids);
     bytes_free(producer->reference);
     free(producer);

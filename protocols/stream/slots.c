@@ -1,4 +1,4 @@
-/* A session's publishers and subscriptions, by id, and what becomes of them when their stream goes. */
+/* A connection's publishers and subscriptions, by id, and what becomes of them when their stream goes. */
 #include "core/base/logger.h"
 #include "protocols/stream/connection.h"
 
@@ -16,7 +16,7 @@ void slots_add(struct slots *slots, struct slot *slot, struct declared_queue *st
         slots->at = xcalloc(SLOT_COUNT, sizeof(struct slot *));
     slots->at[slot->id] = slot;
     slot->name = bytes_copy(stream->identity.spec.name);
-    queue_watch_begin(&slot->watch, stream, &slot->session->sweep);
+    queue_watch_begin(&slot->watch, stream, &slot->connection->sweep);
 }
 
 void slots_remove(struct slots *slots, struct slot *slot)
@@ -42,13 +42,13 @@ void slots_free(struct slots *slots)
     slots->at = NULL;
 }
 
-void slots_review(const struct slots *slots)
+void slots_recheck_permissions(const struct slots *slots)
 {
     struct error err;
     for (struct slot *slot = slots_from(slots, 0); slot; slot = slots_from(slots, slot->id + 1U)) {
-        if (client_check_access(&slot->session->client, slots->access, DESTINATION_QUEUE, slot->name, &err))
+        if (client_check_access(&slot->connection->client, slots->access, DESTINATION_QUEUE, slot->name, &err))
             continue;
-        logger_warning("stream connection %s loses a stream: %s", link_name(slot->session->link).text, err.text);
+        logger_warning("stream connection %s loses a stream: %s", link_name(slot->connection->link).text, err.text);
         slot_break(slot);
     }
 }
@@ -56,7 +56,7 @@ void slots_review(const struct slots *slots)
 void slot_break(struct slot *slot)
 {
     slot->broken = true;
-    loop_defer(slot->session->loop, &slot->session->sweep);
+    loop_defer(slot->connection->loop, &slot->connection->sweep);
 }
 
 static const struct slot *find_lost(const struct slots *slots)
@@ -67,18 +67,18 @@ static const struct slot *find_lost(const struct slots *slots)
     return slot;
 }
 
-void slots_sweep(struct session *session)
+void slots_sweep(struct stream_connection *connection)
 {
     for (const struct slot *lost;
-         (lost = find_lost(&session->producers)) || (lost = find_lost(&session->subscriptions));) {
+         (lost = find_lost(&connection->producers)) || (lost = find_lost(&connection->subscriptions));) {
         struct bytes name = bytes_copy(lost->name);
-        struct buffer *out = session_output(session);
+        struct buffer *out = stream_connection_output(connection);
         size_t frame = wire_begin(out, KEY_METADATA_UPDATE, 1);
         buffer_add_u16(out, CODE_NOT_AVAILABLE);
         wire_add_string(out, name);
         buffer_end_long(out, frame);
-        remove_on_stream(&session->producers, &name);
-        remove_on_stream(&session->subscriptions, &name);
+        remove_on_stream(&connection->producers, &name);
+        remove_on_stream(&connection->subscriptions, &name);
         bytes_free(name);
     }
 }

@@ -33,37 +33,38 @@ static struct stream_start resolve(struct stream_start start, struct bytes stati
     return (struct stream_start){START_OFFSET, offset};
 }
 
-static void finish(struct subscription *subscription)
+static void finish(struct stream_subscription *subscription)
 {
-    struct placing *placing = &subscription->placing;
-    placing->pending = false;
-    if (tap_is_open(&subscription->tap))
-        tap_place(&subscription->tap, placing->start);
+    struct start_lookup *lookup = &subscription->lookup;
+    lookup->pending = false;
+    if (chunk_reader_is_open(&subscription->reader))
+        chunk_reader_place(&subscription->reader, lookup->start);
     subscription_wake(subscription);
-    if (placing->then)
-        placing->then(subscription->slot.session);
+    if (lookup->then)
+        lookup->then(subscription->slot.connection);
 }
 
-static void take_answer(struct session *session)
+static void take_answer(struct stream_connection *connection)
 {
-    struct placing *placing = &session->joining->placing;
-    if (!request_failed(&session->query.request))
-        placing->start = resolve(placing->start, buffer_bytes(&session->query.answer));
-    finish(session->joining);
+    struct start_lookup *lookup = &connection->joining->lookup;
+    if (!request_failed(&connection->query.request))
+        lookup->start = resolve(lookup->start, buffer_bytes(&connection->query.answer));
+    finish(connection->joining);
 }
 
-void subscription_place(struct subscription *subscription, struct stream_start start,
-                        void (*then)(struct session *session))
+void subscription_place(struct stream_subscription *subscription, struct stream_start start,
+                        void (*then)(struct stream_connection *connection))
 {
-    struct session *session = subscription->slot.session;
+    struct stream_connection *connection = subscription->slot.connection;
     const struct declared_queue *stream = subscription->slot.watch.queue;
-    subscription->placing = (struct placing){.pending = true, .start = start, .then = then};
-    if (!stream || !tap_is_open(&subscription->tap) || !needs_leader(stream, start) || !has_leader(stream)) {
+    subscription->lookup = (struct start_lookup){.pending = true, .start = start, .then = then};
+    if (!stream || !chunk_reader_is_open(&subscription->reader) || !needs_leader(stream, start) ||
+        !has_leader(stream)) {
         finish(subscription);
         return;
     }
-    session->joining = subscription;
-    session->query.kind = QUERY_STATISTICS;
-    queue_ask(stream->handle, &session->query);
-    session_await(session, take_answer);
+    connection->joining = subscription;
+    connection->query.kind = QUERY_STATISTICS;
+    queue_ask(stream->handle, &connection->query);
+    stream_connection_await(connection, take_answer);
 }

@@ -3,8 +3,8 @@
  * Ownership: a connection frees itself. Threading: loop thread only. */
 #pragma once
 
-#include "broker/broker.h"
 #include "broker/auth/login.h"
+#include "broker/broker.h"
 
 struct stream_server_options {
     struct login_options login;

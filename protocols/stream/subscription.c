@@ -8,37 +8,37 @@ enum { SLICE_SIZE = 2 * 1024 * 1024, CHUNK_COST = 4096, CONVERTED_BYTE_COST = 8 
 
 /* ---- Delivering ---- */
 
-static void send_chunk(struct subscription *subscription, const struct tapped_chunk *chunk)
+static void send_chunk(struct stream_subscription *subscription, const struct read_chunk *chunk)
 {
-    struct session *session = subscription->slot.session;
-    struct buffer *out = session_output(session);
-    size_t frame = wire_begin(out, KEY_DELIVER, session->deliver_version);
+    struct stream_connection *connection = subscription->slot.connection;
+    struct buffer *out = stream_connection_output(connection);
+    size_t frame = wire_begin(out, KEY_DELIVER, connection->deliver_version);
     buffer_add_u8(out, subscription->slot.id);
-    if (session->deliver_version > 1)
-        buffer_add_u64(out, tap_committed_chunk(&subscription->tap));
+    if (connection->deliver_version > 1)
+        buffer_add_u64(out, chunk_reader_committed_chunk(&subscription->reader));
     put_u32(out->data + frame - sizeof(uint32_t), (uint32_t)(out->size - frame + chunk->wire.size));
-    link_add_stored(session->link, chunk->wire, chunk->file, chunk->position);
+    link_add_stored(connection->link, chunk->wire, chunk->file, chunk->position);
 
     subscription->credit--;
     subscription->consumed += chunk->count;
-    activity_count(&session->client, &session->meter, COUNT_DELIVER_NO_ACK, chunk->count);
+    activity_count(&connection->client, &connection->meter, COUNT_DELIVER_NO_ACK, chunk->count);
     activity_count_on_queue(subscription->slot.watch.queue->handle, COUNT_DELIVER_NO_ACK, chunk->count);
 }
 
 /* Returns false if the stream can no longer be read here. */
-static bool send_slice(struct subscription *subscription)
+static bool send_slice(struct stream_subscription *subscription)
 {
-    struct session *session = subscription->slot.session;
-    if (subscription->placing.pending)
+    struct stream_connection *connection = subscription->slot.connection;
+    if (subscription->lookup.pending)
         return true;
     for (size_t cost = 0; subscription->credit > 0 && subscription_is_active(subscription);) {
-        if (link_congested(session->link) || cost >= SLICE_SIZE) {
-            list_add(link_congested(session->link) ? &session->starved : &session->loop->next_turn,
+        if (link_congested(connection->link) || cost >= SLICE_SIZE) {
+            list_add(link_congested(connection->link) ? &connection->starved : &connection->loop->next_turn,
                      &subscription->run.link);
             break;
         }
-        struct tapped_chunk chunk;
-        enum log_read result = tap_next(&subscription->tap, &chunk);
+        struct read_chunk chunk;
+        enum log_read result = chunk_reader_next(&subscription->reader, &chunk);
         if (result != LOG_READ_FOUND)
             return result != LOG_READ_DAMAGED;
         if (chunk.wire.size)
@@ -50,25 +50,25 @@ static bool send_slice(struct subscription *subscription)
 
 static void run(struct task *task)
 {
-    struct subscription *subscription = CONTAINER_OF(task, struct subscription, run);
+    struct stream_subscription *subscription = CONTAINER_OF(task, struct stream_subscription, run);
     bool is_readable =
-        slot_is_usable(&subscription->slot) && tap_is_open(&subscription->tap) && send_slice(subscription);
-    tap_rest(&subscription->tap);
+        slot_is_usable(&subscription->slot) && chunk_reader_is_open(&subscription->reader) && send_slice(subscription);
+    chunk_reader_rest(&subscription->reader);
     if (!is_readable)
         slot_break(&subscription->slot);
 }
 
-void serve_credit(struct session *session, struct scanner *in)
+void serve_credit(struct stream_connection *connection, struct scanner *in)
 {
     uint8_t id = scan_u8(in);
-    struct subscription *subscription = subscription_of(slots_find(&session->subscriptions, id));
+    struct stream_subscription *subscription = subscription_of(slots_find(&connection->subscriptions, id));
     if (subscription) {
         subscription->credit += scan_u16(in);
         subscription_wake(subscription);
     }
-    if (subscription && (!subscription->turn || subscription->turn->told))
+    if (subscription && (!subscription->activation || subscription->activation->told))
         return;
-    struct buffer *out = session_output(session);
+    struct buffer *out = stream_connection_output(connection);
     size_t frame = wire_begin(out, KEY_CREDIT | KEY_RESPONSE, 1);
     buffer_add_u16(out, subscription ? CODE_PRECONDITION_FAILED : CODE_NO_SUBSCRIPTION);
     buffer_add_u8(out, id);
@@ -93,7 +93,7 @@ static void set_filter(struct filter *filter, struct bytes properties)
 }
 
 /* The fields of a Subscribe. */
-struct wish {
+struct subscribe_request {
     uint8_t id;
     struct bytes stream;
     struct stream_start start;
@@ -101,98 +101,100 @@ struct wish {
     struct bytes properties;
 };
 
-static struct subscription *create(struct session *session, struct declared_queue *stream, const struct wish *wish)
+static struct stream_subscription *create(struct stream_connection *connection, struct declared_queue *stream,
+                                          const struct subscribe_request *wanted)
 {
-    struct subscription *subscription = xmalloc(sizeof *subscription);
-    *subscription = (struct subscription){.slot = {.session = session, .id = wish->id},
-                                          .properties = bytes_copy(wish->properties),
-                                          .start = wish->start,
-                                          .run.run = run,
-                                          .credit = wish->credit};
-    slots_add(&session->subscriptions, &subscription->slot, stream);
-    tap_open(&subscription->tap, stream->local, &subscription->run);
-    set_filter(&subscription->tap.filter, subscription->properties);
+    struct stream_subscription *subscription = xmalloc(sizeof *subscription);
+    *subscription = (struct stream_subscription){.slot = {.connection = connection, .id = wanted->id},
+                                                 .properties = bytes_copy(wanted->properties),
+                                                 .start = wanted->start,
+                                                 .run.run = run,
+                                                 .credit = wanted->credit};
+    slots_add(&connection->subscriptions, &subscription->slot, stream);
+    chunk_reader_open(&subscription->reader, stream->local, &subscription->run);
+    set_filter(&subscription->reader.filter, subscription->properties);
     return subscription;
 }
 
-static void accept_subscribe(struct session *session)
+static void accept_subscribe(struct stream_connection *connection)
 {
-    session_reply(session, CODE_OK);
+    stream_connection_reply(connection, CODE_OK);
 }
 
-static void finish_joining(struct session *session)
+static void finish_joining(struct stream_connection *connection)
 {
-    struct subscription *subscription = session->joining;
-    const struct request *request = &session->query.request;
+    struct stream_subscription *subscription = connection->joining;
+    const struct request *request = &connection->query.request;
     if (request_failed(request)) {
-        session_reply(session, session_refusal(session, &request->err));
-        slots_remove(&session->subscriptions, &subscription->slot);
+        stream_connection_reply(connection, stream_connection_refusal(connection, &request->err));
+        slots_remove(&connection->subscriptions, &subscription->slot);
         return;
     }
-    accept_subscribe(session);
-    queue_resume(&subscription->turn->seat);
+    accept_subscribe(connection);
+    queue_resume(&subscription->activation->membership);
 }
 
 /* It is placed when its turn comes. */
-static void join_group(struct session *session, struct subscription *subscription)
+static void join_group(struct stream_connection *connection, struct stream_subscription *subscription)
 {
-    struct request *request = &session->query.request;
-    session->joining = subscription;
-    if (turn_join(subscription, &request->err) && !queue_attach_is_final(&subscription->turn->seat)) {
-        queue_await_attach(&subscription->turn->seat, request);
-        session_await(session, finish_joining);
+    struct request *request = &connection->query.request;
+    connection->joining = subscription;
+    if (activation_join(subscription, &request->err) && !queue_attach_is_final(&subscription->activation->membership)) {
+        queue_await_attach(&subscription->activation->membership, request);
+        stream_connection_await(connection, finish_joining);
     } else {
-        finish_joining(session);
+        finish_joining(connection);
     }
 }
 
-static bool check_wish(const struct wish *wish, const struct declared_queue *stream, struct error *err)
+static bool check_subscribe_request(const struct subscribe_request *wanted, const struct declared_queue *stream,
+                                    struct error *err)
 {
-    if (table_string(wish->properties, BYTES("name")).size > UINT8_MAX)
+    if (table_string(wanted->properties, BYTES("name")).size > UINT8_MAX)
         return error_set(err, REPLY_PRECONDITION_FAILED, "a consumer's name has at most %d bytes", UINT8_MAX);
     return (stream->local && stream->local->replica) ||
            error_set(err, REPLY_RESOURCE_ERROR, "this node has no sound member of %s", stream->identity.label);
 }
 
-static void subscribe(struct session *session, const struct wish *wish)
+static void subscribe(struct stream_connection *connection, const struct subscribe_request *wanted)
 {
     struct error err;
-    struct declared_queue *stream = broker_use_stream(&session->client, ACCESS_READ, wish->stream, &err);
-    if (!stream || !check_wish(wish, stream, &err))
-        session_reply(session, session_refusal(session, &err));
-    else if (slots_find(&session->subscriptions, wish->id))
-        session_reply(session, CODE_SUBSCRIPTION_EXISTS);
-    else if (has_flag(wish->properties, BYTES("single-active-consumer")))
-        join_group(session, create(session, stream, wish));
-    else if (!subscription_start_lacks_leader(stream, wish->start) || !session_await_leader(session))
-        subscription_place(create(session, stream, wish), wish->start, accept_subscribe);
+    struct declared_queue *stream = broker_use_stream(&connection->client, ACCESS_READ, wanted->stream, &err);
+    if (!stream || !check_subscribe_request(wanted, stream, &err))
+        stream_connection_reply(connection, stream_connection_refusal(connection, &err));
+    else if (slots_find(&connection->subscriptions, wanted->id))
+        stream_connection_reply(connection, CODE_SUBSCRIPTION_EXISTS);
+    else if (has_flag(wanted->properties, BYTES("single-active-consumer")))
+        join_group(connection, create(connection, stream, wanted));
+    else if (!subscription_start_lacks_leader(stream, wanted->start) || !stream_connection_await_leader(connection))
+        subscription_place(create(connection, stream, wanted), wanted->start, accept_subscribe);
 }
 
-void serve_subscribe(struct session *session, struct scanner *in)
+void serve_subscribe(struct stream_connection *connection, struct scanner *in)
 {
-    struct wish wish = {.id = scan_u8(in)};
-    wish.stream = wire_scan_string(in);
-    wish.start = wire_scan_start(in);
-    wish.credit = scan_u16(in);
-    wish.properties = wire_scan_map(in);
-    subscribe(session, &wish);
-    bytes_free(wish.properties);
+    struct subscribe_request wanted = {.id = scan_u8(in)};
+    wanted.stream = wire_scan_string(in);
+    wanted.start = wire_scan_start(in);
+    wanted.credit = scan_u16(in);
+    wanted.properties = wire_scan_map(in);
+    subscribe(connection, &wanted);
+    bytes_free(wanted.properties);
 }
 
-void serve_unsubscribe(struct session *session, struct scanner *in)
+void serve_unsubscribe(struct stream_connection *connection, struct scanner *in)
 {
-    struct slot *slot = slots_find(&session->subscriptions, scan_u8(in));
-    session_reply(session, slot ? CODE_OK : CODE_NO_SUBSCRIPTION);
+    struct slot *slot = slots_find(&connection->subscriptions, scan_u8(in));
+    stream_connection_reply(connection, slot ? CODE_OK : CODE_NO_SUBSCRIPTION);
     if (slot)
-        slots_remove(&session->subscriptions, slot);
+        slots_remove(&connection->subscriptions, slot);
 }
 
 void subscription_destroy(struct slot *slot)
 {
-    struct subscription *subscription = subscription_of(slot);
-    if (subscription->turn)
-        turn_destroy(subscription->turn);
-    tap_close(&subscription->tap);
+    struct stream_subscription *subscription = subscription_of(slot);
+    if (subscription->activation)
+        activation_destroy(subscription->activation);
+    chunk_reader_close(&subscription->reader);
     task_cancel(&subscription->run);
     bytes_free(subscription->properties);
     free(subscription);
@@ -200,18 +202,18 @@ void subscription_destroy(struct slot *slot)
 
 void subscription_report(const struct slot *slot, struct subscription_report *report)
 {
-    const struct subscription *subscription = CONTAINER_OF(slot, struct subscription, slot);
-    const struct tap *tap = &subscription->tap;
-    uint64_t next = tap_is_open(tap) ? tap_offset(tap) : 0;
+    const struct stream_subscription *subscription = CONTAINER_OF(slot, struct stream_subscription, slot);
+    const struct chunk_reader *reader = &subscription->reader;
+    uint64_t next = chunk_reader_is_open(reader) ? chunk_reader_offset(reader) : 0;
     *report = (struct subscription_report){
         .id = slot->id,
         .stream = slot->watch.queue,
         .properties = subscription->properties,
-        .takes_turns = subscription->turn != NULL,
+        .takes_turns = subscription->activation != NULL,
         .is_active = subscription_is_active(subscription),
         .credits = subscription->credit,
         .consumed = subscription->consumed,
         .offset = subscription->consumed && next ? next - 1 : next,
-        .lag = tap_is_open(tap) && subscription_is_active(subscription) ? tap_lag(tap) : 0,
+        .lag = chunk_reader_is_open(reader) && subscription_is_active(subscription) ? chunk_reader_lag(reader) : 0,
     };
 }

@@ -1,16 +1,16 @@
-/* subscription.h: what subscription.c, which sends chunks, shares with activation.c, which says when a member of a group may,
- * and start_lookup.c, which says from where. */
+/* subscription.h: what subscription.c, which sends chunks, shares with activation.c, which says when a member of a
+ * group may, and start_lookup.c, which says from where. */
 #pragma once
 
 #include "protocols/stream/connection.h"
 #include "streams/read/chunk_reader.h"
 
 /* Stands between the group, which gives and takes the turn, and the client, which must agree to either. */
-struct turn {
-    struct subscription *subscription;
-    struct consumer seat;
+struct activation {
+    struct stream_subscription *subscription;
+    struct consumer membership;
     struct task advance;
-    struct timer patience;
+    struct timer timeout;
     bool granted;      /* By the group. */
     bool told;         /* What the client was last told. */
     uint32_t question; /* The correlation id of that, until it is answered. */
@@ -20,46 +20,46 @@ struct turn {
 };
 
 /* A start that the leader is being asked about. */
-struct placing {
+struct start_lookup {
     bool pending;
     struct stream_start start;
-    void (*then)(struct session *session);
+    void (*then)(struct stream_connection *connection);
 };
 
-struct subscription {
+struct stream_subscription {
     struct slot slot;
     struct bytes properties; /* As a field table. */
     struct stream_start start;
-    struct placing placing;
-    struct tap tap;
+    struct start_lookup lookup;
+    struct chunk_reader reader;
     struct task run;
     uint64_t credit, consumed;
-    struct turn *turn; /* NULL unless it is a member of a group. */
+    struct activation *activation; /* NULL unless it is a member of a group. */
 };
 
-static inline struct subscription *subscription_of(struct slot *slot)
+static inline struct stream_subscription *subscription_of(struct slot *slot)
 {
-    return slot ? CONTAINER_OF(slot, struct subscription, slot) : NULL;
+    return slot ? CONTAINER_OF(slot, struct stream_subscription, slot) : NULL;
 }
 
-static inline bool subscription_is_active(const struct subscription *subscription)
+static inline bool subscription_is_active(const struct stream_subscription *subscription)
 {
-    const struct turn *turn = subscription->turn;
-    return !turn || (turn->granted && turn->told && !turn->question);
+    const struct activation *activation = subscription->activation;
+    return !activation || (activation->granted && activation->told && !activation->question);
 }
 
-static inline void subscription_wake(struct subscription *subscription)
+static inline void subscription_wake(struct stream_subscription *subscription)
 {
-    loop_defer(subscription->slot.session->loop, &subscription->run);
+    loop_defer(subscription->slot.connection->loop, &subscription->run);
 }
 
-/* Sends from there on, as far as it may. The session may have to wait first. `then`, if any, runs once the place is
+/* Sends from there on, as far as it may. The connection may have to wait first. `then`, if any, runs once the place is
  * fixed. */
-void subscription_place(struct subscription *subscription, struct stream_start start,
-                        void (*then)(struct session *session));
+void subscription_place(struct stream_subscription *subscription, struct stream_start start,
+                        void (*then)(struct stream_connection *connection));
 /* Whether only a leader can tell where that is, and there is none. */
 bool subscription_start_lacks_leader(const struct declared_queue *stream, struct stream_start start);
 
-/* Gives the subscription a turn, even if it fails. Notices start with queue_resume() of its seat. */
-bool turn_join(struct subscription *subscription, struct error *err);
-void turn_destroy(struct turn *turn);
+/* Gives the subscription a turn, even if it fails. Notices start with queue_resume() of its membership. */
+bool activation_join(struct stream_subscription *subscription, struct error *err);
+void activation_destroy(struct activation *activation);

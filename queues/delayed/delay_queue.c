@@ -20,8 +20,8 @@ struct delay_queue {
     struct appender appender;
     struct ranges released;
     uint64_t count;
-    uint64_t freed;            /* Bytes that the log has not yet been told of. */
-    struct releaser *releaser; /* NULL unless it serves. */
+    uint64_t freed;                    /* Bytes that the log has not yet been told of. */
+    struct delay_scheduler *scheduler; /* NULL unless it serves. */
 };
 
 /* ---- As a state machine ---- */
@@ -65,8 +65,8 @@ static bool apply_messages(struct delay_queue *delays, const struct entry *entry
     struct message head;
     struct record record = {.offset = entry->offset};
     for (; record_scan(&in, &head, &record.notes, &record.data); record.offset++)
-        if (delays->releaser)
-            releaser_add(delays->releaser, &record);
+        if (delays->scheduler)
+            delay_scheduler_add(delays->scheduler, &record);
     delays->count += entry->count;
     return !in.failed && record.offset == entry_end_offset(entry);
 }
@@ -112,7 +112,7 @@ static void reset(struct replica *replica)
     machine_of(replica)->count = 0;
 }
 
-static bool mend(struct replica *replica, const struct ranges *absent, struct error *err)
+static bool repair(struct replica *replica, const struct ranges *absent, struct error *err)
 {
     (void)err;
     struct delay_queue *delays = machine_of(replica);
@@ -133,19 +133,19 @@ static void log_departure(struct queue *queue, uint64_t offset, uint64_t size)
 static void begin_serving(struct delay_queue *delays)
 {
     appender_resume(&delays->appender);
-    delays->releaser = releaser_open(&delays->queue, log_departure);
+    delays->scheduler = delay_scheduler_open(&delays->queue, log_departure);
 }
 
 static void changed_role(struct replica *replica)
 {
     struct delay_queue *delays = machine_of(replica);
-    if (replica->serving == (delays->releaser != NULL))
+    if (replica->serving == (delays->scheduler != NULL))
         return;
     if (replica->serving) {
         begin_serving(delays);
     } else {
-        releaser_close(delays->releaser);
-        delays->releaser = NULL;
+        delay_scheduler_close(delays->scheduler);
+        delays->scheduler = NULL;
         appender_suspend(&delays->appender, &delays->queue);
     }
     delays->queue.host->changed_role(delays->queue.host, &delays->queue);
@@ -158,14 +158,14 @@ static struct delay_queue *delays_of(struct queue *queue)
     return CONTAINER_OF(queue, struct delay_queue, queue);
 }
 
-static bool publish(struct queue *queue, struct message *message, struct receipt receipt)
+static bool publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
     struct appender *appender = &delays_of(queue)->appender;
-    if (appender_is_repeat(appender, receipt))
+    if (appender_is_repeat(appender, token))
         return true;
     if (delays_of(queue)->count + appender->offsets.end - appender->replica.applied.offset >= WAITING_MAX) {
-        receipt_refuse(receipt);
-        appender_note_origin(appender, receipt, true);
+        confirm_token_refuse(token);
+        appender_note_sequence(appender, token, true);
         queue_count_refused(queue);
         return true;
     }
@@ -174,8 +174,8 @@ static bool publish(struct queue *queue, struct message *message, struct receipt
     struct record_notes notes = {.deadline = now + 1 + delay_of(message)};
     record_add(appender_begin_message(appender, appender->offsets.end, now), message, notes);
     appender_end_message(appender);
-    appender_note_origin(appender, receipt, false);
-    appender_await_receipt(appender, receipt);
+    appender_note_sequence(appender, token, false);
+    appender_await_token(appender, token);
     return !store_congested(queue->host->store);
 }
 
@@ -186,15 +186,15 @@ static struct queue_counts count(struct queue *queue)
 
 static void stop(struct queue *queue)
 {
-    if (delays_of(queue)->releaser)
-        releaser_stop(delays_of(queue)->releaser);
+    if (delays_of(queue)->scheduler)
+        delay_scheduler_stop(delays_of(queue)->scheduler);
 }
 
 static void close_queue(struct queue *queue, bool delete)
 {
     struct delay_queue *delays = delays_of(queue);
-    if (delays->releaser)
-        releaser_close(delays->releaser);
+    if (delays->scheduler)
+        delay_scheduler_close(delays->scheduler);
     appender_close(&delays->appender, queue, delete);
     ranges_free(&delays->released);
     free(queue->losses);
@@ -206,7 +206,7 @@ struct queue *delay_queue_open(struct queue_host *host, struct queue_identity *i
     /* It has no name that a client could use, and no policy, so nothing else is asked of it. */
     static const struct queue_ops ops = {.publish = publish, .count = count, .stop = stop, .close = close_queue};
     static const struct machine_ops machine = {restore, apply,        advanced, save, next_live,
-                                               reset,   changed_role, mend,     NULL};
+                                               reset,   changed_role, repair,   NULL};
     static const struct entry_format plain_records = {0};
     struct delay_queue *delays = xcalloc(1, sizeof *delays);
     delays->queue = (struct queue){.ops = &ops, .host = host, .identity = identity};

@@ -31,7 +31,7 @@ struct due_message {
     struct message *message; /* NULL before it is read, after it is sent, or if it cannot be read. */
 };
 
-/* One for each receipt. */
+/* One for each confirm token. */
 struct sent_copy {
     struct appointment when;
     uint64_t target;
@@ -46,17 +46,17 @@ struct partial {
     struct ranges served; /* Their ids. */
 };
 
-struct releaser {
+struct delay_scheduler {
     struct queue *queue;
-    releaser_done *done;
+    delay_scheduler_done *done;
     struct ring agenda;    /* A heap of struct appointment. */
     struct range unlisted; /* Offsets that are not yet in it. */
-    struct source *source;
+    struct message_source *source;
 
     struct due_message *batch;
     size_t batch_count, read_count, sent_count;
 
-    struct publisher *publisher;
+    struct confirm_tracker *tracker;
     struct ring sent;             /* Of struct sent_copy. */
     struct ring accepted;         /* Of the message whose answers are coming in: ids of the queues that took it. */
     enum publish_outcome outcome; /* The worst of those answers. */
@@ -67,9 +67,9 @@ struct releaser {
     struct timer alarm;
 };
 
-static struct loop *loop_of(const struct releaser *releaser)
+static struct loop *loop_of(const struct delay_scheduler *scheduler)
 {
-    return releaser->queue->host->loop;
+    return scheduler->queue->host->loop;
 }
 
 static uint64_t offset_of(struct appointment when)
@@ -79,12 +79,12 @@ static uint64_t offset_of(struct appointment when)
 
 /* ---- The agenda ---- */
 
-static void schedule(struct releaser *releaser, struct appointment when)
+static void schedule(struct delay_scheduler *scheduler, struct appointment when)
 {
-    const struct appointment *first = ring_first(&releaser->agenda);
+    const struct appointment *first = ring_first(&scheduler->agenda);
     if (!first || when.due < first->due)
-        loop_defer(loop_of(releaser), &releaser->work);
-    heap_push(&releaser->agenda, &when);
+        loop_defer(loop_of(scheduler), &scheduler->work);
+    heap_push(&scheduler->agenda, &when);
 }
 
 static struct appointment appointment_of(const struct record *record)
@@ -93,30 +93,30 @@ static struct appointment appointment_of(const struct record *record)
     return (struct appointment){record->notes.deadline, record->offset << SIZE_BITS | size};
 }
 
-void releaser_add(struct releaser *releaser, const struct record *record)
+void delay_scheduler_add(struct delay_scheduler *scheduler, const struct record *record)
 {
-    schedule(releaser, appointment_of(record));
+    schedule(scheduler, appointment_of(record));
 }
 
 /* The longer it is overdue, the longer it waits. */
-static void try_later(struct releaser *releaser, struct appointment when, uint64_t wait_min, uint64_t wait_max)
+static void try_later(struct delay_scheduler *scheduler, struct appointment when, uint64_t wait_min, uint64_t wait_max)
 {
-    uint64_t now = loop_of(releaser)->wall;
+    uint64_t now = loop_of(scheduler)->wall;
     when.due = now + MIN(MAX(now - MIN(now, when.due), wait_min), wait_max);
-    schedule(releaser, when);
+    schedule(scheduler, when);
 }
 
-static enum log_read read_record(struct releaser *releaser, uint64_t offset, struct record *record)
+static enum log_read read_record(struct delay_scheduler *scheduler, uint64_t offset, struct record *record)
 {
-    if (!releaser->source)
-        releaser->source = source_open(releaser->queue->replica->log, &releaser->work);
-    enum log_read result = releaser->source->read(releaser->source, offset, record);
+    if (!scheduler->source)
+        scheduler->source = message_source_open(scheduler->queue->replica->log, &scheduler->work);
+    enum log_read result = scheduler->source->read(scheduler->source, offset, record);
     if (result == LOG_READ_END)
-        result = log_reader_refuse(releaser->source->reader, offset, "is missing");
+        result = log_reader_refuse(scheduler->source->reader, offset, "is missing");
     if (result == LOG_READ_DAMAGED) {
         logger_limited(LOGGER_ERROR, "%s keeps delayed messages that it cannot read: %s",
-                       releaser->queue->identity->label, releaser->source->reader->fault->text);
-        source_close(&releaser->source);
+                       scheduler->queue->identity->label, scheduler->source->reader->fault->text);
+        message_source_close(&scheduler->source);
     }
     return result;
 }
@@ -129,21 +129,21 @@ static uint64_t end_of_span(const struct log *log, uint64_t offset)
     return UINT64_MAX;
 }
 
-/* Like the other steps, it returns whether the next may follow at once. If not, something will wake the releaser. */
-static bool list_next(struct releaser *releaser)
+/* Like the other steps, it returns whether the next may follow at once. If not, something will wake the scheduler. */
+static bool list_next(struct delay_scheduler *scheduler)
 {
-    struct replica *replica = releaser->queue->replica;
-    struct range *unlisted = &releaser->unlisted;
+    struct replica *replica = scheduler->queue->replica;
+    struct range *unlisted = &scheduler->unlisted;
     unlisted->first = replica->ops->next_live(replica, unlisted->first).first;
     if (unlisted->first >= unlisted->end)
         return true;
     struct record record;
-    enum log_read result = read_record(releaser, unlisted->first, &record);
+    enum log_read result = read_record(scheduler, unlisted->first, &record);
     if (result == LOG_READ_DAMAGED)
         unlisted->first = end_of_span(replica->log, unlisted->first);
     if (result == LOG_READ_FOUND) {
         struct appointment when = appointment_of(&record);
-        heap_push(&releaser->agenda, &when);
+        heap_push(&scheduler->agenda, &when);
         unlisted->first = record.offset + 1;
     }
     return result != LOG_READ_WAIT;
@@ -163,87 +163,87 @@ static int by_time(const void *left, const void *right)
     return a->when.due == b->when.due ? by_place(a, b) : a->when.due > b->when.due ? 1 : -1;
 }
 
-static void drop_batch(struct releaser *releaser)
+static void drop_batch(struct delay_scheduler *scheduler)
 {
-    for (size_t i = releaser->sent_count; i < releaser->read_count; i++)
-        message_release(releaser->batch[i].message);
-    free(releaser->batch);
-    releaser->batch = NULL;
-    releaser->batch_count = releaser->read_count = releaser->sent_count = 0;
+    for (size_t i = scheduler->sent_count; i < scheduler->read_count; i++)
+        message_release(scheduler->batch[i].message);
+    free(scheduler->batch);
+    scheduler->batch = NULL;
+    scheduler->batch_count = scheduler->read_count = scheduler->sent_count = 0;
 }
 
-static bool take_batch(struct releaser *releaser)
+static bool take_batch(struct delay_scheduler *scheduler)
 {
-    struct loop *loop = loop_of(releaser);
+    struct loop *loop = loop_of(scheduler);
     struct buffer batch = {0};
     const struct appointment *first;
-    drop_batch(releaser);
-    for (size_t size = 0; (first = ring_first(&releaser->agenda)) && first->due <= loop->wall &&
-                          size < BATCH_SIZE_MAX && releaser->batch_count < BATCH_COUNT_MAX;
-         releaser->batch_count++) {
+    drop_batch(scheduler);
+    for (size_t size = 0; (first = ring_first(&scheduler->agenda)) && first->due <= loop->wall &&
+                          size < BATCH_SIZE_MAX && scheduler->batch_count < BATCH_COUNT_MAX;
+         scheduler->batch_count++) {
         uint64_t units = first->place & SIZE_UNKNOWN;
         size += units == SIZE_UNKNOWN ? BATCH_SIZE_MAX : units * SIZE_UNIT;
         buffer_add(&batch,
                    (struct bytes){(const uint8_t *)&(struct due_message){.when = *first}, sizeof(struct due_message)});
-        heap_pop(&releaser->agenda);
+        heap_pop(&scheduler->agenda);
     }
-    releaser->batch = (void *)batch.data;
-    if (releaser->batch) {
-        qsort(releaser->batch, releaser->batch_count, sizeof *releaser->batch, by_place);
+    scheduler->batch = (void *)batch.data;
+    if (scheduler->batch) {
+        qsort(scheduler->batch, scheduler->batch_count, sizeof *scheduler->batch, by_place);
         return true;
     }
     if (first)
-        timer_set(loop, &releaser->alarm, MIN(first->due - loop->wall, NAP_MAX));
+        timer_set(loop, &scheduler->alarm, MIN(first->due - loop->wall, NAP_MAX));
     if (!first || first->due - loop->wall > NAP_MAX)
-        source_close(&releaser->source);
+        message_source_close(&scheduler->source);
     return false;
 }
 
-static bool read_next(struct releaser *releaser)
+static bool read_next(struct delay_scheduler *scheduler)
 {
-    struct due_message *next = &releaser->batch[releaser->read_count];
+    struct due_message *next = &scheduler->batch[scheduler->read_count];
     struct record record;
-    enum log_read result = read_record(releaser, offset_of(next->when), &record);
+    enum log_read result = read_record(scheduler, offset_of(next->when), &record);
     if (result == LOG_READ_WAIT)
         return false;
     if (result == LOG_READ_FOUND) {
         next->message = record_to_message(record.head, record.data);
         next->when.due = record.notes.deadline;
     } else {
-        try_later(releaser, next->when, RETRY_MIN, RETRY_MAX);
+        try_later(scheduler, next->when, RETRY_MIN, RETRY_MAX);
     }
-    if (++releaser->read_count == releaser->batch_count)
-        qsort(releaser->batch, releaser->batch_count, sizeof *releaser->batch, by_time);
+    if (++scheduler->read_count == scheduler->batch_count)
+        qsort(scheduler->batch, scheduler->batch_count, sizeof *scheduler->batch, by_time);
     return true;
 }
 
 /* ---- Sending ---- */
 
-static struct partial *find_partial(const struct releaser *releaser, uint64_t offset)
+static struct partial *find_partial(const struct delay_scheduler *scheduler, uint64_t offset)
 {
-    return HASH_FIND(&releaser->partials, hash_key_u64(&offset), struct partial, by_offset);
+    return HASH_FIND(&scheduler->partials, hash_key_u64(&offset), struct partial, by_offset);
 }
 
-static void free_partial(struct releaser *releaser, struct partial *partial)
+static void free_partial(struct delay_scheduler *scheduler, struct partial *partial)
 {
-    hash_remove(&releaser->partials, &partial->by_offset);
+    hash_remove(&scheduler->partials, &partial->by_offset);
     ranges_free(&partial->served);
     free(partial);
 }
 
-static void finish(struct releaser *releaser, struct appointment when, uint32_t size)
+static void finish(struct delay_scheduler *scheduler, struct appointment when, uint32_t size)
 {
-    struct partial *partial = find_partial(releaser, offset_of(when));
+    struct partial *partial = find_partial(scheduler, offset_of(when));
     if (partial)
-        free_partial(releaser, partial);
-    releaser->done(releaser->queue, offset_of(when), size);
+        free_partial(scheduler, partial);
+    scheduler->done(scheduler->queue, offset_of(when), size);
 }
 
 /* Returns false if it has gone to no queue, and that proves nothing while this node is cut off. */
-static bool publish(struct releaser *releaser, struct appointment when, struct message *message,
+static bool publish(struct delay_scheduler *scheduler, struct appointment when, struct message *message,
                     const struct ring *targets)
 {
-    const struct partial *partial = find_partial(releaser, offset_of(when));
+    const struct partial *partial = find_partial(scheduler, offset_of(when));
     uint32_t size = (uint32_t)(RECORD_HEADER_SIZE + message_data_size(message));
     struct sent_copy *last = NULL;
     for (size_t i = 0; i < targets->count; i++) {
@@ -251,138 +251,138 @@ static bool publish(struct releaser *releaser, struct appointment when, struct m
         uint64_t id = target->identity->id;
         if (partial && ranges_next_absent(&partial->served, id) != id)
             continue;
-        struct receipt receipt = publisher_begin(releaser->publisher);
-        last = ring_push(&releaser->sent);
+        struct confirm_token token = confirm_tracker_begin(scheduler->tracker);
+        last = ring_push(&scheduler->sent);
         *last = (struct sent_copy){when, id, size, .is_last = false};
-        if (!queue_publish(target, message, receipt))
-            queue_await_room(target, &releaser->room);
-        receipt_answer(receipt, 1, true);
+        if (!queue_publish(target, message, token))
+            queue_await_room(target, &scheduler->room);
+        confirm_token_answer(token, 1, true);
     }
     if (last)
         last->is_last = true;
-    else if (queue_host_knows_topology(releaser->queue->host))
-        finish(releaser, when, size);
+    else if (queue_host_knows_topology(scheduler->queue->host))
+        finish(scheduler, when, size);
     else
         return false;
     return true;
 }
 
-static bool send_next(struct releaser *releaser)
+static bool send_next(struct delay_scheduler *scheduler)
 {
-    struct due_message *next = &releaser->batch[releaser->sent_count];
-    if (task_waiting(&releaser->room) || releaser->sent.count >= UNANSWERED_MAX)
+    struct due_message *next = &scheduler->batch[scheduler->sent_count];
+    if (task_waiting(&scheduler->room) || scheduler->sent.count >= UNANSWERED_MAX)
         return false;
     if (!next->message) {
-        releaser->sent_count++;
+        scheduler->sent_count++;
         return true;
     }
-    struct queue_host *host = releaser->queue->host;
+    struct queue_host *host = scheduler->queue->host;
     struct message *message = delay_mark_over(next->message);
-    const struct ring *targets = host->route_delayed(host, releaser->queue, message);
-    bool is_sent = targets && publish(releaser, next->when, message, targets);
+    const struct ring *targets = host->route_delayed(host, scheduler->queue, message);
+    bool is_sent = targets && publish(scheduler, next->when, message, targets);
     if (is_sent) {
         message_release(next->message);
-        releaser->sent_count++;
+        scheduler->sent_count++;
     } else {
-        timer_set(host->loop, &releaser->alarm, TOPOLOGY_WAIT);
+        timer_set(host->loop, &scheduler->alarm, TOPOLOGY_WAIT);
     }
     message_release(message);
     return is_sent;
 }
 
-static void keep(struct releaser *releaser, struct appointment when)
+static void keep(struct delay_scheduler *scheduler, struct appointment when)
 {
-    if (releaser->outcome == PUBLISH_MISSED) {
-        try_later(releaser, when, TOPOLOGY_WAIT, RETRY_MIN);
+    if (scheduler->outcome == PUBLISH_MISSED) {
+        try_later(scheduler, when, TOPOLOGY_WAIT, RETRY_MIN);
     } else {
         logger_limited(LOGGER_WARNING, "%s keeps a delayed message that a queue refused, and will try again",
-                       releaser->queue->identity->label);
-        try_later(releaser, when, RETRY_MIN, RETRY_MAX);
+                       scheduler->queue->identity->label);
+        try_later(scheduler, when, RETRY_MIN, RETRY_MAX);
     }
-    struct partial *partial = find_partial(releaser, offset_of(when));
-    if (!partial && releaser->accepted.count) {
+    struct partial *partial = find_partial(scheduler, offset_of(when));
+    if (!partial && scheduler->accepted.count) {
         partial = xcalloc(1, sizeof *partial);
         partial->offset = offset_of(when);
-        hash_add(&releaser->partials, &partial->by_offset, hash_key_u64(&partial->offset));
+        hash_add(&scheduler->partials, &partial->by_offset, hash_key_u64(&partial->offset));
     }
-    for (size_t i = 0; partial && i < releaser->accepted.count; i++) {
-        uint64_t id = *(uint64_t *)ring_at(&releaser->accepted, i);
+    for (size_t i = 0; partial && i < scheduler->accepted.count; i++) {
+        uint64_t id = *(uint64_t *)ring_at(&scheduler->accepted, i);
         ranges_add(&partial->served, (struct range){id, id + 1});
     }
 }
 
-static void take_answer(struct releaser *releaser, enum publish_outcome outcome)
+static void take_answer(struct delay_scheduler *scheduler, enum publish_outcome outcome)
 {
-    struct sent_copy copy = *(struct sent_copy *)ring_first(&releaser->sent);
-    ring_pop(&releaser->sent);
-    releaser->outcome = MAX(releaser->outcome, outcome);
+    struct sent_copy copy = *(struct sent_copy *)ring_first(&scheduler->sent);
+    ring_pop(&scheduler->sent);
+    scheduler->outcome = MAX(scheduler->outcome, outcome);
     if (outcome == PUBLISH_TAKEN)
-        *(uint64_t *)ring_push(&releaser->accepted) = copy.target;
+        *(uint64_t *)ring_push(&scheduler->accepted) = copy.target;
     if (!copy.is_last)
         return;
-    if (releaser->outcome != PUBLISH_TAKEN)
-        keep(releaser, copy.when);
+    if (scheduler->outcome != PUBLISH_TAKEN)
+        keep(scheduler, copy.when);
     else
-        finish(releaser, copy.when, copy.size);
-    releaser->outcome = PUBLISH_TAKEN;
-    releaser->accepted.count = 0;
+        finish(scheduler, copy.when, copy.size);
+    scheduler->outcome = PUBLISH_TAKEN;
+    scheduler->accepted.count = 0;
 }
 
 /* ---- The job ---- */
 
-static bool step(struct releaser *releaser)
+static bool step(struct delay_scheduler *scheduler)
 {
-    if (releaser->unlisted.first < releaser->unlisted.end)
-        return list_next(releaser);
-    if (releaser->read_count < releaser->batch_count)
-        return read_next(releaser);
-    return releaser->sent_count < releaser->batch_count ? send_next(releaser) : take_batch(releaser);
+    if (scheduler->unlisted.first < scheduler->unlisted.end)
+        return list_next(scheduler);
+    if (scheduler->read_count < scheduler->batch_count)
+        return read_next(scheduler);
+    return scheduler->sent_count < scheduler->batch_count ? send_next(scheduler) : take_batch(scheduler);
 }
 
 static void work(struct task *task)
 {
-    struct releaser *releaser = CONTAINER_OF(task, struct releaser, work);
+    struct delay_scheduler *scheduler = CONTAINER_OF(task, struct delay_scheduler, work);
     for (unsigned steps = 0; steps < SLICE; steps++)
-        if (releaser->stopped || !step(releaser))
+        if (scheduler->stopped || !step(scheduler))
             return;
-    loop_yield(loop_of(releaser), task);
+    loop_yield(loop_of(scheduler), task);
 }
 
-static void wake(struct releaser *releaser)
+static void wake(struct delay_scheduler *scheduler)
 {
-    loop_defer(loop_of(releaser), &releaser->work);
+    loop_defer(loop_of(scheduler), &scheduler->work);
 }
 
 static void take_answers(struct task *task)
 {
-    struct releaser *releaser = CONTAINER_OF(task, struct releaser, take_answers);
+    struct delay_scheduler *scheduler = CONTAINER_OF(task, struct delay_scheduler, take_answers);
     uint64_t last;
     enum publish_outcome outcome;
-    for (uint64_t count; (count = publisher_take_outcome(releaser->publisher, &last, &outcome));)
+    for (uint64_t count; (count = confirm_tracker_take_outcome(scheduler->tracker, &last, &outcome));)
         while (count-- > 0)
-            take_answer(releaser, outcome);
-    wake(releaser);
+            take_answer(scheduler, outcome);
+    wake(scheduler);
 }
 
 static void on_room(struct task *task)
 {
-    wake(CONTAINER_OF(task, struct releaser, room));
+    wake(CONTAINER_OF(task, struct delay_scheduler, room));
 }
 
 static void on_alarm(struct timer *timer)
 {
-    wake(CONTAINER_OF(timer, struct releaser, alarm));
+    wake(CONTAINER_OF(timer, struct delay_scheduler, alarm));
 }
 
-struct releaser *releaser_open(struct queue *queue, releaser_done *done)
+struct delay_scheduler *delay_scheduler_open(struct queue *queue, delay_scheduler_done *done)
 {
-    struct releaser *releaser = xmalloc(sizeof *releaser);
-    *releaser = (struct releaser){
+    struct delay_scheduler *scheduler = xmalloc(sizeof *scheduler);
+    *scheduler = (struct delay_scheduler){
         .queue = queue,
         .done = done,
         .agenda = RING_OF(struct appointment),
         .unlisted = {0, queue->replica->applied.offset},
-        .publisher = publisher_create(queue->host->loop, &releaser->take_answers),
+        .tracker = confirm_tracker_create(queue->host->loop, &scheduler->take_answers),
         .sent = RING_OF(struct sent_copy),
         .accepted = RING_OF(uint64_t),
         .work.run = work,
@@ -390,28 +390,28 @@ struct releaser *releaser_open(struct queue *queue, releaser_done *done)
         .take_answers.run = take_answers,
         .alarm.fire = on_alarm,
     };
-    wake(releaser);
-    return releaser;
+    wake(scheduler);
+    return scheduler;
 }
 
-void releaser_stop(struct releaser *releaser)
+void delay_scheduler_stop(struct delay_scheduler *scheduler)
 {
-    releaser->stopped = true;
+    scheduler->stopped = true;
 }
 
-void releaser_close(struct releaser *releaser)
+void delay_scheduler_close(struct delay_scheduler *scheduler)
 {
-    drop_batch(releaser);
-    HASH_EACH (partial, &releaser->partials, struct partial, by_offset)
-        free_partial(releaser, partial);
-    hash_free(&releaser->partials);
-    ring_free(&releaser->agenda);
-    ring_free(&releaser->sent);
-    ring_free(&releaser->accepted);
-    source_close(&releaser->source);
-    publisher_abandon(releaser->publisher);
-    task_cancel(&releaser->work);
-    task_cancel(&releaser->room);
-    timer_cancel(loop_of(releaser), &releaser->alarm);
-    free(releaser);
+    drop_batch(scheduler);
+    HASH_EACH (partial, &scheduler->partials, struct partial, by_offset)
+        free_partial(scheduler, partial);
+    hash_free(&scheduler->partials);
+    ring_free(&scheduler->agenda);
+    ring_free(&scheduler->sent);
+    ring_free(&scheduler->accepted);
+    message_source_close(&scheduler->source);
+    confirm_tracker_abandon(scheduler->tracker);
+    task_cancel(&scheduler->work);
+    task_cancel(&scheduler->room);
+    timer_cancel(loop_of(scheduler), &scheduler->alarm);
+    free(scheduler);
 }

@@ -3,13 +3,13 @@
 #include "core/base/heap.h"
 
 enum {
-    MESSAGE_OVERHEAD = sizeof(struct message) + sizeof(struct item) + 16,
+    MESSAGE_OVERHEAD = sizeof(struct message) + sizeof(struct queue_item) + 16,
     HELD_MAX_UNWANTED = 256 * 1024,
     HELD_MAX_LENT = 4 * 1024 * 1024,
     QUORUM_ROUND = 3, /* Of this many messages from a quorum queue, the last is the oldest, whatever its priority. */
 };
 
-static void hold(struct backlog *backlog, struct item *item, struct message *message)
+static void hold(struct backlog *backlog, struct queue_item *item, struct message *message)
 {
     size_t size = message_data_size(message) + MESSAGE_OVERHEAD;
     backlog->held += size;
@@ -17,7 +17,7 @@ static void hold(struct backlog *backlog, struct item *item, struct message *mes
     item->message = message;
 }
 
-void backlog_forget(struct backlog *backlog, const struct item *item)
+void backlog_forget(struct backlog *backlog, const struct queue_item *item)
 {
     if (!item->message)
         return;
@@ -27,16 +27,16 @@ void backlog_forget(struct backlog *backlog, const struct item *item)
     message_release(item->message);
 }
 
-static struct lane *lanes_end(const struct backlog *backlog)
+static struct priority_level *levels_end(const struct backlog *backlog)
 {
-    return backlog->lanes + backlog->ledger->lane_count;
+    return backlog->levels + backlog->queue_state->level_count;
 }
 
-static void forget_ready(struct backlog *backlog, struct lane *lane)
+static void forget_ready(struct backlog *backlog, struct priority_level *level)
 {
-    for (size_t i = 0; i < lane->ready.count; i++)
-        backlog_forget(backlog, ring_at(&lane->ready, i));
-    ring_free(&lane->ready);
+    for (size_t i = 0; i < level->ready.count; i++)
+        backlog_forget(backlog, ring_at(&level->ready, i));
+    ring_free(&level->ready);
 }
 
 struct buffer *backlog_add_control(struct backlog *backlog)
@@ -49,23 +49,23 @@ struct buffer *backlog_add_control(struct backlog *backlog)
 
 /* ---- Coming in ---- */
 
-static void write_to_log(struct backlog *backlog, struct item *item, const struct message *message)
+static void write_to_log(struct backlog *backlog, struct queue_item *item, const struct message *message)
 {
     struct buffer *out = appender_begin_message(backlog->appender, item->offset, backlog->cache->loop->wall);
-    struct record_notes notes = {.deadline = item->deadline, .returns = item->returns};
-    if (item->lane != ledger_lane_of(backlog->ledger, message, notes))
-        notes.lane = item->lane + 1;
+    struct record_notes notes = {.deadline = item->deadline, .requeue_count = item->requeue_count};
+    if (item->level != queue_state_level_of(backlog->queue_state, message, notes))
+        notes.level = item->level + 1;
     record_add(out, message, notes);
     appender_end_message(backlog->appender);
     item->logged = true;
-    tally_add(&backlog->lanes[item->lane].fresh, tally_of(item->size, item->transient));
+    totals_add(&backlog->levels[item->level].fresh, totals_of(item->size, item->transient));
 }
 
 void backlog_log_unlogged(struct backlog *backlog)
 {
-    const struct ring *ready = &backlog->lanes[0].ready;
+    const struct ring *ready = &backlog->levels[0].ready;
     for (; backlog->unlogged > 0; backlog->unlogged--) {
-        struct item *item = ring_at(ready, ready->count - backlog->unlogged);
+        struct queue_item *item = ring_at(ready, ready->count - backlog->unlogged);
         write_to_log(backlog, item, item->message);
     }
 }
@@ -74,13 +74,13 @@ static void evict(struct cache_user *user)
 {
     struct backlog *backlog = CONTAINER_OF(user, struct backlog, user);
     backlog_log_unlogged(backlog);
-    for (struct lane *lane = backlog->lanes; lane < lanes_end(backlog); lane++) {
-        const struct item *first = ring_first(&lane->ready);
+    for (struct priority_level *level = backlog->levels; level < levels_end(backlog); level++) {
+        const struct queue_item *first = ring_first(&level->ready);
         if (!first)
             continue;
-        lane->cursor = first->offset;
-        lane->unread += lane->ready.count;
-        forget_ready(backlog, lane);
+        level->cursor = first->offset;
+        level->unread += level->ready.count;
+        forget_ready(backlog, level);
     }
 }
 
@@ -90,80 +90,82 @@ static bool has_memory(const struct backlog *backlog)
     return backlog->held < share && cache_has_room(backlog->cache);
 }
 
-static struct lane lane_with(struct tally owed)
+static struct priority_level level_with(struct totals unsettled)
 {
-    return (struct lane){
-        .returned = RING_OF(struct ranked_item), .ready = RING_OF(struct item), .unread = owed.count, .fresh = owed};
+    return (struct priority_level){.requeued = RING_OF(struct ranked_item),
+                                   .ready = RING_OF(struct queue_item),
+                                   .unread = unsettled.count,
+                                   .fresh = unsettled};
 }
 
-static void add_urgent_lane(struct backlog *backlog)
+static void add_urgent_level(struct backlog *backlog)
 {
-    struct ledger *ledger = backlog->ledger;
-    ledger_add_urgent_lane(ledger);
-    backlog->lanes = xrealloc(backlog->lanes, ledger->lane_count * sizeof *backlog->lanes);
-    backlog->lanes[ledger->urgent_lane] = lane_with((struct tally){0});
+    struct queue_state *queue_state = backlog->queue_state;
+    queue_state_add_urgent_level(queue_state);
+    backlog->levels = xrealloc(backlog->levels, queue_state->level_count * sizeof *backlog->levels);
+    backlog->levels[queue_state->urgent_level] = level_with((struct totals){0});
 }
 
 bool backlog_push(struct backlog *backlog, struct message *message, struct record_notes notes)
 {
-    const struct ledger *ledger = backlog->ledger;
-    if (notes.lane > ledger->lane_count)
-        add_urgent_lane(backlog);
-    struct item item = {
+    const struct queue_state *queue_state = backlog->queue_state;
+    if (notes.level > queue_state->level_count)
+        add_urgent_level(backlog);
+    struct queue_item item = {
         .offset = backlog->next_offset++,
         .deadline = notes.deadline,
         .size = message->body_size,
-        .returns = notes.returns,
-        .lane = (uint16_t)ledger_lane_of(ledger, message, notes),
-        .transient = ledger_is_transient(ledger, message),
+        .requeue_count = notes.requeue_count,
+        .level = (uint16_t)queue_state_level_of(queue_state, message, notes),
+        .transient = queue_state_is_transient(queue_state, message),
     };
-    struct lane *lane = &backlog->lanes[item.lane];
+    struct priority_level *level = &backlog->levels[item.level];
     backlog->count++;
     backlog->size += item.size;
 
-    bool roomy = lane->unread == 0 && has_memory(backlog);
+    bool roomy = level->unread == 0 && has_memory(backlog);
     bool must_last = !item.transient && backlog->appender->replica.mode != REPLICA_VOLATILE;
-    if (roomy && !must_last && !backlog->logs_all && ledger->lane_count == 1) {
+    if (roomy && !must_last && !backlog->logs_all && queue_state->level_count == 1) {
         backlog->unlogged++;
     } else {
         backlog_log_unlogged(backlog);
         write_to_log(backlog, &item, message);
     }
-    if (roomy || (backlog->wanted && lane->unread == 0 && lane->ready.count == 0)) {
+    if (roomy || (backlog->wanted && level->unread == 0 && level->ready.count == 0)) {
         hold(backlog, &item, message_hold(message));
-        *(struct item *)ring_push(&lane->ready) = item;
+        *(struct queue_item *)ring_push(&level->ready) = item;
         list_add(&backlog->cache->users, &backlog->user.link);
-    } else if (lane->unread++ == 0) {
-        lane->cursor = item.offset;
+    } else if (level->unread++ == 0) {
+        level->cursor = item.offset;
     }
     return item.logged;
 }
 
 void backlog_extend(struct backlog *backlog)
 {
-    uint64_t added = backlog->ledger->end - backlog->next_offset;
+    uint64_t added = backlog->queue_state->end - backlog->next_offset;
     backlog->next_offset += added;
     backlog->count += added;
-    backlog->lanes[0].unread += added;
-    backlog->lanes[0].fresh.count += added;
+    backlog->levels[0].unread += added;
+    backlog->levels[0].fresh.count += added;
 }
 
-struct item backlog_wrap(struct backlog *backlog, struct message *message)
+struct queue_item backlog_wrap(struct backlog *backlog, struct message *message)
 {
-    struct item item = {.size = message->body_size};
+    struct queue_item item = {.size = message->body_size};
     hold(backlog, &item, message_hold(message));
     return item;
 }
 
 /* ---- Reading back ---- */
 
-static enum log_read read_record(struct backlog *backlog, struct source **source, struct task *wake, uint64_t offset,
-                                 struct record *record)
+static enum log_read read_record(struct backlog *backlog, struct message_source **source, struct task *wake,
+                                 uint64_t offset, struct record *record)
 {
     struct appender *appender = backlog->appender;
     struct borrowed_log *borrowed = backlog->borrowed;
     if (!*source)
-        *source = borrowed ? borrowed->open(borrowed, wake) : source_open(appender->replica.log, wake);
+        *source = borrowed ? borrowed->open(borrowed, wake) : message_source_open(appender->replica.log, wake);
     enum log_read result = (*source)->read(*source, offset, record);
     if (result == LOG_READ_END && !borrowed) {
         appender_seal(appender);
@@ -174,84 +176,85 @@ static enum log_read read_record(struct backlog *backlog, struct source **source
     if (result == LOG_READ_DAMAGED) {
         free(backlog->fault);
         backlog->fault = error_copy((*source)->reader->fault);
-        source_close(source);
+        message_source_close(source);
     }
     return result;
 }
 
-bool backlog_is_owed(const struct backlog *backlog, unsigned lane, const struct record *record)
+bool backlog_is_unsettled(const struct backlog *backlog, unsigned level, const struct record *record)
 {
-    const struct ledger *ledger = backlog->ledger;
-    return ledger_lane_of(ledger, record->head, record->notes) == lane &&
-           (record->offset >= backlog->recovered_end || !ledger_is_transient(ledger, record->head)) &&
-           ranges_next_absent(&ledger->lanes[lane].settled, record->offset) == record->offset;
+    const struct queue_state *queue_state = backlog->queue_state;
+    return queue_state_level_of(queue_state, record->head, record->notes) == level &&
+           (record->offset >= backlog->recovered_end || !queue_state_is_transient(queue_state, record->head)) &&
+           ranges_next_absent(&queue_state->levels[level].settled, record->offset) == record->offset;
 }
 
-static void settle_range(struct backlog *backlog, unsigned lane, struct range offsets, struct tally tally);
+static void settle_range(struct backlog *backlog, unsigned level, struct range offsets, struct totals totals);
 
 /* A borrowed log has no messages from the cursor up to `end`. */
-static void pass_gap(struct backlog *backlog, struct lane *lane, uint64_t end)
+static void pass_gap(struct backlog *backlog, struct priority_level *level, uint64_t end)
 {
-    const struct ranges *settled = &backlog->ledger->lanes[0].settled;
-    for (; (lane->cursor = ranges_next_absent(settled, lane->cursor)) < end;) {
-        struct range gap = {lane->cursor, MIN(end, ranges_from(settled, lane->cursor).first)};
-        lane->cursor = gap.end;
-        lane->unread -= gap.end - gap.first;
+    const struct ranges *settled = &backlog->queue_state->levels[0].settled;
+    for (; (level->cursor = ranges_next_absent(settled, level->cursor)) < end;) {
+        struct range gap = {level->cursor, MIN(end, ranges_from(settled, level->cursor).first)};
+        level->cursor = gap.end;
+        level->unread -= gap.end - gap.first;
         backlog->count -= gap.end - gap.first;
         backlog->borrowed->missed(backlog->borrowed, gap, false);
-        settle_range(backlog, 0, gap, (struct tally){0});
+        settle_range(backlog, 0, gap, (struct totals){0});
     }
 }
 
 /* Only a borrowed log can turn out to have none. */
-static enum log_read find_unread(struct backlog *backlog, struct lane *lane, struct record *record)
+static enum log_read find_unread(struct backlog *backlog, struct priority_level *level, struct record *record)
 {
-    unsigned number = (unsigned)(lane - backlog->lanes);
+    unsigned number = (unsigned)(level - backlog->levels);
     for (;;) {
-        if (lane->cursor < backlog->recovered_end)
-            lane->cursor = ranges_next_absent(&backlog->ledger->lanes[number].settled, lane->cursor);
-        enum log_read result = read_record(backlog, &lane->source, backlog->wake, lane->cursor, record);
+        if (level->cursor < backlog->recovered_end)
+            level->cursor = ranges_next_absent(&backlog->queue_state->levels[number].settled, level->cursor);
+        enum log_read result = read_record(backlog, &level->source, backlog->wake, level->cursor, record);
         if (backlog->borrowed && (result == LOG_READ_FOUND || result == LOG_READ_END))
-            pass_gap(backlog, lane, MIN(result == LOG_READ_END ? UINT64_MAX : record->offset, backlog->next_offset));
-        if (result != LOG_READ_FOUND || lane->unread == 0)
-            return lane->unread ? result : LOG_READ_END;
-        lane->cursor = MAX(lane->cursor, record->offset + 1);
+            pass_gap(backlog, level, MIN(result == LOG_READ_END ? UINT64_MAX : record->offset, backlog->next_offset));
+        if (result != LOG_READ_FOUND || level->unread == 0)
+            return level->unread ? result : LOG_READ_END;
+        level->cursor = MAX(level->cursor, record->offset + 1);
         if (record->offset >= backlog->recovered_end
-                ? ledger_lane_of(backlog->ledger, record->head, record->notes) == number
-                : backlog_is_owed(backlog, number, record))
+                ? queue_state_level_of(backlog->queue_state, record->head, record->notes) == number
+                : backlog_is_unsettled(backlog, number, record))
             return LOG_READ_FOUND;
     }
 }
 
-static enum log_read read_ahead(struct backlog *backlog, struct lane *lane)
+static enum log_read read_ahead(struct backlog *backlog, struct priority_level *level)
 {
-    unsigned number = (unsigned)(lane - backlog->lanes);
+    unsigned number = (unsigned)(level - backlog->levels);
     struct record record;
-    enum log_read result = find_unread(backlog, lane, &record);
+    enum log_read result = find_unread(backlog, level, &record);
     if (result != LOG_READ_FOUND)
         return result;
-    struct fate fate = ledger_fate(backlog->ledger, number, record.offset);
-    struct item *item = ring_push(&lane->ready);
-    *item = (struct item){
+    struct delivery_state delivery_state = queue_state_delivery_state(backlog->queue_state, number, record.offset);
+    struct queue_item *item = ring_push(&level->ready);
+    *item = (struct queue_item){
         .offset = record.offset,
         .deadline = record.notes.deadline,
         .size = backlog->borrowed ? 0 : record.head->body_size,
-        .returns = MAX(fate.returns, record.notes.returns),
-        .lane = (uint16_t)number,
-        .doom = (uint8_t)fate.doom,
+        .requeue_count = MAX(delivery_state.requeue_count, record.notes.requeue_count),
+        .level = (uint16_t)number,
+        .death_reason = (uint8_t)delivery_state.death_reason,
         .logged = true,
-        .transient = ledger_is_transient(backlog->ledger, record.head),
+        .transient = queue_state_is_transient(backlog->queue_state, record.head),
         .redelivered = record.offset < backlog->recovered_mark,
-        .suspect = fate.suspect,
-        .waits = fate.due != 0,
+        .isolated = delivery_state.isolated,
+        .waits = delivery_state.due != 0,
     };
     hold(backlog, item, record_to_message(record.head, record.data));
-    if (--lane->unread == 0)
-        source_close(&lane->source);
+    if (--level->unread == 0)
+        message_source_close(&level->source);
     return LOG_READ_FOUND;
 }
 
-enum log_read backlog_fetch(struct backlog *backlog, struct item *item, struct source **source, struct task *wake)
+enum log_read backlog_fetch(struct backlog *backlog, struct queue_item *item, struct message_source **source,
+                            struct task *wake)
 {
     if (item->message)
         return LOG_READ_FOUND;
@@ -269,53 +272,53 @@ enum log_read backlog_fetch(struct backlog *backlog, struct item *item, struct s
 
 /* ---- Going out ---- */
 
-static bool has_fresh(const struct lane *lane)
+static bool has_fresh(const struct priority_level *level)
 {
-    return lane->ready.count || lane->unread;
+    return level->ready.count || level->unread;
 }
 
-/* A quorum queue's returned messages all wait in its first lane, and go before any that are fresh. */
-static struct lane *next_quorum_lane(struct backlog *backlog)
+/* A quorum queue's returned messages all wait in its first priority level, and go before any that are fresh. */
+static struct priority_level *next_quorum_level(struct backlog *backlog)
 {
-    struct lane *normal = &backlog->lanes[0], *high = &backlog->lanes[1];
-    if (normal->returned.count || !has_fresh(high))
+    struct priority_level *normal = &backlog->levels[0], *high = &backlog->levels[1];
+    if (normal->requeued.count || !has_fresh(high))
         return normal;
     if (!has_fresh(normal) || backlog->round_position < QUORUM_ROUND - 1)
         return high;
     /* A head that is only in the log must be read before it can be compared. */
-    const struct item *normal_head = ring_first(&normal->ready), *high_head = ring_first(&high->ready);
+    const struct queue_item *normal_head = ring_first(&normal->ready), *high_head = ring_first(&high->ready);
     return !normal_head || (high_head && normal_head->offset < high_head->offset) ? normal : high;
 }
 
-static struct lane *next_lane(struct backlog *backlog)
+static struct priority_level *next_level(struct backlog *backlog)
 {
-    if (backlog->ledger->type == QUEUE_QUORUM && !backlog_has_urgent(backlog))
-        return next_quorum_lane(backlog);
-    struct lane *lane = lanes_end(backlog) - 1;
-    while (!lane->returned.count && !has_fresh(lane))
-        lane--;
-    return lane;
+    if (backlog->queue_state->type == QUEUE_QUORUM && !backlog_has_urgent(backlog))
+        return next_quorum_level(backlog);
+    struct priority_level *level = levels_end(backlog) - 1;
+    while (!level->requeued.count && !has_fresh(level))
+        level--;
+    return level;
 }
 
-static struct lane *lane_of_returned(struct backlog *backlog, const struct item *item)
+static struct priority_level *level_of_requeued(struct backlog *backlog, const struct queue_item *item)
 {
-    return &backlog->lanes[backlog->ledger->type == QUEUE_QUORUM ? 0 : item->lane];
+    return &backlog->levels[backlog->queue_state->type == QUEUE_QUORUM ? 0 : item->level];
 }
 
-enum log_read backlog_peek(struct backlog *backlog, struct item **item)
+enum log_read backlog_peek(struct backlog *backlog, struct queue_item **item)
 {
     if (backlog->count == 0)
         return LOG_READ_END;
-    struct lane *lane = next_lane(backlog);
-    struct ranked_item *returned = ring_first(&lane->returned);
-    if (returned) {
-        *item = &returned->item;
+    struct priority_level *level = next_level(backlog);
+    struct ranked_item *requeued = ring_first(&level->requeued);
+    if (requeued) {
+        *item = &requeued->item;
         return backlog_fetch(backlog, *item, &backlog->refetch, backlog->wake);
     }
     enum log_read result = LOG_READ_FOUND;
-    while (!lane->ready.count && (result = read_ahead(backlog, lane)) == LOG_READ_FOUND)
-        lane = next_lane(backlog);
-    *item = ring_first(&lane->ready);
+    while (!level->ready.count && (result = read_ahead(backlog, level)) == LOG_READ_FOUND)
+        level = next_level(backlog);
+    *item = ring_first(&level->ready);
     return result;
 }
 
@@ -323,7 +326,7 @@ void backlog_log_settled(struct backlog *backlog)
 {
     struct settled_run *run = &backlog->settled;
     if (run->offsets.first < run->offsets.end)
-        ledger_add_settle(backlog_add_control(backlog), run->lane, run->offsets, &run->tally);
+        queue_state_add_settle(backlog_add_control(backlog), run->level, run->offsets, &run->totals);
     *run = (struct settled_run){0};
 }
 
@@ -332,85 +335,86 @@ static void log_settled_at_end_of_turn(struct task *task)
     backlog_log_settled(CONTAINER_OF(task, struct backlog, log_settled));
 }
 
-static void settle_range(struct backlog *backlog, unsigned lane, struct range offsets, struct tally tally)
+static void settle_range(struct backlog *backlog, unsigned level, struct range offsets, struct totals totals)
 {
     struct settled_run *run = &backlog->settled;
-    if (lane != run->lane || offsets.first != run->offsets.end) {
+    if (level != run->level || offsets.first != run->offsets.end) {
         backlog_log_settled(backlog);
-        run->lane = lane;
+        run->level = level;
         run->offsets.first = offsets.first;
     }
     run->offsets.end = offsets.end;
-    tally_add(&run->tally, tally);
+    totals_add(&run->totals, totals);
     loop_defer(backlog->cache->loop, &backlog->log_settled);
 }
 
-static void take_fresh(struct backlog *backlog, const struct item *item)
+static void take_fresh(struct backlog *backlog, const struct queue_item *item)
 {
-    struct lane *lane = &backlog->lanes[item->lane];
-    ring_pop(&lane->ready);
+    struct priority_level *level = &backlog->levels[item->level];
+    ring_pop(&level->ready);
     backlog->round_position = (uint8_t)((backlog->round_position + 1) % QUORUM_ROUND);
     if (!item->logged) {
         backlog->unlogged--;
         return;
     }
-    tally_subtract(&lane->fresh, tally_of(item->size, item->transient));
-    /* The offsets passed over hold nothing that this lane owes. Saying so lets its settled ranges merge. */
-    if (lane->taken_end < item->offset)
-        settle_range(backlog, item->lane, (struct range){lane->taken_end, item->offset}, (struct tally){0});
-    lane->taken_end = item->offset + 1;
+    totals_subtract(&level->fresh, totals_of(item->size, item->transient));
+    /* The offsets passed over hold nothing that this priority level owes. Saying so lets its settled ranges merge. */
+    if (level->taken_end < item->offset)
+        settle_range(backlog, item->level, (struct range){level->taken_end, item->offset}, (struct totals){0});
+    level->taken_end = item->offset + 1;
 }
 
-struct item backlog_take(struct backlog *backlog, const struct item *peeked)
+struct queue_item backlog_take(struct backlog *backlog, const struct queue_item *peeked)
 {
-    struct item item = *peeked;
-    struct ring *returned = &lane_of_returned(backlog, &item)->returned;
-    if (peeked == ring_first(&backlog->lanes[item.lane].ready)) {
+    struct queue_item item = *peeked;
+    struct ring *requeued = &level_of_requeued(backlog, &item)->requeued;
+    if (peeked == ring_first(&backlog->levels[item.level].ready)) {
         take_fresh(backlog, &item);
     } else {
-        heap_pop(returned);
-        if (returned->count == 0)
-            source_close(&backlog->refetch);
+        heap_pop(requeued);
+        if (requeued->count == 0)
+            message_source_close(&backlog->refetch);
     }
     backlog->count--;
     backlog->size -= item.size;
     return item;
 }
 
-void backlog_shed(struct backlog *backlog, struct item *item)
+void backlog_shed(struct backlog *backlog, struct queue_item *item)
 {
     backlog_forget(backlog, item);
     item->message = NULL;
 }
 
-void backlog_lend(struct backlog *backlog, struct item *item)
+void backlog_lend(struct backlog *backlog, struct queue_item *item)
 {
     const struct message_cache *cache = backlog->cache;
     if (item->logged && (backlog->held >= HELD_MAX_LENT || cache->used >= cache->budget / 2))
         backlog_shed(backlog, item);
 }
 
-void backlog_log_fate(struct backlog *backlog, const struct item *item, uint64_t due)
+void backlog_log_delivery_state(struct backlog *backlog, const struct queue_item *item, uint64_t due)
 {
     if (item->logged)
-        ledger_add_fate(backlog_add_control(backlog), item->lane, item->offset,
-                        (struct fate){item->returns, item->doom, item->suspect, due});
+        queue_state_add_delivery_state(
+            backlog_add_control(backlog), item->level, item->offset,
+            (struct delivery_state){item->requeue_count, item->death_reason, item->isolated, due});
 }
 
-void backlog_return(struct backlog *backlog, const struct item *item)
+void backlog_requeue(struct backlog *backlog, const struct queue_item *item)
 {
     /* In a classic queue it keeps its place. In a quorum queue it follows those returned before it. */
-    uint64_t rank = backlog->ledger->type == QUEUE_QUORUM ? backlog->return_sequence++ : item->offset;
-    heap_push(&lane_of_returned(backlog, item)->returned, &(struct ranked_item){rank, *item});
+    uint64_t rank = backlog->queue_state->type == QUEUE_QUORUM ? backlog->requeue_sequence++ : item->offset;
+    heap_push(&level_of_requeued(backlog, item)->requeued, &(struct ranked_item){rank, *item});
     backlog->count++;
     backlog->size += item->size;
 }
 
-void backlog_settle(struct backlog *backlog, const struct item *item)
+void backlog_settle(struct backlog *backlog, const struct queue_item *item)
 {
     if (item->logged)
-        settle_range(backlog, item->lane, (struct range){item->offset, item->offset + 1},
-                     tally_of(item->size, item->transient));
+        settle_range(backlog, item->level, (struct range){item->offset, item->offset + 1},
+                     totals_of(item->size, item->transient));
     if (item->group)
         backlog->ends_turn(backlog, item->group);
     if (item->gone)
@@ -418,44 +422,44 @@ void backlog_settle(struct backlog *backlog, const struct item *item)
     backlog_forget(backlog, item);
 }
 
-/* With nothing out, one range settles all that a lane ever had, and the returned need not be put in order. */
-static void count_returned_as_fresh(struct backlog *backlog, struct ring *returned)
+/* With nothing out, one range settles all that a priority level ever had, and the returned need not be put in order. */
+static void count_returned_as_fresh(struct backlog *backlog, struct ring *requeued)
 {
-    for (size_t i = 0; i < returned->count; i++) {
-        struct item item = ((const struct ranked_item *)ring_at(returned, i))->item;
-        struct lane *lane = &backlog->lanes[item.lane];
+    for (size_t i = 0; i < requeued->count; i++) {
+        struct queue_item item = ((const struct ranked_item *)ring_at(requeued, i))->item;
+        struct priority_level *level = &backlog->levels[item.level];
         if (item.logged) {
-            tally_add(&lane->fresh, tally_of(item.size, item.transient));
-            lane->taken_end = MIN(lane->taken_end, item.offset);
+            totals_add(&level->fresh, totals_of(item.size, item.transient));
+            level->taken_end = MIN(level->taken_end, item.offset);
         }
         item.logged = false;
         backlog_settle(backlog, &item);
     }
-    ring_free(returned);
+    ring_free(requeued);
 }
 
-static void purge_lane(struct backlog *backlog, struct lane *lane)
+static void purge_level(struct backlog *backlog, struct priority_level *level)
 {
-    for (const struct ranked_item *returned; (returned = ring_first(&lane->returned)); heap_pop(&lane->returned))
-        backlog_settle(backlog, &returned->item);
-    forget_ready(backlog, lane);
-    source_close(&lane->source);
-    lane->unread = 0;
-    if (lane->fresh.count == 0)
+    for (const struct ranked_item *requeued; (requeued = ring_first(&level->requeued)); heap_pop(&level->requeued))
+        backlog_settle(backlog, &requeued->item);
+    forget_ready(backlog, level);
+    message_source_close(&level->source);
+    level->unread = 0;
+    if (level->fresh.count == 0)
         return;
-    struct range rest = {lane->taken_end, backlog->appender->offsets.end};
-    settle_range(backlog, (unsigned)(lane - backlog->lanes), rest, lane->fresh);
-    lane->taken_end = rest.end;
-    lane->fresh = (struct tally){0};
+    struct range rest = {level->taken_end, backlog->appender->offsets.end};
+    settle_range(backlog, (unsigned)(level - backlog->levels), rest, level->fresh);
+    level->taken_end = rest.end;
+    level->fresh = (struct totals){0};
 }
 
 void backlog_purge(struct backlog *backlog, bool is_all)
 {
-    for (struct lane *lane = backlog->lanes; is_all && lane < lanes_end(backlog); lane++)
-        count_returned_as_fresh(backlog, &lane->returned);
-    for (struct lane *lane = backlog->lanes; lane < lanes_end(backlog); lane++)
-        purge_lane(backlog, lane);
-    source_close(&backlog->refetch);
+    for (struct priority_level *level = backlog->levels; is_all && level < levels_end(backlog); level++)
+        count_returned_as_fresh(backlog, &level->requeued);
+    for (struct priority_level *level = backlog->levels; level < levels_end(backlog); level++)
+        purge_level(backlog, level);
+    message_source_close(&backlog->refetch);
     backlog_log_settled(backlog);
     backlog->count = backlog->size = backlog->unlogged = backlog->round_position = 0;
     free(backlog->fault);
@@ -464,45 +468,45 @@ void backlog_purge(struct backlog *backlog, bool is_all)
 
 /* ---- Opening and closing ---- */
 
-void backlog_open(struct backlog *backlog, struct appender *appender, struct ledger *ledger,
+void backlog_open(struct backlog *backlog, struct appender *appender, struct queue_state *queue_state,
                   struct message_cache *cache, struct task *wake)
 {
     *backlog = (struct backlog){
         .appender = appender,
-        .ledger = ledger,
+        .queue_state = queue_state,
         .cache = cache,
         .wake = wake,
         .user.evict = evict,
-        .lanes = xcalloc(ledger->lane_count, sizeof *backlog->lanes),
-        .next_offset = ledger->end,
-        .recovered_end = ledger->end,
-        .recovered_mark = MIN(ledger->delivered_mark, ledger->end),
+        .levels = xcalloc(queue_state->level_count, sizeof *backlog->levels),
+        .next_offset = queue_state->end,
+        .recovered_end = queue_state->end,
+        .recovered_mark = MIN(queue_state->delivered_mark, queue_state->end),
         .log_settled.run = log_settled_at_end_of_turn,
     };
     bool had_transient = false;
-    for (unsigned i = 0; i < ledger->lane_count; i++) {
-        struct tally owed = tally_without_transient(ledger_owed_in(ledger, i));
-        had_transient |= ledger->lanes[i].owed.transient_count > 0;
-        backlog->lanes[i] = lane_with(owed);
-        backlog->count += owed.count;
-        backlog->size += owed.size;
+    for (unsigned i = 0; i < queue_state->level_count; i++) {
+        struct totals unsettled = totals_without_transient(queue_state_unsettled_in(queue_state, i));
+        had_transient |= queue_state->levels[i].unsettled.transient_count > 0;
+        backlog->levels[i] = level_with(unsettled);
+        backlog->count += unsettled.count;
+        backlog->size += unsettled.size;
     }
     if (had_transient)
-        ledger_add_restart(appender_add_control(appender));
+        queue_state_add_restart(appender_add_control(appender));
     appender_seal(appender);
 }
 
 void backlog_close(struct backlog *backlog)
 {
-    for (struct lane *lane = backlog->lanes; lane < lanes_end(backlog); lane++) {
-        for (size_t i = 0; i < lane->returned.count; i++)
-            backlog_forget(backlog, &((struct ranked_item *)ring_at(&lane->returned, i))->item);
-        ring_free(&lane->returned);
-        forget_ready(backlog, lane);
-        source_close(&lane->source);
+    for (struct priority_level *level = backlog->levels; level < levels_end(backlog); level++) {
+        for (size_t i = 0; i < level->requeued.count; i++)
+            backlog_forget(backlog, &((struct ranked_item *)ring_at(&level->requeued, i))->item);
+        ring_free(&level->requeued);
+        forget_ready(backlog, level);
+        message_source_close(&level->source);
     }
-    source_close(&backlog->refetch);
-    free(backlog->lanes);
+    message_source_close(&backlog->refetch);
+    free(backlog->levels);
     free(backlog->fault);
     list_remove(&backlog->user.link);
     task_cancel(&backlog->log_settled);

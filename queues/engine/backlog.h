@@ -1,10 +1,10 @@
 /* backlog.h: the messages of a classic or quorum queue that are ready, in the order in which they go out.
  *
- * Each priority is a lane of three parts: messages that were returned, those in memory, and those that are only in the
- * log, of which it keeps just a cursor and a count. A transient message is not logged while there is memory for it;
- * such messages are always the newest, so they can still be logged in order when that changes.
+ * Each priority is a priority level of three parts: messages that were returned, those in memory, and those that are
+ * only in the log, of which it keeps just a cursor and a count. A transient message is not logged while there is memory
+ * for it; such messages are always the newest, so they can still be logged in order when that changes.
  *
- * Ownership: backlog_take() hands out an item, which must come back through backlog_return() or backlog_settle(). */
+ * Ownership: backlog_take() hands out an item, which must come back through backlog_requeue() or backlog_settle(). */
 #pragma once
 
 #include "queues/appender.h"
@@ -12,25 +12,25 @@
 #include "queues/engine/queue_state.h"
 #include "queues/message_source.h"
 
-struct item {
+struct queue_item {
     uint64_t offset;
     uint64_t deadline;       /* As in struct record_notes. */
     struct message *message; /* NULL while it is only in the log. */
     uint32_t size;           /* Of its body. */
-    uint32_t returns;
+    uint32_t requeue_count;
     uint32_t group; /* The message group whose turn it has, or zero; see message_groups.h. */
-    uint16_t lane;
-    uint8_t doom; /* An enum death_reason. */
+    uint16_t level;
+    uint8_t death_reason; /* An enum death_reason. */
     bool logged : 1, transient : 1, redelivered : 1;
-    bool suspect : 1; /* As in struct fate. */
-    bool waits : 1;   /* It was found in the log with a due time, which the ledger has. */
-    bool gone : 1;    /* A borrowed log no longer has it, and its message is an empty one. */
+    bool isolated : 1; /* As in struct delivery_state. */
+    bool waits : 1;    /* It was found in the log with a due time, which the queue state has. */
+    bool gone : 1;     /* A borrowed log no longer has it, and its message is an empty one. */
 };
 
 /* A stream's log, for a backlog that only reads it. It lives inside the stream's own struct. */
 struct borrowed_log {
-    struct bytes prefix; /* Goes before each of the ledger's records, among the stream's own. */
-    struct source *(*open)(struct borrowed_log *log, struct task *wake);
+    struct bytes prefix; /* Goes before each of the queue state's records, among the stream's own. */
+    struct message_source *(*open)(struct borrowed_log *log, struct task *wake);
     /* The source had no message for these offsets, which were owed. `was_read` if it had one before. */
     void (*missed)(struct borrowed_log *log, struct range offsets, bool was_read);
 };
@@ -38,28 +38,28 @@ struct borrowed_log {
 /* For a heap. */
 struct ranked_item {
     uint64_t rank;
-    struct item item;
+    struct queue_item item;
 };
 
-struct lane {
-    struct ring returned; /* A heap of struct ranked_item. */
-    struct ring ready;    /* Of struct item. */
+struct priority_level {
+    struct ring requeued; /* A heap of struct ranked_item. */
+    struct ring ready;    /* Of struct queue_item. */
     uint64_t cursor, unread;
-    struct source *source;
-    struct tally fresh; /* The logged ones among `ready` and `unread`. */
-    uint64_t taken_end; /* The offset after the last fresh, logged message that was taken. */
+    struct message_source *source;
+    struct totals fresh; /* The logged ones among `ready` and `unread`. */
+    uint64_t taken_end;  /* The offset after the last fresh, logged message that was taken. */
 };
 
 /* Settlements that follow one another are logged as one. */
 struct settled_run {
-    unsigned lane;
+    unsigned level;
     struct range offsets;
-    struct tally tally;
+    struct totals totals;
 };
 
 struct backlog {
     struct appender *appender;
-    struct ledger *ledger;
+    struct queue_state *queue_state;
     struct borrowed_log *borrowed; /* NULL for a queue's own log. */
     struct message_cache *cache;
     struct task *wake;
@@ -67,16 +67,16 @@ struct backlog {
     /* Runs as an item with a group is settled. */
     void (*ends_turn)(struct backlog *backlog, uint32_t group);
 
-    struct lane *lanes;
+    struct priority_level *levels;
     uint64_t count, size;
     uint64_t next_offset;
-    uint32_t unlogged;      /* How many are not in the log, at the end of the only lane. */
+    uint32_t unlogged;      /* How many are not in the log, at the end of the only priority level. */
     uint8_t round_position; /* Counts the fresh messages taken, modulo QUORUM_ROUND. */
     bool wanted;            /* The queue has consumers, so more of it is worth keeping in memory. */
     bool logs_all;          /* Its messages may be set aside for long, and must be able to do without their bodies. */
     size_t held;            /* Its share of the cache. */
-    uint64_t return_sequence;
-    struct source *refetch; /* For returned messages that were not kept. */
+    uint64_t requeue_sequence;
+    struct message_source *refetch; /* For returned messages that were not kept. */
     struct error *fault;
 
     uint64_t recovered_end, recovered_mark;
@@ -85,7 +85,7 @@ struct backlog {
 };
 
 /* `wake` runs when the result of backlog_peek() may have changed. */
-void backlog_open(struct backlog *backlog, struct appender *appender, struct ledger *ledger,
+void backlog_open(struct backlog *backlog, struct appender *appender, struct queue_state *queue_state,
                   struct message_cache *cache, struct task *wake);
 void backlog_close(struct backlog *backlog);
 
@@ -93,36 +93,39 @@ void backlog_close(struct backlog *backlog);
 bool backlog_push(struct backlog *backlog, struct message *message, struct record_notes notes);
 /* Logs the messages that so far are only in memory. */
 void backlog_log_unlogged(struct backlog *backlog);
-/* Takes up what a borrowed log has got since the last call, as far as the ledger's end. */
+/* Takes up what a borrowed log has got since the last call, as far as the queue state's end. */
 void backlog_extend(struct backlog *backlog);
 /* An item for a message that was never in the queue. */
-struct item backlog_wrap(struct backlog *backlog, struct message *message);
+struct queue_item backlog_wrap(struct backlog *backlog, struct message *message);
 /* Finds the item that goes out next, with its message. On LOG_READ_DAMAGED, `fault` is set. */
-enum log_read backlog_peek(struct backlog *backlog, struct item **item);
+enum log_read backlog_peek(struct backlog *backlog, struct queue_item **item);
 /* Removes the item just peeked. */
-struct item backlog_take(struct backlog *backlog, const struct item *peeked);
+struct queue_item backlog_take(struct backlog *backlog, const struct queue_item *peeked);
 /* Gives a lent item its message back, through `*source`, which is opened if need be. `wake` is as for a source. */
-enum log_read backlog_fetch(struct backlog *backlog, struct item *item, struct source **source, struct task *wake);
+enum log_read backlog_fetch(struct backlog *backlog, struct queue_item *item, struct message_source **source,
+                            struct task *wake);
 /* For an item that will be out for a while: lets go of its message if memory is short and the log has it. */
-void backlog_lend(struct backlog *backlog, struct item *item);
+void backlog_lend(struct backlog *backlog, struct queue_item *item);
 /* Lets go of the message of a logged item. */
-void backlog_shed(struct backlog *backlog, struct item *item);
-/* Returns the buffer to which the caller adds one of the ledger's records. */
+void backlog_shed(struct backlog *backlog, struct queue_item *item);
+/* Returns the buffer to which the caller adds one of the queue state's records. */
 struct buffer *backlog_add_control(struct backlog *backlog);
-void backlog_log_fate(struct backlog *backlog, const struct item *item, uint64_t due);
-void backlog_return(struct backlog *backlog, const struct item *item);
-void backlog_settle(struct backlog *backlog, const struct item *item);
+void backlog_log_delivery_state(struct backlog *backlog, const struct queue_item *item, uint64_t due);
+void backlog_requeue(struct backlog *backlog, const struct queue_item *item);
+void backlog_settle(struct backlog *backlog, const struct queue_item *item);
 /* Frees an item without settling it, because the queue is closing. */
-void backlog_forget(struct backlog *backlog, const struct item *item);
+void backlog_forget(struct backlog *backlog, const struct queue_item *item);
 /* Passes the settlements so far to the appender, as would happen by the end of the turn. */
 void backlog_log_settled(struct backlog *backlog);
 /* Settles everything that is ready. With `is_all`, no item is out. */
 void backlog_purge(struct backlog *backlog, bool is_all);
-/* Whether a message that was found in the log, in that lane, has yet to be settled, as far as that has committed. */
-bool backlog_is_owed(const struct backlog *backlog, unsigned lane, const struct record *record);
+/* Whether a message that was found in the log, in that priority level, has yet to be settled, as far as that has
+ * committed. */
+bool backlog_is_unsettled(const struct backlog *backlog, unsigned level, const struct record *record);
 
 static inline bool backlog_has_urgent(const struct backlog *backlog)
 {
-    const struct lane *urgent = &backlog->lanes[backlog->ledger->urgent_lane];
-    return backlog->ledger->lane_count > backlog->ledger->urgent_lane && (urgent->ready.count || urgent->unread);
+    const struct priority_level *urgent = &backlog->levels[backlog->queue_state->urgent_level];
+    return backlog->queue_state->level_count > backlog->queue_state->urgent_level &&
+           (urgent->ready.count || urgent->unread);
 }

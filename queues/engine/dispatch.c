@@ -14,7 +14,7 @@ enum {
 void dispatch_propose_mark(struct engine *engine, uint64_t mark)
 {
     engine->mark.proposed = mark;
-    ledger_add_mark(backlog_add_control(&engine->backlog), mark);
+    queue_state_add_mark(backlog_add_control(&engine->backlog), mark);
 }
 
 static void keep_mark_ahead(struct engine *engine, uint64_t offset, uint64_t expected)
@@ -30,39 +30,39 @@ static void keep_mark_ahead(struct engine *engine, uint64_t offset, uint64_t exp
 }
 
 /* A message that survives a crash may go out only once a restart would know to call it redelivered. */
-static bool may_deliver(struct engine *engine, const struct item *item, const struct consumer *consumer)
+static bool may_deliver(struct engine *engine, const struct queue_item *item, const struct consumer *consumer)
 {
     if (!item->logged || item->transient)
         return true;
     if (engine_is_quorum(engine)) {
         keep_mark_ahead(engine, item->offset, consumer->polls ? 0 : consumer->prefetch ? consumer->prefetch : 256);
-        if (item->offset >= engine->ledger->end)
+        if (item->offset >= engine->queue_state->end)
             return false;
     }
-    return item->offset < engine->ledger->delivered_mark;
+    return item->offset < engine->queue_state->delivered_mark;
 }
 
-struct message *dispatch_stamp(const struct message *message, uint32_t returns)
+struct message *dispatch_stamp(const struct message *message, uint32_t requeue_count)
 {
     struct buffer headers = {0};
-    table_add_u64(&headers, BYTES("x-delivery-count"), FIELD_INT64, returns);
+    table_add_u64(&headers, BYTES("x-delivery-count"), FIELD_INT64, requeue_count);
     struct message *stamped = message_with_headers(message, buffer_bytes(&headers));
     buffer_free(&headers);
     return stamped;
 }
 
-static void deliver(struct engine *engine, struct subscription *subscription, struct item item)
+static void deliver(struct engine *engine, struct subscription *subscription, struct queue_item item)
 {
     struct consumer *consumer = subscription->consumer;
     struct delivery delivery = {
-        .message = item.returns ? dispatch_stamp(item.message, item.returns) : item.message,
+        .message = item.requeue_count ? dispatch_stamp(item.message, item.requeue_count) : item.message,
         .id = subscription->next_id++,
-        .redelivered = item.redelivered || item.returns,
-        .remaining = engine_queued(engine).count + (engine->retries ? engine->retries->suspects.count : 0),
+        .redelivered = item.redelivered || item.requeue_count,
+        .remaining = engine_queued(engine).count + (engine->retries ? engine->retries->isolated.count : 0),
         .offset = item.offset,
     };
     consumer->ops->deliver(consumer, &delivery);
-    if (item.returns)
+    if (item.requeue_count)
         message_release(delivery.message);
     engine->mark.delivered_end = MAX(engine->mark.delivered_end, item.offset + 1);
     if (consumer->no_ack) {
@@ -70,11 +70,11 @@ static void deliver(struct engine *engine, struct subscription *subscription, st
         return;
     }
     backlog_lend(&engine->backlog, &item);
-    ((struct unacked *)roster_add(&subscription->unacked, delivery.id))->item = item;
-    if (item.suspect && !consumer->sifts)
-        engine->retries->on_trial = subscription;
+    ((struct unacked *)id_table_add(&subscription->unacked, delivery.id))->item = item;
+    if (item.isolated && !consumer->is_internal)
+        engine->retries->isolated_holder = subscription;
     if (engine->limits.visibility != UINT64_MAX)
-        leases_add(engine, subscription);
+        visibility_timeout_add(engine, subscription);
     if (++engine->unacked_count == UNACKED_MAX)
         logger_limited(LOGGER_WARNING, "%s has %d unacknowledged messages, and delivers no more until some are settled",
                        engine->queue.identity->label, UNACKED_MAX);
@@ -83,7 +83,7 @@ static void deliver(struct engine *engine, struct subscription *subscription, st
 static bool has_credit(const struct engine *engine, const struct subscription *subscription)
 {
     const struct consumer *consumer = subscription->consumer;
-    if (engine->retries && engine->retries->on_trial == subscription)
+    if (engine->retries && engine->retries->isolated_holder == subscription)
         return false;
     return consumer->prefetch == 0 || subscription->unacked.count < consumer->prefetch;
 }
@@ -111,11 +111,12 @@ void dispatch_offer_turn(struct engine *engine, struct subscription *subscriptio
     list_add(first_below(&engine->turn, subscription->priority), &subscription->in_turn);
 }
 
-/* While a suspect waits for a consumer that holds nothing, the others get nothing, so that one of them comes to that.
+/* While a isolated message waits for a consumer that holds nothing, the others get nothing, so that one of them comes
+ * to that.
  */
 static struct subscription *next_in_turn(struct engine *engine)
 {
-    bool must_be_idle = engine_has_suspect_due(engine);
+    bool must_be_idle = engine_has_isolated_due(engine);
     LIST_EACH (subscription, &engine->turn, struct subscription, in_turn) {
         if (!subscription->consumer->ops->has_room(subscription->consumer))
             list_remove(&subscription->in_turn);
@@ -142,14 +143,14 @@ static void report_damage(struct engine *engine)
 enum step {
     STEP_MADE,
     STEP_AWAITS_COMMIT,
-    STEP_AWAITS_WORK, /* For a read, or for the graveyard. */
+    STEP_AWAITS_WORK, /* For a read, or for the dead-letterer. */
     STEP_NONE_DUE,
 };
 
 static bool can_lend(const struct engine *engine)
 {
     uint64_t waiting = engine->retries ? engine->retries->waiting.count : 0;
-    uint64_t out = engine->unacked_count + graveyard_tally(engine->graveyard).count + waiting;
+    uint64_t out = engine->unacked_count + dead_letterer_totals(engine->dead_letterer).count + waiting;
     if (waiting >= UNACKED_MAX / 2 && out >= UNACKED_MAX)
         logger_limited(LOGGER_WARNING, "%s has %ju messages that wait for a retry, and delivers no more for now",
                        engine->queue.identity->label, (uintmax_t)waiting);
@@ -158,21 +159,21 @@ static bool can_lend(const struct engine *engine)
 
 /* The item that is next to go out, or to be judged by the limits. */
 struct head {
-    struct item *item; /* NULL if there is none. */
-    enum { FROM_BACKLOG, FROM_SUSPECTS, FROM_FREE_GROUP, FROM_OLDEST_GROUP } from;
+    struct queue_item *item; /* NULL if there is none. */
+    enum { FROM_BACKLOG, FROM_ISOLATED, FROM_FREE_GROUP, FROM_OLDEST_GROUP } from;
 };
 
 static enum log_read find_head(struct engine *engine, bool wanted, struct head *head)
 {
-    if (wanted && engine_has_suspect_due(engine)) {
-        head->from = FROM_SUSPECTS;
-        return returns_peek_suspect(engine, &head->item);
+    if (wanted && engine_has_isolated_due(engine)) {
+        head->from = FROM_ISOLATED;
+        return redelivery_peek_isolated(engine, &head->item);
     }
-    if (wanted && groups_have_free(engine->groups) && !backlog_has_urgent(&engine->backlog)) {
+    if (wanted && message_groups_have_free(engine->groups) && !backlog_has_urgent(&engine->backlog)) {
         head->from = FROM_FREE_GROUP;
-        return groups_peek(engine->groups, &head->item);
+        return message_groups_peek(engine->groups, &head->item);
     }
-    struct item *oldest = !wanted && engine->groups ? groups_oldest(engine->groups) : NULL;
+    struct queue_item *oldest = !wanted && engine->groups ? message_groups_oldest(engine->groups) : NULL;
     if (oldest && limits_judge(engine, oldest, false)) {
         *head = (struct head){oldest, FROM_OLDEST_GROUP};
         return LOG_READ_FOUND;
@@ -182,42 +183,43 @@ static enum log_read find_head(struct engine *engine, bool wanted, struct head *
     return backlog_peek(&engine->backlog, &head->item);
 }
 
-static struct item take_head(struct engine *engine, struct head head)
+static struct queue_item take_head(struct engine *engine, struct head head)
 {
     switch (head.from) {
-    case FROM_SUSPECTS:
-        return returns_take_suspect(engine);
+    case FROM_ISOLATED:
+        return redelivery_take_isolated(engine);
     case FROM_FREE_GROUP:
-        return groups_take(engine->groups);
+        return message_groups_take(engine->groups);
     case FROM_OLDEST_GROUP:
-        return groups_take_oldest(engine->groups);
+        return message_groups_take_oldest(engine->groups);
     default:
         return backlog_take(&engine->backlog, head.item);
     }
 }
 
-static enum step bury_head(struct engine *engine, struct head head, enum death_reason reason)
+static enum step dead_letter_head(struct engine *engine, struct head head, enum death_reason reason)
 {
-    if (graveyard_is_busy(engine->graveyard) || limits_must_wait(engine))
+    if (dead_letterer_is_busy(engine->dead_letterer) || limits_must_wait(engine))
         return STEP_AWAITS_WORK;
     if (!can_lend(engine))
         return STEP_NONE_DUE;
-    engine_bury(engine, take_head(engine, head), reason);
+    engine_dead_letter(engine, take_head(engine, head), reason);
     return STEP_MADE;
 }
 
 /* Gives the head to `taker`, unless it must first wait elsewhere. */
 static enum step pass_on(struct engine *engine, struct head head, struct subscription *taker, bool *given)
 {
-    enum lining lining =
-        engine->groups && head.from == FROM_BACKLOG ? groups_line_up(engine->groups, head.item) : LINING_NOT_NEEDED;
-    if (lining != LINING_NOT_NEEDED)
-        return lining == LINING_DONE ? STEP_MADE : STEP_NONE_DUE;
+    enum group_enqueue_result result = engine->groups && head.from == FROM_BACKLOG
+                                           ? message_groups_enqueue(engine->groups, head.item)
+                                           : GROUP_ENQUEUE_NOT_NEEDED;
+    if (result != GROUP_ENQUEUE_NOT_NEEDED)
+        return result == GROUP_ENQUEUE_DONE ? STEP_MADE : STEP_NONE_DUE;
     if (head.item->gone) {
-        struct item item = take_head(engine, head);
+        struct queue_item item = take_head(engine, head);
         backlog_settle(&engine->backlog, &item);
-    } else if (head.item->waits || (head.item->suspect && head.from != FROM_SUSPECTS)) {
-        returns_recover(engine, take_head(engine, head));
+    } else if (head.item->waits || (head.item->isolated && head.from != FROM_ISOLATED)) {
+        redelivery_recover(engine, take_head(engine, head));
     } else if (may_deliver(engine, head.item, taker->consumer)) {
         deliver(engine, taker, take_head(engine, head));
         *given = true;
@@ -236,10 +238,10 @@ static enum step step(struct engine *engine, struct subscription *taker, bool *g
         report_damage(engine);
     if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
         return result == LOG_READ_WAIT ? STEP_AWAITS_WORK : STEP_NONE_DUE;
-    enum death_reason doom =
+    enum death_reason death_reason =
         head.item && engine->limits.guarded ? limits_judge(engine, head.item, taker != NULL) : DEATH_NONE;
-    if (doom)
-        return bury_head(engine, head, doom);
+    if (death_reason)
+        return dead_letter_head(engine, head, death_reason);
     engine->limits.refilled = false;
     if (head.item && taker)
         return pass_on(engine, head, taker, given);
@@ -294,7 +296,7 @@ static enum step serve_get(struct engine *engine)
         if (!given && result != STEP_NONE_DUE)
             return result;
         /* A client that has settled a message expects to get the next of its group. */
-        if (!given && groups_are_settling(engine->groups, request->awaited))
+        if (!given && message_groups_are_settling(engine->groups, request->awaited))
             return STEP_AWAITS_COMMIT;
         request->count = given;
         request_complete(request, engine->queue.host->loop);
@@ -317,7 +319,7 @@ void dispatch_run(struct engine *engine)
             result = serve_get(engine);
     }
     if (result == STEP_MADE) {
-        engine->limits.grace_offset = MAX(engine->limits.grace_offset, engine->ledger->end);
+        engine->limits.grace_offset = MAX(engine->limits.grace_offset, engine->queue_state->end);
         loop_yield(loop, &engine->dispatch);
     }
     if (!engine->trimming)
@@ -356,10 +358,10 @@ void dispatch_init(struct engine *engine)
     list_init(&engine->recounts);
     engine->dispatch.run = run_task;
     engine->mark = (struct mark_plan){
-        .proposed = engine->ledger->delivered_mark,
+        .proposed = engine->queue_state->delivered_mark,
         .delivered_end = engine->backlog.recovered_mark,
     };
     /* The exact mark of a clean stop must not outlive the next delivery. */
-    if (!engine_is_quorum(engine) && engine->ledger->delivered_mark != UINT64_MAX)
+    if (!engine_is_quorum(engine) && engine->queue_state->delivered_mark != UINT64_MAX)
         dispatch_propose_mark(engine, UINT64_MAX);
 }

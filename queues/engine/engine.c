@@ -13,7 +13,7 @@ enum { SEGMENT_SIZE = 16 * 1024 * 1024 };
 struct engine_with_log {
     struct engine engine;
     struct appender appender;
-    struct ledger ledger;
+    struct queue_state queue_state;
 };
 
 /* ---- As a state machine ---- */
@@ -25,29 +25,29 @@ static struct engine *engine_of_replica(struct replica *replica)
 
 static bool restore(struct replica *replica, uint8_t section, struct bytes bytes)
 {
-    struct ledger *ledger = engine_of_replica(replica)->ledger;
-    return ledger_restore(ledger, section, bytes) && ledger->end == replica->applied.offset;
+    struct queue_state *queue_state = engine_of_replica(replica)->queue_state;
+    return queue_state_restore(queue_state, section, bytes) && queue_state->end == replica->applied.offset;
 }
 
 static bool apply(struct replica *replica, const struct entry *entry)
 {
-    struct ledger *ledger = engine_of_replica(replica)->ledger;
-    if (replica->is_mending)
-        ledger_pass_gap(ledger, entry->offset);
-    return ledger_apply(ledger, entry);
+    struct queue_state *queue_state = engine_of_replica(replica)->queue_state;
+    if (replica->is_repairing)
+        queue_state_pass_gap(queue_state, entry->offset);
+    return queue_state_apply(queue_state, entry);
 }
 
-static bool mend(struct replica *replica, const struct ranges *absent, struct error *err)
+static bool repair(struct replica *replica, const struct ranges *absent, struct error *err)
 {
-    return ledger_mend(engine_of_replica(replica)->ledger, replica->log, absent, err);
+    return queue_state_repair(engine_of_replica(replica)->queue_state, replica->log, absent, err);
 }
 
 static void advanced(struct replica *replica)
 {
     struct engine *engine = engine_of_replica(replica);
-    if (engine->ledger->released)
-        log_release(replica->log, engine->ledger->released);
-    engine->ledger->released = 0;
+    if (engine->queue_state->released)
+        log_release(replica->log, engine->queue_state->released);
+    engine->queue_state->released = 0;
     if (engine->serving)
         dispatch_schedule(engine);
     appender_answer(engine->appender);
@@ -56,31 +56,31 @@ static void advanced(struct replica *replica)
 
 static void save(struct replica *replica, struct buffer *out)
 {
-    ledger_save(engine_of_replica(replica)->ledger, out);
+    queue_state_save(engine_of_replica(replica)->queue_state, out);
 }
 
 static struct range next_live(struct replica *replica, uint64_t from)
 {
-    return ledger_next_live(engine_of_replica(replica)->ledger, from);
+    return queue_state_next_live(engine_of_replica(replica)->queue_state, from);
 }
 
 static void reset(struct replica *replica)
 {
-    struct ledger *ledger = engine_of_replica(replica)->ledger;
-    ledger_free(ledger);
-    ledger_init(ledger, ledger->type, ledger->max_priority);
+    struct queue_state *queue_state = engine_of_replica(replica)->queue_state;
+    queue_state_free(queue_state);
+    queue_state_init(queue_state, queue_state->type, queue_state->max_priority);
 }
 
 static void end_turn(struct backlog *backlog, uint32_t group)
 {
-    groups_end_turn(CONTAINER_OF(backlog, struct engine, backlog)->groups, group);
+    message_groups_end_turn(CONTAINER_OF(backlog, struct engine, backlog)->groups, group);
 }
 
 void engine_open_groups(struct engine *engine)
 {
-    if (!engine->groups &&
-        (settings_have(engine->queue.identity->settings, SETTING_MESSAGE_GROUP_HEADER) || engine->ledger->paused.count))
-        engine->groups = groups_open(&engine->queue, &engine->backlog);
+    if (!engine->groups && (settings_have(engine->queue.identity->settings, SETTING_MESSAGE_GROUP_HEADER) ||
+                            engine->queue_state->paused.count))
+        engine->groups = message_groups_open(&engine->queue, &engine->backlog);
 }
 
 static struct parking *parking_of(struct engine *engine)
@@ -95,16 +95,16 @@ static void begin_serving(struct engine *engine, struct borrowed_log *borrowed)
     engine->serving = true;
     if (!borrowed)
         appender_resume(engine->appender);
-    backlog_open(&engine->backlog, engine->appender, engine->ledger, engine->queue.host->cache, &engine->dispatch);
+    backlog_open(&engine->backlog, engine->appender, engine->queue_state, engine->queue.host->cache, &engine->dispatch);
     engine->backlog.borrowed = borrowed;
     engine->backlog.ends_turn = end_turn;
     dispatch_init(engine);
     limits_init(engine);
-    if (parked_set_count(&engine->ledger->parked))
+    if (parked_set_count(&engine->queue_state->parked))
         parking_trim(parking_of(engine));
 }
 
-/* What consumers hold is simply forgotten. The ledger still owes it, so whoever serves next delivers it again. */
+/* What consumers hold is simply forgotten. The queue state still owes it, so whoever serves next delivers it again. */
 static void end_serving(struct engine *engine)
 {
     engine->serving = false;
@@ -116,12 +116,12 @@ static void end_serving(struct engine *engine)
         subscription_drop(engine, subscription, NULL);
     task_cancel(&engine->dispatch);
     peeks_close(engine);
-    returns_close(engine);
+    redelivery_close(engine);
     if (engine->groups)
-        groups_close(engine->groups);
+        message_groups_close(engine->groups);
     engine->groups = NULL;
-    graveyard_close(engine->graveyard);
-    engine->graveyard = NULL;
+    dead_letterer_close(engine->dead_letterer);
+    engine->dead_letterer = NULL;
     parking_close(engine->parking);
     engine->parking = NULL;
     backlog_close(&engine->backlog);
@@ -144,77 +144,77 @@ static void changed_role(struct replica *replica)
 }
 
 static const struct machine_ops machine_ops = {restore, apply,        advanced, save, next_live,
-                                               reset,   changed_role, mend,     NULL};
+                                               reset,   changed_role, repair,   NULL};
 
 /* ---- As a queue ---- */
 
-void engine_bury(struct engine *engine, struct item item, enum death_reason reason)
+void engine_dead_letter(struct engine *engine, struct queue_item item, enum death_reason reason)
 {
     /* One that is in no log was never in the queue, and one that was doomed before a restart has had its effect. */
-    if (engine->groups && (item.logged || item.group) && !item.doom)
-        groups_note_death(engine->groups, &item);
-    item.doom = (uint8_t)reason;
-    if (!engine->graveyard)
-        engine->graveyard = graveyard_open(&engine->queue, &engine->backlog, parking_of(engine));
-    graveyard_add(engine->graveyard, item);
+    if (engine->groups && (item.logged || item.group) && !item.death_reason)
+        message_groups_note_death(engine->groups, &item);
+    item.death_reason = (uint8_t)reason;
+    if (!engine->dead_letterer)
+        engine->dead_letterer = dead_letterer_open(&engine->queue, &engine->backlog, parking_of(engine));
+    dead_letterer_add(engine->dead_letterer, item);
 }
 
 bool engine_enqueue(struct engine *engine, struct message *message, struct record_notes notes)
 {
     if (engine->groups)
-        notes.lane = groups_choose_lane(engine->groups, message);
+        notes.level = message_groups_choose_level(engine->groups, message);
     bool logged = backlog_push(&engine->backlog, message, notes);
     if (list_empty(&engine->turn))
         engine->limits.grace_offset = engine->backlog.next_offset;
     return logged;
 }
 
-static bool refuse(struct engine *engine, struct message *message, struct receipt receipt)
+static bool refuse(struct engine *engine, struct message *message, struct confirm_token token)
 {
-    receipt_refuse(receipt);
-    appender_note_origin(engine->appender, receipt, true);
+    confirm_token_refuse(token);
+    appender_note_sequence(engine->appender, token, true);
     queue_count_refused(&engine->queue);
     if (engine->limits.overflow != OVERFLOW_REJECT_PUBLISH_DLX)
         return true;
-    engine_bury(engine, backlog_wrap(&engine->backlog, message), DEATH_MAXLEN);
+    engine_dead_letter(engine, backlog_wrap(&engine->backlog, message), DEATH_MAXLEN);
     return !store_congested(engine->queue.host->store);
 }
 
-static bool publish(struct queue *queue, struct message *message, struct receipt receipt)
+static bool publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
     struct engine *engine = engine_of(queue);
-    if (engine_is_quorum(engine) && appender_is_repeat(engine->appender, receipt))
+    if (engine_is_quorum(engine) && appender_is_repeat(engine->appender, token))
         return true;
-    struct message_key key = deduplication_check(engine->appender, queue, message, receipt);
+    struct message_key key = deduplication_check(engine->appender, queue, message, token);
     if (key.kind == KEY_DUPLICATE)
         return true;
     if (engine->limits.guarded && !limits_admit(engine, message))
-        return refuse(engine, message, receipt);
+        return refuse(engine, message, token);
     struct record_notes notes = {.deadline = limits_deadline(engine, message)};
-    bool must_last = queue->identity->spec.durable && !ledger_is_transient(engine->ledger, message);
+    bool must_last = queue->identity->spec.durable && !queue_state_is_transient(engine->queue_state, message);
     if (!must_last && key.kind == KEY_NONE && dispatch_at_once(engine, message))
         return true;
     bool logged = engine_enqueue(engine, message, notes);
     deduplication_note(engine->appender, queue, key);
     if (engine_is_quorum(engine))
-        appender_note_origin(engine->appender, receipt, false);
+        appender_note_sequence(engine->appender, token, false);
     if (engine->groups && (message->flags & MESSAGE_REDRIVEN))
-        groups_note_redrive(engine->groups, message);
+        message_groups_note_redrive(engine->groups, message);
     if (must_last)
-        appender_await_receipt(engine->appender, receipt);
+        appender_await_token(engine->appender, token);
     /* A quorum queue's consumers get it after the commit. */
     if (list_empty(&engine->turn) ? engine->limits.guarded : !engine_is_quorum(engine))
         dispatch_run(engine);
-    return !(logged || graveyard_tally(engine->graveyard).count) || !store_congested(queue->host->store);
+    return !(logged || dead_letterer_totals(engine->dead_letterer).count) || !store_congested(queue->host->store);
 }
 
 static bool attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
     struct field field;
-    if (!consumer->sifts || !table_find(arguments, PARKED_KEY, &field))
+    if (!consumer->is_internal || !table_find(arguments, PARKED_KEY, &field))
         return subscription_attach(queue, consumer, arguments, err);
     parking_attach(parking_of(engine_of(queue)), consumer);
-    disuse_restart(engine_of(queue));
+    queue_expiry_restart(engine_of(queue));
     return true;
 }
 
@@ -223,12 +223,13 @@ static void purge(struct queue *queue, struct request *request)
     struct engine *engine = engine_of(queue);
     dispatch_catch_up(engine);
     request->count = queue_count(queue).ready;
-    returns_purge(engine);
+    redelivery_purge(engine);
     if (engine->groups)
-        groups_purge(engine->groups);
+        message_groups_purge(engine->groups);
     if (engine->parking)
         parking_purge(engine->parking);
-    backlog_purge(&engine->backlog, engine->unacked_count == 0 && graveyard_tally(engine->graveyard).count == 0);
+    backlog_purge(&engine->backlog,
+                  engine->unacked_count == 0 && dead_letterer_totals(engine->dead_letterer).count == 0);
     appender_await_request(engine->appender, request);
     dispatch_schedule(engine);
 }
@@ -236,7 +237,7 @@ static void purge(struct queue *queue, struct request *request)
 static void catch_up(struct queue *queue, struct request *request)
 {
     struct engine *engine = engine_of(queue);
-    disuse_restart(engine);
+    queue_expiry_restart(engine);
     if (engine->limits.guarded)
         dispatch_run(engine);
     else
@@ -253,19 +254,20 @@ static struct queue_counts count(struct queue *queue)
 {
     struct engine *engine = engine_of(queue);
     if (!engine->serving) {
-        struct tally owed = ledger_owed(engine->ledger);
-        return (struct queue_counts){
-            .ready = owed.count, .ready_size = owed.size, .parked = parked_set_count(&engine->ledger->parked)};
+        struct totals unsettled = queue_state_unsettled(engine->queue_state);
+        return (struct queue_counts){.ready = unsettled.count,
+                                     .ready_size = unsettled.size,
+                                     .parked = parked_set_count(&engine->queue_state->parked)};
     }
     const struct retries *retries = engine->retries;
-    const struct groups *groups = engine->groups;
-    struct tally queued = engine_queued(engine);
+    const struct message_groups *groups = engine->groups;
+    struct totals queued = engine_queued(engine);
     return (struct queue_counts){
-        .ready = queued.count + (retries ? retries->waiting.count + retries->suspects.count : 0),
+        .ready = queued.count + (retries ? retries->waiting.count + retries->isolated.count : 0),
         .unacked = engine->unacked_count,
         .consumers = engine->consumer_count,
         .ready_size = queued.size + (retries ? retries->size : 0),
-        .dead_letters = graveyard_tally(engine->graveyard).count,
+        .dead_letters = dead_letterer_totals(engine->dead_letterer).count,
         .waiting = retries ? retries->waiting.count : 0,
         .blocked = groups ? groups->count - sorted_map_count(&groups->free_fronts) : 0,
         .paused_groups = groups ? groups->paused_count : 0,
@@ -280,10 +282,10 @@ static void ask(struct queue *queue, struct query *query)
         peek_start(engine, query);
     } else if (query->kind == QUERY_PAUSED_GROUPS) {
         if (engine->groups)
-            groups_list_paused(engine->groups, &query->answer);
+            message_groups_list_paused(engine->groups, &query->answer);
         request_complete(&query->request, queue->host->loop);
     } else if (query->kind == QUERY_RESUME_GROUP) {
-        query->request.count = engine->groups && groups_resume(engine->groups, buffer_bytes(&query->question));
+        query->request.count = engine->groups && message_groups_resume(engine->groups, buffer_bytes(&query->question));
         appender_await_request(engine->appender, &query->request);
         dispatch_schedule(engine);
     } else {
@@ -308,7 +310,7 @@ static void stop(struct queue *queue)
         return;
     limits_stop(engine);
     /* A stream may grow before its group's engine is next opened. */
-    bool has_undelivered = count(queue).ready || engine->ledger->borrowed;
+    bool has_undelivered = count(queue).ready || engine->queue_state->borrowed;
     if (queue->identity->spec.durable && has_undelivered && engine->mark.delivered_end < engine->mark.proposed)
         dispatch_propose_mark(engine, engine->mark.delivered_end);
 }
@@ -322,9 +324,9 @@ static void close_queue(struct queue *queue, bool delete)
         logger_warning("deleting %s removes %" PRIu64 " parked message(s)", queue->identity->label, parked);
     if (engine->serving)
         end_serving(engine);
-    if (!engine->ledger->borrowed) {
+    if (!engine->queue_state->borrowed) {
         appender_close(engine->appender, queue, delete);
-        ledger_free(engine->ledger);
+        queue_state_free(engine->queue_state);
     }
     free(queue->losses);
     free(engine);
@@ -336,7 +338,7 @@ static const struct queue_ops queue_ops = {
     .resume = subscription_resume,
     .get = subscription_get,
     .settle = subscription_settle,
-    .pause_timeout = leases_pause,
+    .pause_timeout = visibility_timeout_pause,
     .cancel = subscription_cancel,
     .detach = subscription_detach,
     .purge = purge,
@@ -363,13 +365,14 @@ struct queue *engine_open(struct queue_host *host, struct queue_identity *identi
     struct engine *engine = &whole->engine;
     engine->queue = (struct queue){.ops = &queue_ops, .host = host, .identity = identity};
     engine->appender = &whole->appender;
-    engine->ledger = &whole->ledger;
-    ledger_init(engine->ledger, spec->type, (uint8_t)settings_integer(identity->settings, SETTING_MAX_PRIORITY, 0));
+    engine->queue_state = &whole->queue_state;
+    queue_state_init(engine->queue_state, spec->type,
+                     (uint8_t)settings_integer(identity->settings, SETTING_MAX_PRIORITY, 0));
 
     struct error fault;
     if (!appender_open(engine->appender, &engine->queue, replica, &plain_records, &fault)) {
         struct log *log = engine->appender->replica.log;
-        ledger_free(engine->ledger);
+        queue_state_free(engine->queue_state);
         free(engine);
         return damaged_queue_open(host, identity, log, &fault);
     }
@@ -381,25 +384,26 @@ struct queue *engine_open(struct queue_host *host, struct queue_identity *identi
 /* ---- On a stream's log ---- */
 
 struct queue *engine_open_borrowing(struct queue_host *host, struct queue_identity *identity, struct appender *appender,
-                                    struct ledger *ledger, struct borrowed_log *log)
+                                    struct queue_state *queue_state, struct borrowed_log *log)
 {
     struct engine *engine = xmalloc(sizeof *engine);
-    *engine = (struct engine){
-        .queue = {.ops = &queue_ops, .host = host, .identity = identity}, .appender = appender, .ledger = ledger};
+    *engine = (struct engine){.queue = {.ops = &queue_ops, .host = host, .identity = identity},
+                              .appender = appender,
+                              .queue_state = queue_state};
     begin_serving(engine, log);
     return &engine->queue;
 }
 
 void engine_note_commit(struct queue *queue, uint64_t end)
 {
-    ledger_extend(engine_of(queue)->ledger, end);
+    queue_state_extend(engine_of(queue)->queue_state, end);
     backlog_extend(&engine_of(queue)->backlog);
     dispatch_schedule(engine_of(queue));
 }
 
 uint64_t engine_read_end(struct queue *queue)
 {
-    return engine_of(queue)->backlog.lanes[0].cursor;
+    return engine_of(queue)->backlog.levels[0].cursor;
 }
 
 void engine_log_settled(struct queue *queue)

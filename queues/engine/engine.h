@@ -6,10 +6,10 @@
 /* Never fails: a queue whose log cannot be read is opened as a damaged one. */
 struct queue *engine_open(struct queue_host *host, struct queue_identity *identity);
 
-/* A quorum queue whose messages are a stream's, and whose ledger the stream keeps. It serves until it is closed, and
- * takes consumers but no publishes. All arguments are borrowed. */
+/* A quorum queue whose messages are a stream's, and whose queue state the stream keeps. It serves until it is closed,
+ * and takes consumers but no publishes. All arguments are borrowed. */
 struct queue *engine_open_borrowing(struct queue_host *host, struct queue_identity *identity, struct appender *appender,
-                                    struct ledger *ledger, struct borrowed_log *log);
+                                    struct queue_state *queue_state, struct borrowed_log *log);
 /* The stream has applied entries, and its messages now end there. */
 void engine_note_commit(struct queue *queue, uint64_t end);
 /* All before this offset has been read from the stream, or passed over. */

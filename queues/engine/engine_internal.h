@@ -17,16 +17,16 @@ struct subscription {
     bool started, cancelled;
     bool yielding; /* It is the single active consumer only until it has settled what it holds. */
     uint64_t next_id;
-    struct roster unacked; /* Of struct unacked. */
-    struct leases *leases; /* NULL until it gets a message under a visibility timeout. */
+    struct id_table unacked;                       /* Of struct unacked. */
+    struct visibility_timeout *visibility_timeout; /* NULL until it gets a message under a visibility timeout. */
 };
 
 struct unacked {
-    struct roster_item roster;
-    struct item item;
+    struct id_table_item in_table;
+    struct queue_item item;
 };
 
-/* Logs the ledger's delivered mark ahead of the deliveries, in steps that grow with their rate. */
+/* Logs the queue state's delivered mark ahead of the deliveries, in steps that grow with their rate. */
 struct mark_plan {
     uint64_t proposed, step, renewed_at;
     uint64_t delivered_end; /* The true mark. */
@@ -34,7 +34,7 @@ struct mark_plan {
 
 /* The settings that the engine asks for every message. UINT64_MAX means no limit. */
 struct limits {
-    uint64_t length, size, ttl, returns, visibility;
+    uint64_t length, size, ttl, requeue_count, visibility;
     enum overflow overflow;
     bool guarded;  /* It has a limit on length or size, or has had messages that expire. */
     bool full;     /* A quorum queue refuses publishes. */
@@ -46,24 +46,24 @@ struct limits {
     uint64_t latest_time;          /* The latest from which a deadline may have been counted. */
     struct arrival_times arrivals; /* The bounds that this leader has found, logged or not. */
     struct timer head_expiry;
-    struct disuse *disuse; /* NULL unless it is unused, and expires for that. */
+    struct queue_expiry *queue_expiry; /* NULL unless it is unused, and expires for that. */
 };
 
 /* The messages that have come back, and may not simply go out again. */
 struct retries {
     struct engine *engine;
     struct ring waiting;  /* A heap, by when they are due on the clock that never goes back. */
-    struct ring suspects; /* A heap, by offset. They go out one at a time, each to a consumer that holds no other. */
+    struct ring isolated; /* A heap, by offset. They go out one at a time, each to a consumer that holds no other. */
     uint64_t size;        /* Of the bodies of both. */
-    const struct subscription *on_trial; /* The one that holds a suspect. */
+    const struct subscription *isolated_holder; /* The one that holds a isolated message. */
     struct timer timer;
-    struct source *source;
+    struct message_source *source;
 };
 
 struct engine {
     struct queue queue;
     struct appender *appender;
-    struct ledger *ledger;
+    struct queue_state *queue_state;
     bool serving;
 
     /* The rest is in use only while it serves. */
@@ -74,8 +74,8 @@ struct engine {
     struct limits limits;
     struct mark_plan mark;
     /* These five are NULL until they are needed. */
-    struct graveyard *graveyard;
-    struct groups *groups;
+    struct dead_letterer *dead_letterer;
+    struct message_groups *groups;
     struct retries *retries;
     struct peeks *peeks;
     struct parking *parking;
@@ -96,7 +96,7 @@ static inline struct engine *engine_of(struct queue *queue)
 
 static inline bool engine_is_quorum(const struct engine *engine)
 {
-    return engine->ledger->type == QUEUE_QUORUM;
+    return engine->queue_state->type == QUEUE_QUORUM;
 }
 
 static inline bool engine_has_single_consumer(const struct engine *engine)
@@ -104,51 +104,51 @@ static inline bool engine_has_single_consumer(const struct engine *engine)
     return settings_integer(engine->queue.identity->settings, SETTING_SINGLE_ACTIVE_CONSUMER, false);
 }
 
-static inline bool engine_has_suspect_due(const struct engine *engine)
+static inline bool engine_has_isolated_due(const struct engine *engine)
 {
-    return engine->retries && engine->retries->suspects.count > 0 && !engine->retries->on_trial;
+    return engine->retries && engine->retries->isolated.count > 0 && !engine->retries->isolated_holder;
 }
 
 /* Whether anything could go out now. */
 static inline bool engine_has_work(const struct engine *engine)
 {
-    return engine->backlog.count || groups_have_free(engine->groups) || engine_has_suspect_due(engine);
+    return engine->backlog.count || message_groups_have_free(engine->groups) || engine_has_isolated_due(engine);
 }
 
 /* The messages that the limits on length and size apply to. */
-static inline struct tally engine_queued(const struct engine *engine)
+static inline struct totals engine_queued(const struct engine *engine)
 {
-    const struct groups *groups = engine->groups;
-    return (struct tally){.count = engine->backlog.count + (groups ? groups->count : 0),
-                          .size = engine->backlog.size + (groups ? groups->size : 0)};
+    const struct message_groups *groups = engine->groups;
+    return (struct totals){.count = engine->backlog.count + (groups ? groups->count : 0),
+                           .size = engine->backlog.size + (groups ? groups->size : 0)};
 }
 
 /* engine.c. Returns whether the message went to the log. */
 bool engine_enqueue(struct engine *engine, struct message *message, struct record_notes notes);
-void engine_bury(struct engine *engine, struct item item, enum death_reason reason);
+void engine_dead_letter(struct engine *engine, struct queue_item item, enum death_reason reason);
 
-/* Gives it `groups` if its settings or its ledger call for them. */
+/* Gives it `groups` if its settings or its queue state call for them. */
 void engine_open_groups(struct engine *engine);
 
 /* redelivery.c */
-enum return_cause { RETURN_NACKED, RETURN_REJECTED, RETURN_LOST, RETURN_EVICTED };
+enum requeue_cause { REQUEUE_NACKED, REQUEUE_REJECTED, REQUEUE_LOST, REQUEUE_EVICTED };
 /* Counts it, and has it retried or buried. */
-void returns_take(struct engine *engine, struct item item, enum return_cause cause);
+void redelivery_requeue(struct engine *engine, struct queue_item item, enum requeue_cause cause);
 /* Puts an item back where it can go out, without counting. */
-void returns_readmit(struct engine *engine, struct item item);
-/* For one that was found in the log as waiting or as a suspect. */
-void returns_recover(struct engine *engine, struct item item);
-enum log_read returns_peek_suspect(struct engine *engine, struct item **item);
-struct item returns_take_suspect(struct engine *engine);
-void returns_purge(struct engine *engine);
-void returns_close(struct engine *engine);
+void redelivery_readmit(struct engine *engine, struct queue_item item);
+/* For one that was found in the log as waiting or as a isolated message. */
+void redelivery_recover(struct engine *engine, struct queue_item item);
+enum log_read redelivery_peek_isolated(struct engine *engine, struct queue_item **item);
+struct queue_item redelivery_take_isolated(struct engine *engine);
+void redelivery_purge(struct engine *engine);
+void redelivery_close(struct engine *engine);
 
 /* visibility_timeout.c: the visibility timeout. The first follows each delivery. */
-void leases_add(struct engine *engine, struct subscription *subscription);
+void visibility_timeout_add(struct engine *engine, struct subscription *subscription);
 /* Starts to time what was delivered under no timeout, or under a longer one. */
-void leases_configure(struct engine *engine);
-void leases_pause(struct consumer *consumer);
-void leases_close(struct engine *engine, struct subscription *subscription);
+void visibility_timeout_configure(struct engine *engine);
+void visibility_timeout_pause(struct consumer *consumer);
+void visibility_timeout_close(struct engine *engine, struct subscription *subscription);
 
 /* peek.c */
 void peek_start(struct engine *engine, struct query *query);
@@ -165,14 +165,14 @@ bool limits_admit(struct engine *engine, const struct message *message);
 /* Zero if it does not expire. */
 uint64_t limits_deadline(struct engine *engine, const struct message *message);
 /* When an item expires, which is before its deadline if that was counted from a time in the future. Zero for never. */
-uint64_t limits_expiry(const struct engine *engine, const struct item *item);
+uint64_t limits_expiry(const struct engine *engine, const struct queue_item *item);
 /* Why the head must go, if it must. With `wanted`, a consumer is about to take it. */
-enum death_reason limits_judge(const struct engine *engine, const struct item *head, bool wanted);
+enum death_reason limits_judge(const struct engine *engine, const struct queue_item *head, bool wanted);
 /* No consumer can take more, and `head` may stay; it is NULL if there is none. */
-void limits_rest(struct engine *engine, const struct item *head);
+void limits_rest(struct engine *engine, const struct queue_item *head);
 
 /* queue_expiry.c: restarts the time after which an unused queue expires, or ends it if that no longer applies. */
-void disuse_restart(struct engine *engine);
+void queue_expiry_restart(struct engine *engine);
 
 /* dispatch.c */
 void dispatch_init(struct engine *engine);
@@ -186,7 +186,7 @@ bool dispatch_at_once(struct engine *engine, struct message *message);
 void dispatch_schedule(struct engine *engine);
 void dispatch_propose_mark(struct engine *engine, uint64_t mark);
 /* The message as a consumer gets it. Release it. */
-struct message *dispatch_stamp(const struct message *message, uint32_t returns);
+struct message *dispatch_stamp(const struct message *message, uint32_t requeue_count);
 /* Puts the subscription last among those of its priority, if it can take a message. */
 void dispatch_offer_turn(struct engine *engine, struct subscription *subscription);
 

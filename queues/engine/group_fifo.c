@@ -1,77 +1,77 @@
 /*   packed item:  varint offset, less the one before | varint size | u8 flags
- *                 with PACKED_MORE:  varint deadline | varint returns | varint lane
+ *                 with PACKED_MORE:  varint deadline | varint returns | varint priority level
  */
 #include "queues/engine/group_fifo.h"
 
-enum { PACKED_TRANSIENT = 1, PACKED_REDELIVERED = 2, PACKED_SUSPECT = 4, PACKED_WAITS = 8, PACKED_MORE = 16 };
+enum { PACKED_TRANSIENT = 1, PACKED_REDELIVERED = 2, PACKED_ISOLATED = 4, PACKED_WAITS = 8, PACKED_MORE = 16 };
 
-static void pack(struct line *line, const struct item *item)
+static void pack(struct group_fifo *fifo, const struct queue_item *item)
 {
-    struct buffer *out = &line->packed;
-    bool more = item->deadline || item->returns || item->lane;
-    assert(item->logged && !item->message && !item->doom);
-    buffer_add_varint(out, item->offset - line->last_packed);
+    struct buffer *out = &fifo->packed;
+    bool more = item->deadline || item->requeue_count || item->level;
+    assert(item->logged && !item->message && !item->death_reason);
+    buffer_add_varint(out, item->offset - fifo->last_packed);
     buffer_add_varint(out, item->size);
     buffer_add_u8(out, (uint8_t)(item->transient * PACKED_TRANSIENT | item->redelivered * PACKED_REDELIVERED |
-                                 item->suspect * PACKED_SUSPECT | item->waits * PACKED_WAITS | more * PACKED_MORE));
-    line->last_packed = item->offset;
+                                 item->isolated * PACKED_ISOLATED | item->waits * PACKED_WAITS | more * PACKED_MORE));
+    fifo->last_packed = item->offset;
     if (!more)
         return;
     buffer_add_varint(out, item->deadline);
-    buffer_add_varint(out, item->returns);
-    buffer_add_varint(out, item->lane);
+    buffer_add_varint(out, item->requeue_count);
+    buffer_add_varint(out, item->level);
 }
 
-static struct item unpack(struct line *line)
+static struct queue_item unpack(struct group_fifo *fifo)
 {
-    struct scanner in = scanner_of(bytes_skip(buffer_bytes(&line->packed), line->unpacked_size));
-    struct item item = {.offset = line->last_unpacked += scan_varint(&in), .logged = true};
+    struct scanner in = scanner_of(bytes_skip(buffer_bytes(&fifo->packed), fifo->unpacked_size));
+    struct queue_item item = {.offset = fifo->last_unpacked += scan_varint(&in), .logged = true};
     item.size = (uint32_t)scan_varint(&in);
     uint8_t flags = scan_u8(&in);
     item.transient = flags & PACKED_TRANSIENT;
     item.redelivered = flags & PACKED_REDELIVERED;
-    item.suspect = flags & PACKED_SUSPECT;
+    item.isolated = flags & PACKED_ISOLATED;
     item.waits = flags & PACKED_WAITS;
     if (flags & PACKED_MORE) {
         item.deadline = scan_varint(&in);
-        item.returns = (uint32_t)scan_varint(&in);
-        item.lane = (uint16_t)scan_varint(&in);
+        item.requeue_count = (uint32_t)scan_varint(&in);
+        item.level = (uint16_t)scan_varint(&in);
     }
-    line->unpacked_size = line->packed.size - in.rest.size;
-    if (line->unpacked_size > in.rest.size) {
-        buffer_consume(&line->packed, line->unpacked_size);
-        line->unpacked_size = 0;
+    fifo->unpacked_size = fifo->packed.size - in.rest.size;
+    if (fifo->unpacked_size > in.rest.size) {
+        buffer_consume(&fifo->packed, fifo->unpacked_size);
+        fifo->unpacked_size = 0;
     }
-    if (line->packed.size == 0)
-        buffer_free(&line->packed);
+    if (fifo->packed.size == 0)
+        buffer_free(&fifo->packed);
     return item;
 }
 
-void line_add(struct line *line, const struct item *item)
+void group_fifo_add(struct group_fifo *fifo, const struct queue_item *item)
 {
-    if (line->count++ == 0 || item->message)
-        *(struct item *)ring_push(&line->whole) = *item;
+    if (fifo->count++ == 0 || item->message)
+        *(struct queue_item *)ring_push(&fifo->whole) = *item;
     else
-        pack(line, item);
+        pack(fifo, item);
 }
 
-void line_insert(struct line *line, size_t place, const struct item *item)
+void group_fifo_insert(struct group_fifo *fifo, size_t place, const struct queue_item *item)
 {
-    *(struct item *)ring_insert(&line->whole, place) = *item;
-    line->count++;
+    *(struct queue_item *)ring_insert(&fifo->whole, place) = *item;
+    fifo->count++;
 }
 
-struct item line_take(struct line *line)
+struct queue_item group_fifo_take(struct group_fifo *fifo)
 {
-    struct item item = *line_first(line);
-    ring_pop(&line->whole);
-    if (--line->count > 0 && line->whole.count == 0)
-        *(struct item *)ring_push(&line->whole) = unpack(line);
+    struct queue_item item = *group_fifo_first(fifo);
+    ring_pop(&fifo->whole);
+    if (--fifo->count > 0 && fifo->whole.count == 0)
+        *(struct queue_item *)ring_push(&fifo->whole) = unpack(fifo);
     return item;
 }
 
-void line_free(struct line *line)
+void group_fifo_free(struct group_fifo *fifo)
 {
-    ring_free(&line->whole);
-    buffer_free(&line->packed);
+    ring_free(&fifo->whole);
+    buffer_free(&fifo->packed);
 }

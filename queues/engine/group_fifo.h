@@ -1,32 +1,33 @@
-/* group_fifo.h: items that wait in order. The first ones are whole; the rest have no message, and take a few bytes each. */
+/* group_fifo.h: items that wait in order. The first ones are whole; the rest have no message, and take a few bytes
+ * each. */
 #pragma once
 
 #include "queues/engine/backlog.h"
 
-struct line {
-    struct ring whole; /* Of struct item. Empty only if the line is. */
+struct group_fifo {
+    struct ring whole; /* Of struct queue_item. Empty only if the line is. */
     struct buffer packed;
     size_t unpacked_size;
     uint64_t last_packed, last_unpacked; /* Offsets. */
     uint32_t count;
 };
 
-#define LINE_EMPTY ((struct line){.whole = RING_OF(struct item)})
+#define GROUP_FIFO_EMPTY ((struct group_fifo){.whole = RING_OF(struct queue_item)})
 
 /* Once one item has no message, those that are added after it may have none either. */
-static inline bool line_takes_messages(const struct line *line)
+static inline bool group_fifo_takes_messages(const struct group_fifo *fifo)
 {
-    return line->packed.size == 0;
+    return fifo->packed.size == 0;
 }
 
-static inline struct item *line_first(const struct line *line)
+static inline struct queue_item *group_fifo_first(const struct group_fifo *fifo)
 {
-    return ring_first(&line->whole);
+    return ring_first(&fifo->whole);
 }
 
-void line_add(struct line *line, const struct item *item);
+void group_fifo_add(struct group_fifo *fifo, const struct queue_item *item);
 /* `place` is among the whole ones, or just after them. */
-void line_insert(struct line *line, size_t place, const struct item *item);
-struct item line_take(struct line *line);
+void group_fifo_insert(struct group_fifo *fifo, size_t place, const struct queue_item *item);
+struct queue_item group_fifo_take(struct group_fifo *fifo);
 /* The caller has seen to the messages of the whole ones. */
-void line_free(struct line *line);
+void group_fifo_free(struct group_fifo *fifo);

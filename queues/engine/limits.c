@@ -25,7 +25,8 @@ static bool exceeds(const struct limits *limits, uint64_t count, uint64_t size)
 static void update_full(struct engine *engine)
 {
     struct limits *limits = &engine->limits;
-    struct tally stuck = graveyard_is_stuck(engine->graveyard) ? graveyard_tally(engine->graveyard) : (struct tally){0};
+    struct totals stuck = dead_letterer_is_stuck(engine->dead_letterer) ? dead_letterer_totals(engine->dead_letterer)
+                                                                        : (struct totals){0};
     uint64_t count = engine_queued(engine).count + stuck.count, size = engine_queued(engine).size + stuck.size;
     if (limits->full)
         limits->full = exceeds(limits, count + (count + 3) / 4, size + (size + 3) / 4);
@@ -61,7 +62,7 @@ static void clamp_arrivals(struct engine *engine)
     uint64_t now = loop_of(engine)->wall;
     arrival_times_add(&engine->limits.arrivals, engine->backlog.next_offset, now);
     if (cluster_supports(engine->queue.host->cluster, FEATURE_VERSION_2))
-        ledger_add_arrival(backlog_add_control(&engine->backlog), engine->appender->offsets.end, now);
+        queue_state_add_arrival(backlog_add_control(&engine->backlog), engine->appender->offsets.end, now);
 }
 
 /* Notices that the clock is behind the log, or that it has stepped back. */
@@ -82,9 +83,9 @@ uint64_t limits_deadline(struct engine *engine, const struct message *message)
     return loop_of(engine)->wall + ttl;
 }
 
-uint64_t limits_expiry(const struct engine *engine, const struct item *item)
+uint64_t limits_expiry(const struct engine *engine, const struct queue_item *item)
 {
-    const struct arrival_times *logged = &engine->ledger->arrivals, *own = &engine->limits.arrivals;
+    const struct arrival_times *logged = &engine->queue_state->arrivals, *own = &engine->limits.arrivals;
     uint64_t now = loop_of(engine)->wall;
     if (item->deadline <= now || (arrival_times_are_empty(logged) && arrival_times_are_empty(own)))
         return item->deadline;
@@ -93,12 +94,12 @@ uint64_t limits_expiry(const struct engine *engine, const struct item *item)
     return arrival_times_clamp(own, item->offset, arrival, now) + ttl;
 }
 
-enum death_reason limits_judge(const struct engine *engine, const struct item *head, bool wanted)
+enum death_reason limits_judge(const struct engine *engine, const struct queue_item *head, bool wanted)
 {
     const struct limits *limits = &engine->limits;
-    if (head->doom)
-        return head->doom;
-    bool in_grace = wanted && head->offset >= limits->grace_offset && !head->redelivered && !head->returns;
+    if (head->death_reason)
+        return head->death_reason;
+    bool in_grace = wanted && head->offset >= limits->grace_offset && !head->redelivered && !head->requeue_count;
     bool expired = head->deadline && limits_expiry(engine, head) <= loop_of(engine)->wall && !in_grace;
     bool excess = (!wanted || limits->refilled) && limits->overflow == OVERFLOW_DROP_HEAD &&
                   exceeds(limits, engine_queued(engine).count, engine_queued(engine).size);
@@ -108,7 +109,7 @@ enum death_reason limits_judge(const struct engine *engine, const struct item *h
     return expired ? DEATH_EXPIRED : DEATH_NONE;
 }
 
-void limits_rest(struct engine *engine, const struct item *head)
+void limits_rest(struct engine *engine, const struct queue_item *head)
 {
     struct limits *limits = &engine->limits;
     struct loop *loop = loop_of(engine);
@@ -145,31 +146,32 @@ void limits_configure(struct engine *engine)
     limits->length = limit_of(engine, SETTING_MAX_LENGTH, -1);
     limits->size = limit_of(engine, SETTING_MAX_LENGTH_BYTES, -1);
     limits->ttl = limit_of(engine, SETTING_MESSAGE_TTL, -1);
-    limits->returns = limit_of(engine, SETTING_DELIVERY_LIMIT, engine_is_quorum(engine) ? DEFAULT_DELIVERY_LIMIT : -1);
+    limits->requeue_count =
+        limit_of(engine, SETTING_DELIVERY_LIMIT, engine_is_quorum(engine) ? DEFAULT_DELIVERY_LIMIT : -1);
     limits->visibility = limit_of(engine, SETTING_VISIBILITY_TIMEOUT, -1);
     limits->overflow = (enum overflow)limit_of(engine, SETTING_OVERFLOW, OVERFLOW_DROP_HEAD);
     limits->guarded |= limits->length != UINT64_MAX || limits->size != UINT64_MAX;
     limits->full = false;
-    leases_configure(engine);
+    visibility_timeout_configure(engine);
     engine_open_groups(engine);
     engine->backlog.logs_all = engine->groups ||
                                limit_of(engine, SETTING_RETRY_TYPE, RETRY_DISABLED) != RETRY_DISABLED ||
                                limit_of(engine, SETTING_ISOLATE_FAILURES, false);
     if (engine->backlog.logs_all)
         backlog_log_unlogged(&engine->backlog);
-    disuse_restart(engine);
+    queue_expiry_restart(engine);
     dispatch_schedule(engine);
 }
 
 void limits_init(struct engine *engine)
 {
     engine->limits = (struct limits){
-        .guarded = engine->ledger->perishable,
+        .guarded = engine->queue_state->perishable,
         .grace_offset = engine->backlog.next_offset,
         .latest_time = engine->appender->timestamp,
         .head_expiry.fire = on_head_expiry,
     };
-    if (engine->ledger->perishable && !engine->ledger->borrowed && engine->backlog.count)
+    if (engine->queue_state->perishable && !engine->queue_state->borrowed && engine->backlog.count)
         review_clock(engine);
     limits_configure(engine);
 }
@@ -178,5 +180,5 @@ void limits_stop(struct engine *engine)
 {
     engine->limits.stopped = true;
     timer_cancel(loop_of(engine), &engine->limits.head_expiry);
-    disuse_restart(engine);
+    queue_expiry_restart(engine);
 }

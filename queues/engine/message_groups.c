@@ -6,9 +6,9 @@
 /* For the bodies of blocked messages, which would otherwise be read back one by one. */
 #define HELD_MAX (8 * MIB)
 
-struct group {
+struct message_group {
     struct hash_link by_name; /* Its key is the name. */
-    struct line line;
+    struct group_fifo fifo;
     uint64_t paused_at; /* Only a message from this offset on resumes it. */
     uint32_t number;
     uint32_t urgent_count; /* Redriven messages, which are at the front of the line. */
@@ -16,26 +16,26 @@ struct group {
     uint8_t name[];
 };
 
-static struct group *group_at(const struct groups *groups, uint64_t number)
+static struct message_group *group_at(const struct message_groups *groups, uint64_t number)
 {
-    return *(struct group **)ring_at(&groups->by_number, number - 1);
+    return *(struct message_group **)ring_at(&groups->by_number, number - 1);
 }
 
-static struct group *first_of(const struct groups *groups, const struct sorted_map *fronts)
+static struct message_group *first_of(const struct message_groups *groups, const struct sorted_map *fronts)
 {
     const struct sorted_pair *first = sorted_map_from(fronts, 0);
     return first ? group_at(groups, first->value) : NULL;
 }
 
-static bool is_urgent(const struct groups *groups, const struct item *item)
+static bool is_urgent(const struct message_groups *groups, const struct queue_item *item)
 {
-    return item->lane == groups->backlog->ledger->urgent_lane;
+    return item->level == groups->backlog->queue_state->urgent_level;
 }
 
 /* ---- Names ---- */
 
 /* Of a long value, the end is replaced by a hash of all of it. */
-static struct bytes name_for(struct groups *groups, struct bytes value)
+static struct bytes name_for(struct message_groups *groups, struct bytes value)
 {
     enum { HASH_DIGITS = 16 };
     if (value.size <= UINT8_MAX)
@@ -47,55 +47,55 @@ static struct bytes name_for(struct groups *groups, struct bytes value)
 }
 
 /* NULL data for a message that is in no group. */
-static struct bytes name_of(struct groups *groups, const struct message *message)
+static struct bytes name_of(struct message_groups *groups, const struct message *message)
 {
     struct bytes header = settings_string(groups->queue->identity->settings, SETTING_MESSAGE_GROUP_HEADER);
     return header.data ? name_for(groups, message_header_text(message, header, &groups->scratch)) : header;
 }
 
-static struct group *find(const struct groups *groups, struct bytes name)
+static struct message_group *find(const struct message_groups *groups, struct bytes name)
 {
-    return HASH_FIND(&groups->by_name, name, struct group, by_name);
+    return HASH_FIND(&groups->by_name, name, struct message_group, by_name);
 }
 
-static struct group *create(struct groups *groups, struct bytes name)
+static struct message_group *create(struct message_groups *groups, struct bytes name)
 {
-    struct group *group = xmalloc(sizeof *group + name.size);
+    struct message_group *group = xmalloc(sizeof *group + name.size);
     const uint32_t *spare = ring_last(&groups->spare_numbers);
-    *group = (struct group){.line = LINE_EMPTY, .number = spare ? *spare : groups->by_number.count + 1};
+    *group = (struct message_group){.fifo = GROUP_FIFO_EMPTY, .number = spare ? *spare : groups->by_number.count + 1};
     if (spare)
         groups->spare_numbers.count--;
     else
         ring_push(&groups->by_number);
-    *(struct group **)ring_at(&groups->by_number, group->number - 1) = group;
+    *(struct message_group **)ring_at(&groups->by_number, group->number - 1) = group;
     put_bytes(group->name, name);
     hash_add(&groups->by_name, &group->by_name, (struct bytes){group->name, name.size});
     return group;
 }
 
-static void destroy(struct groups *groups, struct group *group)
+static void destroy(struct message_groups *groups, struct message_group *group)
 {
     hash_remove(&groups->by_name, &group->by_name);
     *(uint32_t *)ring_push(&groups->spare_numbers) = group->number;
-    line_free(&group->line);
+    group_fifo_free(&group->fifo);
     free(group);
 }
 
 /* ---- Lines ---- */
 
 /* Every change of a group's front, turn or pause goes between these two. The second may free the group. */
-static void unlist(struct groups *groups, const struct group *group)
+static void unlist(struct message_groups *groups, const struct message_group *group)
 {
-    const struct item *front = line_first(&group->line);
+    const struct queue_item *front = group_fifo_first(&group->fifo);
     if (front)
         sorted_map_remove(&groups->fronts, front->offset, front->offset + 1);
     if (front && !group->taken && !group->paused)
         sorted_map_remove(&groups->free_fronts, front->offset, front->offset + 1);
 }
 
-static void relist(struct groups *groups, struct group *group)
+static void relist(struct message_groups *groups, struct message_group *group)
 {
-    const struct item *front = line_first(&group->line);
+    const struct queue_item *front = group_fifo_first(&group->fifo);
     if (front)
         sorted_map_put(&groups->fronts, (struct sorted_pair){front->offset, group->number});
     if (group->taken || group->paused)
@@ -106,52 +106,53 @@ static void relist(struct groups *groups, struct group *group)
         destroy(groups, group);
 }
 
-static size_t weight_of(const struct item *item)
+static size_t weight_of(const struct queue_item *item)
 {
     return item->message ? message_data_size(item->message) + sizeof *item : 0;
 }
 
-static void count_in(struct groups *groups, const struct item *item)
+static void count_in(struct message_groups *groups, const struct queue_item *item)
 {
     groups->count++;
     groups->size += item->size;
     groups->held += weight_of(item);
 }
 
-static struct item take_front(struct groups *groups, struct group *group)
+static struct queue_item take_front(struct message_groups *groups, struct message_group *group)
 {
-    struct item item = line_take(&group->line);
+    struct queue_item item = group_fifo_take(&group->fifo);
     group->urgent_count -= group->urgent_count > 0;
     groups->size -= item.size;
     groups->held -= weight_of(&item);
     if (--groups->count == 0)
-        source_close(&groups->source);
+        message_source_close(&groups->source);
     return item;
 }
 
-static void set_paused(struct groups *groups, struct group *group, bool paused)
+static void set_paused(struct message_groups *groups, struct message_group *group, bool paused)
 {
     groups->paused_count += (uint32_t)(paused - group->paused);
     group->paused = paused;
 }
 
 /* Its caller must list it. */
-static void resume_group(struct groups *groups, struct group *group)
+static void resume_group(struct message_groups *groups, struct message_group *group)
 {
-    ledger_add_resume(backlog_add_control(groups->backlog), group->by_name.key);
+    queue_state_add_resume(backlog_add_control(groups->backlog), group->by_name.key);
     set_paused(groups, group, false);
 }
 
-uint16_t groups_choose_lane(struct groups *groups, const struct message *message)
+uint16_t message_groups_choose_level(struct message_groups *groups, const struct message *message)
 {
     /* A priority must not put a message ahead of its group. */
     bool is_redriven = message->flags & MESSAGE_REDRIVEN;
     if ((!is_redriven && !message->priority) || !name_of(groups, message).data)
         return 0;
-    return (uint16_t)(1 + (is_redriven ? groups->backlog->ledger->urgent_lane : 0));
+    return (uint16_t)(1 + (is_redriven ? groups->backlog->queue_state->urgent_level : 0));
 }
 
-static bool has_room_for(const struct groups *groups, const struct group *group, const struct item *item)
+static bool has_room_for(const struct message_groups *groups, const struct message_group *group,
+                         const struct queue_item *item)
 {
     const char *label = groups->queue->identity->label;
     if (!group && groups->paused_count >= GROUPS_PAUSED_MAX) {
@@ -166,82 +167,82 @@ static bool has_room_for(const struct groups *groups, const struct group *group,
     return false;
 }
 
-static bool keeps_body(const struct groups *groups, const struct group *group)
+static bool keeps_body(const struct message_groups *groups, const struct message_group *group)
 {
     const struct message_cache *cache = groups->backlog->cache;
-    return line_takes_messages(&group->line) && !group->paused && groups->held < HELD_MAX &&
+    return group_fifo_takes_messages(&group->fifo) && !group->paused && groups->held < HELD_MAX &&
            cache->used < cache->budget - cache->budget / 4;
 }
 
-enum lining groups_line_up(struct groups *groups, const struct item *head)
+enum group_enqueue_result message_groups_enqueue(struct message_groups *groups, const struct queue_item *head)
 {
     struct bytes name = name_of(groups, head->message);
-    struct group *group = name.data ? find(groups, name) : NULL;
+    struct message_group *group = name.data ? find(groups, name) : NULL;
     if (!name.data || !has_room_for(groups, group, head))
-        return name.data ? LINING_REFUSED : LINING_NOT_NEEDED;
+        return name.data ? GROUP_ENQUEUE_REFUSED : GROUP_ENQUEUE_NOT_NEEDED;
     bool is_blocked = group != NULL;
     if (!group)
         group = create(groups, name);
-    struct item item = backlog_take(groups->backlog, head);
+    struct queue_item item = backlog_take(groups->backlog, head);
     if (is_blocked && item.logged && !keeps_body(groups, group))
         backlog_shed(groups->backlog, &item);
     count_in(groups, &item);
     bool goes_ahead = is_urgent(groups, &item) || !item.logged;
-    if (!goes_ahead && group->line.count) {
-        line_add(&group->line, &item);
-        return LINING_DONE;
+    if (!goes_ahead && group->fifo.count) {
+        group_fifo_add(&group->fifo, &item);
+        return GROUP_ENQUEUE_DONE;
     }
     unlist(groups, group);
     /* One that is in no log was out before groups were turned on, and is older than all that are packed. */
-    line_insert(&group->line, is_urgent(groups, &item) ? group->urgent_count++ : group->line.whole.count, &item);
+    group_fifo_insert(&group->fifo, is_urgent(groups, &item) ? group->urgent_count++ : group->fifo.whole.count, &item);
     /* A crash may have come between the redriven message and the record that resumed its group. */
     if (is_urgent(groups, &item) && group->paused && item.offset >= group->paused_at)
         resume_group(groups, group);
     relist(groups, group);
-    return LINING_DONE;
+    return GROUP_ENQUEUE_DONE;
 }
 
-enum log_read groups_peek(struct groups *groups, struct item **item)
+enum log_read message_groups_peek(struct message_groups *groups, struct queue_item **item)
 {
-    *item = line_first(&first_of(groups, &groups->free_fronts)->line);
+    *item = group_fifo_first(&first_of(groups, &groups->free_fronts)->fifo);
     groups->held -= weight_of(*item);
     enum log_read result = backlog_fetch(groups->backlog, *item, &groups->source, groups->backlog->wake);
     groups->held += weight_of(*item);
     return result;
 }
 
-struct item groups_take(struct groups *groups)
+struct queue_item message_groups_take(struct message_groups *groups)
 {
-    struct group *group = first_of(groups, &groups->free_fronts);
+    struct message_group *group = first_of(groups, &groups->free_fronts);
     unlist(groups, group);
-    struct item item = take_front(groups, group);
+    struct queue_item item = take_front(groups, group);
     item.group = group->number;
     group->taken = true;
     relist(groups, group);
     return item;
 }
 
-void groups_return(struct groups *groups, struct item item)
+void message_groups_requeue(struct message_groups *groups, struct queue_item item)
 {
-    struct group *group = group_at(groups, item.group);
+    struct message_group *group = group_at(groups, item.group);
     unlist(groups, group);
     item.group = 0;
     count_in(groups, &item);
-    line_insert(&group->line, is_urgent(groups, &item) ? 0 : group->urgent_count, &item);
+    group_fifo_insert(&group->fifo, is_urgent(groups, &item) ? 0 : group->urgent_count, &item);
     group->urgent_count += is_urgent(groups, &item);
     group->taken = false;
     relist(groups, group);
 }
 
 /* In the order of the log, so that the settlements of lines that alternate still join into ranges. */
-void groups_purge(struct groups *groups)
+void message_groups_purge(struct message_groups *groups)
 {
-    for (struct group *group; (group = first_of(groups, &groups->fronts)); relist(groups, group)) {
+    for (struct message_group *group; (group = first_of(groups, &groups->fronts)); relist(groups, group)) {
         unlist(groups, group);
         const struct sorted_pair *other = sorted_map_from(&groups->fronts, 0);
         uint64_t end = other ? other->key : UINT64_MAX;
-        while (group->line.count && line_first(&group->line)->offset < end) {
-            struct item item = take_front(groups, group);
+        while (group->fifo.count && group_fifo_first(&group->fifo)->offset < end) {
+            struct queue_item item = take_front(groups, group);
             backlog_settle(groups->backlog, &item);
         }
     }
@@ -249,7 +250,7 @@ void groups_purge(struct groups *groups)
 
 /* ---- The end of a turn ---- */
 
-void groups_end_turn(struct groups *groups, uint32_t number)
+void message_groups_end_turn(struct message_groups *groups, uint32_t number)
 {
     *(uint32_t *)ring_push(&groups->settling) = number;
     groups->turns_ended++;
@@ -258,23 +259,23 @@ void groups_end_turn(struct groups *groups, uint32_t number)
 
 static void await_commits(struct task *task)
 {
-    struct groups *groups = CONTAINER_OF(task, struct groups, await_commits);
+    struct message_groups *groups = CONTAINER_OF(task, struct message_groups, await_commits);
     backlog_log_settled(groups->backlog);
     while (groups->commits->pending.count < groups->settling.count) {
-        struct receipt receipt = publisher_begin(groups->commits);
-        appender_await_receipt(groups->backlog->appender, receipt);
-        receipt_answer(receipt, 1, true);
+        struct confirm_token token = confirm_tracker_begin(groups->commits);
+        appender_await_token(groups->backlog->appender, token);
+        confirm_token_answer(token, 1, true);
     }
 }
 
 static void take_commits(struct task *task)
 {
-    struct groups *groups = CONTAINER_OF(task, struct groups, take_commits);
+    struct message_groups *groups = CONTAINER_OF(task, struct message_groups, take_commits);
     uint64_t last;
     bool accepted;
-    for (uint64_t count; (count = publisher_take(groups->commits, &last, &accepted));) {
+    for (uint64_t count; (count = confirm_tracker_take(groups->commits, &last, &accepted));) {
         for (; count > 0; count--, ring_pop(&groups->settling)) {
-            struct group *group = group_at(groups, *(uint32_t *)ring_first(&groups->settling));
+            struct message_group *group = group_at(groups, *(uint32_t *)ring_first(&groups->settling));
             group->taken = false;
             relist(groups, group);
         }
@@ -284,47 +285,47 @@ static void take_commits(struct task *task)
 
 /* ---- Pausing ---- */
 
-static bool pauses_on_failure(const struct groups *groups)
+static bool pauses_on_failure(const struct message_groups *groups)
 {
     return settings_integer(groups->queue->identity->settings, SETTING_MESSAGE_GROUP_ON_FAILURE,
                             GROUP_FAILURE_CONTINUE) == GROUP_FAILURE_PAUSE;
 }
 
 /* It must be unlisted. */
-static void pause_group(struct groups *groups, struct group *group)
+static void pause_group(struct message_groups *groups, struct message_group *group)
 {
     if (group->paused)
         return;
     group->paused_at = groups->backlog->next_offset;
-    ledger_add_pause(backlog_add_control(groups->backlog), group->by_name.key, group->paused_at);
+    queue_state_add_pause(backlog_add_control(groups->backlog), group->by_name.key, group->paused_at);
     set_paused(groups, group, true);
     logger_limited(LOGGER_WARNING, "%s pauses the message group '%.*s', of which a message has died",
                    groups->queue->identity->label, BYTES_ARGS(group->by_name.key));
 }
 
-struct item *groups_oldest(const struct groups *groups)
+struct queue_item *message_groups_oldest(const struct message_groups *groups)
 {
-    const struct group *group = first_of(groups, &groups->fronts);
-    return group ? line_first(&group->line) : NULL;
+    const struct message_group *group = first_of(groups, &groups->fronts);
+    return group ? group_fifo_first(&group->fifo) : NULL;
 }
 
-struct item groups_take_oldest(struct groups *groups)
+struct queue_item message_groups_take_oldest(struct message_groups *groups)
 {
-    struct group *group = first_of(groups, &groups->fronts);
+    struct message_group *group = first_of(groups, &groups->fronts);
     unlist(groups, group);
-    struct item item = take_front(groups, group);
+    struct queue_item item = take_front(groups, group);
     if (pauses_on_failure(groups))
         pause_group(groups, group);
     relist(groups, group);
     return item;
 }
 
-void groups_note_death(struct groups *groups, const struct item *item)
+void message_groups_note_death(struct message_groups *groups, const struct queue_item *item)
 {
     if (!pauses_on_failure(groups))
         return;
     struct bytes name = !item->group && item->message ? name_of(groups, item->message) : (struct bytes){0};
-    struct group *group = item->group ? group_at(groups, item->group) : name.data ? find(groups, name) : NULL;
+    struct message_group *group = item->group ? group_at(groups, item->group) : name.data ? find(groups, name) : NULL;
     if (!group && (!name.data || !has_room_for(groups, NULL, item)))
         return;
     if (!group)
@@ -334,9 +335,9 @@ void groups_note_death(struct groups *groups, const struct item *item)
     relist(groups, group);
 }
 
-bool groups_resume(struct groups *groups, struct bytes value)
+bool message_groups_resume(struct message_groups *groups, struct bytes value)
 {
-    struct group *group = find(groups, name_for(groups, value));
+    struct message_group *group = find(groups, name_for(groups, value));
     if (!group || !group->paused)
         return false;
     resume_group(groups, group);
@@ -344,55 +345,55 @@ bool groups_resume(struct groups *groups, struct bytes value)
     return true;
 }
 
-void groups_note_redrive(struct groups *groups, const struct message *message)
+void message_groups_note_redrive(struct message_groups *groups, const struct message *message)
 {
     struct bytes name = name_of(groups, message);
     if (name.data)
-        groups_resume(groups, name);
+        message_groups_resume(groups, name);
 }
 
-void groups_list_paused(const struct groups *groups, struct buffer *out)
+void message_groups_list_paused(const struct message_groups *groups, struct buffer *out)
 {
     size_t left = MIN(groups->paused_count, PAUSED_LISTED_MAX);
-    HASH_EACH (group, &groups->by_name, struct group, by_name) {
+    HASH_EACH (group, &groups->by_name, struct message_group, by_name) {
         if (left == 0)
             break;
         if (!group->paused)
             continue;
         buffer_add_short(out, group->by_name.key);
-        buffer_add_varint(out, group->line.count);
+        buffer_add_varint(out, group->fifo.count);
         left--;
     }
 }
 
 /* ---- Opening and closing ---- */
 
-struct groups *groups_open(struct queue *queue, struct backlog *backlog)
+struct message_groups *message_groups_open(struct queue *queue, struct backlog *backlog)
 {
-    struct groups *groups = xmalloc(sizeof *groups);
-    *groups = (struct groups){
+    struct message_groups *groups = xmalloc(sizeof *groups);
+    *groups = (struct message_groups){
         .queue = queue,
         .backlog = backlog,
-        .by_number = RING_OF(struct group *),
+        .by_number = RING_OF(struct message_group *),
         .spare_numbers = RING_OF(uint32_t),
         .settling = RING_OF(uint32_t),
-        .commits = publisher_create(queue->host->loop, &groups->take_commits),
+        .commits = confirm_tracker_create(queue->host->loop, &groups->take_commits),
         .await_commits.run = await_commits,
         .take_commits.run = take_commits,
     };
-    HASH_EACH (paused, &backlog->ledger->paused, struct paused_group, by_name) {
-        struct group *group = create(groups, paused->by_name.key);
+    HASH_EACH (paused, &backlog->queue_state->paused, struct paused_group, by_name) {
+        struct message_group *group = create(groups, paused->by_name.key);
         group->paused_at = paused->offset;
         set_paused(groups, group, true);
     }
     return groups;
 }
 
-void groups_close(struct groups *groups)
+void message_groups_close(struct message_groups *groups)
 {
-    HASH_EACH (group, &groups->by_name, struct group, by_name) {
-        for (size_t i = 0; i < group->line.whole.count; i++)
-            backlog_forget(groups->backlog, ring_at(&group->line.whole, i));
+    HASH_EACH (group, &groups->by_name, struct message_group, by_name) {
+        for (size_t i = 0; i < group->fifo.whole.count; i++)
+            backlog_forget(groups->backlog, ring_at(&group->fifo.whole, i));
         destroy(groups, group);
     }
     hash_free(&groups->by_name);
@@ -402,8 +403,8 @@ void groups_close(struct groups *groups)
     sorted_map_free(&groups->fronts);
     sorted_map_free(&groups->free_fronts);
     buffer_free(&groups->scratch);
-    source_close(&groups->source);
-    publisher_abandon(groups->commits);
+    message_source_close(&groups->source);
+    confirm_tracker_abandon(groups->commits);
     task_cancel(&groups->await_commits);
     free(groups);
 }

@@ -2,13 +2,13 @@
 
 #include <inttypes.h>
 
-#include "core/base/logger.h"
 #include "core/base/id_table.h"
+#include "core/base/logger.h"
 
 struct parking {
     struct queue *queue;
     struct backlog *backlog;
-    struct parked_set proposed; /* As the ledger's will be, when all has committed. */
+    struct parked_set proposed; /* As the queue state's will be, when all has committed. */
     bool is_drafting;           /* The appender's draft has nothing but parked messages. */
 
     struct queue for_consumers;
@@ -23,13 +23,13 @@ struct parked_reader {
     struct list in_parking;
     struct list gets; /* Of struct request. */
     struct task serve;
-    struct source *source;
+    struct message_source *source;
     uint64_t cursor, next_id;
-    struct roster unsettled; /* Of struct parked_delivery. */
+    struct id_table unsettled; /* Of struct parked_delivery. */
 };
 
 struct parked_delivery {
-    struct roster_item id;
+    struct id_table_item id;
     uint64_t offset;
 };
 
@@ -41,14 +41,14 @@ static uint64_t count_limit(const struct queue *queue)
 bool parking_is_enabled(const struct queue *queue, const struct backlog *backlog)
 {
     /* A new leader may find parked messages before it has learned of the version that allowed them. */
-    bool is_supported =
-        cluster_supports(queue->host->cluster, FEATURE_VERSION_2) || parked_set_count(&backlog->ledger->parked) > 0;
+    bool is_supported = cluster_supports(queue->host->cluster, FEATURE_VERSION_2) ||
+                        parked_set_count(&backlog->queue_state->parked) > 0;
     return is_supported && !backlog->borrowed && count_limit(queue) > 0;
 }
 
 uint64_t parking_count(const struct parking *parking)
 {
-    return MIN(parked_set_count(&parking->proposed), parked_set_count(&parking->backlog->ledger->parked));
+    return MIN(parked_set_count(&parking->proposed), parked_set_count(&parking->backlog->queue_state->parked));
 }
 
 /* ---- Removing ---- */
@@ -62,7 +62,7 @@ static void forget(struct parking *parking, struct range offsets)
 static void unpark(struct parking *parking, struct range offsets)
 {
     forget(parking, offsets);
-    ledger_add_unpark(backlog_add_control(parking->backlog), offsets);
+    queue_state_add_unpark(backlog_add_control(parking->backlog), offsets);
 }
 
 void parking_trim(struct parking *parking)
@@ -94,23 +94,23 @@ void parking_purge(struct parking *parking)
 
 /* ---- Adding ---- */
 
-static void append(struct parking *parking, const struct item *item, const struct message *copy)
+static void append(struct parking *parking, const struct queue_item *item, const struct message *copy)
 {
     struct backlog *backlog = parking->backlog;
     backlog_log_unlogged(backlog);
     if (!parking->is_drafting)
         appender_seal(backlog->appender);
     parking->is_drafting = true;
-    struct parked_origin origin = {item->logged, item->offset, item->lane, item->doom};
+    struct parked_origin origin = {item->logged, item->offset, item->level, item->death_reason};
     record_add(appender_begin_message(backlog->appender, backlog->next_offset++, parking->queue->host->loop->wall),
-               copy, ledger_parked_notes(origin, item->returns));
+               copy, queue_state_parked_notes(origin, item->requeue_count));
     appender_end_message(backlog->appender);
 }
 
-void parking_add(struct parking *parking, struct item *item, const char *why)
+void parking_add(struct parking *parking, struct queue_item *item, const char *why)
 {
     struct queue *queue = parking->queue;
-    struct death death = {.reason = item->doom,
+    struct death death = {.reason = item->death_reason,
                           .queue = queue->identity->spec.name,
                           .time = queue->host->loop->wall,
                           .exchange = message_exchange(item->message)};
@@ -155,7 +155,7 @@ static void deliver(struct parked_reader *reader, const struct record *record)
 {
     struct parking *parking = reader->parking;
     sorted_map_put(&parking->held, (struct sorted_pair){.key = record->offset});
-    ((struct parked_delivery *)roster_add(&reader->unsettled, reader->next_id))->offset = record->offset;
+    ((struct parked_delivery *)id_table_add(&reader->unsettled, reader->next_id))->offset = record->offset;
     reader->cursor = record->offset + 1;
     struct delivery delivery = {
         .message = record_to_message(record->head, record->data),
@@ -176,7 +176,7 @@ static bool answer_get(struct parked_reader *reader, struct request *request)
     if (offset == UINT64_MAX)
         return true;
     struct record record;
-    enum log_read result = source_read_exactly(reader->source, offset, &record);
+    enum log_read result = message_source_read_exactly(reader->source, offset, &record);
     if (result == LOG_READ_FOUND)
         deliver(reader, &record);
     else if (result == LOG_READ_DAMAGED)
@@ -206,16 +206,16 @@ static void settle(struct consumer *consumer, const struct settlement *settlemen
 {
     struct parked_reader *reader = consumer->state;
     struct parking *parking = reader->parking;
-    for (struct parked_delivery *delivery; (delivery = roster_from(&reader->unsettled, settlement->first_id)) &&
-                                           roster_id(delivery) - settlement->first_id < settlement->count;) {
+    for (struct parked_delivery *delivery; (delivery = id_table_from(&reader->unsettled, settlement->first_id)) &&
+                                           id_table_id(delivery) - settlement->first_id < settlement->count;) {
         struct range offsets = {delivery->offset, delivery->offset + 1};
         if (settlement->outcome == OUTCOME_ACK)
             unpark(parking, offsets);
         else
             sorted_map_remove(&parking->held, offsets.first, offsets.end);
-        roster_remove(&reader->unsettled, delivery);
+        id_table_remove(&reader->unsettled, delivery);
     }
-    appender_await_receipt(parking->backlog->appender, settlement->receipt);
+    appender_await_token(parking->backlog->appender, settlement->token);
 }
 
 static void detach(struct consumer *consumer)
@@ -223,8 +223,8 @@ static void detach(struct consumer *consumer)
     struct parked_reader *reader = consumer->state;
     settle(consumer, &(struct settlement){.count = reader->next_id, .outcome = OUTCOME_RELEASE});
     queue_fail_requests(reader->parking->queue, &reader->gets);
-    roster_free(&reader->unsettled);
-    source_close(&reader->source);
+    id_table_free(&reader->unsettled);
+    message_source_close(&reader->source);
     task_cancel(&reader->serve);
     list_remove(&reader->in_parking);
     free(reader);
@@ -242,8 +242,8 @@ void parking_attach(struct parking *parking, struct consumer *consumer)
         .parking = parking,
         .consumer = consumer,
         .serve.run = serve,
-        .source = source_open(parking->backlog->appender->replica.log, &reader->serve),
-        .unsettled = ROSTER_OF(struct parked_delivery),
+        .source = message_source_open(parking->backlog->appender->replica.log, &reader->serve),
+        .unsettled = ID_TABLE_OF(struct parked_delivery),
     };
     list_init(&reader->gets);
     list_add(&parking->readers, &reader->in_parking);
@@ -264,7 +264,7 @@ struct parking *parking_open(struct queue *queue, struct backlog *backlog)
         .for_consumers = {.ops = &ops, .host = queue->host, .identity = queue->identity},
     };
     list_init(&parking->readers);
-    const struct parked_set *committed = &backlog->ledger->parked;
+    const struct parked_set *committed = &backlog->queue_state->parked;
     for (struct parked_message next = parked_set_from(committed, 0); next.offset < UINT64_MAX;
          next = parked_set_from(committed, next.offset + 1))
         parked_set_add(&parking->proposed, next);

@@ -2,9 +2,9 @@
  *
  * A message is parked by appending a copy with its x-death header to the queue's own log. Applying that one record also
  * settles the original, so a crash leaves exactly one of the two. Copies get entries of their own, so that they keep no
- * other messages on disk. They are in no lane, and the backlog passes over them.
- * This is the leader's part: it decides what is parked and what is dropped, and serves redrives. The ledger has the
- * rest.
+ * other messages on disk. They are in no priority level, and the backlog passes over them.
+ * This is the leader's part: it decides what is parked and what is dropped, and serves redrives. The queue state has
+ * the rest.
  *
  * Ownership: `queue` and `backlog` are borrowed. Threading: loop thread only. */
 #pragma once
@@ -26,7 +26,7 @@ void parking_close(struct parking *parking);
 bool parking_is_enabled(const struct queue *queue, const struct backlog *backlog);
 /* Parks a dead item, which must have its message. The caller still passes it to backlog_settle(). `why` tells why it
  * was not dead-lettered. */
-void parking_add(struct parking *parking, struct item *item, const char *why);
+void parking_add(struct parking *parking, struct queue_item *item, const char *why);
 /* Follows each run of parking_add(), before anything else is appended. */
 void parking_end_run(struct parking *parking);
 /* Drops the oldest messages, until the rest are within the queue's settings. */

@@ -15,9 +15,9 @@ struct peeks {
     bool scanning;
     uint64_t to_skip, wanted, remaining;
     struct ranges out; /* The offsets that consumers hold. */
-    unsigned lane;
+    unsigned level;
     uint64_t cursor;
-    struct source *source;
+    struct message_source *source;
 };
 
 static bool is_satisfied(const struct peeks *peeks, const struct query *query)
@@ -35,12 +35,12 @@ static bool count_next(struct peeks *peeks)
     return false;
 }
 
-static void show(struct peeks *peeks, struct query *query, const struct message *message, uint32_t returns,
+static void show(struct peeks *peeks, struct query *query, const struct message *message, uint32_t requeue_count,
                  bool redelivered)
 {
-    struct message *stamped = returns ? dispatch_stamp(message, returns) : NULL;
+    struct message *stamped = requeue_count ? dispatch_stamp(message, requeue_count) : NULL;
     buffer_add_varint(&query->answer, peeks->remaining);
-    buffer_add_u8(&query->answer, redelivered || returns);
+    buffer_add_u8(&query->answer, redelivered || requeue_count);
     record_add(&query->answer, stamped ? stamped : message, (struct record_notes){0});
     message_release(stamped);
     peeks->wanted--;
@@ -50,17 +50,17 @@ static void show(struct peeks *peeks, struct query *query, const struct message 
 static void show_unlogged(struct peeks *peeks, struct query *query)
 {
     struct sorted_map by_offset = {0};
-    const struct ring *returned = &peeks->engine->backlog.lanes[0].returned;
-    for (size_t i = 0; i < returned->count; i++) {
-        const struct item *item = &((struct ranked_item *)ring_at(returned, i))->item;
+    const struct ring *requeued = &peeks->engine->backlog.levels[0].requeued;
+    for (size_t i = 0; i < requeued->count; i++) {
+        const struct queue_item *item = &((struct ranked_item *)ring_at(requeued, i))->item;
         if (!item->logged)
             sorted_map_put(&by_offset, (struct sorted_pair){item->offset, i});
     }
     for (const struct sorted_pair *pair = sorted_map_from(&by_offset, 0); pair && !is_satisfied(peeks, query);
          pair = sorted_map_next(&by_offset, pair)) {
-        const struct item *item = &((struct ranked_item *)ring_at(returned, pair->value))->item;
+        const struct queue_item *item = &((struct ranked_item *)ring_at(requeued, pair->value))->item;
         if (count_next(peeks))
-            show(peeks, query, item->message, item->returns, item->redelivered);
+            show(peeks, query, item->message, item->requeue_count, item->redelivered);
     }
     sorted_map_free(&by_offset);
 }
@@ -73,73 +73,75 @@ static void begin_scan(struct peeks *peeks, struct query *query)
     peeks->to_skip = scan_varint(&in);
     peeks->wanted = scan_varint(&in);
     peeks->cursor = 0;
-    peeks->source = source_open(engine->appender->replica.log, &peeks->commit.done);
+    peeks->source = message_source_open(engine->appender->replica.log, &peeks->commit.done);
     if (query->kind == QUERY_PEEK_PARKED) {
-        peeks->remaining = parked_set_count(&engine->ledger->parked);
+        peeks->remaining = parked_set_count(&engine->queue_state->parked);
         return;
     }
     peeks->remaining = queue_count(&engine->queue).ready;
-    peeks->lane = engine->ledger->lane_count;
+    peeks->level = engine->queue_state->level_count;
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
-        for (const struct unacked *unacked = roster_first(&subscription->unacked); unacked;
-             unacked = roster_from(&subscription->unacked, roster_id(unacked) + 1))
+        for (const struct unacked *unacked = id_table_first(&subscription->unacked); unacked;
+             unacked = id_table_from(&subscription->unacked, id_table_id(unacked) + 1))
             ranges_add(&peeks->out, (struct range){unacked->item.offset, unacked->item.offset + 1});
     show_unlogged(peeks, query);
 }
 
-static void consider(struct peeks *peeks, struct query *query, unsigned lane, const struct record *record)
+static void consider(struct peeks *peeks, struct query *query, unsigned level, const struct record *record)
 {
     const struct engine *engine = peeks->engine;
     const struct backlog *backlog = &engine->backlog;
-    if (!backlog_is_owed(backlog, lane, record) || ranges_next_absent(&peeks->out, record->offset) != record->offset)
+    if (!backlog_is_unsettled(backlog, level, record) ||
+        ranges_next_absent(&peeks->out, record->offset) != record->offset)
         return;
-    struct fate fate = ledger_fate(engine->ledger, lane, record->offset);
-    struct item item = {record->offset, record->notes.deadline,
-                        .message = record->notes.deadline ? record_to_message(record->head, record->data) : NULL};
+    struct delivery_state delivery_state = queue_state_delivery_state(engine->queue_state, level, record->offset);
+    struct queue_item item = {record->offset, record->notes.deadline,
+                              .message = record->notes.deadline ? record_to_message(record->head, record->data) : NULL};
     bool expired = item.deadline && limits_expiry(engine, &item) <= engine->queue.host->loop->wall;
     message_release(item.message);
-    if (fate.doom || expired || !count_next(peeks))
+    if (delivery_state.death_reason || expired || !count_next(peeks))
         return;
     bool was_out = record->offset < backlog->recovered_mark ||
-                   (record->offset < backlog->lanes[lane].taken_end && !engine->groups);
+                   (record->offset < backlog->levels[level].taken_end && !engine->groups);
     struct message *message = record_to_message(record->head, record->data);
-    show(peeks, query, message, MAX(fate.returns, record->notes.returns), was_out);
+    show(peeks, query, message, MAX(delivery_state.requeue_count, record->notes.requeue_count), was_out);
     message_release(message);
 }
 
 /* These two look at one more message, and give LOG_READ_END after the last. */
 static enum log_read step_ready(struct peeks *peeks, struct query *query)
 {
-    const struct ledger_lane *lane = &peeks->engine->ledger->lanes[peeks->lane - 1];
+    const struct level_state *level = &peeks->engine->queue_state->levels[peeks->level - 1];
     struct record record;
-    peeks->cursor = ranges_next_absent(&lane->settled, peeks->cursor);
-    enum log_read result = lane->owed.count && peeks->cursor < lane->end
+    peeks->cursor = ranges_next_absent(&level->settled, peeks->cursor);
+    enum log_read result = level->unsettled.count && peeks->cursor < level->end
                                ? peeks->source->read(peeks->source, peeks->cursor, &record)
                                : LOG_READ_END;
     if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
         return result;
-    if (result == LOG_READ_FOUND && record.offset < lane->end) {
+    if (result == LOG_READ_FOUND && record.offset < level->end) {
         peeks->cursor = record.offset + 1;
-        consider(peeks, query, peeks->lane - 1, &record);
+        consider(peeks, query, peeks->level - 1, &record);
         return LOG_READ_FOUND;
     }
     peeks->cursor = 0;
-    return --peeks->lane ? LOG_READ_FOUND : LOG_READ_END;
+    return --peeks->level ? LOG_READ_FOUND : LOG_READ_END;
 }
 
 static enum log_read step_parked(struct peeks *peeks, struct query *query)
 {
-    uint64_t offset = parked_set_from(&peeks->engine->ledger->parked, peeks->cursor).offset;
+    uint64_t offset = parked_set_from(&peeks->engine->queue_state->parked, peeks->cursor).offset;
     if (offset == UINT64_MAX)
         return LOG_READ_END;
     struct record record = {0};
-    enum log_read result = peeks->to_skip ? LOG_READ_FOUND : source_read_exactly(peeks->source, offset, &record);
+    enum log_read result =
+        peeks->to_skip ? LOG_READ_FOUND : message_source_read_exactly(peeks->source, offset, &record);
     if (result != LOG_READ_FOUND)
         return result;
     peeks->cursor = offset + 1;
     if (count_next(peeks)) {
         struct message *message = record_to_message(record.head, record.data);
-        show(peeks, query, message, record.notes.returns, false);
+        show(peeks, query, message, record.notes.requeue_count, false);
         message_release(message);
     }
     return LOG_READ_FOUND;
@@ -167,10 +169,10 @@ static void end_query(struct peeks *peeks)
     peeks->number = 0;
     peeks->scanning = false;
     ranges_free(&peeks->out);
-    source_close(&peeks->source);
+    message_source_close(&peeks->source);
 }
 
-/* The ledger tells what is in the queue once all is in the log, and has committed. */
+/* The queue state tells what is in the queue once all is in the log, and has committed. */
 static void begin_query(struct peeks *peeks, const struct query *query)
 {
     struct engine *engine = peeks->engine;

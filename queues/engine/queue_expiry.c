@@ -3,7 +3,7 @@
 
 enum { DEAD_LETTER_POLL_TIME = 10 };
 
-struct disuse {
+struct queue_expiry {
     struct engine *engine;
     struct timer timer;
     struct request last_commit;
@@ -16,52 +16,53 @@ static void discard(struct engine *engine)
 
 static void on_last_commit(struct task *task)
 {
-    struct disuse *disuse = CONTAINER_OF(task, struct disuse, last_commit.done);
-    if (!request_failed(&disuse->last_commit))
-        discard(disuse->engine);
+    struct queue_expiry *queue_expiry = CONTAINER_OF(task, struct queue_expiry, last_commit.done);
+    if (!request_failed(&queue_expiry->last_commit))
+        discard(queue_expiry->engine);
 }
 
 /* A leader that is cut off sees no use, although its successor may. So it must first show that it can still commit. */
-static void expire(struct disuse *disuse)
+static void expire(struct queue_expiry *queue_expiry)
 {
-    struct engine *engine = disuse->engine;
+    struct engine *engine = queue_expiry->engine;
     if (!engine_is_quorum(engine)) {
         discard(engine);
         return;
     }
-    disuse->last_commit = (struct request){.done.run = on_last_commit};
+    queue_expiry->last_commit = (struct request){.done.run = on_last_commit};
     dispatch_propose_mark(engine, engine->mark.proposed);
-    appender_await_request(engine->appender, &disuse->last_commit);
+    appender_await_request(engine->appender, &queue_expiry->last_commit);
 }
 
 static void on_timer(struct timer *timer)
 {
-    struct engine *engine = CONTAINER_OF(timer, struct disuse, timer)->engine;
+    struct engine *engine = CONTAINER_OF(timer, struct queue_expiry, timer)->engine;
     /* Messages that have expired before their queue are dead-lettered first, however late the timers are. */
     dispatch_run(engine);
-    struct disuse *disuse = engine->limits.disuse;
-    if (!disuse)
+    struct queue_expiry *queue_expiry = engine->limits.queue_expiry;
+    if (!queue_expiry)
         return;
-    if (engine->trimming || (graveyard_tally(engine->graveyard).count && !graveyard_is_stuck(engine->graveyard)))
-        timer_set(engine->queue.host->loop, &disuse->timer, DEAD_LETTER_POLL_TIME);
+    if (engine->trimming ||
+        (dead_letterer_totals(engine->dead_letterer).count && !dead_letterer_is_stuck(engine->dead_letterer)))
+        timer_set(engine->queue.host->loop, &queue_expiry->timer, DEAD_LETTER_POLL_TIME);
     else
-        expire(disuse);
+        expire(queue_expiry);
 }
 
-void disuse_restart(struct engine *engine)
+void queue_expiry_restart(struct engine *engine)
 {
     struct loop *loop = engine->queue.host->loop;
-    struct disuse **disuse = &engine->limits.disuse;
-    if (*disuse) {
-        request_cancel(&(*disuse)->last_commit);
-        timer_cancel(loop, &(*disuse)->timer);
-        free(*disuse);
-        *disuse = NULL;
+    struct queue_expiry **queue_expiry = &engine->limits.queue_expiry;
+    if (*queue_expiry) {
+        request_cancel(&(*queue_expiry)->last_commit);
+        timer_cancel(loop, &(*queue_expiry)->timer);
+        free(*queue_expiry);
+        *queue_expiry = NULL;
     }
     int64_t lease = settings_integer(engine->queue.identity->settings, SETTING_EXPIRES, -1);
     if (lease < 0 || engine->consumer_count > 0 || engine->limits.stopped || engine->queue.host->is_outdated)
         return;
-    *disuse = xmalloc(sizeof **disuse);
-    **disuse = (struct disuse){.engine = engine, .timer.fire = on_timer};
-    timer_set(loop, &(*disuse)->timer, (uint64_t)lease);
+    *queue_expiry = xmalloc(sizeof **queue_expiry);
+    **queue_expiry = (struct queue_expiry){.engine = engine, .timer.fire = on_timer};
+    timer_set(loop, &(*queue_expiry)->timer, (uint64_t)lease);
 }

@@ -1,10 +1,10 @@
 /* queue_state.h: the logged state of a classic or quorum queue: which of the messages in its log are still owed.
  * It changes only by applying committed entries, so it is the same on every member, and it is what a snapshot holds.
  *
- * Each priority is a lane. A lane's settled ranges may span offsets that were never its own, so that they merge.
- * One more lane, above all, is added for the first message that is redriven to the head of its group.
- * A parked message is in no lane. Its record names the message that it is a copy of, which applying it settles.
- * Control records are varints after a one-byte kind; see the ledger_add functions. */
+ * Each priority is a priority level. A priority level's settled ranges may span offsets that were never its own, so
+ * that they merge. One more priority level, above all, is added for the first message that is redriven to the head of
+ * its group. A parked message is in no priority level. Its record names the message that it is a copy of, which
+ * applying it settles. Control records are varints after a one-byte kind; see the queue_state_add functions. */
 #pragma once
 
 #include "core/base/hash.h"
@@ -17,35 +17,35 @@
 #include "store/log/log.h"
 
 /* A number of logged messages and the size of their bodies. The transient ones are among them. */
-struct tally {
+struct totals {
     uint64_t count, size;
     uint64_t transient_count, transient_size;
 };
 
 /* What has happened to a message since it was logged. */
-struct fate {
-    uint32_t returns;
-    enum death_reason doom; /* Why it is to be dead-lettered, and not delivered again. */
-    bool suspect;           /* It was out with a consumer that was lost, and is to go out alone. */
-    uint64_t due;           /* Of its next attempt, in milliseconds since 1970; or zero. */
+struct delivery_state {
+    uint32_t requeue_count;
+    enum death_reason death_reason; /* Why it is to be dead-lettered, and not delivered again. */
+    bool isolated;                  /* It was out with a consumer that was lost, and is to go out alone. */
+    uint64_t due;                   /* Of its next attempt, in milliseconds since 1970; or zero. */
 };
 
-struct ledger_lane {
-    struct tally owed;
+struct level_state {
+    struct totals unsettled;
     struct ranges settled;
-    struct sorted_map fates, dues; /* By offset. */
-    uint64_t end;                  /* The offset after its last message. */
-    uint64_t end_position;         /* The ledger's `position` there. */
+    struct sorted_map delivery_states, dues; /* By offset. */
+    uint64_t end;                            /* The offset after its last message. */
+    uint64_t end_position;                   /* The queue state's `position` there. */
 };
 
-struct ledger {
+struct queue_state {
     enum queue_type type;
     uint8_t max_priority;
-    bool borrowed;   /* The messages are a stream's, and it is told only where they end. */
-    bool is_mending; /* A settlement may be of messages that it has not seen, so what is owed is only counted up. */
-    bool perishable; /* Some message has had a deadline or a doom. */
-    uint16_t urgent_lane, lane_count;
-    struct ledger_lane *lanes;
+    bool borrowed;     /* The messages are a stream's, and it is told only where they end. */
+    bool is_repairing; /* A settlement may be of messages that it has not seen, so what is owed is only counted up. */
+    bool perishable;   /* Some message has had a deadline or a death reason. */
+    uint16_t urgent_level, level_count;
+    struct level_state *levels;
     uint64_t end;             /* Of the applied offsets. */
     uint64_t delivered_mark;  /* No message from here on has been delivered. */
     uint64_t position;        /* Bytes of messages applied since start-up. */
@@ -57,9 +57,9 @@ struct ledger {
 
 /* The message that a parked one is a copy of. */
 struct parked_origin {
-    bool is_logged; /* If not, it has no offset and no lane. */
+    bool is_logged; /* If not, it has no offset and no priority level. */
     uint64_t offset;
-    unsigned lane;
+    unsigned level;
     enum death_reason reason;
 };
 
@@ -68,67 +68,70 @@ struct paused_group {
     uint64_t offset;          /* Of the next message, when it was paused. */
 };
 
-void ledger_init(struct ledger *ledger, enum queue_type type, uint8_t max_priority);
+void queue_state_init(struct queue_state *state, enum queue_type type, uint8_t max_priority);
 /* For a stream's messages from `first` on. */
-void ledger_init_borrowed(struct ledger *ledger, uint64_t first);
-void ledger_free(struct ledger *ledger);
-/* Does nothing if it has one. An empty lane is no change of its state. */
-void ledger_add_urgent_lane(struct ledger *ledger);
+void queue_state_init_borrowed(struct queue_state *state, uint64_t first);
+void queue_state_free(struct queue_state *state);
+/* Does nothing if it has one. An empty priority level is no change of its state. */
+void queue_state_add_urgent_level(struct queue_state *state);
 /* Tells a borrowed one where its stream now ends. */
-void ledger_extend(struct ledger *ledger, uint64_t end);
+void queue_state_extend(struct queue_state *state, uint64_t end);
 
 /* For the record of a parked message. */
-struct record_notes ledger_parked_notes(struct parked_origin origin, uint32_t returns);
+struct record_notes queue_state_parked_notes(struct parked_origin origin, uint32_t requeue_count);
 /* RECORD_PARKED for a parked message. */
-unsigned ledger_lane_of(const struct ledger *ledger, const struct message *message, struct record_notes notes);
-bool ledger_is_transient(const struct ledger *ledger, const struct message *message);
-struct fate ledger_fate(const struct ledger *ledger, unsigned lane, uint64_t offset);
-struct tally ledger_owed_in(const struct ledger *ledger, unsigned lane);
-struct tally ledger_owed(const struct ledger *ledger);
-struct range ledger_next_live(const struct ledger *ledger, uint64_t from);
+unsigned queue_state_level_of(const struct queue_state *state, const struct message *message,
+                              struct record_notes notes);
+bool queue_state_is_transient(const struct queue_state *state, const struct message *message);
+struct delivery_state queue_state_delivery_state(const struct queue_state *state, unsigned level, uint64_t offset);
+struct totals queue_state_unsettled_in(const struct queue_state *state, unsigned level);
+struct totals queue_state_unsettled(const struct queue_state *state);
+struct range queue_state_next_live(const struct queue_state *state, uint64_t from);
 
-bool ledger_apply(struct ledger *ledger, const struct entry *entry);
+bool queue_state_apply(struct queue_state *state, const struct entry *entry);
 /* Takes one control record. Fails `in` at what is none. */
-void ledger_apply_record(struct ledger *ledger, struct scanner *in);
-void ledger_settle(struct ledger *ledger, struct ledger_lane *lane, struct range offsets, struct tally tally);
-/* Before each entry of a log that needs mending: any messages from its end up to `offset` are lost. */
-void ledger_pass_gap(struct ledger *ledger, uint64_t offset);
-/* As `mend` of struct machine_ops. */
-bool ledger_mend(struct ledger *ledger, struct log *log, const struct ranges *absent, struct error *err);
-void ledger_save(const struct ledger *ledger, struct buffer *out);
-bool ledger_restore(struct ledger *ledger, uint8_t section, struct bytes bytes);
+void queue_state_apply_record(struct queue_state *state, struct scanner *in);
+void queue_state_settle(struct queue_state *state, struct level_state *level, struct range offsets,
+                        struct totals totals);
+/* Before each entry of a log that needs repair: any messages from its end up to `offset` are lost. */
+void queue_state_pass_gap(struct queue_state *state, uint64_t offset);
+/* As `repair` of struct machine_ops. */
+bool queue_state_repair(struct queue_state *state, struct log *log, const struct ranges *absent, struct error *err);
+void queue_state_save(const struct queue_state *state, struct buffer *out);
+bool queue_state_restore(struct queue_state *state, uint8_t section, struct bytes bytes);
 
-/* The lane's messages in `offsets` are settled. `tally` counts those among them that were not before. */
-void ledger_add_settle(struct buffer *out, unsigned lane, struct range offsets, const struct tally *tally);
-void ledger_add_fate(struct buffer *out, unsigned lane, uint64_t offset, struct fate fate);
-void ledger_add_mark(struct buffer *out, uint64_t mark);
-void ledger_add_pause(struct buffer *out, struct bytes group, uint64_t offset);
-void ledger_add_resume(struct buffer *out, struct bytes group);
+/* The priority level's messages in `offsets` are settled. `totals` counts those among them that were not before. */
+void queue_state_add_settle(struct buffer *out, unsigned level, struct range offsets, const struct totals *totals);
+void queue_state_add_delivery_state(struct buffer *out, unsigned level, uint64_t offset,
+                                    struct delivery_state delivery_state);
+void queue_state_add_mark(struct buffer *out, uint64_t mark);
+void queue_state_add_pause(struct buffer *out, struct bytes group, uint64_t offset);
+void queue_state_add_resume(struct buffer *out, struct bytes group);
 /* The parked messages in `offsets` are gone. */
-void ledger_add_unpark(struct buffer *out, struct range offsets);
+void queue_state_add_unpark(struct buffer *out, struct range offsets);
 /* As arrival_times_add(). */
-void ledger_add_arrival(struct buffer *out, uint64_t end, uint64_t time);
+void queue_state_add_arrival(struct buffer *out, uint64_t end, uint64_t time);
 /* All transient messages so far are gone. */
-void ledger_add_restart(struct buffer *out);
+void queue_state_add_restart(struct buffer *out);
 
-static inline struct tally tally_of(uint32_t size, bool transient)
+static inline struct totals totals_of(uint32_t size, bool transient)
 {
-    return (struct tally){1, size, transient, transient ? size : 0};
+    return (struct totals){1, size, transient, transient ? size : 0};
 }
 
-static inline void tally_add(struct tally *sum, struct tally part)
+static inline void totals_add(struct totals *sum, struct totals part)
 {
-    *sum = (struct tally){sum->count + part.count, sum->size + part.size, sum->transient_count + part.transient_count,
-                          sum->transient_size + part.transient_size};
+    *sum = (struct totals){sum->count + part.count, sum->size + part.size, sum->transient_count + part.transient_count,
+                           sum->transient_size + part.transient_size};
 }
 
-static inline void tally_subtract(struct tally *sum, struct tally part)
+static inline void totals_subtract(struct totals *sum, struct totals part)
 {
-    *sum = (struct tally){sum->count - part.count, sum->size - part.size, sum->transient_count - part.transient_count,
-                          sum->transient_size - part.transient_size};
+    *sum = (struct totals){sum->count - part.count, sum->size - part.size, sum->transient_count - part.transient_count,
+                           sum->transient_size - part.transient_size};
 }
 
-static inline struct tally tally_without_transient(struct tally tally)
+static inline struct totals totals_without_transient(struct totals totals)
 {
-    return (struct tally){tally.count - tally.transient_count, tally.size - tally.transient_size, 0, 0};
+    return (struct totals){totals.count - totals.transient_count, totals.size - totals.transient_size, 0, 0};
 }

@@ -1,60 +1,61 @@
-/* Brings a ledger in line with a log that has lost entries, by counting what it owes again. */
+/* Brings a queue state in line with a log that has lost entries, by counting what it owes again. */
 #include "queues/engine/queue_state.h"
 #include "store/check/check.h"
 
-/* They count as owed until a settlement says otherwise, in every lane that they are likely to have been in. */
-void ledger_pass_gap(struct ledger *ledger, uint64_t offset)
+/* They count as owed until a settlement says otherwise, in every priority level that they are likely to have been in.
+ */
+void queue_state_pass_gap(struct queue_state *state, uint64_t offset)
 {
-    ledger->is_mending = true;
-    if (offset <= ledger->end)
+    state->is_repairing = true;
+    if (offset <= state->end)
         return;
-    if (ledger->lanes[0].owed.count == 0)
-        ledger_settle(ledger, ledger->lanes, (struct range){0, ledger->end}, (struct tally){0});
-    for (unsigned i = 0; i < ledger->lane_count; i++) {
-        if (i > 0 && ledger->lanes[i].owed.count == 0)
+    if (state->levels[0].unsettled.count == 0)
+        queue_state_settle(state, state->levels, (struct range){0, state->end}, (struct totals){0});
+    for (unsigned i = 0; i < state->level_count; i++) {
+        if (i > 0 && state->levels[i].unsettled.count == 0)
             continue;
-        ledger->lanes[i].owed.count += offset - ledger->end;
-        ledger->lanes[i].end = offset;
+        state->levels[i].unsettled.count += offset - state->end;
+        state->levels[i].end = offset;
     }
-    ledger->end = offset;
+    state->end = offset;
 }
 
 struct recount {
-    const struct ledger *ledger;
-    struct tally *owed; /* For each lane, the urgent one included. */
+    const struct queue_state *state;
+    struct totals *unsettled; /* For each priority level, the urgent one included. */
 };
 
 static bool count_entry(void *context, const struct entry *entry, struct error *err)
 {
     (void)err;
     struct recount *recount = context;
-    const struct ledger *ledger = recount->ledger;
+    const struct queue_state *state = recount->state;
     struct scanner in = scanner_of(entry_body(entry));
     struct message head;
     struct record_notes notes;
     struct bytes data;
     for (uint64_t offset = entry->offset; entry->count && record_scan(&in, &head, &notes, &data); offset++) {
-        unsigned number = ledger_lane_of(ledger, &head, notes);
-        if (number >= ledger->lane_count)
+        unsigned number = queue_state_level_of(state, &head, notes);
+        if (number >= state->level_count)
             continue;
-        const struct ledger_lane *lane = &ledger->lanes[number];
-        if (lane->owed.count && offset < lane->end && ranges_next_absent(&lane->settled, offset) == offset)
-            tally_add(&recount->owed[number], tally_of(head.body_size, ledger_is_transient(ledger, &head)));
+        const struct level_state *level = &state->levels[number];
+        if (level->unsettled.count && offset < level->end && ranges_next_absent(&level->settled, offset) == offset)
+            totals_add(&recount->unsettled[number], totals_of(head.body_size, queue_state_is_transient(state, &head)));
     }
     return true;
 }
 
-bool ledger_mend(struct ledger *ledger, struct log *log, const struct ranges *absent, struct error *err)
+bool queue_state_repair(struct queue_state *state, struct log *log, const struct ranges *absent, struct error *err)
 {
-    struct recount recount = {ledger, xcalloc(ledger->lane_count, sizeof *recount.owed)};
-    bool ok = log_scan(log, count_entry, &recount, err);
-    for (unsigned i = 0; i < ledger->lane_count; i++) {
-        ledger->lanes[i].owed = recount.owed[i];
+    struct recount recount = {state, xcalloc(state->level_count, sizeof *recount.unsettled)};
+    bool ok = log_visit_entries(log, count_entry, &recount, err);
+    for (unsigned i = 0; i < state->level_count; i++) {
+        state->levels[i].unsettled = recount.unsettled[i];
         for (struct range gap = {0}; (gap = ranges_from(absent, gap.end)).first < UINT64_MAX;)
-            ledger_settle(ledger, &ledger->lanes[i], gap, (struct tally){0});
+            queue_state_settle(state, &state->levels[i], gap, (struct totals){0});
     }
     for (struct range gap = {0}; (gap = ranges_from(absent, gap.end)).first < UINT64_MAX;)
-        parked_set_remove(&ledger->parked, gap);
-    free(recount.owed);
+        parked_set_remove(&state->parked, gap);
+    free(recount.unsettled);
     return ok;
 }

@@ -13,9 +13,9 @@ static int64_t setting_of(const struct engine *engine, enum setting setting, int
 
 /* ---- Setting aside ---- */
 
-static struct item take_first(struct retries *retries, struct ring *heap)
+static struct queue_item take_first(struct retries *retries, struct ring *heap)
 {
-    struct item item = ((struct ranked_item *)ring_first(heap))->item;
+    struct queue_item item = ((struct ranked_item *)ring_first(heap))->item;
     heap_pop(heap);
     retries->size -= item.size;
     return item;
@@ -36,7 +36,7 @@ static void wake_due(struct timer *timer)
     const struct ranked_item *first;
     for (unsigned left = WAKING_SLICE;
          left > 0 && (first = ring_first(&retries->waiting)) && first->rank <= engine->queue.host->loop->now; left--)
-        returns_readmit(engine, take_first(retries, &retries->waiting));
+        redelivery_readmit(engine, take_first(retries, &retries->waiting));
     await_first(retries);
     dispatch_schedule(engine);
 }
@@ -47,34 +47,34 @@ static struct retries *retries_of(struct engine *engine)
         engine->retries = xmalloc(sizeof *engine->retries);
         *engine->retries = (struct retries){.engine = engine,
                                             .waiting = RING_OF(struct ranked_item),
-                                            .suspects = RING_OF(struct ranked_item),
+                                            .isolated = RING_OF(struct ranked_item),
                                             .timer.fire = wake_due};
     }
     return engine->retries;
 }
 
-static void set_aside(struct retries *retries, struct ring *heap, uint64_t rank, struct item item)
+static void set_aside(struct retries *retries, struct ring *heap, uint64_t rank, struct queue_item item)
 {
     backlog_lend(&retries->engine->backlog, &item);
     heap_push(heap, &(struct ranked_item){rank, item});
     retries->size += item.size;
 }
 
-void returns_readmit(struct engine *engine, struct item item)
+void redelivery_readmit(struct engine *engine, struct queue_item item)
 {
-    if (item.suspect)
-        set_aside(retries_of(engine), &retries_of(engine)->suspects, item.offset, item);
+    if (item.isolated)
+        set_aside(retries_of(engine), &retries_of(engine)->isolated, item.offset, item);
     else if (item.group)
-        groups_return(engine->groups, item);
+        message_groups_requeue(engine->groups, item);
     else
-        backlog_return(&engine->backlog, &item);
+        backlog_requeue(&engine->backlog, &item);
 }
 
-static void readmit_at(struct engine *engine, struct item item, uint64_t due)
+static void readmit_at(struct engine *engine, struct queue_item item, uint64_t due)
 {
     const struct loop *loop = engine->queue.host->loop;
     if (due <= loop->wall) {
-        returns_readmit(engine, item);
+        redelivery_readmit(engine, item);
         return;
     }
     struct retries *retries = retries_of(engine);
@@ -82,41 +82,41 @@ static void readmit_at(struct engine *engine, struct item item, uint64_t due)
     await_first(retries);
 }
 
-enum log_read returns_peek_suspect(struct engine *engine, struct item **item)
+enum log_read redelivery_peek_isolated(struct engine *engine, struct queue_item **item)
 {
-    *item = &((struct ranked_item *)ring_first(&engine->retries->suspects))->item;
+    *item = &((struct ranked_item *)ring_first(&engine->retries->isolated))->item;
     return backlog_fetch(&engine->backlog, *item, &engine->retries->source, &engine->dispatch);
 }
 
-struct item returns_take_suspect(struct engine *engine)
+struct queue_item redelivery_take_isolated(struct engine *engine)
 {
     struct retries *retries = engine->retries;
-    if (retries->suspects.count == 1)
-        source_close(&retries->source);
-    return take_first(retries, &retries->suspects);
+    if (retries->isolated.count == 1)
+        message_source_close(&retries->source);
+    return take_first(retries, &retries->isolated);
 }
 
-static void clear(struct engine *engine, void (*dispose)(struct backlog *backlog, const struct item *item))
+static void clear(struct engine *engine, void (*dispose)(struct backlog *backlog, const struct queue_item *item))
 {
     struct retries *retries = engine->retries;
-    struct ring *heaps[] = {&retries->waiting, &retries->suspects};
+    struct ring *heaps[] = {&retries->waiting, &retries->isolated};
     for (size_t heap = 0; heap < LENGTH(heaps); heap++) {
         for (size_t i = 0; i < heaps[heap]->count; i++)
             dispose(&engine->backlog, &((struct ranked_item *)ring_at(heaps[heap], i))->item);
         ring_free(heaps[heap]);
     }
     retries->size = 0;
-    source_close(&retries->source);
+    message_source_close(&retries->source);
     timer_cancel(engine->queue.host->loop, &retries->timer);
 }
 
-void returns_purge(struct engine *engine)
+void redelivery_purge(struct engine *engine)
 {
     if (engine->retries)
         clear(engine, backlog_settle);
 }
 
-void returns_close(struct engine *engine)
+void redelivery_close(struct engine *engine)
 {
     if (engine->retries)
         clear(engine, backlog_forget);
@@ -126,10 +126,10 @@ void returns_close(struct engine *engine)
 
 /* ---- Judging ---- */
 
-static bool is_delayed(const struct engine *engine, enum return_cause cause)
+static bool is_delayed(const struct engine *engine, enum requeue_cause cause)
 {
     int64_t type = setting_of(engine, SETTING_RETRY_TYPE, RETRY_DISABLED);
-    return type == RETRY_ALL || type == (cause == RETURN_NACKED ? RETRY_RETURNED : RETRY_FAILED);
+    return type == RETRY_ALL || type == (cause == REQUEUE_NACKED ? RETRY_RETURNED : RETRY_FAILED);
 }
 
 /* The wait after the n-th return. */
@@ -148,69 +148,72 @@ static uint64_t backoff(const struct engine *engine, uint32_t n)
 }
 
 /* The clock was read at the start of the turn, and rounded down. */
-static uint64_t due_from_now(const struct engine *engine, const struct item *item)
+static uint64_t due_from_now(const struct engine *engine, const struct queue_item *item)
 {
-    return engine->queue.host->loop->wall + 1 + backoff(engine, MAX(item->returns, 1));
+    return engine->queue.host->loop->wall + 1 + backoff(engine, MAX(item->requeue_count, 1));
 }
 
 /* A due time that is more than a whole wait away was logged under a wrong clock. It is logged anew, so that the wait
  * begins again only once. */
-void returns_recover(struct engine *engine, struct item item)
+void redelivery_recover(struct engine *engine, struct queue_item item)
 {
-    uint64_t due = ledger_fate(engine->ledger, item.lane, item.offset).due, latest = due_from_now(engine, &item);
+    uint64_t due = queue_state_delivery_state(engine->queue_state, item.level, item.offset).due,
+             latest = due_from_now(engine, &item);
     item.waits = false;
     if (time_is_in_future(due, latest)) {
         due = latest;
-        backlog_log_fate(&engine->backlog, &item, due);
+        backlog_log_delivery_state(&engine->backlog, &item, due);
     }
     readmit_at(engine, item, due);
 }
 
-static bool counts_returns(const struct engine *engine)
+static bool counts_requeues(const struct engine *engine)
 {
-    return engine_is_quorum(engine) || engine->limits.returns != UINT64_MAX ||
+    return engine_is_quorum(engine) || engine->limits.requeue_count != UINT64_MAX ||
            setting_of(engine, SETTING_RETRY_TYPE, RETRY_DISABLED) != RETRY_DISABLED ||
            setting_of(engine, SETTING_ISOLATE_FAILURES, false);
 }
 
 /* With no delivery limit, a quorum queue puts what its consumer hands back at the end, so that a message which comes
  * back for ever does not hold up the others or pin the log. One whose body was let go keeps its place this time. */
-static bool goes_to_end(const struct engine *engine, const struct item *item, enum return_cause cause)
+static bool goes_to_end(const struct engine *engine, const struct queue_item *item, enum requeue_cause cause)
 {
-    return engine_is_quorum(engine) && cause != RETURN_LOST && engine->limits.returns == UINT64_MAX && item->message &&
-           !item->group && !engine->backlog.borrowed;
+    return engine_is_quorum(engine) && cause != REQUEUE_LOST && engine->limits.requeue_count == UINT64_MAX &&
+           item->message && !item->group && !engine->backlog.borrowed;
 }
 
 /* A message that was lost with others is not known to be at fault, so that return cannot be its last. */
-static void count_return(const struct engine *engine, struct item *item, enum return_cause cause)
+static void count_return(const struct engine *engine, struct queue_item *item, enum requeue_cause cause)
 {
-    bool was_alone = item->suspect;
-    item->suspect = cause == RETURN_LOST && setting_of(engine, SETTING_ISOLATE_FAILURES, false);
-    item->returns += item->returns < UINT32_MAX;
-    if (item->suspect && !was_alone)
-        item->returns = (uint32_t)MIN(item->returns, engine->limits.returns);
+    bool was_alone = item->isolated;
+    item->isolated = cause == REQUEUE_LOST && setting_of(engine, SETTING_ISOLATE_FAILURES, false);
+    item->requeue_count += item->requeue_count < UINT32_MAX;
+    if (item->isolated && !was_alone)
+        item->requeue_count = (uint32_t)MIN(item->requeue_count, engine->limits.requeue_count);
 }
 
-void returns_take(struct engine *engine, struct item item, enum return_cause cause)
+void redelivery_requeue(struct engine *engine, struct queue_item item, enum requeue_cause cause)
 {
     item.redelivered = true;
     engine->limits.refilled |= engine->limits.guarded && !engine_is_quorum(engine);
     /* A node's trouble is not the message's fault, and does not count against its limit. */
-    if (!counts_returns(engine) || cause == RETURN_EVICTED || engine->limits.stopped || engine->queue.host->stopping) {
-        item.suspect = false;
-        returns_readmit(engine, item);
+    if (!counts_requeues(engine) || cause == REQUEUE_EVICTED || engine->limits.stopped ||
+        engine->queue.host->stopping) {
+        item.isolated = false;
+        redelivery_readmit(engine, item);
         return;
     }
     count_return(engine, &item, cause);
     uint64_t due = is_delayed(engine, cause) ? due_from_now(engine, &item) : 0;
-    if (item.returns > engine->limits.returns) {
-        engine_bury(engine, item, DEATH_DELIVERY_LIMIT);
+    if (item.requeue_count > engine->limits.requeue_count) {
+        engine_dead_letter(engine, item, DEATH_DELIVERY_LIMIT);
     } else if (!due && goes_to_end(engine, &item, cause)) {
-        engine_enqueue(engine, item.message,
-                       (struct record_notes){.deadline = limits_expiry(engine, &item), .returns = item.returns});
+        engine_enqueue(
+            engine, item.message,
+            (struct record_notes){.deadline = limits_expiry(engine, &item), .requeue_count = item.requeue_count});
         backlog_settle(&engine->backlog, &item);
     } else {
-        backlog_log_fate(&engine->backlog, &item, due);
+        backlog_log_delivery_state(&engine->backlog, &item, due);
         readmit_at(engine, item, due);
     }
 }

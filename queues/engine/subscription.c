@@ -3,7 +3,7 @@
 #include "queues/engine/engine_internal.h"
 
 /* What RabbitMQ takes no prefetch limit for, when it ranks consumers. */
-enum { UNLIMITED_APPETITE = 2000 };
+enum { UNLIMITED_PREFETCH = 2000 };
 enum { CANDIDATES_MAX = 4096 };
 
 static bool read_priority(const struct queue *queue, struct bytes arguments, int64_t *priority, struct error *err)
@@ -24,7 +24,7 @@ static bool check_consumer(const struct engine *engine, const struct consumer *c
     if (table_find(arguments, BYTES("x-stream-offset"), &field))
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "invalid arg 'x-stream-offset' for %s of queue type rabbit_%.*s_queue", label,
-                         BYTES_ARGS(queue_type_name(engine->ledger->type)));
+                         BYTES_ARGS(queue_type_name(engine->queue_state->type)));
     /* Choosing the active one takes a look at each. */
     if (engine_has_single_consumer(engine) && engine->consumer_count >= CANDIDATES_MAX)
         return error_set(err, REPLY_PRECONDITION_FAILED, "%s has a single active consumer, and so at most %d in all",
@@ -48,16 +48,16 @@ static bool check_get(const struct engine *engine, struct error *err)
                      engine->queue.identity->label);
 }
 
-static uint32_t appetite_of(const struct subscription *subscription)
+static uint32_t effective_prefetch(const struct subscription *subscription)
 {
-    return subscription->consumer->prefetch ? subscription->consumer->prefetch : UNLIMITED_APPETITE;
+    return subscription->consumer->prefetch ? subscription->consumer->prefetch : UNLIMITED_PREFETCH;
 }
 
 static bool outranks(const struct engine *engine, const struct subscription *a, const struct subscription *b)
 {
     if (a->priority != b->priority)
         return a->priority > b->priority;
-    return engine_is_quorum(engine) && b != engine->active && appetite_of(a) > appetite_of(b);
+    return engine_is_quorum(engine) && b != engine->active && effective_prefetch(a) > effective_prefetch(b);
 }
 
 /* The single active consumer is the first to come, among those of the highest priority. Of those that wait, a quorum
@@ -105,7 +105,7 @@ bool subscription_attach(struct queue *queue, struct consumer *consumer, struct 
         .consumer = consumer,
         .priority = priority,
         .cancelled = consumer->polls,
-        .unacked = ROSTER_OF(struct unacked),
+        .unacked = ID_TABLE_OF(struct unacked),
     };
     consumer->state = subscription;
     list_add(&engine->subscriptions, &subscription->in_all);
@@ -115,7 +115,7 @@ bool subscription_attach(struct queue *queue, struct consumer *consumer, struct 
         engine->backlog.wanted = true;
         choose_active(engine);
     }
-    disuse_restart(engine);
+    queue_expiry_restart(engine);
     return true;
 }
 
@@ -137,26 +137,26 @@ void subscription_get(struct consumer *consumer, struct request *request)
     dispatch_run(engine);
 }
 
-static struct item take_unacked(struct engine *engine, struct subscription *subscription, struct unacked *unacked)
+static struct queue_item take_unacked(struct engine *engine, struct subscription *subscription, struct unacked *unacked)
 {
-    struct item item = unacked->item;
-    roster_remove(&subscription->unacked, unacked);
+    struct queue_item item = unacked->item;
+    id_table_remove(&subscription->unacked, unacked);
     engine->unacked_count--;
-    if (item.suspect && engine->retries->on_trial == subscription)
-        engine->retries->on_trial = NULL;
+    if (item.isolated && engine->retries->isolated_holder == subscription)
+        engine->retries->isolated_holder = NULL;
     return item;
 }
 
-static void conclude(struct engine *engine, struct item item, enum outcome outcome)
+static void conclude(struct engine *engine, struct queue_item item, enum outcome outcome)
 {
     if (outcome == OUTCOME_ACK)
         backlog_settle(&engine->backlog, &item);
     else if (outcome == OUTCOME_REJECT)
-        engine_bury(engine, item, DEATH_REJECTED);
+        engine_dead_letter(engine, item, DEATH_REJECTED);
     else if (outcome == OUTCOME_RELEASE)
-        returns_readmit(engine, item);
+        redelivery_readmit(engine, item);
     else
-        returns_take(engine, item, outcome == OUTCOME_FAIL ? RETURN_REJECTED : RETURN_NACKED);
+        redelivery_requeue(engine, item, outcome == OUTCOME_FAIL ? REQUEUE_REJECTED : REQUEUE_NACKED);
 }
 
 static void note_room(struct engine *engine, struct subscription *subscription)
@@ -170,8 +170,8 @@ static void note_room(struct engine *engine, struct subscription *subscription)
 void subscription_time_out(struct engine *engine, struct subscription *subscription, uint64_t end_id)
 {
     uint32_t held = subscription->unacked.count;
-    for (struct unacked *unacked; (unacked = roster_first(&subscription->unacked)) && roster_id(unacked) < end_id;)
-        returns_take(engine, take_unacked(engine, subscription, unacked), RETURN_LOST);
+    for (struct unacked *unacked; (unacked = id_table_first(&subscription->unacked)) && id_table_id(unacked) < end_id;)
+        redelivery_requeue(engine, take_unacked(engine, subscription, unacked), REQUEUE_LOST);
     if (subscription->unacked.count == held)
         return;
     /* So that the others are asked first. */
@@ -187,13 +187,13 @@ void subscription_settle(struct consumer *consumer, const struct settlement *set
     if (engine->limits.refilled && !settlement->follows)
         dispatch_catch_up(engine);
     for (uint64_t i = 0; i < settlement->count; i++) {
-        struct unacked *unacked = roster_find(&subscription->unacked, settlement->first_id + i);
+        struct unacked *unacked = id_table_find(&subscription->unacked, settlement->first_id + i);
         if (unacked)
             conclude(engine, take_unacked(engine, subscription, unacked), settlement->outcome);
     }
-    if (settlement->receipt.publisher) {
+    if (settlement->token.tracker) {
         backlog_log_settled(&engine->backlog);
-        appender_await_receipt(engine->appender, settlement->receipt);
+        appender_await_token(engine->appender, settlement->token);
     }
     note_room(engine, subscription);
 }
@@ -210,7 +210,7 @@ static bool stop_consuming(struct engine *engine, struct subscription *subscript
     if (engine->active == subscription)
         engine->active = NULL;
     choose_active(engine);
-    disuse_restart(engine);
+    queue_expiry_restart(engine);
     /* What it was about to take now counts against the limits. */
     dispatch_schedule(engine);
     return engine->consumer_count == 0;
@@ -225,17 +225,17 @@ void subscription_cancel(struct consumer *consumer)
 
 static void destroy(struct engine *engine, struct subscription *subscription, bool take_back)
 {
-    for (struct unacked *unacked; (unacked = roster_first(&subscription->unacked));) {
-        struct item item = take_unacked(engine, subscription, unacked);
-        if (take_back && subscription->consumer->sifts)
-            returns_readmit(engine, item);
+    for (struct unacked *unacked; (unacked = id_table_first(&subscription->unacked));) {
+        struct queue_item item = take_unacked(engine, subscription, unacked);
+        if (take_back && subscription->consumer->is_internal)
+            redelivery_readmit(engine, item);
         else if (take_back)
-            returns_take(engine, item, subscription->consumer->is_evicted ? RETURN_EVICTED : RETURN_LOST);
+            redelivery_requeue(engine, item, subscription->consumer->is_evicted ? REQUEUE_EVICTED : REQUEUE_LOST);
         else
             backlog_forget(&engine->backlog, &item);
     }
-    roster_free(&subscription->unacked);
-    leases_close(engine, subscription);
+    id_table_free(&subscription->unacked);
+    visibility_timeout_close(engine, subscription);
     list_remove(&subscription->in_all);
     free(subscription);
 }

@@ -4,11 +4,11 @@
 /* A timeout is cut into this many steps, and may be overrun by one. */
 enum { STEPS = 64 };
 
-struct lease {
+struct timed_delivery {
     uint64_t due, end_id;
 };
 
-struct leases {
+struct visibility_timeout {
     struct engine *engine;
     struct subscription *subscription;
     struct ring runs;
@@ -17,84 +17,91 @@ struct leases {
     uint64_t paused_at, paused_for;
 };
 
-static bool is_paused(const struct leases *leases)
+static bool is_paused(const struct visibility_timeout *visibility_timeout)
 {
-    return leases->subscription->consumer->is_timeout_paused;
+    return visibility_timeout->subscription->consumer->is_timeout_paused;
 }
 
-static uint64_t running_time(const struct leases *leases)
+static uint64_t running_time(const struct visibility_timeout *visibility_timeout)
 {
-    return (is_paused(leases) ? leases->paused_at : leases->engine->queue.host->loop->now) - leases->paused_for;
+    return (is_paused(visibility_timeout) ? visibility_timeout->paused_at
+                                          : visibility_timeout->engine->queue.host->loop->now) -
+           visibility_timeout->paused_for;
 }
 
-static void await_first(struct leases *leases)
+static void await_first(struct visibility_timeout *visibility_timeout)
 {
-    struct loop *loop = leases->engine->queue.host->loop;
-    const struct lease *first = ring_first(&leases->runs);
-    if (first && !is_paused(leases))
-        timer_set(loop, &leases->timer, first->due - MIN(first->due, running_time(leases)));
+    struct loop *loop = visibility_timeout->engine->queue.host->loop;
+    const struct timed_delivery *first = ring_first(&visibility_timeout->runs);
+    if (first && !is_paused(visibility_timeout))
+        timer_set(loop, &visibility_timeout->timer, first->due - MIN(first->due, running_time(visibility_timeout)));
     else
-        timer_cancel(loop, &leases->timer);
+        timer_cancel(loop, &visibility_timeout->timer);
 }
 
 static void expire(struct timer *timer)
 {
-    struct leases *leases = CONTAINER_OF(timer, struct leases, timer);
-    uint64_t end_id = ((struct lease *)ring_first(&leases->runs))->end_id;
-    ring_pop(&leases->runs);
-    await_first(leases);
-    if (leases->engine->limits.visibility != UINT64_MAX)
-        subscription_time_out(leases->engine, leases->subscription, end_id);
+    struct visibility_timeout *visibility_timeout = CONTAINER_OF(timer, struct visibility_timeout, timer);
+    uint64_t end_id = ((struct timed_delivery *)ring_first(&visibility_timeout->runs))->end_id;
+    ring_pop(&visibility_timeout->runs);
+    await_first(visibility_timeout);
+    if (visibility_timeout->engine->limits.visibility != UINT64_MAX)
+        subscription_time_out(visibility_timeout->engine, visibility_timeout->subscription, end_id);
 }
 
-void leases_add(struct engine *engine, struct subscription *subscription)
+void visibility_timeout_add(struct engine *engine, struct subscription *subscription)
 {
-    if (subscription->consumer->sifts)
+    if (subscription->consumer->is_internal)
         return;
-    if (!subscription->leases) {
-        subscription->leases = xmalloc(sizeof *subscription->leases);
-        *subscription->leases = (struct leases){
-            engine, subscription, RING_OF(struct lease), {.fire = expire}, .paused_at = engine->queue.host->loop->now};
+    if (!subscription->visibility_timeout) {
+        subscription->visibility_timeout = xmalloc(sizeof *subscription->visibility_timeout);
+        *subscription->visibility_timeout = (struct visibility_timeout){engine,
+                                                                        subscription,
+                                                                        RING_OF(struct timed_delivery),
+                                                                        {.fire = expire},
+                                                                        .paused_at = engine->queue.host->loop->now};
     }
-    struct leases *leases = subscription->leases;
+    struct visibility_timeout *visibility_timeout = subscription->visibility_timeout;
     uint64_t timeout = engine->limits.visibility, step = timeout / STEPS + 1;
-    uint64_t due = ((running_time(leases) + timeout) / step + 1) * step;
+    uint64_t due = ((running_time(visibility_timeout) + timeout) / step + 1) * step;
     /* A timeout that has been shortened holds for the earlier deliveries too. */
-    for (const struct lease *last; (last = ring_last(&leases->runs)) && last->due >= due;)
-        leases->runs.count--;
-    *(struct lease *)ring_push(&leases->runs) = (struct lease){due, subscription->next_id};
-    if (leases->runs.count == 1 && (!timer_is_set(&leases->timer) || leases->timer.due != due + leases->paused_for))
-        await_first(leases);
+    for (const struct timed_delivery *last; (last = ring_last(&visibility_timeout->runs)) && last->due >= due;)
+        visibility_timeout->runs.count--;
+    *(struct timed_delivery *)ring_push(&visibility_timeout->runs) =
+        (struct timed_delivery){due, subscription->next_id};
+    if (visibility_timeout->runs.count == 1 && (!timer_is_set(&visibility_timeout->timer) ||
+                                                visibility_timeout->timer.due != due + visibility_timeout->paused_for))
+        await_first(visibility_timeout);
 }
 
-void leases_configure(struct engine *engine)
+void visibility_timeout_configure(struct engine *engine)
 {
     if (engine->limits.visibility == UINT64_MAX)
         return;
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
         if (subscription->unacked.count)
-            leases_add(engine, subscription);
+            visibility_timeout_add(engine, subscription);
 }
 
-void leases_pause(struct consumer *consumer)
+void visibility_timeout_pause(struct consumer *consumer)
 {
-    struct leases *leases = ((struct subscription *)consumer->state)->leases;
-    if (!leases)
+    struct visibility_timeout *visibility_timeout = ((struct subscription *)consumer->state)->visibility_timeout;
+    if (!visibility_timeout)
         return;
     uint64_t now = consumer->queue->host->loop->now;
     if (consumer->is_timeout_paused)
-        leases->paused_at = now;
+        visibility_timeout->paused_at = now;
     else
-        leases->paused_for += now - leases->paused_at;
-    await_first(leases);
+        visibility_timeout->paused_for += now - visibility_timeout->paused_at;
+    await_first(visibility_timeout);
 }
 
-void leases_close(struct engine *engine, struct subscription *subscription)
+void visibility_timeout_close(struct engine *engine, struct subscription *subscription)
 {
-    struct leases *leases = subscription->leases;
-    if (!leases)
+    struct visibility_timeout *visibility_timeout = subscription->visibility_timeout;
+    if (!visibility_timeout)
         return;
-    timer_cancel(engine->queue.host->loop, &leases->timer);
-    ring_free(&leases->runs);
-    free(leases);
+    timer_cancel(engine->queue.host->loop, &visibility_timeout->timer);
+    ring_free(&visibility_timeout->runs);
+    free(visibility_timeout);
 }

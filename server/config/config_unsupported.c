@@ -128,7 +128,7 @@ static const struct key_group refused_keys[] = {
 /* clang-format on */
 
 /* One pass over the tables finds the group that has a key, or else the nearest key. */
-struct search {
+struct key_suggestion {
     const char *key;
     size_t least_distance;
     char nearest[KEY_SIZE_MAX];
@@ -147,7 +147,7 @@ static size_t distance_to(struct bytes key, struct bytes pattern)
     return edit_distance(key, pattern) + 1;
 }
 
-static void note_candidate(struct search *search, const char *pattern)
+static void note_candidate(struct key_suggestion *search, const char *pattern)
 {
     size_t distance = distance_to(bytes_of(search->key), bytes_of(pattern));
     if (distance < search->least_distance) {
@@ -156,7 +156,7 @@ static void note_candidate(struct search *search, const char *pattern)
     }
 }
 
-static bool search_group(struct search *search, const struct key_group *group)
+static bool search_group(struct key_suggestion *search, const struct key_group *group)
 {
     struct bytes prefixes = bytes_of(group->prefixes ? group->prefixes : "");
     do {
@@ -173,7 +173,8 @@ static bool search_group(struct search *search, const struct key_group *group)
     return false;
 }
 
-static const struct key_group *search_groups(struct search *search, const struct key_group *groups, size_t count)
+static const struct key_group *search_groups(struct key_suggestion *search, const struct key_group *groups,
+                                             size_t count)
 {
     for (size_t i = 0; i < count; i++)
         if (search_group(search, &groups[i]))
@@ -204,7 +205,7 @@ bool config_check_unsupported(const struct config_entry *entry, const struct con
     char key[2 * KEY_SIZE_MAX], pattern[KEY_SIZE_MAX];
     struct bytes name = config_entry_name(entry);
     snprintf(key, sizeof key, "%.*s", BYTES_ARGS(name));
-    struct search search = {.key = key, .least_distance = SIZE_MAX};
+    struct key_suggestion search = {.key = key, .least_distance = SIZE_MAX};
     for (const struct config_option *option = implemented; option < implemented + count; option++) {
         snprintf(pattern, sizeof pattern, "%s%s", option->key, config_option_is_family(option) ? "*" : "");
         note_candidate(&search, pattern);

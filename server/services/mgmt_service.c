@@ -1,7 +1,7 @@
 #include "core/base/file.h"
 #include "core/base/logger.h"
-#include "mgmt/http/document.h"
 #include "core/net/control_socket.h"
+#include "mgmt/http/document.h"
 #include "server/services/service.h"
 #include "server/usage.h"
 

@@ -6,12 +6,12 @@
 #include <limits.h>
 
 #include "amqp/amqp.h"
-#include "mgmt/mgmt.h"
 #include "core/net/listener.h"
-#include "server/services/cluster_link.h"
-#include "server/config/config.h"
-#include "store/disk/system_disk.h"
+#include "mgmt/mgmt.h"
 #include "protocols/stream/stream_protocol.h"
+#include "server/config/config.h"
+#include "server/services/cluster_link.h"
+#include "store/disk/system_disk.h"
 
 enum tls_use { TLS_FOR_CLIENTS, TLS_FOR_API, TLS_FOR_METRICS, TLS_USE_COUNT };
 

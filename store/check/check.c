@@ -8,31 +8,31 @@
 #include "store/internal.h"
 #include "store/segment/segment_scan.h"
 
-void survey_note(struct store *store, uint64_t log_id, const char *format, ...)
+void check_note(struct store *store, uint64_t log_id, const char *format, ...)
 {
     char text[1024];
     va_list args;
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    *(struct finding *)ring_push(&store->survey->findings) = (struct finding){log_id, xstrdup(text)};
+    *(struct finding *)ring_push(&store->check->findings) = (struct finding){log_id, xstrdup(text)};
 }
 
-const struct ring *survey_findings(const struct store *store)
+const struct ring *check_findings(const struct store *store)
 {
-    return &store->survey->findings;
+    return &store->check->findings;
 }
 
-bool survey_journal_is_broken(const struct store *store)
+bool check_journal_is_broken(const struct store *store)
 {
-    return store->survey->journal_is_broken;
+    return store->check->journal_is_broken;
 }
 
-struct ring survey_logs(const struct store *store)
+struct ring check_logs(const struct store *store)
 {
     struct ring logs = RING_OF(struct log *);
     HASH_EACH (log, &store->logs, struct log, by_id)
-        if (log->survey)
+        if (log->check)
             *(struct log **)ring_push(&logs) = log;
     return logs;
 }
@@ -50,7 +50,7 @@ struct inspection {
 static void reach_offset(struct inspection *inspection, uint64_t offset)
 {
     if (inspection->follows_damage && offset > inspection->offset)
-        ranges_add(&inspection->log->survey->suspect, (struct range){inspection->offset, offset});
+        ranges_add(&inspection->log->check->suspect, (struct range){inspection->offset, offset});
     inspection->follows_damage = false;
 }
 
@@ -73,9 +73,9 @@ static void inspect_damage(void *context, struct range bytes)
     if (bytes.first >= inspection->segment.size && !inspection->takes_all)
         return;
     inspection->segment.damaged = inspection->follows_damage = true;
-    survey_note(inspection->log->store, inspection->log->id,
-                "%s is damaged at offset %" PRIu64 ": %" PRIu64 " bytes are unreadable or missing",
-                segment_path(&inspection->segment).text, bytes.first, bytes.end - bytes.first);
+    check_note(inspection->log->store, inspection->log->id,
+               "%s is damaged at offset %" PRIu64 ": %" PRIu64 " bytes are unreadable or missing",
+               segment_path(&inspection->segment).text, bytes.first, bytes.end - bytes.first);
 }
 
 static int64_t file_size(struct disk *disk, const struct segment *segment)
@@ -91,7 +91,7 @@ static int64_t file_size(struct disk *disk, const struct segment *segment)
 static bool inspect_segment(struct log *log, struct segment *segment, bool may_have_grown, struct error *err)
 {
     struct store *store = log->store;
-    struct inspection inspection = {log, *segment, survey_journal_is_broken(store), segment->offsets.first, false};
+    struct inspection inspection = {log, *segment, check_journal_is_broken(store), segment->offsets.first, false};
     struct segment bounds = *segment;
     int64_t size = file_size(store->disk, segment);
     if ((may_have_grown || inspection.takes_all) && !segment->sealed && size > (int64_t)segment->size) {
@@ -106,12 +106,12 @@ static bool inspect_segment(struct log *log, struct segment *segment, bool may_h
         segment->size = bounds.size;
     } else if (segment->size < bounds.size) {
         segment->damaged = true;
-        survey_note(store, log->id,
-                    "%s is damaged at offset %" PRIu64 ", in its last %" PRIu64 " bytes, which are lost; after a crash "
-                    "they are a write that was never confirmed",
-                    segment_path(segment).text, segment->size, bounds.size - segment->size);
+        check_note(store, log->id,
+                   "%s is damaged at offset %" PRIu64 ", in its last %" PRIu64 " bytes, which are lost; after a crash "
+                   "they are a write that was never confirmed",
+                   segment_path(segment).text, segment->size, bounds.size - segment->size);
     }
-    log->survey->needs_mending |= segment->damaged;
+    log->check->needs_repair |= segment->damaged;
     return true;
 }
 
@@ -119,9 +119,9 @@ static bool inspect_segment(struct log *log, struct segment *segment, bool may_h
 
 static struct log *begin_log(struct log *log)
 {
-    if (!log->survey) {
-        log->survey = xcalloc(1, sizeof *log->survey);
-        log->survey->needs_mending = survey_journal_is_broken(log->store);
+    if (!log->check) {
+        log->check = xcalloc(1, sizeof *log->check);
+        log->check->needs_repair = check_journal_is_broken(log->store);
     }
     return log;
 }
@@ -131,12 +131,12 @@ static void drop_twins(struct log *log)
     struct error fault;
     for (size_t place; (place = recovery_find_twin(log, &fault)) < log->segments.count;) {
         struct segment twin = *(struct segment *)ring_at(&log->segments, place);
-        ranges_add(&log->survey->suspect, twin.offsets);
+        ranges_add(&log->check->suspect, twin.offsets);
         ring_remove(&log->segments, place, 1);
         /* Either may be the false one, so the file is kept, and a cluster rebuilds the member. */
         log_find_segment(log, twin.number, &place)->damaged = true;
-        survey_note(log->store, log->id, "%s", fault.text);
-        log->survey->needs_mending = true;
+        check_note(log->store, log->id, "%s", fault.text);
+        log->check->needs_repair = true;
     }
 }
 
@@ -184,14 +184,14 @@ static bool adopt_orphan(struct store *store, struct segment orphan, struct erro
 static void end_log(struct log *log)
 {
     const struct segment *last = ring_last(&log->segments);
-    if (survey_journal_is_broken(log->store))
-        ranges_add(&log->survey->suspect, (struct range){last ? last->offsets.end : 0, UINT64_MAX - 1});
+    if (check_journal_is_broken(log->store))
+        ranges_add(&log->check->suspect, (struct range){last ? last->offsets.end : 0, UINT64_MAX - 1});
     log->covered_index = log->durable_index = log->last_index;
 }
 
 static bool inspect_logs(struct store *store, struct segment_files *files, struct error *err)
 {
-    bool is_broken = survey_journal_is_broken(store);
+    bool is_broken = check_journal_is_broken(store);
     recovery_keep_orphans(store, files);
     HASH_EACH (log, &store->logs, struct log, by_id) {
         if (!inspect_log(begin_log(log), err))
@@ -212,27 +212,27 @@ static bool inspect_logs(struct store *store, struct segment_files *files, struc
 
 static void note_journal(void *store, const char *damage)
 {
-    survey_note(store, SURVEY_JOURNAL, "%s", damage);
+    check_note(store, CHECK_JOURNAL, "%s", damage);
 }
 
 static bool inspect_store(struct store *store, struct segment_files *files, struct error *err)
 {
-    struct journal_survey journal = {records_replay, records_rescue, note_journal, store, false};
+    struct journal_check journal = {records_replay, records_rescue, note_journal, store, false};
     if (!journal_check_format(store->disk, err) || !recovery_list_files(store->disk, files, err) ||
-        !journal_survey(&store->journal, store->disk, &journal, err))
+        !journal_check(&store->journal, store->disk, &journal, err))
         return false;
     if (store->journal.files[0] < 0 && store->journal.files[1] < 0 && files->list.count == 0)
         return error_set(err, REPLY_NOT_FOUND, "it holds no journal and no segments");
-    store->survey->journal_is_broken = journal.is_broken;
+    store->check->journal_is_broken = journal.is_broken;
     return inspect_logs(store, files, err);
 }
 
-struct store *survey_open(struct loop *loop, struct disk *disk, struct error *err)
+struct store *check_open(struct loop *loop, struct disk *disk, struct error *err)
 {
     struct store *store = store_create(loop, disk, STORE_DEFAULT_LIMITS);
-    store->survey = xmalloc(sizeof *store->survey);
-    *store->survey = (struct survey){.findings = RING_OF(struct finding)};
-    list_init(&store->survey->jobs);
+    store->check = xmalloc(sizeof *store->check);
+    *store->check = (struct store_check){.findings = RING_OF(struct finding)};
+    list_init(&store->check->jobs);
     struct segment_files files = SEGMENT_FILES_EMPTY;
     bool ok = inspect_store(store, &files, err);
     segment_files_free(&files);
@@ -242,32 +242,32 @@ struct store *survey_open(struct loop *loop, struct disk *disk, struct error *er
     return NULL;
 }
 
-void survey_close(struct store *store)
+void check_close(struct store *store)
 {
-    struct survey *survey = store->survey;
-    for (struct disk_job *job; (job = LIST_POP(&survey->jobs, struct disk_job, queued.link));)
+    struct store_check *check = store->check;
+    for (struct disk_job *job; (job = LIST_POP(&check->jobs, struct disk_job, queued.link));)
         job->done(job);
     HASH_EACH (log, &store->logs, struct log, by_id) {
-        if (!log->survey)
+        if (!log->check)
             continue;
-        ranges_free(&log->survey->suspect);
-        buffer_free(&log->survey->snapshot);
-        free(log->survey);
+        ranges_free(&log->check->suspect);
+        buffer_free(&log->check->snapshot);
+        free(log->check);
     }
-    for (size_t i = 0; i < survey->findings.count; i++)
-        free(((struct finding *)ring_at(&survey->findings, i))->text);
-    ring_free(&survey->findings);
-    free(survey);
+    for (size_t i = 0; i < check->findings.count; i++)
+        free(((struct finding *)ring_at(&check->findings, i))->text);
+    ring_free(&check->findings);
+    free(check);
 }
 
 /* ---- For a log's owner ---- */
 
-bool log_needs_mending(const struct log *log)
+bool log_needs_repair(const struct log *log)
 {
-    return log->survey && log->survey->needs_mending;
+    return log->check && log->check->needs_repair;
 }
 
-bool log_scan(struct log *log, log_visitor *visit, void *context, struct error *err)
+bool log_visit_entries(struct log *log, log_visitor *visit, void *context, struct error *err)
 {
     struct segment_scan scan = {.visit = visit, .context = context};
     for (size_t i = 0; i < log->segments.count; i++)
@@ -281,13 +281,13 @@ bool log_scan(struct log *log, log_visitor *visit, void *context, struct error *
 
 const struct ranges *log_suspect_offsets(const struct log *log)
 {
-    return &log->survey->suspect;
+    return &log->check->suspect;
 }
 
-void log_mend(struct log *log, uint64_t term, struct buffer *snapshot)
+void log_finish_repair(struct log *log, uint64_t term, struct buffer *snapshot)
 {
-    log->survey->snapshot = *snapshot;
-    log->survey->mended_index = log->last_index;
+    log->check->snapshot = *snapshot;
+    log->check->repaired_index = log->last_index;
     *snapshot = (struct buffer){0};
     if (log->vote.term < term)
         log->vote = (struct log_vote){.term = term};

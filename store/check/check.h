@@ -5,48 +5,49 @@
 
 #include "store/log/log.h"
 
-#define SURVEY_JOURNAL UINT64_MAX
+#define CHECK_JOURNAL UINT64_MAX
 
 struct finding {
-    uint64_t log_id; /* Or SURVEY_JOURNAL. */
+    uint64_t log_id; /* Or CHECK_JOURNAL. */
     char *text;
 };
 
 /* Close it with store_close(). */
-struct store *survey_open(struct loop *loop, struct disk *disk, struct error *err);
-void survey_note(struct store *store, uint64_t log_id, const char *format, ...) PRINTF_LIKE(3);
+struct store *check_open(struct loop *loop, struct disk *disk, struct error *err);
+void check_note(struct store *store, uint64_t log_id, const char *format, ...) PRINTF_LIKE(3);
 /* Of struct finding. */
-const struct ring *survey_findings(const struct store *store);
+const struct ring *check_findings(const struct store *store);
 /* Whether the journal has lost batches that were synced, which may have been about any log. */
-bool survey_journal_is_broken(const struct store *store);
+bool check_journal_is_broken(const struct store *store);
 /* The logs that were found, as struct log pointers. The caller frees the ring. */
-struct ring survey_logs(const struct store *store);
+struct ring check_logs(const struct store *store);
 
 /* ---- For a log's owner ---- */
 
-/* Whether it may lack entries. Its owner then calls log_scan() and log_mend() in place of log_replay(). */
-bool log_needs_mending(const struct log *log);
+/* Whether it may lack entries. Its owner then calls log_visit_entries() and log_finish_repair() in place of
+ * log_replay(). */
+bool log_needs_repair(const struct log *log);
 /* Gives `visit` every entry that is whole, also those that the snapshot covers. */
-bool log_scan(struct log *log, log_visitor *visit, void *context, struct error *err);
+bool log_visit_entries(struct log *log, log_visitor *visit, void *context, struct error *err);
 /* The offsets at which damage may have taken messages. Elsewhere, one that is missing was removed on purpose. */
 const struct ranges *log_suspect_offsets(const struct log *log);
 /* Takes over a snapshot as of the last index, which asks for nothing that is lost. */
-void log_mend(struct log *log, uint64_t term, struct buffer *snapshot);
+void log_finish_repair(struct log *log, uint64_t term, struct buffer *snapshot);
 
 /* ---- Salvage ---- */
 
-enum log_fate {
+enum salvage_action {
     LOG_KEPT,      /* With what is readable. */
     LOG_FOR_PEERS, /* As it is, less its damaged files, so that the next start has it rebuilt. */
     LOG_SET_ASIDE,
 };
 
-/* It does nothing for a log that survey_logs() does not list. */
-void salvage_decide(struct log *log, enum log_fate fate);
+/* It does nothing for a log that check_logs() does not list. */
+void salvage_decide(struct log *log, enum salvage_action action);
 /* Writes a new journal, and copies of the damaged segments. All that they replace goes to the directory of damaged
  * files. The owners must have closed, and the store must close next. */
 bool salvage_run(struct store *store, bool renews_identity, struct error *err);
-/* Whether one was interrupted after it had begun to replace files. The store cannot be opened or surveyed then. */
+/* Whether one was interrupted after it had begun to replace files. The store cannot be opened or checked then. */
 bool salvage_is_unfinished(struct disk *disk);
-/* Takes that one to its end. It may leave damage, which a new survey finds. */
+/* Takes that one to its end. It may leave damage, which a new check finds. */
 bool salvage_finish(struct loop *loop, struct disk *disk, struct error *err);

@@ -12,18 +12,18 @@ struct listed_batch {
     struct batch_header header;
 };
 
-struct walk {
+struct journal_scan {
     struct journal *journal;
-    struct journal_survey *survey;
+    struct journal_check *check;
     struct ring batches; /* Of struct listed_batch. */
     uint64_t last_generation, last_sequence;
     struct buffer records;
 };
 
-static void note(struct walk *walk, const struct error *damage, bool loses_batches)
+static void note(struct journal_scan *walk, const struct error *damage, bool loses_batches)
 {
-    walk->survey->note(walk->survey->context, damage->text);
-    walk->survey->is_broken |= loses_batches;
+    walk->check->note(walk->check->context, damage->text);
+    walk->check->is_broken |= loses_batches;
 }
 
 static uint64_t id_in_first_batch(struct disk *disk, int file)
@@ -34,7 +34,7 @@ static uint64_t id_in_first_batch(struct disk *disk, int file)
     return batch_header_decode(&header, bytes) ? header.store_id : 0;
 }
 
-static bool open_file(struct walk *walk, unsigned which, struct error *err)
+static bool open_file(struct journal_scan *walk, unsigned which, struct error *err)
 {
     struct journal *journal = walk->journal;
     struct disk *disk = journal->disk;
@@ -64,7 +64,7 @@ static bool open_file(struct walk *walk, unsigned which, struct error *err)
     return true;
 }
 
-static void list_batches(struct walk *walk, unsigned which)
+static void list_batches(struct journal_scan *walk, unsigned which)
 {
     for (uint64_t position = JOURNAL_BLOCK; position <= walk->journal->sizes[which]; position += JOURNAL_BLOCK) {
         struct batch_header header;
@@ -77,7 +77,7 @@ static void list_batches(struct walk *walk, unsigned which)
 }
 
 /* What is left of generations before the last two is only what they have not yet overwritten. */
-static const struct listed_batch *first_from(const struct walk *walk, uint64_t sequence)
+static const struct listed_batch *first_from(const struct journal_scan *walk, uint64_t sequence)
 {
     const struct listed_batch *first = NULL;
     for (size_t i = 0; i < walk->batches.count; i++) {
@@ -90,7 +90,7 @@ static const struct listed_batch *first_from(const struct walk *walk, uint64_t s
 }
 
 /* Moves past what could not be read. Returns false if no batch follows it. */
-static bool pass_damage(struct walk *walk)
+static bool pass_damage(struct journal_scan *walk)
 {
     struct journal *journal = walk->journal;
     const struct listed_batch *broken = first_from(walk, journal->sequence),
@@ -111,7 +111,7 @@ static bool pass_damage(struct walk *walk)
     note(walk, &damage, true);
     if (broken != next) {
         journal_read_records(journal, broken->position, &broken->header, &walk->records);
-        walk->survey->rescue(walk->survey->context, buffer_bytes(&walk->records));
+        walk->check->rescue(walk->check->context, buffer_bytes(&walk->records));
     }
     journal->generation = next->header.generation;
     journal->sequence = next->header.sequence;
@@ -120,7 +120,7 @@ static bool pass_damage(struct walk *walk)
 }
 
 /* Looks at a place where the next batch could have been written. */
-static void check_end(struct walk *walk, uint64_t generation, uint64_t position)
+static void check_end(struct journal_scan *walk, uint64_t generation, uint64_t position)
 {
     const struct journal *journal = walk->journal;
     struct batch_header header;
@@ -143,13 +143,13 @@ static void check_end(struct walk *walk, uint64_t generation, uint64_t position)
     }
 }
 
-static bool replay(struct walk *walk, struct error *err)
+static bool replay(struct journal_scan *walk, struct error *err)
 {
     struct journal *journal = walk->journal;
     journal_find_start(journal, &walk->records);
     do {
         while (journal_read_next(journal, &walk->records))
-            if (!walk->survey->visit(walk->survey->context, buffer_bytes(&walk->records), err))
+            if (!walk->check->visit(walk->check->context, buffer_bytes(&walk->records), err))
                 return false;
     } while (pass_damage(walk));
     check_end(walk, journal->generation, journal->position);
@@ -159,10 +159,10 @@ static bool replay(struct walk *walk, struct error *err)
     return true;
 }
 
-bool journal_survey(struct journal *journal, struct disk *disk, struct journal_survey *survey, struct error *err)
+bool journal_check(struct journal *journal, struct disk *disk, struct journal_check *check, struct error *err)
 {
-    *journal = (struct journal){.disk = disk, .files = {-1, -1}, .is_surveyed = true};
-    struct walk walk = {.journal = journal, .survey = survey, .batches = RING_OF(struct listed_batch)};
+    *journal = (struct journal){.disk = disk, .files = {-1, -1}, .is_checked = true};
+    struct journal_scan walk = {.journal = journal, .check = check, .batches = RING_OF(struct listed_batch)};
     if (!open_file(&walk, 0, err) || !open_file(&walk, 1, err))
         return false;
     list_batches(&walk, 0);

@@ -1,4 +1,4 @@
-/* Makes a surveyed store one that starts, and deletes nothing. First it only adds files: copies of segments, and the
+/* Makes a checked store one that starts, and deletes nothing. First it only adds files: copies of segments, and the
  * draft of a journal. Then, under a marker that keeps a broker from starting, it swaps the journals and moves aside
  * what the new one does not refer to, which a start would delete. */
 #include "store/internal.h"
@@ -6,10 +6,10 @@
 
 #define MARKER "salvaging"
 
-void salvage_decide(struct log *log, enum log_fate fate)
+void salvage_decide(struct log *log, enum salvage_action action)
 {
-    if (log->survey)
-        log->survey->fate = fate;
+    if (log->check)
+        log->check->action = action;
 }
 
 static bool copy_entry(void *writer, const struct entry *entry, struct error *err)
@@ -33,7 +33,7 @@ static bool copy_segment(struct store *store, struct segment *segment, struct er
     return ok;
 }
 
-static bool mend_log(struct log *log, struct error *err)
+static bool repair_log(struct log *log, struct error *err)
 {
     for (size_t i = log->segments.count; i-- > 0;) {
         struct segment *segment = ring_at(&log->segments, i);
@@ -42,9 +42,9 @@ static bool mend_log(struct log *log, struct error *err)
         if (segment->first_index == 0)
             ring_remove(&log->segments, i, 1);
     }
-    if (log->survey->mended_index) {
-        log->snapshot_index = log->survey->mended_index;
-        kept_put_copy(log, buffer_bytes(&log->survey->snapshot));
+    if (log->check->repaired_index) {
+        log->snapshot_index = log->check->repaired_index;
+        kept_put_copy(log, buffer_bytes(&log->check->snapshot));
     }
     return true;
 }
@@ -53,11 +53,11 @@ static bool restate_logs(struct store *store, struct error *err)
 {
     store->records.size = JOURNAL_BATCH_HEADER_SIZE;
     HASH_EACH (log, &store->logs, struct log, by_id) {
-        if (!log->survey || log->survey->fate == LOG_SET_ASIDE) {
+        if (!log->check || log->check->action == LOG_SET_ASIDE) {
             ring_free(&log->segments);
             continue;
         }
-        if (log->survey->fate == LOG_KEPT && !mend_log(log, err))
+        if (log->check->action == LOG_KEPT && !repair_log(log, err))
             return false;
         checkpoint_restate(log);
     }
@@ -164,7 +164,7 @@ bool salvage_finish(struct loop *loop, struct disk *disk, struct error *err)
 {
     if (!journal_check_format(disk, err) || !recovery_make_directories(disk, err) || !swap_journals(disk, err))
         return false;
-    struct store *store = survey_open(loop, disk, err);
+    struct store *store = check_open(loop, disk, err);
     if (!store)
         return false;
     bool ok = set_orphans_aside(store, err) && remove_marker(disk, err);

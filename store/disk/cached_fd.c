@@ -2,58 +2,58 @@
 
 #include "store/internal.h"
 
-enum { WARM_FILES_MAX = 32, WARM_TIME = 500 /* Milliseconds. */ };
+enum { CACHED_FDS_MAX = 32, WARM_TIME = 500 /* Milliseconds. */ };
 
-bool warm_file_reserve(struct store *store)
+bool cached_fd_reserve(struct store *store)
 {
-    if (store->warm_files == WARM_FILES_MAX)
+    if (store->cached_fds == CACHED_FDS_MAX)
         return false;
-    store->warm_files++;
+    store->cached_fds++;
     return true;
 }
 
-void warm_file_forgo(struct store *store)
+void cached_fd_unreserve(struct store *store)
 {
-    store->warm_files--;
+    store->cached_fds--;
 }
 
-static struct warm_file *detach(struct warm_file **holder)
+static struct cached_fd *detach(struct cached_fd **holder)
 {
-    struct warm_file *warm = *holder;
+    struct cached_fd *warm = *holder;
     *holder = NULL;
     if (warm)
         timer_cancel(warm->store->loop, &warm->cooling);
     return warm;
 }
 
-static void destroy(struct warm_file *warm)
+static void destroy(struct cached_fd *warm)
 {
-    warm_file_forgo(warm->store);
+    cached_fd_unreserve(warm->store);
     free(warm);
 }
 
 /* Closing a file that has been removed frees its blocks, which takes time. */
 static void close_file(struct disk_job *job, struct disk *disk)
 {
-    disk->close(disk, CONTAINER_OF(job, struct warm_file, job)->file);
+    disk->close(disk, CONTAINER_OF(job, struct cached_fd, job)->file);
 }
 
 static void file_was_closed(struct disk_job *job)
 {
-    struct warm_file *warm = CONTAINER_OF(job, struct warm_file, job);
+    struct cached_fd *warm = CONTAINER_OF(job, struct cached_fd, job);
     store_job_ended(warm->store, DISK_CLEANUP);
     destroy(warm);
 }
 
 static void cool(struct timer *timer)
 {
-    warm_file_close(CONTAINER_OF(timer, struct warm_file, cooling)->holder);
+    cached_fd_close(CONTAINER_OF(timer, struct cached_fd, cooling)->holder);
 }
 
-void warm_file_keep(struct store *store, int file, uint64_t position, struct warm_file **holder)
+void cached_fd_keep(struct store *store, int file, uint64_t position, struct cached_fd **holder)
 {
-    struct warm_file *warm = *holder = xmalloc(sizeof *warm);
-    *warm = (struct warm_file){.job = {.work = close_file, .done = file_was_closed},
+    struct cached_fd *warm = *holder = xmalloc(sizeof *warm);
+    *warm = (struct cached_fd){.job = {.work = close_file, .done = file_was_closed},
                                .store = store,
                                .holder = holder,
                                .cooling.fire = cool,
@@ -62,9 +62,9 @@ void warm_file_keep(struct store *store, int file, uint64_t position, struct war
     timer_set(store->loop, &warm->cooling, WARM_TIME);
 }
 
-int warm_file_take(struct warm_file **holder)
+int cached_fd_take(struct cached_fd **holder)
 {
-    struct warm_file *warm = detach(holder);
+    struct cached_fd *warm = detach(holder);
     if (!warm)
         return -1;
     int file = warm->file;
@@ -72,9 +72,9 @@ int warm_file_take(struct warm_file **holder)
     return file;
 }
 
-void warm_file_close(struct warm_file **holder)
+void cached_fd_close(struct cached_fd **holder)
 {
-    struct warm_file *warm = detach(holder);
+    struct cached_fd *warm = detach(holder);
     if (warm)
         store_submit(warm->store, DISK_CLEANUP, &warm->job);
 }

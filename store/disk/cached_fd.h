@@ -4,20 +4,20 @@
 
 #include "store/store.h"
 
-struct warm_file {
+struct cached_fd {
     struct disk_job job;
     struct store *store;
-    struct warm_file **holder;
+    struct cached_fd **holder;
     struct timer cooling;
     int file;
     uint64_t position; /* Of the block that was read. */
 };
 
-/* Takes one of a bounded number of places, which warm_file_keep() or warm_file_forgo() must then account for. */
-bool warm_file_reserve(struct store *store);
-void warm_file_forgo(struct store *store);
-/* Takes over the file. `*holder` points to it until warm_file_close(), or until its pages may have been evicted. */
-void warm_file_keep(struct store *store, int file, uint64_t position, struct warm_file **holder);
+/* Takes one of a bounded number of places, which cached_fd_keep() or cached_fd_unreserve() must then account for. */
+bool cached_fd_reserve(struct store *store);
+void cached_fd_unreserve(struct store *store);
+/* Takes over the file. `*holder` points to it until cached_fd_close(), or until its pages may have been evicted. */
+void cached_fd_keep(struct store *store, int file, uint64_t position, struct cached_fd **holder);
 /* For a job that will close the file itself. Returns -1 if there is none. */
-int warm_file_take(struct warm_file **holder);
-void warm_file_close(struct warm_file **holder);
+int cached_fd_take(struct cached_fd **holder);
+void cached_fd_close(struct cached_fd **holder);

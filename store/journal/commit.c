@@ -31,7 +31,7 @@ void checkpoint_restate(struct log *log)
     record_vote(log);
     record_commit(log);
     if (log->owner && !log->kept)
-        tidy_log(log);
+        gc_log(log);
     else
         record_snapshot(log);
     for (size_t i = 0; i < log->segments.count; i++)
@@ -155,8 +155,8 @@ static void take_from(struct log *log, struct list *postponed)
         log->fresh_size = 0;
     }
     bool uncovered = log->covered_index > log->durable_index;
-    if (log->owner && (log->snapshot_wanted || (uncovered && tidy_is_worthwhile(log))))
-        tidy_unhurried(log);
+    if (log->owner && (log->snapshot_wanted || (uncovered && gc_is_worthwhile(log))))
+        gc_unhurried(log);
     if (uncovered || log->promise_batch > store->batches_started) {
         log->batch_index = log->covered_index;
         list_add(&store->commit.logs, &log->in_batch);
@@ -174,9 +174,9 @@ static void submit_batch(struct store *store)
     store->records_urgent = false;
     commit->gaps = store->gaps;
     store->gaps = RING_OF(struct record_gap);
-    ring_free(&commit->doomed);
-    commit->doomed = store->doomed;
-    store->doomed = RING_OF(struct segment);
+    ring_free(&commit->to_remove);
+    commit->to_remove = store->to_remove;
+    store->to_remove = RING_OF(struct segment);
     commit->plan = (struct journal_plan){!store->in_checkpoint, checkpoint_room(store), store->format_version};
     timer_cancel(store->loop, &store->records_deadline);
     commit->in_flight = true;
@@ -196,7 +196,7 @@ void commit_start(struct store *store)
     /* Only a batch makes the files grow. */
     store->records_urgent |= commit_lacks_room(store) && !store->journal_starved;
     continue_checkpoint(store);
-    tidy_continue(store);
+    gc_continue(store);
     struct list postponed;
     list_init(&postponed);
     for (struct log *log; (log = LIST_POP(&store->dirty, struct log, in_dirty));)
@@ -231,7 +231,7 @@ static void batch_written(struct disk_job *job)
     commit->in_flight = false;
     store->batches_durable++;
     gaps_free(&commit->gaps);
-    store_remove_segments(store, &commit->doomed);
+    store_remove_segments(store, &commit->to_remove);
     for (struct log *log; (log = LIST_POP(&commit->logs, struct log, in_batch));)
         log_raise_durable(log, log->batch_index);
 }
@@ -263,11 +263,11 @@ void commit_init(struct store *store)
 {
     store->commit = (struct commit){
         .job = {.work = write_batch, .done = batch_written},
-        .doomed = RING_OF(struct segment),
+        .to_remove = RING_OF(struct segment),
         .retry.fire = retry,
     };
     store->records_deadline.fire = hurry_records;
-    store->doomed = RING_OF(struct segment);
+    store->to_remove = RING_OF(struct segment);
     store->gaps = RING_OF(struct record_gap);
     list_init(&store->commit.logs);
     list_init(&store->dirty);

@@ -31,7 +31,7 @@ struct journal {
     bool complete;
     bool cramped; /* The files cannot grow, and writes are using up their reserve. */
     bool was_torn;
-    bool is_surveyed; /* What the disk will not give counts as damaged. */
+    bool is_checked; /* What the disk will not give counts as damaged. */
 };
 
 /* Zeros written ahead: syncs there are quick, and settlements and deletions still fit when the disk is full. */
@@ -59,7 +59,7 @@ bool journal_write(struct journal *journal, struct buffer *batch, struct journal
 uint64_t journal_room(const struct journal *journal);
 uint64_t journal_next_room(const struct journal *journal);
 
-struct journal_survey {
+struct journal_check {
     journal_visitor *visit;
     void (*rescue)(void *context, struct bytes records); /* Gets those of a batch whose checksum is wrong. */
     void (*note)(void *context, const char *damage);
@@ -68,8 +68,8 @@ struct journal_survey {
 };
 
 /* As journal_open(), but it changes nothing and goes on past damage. The store id is zero if no file tells it. */
-bool journal_survey(struct journal *journal, struct disk *disk, struct journal_survey *survey, struct error *err);
-/* Writes a journal that says what `batch` does, durably, beside the one that was surveyed. */
+bool journal_check(struct journal *journal, struct disk *disk, struct journal_check *check, struct error *err);
+/* Writes a journal that says what `batch` does, durably, beside the one that was checked. */
 bool journal_draft(const struct journal *old, uint64_t store_id, struct buffer *batch, struct error *err);
 /* Moves the old journal aside, and puts that one in its place. A second call finishes one that a crash cut short. */
 bool journal_adopt_draft(struct disk *disk, struct error *err);

@@ -10,7 +10,7 @@ static size_t read_at(const struct journal *journal, uint64_t generation, uint8_
 {
     int file = journal->files[generation & 1];
     ssize_t got = file < 0 ? 0 : journal->disk->read(journal->disk, file, out, size, position);
-    if (got < 0 && journal->is_surveyed)
+    if (got < 0 && journal->is_checked)
         return 0;
     disk_require(got, "read", journal_path(generation));
     return (size_t)got;

@@ -50,7 +50,7 @@ void kept_add_to_records(struct log *log)
     struct store *store = log->store;
     struct bytes bytes = kept_bytes(log);
     /* A salvage writes its batch itself. */
-    if (bytes.size < LARGE || store->survey) {
+    if (bytes.size < LARGE || store->check) {
         buffer_add(&store->records, bytes);
         return;
     }

@@ -221,9 +221,8 @@ void records_rescue(void *store, struct bytes records)
         struct log *log = log_find(store, record.log_id, true);
         struct entry entry = entry_parse(record.body.rest, NULL);
         if (!entry_is_intact(record.body.rest))
-            survey_note(store, log->id,
-                        "the journal's damage is in an entry whose header tells of %" PRIu32 " message(s)",
-                        entry.count);
+            check_note(store, log->id,
+                       "the journal's damage is in an entry whose header tells of %" PRIu32 " message(s)", entry.count);
         else if (entry.index > log->last_index)
             replay_entry(log, &record.body);
     }

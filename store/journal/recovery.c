@@ -188,7 +188,7 @@ bool recovery_run(struct store *store, struct error *err)
         }
         recovery_keep_orphans(store, &files);
         for (size_t i = 0; i < files.list.count; i++)
-            store_doom(store, ring_at(&files.list, i));
+            store_schedule_removal(store, ring_at(&files.list, i));
         if (!store->journal.complete)
             checkpoint_begin(store);
     }
@@ -220,8 +220,8 @@ static bool replay_entry(struct replay *replay, const struct entry *entry, struc
 static bool replay_segment(struct replay *replay, struct segment *segment, struct error *err)
 {
     struct segment_reader reader;
-    /* A search might write the index again, which a survey must not. */
-    uint64_t position = replay->log->store->survey ? FILE_HEADER_SIZE : 0;
+    /* A search might write the index again, which a check must not. */
+    uint64_t position = replay->log->store->check ? FILE_HEADER_SIZE : 0;
     bool ok = segment_reader_open(&reader, replay->log->store->disk, segment, err) &&
               segment_reader_seek(&reader, (struct entry_target){TARGET_INDEX, replay->next_index}, position, err);
     for (struct entry entry; ok && segment_reader_next(&reader, &entry, err);)

@@ -5,49 +5,49 @@
 enum {
     CHURN_WORTHWHILE = 64 * 1024,         /* A snapshot may join a batch that is being written anyway. */
     CHURN_URGENT = 4 * 1024 * 1024,       /* It gets a batch of its own. This bounds the replay at start-up. */
-    TIDY_DELAY = 1000,                    /* So that a log which has gone quiet also gives back its space. */
+    GC_DELAY = 1000,                      /* So that a log which has gone quiet also gives back its space. */
     QUIET_PER_BATCH = 1024,               /* So that very many which go quiet together do not hold up the loop. */
     KEPT_FOR_MEMBERS = 256 * 1024 * 1024, /* One that is further behind is sent what is live, and a snapshot. */
 };
 
 /* In bytes of churn that would pay for it, so that a large state is written less often. */
-static uint64_t tidy_cost(const struct log *log)
+static uint64_t gc_cost(const struct log *log)
 {
     return 8 * log->snapshot_size + 64 * ((uint64_t)log->segments.count + log->tail.count);
 }
 
-bool tidy_is_worthwhile(const struct log *log)
+bool gc_is_worthwhile(const struct log *log)
 {
-    return log->churn >= MAX(CHURN_WORTHWHILE, tidy_cost(log));
+    return log->churn >= MAX(CHURN_WORTHWHILE, gc_cost(log));
 }
 
-void tidy_want_snapshot(struct log *log)
+void gc_want_snapshot(struct log *log)
 {
     log->snapshot_wanted = true;
     log_mark_dirty(log);
 }
 
-void tidy_note_churn(struct log *log, uint64_t size)
+void gc_note_churn(struct log *log, uint64_t size)
 {
     log->churn += size;
-    if (tidy_is_worthwhile(log) && (log->churn >= CHURN_URGENT || !log->persistent))
-        tidy_want_snapshot(log);
+    if (gc_is_worthwhile(log) && (log->churn >= CHURN_URGENT || !log->persistent))
+        gc_want_snapshot(log);
 }
 
-static void tidy_when_quiet(struct log *log)
+static void gc_when_quiet(struct log *log)
 {
     struct store *store = log->store;
-    list_add(&store->untidy, &log->in_untidy);
-    if (!timer_is_set(&store->tidy_timer))
-        timer_set(store->loop, &store->tidy_timer, TIDY_DELAY);
+    list_add(&store->gc_pending, &log->in_gc_pending);
+    if (!timer_is_set(&store->gc_timer))
+        timer_set(store->loop, &store->gc_timer, GC_DELAY);
 }
 
 void log_release(struct log *log, uint64_t size)
 {
-    tidy_note_churn(log, size);
+    gc_note_churn(log, size);
     /* On a full disk, a dead tail that waits for a segment would keep the publishers waiting too. */
     if (log->segments.count || log->flush_index || (log->churn && store_is_full(log->store)))
-        tidy_when_quiet(log);
+        gc_when_quiet(log);
 }
 
 void log_back_up(struct log *log, bool at_once)
@@ -55,30 +55,30 @@ void log_back_up(struct log *log, bool at_once)
     if (log->last_index == log->snapshot_index)
         return;
     log->backs_up = true;
-    (at_once ? tidy_want_snapshot : tidy_when_quiet)(log);
+    (at_once ? gc_want_snapshot : gc_when_quiet)(log);
 }
 
-static void tidy_quiet_logs(struct timer *timer)
+static void gc_quiet_logs(struct timer *timer)
 {
-    struct store *store = CONTAINER_OF(timer, struct store, tidy_timer);
-    list_move_all(&store->quiet, &store->untidy);
+    struct store *store = CONTAINER_OF(timer, struct store, gc_timer);
+    list_move_all(&store->quiet, &store->gc_pending);
     store_schedule(store);
 }
 
-void tidy_continue(struct store *store)
+void gc_continue(struct store *store)
 {
     struct log *log;
-    for (size_t left = QUIET_PER_BATCH; left > 0 && (log = LIST_POP(&store->quiet, struct log, in_untidy)); left--)
+    for (size_t left = QUIET_PER_BATCH; left > 0 && (log = LIST_POP(&store->quiet, struct log, in_gc_pending)); left--)
         if (log->snapshot_size < CHURN_WORTHWHILE || log->churn >= log->snapshot_size)
-            tidy_want_snapshot(log);
+            gc_want_snapshot(log);
     store->records_urgent |= !list_empty(&store->quiet);
 }
 
-void tidy_init(struct store *store)
+void gc_init(struct store *store)
 {
-    list_init(&store->untidy);
+    list_init(&store->gc_pending);
     list_init(&store->quiet);
-    store->tidy_timer.fire = tidy_quiet_logs;
+    store->gc_timer.fire = gc_quiet_logs;
 }
 
 static bool is_dead(const struct log *log, struct range offsets)
@@ -94,7 +94,7 @@ static uint64_t droppable_end(struct log *log)
         return log->snapshot_index;
     /* To look again when the member has caught up. */
     if (log->segments.count || log->flush_index || store_is_full(log->store))
-        tidy_when_quiet(log);
+        gc_when_quiet(log);
     for (size_t i = log->segments.count; i > 0; i--) {
         const struct segment *segment = ring_at(&log->segments, i - 1);
         if (segment->last_index < needed)
@@ -115,7 +115,7 @@ static void drop_dead_segments(struct log *log, uint64_t end)
         bool covered = segment.last_index <= end && !(last && log->flush_index);
         if (covered && is_dead(log, segment.offsets)) {
             record_drop(log, &segment);
-            store_doom(log->store, &segment);
+            store_schedule_removal(log->store, &segment);
             continue;
         }
         *(struct segment *)ring_at(&log->segments, kept++) = segment;
@@ -140,11 +140,11 @@ static void drop_dead_entries(struct log *log, uint64_t end)
         ring_free(&log->tail);
 }
 
-void tidy_log(struct log *log)
+void gc_log(struct log *log)
 {
     /* One that is only a back-up leaves the entries, which a member that is down for a moment will want. */
     bool keeps_entries =
-        log->backs_up && log->segments.count == 0 && !tidy_is_worthwhile(log) && !store_is_full(log->store);
+        log->backs_up && log->segments.count == 0 && !gc_is_worthwhile(log) && !store_is_full(log->store);
     struct buffer snapshot = {0};
     log->snapshot_index = log->owner->ops->snapshot(log->owner, &snapshot);
     assert(log->snapshot_index <= log->durable_index);
@@ -159,14 +159,14 @@ void tidy_log(struct log *log)
     kept_review(log);
 }
 
-void tidy_unhurried(struct log *log)
+void gc_unhurried(struct log *log)
 {
     if (log->store->winding_down || log->owner->ops->prepare_snapshot(log->owner))
-        tidy_log(log);
+        gc_log(log);
 }
 
 void log_take_snapshot(struct log *log)
 {
-    tidy_log(log);
+    gc_log(log);
     store_schedule(log->store);
 }

@@ -44,7 +44,7 @@ void log_keep_snapshots(struct log *log)
 
 void log_adopt(struct log *log, struct log_owner *owner)
 {
-    if (log->store->survey)
+    if (log->store->check)
         return;
     log->owner = owner;
     kept_review(log);
@@ -72,7 +72,7 @@ void log_free(struct log *log)
     if (!log->deleted)
         hash_remove(&log->store->logs, &log->by_id);
     log->deleted = true;
-    struct list *links[] = {&log->in_dirty, &log->in_batch, &log->in_flush_queue, &log->in_tails, &log->in_untidy};
+    struct list *links[] = {&log->in_dirty, &log->in_batch, &log->in_flush_queue, &log->in_tails, &log->in_gc_pending};
     for (size_t i = 0; i < LENGTH(links); i++)
         list_remove(links[i]);
     log_pop_tail_through(log, UINT64_MAX);
@@ -82,8 +82,8 @@ void log_free(struct log *log)
     if (log->jobs > 0)
         return;
     /* Only now, because a job may still have had a file to open. */
-    for (size_t i = 0; log->files_doomed && i < log->segments.count; i++)
-        store_doom(log->store, ring_at(&log->segments, i));
+    for (size_t i = 0; log->files_to_remove && i < log->segments.count; i++)
+        store_schedule_removal(log->store, ring_at(&log->segments, i));
     ring_free(&log->tail);
     ring_free(&log->segments);
     kept_drop(log);
@@ -104,7 +104,7 @@ void log_delete(struct log *log)
 {
     if (log->recorded)
         record_forget(log);
-    log->files_doomed = true;
+    log->files_to_remove = true;
     store_schedule(log->store);
     log_free(log);
 }
@@ -179,7 +179,7 @@ void log_append_finished(struct log *log, const struct entry *entry)
     }
     if (flush_is_due(log))
         list_add(&log->store->flush_queue, &log->in_flush_queue);
-    tidy_note_churn(log, size);
+    gc_note_churn(log, size);
     store_schedule(log->store);
 }
 

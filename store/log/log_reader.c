@@ -1,8 +1,8 @@
 #include "store/log/log_reader.h"
 
 #include "core/base/logger.h"
-#include "store/internal.h"
 #include "store/disk/cached_fd.h"
+#include "store/internal.h"
 
 /* For the runs that all readers hold. Past it, those held longest are read again when they are wanted. */
 #define READER_BUDGET (48 * MIB)
@@ -59,7 +59,7 @@ void log_reader_close(struct log_reader *reader)
     if (reader->job)
         reader->job->reader = NULL;
     drop_run(reader);
-    warm_file_close(&reader->file);
+    cached_fd_close(&reader->file);
     free(reader->fault);
     *reader = (struct log_reader){.log = reader->log, .wake = reader->wake, .locates = reader->locates};
 }
@@ -111,12 +111,12 @@ static void take_result(struct log_reader *reader, struct read_job *read)
 static void segment_was_read(struct disk_job *job)
 {
     struct read_job *read = CONTAINER_OF(job, struct read_job, job);
-    struct warm_file *unwanted = NULL;
+    struct cached_fd *unwanted = NULL;
     if (read->file >= 0)
-        warm_file_keep(read->store, read->file, read->block_position, read->reader ? &read->reader->file : &unwanted);
+        cached_fd_keep(read->store, read->file, read->block_position, read->reader ? &read->reader->file : &unwanted);
     else if (read->keeps_file)
-        warm_file_forgo(read->store);
-    warm_file_close(&unwanted);
+        cached_fd_unreserve(read->store);
+    cached_fd_close(&unwanted);
     if (read->reader)
         take_result(read->reader, read);
     block_release(read->block);
@@ -179,9 +179,9 @@ static void start_read(struct log_reader *reader, const struct segment *segment,
         .segment = *segment,
         .target = target,
         .position = segment->number == reader->segment_number ? reader->position : 0,
-        .file = warm_file_take(&reader->file),
+        .file = cached_fd_take(&reader->file),
     };
-    read->keeps_file = reader->locates && warm_file_reserve(read->store);
+    read->keeps_file = reader->locates && cached_fd_reserve(read->store);
     read->reads_long = read->position && read->store->reader_size < READER_BUDGET / 4;
     reader->job = read;
     store_submit(read->store, DISK_READS, &read->job);
@@ -207,7 +207,7 @@ enum log_read log_read(struct log_reader *reader, struct entry_target target, st
         return LOG_READ_WAIT;
     }
     reader->position = 0;
-    warm_file_close(&reader->file);
+    cached_fd_close(&reader->file);
     const struct entry *found = find_in_tail(reader->log, target);
     if (!found)
         return LOG_READ_END;

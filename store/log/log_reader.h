@@ -6,7 +6,7 @@
 #include "store/log/log.h"
 
 struct read_job;
-struct warm_file;
+struct cached_fd;
 
 struct log_reader {
     struct log *log;
@@ -22,7 +22,7 @@ struct log_reader {
     struct bytes run;
     uint64_t segment_number, position; /* Where `run` ends on disk; a zero position if that is not known. */
     bool locates;                      /* Its user asks log_reader_locate(). */
-    struct warm_file *file;
+    struct cached_fd *file;
 };
 
 enum log_read {

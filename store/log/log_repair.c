@@ -28,7 +28,7 @@ static void cut_segments(struct log *log, struct log_cut cut)
     struct segment *last;
     for (; (last = ring_last(&log->segments)) && last->first_index > cut.index; log->segments.count--) {
         record_drop(log, last);
-        store_doom(log->store, last);
+        store_schedule_removal(log->store, last);
     }
     if (!last)
         return;
@@ -127,7 +127,7 @@ static uint64_t release_entries(struct ring *entries)
 static void destroy(struct log_intake *intake)
 {
     for (size_t i = 0; i < intake->segments.count; i++)
-        store_doom(intake->store, ring_at(&intake->segments, i));
+        store_schedule_removal(intake->store, ring_at(&intake->segments, i));
     ring_free(&intake->segments);
     release_entries(&intake->waiting);
     free(intake);

@@ -121,7 +121,7 @@ static void finish_item(struct store *store, struct flush_item *item)
         adopt_segments(item->log, item);
     else
         for (size_t i = 0; i < item->segments.count; i++)
-            store_doom(store, ring_at(&item->segments, i));
+            store_schedule_removal(store, ring_at(&item->segments, i));
     ring_free(&item->entries);
     ring_free(&item->segments);
 }

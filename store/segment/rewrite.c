@@ -77,7 +77,7 @@ static bool swap_segments(struct log *log, struct rewrite *rewrite)
     rewrite->new.sealed = is_last;
     log->edit_batch = log->store->batches_started + 1;
     record_drop(log, old);
-    store_doom(log->store, old);
+    store_schedule_removal(log->store, old);
     rewrite->new.weight = rewrite->live_count;
     if (rewrite->live_count == 0 ? !is_last : rewrite->new.first_index == 0) {
         ring_remove(&log->segments, place, 1);
@@ -94,7 +94,7 @@ static void entries_copied(struct disk_job *job)
     struct store *store = rewrite->log->store;
     bool alive = log_job_ended(rewrite->log);
     if (!(alive && swap_segments(rewrite->log, rewrite)) && rewrite->written)
-        store_doom(store, &rewrite->new);
+        store_schedule_removal(store, &rewrite->new);
     if (alive && rewrite->written)
         log_release(rewrite->log, rewrite->old.size);
     store->rewriting = false;
@@ -157,7 +157,7 @@ bool log_edit_start(struct log *log, size_t span, struct log_edit *edit)
 {
     const struct segment *segment = ring_at(&log->segments, span);
     if (segment->last_index > log->snapshot_index) {
-        tidy_want_snapshot(log);
+        gc_want_snapshot(log);
         return false;
     }
     if (log->store->rewriting)

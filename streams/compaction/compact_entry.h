@@ -1,5 +1,5 @@
-/* compact_entry.h: takes messages out of an entry, which is left with a chunk for each run of those that stay; see chunk.h.
- * Threading: any thread. */
+/* compact_entry.h: takes messages out of an entry, which is left with a chunk for each run of those that stay; see
+ * chunk.h. Threading: any thread. */
 #pragma once
 
 #include "core/base/error.h"
@@ -7,4 +7,4 @@
 #include "store/segment/entry.h"
 
 /* As `revise` in store/log/log_edit.h. A batch that loses a message is unpacked, and any other stays as it is. */
-uint32_t cull_entry(const struct entry *entry, const struct ranges *dead, struct buffer *draft, struct error *err);
+uint32_t compact_entry(const struct entry *entry, const struct ranges *dead, struct buffer *draft, struct error *err);

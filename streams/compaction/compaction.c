@@ -8,7 +8,7 @@
 /* Milliseconds. */
 enum {
     DEFAULT_GRACE = 24 * 3600 * 1000,
-    PAUSE_MIN = 5000,    /* Before a sweep that nobody has asked for. */
+    PAUSE_MIN = 5000,    /* Before a pass that nobody has asked for. */
     RETRY_PAUSE = 60000, /* After one that failed, or that had to keep a tombstone for a member. */
 };
 
@@ -120,20 +120,20 @@ static bool is_order_current(const struct stream *stream)
 }
 
 /* A restart carries out the last order again, on segments that may have closed since its header was withdrawn. */
-static bool is_sweep_due(const struct stream *stream)
+static bool is_pass_due(const struct stream *stream)
 {
     const struct compaction *compaction = &stream->compaction;
-    return compaction->order && compaction->order->number > compaction->swept_number && !compaction->sweep &&
+    return compaction->order && compaction->order->number > compaction->finished_number && !compaction->pass &&
            (is_order_current(stream) || !list_empty(&compaction->requests));
 }
 
-/* Milliseconds until a sweep would have work, or UINT64_MAX. */
+/* Milliseconds until a pass would have work, or UINT64_MAX. */
 static uint64_t time_to_work(const struct stream *stream)
 {
     const struct compaction *compaction = &stream->compaction;
     const struct compaction_order *order = compaction->order;
     uint64_t now = stream_loop(stream)->wall;
-    bool is_busy = compaction->sweep || compaction->proposed_number > (order ? order->number : 0);
+    bool is_busy = compaction->pass || compaction->proposed_number > (order ? order->number : 0);
     if (!stream->serving || !header_of(stream).size || is_busy)
         return UINT64_MAX;
     if (compaction_closed_end(stream) > (is_order_current(stream) ? order->closed_end : 0))
@@ -147,7 +147,7 @@ static uint64_t time_to_work(const struct stream *stream)
 static void on_timer(struct timer *timer)
 {
     struct stream *stream = CONTAINER_OF(timer, struct stream, compaction.timer);
-    /* The clock may have stepped back since the last sweep. */
+    /* The clock may have stepped back since the last pass. */
     stream->compaction.oldest_tombstone = MIN(stream->compaction.oldest_tombstone, stream_loop(stream)->wall);
     if (time_to_work(stream) == 0)
         propose(stream);
@@ -161,8 +161,8 @@ void compaction_review(struct stream *stream)
     struct loop *loop = stream_loop(stream);
     if (stream->queue.host->is_outdated)
         return;
-    if (is_sweep_due(stream))
-        compaction->sweep = sweep_start(stream, compaction->order);
+    if (is_pass_due(stream))
+        compaction->pass = compaction_pass_start(stream, compaction->order);
     uint64_t delay = time_to_work(stream);
     if (delay == UINT64_MAX)
         return;
@@ -171,13 +171,13 @@ void compaction_review(struct stream *stream)
         timer_set(loop, &compaction->timer, due - loop->now);
 }
 
-void compaction_swept(struct stream *stream, const struct sweep_result *result)
+void compaction_pass_ended(struct stream *stream, const struct compaction_pass_result *result)
 {
     struct compaction *compaction = &stream->compaction;
     struct loop *loop = stream_loop(stream);
     const char *label = stream->queue.identity->label;
-    compaction->sweep = NULL;
-    compaction->swept_number = result->number;
+    compaction->pass = NULL;
+    compaction->finished_number = result->number;
     compaction->oldest_tombstone = result->oldest_tombstone;
     compaction->failed = result->err.code != 0;
     bool is_stuck = compaction->failed ||
@@ -216,7 +216,7 @@ void compaction_end_serving(struct stream *stream)
 
 void compaction_close(struct stream *stream)
 {
-    if (stream->compaction.sweep)
-        sweep_abandon(stream->compaction.sweep);
-    stream->compaction.sweep = NULL;
+    if (stream->compaction.pass)
+        compaction_pass_abandon(stream->compaction.pass);
+    stream->compaction.pass = NULL;
 }

@@ -1,6 +1,7 @@
 /* compaction.h: keeps, in a stream's closed segments, only the latest message for each value of a header.
- * The leader logs an order (compaction.c), and each member carries out the latest on its own segments (compaction_pass.c).
- * Ownership: it lives inside its stream. Failure: a sweep that cannot go on is logged, and has lost nothing. */
+ * The leader logs an order (compaction.c), and each member carries out the latest on its own segments
+ * (compaction_pass.c). Ownership: it lives inside its stream. Failure: a pass that cannot go on is logged, and has lost
+ * nothing. */
 #pragma once
 
 #include "core/base/scanner.h"
@@ -17,7 +18,7 @@ struct compaction_order {
     uint8_t header_size, header[UINT8_MAX];
 };
 
-struct sweep_result {
+struct compaction_pass_result {
     uint64_t number; /* Of its order. */
     uint64_t removed, duration;
     uint64_t oldest_tombstone; /* The time of the oldest that it left in a closed segment, or zero. */
@@ -26,10 +27,10 @@ struct sweep_result {
 
 struct compaction {
     struct compaction_order *order; /* Logged. NULL until there is one. */
-    uint64_t swept_number;
-    struct sweep *sweep;
+    uint64_t finished_number;
+    struct compaction_pass *pass;
     uint64_t rests_until;
-    uint64_t oldest_tombstone; /* These two are from the last sweep. */
+    uint64_t oldest_tombstone; /* These two are from the last pass. */
     bool failed;
 
     /* The leader's. */
@@ -53,7 +54,7 @@ uint64_t compaction_end_on_all(const struct stream *stream);
 void compaction_add_order(struct buffer *out, const struct compaction_order *order);
 void compaction_take_order(struct stream *stream, struct scanner *in);
 
-/* compaction_pass.c. It ends with a call of compaction_swept(), unless it is abandoned. */
-struct sweep *sweep_start(struct stream *stream, const struct compaction_order *order);
-void sweep_abandon(struct sweep *sweep);
-void compaction_swept(struct stream *stream, const struct sweep_result *result);
+/* compaction_pass.c. It ends with a call of compaction_pass_ended(), unless it is abandoned. */
+struct compaction_pass *compaction_pass_start(struct stream *stream, const struct compaction_order *order);
+void compaction_pass_abandon(struct compaction_pass *pass);
+void compaction_pass_ended(struct stream *stream, const struct compaction_pass_result *result);

@@ -4,8 +4,8 @@
 #include "store/log/log_edit.h"
 #include "streams/compaction/compact_entry.h"
 #include "streams/compaction/key_table.h"
-#include "streams/stream_internal.h"
 #include "streams/read/message_iterator.h"
+#include "streams/stream_internal.h"
 
 enum {
     PASS_SIZE_MAX = 512 * 1024, /* Keys and dead ranges together. Each key may add one more range. */
@@ -14,307 +14,308 @@ enum {
 };
 
 /* Milliseconds. */
-enum { POLL_INTERVAL = 5, QUEUEING_INTERVAL = 50, FLUSH_PATIENCE = 1000 };
+enum { POLL_INTERVAL = 5, QUEUEING_INTERVAL = 50, FLUSH_TIMEOUT = 1000 };
 
-struct sweep {
+struct compaction_pass {
     struct stream *stream; /* NULL once it has been abandoned. */
     struct compaction_order order;
-    struct sweep_result result;
-    void (*step)(struct sweep *sweep);
+    struct compaction_pass_result result;
+    void (*step)(struct compaction_pass *pass);
     struct task run;
     struct timer poll;
     uint64_t started, closed_end;
     bool has_turn;
 
     /* The pass. */
-    struct walker walker;
+    struct message_iterator iterator;
     uint64_t window_end; /* Only messages before this are removed. */
     struct key_table keys;
     size_t key_count;
     struct buffer scratch;
     struct ranges dead;
-    struct walked first_tombstone; /* Among the dead, without its message. Its timestamp is zero if there is none. */
-    struct range tallied;          /* The segment that is being read. */
-    uint64_t tally;                /* Its messages so far. */
+    struct iterated_message
+        first_tombstone;  /* Among the dead, without its message. Its timestamp is zero if there is none. */
+    struct range tallied; /* The segment that is being read. */
+    uint64_t tally;       /* Its messages so far. */
     uint64_t edited_end;
     struct log_edit edit;
-    bool editing;    /* A disk thread reads `dead`. */
-    uint64_t culled; /* By that edit. */
+    bool editing;       /* A disk thread reads `dead`. */
+    uint64_t compacted; /* By that edit. */
 };
 
-static struct log *log_of(const struct sweep *sweep)
+static struct log *log_of(const struct compaction_pass *pass)
 {
-    return sweep->stream->appender.replica.log;
+    return pass->stream->appender.replica.log;
 }
 
 static void run(struct task *task)
 {
-    struct sweep *sweep = CONTAINER_OF(task, struct sweep, run);
-    sweep->step(sweep);
+    struct compaction_pass *pass = CONTAINER_OF(task, struct compaction_pass, run);
+    pass->step(pass);
 }
 
 static void on_poll(struct timer *timer)
 {
-    run(&CONTAINER_OF(timer, struct sweep, poll)->run);
+    run(&CONTAINER_OF(timer, struct compaction_pass, poll)->run);
 }
 
-static void poll_again(struct sweep *sweep, uint64_t delay)
+static void poll_again(struct compaction_pass *pass, uint64_t delay)
 {
-    timer_set(stream_loop(sweep->stream), &sweep->poll, delay);
+    timer_set(stream_loop(pass->stream), &pass->poll, delay);
 }
 
-static void go_on(struct sweep *sweep, void (*step)(struct sweep *sweep))
+static void go_on(struct compaction_pass *pass, void (*step)(struct compaction_pass *pass))
 {
-    sweep->step = step;
-    task_cancel(&sweep->run);
-    loop_yield(stream_loop(sweep->stream), &sweep->run);
+    pass->step = step;
+    task_cancel(&pass->run);
+    loop_yield(stream_loop(pass->stream), &pass->run);
 }
 
-static void destroy(struct sweep *sweep)
+static void destroy(struct compaction_pass *pass)
 {
-    ranges_free(&sweep->dead);
-    free(sweep);
+    ranges_free(&pass->dead);
+    free(pass);
 }
 
-void sweep_abandon(struct sweep *sweep)
+void compaction_pass_abandon(struct compaction_pass *pass)
 {
-    if (sweep->has_turn)
-        sweep->stream->queue.host->compacting = false;
-    timer_cancel(stream_loop(sweep->stream), &sweep->poll);
-    walker_close(&sweep->walker);
-    key_table_close(&sweep->keys);
-    buffer_free(&sweep->scratch);
-    sweep->stream = NULL;
-    if (!sweep->editing)
-        destroy(sweep);
+    if (pass->has_turn)
+        pass->stream->queue.host->compacting = false;
+    timer_cancel(stream_loop(pass->stream), &pass->poll);
+    message_iterator_close(&pass->iterator);
+    key_table_close(&pass->keys);
+    buffer_free(&pass->scratch);
+    pass->stream = NULL;
+    if (!pass->editing)
+        destroy(pass);
 }
 
-static void finish(struct sweep *sweep)
+static void finish(struct compaction_pass *pass)
 {
-    struct stream *stream = sweep->stream;
-    if (!log_edits_are_durable(log_of(sweep))) {
-        poll_again(sweep, POLL_INTERVAL);
+    struct stream *stream = pass->stream;
+    if (!log_edits_are_durable(log_of(pass))) {
+        poll_again(pass, POLL_INTERVAL);
         return;
     }
-    struct sweep_result result = sweep->result;
-    result.duration = stream_loop(stream)->now - sweep->started;
-    sweep_abandon(sweep);
-    compaction_swept(stream, &result);
+    struct compaction_pass_result result = pass->result;
+    result.duration = stream_loop(stream)->now - pass->started;
+    compaction_pass_abandon(pass);
+    compaction_pass_ended(stream, &result);
 }
 
 /* ---- Rewriting ---- */
 
-static void begin_pass(struct sweep *sweep);
+static void begin_pass(struct compaction_pass *pass);
 
 /* A member that was added after the order may have been sent a key's older values, and must get its tombstone too. */
-static bool would_lose_tombstone(const struct sweep *sweep, struct range offsets)
+static bool would_lose_tombstone(const struct compaction_pass *pass, struct range offsets)
 {
-    uint64_t end = MIN(offsets.end, sweep->order.tombstone_end);
-    return sweep->stream->serving && sweep->first_tombstone.timestamp &&
-           MAX(offsets.first, sweep->first_tombstone.offset) < end && compaction_end_on_all(sweep->stream) < end;
+    uint64_t end = MIN(offsets.end, pass->order.tombstone_end);
+    return pass->stream->serving && pass->first_tombstone.timestamp &&
+           MAX(offsets.first, pass->first_tombstone.offset) < end && compaction_end_on_all(pass->stream) < end;
 }
 
-static void edit_next(struct sweep *sweep)
+static void edit_next(struct compaction_pass *pass)
 {
-    struct log *log = log_of(sweep);
-    for (size_t i = log_span_at(log, sweep->edited_end); i < log_span_count(log); i++) {
+    struct log *log = log_of(pass);
+    for (size_t i = log_span_at(log, pass->edited_end); i < log_span_count(log); i++) {
         struct log_span span = log_span(log, i);
         bool is_stub = span.count == 0 && span.offsets.first < span.offsets.end && i + 2 < log_span_count(log);
-        if (span.offsets.end <= sweep->edited_end || span.offsets.first >= sweep->window_end ||
-            (!is_stub && !ranges_overlap(&sweep->dead, span.offsets)))
+        if (span.offsets.end <= pass->edited_end || span.offsets.first >= pass->window_end ||
+            (!is_stub && !ranges_overlap(&pass->dead, span.offsets)))
             continue;
         /* A follower's last segments may have been replaced by a copy from the leader meanwhile. */
-        if (!span.is_closed || span.last_index > sweep->stream->appender.replica.applied.index) {
-            go_on(sweep, finish);
+        if (!span.is_closed || span.last_index > pass->stream->appender.replica.applied.index) {
+            go_on(pass, finish);
             return;
         }
-        if (would_lose_tombstone(sweep, span.offsets)) {
-            sweep->result.oldest_tombstone = sweep->first_tombstone.timestamp;
-            go_on(sweep, finish);
+        if (would_lose_tombstone(pass, span.offsets)) {
+            pass->result.oldest_tombstone = pass->first_tombstone.timestamp;
+            go_on(pass, finish);
             return;
         }
-        sweep->culled = ranges_overlap(&sweep->dead, span.offsets);
-        sweep->editing = log_edit_start(log, i, &sweep->edit);
-        if (sweep->editing)
-            sweep->edited_end = span.offsets.end;
+        pass->compacted = ranges_overlap(&pass->dead, span.offsets);
+        pass->editing = log_edit_start(log, i, &pass->edit);
+        if (pass->editing)
+            pass->edited_end = span.offsets.end;
         else
-            poll_again(sweep, POLL_INTERVAL);
+            poll_again(pass, POLL_INTERVAL);
         return;
     }
-    go_on(sweep, begin_pass);
+    go_on(pass, begin_pass);
 }
 
 static uint32_t revise(struct log_edit *edit, const struct entry *entry, struct buffer *draft, struct error *err)
 {
-    return cull_entry(entry, &CONTAINER_OF(edit, struct sweep, edit)->dead, draft, err);
+    return compact_entry(entry, &CONTAINER_OF(edit, struct compaction_pass, edit)->dead, draft, err);
 }
 
 static void edited(struct log_edit *edit, const struct error *err)
 {
-    struct sweep *sweep = CONTAINER_OF(edit, struct sweep, edit);
-    sweep->editing = false;
-    if (!sweep->stream) {
-        destroy(sweep);
+    struct compaction_pass *pass = CONTAINER_OF(edit, struct compaction_pass, edit);
+    pass->editing = false;
+    if (!pass->stream) {
+        destroy(pass);
         return;
     }
-    sweep->result.err = *err;
-    sweep->result.removed += err->code ? 0 : sweep->culled;
-    go_on(sweep, err->code ? finish : edit_next);
+    pass->result.err = *err;
+    pass->result.removed += err->code ? 0 : pass->compacted;
+    go_on(pass, err->code ? finish : edit_next);
 }
 
 /* ---- Reading ---- */
 
-static void mark_dead(struct sweep *sweep, uint64_t offset)
+static void mark_dead(struct compaction_pass *pass, uint64_t offset)
 {
-    ranges_add(&sweep->dead, (struct range){offset, offset + 1});
+    ranges_add(&pass->dead, (struct range){offset, offset + 1});
 }
 
 /* The last message stays, as it does under retention, so that a reader always finds the stream's end. */
-static void note_tombstone(struct sweep *sweep, const struct walked *tombstone)
+static void note_tombstone(struct compaction_pass *pass, const struct iterated_message *tombstone)
 {
-    const struct compaction_order *order = &sweep->order;
+    const struct compaction_order *order = &pass->order;
     if (tombstone->offset + 1 == order->end)
         return;
-    uint64_t arrival = state_arrival_time(sweep->stream, tombstone->offset, tombstone->timestamp);
+    uint64_t arrival = state_arrival_time(pass->stream, tombstone->offset, tombstone->timestamp);
     if (tombstone->offset < order->tombstone_end && arrival <= order->tombstone_time) {
-        mark_dead(sweep, tombstone->offset);
-        if (!sweep->first_tombstone.timestamp)
-            sweep->first_tombstone = (struct walked){.offset = tombstone->offset, .timestamp = arrival};
-    } else if (!sweep->result.oldest_tombstone) {
-        sweep->result.oldest_tombstone = MIN(arrival, stream_loop(sweep->stream)->wall);
+        mark_dead(pass, tombstone->offset);
+        if (!pass->first_tombstone.timestamp)
+            pass->first_tombstone = (struct iterated_message){.offset = tombstone->offset, .timestamp = arrival};
+    } else if (!pass->result.oldest_tombstone) {
+        pass->result.oldest_tombstone = MIN(arrival, stream_loop(pass->stream)->wall);
     }
 }
 
-static void note_message(struct sweep *sweep, const struct walked *next)
+static void note_message(struct compaction_pass *pass, const struct iterated_message *next)
 {
-    struct bytes header = {sweep->order.header, sweep->order.header_size};
-    struct bytes key = message_header_text(next->message, header, &sweep->scratch);
+    struct bytes header = {pass->order.header, pass->order.header_size};
+    struct bytes key = message_header_text(next->message, header, &pass->scratch);
     if (!key.data)
         return;
-    if (sweep->key_count + ranges_count(&sweep->dead) >= PASS_SIZE_MAX)
-        sweep->window_end = MIN(sweep->window_end, next->offset);
-    struct key_slot *slot = key_table_find(&sweep->keys, key);
+    if (pass->key_count + ranges_count(&pass->dead) >= PASS_SIZE_MAX)
+        pass->window_end = MIN(pass->window_end, next->offset);
+    struct key_slot *slot = key_table_find(&pass->keys, key);
     if (slot->end)
-        mark_dead(sweep, slot->end - 1);
-    if (next->offset >= sweep->window_end)
+        mark_dead(pass, slot->end - 1);
+    if (next->offset >= pass->window_end)
         return;
-    sweep->key_count += slot->end == 0;
+    pass->key_count += slot->end == 0;
     slot->end = next->offset + 1;
     if (next->message->body_size == 0)
-        note_tombstone(sweep, next);
+        note_tombstone(pass, next);
 }
 
-static void end_tally(struct sweep *sweep)
+static void end_tally(struct compaction_pass *pass)
 {
-    struct log *log = log_of(sweep);
-    size_t index = log_span_at(log, sweep->tallied.first);
+    struct log *log = log_of(pass);
+    size_t index = log_span_at(log, pass->tallied.first);
     struct log_span span = log_span(log, index);
-    bool is_whole = span.offsets.first == sweep->tallied.first && span.offsets.end == sweep->tallied.end &&
-                    span.offsets.first >= MAX(sweep->edited_end, sweep->stream->first_offset) &&
-                    span.offsets.end <= sweep->closed_end;
-    if (is_whole && span.is_closed && sweep->tally < span.count)
-        log_recount(log, index, sweep->tally);
-    sweep->tallied = (struct range){0};
-    sweep->tally = 0;
+    bool is_whole = span.offsets.first == pass->tallied.first && span.offsets.end == pass->tallied.end &&
+                    span.offsets.first >= MAX(pass->edited_end, pass->stream->first_offset) &&
+                    span.offsets.end <= pass->closed_end;
+    if (is_whole && span.is_closed && pass->tally < span.count)
+        log_recount(log, index, pass->tally);
+    pass->tallied = (struct range){0};
+    pass->tally = 0;
 }
 
 /* Counts what each segment really holds, because a member that was rebuilt from a compacted one does not know. */
-static void tally(struct sweep *sweep, uint64_t offset)
+static void tally(struct compaction_pass *pass, uint64_t offset)
 {
-    if (offset >= sweep->tallied.end) {
-        end_tally(sweep);
-        sweep->tallied = log_span(log_of(sweep), log_span_at(log_of(sweep), offset)).offsets;
+    if (offset >= pass->tallied.end) {
+        end_tally(pass);
+        pass->tallied = log_span(log_of(pass), log_span_at(log_of(pass), offset)).offsets;
     }
-    sweep->tally += sweep->walker.cursor.target.value - offset;
+    pass->tally += pass->iterator.cursor.target.value - offset;
 }
 
-static enum log_read read_slice(struct sweep *sweep)
+static enum log_read read_slice(struct compaction_pass *pass)
 {
-    for (size_t cost = 0; cost < WALK_SLICE;) {
-        struct walked next;
-        enum log_read result = walker_next(&sweep->walker, &next);
+    for (size_t cost = 0; cost < ITERATOR_SLICE;) {
+        struct iterated_message next;
+        enum log_read result = message_iterator_next(&pass->iterator, &next);
         if (result != LOG_READ_FOUND)
             return result;
-        tally(sweep, next.offset);
-        if (next.message && next.offset < sweep->order.end)
-            note_message(sweep, &next);
+        tally(pass, next.offset);
+        if (next.message && next.offset < pass->order.end)
+            note_message(pass, &next);
         cost += next.cost + DIGEST_COST + (next.message ? message_data_size(next.message) / BYTES_PER_COST : 0);
         message_release(next.message);
-        if (next.offset + 1 >= sweep->order.end)
+        if (next.offset + 1 >= pass->order.end)
             return LOG_READ_END;
     }
     return LOG_READ_FOUND;
 }
 
-static void read_on(struct sweep *sweep)
+static void read_on(struct compaction_pass *pass)
 {
-    enum log_read result = read_slice(sweep);
-    walker_rest(&sweep->walker);
+    enum log_read result = read_slice(pass);
+    message_iterator_rest(&pass->iterator);
     if (result == LOG_READ_FOUND)
-        go_on(sweep, read_on);
+        go_on(pass, read_on);
     if (result == LOG_READ_FOUND || result == LOG_READ_WAIT)
         return;
     if (result == LOG_READ_DAMAGED)
-        sweep->result.err = *sweep->walker.cursor.log.fault;
+        pass->result.err = *pass->iterator.cursor.log.fault;
     else
-        end_tally(sweep);
-    walker_stop(&sweep->walker);
-    key_table_close(&sweep->keys);
-    go_on(sweep, result == LOG_READ_DAMAGED ? finish : edit_next);
+        end_tally(pass);
+    message_iterator_stop(&pass->iterator);
+    key_table_close(&pass->keys);
+    go_on(pass, result == LOG_READ_DAMAGED ? finish : edit_next);
 }
 
-static void begin_pass(struct sweep *sweep)
+static void begin_pass(struct compaction_pass *pass)
 {
-    uint64_t first = MAX(sweep->window_end, sweep->stream->first_offset);
-    if (first >= sweep->closed_end) {
-        go_on(sweep, finish);
+    uint64_t first = MAX(pass->window_end, pass->stream->first_offset);
+    if (first >= pass->closed_end) {
+        go_on(pass, finish);
         return;
     }
-    ranges_free(&sweep->dead);
-    sweep->window_end = sweep->closed_end;
-    sweep->edited_end = first;
-    sweep->key_count = 0;
-    sweep->first_tombstone = (struct walked){0};
-    key_table_open(&sweep->keys, MIN(sweep->closed_end - first, PASS_SIZE_MAX));
-    walker_place(&sweep->walker, (struct stream_start){START_OFFSET, first});
-    go_on(sweep, read_on);
+    ranges_free(&pass->dead);
+    pass->window_end = pass->closed_end;
+    pass->edited_end = first;
+    pass->key_count = 0;
+    pass->first_tombstone = (struct iterated_message){0};
+    key_table_open(&pass->keys, MIN(pass->closed_end - first, PASS_SIZE_MAX));
+    message_iterator_place(&pass->iterator, (struct stream_start){START_OFFSET, first});
+    go_on(pass, read_on);
 }
 
 /* ---- Starting ---- */
 
-static void await_flush(struct sweep *sweep)
+static void await_flush(struct compaction_pass *pass)
 {
-    if (log_is_flushing(log_of(sweep)) && stream_loop(sweep->stream)->now - sweep->started < FLUSH_PATIENCE) {
-        poll_again(sweep, POLL_INTERVAL);
+    if (log_is_flushing(log_of(pass)) && stream_loop(pass->stream)->now - pass->started < FLUSH_TIMEOUT) {
+        poll_again(pass, POLL_INTERVAL);
         return;
     }
-    sweep->closed_end = MIN(compaction_closed_end(sweep->stream), sweep->order.end);
-    go_on(sweep, begin_pass);
+    pass->closed_end = MIN(compaction_closed_end(pass->stream), pass->order.end);
+    go_on(pass, begin_pass);
 }
 
-static void await_turn(struct sweep *sweep)
+static void await_turn(struct compaction_pass *pass)
 {
-    struct queue_host *host = sweep->stream->queue.host;
+    struct queue_host *host = pass->stream->queue.host;
     if (host->compacting) {
-        poll_again(sweep, QUEUEING_INTERVAL);
+        poll_again(pass, QUEUEING_INTERVAL);
         return;
     }
-    host->compacting = sweep->has_turn = true;
-    sweep->started = host->loop->now;
-    go_on(sweep, await_flush);
+    host->compacting = pass->has_turn = true;
+    pass->started = host->loop->now;
+    go_on(pass, await_flush);
 }
 
-struct sweep *sweep_start(struct stream *stream, const struct compaction_order *order)
+struct compaction_pass *compaction_pass_start(struct stream *stream, const struct compaction_order *order)
 {
-    struct sweep *sweep = xmalloc(sizeof *sweep);
-    *sweep = (struct sweep){.stream = stream,
-                            .order = *order,
-                            .result.number = order->number,
-                            .run.run = run,
-                            .poll.fire = on_poll,
-                            .edit = {revise, edited}};
-    walker_init(&sweep->walker, stream, &sweep->run);
-    sweep->walker.inspects = true;
-    go_on(sweep, await_turn);
-    return sweep;
+    struct compaction_pass *pass = xmalloc(sizeof *pass);
+    *pass = (struct compaction_pass){.stream = stream,
+                                     .order = *order,
+                                     .result.number = order->number,
+                                     .run.run = run,
+                                     .poll.fire = on_poll,
+                                     .edit = {revise, edited}};
+    message_iterator_init(&pass->iterator, stream, &pass->run);
+    pass->iterator.inspects = true;
+    go_on(pass, await_turn);
+    return pass;
 }

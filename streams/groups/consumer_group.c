@@ -26,7 +26,7 @@ static void elect(struct task *task)
     struct consumer_group *group = CONTAINER_OF(task, struct consumer_group, elect);
     struct loop *loop = stream_loop(group->stream);
     if (loop->now < group->stream->groups_wait_until) {
-        timer_set(loop, &group->patience, group->stream->groups_wait_until - loop->now);
+        timer_set(loop, &group->timeout, group->stream->groups_wait_until - loop->now);
         return;
     }
     struct group_member *chosen = choose(group);
@@ -45,16 +45,16 @@ static void schedule(struct consumer_group *group)
     loop_defer(stream_loop(group->stream), &group->elect);
 }
 
-static void on_patience(struct timer *timer)
+static void on_timeout(struct timer *timer)
 {
-    schedule(CONTAINER_OF(timer, struct consumer_group, patience));
+    schedule(CONTAINER_OF(timer, struct consumer_group, timeout));
 }
 
 static struct consumer_group *create(struct stream *stream, struct bytes name, uint16_t partition)
 {
     struct consumer_group *group = xmalloc(sizeof *group);
     *group = (struct consumer_group){
-        .stream = stream, .partition = partition, .elect.run = elect, .patience.fire = on_patience};
+        .stream = stream, .partition = partition, .elect.run = elect, .timeout.fire = on_timeout};
     const struct tracked *delivered = state_find(stream, TRACKED_DELIVERED, name);
     group->delivered_end = delivered ? delivered->value : 0;
     list_init(&group->members);
@@ -68,7 +68,7 @@ static void destroy(struct consumer_group *group)
     if (list_linked(&group->in_unlogged))
         groups_log_positions(group->stream);
     task_cancel(&group->elect);
-    timer_cancel(stream_loop(group->stream), &group->patience);
+    timer_cancel(stream_loop(group->stream), &group->timeout);
     hash_remove(&group->stream->groups, &group->by_name);
     bytes_free(name);
     free(group);

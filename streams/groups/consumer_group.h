@@ -46,7 +46,7 @@ struct consumer_group {
     uint64_t position;      /* While it is on the next list. */
     struct list in_unlogged;
     struct task elect;
-    struct timer patience;
+    struct timer timeout;
 };
 
 /* Puts off elections, so that members who are out of touch have time to stop, and to attach again. */

@@ -3,27 +3,28 @@
 #include "core/message/table.h"
 #include "streams/stream_internal.h"
 
-struct seat {
+struct group_membership {
     struct attachment attachment;
     struct group_member member;
     uint64_t notices;
 };
 
-static struct seat *seat_of(struct attachment *attachment)
+static struct group_membership *group_membership_of(struct attachment *attachment)
 {
-    return CONTAINER_OF(attachment, struct seat, attachment);
+    return CONTAINER_OF(attachment, struct group_membership, attachment);
 }
 
 static void set_active(struct group_member *member, bool active)
 {
-    struct seat *seat = CONTAINER_OF(member, struct seat, member);
-    struct consumer *consumer = seat->attachment.consumer;
+    struct group_membership *membership = CONTAINER_OF(member, struct group_membership, member);
+    struct consumer *consumer = membership->attachment.consumer;
     struct message *empty = message_create(&(struct message_parts){.properties = BYTES("\0\0")});
     const struct consumer_group *group = member->group;
     const struct tracked *sought =
         active && group->moved ? state_find(group->stream, TRACKED_POSITION, group->by_name.key) : NULL;
-    uint64_t notice = sought ? SEAT_NOTICE_AT + sought->value : active;
-    consumer->ops->deliver(consumer, &(struct delivery){.message = empty, .id = seat->notices++, .offset = notice});
+    uint64_t notice = sought ? MEMBERSHIP_NOTICE_AT + sought->value : active;
+    consumer->ops->deliver(consumer,
+                           &(struct delivery){.message = empty, .id = membership->notices++, .offset = notice});
     message_release(empty);
 }
 
@@ -35,13 +36,13 @@ static void resume(struct attachment *attachment)
 
 static void settle(struct attachment *attachment, const struct settlement *settlement)
 {
-    if (settlement->first_id + settlement->count == seat_of(attachment)->notices)
-        consumer_group_release(&seat_of(attachment)->member);
+    if (settlement->first_id + settlement->count == group_membership_of(attachment)->notices)
+        consumer_group_release(&group_membership_of(attachment)->member);
 }
 
 static void cancel(struct attachment *attachment)
 {
-    struct group_member *member = &seat_of(attachment)->member;
+    struct group_member *member = &group_membership_of(attachment)->member;
     if (attachment->consumer->is_cut_off && member->group->active == member)
         consumer_groups_hold(attachment->stream);
     consumer_group_leave(member);
@@ -49,19 +50,20 @@ static void cancel(struct attachment *attachment)
 
 static void detach(struct attachment *attachment)
 {
-    free(seat_of(attachment));
+    free(group_membership_of(attachment));
 }
 
-bool seat_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err)
+bool group_membership_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments,
+                             struct error *err)
 {
     static const struct attachment_ops ops = {resume, settle, cancel, detach, NULL};
     static const struct group_member_ops member_ops = {.set_active = set_active};
-    struct seat *seat = xmalloc(sizeof *seat);
-    *seat = (struct seat){.member = {.ops = &member_ops, .attachment = &seat->attachment}};
-    if (!consumer_group_join(&seat->member, stream, table_string(arguments, GROUP_KEY), consumer, err)) {
-        free(seat);
+    struct group_membership *membership = xmalloc(sizeof *membership);
+    *membership = (struct group_membership){.member = {.ops = &member_ops, .attachment = &membership->attachment}};
+    if (!consumer_group_join(&membership->member, stream, table_string(arguments, GROUP_KEY), consumer, err)) {
+        free(membership);
         return false;
     }
-    attachment_init(&seat->attachment, &ops, stream, consumer);
+    attachment_init(&membership->attachment, &ops, stream, consumer);
     return true;
 }

@@ -11,11 +11,11 @@ static bool exists(const struct stream *stream, struct bytes name)
 /* ---- Showing ---- */
 
 /* Members that have yet to store an offset are a group with no position. */
-static void add_row(struct errand *errand, struct bytes name, const uint64_t *offset, uint64_t timestamp)
+static void add_row(struct log_scan *scan, struct bytes name, const uint64_t *offset, uint64_t timestamp)
 {
-    const struct stream *stream = errand->stream;
+    const struct stream *stream = scan->stream;
     const struct tracked *skipped = state_find(stream, TRACKED_SKIPPED, name);
-    struct buffer *out = &errand->query->answer;
+    struct buffer *out = &scan->query->answer;
     uint64_t end = stream_committed_end(stream), now = stream_loop(stream)->wall;
     size_t row = buffer_begin_long(out);
     table_add_string(out, BYTES("name"), name);
@@ -30,65 +30,65 @@ static void add_row(struct errand *errand, struct bytes name, const uint64_t *of
 }
 
 /* The notes are the names, and `left` is the size of those that are still to do. */
-static struct bytes next_name(const struct errand *errand)
+static struct bytes next_name(const struct log_scan *scan)
 {
-    struct scanner in = scanner_of(bytes_skip(buffer_bytes(&errand->notes), errand->notes.size - errand->left));
+    struct scanner in = scanner_of(bytes_skip(buffer_bytes(&scan->notes), scan->notes.size - scan->left));
     return scan_short(&in);
 }
 
-static errand_step begin_row;
+static log_scan_step begin_row;
 
-static enum log_read end_row(struct errand *errand)
+static enum log_read end_row(struct log_scan *scan)
 {
-    struct bytes name = next_name(errand);
-    const struct tracked *position = state_find(errand->stream, TRACKED_POSITION, name);
-    uint64_t offset = position ? MAX(position->value, errand->stream->first_offset) : 0;
+    struct bytes name = next_name(scan);
+    const struct tracked *position = state_find(scan->stream, TRACKED_POSITION, name);
+    uint64_t offset = position ? MAX(position->value, scan->stream->first_offset) : 0;
     struct chunk chunk;
-    enum log_read result = position ? cursor_read(&errand->walker.cursor, &chunk) : LOG_READ_END;
+    enum log_read result = position ? cursor_read(&scan->iterator.cursor, &chunk) : LOG_READ_END;
     if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
         return result;
-    task_cancel(&errand->ready.done);
-    if (exists(errand->stream, name))
-        add_row(errand, name, position ? &offset : NULL,
-                result == LOG_READ_FOUND ? state_arrival_time(errand->stream, offset, chunk.timestamp) : UINT64_MAX);
-    errand->left -= 1 + name.size;
-    errand->step = begin_row;
+    task_cancel(&scan->ready.done);
+    if (exists(scan->stream, name))
+        add_row(scan, name, position ? &offset : NULL,
+                result == LOG_READ_FOUND ? state_arrival_time(scan->stream, offset, chunk.timestamp) : UINT64_MAX);
+    scan->left -= 1 + name.size;
+    scan->step = begin_row;
     return LOG_READ_FOUND;
 }
 
-static enum log_read begin_row(struct errand *errand)
+static enum log_read begin_row(struct log_scan *scan)
 {
-    if (errand->left == 0)
+    if (scan->left == 0)
         return LOG_READ_END;
-    const struct tracked *position = state_find(errand->stream, TRACKED_POSITION, next_name(errand));
+    const struct tracked *position = state_find(scan->stream, TRACKED_POSITION, next_name(scan));
     if (position)
-        walker_place(&errand->walker, (struct stream_start){START_OFFSET, position->value});
-    errand->step = end_row;
+        message_iterator_place(&scan->iterator, (struct stream_start){START_OFFSET, position->value});
+    scan->step = end_row;
     return LOG_READ_FOUND;
 }
 
-static enum log_read gather_names(struct errand *errand)
+static enum log_read gather_names(struct log_scan *scan)
 {
-    const struct stream *stream = errand->stream;
+    const struct stream *stream = scan->stream;
     const struct tracking *positions = &stream->tracked[TRACKED_POSITION];
-    struct bytes wanted = buffer_bytes(&errand->query->question);
+    struct bytes wanted = buffer_bytes(&scan->query->question);
     if (wanted.size == 0) {
         LIST_EACH (position, &positions->order, struct tracked, in_order)
-            buffer_add_short(&errand->notes, position->by_name.key);
+            buffer_add_short(&scan->notes, position->by_name.key);
         HASH_EACH (group, &stream->groups, struct consumer_group, by_name)
             if (!tracking_find(positions, group->by_name.key))
-                buffer_add_short(&errand->notes, group->by_name.key);
+                buffer_add_short(&scan->notes, group->by_name.key);
     } else if (exists(stream, wanted)) {
-        buffer_add_short(&errand->notes, wanted);
+        buffer_add_short(&scan->notes, wanted);
     }
-    errand->left = errand->notes.size;
-    errand->step = begin_row;
+    scan->left = scan->notes.size;
+    scan->step = begin_row;
     return LOG_READ_FOUND;
 }
 
 void answer_groups(struct stream *stream, struct query *query)
 {
-    errand_start(stream, query, gather_names);
+    log_scan_start(stream, query, gather_names);
 }
 
 /* ---- Changing ---- */
@@ -101,13 +101,13 @@ static struct bytes scan_seek(const struct query *query, struct stream_start *st
     return scan_short(&in);
 }
 
-static enum log_read end_seek(struct errand *errand)
+static enum log_read end_seek(struct log_scan *scan)
 {
-    struct stream *stream = errand->stream;
-    struct cursor *cursor = &errand->walker.cursor;
-    struct request *request = &errand->query->request;
+    struct stream *stream = scan->stream;
+    struct cursor *cursor = &scan->iterator.cursor;
+    struct request *request = &scan->query->request;
     struct stream_start start;
-    struct bytes name = scan_seek(errand->query, &start);
+    struct bytes name = scan_seek(scan->query, &start);
     struct chunk chunk;
     enum log_read result = cursor->target.key == TARGET_TIME ? cursor_read(cursor, &chunk) : LOG_READ_END;
     if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
@@ -118,18 +118,18 @@ static enum log_read end_seek(struct errand *errand)
     return LOG_READ_END;
 }
 
-static enum log_read begin_seek(struct errand *errand)
+static enum log_read begin_seek(struct log_scan *scan)
 {
     struct stream_start start;
-    scan_seek(errand->query, &start);
-    walker_place(&errand->walker, start);
-    errand->step = end_seek;
+    scan_seek(scan->query, &start);
+    message_iterator_place(&scan->iterator, start);
+    scan->step = end_seek;
     return LOG_READ_FOUND;
 }
 
 void answer_seek(struct stream *stream, struct query *query)
 {
-    errand_start(stream, query, begin_seek);
+    log_scan_start(stream, query, begin_seek);
 }
 
 void answer_forget(struct stream *stream, struct query *query)

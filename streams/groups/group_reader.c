@@ -6,23 +6,23 @@
 /* A message that the group has not finished with. `from` is its offset, or for one that tells of skipped messages the
  * offset of the first of those, so that whoever gets it next is told too. */
 struct debt {
-    struct roster_item id;
+    struct id_table_item id;
     uint64_t from, offset;
 };
 
 struct group_reader {
     struct group_member member;
-    struct reader *reader;
+    struct stream_reader *reader;
     struct stream_start start; /* For a group that has no position yet. */
     bool reading;              /* It is its turn, and it has not been told to stop. */
     bool placed;               /* `frontier` is known. */
     uint64_t frontier;         /* All before it has been delivered or filtered out. */
 
     /* All are bounded by the prefetch. The maps give `offset` by `from`. */
-    struct roster held;
-    struct sorted_map owed, requeued;
+    struct id_table held;
+    struct sorted_map unsettled, requeued;
 
-    struct walker again; /* For the first of the requeued. */
+    struct message_iterator again; /* For the first of the requeued. */
     uint64_t again_offset;
 };
 
@@ -35,7 +35,7 @@ static struct group_reader *own_of(struct group_member *member)
 
 static struct stream *stream_for(const struct group_reader *own)
 {
-    return own->reader->walker.cursor.stream;
+    return own->reader->iterator.cursor.stream;
 }
 
 static void forget(struct sorted_map *map, uint64_t key)
@@ -46,33 +46,33 @@ static void forget(struct sorted_map *map, uint64_t key)
 /* Deliveries that are still out can then be settled, but that changes nothing. */
 static void forget_debts(struct group_reader *own)
 {
-    roster_free(&own->held);
-    own->held = ROSTER_OF(struct debt);
-    sorted_map_free(&own->owed);
+    id_table_free(&own->held);
+    own->held = ID_TABLE_OF(struct debt);
+    sorted_map_free(&own->unsettled);
     sorted_map_free(&own->requeued);
     own->placed = false;
     own->again_offset = NO_OFFSET;
-    walker_stop(&own->again);
+    message_iterator_stop(&own->again);
 }
 
 /* ---- Reading ---- */
 
 static void hold(struct group_reader *own, uint64_t from, uint64_t offset)
 {
-    struct debt *debt = roster_add(&own->held, own->reader->next_id);
+    struct debt *debt = id_table_add(&own->held, own->reader->next_id);
     debt->from = from;
     debt->offset = offset;
 }
 
-static enum log_read read_new(struct group_reader *own, struct walked *next, bool *redelivered)
+static enum log_read read_new(struct group_reader *own, struct iterated_message *next, bool *redelivered)
 {
     struct consumer_group *group = own->member.group;
-    struct cursor *cursor = &own->reader->walker.cursor;
-    enum log_read result = walker_next(&own->reader->walker, next);
+    struct cursor *cursor = &own->reader->iterator.cursor;
+    enum log_read result = message_iterator_next(&own->reader->iterator, next);
     if (result == LOG_READ_FOUND && next->message) {
         uint64_t from = next->skipped ? own->frontier : next->offset;
         hold(own, from, next->offset);
-        sorted_map_put(&own->owed, (struct sorted_pair){from, next->offset});
+        sorted_map_put(&own->unsettled, (struct sorted_pair){from, next->offset});
         *redelivered = next->offset < group->delivered_end;
         group->delivered_end = MAX(group->delivered_end, next->offset + 1);
     }
@@ -87,24 +87,24 @@ static enum log_read read_new(struct group_reader *own, struct walked *next, boo
 static void write_off(struct group_reader *own, struct sorted_pair lost)
 {
     struct stream *stream = stream_for(own);
-    forget(&own->owed, lost.key);
+    forget(&own->unsettled, lost.key);
     if (lost.value >= stream->first_offset)
         return;
-    own->reader->walker.cursor.skipped += lost.value + 1 - lost.key;
+    own->reader->iterator.cursor.skipped += lost.value + 1 - lost.key;
     group_report_skipped(stream, own->member.group->by_name.key, 1);
 }
 
-static enum log_read read_again(struct group_reader *own, struct sorted_pair wanted, struct walked *next)
+static enum log_read read_again(struct group_reader *own, struct sorted_pair wanted, struct iterated_message *next)
 {
     if (own->again_offset != wanted.value) {
         own->again_offset = wanted.value;
-        walker_place(&own->again, (struct stream_start){START_OFFSET, wanted.value});
+        message_iterator_place(&own->again, (struct stream_start){START_OFFSET, wanted.value});
         own->again.cursor.skipped = wanted.value - wanted.key;
     }
-    enum log_read result = walker_next(&own->again, next);
+    enum log_read result = message_iterator_next(&own->again, next);
     /* The reader looks for the fault there. */
-    if (result == LOG_READ_DAMAGED && !own->reader->walker.cursor.log.fault)
-        own->reader->walker.cursor.log.fault = error_copy(own->again.cursor.log.fault);
+    if (result == LOG_READ_DAMAGED && !own->reader->iterator.cursor.log.fault)
+        own->reader->iterator.cursor.log.fault = error_copy(own->again.cursor.log.fault);
     if (result != LOG_READ_FOUND)
         return result;
     own->again_offset = NO_OFFSET;
@@ -119,7 +119,7 @@ static enum log_read read_again(struct group_reader *own, struct sorted_pair wan
     return LOG_READ_FOUND;
 }
 
-enum log_read group_reader_next(struct reader *reader, struct walked *next, bool *redelivered)
+enum log_read group_reader_next(struct stream_reader *reader, struct iterated_message *next, bool *redelivered)
 {
     struct group_reader *own = reader->in_group;
     if (!own->reading)
@@ -131,26 +131,26 @@ enum log_read group_reader_next(struct reader *reader, struct walked *next, bool
 
 /* ---- Settling ---- */
 
-void group_reader_settle(struct reader *reader, const struct settlement *settlement)
+void group_reader_settle(struct stream_reader *reader, const struct settlement *settlement)
 {
     struct group_reader *own = reader->in_group;
     bool comes_back = settlement->outcome != OUTCOME_ACK && settlement->outcome != OUTCOME_REJECT;
-    for (struct debt *debt; (debt = roster_from(&own->held, settlement->first_id)) &&
-                            roster_id(debt) - settlement->first_id < settlement->count;) {
+    for (struct debt *debt; (debt = id_table_from(&own->held, settlement->first_id)) &&
+                            id_table_id(debt) - settlement->first_id < settlement->count;) {
         if (comes_back)
             sorted_map_put(&own->requeued, (struct sorted_pair){debt->from, debt->offset});
         else
-            forget(&own->owed, debt->from);
-        roster_remove(&own->held, debt);
+            forget(&own->unsettled, debt->from);
+        id_table_remove(&own->held, debt);
     }
     /* It may be waiting for the stream to grow, and could then not be woken for these. */
     if (comes_back)
         task_cancel(&reader->run);
     group_reader_review(reader);
-    if (!settlement->receipt.publisher)
+    if (!settlement->token.tracker)
         return;
     groups_log_positions(stream_for(own));
-    appender_await_receipt(&stream_for(own)->appender, settlement->receipt);
+    appender_await_token(&stream_for(own)->appender, settlement->token);
 }
 
 /* What it held was not counted as skipped when retention took it. Now nobody can have it. */
@@ -158,13 +158,13 @@ static void end_turn(struct group_reader *own)
 {
     struct stream *stream = stream_for(own);
     uint64_t lost = 0;
-    for (const struct sorted_pair *debt = sorted_map_from(&own->owed, 0); debt && debt->value < stream->first_offset;
-         debt = sorted_map_next(&own->owed, debt))
+    for (const struct sorted_pair *debt = sorted_map_from(&own->unsettled, 0);
+         debt && debt->value < stream->first_offset; debt = sorted_map_next(&own->unsettled, debt))
         lost++;
     if (lost)
         group_report_skipped(stream, own->member.group->by_name.key, lost);
     forget_debts(own);
-    walker_stop(&own->reader->walker);
+    message_iterator_stop(&own->reader->iterator);
     groups_log_positions(stream);
 }
 
@@ -179,18 +179,18 @@ static void leave(struct group_reader *own)
     consumer_group_leave(&own->member);
 }
 
-void group_reader_review(struct reader *reader)
+void group_reader_review(struct stream_reader *reader)
 {
     struct group_reader *own = reader->in_group;
     struct consumer_group *group = own->member.group;
-    walker_rest(&own->again);
+    message_iterator_rest(&own->again);
     if (own->placed) {
-        const struct sorted_pair *first = sorted_map_from(&own->owed, 0);
+        const struct sorted_pair *first = sorted_map_from(&own->unsettled, 0);
         group_note_position(group, first ? first->key : own->frontier);
     }
     if (reader->attachment.cancelled) {
         own->reading = false;
-        walker_stop(&own->again);
+        message_iterator_stop(&own->again);
     }
     if (!group || reader->unacked_count > 0)
         return;
@@ -206,11 +206,11 @@ void group_reader_review(struct reader *reader)
 
 static void begin_at(struct group_reader *own, struct stream_start start)
 {
-    struct reader *reader = own->reader;
+    struct stream_reader *reader = own->reader;
     struct entry_target target = cursor_target(stream_for(own), start);
     forget_debts(own);
-    walker_stop(&reader->walker);
-    walker_place(&reader->walker, start);
+    message_iterator_stop(&reader->iterator);
+    message_iterator_place(&reader->iterator, start);
     own->placed = target.key == TARGET_OFFSET;
     own->frontier = target.value;
     if (reader->started && own->reading)
@@ -235,34 +235,34 @@ static void move(struct group_member *member, uint64_t offset)
 
 static uint64_t reached(struct group_member *member)
 {
-    const struct cursor *cursor = &own_of(member)->reader->walker.cursor;
+    const struct cursor *cursor = &own_of(member)->reader->iterator.cursor;
     return cursor->target.key == TARGET_OFFSET ? cursor->target.value : 0;
 }
 
-bool group_reader_join(struct reader *reader, struct bytes name, const struct consumer *consumer,
+bool group_reader_join(struct stream_reader *reader, struct bytes name, const struct consumer *consumer,
                        struct stream_start *start, struct error *err)
 {
     static const struct group_member_ops ops = {set_active, move, reached};
-    struct stream *stream = reader->walker.cursor.stream;
+    struct stream *stream = reader->iterator.cursor.stream;
     struct group_reader *own = xmalloc(sizeof *own);
     *own = (struct group_reader){
-        .member = {.ops = &ops, .attachment = &reader->attachment}, .reader = reader, .held = ROSTER_OF(struct debt)};
+        .member = {.ops = &ops, .attachment = &reader->attachment}, .reader = reader, .held = ID_TABLE_OF(struct debt)};
     if (!group_check_room(stream, name, err) || !consumer_group_join(&own->member, stream, name, consumer, err)) {
         free(own);
         return false;
     }
     own->start = *start = group_place(stream, name, *start);
-    walker_init(&own->again, stream, &reader->run);
+    message_iterator_init(&own->again, stream, &reader->run);
     own->again.names_partition = consumer->partition != 0;
     reader->in_group = own;
     return true;
 }
 
-void group_reader_free(struct reader *reader)
+void group_reader_free(struct stream_reader *reader)
 {
     struct group_reader *own = reader->in_group;
     leave(own);
     forget_debts(own);
-    walker_close(&own->again);
+    message_iterator_close(&own->again);
     free(own);
 }

@@ -4,8 +4,8 @@
 #include "queues/engine/engine.h"
 #include "streams/groups/consumer_group.h"
 #include "streams/groups/shared_state.h"
-#include "streams/read/stream_source.h"
 #include "streams/read/message_iterator.h"
+#include "streams/read/stream_source.h"
 
 /* What a consumer's arguments can set. */
 static const enum setting group_settings[] = {
@@ -30,16 +30,16 @@ struct shared_group {
     struct list members;
     uint32_t member_count; /* Of those that are not cancelled. */
 
-    /* It has no engine until a new group's place has been found, and all changes of its ledger have committed. */
+    /* It has no engine until a new group's place has been found, and all changes of its queue state have committed. */
     struct queue *engine;
     struct request ready;
-    struct cursor placing;
+    struct cursor start_lookup;
 
     uint64_t skipped; /* For the header of the next delivery. */
 };
 
 /* Stands between a consumer and the engines that its group has, one after another. */
-struct member {
+struct shared_member {
     struct attachment attachment;
     struct shared_group *group;
     struct list in_group;
@@ -57,21 +57,21 @@ static struct shared_group *find(const struct stream *stream, struct bytes name)
 
 /* ---- Members ---- */
 
-static struct member *member_of(struct attachment *attachment)
+static struct shared_member *member_of(struct attachment *attachment)
 {
-    return CONTAINER_OF(attachment, struct member, attachment);
+    return CONTAINER_OF(attachment, struct shared_member, attachment);
 }
 
 static bool has_room(struct consumer *inner)
 {
-    const struct member *member = CONTAINER_OF(inner, struct member, inner);
+    const struct shared_member *member = CONTAINER_OF(inner, struct shared_member, inner);
     struct consumer *consumer = member->attachment.consumer;
     return (!member->inherits || member->unsettled < consumer->prefetch) && consumer->ops->has_room(consumer);
 }
 
 static void deliver(struct consumer *inner, const struct delivery *given)
 {
-    struct member *member = CONTAINER_OF(inner, struct member, inner);
+    struct shared_member *member = CONTAINER_OF(inner, struct shared_member, inner);
     struct shared_group *group = member->group;
     struct consumer *consumer = member->attachment.consumer;
     struct buffer headers = {0};
@@ -94,10 +94,10 @@ static void deliver(struct consumer *inner, const struct delivery *given)
 static void dropped(struct consumer *inner, const struct error *cause)
 {
     if (cause)
-        attachment_drop(&CONTAINER_OF(inner, struct member, inner)->attachment, cause);
+        attachment_drop(&CONTAINER_OF(inner, struct shared_member, inner)->attachment, cause);
 }
 
-static void enter_engine(struct member *member)
+static void enter_engine(struct shared_member *member)
 {
     static const struct consumer_ops ops = {.has_room = has_room, .deliver = deliver, .dropped = dropped};
     struct error never;
@@ -122,7 +122,7 @@ static void resume(struct attachment *attachment)
 /* What was delivered before a seek only returns credit. */
 static void settle(struct attachment *attachment, const struct settlement *given)
 {
-    struct member *member = member_of(attachment);
+    struct shared_member *member = member_of(attachment);
     struct settlement settlement = *given;
     uint64_t first_id = MAX(given->first_id, member->base), end = given->first_id + given->count;
     settlement.first_id = first_id - member->base;
@@ -145,7 +145,7 @@ static void cancel(struct attachment *attachment)
 
 static void detach(struct attachment *attachment)
 {
-    struct member *member = member_of(attachment);
+    struct shared_member *member = member_of(attachment);
     member->inner.is_evicted = attachment->consumer->is_evicted;
     queue_detach(&member->inner);
     list_remove(&member->in_group);
@@ -155,8 +155,8 @@ static void detach(struct attachment *attachment)
 static void add_member(struct shared_group *group, struct consumer *consumer)
 {
     static const struct attachment_ops ops = {resume, settle, cancel, detach, pause_timeout};
-    struct member *member = xmalloc(sizeof *member);
-    *member = (struct member){.group = group};
+    struct shared_member *member = xmalloc(sizeof *member);
+    *member = (struct shared_member){.group = group};
     attachment_init(&member->attachment, &ops, group->stream, consumer);
     list_add(&group->members, &member->in_group);
     group->member_count++;
@@ -167,7 +167,7 @@ static void add_member(struct shared_group *group, struct consumer *consumer)
 
 /* ---- The engine ---- */
 
-static struct source *open_source(struct borrowed_log *log, struct task *wake)
+static struct message_source *open_source(struct borrowed_log *log, struct task *wake)
 {
     return stream_source_open(CONTAINER_OF(log, struct shared_group, log)->stream, wake);
 }
@@ -186,18 +186,19 @@ static void start_engine(struct task *task)
 {
     struct shared_group *group = CONTAINER_OF(task, struct shared_group, ready.done);
     struct stream *stream = group->stream;
-    /* From here on its position follows from the ledger. */
+    /* From here on its position follows from the queue state. */
     tracking_remove(&stream->proposed[TRACKED_POSITION], group->by_name.key);
-    struct ledger *ledger = &shared_state_find(stream, group->by_name.key)->ledger;
-    ledger_extend(ledger, stream_committed_end(stream));
+    struct queue_state *queue_state = &shared_state_find(stream, group->by_name.key)->queue_state;
+    queue_state_extend(queue_state, stream_committed_end(stream));
     group->skipped = 0;
-    group->engine = engine_open_borrowing(stream->queue.host, &group->identity, &stream->appender, ledger, &group->log);
-    LIST_EACH (member, &group->members, struct member, in_group)
+    group->engine =
+        engine_open_borrowing(stream->queue.host, &group->identity, &stream->appender, queue_state, &group->log);
+    LIST_EACH (member, &group->members, struct shared_member, in_group)
         if (!member->attachment.cancelled)
             enter_engine(member);
 }
 
-static void await_ledger(struct shared_group *group)
+static void await_queue_state(struct shared_group *group)
 {
     group->ready.done.run = start_engine;
     appender_await_request(&group->stream->appender, &group->ready);
@@ -208,21 +209,21 @@ static void halt(struct shared_group *group)
     if (group->engine)
         group->engine->ops->close(group->engine, false);
     group->engine = NULL;
-    cursor_close(&group->placing);
+    cursor_close(&group->start_lookup);
 }
 
 static void renew(struct shared_group *group, uint64_t offset)
 {
     halt(group);
     shared_state_propose(group->stream, group->by_name.key, group->identity.spec.arguments, offset);
-    await_ledger(group);
+    await_queue_state(group);
 }
 
 static void destroy(struct shared_group *group, const struct error *cause)
 {
     struct bytes name = group->by_name.key;
     halt(group);
-    LIST_EACH (member, &group->members, struct member, in_group)
+    LIST_EACH (member, &group->members, struct shared_member, in_group)
         attachment_drop(&member->attachment, cause);
     hash_remove(&group->stream->sharing, &group->by_name);
     bytes_free(name);
@@ -242,13 +243,13 @@ static void find_time(struct task *task)
 {
     struct shared_group *group = CONTAINER_OF(task, struct shared_group, ready.done);
     struct chunk chunk;
-    enum log_read result = cursor_read(&group->placing, &chunk);
+    enum log_read result = cursor_read(&group->start_lookup, &chunk);
     if (result == LOG_READ_DAMAGED) {
         struct error err;
-        queue_describe_fault(&group->stream->queue, group->placing.log.fault, &err);
+        queue_describe_fault(&group->stream->queue, group->start_lookup.log.fault, &err);
         destroy(group, &err);
     } else if (result != LOG_READ_WAIT) {
-        begin_at(group, (struct stream_start){START_OFFSET, group->placing.target.value});
+        begin_at(group, (struct stream_start){START_OFFSET, group->start_lookup.target.value});
     }
 }
 
@@ -257,15 +258,15 @@ static void place(struct shared_group *group, struct stream_start start)
     struct entry_target target = cursor_target(group->stream, start);
     const struct shared_state *state = shared_state_find(group->stream, group->by_name.key);
     uint64_t end = group->stream->appender.offsets.end;
-    /* An older release could leave a ledger that begins past the end. */
-    if (state && state->ledger.end > end) {
+    /* An older release could leave a queue state that begins past the end. */
+    if (state && state->queue_state.end > end) {
         renew(group, end);
     } else if (state) {
-        await_ledger(group);
+        await_queue_state(group);
     } else if (target.key == TARGET_OFFSET) {
         begin_at(group, (struct stream_start){START_OFFSET, target.value});
     } else {
-        cursor_place(&group->placing, start);
+        cursor_place(&group->start_lookup, start);
         loop_defer(stream_loop(group->stream), &group->ready.done);
     }
 }
@@ -285,7 +286,7 @@ static struct shared_group *create(struct stream *stream, struct bytes name, con
     settings_resolve(&group->settings, &group->identity.spec);
     group->identity.settings = &group->settings;
     list_init(&group->members);
-    cursor_init(&group->placing, stream, &group->ready.done);
+    cursor_init(&group->start_lookup, stream, &group->ready.done);
     hash_add(&stream->sharing, &group->by_name, bytes_copy(name));
     return group;
 }
@@ -370,7 +371,7 @@ uint64_t shared_group_count_unread(const struct stream *stream, struct bytes nam
     const struct shared_group *group = find(stream, name);
     const struct shared_state *state = shared_state_find(stream, name);
     offsets.first = MIN(MAX(offsets.first, group && group->engine ? engine_read_end(group->engine) : 0), offsets.end);
-    return offsets.end - offsets.first - (state ? ranges_overlap(&state->ledger.lanes[0].settled, offsets) : 0);
+    return offsets.end - offsets.first - (state ? ranges_overlap(&state->queue_state.levels[0].settled, offsets) : 0);
 }
 
 void shared_group_move(struct stream *stream, struct bytes name, uint64_t offset)

@@ -1,13 +1,13 @@
-/*   control record:  u8 size | name | u8 enum change | what that says
- *   saved group:     u8 size | name | u32 size | arguments | u32 size | the sections of its ledger
+/*   control record:  u8 size | name | u8 enum shared_change | what that says
+ *   saved group:     u8 size | name | u32 size | arguments | u32 size | the sections of its queue state
  */
 #include "streams/groups/shared_state.h"
 
 #include "streams/stream_internal.h"
 
-enum change {
-    CHANGE_LEDGER = 1, /* A record of the ledger. */
-    CHANGE_RENEW,      /* varint first offset | u32 size | arguments */
+enum shared_change {
+    CHANGE_QUEUE_STATE = 1, /* A record of the queue state. */
+    CHANGE_RENEW,           /* varint first offset | u32 size | arguments */
     CHANGE_REMOVE,
 };
 
@@ -21,7 +21,7 @@ struct shared_state *shared_state_find(const struct stream *stream, struct bytes
     return tracking_find(&stream->unshared, name) ? NULL : find(stream, name);
 }
 
-static struct buffer *begin_change(struct buffer *out, struct bytes name, enum change change)
+static struct buffer *begin_change(struct buffer *out, struct bytes name, enum shared_change change)
 {
     buffer_add_u8(out, CONTROL_SHARED);
     buffer_add_short(out, name);
@@ -31,7 +31,7 @@ static struct buffer *begin_change(struct buffer *out, struct bytes name, enum c
 
 void shared_state_add_prefix(struct buffer *out, struct bytes name)
 {
-    begin_change(out, name, CHANGE_LEDGER);
+    begin_change(out, name, CHANGE_QUEUE_STATE);
 }
 
 void shared_state_propose(struct stream *stream, struct bytes name, struct bytes arguments, uint64_t first)
@@ -52,16 +52,16 @@ void shared_state_lower_marks(struct stream *stream)
 {
     uint64_t end = stream_committed_end(stream);
     HASH_EACH (state, &stream->shared, struct shared_state, by_name)
-        if (state->ledger.delivered_mark > end)
-            ledger_add_mark(begin_change(appender_add_control(&stream->appender), state->by_name.key, CHANGE_LEDGER),
-                            end);
+        if (state->queue_state.delivered_mark > end)
+            queue_state_add_mark(
+                begin_change(appender_add_control(&stream->appender), state->by_name.key, CHANGE_QUEUE_STATE), end);
 }
 
 static struct shared_state *create(struct stream *stream, struct bytes name, struct bytes arguments, uint64_t first)
 {
     struct shared_state *state = xmalloc(sizeof *state);
     state->arguments = bytes_copy(arguments);
-    ledger_init_borrowed(&state->ledger, first);
+    queue_state_init_borrowed(&state->queue_state, first);
     hash_add(&stream->shared, &state->by_name, bytes_copy(name));
     return state;
 }
@@ -72,7 +72,7 @@ static void destroy(struct stream *stream, struct shared_state *state)
     hash_remove(&stream->shared, &state->by_name);
     bytes_free(name);
     bytes_free(state->arguments);
-    ledger_free(&state->ledger);
+    queue_state_free(&state->queue_state);
     free(state);
 }
 
@@ -88,15 +88,15 @@ static void note_removal_applied(struct stream *stream, struct bytes name)
 void shared_state_apply(struct stream *stream, struct scanner *in)
 {
     struct bytes name = scan_short(in);
-    enum change change = scan_u8(in);
+    enum shared_change change = scan_u8(in);
     struct shared_state *state = find(stream, name);
     if (state && (change == CHANGE_RENEW || change == CHANGE_REMOVE))
         destroy(stream, state);
     if (change == CHANGE_RENEW) {
         uint64_t first = scan_varint(in);
         state = create(stream, name, scan_long(in), first);
-    } else if (change == CHANGE_LEDGER && state) {
-        ledger_apply_record(&state->ledger, in);
+    } else if (change == CHANGE_QUEUE_STATE && state) {
+        queue_state_apply_record(&state->queue_state, in);
     } else {
         if (change == CHANGE_REMOVE)
             note_removal_applied(stream, name);
@@ -104,7 +104,7 @@ void shared_state_apply(struct stream *stream, struct scanner *in)
             scanner_fail(in);
         return;
     }
-    state_track(stream, TRACKED_POSITION, name, ranges_next_absent(&state->ledger.lanes[0].settled, 0));
+    state_track(stream, TRACKED_POSITION, name, ranges_next_absent(&state->queue_state.levels[0].settled, 0));
 }
 
 void shared_state_save(const struct stream *stream, struct buffer *out)
@@ -113,17 +113,17 @@ void shared_state_save(const struct stream *stream, struct buffer *out)
         buffer_add_short(out, state->by_name.key);
         buffer_add_long(out, state->arguments);
         size_t sections = buffer_begin_long(out);
-        ledger_save(&state->ledger, out);
+        queue_state_save(&state->queue_state, out);
         buffer_end_long(out, sections);
     }
 }
 
-static bool restore_ledger(struct ledger *ledger, struct bytes sections)
+static bool restore_queue_state(struct queue_state *queue_state, struct bytes sections)
 {
     struct scanner in = scanner_of(sections);
     while (in.rest.size) {
         uint8_t section = scan_u8(&in);
-        if (!ledger_restore(ledger, section, scan_long(&in)))
+        if (!queue_state_restore(queue_state, section, scan_long(&in)))
             return false;
     }
     return !in.failed;
@@ -134,7 +134,8 @@ bool shared_state_restore(struct stream *stream, struct bytes saved)
     struct scanner in = scanner_of(saved);
     while (in.rest.size) {
         struct bytes name = scan_short(&in), arguments = scan_long(&in);
-        if (find(stream, name) || !restore_ledger(&create(stream, name, arguments, 0)->ledger, scan_long(&in)))
+        if (find(stream, name) ||
+            !restore_queue_state(&create(stream, name, arguments, 0)->queue_state, scan_long(&in)))
             return false;
     }
     return !in.failed;

@@ -1,5 +1,6 @@
-/* shared_state.h: what a stream logs of its shared groups: for each, its settings and a ledger of the queue engine.
- * A group's first unsettled offset is also its TRACKED_POSITION, by which it is listed and holds back retention. */
+/* shared_state.h: what a stream logs of its shared groups: for each, its settings and a queue state of the queue
+ * engine. A group's first unsettled offset is also its TRACKED_POSITION, by which it is listed and holds back
+ * retention. */
 #pragma once
 
 #include "queues/engine/queue_state.h"
@@ -9,18 +10,18 @@ struct stream;
 struct shared_state {
     struct hash_link by_name; /* Its key is the name. */
     struct bytes arguments;
-    struct ledger ledger;
+    struct queue_state queue_state;
 };
 
 /* As it has committed. NULL if there is none, or if it is being deleted. */
 struct shared_state *shared_state_find(const struct stream *stream, struct bytes name);
-/* Gives the group a new ledger, in which all before `first` is settled. No engine may be using its old one. */
+/* Gives the group a new queue state, in which all before `first` is settled. No engine may be using its old one. */
 void shared_state_propose(struct stream *stream, struct bytes name, struct bytes arguments, uint64_t first);
 void shared_state_propose_removal(struct stream *stream, struct bytes name);
-/* For a new leader. A ledger's mark runs ahead of its deliveries, and would call what is published from now on
+/* For a new leader. A queue state's mark runs ahead of its deliveries, and would call what is published from now on
  * redelivered, until its group has a member. */
 void shared_state_lower_marks(struct stream *stream);
-/* What goes before each record of the group's ledger. */
+/* What goes before each record of the group's queue state. */
 void shared_state_add_prefix(struct buffer *out, struct bytes name);
 
 /* For state.c. The first takes a control record after its kind, and fails `in` at what is none. */

@@ -2,77 +2,77 @@
 
 #include "streams/stream_internal.h"
 
-void tap_open(struct tap *tap, struct queue *local, struct task *wake)
+void chunk_reader_open(struct chunk_reader *reader, struct queue *local, struct task *wake)
 {
     struct stream *stream = stream_of(local);
-    *tap = (struct tap){0};
-    cursor_init(&tap->cursor, stream, wake);
-    tap->cursor.log.locates = true;
-    tap->cursor.reports = true;
-    list_add(&stream->taps, &tap->in_stream);
+    *reader = (struct chunk_reader){0};
+    cursor_init(&reader->cursor, stream, wake);
+    reader->cursor.log.locates = true;
+    reader->cursor.reports = true;
+    list_add(&stream->chunk_readers, &reader->in_stream);
     stream->consumer_count++;
 }
 
-void tap_close(struct tap *tap)
+void chunk_reader_close(struct chunk_reader *reader)
 {
-    if (!tap_is_open(tap))
+    if (!chunk_reader_is_open(reader))
         return;
-    cursor_close(&tap->cursor);
-    tap_rest(tap);
-    filter_free(&tap->filter);
-    list_remove(&tap->in_stream);
-    tap->cursor.stream->consumer_count--;
-    tap->cursor.stream = NULL;
+    cursor_close(&reader->cursor);
+    chunk_reader_rest(reader);
+    filter_free(&reader->filter);
+    list_remove(&reader->in_stream);
+    reader->cursor.stream->consumer_count--;
+    reader->cursor.stream = NULL;
 }
 
-void tap_close_all(struct stream *stream)
+void chunk_reader_close_all(struct stream *stream)
 {
-    LIST_EACH (tap, &stream->taps, struct tap, in_stream) {
-        tap_close(tap);
-        loop_defer(stream_loop(stream), tap->cursor.log.wake);
+    LIST_EACH (reader, &stream->chunk_readers, struct chunk_reader, in_stream) {
+        chunk_reader_close(reader);
+        loop_defer(stream_loop(stream), reader->cursor.log.wake);
     }
 }
 
-void tap_place(struct tap *tap, struct stream_start start)
+void chunk_reader_place(struct chunk_reader *reader, struct stream_start start)
 {
     /* As in RabbitMQ, an offset past the end means the end. A follower cannot tell, and waits for it. */
-    const struct stream *stream = tap->cursor.stream;
+    const struct stream *stream = reader->cursor.stream;
     if (start.kind == START_OFFSET && stream->serving)
         start.value = MIN(start.value, stream_committed_end(stream));
-    cursor_close(&tap->cursor);
-    cursor_place(&tap->cursor, start);
+    cursor_close(&reader->cursor);
+    cursor_place(&reader->cursor, start);
 }
 
-enum log_read tap_next(struct tap *tap, struct tapped_chunk *tapped)
+enum log_read chunk_reader_next(struct chunk_reader *reader, struct read_chunk *out)
 {
     struct chunk chunk;
-    enum log_read result = cursor_read(&tap->cursor, &chunk);
+    enum log_read result = cursor_read(&reader->cursor, &chunk);
     if (result != LOG_READ_FOUND)
         return result;
-    tap->cursor.target.value = chunk.offset + chunk.count;
-    *tapped = (struct tapped_chunk){.count = chunk.count, .file = -1};
-    if (!filter_passes_chunk(&tap->filter, &chunk))
+    reader->cursor.target.value = chunk.offset + chunk.count;
+    *out = (struct read_chunk){.count = chunk.count, .file = -1};
+    if (!filter_passes_chunk(&reader->filter, &chunk))
         return LOG_READ_FOUND;
-    tapped->is_converted = chunk_convert_inline(&chunk, &tap->converted);
-    tapped->wire = tapped->is_converted ? buffer_bytes(&tap->converted) : chunk.wire;
-    if (!tapped->is_converted)
-        log_reader_locate(&tap->cursor.log, chunk.wire, &tapped->file, &tapped->position);
+    out->is_converted = chunk_convert_inline(&chunk, &reader->converted);
+    out->wire = out->is_converted ? buffer_bytes(&reader->converted) : chunk.wire;
+    if (!out->is_converted)
+        log_reader_locate(&reader->cursor.log, chunk.wire, &out->file, &out->position);
     return LOG_READ_FOUND;
 }
 
-uint64_t tap_committed_chunk(const struct tap *tap)
+uint64_t chunk_reader_committed_chunk(const struct chunk_reader *reader)
 {
-    return tap->cursor.stream->last_chunk_offset;
+    return reader->cursor.stream->last_chunk_offset;
 }
 
-uint64_t tap_offset(const struct tap *tap)
+uint64_t chunk_reader_offset(const struct chunk_reader *reader)
 {
-    const struct cursor *cursor = &tap->cursor;
+    const struct cursor *cursor = &reader->cursor;
     return MAX(cursor->target.key == TARGET_OFFSET ? cursor->target.value : 0, cursor->stream->first_offset);
 }
 
-uint64_t tap_lag(const struct tap *tap)
+uint64_t chunk_reader_lag(const struct chunk_reader *reader)
 {
-    uint64_t end = stream_committed_end(tap->cursor.stream);
-    return end - MIN(tap_offset(tap), end);
+    uint64_t end = stream_committed_end(reader->cursor.stream);
+    return end - MIN(chunk_reader_offset(reader), end);
 }

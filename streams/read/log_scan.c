@@ -1,64 +1,64 @@
 #include "streams/read/log_scan.h"
 
-static void destroy(struct errand *errand)
+static void destroy(struct log_scan *scan)
 {
-    walker_close(&errand->walker);
-    buffer_free(&errand->notes);
-    list_remove(&errand->in_stream);
-    free(errand);
+    message_iterator_close(&scan->iterator);
+    buffer_free(&scan->notes);
+    list_remove(&scan->in_stream);
+    free(scan);
 }
 
-static void answer(struct errand *errand, enum log_read result)
+static void answer(struct log_scan *scan, enum log_read result)
 {
-    struct stream *stream = errand->stream;
-    struct request *request = &errand->query->request;
+    struct stream *stream = scan->stream;
+    struct request *request = &scan->query->request;
     request_cancel(request);
     if (result == LOG_READ_DAMAGED)
-        queue_describe_fault(&stream->queue, errand->walker.cursor.log.fault, &request->err);
+        queue_describe_fault(&stream->queue, scan->iterator.cursor.log.fault, &request->err);
     appender_await_request(&stream->appender, request);
 }
 
 static void run(struct task *task)
 {
-    struct errand *errand = CONTAINER_OF(task, struct errand, ready.done);
-    if (errand->query && list_empty(&errand->asker)) {
-        destroy(errand);
+    struct log_scan *scan = CONTAINER_OF(task, struct log_scan, ready.done);
+    if (scan->query && list_empty(&scan->asker)) {
+        destroy(scan);
         return;
     }
     enum log_read result = LOG_READ_FOUND;
-    for (errand->cost = 0; result == LOG_READ_FOUND && errand->cost < WALK_SLICE; errand->cost++)
-        result = errand->step(errand);
-    walker_rest(&errand->walker);
+    for (scan->cost = 0; result == LOG_READ_FOUND && scan->cost < ITERATOR_SLICE; scan->cost++)
+        result = scan->step(scan);
+    message_iterator_rest(&scan->iterator);
     if (result == LOG_READ_FOUND) {
         task_cancel(task);
-        loop_yield(stream_loop(errand->stream), task);
+        loop_yield(stream_loop(scan->stream), task);
     } else if (result != LOG_READ_WAIT) {
-        if (errand->query)
-            answer(errand, result);
-        destroy(errand);
+        if (scan->query)
+            answer(scan, result);
+        destroy(scan);
     }
 }
 
-struct errand *errand_start(struct stream *stream, struct query *query, errand_step *step)
+struct log_scan *log_scan_start(struct stream *stream, struct query *query, log_scan_step *step)
 {
-    struct errand *errand = xmalloc(sizeof *errand);
-    *errand = (struct errand){.stream = stream, .query = query, .step = step, .ready.done.run = run};
-    walker_init(&errand->walker, stream, &errand->ready.done);
-    list_init(&errand->asker);
-    list_add(&stream->errands, &errand->in_stream);
+    struct log_scan *scan = xmalloc(sizeof *scan);
+    *scan = (struct log_scan){.stream = stream, .query = query, .step = step, .ready.done.run = run};
+    message_iterator_init(&scan->iterator, stream, &scan->ready.done);
+    list_init(&scan->asker);
+    list_add(&stream->log_scans, &scan->in_stream);
     if (query) {
-        list_add(&errand->asker, &query->request.done.link);
-        appender_await_request(&stream->appender, &errand->ready);
+        list_add(&scan->asker, &query->request.done.link);
+        appender_await_request(&stream->appender, &scan->ready);
     } else {
-        request_complete(&errand->ready, stream_loop(stream));
+        request_complete(&scan->ready, stream_loop(stream));
     }
-    return errand;
+    return scan;
 }
 
-void errands_abandon(struct stream *stream)
+void log_scans_abandon(struct stream *stream)
 {
-    LIST_EACH (errand, &stream->errands, struct errand, in_stream) {
-        queue_fail_requests(&stream->queue, &errand->asker);
-        destroy(errand);
+    LIST_EACH (scan, &stream->log_scans, struct log_scan, in_stream) {
+        queue_fail_requests(&stream->queue, &scan->asker);
+        destroy(scan);
     }
 }

@@ -2,20 +2,20 @@
  * Ownership: the stream's. It is freed when it ends, when its query is cancelled, or when the stream stops serving. */
 #pragma once
 
-#include "streams/stream_internal.h"
 #include "streams/read/message_iterator.h"
+#include "streams/stream_internal.h"
 
-struct errand;
+struct log_scan;
 
-/* Does a bounded part of the work. LOG_READ_FOUND asks for another call, and LOG_READ_END ends the errand: its query
- * completes once all that the stream has proposed has committed. After LOG_READ_WAIT the walker wakes it. */
-typedef enum log_read errand_step(struct errand *errand);
+/* Does a bounded part of the work. LOG_READ_FOUND asks for another call, and LOG_READ_END ends the scan: its query
+ * completes once all that the stream has proposed has committed. After LOG_READ_WAIT the iterator wakes it. */
+typedef enum log_read log_scan_step(struct log_scan *scan);
 
-struct errand {
+struct log_scan {
     struct stream *stream;
     struct query *query; /* May be NULL. */
-    errand_step *step;
-    struct walker walker;
+    log_scan_step *step;
+    struct message_iterator iterator;
     size_t cost; /* Of this slice. A step may add to it. */
 
     /* The step's own. */
@@ -28,5 +28,5 @@ struct errand {
 };
 
 /* The first step follows the commit of all that came before. */
-struct errand *errand_start(struct stream *stream, struct query *query, errand_step *step);
-void errands_abandon(struct stream *stream);
+struct log_scan *log_scan_start(struct stream *stream, struct query *query, log_scan_step *step);
+void log_scans_abandon(struct stream *stream);

@@ -8,86 +8,86 @@
 
 enum { INFLATED_PER_STEP = 128 }; /* Bytes that cost as much as a message. */
 
-/* Past this, a walker that has to wait lets go of its batch, and unpacks it again later. */
+/* Past this, a iterator that has to wait lets go of its batch, and unpacks it again later. */
 #define UNPACKED_BUDGET (64 * MIB)
 
-void walker_init(struct walker *walker, struct stream *stream, struct task *wake)
+void message_iterator_init(struct message_iterator *iterator, struct stream *stream, struct task *wake)
 {
-    *walker = (struct walker){0};
-    cursor_init(&walker->cursor, stream, wake);
+    *iterator = (struct message_iterator){0};
+    cursor_init(&iterator->cursor, stream, wake);
 }
 
-static void drop_chunk(struct walker *walker)
+static void drop_chunk(struct message_iterator *iterator)
 {
-    walker->chunk_end = 0;
-    unpacker_free(&walker->unpacker);
+    iterator->chunk_end = 0;
+    unpacker_free(&iterator->unpacker);
 }
 
-void walker_rest(struct walker *walker)
+void message_iterator_rest(struct message_iterator *iterator)
 {
-    struct queue_host *host = walker->cursor.stream->queue.host;
-    host->unpacked_size -= walker->unpacked_size;
-    if (walker->unpacker.inflated.size && host->unpacked_size > UNPACKED_BUDGET)
-        drop_chunk(walker);
-    walker->unpacked_size = walker->unpacker.inflated.size;
-    host->unpacked_size += walker->unpacked_size;
+    struct queue_host *host = iterator->cursor.stream->queue.host;
+    host->unpacked_size -= iterator->unpacked_size;
+    if (iterator->unpacker.inflated.size && host->unpacked_size > UNPACKED_BUDGET)
+        drop_chunk(iterator);
+    iterator->unpacked_size = iterator->unpacker.inflated.size;
+    host->unpacked_size += iterator->unpacked_size;
 }
 
-void walker_stop(struct walker *walker)
+void message_iterator_stop(struct message_iterator *iterator)
 {
-    drop_chunk(walker);
-    walker_rest(walker);
-    cursor_close(&walker->cursor);
+    drop_chunk(iterator);
+    message_iterator_rest(iterator);
+    cursor_close(&iterator->cursor);
 }
 
-void walker_close(struct walker *walker)
+void message_iterator_close(struct message_iterator *iterator)
 {
-    walker_stop(walker);
-    buffer_free(&walker->headers);
-    amqp10_memo_free(&walker->memo);
-    filter_free(&walker->filter);
+    message_iterator_stop(iterator);
+    buffer_free(&iterator->headers);
+    amqp10_memo_free(&iterator->memo);
+    filter_free(&iterator->filter);
 }
 
-void walker_place(struct walker *walker, struct stream_start start)
+void message_iterator_place(struct message_iterator *iterator, struct stream_start start)
 {
-    drop_chunk(walker);
-    cursor_place(&walker->cursor, start);
+    drop_chunk(iterator);
+    cursor_place(&iterator->cursor, start);
 }
 
-static enum log_read hold_chunk(struct walker *walker)
+static enum log_read hold_chunk(struct message_iterator *iterator)
 {
-    struct cursor *cursor = &walker->cursor;
-    if (log_reader_holds(&cursor->log) && cursor->target.value < walker->chunk_end &&
-        walker->chunk_end > cursor->stream->first_offset)
+    struct cursor *cursor = &iterator->cursor;
+    if (log_reader_holds(&cursor->log) && cursor->target.value < iterator->chunk_end &&
+        iterator->chunk_end > cursor->stream->first_offset)
         return LOG_READ_FOUND;
     struct chunk chunk;
-    drop_chunk(walker);
+    drop_chunk(iterator);
     enum log_read result = cursor_read(cursor, &chunk);
     if (result == LOG_READ_FOUND) {
-        unpacker_start(&walker->unpacker, chunk, (uint32_t)(cursor->target.value - chunk.offset));
-        walker->chunk_end = chunk.offset + chunk.count;
+        unpacker_start(&iterator->unpacker, chunk, (uint32_t)(cursor->target.value - chunk.offset));
+        iterator->chunk_end = chunk.offset + chunk.count;
     }
     return result;
 }
 
 /* They end with the offset, so that for most messages nothing else is written. */
-static struct bytes headers_for(struct walker *walker, uint64_t offset)
+static struct bytes headers_for(struct message_iterator *iterator, uint64_t offset)
 {
-    struct buffer *headers = &walker->headers;
-    if (walker->inspects)
+    struct buffer *headers = &iterator->headers;
+    if (iterator->inspects)
         return BYTES("");
-    if (headers->size && !walker->cursor.skipped) {
+    if (headers->size && !iterator->cursor.skipped) {
         put_u64(headers->data + headers->size - sizeof offset, offset);
         return buffer_bytes(headers);
     }
     headers->size = 0;
-    if (walker->cursor.skipped)
-        table_add_u64(headers, SKIPPED_KEY, FIELD_INT64, walker->cursor.skipped);
-    if (walker->names_partition)
-        table_add_string(headers, PARTITION_KEY, walker->cursor.stream->queue.identity->spec.name);
+    if (iterator->cursor.skipped)
+        table_add_u64(headers, SKIPPED_KEY, FIELD_INT64, iterator->cursor.skipped);
+    if (iterator->names_partition)
+        table_add_string(headers, PARTITION_KEY, iterator->cursor.stream->queue.identity->spec.name);
     table_add_u64(headers, OFFSET_KEY, FIELD_INT64, offset);
     struct bytes all = buffer_bytes(headers);
-    if (walker->cursor.skipped)
+    if (iterator->cursor.skipped)
         headers->size = 0;
     return all;
 }
@@ -99,28 +99,29 @@ static void pass_over(struct stream *stream, uint64_t offset, uint32_t count, co
                    stream->queue.identity->label, count, offset, fault);
 }
 
-enum log_read walker_next(struct walker *walker, struct walked *next)
+enum log_read message_iterator_next(struct message_iterator *iterator, struct iterated_message *next)
 {
-    struct cursor *cursor = &walker->cursor;
-    enum log_read result = hold_chunk(walker);
+    struct cursor *cursor = &iterator->cursor;
+    enum log_read result = hold_chunk(iterator);
     if (result != LOG_READ_FOUND)
         return result;
-    bool opens_item = walker->unpacker.left_in_batch == 0;
-    struct unpacked found = unpacker_next(&walker->unpacker);
-    *next = (struct walked){.offset = cursor->target.value,
-                            .timestamp = walker->unpacker.chunk.timestamp,
-                            .cost = 1 + (opens_item ? walker->unpacker.inflated.size / INFLATED_PER_STEP : 0)};
+    bool opens_item = iterator->unpacker.left_in_batch == 0;
+    struct unpacked found = unpacker_next(&iterator->unpacker);
+    *next =
+        (struct iterated_message){.offset = cursor->target.value,
+                                  .timestamp = iterator->unpacker.chunk.timestamp,
+                                  .cost = 1 + (opens_item ? iterator->unpacker.inflated.size / INFLATED_PER_STEP : 0)};
     cursor->target.value += found.count;
-    if (!filter_passes(&walker->filter, found.filter))
+    if (!filter_passes(&iterator->filter, found.filter))
         return LOG_READ_FOUND;
     if (!found.fault)
         next->message =
-            amqp10_decode_next(&walker->memo, found.message, found.remainder, cursor->stream->queue.identity->spec.name,
-                               headers_for(walker, next->offset));
+            amqp10_decode_next(&iterator->memo, found.message, found.remainder,
+                               cursor->stream->queue.identity->spec.name, headers_for(iterator, next->offset));
     if (next->message) {
         next->skipped = cursor->skipped;
         cursor->skipped = 0;
-    } else if (!walker->inspects) {
+    } else if (!iterator->inspects) {
         pass_over(cursor->stream, next->offset, found.count, found.fault ? found.fault : "it is not valid AMQP 1.0");
     }
     return LOG_READ_FOUND;

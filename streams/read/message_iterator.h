@@ -11,9 +11,9 @@
 #define SKIPPED_KEY BYTES("x-stream-skipped")
 #define PARTITION_KEY BYTES("x-stream-partition")
 
-enum { WALK_SLICE = 8192 }; /* The cost after which the sockets should get a turn. */
+enum { ITERATOR_SLICE = 8192 }; /* The cost after which the sockets should get a turn. */
 
-struct walker {
+struct message_iterator {
     struct cursor cursor;
     struct filter filter; /* For the user to fill in, as are the next two. */
     bool names_partition; /* Its messages have the header PARTITION_KEY. */
@@ -26,19 +26,19 @@ struct walker {
     struct amqp10_memo memo;
 };
 
-struct walked {
+struct iterated_message {
     struct message *message; /* For the caller to release. NULL if it was filtered out, or cannot be decoded. */
     uint64_t offset, timestamp;
     uint64_t skipped; /* As its header SKIPPED_KEY says. */
     size_t cost;      /* One for most. */
 };
 
-/* `wake` runs when walker_next() is worth another call. */
-void walker_init(struct walker *walker, struct stream *stream, struct task *wake);
+/* `wake` runs when message_iterator_next() is worth another call. */
+void message_iterator_init(struct message_iterator *iterator, struct stream *stream, struct task *wake);
 /* Lets go of what it has read, and cancels `wake`. It can be placed again. */
-void walker_stop(struct walker *walker);
-void walker_close(struct walker *walker);
-void walker_place(struct walker *walker, struct stream_start start);
-enum log_read walker_next(struct walker *walker, struct walked *next);
-/* Follows each run of calls to walker_next(), to keep the node's unpacked batches within their bound. */
-void walker_rest(struct walker *walker);
+void message_iterator_stop(struct message_iterator *iterator);
+void message_iterator_close(struct message_iterator *iterator);
+void message_iterator_place(struct message_iterator *iterator, struct stream_start start);
+enum log_read message_iterator_next(struct message_iterator *iterator, struct iterated_message *next);
+/* Follows each run of calls to message_iterator_next(), to keep the node's unpacked batches within their bound. */
+void message_iterator_rest(struct message_iterator *iterator);

@@ -4,14 +4,14 @@
 #include "core/message/table.h"
 #include "streams/groups/shared_group.h"
 
-static struct reader *reader_of(struct attachment *attachment)
+static struct stream_reader *reader_of(struct attachment *attachment)
 {
-    return CONTAINER_OF(attachment, struct reader, attachment);
+    return CONTAINER_OF(attachment, struct stream_reader, attachment);
 }
 
 /* ---- Reading ---- */
 
-static void deliver(struct reader *reader, const struct walked *next, bool redelivered)
+static void deliver(struct stream_reader *reader, const struct iterated_message *next, bool redelivered)
 {
     struct consumer *consumer = reader->attachment.consumer;
     reader->unacked_count++;
@@ -22,18 +22,18 @@ static void deliver(struct reader *reader, const struct walked *next, bool redel
     message_release(next->message);
 }
 
-static enum log_read read_slice(struct reader *reader)
+static enum log_read read_slice(struct stream_reader *reader)
 {
     struct consumer *consumer = reader->attachment.consumer;
     for (size_t cost = 0; reader->unacked_count < consumer->prefetch && consumer->ops->has_room(consumer);) {
-        if (cost >= WALK_SLICE) {
+        if (cost >= ITERATOR_SLICE) {
             loop_yield(stream_loop(reader->attachment.stream), &reader->run);
             break;
         }
-        struct walked next;
+        struct iterated_message next;
         bool redelivered = false;
-        enum log_read result =
-            reader->in_group ? group_reader_next(reader, &next, &redelivered) : walker_next(&reader->walker, &next);
+        enum log_read result = reader->in_group ? group_reader_next(reader, &next, &redelivered)
+                                                : message_iterator_next(&reader->iterator, &next);
         if (result != LOG_READ_FOUND)
             return result;
         if (next.message)
@@ -45,15 +45,15 @@ static enum log_read read_slice(struct reader *reader)
 
 static void run(struct task *task)
 {
-    struct reader *reader = CONTAINER_OF(task, struct reader, run);
+    struct stream_reader *reader = CONTAINER_OF(task, struct stream_reader, run);
     enum log_read result = read_slice(reader);
-    walker_rest(&reader->walker);
+    message_iterator_rest(&reader->iterator);
     if (reader->in_group)
         group_reader_review(reader);
     if (result != LOG_READ_DAMAGED)
         return;
     struct error err;
-    queue_describe_fault(&reader->attachment.stream->queue, reader->walker.cursor.log.fault, &err);
+    queue_describe_fault(&reader->attachment.stream->queue, reader->iterator.cursor.log.fault, &err);
     attachment_drop(&reader->attachment, &err);
 }
 
@@ -61,7 +61,7 @@ static void run(struct task *task)
 
 static void resume(struct attachment *attachment)
 {
-    struct reader *reader = reader_of(attachment);
+    struct stream_reader *reader = reader_of(attachment);
     reader->started = true;
     loop_defer(stream_loop(attachment->stream), &reader->run);
 }
@@ -69,7 +69,7 @@ static void resume(struct attachment *attachment)
 /* Outside a group, any outcome only returns credit. */
 static void settle(struct attachment *attachment, const struct settlement *settlement)
 {
-    struct reader *reader = reader_of(attachment);
+    struct stream_reader *reader = reader_of(attachment);
     uint32_t count = (uint32_t)MIN(settlement->count, reader->unacked_count);
     reader->unacked_count -= count;
     attachment->stream->unacked_count -= count;
@@ -81,20 +81,20 @@ static void settle(struct attachment *attachment, const struct settlement *settl
 
 static void cancel(struct attachment *attachment)
 {
-    struct reader *reader = reader_of(attachment);
+    struct stream_reader *reader = reader_of(attachment);
     attachment->stream->consumer_count--;
-    walker_stop(&reader->walker);
+    message_iterator_stop(&reader->iterator);
     if (reader->in_group)
         group_reader_review(reader);
 }
 
 static void detach(struct attachment *attachment)
 {
-    struct reader *reader = reader_of(attachment);
+    struct stream_reader *reader = reader_of(attachment);
     attachment->stream->unacked_count -= reader->unacked_count;
     if (reader->in_group)
         group_reader_free(reader);
-    walker_close(&reader->walker);
+    message_iterator_close(&reader->iterator);
     free(reader);
 }
 
@@ -119,19 +119,19 @@ bool reader_attach(struct stream *stream, struct consumer *consumer, struct byte
         return false;
     if (bytes_equal(table_string(arguments, GROUP_MODE_KEY), GROUP_MODE_SHARED))
         return shared_group_attach(stream, consumer, group, arguments, start, err);
-    struct reader *reader = xmalloc(sizeof *reader);
-    *reader = (struct reader){.run.run = run};
-    walker_init(&reader->walker, stream, &reader->run);
+    struct stream_reader *reader = xmalloc(sizeof *reader);
+    *reader = (struct stream_reader){.run.run = run};
+    message_iterator_init(&reader->iterator, stream, &reader->run);
     if (group.size && !group_reader_join(reader, group, consumer, &start, err)) {
         free(reader);
         return false;
     }
     attachment_init(&reader->attachment, &ops, stream, consumer);
-    filter_init(&reader->walker.filter, arguments);
-    reader->walker.names_partition = consumer->partition != 0;
-    reader->walker.cursor.reports = !reader->in_group;
+    filter_init(&reader->iterator.filter, arguments);
+    reader->iterator.names_partition = consumer->partition != 0;
+    reader->iterator.cursor.reports = !reader->in_group;
     if (!reader->in_group)
-        walker_place(&reader->walker, start);
+        message_iterator_place(&reader->iterator, start);
     stream->consumer_count++;
     consumer->start = start_for_next_leader(stream, cursor_target(stream, start));
     return true;

@@ -3,16 +3,16 @@
 #pragma once
 
 #include "streams/groups/consumer_group.h"
-#include "streams/stream_internal.h"
 #include "streams/read/message_iterator.h"
+#include "streams/stream_internal.h"
 
-struct reader {
+struct stream_reader {
     struct attachment attachment;
     struct task run;
     uint64_t next_id;
     uint32_t unacked_count;
     bool started; /* Its consumer takes deliveries. */
-    struct walker walker;
+    struct message_iterator iterator;
     struct group_reader *in_group; /* NULL for one that reads alone. */
 };
 
@@ -24,11 +24,11 @@ bool reader_check_consumer(const struct consumer *consumer, struct bytes argumen
                            struct error *err);
 
 /* group_reader.c. `start` places a new group, and becomes the group's position if it has one. */
-bool group_reader_join(struct reader *reader, struct bytes name, const struct consumer *consumer,
+bool group_reader_join(struct stream_reader *reader, struct bytes name, const struct consumer *consumer,
                        struct stream_start *start, struct error *err);
-/* In place of walker_next(). A message that it gives must go out as the reader's next delivery. */
-enum log_read group_reader_next(struct reader *reader, struct walked *next, bool *redelivered);
-void group_reader_settle(struct reader *reader, const struct settlement *settlement);
+/* In place of message_iterator_next(). A message that it gives must go out as the reader's next delivery. */
+enum log_read group_reader_next(struct stream_reader *reader, struct iterated_message *next, bool *redelivered);
+void group_reader_settle(struct stream_reader *reader, const struct settlement *settlement);
 /* Follows each change: tells the group how far it has got, and gives up its turn or its place if it is due to. */
-void group_reader_review(struct reader *reader);
-void group_reader_free(struct reader *reader);
+void group_reader_review(struct stream_reader *reader);
+void group_reader_free(struct stream_reader *reader);

@@ -1,18 +1,18 @@
 #include "streams/read/stream_source.h"
 
-#include "streams/stream_internal.h"
 #include "streams/read/message_iterator.h"
+#include "streams/stream_internal.h"
 
 struct stream_source {
-    struct source source;
-    struct walker walker;
-    struct task ready; /* The walker's, which cancels it and keeps it waiting as the user's task must not be. */
+    struct message_source source;
+    struct message_iterator iterator;
+    struct task ready; /* The iterator's, which cancels it and keeps it waiting as the user's task must not be. */
     struct task *wake;
-    struct range empty; /* The offsets before the walker's place in which it has found no message. */
+    struct range empty; /* The offsets before the iterator's place in which it has found no message. */
     struct message *message;
 };
 
-static struct stream_source *own_of(struct source *source)
+static struct stream_source *own_of(struct message_source *source)
 {
     return CONTAINER_OF(source, struct stream_source, source);
 }
@@ -20,33 +20,33 @@ static struct stream_source *own_of(struct source *source)
 static void on_ready(struct task *task)
 {
     struct stream_source *own = CONTAINER_OF(task, struct stream_source, ready);
-    loop_defer(stream_loop(own->walker.cursor.stream), own->wake);
+    loop_defer(stream_loop(own->iterator.cursor.stream), own->wake);
 }
 
-static enum log_read walk(struct stream_source *own, struct walked *next)
+static enum log_read walk(struct stream_source *own, struct iterated_message *next)
 {
-    for (size_t cost = 0; cost < WALK_SLICE; cost += next->cost) {
-        enum log_read result = walker_next(&own->walker, next);
+    for (size_t cost = 0; cost < ITERATOR_SLICE; cost += next->cost) {
+        enum log_read result = message_iterator_next(&own->iterator, next);
         if (result != LOG_READ_FOUND || next->message)
             return result;
     }
-    loop_yield(stream_loop(own->walker.cursor.stream), &own->ready);
+    loop_yield(stream_loop(own->iterator.cursor.stream), &own->ready);
     return LOG_READ_WAIT;
 }
 
-static enum log_read read_source(struct source *source, uint64_t offset, struct record *record)
+static enum log_read read_source(struct message_source *source, uint64_t offset, struct record *record)
 {
     struct stream_source *own = own_of(source);
-    struct walked next = {0};
-    /* What has been skipped is for the group to say, so the walker must not meet it. */
-    offset = MAX(offset, own->walker.cursor.stream->first_offset);
+    struct iterated_message next = {0};
+    /* What has been skipped is for the group to say, so the iterator must not meet it. */
+    offset = MAX(offset, own->iterator.cursor.stream->first_offset);
     if (offset < own->empty.first || offset > own->empty.end) {
-        walker_place(&own->walker, (struct stream_start){START_OFFSET, offset});
+        message_iterator_place(&own->iterator, (struct stream_start){START_OFFSET, offset});
         own->empty.first = offset;
     }
     enum log_read result = walk(own, &next);
-    walker_rest(&own->walker);
-    own->empty.end = own->walker.cursor.target.value;
+    message_iterator_rest(&own->iterator);
+    own->empty.end = own->iterator.cursor.target.value;
     if (result == LOG_READ_END)
         task_cancel(&own->ready);
     if (result != LOG_READ_FOUND)
@@ -56,23 +56,23 @@ static enum log_read read_source(struct source *source, uint64_t offset, struct 
     own->message = next.message;
     /* All go in the first lane, since a stream has no priorities. */
     *record =
-        (struct record){next.offset, {.lane = 1}, {next.message->data, message_data_size(next.message)}, next.message};
+        (struct record){next.offset, {.level = 1}, {next.message->data, message_data_size(next.message)}, next.message};
     return LOG_READ_FOUND;
 }
 
-static void close_source(struct source *source)
+static void close_source(struct message_source *source)
 {
     struct stream_source *own = own_of(source);
-    walker_close(&own->walker);
+    message_iterator_close(&own->iterator);
     message_release(own->message);
     free(own);
 }
 
-struct source *stream_source_open(struct stream *stream, struct task *wake)
+struct message_source *stream_source_open(struct stream *stream, struct task *wake)
 {
     struct stream_source *own = xmalloc(sizeof *own);
     *own = (struct stream_source){
-        .source = {read_source, close_source, &own->walker.cursor.log}, .ready.run = on_ready, .wake = wake};
-    walker_init(&own->walker, stream, &own->ready);
+        .source = {read_source, close_source, &own->iterator.cursor.log}, .ready.run = on_ready, .wake = wake};
+    message_iterator_init(&own->iterator, stream, &own->ready);
     return &own->source;
 }

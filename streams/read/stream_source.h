@@ -7,4 +7,4 @@ struct stream;
 
 /* It passes over what retention or compaction has taken, and what cannot be decoded. Close it before the stream goes.
  */
-struct source *stream_source_open(struct stream *stream, struct task *wake);
+struct message_source *stream_source_open(struct stream *stream, struct task *wake);

@@ -2,8 +2,8 @@
  * The build links this file once for each rule with that rule left out, and expects its case to fail then. */
 #include <criterion/criterion.h>
 
-#include "core/base/ring.h"
 #include "cluster/raft/consensus.h"
+#include "core/base/ring.h"
 
 enum { A = 1, B, C, MEMBER_END, LOG_MAX = 16 };
 

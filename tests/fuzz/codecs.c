@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "core/base/logger.h"
-#include "fuzz/conversation.h"
 #include "core/message/amqp10.h"
+#include "fuzz/conversation.h"
 #include "mgmt/http/fields.h"
 #include "server/config/config.h"
 

@@ -46,14 +46,14 @@ static void bind_wide_to_both(const char *key)
 static void leave_wide_half_freed(void)
 {
     struct call call;
-    struct dismantlings *dismantlings = &node.broker->dismantlings;
+    struct bulk_deletes *bulk_deletes = &node.broker->bulk_deletes;
     cr_assert(broker_delete_exchange(&node.guest, BYTES("wide"), false, call_begin(&call)));
-    while (dismantlings->exchanges.count == 0)
+    while (bulk_deletes->exchanges.count == 0)
         cr_assert(node_step(&node));
     node_step(&node);
-    task_cancel(&dismantlings->sweep);
+    task_cancel(&bulk_deletes->sweep);
     cr_assert(node_finish(&node, &call, true));
-    cr_assert_eq(dismantlings->exchanges.count, 1);
+    cr_assert_eq(bulk_deletes->exchanges.count, 1);
 }
 
 static const char *const listings[] = {

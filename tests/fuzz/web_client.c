@@ -1,11 +1,12 @@
-/* Takes the place of mgmt/http/http_server.c, to which the linker would otherwise send the API's calls. evhttp is not our parser. */
+/* Takes the place of mgmt/http/http_server.c, to which the linker would otherwise send the API's calls. evhttp is not
+ * our parser. */
 #include <netinet/in.h>
 
 #include "core/base/logger.h"
 #include "fuzz/conversation.h"
 #include "mgmt/http/document.h"
 
-enum { PATIENCE = 20000, PAUSE = 100 };
+enum { TIMEOUT = 20000, PAUSE = 100 };
 
 struct web_call {
     struct http_request request;
@@ -87,7 +88,7 @@ int web_ask(struct conversation *conversation, bool as_administrator, struct byt
     (bytes_start_with(path, BYTES("/metrics")) ? mgmt_handle_metrics : mgmt_handle_api)(&conversation->mgmt,
                                                                                         &call.request);
     logger_set_level(LOGGER_NONE);
-    for (unsigned waited = 0; !call.is_over && waited < PATIENCE; waited += PAUSE)
+    for (unsigned waited = 0; !call.is_over && waited < TIMEOUT; waited += PAUSE)
         conversation->pass_time(conversation, waited ? PAUSE : 0);
     if (!call.is_over)
         call.request.abandoned(call.request.user);

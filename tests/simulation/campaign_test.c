@@ -6,7 +6,7 @@
 #include "simulation/history.h"
 #include "support/campaign.h"
 
-enum { STEPS = 250, CHANGES_MAX = 32, PATIENCE = 60000 };
+enum { STEPS = 250, CHANGES_MAX = 32, TIMEOUT = 60000 };
 
 /* The declaration of an exchange of its own. */
 struct change {
@@ -202,7 +202,7 @@ static void check_exchanges(struct run *run)
 {
     struct world *world = &run->history.world;
     /* A declaration that was held up by the faults may be on its way even now. */
-    HISTORY_AWAIT(&run->history, PATIENCE, topologies_are_level(world));
+    HISTORY_AWAIT(&run->history, TIMEOUT, topologies_are_level(world));
     for (const struct change *change = run->changes; change < run->changes + run->change_count; change++) {
         unsigned having = 0;
         for (unsigned i = 0; i < world->host_count; i++)
@@ -222,11 +222,11 @@ static void recover_and_verify(struct run *run)
     for (unsigned i = 0; i < world->host_count; i++)
         if (!host_is_up(&world->hosts[i]))
             host_start(&world->hosts[i]);
-    HISTORY_AWAIT(history, PATIENCE, is_whole(world, 1));
+    HISTORY_AWAIT(history, TIMEOUT, is_whole(world, 1));
     for (unsigned i = 0; i < world->host_count; i++)
         for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++)
             history_publish(history, &world->hosts[i], subject, 1, 20);
-    HISTORY_AWAIT(history, PATIENCE, history_is_answered(history));
+    HISTORY_AWAIT(history, TIMEOUT, history_is_answered(history));
     history_verify(history, any_host(run));
     check_exchanges(run);
 }

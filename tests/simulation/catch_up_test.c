@@ -87,7 +87,7 @@ Test(catch_up, a_snapshot_of_the_topology_keeps_the_waiting_room_of_an_exchange_
     trio_declare(&hosts[0], queue_spec_of("bound", QUEUE_QUORUM, BYTES("")));
     declare_auto_delete("kept");
     declare_auto_delete("gone");
-    queue_watch_begin(&watch, waiting_room_of(vhost_find_exchange(vhost, BYTES("kept"))), &gone);
+    queue_watch_begin(&watch, delayed_store_of(vhost_find_exchange(vhost, BYTES("kept"))), &gone);
     world_isolate(world, 2, true);
     world_run(world, 3000);
     change_binding("kept", "new", true);
@@ -118,7 +118,7 @@ static void close_client(struct client *client, const struct error *reason)
 Test(catch_up, a_snapshot_of_the_topology_expels_a_user_who_was_deleted_and_made_again)
 {
     static const char *const names[] = {"reborn", "changed"};
-    struct client clients[] = {{.expel = close_client}, {.expel = close_client}};
+    struct client clients[] = {{.force_close = close_client}, {.force_close = close_client}};
     struct error err;
     for (size_t i = 0; i < LENGTH(names); i++) {
         change_user(COMMAND_PUT_USER, names[i], "old");

@@ -5,7 +5,7 @@
 #include "simulation/confirm_checker.h"
 #include "support/campaign.h"
 
-enum { STEPS = 300, PATIENCE = 90000, DAY = 24 * 3600 * 1000 };
+enum { STEPS = 300, TIMEOUT = 90000, DAY = 24 * 3600 * 1000 };
 /* Each deletion excuses the messages before it, so there are few. */
 enum { DELETIONS_MAX = 3 };
 /* Filling the bounds takes long, so only some seeds do. */
@@ -193,7 +193,7 @@ static void stall_consumers(struct run *run, struct host *host)
     amqp_client_open(&run->stalled, host);
     for (unsigned i = 0; i < WIDE_COUNT / 4; i++)
         amqp_client_consume(&run->stalled, "wide", NO_TABLE);
-    HISTORY_AWAIT(&run->history, PATIENCE, amqp_client_is_idle(&run->stalled));
+    HISTORY_AWAIT(&run->history, TIMEOUT, amqp_client_is_idle(&run->stalled));
     run->stalled.is_stalled = true;
     for (unsigned i = 0; i < WIDE_COUNT; i++)
         amqp_client_publish(publisher, (struct test_publish){.key = "wide", .size = WIDE_SIZE});
@@ -299,7 +299,7 @@ static void declare_all(struct run *run, struct host *host)
     struct amqp_client *client = client_for(run, host, ROLE_OPERATOR);
     for (enum target target = 0; target < TARGET_COUNT; target++)
         declare(client, target);
-    HISTORY_AWAIT(&run->history, PATIENCE, amqp_client_is_idle(client));
+    HISTORY_AWAIT(&run->history, TIMEOUT, amqp_client_is_idle(client));
     HISTORY_CHECK(&run->history, amqp_client_is_open(client), "a declaration failed with %u", client->close_code);
 }
 
@@ -311,7 +311,7 @@ static void set_up(struct run *run)
     amqp_client_declare(client, "wide", DECLARE_DURABLE, NO_TABLE);
     amqp_client_declare(client, "flooded", DECLARE_DURABLE, arguments_of(TARGET_INPUT));
     declare_all(run, &hosts[0]);
-    HISTORY_AWAIT(&run->history, PATIENCE, all_are_idle(run));
+    HISTORY_AWAIT(&run->history, TIMEOUT, all_are_idle(run));
     if (floods(run))
         stall_consumers(run, &hosts[2]);
 }
@@ -348,7 +348,7 @@ static void recover_and_verify(struct run *run)
         if (!host_is_up(&world->hosts[i]))
             host_start(&world->hosts[i]);
     }
-    HISTORY_AWAIT(history, PATIENCE, all_are_idle(run));
+    HISTORY_AWAIT(history, TIMEOUT, all_are_idle(run));
     /* Deletions that were held up by the faults end by then. */
     world_run(world, 12000);
     struct host *host = &world->hosts[below(run, world->host_count)];
@@ -361,7 +361,7 @@ static void recover_and_verify(struct run *run)
     for (enum target target = 0; target < TARGET_COUNT; target++)
         if (target != TARGET_EXPIRING)
             amqp_client_consume(reader, target_queue(target), NO_TABLE);
-    for (uint64_t deadline = world->now + PATIENCE; !is_accounted_for(run); world_run(world, 100))
+    for (uint64_t deadline = world->now + TIMEOUT; !is_accounted_for(run); world_run(world, 100))
         if (world->now >= deadline)
             history_fail(history, checker_find_missing(&run->checker));
 
@@ -371,7 +371,7 @@ static void recover_and_verify(struct run *run)
     for (enum target target = 0; target < TARGET_COUNT; target++)
         amqp_client_publish(publisher, (struct test_publish){.key = target_queue(target),
                                                              .number = checker_note_publish(&run->checker, target)});
-    HISTORY_AWAIT(history, PATIENCE, amqp_client_is_idle(publisher));
+    HISTORY_AWAIT(history, TIMEOUT, amqp_client_is_idle(publisher));
     HISTORY_CHECK(history, publisher->counts[EVENT_REFUSED] == refused, "a healthy cluster refused a publish");
 }
 

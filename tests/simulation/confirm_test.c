@@ -219,17 +219,17 @@ Test(confirm, an_older_node_is_told_of_a_miss_as_a_refusal)
     home->host.is_presumed_gone = true;
 
     struct task wake = {.run = ignore_wake};
-    struct publisher *publisher = publisher_create(&hosts[1].node.loop, &wake);
-    struct receipt receipt = publisher_begin(publisher);
+    struct confirm_tracker *publisher = confirm_tracker_create(&hosts[1].node.loop, &wake);
+    struct confirm_token token = confirm_tracker_begin(publisher);
     struct message *message = numbered_create((struct numbered){.size = 100});
-    queue_publish(trio_find(&hosts[1], "q")->handle, message, receipt);
-    receipt_answer(receipt, 1, true);
+    queue_publish(trio_find(&hosts[1], "q")->handle, message, token);
+    confirm_token_answer(token, 1, true);
     message_release(message);
     world_run(world, 20);
     uint64_t last;
     enum publish_outcome outcome;
-    cr_assert(publisher_take_outcome(publisher, &last, &outcome) && outcome == PUBLISH_REFUSED);
-    publisher_abandon(publisher);
+    cr_assert(confirm_tracker_take_outcome(publisher, &last, &outcome) && outcome == PUBLISH_REFUSED);
+    confirm_tracker_abandon(publisher);
 }
 
 Test(confirm, a_node_that_was_paused_for_the_node_timeout_confirms_nothing_until_it_has_caught_up)

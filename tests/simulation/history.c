@@ -90,7 +90,7 @@ static void take_confirms(struct task *task)
 {
     struct writer *writer = CONTAINER_OF(task, struct writer, outcomes);
     bool accepted;
-    for (uint64_t count; (count = publisher_take(writer->publisher, &writer->answered, &accepted));) {
+    for (uint64_t count; (count = confirm_tracker_take(writer->tracker, &writer->answered, &accepted));) {
         uint64_t end = (writer->id << 32) + writer->answered + 1;
         HISTORY_CHECK(writer->history, accepted, "a publish was refused");
         ranges_add(&writer->history->witness.confirmed[writer->subject], (struct range){end - count, end});
@@ -101,17 +101,17 @@ void history_publish(struct history *history, struct host *host, enum subject su
 {
     struct writer *writer = &history->writers[host->number][subject];
     struct declared_queue *queue = history_queue(host, subject);
-    if (queue && !writer->publisher) {
+    if (queue && !writer->tracker) {
         *writer = (struct writer){history, subject, .outcomes.run = take_confirms, .id = ++history->last_writer_id};
-        writer->publisher = publisher_create(&host->node.loop, &writer->outcomes);
+        writer->tracker = confirm_tracker_create(&host->node.loop, &writer->outcomes);
     }
     for (unsigned i = 0; queue && i < count; i++) {
         uint64_t number = (writer->id << 32) + ++writer->published;
         struct message *message = numbered_create((struct numbered){.number = number, .size = size});
-        struct receipt receipt = publisher_begin(writer->publisher);
+        struct confirm_token token = confirm_tracker_begin(writer->tracker);
         witness_note(&history->witness.published[subject], number);
-        queue_publish(queue->handle, message, receipt);
-        receipt_answer(receipt, 1, true);
+        queue_publish(queue->handle, message, token);
+        confirm_token_answer(token, 1, true);
         message_release(message);
     }
 }
@@ -120,7 +120,7 @@ bool history_is_answered(const struct history *history)
 {
     for (size_t i = 0; i < HOSTS_MAX * SUBJECT_COUNT; i++) {
         const struct writer *writer = &history->writers[i / SUBJECT_COUNT][i % SUBJECT_COUNT];
-        if (writer->publisher && writer->answered < writer->published)
+        if (writer->tracker && writer->answered < writer->published)
             return false;
     }
     return true;
@@ -181,7 +181,7 @@ static void take_commits(struct task *task)
     struct taker *taker = CONTAINER_OF(task, struct taker, outcomes);
     uint64_t last;
     bool accepted;
-    for (uint64_t count; (count = publisher_take(taker->publisher, &last, &accepted));)
+    for (uint64_t count; (count = confirm_tracker_take(taker->tracker, &last, &accepted));)
         for (; count > 0; count--, ring_pop(&taker->committing))
             if (accepted)
                 witness_note(&taker->history->witness.settled_for_good, *(uint64_t *)ring_first(&taker->committing));
@@ -202,7 +202,7 @@ void history_attach(struct history *history, struct host *host, enum subject sub
         .outcomes.run = take_commits,
         .committing = RING_OF(uint64_t),
     };
-    taker->publisher = publisher_create(&host->node.loop, &taker->outcomes);
+    taker->tracker = confirm_tracker_create(&host->node.loop, &taker->outcomes);
     struct buffer arguments = {0};
     struct error err;
     if (subject == SUBJECT_STREAM)
@@ -220,7 +220,7 @@ void history_detach(struct history *history, struct host *host, enum subject sub
         return;
     history->witness.has_released |= subject == SUBJECT_QUEUE;
     queue_detach(&taker->consumer);
-    publisher_abandon(taker->publisher);
+    confirm_tracker_abandon(taker->tracker);
     ring_free(&taker->held);
     ring_free(&taker->committing);
     sorted_map_free(&taker->viewpoint.last_by_writer);
@@ -234,12 +234,12 @@ void history_settle(struct history *history, struct host *host, enum subject sub
     for (const struct sorted_pair *held; count > 0 && taker->consumer.queue && (held = ring_first(&taker->held));
          count--) {
         struct settlement settlement = {held->key, 1, outcome,
-                                        .receipt = publisher_begin(durably ? taker->publisher : NULL)};
+                                        .token = confirm_tracker_begin(durably ? taker->tracker : NULL)};
         if (durably)
             *(uint64_t *)ring_push(&taker->committing) = held->value;
         ring_pop(&taker->held);
         queue_settle(&taker->consumer, &settlement);
-        receipt_answer(settlement.receipt, 1, true);
+        confirm_token_answer(settlement.token, 1, true);
     }
 }
 
@@ -251,9 +251,9 @@ void history_crash(struct history *history, struct host *host, enum sim_crash ki
     bool had_released = history->witness.has_released;
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
         struct writer *writer = &history->writers[host->number][subject];
-        if (writer->publisher)
-            publisher_abandon(writer->publisher);
-        writer->publisher = NULL;
+        if (writer->tracker)
+            confirm_tracker_abandon(writer->tracker);
+        writer->tracker = NULL;
         history_detach(history, host, subject);
     }
     history->witness.has_released = had_released;

@@ -10,7 +10,7 @@ struct history;
 struct writer {
     struct history *history;
     enum subject subject;
-    struct publisher *publisher; /* NULL while its host is down. */
+    struct confirm_tracker *tracker; /* NULL while its host is down. */
     struct task outcomes;
     uint64_t id, published, answered;
 };
@@ -21,7 +21,7 @@ struct taker {
     enum subject subject;
     struct ring held; /* Of struct sorted_pair: the delivery's id and the message's number. */
     struct viewpoint viewpoint;
-    struct publisher *publisher; /* For acks that wait to be durable. */
+    struct confirm_tracker *tracker; /* For acks that wait to be durable. */
     struct task outcomes;
     struct ring committing; /* Of numbers. */
 };

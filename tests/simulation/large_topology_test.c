@@ -89,7 +89,7 @@ static void cut_all_power(void)
 static void pause_between_slices(struct world *unused, struct host *host)
 {
     (void)unused;
-    host->paused = host == &hosts[0] && replica_of(host)->group->saving;
+    host->paused = host == &hosts[0] && replica_of(host)->group->writer;
 }
 
 Test(large_topology, all_agree_after_a_follower_is_rebuilt_and_the_leader_dies_between_slices)
@@ -101,7 +101,7 @@ Test(large_topology, all_agree_after_a_follower_is_rebuilt_and_the_leader_dies_b
     drop_entries(&hosts[0]);
     host_start(&hosts[2]);
     AWAIT(5000, host_is_ready(&hosts[2]));
-    cr_assert_gt(replica_of(&hosts[0])->group->shipments, 0);
+    cr_assert_gt(replica_of(&hosts[0])->group->transfer_count, 0);
     verify_agreement(MANY + 1);
 
     world->observe = pause_between_slices;
@@ -123,11 +123,11 @@ static bool has_met;
 static void save_while_a_snapshot_arrives(struct world *unused, struct host *host)
 {
     (void)unused;
-    struct group *group = replica_of(host)->group;
-    if (!group->arrival)
+    struct raft_group *group = replica_of(host)->group;
+    if (!group->snapshot_receive)
         return;
-    saving_end(group);
-    has_met = !saving_begin(group);
+    snapshot_writer_end(group);
+    has_met = !snapshot_writer_begin(group);
 }
 
 Test(large_topology, a_snapshot_from_the_leader_ends_one_that_the_follower_is_writing)
@@ -151,7 +151,7 @@ Test(large_topology, a_snapshot_from_the_leader_ends_one_that_the_follower_is_wr
 static void pause_in_sweeps(struct world *unused, struct host *host)
 {
     (void)unused;
-    host->paused = host == &hosts[2] && host->node.broker->policy_sweep_count;
+    host->paused = host == &hosts[2] && host->node.broker->policy_update_count;
 }
 
 Test(large_topology, a_node_that_returns_serves_only_once_a_policy_that_it_missed_is_in_force)

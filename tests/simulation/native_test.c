@@ -209,7 +209,7 @@ Test(native, a_tap_on_a_follower_sees_only_what_has_committed)
     world_run(world, 100);
     cr_assert_gt(log_last_index(follower->log), follower->applied.index);
     assert_tapped(&tapper, "0-1");
-    cr_assert(tap_lag(&tapper.tap) == 0 && direct.confirmed == 0);
+    cr_assert(chunk_reader_lag(&tapper.chunk_reader) == 0 && direct.confirmed == 0);
 
     world_heal(world);
     AWAIT(1000, direct.confirmed == 1 && tapper.sink.received.count == 4);
@@ -240,41 +240,41 @@ Test(native, a_tap_on_a_deposed_leader_never_sees_what_is_cut_off)
 
 /* One on each host. */
 static struct member {
-    struct consumer seat;
+    struct consumer membership;
     bool active;
     uint64_t notice;
 } members[3];
 
-static struct member *member_of(struct consumer *seat)
+static struct member *member_of(struct consumer *membership)
 {
-    return CONTAINER_OF(seat, struct member, seat);
+    return CONTAINER_OF(membership, struct member, membership);
 }
 
-static bool has_room(struct consumer *seat)
+static bool has_room(struct consumer *membership)
 {
-    return seat != NULL;
+    return membership != NULL;
 }
 
-static void take_notice(struct consumer *seat, const struct delivery *notice)
+static void take_notice(struct consumer *membership, const struct delivery *notice)
 {
-    member_of(seat)->notice = notice->id;
-    if (!seat_notice_activates(notice))
+    member_of(membership)->notice = notice->id;
+    if (!group_membership_notice_activates(notice))
         return;
     for (size_t i = 0; i < LENGTH(members); i++)
         HISTORY_CHECK(&history, !members[i].active, "member %td begins while member %zu is active",
-                      member_of(seat) - members, i);
-    member_of(seat)->active = true;
+                      member_of(membership) - members, i);
+    member_of(membership)->active = true;
 }
 
-static void interrupted(struct consumer *seat)
+static void interrupted(struct consumer *membership)
 {
-    member_of(seat)->active = false;
+    member_of(membership)->active = false;
 }
 
-static void dropped(struct consumer *seat, const struct error *cause)
+static void dropped(struct consumer *membership, const struct error *cause)
 {
     HISTORY_CHECK(&history, !cause, "%s", cause->text);
-    interrupted(seat);
+    interrupted(membership);
 }
 
 /* `partition` is as in struct consumer. */
@@ -282,17 +282,18 @@ static void take_seat(unsigned host, uint64_t rank, uint16_t partition)
 {
     static const struct consumer_ops ops = {has_room, take_notice, dropped, interrupted};
     struct error err;
-    members[host] = (struct member){.seat = {.ops = &ops, .is_seat = true, .rank = rank, .partition = partition}};
-    cr_assert(queue_attach(stream_on(host)->handle, &members[host].seat,
+    members[host] =
+        (struct member){.membership = {.ops = &ops, .is_membership = true, .rank = rank, .partition = partition}};
+    cr_assert(queue_attach(stream_on(host)->handle, &members[host].membership,
                            TABLE(ENTRY("x-stream-group", field_string("group"))), &err));
-    queue_resume(&members[host].seat);
+    queue_resume(&members[host].membership);
     world_run(world, 100);
 }
 
 static void leave_seat(unsigned host)
 {
     members[host].active = false;
-    queue_detach(&members[host].seat);
+    queue_detach(&members[host].membership);
 }
 
 Test(native, a_partition_moves_to_a_new_member_only_when_the_last_has_let_go)
@@ -303,7 +304,7 @@ Test(native, a_partition_moves_to_a_new_member_only_when_the_last_has_let_go)
     world_run(world, 5000);
     cr_assert(members[1].notice == 1 && !members[2].active);
     members[1].active = false;
-    queue_settle(&members[1].seat, &(struct settlement){.first_id = members[1].notice, .count = 1});
+    queue_settle(&members[1].membership, &(struct settlement){.first_id = members[1].notice, .count = 1});
     AWAIT(100, members[2].active);
     leave_seat(2);
     AWAIT(100, members[1].active);

@@ -57,7 +57,7 @@ Test(queues, a_direct_reply_crosses_nodes)
     sink.consumer.ops = &(struct consumer_ops){
         .has_room = sink.consumer.ops->has_room, .deliver = count_delivery, .dropped = sink.consumer.ops->dropped};
     cr_assert(route_find(&route, &hosts[2].node.guest, &reply, &err) &&
-              route_publish(&route, reply, (struct receipt){0}, &served));
+              route_publish(&route, reply, (struct confirm_token){0}, &served));
     AWAIT(100, sink.received.count == 1);
     message_release(reply);
     route_free(&route);
@@ -194,7 +194,7 @@ static void publish_keyed(struct queue *stream, const char *key, bool deletes)
     struct message *plain = deletes ? message_create(&(struct message_parts){.properties = BYTES("\0\0")})
                                     : numbered_create((struct numbered){.size = 2000});
     struct message *message = message_with_headers(plain, TABLE(ENTRY("key", field_string(key))));
-    queue_publish(stream, message, (struct receipt){0});
+    queue_publish(stream, message, (struct confirm_token){0});
     message_release(message);
     message_release(plain);
     world_run(world, 200);

@@ -55,7 +55,7 @@ Test(repair, a_damaged_member_of_two_keeps_its_log)
     crash_with_damage(&hosts[2]);
     host_start(&hosts[2]);
     world_run(world, 5000);
-    cr_assert(history_queue(&hosts[2], SUBJECT_QUEUE)->unfit);
+    cr_assert(history_queue(&hosts[2], SUBJECT_QUEUE)->copy_damaged);
     cr_assert_eq(placement_of(history_queue(&hosts[0], SUBJECT_QUEUE)).generation, 1);
 }
 
@@ -68,7 +68,7 @@ Test(repair, a_member_that_is_not_allowed_to_open_its_log_keeps_it)
     world->observe = NULL;
     host_start(&hosts[2]);
     world_run(world, 5000);
-    cr_assert(history_queue(&hosts[2], SUBJECT_QUEUE)->unfit);
+    cr_assert(history_queue(&hosts[2], SUBJECT_QUEUE)->copy_damaged);
 
     history_crash(&history, &hosts[2], SIM_KILL);
     host_start(&hosts[2]);

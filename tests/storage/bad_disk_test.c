@@ -6,10 +6,10 @@
 
 #include "server/data_check.h"
 #include "storage/workload.h"
-#include "store/segment/entry.h"
+#include "store/check/check.h"
 #include "store/disk/file_header.h"
 #include "store/journal/journal.h"
-#include "store/check/check.h"
+#include "store/segment/entry.h"
 #include "support/campaign.h"
 #include "support/captured_log.h"
 
@@ -430,7 +430,7 @@ Test(bad_disk, of_a_segment_and_its_unfinished_copy_a_salvage_takes_the_segment)
     struct loop loop;
     struct error err;
     loop_init(&loop);
-    struct store *store = survey_open(&loop, disk, &err);
+    struct store *store = check_open(&loop, disk, &err);
     cr_assert(store && salvage_run(store, false, &err), "%s", err.text);
     cr_assert_eq(sim_disk_count(sim, path.text), 1);
     cr_assert_eq(sim_disk_count(sim, "damaged/3-999999.seg"), 1);

@@ -9,7 +9,7 @@
 enum {
     QUEUES_MAX = 3,
     PREFETCH = 100,
-    PATIENCE = 30000, /* Simulated milliseconds without a confirm or a delivery. */
+    TIMEOUT = 30000, /* Simulated milliseconds without a confirm or a delivery. */
     QUICK_SEEDS = 40,
 };
 
@@ -134,7 +134,7 @@ static void run_flood(uint64_t seed)
         if (progress(&flood) > reached)
             since = flood.node.loop.now;
         reached = progress(&flood);
-        cr_assert_lt(flood.node.loop.now - since, PATIENCE, "seed %" PRIu64 " is stuck", seed);
+        cr_assert_lt(flood.node.loop.now - since, TIMEOUT, "seed %" PRIu64 " is stuck", seed);
     }
     end(&flood);
 }

@@ -6,9 +6,9 @@
 
 #include "server/joining.h"
 #include "storage/promises.h"
-#include "store/log/log_repair.h"
 #include "store/check/check.h"
 #include "store/disk/system_disk.h"
+#include "store/log/log_repair.h"
 
 enum { CUTS_PER_STEP = 16 };
 
@@ -44,11 +44,11 @@ static void check_intake(struct sim_disk *wreck)
     struct loop loop;
     struct error err;
     loop_init(&loop);
-    struct store *store = survey_open(&loop, &wreck->disk, &err);
+    struct store *store = check_open(&loop, &wreck->disk, &err);
     cr_assert(store, "%s", err.text);
     unsigned count = 0;
     struct log *log = log_open(store, LOG_ID, true, KIB);
-    cr_assert(log_scan(log, count_entry, &count, &err) && !log_needs_mending(log));
+    cr_assert(log_visit_entries(log, count_entry, &count, &err) && !log_needs_repair(log));
     cr_assert(count == ENTRY_COUNT || (count == 0 && !is_installed), "it has %u entries", count);
     store_close(store);
     loop_free(&loop);

@@ -64,7 +64,7 @@ static void publish(struct workload *workload, enum subject subject, uint32_t si
     struct promise *promise = &workload->promises.subjects[subject];
     if (promise->queue != PRESENT)
         return;
-    if (!workload->senders[subject].publisher) {
+    if (!workload->senders[subject].tracker) {
         sender_open(&workload->senders[subject], &workload->node);
         workload->first_sent[subject] = promise->published;
     }
@@ -81,7 +81,7 @@ static void await_confirms(struct workload *workload)
     run_until(workload, NULL);
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
         struct sender *sender = &workload->senders[subject];
-        if (!sender->publisher)
+        if (!sender->tracker)
             continue;
         cr_assert_eq(workload->first_sent[subject] + sender->confirmed, workload->promises.subjects[subject].published);
         sender_close(sender);
@@ -112,14 +112,14 @@ static void publish_mix(struct workload *workload)
 
 /* ---- Removing ---- */
 
-struct receipts {
+struct tokens {
     struct task wake;
     bool answered;
 };
 
 static void note_answer(struct task *task)
 {
-    CONTAINER_OF(task, struct receipts, wake)->answered = true;
+    CONTAINER_OF(task, struct tokens, wake)->answered = true;
 }
 
 /* All but the first `spared` that are there, and the last. */
@@ -130,15 +130,15 @@ static void acknowledge(struct workload *workload, enum subject subject, size_t 
     if (sink.received.count > spared + 1) {
         size_t count = sink.received.count - spared - 1;
         struct range numbers = {sink_at(&sink, spared)->number, sink_at(&sink, spared + count)->number};
-        struct receipts receipts = {.wake.run = note_answer};
-        struct publisher *publisher = publisher_create(&workload->node.loop, &receipts.wake);
-        struct settlement settlement = {.first_id = spared, .count = count, .receipt = publisher_begin(publisher)};
+        struct tokens tokens = {.wake.run = note_answer};
+        struct confirm_tracker *tracker = confirm_tracker_create(&workload->node.loop, &tokens.wake);
+        struct settlement settlement = {.first_id = spared, .count = count, .token = confirm_tracker_begin(tracker)};
         mark(&workload->promises.subjects[subject], numbers, UNSURE);
         queue_settle(&sink.consumer, &settlement);
-        receipt_answer(settlement.receipt, 1, true);
-        run_until(workload, &receipts.answered);
+        confirm_token_answer(settlement.token, 1, true);
+        run_until(workload, &tokens.answered);
         mark(&workload->promises.subjects[subject], numbers, ABSENT);
-        publisher_abandon(publisher);
+        confirm_tracker_abandon(tracker);
         sink_settle(&sink, (struct range){0, spared}, OUTCOME_RELEASE);
         sink_settle(&sink, (struct range){spared + count, spared + count + 1}, OUTCOME_RELEASE);
     }

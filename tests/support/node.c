@@ -167,7 +167,7 @@ void node_restart(struct node *node, enum restart kind)
 
 /* ---- Acting ---- */
 
-static void expel(struct client *client, const struct error *reason)
+static void force_close(struct client *client, const struct error *reason)
 {
     (void)reason;
     client_close(client);
@@ -176,7 +176,7 @@ static void expel(struct client *client, const struct error *reason)
 void node_login(struct node *node, struct client *client, const char *user, const char *password)
 {
     struct error err;
-    *client = (struct client){.expel = expel};
+    *client = (struct client){.force_close = force_close};
     if (!client_login(client, node->broker, bytes_of(user), bytes_of(password), true, &err) ||
         !client_enter(client, BYTES("/"), &err))
         cr_assert_fail("%s", err.text);

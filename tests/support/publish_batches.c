@@ -5,12 +5,12 @@
 
 enum { CRC_AT = 32, OFFSET_AT = 24 };
 
-static void send_parcel(struct queue *stream, enum parcel_kind kind, const char *name, struct buffer *body,
-                        struct receipt receipt)
+static void send_parcel(struct queue *stream, enum publish_batch_kind kind, const char *name, struct buffer *body,
+                        struct confirm_token token)
 {
-    struct message *parcel = parcel_create(kind, bytes_of(name), buffer_bytes(body));
-    queue_publish(stream, parcel, receipt);
-    message_release(parcel);
+    struct message *batch = publish_batch_create(kind, bytes_of(name), buffer_bytes(body));
+    queue_publish(stream, batch, token);
+    message_release(batch);
     buffer_free(body);
 }
 
@@ -23,16 +23,16 @@ void parcels_publish(struct sender *sender, struct queue *stream, const char *re
         buffer_add_u32(&body, size);
         put_u64(memset(buffer_extend(&body, size), (uint8_t)id, size), id);
     }
-    struct receipt receipt = publisher_begin(sender->publisher);
-    send_parcel(stream, PARCEL_ITEMS, reference, &body, receipt);
-    receipt_answer(receipt, 1, true);
+    struct confirm_token token = confirm_tracker_begin(sender->tracker);
+    send_parcel(stream, PUBLISH_BATCH_ITEMS, reference, &body, token);
+    confirm_token_answer(token, 1, true);
 }
 
 void parcels_store_offset(struct queue *stream, const char *name, uint64_t offset)
 {
     struct buffer body = {0};
     buffer_add_u64(&body, offset);
-    send_parcel(stream, PARCEL_OFFSET, name, &body, (struct receipt){0});
+    send_parcel(stream, PUBLISH_BATCH_OFFSET, name, &body, (struct confirm_token){0});
 }
 
 /* ---- Queries ---- */
@@ -65,7 +65,7 @@ int64_t parcels_take_answer(struct query *query)
 
 /* ---- Tapping ---- */
 
-static void compare_with_file(struct disk *disk, const struct tapped_chunk *chunk)
+static void compare_with_file(struct disk *disk, const struct read_chunk *chunk)
 {
     uint8_t *copy = xmalloc(chunk->wire.size);
     cr_assert_eq(disk->read(disk, chunk->file, copy, chunk->wire.size, chunk->position), (ssize_t)chunk->wire.size);
@@ -73,7 +73,7 @@ static void compare_with_file(struct disk *disk, const struct tapped_chunk *chun
     free(copy);
 }
 
-static void take_chunk(struct tapper *tapper, const struct tapped_chunk *chunk)
+static void take_chunk(struct tapper *tapper, const struct read_chunk *chunk)
 {
     struct scanner items = scanner_of(bytes_skip(chunk->wire, CHUNK_HEADER_SIZE));
     uint64_t first = load_u64(chunk->wire.data + OFFSET_AT), offset = first;
@@ -91,9 +91,9 @@ static void take_chunk(struct tapper *tapper, const struct tapped_chunk *chunk)
 static void take_chunks(struct task *task)
 {
     struct tapper *tapper = CONTAINER_OF(task, struct tapper, wake);
-    struct tapped_chunk chunk;
-    while (tap_is_open(&tapper->tap) && tapper->sink.received.count < tapper->limit &&
-           (tapper->result = tap_next(&tapper->tap, &chunk)) == LOG_READ_FOUND)
+    struct read_chunk chunk;
+    while (chunk_reader_is_open(&tapper->chunk_reader) && tapper->sink.received.count < tapper->limit &&
+           (tapper->result = chunk_reader_next(&tapper->chunk_reader, &chunk)) == LOG_READ_FOUND)
         take_chunk(tapper, &chunk);
 }
 
@@ -101,14 +101,14 @@ void tapper_open(struct tapper *tapper, struct node *node, const char *stream, s
 {
     *tapper = (struct tapper){.wake.run = take_chunks, .node = node, .limit = SIZE_MAX};
     sink_init(&tapper->sink, 0);
-    tap_open(&tapper->tap, stream_find(node->guest.vhost, bytes_of(stream))->local, &tapper->wake);
-    tap_place(&tapper->tap, start);
+    chunk_reader_open(&tapper->chunk_reader, stream_find(node->guest.vhost, bytes_of(stream))->local, &tapper->wake);
+    chunk_reader_place(&tapper->chunk_reader, start);
     loop_defer(&node->loop, &tapper->wake);
 }
 
 void tapper_close(struct tapper *tapper)
 {
-    tap_close(&tapper->tap);
+    chunk_reader_close(&tapper->chunk_reader);
     task_cancel(&tapper->wake);
     sink_close(&tapper->sink);
 }

@@ -1,13 +1,13 @@
 /* publish_batches.h: what a native client does to a stream, for directed tests. A message holds its publishing id. */
 #pragma once
 
-#include "streams/stream.h"
 #include "streams/read/chunk_reader.h"
+#include "streams/stream.h"
 #include "support/traffic.h"
 
 enum { NOT_TRACKED = -1 };
 
-/* One parcel, and so one confirm. Each message has `size` bytes, at least eight. */
+/* One publish batch, and so one confirm. Each message has `size` bytes, at least eight. */
 void parcels_publish(struct sender *sender, struct queue *stream, const char *reference, struct range ids,
                      uint32_t size);
 void parcels_store_offset(struct queue *stream, const char *name, uint64_t offset);
@@ -16,9 +16,10 @@ bool parcels_is_answered(const struct query *query);
 /* Resets the query. May be NOT_TRACKED. */
 int64_t parcels_take_answer(struct query *query);
 
-/* Takes every chunk that a tap gives. Fails the test at one whose checksum, or whose copy in a file, is wrong. */
+/* Takes every chunk that a chunk reader gives. Fails the test at one whose checksum, or whose copy in a file, is wrong.
+ */
 struct tapper {
-    struct tap tap;
+    struct chunk_reader chunk_reader;
     struct task wake;
     struct node *node;
     struct sink sink; /* Only for what it has received. */

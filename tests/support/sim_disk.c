@@ -183,10 +183,10 @@ static struct sim_disk *announce(struct disk *disk, bool is_sync)
 
 /* ---- The operations. A descriptor is twice the file's number, and odd if it may write. ---- */
 
-static void submit_job(struct disk *disk, enum disk_lane lane, struct disk_job *job)
+static void submit_job(struct disk *disk, enum disk_lane level, struct disk_job *job)
 {
     assert(!list_linked(&job->queued.link));
-    list_add(&sim_of(disk)->queued[lane], &job->queued.link);
+    list_add(&sim_of(disk)->queued[level], &job->queued.link);
 }
 
 static int create(struct disk *disk, const char *path)
@@ -194,8 +194,8 @@ static int create(struct disk *disk, const char *path)
     struct sim_disk *sim = announce(disk, false);
     int file = add_file(sim, sim_file_empty());
     change_name(sim, "", path, file);
-    if (sim->lane < DISK_LANE_COUNT && fnmatch("*.idx", path, 0) != 0)
-        sim->counts.files_made[sim->lane]++;
+    if (sim->level < DISK_LANE_COUNT && fnmatch("*.idx", path, 0) != 0)
+        sim->counts.files_made[sim->level]++;
     return file;
 }
 
@@ -356,11 +356,11 @@ struct sim_disk *sim_disk_create(uint64_t seed)
         .names = RING_OF(struct name),
         .durable_names = RING_OF(struct name),
         .name_changes = RING_OF(struct name_change),
-        .lane = DISK_LANE_COUNT,
+        .level = DISK_LANE_COUNT,
     };
-    for (enum disk_lane lane = 0; lane < DISK_LANE_COUNT; lane++) {
-        list_init(&sim->queued[lane]);
-        list_init(&sim->worked[lane]);
+    for (enum disk_lane level = 0; level < DISK_LANE_COUNT; level++) {
+        list_init(&sim->queued[level]);
+        list_init(&sim->worked[level]);
     }
     return sim;
 }
@@ -378,22 +378,22 @@ void sim_disk_destroy(struct sim_disk *disk)
     free(disk);
 }
 
-static bool start_job(struct sim_disk *disk, enum disk_lane lane)
+static bool start_job(struct sim_disk *disk, enum disk_lane level)
 {
-    struct disk_job *job = LIST_POP(&disk->queued[lane], struct disk_job, queued.link);
+    struct disk_job *job = LIST_POP(&disk->queued[level], struct disk_job, queued.link);
     if (!job)
         return false;
-    disk->lane = lane;
+    disk->level = level;
     job->work(job, &disk->disk);
-    disk->lane = DISK_LANE_COUNT;
-    disk->counts.jobs[lane]++;
-    list_add(&disk->worked[lane], &job->queued.link);
+    disk->level = DISK_LANE_COUNT;
+    disk->counts.jobs[level]++;
+    list_add(&disk->worked[level], &job->queued.link);
     return true;
 }
 
-static bool end_job(struct sim_disk *disk, enum disk_lane lane)
+static bool end_job(struct sim_disk *disk, enum disk_lane level)
 {
-    struct disk_job *job = LIST_POP(&disk->worked[lane], struct disk_job, queued.link);
+    struct disk_job *job = LIST_POP(&disk->worked[level], struct disk_job, queued.link);
     if (!job)
         return false;
     job->done(job);
@@ -405,8 +405,8 @@ bool sim_disk_step(struct sim_disk *disk)
     enum { CHOICES = 2 * DISK_LANE_COUNT };
     size_t first = seeded_below(&disk->random, CHOICES);
     for (size_t choice = first; choice < first + CHOICES; choice++) {
-        enum disk_lane lane = choice % CHOICES / 2;
-        if (!disk->stalled[lane] && (choice % 2 ? end_job(disk, lane) : start_job(disk, lane)))
+        enum disk_lane level = choice % CHOICES / 2;
+        if (!disk->stalled[level] && (choice % 2 ? end_job(disk, level) : start_job(disk, level)))
             return true;
     }
     return false;

@@ -1,4 +1,5 @@
-/* sim_disk.h: the disk of store/disk/disk.h in memory, with no threads, and with faults. A seed decides all that it does.
+/* sim_disk.h: the disk of store/disk/disk.h in memory, with no threads, and with faults. A seed decides all that it
+ * does.
  *
  * A crash does not change the disk: it makes another, which holds what the next start would find. The store on the old
  * one can then finish its jobs and free its memory, and none of that counts. */
@@ -34,7 +35,7 @@ struct sim_disk {
     struct ring files; /* Of struct sim_file. */
     struct ring names, durable_names, name_changes;
     struct list queued[DISK_LANE_COUNT], worked[DISK_LANE_COUNT];
-    enum disk_lane lane; /* Of the job at work, or DISK_LANE_COUNT. */
+    enum disk_lane level; /* Of the job at work, or DISK_LANE_COUNT. */
 
     /* Runs before every write, sync and change of a name, and may call sim_disk_crash(). No crash inherits it. */
     void (*before_change)(void *context, bool is_sync);

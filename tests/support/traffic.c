@@ -6,26 +6,26 @@ static void take_outcomes(struct task *task)
 {
     struct sender *sender = CONTAINER_OF(task, struct sender, wake);
     bool accepted;
-    for (uint64_t count, last; (count = publisher_take(sender->publisher, &last, &accepted));)
+    for (uint64_t count, last; (count = confirm_tracker_take(sender->tracker, &last, &accepted));)
         *(accepted ? &sender->confirmed : &sender->refused) += count;
 }
 
 void sender_open(struct sender *sender, struct node *node)
 {
-    *sender = (struct sender){.publisher = publisher_create(&node->loop, &sender->wake), .wake.run = take_outcomes};
+    *sender = (struct sender){.tracker = confirm_tracker_create(&node->loop, &sender->wake), .wake.run = take_outcomes};
 }
 
 void sender_close(struct sender *sender)
 {
-    publisher_abandon(sender->publisher);
+    confirm_tracker_abandon(sender->tracker);
 }
 
 bool sender_publish(struct sender *sender, struct queue *queue, struct numbered numbered)
 {
     struct message *message = numbered_create(numbered);
-    struct receipt receipt = publisher_begin(sender->publisher);
-    bool room = queue_publish(queue, message, receipt);
-    receipt_answer(receipt, 1, true);
+    struct confirm_token token = confirm_tracker_begin(sender->tracker);
+    bool room = queue_publish(queue, message, token);
+    confirm_token_answer(token, 1, true);
     message_release(message);
     return room;
 }

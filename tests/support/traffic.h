@@ -5,7 +5,7 @@
 #include "support/numbered.h"
 
 struct sender {
-    struct publisher *publisher;
+    struct confirm_tracker *tracker;
     struct task wake;
     uint64_t confirmed, refused;
 };

@@ -1,8 +1,8 @@
 /* Passwords, and the permissions that each operation needs. */
 #include <openssl/evp.h>
 
-#include "broker/routing/route.h"
 #include "broker/jobs/redrive.h"
+#include "broker/routing/route.h"
 #include "support/fixture.h"
 
 NODE_SUITE(access);
@@ -330,7 +330,7 @@ Test(access, a_redrive_ends_when_its_user_may_no_longer_read)
     struct bytes headers = TABLE(ENTRY("x-death", field_array(ARRAY(field_table(death)))));
     for (unsigned i = 0; i < 1000; i++) {
         struct message *letter = literal_message("key", headers, BYTES(""));
-        queue_publish(dead, letter, (struct receipt){0});
+        queue_publish(dead, letter, (struct confirm_token){0});
         message_release(letter);
     }
     struct call call;

@@ -86,7 +86,7 @@ static void publish(const char *queue)
     struct error err;
     size_t served;
     cr_assert(route_find(&route, &node.guest, &message, &err) &&
-              route_publish(&route, message, (struct receipt){0}, &served));
+              route_publish(&route, message, (struct confirm_token){0}, &served));
     message_release(message);
     route_free(&route);
     node_settle(&node);

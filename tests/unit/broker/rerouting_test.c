@@ -1,7 +1,7 @@
 /* The confirm rule for the broker's own senders: dead letters, delayed messages and redrive. None settles a message
  * that missed a deleted queue, or that found no queue on a node that is cut off. */
-#include "broker/routing/route.h"
 #include "broker/jobs/redrive.h"
+#include "broker/routing/route.h"
 #include "support/fixture.h"
 
 NODE_SUITE(rerouting);
@@ -26,12 +26,12 @@ static void set_cut_off(bool value)
     node.broker->host.is_cut_off = tell_cut_off;
 }
 
-static bool miss(struct queue *queue, struct message *message, struct receipt receipt)
+static bool miss(struct queue *queue, struct message *message, struct confirm_token token)
 {
     (void)queue;
     missed_count++;
-    receipt_expect(receipt);
-    receipt_miss(receipt, message);
+    confirm_token_expect(token);
+    confirm_token_miss(token, message);
     return true;
 }
 
@@ -160,7 +160,7 @@ static void publish_delayed(void)
     struct route route = ROUTE_EMPTY;
     cr_assert(route_collect(&route, node.guest.vhost, message));
     cr_assert_eq(route.queues.count, 1);
-    queue_publish(route_queue(&route, 0), message, (struct receipt){0});
+    queue_publish(route_queue(&route, 0), message, (struct confirm_token){0});
     route_free(&route);
     message_release(message);
     message_release(plain);
@@ -238,14 +238,14 @@ Test(rerouting, a_missed_redrive_leaves_its_letters_if_the_queue_has_gone)
 
 /* ---- The memory that a redrive holds, to be able to send again ---- */
 
-static struct ring unanswered = RING_OF(struct receipt);
+static struct ring unanswered = RING_OF(struct confirm_token);
 
-static bool take_without_answer(struct queue *queue, struct message *message, struct receipt receipt)
+static bool take_without_answer(struct queue *queue, struct message *message, struct confirm_token token)
 {
     (void)queue;
     (void)message;
-    receipt_expect(receipt);
-    *(struct receipt *)ring_push(&unanswered) = receipt;
+    confirm_token_expect(token);
+    *(struct confirm_token *)ring_push(&unanswered) = token;
     return true;
 }
 
@@ -275,7 +275,7 @@ Test(rerouting, a_redrive_holds_a_bounded_size_of_unconfirmed_letters)
 
     source->ops = usual;
     for (size_t i = 0; i < unanswered.count; i++)
-        receipt_answer(*(struct receipt *)ring_at(&unanswered, i), 1, true);
+        confirm_token_answer(*(struct confirm_token *)ring_at(&unanswered, i), 1, true);
     ring_free(&unanswered);
     node_pass_time(&node, SECOND);
     cr_assert(call.done && call.request.count == COUNT);

@@ -1,8 +1,8 @@
 /* Exchanges, queues, bindings and users over restarts, from the log's entries and from its snapshot alike. */
 #include "broker/ops/admin.h"
 #include "broker/ops/import.h"
-#include "broker/routing/route.h"
 #include "broker/remote/reply_queue.h"
+#include "broker/routing/route.h"
 #include "cluster/raft/raft_group.h"
 #include "store/internal.h"
 #include "support/captured_log.h"
@@ -280,7 +280,7 @@ Test(topology, changes_after_a_large_snapshot_outlast_checkpoints)
 
 static bool is_saving(void)
 {
-    return node.broker->topology.replica.group->saving;
+    return node.broker->topology.replica.group->snapshot_writer;
 }
 
 static void begin_saving(void)
@@ -441,7 +441,7 @@ Test(topology, a_policy_for_many_queues_is_answered_when_all_have_it)
 
     begin_limiting(4);
     node_command(&node, (struct command){.kind = COMMAND_DELETE_VHOST, .vhost = BYTES("/")});
-    cr_assert_eq(node.broker->policy_sweep_count, 0);
+    cr_assert_eq(node.broker->policy_update_count, 0);
 }
 
 /* Stops at the first turn in which "wide" is not as it was. */
@@ -460,7 +460,7 @@ Test(topology, a_large_exchange_goes_whole_or_not_at_all)
     cr_assert_not(
         node_finish(&node, &call, broker_delete_exchange(&node.guest, BYTES("wide"), true, call_begin(&call))));
     begin_deleting_wide(&call);
-    cr_assert_eq(node.broker->dismantlings.exchanges.count, 1);
+    cr_assert_eq(node.broker->bulk_deletes.exchanges.count, 1);
     node_settle(&node);
     HASH_EACH (queue, &node.broker->queues, struct declared_queue, by_id)
         cr_assert(list_empty(&queue->destination.bindings));

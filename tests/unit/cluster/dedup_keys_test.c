@@ -5,13 +5,13 @@
 enum { WINDOW = 1000 };
 
 static struct loop loop;
-static struct seen_pool pool;
+static struct dedup_keys_pool pool;
 
 static void set_up(void)
 {
     loop_init(&loop);
     loop.wall = 5000;
-    pool = (struct seen_pool){.loop = &loop};
+    pool = (struct dedup_keys_pool){.loop = &loop};
     list_init(&pool.members);
 }
 
@@ -28,62 +28,62 @@ static struct digest key(uint64_t number)
     return hash_digest(hash_key_u64(&number));
 }
 
-static struct seen *filled(uint64_t count)
+static struct dedup_keys *filled(uint64_t count)
 {
-    struct seen *seen = seen_create(&pool, "a queue");
-    seen_set_window(seen, WINDOW);
+    struct dedup_keys *seen = dedup_keys_create(&pool, "a queue");
+    dedup_keys_set_window(seen, WINDOW);
     for (uint64_t i = 0; i < count; i++)
-        seen_add(seen, key(i), loop.wall);
+        dedup_keys_add(seen, key(i), loop.wall);
     return seen;
 }
 
 Test(seen, a_full_queue_forgets_its_oldest_keys_and_counts_them)
 {
-    struct seen *seen = filled(SEEN_KEYS_MAX + 10);
+    struct dedup_keys *seen = filled(DEDUP_KEYS_MAX + 10);
     cr_expect_eq(pool.forgotten, 10);
     uint64_t wrong = 0;
-    for (uint64_t i = 0; i < SEEN_KEYS_MAX + 20; i++)
-        wrong += seen_has(seen, key(i), WINDOW) != (i >= 10 && i < SEEN_KEYS_MAX + 10);
+    for (uint64_t i = 0; i < DEDUP_KEYS_MAX + 20; i++)
+        wrong += dedup_keys_has(seen, key(i), WINDOW) != (i >= 10 && i < DEDUP_KEYS_MAX + 10);
     cr_expect_eq(wrong, 0);
 
     loop.wall += WINDOW + 1;
-    seen_add(seen, key(0), loop.wall);
+    dedup_keys_add(seen, key(0), loop.wall);
     cr_expect_eq(pool.forgotten, 10);
     cr_expect_eq(pool.count, 1);
-    cr_expect(seen_has(seen, key(0), WINDOW));
-    seen_destroy(seen);
+    cr_expect(dedup_keys_has(seen, key(0), WINDOW));
+    dedup_keys_destroy(seen);
 }
 
 Test(seen, a_full_node_takes_from_its_largest_queue)
 {
-    struct seen *large = filled(5000);
-    const uint64_t elsewhere = SEEN_NODE_KEYS_MAX - 5005;
+    struct dedup_keys *large = filled(5000);
+    const uint64_t elsewhere = DEDUP_NODE_KEYS_MAX - 5005;
     pool.count += elsewhere;
-    struct seen *small = filled(10);
+    struct dedup_keys *small = filled(10);
     cr_expect_gt(pool.forgotten, 0);
-    cr_expect_leq(pool.count, SEEN_NODE_KEYS_MAX);
-    cr_expect(seen_has(small, key(0), WINDOW) && seen_has(large, key(4999), WINDOW));
-    cr_expect_not(seen_has(large, key(0), WINDOW));
+    cr_expect_leq(pool.count, DEDUP_NODE_KEYS_MAX);
+    cr_expect(dedup_keys_has(small, key(0), WINDOW) && dedup_keys_has(large, key(4999), WINDOW));
+    cr_expect_not(dedup_keys_has(large, key(0), WINDOW));
     pool.count -= elsewhere;
-    seen_destroy(large);
-    seen_destroy(small);
+    dedup_keys_destroy(large);
+    dedup_keys_destroy(small);
 }
 
 Test(seen, a_snapshot_keeps_the_time_of_each_key)
 {
-    struct seen *seen = filled(3), *copy = seen_create(&pool, "a copy");
+    struct dedup_keys *seen = filled(3), *copy = dedup_keys_create(&pool, "a copy");
     loop.wall += WINDOW;
-    seen_add(seen, key(3), loop.wall);
+    dedup_keys_add(seen, key(3), loop.wall);
     struct buffer saved = {0};
-    seen_save(seen, &saved);
-    cr_assert(seen_restore(copy, buffer_bytes(&saved)));
-    cr_expect(seen_has(copy, key(2), WINDOW));
+    dedup_keys_save(seen, &saved);
+    cr_assert(dedup_keys_restore(copy, buffer_bytes(&saved)));
+    cr_expect(dedup_keys_has(copy, key(2), WINDOW));
     loop.wall++;
-    cr_expect_not(seen_has(copy, key(2), WINDOW));
-    cr_expect(seen_has(copy, key(3), WINDOW));
+    cr_expect_not(dedup_keys_has(copy, key(2), WINDOW));
+    cr_expect(dedup_keys_has(copy, key(3), WINDOW));
     saved.size--;
-    cr_expect_not(seen_restore(copy, buffer_bytes(&saved)));
+    cr_expect_not(dedup_keys_restore(copy, buffer_bytes(&saved)));
     buffer_free(&saved);
-    seen_destroy(seen);
-    seen_destroy(copy);
+    dedup_keys_destroy(seen);
+    dedup_keys_destroy(copy);
 }

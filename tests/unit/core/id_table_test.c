@@ -5,49 +5,49 @@
 #include "support/seeded.h"
 
 struct item {
-    struct roster_item head;
+    struct id_table_item head;
     uint64_t square;
 };
 
-static void add(struct roster *roster, uint64_t id)
+static void add(struct id_table *table, uint64_t id)
 {
-    ((struct item *)roster_add(roster, id))->square = id * id;
+    ((struct item *)id_table_add(table, id))->square = id * id;
 }
 
-Test(roster, agrees_with_flags)
+Test(table, agrees_with_flags)
 {
     static bool present[20000];
-    struct roster roster = ROSTER_OF(struct item);
+    struct id_table table = ID_TABLE_OF(struct item);
     struct seeded random = {1};
     for (uint64_t next = 0; next < LENGTH(present);) {
         if (next == 0 || seeded_one_in(&random, 4)) {
-            add(&roster, next);
+            add(&table, next);
             present[next++] = true;
         }
         uint64_t id = next - 1 - seeded_below(&random, MIN(next, 100)), following = id;
         while (following < next && !present[following])
             following++;
-        struct item *found = roster_find(&roster, id), *from = roster_from(&roster, id);
-        if (found != (present[id] ? from : NULL) || (from ? roster_id(from) : next) != following ||
+        struct item *found = id_table_find(&table, id), *from = id_table_from(&table, id);
+        if (found != (present[id] ? from : NULL) || (from ? id_table_id(from) : next) != following ||
             (found && found->square != id * id))
             cr_assert_fail("id %zu", (size_t)id);
         if (found)
-            roster_remove(&roster, found);
+            id_table_remove(&table, found);
         present[id] = false;
     }
-    cr_assert_null(roster_find(&roster, UINT64_MAX));
-    roster_free(&roster);
+    cr_assert_null(id_table_find(&table, UINT64_MAX));
+    id_table_free(&table);
 }
 
-Test(roster, an_item_that_stays_pins_little)
+Test(table, an_item_that_stays_pins_little)
 {
-    struct roster roster = ROSTER_OF(struct item);
-    add(&roster, 1);
+    struct id_table table = ID_TABLE_OF(struct item);
+    add(&table, 1);
     for (uint64_t id = 2; id < 10000; id++) {
-        add(&roster, id);
-        roster_remove(&roster, roster_find(&roster, id));
+        add(&table, id);
+        id_table_remove(&table, id_table_find(&table, id));
     }
-    cr_assert(roster.count == 1 && roster_id(roster_first(&roster)) == 1);
-    cr_assert_leq(roster.items.capacity, 32);
-    roster_free(&roster);
+    cr_assert(table.count == 1 && id_table_id(id_table_first(&table)) == 1);
+    cr_assert_leq(table.items.capacity, 32);
+    id_table_free(&table);
 }

@@ -37,7 +37,7 @@ Test(message, a_record_has_its_documented_layout_and_scans_back)
 {
     struct message *message = message_create(sample()), head;
     struct buffer out = {0};
-    record_add(&out, message, (struct record_notes){.deadline = 1234567, .returns = 3});
+    record_add(&out, message, (struct record_notes){.deadline = 1234567, .requeue_count = 3});
     message_release(message);
     struct bytes record = literal_keep(&out), data;
     assert_bytes(record, BYTES("\0\0\0\4\0\0\0\6\0\0\0\1\1\3\5\x87\x87\xAD\x4B\3\0xkey\x19\0\2\5\0019Vbody"));
@@ -45,7 +45,7 @@ Test(message, a_record_has_its_documented_layout_and_scans_back)
     struct scanner in = scanner_of(record);
     struct record_notes notes;
     cr_assert(record_scan(&in, &head, &notes, &data));
-    cr_assert(notes.deadline == 1234567 && notes.returns == 3);
+    cr_assert(notes.deadline == 1234567 && notes.requeue_count == 3);
     message = record_to_message(&head, data);
     assert_sample(message);
     message_release(message);

@@ -104,9 +104,9 @@ static void settle_run(struct taker *taker, size_t place, size_t limit, enum out
         held = place < taker->held.count ? ring_at(&taker->held, place) : NULL;
     } while (++settlement.count < limit && held && held->id == settlement.first_id + settlement.count);
     if (subject_roll(subject, 2))
-        settlement.receipt = subject_claim(subject, claim);
+        settlement.token = subject_claim(subject, claim);
     queue_settle(&taker->consumer, &settlement);
-    receipt_answer(settlement.receipt, 1, true);
+    confirm_token_answer(settlement.token, 1, true);
 }
 
 static void settle_some(struct taker *taker)

@@ -33,7 +33,7 @@ struct expected {
     bool count_in_doubt;        /* No delivery has shown it since the last start. */
 };
 
-/* What a receipt will vouch for. */
+/* What a confirm token will vouch for. */
 struct claim {
     enum { CLAIM_PUBLISH, CLAIM_SETTLE, CLAIM_RETURN } kind;
     uint64_t number, returns;
@@ -73,7 +73,7 @@ struct subject {
     bool purging;
     struct call purge;
 
-    struct publisher *publisher;
+    struct confirm_tracker *tracker;
     struct task outcomes;
     struct ring claims;
 };
@@ -123,8 +123,8 @@ void subject_restarted(struct subject *subject);
 struct expected *subject_message(const struct subject *subject, size_t place);
 /* NULL if it is not among them. */
 struct expected *subject_find(const struct subject *subject, uint64_t number);
-/* The caller gives the receipt its own answer. */
-struct receipt subject_claim(struct subject *subject, struct claim claim);
+/* The caller gives the confirm token its own answer. */
+struct confirm_token subject_claim(struct subject *subject, struct claim claim);
 void taker_attach(struct taker *taker, struct consumer settings, struct bytes arguments);
 /* Fills up, or has room again. */
 void taker_toggle_room(struct taker *taker);

@@ -39,7 +39,7 @@ static struct run {
         uint64_t resumes;
     } groups[GROUP_COUNT];
     struct worker workers[WORKER_COUNT];
-    struct publisher *publisher;
+    struct confirm_tracker *tracker;
     struct task confirm;
 } run;
 
@@ -162,10 +162,10 @@ static void publish(void)
     struct message *message =
         message_with_headers(plain, TABLE(ENTRY("order", field_long((int64_t)place)),
                                           ENTRY("key", field_int((int32_t)(place % GROUP_COUNT)))));
-    struct receipt receipt = publisher_begin(run.publisher);
+    struct confirm_token token = confirm_tracker_begin(run.tracker);
     *(size_t *)ring_push(&run.sent) = place;
-    queue_publish(node_queue(&node, "q"), message, receipt);
-    receipt_answer(receipt, 1, true);
+    queue_publish(node_queue(&node, "q"), message, token);
+    confirm_token_answer(token, 1, true);
     message_release(message);
     message_release(plain);
 }
@@ -175,7 +175,7 @@ static void confirm(struct task *task)
     (void)task;
     uint64_t last;
     bool accepted;
-    for (uint64_t count; (count = publisher_take(run.publisher, &last, &accepted));)
+    for (uint64_t count; (count = confirm_tracker_take(run.tracker, &last, &accepted));)
         for (; count > 0; count--, ring_pop(&run.sent))
             run.orders[*(size_t *)ring_first(&run.sent)].confirmed |= accepted && !run.crashed;
 }
@@ -193,12 +193,12 @@ static void connect_publisher(void)
 {
     run.sent = RING_OF(size_t);
     run.confirm.run = confirm;
-    run.publisher = publisher_create(&node.loop, &run.confirm);
+    run.tracker = confirm_tracker_create(&node.loop, &run.confirm);
 }
 
 static void disconnect_publisher(void)
 {
-    publisher_abandon(run.publisher);
+    confirm_tracker_abandon(run.tracker);
     ring_free(&run.sent);
 }
 

@@ -1,4 +1,4 @@
-/* What the models of all queue types share: the life of a queue, publishing, receipts and consumers. */
+/* What the models of all queue types share: the life of a queue, publishing, confirm tokens and consumers. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -24,7 +24,7 @@ struct expected *subject_find(const struct subject *subject, uint64_t number)
     return found && found->numbered.number == number ? found : NULL;
 }
 
-/* ---- Receipts ---- */
+/* ---- Confirm tokens ---- */
 
 static void honour(struct subject *subject, const struct claim *claim)
 {
@@ -44,17 +44,17 @@ static void take_outcomes(struct task *task)
     struct subject *subject = CONTAINER_OF(task, struct subject, outcomes);
     bool accepted;
     for (uint64_t count, last;
-         !subject->world->crashed && (count = publisher_take(subject->publisher, &last, &accepted));) {
+         !subject->world->crashed && (count = confirm_tracker_take(subject->tracker, &last, &accepted));) {
         REQUIRE(subject, accepted);
         for (; count > 0; count--, ring_pop(&subject->claims))
             honour(subject, ring_first(&subject->claims));
     }
 }
 
-struct receipt subject_claim(struct subject *subject, struct claim claim)
+struct confirm_token subject_claim(struct subject *subject, struct claim claim)
 {
     *(struct claim *)ring_push(&subject->claims) = claim;
-    return publisher_begin(subject->publisher);
+    return confirm_tracker_begin(subject->tracker);
 }
 
 /* ---- Consumers ---- */
@@ -135,9 +135,9 @@ static void reset_clients(struct subject *subject)
     request_cancel(&subject->purge.request);
     subject->purging = false;
     ring_free(&subject->claims);
-    if (subject->publisher)
-        publisher_abandon(subject->publisher);
-    subject->publisher = publisher_create(&subject->world->node.loop, &subject->outcomes);
+    if (subject->tracker)
+        confirm_tracker_abandon(subject->tracker);
+    subject->tracker = confirm_tracker_create(&subject->world->node.loop, &subject->outcomes);
 }
 
 static void become_absent(struct subject *subject)
@@ -176,7 +176,7 @@ void subject_init(struct subject *subject, struct world *world, unsigned number)
 void subject_free(struct subject *subject)
 {
     become_absent(subject);
-    publisher_abandon(subject->publisher);
+    confirm_tracker_abandon(subject->tracker);
 }
 
 static struct bytes choose_arguments(struct subject *subject, enum queue_type type)
@@ -224,9 +224,10 @@ static void publish(struct subject *subject, bool mostly_transient)
     *(struct expected *)ring_push(&subject->messages) = (struct expected){.numbered = numbered};
 
     struct message *message = numbered_create(numbered);
-    struct receipt receipt = subject_claim(subject, (struct claim){.kind = CLAIM_PUBLISH, .number = numbered.number});
-    queue_publish(subject->queue, message, receipt);
-    receipt_answer(receipt, 1, true);
+    struct confirm_token token =
+        subject_claim(subject, (struct claim){.kind = CLAIM_PUBLISH, .number = numbered.number});
+    queue_publish(subject->queue, message, token);
+    confirm_token_answer(token, 1, true);
     message_release(message);
     world->coverage->published++;
 }

@@ -1,8 +1,8 @@
 /* Messages that a default would destroy are parked: what is, how many, and through which faults. */
 #include <inttypes.h>
 
-#include "broker/ops/admin.h"
 #include "broker/jobs/redrive.h"
+#include "broker/ops/admin.h"
 #include "queues/engine/parking.h"
 #include "server/data_check.h"
 #include "support/fixture.h"

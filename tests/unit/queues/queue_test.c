@@ -104,13 +104,13 @@ Test(queue, delivery_counts_survive_and_a_crash_does_not_raise_them)
 {
     fixture_declare("q", QUEUE_QUORUM);
     traffic_fill(&node, "q", (struct range){0, 1}, 100);
-    for (uint64_t returns = 0; returns < 4; returns++) {
+    for (uint64_t requeue_count = 0; requeue_count < 4; requeue_count++) {
         struct sink sink;
         sink_open(&sink, &node, "q", 1);
-        cr_assert_eq(sink_at(&sink, 0)->delivery_count, returns);
+        cr_assert_eq(sink_at(&sink, 0)->delivery_count, requeue_count);
         sink_settle(&sink, (struct range){0, 1}, OUTCOME_REQUEUE);
         node_pass_time(&node, QUIET_TIME);
-        cr_assert_eq(sink_at(&sink, 1)->delivery_count, returns + 1);
+        cr_assert_eq(sink_at(&sink, 1)->delivery_count, requeue_count + 1);
         node_restart(&node, RESTART_POWER_CUT);
         sink_close(&sink);
     }

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "cluster/raft/raft_group.h"
-#include "store/segment/entry.h"
 #include "store/disk/file_header.h"
+#include "store/segment/entry.h"
 #include "support/fixture.h"
 
 NODE_SUITE(damage);
@@ -84,7 +84,7 @@ TEST_ON_EVERY_TYPE(damage, a_flipped_bit_is_reported_by_file_and_offset_and_neve
 
 enum { LOW_OFFSET_AT = 28, LOW_TIMESTAMP_AT = 36, TRAILER_AND_KIND_AT = 44 };
 
-/* Changes four bytes of the entry that holds that message, and mends its checksum. */
+/* Changes four bytes of the entry that holds that message, and repairs its checksum. */
 static void forge(size_t segment, uint64_t number, size_t at, uint32_t value)
 {
     static uint8_t bytes[2 * SIZE];

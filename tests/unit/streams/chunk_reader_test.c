@@ -3,7 +3,7 @@
 #include "support/fixture.h"
 #include "support/publish_batches.h"
 
-NODE_SUITE(tap);
+NODE_SUITE(chunk_reader);
 
 /* Each is written straight to a segment, and three fill one. */
 enum { SIZE = 30 * 1024 };
@@ -40,7 +40,7 @@ static void read_on(void)
     node_settle(&node);
 }
 
-Test(tap, the_place_in_the_file_holds_the_chunks_bytes_wherever_reading_starts)
+Test(chunk_reader, the_place_in_the_file_holds_the_chunks_bytes_wherever_reading_starts)
 {
     node.segment_size = 2 * MIB;
     declare_and_fill(100);
@@ -53,7 +53,7 @@ Test(tap, the_place_in_the_file_holds_the_chunks_bytes_wherever_reading_starts)
     }
 }
 
-Test(tap, only_chunks_with_messages_in_the_inline_form_are_converted)
+Test(chunk_reader, only_chunks_with_messages_in_the_inline_form_are_converted)
 {
     node.segment_size = 2 * MIB;
     fixture_declare("s", QUEUE_STREAM);
@@ -71,22 +71,23 @@ Test(tap, only_chunks_with_messages_in_the_inline_form_are_converted)
     tapper_close(&tapper);
 }
 
-Test(tap, a_file_is_offered_only_while_it_is_warm)
+Test(chunk_reader, a_file_is_offered_only_while_it_is_warm)
 {
     declare_and_fill(6);
     unsigned open_before = node.disk->open_files;
     read_from(FROM_FIRST, 1);
     cr_assert(tapper.located == 1 && node.disk->open_files == open_before + 1);
-    cr_assert(tap_offset(&tapper.tap) == 1 && tap_lag(&tapper.tap) == 5 && tap_committed_chunk(&tapper.tap) == 5);
+    cr_assert(chunk_reader_offset(&tapper.chunk_reader) == 1 && chunk_reader_lag(&tapper.chunk_reader) == 5 &&
+              chunk_reader_committed_chunk(&tapper.chunk_reader) == 5);
     node_pass_time(&node, 1000);
-    cr_assert(node.store->warm_files == 0 && node.disk->open_files == open_before);
+    cr_assert(node.store->cached_fds == 0 && node.disk->open_files == open_before);
     read_on();
     assert_tapped(&tapper, "0-5");
     cr_assert_eq(tapper.located, 4, "the rest of the first segment had been read, and has cooled");
     tapper_close(&tapper);
 }
 
-Test(tap, warm_files_are_bounded_and_readers_beyond_that_are_served_from_memory)
+Test(chunk_reader, warm_files_are_bounded_and_readers_beyond_that_are_served_from_memory)
 {
     static struct tapper many[40];
     declare_and_fill(3);
@@ -103,10 +104,10 @@ Test(tap, warm_files_are_bounded_and_readers_beyond_that_are_served_from_memory)
         tapper_close(&many[i]);
     }
     node_settle(&node);
-    cr_assert(located == 32 && node.store->warm_files == 0 && node.disk->open_files == open_before);
+    cr_assert(located == 32 && node.store->cached_fds == 0 && node.disk->open_files == open_before);
 }
 
-Test(tap, may_be_closed_during_a_read_and_is_closed_with_its_stream)
+Test(chunk_reader, may_be_closed_during_a_read_and_is_closed_with_its_stream)
 {
     declare_and_fill(3);
     node.disk->stalled[DISK_READS] = true;
@@ -115,14 +116,14 @@ Test(tap, may_be_closed_during_a_read_and_is_closed_with_its_stream)
     tapper_close(&tapper);
     node.disk->stalled[DISK_READS] = false;
     node_settle(&node);
-    cr_assert_eq(node.store->warm_files, 0);
+    cr_assert_eq(node.store->cached_fds, 0);
     read_from(FROM_FIRST, 1);
     node_delete(&node, "s");
-    cr_assert(!tap_is_open(&tapper.tap) && node.store->warm_files == 0);
+    cr_assert(!chunk_reader_is_open(&tapper.chunk_reader) && node.store->cached_fds == 0);
     tapper_close(&tapper);
 }
 
-Test(tap, stops_at_damage_and_names_the_file)
+Test(chunk_reader, stops_at_damage_and_names_the_file)
 {
     declare_and_fill(9);
     struct sim_path path = fixture_segment("s", 1);
@@ -130,15 +131,15 @@ Test(tap, stops_at_damage_and_names_the_file)
     read_from(FROM_FIRST, SIZE_MAX);
     read_on();
     assert_tapped(&tapper, "0-3");
-    cr_assert(tapper.result == LOG_READ_DAMAGED && node.store->warm_files == 0);
-    assert_contains(tapper.tap.cursor.log.fault->text, "%s is damaged at offset", path.text);
-    tap_place(&tapper.tap, FROM_OFFSET(6));
+    cr_assert(tapper.result == LOG_READ_DAMAGED && node.store->cached_fds == 0);
+    assert_contains(tapper.chunk_reader.cursor.log.fault->text, "%s is damaged at offset", path.text);
+    chunk_reader_place(&tapper.chunk_reader, FROM_OFFSET(6));
     read_on();
     assert_tapped(&tapper, "0-3 6-8");
     tapper_close(&tapper);
 }
 
-Test(tap, waits_at_the_end_for_what_is_durable)
+Test(chunk_reader, waits_at_the_end_for_what_is_durable)
 {
     declare_and_fill(2);
     read_from(FROM_OFFSET(1000), SIZE_MAX);
