@@ -22,7 +22,7 @@ bool channel_expand_queue(const struct channel *channel, struct bytes *name, str
 {
     if (name->size == 0)
         *name = channel->last_queue;
-    return name->size > 0 || error_set(err, REPLY_NOT_FOUND, "no previously declared queue");
+    return name->size > 0 || error_set(err, ERROR_NOT_FOUND, "no previously declared queue");
 }
 
 /* ---- Ending ---- */
@@ -117,12 +117,12 @@ void channel_destroy(struct channel *channel)
 void channel_fail(struct channel *channel, const struct error *err, enum method cause)
 {
     struct connection *connection = channel->connection;
-    if (err->code >= REPLY_FRAME_ERROR) {
+    if (reply_code_of(err->code).number >= REPLY_HARD_ERROR_MIN) {
         connection_fail(connection, err, cause);
         return;
     }
     logger_error("closing channel %u of AMQP connection %s: %s - %s", channel->number, connection_name(connection).text,
-                 reply_code_name(err->code), err->text);
+                 reply_code_of(err->code).name, err->text);
     content_send_confirms(channel);
     release(channel);
     channel->closing = true;
@@ -224,7 +224,7 @@ static bool handle_open(struct channel *channel, struct scanner *in, struct erro
 {
     (void)in;
     if (channel->opened)
-        return error_set(err, REPLY_CHANNEL_ERROR, "second 'channel.open' seen");
+        return error_set(err, ERROR_BAD_STATE, "second 'channel.open' seen");
     channel->opened = true;
     struct buffer *out = channel_output(channel);
     size_t frame = frame_begin(out, channel->number, CHANNEL_OPEN_OK);
@@ -254,7 +254,7 @@ static bool handle_close(struct channel *channel, struct scanner *in, struct err
 static bool handle_flow(struct channel *channel, struct scanner *in, struct error *err)
 {
     if (!(scan_u8(in) & 1))
-        return error_set(err, REPLY_NOT_IMPLEMENTED, "active=false");
+        return error_set(err, ERROR_UNSUPPORTED, "active=false");
     struct buffer *out = channel_output(channel);
     size_t frame = frame_begin(out, channel->number, CHANNEL_FLOW_OK);
     buffer_add_u8(out, true);
@@ -313,15 +313,15 @@ static bool receive_method(struct channel *channel, struct frame frame, enum met
 {
     struct scanner in;
     if (frame.type != FRAME_METHOD)
-        return error_set(err, REPLY_UNEXPECTED_FRAME, "expected method frame, got non method frame instead");
+        return error_set(err, ERROR_UNEXPECTED_FRAME, "expected method frame, got non method frame instead");
     if (!method_decode(frame.payload, method, &in, err))
         return false;
     if (!channel->opened && *method != CHANNEL_OPEN)
-        return error_set(err, REPLY_CHANNEL_ERROR, "expected 'channel.open'");
+        return error_set(err, ERROR_BAD_STATE, "expected 'channel.open'");
     for (size_t i = 0; i < LENGTH(handlers); i++)
         if (handlers[i].method == *method)
             return handlers[i].handle(channel, &in, err);
-    return error_set(err, REPLY_COMMAND_INVALID, "unimplemented method");
+    return error_set(err, ERROR_UNKNOWN_COMMAND, "unimplemented method");
 }
 
 static void receive_while_closing(struct channel *channel, struct frame frame)
@@ -338,7 +338,7 @@ static void receive_while_closing(struct channel *channel, struct frame frame)
 static bool check_channel_max(const struct connection *connection, struct error *err)
 {
     return connection->channel_count < connection->channel_max ||
-           error_set(err, REPLY_NOT_ALLOWED,
+           error_set(err, ERROR_NOT_ALLOWED,
                      "number of channels opened (%u) has reached the negotiated channel_max (%u)",
                      connection->channel_count, connection->channel_max);
 }

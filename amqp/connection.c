@@ -127,9 +127,8 @@ void connection_fail(struct connection *connection, const struct error *err, enu
 {
     if (connection->state > CONNECTION_RUNNING)
         return;
-    logger_write(err->code == REPLY_CONNECTION_FORCED ? LOGGER_INFO : LOGGER_ERROR,
-                 "closing AMQP connection %s: %s - %s", connection_name(connection).text, reply_code_name(err->code),
-                 err->text);
+    logger_write(err->code == ERROR_FORCED_CLOSE ? LOGGER_INFO : LOGGER_ERROR, "closing AMQP connection %s: %s - %s",
+                 connection_name(connection).text, reply_code_of(err->code).name, err->text);
     connection->state = CONNECTION_AWAITING_CLOSE_OK;
     end_channels(connection);
     frame_add_close(connection_output(connection), 0, err, cause);
@@ -235,7 +234,7 @@ static void on_timer(struct timer *timer)
 
 /* ---- Frames ---- */
 
-static void refuse_frame(struct connection *connection, enum reply_code code, struct frame frame, const char *fault)
+static void refuse_frame(struct connection *connection, enum error_code code, struct frame frame, const char *fault)
 {
     struct error err;
     error_format(&err, code, "type %u, %zu octets on channel %u: %s", frame.type, frame.payload.size, frame.channel,
@@ -272,7 +271,7 @@ static void receive_method(struct connection *connection, struct bytes payload)
         /* Passwords do not expire, so there is nothing to renew. */
         frame_add_method(connection_output(connection), 0, CONNECTION_UPDATE_SECRET_OK);
     } else {
-        error_format(&err, REPLY_CHANNEL_ERROR, "unexpected method in connection state running");
+        error_format(&err, ERROR_BAD_STATE, "unexpected method in connection state running");
         connection_fail(connection, &err, method);
     }
 }
@@ -288,18 +287,18 @@ void connection_dispatch(struct connection *connection, struct frame frame)
     } else if (connection->state > CONNECTION_RUNNING) {
         receive_while_closing(connection, frame);
     } else if (!for_channel && (frame.type != FRAME_HEARTBEAT || frame.payload.size > 0)) {
-        refuse_frame(connection, REPLY_FRAME_ERROR, frame, "unknown frame");
+        refuse_frame(connection, ERROR_BAD_FRAME, frame, "unknown frame");
     } else if (frame.channel == 0 && frame.type == FRAME_METHOD) {
         receive_method(connection, frame.payload);
     } else if (frame.channel != 0 || frame.type != FRAME_HEARTBEAT) {
-        refuse_frame(connection, REPLY_UNEXPECTED_FRAME, frame, "not expected here");
+        refuse_frame(connection, ERROR_UNEXPECTED_FRAME, frame, "not expected here");
     }
 }
 
 /* After these faults the next frame cannot be found, so there is no waiting for an answer. */
 static void lose_framing(struct connection *connection, struct frame frame, const char *fault)
 {
-    refuse_frame(connection, REPLY_FRAME_ERROR, frame, fault);
+    refuse_frame(connection, ERROR_BAD_FRAME, frame, fault);
     connection_drop(connection, NULL);
 }
 

@@ -266,7 +266,7 @@ bool handle_basic_qos(struct channel *channel, struct scanner *in, struct error 
     uint16_t count = scan_u16(in);
     bool shared = scan_u8(in) & 1;
     if (size != 0)
-        return error_set(err, REPLY_NOT_IMPLEMENTED, "prefetch_size!=0 (%u)", size);
+        return error_set(err, ERROR_UNSUPPORTED, "prefetch_size!=0 (%u)", size);
     /* As in RabbitMQ, a limit for each consumer lifts the shared one, and reaches only later consumers. */
     channel->shared_prefetch = shared ? count : 0;
     if (!shared)
@@ -282,7 +282,7 @@ static bool attach_to_replies(struct channel_consumer *consumer, struct error *e
 {
     struct route *route = &consumer->channel->route;
     if (route->reply_to)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "reply consumer already set");
+        return error_set(err, ERROR_INVALID, "reply consumer already set");
     if (!reply_queue_attach(channel_client(consumer->channel), &consumer->consumer, err))
         return false;
     consumer->takes_replies = true;
@@ -296,7 +296,7 @@ static struct channel_consumer *attach(struct channel *channel, struct bytes que
     if (!channel_expand_queue(channel, &queue, err))
         return NULL;
     if (!wanted.polls && channel->connection->consuming >= CONSUMING_MAX) {
-        error_format(err, REPLY_PRECONDITION_FAILED,
+        error_format(err, ERROR_INVALID,
                      "the connection has too many consumers: at 1 KiB each and their arguments, they take %zu MiB",
                      CONSUMING_MAX / MIB);
         return NULL;
@@ -335,7 +335,7 @@ static struct channel_consumer *attach_to_partitions(struct channel *channel, co
     for (size_t i = 0; i < streams->count; i++) {
         if (is_repeated(streams, i))
             continue;
-        const struct declared_queue *stream = *(struct declared_queue **)ring_at(streams, i);
+        const struct declared_queue *stream = RING_AT(streams, struct declared_queue *, i);
         wanted.partition = (uint16_t)(i + 1);
         struct channel_consumer *part = attach(channel, stream->identity.spec.name, wanted, arguments, err);
         if (!part) {
@@ -410,7 +410,7 @@ bool handle_basic_consume(struct channel *channel, struct scanner *in, struct er
     struct bytes queue = scan_short(in), tag = scan_short(in);
     uint8_t flags = scan_u8(in);
     if (hash_find(&channel->tags, tag))
-        return error_set(err, REPLY_NOT_ALLOWED, "attempt to reuse consumer tag '%.*s'", BYTES_ARGS(tag));
+        return error_set(err, ERROR_NOT_ALLOWED, "attempt to reuse consumer tag '%.*s'", BYTES_ARGS(tag));
     struct consumer wanted = {
         .ops = &ops,
         .no_ack = flags & NO_ACK,

@@ -16,7 +16,7 @@ bool handle_basic_publish(struct channel *channel, struct scanner *in, struct er
     struct bytes names = scan_bytes(in, in->rest.size - 1);
     uint8_t flags = scan_u8(in);
     if (flags & IMMEDIATE)
-        return error_set(err, REPLY_NOT_IMPLEMENTED, "immediate=true");
+        return error_set(err, ERROR_UNSUPPORTED, "immediate=true");
     incoming->state = CONTENT_AWAITING_HEADER;
     incoming->mandatory = flags & MANDATORY;
     incoming->names.size = 0;
@@ -29,7 +29,7 @@ void content_send_return(struct channel *channel, const struct message *message)
     struct buffer *out = channel_output(channel);
     size_t frame = frame_begin(out, channel->number, BASIC_RETURN);
     buffer_add_u16(out, REPLY_NO_ROUTE);
-    buffer_add_short(out, bytes_of(reply_code_name(REPLY_NO_ROUTE)));
+    buffer_add_short(out, BYTES("NO_ROUTE"));
     buffer_add_short(out, message_exchange(message));
     buffer_add_short(out, message_routing_key(message));
     frame_end(out, frame);
@@ -130,17 +130,17 @@ static bool check_size(const struct connection *connection, uint64_t size, struc
 {
     uint64_t limit = connection->server->options.max_message_size;
     if (size > limit)
-        return error_set(err, REPLY_PRECONDITION_FAILED,
-                         "message size %" PRIu64 " is larger than configured max size %" PRIu64, size, limit);
+        return error_set(err, ERROR_INVALID, "message size %" PRIu64 " is larger than configured max size %" PRIu64,
+                         size, limit);
     if (connection->incoming >= MAX(INCOMING_MESSAGES_MAX * limit, 256 * MIB))
-        return error_set(err, REPLY_RESOURCE_ERROR, "too many large messages are unfinished on this connection");
+        return error_set(err, ERROR_UNAVAILABLE, "too many large messages are unfinished on this connection");
     return true;
 }
 
 static bool check_properties(struct bytes wire, struct properties *properties, struct error *err)
 {
     if (!properties_decode(properties, wire))
-        return error_set(err, REPLY_FRAME_ERROR, "cannot decode the message's properties");
+        return error_set(err, ERROR_BAD_FRAME, "cannot decode the message's properties");
     return !properties_have(properties, PROPERTY_HEADERS) ||
            method_check_table(properties->values[PROPERTY_HEADERS], err);
 }
@@ -152,10 +152,10 @@ static bool receive_header(struct channel *channel, struct frame frame, struct e
     uint16_t class_id = scan_u16(&in), weight = scan_u16(&in);
     uint64_t size = scan_u64(&in);
     if (frame.type != FRAME_HEADER || weight != 0)
-        return error_set(err, REPLY_UNEXPECTED_FRAME,
+        return error_set(err, ERROR_UNEXPECTED_FRAME,
                          "expected content header for class 60, got non content header frame instead");
     if (class_id != CLASS_BASIC)
-        return error_set(err, REPLY_UNEXPECTED_FRAME,
+        return error_set(err, ERROR_UNEXPECTED_FRAME,
                          "expected content header for class 60, got one for class %u instead", class_id);
     struct properties properties;
     if (!check_size(channel->connection, size, err) || !check_properties(in.rest, &properties, err))
@@ -177,9 +177,9 @@ static bool receive_header(struct channel *channel, struct frame frame, struct e
 static bool receive_body(struct incoming *incoming, struct frame frame, struct error *err)
 {
     if (frame.type != FRAME_BODY)
-        return error_set(err, REPLY_UNEXPECTED_FRAME, "expected content body, got non content body frame instead");
+        return error_set(err, ERROR_UNEXPECTED_FRAME, "expected content body, got non content body frame instead");
     if (frame.payload.size > incoming->message->body_size - incoming->filled)
-        return error_set(err, REPLY_UNEXPECTED_FRAME,
+        return error_set(err, ERROR_UNEXPECTED_FRAME,
                          "the body is longer than the %" PRIu32 " bytes that its header gave",
                          incoming->message->body_size);
     put_bytes(message_body_space(incoming->message) + incoming->filled, frame.payload);
@@ -261,7 +261,7 @@ static void on_outcomes(struct task *task)
 bool handle_confirm_select(struct channel *channel, struct scanner *in, struct error *err)
 {
     if (channel->transaction)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "cannot switch from tx to confirm mode");
+        return error_set(err, ERROR_INVALID, "cannot switch from tx to confirm mode");
     if (!channel->tracker)
         content_open_publisher(channel, on_outcomes);
     channel_reply(channel, scan_u8(in) & 1 ? METHOD_NONE : CONFIRM_SELECT_OK);

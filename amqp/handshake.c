@@ -64,7 +64,7 @@ static bool has_capability(struct bytes properties, struct bytes name)
 static void refuse_login(struct connection *connection, struct bytes mechanism)
 {
     struct error err;
-    error_format(&err, REPLY_ACCESS_REFUSED,
+    error_format(&err, ERROR_DENIED,
                  "Login was refused using authentication mechanism %.*s. For details see the broker logfile.",
                  BYTES_ARGS(mechanism));
     if (connection->takes_login_failure)
@@ -108,10 +108,10 @@ static void start_ok(struct connection *connection, struct scanner *in)
 static bool check_negotiated(const char *name, uint32_t value, uint32_t lowest, uint32_t offered, struct error *err)
 {
     if (value != 0 && value < lowest)
-        return error_set(err, REPLY_NOT_ALLOWED, "negotiated %s = %u is lower than the minimum allowed value (%u)",
+        return error_set(err, ERROR_NOT_ALLOWED, "negotiated %s = %u is lower than the minimum allowed value (%u)",
                          name, value, lowest);
     if (offered != 0 && (value == 0 || value > offered))
-        return error_set(err, REPLY_NOT_ALLOWED, "negotiated %s = %u is higher than the maximum allowed value (%u)",
+        return error_set(err, ERROR_NOT_ALLOWED, "negotiated %s = %u is higher than the maximum allowed value (%u)",
                          name, value, offered);
     return true;
 }
@@ -160,7 +160,7 @@ void handshake_receive(struct connection *connection, enum method method, struct
     } else if (method == CONNECTION_OPEN) {
         open_vhost(connection, in);
     } else {
-        error_format(&err, REPLY_CHANNEL_ERROR, "unexpected method in connection state opening");
+        error_format(&err, ERROR_BAD_STATE, "unexpected method in connection state opening");
         connection_fail(connection, &err, method);
     }
 }

@@ -84,7 +84,7 @@ static void check_time(struct timer *timer)
         return;
     }
     struct error err;
-    error_format(&err, REPLY_PRECONDITION_FAILED,
+    error_format(&err, ERROR_INVALID,
                  "delivery acknowledgement on channel %u timed out. Timeout value used: %" PRId64
                  " ms. This timeout value can be configured, see consumers doc guide to learn more",
                  channel->number, limit);
@@ -162,7 +162,7 @@ static bool settle(struct channel *channel, uint64_t tag, bool multiple, enum ou
     if (!sent && tag > 0 && tag <= channel->forgotten_tag)
         return true;
     if (!sent && !(multiple && tag == 0))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "unknown delivery tag %" PRIu64, tag);
+        return error_set(err, ERROR_INVALID, "unknown delivery tag %" PRIu64, tag);
     if (multiple) {
         settle_through(channel, tag ? tag : channel->last_tag, outcome, false);
     } else {
@@ -195,7 +195,7 @@ bool handle_basic_reject(struct channel *channel, struct scanner *in, struct err
 bool handle_basic_recover_async(struct channel *channel, struct scanner *in, struct error *err)
 {
     if (!(scan_u8(in) & 1))
-        return error_set(err, REPLY_NOT_IMPLEMENTED, "requeue=false");
+        return error_set(err, ERROR_UNSUPPORTED, "requeue=false");
     settle_through(channel, channel->last_tag, OUTCOME_REQUEUE, true);
     return true;
 }

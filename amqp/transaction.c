@@ -33,17 +33,17 @@ bool transaction_add_message(struct channel *channel, struct message *message, b
     rerouter_note(channel->rerouter, token, &channel->route, mandatory);
     outbox_add(outbox, message, &channel->route, 0, token);
     if (mandatory && is_unroutable)
-        *(struct message **)ring_push(&transaction->returns) = message_hold(message);
+        RING_PUSH(&transaction->returns, struct message *) = message_hold(message);
     channel->connection->uncommitted += outbox->size - transaction->size;
     transaction->size = outbox->size;
     return channel->connection->uncommitted <= UNCOMMITTED_MAX ||
-           error_set(err, REPLY_PRECONDITION_FAILED, "the connection's open transactions hold more than %zu MiB",
+           error_set(err, ERROR_INVALID, "the connection's open transactions hold more than %zu MiB",
                      UNCOMMITTED_MAX / MIB);
 }
 
 void transaction_add_settlement(struct channel *channel, const struct sent_delivery *delivery, enum outcome outcome)
 {
-    *(struct held_settlement *)ring_push(&channel->transaction->settlements) =
+    RING_PUSH(&channel->transaction->settlements, struct held_settlement) =
         (struct held_settlement){*delivery, outcome};
 }
 
@@ -56,7 +56,7 @@ static void clear(struct channel *channel)
 {
     struct transaction *transaction = channel->transaction;
     for (size_t i = 0; i < transaction->returns.count; i++)
-        message_release(*(struct message **)ring_at(&transaction->returns, i));
+        message_release(RING_AT(&transaction->returns, struct message *, i));
     ring_free(&transaction->returns);
     ring_free(&transaction->settlements);
     outbox_clear(&channel->sending.outbox);
@@ -112,7 +112,7 @@ static void on_outcomes(struct task *task)
     bool accepted;
     while (confirm_tracker_take(channel->tracker, &last, &accepted))
         if (!accepted)
-            error_format(&commit->err, REPLY_PRECONDITION_FAILED, "partial tx completion");
+            error_format(&commit->err, ERROR_INVALID, "partial tx completion");
     if (channel->tracker->pending.count > 0)
         return;
     if (request_failed(commit) || channel->transaction->is_settling || !check_deliveries_held(channel, &commit->err))
@@ -125,7 +125,7 @@ bool handle_tx_select(struct channel *channel, struct scanner *in, struct error 
 {
     (void)in;
     if (channel->tracker && !channel->transaction)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "cannot switch from confirm to tx mode");
+        return error_set(err, ERROR_INVALID, "cannot switch from confirm to tx mode");
     if (!channel->transaction) {
         channel->transaction = xmalloc(sizeof *channel->transaction);
         *channel->transaction = (struct transaction){
@@ -140,7 +140,7 @@ bool handle_tx_select(struct channel *channel, struct scanner *in, struct error 
 
 static bool check_transactional(const struct channel *channel, struct error *err)
 {
-    return channel->transaction || error_set(err, REPLY_PRECONDITION_FAILED, "channel is not transactional");
+    return channel->transaction || error_set(err, ERROR_INVALID, "channel is not transactional");
 }
 
 static bool check_publishes(struct channel *channel, struct error *err)
@@ -148,7 +148,7 @@ static bool check_publishes(struct channel *channel, struct error *err)
     const struct outbox *outbox = &channel->sending.outbox;
     struct client *client = channel_client(channel);
     if (channel->transaction->has_uncertain_route)
-        return error_set(err, REPLY_PRECONDITION_FAILED,
+        return error_set(err, ERROR_INVALID,
                          "a message of the transaction matched no queue while this node was cut off from the cluster");
     if (channel->transaction->generation == client->broker->generation)
         return true;
@@ -163,8 +163,7 @@ static bool check_settlements(const struct channel *channel, struct error *err)
     const struct ring *settlements = &channel->transaction->settlements;
     const struct queue *checked = NULL;
     for (size_t i = 0; i < settlements->count; i++) {
-        const struct queue *queue =
-            ((struct held_settlement *)ring_at(settlements, i))->delivery.consumer->consumer.queue;
+        const struct queue *queue = RING_AT(settlements, struct held_settlement, i).delivery.consumer->consumer.queue;
         if (queue && queue != checked &&
             !client_check_access(channel_client(channel), ACCESS_READ, DESTINATION_QUEUE, queue->identity->spec.name,
                                  err))
@@ -182,7 +181,7 @@ bool handle_tx_commit(struct channel *channel, struct scanner *in, struct error 
         return false;
     const struct ring *returns = &channel->transaction->returns;
     for (size_t i = 0; i < returns->count; i++)
-        content_send_return(channel, *(struct message **)ring_at(returns, i));
+        content_send_return(channel, RING_AT(returns, struct message *, i));
     channel_wait(channel, TX_COMMIT, TX_COMMIT_OK, NULL);
     channel->transaction->is_settling = false;
     if (channel->sending.outbox.messages.count)
@@ -203,7 +202,7 @@ static void restore_deliveries(struct channel *channel, const struct ring *settl
     size_t count = 0;
     struct sent_delivery *all = xcalloc(settlements->count + channel->unacked.count, sizeof *all);
     for (size_t i = 0; i < settlements->count; i++)
-        all[count++] = ((struct held_settlement *)ring_at(settlements, i))->delivery;
+        all[count++] = RING_AT(settlements, struct held_settlement, i).delivery;
     for (struct sent_delivery *sent; (sent = id_table_first(&channel->unacked));
          id_table_remove(&channel->unacked, sent))
         all[count++] = *sent;

@@ -5,7 +5,7 @@
 #include "core/base/error.h"
 
 /* Nothing here acts on the code of an error. */
-#define FAIL(err, ...) error_set((err), REPLY_INTERNAL_ERROR, __VA_ARGS__)
+#define FAIL(err, ...) error_set((err), ERROR_INTERNAL, __VA_ARGS__)
 
 enum { NAME_CAPACITY = 256 };
 

@@ -148,7 +148,7 @@ bool broker_is_drained(const struct broker *broker)
 void broker_stop(struct broker *broker)
 {
     struct error reason;
-    error_format(&reason, REPLY_CONNECTION_FORCED, "broker forced connection closure with reason 'shutdown'");
+    error_format(&reason, ERROR_FORCED_CLOSE, "broker forced connection closure with reason 'shutdown'");
     /* A restart is not a queue's last consumer leaving. */
     broker->host.stopping = true;
     broker_close_clients(broker, &reason);

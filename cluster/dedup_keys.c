@@ -34,7 +34,7 @@ static void clamp_to_now(struct dedup_keys *dedup)
 {
     uint64_t now = dedup->pool->loop->wall;
     for (uint32_t i = dedup->set.keys.count; i > 0 && key_set_stamp(&dedup->set, i - 1) > now; i--)
-        put_u64(((struct stamped_key *)ring_at(&dedup->set.keys, i - 1))->stamp, now);
+        put_u64(RING_AT(&dedup->set.keys, struct stamped_key, i - 1).stamp, now);
 }
 
 /* Returns whether there were any. */

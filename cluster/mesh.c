@@ -59,7 +59,7 @@ struct peer *mesh_find(struct mesh *mesh, uint64_t node)
 
 static struct mesh_contact *contact_at(const struct mesh *mesh, size_t index)
 {
-    return *(struct mesh_contact **)ring_at(&mesh->contacts, index);
+    return RING_AT(&mesh->contacts, struct mesh_contact *, index);
 }
 
 bool mesh_has_ended(struct mesh *mesh, uint64_t node)
@@ -222,10 +222,10 @@ static bool read_hello(struct mesh_link *mesh_link, struct scanner *in, struct e
     snprintf(node->name, sizeof node->name, "%.*s", BYTES_ARGS(name));
     complete_address(mesh_link, address);
     if (!ours || in->failed || node->id == 0)
-        return error_set(err, REPLY_FRAME_ERROR, "it does not speak the cluster's protocol");
+        return error_set(err, ERROR_BAD_FRAME, "it does not speak the cluster's protocol");
     mesh_link->peer.version = MIN(newest, FEATURE_VERSION_NEWEST);
     return oldest <= FEATURE_VERSION_NEWEST ||
-           error_set(err, REPLY_NOT_ALLOWED,
+           error_set(err, ERROR_NOT_ALLOWED,
                      "this node is too old for the cluster of %s, whose feature version is %u; it supports up to %d",
                      node->name, oldest, FEATURE_VERSION_NEWEST);
 }
@@ -234,15 +234,15 @@ static bool check_stranger(struct mesh *mesh, const struct peer *peer, struct er
 {
     const struct node_identity *self = &mesh->self.node, *node = &peer->node;
     if (peer->version < mesh->feature_version)
-        return error_set(err, REPLY_NOT_ALLOWED,
+        return error_set(err, ERROR_NOT_ALLOWED,
                          "%s is too old for this cluster, whose feature version is %u; it supports up to %u",
                          node->name, mesh->feature_version, peer->version);
     if (node->id == self->id)
-        return error_set(err, REPLY_NOT_ALLOWED, "%s runs on a copy of this node's data directory", node->name);
+        return error_set(err, ERROR_NOT_ALLOWED, "%s runs on a copy of this node's data directory", node->name);
     if (strcmp(node->name, self->name) == 0)
-        return error_set(err, REPLY_NOT_ALLOWED, "it has this node's name, %s", node->name);
+        return error_set(err, ERROR_NOT_ALLOWED, "it has this node's name, %s", node->name);
     if (node->cluster && self->cluster && node->cluster != self->cluster)
-        return error_set(err, REPLY_NOT_ALLOWED, "%s belongs to another cluster", node->name);
+        return error_set(err, ERROR_NOT_ALLOWED, "%s belongs to another cluster", node->name);
     return !mesh->admit || mesh->admit(mesh, node, err);
 }
 
@@ -490,7 +490,7 @@ struct mesh_contact *mesh_add_contact(struct mesh *mesh, const char *address, bo
     LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
         if (strcmp(peer->node.address, address) == 0)
             contact->node = peer->node.id;
-    *(struct mesh_contact **)ring_push(&mesh->contacts) = contact;
+    RING_PUSH(&mesh->contacts, struct mesh_contact *) = contact;
     timer_set(mesh->loop, &mesh->tick, 0);
     return contact;
 }

@@ -19,11 +19,11 @@ void producer_sequences_put(struct ring *producer_sequences, struct producer_seq
 {
     size_t place = 0;
     while (place < producer_sequences->count &&
-           ((struct producer_sequence *)ring_at(producer_sequences, place))->node != producer.node)
+           RING_AT(producer_sequences, struct producer_sequence, place).node != producer.node)
         place++;
     if (place < producer_sequences->count || place == PRODUCERS_MAX)
         ring_remove(producer_sequences, place % PRODUCERS_MAX, 1);
-    *(struct producer_sequence *)ring_push(producer_sequences) = producer;
+    RING_PUSH(producer_sequences, struct producer_sequence) = producer;
 }
 
 void producer_sequences_encode(const struct ring *producer_sequences, struct buffer *out)

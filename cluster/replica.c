@@ -73,14 +73,13 @@ static bool check_follows(const struct replica *replica, struct replica_position
                    entry->timestamp >= before.timestamp &&
                    (entry->kind == ENTRY_MESSAGES ||
                     (entry->count == 0 && (entry->offset == before.offset || replica->is_repairing)));
-    return follows || error_set(err, REPLY_INTERNAL_ERROR, "entry %" PRIu64 " of its log contradicts the one before",
-                                entry->index);
+    return follows ||
+           error_set(err, ERROR_INTERNAL, "entry %" PRIu64 " of its log contradicts the one before", entry->index);
 }
 
 static bool refuse_unreadable(const struct entry *entry, struct error *err)
 {
-    return error_set(err, REPLY_INTERNAL_ERROR, "entry %" PRIu64 " of its log cannot be read by this broker",
-                     entry->index);
+    return error_set(err, ERROR_INTERNAL, "entry %" PRIu64 " of its log cannot be read by this broker", entry->index);
 }
 
 bool replica_apply(struct replica *replica, const struct entry *entry, struct error *err)
@@ -208,7 +207,7 @@ static bool restore(struct replica *replica, struct bytes snapshot, struct error
         uint8_t id = scan_u8(&in);
         struct bytes bytes = scan_long(&in);
         if (in.failed || !restore_section(replica, id, bytes))
-            return error_set(err, REPLY_INTERNAL_ERROR, "section %u of its snapshot cannot be read by this broker", id);
+            return error_set(err, ERROR_INTERNAL, "section %u of its snapshot cannot be read by this broker", id);
     }
     return true;
 }
@@ -288,7 +287,7 @@ bool replica_is_unreadable(const struct replica *replica)
 static void keep_unapplied(struct replica *replica, struct entry entry)
 {
     replica->proposed = position_after(&entry);
-    *(struct entry *)ring_push(&replica->unapplied) = entry;
+    RING_PUSH(&replica->unapplied, struct entry) = entry;
 }
 
 static bool is_alone(const struct replica *replica)

@@ -72,11 +72,11 @@ static bool consistent_check_declare(const struct exchange_spec *spec, struct er
     bool by_header = table_find(spec->arguments, HEADER_KEY, &header);
     bool by_property = table_find(spec->arguments, PROPERTY_KEY, &property);
     if (by_header && by_property)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "hash-header and hash-property are mutually exclusive");
+        return error_set(err, ERROR_INVALID, "hash-header and hash-property are mutually exclusive");
     if ((by_header && header.type != FIELD_STRING) || (by_property && property.type != FIELD_STRING))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "hash-%s must be a string", by_header ? "header" : "property");
+        return error_set(err, ERROR_INVALID, "hash-%s must be a string", by_header ? "header" : "property");
     if (by_property && property_named(property.value) == PROPERTY_COUNT)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "Unsupported property: %.*s", BYTES_ARGS(property.value));
+        return error_set(err, ERROR_INVALID, "Unsupported property: %.*s", BYTES_ARGS(property.value));
     return true;
 }
 
@@ -99,9 +99,8 @@ static bool consistent_check_binding(const struct binding_spec *spec, struct err
 {
     uint64_t weight;
     if (!parse_weight(spec->key, &weight))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "The binding key must be an integer: '%.*s'",
-                         BYTES_ARGS(spec->key));
-    return weight > 0 || error_set(err, REPLY_PRECONDITION_FAILED, "The binding key must be greater than 0");
+        return error_set(err, ERROR_INVALID, "The binding key must be an integer: '%.*s'", BYTES_ARGS(spec->key));
+    return weight > 0 || error_set(err, ERROR_INVALID, "The binding key must be greater than 0");
 }
 
 static void weigh(struct hash_ring_member *member)

@@ -16,9 +16,9 @@ static bool check_declare(const struct exchange_spec *spec, struct error *err)
 {
     struct exchange_spec inner = *spec;
     inner.type = inner_type(spec);
-    return inner.type ? exchange_check_declare(&inner, err)
-                      : error_set(err, REPLY_PRECONDITION_FAILED,
-                                  "Invalid argument, 'x-delayed-type' must be an existing exchange type");
+    return inner.type
+               ? exchange_check_declare(&inner, err)
+               : error_set(err, ERROR_INVALID, "Invalid argument, 'x-delayed-type' must be an existing exchange type");
 }
 
 const struct exchange_type exchange_delayed = {.name = "x-delayed-message", .check_declare = check_declare};

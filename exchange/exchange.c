@@ -23,7 +23,7 @@ const struct exchange_type *exchange_type_find(struct bytes name, struct error *
     for (size_t i = 0; i < LENGTH(types); i++)
         if (bytes_equal(name, exchange_type_name(types[i])))
             return types[i];
-    error_format(err, REPLY_PRECONDITION_FAILED, "unknown exchange type '%.*s'", BYTES_ARGS(name));
+    error_format(err, ERROR_INVALID, "unknown exchange type '%.*s'", BYTES_ARGS(name));
     return NULL;
 }
 
@@ -76,9 +76,9 @@ static bool is_default(const struct destination *destination)
 bool exchange_check_binding(const struct exchange *source, const struct binding_spec *spec, struct error *err)
 {
     if (is_default(&source->destination) || is_default(spec->destination))
-        return error_set(err, REPLY_ACCESS_REFUSED, "operation not permitted on the default exchange");
+        return error_set(err, ERROR_DENIED, "operation not permitted on the default exchange");
     if (spec->key.size > UINT8_MAX)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "binding key is longer than %d bytes", UINT8_MAX);
+        return error_set(err, ERROR_INVALID, "binding key is longer than %d bytes", UINT8_MAX);
     const struct exchange_type *type = source->routing;
     return !type->check_binding || type->check_binding(spec, err);
 }

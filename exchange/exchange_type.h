@@ -34,7 +34,7 @@ const struct exchange_type *exchange_routing_type(const struct exchange_spec *sp
 
 static inline struct bytes router_key(const struct router *router, size_t index)
 {
-    return *(const struct bytes *)ring_at(&router->keys, index);
+    return RING_AT(&router->keys, const struct bytes, index);
 }
 
 static inline void router_reach(struct router *router, struct destination *destination)
@@ -44,7 +44,7 @@ static inline void router_reach(struct router *router, struct destination *desti
         return;
     destination->visit = router->visit;
     struct ring *reached = destination->kind == DESTINATION_QUEUE ? &router->queues : &router->exchanges;
-    *(struct destination **)ring_push(reached) = destination;
+    RING_PUSH(reached, struct destination *) = destination;
 }
 
 /* `group` is a list of struct binding_record, by `in_group`. */

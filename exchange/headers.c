@@ -36,12 +36,12 @@ static bool headers_check_binding(const struct binding_spec *spec, struct error 
     if (find_mode(spec->arguments, &field))
         return true;
     if (field.type == FIELD_STRING)
-        return error_set(err, REPLY_PRECONDITION_FAILED,
+        return error_set(err, ERROR_INVALID,
                          "Invalid x-match field value '%.*s'; expected all, any, all-with-x, or any-with-x",
                          BYTES_ARGS(field.value));
     struct buffer value = {0};
     field_format(&value, field);
-    error_format(err, REPLY_PRECONDITION_FAILED, "Invalid x-match field type %s (value %.*s); expected longstr",
+    error_format(err, ERROR_INVALID, "Invalid x-match field type %s (value %.*s); expected longstr",
                  field_type_name(field.type), BYTES_ARGS(buffer_bytes(&value)));
     buffer_free(&value);
     return false;

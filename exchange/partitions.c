@@ -30,7 +30,7 @@ struct ring partitions_of(const struct exchange *exchange)
     struct ring partitions = RING_OF(struct partition);
     LIST_EACH (binding, &exchange->bindings, struct binding, in_source)
         if (binding->spec.destination->is_stream)
-            *(struct partition *)ring_push(&partitions) = (struct partition){order_of(binding), binding};
+            RING_PUSH(&partitions, struct partition) = (struct partition){order_of(binding), binding};
     /* A ring that has only been pushed to is one array. */
     if (partitions.count)
         qsort(ring_first(&partitions), partitions.count, sizeof(struct partition), compare);
@@ -70,7 +70,7 @@ uint32_t partition_hash(struct bytes routing_key)
 static bool super_stream_check_binding(const struct binding_spec *spec, struct error *err)
 {
     return spec->destination->is_stream ||
-           error_set(err, REPLY_PRECONDITION_FAILED, "only streams can be bound to an exchange of type x-super-stream");
+           error_set(err, ERROR_INVALID, "only streams can be bound to an exchange of type x-super-stream");
 }
 
 /* The index is the result of partitions_of(), made at the first route after a change. */

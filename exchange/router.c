@@ -27,13 +27,13 @@ static void add_keys(struct router *router, struct bytes array)
     /* Unlike the routing key, these can be of any size, and the cost of matching a topic grows with it. */
     for (struct field field; array_next(&in, &field);)
         if (field.type == FIELD_STRING && field.value.size <= UINT8_MAX)
-            *(struct bytes *)ring_push(&router->keys) = field.value;
+            RING_PUSH(&router->keys, struct bytes) = field.value;
 }
 
 static void collect_keys(struct router *router, const struct message *message)
 {
     router->keys.count = 0;
-    *(struct bytes *)ring_push(&router->keys) = message_routing_key(message);
+    RING_PUSH(&router->keys, struct bytes) = message_routing_key(message);
     if (message->flags & MESSAGE_HAS_HEADERS)
         add_keys(router, message_cc(message));
     if (message->bcc_size)
@@ -70,7 +70,7 @@ void router_route(struct router *router, struct exchange *exchange, const struct
     }
     ask(router, exchange, message);
     while (router->exchanges.count) {
-        struct destination *next = *(struct destination **)ring_at(&router->exchanges, --router->exchanges.count);
+        struct destination *next = RING_AT(&router->exchanges, struct destination *, --router->exchanges.count);
         ask(router, CONTAINER_OF(next, struct exchange, destination), message);
     }
 }

@@ -5,9 +5,8 @@ bool equivalent_word(const char *name, struct bytes received, struct bytes curre
 {
     if (bytes_equal(received, current))
         return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED,
-                     "inequivalent arg '%s' for %s: received '%.*s' but current is '%.*s'", name, label,
-                     BYTES_ARGS(received), BYTES_ARGS(current));
+    return error_set(err, ERROR_INVALID, "inequivalent arg '%s' for %s: received '%.*s' but current is '%.*s'", name,
+                     label, BYTES_ARGS(received), BYTES_ARGS(current));
 }
 
 bool equivalent_flag(const char *name, bool received, bool current, const char *label, struct error *err)
@@ -39,8 +38,8 @@ bool equivalent_field(struct bytes key, const struct field *received, const stru
     describe(&text, received, current);
     buffer_add(&text, BYTES(" but current is "));
     describe(&text, current, received);
-    error_format(err, REPLY_PRECONDITION_FAILED, "inequivalent arg '%.*s' for %s: received %.*s", BYTES_ARGS(key),
-                 label, BYTES_ARGS(buffer_bytes(&text)));
+    error_format(err, ERROR_INVALID, "inequivalent arg '%.*s' for %s: received %.*s", BYTES_ARGS(key), label,
+                 BYTES_ARGS(buffer_bytes(&text)));
     buffer_free(&text);
     return false;
 }

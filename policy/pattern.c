@@ -22,8 +22,8 @@ struct pattern *pattern_compile(struct bytes source, struct error *err)
     if (!compiled) {
         PCRE2_UCHAR text[128];
         pcre2_get_error_message(code, text, sizeof text);
-        error_format(err, REPLY_PRECONDITION_FAILED, "invalid regular expression '%.*s': %s at offset %zu",
-                     BYTES_ARGS(source), (const char *)text, offset);
+        error_format(err, ERROR_INVALID, "invalid regular expression '%.*s': %s at offset %zu", BYTES_ARGS(source),
+                     (const char *)text, offset);
         return NULL;
     }
     struct pattern *pattern = xmalloc(sizeof *pattern);

@@ -40,7 +40,7 @@ static bool read_scope(struct policy *policy, struct error *err)
     for (size_t i = 0; i < LENGTH(scopes); i++)
         if (bytes_equal(policy->spec.apply_to, bytes_of(scopes[i].word)))
             policy->targets = scopes[i].targets;
-    return policy->targets || error_set(err, REPLY_PRECONDITION_FAILED,
+    return policy->targets || error_set(err, ERROR_INVALID,
                                         "apply-to '%.*s' unrecognised; should be one of: 'queues', 'classic_queues', "
                                         "'quorum_queues', 'streams', 'exchanges', or 'all'",
                                         BYTES_ARGS(policy->spec.apply_to));
@@ -52,10 +52,10 @@ static bool read_key(struct policy *policy, enum policy_kind kind, struct bytes 
     const struct setting_row *row = setting_by_policy_key(key);
     int64_t value;
     if (!row || (kind == POLICY_OPERATOR && !row->for_operators))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "'%.*s' is not a recognised %spolicy setting", BYTES_ARGS(key),
+        return error_set(err, ERROR_INVALID, "'%.*s' is not a recognised %spolicy setting", BYTES_ARGS(key),
                          row ? "operator " : "");
     if (!setting_read(row, field, &value, err))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "invalid value for '%.*s': %s", BYTES_ARGS(key), err->text);
+        return error_set(err, ERROR_INVALID, "invalid value for '%.*s': %s", BYTES_ARGS(key), err->text);
     /* As in RabbitMQ, one key that a queue type lacks keeps the whole policy off that type. */
     for (unsigned type = 0; type < QUEUE_TYPE_COUNT; type++)
         if (!merge_takes_policy(row->merge[type]) && !row->harmless)
@@ -66,7 +66,7 @@ static bool read_key(struct policy *policy, enum policy_kind kind, struct bytes 
 static bool read_definition(struct policy *policy, enum policy_kind kind, struct error *err)
 {
     if (policy->spec.definition.size == 0)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "no policy provided");
+        return error_set(err, ERROR_INVALID, "no policy provided");
     struct scanner in = scanner_of(policy->spec.definition);
     struct bytes key;
     for (struct field field; table_next(&in, &key, &field);)

@@ -20,8 +20,8 @@ static bool check_exchange_name(const struct setting_row *row, struct field fiel
     (void)arguments;
     if (field.type == FIELD_STRING)
         return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid type '%s' for arg '%s' in %s",
-                     field_type_name(field.type), row->argument, label);
+    return error_set(err, ERROR_INVALID, "invalid type '%s' for arg '%s' in %s", field_type_name(field.type),
+                     row->argument, label);
 }
 
 static bool check_has_exchange(const struct setting_row *row, struct field field, struct bytes arguments,
@@ -30,7 +30,7 @@ static bool check_has_exchange(const struct setting_row *row, struct field field
     struct field exchange;
     if (field.type != FIELD_STRING || table_find(arguments, bytes_of(dead_letter_exchange), &exchange))
         return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid arg '%s' for %s: it needs '%s'", row->argument, label,
+    return error_set(err, ERROR_INVALID, "invalid arg '%s' for %s: it needs '%s'", row->argument, label,
                      dead_letter_exchange);
 }
 
@@ -41,7 +41,7 @@ static bool check_segment_size(const struct setting_row *row, struct field field
     int64_t size;
     if (!field_to_integer(field, &size) || size <= row->max)
         return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "Exceeded max value for %s", row->argument);
+    return error_set(err, ERROR_INVALID, "Exceeded max value for %s", row->argument);
 }
 
 static bool check_filter_size(const struct setting_row *row, struct field field, struct bytes arguments,
@@ -52,7 +52,7 @@ static bool check_filter_size(const struct setting_row *row, struct field field,
     if (setting_read(row, field, &size, err))
         return true;
     /* The two spaces are RabbitMQ's. */
-    return error_set(err, REPLY_PRECONDITION_FAILED, "Invalid value for  %s", row->argument);
+    return error_set(err, ERROR_INVALID, "Invalid value for  %s", row->argument);
 }
 
 /* `merge` and `turn` list classic, quorum and stream, in that order. */

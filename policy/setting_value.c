@@ -49,7 +49,7 @@ bool setting_find(const struct setting_row *row, struct bytes arguments, struct 
 
 static bool wrong_type(const char *expected, struct field field, struct error *cause)
 {
-    return error_set(cause, REPLY_PRECONDITION_FAILED, "expected %s, got %s", expected, field_type_name(field.type));
+    return error_set(cause, ERROR_INVALID, "expected %s, got %s", expected, field_type_name(field.type));
 }
 
 static bool read_integer(const struct setting_row *row, struct field field, int64_t *value, struct error *cause)
@@ -57,11 +57,9 @@ static bool read_integer(const struct setting_row *row, struct field field, int6
     if (!field_to_integer(field, value))
         return wrong_type("integer", field, cause);
     if (*value < row->min)
-        return error_set(cause, REPLY_PRECONDITION_FAILED, "expected at least %" PRId64 ", got %" PRId64, row->min,
-                         *value);
+        return error_set(cause, ERROR_INVALID, "expected at least %" PRId64 ", got %" PRId64, row->min, *value);
     if (*value > row->max)
-        return error_set(cause, REPLY_PRECONDITION_FAILED, "expected at most %" PRId64 ", got %" PRId64, row->max,
-                         *value);
+        return error_set(cause, ERROR_INVALID, "expected at most %" PRId64 ", got %" PRId64, row->max, *value);
     return true;
 }
 
@@ -73,8 +71,8 @@ static bool read_factor(const struct setting_row *row, struct field field, int64
     else if (!field_to_double(field, &factor))
         return wrong_type("number", field, cause);
     if (!(factor >= (double)row->min && factor <= (double)row->max))
-        return error_set(cause, REPLY_PRECONDITION_FAILED, "expected %" PRId64 " to %" PRId64 ", got %g", row->min,
-                         row->max, factor);
+        return error_set(cause, ERROR_INVALID, "expected %" PRId64 " to %" PRId64 ", got %g", row->min, row->max,
+                         factor);
     *value = (int64_t)(factor * 1000 + 0.5);
     return true;
 }
@@ -87,8 +85,7 @@ static bool read_word(const struct setting_row *row, struct bytes word, int64_t 
     struct buffer name = {0};
     for (const char *at = row->argument + strlen("x-"); *at; at++)
         buffer_add_u8(&name, *at == '-' ? ' ' : (uint8_t)*at);
-    error_format(cause, REPLY_PRECONDITION_FAILED, "unsupported %.*s '%.*s'", BYTES_ARGS(buffer_bytes(&name)),
-                 BYTES_ARGS(word));
+    error_format(cause, ERROR_INVALID, "unsupported %.*s '%.*s'", BYTES_ARGS(buffer_bytes(&name)), BYTES_ARGS(word));
     buffer_free(&name);
     return false;
 }
@@ -97,8 +94,8 @@ static bool read_interval(struct bytes text, int64_t *value, struct error *cause
 {
     if (settings_parse_interval(text, value) && *value > 0)
         return true;
-    return error_set(cause, REPLY_PRECONDITION_FAILED,
-                     "expected a positive number and one of Y, M, D, h, m and s, got '%.*s'", BYTES_ARGS(text));
+    return error_set(cause, ERROR_INVALID, "expected a positive number and one of Y, M, D, h, m and s, got '%.*s'",
+                     BYTES_ARGS(text));
 }
 
 bool setting_read(const struct setting_row *row, struct field field, int64_t *value, struct error *cause)
@@ -119,9 +116,9 @@ bool setting_read(const struct setting_row *row, struct field field, int64_t *va
     if (row->kind == KIND_INTERVAL)
         return read_interval(field.value, value, cause);
     if (field.value.size < (size_t)row->min)
-        return error_set(cause, REPLY_PRECONDITION_FAILED, "expected a string that is not empty");
+        return error_set(cause, ERROR_INVALID, "expected a string that is not empty");
     if (field.value.size > (size_t)row->max)
-        return error_set(cause, REPLY_PRECONDITION_FAILED, "expected at most %" PRId64 " bytes, got %zu", row->max,
+        return error_set(cause, ERROR_INVALID, "expected at most %" PRId64 " bytes, got %zu", row->max,
                          field.value.size);
     return true;
 }

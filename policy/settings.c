@@ -22,7 +22,7 @@ bool queue_type_find(struct bytes name, enum queue_type *type, struct error *err
     for (*type = 0; *type < QUEUE_TYPE_COUNT; ++*type)
         if (bytes_equal(name, queue_type_name(*type)))
             return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "unknown queue type '%.*s'", BYTES_ARGS(name));
+    return error_set(err, ERROR_INVALID, "unknown queue type '%.*s'", BYTES_ARGS(name));
 }
 
 static bool read_argument(const struct setting_row *row, struct field field, int64_t *value, const char *label,
@@ -30,7 +30,7 @@ static bool read_argument(const struct setting_row *row, struct field field, int
 {
     if (setting_read(row, field, value, err))
         return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid arg '%s' for %s: %s", row->argument, label, err->text);
+    return error_set(err, ERROR_INVALID, "invalid arg '%s' for %s: %s", row->argument, label, err->text);
 }
 
 bool settings_queue_type(struct bytes arguments, enum queue_type fallback, const char *label, enum queue_type *type,
@@ -51,7 +51,7 @@ bool settings_check_server_named(enum queue_type type, struct error *err)
 {
     if (type == QUEUE_CLASSIC)
         return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "Cannot declare a server-named queue for type rabbit_%.*s_queue",
+    return error_set(err, ERROR_INVALID, "Cannot declare a server-named queue for type rabbit_%.*s_queue",
                      BYTES_ARGS(queue_type_name(type)));
 }
 
@@ -89,8 +89,8 @@ static bool check_keys(const struct queue_spec *spec, const char *label, struct 
     }
     if (!refused)
         return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid arg '%s' for %s of queue type rabbit_%.*s_queue", refused,
-                     label, BYTES_ARGS(queue_type_name(spec->type)));
+    return error_set(err, ERROR_INVALID, "invalid arg '%s' for %s of queue type rabbit_%.*s_queue", refused, label,
+                     BYTES_ARGS(queue_type_name(spec->type)));
 }
 
 static bool check_flags(const struct queue_spec *spec, const char *label, struct error *err)
@@ -98,7 +98,7 @@ static bool check_flags(const struct queue_spec *spec, const char *label, struct
     if (spec->type == QUEUE_CLASSIC || (spec->durable && !spec->exclusive && !spec->auto_delete))
         return true;
     const char *property = spec->auto_delete ? "auto-delete" : spec->exclusive ? "exclusive-owner" : "non-durable";
-    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid property '%s' for %s", property, label);
+    return error_set(err, ERROR_INVALID, "invalid property '%s' for %s", property, label);
 }
 
 bool settings_check_declare(const struct queue_spec *spec, const char *label, struct error *err)
@@ -109,7 +109,7 @@ bool settings_check_declare(const struct queue_spec *spec, const char *label, st
 bool settings_check_version(struct bytes feature, unsigned since, unsigned version, struct error *err)
 {
     return version >= since ||
-           error_set(err, REPLY_PRECONDITION_FAILED,
+           error_set(err, ERROR_INVALID,
                      "'%.*s' needs cluster feature version %u, and the cluster has %u; upgrade all nodes first",
                      BYTES_ARGS(feature), since, version);
 }
@@ -185,7 +185,7 @@ bool settings_add_stream_argument(struct buffer *arguments, struct bytes key, st
     else if (bytes_to_u64(text, &number) && number <= INT64_MAX)
         table_add_u64(arguments, bytes_of(row->argument), FIELD_INT64, number);
     else
-        return error_set(err, REPLY_PRECONDITION_FAILED, "%.*s must be a whole number that is not negative, not '%.*s'",
+        return error_set(err, ERROR_INVALID, "%.*s must be a whole number that is not negative, not '%.*s'",
                          BYTES_ARGS(key), BYTES_ARGS(text));
     return true;
 }

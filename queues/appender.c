@@ -76,7 +76,7 @@ void appender_resume(struct appender *appender)
     appender->timestamp = replica->applied.timestamp;
     for (size_t i = 0; i < replica->producer_sequences.count; i++)
         producer_sequences_put(&producer_sequences_of(appender)->all,
-                               *(struct producer_sequence *)ring_at(&replica->producer_sequences, i));
+                               RING_AT(&replica->producer_sequences, struct producer_sequence, i));
 }
 
 static void answer_tokens(struct appender *appender, uint64_t index, bool accepted)
@@ -281,7 +281,7 @@ void appender_await_token(struct appender *appender, struct confirm_token token)
         return;
     }
     confirm_tracker_hold(token.tracker);
-    *(struct awaited_tokens *)ring_push(&appender->tokens) = (struct awaited_tokens){token, 1, index};
+    RING_PUSH(&appender->tokens, struct awaited_tokens) = (struct awaited_tokens){token, 1, index};
 }
 
 void appender_await_request(struct appender *appender, struct request *request)

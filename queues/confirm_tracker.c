@@ -35,7 +35,7 @@ struct confirm_token confirm_tracker_begin(struct confirm_tracker *tracker)
 {
     if (!tracker)
         return (struct confirm_token){0};
-    *(uint32_t *)ring_push(&tracker->pending) = 1;
+    RING_PUSH(&tracker->pending, uint32_t) = 1;
     return (struct confirm_token){tracker, tracker->reported + tracker->pending.count};
 }
 
@@ -87,7 +87,7 @@ void confirm_token_answer(struct confirm_token token, uint64_t count, bool accep
         uint32_t *state = state_of(tracker, token.number + i);
         *state = (*state - 1) | (accepted ? 0 : REFUSED);
     }
-    if (!(*(uint32_t *)ring_first(&tracker->pending) & ANSWERS_DUE))
+    if (!(RING_AT(&tracker->pending, uint32_t, 0) & ANSWERS_DUE))
         loop_defer(tracker->loop, tracker->wake);
 }
 

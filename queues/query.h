@@ -42,7 +42,7 @@ struct query {
 static inline void query_reset(struct query *query)
 {
     request_cancel(&query->request);
-    query->request.err.code = 0;
+    query->request.err.code = ERROR_NONE;
     buffer_free(&query->question);
     buffer_free(&query->answer);
 }

@@ -113,8 +113,7 @@ void queue_detach(struct consumer *consumer)
 
 void queue_refuse_query(struct queue *queue, struct query *query)
 {
-    error_format(&query->request.err, REPLY_PRECONDITION_FAILED, "%s does not support this operation",
-                 queue->identity->label);
+    error_format(&query->request.err, ERROR_INVALID, "%s does not support this operation", queue->identity->label);
     request_complete(&query->request, queue->host->loop);
 }
 
@@ -138,20 +137,20 @@ void queue_drop_consumer(struct consumer *consumer, const struct error *cause)
 void queue_fail_requests(struct queue *queue, struct list *requests)
 {
     LIST_EACH (request, requests, struct request, done.link) {
-        error_format(&request->err, REPLY_NOT_FOUND, "no %s", queue->identity->label);
+        error_format(&request->err, ERROR_NOT_FOUND, "no %s", queue->identity->label);
         request_complete(request, queue->host->loop);
     }
 }
 
 bool queue_describe_deletion(const struct queue *queue, struct error *err)
 {
-    return error_set(err, REPLY_NOT_FOUND, "%s is being deleted", queue->identity->label);
+    return error_set(err, ERROR_NOT_FOUND, "%s is being deleted", queue->identity->label);
 }
 
 void queue_describe_fault(const struct queue *queue, const struct error *fault, struct error *err)
 {
     /* A channel error, so that the connection's other queues go on. */
-    error_format(err, REPLY_PRECONDITION_FAILED, "cannot read %s: %s", queue->identity->label, fault->text);
+    error_format(err, ERROR_INVALID, "cannot read %s: %s", queue->identity->label, fault->text);
 }
 
 void queue_count_dead_lettered(struct queue *queue, enum death_reason reason)

@@ -80,7 +80,7 @@ static bool check_queues_open(const struct review *review, struct error *err)
 {
     HASH_EACH (queue, &review->broker->queues, struct declared_queue, by_id)
         if (queue->local && !queue->local->replica && !is_shared(queue))
-            return error_set(err, REPLY_INTERNAL_ERROR, "%s cannot be opened by this broker", queue->identity.label);
+            return error_set(err, ERROR_INTERNAL, "%s cannot be opened by this broker", queue->identity.label);
     return true;
 }
 
@@ -159,10 +159,9 @@ bool data_check_directory(struct data_check *check, const char *path, struct err
 {
     struct stat status;
     if (stat(path, &status) < 0)
-        return error_set(err, REPLY_NOT_FOUND, "%s", strerror(errno));
+        return error_set(err, ERROR_NOT_FOUND, "%s", strerror(errno));
     if (check->salvages && status.st_uid != geteuid() && geteuid() == 0)
-        return error_set(err, REPLY_ACCESS_REFUSED,
-                         "run it as the directory's owner, who must be able to open the new files");
+        return error_set(err, ERROR_DENIED, "run it as the directory's owner, who must be able to open the new files");
     struct system_disk disk;
     if (!system_disk_open(&disk, path, err))
         return false;

@@ -12,7 +12,7 @@
 static bool check(int64_t result, const char *path, struct error *err)
 {
     return result >= 0 ||
-           error_set(err, REPLY_INTERNAL_ERROR, "cannot join the cluster: %s: %s", path, strerror((int)-result));
+           error_set(err, ERROR_INTERNAL, "cannot join the cluster: %s: %s", path, strerror((int)-result));
 }
 
 static bool move(struct disk *disk, const char *from, const char *to, struct error *err)
@@ -25,7 +25,7 @@ bool joining_request(struct disk *disk, const char *address, struct error *err)
     int old = disk->open(disk, ASIDE, DISK_READ);
     if (old >= 0) {
         disk->close(disk, old);
-        return error_set(err, REPLY_PRECONDITION_FAILED,
+        return error_set(err, ERROR_INVALID,
                          "remove " ASIDE " from the data directory first; it is from an earlier join");
     }
     int file = disk->open(disk, DRAFT, DISK_CREATE);

@@ -239,7 +239,7 @@ bool server_check(const struct config *config, struct error *err)
     bool ok = ports_open_tls(&server, err) && cluster_link_check(&config->cluster, err) &&
               (!config->definitions || file_list(&paths, config->definitions, ".json", err));
     for (size_t i = 0; ok && i < paths.count; i++)
-        ok = mgmt_check_definitions(*(char **)ring_at(&paths, i), err);
+        ok = mgmt_check_definitions(RING_AT(&paths, char *, i), err);
     file_list_free(&paths);
     ports_close_tls(&server);
     return ok;

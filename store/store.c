@@ -53,8 +53,7 @@ bool store_may_open(struct disk *disk, struct error *err)
 {
     return journal_check_format(disk, err) &&
            (!salvage_is_unfinished(disk) ||
-            error_set(err, REPLY_PRECONDITION_FAILED,
-                      "a salvage was interrupted; run leveret --check-data --salvage again"));
+            error_set(err, ERROR_INVALID, "a salvage was interrupted; run leveret --check-data --salvage again"));
 }
 
 struct store *store_open(struct loop *loop, struct disk *disk, struct store_limits limits, struct error *err)
@@ -72,7 +71,7 @@ void store_delete_unopened(struct store *store, bool keeps_files)
         if (log->opened || store->check)
             continue;
         for (size_t i = 0; i < log->segments.count; i++)
-            ((struct segment *)ring_at(&log->segments, i))->damaged |= keeps_files || store->suspect;
+            RING_AT(&log->segments, struct segment, i).damaged |= keeps_files || store->suspect;
         log_delete(log);
     }
 }
@@ -188,7 +187,7 @@ void store_job_ended(struct store *store, enum disk_lane lane)
 
 void store_schedule_removal(struct store *store, const struct segment *segment)
 {
-    *(struct segment *)ring_push(&store->to_remove) = *segment;
+    RING_PUSH(&store->to_remove, struct segment) = *segment;
     store->records_urgent = true;
     store_schedule(store);
 }

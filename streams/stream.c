@@ -160,7 +160,7 @@ static const struct machine_ops machine_ops = {state_restore, state_apply,  adva
 
 static void refuse_purge(struct queue *queue, struct request *request)
 {
-    error_format(&request->err, REPLY_NOT_IMPLEMENTED, "queue.purge not supported by stream queues %s",
+    error_format(&request->err, ERROR_UNSUPPORTED, "queue.purge not supported by stream queues %s",
                  queue->identity->label);
     request_complete(request, queue->host->loop);
 }

@@ -2,6 +2,28 @@
 
 #include <stdio.h>
 
+struct reply_code reply_code_of(enum error_code code)
+{
+    static const struct reply_code codes[ERROR_CODE_COUNT] = {
+        [ERROR_FORCED_CLOSE] = {320, "CONNECTION_FORCED"},
+        [ERROR_DENIED] = {403, "ACCESS_REFUSED"},
+        [ERROR_NOT_FOUND] = {404, "NOT_FOUND"},
+        [ERROR_EXISTS] = {405, "RESOURCE_LOCKED"},
+        [ERROR_CONFLICT] = {405, "RESOURCE_LOCKED"},
+        [ERROR_INVALID] = {406, "PRECONDITION_FAILED"},
+        [ERROR_BAD_FRAME] = {501, "FRAME_ERROR"},
+        [ERROR_SYNTAX] = {502, "SYNTAX_ERROR"},
+        [ERROR_UNKNOWN_COMMAND] = {503, "COMMAND_INVALID"},
+        [ERROR_BAD_STATE] = {504, "CHANNEL_ERROR"},
+        [ERROR_UNEXPECTED_FRAME] = {505, "UNEXPECTED_FRAME"},
+        [ERROR_UNAVAILABLE] = {506, "RESOURCE_ERROR"},
+        [ERROR_NOT_ALLOWED] = {530, "NOT_ALLOWED"},
+        [ERROR_UNSUPPORTED] = {540, "NOT_IMPLEMENTED"},
+        [ERROR_INTERNAL] = {541, "INTERNAL_ERROR"},
+    };
+    return codes[code];
+}
+
 size_t frame_begin(struct buffer *out, uint16_t channel, enum method method)
 {
     put_u32(frame_put_header(buffer_extend(out, FRAME_HEADER_SIZE + 4), FRAME_METHOD, channel, 0), method);
@@ -22,7 +44,7 @@ void frame_add_method(struct buffer *out, uint16_t channel, enum method method)
 void frame_add_close(struct buffer *out, uint16_t channel, const struct error *err, enum method cause)
 {
     char text[sizeof err->text + 32];
-    size_t size = (size_t)snprintf(text, sizeof text, "%s - %s", reply_code_name(err->code), err->text);
+    size_t size = (size_t)snprintf(text, sizeof text, "%s - %s", reply_code_of(err->code).name, err->text);
     if (size > UINT8_MAX) {
         size = text_cut(text, UINT8_MAX - 3);
         put_bytes((uint8_t *)text + size, BYTES("..."));
@@ -34,7 +56,7 @@ void frame_add_close(struct buffer *out, uint16_t channel, const struct error *e
         text[valid] = '?';
 
     size_t frame = frame_begin(out, channel, channel ? CHANNEL_CLOSE : CONNECTION_CLOSE);
-    buffer_add_u16(out, (uint16_t)err->code);
+    buffer_add_u16(out, reply_code_of(err->code).number);
     buffer_add_short(out, reply);
     buffer_add_u32(out, cause);
     frame_end(out, frame);

@@ -15,6 +15,8 @@ enum {
     FRAME_END = 0xCE,
     FRAME_MAX_LOWEST = 8192, /* The least that can be negotiated, and the limit until then. */
     CONTENT_HEADER_SIZE = 12,
+    REPLY_NO_ROUTE = 312,
+    REPLY_HARD_ERROR_MIN = 500, /* From here on, a reply code closes the connection and not only a channel. */
 };
 
 struct frame {
@@ -60,6 +62,13 @@ static inline size_t frame_properties_max(size_t frame_max)
 {
     return frame_max - FRAME_OVERHEAD - CONTENT_HEADER_SIZE;
 }
+
+struct reply_code {
+    uint16_t number;
+    const char *name; /* Such as "NOT_FOUND". */
+};
+
+struct reply_code reply_code_of(enum error_code code);
 
 /* Starts a method frame. The caller adds the arguments, and passes the result to frame_end(). */
 size_t frame_begin(struct buffer *out, uint16_t channel, enum method method);

@@ -19,8 +19,8 @@ bool method_check_table(struct bytes table, struct error *err)
 {
     enum table_fault fault = table_check(table);
     if (fault == TABLE_TOO_DEEP)
-        return error_set(err, REPLY_FRAME_ERROR, "a field table is nested more than %d deep", TABLE_DEPTH_MAX);
-    return fault == TABLE_VALID || error_set(err, REPLY_FRAME_ERROR, "a field table is malformed");
+        return error_set(err, ERROR_BAD_FRAME, "a field table is nested more than %d deep", TABLE_DEPTH_MAX);
+    return fault == TABLE_VALID || error_set(err, ERROR_BAD_FRAME, "a field table is malformed");
 }
 
 bool method_decode(struct bytes payload, enum method *method, struct scanner *arguments, struct error *err)
@@ -29,10 +29,10 @@ bool method_decode(struct bytes payload, enum method *method, struct scanner *ar
     *method = scan_u32(&in);
     *arguments = in;
     if (in.failed)
-        return error_set(err, REPLY_FRAME_ERROR, "a method frame of %zu bytes is too short", payload.size);
+        return error_set(err, ERROR_BAD_FRAME, "a method frame of %zu bytes is too short", payload.size);
     const char *layout = layout_of(*method);
     if (!layout)
-        return error_set(err, REPLY_COMMAND_INVALID, "unknown method %u of class %u", *method & 0xFFFF, *method >> 16);
+        return error_set(err, ERROR_UNKNOWN_COMMAND, "unknown method %u of class %u", *method & 0xFFFF, *method >> 16);
     for (; *layout; layout++) {
         if (*layout == 's')
             scan_short(&in);
@@ -43,5 +43,5 @@ bool method_decode(struct bytes payload, enum method *method, struct scanner *ar
         else if (!method_check_table(scan_long(&in), err))
             return false;
     }
-    return scanner_done(&in) || error_set(err, REPLY_FRAME_ERROR, "cannot decode the method's arguments");
+    return scanner_done(&in) || error_set(err, ERROR_BAD_FRAME, "cannot decode the method's arguments");
 }

@@ -48,8 +48,7 @@ static bool delete_exchange(struct broker *broker, struct vhost *vhost, const st
     if (!exchange)
         return true;
     if ((command->flags & FLAG_IF_UNUSED) && !list_empty(&exchange->bindings))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "%s in use",
-                         vhost_label(vhost, DESTINATION_EXCHANGE, command->name).text);
+        return error_set(err, ERROR_INVALID, "%s in use", vhost_label(vhost, DESTINATION_EXCHANGE, command->name).text);
     vhost_delete_exchange(vhost, exchange);
     return true;
 }
@@ -67,7 +66,7 @@ static bool declare_queue(struct broker *broker, struct vhost *vhost, const stru
         return false;
     struct placement placement;
     if (!placement_decode(&placement, command->destination))
-        return error_set(err, REPLY_INTERNAL_ERROR, "the queue has no place in the cluster");
+        return error_set(err, ERROR_INTERNAL, "the queue has no place in the cluster");
     bool restored = command->id != 0;
     struct declared_queue *queue = HASH_FIND(&vhost->queues, spec.name, struct declared_queue, by_name);
     if (queue && !restored && exclusive_replace(queue, command))
@@ -101,7 +100,7 @@ static bool delete_queue(struct broker *broker, struct vhost *vhost, const struc
     if (!queue || ((command->flags & FLAG_IF_UNPROTECTED) && vhost_is_protected(queue->vhost)))
         return true;
     if (command->owner && command->owner <= queue->lifted_fence)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "the deletion of %s was interrupted, and has been cancelled",
+        return error_set(err, ERROR_INVALID, "the deletion of %s was interrupted, and has been cancelled",
                          queue->identity.label);
     /* A deletion that this node learns of from a snapshot, and did not begin, was not the owner's doing. */
     if (broker->merging && queue->owner && queue->local && !queue->delete_pending && !queue->fence)

@@ -7,7 +7,7 @@ static bool check_mode(const struct command *command, const char *kind, struct b
                        struct error *err)
 {
     if (exists && (command->flags & FLAG_IF_NEW))
-        return error_set(err, REPLY_RESOURCE_LOCKED, "%s '%.*s' already exists", kind, BYTES_ARGS(name));
+        return error_set(err, ERROR_EXISTS, "%s '%.*s' already exists", kind, BYTES_ARGS(name));
     return exists || !(command->flags & FLAG_IF_EXISTING) || admin_lacks(kind, name, err);
 }
 
@@ -16,7 +16,7 @@ static void close_clients(struct broker *broker, const struct vhost *vhost, cons
 {
     struct error reason;
     struct bytes name = vhost ? vhost->name : user->name;
-    error_format(&reason, REPLY_CONNECTION_FORCED, "%s '%.*s' is deleted", vhost ? "vhost" : "user", BYTES_ARGS(name));
+    error_format(&reason, ERROR_FORCED_CLOSE, "%s '%.*s' is deleted", vhost ? "vhost" : "user", BYTES_ARGS(name));
     HASH_EACH (client, &broker->clients, struct client, by_id)
         if (vhost ? client->vhost == vhost : client->user == user)
             client_force_close(client, &reason);
@@ -33,7 +33,7 @@ bool apply_put_vhost(struct broker *broker, struct vhost *vhost, const struct co
 bool apply_delete_vhost(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     if (vhost_is_protected(vhost))
-        return error_set(err, REPLY_RESOURCE_LOCKED,
+        return error_set(err, ERROR_CONFLICT,
                          "Refusing to delete virtual host '%.*s' because it is protected from deletion",
                          BYTES_ARGS(command->vhost));
     close_clients(broker, vhost, NULL);

@@ -6,7 +6,7 @@ static bool is_taken(const struct vhost *vhost, enum destination_kind kind, stru
 {
     if (!hash_find(kind == DESTINATION_QUEUE ? &vhost->queues : &vhost->exchanges, name))
         return false;
-    error_format(err, REPLY_ALREADY_EXISTS, "%s already exists", vhost_label(vhost, kind, name).text);
+    error_format(err, ERROR_EXISTS, "%s already exists", vhost_label(vhost, kind, name).text);
     return true;
 }
 
@@ -19,7 +19,7 @@ static bool check_part(const struct vhost *vhost, const struct command *part, si
         return !is_taken(vhost, DESTINATION_EXCHANGE, part->name, err);
     case COMMAND_DECLARE_QUEUE:
         if (!placement_decode(&placement, part->destination))
-            return error_set(err, REPLY_INTERNAL_ERROR, "the queue has no place in the cluster");
+            return error_set(err, ERROR_INTERNAL, "the queue has no place in the cluster");
         return !is_taken(vhost, DESTINATION_QUEUE, part->name, err) &&
                vhost_check_queue_limit(vhost, part->name, ++*new_queues, err) &&
                placement_check(vhost->broker, &placement, err);
@@ -28,7 +28,7 @@ static bool check_part(const struct vhost *vhost, const struct command *part, si
     case COMMAND_DELETE_QUEUE:
         return true;
     default:
-        return error_set(err, REPLY_INTERNAL_ERROR, "a command of kind %d cannot be bundled", (int)part->kind);
+        return error_set(err, ERROR_INTERNAL, "a command of kind %d cannot be bundled", (int)part->kind);
     }
 }
 
@@ -38,7 +38,7 @@ bool apply_bundle(struct broker *broker, struct vhost *vhost, const struct comma
     size_t new_queues = 0;
     for (struct scanner in = scanner_of(command->arguments); in.rest.size;) {
         if (!command_decode(&part, &in))
-            return error_set(err, REPLY_INTERNAL_ERROR, "a bundle of commands is malformed");
+            return error_set(err, ERROR_INTERNAL, "a bundle of commands is malformed");
         if (!check_part(vhost, &part, &new_queues, err))
             return false;
     }

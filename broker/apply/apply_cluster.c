@@ -19,7 +19,7 @@ static struct ring list_queues(const struct broker *broker)
     struct ring ids = RING_OF(uint64_t);
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
         if (!queue->for_replies)
-            *(uint64_t *)ring_push(&ids) = queue->identity.id;
+            RING_PUSH(&ids, uint64_t) = queue->identity.id;
     return ids;
 }
 
@@ -28,7 +28,7 @@ static struct declared_queue *next_queue(const struct broker *broker, struct rin
 {
     struct declared_queue *queue = NULL;
     for (; !queue && ids->count; ring_pop(ids))
-        queue = declared_queue_by_id(broker, *(uint64_t *)ring_first(ids));
+        queue = declared_queue_by_id(broker, RING_AT(ids, uint64_t, 0));
     if (!queue)
         ring_free(ids);
     return queue;
@@ -130,7 +130,7 @@ bool apply_raise_version(struct broker *broker, struct vhost *vhost, const struc
 {
     (void)vhost;
     if (command->id > FEATURE_VERSION_NEWEST)
-        return error_set(err, REPLY_NOT_IMPLEMENTED, "this node is too old for feature version %" PRIu64, command->id);
+        return error_set(err, ERROR_UNSUPPORTED, "this node is too old for feature version %" PRIu64, command->id);
     if (!cluster_supports(&broker->cluster, (enum feature_version)command->id))
         REPORT(broker, LOGGER_INFO, "the cluster's feature version is now %" PRIu64, command->id);
     cluster_raise_version(&broker->cluster, (enum feature_version)command->id);
@@ -145,7 +145,7 @@ bool apply_put_node(struct broker *broker, struct vhost *vhost, const struct com
     } else if (!node_by_id(broker, command->id)) {
         struct cluster_node *old = node_by_name(broker, command->name);
         if (!old && nodes_count(broker) == NODES_MAX)
-            return error_set(err, REPLY_PRECONDITION_FAILED, "a cluster has at most %d nodes", NODES_MAX);
+            return error_set(err, ERROR_INVALID, "a cluster has at most %d nodes", NODES_MAX);
         if (!list_empty(&broker->nodes))
             REPORT(broker, LOGGER_INFO, "node %.*s %s", BYTES_ARGS(command->name),
                    old ? "has come back with an empty disk, and is rebuilt" : "joins the cluster");
@@ -171,7 +171,7 @@ bool apply_mark_node(struct broker *broker, struct vhost *vhost, const struct co
     (void)vhost;
     struct cluster_node *node = node_by_id(broker, command->id);
     if (!node || node_is_forgotten(node))
-        return error_set(err, REPLY_NOT_FOUND, "that node is not in the cluster");
+        return error_set(err, ERROR_NOT_FOUND, "that node is not in the cluster");
     if (command->flags & FLAG_FORGOTTEN) {
         REPORT(broker, LOGGER_INFO, "node %s leaves the cluster", (const char *)node->name.data);
         forget(broker, node, 0);
@@ -189,19 +189,17 @@ static bool check_move(const struct broker *broker, const struct declared_queue 
 {
     const struct cluster_node *node = node_by_id(broker, member_node(command->owner));
     if (!queue || !node || node_is_forgotten(node))
-        return error_set(err, REPLY_NOT_FOUND, "that %s no longer exists", queue ? "node" : "queue");
+        return error_set(err, ERROR_NOT_FOUND, "that %s no longer exists", queue ? "node" : "queue");
     const char *label = queue->identity.label;
     if (queue->identity.spec.type == QUEUE_CLASSIC)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "%s is a classic queue, which is not replicated", label);
+        return error_set(err, ERROR_INVALID, "%s is a classic queue, which is not replicated", label);
     struct placement placement = placement_of(queue);
     bool removes = command->flags & FLAG_REMOVE, is_member = placement_wants(&placement, node->id);
     if (removes && is_member && members_voter_count(&placement.members) == 1)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "node %s has the last member of %s",
-                         (const char *)node->name.data, label);
+        return error_set(err, ERROR_INVALID, "node %s has the last member of %s", (const char *)node->name.data, label);
     /* Its copy may still count in the group, and a new member would start without it. */
     if (!removes && !is_member && members_find_node(&placement.members, node->id) < placement.members.count)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "node %s is still leaving %s", (const char *)node->name.data,
-                         label);
+        return error_set(err, ERROR_INVALID, "node %s is still leaving %s", (const char *)node->name.data, label);
     return true;
 }
 

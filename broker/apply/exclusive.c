@@ -49,7 +49,7 @@ void exclusive_revoke(struct declared_queue *queue, const char *reason)
     struct broker *broker = queue->vhost->broker;
     struct client *owner = HASH_FIND(&broker->clients, hash_key_u64(&queue->owner), struct client, by_id);
     struct error notice;
-    error_format(&notice, REPLY_CONNECTION_FORCED, "exclusive %s is deleted: %s", queue->identity.label, reason);
+    error_format(&notice, ERROR_FORCED_CLOSE, "exclusive %s is deleted: %s", queue->identity.label, reason);
     if (!broker->recovering)
         logger_warning("%s", notice.text);
     declared_queue_destroy(broker, queue, true);

@@ -9,7 +9,7 @@ static bool is_loopback_only(const struct broker *broker, struct bytes name)
 {
     const struct ring *names = broker->options.loopback_users;
     for (size_t i = 0; i < names->count; i++)
-        if (bytes_equal(name, bytes_of(*(char **)ring_at(names, i))))
+        if (bytes_equal(name, bytes_of(RING_AT(names, char *, i))))
             return true;
     return false;
 }
@@ -27,7 +27,7 @@ bool client_login(struct client *client, struct broker *broker, struct bytes nam
                   bool from_loopback, struct error *err)
 {
     if (!user_check_password(user_find(broker, name), password))
-        return error_set(err, REPLY_ACCESS_REFUSED, "user '%.*s' - invalid credentials", BYTES_ARGS(name));
+        return error_set(err, ERROR_DENIED, "user '%.*s' - invalid credentials", BYTES_ARGS(name));
     return client_login_trusted(client, broker, name, from_loopback, err);
 }
 
@@ -36,9 +36,9 @@ bool client_login_trusted(struct client *client, struct broker *broker, struct b
 {
     struct user *user = user_find(broker, name);
     if (!user)
-        return error_set(err, REPLY_ACCESS_REFUSED, "user '%.*s' - invalid credentials", BYTES_ARGS(name));
+        return error_set(err, ERROR_DENIED, "user '%.*s' - invalid credentials", BYTES_ARGS(name));
     if (!from_loopback && is_loopback_only(broker, name))
-        return error_set(err, REPLY_NOT_ALLOWED, "user '%.*s' can only connect via localhost", BYTES_ARGS(name));
+        return error_set(err, ERROR_NOT_ALLOWED, "user '%.*s' can only connect via localhost", BYTES_ARGS(name));
     admit(client, broker, user);
     return true;
 }
@@ -55,12 +55,12 @@ static bool check_connection_limits(const struct user *user, const struct vhost 
 {
     int64_t limit = table_integer(vhost->description, VHOST_MAX_CONNECTIONS, -1);
     if (limit >= 0 && vhost->connection_count >= limit)
-        return error_set(err, REPLY_NOT_ALLOWED,
+        return error_set(err, ERROR_NOT_ALLOWED,
                          "access to vhost '%.*s' refused for user '%.*s': connection limit (%" PRId64 ") is reached",
                          BYTES_ARGS(vhost->name), BYTES_ARGS(user->name), limit);
     limit = table_integer(user->description, USER_MAX_CONNECTIONS, -1);
     if (limit >= 0 && user->connection_count >= limit)
-        return error_set(err, REPLY_NOT_ALLOWED,
+        return error_set(err, ERROR_NOT_ALLOWED,
                          "connection refused for user '%.*s': user connection limit (%" PRId64 ") is reached",
                          BYTES_ARGS(user->name), limit);
     return true;
@@ -70,9 +70,9 @@ bool client_enter(struct client *client, struct bytes name, struct error *err)
 {
     struct vhost *vhost = vhost_find(client->broker, name);
     if (!vhost)
-        return error_set(err, REPLY_NOT_ALLOWED, "vhost %.*s not found", BYTES_ARGS(name));
+        return error_set(err, ERROR_NOT_ALLOWED, "vhost %.*s not found", BYTES_ARGS(name));
     if (!permission_find(client->user, (struct permission_scope){.vhost = name}))
-        return error_set(err, REPLY_NOT_ALLOWED, "access to vhost '%.*s' refused for user '%.*s'", BYTES_ARGS(name),
+        return error_set(err, ERROR_NOT_ALLOWED, "access to vhost '%.*s' refused for user '%.*s'", BYTES_ARGS(name),
                          BYTES_ARGS(client->user->name));
     if (!check_connection_limits(client->user, vhost, err))
         return false;
@@ -115,7 +115,7 @@ bool client_add_channel(struct client *client, struct error *err)
     struct user *user = client->user;
     int64_t limit = table_integer(user->description, USER_MAX_CHANNELS, -1);
     if (limit >= 0 && user->channel_count >= limit)
-        return error_set(err, REPLY_NOT_ALLOWED,
+        return error_set(err, ERROR_NOT_ALLOWED,
                          "number of channels opened for user '%.*s' has reached the maximum allowed user limit of "
                          "(%" PRId64 ")",
                          BYTES_ARGS(user->name), limit);
@@ -143,9 +143,8 @@ bool client_check_topic(const struct client *client, enum access access, const s
     const struct permission *permission = client_topic_permission(client, exchange);
     if (!permission || pattern_matches(permission->patterns[access], key))
         return true;
-    return error_set(err, REPLY_ACCESS_REFUSED, "%s access to topic '%.*s' in %s refused for user '%.*s'",
-                     access_name(access), BYTES_ARGS(key),
-                     vhost_label(client->vhost, DESTINATION_EXCHANGE, exchange->spec.name).text,
+    return error_set(err, ERROR_DENIED, "%s access to topic '%.*s' in %s refused for user '%.*s'", access_name(access),
+                     BYTES_ARGS(key), vhost_label(client->vhost, DESTINATION_EXCHANGE, exchange->spec.name).text,
                      BYTES_ARGS(client->user->name));
 }
 
@@ -158,7 +157,7 @@ bool client_check_access(const struct client *client, enum access access, enum d
         permission_find(client->user, (struct permission_scope){.vhost = client->vhost->name});
     if (client->is_operator || (permission && pattern_matches(permission->patterns[access], name)))
         return true;
-    return error_set(err, REPLY_ACCESS_REFUSED, "%s access to %s refused for user '%.*s'", access_name(access),
+    return error_set(err, ERROR_DENIED, "%s access to %s refused for user '%.*s'", access_name(access),
                      vhost_label(client->vhost, kind, name).text, BYTES_ARGS(client->user->name));
 }
 

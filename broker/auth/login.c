@@ -54,15 +54,14 @@ static bool log_in_by_certificate(const struct login_options *options, struct br
                                   const struct link *link, struct error *err)
 {
     struct buffer name = {0};
-    bool ok =
-        certificate_name(link->certificate, options->name_field, &name)
-            ? client_login_trusted(client, broker, buffer_bytes(&name), address_is_loopback(&link->peer), err)
-            : error_set(err, REPLY_ACCESS_REFUSED, "its certificate lacks the name that ssl_cert_login_from asks for");
+    bool ok = certificate_name(link->certificate, options->name_field, &name)
+                  ? client_login_trusted(client, broker, buffer_bytes(&name), address_is_loopback(&link->peer), err)
+                  : error_set(err, ERROR_DENIED, "its certificate lacks the name that ssl_cert_login_from asks for");
     buffer_free(&name);
     return ok;
 }
 
-enum reply_code login_attempt(const struct login_options *options, struct broker *broker, struct client *client,
+enum error_code login_attempt(const struct login_options *options, struct broker *broker, struct client *client,
                               const struct link *link, const struct credentials *credentials)
 {
     struct error err;
@@ -79,7 +78,7 @@ bool login_enter(struct client *client, const struct link *link, const char *pro
                  struct error *err)
 {
     if (broker_is_drained(client->broker))
-        return error_set(err, REPLY_CONNECTION_FORCED, "Node was put into maintenance mode");
+        return error_set(err, ERROR_FORCED_CLOSE, "Node was put into maintenance mode");
     if (!client_enter(client, vhost, err))
         return false;
     logger_info("%s connection %s: user '%.*s' authenticated and granted access to vhost '%.*s'", protocol,

@@ -31,9 +31,9 @@ struct credentials {
 
 /* Returns why the response is of no use, or NULL. */
 const char *login_read_credentials(enum mechanism mechanism, struct bytes response, struct credentials *credentials);
-/* Logs a refusal, of which the client should be told no more than its code: REPLY_NOT_ALLOWED for a user who may
- * connect only from this machine, and otherwise REPLY_ACCESS_REFUSED. Returns zero on success. */
-enum reply_code login_attempt(const struct login_options *options, struct broker *broker, struct client *client,
+/* Logs a refusal, of which the client should be told no more than its code: ERROR_NOT_ALLOWED for a user who may
+ * connect only from this machine, and otherwise ERROR_DENIED. Returns zero on success. */
+enum error_code login_attempt(const struct login_options *options, struct broker *broker, struct client *client,
                               const struct link *link, const struct credentials *credentials);
 /* As client_enter(), unless the node is under maintenance. Logs the new connection under the name of its protocol. */
 bool login_enter(struct client *client, const struct link *link, const char *protocol, struct bytes vhost,

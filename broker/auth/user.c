@@ -50,7 +50,7 @@ bool user_describe_hash(struct buffer *out, struct bytes hash, struct bytes algo
         table_add_string(out, USER_HASHING_ALGORITHM, bytes_of(algorithms[i].name));
         return true;
     }
-    return error_set(err, REPLY_PRECONDITION_FAILED, "unknown hashing algorithm '%.*s'", BYTES_ARGS(algorithm));
+    return error_set(err, ERROR_INVALID, "unknown hashing algorithm '%.*s'", BYTES_ARGS(algorithm));
 }
 
 void user_describe_tags(struct buffer *out, struct bytes tags)

@@ -85,7 +85,7 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
 static void interrupted(struct consumer *consumer)
 {
     struct error cause;
-    error_format(&cause, REPLY_RESOURCE_ERROR, "the queue was deleted, or has lost its leader");
+    error_format(&cause, ERROR_UNAVAILABLE, "the queue was deleted, or has lost its leader");
     abandon(redrive_of(consumer), &cause);
 }
 
@@ -137,8 +137,8 @@ static bool may_publish(struct redrive *redrive, const struct message *message, 
     if (client_check_access(redrive->client, ACCESS_WRITE, DESTINATION_EXCHANGE, BYTES(""), &refusal) ||
         may_route(redrive, message, target))
         return true;
-    error_format(&refusal, REPLY_ACCESS_REFUSED, "user '%.*s' may not publish to %s",
-                 BYTES_ARGS(redrive->client->user->name), target->identity.label);
+    error_format(&refusal, ERROR_DENIED, "user '%.*s' may not publish to %s", BYTES_ARGS(redrive->client->user->name),
+                 target->identity.label);
     note_failure(redrive, &refusal);
     return false;
 }
@@ -147,7 +147,7 @@ static void send_letter(struct redrive *redrive, struct sent_letter sent, struct
                         struct declared_queue *target)
 {
     struct confirm_token token = confirm_tracker_begin(redrive->copies);
-    *(struct sent_letter *)ring_push(&redrive->sent) = sent;
+    RING_PUSH(&redrive->sent, struct sent_letter) = sent;
     redrive->sent_size += message_data_size(sent.letter);
     activity_count_on_queue(target->handle, COUNT_PUBLISH, 1);
     if (!queue_publish(target->handle, message, token))
@@ -200,11 +200,11 @@ static void resend(struct timer *timer)
 
 static void take_confirm(struct redrive *redrive, enum publish_outcome outcome)
 {
-    struct sent_letter letter = *(struct sent_letter *)ring_first(&redrive->sent);
+    struct sent_letter letter = RING_AT(&redrive->sent, struct sent_letter, 0);
     ring_pop(&redrive->sent);
     redrive->sent_size -= message_data_size(letter.letter);
     if (outcome == PUBLISH_MISSED) {
-        *(struct sent_letter *)ring_push(&redrive->to_resend) = letter;
+        RING_PUSH(&redrive->to_resend, struct sent_letter) = letter;
         return;
     }
     message_release(letter.letter);
@@ -350,7 +350,7 @@ struct redrive *redrive_start(struct client *client, struct bytes queue, struct 
 static void free_letters(struct ring *letters)
 {
     for (size_t i = 0; i < letters->count; i++)
-        message_release(((struct sent_letter *)ring_at(letters, i))->letter);
+        message_release(RING_AT(letters, struct sent_letter, i).letter);
     ring_free(letters);
 }
 

@@ -90,7 +90,7 @@ void bulk_delete_vhost(struct broker *broker, struct bytes name, struct request 
 
 static void destroy_first_exchange(struct bulk_deletes *all)
 {
-    exchange_destroy(*(struct exchange **)ring_first(&all->exchanges));
+    exchange_destroy(RING_AT(&all->exchanges, struct exchange *, 0));
     ring_pop(&all->exchanges);
 }
 
@@ -98,7 +98,7 @@ static void sweep(struct task *task)
 {
     struct broker *broker = CONTAINER_OF(task, struct broker, bulk_deletes.sweep);
     struct bulk_deletes *all = &broker->bulk_deletes;
-    struct list *bindings = &(*(struct exchange **)ring_first(&all->exchanges))->bindings;
+    struct list *bindings = &(RING_AT(&all->exchanges, struct exchange *, 0))->bindings;
     for (size_t left = BINDINGS_AT_ONCE; left > 0 && !list_empty(bindings); left--)
         exchange_unbind(LIST_FIRST(bindings, struct binding, in_source));
     if (list_empty(bindings))
@@ -114,7 +114,7 @@ void bulk_delete_exchange(struct broker *broker, struct exchange *exchange)
         return;
     }
     exchange->is_deleted = true;
-    *(struct exchange **)ring_push(&broker->bulk_deletes.exchanges) = exchange;
+    RING_PUSH(&broker->bulk_deletes.exchanges, struct exchange *) = exchange;
     loop_yield(broker->loop, &broker->bulk_deletes.sweep);
 }
 

@@ -86,7 +86,7 @@ uint64_t declared_queue_take_id(struct broker *broker, uint64_t stored, struct e
     uint64_t id = stored ? stored : ++broker->cluster.last_log_id;
     if (id != TOPOLOGY_LOG_ID && !(id & REPLY_QUEUE_ID_BIT) && !declared_queue_by_id(broker, id))
         return id;
-    error_format(err, REPLY_INTERNAL_ERROR, "the topology gives a queue the id %" PRIu64 ", which is not free", id);
+    error_format(err, ERROR_INTERNAL, "the topology gives a queue the id %" PRIu64 ", which is not free", id);
     logger_limited(LOGGER_ERROR, "%s", err->text);
     return 0;
 }
@@ -264,7 +264,7 @@ bool declared_queue_check_owner(const struct declared_queue *queue, uint64_t own
 {
     if (queue->owner == owner || (queue->owner == 0 && !strict))
         return true;
-    return error_set(err, REPLY_RESOURCE_LOCKED,
+    return error_set(err, ERROR_CONFLICT,
                      "cannot obtain exclusive access to locked %s. It could be originally declared on another "
                      "connection or the exclusive property value does not match that of the original declaration.",
                      queue->identity.label);

@@ -118,7 +118,7 @@ bool placement_check(const struct broker *broker, const struct placement *placem
     for (size_t i = 0; i < placement->members.count; i++) {
         const struct cluster_node *node = node_by_id(broker, member_node(placement->members.ids[i]));
         if (!node || node_is_forgotten(node))
-            return error_set(err, REPLY_RESOURCE_ERROR, "a node that was to hold the queue has left the cluster");
+            return error_set(err, ERROR_UNAVAILABLE, "a node that was to hold the queue has left the cluster");
     }
     return true;
 }

@@ -18,7 +18,7 @@ void policy_update_end(struct vhost *vhost)
     if (!update)
         return;
     for (size_t i = 0; i < update->retired.count; i++)
-        policy_free(*(struct policy **)ring_at(&update->retired, i));
+        policy_free(RING_AT(&update->retired, struct policy *, i));
     ring_free(&update->retired);
     task_cancel(&update->step);
     free(update);
@@ -74,7 +74,7 @@ void policy_update_begin(struct vhost *vhost, struct policy *retired)
         vhost->broker->policy_update_count++;
     }
     struct policy_update *update = vhost->update;
-    *(struct policy **)ring_push(&update->retired) = retired;
+    RING_PUSH(&update->retired, struct policy *) = retired;
     update->cursor = 0;
     update->at_queues = false;
     run_slice(update);

@@ -35,7 +35,7 @@ struct label vhost_label(const struct vhost *vhost, enum destination_kind kind, 
 
 bool vhost_lacks(const struct vhost *vhost, enum destination_kind kind, struct bytes name, struct error *err)
 {
-    return error_set(err, REPLY_NOT_FOUND, "no %s", vhost_label(vhost, kind, name).text);
+    return error_set(err, ERROR_NOT_FOUND, "no %s", vhost_label(vhost, kind, name).text);
 }
 
 struct vhost *vhost_find(const struct broker *broker, struct bytes name)
@@ -156,7 +156,7 @@ bool vhost_check_queue_limit(const struct vhost *vhost, struct bytes new_queue, 
     int64_t limit = table_integer(vhost->description, VHOST_MAX_QUEUES, -1);
     if (limit < 0 || vhost->queues.count + count <= (uint64_t)limit)
         return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED,
+    return error_set(err, ERROR_INVALID,
                      "cannot declare queue '%.*s': queue limit in vhost '%.*s' (%" PRId64 ") is reached",
                      BYTES_ARGS(new_queue), BYTES_ARGS(vhost->name), limit);
 }
@@ -192,7 +192,7 @@ static void schedule_deletion(struct vhost *vhost, struct exchange *exchange, st
     if (vhost_find_exchange(vhost, exchange->spec.name) != exchange)
         return;
     hash_remove(&vhost->exchanges, &exchange->by_name);
-    *(struct exchange **)ring_push(to_delete) = exchange;
+    RING_PUSH(to_delete, struct exchange *) = exchange;
 }
 
 static void unbind(struct vhost *vhost, struct binding *binding, struct ring *to_delete)
@@ -212,7 +212,7 @@ static void unbind_all(struct vhost *vhost, struct destination *destination, str
 static void destroy_scheduled(struct vhost *vhost, struct ring *to_delete)
 {
     while (to_delete->count) {
-        struct exchange *exchange = *(struct exchange **)ring_first(to_delete);
+        struct exchange *exchange = RING_AT(to_delete, struct exchange *, 0);
         ring_pop(to_delete);
         unbind_all(vhost, &exchange->destination, to_delete);
         destroy_exchange(vhost, exchange, true);

@@ -55,7 +55,7 @@ static bool should_found(struct cluster_controller *controller)
         if (peer->node.cluster || strcmp(peer->node.name, mesh->self.node.name) < 0)
             return false;
     for (size_t i = 0; i < mesh->contacts.count; i++) {
-        const struct mesh_contact *contact = *(struct mesh_contact **)ring_at(&mesh->contacts, i);
+        const struct mesh_contact *contact = RING_AT(&mesh->contacts, struct mesh_contact *, i);
         if (!contact->configured || mesh_is_up(mesh, contact->node))
             continue;
         if (may_complain(controller))
@@ -92,12 +92,12 @@ static bool admit(struct mesh *mesh, const struct node_identity *identity, struc
     struct broker *broker = CONTAINER_OF(mesh, struct broker, cluster.mesh);
     const struct cluster_node *node = node_by_id(broker, identity->id);
     if (node && node_is_forgotten(node))
-        return error_set(err, REPLY_NOT_ALLOWED,
+        return error_set(err, ERROR_NOT_ALLOWED,
                          "%s has been removed from the cluster, and can join again only with an empty data directory",
                          identity->name);
     LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
         if (peer->node.id != identity->id && strcmp(peer->node.name, identity->name) == 0)
-            return error_set(err, REPLY_NOT_ALLOWED, "another node that is up has the name %s", identity->name);
+            return error_set(err, ERROR_NOT_ALLOWED, "another node that is up has the name %s", identity->name);
     return true;
 }
 
@@ -141,7 +141,7 @@ bool cluster_controller_probe(struct cluster_controller *controller, const char 
 {
     struct broker *broker = controller->broker;
     if (controller->probed || !(controller->probed = mesh_add_contact(&broker->cluster.mesh, address, false)))
-        return error_set(&request->err, REPLY_RESOURCE_ERROR, "another join is under way, or too many have been tried");
+        return error_set(&request->err, ERROR_UNAVAILABLE, "another join is under way, or too many have been tried");
     controller->probed->is_foreign = false;
     controller->probed->rest = 0;
     controller->probe_deadline = broker->loop->now + PROBE_TIME;
@@ -156,8 +156,8 @@ static void review_probe(struct cluster_controller *controller)
         return;
     struct request *request = LIST_FIRST(&controller->prober, struct request, done.link);
     if (request && !contact->is_foreign)
-        error_format(&request->err, REPLY_PRECONDITION_FAILED,
-                     "no node of another cluster with the same secret answers at %s", contact->address);
+        error_format(&request->err, ERROR_INVALID, "no node of another cluster with the same secret answers at %s",
+                     contact->address);
     if (request)
         request_complete(request, controller->broker->loop);
     contact->retired = !contact->configured;
@@ -181,7 +181,7 @@ static void drain(struct cluster_controller *controller)
     struct broker *broker = controller->broker;
     if (!controller->was_drained) {
         struct error reason;
-        error_format(&reason, REPLY_CONNECTION_FORCED, "Node was put into maintenance mode");
+        error_format(&reason, ERROR_FORCED_CLOSE, "Node was put into maintenance mode");
         logger_warning("this node is drained: it takes no clients and leads no replicated queues until it is revived");
         broker_close_clients(broker, &reason);
     }
@@ -380,10 +380,10 @@ static bool check_alone(const struct broker *broker, struct error *err)
     uint64_t self = nodes_own_id(broker);
     if (nodes_count(broker) > 1 ||
         (replica->proposed.index && !replica->serving && replica_members(replica)->count > 1))
-        return error_set(err, REPLY_PRECONDITION_FAILED,
+        return error_set(err, ERROR_INVALID,
                          "this data directory belongs to a cluster, so cluster.secret_file must be set");
     if (!is_new(broker) && (!node_by_id(broker, self) || !is_voter(broker, self)))
-        return error_set(err, REPLY_INTERNAL_ERROR, "the topology in this data directory is that of another node");
+        return error_set(err, ERROR_INTERNAL, "the topology in this data directory is that of another node");
     return true;
 }
 
@@ -408,7 +408,7 @@ bool cluster_controller_open(struct cluster_controller *controller, struct broke
     broker->cluster.mesh.admit = admit;
     broker->cluster.mesh.dial_refused = on_dial_refused;
     for (size_t i = 0; options->peers && i < options->peers->count; i++)
-        mesh_add_contact(&broker->cluster.mesh, *(char **)ring_at(options->peers, i), true);
+        mesh_add_contact(&broker->cluster.mesh, RING_AT(options->peers, char *, i), true);
     if (options->joined_peer)
         mesh_add_contact(&broker->cluster.mesh, options->joined_peer, true);
     nodes_changed(broker);

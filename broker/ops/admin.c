@@ -5,7 +5,7 @@
 
 bool admin_lacks(const char *kind, struct bytes name, struct error *err)
 {
-    return error_set(err, REPLY_NOT_FOUND, "%s '%.*s' does not exist", kind, BYTES_ARGS(name));
+    return error_set(err, ERROR_NOT_FOUND, "%s '%.*s' does not exist", kind, BYTES_ARGS(name));
 }
 
 static bool submit(struct broker *broker, struct command command, struct request *request)
@@ -18,7 +18,7 @@ bool admin_check_name(const char *kind, struct bytes name, struct error *err)
 {
     if (name.size > 0 && name.size <= UINT8_MAX && bytes_utf8_prefix(name) == name.size)
         return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "a %s name must be 1 to 255 bytes of UTF-8", kind);
+    return error_set(err, ERROR_INVALID, "a %s name must be 1 to 255 bytes of UTF-8", kind);
 }
 
 static unsigned flags_of(enum put_mode mode)

@@ -1,8 +1,8 @@
 /* admin.h: what an operator can change: vhosts, users, permissions, policies, limits and parameters.
  * The front end has already decided that its caller is an operator. Each call either refuses at once, returning false
  * with `request->err` filled, or returns true and completes the request later, which may still be with an error.
- * A missing object gives REPLY_NOT_FOUND, one that already exists or is protected REPLY_RESOURCE_LOCKED, and a
- * bad value REPLY_PRECONDITION_FAILED. Lists are read straight from struct broker. */
+ * A missing object gives ERROR_NOT_FOUND, one that already exists ERROR_EXISTS, a protected one ERROR_CONFLICT, and a
+ * bad value ERROR_INVALID. Lists are read straight from struct broker. */
 #pragma once
 
 #include "broker/auth/user.h"

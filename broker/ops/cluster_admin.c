@@ -20,8 +20,7 @@ bool cluster_forget_node(struct broker *broker, struct bytes name, struct reques
 {
     const struct cluster_node *node = find_node(broker, name, request);
     if (node && mesh_is_up(&broker->cluster.mesh, node->id))
-        return error_set(&request->err, REPLY_PRECONDITION_FAILED, "node '%.*s' is running; stop it first",
-                         BYTES_ARGS(name));
+        return error_set(&request->err, ERROR_INVALID, "node '%.*s' is running; stop it first", BYTES_ARGS(name));
     return node && submit(broker, (struct command){.kind = COMMAND_MARK_NODE, .flags = FLAG_FORGOTTEN, .id = node->id},
                           request);
 }
@@ -82,10 +81,10 @@ bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue
 bool cluster_check_join(const struct broker *broker, struct error *err)
 {
     if (!broker->options.dialer)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "joining a cluster needs cluster.secret_file");
+        return error_set(err, ERROR_INVALID, "joining a cluster needs cluster.secret_file");
     if (nodes_count(broker) > 1)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "this node is in a cluster already");
+        return error_set(err, ERROR_INVALID, "this node is in a cluster already");
     return broker->queues.count == 0 ||
-           error_set(err, REPLY_PRECONDITION_FAILED,
+           error_set(err, ERROR_INVALID,
                      "this node has queues, which it would lose; delete them, or let the other nodes join this one");
 }

@@ -76,7 +76,7 @@ static bool add(struct import *import, struct command command)
 /* Turns a refusal into one that the import can go on from. */
 static bool conflict(struct error *err)
 {
-    err->code = REPLY_RESOURCE_LOCKED;
+    err->code = ERROR_CONFLICT;
     return false;
 }
 
@@ -217,7 +217,7 @@ static bool check_existing_queue(const struct queue_spec *current, const struct 
                                  struct error *err)
 {
     if (current->exclusive)
-        return error_set(err, REPLY_RESOURCE_LOCKED, "%s is exclusive to a connection", label);
+        return error_set(err, ERROR_CONFLICT, "%s is exclusive to a connection", label);
     return settings_check_redeclare(current, wanted, label, err) || conflict(err);
 }
 
@@ -285,7 +285,7 @@ bool import_binding(struct import *import, struct bytes vhost_name, struct bindi
                               .arguments = names.arguments};
     const struct exchange *source = find_exchange(vhost, command.name);
     if (command.name.size == 0 || command.destination.size == 0)
-        return error_set(err, REPLY_RESOURCE_LOCKED, "the default exchange takes no bindings");
+        return error_set(err, ERROR_CONFLICT, "the default exchange takes no bindings");
     if (!source)
         return lacks_end(vhost, DESTINATION_EXCHANGE, command.name, err);
     struct exchange *target = to_queue ? NULL : find_exchange(vhost, command.destination);

@@ -2,7 +2,7 @@
  * Each is checked against the broker's state as the changes before it would leave it. None is submitted until all have
  * passed; then they go into one entry of the log. All of that must happen within one task.
  * Ownership: it copies what it is given. Names have at most 255 bytes.
- * Failure: a change that is refused adds nothing. REPLY_RESOURCE_LOCKED means that it is valid, but that something
+ * Failure: a change that is refused adds nothing. ERROR_CONFLICT means that it is valid, but that something
  * different exists under its name or the name is reserved; the import can go on without it. */
 #pragma once
 

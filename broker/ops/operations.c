@@ -26,10 +26,8 @@ static bool nothing_to_do(struct client *client, struct request *request)
 bool broker_check_new_name(const char *kind, struct bytes name, struct error *err)
 {
     if (bytes_start_with(name, RESERVED_PREFIX))
-        return error_set(err, REPLY_ACCESS_REFUSED, "%s name '%.*s' contains reserved prefix 'amq.*'", kind,
-                         BYTES_ARGS(name));
-    return bytes_utf8_prefix(name) == name.size ||
-           error_set(err, REPLY_PRECONDITION_FAILED, "%s name is not valid UTF-8", kind);
+        return error_set(err, ERROR_DENIED, "%s name '%.*s' contains reserved prefix 'amq.*'", kind, BYTES_ARGS(name));
+    return bytes_utf8_prefix(name) == name.size || error_set(err, ERROR_INVALID, "%s name is not valid UTF-8", kind);
 }
 
 /* Whoever has messages passed on to an exchange must be allowed to read them here and to write them there. */
@@ -44,7 +42,7 @@ static bool check_forwarding(struct client *client, enum destination_kind kind, 
 
 static bool check_not_default(struct bytes exchange, struct error *err)
 {
-    return exchange.size > 0 || error_set(err, REPLY_ACCESS_REFUSED, "operation not permitted on the default exchange");
+    return exchange.size > 0 || error_set(err, ERROR_DENIED, "operation not permitted on the default exchange");
 }
 
 bool broker_check_exchange_arguments(const struct vhost *vhost, const struct exchange_spec *spec, struct error *err)
@@ -54,9 +52,8 @@ bool broker_check_exchange_arguments(const struct vhost *vhost, const struct exc
         return false;
     if (!table_find(spec->arguments, ALTERNATE_EXCHANGE_KEY, &alternate) || alternate.type == FIELD_STRING)
         return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid type '%s' for arg '%.*s' in %s",
-                     field_type_name(alternate.type), BYTES_ARGS(ALTERNATE_EXCHANGE_KEY),
-                     vhost_label(vhost, DESTINATION_EXCHANGE, spec->name).text);
+    return error_set(err, ERROR_INVALID, "invalid type '%s' for arg '%.*s' in %s", field_type_name(alternate.type),
+                     BYTES_ARGS(ALTERNATE_EXCHANGE_KEY), vhost_label(vhost, DESTINATION_EXCHANGE, spec->name).text);
 }
 
 static bool check_new_exchange(struct client *client, const struct exchange_spec *spec, struct error *err)
@@ -110,7 +107,7 @@ bool broker_delete_exchange(struct client *client, struct bytes name, bool if_un
     if (!check_not_default(name, err))
         return false;
     if (bytes_start_with(name, RESERVED_PREFIX))
-        return error_set(err, REPLY_ACCESS_REFUSED, "deletion of system %s not allowed",
+        return error_set(err, ERROR_DENIED, "deletion of system %s not allowed",
                          vhost_label(client->vhost, DESTINATION_EXCHANGE, name).text);
     struct command command = {.kind = COMMAND_DELETE_EXCHANGE,
                               .flags = if_unused ? FLAG_IF_UNUSED : 0,

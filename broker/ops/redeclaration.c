@@ -31,7 +31,7 @@ static void declare_anew(struct redeclaration *job)
     struct client *client = HASH_FIND(&broker->clients, hash_key_u64(&job->client_id), struct client, by_id);
     struct name name;
     if (request && !client)
-        error_format(&request->err, REPLY_CONNECTION_FORCED, "the client has been logged out");
+        error_format(&request->err, ERROR_FORCED_CLOSE, "the client has been logged out");
     if (request && !(client && broker_declare_queue(client, job->spec, &name, request)))
         request_complete(request, broker->loop);
     destroy(job);
@@ -47,7 +47,7 @@ static void on_caught_up(struct task *task)
         return;
     }
     bool is_being_deleted =
-        job->catch_up.err.code == REPLY_NOT_FOUND && mesh_is_up(&broker->cluster.mesh, queue->leader);
+        job->catch_up.err.code == ERROR_NOT_FOUND && mesh_is_up(&broker->cluster.mesh, queue->leader);
     if (is_being_deleted && !list_empty(&job->caller) && broker->loop->now < job->deadline) {
         timer_set(broker->loop, &job->retry, RETRY_DELAY);
         return;

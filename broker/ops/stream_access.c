@@ -15,11 +15,11 @@ struct declared_queue *stream_find(const struct vhost *vhost, struct bytes name)
 bool stream_take_name(const char *kind, struct bytes text, struct name *name, struct error *err)
 {
     if (text.size > UINT8_MAX)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "the name of a %s has at most %d bytes", kind, UINT8_MAX);
+        return error_set(err, ERROR_INVALID, "the name of a %s has at most %d bytes", kind, UINT8_MAX);
     *name = name_clean(text);
     struct bytes clean = name_bytes(name);
     if (clean.size == 0 || bytes_start_with(clean, RESERVED_PREFIX) || bytes_utf8_prefix(clean) != clean.size)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "'%.*s' cannot be the name of a %s", BYTES_ARGS(clean), kind);
+        return error_set(err, ERROR_INVALID, "'%.*s' cannot be the name of a %s", BYTES_ARGS(clean), kind);
     return true;
 }
 
@@ -38,7 +38,7 @@ static bool check_absent(const struct vhost *vhost, const struct queue_spec *spe
 {
     const struct declared_queue *present = declared_queue_find(vhost, spec->name);
     return !present || (settings_check_redeclare(&present->identity.spec, spec, present->identity.label, err) &&
-                        error_set(err, REPLY_ALREADY_EXISTS, "%s already exists", present->identity.label));
+                        error_set(err, ERROR_EXISTS, "%s already exists", present->identity.label));
 }
 
 bool broker_create_stream(struct client *client, struct bytes name, struct bytes arguments, struct request *request)
@@ -74,7 +74,7 @@ bool broker_join_stream_group(struct declared_queue *stream, struct consumer *co
                               struct error *err)
 {
     if (names.group.size == 0 || names.group.size > UINT8_MAX)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "a single active consumer of %s needs a name of 1 to %d bytes",
+        return error_set(err, ERROR_INVALID, "a single active consumer of %s needs a name of 1 to %d bytes",
                          stream->identity.label, UINT8_MAX);
     int64_t index = names.super_stream.size ? super_stream_index(stream->vhost, names.super_stream, stream) : -1;
     consumer->is_membership = true;
@@ -97,8 +97,8 @@ bool broker_find_partitions(struct client *client, struct bytes name, struct byt
 bool broker_check_readable(struct client *client, const struct ring *streams, struct error *err)
 {
     for (size_t i = 0; i < streams->count; i++)
-        if (!broker_use_stream(client, ACCESS_READ,
-                               (*(struct declared_queue **)ring_at(streams, i))->identity.spec.name, err))
+        if (!broker_use_stream(client, ACCESS_READ, (RING_AT(streams, struct declared_queue *, i))->identity.spec.name,
+                               err))
             return false;
     return true;
 }

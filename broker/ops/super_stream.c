@@ -20,7 +20,7 @@ static struct exchange *find_exchange(const struct vhost *vhost, struct bytes na
 
 static struct declared_queue *stream_at(const struct ring *streams, size_t index)
 {
-    return *(struct declared_queue **)ring_at(streams, index);
+    return RING_AT(streams, struct declared_queue *, index);
 }
 
 bool super_stream_partitions(const struct vhost *vhost, struct bytes name, struct ring *streams, struct error *err)
@@ -31,7 +31,7 @@ bool super_stream_partitions(const struct vhost *vhost, struct bytes name, struc
     struct ring partitions = partitions_of(exchange);
     for (size_t i = 0; i < partitions.count; i++) {
         const struct partition *partition = ring_at(&partitions, i);
-        *(struct declared_queue **)ring_push(streams) = declared_queue_at(partition->binding->spec.destination);
+        RING_PUSH(streams, struct declared_queue *) = declared_queue_at(partition->binding->spec.destination);
     }
     ring_free(&partitions);
     return true;
@@ -50,9 +50,9 @@ bool super_stream_route(struct vhost *vhost, struct bytes name, struct bytes rou
         &(struct message_parts){.exchange = name, .routing_key = routing_key, .properties = BYTES("\0\0")});
     router_route(&vhost->router, exchange, probe);
     for (size_t i = 0; i < vhost->router.queues.count; i++) {
-        struct destination *destination = *(struct destination **)ring_at(&vhost->router.queues, i);
+        struct destination *destination = RING_AT(&vhost->router.queues, struct destination *, i);
         if (destination->is_stream)
-            *(struct declared_queue **)ring_push(streams) = declared_queue_at(destination);
+            RING_PUSH(streams, struct declared_queue *) = declared_queue_at(destination);
     }
     message_release(probe);
     return true;
@@ -89,26 +89,26 @@ static bool check_partition_access(const struct client *client, struct bytes nam
 static bool check_counts(const struct super_stream_spec *spec, struct error *err)
 {
     if (spec->partitions.count != spec->binding_keys.count)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "there are %u partitions, but %u binding keys",
-                         spec->partitions.count, spec->binding_keys.count);
+        return error_set(err, ERROR_INVALID, "there are %u partitions, but %u binding keys", spec->partitions.count,
+                         spec->binding_keys.count);
     /* Each partition stores them. */
     if (spec->arguments.size > ARGUMENTS_SIZE_MAX)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "a super stream's arguments may take at most %d bytes",
+        return error_set(err, ERROR_INVALID, "a super stream's arguments may take at most %d bytes",
                          ARGUMENTS_SIZE_MAX);
     return spec->partitions.count <= PARTITIONS_MAX ||
-           error_set(err, REPLY_PRECONDITION_FAILED, "a super stream has at most %d partitions", PARTITIONS_MAX);
+           error_set(err, ERROR_INVALID, "a super stream has at most %d partitions", PARTITIONS_MAX);
 }
 
 static bool take_partition_names(const struct client *client, const struct super_stream_spec *spec, struct name *names,
                                  struct error *err)
 {
     for (size_t i = 0; i < spec->partitions.count; i++) {
-        if (!stream_take_name("partition", *(struct bytes *)ring_at(&spec->partitions, i), &names[i], err) ||
+        if (!stream_take_name("partition", RING_AT(&spec->partitions, struct bytes, i), &names[i], err) ||
             !check_partition_access(client, name_bytes(&names[i]), err))
             return false;
         for (size_t earlier = 0; earlier < i; earlier++)
             if (bytes_equal(name_bytes(&names[earlier]), name_bytes(&names[i])))
-                return error_set(err, REPLY_PRECONDITION_FAILED, "partition '%.*s' is named twice",
+                return error_set(err, ERROR_INVALID, "partition '%.*s' is named twice",
                                  BYTES_ARGS(name_bytes(&names[i])));
     }
     return true;
@@ -158,7 +158,7 @@ static bool add_stream(struct draft *draft, struct bytes name, struct error *err
 static bool add_binding(struct draft *draft, struct bytes stream, struct bytes key, size_t order, struct error *err)
 {
     if (key.size > UINT8_MAX)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "binding key is longer than %d bytes", UINT8_MAX);
+        return error_set(err, ERROR_INVALID, "binding key is longer than %d bytes", UINT8_MAX);
     struct buffer arguments = {0};
     table_add_u64(&arguments, PARTITION_ORDER_KEY, FIELD_INT64, order);
     struct command command = {.kind = COMMAND_BIND,
@@ -204,7 +204,7 @@ bool broker_create_super_stream(struct client *client, const struct super_stream
     bool ok = take_partition_names(client, spec, names, err);
     for (size_t i = 0; ok && i < spec->partitions.count; i++)
         ok = add_stream(&draft, name_bytes(&names[i]), err) &&
-             add_binding(&draft, name_bytes(&names[i]), *(struct bytes *)ring_at(&spec->binding_keys, i), i, err);
+             add_binding(&draft, name_bytes(&names[i]), RING_AT(&spec->binding_keys, struct bytes, i), i, err);
     if (ok && topology_admit(&client->broker->topology, request))
         submit_bundle(client, &draft.commands, request);
     buffer_free(&draft.queue_arguments);
@@ -220,7 +220,7 @@ bool broker_delete_super_stream(struct client *client, struct bytes name, struct
     if (!check_exchange_access(client, name, err))
         return false;
     if (name.size == 0 || bytes_start_with(name, RESERVED_PREFIX))
-        return error_set(err, REPLY_NOT_FOUND, "%s is no super stream",
+        return error_set(err, ERROR_NOT_FOUND, "%s is no super stream",
                          vhost_label(client->vhost, DESTINATION_EXCHANGE, name).text);
     bool ok = super_stream_partitions(client->vhost, name, &streams, err);
     struct buffer commands = {0};

@@ -1,7 +1,7 @@
 /* super_stream.h: a super stream is an exchange, and its partitions are the streams that are bound to it.
  * Requests behave as in operations.h. Names may be of any size.
- * Failure: REPLY_ACCESS_REFUSED, REPLY_NOT_FOUND, REPLY_ALREADY_EXISTS or REPLY_PRECONDITION_FAILED; and
- * REPLY_RESOURCE_ERROR when the cluster cannot take the change. */
+ * Failure: ERROR_DENIED, ERROR_NOT_FOUND, ERROR_EXISTS or ERROR_INVALID; and
+ * ERROR_UNAVAILABLE when the cluster cannot take the change. */
 #pragma once
 
 #include "broker/auth/client.h"

@@ -64,7 +64,7 @@ static void attempt(struct timer *timer);
 static void on_submitted(struct task *task)
 {
     struct deletion *deletion = CONTAINER_OF(task, struct deletion, step.done);
-    bool was_cancelled = deletion->step.err.code == REPLY_PRECONDITION_FAILED;
+    bool was_cancelled = deletion->step.err.code == ERROR_INVALID;
     if (was_cancelled && --deletion->attempts_left > 0)
         attempt(&deletion->timer);
     else
@@ -125,7 +125,7 @@ static void give_up_fencing(struct timer *timer)
     struct deletion *deletion = CONTAINER_OF(timer, struct deletion, timer);
     const struct declared_queue *queue = queue_of(deletion);
     if (queue)
-        error_format(&deletion->step.err, REPLY_PRECONDITION_FAILED,
+        error_format(&deletion->step.err, ERROR_INVALID,
                      "%s has not answered for %d s; a majority of its members must be up", queue->identity.label,
                      FENCING_TIME / 1000);
     request_complete(&deletion->step, deletion->broker->loop);
@@ -158,7 +158,7 @@ static void attempt(struct timer *timer)
         timer->fire = attempt;
         timer_set(broker->loop, timer, CONTACT_POLL_TIME);
     } else {
-        error_format(&deletion->step.err, REPLY_RESOURCE_ERROR,
+        error_format(&deletion->step.err, ERROR_UNAVAILABLE,
                      "no majority of the cluster's nodes has been in reach for %d s, so %s is not deleted",
                      TOPOLOGY_TIMEOUT / 1000, queue->identity.label);
         finish(deletion);
@@ -187,7 +187,7 @@ bool deletion_start(struct broker *broker, struct declared_queue *queue, struct 
     enum queue_type type = queue->identity.spec.type;
     if (type == QUEUE_QUORUM && (conditions.if_unused || conditions.if_empty))
         return error_set(
-            &request->err, REPLY_NOT_IMPLEMENTED,
+            &request->err, ERROR_UNSUPPORTED,
             "cannot delete %s. queue.delete operations with %s flag set are not supported by quorum queues",
             queue->identity.label, conditions.if_unused ? "if-unused" : "if-empty");
     struct deletion *deletion =

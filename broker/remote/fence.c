@@ -25,9 +25,9 @@ bool fence_check_conditions(struct queue *queue, struct delete_conditions condit
     const char *label = queue->identity->label;
     struct queue_counts counts = queue_count(queue);
     if (conditions.if_empty && counts.ready > 0)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "%s not empty", label);
+        return error_set(err, ERROR_INVALID, "%s not empty", label);
     if (conditions.if_unused && counts.consumers > 0)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "%s in use", label);
+        return error_set(err, ERROR_INVALID, "%s in use", label);
     return true;
 }
 
@@ -72,8 +72,7 @@ static void destroy(struct fence *fence)
     struct declared_queue *queue = fence->queue;
     struct loop *loop = broker_of(fence)->loop;
     LIST_EACH (request, &fence->requests, struct request, done.link) {
-        error_format(&request->err, REPLY_PRECONDITION_FAILED, "%s could not be fenced for its deletion",
-                     queue->identity.label);
+        error_format(&request->err, ERROR_INVALID, "%s could not be fenced for its deletion", queue->identity.label);
         request_complete(request, loop);
     }
     request_cancel(&fence->storing);
@@ -99,8 +98,8 @@ static struct fence *begin(struct broker *broker, struct declared_queue *queue)
 static bool check(const struct declared_queue *queue, struct delete_conditions conditions, struct error *err)
 {
     if (!queue->local->replica)
-        return error_set(err, REPLY_PRECONDITION_FAILED,
-                         "%s cannot be read, and so can be deleted only without conditions", queue->identity.label);
+        return error_set(err, ERROR_INVALID, "%s cannot be read, and so can be deleted only without conditions",
+                         queue->identity.label);
     return fence_check_conditions(queue->local, conditions, err);
 }
 

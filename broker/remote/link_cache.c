@@ -15,7 +15,7 @@ struct cached_message {
 
 static struct cached_message *cached_at(const struct cached_messages *all, size_t index)
 {
-    return *(struct cached_message **)ring_at(&all->messages, index);
+    return RING_AT(&all->messages, struct cached_message *, index);
 }
 
 static uint64_t end_number(const struct cached_messages *all)
@@ -28,7 +28,7 @@ static struct cached_message *add(struct cached_messages *all, struct message *m
 {
     struct cached_message *cached = xmalloc(sizeof *cached);
     *cached = (struct cached_message){.number = end_number(all), .message = message};
-    *(struct cached_message **)ring_push(&all->messages) = cached;
+    RING_PUSH(&all->messages, struct cached_message *) = cached;
     all->size += remote_cost(message);
     return cached;
 }

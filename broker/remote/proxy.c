@@ -23,7 +23,7 @@ static bool is_classic(const struct proxy *proxy)
 static bool describe_down(const struct proxy *proxy, struct error *err)
 {
     const struct queue_identity *identity = proxy->queue.identity;
-    return error_set(err, REPLY_NOT_FOUND, "home node '%s' of %s%s is down or inaccessible",
+    return error_set(err, ERROR_NOT_FOUND, "home node '%s' of %s%s is down or inaccessible",
                      node_name(proxy->broker, declared_of(proxy)->home), identity->spec.durable ? "durable " : "",
                      identity->label);
 }
@@ -51,7 +51,7 @@ static void on_timeout(struct timer *timer)
 {
     struct proxy *proxy = CONTAINER_OF(timer, struct proxy, timeout);
     struct error err;
-    error_format(&err, REPLY_PRECONDITION_FAILED, "%s has had no leader for %d s; a majority of its members must be up",
+    error_format(&err, ERROR_INVALID, "%s has had no leader for %d s; a majority of its members must be up",
                  proxy->queue.identity->label, CALL_TIMEOUT / 1000);
     if (!proxy->end.node)
         fail_calls(proxy, &err);
@@ -203,8 +203,7 @@ static void disconnect(struct proxy *proxy, bool answered)
     proxy_reset_consumers(proxy);
     if (answered && is_classic(proxy))
         give_up(proxy);
-    error_format(&err, REPLY_PRECONDITION_FAILED, "the leader of %s changed during the purge",
-                 proxy->queue.identity->label);
+    error_format(&err, ERROR_INVALID, "the leader of %s changed during the purge", proxy->queue.identity->label);
     LIST_EACH (request, &proxy->calls, struct request, done.link)
         if (answered && call_kind_of(request) == CALL_PURGE)
             fail_call(proxy, request, &err);

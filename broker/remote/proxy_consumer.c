@@ -56,7 +56,7 @@ static void drop_arrived(struct proxy_consumer *own)
 {
     count_as_reported(own);
     for (size_t i = 0; i < own->arrived.count; i++)
-        message_release(((struct delivery *)ring_at(&own->arrived, i))->message);
+        message_release(RING_AT(&own->arrived, struct delivery, i).message);
     ring_free(&own->arrived);
     task_cancel(&own->pass_on);
 }
@@ -164,7 +164,7 @@ static void take_delivery(struct proxy_consumer *own, enum remote_kind kind, str
     struct request *get = own->consumer->polls ? find_call(own) : NULL;
     if (own->cancelled || (own->consumer->polls && !get) || !(delivery.message = scan_delivered(own->proxy, kind, in)))
         return;
-    *(struct delivery *)ring_push(&own->arrived) = delivery;
+    RING_PUSH(&own->arrived, struct delivery) = delivery;
     if (!get) {
         loop_defer(loop, &own->pass_on);
         return;
@@ -360,7 +360,7 @@ void proxy_settle(struct consumer *consumer, const struct settlement *settlement
         return;
     confirm_token_expect(token);
     confirm_tracker_hold(token.tracker);
-    *(struct confirm_token *)ring_push(&own->proxy->settlements) = token;
+    RING_PUSH(&own->proxy->settlements, struct confirm_token) = token;
 }
 
 void proxy_pause_timeout(struct consumer *consumer)

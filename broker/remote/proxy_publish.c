@@ -60,8 +60,7 @@ void proxy_send_publishes(struct proxy *proxy)
     for (bool served = false; proxy->sent_count < proxy->unconfirmed.count; served = true) {
         if (proxy->sent_size >= WINDOW || !remote_link_check_room(proxy->link, &proxy->send, served))
             return;
-        const struct message *message =
-            ((struct unconfirmed *)ring_at(&proxy->unconfirmed, proxy->sent_count++))->message;
+        const struct message *message = RING_AT(&proxy->unconfirmed, struct unconfirmed, proxy->sent_count++).message;
         proxy->sent_size += remote_cost(message);
         remote_link_count(proxy->link, remote_cost(message));
         remote_send_message(&proxy->end, REMOTE_PUBLISH, NULL, 0, message);
@@ -119,7 +118,7 @@ bool proxy_publish(struct queue *queue, struct message *message, struct confirm_
         confirm_tracker_hold(token.tracker);
     if (proxy->unconfirmed.count == 0)
         proxy->waiting_since = loop_of(proxy)->now;
-    *(struct unconfirmed *)ring_push(&proxy->unconfirmed) = (struct unconfirmed){message_hold(message), token};
+    RING_PUSH(&proxy->unconfirmed, struct unconfirmed) = (struct unconfirmed){message_hold(message), token};
     proxy->unconfirmed_size += remote_cost(message);
     *shared_size(proxy) += remote_cost(message);
     proxy_send_publishes(proxy);
@@ -186,7 +185,7 @@ void proxy_refuse_unconfirmed(struct proxy *proxy, const struct error *cause)
         struct unconfirmed first = *first_of(proxy);
         if (waits_for_home(proxy, first.message)) {
             ring_pop(&proxy->unconfirmed);
-            *(struct unconfirmed *)ring_push(&proxy->unconfirmed) = first;
+            RING_PUSH(&proxy->unconfirmed, struct unconfirmed) = first;
         } else {
             report_refusal(proxy, cause->text);
             confirm_token_answer(first.token, 1, false);

@@ -47,16 +47,24 @@ struct remote_link *remote_link_to(struct broker *broker, uint64_t node)
     return link;
 }
 
+/* The numbers that nodes send for errors. A queue gives no others. */
+static const uint16_t error_numbers[ERROR_CODE_COUNT] = {
+    [ERROR_DENIED] = 403,      [ERROR_NOT_FOUND] = 404,   [ERROR_CONFLICT] = 405,    [ERROR_INVALID] = 406,
+    [ERROR_UNAVAILABLE] = 506, [ERROR_NOT_ALLOWED] = 530, [ERROR_UNSUPPORTED] = 540, [ERROR_INTERNAL] = 541};
+
 void remote_add_error(struct buffer *out, const struct error *err)
 {
-    buffer_add_varint(out, err->code);
+    buffer_add_varint(out, error_numbers[err->code && !error_numbers[err->code] ? ERROR_INTERNAL : err->code]);
     if (err->code)
         buffer_add(out, bytes_of(err->text));
 }
 
 struct error remote_scan_error(struct scanner *in)
 {
-    struct error err = {.code = (enum reply_code)scan_varint(in)};
+    uint64_t number = scan_varint(in);
+    struct error err = {ERROR_NONE, ""};
+    while (err.code < ERROR_INTERNAL && error_numbers[err.code] != number)
+        err.code++;
     struct bytes text = scan_bytes(in, in->rest.size);
     snprintf(err.text, sizeof err.text, "%.*s", BYTES_ARGS(text));
     return err;

@@ -37,7 +37,7 @@ bool reply_queue_attach(struct client *client, struct consumer *consumer, struct
 {
     struct broker *broker = client->broker;
     if (!consumer->no_ack)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "reply consumer cannot acknowledge");
+        return error_set(err, ERROR_INVALID, "reply consumer cannot acknowledge");
     struct name name = name_generate(prefix_of(nodes_own_id(broker)).text);
     struct declared_queue *queue = create(broker, client->vhost, name_bytes(&name), nodes_own_id(broker));
     declared_queue_open(broker, queue);

@@ -43,7 +43,7 @@ bool delayed_store_declare(struct vhost *vhost, const struct exchange_spec *spec
     if (exchange && !restored)
         return true;
     if (!placement_decode(&placement, command->destination))
-        return error_set(err, REPLY_INTERNAL_ERROR, "the exchange's messages have no place in the cluster");
+        return error_set(err, ERROR_INTERNAL, "the exchange's messages have no place in the cluster");
     if (!exchange_check_declare(spec, err) || (!restored && !placement_check(broker, &placement, err)))
         return false;
     if (!exchange) {

@@ -21,7 +21,7 @@ void outbox_init(struct outbox *outbox)
 void outbox_clear(struct outbox *outbox)
 {
     for (size_t i = 0; i < outbox->messages.count; i++)
-        message_release(((struct outbox_entry *)ring_at(&outbox->messages, i))->message);
+        message_release(RING_AT(&outbox->messages, struct outbox_entry, i).message);
     ring_free(&outbox->messages);
     ring_free(&outbox->queue_ids);
     outbox->size = 0;
@@ -31,22 +31,22 @@ void outbox_add(struct outbox *outbox, struct message *message, const struct rou
                 struct confirm_token token)
 {
     struct outbox_entry held = {message_hold(message), route->queues.count - first, token};
-    *(struct outbox_entry *)ring_push(&outbox->messages) = held;
+    RING_PUSH(&outbox->messages, struct outbox_entry) = held;
     for (size_t i = first; i < route->queues.count; i++)
-        *(uint64_t *)ring_push(&outbox->queue_ids) = route_queue(route, i)->identity->id;
+        RING_PUSH(&outbox->queue_ids, uint64_t) = route_queue(route, i)->identity->id;
     outbox->size += cost_of(message) + held.queue_count * sizeof(uint64_t);
 }
 
 const struct message *outbox_message(const struct outbox *outbox, size_t index)
 {
-    return ((struct outbox_entry *)ring_at(&outbox->messages, index))->message;
+    return RING_AT(&outbox->messages, struct outbox_entry, index).message;
 }
 
 bool outbox_send(struct outbox *outbox, struct broker *broker, struct task *again)
 {
     for (struct outbox_entry *held; (held = ring_first(&outbox->messages)); ring_pop(&outbox->messages)) {
         while (held->queue_count > 0) {
-            struct declared_queue *queue = declared_queue_by_id(broker, *(uint64_t *)ring_first(&outbox->queue_ids));
+            struct declared_queue *queue = declared_queue_by_id(broker, RING_AT(&outbox->queue_ids, uint64_t, 0));
             ring_pop(&outbox->queue_ids);
             held->queue_count--;
             outbox->size -= sizeof(uint64_t);

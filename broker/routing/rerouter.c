@@ -74,7 +74,7 @@ void rerouter_note(struct rerouter *rerouter, struct confirm_token token, const 
     else
         list = create_list(route, NULL);
     forget_through(rerouter, rerouter->tracker->reported);
-    *(struct routing *)ring_push(&rerouter->routings) = (struct routing){token.number, list, mandatory};
+    RING_PUSH(&rerouter->routings, struct routing) = (struct routing){token.number, list, mandatory};
 }
 
 /* One that was not noted went only to the queue that it missed. */
@@ -82,8 +82,8 @@ static struct routing *routing_of(struct rerouter *rerouter, uint64_t number)
 {
     struct ring *routings = &rerouter->routings;
     size_t place = ring_search(routings, offsetof(struct routing, number), number);
-    if (place == routings->count || ((struct routing *)ring_at(routings, place))->number != number)
-        *(struct routing *)ring_insert(routings, place) = (struct routing){.number = number};
+    if (place == routings->count || RING_AT(routings, struct routing, place).number != number)
+        RING_INSERT(routings, struct routing, place) = (struct routing){.number = number};
     return ring_at(routings, place);
 }
 
@@ -97,7 +97,7 @@ static void leave_out(struct route *route, const struct queue_list *served)
     uint32_t kept = 0;
     for (size_t i = 0; i < route->queues.count; i++)
         if (ranges_next_absent(&ids, id_at(route, i)) == id_at(route, i))
-            *(struct queue **)ring_at(&route->queues, kept++) = route_queue(route, i);
+            RING_AT(&route->queues, struct queue *, kept++) = route_queue(route, i);
     route->queues.count = kept;
     ranges_free(&ids);
 }
@@ -158,7 +158,7 @@ static void reroute(struct task *task)
 static void take_missed(struct miss_handler *handler, uint64_t number, struct message *message)
 {
     struct rerouter *rerouter = CONTAINER_OF(handler, struct rerouter, handler);
-    *(struct missed_message *)ring_push(&rerouter->missed) = (struct missed_message){number, message_hold(message)};
+    RING_PUSH(&rerouter->missed, struct missed_message) = (struct missed_message){number, message_hold(message)};
     loop_defer(rerouter->tracker->loop, &rerouter->reroute);
 }
 
@@ -190,7 +190,7 @@ void rerouter_close(struct rerouter *rerouter)
         return;
     forget_through(rerouter, UINT64_MAX);
     for (size_t i = 0; i < rerouter->missed.count; i++)
-        message_release(((struct missed_message *)ring_at(&rerouter->missed, i))->message);
+        message_release(RING_AT(&rerouter->missed, struct missed_message, i).message);
     ring_free(&rerouter->routings);
     ring_free(&rerouter->missed);
     outbox_clear(&rerouter->outbox);

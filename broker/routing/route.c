@@ -22,7 +22,7 @@ static bool find_exchange(struct route *route, struct client *client, struct byt
     if (!exchange)
         return vhost_lacks(client->vhost, DESTINATION_EXCHANGE, name, err);
     if (exchange->spec.internal)
-        return error_set(err, REPLY_ACCESS_REFUSED, "cannot publish to internal %s",
+        return error_set(err, ERROR_DENIED, "cannot publish to internal %s",
                          vhost_label(client->vhost, DESTINATION_EXCHANGE, name).text);
     route->generation = client->broker->generation;
     route->exchange = exchange;
@@ -36,7 +36,7 @@ static bool check_key_header(struct bytes headers, struct bytes name, struct fie
     if (!table_find(headers, name, field))
         *field = (struct field){FIELD_ARRAY, {0}};
     return field->type == FIELD_ARRAY ||
-           error_set(err, REPLY_PRECONDITION_FAILED, "invalid message: the %.*s header must be an array, not a %s",
+           error_set(err, ERROR_INVALID, "invalid message: the %.*s header must be an array, not a %s",
                      BYTES_ARGS(name), field_type_name(field->type));
 }
 
@@ -60,7 +60,7 @@ static bool check_user_id(const struct user *user, struct bytes claimed, struct 
 {
     if (bytes_equal(claimed, user->name) || user_has_tag(user, BYTES("impersonator")))
         return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "user_id property set to '%.*s' but authenticated user was '%.*s'",
+    return error_set(err, ERROR_INVALID, "user_id property set to '%.*s' but authenticated user was '%.*s'",
                      BYTES_ARGS(claimed), BYTES_ARGS(user->name));
 }
 
@@ -79,7 +79,7 @@ static bool prepare_properties(const struct route *route, const struct client *c
     if (!bytes_equal(properties_get(&properties, PROPERTY_REPLY_TO), REPLY_PSEUDO_QUEUE))
         return true;
     if (!route->reply_to)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "fast reply consumer does not exist");
+        return error_set(err, ERROR_INVALID, "fast reply consumer does not exist");
     properties_set(&properties, PROPERTY_REPLY_TO, route->reply_to->identity->spec.name);
     struct message_parts parts = message_parts(*message);
     struct message *edited = message_compose(&parts, &properties);
@@ -93,9 +93,9 @@ static void collect(struct route *route, struct vhost *vhost, const struct messa
     router_route(&vhost->router, route->exchange, message);
     route->queues.count = 0;
     for (size_t i = 0; i < vhost->router.queues.count; i++) {
-        struct declared_queue *queue = declared_queue_at(*(struct destination **)ring_at(&vhost->router.queues, i));
+        struct declared_queue *queue = declared_queue_at(RING_AT(&vhost->router.queues, struct destination *, i));
         if (declared_queue_takes_messages(queue))
-            *(struct queue **)ring_push(&route->queues) = queue->handle;
+            RING_PUSH(&route->queues, struct queue *) = queue->handle;
     }
 }
 
@@ -122,7 +122,7 @@ static bool check_topics(const struct route *route, const struct client *client,
 {
     const struct ring *keys = &client->vhost->router.keys;
     for (size_t i = 0; i < keys->count; i++)
-        if (!client_check_topic(client, ACCESS_WRITE, route->exchange, *(struct bytes *)ring_at(keys, i), err))
+        if (!client_check_topic(client, ACCESS_WRITE, route->exchange, RING_AT(keys, struct bytes, i), err))
             return false;
     return true;
 }
@@ -168,7 +168,7 @@ bool route_check_unroutable(struct broker *broker, struct error *err)
     if (!topology_is_cut_off(&broker->topology))
         return true;
     broker->host.losses.refused++;
-    error_format(err, REPLY_RESOURCE_ERROR,
+    error_format(err, ERROR_UNAVAILABLE,
                  "the message matches no queue here, but this node is cut off from the cluster and may lack bindings");
     logger_limited(LOGGER_WARNING, "refused a message: %s", err->text);
     return false;

@@ -39,5 +39,5 @@ bool route_publish(const struct route *route, struct message *message, struct co
 
 static inline struct queue *route_queue(const struct route *route, size_t index)
 {
-    return *(struct queue **)ring_at(&route->queues, index);
+    return RING_AT(&route->queues, struct queue *, index);
 }

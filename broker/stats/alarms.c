@@ -131,5 +131,5 @@ const char *alarms_reason(const struct alarms *alarms)
 bool alarms_check_clear(const struct alarms *alarms, struct error *err)
 {
     return !alarms->raised ||
-           error_set(err, REPLY_RESOURCE_ERROR, "publishers are blocked: the node is %s", alarms_reason(alarms));
+           error_set(err, ERROR_UNAVAILABLE, "publishers are blocked: the node is %s", alarms_reason(alarms));
 }

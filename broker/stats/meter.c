@@ -83,9 +83,9 @@ static void merge_old_changes(struct meter *meter, uint32_t now)
     struct ring *changes = &meter->changes;
     uint32_t kept = 0;
     for (size_t i = 0; i < changes->count; i++) {
-        struct meter_change change = coarsen(meter, *(struct meter_change *)ring_at(changes, i), now);
+        struct meter_change change = coarsen(meter, RING_AT(changes, struct meter_change, i), now);
         if (change.tick + memory_ticks(meter) > now && !merge_into(changes, kept, &change))
-            *(struct meter_change *)ring_at(changes, kept++) = change;
+            RING_AT(changes, struct meter_change, kept++) = change;
     }
     changes->count = kept;
     /* So that the next merge is some way off. */
@@ -104,7 +104,7 @@ static bool sample(struct meter *meter, uint32_t tick)
             continue;
         if (changes->count == changes->capacity && changes->count >= FEWEST_WORTH_MERGING)
             merge_old_changes(meter, tick);
-        *(struct meter_change *)ring_push(changes) = (struct meter_change){amount, tick, 1, (uint8_t)counter};
+        RING_PUSH(changes, struct meter_change) = (struct meter_change){amount, tick, 1, (uint8_t)counter};
         meter->sampled[counter] = meter->counts[counter];
         changed = true;
     }

@@ -75,7 +75,7 @@ static void on_propagation_timeout(struct timer *timer)
 
 static void drop_pending(struct topology *topology, size_t place)
 {
-    bytes_free(((struct pending_command *)ring_at(&topology->pending, place))->encoded);
+    bytes_free(RING_AT(&topology->pending, struct pending_command, place).encoded);
     ring_remove(&topology->pending, place, 1);
     topology->forwarded -= place < topology->forwarded;
 }
@@ -158,7 +158,7 @@ static bool restore(struct replica *replica, uint8_t section, struct bytes bytes
         return false;
     topology->size = bytes.size;
     struct error unknown;
-    error_format(&unknown, REPLY_RESOURCE_ERROR,
+    error_format(&unknown, ERROR_UNAVAILABLE,
                  "this node fell behind the cluster, and cannot tell whether the change was made");
     if (nodes_have_booted(broker))
         answer(topology, node_by_id(broker, nodes_own_id(broker))->sequence, &unknown);
@@ -267,7 +267,7 @@ static void forward_pending(struct topology *topology, uint64_t leader)
         buffer_add_varint(out, topology->term);
     }
     for (; topology->forwarded < topology->pending.count; topology->forwarded++)
-        buffer_add(out, ((struct pending_command *)ring_at(&topology->pending, topology->forwarded))->encoded);
+        buffer_add(out, RING_AT(&topology->pending, struct pending_command, topology->forwarded).encoded);
     if (!own)
         mesh_end(mesh_of(topology));
 }
@@ -370,7 +370,7 @@ static void fail_requests(struct topology *topology, uint64_t sequence)
     for (struct request *request;
          (request = LIST_FIRST(&topology->requests, struct request, done.link)) && request->awaited <= sequence;) {
         if (request->owns_awaited)
-            error_format(&request->err, REPLY_RESOURCE_ERROR,
+            error_format(&request->err, ERROR_UNAVAILABLE,
                          "no majority of the cluster's nodes has taken the change within %d s; it may yet take effect",
                          TOPOLOGY_TIMEOUT / 1000);
         request_complete(request, topology->replica.loop);
@@ -484,7 +484,7 @@ bool topology_admit(struct topology *topology, struct request *request)
     }
     if (topology->size < topology->size_max)
         return true;
-    error_format(&request->err, REPLY_PRECONDITION_FAILED,
+    error_format(&request->err, ERROR_INVALID,
                  "the topology has reached its limit of %zu MiB; delete queues, bindings or parameters",
                  topology->size_max / MIB);
     request_complete(request, topology->replica.loop);
@@ -508,7 +508,7 @@ void topology_submit(struct topology *topology, const struct command *command, s
     numbered.boot = mesh_of(topology)->self.node.boot;
     numbered.sequence = ++topology->submitted;
     command_encode(&numbered, &encoded);
-    *(struct pending_command *)ring_push(&topology->pending) = (struct pending_command){
+    RING_PUSH(&topology->pending, struct pending_command) = (struct pending_command){
         numbered.sequence, must_happen(command, request) ? UINT64_MAX : loop->now + TOPOLOGY_TIMEOUT,
         buffer_bytes(&encoded)};
     loop_defer_last(loop, &topology->forward);

@@ -172,7 +172,7 @@ static void note_entry(struct consensus *consensus, uint64_t index, uint64_t ter
     while ((last = ring_last(&consensus->terms)) && last->first_index >= index)
         consensus->terms.count--;
     if (!last || last->term != term)
-        *(struct term_run *)ring_push(&consensus->terms) = (struct term_run){index, term};
+        RING_PUSH(&consensus->terms, struct term_run) = (struct term_run){index, term};
     consensus->last_index = index;
 }
 
@@ -455,7 +455,7 @@ void consensus_applied(struct consensus *consensus, const struct consensus_base 
     consensus->trail_start = base->index - TRAIL_LENGTH;
     step(consensus, (struct raft_event){.type = RAFT_SNAPSHOT, .snapshot = {metadata_of(base), TRAIL_LENGTH}}, now);
     struct ring *terms = &consensus->terms;
-    while (terms->count > 1 && ((struct term_run *)ring_at(terms, 1))->first_index <= consensus->trail_start)
+    while (terms->count > 1 && RING_AT(terms, struct term_run, 1).first_index <= consensus->trail_start)
         ring_pop(terms);
 }
 
@@ -463,7 +463,7 @@ uint64_t consensus_term_of(const struct consensus *consensus, uint64_t index)
 {
     size_t after = ring_search(&consensus->terms, offsetof(struct term_run, first_index), index + 1);
     bool known = after > 0 && index <= consensus->last_index;
-    return known ? ((struct term_run *)ring_at(&consensus->terms, after - 1))->term : 0;
+    return known ? RING_AT(&consensus->terms, struct term_run, after - 1).term : 0;
 }
 
 /* ---- Time ---- */

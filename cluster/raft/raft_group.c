@@ -97,7 +97,7 @@ static void on_send(struct consensus_host *host, uint64_t member, const struct c
     }
     if (group->held.count == HELD_MAX)
         ring_pop(&group->held);
-    *(struct deferred_message *)ring_push(&group->held) = (struct deferred_message){member, *message};
+    RING_PUSH(&group->held, struct deferred_message) = (struct deferred_message){member, *message};
 }
 
 /* ---- Elections ---- */

@@ -32,7 +32,7 @@ static enum log_read find_entry(struct replication *replication, uint64_t index,
 {
     const struct replica *replica = replication->group->replica;
     if (index > replica->applied.index) {
-        *entry = *(struct entry *)ring_at(&replica->unapplied, index - replica->applied.index - 1);
+        *entry = RING_AT(&replica->unapplied, struct entry, index - replica->applied.index - 1);
         return LOG_READ_FOUND;
     }
     enum log_read result = log_read(&replication->reader, (struct entry_target){TARGET_INDEX, index}, entry);

@@ -3,34 +3,34 @@
 
 #include "core/base/common.h"
 
-/* The reply codes of AMQP 0-9-1. */
-enum reply_code {
-    REPLY_SUCCESS = 200,
-    REPLY_CONTENT_TOO_LARGE = 311,
-    REPLY_NO_ROUTE = 312,
-    REPLY_CONNECTION_FORCED = 320,
-    REPLY_ACCESS_REFUSED = 403,
-    REPLY_NOT_FOUND = 404,
-    REPLY_RESOURCE_LOCKED = 405,
-    REPLY_ALREADY_EXISTS = REPLY_RESOURCE_LOCKED, /* For what must be new. AMQP has no such operation. */
-    REPLY_PRECONDITION_FAILED = 406,
-    REPLY_FRAME_ERROR = 501,
-    REPLY_SYNTAX_ERROR = 502,
-    REPLY_COMMAND_INVALID = 503,
-    REPLY_CHANNEL_ERROR = 504,
-    REPLY_UNEXPECTED_FRAME = 505,
-    REPLY_RESOURCE_ERROR = 506,
-    REPLY_NOT_ALLOWED = 530,
-    REPLY_NOT_IMPLEMENTED = 540,
-    REPLY_INTERNAL_ERROR = 541,
+/* Each front end maps these to the codes of its own protocol. */
+enum error_code {
+    ERROR_NONE,
+    ERROR_INVALID, /* A value is not acceptable, or a precondition does not hold. */
+    ERROR_NOT_FOUND,
+    ERROR_EXISTS,
+    ERROR_CONFLICT,    /* The object is exclusive to another client, protected, or differs from the one asked for. */
+    ERROR_DENIED,      /* A login or a permission check has failed. */
+    ERROR_NOT_ALLOWED, /* A limit or a rule keeps the client out, whatever its permissions. */
+    ERROR_UNAVAILABLE, /* A node, a majority or a resource is lacking, so a later attempt may succeed. */
+    ERROR_UNSUPPORTED,
+    ERROR_SYNTAX,
+    ERROR_FORCED_CLOSE, /* The broker or an operator ends the connection. */
+    ERROR_INTERNAL,
+    /* The peer has broken its protocol. */
+    ERROR_BAD_FRAME,
+    ERROR_UNEXPECTED_FRAME,
+    ERROR_UNKNOWN_COMMAND,
+    ERROR_BAD_STATE,
+    ERROR_CODE_COUNT,
 };
 
 struct error {
-    enum reply_code code;
-    char text[512]; /* Without the code's name. Cut on a UTF-8 boundary. */
+    enum error_code code;
+    char text[512]; /* It is cut on a UTF-8 boundary. */
 };
 
-void error_format(struct error *err, enum reply_code code, const char *format, ...) PRINTF_LIKE(3);
+void error_format(struct error *err, enum error_code code, const char *format, ...) PRINTF_LIKE(3);
 /* Always false, so that a refusal is one statement. A macro, so that analysers see that too. */
 #define error_set(...) (error_format(__VA_ARGS__), error_false())
 
@@ -41,7 +41,5 @@ static inline bool error_false(void)
 
 /* Release it with free(). */
 struct error *error_copy(const struct error *err);
-/* Such as "NOT_FOUND". */
-const char *reply_code_name(enum reply_code code);
 /* The greatest size up to `limit` at which `text` can be cut without splitting a character. */
 size_t text_cut(const char *text, size_t limit);

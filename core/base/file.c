@@ -10,15 +10,15 @@ bool file_read_stream(struct buffer *text, FILE *stream, const char *name, size_
     for (size_t got = READ_SIZE; got == READ_SIZE && text->size <= limit; text->size += got)
         got = fread(buffer_reserve(text, READ_SIZE), 1, READ_SIZE, stream);
     if (ferror(stream))
-        return error_set(err, REPLY_INTERNAL_ERROR, "%s: %s", name, strerror(errno));
-    return text->size <= limit || error_set(err, REPLY_SYNTAX_ERROR, "%s: larger than %zu bytes", name, limit);
+        return error_set(err, ERROR_INTERNAL, "%s: %s", name, strerror(errno));
+    return text->size <= limit || error_set(err, ERROR_SYNTAX, "%s: larger than %zu bytes", name, limit);
 }
 
 bool file_read(struct buffer *text, const char *path, size_t limit, struct error *err)
 {
     FILE *stream = fopen(path, "rbe");
     if (!stream)
-        return error_set(err, REPLY_NOT_FOUND, "%s: %s", path, strerror(errno));
+        return error_set(err, ERROR_NOT_FOUND, "%s: %s", path, strerror(errno));
     bool ok = file_read_stream(text, stream, path, limit, err);
     fclose(stream);
     return ok;
@@ -29,16 +29,16 @@ bool file_list(struct ring *paths, const char *path, const char *suffix, struct 
     struct dirent **entries;
     int count = scandir(path, &entries, NULL, alphasort);
     if (count < 0 && errno != ENOTDIR && errno != ENOENT)
-        return error_set(err, REPLY_INTERNAL_ERROR, "%s: %s", path, strerror(errno));
+        return error_set(err, ERROR_INTERNAL, "%s: %s", path, strerror(errno));
     if (count < 0) {
-        *(char **)ring_push(paths) = xstrdup(path);
+        RING_PUSH(paths, char *) = xstrdup(path);
         return true;
     }
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name, *last = strrchr(name, '.');
         /* Editors and Kubernetes keep hidden files beside the real ones. */
         if (name[0] != '.' && last && strcmp(last, suffix) == 0)
-            *(char **)ring_push(paths) = xformat("%s/%s", path, name);
+            RING_PUSH(paths, char *) = xformat("%s/%s", path, name);
         free(entries[i]);
     }
     free(entries);
@@ -48,6 +48,6 @@ bool file_list(struct ring *paths, const char *path, const char *suffix, struct 
 void file_list_free(struct ring *paths)
 {
     for (size_t i = 0; i < paths->count; i++)
-        free(*(char **)ring_at(paths, i));
+        free(RING_AT(paths, char *, i));
     ring_free(paths);
 }

@@ -15,12 +15,12 @@ void loop_free(struct loop *loop)
 
 static struct timer *timer_at(const struct loop *loop, size_t place)
 {
-    return *(struct timer **)ring_at(&loop->timers, place);
+    return RING_AT(&loop->timers, struct timer *, place);
 }
 
 static void put_timer(struct loop *loop, size_t place, struct timer *timer)
 {
-    *(struct timer **)ring_at(&loop->timers, place) = timer;
+    RING_AT(&loop->timers, struct timer *, place) = timer;
     timer->slot = (uint32_t)place + 1;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/base/common.h"
+#include <assert.h>
 
 struct ring {
     uint8_t *items;
@@ -43,6 +44,19 @@ static inline void *ring_push(struct ring *ring)
     if (ring->count == ring->capacity)
         ring_grow(ring);
     return ring_at(ring, ring->count++);
+}
+
+/* Each of these is the item itself, to be read or assigned. The type must be that of RING_OF(). */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type. */
+#define RING_AT(ring, type, index) (*(type *)ring_at(ring_typed(ring, sizeof(type)), index))
+#define RING_PUSH(ring, type) (*(type *)ring_push(ring_typed(ring, sizeof(type))))
+#define RING_INSERT(ring, type, index) (*(type *)ring_insert(ring_typed(ring, sizeof(type)), index))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline struct ring *ring_typed(const struct ring *ring, size_t item_size)
+{
+    assert(ring->item_size == item_size);
+    return (struct ring *)ring;
 }
 
 /* A ring that once held a burst gives its memory back when it empties. */

@@ -37,7 +37,7 @@ static size_t find_pair(const struct map_node *chunk, uint64_t key)
 
 static void note_last_key(struct map_node *chunk)
 {
-    chunk->last_key = ((struct sorted_pair *)ring_at(&chunk->pairs, chunk->pairs.count - 1))->key;
+    chunk->last_key = RING_AT(&chunk->pairs, struct sorted_pair, chunk->pairs.count - 1).key;
 }
 
 const struct sorted_pair *sorted_map_from(const struct sorted_map *map, uint64_t key)
@@ -60,10 +60,10 @@ static void split(struct sorted_map *map, size_t place)
     struct map_node upper = {lower->last_key, RING_OF(struct sorted_pair)};
     uint32_t kept = lower->pairs.count / 2;
     for (size_t i = kept; i < lower->pairs.count; i++)
-        *(struct sorted_pair *)ring_push(&upper.pairs) = *(struct sorted_pair *)ring_at(&lower->pairs, i);
+        RING_PUSH(&upper.pairs, struct sorted_pair) = RING_AT(&lower->pairs, struct sorted_pair, i);
     lower->pairs.count = kept;
     note_last_key(lower);
-    *(struct map_node *)ring_insert(&map->chunks->all, place + 1) = upper;
+    RING_INSERT(&map->chunks->all, struct map_node, place + 1) = upper;
 }
 
 void sorted_map_put(struct sorted_map *map, struct sorted_pair pair)
@@ -73,15 +73,15 @@ void sorted_map_put(struct sorted_map *map, struct sorted_pair pair)
         *map->chunks = (struct sorted_chunks){.all = RING_OF(struct map_node)};
     }
     if (chunk_count(map) == 0)
-        *(struct map_node *)ring_push(&map->chunks->all) = (struct map_node){.pairs = RING_OF(struct sorted_pair)};
+        RING_PUSH(&map->chunks->all, struct map_node) = (struct map_node){.pairs = RING_OF(struct sorted_pair)};
     size_t chunk_place = MIN(find_chunk(map, pair.key), chunk_count(map) - 1);
     struct map_node *chunk = ring_at(&map->chunks->all, chunk_place);
     size_t place = find_pair(chunk, pair.key);
-    if (place == chunk->pairs.count || ((struct sorted_pair *)ring_at(&chunk->pairs, place))->key != pair.key) {
+    if (place == chunk->pairs.count || RING_AT(&chunk->pairs, struct sorted_pair, place).key != pair.key) {
         ring_insert(&chunk->pairs, place);
         map->chunks->pair_count++;
     }
-    *(struct sorted_pair *)ring_at(&chunk->pairs, place) = pair;
+    RING_AT(&chunk->pairs, struct sorted_pair, place) = pair;
     note_last_key(chunk);
     if (chunk->pairs.count == CHUNK_SIZE_MAX)
         split(map, chunk_place);
@@ -110,7 +110,7 @@ void sorted_map_free(struct sorted_map *map)
     if (!map->chunks)
         return;
     for (size_t i = 0; i < chunk_count(map); i++)
-        ring_free(&((struct map_node *)ring_at(&map->chunks->all, i))->pairs);
+        ring_free(&RING_AT(&map->chunks->all, struct map_node, i).pairs);
     ring_free(&map->chunks->all);
     free(map->chunks);
     map->chunks = NULL;

@@ -13,8 +13,7 @@ bool expiration_parse(struct bytes text, uint64_t *ttl, struct error *err)
         fault = "it is negative";
     else if (*ttl > TTL_MAX)
         fault = "it is more than ten years";
-    return !fault ||
-           error_set(err, REPLY_PRECONDITION_FAILED, "invalid expiration '%.*s': %s", BYTES_ARGS(text), fault);
+    return !fault || error_set(err, ERROR_INVALID, "invalid expiration '%.*s': %s", BYTES_ARGS(text), fault);
 }
 
 uint64_t expiration_of(const struct message *message)

@@ -93,7 +93,7 @@ void table_sort(struct ring *entries, struct bytes table)
     entries->head = entries->count = 0;
     struct scanner in = scanner_of(table);
     for (struct table_entry entry; table_next(&in, &entry.key, &entry.field);)
-        *(struct table_entry *)ring_push(entries) = entry;
+        RING_PUSH(entries, struct table_entry) = entry;
     if (entries->count > 1)
         qsort(ring_at(entries, 0), entries->count, entries->item_size, compare_entries);
 }

@@ -85,7 +85,7 @@ int listener_bind(struct address address, struct error *err)
         descriptor = listen_on(&address);
     }
     if (descriptor < 0)
-        error_format(err, REPLY_INTERNAL_ERROR, "cannot listen on %s: %s", address_format(&address).text,
+        error_format(err, ERROR_INTERNAL, "cannot listen on %s: %s", address_format(&address).text,
                      strerror(-descriptor));
     return descriptor;
 }

@@ -16,7 +16,7 @@ const char *tls_take_cause(void)
 
 static bool refuse(const char *what, const char *which, struct error *err)
 {
-    return error_set(err, REPLY_INTERNAL_ERROR, "cannot use the TLS %s %s: %s", what, which, tls_take_cause());
+    return error_set(err, ERROR_INTERNAL, "cannot use the TLS %s %s: %s", what, which, tls_take_cause());
 }
 
 struct password_request {
@@ -41,7 +41,7 @@ static int give_password(char *out, int room, int for_writing, void *argument)
 static bool load_identity(SSL_CTX *ssl, const struct tls_options *options, struct error *err)
 {
     if (!options->certificate_file)
-        return error_set(err, REPLY_INTERNAL_ERROR, "a TLS listener needs %s.certfile", options->key_prefix);
+        return error_set(err, ERROR_INTERNAL, "a TLS listener needs %s.certfile", options->key_prefix);
     SSL_CTX_set_default_passwd_cb(ssl, give_password);
     if (SSL_CTX_use_certificate_chain_file(ssl, options->certificate_file) != 1)
         return refuse("certificate", options->certificate_file, err);
@@ -51,8 +51,7 @@ static bool load_identity(SSL_CTX *ssl, const struct tls_options *options, struc
     bool loaded = SSL_CTX_use_PrivateKey_file(ssl, key_file, SSL_FILETYPE_PEM) == 1;
     SSL_CTX_set_default_passwd_cb_userdata(ssl, NULL);
     if (!loaded && request.asked && ERR_GET_LIB(ERR_peek_error()) != ERR_LIB_X509)
-        return error_set(err, REPLY_INTERNAL_ERROR, "cannot use the TLS key %s: its password is missing or wrong",
-                         key_file);
+        return error_set(err, ERROR_INTERNAL, "cannot use the TLS key %s: its password is missing or wrong", key_file);
     return (loaded && SSL_CTX_check_private_key(ssl) == 1) || refuse("key", key_file, err);
 }
 
@@ -64,7 +63,7 @@ static bool load_authorities(SSL_CTX *ssl, const struct tls_options *options, st
     if (!options->verify_peer)
         return true;
     if (!file)
-        return error_set(err, REPLY_INTERNAL_ERROR, "verify_peer needs %s.cacertfile", options->key_prefix);
+        return error_set(err, ERROR_INTERNAL, "verify_peer needs %s.cacertfile", options->key_prefix);
     /* Clients choose among their certificates by these names. */
     SSL_CTX_set_client_CA_list(ssl, SSL_load_client_CA_file(file));
     SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER | (options->require_certificate ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0),
@@ -107,7 +106,7 @@ static bool choose_versions(SSL_CTX *ssl, const struct tls_options *options, str
     if (options->ciphers)
         versions &= choose_ciphers(ssl, options->ciphers);
     if (!versions)
-        return error_set(err, REPLY_INTERNAL_ERROR, "%s.ciphers has no known cipher for the TLS versions",
+        return error_set(err, ERROR_INTERNAL, "%s.ciphers has no known cipher for the TLS versions",
                          options->key_prefix);
     SSL_CTX_set_min_proto_version(ssl, TLS1_VERSION);
     for (size_t i = 0; i < LENGTH(bans); i++)

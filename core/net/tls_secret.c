@@ -55,7 +55,7 @@ static bool open_context(const uint8_t *key, struct tls_context *context, bool c
     if (!made || !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) ||
         !SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256") ||
         !SSL_CTX_set_ex_data(made, key_index, OPENSSL_memdup(key, KEY_SIZE)) || !SSL_CTX_get_ex_data(made, key_index))
-        return error_set(err, REPLY_INTERNAL_ERROR, "cannot set up TLS between nodes: %s", tls_take_cause());
+        return error_set(err, ERROR_INTERNAL, "cannot set up TLS between nodes: %s", tls_take_cause());
     SSL_CTX_set_num_tickets(made, 0);
     tls_context_set_modes(made);
     SSL_CTX_set_psk_server_callback(made, as_server);
@@ -68,29 +68,29 @@ static bool open_context(const uint8_t *key, struct tls_context *context, bool c
 static bool derive_key(uint8_t *key, const uint8_t *text, size_t size, const char *path, struct error *err)
 {
     if (size > SECRET_SIZE_MAX)
-        return error_set(err, REPLY_SYNTAX_ERROR, "%s is longer than %d bytes", path, SECRET_SIZE_MAX);
+        return error_set(err, ERROR_SYNTAX, "%s is longer than %d bytes", path, SECRET_SIZE_MAX);
     for (; size > 0 && isspace(text[0]); size--)
         text++;
     while (size > 0 && isspace(text[size - 1]))
         size--;
     if (size < SECRET_SIZE_MIN)
-        return error_set(err, REPLY_SYNTAX_ERROR, "the secret in %s is shorter than %d bytes", path, SECRET_SIZE_MIN);
+        return error_set(err, ERROR_SYNTAX, "the secret in %s is shorter than %d bytes", path, SECRET_SIZE_MIN);
     return HMAC(EVP_sha256(), text, (int)size, (const uint8_t *)identity, sizeof identity, key, NULL) ||
-           error_set(err, REPLY_INTERNAL_ERROR, "cannot derive a key from %s: %s", path, tls_take_cause());
+           error_set(err, ERROR_INTERNAL, "cannot derive a key from %s: %s", path, tls_take_cause());
 }
 
 static bool read_key(uint8_t *key, const char *path, struct error *err)
 {
     FILE *file = fopen(path, "re");
     if (!file)
-        return error_set(err, REPLY_NOT_FOUND, "cannot read %s: %s", path, strerror(errno));
+        return error_set(err, ERROR_NOT_FOUND, "cannot read %s: %s", path, strerror(errno));
     struct stat status;
     if (fstat(fileno(file), &status) == 0 && (status.st_mode & S_IROTH))
         logger_warning("any user of this machine can read the cluster's secret in %s", path);
     uint8_t text[SECRET_SIZE_MAX + 1];
     size_t size = fread(text, 1, sizeof text, file);
     bool ok = !ferror(file) ? derive_key(key, text, size, path, err)
-                            : error_set(err, REPLY_NOT_FOUND, "cannot read %s: %s", path, strerror(errno));
+                            : error_set(err, ERROR_NOT_FOUND, "cannot read %s: %s", path, strerror(errno));
     OPENSSL_cleanse(text, sizeof text);
     fclose(file);
     return ok;

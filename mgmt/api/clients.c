@@ -388,7 +388,7 @@ void connection_close_by_key(const struct view *view, const struct row_key *key)
 {
     struct client_subject subject;
     struct error reason;
-    error_format(&reason, REPLY_CONNECTION_FORCED, "%.*s", BYTES_ARGS(view->reason));
+    error_format(&reason, ERROR_FORCED_CLOSE, "%.*s", BYTES_ARGS(view->reason));
     if (find_by_key(&subject, view, key))
         client_force_close(subject.client, &reason);
 }

@@ -113,7 +113,7 @@ static void step(struct task *task)
     struct dry_run *run = CONTAINER_OF(task, struct dry_run, query.request.done);
     struct broker *broker = run->call->broker;
     for (size_t i = 0; i < SLICE && run->ids.count; i++) {
-        const struct declared_queue *queue = declared_queue_by_id(broker, *(uint64_t *)ring_first(&run->ids));
+        const struct declared_queue *queue = declared_queue_by_id(broker, RING_AT(&run->ids, uint64_t, 0));
         struct settings settings;
         bool affected = queue && queue->handle && foresee(run, queue, &settings);
         if (affected && !run->is_asking) {
@@ -162,6 +162,6 @@ void api_try_policy(struct api_call *call, struct policy_names names, const stru
     call->job = &run->job;
     call->changes_state = false;
     HASH_EACH (queue, &vhost_find(call->broker, names.vhost)->queues, struct declared_queue, by_name)
-        *(uint64_t *)ring_push(&run->ids) = queue->identity.id;
+        RING_PUSH(&run->ids, uint64_t) = queue->identity.id;
     loop_defer(call->broker->loop, &run->query.request.done);
 }

@@ -36,8 +36,7 @@ void api_try_route(struct api_call *call)
     router_route(&vhost->router, exchange, message);
     json_t *queues = json_array();
     for (size_t i = 0; i < vhost->router.queues.count; i++) {
-        const struct declared_queue *queue =
-            declared_queue_at(*(struct destination **)ring_at(&vhost->router.queues, i));
+        const struct declared_queue *queue = declared_queue_at(RING_AT(&vhost->router.queues, struct destination *, i));
         json_array_append_new(queues, document_text(queue->identity.spec.name));
     }
     message_release(message);

@@ -22,15 +22,15 @@ static bool check_name(struct bytes name, const char *const *limits, struct erro
     for (size_t i = 0; limits[i]; i++)
         if (bytes_equal(name, bytes_of(limits[i])))
             return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "'%.*s' is no limit; there are '%s' and '%s'", BYTES_ARGS(name),
-                     limits[0], limits[1]);
+    return error_set(err, ERROR_INVALID, "'%.*s' is no limit; there are '%s' and '%s'", BYTES_ARGS(name), limits[0],
+                     limits[1]);
 }
 
 bool limits_read(json_t *object, const char *const *limits, bool whole, struct buffer *out, struct error *err)
 {
     /* An empty array is how some releases of RabbitMQ write an empty object. */
     if (!json_is_object(object) && !(json_is_array(object) && json_array_size(object) == 0))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "the limits must be an object");
+        return error_set(err, ERROR_INVALID, "the limits must be an object");
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
         if (!check_name(bytes_of(json_object_iter_key(at)), limits, err))
             return false;

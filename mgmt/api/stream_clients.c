@@ -166,7 +166,7 @@ struct stream_client_counts stream_clients_count(const struct broker *broker)
         for (uint32_t from = 0; client->reporter->publisher(client, from, &publisher); from = publisher.id + 1U)
             counts.publishers++;
         for (uint32_t from = 0; subscription_next(client, &from, &consumer);)
-            *(struct stream_lag *)ring_push(&counts.lags) = (struct stream_lag){consumer.stream, consumer.lag};
+            RING_PUSH(&counts.lags, struct stream_lag) = (struct stream_lag){consumer.stream, consumer.lag};
     }
     counts.consumers = counts.lags.count;
     keep_greatest_of_each_stream(&counts.lags);

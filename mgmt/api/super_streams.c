@@ -10,8 +10,8 @@ static void add_partition(struct api_call *call, struct super_stream_spec *spec,
     buffer_add(&name, spec->name);
     buffer_add_u8(&name, '-');
     buffer_add(&name, key);
-    *(struct bytes *)ring_push(&spec->partitions) = api_keep(call, buffer_bytes(&name));
-    *(struct bytes *)ring_push(&spec->binding_keys) = api_keep(call, key);
+    RING_PUSH(&spec->partitions, struct bytes) = api_keep(call, buffer_bytes(&name));
+    RING_PUSH(&spec->binding_keys, struct bytes) = api_keep(call, key);
     buffer_free(&name);
 }
 
@@ -32,7 +32,7 @@ static bool read_partitions(struct api_call *call, struct super_stream_spec *spe
     struct fields *in = &call->in;
     bool by_count = fields_get(in, "partitions"), by_keys = fields_get(in, "binding-keys");
     if (by_count == by_keys)
-        return error_set(in->err, REPLY_PRECONDITION_FAILED,
+        return error_set(in->err, ERROR_INVALID,
                          by_count ? "Specify partitions or binding keys, not both"
                                   : "Must specify partitions or binding keys");
     struct buffer keys = {0};
@@ -40,14 +40,14 @@ static bool read_partitions(struct api_call *call, struct super_stream_spec *spe
     for (struct bytes rest = buffer_bytes(&keys); rest.size && spec->partitions.count <= PARTITIONS_MAX;)
         add_partition(call, spec, bytes_take_word(&rest, ','));
     buffer_free(&keys);
-    return !in->failed && (spec->partitions.count > 0 || error_set(in->err, REPLY_PRECONDITION_FAILED,
-                                                                   "The partition number must be greater than 0"));
+    return !in->failed && (spec->partitions.count > 0 ||
+                           error_set(in->err, ERROR_INVALID, "The partition number must be greater than 0"));
 }
 
 static bool read_argument(struct buffer *arguments, const char *key, const json_t *value, struct error *err)
 {
     if (!json_is_string(value) && !json_is_integer(value))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "the argument '%s' must be a string or an integer", key);
+        return error_set(err, ERROR_INVALID, "the argument '%s' must be a string or an integer", key);
     struct buffer number = {0};
     if (json_is_integer(value))
         buffer_format(&number, "%lld", json_integer_value(value));

@@ -128,7 +128,7 @@ static bool read_any_policy(struct definitions_reader *reader, struct policy_nam
         json_object_del(definition, key);
     }
     if (size_before > 0 && json_object_size(definition) == 0)
-        return error_set(err, REPLY_RESOURCE_LOCKED, "no key is left, and other policies may apply in its place");
+        return error_set(err, ERROR_CONFLICT, "no key is left, and other policies may apply in its place");
     struct fields in = fields_of(object, err);
     struct policy_spec spec;
     return policy_read(&in, &spec, &reader->space) && import_policy(&reader->import, names, &spec, err);
@@ -225,7 +225,7 @@ static bool read_section(struct definitions_reader *reader, const struct definit
                          const json_t *entries, struct error *err)
 {
     if (entries && !json_is_null(entries) && !json_is_array(entries))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "'%s' must be an array", section->name);
+        return error_set(err, ERROR_INVALID, "'%s' must be an array", section->name);
     if (reader->vhost.data && !section->in_vhost && json_array_size(entries)) {
         warn(reader, "'%s' is no part of a vhost, and is left out", section->name);
         return true;
@@ -237,8 +237,8 @@ static bool read_section(struct definitions_reader *reader, const struct definit
         reader->space.size = 0;
         if (!reader->in.failed && section->read(reader, &cause))
             continue;
-        if (cause.code != REPLY_RESOURCE_LOCKED)
-            return error_set(err, REPLY_PRECONDITION_FAILED, "%s: %s", entry_label(reader).text, cause.text);
+        if (cause.code != ERROR_CONFLICT)
+            return error_set(err, ERROR_INVALID, "%s: %s", entry_label(reader).text, cause.text);
         warn(reader, "%s is left out: %s", entry_label(reader).text, cause.text);
     }
     return true;

@@ -18,7 +18,7 @@ static void destroy(void *user)
     client_close(&call->client);
     json_decref(call->body);
     for (size_t i = 0; i < call->kept.count; i++)
-        bytes_free(*(struct bytes *)ring_at(&call->kept, i));
+        bytes_free(RING_AT(&call->kept, struct bytes, i));
     ring_free(&call->kept);
     buffer_free(&call->output);
     buffer_free(&call->scratch);
@@ -53,7 +53,7 @@ struct api_call *api_begin(struct mgmt *mgmt, struct http_request *http)
 
 struct bytes api_keep(struct api_call *call, struct bytes bytes)
 {
-    return *(struct bytes *)ring_push(&call->kept) = bytes_copy(bytes);
+    return RING_PUSH(&call->kept, struct bytes) = bytes_copy(bytes);
 }
 
 /* ---- The query ---- */
@@ -150,15 +150,15 @@ void api_refuse(struct api_call *call)
 {
     const struct error *err = &call->request.err;
     /* With a vhost entered, a lock is a queue's, which RabbitMQ calls a bad request. */
-    if (err->code == REPLY_RESOURCE_LOCKED && !call->client.vhost)
+    if ((err->code == ERROR_CONFLICT || err->code == ERROR_EXISTS) && !call->client.vhost)
         api_reply_error(call, STATUS_PRECONDITION_FAILED, "precondition_failed", "%s", err->text);
-    else if (err->code == REPLY_NOT_FOUND)
+    else if (err->code == ERROR_NOT_FOUND)
         api_reply_error(call, STATUS_NOT_FOUND, "not_found", "%s", err->text);
-    else if (err->code == REPLY_ACCESS_REFUSED)
+    else if (err->code == ERROR_DENIED)
         api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "%s", err->text);
-    else if (err->code == REPLY_RESOURCE_ERROR)
+    else if (err->code == ERROR_UNAVAILABLE)
         api_reply_error(call, STATUS_UNAVAILABLE, "service_unavailable", "%s", err->text);
-    else if (err->code == REPLY_INTERNAL_ERROR)
+    else if (err->code == ERROR_INTERNAL)
         api_reply_error(call, STATUS_INTERNAL_ERROR, "internal_server_error", "%s", err->text);
     else
         api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "%s", err->text);

@@ -30,7 +30,7 @@ static bool split_path(struct api_call *call, struct bytes rest, struct path *pa
     while (rest.size && path->count < SEGMENTS_MAX) {
         struct bytes segment = api_keep(call, bytes_take_word(&rest, '/'));
         if (!percent_decode(segment, (uint8_t *)segment.data, segment.size, &path->segments[path->count++]))
-            return error_set(&call->request.err, REPLY_SYNTAX_ERROR, "the path has a %% that begins no escape");
+            return error_set(&call->request.err, ERROR_SYNTAX, "the path has a %% that begins no escape");
     }
     return true;
 }
@@ -170,7 +170,7 @@ static bool read_parts(struct api_call *call)
     struct bytes *parts = call->view.parts;
     for (enum part part = 0; part < PART_KEY; part++)
         if (parts[part].size > UINT8_MAX)
-            return error_set(&call->request.err, REPLY_SYNTAX_ERROR, "%s in the path must be at most 255 bytes",
+            return error_set(&call->request.err, ERROR_SYNTAX, "%s in the path must be at most 255 bytes",
                              part_names[part]);
     /* A path cannot well hold the default exchange's empty name. */
     if (bytes_equal(parts[PART_EXCHANGE], BYTES("amq.default")))
@@ -193,7 +193,7 @@ static bool read_histories(struct api_call *call)
             continue;
         if (!bytes_to_u64(age_text, &age) || !bytes_to_u64(step_text, &step) || step == 0 || step > METER_LONG_MEMORY ||
             age > METER_LONG_MEMORY || age / step > SAMPLES_MAX)
-            return error_set(&call->request.err, REPLY_SYNTAX_ERROR,
+            return error_set(&call->request.err, ERROR_SYNTAX,
                              "%s and %s must be numbers of seconds up to %d, for at most %d samples", names[kind][0],
                              names[kind][1], METER_LONG_MEMORY, SAMPLES_MAX);
         call->view.histories[kind] = (struct history_range){(uint32_t)age, (uint32_t)step};

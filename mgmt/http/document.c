@@ -53,13 +53,13 @@ static size_t blank_fillers(uint8_t *text, size_t size)
 json_t *document_parse_within(struct bytes text, size_t values_max, struct error *err)
 {
     if (text.size && memchr(text.data, '\0', text.size)) {
-        error_format(err, REPLY_SYNTAX_ERROR, "not JSON: it holds NUL bytes; if it is UTF-16, save it as UTF-8");
+        error_format(err, ERROR_SYNTAX, "not JSON: it holds NUL bytes; if it is UTF-16, save it as UTF-8");
         return NULL;
     }
     struct bytes copy = bytes_copy(text);
     if (blank_fillers((uint8_t *)copy.data, copy.size) > values_max) {
         bytes_free(copy);
-        error_format(err, REPLY_SYNTAX_ERROR, "the JSON has more than %zu values", values_max);
+        error_format(err, ERROR_SYNTAX, "the JSON has more than %zu values", values_max);
         return NULL;
     }
     json_error_t fault;
@@ -70,7 +70,7 @@ json_t *document_parse_within(struct bytes text, size_t values_max, struct error
     /* jansson quotes the text at the fault, which may be a password, and this error may be logged. */
     struct bytes cause = bytes_of(fault.text);
     cause.size = size_before(cause, 0, BYTES(" near '"));
-    error_format(err, REPLY_SYNTAX_ERROR, "not JSON: %.*s, at line %d, column %d", BYTES_ARGS(cause), fault.line,
+    error_format(err, ERROR_SYNTAX, "not JSON: %.*s, at line %d, column %d", BYTES_ARGS(cause), fault.line,
                  fault.column);
     return NULL;
 }

@@ -7,7 +7,7 @@
 struct fields fields_of(const json_t *object, struct error *err)
 {
     if (!json_is_object(object))
-        error_format(err, REPLY_PRECONDITION_FAILED, "expected a JSON object");
+        error_format(err, ERROR_INVALID, "expected a JSON object");
     return (struct fields){object, err, !json_is_object(object)};
 }
 
@@ -20,7 +20,7 @@ json_t *fields_get(const struct fields *in, const char *key)
 void fields_refuse(struct fields *in, const char *key, const char *expected)
 {
     if (!in->failed)
-        error_format(in->err, REPLY_PRECONDITION_FAILED, "'%s' must be %s", key, expected);
+        error_format(in->err, ERROR_INVALID, "'%s' must be %s", key, expected);
     in->failed = true;
 }
 

@@ -232,7 +232,7 @@ static void refuse(struct cluster_query *query, size_t place)
 {
     struct request *request = LIST_FIRST(&query->waiter, struct request, done.link);
     if (request)
-        error_format(&request->err, REPLY_RESOURCE_ERROR, "too many long listings are under way");
+        error_format(&request->err, ERROR_UNAVAILABLE, "too many long listings are under way");
     stop_awaiting(query, place, NULL);
 }
 

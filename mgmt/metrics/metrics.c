@@ -143,7 +143,7 @@ static void write_sample(struct scrape *scrape, const struct figures *figures)
 static bool is_asked_for(const struct ring *names, struct bytes name)
 {
     for (size_t i = 0; i < names->count; i++)
-        if (bytes_equal(name, *(struct bytes *)ring_at(names, i)))
+        if (bytes_equal(name, RING_AT(names, struct bytes, i)))
             return true;
     return names->count == 0;
 }
@@ -380,7 +380,7 @@ static void read_selection(struct api_call *call, struct scrape *scrape)
         if (bytes_equal(name, BYTES("family")))
             buffer_format(&scrape->families, "%.*s ", BYTES_ARGS(value));
         else if (bytes_equal(name, BYTES("vhost")) || bytes_equal(name, BYTES("queue")))
-            *(struct bytes *)ring_push(name.data[0] == 'v' ? &scrape->vhosts : &scrape->queues) = value;
+            RING_PUSH(name.data[0] == 'v' ? &scrape->vhosts : &scrape->queues, struct bytes) = value;
     }
     scrape->to.families = buffer_bytes(&scrape->families);
     scrape->to.prefix = "rabbitmq_detailed_";

@@ -66,8 +66,7 @@ void stream_connection_reply(struct stream_connection *connection, enum stream_c
 
 enum stream_code stream_connection_refusal(const struct stream_connection *connection, const struct error *err)
 {
-    bool is_routine =
-        (err->code == REPLY_NOT_FOUND && !commands[connection->key].one_way) || err->code == REPLY_ALREADY_EXISTS;
+    bool is_routine = (err->code == ERROR_NOT_FOUND && !commands[connection->key].one_way) || err->code == ERROR_EXISTS;
     if (!is_routine)
         logger_limited(LOGGER_WARNING, "%s refused on stream connection %s: %s", commands[connection->key].name,
                        link_name(connection->link).text, err->text);
@@ -127,7 +126,7 @@ void commands_dispatch(struct stream_connection *connection, struct bytes frame)
     }
     if (!command->one_way)
         connection->correlation = scan_u32(&in);
-    connection->query.request.err.code = 0;
+    connection->query.request.err.code = ERROR_NONE;
     if (in.failed || !wire_check(in.rest, command->layout))
         stream_connection_fail(connection, CODE_UNKNOWN_FRAME, "a %s frame is malformed", command->name);
     else if (!((command->states ? command->states : DURING(SESSION_RUNNING)) & DURING(connection->state)))

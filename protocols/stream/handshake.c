@@ -55,9 +55,9 @@ static enum stream_code authenticate(struct stream_connection *connection, struc
     if (*fault)
         return mechanism == MECHANISM_COUNT ? CODE_NO_MECHANISM : CODE_SASL_ERROR;
     connection->mechanism = mechanism;
-    enum reply_code refusal =
+    enum error_code refusal =
         login_attempt(options, connection->server->broker, client, connection->link, &credentials);
-    return !refusal ? CODE_OK : refusal == REPLY_NOT_ALLOWED ? CODE_LOOPBACK_ONLY : CODE_AUTHENTICATION_FAILURE;
+    return !refusal ? CODE_OK : refusal == ERROR_NOT_ALLOWED ? CODE_LOOPBACK_ONLY : CODE_AUTHENTICATION_FAILURE;
 }
 
 static enum stream_code authenticate_again(struct stream_connection *connection, struct scanner *in, const char **fault)

@@ -76,7 +76,7 @@ static void reply_with_streams(struct stream_connection *connection, bool found,
     size_t frame = stream_connection_begin_reply(connection, found ? CODE_OK : CODE_NO_STREAM);
     buffer_add_u32(out, streams->count);
     for (size_t i = 0; i < streams->count; i++)
-        wire_add_string(out, (*(struct declared_queue **)ring_at(streams, i))->identity.spec.name);
+        wire_add_string(out, (RING_AT(streams, struct declared_queue *, i))->identity.spec.name);
     buffer_end_long(out, frame);
     ring_free(streams);
 }

@@ -104,7 +104,7 @@ static bool divide_frame(struct scanner in, enum publish_batch_kind kind, struct
             batch.message_count += next.item.count;
         }
         batch.size = (uint32_t)(start - in.rest.size);
-        *(struct sent_batch *)ring_push(batches) = batch;
+        RING_PUSH(batches, struct sent_batch) = batch;
     }
     return scanner_done(&in);
 }
@@ -179,16 +179,16 @@ static bool check_declare(struct stream_connection *connection, uint8_t id, stru
     const struct alarms *alarms = &connection->server->broker->alarms;
     const struct slots *producers = &connection->producers;
     if (alarms->raised)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "the broker is %s", alarms_reason(alarms));
+        return error_set(err, ERROR_INVALID, "the broker is %s", alarms_reason(alarms));
     if (reference.size > UINT8_MAX)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "a publisher's reference has at most %d bytes", UINT8_MAX);
+        return error_set(err, ERROR_INVALID, "a publisher's reference has at most %d bytes", UINT8_MAX);
     if (slots_find(producers, id))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "publisher %u exists", id);
+        return error_set(err, ERROR_INVALID, "publisher %u exists", id);
     for (struct slot *slot = slots_from(producers, 0); slot && reference.size;
          slot = slots_from(producers, slot->id + 1U))
         if (slot->watch.queue == stream && bytes_equal(producer_of(slot)->reference, reference))
-            return error_set(err, REPLY_PRECONDITION_FAILED, "publisher %u already has the reference '%.*s' on %s",
-                             slot->id, BYTES_ARGS(reference), stream->identity.label);
+            return error_set(err, ERROR_INVALID, "publisher %u already has the reference '%.*s' on %s", slot->id,
+                             BYTES_ARGS(reference), stream->identity.label);
     return true;
 }
 

@@ -70,7 +70,7 @@ void serve_store_offset(struct stream_connection *connection, struct scanner *in
     struct error err;
     struct declared_queue *stream = broker_use_stream(&connection->client, ACCESS_READ, wire_scan_string(in), &err);
     if (stream && name.size > UINT8_MAX)
-        error_format(&err, REPLY_PRECONDITION_FAILED, "a consumer's name has at most %d bytes", UINT8_MAX);
+        error_format(&err, ERROR_INVALID, "a consumer's name has at most %d bytes", UINT8_MAX);
     if (!stream || name.size > UINT8_MAX) {
         stream_connection_refusal(connection, &err);
         return;

@@ -151,9 +151,9 @@ static bool check_subscribe_request(const struct subscribe_request *wanted, cons
                                     struct error *err)
 {
     if (table_string(wanted->properties, BYTES("name")).size > UINT8_MAX)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "a consumer's name has at most %d bytes", UINT8_MAX);
+        return error_set(err, ERROR_INVALID, "a consumer's name has at most %d bytes", UINT8_MAX);
     return (stream->local && stream->local->replica) ||
-           error_set(err, REPLY_RESOURCE_ERROR, "this node has no sound member of %s", stream->identity.label);
+           error_set(err, ERROR_UNAVAILABLE, "this node has no sound member of %s", stream->identity.label);
 }
 
 static void subscribe(struct stream_connection *connection, const struct subscribe_request *wanted)

@@ -18,7 +18,7 @@ struct ring wire_scan_list(struct scanner *in)
 {
     struct ring strings = RING_OF(struct bytes);
     for (uint32_t left = scan_u32(in); left > 0 && !in->failed; left--)
-        *(struct bytes *)ring_push(&strings) = wire_scan_string(in);
+        RING_PUSH(&strings, struct bytes) = wire_scan_string(in);
     return strings;
 }
 
@@ -79,15 +79,16 @@ bool wire_check(struct bytes fields, const char *layout)
 enum stream_code wire_code_of(const struct error *err)
 {
     switch (err->code) {
-    case REPLY_ACCESS_REFUSED:
+    case ERROR_DENIED:
         return CODE_ACCESS_REFUSED;
-    case REPLY_NOT_FOUND:
+    case ERROR_NOT_FOUND:
         return CODE_NO_STREAM;
-    case REPLY_ALREADY_EXISTS:
+    case ERROR_EXISTS:
+    case ERROR_CONFLICT:
         return CODE_STREAM_EXISTS;
-    case REPLY_PRECONDITION_FAILED:
+    case ERROR_INVALID:
         return CODE_PRECONDITION_FAILED;
-    case REPLY_RESOURCE_ERROR:
+    case ERROR_UNAVAILABLE:
         return CODE_NOT_AVAILABLE;
     default:
         return CODE_INTERNAL_ERROR;

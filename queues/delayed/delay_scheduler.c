@@ -247,7 +247,7 @@ static bool publish(struct delay_scheduler *scheduler, struct appointment when, 
     uint32_t size = (uint32_t)(RECORD_HEADER_SIZE + message_data_size(message));
     struct sent_copy *last = NULL;
     for (size_t i = 0; i < targets->count; i++) {
-        struct queue *target = *(struct queue **)ring_at(targets, i);
+        struct queue *target = RING_AT(targets, struct queue *, i);
         uint64_t id = target->identity->id;
         if (partial && ranges_next_absent(&partial->served, id) != id)
             continue;
@@ -306,18 +306,18 @@ static void keep(struct delay_scheduler *scheduler, struct appointment when)
         hash_add(&scheduler->partials, &partial->by_offset, hash_key_u64(&partial->offset));
     }
     for (size_t i = 0; partial && i < scheduler->accepted.count; i++) {
-        uint64_t id = *(uint64_t *)ring_at(&scheduler->accepted, i);
+        uint64_t id = RING_AT(&scheduler->accepted, uint64_t, i);
         ranges_add(&partial->served, (struct range){id, id + 1});
     }
 }
 
 static void take_answer(struct delay_scheduler *scheduler, enum publish_outcome outcome)
 {
-    struct sent_copy copy = *(struct sent_copy *)ring_first(&scheduler->sent);
+    struct sent_copy copy = RING_AT(&scheduler->sent, struct sent_copy, 0);
     ring_pop(&scheduler->sent);
     scheduler->outcome = MAX(scheduler->outcome, outcome);
     if (outcome == PUBLISH_TAKEN)
-        *(uint64_t *)ring_push(&scheduler->accepted) = copy.target;
+        RING_PUSH(&scheduler->accepted, uint64_t) = copy.target;
     if (!copy.is_last)
         return;
     if (scheduler->outcome != PUBLISH_TAKEN)

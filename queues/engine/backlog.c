@@ -133,7 +133,7 @@ bool backlog_push(struct backlog *backlog, struct message *message, struct recor
     }
     if (roomy || (backlog->wanted && level->unread == 0 && level->ready.count == 0)) {
         hold(backlog, &item, message_hold(message));
-        *(struct queue_item *)ring_push(&level->ready) = item;
+        RING_PUSH(&level->ready, struct queue_item) = item;
         list_add(&backlog->cache->users, &backlog->user.link);
     } else if (level->unread++ == 0) {
         level->cursor = item.offset;
@@ -426,7 +426,7 @@ void backlog_settle(struct backlog *backlog, const struct queue_item *item)
 static void count_returned_as_fresh(struct backlog *backlog, struct ring *requeued)
 {
     for (size_t i = 0; i < requeued->count; i++) {
-        struct queue_item item = ((const struct ranked_item *)ring_at(requeued, i))->item;
+        struct queue_item item = RING_AT(requeued, const struct ranked_item, i).item;
         struct priority_level *level = &backlog->levels[item.level];
         if (item.logged) {
             totals_add(&level->fresh, totals_of(item.size, item.transient));
@@ -500,7 +500,7 @@ void backlog_close(struct backlog *backlog)
 {
     for (struct priority_level *level = backlog->levels; level < levels_end(backlog); level++) {
         for (size_t i = 0; i < level->requeued.count; i++)
-            backlog_forget(backlog, &((struct ranked_item *)ring_at(&level->requeued, i))->item);
+            backlog_forget(backlog, &RING_AT(&level->requeued, struct ranked_item, i).item);
         ring_free(&level->requeued);
         forget_ready(backlog, level);
         message_source_close(&level->source);

@@ -54,7 +54,7 @@ static bool is_at_least_once(const struct dead_letterer *self)
 
 static struct letter take_letter(struct ring *letters)
 {
-    struct letter letter = *(struct letter *)ring_first(letters);
+    struct letter letter = RING_AT(letters, struct letter, 0);
     ring_pop(letters);
     return letter;
 }
@@ -70,7 +70,7 @@ static void settle(struct dead_letterer *self, struct letter *letter)
 static void retry_after(struct dead_letterer *self, struct letter *letter, uint64_t delay)
 {
     struct loop *loop = self->queue->host->loop;
-    *(struct letter *)ring_push(&self->stuck) = *letter;
+    RING_PUSH(&self->stuck, struct letter) = *letter;
     if (!timer_is_set(&self->retry) || self->retry.due > loop->now + delay)
         timer_set(loop, &self->retry, delay);
     loop_defer(loop, self->backlog->wake);
@@ -137,10 +137,10 @@ static void conclude(struct dead_letterer *self, struct letter *letter)
 static void take_answer(struct dead_letterer *self, enum publish_outcome outcome)
 {
     struct letter *letter = ring_first(&self->sent);
-    uint64_t target = *(uint64_t *)ring_first(&self->targets);
+    uint64_t target = RING_AT(&self->targets, uint64_t, 0);
     ring_pop(&self->targets);
     if (outcome == PUBLISH_TAKEN)
-        *(uint64_t *)ring_push(&self->accepted) = target;
+        RING_PUSH(&self->accepted, uint64_t) = target;
     else if (outcome == PUBLISH_MISSED)
         letter->must_reroute = true;
     else
@@ -149,13 +149,13 @@ static void take_answer(struct dead_letterer *self, enum publish_outcome outcome
         return;
     struct letter answered = take_letter(&self->sent);
     for (size_t i = 0; (answered.failure || answered.must_reroute) && i < self->accepted.count; i++) {
-        uint64_t id = *(uint64_t *)ring_at(&self->accepted, i);
+        uint64_t id = RING_AT(&self->accepted, uint64_t, i);
         ranges_add(&answered.served, (struct range){id, id + 1});
     }
     self->accepted.count = 0;
     answered.must_park = should_park(self, &answered);
     if (answered.must_park) {
-        *(struct letter *)ring_push(&self->waiting) = answered;
+        RING_PUSH(&self->waiting, struct letter) = answered;
         loop_defer(self->queue->host->loop, &self->send);
     } else {
         conclude(self, &answered);
@@ -193,12 +193,12 @@ static void publish(struct dead_letterer *self, struct letter *letter, struct me
                     const struct ring *targets)
 {
     for (size_t i = 0; i < targets->count; i++) {
-        struct queue *target = *(struct queue **)ring_at(targets, i);
+        struct queue *target = RING_AT(targets, struct queue *, i);
         uint64_t id = target->identity->id;
         if (death_is_cycle(message, target->identity->spec.name) || ranges_next_absent(&letter->served, id) != id)
             continue;
         struct confirm_token token = confirm_tracker_begin(self->tracker);
-        *(uint64_t *)ring_push(&self->targets) = id;
+        RING_PUSH(&self->targets, uint64_t) = id;
         letter->awaited++;
         if (!queue_publish(target, message, token))
             queue_await_room(target, &self->room);
@@ -266,7 +266,7 @@ static bool send_next(struct dead_letterer *self)
     }
     backlog_lend(backlog, &letter.item);
     if (letter.awaited)
-        *(struct letter *)ring_push(&self->sent) = letter;
+        RING_PUSH(&self->sent, struct letter) = letter;
     else
         conclude(self, &letter);
     expect_answer(self);
@@ -306,7 +306,7 @@ static void retry(struct timer *timer)
 {
     struct dead_letterer *self = CONTAINER_OF(timer, struct dead_letterer, retry);
     for (size_t i = self->stuck.count; i > 0; i--)
-        *(struct letter *)ring_insert(&self->waiting, 0) = *(struct letter *)ring_at(&self->stuck, i - 1);
+        RING_INSERT(&self->waiting, struct letter, 0) = RING_AT(&self->stuck, struct letter, i - 1);
     ring_free(&self->stuck);
     self->rerouted_count = 0;
     loop_defer(self->queue->host->loop, &self->send);
@@ -364,7 +364,7 @@ void dead_letterer_add(struct dead_letterer *self, struct queue_item item)
         backlog_log_delivery_state(self->backlog, &item, 0);
     backlog_lend(self->backlog, &item);
     totals_add(&self->unsettled, totals_of(item.size, false));
-    *(struct letter *)ring_push(&self->waiting) = (struct letter){.item = item};
+    RING_PUSH(&self->waiting, struct letter) = (struct letter){.item = item};
     loop_defer(self->queue->host->loop, &self->send);
 }
 

@@ -50,14 +50,14 @@ static struct queue_item unpack(struct group_fifo *fifo)
 void group_fifo_add(struct group_fifo *fifo, const struct queue_item *item)
 {
     if (fifo->count++ == 0 || item->message)
-        *(struct queue_item *)ring_push(&fifo->whole) = *item;
+        RING_PUSH(&fifo->whole, struct queue_item) = *item;
     else
         pack(fifo, item);
 }
 
 void group_fifo_insert(struct group_fifo *fifo, size_t place, const struct queue_item *item)
 {
-    *(struct queue_item *)ring_insert(&fifo->whole, place) = *item;
+    RING_INSERT(&fifo->whole, struct queue_item, place) = *item;
     fifo->count++;
 }
 
@@ -66,7 +66,7 @@ struct queue_item group_fifo_take(struct group_fifo *fifo)
     struct queue_item item = *group_fifo_first(fifo);
     ring_pop(&fifo->whole);
     if (--fifo->count > 0 && fifo->whole.count == 0)
-        *(struct queue_item *)ring_push(&fifo->whole) = unpack(fifo);
+        RING_PUSH(&fifo->whole, struct queue_item) = unpack(fifo);
     return item;
 }
 

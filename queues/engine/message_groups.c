@@ -18,7 +18,7 @@ struct message_group {
 
 static struct message_group *group_at(const struct message_groups *groups, uint64_t number)
 {
-    return *(struct message_group **)ring_at(&groups->by_number, number - 1);
+    return RING_AT(&groups->by_number, struct message_group *, number - 1);
 }
 
 static struct message_group *first_of(const struct message_groups *groups, const struct sorted_map *fronts)
@@ -67,7 +67,7 @@ static struct message_group *create(struct message_groups *groups, struct bytes 
         groups->spare_numbers.count--;
     else
         ring_push(&groups->by_number);
-    *(struct message_group **)ring_at(&groups->by_number, group->number - 1) = group;
+    RING_AT(&groups->by_number, struct message_group *, group->number - 1) = group;
     put_bytes(group->name, name);
     hash_add(&groups->by_name, &group->by_name, (struct bytes){group->name, name.size});
     return group;
@@ -76,7 +76,7 @@ static struct message_group *create(struct message_groups *groups, struct bytes 
 static void destroy(struct message_groups *groups, struct message_group *group)
 {
     hash_remove(&groups->by_name, &group->by_name);
-    *(uint32_t *)ring_push(&groups->spare_numbers) = group->number;
+    RING_PUSH(&groups->spare_numbers, uint32_t) = group->number;
     group_fifo_free(&group->fifo);
     free(group);
 }
@@ -252,7 +252,7 @@ void message_groups_purge(struct message_groups *groups)
 
 void message_groups_end_turn(struct message_groups *groups, uint32_t number)
 {
-    *(uint32_t *)ring_push(&groups->settling) = number;
+    RING_PUSH(&groups->settling, uint32_t) = number;
     groups->turns_ended++;
     loop_defer(groups->backlog->cache->loop, &groups->await_commits);
 }
@@ -275,7 +275,7 @@ static void take_commits(struct task *task)
     bool accepted;
     for (uint64_t count; (count = confirm_tracker_take(groups->commits, &last, &accepted));) {
         for (; count > 0; count--, ring_pop(&groups->settling)) {
-            struct message_group *group = group_at(groups, *(uint32_t *)ring_first(&groups->settling));
+            struct message_group *group = group_at(groups, RING_AT(&groups->settling, uint32_t, 0));
             group->taken = false;
             relist(groups, group);
         }

@@ -52,13 +52,13 @@ static void show_unlogged(struct peeks *peeks, struct query *query)
     struct sorted_map by_offset = {0};
     const struct ring *requeued = &peeks->engine->backlog.levels[0].requeued;
     for (size_t i = 0; i < requeued->count; i++) {
-        const struct queue_item *item = &((struct ranked_item *)ring_at(requeued, i))->item;
+        const struct queue_item *item = &RING_AT(requeued, struct ranked_item, i).item;
         if (!item->logged)
             sorted_map_put(&by_offset, (struct sorted_pair){item->offset, i});
     }
     for (const struct sorted_pair *pair = sorted_map_from(&by_offset, 0); pair && !is_satisfied(peeks, query);
          pair = sorted_map_next(&by_offset, pair)) {
-        const struct queue_item *item = &((struct ranked_item *)ring_at(requeued, pair->value))->item;
+        const struct queue_item *item = &RING_AT(requeued, struct ranked_item, pair->value).item;
         if (count_next(peeks))
             show(peeks, query, item->message, item->requeue_count, item->redelivered);
     }

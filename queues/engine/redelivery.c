@@ -15,7 +15,7 @@ static int64_t setting_of(const struct engine *engine, enum setting setting, int
 
 static struct queue_item take_first(struct retries *retries, struct ring *heap)
 {
-    struct queue_item item = ((struct ranked_item *)ring_first(heap))->item;
+    struct queue_item item = RING_AT(heap, struct ranked_item, 0).item;
     heap_pop(heap);
     retries->size -= item.size;
     return item;
@@ -84,7 +84,7 @@ static void readmit_at(struct engine *engine, struct queue_item item, uint64_t d
 
 enum log_read redelivery_peek_isolated(struct engine *engine, struct queue_item **item)
 {
-    *item = &((struct ranked_item *)ring_first(&engine->retries->isolated))->item;
+    *item = &RING_AT(&engine->retries->isolated, struct ranked_item, 0).item;
     return backlog_fetch(&engine->backlog, *item, &engine->retries->source, &engine->dispatch);
 }
 
@@ -102,7 +102,7 @@ static void clear(struct engine *engine, void (*dispose)(struct backlog *backlog
     struct ring *heaps[] = {&retries->waiting, &retries->isolated};
     for (size_t heap = 0; heap < LENGTH(heaps); heap++) {
         for (size_t i = 0; i < heaps[heap]->count; i++)
-            dispose(&engine->backlog, &((struct ranked_item *)ring_at(heaps[heap], i))->item);
+            dispose(&engine->backlog, &RING_AT(heaps[heap], struct ranked_item, i).item);
         ring_free(heaps[heap]);
     }
     retries->size = 0;

@@ -12,7 +12,7 @@ static bool read_priority(const struct queue *queue, struct bytes arguments, int
     *priority = 0;
     if (!table_find(arguments, BYTES("x-priority"), &field) || field_to_integer(field, priority))
         return true;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "invalid arg 'x-priority' for %s: expected integer, got %s",
+    return error_set(err, ERROR_INVALID, "invalid arg 'x-priority' for %s: expected integer, got %s",
                      queue->identity->label, field_type_name(field.type));
 }
 
@@ -22,19 +22,17 @@ static bool check_consumer(const struct engine *engine, const struct consumer *c
     const char *label = engine->queue.identity->label;
     struct field field;
     if (table_find(arguments, BYTES("x-stream-offset"), &field))
-        return error_set(err, REPLY_PRECONDITION_FAILED,
-                         "invalid arg 'x-stream-offset' for %s of queue type rabbit_%.*s_queue", label,
-                         BYTES_ARGS(queue_type_name(engine->queue_state->type)));
+        return error_set(err, ERROR_INVALID, "invalid arg 'x-stream-offset' for %s of queue type rabbit_%.*s_queue",
+                         label, BYTES_ARGS(queue_type_name(engine->queue_state->type)));
     /* Choosing the active one takes a look at each. */
     if (engine_has_single_consumer(engine) && engine->consumer_count >= CANDIDATES_MAX)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "%s has a single active consumer, and so at most %d in all",
-                         label, CANDIDATES_MAX);
+        return error_set(err, ERROR_INVALID, "%s has a single active consumer, and so at most %d in all", label,
+                         CANDIDATES_MAX);
     if (engine_is_quorum(engine))
-        return !consumer->shares_prefetch ||
-               error_set(err, REPLY_NOT_IMPLEMENTED, "%s does not support global qos", label);
+        return !consumer->shares_prefetch || error_set(err, ERROR_UNSUPPORTED, "%s does not support global qos", label);
     if (engine->exclusively_used || (consumer->exclusive && engine_has_single_consumer(engine)) ||
         (consumer->exclusive && engine->consumer_count > 0))
-        return error_set(err, REPLY_ACCESS_REFUSED, "%s in exclusive use", label);
+        return error_set(err, ERROR_DENIED, "%s in exclusive use", label);
     return true;
 }
 
@@ -42,7 +40,7 @@ static bool check_get(const struct engine *engine, struct error *err)
 {
     if (!engine_is_quorum(engine) || !engine_has_single_consumer(engine))
         return true;
-    return error_set(err, REPLY_RESOURCE_LOCKED,
+    return error_set(err, ERROR_CONFLICT,
                      "cannot obtain access to locked %s. basic.get operations are not supported by quorum queues with "
                      "single active consumer",
                      engine->queue.identity->label);

@@ -42,7 +42,7 @@ static void await_first(struct visibility_timeout *visibility_timeout)
 static void expire(struct timer *timer)
 {
     struct visibility_timeout *visibility_timeout = CONTAINER_OF(timer, struct visibility_timeout, timer);
-    uint64_t end_id = ((struct timed_delivery *)ring_first(&visibility_timeout->runs))->end_id;
+    uint64_t end_id = RING_AT(&visibility_timeout->runs, struct timed_delivery, 0).end_id;
     ring_pop(&visibility_timeout->runs);
     await_first(visibility_timeout);
     if (visibility_timeout->engine->limits.visibility != UINT64_MAX)
@@ -67,8 +67,7 @@ void visibility_timeout_add(struct engine *engine, struct subscription *subscrip
     /* A timeout that has been shortened holds for the earlier deliveries too. */
     for (const struct timed_delivery *last; (last = ring_last(&visibility_timeout->runs)) && last->due >= due;)
         visibility_timeout->runs.count--;
-    *(struct timed_delivery *)ring_push(&visibility_timeout->runs) =
-        (struct timed_delivery){due, subscription->next_id};
+    RING_PUSH(&visibility_timeout->runs, struct timed_delivery) = (struct timed_delivery){due, subscription->next_id};
     if (visibility_timeout->runs.count == 1 && (!timer_is_set(&visibility_timeout->timer) ||
                                                 visibility_timeout->timer.due != due + visibility_timeout->paused_for))
         await_first(visibility_timeout);

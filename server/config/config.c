@@ -217,7 +217,7 @@ static bool apply_option(struct config *config, const struct config_option *opti
 static bool file_sets(const struct config_file *file, struct bytes prefix)
 {
     for (size_t i = 0; i < file->entries.count; i++)
-        if (bytes_start_with(((const struct config_entry *)ring_at(&file->entries, i))->key, prefix))
+        if (bytes_start_with(RING_AT(&file->entries, const struct config_entry, i).key, prefix))
             return true;
     return false;
 }
@@ -233,7 +233,7 @@ static bool read_files(struct config_file *file, const char *path, struct error 
     bool ok = file_list(&paths, path, ".conf", err) &&
               (!is_file || access(beside, F_OK) != 0 || file_list(&paths, beside, ".conf", err));
     for (size_t i = 0; ok && i < paths.count; i++)
-        ok = config_file_read(file, *(char **)ring_at(&paths, i), err);
+        ok = config_file_read(file, RING_AT(&paths, char *, i), err);
     file_list_free(&paths);
     free(beside);
     return ok;

@@ -12,7 +12,7 @@ static bool read_text(struct buffer *text, const char *path, struct error *err)
     if (!file_read(text, path, FILE_SIZE_MAX, err))
         return false;
     if (memchr(text->data, '\0', text->size))
-        return error_set(err, REPLY_SYNTAX_ERROR, "%s: holds NUL bytes; if it is UTF-16, save it as UTF-8", path);
+        return error_set(err, ERROR_SYNTAX, "%s: holds NUL bytes; if it is UTF-16, save it as UTF-8", path);
     return true;
 }
 
@@ -82,12 +82,12 @@ static void add_entry(struct config_file *file, struct config_entry entry)
             break;
         }
     }
-    *(struct config_entry *)ring_push(&file->entries) = entry;
+    RING_PUSH(&file->entries, struct config_entry) = entry;
 }
 
 static const char *keep(struct config_file *file, char *text)
 {
-    return *(char **)ring_push(&file->texts) = text;
+    return RING_PUSH(&file->texts, char *) = text;
 }
 
 static bool expand_variables(struct config_file *file, struct config_entry *entry, struct error *err)
@@ -96,7 +96,7 @@ static bool expand_variables(struct config_file *file, struct config_entry *entr
     for (size_t from = 0; (start = strstr(text + from, "$(")) && (end = strchr(start, ')'));) {
         const char *name = keep(file, xformat("%.*s", (int)(end - start - 2), start + 2)), *value = getenv(name);
         if (!value)
-            return error_set(err, REPLY_SYNTAX_ERROR, "%s: %.*s: the environment has no variable %s", entry->origin,
+            return error_set(err, ERROR_SYNTAX, "%s: %.*s: the environment has no variable %s", entry->origin,
                              BYTES_ARGS(entry->key), name);
         from = (size_t)(start - text) + strlen(value);
         text = keep(file, xformat("%.*s%s%s", (int)(start - text), text, value, end + 1));
@@ -124,8 +124,8 @@ static bool parse_line(struct config_file *file, struct scanner line, const char
         fault = scan_value(&line, &entry.value);
     struct bytes shown = config_entry_name(&entry);
     if (fault)
-        return error_set(err, REPLY_SYNTAX_ERROR, "%s: %.*s%s%s", entry.origin, BYTES_ARGS(shown),
-                         shown.size ? ": " : "", fault);
+        return error_set(err, ERROR_SYNTAX, "%s: %.*s%s%s", entry.origin, BYTES_ARGS(shown), shown.size ? ": " : "",
+                         fault);
     if (!expand_variables(file, &entry, err))
         return false;
     add_entry(file, entry);

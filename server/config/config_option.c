@@ -11,7 +11,7 @@
 
 static bool refuse(const struct assignment *assignment, const char *expected, struct error *cause)
 {
-    return error_set(cause, REPLY_SYNTAX_ERROR, "expected %s, got '%.*s'", expected, BYTES_ARGS(assignment->value));
+    return error_set(cause, ERROR_SYNTAX, "expected %s, got '%.*s'", expected, BYTES_ARGS(assignment->value));
 }
 
 static bool store_number(const struct assignment *assignment, bool parsed, int64_t value, const char *expected,
@@ -155,7 +155,7 @@ static bool set_string(const struct assignment *assignment, struct error *cause)
     const struct config_option *option = assignment->option;
     struct bytes value = assignment->value;
     if (value.size < (size_t)option->min || value.size > (size_t)option->max)
-        return error_set(cause, REPLY_SYNTAX_ERROR, "expected %" PRId64 " to %" PRId64 " bytes, got %zu", option->min,
+        return error_set(cause, ERROR_SYNTAX, "expected %" PRId64 " to %" PRId64 " bytes, got %zu", option->min,
                          option->max, value.size);
     if (value.size && value.data[0] == '"')
         logger_warning("the double quotes in %s are part of its value, as in RabbitMQ; quote with ' instead",
@@ -168,7 +168,7 @@ static bool set_string(const struct assignment *assignment, struct error *cause)
 static bool set_password(const struct assignment *assignment, struct error *cause)
 {
     if (bytes_start_with(assignment->value, BYTES("encrypted:")))
-        return error_set(cause, REPLY_NOT_IMPLEMENTED, "encrypted values are not supported");
+        return error_set(cause, ERROR_UNSUPPORTED, "encrypted values are not supported");
     return set_string(assignment, cause);
 }
 
@@ -200,7 +200,7 @@ static void clear_names(void *field)
 {
     struct ring *names = field;
     for (size_t i = 0; i < names->count; i++)
-        free(*(char **)ring_at(names, i));
+        free(RING_AT(names, char *, i));
     ring_free(names);
     *names = RING_OF(char *);
 }
@@ -216,7 +216,7 @@ static bool set_name(const struct assignment *assignment, struct error *cause)
     char *name = xformat("%.*s", BYTES_ARGS(assignment->name));
     for (char *escape = name; (escape = strstr(escape, "\\.")); escape++)
         memmove(escape, escape + 1, strlen(escape));
-    *(char **)ring_push(assignment->field) = name;
+    RING_PUSH(assignment->field, char *) = name;
     return true;
 }
 
@@ -229,7 +229,7 @@ static bool set_listener(const struct assignment *assignment, struct error *caus
 {
     struct listeners *listeners = assignment->field;
     if (listeners->count == LISTENERS_MAX)
-        return error_set(cause, REPLY_SYNTAX_ERROR, "there can be at most %d listeners", LISTENERS_MAX);
+        return error_set(cause, ERROR_SYNTAX, "there can be at most %d listeners", LISTENERS_MAX);
     if (!config_parse_address(assignment->value, &listeners->addresses[listeners->count]))
         return refuse(assignment, "a port, or an IP address and a port as in 127.0.0.1:5672 or [::1]:5672", cause);
     listeners->count++;
@@ -290,7 +290,7 @@ static bool add_endpoint(const struct assignment *assignment, struct error *caus
 {
     char *endpoint = read_endpoint(assignment, cause);
     if (endpoint)
-        *(char **)ring_push(assignment->field) = endpoint;
+        RING_PUSH(assignment->field, char *) = endpoint;
     return endpoint != NULL;
 }
 

@@ -194,7 +194,7 @@ static bool refuse(const struct config_entry *entry, const struct key_group *gro
 {
     struct bytes name = config_entry_name(entry), values = bytes_of(group->usual_values ? group->usual_values : "");
     struct bytes usual = bytes_take_word(&values, ' ');
-    return error_set(err, REPLY_NOT_IMPLEMENTED, "%s: %.*s is not supported%s%.*s, and is not safe to ignore%s%s",
+    return error_set(err, ERROR_UNSUPPORTED, "%s: %.*s is not supported%s%.*s, and is not safe to ignore%s%s",
                      entry->origin, BYTES_ARGS(name), usual.size ? " with any value but " : "", BYTES_ARGS(usual),
                      group->advice ? "; " : "", group->advice ? group->advice : "");
 }
@@ -213,7 +213,7 @@ bool config_check_unsupported(const struct config_entry *entry, const struct con
     const struct key_group *ignored = search_groups(&search, ignored_keys, LENGTH(ignored_keys));
     const struct key_group *group = ignored ? ignored : search_groups(&search, refused_keys, LENGTH(refused_keys));
     if (!group)
-        return error_set(err, REPLY_SYNTAX_ERROR, "%s: %s is an unknown key; the nearest is %s", entry->origin, key,
+        return error_set(err, ERROR_SYNTAX, "%s: %s is an unknown key; the nearest is %s", entry->origin, key,
                          search.nearest);
     if (is_usual(group, entry->value))
         return true;

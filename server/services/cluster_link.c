@@ -48,7 +48,7 @@ static bool open_secret(struct tls_secret *secret, const struct cluster_config *
 {
     if (!config->secret_file)
         return (config->peers.count == 0 && !joins) ||
-               error_set(err, REPLY_SYNTAX_ERROR, "a node that has peers needs cluster.secret_file");
+               error_set(err, ERROR_SYNTAX, "a node that has peers needs cluster.secret_file");
     return tls_secret_open(secret, config->secret_file, err) ||
            error_set(err, err->code, "cluster.secret_file: %s", err->text);
 }
@@ -93,7 +93,7 @@ void cluster_link_start(struct server *server)
         return;
     link->listener = listener_open(&server->reactor, link->descriptor, &link->secret.accepting, on_accepted, server);
     link->descriptor = -1;
-    *(struct endpoint *)ring_push(&server->endpoints) = (struct endpoint){"cluster", "clustering", link->bound, NULL};
+    RING_PUSH(&server->endpoints, struct endpoint) = (struct endpoint){"cluster", "clustering", link->bound, NULL};
 }
 
 void cluster_link_close(struct server *server)

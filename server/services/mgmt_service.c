@@ -37,7 +37,7 @@ static bool prepare(struct server *server, struct error *err)
     struct ring paths = RING_OF(char *);
     bool ok = !config->definitions || file_list(&paths, config->definitions, ".json", err);
     for (size_t i = 0; ok && i < paths.count && !server->stopping; i++)
-        ok = load_definitions(server, *(char **)ring_at(&paths, i), err);
+        ok = load_definitions(server, RING_AT(&paths, char *, i), err);
     file_list_free(&paths);
     return ok;
 }
@@ -48,8 +48,8 @@ static bool open_ports(struct server *server, struct error *err)
     struct mgmt *mgmt = &server->mgmt;
     int control = control_socket_listen(server->data_directory);
     if (control < 0)
-        return error_set(err, REPLY_INTERNAL_ERROR, "cannot listen on %s/" CONTROL_SOCKET_NAME ": %s",
-                         server->data_directory, strerror(-control));
+        return error_set(err, ERROR_INTERNAL, "cannot listen on %s/" CONTROL_SOCKET_NAME ": %s", server->data_directory,
+                         strerror(-control));
     ports_add(server, control,
               (struct port_kind){.handle = mgmt_handle_operator, .body_limit = DOCUMENT_SIZE_MAX, .context = mgmt});
     size_t limit = (size_t)config->max_body_size;

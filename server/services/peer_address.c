@@ -14,7 +14,7 @@ struct answers {
 
 static const struct mesh_contact *contact_at(const struct mesh *mesh, size_t index)
 {
-    return *(struct mesh_contact **)ring_at(&mesh->contacts, index);
+    return RING_AT(&mesh->contacts, struct mesh_contact *, index);
 }
 
 /* Zero if no node is up there. */

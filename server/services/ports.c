@@ -10,7 +10,7 @@ void ports_add(struct server *server, int descriptor, struct port_kind kind)
     else
         port.http = http_open(&server->reactor, descriptor,
                               (struct http_options){kind.tls, kind.body_limit, kind.handle, kind.context});
-    *(struct port *)ring_push(&server->ports) = port;
+    RING_PUSH(&server->ports, struct port) = port;
 }
 
 bool ports_open(struct server *server, const struct listeners *wanted, struct port_kind kind, struct error *err)
@@ -21,7 +21,7 @@ bool ports_open(struct server *server, const struct listeners *wanted, struct po
             return false;
         struct address address = listener_address(descriptor);
         ports_add(server, descriptor, kind);
-        *(struct endpoint *)ring_push(&server->endpoints) =
+        RING_PUSH(&server->endpoints, struct endpoint) =
             (struct endpoint){kind.label, kind.protocol, address, kind.tls};
     }
     return true;

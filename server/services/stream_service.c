@@ -29,7 +29,7 @@ static bool open_kind(struct server *server, const struct listeners *wanted, str
     if (!ports_open(server, wanted, kind, err))
         return false;
     if (*port == 0 && wanted->count > 0)
-        *port = address_port(&((const struct endpoint *)ring_at(&server->endpoints, first))->address);
+        *port = address_port(&RING_AT(&server->endpoints, const struct endpoint, first).address);
     return true;
 }
 

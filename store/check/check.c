@@ -15,7 +15,7 @@ void check_note(struct store *store, uint64_t log_id, const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    *(struct finding *)ring_push(&store->check->findings) = (struct finding){log_id, xstrdup(text)};
+    RING_PUSH(&store->check->findings, struct finding) = (struct finding){log_id, xstrdup(text)};
 }
 
 const struct ring *check_findings(const struct store *store)
@@ -33,7 +33,7 @@ struct ring check_logs(const struct store *store)
     struct ring logs = RING_OF(struct log *);
     HASH_EACH (log, &store->logs, struct log, by_id)
         if (log->check)
-            *(struct log **)ring_push(&logs) = log;
+            RING_PUSH(&logs, struct log *) = log;
     return logs;
 }
 
@@ -130,7 +130,7 @@ static void drop_twins(struct log *log)
 {
     struct error fault;
     for (size_t place; (place = recovery_find_twin(log, &fault)) < log->segments.count;) {
-        struct segment twin = *(struct segment *)ring_at(&log->segments, place);
+        struct segment twin = RING_AT(&log->segments, struct segment, place);
         ranges_add(&log->check->suspect, twin.offsets);
         ring_remove(&log->segments, place, 1);
         /* Either may be the false one, so the file is kept, and a cluster rebuilds the member. */
@@ -156,7 +156,7 @@ static bool overlaps_segments(const struct log *log, const struct segment *segme
 {
     size_t place = ring_search(&log->segments, offsetof(struct segment, last_index), segment->first_index);
     return place < log->segments.count &&
-           ((struct segment *)ring_at(&log->segments, place))->first_index <= segment->last_index;
+           RING_AT(&log->segments, struct segment, place).first_index <= segment->last_index;
 }
 
 /* A lost record may have dropped a segment, or put a copy in its place. */
@@ -200,7 +200,7 @@ static bool inspect_logs(struct store *store, struct segment_files *files, struc
             weed_segments(log);
     }
     for (size_t i = 0; is_broken && i < files->list.count; i++) {
-        struct segment orphan = *(struct segment *)ring_at(&files->list, i);
+        struct segment orphan = RING_AT(&files->list, struct segment, i);
         orphan.damaged = false;
         if (!adopt_orphan(store, orphan, err))
             return false;
@@ -222,7 +222,7 @@ static bool inspect_store(struct store *store, struct segment_files *files, stru
         !journal_check(&store->journal, store->disk, &journal, err))
         return false;
     if (store->journal.files[0] < 0 && store->journal.files[1] < 0 && files->list.count == 0)
-        return error_set(err, REPLY_NOT_FOUND, "it holds no journal and no segments");
+        return error_set(err, ERROR_NOT_FOUND, "it holds no journal and no segments");
     store->check->journal_is_broken = journal.is_broken;
     return inspect_logs(store, files, err);
 }
@@ -255,7 +255,7 @@ void check_close(struct store *store)
         free(log->check);
     }
     for (size_t i = 0; i < check->findings.count; i++)
-        free(((struct finding *)ring_at(&check->findings, i))->text);
+        free(RING_AT(&check->findings, struct finding, i).text);
     ring_free(&check->findings);
     free(check);
 }

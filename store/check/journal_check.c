@@ -43,12 +43,12 @@ static bool open_file(struct journal_scan *walk, unsigned which, struct error *e
     int file = journal->files[which] = disk->open(disk, path, DISK_READ);
     int64_t size = file < 0 ? file : disk->size(disk, file);
     if (size == -ENOENT) {
-        error_format(&damage, REPLY_NOT_FOUND, "%s is missing; what it held cannot be told", path);
+        error_format(&damage, ERROR_NOT_FOUND, "%s is missing; what it held cannot be told", path);
         note(walk, &damage, true);
         return true;
     }
     if (size < 0)
-        return error_set(err, REPLY_INTERNAL_ERROR, "cannot open %s: %s", path, strerror((int)-size));
+        return error_set(err, ERROR_INTERNAL, "cannot open %s: %s", path, strerror((int)-size));
     journal->sizes[which] = (uint64_t)size / JOURNAL_BLOCK * JOURNAL_BLOCK;
     struct file_header header;
     if (!file_header_read(disk, file, path, JOURNAL_MAGIC, &header, &damage)) {
@@ -58,7 +58,7 @@ static bool open_file(struct journal_scan *walk, unsigned which, struct error *e
     if (journal->store_id == 0) {
         journal->store_id = header.owner;
     } else if (header.owner && header.owner != journal->store_id) {
-        error_format(&damage, REPLY_NOT_FOUND, "%s comes from another data directory", path);
+        error_format(&damage, ERROR_NOT_FOUND, "%s comes from another data directory", path);
         note(walk, &damage, true);
     }
     return true;
@@ -70,7 +70,7 @@ static void list_batches(struct journal_scan *walk, unsigned which)
         struct batch_header header;
         if (!journal_read_header(walk->journal, which, position, &header))
             continue;
-        *(struct listed_batch *)ring_push(&walk->batches) = (struct listed_batch){position, header};
+        RING_PUSH(&walk->batches, struct listed_batch) = (struct listed_batch){position, header};
         walk->last_generation = MAX(walk->last_generation, header.generation);
         walk->last_sequence = MAX(walk->last_sequence, header.sequence);
     }
@@ -105,7 +105,7 @@ static bool pass_damage(struct journal_scan *walk)
         journal->position = JOURNAL_BLOCK;
     }
     struct error damage;
-    error_format(&damage, REPLY_INTERNAL_ERROR,
+    error_format(&damage, ERROR_INTERNAL,
                  "%s is damaged at offset %" PRIu64 ": %" PRIu64 " batch(es) of writes, to any queue, are not whole",
                  journal_path(journal->generation), journal->position, next->header.sequence - journal->sequence);
     note(walk, &damage, true);
@@ -130,12 +130,11 @@ static void check_end(struct journal_scan *walk, uint64_t generation, uint64_t p
     if (is_torn && journal_read_header(journal, generation, position, &header))
         end += batch_extent(header.size);
     if (journal->files[generation & 1] >= 0 && (size < JOURNAL_FIRST_SIZE || end >= size)) {
-        error_format(&damage, REPLY_INTERNAL_ERROR,
-                     "%s has been cut short; what followed offset %" PRIu64 " cannot be told", journal_path(generation),
-                     MIN(position, size));
+        error_format(&damage, ERROR_INTERNAL, "%s has been cut short; what followed offset %" PRIu64 " cannot be told",
+                     journal_path(generation), MIN(position, size));
         note(walk, &damage, true);
     } else if (is_torn) {
-        error_format(&damage, REPLY_INTERNAL_ERROR,
+        error_format(&damage, ERROR_INTERNAL,
                      "%s is damaged at offset %" PRIu64 ", in its last batch, which is lost; after a crash that is a "
                      "write that was never confirmed",
                      journal_path(generation), position);

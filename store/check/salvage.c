@@ -27,7 +27,7 @@ static bool copy_segment(struct store *store, struct segment *segment, struct er
                         &(struct segment){.log_id = segment->log_id, .number = store->next_segment_number++});
     bool ok = segment_scan(store->disk, segment, &(struct segment_scan){.visit = copy_entry, .context = &writer}, err);
     if (!segment_writer_finish(&writer))
-        ok = error_set(err, REPLY_RESOURCE_ERROR, "the disk has no room for a copy of %s", segment_path(segment).text);
+        ok = error_set(err, ERROR_UNAVAILABLE, "the disk has no room for a copy of %s", segment_path(segment).text);
     segment_writer_close(&writer, !ok || writer.segment.first_index == 0, false);
     *segment = writer.segment;
     return ok;
@@ -82,7 +82,7 @@ static void sync_segments(const struct log *log)
 static bool set_aside(struct disk *disk, const struct segment *segment, struct error *err)
 {
     return segment_remove(disk, segment) ||
-           error_set(err, REPLY_INTERNAL_ERROR, "cannot set %s aside", segment_path(segment).text);
+           error_set(err, ERROR_INTERNAL, "cannot set %s aside", segment_path(segment).text);
 }
 
 static bool set_orphans_aside(struct store *store, struct error *err)
@@ -112,7 +112,7 @@ static bool set_damaged_aside(struct store *store, struct error *err)
 
 static bool check_marker(int result, struct error *err)
 {
-    return result >= 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot change " MARKER ": %s", strerror(-result));
+    return result >= 0 || error_set(err, ERROR_INTERNAL, "cannot change " MARKER ": %s", strerror(-result));
 }
 
 static bool put_marker(struct disk *disk, struct error *err)

@@ -18,13 +18,13 @@ bool file_header_read(struct disk *disk, int file, const char *path, const char 
     uint8_t bytes[FILE_HEADER_SIZE];
     ssize_t got = disk->read(disk, file, bytes, sizeof bytes, 0);
     if (got < 0)
-        return error_set(err, REPLY_INTERNAL_ERROR, "cannot read %s: %s", path, strerror((int)-got));
+        return error_set(err, ERROR_INTERNAL, "cannot read %s: %s", path, strerror((int)-got));
     if (got < FILE_HEADER_SIZE || memcmp(bytes, magic, MAGIC_SIZE) != 0 ||
         load_u32(bytes + CHECKED_SIZE) != bytes_crc32(0, (struct bytes){bytes, CHECKED_SIZE}))
-        return error_set(err, REPLY_INTERNAL_ERROR, "%s is damaged at offset 0: its header is not valid", path);
+        return error_set(err, ERROR_INTERNAL, "%s is damaged at offset 0: its header is not valid", path);
     uint32_t version = load_u32(bytes + MAGIC_SIZE);
     if (version < FILE_FORMAT_FIRST || version > FILE_FORMAT_NEWEST)
-        return error_set(err, REPLY_NOT_IMPLEMENTED,
+        return error_set(err, ERROR_UNSUPPORTED,
                          "%s has format version %" PRIu32
                          ", and this broker reads only %d to %d; run the newer Leveret that wrote it",
                          path, version, FILE_FORMAT_FIRST, FILE_FORMAT_NEWEST);

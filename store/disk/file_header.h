@@ -22,6 +22,6 @@ struct file_header {
 #define INDEX_MAGIC "LVRTINDX"
 
 int file_header_write(struct disk *disk, int file, const char *magic, struct file_header header);
-/* Fails with REPLY_NOT_IMPLEMENTED at a header that is whole, but of an unknown version. */
+/* Fails with ERROR_UNSUPPORTED at a header that is whole, but of an unknown version. */
 bool file_header_read(struct disk *disk, int file, const char *path, const char *magic, struct file_header *header,
                       struct error *err);

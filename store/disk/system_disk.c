@@ -199,13 +199,13 @@ bool system_disk_open(struct system_disk *disk, const char *path, struct error *
 {
     int directory = open_directory(path);
     if (directory < 0)
-        return error_set(err, REPLY_INTERNAL_ERROR, "cannot open data directory %s: %s", path, strerror(-directory));
+        return error_set(err, ERROR_INTERNAL, "cannot open data directory %s: %s", path, strerror(-directory));
     int result = checked(flock(directory, LOCK_EX | LOCK_NB));
     if (result < 0) {
         close(directory);
         if (result == -EWOULDBLOCK)
-            return error_set(err, REPLY_RESOURCE_LOCKED, "data directory %s is in use by another broker", path);
-        return error_set(err, REPLY_INTERNAL_ERROR, "cannot lock data directory %s: %s", path, strerror(-result));
+            return error_set(err, ERROR_CONFLICT, "data directory %s is in use by another broker", path);
+        return error_set(err, ERROR_INTERNAL, "cannot lock data directory %s: %s", path, strerror(-result));
     }
     *disk = (struct system_disk){.disk = operations, .directory = directory};
     for (size_t i = 0; i < DISK_LANE_COUNT; i++)

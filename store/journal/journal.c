@@ -19,7 +19,7 @@ const char *journal_path(uint64_t generation)
 
 bool journal_refuse_short(uint64_t generation, struct error *err)
 {
-    return error_set(err, REPLY_INTERNAL_ERROR, "%s has been cut short", journal_path(generation));
+    return error_set(err, ERROR_INTERNAL, "%s has been cut short", journal_path(generation));
 }
 
 uint64_t batch_extent(uint64_t records_size)
@@ -88,7 +88,7 @@ static bool create(struct disk *disk, struct error *err)
         result = disk->sync_directory(disk, ".");
     if (result == 0)
         result = disk->rename(disk, draft, journal_path(0));
-    return result == 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot create the journal: %s", strerror(-result));
+    return result == 0 || error_set(err, ERROR_INTERNAL, "cannot create the journal: %s", strerror(-result));
 }
 
 static bool holds_batches(struct disk *disk, const char *path)
@@ -115,7 +115,7 @@ bool journal_check_format(struct disk *disk, struct error *err)
             continue;
         struct file_header header;
         bool known = file_header_read(disk, file, journal_path(which), JOURNAL_MAGIC, &header, err) ||
-                     err->code != REPLY_NOT_IMPLEMENTED;
+                     err->code != ERROR_UNSUPPORTED;
         disk->close(disk, file);
         if (!known)
             return false;
@@ -130,13 +130,13 @@ static bool open_file(struct journal *journal, unsigned which, struct error *err
     int file = journal->files[which] = disk->open(disk, path, DISK_WRITE);
     int64_t size = file < 0 ? file : disk->size(disk, file);
     if (size < 0)
-        return error_set(err, REPLY_INTERNAL_ERROR, "cannot open %s: %s", path, strerror((int)-size));
+        return error_set(err, ERROR_INTERNAL, "cannot open %s: %s", path, strerror((int)-size));
     journal->sizes[which] = (uint64_t)size / JOURNAL_BLOCK * JOURNAL_BLOCK;
     struct file_header header;
     if (!file_header_read(disk, file, path, JOURNAL_MAGIC, &header, err))
         return false;
     if (which > 0 && header.owner != journal->store_id)
-        return error_set(err, REPLY_INTERNAL_ERROR, "%s comes from another data directory", path);
+        return error_set(err, ERROR_INTERNAL, "%s comes from another data directory", path);
     journal->store_id = header.owner;
     journal->versions[which] = header.version;
     return size >= JOURNAL_FIRST_SIZE || journal_refuse_short(which, err);
@@ -279,7 +279,7 @@ bool journal_draft(const struct journal *old, uint64_t store_id, struct buffer *
     int result = write_drafts(&new, batch);
     journal_close(&new);
     disk_sync_names(old->disk, ".");
-    return result == 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot write a new journal: %s", strerror(-result));
+    return result == 0 || error_set(err, ERROR_INTERNAL, "cannot write a new journal: %s", strerror(-result));
 }
 
 /* While the draft has its own name, a file under the other is the old one. */
@@ -301,5 +301,5 @@ bool journal_adopt_draft(struct disk *disk, struct error *err)
     for (unsigned which = 0; which < 2 && result == 0; which++)
         result = adopt_draft(disk, which);
     disk_sync_names(disk, ".");
-    return result == 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot replace the journal: %s", strerror(-result));
+    return result == 0 || error_set(err, ERROR_INTERNAL, "cannot replace the journal: %s", strerror(-result));
 }

@@ -110,7 +110,7 @@ static bool check_for_damage(const struct journal *journal, uint64_t generation,
                      header.generation < journal->generation;
     if (untouched || !has_later_batch(journal, generation, position))
         return true;
-    return error_set(err, REPLY_INTERNAL_ERROR,
+    return error_set(err, ERROR_INTERNAL,
                      "%s is damaged at offset %" PRIu64 ", before batches that are whole; nothing has been changed",
                      journal_path(generation), position);
 }

@@ -55,7 +55,7 @@ void kept_add_to_records(struct log *log)
         return;
     }
     log->kept->references++;
-    *(struct record_gap *)ring_push(&store->gaps) = (struct record_gap){store->records.size, log->kept};
+    RING_PUSH(&store->gaps, struct record_gap) = (struct record_gap){store->records.size, log->kept};
     buffer_reserve(&store->records, bytes.size + ROOM_AFTER_GAP);
     store->records.size += bytes.size;
 }
@@ -71,6 +71,6 @@ void gaps_fill(const struct ring *gaps, struct buffer *records)
 void gaps_free(struct ring *gaps)
 {
     for (size_t i = 0; i < gaps->count; i++)
-        release(((struct record_gap *)ring_at(gaps, i))->snapshot);
+        release(RING_AT(gaps, struct record_gap, i).snapshot);
     ring_free(gaps);
 }

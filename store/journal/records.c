@@ -190,7 +190,7 @@ bool records_replay(void *store, struct bytes records, struct error *err)
     for (struct scanner in = scanner_of(records); in.rest.size;) {
         struct stored_record record = scan_record(&in);
         if (in.failed || !replay_record(log_find(store, record.log_id, true), record.kind, &record.body))
-            return error_set(err, REPLY_INTERNAL_ERROR,
+            return error_set(err, ERROR_INTERNAL,
                              "the journal holds a record of kind %u for log %" PRIu64 " that this broker cannot read",
                              record.kind, record.log_id);
     }

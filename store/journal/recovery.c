@@ -12,7 +12,7 @@ static bool extend_segment(struct segment *segment, struct segment_reader *reade
     reader->position = segment->size;
     for (struct entry entry; segment_reader_next(reader, &entry, err) && entry.index == segment->last_index + 1;)
         segment_include(segment, &entry);
-    return err->code != REPLY_RESOURCE_ERROR;
+    return err->code != ERROR_UNAVAILABLE;
 }
 
 /* Cuts off what is not whole, and syncs the rest, which after a kill may be only in the page cache. */
@@ -40,7 +40,7 @@ static bool recover_last_segment(struct log *log, struct segment segment, struct
     bool ok = segment_reader_open(&reader, disk, &segment, err);
     int64_t size = ok ? disk->size(disk, reader.file) : 0;
     if (ok && size < (int64_t)segment.size)
-        ok = error_set(err, REPLY_INTERNAL_ERROR, "%s is damaged at offset %" PRId64 ": it has been cut short",
+        ok = error_set(err, ERROR_INTERNAL, "%s is damaged at offset %" PRId64 ": it has been cut short",
                        segment_path(&segment).text, size);
     reader.segment.size = (uint64_t)size;
     bool grew = (uint64_t)size > segment.size;
@@ -62,7 +62,7 @@ size_t recovery_find_twin(const struct log *log, struct error *err)
         const struct segment *segment = ring_at(&log->segments, place);
         sorted_map_put(&numbers, (struct sorted_pair){.key = segment->number});
         if (sorted_map_count(&numbers) == place) {
-            error_set(err, REPLY_INTERNAL_ERROR, "the journal lists %s twice", segment_path(segment).text);
+            error_set(err, ERROR_INTERNAL, "the journal lists %s twice", segment_path(segment).text);
             break;
         }
     }
@@ -87,7 +87,7 @@ static void note_file(void *context, const char *name)
     struct segment segment;
     if (!segment_parse_name(name, &segment))
         return;
-    *(struct segment *)ring_push(&files->list) = segment;
+    RING_PUSH(&files->list, struct segment) = segment;
     if (strstr(name, ".seg"))
         ranges_add(&files->present, (struct range){segment.number, segment.number + 1});
 }
@@ -104,17 +104,17 @@ void recovery_keep_orphans(struct store *store, struct segment_files *files)
     struct ranges used = RANGES_EMPTY;
     HASH_EACH (log, &store->logs, struct log, by_id) {
         for (size_t i = 0; i < log->segments.count; i++) {
-            uint64_t number = ((struct segment *)ring_at(&log->segments, i))->number;
+            uint64_t number = RING_AT(&log->segments, struct segment, i).number;
             ranges_add(&used, (struct range){number, number + 1});
         }
     }
     uint32_t kept = 0;
     for (size_t i = 0; i < files->list.count; i++) {
-        struct segment file = *(struct segment *)ring_at(&files->list, i);
+        struct segment file = RING_AT(&files->list, struct segment, i);
         store->next_segment_number = MAX(store->next_segment_number, file.number + 1);
         file.damaged = store->suspect;
         if (ranges_next_absent(&used, file.number) == file.number)
-            *(struct segment *)ring_at(&files->list, kept++) = file;
+            RING_AT(&files->list, struct segment, kept++) = file;
     }
     files->list.count = kept;
     ranges_free(&used);
@@ -122,7 +122,7 @@ void recovery_keep_orphans(struct store *store, struct segment_files *files)
 
 static bool check_directory(int result, struct error *err)
 {
-    return result == 0 || error_set(err, REPLY_INTERNAL_ERROR, "cannot use the data directory: %s", strerror(-result));
+    return result == 0 || error_set(err, ERROR_INTERNAL, "cannot use the data directory: %s", strerror(-result));
 }
 
 bool recovery_make_directories(struct disk *disk, struct error *err)
@@ -167,7 +167,7 @@ static void note_missing_segments(struct log *log, const struct ranges *present)
         if (ranges_next_absent(present, segment->number) != segment->number)
             continue;
         struct error fault;
-        error_format(&fault, REPLY_NOT_FOUND, "%s is missing", segment_path(segment).text);
+        error_format(&fault, ERROR_NOT_FOUND, "%s is missing", segment_path(segment).text);
         log_note_fault(log, segment, &fault);
     }
 }
@@ -205,8 +205,8 @@ struct replay {
 
 static bool check_next(const struct replay *replay, uint64_t index, struct error *err)
 {
-    return index == replay->next_index || error_set(err, REPLY_INTERNAL_ERROR, "log %" PRIu64 " lacks entry %" PRIu64,
-                                                    replay->log->id, replay->next_index);
+    return index == replay->next_index ||
+           error_set(err, ERROR_INTERNAL, "log %" PRIu64 " lacks entry %" PRIu64, replay->log->id, replay->next_index);
 }
 
 static bool replay_entry(struct replay *replay, const struct entry *entry, struct error *err)

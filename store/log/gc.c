@@ -110,7 +110,7 @@ static void drop_dead_segments(struct log *log, uint64_t end)
 {
     uint32_t count = log->segments.count, kept = 0;
     for (size_t i = 0; i < count; i++) {
-        struct segment segment = *(struct segment *)ring_at(&log->segments, i);
+        struct segment segment = RING_AT(&log->segments, struct segment, i);
         bool last = i + 1 == count;
         bool covered = segment.last_index <= end && !(last && log->flush_index);
         if (covered && is_dead(log, segment.offsets)) {
@@ -118,7 +118,7 @@ static void drop_dead_segments(struct log *log, uint64_t end)
             store_schedule_removal(log->store, &segment);
             continue;
         }
-        *(struct segment *)ring_at(&log->segments, kept++) = segment;
+        RING_AT(&log->segments, struct segment, kept++) = segment;
         if (covered && !last)
             rewrite_consider(log, &segment);
     }
@@ -129,11 +129,11 @@ static void drop_dead_entries(struct log *log, uint64_t end)
 {
     uint32_t kept = 0;
     for (size_t i = 0; i < log->tail.count; i++) {
-        struct entry entry = *(struct entry *)ring_at(&log->tail, i);
+        struct entry entry = RING_AT(&log->tail, struct entry, i);
         if (entry.index <= end && is_dead(log, (struct range){entry.offset, entry_end_offset(&entry)}))
             log_forget_entry(log, &entry);
         else
-            *(struct entry *)ring_at(&log->tail, kept++) = entry;
+            RING_AT(&log->tail, struct entry, kept++) = entry;
     }
     log->tail.count = kept;
     if (kept == 0)

@@ -118,7 +118,7 @@ void log_mark_dirty(struct log *log)
 void log_push_tail(struct log *log, const struct entry *entry)
 {
     size_t size = entry_bytes(entry).size + ENTRY_OVERHEAD;
-    *(struct entry *)ring_push(&log->tail) = *entry;
+    RING_PUSH(&log->tail, struct entry) = *entry;
     log->tail_messages += entry->count;
     log->tail_size += size;
     log->store->tail_size += size;
@@ -237,7 +237,7 @@ void log_put_segment(struct log *log, const struct segment *segment)
     size_t place = ring_search(&log->segments, offsetof(struct segment, first_index), segment->first_index);
     struct segment *known = place < log->segments.count ? ring_at(&log->segments, place) : NULL;
     if (!known || known->number != segment->number) {
-        *(struct segment *)ring_insert(&log->segments, place) = *segment;
+        RING_INSERT(&log->segments, struct segment, place) = *segment;
     } else {
         bool damaged = known->damaged;
         *known = *segment;

@@ -76,7 +76,7 @@ static void read_segment(struct disk_job *job, struct disk *disk)
         file.run_size = LONG_RUN_SIZE;
     if (opened && segment_reader_seek(&file, read->target, read->position, &read->fault)) {
         if (file.run.size == 0)
-            error_format(&read->fault, REPLY_INTERNAL_ERROR, "%s lacks entries that it should hold",
+            error_format(&read->fault, ERROR_INTERNAL, "%s lacks entries that it should hold",
                          segment_path(&read->segment).text);
         read->block = file.block;
         read->run = file.run;
@@ -228,8 +228,8 @@ bool log_reader_locate(const struct log_reader *reader, struct bytes bytes, int 
 enum log_read log_reader_refuse(struct log_reader *reader, uint64_t offset, const char *fault)
 {
     struct error err;
-    error_format(&err, REPLY_INTERNAL_ERROR, "log %ju is damaged: its message at offset %ju %s",
-                 (uintmax_t)reader->log->id, (uintmax_t)offset, fault);
+    error_format(&err, ERROR_INTERNAL, "log %ju is damaged: its message at offset %ju %s", (uintmax_t)reader->log->id,
+                 (uintmax_t)offset, fault);
     logger_error("%s", err.text);
     log_reader_close(reader);
     reader->fault = error_copy(&err);

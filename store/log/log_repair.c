@@ -168,7 +168,7 @@ void log_intake_add(struct log_intake *intake, const struct entry *entry)
         return;
     intake->last_index = entry->index;
     intake->backlog += entry_bytes(entry).size;
-    *(struct entry *)ring_push(&intake->waiting) = entry_copy(entry);
+    RING_PUSH(&intake->waiting, struct entry) = entry_copy(entry);
     start_writing(intake);
 }
 

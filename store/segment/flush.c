@@ -39,7 +39,7 @@ bool flush_is_due(const struct log *log)
 
 static bool finish_segment(struct flush_item *item)
 {
-    *(struct segment *)ring_last(&item->segments) = item->writer.segment;
+    RING_AT(&item->segments, struct segment, item->segments.count - 1) = item->writer.segment;
     return segment_writer_finish(&item->writer);
 }
 
@@ -116,7 +116,7 @@ static void adopt_segments(struct log *log, const struct flush_item *item)
 static void finish_item(struct store *store, struct flush_item *item)
 {
     for (size_t i = 0; i < item->entries.count; i++)
-        block_release(((struct entry *)ring_at(&item->entries, i))->block);
+        block_release(RING_AT(&item->entries, struct entry, i).block);
     if (log_job_ended(item->log))
         adopt_segments(item->log, item);
     else
@@ -162,14 +162,14 @@ static void add_item(struct flush *flush, struct log *log)
 
     const struct segment *last = ring_last(&log->segments);
     item->follows_on = log->owner && last && last->size < log->segment_size && !last->damaged && !last->sealed;
-    *(struct segment *)ring_push(&item->segments) =
+    RING_PUSH(&item->segments, struct segment) =
         item->follows_on ? *last : (struct segment){.log_id = log->id, .number = item->next_number++};
     for (size_t i = 0, size = 0; i < log->tail.count && size <= FLUSH_SEGMENTS_MAX * log->segment_size; i++) {
         const struct entry *entry = ring_at(&log->tail, i);
         size += entry_bytes(entry).size;
         item->follows_on = item->follows_on && last && entry->index == last->last_index + 1 + i;
         block_hold(entry->block);
-        *(struct entry *)ring_push(&item->entries) = *entry;
+        RING_PUSH(&item->entries, struct entry) = *entry;
         log->flush_index = entry->index;
     }
     log->jobs++;

@@ -67,7 +67,7 @@ static bool swap_segments(struct log *log, struct rewrite *rewrite)
     if (old && !rewrite->refusal.code)
         rewrite->refusal = rewrite->fault;
     if (old && !rewrite->written && !rewrite->refusal.code)
-        error_format(&rewrite->refusal, REPLY_RESOURCE_ERROR, "the disk has no room for a copy of a segment");
+        error_format(&rewrite->refusal, ERROR_UNAVAILABLE, "the disk has no room for a copy of a segment");
     if (!old || !rewrite->written || old->size != rewrite->old.size)
         return false;
     /* An edited segment was closed, and must stay so although it has shrunk. */

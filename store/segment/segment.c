@@ -129,17 +129,17 @@ bool segment_reader_open(struct segment_reader *reader, struct disk *disk, const
         (struct segment_reader){.disk = disk, .segment = *segment, .position = FILE_HEADER_SIZE, .run_size = RUN_SIZE};
     reader->file = disk->open(disk, path.text, DISK_READ);
     if (reader->file < 0)
-        return error_set(err, reader->file == -ENOENT ? REPLY_NOT_FOUND : REPLY_ACCESS_REFUSED, "cannot open %s: %s",
-                         path.text, strerror(-reader->file));
+        return error_set(err, reader->file == -ENOENT ? ERROR_NOT_FOUND : ERROR_DENIED, "cannot open %s: %s", path.text,
+                         strerror(-reader->file));
     struct file_header header;
     if (!file_header_read(disk, reader->file, path.text, SEGMENT_MAGIC, &header, err))
         return false;
-    return header.owner == segment->log_id || error_set(err, REPLY_NOT_FOUND, "%s belongs to another log", path.text);
+    return header.owner == segment->log_id || error_set(err, ERROR_NOT_FOUND, "%s belongs to another log", path.text);
 }
 
 bool segment_fault_is_damage(const struct error *fault)
 {
-    return fault->code != REPLY_ACCESS_REFUSED && fault->code != REPLY_NOT_IMPLEMENTED;
+    return fault->code != ERROR_DENIED && fault->code != ERROR_UNSUPPORTED;
 }
 
 void segment_reader_close(struct segment_reader *reader)
@@ -157,7 +157,7 @@ static bool read_raw(struct segment_reader *reader, size_t size, struct bytes *r
     ssize_t got = reader->disk->read(reader->disk, reader->file, reader->block->data + raw->size, size - raw->size,
                                      reader->position + raw->size);
     *raw = (struct bytes){reader->block->data, raw->size + (size_t)MAX(got, 0)};
-    return got >= 0 || error_set(err, REPLY_RESOURCE_ERROR, "cannot read %s at offset %" PRIu64 ": %s",
+    return got >= 0 || error_set(err, ERROR_UNAVAILABLE, "cannot read %s at offset %" PRIu64 ": %s",
                                  segment_path(&reader->segment).text, reader->position, strerror((int)-got));
 }
 
@@ -198,8 +198,8 @@ static bool read_run(struct segment_reader *reader, struct error *err)
     while (entry_is_intact(bytes_skip(raw, size)) && !(cut = is_cut_off(&reader->segment, bytes_skip(raw, size))))
         size += entry_claimed_size(bytes_skip(raw, size));
     if (size == 0 && !cut)
-        return error_set(err, REPLY_INTERNAL_ERROR, "%s is damaged at offset %" PRIu64,
-                         segment_path(&reader->segment).text, reader->position);
+        return error_set(err, ERROR_INTERNAL, "%s is damaged at offset %" PRIu64, segment_path(&reader->segment).text,
+                         reader->position);
     reader->run = (struct bytes){raw.data, size};
     reader->position = cut ? reader->segment.size : reader->position + size;
     return size > 0;

@@ -78,5 +78,5 @@ bool segment_reader_seek(struct segment_reader *reader, struct entry_target targ
                          struct error *err);
 /* Takes the next entry, which lasts until the next call. Returns false at the end, and with `err->code` set at damage.
  */
-/* That code is REPLY_RESOURCE_ERROR if the disk would not give the bytes at all. */
+/* That code is ERROR_UNAVAILABLE if the disk would not give the bytes at all. */
 bool segment_reader_next(struct segment_reader *reader, struct entry *entry, struct error *err);

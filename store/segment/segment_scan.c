@@ -68,7 +68,7 @@ bool segment_scan(struct disk *disk, const struct segment *segment, const struct
     bool ok = segment_reader_open(&reader, disk, segment, &fault) || segment_fault_is_damage(&fault);
     if (!ok) {
         *err = fault;
-    } else if (fault.code == REPLY_NOT_FOUND) {
+    } else if (fault.code == ERROR_NOT_FOUND) {
         skip(scan, 0, segment->size);
     } else {
         skip(scan, 0, fault.code ? FILE_HEADER_SIZE : 0);

@@ -103,8 +103,8 @@ uint32_t compact_entry(const struct entry *entry, const struct ranges *dead, str
     end_chunk(&entry_compaction);
     buffer_free(&entry_compaction.chunk);
     if (draft->size > entry_compaction.size_max)
-        error_format(err, REPLY_PRECONDITION_FAILED, "the batches at offset %" PRIu64 " unpack to more than %d MiB",
-                     entry->offset, GROWTH_MAX >> 20);
+        error_format(err, ERROR_INVALID, "the batches at offset %" PRIu64 " unpack to more than %d MiB", entry->offset,
+                     GROWTH_MAX >> 20);
     if (changes)
         buffer_add(draft, bytes_skip(entry->payload, entry_body(entry).size));
     return entry_compaction.kept;

@@ -100,7 +100,7 @@ void answer_compact(struct stream *stream, struct query *query)
 {
     struct request *request = &query->request;
     if (!header_of(stream).size) {
-        error_format(&request->err, REPLY_PRECONDITION_FAILED, "%s has no x-stream-compaction-header",
+        error_format(&request->err, ERROR_INVALID, "%s has no x-stream-compaction-header",
                      stream->queue.identity->label);
         request_complete(request, stream_loop(stream));
         return;

@@ -79,10 +79,10 @@ bool consumer_group_join(struct group_member *member, struct stream *stream, str
 {
     struct consumer_group *group = consumer_group_find(stream, name);
     if (shared_group_exists(stream, name))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "group '%.*s' of %s is shared", BYTES_ARGS(name),
+        return error_set(err, ERROR_INVALID, "group '%.*s' of %s is shared", BYTES_ARGS(name),
                          stream->queue.identity->label);
     if (group && group->partition != consumer->partition)
-        return error_set(err, REPLY_PRECONDITION_FAILED,
+        return error_set(err, ERROR_INVALID,
                          "the members of group '%.*s' of %s must all consume it through the same super stream, or none",
                          BYTES_ARGS(name), stream->queue.identity->label);
     if (!group)

@@ -11,7 +11,7 @@ enum { LOGGING_DELAY = 10 }; /* Milliseconds. Lets one entry serve many acks. */
 bool group_check_room(const struct stream *stream, struct bytes name, struct error *err)
 {
     return state_find(stream, TRACKED_POSITION, name) || state_has_room_for_position(stream) ||
-           error_set(err, REPLY_PRECONDITION_FAILED, "%s has %d groups, which is the limit; delete one first",
+           error_set(err, ERROR_INVALID, "%s has %d groups, which is the limit; delete one first",
                      stream->queue.identity->label, TRACKED_MAX);
 }
 
@@ -108,7 +108,7 @@ void group_seek(struct stream *stream, struct bytes name, uint64_t offset)
 void group_forget(struct stream *stream, struct bytes name)
 {
     struct error cause;
-    error_format(&cause, REPLY_NOT_FOUND, "group '%.*s' of %s has been deleted", BYTES_ARGS(name),
+    error_format(&cause, ERROR_NOT_FOUND, "group '%.*s' of %s has been deleted", BYTES_ARGS(name),
                  stream->queue.identity->label);
     for (struct consumer_group *group; (group = consumer_group_find(stream, name));)
         attachment_drop(LIST_FIRST(&group->members, struct group_member, in_group)->attachment, &cause);

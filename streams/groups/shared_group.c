@@ -317,16 +317,15 @@ static bool check_member(const struct stream *stream, struct bytes name, const s
     if (!settings_check_declare(&wanted->spec, wanted->label, err))
         return false;
     if (consumer_group_find(stream, name))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "%s has members that do not share it", wanted->label);
+        return error_set(err, ERROR_INVALID, "%s has members that do not share it", wanted->label);
     if (group || state) {
         struct queue_spec current = wanted->spec;
         current.arguments = group ? group->identity.spec.arguments : state->arguments;
         return settings_check_redeclare(&current, &wanted->spec, wanted->label, err);
     }
     if (MAX(stream->shared.count, stream->sharing.count) >= SHARED_GROUPS_MAX)
-        return error_set(err, REPLY_PRECONDITION_FAILED,
-                         "%s has %d shared groups, which is the limit; delete one first", stream->queue.identity->label,
-                         SHARED_GROUPS_MAX);
+        return error_set(err, ERROR_INVALID, "%s has %d shared groups, which is the limit; delete one first",
+                         stream->queue.identity->label, SHARED_GROUPS_MAX);
     return group_check_room(stream, name, err);
 }
 
@@ -335,7 +334,7 @@ bool shared_group_attach(struct stream *stream, struct consumer *consumer, struc
 {
     struct field filter;
     if (table_find(arguments, FILTER_KEY, &filter))
-        return error_set(err, REPLY_PRECONDITION_FAILED, "invalid arg '%.*s' for %s: a shared group takes no filter",
+        return error_set(err, ERROR_INVALID, "invalid arg '%.*s' for %s: a shared group takes no filter",
                          BYTES_ARGS(FILTER_KEY), stream->queue.identity->label);
     struct queue_identity identity = identity_for(stream, name, arguments);
     struct shared_group *group = find(stream, name);

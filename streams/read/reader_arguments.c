@@ -29,7 +29,7 @@ bool reader_parse_start(const struct stream *stream, struct bytes arguments, str
         return true;
     if (field.type == FIELD_STRING)
         return parse_word(stream, field.value, start) ||
-               error_set(err, REPLY_PRECONDITION_FAILED,
+               error_set(err, ERROR_INVALID,
                          "invalid arg 'x-stream-offset' for %s: '%.*s' is not first, last, next or an interval", label,
                          BYTES_ARGS(field.value));
     if (field.type == FIELD_TIMESTAMP)
@@ -37,8 +37,8 @@ bool reader_parse_start(const struct stream *stream, struct bytes arguments, str
     else if (field_to_integer(field, &offset))
         start->value = (uint64_t)MAX(offset, 0);
     else
-        return error_set(err, REPLY_PRECONDITION_FAILED, "invalid arg 'x-stream-offset' for %s: a %s is no offset",
-                         label, field_type_name(field.type));
+        return error_set(err, ERROR_INVALID, "invalid arg 'x-stream-offset' for %s: a %s is no offset", label,
+                         field_type_name(field.type));
     return true;
 }
 
@@ -47,16 +47,16 @@ bool reader_check_consumer(const struct consumer *consumer, struct bytes argumen
 {
     struct field field;
     if (table_find(arguments, BYTES("x-priority"), &field))
-        return error_set(err, REPLY_PRECONDITION_FAILED,
-                         "invalid arg 'x-priority' for %s of queue type rabbit_stream_queue", label);
+        return error_set(err, ERROR_INVALID, "invalid arg 'x-priority' for %s of queue type rabbit_stream_queue",
+                         label);
     if (consumer->polls)
-        return error_set(err, REPLY_NOT_IMPLEMENTED, "basic.get not supported by stream queues %s", label);
+        return error_set(err, ERROR_UNSUPPORTED, "basic.get not supported by stream queues %s", label);
     if (consumer->prefetch == 0)
-        return error_set(err, REPLY_PRECONDITION_FAILED, "consumer prefetch count is not set for stream %s", label);
+        return error_set(err, ERROR_INVALID, "consumer prefetch count is not set for stream %s", label);
     if (consumer->no_ack)
-        return error_set(err, REPLY_NOT_IMPLEMENTED, "automatic acknowledgement not supported by stream %s", label);
+        return error_set(err, ERROR_UNSUPPORTED, "automatic acknowledgement not supported by stream %s", label);
     if (consumer->shares_prefetch)
-        return error_set(err, REPLY_NOT_IMPLEMENTED, "%s does not support global qos", label);
+        return error_set(err, ERROR_UNSUPPORTED, "%s does not support global qos", label);
     return true;
 }
 
@@ -66,15 +66,15 @@ bool reader_parse_group(const struct stream *stream, struct bytes arguments, str
     struct field field;
     *name = table_string(arguments, GROUP_KEY);
     if (table_find(arguments, GROUP_KEY, &field) && (name->size == 0 || name->size > UINT8_MAX))
-        return error_set(err, REPLY_PRECONDITION_FAILED,
+        return error_set(err, ERROR_INVALID,
                          "invalid arg 'x-stream-group' for %s: it must be a string of 1 to %d bytes", label, UINT8_MAX);
     if (!table_find(arguments, GROUP_MODE_KEY, &field))
         return true;
     if (name->size == 0)
-        return error_set(err, REPLY_PRECONDITION_FAILED,
-                         "invalid arg 'x-stream-group-mode' for %s: it needs 'x-stream-group'", label);
+        return error_set(err, ERROR_INVALID, "invalid arg 'x-stream-group-mode' for %s: it needs 'x-stream-group'",
+                         label);
     struct bytes mode = table_string(arguments, GROUP_MODE_KEY);
     return bytes_equal(mode, BYTES("single")) || bytes_equal(mode, GROUP_MODE_SHARED) ||
-           error_set(err, REPLY_PRECONDITION_FAILED,
-                     "invalid arg 'x-stream-group-mode' for %s: it must be 'single' or 'shared'", label);
+           error_set(err, ERROR_INVALID, "invalid arg 'x-stream-group-mode' for %s: it must be 'single' or 'shared'",
+                     label);
 }

@@ -45,7 +45,7 @@ static void on_store(struct consensus_host *host, const struct entry *entry)
 static void on_send(struct consensus_host *host, uint64_t to, const struct consensus_message *message)
 {
     uint64_t from = (uint64_t)(CONTAINER_OF(host, struct member, host) - members);
-    *(struct letter *)ring_push(&letters) = (struct letter){from, to, *message};
+    RING_PUSH(&letters, struct letter) = (struct letter){from, to, *message};
 }
 
 /* As in "AB" and "Ab", where a small letter has no vote. */
@@ -74,7 +74,7 @@ static void start(uint64_t id)
     member->host = (struct consensus_host){on_vote, on_store, on_send};
     member->last = member->durable = MAX(member->durable, 1);
     for (uint64_t index = 2; index <= member->last; index++)
-        *(struct entry *)ring_push(&entries) = member->log[index];
+        RING_PUSH(&entries, struct entry) = member->log[index];
     struct consensus_start from = {id, member->term, member->candidate, {1, 1, founders, 1}, &entries};
     member->consensus = consensus_start(&member->host, &from, now);
     ring_free(&entries);

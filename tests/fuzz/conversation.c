@@ -229,7 +229,7 @@ static uint64_t count_descriptors(void)
 static bool refuse_join(void *context, const char *address, struct error *err)
 {
     (void)context;
-    return error_set(err, REPLY_PRECONDITION_FAILED, "there is no node at %s", address);
+    return error_set(err, ERROR_INVALID, "there is no node at %s", address);
 }
 
 void conversation_open(struct conversation *conversation, struct node *node)

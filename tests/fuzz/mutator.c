@@ -96,7 +96,7 @@ static void add_variant(struct buffer *out, struct bytes script, struct step ste
     if (choice == ADD_OWN)
         add_some_step(out, script, random);
     if (choice == ADD_FROM_SEED)
-        add_some_step(out, *(struct bytes *)ring_at(&fuzz_seeds, seeded_below(random, fuzz_seeds.count)), random);
+        add_some_step(out, RING_AT(&fuzz_seeds, struct bytes, seeded_below(random, fuzz_seeds.count)), random);
     buffer_free(&payload);
 }
 

@@ -4,12 +4,12 @@ struct ring fuzz_seeds = {.item_size = sizeof(struct bytes)};
 
 void fuzz_seed(struct buffer *input)
 {
-    *(struct bytes *)ring_push(&fuzz_seeds) = literal_keep(input);
+    RING_PUSH(&fuzz_seeds, struct bytes) = literal_keep(input);
 }
 
 void fuzz_seed_bytes(struct bytes input)
 {
-    *(struct bytes *)ring_push(&fuzz_seeds) = bytes_copy(input);
+    RING_PUSH(&fuzz_seeds, struct bytes) = bytes_copy(input);
 }
 
 bool script_next(struct scanner *script, struct step *step)

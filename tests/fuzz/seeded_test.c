@@ -49,10 +49,10 @@ static void run_variants(const struct fuzz_target *target, uint64_t count)
     chance.state = campaign_setting("LEVERET_SEED", 1);
     target->sow();
     for (size_t i = 0; i < fuzz_seeds.count; i++)
-        run_exactly(target, *(struct bytes *)ring_at(&fuzz_seeds, i));
+        run_exactly(target, RING_AT(&fuzz_seeds, struct bytes, i));
     for (count *= campaign_setting("LEVERET_SEEDS", 1); count > 0; count--) {
         struct buffer input = {0};
-        buffer_add(&input, *(struct bytes *)ring_at(&fuzz_seeds, seeded_below(&chance, fuzz_seeds.count)));
+        buffer_add(&input, RING_AT(&fuzz_seeds, struct bytes, seeded_below(&chance, fuzz_seeds.count)));
         for (size_t left = 1 + seeded_below(&chance, CHANGES_MAX); left > 0; left--)
             fuzz_mutate(target, &input, &chance, mutate);
         run_exactly(target, buffer_bytes(&input));

@@ -60,7 +60,7 @@ static enum fate *fate_of(uint64_t number)
 static void publish(struct round *round)
 {
     peer_publish(&round->peer, QUEUE, fates.count);
-    *(enum fate *)ring_push(&fates) = DOUBTFUL;
+    RING_PUSH(&fates, enum fate) = DOUBTFUL;
 }
 
 static void take_confirm(struct round *round, struct news news)

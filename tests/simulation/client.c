@@ -100,7 +100,7 @@ void amqp_client_publish(struct amqp_client *client, struct test_publish publish
                    (struct bytes){body + at, MIN(size - at, FRAME_MAX - FRAME_OVERHEAD)});
     free(body);
     if (client->takes_confirms)
-        *(uint64_t *)ring_push(&client->unconfirmed) = publish.number;
+        RING_PUSH(&client->unconfirmed, uint64_t) = publish.number;
 }
 
 static void give_input(struct task *task)
@@ -124,7 +124,7 @@ static void note(struct amqp_client *client, enum client_event event, uint64_t n
 static void take_confirms(struct amqp_client *client, enum client_event event, uint64_t tag)
 {
     for (; client->last_confirmed_tag < tag; client->last_confirmed_tag++) {
-        uint64_t number = *(uint64_t *)ring_first(&client->unconfirmed);
+        uint64_t number = RING_AT(&client->unconfirmed, uint64_t, 0);
         ring_pop(&client->unconfirmed);
         note(client, event, number);
     }

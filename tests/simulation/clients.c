@@ -6,7 +6,7 @@ void clients_end(void)
 {
     trio_end();
     for (size_t i = 0; i < clients.count; i++) {
-        struct amqp_client *client = *(struct amqp_client **)ring_at(&clients, i);
+        struct amqp_client *client = RING_AT(&clients, struct amqp_client *, i);
         amqp_client_close(client);
         free(client);
     }
@@ -22,7 +22,7 @@ bool await_answers(struct amqp_client *client)
 
 struct amqp_client *connect_to(unsigned host)
 {
-    struct amqp_client *client = *(struct amqp_client **)ring_push(&clients) = xmalloc(sizeof *client);
+    struct amqp_client *client = RING_PUSH(&clients, struct amqp_client *) = xmalloc(sizeof *client);
     amqp_client_open(client, &hosts[host]);
     cr_assert(await_answers(client));
     return client;

@@ -71,7 +71,7 @@ void checker_observe(struct confirm_checker *checker, struct host *host)
         if (known)
             last->ended_at = now_of(checker);
         if (id)
-            *(struct lifetime *)ring_push(&checker->lifetimes[target]) =
+            RING_PUSH(&checker->lifetimes[target], struct lifetime) =
                 (struct lifetime){id, now_of(checker), UINT64_MAX};
     }
 }
@@ -98,7 +98,7 @@ static bool was_deleted_with_queue(const struct confirm_checker *checker, const 
 
 uint64_t checker_note_publish(struct confirm_checker *checker, enum target target)
 {
-    *(struct checked_message *)ring_push(&checker->messages) =
+    RING_PUSH(&checker->messages, struct checked_message) =
         (struct checked_message){.target = target, .published_at = now_of(checker)};
     return checker->messages.count - 1;
 }

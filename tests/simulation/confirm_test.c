@@ -181,7 +181,7 @@ Test(confirm, a_queue_that_may_be_serving_out_of_reach_is_not_deleted)
     declare_on(2, "q", NO_TABLE);
     cut_off(2);
     amqp_client_delete(deleter, "q", 0);
-    cr_assert(!await_answers(deleter) && deleter->close_code == REPLY_NOT_FOUND);
+    cr_assert(!await_answers(deleter) && deleter->close_code == 404);
 }
 
 Test(confirm, a_node_that_the_others_may_take_for_gone_confirms_nothing)
@@ -337,7 +337,7 @@ static struct amqp_client *begin_move(struct test_publish output)
     return mover;
 }
 
-static void expect_failed_commit(struct amqp_client *mover, enum reply_code code)
+static void expect_failed_commit(struct amqp_client *mover, uint16_t code)
 {
     amqp_client_call(mover, TX_COMMIT, "");
     cr_assert(!await_answers(mover) && mover->close_code == code);
@@ -349,7 +349,7 @@ Test(confirm, a_commit_whose_publish_is_refused_applies_no_ack)
     declare_on(2, "out", NO_TABLE);
     struct amqp_client *mover = begin_move(TO("out"));
     history_crash(&history, &hosts[2], SIM_POWER_CUT);
-    expect_failed_commit(mover, REPLY_PRECONDITION_FAILED);
+    expect_failed_commit(mover, 406);
 }
 
 static void permit(const char *write, const char *read)
@@ -369,7 +369,7 @@ Test(confirm, a_commit_checks_the_permissions_again)
     for (unsigned loses_read = 0; loses_read < 2; loses_read++) {
         struct amqp_client *mover = begin_move(TO("out"));
         permit(loses_read ? ".*" : "^$", loses_read ? "^$" : ".*");
-        expect_failed_commit(mover, REPLY_ACCESS_REFUSED);
+        expect_failed_commit(mover, 403);
         cr_assert_eq(counts_of_queue("out").ready, 0);
         permit(".*", ".*");
         delete_through(0, "in");

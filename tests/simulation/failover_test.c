@@ -42,7 +42,7 @@ Test(failover, a_minority_confirms_nothing_and_refuses_topology_changes_until_it
     struct exchange_spec spec = {.name = BYTES("x")};
     cr_assert(broker_declare_exchange(&hosts[0].node.guest, spec, BYTES("direct"), call_begin(&call)));
     AWAIT(TOPOLOGY_TIMEOUT + 10, call.done);
-    cr_assert_eq(call.request.err.code, REPLY_RESOURCE_ERROR);
+    cr_assert_eq(call.request.err.code, ERROR_UNAVAILABLE);
     world_run(world, 20000);
     cr_assert(history.writers[0][SUBJECT_QUEUE].answered == 0 && history.writers[0][SUBJECT_STREAM].answered == 0);
     world_heal(world);

@@ -161,7 +161,7 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
             ? NULL
             : witness_queue_delivery(&history->witness, &taker->viewpoint, numbered.number, delivery->redelivered);
     HISTORY_CHECK(history, !fault, "%s", fault);
-    *(struct sorted_pair *)ring_push(&taker->held) = (struct sorted_pair){delivery->id, numbered.number};
+    RING_PUSH(&taker->held, struct sorted_pair) = (struct sorted_pair){delivery->id, numbered.number};
 }
 
 static bool has_room(struct consumer *consumer)
@@ -184,7 +184,7 @@ static void take_commits(struct task *task)
     for (uint64_t count; (count = confirm_tracker_take(taker->tracker, &last, &accepted));)
         for (; count > 0; count--, ring_pop(&taker->committing))
             if (accepted)
-                witness_note(&taker->history->witness.settled_for_good, *(uint64_t *)ring_first(&taker->committing));
+                witness_note(&taker->history->witness.settled_for_good, RING_AT(&taker->committing, uint64_t, 0));
 }
 
 void history_attach(struct history *history, struct host *host, enum subject subject, uint16_t prefetch)
@@ -236,7 +236,7 @@ void history_settle(struct history *history, struct host *host, enum subject sub
         struct settlement settlement = {held->key, 1, outcome,
                                         .token = confirm_tracker_begin(durably ? taker->tracker : NULL)};
         if (durably)
-            *(uint64_t *)ring_push(&taker->committing) = held->value;
+            RING_PUSH(&taker->committing, uint64_t) = held->value;
         ring_pop(&taker->held);
         queue_settle(&taker->consumer, &settlement);
         confirm_token_answer(settlement.token, 1, true);

@@ -37,7 +37,7 @@ static void send_packet(struct end *end, struct buffer bytes)
         world->tamper(&bytes);
     world->bytes_sent += bytes.size;
     if (end->far)
-        *(struct packet *)ring_push(&end->far->arriving) = (struct packet){arrival_time(world), bytes};
+        RING_PUSH(&end->far->arriving, struct packet) = (struct packet){arrival_time(world), bytes};
     else
         buffer_free(&bytes);
 }
@@ -80,7 +80,7 @@ static void close_link(struct link *link)
 static void free_end(struct end *end)
 {
     for (size_t i = 0; i < end->arriving.count; i++)
-        buffer_free(&((struct packet *)ring_at(&end->arriving, i))->bytes);
+        buffer_free(&RING_AT(&end->arriving, struct packet, i).bytes);
     ring_free(&end->arriving);
     buffer_free(&end->kept);
     list_remove(&end->in_host);
@@ -106,7 +106,7 @@ void network_dial(struct mesh_dialer *dialer, struct mesh_contact *contact)
 {
     struct host *host = CONTAINER_OF(dialer, struct host, dialer);
     host->dials.item_size = sizeof(struct dial);
-    *(struct dial *)ring_push(&host->dials) =
+    RING_PUSH(&host->dials, struct dial) =
         (struct dial){contact, arrival_time(host->world), host->world->now + DIAL_TIMEOUT};
 }
 
@@ -165,7 +165,7 @@ uint64_t network_deliver(struct host *host)
 {
     uint64_t next = UINT64_MAX;
     for (size_t i = host->dials.count; i > 0; i--) {
-        struct dial dial = *(struct dial *)ring_at(&host->dials, i - 1);
+        struct dial dial = RING_AT(&host->dials, struct dial, i - 1);
         if (finish_dial(host, &dial))
             ring_remove(&host->dials, i - 1, 1);
         else

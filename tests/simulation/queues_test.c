@@ -22,7 +22,7 @@ Test(queues, a_classic_queue_serves_other_nodes_and_refuses_them_while_its_own_i
     history_crash(&history, &hosts[0], SIM_KILL);
     sender_publish(&sender, handle, (struct numbered){.number = 8, .size = 100});
     AWAIT(100, sender.refused == 1 && sink.dropped);
-    cr_assert(!queue_attach(handle, &sink.consumer, BYTES(""), &err) && err.code == REPLY_NOT_FOUND);
+    cr_assert(!queue_attach(handle, &sink.consumer, BYTES(""), &err) && err.code == ERROR_NOT_FOUND);
 
     sink_close(&sink);
     sink_init(&sink, 10);
@@ -39,7 +39,7 @@ Test(queues, a_classic_queue_serves_other_nodes_and_refuses_them_while_its_own_i
 static void count_delivery(struct consumer *consumer, const struct delivery *delivery)
 {
     (void)delivery;
-    *(struct received *)ring_push(&CONTAINER_OF(consumer, struct sink, consumer)->received) = (struct received){0};
+    RING_PUSH(&CONTAINER_OF(consumer, struct sink, consumer)->received, struct received) = (struct received){0};
 }
 
 Test(queues, a_direct_reply_crosses_nodes)

@@ -28,7 +28,7 @@ Test(sick_node, an_exclusive_queue_outlasts_a_pause_and_goes_with_its_owner_afte
     cr_assert(trio_find(&hosts[0], "own") && amqp_client_is_open(owner));
     pause_for(2, 62000);
     cr_assert(!trio_find(&hosts[0], "own") && !trio_find(&hosts[2], "own"));
-    cr_assert_eq(owner->close_code, REPLY_CONNECTION_FORCED);
+    cr_assert_eq(owner->close_code, 320);
 }
 
 Test(sick_node, an_exclusive_queue_goes_at_once_when_its_process_ends_and_a_transient_one_at_the_restart)
@@ -45,7 +45,7 @@ Test(sick_node, an_exclusive_queue_goes_at_once_when_its_process_ends_and_a_tran
 Test(sick_node, only_the_same_user_replaces_an_exclusive_queue_and_only_while_its_node_is_down)
 {
     struct amqp_client *owner = own_exclusive(2);
-    cr_assert_eq(own_exclusive(1)->close_code, REPLY_RESOURCE_LOCKED);
+    cr_assert_eq(own_exclusive(1)->close_code, 405);
     world_isolate(world, 2, true);
     world_run(world, 3000);
 
@@ -57,7 +57,7 @@ Test(sick_node, only_the_same_user_replaces_an_exclusive_queue_and_only_while_it
     other.user = &user;
     cr_assert(
         !broker_declare_queue(&other, (struct queue_spec){BYTES("own"), .exclusive = true}, &name, call_begin(&call)));
-    cr_assert_eq(call.request.err.code, REPLY_RESOURCE_LOCKED);
+    cr_assert_eq(call.request.err.code, ERROR_CONFLICT);
 
     /* The user is known from a snapshot too, and the old owner learns of its loss from one. */
     log_take_snapshot(hosts[1].node.broker->topology.replica.log);
@@ -70,7 +70,7 @@ Test(sick_node, only_the_same_user_replaces_an_exclusive_queue_and_only_while_it
     for (unsigned i = 0; i < 4; i++)
         log_take_snapshot(hosts[i % 2].node.broker->topology.replica.log);
     world_heal(world);
-    AWAIT(5000, owner->close_code == REPLY_CONNECTION_FORCED);
+    AWAIT(5000, owner->close_code == 320);
     world_run(world, 1000);
     cr_assert(amqp_client_is_open(successor) && trio_find(&hosts[2], "own")->home == host_id(&hosts[1]));
 }
@@ -216,7 +216,7 @@ Test(sick_node, a_consumer_is_timed_only_while_its_connection_is_read)
     AWAIT(5000, !client->is_paused);
     world_run(world, 900);
     cr_assert(amqp_client_is_open(client));
-    AWAIT(4000, client->close_code == REPLY_PRECONDITION_FAILED);
+    AWAIT(4000, client->close_code == 406);
 }
 
 static struct resource_usage probe_disk(void *is_full)

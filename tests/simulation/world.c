@@ -30,7 +30,7 @@ void world_init(struct world *world, uint64_t seed, unsigned host_count, unsigne
         host->node.options.dialer = &host->dialer;
         host->node.options.peers = &world->peers;
         if (i < founders)
-            *(char **)ring_push(&world->peers) = host->name;
+            RING_PUSH(&world->peers, char *) = host->name;
     }
     if (campaign_setting("SIMULATION_LOG", 0))
         logger_set_level(LOGGER_DEBUG);

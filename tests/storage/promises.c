@@ -32,7 +32,7 @@ struct sight promises_look(struct node *node, enum subject subject)
     sight.fault = sink.cause;
     /* A queue tells only a consumer that holds nothing of the damage ahead of it. */
     if (!is_stream && !sink.dropped && queue_count(queue).ready > 0)
-        error_format(&sight.fault, REPLY_INTERNAL_ERROR, "it holds messages that it does not deliver");
+        error_format(&sight.fault, ERROR_INTERNAL, "it holds messages that it does not deliver");
     if (!is_stream)
         sink_settle(&sink, (struct range){0, sink.received.count}, OUTCOME_RELEASE);
     sink_close(&sink);

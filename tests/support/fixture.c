@@ -35,7 +35,7 @@ struct sim_path fixture_segment(const char *queue, size_t rank)
 void fixture_list_segment_twice(const char *queue)
 {
     struct log *log = log_find(node.store, node_queue(&node, queue)->identity->id, false);
-    struct segment twin = *(struct segment *)ring_first(&log->segments);
+    struct segment twin = RING_AT(&log->segments, struct segment, 0);
     twin.first_index++;
     record_segment(log, &twin);
 }
@@ -46,7 +46,7 @@ const char *fixture_numbers(const char *queue)
     sink_open(&sink, &node, queue, UINT16_MAX);
     cr_assert(!sink.dropped, "%s", sink.cause.text);
     for (size_t i = 0; i < sink.received.count; i++)
-        ((struct received *)ring_at(&sink.received, i))->redelivered = false;
+        RING_AT(&sink.received, struct received, i).redelivered = false;
     const char *text = sink_text(&sink);
     sink_close(&sink);
     return text;

@@ -6,7 +6,7 @@ static struct ring kept = {.item_size = sizeof(void *)};
 struct bytes literal_keep(struct buffer *buffer)
 {
     struct bytes bytes = buffer_bytes(buffer);
-    *(void **)ring_push(&kept) = buffer->data;
+    RING_PUSH(&kept, void *) = buffer->data;
     *buffer = (struct buffer){0};
     return bytes;
 }
@@ -88,7 +88,7 @@ void assert_bytes_at(struct bytes actual, struct bytes expected, const char *fil
         cr_assert_fail("%s:%d: got \"%s\", expected \"%s\"", file, line, escaped(actual), escaped(expected));
 }
 
-void assert_error_at(const struct error *err, enum reply_code code, const char *text, const char *file, int line)
+void assert_error_at(const struct error *err, enum error_code code, const char *text, const char *file, int line)
 {
     cr_assert(err->code == code && strcmp(err->text, text) == 0, "%s:%d: got %d \"%s\", expected %d \"%s\"", file, line,
               err->code, err->text, code, text);

@@ -46,4 +46,4 @@ const char *escaped(struct bytes bytes);
 #define assert_bytes(actual, expected) assert_bytes_at(actual, expected, __FILE__, __LINE__)
 #define assert_error(err, code, text) assert_error_at(err, code, text, __FILE__, __LINE__)
 void assert_bytes_at(struct bytes actual, struct bytes expected, const char *file, int line);
-void assert_error_at(const struct error *err, enum reply_code code, const char *text, const char *file, int line);
+void assert_error_at(const struct error *err, enum error_code code, const char *text, const char *file, int line);

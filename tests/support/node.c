@@ -36,7 +36,7 @@ void node_init(struct node *node, uint64_t seed)
         .disk = sim_disk_create(seed),
         .loopback_users = RING_OF(char *),
     };
-    *(const char **)ring_push(&node->loopback_users) = "guest";
+    RING_PUSH(&node->loopback_users, const char *) = "guest";
     loop_init(&node->loop);
     node->loop.wall = START_TIME;
     entropy_seed(seed);

@@ -79,7 +79,7 @@ static void take_chunk(struct tapper *tapper, const struct read_chunk *chunk)
     uint64_t first = load_u64(chunk->wire.data + OFFSET_AT), offset = first;
     cr_assert_eq(load_u32(chunk->wire.data + CRC_AT), bytes_crc32(0, items.rest));
     while (items.rest.size)
-        *(struct received *)ring_push(&tapper->sink.received) =
+        RING_PUSH(&tapper->sink.received, struct received) =
             (struct received){.number = load_u64(chunk_scan_item(&items).content.data), .offset = offset++};
     cr_assert_eq(offset - first, chunk->count);
     if (chunk->file < 0)

@@ -79,7 +79,7 @@ static void move_children(struct ring *names, const struct name_change *change)
 {
     size_t size = strlen(change->from.text);
     for (size_t i = 0; size && change->to.text[0] && i < names->count; i++) {
-        struct sim_path *path = &((struct name *)ring_at(names, i))->path;
+        struct sim_path *path = &RING_AT(names, struct name, i).path;
         if (strncmp(path->text, change->from.text, size) != 0 || path->text[size] != '/')
             continue;
         char *moved = xformat("%s%s", change->to.text, path->text + size);
@@ -94,19 +94,19 @@ static void apply_change(struct ring *names, const struct name_change *change)
     drop_name(names, change->from.text);
     drop_name(names, change->to.text);
     if (change->to.text[0])
-        *(struct name *)ring_push(names) = (struct name){change->to, change->file};
+        RING_PUSH(names, struct name) = (struct name){change->to, change->file};
 }
 
 static void change_name(struct sim_disk *sim, const char *from, const char *to, int file)
 {
     struct name_change change = {path_of(from), path_of(to), file, !from[0], !to[0]};
     apply_change(&sim->names, &change);
-    *(struct name_change *)ring_push(&sim->name_changes) = change;
+    RING_PUSH(&sim->name_changes, struct name_change) = change;
 }
 
 static int add_file(struct sim_disk *sim, struct sim_file file)
 {
-    *(struct sim_file *)ring_push(&sim->files) = file;
+    RING_PUSH(&sim->files, struct sim_file) = file;
     return (int)sim->files.count - 1;
 }
 
@@ -145,7 +145,7 @@ static void survive_power_cut(struct sim_disk *after, const struct sim_disk *bef
         if (!has_parent(&names, name.path.text))
             continue;
         name.file = add_file(after, sim_file_after_power_cut(file_at(before, name.file), &after->random));
-        *(struct name *)ring_push(&after->names) = name;
+        RING_PUSH(&after->names, struct name) = name;
     }
     copy_items(&after->durable_names, &after->names);
     ring_free(&names);

@@ -27,7 +27,7 @@ static void release(struct sim_block *block)
 
 static struct sim_block *block_at(const struct sim_contents *contents, size_t index)
 {
-    return index < contents->blocks.count ? *(struct sim_block **)ring_at(&contents->blocks, index) : NULL;
+    return index < contents->blocks.count ? RING_AT(&contents->blocks, struct sim_block *, index) : NULL;
 }
 
 static struct sim_block *draft_of(const struct sim_contents *contents, size_t index)
@@ -44,9 +44,9 @@ static struct sim_block *draft_of(const struct sim_contents *contents, size_t in
 static void put_block(struct sim_contents *contents, size_t index, struct sim_block *block)
 {
     while (contents->blocks.count <= index)
-        *(struct sim_block **)ring_push(&contents->blocks) = NULL;
+        RING_PUSH(&contents->blocks, struct sim_block *) = NULL;
     release(block_at(contents, index));
-    *(struct sim_block **)ring_at(&contents->blocks, index) = block;
+    RING_AT(&contents->blocks, struct sim_block *, index) = block;
 }
 
 static void cut(struct sim_contents *contents, uint64_t size)
@@ -72,14 +72,14 @@ static void apply(struct sim_contents *contents, const struct change *change)
 static void make_change(struct sim_file *file, struct change change)
 {
     apply(&file->live, &change);
-    *(struct change *)ring_push(&file->changes) = change;
+    RING_PUSH(&file->changes, struct change) = change;
 }
 
 static struct sim_contents copy_contents(const struct sim_contents *contents)
 {
     struct sim_contents copy = {contents->size, RING_OF(struct sim_block *)};
     for (size_t i = 0; i < contents->blocks.count; i++)
-        *(struct sim_block **)ring_push(&copy.blocks) = hold(block_at(contents, i));
+        RING_PUSH(&copy.blocks, struct sim_block *) = hold(block_at(contents, i));
     return copy;
 }
 
@@ -99,7 +99,7 @@ struct sim_file sim_file_empty(void)
 void sim_file_free(struct sim_file *file)
 {
     for (size_t i = 0; i < file->changes.count; i++)
-        release(((struct change *)ring_at(&file->changes, i))->block);
+        release(RING_AT(&file->changes, struct change, i).block);
     ring_free(&file->changes);
     free_contents(&file->live);
     free_contents(&file->durable);
@@ -148,7 +148,7 @@ struct sim_file sim_file_copy(const struct sim_file *file)
     for (size_t i = 0; i < file->changes.count; i++) {
         struct change *change = ring_at(&file->changes, i);
         hold(change->block);
-        *(struct change *)ring_push(&copy.changes) = *change;
+        RING_PUSH(&copy.changes, struct change) = *change;
     }
     return copy;
 }

@@ -54,7 +54,7 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
     struct numbered numbered = {0};
     if (!numbered_read(delivery->message, &numbered) || delivery->id != sink->received.count)
         cr_assert_fail("delivery %u is damaged, or has another id", sink->received.count);
-    *(struct received *)ring_push(&sink->received) = (struct received){
+    RING_PUSH(&sink->received, struct received) = (struct received){
         .number = numbered.number,
         .delivery_count = numbered_header(delivery->message, "x-delivery-count"),
         .offset = numbered_header(delivery->message, "x-stream-offset"),

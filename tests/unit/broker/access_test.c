@@ -60,7 +60,7 @@ Test(access, no_password_opens_a_user_who_has_none)
     static const char *const users[] = {"empty", "none", "unknown"};
     for (size_t i = 0; i < LENGTH(users); i++)
         cr_assert(!can_log_in(users[i], "", true) && !can_log_in(users[i], "guest", true), "%s", users[i]);
-    assert_error(&refusal, REPLY_ACCESS_REFUSED, "user 'unknown' - invalid credentials");
+    assert_error(&refusal, ERROR_DENIED, "user 'unknown' - invalid credentials");
 }
 
 static size_t compared;
@@ -94,7 +94,7 @@ Test(access, guest_comes_only_from_loopback_unless_that_is_lifted)
 {
     cr_assert(can_log_in("guest", "guest", true));
     cr_assert_not(can_log_in("guest", "guest", false));
-    assert_error(&refusal, REPLY_NOT_ALLOWED, "user 'guest' can only connect via localhost");
+    assert_error(&refusal, ERROR_NOT_ALLOWED, "user 'guest' can only connect via localhost");
     ring_pop(&node.loopback_users);
     cr_assert(can_log_in("guest", "guest", false));
 }
@@ -290,7 +290,7 @@ static void expect_refusal_without(const struct operation *operation, enum acces
     grant(patterns);
     uint64_t commands = node.broker->topology.submitted;
     cr_assert_not(operation->run(), "ann may %s without %s access", operation->name, access_name(missing));
-    cr_assert_eq(refusal.code, REPLY_ACCESS_REFUSED);
+    cr_assert_eq(refusal.code, ERROR_DENIED);
     assert_contains(refusal.text, "%s access to ", access_name(missing));
     assert_contains(refusal.text, " '%s' in vhost '/' refused for user 'ann'", operation->needs[missing]);
     cr_assert_eq(node.broker->topology.submitted, commands);
@@ -319,7 +319,7 @@ Test(access, a_refusal_does_not_tell_whether_the_queue_exists)
     admit_ann();
     bool (*const attempts[])(void) = {consume, get, purge_queue, delete_queue, bind_queue, publish};
     for (size_t i = 0; i < LENGTH(attempts); i++)
-        cr_assert(!attempts[i]() && refusal.code == REPLY_ACCESS_REFUSED, "%s", refusal.text);
+        cr_assert(!attempts[i]() && refusal.code == ERROR_DENIED, "%s", refusal.text);
 }
 
 Test(access, a_redrive_ends_when_its_user_may_no_longer_read)
@@ -340,7 +340,7 @@ Test(access, a_redrive_ends_when_its_user_may_no_longer_read)
         cr_assert(node_step(&node));
     cr_assert(permission_put(node.guest.user, (struct permission_scope){.vhost = node.guest.vhost->name},
                              TABLE(ENTRY("write", field_string(".*"))), &refusal));
-    cr_assert(!node_finish(&node, &call, true) && call.request.err.code == REPLY_ACCESS_REFUSED);
+    cr_assert(!node_finish(&node, &call, true) && call.request.err.code == ERROR_DENIED);
     redrive_end(redrive);
     cr_assert(queue_count(dead).ready > 0 && queue_count(dead).ready + queue_count(origin).ready == 1000);
 }

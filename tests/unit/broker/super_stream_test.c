@@ -1,6 +1,7 @@
 /* Super streams: what creating and deleting them takes and refuses, and where routing keys go. */
 #include "broker/ops/super_stream.h"
 
+#include "amqp/codec/frame.h"
 #include "broker/ops/admin.h"
 #include "exchange/partitions.h"
 #include "support/fixture.h"
@@ -11,7 +12,7 @@ static struct ring words_of(const char *text)
 {
     struct ring words = RING_OF(struct bytes);
     for (struct bytes rest = bytes_of(text); rest.size;)
-        *(struct bytes *)ring_push(&words) = bytes_take_word(&rest, ' ');
+        RING_PUSH(&words, struct bytes) = bytes_take_word(&rest, ' ');
     return words;
 }
 
@@ -47,9 +48,9 @@ static const char *streams_of(const char *name, const char *key)
     struct error err;
     if (!(key ? super_stream_route(node.guest.vhost, bytes_of(name), bytes_of(key), &streams, &err)
               : super_stream_partitions(node.guest.vhost, bytes_of(name), &streams, &err)))
-        return reply_code_name(err.code);
+        return reply_code_of(err.code).name;
     for (size_t i = 0; i < streams.count; i++)
-        buffer_add(&names, (*(struct declared_queue **)ring_at(&streams, i))->identity.spec.name);
+        buffer_add(&names, (RING_AT(&streams, struct declared_queue *, i))->identity.spec.name);
     ring_free(&streams);
     return escaped(literal_keep(&names));
 }
@@ -79,8 +80,8 @@ Test(super_stream, partitions_keep_their_order_and_keys_over_restarts)
     cr_assert_eq(node.guest.vhost->queues.count, 0);
     cr_assert_str_eq(streams_of("s", NULL), "NOT_FOUND");
     cr_assert_str_eq(streams_of("s", "y"), "NOT_FOUND");
-    cr_assert_eq(destroy("s"), REPLY_NOT_FOUND);
-    cr_assert_eq(destroy("amq.direct"), REPLY_NOT_FOUND);
+    cr_assert_eq(destroy("s"), ERROR_NOT_FOUND);
+    cr_assert_eq(destroy("amq.direct"), ERROR_NOT_FOUND);
 }
 
 Test(super_stream, only_bound_streams_are_partitions_and_those_without_an_order_come_last)
@@ -102,25 +103,25 @@ Test(super_stream, a_refusal_leaves_nothing_behind)
 {
     fixture_declare("taken", QUEUE_CLASSIC);
     cr_assert_eq(create("other", "o", "0"), 0);
-    cr_assert_eq(create("other", "a", "0"), REPLY_ALREADY_EXISTS);
-    cr_assert_eq(create("s", "a taken", "0 1"), REPLY_ALREADY_EXISTS);
-    cr_assert_eq(create("s", "a b", "0"), REPLY_PRECONDITION_FAILED);
-    cr_assert_eq(create("s", "a a\n", "0 1"), REPLY_PRECONDITION_FAILED);
-    cr_assert_eq(create("s", "a amq.b", "0 1"), REPLY_PRECONDITION_FAILED);
-    cr_assert_eq(create("amq.s", "a", "0"), REPLY_PRECONDITION_FAILED);
-    cr_assert_eq(create("", "a", "0"), REPLY_PRECONDITION_FAILED);
+    cr_assert_eq(create("other", "a", "0"), ERROR_EXISTS);
+    cr_assert_eq(create("s", "a taken", "0 1"), ERROR_EXISTS);
+    cr_assert_eq(create("s", "a b", "0"), ERROR_INVALID);
+    cr_assert_eq(create("s", "a a\n", "0 1"), ERROR_INVALID);
+    cr_assert_eq(create("s", "a amq.b", "0 1"), ERROR_INVALID);
+    cr_assert_eq(create("amq.s", "a", "0"), ERROR_INVALID);
+    cr_assert_eq(create("", "a", "0"), ERROR_INVALID);
     char long_text[UINT8_MAX + 2] = "";
     memset(long_text, 'x', UINT8_MAX + 1);
-    cr_assert_eq(create(long_text, "a", "0"), REPLY_PRECONDITION_FAILED);
-    cr_assert_eq(create("s", long_text, "0"), REPLY_PRECONDITION_FAILED);
-    cr_assert_eq(create("s", "a", long_text), REPLY_PRECONDITION_FAILED);
-    cr_assert_eq(destroy(long_text), REPLY_NOT_FOUND);
+    cr_assert_eq(create(long_text, "a", "0"), ERROR_INVALID);
+    cr_assert_eq(create("s", long_text, "0"), ERROR_INVALID);
+    cr_assert_eq(create("s", "a", long_text), ERROR_INVALID);
+    cr_assert_eq(destroy(long_text), ERROR_NOT_FOUND);
     struct super_stream_spec aged = {BYTES("s"), .arguments = TABLE(ENTRY("x-max-age", field_string("soon")))};
-    cr_assert_eq(create_as(aged, "a", "0"), REPLY_PRECONDITION_FAILED);
+    cr_assert_eq(create_as(aged, "a", "0"), ERROR_INVALID);
     node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST,
                                          .vhost = BYTES("/"),
                                          .arguments = TABLE(ENTRY("max-queues", field_long(4)))});
-    cr_assert_eq(create("s", "a b c", "0 1 2"), REPLY_PRECONDITION_FAILED);
+    cr_assert_eq(create("s", "a b c", "0 1 2"), ERROR_INVALID);
     cr_assert_eq(node.guest.vhost->queues.count, 2);
     cr_assert_eq(create("s", "a b", "0 1"), 0);
 }
@@ -143,7 +144,7 @@ Test(super_stream, keys_hash_as_in_native_clients)
         cr_expect_str_eq(streams_of("s", cases[i].key), cases[i].stream);
     }
     fixture_declare("q", QUEUE_CLASSIC);
-    cr_assert_eq(bind_to("s", "q", NO_TABLE), REPLY_PRECONDITION_FAILED);
+    cr_assert_eq(bind_to("s", "q", NO_TABLE), ERROR_INVALID);
     node_delete(&node, "a");
     cr_assert_str_eq(streams_of("s", NULL), "bc");
     cr_assert_str_eq(streams_of("s", "hello"), "c");

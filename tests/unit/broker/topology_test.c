@@ -119,7 +119,7 @@ static void check_users(void)
     cr_assert(client_check_access(&client, ACCESS_READ, DESTINATION_QUEUE, BYTES("ann.q"), &err));
     cr_assert_not(client_check_access(&client, ACCESS_READ, DESTINATION_QUEUE, BYTES("q"), &err));
     cr_assert_not(client_enter(&client, BYTES("other"), &err));
-    assert_error(&err, REPLY_NOT_ALLOWED, "access to vhost 'other' refused for user 'ann'");
+    assert_error(&err, ERROR_NOT_ALLOWED, "access to vhost 'other' refused for user 'ann'");
     client_close(&client);
     cr_assert_null(user_find(node.broker, BYTES("latecomer")));
 }

@@ -15,7 +15,7 @@ Test(ring, agrees_with_an_array)
         size_t index = seeded_below(&random, count + 1);
         if (count < LENGTH(model) && !seeded_one_in(&random, 5)) {
             memmove(model + index + 1, model + index, (count++ - index) * sizeof *model);
-            model[index] = *(uint64_t *)ring_insert(&ring, index) = round;
+            model[index] = RING_INSERT(&ring, uint64_t, index) = round;
         } else {
             size_t removed = seeded_below(&random, MIN(count - index, 9) + 1);
             count -= removed;
@@ -23,7 +23,7 @@ Test(ring, agrees_with_an_array)
             ring_remove(&ring, index, removed);
         }
         for (size_t i = 0; i < count; i++)
-            if (ring.count != count || *(uint64_t *)ring_at(&ring, i) != model[i])
+            if (ring.count != count || RING_AT(&ring, uint64_t, i) != model[i])
                 cr_assert_fail("round %zu", (size_t)round);
     }
     ring_free(&ring);
@@ -36,9 +36,9 @@ Test(ring, search_finds_the_first_key_that_is_high_enough)
     for (uint64_t key = 10; key <= 60; key += 10) {
         if (ring.count == 4)
             ring_pop(&ring);
-        *(uint64_t *)ring_push(&ring) = key;
+        RING_PUSH(&ring, uint64_t) = key;
     }
-    cr_assert(*(uint64_t *)ring_first(&ring) == 30 && *(uint64_t *)ring_last(&ring) == 60);
+    cr_assert(RING_AT(&ring, uint64_t, 0) == 30 && RING_AT(&ring, uint64_t, ring.count - 1) == 60);
     cr_assert(ring_search(&ring, 0, 0) == 0 && ring_search(&ring, 0, 50) == 2);
     cr_assert(ring_search(&ring, 0, 51) == 3 && ring_search(&ring, 0, 61) == 4);
     ring_free(&ring);
@@ -48,7 +48,7 @@ Test(ring, the_memory_of_a_burst_is_given_back)
 {
     struct ring ring = RING_OF(uint64_t);
     for (uint64_t i = 0; i < RING_KEPT_BYTES; i++)
-        *(uint64_t *)ring_push(&ring) = i;
+        RING_PUSH(&ring, uint64_t) = i;
     while (ring.count)
         ring_pop(&ring);
     cr_assert(ring.items == NULL && ring.item_size == sizeof(uint64_t));

@@ -55,7 +55,7 @@ static size_t queue_for(struct message *message)
     message_release(message);
     if (router.queues.count != 1)
         cr_assert_fail("reached %zu queues", (size_t)router.queues.count);
-    return (size_t)(*(struct destination **)ring_first(&router.queues) - queues);
+    return (size_t)(RING_AT(&router.queues, struct destination *, 0) - queues);
 }
 
 static struct message *keyed(int key, struct bytes headers)
@@ -141,10 +141,10 @@ Test(consistent_hash, bad_arguments_are_refused)
 {
     spec.arguments = TABLE(ENTRY("hash-header", field_string("h")), ENTRY("hash-property", field_string("timestamp")));
     cr_assert_not(exchange_check_declare(&spec, &err));
-    assert_error(&err, REPLY_PRECONDITION_FAILED, "hash-header and hash-property are mutually exclusive");
+    assert_error(&err, ERROR_INVALID, "hash-header and hash-property are mutually exclusive");
     spec.arguments = TABLE(ENTRY("hash-property", field_string("type")));
     cr_assert_not(exchange_check_declare(&spec, &err));
-    assert_error(&err, REPLY_PRECONDITION_FAILED, "Unsupported property: type");
+    assert_error(&err, ERROR_INVALID, "Unsupported property: type");
 }
 
 Test(consistent_hash, a_weight_is_a_positive_integer)
@@ -158,6 +158,6 @@ Test(consistent_hash, a_weight_is_a_positive_integer)
     for (size_t i = 0; i < LENGTH(cases); i++) {
         struct binding_spec binding = {queues, bytes_of(cases[i][0]), NO_TABLE};
         cr_assert_not(exchange_check_binding(exchange, &binding, &err));
-        assert_error(&err, REPLY_PRECONDITION_FAILED, cases[i][1]);
+        assert_error(&err, ERROR_INVALID, cases[i][1]);
     }
 }

@@ -70,7 +70,7 @@ static uint64_t route_with(struct exchange *exchange, const char *key, struct by
     message_release(message);
     uint64_t reached = 0;
     for (size_t i = 0; i < router.queues.count; i++)
-        reached |= UINT64_C(1) << (*(struct destination **)ring_at(&router.queues, i) - queues);
+        reached |= UINT64_C(1) << (RING_AT(&router.queues, struct destination *, i) - queues);
     if ((uint32_t)__builtin_popcountll(reached) != router.queues.count)
         cr_assert_fail("a queue was reached twice");
     return reached;
@@ -86,7 +86,7 @@ Test(exchange, types_are_found_by_name)
     struct error err;
     assert_bytes(exchange_type_name(exchange_type_find(BYTES("headers"), &err)), BYTES("headers"));
     cr_assert_null(exchange_type_find(BYTES("Direct"), &err));
-    assert_error(&err, REPLY_PRECONDITION_FAILED, "unknown exchange type 'Direct'");
+    assert_error(&err, ERROR_INVALID, "unknown exchange type 'Direct'");
 }
 
 Test(exchange, default_routes_by_queue_name_and_takes_no_bindings)
@@ -100,7 +100,7 @@ Test(exchange, default_routes_by_queue_name_and_takes_no_bindings)
     struct error err;
     cr_assert_not(exchange_check_binding(nameless, &(struct binding_spec){.destination = &queues[0]}, &err));
     cr_assert_not(exchange_check_binding(other, &(struct binding_spec){.destination = &nameless->destination}, &err));
-    assert_error(&err, REPLY_ACCESS_REFUSED, "operation not permitted on the default exchange");
+    assert_error(&err, ERROR_DENIED, "operation not permitted on the default exchange");
 }
 
 Test(exchange, direct_matches_whole_keys)
@@ -222,11 +222,11 @@ Test(exchange, a_bad_x_match_is_refused)
     struct binding_spec spec = {.destination = &queues[0], .arguments = TABLE(ENTRY("x-match", field_string("some")))};
     struct error err;
     cr_assert_not(exchange_check_binding(headers, &spec, &err));
-    assert_error(&err, REPLY_PRECONDITION_FAILED,
+    assert_error(&err, ERROR_INVALID,
                  "Invalid x-match field value 'some'; expected all, any, all-with-x, or any-with-x");
     spec.arguments = TABLE(ENTRY("x-match", field_int(1)));
     cr_assert_not(exchange_check_binding(headers, &spec, &err));
-    assert_error(&err, REPLY_PRECONDITION_FAILED, "Invalid x-match field type signedint (value 1); expected longstr");
+    assert_error(&err, ERROR_INVALID, "Invalid x-match field type signedint (value 1); expected longstr");
     cr_assert(exchange_check_binding(declare("y", "topic"), &spec, &err));
 }
 

@@ -108,7 +108,7 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
     met.retries += order->due != 0;
     check_group_is_free(place % GROUP_COUNT);
     check_order(order, place % GROUP_COUNT);
-    *(struct lease *)ring_push(&CONTAINER_OF(consumer, struct worker, consumer)->leases) =
+    RING_PUSH(&CONTAINER_OF(consumer, struct worker, consumer)->leases, struct lease) =
         (struct lease){delivery->id, node.loop.now, place};
 }
 
@@ -142,7 +142,7 @@ static void settle(struct worker *worker, enum outcome outcome)
     if (worker->leases.count == 0)
         return;
     size_t place = roll(worker->leases.count);
-    struct lease lease = *(struct lease *)ring_at(&worker->leases, place);
+    struct lease lease = RING_AT(&worker->leases, struct lease, place);
     struct order *order = &run.orders[lease.order];
     ring_remove(&worker->leases, place, 1);
     order->acked |= outcome == OUTCOME_ACK;
@@ -163,7 +163,7 @@ static void publish(void)
         message_with_headers(plain, TABLE(ENTRY("order", field_long((int64_t)place)),
                                           ENTRY("key", field_int((int32_t)(place % GROUP_COUNT)))));
     struct confirm_token token = confirm_tracker_begin(run.tracker);
-    *(size_t *)ring_push(&run.sent) = place;
+    RING_PUSH(&run.sent, size_t) = place;
     queue_publish(node_queue(&node, "q"), message, token);
     confirm_token_answer(token, 1, true);
     message_release(message);
@@ -177,7 +177,7 @@ static void confirm(struct task *task)
     bool accepted;
     for (uint64_t count; (count = confirm_tracker_take(run.tracker, &last, &accepted));)
         for (; count > 0; count--, ring_pop(&run.sent))
-            run.orders[*(size_t *)ring_first(&run.sent)].confirmed |= accepted && !run.crashed;
+            run.orders[RING_AT(&run.sent, size_t, 0)].confirmed |= accepted && !run.crashed;
 }
 
 static void resume(size_t group)

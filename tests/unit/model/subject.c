@@ -53,7 +53,7 @@ static void take_outcomes(struct task *task)
 
 struct confirm_token subject_claim(struct subject *subject, struct claim claim)
 {
-    *(struct claim *)ring_push(&subject->claims) = claim;
+    RING_PUSH(&subject->claims, struct claim) = claim;
     return confirm_tracker_begin(subject->tracker);
 }
 
@@ -82,7 +82,7 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
     taker->next_id++;
     subject->kind->deliver(taker, delivery, numbered);
     if (!consumer->no_ack)
-        *(struct holding *)ring_push(&taker->held) = (struct holding){delivery->id, numbered.number};
+        RING_PUSH(&taker->held, struct holding) = (struct holding){delivery->id, numbered.number};
     subject->world->coverage->delivered++;
 }
 
@@ -221,7 +221,7 @@ static void publish(struct subject *subject, bool mostly_transient)
     numbered.size += subject_roll(subject, subject_roll(subject, 4) ? world->size_max / 8 : world->size_max);
     numbered.priority = subject_roll(subject, 3) ? 0 : subject_roll(subject, 7);
     numbered.transient = (subject_roll(subject, 8) == 0) != mostly_transient;
-    *(struct expected *)ring_push(&subject->messages) = (struct expected){.numbered = numbered};
+    RING_PUSH(&subject->messages, struct expected) = (struct expected){.numbered = numbered};
 
     struct message *message = numbered_create(numbered);
     struct confirm_token token =

@@ -12,7 +12,7 @@ static void assert_refused(struct queue_spec spec, const char *text)
 {
     struct error err;
     cr_assert_not(settings_check_declare(&spec, "Q", &err), "accepted; expected %s", text);
-    assert_error(&err, REPLY_PRECONDITION_FAILED, text);
+    assert_error(&err, ERROR_INVALID, text);
 }
 
 static struct settings declare(enum queue_type type, struct bytes arguments)
@@ -31,7 +31,7 @@ static void assert_redeclare(struct queue_spec current, struct queue_spec wanted
     struct error err = {0};
     cr_assert_eq(settings_check_redeclare(&current, &wanted, "Q", &err), text == NULL, "%s", text ? text : err.text);
     if (text)
-        assert_error(&err, REPLY_PRECONDITION_FAILED, text);
+        assert_error(&err, ERROR_INVALID, text);
 }
 
 Test(settings, queue_type_is_the_argument_or_the_fallback)
@@ -48,7 +48,7 @@ Test(settings, queue_type_is_the_argument_or_the_fallback)
     cr_assert_eq(type, QUEUE_CLASSIC);
     cr_assert_eq(declare(QUEUE_CLASSIC, undefined).present, 0);
     cr_assert_not(settings_queue_type(TABLE(ENTRY("x-queue-type", field_string("Quorum"))), type, "Q", &type, &err));
-    assert_error(&err, REPLY_PRECONDITION_FAILED, "invalid arg 'x-queue-type' for Q: unsupported queue type 'Quorum'");
+    assert_error(&err, ERROR_INVALID, "invalid arg 'x-queue-type' for Q: unsupported queue type 'Quorum'");
 }
 
 Test(settings, bad_values_are_refused_with_their_cause)
@@ -126,7 +126,7 @@ Test(settings, replicated_types_are_durable_shared_and_named)
                        "invalid property 'auto-delete' for Q");
         cr_assert_not(settings_check_server_named(type, &err));
     }
-    assert_error(&err, REPLY_PRECONDITION_FAILED, "Cannot declare a server-named queue for type rabbit_stream_queue");
+    assert_error(&err, ERROR_INVALID, "Cannot declare a server-named queue for type rabbit_stream_queue");
     cr_assert(settings_check_server_named(QUEUE_CLASSIC, &err));
     cr_assert(settings_check_declare(&(struct queue_spec){.exclusive = true, .auto_delete = true}, "Q", &err));
 }

@@ -152,7 +152,7 @@ Test(parking, nothing_is_parked_while_an_older_node_may_have_to_read_the_log)
         .pattern = BYTES("q"), .apply_to = BYTES("queues"), .definition = TABLE(ENTRY("max-parked", field_int(1)))};
     cr_assert_not(admin_put_policy(node.broker, (struct policy_names){POLICY_PLAIN, BYTES("/"), BYTES("p")}, &policy,
                                    call_begin(&call)));
-    assert_error(&call.request.err, REPLY_PRECONDITION_FAILED,
+    assert_error(&call.request.err, ERROR_INVALID,
                  "'max-parked' needs cluster feature version 2, and the cluster has 1; upgrade all nodes first");
 }
 

@@ -70,7 +70,7 @@ Test(config, defaults_are_those_of_rabbitmq)
         {config.default_vhost, "/"},    {config.default_configure, ".*"},
         {config.default_write, ".*"},   {config.default_read, ".*"},
         {config.product, "RabbitMQ"},   {config.default_user_tags, "administrator"},
-        {config.version, "4.2.5"},      {*(char **)ring_first(&config.loopback_users), "guest"},
+        {config.version, "4.2.5"},      {RING_AT(&config.loopback_users, char *, 0), "guest"},
     };
     for (size_t i = 0; i < LENGTH(strings); i++)
         cr_assert_str_eq(strings[i][0], strings[i][1]);
@@ -111,7 +111,7 @@ Test(config, families_of_names_replace_their_defaults)
          "loopback_users.first\\.last = true\n");
     cr_assert_str_eq(config.default_user_tags, "a c");
     cr_assert_eq(config.loopback_users.count, 1);
-    cr_assert_str_eq(*(char **)ring_first(&config.loopback_users), "first.last");
+    cr_assert_str_eq(RING_AT(&config.loopback_users, char *, 0), "first.last");
     load("default_user_tags.administrator = false\nloopback_users.guest = false\n");
     cr_assert_str_eq(config.default_user_tags, "");
     cr_assert_eq(config.loopback_users.count, 0);

@@ -58,7 +58,7 @@ static const char *read_up_to_damage(uint64_t expected_count)
     }
     const char *log = captured_log_end();
     cr_assert_eq(sink.received.count, expected_count, "got %s", sink_text(&sink));
-    cr_assert(sink.dropped && sink.cause.code == REPLY_PRECONDITION_FAILED);
+    cr_assert(sink.dropped && sink.cause.code == ERROR_INVALID);
     assert_contains(sink.cause.text, "cannot read queue 'q' in vhost '/': ");
     assert_contains(log, "%s", strstr(sink.cause.text, "': ") + strlen("': "));
     sink_close(&sink);
