@@ -109,7 +109,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     list_init(&broker->nodes);
     list_init(&broker->deletions);
     list_init(&broker->redeclarations);
-    bulk_deletes_init(&broker->bulk_deletes);
+    bulk_deletes_init(&broker->bulk_deletes, loop);
     list_init(&broker->closed_reply_queues);
     cluster_init(&broker->cluster, loop, store, options->node_name, options->cluster_address, options->dialer);
     broker->cluster.settled = members_settled;

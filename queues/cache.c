@@ -1,25 +1,24 @@
 #include "queues/cache.h"
 
-static void trim(struct task *task)
+static enum job_status trim(struct job *job)
 {
-    struct message_cache *cache = CONTAINER_OF(task, struct message_cache, trim);
+    struct message_cache *cache = CONTAINER_OF(job, struct message_cache, trim);
     struct cache_user *user = LIST_POP(&cache->users, struct cache_user, link);
-    if (!user)
-        return;
-    user->evict(user);
-    if (cache->used > cache->budget - cache->budget / 8)
-        loop_yield(cache->loop, task);
+    if (user)
+        user->evict(user);
+    return user && cache->used > cache->budget - cache->budget / 8 ? JOB_AGAIN : JOB_WAIT;
 }
 
 void cache_init(struct message_cache *cache, struct loop *loop, size_t budget)
 {
-    *cache = (struct message_cache){.loop = loop, .budget = budget, .trim.run = trim};
+    static const struct job_type type = {trim, LOOP_BUDGET, NULL};
+    *cache = (struct message_cache){.budget = budget, .trim = job_of(loop, &type)};
     list_init(&cache->users);
 }
 
 void cache_close(struct message_cache *cache)
 {
-    task_cancel(&cache->trim);
+    task_cancel(&cache->trim.task);
 }
 
 void cache_touch(struct message_cache *cache, struct cache_user *user)

@@ -1,7 +1,7 @@
 /* cache.h: the one budget for the messages that all queues of a node keep in memory. */
 #pragma once
 
-#include "core/base/loop.h"
+#include "core/base/job.h"
 
 /* Lives inside a queue's backlog. */
 struct cache_user {
@@ -11,10 +11,9 @@ struct cache_user {
 };
 
 struct message_cache {
-    struct loop *loop;
     size_t used, budget;
     struct list users; /* Those with something to evict, the longest idle first. */
-    struct task trim;
+    struct job trim;
 };
 
 #define CACHE_DEFAULT_BUDGET (40 * MIB)
@@ -29,6 +28,6 @@ static inline bool cache_has_room(struct message_cache *cache)
 {
     if (cache->used < cache->budget)
         return true;
-    loop_defer(cache->loop, &cache->trim);
+    job_wake(&cache->trim);
     return false;
 }

@@ -55,7 +55,7 @@ static void ignore_task(struct task *task)
 bool server_await(struct server *server, struct request *request, struct error *err)
 {
     request->done.run = ignore_task;
-    while (task_waiting(&request->done) && !server->stopping)
+    while (request_is_pending(request) && !server->stopping)
         reactor_turn(&server->reactor);
     request_cancel(request);
     if (request_failed(request))

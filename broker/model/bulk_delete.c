@@ -14,7 +14,7 @@ struct bulk_delete {
     struct request step;
     struct broker *broker;
     struct list in_all;
-    struct list caller; /* Its request, unless that has been cancelled. */
+    struct request_slot caller;
     struct bytes name;
     uint32_t cursor;
     size_t steps_left; /* Clients may be adding more meanwhile. */
@@ -42,6 +42,7 @@ static void delete_some_queues(struct bulk_delete *job, const struct vhost *vhos
 static void destroy(struct bulk_delete *job)
 {
     request_cancel(&job->step);
+    request_slot_take(&job->caller);
     list_remove(&job->in_all);
     bytes_free(job->name);
     free(job);
@@ -49,14 +50,11 @@ static void destroy(struct bulk_delete *job)
 
 static void finish(struct bulk_delete *job)
 {
-    struct request *request = LIST_POP(&job->caller, struct request, done.link);
-    if (!request_failed(&job->step)) {
-        topology_submit(&job->broker->topology, &(struct command){.kind = COMMAND_DELETE_VHOST, .vhost = job->name},
-                        request);
-    } else if (request) {
-        request->err = job->step.err;
-        request_complete(request, job->broker->loop);
-    }
+    struct command command = {.kind = COMMAND_DELETE_VHOST, .vhost = job->name};
+    if (request_failed(&job->step))
+        request_slot_complete(&job->caller, job->broker->loop, &job->step.err);
+    else
+        topology_submit(&job->broker->topology, &command, request_slot_take(&job->caller));
     destroy(job);
 }
 
@@ -80,8 +78,7 @@ void bulk_delete_vhost(struct broker *broker, struct bytes name, struct request 
         .name = bytes_copy(name),
         .steps_left = count_queues(vhost_find(broker, name)) / QUEUES_IN_STEP,
     };
-    list_init(&job->caller);
-    list_add(&job->caller, &request->done.link);
+    request_slot_put(&job->caller, request);
     list_add(&broker->bulk_deletes.vhosts, &job->in_all);
     take_step(&job->step.done);
 }
@@ -94,17 +91,15 @@ static void destroy_first_exchange(struct bulk_deletes *all)
     ring_pop(&all->exchanges);
 }
 
-static void sweep(struct task *task)
+static enum job_status unbind_next(struct job *job)
 {
-    struct broker *broker = CONTAINER_OF(task, struct broker, bulk_deletes.sweep);
-    struct bulk_deletes *all = &broker->bulk_deletes;
-    struct list *bindings = &(RING_AT(&all->exchanges, struct exchange *, 0))->bindings;
-    for (size_t left = BINDINGS_AT_ONCE; left > 0 && !list_empty(bindings); left--)
-        exchange_unbind(LIST_FIRST(bindings, struct binding, in_source));
+    struct bulk_deletes *all = CONTAINER_OF(job, struct bulk_deletes, job);
+    struct list *bindings = &RING_AT(&all->exchanges, struct exchange *, 0)->bindings;
     if (list_empty(bindings))
         destroy_first_exchange(all);
-    if (all->exchanges.count)
-        loop_yield(broker->loop, task);
+    else
+        exchange_unbind(LIST_FIRST(bindings, struct binding, in_source));
+    return all->exchanges.count ? JOB_AGAIN : JOB_WAIT;
 }
 
 void bulk_delete_exchange(struct broker *broker, struct exchange *exchange)
@@ -115,14 +110,15 @@ void bulk_delete_exchange(struct broker *broker, struct exchange *exchange)
     }
     exchange->is_deleted = true;
     RING_PUSH(&broker->bulk_deletes.exchanges, struct exchange *) = exchange;
-    loop_yield(broker->loop, &broker->bulk_deletes.sweep);
+    job_wake(&broker->bulk_deletes.job);
 }
 
 /* ---- Opening and closing ---- */
 
-void bulk_deletes_init(struct bulk_deletes *all)
+void bulk_deletes_init(struct bulk_deletes *all, struct loop *loop)
 {
-    *all = (struct bulk_deletes){.exchanges = RING_OF(struct exchange *), .sweep.run = sweep};
+    static const struct job_type type = {unbind_next, LOOP_BUDGET / BINDINGS_AT_ONCE, NULL};
+    *all = (struct bulk_deletes){.exchanges = RING_OF(struct exchange *), .job = job_of(loop, &type)};
     list_init(&all->vhosts);
 }
 
@@ -133,5 +129,5 @@ void bulk_deletes_free(struct bulk_deletes *all)
     while (all->exchanges.count)
         destroy_first_exchange(all);
     ring_free(&all->exchanges);
-    task_cancel(&all->sweep);
+    task_cancel(&all->job.task);
 }

@@ -3,6 +3,7 @@
  * exchange goes whole or not at all. */
 #pragma once
 
+#include "core/base/job.h"
 #include "exchange/exchange.h"
 #include "queues/request.h"
 
@@ -12,10 +13,10 @@ struct broker;
 struct bulk_deletes {
     struct list vhosts;
     struct ring exchanges; /* Of struct exchange pointers. */
-    struct task sweep;
+    struct job job;
 };
 
-void bulk_deletes_init(struct bulk_deletes *all);
+void bulk_deletes_init(struct bulk_deletes *all, struct loop *loop);
 void bulk_deletes_free(struct bulk_deletes *all);
 
 /* Submits the deletion of most of its queues, a few at a time, and then its own. */

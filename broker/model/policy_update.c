@@ -1,15 +1,17 @@
 #include "broker/model/policy_update.h"
 
 #include "broker/broker.h"
+#include "core/base/job.h"
 
-enum { OBJECTS_IN_SLICE = 512 };
+enum { OBJECT_COST = 16 };
 
 struct policy_update {
     struct vhost *vhost;
     struct ring retired; /* Of struct policy pointers. */
-    struct task step;
+    struct job job;
     uint32_t cursor;
-    bool at_queues; /* The exchanges go first. */
+    bool at_queues;   /* The exchanges go first. */
+    bool has_yielded; /* It is running from the loop, and not while a command is being applied. */
 };
 
 void policy_update_end(struct vhost *vhost)
@@ -20,7 +22,7 @@ void policy_update_end(struct vhost *vhost)
     for (size_t i = 0; i < update->retired.count; i++)
         policy_free(RING_AT(&update->retired, struct policy *, i));
     ring_free(&update->retired);
-    task_cancel(&update->step);
+    task_cancel(&update->job.task);
     free(update);
     vhost->update = NULL;
     vhost->broker->policy_update_count--;
@@ -41,41 +43,40 @@ static size_t apply_to_next(struct policy_update *update)
     return count;
 }
 
-/* At start-up it goes on to the end, because a queue must not open under limits that no longer hold. */
-static void run_slice(struct policy_update *update)
+static enum job_status take_step(struct job *job)
 {
+    struct policy_update *update = CONTAINER_OF(job, struct policy_update, job);
     struct broker *broker = update->vhost->broker;
     broker->generation++;
-    for (size_t count = 0; count < OBJECTS_IN_SLICE || broker->recovering;) {
-        count += apply_to_next(update);
-        if (update->cursor == 0 && update->at_queues) {
-            policy_update_end(update->vhost);
-            return;
-        }
+    job->cost += OBJECT_COST * apply_to_next(update);
+    if (update->cursor != 0 || !update->at_queues) {
         update->at_queues |= update->cursor == 0;
+        return JOB_AGAIN;
     }
-    loop_yield(broker->loop, &update->step);
-}
-
-static void take_step(struct task *task)
-{
-    struct policy_update *update = CONTAINER_OF(task, struct policy_update, step);
-    struct broker *broker = update->vhost->broker;
-    run_slice(update);
-    topology_tell(&broker->topology);
+    bool has_held_answers = update->has_yielded;
+    policy_update_end(update->vhost);
+    if (has_held_answers)
+        topology_tell(&broker->topology);
+    return JOB_FREED;
 }
 
 void policy_update_begin(struct vhost *vhost, struct policy *retired)
 {
+    static const struct job_type type = {take_step, 1, NULL};
     if (!vhost->update) {
         vhost->update = xmalloc(sizeof *vhost->update);
-        *vhost->update =
-            (struct policy_update){.vhost = vhost, .retired = RING_OF(struct policy *), .step.run = take_step};
+        *vhost->update = (struct policy_update){
+            .vhost = vhost, .retired = RING_OF(struct policy *), .job = job_of(vhost->broker->loop, &type)};
         vhost->broker->policy_update_count++;
     }
     struct policy_update *update = vhost->update;
     RING_PUSH(&update->retired, struct policy *) = retired;
     update->cursor = 0;
-    update->at_queues = false;
-    run_slice(update);
+    update->at_queues = update->has_yielded = false;
+    /* At start-up it runs to its end, because a queue must not open under limits that no longer hold. */
+    do
+        job_run(&update->job);
+    while (vhost->update && vhost->broker->recovering);
+    if (vhost->update)
+        update->has_yielded = true;
 }

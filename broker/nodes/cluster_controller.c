@@ -145,7 +145,7 @@ bool cluster_controller_probe(struct cluster_controller *controller, const char 
     controller->probed->is_foreign = false;
     controller->probed->rest = 0;
     controller->probe_deadline = broker->loop->now + PROBE_TIME;
-    list_add(&controller->prober, &request->done.link);
+    request_slot_put(&controller->probe, request);
     return true;
 }
 
@@ -154,12 +154,10 @@ static void review_probe(struct cluster_controller *controller)
     struct mesh_contact *contact = controller->probed;
     if (!contact || (!contact->is_foreign && controller->broker->loop->now < controller->probe_deadline))
         return;
-    struct request *request = LIST_FIRST(&controller->prober, struct request, done.link);
-    if (request && !contact->is_foreign)
-        error_format(&request->err, ERROR_INVALID, "no node of another cluster with the same secret answers at %s",
-                     contact->address);
-    if (request)
-        request_complete(request, controller->broker->loop);
+    struct error err;
+    error_format(&err, ERROR_INVALID, "no node of another cluster with the same secret answers at %s",
+                 contact->address);
+    request_slot_complete(&controller->probe, controller->broker->loop, contact->is_foreign ? NULL : &err);
     contact->retired = !contact->configured;
     controller->probed = NULL;
 }
@@ -316,43 +314,70 @@ static void review_contact(struct broker *broker)
             remote_note_role(broker, queue);
 }
 
-static void review(struct task *task)
+static void review_founding(struct cluster_controller *controller)
 {
-    struct cluster_controller *controller = CONTAINER_OF(task, struct cluster_controller, review);
     struct broker *broker = controller->broker;
-    if (broker->host.stopping)
-        return;
-    if (is_new(broker) && !controller->founded && broker->topology.replica.proposed.index == 0 &&
-        should_found(controller))
+    bool has_no_cluster = is_new(broker) && !controller->founded && broker->topology.replica.proposed.index == 0;
+    if (has_no_cluster && should_found(controller))
         found(controller);
-    /* A node that joins says that it has booted once it has been let in. */
+    /* A node that joins announces its boot once it has been let in. */
     if (!controller->announced && node_by_id(broker, nodes_own_id(broker)))
         announce_boot(controller);
+}
+
+static void review_failures(struct broker *broker)
+{
     if (nodes_review_absence(broker))
         remote_note_gone_nodes(broker);
     absent_consumers_review(broker);
     review_contact(broker);
     if (store_is_hung(broker->host.store))
         give_up_leads_of_hung_disk(broker);
-    review_probe(controller);
-    if (nodes_have_booted(broker)) {
-        raise_feature_version(broker);
-        let_new_nodes_in(controller);
-        drop_stray_logs(controller);
-        cluster_controller_repair(&broker->cluster);
-    }
-    if (nodes_have_booted(broker) && broker->topology.replica.serving)
+}
+
+/* Only a node whose boot the topology has recorded may propose changes for the cluster. */
+static void review_membership(struct cluster_controller *controller)
+{
+    struct broker *broker = controller->broker;
+    if (!nodes_have_booted(broker))
+        return;
+    raise_feature_version(broker);
+    let_new_nodes_in(controller);
+    drop_stray_logs(controller);
+    cluster_controller_repair(&broker->cluster);
+    if (broker->topology.replica.serving)
         declare_nodes_down(broker);
-    if (broker->host.is_outdated && is_ready(controller))
-        end_outdated(broker);
-    if (!list_empty(&controller->ready) && is_ready(controller) && is_complete(controller))
-        list_move_all(&broker->loop->soon, &controller->ready);
-    bool newly_drained = broker_is_drained(broker) && !controller->was_drained;
-    if (newly_drained || (!timer_is_set(&controller->timer) && (broker->options.dialer || controller->was_drained)))
-        timer_set(broker->loop, &controller->timer,
-                  newly_drained                    ? 0
-                  : list_empty(&controller->ready) ? REVIEW_INTERVAL
-                                                   : FORMING_INTERVAL);
+}
+
+static void review_readiness(struct cluster_controller *controller)
+{
+    if (controller->broker->host.is_outdated && is_ready(controller))
+        end_outdated(controller->broker);
+    if (controller->ready.request && is_ready(controller) && is_complete(controller))
+        request_slot_complete(&controller->ready, controller->broker->loop, NULL);
+}
+
+/* A node that stands alone has nothing to watch, unless it is drained. */
+static void schedule_review(struct cluster_controller *controller)
+{
+    struct broker *broker = controller->broker;
+    if (broker_is_drained(broker) && !controller->was_drained)
+        timer_set(broker->loop, &controller->timer, 0);
+    else if (!timer_is_set(&controller->timer) && (broker->options.dialer || controller->was_drained))
+        timer_set(broker->loop, &controller->timer, controller->ready.request ? FORMING_INTERVAL : REVIEW_INTERVAL);
+}
+
+static void review(struct task *task)
+{
+    struct cluster_controller *controller = CONTAINER_OF(task, struct cluster_controller, review);
+    if (controller->broker->host.stopping)
+        return;
+    review_founding(controller);
+    review_failures(controller->broker);
+    review_probe(controller);
+    review_membership(controller);
+    review_readiness(controller);
+    schedule_review(controller);
 }
 
 static void on_timer(struct timer *timer)
@@ -402,9 +427,7 @@ bool cluster_controller_open(struct cluster_controller *controller, struct broke
         .review.run = review,
         .timer.fire = on_timer,
     };
-    list_init(&controller->prober);
-    list_init(&controller->ready);
-    list_add(&controller->ready, &ready->done.link);
+    request_slot_put(&controller->ready, ready);
     broker->cluster.mesh.admit = admit;
     broker->cluster.mesh.dial_refused = on_dial_refused;
     for (size_t i = 0; options->peers && i < options->peers->count; i++)
@@ -425,7 +448,7 @@ void cluster_controller_close(struct cluster_controller *controller)
     if (!controller->broker)
         return;
     timer_cancel(controller->broker->loop, &controller->timer);
-    LIST_EACH (request, &controller->ready, struct request, done.link)
-        request_cancel(request);
+    request_slot_take(&controller->ready);
+    request_slot_take(&controller->probe);
     controller->broker = NULL;
 }

@@ -12,15 +12,15 @@ struct broker;
 
 struct cluster_controller {
     struct broker *broker;
-    struct list ready;    /* The request that waits for that. */
-    uint64_t waits_since; /* In a cluster, zero until its timer first fires. */
+    struct request_slot ready; /* Completed when clients may come. */
+    uint64_t waits_since;      /* In a cluster, zero until its timer first fires. */
     uint64_t last_complaint;
     bool founded, announced, was_drained;
     bool was_paused; /* For the node timeout, and it has not heard from the topology's leader since. */
     /* A salvage may have left logs of classic queues, which are this node's again once it has joined. */
     bool holds_stray_logs;
     struct mesh_contact *probed;
-    struct list prober;
+    struct request_slot probe;
     uint64_t probe_deadline;
     struct task review;
     struct timer timer;

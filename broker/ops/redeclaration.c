@@ -9,7 +9,7 @@ struct redeclaration {
     struct timer retry;
     struct broker *broker;
     struct list in_broker;
-    struct list caller; /* Its request, unless that has been cancelled. */
+    struct request_slot caller;
     uint64_t client_id, queue_id, deadline;
     struct queue_spec spec;
 };
@@ -18,21 +18,27 @@ static void destroy(struct redeclaration *job)
 {
     request_cancel(&job->catch_up);
     timer_cancel(job->broker->loop, &job->retry);
+    request_slot_take(&job->caller);
     list_remove(&job->in_broker);
     bytes_free(job->spec.name);
     bytes_free(job->spec.arguments);
     free(job);
 }
 
+static void on_cancelled(struct request_slot *caller)
+{
+    destroy(CONTAINER_OF(caller, struct redeclaration, caller));
+}
+
 static void declare_anew(struct redeclaration *job)
 {
     struct broker *broker = job->broker;
-    struct request *request = LIST_POP(&job->caller, struct request, done.link);
+    struct request *request = request_slot_take(&job->caller);
     struct client *client = HASH_FIND(&broker->clients, hash_key_u64(&job->client_id), struct client, by_id);
     struct name name;
-    if (request && !client)
+    if (!client)
         error_format(&request->err, ERROR_FORCED_CLOSE, "the client has been logged out");
-    if (request && !(client && broker_declare_queue(client, job->spec, &name, request)))
+    if (!client || !broker_declare_queue(client, job->spec, &name, request))
         request_complete(request, broker->loop);
     destroy(job);
 }
@@ -48,15 +54,11 @@ static void on_caught_up(struct task *task)
     }
     bool is_being_deleted =
         job->catch_up.err.code == ERROR_NOT_FOUND && mesh_is_up(&broker->cluster.mesh, queue->leader);
-    if (is_being_deleted && !list_empty(&job->caller) && broker->loop->now < job->deadline) {
+    if (is_being_deleted && broker->loop->now < job->deadline) {
         timer_set(broker->loop, &job->retry, RETRY_DELAY);
         return;
     }
-    struct request *request = LIST_POP(&job->caller, struct request, done.link);
-    if (request) {
-        request->err = job->catch_up.err;
-        request_complete(request, broker->loop);
-    }
+    request_slot_complete(&job->caller, broker->loop, &job->catch_up.err);
     destroy(job);
 }
 
@@ -77,6 +79,7 @@ void redeclaration_start(struct client *client, struct declared_queue *queue, co
     struct redeclaration *job = xmalloc(sizeof *job);
     *job = (struct redeclaration){
         .retry.fire = ask,
+        .caller.cancelled = on_cancelled,
         .broker = client->broker,
         .client_id = client->id,
         .queue_id = queue->identity.id,
@@ -85,8 +88,7 @@ void redeclaration_start(struct client *client, struct declared_queue *queue, co
     };
     job->spec.name = bytes_copy(spec->name);
     job->spec.arguments = bytes_copy(spec->arguments);
-    list_init(&job->caller);
-    list_add(&job->caller, &request->done.link);
+    request_slot_put(&job->caller, request);
     list_add(&client->broker->redeclarations, &job->in_broker);
     ask(&job->retry);
 }

@@ -12,7 +12,7 @@ struct deletion {
     struct timer timer;
     struct broker *broker;
     struct list in_broker;
-    struct list caller; /* Its request, unless that has been cancelled. */
+    struct request_slot caller;
     uint64_t queue_id, began_at, ready_count;
     struct delete_conditions conditions;
     unsigned attempts_left;
@@ -33,6 +33,7 @@ static void destroy(struct deletion *deletion)
 {
     request_cancel(&deletion->step);
     timer_cancel(deletion->broker->loop, &deletion->timer);
+    request_slot_take(&deletion->caller);
     list_remove(&deletion->in_broker);
     free(deletion);
 }
@@ -41,12 +42,9 @@ static void destroy(struct deletion *deletion)
 static void finish(struct deletion *deletion)
 {
     struct declared_queue *queue = queue_of(deletion);
-    struct request *request = LIST_POP(&deletion->caller, struct request, done.link);
-    if (request) {
-        request->err = deletion->step.err;
-        request->count = deletion->ready_count;
-        request_complete(request, deletion->broker->loop);
-    }
+    if (deletion->caller.request)
+        deletion->caller.request->count = deletion->ready_count;
+    request_slot_complete(&deletion->caller, deletion->broker->loop, &deletion->step.err);
     if (deletion->is_expiry && queue && declared_queue_is_served_here(queue))
         queue_reset_expiry(queue->local);
     destroy(deletion);
@@ -176,7 +174,6 @@ static struct deletion *create(struct broker *broker, const struct declared_queu
         .conditions = conditions,
         .attempts_left = attempts,
     };
-    list_init(&deletion->caller);
     list_add(&broker->deletions, &deletion->in_broker);
     return deletion;
 }
@@ -192,7 +189,7 @@ bool deletion_start(struct broker *broker, struct declared_queue *queue, struct 
             queue->identity.label, conditions.if_unused ? "if-unused" : "if-empty");
     struct deletion *deletion =
         create(broker, queue, type == QUEUE_STREAM ? (struct delete_conditions){0} : conditions, ATTEMPTS_MAX);
-    list_add(&deletion->caller, &request->done.link);
+    request_slot_put(&deletion->caller, request);
     attempt(&deletion->timer);
     return true;
 }

@@ -4,7 +4,7 @@
 
 enum {
     TICK_TIME = METER_INTERVAL * 1000,
-    VISITS_PER_SLICE = 1024,
+    VISIT_COST = 8,
     FEWEST_WORTH_MERGING = 32,
     TICKS_PER_MINUTE = 60 / METER_INTERVAL,
 };
@@ -255,7 +255,7 @@ static void begin_pass(struct meters *meters)
     meters->sample_due = false;
     list_move_all(&meters->served, &meters->waiting);
     list_move_all(&meters->unvisited, &meters->awake_queues);
-    loop_defer(meters->loop, &meters->slice);
+    job_wake(&meters->job);
 }
 
 static void end_pass(struct meters *meters)
@@ -269,23 +269,23 @@ static void end_pass(struct meters *meters)
     begin_pass(meters);
 }
 
-static void run_slice(struct task *task)
+static enum job_status take_step(struct job *job)
 {
-    struct meters *meters = CONTAINER_OF(task, struct meters, slice);
-    for (unsigned visits = 0; visits < VISITS_PER_SLICE; visits++) {
-        struct meter *meter = LIST_POP(&meters->unvisited, struct meter, link);
-        if (meter) {
-            visit(meters, meter);
-        } else if (meters->pass == PASS_SAMPLE_QUEUES) {
-            meters->pass = PASS_SAMPLE_OTHERS;
-            list_move_all(&meters->unvisited, &meters->awake_others);
-        } else {
-            end_pass(meters);
-            return;
-        }
+    struct meters *meters = CONTAINER_OF(job, struct meters, job);
+    struct meter *meter = LIST_POP(&meters->unvisited, struct meter, link);
+    if (meter) {
+        visit(meters, meter);
+    } else if (meters->pass == PASS_SAMPLE_QUEUES) {
+        meters->pass = PASS_SAMPLE_OTHERS;
+        list_move_all(&meters->unvisited, &meters->awake_others);
+    } else {
+        end_pass(meters);
+        return JOB_WAIT;
     }
-    loop_yield(meters->loop, task);
+    return JOB_AGAIN;
 }
+
+static const struct job_type pass_type = {take_step, VISIT_COST, NULL};
 
 static void on_tick(struct timer *timer)
 {
@@ -308,7 +308,7 @@ void meters_init(struct meters *meters, struct loop *loop)
         .churn = meter_create_lasting(),
         .clock_offset = loop->wall - loop->now,
         .timer.fire = on_tick,
-        .slice.run = run_slice,
+        .job = job_of(loop, &pass_type),
     };
     struct list *lists[] = {&meters->awake_queues, &meters->awake_others, &meters->resting,
                             &meters->unvisited,    &meters->served,       &meters->waiting};
@@ -321,5 +321,5 @@ void meters_close(struct meters *meters)
     meter_free(meters, &meters->node);
     meter_free(meters, &meters->churn);
     timer_cancel(meters->loop, &meters->timer);
-    task_cancel(&meters->slice);
+    task_cancel(&meters->job.task);
 }

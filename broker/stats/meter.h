@@ -5,6 +5,7 @@
  * Threading: loop thread only. */
 #pragma once
 
+#include "core/base/job.h"
 #include "policy/settings.h"
 #include "queues/request.h"
 
@@ -73,7 +74,7 @@ struct meters {
     uint32_t pass_tick;
     bool sample_due;
     struct list unvisited, served, waiting;
-    struct task slice;
+    struct job job;
 };
 
 void meters_init(struct meters *meters, struct loop *loop);

@@ -1,10 +1,11 @@
 /* Writes a large state into a snapshot a slice at a time. No entry is applied meanwhile, so the slices agree. */
 #include "cluster/raft/raft_group.h"
+#include "core/base/job.h"
 
 struct snapshot_writer {
     struct raft_group *group;
     struct buffer bytes;
-    struct task step;
+    struct job job;
     bool is_whole;
 };
 
@@ -14,14 +15,14 @@ static bool add_slice(struct snapshot_writer *writer, bool first)
     return writer->is_whole = replica->ops->save_slice(replica, &writer->bytes, first);
 }
 
-static void take_step(struct task *task)
+static enum job_status take_step(struct job *job)
 {
-    struct snapshot_writer *writer = CONTAINER_OF(task, struct snapshot_writer, step);
-    struct replica *replica = writer->group->replica;
-    if (add_slice(writer, false))
-        log_take_snapshot(replica->log);
-    else
-        loop_yield(replica->loop, task);
+    struct snapshot_writer *writer = CONTAINER_OF(job, struct snapshot_writer, job);
+    if (!add_slice(writer, false))
+        return JOB_AGAIN;
+    /* This may end the writer. */
+    log_take_snapshot(writer->group->replica->log);
+    return JOB_FREED;
 }
 
 bool snapshot_writer_begin(struct raft_group *group)
@@ -29,10 +30,11 @@ bool snapshot_writer_begin(struct raft_group *group)
     if (group->writer)
         return group->writer->is_whole;
     struct snapshot_writer *writer = group->writer = xmalloc(sizeof *writer);
-    *writer = (struct snapshot_writer){.group = group, .step.run = take_step};
+    static const struct job_type type = {take_step, LOOP_BUDGET, NULL};
+    *writer = (struct snapshot_writer){.group = group, .job = job_of(group->replica->loop, &type)};
     replica_save_own(group->replica, &writer->bytes);
     if (!add_slice(writer, true))
-        loop_yield(group->replica->loop, &writer->step);
+        loop_yield(group->replica->loop, &writer->job.task);
     return writer->is_whole;
 }
 
@@ -52,7 +54,7 @@ void snapshot_writer_end(struct raft_group *group)
 {
     if (!group->writer)
         return;
-    task_cancel(&group->writer->step);
+    task_cancel(&group->writer->job.task);
     buffer_free(&group->writer->bytes);
     free(group->writer);
     group->writer = NULL;

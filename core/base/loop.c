@@ -2,7 +2,7 @@
 
 void loop_init(struct loop *loop)
 {
-    *loop = (struct loop){.timers = RING_OF(struct timer *)};
+    *loop = (struct loop){.slice = LOOP_BUDGET, .timers = RING_OF(struct timer *)};
     list_init(&loop->soon);
     list_init(&loop->last);
     list_init(&loop->next_turn);
@@ -66,9 +66,12 @@ static struct task *next_task(struct loop *loop)
 
 void loop_run(struct loop *loop)
 {
-    struct task *resumed;
-    for (int i = 0; i < LOOP_RESUMED_MAX && (resumed = LIST_POP(&loop->next_turn, struct task, link)); i++)
-        loop_defer(loop, resumed);
+    uint32_t resumed = 0;
+    for (struct task *task; resumed < LOOP_RESUMED_MAX && (task = LIST_POP(&loop->next_turn, struct task, link));
+         resumed++)
+        loop_defer(loop, task);
+    loop->turn++;
+    loop->slice = MAX(LOOP_BUDGET / MAX(resumed, 1U), LOOP_SLICE_MIN);
     while (loop->timers.count && timer_at(loop, 0)->due <= loop->now) {
         struct timer *timer = timer_at(loop, 0);
         timer_cancel(loop, timer);

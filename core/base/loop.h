@@ -20,11 +20,15 @@ struct timer {
 
 /* Of the tasks that have yielded, a turn runs at most so many, in their order. */
 enum { LOOP_RESUMED_MAX = 128 };
+/* What the jobs of one turn may cost together, and the least that each of them gets. See job.h. */
+enum { LOOP_BUDGET = 8192, LOOP_SLICE_MIN = 256 };
 
 struct loop {
     uint64_t now;    /* Milliseconds that never go back. */
     uint64_t wall;   /* Milliseconds since 1970, by the broker's clock: see clock.h. */
     bool took_input; /* In this turn, so more may be on its way. */
+    uint64_t turn;
+    uint32_t slice; /* What each job may cost in this turn. */
     struct list soon, last, next_turn;
     struct ring timers; /* A binary heap of struct timer pointers. */
 };
@@ -48,7 +52,7 @@ static inline void loop_defer_last(struct loop *loop, struct task *task)
     list_add(&loop->last, &task->link);
 }
 
-/* Runs after the sockets have had a turn. For the next slice of a long job. */
+/* Runs after the sockets have had a turn. */
 static inline void loop_yield(struct loop *loop, struct task *task)
 {
     list_add(&loop->next_turn, &task->link);

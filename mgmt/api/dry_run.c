@@ -4,20 +4,20 @@
 #include "streams/stream.h"
 
 struct dry_run {
-    struct api_job job;
+    struct api_state state;
     struct api_call *call;
     struct policy *policy;
     enum policy_kind kind;
-    struct ring ids;    /* Of the queues that are still to do. */
-    struct query query; /* Its task takes the steps. */
-    bool is_asking;     /* The first of those queues. */
+    struct ring ids; /* Of the queues that are still to do. */
+    struct query query;
+    bool is_asking; /* The query is for the first of those queues. */
     json_t *streams, *queues;
     uint64_t messages, bytes;
 };
 
-static void destroy(struct api_job *job)
+static void destroy(struct api_state *state)
 {
-    struct dry_run *run = CONTAINER_OF(job, struct dry_run, job);
+    struct dry_run *run = CONTAINER_OF(state, struct dry_run, state);
     query_reset(&run->query);
     policy_free(run->policy);
     ring_free(&run->ids);
@@ -107,33 +107,34 @@ static void add_row(struct dry_run *run, const struct declared_queue *queue, con
     json_array_append_new(is_stream ? run->streams : run->queues, row);
 }
 
-static void step(struct task *task)
+static enum job_status step(struct api_call *call)
 {
-    enum { SLICE = 256 };
-    struct dry_run *run = CONTAINER_OF(task, struct dry_run, query.request.done);
-    struct broker *broker = run->call->broker;
-    for (size_t i = 0; i < SLICE && run->ids.count; i++) {
-        const struct declared_queue *queue = declared_queue_by_id(broker, RING_AT(&run->ids, uint64_t, 0));
-        struct settings settings;
-        bool affected = queue && queue->handle && foresee(run, queue, &settings);
-        if (affected && !run->is_asking) {
-            ask(run, queue->handle, &settings);
-            return;
-        }
-        if (affected)
-            add_row(run, queue, &settings);
-        run->is_asking = false;
-        query_reset(&run->query);
-        ring_pop(&run->ids);
+    struct dry_run *run = CONTAINER_OF(call->state, struct dry_run, state);
+    if (run->ids.count == 0) {
+        json_t *report = json_pack("{sb sO sO}", "dry_run", true, "streams", run->streams, "queues", run->queues);
+        document_set_count(report, "messages", run->messages);
+        document_set_count(report, "bytes", run->bytes);
+        api_reply(call, STATUS_OK, report);
+        return JOB_FREED;
     }
-    if (run->ids.count) {
-        loop_yield(broker->loop, task);
-        return;
+    const struct declared_queue *queue = declared_queue_by_id(call->broker, RING_AT(&run->ids, uint64_t, 0));
+    struct settings settings;
+    bool affected = queue && queue->handle && foresee(run, queue, &settings);
+    if (affected && !run->is_asking) {
+        ask(run, queue->handle, &settings);
+        return JOB_WAIT;
     }
-    json_t *report = json_pack("{sb sO sO}", "dry_run", true, "streams", run->streams, "queues", run->queues);
-    document_set_count(report, "messages", run->messages);
-    document_set_count(report, "bytes", run->bytes);
-    api_reply(run->call, STATUS_OK, report);
+    if (affected)
+        add_row(run, queue, &settings);
+    run->is_asking = false;
+    query_reset(&run->query);
+    ring_pop(&run->ids);
+    return JOB_AGAIN;
+}
+
+static void on_answer(struct task *task)
+{
+    job_wake(&CONTAINER_OF(task, struct dry_run, query.request.done)->call->job);
 }
 
 void api_try_policy(struct api_call *call, struct policy_names names, const struct policy_spec *spec)
@@ -151,17 +152,17 @@ void api_try_policy(struct api_call *call, struct policy_names names, const stru
         return;
     }
     struct dry_run *run = xmalloc(sizeof *run);
-    *run = (struct dry_run){.job.destroy = destroy,
+    *run = (struct dry_run){.state = {destroy, step},
                             .call = call,
                             .policy = policy,
                             .kind = names.kind,
                             .ids = RING_OF(uint64_t),
-                            .query.request.done.run = step,
+                            .query.request.done.run = on_answer,
                             .streams = json_array(),
                             .queues = json_array()};
-    call->job = &run->job;
+    call->state = &run->state;
     call->changes_state = false;
     HASH_EACH (queue, &vhost_find(call->broker, names.vhost)->queues, struct declared_queue, by_name)
         RING_PUSH(&run->ids, uint64_t) = queue->identity.id;
-    loop_defer(call->broker->loop, &run->query.request.done);
+    api_produce(call);
 }

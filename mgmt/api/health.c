@@ -89,7 +89,7 @@ void api_check_ready(struct api_call *call)
 /* ---- Queues ---- */
 
 struct queue_check {
-    struct api_job job;
+    struct api_state state;
     struct walk walk;
     bool (*fails)(struct broker *broker, const struct declared_queue *queue);
     const char *reason;
@@ -118,18 +118,18 @@ static void check_queue(struct walk *walk, struct vhost *vhost, struct hash_link
                                     document_text(queue_type_name(spec->type))));
 }
 
-static enum progress check_some_queues(struct api_call *call)
+static enum job_status check_some_queues(struct api_call *call)
 {
-    struct queue_check *check = CONTAINER_OF(call->job, struct queue_check, job);
+    struct queue_check *check = CONTAINER_OF(call->state, struct queue_check, state);
     if (walk_step(&check->walk))
-        return PROGRESS_MORE;
+        return JOB_AGAIN;
     reply(call, json_array_size(check->failed) ? check->reason : NULL, json_pack("{sO}", "queues", check->failed));
-    return PROGRESS_ANSWERED;
+    return JOB_FREED;
 }
 
-static void end_queue_check(struct api_job *job)
+static void end_queue_check(struct api_state *state)
 {
-    struct queue_check *check = CONTAINER_OF(job, struct queue_check, job);
+    struct queue_check *check = CONTAINER_OF(state, struct queue_check, state);
     walk_end(&check->walk);
     pattern_free(check->pattern);
     json_decref(check->failed);
@@ -142,12 +142,12 @@ static void check_queues(struct api_call *call,
     static const struct row_source queues[] = {{check_queue, IN_BROKER(queues), PART_NONE}, {0}};
     struct bytes source = api_part(call, PART_KEY);
     struct queue_check *check = xmalloc(sizeof *check);
-    *check = (struct queue_check){.job = {end_queue_check, check_some_queues},
+    *check = (struct queue_check){.state = {end_queue_check, check_some_queues},
                                   .fails = fails,
                                   .reason = reason,
                                   .pattern = source.data ? pattern_compile(source, &call->request.err) : NULL,
                                   .failed = json_array()};
-    call->job = &check->job;
+    call->state = &check->state;
     call->view.uses_pattern = check->pattern;
     walk_begin(&check->walk, &call->view, queues);
     if (source.data && !check->pattern)

@@ -20,7 +20,7 @@ static struct trace_party party_of(const struct api_call *call)
 /* ---- Publishing ---- */
 
 struct publish_job {
-    struct api_job job;
+    struct api_state state;
     struct api_call *call;
     struct route route;
     struct outbox outbox;
@@ -80,9 +80,9 @@ static struct message *read_message(struct api_call *call)
     return message;
 }
 
-static void end_publish(struct api_job *base)
+static void end_publish(struct api_state *base)
 {
-    struct publish_job *job = CONTAINER_OF(base, struct publish_job, job);
+    struct publish_job *job = CONTAINER_OF(base, struct publish_job, state);
     route_free(&job->route);
     outbox_clear(&job->outbox);
     task_cancel(&job->send);
@@ -143,14 +143,14 @@ void api_publish(struct api_call *call)
         return;
     }
     struct publish_job *job = xmalloc(sizeof *job);
-    *job = (struct publish_job){.job.destroy = end_publish,
+    *job = (struct publish_job){.state.destroy = end_publish,
                                 .call = call,
                                 .route = ROUTE_EMPTY,
                                 .send.run = send_message,
                                 .outcome.run = on_outcome};
     outbox_init(&job->outbox);
     job->rerouter = rerouter_open(&call->client, &job->outcome, note_unroutable, job);
-    call->job = &job->job;
+    call->state = &job->state;
     struct message *message = read_message(call);
     bool started = message && start_publish(job, &message);
     message_release(message);
@@ -161,7 +161,7 @@ void api_publish(struct api_call *call)
 /* ---- Getting ---- */
 
 struct get_job {
-    struct api_job job;
+    struct api_state state;
     struct api_call *call;
     struct consumer consumer;
     struct settlement taken; /* They are settled only at the end, so a request that fails loses none. */
@@ -192,9 +192,9 @@ static void dropped(struct consumer *consumer, const struct error *cause)
     (void)consumer, (void)cause;
 }
 
-static void end_get(struct api_job *base)
+static void end_get(struct api_state *base)
 {
-    struct get_job *job = CONTAINER_OF(base, struct get_job, job);
+    struct get_job *job = CONTAINER_OF(base, struct get_job, state);
     queue_detach(&job->consumer);
     meter_free(&job->call->broker->meters, &job->meter);
     json_decref(job->rows);
@@ -203,7 +203,7 @@ static void end_get(struct api_job *base)
 
 static void get_next(struct api_call *call)
 {
-    struct get_job *job = CONTAINER_OF(call->job, struct get_job, job);
+    struct get_job *job = CONTAINER_OF(call->state, struct get_job, state);
     if (!client_check_access(&call->client, ACCESS_READ, DESTINATION_QUEUE, api_part(call, PART_QUEUE),
                              &call->request.err)) {
         api_refuse(call);
@@ -247,8 +247,8 @@ void api_get(struct api_call *call)
     }
     struct get_job *job = xmalloc(sizeof *job);
     *job = (struct get_job){
-        .job.destroy = end_get, .call = call, .consumer = {.ops = &ops, .polls = true}, .rows = json_array()};
-    call->job = &job->job;
+        .state.destroy = end_get, .call = call, .consumer = {.ops = &ops, .polls = true}, .rows = json_array()};
+    call->state = &job->state;
     bool started = read_get(&call->in, job) &&
                    broker_attach(&call->client, api_part(call, PART_QUEUE), &job->consumer, BYTES(""), call->in.err);
     /* As if a get had just succeeded. */

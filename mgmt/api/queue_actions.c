@@ -108,13 +108,13 @@ void api_resume_group(struct api_call *call)
 /* ---- Redrive ---- */
 
 struct redrive_job {
-    struct api_job job;
+    struct api_state state;
     struct redrive *redrive;
 };
 
-static void end_redrive(struct api_job *job)
+static void end_redrive(struct api_state *state)
 {
-    struct redrive_job *own = CONTAINER_OF(job, struct redrive_job, job);
+    struct redrive_job *own = CONTAINER_OF(state, struct redrive_job, state);
     redrive_end(own->redrive);
     free(own);
 }
@@ -137,8 +137,8 @@ void api_redrive(struct api_call *call)
     if (!check_queue(call))
         return;
     struct redrive_job *own = xmalloc(sizeof *own);
-    *own = (struct redrive_job){.job.destroy = end_redrive};
-    call->job = &own->job;
+    *own = (struct redrive_job){.state.destroy = end_redrive};
+    call->state = &own->state;
     struct redrive_selection selection = {.count = read_count(&call->in, "count", INT64_MAX)};
     selection.reason = read_reason(&call->in);
     selection.origin = fields_name(&call->in, "queue", "");

@@ -1,19 +1,19 @@
 #include "mgmt/api/queue_query.h"
 
 struct queue_query {
-    struct api_job job;
+    struct api_state state;
     struct api_call *call;
     struct query query;
 };
 
 struct query *api_query(const struct api_call *call)
 {
-    return &CONTAINER_OF(call->job, struct queue_query, job)->query;
+    return &CONTAINER_OF(call->state, struct queue_query, state)->query;
 }
 
-static void destroy(struct api_job *job)
+static void destroy(struct api_state *state)
 {
-    struct queue_query *own = CONTAINER_OF(job, struct queue_query, job);
+    struct queue_query *own = CONTAINER_OF(state, struct queue_query, state);
     query_reset(&own->query);
     free(own);
 }
@@ -30,7 +30,7 @@ struct query *api_begin_query(struct api_call *call, enum query_kind kind)
 {
     struct queue_query *own = xmalloc(sizeof *own);
     *own = (struct queue_query){
-        .job.destroy = destroy, .call = call, .query = {.request.done.run = on_answer, .kind = kind}};
-    call->job = &own->job;
+        .state.destroy = destroy, .call = call, .query = {.request.done.run = on_answer, .kind = kind}};
+    call->state = &own->state;
     return &own->query;
 }

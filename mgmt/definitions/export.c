@@ -21,41 +21,41 @@ static const struct {
 };
 
 struct export_job {
-    struct api_job job;
+    struct api_state state;
     struct listing listings[LENGTH(sections)];
     size_t first, at;
     bool has_rows; /* The section being written. */
 };
 
-static struct export_job *job_of(const struct api_call *call)
+static struct export_job *state_of(const struct api_call *call)
 {
-    return CONTAINER_OF(call->job, struct export_job, job);
+    return CONTAINER_OF(call->state, struct export_job, state);
 }
 
-static void destroy(struct api_job *base)
+static void destroy(struct api_state *base)
 {
-    struct export_job *job = CONTAINER_OF(base, struct export_job, job);
+    struct export_job *job = CONTAINER_OF(base, struct export_job, state);
     for (size_t i = 0; i < LENGTH(sections); i++)
         listing_close(&job->listings[i]);
     free(job);
 }
 
-static enum progress write_row(struct api_call *call)
+static enum job_status write_row(struct api_call *call)
 {
-    struct export_job *job = job_of(call);
+    struct export_job *job = state_of(call);
     struct row_key key;
     if (!listing_take(&job->listings[job->at], &key)) {
         job->has_rows = false;
         if (++job->at == LENGTH(sections)) {
             buffer_add(&call->output, BYTES("]}"));
-            return PROGRESS_DONE;
+            return api_end_output(call);
         }
         buffer_format(&call->output, "],\"%s\":[", sections[job->at].name);
-        return PROGRESS_MORE;
+        return JOB_AGAIN;
     }
     json_t *row = sections[job->at].rows->render(&call->view, &key);
     if (!row)
-        return PROGRESS_MORE;
+        return JOB_AGAIN;
     /* Of a parameter: it tells of this broker, and defines nothing. */
     json_object_del(row, "state");
     if (api_part(call, PART_VHOST).data)
@@ -64,7 +64,7 @@ static enum progress write_row(struct api_call *call)
     document_write(&call->output, row);
     json_decref(row);
     job->has_rows = true;
-    return PROGRESS_MORE;
+    return JOB_AGAIN;
 }
 
 static void write_head(struct api_call *call)
@@ -82,37 +82,37 @@ static void write_head(struct api_call *call)
     json_decref(head);
     /* The object goes on. */
     call->output.size--;
-    buffer_format(&call->output, ",\"%s\":[", sections[job_of(call)->first].name);
+    buffer_format(&call->output, ",\"%s\":[", sections[state_of(call)->first].name);
 }
 
 /* The last section is gathered first, so that what is declared meanwhile cannot be referred to and yet be missing. */
-static enum progress gather(struct api_call *call)
+static enum job_status gather(struct api_call *call)
 {
-    struct export_job *job = job_of(call);
+    struct export_job *job = state_of(call);
     struct listing *listing = &job->listings[job->at];
     if (!listing->collection)
         listing_open(listing, &call->view, sections[job->at].rows, (struct listing_filter){0});
     if (listing_gather(listing))
-        return PROGRESS_MORE;
+        return JOB_AGAIN;
     if (listing->overflowed) {
         api_reply_error(call, STATUS_UNAVAILABLE, "service_unavailable", "too many long listings are under way");
-        return PROGRESS_ANSWERED;
+        return JOB_FREED;
     }
     if (job->at > job->first) {
         job->at--;
     } else {
         write_head(call);
-        job->job.step = write_row;
+        job->state.step = write_row;
     }
-    return PROGRESS_MORE;
+    return JOB_AGAIN;
 }
 
 void api_export(struct api_call *call)
 {
     struct export_job *job = xmalloc(sizeof *job);
-    *job = (struct export_job){.job = {destroy, gather}, .at = LENGTH(sections) - 1};
+    *job = (struct export_job){.state = {destroy, gather}, .at = LENGTH(sections) - 1};
     while (api_part(call, PART_VHOST).data && !sections[job->first].in_vhost)
         job->first++;
-    call->job = &job->job;
+    call->state = &job->state;
     api_produce(call);
 }

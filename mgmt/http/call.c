@@ -12,9 +12,10 @@ static void destroy(void *user)
 {
     struct api_call *call = user;
     request_cancel(&call->request);
+    task_cancel(&call->job.task);
     list_remove(&call->in_stalled);
-    if (call->job)
-        call->job->destroy(call->job);
+    if (call->state)
+        call->state->destroy(call->state);
     client_close(&call->client);
     json_decref(call->body);
     for (size_t i = 0; i < call->kept.count; i++)
@@ -29,7 +30,7 @@ static void destroy(void *user)
 static void force_close(struct client *client, const struct error *reason)
 {
     struct api_call *call = CONTAINER_OF(client, struct api_call, client);
-    if (call->job)
+    if (call->state)
         api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "%s", reason->text);
     else
         client_close(client);
@@ -184,28 +185,27 @@ void api_await(struct api_call *call, bool started, enum status status, api_hand
         api_refuse(call);
 }
 
-static void run_slice(struct task *task)
+enum job_status api_end_output(struct api_call *call)
 {
-    struct api_call *call = CONTAINER_OF(task, struct api_call, request.done);
+    finish(call, STATUS_OK);
+    return JOB_FREED;
+}
+
+static enum job_status take_step(struct job *job)
+{
+    struct api_call *call = CONTAINER_OF(job, struct api_call, job);
     list_remove(&call->in_stalled);
-    enum progress progress = PROGRESS_MORE;
-    unsigned steps = view_steps_per_slice(&call->view);
-    for (unsigned i = 0; i < steps && progress == PROGRESS_MORE && call->output.size < PART_SIZE; i++)
-        progress = call->job->step(call);
-    if (progress == PROGRESS_ANSWERED)
-        return;
-    if (progress == PROGRESS_MORE && call->output.size < PART_SIZE) {
-        loop_yield(call->broker->loop, task);
-        return;
-    }
+    job->cost += view_step_cost(&call->view);
+    enum job_status status = call->state->step(call);
+    if (status != JOB_AGAIN || call->output.size < PART_SIZE)
+        return status;
     add_headers(call);
-    if (progress != PROGRESS_MORE || !http_send_part(call->http, buffer_bytes(&call->output), task)) {
-        finish(call, STATUS_OK);
-        return;
-    }
+    if (!http_send_part(call->http, buffer_bytes(&call->output), &job->task))
+        return api_end_output(call);
     call->output.size = 0;
-    call->stalled_at = call->broker->loop->now;
+    call->stalled_at = job->loop->now;
     list_add(&call->view.mgmt->stalled, &call->in_stalled);
+    return JOB_WAIT;
 }
 
 void api_shed_stalled(struct mgmt *mgmt)
@@ -221,6 +221,7 @@ void api_shed_stalled(struct mgmt *mgmt)
 
 void api_produce(struct api_call *call)
 {
-    call->request.done.run = run_slice;
-    loop_defer(call->broker->loop, &call->request.done);
+    static const struct job_type type = {take_step, 0, NULL};
+    call->job = job_of(call->broker->loop, &type);
+    job_wake(&call->job);
 }

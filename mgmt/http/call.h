@@ -4,6 +4,7 @@
 #pragma once
 
 #include "broker/auth/client.h"
+#include "core/base/job.h"
 #include "mgmt/http/fields.h"
 #include "mgmt/listing/view.h"
 
@@ -27,17 +28,12 @@ struct api_call;
 
 typedef void api_handler(struct api_call *call);
 
-enum progress {
-    PROGRESS_MORE,
-    PROGRESS_DONE,
-    PROGRESS_ANSWERED, /* The step has refused the call, which is gone. */
-};
-
 /* A handler's own state. It lives inside a struct that `destroy` frees. */
-struct api_job {
-    void (*destroy)(struct api_job *job);
-    /* For api_produce(): does a few microseconds of work, and adds to the call's output. */
-    enum progress (*step)(struct api_call *call);
+struct api_state {
+    void (*destroy)(struct api_state *state);
+    /* For api_produce(): does a few microseconds of work, and adds to the call's output. JOB_FREED means that it has
+     * answered the call. It returns JOB_WAIT only if it has arranged for the call's job to be woken. */
+    enum job_status (*step)(struct api_call *call);
 };
 
 struct api_call {
@@ -52,7 +48,8 @@ struct api_call {
     struct request request;
     enum status status; /* Of success. */
     api_handler *then;
-    struct api_job *job;
+    struct api_state *state;
+    struct job job;
     const char *content_type;
     struct buffer output;
     bool has_sent, changes_state;
@@ -88,8 +85,10 @@ void api_refuse(struct api_call *call);
 /* Takes the result of an operation that got the call's request, or false if reading the body has failed.
  * When that has succeeded, `then` runs, or for NULL the call is answered with `status`. */
 void api_await(struct api_call *call, bool started, enum status status, api_handler *then);
-/* Runs the job's steps, in slices and as fast as the client reads, and answers with their output. */
+/* Runs the handler's steps, in slices and as fast as the client reads. */
 void api_produce(struct api_call *call);
+/* For the last step: answers with the call's output, and returns JOB_FREED. */
+enum job_status api_end_output(struct api_call *call);
 /* Frees memory for other calls: hangs up on the client that has not read for longest, if that is a second or more. */
 void api_shed_stalled(struct mgmt *mgmt);
 

@@ -45,7 +45,8 @@ struct foreign_row {
 
 struct cluster_query {
     struct mgmt *mgmt;
-    struct list in_mgmt, waiter;
+    struct list in_mgmt;
+    struct request_slot caller;
     const struct query_subject *subject;
     uint64_t number;
     struct members awaited, answered; /* Nodes. */
@@ -65,6 +66,7 @@ struct node_answer {
     struct listing listing;
     bool gathered;
     struct request request;
+    struct job job;
     struct timer drain;
 };
 
@@ -94,6 +96,7 @@ static void add_key(struct buffer *out, const struct row_key *key)
 static void free_answer(struct node_answer *answer)
 {
     request_cancel(&answer->request);
+    task_cancel(&answer->job.task);
     timer_cancel(view_broker(&answer->view)->loop, &answer->drain);
     listing_close(&answer->listing);
     list_remove(&answer->in_mgmt);
@@ -137,32 +140,38 @@ static enum ending ending_of(const struct listing *listing)
     return listing->withheld ? ENDING_WITHHELD : ENDING_WHOLE;
 }
 
-static void continue_answer(struct task *task)
+static enum job_status continue_answer(struct job *job)
 {
-    struct node_answer *answer = CONTAINER_OF(task, struct node_answer, request.done);
+    struct node_answer *answer = CONTAINER_OF(job, struct node_answer, job);
     struct mgmt *mgmt = answer->view.mgmt;
-    for (unsigned steps = view_steps_per_slice(&answer->view); steps > 0; steps--) {
-        if (mesh_unsent(mesh_of(mgmt), answer->node) > UNSENT_MAX) {
-            timer_set(mgmt->broker->loop, &answer->drain, DRAIN_TIME);
-            return;
-        }
-        struct row_key key;
-        if (!answer->gathered) {
-            answer->gathered = !listing_gather(&answer->listing);
-        } else if (!answer->listing.overflowed && listing_take(&answer->listing, &key)) {
-            send_row(answer, &key);
-        } else {
-            send_end(mgmt, answer->node, answer->number, ending_of(&answer->listing));
-            free_answer(answer);
-            return;
-        }
+    struct row_key key;
+    job->cost += view_step_cost(&answer->view);
+    if (mesh_unsent(mesh_of(mgmt), answer->node) > UNSENT_MAX) {
+        timer_set(job->loop, &answer->drain, DRAIN_TIME);
+        return JOB_WAIT;
     }
-    loop_yield(mgmt->broker->loop, task);
+    if (!answer->gathered) {
+        answer->gathered = !listing_gather(&answer->listing);
+    } else if (!answer->listing.overflowed && listing_take(&answer->listing, &key)) {
+        send_row(answer, &key);
+    } else {
+        send_end(mgmt, answer->node, answer->number, ending_of(&answer->listing));
+        free_answer(answer);
+        return JOB_FREED;
+    }
+    return JOB_AGAIN;
+}
+
+static const struct job_type answer_type = {continue_answer, 0, NULL};
+
+static void on_refreshed(struct task *task)
+{
+    job_run(&CONTAINER_OF(task, struct node_answer, request.done)->job);
 }
 
 static void on_drain(struct timer *timer)
 {
-    continue_answer(&CONTAINER_OF(timer, struct node_answer, drain)->request.done);
+    job_run(&CONTAINER_OF(timer, struct node_answer, drain)->job);
 }
 
 static size_t count_answers(const struct mgmt *mgmt)
@@ -189,7 +198,8 @@ static bool take_question(struct mgmt *mgmt, uint64_t node, uint64_t number, str
         .node = node,
         .number = number,
         .question = bytes_copy(in->rest),
-        .request.done.run = continue_answer,
+        .request.done.run = on_refreshed,
+        .job = job_of(mgmt->broker->loop, &answer_type),
         .drain.fire = on_drain,
     };
     list_add(&mgmt->answers, &answer->in_mgmt);
@@ -217,7 +227,7 @@ static void stop_awaiting(struct cluster_query *query, size_t place, const char 
     if (query->awaited.count > 0)
         return;
     timer_cancel(broker->loop, &query->timeout);
-    list_move_all(&broker->loop->soon, &query->waiter);
+    request_slot_complete(&query->caller, broker->loop, NULL);
 }
 
 static void on_timeout(struct timer *timer)
@@ -230,9 +240,8 @@ static void on_timeout(struct timer *timer)
 /* The node is up, so an answer without its share would pass for the whole: a full queue would seem empty. */
 static void refuse(struct cluster_query *query, size_t place)
 {
-    struct request *request = LIST_FIRST(&query->waiter, struct request, done.link);
-    if (request)
-        error_format(&request->err, ERROR_UNAVAILABLE, "too many long listings are under way");
+    if (query->caller.request)
+        error_format(&query->caller.request->err, ERROR_UNAVAILABLE, "too many long listings are under way");
     stop_awaiting(query, place, NULL);
 }
 
@@ -280,8 +289,7 @@ struct cluster_query *cluster_query_start(const struct view *view, const struct 
     struct cluster_query *query = xmalloc(sizeof *query);
     *query = (struct cluster_query){
         .mgmt = mgmt, .subject = &subjects[place], .number = ++mgmt->last_query_id, .timeout.fire = on_timeout};
-    list_init(&query->waiter);
-    list_add(&query->waiter, &request->done.link);
+    request_slot_put(&query->caller, request);
     list_add(&mgmt->cluster_queries, &query->in_mgmt);
     LIST_EACH (peer, &mesh_of(mgmt)->peers, struct peer, in_mesh) {
         if (query->awaited.count == MEMBERS_MAX)
@@ -310,6 +318,7 @@ void cluster_query_free(struct cluster_query *query)
     hash_free(&query->rows);
     query->mgmt->cluster_query_size -= query->size;
     timer_cancel(query->mgmt->broker->loop, &query->timeout);
+    request_slot_take(&query->caller);
     list_remove(&query->in_mgmt);
     free(query);
 }

@@ -7,7 +7,7 @@
 enum { PAGE_SIZE_DEFAULT = 100, PAGE_SIZE_MAX = 500 };
 
 struct rows_job {
-    struct api_job job;
+    struct api_state state;
     struct listing listing;
     struct cluster_query *cluster_query;
     struct pattern *pattern;
@@ -16,18 +16,18 @@ struct rows_job {
     uint64_t page, page_size; /* The first is zero for no pages. */
     uint64_t matched, to_skip, to_take, sent;
     /* Runs once the keys have been gathered. */
-    enum progress (*use)(struct api_call *call);
+    enum job_status (*use)(struct api_call *call);
     void (*act)(struct api_call *call, const struct row_key *key);
 };
 
-static struct rows_job *job_of(struct api_call *call)
+static struct rows_job *state_of(struct api_call *call)
 {
-    return CONTAINER_OF(call->job, struct rows_job, job);
+    return CONTAINER_OF(call->state, struct rows_job, state);
 }
 
-static void destroy(struct api_job *base)
+static void destroy(struct api_state *base)
 {
-    struct rows_job *job = CONTAINER_OF(base, struct rows_job, job);
+    struct rows_job *job = CONTAINER_OF(base, struct rows_job, state);
     listing_close(&job->listing);
     cluster_query_free(job->cluster_query);
     pattern_free(job->pattern);
@@ -76,11 +76,11 @@ static bool mentions_rates(struct bytes text)
 
 /* ---- Steps ---- */
 
-static enum progress gather(struct api_call *call)
+static enum job_status gather(struct api_call *call)
 {
-    struct rows_job *job = job_of(call);
+    struct rows_job *job = state_of(call);
     if (listing_gather(&job->listing))
-        return PROGRESS_MORE;
+        return JOB_AGAIN;
     bool is_missing = job->required && listing_count(&job->listing) == 0;
     if (job->listing.overflowed) {
         api_reply_error(call, STATUS_UNAVAILABLE, "service_unavailable", "too many long listings are under way");
@@ -89,10 +89,10 @@ static enum progress gather(struct api_call *call)
     } else if (is_missing) {
         api_reply_not_found(call);
     } else {
-        job->job.step = job->use;
-        return PROGRESS_MORE;
+        job->state.step = job->use;
+        return JOB_AGAIN;
     }
-    return PROGRESS_ANSWERED;
+    return JOB_FREED;
 }
 
 static uint64_t page_count(const struct rows_job *job)
@@ -100,9 +100,9 @@ static uint64_t page_count(const struct rows_job *job)
     return (job->matched + job->page_size - 1) / job->page_size;
 }
 
-static enum progress send_row(struct api_call *call)
+static enum job_status send_row(struct api_call *call)
 {
-    struct rows_job *job = job_of(call);
+    struct rows_job *job = state_of(call);
     struct row_key key;
     if (job->to_take == 0 || !listing_take(&job->listing, &key)) {
         buffer_add_u8(&call->output, ']');
@@ -111,78 +111,78 @@ static enum progress send_row(struct api_call *call)
                           ",\"item_count\":%" PRIu64 ",\"filtered_count\":%" PRIu64 ",\"total_count\":%" PRIu64
                           ",\"page\":%" PRIu64 ",\"page_size\":%" PRIu64 ",\"page_count\":%" PRIu64 "}",
                           job->sent, job->matched, job->listing.offered, job->page, job->page_size, page_count(job));
-        return PROGRESS_DONE;
+        return api_end_output(call);
     }
     if (job->to_skip > 0) {
         job->to_skip--;
-        return PROGRESS_MORE;
+        return JOB_AGAIN;
     }
     job->to_take--;
     json_t *row = listing_render(&job->listing, &key);
     if (!row)
-        return PROGRESS_MORE;
+        return JOB_AGAIN;
     if (job->sent++ > 0)
         buffer_add_u8(&call->output, ',');
     row = select_columns(row, job->columns);
     document_write(&call->output, row);
     json_decref(row);
-    return PROGRESS_MORE;
+    return JOB_AGAIN;
 }
 
-static enum progress begin_list(struct api_call *call)
+static enum job_status begin_list(struct api_call *call)
 {
-    struct rows_job *job = job_of(call);
+    struct rows_job *job = state_of(call);
     job->matched = listing_count(&job->listing);
     if (job->page > MAX(page_count(job), 1)) {
         api_reply_error(call, STATUS_BAD_REQUEST, "page_out_of_range",
                         "Page out of range, page: %" PRIu64 " page size: %" PRIu64 ", len: %" PRIu64, job->page,
                         job->page_size, job->matched);
-        return PROGRESS_ANSWERED;
+        return JOB_FREED;
     }
     job->to_skip = job->page ? (job->page - 1) * job->page_size : 0;
     job->to_take = job->page ? job->page_size : UINT64_MAX;
     buffer_add(&call->output, job->page ? BYTES("{\"items\":[") : BYTES("["));
-    job->job.step = send_row;
-    return PROGRESS_MORE;
+    job->state.step = send_row;
+    return JOB_AGAIN;
 }
 
-static enum progress show_row(struct api_call *call)
+static enum job_status show_row(struct api_call *call)
 {
-    struct listing *listing = &job_of(call)->listing;
+    struct listing *listing = &state_of(call)->listing;
     struct row_key key;
     json_t *row = listing_take(listing, &key) ? listing_render(listing, &key) : NULL;
     if (row)
         api_reply_row(call, row);
     else
         api_reply_not_found(call);
-    return PROGRESS_ANSWERED;
+    return JOB_FREED;
 }
 
-static enum progress act_on_row(struct api_call *call)
+static enum job_status act_on_row(struct api_call *call)
 {
     struct row_key key;
-    if (listing_take(&job_of(call)->listing, &key)) {
-        job_of(call)->act(call, &key);
-        return PROGRESS_MORE;
+    if (listing_take(&state_of(call)->listing, &key)) {
+        state_of(call)->act(call, &key);
+        return JOB_AGAIN;
     }
     api_reply(call, STATUS_NO_CONTENT, NULL);
-    return PROGRESS_ANSWERED;
+    return JOB_FREED;
 }
 
 /* ---- Starting ---- */
 
-static struct rows_job *create_job(struct api_call *call, enum progress (*use)(struct api_call *call), bool required)
+static struct rows_job *create_job(struct api_call *call, enum job_status (*use)(struct api_call *call), bool required)
 {
     struct rows_job *job = xmalloc(sizeof *job);
     *job =
-        (struct rows_job){.job = {destroy, gather}, .required = required, .page_size = PAGE_SIZE_DEFAULT, .use = use};
-    call->job = &job->job;
+        (struct rows_job){.state = {destroy, gather}, .required = required, .page_size = PAGE_SIZE_DEFAULT, .use = use};
+    call->state = &job->state;
     return job;
 }
 
 static void start_here(struct api_call *call)
 {
-    struct rows_job *job = job_of(call);
+    struct rows_job *job = state_of(call);
     job->listing.cluster_query = job->cluster_query;
     cluster_query_offer(job->cluster_query, &job->listing);
     if (!call->route->rows->has_totals) {
@@ -195,7 +195,7 @@ static void start_here(struct api_call *call)
 
 static void start(struct api_call *call, struct listing_filter filter)
 {
-    struct rows_job *job = job_of(call);
+    struct rows_job *job = state_of(call);
     listing_open(&job->listing, &call->view, call->route->rows, filter);
     job->cluster_query = cluster_query_start(&call->view, call->route->rows, &call->request);
     if (job->cluster_query)

@@ -26,15 +26,15 @@ bool view_sees_vhost(const struct view *view, struct bytes vhost, unsigned roles
     return user && permission_find(user, (struct permission_scope){.vhost = vhost});
 }
 
-unsigned view_steps_per_slice(const struct view *view)
+unsigned view_step_cost(const struct view *view)
 {
-    enum { STEPS_MAX = 64, SAMPLES_PER_STEP = 4 };
+    enum { ROW_COST = 128, SAMPLES_PER_ROW = 4 };
     if (view->uses_pattern)
-        return 1;
+        return LOOP_BUDGET;
     uint64_t samples = 0;
     for (const struct history_range *range = view->histories; range < view->histories + HISTORY_KIND_COUNT; range++)
         samples += range->age ? range->age / range->step : 0;
-    return (unsigned)MAX(STEPS_MAX / (1 + samples / SAMPLES_PER_STEP), 1);
+    return (unsigned)(ROW_COST * (1 + samples / SAMPLES_PER_ROW));
 }
 
 void view_encode(const struct view *view, struct buffer *out)

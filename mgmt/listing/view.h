@@ -66,5 +66,5 @@ static inline struct broker *view_broker(const struct view *view)
     return view->mgmt->broker;
 }
 
-/* How many rows to make in one turn of the loop. A long history makes each as dear as hundreds without. */
-unsigned view_steps_per_slice(const struct view *view);
+/* What making one row costs a job. A long history makes it hundreds of times as expensive. */
+unsigned view_step_cost(const struct view *view);

@@ -99,7 +99,7 @@ static const struct metric {
 };
 
 struct scrape {
-    struct api_job job;
+    struct api_state state;
     struct exposition to;
     const char *endpoint;
     bool per_object;
@@ -268,26 +268,26 @@ static const struct row_source sources_to_add_up[] = {
 
 /* ---- Steps ---- */
 
-static struct scrape *job_of(const struct api_call *call)
+static struct scrape *state_of(const struct api_call *call)
 {
-    return CONTAINER_OF(call->job, struct scrape, job);
+    return CONTAINER_OF(call->state, struct scrape, state);
 }
 
-static enum progress write_objects(struct api_call *call)
+static enum job_status write_objects(struct api_call *call)
 {
-    struct scrape *scrape = job_of(call);
+    struct scrape *scrape = state_of(call);
     if (scrape->metric && walk_step(&scrape->walk))
-        return PROGRESS_MORE;
+        return JOB_AGAIN;
     const struct metric *metric = scrape->metric ? scrape->metric + 1 : metrics;
     while (metric < metrics + LENGTH(metrics) &&
            !exposition_begin(&scrape->to, metric->name, metric->families, metric->help))
         metric++;
     if (metric == metrics + LENGTH(metrics))
-        return PROGRESS_DONE;
+        return api_end_output(call);
     scrape->metric = metric;
     walk_end(&scrape->walk);
     walk_begin(&scrape->walk, &call->view, sources[metric->subject]);
-    return PROGRESS_MORE;
+    return JOB_AGAIN;
 }
 
 /* A counter must not fall when an object goes, so the sums of those are the node's own. */
@@ -343,12 +343,12 @@ static uint64_t write_stream_clients(struct scrape *scrape, const struct broker 
     return counts.consumers;
 }
 
-static enum progress add_up(struct api_call *call)
+static enum job_status add_up(struct api_call *call)
 {
-    struct scrape *scrape = job_of(call);
+    struct scrape *scrape = state_of(call);
     const struct exposition *to = &scrape->to;
     if (!to->families.data && walk_step(&scrape->walk))
-        return PROGRESS_MORE;
+        return JOB_AGAIN;
     exposition_add_node(to, call->view.mgmt, scrape->endpoint);
     exposition_add_single(to, "queues", "", "Queues", scrape->sums[QUEUE].values[FIGURE_ONE]);
     exposition_add_single(to, "connections", "", "Connections", scrape->sums[CONNECTION].values[FIGURE_ONE]);
@@ -357,13 +357,13 @@ static enum progress add_up(struct api_call *call)
     exposition_add_single(to, "consumers", "", "Consumers", consumers);
     if (!scrape->per_object)
         write_sums(scrape, call->broker);
-    scrape->job.step = write_objects;
-    return scrape->per_object ? PROGRESS_MORE : PROGRESS_DONE;
+    scrape->state.step = write_objects;
+    return scrape->per_object ? JOB_AGAIN : api_end_output(call);
 }
 
-static void destroy(struct api_job *base)
+static void destroy(struct api_state *base)
 {
-    struct scrape *scrape = CONTAINER_OF(base, struct scrape, job);
+    struct scrape *scrape = CONTAINER_OF(base, struct scrape, state);
     walk_end(&scrape->walk);
     buffer_free(&scrape->families);
     buffer_free(&scrape->labels);
@@ -406,7 +406,7 @@ void mgmt_handle_metrics(void *context, struct http_request *request)
     }
     struct scrape *scrape = xmalloc(sizeof *scrape);
     *scrape = (struct scrape){
-        .job = {destroy, add_up},
+        .state = {destroy, add_up},
         .to = {&call->output, "rabbitmq_", {0}},
         .endpoint = is_detailed  ? "detailed"
                     : per_object ? "per-object"
@@ -417,7 +417,7 @@ void mgmt_handle_metrics(void *context, struct http_request *request)
     };
     if (is_detailed)
         read_selection(call, scrape);
-    call->job = &scrape->job;
+    call->state = &scrape->state;
     call->content_type = "text/plain; version=0.0.4; charset=utf-8";
     /* As in RabbitMQ there is no login, and every vhost shows. */
     call->view.roles = ROLE_ADMINISTRATOR;

@@ -105,7 +105,7 @@ static void take_notice(struct consumer *membership, const struct delivery *noti
     if (!activation->granted)
         chunk_reader_pause(&activation->subscription->reader);
     schedule(activation);
-    loop_defer(stream_connection_of(activation)->loop, &activation->subscription->run);
+    job_wake(&activation->subscription->job);
 }
 
 static void interrupted(struct consumer *membership)

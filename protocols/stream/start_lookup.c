@@ -39,7 +39,7 @@ static void finish(struct stream_subscription *subscription)
     lookup->pending = false;
     if (chunk_reader_is_open(&subscription->reader))
         chunk_reader_place(&subscription->reader, lookup->start);
-    subscription_wake(subscription);
+    job_wake(&subscription->job);
     if (lookup->then)
         lookup->then(subscription->slot.connection);
 }

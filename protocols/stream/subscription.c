@@ -3,8 +3,8 @@
 #include "broker/routing/activity.h"
 #include "core/message/table.h"
 
-/* What one subscription sends, or passes over, before the other sockets get a turn. */
-enum { SLICE_SIZE = 2 * 1024 * 1024, CHUNK_COST = 4096, CONVERTED_BYTE_COST = 8 };
+/* For the cost of a step; see core/base/job.h. */
+enum { CHUNK_COST = 16, STORED_BYTES_PER_COST = 256, CONVERTED_BYTES_PER_COST = 32 };
 
 /* ---- Delivering ---- */
 
@@ -25,38 +25,38 @@ static void send_chunk(struct stream_subscription *subscription, const struct re
     activity_count_on_queue(subscription->slot.watch.queue->handle, COUNT_DELIVER_NO_ACK, chunk->count);
 }
 
-/* Returns false if the stream can no longer be read here. */
-static bool send_slice(struct stream_subscription *subscription)
+static enum job_status send_next(struct job *job)
 {
+    struct stream_subscription *subscription = CONTAINER_OF(job, struct stream_subscription, job);
     struct stream_connection *connection = subscription->slot.connection;
-    if (subscription->lookup.pending)
-        return true;
-    for (size_t cost = 0; subscription->credit > 0 && subscription_is_active(subscription);) {
-        if (link_congested(connection->link) || cost >= SLICE_SIZE) {
-            list_add(link_congested(connection->link) ? &connection->starved : &connection->loop->next_turn,
-                     &subscription->run.link);
-            break;
-        }
-        struct read_chunk chunk;
-        enum log_read result = chunk_reader_next(&subscription->reader, &chunk);
-        if (result != LOG_READ_FOUND)
-            return result != LOG_READ_DAMAGED;
-        if (chunk.wire.size)
-            send_chunk(subscription, &chunk);
-        cost += CHUNK_COST + chunk.wire.size * (chunk.is_converted ? CONVERTED_BYTE_COST : 1);
+    if (!slot_is_usable(&subscription->slot) || !chunk_reader_is_open(&subscription->reader)) {
+        slot_break(&subscription->slot);
+        return JOB_WAIT;
     }
-    return true;
+    if (subscription->lookup.pending || subscription->credit == 0 || !subscription_is_active(subscription))
+        return JOB_WAIT;
+    if (link_congested(connection->link)) {
+        list_add(&connection->starved, &job->task.link);
+        return JOB_WAIT;
+    }
+    struct read_chunk chunk;
+    enum log_read result = chunk_reader_next(&subscription->reader, &chunk);
+    if (result == LOG_READ_DAMAGED)
+        slot_break(&subscription->slot);
+    if (result != LOG_READ_FOUND)
+        return JOB_WAIT;
+    if (chunk.wire.size)
+        send_chunk(subscription, &chunk);
+    job->cost += chunk.wire.size / (chunk.is_converted ? CONVERTED_BYTES_PER_COST : STORED_BYTES_PER_COST);
+    return JOB_AGAIN;
 }
 
-static void run(struct task *task)
+static void end_slice(struct job *job)
 {
-    struct stream_subscription *subscription = CONTAINER_OF(task, struct stream_subscription, run);
-    bool is_readable =
-        slot_is_usable(&subscription->slot) && chunk_reader_is_open(&subscription->reader) && send_slice(subscription);
-    chunk_reader_rest(&subscription->reader);
-    if (!is_readable)
-        slot_break(&subscription->slot);
+    chunk_reader_rest(&CONTAINER_OF(job, struct stream_subscription, job)->reader);
 }
+
+static const struct job_type send_type = {send_next, CHUNK_COST, end_slice};
 
 void serve_credit(struct stream_connection *connection, struct scanner *in)
 {
@@ -64,7 +64,7 @@ void serve_credit(struct stream_connection *connection, struct scanner *in)
     struct stream_subscription *subscription = subscription_of(slots_find(&connection->subscriptions, id));
     if (subscription) {
         subscription->credit += scan_u16(in);
-        subscription_wake(subscription);
+        job_wake(&subscription->job);
     }
     if (subscription && (!subscription->activation || subscription->activation->told))
         return;
@@ -108,10 +108,10 @@ static struct stream_subscription *create(struct stream_connection *connection, 
     *subscription = (struct stream_subscription){.slot = {.connection = connection, .id = wanted->id},
                                                  .properties = bytes_copy(wanted->properties),
                                                  .start = wanted->start,
-                                                 .run.run = run,
+                                                 .job = job_of(connection->loop, &send_type),
                                                  .credit = wanted->credit};
     slots_add(&connection->subscriptions, &subscription->slot, stream);
-    chunk_reader_open(&subscription->reader, stream->local, &subscription->run);
+    chunk_reader_open(&subscription->reader, stream->local, &subscription->job.task);
     set_filter(&subscription->reader.filter, subscription->properties);
     return subscription;
 }
@@ -195,7 +195,7 @@ void subscription_destroy(struct slot *slot)
     if (subscription->activation)
         activation_destroy(subscription->activation);
     chunk_reader_close(&subscription->reader);
-    task_cancel(&subscription->run);
+    task_cancel(&subscription->job.task);
     bytes_free(subscription->properties);
     free(subscription);
 }

@@ -2,6 +2,7 @@
  * group may, and start_lookup.c, which says from where. */
 #pragma once
 
+#include "core/base/job.h"
 #include "protocols/stream/connection.h"
 #include "streams/read/chunk_reader.h"
 
@@ -32,7 +33,7 @@ struct stream_subscription {
     struct stream_start start;
     struct start_lookup lookup;
     struct chunk_reader reader;
-    struct task run;
+    struct job job;
     uint64_t credit, consumed;
     struct activation *activation; /* NULL unless it is a member of a group. */
 };
@@ -46,11 +47,6 @@ static inline bool subscription_is_active(const struct stream_subscription *subs
 {
     const struct activation *activation = subscription->activation;
     return !activation || (activation->granted && activation->told && !activation->question);
-}
-
-static inline void subscription_wake(struct stream_subscription *subscription)
-{
-    loop_defer(subscription->slot.connection->loop, &subscription->run);
 }
 
 /* Sends from there on, as far as it may. The connection may have to wait first. `then`, if any, runs once the place is

@@ -3,11 +3,12 @@
 #include "queues/delayed/delay_scheduler.h"
 
 #include "core/base/heap.h"
+#include "core/base/job.h"
 #include "core/base/logger.h"
 #include "core/message/delay.h"
 
 enum {
-    SLICE = 1024,
+    STEP_COST = 8,
     BATCH_COUNT_MAX = 32 * 1024,
     BATCH_SIZE_MAX = 32 * 1024 * 1024,
     UNANSWERED_MAX = 64 * 1024,
@@ -63,7 +64,8 @@ struct delay_scheduler {
     struct hash_table partials;
 
     bool stopped;
-    struct task work, room, take_answers;
+    struct job work;
+    struct task room, take_answers;
     struct timer alarm;
 };
 
@@ -83,7 +85,7 @@ static void schedule(struct delay_scheduler *scheduler, struct appointment when)
 {
     const struct appointment *first = ring_first(&scheduler->agenda);
     if (!first || when.due < first->due)
-        loop_defer(loop_of(scheduler), &scheduler->work);
+        job_wake(&scheduler->work);
     heap_push(&scheduler->agenda, &when);
 }
 
@@ -109,7 +111,7 @@ static void try_later(struct delay_scheduler *scheduler, struct appointment when
 static enum log_read read_record(struct delay_scheduler *scheduler, uint64_t offset, struct record *record)
 {
     if (!scheduler->source)
-        scheduler->source = message_source_open(scheduler->queue->replica->log, &scheduler->work);
+        scheduler->source = message_source_open(scheduler->queue->replica->log, &scheduler->work.task);
     enum log_read result = scheduler->source->read(scheduler->source, offset, record);
     if (result == LOG_READ_END)
         result = log_reader_refuse(scheduler->source->reader, offset, "is missing");
@@ -339,18 +341,17 @@ static bool step(struct delay_scheduler *scheduler)
     return scheduler->sent_count < scheduler->batch_count ? send_next(scheduler) : take_batch(scheduler);
 }
 
-static void work(struct task *task)
+static enum job_status take_step(struct job *job)
 {
-    struct delay_scheduler *scheduler = CONTAINER_OF(task, struct delay_scheduler, work);
-    for (unsigned steps = 0; steps < SLICE; steps++)
-        if (scheduler->stopped || !step(scheduler))
-            return;
-    loop_yield(loop_of(scheduler), task);
+    struct delay_scheduler *scheduler = CONTAINER_OF(job, struct delay_scheduler, work);
+    return !scheduler->stopped && step(scheduler) ? JOB_AGAIN : JOB_WAIT;
 }
+
+static const struct job_type work_type = {take_step, STEP_COST, NULL};
 
 static void wake(struct delay_scheduler *scheduler)
 {
-    loop_defer(loop_of(scheduler), &scheduler->work);
+    job_wake(&scheduler->work);
 }
 
 static void take_answers(struct task *task)
@@ -385,7 +386,7 @@ struct delay_scheduler *delay_scheduler_open(struct queue *queue, delay_schedule
         .tracker = confirm_tracker_create(queue->host->loop, &scheduler->take_answers),
         .sent = RING_OF(struct sent_copy),
         .accepted = RING_OF(uint64_t),
-        .work.run = work,
+        .work = job_of(queue->host->loop, &work_type),
         .room.run = on_room,
         .take_answers.run = take_answers,
         .alarm.fire = on_alarm,
@@ -410,7 +411,7 @@ void delay_scheduler_close(struct delay_scheduler *scheduler)
     ring_free(&scheduler->accepted);
     message_source_close(&scheduler->source);
     confirm_tracker_abandon(scheduler->tracker);
-    task_cancel(&scheduler->work);
+    task_cancel(&scheduler->work.task);
     task_cancel(&scheduler->room);
     timer_cancel(loop_of(scheduler), &scheduler->alarm);
     free(scheduler);

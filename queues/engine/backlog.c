@@ -51,7 +51,7 @@ struct buffer *backlog_add_control(struct backlog *backlog)
 
 static void write_to_log(struct backlog *backlog, struct queue_item *item, const struct message *message)
 {
-    struct buffer *out = appender_begin_message(backlog->appender, item->offset, backlog->cache->loop->wall);
+    struct buffer *out = appender_begin_message(backlog->appender, item->offset, backlog->appender->replica.loop->wall);
     struct record_notes notes = {.deadline = item->deadline, .requeue_count = item->requeue_count};
     if (item->level != queue_state_level_of(backlog->queue_state, message, notes))
         notes.level = item->level + 1;
@@ -345,7 +345,7 @@ static void settle_range(struct backlog *backlog, unsigned level, struct range o
     }
     run->offsets.end = offsets.end;
     totals_add(&run->totals, totals);
-    loop_defer(backlog->cache->loop, &backlog->log_settled);
+    loop_defer(backlog->appender->replica.loop, &backlog->log_settled);
 }
 
 static void take_fresh(struct backlog *backlog, const struct queue_item *item)

@@ -2,11 +2,12 @@
 
 #include <stdio.h>
 
+#include "core/base/job.h"
 #include "core/base/logger.h"
 
 enum {
     BUSY_COUNT = 8192,
-    SEND_SLICE = 1024,
+    SEND_COST = 8,
     STUCK_MAX = 32, /* With this many refused, the rest wait their turn. */
     RETRY_DELAY = 1000,
     REROUTE_DELAY = 100, /* Milliseconds for the topology to change, or to be heard from. */
@@ -36,7 +37,8 @@ struct dead_letterer {
     size_t rerouted_count;            /* Of the stuck letters, those that wait only to be routed again. */
     struct confirm_tracker *tracker;
     struct message_source *source;
-    struct task send, room, take_answers;
+    struct job send;
+    struct task room, take_answers;
     struct timer retry, timeout;
     bool stalled;
 };
@@ -156,7 +158,7 @@ static void take_answer(struct dead_letterer *self, enum publish_outcome outcome
     answered.must_park = should_park(self, &answered);
     if (answered.must_park) {
         RING_PUSH(&self->waiting, struct letter) = answered;
-        loop_defer(self->queue->host->loop, &self->send);
+        job_wake(&self->send);
     } else {
         conclude(self, &answered);
     }
@@ -246,7 +248,7 @@ static bool send_next(struct dead_letterer *self)
 {
     struct backlog *backlog = self->backlog;
     struct letter *next = ring_first(&self->waiting);
-    enum log_read result = backlog_fetch(backlog, &next->item, &self->source, &self->send);
+    enum log_read result = backlog_fetch(backlog, &next->item, &self->source, &self->send.task);
     if (result == LOG_READ_WAIT)
         return false;
     /* It leaves the ring first, because a target may be this very queue, and add to it. */
@@ -273,33 +275,26 @@ static bool send_next(struct dead_letterer *self)
     return true;
 }
 
-static void send_slice(struct dead_letterer *self)
+static enum job_status take_step(struct job *job)
 {
-    struct queue_host *host = self->queue->host;
-    for (unsigned sent = 0; self->waiting.count && self->stuck.count < STUCK_MAX; sent++) {
-        if (task_waiting(&self->room))
-            return;
-        if (sent == SEND_SLICE) {
-            loop_yield(host->loop, &self->send);
-            return;
-        }
-        if (!send_next(self))
-            return;
-    }
+    struct dead_letterer *self = CONTAINER_OF(job, struct dead_letterer, send);
+    if (self->waiting.count && self->stuck.count < STUCK_MAX)
+        return !task_waiting(&self->room) && send_next(self) ? JOB_AGAIN : JOB_WAIT;
     message_source_close(&self->source);
+    return JOB_WAIT;
 }
 
-static void send_waiting(struct task *task)
+static void end_slice(struct job *job)
 {
-    struct dead_letterer *self = CONTAINER_OF(task, struct dead_letterer, send);
-    send_slice(self);
-    parking_end_run(self->parking);
+    parking_end_run(CONTAINER_OF(job, struct dead_letterer, send)->parking);
 }
+
+static const struct job_type send_type = {take_step, SEND_COST, end_slice};
 
 static void on_room(struct task *task)
 {
     struct dead_letterer *self = CONTAINER_OF(task, struct dead_letterer, room);
-    loop_defer(self->queue->host->loop, &self->send);
+    job_wake(&self->send);
 }
 
 static void retry(struct timer *timer)
@@ -309,7 +304,7 @@ static void retry(struct timer *timer)
         RING_INSERT(&self->waiting, struct letter, 0) = RING_AT(&self->stuck, struct letter, i - 1);
     ring_free(&self->stuck);
     self->rerouted_count = 0;
-    loop_defer(self->queue->host->loop, &self->send);
+    job_wake(&self->send);
 }
 
 struct dead_letterer *dead_letterer_open(struct queue *queue, struct backlog *backlog, struct parking *parking)
@@ -325,7 +320,7 @@ struct dead_letterer *dead_letterer_open(struct queue *queue, struct backlog *ba
         .targets = RING_OF(uint64_t),
         .accepted = RING_OF(uint64_t),
         .tracker = confirm_tracker_create(queue->host->loop, &self->take_answers),
-        .send.run = send_waiting,
+        .send = job_of(queue->host->loop, &send_type),
         .room.run = on_room,
         .take_answers.run = take_answers,
         .retry.fire = retry,
@@ -365,7 +360,7 @@ void dead_letterer_add(struct dead_letterer *self, struct queue_item item)
     backlog_lend(self->backlog, &item);
     totals_add(&self->unsettled, totals_of(item.size, false));
     RING_PUSH(&self->waiting, struct letter) = (struct letter){.item = item};
-    loop_defer(self->queue->host->loop, &self->send);
+    job_wake(&self->send);
 }
 
 struct totals dead_letterer_totals(const struct dead_letterer *self)
@@ -408,7 +403,7 @@ void dead_letterer_close(struct dead_letterer *self)
     ring_free(&self->accepted);
     confirm_tracker_abandon(self->tracker);
     message_source_close(&self->source);
-    task_cancel(&self->send);
+    task_cancel(&self->send.task);
     task_cancel(&self->room);
     timer_cancel(self->queue->host->loop, &self->retry);
     timer_cancel(self->queue->host->loop, &self->timeout);

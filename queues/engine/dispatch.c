@@ -5,7 +5,6 @@
 
 enum {
     UNACKED_MAX = 2 * 1024 * 1024,
-    DISPATCH_SLICE = 8192, /* Messages before the sockets get a turn. */
     MARK_STEP_MIN = 2,
     MARK_STEP_MAX = 128 * 1024,
     MARK_BRISK_TIME = 500, /* Milliseconds. A step that is used up sooner is doubled. */
@@ -305,49 +304,44 @@ static enum step serve_get(struct engine *engine)
     return STEP_NONE_DUE;
 }
 
-void dispatch_run(struct engine *engine)
+static enum job_status take_step(struct job *job)
 {
-    struct loop *loop = engine->queue.host->loop;
-    enum step result = STEP_MADE;
-    for (unsigned steps = 0; result == STEP_MADE && steps < DISPATCH_SLICE; steps++) {
-        result = serve_consumer(engine);
-        if (result == STEP_AWAITS_COMMIT)
-            break;
-        if (result != STEP_MADE)
-            engine->limits.grace_offset = engine->backlog.next_offset;
-        if (result == STEP_NONE_DUE)
-            result = serve_get(engine);
-    }
-    if (result == STEP_MADE) {
-        engine->limits.grace_offset = MAX(engine->limits.grace_offset, engine->queue_state->end);
-        loop_yield(loop, &engine->dispatch);
-    }
-    if (!engine->trimming)
-        list_move_all(&loop->soon, &engine->recounts);
+    struct engine *engine = CONTAINER_OF(job, struct engine, dispatch);
+    enum step result = serve_consumer(engine);
+    if (result != STEP_MADE && result != STEP_AWAITS_COMMIT)
+        engine->limits.grace_offset = engine->backlog.next_offset;
+    if (result == STEP_NONE_DUE)
+        result = serve_get(engine);
+    engine->has_dispatched |= result == STEP_MADE;
+    engine->is_behind = result == STEP_MADE;
+    return result == STEP_MADE ? JOB_AGAIN : JOB_WAIT;
 }
 
-static void run_task(struct task *task)
+static void end_slice(struct job *job)
 {
-    struct engine *engine = CONTAINER_OF(task, struct engine, dispatch);
-    uint64_t before = engine->backlog.count;
-    dispatch_run(engine);
-    if (engine->backlog.count < before && list_linked(&engine->backlog.user.link))
+    struct engine *engine = CONTAINER_OF(job, struct engine, dispatch);
+    if (engine->is_behind)
+        engine->limits.grace_offset = MAX(engine->limits.grace_offset, engine->queue_state->end);
+    if (!engine->trimming)
+        list_move_all(&job->loop->soon, &engine->recounts);
+    if (engine->has_dispatched && list_linked(&engine->backlog.user.link))
         cache_touch(engine->backlog.cache, &engine->backlog.user);
+    engine->has_dispatched = false;
 }
 
 void dispatch_catch_up(struct engine *engine)
 {
-    if (!task_waiting(&engine->dispatch))
+    if (!task_waiting(&engine->dispatch.task))
         return;
-    task_cancel(&engine->dispatch);
-    run_task(&engine->dispatch);
+    task_cancel(&engine->dispatch.task);
+    job_run(&engine->dispatch);
 }
 
 void dispatch_schedule(struct engine *engine)
 {
     if (engine_has_work(engine) || (engine->groups && engine->limits.guarded) || engine->trimming ||
         !list_empty(&engine->gets))
-        loop_defer(engine->queue.host->loop, &engine->dispatch);
+        job_wake(&engine->dispatch);
 }
 
 void dispatch_init(struct engine *engine)
@@ -356,7 +350,8 @@ void dispatch_init(struct engine *engine)
     list_init(&engine->turn);
     list_init(&engine->gets);
     list_init(&engine->recounts);
-    engine->dispatch.run = run_task;
+    static const struct job_type type = {take_step, 1, end_slice};
+    engine->dispatch = job_of(engine->queue.host->loop, &type);
     engine->mark = (struct mark_plan){
         .proposed = engine->queue_state->delivered_mark,
         .delivered_end = engine->backlog.recovered_mark,

@@ -95,7 +95,8 @@ static void begin_serving(struct engine *engine, struct borrowed_log *borrowed)
     engine->serving = true;
     if (!borrowed)
         appender_resume(engine->appender);
-    backlog_open(&engine->backlog, engine->appender, engine->queue_state, engine->queue.host->cache, &engine->dispatch);
+    backlog_open(&engine->backlog, engine->appender, engine->queue_state, engine->queue.host->cache,
+                 &engine->dispatch.task);
     engine->backlog.borrowed = borrowed;
     engine->backlog.ends_turn = end_turn;
     dispatch_init(engine);
@@ -114,7 +115,7 @@ static void end_serving(struct engine *engine)
     queue_fail_requests(&engine->queue, &engine->recounts);
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
         subscription_drop(engine, subscription, NULL);
-    task_cancel(&engine->dispatch);
+    task_cancel(&engine->dispatch.task);
     peeks_close(engine);
     redelivery_close(engine);
     if (engine->groups)
@@ -204,7 +205,7 @@ static bool publish(struct queue *queue, struct message *message, struct confirm
         appender_await_token(engine->appender, token);
     /* A quorum queue's consumers get it after the commit. */
     if (list_empty(&engine->turn) ? engine->limits.guarded : !engine_is_quorum(engine))
-        dispatch_run(engine);
+        job_run(&engine->dispatch);
     return !(logged || dead_letterer_totals(engine->dead_letterer).count) || !store_congested(queue->host->store);
 }
 
@@ -239,7 +240,7 @@ static void catch_up(struct queue *queue, struct request *request)
     struct engine *engine = engine_of(queue);
     queue_expiry_restart(engine);
     if (engine->limits.guarded)
-        dispatch_run(engine);
+        job_run(&engine->dispatch);
     else
         dispatch_catch_up(engine);
     if (engine->trimming)

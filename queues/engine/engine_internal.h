@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/base/id_table.h"
+#include "core/base/job.h"
 #include "queues/engine/dead_letterer.h"
 #include "queues/engine/message_groups.h"
 #include "queues/engine/parking.h"
@@ -86,7 +87,8 @@ struct engine {
     struct list recounts;        /* Of struct request: they wait until nothing more must go from the head. */
     struct subscription *active; /* The single active consumer. */
     uint64_t unacked_count;
-    struct task dispatch;
+    struct job dispatch;
+    bool has_dispatched, is_behind; /* In this slice: some step has moved a message, and the last one has. */
 };
 
 static inline struct engine *engine_of(struct queue *queue)
@@ -176,9 +178,7 @@ void queue_expiry_restart(struct engine *engine);
 
 /* dispatch.c */
 void dispatch_init(struct engine *engine);
-/* Sends what can be sent, now. */
-void dispatch_run(struct engine *engine);
-/* Does the same only if that was already due, so that an operation sees the effects of those before it. */
+/* Dispatches now if that is due, so that an operation sees the effects of those before it. */
 void dispatch_catch_up(struct engine *engine);
 /* For a new message that need not outlast a crash: hands it to a consumer that does not acknowledge, if one is next
  * and nothing is ahead of it. Returns whether it did. */

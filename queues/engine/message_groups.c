@@ -254,7 +254,7 @@ void message_groups_end_turn(struct message_groups *groups, uint32_t number)
 {
     RING_PUSH(&groups->settling, uint32_t) = number;
     groups->turns_ended++;
-    loop_defer(groups->backlog->cache->loop, &groups->await_commits);
+    loop_defer(groups->backlog->appender->replica.loop, &groups->await_commits);
 }
 
 static void await_commits(struct task *task)
@@ -280,7 +280,7 @@ static void take_commits(struct task *task)
             relist(groups, group);
         }
     }
-    loop_defer(groups->backlog->cache->loop, groups->backlog->wake);
+    loop_defer(groups->backlog->appender->replica.loop, groups->backlog->wake);
 }
 
 /* ---- Pausing ---- */

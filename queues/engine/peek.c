@@ -2,13 +2,12 @@
  * age. QUERY_PEEK_PARKED gives the parked ones, by age. */
 #include "queues/engine/engine_internal.h"
 
-enum { PEEK_SLICE = 8192 };
-
 struct peeks {
     struct engine *engine;
     struct list queries;
     uint64_t last_number;
-    struct request commit; /* Its task does all the work. */
+    struct request commit;
+    struct job job;
 
     /* For the first query, which has this number; or zero. */
     uint64_t number;
@@ -73,7 +72,7 @@ static void begin_scan(struct peeks *peeks, struct query *query)
     peeks->to_skip = scan_varint(&in);
     peeks->wanted = scan_varint(&in);
     peeks->cursor = 0;
-    peeks->source = message_source_open(engine->appender->replica.log, &peeks->commit.done);
+    peeks->source = message_source_open(engine->appender->replica.log, &peeks->job.task);
     if (query->kind == QUERY_PEEK_PARKED) {
         peeks->remaining = parked_set_count(&engine->queue_state->parked);
         return;
@@ -147,29 +146,13 @@ static enum log_read step_parked(struct peeks *peeks, struct query *query)
     return LOG_READ_FOUND;
 }
 
-/* Returns whether it has finished. */
-static bool scan(struct peeks *peeks, struct query *query)
-{
-    struct engine *engine = peeks->engine;
-    for (unsigned steps = 0; steps < PEEK_SLICE; steps++) {
-        if (is_satisfied(peeks, query))
-            return true;
-        enum log_read result = query->kind == QUERY_PEEK_PARKED ? step_parked(peeks, query) : step_ready(peeks, query);
-        if (result == LOG_READ_DAMAGED)
-            queue_describe_fault(&engine->queue, peeks->source->reader->fault, &query->request.err);
-        if (result != LOG_READ_FOUND)
-            return result != LOG_READ_WAIT;
-    }
-    loop_yield(engine->queue.host->loop, &peeks->commit.done);
-    return false;
-}
-
 static void end_query(struct peeks *peeks)
 {
     peeks->number = 0;
     peeks->scanning = false;
     ranges_free(&peeks->out);
     message_source_close(&peeks->source);
+    task_cancel(&peeks->job.task);
 }
 
 /* The queue state tells what is in the queue once all is in the log, and has committed. */
@@ -182,27 +165,40 @@ static void begin_query(struct peeks *peeks, const struct query *query)
     appender_await_request(engine->appender, &peeks->commit);
 }
 
-static void work(struct task *task)
+static enum job_status take_step(struct job *job)
 {
-    struct peeks *peeks = CONTAINER_OF(task, struct peeks, commit.done);
+    struct peeks *peeks = CONTAINER_OF(job, struct peeks, job);
     struct query *query = LIST_FIRST(&peeks->queries, struct query, request.done.link);
     if (query && query->request.awaited == peeks->number) {
         if (!peeks->scanning)
             begin_scan(peeks, query);
-        if (!scan(peeks, query))
-            return;
-        request_complete(&query->request, peeks->engine->queue.host->loop);
+        enum log_read result = is_satisfied(peeks, query)         ? LOG_READ_END
+                               : query->kind == QUERY_PEEK_PARKED ? step_parked(peeks, query)
+                                                                  : step_ready(peeks, query);
+        if (result == LOG_READ_FOUND || result == LOG_READ_WAIT)
+            return result == LOG_READ_FOUND ? JOB_AGAIN : JOB_WAIT;
+        if (result == LOG_READ_DAMAGED)
+            queue_describe_fault(&peeks->engine->queue, peeks->source->reader->fault, &query->request.err);
+        request_complete(&query->request, job->loop);
     }
     end_query(peeks);
     if ((query = LIST_FIRST(&peeks->queries, struct query, request.done.link)))
         begin_query(peeks, query);
+    return JOB_WAIT;
+}
+
+static void on_commit(struct task *task)
+{
+    job_run(&CONTAINER_OF(task, struct peeks, commit.done)->job);
 }
 
 void peek_start(struct engine *engine, struct query *query)
 {
+    static const struct job_type type = {take_step, 1, NULL};
     if (!engine->peeks) {
         engine->peeks = xmalloc(sizeof *engine->peeks);
-        *engine->peeks = (struct peeks){.engine = engine, .commit.done.run = work};
+        *engine->peeks = (struct peeks){
+            .engine = engine, .commit.done.run = on_commit, .job = job_of(engine->queue.host->loop, &type)};
         list_init(&engine->peeks->queries);
     }
     struct peeks *peeks = engine->peeks;

@@ -38,7 +38,7 @@ static void on_timer(struct timer *timer)
 {
     struct engine *engine = CONTAINER_OF(timer, struct queue_expiry, timer)->engine;
     /* Messages that have expired before their queue are dead-lettered first, however late the timers are. */
-    dispatch_run(engine);
+    job_run(&engine->dispatch);
     struct queue_expiry *queue_expiry = engine->limits.queue_expiry;
     if (!queue_expiry)
         return;

@@ -4,7 +4,7 @@
 #include "core/message/expiration.h"
 #include "queues/engine/engine_internal.h"
 
-enum { DEFAULT_RETRY_MIN = 1000, WAKING_SLICE = 8192 };
+enum { DEFAULT_RETRY_MIN = 1000 };
 
 static int64_t setting_of(const struct engine *engine, enum setting setting, int64_t fallback)
 {
@@ -34,7 +34,7 @@ static void wake_due(struct timer *timer)
     struct retries *retries = CONTAINER_OF(timer, struct retries, timer);
     struct engine *engine = retries->engine;
     const struct ranked_item *first;
-    for (unsigned left = WAKING_SLICE;
+    for (unsigned left = engine->queue.host->loop->slice;
          left > 0 && (first = ring_first(&retries->waiting)) && first->rank <= engine->queue.host->loop->now; left--)
         redelivery_readmit(engine, take_first(retries, &retries->waiting));
     await_first(retries);
@@ -85,7 +85,7 @@ static void readmit_at(struct engine *engine, struct queue_item item, uint64_t d
 enum log_read redelivery_peek_isolated(struct engine *engine, struct queue_item **item)
 {
     *item = &RING_AT(&engine->retries->isolated, struct ranked_item, 0).item;
-    return backlog_fetch(&engine->backlog, *item, &engine->retries->source, &engine->dispatch);
+    return backlog_fetch(&engine->backlog, *item, &engine->retries->source, &engine->dispatch.task);
 }
 
 struct queue_item redelivery_take_isolated(struct engine *engine)

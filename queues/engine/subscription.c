@@ -132,7 +132,7 @@ void subscription_get(struct consumer *consumer, struct request *request)
     request->consumer = consumer;
     request->awaited = engine->groups ? engine->groups->turns_ended : 0;
     list_add(&engine->gets, &request->done.link);
-    dispatch_run(engine);
+    job_run(&engine->dispatch);
 }
 
 static struct queue_item take_unacked(struct engine *engine, struct subscription *subscription, struct unacked *unacked)

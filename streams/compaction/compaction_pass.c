@@ -20,8 +20,8 @@ struct compaction_pass {
     struct stream *stream; /* NULL once it has been abandoned. */
     struct compaction_order order;
     struct compaction_pass_result result;
-    void (*step)(struct compaction_pass *pass);
-    struct task run;
+    enum job_status (*step)(struct compaction_pass *pass);
+    struct job job;
     struct timer poll;
     uint64_t started, closed_end;
     bool has_turn;
@@ -48,27 +48,34 @@ static struct log *log_of(const struct compaction_pass *pass)
     return pass->stream->appender.replica.log;
 }
 
-static void run(struct task *task)
+static enum job_status take_step(struct job *job)
 {
-    struct compaction_pass *pass = CONTAINER_OF(task, struct compaction_pass, run);
-    pass->step(pass);
+    struct compaction_pass *pass = CONTAINER_OF(job, struct compaction_pass, job);
+    return pass->step(pass);
+}
+
+static void end_slice(struct job *job)
+{
+    message_iterator_rest(&CONTAINER_OF(job, struct compaction_pass, job)->iterator);
 }
 
 static void on_poll(struct timer *timer)
 {
-    run(&CONTAINER_OF(timer, struct compaction_pass, poll)->run);
+    job_wake(&CONTAINER_OF(timer, struct compaction_pass, poll)->job);
 }
 
-static void poll_again(struct compaction_pass *pass, uint64_t delay)
+static enum job_status poll_again(struct compaction_pass *pass, uint64_t delay)
 {
-    timer_set(stream_loop(pass->stream), &pass->poll, delay);
+    timer_set(pass->job.loop, &pass->poll, delay);
+    return JOB_WAIT;
 }
 
-static void go_on(struct compaction_pass *pass, void (*step)(struct compaction_pass *pass))
+/* Each phase begins with a slice of its own. */
+static enum job_status go_on(struct compaction_pass *pass, enum job_status (*step)(struct compaction_pass *pass))
 {
     pass->step = step;
-    task_cancel(&pass->run);
-    loop_yield(stream_loop(pass->stream), &pass->run);
+    pass->job.cost += LOOP_BUDGET;
+    return JOB_AGAIN;
 }
 
 static void destroy(struct compaction_pass *pass)
@@ -90,22 +97,21 @@ void compaction_pass_abandon(struct compaction_pass *pass)
         destroy(pass);
 }
 
-static void finish(struct compaction_pass *pass)
+static enum job_status finish(struct compaction_pass *pass)
 {
     struct stream *stream = pass->stream;
-    if (!log_edits_are_durable(log_of(pass))) {
-        poll_again(pass, POLL_INTERVAL);
-        return;
-    }
+    if (!log_edits_are_durable(log_of(pass)))
+        return poll_again(pass, POLL_INTERVAL);
     struct compaction_pass_result result = pass->result;
     result.duration = stream_loop(stream)->now - pass->started;
     compaction_pass_abandon(pass);
     compaction_pass_ended(stream, &result);
+    return JOB_FREED;
 }
 
 /* ---- Rewriting ---- */
 
-static void begin_pass(struct compaction_pass *pass);
+static enum job_status begin_pass(struct compaction_pass *pass);
 
 /* A member that was added after the order may have been sent a key's older values, and must get its tombstone too. */
 static bool would_lose_tombstone(const struct compaction_pass *pass, struct range offsets)
@@ -115,7 +121,7 @@ static bool would_lose_tombstone(const struct compaction_pass *pass, struct rang
            MAX(offsets.first, pass->first_tombstone.offset) < end && compaction_end_on_all(pass->stream) < end;
 }
 
-static void edit_next(struct compaction_pass *pass)
+static enum job_status edit_next(struct compaction_pass *pass)
 {
     struct log *log = log_of(pass);
     for (size_t i = log_span_at(log, pass->edited_end); i < log_span_count(log); i++) {
@@ -125,24 +131,20 @@ static void edit_next(struct compaction_pass *pass)
             (!is_stub && !ranges_overlap(&pass->dead, span.offsets)))
             continue;
         /* A follower's last segments may have been replaced by a copy from the leader meanwhile. */
-        if (!span.is_closed || span.last_index > pass->stream->appender.replica.applied.index) {
-            go_on(pass, finish);
-            return;
-        }
+        if (!span.is_closed || span.last_index > pass->stream->appender.replica.applied.index)
+            return go_on(pass, finish);
         if (would_lose_tombstone(pass, span.offsets)) {
             pass->result.oldest_tombstone = pass->first_tombstone.timestamp;
-            go_on(pass, finish);
-            return;
+            return go_on(pass, finish);
         }
         pass->compacted = ranges_overlap(&pass->dead, span.offsets);
         pass->editing = log_edit_start(log, i, &pass->edit);
-        if (pass->editing)
-            pass->edited_end = span.offsets.end;
-        else
-            poll_again(pass, POLL_INTERVAL);
-        return;
+        if (!pass->editing)
+            return poll_again(pass, POLL_INTERVAL);
+        pass->edited_end = span.offsets.end;
+        return JOB_WAIT;
     }
-    go_on(pass, begin_pass);
+    return go_on(pass, begin_pass);
 }
 
 static uint32_t revise(struct log_edit *edit, const struct entry *entry, struct buffer *draft, struct error *err)
@@ -160,7 +162,8 @@ static void edited(struct log_edit *edit, const struct error *err)
     }
     pass->result.err = *err;
     pass->result.removed += err->code ? 0 : pass->compacted;
-    go_on(pass, err->code ? finish : edit_next);
+    pass->step = err->code ? finish : edit_next;
+    job_wake(&pass->job);
 }
 
 /* ---- Reading ---- */
@@ -229,48 +232,39 @@ static void tally(struct compaction_pass *pass, uint64_t offset)
     pass->tally += pass->iterator.cursor.target.value - offset;
 }
 
-static enum log_read read_slice(struct compaction_pass *pass)
+static enum log_read read_next(struct compaction_pass *pass)
 {
-    for (size_t cost = 0; cost < ITERATOR_SLICE;) {
-        struct iterated_message next;
-        enum log_read result = message_iterator_next(&pass->iterator, &next);
-        if (result != LOG_READ_FOUND)
-            return result;
-        tally(pass, next.offset);
-        if (next.message && next.offset < pass->order.end)
-            note_message(pass, &next);
-        cost += next.cost + DIGEST_COST + (next.message ? message_data_size(next.message) / BYTES_PER_COST : 0);
-        message_release(next.message);
-        if (next.offset + 1 >= pass->order.end)
-            return LOG_READ_END;
-    }
-    return LOG_READ_FOUND;
+    struct iterated_message next;
+    enum log_read result = message_iterator_next(&pass->iterator, &next);
+    if (result != LOG_READ_FOUND)
+        return result;
+    tally(pass, next.offset);
+    if (next.message && next.offset < pass->order.end)
+        note_message(pass, &next);
+    pass->job.cost += next.cost + (next.message ? message_data_size(next.message) / BYTES_PER_COST : 0);
+    message_release(next.message);
+    return next.offset + 1 >= pass->order.end ? LOG_READ_END : LOG_READ_FOUND;
 }
 
-static void read_on(struct compaction_pass *pass)
+static enum job_status read_on(struct compaction_pass *pass)
 {
-    enum log_read result = read_slice(pass);
-    message_iterator_rest(&pass->iterator);
-    if (result == LOG_READ_FOUND)
-        go_on(pass, read_on);
+    enum log_read result = read_next(pass);
     if (result == LOG_READ_FOUND || result == LOG_READ_WAIT)
-        return;
+        return result == LOG_READ_FOUND ? JOB_AGAIN : JOB_WAIT;
     if (result == LOG_READ_DAMAGED)
         pass->result.err = *pass->iterator.cursor.log.fault;
     else
         end_tally(pass);
     message_iterator_stop(&pass->iterator);
     key_table_close(&pass->keys);
-    go_on(pass, result == LOG_READ_DAMAGED ? finish : edit_next);
+    return go_on(pass, result == LOG_READ_DAMAGED ? finish : edit_next);
 }
 
-static void begin_pass(struct compaction_pass *pass)
+static enum job_status begin_pass(struct compaction_pass *pass)
 {
     uint64_t first = MAX(pass->window_end, pass->stream->first_offset);
-    if (first >= pass->closed_end) {
-        go_on(pass, finish);
-        return;
-    }
+    if (first >= pass->closed_end)
+        return go_on(pass, finish);
     ranges_free(&pass->dead);
     pass->window_end = pass->closed_end;
     pass->edited_end = first;
@@ -278,44 +272,42 @@ static void begin_pass(struct compaction_pass *pass)
     pass->first_tombstone = (struct iterated_message){0};
     key_table_open(&pass->keys, MIN(pass->closed_end - first, PASS_SIZE_MAX));
     message_iterator_place(&pass->iterator, (struct stream_start){START_OFFSET, first});
-    go_on(pass, read_on);
+    return go_on(pass, read_on);
 }
 
 /* ---- Starting ---- */
 
-static void await_flush(struct compaction_pass *pass)
+static enum job_status await_flush(struct compaction_pass *pass)
 {
-    if (log_is_flushing(log_of(pass)) && stream_loop(pass->stream)->now - pass->started < FLUSH_TIMEOUT) {
-        poll_again(pass, POLL_INTERVAL);
-        return;
-    }
+    if (log_is_flushing(log_of(pass)) && stream_loop(pass->stream)->now - pass->started < FLUSH_TIMEOUT)
+        return poll_again(pass, POLL_INTERVAL);
     pass->closed_end = MIN(compaction_closed_end(pass->stream), pass->order.end);
-    go_on(pass, begin_pass);
+    return go_on(pass, begin_pass);
 }
 
-static void await_turn(struct compaction_pass *pass)
+static enum job_status await_turn(struct compaction_pass *pass)
 {
     struct queue_host *host = pass->stream->queue.host;
-    if (host->compacting) {
-        poll_again(pass, QUEUEING_INTERVAL);
-        return;
-    }
+    if (host->compacting)
+        return poll_again(pass, QUEUEING_INTERVAL);
     host->compacting = pass->has_turn = true;
     pass->started = host->loop->now;
-    go_on(pass, await_flush);
+    return go_on(pass, await_flush);
 }
 
 struct compaction_pass *compaction_pass_start(struct stream *stream, const struct compaction_order *order)
 {
+    static const struct job_type type = {take_step, DIGEST_COST, end_slice};
     struct compaction_pass *pass = xmalloc(sizeof *pass);
     *pass = (struct compaction_pass){.stream = stream,
                                      .order = *order,
                                      .result.number = order->number,
-                                     .run.run = run,
+                                     .step = await_turn,
+                                     .job = job_of(stream_loop(stream), &type),
                                      .poll.fire = on_poll,
                                      .edit = {revise, edited}};
-    message_iterator_init(&pass->iterator, stream, &pass->run);
+    message_iterator_init(&pass->iterator, stream, &pass->job.task);
     pass->iterator.inspects = true;
-    go_on(pass, await_turn);
+    job_wake(&pass->job);
     return pass;
 }

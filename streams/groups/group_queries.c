@@ -47,7 +47,7 @@ static enum log_read end_row(struct log_scan *scan)
     enum log_read result = position ? cursor_read(&scan->iterator.cursor, &chunk) : LOG_READ_END;
     if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
         return result;
-    task_cancel(&scan->ready.done);
+    task_cancel(&scan->job.task);
     if (exists(scan->stream, name))
         add_row(scan, name, position ? &offset : NULL,
                 result == LOG_READ_FOUND ? state_arrival_time(scan->stream, offset, chunk.timestamp) : UINT64_MAX);

@@ -145,7 +145,7 @@ void group_reader_settle(struct stream_reader *reader, const struct settlement *
     }
     /* It may be waiting for the stream to grow, and could then not be woken for these. */
     if (comes_back)
-        task_cancel(&reader->run);
+        task_cancel(&reader->job.task);
     group_reader_review(reader);
     if (!settlement->token.tracker)
         return;
@@ -214,7 +214,7 @@ static void begin_at(struct group_reader *own, struct stream_start start)
     own->placed = target.key == TARGET_OFFSET;
     own->frontier = target.value;
     if (reader->started && own->reading)
-        loop_defer(stream_loop(stream_for(own)), &reader->run);
+        job_wake(&reader->job);
 }
 
 static void set_active(struct group_member *member, bool active)
@@ -252,7 +252,7 @@ bool group_reader_join(struct stream_reader *reader, struct bytes name, const st
         return false;
     }
     own->start = *start = group_place(stream, name, *start);
-    message_iterator_init(&own->again, stream, &reader->run);
+    message_iterator_init(&own->again, stream, &reader->job.task);
     own->again.names_partition = consumer->partition != 0;
     reader->in_group = own;
     return true;

@@ -3,6 +3,7 @@
 static void destroy(struct log_scan *scan)
 {
     message_iterator_close(&scan->iterator);
+    request_cancel(&scan->ready);
     buffer_free(&scan->notes);
     list_remove(&scan->in_stream);
     free(scan);
@@ -11,43 +12,47 @@ static void destroy(struct log_scan *scan)
 static void answer(struct log_scan *scan, enum log_read result)
 {
     struct stream *stream = scan->stream;
-    struct request *request = &scan->query->request;
-    request_cancel(request);
+    struct request *request = request_slot_take(&scan->caller);
     if (result == LOG_READ_DAMAGED)
         queue_describe_fault(&stream->queue, scan->iterator.cursor.log.fault, &request->err);
     appender_await_request(&stream->appender, request);
 }
 
-static void run(struct task *task)
+static enum job_status take_step(struct job *job)
 {
-    struct log_scan *scan = CONTAINER_OF(task, struct log_scan, ready.done);
-    if (scan->query && list_empty(&scan->asker)) {
-        destroy(scan);
-        return;
-    }
-    enum log_read result = LOG_READ_FOUND;
-    for (scan->cost = 0; result == LOG_READ_FOUND && scan->cost < ITERATOR_SLICE; scan->cost++)
-        result = scan->step(scan);
-    message_iterator_rest(&scan->iterator);
-    if (result == LOG_READ_FOUND) {
-        task_cancel(task);
-        loop_yield(stream_loop(scan->stream), task);
-    } else if (result != LOG_READ_WAIT) {
-        if (scan->query)
-            answer(scan, result);
-        destroy(scan);
-    }
+    struct log_scan *scan = CONTAINER_OF(job, struct log_scan, job);
+    enum log_read result = scan->query && !scan->caller.request ? LOG_READ_END : scan->step(scan);
+    if (result == LOG_READ_FOUND || result == LOG_READ_WAIT)
+        return result == LOG_READ_FOUND ? JOB_AGAIN : JOB_WAIT;
+    if (scan->caller.request)
+        answer(scan, result);
+    destroy(scan);
+    return JOB_FREED;
+}
+
+static void end_slice(struct job *job)
+{
+    message_iterator_rest(&CONTAINER_OF(job, struct log_scan, job)->iterator);
+}
+
+static void on_ready(struct task *task)
+{
+    job_run(&CONTAINER_OF(task, struct log_scan, ready.done)->job);
 }
 
 struct log_scan *log_scan_start(struct stream *stream, struct query *query, log_scan_step *step)
 {
+    static const struct job_type type = {take_step, 1, end_slice};
     struct log_scan *scan = xmalloc(sizeof *scan);
-    *scan = (struct log_scan){.stream = stream, .query = query, .step = step, .ready.done.run = run};
-    message_iterator_init(&scan->iterator, stream, &scan->ready.done);
-    list_init(&scan->asker);
+    *scan = (struct log_scan){.stream = stream,
+                              .query = query,
+                              .step = step,
+                              .job = job_of(stream_loop(stream), &type),
+                              .ready.done.run = on_ready};
+    message_iterator_init(&scan->iterator, stream, &scan->job.task);
     list_add(&stream->log_scans, &scan->in_stream);
     if (query) {
-        list_add(&scan->asker, &query->request.done.link);
+        request_slot_put(&scan->caller, &query->request);
         appender_await_request(&stream->appender, &scan->ready);
     } else {
         request_complete(&scan->ready, stream_loop(stream));
@@ -58,7 +63,9 @@ struct log_scan *log_scan_start(struct stream *stream, struct query *query, log_
 void log_scans_abandon(struct stream *stream)
 {
     LIST_EACH (scan, &stream->log_scans, struct log_scan, in_stream) {
-        queue_fail_requests(&stream->queue, &scan->asker);
+        struct error err;
+        error_format(&err, ERROR_NOT_FOUND, "no %s", stream->queue.identity->label);
+        request_slot_complete(&scan->caller, stream_loop(stream), &err);
         destroy(scan);
     }
 }

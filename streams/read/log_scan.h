@@ -16,14 +16,14 @@ struct log_scan {
     struct query *query; /* May be NULL. */
     log_scan_step *step;
     struct message_iterator iterator;
-    size_t cost; /* Of this slice. A step may add to it. */
+    struct job job; /* A step may add to its cost. */
 
     /* The step's own. */
     uint64_t left;
     struct buffer notes;
 
-    struct request ready; /* Its task takes the steps. */
-    struct list asker;    /* Holds the query's request, unless that has been cancelled. */
+    struct request ready;
+    struct request_slot caller; /* For the request of the query. */
     struct list in_stream;
 };
 

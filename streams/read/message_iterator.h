@@ -2,6 +2,7 @@
  * Ownership: it lives inside its user, who closes it before the stream goes. */
 #pragma once
 
+#include "core/base/job.h"
 #include "core/message/amqp10.h"
 #include "streams/read/cursor.h"
 #include "streams/read/filter.h"
@@ -10,8 +11,6 @@
 #define OFFSET_KEY BYTES("x-stream-offset")
 #define SKIPPED_KEY BYTES("x-stream-skipped")
 #define PARTITION_KEY BYTES("x-stream-partition")
-
-enum { ITERATOR_SLICE = 8192 }; /* The cost after which the sockets should get a turn. */
 
 struct message_iterator {
     struct cursor cursor;

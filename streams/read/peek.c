@@ -11,7 +11,7 @@ static enum log_read add_message(struct log_scan *scan)
     enum log_read result = message_iterator_next(&scan->iterator, &next);
     if (result != LOG_READ_FOUND)
         return result;
-    scan->cost += next.cost;
+    scan->job.cost += next.cost;
     if (next.message) {
         buffer_add_varint(out, stream_committed_end(scan->stream) - next.offset - 1);
         buffer_add_u8(out, false);

@@ -22,40 +22,39 @@ static void deliver(struct stream_reader *reader, const struct iterated_message 
     message_release(next->message);
 }
 
-static enum log_read read_slice(struct stream_reader *reader)
+static enum job_status read_next(struct job *job)
 {
+    struct stream_reader *reader = CONTAINER_OF(job, struct stream_reader, job);
     struct consumer *consumer = reader->attachment.consumer;
-    for (size_t cost = 0; reader->unacked_count < consumer->prefetch && consumer->ops->has_room(consumer);) {
-        if (cost >= ITERATOR_SLICE) {
-            loop_yield(stream_loop(reader->attachment.stream), &reader->run);
-            break;
-        }
-        struct iterated_message next;
-        bool redelivered = false;
-        enum log_read result = reader->in_group ? group_reader_next(reader, &next, &redelivered)
-                                                : message_iterator_next(&reader->iterator, &next);
-        if (result != LOG_READ_FOUND)
-            return result;
-        if (next.message)
-            deliver(reader, &next, redelivered);
-        cost += next.cost;
-    }
-    return LOG_READ_WAIT;
+    if (reader->unacked_count >= consumer->prefetch || !consumer->ops->has_room(consumer))
+        return JOB_WAIT;
+    struct iterated_message next;
+    bool redelivered = false;
+    enum log_read result = reader->in_group ? group_reader_next(reader, &next, &redelivered)
+                                            : message_iterator_next(&reader->iterator, &next);
+    reader->has_failed = result == LOG_READ_DAMAGED;
+    if (result != LOG_READ_FOUND)
+        return JOB_WAIT;
+    if (next.message)
+        deliver(reader, &next, redelivered);
+    job->cost += next.cost;
+    return JOB_AGAIN;
 }
 
-static void run(struct task *task)
+static void end_slice(struct job *job)
 {
-    struct stream_reader *reader = CONTAINER_OF(task, struct stream_reader, run);
-    enum log_read result = read_slice(reader);
+    struct stream_reader *reader = CONTAINER_OF(job, struct stream_reader, job);
     message_iterator_rest(&reader->iterator);
     if (reader->in_group)
         group_reader_review(reader);
-    if (result != LOG_READ_DAMAGED)
+    if (!reader->has_failed)
         return;
     struct error err;
     queue_describe_fault(&reader->attachment.stream->queue, reader->iterator.cursor.log.fault, &err);
     attachment_drop(&reader->attachment, &err);
 }
+
+static const struct job_type read_type = {read_next, 0, end_slice};
 
 /* ---- As an attachment ---- */
 
@@ -63,7 +62,7 @@ static void resume(struct attachment *attachment)
 {
     struct stream_reader *reader = reader_of(attachment);
     reader->started = true;
-    loop_defer(stream_loop(attachment->stream), &reader->run);
+    job_wake(&reader->job);
 }
 
 /* Outside a group, any outcome only returns credit. */
@@ -120,8 +119,8 @@ bool reader_attach(struct stream *stream, struct consumer *consumer, struct byte
     if (bytes_equal(table_string(arguments, GROUP_MODE_KEY), GROUP_MODE_SHARED))
         return shared_group_attach(stream, consumer, group, arguments, start, err);
     struct stream_reader *reader = xmalloc(sizeof *reader);
-    *reader = (struct stream_reader){.run.run = run};
-    message_iterator_init(&reader->iterator, stream, &reader->run);
+    *reader = (struct stream_reader){.job = job_of(stream_loop(stream), &read_type)};
+    message_iterator_init(&reader->iterator, stream, &reader->job.task);
     if (group.size && !group_reader_join(reader, group, consumer, &start, err)) {
         free(reader);
         return false;

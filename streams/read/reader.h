@@ -8,10 +8,11 @@
 
 struct stream_reader {
     struct attachment attachment;
-    struct task run;
+    struct job job;
     uint64_t next_id;
     uint32_t unacked_count;
-    bool started; /* Its consumer takes deliveries. */
+    bool started;    /* Its consumer takes deliveries. */
+    bool has_failed; /* The last read has met damage. */
     struct message_iterator iterator;
     struct group_reader *in_group; /* NULL for one that reads alone. */
 };

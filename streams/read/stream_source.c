@@ -25,7 +25,7 @@ static void on_ready(struct task *task)
 
 static enum log_read walk(struct stream_source *own, struct iterated_message *next)
 {
-    for (size_t cost = 0; cost < ITERATOR_SLICE; cost += next->cost) {
+    for (size_t cost = 0; cost < stream_loop(own->iterator.cursor.stream)->slice; cost += next->cost) {
         enum log_read result = message_iterator_next(&own->iterator, next);
         if (result != LOG_READ_FOUND || next->message)
             return result;

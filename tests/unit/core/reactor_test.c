@@ -23,7 +23,7 @@ Test(reactor, a_warning_of_libevent_is_a_line_of_the_log)
     reactor_close(&reactor);
 }
 
-struct job {
+struct counted_task {
     struct task task;
     unsigned slices;
 };
@@ -32,14 +32,14 @@ static unsigned all_slices;
 
 static void run_slice(struct task *task)
 {
-    CONTAINER_OF(task, struct job, task)->slices++;
+    CONTAINER_OF(task, struct counted_task, task)->slices++;
     all_slices++;
     loop_yield(&reactor.loop, task);
 }
 
 Test(reactor, many_long_jobs_share_the_turns_equally)
 {
-    static struct job jobs[3 * LOOP_RESUMED_MAX];
+    static struct counted_task jobs[3 * LOOP_RESUMED_MAX];
     reactor_open(&reactor);
     for (size_t i = 0; i < LENGTH(jobs); i++) {
         jobs[i].task.run = run_slice;
