@@ -16,7 +16,7 @@ enum { DELIVER_FIXED_SIZE = 4 + 8 + 1 + 3 };
 /* The taker of a get lasts only as long as its delivery, and those have their own bound. */
 static size_t cost_of(const struct channel_consumer *consumer)
 {
-    return consumer->consumer.polls ? 0 : CONSUMER_SIZE + consumer->arguments.size;
+    return consumer_pulls(&consumer->consumer) ? 0 : CONSUMER_SIZE + consumer->arguments.size;
 }
 
 static struct channel_consumer *consumer_of(struct consumer *consumer)
@@ -105,7 +105,7 @@ void consumers_recheck_permissions(struct channel *channel)
     struct error err;
     LIST_EACH (consumer, &channel->consumers, struct channel_consumer, in_channel) {
         const struct queue *queue = consumer->consumer.queue;
-        if (!consumer->active || consumer->takes_replies || consumer->consumer.polls || !queue ||
+        if (!consumer->active || consumer->takes_replies || consumer_pulls(&consumer->consumer) || !queue ||
             client_check_access(channel_client(channel), ACCESS_READ, DESTINATION_QUEUE, queue->identity->spec.name,
                                 &err))
             continue;
@@ -136,7 +136,7 @@ static bool has_room(struct consumer *base)
         list_add(&channel->connection->starved, &consumer->in_waiting);
         return false;
     }
-    bool is_full = consumer->spread ? consumer->spread->unsettled >= base->prefetch
+    bool is_full = consumer->spread ? consumer->spread->unsettled >= base->options.prefetch
                                     : consumer->obeys_limit && channel->shared_prefetch &&
                                           channel->shared_unacked >= channel->shared_prefetch;
     if (is_full)
@@ -153,7 +153,7 @@ static uint64_t assign_tag(struct channel_consumer *consumer, const struct deliv
     if (connection->client.vhost->tracer)
         tracer_deliver((struct trace_party){&connection->client, connection_name(connection).text, channel->number},
                        consumer->consumer.queue, delivery);
-    if (consumer->consumer.no_ack)
+    if (consumer->consumer.options.no_ack)
         return tag;
     struct sent_delivery *sent = id_table_add(&channel->unacked, tag);
     sent->consumer = consumer;
@@ -192,7 +192,7 @@ static void deliver(struct consumer *base, const struct delivery *delivery)
     struct channel *channel = consumer->channel;
     const struct message *message = delivery->message;
     /* So that acks for the first half of its prefetch are back by the time that the second has been made. */
-    if (base->prefetch && consumer->unsettled == base->prefetch / 2)
+    if (base->options.prefetch && consumer->unsettled == base->options.prefetch / 2)
         link_send_early(channel->connection->link);
     struct buffer *out = channel_output(channel);
     size_t size = DELIVER_FIXED_SIZE + consumer->tag.size + message->exchange_size + message->routing_key_size;
@@ -234,11 +234,11 @@ static void dropped(struct consumer *base, const struct error *cause)
 {
     struct channel_consumer *consumer = consumer_of(base);
     struct channel *channel = consumer->channel;
-    if (cause && !base->polls)
+    if (cause && !consumer_pulls(base))
         channel_raise(channel, cause);
     if (channel->wait && channel->wait->consumer && first_part(channel->wait->consumer) == first_part(consumer))
         return;
-    if (base->polls) {
+    if (consumer_pulls(base)) {
         consumer_release(consumer);
         return;
     }
@@ -295,7 +295,7 @@ static struct channel_consumer *attach(struct channel *channel, struct bytes que
 {
     if (!channel_expand_queue(channel, &queue, err))
         return NULL;
-    if (!wanted.polls && channel->connection->consuming >= CONSUMING_MAX) {
+    if (!consumer_pulls(&wanted) && channel->connection->consuming >= CONSUMING_MAX) {
         error_format(err, ERROR_INVALID,
                      "the connection has too many consumers: at 1 KiB each and their arguments, they take %zu MiB",
                      CONSUMING_MAX / MIB);
@@ -303,7 +303,7 @@ static struct channel_consumer *attach(struct channel *channel, struct bytes que
     }
     struct channel_consumer *consumer = xmalloc(sizeof *consumer);
     *consumer = (struct channel_consumer){.consumer = wanted, .channel = channel, .active = true};
-    bool attached = !wanted.polls && bytes_equal(queue, REPLY_PSEUDO_QUEUE)
+    bool attached = !consumer_pulls(&wanted) && bytes_equal(queue, REPLY_PSEUDO_QUEUE)
                         ? attach_to_replies(consumer, err)
                         : broker_attach(channel_client(channel), queue, &consumer->consumer, arguments, err);
     if (!attached) {
@@ -413,10 +413,10 @@ bool handle_basic_consume(struct channel *channel, struct scanner *in, struct er
         return error_set(err, ERROR_NOT_ALLOWED, "attempt to reuse consumer tag '%.*s'", BYTES_ARGS(tag));
     struct consumer wanted = {
         .ops = &ops,
-        .no_ack = flags & NO_ACK,
-        .exclusive = flags & EXCLUSIVE,
-        .shares_prefetch = channel->shared_prefetch != 0,
-        .prefetch = channel->prefetch,
+        .options.no_ack = flags & NO_ACK,
+        .options.exclusive = flags & EXCLUSIVE,
+        .options.shares_prefetch = channel->shared_prefetch != 0,
+        .options.prefetch = channel->prefetch,
         .window = channel->shared_prefetch ? &channel->window : &channel->connection->window,
         .rank = broker_next_rank(channel_client(channel)->broker),
     };
@@ -427,7 +427,7 @@ bool handle_basic_consume(struct channel *channel, struct scanner *in, struct er
     for (struct channel_consumer *part = consumer; part; part = next_part(part))
         part->tag = bytes_copy(tag.size ? tag : name_bytes(&generated));
     consumer->obeys_limit = consumer->consumer.queue->identity->spec.type == QUEUE_CLASSIC;
-    consumer->limited = consumer->obeys_limit && !wanted.no_ack;
+    consumer->limited = consumer->obeys_limit && !wanted.options.no_ack;
     hash_add(&channel->tags, &consumer->by_tag, consumer->tag);
     await_queues(consumer, consumer, flags & NO_WAIT ? METHOD_NONE : BASIC_CONSUME_OK);
     return true;
@@ -470,12 +470,12 @@ bool handle_basic_get(struct channel *channel, struct scanner *in, struct error 
     static const struct consumer_ops ops = {.has_room = has_room, .deliver = deliver_to_get, .dropped = dropped};
     scan_u16(in);
     struct bytes queue = scan_short(in);
-    struct consumer wanted = {.ops = &ops, .polls = true, .no_ack = scan_u8(in) & 1};
+    struct consumer wanted = {.ops = &ops, .mode = CONSUMER_PULL, .options.no_ack = scan_u8(in) & 1};
     struct channel_consumer *consumer = attach(channel, queue, wanted, BYTES(""), err);
     if (!consumer)
         return false;
     struct wait *wait = channel_wait(channel, BASIC_GET, METHOD_NONE, finish_get);
     wait->consumer = consumer;
-    queue_get(&consumer->consumer, &wait->request);
+    queue_drain(&consumer->consumer, 1, &wait->request);
     return true;
 }

@@ -81,7 +81,7 @@ static bool check_deliveries_held(const struct channel *channel, struct error *e
         const struct sent_delivery *delivery = &((struct held_settlement *)ring_at(settlements, i))->delivery;
         const struct consumer *consumer = &delivery->consumer->consumer;
         if (consumer->queue && delivery->id < consumer->first_settleable_id)
-            return error_set(err, REPLY_PRECONDITION_FAILED,
+            return error_set(err, ERROR_INVALID,
                              "the transaction settles a delivery that %s has requeued after a failover",
                              consumer->queue->identity->label);
     }

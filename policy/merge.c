@@ -176,7 +176,7 @@ void policy_match_explain(const struct policy_match *match, const struct queue_s
         struct choice winner = in_force(row, match, spec, structure);
         if (winner.given && settings_have(&settings, row->slot))
             explain(out, row, match, spec->arguments, winner);
-        else if (row->slot == SETTING_DELIVERY_LIMIT && spec->type == QUEUE_QUORUM)
+        else if (row->slot == SETTING_DELIVERY_LIMIT && queue_traits(spec->type).counts_deliveries)
             explain(out, row, match, spec->arguments,
                     (struct choice){.source = FROM_DEFAULT, .field = {FIELD_UINT8, {&default_limit, 1}}});
     }

@@ -49,7 +49,7 @@ bool settings_queue_type(struct bytes arguments, enum queue_type fallback, const
 
 bool settings_check_server_named(enum queue_type type, struct error *err)
 {
-    if (type == QUEUE_CLASSIC)
+    if (!queue_traits(type).is_replicated)
         return true;
     return error_set(err, ERROR_INVALID, "Cannot declare a server-named queue for type rabbit_%.*s_queue",
                      BYTES_ARGS(queue_type_name(type)));
@@ -95,7 +95,7 @@ static bool check_keys(const struct queue_spec *spec, const char *label, struct 
 
 static bool check_flags(const struct queue_spec *spec, const char *label, struct error *err)
 {
-    if (spec->type == QUEUE_CLASSIC || (spec->durable && !spec->exclusive && !spec->auto_delete))
+    if (!queue_traits(spec->type).is_replicated || (spec->durable && !spec->exclusive && !spec->auto_delete))
         return true;
     const char *property = spec->auto_delete ? "auto-delete" : spec->exclusive ? "exclusive-owner" : "non-durable";
     return error_set(err, ERROR_INVALID, "invalid property '%s' for %s", property, label);

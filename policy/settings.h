@@ -5,8 +5,7 @@
 
 #include "core/base/buffer.h"
 #include "core/base/error.h"
-
-enum queue_type { QUEUE_CLASSIC, QUEUE_QUORUM, QUEUE_STREAM, QUEUE_TYPE_COUNT };
+#include "policy/queue_type.h"
 
 /* Durations are in milliseconds. A word is its place in the enum named beside it. */
 enum setting {

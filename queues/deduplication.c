@@ -30,7 +30,7 @@ static bool find_key(const struct queue *queue, const struct message *message, s
 static bool outlives_restart(const struct queue *queue, const struct message *message)
 {
     const struct queue_spec *spec = &queue->identity->spec;
-    return spec->type != QUEUE_CLASSIC || (spec->durable && (message->flags & MESSAGE_PERSISTENT));
+    return queue_traits(spec->type).is_replicated || (spec->durable && (message->flags & MESSAGE_PERSISTENT));
 }
 
 struct message_key deduplication_look_up(struct appender *appender, struct queue *queue, const struct message *message,

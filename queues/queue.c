@@ -59,8 +59,11 @@ void queue_await_room(struct queue *queue, struct task *task)
 bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
     assert(!consumer->queue);
-    if (queue->refuses_consumers && !consumer->polls)
+    if (queue->refuses_consumers && !consumer_pulls(consumer))
         return queue_describe_deletion(queue, err);
+    consumer->credit = consumer_pulls(consumer)          ? 0
+                       : consumer_has_prefetch(consumer) ? consumer->options.prefetch
+                                                         : INT64_MAX;
     if (!queue->ops->attach(queue, consumer, arguments, err))
         return false;
     if (!consumer->queue)
@@ -74,10 +77,13 @@ void queue_resume(struct consumer *consumer)
         consumer->queue->ops->resume(consumer);
 }
 
-void queue_get(struct consumer *consumer, struct request *request)
+void queue_drain(struct consumer *consumer, uint32_t credit, struct request *request)
 {
+    consumer->credit = credit;
+    request->consumer = consumer;
+    request->count = 0;
     if (consumer->queue)
-        consumer->queue->ops->get(consumer, request);
+        consumer->queue->ops->drain(consumer, request);
 }
 
 void queue_settle(struct consumer *consumer, const struct settlement *settlement)
@@ -106,7 +112,8 @@ void queue_detach(struct consumer *consumer)
     queue_cancel(consumer);
     if (!consumer->queue)
         return;
-    consumer->is_evicted |= consumer->queue->host->is_evicting;
+    if (consumer->queue->host->is_evicting && consumer->exit == EXIT_BY_CLIENT)
+        consumer->exit = EXIT_EVICTED;
     consumer->queue->ops->detach(consumer);
     consumer->queue = NULL;
 }
@@ -122,10 +129,15 @@ void queue_ask(struct queue *queue, struct query *query)
     (queue->ops->ask ? queue->ops->ask : queue_refuse_query)(queue, query);
 }
 
-bool consumer_always_has_room(struct consumer *consumer)
+bool queue_continue_drain(struct request *request, bool delivered)
 {
-    (void)consumer;
-    return true;
+    struct consumer *consumer = request->consumer;
+    request->count += delivered;
+    if (delivered && consumer->credit > 0)
+        return true;
+    consumer->credit = 0;
+    request_complete(request, consumer->queue->host->loop);
+    return false;
 }
 
 void queue_drop_consumer(struct consumer *consumer, const struct error *cause)

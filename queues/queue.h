@@ -8,6 +8,7 @@
 #include "core/message/death.h"
 #include "policy/settings.h"
 #include "queues/confirm_tracker.h"
+#include "queues/consumer.h"
 #include "queues/query.h"
 
 struct queue;
@@ -68,61 +69,6 @@ static inline bool queue_host_has_overslept(const struct queue_host *host)
     return host->pause_deadline && host->loop->now >= host->pause_deadline;
 }
 
-struct delivery {
-    struct message *message; /* Borrowed. */
-    uint64_t id;             /* Consecutive for one consumer. */
-    bool redelivered;
-    uint64_t remaining; /* Messages still ready in the queue. */
-    uint64_t offset;    /* In a stream. */
-};
-
-/* These run inside the queue's own work, so they must not call back into it. */
-struct consumer_ops {
-    /* After a no, the queue sends nothing more until queue_resume(). */
-    bool (*has_room)(struct consumer *consumer);
-    void (*deliver)(struct consumer *consumer, const struct delivery *delivery);
-    /* The queue has let go of the consumer and its deliveries: it was deleted, or cannot be read for `cause`. */
-    void (*dropped)(struct consumer *consumer, const struct error *cause);
-    /* The queue has lost its leader, and will attach the consumer to the next. May be NULL. */
-    void (*interrupted)(struct consumer *consumer);
-};
-
-/* Bounds the deliveries that are on their way from another node to several consumers together. They must all run out of
- * room at once, as those of one connection do. It lives inside their owner, zeroed, and outlasts them. */
-struct delivery_window {
-    uint64_t id;
-    size_t unreported_size; /* Of what they have taken, and that node has yet to be told of. */
-    struct list unreported;
-};
-
-/* Lives inside the front end's own consumer. */
-struct consumer {
-    const struct consumer_ops *ops;
-    struct queue *queue; /* NULL unless attached. */
-    void *state;         /* The queue's. */
-
-    bool polls;       /* It takes messages only through queue_get(), and does not count as a consumer. */
-    bool is_internal; /* It is the broker's own, and handles nothing: it is not timed, and its loss is no return. */
-    bool no_ack, exclusive;
-    bool shares_prefetch; /* Its channel has a limit for all its consumers together. */
-    uint16_t prefetch;    /* Zero for no limit. */
-    /* Set before it is detached for the broker's sake and not the client's. What it holds is requeued uncounted. */
-    bool is_evicted;
-    bool is_timeout_paused;         /* See queue_pause_timeout(). */
-    struct delivery_window *window; /* May be NULL. A change takes effect at the next queue_resume(). */
-
-    /* For a stream's consumer groups; see streams/groups/consumer_group.h. */
-    bool is_membership; /* It reads elsewhere, and is only told when it may; see streams/groups/group_membership.h. */
-    bool is_cut_off;    /* Set before the cancel if its node is out of reach, so that it may not have stopped yet. */
-    uint16_t partition; /* One more than the stream's place in a super stream, or zero. */
-    uint64_t rank;      /* Orders the members, by when they came. */
-
-    /* Set by a proxy: the deliveries with lower ids went back to the queue at a failover, and settling them fails. */
-    uint64_t first_settleable_id;
-    bool is_single_active; /* Set by a queue that serves one consumer at a time. */
-    uint64_t start;        /* Set by a stream: the offset at which it began. UINT64_MAX if it began at a time. */
-};
-
 /* The numbers are sent between nodes. */
 enum outcome {
     OUTCOME_ACK,
@@ -159,7 +105,7 @@ struct queue_ops {
     bool (*attach)(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
     void (*await_attach)(struct consumer *consumer, struct request *request); /* NULL if `attach` is final. */
     void (*resume)(struct consumer *consumer);
-    void (*get)(struct consumer *consumer, struct request *request);
+    void (*drain)(struct consumer *consumer, struct request *request);
     void (*settle)(struct consumer *consumer, const struct settlement *settlement);
     void (*pause_timeout)(struct consumer *consumer); /* NULL if it has no visibility timeout. */
     void (*cancel)(struct consumer *consumer);
@@ -185,6 +131,11 @@ struct queue_identity {
     uint64_t member;                /* This node's id in a replicated queue's group. */
     const struct members *founders; /* As in struct replica_spec; read only while it is opened. */
 };
+
+static inline struct queue_traits traits_of(const struct queue_identity *identity)
+{
+    return queue_traits(identity->spec.type);
+}
 
 struct queue {
     const struct queue_ops *ops;
@@ -216,8 +167,8 @@ void queue_await_room(struct queue *queue, struct task *task);
 
 /* Deliveries start with the first queue_resume(). */
 bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
-/* A queue on another node takes any consumer at first. This completes with its real answer. One that polls need not
- * ask, because its get fails instead. */
+/* A queue on another node takes any consumer at first. This completes with its real answer. One that pulls need not
+ * ask, because its drain fails instead. */
 static inline bool queue_attach_is_final(const struct consumer *consumer)
 {
     return !consumer->queue->ops->await_attach;
@@ -230,8 +181,9 @@ static inline void queue_await_attach(struct consumer *consumer, struct request 
 
 /* These six do nothing for a consumer that is not attached. */
 void queue_resume(struct consumer *consumer);
-/* Delivers one message and completes with a count of one, or completes with zero. */
-void queue_get(struct consumer *consumer, struct request *request);
+/* Grants a consumer that pulls so much credit. Completes, with the number of deliveries, when the credit is used up or
+ * no message is ready. The rest of the credit then lapses. */
+void queue_drain(struct consumer *consumer, uint32_t credit, struct request *request);
 void queue_settle(struct consumer *consumer, const struct settlement *settlement);
 /* Stops or restarts the visibility timeout of its deliveries, around a time in which its acks cannot be read. */
 void queue_pause_timeout(struct consumer *consumer, bool paused);
@@ -264,10 +216,9 @@ static inline struct queue_counts queue_count(struct queue *queue)
     return queue->ops->count(queue);
 }
 
-/* The `has_room` of a consumer that polls. */
-bool consumer_always_has_room(struct consumer *consumer);
-
 /* For the queue types. */
+/* Follows each attempt to deliver for a drain. Completes its request and returns false, unless it should go on. */
+bool queue_continue_drain(struct request *request, bool delivered);
 void queue_drop_consumer(struct consumer *consumer, const struct error *cause);
 /* Fails every request on the list, because the queue is going. */
 void queue_fail_requests(struct queue *queue, struct list *requests);

@@ -46,7 +46,7 @@ static enum salvage_action choose_action(const struct review *review, const stru
     bool is_own = queue && queue->local;
     if (is_own && is_shared(queue))
         return review->starts_anew ? LOG_SET_ASIDE : LOG_FOR_PEERS;
-    if (is_own && !(review->starts_anew && queue->identity.spec.type != QUEUE_CLASSIC))
+    if (is_own && !(review->starts_anew && traits_of(&queue->identity).is_replicated))
         return LOG_KEPT;
     if (review->doubts_topology)
         check_note(review->store, id, "%s, and is set aside with up to %" PRIu64 " message(s)",

@@ -23,8 +23,8 @@ void attachment_init(struct attachment *attachment, const struct attachment_ops 
 
 static bool attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
-    return (consumer->is_membership ? group_membership_attach : reader_attach)(stream_of(queue), consumer, arguments,
-                                                                               err);
+    return (consumer->mode == CONSUMER_MEMBERSHIP ? group_membership_attach : reader_attach)(stream_of(queue), consumer,
+                                                                                             arguments, err);
 }
 
 static void resume(struct consumer *consumer)

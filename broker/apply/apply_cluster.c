@@ -191,7 +191,7 @@ static bool check_move(const struct broker *broker, const struct declared_queue 
     if (!queue || !node || node_is_forgotten(node))
         return error_set(err, ERROR_NOT_FOUND, "that %s no longer exists", queue ? "node" : "queue");
     const char *label = queue->identity.label;
-    if (queue->identity.spec.type == QUEUE_CLASSIC)
+    if (!traits_of(&queue->identity).is_replicated)
         return error_set(err, ERROR_INVALID, "%s is a classic queue, which is not replicated", label);
     struct placement placement = placement_of(queue);
     bool removes = command->flags & FLAG_REMOVE, is_member = placement_wants(&placement, node->id);

@@ -176,7 +176,7 @@ static void consider(struct redrive *redrive, uint64_t id, struct message *lette
     if (redrive->selection.origin.size && !bytes_equal(death.queue, redrive->selection.origin))
         return;
     struct declared_queue *target = declared_queue_find(redrive->client->vhost, death.queue);
-    if (!target || target->identity.spec.type == QUEUE_STREAM ||
+    if (!target || traits_of(&target->identity).keeps_consumed ||
         ranges_next_absent(&redrive->refusing, target->identity.id) != target->identity.id)
         return;
     struct message *message = death_revive(letter, &death);
@@ -297,7 +297,7 @@ static void work(struct task *task)
             finish(redrive);
     } else if (may_send_more(redrive) && (is_quiet || !redrive->missed)) {
         redrive->is_getting = true;
-        queue_get(&redrive->consumer, &redrive->get);
+        queue_drain(&redrive->consumer, 1, &redrive->get);
     }
 }
 
@@ -321,13 +321,13 @@ static bool attach(struct redrive *redrive, struct bytes queue, struct error *er
 struct redrive *redrive_start(struct client *client, struct bytes queue, struct redrive_selection selection,
                               struct request *request)
 {
-    static const struct consumer_ops ops = {consumer_always_has_room, deliver, dropped, interrupted};
+    static const struct consumer_ops ops = {NULL, deliver, dropped, interrupted};
     struct redrive *redrive = xmalloc(sizeof *redrive);
     *redrive = (struct redrive){
         .client = client,
         .request = request,
         .selection = selection,
-        .consumer = {.ops = &ops, .polls = true, .is_internal = true},
+        .consumer = {.ops = &ops, .mode = CONSUMER_INTERNAL},
         .get.done.run = on_got,
         .left = UINT64_MAX,
         .copies = confirm_tracker_create(client->broker->loop, &redrive->work),

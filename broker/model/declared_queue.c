@@ -191,7 +191,7 @@ static bool needs_proxy(const struct broker *broker, const struct declared_queue
 {
     if (queue->home != nodes_own_id(broker))
         return true;
-    if (queue->identity.spec.type == QUEUE_CLASSIC)
+    if (!traits_of(&queue->identity).is_replicated)
         return false;
     const struct replica *replica = queue->local ? queue->local->replica : NULL;
     return broker->options.dialer || declared_queue_is_remote(queue) || (replica && !replica->serving);

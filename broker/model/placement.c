@@ -98,8 +98,9 @@ struct placement placement_choose_next(struct broker *broker, const struct polic
     struct policy_match match = policies_match(policies, spec->type, spec->name);
     policy_match_resolve(&match, spec, BYTES(""), &settings);
     struct placement placement = placement_on(choose_leader(broker, plan, locator_of(broker, spec, &settings)));
-    int64_t size =
-        spec->type == QUEUE_CLASSIC ? 1 : settings_integer(&settings, SETTING_GROUP_SIZE, DEFAULT_GROUP_SIZE);
+    int64_t size = !queue_traits(spec->type).is_replicated
+                       ? 1
+                       : settings_integer(&settings, SETTING_GROUP_SIZE, DEFAULT_GROUP_SIZE);
     for (const struct cluster_node *node;
          placement.founders.count < size && (node = least_used(broker, plan, &placement.founders, false));)
         members_put(&placement.founders, node->id, true);
@@ -143,7 +144,7 @@ static void count_members(struct broker *broker, const struct declared_queue *qu
 void placement_promise_leader(struct broker *broker, struct declared_queue *queue, uint64_t node)
 {
     struct cluster_node *before = node_by_id(broker, queue->counted_for), *after = node_by_id(broker, node);
-    bool replicated = queue->identity.spec.type != QUEUE_CLASSIC;
+    bool replicated = traits_of(&queue->identity).is_replicated;
     if (before)
         before->leader_counts[replicated]--;
     if (after)

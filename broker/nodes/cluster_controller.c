@@ -270,7 +270,7 @@ static void end_outdated(struct broker *broker)
         if (!queue->local || queue->delays_for || queue->for_replies)
             continue;
         queue->local->ops->reconfigure(queue->local);
-        if (queue->identity.spec.type == QUEUE_CLASSIC)
+        if (!traits_of(&queue->identity).is_replicated)
             remote_note_role(broker, queue);
     }
 }
@@ -310,7 +310,7 @@ static void review_contact(struct broker *broker)
         return;
     host->is_presumed_gone = is_presumed_gone;
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
-        if (queue->local && queue->identity.spec.type != QUEUE_CLASSIC)
+        if (queue->local && traits_of(&queue->identity).is_replicated)
             remote_note_role(broker, queue);
 }
 

@@ -58,7 +58,7 @@ bool cluster_is_critical_for(struct broker *broker, const struct declared_queue 
 {
     struct placement placement = placement_of(queue);
     size_t voters = members_voter_count(&placement.members);
-    if (queue->identity.spec.type == QUEUE_CLASSIC || nodes_count(broker) == 1 ||
+    if (!traits_of(&queue->identity).is_replicated || nodes_count(broker) == 1 ||
         !placement_wants(&placement, nodes_own_id(broker)))
         return false;
     /* A member that has been added lately may have neither the data nor a vote yet. */
@@ -70,7 +70,7 @@ bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue
     struct placement placement = placement_of(queue);
     const struct cluster_node *leader = node_by_id(broker, queue->leader),
                               *successor = placement_lightest(broker, &placement.members);
-    if (queue->identity.spec.type == QUEUE_CLASSIC || !leader || !successor ||
+    if (!traits_of(&queue->identity).is_replicated || !leader || !successor ||
         successor->leader_counts[true] + 2 > leader->leader_counts[true])
         return false;
     remote_hand_over(broker, queue, successor->id);

@@ -214,7 +214,7 @@ struct queue_counts broker_count_queue(struct client *client, struct bytes name)
         return (struct queue_counts){.consumers = 1};
     struct declared_queue *queue = declared_queue_find(client->vhost, name);
     struct queue_counts counts = queue ? queue_count(queue->handle) : (struct queue_counts){0};
-    if (queue && queue->identity.spec.type == QUEUE_STREAM)
+    if (queue && traits_of(&queue->identity).keeps_consumed)
         counts.consumers = 0;
     return counts;
 }
@@ -256,7 +256,7 @@ bool broker_attach(struct client *client, struct bytes name, struct consumer *co
 {
     struct declared_queue *queue = find_readable_queue(client, name, err);
     struct field target;
-    bool forwards = queue && queue->identity.spec.type == QUEUE_STREAM &&
+    bool forwards = queue && traits_of(&queue->identity).keeps_consumed &&
                     table_string(arguments, GROUP_MODE_KEY).size &&
                     table_find(arguments, settings_argument(SETTING_DEAD_LETTER_EXCHANGE), &target);
     if (forwards && target.type == FIELD_STRING &&

@@ -77,7 +77,7 @@ bool broker_join_stream_group(struct declared_queue *stream, struct consumer *co
         return error_set(err, ERROR_INVALID, "a single active consumer of %s needs a name of 1 to %d bytes",
                          stream->identity.label, UINT8_MAX);
     int64_t index = names.super_stream.size ? super_stream_index(stream->vhost, names.super_stream, stream) : -1;
-    consumer->is_membership = true;
+    consumer->mode = CONSUMER_MEMBERSHIP;
     consumer->partition = (uint16_t)(index + 1);
     consumer->rank = broker_next_rank(stream->vhost->broker);
     struct buffer arguments = {0};

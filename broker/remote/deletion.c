@@ -181,14 +181,15 @@ static struct deletion *create(struct broker *broker, const struct declared_queu
 bool deletion_start(struct broker *broker, struct declared_queue *queue, struct delete_conditions conditions,
                     struct request *request)
 {
-    enum queue_type type = queue->identity.spec.type;
-    if (type == QUEUE_QUORUM && (conditions.if_unused || conditions.if_empty))
+    struct queue_traits traits = queue_traits(queue->identity.spec.type);
+    if (traits.delete_conditions == CONDITIONS_REFUSED && (conditions.if_unused || conditions.if_empty))
         return error_set(
             &request->err, ERROR_UNSUPPORTED,
             "cannot delete %s. queue.delete operations with %s flag set are not supported by quorum queues",
             queue->identity.label, conditions.if_unused ? "if-unused" : "if-empty");
-    struct deletion *deletion =
-        create(broker, queue, type == QUEUE_STREAM ? (struct delete_conditions){0} : conditions, ATTEMPTS_MAX);
+    struct deletion *deletion = create(
+        broker, queue, traits.delete_conditions == CONDITIONS_IGNORED ? (struct delete_conditions){0} : conditions,
+        ATTEMPTS_MAX);
     request_slot_put(&deletion->caller, request);
     attempt(&deletion->timer);
     return true;
@@ -198,7 +199,7 @@ bool deletion_start(struct broker *broker, struct declared_queue *queue, struct 
  * lets that leader cancel it. Any other queue has only this node, which lets nobody use it any more. */
 void deletion_start_unused(struct broker *broker, struct declared_queue *queue)
 {
-    if (queue->identity.spec.type == QUEUE_CLASSIC || !broker->options.dialer || !can_fence(broker)) {
+    if (!traits_of(&queue->identity).is_replicated || !broker->options.dialer || !can_fence(broker)) {
         declared_queue_discard(broker, queue);
         return;
     }

@@ -123,7 +123,7 @@ static void inherit(struct broker *broker, struct declared_queue *queue)
     struct fence *fence = create(queue, queue->local->replica->fence);
     fence->is_stored = true;
     /* The log does not say whether it was for `if_unused`, which only a classic queue's clients can ask for. */
-    queue->local->refuses_consumers = queue->identity.spec.type == QUEUE_CLASSIC;
+    queue->local->refuses_consumers = queue_traits(queue->identity.spec.type).delete_conditions == CONDITIONS_CHECKED;
     timer_set(broker->loop, &fence->lift, 0);
 }
 

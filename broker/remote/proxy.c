@@ -17,7 +17,7 @@ static struct loop *loop_of(const struct proxy *proxy)
 
 static bool is_classic(const struct proxy *proxy)
 {
-    return proxy->queue.identity->spec.type == QUEUE_CLASSIC;
+    return !traits_of(proxy->queue.identity).is_replicated;
 }
 
 static bool describe_down(const struct proxy *proxy, struct error *err)
@@ -138,8 +138,12 @@ static void take_answer(struct proxy *proxy, struct scanner *in)
             continue;
         if (call_kind_of(request) == CALL_ASK)
             buffer_add(&query_of(request)->answer, answer);
-        request->count = count;
         request->err = remote_scan_error(in);
+        if (call_kind_of(request) == CALL_GET) {
+            queue_continue_drain(request, false);
+            return;
+        }
+        request->count = count;
         request_complete(request, loop_of(proxy));
         return;
     }
@@ -278,7 +282,7 @@ struct queue *proxy_open(struct broker *broker, struct declared_queue *queue)
         .attach = proxy_attach,
         .await_attach = proxy_await_attach,
         .resume = proxy_resume,
-        .get = proxy_get,
+        .drain = proxy_drain,
         .settle = proxy_settle,
         .pause_timeout = proxy_pause_timeout,
         .cancel = proxy_cancel,

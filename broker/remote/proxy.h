@@ -65,7 +65,7 @@ void proxy_close_publishes(struct proxy *proxy, bool deleted);
 bool proxy_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
 void proxy_await_attach(struct consumer *consumer, struct request *request);
 void proxy_resume(struct consumer *consumer);
-void proxy_get(struct consumer *consumer, struct request *request);
+void proxy_drain(struct consumer *consumer, struct request *request);
 void proxy_settle(struct consumer *consumer, const struct settlement *settlement);
 void proxy_pause_timeout(struct consumer *consumer);
 void proxy_cancel(struct consumer *consumer);

@@ -1,4 +1,5 @@
-/* The consumers of a proxy. Deliveries wait here until their consumer has room, and credit bounds how many. */
+/* The consumers of a proxy. The node that serves the queue enforces a prefetch. Deliveries wait here until their
+ * consumer has room, and an allowance of bytes bounds how many. A drain asks for one message at a time. */
 #include "broker/broker.h"
 #include "broker/remote/proxy.h"
 #include "core/message/table.h"
@@ -23,7 +24,7 @@ struct proxy_consumer {
     uint64_t base, next_id;
     uint64_t next_offset;           /* Where a stream is to go on in another session; UINT64_MAX until that is known. */
     struct ring arrived;            /* Of struct delivery, each holding its message. */
-    uint64_t passed, credit;        /* Bytes. */
+    uint64_t passed, allowance;     /* Bytes. */
     uint64_t reported;              /* Of the bytes passed, those that the proxy server has been told of. */
     struct delivery_window *window; /* The one that it has been told of. */
     struct list in_window;          /* While some are unreported. */
@@ -79,7 +80,7 @@ static void send_settle(struct proxy_consumer *own, struct settlement settlement
                         settlement.follows, settlement.token.tracker != NULL));
 }
 
-static void send_credit(struct proxy_consumer *own)
+static void send_allowance(struct proxy_consumer *own)
 {
     count_as_reported(own);
     struct delivery_window *window = own->window = own->consumer->window;
@@ -87,22 +88,22 @@ static void send_credit(struct proxy_consumer *own)
         window->id = ++own->proxy->broker->remote.last_window_id;
         list_init(&window->unreported);
     }
-    remote_send(&own->proxy->end, REMOTE_CREDIT,
-                NUMBERS(own->number, own->credit, own->passed, window ? window->id : 0));
+    remote_send(&own->proxy->end, REMOTE_ALLOW,
+                NUMBERS(own->number, own->allowance, own->passed, window ? window->id : 0));
 }
 
 /* A consumer whose channel has a shared limit gets one at a time, so that it takes little that others could have. */
-static void grant_credit(struct proxy_consumer *own)
+static void raise_allowance(struct proxy_consumer *own)
 {
     struct consumer *consumer = own->consumer;
-    uint64_t window = consumer->shares_prefetch ? 1 : WINDOW;
-    if (!own->in_session || consumer->polls)
+    uint64_t window = consumer->options.shares_prefetch ? 1 : WINDOW;
+    if (!own->in_session || consumer_pulls(consumer))
         return;
-    if (own->credit <= own->passed + window / 2 && !own->arrived.count && consumer->ops->has_room(consumer)) {
-        own->credit = own->passed + window;
-        send_credit(own);
+    if (own->allowance <= own->passed + window / 2 && !own->arrived.count && consumer_has_room(consumer)) {
+        own->allowance = own->passed + window;
+        send_allowance(own);
     } else if (own->window != consumer->window) {
-        send_credit(own);
+        send_allowance(own);
     }
 }
 
@@ -115,12 +116,12 @@ static void count_passed(struct proxy_consumer *own, uint64_t size)
     list_add(&own->window->unreported, &own->in_window);
 }
 
-/* Many consumers can use up their window while each has most of its own credit left. */
+/* Many consumers can use up their window while each has most of its own allowance left. */
 static void reopen_window(struct delivery_window *window)
 {
     if (window && window->unreported_size >= REMOTE_DELIVERY_WINDOW / 2)
         LIST_EACH (own, &window->unreported, struct proxy_consumer, in_window)
-            send_credit(own);
+            send_allowance(own);
 }
 
 static void pass_on(struct task *task)
@@ -129,18 +130,18 @@ static void pass_on(struct task *task)
     struct consumer *consumer = own->consumer;
     uint64_t first_id = own->next_id;
     for (struct delivery *delivery;
-         (delivery = ring_first(&own->arrived)) && (consumer->polls || consumer->ops->has_room(consumer));) {
+         (delivery = ring_first(&own->arrived)) && (consumer_pulls(consumer) || consumer_has_room(consumer));) {
         delivery->id = own->next_id++;
         if (!own->in_group)
             own->next_offset = delivery->offset + 1;
         count_passed(own, remote_cost(delivery->message));
-        consumer->ops->deliver(consumer, delivery);
+        consumer_deliver(consumer, delivery);
         message_release(delivery->message);
         ring_pop(&own->arrived);
     }
-    if (consumer->no_ack && own->next_id > first_id)
+    if (consumer->options.no_ack && own->next_id > first_id)
         send_settle(own, (struct settlement){first_id, own->next_id - first_id, .outcome = OUTCOME_ACK});
-    grant_credit(own);
+    raise_allowance(own);
     reopen_window(own->window);
 }
 
@@ -161,8 +162,9 @@ static void take_delivery(struct proxy_consumer *own, enum remote_kind kind, str
     struct delivery delivery = {.redelivered = scan_varint(in)};
     delivery.remaining = scan_varint(in);
     delivery.offset = scan_varint(in);
-    struct request *get = own->consumer->polls ? find_call(own) : NULL;
-    if (own->cancelled || (own->consumer->polls && !get) || !(delivery.message = scan_delivered(own->proxy, kind, in)))
+    struct request *get = consumer_pulls(own->consumer) ? find_call(own) : NULL;
+    if (own->cancelled || (consumer_pulls(own->consumer) && !get) ||
+        !(delivery.message = scan_delivered(own->proxy, kind, in)))
         return;
     RING_PUSH(&own->arrived, struct delivery) = delivery;
     if (!get) {
@@ -171,8 +173,10 @@ static void take_delivery(struct proxy_consumer *own, enum remote_kind kind, str
     }
     /* Now, and not at the answer, which a failover could cut off and so have it asked again. */
     pass_on(&own->pass_on);
-    get->count = 1;
-    request_complete(get, loop);
+    if (!queue_continue_drain(get, true))
+        return;
+    request_cancel(get);
+    proxy_drain(own->consumer, get);
 }
 
 /* ---- Sessions ---- */
@@ -181,17 +185,18 @@ static void send_attach(struct proxy_consumer *own)
 {
     struct proxy *proxy = own->proxy;
     const struct consumer *consumer = own->consumer;
-    uint64_t flags = (consumer->polls ? REMOTE_POLLS : 0U) | (consumer->no_ack ? REMOTE_NO_ACK : 0U) |
-                     (consumer->exclusive ? REMOTE_EXCLUSIVE : 0U) | (consumer->is_internal ? REMOTE_IS_INTERNAL : 0U) |
-                     (consumer->shares_prefetch ? REMOTE_SHARES_PREFETCH : 0U) |
-                     (consumer->is_membership ? REMOTE_IS_MEMBERSHIP : 0U);
+    uint64_t flags = (consumer_pulls(consumer) ? REMOTE_PULLS : 0U) | (consumer->options.no_ack ? REMOTE_NO_ACK : 0U) |
+                     (consumer->options.exclusive ? REMOTE_EXCLUSIVE : 0U) |
+                     (consumer->mode == CONSUMER_INTERNAL ? REMOTE_IS_INTERNAL : 0U) |
+                     (consumer->options.shares_prefetch ? REMOTE_SHARES_PREFETCH : 0U) |
+                     (consumer->mode == CONSUMER_MEMBERSHIP ? REMOTE_IS_MEMBERSHIP : 0U);
     struct buffer *out =
         remote_begin(&proxy->end, REMOTE_ATTACH,
-                     NUMBERS(own->number, flags, consumer->prefetch, consumer->partition, consumer->rank));
+                     NUMBERS(own->number, flags, consumer->options.prefetch, consumer->partition, consumer->rank));
     if (!out)
         return;
     /* Of two entries under one key, the first counts. */
-    if (proxy->queue.identity->spec.type == QUEUE_STREAM && own->next_offset != UINT64_MAX)
+    if (traits_of(proxy->queue.identity).keeps_consumed && own->next_offset != UINT64_MAX)
         table_add_u64(out, BYTES("x-stream-offset"), FIELD_INT64, own->next_offset);
     buffer_add(out, own->arguments);
     mesh_end(proxy->end.mesh);
@@ -221,7 +226,7 @@ void proxy_answer_settlements(struct proxy *proxy, uint64_t count, bool durable)
 /* A stream's reader outside any group has no state there, so its acks only give it credit. */
 static bool settles_only_for_credit(const struct proxy_consumer *own)
 {
-    return own->proxy->queue.identity->spec.type == QUEUE_STREAM && !own->in_group;
+    return traits_of(own->proxy->queue.identity).keeps_consumed && !own->in_group;
 }
 
 void proxy_reset_consumers(struct proxy *proxy)
@@ -233,7 +238,7 @@ void proxy_reset_consumers(struct proxy *proxy)
         own->base = own->next_id;
         if (!settles_only_for_credit(own))
             own->consumer->first_settleable_id = own->base;
-        own->passed = own->reported = own->credit = 0;
+        own->passed = own->reported = own->allowance = 0;
         if (own->consumer->ops->interrupted)
             own->consumer->ops->interrupted(own->consumer);
     }
@@ -333,13 +338,12 @@ void proxy_resume(struct consumer *consumer)
     if (own->cancelled)
         return;
     /* At once, so that it goes ahead of whatever the client asks next. */
-    grant_credit(own);
+    raise_allowance(own);
     loop_defer(own->proxy->broker->loop, &own->pass_on);
 }
 
-void proxy_get(struct consumer *consumer, struct request *request)
+void proxy_drain(struct consumer *consumer, struct request *request)
 {
-    request->consumer = consumer;
     proxy_call(proxy_of(consumer->queue), CALL_GET, request);
 }
 
@@ -388,6 +392,6 @@ void proxy_detach(struct consumer *consumer)
     if (request)
         request_cancel(request);
     if (own->in_session)
-        remote_send(&own->proxy->end, REMOTE_DETACH, NUMBERS(own->number, consumer->is_evicted));
+        remote_send(&own->proxy->end, REMOTE_DETACH, NUMBERS(own->number, consumer->exit != EXIT_BY_CLIENT));
     destroy(own);
 }

@@ -26,7 +26,7 @@ enum remote_kind {
     REMOTE_OPEN = 16, /* The number of the first publish; the others follow on. */
     REMOTE_PUBLISH,   /* A record. */
     REMOTE_ATTACH,    /* Consumer, flags, prefetch, partition, rank, then the arguments. */
-    REMOTE_CREDIT,    /* Consumer, the bytes that it may have been sent in all [, those it has taken, its window]. */
+    REMOTE_ALLOW,     /* Consumer, the bytes that it may have been sent in all [, those it has taken, its window]. */
     REMOTE_GET,       /* Consumer, call. */
     REMOTE_SETTLE,    /* Consumer, first delivery, count, outcome, whether it follows on, whether to answer. */
     REMOTE_CANCEL,    /* Consumer, the first delivery that did not reach the client. */
@@ -51,7 +51,7 @@ enum remote_kind {
 enum remote_outcome { REMOTE_REFUSED, REMOTE_TAKEN, REMOTE_MISSED /* v2 */ };
 
 enum {
-    REMOTE_POLLS = 1,
+    REMOTE_PULLS = 1,
     REMOTE_NO_ACK = 2,
     REMOTE_EXCLUSIVE = 4,
     REMOTE_SHARES_PREFETCH = 8,
@@ -99,7 +99,7 @@ struct message *remote_scan_message(struct scanner *in);
 /* Bytes of deliveries that the consumers of one window may have on their way from one node. */
 #define REMOTE_DELIVERY_WINDOW (2 * MIB)
 
-/* A delivery's share of a consumer's credit. */
+/* A delivery's share of a consumer's allowance. */
 static inline uint64_t remote_cost(const struct message *message)
 {
     return message_data_size(message) + 64;

@@ -1,4 +1,4 @@
-/* The consumers of a proxy server. A delivery needs room in three places: the consumer's credit, the window that it
+/* The consumers of a proxy server. A delivery needs room in three places: the consumer's allowance, the window that it
  * shares with the other consumers of its connection, and the link. */
 #include "broker/broker.h"
 #include "broker/remote/absent_consumers.h"
@@ -21,7 +21,7 @@ struct remote_consumer {
     struct proxy_server_session *session;
     struct hash_link by_number;
     uint64_t number;
-    uint64_t sent, taken, credit; /* Bytes. */
+    uint64_t sent, taken, allowance; /* Bytes. */
     uint64_t delivered;
     struct proxy_server_window *window; /* May be NULL. */
     struct task resume;
@@ -78,9 +78,9 @@ static void join_window(struct remote_consumer *remote, uint64_t id)
     remote->window = window;
 }
 
-static bool take_credit(struct remote_consumer *remote, struct scanner *in)
+static bool take_allowance(struct remote_consumer *remote, struct scanner *in)
 {
-    remote->credit = scan_varint(in);
+    remote->allowance = scan_varint(in);
     uint64_t taken = in->rest.size ? scan_varint(in) : remote->taken, window = in->rest.size ? scan_varint(in) : 0;
     if (taken < remote->taken || taken > remote->sent)
         return false;
@@ -102,9 +102,9 @@ static bool take_credit(struct remote_consumer *remote, struct scanner *in)
 static bool has_room(struct consumer *consumer)
 {
     struct remote_consumer *remote = remote_of(consumer);
-    if (consumer->polls)
+    if (consumer_pulls(consumer))
         return true;
-    if (remote->sent >= remote->credit)
+    if (remote->sent >= remote->allowance)
         return false;
     if (remote->window && remote->window->in_flight >= REMOTE_DELIVERY_WINDOW) {
         room_waiters_add(&remote->window->waiters, &remote->resume, remote->was_served);
@@ -115,7 +115,7 @@ static bool has_room(struct consumer *consumer)
 
 static bool may_go_to_others(const struct proxy_server_session *session, uint64_t size)
 {
-    bool has_other_readers = session->queue->identity->spec.type == QUEUE_STREAM && session->consumers.count > 1;
+    bool has_other_readers = traits_of(session->queue->identity).keeps_consumed && session->consumers.count > 1;
     return size >= (has_other_readers ? CACHED_STREAM_SIZE_MIN : CACHED_SIZE_MIN);
 }
 
@@ -160,7 +160,7 @@ static void try_get(struct remote_consumer *remote)
         return;
     struct request *request = proxy_server_begin_call(remote->session, remote->waiting_get);
     remote->waiting_get = 0;
-    queue_get(&remote->consumer, request);
+    queue_drain(&remote->consumer, 1, request);
 }
 
 static void resume(struct task *task)
@@ -197,7 +197,7 @@ static bool attach_to_queue(struct remote_consumer *remote, struct bytes argumen
         return queue_describe_deletion(session->queue, err);
     if (!queue_attach(session->queue, &remote->consumer, arguments, err))
         return false;
-    if (!remote->consumer.polls)
+    if (!consumer_pulls(&remote->consumer))
         absent_consumers_remove(broker_of(session), queue, session->end.node);
     return true;
 }
@@ -209,16 +209,17 @@ static void attach(struct proxy_server_session *session, uint64_t number, struct
     struct remote_consumer *remote = xmalloc(sizeof *remote);
     *remote = (struct remote_consumer){.session = session, .number = number, .resume.run = resume};
     /* The proxy acknowledges for a client that does not, so that what never reaches it is not lost. */
-    bool acks_for_client = (flags & REMOTE_NO_ACK) && session->queue->identity->spec.type != QUEUE_STREAM;
+    bool acks_for_client = (flags & REMOTE_NO_ACK) && !traits_of(session->queue->identity).keeps_consumed;
     remote->consumer = (struct consumer){
         .ops = &ops,
-        .polls = flags & REMOTE_POLLS,
-        .is_internal = flags & REMOTE_IS_INTERNAL,
-        .no_ack = (flags & REMOTE_NO_ACK) && !acks_for_client,
-        .exclusive = flags & REMOTE_EXCLUSIVE,
-        .shares_prefetch = flags & REMOTE_SHARES_PREFETCH,
-        .prefetch = acks_for_client ? 0 : (uint16_t)prefetch,
-        .is_membership = flags & REMOTE_IS_MEMBERSHIP,
+        .options = {.no_ack = (flags & REMOTE_NO_ACK) && !acks_for_client,
+                    .exclusive = flags & REMOTE_EXCLUSIVE,
+                    .shares_prefetch = flags & REMOTE_SHARES_PREFETCH,
+                    .prefetch = acks_for_client ? 0 : (uint16_t)prefetch},
+        .mode = flags & REMOTE_IS_INTERNAL     ? CONSUMER_INTERNAL
+                : flags & REMOTE_PULLS         ? CONSUMER_PULL
+                : flags & REMOTE_IS_MEMBERSHIP ? CONSUMER_MEMBERSHIP
+                                               : CONSUMER_PUSH,
         .partition = (uint16_t)partition,
         .rank = rank,
     };
@@ -266,10 +267,10 @@ bool proxy_server_receive_for_consumer(struct proxy_server_session *session, enu
     case REMOTE_ATTACH:
         attach(session, number, in);
         return true;
-    case REMOTE_CREDIT:
-        return take_credit(remote, in);
+    case REMOTE_ALLOW:
+        return take_allowance(remote, in);
     case REMOTE_GET:
-        remote->waiting_get = remote->consumer.polls ? scan_varint(in) : 0;
+        remote->waiting_get = consumer_pulls(&remote->consumer) ? scan_varint(in) : 0;
         if (remote->waiting_get)
             try_get(remote);
         return true;
@@ -282,7 +283,7 @@ bool proxy_server_receive_for_consumer(struct proxy_server_session *session, enu
         cancel(remote, scan_varint(in));
         return true;
     case REMOTE_DETACH:
-        remote->consumer.is_evicted = in->rest.size && scan_varint(in);
+        remote->consumer.exit = in->rest.size && scan_varint(in) ? EXIT_EVICTED : EXIT_BY_CLIENT;
         free_remote_consumer(remote);
         return true;
     default:
@@ -295,7 +296,7 @@ bool proxy_server_receive_for_consumer(struct proxy_server_session *session, enu
 bool proxy_server_has_consumers(const struct proxy_server_session *session)
 {
     HASH_EACH (remote, &session->consumers, struct remote_consumer, by_number)
-        if (remote->consumer.queue && !remote->consumer.polls && !remote->is_cancelled)
+        if (remote->consumer.queue && !consumer_pulls(&remote->consumer) && !remote->is_cancelled)
             return true;
     return false;
 }
@@ -304,7 +305,7 @@ void proxy_server_close_consumers(struct proxy_server_session *session)
 {
     /* All are cancelled first, so that what one gives back goes to none of the others. */
     HASH_EACH (remote, &session->consumers, struct remote_consumer, by_number) {
-        remote->consumer.is_cut_off = remote->consumer.is_evicted = true;
+        remote->consumer.exit = EXIT_CUT_OFF;
         stop(remote);
     }
     HASH_EACH (remote, &session->consumers, struct remote_consumer, by_number)

@@ -36,7 +36,7 @@ static struct declared_queue *create(struct broker *broker, struct vhost *vhost,
 bool reply_queue_attach(struct client *client, struct consumer *consumer, struct error *err)
 {
     struct broker *broker = client->broker;
-    if (!consumer->no_ack)
+    if (!consumer->options.no_ack)
         return error_set(err, ERROR_INVALID, "reply consumer cannot acknowledge");
     struct name name = name_generate(prefix_of(nodes_own_id(broker)).text);
     struct declared_queue *queue = create(broker, client->vhost, name_bytes(&name), nodes_own_id(broker));

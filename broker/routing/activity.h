@@ -34,8 +34,8 @@ static inline void activity_count_consumer(struct client *client, struct meter *
 static inline void activity_count_delivery(struct client *client, struct meter **own, const struct consumer *consumer,
                                            const struct delivery *delivery)
 {
-    enum counter counter = consumer->polls ? (consumer->no_ack ? COUNT_GET_NO_ACK : COUNT_GET)
-                                           : (consumer->no_ack ? COUNT_DELIVER_NO_ACK : COUNT_DELIVER);
+    enum counter counter = consumer_pulls(consumer) ? (consumer->options.no_ack ? COUNT_GET_NO_ACK : COUNT_GET)
+                                                    : (consumer->options.no_ack ? COUNT_DELIVER_NO_ACK : COUNT_DELIVER);
     activity_count_consumer(client, own, consumer, counter, 1);
     if (delivery->redelivered)
         activity_count_consumer(client, own, consumer, COUNT_REDELIVER, 1);

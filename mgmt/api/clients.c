@@ -193,9 +193,9 @@ static json_t *consumer_to_json(const struct client_subject *subject, const stru
                                   document_text(subject->client->vhost->name)));
     document_set_text(row, "consumer_tag", report->tag);
     json_object_set_new(row, "arguments", table_to_json(report->arguments));
-    document_set_flag(row, "ack_required", !consumer->no_ack);
-    document_set_flag(row, "exclusive", consumer->exclusive);
-    document_set_count(row, "prefetch_count", consumer->prefetch);
+    document_set_flag(row, "ack_required", !consumer->options.no_ack);
+    document_set_flag(row, "exclusive", consumer->options.exclusive);
+    document_set_count(row, "prefetch_count", consumer->options.prefetch);
     document_set_count(row, "consumer_timeout", report->timeout);
     consumer_add_activity(row, takes_turns, consumer->is_single_active);
     return row;

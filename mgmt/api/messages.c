@@ -211,7 +211,7 @@ static void get_next(struct api_call *call)
     }
     bool has_more = call->request.count > 0 && job->consumer.queue;
     if (has_more && job->taken.count < (uint64_t)job->wanted && job->size < TAKEN_SIZE_MAX) {
-        queue_get(&job->consumer, &call->request);
+        queue_drain(&job->consumer, 1, &call->request);
         return;
     }
     if (call->request.count == 0)
@@ -239,15 +239,14 @@ static bool read_get(struct fields *in, struct get_job *job)
 
 void api_get(struct api_call *call)
 {
-    static const struct consumer_ops ops = {
-        .has_room = consumer_always_has_room, .deliver = deliver, .dropped = dropped};
+    static const struct consumer_ops ops = {.deliver = deliver, .dropped = dropped};
     if (!api_has_queue(call)) {
         api_reply_error(call, STATUS_NOT_FOUND, "not_found", "queue_not_found");
         return;
     }
     struct get_job *job = xmalloc(sizeof *job);
     *job = (struct get_job){
-        .state.destroy = end_get, .call = call, .consumer = {.ops = &ops, .polls = true}, .rows = json_array()};
+        .state.destroy = end_get, .call = call, .consumer = {.ops = &ops, .mode = CONSUMER_PULL}, .rows = json_array()};
     call->state = &job->state;
     bool started = read_get(&call->in, job) &&
                    broker_attach(&call->client, api_part(call, PART_QUEUE), &job->consumer, BYTES(""), call->in.err);

@@ -41,14 +41,14 @@ uint64_t queue_serving_node(struct broker *broker, const struct declared_queue *
 {
     if (declared_queue_is_served_here(queue))
         return nodes_own_id(broker);
-    uint64_t node = queue->identity.spec.type == QUEUE_CLASSIC ? queue->home : queue->leader;
+    uint64_t node = !traits_of(&queue->identity).is_replicated ? queue->home : queue->leader;
     return node && mesh_is_up(&broker->cluster.mesh, node) ? node : 0;
 }
 
 static void add_placement(json_t *row, struct broker *broker, const struct declared_queue *queue)
 {
     uint64_t serving = queue_serving_node(broker, queue);
-    bool is_classic = queue->identity.spec.type == QUEUE_CLASSIC;
+    bool is_classic = !traits_of(&queue->identity).is_replicated;
     document_set_string(row, "node", node_name(broker, serving ? serving : queue->home));
     document_set_string(row, "state", serving ? "running" : is_classic ? "down" : "minority");
     if (is_classic)

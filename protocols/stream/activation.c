@@ -87,12 +87,6 @@ static struct activation *activation_of(struct consumer *membership)
     return CONTAINER_OF(membership, struct activation, membership);
 }
 
-static bool has_room(struct consumer *membership)
-{
-    (void)membership;
-    return true;
-}
-
 static void take_notice(struct consumer *membership, const struct delivery *notice)
 {
     struct activation *activation = activation_of(membership);
@@ -127,7 +121,7 @@ static void dropped(struct consumer *membership, const struct error *cause)
 
 bool activation_join(struct stream_subscription *subscription, struct error *err)
 {
-    static const struct consumer_ops ops = {has_room, take_notice, dropped, interrupted};
+    static const struct consumer_ops ops = {NULL, take_notice, dropped, interrupted};
     struct activation *activation = subscription->activation = xmalloc(sizeof *activation);
     *activation = (struct activation){
         .subscription = subscription, .membership.ops = &ops, .advance.run = advance, .timeout.fire = on_timeout};

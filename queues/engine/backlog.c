@@ -292,7 +292,7 @@ static struct priority_level *next_quorum_level(struct backlog *backlog)
 
 static struct priority_level *next_level(struct backlog *backlog)
 {
-    if (backlog->queue_state->type == QUEUE_QUORUM && !backlog_has_urgent(backlog))
+    if (queue_traits(backlog->queue_state->type).has_two_priorities && !backlog_has_urgent(backlog))
         return next_quorum_level(backlog);
     struct priority_level *level = levels_end(backlog) - 1;
     while (!level->requeued.count && !has_fresh(level))
@@ -302,7 +302,7 @@ static struct priority_level *next_level(struct backlog *backlog)
 
 static struct priority_level *level_of_requeued(struct backlog *backlog, const struct queue_item *item)
 {
-    return &backlog->levels[backlog->queue_state->type == QUEUE_QUORUM ? 0 : item->level];
+    return &backlog->levels[queue_traits(backlog->queue_state->type).requeues_in_sequence ? 0 : item->level];
 }
 
 enum log_read backlog_peek(struct backlog *backlog, struct queue_item **item)
@@ -404,7 +404,8 @@ void backlog_log_delivery_state(struct backlog *backlog, const struct queue_item
 void backlog_requeue(struct backlog *backlog, const struct queue_item *item)
 {
     /* In a classic queue it keeps its place. In a quorum queue it follows those returned before it. */
-    uint64_t rank = backlog->queue_state->type == QUEUE_QUORUM ? backlog->requeue_sequence++ : item->offset;
+    uint64_t rank =
+        queue_traits(backlog->queue_state->type).requeues_in_sequence ? backlog->requeue_sequence++ : item->offset;
     heap_push(&level_of_requeued(backlog, item)->requeued, &(struct ranked_item){rank, *item});
     backlog->count++;
     backlog->size += item->size;

@@ -33,8 +33,11 @@ static bool may_deliver(struct engine *engine, const struct queue_item *item, co
 {
     if (!item->logged || item->transient)
         return true;
-    if (engine_is_quorum(engine)) {
-        keep_mark_ahead(engine, item->offset, consumer->polls ? 0 : consumer->prefetch ? consumer->prefetch : 256);
+    if (engine_traits(engine).is_replicated) {
+        keep_mark_ahead(engine, item->offset,
+                        consumer_pulls(consumer)     ? 0
+                        : consumer->options.prefetch ? consumer->options.prefetch
+                                                     : 256);
         if (item->offset >= engine->queue_state->end)
             return false;
     }
@@ -60,17 +63,17 @@ static void deliver(struct engine *engine, struct subscription *subscription, st
         .remaining = engine_queued(engine).count + (engine->retries ? engine->retries->isolated.count : 0),
         .offset = item.offset,
     };
-    consumer->ops->deliver(consumer, &delivery);
+    consumer_deliver(consumer, &delivery);
     if (item.requeue_count)
         message_release(delivery.message);
     engine->mark.delivered_end = MAX(engine->mark.delivered_end, item.offset + 1);
-    if (consumer->no_ack) {
+    if (consumer->options.no_ack) {
         backlog_settle(&engine->backlog, &item);
         return;
     }
     backlog_lend(&engine->backlog, &item);
     ((struct unacked *)id_table_add(&subscription->unacked, delivery.id))->item = item;
-    if (item.isolated && !consumer->is_internal)
+    if (item.isolated && consumer->mode != CONSUMER_INTERNAL)
         engine->retries->isolated_holder = subscription;
     if (engine->limits.visibility != UINT64_MAX)
         visibility_timeout_add(engine, subscription);
@@ -81,10 +84,9 @@ static void deliver(struct engine *engine, struct subscription *subscription, st
 
 static bool has_credit(const struct engine *engine, const struct subscription *subscription)
 {
-    const struct consumer *consumer = subscription->consumer;
     if (engine->retries && engine->retries->isolated_holder == subscription)
         return false;
-    return consumer->prefetch == 0 || subscription->unacked.count < consumer->prefetch;
+    return subscription->consumer->credit > 0;
 }
 
 /* From both ends, because a crowd may be on either side. */
@@ -117,7 +119,7 @@ static struct subscription *next_in_turn(struct engine *engine)
 {
     bool must_be_idle = engine_has_isolated_due(engine);
     LIST_EACH (subscription, &engine->turn, struct subscription, in_turn) {
-        if (!subscription->consumer->ops->has_room(subscription->consumer))
+        if (!consumer_has_room(subscription->consumer))
             list_remove(&subscription->in_turn);
         else if (!must_be_idle || subscription->unacked.count == 0)
             return subscription;
@@ -129,7 +131,7 @@ static void report_damage(struct engine *engine)
 {
     struct error err;
     queue_describe_fault(&engine->queue, engine->backlog.fault, &err);
-    LIST_EACH (request, &engine->gets, struct request, done.link) {
+    LIST_EACH (request, &engine->drains, struct request, done.link) {
         request->err = err;
         request_complete(request, engine->queue.host->loop);
     }
@@ -260,10 +262,10 @@ bool dispatch_at_once(struct engine *engine, struct message *message)
     if (engine->backlog.count || engine->groups || engine->retries || engine->limits.guarded || !can_lend(engine))
         return false;
     struct subscription *taker = next_in_turn(engine);
-    if (!taker || !taker->consumer->no_ack)
+    if (!taker || !taker->consumer->options.no_ack)
         return false;
     struct delivery delivery = {.message = message, .id = taker->next_id++, .offset = engine->backlog.next_offset++};
-    taker->consumer->ops->deliver(taker->consumer, &delivery);
+    consumer_deliver(taker->consumer, &delivery);
     if (engine->consumer_count > 1)
         end_turn(engine, taker);
     return true;
@@ -285,10 +287,10 @@ static enum step serve_consumer(struct engine *engine)
     return result;
 }
 
-static enum step serve_get(struct engine *engine)
+static enum step serve_drain(struct engine *engine)
 {
-    LIST_EACH (request, &engine->gets, struct request, done.link) {
-        if (!request->consumer->ops->has_room(request->consumer))
+    LIST_EACH (request, &engine->drains, struct request, done.link) {
+        if (!consumer_has_room(request->consumer))
             continue;
         bool given = false;
         enum step result = can_lend(engine) ? step(engine, request->consumer->state, &given) : STEP_NONE_DUE;
@@ -297,8 +299,7 @@ static enum step serve_get(struct engine *engine)
         /* A client that has settled a message expects to get the next of its group. */
         if (!given && message_groups_are_settling(engine->groups, request->awaited))
             return STEP_AWAITS_COMMIT;
-        request->count = given;
-        request_complete(request, engine->queue.host->loop);
+        queue_continue_drain(request, given);
         return STEP_MADE;
     }
     return STEP_NONE_DUE;
@@ -311,7 +312,7 @@ static enum job_status take_step(struct job *job)
     if (result != STEP_MADE && result != STEP_AWAITS_COMMIT)
         engine->limits.grace_offset = engine->backlog.next_offset;
     if (result == STEP_NONE_DUE)
-        result = serve_get(engine);
+        result = serve_drain(engine);
     engine->has_dispatched |= result == STEP_MADE;
     engine->is_behind = result == STEP_MADE;
     return result == STEP_MADE ? JOB_AGAIN : JOB_WAIT;
@@ -340,7 +341,7 @@ void dispatch_catch_up(struct engine *engine)
 void dispatch_schedule(struct engine *engine)
 {
     if (engine_has_work(engine) || (engine->groups && engine->limits.guarded) || engine->trimming ||
-        !list_empty(&engine->gets))
+        !list_empty(&engine->drains))
         job_wake(&engine->dispatch);
 }
 
@@ -348,7 +349,7 @@ void dispatch_init(struct engine *engine)
 {
     list_init(&engine->subscriptions);
     list_init(&engine->turn);
-    list_init(&engine->gets);
+    list_init(&engine->drains);
     list_init(&engine->recounts);
     static const struct job_type type = {take_step, 1, end_slice};
     engine->dispatch = job_of(engine->queue.host->loop, &type);
@@ -357,6 +358,6 @@ void dispatch_init(struct engine *engine)
         .delivered_end = engine->backlog.recovered_mark,
     };
     /* The exact mark of a clean stop must not outlive the next delivery. */
-    if (!engine_is_quorum(engine) && engine->queue_state->delivered_mark != UINT64_MAX)
+    if (!engine_traits(engine).is_replicated && engine->queue_state->delivered_mark != UINT64_MAX)
         dispatch_propose_mark(engine, UINT64_MAX);
 }

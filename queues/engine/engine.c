@@ -111,7 +111,7 @@ static void end_serving(struct engine *engine)
     engine->serving = false;
     limits_stop(engine);
     arrival_times_free(&engine->limits.arrivals);
-    queue_fail_requests(&engine->queue, &engine->gets);
+    queue_fail_requests(&engine->queue, &engine->drains);
     queue_fail_requests(&engine->queue, &engine->recounts);
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
         subscription_drop(engine, subscription, NULL);
@@ -184,7 +184,7 @@ static bool refuse(struct engine *engine, struct message *message, struct confir
 static bool publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
     struct engine *engine = engine_of(queue);
-    if (engine_is_quorum(engine) && appender_is_repeat(engine->appender, token))
+    if (engine_traits(engine).is_replicated && appender_is_repeat(engine->appender, token))
         return true;
     struct message_key key = deduplication_check(engine->appender, queue, message, token);
     if (key.kind == KEY_DUPLICATE)
@@ -197,14 +197,14 @@ static bool publish(struct queue *queue, struct message *message, struct confirm
         return true;
     bool logged = engine_enqueue(engine, message, notes);
     deduplication_note(engine->appender, queue, key);
-    if (engine_is_quorum(engine))
+    if (engine_traits(engine).is_replicated)
         appender_note_sequence(engine->appender, token, false);
     if (engine->groups && (message->flags & MESSAGE_REDRIVEN))
         message_groups_note_redrive(engine->groups, message);
     if (must_last)
         appender_await_token(engine->appender, token);
     /* A quorum queue's consumers get it after the commit. */
-    if (list_empty(&engine->turn) ? engine->limits.guarded : !engine_is_quorum(engine))
+    if (list_empty(&engine->turn) ? engine->limits.guarded : !engine_traits(engine).is_replicated)
         job_run(&engine->dispatch);
     return !(logged || dead_letterer_totals(engine->dead_letterer).count) || !store_congested(queue->host->store);
 }
@@ -212,7 +212,7 @@ static bool publish(struct queue *queue, struct message *message, struct confirm
 static bool attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
     struct field field;
-    if (!consumer->is_internal || !table_find(arguments, PARKED_KEY, &field))
+    if (consumer->mode != CONSUMER_INTERNAL || !table_find(arguments, PARKED_KEY, &field))
         return subscription_attach(queue, consumer, arguments, err);
     parking_attach(parking_of(engine_of(queue)), consumer);
     queue_expiry_restart(engine_of(queue));
@@ -245,7 +245,7 @@ static void catch_up(struct queue *queue, struct request *request)
         dispatch_catch_up(engine);
     if (engine->trimming)
         list_add(&engine->recounts, &request->done.link);
-    else if (engine_is_quorum(engine) && engine->consumer_count > 0)
+    else if (engine_traits(engine).is_replicated && engine->consumer_count > 0)
         appender_await_request(engine->appender, request);
     else
         request_complete(request, queue->host->loop);
@@ -337,7 +337,7 @@ static const struct queue_ops queue_ops = {
     .publish = publish,
     .attach = attach,
     .resume = subscription_resume,
-    .get = subscription_get,
+    .drain = subscription_drain,
     .settle = subscription_settle,
     .pause_timeout = visibility_timeout_pause,
     .cancel = subscription_cancel,
@@ -356,9 +356,9 @@ struct queue *engine_open(struct queue_host *host, struct queue_identity *identi
     static const struct entry_format plain_records = {0};
     const struct queue_spec *spec = &identity->spec;
     struct replica_spec replica = {
-        .mode = spec->type == QUEUE_QUORUM ? REPLICA_RAFT
-                : spec->durable            ? REPLICA_LOCAL
-                                           : REPLICA_VOLATILE,
+        .mode = queue_traits(spec->type).is_replicated ? REPLICA_RAFT
+                : spec->durable                        ? REPLICA_LOCAL
+                                                       : REPLICA_VOLATILE,
         .segment_size = SEGMENT_SIZE,
         .ops = &machine_ops,
     };

@@ -83,7 +83,7 @@ struct engine {
 
     struct list subscriptions;
     struct list turn;            /* By priority, and within one by whose turn it is. */
-    struct list gets;            /* Of struct request. */
+    struct list drains;          /* Of struct request. */
     struct list recounts;        /* Of struct request: they wait until nothing more must go from the head. */
     struct subscription *active; /* The single active consumer. */
     uint64_t unacked_count;
@@ -96,9 +96,9 @@ static inline struct engine *engine_of(struct queue *queue)
     return CONTAINER_OF(queue, struct engine, queue);
 }
 
-static inline bool engine_is_quorum(const struct engine *engine)
+static inline struct queue_traits engine_traits(const struct engine *engine)
 {
-    return engine->queue_state->type == QUEUE_QUORUM;
+    return queue_traits(engine->queue_state->type);
 }
 
 static inline bool engine_has_single_consumer(const struct engine *engine)
@@ -193,7 +193,7 @@ void dispatch_offer_turn(struct engine *engine, struct subscription *subscriptio
 /* subscription.c: the operations of struct queue_ops on consumers. */
 bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
 void subscription_resume(struct consumer *consumer);
-void subscription_get(struct consumer *consumer, struct request *request);
+void subscription_drain(struct consumer *consumer, struct request *request);
 void subscription_settle(struct consumer *consumer, const struct settlement *settlement);
 void subscription_cancel(struct consumer *consumer);
 void subscription_detach(struct consumer *consumer);

@@ -40,7 +40,7 @@ bool limits_admit(struct engine *engine, const struct message *message)
     if (limits->overflow == OVERFLOW_DROP_HEAD)
         return true;
     dispatch_catch_up(engine);
-    if (!engine_is_quorum(engine))
+    if (!engine_traits(engine).has_soft_limits)
         return !exceeds(limits, engine_queued(engine).count + 1, engine_queued(engine).size + message->body_size);
     /* What a consumer is waiting for has only to commit, and does not count. */
     if (limits->full || list_empty(&engine->turn))
@@ -104,7 +104,7 @@ enum death_reason limits_judge(const struct engine *engine, const struct queue_i
     bool excess = (!wanted || limits->refilled) && limits->overflow == OVERFLOW_DROP_HEAD &&
                   exceeds(limits, engine_queued(engine).count, engine_queued(engine).size);
     /* Where both hold, RabbitMQ's two types give different reasons. */
-    if (excess && !(expired && engine_is_quorum(engine)))
+    if (excess && !(expired && engine_traits(engine).has_soft_limits))
         return DEATH_MAXLEN;
     return expired ? DEATH_EXPIRED : DEATH_NONE;
 }
@@ -113,7 +113,7 @@ void limits_rest(struct engine *engine, const struct queue_item *head)
 {
     struct limits *limits = &engine->limits;
     struct loop *loop = loop_of(engine);
-    if (engine_is_quorum(engine) && limits->overflow != OVERFLOW_DROP_HEAD)
+    if (engine_traits(engine).has_soft_limits && limits->overflow != OVERFLOW_DROP_HEAD)
         update_full(engine);
     if (!head || !head->deadline || limits->stopped)
         return;
@@ -147,7 +147,7 @@ void limits_configure(struct engine *engine)
     limits->size = limit_of(engine, SETTING_MAX_LENGTH_BYTES, -1);
     limits->ttl = limit_of(engine, SETTING_MESSAGE_TTL, -1);
     limits->requeue_count =
-        limit_of(engine, SETTING_DELIVERY_LIMIT, engine_is_quorum(engine) ? DEFAULT_DELIVERY_LIMIT : -1);
+        limit_of(engine, SETTING_DELIVERY_LIMIT, engine_traits(engine).counts_deliveries ? DEFAULT_DELIVERY_LIMIT : -1);
     limits->visibility = limit_of(engine, SETTING_VISIBILITY_TIMEOUT, -1);
     limits->overflow = (enum overflow)limit_of(engine, SETTING_OVERFLOW, OVERFLOW_DROP_HEAD);
     limits->guarded |= limits->length != UINT64_MAX || limits->size != UINT64_MAX;

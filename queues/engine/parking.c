@@ -21,7 +21,7 @@ struct parked_reader {
     struct parking *parking;
     struct consumer *consumer;
     struct list in_parking;
-    struct list gets; /* Of struct request. */
+    struct list drains; /* Of struct request. */
     struct task serve;
     struct message_source *source;
     uint64_t cursor, next_id;
@@ -163,41 +163,32 @@ static void deliver(struct parked_reader *reader, const struct record *record)
         .remaining = parked_set_count(&parking->proposed) - sorted_map_count(&parking->held),
         .offset = record->offset,
     };
-    reader->consumer->ops->deliver(reader->consumer, &delivery);
+    consumer_deliver(reader->consumer, &delivery);
     message_release(delivery.message);
-}
-
-/* Returns false if it must wait for the disk. */
-static bool answer_get(struct parked_reader *reader, struct request *request)
-{
-    struct parking *parking = reader->parking;
-    uint64_t offset = next_unheld(parking, reader->cursor);
-    request->count = 0;
-    if (offset == UINT64_MAX)
-        return true;
-    struct record record;
-    enum log_read result = message_source_read_exactly(reader->source, offset, &record);
-    if (result == LOG_READ_FOUND)
-        deliver(reader, &record);
-    else if (result == LOG_READ_DAMAGED)
-        queue_describe_fault(parking->queue, reader->source->reader->fault, &request->err);
-    request->count = result == LOG_READ_FOUND;
-    return result != LOG_READ_WAIT;
 }
 
 static void serve(struct task *task)
 {
     struct parked_reader *reader = CONTAINER_OF(task, struct parked_reader, serve);
-    for (struct request *request;
-         (request = LIST_FIRST(&reader->gets, struct request, done.link)) && answer_get(reader, request);)
-        request_complete(request, reader->parking->queue->host->loop);
+    for (struct request *request; (request = LIST_FIRST(&reader->drains, struct request, done.link));) {
+        uint64_t offset = next_unheld(reader->parking, reader->cursor);
+        struct record record;
+        enum log_read result =
+            offset == UINT64_MAX ? LOG_READ_END : message_source_read_exactly(reader->source, offset, &record);
+        if (result == LOG_READ_WAIT)
+            return;
+        if (result == LOG_READ_FOUND)
+            deliver(reader, &record);
+        else if (result == LOG_READ_DAMAGED)
+            queue_describe_fault(reader->parking->queue, reader->source->reader->fault, &request->err);
+        queue_continue_drain(request, result == LOG_READ_FOUND);
+    }
 }
 
-static void get(struct consumer *consumer, struct request *request)
+static void drain(struct consumer *consumer, struct request *request)
 {
     struct parked_reader *reader = consumer->state;
-    request->consumer = consumer;
-    list_add(&reader->gets, &request->done.link);
+    list_add(&reader->drains, &request->done.link);
     serve(&reader->serve);
 }
 
@@ -222,7 +213,7 @@ static void detach(struct consumer *consumer)
 {
     struct parked_reader *reader = consumer->state;
     settle(consumer, &(struct settlement){.count = reader->next_id, .outcome = OUTCOME_RELEASE});
-    queue_fail_requests(reader->parking->queue, &reader->gets);
+    queue_fail_requests(reader->parking->queue, &reader->drains);
     id_table_free(&reader->unsettled);
     message_source_close(&reader->source);
     task_cancel(&reader->serve);
@@ -245,7 +236,7 @@ void parking_attach(struct parking *parking, struct consumer *consumer)
         .source = message_source_open(parking->backlog->appender->replica.log, &reader->serve),
         .unsettled = ID_TABLE_OF(struct parked_delivery),
     };
-    list_init(&reader->gets);
+    list_init(&reader->drains);
     list_add(&parking->readers, &reader->in_parking);
     consumer->state = reader;
     consumer->queue = &parking->for_consumers;
@@ -256,7 +247,7 @@ void parking_attach(struct parking *parking, struct consumer *consumer)
 struct parking *parking_open(struct queue *queue, struct backlog *backlog)
 {
     static const struct queue_ops ops = {
-        .resume = do_nothing, .get = get, .settle = settle, .cancel = do_nothing, .detach = detach};
+        .resume = do_nothing, .drain = drain, .settle = settle, .cancel = do_nothing, .detach = detach};
     struct parking *parking = xmalloc(sizeof *parking);
     *parking = (struct parking){
         .queue = queue,

@@ -25,7 +25,7 @@ static void on_last_commit(struct task *task)
 static void expire(struct queue_expiry *queue_expiry)
 {
     struct engine *engine = queue_expiry->engine;
-    if (!engine_is_quorum(engine)) {
+    if (!engine_traits(engine).is_replicated) {
         discard(engine);
         return;
     }

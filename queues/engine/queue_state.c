@@ -40,9 +40,9 @@ void queue_state_init(struct queue_state *state, enum queue_type type, uint8_t m
     *state = (struct queue_state){
         .type = type,
         .max_priority = max_priority,
-        .urgent_level = type == QUEUE_QUORUM ? 2 : max_priority + 1U,
+        .urgent_level = queue_traits(type).has_two_priorities ? 2 : max_priority + 1U,
         /* A classic queue delivers without logging ahead, so after a crash any message may have been seen. */
-        .delivered_mark = type == QUEUE_QUORUM ? 0 : UINT64_MAX,
+        .delivered_mark = queue_traits(type).is_replicated ? 0 : UINT64_MAX,
     };
     state->level_count = state->urgent_level;
     state->levels = xcalloc(state->level_count, sizeof *state->levels);
@@ -124,14 +124,14 @@ unsigned queue_state_level_of(const struct queue_state *state, const struct mess
     if (notes.level)
         return notes.level == RECORD_PARKED ? RECORD_PARKED : MIN(notes.level - 1U, state->urgent_level);
     /* One that was sent back to the end has lost its priority. */
-    if (state->type == QUEUE_QUORUM)
+    if (queue_traits(state->type).has_two_priorities)
         return message->priority > QUORUM_NORMAL_PRIORITY && notes.requeue_count == 0;
     return MIN(message->priority, state->max_priority);
 }
 
 bool queue_state_is_transient(const struct queue_state *state, const struct message *message)
 {
-    return state->type == QUEUE_CLASSIC && !(message->flags & MESSAGE_PERSISTENT);
+    return !queue_traits(state->type).is_replicated && !(message->flags & MESSAGE_PERSISTENT);
 }
 
 static uint64_t pack_delivery_state(struct delivery_state delivery_state)

@@ -169,7 +169,7 @@ void redelivery_recover(struct engine *engine, struct queue_item item)
 
 static bool counts_requeues(const struct engine *engine)
 {
-    return engine_is_quorum(engine) || engine->limits.requeue_count != UINT64_MAX ||
+    return engine_traits(engine).counts_deliveries || engine->limits.requeue_count != UINT64_MAX ||
            setting_of(engine, SETTING_RETRY_TYPE, RETRY_DISABLED) != RETRY_DISABLED ||
            setting_of(engine, SETTING_ISOLATE_FAILURES, false);
 }
@@ -178,8 +178,8 @@ static bool counts_requeues(const struct engine *engine)
  * back for ever does not hold up the others or pin the log. One whose body was let go keeps its place this time. */
 static bool goes_to_end(const struct engine *engine, const struct queue_item *item, enum requeue_cause cause)
 {
-    return engine_is_quorum(engine) && cause != REQUEUE_LOST && engine->limits.requeue_count == UINT64_MAX &&
-           item->message && !item->group && !engine->backlog.borrowed;
+    return engine_traits(engine).requeues_in_sequence && cause != REQUEUE_LOST &&
+           engine->limits.requeue_count == UINT64_MAX && item->message && !item->group && !engine->backlog.borrowed;
 }
 
 /* A message that was lost with others is not known to be at fault, so that return cannot be its last. */
@@ -195,7 +195,7 @@ static void count_return(const struct engine *engine, struct queue_item *item, e
 void redelivery_requeue(struct engine *engine, struct queue_item item, enum requeue_cause cause)
 {
     item.redelivered = true;
-    engine->limits.refilled |= engine->limits.guarded && !engine_is_quorum(engine);
+    engine->limits.refilled |= engine->limits.guarded && !engine_traits(engine).has_soft_limits;
     /* A node's trouble is not the message's fault, and does not count against its limit. */
     if (!counts_requeues(engine) || cause == REQUEUE_EVICTED || engine->limits.stopped ||
         engine->queue.host->stopping) {

@@ -28,17 +28,19 @@ static bool check_consumer(const struct engine *engine, const struct consumer *c
     if (engine_has_single_consumer(engine) && engine->consumer_count >= CANDIDATES_MAX)
         return error_set(err, ERROR_INVALID, "%s has a single active consumer, and so at most %d in all", label,
                          CANDIDATES_MAX);
-    if (engine_is_quorum(engine))
-        return !consumer->shares_prefetch || error_set(err, ERROR_UNSUPPORTED, "%s does not support global qos", label);
-    if (engine->exclusively_used || (consumer->exclusive && engine_has_single_consumer(engine)) ||
-        (consumer->exclusive && engine->consumer_count > 0))
+    if (consumer->options.shares_prefetch && !engine_traits(engine).takes_shared_prefetch)
+        return error_set(err, ERROR_UNSUPPORTED, "%s does not support global qos", label);
+    if (!engine_traits(engine).takes_exclusive_consumer)
+        return true;
+    if (engine->exclusively_used || (consumer->options.exclusive && engine_has_single_consumer(engine)) ||
+        (consumer->options.exclusive && engine->consumer_count > 0))
         return error_set(err, ERROR_DENIED, "%s in exclusive use", label);
     return true;
 }
 
 static bool check_get(const struct engine *engine, struct error *err)
 {
-    if (!engine_is_quorum(engine) || !engine_has_single_consumer(engine))
+    if (!engine_traits(engine).preempts_active_consumer || !engine_has_single_consumer(engine))
         return true;
     return error_set(err, ERROR_CONFLICT,
                      "cannot obtain access to locked %s. basic.get operations are not supported by quorum queues with "
@@ -48,14 +50,15 @@ static bool check_get(const struct engine *engine, struct error *err)
 
 static uint32_t effective_prefetch(const struct subscription *subscription)
 {
-    return subscription->consumer->prefetch ? subscription->consumer->prefetch : UNLIMITED_PREFETCH;
+    return subscription->consumer->options.prefetch ? subscription->consumer->options.prefetch : UNLIMITED_PREFETCH;
 }
 
 static bool outranks(const struct engine *engine, const struct subscription *a, const struct subscription *b)
 {
     if (a->priority != b->priority)
         return a->priority > b->priority;
-    return engine_is_quorum(engine) && b != engine->active && effective_prefetch(a) > effective_prefetch(b);
+    return engine_traits(engine).preempts_active_consumer && b != engine->active &&
+           effective_prefetch(a) > effective_prefetch(b);
 }
 
 /* The single active consumer is the first to come, among those of the highest priority. Of those that wait, a quorum
@@ -73,7 +76,7 @@ static struct subscription *best_consumer(struct engine *engine)
 static void choose_active(struct engine *engine)
 {
     struct subscription *active = engine->active;
-    if (!engine_has_single_consumer(engine) || (active && !engine_is_quorum(engine)))
+    if (!engine_has_single_consumer(engine) || (active && !engine_traits(engine).preempts_active_consumer))
         return;
     struct subscription *best = best_consumer(engine);
     if (active)
@@ -96,20 +99,20 @@ bool subscription_attach(struct queue *queue, struct consumer *consumer, struct 
     struct engine *engine = engine_of(queue);
     int64_t priority;
     if (!read_priority(queue, arguments, &priority, err) ||
-        !(consumer->polls ? check_get(engine, err) : check_consumer(engine, consumer, arguments, err)))
+        !(consumer_pulls(consumer) ? check_get(engine, err) : check_consumer(engine, consumer, arguments, err)))
         return false;
     struct subscription *subscription = xmalloc(sizeof *subscription);
     *subscription = (struct subscription){
         .consumer = consumer,
         .priority = priority,
-        .cancelled = consumer->polls,
+        .cancelled = consumer_pulls(consumer),
         .unacked = ID_TABLE_OF(struct unacked),
     };
     consumer->state = subscription;
     list_add(&engine->subscriptions, &subscription->in_all);
-    if (!consumer->polls) {
+    if (!consumer_pulls(consumer)) {
         engine->consumer_count++;
-        engine->exclusively_used = consumer->exclusive && !engine_is_quorum(engine);
+        engine->exclusively_used = consumer->options.exclusive && engine_traits(engine).takes_exclusive_consumer;
         engine->backlog.wanted = true;
         choose_active(engine);
     }
@@ -126,12 +129,11 @@ void subscription_resume(struct consumer *consumer)
     dispatch_schedule(engine);
 }
 
-void subscription_get(struct consumer *consumer, struct request *request)
+void subscription_drain(struct consumer *consumer, struct request *request)
 {
     struct engine *engine = engine_of(consumer->queue);
-    request->consumer = consumer;
     request->awaited = engine->groups ? engine->groups->turns_ended : 0;
-    list_add(&engine->gets, &request->done.link);
+    list_add(&engine->drains, &request->done.link);
     job_run(&engine->dispatch);
 }
 
@@ -140,6 +142,7 @@ static struct queue_item take_unacked(struct engine *engine, struct subscription
     struct queue_item item = unacked->item;
     id_table_remove(&subscription->unacked, unacked);
     engine->unacked_count--;
+    consumer_renew_credit(subscription->consumer, 1);
     if (item.isolated && engine->retries->isolated_holder == subscription)
         engine->retries->isolated_holder = NULL;
     return item;
@@ -225,10 +228,11 @@ static void destroy(struct engine *engine, struct subscription *subscription, bo
 {
     for (struct unacked *unacked; (unacked = id_table_first(&subscription->unacked));) {
         struct queue_item item = take_unacked(engine, subscription, unacked);
-        if (take_back && subscription->consumer->is_internal)
+        if (take_back && subscription->consumer->mode == CONSUMER_INTERNAL)
             redelivery_readmit(engine, item);
         else if (take_back)
-            redelivery_requeue(engine, item, subscription->consumer->is_evicted ? REQUEUE_EVICTED : REQUEUE_LOST);
+            redelivery_requeue(engine, item,
+                               subscription->consumer->exit != EXIT_BY_CLIENT ? REQUEUE_EVICTED : REQUEUE_LOST);
         else
             backlog_forget(&engine->backlog, &item);
     }
@@ -249,7 +253,7 @@ void subscription_drop(struct engine *engine, struct subscription *subscription,
 {
     struct consumer *consumer = subscription->consumer;
     stop_consuming(engine, subscription);
-    consumer->is_evicted = true;
+    consumer->exit = EXIT_EVICTED;
     destroy(engine, subscription, cause != NULL);
     queue_drop_consumer(consumer, cause);
 }

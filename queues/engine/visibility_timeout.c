@@ -51,7 +51,7 @@ static void expire(struct timer *timer)
 
 void visibility_timeout_add(struct engine *engine, struct subscription *subscription)
 {
-    if (subscription->consumer->is_internal)
+    if (subscription->consumer->mode == CONSUMER_INTERNAL)
         return;
     if (!subscription->visibility_timeout) {
         subscription->visibility_timeout = xmalloc(sizeof *subscription->visibility_timeout);

@@ -23,8 +23,7 @@ static void set_active(struct group_member *member, bool active)
     const struct tracked *sought =
         active && group->moved ? state_find(group->stream, TRACKED_POSITION, group->by_name.key) : NULL;
     uint64_t notice = sought ? MEMBERSHIP_NOTICE_AT + sought->value : active;
-    consumer->ops->deliver(consumer,
-                           &(struct delivery){.message = empty, .id = membership->notices++, .offset = notice});
+    consumer_deliver(consumer, &(struct delivery){.message = empty, .id = membership->notices++, .offset = notice});
     message_release(empty);
 }
 
@@ -43,7 +42,7 @@ static void settle(struct attachment *attachment, const struct settlement *settl
 static void cancel(struct attachment *attachment)
 {
     struct group_member *member = &group_membership_of(attachment)->member;
-    if (attachment->consumer->is_cut_off && member->group->active == member)
+    if (attachment->consumer->exit == EXIT_CUT_OFF && member->group->active == member)
         consumer_groups_hold(attachment->stream);
     consumer_group_leave(member);
 }

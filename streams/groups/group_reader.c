@@ -173,7 +173,7 @@ static void leave(struct group_reader *own)
     struct consumer_group *group = own->member.group;
     if (group && group->active == &own->member) {
         end_turn(own);
-        if (own->reader->attachment.consumer->is_cut_off)
+        if (own->reader->attachment.consumer->exit == EXIT_CUT_OFF)
             consumer_groups_hold(stream_for(own));
     }
     consumer_group_leave(&own->member);

@@ -45,8 +45,7 @@ struct shared_member {
     struct list in_group;
     struct consumer inner;
     uint64_t base, next_id; /* A delivery's id is the engine's plus `base`. */
-    uint64_t unsettled;
-    bool inherits; /* It may hold deliveries of an earlier engine, which this one does not count. */
+    bool inherits;          /* It may hold deliveries of an earlier engine, which this one does not count. */
     bool started;
 };
 
@@ -66,7 +65,7 @@ static bool has_room(struct consumer *inner)
 {
     const struct shared_member *member = CONTAINER_OF(inner, struct shared_member, inner);
     struct consumer *consumer = member->attachment.consumer;
-    return (!member->inherits || member->unsettled < consumer->prefetch) && consumer->ops->has_room(consumer);
+    return (!member->inherits || consumer->credit > 0) && consumer_has_room(consumer);
 }
 
 static void deliver(struct consumer *inner, const struct delivery *given)
@@ -82,10 +81,9 @@ static void deliver(struct consumer *inner, const struct delivery *given)
     group->skipped = 0;
     struct delivery delivery = *given;
     delivery.id = member->next_id++;
-    member->unsettled++;
     delivery.message =
         headers.size ? message_with_headers(given->message, buffer_bytes(&headers)) : message_hold(given->message);
-    consumer->ops->deliver(consumer, &delivery);
+    consumer_deliver(consumer, &delivery);
     message_release(delivery.message);
     buffer_free(&headers);
 }
@@ -102,12 +100,12 @@ static void enter_engine(struct shared_member *member)
     static const struct consumer_ops ops = {.has_room = has_room, .deliver = deliver, .dropped = dropped};
     struct error never;
     member->base = member->next_id;
-    /* Under a visibility timeout, a consumer need never settle. */
-    member->inherits =
-        member->unsettled > 0 && !settings_have(member->group->identity.settings, SETTING_VISIBILITY_TIMEOUT);
     const struct consumer *outer = member->attachment.consumer;
+    /* Under a visibility timeout, a consumer need never settle. */
+    member->inherits = outer->credit < outer->options.prefetch &&
+                       !settings_have(member->group->identity.settings, SETTING_VISIBILITY_TIMEOUT);
     member->inner =
-        (struct consumer){.ops = &ops, .prefetch = outer->prefetch, .is_timeout_paused = outer->is_timeout_paused};
+        (struct consumer){.ops = &ops, .options = outer->options, .is_timeout_paused = outer->is_timeout_paused};
     queue_attach(member->group->engine, &member->inner, BYTES(""), &never);
     if (member->started)
         queue_resume(&member->inner);
@@ -127,7 +125,7 @@ static void settle(struct attachment *attachment, const struct settlement *given
     uint64_t first_id = MAX(given->first_id, member->base), end = given->first_id + given->count;
     settlement.first_id = first_id - member->base;
     settlement.count = end - MIN(first_id, end);
-    member->unsettled -= MIN(given->count, member->unsettled);
+    consumer_renew_credit(attachment->consumer, given->count);
     queue_settle(&member->inner, &settlement);
 }
 
@@ -146,7 +144,7 @@ static void cancel(struct attachment *attachment)
 static void detach(struct attachment *attachment)
 {
     struct shared_member *member = member_of(attachment);
-    member->inner.is_evicted = attachment->consumer->is_evicted;
+    member->inner.exit = attachment->consumer->exit;
     queue_detach(&member->inner);
     list_remove(&member->in_group);
     free(member);

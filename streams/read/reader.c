@@ -18,7 +18,7 @@ static void deliver(struct stream_reader *reader, const struct iterated_message 
     reader->attachment.stream->unacked_count++;
     struct delivery delivery = {
         .message = next->message, .id = reader->next_id++, .redelivered = redelivered, .offset = next->offset};
-    consumer->ops->deliver(consumer, &delivery);
+    consumer_deliver(consumer, &delivery);
     message_release(next->message);
 }
 
@@ -26,7 +26,7 @@ static enum job_status read_next(struct job *job)
 {
     struct stream_reader *reader = CONTAINER_OF(job, struct stream_reader, job);
     struct consumer *consumer = reader->attachment.consumer;
-    if (reader->unacked_count >= consumer->prefetch || !consumer->ops->has_room(consumer))
+    if (consumer->credit <= 0 || !consumer_has_room(consumer))
         return JOB_WAIT;
     struct iterated_message next;
     bool redelivered = false;
@@ -71,6 +71,7 @@ static void settle(struct attachment *attachment, const struct settlement *settl
     struct stream_reader *reader = reader_of(attachment);
     uint32_t count = (uint32_t)MIN(settlement->count, reader->unacked_count);
     reader->unacked_count -= count;
+    consumer_renew_credit(attachment->consumer, count);
     attachment->stream->unacked_count -= count;
     if (reader->in_group)
         group_reader_settle(reader, settlement);

@@ -49,13 +49,13 @@ bool reader_check_consumer(const struct consumer *consumer, struct bytes argumen
     if (table_find(arguments, BYTES("x-priority"), &field))
         return error_set(err, ERROR_INVALID, "invalid arg 'x-priority' for %s of queue type rabbit_stream_queue",
                          label);
-    if (consumer->polls)
+    if (consumer_pulls(consumer))
         return error_set(err, ERROR_UNSUPPORTED, "basic.get not supported by stream queues %s", label);
-    if (consumer->prefetch == 0)
+    if (consumer->options.prefetch == 0)
         return error_set(err, ERROR_INVALID, "consumer prefetch count is not set for stream %s", label);
-    if (consumer->no_ack)
+    if (consumer->options.no_ack)
         return error_set(err, ERROR_UNSUPPORTED, "automatic acknowledgement not supported by stream %s", label);
-    if (consumer->shares_prefetch)
+    if (consumer->options.shares_prefetch)
         return error_set(err, ERROR_UNSUPPORTED, "%s does not support global qos", label);
     return true;
 }

@@ -398,7 +398,7 @@ Test(confirm, a_commit_that_acks_a_delivery_of_a_former_leader_applies_nothing)
     amqp_client_get(mover, "in");
     cr_assert(await_answers(mover) && mover->counts[EVENT_DELIVERED] == 2);
     amqp_client_ack(mover);
-    expect_failed_commit(mover, REPLY_PRECONDITION_FAILED);
+    expect_failed_commit(mover, 406);
     cr_assert_eq(counts_of_queue("out").ready, 0);
 }
 
@@ -417,6 +417,6 @@ Test(confirm, a_failover_while_a_commit_waits_for_its_publishes_applies_no_ack)
     amqp_client_call(mover, TX_COMMIT, "");
     world_run(world, 10);
     remote_hand_over(hosts[1].node.broker, trio_find(&hosts[1], "in"), host_id(&hosts[1]));
-    cr_assert(!await_answers(mover) && mover->close_code == REPLY_PRECONDITION_FAILED);
+    cr_assert(!await_answers(mover) && mover->close_code == ERROR_INVALID);
     AWAIT(100, counts_of_queue("in").ready == 1 && counts_of_queue("steady").ready == 1);
 }

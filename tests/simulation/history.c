@@ -195,7 +195,7 @@ void history_attach(struct history *history, struct host *host, enum subject sub
     if (!queue || taker->consumer.queue)
         return;
     *taker = (struct taker){
-        .consumer = {.ops = &ops, .prefetch = prefetch},
+        .consumer = {.ops = &ops, .options.prefetch = prefetch},
         .history = history,
         .subject = subject,
         .held = RING_OF(struct sorted_pair),

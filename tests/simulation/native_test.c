@@ -283,7 +283,7 @@ static void take_seat(unsigned host, uint64_t rank, uint16_t partition)
     static const struct consumer_ops ops = {has_room, take_notice, dropped, interrupted};
     struct error err;
     members[host] =
-        (struct member){.membership = {.ops = &ops, .is_membership = true, .rank = rank, .partition = partition}};
+        (struct member){.membership = {.ops = &ops, .mode = CONSUMER_MEMBERSHIP, .rank = rank, .partition = partition}};
     cr_assert(queue_attach(stream_on(host)->handle, &members[host].membership,
                            TABLE(ENTRY("x-stream-group", field_string("group"))), &err));
     queue_resume(&members[host].membership);

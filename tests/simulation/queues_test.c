@@ -48,7 +48,7 @@ Test(queues, a_direct_reply_crosses_nodes)
     struct error err;
     struct route route = ROUTE_EMPTY;
     sink_init(&sink, 0);
-    sink.consumer.no_ack = true;
+    sink.consumer.options.no_ack = true;
     cr_assert(reply_queue_attach(&hosts[1].node.guest, &sink.consumer, &err));
     queue_resume(&sink.consumer);
     struct message_parts parts = {.routing_key = sink.consumer.queue->identity->spec.name, .body = BYTES("")};

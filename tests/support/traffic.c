@@ -73,7 +73,8 @@ static void dropped(struct consumer *consumer, const struct error *cause)
 void sink_init(struct sink *sink, uint16_t prefetch)
 {
     static const struct consumer_ops ops = {.has_room = has_room, .deliver = deliver, .dropped = dropped};
-    *sink = (struct sink){.consumer = {.ops = &ops, .prefetch = prefetch}, .received = RING_OF(struct received)};
+    *sink =
+        (struct sink){.consumer = {.ops = &ops, .options.prefetch = prefetch}, .received = RING_OF(struct received)};
 }
 
 void sink_open_with(struct sink *sink, struct node *node, const char *queue, uint16_t prefetch, struct bytes arguments)

@@ -165,7 +165,7 @@ static bool attach(bool polls)
 {
     struct sink sink;
     sink_init(&sink, 1);
-    sink.consumer.polls = polls;
+    sink.consumer.mode = polls ? CONSUMER_PULL : CONSUMER_PUSH;
     bool attached = broker_attach(&ann, BYTES("q"), &sink.consumer, NO_TABLE, &refusal);
     sink_close(&sink);
     return attached;

@@ -280,7 +280,7 @@ Test(topology, changes_after_a_large_snapshot_outlast_checkpoints)
 
 static bool is_saving(void)
 {
-    return node.broker->topology.replica.group->snapshot_writer;
+    return node.broker->topology.replica.group->writer;
 }
 
 static void begin_saving(void)

@@ -72,7 +72,7 @@ static void deliver(struct taker *taker, const struct delivery *delivery, struct
     }
     /* It has come from the disk, or from a queue that delivers only what has committed. */
     message->safe |= message->restarted || is_quorum(subject);
-    message->presence = taker->consumer.no_ack ? SETTLING : OUT;
+    message->presence = taker->consumer.options.no_ack ? SETTLING : OUT;
 }
 
 /* ---- Actions ---- */
@@ -133,10 +133,10 @@ static void attach(struct taker *taker)
 {
     static const uint16_t prefetches[] = {0, 1, 5, 40};
     struct subject *subject = taker->subject;
-    struct consumer settings = {.polls = subject_roll(subject, 3) == 0};
-    settings.no_ack = subject_roll(subject, 6) == 0;
-    if (!settings.polls && !settings.no_ack)
-        settings.prefetch = prefetches[subject_roll(subject, LENGTH(prefetches))];
+    struct consumer settings = {.mode = subject_roll(subject, 3) == 0 ? CONSUMER_PULL : CONSUMER_PUSH};
+    settings.options.no_ack = subject_roll(subject, 6) == 0;
+    if (!consumer_pulls(&settings) && !settings.options.no_ack)
+        settings.options.prefetch = prefetches[subject_roll(subject, LENGTH(prefetches))];
     taker_attach(taker, settings, NO_TABLE);
 }
 
@@ -146,7 +146,7 @@ static void get(struct taker *taker)
         return;
     taker->getting = true;
     taker->id_before_get = taker->next_id;
-    queue_get(&taker->consumer, call_begin(&taker->get));
+    queue_drain(&taker->consumer, 1, call_begin(&taker->get));
 }
 
 static void purge(struct subject *subject)
@@ -177,9 +177,9 @@ static void act(struct subject *subject)
             attach(taker);
     } else if (roll < 10) {
         detach(taker);
-    } else if (taker->consumer.polls && roll < 70) {
+    } else if (consumer_pulls(&taker->consumer) && roll < 70) {
         get(taker);
-    } else if (!taker->consumer.polls && roll < (taker->full ? 40 : 16)) {
+    } else if (!consumer_pulls(&taker->consumer) && roll < (taker->full ? 40 : 16)) {
         taker_toggle_room(taker);
     } else {
         settle_some(taker);
@@ -221,7 +221,7 @@ static void check_counts(struct subject *subject)
     struct queue_counts counts = queue_count(subject->queue);
     uint32_t consumers = 0;
     for (const struct taker *taker = subject->takers; taker < subject->takers + TAKER_COUNT; taker++)
-        consumers += taker->consumer.queue && !taker->consumer.polls;
+        consumers += taker->consumer.queue && !consumer_pulls(&taker->consumer);
     REQUIRE(subject, counts.ready == count_of(subject, READY) + subject->doubtful_present);
     REQUIRE(subject, counts.unacked == count_of(subject, OUT));
     REQUIRE(subject, counts.consumers == consumers);
@@ -268,7 +268,7 @@ static void restarted(struct subject *subject)
 
 static void drain(struct subject *subject)
 {
-    taker_attach(subject->takers, (struct consumer){.no_ack = true}, NO_TABLE);
+    taker_attach(subject->takers, (struct consumer){.options.no_ack = true}, NO_TABLE);
     node_settle(&subject->world->node);
     REQUIRE(subject, count_of(subject, READY) == 0 && subject->doubtful_present == 0);
 }

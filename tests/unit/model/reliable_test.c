@@ -132,7 +132,7 @@ static void toggle(struct worker *worker)
         queue_detach(&worker->consumer);
         return;
     }
-    *worker = (struct worker){{.ops = &ops, .prefetch = (uint16_t)roll(4)}, RING_OF(struct lease)};
+    *worker = (struct worker){{.ops = &ops, .options.prefetch = (uint16_t)roll(4)}, RING_OF(struct lease)};
     EXPECT(queue_attach(node_queue(&node, "q"), &worker->consumer, NO_TABLE, &err));
     queue_resume(&worker->consumer);
 }

@@ -31,7 +31,7 @@ static void deliver(struct taker *taker, const struct delivery *delivery, struct
 static void attach_at(struct taker *taker, uint64_t offset, uint16_t prefetch)
 {
     taker->next_offset = offset;
-    taker_attach(taker, (struct consumer){.prefetch = prefetch},
+    taker_attach(taker, (struct consumer){.options.prefetch = prefetch},
                  TABLE(ENTRY("x-stream-offset", field_long((int64_t)offset))));
 }
 

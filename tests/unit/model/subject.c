@@ -78,10 +78,10 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
         return;
     REQUIRE(subject, numbered_read(delivery->message, &numbered));
     REQUIRE(subject, delivery->id == taker->next_id);
-    REQUIRE(subject, consumer->polls ? taker->getting : taker_is_hungry(taker));
+    REQUIRE(subject, consumer_pulls(consumer) ? taker->getting : taker_is_hungry(taker));
     taker->next_id++;
     subject->kind->deliver(taker, delivery, numbered);
-    if (!consumer->no_ack)
+    if (!consumer->options.no_ack)
         RING_PUSH(&taker->held, struct holding) = (struct holding){delivery->id, numbered.number};
     subject->world->coverage->delivered++;
 }
@@ -104,7 +104,7 @@ void taker_attach(struct taker *taker, struct consumer settings, struct bytes ar
     taker->full = false;
     if (!queue_attach(taker->subject->queue, &taker->consumer, arguments, &err))
         subject_fail(taker->subject, __FILE__, __LINE__, err.text);
-    if (!settings.polls)
+    if (!consumer_pulls(&settings))
         queue_resume(&taker->consumer);
 }
 
@@ -118,8 +118,8 @@ void taker_toggle_room(struct taker *taker)
 bool taker_is_hungry(const struct taker *taker)
 {
     const struct consumer *consumer = &taker->consumer;
-    return consumer->queue && !consumer->polls && !taker->full &&
-           (consumer->prefetch == 0 || taker->held.count < consumer->prefetch);
+    return consumer->queue && !consumer_pulls(consumer) && !taker->full &&
+           (consumer->options.prefetch == 0 || taker->held.count < consumer->options.prefetch);
 }
 
 /* ---- The life of a queue ---- */
