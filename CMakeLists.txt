@@ -16,7 +16,8 @@ set(CMAKE_C_FLAGS_DEBUG "-O1 -g")
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
 
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Werror -fno-omit-frame-pointer -fstack-protector-strong)
+# Most functions that leave a parameter unused are callbacks, whose signatures are given.
+add_compile_options(-Wall -Wextra -Wno-unused-parameter -Werror -fno-omit-frame-pointer -fstack-protector-strong)
 if(LEVERET_SANITIZE)
   add_compile_options(-fsanitize=${LEVERET_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${LEVERET_SANITIZE})

@@ -2,8 +2,8 @@
  * Ownership: a connection frees itself. Threading: loop thread only. */
 #pragma once
 
-#include "broker/auth/login.h"
 #include "broker/broker.h"
+#include "broker/session/login.h"
 
 struct amqp_options {
     struct login_options login;
@@ -14,13 +14,10 @@ struct amqp_options {
 };
 
 struct amqp_server {
-    struct broker *broker;
+    struct connection_set set;
     struct amqp_options options;
-    struct list connections;
 };
 
 void amqp_server_init(struct amqp_server *server, struct broker *broker, const struct amqp_options *options);
 /* Takes over the link. */
 void amqp_server_accept(struct amqp_server *server, struct link *link);
-/* Ends every connection, without waiting for its peer. */
-void amqp_server_close(struct amqp_server *server);

@@ -1,5 +1,6 @@
 #include "amqp/channel.h"
 
+#include "broker/topology/topology.h"
 #include "core/base/logger.h"
 
 void channel_reply(struct channel *channel, enum method method)
@@ -43,7 +44,7 @@ static void send_held_close(struct channel *channel)
     struct held_close *held = channel->held_close;
     if (!held)
         return;
-    timer_cancel(channel->connection->loop, &held->timer);
+    timer_cancel(channel->connection->base.loop, &held->timer);
     if (channel->connection->state != CONNECTION_CLOSED)
         frame_add_close(channel_output(channel), channel->number, &held->err, held->cause);
     channel->held_close = NULL;
@@ -64,12 +65,12 @@ static void send_close(struct channel *channel, const struct error *err, enum me
     channel->held_close = xmalloc(sizeof *channel->held_close);
     *channel->held_close =
         (struct held_close){.timer.fire = on_held_close, .channel = channel, .err = *err, .cause = cause};
-    timer_set(channel->connection->loop, &channel->held_close->timer, CLOSE_HOLD_TIME);
+    timer_set(channel->connection->base.loop, &channel->held_close->timer, CLOSE_HOLD_TIME);
 }
 
-static struct wait *take_wait(struct channel *channel)
+static struct channel_wait *take_wait(struct channel *channel)
 {
-    struct wait *wait = channel->wait;
+    struct channel_wait *wait = channel->wait;
     if (wait) {
         request_cancel(&wait->request);
         channel->wait = NULL;
@@ -85,7 +86,7 @@ void channel_silence(struct channel *channel)
     send_held_close(channel);
     if (channel->wait)
         request_cancel(&channel->wait->request);
-    consumers_cancel(channel);
+    receiver_cancel_all(&channel->receiver);
 }
 
 /* Lets go of all that it holds of the broker. */
@@ -93,37 +94,37 @@ static void release(struct channel *channel)
 {
     channel_silence(channel);
     free(take_wait(channel));
-    transaction_close(channel);
     content_close(channel);
-    consumers_close(channel);
+    sender_close(&channel->sender);
+    receiver_close(&channel->receiver);
     task_cancel(&channel->raise_fault);
 }
 
 void channel_destroy(struct channel *channel)
 {
-    struct connection *connection = channel->connection;
+    struct amqp_connection *connection = channel->connection;
     release(channel);
     connection->channels[channel->number] = NULL;
     connection->channel_count--;
-    client_remove_channel(&connection->client);
+    client_remove_channel(&connection->base.client);
     connection->set_aside -= channel->set_aside.frames.size - channel->set_aside.start;
     buffer_free(&channel->set_aside.frames);
     bytes_free(channel->last_queue);
-    meter_free(&connection->server->broker->meters, &channel->meter);
+    meter_free(broker_meters(connection->base.set->broker), &channel->meter);
     free(channel->fault);
     free(channel);
 }
 
 void channel_fail(struct channel *channel, const struct error *err, enum method cause)
 {
-    struct connection *connection = channel->connection;
+    struct amqp_connection *connection = channel->connection;
     if (reply_code_of(err->code).number >= REPLY_HARD_ERROR_MIN) {
-        connection_fail(connection, err, cause);
+        amqp_fail(connection, err, cause);
         return;
     }
-    logger_error("closing channel %u of AMQP connection %s: %s - %s", channel->number, connection_name(connection).text,
-                 reply_code_of(err->code).name, err->text);
-    content_send_confirms(channel);
+    logger_error("closing channel %u of AMQP connection %s: %s - %s", channel->number,
+                 connection_name(&connection->base).text, reply_code_of(err->code).name, err->text);
+    sender_report_outcomes(&channel->sender);
     release(channel);
     channel->closing = true;
     send_close(channel, err, cause);
@@ -140,10 +141,10 @@ static struct set_aside take_set_aside(struct channel *channel)
     return taken;
 }
 
-static void replay(struct connection *connection, uint16_t number, struct set_aside taken)
+static void replay(struct amqp_connection *connection, uint16_t number, struct set_aside taken)
 {
     while (taken.start < taken.frames.size && connection->state == CONNECTION_RUNNING) {
-        struct channel *channel = connection_channel(connection, number);
+        struct channel *channel = amqp_channel(connection, number);
         if (channel && channel->wait) {
             if (taken.start > taken.frames.size / 2) {
                 buffer_consume(&taken.frames, taken.start);
@@ -156,19 +157,19 @@ static void replay(struct connection *connection, uint16_t number, struct set_as
         }
         struct frame frame = frame_at(taken.frames.data + taken.start);
         taken.start += frame_bytes(frame).size;
-        connection_dispatch(connection, frame);
+        amqp_dispatch(connection, frame);
     }
     buffer_free(&taken.frames);
-    connection_check_channels(connection);
+    amqp_check_channels(connection);
 }
 
 static void end_wait(struct task *task)
 {
-    struct channel *channel = CONTAINER_OF(task, struct wait, request.done)->channel;
-    struct connection *connection = channel->connection;
+    struct channel *channel = CONTAINER_OF(task, struct channel_wait, request.done)->channel;
+    struct amqp_connection *connection = channel->connection;
     uint16_t number = channel->number;
     struct set_aside frames = take_set_aside(channel);
-    struct wait *wait = take_wait(channel);
+    struct channel_wait *wait = take_wait(channel);
     if (request_failed(&wait->request))
         channel_fail(channel, &wait->request.err, wait->method);
     else if (wait->finish)
@@ -182,7 +183,7 @@ static void end_wait(struct task *task)
 static void raise_fault(struct task *task)
 {
     struct channel *channel = CONTAINER_OF(task, struct channel, raise_fault);
-    struct connection *connection = channel->connection;
+    struct amqp_connection *connection = channel->connection;
     uint16_t number = channel->number;
     struct set_aside frames = take_set_aside(channel);
     struct error fault = *channel->fault;
@@ -195,14 +196,14 @@ void channel_raise(struct channel *channel, const struct error *err)
     if (channel->fault)
         return;
     channel->fault = error_copy(err);
-    loop_defer(channel->connection->loop, &channel->raise_fault);
+    loop_defer(channel->connection->base.loop, &channel->raise_fault);
 }
 
-struct wait *channel_wait(struct channel *channel, enum method method, enum method reply,
-                          void (*finish)(struct channel *channel, struct wait *wait))
+struct channel_wait *channel_wait(struct channel *channel, enum method method, enum method reply,
+                                  void (*finish)(struct channel *channel, struct channel_wait *wait))
 {
-    struct wait *wait = xmalloc(sizeof *wait);
-    *wait = (struct wait){
+    struct channel_wait *wait = xmalloc(sizeof *wait);
+    *wait = (struct channel_wait){
         .request.done.run = end_wait, .channel = channel, .method = method, .finish = finish, .reply = reply};
     channel->wait = wait;
     channel->connection->waiting_channels++;
@@ -222,7 +223,6 @@ bool channel_started(struct channel *channel, bool started, struct error *err)
 
 static bool handle_open(struct channel *channel, struct scanner *in, struct error *err)
 {
-    (void)in;
     if (channel->opened)
         return error_set(err, ERROR_BAD_STATE, "second 'channel.open' seen");
     channel->opened = true;
@@ -233,7 +233,7 @@ static bool handle_open(struct channel *channel, struct scanner *in, struct erro
     return true;
 }
 
-static void finish_close(struct channel *channel, struct wait *wait)
+static void finish_close(struct channel *channel, struct channel_wait *wait)
 {
     channel_reply(channel, wait->reply);
     channel_destroy(channel);
@@ -241,12 +241,10 @@ static void finish_close(struct channel *channel, struct wait *wait)
 
 static bool handle_close(struct channel *channel, struct scanner *in, struct error *err)
 {
-    (void)in;
-    (void)err;
-    content_send_confirms(channel);
+    sender_report_outcomes(&channel->sender);
     release(channel);
     /* So that auto-delete queues have gone by the time of the answer. */
-    topology_catch_up(&channel_client(channel)->broker->topology,
+    topology_catch_up(broker_topology(channel_client(channel)->broker),
                       &channel_wait(channel, CHANNEL_CLOSE, CHANNEL_CLOSE_OK, finish_close)->request);
     return true;
 }
@@ -264,8 +262,6 @@ static bool handle_flow(struct channel *channel, struct scanner *in, struct erro
 
 static bool handle_access_request(struct channel *channel, struct scanner *in, struct error *err)
 {
-    (void)in;
-    (void)err;
     struct buffer *out = channel_output(channel);
     size_t frame = frame_begin(out, channel->number, ACCESS_REQUEST_OK);
     buffer_add_u16(out, 1);
@@ -335,7 +331,7 @@ static void receive_while_closing(struct channel *channel, struct frame frame)
         channel_destroy(channel);
 }
 
-static bool check_channel_max(const struct connection *connection, struct error *err)
+static bool check_channel_max(const struct amqp_connection *connection, struct error *err)
 {
     return connection->channel_count < connection->channel_max ||
            error_set(err, ERROR_NOT_ALLOWED,
@@ -343,11 +339,11 @@ static bool check_channel_max(const struct connection *connection, struct error 
                      connection->channel_count, connection->channel_max);
 }
 
-static struct channel *create(struct connection *connection, uint16_t number)
+static struct channel *create(struct amqp_connection *connection, uint16_t number)
 {
     struct error err;
-    if (!check_channel_max(connection, &err) || !client_add_channel(&connection->client, &err)) {
-        connection_fail(connection, &err, METHOD_NONE);
+    if (!check_channel_max(connection, &err) || !client_add_channel(&connection->base.client, &err)) {
+        amqp_fail(connection, &err, METHOD_NONE);
         return NULL;
     }
     if (number >= connection->channel_slots) {
@@ -360,20 +356,18 @@ static struct channel *create(struct connection *connection, uint16_t number)
     *channel = (struct channel){
         .connection = connection,
         .number = number,
-        .route = ROUTE_EMPTY,
-        .unacked = ID_TABLE_OF(struct sent_delivery),
+        .session = {&connection->base.client, &connection->base, number, .meter = &channel->meter},
         .raise_fault.run = raise_fault,
     };
-    outbox_init(&channel->sending.outbox);
-    list_init(&channel->consumers);
-    list_init(&channel->over_limit);
+    sender_init(&channel->sender, &channel->session, &channel_sender_ops);
+    receiver_init(&channel->receiver, &channel->session, &channel_receiver_ops);
     connection->channel_count++;
     return connection->channels[number] = channel;
 }
 
-void channel_receive(struct connection *connection, struct frame frame)
+void channel_receive(struct amqp_connection *connection, struct frame frame)
 {
-    struct channel *channel = connection_channel(connection, frame.channel);
+    struct channel *channel = amqp_channel(connection, frame.channel);
     if (!channel && !(channel = create(connection, frame.channel)))
         return;
     struct error err;

@@ -4,51 +4,17 @@
 
 #include "amqp/connection.h"
 #include "broker/model/name.h"
-#include "broker/routing/activity.h"
-#include "broker/routing/rerouter.h"
-#include "core/base/id_table.h"
-
-/* What the parts of a super stream's consumer share. There is one for each partition, and all have the same tag. */
-struct spread {
-    struct list parts;
-    uint64_t unsettled;
-    struct delivery_window window;
-};
-
-/* A consumer, or the taker of one basic.get. It lasts until it is cancelled and its deliveries are settled. */
-struct channel_consumer {
-    struct consumer consumer;
-    struct channel *channel;
-    struct list in_channel;
-    struct list in_waiting; /* For the link to drain, or for the channel's shared prefetch. */
-    struct hash_link by_tag;
-    struct bytes tag, arguments;
-    bool active;        /* In the channel's table of tags, or waiting for its get. */
-    bool takes_replies; /* It consumes from the direct reply-to pseudo-queue. */
-    bool obeys_limit;   /* It waits while the shared prefetch is used up. */
-    bool limited;       /* Its deliveries count against that, too. */
-    uint64_t unsettled, last_tag;
-    struct spread *spread; /* NULL for most. Only its first part is in the table of tags. */
-    struct list in_spread;
-};
-
-struct sent_delivery {
-    struct id_table_item tag;
-    struct channel_consumer *consumer;
-    uint64_t id;
-    uint64_t time; /* By channel_listening_time(). */
-};
+#include "broker/session/transaction.h"
 
 /* What a channel waits for. */
-struct wait {
+struct channel_wait {
     struct request request;
     struct channel *channel;
     enum method method;
     /* Runs if the request succeeded. */
-    void (*finish)(struct channel *channel, struct wait *wait);
+    void (*finish)(struct channel *channel, struct channel_wait *wait);
     enum method reply; /* METHOD_NONE if the client wants none. */
     struct name name;
-    struct channel_consumer *consumer;
 };
 
 struct set_aside {
@@ -58,7 +24,7 @@ struct set_aside {
 
 enum content_state { CONTENT_NONE, CONTENT_AWAITING_HEADER, CONTENT_AWAITING_BODY };
 
-struct incoming {
+struct incoming_content {
     enum content_state state;
     bool mandatory;
     struct buffer names; /* The exchange and the routing key, as short strings. */
@@ -66,43 +32,21 @@ struct incoming {
     size_t filled;
 };
 
-/* An outbox on its way to the queues, while the channel waits. */
-struct sending {
-    struct outbox outbox;
-    struct task task;
-};
-
 struct channel {
-    struct connection *connection;
+    struct amqp_connection *connection;
     uint16_t number;
     bool opened, closing;
     struct bytes last_queue;
     struct meter *meter;
 
-    struct wait *wait;
+    struct channel_wait *wait;
     struct set_aside set_aside;
 
-    struct incoming incoming;
-    struct route route;
-    struct sending sending;
-    struct rerouter *rerouter;       /* In confirm mode and in a transaction. */
-    struct confirm_tracker *tracker; /* That one's. */
-    struct task outcomes;
-    struct transaction *transaction;
-
-    struct list consumers;
-    struct hash_table tags;
-    struct id_table unacked; /* Of struct sent_delivery. */
-    struct timer ack_timeout;
-    uint64_t checked_at;   /* When that timer was set. */
-    bool is_unheard;       /* Its acks could not be read when that timer last fired. */
-    uint64_t unheard_time; /* Milliseconds for which its acks could not be read, while it held deliveries. */
-    uint64_t last_tag;
-    uint64_t forgotten_tag; /* Deliveries up to it may have been let go after their visibility timeout. */
-    uint16_t prefetch, shared_prefetch;
-    uint64_t shared_unacked;
-    struct list over_limit;        /* Consumers that wait for the shared prefetch. */
-    struct delivery_window window; /* Theirs, so that they do not hold up the connection's other consumers. */
+    struct incoming_content incoming;
+    struct session session;
+    struct sender sender;
+    struct receiver receiver;
+    uint16_t prefetch; /* For each later consumer. */
 
     struct error *fault; /* To be raised by `raise_fault`. */
     struct task raise_fault;
@@ -114,7 +58,7 @@ typedef bool method_handler(struct channel *channel, struct scanner *in, struct 
 
 static inline struct client *channel_client(const struct channel *channel)
 {
-    return &channel->connection->client;
+    return channel->session.client;
 }
 
 static inline struct buffer *channel_output(const struct channel *channel)
@@ -122,13 +66,7 @@ static inline struct buffer *channel_output(const struct channel *channel)
     /* No other frame of the channel may come between those of a body. */
     if (channel->connection->unsent_body.channel == channel)
         body_send_rest(channel->connection);
-    return connection_output(channel->connection);
-}
-
-/* A clock that stands still while the broker is the one that does not read. */
-static inline uint64_t channel_listening_time(const struct channel *channel)
-{
-    return channel->connection->loop->now - channel->unheard_time;
+    return connection_output(&channel->connection->base);
 }
 
 /* Whether its next frame would be taken for a new method, and carried out. */
@@ -138,7 +76,7 @@ static inline bool channel_awaits_method(const struct channel *channel)
 }
 
 /* channel.c */
-void channel_receive(struct connection *connection, struct frame frame);
+void channel_receive(struct amqp_connection *connection, struct frame frame);
 /* Cancels its consumers. Done for all before any is destroyed, so that what they return goes to none of them. */
 void channel_silence(struct channel *channel);
 void channel_destroy(struct channel *channel);
@@ -149,8 +87,8 @@ void channel_raise(struct channel *channel, const struct error *err);
 void channel_reply(struct channel *channel, enum method method);
 void channel_reply_short(struct channel *channel, enum method method, struct bytes argument);
 /* Begins a wait that ends with `finish`, or for NULL with the bare reply. channel_started() must follow. */
-struct wait *channel_wait(struct channel *channel, enum method method, enum method reply,
-                          void (*finish)(struct channel *channel, struct wait *wait));
+struct channel_wait *channel_wait(struct channel *channel, enum method method, enum method reply,
+                                  void (*finish)(struct channel *channel, struct channel_wait *wait));
 /* Takes the result of the operation that got the wait's request, and gives the handler's. */
 bool channel_started(struct channel *channel, bool started, struct error *err);
 /* Replaces an empty queue name with that of the last queue declared. */
@@ -161,51 +99,15 @@ method_handler handle_exchange_declare, handle_exchange_delete, handle_exchange_
     handle_queue_declare, handle_queue_delete, handle_queue_purge, handle_queue_bind, handle_queue_unbind;
 
 /* content.c */
-method_handler handle_basic_publish, handle_confirm_select;
+extern const struct sender_ops channel_sender_ops;
+method_handler handle_basic_publish, handle_confirm_select, handle_tx_select, handle_tx_commit, handle_tx_rollback;
 bool content_receive(struct channel *channel, struct frame frame, struct error *err);
 /* A short cut for the usual publish, whose frames have all arrived. Returns their size, or zero if it did nothing and
  * the frames must go one by one. */
 size_t content_receive_whole(struct channel *channel, struct bytes input);
-void content_send_return(struct channel *channel, const struct message *message);
-/* Gives the channel a publisher, or a new one, whose outcomes go to `take_outcomes`. */
-void content_open_publisher(struct channel *channel, void (*take_outcomes)(struct task *task));
-/* Empties the outbox as room allows, starting once `congested` has some; it may be NULL. Outside a transaction, that
- * ends the channel's wait. */
-void content_send_outbox(struct channel *channel, struct queue *congested);
-void content_send_confirms(struct channel *channel);
 void content_close(struct channel *channel);
 
 /* consumer.c */
-method_handler handle_basic_qos, handle_basic_consume, handle_basic_cancel, handle_basic_get;
-void consumers_resume(struct list *waiting);
-/* Frees the consumer if nothing refers to it any more. */
-void consumer_release(struct channel_consumer *consumer);
-/* Closes the channel if its user may no longer read a queue that it consumes. */
-void consumers_recheck_permissions(struct channel *channel);
-void consumers_cancel(struct channel *channel);
-void consumers_close(struct channel *channel);
-
-/* settle.c */
-method_handler handle_basic_ack, handle_basic_nack, handle_basic_reject, handle_basic_recover,
-    handle_basic_recover_async;
-
-/* Gathers deliveries that follow one another into one call to their queue. */
-struct settler {
-    struct channel *channel;
-    struct channel_consumer *consumer;
-    struct settlement run;
-};
-
-/* In milliseconds. */
-int64_t settle_time_limit(const struct channel_consumer *consumer);
-/* Closes the channel if its oldest delivery stays unsettled for too long. */
-void settle_watch_time(struct channel *channel);
-void settler_add(struct settler *settler, const struct sent_delivery *delivery, enum outcome outcome);
-void settler_flush(struct settler *settler);
-
-/* transaction.c */
-method_handler handle_tx_select, handle_tx_commit, handle_tx_rollback;
-bool transaction_add_message(struct channel *channel, struct message *message, bool mandatory, struct error *err);
-void transaction_add_settlement(struct channel *channel, const struct sent_delivery *delivery, enum outcome outcome);
-size_t transaction_settlement_count(const struct channel *channel);
-void transaction_close(struct channel *channel);
+extern const struct receiver_ops channel_receiver_ops;
+method_handler handle_basic_qos, handle_basic_consume, handle_basic_cancel, handle_basic_get, handle_basic_ack,
+    handle_basic_nack, handle_basic_reject, handle_basic_recover, handle_basic_recover_async;

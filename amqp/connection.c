@@ -1,87 +1,34 @@
 #include "amqp/connection.h"
 
 #include "amqp/channel.h"
-#include "broker/routing/activity.h"
+#include "broker/topology/topology.h"
 #include "core/base/logger.h"
 
 enum {
     CLOSE_TIMEOUT = 3000,
     LAST_WORK_TIMEOUT = 30000,
     SET_ASIDE_MAX = 1024 * 1024,
-    REPLIES_UNSENT_MAX = 16 * 1024 * 1024,
 };
 
-/* ---- Pausing ---- */
-
-static void connection_pause(struct connection *connection, enum pause_reason reason)
+static void send_blocked(struct connection *base, const char *reason)
 {
-    connection->paused |= reason;
-    link_set_reading(connection->link, false);
-}
-
-static void resume(struct connection *connection, unsigned reasons)
-{
-    if (!(connection->paused & reasons))
+    if (!amqp_connection_of(base)->takes_blocked)
         return;
-    connection->paused &= ~reasons;
-    if (!connection->paused)
-        link_set_reading(connection->link, true);
-}
-
-void connection_await_room(struct connection *connection, struct queue *queue)
-{
-    connection_pause(connection, PAUSE_FOR_ROOM);
-    queue_await_room(queue, &connection->room);
-    alarms_await_raised(&connection->server->broker->alarms, &connection->block);
-}
-
-static void on_room(struct task *task)
-{
-    struct connection *connection = CONTAINER_OF(task, struct connection, room);
-    task_cancel(&connection->block);
-    resume(connection, PAUSE_FOR_ROOM);
-}
-
-/* One that waits for room is not read, so no publish of its own would meet the alarm and tell it why. */
-static void on_alarm(struct task *task)
-{
-    connection_block(CONTAINER_OF(task, struct connection, block));
-}
-
-void connection_block(struct connection *connection)
-{
-    struct alarms *alarms = &connection->server->broker->alarms;
-    if (connection->paused & PAUSE_FOR_ALARM)
-        return;
-    connection_pause(connection, PAUSE_FOR_ALARM);
-    alarms_await_clear(alarms, &connection->unblock);
-    if (!connection->takes_blocked)
-        return;
-    struct buffer *out = connection_output(connection);
-    size_t frame = frame_begin(out, 0, CONNECTION_BLOCKED);
-    buffer_add_short(out, bytes_of(alarms_reason(alarms)));
+    struct buffer *out = connection_output(base);
+    size_t frame = frame_begin(out, 0, reason ? CONNECTION_BLOCKED : CONNECTION_UNBLOCKED);
+    if (reason)
+        buffer_add_short(out, bytes_of(reason));
     frame_end(out, frame);
 }
 
-static void unblock(struct task *task)
+static void on_drained(struct connection *base)
 {
-    struct connection *connection = CONTAINER_OF(task, struct connection, unblock);
-    if (connection->takes_blocked)
-        frame_add_method(connection_output(connection), 0, CONNECTION_UNBLOCKED);
-    resume(connection, PAUSE_FOR_ALARM);
-}
-
-static void on_drained(struct link_user *user)
-{
-    struct connection *connection = CONTAINER_OF(user, struct connection, link_user);
-    body_send_more(connection);
-    resume(connection, PAUSE_FOR_OUTPUT);
-    consumers_resume(&connection->starved);
+    body_send_more(amqp_connection_of(base));
 }
 
 /* ---- Ending ---- */
 
-static void end_channels(struct connection *connection)
+static void end_channels(struct amqp_connection *connection)
 {
     for (size_t i = 0; i < connection->channel_slots; i++)
         if (connection->channels[i])
@@ -89,163 +36,123 @@ static void end_channels(struct connection *connection)
     for (size_t i = 0; i < connection->channel_slots; i++)
         if (connection->channels[i])
             channel_destroy(connection->channels[i]);
-    client_close(&connection->client);
-    meter_free(&connection->server->broker->meters, &connection->meter);
-    task_cancel(&connection->room);
-    task_cancel(&connection->block);
-    task_cancel(&connection->unblock);
-    resume(connection, ~0U);
 }
 
-static void reap(struct task *task)
+static void release(struct connection *base)
 {
-    struct connection *connection = CONTAINER_OF(task, struct connection, reap);
-    list_remove(&connection->in_server);
-    free(connection->channels);
-    bytes_free(connection->client_properties);
-    free(connection);
-}
-
-void connection_drop(struct connection *connection, const char *reason)
-{
-    if (connection->state == CONNECTION_CLOSED)
-        return;
-    if (reason)
-        logger_write(connection->state == CONNECTION_AWAITING_HEADER ? LOGGER_DEBUG : LOGGER_WARNING,
-                     "closing AMQP connection %s: %s", connection_name(connection).text, reason);
+    struct amqp_connection *connection = amqp_connection_of(base);
     connection->state = CONNECTION_CLOSED;
     end_channels(connection);
-    if (connection->farewell)
-        request_cancel(connection->farewell);
-    free(connection->farewell);
-    timer_cancel(connection->loop, &connection->timer);
-    link_close(connection->link);
-    loop_defer(connection->loop, &connection->reap);
+    free(connection->channels);
+    connection->channel_slots = 0;
+    if (connection->close_request)
+        request_cancel(connection->close_request);
+    free(connection->close_request);
 }
 
-void connection_fail(struct connection *connection, const struct error *err, enum method cause)
+static void begin_closing(struct amqp_connection *connection, enum connection_state state)
+{
+    connection->state = state;
+    end_channels(connection);
+    connection_begin_closing(&connection->base);
+    connection_set_deadline(&connection->base, CLOSE_TIMEOUT);
+}
+
+void amqp_fail(struct amqp_connection *connection, const struct error *err, enum method cause)
 {
     if (connection->state > CONNECTION_RUNNING)
         return;
     logger_write(err->code == ERROR_FORCED_CLOSE ? LOGGER_INFO : LOGGER_ERROR, "closing AMQP connection %s: %s - %s",
-                 connection_name(connection).text, reply_code_of(err->code).name, err->text);
-    connection->state = CONNECTION_AWAITING_CLOSE_OK;
-    end_channels(connection);
-    frame_add_close(connection_output(connection), 0, err, cause);
-    timer_set(connection->loop, &connection->timer, CLOSE_TIMEOUT);
+                 connection_name(&connection->base).text, reply_code_of(err->code).name, err->text);
+    begin_closing(connection, CONNECTION_AWAITING_CLOSE_OK);
+    frame_add_close(connection_output(&connection->base), 0, err, cause);
     if (connection->input_ended)
-        connection_drop(connection, NULL);
+        connection_drop(&connection->base, NULL);
 }
 
 static void force_close(struct client *client, const struct error *reason)
 {
-    connection_fail(CONTAINER_OF(client, struct connection, client), reason, METHOD_NONE);
+    amqp_fail(amqp_connection_of(connection_of(client)), reason, METHOD_NONE);
 }
 
 static void recheck_permissions(struct client *client)
 {
-    const struct connection *connection = CONTAINER_OF(client, struct connection, client);
+    const struct amqp_connection *connection = amqp_connection_of(connection_of(client));
     for (size_t i = 0; i < connection->channel_slots; i++)
         if (connection->channels[i])
-            consumers_recheck_permissions(connection->channels[i]);
+            receiver_recheck_permissions(&connection->channels[i]->receiver);
 }
 
 /* The client hangs up first: some send connection.close from several threads, and take our hanging up as a fault. */
-static void say_close_ok(struct connection *connection)
+static void say_close_ok(struct amqp_connection *connection)
 {
     connection->state = CONNECTION_AWAITING_HANGUP;
-    frame_add_method(connection_output(connection), 0, CONNECTION_CLOSE_OK);
-    resume(connection, PAUSE_FOR_CHANNELS);
+    frame_add_method(connection_output(&connection->base), 0, CONNECTION_CLOSE_OK);
+    connection_resume(&connection->base, PAUSE_FOR_BROKER);
     if (connection->input_ended)
-        connection_drop(connection, NULL);
+        connection_drop(&connection->base, NULL);
 }
 
-struct farewell {
+struct close_request {
     struct request request;
-    struct connection *connection;
+    struct amqp_connection *connection;
 };
 
-static void on_farewell(struct task *task)
+static void on_caught_up(struct task *task)
 {
-    say_close_ok(CONTAINER_OF(task, struct farewell, request.done)->connection);
+    say_close_ok(CONTAINER_OF(task, struct close_request, request.done)->connection);
 }
 
-static void answer_close(struct connection *connection)
+static void answer_close(struct amqp_connection *connection)
 {
-    logger_info("closing AMQP connection %s, as the client asked", connection_name(connection).text);
-    connection->state = CONNECTION_ANSWERING_CLOSE;
-    end_channels(connection);
-    connection_pause(connection, PAUSE_FOR_CHANNELS);
-    struct farewell *farewell = xcalloc(1, sizeof *farewell);
-    farewell->request.done.run = on_farewell;
-    farewell->connection = connection;
-    connection->farewell = &farewell->request;
-    timer_set(connection->loop, &connection->timer, CLOSE_TIMEOUT);
-    topology_catch_up(&connection->server->broker->topology, connection->farewell);
+    logger_info("closing AMQP connection %s, as the client asked", connection_name(&connection->base).text);
+    begin_closing(connection, CONNECTION_ANSWERING_CLOSE);
+    connection_pause(&connection->base, PAUSE_FOR_BROKER);
+    struct close_request *close_request = xcalloc(1, sizeof *close_request);
+    close_request->request.done.run = on_caught_up;
+    close_request->connection = connection;
+    connection->close_request = &close_request->request;
+    topology_catch_up(broker_topology(connection->base.set->broker), connection->close_request);
 }
 
-static void on_ended(struct link_user *user, const char *reason)
+static void on_ended(struct connection *base, const char *reason)
 {
-    struct connection *connection = CONTAINER_OF(user, struct connection, link_user);
+    struct amqp_connection *connection = amqp_connection_of(base);
     connection->input_ended = true;
     if (connection->state == CONNECTION_ANSWERING_CLOSE)
         return;
     /* What was sent before the end is still carried out. */
     if (connection->waiting_channels == 0)
-        connection_drop(connection, connection->state > CONNECTION_RUNNING ? NULL : reason);
+        connection_drop(&connection->base, connection->state > CONNECTION_RUNNING ? NULL : reason);
     else
-        timer_set(connection->loop, &connection->timer, LAST_WORK_TIMEOUT);
+        connection_set_deadline(base, LAST_WORK_TIMEOUT);
 }
 
-void connection_check_channels(struct connection *connection)
+void amqp_check_channels(struct amqp_connection *connection)
 {
     if (connection->state != CONNECTION_RUNNING)
         return;
     if (connection->input_ended && connection->waiting_channels == 0)
-        connection_drop(connection, "the client closed the TCP connection");
+        connection_drop(&connection->base, "the client closed the TCP connection");
     else if (connection->set_aside < SET_ASIDE_MAX)
-        resume(connection, PAUSE_FOR_CHANNELS);
-}
-
-/* ---- Time ---- */
-
-void connection_start_heartbeat(struct connection *connection)
-{
-    pulse_await_tick(connection->loop, &connection->timer, connection->heartbeat);
-}
-
-static void on_timer(struct timer *timer)
-{
-    struct connection *connection = CONTAINER_OF(timer, struct connection, timer);
-    if (connection->state != CONNECTION_RUNNING || connection->input_ended) {
-        connection_drop(connection, connection->state < CONNECTION_RUNNING ? "the handshake took too long" : NULL);
-        return;
-    }
-    enum pulse_verdict verdict =
-        pulse_tick(&connection->pulse, connection->link, connection->paused & ~(unsigned)PAUSE_FOR_OUTPUT);
-    if (verdict == PULSE_LOST) {
-        connection_drop(connection, "missed heartbeats from client");
-        return;
-    }
-    if (verdict == PULSE_DUE)
-        frame_add_heartbeat(link_output(connection->link));
-    connection_start_heartbeat(connection);
+        connection_resume(&connection->base, PAUSE_FOR_BROKER);
 }
 
 /* ---- Frames ---- */
 
-static void refuse_frame(struct connection *connection, enum error_code code, struct frame frame, const char *fault)
+static void refuse_frame(struct amqp_connection *connection, enum error_code code, struct frame frame,
+                         const char *fault)
 {
     struct error err;
     error_format(&err, code, "type %u, %zu octets on channel %u: %s", frame.type, frame.payload.size, frame.channel,
                  fault);
     if (connection->state < CONNECTION_OPENING)
-        connection_drop(connection, err.text);
+        connection_drop(&connection->base, err.text);
     else
-        connection_fail(connection, &err, METHOD_NONE);
+        amqp_fail(connection, &err, METHOD_NONE);
 }
 
-static void receive_while_closing(struct connection *connection, struct frame frame)
+static void receive_while_closing(struct amqp_connection *connection, struct frame frame)
 {
     if (frame.type != FRAME_METHOD || frame.channel != 0 || frame.payload.size < 4)
         return;
@@ -253,37 +160,37 @@ static void receive_while_closing(struct connection *connection, struct frame fr
     if (method == CONNECTION_CLOSE)
         say_close_ok(connection);
     else if (method == CONNECTION_CLOSE_OK)
-        connection_drop(connection, NULL);
+        connection_drop(&connection->base, NULL);
 }
 
-static void receive_method(struct connection *connection, struct bytes payload)
+static void receive_method(struct amqp_connection *connection, struct bytes payload)
 {
     enum method method;
     struct scanner in;
     struct error err;
     if (!method_decode(payload, &method, &in, &err)) {
-        connection_fail(connection, &err, method);
+        amqp_fail(connection, &err, method);
     } else if (method == CONNECTION_CLOSE) {
         answer_close(connection);
     } else if (connection->state != CONNECTION_RUNNING) {
         handshake_receive(connection, method, &in);
     } else if (method == CONNECTION_UPDATE_SECRET) {
         /* Passwords do not expire, so there is nothing to renew. */
-        frame_add_method(connection_output(connection), 0, CONNECTION_UPDATE_SECRET_OK);
+        frame_add_method(connection_output(&connection->base), 0, CONNECTION_UPDATE_SECRET_OK);
     } else {
         error_format(&err, ERROR_BAD_STATE, "unexpected method in connection state running");
-        connection_fail(connection, &err, method);
+        amqp_fail(connection, &err, method);
     }
 }
 
-void connection_dispatch(struct connection *connection, struct frame frame)
+void amqp_dispatch(struct amqp_connection *connection, struct frame frame)
 {
     bool for_channel = frame.type == FRAME_METHOD || frame.type == FRAME_BODY ||
                        (frame.type == FRAME_HEADER && frame.payload.size >= CONTENT_HEADER_SIZE);
     if (for_channel && frame.channel && connection->state == CONNECTION_RUNNING) {
         channel_receive(connection, frame);
         if (connection->set_aside >= SET_ASIDE_MAX)
-            connection_pause(connection, PAUSE_FOR_CHANNELS);
+            connection_pause(&connection->base, PAUSE_FOR_BROKER);
     } else if (connection->state > CONNECTION_RUNNING) {
         receive_while_closing(connection, frame);
     } else if (!for_channel && (frame.type != FRAME_HEARTBEAT || frame.payload.size > 0)) {
@@ -296,29 +203,31 @@ void connection_dispatch(struct connection *connection, struct frame frame)
 }
 
 /* After these faults the next frame cannot be found, so there is no waiting for an answer. */
-static void lose_framing(struct connection *connection, struct frame frame, const char *fault)
+static void lose_framing(struct amqp_connection *connection, struct frame frame, const char *fault)
 {
     refuse_frame(connection, ERROR_BAD_FRAME, frame, fault);
-    connection_drop(connection, NULL);
+    connection_drop(&connection->base, NULL);
 }
 
-static bool must_wait_for_channels(const struct connection *connection, struct frame frame)
+static bool must_wait_for_channels(const struct amqp_connection *connection, struct frame frame)
 {
     return frame.channel == 0 && connection->waiting_channels > 0 && frame.type == FRAME_METHOD;
 }
 
-/* Returns the size of the frames that it handled, or zero. */
-static size_t receive_frame(struct connection *connection, struct bytes input)
+static size_t receive(struct connection *base, struct bytes input)
 {
+    struct amqp_connection *connection = amqp_connection_of(base);
+    if (connection->state == CONNECTION_AWAITING_HEADER)
+        return handshake_receive_header(connection, input);
     if (input.size < FRAME_HEADER_SIZE)
         return 0;
     struct frame frame = frame_at(input.data);
-    struct channel *channel = connection_channel(connection, frame.channel);
+    struct channel *channel = amqp_channel(connection, frame.channel);
     size_t publish_size = channel && channel_awaits_method(channel) ? content_receive_whole(channel, input) : 0;
     if (publish_size)
         return publish_size;
     /* Like RabbitMQ, we allow clients that do not count the frame's own eight bytes. */
-    if (frame.payload.size > connection->frame_max) {
+    if (frame.payload.size > connection->base.frame_max) {
         lose_framing(connection, frame, "frame too large");
         return 0;
     }
@@ -330,86 +239,30 @@ static size_t receive_frame(struct connection *connection, struct bytes input)
         return 0;
     }
     if (must_wait_for_channels(connection, frame)) {
-        connection_pause(connection, PAUSE_FOR_CHANNELS);
+        connection_pause(&connection->base, PAUSE_FOR_BROKER);
         return 0;
     }
-    connection_dispatch(connection, frame);
+    amqp_dispatch(connection, frame);
     return size;
-}
-
-/* Deliveries stop at congestion by themselves, one message later, and must not stop the acks for them. */
-static bool has_unread_replies(const struct connection *connection)
-{
-    size_t unsent = connection->link->output.size;
-    return unsent > LINK_OUTPUT_HIGH && (connection->state != CONNECTION_RUNNING ||
-                                         unsent > REPLIES_UNSENT_MAX + connection->server->options.max_message_size);
-}
-
-/* Heartbeats are left out, so that an idle connection keeps no history. */
-static void count_bytes(struct connection *connection, enum counter counter, size_t size)
-{
-    if (connection->state == CONNECTION_RUNNING && size > FRAME_OVERHEAD)
-        activity_count(&connection->client, &connection->meter, counter, size);
-}
-
-static void on_sent(struct link_user *user, size_t size)
-{
-    count_bytes(CONTAINER_OF(user, struct connection, link_user), COUNT_BYTES_SENT, size);
-}
-
-static size_t on_receive(struct link_user *user, struct bytes input)
-{
-    struct connection *connection = CONTAINER_OF(user, struct connection, link_user);
-    connection->pulse.heard = true;
-    size_t taken = connection->state == CONNECTION_AWAITING_HEADER ? handshake_receive_header(connection, input) : 0;
-    while (connection->state != CONNECTION_AWAITING_HEADER && connection->state != CONNECTION_CLOSED &&
-           !connection->paused) {
-        size_t size = receive_frame(connection, bytes_skip(input, taken));
-        if (size == 0)
-            break;
-        taken += size;
-        if (connection->state != CONNECTION_CLOSED && has_unread_replies(connection))
-            connection_pause(connection, PAUSE_FOR_OUTPUT);
-    }
-    count_bytes(connection, COUNT_BYTES_RECEIVED, taken);
-    return taken;
 }
 
 /* ---- The server ---- */
 
 void amqp_server_init(struct amqp_server *server, struct broker *broker, const struct amqp_options *options)
 {
-    *server = (struct amqp_server){.broker = broker, .options = *options};
-    list_init(&server->connections);
+    *server = (struct amqp_server){
+        {broker, &server->options.login, options->max_message_size, .consumer_timeout = options->consumer_timeout},
+        *options};
+    list_init(&server->set.connections);
 }
 
 void amqp_server_accept(struct amqp_server *server, struct link *link)
 {
-    struct connection *connection = xmalloc(sizeof *connection);
-    *connection = (struct connection){
-        .server = server,
-        .loop = server->broker->loop,
-        .link = link,
-        .link_user = {.receive = on_receive, .drained = on_drained, .ended = on_ended, .sent = on_sent},
-        .client = {.force_close = force_close,
-                   .recheck_permissions = recheck_permissions,
-                   .reporter = &connection_reporter},
-        .connected_at = server->broker->loop->wall,
-        .reap.run = reap,
-        .frame_max = FRAME_MAX_LOWEST,
-        .timer.fire = on_timer,
-        .room.run = on_room,
-        .block.run = on_alarm,
-        .unblock.run = unblock,
-    };
-    link->user = &connection->link_user;
-    list_init(&connection->starved);
-    list_add(&server->connections, &connection->in_server);
-    timer_set(connection->loop, &connection->timer, server->options.login.timeout);
-}
-
-void amqp_server_close(struct amqp_server *server)
-{
-    LIST_EACH (connection, &server->connections, struct connection, in_server)
-        connection_drop(connection, NULL);
+    static const struct connection_ops ops = {
+        PROTOCOL_AMQP_091, "AMQP",      FRAME_OVERHEAD,      &amqp_reporter, receive,    frame_add_heartbeat,
+        release,           force_close, recheck_permissions, send_blocked,   on_drained, on_ended};
+    struct amqp_connection *connection = xcalloc(1, sizeof *connection);
+    connection_open(&connection->base, &ops, &server->set, link);
+    connection->options = &server->options;
+    connection->base.frame_max = FRAME_MAX_LOWEST;
 }

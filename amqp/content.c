@@ -1,4 +1,4 @@
-/* Publishing: from basic.publish and its content frames to the confirm or the return. */
+/* Publishing: the frames of basic.publish, confirms, returns and transactions. */
 #include <inttypes.h>
 
 #include "amqp/channel.h"
@@ -11,7 +11,7 @@ enum { MANDATORY = 1, IMMEDIATE = 2 };
 
 bool handle_basic_publish(struct channel *channel, struct scanner *in, struct error *err)
 {
-    struct incoming *incoming = &channel->incoming;
+    struct incoming_content *incoming = &channel->incoming;
     scan_u16(in);
     struct bytes names = scan_bytes(in, in->rest.size - 1);
     uint8_t flags = scan_u8(in);
@@ -24,8 +24,14 @@ bool handle_basic_publish(struct channel *channel, struct scanner *in, struct er
     return true;
 }
 
-void content_send_return(struct channel *channel, const struct message *message)
+static struct channel *channel_of(struct sender *sender)
 {
+    return CONTAINER_OF(sender, struct channel, sender);
+}
+
+static void send_return(struct sender *sender, const struct message *message)
+{
+    struct channel *channel = channel_of(sender);
     struct buffer *out = channel_output(channel);
     size_t frame = frame_begin(out, channel->number, BASIC_RETURN);
     buffer_add_u16(out, REPLY_NO_ROUTE);
@@ -33,68 +39,27 @@ void content_send_return(struct channel *channel, const struct message *message)
     buffer_add_short(out, message_exchange(message));
     buffer_add_short(out, message_routing_key(message));
     frame_end(out, frame);
-    frame_add_content(out, channel->number, message, channel->connection->frame_max);
+    frame_add_content(out, channel->number, message, channel->connection->base.frame_max);
 }
 
-static void return_rerouted(void *channel, const struct message *message)
+static void send_confirm(struct sender *sender, uint64_t last, uint64_t count, enum publish_outcome outcome)
 {
-    content_send_return(channel, message);
+    struct channel *channel = channel_of(sender);
+    if (outcome == PUBLISH_TAKEN)
+        session_count(&channel->session, COUNT_CONFIRM, count);
+    struct buffer *out = channel_output(channel);
+    size_t frame = frame_begin(out, channel->number, outcome == PUBLISH_TAKEN ? BASIC_ACK : BASIC_NACK);
+    buffer_add_u64(out, last);
+    buffer_add_u8(out, count > 1);
+    frame_end(out, frame);
 }
 
-void content_open_publisher(struct channel *channel, void (*take_outcomes)(struct task *task))
+static void end_wait(struct sender *sender)
 {
-    rerouter_close(channel->rerouter);
-    channel->outcomes.run = take_outcomes;
-    channel->rerouter = rerouter_open(channel_client(channel), &channel->outcomes, return_rerouted, channel);
-    channel->tracker = channel->rerouter->tracker;
+    request_complete(&channel_of(sender)->wait->request, sender->session->connection->loop);
 }
 
-static void continue_sending(struct task *task)
-{
-    struct channel *channel = CONTAINER_OF(task, struct channel, sending.task);
-    struct broker *broker = channel_client(channel)->broker;
-    if (outbox_send(&channel->sending.outbox, broker, task) && !channel->transaction)
-        request_complete(&channel->wait->request, broker->loop);
-}
-
-void content_send_outbox(struct channel *channel, struct queue *congested)
-{
-    channel->sending.task.run = continue_sending;
-    if (congested)
-        queue_await_room(congested, &channel->sending.task);
-    else
-        continue_sending(&channel->sending.task);
-}
-
-/* Without confirms, a return is the only way to tell the client that the message went nowhere. */
-static void publish_unroutable(struct channel *channel, const struct message *message, bool mandatory)
-{
-    struct error err;
-    bool is_certain = route_check_unroutable(channel_client(channel)->broker, &err);
-    if (mandatory && (is_certain || !channel->tracker))
-        content_send_return(channel, message);
-    confirm_token_answer(confirm_tracker_begin(channel->tracker), 1, is_certain);
-}
-
-static void publish(struct channel *channel, struct message *message, bool mandatory)
-{
-    const struct route *route = &channel->route;
-    struct confirm_token token = confirm_tracker_begin(channel->tracker);
-    size_t served;
-    rerouter_catch_up(channel->rerouter);
-    if (!route_publish(route, message, token, &served))
-        connection_await_room(channel->connection, route_queue(route, served - 1));
-    /* On a node that stands alone, a queue that has been given a message has taken it. */
-    if (channel->rerouter && (channel_client(channel)->broker->options.dialer || served < route->queues.count))
-        rerouter_note(channel->rerouter, token, route, mandatory);
-    if (served == route->queues.count) {
-        confirm_token_answer(token, 1, true);
-        return;
-    }
-    outbox_add(&channel->sending.outbox, message, route, served, token);
-    channel_wait(channel, BASIC_PUBLISH, METHOD_NONE, NULL);
-    content_send_outbox(channel, route_queue(route, served - 1));
-}
+const struct sender_ops channel_sender_ops = {send_confirm, send_return, end_wait};
 
 static struct message *take_message(struct channel *channel)
 {
@@ -109,26 +74,15 @@ static struct message *take_message(struct channel *channel)
 /* Takes over the reference to `message`. */
 static bool accept_message(struct channel *channel, struct message *message, bool mandatory, struct error *err)
 {
-    bool ok = route_find(&channel->route, channel_client(channel), &message, err);
-    if (ok)
-        activity_count_publish(channel_client(channel), &channel->meter, &channel->route, mandatory);
-    if (ok && channel_client(channel)->vhost->tracer)
-        tracer_publish(
-            (struct trace_party){channel_client(channel), connection_name(channel->connection).text, channel->number},
-            message, &channel->route);
-    if (ok && channel->transaction)
-        ok = transaction_add_message(channel, message, mandatory, err);
-    else if (ok && channel->route.queues.count == 0)
-        publish_unroutable(channel, message, mandatory);
-    else if (ok)
-        publish(channel, message, mandatory);
-    message_release(message);
+    bool ok = sender_publish(&channel->sender, message, mandatory, err);
+    if (sender_is_busy(&channel->sender))
+        channel_wait(channel, BASIC_PUBLISH, METHOD_NONE, NULL);
     return ok;
 }
 
-static bool check_size(const struct connection *connection, uint64_t size, struct error *err)
+static bool check_size(const struct amqp_connection *connection, uint64_t size, struct error *err)
 {
-    uint64_t limit = connection->server->options.max_message_size;
+    uint64_t limit = connection->options->max_message_size;
     if (size > limit)
         return error_set(err, ERROR_INVALID, "message size %" PRIu64 " is larger than configured max size %" PRIu64,
                          size, limit);
@@ -147,7 +101,7 @@ static bool check_properties(struct bytes wire, struct properties *properties, s
 
 static bool receive_header(struct channel *channel, struct frame frame, struct error *err)
 {
-    struct incoming *incoming = &channel->incoming;
+    struct incoming_content *incoming = &channel->incoming;
     struct scanner in = scanner_of(frame.payload);
     uint16_t class_id = scan_u16(&in), weight = scan_u16(&in);
     uint64_t size = scan_u64(&in);
@@ -169,12 +123,11 @@ static bool receive_header(struct channel *channel, struct frame frame, struct e
     incoming->filled = 0;
     incoming->state = CONTENT_AWAITING_BODY;
     channel->connection->incoming += message_data_size(incoming->message);
-    if (channel_client(channel)->broker->alarms.raised)
-        connection_block(channel->connection);
+    connection_block_on_alarm(&channel->connection->base);
     return true;
 }
 
-static bool receive_body(struct incoming *incoming, struct frame frame, struct error *err)
+static bool receive_body(struct incoming_content *incoming, struct frame frame, struct error *err)
 {
     if (frame.type != FRAME_BODY)
         return error_set(err, ERROR_UNEXPECTED_FRAME, "expected content body, got non content body frame instead");
@@ -189,7 +142,7 @@ static bool receive_body(struct incoming *incoming, struct frame frame, struct e
 
 bool content_receive(struct channel *channel, struct frame frame, struct error *err)
 {
-    struct incoming *incoming = &channel->incoming;
+    struct incoming_content *incoming = &channel->incoming;
     bool ok = incoming->state == CONTENT_AWAITING_HEADER ? receive_header(channel, frame, err)
                                                          : receive_body(incoming, frame, err);
     return ok && (incoming->filled < incoming->message->body_size ||
@@ -199,7 +152,7 @@ bool content_receive(struct channel *channel, struct frame frame, struct error *
 /* The three frames of a publish whose body fits one. Returns false for anything else, faults included. */
 static bool scan_publish(struct scanner *in, const struct channel *channel, struct message_parts *parts, uint8_t *flags)
 {
-    struct frame wanted = {FRAME_METHOD, channel->number, {.size = channel->connection->frame_max}};
+    struct frame wanted = {FRAME_METHOD, channel->number, {.size = channel->connection->base.frame_max}};
     struct scanner method = scanner_of(frame_scan_like(in, wanted));
     if (scan_u32(&method) != BASIC_PUBLISH)
         return false;
@@ -227,7 +180,7 @@ size_t content_receive_whole(struct channel *channel, struct bytes input)
     struct properties properties;
     struct error err;
     uint8_t flags;
-    if (channel_client(channel)->broker->alarms.raised || !scan_publish(&in, channel, &parts, &flags) ||
+    if (broker_alarms(channel_client(channel)->broker)->raised || !scan_publish(&in, channel, &parts, &flags) ||
         !check_size(channel->connection, parts.body.size, &err) ||
         !check_properties(parts.properties, &properties, &err))
         return 0;
@@ -236,46 +189,57 @@ size_t content_receive_whole(struct channel *channel, struct bytes input)
     return input.size - in.rest.size;
 }
 
-void content_send_confirms(struct channel *channel)
-{
-    if (!channel->tracker || channel->transaction)
-        return;
-    uint64_t last;
-    bool accepted;
-    for (uint64_t count; (count = confirm_tracker_take(channel->tracker, &last, &accepted));) {
-        if (accepted)
-            activity_count(channel_client(channel), &channel->meter, COUNT_CONFIRM, count);
-        struct buffer *out = channel_output(channel);
-        size_t frame = frame_begin(out, channel->number, accepted ? BASIC_ACK : BASIC_NACK);
-        buffer_add_u64(out, last);
-        buffer_add_u8(out, count > 1);
-        frame_end(out, frame);
-    }
-}
-
-static void on_outcomes(struct task *task)
-{
-    content_send_confirms(CONTAINER_OF(task, struct channel, outcomes));
-}
-
-bool handle_confirm_select(struct channel *channel, struct scanner *in, struct error *err)
-{
-    if (channel->transaction)
-        return error_set(err, ERROR_INVALID, "cannot switch from tx to confirm mode");
-    if (!channel->tracker)
-        content_open_publisher(channel, on_outcomes);
-    channel_reply(channel, scan_u8(in) & 1 ? METHOD_NONE : CONFIRM_SELECT_OK);
-    return true;
-}
-
 void content_close(struct channel *channel)
 {
     message_release(take_message(channel));
     buffer_free(&channel->incoming.names);
-    route_free(&channel->route);
-    outbox_clear(&channel->sending.outbox);
-    task_cancel(&channel->sending.task);
-    rerouter_close(channel->rerouter);
-    channel->rerouter = NULL;
-    channel->tracker = NULL;
+}
+
+/* ---- Confirm mode and transactions ---- */
+
+bool handle_confirm_select(struct channel *channel, struct scanner *in, struct error *err)
+{
+    if (channel->sender.transaction)
+        return error_set(err, ERROR_INVALID, "cannot switch from tx to confirm mode");
+    if (!channel->sender.tracker)
+        sender_enable_confirms(&channel->sender);
+    channel_reply(channel, scan_u8(in) & 1 ? METHOD_NONE : CONFIRM_SELECT_OK);
+    return true;
+}
+
+bool handle_tx_select(struct channel *channel, struct scanner *in, struct error *err)
+{
+    if (channel->sender.tracker && !channel->sender.transaction)
+        return error_set(err, ERROR_INVALID, "cannot switch from confirm to tx mode");
+    if (!channel->sender.transaction)
+        transaction_open(&channel->sender, &channel->receiver);
+    channel_reply(channel, TX_SELECT_OK);
+    return true;
+}
+
+static bool check_transactional(const struct channel *channel, struct error *err)
+{
+    return channel->sender.transaction || error_set(err, ERROR_INVALID, "channel is not transactional");
+}
+
+bool handle_tx_commit(struct channel *channel, struct scanner *in, struct error *err)
+{
+    if (!check_transactional(channel, err))
+        return false;
+    struct channel_wait *wait = channel_wait(channel, TX_COMMIT, TX_COMMIT_OK, NULL);
+    return channel_started(channel, transaction_commit(channel->sender.transaction, &wait->request), err);
+}
+
+bool handle_tx_rollback(struct channel *channel, struct scanner *in, struct error *err)
+{
+    if (!check_transactional(channel, err))
+        return false;
+    /* Undoing settlements takes a look at every delivery, so other clients get a turn before the next rollback. */
+    if (transaction_settlement_count(channel->sender.transaction))
+        loop_yield(channel->connection->base.loop,
+                   &channel_wait(channel, TX_ROLLBACK, TX_ROLLBACK_OK, NULL)->request.done);
+    else
+        channel_reply(channel, TX_ROLLBACK_OK);
+    transaction_roll_back(channel->sender.transaction);
+    return true;
 }

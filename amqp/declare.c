@@ -33,7 +33,7 @@ bool handle_exchange_declare(struct channel *channel, struct scanner *in, struct
         .internal = flags & INTERNAL,
         .arguments = scan_long(in),
     };
-    struct wait *wait = channel_wait(channel, EXCHANGE_DECLARE, reply, NULL);
+    struct channel_wait *wait = channel_wait(channel, EXCHANGE_DECLARE, reply, NULL);
     return channel_started(channel, broker_declare_exchange(channel_client(channel), spec, type, &wait->request), err);
 }
 
@@ -42,7 +42,8 @@ bool handle_exchange_delete(struct channel *channel, struct scanner *in, struct 
     enum { IF_UNUSED = 1, NO_WAIT = 2 };
     struct bytes name = scan_first_name(in);
     uint8_t flags = scan_u8(in);
-    struct wait *wait = channel_wait(channel, EXCHANGE_DELETE, unless(flags & NO_WAIT, EXCHANGE_DELETE_OK), NULL);
+    struct channel_wait *wait =
+        channel_wait(channel, EXCHANGE_DELETE, unless(flags & NO_WAIT, EXCHANGE_DELETE_OK), NULL);
     return channel_started(
         channel, broker_delete_exchange(channel_client(channel), name, flags & IF_UNUSED, &wait->request), err);
 }
@@ -61,7 +62,7 @@ static bool change_binding(struct channel *channel, struct scanner *in, enum met
         names.key = channel->last_queue;
     if (to_queue && !channel_expand_queue(channel, &names.destination, err))
         return false;
-    struct wait *wait = channel_wait(channel, method, unless(no_wait, reply), NULL);
+    struct channel_wait *wait = channel_wait(channel, method, unless(no_wait, reply), NULL);
     bool adds = method == QUEUE_BIND || method == EXCHANGE_BIND;
     return channel_started(channel,
                            (adds ? broker_bind : broker_unbind)(channel_client(channel), names, &wait->request), err);
@@ -87,7 +88,7 @@ bool handle_queue_unbind(struct channel *channel, struct scanner *in, struct err
     return change_binding(channel, in, QUEUE_UNBIND, QUEUE_UNBIND_OK, err);
 }
 
-static void finish_declare(struct channel *channel, struct wait *wait)
+static void finish_declare(struct channel *channel, struct channel_wait *wait)
 {
     struct bytes name = name_bytes(&wait->name);
     bytes_free(channel->last_queue);
@@ -109,7 +110,8 @@ bool handle_queue_declare(struct channel *channel, struct scanner *in, struct er
     struct client *client = channel_client(channel);
     struct bytes name = scan_first_name(in);
     uint8_t flags = scan_u8(in);
-    struct wait *wait = channel_wait(channel, QUEUE_DECLARE, unless(flags & NO_WAIT, QUEUE_DECLARE_OK), finish_declare);
+    struct channel_wait *wait =
+        channel_wait(channel, QUEUE_DECLARE, unless(flags & NO_WAIT, QUEUE_DECLARE_OK), finish_declare);
     if (flags & PASSIVE) {
         wait->name = name_clean(name);
         return channel_started(channel, broker_check_queue(client, name_bytes(&wait->name), &wait->request), err);
@@ -124,7 +126,7 @@ bool handle_queue_declare(struct channel *channel, struct scanner *in, struct er
     return channel_started(channel, broker_declare_queue(client, spec, &wait->name, &wait->request), err);
 }
 
-static void finish_with_count(struct channel *channel, struct wait *wait)
+static void finish_with_count(struct channel *channel, struct channel_wait *wait)
 {
     if (wait->reply == METHOD_NONE)
         return;
@@ -142,7 +144,7 @@ bool handle_queue_delete(struct channel *channel, struct scanner *in, struct err
     if (!channel_expand_queue(channel, &name, err))
         return false;
     struct delete_conditions conditions = {.if_unused = flags & IF_UNUSED, .if_empty = flags & IF_EMPTY};
-    struct wait *wait =
+    struct channel_wait *wait =
         channel_wait(channel, QUEUE_DELETE, unless(flags & NO_WAIT, QUEUE_DELETE_OK), finish_with_count);
     return channel_started(channel, broker_delete_queue(channel_client(channel), name, conditions, &wait->request),
                            err);
@@ -153,6 +155,7 @@ bool handle_queue_purge(struct channel *channel, struct scanner *in, struct erro
     struct bytes name = scan_first_name(in);
     if (!channel_expand_queue(channel, &name, err))
         return false;
-    struct wait *wait = channel_wait(channel, QUEUE_PURGE, unless(scan_u8(in) & 1, QUEUE_PURGE_OK), finish_with_count);
+    struct channel_wait *wait =
+        channel_wait(channel, QUEUE_PURGE, unless(scan_u8(in) & 1, QUEUE_PURGE_OK), finish_with_count);
     return channel_started(channel, broker_purge_queue(channel_client(channel), name, &wait->request), err);
 }

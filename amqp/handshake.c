@@ -14,40 +14,40 @@ static const char *const capabilities[] = {
     "authentication_failure_close", "per_consumer_qos",           "direct_reply_to",
 };
 
-static void add_mechanisms(struct buffer *out, const struct connection *connection)
+static void add_mechanisms(struct buffer *out, const struct amqp_connection *connection)
 {
     size_t start = buffer_begin_long(out);
     for (enum mechanism mechanism = 0; mechanism < MECHANISM_COUNT; mechanism++)
-        if (login_offers(&connection->server->options.login, connection->link, mechanism))
+        if (login_offers(&connection->base, mechanism))
             buffer_format(out, "%s%s", out->size > start ? " " : "", mechanism_names[mechanism]);
     buffer_end_long(out, start);
 }
 
-static void add_server_properties(struct buffer *out, const struct amqp_server *server)
+static void add_server_properties(struct buffer *out, const struct amqp_connection *connection)
 {
     size_t properties = buffer_begin_long(out), nested = table_begin(out, BYTES("capabilities"), FIELD_TABLE);
     for (size_t i = 0; i < LENGTH(capabilities); i++)
         table_add_boolean(out, bytes_of(capabilities[i]), true);
     buffer_end_long(out, nested);
-    login_describe_server(&server->options.login, server->broker, out);
+    login_describe_server(&connection->base, out);
     buffer_end_long(out, properties);
 }
 
-size_t handshake_receive_header(struct connection *connection, struct bytes input)
+size_t handshake_receive_header(struct amqp_connection *connection, struct bytes input)
 {
     if (input.size < PROTOCOL_HEADER.size)
         return 0;
-    struct buffer *out = connection_output(connection);
+    struct buffer *out = connection_output(&connection->base);
     connection->state = CONNECTION_STARTING;
     if (!bytes_start_with(input, PROTOCOL_HEADER) && !bytes_start_with(input, PROTOCOL_HEADER_0_9)) {
         buffer_add(out, PROTOCOL_HEADER);
-        connection_drop(connection, "it does not speak AMQP 0-9-1");
+        connection_drop(&connection->base, "it does not speak AMQP 0-9-1");
         return input.size;
     }
     size_t frame = frame_begin(out, 0, CONNECTION_START);
     buffer_add_u8(out, 0);
     buffer_add_u8(out, 9);
-    add_server_properties(out, connection->server);
+    add_server_properties(out, connection);
     add_mechanisms(out, connection);
     buffer_add_long(out, BYTES("en_US"));
     frame_end(out, frame);
@@ -61,47 +61,46 @@ static bool has_capability(struct bytes properties, struct bytes name)
            table_find(field.value, name, &field) && field_is_true(field);
 }
 
-static void refuse_login(struct connection *connection, struct bytes mechanism)
+static void refuse_login(struct amqp_connection *connection)
 {
     struct error err;
     error_format(&err, ERROR_DENIED,
-                 "Login was refused using authentication mechanism %.*s. For details see the broker logfile.",
-                 BYTES_ARGS(mechanism));
+                 "Login was refused using authentication mechanism %s. For details see the broker logfile.",
+                 connection->base.mechanism);
     if (connection->takes_login_failure)
-        connection_fail(connection, &err, METHOD_NONE);
+        amqp_fail(connection, &err, METHOD_NONE);
     else
-        connection_drop(connection, NULL);
+        connection_drop(&connection->base, NULL);
 }
 
-static void start_ok(struct connection *connection, struct scanner *in)
+static void finish_login(struct connection *base, enum error_code code)
+{
+    struct amqp_connection *connection = amqp_connection_of(base);
+    if (code) {
+        refuse_login(connection);
+        return;
+    }
+    struct buffer *out = connection_output(base);
+    size_t frame = frame_begin(out, 0, CONNECTION_TUNE);
+    buffer_add_u16(out, connection->options->channel_max);
+    buffer_add_u32(out, connection->options->frame_max);
+    buffer_add_u16(out, connection->options->heartbeat);
+    frame_end(out, frame);
+    connection->state = CONNECTION_TUNING;
+}
+
+static void start_ok(struct amqp_connection *connection, struct scanner *in)
 {
     struct bytes properties = scan_long(in), mechanism = scan_short(in), response = scan_long(in);
     connection->takes_cancel = has_capability(properties, BYTES("consumer_cancel_notify"));
     connection->takes_blocked = has_capability(properties, BYTES("connection.blocked"));
     connection->takes_login_failure = has_capability(properties, BYTES("authentication_failure_close"));
 
-    const struct amqp_options *options = &connection->server->options;
-    struct credentials credentials;
-    enum mechanism chosen = login_find_mechanism(&options->login, connection->link, mechanism);
-    const char *fault = login_read_credentials(chosen, response, &credentials);
-    if (fault) {
-        connection_drop(connection, fault);
-        return;
-    }
-    if (login_attempt(&options->login, connection->server->broker, &connection->client, connection->link,
-                      &credentials)) {
-        refuse_login(connection, mechanism);
-        return;
-    }
-    connection->mechanism = chosen;
-    connection->client_properties = bytes_copy(properties);
-    struct buffer *out = connection_output(connection);
-    size_t frame = frame_begin(out, 0, CONNECTION_TUNE);
-    buffer_add_u16(out, options->channel_max);
-    buffer_add_u32(out, options->frame_max);
-    buffer_add_u16(out, options->heartbeat);
-    frame_end(out, frame);
-    connection->state = CONNECTION_TUNING;
+    connection->base.client_properties = bytes_copy(properties);
+    const char *fault =
+        login_start(&connection->base, login_find_mechanism(&connection->base, mechanism), response, finish_login);
+    if (fault)
+        connection_drop(&connection->base, fault);
 }
 
 /* Zero means no limit, on either side. */
@@ -116,39 +115,38 @@ static bool check_negotiated(const char *name, uint32_t value, uint32_t lowest, 
     return true;
 }
 
-static void tune_ok(struct connection *connection, struct scanner *in)
+static void tune_ok(struct amqp_connection *connection, struct scanner *in)
 {
-    const struct amqp_options *options = &connection->server->options;
+    const struct amqp_options *options = connection->options;
     uint16_t channel_max = scan_u16(in);
     uint32_t frame_max = scan_u32(in);
     struct error err;
     if (!check_negotiated("frame_max", frame_max, FRAME_MAX_LOWEST, options->frame_max, &err) ||
         !check_negotiated("channel_max", channel_max, 1, options->channel_max, &err)) {
-        connection_drop(connection, err.text);
+        connection_drop(&connection->base, err.text);
         return;
     }
     connection->channel_max = channel_max ? channel_max : UINT16_MAX;
-    connection->frame_max = frame_max ? MIN(frame_max, FRAME_MAX_HIGHEST) : FRAME_MAX_HIGHEST;
-    connection->heartbeat = scan_u16(in);
+    connection->base.frame_max = frame_max ? MIN(frame_max, FRAME_MAX_HIGHEST) : FRAME_MAX_HIGHEST;
+    connection->base.heartbeat = scan_u16(in);
     connection->state = CONNECTION_OPENING;
 }
 
-static void open_vhost(struct connection *connection, struct scanner *in)
+static void open_vhost(struct amqp_connection *connection, struct scanner *in)
 {
     struct error err;
-    if (!login_enter(&connection->client, connection->link, "AMQP", scan_short(in), &err)) {
-        connection_fail(connection, &err, CONNECTION_OPEN);
+    if (!connection_enter(&connection->base, scan_short(in), &err)) {
+        amqp_fail(connection, &err, CONNECTION_OPEN);
         return;
     }
-    struct buffer *out = connection_output(connection);
+    struct buffer *out = connection_output(&connection->base);
     size_t frame = frame_begin(out, 0, CONNECTION_OPEN_OK);
     buffer_add_short(out, BYTES(""));
     frame_end(out, frame);
     connection->state = CONNECTION_RUNNING;
-    connection_start_heartbeat(connection);
 }
 
-void handshake_receive(struct connection *connection, enum method method, struct scanner *in)
+void handshake_receive(struct amqp_connection *connection, enum method method, struct scanner *in)
 {
     struct error err;
     if (connection->state == CONNECTION_STARTING && method == CONNECTION_START_OK) {
@@ -156,11 +154,11 @@ void handshake_receive(struct connection *connection, enum method method, struct
     } else if (connection->state == CONNECTION_TUNING && method == CONNECTION_TUNE_OK) {
         tune_ok(connection, in);
     } else if (connection->state != CONNECTION_OPENING) {
-        connection_drop(connection, "it sent a method out of turn during the handshake");
+        connection_drop(&connection->base, "it sent a method out of turn during the handshake");
     } else if (method == CONNECTION_OPEN) {
         open_vhost(connection, in);
     } else {
         error_format(&err, ERROR_BAD_STATE, "unexpected method in connection state opening");
-        connection_fail(connection, &err, method);
+        amqp_fail(connection, &err, method);
     }
 }

@@ -217,7 +217,6 @@ static bool amqp_start_consuming(struct session *session, const char *queue, str
 
 static void amqp_publish(struct session *session, uint64_t first, const uint8_t *bodies, size_t count)
 {
-    (void)first;
     size_t size = session->options->size, most = session->link.frame_max - FRAME_HEAD - 1;
     size_t frames = (size + most - 1) / most;
     uint8_t *at = buffer_extend(output(session), count * (session->head_size + size + frames * (FRAME_HEAD + 1)));

@@ -1,11 +1,22 @@
 #include "broker/broker.h"
 
+#include "broker/apply/apply.h"
+#include "broker/model/bulk_delete.h"
 #include "broker/model/parameter.h"
+#include "broker/model/state.h"
+#include "broker/nodes/cluster_controller.h"
+#include "broker/ops/admin.h"
 #include "broker/ops/redeclaration.h"
 #include "broker/remote/absent_consumers.h"
 #include "broker/remote/deletion.h"
+#include "broker/remote/remote.h"
 #include "broker/remote/reply_queue.h"
 #include "broker/routing/delayed_store.h"
+#include "broker/routing/route.h"
+#include "broker/routing/tracer.h"
+#include "broker/topology/proposals.h"
+#include "broker/topology/topology.h"
+#include "queues/cache.h"
 
 static void discard(struct queue_host *host, struct queue *handle)
 {
@@ -19,13 +30,13 @@ static void discard(struct queue_host *host, struct queue *handle)
 
 static bool is_cut_off(struct queue_host *host)
 {
-    return topology_is_cut_off(&CONTAINER_OF(host, struct broker, host)->topology);
+    return topology_is_cut_off(CONTAINER_OF(host, struct broker, host)->topology);
 }
 
 static const struct ring *route(struct queue_host *host, struct queue *from, const struct message *message)
 {
     struct broker *broker = CONTAINER_OF(host, struct broker, host);
-    struct route *route = &broker->dead_letter_route;
+    struct route *route = broker->dead_letter_route;
     /* By its id, because a stream's shared group has an identity of its own. */
     return route_collect(route, declared_queue_by_id(broker, from->identity->id)->vhost, message) ? &route->queues
                                                                                                   : NULL;
@@ -42,51 +53,38 @@ static void members_settled(struct cluster *cluster, uint64_t log_id)
     const struct declared_queue *queue = declared_queue_by_id(broker, log_id);
     if (!queue || !queue->placement || queue->placement->settled)
         return;
-    struct command command = {.kind = COMMAND_MEMBERS_SETTLED, .id = log_id, .owner = queue->placement->generation};
-    topology_submit(&broker->topology, &command, NULL);
+    struct command command = {.kind = COMMAND_MEMBERS_SETTLED,
+                              .settled.queue_id = log_id,
+                              .settled.generation = queue->placement->generation};
+    topology_submit(broker->topology, &command, NULL);
 }
 
-static bool describe_default_permission(const struct broker_options *options, struct buffer *out, struct error *err)
+static void closing_vhost(struct vhost *vhost)
 {
-    struct bytes patterns[ACCESS_COUNT] = {bytes_of(options->default_configure), bytes_of(options->default_write),
-                                           bytes_of(options->default_read)};
-    return permission_describe(out, patterns, err);
+    tracer_set(vhost, false);
 }
 
-static bool check_defaults(const struct broker *broker, struct error *err)
-{
-    struct buffer permission = {0};
-    bool ok = !list_empty(&broker->nodes) || describe_default_permission(&broker->options, &permission, err);
-    buffer_free(&permission);
-    return ok;
-}
+static const struct broker_hooks hooks = {
+    proxy_open,    remote_note_role, declared_queue_renew_if_damaged, proxy_server_note_deletion, reply_queue_find,
+    closing_vhost, topology_tell};
+static const struct topology_ops topology_ops = {command_apply, command_begin_state, command_continue_state,
+                                                 command_merge_state, cluster_controller_review_soon};
 
-void broker_seed(struct broker *broker)
-{
-    const struct broker_options *options = &broker->options;
-    if (options->starts_empty)
-        return;
-    struct bytes vhost = bytes_of(options->default_vhost), user = bytes_of(options->default_user);
-    struct buffer account = {0}, permission = {0};
-    struct error checked_before;
-    user_describe_password(&account, bytes_of(options->default_password));
-    user_describe_tags(&account, bytes_of(options->default_tags));
-    describe_default_permission(options, &permission, &checked_before);
-    struct command commands[] = {
-        {.kind = COMMAND_PUT_VHOST, .vhost = vhost},
-        {.kind = COMMAND_PUT_USER, .name = user, .arguments = buffer_bytes(&account)},
-        {.kind = COMMAND_PUT_PERMISSION, .vhost = vhost, .name = user, .arguments = buffer_bytes(&permission)},
-    };
-    for (size_t i = 0; i < LENGTH(commands); i++)
-        topology_submit(&broker->topology, &commands[i], NULL);
-    buffer_free(&account);
-    buffer_free(&permission);
-}
+/* One allocation, which begins with the broker. */
+struct broker_parts {
+    struct broker broker;
+    struct topology topology;
+    struct remote remote;
+    struct route dead_letter_route;
+    struct cluster_controller controller;
+};
 
 struct broker *broker_open(struct loop *loop, struct store *store, const struct broker_options *options,
                            struct request *ready, struct error *err)
 {
-    struct broker *broker = xmalloc(sizeof *broker);
+    struct broker_parts *parts = xcalloc(1, sizeof *parts);
+    struct broker *broker = &parts->broker;
+    parts->dead_letter_route = ROUTE_EMPTY;
     *broker = (struct broker){
         .loop = loop,
         .options = *options,
@@ -100,7 +98,11 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
                  .changed_role = changed_role,
                  .is_cut_off = is_cut_off,
                  .is_outdated = options->dialer != NULL},
-        .dead_letter_route = ROUTE_EMPTY,
+        .hooks = &hooks,
+        .topology = &parts->topology,
+        .remote = &parts->remote,
+        .dead_letter_route = &parts->dead_letter_route,
+        .controller = &parts->controller,
         .recovering = true,
     };
     /* So that no two nodes or boots number their clients alike: an exclusive queue's owner is known by it. */
@@ -108,6 +110,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     broker->last_client_id >>= 2;
     list_init(&broker->nodes);
     list_init(&broker->deletions);
+    list_init(&broker->vhost_deletions);
     list_init(&broker->redeclarations);
     bulk_deletes_init(&broker->bulk_deletes, loop);
     list_init(&broker->closed_reply_queues);
@@ -116,33 +119,19 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     broker->cluster.found_damage = cluster_controller_repair;
     remote_init(broker);
     alarms_init(&broker->alarms, &broker->cluster.mesh, &options->alarms);
-    meters_init(&broker->meters, loop);
+    meters_init(&broker->meters, loop, declared_queue_own_counts);
     cache_init(&broker->cache, loop, options->cache_budget);
-    bool ok = topology_open(&broker->topology, broker, err) && check_defaults(broker, err);
+    bool ok = topology_open(broker->topology, broker, &topology_ops, err) && defaults_check(broker, err);
     broker->recovering = false;
-    if (!ok || !cluster_controller_open(&broker->controller, broker, ready, err)) {
+    if (!ok || !cluster_controller_open(broker->controller, broker, ready, err)) {
         broker_close(broker);
         return NULL;
     }
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
         declared_queue_open(broker, queue);
-    if (!broker->controller.holds_stray_logs)
+    if (!broker->controller->holds_stray_logs)
         store_delete_unopened(store, false);
     return broker;
-}
-
-void broker_close_clients(struct broker *broker, const struct error *reason)
-{
-    broker->host.is_evicting = true;
-    HASH_EACH (client, &broker->clients, struct client, by_id)
-        client_force_close(client, reason);
-    broker->host.is_evicting = false;
-}
-
-bool broker_is_drained(const struct broker *broker)
-{
-    const struct cluster_node *node = node_by_id(broker, nodes_own_id(broker));
-    return node && (node->marks & FLAG_DRAINED);
 }
 
 void broker_stop(struct broker *broker)
@@ -152,20 +141,20 @@ void broker_stop(struct broker *broker)
     /* A restart is not a queue's last consumer leaving. */
     broker->host.stopping = true;
     broker_close_clients(broker, &reason);
-    broker->remote.closed = true;
+    broker->remote->closed = true;
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id) {
         if (queue->local)
             queue->local->ops->stop(queue->local);
         proxy_server_close(queue, 0);
     }
-    log_back_up(broker->topology.replica.log, true);
+    log_back_up(broker->topology->replica.log, true);
     store_wind_down(broker->host.store);
 }
 
 void broker_close(struct broker *broker)
 {
     mesh_shut(&broker->cluster.mesh);
-    cluster_controller_close(&broker->controller);
+    cluster_controller_close(broker->controller);
     HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name)
         vhost_destroy(broker, vhost, false);
     HASH_EACH (user, &broker->users, struct user, by_name)
@@ -173,16 +162,64 @@ void broker_close(struct broker *broker)
     parameters_free(&broker->parameters);
     meters_close(&broker->meters);
     deletions_free(broker);
+    vhost_deletions_free(broker);
     redeclarations_free(broker);
     absent_consumers_free(broker);
     remote_free(broker);
     bulk_deletes_free(&broker->bulk_deletes);
-    topology_close(&broker->topology);
+    topology_close(broker->topology);
     nodes_free(broker);
     cluster_free(&broker->cluster);
     task_cancel(&broker->destroy_closed);
-    route_free(&broker->dead_letter_route);
+    route_free(broker->dead_letter_route);
     alarms_close(&broker->alarms);
     cache_close(&broker->cache);
     free(broker);
+}
+
+const struct hash_table *broker_table(const struct broker *broker, enum broker_table table)
+{
+    const struct hash_table *tables[] = {&broker->vhosts, &broker->users, &broker->parameters, &broker->queues,
+                                         &broker->clients};
+    return tables[table];
+}
+
+const struct list *broker_nodes(const struct broker *broker)
+{
+    return &broker->nodes;
+}
+
+const struct broker_options *broker_options(const struct broker *broker)
+{
+    return &broker->options;
+}
+
+struct loop *broker_loop(const struct broker *broker)
+{
+    return broker->loop;
+}
+
+struct alarms *broker_alarms(struct broker *broker)
+{
+    return &broker->alarms;
+}
+
+struct meters *broker_meters(struct broker *broker)
+{
+    return &broker->meters;
+}
+
+struct cluster *broker_cluster(struct broker *broker)
+{
+    return &broker->cluster;
+}
+
+struct topology *broker_topology(const struct broker *broker)
+{
+    return broker->topology;
+}
+
+const struct queue_host *broker_queue_host(const struct broker *broker)
+{
+    return &broker->host;
 }

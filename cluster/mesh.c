@@ -403,7 +403,6 @@ static void read_self(struct task *task)
 
 static void on_drained(struct link_user *user)
 {
-    (void)user;
 }
 
 static void on_ended(struct link_user *user, const char *reason)

@@ -15,7 +15,6 @@ struct log_repair {
 
 static bool take_entry(void *context, const struct entry *entry, struct error *err)
 {
-    (void)err;
     struct log_repair *log_repair = context;
     struct replica *replica = log_repair->replica;
     struct error ignored;

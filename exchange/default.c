@@ -3,7 +3,6 @@
 
 static void default_route(const struct exchange *exchange, const struct message *message, struct router *router)
 {
-    (void)exchange, (void)message;
     for (size_t i = 0; i < router->keys.count; i++) {
         struct destination *queue = router->lookup(router, DESTINATION_QUEUE, router_key(router, i));
         if (queue)

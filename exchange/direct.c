@@ -34,7 +34,6 @@ static void direct_unbind(void *index, struct binding_record *record)
 
 static void direct_route(const struct exchange *exchange, const struct message *message, struct router *router)
 {
-    (void)message;
     for (size_t i = 0; i < router->keys.count; i++) {
         const struct key_bindings *group =
             HASH_FIND(exchange->index, router_key(router, i), struct key_bindings, by_key);

@@ -3,7 +3,6 @@
 
 static void fanout_route(const struct exchange *exchange, const struct message *message, struct router *router)
 {
-    (void)message;
     LIST_EACH (binding, &exchange->bindings, struct binding, in_source)
         router_reach(router, binding->spec.destination);
 }

@@ -76,7 +76,6 @@ static bool super_stream_check_binding(const struct binding_spec *spec, struct e
 /* The index is the result of partitions_of(), made at the first route after a change. */
 static void forget(void *index, struct binding_record *record)
 {
-    (void)record;
     ring_free(index);
 }
 

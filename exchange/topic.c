@@ -212,7 +212,6 @@ static void match_key(struct trie *trie, struct bytes key, struct router *router
 
 static void topic_route(const struct exchange *exchange, const struct message *message, struct router *router)
 {
-    (void)message;
     for (size_t i = 0; i < router->keys.count; i++)
         match_key(exchange->index, router_key(router, i), router);
 }

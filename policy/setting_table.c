@@ -17,7 +17,6 @@ static const char *const locators[] = {"client-local", "balanced", "random", "le
 static bool check_exchange_name(const struct setting_row *row, struct field field, struct bytes arguments,
                                 const char *label, struct error *err)
 {
-    (void)arguments;
     if (field.type == FIELD_STRING)
         return true;
     return error_set(err, ERROR_INVALID, "invalid type '%s' for arg '%s' in %s", field_type_name(field.type),
@@ -37,7 +36,6 @@ static bool check_has_exchange(const struct setting_row *row, struct field field
 static bool check_segment_size(const struct setting_row *row, struct field field, struct bytes arguments,
                                const char *label, struct error *err)
 {
-    (void)arguments, (void)label;
     int64_t size;
     if (!field_to_integer(field, &size) || size <= row->max)
         return true;
@@ -47,7 +45,6 @@ static bool check_segment_size(const struct setting_row *row, struct field field
 static bool check_filter_size(const struct setting_row *row, struct field field, struct bytes arguments,
                               const char *label, struct error *err)
 {
-    (void)arguments, (void)label;
     int64_t size;
     if (setting_read(row, field, &size, err))
         return true;

@@ -17,7 +17,6 @@ static struct damaged_queue *damaged_of(struct queue *queue)
 
 static bool refuse_publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
-    (void)message;
     if (!token.tracker)
         logger_limited(LOGGER_ERROR, "dropped a message: %s", damaged_of(queue)->refusal.text);
     confirm_token_refuse(token);
@@ -26,8 +25,6 @@ static bool refuse_publish(struct queue *queue, struct message *message, struct 
 
 static bool refuse_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
-    (void)consumer;
-    (void)arguments;
     *err = damaged_of(queue)->refusal;
     return false;
 }
@@ -45,13 +42,11 @@ static void catch_up(struct queue *queue, struct request *request)
 
 static struct queue_counts count(struct queue *queue)
 {
-    (void)queue;
     return (struct queue_counts){0};
 }
 
 static void do_nothing(struct queue *queue)
 {
-    (void)queue;
 }
 
 static void close_queue(struct queue *queue, bool delete)

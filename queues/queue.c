@@ -82,7 +82,9 @@ void queue_drain(struct consumer *consumer, uint32_t credit, struct request *req
     consumer->credit = credit;
     request->consumer = consumer;
     request->count = 0;
-    if (consumer->queue)
+    if (consumer->queue && credit == 0)
+        request_complete(request, consumer->queue->host->loop);
+    else if (consumer->queue)
         consumer->queue->ops->drain(consumer, request);
 }
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "broker/broker.h"
+#include "broker/topology/topology.h"
 #include "store/check/check.h"
 #include "store/disk/system_disk.h"
 
@@ -38,7 +39,7 @@ static enum salvage_action choose_action(const struct review *review, const stru
     if (id == TOPOLOGY_LOG_ID)
         return review->starts_anew ? LOG_SET_ASIDE : LOG_KEPT;
     /* An earlier salvage has kept it, and the node has yet to rejoin and learn whose it is. */
-    if (list_empty(&review->broker->nodes) && !review->doubts_topology)
+    if (list_empty(broker_nodes(review->broker)) && !review->doubts_topology)
         return LOG_FOR_PEERS;
     const struct declared_queue *queue = declared_queue_by_id(review->broker, id);
     if (queue && !queue->identity.spec.durable)
@@ -59,7 +60,7 @@ static enum salvage_action choose_action(const struct review *review, const stru
 /* A member of a Raft group that has lost what it had synced must not come back under the same name. */
 static void decide(struct review *review)
 {
-    const struct replica *topology = &review->broker->topology.replica;
+    const struct replica *topology = &broker_topology(review->broker)->replica;
     bool is_clustered = review->check->has_peers || replica_members(topology)->count > 1;
     review->doubts_topology = check_journal_is_broken(review->store) || log_needs_repair(topology->log);
     bool knows_itself = node_by_id(review->broker, nodes_own_id(review->broker));
@@ -78,7 +79,7 @@ static void decide(struct review *review)
 /* With all their checksums right, these are beyond a salvage. */
 static bool check_queues_open(const struct review *review, struct error *err)
 {
-    HASH_EACH (queue, &review->broker->queues, struct declared_queue, by_id)
+    HASH_EACH (queue, broker_table(review->broker, TABLE_QUEUES), struct declared_queue, by_id)
         if (queue->local && !queue->local->replica && !is_shared(queue))
             return error_set(err, ERROR_INTERNAL, "%s cannot be opened by this broker", queue->identity.label);
     return true;
@@ -100,8 +101,6 @@ static void report(const struct review *review, const struct finding *finding)
 
 static void never_dial(struct mesh_dialer *dialer, struct mesh_contact *contact)
 {
-    (void)dialer;
-    (void)contact;
 }
 
 static bool review_logs(struct review *review, struct loop *loop, struct error *err)

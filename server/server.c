@@ -8,6 +8,7 @@
 #include "core/base/logger.h"
 #include "core/net/socket.h"
 #include "core/net/supervisor.h"
+#include "queues/cache.h"
 #include "server/joining.h"
 #include "server/services/service.h"
 #include "server/usage.h"
@@ -49,7 +50,6 @@ static void on_hangup(struct task *task)
 
 static void ignore_task(struct task *task)
 {
-    (void)task;
 }
 
 bool server_await(struct server *server, struct request *request, struct error *err)
@@ -136,7 +136,6 @@ static bool any_service_busy(const struct server *server)
 
 static void ignore_timer(struct timer *timer)
 {
-    (void)timer;
 }
 
 static void stop_services(struct server *server)

@@ -1,32 +1,31 @@
 /* What each command does. Its submitter has checked permissions and arguments; what is checked here is only what other
  * commands may have changed since. */
+#include "broker/apply/apply.h"
 #include "broker/apply/exclusive.h"
 #include "broker/auth/client.h"
+#include "broker/model/declared_queue.h"
+#include "broker/model/name.h"
 #include "broker/model/parameter.h"
-#include "broker/model/vhost.h"
-#include "broker/ops/admin.h"
+#include "broker/model/state.h"
 #include "broker/remote/fence.h"
 #include "broker/routing/delayed_store.h"
 
 static bool put_last_id(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)vhost;
-    (void)err;
-    broker->cluster.last_log_id = command->id;
+    broker->cluster.last_log_id = command->last_queue_id;
     return true;
 }
 
 static bool declare_exchange(struct broker *broker, struct vhost *vhost, const struct command *command,
                              struct error *err)
 {
-    (void)broker;
     struct exchange_spec spec = {
-        .name = command->name,
-        .type = exchange_type_find(command->type, err),
+        .name = command->exchange.name,
+        .type = exchange_type_find(command->exchange.type, err),
         .durable = command->flags & FLAG_DURABLE,
         .auto_delete = command->flags & FLAG_AUTO_DELETE,
         .internal = command->flags & FLAG_INTERNAL,
-        .arguments = command->arguments,
+        .arguments = command->exchange.arguments,
     };
     if (!spec.type)
         return false;
@@ -43,12 +42,12 @@ static bool declare_exchange(struct broker *broker, struct vhost *vhost, const s
 static bool delete_exchange(struct broker *broker, struct vhost *vhost, const struct command *command,
                             struct error *err)
 {
-    (void)broker;
-    struct exchange *exchange = vhost_find_exchange(vhost, command->name);
+    struct exchange *exchange = vhost_find_exchange(vhost, command->exchange.name);
     if (!exchange)
         return true;
     if ((command->flags & FLAG_IF_UNUSED) && !list_empty(&exchange->bindings))
-        return error_set(err, ERROR_INVALID, "%s in use", vhost_label(vhost, DESTINATION_EXCHANGE, command->name).text);
+        return error_set(err, ERROR_INVALID, "%s in use",
+                         vhost_label(vhost, DESTINATION_EXCHANGE, command->exchange.name).text);
     vhost_delete_exchange(vhost, exchange);
     return true;
 }
@@ -56,33 +55,33 @@ static bool delete_exchange(struct broker *broker, struct vhost *vhost, const st
 static bool declare_queue(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     struct queue_spec spec = {
-        .name = command->name,
+        .name = command->queue.name,
         .durable = command->flags & FLAG_DURABLE,
-        .exclusive = command->owner != 0,
+        .exclusive = command->queue.owner != 0,
         .auto_delete = command->flags & FLAG_AUTO_DELETE,
-        .arguments = command->arguments,
+        .arguments = command->queue.arguments,
     };
-    if (!queue_type_find(command->type, &spec.type, err))
+    if (!queue_type_find(command->queue.type, &spec.type, err))
         return false;
     struct placement placement;
-    if (!placement_decode(&placement, command->destination))
+    if (!placement_decode(&placement, command->queue.placement))
         return error_set(err, ERROR_INTERNAL, "the queue has no place in the cluster");
-    bool restored = command->id != 0;
+    bool restored = command->queue.id != 0;
     struct declared_queue *queue = HASH_FIND(&vhost->queues, spec.name, struct declared_queue, by_name);
     if (queue && !restored && exclusive_replace(queue, command))
         queue = NULL;
     if (queue && !restored)
-        return declared_queue_check_owner(queue, command->owner, true, err) &&
+        return declared_queue_check_owner(queue, command->queue.owner, true, err) &&
                settings_check_redeclare(&queue->identity.spec, &spec, queue->identity.label, err);
     if (!restored && !(vhost_check_queue_limit(vhost, spec.name, 1, err) && placement_check(broker, &placement, err)))
         return false;
     if (!queue) {
-        uint64_t id = declared_queue_take_id(broker, command->id, err);
+        uint64_t id = declared_queue_take_id(broker, command->queue.id, err);
         if (!id)
             return false;
-        queue = declared_queue_create(broker, vhost, &spec, id, restored ? &command->key : NULL);
+        queue = declared_queue_create(broker, vhost, &spec, id, restored ? &command->queue.structure : NULL);
     }
-    queue->owner = command->owner;
+    queue->owner = command->queue.owner;
     if (!restored)
         exclusive_note_user(queue, command);
     if (!restored && !broker->recovering)
@@ -95,11 +94,10 @@ static bool declare_queue(struct broker *broker, struct vhost *vhost, const stru
 
 static bool delete_queue(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)vhost;
-    struct declared_queue *queue = declared_queue_by_id(broker, command->id);
+    struct declared_queue *queue = declared_queue_by_id(broker, command->deletion.queue_id);
     if (!queue || ((command->flags & FLAG_IF_UNPROTECTED) && vhost_is_protected(queue->vhost)))
         return true;
-    if (command->owner && command->owner <= queue->lifted_fence)
+    if (command->deletion.fence && command->deletion.fence <= queue->lifted_fence)
         return error_set(err, ERROR_INVALID, "the deletion of %s was interrupted, and has been cancelled",
                          queue->identity.label);
     /* A deletion that this node learns of from a snapshot, and did not begin, was not the owner's doing. */
@@ -113,23 +111,28 @@ static bool delete_queue(struct broker *broker, struct vhost *vhost, const struc
 static struct binding_spec binding_of(struct broker *broker, struct vhost *vhost, const struct command *command)
 {
     if (command->flags & FLAG_QUEUE_BY_NAME) {
-        struct declared_queue *named = HASH_FIND(&vhost->queues, command->destination, struct declared_queue, by_name);
-        return (struct binding_spec){named ? &named->destination : NULL, command->key, command->arguments};
+        struct declared_queue *named =
+            HASH_FIND(&vhost->queues, command->binding.destination, struct declared_queue, by_name);
+        return (struct binding_spec){named ? &named->destination : NULL, command->binding.key,
+                                     command->binding.arguments};
     }
-    struct declared_queue *queue = command->id ? declared_queue_by_id(broker, command->id) : NULL;
-    struct exchange *exchange = command->id ? NULL : vhost_find_exchange(vhost, command->destination);
+    struct declared_queue *queue =
+        command->binding.queue_id ? declared_queue_by_id(broker, command->binding.queue_id) : NULL;
+    struct exchange *exchange =
+        command->binding.queue_id ? NULL : vhost_find_exchange(vhost, command->binding.destination);
     struct destination *destination = queue ? &queue->destination : exchange ? &exchange->destination : NULL;
-    return (struct binding_spec){destination, command->key, command->arguments};
+    return (struct binding_spec){destination, command->binding.key, command->binding.arguments};
 }
 
 static bool add_binding(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    struct exchange *source = vhost_find_exchange(vhost, command->name);
+    struct exchange *source = vhost_find_exchange(vhost, command->binding.source);
     struct binding_spec spec = binding_of(broker, vhost, command);
     if (!source)
-        return vhost_lacks(vhost, DESTINATION_EXCHANGE, command->name, err);
+        return vhost_lacks(vhost, DESTINATION_EXCHANGE, command->binding.source, err);
     if (!spec.destination)
-        return vhost_lacks(vhost, command->id ? DESTINATION_QUEUE : DESTINATION_EXCHANGE, command->destination, err);
+        return vhost_lacks(vhost, command->binding.queue_id ? DESTINATION_QUEUE : DESTINATION_EXCHANGE,
+                           command->binding.destination, err);
     if (!exchange_check_binding(source, &spec, err))
         return false;
     exchange_bind(source, &spec);
@@ -138,8 +141,7 @@ static bool add_binding(struct broker *broker, struct vhost *vhost, const struct
 
 static bool remove_binding(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)err;
-    struct exchange *source = vhost_find_exchange(vhost, command->name);
+    struct exchange *source = vhost_find_exchange(vhost, command->binding.source);
     struct binding_spec spec = binding_of(broker, vhost, command);
     struct binding *binding = source && spec.destination ? exchange_find_binding(source, &spec) : NULL;
     if (binding)
@@ -150,7 +152,6 @@ static bool remove_binding(struct broker *broker, struct vhost *vhost, const str
 static const struct {
     apply_function *apply;
     bool needs_vhost;
-    enum command_kind opposite;
 } kinds[COMMAND_KIND_END] = {
     [COMMAND_BOOT] = {apply_boot, .needs_vhost = false},
     [COMMAND_PUT_NODE] = {apply_put_node, .needs_vhost = false},
@@ -163,34 +164,29 @@ static const struct {
     [COMMAND_PUT_EXCLUSIVE_USER] = {apply_put_exclusive_user, .needs_vhost = false},
     [COMMAND_BUNDLE] = {apply_bundle, .needs_vhost = true},
     [COMMAND_PUT_LAST_ID] = {put_last_id, .needs_vhost = false},
-    [COMMAND_PUT_VHOST] = {apply_put_vhost, .needs_vhost = false, COMMAND_DELETE_VHOST},
+    [COMMAND_PUT_VHOST] = {apply_put_vhost, .needs_vhost = false},
     [COMMAND_DELETE_VHOST] = {apply_delete_vhost, .needs_vhost = true},
-    [COMMAND_PUT_USER] = {apply_put_user, .needs_vhost = false, COMMAND_DELETE_USER},
+    [COMMAND_PUT_USER] = {apply_put_user, .needs_vhost = false},
     [COMMAND_DELETE_USER] = {apply_delete_user, .needs_vhost = false},
-    [COMMAND_PUT_PERMISSION] = {apply_put_permission, .needs_vhost = true, COMMAND_CLEAR_PERMISSION},
+    [COMMAND_PUT_PERMISSION] = {apply_put_permission, .needs_vhost = true},
     [COMMAND_CLEAR_PERMISSION] = {apply_clear_permission, .needs_vhost = true},
-    [COMMAND_PUT_POLICY] = {apply_put_policy, .needs_vhost = true, COMMAND_CLEAR_POLICY},
+    [COMMAND_PUT_POLICY] = {apply_put_policy, .needs_vhost = true},
     [COMMAND_CLEAR_POLICY] = {apply_clear_policy, .needs_vhost = true},
-    [COMMAND_DECLARE_EXCHANGE] = {declare_exchange, .needs_vhost = true, COMMAND_DELETE_EXCHANGE},
+    [COMMAND_DECLARE_EXCHANGE] = {declare_exchange, .needs_vhost = true},
     [COMMAND_DELETE_EXCHANGE] = {delete_exchange, .needs_vhost = true},
-    [COMMAND_DECLARE_QUEUE] = {declare_queue, .needs_vhost = true, COMMAND_DELETE_QUEUE},
+    [COMMAND_DECLARE_QUEUE] = {declare_queue, .needs_vhost = true},
     [COMMAND_DELETE_QUEUE] = {delete_queue, .needs_vhost = false},
-    [COMMAND_BIND] = {add_binding, .needs_vhost = true, COMMAND_UNBIND},
+    [COMMAND_BIND] = {add_binding, .needs_vhost = true},
     [COMMAND_UNBIND] = {remove_binding, .needs_vhost = true},
-    [COMMAND_PUT_PARAMETER] = {apply_put_parameter, .needs_vhost = false, COMMAND_CLEAR_PARAMETER},
-    [COMMAND_CLEAR_PARAMETER] = {apply_clear_parameter, .needs_vhost = false},
+    [COMMAND_PUT_PARAMETER] = {apply_parameter, .needs_vhost = false},
+    [COMMAND_CLEAR_PARAMETER] = {apply_parameter, .needs_vhost = false},
 };
-
-enum command_kind command_opposite(enum command_kind kind)
-{
-    return kinds[kind].opposite;
-}
 
 bool command_apply(struct broker *broker, const struct command *command, struct error *err)
 {
     struct vhost *vhost = vhost_find(broker, command->vhost);
     if (!vhost && kinds[command->kind].needs_vhost)
-        return admin_lacks("vhost", command->vhost, err);
+        return name_not_found("vhost", command->vhost, err);
     broker->generation++;
     return kinds[command->kind].apply(broker, vhost, command, err);
 }

@@ -1,14 +1,18 @@
 /* What the commands of admin.h do. */
+#include "broker/apply/apply.h"
 #include "broker/auth/client.h"
+#include "broker/model/name.h"
+#include "broker/model/parameter.h"
 #include "broker/model/policy_update.h"
-#include "broker/ops/admin.h"
+#include "broker/model/state.h"
+#include "broker/topology/command.h"
 
 static bool check_mode(const struct command *command, const char *kind, struct bytes name, bool exists,
                        struct error *err)
 {
     if (exists && (command->flags & FLAG_IF_NEW))
         return error_set(err, ERROR_EXISTS, "%s '%.*s' already exists", kind, BYTES_ARGS(name));
-    return exists || !(command->flags & FLAG_IF_EXISTING) || admin_lacks(kind, name, err);
+    return exists || !(command->flags & FLAG_IF_EXISTING) || name_not_found(kind, name, err);
 }
 
 /* Sends away the clients in the vhost, or of the user; the other is NULL. */
@@ -18,15 +22,15 @@ static void close_clients(struct broker *broker, const struct vhost *vhost, cons
     struct bytes name = vhost ? vhost->name : user->name;
     error_format(&reason, ERROR_FORCED_CLOSE, "%s '%.*s' is deleted", vhost ? "vhost" : "user", BYTES_ARGS(name));
     HASH_EACH (client, &broker->clients, struct client, by_id)
-        if (vhost ? client->vhost == vhost : client->user == user)
-            client_force_close(client, &reason);
+        if (vhost ? client->vhost == vhost : client->principal->user_id == user->id)
+            client->force_close(client, &reason);
 }
 
 bool apply_put_vhost(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     if (!check_mode(command, "vhost", command->vhost, vhost != NULL, err))
         return false;
-    vhost_update(vhost ? vhost : vhost_create(broker, command->vhost), command->arguments);
+    vhost_update(vhost ? vhost : vhost_create(broker, command->vhost), command->description);
     return true;
 }
 
@@ -45,27 +49,41 @@ bool apply_delete_vhost(struct broker *broker, struct vhost *vhost, const struct
     return true;
 }
 
+static void recheck_clients(struct broker *broker, const struct user *user)
+{
+    if (user->connection_count == 0)
+        return;
+    HASH_EACH (client, &broker->clients, struct client, by_id) {
+        if (client->principal->user_id != user->id)
+            continue;
+        principal_refresh(client->principal, user);
+        if (client->vhost && client->recheck_permissions)
+            client->recheck_permissions(client);
+    }
+}
+
 bool apply_put_user(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)vhost;
-    if (!check_mode(command, "user", command->name, user_find(broker, command->name) != NULL, err))
+    if (!check_mode(command, "user", command->user.name, user_find(broker, command->user.name) != NULL, err))
         return false;
     /* No two commands have the same boot and sequence, and a boot is random. */
-    user_put(broker, command->name, command->id ? command->id : command->boot + command->sequence, command->arguments);
+    user_put(broker, command->user.name,
+             command->user.id ? command->user.id : command->sender.boot + command->sender.sequence,
+             command->user.description);
+    recheck_clients(broker, user_find(broker, command->user.name));
     return true;
 }
 
 static struct user *find_user(const struct broker *broker, const struct command *command, struct error *err)
 {
-    struct user *user = user_find(broker, command->name);
+    struct user *user = user_find(broker, command_subject(command));
     if (!user)
-        admin_lacks("user", command->name, err);
+        name_not_found("user", command_subject(command), err);
     return user;
 }
 
 bool apply_delete_user(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)vhost;
     struct user *user = find_user(broker, command, err);
     if (!user)
         return false;
@@ -76,23 +94,13 @@ bool apply_delete_user(struct broker *broker, struct vhost *vhost, const struct 
 
 static struct permission_scope scope_of(const struct command *command)
 {
-    return (struct permission_scope){command->vhost, command->flags & FLAG_TOPIC, command->destination};
-}
-
-static void recheck_clients(struct broker *broker, const struct user *user)
-{
-    if (user->connection_count == 0)
-        return;
-    HASH_EACH (client, &broker->clients, struct client, by_id)
-        if (client->user == user && client->vhost && client->recheck_permissions)
-            client->recheck_permissions(client);
+    return (struct permission_scope){command->vhost, command->flags & FLAG_TOPIC, command->permission.topic_exchange};
 }
 
 bool apply_put_permission(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)vhost;
     struct user *user = find_user(broker, command, err);
-    if (!user || !permission_put(user, scope_of(command), command->arguments, err))
+    if (!user || !permission_put(user, scope_of(command), command->permission.description, err))
         return false;
     recheck_clients(broker, user);
     return true;
@@ -101,7 +109,6 @@ bool apply_put_permission(struct broker *broker, struct vhost *vhost, const stru
 bool apply_clear_permission(struct broker *broker, struct vhost *vhost, const struct command *command,
                             struct error *err)
 {
-    (void)vhost;
     struct user *user = find_user(broker, command, err);
     if (!user)
         return false;
@@ -117,11 +124,10 @@ static enum policy_kind kind_of(const struct command *command)
 
 bool apply_put_policy(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)broker;
-    struct policy *policy = policy_create(kind_of(command), command->name, command->arguments, err);
+    struct policy *policy = policy_create(kind_of(command), command->policy.name, command->policy.description, err);
     if (!policy)
         return false;
-    struct policy *old = policies_take(&vhost->policies, kind_of(command), command->name);
+    struct policy *old = policies_take(&vhost->policies, kind_of(command), command->policy.name);
     policies_add(&vhost->policies, kind_of(command), policy);
     policy_update_begin(vhost, old);
     return true;
@@ -129,10 +135,21 @@ bool apply_put_policy(struct broker *broker, struct vhost *vhost, const struct c
 
 bool apply_clear_policy(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)broker;
-    struct policy *old = policies_take(&vhost->policies, kind_of(command), command->name);
+    struct policy *old = policies_take(&vhost->policies, kind_of(command), command->policy.name);
     if (!old)
-        return admin_lacks("policy", command->name, err);
+        return name_not_found("policy", command->policy.name, err);
     policy_update_begin(vhost, old);
+    return true;
+}
+
+bool apply_parameter(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    if (!vhost && command->vhost.size)
+        return name_not_found("vhost", command->vhost, err);
+    struct hash_table *table = vhost ? &vhost->parameters : &broker->parameters;
+    if (command->kind == COMMAND_PUT_PARAMETER)
+        parameter_put(table, command->parameter.component, command->parameter.name, command->parameter.value);
+    else
+        parameter_clear(table, command->parameter.component, command->parameter.name);
     return true;
 }

@@ -1,6 +1,8 @@
 /* Several commands in one vhost, of which all take effect or none. */
-#include "broker/broker.h"
-#include "broker/model/vhost.h"
+#include "broker/apply/apply.h"
+#include "broker/model/declared_queue.h"
+#include "broker/model/state.h"
+#include "broker/topology/command.h"
 
 static bool is_taken(const struct vhost *vhost, enum destination_kind kind, struct bytes name, struct error *err)
 {
@@ -16,12 +18,12 @@ static bool check_part(const struct vhost *vhost, const struct command *part, si
     struct placement placement;
     switch (part->kind) {
     case COMMAND_DECLARE_EXCHANGE:
-        return !is_taken(vhost, DESTINATION_EXCHANGE, part->name, err);
+        return !is_taken(vhost, DESTINATION_EXCHANGE, part->exchange.name, err);
     case COMMAND_DECLARE_QUEUE:
-        if (!placement_decode(&placement, part->destination))
+        if (!placement_decode(&placement, part->queue.placement))
             return error_set(err, ERROR_INTERNAL, "the queue has no place in the cluster");
-        return !is_taken(vhost, DESTINATION_QUEUE, part->name, err) &&
-               vhost_check_queue_limit(vhost, part->name, ++*new_queues, err) &&
+        return !is_taken(vhost, DESTINATION_QUEUE, part->queue.name, err) &&
+               vhost_check_queue_limit(vhost, part->queue.name, ++*new_queues, err) &&
                placement_check(vhost->broker, &placement, err);
     case COMMAND_BIND:
     case COMMAND_DELETE_EXCHANGE:
@@ -36,14 +38,14 @@ bool apply_bundle(struct broker *broker, struct vhost *vhost, const struct comma
 {
     struct command part;
     size_t new_queues = 0;
-    for (struct scanner in = scanner_of(command->arguments); in.rest.size;) {
+    for (struct scanner in = scanner_of(command->bundle); in.rest.size;) {
         if (!command_decode(&part, &in))
             return error_set(err, ERROR_INTERNAL, "a bundle of commands is malformed");
         if (!check_part(vhost, &part, &new_queues, err))
             return false;
     }
     bool ok = true;
-    for (struct scanner in = scanner_of(command->arguments); ok && in.rest.size;) {
+    for (struct scanner in = scanner_of(command->bundle); ok && in.rest.size;) {
         command_decode(&part, &in);
         part.vhost = command->vhost;
         ok = command_apply(broker, &part, err);

@@ -1,8 +1,11 @@
 /* What the commands on nodes and on queues' members do. */
 #include <inttypes.h>
 
+#include "broker/apply/apply.h"
 #include "broker/apply/exclusive.h"
-#include "broker/ops/admin.h"
+#include "broker/model/nodes.h"
+#include "broker/model/state.h"
+#include "broker/topology/proposals.h"
 #include "core/base/logger.h"
 
 /* A replayed command has been reported before. */
@@ -36,15 +39,15 @@ static struct declared_queue *next_queue(const struct broker *broker, struct rin
 
 bool apply_boot(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)vhost;
-    (void)err;
-    node_put(broker, command->node, command->name, command->destination)->newest_version = command->owner;
+    node_put(broker, command->sender.node, command->node.name, command->node.address,
+             broker->topology->replica.applied.index)
+        ->newest_version = command->node.newest_version;
     struct ring ids = list_queues(broker);
     for (struct declared_queue *queue; (queue = next_queue(broker, &ids));) {
-        if (queue->identity.spec.durable || queue->home != command->node)
+        if (queue->identity.spec.durable || queue->home != command->sender.node)
             continue;
         REPORT(broker, LOGGER_INFO, "%s is deleted: it is not durable, and node %.*s has restarted",
-               queue->identity.label, BYTES_ARGS(command->name));
+               queue->identity.label, BYTES_ARGS(command->node.name));
         declared_queue_destroy(broker, queue, true);
     }
     nodes_changed(broker);
@@ -97,7 +100,7 @@ static void release_queue(struct broker *broker, struct declared_queue *queue, c
 
 static void forget(struct broker *broker, struct cluster_node *node, uint64_t successor)
 {
-    node->marks |= FLAG_FORGOTTEN;
+    node->marks |= NODE_FORGOTTEN;
     struct ring ids = list_queues(broker);
     for (struct declared_queue *queue; (queue = next_queue(broker, &ids));)
         release_queue(broker, queue, node, successor);
@@ -106,52 +109,51 @@ static void forget(struct broker *broker, struct cluster_node *node, uint64_t su
 
 static void restore_node(struct broker *broker, const struct command *command)
 {
-    struct scanner progress = scanner_of(command->arguments);
-    struct cluster_node *node = node_put(broker, command->id, command->name, command->destination);
+    struct scanner progress = scanner_of(command->node.progress);
+    struct cluster_node *node = node_put(broker, command->node.id, command->node.name, command->node.address,
+                                         broker->topology->replica.applied.index);
     node->marks = command->flags;
-    node->newest_version = command->owner;
+    node->newest_version = command->node.newest_version;
     node->boot = scan_u64(&progress);
     node->sequence = scan_u64(&progress);
 }
 
 bool apply_put_advert(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)vhost;
-    (void)err;
-    struct cluster_node *node = node_by_id(broker, command->id);
+    struct cluster_node *node = node_by_id(broker, command->advert.node);
     if (node) {
         bytes_free(node->advert);
-        node->advert = bytes_copy(command->arguments);
+        node->advert = bytes_copy(command->advert.endpoints);
     }
     return true;
 }
 
 bool apply_raise_version(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)vhost;
-    if (command->id > FEATURE_VERSION_NEWEST)
-        return error_set(err, ERROR_UNSUPPORTED, "this node is too old for feature version %" PRIu64, command->id);
-    if (!cluster_supports(&broker->cluster, (enum feature_version)command->id))
-        REPORT(broker, LOGGER_INFO, "the cluster's feature version is now %" PRIu64, command->id);
-    cluster_raise_version(&broker->cluster, (enum feature_version)command->id);
+    if (command->feature_version > FEATURE_VERSION_NEWEST)
+        return error_set(err, ERROR_UNSUPPORTED, "this node is too old for feature version %" PRIu64,
+                         command->feature_version);
+    if (!cluster_supports(&broker->cluster, (enum feature_version)command->feature_version))
+        REPORT(broker, LOGGER_INFO, "the cluster's feature version is now %" PRIu64, command->feature_version);
+    cluster_raise_version(&broker->cluster, (enum feature_version)command->feature_version);
     return true;
 }
 
 bool apply_put_node(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)vhost;
-    if (command->node == 0) {
+    if (command->sender.node == 0) {
         restore_node(broker, command);
-    } else if (!node_by_id(broker, command->id)) {
-        struct cluster_node *old = node_by_name(broker, command->name);
+    } else if (!node_by_id(broker, command->node.id)) {
+        struct cluster_node *old = node_by_name(broker, command->node.name);
         if (!old && nodes_count(broker) == NODES_MAX)
             return error_set(err, ERROR_INVALID, "a cluster has at most %d nodes", NODES_MAX);
         if (!list_empty(&broker->nodes))
-            REPORT(broker, LOGGER_INFO, "node %.*s %s", BYTES_ARGS(command->name),
+            REPORT(broker, LOGGER_INFO, "node %.*s %s", BYTES_ARGS(command->node.name),
                    old ? "has come back with an empty disk, and is rebuilt" : "joins the cluster");
-        node_put(broker, command->id, command->name, command->destination);
+        node_put(broker, command->node.id, command->node.name, command->node.address,
+                 broker->topology->replica.applied.index);
         if (old)
-            forget(broker, old, command->id);
+            forget(broker, old, command->node.id);
     }
     nodes_changed(broker);
     return true;
@@ -159,7 +161,7 @@ bool apply_put_node(struct broker *broker, struct vhost *vhost, const struct com
 
 static void declare_down(struct broker *broker, struct cluster_node *node)
 {
-    node->marks |= FLAG_DOWN;
+    node->marks |= NODE_DOWN;
     struct ring ids = list_queues(broker);
     for (struct declared_queue *queue; (queue = next_queue(broker, &ids));)
         if (queue->owner && queue->home == node->id)
@@ -168,17 +170,16 @@ static void declare_down(struct broker *broker, struct cluster_node *node)
 
 bool apply_mark_node(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)vhost;
-    struct cluster_node *node = node_by_id(broker, command->id);
+    struct cluster_node *node = node_by_id(broker, command->mark.node);
     if (!node || node_is_forgotten(node))
         return error_set(err, ERROR_NOT_FOUND, "that node is not in the cluster");
-    if (command->flags & FLAG_FORGOTTEN) {
+    if (command->flags & NODE_FORGOTTEN) {
         REPORT(broker, LOGGER_INFO, "node %s leaves the cluster", (const char *)node->name.data);
         forget(broker, node, 0);
         nodes_changed(broker);
-    } else if (!(command->flags & FLAG_DOWN)) {
-        node->marks = (node->marks & ~(unsigned)FLAG_DRAINED) | (command->flags & FLAG_DRAINED);
-    } else if (node->boot == command->owner) {
+    } else if (!(command->flags & NODE_DOWN)) {
+        node->marks = (node->marks & ~(unsigned)NODE_DRAINED) | (command->flags & NODE_DRAINED);
+    } else if (node->boot == command->mark.boot) {
         declare_down(broker, node);
     }
     return true;
@@ -187,7 +188,7 @@ bool apply_mark_node(struct broker *broker, struct vhost *vhost, const struct co
 static bool check_move(const struct broker *broker, const struct declared_queue *queue, const struct command *command,
                        struct error *err)
 {
-    const struct cluster_node *node = node_by_id(broker, member_node(command->owner));
+    const struct cluster_node *node = node_by_id(broker, member_node(command->move.member));
     if (!queue || !node || node_is_forgotten(node))
         return error_set(err, ERROR_NOT_FOUND, "that %s no longer exists", queue ? "node" : "queue");
     const char *label = queue->identity.label;
@@ -214,14 +215,14 @@ static bool may_renew(const struct placement *placement, uint64_t member)
 
 bool apply_move_member(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)vhost;
-    struct declared_queue *queue = declared_queue_by_id(broker, command->id);
+    struct declared_queue *queue = declared_queue_by_id(broker, command->move.queue_id);
     if (!check_move(broker, queue, command, err))
         return false;
     struct placement placement = placement_of(queue);
-    uint64_t node = member_node(command->owner);
+    uint64_t node = member_node(command->move.member);
     bool adds = command->flags & FLAG_ADD, removes = command->flags & FLAG_REMOVE;
-    if (placement_wants(&placement, node) != removes || (adds && removes && !may_renew(&placement, command->owner)))
+    if (placement_wants(&placement, node) != removes ||
+        (adds && removes && !may_renew(&placement, command->move.member)))
         return true;
     if (adds)
         placement_add(&placement, node);
@@ -233,10 +234,8 @@ bool apply_move_member(struct broker *broker, struct vhost *vhost, const struct 
 
 bool apply_members_settled(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)vhost;
-    (void)err;
-    struct declared_queue *queue = declared_queue_by_id(broker, command->id);
-    if (!queue || !queue->placement || queue->placement->generation != command->owner)
+    struct declared_queue *queue = declared_queue_by_id(broker, command->settled.queue_id);
+    if (!queue || !queue->placement || queue->placement->generation != command->settled.generation)
         return true;
     struct placement placement = *queue->placement;
     for (size_t i = placement.members.count; i > 0; i--)

@@ -1,8 +1,11 @@
 #include "broker/apply/describe.h"
 
-#include "broker/broker.h"
+#include "broker/apply/apply.h"
 #include "broker/model/parameter.h"
+#include "broker/model/state.h"
 #include "broker/routing/delayed_store.h"
+#include "broker/topology/proposals.h"
+#include "broker/topology/topology.h"
 
 struct command describe_exchange(const struct vhost *vhost, const struct exchange_spec *spec)
 {
@@ -11,9 +14,9 @@ struct command describe_exchange(const struct vhost *vhost, const struct exchang
         .flags = (spec->durable ? FLAG_DURABLE : 0U) | (spec->auto_delete ? FLAG_AUTO_DELETE : 0U) |
                  (spec->internal ? FLAG_INTERNAL : 0U),
         .vhost = vhost->name,
-        .name = spec->name,
-        .type = exchange_type_name(spec->type),
-        .arguments = spec->arguments,
+        .exchange.name = spec->name,
+        .exchange.type = exchange_type_name(spec->type),
+        .exchange.arguments = spec->arguments,
     };
 }
 
@@ -22,11 +25,11 @@ struct command describe_queue(const struct vhost *vhost, const struct queue_spec
     return (struct command){
         .kind = COMMAND_DECLARE_QUEUE,
         .flags = (spec->durable ? FLAG_DURABLE : 0U) | (spec->auto_delete ? FLAG_AUTO_DELETE : 0U),
-        .owner = owner,
+        .queue.owner = owner,
         .vhost = vhost->name,
-        .name = spec->name,
-        .type = queue_type_name(spec->type),
-        .arguments = spec->arguments,
+        .queue.name = spec->name,
+        .queue.type = queue_type_name(spec->type),
+        .queue.arguments = spec->arguments,
     };
 }
 
@@ -37,12 +40,12 @@ struct command describe_binding(const struct vhost *vhost, const struct exchange
         spec->destination->kind == DESTINATION_QUEUE ? &declared_queue_at(spec->destination)->identity : NULL;
     return (struct command){
         .kind = COMMAND_BIND,
-        .id = queue ? queue->id : 0,
+        .binding.queue_id = queue ? queue->id : 0,
         .vhost = vhost->name,
-        .name = source->spec.name,
-        .destination = queue ? queue->spec.name : exchange_at(spec->destination)->spec.name,
-        .key = spec->key,
-        .arguments = spec->arguments,
+        .binding.source = source->spec.name,
+        .binding.destination = queue ? queue->spec.name : exchange_at(spec->destination)->spec.name,
+        .binding.key = spec->key,
+        .binding.arguments = spec->arguments,
     };
 }
 
@@ -52,14 +55,50 @@ struct command describe_permission(struct bytes user, struct permission_scope sc
         .kind = COMMAND_PUT_PERMISSION,
         .flags = scope.topic ? FLAG_TOPIC : 0,
         .vhost = scope.vhost,
-        .name = user,
-        .destination = scope.exchange,
+        .permission.user = user,
+        .permission.topic_exchange = scope.exchange,
     };
+}
+
+struct command parameter_command(enum command_kind kind, struct parameter_names names, struct bytes value)
+{
+    return (struct command){.kind = kind,
+                            .vhost = names.vhost,
+                            .parameter.component = names.component,
+                            .parameter.name = names.name,
+                            .parameter.value = value};
 }
 
 static void add(struct buffer *out, struct command command)
 {
     command_encode(&command, out);
+}
+
+static void add_node(struct buffer *out, const struct cluster_node *node)
+{
+    uint8_t progress[2 * sizeof(uint64_t)];
+    put_u64(put_u64(progress, node->boot), node->sequence);
+    struct command command = {
+        .kind = COMMAND_PUT_NODE,
+        .flags = node->marks,
+        .node.id = node->id,
+        .node.newest_version = node->newest_version,
+        .node.name = node->name,
+        .node.address = node->address,
+        .node.progress = {progress, sizeof progress},
+    };
+    command_encode(&command, out);
+    command = describe_advert(node->id, node->advert);
+    command_encode(&command, out);
+}
+
+static void parameters_encode(const struct hash_table *table, struct bytes vhost, struct buffer *out)
+{
+    HASH_EACH (parameter, table, struct parameter, by_names) {
+        struct parameter_names names = {vhost, parameter->component, parameter->name};
+        struct command command = parameter_command(COMMAND_PUT_PARAMETER, names, parameter->value);
+        command_encode(&command, out);
+    }
 }
 
 static void add_exchange(struct buffer *out, const struct vhost *vhost, const struct exchange *exchange)
@@ -77,37 +116,43 @@ static void add_queue(struct buffer *out, const struct declared_queue *queue)
     struct placement placement = placement_of(queue);
     placement_encode(&placement, &place);
     struct command command = describe_queue(queue->vhost, &queue->identity.spec, queue->owner);
-    command.id = queue->identity.id;
-    command.key = queue->structure;
-    command.destination = buffer_bytes(&place);
+    command.queue.id = queue->identity.id;
+    command.queue.structure = queue->structure;
+    command.queue.placement = buffer_bytes(&place);
     add(out, command);
     buffer_free(&place);
     if (queue->lifted_fence)
-        add(out, (struct command){.kind = COMMAND_LIFT_FENCE, .id = command.id, .owner = queue->lifted_fence});
+        add(out, (struct command){.kind = COMMAND_LIFT_FENCE,
+                                  .deletion.queue_id = command.queue.id,
+                                  .deletion.fence = queue->lifted_fence});
     if (queue->owner_user)
-        add(out, (struct command){.kind = COMMAND_PUT_EXCLUSIVE_USER, .id = command.id, .owner = queue->owner_user});
+        add(out, (struct command){.kind = COMMAND_PUT_EXCLUSIVE_USER,
+                                  .exclusive.queue_id = command.queue.id,
+                                  .exclusive.user_id = queue->owner_user});
 }
 
 static void add_vhost(struct buffer *out, const struct vhost *vhost)
 {
-    add(out, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = vhost->name, .arguments = vhost->description});
+    add(out, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = vhost->name, .description = vhost->description});
     parameters_encode(&vhost->parameters, vhost->name, out);
     for (enum policy_kind kind = 0; kind < POLICY_KIND_COUNT; kind++)
         HASH_EACH (policy, &vhost->policies.tables[kind], struct policy, by_name)
             add(out, (struct command){.kind = COMMAND_PUT_POLICY,
                                       .flags = kind == POLICY_OPERATOR ? FLAG_OPERATOR : 0,
                                       .vhost = vhost->name,
-                                      .name = policy->name,
-                                      .arguments = policy->description});
+                                      .policy.name = policy->name,
+                                      .policy.description = policy->description});
 }
 
 static void add_user(struct buffer *out, const struct user *user)
 {
-    add(out,
-        (struct command){.kind = COMMAND_PUT_USER, .id = user->id, .name = user->name, .arguments = user->description});
+    add(out, (struct command){.kind = COMMAND_PUT_USER,
+                              .user.id = user->id,
+                              .user.name = user->name,
+                              .user.description = user->description});
     HASH_EACH (permission, &user->permissions, struct permission, by_scope) {
         struct command command = describe_permission(user->name, permission->scope);
-        command.arguments = permission->description;
+        command.permission.description = permission->description;
         add(out, command);
     }
 }
@@ -161,10 +206,11 @@ static bool add_next(struct state_cursor *at, struct buffer *out)
 struct state_cursor command_begin_state(struct broker *broker, struct buffer *out)
 {
     if (cluster_supports(&broker->cluster, FEATURE_VERSION_2))
-        add(out, (struct command){.kind = COMMAND_RAISE_VERSION, .id = broker->cluster.mesh.feature_version});
-    add(out, (struct command){.kind = COMMAND_PUT_LAST_ID, .id = broker->cluster.last_log_id});
+        add(out,
+            (struct command){.kind = COMMAND_RAISE_VERSION, .feature_version = broker->cluster.mesh.feature_version});
+    add(out, (struct command){.kind = COMMAND_PUT_LAST_ID, .last_queue_id = broker->cluster.last_log_id});
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
-        node_encode(node, out);
+        add_node(out, node);
     parameters_encode(&broker->parameters, BYTES(""), out);
     return (struct state_cursor){
         .broker = broker, .vhost = hash_next(&broker->vhosts, NULL), .user = hash_next(&broker->users, NULL)};

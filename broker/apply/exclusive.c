@@ -1,6 +1,6 @@
 #include "broker/apply/exclusive.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "core/base/logger.h"
 
 struct exclusive_key {
@@ -10,7 +10,7 @@ struct exclusive_key {
 /* Zeros in a cluster whose older nodes would ignore it. */
 static struct exclusive_key key_of(const struct declared_queue *queue, const struct command *declaration)
 {
-    struct scanner in = scanner_of(declaration->key);
+    struct scanner in = scanner_of(declaration->queue.exclusive_key);
     struct exclusive_key key = {0};
     if (!cluster_supports(&queue->vhost->broker->cluster, FEATURE_VERSION_2))
         return key;
@@ -21,13 +21,13 @@ static struct exclusive_key key_of(const struct declared_queue *queue, const str
 
 bool exclusive_may_replace(const struct client *client, const struct declared_queue *queue)
 {
-    return queue->owner_user && queue->owner_user == client->user->id &&
+    return queue->owner_user && queue->owner_user == client->principal->user_id &&
            !mesh_is_up(&client->broker->cluster.mesh, queue->home);
 }
 
 void exclusive_encode_key(const struct client *client, const struct declared_queue *replaced, struct buffer *out)
 {
-    buffer_add_varint(out, client->user->id);
+    buffer_add_varint(out, client->principal->user_id);
     buffer_add_varint(out, replaced ? replaced->identity.id : 0);
 }
 
@@ -54,16 +54,14 @@ void exclusive_revoke(struct declared_queue *queue, const char *reason)
         logger_warning("%s", notice.text);
     declared_queue_destroy(broker, queue, true);
     if (owner)
-        client_force_close(owner, &notice);
+        owner->force_close(owner, &notice);
 }
 
 bool apply_put_exclusive_user(struct broker *broker, struct vhost *vhost, const struct command *command,
                               struct error *err)
 {
-    (void)vhost;
-    (void)err;
-    struct declared_queue *queue = declared_queue_by_id(broker, command->id);
+    struct declared_queue *queue = declared_queue_by_id(broker, command->exclusive.queue_id);
     if (queue)
-        queue->owner_user = command->owner;
+        queue->owner_user = command->exclusive.user_id;
     return true;
 }

@@ -1,6 +1,8 @@
 /* Takes a snapshot from the topology's leader into a broker that is serving. Whatever is in both stays as it is, with
  * its messages and its clients. */
-#include "broker/broker.h"
+#include "broker/apply/apply.h"
+#include "broker/auth/user.h"
+#include "broker/model/state.h"
 #include "broker/topology/command.h"
 #include "core/base/hash.h"
 #include "core/base/ring.h"
@@ -18,17 +20,13 @@ static bool decode_all(struct bytes commands, struct ring *decoded)
     return true;
 }
 
-/* It keeps what cannot change while the object exists, so that two objects under one name can be told apart. */
+/* A removal keeps the fields that cannot change while the object exists, so that two objects under one name differ. */
 static struct command removal_of(const struct command *command)
 {
     struct command removal = *command;
     removal.kind = command_opposite(command->kind);
     if (command->kind == COMMAND_DECLARE_QUEUE)
-        return (struct command){.kind = removal.kind, .id = command->id};
-    if (command->kind == COMMAND_DECLARE_EXCHANGE)
-        removal.destination = BYTES("");
-    if (command->kind != COMMAND_DECLARE_EXCHANGE && command->kind != COMMAND_BIND)
-        removal.arguments = BYTES("");
+        return (struct command){.kind = removal.kind, .deletion.queue_id = command->queue.id};
     return removal;
 }
 

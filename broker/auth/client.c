@@ -2,53 +2,27 @@
 
 #include <inttypes.h>
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
+#include "broker/topology/proposals.h"
 #include "core/message/table.h"
 
-static bool is_loopback_only(const struct broker *broker, struct bytes name)
+bool client_login(struct client *client, struct broker *broker, struct principal *principal, struct error *err)
 {
-    const struct ring *names = broker->options.loopback_users;
-    for (size_t i = 0; i < names->count; i++)
-        if (bytes_equal(name, bytes_of(RING_AT(names, char *, i))))
-            return true;
-    return false;
-}
-
-static void admit(struct client *client, struct broker *broker, struct user *user)
-{
+    if (!principal->is_operator && !principal_user(broker, principal))
+        return error_set(err, ERROR_DENIED, "user '%.*s' is deleted", BYTES_ARGS(principal->name));
+    principal->references++;
     client->broker = broker;
-    client->user = user;
+    client->principal = principal;
     client->id = ++broker->last_client_id;
     list_init(&client->exclusive_queues);
     hash_add(&broker->clients, &client->by_id, hash_key_u64(&client->id));
-}
-
-bool client_login(struct client *client, struct broker *broker, struct bytes name, struct bytes password,
-                  bool from_loopback, struct error *err)
-{
-    if (!user_check_password(user_find(broker, name), password))
-        return error_set(err, ERROR_DENIED, "user '%.*s' - invalid credentials", BYTES_ARGS(name));
-    return client_login_trusted(client, broker, name, from_loopback, err);
-}
-
-bool client_login_trusted(struct client *client, struct broker *broker, struct bytes name, bool from_loopback,
-                          struct error *err)
-{
-    struct user *user = user_find(broker, name);
-    if (!user)
-        return error_set(err, ERROR_DENIED, "user '%.*s' - invalid credentials", BYTES_ARGS(name));
-    if (!from_loopback && is_loopback_only(broker, name))
-        return error_set(err, ERROR_NOT_ALLOWED, "user '%.*s' can only connect via localhost", BYTES_ARGS(name));
-    admit(client, broker, user);
     return true;
 }
 
-void client_login_operator(struct client *client, struct broker *broker)
+/* A user's clients are closed before it is deleted. */
+static struct user *user_of(const struct client *client)
 {
-    static const char name[] = "leveretctl";
-    static struct user owner = {.name = {(const uint8_t *)name, sizeof name - 1}};
-    client->is_operator = true;
-    admit(client, broker, &owner);
+    return principal_user(client->broker, client->principal);
 }
 
 static bool check_connection_limits(const struct user *user, const struct vhost *vhost, struct error *err)
@@ -71,14 +45,14 @@ bool client_enter(struct client *client, struct bytes name, struct error *err)
     struct vhost *vhost = vhost_find(client->broker, name);
     if (!vhost)
         return error_set(err, ERROR_NOT_ALLOWED, "vhost %.*s not found", BYTES_ARGS(name));
-    if (!permission_find(client->user, (struct permission_scope){.vhost = name}))
+    if (!principal_permission(client->broker, client->principal, (struct permission_scope){.vhost = name}))
         return error_set(err, ERROR_NOT_ALLOWED, "access to vhost '%.*s' refused for user '%.*s'", BYTES_ARGS(name),
-                         BYTES_ARGS(client->user->name));
-    if (!check_connection_limits(client->user, vhost, err))
+                         BYTES_ARGS(client->principal->name));
+    if (!check_connection_limits(user_of(client), vhost, err))
         return false;
     client->vhost = vhost;
     vhost->connection_count++;
-    client->user->connection_count++;
+    user_of(client)->connection_count++;
     meters_count_churn(&client->broker->meters, CHURN_CONNECTION_CREATED);
     return true;
 }
@@ -91,7 +65,7 @@ void client_visit(struct client *client, struct vhost *vhost)
 
 void client_close(struct client *client)
 {
-    if (!client->user)
+    if (!client->principal)
         return;
     for (struct declared_queue *queue; (queue = LIST_POP(&client->exclusive_queues, struct declared_queue, in_owner));)
         declared_queue_discard(client->broker, queue);
@@ -99,20 +73,16 @@ void client_close(struct client *client)
     if (client->vhost && !client->is_visiting) {
         meters_count_churn(&client->broker->meters, CHURN_CONNECTION_CLOSED);
         client->vhost->connection_count--;
-        client->user->connection_count--;
+        user_of(client)->connection_count--;
     }
-    client->user = NULL;
+    principal_release(client->principal);
+    client->principal = NULL;
     client->vhost = NULL;
-}
-
-void client_force_close(struct client *client, const struct error *reason)
-{
-    client->force_close(client, reason);
 }
 
 bool client_add_channel(struct client *client, struct error *err)
 {
-    struct user *user = client->user;
+    struct user *user = user_of(client);
     int64_t limit = table_integer(user->description, USER_MAX_CHANNELS, -1);
     if (limit >= 0 && user->channel_count >= limit)
         return error_set(err, ERROR_NOT_ALLOWED,
@@ -126,7 +96,7 @@ bool client_add_channel(struct client *client, struct error *err)
 
 void client_remove_channel(struct client *client)
 {
-    client->user->channel_count--;
+    user_of(client)->channel_count--;
     meters_count_churn(&client->broker->meters, CHURN_CHANNEL_CLOSED);
 }
 
@@ -134,7 +104,8 @@ const struct permission *client_topic_permission(const struct client *client, co
 {
     if (!bytes_equal(exchange_type_name(exchange->spec.type), BYTES("topic")))
         return NULL;
-    return permission_find(client->user, (struct permission_scope){client->vhost->name, true, exchange->spec.name});
+    return principal_permission(client->broker, client->principal,
+                                (struct permission_scope){client->vhost->name, true, exchange->spec.name});
 }
 
 bool client_check_topic(const struct client *client, enum access access, const struct exchange *exchange,
@@ -145,7 +116,7 @@ bool client_check_topic(const struct client *client, enum access access, const s
         return true;
     return error_set(err, ERROR_DENIED, "%s access to topic '%.*s' in %s refused for user '%.*s'", access_name(access),
                      BYTES_ARGS(key), vhost_label(client->vhost, DESTINATION_EXCHANGE, exchange->spec.name).text,
-                     BYTES_ARGS(client->user->name));
+                     BYTES_ARGS(client->principal->name));
 }
 
 bool client_check_access(const struct client *client, enum access access, enum destination_kind kind, struct bytes name,
@@ -153,12 +124,12 @@ bool client_check_access(const struct client *client, enum access access, enum d
 {
     if (kind == DESTINATION_EXCHANGE && name.size == 0)
         name = BYTES("amq.default");
-    const struct permission *permission =
-        permission_find(client->user, (struct permission_scope){.vhost = client->vhost->name});
-    if (client->is_operator || (permission && pattern_matches(permission->patterns[access], name)))
+    const struct permission *permission = principal_permission(client->broker, client->principal,
+                                                               (struct permission_scope){.vhost = client->vhost->name});
+    if (client->principal->is_operator || (permission && pattern_matches(permission->patterns[access], name)))
         return true;
     return error_set(err, ERROR_DENIED, "%s access to %s refused for user '%.*s'", access_name(access),
-                     vhost_label(client->vhost, kind, name).text, BYTES_ARGS(client->user->name));
+                     vhost_label(client->vhost, kind, name).text, BYTES_ARGS(client->principal->name));
 }
 
 void client_adopt_queue(struct broker *broker, struct declared_queue *queue)
@@ -168,4 +139,12 @@ void client_adopt_queue(struct broker *broker, struct declared_queue *queue)
         list_add(&owner->exclusive_queues, &queue->in_owner);
     else
         declared_queue_discard(broker, queue);
+}
+
+void broker_close_clients(struct broker *broker, const struct error *reason)
+{
+    broker->host.is_evicting = true;
+    HASH_EACH (client, &broker->clients, struct client, by_id)
+        client->force_close(client, reason);
+    broker->host.is_evicting = false;
 }

@@ -2,11 +2,14 @@
  * Ownership: it lives inside the front end's connection, which zeroes it before client_login(). */
 #pragma once
 
-#include "broker/auth/user.h"
-#include "broker/model/vhost.h"
+#include "broker/auth/principal.h"
+#include "broker/model/declared_queue.h"
 #include "broker/stats/report.h"
 
+enum protocol { PROTOCOL_HTTP, PROTOCOL_AMQP_091, PROTOCOL_STREAM };
+
 struct client {
+    enum protocol protocol;
     /* The front end detaches its consumers and calls client_close() before this returns. */
     void (*force_close)(struct client *client, const struct error *reason);
     /* Its permissions have changed, so it stops what they no longer allow. NULL if it does nothing that lasts. */
@@ -14,28 +17,23 @@ struct client {
     const struct reporter *reporter; /* NULL unless it is a connection that operators should see. */
 
     struct broker *broker;
-    struct user *user;
-    struct vhost *vhost; /* NULL until client_enter(). */
+    struct principal *principal; /* NULL unless it is logged in. */
+    struct vhost *vhost;         /* NULL until client_enter(). */
     uint64_t id;
     struct hash_link by_id;
     struct list exclusive_queues;
-    bool is_operator, is_visiting;
+    bool is_visiting;
 };
 
-/* On refusal, `err` says more than the client should be told. */
-bool client_login(struct client *client, struct broker *broker, struct bytes name, struct bytes password,
-                  bool from_loopback, struct error *err);
-/* For a name that the front end has proved by other means, such as a certificate. */
-bool client_login_trusted(struct client *client, struct broker *broker, struct bytes name, bool from_loopback,
-                          struct error *err);
-/* As the owner of the data directory, who is no user of the topology, and may do anything. */
-void client_login_operator(struct client *client, struct broker *broker);
+/* Holds the principal. Fails if its user has been deleted since the authentication. */
+bool client_login(struct client *client, struct broker *broker, struct principal *principal, struct error *err);
 bool client_enter(struct client *client, struct bytes vhost, struct error *err);
 /* Enters for one request, which no limit counts as a connection. Without a permission there, it can do nothing. */
 void client_visit(struct client *client, struct vhost *vhost);
 /* Submits the deletion of its exclusive queues. Does nothing unless it is logged in. */
 void client_close(struct client *client);
-void client_force_close(struct client *client, const struct error *reason);
+
+void broker_close_clients(struct broker *broker, const struct error *reason);
 
 /* Counts a channel against its user's limit. */
 bool client_add_channel(struct client *client, struct error *err);
@@ -58,10 +56,10 @@ static inline bool client_is_connection(const struct client *client)
 
 static inline bool client_has_channels(const struct client *client)
 {
-    return client_is_connection(client) && client->reporter->channel;
+    return client_is_connection(client) && client->protocol == PROTOCOL_AMQP_091;
 }
 
 static inline bool client_is_stream_connection(const struct client *client)
 {
-    return client_is_connection(client) && client->reporter->publisher;
+    return client_is_connection(client) && client->protocol == PROTOCOL_STREAM;
 }

@@ -3,7 +3,7 @@
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "core/base/logger.h"
 #include "core/message/table.h"
 
@@ -72,14 +72,6 @@ bool user_check_password(const struct user *user, struct bytes password)
     memcpy(hash, wanted, SALT_SIZE);
     size_t size = hash_password(digest, hash, password);
     return CRYPTO_memcmp(hash, wanted, size) == 0 && size > 0 && stored.size == size && password.size > 0;
-}
-
-bool user_has_tag(const struct user *user, struct bytes tag)
-{
-    for (struct bytes rest = table_string(user->description, USER_TAGS); rest.size;)
-        if (bytes_equal(bytes_take_word(&rest, ' '), tag))
-            return true;
-    return false;
 }
 
 struct user *user_find(const struct broker *broker, struct bytes name)

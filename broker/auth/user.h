@@ -58,7 +58,6 @@ void user_put(struct broker *broker, struct bytes name, uint64_t id, struct byte
 void user_destroy(struct broker *broker, struct user *user);
 /* Takes as long for a NULL user, and however much of the password is right. */
 bool user_check_password(const struct user *user, struct bytes password);
-bool user_has_tag(const struct user *user, struct bytes tag);
 
 /* In permission.c. */
 bool permission_describe(struct buffer *out, const struct bytes patterns[ACCESS_COUNT], struct error *err);

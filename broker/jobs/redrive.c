@@ -4,12 +4,14 @@
 
 #include <inttypes.h>
 
+#include "broker/model/state.h"
 #include "broker/ops/operations.h"
-#include "broker/routing/activity.h"
+#include "broker/session/sender.h"
+#include "core/base/job.h"
 #include "core/message/table.h"
 #include "queues/engine/parking.h"
 
-enum { SLICE = 256, SENT_MAX = 4096, RESEND_DELAY = 100 /* Milliseconds. */ };
+enum { STEP_COST = 32, SENT_MAX = 4096, RESEND_DELAY = 100 /* Milliseconds. */ };
 
 /* Answers come in order, so one target that stalls keeps the letters of all the others in memory. */
 #define SENT_SIZE_MAX (32 * MIB)
@@ -20,35 +22,29 @@ struct sent_letter {
 };
 
 struct redrive {
-    struct client *client;
-    struct request *request; /* NULL once it has been completed. */
+    struct session session;
+    struct sender sender;
+    struct job job;
+    struct request_slot caller;
     struct redrive_selection selection;
     struct error failure; /* The first. */
     uint64_t moved;
 
     struct consumer consumer;
     struct request get;
-    bool is_getting;
-    bool missed;      /* The last get found nothing. A letter that is under way may be holding up its message group. */
-    uint64_t left;    /* How many more were in the queue at the start. */
-    struct range ids; /* Of all that it has taken. */
+    bool found_none;       /* At the last get. */
+    uint64_t left;         /* How many more were in the queue at the start. */
+    struct range ids;      /* Of all that it has taken. */
     struct message *taken; /* The last, until it is looked at. */
 
-    struct confirm_tracker *copies, *acks;
+    struct confirm_tracker *acks;
     struct ring sent; /* Of struct sent_letter. */
     size_t sent_size; /* Of their messages. */
     /* The same: those whose queue was deleted before it took them. Its name may be in use again. */
     struct ring to_resend;
     struct timer resend;
     struct ranges refusing; /* Ids of the queues that have refused a letter, and so get no later ones. */
-    struct task work, room;
-    struct route route;
 };
-
-static struct loop *loop_of(const struct redrive *redrive)
-{
-    return redrive->client->broker->loop;
-}
 
 static void note_failure(struct redrive *redrive, const struct error *cause)
 {
@@ -60,7 +56,7 @@ static void abandon(struct redrive *redrive, const struct error *cause)
 {
     note_failure(redrive, cause);
     redrive->left = 0;
-    loop_defer(loop_of(redrive), &redrive->work);
+    job_wake(&redrive->job);
 }
 
 /* ---- Taking ---- */
@@ -95,23 +91,24 @@ static void dropped(struct consumer *consumer, const struct error *cause)
     if (request_failed(&redrive->get))
         cause = &redrive->get.err;
     request_cancel(&redrive->get);
-    redrive->is_getting = false;
     if (cause)
         abandon(redrive, cause);
     else
         interrupted(consumer);
 }
 
+/* A letter that is under way may hold up its message group, so one empty answer does not show that the queue is empty.
+ */
 static void on_got(struct task *task)
 {
     struct redrive *redrive = CONTAINER_OF(task, struct redrive, get.done);
-    redrive->is_getting = false;
+    bool found_none = redrive->get.count == 0;
     if (request_failed(&redrive->get))
         abandon(redrive, &redrive->get.err);
-    else if (redrive->get.count == 0 && redrive->missed)
+    else if (found_none && redrive->found_none)
         redrive->left = 0;
-    redrive->missed = redrive->get.count == 0;
-    (redrive->ids.end % SLICE ? loop_defer : loop_yield)(loop_of(redrive), &redrive->work);
+    redrive->found_none = found_none;
+    job_wake(&redrive->job);
 }
 
 /* ---- Sending ---- */
@@ -123,9 +120,9 @@ static bool may_route(struct redrive *redrive, const struct message *message, co
     parts.bcc = BYTES("");
     struct message *probe = message_compose(&parts, &(struct properties){0});
     struct error ignored;
-    bool routed = route_find(&redrive->route, redrive->client, &probe, &ignored), reaches = false;
-    for (size_t i = 0; routed && i < redrive->route.queues.count; i++)
-        reaches |= route_queue(&redrive->route, i) == target->handle;
+    bool routed = route_find(&redrive->sender.route, redrive->session.client, &probe, &ignored), reaches = false;
+    for (size_t i = 0; routed && i < redrive->sender.route.queues.count; i++)
+        reaches |= route_queue(&redrive->sender.route, i) == target->handle;
     message_release(probe);
     return reaches;
 }
@@ -134,11 +131,11 @@ static bool may_route(struct redrive *redrive, const struct message *message, co
 static bool may_publish(struct redrive *redrive, const struct message *message, const struct declared_queue *target)
 {
     struct error refusal;
-    if (client_check_access(redrive->client, ACCESS_WRITE, DESTINATION_EXCHANGE, BYTES(""), &refusal) ||
+    if (client_check_access(redrive->session.client, ACCESS_WRITE, DESTINATION_EXCHANGE, BYTES(""), &refusal) ||
         may_route(redrive, message, target))
         return true;
-    error_format(&refusal, ERROR_DENIED, "user '%.*s' may not publish to %s", BYTES_ARGS(redrive->client->user->name),
-                 target->identity.label);
+    error_format(&refusal, ERROR_DENIED, "user '%.*s' may not publish to %s",
+                 BYTES_ARGS(redrive->session.client->principal->name), target->identity.label);
     note_failure(redrive, &refusal);
     return false;
 }
@@ -146,20 +143,16 @@ static bool may_publish(struct redrive *redrive, const struct message *message, 
 static void send_letter(struct redrive *redrive, struct sent_letter sent, struct message *message,
                         struct declared_queue *target)
 {
-    struct confirm_token token = confirm_tracker_begin(redrive->copies);
     RING_PUSH(&redrive->sent, struct sent_letter) = sent;
     redrive->sent_size += message_data_size(sent.letter);
-    activity_count_on_queue(target->handle, COUNT_PUBLISH, 1);
-    if (!queue_publish(target->handle, message, token))
-        queue_await_room(target->handle, &redrive->room);
-    confirm_token_answer(token, 1, true);
+    sender_publish_to(&redrive->sender, target->handle, message, 1);
 }
 
 /* It may run for long, and nothing tells it of a change of permissions. */
 static bool may_still_read(struct redrive *redrive)
 {
     struct error refusal;
-    if (client_check_access(redrive->client, ACCESS_READ, DESTINATION_QUEUE,
+    if (client_check_access(redrive->session.client, ACCESS_READ, DESTINATION_QUEUE,
                             redrive->consumer.queue->identity->spec.name, &refusal))
         return true;
     abandon(redrive, &refusal);
@@ -175,7 +168,7 @@ static void consider(struct redrive *redrive, uint64_t id, struct message *lette
         return;
     if (redrive->selection.origin.size && !bytes_equal(death.queue, redrive->selection.origin))
         return;
-    struct declared_queue *target = declared_queue_find(redrive->client->vhost, death.queue);
+    struct declared_queue *target = declared_queue_find(redrive->session.client->vhost, death.queue);
     if (!target || traits_of(&target->identity).keeps_consumed ||
         ranges_next_absent(&redrive->refusing, target->identity.id) != target->identity.id)
         return;
@@ -193,7 +186,7 @@ static void resend(struct timer *timer)
             consider(redrive, first->id, first->letter);
         message_release(first->letter);
     }
-    loop_defer(loop_of(redrive), &redrive->work);
+    job_wake(&redrive->job);
 }
 
 /* ---- Settling ---- */
@@ -209,7 +202,7 @@ static void take_confirm(struct redrive *redrive, enum publish_outcome outcome)
     }
     message_release(letter.letter);
     /* A queue that is deleted confirms all that it had. */
-    if (outcome == PUBLISH_REFUSED || !declared_queue_by_id(redrive->client->broker, letter.target)) {
+    if (outcome == PUBLISH_REFUSED || !declared_queue_by_id(redrive->session.client->broker, letter.target)) {
         ranges_add(&redrive->refusing, (struct range){letter.target, letter.target + 1});
         return;
     }
@@ -217,19 +210,29 @@ static void take_confirm(struct redrive *redrive, enum publish_outcome outcome)
     if (!redrive->consumer.queue)
         return;
     struct settlement ack = {letter.id, 1, OUTCOME_ACK, .token = confirm_tracker_begin(redrive->acks)};
-    activity_count_on_queue(redrive->consumer.queue, COUNT_ACK, 1);
+    queue_count_activity(redrive->consumer.queue, COUNT_ACK, 1);
     queue_settle(&redrive->consumer, &ack);
     confirm_token_answer(ack.token, 1, true);
+}
+
+static void take_confirms(struct sender *sender, uint64_t last, uint64_t count, enum publish_outcome outcome)
+{
+    struct redrive *redrive = CONTAINER_OF(sender, struct redrive, sender);
+    while (count-- > 0)
+        take_confirm(redrive, outcome);
+    job_wake(&redrive->job);
+}
+
+static void on_room(struct sender *sender)
+{
+    job_wake(&CONTAINER_OF(sender, struct redrive, sender)->job);
 }
 
 static void take_answers(struct redrive *redrive)
 {
     uint64_t last;
     bool accepted;
-    enum publish_outcome outcome;
-    for (uint64_t count; (count = confirm_tracker_take_outcome(redrive->copies, &last, &outcome));)
-        while (count-- > 0)
-            take_confirm(redrive, outcome);
+    sender_report_outcomes(&redrive->sender);
     while (confirm_tracker_take(redrive->acks, &last, &accepted))
         if (!accepted)
             interrupted(&redrive->consumer);
@@ -247,14 +250,13 @@ static void let_go(struct redrive *redrive)
 
 static void finish(struct redrive *redrive)
 {
-    struct request *request = redrive->request;
-    redrive->request = NULL;
+    struct request *request = redrive->caller.request;
     let_go(redrive);
     request->count = redrive->moved;
     if (redrive->failure.code)
         error_format(&request->err, redrive->failure.code, "%" PRIu64 " moved, but %s", redrive->moved,
                      redrive->failure.text);
-    request_complete(request, loop_of(redrive));
+    request_complete(request, redrive->job.loop);
 }
 
 /* ---- The job ---- */
@@ -264,23 +266,23 @@ static void finish(struct redrive *redrive)
 static bool awaits_resend(struct redrive *redrive)
 {
     if (redrive->to_resend.count && redrive->sent.count == 0 && !timer_is_set(&redrive->resend))
-        timer_set(loop_of(redrive), &redrive->resend, RESEND_DELAY);
+        timer_set(redrive->job.loop, &redrive->resend, RESEND_DELAY);
     return redrive->to_resend.count > 0;
 }
 
 static bool may_send_more(const struct redrive *redrive)
 {
-    return redrive->sent.count < SENT_MAX && redrive->sent_size < SENT_SIZE_MAX && !task_waiting(&redrive->room);
+    return redrive->sent.count < SENT_MAX && redrive->sent_size < SENT_SIZE_MAX && !sender_is_busy(&redrive->sender);
 }
 
-static void work(struct task *task)
+static enum job_status take_step(struct job *job)
 {
-    struct redrive *redrive = CONTAINER_OF(task, struct redrive, work);
-    if (!redrive->request)
-        return;
+    struct redrive *redrive = CONTAINER_OF(job, struct redrive, job);
+    if (!redrive->caller.request)
+        return JOB_WAIT;
     take_answers(redrive);
-    if (redrive->is_getting || awaits_resend(redrive))
-        return;
+    if (request_is_pending(&redrive->get) || awaits_resend(redrive))
+        return JOB_WAIT;
     struct message *letter = redrive->taken;
     redrive->taken = NULL;
     if (letter && redrive->consumer.queue && may_still_read(redrive))
@@ -289,22 +291,16 @@ static void work(struct task *task)
     /* An answer that came at once may be a refusal, which the next letter must not overtake. */
     take_answers(redrive);
     if (awaits_resend(redrive))
-        return;
+        return JOB_WAIT;
     uint64_t sent = redrive->sent.count;
     bool is_quiet = sent == 0 && redrive->acks->pending.count == 0;
     if (redrive->left == 0 || redrive->moved + sent >= redrive->selection.count) {
         if (is_quiet)
             finish(redrive);
-    } else if (may_send_more(redrive) && (is_quiet || !redrive->missed)) {
-        redrive->is_getting = true;
+    } else if (may_send_more(redrive) && (is_quiet || !redrive->found_none)) {
         queue_drain(&redrive->consumer, 1, &redrive->get);
     }
-}
-
-static void on_room(struct task *task)
-{
-    struct redrive *redrive = CONTAINER_OF(task, struct redrive, room);
-    loop_defer(loop_of(redrive), &redrive->work);
+    return JOB_WAIT;
 }
 
 static bool attach(struct redrive *redrive, struct bytes queue, struct error *err)
@@ -312,7 +308,7 @@ static bool attach(struct redrive *redrive, struct bytes queue, struct error *er
     struct buffer arguments = {0};
     if (redrive->selection.parked)
         table_add_boolean(&arguments, PARKED_KEY, true);
-    bool ok = broker_attach(redrive->client, queue, &redrive->consumer,
+    bool ok = broker_attach(redrive->session.client, queue, &redrive->consumer,
                             arguments.size ? buffer_bytes(&arguments) : BYTES(""), err);
     buffer_free(&arguments);
     return ok;
@@ -322,28 +318,29 @@ struct redrive *redrive_start(struct client *client, struct bytes queue, struct 
                               struct request *request)
 {
     static const struct consumer_ops ops = {NULL, deliver, dropped, interrupted};
+    static const struct sender_ops sender_ops = {.confirm = take_confirms, .resumed = on_room};
+    static const struct job_type type = {take_step, STEP_COST, NULL};
     struct redrive *redrive = xmalloc(sizeof *redrive);
     *redrive = (struct redrive){
-        .client = client,
-        .request = request,
+        .session.client = client,
+        .job = job_of(client->broker->loop, &type),
         .selection = selection,
         .consumer = {.ops = &ops, .mode = CONSUMER_INTERNAL},
         .get.done.run = on_got,
         .left = UINT64_MAX,
-        .copies = confirm_tracker_create(client->broker->loop, &redrive->work),
-        .acks = confirm_tracker_create(client->broker->loop, &redrive->work),
+        .acks = confirm_tracker_create(client->broker->loop, &redrive->job.task),
         .sent = RING_OF(struct sent_letter),
         .to_resend = RING_OF(struct sent_letter),
         .resend.fire = resend,
-        .work.run = work,
-        .room.run = on_room,
-        .route = ROUTE_EMPTY,
     };
+    sender_init(&redrive->sender, &redrive->session, &sender_ops);
+    sender_enable_confirms(&redrive->sender);
+    request_slot_put(&redrive->caller, request);
     if (!attach(redrive, queue, &request->err) || !alarms_check_clear(&client->broker->alarms, &request->err)) {
         redrive_end(redrive);
         return NULL;
     }
-    loop_defer(loop_of(redrive), &redrive->work);
+    job_wake(&redrive->job);
     return redrive;
 }
 
@@ -360,13 +357,12 @@ void redrive_end(struct redrive *redrive)
         return;
     let_go(redrive);
     message_release(redrive->taken);
-    confirm_tracker_abandon(redrive->copies);
+    sender_close(&redrive->sender);
     confirm_tracker_abandon(redrive->acks);
-    task_cancel(&redrive->room);
-    timer_cancel(loop_of(redrive), &redrive->resend);
+    request_slot_take(&redrive->caller);
+    timer_cancel(redrive->job.loop, &redrive->resend);
     free_letters(&redrive->sent);
     free_letters(&redrive->to_resend);
     ranges_free(&redrive->refusing);
-    route_free(&redrive->route);
     free(redrive);
 }

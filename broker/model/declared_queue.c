@@ -1,7 +1,6 @@
 #include <inttypes.h>
 
-#include "broker/broker.h"
-#include "broker/remote/reply_queue.h"
+#include "broker/model/state.h"
 #include "core/base/logger.h"
 #include "queues/damaged_queue.h"
 #include "queues/deduplication.h"
@@ -111,6 +110,18 @@ void declared_queue_create_for(struct exchange *exchange, struct vhost *vhost, c
     exchange->delayed_store = &queue->destination;
 }
 
+void declared_queue_follow(struct declared_queue *queue)
+{
+    meter_follow(&queue->vhost->broker->meters, &queue->meter, &queue->vhost->meter, queue);
+}
+
+void declared_queue_watch_length(struct declared_queue *queue)
+{
+    struct queue_counts counts = declared_queue_own_counts(queue);
+    if (counts.ready || counts.unacked)
+        declared_queue_follow(queue);
+}
+
 void declared_queue_apply_policies(struct declared_queue *queue)
 {
     struct policy_match before = queue->policies;
@@ -133,24 +144,7 @@ static void close_local(struct broker *broker, struct declared_queue *queue, boo
         queue->handle = NULL;
     queue->local = NULL;
     local->ops->close(local, delete);
-    remote_note_role(broker, queue);
-}
-
-void declared_queue_renew(struct broker *broker, const struct declared_queue *queue)
-{
-    struct command command = {.kind = COMMAND_MOVE_MEMBER,
-                              .flags = FLAG_REMOVE | FLAG_ADD,
-                              .id = queue->identity.id,
-                              .owner = queue->identity.member};
-    topology_submit(&broker->topology, &command, NULL);
-}
-
-/* That another serves without it shows that a majority is whole. A log that may itself be whole is kept. */
-void declared_queue_renew_if_damaged(struct broker *broker, const struct declared_queue *queue)
-{
-    bool another_serves = queue->leader && queue->leader != nodes_own_id(broker);
-    if (queue->local && queue->copy_damaged && another_serves && !damaged_queue_may_be_whole(queue->local))
-        declared_queue_renew(broker, queue);
+    broker->hooks->changed_role(broker, queue);
 }
 
 /* One whose log cannot be opened asks again at each change of the members, because it may have to wait its turn. */
@@ -159,7 +153,7 @@ static void renew_if_damaged(struct broker *broker, struct declared_queue *queue
     if (queue->local->replica || members_voter_count(&placement->members) < 2)
         return;
     queue->copy_damaged = true;
-    declared_queue_renew_if_damaged(broker, queue);
+    broker->hooks->found_damaged_copy(broker, queue);
 }
 
 static void open_local(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
@@ -173,7 +167,7 @@ static void open_local(struct broker *broker, struct declared_queue *queue, cons
     identity->founders = NULL;
     queue->copy_damaged = false;
     renew_if_damaged(broker, queue, placement);
-    remote_note_role(broker, queue);
+    broker->hooks->changed_role(broker, queue);
 }
 
 static uint64_t own_member(const struct broker *broker, const struct declared_queue *queue,
@@ -217,7 +211,7 @@ void declared_queue_open(struct broker *broker, struct declared_queue *queue)
     if (direct)
         queue->handle = queue->local;
     else if (!queue->handle)
-        queue->handle = proxy_open(broker, queue);
+        queue->handle = broker->hooks->open_proxy(broker, queue);
 }
 
 void declared_queue_destroy(struct broker *broker, struct declared_queue *queue, bool delete)
@@ -227,7 +221,7 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
         loop_defer(broker->loop, watch->gone);
     }
     if (delete)
-        proxy_server_note_deletion(queue);
+        broker->hooks->deleting_queue(queue);
     if (declared_queue_is_remote(queue)) {
         queue->handle->ops->close(queue->handle, delete);
         queue->handle = NULL;
@@ -251,15 +245,6 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
     free(queue);
 }
 
-void declared_queue_discard(struct broker *broker, struct declared_queue *queue)
-{
-    if (queue->delete_pending)
-        return;
-    queue->delete_pending = true;
-    broker->generation++;
-    topology_submit(&broker->topology, &(struct command){.kind = COMMAND_DELETE_QUEUE, .id = queue->identity.id}, NULL);
-}
-
 bool declared_queue_check_owner(const struct declared_queue *queue, uint64_t owner, bool strict, struct error *err)
 {
     if (queue->owner == owner || (queue->owner == 0 && !strict))
@@ -268,4 +253,14 @@ bool declared_queue_check_owner(const struct declared_queue *queue, uint64_t own
                      "cannot obtain exclusive access to locked %s. It could be originally declared on another "
                      "connection or the exclusive property value does not match that of the original declaration.",
                      queue->identity.label);
+}
+
+void queue_count_activity(const struct queue *handle, enum counter counter, uint64_t amount)
+{
+    struct meters *meters = &CONTAINER_OF(handle->host, struct broker, host)->meters;
+    struct declared_queue *queue = declared_queue_of(handle);
+    if (!meter_is_awake(queue->meter))
+        declared_queue_follow(queue);
+    queue->meter->counts[counter] += amount;
+    meters->by_queue_type[queue->identity.spec.type][counter] += amount;
 }

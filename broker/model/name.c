@@ -21,3 +21,8 @@ struct name name_generate(const char *prefix)
         name.data[name.size++] = alphabet[random[i] % (sizeof alphabet - 1)];
     return name;
 }
+
+bool name_not_found(const char *kind, struct bytes name, struct error *err)
+{
+    return error_set(err, ERROR_NOT_FOUND, "%s '%.*s' does not exist", kind, BYTES_ARGS(name));
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/base/bytes.h"
+#include "core/base/error.h"
 
 #define RESERVED_PREFIX BYTES("amq.")
 
@@ -20,3 +21,6 @@ static inline struct bytes name_bytes(const struct name *name)
 struct name name_clean(struct bytes text);
 /* The prefix, a dash, and 22 random characters. */
 struct name name_generate(const char *prefix);
+
+/* Fills `err` as in "user 'x' does not exist", and returns false. */
+bool name_not_found(const char *kind, struct bytes name, struct error *err);

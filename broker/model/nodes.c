@@ -1,6 +1,6 @@
 #include "broker/model/nodes.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
 
 struct cluster_node *node_by_id(const struct broker *broker, uint64_t id)
 {
@@ -45,7 +45,7 @@ bool nodes_have_booted(const struct broker *broker)
 
 bool node_is_available(struct broker *broker, const struct cluster_node *node)
 {
-    return !(node->marks & (FLAG_DRAINED | FLAG_FORGOTTEN)) && mesh_is_up(&broker->cluster.mesh, node->id);
+    return !(node->marks & (NODE_DRAINED | NODE_FORGOTTEN)) && mesh_is_up(&broker->cluster.mesh, node->id);
 }
 
 bool node_is_silent(struct broker *broker, uint64_t id)
@@ -114,86 +114,28 @@ struct stream_endpoint node_stream_endpoint(const struct cluster_node *node, boo
     return in.failed ? (struct stream_endpoint){.host = BYTES("")} : endpoints[tls];
 }
 
-static struct command describe_advert(uint64_t node, struct bytes advert)
-{
-    return (struct command){.kind = COMMAND_PUT_ADVERT, .id = node, .arguments = advert};
-}
-
-void nodes_advertise(struct broker *broker, struct stream_endpoint plain, struct stream_endpoint tls)
-{
-    struct buffer advert = {0};
-    buffer_add_u16(&advert, plain.port);
-    buffer_add_short(&advert, plain.host);
-    buffer_add_u16(&advert, tls.port);
-    buffer_add_short(&advert, tls.host);
-    const struct cluster_node *node = node_by_id(broker, nodes_own_id(broker));
-    struct command command = describe_advert(nodes_own_id(broker), buffer_bytes(&advert));
-    if (!node || !bytes_equal(node->advert, command.arguments))
-        topology_submit(&broker->topology, &command, NULL);
-    buffer_free(&advert);
-}
-
-static bool has_host(struct bytes address)
+bool node_address_has_host(struct bytes address)
 {
     return address.size > 0 && address.data[0] != ':';
 }
 
-struct cluster_node *node_put(struct broker *broker, uint64_t id, struct bytes name, struct bytes address)
+struct cluster_node *node_put(struct broker *broker, uint64_t id, struct bytes name, struct bytes address,
+                              uint64_t applied_index)
 {
     struct cluster_node *node = node_by_id(broker, id);
     if (!node) {
         node = xmalloc(sizeof *node);
-        *node = (struct cluster_node){.id = id, .awaited_from = broker->topology.replica.applied.index};
+        *node = (struct cluster_node){.id = id, .awaited_from = applied_index};
         list_add(&broker->nodes, &node->in_broker);
     }
     bytes_free(node->name);
     node->name = bytes_copy(name);
     /* A node that listens on all its addresses does not know which one others use. Whoever let it in did. */
-    if (has_host(address) || !node->address.data) {
+    if (node_address_has_host(address) || !node->address.data) {
         bytes_free(node->address);
         node->address = bytes_copy(address);
     }
     return node;
-}
-
-void node_encode(const struct cluster_node *node, struct buffer *out)
-{
-    uint8_t progress[2 * sizeof(uint64_t)];
-    put_u64(put_u64(progress, node->boot), node->sequence);
-    struct command command = {
-        .kind = COMMAND_PUT_NODE,
-        .flags = node->marks,
-        .id = node->id,
-        .owner = node->newest_version,
-        .name = node->name,
-        .destination = node->address,
-        .arguments = {progress, sizeof progress},
-    };
-    command_encode(&command, out);
-    command = describe_advert(node->id, node->advert);
-    command_encode(&command, out);
-}
-
-void nodes_changed(struct broker *broker)
-{
-    struct mesh *mesh = &broker->cluster.mesh;
-    const struct cluster_node *first = LIST_FIRST(&broker->nodes, struct cluster_node, in_broker);
-    if (broker->recovering || !first)
-        return;
-    mesh->self.node.cluster = first->id;
-    struct members wanted = {0};
-    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
-        if (node_is_forgotten(node))
-            continue;
-        members_put(&wanted, node->id, true);
-        if (node->id == mesh->self.node.id || !has_host(node->address))
-            continue;
-        struct mesh_contact *contact = mesh_add_contact(mesh, (const char *)node->address.data, false);
-        /* So that a refusal there tells of this node, even if it has not answered since our start. */
-        if (contact && !contact->node)
-            contact->node = node->id;
-    }
-    replica_want(&broker->topology.replica, &wanted);
 }
 
 void nodes_free(struct broker *broker)
@@ -204,4 +146,10 @@ void nodes_free(struct broker *broker)
         bytes_free(node->advert);
         free(node);
     }
+}
+
+bool broker_is_drained(const struct broker *broker)
+{
+    const struct cluster_node *node = node_by_id(broker, nodes_own_id(broker));
+    return node && (node->marks & NODE_DRAINED);
 }

@@ -2,19 +2,23 @@
  * What changes them here is called only while applying a command. */
 #pragma once
 
-#include "broker/topology/command.h"
 #include "cluster/cluster.h"
 #include "cluster/members.h"
 
 /* One place in each group stays free, for a node that replaces another. */
 enum { NODES_MAX = MEMBERS_MAX - 1 };
 
+struct broker;
+
+/* The numbers are stored, among the flags of commands. A forgotten node stays in the list, to be kept out. */
+enum node_mark { NODE_DRAINED = 1 << 9, NODE_DOWN = 1 << 10, NODE_FORGOTTEN = 1 << 11 };
+
 struct cluster_node {
     struct list in_broker; /* In order of joining. The first gives the cluster its id. */
     uint64_t id;
     struct bytes name, address;
     struct bytes advert;     /* Its stream endpoints, plain and then TLS, each as: u16 port | u8 size | host. */
-    unsigned marks;          /* FLAG_DRAINED, FLAG_DOWN, FLAG_FORGOTTEN. A forgotten one stays, to be kept out. */
+    unsigned marks;          /* Of enum node_mark. */
     uint64_t boot, sequence; /* Of its last command, so that one which is sent again is not applied twice. */
     uint64_t newest_version; /* The feature version that it supported at its last boot. Zero if that is not known. */
 
@@ -35,7 +39,7 @@ struct stream_endpoint {
 
 static inline bool node_is_forgotten(const struct cluster_node *node)
 {
-    return node->marks & FLAG_FORGOTTEN;
+    return node->marks & NODE_FORGOTTEN;
 }
 
 /* These give NULL if there is none. Only the first finds one that is forgotten. */
@@ -47,6 +51,8 @@ size_t nodes_count(const struct broker *broker);
 uint64_t nodes_own_id(const struct broker *broker);
 /* Whether this run of this node is known to the topology. */
 bool nodes_have_booted(const struct broker *broker);
+/* Whether this node is under maintenance, and takes no clients. */
+bool broker_is_drained(const struct broker *broker);
 /* Whether it is up and not drained, and so should lead queues. */
 bool node_is_available(struct broker *broker, const struct cluster_node *node);
 
@@ -63,12 +69,7 @@ unsigned node_supported_version(struct broker *broker, const struct cluster_node
 
 /* The host is borrowed until the topology next changes. */
 struct stream_endpoint node_stream_endpoint(const struct cluster_node *node, bool tls);
-/* Submits this node's own, unless the topology has them already. */
-void nodes_advertise(struct broker *broker, struct stream_endpoint plain, struct stream_endpoint tls);
-
-struct cluster_node *node_put(struct broker *broker, uint64_t id, struct bytes name, struct bytes address);
-/* Adds the commands that restore it. */
-void node_encode(const struct cluster_node *node, struct buffer *out);
-/* Passes a change on to the mesh and to the topology's own group. */
-void nodes_changed(struct broker *broker);
+struct cluster_node *node_put(struct broker *broker, uint64_t id, struct bytes name, struct bytes address,
+                              uint64_t applied_index);
+bool node_address_has_host(struct bytes address);
 void nodes_free(struct broker *broker);

@@ -1,6 +1,8 @@
 #include "broker/model/parameter.h"
 
-#include "broker/ops/admin.h"
+#include "broker/model/nodes.h"
+#include "broker/model/options.h"
+#include "broker/model/state.h"
 
 /* The size of the component's name, that name, and then the parameter's. */
 struct parameter_key {
@@ -28,12 +30,6 @@ struct parameter *parameter_find(const struct broker *broker, struct parameter_n
     return find(vhost ? &vhost->parameters : &broker->parameters, names.component, names.name);
 }
 
-struct command parameter_command(enum command_kind kind, struct parameter_names names, struct bytes value)
-{
-    return (struct command){
-        .kind = kind, .vhost = names.vhost, .type = names.component, .name = names.name, .arguments = value};
-}
-
 static void destroy(struct hash_table *table, struct parameter *parameter)
 {
     struct bytes key = parameter->by_names.key;
@@ -43,40 +39,23 @@ static void destroy(struct hash_table *table, struct parameter *parameter)
     free(parameter);
 }
 
-bool apply_clear_parameter(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+void parameter_clear(struct hash_table *table, struct bytes component, struct bytes name)
 {
-    if (!vhost && command->vhost.size)
-        return admin_lacks("vhost", command->vhost, err);
-    struct hash_table *table = vhost ? &vhost->parameters : &broker->parameters;
-    struct parameter *parameter = find(table, command->type, command->name);
+    struct parameter *parameter = find(table, component, name);
     if (parameter)
         destroy(table, parameter);
-    return true;
 }
 
-bool apply_put_parameter(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+void parameter_put(struct hash_table *table, struct bytes component, struct bytes name, struct bytes value)
 {
-    if (!apply_clear_parameter(broker, vhost, command, err))
-        return false;
+    parameter_clear(table, component, name);
     struct parameter_key space;
-    struct bytes key = bytes_copy(key_of(&space, command->type, command->name));
+    struct bytes key = bytes_copy(key_of(&space, component, name));
     struct parameter *parameter = xmalloc(sizeof *parameter);
-    *parameter = (struct parameter){
-        .component = {key.data + 1, command->type.size},
-        .name = bytes_skip(key, 1 + command->type.size),
-        .value = bytes_copy(command->arguments),
-    };
-    hash_add(vhost ? &vhost->parameters : &broker->parameters, &parameter->by_names, key);
-    return true;
-}
-
-void parameters_encode(const struct hash_table *table, struct bytes vhost, struct buffer *out)
-{
-    HASH_EACH (parameter, table, struct parameter, by_names) {
-        struct parameter_names names = {vhost, parameter->component, parameter->name};
-        struct command command = parameter_command(COMMAND_PUT_PARAMETER, names, parameter->value);
-        command_encode(&command, out);
-    }
+    *parameter = (struct parameter){.component = {key.data + 1, component.size},
+                                    .name = bytes_skip(key, 1 + component.size),
+                                    .value = bytes_copy(value)};
+    hash_add(table, &parameter->by_names, key);
 }
 
 void parameters_free(struct hash_table *table)

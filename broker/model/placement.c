@@ -1,6 +1,6 @@
 #include "broker/model/placement.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
 
 enum { DEFAULT_GROUP_SIZE = 3 };
 

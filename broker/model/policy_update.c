@@ -1,6 +1,6 @@
 #include "broker/model/policy_update.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "core/base/job.h"
 
 enum { OBJECT_COST = 16 };
@@ -56,7 +56,7 @@ static enum job_status take_step(struct job *job)
     bool has_held_answers = update->has_yielded;
     policy_update_end(update->vhost);
     if (has_held_answers)
-        topology_tell(&broker->topology);
+        broker->hooks->applied_policies(broker->topology);
     return JOB_FREED;
 }
 

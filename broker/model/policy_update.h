@@ -3,7 +3,7 @@
  * Ownership: a sweep belongs to its vhost. Threading: loop thread only. */
 #pragma once
 
-#include "broker/model/vhost.h"
+#include "broker/model/declared_queue.h"
 
 /* After each change of the policies. Takes over `retired`, which may be NULL: the queues borrow from it until the end.
  */

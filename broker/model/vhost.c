@@ -1,14 +1,11 @@
-#include "broker/model/vhost.h"
+#include "broker/model/declared_queue.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "broker/broker.h"
 #include "broker/model/parameter.h"
 #include "broker/model/policy_update.h"
-#include "broker/remote/reply_queue.h"
-#include "broker/routing/delayed_store.h"
-#include "broker/routing/tracer.h"
+#include "broker/model/state.h"
 #include "core/message/table.h"
 #include "policy/equivalence.h"
 
@@ -63,7 +60,7 @@ static struct destination *look_up(struct router *router, enum destination_kind 
     struct vhost *vhost = CONTAINER_OF(router, struct vhost, router);
     if (kind != DESTINATION_QUEUE)
         return vhost_find_destination(vhost, kind, name);
-    struct declared_queue *queue = reply_queue_find(vhost, name);
+    struct declared_queue *queue = vhost->broker->hooks->find_reply_queue(vhost, name);
     if (!queue)
         queue = HASH_FIND(&vhost->queues, name, struct declared_queue, by_name);
     return queue ? &queue->destination : NULL;
@@ -113,7 +110,7 @@ void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
         declared_queue_destroy(broker, queue, delete);
     HASH_EACH (queue, &vhost->reply_queues, struct declared_queue, by_name)
         declared_queue_destroy(broker, queue, true);
-    tracer_set(broker, vhost, false);
+    broker->hooks->closing_vhost(vhost);
     policy_update_end(vhost);
     policies_free(&vhost->policies);
     parameters_free(&vhost->parameters);

@@ -1,7 +1,12 @@
 #include "broker/nodes/cluster_controller.h"
 
-#include "broker/broker.h"
+#include "broker/auth/client.h"
+#include "broker/model/state.h"
 #include "broker/remote/absent_consumers.h"
+#include "broker/remote/remote.h"
+#include "broker/topology/command.h"
+#include "broker/topology/proposals.h"
+#include "broker/topology/topology.h"
 #include "core/base/logger.h"
 
 /* Milliseconds. */
@@ -16,19 +21,19 @@ enum {
 
 static void submit(struct broker *broker, struct command command)
 {
-    topology_submit(&broker->topology, &command, NULL);
+    topology_submit(broker->topology, &command, NULL);
 }
 
 static struct command describe_node(enum command_kind kind, const struct node_identity *node)
 {
     return (struct command){
-        .kind = kind, .id = node->id, .name = bytes_of(node->name), .destination = bytes_of(node->address)};
+        .kind = kind, .node.id = node->id, .node.name = bytes_of(node->name), .node.address = bytes_of(node->address)};
 }
 
 static void announce_boot(struct cluster_controller *controller)
 {
     struct command command = describe_node(COMMAND_BOOT, cluster_self(&controller->broker->cluster));
-    command.owner = FEATURE_VERSION_NEWEST;
+    command.node.newest_version = FEATURE_VERSION_NEWEST;
     controller->announced = true;
     submit(controller->broker, command);
 }
@@ -78,11 +83,11 @@ static void found(struct cluster_controller *controller)
     struct broker *broker = controller->broker;
     const struct node_identity *self = cluster_self(&broker->cluster);
     controller->founded = true;
-    if (broker->topology.replica.proposed.index == 0)
-        replica_found(&broker->topology.replica);
+    if (broker->topology->replica.proposed.index == 0)
+        replica_found(&broker->topology->replica);
     submit(broker, describe_node(COMMAND_PUT_NODE, self));
     announce_boot(controller);
-    broker_seed(broker);
+    defaults_submit(broker);
 }
 
 /* ---- Other nodes ---- */
@@ -107,7 +112,7 @@ static void let_new_nodes_in(struct cluster_controller *controller)
     struct broker *broker = controller->broker;
     struct mesh *mesh = &broker->cluster.mesh;
     LIST_EACH (peer, &mesh->peers, struct peer, in_mesh) {
-        if (node_by_id(broker, peer->node.id) || peer->node.cluster || topology_is_behind(&broker->topology))
+        if (node_by_id(broker, peer->node.id) || peer->node.cluster || topology_is_behind(broker->topology))
             continue;
         if (nodes_count(broker) < NODES_MAX || node_by_name(broker, bytes_of(peer->node.name)))
             submit(broker, describe_node(COMMAND_PUT_NODE, &peer->node));
@@ -119,27 +124,28 @@ static void let_new_nodes_in(struct cluster_controller *controller)
 /* Only a node that is up to date knows all the members. */
 static void raise_feature_version(struct broker *broker)
 {
-    if (!cluster_supports(&broker->cluster, FEATURE_VERSION_NEWEST) && !topology_is_behind(&broker->topology) &&
-        !topology_is_cut_off(&broker->topology) && nodes_support(broker, FEATURE_VERSION_NEWEST))
-        submit(broker, (struct command){.kind = COMMAND_RAISE_VERSION, .id = FEATURE_VERSION_NEWEST});
+    if (!cluster_supports(&broker->cluster, FEATURE_VERSION_NEWEST) && !topology_is_behind(broker->topology) &&
+        !topology_is_cut_off(broker->topology) && nodes_support(broker, FEATURE_VERSION_NEWEST))
+        submit(broker, (struct command){.kind = COMMAND_RAISE_VERSION, .feature_version = FEATURE_VERSION_NEWEST});
 }
 
 static void on_dial_refused(struct mesh *mesh)
 {
-    cluster_controller_review_soon(&CONTAINER_OF(mesh, struct broker, cluster.mesh)->controller);
+    cluster_controller_review_soon(CONTAINER_OF(mesh, struct broker, cluster.mesh));
 }
 
 static void declare_nodes_down(struct broker *broker)
 {
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
-        if (node->is_gone && !(node->marks & (FLAG_DOWN | FLAG_FORGOTTEN)) && !topology_is_behind(&broker->topology))
-            submit(broker, (struct command){
-                               .kind = COMMAND_MARK_NODE, .flags = FLAG_DOWN, .id = node->id, .owner = node->boot});
+        if (node->is_gone && !(node->marks & (NODE_DOWN | NODE_FORGOTTEN)) && !topology_is_behind(broker->topology))
+            submit(broker,
+                   (struct command){
+                       .kind = COMMAND_MARK_NODE, .flags = NODE_DOWN, .mark.node = node->id, .mark.boot = node->boot});
 }
 
-bool cluster_controller_probe(struct cluster_controller *controller, const char *address, struct request *request)
+bool cluster_controller_probe(struct broker *broker, const char *address, struct request *request)
 {
-    struct broker *broker = controller->broker;
+    struct cluster_controller *controller = broker->controller;
     if (controller->probed || !(controller->probed = mesh_add_contact(&broker->cluster.mesh, address, false)))
         return error_set(&request->err, ERROR_UNAVAILABLE, "another join is under way, or too many have been tried");
     controller->probed->is_foreign = false;
@@ -183,7 +189,7 @@ static void drain(struct cluster_controller *controller)
         logger_warning("this node is drained: it takes no clients and leads no replicated queues until it is revived");
         broker_close_clients(broker, &reason);
     }
-    give_up_lead(broker, &broker->topology.replica, NULL);
+    give_up_lead(broker, &broker->topology->replica, NULL);
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
         if (queue->local)
             give_up_lead(broker, queue->local->replica, queue);
@@ -197,7 +203,7 @@ static void hand_over_if_dispensable(struct replica *replica)
 
 static void give_up_leads_of_hung_disk(struct broker *broker)
 {
-    hand_over_if_dispensable(&broker->topology.replica);
+    hand_over_if_dispensable(&broker->topology->replica);
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
         if (queue->local)
             hand_over_if_dispensable(queue->local->replica);
@@ -215,7 +221,7 @@ static void repair(struct cluster *cluster, struct replica *replica)
     bool may_rebuild = log_has_damage(replica->log) && placement_of(queue).settled && replica_is_dispensable(replica);
     if (replica->serving) {
         replica_hand_over(replica, 0);
-    } else if (may_rebuild && leader && leader != nodes_own_id(broker) && !topology_is_behind(&broker->topology)) {
+    } else if (may_rebuild && leader && leader != nodes_own_id(broker) && !topology_is_behind(broker->topology)) {
         logger_limited(LOGGER_WARNING, "this node's copy of %s is damaged, and is rebuilt from the others",
                        queue->identity.label);
         declared_queue_renew(broker, queue);
@@ -229,7 +235,7 @@ void cluster_controller_repair(struct cluster *cluster)
 
 static bool is_voter(const struct broker *broker, uint64_t node)
 {
-    const struct members *members = replica_members(&broker->topology.replica);
+    const struct members *members = replica_members(&broker->topology->replica);
     return members_votes(members, members_find(members, node));
 }
 
@@ -242,14 +248,13 @@ static uint64_t time_waited(const struct cluster_controller *controller)
 static bool is_ready(const struct cluster_controller *controller)
 {
     struct broker *broker = controller->broker;
-    const struct replica *replica = &broker->topology.replica;
+    const struct replica *replica = &broker->topology->replica;
     if (!is_voter(broker, nodes_own_id(broker)))
         return false;
     uint64_t waited = time_waited(controller);
     /* A policy that it has missed was answered long ago, so its clients must find that in force. */
     if (nodes_have_booted(broker))
-        return (!topology_is_behind(&broker->topology) && broker->policy_update_count == 0) ||
-               waited >= SLOW_START_TIME;
+        return (!topology_is_behind(broker->topology) && broker->policy_update_count == 0) || waited >= SLOW_START_TIME;
     return nodes_count(broker) > 1 && waited >= (replica_leader(replica) ? SLOW_START_TIME : LONE_START_TIME);
 }
 
@@ -289,7 +294,7 @@ static void review_pause(struct cluster_controller *controller)
     struct broker *broker = controller->broker;
     struct queue_host *host = &broker->host;
     controller->was_paused =
-        (controller->was_paused || queue_host_has_overslept(host)) && topology_is_cut_off(&broker->topology);
+        (controller->was_paused || queue_host_has_overslept(host)) && topology_is_cut_off(broker->topology);
     uint64_t limit = MAX(broker->options.node_timeout, 2 * (uint64_t)MESH_FAILURE_TIMEOUT) - MESH_FAILURE_TIMEOUT;
     bool others_are_majority = broker->options.dialer && nodes_count(broker) > 2;
     host->pause_deadline = others_are_majority ? broker->loop->now + limit : 0;
@@ -300,11 +305,11 @@ static void review_pause(struct cluster_controller *controller)
 static void review_contact(struct broker *broker)
 {
     struct queue_host *host = &broker->host;
-    topology_review_contact(&broker->topology);
-    review_pause(&broker->controller);
-    bool was_paused = broker->controller.was_paused;
+    topology_review_contact(broker->topology);
+    review_pause(broker->controller);
+    bool was_paused = broker->controller->was_paused;
     bool is_catching_up =
-        (host->is_presumed_gone || was_paused) && reaches_majority(broker) && topology_is_cut_off(&broker->topology);
+        (host->is_presumed_gone || was_paused) && reaches_majority(broker) && topology_is_cut_off(broker->topology);
     bool is_presumed_gone = is_catching_up || nodes_may_presume_self_gone(broker, was_paused);
     if (is_presumed_gone == host->is_presumed_gone)
         return;
@@ -317,7 +322,7 @@ static void review_contact(struct broker *broker)
 static void review_founding(struct cluster_controller *controller)
 {
     struct broker *broker = controller->broker;
-    bool has_no_cluster = is_new(broker) && !controller->founded && broker->topology.replica.proposed.index == 0;
+    bool has_no_cluster = is_new(broker) && !controller->founded && broker->topology->replica.proposed.index == 0;
     if (has_no_cluster && should_found(controller))
         found(controller);
     /* A node that joins announces its boot once it has been let in. */
@@ -345,7 +350,7 @@ static void review_membership(struct cluster_controller *controller)
     let_new_nodes_in(controller);
     drop_stray_logs(controller);
     cluster_controller_repair(&broker->cluster);
-    if (broker->topology.replica.serving)
+    if (broker->topology->replica.serving)
         declare_nodes_down(broker);
 }
 
@@ -389,19 +394,19 @@ static void on_timer(struct timer *timer)
     if (drained && !controller->broker->host.stopping)
         drain(controller);
     controller->was_drained = drained;
-    cluster_controller_review_soon(controller);
+    cluster_controller_review_soon(controller->broker);
 }
 
-void cluster_controller_review_soon(struct cluster_controller *controller)
+void cluster_controller_review_soon(struct broker *broker)
 {
-    if (controller->broker)
-        loop_defer(controller->broker->loop, &controller->review);
+    if (broker->controller->broker)
+        loop_defer(broker->loop, &broker->controller->review);
 }
 
 /* With no links to other nodes, it would wait for them for ever. */
 static bool check_alone(const struct broker *broker, struct error *err)
 {
-    const struct replica *replica = &broker->topology.replica;
+    const struct replica *replica = &broker->topology->replica;
     uint64_t self = nodes_own_id(broker);
     if (nodes_count(broker) > 1 ||
         (replica->proposed.index && !replica->serving && replica_members(replica)->count > 1))
@@ -416,7 +421,7 @@ bool cluster_controller_open(struct cluster_controller *controller, struct broke
                              struct error *err)
 {
     const struct broker_options *options = &broker->options;
-    const struct replica *replica = &broker->topology.replica;
+    const struct replica *replica = &broker->topology->replica;
     if (!options->dialer && !check_alone(broker, err))
         return false;
     *controller = (struct cluster_controller){

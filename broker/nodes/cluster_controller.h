@@ -31,8 +31,12 @@ bool cluster_controller_open(struct cluster_controller *controller, struct broke
                              struct error *err);
 /* Takes a zeroed one too. */
 void cluster_controller_close(struct cluster_controller *controller);
-void cluster_controller_review_soon(struct cluster_controller *controller);
+void cluster_controller_review_soon(struct broker *broker);
 /* Takes the next step towards having each damaged member rebuilt, where the others can do that. */
 void cluster_controller_repair(struct cluster *cluster);
 /* As the calls of admin.h. Succeeds if a node of another cluster, which has our secret, answers at that address. */
-bool cluster_controller_probe(struct cluster_controller *controller, const char *address, struct request *request);
+bool cluster_controller_probe(struct broker *broker, const char *address, struct request *request);
+
+/* In defaults.c. The first checks the configured default permission, if the data directory is new. */
+bool defaults_check(const struct broker *broker, struct error *err);
+void defaults_submit(struct broker *broker);

@@ -1,16 +1,13 @@
 #include "broker/ops/admin.h"
 
 #include "broker/apply/describe.h"
+#include "broker/model/state.h"
+#include "broker/topology/topology.h"
 #include "core/message/table.h"
-
-bool admin_lacks(const char *kind, struct bytes name, struct error *err)
-{
-    return error_set(err, ERROR_NOT_FOUND, "%s '%.*s' does not exist", kind, BYTES_ARGS(name));
-}
 
 static bool submit(struct broker *broker, struct command command, struct request *request)
 {
-    topology_submit(&broker->topology, &command, request);
+    topology_submit(broker->topology, &command, request);
     return true;
 }
 
@@ -37,7 +34,7 @@ bool admin_put_vhost(struct broker *broker, struct bytes name, struct bytes desc
                      struct request *request)
 {
     struct command command = {
-        .kind = COMMAND_PUT_VHOST, .flags = flags_of(mode), .vhost = name, .arguments = description};
+        .kind = COMMAND_PUT_VHOST, .flags = flags_of(mode), .vhost = name, .description = description};
     return admin_check_vhost(name, description, &request->err) && submit(broker, command, request);
 }
 
@@ -45,19 +42,13 @@ bool admin_put_user(struct broker *broker, struct bytes name, struct bytes descr
                     struct request *request)
 {
     struct command command = {
-        .kind = COMMAND_PUT_USER, .flags = flags_of(mode), .name = name, .arguments = description};
+        .kind = COMMAND_PUT_USER, .flags = flags_of(mode), .user.name = name, .user.description = description};
     return admin_check_name("user", name, &request->err) && submit(broker, command, request);
-}
-
-bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request *request)
-{
-    bulk_delete_vhost(broker, name, request);
-    return true;
 }
 
 bool admin_delete_user(struct broker *broker, struct bytes name, struct request *request)
 {
-    return submit(broker, (struct command){.kind = COMMAND_DELETE_USER, .name = name}, request);
+    return submit(broker, (struct command){.kind = COMMAND_DELETE_USER, .user.name = name}, request);
 }
 
 bool admin_prepare_permission(struct bytes user, struct permission_scope scope,
@@ -68,7 +59,7 @@ bool admin_prepare_permission(struct bytes user, struct permission_scope scope,
         !permission_describe(space, patterns, err))
         return false;
     *command = describe_permission(user, scope);
-    command->arguments = buffer_bytes(space);
+    command->permission.description = buffer_bytes(space);
     return true;
 }
 
@@ -94,7 +85,7 @@ bool admin_clear_permission(struct broker *broker, struct bytes user, struct per
 static struct command policy_command(enum command_kind kind, struct policy_names names)
 {
     unsigned flags = names.kind == POLICY_OPERATOR ? FLAG_OPERATOR : 0;
-    return (struct command){.kind = kind, .flags = flags, .vhost = names.vhost, .name = names.name};
+    return (struct command){.kind = kind, .flags = flags, .vhost = names.vhost, .policy.name = names.name};
 }
 
 bool admin_prepare_policy(struct policy_names names, const struct policy_spec *spec, struct buffer *space,
@@ -104,9 +95,9 @@ bool admin_prepare_policy(struct policy_names names, const struct policy_spec *s
         return false;
     policy_describe(space, spec);
     *command = policy_command(COMMAND_PUT_POLICY, names);
-    command->arguments = buffer_bytes(space);
+    command->policy.description = buffer_bytes(space);
     /* Checked before it is logged, so that a later release that takes more keys does not bring it to life. */
-    struct policy *policy = policy_create(names.kind, names.name, command->arguments, err);
+    struct policy *policy = policy_create(names.kind, names.name, command->policy.description, err);
     bool valid = policy != NULL;
     policy_free(policy);
     return valid;

@@ -2,13 +2,13 @@
  * The front end has already decided that its caller is an operator. Each call either refuses at once, returning false
  * with `request->err` filled, or returns true and completes the request later, which may still be with an error.
  * A missing object gives ERROR_NOT_FOUND, one that already exists ERROR_EXISTS, a protected one ERROR_CONFLICT, and a
- * bad value ERROR_INVALID. Lists are read straight from struct broker. */
+ * bad value ERROR_INVALID.  */
 #pragma once
 
 #include "broker/auth/user.h"
-#include "broker/broker.h"
+#include "broker/model/declared_queue.h"
 #include "broker/model/parameter.h"
-#include "broker/model/vhost.h"
+#include "broker/topology/command.h"
 
 enum put_mode { PUT_ALWAYS, PUT_NEW, PUT_EXISTING };
 
@@ -20,6 +20,7 @@ bool admin_put_user(struct broker *broker, struct bytes name, struct bytes descr
 /* These two also close the connections concerned. */
 bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request *request);
 bool admin_delete_user(struct broker *broker, struct bytes name, struct request *request);
+void vhost_deletions_free(struct broker *broker);
 
 /* A topic permission has no use for ACCESS_CONFIGURE. */
 bool admin_put_permission(struct broker *broker, struct bytes user, struct permission_scope scope,
@@ -52,5 +53,3 @@ bool admin_prepare_policy(struct policy_names names, const struct policy_spec *s
 bool admin_prepare_permission(struct bytes user, struct permission_scope scope,
                               const struct bytes patterns[ACCESS_COUNT], struct buffer *space, struct command *command,
                               struct error *err);
-/* Fills `err` as in "user 'x' does not exist", and returns false. */
-bool admin_lacks(const char *kind, struct bytes name, struct error *err);

@@ -1,18 +1,24 @@
 #include "broker/ops/cluster_admin.h"
 
+#include "broker/model/name.h"
+#include "broker/model/nodes.h"
+#include "broker/model/state.h"
 #include "broker/ops/admin.h"
+#include "broker/remote/remote.h"
+#include "broker/topology/command.h"
+#include "broker/topology/topology.h"
 
 static const struct cluster_node *find_node(const struct broker *broker, struct bytes name, struct request *request)
 {
     const struct cluster_node *node = node_by_name(broker, name);
     if (!node && request)
-        admin_lacks("node", name, &request->err);
+        name_not_found("node", name, &request->err);
     return node;
 }
 
 static bool submit(struct broker *broker, struct command command, struct request *request)
 {
-    topology_submit(&broker->topology, &command, request);
+    topology_submit(broker->topology, &command, request);
     return true;
 }
 
@@ -21,17 +27,18 @@ bool cluster_forget_node(struct broker *broker, struct bytes name, struct reques
     const struct cluster_node *node = find_node(broker, name, request);
     if (node && mesh_is_up(&broker->cluster.mesh, node->id))
         return error_set(&request->err, ERROR_INVALID, "node '%.*s' is running; stop it first", BYTES_ARGS(name));
-    return node && submit(broker, (struct command){.kind = COMMAND_MARK_NODE, .flags = FLAG_FORGOTTEN, .id = node->id},
-                          request);
+    return node &&
+           submit(broker, (struct command){.kind = COMMAND_MARK_NODE, .flags = NODE_FORGOTTEN, .mark.node = node->id},
+                  request);
 }
 
 bool cluster_drain_node(struct broker *broker, struct bytes name, bool drained, struct request *request)
 {
     const struct cluster_node *node = find_node(broker, name, request);
-    return node &&
-           submit(broker,
-                  (struct command){.kind = COMMAND_MARK_NODE, .flags = drained ? FLAG_DRAINED : 0, .id = node->id},
-                  request);
+    return node && submit(broker,
+                          (struct command){
+                              .kind = COMMAND_MARK_NODE, .flags = drained ? NODE_DRAINED : 0, .mark.node = node->id},
+                          request);
 }
 
 bool cluster_move_member(struct broker *broker, const struct declared_queue *queue, struct bytes node, bool add,
@@ -39,9 +46,9 @@ bool cluster_move_member(struct broker *broker, const struct declared_queue *que
 {
     const struct cluster_node *found = find_node(broker, node, request);
     struct command command = {
-        .kind = COMMAND_MOVE_MEMBER, .flags = add ? FLAG_ADD : FLAG_REMOVE, .id = queue->identity.id};
+        .kind = COMMAND_MOVE_MEMBER, .flags = add ? FLAG_ADD : FLAG_REMOVE, .move.queue_id = queue->identity.id};
     if (found)
-        command.owner = found->id;
+        command.move.member = found->id;
     return found && submit(broker, command, request);
 }
 

@@ -1,7 +1,7 @@
 /* cluster_admin.h: what an operator can do to a cluster. The calls that take a request behave as those of admin.h. */
 #pragma once
 
-#include "broker/broker.h"
+#include "broker/model/declared_queue.h"
 
 /* It must be down. Queues of which it has the only copy are deleted. */
 bool cluster_forget_node(struct broker *broker, struct bytes name, struct request *request);

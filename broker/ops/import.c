@@ -1,7 +1,9 @@
 #include "broker/ops/import.h"
 
 #include "broker/apply/describe.h"
+#include "broker/model/state.h"
 #include "broker/routing/delayed_store.h"
+#include "broker/topology/topology.h"
 #include "policy/spelling.h"
 
 struct planned_vhost {
@@ -54,7 +56,7 @@ void import_free(struct import *import)
 
 void import_submit(struct import *import, struct request *request)
 {
-    struct topology *topology = &import->broker->topology;
+    struct topology *topology = import->broker->topology;
     struct command command;
     request->count = 0;
     if (import->commands.size == 0)
@@ -97,7 +99,7 @@ static struct planned_vhost *plan_vhost(struct import *import, struct bytes name
     struct planned_vhost *vhost = HASH_FIND(&import->vhosts, name, struct planned_vhost, stand_in.by_name);
     const struct vhost *current = vhost_find(import->broker, name);
     if (!vhost && !current && !may_create)
-        admin_lacks("vhost", name, err);
+        name_not_found("vhost", name, err);
     if (vhost || (!current && !may_create))
         return vhost;
     vhost = xcalloc(1, sizeof *vhost);
@@ -122,7 +124,7 @@ bool import_vhost(struct import *import, struct bytes name, struct bytes descrip
     if (!vhost)
         return false;
     vhost_update(&vhost->stand_in, description);
-    return add(import, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = name, .arguments = description});
+    return add(import, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = name, .description = description});
 }
 
 bool import_user(struct import *import, struct bytes name, struct bytes description, struct error *err)
@@ -134,14 +136,14 @@ bool import_user(struct import *import, struct bytes name, struct bytes descript
         user->name = bytes_copy(name);
         hash_add(&import->users, &user->by_name, user->name);
     }
-    return add(import, (struct command){.kind = COMMAND_PUT_USER, .name = name, .arguments = description});
+    return add(import, (struct command){.kind = COMMAND_PUT_USER, .user.name = name, .user.description = description});
 }
 
 bool import_permission(struct import *import, struct bytes user, struct permission_scope scope,
                        const struct bytes patterns[ACCESS_COUNT], struct error *err)
 {
     if (!hash_find(&import->users, user) && !user_find(import->broker, user))
-        return admin_lacks("user", user, err);
+        return name_not_found("user", user, err);
     struct buffer space = {0};
     struct command command;
     bool ok = plan_vhost(import, scope.vhost, false, err) &&
@@ -159,7 +161,7 @@ bool import_policy(struct import *import, struct policy_names names, const struc
               settings_check_policy_version(spec->definition, import->broker->cluster.mesh.feature_version, err) &&
               admin_prepare_policy(names, spec, &space, &command, err) && add(import, command);
     if (ok)
-        plan_policy(vhost, names.kind, names.name, command.arguments);
+        plan_policy(vhost, names.kind, names.name, command.policy.description);
     buffer_free(&space);
     return ok;
 }
@@ -227,7 +229,7 @@ static bool add_queue(struct import *import, const struct planned_vhost *vhost, 
     struct placement placement = placement_choose_next(import->broker, &vhost->policies, spec, &import->places);
     placement_encode(&placement, &place);
     struct command command = describe_queue(&vhost->stand_in, spec, 0);
-    command.destination = buffer_bytes(&place);
+    command.queue.placement = buffer_bytes(&place);
     add(import, command);
     buffer_free(&place);
     return true;
@@ -279,22 +281,22 @@ bool import_binding(struct import *import, struct bytes vhost_name, struct bindi
     struct command command = {.kind = COMMAND_BIND,
                               .flags = to_queue ? FLAG_QUEUE_BY_NAME : 0,
                               .vhost = vhost_name,
-                              .name = name_bytes(&source_name),
-                              .destination = name_bytes(&destination_name),
-                              .key = names.key,
-                              .arguments = names.arguments};
-    const struct exchange *source = find_exchange(vhost, command.name);
-    if (command.name.size == 0 || command.destination.size == 0)
+                              .binding.source = name_bytes(&source_name),
+                              .binding.destination = name_bytes(&destination_name),
+                              .binding.key = names.key,
+                              .binding.arguments = names.arguments};
+    const struct exchange *source = find_exchange(vhost, command.binding.source);
+    if (command.binding.source.size == 0 || command.binding.destination.size == 0)
         return error_set(err, ERROR_CONFLICT, "the default exchange takes no bindings");
     if (!source)
-        return lacks_end(vhost, DESTINATION_EXCHANGE, command.name, err);
-    struct exchange *target = to_queue ? NULL : find_exchange(vhost, command.destination);
-    if (to_queue ? !find_queue(vhost, command.destination) : !target)
-        return lacks_end(vhost, names.kind, command.destination, err);
+        return lacks_end(vhost, DESTINATION_EXCHANGE, command.binding.source, err);
+    struct exchange *target = to_queue ? NULL : find_exchange(vhost, command.binding.destination);
+    if (to_queue ? !find_queue(vhost, command.binding.destination) : !target)
+        return lacks_end(vhost, names.kind, command.binding.destination, err);
     /* A queue that is only planned has no destination yet. */
     struct destination queue;
-    destination_init(&queue, DESTINATION_QUEUE, command.destination);
-    queue.is_stream = to_queue && find_queue(vhost, command.destination)->type == QUEUE_STREAM;
+    destination_init(&queue, DESTINATION_QUEUE, command.binding.destination);
+    queue.is_stream = to_queue && find_queue(vhost, command.binding.destination)->type == QUEUE_STREAM;
     struct binding_spec spec = {target ? &target->destination : &queue, names.key, names.arguments};
     return exchange_check_binding(source, &spec, err) && add(import, command);
 }

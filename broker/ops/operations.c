@@ -2,18 +2,19 @@
 
 #include "broker/apply/describe.h"
 #include "broker/apply/exclusive.h"
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "broker/ops/redeclaration.h"
 #include "broker/remote/deletion.h"
 #include "broker/remote/reply_queue.h"
 #include "broker/routing/delayed_store.h"
+#include "broker/topology/topology.h"
 #include "core/message/table.h"
 #include "policy/spelling.h"
 #include "streams/groups/consumer_group.h"
 
 static bool submit(struct client *client, struct command command, struct request *request)
 {
-    topology_submit(&client->broker->topology, &command, request);
+    topology_submit(client->broker->topology, &command, request);
     return true;
 }
 
@@ -112,7 +113,7 @@ bool broker_delete_exchange(struct client *client, struct bytes name, bool if_un
     struct command command = {.kind = COMMAND_DELETE_EXCHANGE,
                               .flags = if_unused ? FLAG_IF_UNUSED : 0,
                               .vhost = client->vhost->name,
-                              .name = name};
+                              .exchange.name = name};
     return client_check_access(client, ACCESS_CONFIGURE, DESTINATION_EXCHANGE, name, err) &&
            submit(client, command, request);
 }
@@ -150,8 +151,8 @@ static bool submit_queue(struct client *client, const struct queue_spec *spec, c
     if (spec->exclusive)
         exclusive_encode_key(client, replaced, &key);
     struct command command = describe_queue(client->vhost, spec, spec->exclusive ? client->id : 0);
-    command.destination = buffer_bytes(&place);
-    command.key = buffer_bytes(&key);
+    command.queue.placement = buffer_bytes(&place);
+    command.queue.exclusive_key = buffer_bytes(&key);
     submit(client, command, request);
     buffer_free(&place);
     buffer_free(&key);
@@ -229,7 +230,7 @@ bool broker_delete_queue(struct client *client, struct bytes name, struct delete
     struct declared_queue *queue = declared_queue_find(client->vhost, name_bytes(&clean));
     if (!queue) {
         /* It may be leaving, and the answer means that it has gone for good. */
-        topology_catch_up(&client->broker->topology, request);
+        topology_catch_up(client->broker->topology, request);
         return true;
     }
     return declared_queue_check_owner(queue, client->id, false, err) &&

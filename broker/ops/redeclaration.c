@@ -1,6 +1,7 @@
 #include "broker/ops/redeclaration.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
+#include "broker/topology/topology.h"
 
 enum { RETRY_DELAY = 10 /* Milliseconds. */ };
 

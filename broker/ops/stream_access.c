@@ -1,6 +1,6 @@
 #include "broker/ops/stream_access.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "broker/ops/operations.h"
 #include "broker/ops/super_stream.h"
 #include "core/message/table.h"

@@ -1,8 +1,9 @@
 #include "broker/ops/super_stream.h"
 
 #include "broker/apply/describe.h"
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "broker/ops/stream_access.h"
+#include "broker/topology/topology.h"
 #include "core/message/table.h"
 #include "exchange/partitions.h"
 
@@ -149,7 +150,7 @@ static bool add_stream(struct draft *draft, struct bytes name, struct error *err
     struct placement placement = placement_choose_next(vhost->broker, &vhost->policies, &spec, &draft->plan);
     placement_encode(&placement, &place);
     struct command command = describe_queue(vhost, &spec, 0);
-    command.destination = buffer_bytes(&place);
+    command.queue.placement = buffer_bytes(&place);
     command_encode(&command, &draft->commands);
     buffer_free(&place);
     return true;
@@ -164,10 +165,10 @@ static bool add_binding(struct draft *draft, struct bytes stream, struct bytes k
     struct command command = {.kind = COMMAND_BIND,
                               .flags = FLAG_QUEUE_BY_NAME,
                               .vhost = draft->client->vhost->name,
-                              .name = draft->name,
-                              .destination = stream,
-                              .key = key,
-                              .arguments = buffer_bytes(&arguments)};
+                              .binding.source = draft->name,
+                              .binding.destination = stream,
+                              .binding.key = key,
+                              .binding.arguments = buffer_bytes(&arguments)};
     command_encode(&command, &draft->commands);
     buffer_free(&arguments);
     return true;
@@ -186,8 +187,8 @@ static void complete_arguments(struct buffer *out, struct bytes given)
 
 static void submit_bundle(struct client *client, const struct buffer *commands, struct request *request)
 {
-    struct command bundle = {.kind = COMMAND_BUNDLE, .vhost = client->vhost->name, .arguments = buffer_bytes(commands)};
-    topology_submit(&client->broker->topology, &bundle, request);
+    struct command bundle = {.kind = COMMAND_BUNDLE, .vhost = client->vhost->name, .bundle = buffer_bytes(commands)};
+    topology_submit(client->broker->topology, &bundle, request);
 }
 
 bool broker_create_super_stream(struct client *client, const struct super_stream_spec *spec, struct request *request)
@@ -205,7 +206,7 @@ bool broker_create_super_stream(struct client *client, const struct super_stream
     for (size_t i = 0; ok && i < spec->partitions.count; i++)
         ok = add_stream(&draft, name_bytes(&names[i]), err) &&
              add_binding(&draft, name_bytes(&names[i]), RING_AT(&spec->binding_keys, struct bytes, i), i, err);
-    if (ok && topology_admit(&client->broker->topology, request))
+    if (ok && topology_admit(client->broker->topology, request))
         submit_bundle(client, &draft.commands, request);
     buffer_free(&draft.queue_arguments);
     buffer_free(&draft.commands);
@@ -224,11 +225,11 @@ bool broker_delete_super_stream(struct client *client, struct bytes name, struct
                          vhost_label(client->vhost, DESTINATION_EXCHANGE, name).text);
     bool ok = super_stream_partitions(client->vhost, name, &streams, err);
     struct buffer commands = {0};
-    command_encode(&(struct command){.kind = COMMAND_DELETE_EXCHANGE, .name = name}, &commands);
+    command_encode(&(struct command){.kind = COMMAND_DELETE_EXCHANGE, .exchange.name = name}, &commands);
     for (size_t i = 0; ok && i < streams.count; i++) {
         const struct queue_identity *stream = &stream_at(&streams, i)->identity;
         ok = check_partition_access(client, stream->spec.name, err);
-        command_encode(&(struct command){.kind = COMMAND_DELETE_QUEUE, .id = stream->id}, &commands);
+        command_encode(&(struct command){.kind = COMMAND_DELETE_QUEUE, .deletion.queue_id = stream->id}, &commands);
     }
     if (ok)
         submit_bundle(client, &commands, request);

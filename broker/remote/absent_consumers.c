@@ -1,6 +1,6 @@
 #include "broker/remote/absent_consumers.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "broker/remote/deletion.h"
 #include "core/base/logger.h"
 

@@ -4,7 +4,7 @@
  * Threading: loop thread only, on the node that serves the queue. */
 #pragma once
 
-#include "broker/model/vhost.h"
+#include "broker/model/declared_queue.h"
 
 /* The queue is about to lose its consumers on that node, with their link. */
 void absent_consumers_add(struct broker *broker, const struct declared_queue *queue, uint64_t node);

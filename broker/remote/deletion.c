@@ -1,6 +1,9 @@
 #include "broker/remote/deletion.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
+#include "broker/remote/remote.h"
+#include "broker/topology/proposals.h"
+#include "broker/topology/topology.h"
 
 /* Milliseconds. */
 enum { CONTACT_POLL_TIME = 50, FENCING_TIME = 10000 };
@@ -71,8 +74,9 @@ static void on_submitted(struct task *task)
 
 static void submit(struct deletion *deletion, uint64_t fence)
 {
-    struct command command = {.kind = COMMAND_DELETE_QUEUE, .id = deletion->queue_id, .owner = fence};
-    topology_submit(&deletion->broker->topology, &command, next_step(deletion, on_submitted));
+    struct command command = {
+        .kind = COMMAND_DELETE_QUEUE, .deletion.queue_id = deletion->queue_id, .deletion.fence = fence};
+    topology_submit(deletion->broker->topology, &command, next_step(deletion, on_submitted));
 }
 
 /* Whether the members that are out of reach could still be confirming publishes. */
@@ -150,7 +154,7 @@ static void attempt(struct timer *timer)
     struct declared_queue *queue = queue_of(deletion);
     if (!queue || !queue->handle) {
         submit(deletion, 0);
-    } else if (!topology_is_cut_off(&broker->topology)) {
+    } else if (!topology_is_cut_off(broker->topology)) {
         start_fencing(deletion, queue);
     } else if (!deletion->is_expiry && broker->loop->now < deletion->began_at + TOPOLOGY_TIMEOUT) {
         timer->fire = attempt;

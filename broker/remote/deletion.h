@@ -3,7 +3,7 @@
  * elsewhere. That is the way to be rid of one that has lost its node or its majority. */
 #pragma once
 
-#include "broker/ops/operations.h"
+#include "broker/remote/fence.h"
 
 /* As the operations of operations.h. It completes with the number of messages that were ready. */
 bool deletion_start(struct broker *broker, struct declared_queue *queue, struct delete_conditions conditions,

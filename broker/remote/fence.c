@@ -1,6 +1,7 @@
 #include "broker/remote/fence.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
+#include "broker/topology/topology.h"
 #include "core/base/logger.h"
 
 /* Milliseconds. By then the node that asked for the fence has given up on its deletion. */
@@ -53,8 +54,10 @@ static void ask_for_lifting(struct timer *timer)
     const struct queue_identity *identity = &fence->queue->identity;
     logger_warning("%s was fenced for a deletion that has not come, and refuses publishes until that is cancelled",
                    identity->label);
-    topology_submit(&broker_of(fence)->topology,
-                    &(struct command){.kind = COMMAND_LIFT_FENCE, .id = identity->id, .owner = fence->number}, NULL);
+    topology_submit(broker_of(fence)->topology,
+                    &(struct command){
+                        .kind = COMMAND_LIFT_FENCE, .deletion.queue_id = identity->id, .deletion.fence = fence->number},
+                    NULL);
 }
 
 static struct fence *create(struct declared_queue *queue, uint64_t number)
@@ -139,11 +142,9 @@ void fence_review(struct broker *broker, struct declared_queue *queue)
 
 bool apply_lift_fence(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    (void)vhost;
-    (void)err;
-    struct declared_queue *queue = declared_queue_by_id(broker, command->id);
+    struct declared_queue *queue = declared_queue_by_id(broker, command->deletion.queue_id);
     if (queue) {
-        queue->lifted_fence = MAX(queue->lifted_fence, command->owner);
+        queue->lifted_fence = MAX(queue->lifted_fence, command->deletion.fence);
         fence_review(broker, queue);
     }
     return true;

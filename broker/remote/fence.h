@@ -8,7 +8,7 @@
  * Threading: loop thread only. All of this needs FEATURE_VERSION_2. */
 #pragma once
 
-#include "broker/model/vhost.h"
+#include "broker/model/declared_queue.h"
 #include "broker/topology/command.h"
 
 struct delete_conditions {

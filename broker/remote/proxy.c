@@ -1,6 +1,6 @@
 #include "broker/remote/proxy.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
 
 /* Milliseconds that a call waits for the queue to have a leader. Publishes and consumers wait for ever. */
 enum { CALL_TIMEOUT = 10000 };
@@ -257,7 +257,6 @@ bool proxy_receive(struct queue *handle, uint64_t node, enum remote_kind kind, u
 
 static void do_nothing(struct queue *queue)
 {
-    (void)queue;
 }
 
 static void close_proxy(struct queue *queue, bool delete)

@@ -1,6 +1,6 @@
 /* The consumers of a proxy. The node that serves the queue enforces a prefetch. Deliveries wait here until their
  * consumer has room, and an allowance of bytes bounds how many. A drain asks for one message at a time. */
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "broker/remote/proxy.h"
 #include "core/message/table.h"
 #include "streams/groups/consumer_group.h"
@@ -85,7 +85,7 @@ static void send_allowance(struct proxy_consumer *own)
     count_as_reported(own);
     struct delivery_window *window = own->window = own->consumer->window;
     if (window && !window->id) {
-        window->id = ++own->proxy->broker->remote.last_window_id;
+        window->id = ++own->proxy->broker->remote->last_window_id;
         list_init(&window->unreported);
     }
     remote_send(&own->proxy->end, REMOTE_ALLOW,

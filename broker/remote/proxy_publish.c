@@ -1,5 +1,5 @@
 /* The publishes of a proxy. It keeps each until it is confirmed, so that it can send it to the next leader. */
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "broker/remote/proxy.h"
 #include "core/base/logger.h"
 
@@ -26,7 +26,7 @@ static struct loop *loop_of(const struct proxy *proxy)
 
 static size_t *shared_size(const struct proxy *proxy)
 {
-    return proxy->link ? &proxy->link->unconfirmed_size : &proxy->broker->remote.sessionless_size;
+    return proxy->link ? &proxy->link->unconfirmed_size : &proxy->broker->remote->sessionless_size;
 }
 
 static bool exceeds(const struct proxy *proxy, size_t own, size_t shared)

@@ -1,7 +1,7 @@
 /* The serving end of a session: it does to the queue here what a proxy's clients do to the proxy. */
 #include "broker/remote/proxy_server.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "broker/remote/absent_consumers.h"
 
 struct call {
@@ -106,8 +106,7 @@ static void confirm(struct task *task)
     struct proxy_server_session *session = CONTAINER_OF(task, struct proxy_server_session, confirm);
     /* Its clients are counted where they are, but its length is followed here. Before the commit it may still be
      * empty, and a sample would put its meter back to rest. */
-    struct declared_queue *queue = declared_queue_of(session->queue);
-    meter_follow(&queue->vhost->broker->meters, queue);
+    declared_queue_follow(declared_queue_of(session->queue));
     if (session->congested) {
         session->congested = false;
         queue_await_room(session->queue, task);
@@ -176,7 +175,7 @@ static void open_session(struct broker *broker, struct declared_queue *queue, co
 {
     struct remote_end end = {&broker->cluster.mesh, peer->node.id, queue->identity.id, number};
     proxy_server_close(queue, peer->node.id);
-    if (!declared_queue_is_served_here(queue) || broker->remote.closed) {
+    if (!declared_queue_is_served_here(queue) || broker->remote->closed) {
         remote_send(&end, REMOTE_CLOSED, NUMBERS(false));
         return;
     }

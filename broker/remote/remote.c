@@ -2,8 +2,9 @@
 
 #include <stdio.h>
 
+#include "broker/model/state.h"
 #include "broker/remote/reply_queue.h"
-#include "broker/routing/activity.h"
+#include "broker/topology/proposals.h"
 #include "core/message/record.h"
 
 /* ---- Frames ---- */
@@ -39,11 +40,11 @@ void remote_send_message(const struct remote_end *end, enum remote_kind kind, co
 
 struct remote_link *remote_link_to(struct broker *broker, uint64_t node)
 {
-    LIST_EACH (link, &broker->remote.links, struct remote_link, in_remote)
+    LIST_EACH (link, &broker->remote->links, struct remote_link, in_remote)
         if (link->node == node)
             return link;
     struct remote_link *link = remote_link_create(&broker->cluster.mesh, node);
-    list_add(&broker->remote.links, &link->in_remote);
+    list_add(&broker->remote->links, &link->in_remote);
     return link;
 }
 
@@ -125,7 +126,7 @@ void remote_note_role(struct broker *broker, struct declared_queue *queue)
     }
     LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
         announce(mesh, queue, peer->node.id);
-    activity_notice_queue(broker, queue, declared_queue_own_counts(queue));
+    declared_queue_watch_length(queue);
     take_announcement(broker, queue, mesh->self.node.id, term_of(queue));
 }
 
@@ -153,7 +154,7 @@ static bool receive_for(struct broker *broker, struct declared_queue *queue, con
 
 static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
 {
-    struct broker *broker = CONTAINER_OF(service, struct broker, remote.service);
+    struct broker *broker = CONTAINER_OF(service, struct remote, service)->broker;
     enum remote_kind kind = scan_u8(in);
     uint64_t id = scan_varint(in), session = scan_varint(in);
     if (in->failed)
@@ -174,7 +175,7 @@ static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer
 
 static void on_peer(struct mesh_service *service, const struct peer *peer, bool up)
 {
-    struct broker *broker = CONTAINER_OF(service, struct broker, remote.service);
+    struct broker *broker = CONTAINER_OF(service, struct remote, service)->broker;
     /* A direct reply has a route only while its requester's node is up. */
     broker->generation++;
     if (!up)
@@ -200,13 +201,13 @@ void remote_note_gone_nodes(struct broker *broker)
 
 void remote_init(struct broker *broker)
 {
-    broker->remote = (struct remote){.service = {receive, on_peer}};
-    list_init(&broker->remote.links);
-    broker->cluster.mesh.services[MESH_HANDLES] = &broker->remote.service;
+    *broker->remote = (struct remote){.broker = broker, .service = {receive, on_peer}};
+    list_init(&broker->remote->links);
+    broker->cluster.mesh.services[MESH_HANDLES] = &broker->remote->service;
 }
 
 void remote_free(struct broker *broker)
 {
-    LIST_EACH (link, &broker->remote.links, struct remote_link, in_remote)
+    LIST_EACH (link, &broker->remote->links, struct remote_link, in_remote)
         remote_link_destroy(link);
 }

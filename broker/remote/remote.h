@@ -66,6 +66,7 @@ struct remote_end {
 };
 
 struct remote {
+    struct broker *broker;
     struct mesh_service service;
     struct list links;       /* Of struct remote_link. */
     size_t sessionless_size; /* Of the publishes of the proxies that have no session. */
@@ -120,8 +121,3 @@ bool proxy_receive(struct queue *handle, uint64_t node, enum remote_kind kind, u
 void proxy_fence(struct queue *handle, struct delete_conditions conditions, struct request *request);
 /* The queue's leader has changed, or its node has gone down. */
 void proxy_note_leader(struct queue *handle);
-
-static inline bool declared_queue_is_remote(const struct declared_queue *queue)
-{
-    return queue->handle && queue->handle != queue->local;
-}

@@ -1,6 +1,6 @@
 /* The consumers of a proxy server. A delivery needs room in three places: the consumer's allowance, the window that it
  * shares with the other consumers of its connection, and the link. */
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "broker/remote/absent_consumers.h"
 #include "broker/remote/proxy_server.h"
 

@@ -3,8 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "broker/broker.h"
 #include "broker/model/name.h"
+#include "broker/model/state.h"
+#include "broker/remote/remote.h"
 #include "core/base/logger.h"
 #include "core/message/record.h"
 
@@ -66,7 +67,6 @@ static bool relay(struct queue *handle, struct message *message, struct confirm_
 
 static void close_relay(struct queue *handle, bool delete)
 {
-    (void)delete;
     free(handle);
 }
 

@@ -7,9 +7,6 @@
 #include "broker/auth/client.h"
 
 #define REPLY_PSEUDO_QUEUE BYTES("amq.rabbitmq.reply-to")
-/* Keeps their ids apart from those that the topology gives out. */
-#define REPLY_QUEUE_ID_BIT (UINT64_C(1) << 63)
-
 /* On success the consumer is attached to a new queue, whose name is the address for replies. */
 bool reply_queue_attach(struct client *client, struct consumer *consumer, struct error *err);
 struct declared_queue *reply_queue_find(struct vhost *vhost, struct bytes name);

@@ -1,6 +1,8 @@
 #include "broker/routing/delayed_store.h"
 
-#include "broker/routing/activity.h"
+#include "broker/model/nodes.h"
+#include "broker/model/state.h"
+#include "broker/routing/route.h"
 #include "core/base/logger.h"
 
 /* The name shows where all replicated logs do, as in health checks. No other queue can have it. */
@@ -12,7 +14,7 @@ static struct queue_spec store_spec(void)
 static void add_placement(struct command *command, struct placement placement, struct buffer *space)
 {
     placement_encode(&placement, space);
-    command->destination = buffer_bytes(space);
+    command->exchange.store_placement = buffer_bytes(space);
 }
 
 void delayed_store_plan(struct broker *broker, const struct exchange_spec *spec, struct command *command,
@@ -29,7 +31,7 @@ void delayed_store_describe(const struct exchange *exchange, struct command *com
     const struct declared_queue *store = delayed_store_of(exchange);
     if (!store)
         return;
-    command->id = store->identity.id;
+    command->exchange.store_id = store->identity.id;
     add_placement(command, placement_of(store), space);
 }
 
@@ -39,15 +41,15 @@ bool delayed_store_declare(struct vhost *vhost, const struct exchange_spec *spec
     struct broker *broker = vhost->broker;
     struct exchange *exchange = vhost_find_exchange(vhost, spec->name);
     struct placement placement;
-    bool restored = command->id != 0;
+    bool restored = command->exchange.store_id != 0;
     if (exchange && !restored)
         return true;
-    if (!placement_decode(&placement, command->destination))
+    if (!placement_decode(&placement, command->exchange.store_placement))
         return error_set(err, ERROR_INTERNAL, "the exchange's messages have no place in the cluster");
     if (!exchange_check_declare(spec, err) || (!restored && !placement_check(broker, &placement, err)))
         return false;
     if (!exchange) {
-        uint64_t id = declared_queue_take_id(broker, command->id, err);
+        uint64_t id = declared_queue_take_id(broker, command->exchange.store_id, err);
         if (!id)
             return false;
         struct queue_spec store = store_spec();
@@ -73,7 +75,7 @@ const struct ring *delayed_store_route(struct queue_host *host, struct queue *fr
 {
     struct broker *broker = CONTAINER_OF(host, struct broker, host);
     struct declared_queue *store = declared_queue_of(from);
-    struct route *route = &broker->dead_letter_route;
+    struct route *route = broker->dead_letter_route;
     /* Until then this node may lack bindings that were made while it was down. */
     if (!nodes_have_booted(broker))
         return NULL;

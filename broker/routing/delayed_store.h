@@ -3,7 +3,7 @@
  * that declares the exchange also carries its placement. */
 #pragma once
 
-#include "broker/model/vhost.h"
+#include "broker/model/declared_queue.h"
 #include "broker/topology/command.h"
 
 /* These two complete the command for an exchange that delays, and borrow `space`: a new one, or one in a snapshot. */
@@ -15,9 +15,3 @@ bool delayed_store_declare(struct vhost *vhost, const struct exchange_spec *spec
                            struct error *err);
 /* For struct queue_host. */
 const struct ring *delayed_store_route(struct queue_host *host, struct queue *from, const struct message *message);
-
-/* NULL unless the exchange delays. */
-static inline struct declared_queue *delayed_store_of(const struct exchange *exchange)
-{
-    return exchange->delayed_store ? declared_queue_at(exchange->delayed_store) : NULL;
-}

@@ -1,7 +1,5 @@
 #include "broker/routing/outbox.h"
 
-#include "broker/routing/activity.h"
-
 struct outbox_entry {
     struct message *message;
     size_t queue_count;
@@ -55,7 +53,7 @@ bool outbox_send(struct outbox *outbox, struct broker *broker, struct task *agai
                 confirm_token_miss(held->token, held->message);
                 continue;
             }
-            activity_count_on_queue(queue->handle, COUNT_PUBLISH, 1);
+            queue_count_activity(queue->handle, COUNT_PUBLISH, 1);
             if (!queue_publish(queue->handle, held->message, held->token)) {
                 queue_await_room(queue->handle, again);
                 return false;

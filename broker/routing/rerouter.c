@@ -1,6 +1,6 @@
 #include "broker/routing/rerouter.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "core/base/ranges.h"
 
 /* The queues that a message has been given to. Messages that follow each other mostly share one list. */
@@ -164,12 +164,12 @@ static void take_missed(struct miss_handler *handler, uint64_t number, struct me
 
 /* ---- Opening and closing ---- */
 
-struct rerouter *rerouter_open(struct client *client, struct task *wake,
+struct rerouter *rerouter_open(struct client *client, struct confirm_tracker *tracker,
                                void (*on_return)(void *context, const struct message *message), void *context)
 {
     struct rerouter *rerouter = xmalloc(sizeof *rerouter);
     *rerouter = (struct rerouter){
-        .tracker = confirm_tracker_create(client->broker->loop, wake),
+        .tracker = tracker,
         .handler = {take_missed},
         .client = client,
         .on_return = on_return,
@@ -196,6 +196,6 @@ void rerouter_close(struct rerouter *rerouter)
     outbox_clear(&rerouter->outbox);
     task_cancel(&rerouter->reroute);
     task_cancel(&rerouter->send);
-    confirm_tracker_abandon(rerouter->tracker);
+    rerouter->tracker->on_miss = NULL;
     free(rerouter);
 }

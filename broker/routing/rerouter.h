@@ -1,4 +1,4 @@
-/* rerouter.h: a client's publisher, which routes a message again if one of its queues is deleted before taking it.
+/* rerouter.h: routes a sender's message again if one of its queues is deleted before taking it.
  * The message goes by the topology of that moment, to the queues that it has not been given to before. If it then
  * matches none, it is as any unroutable message. If its exchange or its permission has gone, it is refused.
  * Ownership: its sender closes it before the client. Threading: loop thread only. */
@@ -19,9 +19,9 @@ struct rerouter {
     struct task reroute, send;
 };
 
-/* `wake` is as for confirm_tracker_create(). `on_return` gets each mandatory message that turns out to match no queue.
+/*  `on_return` gets each mandatory message that turns out to match no queue.
  */
-struct rerouter *rerouter_open(struct client *client, struct task *wake,
+struct rerouter *rerouter_open(struct client *client, struct confirm_tracker *tracker,
                                void (*on_return)(void *context, const struct message *message), void *context);
 /* Takes NULL too. */
 void rerouter_close(struct rerouter *rerouter);

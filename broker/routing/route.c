@@ -1,7 +1,8 @@
 #include "broker/routing/route.h"
 
+#include "broker/model/state.h"
 #include "broker/remote/reply_queue.h"
-#include "broker/routing/activity.h"
+#include "broker/topology/topology.h"
 #include "core/base/logger.h"
 #include "core/message/expiration.h"
 #include "core/message/table.h"
@@ -56,9 +57,9 @@ static bool prepare_headers(struct message **message, struct error *err)
     return true;
 }
 
-static bool check_user_id(const struct user *user, struct bytes claimed, struct error *err)
+static bool check_user_id(const struct principal *user, struct bytes claimed, struct error *err)
 {
-    if (bytes_equal(claimed, user->name) || user_has_tag(user, BYTES("impersonator")))
+    if (bytes_equal(claimed, user->name) || principal_has_tag(user, BYTES("impersonator")))
         return true;
     return error_set(err, ERROR_INVALID, "user_id property set to '%.*s' but authenticated user was '%.*s'",
                      BYTES_ARGS(claimed), BYTES_ARGS(user->name));
@@ -74,7 +75,7 @@ static bool prepare_properties(const struct route *route, const struct client *c
         !expiration_parse(properties.values[PROPERTY_EXPIRATION], &ttl, err))
         return false;
     if (properties_have(&properties, PROPERTY_USER_ID) &&
-        !check_user_id(client->user, properties.values[PROPERTY_USER_ID], err))
+        !check_user_id(client->principal, properties.values[PROPERTY_USER_ID], err))
         return false;
     if (!bytes_equal(properties_get(&properties, PROPERTY_REPLY_TO), REPLY_PSEUDO_QUEUE))
         return true;
@@ -105,7 +106,7 @@ void route_collect_from(struct route *route, struct vhost *vhost, struct exchang
     route->exchange = exchange;
     collect(route, vhost, message);
     for (size_t i = 0; i < route->queues.count; i++)
-        meter_follow(&vhost->broker->meters, declared_queue_of(route_queue(route, i)));
+        declared_queue_follow(declared_queue_of(route_queue(route, i)));
 }
 
 bool route_collect(struct route *route, struct vhost *vhost, const struct message *message)
@@ -165,7 +166,7 @@ bool route_recheck(struct route *route, struct client *client, const struct mess
 
 bool route_check_unroutable(struct broker *broker, struct error *err)
 {
-    if (!topology_is_cut_off(&broker->topology))
+    if (!topology_is_cut_off(broker->topology))
         return true;
     broker->host.losses.refused++;
     error_format(err, ERROR_UNAVAILABLE,
@@ -178,7 +179,7 @@ bool route_publish(const struct route *route, struct message *message, struct co
 {
     for (*served = 0; *served < route->queues.count;) {
         struct queue *queue = route_queue(route, (*served)++);
-        activity_count_on_queue(queue, COUNT_PUBLISH, 1);
+        queue_count_activity(queue, COUNT_PUBLISH, 1);
         if (!queue_publish(queue, message, token))
             return false;
     }

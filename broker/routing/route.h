@@ -1,9 +1,6 @@
 /* route.h: the path of a message from a client to its queues.
  * A sender keeps a route, which remembers the last permission check and the last result until the topology changes.
- *
- * A message is confirmed in two cases only. Either every queue that it was routed to has taken it, or it matched none
- * and route_check_unroutable() allows that. One whose queue is deleted before taking it is routed again; see
- * rerouter.h. Any other waits or is refused. */
+ */
 #pragma once
 
 #include "broker/auth/client.h"
@@ -15,7 +12,7 @@ struct route {
     bool has_key;              /* `queues` serves any message with this routing key and no headers. */
     struct buffer key;
     struct ring queues;           /* Of struct queue pointers; valid until the loop's next task. */
-    const struct queue *reply_to; /* The sender's reply queue, if it has one. Set by the front end. */
+    const struct queue *reply_to; /* The sender's reply queue, if it has one. Set by the sender. */
 };
 
 #define ROUTE_EMPTY ((struct route){.queues = RING_OF(struct queue *)})

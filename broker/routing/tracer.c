@@ -1,6 +1,6 @@
 #include "broker/routing/tracer.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "broker/routing/outbox.h"
 #include "core/base/logger.h"
 #include "core/message/table.h"
@@ -21,12 +21,12 @@ static void send_copies(struct task *task)
     outbox_send(&tracer->outbox, tracer->broker, task);
 }
 
-void tracer_set(struct broker *broker, struct vhost *vhost, bool on)
+void tracer_set(struct vhost *vhost, bool on)
 {
     struct tracer *tracer = vhost->tracer;
     if (on && !tracer) {
         vhost->tracer = xmalloc(sizeof *tracer);
-        *vhost->tracer = (struct tracer){.broker = broker, .route = ROUTE_EMPTY, .send.run = send_copies};
+        *vhost->tracer = (struct tracer){.broker = vhost->broker, .route = ROUTE_EMPTY, .send.run = send_copies};
         outbox_init(&vhost->tracer->outbox);
     } else if (!on && tracer) {
         task_cancel(&tracer->send);
@@ -75,7 +75,7 @@ static void add_common_headers(struct buffer *out, struct trace_party party, con
     table_add_string(out, BYTES("vhost"), party.client->vhost->name);
     table_add_string(out, BYTES("connection"), bytes_of(party.connection));
     add_int32(out, BYTES("channel"), party.channel);
-    table_add_string(out, BYTES("user"), party.client->user->name);
+    table_add_string(out, BYTES("user"), party.client->principal->name);
 }
 
 static void send_copy(struct vhost *vhost, const struct message_parts *parts, struct bytes headers)

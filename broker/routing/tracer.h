@@ -12,7 +12,7 @@ struct trace_party {
     uint16_t channel;
 };
 
-void tracer_set(struct broker *broker, struct vhost *vhost, bool on);
+void tracer_set(struct vhost *vhost, bool on);
 /* These two may be called only while the client's vhost has a tracer. */
 void tracer_publish(struct trace_party party, const struct message *message, const struct route *route);
 void tracer_deliver(struct trace_party party, const struct queue *queue, const struct delivery *delivery);

@@ -1,7 +1,5 @@
 #include "broker/stats/meter.h"
 
-#include "broker/model/vhost.h"
-
 enum {
     TICK_TIME = METER_INTERVAL * 1000,
     VISIT_COST = 8,
@@ -172,14 +170,15 @@ struct meter *meter_wake(struct meters *meters, struct meter **place)
     return meter;
 }
 
-void meter_follow(struct meters *meters, struct declared_queue *queue)
+void meter_follow(struct meters *meters, struct meter **place, struct meter **parent, struct declared_queue *queue)
 {
-    if (meter_is_awake(queue->meter))
+    if (meter_is_awake(*place))
         return;
-    if (!queue->meter)
-        queue->meter = create();
-    queue->meter->queue = queue;
-    meter_wake(meters, &queue->meter);
+    if (!*place)
+        *place = create();
+    (*place)->queue = queue;
+    (*place)->parent = parent;
+    meter_wake(meters, place);
 }
 
 static void rest(struct meters *meters, struct meter *meter)
@@ -208,7 +207,7 @@ static void set_level(struct meters *meters, struct meter *meter, enum counter l
     if (gain == 0)
         return;
     meter->counts[level] = value;
-    meter_add(meters, &meter->queue->vhost->meter, level, gain);
+    meter_add(meters, meter->parent, level, gain);
     meter_add(meters, &meters->node, level, gain);
 }
 
@@ -236,8 +235,8 @@ void meter_free(struct meters *meters, struct meter **place)
 
 static void visit(struct meters *meters, struct meter *meter)
 {
-    if (meter->queue && meter->queue->handle)
-        set_levels(meters, meter, declared_queue_own_counts(meter->queue));
+    if (meter->queue)
+        set_levels(meters, meter, meters->count_queue(meter->queue));
     bool changed = meters->pass == PASS_REFRESH || sample(meter, meters->pass_tick);
     /* Messages can leave a queue uncounted, as when they expire. */
     if (changed || (meter->queue && meter_total(meter, COUNTERS_HELD)))
@@ -300,10 +299,12 @@ void meters_refresh(struct meters *meters, struct request *request)
     begin_pass(meters);
 }
 
-void meters_init(struct meters *meters, struct loop *loop)
+void meters_init(struct meters *meters, struct loop *loop,
+                 struct queue_counts (*count_queue)(const struct declared_queue *queue))
 {
     *meters = (struct meters){
         .loop = loop,
+        .count_queue = count_queue,
         .node = meter_create_lasting(),
         .churn = meter_create_lasting(),
         .clock_offset = loop->wall - loop->now,

@@ -7,7 +7,7 @@
 
 #include "core/base/job.h"
 #include "policy/settings.h"
-#include "queues/request.h"
+#include "queues/queue.h"
 
 enum counter {
     COUNT_PUBLISH,
@@ -56,11 +56,13 @@ struct meter {
     struct list link;
     struct ring changes;
     struct declared_queue *queue; /* Whose length it follows, or NULL. */
+    struct meter **parent;        /* That length is added to this one too. */
     bool has_long_memory;
 };
 
 struct meters {
     struct loop *loop;
+    struct queue_counts (*count_queue)(const struct declared_queue *queue);
     struct meter *node, *churn;
     uint64_t by_queue_type[QUEUE_TYPE_COUNT][COUNTER_COUNT]; /* The node's counts that concern a queue. */
 
@@ -77,7 +79,8 @@ struct meters {
     struct job job;
 };
 
-void meters_init(struct meters *meters, struct loop *loop);
+void meters_init(struct meters *meters, struct loop *loop,
+                 struct queue_counts (*count_queue)(const struct declared_queue *queue));
 /* After the meters of all objects have been freed. */
 void meters_close(struct meters *meters);
 /* Completes when the levels of all meters are current. */
@@ -89,7 +92,7 @@ uint64_t meters_sample_time(const struct meters *meters);
 struct meter *meter_create_lasting(void);
 struct meter *meter_wake(struct meters *meters, struct meter **place);
 /* Call it when messages may have come to the queue. Its length is then followed until it is empty. */
-void meter_follow(struct meters *meters, struct declared_queue *queue);
+void meter_follow(struct meters *meters, struct meter **place, struct meter **parent, struct declared_queue *queue);
 void meter_free(struct meters *meters, struct meter **place);
 
 uint64_t counts_sum(const uint64_t *counts, unsigned counters);

@@ -1,6 +1,6 @@
 #include "broker/topology/topology.h"
 
-#include "broker/broker.h"
+#include "broker/model/state.h"
 #include "core/base/logger.h"
 
 enum {
@@ -99,14 +99,14 @@ static void answer(struct topology *topology, uint64_t sequence, const struct er
 /* Returns false for a command that has been applied before, or whose node is not in the cluster. */
 static bool accept_once(struct broker *broker, const struct command *command)
 {
-    struct cluster_node *node = node_by_id(broker, command->node);
+    struct cluster_node *node = node_by_id(broker, command->sender.node);
     if (!node)
         return list_empty(&broker->nodes);
-    if (node_is_forgotten(node) || (node->boot == command->boot && node->sequence >= command->sequence))
+    if (node_is_forgotten(node) || (node->boot == command->sender.boot && node->sequence >= command->sender.sequence))
         return false;
-    node->boot = command->boot;
-    node->sequence = command->sequence;
-    node->marks &= ~(unsigned)FLAG_DOWN;
+    node->boot = command->sender.boot;
+    node->sequence = command->sender.sequence;
+    node->marks &= ~(unsigned)NODE_DOWN;
     return true;
 }
 
@@ -117,13 +117,13 @@ static void answer_imported(struct topology *topology, const struct command *com
     enum { LOGGED_MAX = 1000 };
     if (refusal && ++*left_out <= LOGGED_MAX)
         logger_warning("definitions: an entry for '%.*s' is left out, as another change came first: %s",
-                       BYTES_ARGS(command->name.size ? command->name : command->vhost), refusal->text);
+                       BYTES_ARGS(command_subject(command)), refusal->text);
     struct request *request = LIST_FIRST(&topology->requests, struct request, done.link);
-    if (request && request->owns_awaited && request->awaited == command->sequence) {
+    if (request && request->owns_awaited && request->awaited == command->sender.sequence) {
         request->count = *left_out;
         *left_out = 0;
     }
-    answer(topology, command->sequence, NULL);
+    answer(topology, command->sender.sequence, NULL);
 }
 
 static bool apply(struct replica *replica, const struct entry *entry)
@@ -139,13 +139,13 @@ static bool apply(struct replica *replica, const struct entry *entry)
             return false;
         if (!accept_once(topology->broker, &command))
             continue;
-        bool accepted = command_apply(topology->broker, &command, &refusal);
-        if (command.boot != mesh_of(topology)->self.node.boot)
+        bool accepted = topology->ops->apply(topology->broker, &command, &refusal);
+        if (command.sender.boot != mesh_of(topology)->self.node.boot)
             continue;
         if (command.flags & FLAG_IMPORTED)
             answer_imported(topology, &command, accepted ? NULL : &refusal, &left_out);
         else
-            answer(topology, command.sequence, accepted ? NULL : &refusal);
+            answer(topology, command.sender.sequence, accepted ? NULL : &refusal);
     }
     return true;
 }
@@ -154,7 +154,7 @@ static bool restore(struct replica *replica, uint8_t section, struct bytes bytes
 {
     struct topology *topology = topology_of(replica);
     struct broker *broker = topology->broker;
-    if (section != SECTION_COMMANDS || !command_merge_state(broker, bytes))
+    if (section != SECTION_COMMANDS || !topology->ops->merge_state(broker, bytes))
         return false;
     topology->size = bytes.size;
     struct error unknown;
@@ -167,7 +167,6 @@ static bool restore(struct replica *replica, uint8_t section, struct bytes bytes
 
 static void reset(struct replica *replica)
 {
-    (void)replica;
 }
 
 static void tell_applied(struct topology *topology, uint64_t node)
@@ -189,7 +188,7 @@ void topology_tell(struct topology *topology)
     LIST_EACH (peer, &mesh_of(topology)->peers, struct peer, in_mesh)
         tell_applied(topology, peer->node.id);
     answer_propagated(topology);
-    cluster_controller_review_soon(&topology->broker->controller);
+    topology->ops->changed(topology->broker);
 }
 
 static void advanced(struct replica *replica)
@@ -203,7 +202,9 @@ static void advanced(struct replica *replica)
 static void save(struct replica *replica, struct buffer *out)
 {
     size_t section = snapshot_begin_section(out, SECTION_COMMANDS);
-    command_encode_state(topology_of(replica)->broker, out);
+    struct topology *topology = topology_of(replica);
+    struct state_cursor cursor = topology->ops->begin_state(topology->broker, out);
+    topology->ops->continue_state(&cursor, out, SIZE_MAX);
     buffer_end_long(out, section);
 }
 
@@ -212,9 +213,9 @@ static bool save_slice(struct replica *replica, struct buffer *out, bool first)
     struct topology *topology = topology_of(replica);
     if (first) {
         topology->section = snapshot_begin_section(out, SECTION_COMMANDS);
-        topology->saved = command_begin_state(topology->broker, out);
+        topology->saved = topology->ops->begin_state(topology->broker, out);
     }
-    bool last = command_continue_state(&topology->saved, out, out->size + SAVE_SLICE);
+    bool last = topology->ops->continue_state(&topology->saved, out, out->size + SAVE_SLICE);
     buffer_end_long(out, topology->section);
     if (last)
         topology->size = out->size;
@@ -223,8 +224,6 @@ static bool save_slice(struct replica *replica, struct buffer *out, bool first)
 
 static struct range next_live(struct replica *replica, uint64_t from)
 {
-    (void)replica;
-    (void)from;
     return RANGE_NONE;
 }
 
@@ -287,7 +286,7 @@ static bool take_commands(struct topology *topology, const struct peer *peer, st
     uint64_t term = scan_varint(in);
     struct bytes commands = in->rest;
     for (struct command command; in->rest.size;)
-        if (!command_decode(&command, in) || command.node != peer->node.id)
+        if (!command_decode(&command, in) || command.sender.node != peer->node.id)
             return false;
     if (replica_leader(&topology->replica) != mesh_of(topology)->self.node.id ||
         term != replica_term(&topology->replica))
@@ -328,7 +327,7 @@ static void on_peer(struct mesh_service *service, const struct peer *peer, bool 
     if (up && peer->node.id == topology->leader)
         forward_again(topology);
     answer_propagated(topology);
-    cluster_controller_review_soon(&topology->broker->controller);
+    topology->ops->changed(topology->broker);
 }
 
 /* ---- Contact with the leader ---- */
@@ -399,11 +398,12 @@ static void on_timeout(struct timer *timer)
 
 /* ---- Opening and submitting ---- */
 
-bool topology_open(struct topology *topology, struct broker *broker, struct error *err)
+bool topology_open(struct topology *topology, struct broker *broker, const struct topology_ops *ops, struct error *err)
 {
-    static const struct machine_ops ops = {restore, apply,        advanced, save,      next_live,
-                                           reset,   changed_role, NULL,     save_slice};
+    static const struct machine_ops machine = {restore, apply,        advanced, save,      next_live,
+                                               reset,   changed_role, NULL,     save_slice};
     *topology = (struct topology){
+        .ops = ops,
         .service = {receive, on_peer},
         .broker = broker,
         .size_max = STATE_SIZE_MAX,
@@ -419,7 +419,7 @@ bool topology_open(struct topology *topology, struct broker *broker, struct erro
         .log_id = TOPOLOGY_LOG_ID,
         .mode = REPLICA_RAFT,
         .segment_size = SEGMENT_SIZE,
-        .ops = &ops,
+        .ops = &machine,
         .needs_every_entry = true, /* Queues are numbered as they are declared. */
         .self = nodes_own_id(broker),
         .tells_commits = true,
@@ -463,13 +463,13 @@ static bool must_happen(const struct command *command, const struct request *req
                         command->kind == COMMAND_MOVE_MEMBER || command->kind == COMMAND_LIFT_FENCE);
 }
 
-static size_t measure(struct broker *broker)
+static size_t measure(const struct topology *topology)
 {
     struct buffer slice = {0};
-    struct state_cursor cursor = command_begin_state(broker, &slice);
+    struct state_cursor cursor = topology->ops->begin_state(topology->broker, &slice);
     size_t size = 0;
     for (bool last = false; !last; slice.size = 0) {
-        last = command_continue_state(&cursor, &slice, SAVE_SLICE);
+        last = topology->ops->continue_state(&cursor, &slice, SAVE_SLICE);
         size += slice.size;
     }
     buffer_free(&slice);
@@ -479,7 +479,7 @@ static size_t measure(struct broker *broker)
 bool topology_admit(struct topology *topology, struct request *request)
 {
     if (topology->size >= topology->size_max && topology->may_be_smaller) {
-        topology->size = measure(topology->broker);
+        topology->size = measure(topology);
         topology->may_be_smaller = false;
     }
     if (topology->size < topology->size_max)
@@ -504,12 +504,12 @@ void topology_submit(struct topology *topology, const struct command *command, s
     struct loop *loop = topology->replica.loop;
     struct command numbered = *command;
     struct buffer encoded = {0};
-    numbered.node = mesh_of(topology)->self.node.id;
-    numbered.boot = mesh_of(topology)->self.node.boot;
-    numbered.sequence = ++topology->submitted;
+    numbered.sender.node = mesh_of(topology)->self.node.id;
+    numbered.sender.boot = mesh_of(topology)->self.node.boot;
+    numbered.sender.sequence = ++topology->submitted;
     command_encode(&numbered, &encoded);
     RING_PUSH(&topology->pending, struct pending_command) = (struct pending_command){
-        numbered.sequence, must_happen(command, request) ? UINT64_MAX : loop->now + TOPOLOGY_TIMEOUT,
+        numbered.sender.sequence, must_happen(command, request) ? UINT64_MAX : loop->now + TOPOLOGY_TIMEOUT,
         buffer_bytes(&encoded)};
     loop_defer_last(loop, &topology->forward);
     start_timeout(topology);

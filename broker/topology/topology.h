@@ -8,9 +8,32 @@
 #include "cluster/replica.h"
 #include "queues/request.h"
 
-enum { TOPOLOGY_LOG_ID = 0 /* Queues count from 1. */, TOPOLOGY_TIMEOUT = 5000 };
+enum { TOPOLOGY_TIMEOUT = 5000 /* Milliseconds. */ };
+
+/* What is to be described next, of each kind. They go in this order, and are NULL where none is left. */
+struct state_cursor {
+    struct broker *broker;
+    struct vhost *described; /* The vhost that the next four are in. */
+    struct hash_link *exchange, *queue;
+    struct binding *binding;
+    struct hash_link *source, *vhost, *user;
+};
+
+/* The state machine; see broker/apply/. */
+struct topology_ops {
+    bool (*apply)(struct broker *broker, const struct command *command, struct error *err);
+    /* These two write the commands that would build the state, which must not change between their calls. The second
+     * stops once `out` has that size, and returns whether it has ended. */
+    struct state_cursor (*begin_state)(struct broker *broker, struct buffer *out);
+    bool (*continue_state)(struct state_cursor *cursor, struct buffer *out, size_t size);
+    /* Brings a running broker to the state that those commands would build, and keeps what both have. */
+    bool (*merge_state)(struct broker *broker, struct bytes commands);
+    /* Commands have taken effect, or a node has come up or gone down. */
+    void (*changed)(struct broker *broker);
+};
 
 struct topology {
+    const struct topology_ops *ops;
     struct replica replica;
     struct mesh_service service;
     struct broker *broker;
@@ -39,7 +62,7 @@ struct topology {
     size_t section;            /* Where its commands begin. */
 };
 
-bool topology_open(struct topology *topology, struct broker *broker, struct error *err);
+bool topology_open(struct topology *topology, struct broker *broker, const struct topology_ops *ops, struct error *err);
 void topology_close(struct topology *topology);
 /* Answers for what has been applied, and tells the other nodes, unless a sweep of policies is running. */
 void topology_tell(struct topology *topology);

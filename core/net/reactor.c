@@ -76,8 +76,6 @@ struct event *reactor_new_event(struct reactor *reactor, int descriptor, short w
 
 static void on_alarm(int descriptor, short what, void *reactor)
 {
-    (void)descriptor;
-    (void)what;
     reactor_wake(reactor);
 }
 
@@ -134,8 +132,6 @@ void reactor_turn(struct reactor *reactor)
 
 static void on_watched(int descriptor, short what, void *argument)
 {
-    (void)descriptor;
-    (void)what;
     struct watch *watch = argument;
     loop_defer(&watch->reactor->loop, &watch->task);
 }

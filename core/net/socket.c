@@ -126,8 +126,6 @@ static void retry_read(struct socket *socket)
 
 static void on_writable(int descriptor, short what, void *argument)
 {
-    (void)descriptor;
-    (void)what;
     struct socket *socket = argument;
     retry_read(socket);
     schedule_flush(&socket->link);
@@ -212,8 +210,6 @@ static void read_input(struct socket *socket)
 
 static void on_readable(int descriptor, short what, void *argument)
 {
-    (void)descriptor;
-    (void)what;
     struct socket *socket = argument;
     reactor_wake(socket->reactor);
     if (socket->urgent || !reactor_has_used(socket->reactor, 1)) {

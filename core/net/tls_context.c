@@ -27,7 +27,6 @@ struct password_request {
 /* Without this, OpenSSL would ask at the terminal. */
 static int give_password(char *out, int room, int for_writing, void *argument)
 {
-    (void)for_writing;
     struct password_request *request = argument;
     if (!request)
         return -1;

@@ -109,7 +109,6 @@ static void end(struct handshake *handshake, const char *failure)
 
 static void on_ready(int descriptor, short what, void *argument)
 {
-    (void)descriptor;
     struct handshake *handshake = argument;
     struct handshake_pool *pool = handshake->reactor->handshakes;
     reactor_wake(handshake->reactor);

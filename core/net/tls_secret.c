@@ -21,7 +21,6 @@ static int key_index = -1;
 
 static void free_key(void *context, void *key, CRYPTO_EX_DATA *data, int index, long number, void *argument)
 {
-    (void)context, (void)data, (void)index, (void)number, (void)argument;
     OPENSSL_clear_free(key, KEY_SIZE);
 }
 
@@ -41,7 +40,6 @@ static unsigned as_server(SSL *ssl, const char *claimed, unsigned char *key, uns
 static unsigned as_client(SSL *ssl, const char *hint, char *claimed, unsigned claimed_room, unsigned char *key,
                           unsigned room)
 {
-    (void)hint;
     snprintf(claimed, claimed_room, "%s", identity);
     return give_key(ssl, key, room);
 }

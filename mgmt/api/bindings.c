@@ -80,7 +80,6 @@ static json_t *definition_of(const struct row_key *key)
 
 static json_t *render(const struct view *view, const struct row_key *key)
 {
-    (void)view;
     json_t *row = definition_of(key);
     struct buffer properties_key = {0};
     add_properties_key(&properties_key, key->parts[KEY_ROUTING], key->parts[KEY_ARGUMENTS]);

@@ -34,7 +34,8 @@ static bool find_connection(struct client_subject *subject, struct client *clien
 
 static bool find_by_id(struct client_subject *subject, const struct broker *broker, uint64_t id)
 {
-    return find_connection(subject, HASH_FIND(&broker->clients, hash_key_u64(&id), struct client, by_id));
+    return find_connection(subject,
+                           HASH_FIND(broker_table(broker, TABLE_CLIENTS), hash_key_u64(&id), struct client, by_id));
 }
 
 static bool next_channel(struct client_subject *subject)
@@ -70,7 +71,7 @@ static struct label channel_name(const struct client_subject *subject)
 struct label client_pid(const struct client *client, uint16_t channel)
 {
     struct label pid;
-    snprintf(pid.text, sizeof pid.text, "<%s.0.%" PRIu64 ".%u>", client->broker->options.node_name, client->id,
+    snprintf(pid.text, sizeof pid.text, "<%s.0.%" PRIu64 ".%u>", broker_options(client->broker)->node_name, client->id,
              channel);
     return pid;
 }
@@ -78,7 +79,7 @@ struct label client_pid(const struct client *client, uint16_t channel)
 /* Everyone has a right to their own connections, and `role` to all. */
 static bool has_right(const struct view *view, const struct client *client, enum role role)
 {
-    return (view->roles & role) || bytes_equal(view->user, client->user->name);
+    return (view->roles & role) || bytes_equal(view->user, client->principal->name);
 }
 
 /* ---- Rows ---- */
@@ -103,7 +104,7 @@ void clients_add_totals(json_t *totals, const struct view *view)
 {
     uint64_t connections = 0, channels = 0, consumers = 0;
     struct client_subject subject;
-    HASH_EACH (client, &view_broker(view)->clients, struct client, by_id) {
+    HASH_EACH (client, broker_table(view_broker(view), TABLE_CLIENTS), struct client, by_id) {
         if (!find_connection(&subject, client) || !has_right(view, client, ROLE_MONITORING))
             continue;
         for (connections++; next_channel(&subject); channels++)
@@ -121,10 +122,10 @@ static void add_owner(json_t *row, const struct client_subject *subject)
 {
     const struct client *client = subject->client;
     document_set_string(row, "pid", client_pid(client, subject->channel.number).text);
-    document_set_string(row, "node", client->broker->options.node_name);
+    document_set_string(row, "node", broker_options(client->broker)->node_name);
     document_set_text(row, "vhost", client->vhost->name);
-    document_set_text(row, "user", client->user->name);
-    document_set_text(row, "user_who_performed_action", client->user->name);
+    document_set_text(row, "user", client->principal->name);
+    document_set_text(row, "user_who_performed_action", client->principal->name);
 }
 
 static json_t *certificate_subject(const X509 *certificate)
@@ -223,7 +224,7 @@ static void add_consumers(json_t *rows, const struct client_subject *subject, co
 void consumers_of_queue(json_t *rows, const struct view *view, const struct queue *queue)
 {
     struct client_subject subject;
-    HASH_EACH (client, &view_broker(view)->clients, struct client, by_id) {
+    HASH_EACH (client, broker_table(view_broker(view), TABLE_CLIENTS), struct client, by_id) {
         if (client->vhost != declared_queue_of(queue)->vhost || !find_connection(&subject, client))
             continue;
         while (next_channel(&subject))
@@ -296,7 +297,7 @@ static bool select_connection(struct walk *walk, struct hash_link *item, struct 
     struct client *client = CONTAINER_OF(item, struct client, by_id);
     struct bytes wanted = view->parts[PART_CONNECTION];
     return find_connection(subject, client) && view_selects(view, PART_VHOST, client->vhost->name) &&
-           view_selects(view, PART_USER, client->user->name) && may_be_named(subject, view->parts[PART_CHANNEL]) &&
+           view_selects(view, PART_USER, client->principal->name) && may_be_named(subject, view->parts[PART_CHANNEL]) &&
            may_be_named(subject, wanted) &&
            (!wanted.data || bytes_equal(wanted, bytes_of(link_name(subject->connection.link).text)) ||
             bytes_equal(wanted, bytes_of(client_pid(client, 0).text)));
@@ -312,7 +313,6 @@ static void offer_by_right(struct walk *walk, const struct client_subject *subje
 
 static void offer_connection(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
     struct client_subject subject;
     if (select_connection(walk, item, &subject))
         offer_by_right(walk, &subject, link_name(subject.connection.link).text, ROLE_MONITORING);
@@ -320,7 +320,6 @@ static void offer_connection(struct walk *walk, struct vhost *vhost, struct hash
 
 static void offer_closable(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
     struct client_subject subject;
     if (select_connection(walk, item, &subject))
         offer_by_right(walk, &subject, "", ROLE_ADMINISTRATOR);
@@ -342,7 +341,6 @@ const struct client *stream_connection_select(struct walk *walk, struct hash_lin
 
 static void offer_channels(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
     struct client_subject subject;
     if (!select_connection(walk, item, &subject))
         return;
@@ -355,7 +353,6 @@ static void offer_channels(struct walk *walk, struct vhost *vhost, struct hash_l
 
 static void offer_consumers(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
     struct client_subject subject;
     if (!select_connection(walk, item, &subject) ||
         !view_sees_vhost(walk->view, subject.client->vhost->name, ROLE_ADMINISTRATOR))
@@ -369,11 +366,12 @@ static void offer_consumers(struct walk *walk, struct vhost *vhost, struct hash_
         offer(walk, &subject, native.stream->identity.spec.name, (struct bytes){&native.id, 1});
 }
 
-static const struct row_source connections[] = {{offer_connection, IN_BROKER(clients), PART_NONE}, {0}};
-static const struct row_source stream_connections[] = {{offer_stream_connection, IN_BROKER(clients), PART_NONE}, {0}};
-static const struct row_source closable[] = {{offer_closable, IN_BROKER(clients), PART_NONE}, {0}};
-static const struct row_source channels[] = {{offer_channels, IN_BROKER(clients), PART_NONE}, {0}};
-static const struct row_source consumers[] = {{offer_consumers, IN_BROKER(clients), PART_NONE}, {0}};
+static const struct row_source connections[] = {{offer_connection, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
+static const struct row_source stream_connections[] = {{offer_stream_connection, IN_BROKER(TABLE_CLIENTS), PART_NONE},
+                                                       {0}};
+static const struct row_source closable[] = {{offer_closable, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
+static const struct row_source channels[] = {{offer_channels, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
+static const struct row_source consumers[] = {{offer_consumers, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
 
 const struct collection connection_rows = {.sources = connections, .render = render_connection, .name_part = KEY_NAME};
 const struct collection stream_connection_rows = {
@@ -390,7 +388,7 @@ void connection_close_by_key(const struct view *view, const struct row_key *key)
     struct error reason;
     error_format(&reason, ERROR_FORCED_CLOSE, "%.*s", BYTES_ARGS(view->reason));
     if (find_by_key(&subject, view, key))
-        client_force_close(subject.client, &reason);
+        subject.client->force_close(subject.client, &reason);
 }
 
 static void close_connection(struct api_call *call, const struct row_key *key)

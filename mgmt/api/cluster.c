@@ -1,5 +1,6 @@
 /* Changes to a cluster: its nodes, and the members and leaders of its queues. The routes for quorum queues serve
  * streams too. An answer means that the change is agreed. Leaders then carry it out, which a queue's row shows. */
+#include "broker/nodes/cluster_controller.h"
 #include "broker/ops/cluster_admin.h"
 #include "mgmt/http/routes.h"
 
@@ -23,9 +24,8 @@ void api_join_cluster(struct api_call *call)
     bool has_port = !host.size && given.size && memchr(given.data, ':', given.size);
     buffer_format(&call->scratch, "%.*s%s", BYTES_ARGS(host.size ? host : given), has_port ? "" : ":25672");
     buffer_add_u8(&call->scratch, 0);
-    bool started =
-        !call->in.failed && cluster_check_join(call->broker, &call->request.err) &&
-        cluster_controller_probe(&call->broker->controller, (const char *)call->scratch.data, &call->request);
+    bool started = !call->in.failed && cluster_check_join(call->broker, &call->request.err) &&
+                   cluster_controller_probe(call->broker, (const char *)call->scratch.data, &call->request);
     api_await(call, started, STATUS_NO_CONTENT, join);
 }
 
@@ -37,7 +37,7 @@ void api_forget_node(struct api_call *call)
 
 static void set_drained(struct api_call *call, bool drained)
 {
-    struct bytes name = bytes_of(call->broker->options.node_name);
+    struct bytes name = bytes_of(broker_options(call->broker)->node_name);
     api_await(call, cluster_drain_node(call->broker, name, drained, &call->request), STATUS_NO_CONTENT, NULL);
 }
 
@@ -120,7 +120,7 @@ static bool for_each_queue(struct api_call *call, void (*act)(struct api_call *c
 {
     struct selection selection = read_selection(call);
     bool valid = !call->in.failed;
-    HASH_EACH (queue, &call->broker->queues, struct declared_queue, by_id) {
+    HASH_EACH (queue, broker_table(call->broker, TABLE_QUEUES), struct declared_queue, by_id) {
         struct members members = placement_of(queue).members;
         if (valid && is_selected(&selection, queue) && !(selection.only_even && members_voter_count(&members) % 2))
             act(call, queue);
@@ -161,7 +161,7 @@ static void move_all(struct api_call *call, void (*act)(struct api_call *call, s
     } else if (for_each_queue(call, act)) {
         api_await(call, true, STATUS_NO_CONTENT, NULL);
         if (!task_waiting(&call->request.done))
-            request_complete(&call->request, call->broker->loop);
+            request_complete(&call->request, broker_loop(call->broker));
     }
 }
 

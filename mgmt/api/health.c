@@ -2,6 +2,7 @@
 #include <strings.h>
 
 #include "broker/ops/cluster_admin.h"
+#include "broker/topology/topology.h"
 #include "core/net/listener.h"
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
@@ -30,7 +31,7 @@ void api_check_in_service(struct api_call *call)
 
 void api_check_cluster_size(struct api_call *call)
 {
-    const struct ring *peers = call->broker->options.peers;
+    const struct ring *peers = broker_options(call->broker)->peers;
     bool is_short = peers && nodes_count(call->broker) < peers->count;
     reply(call, is_short ? "Some of the configured peers have not joined" : NULL, json_object());
 }
@@ -47,8 +48,8 @@ static void check_alarms(struct api_call *call, bool everywhere)
 {
     struct broker *broker = call->broker;
     json_t *details = json_object(), *alarms = json_array();
-    add_alarms(alarms, broker->options.node_name, broker->alarms.own);
-    LIST_EACH (peer, &broker->cluster.mesh.peers, struct peer, in_mesh)
+    add_alarms(alarms, broker_options(broker)->node_name, broker_alarms(broker)->own);
+    LIST_EACH (peer, &broker_cluster(broker)->mesh.peers, struct peer, in_mesh)
         add_alarms(alarms, peer->node.name, everywhere ? peer->alarms : 0);
     bool any = json_array_size(alarms) > 0;
     if (any)
@@ -78,9 +79,9 @@ void api_check_ready(struct api_call *call)
     struct broker *broker = call->broker;
     if (broker_is_drained(broker))
         api_check_in_service(call);
-    else if (store_is_hung(broker->host.store))
+    else if (store_is_hung(broker_queue_host(broker)->store))
         reply(call, "The node's disk does not answer", json_object());
-    else if (topology_is_cut_off(&broker->topology))
+    else if (topology_is_cut_off(broker_topology(broker)))
         reply(call, "The node is cut off from the cluster's majority", json_object());
     else
         api_check_connection_limit(call);
@@ -100,7 +101,6 @@ struct queue_check {
 static void check_queue(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
     enum { NAMED_MAX = 1000 };
-    (void)vhost;
     struct queue_check *check = CONTAINER_OF(walk, struct queue_check, walk);
     const struct declared_queue *queue = CONTAINER_OF(item, struct declared_queue, by_id);
     const struct queue_spec *spec = &queue->identity.spec;
@@ -139,7 +139,7 @@ static void end_queue_check(struct api_state *state)
 static void check_queues(struct api_call *call,
                          bool (*fails)(struct broker *broker, const struct declared_queue *queue), const char *reason)
 {
-    static const struct row_source queues[] = {{check_queue, IN_BROKER(queues), PART_NONE}, {0}};
+    static const struct row_source queues[] = {{check_queue, IN_BROKER(TABLE_QUEUES), PART_NONE}, {0}};
     struct bytes source = api_part(call, PART_KEY);
     struct queue_check *check = xmalloc(sizeof *check);
     *check = (struct queue_check){.state = {end_queue_check, check_some_queues},
@@ -173,7 +173,6 @@ void api_check_quorum_critical(struct api_call *call)
 
 static bool has_skipped(struct broker *broker, const struct declared_queue *queue)
 {
-    (void)broker;
     return queue->local && stream_has_skipped(queue->local);
 }
 
@@ -265,9 +264,9 @@ void api_check_certificates(struct api_call *call)
     const struct endpoint *endpoint;
     for (size_t i = 0; (endpoint = endpoint_at(call, i)); i++)
         if (endpoint->tls && tls_context_days_left(endpoint->tls) < (int64_t)count * unit)
-            json_array_append_new(expiring,
-                                  json_pack("{ss ss si so}", "node", call->broker->options.node_name, "protocol",
-                                            endpoint->protocol, "port", address_port(&endpoint->address), "certfile",
-                                            document_text(bytes_of(endpoint->tls->options->certificate_file))));
+            json_array_append_new(
+                expiring, json_pack("{ss ss si so}", "node", broker_options(call->broker)->node_name, "protocol",
+                                    endpoint->protocol, "port", address_port(&endpoint->address), "certfile",
+                                    document_text(bytes_of(endpoint->tls->options->certificate_file))));
     reply(call, json_array_size(expiring) ? "Certificates expiring" : NULL, json_pack("{so}", "expired", expiring));
 }

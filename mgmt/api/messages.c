@@ -1,8 +1,7 @@
 /* Publishing a message, and getting some, over HTTP. */
 #include "broker/ops/operations.h"
-#include "broker/routing/activity.h"
-#include "broker/routing/rerouter.h"
-#include "broker/routing/tracer.h"
+#include "broker/session/receiver.h"
+#include "broker/session/sender.h"
 #include "mgmt/api/message_row.h"
 #include "mgmt/http/base64.h"
 #include "mgmt/http/routes.h"
@@ -12,22 +11,14 @@
 /* What a row costs beside its message. */
 #define ROW_SIZE (2 * KIB)
 
-static struct trace_party party_of(const struct api_call *call)
-{
-    return (struct trace_party){&call->client, "HTTP API", 0};
-}
-
 /* ---- Publishing ---- */
 
 struct publish_job {
     struct api_state state;
     struct api_call *call;
-    struct route route;
-    struct outbox outbox;
-    struct rerouter *rerouter;
-    bool routed;
-    struct task send, outcome;
-    struct meter *meter;
+    struct session session;
+    struct sender sender;
+    bool is_unroutable;
 };
 
 static void read_properties(struct api_call *call, struct fields *in, struct properties *properties)
@@ -80,60 +71,30 @@ static struct message *read_message(struct api_call *call)
     return message;
 }
 
-static void end_publish(struct api_state *base)
+static void end_publish(struct api_state *state)
 {
-    struct publish_job *job = CONTAINER_OF(base, struct publish_job, state);
-    route_free(&job->route);
-    outbox_clear(&job->outbox);
-    task_cancel(&job->send);
-    rerouter_close(job->rerouter);
-    task_cancel(&job->outcome);
-    meter_free(&job->call->broker->meters, &job->meter);
+    struct publish_job *job = CONTAINER_OF(state, struct publish_job, state);
+    sender_close(&job->sender);
     free(job);
 }
 
-static void send_message(struct task *task)
+static void note_unroutable(struct sender *sender, const struct message *message)
 {
-    struct publish_job *job = CONTAINER_OF(task, struct publish_job, send);
-    outbox_send(&job->outbox, job->call->broker, task);
+    CONTAINER_OF(sender, struct publish_job, sender)->is_unroutable = true;
 }
 
-static void note_unroutable(void *job, const struct message *message)
+static void note_outcome(struct sender *sender, uint64_t last, uint64_t count, enum publish_outcome outcome)
 {
-    (void)message;
-    ((struct publish_job *)job)->routed = false;
+    struct api_call *call = CONTAINER_OF(sender, struct publish_job, sender)->call;
+    if (outcome != PUBLISH_TAKEN)
+        error_format(&call->request.err, ERROR_INVALID, "rejected: a queue refused the message");
+    request_complete(&call->request, broker_loop(call->broker));
 }
 
-static void on_outcome(struct task *task)
+static void reply_routed(struct api_call *call)
 {
-    struct publish_job *job = CONTAINER_OF(task, struct publish_job, outcome);
-    uint64_t last;
-    bool accepted;
-    if (!confirm_tracker_take(job->rerouter->tracker, &last, &accepted))
-        return;
-    if (accepted)
-        api_reply(job->call, STATUS_OK, json_pack("{sb}", "routed", job->routed));
-    else
-        api_reply_error(job->call, STATUS_BAD_REQUEST, "bad_request", "rejected: a queue refused the message");
-}
-
-static bool start_publish(struct publish_job *job, struct message **message)
-{
-    struct api_call *call = job->call;
-    if (!alarms_check_clear(&call->broker->alarms, call->in.err) ||
-        !route_find(&job->route, &call->client, message, call->in.err))
-        return false;
-    job->routed = job->route.queues.count > 0;
-    if (!job->routed && !route_check_unroutable(call->broker, call->in.err))
-        return false;
-    activity_count_publish(&call->client, &job->meter, &job->route, true);
-    if (call->client.vhost->tracer)
-        tracer_publish(party_of(call), *message, &job->route);
-    struct confirm_token token = confirm_tracker_begin(job->rerouter->tracker);
-    rerouter_note(job->rerouter, token, &job->route, true);
-    outbox_add(&job->outbox, *message, &job->route, 0, token);
-    store_await_room(call->broker->host.store, &job->send);
-    return true;
+    api_reply(call, STATUS_OK,
+              json_pack("{sb}", "routed", !CONTAINER_OF(call->state, struct publish_job, state)->is_unroutable));
 }
 
 void api_publish(struct api_call *call)
@@ -143,84 +104,56 @@ void api_publish(struct api_call *call)
         return;
     }
     struct publish_job *job = xmalloc(sizeof *job);
-    *job = (struct publish_job){.state.destroy = end_publish,
-                                .call = call,
-                                .route = ROUTE_EMPTY,
-                                .send.run = send_message,
-                                .outcome.run = on_outcome};
-    outbox_init(&job->outbox);
-    job->rerouter = rerouter_open(&call->client, &job->outcome, note_unroutable, job);
+    *job = (struct publish_job){.state.destroy = end_publish, .call = call, .session.client = &call->client};
     call->state = &job->state;
+    static const struct sender_ops ops = {.confirm = note_outcome, .returned = note_unroutable};
+    sender_init(&job->sender, &job->session, &ops);
+    sender_enable_confirms(&job->sender);
     struct message *message = read_message(call);
-    bool started = message && start_publish(job, &message);
-    message_release(message);
-    if (!started)
-        api_refuse(call);
+    api_await(call, message && sender_publish(&job->sender, message, true, call->in.err), STATUS_OK, reply_routed);
 }
 
 /* ---- Getting ---- */
 
 struct get_job {
     struct api_state state;
-    struct api_call *call;
-    struct consumer consumer;
-    struct settlement taken; /* They are settled only at the end, so a request that fails loses none. */
+    struct session session;
+    struct receiver receiver;
+    enum outcome outcome; /* Messages are settled only at the end, so a request that fails loses none. */
     int64_t wanted;
     struct message_row_format format;
     size_t size;
     json_t *rows;
-    struct meter *meter;
 };
 
-static void deliver(struct consumer *consumer, const struct delivery *delivery)
+static void deliver(struct session_consumer *consumer, uint64_t tag, const struct delivery *delivery)
 {
-    struct get_job *job = CONTAINER_OF(consumer, struct get_job, consumer);
-    struct client *client = &job->call->client;
-    const struct message *message = delivery->message;
-    activity_count_delivery(client, &job->meter, consumer, delivery);
-    if (client->vhost->tracer)
-        tracer_deliver(party_of(job->call), consumer->queue, delivery);
-    if (job->taken.count++ == 0)
-        job->taken.first_id = delivery->id;
-    job->size += ROW_SIZE + message_data_size(message);
+    struct get_job *job = CONTAINER_OF(consumer->receiver, struct get_job, receiver);
+    job->size += ROW_SIZE + message_data_size(delivery->message);
+    if (job->size >= TAKEN_SIZE_MAX)
+        consumer->consumer.credit = 0;
     json_array_append_new(job->rows, message_row(delivery, job->format));
 }
 
-/* The request that is waiting fails, or else get_next() notices. */
-static void dropped(struct consumer *consumer, const struct error *cause)
+static void end_get(struct api_state *state)
 {
-    (void)consumer, (void)cause;
-}
-
-static void end_get(struct api_state *base)
-{
-    struct get_job *job = CONTAINER_OF(base, struct get_job, state);
-    queue_detach(&job->consumer);
-    meter_free(&job->call->broker->meters, &job->meter);
+    struct get_job *job = CONTAINER_OF(state, struct get_job, state);
+    receiver_close(&job->receiver);
     json_decref(job->rows);
     free(job);
 }
 
-static void get_next(struct api_call *call)
+/* The permission may have been revoked while the messages were being read. */
+static void reply_with_messages(struct api_call *call)
 {
     struct get_job *job = CONTAINER_OF(call->state, struct get_job, state);
-    if (!client_check_access(&call->client, ACCESS_READ, DESTINATION_QUEUE, api_part(call, PART_QUEUE),
-                             &call->request.err)) {
+    struct error *err = &call->request.err;
+    receiver_end_pull(&job->receiver, (int64_t)call->request.count < job->wanted && job->size < TAKEN_SIZE_MAX);
+    if (client_check_access(&call->client, ACCESS_READ, DESTINATION_QUEUE, api_part(call, PART_QUEUE), err) &&
+        receiver_settle(&job->receiver, 0, true, job->outcome, err))
+        api_reply(call, STATUS_OK, json_incref(job->rows));
+    else
         api_refuse(call);
-        return;
-    }
-    bool has_more = call->request.count > 0 && job->consumer.queue;
-    if (has_more && job->taken.count < (uint64_t)job->wanted && job->size < TAKEN_SIZE_MAX) {
-        queue_drain(&job->consumer, 1, &call->request);
-        return;
-    }
-    if (call->request.count == 0)
-        activity_count_consumer(&call->client, &job->meter, &job->consumer, COUNT_GET_EMPTY, 1);
-    if (job->taken.outcome == OUTCOME_ACK)
-        activity_count_consumer(&call->client, &job->meter, &job->consumer, COUNT_ACK, job->taken.count);
-    if (job->taken.count > 0)
-        queue_settle(&job->consumer, &job->taken);
-    api_reply(call, STATUS_OK, json_incref(job->rows));
 }
 
 static bool read_get(struct fields *in, struct get_job *job)
@@ -228,7 +161,7 @@ static bool read_get(struct fields *in, struct get_job *job)
     static const char *const modes[] = {"ack_requeue_true", "ack_requeue_false", "reject_requeue_true",
                                         "reject_requeue_false", NULL};
     static const enum outcome outcomes[] = {OUTCOME_REQUEUE, OUTCOME_ACK, OUTCOME_REQUEUE, OUTCOME_REJECT};
-    job->taken.outcome = outcomes[fields_word(in, "ackmode", modes)];
+    job->outcome = outcomes[fields_word(in, "ackmode", modes)];
     fields_require(in, "encoding");
     job->format = message_row_read_format(in);
     job->wanted = fields_require(in, "count") ? fields_integer(in, "count", 0) : 0;
@@ -239,20 +172,16 @@ static bool read_get(struct fields *in, struct get_job *job)
 
 void api_get(struct api_call *call)
 {
-    static const struct consumer_ops ops = {.deliver = deliver, .dropped = dropped};
+    static const struct receiver_ops ops = {.deliver = deliver};
     if (!api_has_queue(call)) {
         api_reply_error(call, STATUS_NOT_FOUND, "not_found", "queue_not_found");
         return;
     }
     struct get_job *job = xmalloc(sizeof *job);
-    *job = (struct get_job){
-        .state.destroy = end_get, .call = call, .consumer = {.ops = &ops, .mode = CONSUMER_PULL}, .rows = json_array()};
+    *job = (struct get_job){.state.destroy = end_get, .session.client = &call->client, .rows = json_array()};
     call->state = &job->state;
-    bool started = read_get(&call->in, job) &&
-                   broker_attach(&call->client, api_part(call, PART_QUEUE), &job->consumer, BYTES(""), call->in.err);
-    /* As if a get had just succeeded. */
-    call->request.count = 1;
-    if (started)
-        request_complete(&call->request, call->broker->loop);
-    api_await(call, started, STATUS_OK, get_next);
+    receiver_init(&job->receiver, &job->session, &ops);
+    bool started = read_get(&call->in, job) && receiver_pull(&job->receiver, api_part(call, PART_QUEUE), false,
+                                                             (uint32_t)MIN(job->wanted, UINT32_MAX), &call->request);
+    api_await(call, started, STATUS_OK, reply_with_messages);
 }

@@ -12,14 +12,14 @@
 
 static void add_figures(json_t *row, const struct view *view)
 {
-    const struct broker *broker = view_broker(view);
+    struct broker *broker = view_broker(view);
     const struct mgmt_options *options = &view->mgmt->options;
-    const struct alarms *alarms = &broker->alarms;
+    const struct alarms *alarms = broker_alarms(broker);
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
     json_object_set_new(row, "os_pid", json_sprintf("%d", getpid()));
     document_set_string(row, "db_dir", options->data_directory);
-    document_set_count(row, "uptime", broker->loop->now - view->mgmt->started_at);
+    document_set_count(row, "uptime", broker_loop(broker)->now - view->mgmt->started_at);
     document_set_count(row, "processors", (uint64_t)sysconf(_SC_NPROCESSORS_ONLN));
     document_set_count(row, "fd_used", options->count_descriptors());
     document_set_count(row, "fd_total", files.rlim_cur);
@@ -43,8 +43,8 @@ static json_t *render(const struct view *view, const struct row_key *key)
         return NULL;
     json_t *row = json_pack("{so ss ss s[]}", "name", document_text(node->name), "type", "disc", "rates_mode", "basic",
                             "partitions");
-    document_set_flag(row, "running", mesh_is_up(&broker->cluster.mesh, node->id));
-    document_set_flag(row, "being_drained", node->marks & FLAG_DRAINED);
+    document_set_flag(row, "running", mesh_is_up(&broker_cluster(broker)->mesh, node->id));
+    document_set_flag(row, "being_drained", node->marks & NODE_DRAINED);
     if (node->id == nodes_own_id(broker))
         add_figures(row, view);
     return row;
@@ -56,7 +56,7 @@ static void add_versions(json_t *row, struct broker *broker, struct bytes name)
     const struct cluster_node *node = node_by_name(broker, name);
     if (!node)
         return;
-    document_set_count(row, "feature_version", broker->cluster.mesh.feature_version);
+    document_set_count(row, "feature_version", broker_cluster(broker)->mesh.feature_version);
     document_set_count(row, "supported_feature_version", node_supported_version(broker, node));
 }
 
@@ -67,8 +67,7 @@ static void complete(json_t *row, const struct listing *listing, const struct ro
 
 static void offer_node(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost, (void)item;
-    LIST_EACH (node, &view_broker(walk->view)->nodes, struct cluster_node, in_broker)
+    LIST_EACH (node, broker_nodes(view_broker(walk->view)), struct cluster_node, in_broker)
         if (!node_is_forgotten(node) && view_selects(walk->view, PART_NODE, node->name))
             listing_offer(walk, ROW_KEY(node->name));
 }
@@ -79,7 +78,7 @@ const struct collection node_rows = {.sources = nodes, .render = render, .comple
 
 void api_show_this_node(struct api_call *call)
 {
-    struct bytes name = bytes_of(call->broker->options.node_name);
+    struct bytes name = bytes_of(broker_options(call->broker)->node_name);
     json_t *row = render(&call->view, ROW_KEY(name));
     if (!row) {
         api_reply_not_found(call);
@@ -112,18 +111,18 @@ static void set_watermark(struct api_call *call, double share_max, struct waterm
         api_refuse(call);
         return;
     }
-    alarms_check(&call->broker->alarms);
+    alarms_check(broker_alarms(call->broker));
     api_reply(call, STATUS_NO_CONTENT, NULL);
 }
 
 void api_set_memory_watermark(struct api_call *call)
 {
-    set_watermark(call, 1, &call->broker->alarms.options.memory_high);
+    set_watermark(call, 1, &broker_alarms(call->broker)->options.memory_high);
 }
 
 void api_set_disk_limit(struct api_call *call)
 {
-    set_watermark(call, 1000, &call->broker->alarms.options.disk_low);
+    set_watermark(call, 1000, &broker_alarms(call->broker)->options.disk_low);
 }
 
 void api_set_log_level(struct api_call *call)

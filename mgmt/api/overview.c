@@ -25,9 +25,10 @@ static json_t *listeners_of(const struct mgmt *mgmt)
     json_t *rows = json_array();
     for (size_t i = 0; i < mgmt->options.endpoints->count; i++) {
         const struct endpoint *endpoint = ring_at(mgmt->options.endpoints, i);
-        json_array_append_new(rows, json_pack("{ss ss ss si sb}", "node", mgmt->broker->options.node_name, "protocol",
-                                              endpoint->protocol, "ip_address", address_host(&endpoint->address).text,
-                                              "port", address_port(&endpoint->address), "tls", endpoint->tls != NULL));
+        json_array_append_new(rows,
+                              json_pack("{ss ss ss si sb}", "node", broker_options(mgmt->broker)->node_name, "protocol",
+                                        endpoint->protocol, "ip_address", address_host(&endpoint->address).text, "port",
+                                        address_port(&endpoint->address), "tls", endpoint->tls != NULL));
     }
     return rows;
 }
@@ -44,7 +45,7 @@ static json_t *exchange_types(void)
 
 static json_t *identity_of(const struct mgmt *mgmt)
 {
-    const struct broker *broker = mgmt->broker;
+    struct broker *broker = mgmt->broker;
     json_t *row = json_object();
     document_set_string(row, "product_name", "Leveret");
     document_set_string(row, "product_version", LEVERET_VERSION);
@@ -52,8 +53,8 @@ static json_t *identity_of(const struct mgmt *mgmt)
     document_set_string(row, "management_version", mgmt->options.version);
     document_set_string(row, "crypto_lib_version", OpenSSL_version(OPENSSL_VERSION));
     document_set_text(row, "cluster_name", broker_cluster_name(broker));
-    document_set_string(row, "node", broker->options.node_name);
-    document_set_text(row, "default_queue_type", queue_type_name(broker->options.default_queue_type));
+    document_set_string(row, "node", broker_options(broker)->node_name);
+    document_set_text(row, "default_queue_type", queue_type_name(broker_options(broker)->default_queue_type));
     document_set_string(row, "rates_mode", "basic");
     document_set_flag(row, "disable_stats", false);
     document_set_flag(row, "enable_queue_totals", true);
@@ -68,11 +69,11 @@ static json_t *identity_of(const struct mgmt *mgmt)
 /* A user who may not monitor gets the sums of their own vhosts. */
 static void add_totals(json_t *row, const struct view *view)
 {
-    const struct broker *broker = view_broker(view);
-    const struct meter **meters = xcalloc(broker->vhosts.count + 1, sizeof *meters);
+    struct broker *broker = view_broker(view);
+    const struct meter **meters = xcalloc(broker_table(broker, TABLE_VHOSTS)->count + 1, sizeof *meters);
     size_t count = 0;
     json_int_t queues = 0, exchanges = 0;
-    HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name) {
+    HASH_EACH (vhost, broker_table(broker, TABLE_VHOSTS), struct vhost, by_name) {
         if (!view_sees_vhost(view, vhost->name, ROLE_MONITORING))
             continue;
         meters[count++] = vhost->meter;
@@ -80,7 +81,7 @@ static void add_totals(json_t *row, const struct view *view)
         exchanges += vhost->exchanges.count;
     }
     struct metered metered =
-        view->roles & ROLE_MONITORING ? METERED(broker->meters.node) : (struct metered){meters, count};
+        view->roles & ROLE_MONITORING ? METERED(broker_meters(broker)->node) : (struct metered){meters, count};
     json_t *lengths = json_object(), *objects = json_pack("{sI sI}", "queues", queues, "exchanges", exchanges);
     rates_add_messages(row, view, metered, RATES_OF_CLIENTS);
     rates_add_lengths(lengths, view, metered);
@@ -93,7 +94,6 @@ static void add_totals(json_t *row, const struct view *view)
 
 static json_t *render_overview(const struct view *view, const struct row_key *key)
 {
-    (void)key;
     json_t *row = identity_of(view->mgmt);
     add_totals(row, view);
     if (view->roles & ROLE_MONITORING) {
@@ -107,13 +107,11 @@ static json_t *render_overview(const struct view *view, const struct row_key *ke
 
 static void complete_overview(json_t *row, const struct listing *listing, const struct row_key *key)
 {
-    (void)key;
     stale_complete_totals(json_object_get(row, "queue_totals"), listing, NULL);
 }
 
 static void offer_overview(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost, (void)item;
     listing_offer(walk, ROW_KEY(BYTES("overview")));
 }
 
@@ -131,14 +129,12 @@ void api_version(struct api_call *call)
 
 static json_t *render_flag(const struct view *view, const struct row_key *key)
 {
-    (void)view;
     return json_pack("{so ss ss ss ss ss}", "name", document_text(key->parts[0]), "state", "enabled", "stability",
                      "required", "provided_by", "rabbit", "desc", "", "doc_url", "");
 }
 
 static void offer_flags(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost, (void)item;
     for (size_t i = 0; i < LENGTH(feature_flags); i++)
         listing_offer(walk, ROW_KEY(bytes_of(feature_flags[i])));
 }

@@ -79,7 +79,6 @@ static void offer_operator_policy(struct walk *walk, struct vhost *vhost, struct
 
 static void offer_limits(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
     if (view_sees_vhost(walk->view, item->key, ROLE_ADMINISTRATOR))
         offer(walk, (struct parameter_names){item->key, COMPONENT_VHOST_LIMITS, BYTES("limits")});
 }
@@ -87,10 +86,10 @@ static void offer_limits(struct walk *walk, struct vhost *vhost, struct hash_lin
 static const struct row_source in_vhosts[] = {
     {offer_stored, IN_VHOST(parameters), PART_NONE},
     {offer_operator_policy, IN_VHOST(policies.tables[POLICY_OPERATOR]), PART_NAME},
-    {offer_limits, IN_BROKER(vhosts), PART_VHOST},
+    {offer_limits, IN_BROKER(TABLE_VHOSTS), PART_VHOST},
     {0},
 };
-static const struct row_source global[] = {{offer_stored, IN_BROKER(parameters), PART_NONE}, {0}};
+static const struct row_source global[] = {{offer_stored, IN_BROKER(TABLE_PARAMETERS), PART_NONE}, {0}};
 
 const struct collection parameter_rows = {.sources = in_vhosts, .render = render, .name_part = 2};
 const struct collection global_parameter_rows = {.sources = global, .render = render, .name_part = 2};

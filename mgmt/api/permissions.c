@@ -38,18 +38,16 @@ static void offer(struct walk *walk, const struct user *user, bool topic)
 
 static void offer_plain(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
     offer(walk, CONTAINER_OF(item, struct user, by_name), false);
 }
 
 static void offer_topics(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
     offer(walk, CONTAINER_OF(item, struct user, by_name), true);
 }
 
-static const struct row_source plain[] = {{offer_plain, IN_BROKER(users), PART_USER}, {0}};
-static const struct row_source topics[] = {{offer_topics, IN_BROKER(users), PART_USER}, {0}};
+static const struct row_source plain[] = {{offer_plain, IN_BROKER(TABLE_USERS), PART_USER}, {0}};
+static const struct row_source topics[] = {{offer_topics, IN_BROKER(TABLE_USERS), PART_USER}, {0}};
 
 const struct collection permission_rows = {.sources = plain, .render = render};
 const struct collection topic_permission_rows = {.sources = topics, .render = render};

@@ -40,7 +40,7 @@ static bool read_parked(struct api_call *call)
     bool parked = fields_boolean(in, "parked", false);
     if (parked && !in->failed)
         in->failed = !settings_check_version(BYTES("parked"), FEATURE_VERSION_2,
-                                             call->broker->cluster.mesh.feature_version, in->err);
+                                             broker_cluster(call->broker)->mesh.feature_version, in->err);
     return parked;
 }
 

@@ -23,7 +23,7 @@ static void on_answer(struct task *task)
     struct queue_query *own = CONTAINER_OF(task, struct queue_query, query.request.done);
     struct api_call *call = own->call;
     call->request.err = own->query.request.err;
-    request_complete(&call->request, call->broker->loop);
+    request_complete(&call->request, broker_loop(call->broker));
 }
 
 struct query *api_begin_query(struct api_call *call, enum query_kind kind)

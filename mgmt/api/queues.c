@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "broker/routing/activity.h"
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
 #include "mgmt/listing/rates.h"
@@ -42,7 +41,7 @@ uint64_t queue_serving_node(struct broker *broker, const struct declared_queue *
     if (declared_queue_is_served_here(queue))
         return nodes_own_id(broker);
     uint64_t node = !traits_of(&queue->identity).is_replicated ? queue->home : queue->leader;
-    return node && mesh_is_up(&broker->cluster.mesh, node) ? node : 0;
+    return node && mesh_is_up(&broker_cluster(broker)->mesh, node) ? node : 0;
 }
 
 static void add_placement(json_t *row, struct broker *broker, const struct declared_queue *queue)
@@ -58,7 +57,7 @@ static void add_placement(json_t *row, struct broker *broker, const struct decla
     for (size_t i = 0; i < members.count; i++) {
         uint64_t node = member_node(members.ids[i]);
         json_array_append_new(all, document_text(bytes_of(node_name(broker, node))));
-        if (mesh_is_up(&broker->cluster.mesh, node))
+        if (mesh_is_up(&broker_cluster(broker)->mesh, node))
             json_array_append(online, json_array_get(all, i));
     }
     json_object_set(row, "leader", serving ? json_object_get(row, "node") : json_null());
@@ -98,7 +97,7 @@ static uint64_t limit_percent(const struct declared_queue *queue, struct queue_c
 
 static void add_counts(json_t *row, const struct view *view, struct declared_queue *queue, struct queue_counts counts)
 {
-    activity_notice_queue(view_broker(view), queue, counts);
+    declared_queue_watch_length(queue);
     rates_add_lengths(row, view, METERED(queue->meter));
     /* The meter's may be seconds old. */
     document_set_count(row, "messages", counts.ready + counts.unacked);
@@ -124,7 +123,7 @@ static void add_extent(json_t *row, const struct broker *broker, const struct de
 {
     struct stream_extent extent =
         declared_queue_is_served_here(queue) ? stream_extent(queue->local) : (struct stream_extent){0};
-    uint64_t now = broker->loop->wall, oldest = extent.oldest_timestamp;
+    uint64_t now = broker_loop(broker)->wall, oldest = extent.oldest_timestamp;
     document_set_count(row, "first_offset", extent.offsets.first);
     document_set_count(row, "next_offset", extent.offsets.end);
     document_set_count(row, "message_bytes_retained", extent.size);

@@ -19,15 +19,16 @@ bool subscription_next(const struct client *client, uint32_t *from, struct subsc
 static const struct client *client_of(const struct view *view, const struct row_key *key)
 {
     uint64_t id = load_u64(key->parts[KEY_CLIENT].data);
-    const struct client *client = HASH_FIND(&view_broker(view)->clients, hash_key_u64(&id), struct client, by_id);
+    const struct client *client =
+        HASH_FIND(broker_table(view_broker(view), TABLE_CLIENTS), hash_key_u64(&id), struct client, by_id);
     return client && client_is_stream_connection(client) ? client : NULL;
 }
 
 static json_t *begin_row(const struct client *client, const char *details, const struct declared_queue *stream)
 {
     json_t *connection = connection_summary(client->broker, client->id);
-    document_set_string(connection, "node", client->broker->options.node_name);
-    document_set_text(connection, "user", client->user->name);
+    document_set_string(connection, "node", broker_options(client->broker)->node_name);
+    document_set_text(connection, "user", client->principal->name);
     return json_pack("{so s{so so}}", details, connection, "queue", "name", document_text(stream->identity.spec.name),
                      "vhost", document_text(client->vhost->name));
 }
@@ -98,7 +99,6 @@ static void offer(struct walk *walk, const struct client *client, const struct d
 
 static void offer_publishers(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
     const struct client *client = stream_connection_select(walk, item);
     struct publisher_report report;
     for (uint32_t from = 0; client && client->reporter->publisher(client, from, &report); from = report.id + 1U)
@@ -107,15 +107,14 @@ static void offer_publishers(struct walk *walk, struct vhost *vhost, struct hash
 
 static void offer_consumers(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
     const struct client *client = stream_connection_select(walk, item);
     struct subscription_report report;
     for (uint32_t from = 0; client && subscription_next(client, &from, &report);)
         offer(walk, client, report.stream, report.id);
 }
 
-static const struct row_source publishers[] = {{offer_publishers, IN_BROKER(clients), PART_NONE}, {0}};
-static const struct row_source consumers[] = {{offer_consumers, IN_BROKER(clients), PART_NONE}, {0}};
+static const struct row_source publishers[] = {{offer_publishers, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
+static const struct row_source consumers[] = {{offer_consumers, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
 
 const struct collection stream_publisher_rows = {
     .sources = publishers, .render = render_publisher, .name_part = KEY_STREAM};
@@ -157,7 +156,7 @@ static void keep_greatest_of_each_stream(struct ring *lags)
 struct stream_client_counts stream_clients_count(const struct broker *broker)
 {
     struct stream_client_counts counts = {.lags = RING_OF(struct stream_lag)};
-    HASH_EACH (client, &broker->clients, struct client, by_id) {
+    HASH_EACH (client, broker_table(broker, TABLE_CLIENTS), struct client, by_id) {
         if (!client_is_stream_connection(client))
             continue;
         struct publisher_report publisher;

@@ -1,7 +1,9 @@
 /* stream_clients.h: this node's clients of the stream protocol, for the listings and sums that cover all protocols. */
 #pragma once
 
+#include "broker/auth/client.h"
 #include "broker/broker.h"
+#include "broker/stats/report.h"
 #include "mgmt/http/document.h"
 
 /* Takes a client of any kind. `from` starts at zero, and is moved on. */

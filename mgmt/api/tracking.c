@@ -27,7 +27,7 @@ static json_t *tracked_to_json(struct queue *stream, enum tracked_kind kind)
 
 static struct bytes own_name(const struct view *view)
 {
-    return bytes_of(view_broker(view)->options.node_name);
+    return bytes_of(broker_options(view_broker(view))->node_name);
 }
 
 static json_t *render(const struct view *view, const struct row_key *key)
@@ -46,8 +46,6 @@ static json_t *render(const struct view *view, const struct row_key *key)
 /* The key is the node's name. During a failover two may answer, and rows under one key would be added up. */
 static void offer(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
-    (void)item;
     if (served_stream(walk->view))
         listing_offer(walk, ROW_KEY(own_name(walk->view)));
 }

@@ -43,7 +43,6 @@ static json_t *render_limits(const struct view *view, const struct row_key *key)
 
 static void offer_user(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
     listing_offer(walk, ROW_KEY(item->key));
 }
 
@@ -55,8 +54,8 @@ static void offer_if_unpermitted(struct walk *walk, struct vhost *vhost, struct 
     offer_user(walk, vhost, item);
 }
 
-static const struct row_source users[] = {{offer_user, IN_BROKER(users), PART_USER}, {0}};
-static const struct row_source unpermitted_users[] = {{offer_if_unpermitted, IN_BROKER(users), PART_NONE}, {0}};
+static const struct row_source users[] = {{offer_user, IN_BROKER(TABLE_USERS), PART_USER}, {0}};
+static const struct row_source unpermitted_users[] = {{offer_if_unpermitted, IN_BROKER(TABLE_USERS), PART_NONE}, {0}};
 
 const struct collection user_rows = {.sources = users, .render = render_user};
 const struct collection unpermitted_user_rows = {.sources = unpermitted_users, .render = render_user};
@@ -64,9 +63,9 @@ const struct collection user_limit_rows = {.sources = users, .render = render_li
 
 void api_whoami(struct api_call *call)
 {
-    const struct user *user = call->client.user;
-    api_reply_row(call, json_pack("{so so sb}", "name", document_text(user->name), "tags", tags_to_json(user),
-                                  "is_internal_user", true));
+    const struct principal *user = call->client.principal;
+    api_reply_row(call, json_pack("{so so sb}", "name", document_text(user->name), "tags",
+                                  document_words(user->tags, ' '), "is_internal_user", true));
 }
 
 /* ---- Changes ---- */
@@ -168,7 +167,7 @@ void api_delete_users(struct api_call *call)
     json_t *to_delete = read_existing_users(call);
     size_t left = call->in.failed ? 0 : json_object_size(to_delete);
     if (left == 0)
-        request_complete(&call->request, call->broker->loop);
+        request_complete(&call->request, broker_loop(call->broker));
     /* They go into one entry of the log, so the last one's answer is that of all. */
     for (void *at = json_object_iter(to_delete); left > 0; at = json_object_iter_next(to_delete, at)) {
         struct bytes name = {(const uint8_t *)json_object_iter_key(at), json_object_iter_key_len(at)};

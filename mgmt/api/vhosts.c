@@ -31,10 +31,11 @@ static json_t *render_definition(const struct view *view, const struct row_key *
 static json_t *states_of_nodes(struct broker *broker)
 {
     json_t *states = json_object();
-    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+    LIST_EACH (node, broker_nodes(broker), struct cluster_node, in_broker)
         if (!node_is_forgotten(node))
-            json_object_set_new(states, node_name(broker, node->id),
-                                json_string(mesh_is_up(&broker->cluster.mesh, node->id) ? "running" : "nodedown"));
+            json_object_set_new(
+                states, node_name(broker, node->id),
+                json_string(mesh_is_up(&broker_cluster(broker)->mesh, node->id) ? "running" : "nodedown"));
     return states;
 }
 
@@ -71,12 +72,11 @@ static json_t *render_limits(const struct view *view, const struct row_key *key)
 
 static void offer_vhost(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
     if (view_sees_vhost(walk->view, item->key, ROLE_MONITORING))
         listing_offer(walk, ROW_KEY(item->key));
 }
 
-static const struct row_source vhosts[] = {{offer_vhost, IN_BROKER(vhosts), PART_VHOST}, {0}};
+static const struct row_source vhosts[] = {{offer_vhost, IN_BROKER(TABLE_VHOSTS), PART_VHOST}, {0}};
 
 const struct collection vhost_rows = {
     .sources = vhosts, .render = render_vhost, .complete = complete_vhost, .has_totals = true};
@@ -108,8 +108,8 @@ static void finish_put(struct api_call *call)
 {
     struct vhost *vhost = vhost_find(call->broker, api_part(call, PART_VHOST));
     if (vhost && fields_get(&call->in, "tracing"))
-        tracer_set(call->broker, vhost, fields_boolean(&call->in, "tracing", false));
-    if (call->status != STATUS_CREATED || call->client.is_operator) {
+        tracer_set(vhost, fields_boolean(&call->in, "tracing", false));
+    if (call->status != STATUS_CREATED || !call->client.principal || call->client.principal->is_operator) {
         api_reply(call, call->status, NULL);
         return;
     }

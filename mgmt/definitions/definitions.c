@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "broker/ops/import.h"
+#include "broker/topology/topology.h"
 #include "core/base/file.h"
 #include "core/base/logger.h"
 #include "mgmt/definitions/entity.h"
@@ -353,18 +354,18 @@ static void reply_with_warnings(struct api_call *call)
 void api_import(struct api_call *call)
 {
     enum { TRIES_MAX = 8 };
-    if (topology_is_behind(&call->broker->topology) && call->request.count++ < TRIES_MAX) {
-        topology_catch_up(&call->broker->topology, &call->request);
+    if (topology_is_behind(broker_topology(call->broker)) && call->request.count++ < TRIES_MAX) {
+        topology_catch_up(broker_topology(call->broker), &call->request);
         api_await(call, true, STATUS_NO_CONTENT, api_import);
         return;
     }
-    if (!call->client.user) {
+    if (!call->client.principal) {
         api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised",
                         "the user or the vhost was deleted while the import waited");
         return;
     }
     json_t *document = document_parse(find_upload(call), &call->request.err);
-    struct bytes creator = call->client.is_operator ? (struct bytes){0} : call->view.user;
+    struct bytes creator = call->client.principal->is_operator ? (struct bytes){0} : call->view.user;
     call->body = import_document(call->broker, document, api_part(call, PART_VHOST), creator, &call->request);
     api_await(call, call->body != NULL, STATUS_NO_CONTENT, reply_with_warnings);
 }

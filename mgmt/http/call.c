@@ -17,6 +17,7 @@ static void destroy(void *user)
     if (call->state)
         call->state->destroy(call->state);
     client_close(&call->client);
+    authentication_end(&call->login);
     json_decref(call->body);
     for (size_t i = 0; i < call->kept.count; i++)
         bytes_free(RING_AT(&call->kept, struct bytes, i));
@@ -211,7 +212,7 @@ static enum job_status take_step(struct job *job)
 void api_shed_stalled(struct mgmt *mgmt)
 {
     struct api_call *call = LIST_FIRST(&mgmt->stalled, struct api_call, in_stalled);
-    if (!call || mgmt->broker->loop->now - call->stalled_at < STALL_TIME)
+    if (!call || broker_loop(mgmt->broker)->now - call->stalled_at < STALL_TIME)
         return;
     logger_limited(LOGGER_WARNING,
                    "closing an HTTP connection: it does not read its answer, and others need the memory");
@@ -222,6 +223,6 @@ void api_shed_stalled(struct mgmt *mgmt)
 void api_produce(struct api_call *call)
 {
     static const struct job_type type = {take_step, 0, NULL};
-    call->job = job_of(call->broker->loop, &type);
+    call->job = job_of(broker_loop(call->broker), &type);
     job_wake(&call->job);
 }

@@ -41,6 +41,7 @@ struct api_call {
     struct http_request *http;
     const struct api_route *route;
     struct view view;
+    struct authentication login;
     struct client client; /* It is closed early if its user or vhost is deleted. */
     json_t *body;
     struct fields in; /* Of the body. Its error is the request's. */

@@ -1,7 +1,6 @@
 /* From a request to its handler: the route, the login, the permission, and what all handlers want read. */
 #include <strings.h>
 
-#include "broker/routing/activity.h"
 #include "core/base/logger.h"
 #include "core/base/percent.h"
 #include "mgmt/console/console.h"
@@ -86,27 +85,6 @@ static void tell_methods(struct api_call *call, unsigned methods)
 
 /* ---- Who may call ---- */
 
-static bool log_in(struct api_call *call)
-{
-    const char *header = http_header(call->http, "Authorization");
-    if (!header || strncasecmp(header, "Basic ", 6) != 0 || !base64_decode(&call->scratch, bytes_of(header + 6))) {
-        http_add_header(call->http, "WWW-Authenticate", "Basic realm=\"RabbitMQ Management\"");
-        api_reply(call, STATUS_UNAUTHORIZED, NULL);
-        return false;
-    }
-    struct bytes password = buffer_bytes(&call->scratch), name = bytes_take_word(&password, ':');
-    struct error err;
-    if (!client_login(&call->client, call->broker, name, password, address_is_loopback(&call->http->peer), &err)) {
-        logger_limited(LOGGER_WARNING, "HTTP login refused from %s: %s", address_host(&call->http->peer).text,
-                       err.text);
-        api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorized", "Not_Authorized");
-        return false;
-    }
-    call->scratch.size = 0;
-    call->view.roles = roles_of(call->client.user);
-    return true;
-}
-
 /* Returns the reason to refuse, in RabbitMQ's words, or NULL. */
 static const char *check_audience(const struct api_call *call)
 {
@@ -138,29 +116,6 @@ static bool is_from_other_site(struct http_request *http)
     const char *authority = origin ? strstr(origin, "://") : NULL;
     return origin && !http_header(http, "X-Requested-With") &&
            !(authority && host && strcasecmp(authority + strlen("://"), host) == 0);
-}
-
-static bool admit(struct api_call *call, bool trusted)
-{
-    if (call->route->audience == FOR_ANYONE)
-        return true;
-    if (is_from_other_site(call->http)) {
-        api_reply_error(call, STATUS_FORBIDDEN, "forbidden", "a page of another site may not use this API");
-        return false;
-    }
-    if (trusted) {
-        client_login_operator(&call->client, call->broker);
-        call->view.roles = ~0U;
-    } else if (!log_in(call)) {
-        return false;
-    }
-    call->view.user = api_keep(call, call->client.user->name);
-    const char *refusal = check_audience(call);
-    if (refusal) {
-        logger_limited(LOGGER_WARNING, "HTTP access denied: user '%.*s' - %s", BYTES_ARGS(call->view.user), refusal);
-        api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "%s", refusal);
-    }
-    return !refusal;
 }
 
 /* ---- What handlers want read ---- */
@@ -236,6 +191,54 @@ static void run(struct api_call *call)
     }
 }
 
+/* ---- Logging in ---- */
+
+static void admit(struct api_call *call)
+{
+    call->view.roles = call->client.principal->is_operator ? ~0U : roles_of(call->client.principal);
+    call->view.user = api_keep(call, call->client.principal->name);
+    const char *refusal = check_audience(call);
+    if (!refusal) {
+        run(call);
+        return;
+    }
+    logger_limited(LOGGER_WARNING, "HTTP access denied: user '%.*s' - %s", BYTES_ARGS(call->view.user), refusal);
+    api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "%s", refusal);
+}
+
+static void on_authenticated(struct task *task)
+{
+    struct api_call *call = CONTAINER_OF(task, struct api_call, login.request.done);
+    struct error *err = &call->login.request.err;
+    if (call->login.principal && client_login(&call->client, call->broker, call->login.principal, err)) {
+        admit(call);
+        return;
+    }
+    logger_limited(LOGGER_WARNING, "HTTP login refused from %s: %s", address_host(&call->http->peer).text, err->text);
+    api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorized", "Not_Authorized");
+}
+
+static void log_in(struct api_call *call, bool trusted)
+{
+    const char *header = http_header(call->http, "Authorization");
+    call->login.request.done.run = on_authenticated;
+    if (is_from_other_site(call->http)) {
+        api_reply_error(call, STATUS_FORBIDDEN, "forbidden", "a page of another site may not use this API");
+    } else if (trusted) {
+        call->login.principal = principal_of_operator();
+        on_authenticated(&call->login.request.done);
+    } else if (header && strncasecmp(header, "Basic ", 6) == 0 && base64_decode(&call->scratch, bytes_of(header + 6))) {
+        struct credentials credentials = {.password = buffer_bytes(&call->scratch),
+                                          .from_loopback = address_is_loopback(&call->http->peer)};
+        credentials.name = bytes_take_word(&credentials.password, ':');
+        authenticate(call->broker, &credentials, &call->login);
+        call->scratch.size = 0;
+    } else {
+        http_add_header(call->http, "WWW-Authenticate", "Basic realm=\"RabbitMQ Management\"");
+        api_reply(call, STATUS_UNAUTHORIZED, NULL);
+    }
+}
+
 static bool skip(struct bytes *text, struct bytes prefix)
 {
     bool found = bytes_start_with(*text, prefix);
@@ -262,8 +265,10 @@ static void dispatch(struct mgmt *mgmt, struct http_request *http, bool trusted)
         tell_methods(call, methods);
     else if (!call->route)
         api_reply_not_found(call);
-    else if (admit(call, trusted))
+    else if (call->route->audience == FOR_ANYONE)
         run(call);
+    else
+        log_in(call, trusted);
 }
 
 void mgmt_handle_operator(void *mgmt, struct http_request *request)
@@ -278,13 +283,12 @@ void mgmt_handle_api(void *mgmt, struct http_request *request)
 
 void mgmt_init(struct mgmt *mgmt, struct broker *broker, const struct mgmt_options *options)
 {
-    *mgmt = (struct mgmt){.broker = broker, .options = *options, .started_at = broker->loop->now};
+    *mgmt = (struct mgmt){.broker = broker, .options = *options, .started_at = broker_loop(broker)->now};
     list_init(&mgmt->stalled);
     /* No other part checks what jansson returns. */
     json_set_alloc_funcs(xmalloc, free);
-    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
-        if (queue->handle)
-            activity_notice_queue(broker, queue, declared_queue_own_counts(queue));
+    HASH_EACH (queue, broker_table(broker, TABLE_QUEUES), struct declared_queue, by_id)
+        declared_queue_watch_length(queue);
     cluster_query_service_open(mgmt);
 }
 

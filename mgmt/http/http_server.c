@@ -119,7 +119,6 @@ static void pause_accepting(struct http_server *server, const char *reason)
 /* Without a pause, libevent would try again at once, for as long as the system has no descriptor. */
 static void on_accept_error(struct evconnlistener *listener, void *unused)
 {
-    (void)unused;
     const char *reason = strerror(errno);
     LIST_EACH (server, &servers, struct http_server, in_servers) {
         if (server->listener == listener) {
@@ -221,7 +220,6 @@ static void reword_refusal(struct task *task)
 
 static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *argument)
 {
-    (void)output;
     struct http_connection *connection = argument;
     if (change->n_added && change->orig_size == 0 && !connection->open && !connection->server->is_replying)
         loop_defer(&connection->server->reactor->loop, &connection->reword);
@@ -265,7 +263,6 @@ static void linger(struct http_connection *connection)
 
 static void on_closed(struct evhttp_connection *closed, void *argument)
 {
-    (void)closed;
     struct http_connection *connection = argument;
     if (connection->open && connection->request.abandoned)
         connection->request.abandoned(connection->request.user);
@@ -473,7 +470,6 @@ static bool wants_body(const struct http_connection *connection)
 
 static void on_drained(struct evhttp_connection *drained, void *argument)
 {
-    (void)drained;
     struct http_connection *connection = argument;
     if (connection->drained)
         loop_defer(&connection->server->reactor->loop, connection->drained);

@@ -72,7 +72,7 @@ struct node_answer {
 
 static struct mesh *mesh_of(const struct mgmt *mgmt)
 {
-    return &mgmt->broker->cluster.mesh;
+    return &broker_cluster(mgmt->broker)->mesh;
 }
 
 static struct buffer *begin_frame(const struct mgmt *mgmt, uint64_t node, enum query_frame_kind kind, uint64_t number)
@@ -97,7 +97,7 @@ static void free_answer(struct node_answer *answer)
 {
     request_cancel(&answer->request);
     task_cancel(&answer->job.task);
-    timer_cancel(view_broker(&answer->view)->loop, &answer->drain);
+    timer_cancel(broker_loop(view_broker(&answer->view)), &answer->drain);
     listing_close(&answer->listing);
     list_remove(&answer->in_mgmt);
     bytes_free(answer->question);
@@ -199,7 +199,7 @@ static bool take_question(struct mgmt *mgmt, uint64_t node, uint64_t number, str
         .number = number,
         .question = bytes_copy(in->rest),
         .request.done.run = on_refreshed,
-        .job = job_of(mgmt->broker->loop, &answer_type),
+        .job = job_of(broker_loop(mgmt->broker), &answer_type),
         .drain.fire = on_drain,
     };
     list_add(&mgmt->answers, &answer->in_mgmt);
@@ -209,9 +209,9 @@ static bool take_question(struct mgmt *mgmt, uint64_t node, uint64_t number, str
     }
     listing_open(&answer->listing, &answer->view, answer->subject->collection, (struct listing_filter){0});
     if (answer->subject->collection->has_totals)
-        meters_refresh(&mgmt->broker->meters, &answer->request);
+        meters_refresh(broker_meters(mgmt->broker), &answer->request);
     else
-        request_complete(&answer->request, mgmt->broker->loop);
+        request_complete(&answer->request, broker_loop(mgmt->broker));
     return true;
 }
 
@@ -226,8 +226,8 @@ static void stop_awaiting(struct cluster_query *query, size_t place, const char 
     members_remove(&query->awaited, place);
     if (query->awaited.count > 0)
         return;
-    timer_cancel(broker->loop, &query->timeout);
-    request_slot_complete(&query->caller, broker->loop, NULL);
+    timer_cancel(broker_loop(broker), &query->timeout);
+    request_slot_complete(&query->caller, broker_loop(broker), NULL);
 }
 
 static void on_timeout(struct timer *timer)
@@ -274,7 +274,7 @@ static void take_row(struct cluster_query *query, size_t place, struct scanner *
     size_t size = sizeof *row + key.size + in->rest.size;
     query->size += size;
     query->mgmt->cluster_query_size += size;
-    timer_set(query->mgmt->broker->loop, &query->timeout, ANSWER_TIME);
+    timer_set(broker_loop(query->mgmt->broker), &query->timeout, ANSWER_TIME);
 }
 
 struct cluster_query *cluster_query_start(const struct view *view, const struct collection *collection,
@@ -300,7 +300,7 @@ struct cluster_query *cluster_query_start(const struct view *view, const struct 
         mesh_end(mesh_of(mgmt));
         members_put(&query->awaited, peer->node.id, true);
     }
-    timer_set(mgmt->broker->loop, &query->timeout, ANSWER_TIME);
+    timer_set(broker_loop(mgmt->broker), &query->timeout, ANSWER_TIME);
     return query;
 }
 
@@ -317,7 +317,7 @@ void cluster_query_free(struct cluster_query *query)
     }
     hash_free(&query->rows);
     query->mgmt->cluster_query_size -= query->size;
-    timer_cancel(query->mgmt->broker->loop, &query->timeout);
+    timer_cancel(broker_loop(query->mgmt->broker), &query->timeout);
     request_slot_take(&query->caller);
     list_remove(&query->in_mgmt);
     free(query);

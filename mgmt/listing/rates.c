@@ -14,7 +14,7 @@ static double recall(const struct view *view, struct metered metered, unsigned c
 {
     uint64_t total = 0;
     for (size_t i = 0; i < metered.count; i++)
-        total += meter_recall(&view_broker(view)->meters, metered.meters[i], counters, age);
+        total += meter_recall(broker_meters(view_broker(view)), metered.meters[i], counters, age);
     return (double)total;
 }
 
@@ -23,7 +23,7 @@ static void add_samples(json_t *details, const struct view *view, struct metered
                         struct history_range range)
 {
     json_t *samples = json_array();
-    uint64_t now = meters_sample_time(&view_broker(view)->meters);
+    uint64_t now = meters_sample_time(broker_meters(view_broker(view)));
     double latest = recall(view, metered, counters, 0), value = latest, sum = 0;
     for (uint32_t age = 0; age <= range.age; age += range.step) {
         value = recall(view, metered, counters, age);
@@ -103,5 +103,6 @@ void rates_add_churn(json_t *row, const struct view *view)
     static const char *const names[] = {"connection_created", "connection_closed", "channel_created", "channel_closed",
                                         "queue_declared",     "queue_created",     "queue_deleted"};
     for (unsigned churn = 0; churn < LENGTH(names); churn++)
-        rates_add(row, view, METERED(view_broker(view)->meters.churn), names[churn], COUNTERS(churn), HISTORY_CHURN);
+        rates_add(row, view, METERED(broker_meters(view_broker(view))->churn), names[churn], COUNTERS(churn),
+                  HISTORY_CHURN);
 }

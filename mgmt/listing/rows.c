@@ -189,7 +189,7 @@ static void start_here(struct api_call *call)
         api_produce(call);
         return;
     }
-    meters_refresh(&call->broker->meters, &call->request);
+    meters_refresh(broker_meters(call->broker), &call->request);
     api_await(call, true, STATUS_OK, api_produce);
 }
 

@@ -154,9 +154,9 @@ static void find_in_vhost(struct uncounted *found, const struct vhost *vhost, co
 
 static bool is_node_missing(struct broker *broker, const struct listing *listing)
 {
-    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+    LIST_EACH (node, broker_nodes(broker), struct cluster_node, in_broker)
         if (!node_is_forgotten(node) &&
-            (!mesh_is_up(&broker->cluster.mesh, node->id) || (listing && lacks_share_of(listing, node->id))))
+            (!mesh_is_up(&broker_cluster(broker)->mesh, node->id) || (listing && lacks_share_of(listing, node->id))))
             return true;
     return false;
 }
@@ -165,13 +165,13 @@ static struct uncounted find_uncounted(const struct view *view, const struct vho
 {
     struct broker *broker = view_broker(view);
     struct uncounted found = {0};
-    if (broker->queues.count > ALWAYS_CHECKED_MAX && !is_node_missing(broker, listing))
+    if (broker_table(broker, TABLE_QUEUES)->count > ALWAYS_CHECKED_MAX && !is_node_missing(broker, listing))
         return found;
     if (only) {
         find_in_vhost(&found, only, listing);
         return found;
     }
-    HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name)
+    HASH_EACH (vhost, broker_table(broker, TABLE_VHOSTS), struct vhost, by_name)
         if (view_sees_vhost(view, vhost->name, ROLE_MONITORING))
             find_in_vhost(&found, vhost, listing);
     return found;

@@ -1,6 +1,7 @@
 #include "mgmt/listing/view.h"
+#include "broker/auth/principal.h"
 
-unsigned roles_of(const struct user *user)
+unsigned roles_of(const struct principal *principal)
 {
     static const struct {
         const char *tag;
@@ -13,7 +14,7 @@ unsigned roles_of(const struct user *user)
     };
     unsigned roles = 0;
     for (size_t i = 0; i < LENGTH(tags); i++)
-        if (user_has_tag(user, bytes_of(tags[i].tag)))
+        if (principal_has_tag(principal, bytes_of(tags[i].tag)))
             roles |= tags[i].roles;
     return roles;
 }

@@ -2,8 +2,9 @@
  * stays valid while a long answer is produced. */
 #pragma once
 
+#include "broker/auth/principal.h"
 #include "broker/auth/user.h"
-#include "broker/model/vhost.h"
+#include "broker/model/declared_queue.h"
 #include "mgmt/mgmt.h"
 
 /* The variable parts of a path. */
@@ -51,7 +52,7 @@ struct view {
 void view_encode(const struct view *view, struct buffer *out);
 bool view_decode(struct view *view, struct mgmt *mgmt, struct bytes bytes);
 
-unsigned roles_of(const struct user *user);
+unsigned roles_of(const struct principal *principal);
 /* Whether the user has a permission there, or has one of `roles`. */
 bool view_sees_vhost(const struct view *view, struct bytes vhost, unsigned roles);
 

@@ -13,15 +13,15 @@ void walk_begin(struct walk *walk, const struct view *view, const struct row_sou
         add_vhost(walk, vhost_find(view_broker(view), view->parts[PART_VHOST]));
         return;
     }
-    HASH_EACH (vhost, &view_broker(view)->vhosts, struct vhost, by_name)
+    HASH_EACH (vhost, broker_table(view_broker(view), TABLE_VHOSTS), struct vhost, by_name)
         add_vhost(walk, vhost);
 }
 
-/* `owner` is the broker or the vhost. */
-static void visit_some(struct walk *walk, const void *owner, struct vhost *vhost)
+static void visit_some(struct walk *walk, struct vhost *vhost)
 {
     const struct row_source *source = walk->source;
-    const struct hash_table *table = (const void *)((const char *)owner + source->table);
+    const struct hash_table *table = vhost ? (const void *)((const char *)vhost + source->table)
+                                           : broker_table(view_broker(walk->view), (enum broker_table)source->table);
     struct bytes picked = walk->view->parts[source->picks];
     struct hash_link *link = picked.data ? hash_find(table, picked) : hash_scan(table, &walk->cursor);
     for (; link; link = picked.data ? NULL : link->next)
@@ -33,7 +33,7 @@ static void step_in_vhost(struct walk *walk)
     struct bytes name = {walk->vhosts.data + walk->at + 1, walk->vhosts.data[walk->at]};
     struct vhost *vhost = vhost_find(view_broker(walk->view), name);
     if (vhost)
-        visit_some(walk, vhost, vhost);
+        visit_some(walk, vhost);
     else
         walk->cursor = 0;
     if (walk->cursor == 0)
@@ -47,7 +47,7 @@ bool walk_step(struct walk *walk)
     if (walk->source->table == SIZE_MAX)
         walk->source->visit(walk, NULL, NULL);
     else if (!walk->source->in_vhost)
-        visit_some(walk, view_broker(walk->view), NULL);
+        visit_some(walk, NULL);
     else if (walk->at < walk->vhosts.size)
         step_in_vhost(walk);
     if (walk->cursor == 0 && (!walk->source->in_vhost || walk->at == walk->vhosts.size)) {

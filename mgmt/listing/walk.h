@@ -9,12 +9,12 @@ struct walk;
 /* One table of the broker or, if `in_vhost`, one in each vhost that the view selects and may see. */
 struct row_source {
     void (*visit)(struct walk *walk, struct vhost *vhost, struct hash_link *item);
-    size_t table; /* Its offset. */
+    size_t table; /* An enum broker_table, or its offset in a vhost. */
     bool in_vhost;
     enum part picks; /* If the path has this part, only the item of that name is visited. */
 };
 
-#define IN_BROKER(member) offsetof(struct broker, member), false
+#define IN_BROKER(table) table, false
 #define IN_VHOST(member) offsetof(struct vhost, member), true
 /* No table: it is visited once, with no item. */
 #define ONCE SIZE_MAX, false

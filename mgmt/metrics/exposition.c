@@ -73,7 +73,7 @@ static void add_identity(struct buffer *out, const struct mgmt *mgmt, const char
     exposition_begin(&to, "build_info", "", "The broker's versions");
     exposition_add_sample(&to, "build_info", buffer_bytes(&labels), 1);
     labels.size = 0;
-    exposition_add_label(&labels, "rabbitmq_node", bytes_of(mgmt->broker->options.node_name));
+    exposition_add_label(&labels, "rabbitmq_node", bytes_of(broker_options(mgmt->broker)->node_name));
     exposition_add_label(&labels, "rabbitmq_cluster", broker_cluster_name(mgmt->broker));
     exposition_add_label(&labels, "rabbitmq_endpoint", bytes_of(endpoint));
     exposition_begin(&to, "identity_info", "", "The names of the node and its cluster");
@@ -83,8 +83,8 @@ static void add_identity(struct buffer *out, const struct mgmt *mgmt, const char
 
 static void add_resources(const struct exposition *to, const struct mgmt *mgmt)
 {
-    const struct alarms *alarms = &mgmt->broker->alarms;
-    const struct loop *loop = mgmt->broker->loop;
+    const struct alarms *alarms = broker_alarms(mgmt->broker);
+    const struct loop *loop = broker_loop(mgmt->broker);
     uint64_t uptime = loop->now - mgmt->started_at;
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
@@ -182,14 +182,15 @@ static void add_losses(const struct exposition *to, const struct exposition *own
                           "Messages of streams that retention took from a reader or a group", losses->skipped);
 }
 
-static void add_deduplication(const struct exposition *own, const struct broker *broker)
+static void add_deduplication(const struct exposition *own, struct broker *broker)
 {
     exposition_add_single(own, "messages_deduplicated_total", "", "Duplicates that were confirmed and dropped",
-                          broker->host.losses.duplicates);
-    exposition_add_single(own, "deduplication_keys", "", "Deduplication keys in memory", broker->cluster.keys.count);
+                          broker_queue_host(broker)->losses.duplicates);
+    exposition_add_single(own, "deduplication_keys", "", "Deduplication keys in memory",
+                          broker_cluster(broker)->keys.count);
     exposition_add_single(own, "deduplication_keys_forgotten_total", "",
                           "Keys that a bound on memory removed before their window ended",
-                          broker->cluster.keys.forgotten);
+                          broker_cluster(broker)->keys.forgotten);
 }
 
 static void add_histogram(const struct exposition *to, const char *name, const char *help,
@@ -210,17 +211,17 @@ static void add_histogram(const struct exposition *to, const char *name, const c
 
 void exposition_add_node(const struct exposition *to, const struct mgmt *mgmt, const char *endpoint)
 {
-    const struct broker *broker = mgmt->broker;
+    struct broker *broker = mgmt->broker;
     add_identity(to->out, mgmt, endpoint);
     add_resources(to, mgmt);
-    add_churn(to, &broker->meters);
+    add_churn(to, broker_meters(broker));
     if (to->families.data)
         return;
     const struct exposition own = {to->out, "leveret_", {0}};
-    add_traffic(to, &broker->meters);
-    add_losses(to, &own, &broker->host.losses);
+    add_traffic(to, broker_meters(broker));
+    add_losses(to, &own, &broker_queue_host(broker)->losses);
     exposition_add_single(&own, "stream_messages_compacted_total", "", "Messages that compaction removed on this node",
-                          broker->host.compacted);
+                          broker_queue_host(broker)->compacted);
     add_deduplication(&own, broker);
     add_histogram(&own, "disk_sync_seconds", "How long each sync of a file took", mgmt->options.syncs);
     add_histogram(&own, "loop_lag_seconds", "How long each turn of the event loop kept the next one waiting",

@@ -220,7 +220,6 @@ static void take_client(struct scrape *scrape, const struct client *client, uint
 
 static void visit_connection(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
     const struct client *client = CONTAINER_OF(item, struct client, by_id);
     if (!client_is_connection(client))
         return;
@@ -235,7 +234,6 @@ static void visit_connection(struct walk *walk, struct vhost *vhost, struct hash
 
 static void visit_channels(struct walk *walk, struct vhost *vhost, struct hash_link *item)
 {
-    (void)vhost;
     const struct client *client = CONTAINER_OF(item, struct client, by_id);
     struct channel_report report = {0};
     while (client_has_channels(client) && client->reporter->channel(client, report.number + 1U, &report)) {
@@ -254,15 +252,15 @@ static void visit_channels(struct walk *walk, struct vhost *vhost, struct hash_l
 static const struct row_source sources[SUBJECT_COUNT][2] = {
     [QUEUE] = {{visit_queue, IN_VHOST(queues), PART_NONE}},
     [EXCHANGE] = {{visit_exchange, IN_VHOST(exchanges), PART_NONE}},
-    [CONNECTION] = {{visit_connection, IN_BROKER(clients), PART_NONE}},
-    [CHANNEL] = {{visit_channels, IN_BROKER(clients), PART_NONE}},
+    [CONNECTION] = {{visit_connection, IN_BROKER(TABLE_CLIENTS), PART_NONE}},
+    [CHANNEL] = {{visit_channels, IN_BROKER(TABLE_CLIENTS), PART_NONE}},
 };
 
 static const struct row_source sources_to_add_up[] = {
     {visit_exchange, IN_VHOST(exchanges), PART_NONE},
     {visit_queue, IN_VHOST(queues), PART_NONE},
-    {visit_connection, IN_BROKER(clients), PART_NONE},
-    {visit_channels, IN_BROKER(clients), PART_NONE},
+    {visit_connection, IN_BROKER(TABLE_CLIENTS), PART_NONE},
+    {visit_channels, IN_BROKER(TABLE_CLIENTS), PART_NONE},
     {0},
 };
 
@@ -291,17 +289,17 @@ static enum job_status write_objects(struct api_call *call)
 }
 
 /* A counter must not fall when an object goes, so the sums of those are the node's own. */
-static void write_sums(struct scrape *scrape, const struct broker *broker)
+static void write_sums(struct scrape *scrape, struct broker *broker)
 {
     for (enum counter counter = 0; counter < COUNT_READY; counter++) {
         for (enum metric_subject subject = 0; subject < SUBJECT_COUNT; subject++)
-            scrape->sums[subject].values[counter] = subject == QUEUE ? 0 : broker->meters.node->counts[counter];
+            scrape->sums[subject].values[counter] = subject == QUEUE ? 0 : broker_meters(broker)->node->counts[counter];
         for (enum queue_type type = 0; type < QUEUE_TYPE_COUNT; type++)
-            scrape->sums[QUEUE].values[counter] += broker->meters.by_queue_type[type][counter];
+            scrape->sums[QUEUE].values[counter] += broker_meters(broker)->by_queue_type[type][counter];
     }
-    scrape->sums[QUEUE].values[FIGURE_DROPPED] = count_dropped(&broker->host.losses);
-    scrape->sums[QUEUE].values[FIGURE_DUPLICATES] = broker->host.losses.duplicates;
-    scrape->sums[QUEUE].values[FIGURE_SKIPPED] = broker->host.losses.skipped;
+    scrape->sums[QUEUE].values[FIGURE_DROPPED] = count_dropped(&broker_queue_host(broker)->losses);
+    scrape->sums[QUEUE].values[FIGURE_DUPLICATES] = broker_queue_host(broker)->losses.duplicates;
+    scrape->sums[QUEUE].values[FIGURE_SKIPPED] = broker_queue_host(broker)->losses.skipped;
     for (const struct metric *metric = metrics; metric < metrics + LENGTH(metrics); metric++)
         exposition_add_single(&scrape->to, metric->name, metric->families, metric->help,
                               counts_sum(scrape->sums[metric->subject].values, metric->figures));
@@ -329,7 +327,7 @@ static void write_lags(struct scrape *scrape, const struct ring *lags)
 }
 
 /* Returns the number of consumers. */
-static uint64_t write_stream_clients(struct scrape *scrape, const struct broker *broker)
+static uint64_t write_stream_clients(struct scrape *scrape, struct broker *broker)
 {
     const struct exposition *to = &scrape->to, own = {to->out, "leveret_", to->families};
     struct stream_client_counts counts = stream_clients_count(broker);

@@ -9,15 +9,15 @@
 /* Milliseconds that a client may keep the rest of its group waiting. */
 enum { TIMEOUT = 60000 };
 
-static struct stream_connection *stream_connection_of(const struct activation *activation)
+static struct stream_connection *connection_of_activation(const struct activation *activation)
 {
     return activation->subscription->slot.connection;
 }
 
 static void tell(struct activation *activation)
 {
-    struct stream_connection *connection = stream_connection_of(activation);
-    struct buffer *out = stream_connection_output(connection);
+    struct stream_connection *connection = connection_of_activation(activation);
+    struct buffer *out = stream_output(connection);
     connection->last_correlation = connection->last_correlation % INT32_MAX + 1;
     activation->question = connection->last_correlation;
     activation->told = activation->granted;
@@ -26,7 +26,7 @@ static void tell(struct activation *activation)
     buffer_add_u8(out, activation->subscription->slot.id);
     buffer_add_u8(out, activation->told);
     buffer_end_long(out, frame);
-    timer_set(connection->loop, &activation->timeout, TIMEOUT);
+    timer_set(connection->base.loop, &activation->timeout, TIMEOUT);
 }
 
 static void advance(struct task *task)
@@ -42,7 +42,7 @@ static void advance(struct task *task)
 
 static void schedule(struct activation *activation)
 {
-    loop_defer(stream_connection_of(activation)->loop, &activation->advance);
+    loop_defer(activation->subscription->job.loop, &activation->advance);
 }
 
 static void on_timeout(struct timer *timer)
@@ -50,12 +50,12 @@ static void on_timeout(struct timer *timer)
     struct activation *activation = CONTAINER_OF(timer, struct activation, timeout);
     struct slot *slot = &activation->subscription->slot;
     /* Its answer may be waiting behind publishes that are not being read. */
-    if (slot->connection->paused & ~(unsigned)PAUSED_FOR_OUTPUT) {
-        timer_set(slot->connection->loop, timer, TIMEOUT);
+    if (connection_is_unread(&slot->connection->base)) {
+        timer_set(slot->connection->base.loop, timer, TIMEOUT);
         return;
     }
     logger_warning("subscription %u of stream connection %s has not answered for %d s, and leaves its group on '%.*s'",
-                   slot->id, link_name(slot->connection->link).text, TIMEOUT / 1000, BYTES_ARGS(slot->name));
+                   slot->id, link_name(slot->connection->base.link).text, TIMEOUT / 1000, BYTES_ARGS(slot->name));
     slot_break(slot);
 }
 
@@ -70,7 +70,7 @@ void serve_consumer_update(struct stream_connection *connection, struct scanner 
         if (!activation || !activation->question || activation->question != connection->correlation)
             continue;
         activation->question = 0;
-        timer_cancel(connection->loop, &activation->timeout);
+        timer_cancel(connection->base.loop, &activation->timeout);
         if (activation->sought.kind)
             start = activation->sought;
         if (activation->told)
@@ -134,6 +134,6 @@ void activation_destroy(struct activation *activation)
 {
     queue_detach(&activation->membership);
     task_cancel(&activation->advance);
-    timer_cancel(stream_connection_of(activation)->loop, &activation->timeout);
+    timer_cancel(activation->subscription->job.loop, &activation->timeout);
     free(activation);
 }

@@ -12,7 +12,7 @@ struct stream_command {
     bool one_way;       /* It has no correlation id. */
     bool may_answer;    /* Its key may have KEY_RESPONSE. */
     bool unlisted;      /* In the exchange of versions, as in RabbitMQ. */
-    unsigned states;    /* Zero for SESSION_RUNNING alone. */
+    unsigned states;    /* Zero for STREAM_RUNNING alone. */
     uint16_t later_versions;
 };
 
@@ -32,13 +32,13 @@ static const struct stream_command commands[KEY_COUNT] = {
     [KEY_DELETE] = {"Delete", serve_delete, .layout = "s"},
     [KEY_METADATA] = {"Metadata", serve_metadata, .layout = "l"},
     [KEY_PEER_PROPERTIES] = {"PeerProperties", serve_peer_properties, "m", .unlisted = true,
-                             .states = DURING(SESSION_HANDSHAKE)},
+                             .states = DURING(STREAM_HANDSHAKE)},
     [KEY_SASL_HANDSHAKE] = {"SaslHandshake", serve_sasl_handshake, "", .unlisted = true, .states = ALWAYS},
     [KEY_SASL_AUTHENTICATE] = {"SaslAuthenticate", serve_sasl_authenticate, "sb", .unlisted = true,
-                               .states = DURING(SESSION_HANDSHAKE) | DURING(SESSION_RUNNING)},
+                               .states = DURING(STREAM_HANDSHAKE) | DURING(STREAM_RUNNING)},
     [KEY_TUNE] = {"Tune", serve_tune, "44", .one_way = true, .may_answer = true, .unlisted = true,
-                  .states = DURING(SESSION_TUNING)},
-    [KEY_OPEN] = {"Open", serve_open, "s", .unlisted = true, .states = DURING(SESSION_OPENING)},
+                  .states = DURING(STREAM_TUNING)},
+    [KEY_OPEN] = {"Open", serve_open, "s", .unlisted = true, .states = DURING(STREAM_OPENING)},
     [KEY_CLOSE] = {"Close", serve_close, "2s", .states = ALWAYS},
     [KEY_HEARTBEAT] = {"Heartbeat", serve_heartbeat, "", .one_way = true, .states = ALWAYS},
     [KEY_ROUTE] = {"Route", serve_route, .layout = "ss"},
@@ -50,33 +50,31 @@ static const struct stream_command commands[KEY_COUNT] = {
     [KEY_DELETE_SUPER_STREAM] = {"DeleteSuperStream", serve_delete_super_stream, .layout = "s"},
 };
 
-size_t stream_connection_begin_reply(struct stream_connection *connection, enum stream_code code)
+size_t stream_begin_reply(struct stream_connection *connection, enum stream_code code)
 {
-    struct buffer *out = stream_connection_output(connection);
+    struct buffer *out = stream_output(connection);
     size_t frame = wire_begin(out, connection->key | KEY_RESPONSE, 1);
     buffer_add_u32(out, connection->correlation);
     buffer_add_u16(out, (uint16_t)code);
     return frame;
 }
 
-void stream_connection_reply(struct stream_connection *connection, enum stream_code code)
+void stream_reply(struct stream_connection *connection, enum stream_code code)
 {
-    buffer_end_long(stream_connection_output(connection), stream_connection_begin_reply(connection, code));
+    buffer_end_long(stream_output(connection), stream_begin_reply(connection, code));
 }
 
-enum stream_code stream_connection_refusal(const struct stream_connection *connection, const struct error *err)
+enum stream_code stream_refusal(const struct stream_connection *connection, const struct error *err)
 {
     bool is_routine = (err->code == ERROR_NOT_FOUND && !commands[connection->key].one_way) || err->code == ERROR_EXISTS;
     if (!is_routine)
         logger_limited(LOGGER_WARNING, "%s refused on stream connection %s: %s", commands[connection->key].name,
-                       link_name(connection->link).text, err->text);
+                       link_name(connection->base.link).text, err->text);
     return wire_code_of(err);
 }
 
 static void serve_heartbeat(struct stream_connection *connection, struct scanner *in)
 {
-    (void)connection;
-    (void)in;
 }
 
 static bool is_listed(const struct stream_command *command)
@@ -92,8 +90,8 @@ static void serve_command_versions(struct stream_connection *connection, struct 
         if (scan_u16(in) >= 2 && key == KEY_DELIVER)
             connection->deliver_version = 2;
     }
-    struct buffer *out = stream_connection_output(connection);
-    size_t frame = stream_connection_begin_reply(connection, CODE_OK);
+    struct buffer *out = stream_output(connection);
+    size_t frame = stream_begin_reply(connection, CODE_OK);
     uint32_t count = 0;
     for (size_t key = 0; key < KEY_COUNT; key++)
         count += is_listed(&commands[key]);
@@ -120,17 +118,17 @@ void commands_dispatch(struct stream_connection *connection, struct bytes frame)
     connection->version = scan_u16(&in);
     const struct stream_command *command = find_command(key, connection->version);
     if (!command) {
-        stream_connection_fail(connection, CODE_UNKNOWN_FRAME, "unknown frame, of key 0x%04x and version %u", key,
-                               connection->version);
+        stream_fail(connection, CODE_UNKNOWN_FRAME, "unknown frame, of key 0x%04x and version %u", key,
+                    connection->version);
         return;
     }
     if (!command->one_way)
         connection->correlation = scan_u32(&in);
     connection->query.request.err.code = ERROR_NONE;
     if (in.failed || !wire_check(in.rest, command->layout))
-        stream_connection_fail(connection, CODE_UNKNOWN_FRAME, "a %s frame is malformed", command->name);
-    else if (!((command->states ? command->states : DURING(SESSION_RUNNING)) & DURING(connection->state)))
-        stream_connection_fail(connection, CODE_UNKNOWN_FRAME, "a %s frame came out of turn", command->name);
+        stream_fail(connection, CODE_UNKNOWN_FRAME, "a %s frame is malformed", command->name);
+    else if (!((command->states ? command->states : DURING(STREAM_RUNNING)) & DURING(connection->state)))
+        stream_fail(connection, CODE_UNKNOWN_FRAME, "a %s frame came out of turn", command->name);
     else
         command->serve(connection, &in);
 }

@@ -3,28 +3,17 @@
 #pragma once
 
 #include "broker/ops/stream_access.h"
-#include "core/net/heartbeat.h"
+#include "broker/session/sender.h"
 #include "protocols/stream/stream_protocol.h"
 #include "protocols/stream/wire.h"
 
 enum { SLOT_COUNT = UINT8_MAX + 1 };
 
 enum stream_connection_state {
-    SESSION_HANDSHAKE,
-    SESSION_TUNING,
-    SESSION_OPENING,
-    SESSION_RUNNING,
-    SESSION_CLOSED, /* It is freed later in this turn. */
-};
-
-/* Why the socket is not being read. */
-enum stream_connection_pause {
-    PAUSED_FOR_ANSWER = 1 << 0,
-    PAUSED_FOR_ROOM = 1 << 1,   /* It publishes faster than the disk writes. */
-    PAUSED_FOR_OUTPUT = 1 << 2, /* It asks for more than it reads. */
-    /* With these two, the frame in hand is served again afterwards. */
-    PAUSED_FOR_ALARM = 1 << 3,
-    PAUSED_FOR_LEADER = 1 << 4,
+    STREAM_HANDSHAKE,
+    STREAM_TUNING,
+    STREAM_OPENING,
+    STREAM_RUNNING,
 };
 
 struct stream_connection;
@@ -46,26 +35,11 @@ struct slots {
 };
 
 struct stream_connection {
-    struct stream_server *server;
-    struct loop *loop;
-    struct link *link;
-    struct link_user link_user;
-    struct list in_server;
-    struct client client;
+    struct connection base;
+    struct session session;
+    const struct stream_server_options *options;
     enum stream_connection_state state;
-    struct task reap;
-
-    enum mechanism mechanism;
-    struct bytes client_properties;
-    uint64_t connected_at;
-    struct meter *meter;
-    uint32_t frame_max, heartbeat;
     uint16_t deliver_version;
-
-    struct timer timer; /* The heartbeat while it runs; before that, the time allowed to open. */
-    struct pulse pulse;
-    unsigned paused; /* Of enum stream_connection_pause. */
-    struct task room, unblock;
     struct timer retry;
     uint64_t retry_until;
 
@@ -78,41 +52,37 @@ struct stream_connection {
 
     struct slots producers, subscriptions;
     struct task sweep;
-    struct list starved; /* The tasks of subscriptions that wait for the link to drain. */
     uint32_t last_correlation;
 };
 
-static inline struct buffer *stream_connection_output(struct stream_connection *connection)
+static inline struct stream_connection *stream_connection_of(const struct connection *base)
 {
-    connection->pulse.spoke = true;
-    return link_output(connection->link);
+    return CONTAINER_OF(base, struct stream_connection, base);
+}
+
+static inline struct buffer *stream_output(struct stream_connection *connection)
+{
+    return connection_output(&connection->base);
 }
 
 /* ---- connection.c ---- */
 
-/* Closes the link with no more said. A NULL reason is not logged. */
-void stream_connection_drop(struct stream_connection *connection, const char *reason);
 /* Sends Close first. */
-void stream_connection_fail(struct stream_connection *connection, enum stream_code code, const char *format, ...)
-    PRINTF_LIKE(3);
-void stream_connection_start_heartbeat(struct stream_connection *connection);
-void stream_connection_await_room(struct stream_connection *connection, struct queue *queue);
-/* These two have the frame in hand served again later. The second returns false once it has done so for long enough. */
-void stream_connection_block(struct stream_connection *connection);
-bool stream_connection_await_leader(struct stream_connection *connection);
+void stream_fail(struct stream_connection *connection, enum stream_code code, const char *format, ...) PRINTF_LIKE(3);
+/* Has the frame in hand served again later. Returns false once it has done so for long enough. */
+bool stream_await_leader(struct stream_connection *connection);
 /* Calls `finish` when the connection's query, which has been started, completes. */
-void stream_connection_await(struct stream_connection *connection,
-                             void (*finish)(struct stream_connection *connection));
+void stream_await(struct stream_connection *connection, void (*finish)(struct stream_connection *connection));
 
 /* ---- commands.c ---- */
 
 /* Serves one frame, without its size. */
 void commands_dispatch(struct stream_connection *connection, struct bytes frame);
 /* Begins the response to the command in hand, as wire_begin() does. */
-size_t stream_connection_begin_reply(struct stream_connection *connection, enum stream_code code);
-void stream_connection_reply(struct stream_connection *connection, enum stream_code code);
+size_t stream_begin_reply(struct stream_connection *connection, enum stream_code code);
+void stream_reply(struct stream_connection *connection, enum stream_code code);
 /* The protocol has no place for the cause, so this logs it. */
-enum stream_code stream_connection_refusal(const struct stream_connection *connection, const struct error *err);
+enum stream_code stream_refusal(const struct stream_connection *connection, const struct error *err);
 
 /* ---- slots.c ---- */
 
@@ -161,4 +131,4 @@ void subscription_report(const struct slot *slot, struct subscription_report *re
 command_handler serve_consumer_update;
 
 /* report.c */
-extern const struct reporter stream_connection_reporter;
+extern const struct reporter stream_reporter;

@@ -9,14 +9,13 @@ enum { NO_BROKER = 0xFFFF };
 static void finish_change(struct stream_connection *connection)
 {
     const struct request *request = &connection->query.request;
-    stream_connection_reply(connection,
-                            request_failed(request) ? stream_connection_refusal(connection, &request->err) : CODE_OK);
+    stream_reply(connection, request_failed(request) ? stream_refusal(connection, &request->err) : CODE_OK);
 }
 
 static void answer_change(struct stream_connection *connection, bool started)
 {
     if (started)
-        stream_connection_await(connection, finish_change);
+        stream_await(connection, finish_change);
     else
         finish_change(connection);
 }
@@ -36,15 +35,16 @@ void serve_create(struct stream_connection *connection, struct scanner *in)
     struct request *request = &connection->query.request;
     struct bytes name = wire_scan_string(in);
     struct buffer arguments = {0};
-    answer_change(connection, scan_arguments(in, &arguments, &request->err) &&
-                                  broker_create_stream(&connection->client, name, buffer_bytes(&arguments), request));
+    answer_change(connection,
+                  scan_arguments(in, &arguments, &request->err) &&
+                      broker_create_stream(&connection->base.client, name, buffer_bytes(&arguments), request));
     buffer_free(&arguments);
 }
 
 void serve_delete(struct stream_connection *connection, struct scanner *in)
 {
     answer_change(connection,
-                  broker_delete_stream(&connection->client, wire_scan_string(in), &connection->query.request));
+                  broker_delete_stream(&connection->base.client, wire_scan_string(in), &connection->query.request));
 }
 
 void serve_create_super_stream(struct stream_connection *connection, struct scanner *in)
@@ -56,7 +56,7 @@ void serve_create_super_stream(struct stream_connection *connection, struct scan
     spec.binding_keys = wire_scan_list(in);
     bool valid = scan_arguments(in, &arguments, &request->err);
     spec.arguments = buffer_bytes(&arguments);
-    answer_change(connection, valid && broker_create_super_stream(&connection->client, &spec, request));
+    answer_change(connection, valid && broker_create_super_stream(&connection->base.client, &spec, request));
     buffer_free(&arguments);
     ring_free(&spec.partitions);
     ring_free(&spec.binding_keys);
@@ -64,16 +64,16 @@ void serve_create_super_stream(struct stream_connection *connection, struct scan
 
 void serve_delete_super_stream(struct stream_connection *connection, struct scanner *in)
 {
-    answer_change(connection,
-                  broker_delete_super_stream(&connection->client, wire_scan_string(in), &connection->query.request));
+    answer_change(connection, broker_delete_super_stream(&connection->base.client, wire_scan_string(in),
+                                                         &connection->query.request));
 }
 
 /* ---- Partitions ---- */
 
 static void reply_with_streams(struct stream_connection *connection, bool found, struct ring *streams)
 {
-    struct buffer *out = stream_connection_output(connection);
-    size_t frame = stream_connection_begin_reply(connection, found ? CODE_OK : CODE_NO_STREAM);
+    struct buffer *out = stream_output(connection);
+    size_t frame = stream_begin_reply(connection, found ? CODE_OK : CODE_NO_STREAM);
     buffer_add_u32(out, streams->count);
     for (size_t i = 0; i < streams->count; i++)
         wire_add_string(out, (RING_AT(streams, struct declared_queue *, i))->identity.spec.name);
@@ -86,7 +86,7 @@ void serve_route(struct stream_connection *connection, struct scanner *in)
     struct bytes key = wire_scan_string(in), name = wire_scan_string(in);
     struct ring streams = RING_OF(struct declared_queue *);
     struct error missing;
-    reply_with_streams(connection, super_stream_route(connection->client.vhost, name, key, &streams, &missing),
+    reply_with_streams(connection, super_stream_route(connection->base.client.vhost, name, key, &streams, &missing),
                        &streams);
 }
 
@@ -95,7 +95,7 @@ void serve_partitions(struct stream_connection *connection, struct scanner *in)
     struct ring streams = RING_OF(struct declared_queue *);
     struct error missing;
     reply_with_streams(connection,
-                       super_stream_partitions(connection->client.vhost, wire_scan_string(in), &streams, &missing),
+                       super_stream_partitions(connection->base.client.vhost, wire_scan_string(in), &streams, &missing),
                        &streams);
 }
 
@@ -148,7 +148,7 @@ static void add_members(struct metadata *metadata, const struct declared_queue *
 
 static void send_metadata(struct stream_connection *connection, const struct metadata *metadata)
 {
-    struct buffer *out = stream_connection_output(connection);
+    struct buffer *out = stream_output(connection);
     size_t frame = wire_begin(out, KEY_METADATA | KEY_RESPONSE, 1);
     buffer_add_u32(out, connection->correlation);
     buffer_add_u32(out, metadata->nodes.count);
@@ -159,18 +159,18 @@ static void send_metadata(struct stream_connection *connection, const struct met
 
 void serve_metadata(struct stream_connection *connection, struct scanner *in)
 {
-    struct metadata metadata = {.broker = connection->server->broker, .for_tls = connection->link->is_tls};
+    struct metadata metadata = {.broker = connection->base.set->broker, .for_tls = connection->base.link->is_tls};
     uint32_t count = scan_u32(in);
     buffer_add_u32(&metadata.streams, count);
     for (; count > 0; count--) {
         struct bytes name = wire_scan_string(in);
-        const struct declared_queue *stream = stream_find(connection->client.vhost, name);
+        const struct declared_queue *stream = stream_find(connection->base.client.vhost, name);
         wire_add_string(&metadata.streams, name);
         buffer_add_u16(&metadata.streams, stream ? CODE_OK : CODE_NO_STREAM);
         add_members(&metadata, stream);
     }
     /* An election is soon over, and some clients give up on a stream that has no leader. */
-    if (!metadata.lacks_leader || !stream_connection_await_leader(connection))
+    if (!metadata.lacks_leader || !stream_await_leader(connection))
         send_metadata(connection, &metadata);
     buffer_free(&metadata.brokers);
     buffer_free(&metadata.streams);

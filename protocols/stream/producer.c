@@ -1,6 +1,5 @@
 /* A native publisher. Its frames go to the stream as publish batches, and its messages are confirmed by their own ids.
  */
-#include "broker/routing/activity.h"
 #include "protocols/stream/connection.h"
 #include "streams/publish_batch.h"
 
@@ -14,8 +13,7 @@ struct sent_batch {
 struct producer {
     struct slot slot;
     struct bytes reference;
-    struct confirm_tracker *tokens;
-    struct task confirm;
+    struct sender sender;
     struct ring batches; /* Those that are not yet answered. */
     struct buffer ids;   /* Of their items, as on the wire. */
     uint64_t published, confirmed, errored;
@@ -31,7 +29,7 @@ static struct producer *producer_of(struct slot *slot)
 static void send_outcome(struct stream_connection *connection, uint8_t publisher, struct bytes ids,
                          enum stream_code code)
 {
-    struct buffer *out = stream_connection_output(connection);
+    struct buffer *out = stream_output(connection);
     for (struct scanner in = scanner_of(ids); in.rest.size;) {
         size_t frame = wire_begin(out, code == CODE_OK ? KEY_PUBLISH_CONFIRM : KEY_PUBLISH_ERROR, 1);
         size_t count = MIN(in.rest.size / ID_SIZE, IDS_PER_FRAME);
@@ -55,8 +53,10 @@ static void note_refusal(struct producer *producer)
         slot_break(&producer->slot);
 }
 
-static void answer_batches(struct producer *producer, uint64_t count, bool accepted)
+static void answer_batches(struct sender *sender, uint64_t last, uint64_t count, enum publish_outcome outcome)
 {
+    struct producer *producer = CONTAINER_OF(sender, struct producer, sender);
+    bool accepted = outcome == PUBLISH_TAKEN;
     struct stream_connection *connection = producer->slot.connection;
     size_t size = 0;
     uint64_t messages = 0;
@@ -68,22 +68,13 @@ static void answer_batches(struct producer *producer, uint64_t count, bool accep
     send_outcome(connection, producer->slot.id, (struct bytes){producer->ids.data, size},
                  accepted ? CODE_OK : CODE_NOT_AVAILABLE);
     buffer_consume(&producer->ids, size);
-    *(accepted ? &producer->confirmed : &producer->errored) += messages;
-    if (accepted)
-        activity_count(&connection->client, &connection->meter, COUNT_CONFIRM, messages);
-    else
-        note_refusal(producer);
-}
-
-static void confirm(struct task *task)
-{
-    struct producer *producer = CONTAINER_OF(task, struct producer, confirm);
-    uint64_t last;
-    bool accepted;
-    for (uint64_t count; (count = confirm_tracker_take(producer->tokens, &last, &accepted));)
-        answer_batches(producer, count, accepted);
     if (producer->ids.size == 0)
         buffer_free(&producer->ids);
+    *(accepted ? &producer->confirmed : &producer->errored) += messages;
+    if (accepted)
+        session_count(&connection->session, COUNT_CONFIRM, messages);
+    else
+        note_refusal(producer);
 }
 
 /* ---- Publishing ---- */
@@ -114,26 +105,18 @@ static void send_batches(struct producer *producer, size_t first, enum publish_b
     struct stream_connection *connection = producer->slot.connection;
     struct queue *handle = producer->slot.watch.queue->handle;
     uint64_t messages = 0;
-    bool has_room = true;
     for (size_t i = first; i < producer->batches.count; i++) {
         const struct sent_batch *sent = ring_at(&producer->batches, i);
         struct message *batch = publish_batch_create(kind, producer->reference, scan_bytes(items, sent->size));
-        struct confirm_token token = confirm_tracker_begin(producer->tokens);
-        bool is_sent = slot_is_usable(&producer->slot);
-        if (is_sent)
-            has_room = queue_publish(handle, batch, token);
-        confirm_token_answer(token, 1, is_sent);
-        /* Its outcome waits for those of earlier publish batches, and by then the stream may have taken later ones. */
-        if (confirm_token_has_failed(token))
+        /* Its outcome waits for those of earlier batches, and by then the stream may have taken later ones. */
+        if (!sender_publish_to(&producer->sender, slot_is_usable(&producer->slot) ? handle : NULL, batch,
+                               sent->message_count))
             note_refusal(producer);
         message_release(batch);
         messages += sent->message_count;
     }
     producer->published += messages;
-    activity_count(&connection->client, &connection->meter, COUNT_PUBLISH, messages);
-    activity_count_on_queue(handle, COUNT_PUBLISH, messages);
-    if (!has_room)
-        stream_connection_await_room(connection, handle);
+    session_count(&connection->session, COUNT_PUBLISH, messages);
 }
 
 static bool publish(struct producer *producer, enum publish_batch_kind kind, struct scanner *in)
@@ -160,15 +143,13 @@ static bool refuse(struct stream_connection *connection, uint8_t id, enum publis
 
 void serve_publish(struct stream_connection *connection, struct scanner *in)
 {
-    if (connection->server->broker->alarms.raised) {
-        stream_connection_block(connection);
+    if (connection_block_on_alarm(&connection->base))
         return;
-    }
     uint8_t id = scan_u8(in);
     enum publish_batch_kind kind = connection->version == 1 ? PUBLISH_BATCH_ITEMS : PUBLISH_BATCH_FILTERED_ITEMS;
     struct producer *producer = producer_of(slots_find(&connection->producers, id));
     if (!(producer && slot_is_usable(&producer->slot) ? publish(producer, kind, in) : refuse(connection, id, kind, in)))
-        stream_connection_fail(connection, CODE_UNKNOWN_FRAME, "a Publish frame is malformed");
+        stream_fail(connection, CODE_UNKNOWN_FRAME, "a Publish frame is malformed");
 }
 
 /* ---- Declaring and deleting ---- */
@@ -176,7 +157,7 @@ void serve_publish(struct stream_connection *connection, struct scanner *in)
 static bool check_declare(struct stream_connection *connection, uint8_t id, struct bytes reference,
                           const struct declared_queue *stream, struct error *err)
 {
-    const struct alarms *alarms = &connection->server->broker->alarms;
+    const struct alarms *alarms = broker_alarms(connection->base.set->broker);
     const struct slots *producers = &connection->producers;
     if (alarms->raised)
         return error_set(err, ERROR_INVALID, "the broker is %s", alarms_reason(alarms));
@@ -197,27 +178,29 @@ void serve_declare_publisher(struct stream_connection *connection, struct scanne
     uint8_t id = scan_u8(in);
     struct bytes reference = wire_scan_string(in);
     struct error err;
-    struct declared_queue *stream = broker_use_stream(&connection->client, ACCESS_WRITE, wire_scan_string(in), &err);
+    struct declared_queue *stream =
+        broker_use_stream(&connection->base.client, ACCESS_WRITE, wire_scan_string(in), &err);
     if (!stream || !check_declare(connection, id, reference, stream, &err)) {
-        stream_connection_reply(connection, stream_connection_refusal(connection, &err));
+        stream_reply(connection, stream_refusal(connection, &err));
         return;
     }
     struct producer *producer = xmalloc(sizeof *producer);
     *producer = (struct producer){
         .slot = {.connection = connection, .id = id},
         .reference = bytes_copy(reference),
-        .tokens = confirm_tracker_create(connection->loop, &producer->confirm),
-        .confirm.run = confirm,
         .batches = RING_OF(struct sent_batch),
     };
+    static const struct sender_ops ops = {.confirm = answer_batches};
+    sender_init(&producer->sender, &connection->session, &ops);
+    sender_enable_confirms(&producer->sender);
     slots_add(&connection->producers, &producer->slot, stream);
-    stream_connection_reply(connection, CODE_OK);
+    stream_reply(connection, CODE_OK);
 }
 
 void serve_delete_publisher(struct stream_connection *connection, struct scanner *in)
 {
     struct slot *slot = slots_find(&connection->producers, scan_u8(in));
-    stream_connection_reply(connection, slot ? CODE_OK : CODE_NO_PUBLISHER);
+    stream_reply(connection, slot ? CODE_OK : CODE_NO_PUBLISHER);
     if (slot)
         slots_remove(&connection->producers, slot);
 }
@@ -225,7 +208,7 @@ void serve_delete_publisher(struct stream_connection *connection, struct scanner
 void producer_destroy(struct slot *slot)
 {
     struct producer *producer = producer_of(slot);
-    confirm_tracker_abandon(producer->tokens);
+    sender_close(&producer->sender);
     ring_free(&producer->batches);
     buffer_free(&producer->ids);
     bytes_free(producer->reference);

@@ -1,27 +1,10 @@
 /* Describes connections, publishers and subscriptions to the operator's tools. */
 #include "protocols/stream/connection.h"
 
-static const struct stream_connection *stream_connection_of(const struct client *client)
-{
-    return CONTAINER_OF(client, struct stream_connection, client);
-}
-
 static void report_connection(const struct client *client, struct connection_report *report)
 {
-    const struct stream_connection *connection = stream_connection_of(client);
-    *report = (struct connection_report){
-        .link = connection->link,
-        .protocol = "stream",
-        .mechanism = mechanism_names[connection->mechanism],
-        .state = connection->paused & PAUSED_FOR_ALARM  ? "blocked"
-                 : connection->paused & PAUSED_FOR_ROOM ? "flow"
-                                                        : "running",
-        .properties = connection->client_properties,
-        .connected_at = connection->connected_at,
-        .frame_max = connection->frame_max,
-        .heartbeat = (uint16_t)MIN(connection->heartbeat, UINT16_MAX),
-        .meter = connection->meter,
-    };
+    *report = connection_report(connection_of(client));
+    report->protocol = "stream";
 }
 
 static const struct slot *find_with_stream(const struct slots *slots, uint32_t from)
@@ -34,7 +17,7 @@ static const struct slot *find_with_stream(const struct slots *slots, uint32_t f
 
 static bool report_publisher(const struct client *client, uint32_t from, struct publisher_report *report)
 {
-    const struct slot *slot = find_with_stream(&stream_connection_of(client)->producers, from);
+    const struct slot *slot = find_with_stream(&stream_connection_of(connection_of(client))->producers, from);
     if (slot)
         producer_report(slot, report);
     return slot != NULL;
@@ -42,11 +25,11 @@ static bool report_publisher(const struct client *client, uint32_t from, struct 
 
 static bool report_subscription(const struct client *client, uint32_t from, struct subscription_report *report)
 {
-    const struct slot *slot = find_with_stream(&stream_connection_of(client)->subscriptions, from);
+    const struct slot *slot = find_with_stream(&stream_connection_of(connection_of(client))->subscriptions, from);
     if (slot)
         subscription_report(slot, report);
     return slot != NULL;
 }
 
-const struct reporter stream_connection_reporter = {
+const struct reporter stream_reporter = {
     .connection = report_connection, .publisher = report_publisher, .subscription = report_subscription};

@@ -46,9 +46,10 @@ void slots_recheck_permissions(const struct slots *slots)
 {
     struct error err;
     for (struct slot *slot = slots_from(slots, 0); slot; slot = slots_from(slots, slot->id + 1U)) {
-        if (client_check_access(&slot->connection->client, slots->access, DESTINATION_QUEUE, slot->name, &err))
+        if (client_check_access(&slot->connection->base.client, slots->access, DESTINATION_QUEUE, slot->name, &err))
             continue;
-        logger_warning("stream connection %s loses a stream: %s", link_name(slot->connection->link).text, err.text);
+        logger_warning("stream connection %s loses a stream: %s", link_name(slot->connection->base.link).text,
+                       err.text);
         slot_break(slot);
     }
 }
@@ -56,7 +57,7 @@ void slots_recheck_permissions(const struct slots *slots)
 void slot_break(struct slot *slot)
 {
     slot->broken = true;
-    loop_defer(slot->connection->loop, &slot->connection->sweep);
+    loop_defer(slot->connection->base.loop, &slot->connection->sweep);
 }
 
 static const struct slot *find_lost(const struct slots *slots)
@@ -72,7 +73,7 @@ void slots_sweep(struct stream_connection *connection)
     for (const struct slot *lost;
          (lost = find_lost(&connection->producers)) || (lost = find_lost(&connection->subscriptions));) {
         struct bytes name = bytes_copy(lost->name);
-        struct buffer *out = stream_connection_output(connection);
+        struct buffer *out = stream_output(connection);
         size_t frame = wire_begin(out, KEY_METADATA_UPDATE, 1);
         buffer_add_u16(out, CODE_NOT_AVAILABLE);
         wire_add_string(out, name);

@@ -14,7 +14,7 @@ static bool needs_leader(const struct declared_queue *stream, struct stream_star
 
 static bool has_leader(const struct declared_queue *stream)
 {
-    return mesh_is_up(&stream->vhost->broker->cluster.mesh, stream->leader);
+    return mesh_is_up(&broker_cluster(stream->vhost->broker)->mesh, stream->leader);
 }
 
 bool subscription_start_lacks_leader(const struct declared_queue *stream, struct stream_start start)
@@ -66,5 +66,5 @@ void subscription_place(struct stream_subscription *subscription, struct stream_
     connection->joining = subscription;
     connection->query.kind = QUERY_STATISTICS;
     queue_ask(stream->handle, &connection->query);
-    stream_connection_await(connection, take_answer);
+    stream_await(connection, take_answer);
 }

@@ -3,8 +3,8 @@
  * Ownership: a connection frees itself. Threading: loop thread only. */
 #pragma once
 
-#include "broker/auth/login.h"
 #include "broker/broker.h"
+#include "broker/session/login.h"
 
 struct stream_server_options {
     struct login_options login;
@@ -13,14 +13,11 @@ struct stream_server_options {
 };
 
 struct stream_server {
-    struct broker *broker;
+    struct connection_set set;
     struct stream_server_options options;
-    struct list connections;
 };
 
 void stream_server_init(struct stream_server *server, struct broker *broker,
                         const struct stream_server_options *options);
 /* Takes over the link. */
 void stream_server_accept(struct stream_server *server, struct link *link);
-/* Ends every connection, without waiting for its peer. */
-void stream_server_close(struct stream_server *server);

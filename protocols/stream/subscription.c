@@ -1,6 +1,5 @@
 #include "protocols/stream/subscription.h"
 
-#include "broker/routing/activity.h"
 #include "core/message/table.h"
 
 /* For the cost of a step; see core/base/job.h. */
@@ -11,18 +10,18 @@ enum { CHUNK_COST = 16, STORED_BYTES_PER_COST = 256, CONVERTED_BYTES_PER_COST = 
 static void send_chunk(struct stream_subscription *subscription, const struct read_chunk *chunk)
 {
     struct stream_connection *connection = subscription->slot.connection;
-    struct buffer *out = stream_connection_output(connection);
+    struct buffer *out = stream_output(connection);
     size_t frame = wire_begin(out, KEY_DELIVER, connection->deliver_version);
     buffer_add_u8(out, subscription->slot.id);
     if (connection->deliver_version > 1)
         buffer_add_u64(out, chunk_reader_committed_chunk(&subscription->reader));
     put_u32(out->data + frame - sizeof(uint32_t), (uint32_t)(out->size - frame + chunk->wire.size));
-    link_add_stored(connection->link, chunk->wire, chunk->file, chunk->position);
+    link_add_stored(connection->base.link, chunk->wire, chunk->file, chunk->position);
 
     subscription->credit--;
     subscription->consumed += chunk->count;
-    activity_count(&connection->client, &connection->meter, COUNT_DELIVER_NO_ACK, chunk->count);
-    activity_count_on_queue(subscription->slot.watch.queue->handle, COUNT_DELIVER_NO_ACK, chunk->count);
+    session_count(&connection->session, COUNT_DELIVER_NO_ACK, chunk->count);
+    queue_count_activity(subscription->slot.watch.queue->handle, COUNT_DELIVER_NO_ACK, chunk->count);
 }
 
 static enum job_status send_next(struct job *job)
@@ -35,8 +34,8 @@ static enum job_status send_next(struct job *job)
     }
     if (subscription->lookup.pending || subscription->credit == 0 || !subscription_is_active(subscription))
         return JOB_WAIT;
-    if (link_congested(connection->link)) {
-        list_add(&connection->starved, &job->task.link);
+    if (link_congested(connection->base.link)) {
+        list_add(&connection->base.starved, &job->task.link);
         return JOB_WAIT;
     }
     struct read_chunk chunk;
@@ -68,7 +67,7 @@ void serve_credit(struct stream_connection *connection, struct scanner *in)
     }
     if (subscription && (!subscription->activation || subscription->activation->told))
         return;
-    struct buffer *out = stream_connection_output(connection);
+    struct buffer *out = stream_output(connection);
     size_t frame = wire_begin(out, KEY_CREDIT | KEY_RESPONSE, 1);
     buffer_add_u16(out, subscription ? CODE_PRECONDITION_FAILED : CODE_NO_SUBSCRIPTION);
     buffer_add_u8(out, id);
@@ -108,7 +107,7 @@ static struct stream_subscription *create(struct stream_connection *connection, 
     *subscription = (struct stream_subscription){.slot = {.connection = connection, .id = wanted->id},
                                                  .properties = bytes_copy(wanted->properties),
                                                  .start = wanted->start,
-                                                 .job = job_of(connection->loop, &send_type),
+                                                 .job = job_of(connection->base.loop, &send_type),
                                                  .credit = wanted->credit};
     slots_add(&connection->subscriptions, &subscription->slot, stream);
     chunk_reader_open(&subscription->reader, stream->local, &subscription->job.task);
@@ -118,7 +117,7 @@ static struct stream_subscription *create(struct stream_connection *connection, 
 
 static void accept_subscribe(struct stream_connection *connection)
 {
-    stream_connection_reply(connection, CODE_OK);
+    stream_reply(connection, CODE_OK);
 }
 
 static void finish_joining(struct stream_connection *connection)
@@ -126,7 +125,7 @@ static void finish_joining(struct stream_connection *connection)
     struct stream_subscription *subscription = connection->joining;
     const struct request *request = &connection->query.request;
     if (request_failed(request)) {
-        stream_connection_reply(connection, stream_connection_refusal(connection, &request->err));
+        stream_reply(connection, stream_refusal(connection, &request->err));
         slots_remove(&connection->subscriptions, &subscription->slot);
         return;
     }
@@ -141,7 +140,7 @@ static void join_group(struct stream_connection *connection, struct stream_subsc
     connection->joining = subscription;
     if (activation_join(subscription, &request->err) && !queue_attach_is_final(&subscription->activation->membership)) {
         queue_await_attach(&subscription->activation->membership, request);
-        stream_connection_await(connection, finish_joining);
+        stream_await(connection, finish_joining);
     } else {
         finish_joining(connection);
     }
@@ -159,14 +158,14 @@ static bool check_subscribe_request(const struct subscribe_request *wanted, cons
 static void subscribe(struct stream_connection *connection, const struct subscribe_request *wanted)
 {
     struct error err;
-    struct declared_queue *stream = broker_use_stream(&connection->client, ACCESS_READ, wanted->stream, &err);
+    struct declared_queue *stream = broker_use_stream(&connection->base.client, ACCESS_READ, wanted->stream, &err);
     if (!stream || !check_subscribe_request(wanted, stream, &err))
-        stream_connection_reply(connection, stream_connection_refusal(connection, &err));
+        stream_reply(connection, stream_refusal(connection, &err));
     else if (slots_find(&connection->subscriptions, wanted->id))
-        stream_connection_reply(connection, CODE_SUBSCRIPTION_EXISTS);
+        stream_reply(connection, CODE_SUBSCRIPTION_EXISTS);
     else if (has_flag(wanted->properties, BYTES("single-active-consumer")))
         join_group(connection, create(connection, stream, wanted));
-    else if (!subscription_start_lacks_leader(stream, wanted->start) || !stream_connection_await_leader(connection))
+    else if (!subscription_start_lacks_leader(stream, wanted->start) || !stream_await_leader(connection))
         subscription_place(create(connection, stream, wanted), wanted->start, accept_subscribe);
 }
 
@@ -184,7 +183,7 @@ void serve_subscribe(struct stream_connection *connection, struct scanner *in)
 void serve_unsubscribe(struct stream_connection *connection, struct scanner *in)
 {
     struct slot *slot = slots_find(&connection->subscriptions, scan_u8(in));
-    stream_connection_reply(connection, slot ? CODE_OK : CODE_NO_SUBSCRIPTION);
+    stream_reply(connection, slot ? CODE_OK : CODE_NO_SUBSCRIPTION);
     if (slot)
         slots_remove(&connection->subscriptions, slot);
 }

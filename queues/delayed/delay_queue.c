@@ -114,7 +114,6 @@ static void reset(struct replica *replica)
 
 static bool repair(struct replica *replica, const struct ranges *absent, struct error *err)
 {
-    (void)err;
     struct delay_queue *delays = machine_of(replica);
     for (struct range gap = {0}; (gap = ranges_from(absent, gap.end)).first < UINT64_MAX;)
         ranges_add(&delays->released, gap);

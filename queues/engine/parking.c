@@ -223,7 +223,6 @@ static void detach(struct consumer *consumer)
 
 static void do_nothing(struct consumer *consumer)
 {
-    (void)consumer;
 }
 
 void parking_attach(struct parking *parking, struct consumer *consumer)

@@ -27,7 +27,6 @@ struct recount {
 
 static bool count_entry(void *context, const struct entry *entry, struct error *err)
 {
-    (void)err;
     struct recount *recount = context;
     const struct queue_state *state = recount->state;
     struct scanner in = scanner_of(entry_body(entry));

@@ -188,7 +188,6 @@ static bool set_tag(const struct assignment *assignment, struct error *cause)
 
 static bool set_cipher(const struct assignment *assignment, struct error *cause)
 {
-    (void)cause;
     char **list = assignment->field;
     char *longer = xformat("%s%s%.*s", *list ? *list : "", *list ? ":" : "", BYTES_ARGS(assignment->value));
     free(*list);
@@ -244,7 +243,6 @@ static bool set_host(const struct assignment *assignment, struct error *cause)
 /* The prefix of a URL's path, kept with a slash before it and none after. */
 static bool set_prefix(const struct assignment *assignment, struct error *cause)
 {
-    (void)cause;
     struct bytes path = bytes_skip(assignment->value, bytes_start_with(assignment->value, BYTES("/")));
     while (path.size && path.data[path.size - 1] == '/')
         path.size--;

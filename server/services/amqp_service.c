@@ -14,7 +14,6 @@ struct login_options server_login_options(const struct config *config)
 
 static bool prepare(struct server *server, struct error *err)
 {
-    (void)err;
     const struct config *config = server->config;
     struct amqp_options options = {
         .login = server_login_options(config),
@@ -44,12 +43,12 @@ static bool open_ports(struct server *server, struct error *err)
 
 static bool is_busy(const struct server *server)
 {
-    return !list_empty(&server->amqp.connections);
+    return !list_empty(&server->amqp.set.connections);
 }
 
 static void close_connections(struct server *server)
 {
-    amqp_server_close(&server->amqp);
+    connection_set_close(&server->amqp.set);
 }
 
 const struct service amqp_service = {prepare, open_ports, is_busy, close_connections};

@@ -15,12 +15,12 @@ static void dial(struct mesh_dialer *mesh_dialer, struct mesh_contact *contact)
 
 static bool on_resolved(void *server, void *contact, struct address *addresses, size_t count)
 {
-    return peer_address_expand(&((struct server *)server)->broker->cluster.mesh, contact, addresses, count);
+    return peer_address_expand(&broker_cluster(((struct server *)server)->broker)->mesh, contact, addresses, count);
 }
 
 static void on_dialed(void *server, void *contact, struct link *link, bool refused)
 {
-    struct mesh *mesh = &((struct server *)server)->broker->cluster.mesh;
+    struct mesh *mesh = &broker_cluster(((struct server *)server)->broker)->mesh;
     if (refused)
         mesh_dial_refused(mesh, contact);
     else
@@ -29,7 +29,7 @@ static void on_dialed(void *server, void *contact, struct link *link, bool refus
 
 static void on_accepted(void *server, struct link *link)
 {
-    mesh_accept(&((struct server *)server)->broker->cluster.mesh, link);
+    mesh_accept(&broker_cluster(((struct server *)server)->broker)->mesh, link);
 }
 
 static void name_address(struct cluster_link *link, const struct cluster_config *config)
@@ -100,7 +100,7 @@ void cluster_link_close(struct server *server)
 {
     struct cluster_link *link = &server->cluster_link;
     if (server->broker)
-        mesh_shut(&server->broker->cluster.mesh);
+        mesh_shut(&broker_cluster(server->broker)->mesh);
     if (link->listener)
         listener_close(link->listener);
     if (link->descriptor >= 0)

@@ -1,10 +1,11 @@
 #include <unistd.h>
 
+#include "broker/topology/proposals.h"
+#include "broker/topology/topology.h"
 #include "server/services/service.h"
 
 static bool prepare(struct server *server, struct error *err)
 {
-    (void)err;
     const struct config *config = server->config;
     struct stream_server_options options = {
         .login = server_login_options(config),
@@ -54,18 +55,18 @@ static bool open_ports(struct server *server, struct error *err)
     /* Once this node says that it is up, the others must be able to send clients to it. */
     struct request known = {0};
     nodes_advertise(server->broker, plain, secure);
-    topology_catch_up(&server->broker->topology, &known);
+    topology_catch_up(broker_topology(server->broker), &known);
     return server_await(server, &known, err);
 }
 
 static bool is_busy(const struct server *server)
 {
-    return !list_empty(&server->streams.connections);
+    return !list_empty(&server->streams.set.connections);
 }
 
 static void close_connections(struct server *server)
 {
-    stream_server_close(&server->streams);
+    connection_set_close(&server->streams.set);
 }
 
 const struct service stream_service = {prepare, open_ports, is_busy, close_connections};

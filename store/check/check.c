@@ -56,7 +56,6 @@ static void reach_offset(struct inspection *inspection, uint64_t offset)
 
 static bool inspect_entry(void *context, const struct entry *entry, struct error *err)
 {
-    (void)err;
     struct inspection *inspection = context;
     struct segment *segment = &inspection->segment;
     reach_offset(inspection, entry->offset);

@@ -14,7 +14,6 @@ void salvage_decide(struct log *log, enum salvage_action action)
 
 static bool copy_entry(void *writer, const struct entry *entry, struct error *err)
 {
-    (void)err;
     segment_writer_add(writer, entry);
     return true;
 }

@@ -48,13 +48,11 @@ static int open_file(struct disk *disk, const char *path, enum disk_mode mode)
 
 static void close_file(struct disk *disk, int file)
 {
-    (void)disk;
     close(file);
 }
 
 static ssize_t read_file(struct disk *disk, int file, uint8_t *out, size_t size, uint64_t position)
 {
-    (void)disk;
     size_t done = 0;
     while (done < size) {
         ssize_t got = pread(file, out + done, size - done, (off_t)(position + done));
@@ -69,7 +67,6 @@ static ssize_t read_file(struct disk *disk, int file, uint8_t *out, size_t size,
 
 static int write_file(struct disk *disk, int file, struct bytes bytes, uint64_t position)
 {
-    (void)disk;
     for (size_t done = 0; done < bytes.size;) {
         ssize_t written = pwrite(file, bytes.data + done, bytes.size - done, (off_t)(position + done));
         if (written < 0 && errno != EINTR)
@@ -81,7 +78,6 @@ static int write_file(struct disk *disk, int file, struct bytes bytes, uint64_t 
 
 static void start_sync(struct disk *disk, int file)
 {
-    (void)disk;
     sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
 }
 
@@ -98,14 +94,12 @@ static int sync_file(struct disk *disk, int file)
 
 static int64_t file_size(struct disk *disk, int file)
 {
-    (void)disk;
     struct stat status;
     return fstat(file, &status) < 0 ? -errno : status.st_size;
 }
 
 static int truncate_file(struct disk *disk, int file, uint64_t size)
 {
-    (void)disk;
     return checked(ftruncate(file, (off_t)size));
 }
 

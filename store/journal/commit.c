@@ -211,7 +211,6 @@ void commit_start(struct store *store)
 
 static void write_batch(struct disk_job *job, struct disk *disk)
 {
-    (void)disk;
     struct store *store = CONTAINER_OF(job, struct store, commit.job);
     gaps_fill(&store->commit.gaps, &store->commit.records);
     store->commit.written = journal_write(&store->journal, &store->commit.records, store->commit.plan);

@@ -30,7 +30,6 @@ static void set_active(struct group_member *member, bool active)
 /* It has at most two notices on their way, so it needs no credit. */
 static void resume(struct attachment *attachment)
 {
-    (void)attachment;
 }
 
 static void settle(struct attachment *attachment, const struct settlement *settlement)

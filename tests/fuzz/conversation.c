@@ -15,7 +15,6 @@ static bool speaks_amqp(enum speaker speaker)
 
 static void flush(struct link *link)
 {
-    (void)link;
 }
 
 static void set_reading(struct link *link, bool reading)
@@ -228,7 +227,6 @@ static uint64_t count_descriptors(void)
 
 static bool refuse_join(void *context, const char *address, struct error *err)
 {
-    (void)context;
     return error_set(err, ERROR_INVALID, "there is no node at %s", address);
 }
 
@@ -251,8 +249,8 @@ void conversation_open(struct conversation *conversation, struct node *node)
 
 void conversation_close(struct conversation *conversation)
 {
-    amqp_server_close(&conversation->amqp);
-    stream_server_close(&conversation->streams);
+    connection_set_close(&conversation->amqp.set);
+    connection_set_close(&conversation->streams.set);
     mgmt_close(&conversation->mgmt);
     conversation->pass_time(conversation, 0);
     for (enum speaker speaker = 0; speaker < SPEAKER_COUNT; speaker++)

@@ -25,8 +25,6 @@ static void write_seeds(const char *directory)
 
 int LLVMFuzzerInitialize(int *count, char ***arguments)
 {
-    (void)count;
-    (void)arguments;
     const char *name = getenv("FUZZ_TARGET"), *directory = getenv("FUZZ_SEEDS");
     for (size_t i = 0; i < LENGTH(targets); i++) {
         if (!name)

@@ -51,7 +51,7 @@ static void leave_wide_half_freed(void)
     while (bulk_deletes->exchanges.count == 0)
         cr_assert(node_step(&node));
     node_step(&node);
-    task_cancel(&bulk_deletes->sweep);
+    task_cancel(&bulk_deletes->job.task);
     cr_assert(node_finish(&node, &call, true));
     cr_assert_eq(bulk_deletes->exchanges.count, 1);
 }

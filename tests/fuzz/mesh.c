@@ -57,7 +57,6 @@ static void tamper(struct buffer *packet)
 
 static void pass_world_time(struct conversation *conversation, uint64_t milliseconds)
 {
-    (void)conversation;
     world_run(&world, milliseconds);
 }
 
@@ -109,7 +108,6 @@ static void serve(void)
 
 static void live(void *context)
 {
-    (void)context;
     for (unsigned i = 0; i < HOST_COUNT; i++)
         start_host(i);
     while (world.now < START_PATIENCE && !(world.hosts[0].ready.done && world.hosts[1].ready.done))

@@ -51,9 +51,9 @@ static bool host_is_whole(struct host *host, size_t least_members)
     if (!host_is_ready(host))
         return false;
     const struct broker *broker = host->node.broker, *first = host->world->hosts[0].node.broker;
-    const struct members *voters = replica_members(&broker->topology.replica);
-    return nodes_have_booted(broker) && !topology_is_behind(&broker->topology) && first &&
-           broker->topology.replica.proposed.index == first->topology.replica.applied.index &&
+    const struct members *voters = replica_members(&broker->topology->replica);
+    return nodes_have_booted(broker) && !topology_is_behind(broker->topology) && first &&
+           broker->topology->replica.proposed.index == first->topology->replica.applied.index &&
            voters->count == host->world->host_count && members_voter_count(voters) == voters->count &&
            is_settled(history_queue(host, SUBJECT_QUEUE), least_members) &&
            is_settled(history_queue(host, SUBJECT_STREAM), least_members);
@@ -103,10 +103,11 @@ static void change_members(struct run *run, struct host *host)
     const struct cluster_node *node = node_by_name(broker, bytes_of(any_host(run)->name));
     if (!queue || !node || run->rebuilding)
         return;
-    struct command command = {.kind = COMMAND_MOVE_MEMBER, .id = queue->identity.id, .owner = node->id};
+    struct command command = {
+        .kind = COMMAND_MOVE_MEMBER, .move.queue_id = queue->identity.id, .move.member = node->id};
     command.flags = below(run, 5) < 3 ? FLAG_ADD : FLAG_REMOVE;
     note(run, host, command.flags == FLAG_ADD ? "adds a member" : "removes a member");
-    topology_submit(&broker->topology, &command, NULL);
+    topology_submit(broker->topology, &command, NULL);
 }
 
 static void hand_over(struct run *run, struct host *host)
@@ -114,7 +115,7 @@ static void hand_over(struct run *run, struct host *host)
     const struct declared_queue *queue = history_queue(host, below(run, SUBJECT_COUNT));
     note(run, host, "hands over");
     if (below(run, 3) == 0)
-        replica_hand_over(&host->node.broker->topology.replica, 0);
+        replica_hand_over(&host->node.broker->topology->replica, 0);
     else if (queue)
         remote_hand_over(host->node.broker, queue, 0);
 }
@@ -192,8 +193,8 @@ static void step(struct run *run)
 static bool topologies_are_level(const struct world *world)
 {
     for (unsigned i = 1; i < world->host_count; i++)
-        if (world->hosts[i].node.broker->topology.replica.applied.index !=
-            world->hosts[0].node.broker->topology.replica.applied.index)
+        if (world->hosts[i].node.broker->topology->replica.applied.index !=
+            world->hosts[0].node.broker->topology->replica.applied.index)
             return false;
     return true;
 }

@@ -16,7 +16,7 @@ static void drop_old_commands(struct host *host)
 
 static void change_vhost(enum command_kind kind, const char *name, struct bytes description)
 {
-    trio_command((struct command){.kind = kind, .vhost = bytes_of(name), .arguments = description});
+    trio_command((struct command){.kind = kind, .vhost = bytes_of(name), .description = description});
 }
 
 Test(catch_up, a_snapshot_of_the_topology_leaves_nothing_of_deleted_vhosts)
@@ -76,7 +76,6 @@ static void declare_auto_delete(const char *name)
 
 static void ignore(struct task *task)
 {
-    (void)task;
 }
 
 Test(catch_up, a_snapshot_of_the_topology_keeps_the_waiting_room_of_an_exchange_whose_bindings_were_all_replaced)
@@ -106,7 +105,8 @@ static void change_user(enum command_kind kind, const char *name, const char *pa
 {
     struct buffer account = {0};
     user_describe_password(&account, bytes_of(password));
-    trio_command((struct command){.kind = kind, .name = bytes_of(name), .arguments = literal_keep(&account)});
+    trio_command(
+        (struct command){.kind = kind, .user.name = bytes_of(name), .user.description = literal_keep(&account)});
 }
 
 static void close_client(struct client *client, const struct error *reason)
@@ -122,7 +122,7 @@ Test(catch_up, a_snapshot_of_the_topology_expels_a_user_who_was_deleted_and_made
     struct error err;
     for (size_t i = 0; i < LENGTH(names); i++) {
         change_user(COMMAND_PUT_USER, names[i], "old");
-        cr_assert(client_login(&clients[i], hosts[2].node.broker, bytes_of(names[i]), BYTES("old"), true, &err));
+        cr_assert(node_authenticate(&clients[i], hosts[2].node.broker, bytes_of(names[i]), BYTES("old"), true, &err));
     }
     world_isolate(world, 2, true);
     world_run(world, 3000);
@@ -132,7 +132,7 @@ Test(catch_up, a_snapshot_of_the_topology_expels_a_user_who_was_deleted_and_made
     drop_old_commands(&hosts[0]);
     world_heal(world);
     AWAIT(3000, user_check_password(user_find(hosts[2].node.broker, BYTES("changed")), BYTES("new")));
-    cr_assert(!clients[0].user && clients[1].user);
+    cr_assert(!clients[0].principal && clients[1].principal);
     client_close(&clients[1]);
 }
 
@@ -142,8 +142,8 @@ static void put_policy(struct bytes definition)
 {
     struct buffer description = {0};
     policy_describe(&description, &(struct policy_spec){BYTES("^own$"), BYTES("queues"), definition, 0});
-    trio_command((struct command){COMMAND_PUT_POLICY, .vhost = BYTES("/"), .name = BYTES("limit"),
-                                  .arguments = literal_keep(&description)});
+    trio_command((struct command){COMMAND_PUT_POLICY, .vhost = BYTES("/"), .policy.name = BYTES("limit"),
+                                  .policy.description = literal_keep(&description)});
 }
 
 enum { COUNT = 10, LAPSE = 2000 };

@@ -201,7 +201,7 @@ static void stall_consumers(struct run *run, struct host *host)
 
 static void check_memory(struct run *run, struct host *host)
 {
-    const struct remote *remote = &host->node.broker->remote;
+    const struct remote *remote = host->node.broker->remote;
     HISTORY_CHECK(&run->history, remote->sessionless_size < 34 * MIB, "%s holds %zu MiB for unavailable queues",
                   host->name, remote->sessionless_size / MIB);
     const struct declared_queue *wide = run->stalled.host ? find_queue(host, "wide") : NULL;

@@ -58,7 +58,7 @@ void checker_observe(struct confirm_checker *checker, struct host *host)
 {
     const struct broker *broker = host->node.broker;
     const struct vhost *vhost = vhost_find(broker, BYTES("/"));
-    uint64_t index = broker->topology.replica.applied.index;
+    uint64_t index = broker->topology->replica.applied.index;
     if (!vhost || index <= checker->topology_index)
         return;
     bool may_have_missed_one = index > checker->topology_index + 1;

@@ -139,8 +139,9 @@ Test(confirm, a_fence_refuses_publishes_at_once_and_is_lifted_if_no_deletion_fol
     AWAIT(20, publisher->counts[EVENT_CONFIRMED] == 1);
 
     struct call call;
-    struct command late = {.kind = COMMAND_DELETE_QUEUE, .id = trio_find(&hosts[0], "q")->identity.id, .owner = 1};
-    topology_submit(&hosts[1].node.broker->topology, &late, call_begin(&call));
+    struct command late = {
+        .kind = COMMAND_DELETE_QUEUE, .deletion.queue_id = trio_find(&hosts[0], "q")->identity.id, .deletion.fence = 1};
+    topology_submit(hosts[1].node.broker->topology, &late, call_begin(&call));
     cr_assert(!trio_finish(&call, true) && counts_of_queue("q").ready == 1);
 }
 
@@ -206,7 +207,6 @@ Test(confirm, a_node_that_the_others_may_take_for_gone_confirms_nothing)
 
 static void ignore_wake(struct task *task)
 {
-    (void)task;
 }
 
 /* The first release reads every outcome but REMOTE_REFUSED as a confirm. */
@@ -292,7 +292,7 @@ Test(confirm, a_node_that_is_cut_off_refuses_what_it_cannot_route_until_it_has_c
         AWAIT(20, publisher->counts[EVENT_REFUSED] == 1);
         cr_assert_eq(publisher->counts[EVENT_RETURNED], 0);
         world_heal(world);
-        AWAIT(5000, !topology_is_cut_off(&hosts[host].node.broker->topology));
+        AWAIT(5000, !topology_is_cut_off(hosts[host].node.broker->topology));
         amqp_client_publish(publisher, FANOUT);
         AWAIT(20, publisher->counts[EVENT_CONFIRMED] == 1);
     }
@@ -359,8 +359,8 @@ static void permit(const char *write, const char *read)
     cr_assert(permission_describe(&permission, (struct bytes[]){BYTES(".*"), bytes_of(write), bytes_of(read)}, &err));
     trio_command((struct command){.kind = COMMAND_PUT_PERMISSION,
                                   .vhost = BYTES("/"),
-                                  .name = BYTES("guest"),
-                                  .arguments = literal_keep(&permission)});
+                                  .permission.user = BYTES("guest"),
+                                  .permission.description = literal_keep(&permission)});
 }
 
 Test(confirm, a_commit_checks_the_permissions_again)

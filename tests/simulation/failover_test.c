@@ -100,7 +100,7 @@ Test(failover, a_drained_node_leads_nothing_and_rebalancing_gives_it_a_share_aga
     trio_declare(&hosts[0], queue_spec_of("third", QUEUE_QUORUM, BYTES("")));
     warm_up();
     cr_assert(trio_finish(&call, cluster_drain_node(broker, first->name, true, call_begin(&call))));
-    AWAIT(1000, first->leader_counts[true] == 0 && replica_leader(&broker->topology.replica) != first->id);
+    AWAIT(1000, first->leader_counts[true] == 0 && replica_leader(&broker->topology->replica) != first->id);
     cr_assert(trio_finish(&call, cluster_drain_node(broker, first->name, false, call_begin(&call))));
     world_run(world, 100);
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
@@ -123,7 +123,7 @@ Test(failover, a_forgotten_node_leaves_its_groups_and_is_kept_out)
     cr_assert(cluster_is_critical_for(broker, history_queue(&hosts[0], SUBJECT_QUEUE)));
     cr_assert(trio_finish(&call, cluster_forget_node(broker, bytes_of(hosts[2].name), call_begin(&call))));
     AWAIT(1000,
-          trio_is_settled_on(&hosts[0], SUBJECT_QUEUE, 2) && replica_members(&broker->topology.replica)->count == 2);
+          trio_is_settled_on(&hosts[0], SUBJECT_QUEUE, 2) && replica_members(&broker->topology->replica)->count == 2);
     cr_assert(!trio_find(&hosts[0], "classic"));
     host_start(&hosts[2]);
     world_run(world, 3000);

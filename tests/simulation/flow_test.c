@@ -107,7 +107,7 @@ Test(flow, publishers_that_come_and_go_fill_an_unavailable_queue_only_to_its_bou
         amqp_client_close(publisher);
     }
     cr_assert_eq(refused, TRIES - 32, "%ju were refused", (uintmax_t)refused);
-    cr_assert_lt(hosts[0].node.broker->remote.sessionless_size, 33 * MIB);
+    cr_assert_lt(hosts[0].node.broker->remote->sessionless_size, 33 * MIB);
     cr_assert_eq(remote_link_to(hosts[0].node.broker, host_id(&hosts[0]))->unconfirmed_size, 0);
 }
 

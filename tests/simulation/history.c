@@ -31,7 +31,7 @@ static void describe_host(struct buffer *out, struct host *host)
 {
     const struct broker *broker = host->node.broker;
     buffer_format(out, "\n%s%s: topology", host->name, host_is_ready(host) ? "" : " (not ready)");
-    describe_replica(out, broker, &broker->topology.replica);
+    describe_replica(out, broker, &broker->topology->replica);
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
         const struct declared_queue *queue = history_queue(host, subject);
         if (!queue)
@@ -75,7 +75,7 @@ static void observe(struct world *world, struct host *host)
 {
     struct history *history = CONTAINER_OF(world, struct history, world);
     struct broker *broker = host->node.broker;
-    observe_replica(history, host, &broker->topology.replica, TOPOLOGY_LOG_ID);
+    observe_replica(history, host, &broker->topology->replica, TOPOLOGY_LOG_ID);
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
         const struct declared_queue *queue = history_queue(host, subject);
         HISTORY_CHECK(history, !queue || !queue->local || queue->local->replica, "%s has a damaged log", host->name);
@@ -166,7 +166,6 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
 
 static bool has_room(struct consumer *consumer)
 {
-    (void)consumer;
     return true;
 }
 

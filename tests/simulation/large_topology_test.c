@@ -9,7 +9,7 @@ enum { MANY = 2500 };
 
 static struct replica *replica_of(const struct host *host)
 {
-    return &host->node.broker->topology.replica;
+    return &host->node.broker->topology->replica;
 }
 
 static void finish_import(struct import *import)
@@ -88,7 +88,6 @@ static void cut_all_power(void)
 
 static void pause_between_slices(struct world *unused, struct host *host)
 {
-    (void)unused;
     host->paused = host == &hosts[0] && replica_of(host)->group->writer;
 }
 
@@ -122,7 +121,6 @@ static bool has_met;
 /* Slices take no simulated time, so only this makes one meet the snapshot that arrives. */
 static void save_while_a_snapshot_arrives(struct world *unused, struct host *host)
 {
-    (void)unused;
     struct raft_group *group = replica_of(host)->group;
     if (!group->snapshot_receive)
         return;
@@ -150,7 +148,6 @@ Test(large_topology, a_snapshot_from_the_leader_ends_one_that_the_follower_is_wr
 /* It then takes one turn each time that the test lets it. */
 static void pause_in_sweeps(struct world *unused, struct host *host)
 {
-    (void)unused;
     host->paused = host == &hosts[2] && host->node.broker->policy_update_count;
 }
 

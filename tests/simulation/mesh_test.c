@@ -7,13 +7,11 @@ static unsigned ups, downs;
 
 static void count_change(struct mesh_service *service, const struct peer *peer, bool up)
 {
-    (void)service, (void)peer;
     ++*(up ? &ups : &downs);
 }
 
 static enum mesh_verdict take_heartbeat(struct mesh_service *service, struct peer *peer, struct scanner *in)
 {
-    (void)service, (void)peer, (void)in;
     return MESH_TAKEN;
 }
 

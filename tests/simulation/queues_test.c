@@ -38,7 +38,6 @@ Test(queues, a_classic_queue_serves_other_nodes_and_refuses_them_while_its_own_i
 
 static void count_delivery(struct consumer *consumer, const struct delivery *delivery)
 {
-    (void)delivery;
     RING_PUSH(&CONTAINER_OF(consumer, struct sink, consumer)->received, struct received) = (struct received){0};
 }
 
@@ -213,9 +212,11 @@ Test(queues, compaction_keeps_a_tombstone_for_a_member_that_was_added_after_it_b
     world_run(world, 10000);
 
     world_isolate(world, 2, true);
-    struct command command = {
-        .kind = COMMAND_MOVE_MEMBER, .id = stream->identity->id, .owner = host_id(&hosts[2]), .flags = FLAG_ADD};
-    topology_submit(&hosts[0].node.broker->topology, &command, NULL);
+    struct command command = {.kind = COMMAND_MOVE_MEMBER,
+                              .move.queue_id = stream->identity->id,
+                              .move.member = host_id(&hosts[2]),
+                              .flags = FLAG_ADD};
+    topology_submit(hosts[0].node.broker->topology, &command, NULL);
     world_run(world, 500);
     stream->host->compacting = false;
     world_run(world, 10000);

@@ -48,7 +48,8 @@ Test(repair, when_all_members_are_damaged_none_gives_up_its_log)
 Test(repair, a_damaged_member_of_two_keeps_its_log)
 {
     uint64_t id = history_queue(&hosts[0], SUBJECT_QUEUE)->identity.id;
-    trio_command((struct command){COMMAND_MOVE_MEMBER, FLAG_REMOVE, .id = id, .owner = host_id(&hosts[1])});
+    trio_command(
+        (struct command){COMMAND_MOVE_MEMBER, FLAG_REMOVE, .move.queue_id = id, .move.member = host_id(&hosts[1])});
     AWAIT(5000, trio_is_settled_on(&hosts[0], SUBJECT_QUEUE, 2));
     trio_publish_both(&hosts[1], 100, 3000);
     world_run(world, 500);

@@ -50,17 +50,18 @@ Test(sick_node, only_the_same_user_replaces_an_exclusive_queue_and_only_while_it
     world_run(world, 3000);
 
     struct client other = hosts[1].node.guest;
-    struct user user = *other.user;
+    struct principal user = *other.principal;
     struct call call;
     struct name name;
-    user.id++;
-    other.user = &user;
+    user.user_id++;
+    user.is_operator = true;
+    other.principal = &user;
     cr_assert(
         !broker_declare_queue(&other, (struct queue_spec){BYTES("own"), .exclusive = true}, &name, call_begin(&call)));
     cr_assert_eq(call.request.err.code, ERROR_CONFLICT);
 
     /* The user is known from a snapshot too, and the old owner learns of its loss from one. */
-    log_take_snapshot(hosts[1].node.broker->topology.replica.log);
+    log_take_snapshot(hosts[1].node.broker->topology->replica.log);
     world_run(world, 2000);
     history_crash(&history, &hosts[1], SIM_KILL);
     host_start(&hosts[1]);
@@ -68,7 +69,7 @@ Test(sick_node, only_the_same_user_replaces_an_exclusive_queue_and_only_while_it
     struct amqp_client *successor = own_exclusive(1);
     cr_assert(amqp_client_is_open(successor));
     for (unsigned i = 0; i < 4; i++)
-        log_take_snapshot(hosts[i % 2].node.broker->topology.replica.log);
+        log_take_snapshot(hosts[i % 2].node.broker->topology->replica.log);
     world_heal(world);
     AWAIT(5000, owner->close_code == 320);
     world_run(world, 1000);
@@ -166,9 +167,10 @@ static void stop_node(unsigned host)
 
 static void drain_node(unsigned host)
 {
-    trio_command((struct command){.kind = COMMAND_MARK_NODE, .flags = FLAG_DRAINED, .id = host_id(&hosts[host])});
+    trio_command(
+        (struct command){.kind = COMMAND_MARK_NODE, .flags = NODE_DRAINED, .mark.node = host_id(&hosts[host])});
     world_run(world, 1000);
-    trio_command((struct command){.kind = COMMAND_MARK_NODE, .id = host_id(&hosts[host])});
+    trio_command((struct command){.kind = COMMAND_MARK_NODE, .mark.node = host_id(&hosts[host])});
 }
 
 Test(sick_node, the_end_of_a_consumers_node_is_no_failed_delivery_but_its_own_end_is)
@@ -271,7 +273,7 @@ Test(sick_node, a_leader_whose_disk_hangs_hands_over_within_five_seconds)
     AWAIT(5000, publisher->counts[EVENT_CONFIRMED] == 2);
     cr_assert(store_is_hung(hosts[0].node.store));
     declare_on(1, "declared-meanwhile", QUORUM_ARGUMENTS());
-    AWAIT(3000, topology_is_cut_off(&hosts[0].node.broker->topology));
+    AWAIT(3000, topology_is_cut_off(hosts[0].node.broker->topology));
     world_heal(world);
     AWAIT(3000, !store_is_hung(hosts[0].node.store) && trio_find(&hosts[0], "declared-meanwhile"));
 }

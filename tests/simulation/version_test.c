@@ -41,7 +41,7 @@ Test(version, it_rises_in_a_new_cluster_and_outlasts_a_snapshot_and_a_restart)
     start_founders(3);
     for (unsigned i = 0; i < 3; i++) {
         cr_assert(version_at(i) == FEATURE_VERSION_2 && format_at(i) == 2);
-        log_take_snapshot(world.hosts[i].node.broker->topology.replica.log);
+        log_take_snapshot(world.hosts[i].node.broker->topology->replica.log);
     }
     world_run(&world, 3000);
     for (unsigned i = 0; i < 3; i++)
@@ -86,10 +86,10 @@ Test(version, the_boot_of_an_older_node_announces_no_newer_version)
     start_founders(3);
     uint64_t id = host_id(&world.hosts[2]);
     struct command boot = {.kind = COMMAND_BOOT,
-                           .id = id,
-                           .name = bytes_of(world.hosts[2].name),
-                           .destination = bytes_of(world.hosts[2].name)};
-    topology_submit(&world.hosts[2].node.broker->topology, &boot, NULL);
+                           .node.id = id,
+                           .node.name = bytes_of(world.hosts[2].name),
+                           .node.address = bytes_of(world.hosts[2].name)};
+    topology_submit(world.hosts[2].node.broker->topology, &boot, NULL);
     world_run(&world, 100);
     host_crash(&world.hosts[2], SIM_KILL);
     world_run(&world, 100);

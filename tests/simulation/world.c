@@ -64,7 +64,7 @@ void host_start(struct host *host)
 void host_crash(struct host *host, enum sim_crash kind)
 {
     network_sever(host, kind == SIM_KILL);
-    amqp_server_close(&host->amqp);
+    connection_set_close(&host->amqp.set);
     node_crash(&host->node, kind);
     network_sever(host, false);
     host->paused = false;
@@ -119,7 +119,7 @@ static uint64_t take_turn(struct host *host)
     bool busy = loop_idle_time(&node->loop) == 0;
     loop_run(&node->loop);
     shrink_segments(node);
-    if (host->ready.done && !node->guest.user && !node->broker->host.stopping && !world->without_guests)
+    if (host->ready.done && !node->guest.principal && !node->broker->host.stopping && !world->without_guests)
         node_login(node, &node->guest, "guest", "guest");
     if (world->observe)
         world->observe(world, host);

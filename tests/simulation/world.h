@@ -65,7 +65,7 @@ static inline bool host_is_up(const struct host *host)
 /* Its `node.guest` is then logged in. */
 static inline bool host_is_ready(const struct host *host)
 {
-    return host_is_up(host) && host->node.guest.user;
+    return host_is_up(host) && host->node.guest.principal;
 }
 
 /* Of its node, which must be up. */

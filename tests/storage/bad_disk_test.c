@@ -93,7 +93,6 @@ static void do_harm(struct trial *trial, struct seeded *random)
 
 static void refuse_change(void *trial, bool is_sync)
 {
-    (void)is_sync;
     fail(trial, "unchanged", NULL);
 }
 

@@ -17,8 +17,6 @@ static void (*check_wreck)(struct sim_disk *wreck);
 
 static void cut_power(void *context, bool is_sync)
 {
-    (void)context;
-    (void)is_sync;
     for (unsigned i = 0; i < CUTS_PER_STEP; i++) {
         struct sim_disk *wreck = sim_disk_crash(node.disk, SIM_POWER_CUT);
         check_wreck(wreck);
@@ -34,7 +32,6 @@ static bool is_installed;
 
 static bool count_entry(void *count, const struct entry *entry, struct error *err)
 {
-    (void)err;
     *(unsigned *)count += entry->count;
     return true;
 }
@@ -56,7 +53,6 @@ static void check_intake(struct sim_disk *wreck)
 
 static void ignore(struct task *task)
 {
-    (void)task;
 }
 
 Test(sync, a_rebuilt_follower_has_all_that_it_was_sent_or_none)

@@ -169,15 +169,26 @@ void node_restart(struct node *node, enum restart kind)
 
 static void force_close(struct client *client, const struct error *reason)
 {
-    (void)reason;
     client_close(client);
+}
+
+bool node_authenticate(struct client *client, struct broker *broker, struct bytes name, struct bytes password,
+                       bool from_loopback, struct error *err)
+{
+    /* The table of users answers at once, so the loop need not run. */
+    struct authentication login = {0};
+    authenticate(broker, &(struct credentials){name, password, .from_loopback = from_loopback}, &login);
+    *err = login.request.err;
+    bool ok = login.principal && client_login(client, broker, login.principal, err);
+    authentication_end(&login);
+    return ok;
 }
 
 void node_login(struct node *node, struct client *client, const char *user, const char *password)
 {
     struct error err;
     *client = (struct client){.force_close = force_close};
-    if (!client_login(client, node->broker, bytes_of(user), bytes_of(password), true, &err) ||
+    if (!node_authenticate(client, node->broker, bytes_of(user), bytes_of(password), true, &err) ||
         !client_enter(client, BYTES("/"), &err))
         cr_assert_fail("%s", err.text);
 }
@@ -185,7 +196,7 @@ void node_login(struct node *node, struct client *client, const char *user, cons
 void node_command(struct node *node, struct command command)
 {
     struct call call;
-    topology_submit(&node->broker->topology, &command, call_begin(&call));
+    topology_submit(node->broker->topology, &command, call_begin(&call));
     cr_assert(node_finish(node, &call, true), "%s", call.request.err.text);
 }
 

@@ -2,8 +2,13 @@
  * test makes it, and time passes only in node_pass_time(). */
 #pragma once
 
+#include "broker/apply/apply.h"
+#include "broker/auth/client.h"
 #include "broker/broker.h"
+#include "broker/model/state.h"
 #include "broker/ops/operations.h"
+#include "broker/remote/remote.h"
+#include "broker/routing/route.h"
 #include "support/literals.h"
 #include "support/sim_disk.h"
 
@@ -62,6 +67,8 @@ bool node_finish(struct node *node, struct call *call, bool started);
 /* Logs in from loopback, and enters the default vhost. */
 void node_login(struct node *node, struct client *client, const char *user, const char *password);
 /* Submits a command, which must be accepted. */
+bool node_authenticate(struct client *client, struct broker *broker, struct bytes name, struct bytes password,
+                       bool from_loopback, struct error *err);
 void node_command(struct node *node, struct command command);
 
 /* Adds x-queue-type to the arguments. */

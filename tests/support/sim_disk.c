@@ -252,8 +252,6 @@ static int write_file(struct disk *disk, int file, struct bytes bytes, uint64_t 
 
 static void start_sync(struct disk *disk, int file)
 {
-    (void)disk;
-    (void)file;
 }
 
 static int sync_file(struct disk *disk, int file)

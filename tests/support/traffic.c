@@ -44,7 +44,6 @@ void traffic_fill(struct node *node, const char *queue, struct range numbers, ui
 
 static bool has_room(struct consumer *consumer)
 {
-    (void)consumer;
     return true;
 }
 

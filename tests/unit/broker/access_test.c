@@ -12,14 +12,16 @@ static struct error refusal;
 static bool can_log_in(const char *user, const char *password, bool from_loopback)
 {
     struct client client = {0};
-    bool accepted = client_login(&client, node.broker, bytes_of(user), bytes_of(password), from_loopback, &refusal);
+    bool accepted =
+        node_authenticate(&client, node.broker, bytes_of(user), bytes_of(password), from_loopback, &refusal);
     client_close(&client);
     return accepted;
 }
 
 static void put_user(const char *name, struct bytes description)
 {
-    node_command(&node, (struct command){COMMAND_PUT_USER, .name = bytes_of(name), .arguments = description});
+    node_command(&node,
+                 (struct command){COMMAND_PUT_USER, .user.name = bytes_of(name), .user.description = description});
 }
 
 static struct field from_base64(const char *text)
@@ -84,7 +86,7 @@ Test(access, every_login_compares_a_whole_hash_in_constant_time)
         struct client client = {0};
         compared = 0;
         bool admitted =
-            client_login(&client, node.broker, bytes_of(attempts[i][0]), bytes_of(attempts[i][1]), true, &refusal);
+            node_authenticate(&client, node.broker, bytes_of(attempts[i][0]), bytes_of(attempts[i][1]), true, &refusal);
         cr_assert(admitted == (i == 0) && compared == SALT_AND_SHA256, "%s:%s", attempts[i][0], attempts[i][1]);
         client_close(&client);
     }
@@ -110,8 +112,8 @@ static void grant(const char *const patterns[ACCESS_COUNT])
     struct buffer description = {0};
     for (enum access access = 0; access < ACCESS_COUNT; access++)
         table_add_string(&description, bytes_of(access_name(access)), bytes_of(patterns[access]));
-    node_command(&node, (struct command){COMMAND_PUT_PERMISSION, .vhost = BYTES("/"), .name = BYTES("ann"),
-                                         .arguments = literal_keep(&description)});
+    node_command(&node, (struct command){COMMAND_PUT_PERMISSION, .vhost = BYTES("/"), .permission.user = BYTES("ann"),
+                                         .permission.description = literal_keep(&description)});
 }
 
 static void admit_ann(void)
@@ -288,12 +290,12 @@ static void expect_refusal_without(const struct operation *operation, enum acces
     const char *patterns[ACCESS_COUNT] = {".*", ".*", ".*"};
     patterns[missing] = pattern_of("^(?!", operation->needs[missing], "$)");
     grant(patterns);
-    uint64_t commands = node.broker->topology.submitted;
+    uint64_t commands = node.broker->topology->submitted;
     cr_assert_not(operation->run(), "ann may %s without %s access", operation->name, access_name(missing));
     cr_assert_eq(refusal.code, ERROR_DENIED);
     assert_contains(refusal.text, "%s access to ", access_name(missing));
     assert_contains(refusal.text, " '%s' in vhost '/' refused for user 'ann'", operation->needs[missing]);
-    cr_assert_eq(node.broker->topology.submitted, commands);
+    cr_assert_eq(node.broker->topology->submitted, commands);
 }
 
 TEST_ON_EVERY_TYPE(access, each_operation_needs_its_permissions_and_no_others)
@@ -338,7 +340,8 @@ Test(access, a_redrive_ends_when_its_user_may_no_longer_read)
         redrive_start(&node.guest, BYTES("dead"), (struct redrive_selection){.count = UINT64_MAX}, call_begin(&call));
     while (queue_count(origin).ready == 0)
         cr_assert(node_step(&node));
-    cr_assert(permission_put(node.guest.user, (struct permission_scope){.vhost = node.guest.vhost->name},
+    cr_assert(permission_put(principal_user(node.broker, node.guest.principal),
+                             (struct permission_scope){.vhost = node.guest.vhost->name},
                              TABLE(ENTRY("write", field_string(".*"))), &refusal));
     cr_assert(!node_finish(&node, &call, true) && call.request.err.code == ERROR_DENIED);
     redrive_end(redrive);

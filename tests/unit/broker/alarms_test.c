@@ -13,7 +13,6 @@ static uint64_t in_use, freed, releases; /* What is freed stays resident until i
 
 static struct resource_usage probe(void *context)
 {
-    (void)context;
     return (struct resource_usage){.memory_used = in_use + freed, .disk_free = UINT64_MAX};
 }
 

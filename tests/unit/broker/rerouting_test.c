@@ -16,7 +16,6 @@ static bool is_cut_off;
 
 static bool tell_cut_off(struct queue_host *host)
 {
-    (void)host;
     return is_cut_off;
 }
 
@@ -28,7 +27,6 @@ static void set_cut_off(bool value)
 
 static bool miss(struct queue *queue, struct message *message, struct confirm_token token)
 {
-    (void)queue;
     missed_count++;
     confirm_token_expect(token);
     confirm_token_miss(token, message);
@@ -242,8 +240,6 @@ static struct ring unanswered = RING_OF(struct confirm_token);
 
 static bool take_without_answer(struct queue *queue, struct message *message, struct confirm_token token)
 {
-    (void)queue;
-    (void)message;
     confirm_token_expect(token);
     *(struct confirm_token *)ring_push(&unanswered) = token;
     return true;

@@ -120,7 +120,7 @@ Test(super_stream, a_refusal_leaves_nothing_behind)
     cr_assert_eq(create_as(aged, "a", "0"), ERROR_INVALID);
     node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST,
                                          .vhost = BYTES("/"),
-                                         .arguments = TABLE(ENTRY("max-queues", field_long(4)))});
+                                         .description = TABLE(ENTRY("max-queues", field_long(4)))});
     cr_assert_eq(create("s", "a b c", "0 1 2"), ERROR_INVALID);
     cr_assert_eq(node.guest.vhost->queues.count, 2);
     cr_assert_eq(create("s", "a b", "0 1"), 0);

@@ -115,7 +115,8 @@ static void check_users(void)
     struct client client;
     struct error err;
     node_login(&node, &client, "ann", "secret");
-    cr_assert(user_has_tag(client.user, BYTES("monitoring")) && !user_has_tag(client.user, BYTES("administrator")));
+    cr_assert(principal_has_tag(client.principal, BYTES("monitoring")) &&
+              !principal_has_tag(client.principal, BYTES("administrator")));
     cr_assert(client_check_access(&client, ACCESS_READ, DESTINATION_QUEUE, BYTES("ann.q"), &err));
     cr_assert_not(client_check_access(&client, ACCESS_READ, DESTINATION_QUEUE, BYTES("q"), &err));
     cr_assert_not(client_enter(&client, BYTES("other"), &err));
@@ -130,9 +131,10 @@ Test(topology, users_and_vhosts_last_and_the_defaults_are_made_only_once)
     user_describe_password(&user, BYTES("secret"));
     user_describe_tags(&user, BYTES("management monitoring"));
     node_command(&node, (struct command){COMMAND_PUT_VHOST, .vhost = BYTES("other")});
-    node_command(&node, (struct command){COMMAND_PUT_USER, .name = BYTES("ann"), .arguments = literal_keep(&user)});
-    node_command(&node, (struct command){COMMAND_PUT_PERMISSION, .vhost = BYTES("/"), .name = BYTES("ann"),
-                                         .arguments = TABLE(ENTRY("read", field_string("^ann\\.")))});
+    node_command(
+        &node, (struct command){COMMAND_PUT_USER, .user.name = BYTES("ann"), .user.description = literal_keep(&user)});
+    node_command(&node, (struct command){COMMAND_PUT_PERMISSION, .vhost = BYTES("/"), .permission.user = BYTES("ann"),
+                                         .permission.description = TABLE(ENTRY("read", field_string("^ann\\.")))});
     node.options.default_user = "latecomer";
     check_after_every_restart(check_users);
 }
@@ -270,8 +272,9 @@ Test(topology, changes_after_a_large_snapshot_outlast_checkpoints)
     memset(buffer_extend(&filler, 16 * KIB), 'x', 16 * KIB);
     for (unsigned round = 0; round < RESTART_KIND_COUNT; round++) {
         for (uint64_t start = node_checkpoints(&node); node_checkpoints(&node) < start + 2;)
-            node_command(
-                &node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/"), .key = buffer_bytes(&filler)});
+            node_command(&node, (struct command){.kind = COMMAND_DELETE_EXCHANGE,
+                                                 .vhost = BYTES("/"),
+                                                 .exchange.name = buffer_bytes(&filler)});
         node_restart(&node, round);
         check_many_and_late();
     }
@@ -280,13 +283,13 @@ Test(topology, changes_after_a_large_snapshot_outlast_checkpoints)
 
 static bool is_saving(void)
 {
-    return node.broker->topology.replica.group->writer;
+    return node.broker->topology->replica.group->writer;
 }
 
 static void begin_saving(void)
 {
     node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/")});
-    log_back_up(node.broker->topology.replica.log, true);
+    log_back_up(node.broker->topology->replica.log, true);
     while (!is_saving())
         cr_assert(node_step(&node));
 }
@@ -332,10 +335,10 @@ Test(topology, a_large_snapshot_that_the_disk_refuses_is_written_when_there_is_r
     node.disk->capacity = sim_disk_usage(node.disk, "*");
     /* Each takes the place of the one that a batch has yet to copy. */
     for (unsigned i = 0; i < 16; i++)
-        log_take_snapshot(node.broker->topology.replica.log);
+        log_take_snapshot(node.broker->topology->replica.log);
     node_pass_time(&node, QUIET_TIME);
     cr_assert(store_is_full(node.store) && node.store->commit.in_flight);
-    log_take_snapshot(node.broker->topology.replica.log);
+    log_take_snapshot(node.broker->topology->replica.log);
     node.disk->capacity = capacity;
     node_pass_time(&node, QUIET_TIME);
     cr_assert_not(store_is_full(node.store));
@@ -362,7 +365,7 @@ static void run_until_in_checkpoint(void)
 {
     while (!node.store->in_checkpoint) {
         if (!node_step(&node))
-            log_take_snapshot(node.broker->topology.replica.log);
+            log_take_snapshot(node.broker->topology->replica.log);
     }
 }
 
@@ -404,9 +407,9 @@ static void put_limit(int64_t length, struct call *call)
     policy_describe(&description, &(struct policy_spec){.pattern = BYTES(".*"),
                                                         .apply_to = BYTES("queues"),
                                                         .definition = TABLE(ENTRY("max-length", field_long(length)))});
-    struct command command = {COMMAND_PUT_POLICY, .vhost = BYTES("/"), .name = BYTES("limit"),
-                              .arguments = literal_keep(&description)};
-    topology_submit(&node.broker->topology, &command, call ? call_begin(call) : NULL);
+    struct command command = {COMMAND_PUT_POLICY, .vhost = BYTES("/"), .policy.name = BYTES("limit"),
+                              .policy.description = literal_keep(&description)};
+    topology_submit(node.broker->topology, &command, call ? call_begin(call) : NULL);
 }
 
 static size_t count_limited_to(int64_t length)
@@ -474,16 +477,16 @@ Test(topology, what_is_left_of_a_large_exchange_touches_neither_its_namesake_nor
     declare_many_queues();
     char *last = xformat("%0200u", MANY - 1);
     const struct command commands[] = {
-        {.kind = COMMAND_DELETE_EXCHANGE, .vhost = BYTES("/"), .name = BYTES("wide")},
+        {.kind = COMMAND_DELETE_EXCHANGE, .vhost = BYTES("/"), .exchange.name = BYTES("wide")},
         {.kind = COMMAND_DECLARE_EXCHANGE,
          .flags = FLAG_DURABLE | FLAG_AUTO_DELETE,
          .vhost = BYTES("/"),
-         .name = BYTES("wide"),
-         .type = BYTES("direct")},
-        {.kind = COMMAND_DELETE_QUEUE, .id = node_queue(&node, last)->identity->id},
+         .exchange.name = BYTES("wide"),
+         .exchange.type = BYTES("direct")},
+        {.kind = COMMAND_DELETE_QUEUE, .deletion.queue_id = node_queue(&node, last)->identity->id},
     };
     for (size_t i = 0; i < LENGTH(commands); i++)
-        topology_submit(&node.broker->topology, &commands[i], NULL);
+        topology_submit(node.broker->topology, &commands[i], NULL);
     for (unsigned round = 0; round < 2; round++) {
         node_settle(&node);
         cr_assert(find_exchange("wide") && !node_queue(&node, last));
@@ -498,7 +501,7 @@ static struct command protection(bool is_on)
 {
     struct field flag = {FIELD_BOOLEAN, is_on ? BYTES("\1") : BYTES("\0")};
     return (struct command){
-        .kind = COMMAND_PUT_VHOST, .vhost = BYTES("/"), .arguments = TABLE(ENTRY("protected_from_deletion", flag))};
+        .kind = COMMAND_PUT_VHOST, .vhost = BYTES("/"), .description = TABLE(ENTRY("protected_from_deletion", flag))};
 }
 
 Test(topology, a_large_vhost_goes_whole_unless_it_is_protected)
@@ -507,7 +510,7 @@ Test(topology, a_large_vhost_goes_whole_unless_it_is_protected)
     declare_many_queues();
     struct command protect = protection(true);
     /* The first deletion is asked for before this has been applied, and the second after. */
-    topology_submit(&node.broker->topology, &protect, NULL);
+    topology_submit(node.broker->topology, &protect, NULL);
     for (unsigned round = 0; round < 2; round++) {
         cr_assert_not(node_finish(&node, &call, admin_delete_vhost(node.broker, BYTES("/"), call_begin(&call))));
         cr_assert_eq(node.broker->queues.count, MANY);
@@ -538,7 +541,7 @@ Test(topology, a_snapshot_that_gives_two_queues_one_id_is_refused)
     node_pass_time(&node, QUIET_TIME);
     uint64_t id = identity->id;
     identity->id = first->identity->id;
-    log_take_snapshot(node.broker->topology.replica.log);
+    log_take_snapshot(node.broker->topology->replica.log);
     identity->id = id;
     node_pass_time(&node, QUIET_TIME);
     node_crash(&node, SIM_KILL);
@@ -574,11 +577,11 @@ Test(topology, at_its_limit_it_takes_nothing_new_until_something_is_deleted)
 {
     static const uint8_t zeros[5000];
     struct bytes large = TABLE(ENTRY("k", ((struct field){FIELD_STRING, {zeros, sizeof zeros}})));
-    node.broker->topology.size_max = 8000;
+    node.broker->topology->size_max = 8000;
     cr_assert(try_declare("a", large) && try_declare("b", large));
     cr_assert_not(try_declare("c", NO_TABLE));
     node_restart(&node, RESTART_CLEAN);
-    node.broker->topology.size_max = 8000;
+    node.broker->topology->size_max = 8000;
     cr_assert(try_declare("a", large) && !try_declare("c", NO_TABLE));
     node_delete(&node, "a");
     cr_assert(try_declare("c", NO_TABLE));

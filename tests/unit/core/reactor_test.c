@@ -78,7 +78,6 @@ static size_t on_receive(struct link_user *user, struct bytes input)
 
 static void on_ended(struct link_user *user, const char *reason)
 {
-    (void)user, (void)reason;
 }
 
 static void open_pair(struct end pair[2], bool between_nodes)
@@ -147,7 +146,6 @@ static _Atomic unsigned steps_on_loop, steps_elsewhere;
 
 static void note_step(const SSL *ssl, int where, int result)
 {
-    (void)ssl, (void)result;
     if (where & SSL_CB_LOOP)
         ++*(pthread_equal(pthread_self(), loop_thread) ? &steps_on_loop : &steps_elsewhere);
 }

@@ -172,7 +172,6 @@ static void publish(void)
 
 static void confirm(struct task *task)
 {
-    (void)task;
     uint64_t last;
     bool accepted;
     for (uint64_t count; (count = confirm_tracker_take(run.tracker, &last, &accepted));)

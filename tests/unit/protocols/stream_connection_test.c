@@ -13,13 +13,10 @@ static struct buffer frame;
 
 static void ignore(struct link *link)
 {
-    (void)link;
 }
 
 static void set_reading(struct link *link, bool reading)
 {
-    (void)link;
-    (void)reading;
 }
 
 static void set_up(void)
@@ -33,7 +30,7 @@ static void set_up(void)
 
 static void tear_down(void)
 {
-    stream_server_close(&server);
+    connection_set_close(&server.set);
     node_settle(&node);
     node_free(&node);
     for (size_t i = 0; i < LENGTH(links); i++)

@@ -321,7 +321,7 @@ Test(space, publishers_wait_until_the_journal_has_room_for_what_they_sent)
 
 static uint64_t topology_tail_size(void)
 {
-    const struct log *log = node.broker->topology.replica.log;
+    const struct log *log = node.broker->topology->replica.log;
     return log_span(log, log_span_count(log) - 1).size;
 }
 

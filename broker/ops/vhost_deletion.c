@@ -1,0 +1,90 @@
+/* Deletes most of a large vhost's queues a few at a time, and then the vhost, so that no one command holds up the loop.
+ * A vhost whose deletion fails or is cut short keeps the queues that are left, and can be deleted again. */
+#include "broker/model/state.h"
+#include "broker/ops/admin.h"
+#include "broker/topology/topology.h"
+
+enum {
+    QUEUES_AT_ONCE = 1024, /* What the last command may take with it. */
+    QUEUES_IN_STEP = 128,
+};
+
+struct vhost_deletion {
+    struct request step;
+    struct broker *broker;
+    struct list in_all;
+    struct request_slot caller;
+    struct bytes name;
+    uint32_t cursor;
+    size_t steps_left; /* Clients may be adding more meanwhile. */
+};
+
+/* Those that its deletion would remove now. */
+static size_t count_queues(const struct vhost *vhost)
+{
+    return vhost && !vhost_is_protected(vhost) ? vhost->queues.count : 0;
+}
+
+/* A protection may be ahead of these commands in the log, and not yet applied here. */
+static void delete_some_queues(struct vhost_deletion *job, const struct vhost *vhost)
+{
+    struct command command = {.kind = COMMAND_DELETE_QUEUE, .flags = FLAG_IF_UNPROTECTED};
+    for (size_t count = 0; count < QUEUES_IN_STEP;) {
+        for (struct hash_link *link = hash_scan(&vhost->queues, &job->cursor); link; link = link->next, count++) {
+            command.deletion.queue_id = CONTAINER_OF(link, struct declared_queue, by_name)->identity.id;
+            request_cancel(&job->step);
+            topology_submit(job->broker->topology, &command, &job->step);
+        }
+    }
+}
+
+static void destroy(struct vhost_deletion *job)
+{
+    request_cancel(&job->step);
+    request_slot_take(&job->caller);
+    list_remove(&job->in_all);
+    bytes_free(job->name);
+    free(job);
+}
+
+static void finish(struct vhost_deletion *job)
+{
+    struct command command = {.kind = COMMAND_DELETE_VHOST, .vhost = job->name};
+    if (request_failed(&job->step))
+        request_slot_complete(&job->caller, job->broker->loop, &job->step.err);
+    else
+        topology_submit(job->broker->topology, &command, request_slot_take(&job->caller));
+    destroy(job);
+}
+
+/* Only the last command of a step is awaited, because they are applied in order. */
+static void take_step(struct task *task)
+{
+    struct vhost_deletion *job = CONTAINER_OF(task, struct vhost_deletion, step.done);
+    const struct vhost *vhost = vhost_find(job->broker, job->name);
+    if (request_failed(&job->step) || job->steps_left-- == 0 || count_queues(vhost) <= QUEUES_AT_ONCE)
+        finish(job);
+    else
+        delete_some_queues(job, vhost);
+}
+
+bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request *request)
+{
+    struct vhost_deletion *job = xmalloc(sizeof *job);
+    *job = (struct vhost_deletion){
+        .step.done.run = take_step,
+        .broker = broker,
+        .name = bytes_copy(name),
+        .steps_left = count_queues(vhost_find(broker, name)) / QUEUES_IN_STEP,
+    };
+    request_slot_put(&job->caller, request);
+    list_add(&broker->vhost_deletions, &job->in_all);
+    take_step(&job->step.done);
+    return true;
+}
+
+void vhost_deletions_free(struct broker *broker)
+{
+    LIST_EACH (job, &broker->vhost_deletions, struct vhost_deletion, in_all)
+        destroy(job);
+}

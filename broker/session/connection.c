@@ -1,0 +1,259 @@
+#include "broker/session/connection.h"
+
+#include "broker/model/state.h"
+#include "broker/session/login.h"
+#include "broker/session/session.h"
+#include "core/base/logger.h"
+
+enum { REPLIES_UNSENT_MAX = 16 * 1024 * 1024, SILENT_TICKS_MAX = 4 /* Two heartbeat intervals. */ };
+
+/* ---- Pausing ---- */
+
+void connection_pause(struct connection *connection, enum pause_reason reason)
+{
+    connection->paused |= reason;
+    link_set_reading(connection->link, false);
+}
+
+void connection_resume(struct connection *connection, unsigned reasons)
+{
+    if (!(connection->paused & reasons))
+        return;
+    connection->paused &= ~reasons;
+    if (!connection->paused && connection->phase != PHASE_CLOSED)
+        link_set_reading(connection->link, true);
+}
+
+void connection_await_room(struct connection *connection, struct queue *queue)
+{
+    connection_pause(connection, PAUSE_FOR_ROOM);
+    queue_await_room(queue, &connection->room);
+    alarms_await_raised(&connection->set->broker->alarms, &connection->block);
+}
+
+static void on_room(struct task *task)
+{
+    struct connection *connection = CONTAINER_OF(task, struct connection, room);
+    task_cancel(&connection->block);
+    connection_resume(connection, PAUSE_FOR_ROOM);
+}
+
+bool connection_block_on_alarm(struct connection *connection)
+{
+    struct alarms *alarms = &connection->set->broker->alarms;
+    if (!alarms->raised || (connection->paused & PAUSE_FOR_ALARM))
+        return alarms->raised;
+    connection_pause(connection, PAUSE_FOR_ALARM);
+    alarms_await_clear(alarms, &connection->unblock);
+    if (connection->ops->blocked)
+        connection->ops->blocked(connection, alarms_reason(alarms));
+    return true;
+}
+
+/* A client that waits for room is not read, so no publish of its own would meet the alarm and tell it why. */
+static void on_alarm(struct task *task)
+{
+    connection_block_on_alarm(CONTAINER_OF(task, struct connection, block));
+}
+
+static void unblock(struct task *task)
+{
+    struct connection *connection = CONTAINER_OF(task, struct connection, unblock);
+    if (connection->ops->blocked)
+        connection->ops->blocked(connection, NULL);
+    connection_resume(connection, PAUSE_FOR_ALARM);
+}
+
+/* ---- Time ---- */
+
+void connection_set_deadline(struct connection *connection, uint64_t delay)
+{
+    connection->has_deadline = true;
+    timer_set(connection->loop, &connection->timer, delay);
+}
+
+/* A tick is half of the heartbeat interval. */
+static void await_tick(struct connection *connection)
+{
+    connection->has_deadline = false;
+    timer_cancel(connection->loop, &connection->timer);
+    if (connection->heartbeat)
+        timer_set(connection->loop, &connection->timer, connection->heartbeat * UINT64_C(500));
+}
+
+static void on_timer(struct timer *timer)
+{
+    struct connection *connection = CONTAINER_OF(timer, struct connection, timer);
+    if (connection->has_deadline) {
+        connection_drop(connection, connection->phase == PHASE_OPENING ? "the handshake took too long" : NULL);
+        return;
+    }
+    if (connection->has_heard || connection_is_unread(connection)) {
+        connection->silent_ticks = 0;
+    } else if (++connection->silent_ticks > SILENT_TICKS_MAX) {
+        connection_drop(connection, "missed heartbeats from client");
+        return;
+    }
+    if (!connection->has_spoken && !link_congested(connection->link))
+        connection->ops->add_heartbeat(link_output(connection->link));
+    connection->has_heard = connection->has_spoken = false;
+    await_tick(connection);
+}
+
+/* ---- The link ---- */
+
+/* Heartbeats are left out, so that an idle connection keeps no history. */
+static void count_bytes(struct connection *connection, enum counter counter, size_t size)
+{
+    if (connection->phase == PHASE_RUNNING && size > connection->ops->heartbeat_size)
+        session_count(&(struct session){&connection->client, .meter = &connection->meter}, counter, size);
+}
+
+/* Deliveries stop at congestion by themselves, one message later, and must not stop the acks for them. */
+static bool has_unread_replies(const struct connection *connection)
+{
+    size_t unsent = connection->link->output.size;
+    return unsent > LINK_OUTPUT_HIGH &&
+           (connection->phase != PHASE_RUNNING || unsent > REPLIES_UNSENT_MAX + connection->set->max_message_size);
+}
+
+static size_t on_receive(struct link_user *user, struct bytes input)
+{
+    struct connection *connection = CONTAINER_OF(user, struct connection, link_user);
+    size_t taken = 0;
+    connection->has_heard = true;
+    for (size_t size = 1; size && connection->phase != PHASE_CLOSED && !connection->paused; taken += size) {
+        size = connection->ops->receive(connection, bytes_skip(input, taken));
+        if (size && connection->phase != PHASE_CLOSED && has_unread_replies(connection))
+            connection_pause(connection, PAUSE_FOR_OUTPUT);
+    }
+    count_bytes(connection, COUNT_BYTES_RECEIVED, taken);
+    return taken;
+}
+
+static void on_sent(struct link_user *user, size_t size)
+{
+    count_bytes(CONTAINER_OF(user, struct connection, link_user), COUNT_BYTES_SENT, size);
+}
+
+static void on_drained(struct link_user *user)
+{
+    struct connection *connection = CONTAINER_OF(user, struct connection, link_user);
+    if (connection->ops->drained)
+        connection->ops->drained(connection);
+    connection_resume(connection, PAUSE_FOR_OUTPUT);
+    list_move_all(&connection->loop->soon, &connection->starved);
+}
+
+static void on_ended(struct link_user *user, const char *reason)
+{
+    struct connection *connection = CONTAINER_OF(user, struct connection, link_user);
+    if (connection->ops->ended)
+        connection->ops->ended(connection, reason);
+    else
+        connection_drop(connection, reason);
+}
+
+/* ---- Opening and closing ---- */
+
+static void reap(struct task *task)
+{
+    struct connection *connection = CONTAINER_OF(task, struct connection, reap);
+    list_remove(&connection->in_set);
+    bytes_free(connection->client_properties);
+    free(connection);
+}
+
+void connection_open(struct connection *connection, const struct connection_ops *ops, struct connection_set *set,
+                     struct link *link)
+{
+    *connection = (struct connection){
+        .ops = ops,
+        .set = set,
+        .loop = set->broker->loop,
+        .link = link,
+        .link_user = {.receive = on_receive, .drained = on_drained, .ended = on_ended, .sent = on_sent},
+        .client = {ops->protocol, ops->force_close, ops->recheck_permissions, .reporter = ops->reporter},
+        .connected_at = set->broker->loop->wall,
+        .timer.fire = on_timer,
+        .room.run = on_room,
+        .block.run = on_alarm,
+        .unblock.run = unblock,
+        .reap.run = reap,
+    };
+    link->user = &connection->link_user;
+    list_init(&connection->starved);
+    list_add(&set->connections, &connection->in_set);
+    connection_set_deadline(connection, set->login->timeout);
+}
+
+bool connection_enter(struct connection *connection, struct bytes vhost, struct error *err)
+{
+    if (broker_is_drained(connection->set->broker))
+        return error_set(err, ERROR_FORCED_CLOSE, "Node was put into maintenance mode");
+    if (!client_enter(&connection->client, vhost, err))
+        return false;
+    logger_info("%s connection %s: user '%.*s' authenticated and granted access to vhost '%.*s'", connection->ops->name,
+                connection_name(connection).text, BYTES_ARGS(connection->client.principal->name), BYTES_ARGS(vhost));
+    connection->phase = PHASE_RUNNING;
+    await_tick(connection);
+    return true;
+}
+
+void connection_begin_closing(struct connection *connection)
+{
+    connection->phase = MAX(connection->phase, PHASE_CLOSING);
+    login_cancel(connection);
+    client_close(&connection->client);
+    meter_free(&connection->set->broker->meters, &connection->meter);
+    task_cancel(&connection->room);
+    task_cancel(&connection->block);
+    task_cancel(&connection->unblock);
+    connection_resume(connection, ~0U);
+}
+
+void connection_drop(struct connection *connection, const char *reason)
+{
+    if (connection->phase == PHASE_CLOSED)
+        return;
+    /* Load balancers check a port by connecting and hanging up. */
+    if (reason)
+        logger_write(connection->link->bytes_received ? LOGGER_WARNING : LOGGER_DEBUG, "closing %s connection %s: %s",
+                     connection->ops->name, connection_name(connection).text, reason);
+    connection->phase = PHASE_CLOSED;
+    connection->ops->release(connection);
+    connection_begin_closing(connection);
+    timer_cancel(connection->loop, &connection->timer);
+    link_close(connection->link);
+    loop_defer(connection->loop, &connection->reap);
+}
+
+void connection_set_close(struct connection_set *set)
+{
+    LIST_EACH (connection, &set->connections, struct connection, in_set)
+        connection_drop(connection, NULL);
+}
+
+/* Only a protocol that can tell its clients of an alarm has the state before it. */
+static const char *state_name(const struct connection *connection)
+{
+    if (connection->paused & PAUSE_FOR_ALARM)
+        return "blocked";
+    if (connection->set->broker->alarms.raised && connection->ops->blocked)
+        return "blocking";
+    return connection->paused & PAUSE_FOR_ROOM ? "flow" : "running";
+}
+
+struct connection_report connection_report(const struct connection *connection)
+{
+    return (struct connection_report){
+        .link = connection->link,
+        .mechanism = connection->mechanism,
+        .state = state_name(connection),
+        .properties = connection->client_properties,
+        .connected_at = connection->connected_at,
+        .frame_max = connection->frame_max,
+        .heartbeat = (uint16_t)MIN(connection->heartbeat, UINT16_MAX),
+        .meter = connection->meter,
+    };
+}

@@ -1,0 +1,132 @@
+/* connection.h: what the connections of all messaging protocols share: the reasons for not reading, alarms, heartbeats,
+ * byte counts, closing, and what operators see. A front end adds its frames.
+ * Ownership: it begins the front end's own connection, which one call of free() ends after the link has closed.
+ * Threading: loop thread only. */
+#pragma once
+
+#include "broker/auth/client.h"
+#include "core/net/link.h"
+
+enum connection_phase {
+    PHASE_OPENING,
+    PHASE_RUNNING, /* It has entered a vhost. */
+    PHASE_CLOSING, /* It has let go of the broker, and exchanges its last frames. */
+    PHASE_CLOSED,  /* It is freed later in this turn. */
+};
+
+/* Why the socket is not being read. */
+enum pause_reason {
+    PAUSE_FOR_ROOM = 1 << 0,   /* The client publishes faster than the disk writes. */
+    PAUSE_FOR_ALARM = 1 << 1,  /* It has published while memory or disk space is short. */
+    PAUSE_FOR_OUTPUT = 1 << 2, /* It asks for more than it reads. */
+    PAUSE_FOR_LOGIN = 1 << 3,
+    PAUSE_FOR_BROKER = 1 << 4, /* Earlier frames wait for their answers. */
+    PAUSE_FOR_RETRY = 1 << 5,  /* The next frame is to be handled again after a delay. */
+};
+
+struct connection;
+
+struct connection_ops {
+    enum protocol protocol;
+    const char *name;      /* For the log. */
+    size_t heartbeat_size; /* Of that frame. */
+    const struct reporter *reporter;
+    /* Handles the first frame, and returns its size. Zero if that is not whole, or must be offered again. */
+    size_t (*receive)(struct connection *connection, struct bytes input);
+    void (*add_heartbeat)(struct buffer *out);
+    /* Lets go of all that the front end holds, as the link is about to close. */
+    void (*release)(struct connection *connection);
+    /* As in struct client. */
+    void (*force_close)(struct client *client, const struct error *reason);
+    void (*recheck_permissions)(struct client *client);
+
+    /* The rest may be NULL. The first tells the client why it is not read or, for NULL, that it is read again. */
+    void (*blocked)(struct connection *connection, const char *reason);
+    void (*drained)(struct connection *connection);
+    /* No more input will come. By default the connection is dropped. */
+    void (*ended)(struct connection *connection, const char *reason);
+};
+
+/* The connections of one protocol. Its front end fills it in. */
+struct connection_set {
+    struct broker *broker;
+    const struct login_options *login;
+    uint64_t max_message_size;
+    uint64_t consumer_timeout; /* Milliseconds. */
+    struct list connections;
+};
+
+struct connection {
+    const struct connection_ops *ops;
+    struct connection_set *set;
+    struct list in_set;
+    struct loop *loop;
+    struct link *link;
+    struct link_user link_user;
+    struct client client;
+    enum connection_phase phase;
+    struct login *login; /* NULL unless one is under way; see login.h. */
+
+    /* For operators. The front end sets the last three. */
+    const char *mechanism;
+    uint64_t connected_at;
+    struct meter *meter;
+    struct bytes client_properties;
+    uint32_t frame_max, heartbeat;
+
+    struct timer timer; /* For the heartbeat, or for the deadline. */
+    bool has_deadline, has_heard, has_spoken;
+    uint8_t silent_ticks;
+
+    unsigned paused; /* Of enum pause_reason. */
+    struct task room, block, unblock, reap;
+    struct list starved; /* Tasks that wait for the link to drain. */
+    struct delivery_window window;
+    size_t uncommitted_size, consumers_size; /* Each has a bound; see transaction.c and receiver.c. */
+};
+
+/* Ends every connection, without waiting for its peer. */
+void connection_set_close(struct connection_set *set);
+
+/* Takes over the link. */
+void connection_open(struct connection *connection, const struct connection_ops *ops, struct connection_set *set,
+                     struct link *link);
+/* Enters the vhost, unless the node is under maintenance, and starts the heartbeat. */
+bool connection_enter(struct connection *connection, struct bytes vhost, struct error *err);
+/* Logs the client out, and reads on. The front end must have closed its senders and receivers. */
+void connection_begin_closing(struct connection *connection);
+/* In place of heartbeats: the connection is dropped after so many milliseconds. */
+void connection_set_deadline(struct connection *connection, uint64_t delay);
+/* Closes the link with no more said. A NULL reason is not logged. */
+void connection_drop(struct connection *connection, const char *reason);
+
+void connection_pause(struct connection *connection, enum pause_reason reason);
+void connection_resume(struct connection *connection, unsigned reasons);
+/* Stops reading until the queue has room for more messages. */
+void connection_await_room(struct connection *connection, struct queue *queue);
+/* Call it for a publish. While an alarm is raised, it stops reading until that has cleared, and returns true. */
+bool connection_block_on_alarm(struct connection *connection);
+/* All but the name of the protocol, and what concerns channels. */
+struct connection_report connection_report(const struct connection *connection);
+
+static inline struct connection *connection_of(const struct client *client)
+{
+    return CONTAINER_OF(client, struct connection, client);
+}
+
+static inline struct buffer *connection_output(struct connection *connection)
+{
+    connection->has_spoken = true;
+    return link_output(connection->link);
+}
+
+static inline struct link_name connection_name(const struct connection *connection)
+{
+    return link_name(connection->link);
+}
+
+/* Whether its silence is the broker's doing. A client that does not read its answers has itself to blame. */
+static inline bool connection_is_unread(const struct connection *connection)
+{
+    return connection->paused & ~(unsigned)PAUSE_FOR_OUTPUT;
+}

@@ -1,0 +1,112 @@
+#include "broker/session/login.h"
+
+#include "broker/model/parameter.h"
+#include "broker/model/state.h"
+#include "core/base/logger.h"
+#include "core/message/table.h"
+
+const char *const mechanism_names[] = {"PLAIN", "AMQPLAIN", "EXTERNAL", NULL};
+
+struct login {
+    struct authentication authentication;
+    struct connection *connection;
+    login_callback *done;
+};
+
+void login_describe_server(const struct connection *connection, struct buffer *out)
+{
+    const struct login_options *options = connection->set->login;
+    table_add_string(out, BYTES("cluster_name"), broker_cluster_name(connection->set->broker));
+    table_add_string(out, BYTES("copyright"), BYTES("Copyright (c) the Leveret authors"));
+    table_add_string(out, BYTES("information"), BYTES("Leveret, a broker for RabbitMQ's clients"));
+    table_add_string(out, BYTES("platform"), BYTES("Leveret " LEVERET_VERSION));
+    /* Clients choose how to behave by these two, so they name what we are compatible with. */
+    table_add_string(out, BYTES("product"), bytes_of(options->product));
+    table_add_string(out, BYTES("version"), bytes_of(options->version));
+}
+
+bool login_offers(const struct connection *connection, enum mechanism mechanism)
+{
+    return (connection->set->login->mechanisms & 1U << mechanism) &&
+           (mechanism != MECHANISM_EXTERNAL || connection->link->certificate);
+}
+
+enum mechanism login_find_mechanism(const struct connection *connection, struct bytes name)
+{
+    for (enum mechanism mechanism = 0; mechanism < MECHANISM_COUNT; mechanism++)
+        if (login_offers(connection, mechanism) && bytes_equal(name, bytes_of(mechanism_names[mechanism])))
+            return mechanism;
+    return MECHANISM_COUNT;
+}
+
+static const char *read_credentials(enum mechanism mechanism, struct bytes response, struct credentials *credentials)
+{
+    if (mechanism == MECHANISM_EXTERNAL)
+        return NULL;
+    if (mechanism == MECHANISM_AMQPLAIN) {
+        credentials->name = table_string(response, BYTES("LOGIN"));
+        credentials->password = table_string(response, BYTES("PASSWORD"));
+        return credentials->name.size ? NULL : "its AMQPLAIN response has no LOGIN";
+    }
+    if (mechanism != MECHANISM_PLAIN)
+        return "it asked for an authentication mechanism that was not offered";
+    struct bytes acting_as = bytes_take_word(&response, '\0');
+    credentials->name = bytes_take_word(&response, '\0');
+    credentials->password = response;
+    bool valid = credentials->name.size && (acting_as.size == 0 || bytes_equal(acting_as, credentials->name));
+    return valid ? NULL : "its PLAIN response is malformed";
+}
+
+static void on_authenticated(struct task *task)
+{
+    struct login *login = CONTAINER_OF(task, struct login, authentication.request.done);
+    struct connection *connection = login->connection;
+    struct principal *principal = login->authentication.principal, *current = connection->client.principal;
+    struct error err = login->authentication.request.err;
+    if (principal && !current)
+        client_login(&connection->client, connection->set->broker, principal, &err);
+    else if (principal && principal->user_id != current->user_id)
+        error_format(&err, ERROR_CONFLICT, "it tried to change its user");
+    if (err.code)
+        logger_error("%s login refused on %s: %s", connection->mechanism, connection_name(connection).text, err.text);
+    login_callback *done = login->done;
+    login_cancel(connection);
+    done(connection, err.code);
+    connection_resume(connection, PAUSE_FOR_LOGIN);
+}
+
+const char *login_start(struct connection *connection, enum mechanism mechanism, struct bytes response,
+                        login_callback *done)
+{
+    const struct link *link = connection->link;
+    struct credentials credentials = {.is_proven = mechanism == MECHANISM_EXTERNAL,
+                                      .from_loopback = address_is_loopback(&link->peer)};
+    const char *fault = read_credentials(mechanism, response, &credentials);
+    if (fault)
+        return fault;
+    struct login *login = connection->login = xmalloc(sizeof *login);
+    *login =
+        (struct login){.authentication.request.done.run = on_authenticated, .connection = connection, .done = done};
+    connection->mechanism = mechanism_names[mechanism];
+    connection_pause(connection, PAUSE_FOR_LOGIN);
+
+    struct buffer name = {0};
+    if (credentials.is_proven && !certificate_name(link->certificate, connection->set->login->name_field, &name)) {
+        error_format(&login->authentication.request.err, ERROR_DENIED,
+                     "its certificate lacks the name that ssl_cert_login_from asks for");
+        request_complete(&login->authentication.request, connection->loop);
+    } else {
+        credentials.name = credentials.is_proven ? buffer_bytes(&name) : credentials.name;
+        authenticate(connection->set->broker, &credentials, &login->authentication);
+    }
+    buffer_free(&name);
+    return NULL;
+}
+
+void login_cancel(struct connection *connection)
+{
+    if (connection->login)
+        authentication_end(&connection->login->authentication);
+    free(connection->login);
+    connection->login = NULL;
+}

@@ -1,0 +1,35 @@
+/* login.h: what every messaging protocol does to let a client in: it names the server, and logs the client in by SASL.
+ */
+#pragma once
+
+#include "broker/session/connection.h"
+
+enum mechanism { MECHANISM_PLAIN, MECHANISM_AMQPLAIN, MECHANISM_EXTERNAL, MECHANISM_COUNT };
+
+/* As in SASL; ends with NULL. */
+extern const char *const mechanism_names[MECHANISM_COUNT + 1];
+
+/* The strings are borrowed. */
+struct login_options {
+    const char *product, *version;
+    uint64_t timeout;                    /* Milliseconds, for the whole handshake. */
+    unsigned mechanisms;                 /* A bit for each enum mechanism. */
+    struct certificate_field name_field; /* The user's name, for EXTERNAL. */
+};
+
+/* Adds the server's properties, all strings, to a field table. */
+void login_describe_server(const struct connection *connection, struct buffer *out);
+
+bool login_offers(const struct connection *connection, enum mechanism mechanism);
+/* MECHANISM_COUNT unless it is offered. */
+enum mechanism login_find_mechanism(const struct connection *connection, struct bytes name);
+
+/* Gets ERROR_NONE, or the code of a refusal that has been logged; see authenticate(). A client that is logged in
+ * already must name the same user, and otherwise gets ERROR_CONFLICT. */
+typedef void login_callback(struct connection *connection, enum error_code code);
+
+/* Returns why the SASL response is of no use. Or returns NULL, and reads no more until `done` has run. */
+const char *login_start(struct connection *connection, enum mechanism mechanism, struct bytes response,
+                        login_callback *done);
+/* Does nothing unless one is under way. */
+void login_cancel(struct connection *connection);

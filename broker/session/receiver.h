@@ -1,0 +1,137 @@
+/* receiver.h: a session's consumers, and the deliveries that its client has yet to settle: attaching, credit, delivery
+ * tags, settling, timeouts, rechecking permissions, and consumers of a whole super stream.
+ * Ownership: it lives inside its user, who closes it before the client. It frees each consumer once that has been
+ * cancelled and its deliveries are settled. Threading: loop thread only. */
+#pragma once
+
+#include "broker/session/session.h"
+#include "core/base/id_table.h"
+
+/* A prefetch that several consumers share, on top of the credit of each. */
+struct prefetch_pool {
+    uint16_t limit; /* Zero for none. */
+    uint64_t used;
+    struct list waiters;           /* The tasks of its consumers, the one that was served longest ago first. */
+    struct delivery_window window; /* Their own, so that they do not hold up the connection's other consumers. */
+};
+
+/* A consumer of a super stream has one part for each partition. All have the same tag, and share its prefetch. */
+struct partition_set {
+    struct list parts;
+    struct prefetch_pool pool;
+};
+
+struct session_consumer {
+    struct consumer consumer;
+    struct receiver *receiver;
+    struct list in_receiver;
+    struct task resume;      /* Waits for the link to drain, or for its pool. */
+    struct hash_link by_tag; /* Of a super stream's parts, only the first is in the table. */
+    struct bytes tag, arguments;
+    bool active;
+    bool takes_replies; /* It consumes from the direct reply-to pseudo-queue. */
+    uint64_t unsettled, last_tag;
+    struct prefetch_pool *pool;       /* May be NULL. */
+    struct partition_set *partitions; /* NULL for most. */
+    struct list in_partitions;
+};
+
+struct sent_delivery {
+    struct id_table_item tag;
+    struct session_consumer *consumer;
+    uint64_t id;
+    uint64_t time; /* On the receiver's clock, which stands still while the client's acks cannot be read. */
+};
+
+/* These run inside a queue's own work, so they must not call the receiver. */
+struct receiver_ops {
+    void (*deliver)(struct session_consumer *consumer, uint64_t tag, const struct delivery *delivery);
+    /* The rest is needed only for consumers that are pushed to. The first says that a consumer's queue has gone. */
+    void (*cancelled)(struct receiver *receiver, struct bytes consumer_tag);
+    /* The front end must close the receiver later in this turn. */
+    void (*failed)(struct receiver *receiver, const struct error *err);
+    /* Whether the front end is holding back frames that may be acks. */
+    bool (*is_stalled)(const struct receiver *receiver);
+};
+
+struct receiver {
+    const struct receiver_ops *ops;
+    struct session *session;
+    struct list consumers;
+    struct hash_table tags;
+    struct session_consumer *pending;    /* It waits for its queue's answer to an attach or a pull. */
+    struct session_consumer *unanswered; /* The next of its parts whose answer is to be awaited. */
+    struct prefetch_pool shared;
+    struct id_table unacked; /* Of struct sent_delivery. */
+    uint64_t last_tag;
+    struct transaction *transaction;
+
+    /* See ack_timeout.c. */
+    struct timer timer;
+    uint64_t checked_at;    /* When that timer was set. */
+    bool is_unread;         /* The client's acks could not be read when that timer last fired. */
+    uint64_t unread_time;   /* Milliseconds for which that has been so, while it held deliveries. */
+    uint64_t forgotten_tag; /* Deliveries up to it may have been let go after their visibility timeout. */
+};
+
+void receiver_init(struct receiver *receiver, struct session *session, const struct receiver_ops *ops);
+/* Stops all deliveries. Do it for all receivers of a connection first, so that what one requeues goes to no other. */
+void receiver_cancel_all(struct receiver *receiver);
+/* Requeues what is not settled. It can be closed again. */
+void receiver_close(struct receiver *receiver);
+/* Fails the receiver if its user may no longer read a queue that it consumes. */
+void receiver_recheck_permissions(struct receiver *receiver);
+/* Sets a prefetch for all its consumers of classic queues together, or for zero lifts it. */
+void receiver_share_prefetch(struct receiver *receiver, uint16_t limit);
+
+struct consume_request {
+    struct bytes queue; /* Or a super stream, for a member of a group. */
+    struct bytes tag, arguments;
+    struct consumer_options options;
+};
+
+/* Attaches a consumer, which becomes the pending one. The tag must be new. */
+bool receiver_consume(struct receiver *receiver, const struct consume_request *wanted, struct error *err);
+/* While this is true, call receiver_await_attach(), and ask again when its request has succeeded. */
+bool receiver_is_attaching(struct receiver *receiver);
+void receiver_await_attach(struct receiver *receiver, struct request *request);
+/* Lets deliveries to the pending consumer begin. */
+void receiver_start(struct receiver *receiver);
+/* Does nothing if there is none with that tag. */
+void receiver_cancel(struct receiver *receiver, struct bytes tag);
+
+/* As queue_drain(), through a consumer of its own. Call receiver_end_pull() once the request has succeeded. */
+bool receiver_pull(struct receiver *receiver, struct bytes queue, bool no_ack, uint32_t count, struct request *request);
+void receiver_end_pull(struct receiver *receiver, bool found_empty);
+
+/* settlement.c. Settles the delivery with that tag or, with `multiple`, all up to it; zero then means all. In a
+ * transaction, that waits for the commit. */
+bool receiver_settle(struct receiver *receiver, uint64_t tag, bool multiple, enum outcome outcome, struct error *err);
+/* At once, also in a transaction. */
+void receiver_requeue_all(struct receiver *receiver);
+
+/* ack_timeout.c. In milliseconds. */
+int64_t receiver_time_limit(const struct session_consumer *consumer);
+
+/* ---- For the files of this folder ---- */
+
+/* Gathers deliveries that follow one another into one call to their queue. */
+struct settler {
+    struct session_consumer *consumer;
+    struct settlement run;
+};
+
+void settler_add(struct settler *settler, const struct sent_delivery *delivery, enum outcome outcome);
+/* The same, and takes it out of the unacked ones. */
+void settler_take(struct settler *settler, struct sent_delivery *sent, enum outcome outcome);
+void settler_flush(struct settler *settler);
+void session_consumer_count(const struct session_consumer *consumer, enum counter counter, uint64_t amount);
+/* Frees the consumer if nothing refers to it any more. */
+void session_consumer_release(struct session_consumer *consumer);
+void prefetch_pool_resume(struct prefetch_pool *pool);
+void receiver_watch_time(struct receiver *receiver);
+
+static inline struct loop *receiver_loop(const struct receiver *receiver)
+{
+    return receiver->session->connection->loop;
+}

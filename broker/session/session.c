@@ -1,0 +1,18 @@
+#include "broker/session/session.h"
+
+#include "broker/model/state.h"
+
+void session_count(const struct session *session, enum counter counter, uint64_t amount)
+{
+    struct meters *meters = &session->client->broker->meters;
+    if (session->meter)
+        meter_add(meters, session->meter, counter, amount);
+    meter_add(meters, &session->client->vhost->meter, counter, amount);
+    meter_add(meters, &meters->node, counter, amount);
+}
+
+struct trace_party session_party(const struct session *session, struct link_name *name)
+{
+    *name = session->connection ? connection_name(session->connection) : (struct link_name){"HTTP API"};
+    return (struct trace_party){session->client, name->text, session->number};
+}

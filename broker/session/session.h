@@ -1,0 +1,20 @@
+/* session.h: the part of a client that publishes and consumes under one name, such as an AMQP channel or one HTTP call.
+ * It has at most one sender and one receiver. A front end translates frames into their calls, and their callbacks back.
+ * Ownership: it lives inside the front end's own struct. Threading: loop thread only. */
+#pragma once
+
+#include "broker/routing/tracer.h"
+#include "broker/session/connection.h"
+
+struct session {
+    struct client *client;
+    struct connection *connection;   /* NULL if it has none, as for HTTP. */
+    uint16_t number;                 /* Of its channel. */
+    struct meter **meter;            /* May be NULL. */
+    const struct queue *reply_queue; /* NULL unless it consumes direct replies. */
+};
+
+/* Counts on its own meter, its vhost's and the node's. */
+void session_count(const struct session *session, enum counter counter, uint64_t amount);
+/* What the firehose says of it. The result borrows from `name`. */
+struct trace_party session_party(const struct session *session, struct link_name *name);

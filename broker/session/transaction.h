@@ -1,0 +1,23 @@
+/* transaction.h: holds a session's publishes and settlements until they are committed.
+ * A commit stores its publishes, and only then applies its settlements, so that one which fails gives up no message. As
+ * in RabbitMQ, a message is routed when it is published, and a commit is not atomic across queues.
+ * Ownership: its sender's. Failure: after a failed commit the session must close, which requeues its deliveries. */
+#pragma once
+
+#include "broker/session/receiver.h"
+#include "broker/session/sender.h"
+
+/* From now on the two pass everything to the transaction. The sender must not confirm. */
+void transaction_open(struct sender *sender, struct receiver *receiver);
+/* Refuses at once, or completes the request when the publishes and the settlements are durable. */
+bool transaction_commit(struct transaction *transaction, struct request *request);
+void transaction_roll_back(struct transaction *transaction);
+/* Takes NULL too. */
+size_t transaction_settlement_count(const struct transaction *transaction);
+
+/* For the sender and the receiver. The first takes NULL too. */
+void transaction_close(struct transaction *transaction);
+bool transaction_add_message(struct transaction *transaction, struct message *message, bool mandatory,
+                             struct error *err);
+void transaction_add_settlement(struct transaction *transaction, struct sent_delivery *sent, enum outcome outcome);
+void transaction_take_outcomes(struct transaction *transaction);

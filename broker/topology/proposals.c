@@ -1,0 +1,72 @@
+#include "broker/topology/proposals.h"
+
+#include "broker/model/state.h"
+#include "queues/damaged_queue.h"
+
+void declared_queue_renew(struct broker *broker, const struct declared_queue *queue)
+{
+    struct command command = {.kind = COMMAND_MOVE_MEMBER,
+                              .flags = FLAG_REMOVE | FLAG_ADD,
+                              .move.queue_id = queue->identity.id,
+                              .move.member = queue->identity.member};
+    topology_submit(broker->topology, &command, NULL);
+}
+
+/* That another serves without it shows that a majority is whole. A log that may itself be whole is kept. */
+void declared_queue_renew_if_damaged(struct broker *broker, const struct declared_queue *queue)
+{
+    bool another_serves = queue->leader && queue->leader != nodes_own_id(broker);
+    if (queue->local && queue->copy_damaged && another_serves && !damaged_queue_may_be_whole(queue->local))
+        declared_queue_renew(broker, queue);
+}
+
+void declared_queue_discard(struct broker *broker, struct declared_queue *queue)
+{
+    if (queue->delete_pending)
+        return;
+    queue->delete_pending = true;
+    broker->generation++;
+    topology_submit(broker->topology,
+                    &(struct command){.kind = COMMAND_DELETE_QUEUE, .deletion.queue_id = queue->identity.id}, NULL);
+}
+
+struct command describe_advert(uint64_t node, struct bytes endpoints)
+{
+    return (struct command){.kind = COMMAND_PUT_ADVERT, .advert.node = node, .advert.endpoints = endpoints};
+}
+
+void nodes_advertise(struct broker *broker, struct stream_endpoint plain, struct stream_endpoint tls)
+{
+    struct buffer advert = {0};
+    buffer_add_u16(&advert, plain.port);
+    buffer_add_short(&advert, plain.host);
+    buffer_add_u16(&advert, tls.port);
+    buffer_add_short(&advert, tls.host);
+    const struct cluster_node *node = node_by_id(broker, nodes_own_id(broker));
+    struct command command = describe_advert(nodes_own_id(broker), buffer_bytes(&advert));
+    if (!node || !bytes_equal(node->advert, command.advert.endpoints))
+        topology_submit(broker->topology, &command, NULL);
+    buffer_free(&advert);
+}
+
+void nodes_changed(struct broker *broker)
+{
+    struct mesh *mesh = &broker->cluster.mesh;
+    const struct cluster_node *first = LIST_FIRST(&broker->nodes, struct cluster_node, in_broker);
+    if (broker->recovering || !first)
+        return;
+    mesh->self.node.cluster = first->id;
+    struct members wanted = {0};
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
+        if (node_is_forgotten(node))
+            continue;
+        members_put(&wanted, node->id, true);
+        if (node->id == mesh->self.node.id || !node_address_has_host(node->address))
+            continue;
+        struct mesh_contact *contact = mesh_add_contact(mesh, (const char *)node->address.data, false);
+        /* So that a refusal there tells of this node, even if it has not answered since our start. */
+        if (contact && !contact->node)
+            contact->node = node->id;
+    }
+    replica_want(&broker->topology->replica, &wanted);
+}
