@@ -9,6 +9,7 @@ enum { REATTACH_TIME = 2000 /* Milliseconds. */ };
 struct absent_consumers {
     struct hash_link by_queue;
     uint64_t queue_id;
+    uint64_t kept_until; /* A node that seems to be up before then may have gone silent already. */
     struct members nodes;
     bool put_off_deletion;
 };
@@ -26,7 +27,7 @@ static void destroy(struct broker *broker, struct absent_consumers *absent)
 
 void absent_consumers_add(struct broker *broker, const struct declared_queue *queue, uint64_t node)
 {
-    if (!queue->identity.spec.auto_delete && !settings_have(queue->identity.settings, SETTING_EXPIRES))
+    if (queue->identity.spec.type != QUEUE_CLASSIC && !settings_have(queue->identity.settings, SETTING_EXPIRES))
         return;
     struct absent_consumers *absent = find(broker, queue);
     if (!absent) {
@@ -36,6 +37,16 @@ void absent_consumers_add(struct broker *broker, const struct declared_queue *qu
     }
     if (absent->nodes.count < MEMBERS_MAX)
         members_put(&absent->nodes, node, false);
+}
+
+void absent_consumers_inherit(struct broker *broker, const struct declared_queue *queue)
+{
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        if (node->id != nodes_own_id(broker) && !node_is_forgotten(node))
+            absent_consumers_add(broker, queue, node->id);
+    struct absent_consumers *absent = find(broker, queue);
+    if (absent)
+        absent->kept_until = broker->loop->now + REATTACH_TIME;
 }
 
 void absent_consumers_remove(struct broker *broker, const struct declared_queue *queue, uint64_t node)
@@ -48,6 +59,11 @@ void absent_consumers_remove(struct broker *broker, const struct declared_queue 
         destroy(broker, absent);
 }
 
+bool absent_consumers_exist(const struct broker *broker, const struct declared_queue *queue)
+{
+    return find(broker, queue) != NULL;
+}
+
 bool absent_consumers_keep(struct broker *broker, const struct declared_queue *queue)
 {
     struct absent_consumers *absent = find(broker, queue);
@@ -56,10 +72,11 @@ bool absent_consumers_keep(struct broker *broker, const struct declared_queue *q
     return absent != NULL;
 }
 
-static bool may_have_consumers(const struct broker *broker, uint64_t id)
+static bool may_have_consumers(const struct broker *broker, const struct absent_consumers *absent, uint64_t id)
 {
     const struct cluster_node *node = node_by_id(broker, id);
-    return node && !node->is_gone && (!node->up_since || broker->loop->now < node->up_since + REATTACH_TIME);
+    return node && !node->is_gone &&
+           (!node->up_since || broker->loop->now < MAX(node->up_since + REATTACH_TIME, absent->kept_until));
 }
 
 static void resume_deletion(struct broker *broker, struct declared_queue *queue)
@@ -79,7 +96,7 @@ void absent_consumers_review(struct broker *broker)
     HASH_EACH (absent, &broker->absent_consumers, struct absent_consumers, by_queue) {
         struct declared_queue *queue = declared_queue_by_id(broker, absent->queue_id);
         for (size_t i = absent->nodes.count; i > 0; i--)
-            if (!may_have_consumers(broker, absent->nodes.ids[i - 1]))
+            if (!may_have_consumers(broker, absent, absent->nodes.ids[i - 1]))
                 members_remove(&absent->nodes, i - 1);
         if (queue && absent->nodes.count > 0)
             continue;

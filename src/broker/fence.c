@@ -1,6 +1,7 @@
 #include "broker/fence.h"
 
 #include "base/logger.h"
+#include "broker/absent_consumers.h"
 #include "broker/broker.h"
 
 /* Milliseconds. By then the node that asked for the fence has given up on its deletion. */
@@ -101,6 +102,9 @@ static bool check(const struct declared_queue *queue, struct delete_conditions c
     if (!queue->local->replica)
         return error_set(err, REPLY_PRECONDITION_FAILED,
                          "%s cannot be read, and so can be deleted only without conditions", queue->identity.label);
+    if (conditions.if_unused && absent_consumers_exist(queue->vhost->broker, queue))
+        return error_set(err, REPLY_PRECONDITION_FAILED, "%s in use, by consumers on a node that is out of reach",
+                         queue->identity.label);
     return fence_check_conditions(queue->local, conditions, err);
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "broker/absent_consumers.h"
 #include "broker/activity.h"
 #include "broker/reply_queue.h"
 #include "message/record.h"
@@ -115,6 +116,8 @@ void remote_note_role(struct broker *broker, struct declared_queue *queue)
             note_leader(broker, queue, 0);
         return;
     }
+    if (term_of(queue) > MAX(queue->leader_term, FIRST_LED_TERM))
+        absent_consumers_inherit(broker, queue);
     LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
         announce(mesh, queue, peer->node.id);
     activity_notice_queue(broker, queue, declared_queue_own_counts(queue));

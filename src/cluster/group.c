@@ -5,7 +5,7 @@
 enum { CAMPAIGN_DELAY = 2, CAMPAIGN_STAGGER = 25, CAMPAIGN_PAUSE = 60, CAMPAIGNS_MAX = 6 };
 
 enum { FLAG_TRIAL = 1, FLAG_URGENT = 2, FLAG_GRANTED = 4, FLAG_SLEEP = 8, FLAG_UNREADABLE = 16 };
-enum { HELD_MAX = 256, FIRST_LED_TERM = 2 };
+enum { HELD_MAX = 256 };
 
 struct held_message {
     uint64_t member;

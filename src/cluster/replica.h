@@ -101,6 +101,8 @@ uint64_t replica_propose_messages(struct replica *replica, struct buffer *draft,
 uint64_t replica_propose_control(struct replica *replica, struct buffer *draft);
 /* Logs a number that every member then keeps as `fence`, whatever the machine. It needs FEATURE_VERSION_2. */
 uint64_t replica_propose_fence(struct replica *replica, uint64_t number);
+/* A group has had no other leader before the one of this term. */
+enum { FIRST_LED_TERM = 2 };
 /* The term of the entries that are proposed next. */
 uint64_t replica_term(struct replica *replica);
 

@@ -132,6 +132,39 @@ Test(sick_node, a_queue_does_not_expire_while_its_consumer_is_on_a_silent_node)
     AWAIT(10000, !trio_find(&hosts[2], "q"));
 }
 
+Test(sick_node, a_new_leader_does_not_expire_a_queue_whose_consumer_is_on_a_silent_node)
+{
+    declare_on(0, "q", QUORUM_ARGUMENTS(ENTRY("x-expires", field_int(1000))));
+    struct amqp_client *consumer = connect_to(0);
+    amqp_client_consume(consumer, "q", NO_TABLE);
+    cr_assert(await_answers(consumer));
+    pause_for(0, 10000);
+    cr_assert(trio_find(&hosts[2], "q"));
+    expect_delivery(consumer);
+    amqp_client_close(consumer);
+    AWAIT(2000, !trio_find(&hosts[2], "q"));
+}
+
+static bool delete_if_unused(void)
+{
+    struct amqp_client *client = connect_to(2);
+    amqp_client_delete(client, "q", DELETE_IF_UNUSED);
+    return await_answers(client);
+}
+
+Test(sick_node, a_queue_is_in_use_while_its_consumer_is_on_a_silent_node)
+{
+    struct amqp_client *consumer = consume_remotely(0, NO_TABLE);
+    hosts[1].paused = true;
+    world_run(world, 5000);
+    cr_assert(!delete_if_unused());
+    pause_for(1, 1000);
+    expect_delivery(consumer);
+    history_crash(&history, &hosts[1], SIM_KILL);
+    world_run(world, 100);
+    cr_assert(delete_if_unused());
+}
+
 Test(sick_node, an_auto_delete_queue_goes_when_its_consumer_left_out_of_sight)
 {
     struct amqp_client *consumer = consume_remotely(DECLARE_AUTO_DELETE, NO_TABLE);
