@@ -85,6 +85,20 @@ bool nodes_may_presume_self_gone(struct broker *broker, bool was_paused)
     return 2 * unseen > nodes_count(broker);
 }
 
+bool nodes_one_may_presume_self_gone(struct broker *broker)
+{
+    size_t running = 0;
+    bool has_lost_one = false;
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
+        if (node->id == nodes_own_id(broker) || node_is_forgotten(node) ||
+            (!mesh_is_up(&broker->cluster.mesh, node->id) && mesh_has_ended(&broker->cluster.mesh, node->id)))
+            continue;
+        running++;
+        has_lost_one |= node->is_gone;
+    }
+    return has_lost_one && 2 * running > nodes_count(broker);
+}
+
 unsigned node_supported_version(struct broker *broker, const struct cluster_node *node)
 {
     const struct peer *peer = mesh_find(&broker->cluster.mesh, node->id);

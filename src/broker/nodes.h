@@ -56,6 +56,8 @@ bool node_is_silent(struct broker *broker, uint64_t id);
 bool nodes_review_absence(struct broker *broker);
 /* Whether a majority may be running out of this node's reach, and may take it for gone. */
 bool nodes_may_presume_self_gone(struct broker *broker, bool was_paused);
+/* Whether at least one node may take this one for gone, and may find a majority without it to act on that. */
+bool nodes_one_may_presume_self_gone(struct broker *broker);
 /* Whether every member has announced this version, those that are down included, and no older node is joining. */
 bool nodes_support(struct broker *broker, enum feature_version version);
 /* The newest feature version that its link shows or, while it is down, that it announced at its last start. */

@@ -197,7 +197,7 @@ static void hand_over_if_dispensable(struct replica *replica)
         replica_hand_over(replica, 0);
 }
 
-static void give_up_leads_of_hung_disk(struct broker *broker)
+static void give_up_dispensable_leads(struct broker *broker)
 {
     hand_over_if_dispensable(&broker->topology.replica);
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
@@ -306,7 +306,11 @@ static void review_contact(struct broker *broker)
     bool was_paused = broker->steward.was_paused;
     bool is_catching_up =
         (host->is_presumed_gone || was_paused) && reaches_majority(broker) && topology_is_cut_off(&broker->topology);
-    bool is_presumed_gone = is_catching_up || nodes_may_presume_self_gone(broker, was_paused);
+    /* One broken link is enough if it is the one to the topology's leader. Other nodes can then serve in its place. */
+    bool is_bypassed = nodes_one_may_presume_self_gone(broker) && topology_is_cut_off(&broker->topology);
+    if (is_bypassed && reaches_majority(broker))
+        give_up_dispensable_leads(broker);
+    bool is_presumed_gone = is_catching_up || is_bypassed || nodes_may_presume_self_gone(broker, was_paused);
     if (is_presumed_gone == host->is_presumed_gone)
         return;
     host->is_presumed_gone = is_presumed_gone;
@@ -331,7 +335,7 @@ static void review(struct task *task)
     absent_consumers_review(broker);
     review_contact(broker);
     if (store_is_hung(broker->host.store))
-        give_up_leads_of_hung_disk(broker);
+        give_up_dispensable_leads(broker);
     review_probe(steward);
     if (nodes_have_booted(broker)) {
         raise_feature_version(broker);

@@ -249,6 +249,27 @@ Test(confirm, a_node_that_was_paused_for_the_node_timeout_confirms_nothing_until
     cr_assert_eq(publisher->counts[EVENT_CONFIRMED], counts_of_queue("q").ready);
 }
 
+Test(confirm, a_node_that_has_lost_only_the_topologys_leader_confirms_nothing_for_a_queue_deleted_there)
+{
+    cr_assert(hosts[0].node.broker->topology.replica.serving);
+    struct amqp_client *publisher = publisher_on(2);
+    declare_on(2, "q", NO_TABLE);
+    declare_on(2, "replicated", QUORUM_ARGUMENTS());
+    world_run(world, QUIET_TIME);
+    world->cut[0][2] = world->cut[2][0] = true;
+    world_run(world, 65000);
+    delete_through(0, "q");
+    declare_on(0, "q", NO_TABLE);
+    amqp_client_publish(publisher, TO("q"));
+    cr_assert(await_answers(publisher));
+    cr_assert_eq(publisher->counts[EVENT_CONFIRMED], 0);
+    for (unsigned host = 0; host < 3; host++) {
+        struct amqp_client *other = publisher_on(host);
+        amqp_client_publish(other, TO("replicated"));
+        AWAIT(100, other->counts[EVENT_CONFIRMED] == 1);
+    }
+}
+
 Test(confirm, a_node_whose_peers_have_stopped_goes_on_confirming)
 {
     declare_on(2, "q", NO_TABLE);
