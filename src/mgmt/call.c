@@ -29,7 +29,9 @@ static void destroy(void *user)
 static void expel(struct client *client, const struct error *reason)
 {
     struct api_call *call = CONTAINER_OF(client, struct api_call, client);
-    if (call->job)
+    if (call->job && (call->broker->host.stopping || broker_is_drained(call->broker)))
+        api_reply_error(call, STATUS_UNAVAILABLE, "service_unavailable", "%s", reason->text);
+    else if (call->job)
         api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "%s", reason->text);
     else
         client_close(client);

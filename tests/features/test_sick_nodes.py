@@ -1,4 +1,5 @@
 """Nodes that are cut off, paused or killed, as real processes; and a large delivery among other frames."""
+import concurrent.futures
 import contextlib
 import random
 import signal
@@ -55,6 +56,22 @@ def test_a_node_that_is_cut_off_confirms_nothing_as_unroutable(cluster):
     eventually(lambda: cluster.http("GET", READY).status == 200)
     eventually(lambda: publish_over_http() == (200, {"routed": False}))
     cluster.read("local").expect("stored")
+
+
+def test_a_drain_ends_a_redrive_as_unavailable_and_not_as_unauthorised(cluster):
+    home = cluster.nodes[2]
+    cluster.declare("dead", "classic")
+    remote = cluster.through(home)
+    remote.declare("q", "quorum", quorum_initial_group_size=1, message_ttl=0,
+                   dead_letter_exchange="", dead_letter_routing_key="dead")
+    remote.publish("q", "m")
+    eventually(lambda: cluster.count("dead") > 0)
+    home.stop()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        answer = pool.submit(cluster.http, "POST", "queues/%2F/dead/redrive", {})
+        eventually(lambda: cluster.count("dead") == 0)
+        cluster.ctl("drain")
+        assert answer.result().status == 503
 
 
 def declare_exclusive(site):
