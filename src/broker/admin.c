@@ -1,5 +1,6 @@
 #include "broker/admin.h"
 
+#include "broker/deletion.h"
 #include "broker/describe.h"
 #include "message/table.h"
 
@@ -51,6 +52,9 @@ bool admin_put_user(struct broker *broker, struct bytes name, struct bytes descr
 
 bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request *request)
 {
+    const struct vhost *vhost = vhost_find(broker, name);
+    if (vhost && !vhost_is_protected(vhost) && !deletion_check_vhost(broker, vhost, &request->err))
+        return false;
     dismantle_vhost(broker, name, request);
     return true;
 }

@@ -87,6 +87,16 @@ static bool may_serve_elsewhere(struct broker *broker, const struct declared_que
     return 2 * silent > members_voter_count(&members);
 }
 
+bool deletion_check_vhost(struct broker *broker, const struct vhost *vhost, struct error *err)
+{
+    HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name)
+        if (may_serve_elsewhere(broker, queue))
+            return error_set(err, REPLY_RESOURCE_ERROR,
+                             "%s may still be serving on a node that is out of reach, so its vhost is not deleted",
+                             queue->identity.label);
+    return true;
+}
+
 static void on_fenced(struct task *task)
 {
     struct deletion *deletion = CONTAINER_OF(task, struct deletion, step.done);

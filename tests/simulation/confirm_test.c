@@ -1,4 +1,6 @@
 /* What a confirm means while queues are deleted and nodes are cut off, and what a transaction settles. */
+#include "broker/admin.h"
+#include "broker/deletion.h"
 #include "simulation/clients.h"
 #include "support/numbered.h"
 
@@ -268,6 +270,18 @@ Test(confirm, a_node_that_has_lost_only_the_topologys_leader_confirms_nothing_fo
         amqp_client_publish(other, TO("replicated"));
         AWAIT(100, other->counts[EVENT_CONFIRMED] == 1);
     }
+}
+
+Test(confirm, a_vhost_is_not_deleted_while_a_silent_node_may_be_confirming_for_its_queue)
+{
+    struct call call;
+    struct broker *broker = hosts[0].node.broker;
+    declare_on(2, "q", NO_TABLE);
+    cut_off(2);
+    cr_assert(!admin_delete_vhost(broker, BYTES("/"), call_begin(&call)));
+    cr_assert_eq(call.request.err.code, REPLY_RESOURCE_ERROR);
+    world_run(world, 60000);
+    cr_assert(deletion_check_vhost(broker, vhost_find(broker, BYTES("/")), &call.request.err));
 }
 
 Test(confirm, a_node_whose_peers_have_stopped_goes_on_confirming)
