@@ -204,6 +204,8 @@ bool config_check_unsupported(const struct config_entry *entry, const struct con
     char key[2 * KEY_SIZE_MAX], pattern[KEY_SIZE_MAX];
     struct bytes name = config_entry_name(entry);
     snprintf(key, sizeof key, "%.*s", BYTES_ARGS(name));
+    if (name.size < entry->key.size)
+        return error_set(err, REPLY_SYNTAX_ERROR, "%s: %s: expected '=' after the key", entry->origin, key);
     struct search search = {.key = key, .least_distance = SIZE_MAX};
     for (const struct config_option *option = implemented; option < implemented + count; option++) {
         snprintf(pattern, sizeof pattern, "%s%s", option->key, config_option_is_family(option) ? "*" : "");

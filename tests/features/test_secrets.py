@@ -47,8 +47,7 @@ def careless_site(folder):
     for node in site.nodes:
         node.wrapper = ["sh", "-c", 'umask 0 && exec "$@"', "sh"]
         node.conf.write_text(node.conf.read_text() + f"log.console.level = debug\ndefault_user = root\n"
-                             f"default_pass = {MARK}default\nunknown.password = {MARK}unknown\n"
-                             f"ssl_options.password:{MARK}==\n")
+                             f"default_pass = {MARK}default\nlog.syslog.identity = {MARK}ignored\n")
     try:
         site.start()
         yield site
@@ -85,11 +84,13 @@ def test_secrets_reach_no_log_and_no_open_file(tmp_path):
     (f"default_pass = encrypted:{MARK}", None),
     (f"default_pass {MARK}", None),
     (f"default_pass:{MARK}", None),
+    (f"ssl_options.password:{MARK}==", None),
+    (f"unknown.password = {MARK}", None),
     (f"ssl_options.password = {MARK * 300}", None),
     ("", '{"users": [{"name": "ann", "password": %s}]}' % MARK),
     ("", '{"users": [{"name": "ann", "password" "%s"}]}' % MARK),
     ("", '{"users": [{"name": "ann", "tags": "", "password_hash": "%s!"}]}' % MARK),
-], ids=range(9))
+], ids=range(11))
 def test_a_refusal_to_start_quotes_no_password(tmp_path, setting, definitions):
     node = Site(tmp_path, 1).nodes[0]
     if definitions:

@@ -225,7 +225,7 @@ Test(config, a_key_that_is_not_safe_to_ignore_is_refused_without_its_value)
         {"log.consol.level = info", ":1: log.consol.level is an unknown key; the nearest is log.console.level"},
         {"ssl_options.verfy = verify_peer",
          ":1: ssl_options.verfy is an unknown key; the nearest is ssl_options.verify"},
-        {"default_pass:secret==", ":1: default_pass is an unknown key; the nearest is default_pass"},
+        {"default_pass:secret==", ":1: default_pass: expected '=' after the key"},
     };
     for (size_t i = 0; i < LENGTH(cases); i++)
         assert_refused(bytes_of(cases[i][0]), cases[i][1]);
