@@ -320,6 +320,8 @@ static void on_peer(struct mesh_service *service, const struct peer *peer, bool 
     if (node) {
         /* A link that replaces another comes up before the steward has seen the node down. */
         node->up_since = 0;
+        /* The snapshots of an older release leave out what a node has announced. */
+        node->newest_version = peer->version;
         node->applied_index = 0;
         node->awaited_from = topology->replica.applied.index;
     }
