@@ -2,6 +2,7 @@
  * A vhost whose deletion fails or is cut short keeps the queues that are left, and can be deleted again. */
 #include "broker/model/state.h"
 #include "broker/ops/admin.h"
+#include "broker/remote/deletion.h"
 #include "broker/topology/topology.h"
 
 enum {
@@ -70,12 +71,15 @@ static void take_step(struct task *task)
 
 bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request *request)
 {
+    const struct vhost *vhost = vhost_find(broker, name);
+    if (vhost && !vhost_is_protected(vhost) && !deletion_check_vhost(broker, vhost, &request->err))
+        return false;
     struct vhost_deletion *job = xmalloc(sizeof *job);
     *job = (struct vhost_deletion){
         .step.done.run = take_step,
         .broker = broker,
         .name = bytes_copy(name),
-        .steps_left = count_queues(vhost_find(broker, name)) / QUEUES_IN_STEP,
+        .steps_left = count_queues(vhost) / QUEUES_IN_STEP,
     };
     request_slot_put(&job->caller, request);
     list_add(&broker->vhost_deletions, &job->in_all);

@@ -1,6 +1,7 @@
 #include "broker/remote/fence.h"
 
 #include "broker/model/state.h"
+#include "broker/remote/absent_consumers.h"
 #include "broker/topology/topology.h"
 #include "core/base/logger.h"
 
@@ -102,6 +103,9 @@ static bool check(const struct declared_queue *queue, struct delete_conditions c
 {
     if (!queue->local->replica)
         return error_set(err, ERROR_INVALID, "%s cannot be read, and so can be deleted only without conditions",
+                         queue->identity.label);
+    if (conditions.if_unused && absent_consumers_exist(queue->vhost->broker, queue))
+        return error_set(err, ERROR_INVALID, "%s in use, by consumers on a node that is out of reach",
                          queue->identity.label);
     return fence_check_conditions(queue->local, conditions, err);
 }

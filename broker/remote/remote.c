@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "broker/model/state.h"
+#include "broker/remote/absent_consumers.h"
 #include "broker/remote/reply_queue.h"
 #include "broker/topology/proposals.h"
 #include "core/message/record.h"
@@ -124,6 +125,8 @@ void remote_note_role(struct broker *broker, struct declared_queue *queue)
             note_leader(broker, queue, 0);
         return;
     }
+    if (term_of(queue) > MAX(queue->leader_term, FIRST_LED_TERM))
+        absent_consumers_inherit(broker, queue);
     LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
         announce(mesh, queue, peer->node.id);
     declared_queue_watch_length(queue);

@@ -12,7 +12,7 @@ static void destroy(void *user)
 {
     struct api_call *call = user;
     request_cancel(&call->request);
-    task_cancel(&call->job.task);
+    task_cancel(&call->state.task);
     list_remove(&call->in_stalled);
     if (call->state)
         call->state->destroy(call->state);
@@ -31,7 +31,9 @@ static void destroy(void *user)
 static void force_close(struct client *client, const struct error *reason)
 {
     struct api_call *call = CONTAINER_OF(client, struct api_call, client);
-    if (call->state)
+    if (call->state && (broker_queue_host(call->broker)->stopping || broker_is_drained(call->broker)))
+        api_reply_error(call, STATUS_UNAVAILABLE, "service_unavailable", "%s", reason->text);
+    else if (call->state)
         api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "%s", reason->text);
     else
         client_close(client);
@@ -223,6 +225,6 @@ void api_shed_stalled(struct mgmt *mgmt)
 void api_produce(struct api_call *call)
 {
     static const struct job_type type = {take_step, 0, NULL};
-    call->job = job_of(broker_loop(call->broker), &type);
-    job_wake(&call->job);
+    call->state = job_of(broker_loop(call->broker), &type);
+    job_wake(&call->state);
 }
