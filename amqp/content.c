@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "amqp/channel.h"
-#include "broker/routing/tracer.h"
 
 /* How many messages of the greatest size one connection may have half sent, over all its channels. */
 enum { INCOMING_MESSAGES_MAX = 16 };

@@ -1,8 +1,6 @@
 #include "broker/broker.h"
 
 #include "broker/apply/apply.h"
-#include "broker/model/bulk_delete.h"
-#include "broker/model/parameter.h"
 #include "broker/model/state.h"
 #include "broker/nodes/cluster_controller.h"
 #include "broker/ops/admin.h"
@@ -12,11 +10,8 @@
 #include "broker/remote/remote.h"
 #include "broker/remote/reply_queue.h"
 #include "broker/routing/delayed_store.h"
-#include "broker/routing/route.h"
 #include "broker/routing/tracer.h"
 #include "broker/topology/proposals.h"
-#include "broker/topology/topology.h"
-#include "queues/cache.h"
 
 static void discard(struct queue_host *host, struct queue *handle)
 {

@@ -4,7 +4,6 @@
 
 #include "cluster/dedup_keys.h"
 #include "cluster/mesh.h"
-#include "core/base/hash.h"
 #include "store/store.h"
 
 struct replica;

@@ -5,7 +5,6 @@
 #include "cluster/producer_sequence.h"
 #include "cluster/raft/raft_group.h"
 #include "core/base/logger.h"
-#include "core/base/scanner.h"
 #include "store/check/check.h"
 
 enum { SECTION_POSITION = 1, SECTION_MEMBERS, SECTION_PRODUCER_SEQUENCES, SECTION_KEYS, SECTION_FENCE };

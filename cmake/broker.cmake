@@ -1,6 +1,7 @@
 # The broker's libraries and programs.
 find_package(Threads REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl>=7.84)
 pkg_check_modules(DEFLATE REQUIRED IMPORTED_TARGET libdeflate)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_openssl)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.14)
@@ -45,6 +46,6 @@ target_link_libraries(leveret PRIVATE leveret_server)
 file(GLOB ctl_sources CONFIGURE_DEPENDS mgmt/ctl/*.c)
 add_executable(leveretctl ${ctl_sources})
 leveret_strict(leveretctl)
-target_link_libraries(leveretctl PRIVATE leveret_mgmt)
+target_link_libraries(leveretctl PRIVATE leveret_mgmt PkgConfig::CURL)
 # It needs few of the broker's libraries, and loading the others would be most of its time.
 target_link_options(leveretctl PRIVATE -Wl,--as-needed)

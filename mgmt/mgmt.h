@@ -4,7 +4,6 @@
 #pragma once
 
 #include "broker/broker.h"
-#include "core/base/histogram.h"
 #include "mgmt/http/http_server.h"
 
 /* A port on which the node listens. */

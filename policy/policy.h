@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "core/base/buffer.h"
 #include "core/base/hash.h"
 #include "policy/pattern.h"
 #include "policy/settings.h"

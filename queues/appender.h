@@ -3,7 +3,6 @@
  * Ownership: it lives inside its queue, as does the replica inside it. */
 #pragma once
 
-#include "cluster/replica.h"
 #include "queues/queue.h"
 
 struct appender;

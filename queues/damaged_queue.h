@@ -3,7 +3,6 @@
 #pragma once
 
 #include "queues/queue.h"
-#include "store/log/log.h"
 
 struct queue *damaged_queue_open(struct queue_host *host, struct queue_identity *identity, struct log *log,
                                  const struct error *fault);

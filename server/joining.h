@@ -8,7 +8,6 @@
 #pragma once
 
 #include "cluster/mesh.h"
-#include "core/base/error.h"
 #include "store/disk/disk.h"
 
 bool joining_request(struct disk *disk, const char *address, struct error *err);

@@ -4,7 +4,6 @@
 #include "core/base/hash.h"
 #include "store/check/check.h"
 #include "store/journal/journal.h"
-#include "store/log/log.h"
 #include "store/segment/segment.h"
 
 /* What a check has learnt of a log. */

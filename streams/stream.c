@@ -7,7 +7,6 @@
 #include "streams/groups/shared_state.h"
 #include "streams/read/chunk_reader.h"
 #include "streams/read/log_scan.h"
-#include "streams/stream_internal.h"
 
 enum { DEFAULT_SEGMENT_SIZE = 500 * 1000 * 1000 };
 

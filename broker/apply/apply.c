@@ -2,8 +2,6 @@
  * commands may have changed since. */
 #include "broker/apply/apply.h"
 #include "broker/apply/exclusive.h"
-#include "broker/auth/client.h"
-#include "broker/model/declared_queue.h"
 #include "broker/model/name.h"
 #include "broker/model/parameter.h"
 #include "broker/model/state.h"

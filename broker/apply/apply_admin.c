@@ -5,7 +5,6 @@
 #include "broker/model/parameter.h"
 #include "broker/model/policy_update.h"
 #include "broker/model/state.h"
-#include "broker/topology/command.h"
 
 static bool check_mode(const struct command *command, const char *kind, struct bytes name, bool exists,
                        struct error *err)

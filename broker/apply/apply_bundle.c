@@ -1,8 +1,6 @@
 /* Several commands in one vhost, of which all take effect or none. */
 #include "broker/apply/apply.h"
-#include "broker/model/declared_queue.h"
 #include "broker/model/state.h"
-#include "broker/topology/command.h"
 
 static bool is_taken(const struct vhost *vhost, enum destination_kind kind, struct bytes name, struct error *err)
 {

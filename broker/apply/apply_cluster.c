@@ -3,7 +3,6 @@
 
 #include "broker/apply/apply.h"
 #include "broker/apply/exclusive.h"
-#include "broker/model/nodes.h"
 #include "broker/model/state.h"
 #include "broker/topology/proposals.h"
 #include "core/base/logger.h"

@@ -1,11 +1,9 @@
 #include "broker/apply/describe.h"
 
 #include "broker/apply/apply.h"
-#include "broker/model/parameter.h"
 #include "broker/model/state.h"
 #include "broker/routing/delayed_store.h"
 #include "broker/topology/proposals.h"
-#include "broker/topology/topology.h"
 
 struct command describe_exchange(const struct vhost *vhost, const struct exchange_spec *spec)
 {

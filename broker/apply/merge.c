@@ -3,9 +3,6 @@
 #include "broker/apply/apply.h"
 #include "broker/auth/user.h"
 #include "broker/model/state.h"
-#include "broker/topology/command.h"
-#include "core/base/hash.h"
-#include "core/base/ring.h"
 
 /* A object in the topology, known by the command that would remove it. */
 struct topology_object {

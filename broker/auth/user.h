@@ -8,7 +8,6 @@
 #pragma once
 
 #include "core/base/buffer.h"
-#include "core/base/error.h"
 #include "core/base/hash.h"
 #include "policy/pattern.h"
 

@@ -7,7 +7,6 @@
 #include "broker/model/state.h"
 #include "broker/ops/operations.h"
 #include "broker/session/sender.h"
-#include "core/base/job.h"
 #include "core/message/table.h"
 #include "queues/engine/parking.h"
 

@@ -1,7 +1,5 @@
 #include "broker/model/parameter.h"
 
-#include "broker/model/nodes.h"
-#include "broker/model/options.h"
 #include "broker/model/state.h"
 
 /* The size of the component's name, that name, and then the parameter's. */

@@ -7,7 +7,6 @@
 #pragma once
 
 #include "cluster/members.h"
-#include "core/base/error.h"
 #include "policy/settings.h"
 
 struct broker;

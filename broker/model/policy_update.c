@@ -1,7 +1,6 @@
 #include "broker/model/policy_update.h"
 
 #include "broker/model/state.h"
-#include "core/base/job.h"
 
 enum { OBJECT_COST = 16 };
 

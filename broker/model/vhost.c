@@ -1,12 +1,9 @@
-#include "broker/model/declared_queue.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "broker/model/parameter.h"
 #include "broker/model/policy_update.h"
 #include "broker/model/state.h"
-#include "core/message/table.h"
 #include "policy/equivalence.h"
 
 static const struct {

@@ -10,7 +10,6 @@
 #include "broker/stats/meter.h"
 #include "exchange/router.h"
 #include "policy/policy.h"
-#include "queues/queue.h"
 
 struct broker;
 

@@ -4,9 +4,7 @@
 #include "broker/model/state.h"
 #include "broker/remote/absent_consumers.h"
 #include "broker/remote/remote.h"
-#include "broker/topology/command.h"
 #include "broker/topology/proposals.h"
-#include "broker/topology/topology.h"
 #include "core/base/logger.h"
 
 /* Milliseconds. */

@@ -1,11 +1,9 @@
 #include "broker/ops/cluster_admin.h"
 
 #include "broker/model/name.h"
-#include "broker/model/nodes.h"
 #include "broker/model/state.h"
 #include "broker/ops/admin.h"
 #include "broker/remote/remote.h"
-#include "broker/topology/command.h"
 #include "broker/topology/topology.h"
 
 static const struct cluster_node *find_node(const struct broker *broker, struct bytes name, struct request *request)

@@ -6,7 +6,6 @@
  * different exists under its name or the name is reserved; the import can go on without it. */
 #pragma once
 
-#include "broker/model/placement.h"
 #include "broker/ops/admin.h"
 #include "broker/ops/operations.h"
 

@@ -3,7 +3,6 @@
 #include "broker/model/state.h"
 #include "broker/remote/remote.h"
 #include "broker/topology/proposals.h"
-#include "broker/topology/topology.h"
 
 /* Milliseconds. */
 enum { CONTACT_POLL_TIME = 50, FENCING_TIME = 10000 };

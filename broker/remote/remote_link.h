@@ -4,7 +4,6 @@
 #pragma once
 
 #include "broker/remote/link_cache.h"
-#include "core/base/hash.h"
 
 /* Tasks that wait for room. Those that had none of the last go first, so that no sender can take it all each time. */
 struct room_waiters {

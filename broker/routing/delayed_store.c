@@ -1,6 +1,5 @@
 #include "broker/routing/delayed_store.h"
 
-#include "broker/model/nodes.h"
 #include "broker/model/state.h"
 #include "broker/routing/route.h"
 #include "core/base/logger.h"

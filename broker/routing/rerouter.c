@@ -1,7 +1,6 @@
 #include "broker/routing/rerouter.h"
 
 #include "broker/model/state.h"
-#include "core/base/ranges.h"
 
 /* The queues that a message has been given to. Messages that follow each other mostly share one list. */
 struct queue_list {

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "broker/auth/client.h"
-#include "core/net/link.h"
 
 enum connection_phase {
     PHASE_OPENING,

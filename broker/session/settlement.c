@@ -1,5 +1,4 @@
 /* Settles a receiver's deliveries, with one call to a queue for each run of them. */
-#include "broker/session/receiver.h"
 #include "broker/session/transaction.h"
 
 #include <inttypes.h>

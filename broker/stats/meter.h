@@ -6,7 +6,6 @@
 #pragma once
 
 #include "core/base/job.h"
-#include "policy/settings.h"
 #include "queues/queue.h"
 
 enum counter {

@@ -2,7 +2,6 @@
  * Ownership: the link's user calls link_close() exactly once, and the link frees itself after that. */
 #pragma once
 
-#include "core/base/buffer.h"
 #include "core/net/address.h"
 #include "core/net/certificate.h"
 

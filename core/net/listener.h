@@ -1,7 +1,6 @@
 /* listener.h: accepts connections, while there are descriptors to spare for the store's files. */
 #pragma once
 
-#include "core/base/error.h"
 #include "core/net/link.h"
 #include "core/net/reactor.h"
 #include "core/net/tls_context.h"

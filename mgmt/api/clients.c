@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/net/link.h"
 #include "mgmt/api/stream_clients.h"
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"

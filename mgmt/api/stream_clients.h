@@ -3,7 +3,6 @@
 
 #include "broker/auth/client.h"
 #include "broker/broker.h"
-#include "broker/stats/report.h"
 #include "mgmt/http/document.h"
 
 /* Takes a client of any kind. `from` starts at zero, and is moved on. */

@@ -197,13 +197,10 @@ void run_close_all_connections(struct invocation *run)
 
 void run_delete_queue(struct invocation *run)
 {
-    static const char header[] = "X-Message-Count: ";
     announce(run, run->command->banner);
-    struct bytes head = request(run, run->command->request, NULL, NULL).head;
-    const char *count = memmem(head.data, head.size, header, strlen(header));
     char done[96];
-    snprintf(done, sizeof done, "Queue was successfully deleted with %llu ready messages",
-             count ? strtoull(count + strlen(header), NULL, 10) : 0);
+    snprintf(done, sizeof done, "Queue was successfully deleted with %s ready messages",
+             request(run, run->command->request, NULL, NULL).message_count);
     conclude(run, done);
 }
 

@@ -107,8 +107,9 @@ const char *option_value(const struct invocation *run, enum option option);
 /* request.c */
 struct response {
     int status;
-    struct bytes head, text;
-    json_t *body; /* NULL if it is empty. */
+    struct bytes text;
+    const char *message_count; /* The header X-Message-Count, or "0". */
+    json_t *body;              /* NULL if it is empty. */
 };
 
 /* Keeps a copy, which ends with a NUL. */

@@ -1,13 +1,12 @@
-/* Fills in a command's texts, and asks the broker. With HTTP/1.0, an answer is all that comes until it hangs up. */
+/* Fills in a command's texts, and asks the broker. */
+#include <curl/curl.h>
 #include <errno.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "core/base/percent.h"
 #include "core/net/control_socket.h"
 #include "mgmt/ctl/ctl.h"
 
-enum { NOT_FOUND = 404, FIRST_FAILURE = 400, READ_SIZE = 64 * 1024 };
+enum { NOT_FOUND = 404, FIRST_FAILURE = 400 };
 
 json_t *keep_json(struct invocation *run, json_t *value)
 {
@@ -132,62 +131,65 @@ int connect_to_broker(struct invocation *run)
              strerror(-descriptor),
              descriptor == -EACCES ? "Only the broker's own user, and root, may use it."
                                    : "Is it running, and is --data-dir or LEVERET_DATA_DIR its data directory?");
-    /* With these, a call fails with EINTR when the process is suspended and resumed. */
-    struct timeval limit = {.tv_sec = run->timeout};
-    setsockopt(descriptor, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
-    setsockopt(descriptor, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
     return descriptor;
 }
 
-static bool send_all(int descriptor, struct bytes bytes)
+/* libcurl gets a socket that is already connected, because the path of a data directory may be too long for it. */
+static curl_socket_t give_socket(void *descriptor, curlsocktype type, struct curl_sockaddr *address)
 {
-    while (bytes.size) {
-        ssize_t sent = TEMP_FAILURE_RETRY(send(descriptor, bytes.data, bytes.size, MSG_NOSIGNAL));
-        if (sent < 0)
-            return false;
-        bytes = bytes_skip(bytes, (size_t)sent);
-    }
-    return true;
+    return *(int *)descriptor;
 }
 
-static struct bytes exchange(struct invocation *run, struct bytes head, struct bytes body)
+static int skip_connecting(void *unused, curl_socket_t descriptor, curlsocktype type)
 {
-    int descriptor = connect_to_broker(run);
-    struct buffer input = {0};
-    ssize_t got = send_all(descriptor, head) && send_all(descriptor, body) ? 1 : -1;
-    while (got > 0) {
-        got = TEMP_FAILURE_RETRY(recv(descriptor, buffer_reserve(&input, READ_SIZE), READ_SIZE, 0));
-        input.size += (size_t)MAX(got, 0);
-    }
-    int fault = got < 0 ? errno : 0;
-    size_t size = input.size;
-    const char *text = keep_buffer(run, &input);
-    close(descriptor);
-    if (fault == EAGAIN)
-        fail(run, EX_TEMPFAIL, "the broker has not answered in %u seconds", run->timeout);
-    if (fault)
-        fail(run, EX_UNAVAILABLE, "lost the connection to the broker: %s", strerror(fault));
-    return (struct bytes){(const uint8_t *)text, size};
+    return CURL_SOCKOPT_ALREADY_CONNECTED;
+}
+
+static size_t collect(char *data, size_t size, size_t count, void *buffer)
+{
+    buffer_add(buffer, (struct bytes){(const uint8_t *)data, count});
+    return count;
 }
 
 struct response request_raw(struct invocation *run, const char *target, const char *header, struct bytes body)
 {
+    int descriptor = connect_to_broker(run);
     struct bytes path = bytes_of(target), method = bytes_take_word(&path, ' ');
-    struct buffer head = {0};
-    buffer_format(&head, "%.*s /api/%.*s HTTP/1.0\r\nContent-Length: %zu\r\n%s%s\r\n", BYTES_ARGS(method),
-                  BYTES_ARGS(path), body.size, header ? header : "", header ? "\r\n" : "");
-    struct bytes whole = exchange(run, bytes_of(keep_buffer(run, &head)), body), line = whole;
-    const uint8_t *gap = memmem(whole.data, whole.size, "\r\n\r\n", 4);
-    uint64_t status;
-    bytes_take_word(&line, ' ');
-    if (!gap || !bytes_to_u64(bytes_take_word(&line, ' '), &status))
-        fail(run, EX_UNAVAILABLE, "the broker hung up without an answer");
-    struct response answer = {.status = (int)status, .head = {whole.data, (size_t)(gap - whole.data)}};
-    answer.text = bytes_skip(whole, answer.head.size + 4);
+    struct buffer url = {0}, text = {0};
+    buffer_format(&url, "http://localhost/api/%.*s", BYTES_ARGS(path));
+    struct curl_slist *headers = curl_slist_append(curl_slist_append(NULL, "Expect:"), "Content-Type:");
+    CURL *curl = curl_easy_init();
+    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, CONTROL_SOCKET_NAME);
+    curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, give_socket);
+    curl_easy_setopt(curl, CURLOPT_OPENSOCKETDATA, &descriptor);
+    curl_easy_setopt(curl, CURLOPT_SOCKOPTFUNCTION, skip_connecting);
+    curl_easy_setopt(curl, CURLOPT_URL, keep_buffer(run, &url));
+    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, keep_text(run, method));
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, header ? curl_slist_append(headers, header) : headers);
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size);
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.size ? (const char *)body.data : "");
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)run->timeout);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &text);
+    CURLcode result = curl_easy_perform(curl);
+
+    long status = 0;
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+    struct response answer = {.status = (int)status, .text.size = text.size};
+    answer.text.data = (const uint8_t *)keep_buffer(run, &text);
+    struct curl_header *count;
+    bool has_count = curl_easy_header(curl, "X-Message-Count", 0, CURLH_HEADER, -1, &count) == CURLHE_OK;
+    answer.message_count = has_count ? keep_text(run, bytes_of(count->value)) : "0";
+    curl_easy_cleanup(curl);
+    curl_slist_free_all(headers);
+    if (result == CURLE_OPERATION_TIMEDOUT)
+        fail(run, EX_TEMPFAIL, "the broker has not answered in %u seconds", run->timeout);
+    if (result != CURLE_OK)
+        fail(run, EX_UNAVAILABLE, "lost the connection to the broker: %s", curl_easy_strerror(result));
     answer.body = keep_json(
         run, json_loadb((const char *)answer.text.data, answer.text.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
-    if (answer.text.size && !answer.body && answer.status < FIRST_FAILURE)
-        fail(run, EX_UNAVAILABLE, "the broker's answer was cut short");
     return answer;
 }
 
@@ -216,7 +218,7 @@ void check_answer(struct invocation *run, struct response answer)
     bool is_missing = answer.status == NOT_FOUND || (reason && strcmp(reason, "vhost_or_user_not_found") == 0);
     if (!is_missing)
         fail(run, command->refused ? command->refused : EX_UNAVAILABLE, "%s",
-             reason ? reason : keep_text(run, bytes_take_word(&answer.head, '\r')));
+             reason ? reason : "the broker has refused the request");
     if (command->user && lacks(run, "users", command->user))
         fail_unless_ignored(run, command->no_user, "User ", expand(run, command->user));
     else if (strstr(command->usage, "--vhost") && lacks(run, "vhosts", "{vhost}"))

@@ -12,7 +12,7 @@ static void destroy(void *user)
 {
     struct api_call *call = user;
     request_cancel(&call->request);
-    task_cancel(&call->state.task);
+    task_cancel(&call->job.task);
     list_remove(&call->in_stalled);
     if (call->state)
         call->state->destroy(call->state);
@@ -225,6 +225,6 @@ void api_shed_stalled(struct mgmt *mgmt)
 void api_produce(struct api_call *call)
 {
     static const struct job_type type = {take_step, 0, NULL};
-    call->state = job_of(broker_loop(call->broker), &type);
-    job_wake(&call->state);
+    call->job = job_of(broker_loop(call->broker), &type);
+    job_wake(&call->job);
 }

@@ -4,7 +4,6 @@
 #pragma once
 
 #include "broker/auth/client.h"
-#include "core/base/job.h"
 #include "mgmt/http/fields.h"
 #include "mgmt/listing/view.h"
 

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 
-#include "core/base/scanner.h"
 #include "mgmt/http/call.h"
 #include "mgmt/listing/cluster_query.h"
 

@@ -1,5 +1,4 @@
 #include "mgmt/listing/view.h"
-#include "broker/auth/principal.h"
 
 unsigned roles_of(const struct principal *principal)
 {

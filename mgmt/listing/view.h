@@ -3,8 +3,6 @@
 #pragma once
 
 #include "broker/auth/principal.h"
-#include "broker/auth/user.h"
-#include "broker/model/declared_queue.h"
 #include "mgmt/mgmt.h"
 
 /* The variable parts of a path. */

@@ -1,7 +1,6 @@
 /* exposition.h: Prometheus's text format, and the metrics of the node itself. */
 #pragma once
 
-#include "core/base/buffer.h"
 #include "mgmt/mgmt.h"
 
 struct exposition {

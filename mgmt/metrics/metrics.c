@@ -1,7 +1,6 @@
 /* The metrics port: this node's queues, exchanges, connections and channels, summed or one by one.
  * The format wants all samples of a metric together, so there is one walk for each metric. */
 #include "broker/routing/delayed_store.h"
-#include "core/net/link.h"
 #include "mgmt/api/stream_clients.h"
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/call.h"

@@ -1,6 +1,5 @@
 /* Where a subscription starts. A follower may be far behind, as after a restart, so it asks the leader where the end
  * is. With no leader to ask, it goes by what it has. */
-#include "broker/broker.h"
 #include "core/message/table.h"
 #include "protocols/stream/subscription.h"
 

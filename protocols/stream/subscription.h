@@ -2,7 +2,6 @@
  * group may, and start_lookup.c, which says from where. */
 #pragma once
 
-#include "core/base/job.h"
 #include "protocols/stream/connection.h"
 #include "streams/read/chunk_reader.h"
 

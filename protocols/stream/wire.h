@@ -4,10 +4,6 @@
  */
 #pragma once
 
-#include "core/base/buffer.h"
-#include "core/base/error.h"
-#include "core/base/ring.h"
-#include "core/base/scanner.h"
 #include "streams/read/cursor.h"
 
 enum stream_key {

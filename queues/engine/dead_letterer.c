@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-#include "core/base/job.h"
 #include "core/base/logger.h"
 
 enum {

@@ -4,10 +4,8 @@
 #pragma once
 
 #include "core/base/id_table.h"
-#include "core/base/job.h"
 #include "queues/engine/dead_letterer.h"
 #include "queues/engine/message_groups.h"
-#include "queues/engine/parking.h"
 
 /* A consumer as the engine sees it. */
 struct subscription {

@@ -5,9 +5,7 @@
  */
 #pragma once
 
-#include "core/base/buffer.h"
 #include "core/base/ranges.h"
-#include "core/base/scanner.h"
 #include "core/message/death.h"
 
 struct parked_message {

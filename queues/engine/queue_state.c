@@ -1,7 +1,6 @@
 #include "queues/engine/queue_state.h"
 
 #include "cluster/replica.h"
-#include "core/message/record.h"
 
 enum queue_control_kind {
     CONTROL_SETTLE = 1,

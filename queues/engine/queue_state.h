@@ -8,8 +8,6 @@
 #pragma once
 
 #include "core/base/hash.h"
-#include "core/base/ranges.h"
-#include "core/message/death.h"
 #include "core/message/record.h"
 #include "policy/settings.h"
 #include "queues/arrival_times.h"

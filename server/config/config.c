@@ -6,9 +6,6 @@
 #include "amqp/amqp.h"
 #include "core/base/file.h"
 #include "core/base/logger.h"
-#include "core/net/address.h"
-#include "server/config/config_file.h"
-#include "server/config/config_option.h"
 #include "server/config/config_unsupported.h"
 #include "server/config/config_value.h"
 

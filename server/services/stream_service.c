@@ -1,7 +1,6 @@
 #include <unistd.h>
 
 #include "broker/topology/proposals.h"
-#include "broker/topology/topology.h"
 #include "server/services/service.h"
 
 static bool prepare(struct server *server, struct error *err)

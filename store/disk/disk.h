@@ -6,7 +6,6 @@
 #include <sys/types.h>
 
 #include "core/base/bytes.h"
-#include "core/base/list.h"
 #include "core/base/ranges.h"
 #include "core/base/thread_pool.h"
 

@@ -3,7 +3,6 @@
  * Ownership: the store owns its logs. Threading: loop thread only. */
 #pragma once
 
-#include "core/base/ranges.h"
 #include "store/segment/entry.h"
 #include "store/store.h"
 

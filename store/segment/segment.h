@@ -9,7 +9,6 @@
 #pragma once
 
 #include "core/base/error.h"
-#include "core/base/ranges.h"
 #include "store/disk/disk.h"
 #include "store/segment/entry.h"
 

@@ -1,7 +1,6 @@
 #include "streams/groups/consumer_group.h"
 
 #include "streams/groups/shared_group.h"
-#include "streams/stream_internal.h"
 
 enum { REGROUPING_TIME = 500 /* Milliseconds. */ };
 

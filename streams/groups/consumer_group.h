@@ -5,7 +5,6 @@
  * A group's position is logged, and outlives them. */
 #pragma once
 
-#include "core/base/hash.h"
 #include "queues/queue.h"
 #include "streams/read/cursor.h"
 

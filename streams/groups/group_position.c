@@ -4,7 +4,6 @@
 #include "core/base/logger.h"
 #include "streams/groups/consumer_group.h"
 #include "streams/groups/shared_group.h"
-#include "streams/stream_internal.h"
 
 enum { LOGGING_DELAY = 10 }; /* Milliseconds. Lets one entry serve many acks. */
 

@@ -1,6 +1,6 @@
 /* What a confirm means while queues are deleted and nodes are cut off, and what a transaction settles. */
-#include "broker/admin.h"
 #include "broker/deletion.h"
+#include "broker/ops/admin.h"
 #include "simulation/clients.h"
 #include "support/numbered.h"
 
