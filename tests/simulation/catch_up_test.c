@@ -151,15 +151,15 @@ enum { COUNT = 10, LAPSE = 2000 };
 /* The queue is on the last host alone, which hears of the second policy only a while after it has started again. */
 static void miss_a_policy(struct queue_spec spec, struct bytes before, struct bytes after)
 {
-    struct sender sender;
+    struct test_sender sender;
     put_policy(before);
     struct queue *queue = trio_declare(&hosts[2], spec)->handle;
-    sender_open(&sender, &hosts[2].node);
+    test_sender_open(&sender, &hosts[2].node);
     for (uint64_t number = 0; number < COUNT; number++) {
-        sender_publish(&sender, queue, (struct numbered){.number = number, .size = 2000});
+        test_sender_publish(&sender, queue, (struct numbered){.number = number, .size = 2000});
         AWAIT(100, sender.confirmed > number);
     }
-    sender_close(&sender);
+    test_sender_close(&sender);
     history_crash(&history, &hosts[2], SIM_KILL);
     world_run(world, LAPSE);
     put_policy(after);
@@ -215,12 +215,12 @@ Test(catch_up, dead_letters_that_waited_for_a_node_are_not_refused_by_its_old_po
         TABLE(ENTRY("x-message-ttl", field_int(500)), ENTRY("x-dead-letter-exchange", field_string("")),
               ENTRY("x-dead-letter-routing-key", field_string("own")));
     struct queue *source = trio_declare(&hosts[0], queue_spec_of("source", QUEUE_CLASSIC, arguments))->handle;
-    struct sender sender;
-    sender_open(&sender, &hosts[0].node);
-    sender_publish(&sender, source, (struct numbered){.size = 100});
+    struct test_sender sender;
+    test_sender_open(&sender, &hosts[0].node);
+    test_sender_publish(&sender, source, (struct numbered){.size = 100});
     miss_a_policy(queue_spec_of("own", QUEUE_CLASSIC, NO_TABLE),
                   TABLE(ENTRY("max-length", field_int(COUNT)), ENTRY("overflow", field_string("reject-publish"))),
                   TABLE(ENTRY("max-length", field_int(2 * COUNT))));
     AWAIT(3000, count_ready("own") == COUNT + 1);
-    sender_close(&sender);
+    test_sender_close(&sender);
 }

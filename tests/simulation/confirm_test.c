@@ -1,6 +1,6 @@
 /* What a confirm means while queues are deleted and nodes are cut off, and what a transaction settles. */
-#include "broker/deletion.h"
 #include "broker/ops/admin.h"
+#include "broker/remote/deletion.h"
 #include "simulation/clients.h"
 #include "support/numbered.h"
 
@@ -253,7 +253,7 @@ Test(confirm, a_node_that_was_paused_for_the_node_timeout_confirms_nothing_until
 
 Test(confirm, a_node_that_has_lost_only_the_topologys_leader_confirms_nothing_for_a_queue_deleted_there)
 {
-    cr_assert(hosts[0].node.broker->topology.replica.serving);
+    cr_assert(hosts[0].node.broker->topology->replica.serving);
     struct amqp_client *publisher = publisher_on(2);
     declare_on(2, "q", NO_TABLE);
     declare_on(2, "replicated", QUORUM_ARGUMENTS());
@@ -279,7 +279,7 @@ Test(confirm, a_vhost_is_not_deleted_while_a_silent_node_may_be_confirming_for_i
     declare_on(2, "q", NO_TABLE);
     cut_off(2);
     cr_assert(!admin_delete_vhost(broker, BYTES("/"), call_begin(&call)));
-    cr_assert_eq(call.request.err.code, REPLY_RESOURCE_ERROR);
+    cr_assert_eq(call.request.err.code, ERROR_UNAVAILABLE);
     world_run(world, 60000);
     cr_assert(deletion_check_vhost(broker, vhost_find(broker, BYTES("/")), &call.request.err));
 }

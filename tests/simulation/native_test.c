@@ -4,7 +4,7 @@
 #include "streams/groups/group_membership.h"
 #include "support/publish_batches.h"
 
-static struct sender sender; /* On the second host. */
+static struct test_sender sender; /* On the second host. */
 
 static struct declared_queue *stream_on(unsigned host)
 {
@@ -25,12 +25,12 @@ static void begin(uint64_t seed, int64_t max_length)
                                    ENTRY("x-max-length-bytes", field_long(max_length)));
     cr_assert(broker_create_stream(&hosts[0].node.guest, BYTES("s"), arguments, call_begin(&call)));
     AWAIT(1000, call.done && leads(0));
-    sender_open(&sender, &hosts[1].node);
+    test_sender_open(&sender, &hosts[1].node);
 }
 
 static void end(void)
 {
-    sender_close(&sender);
+    test_sender_close(&sender);
     history_close(&history);
 }
 
@@ -131,10 +131,10 @@ Test(native, a_follower_that_is_rebuilt_on_an_empty_disk_has_the_sequences_and_o
 
 Test(native, a_deposed_leader_forgets_what_it_could_not_commit)
 {
-    struct sender stranded;
+    struct test_sender stranded;
     track_some();
     world_isolate(world, 0, true);
-    sender_open(&stranded, &hosts[0].node);
+    test_sender_open(&stranded, &hosts[0].node);
     /* Not through the handle, which would send them again. */
     parcels_publish(&stranded, stream_on(0)->local, "relay", (struct range){5, 100}, 100);
     parcels_store_offset(stream_on(0)->local, "reader", 99);
@@ -142,7 +142,7 @@ Test(native, a_deposed_leader_forgets_what_it_could_not_commit)
     world_heal(world);
     world_run(world, 5000);
     cr_assert_eq(stranded.confirmed, 0);
-    sender_close(&stranded);
+    test_sender_close(&stranded);
     hand_over(0);
     expect_tracked();
 }
@@ -196,7 +196,7 @@ Test(native, parcels_in_flight_are_stored_exactly_once_with_or_without_a_referen
 Test(native, a_tap_on_a_follower_sees_only_what_has_committed)
 {
     struct tapper tapper;
-    struct sender direct;
+    struct test_sender direct;
     publish("", (struct range){0, 2}, 100);
     tapper_open(&tapper, &hosts[2].node, "s", FROM_FIRST);
     world_run(world, 100);
@@ -204,7 +204,7 @@ Test(native, a_tap_on_a_follower_sees_only_what_has_committed)
     /* The third host gets the entry, but the leader hears from nobody. */
     const struct replica *follower = stream_on(2)->local->replica;
     world->cut[0][1] = world->cut[1][0] = world->cut[2][0] = true;
-    sender_open(&direct, &hosts[0].node);
+    test_sender_open(&direct, &hosts[0].node);
     parcels_publish(&direct, stream_on(0)->local, "", (struct range){2, 4}, 100);
     world_run(world, 100);
     cr_assert_gt(log_last_index(follower->log), follower->applied.index);
@@ -214,25 +214,25 @@ Test(native, a_tap_on_a_follower_sees_only_what_has_committed)
     world_heal(world);
     AWAIT(1000, direct.confirmed == 1 && tapper.sink.received.count == 4);
     assert_tapped(&tapper, "0-3");
-    sender_close(&direct);
+    test_sender_close(&direct);
     tapper_close(&tapper);
 }
 
 Test(native, a_tap_on_a_deposed_leader_never_sees_what_is_cut_off)
 {
     struct tapper tapper;
-    struct sender stranded;
+    struct test_sender stranded;
     publish("", (struct range){0, 2}, 100);
     tapper_open(&tapper, &hosts[0].node, "s", FROM_FIRST);
     world_isolate(world, 0, true);
-    sender_open(&stranded, &hosts[0].node);
+    test_sender_open(&stranded, &hosts[0].node);
     parcels_publish(&stranded, stream_on(0)->local, "", (struct range){100, 101}, 30 * KIB);
     publish("", (struct range){2, 3}, 30 * KIB);
     assert_tapped(&tapper, "0-1");
     world_heal(world);
     AWAIT(5000, tapper.sink.received.count > 2);
     assert_tapped(&tapper, "0-2");
-    sender_close(&stranded);
+    test_sender_close(&stranded);
     tapper_close(&tapper);
 }
 

@@ -7,20 +7,20 @@ TRIO_SUITE(queues);
 
 Test(queues, a_classic_queue_serves_other_nodes_and_refuses_them_while_its_own_is_down)
 {
-    struct sender sender;
+    struct test_sender sender;
     struct sink sink;
     struct error err;
     trio_declare(&hosts[0], queue_spec_of("classic", QUEUE_CLASSIC, BYTES("")));
     struct queue *handle = trio_find(&hosts[1], "classic")->handle;
-    sender_open(&sender, &hosts[1].node);
+    test_sender_open(&sender, &hosts[1].node);
     sink_init(&sink, 10);
     cr_assert(queue_attach(handle, &sink.consumer, BYTES(""), &err));
     queue_resume(&sink.consumer);
-    sender_publish(&sender, handle, (struct numbered){.number = 7, .size = 100});
+    test_sender_publish(&sender, handle, (struct numbered){.number = 7, .size = 100});
     AWAIT(100, sender.confirmed == 1 && sink.received.count == 1);
 
     history_crash(&history, &hosts[0], SIM_KILL);
-    sender_publish(&sender, handle, (struct numbered){.number = 8, .size = 100});
+    test_sender_publish(&sender, handle, (struct numbered){.number = 8, .size = 100});
     AWAIT(100, sender.refused == 1 && sink.dropped);
     cr_assert(!queue_attach(handle, &sink.consumer, BYTES(""), &err) && err.code == ERROR_NOT_FOUND);
 
@@ -33,7 +33,7 @@ Test(queues, a_classic_queue_serves_other_nodes_and_refuses_them_while_its_own_i
     AWAIT(100, sink.received.count == 1);
     cr_assert_str_eq(sink_text(&sink), "7*");
     sink_close(&sink);
-    sender_close(&sender);
+    test_sender_close(&sender);
 }
 
 static void count_delivery(struct consumer *consumer, const struct delivery *delivery)
@@ -75,12 +75,13 @@ static void declare_expiring(void)
 
 static void fill(struct host *host, const char *queue, uint64_t count)
 {
-    struct sender sender;
-    sender_open(&sender, &host->node);
+    struct test_sender sender;
+    test_sender_open(&sender, &host->node);
     for (uint64_t number = 0; number < count; number++)
-        sender_publish(&sender, trio_find(host, queue)->handle, (struct numbered){number, .size = NUMBERED_SIZE_MIN});
+        test_sender_publish(&sender, trio_find(host, queue)->handle,
+                            (struct numbered){number, .size = NUMBERED_SIZE_MIN});
     AWAIT(1000, sender.confirmed == count);
-    sender_close(&sender);
+    test_sender_close(&sender);
 }
 
 static struct queue_counts counts_of(const struct host *host, const char *queue)
@@ -178,11 +179,11 @@ Test(queues, refused_messages_wait_for_a_dead_letter_target_only_within_the_cach
               ENTRY("x-dead-letter-exchange", field_string("")));
     struct queue *full = trio_declare(&hosts[0], queue_spec_of("full", QUEUE_CLASSIC, arguments))->handle;
     history_crash(&history, &hosts[2], SIM_KILL);
-    struct sender sender;
-    sender_open(&sender, &hosts[0].node);
+    struct test_sender sender;
+    test_sender_open(&sender, &hosts[0].node);
     for (uint64_t number = 0; number < 100; number++, world_run(world, 200))
-        sender_publish(&sender, full, (struct numbered){number, .size = 4 * KIB});
-    sender_close(&sender);
+        test_sender_publish(&sender, full, (struct numbered){number, .size = 4 * KIB});
+    test_sender_close(&sender);
     const struct message_cache *cache = &hosts[0].node.broker->cache;
     cr_assert(cache->used > 0 && cache->used <= cache->budget + 5 * KIB);
 }

@@ -232,14 +232,14 @@ Test(repair, a_salvage_leaves_damaged_members_to_be_rebuilt)
 
 Test(repair, a_node_whose_journal_is_salvaged_rejoins_as_a_new_one_with_its_classic_queues)
 {
-    struct sender sender;
+    struct test_sender sender;
     struct queue *classic = trio_declare(&hosts[2], queue_spec_of("classic", QUEUE_CLASSIC, BYTES("")))->handle;
-    sender_open(&sender, &hosts[2].node);
+    test_sender_open(&sender, &hosts[2].node);
     for (uint64_t number = 0; number < 3; number++) {
-        sender_publish(&sender, classic, (struct numbered){.number = number, .size = number ? 100 : 30000});
+        test_sender_publish(&sender, classic, (struct numbered){.number = number, .size = number ? 100 : 30000});
         AWAIT(100, sender.confirmed > number);
     }
-    sender_close(&sender);
+    test_sender_close(&sender);
     fill_and_flip_bits(&hosts[2]);
     uint64_t id = host_id(&hosts[2]);
     const char *journal = node_checkpoints(&hosts[2].node) % 2 ? "journal.1" : "journal.0";

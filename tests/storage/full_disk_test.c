@@ -15,7 +15,7 @@ enum {
 
 struct flow {
     char name[2];
-    struct sender sender;
+    struct test_sender sender;
     struct sink sink;
     uint64_t sent, settled;
     bool waits; /* Like a connection, it learns of congestion only from a message that is still taken. */
@@ -55,7 +55,7 @@ static void begin(struct flood *flood, uint64_t seed)
         flow->name[0] = (char)('a' + i);
         enum queue_type type = seeded_one_in(&flood->random, 2) ? QUEUE_CLASSIC : QUEUE_QUORUM;
         node_declare(node, queue_spec_of(flow->name, type, BYTES("")));
-        sender_open(&flow->sender, node);
+        test_sender_open(&flow->sender, node);
     }
     uint64_t space = MIB + seeded_below(&flood->random, 3 * node->segment_size);
     node->disk->capacity = sim_disk_usage(node->disk, "*") + space;
@@ -72,7 +72,7 @@ static void publish(struct flood *flood, struct flow *flow)
     flow->waits &= store_congested(flood->node.store);
     while (flow->sent < end && !flow->waits)
         flow->waits =
-            !sender_publish(&flow->sender, queue, (struct numbered){.number = flow->sent++, .size = flood->size});
+            !test_sender_publish(&flow->sender, queue, (struct numbered){.number = flow->sent++, .size = flood->size});
 }
 
 static void consume(struct flood *flood, struct flow *flow)
@@ -119,7 +119,7 @@ static void end(struct flood *flood)
         for (uint64_t id = 0; id < flood->count; id++)
             cr_assert_eq(sink_at(&flow->sink, id)->number, id, "seed %" PRIu64, flood->seed);
         sink_close(&flow->sink);
-        sender_close(&flow->sender);
+        test_sender_close(&flow->sender);
     }
     node_free(&flood->node);
 }

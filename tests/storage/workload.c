@@ -65,7 +65,7 @@ static void publish(struct workload *workload, enum subject subject, uint32_t si
     if (promise->queue != PRESENT)
         return;
     if (!workload->senders[subject].tracker) {
-        sender_open(&workload->senders[subject], &workload->node);
+        test_sender_open(&workload->senders[subject], &workload->node);
         workload->first_sent[subject] = promise->published;
     }
     cr_assert_lt(promise->published, MESSAGES_MAX);
@@ -73,19 +73,19 @@ static void publish(struct workload *workload, enum subject subject, uint32_t si
     promise->messages[number] = UNSURE;
     struct numbered numbered = {
         .number = number, .size = size, .key = subject == COMPACTED ? 1 + number % KEY_COUNT : 0};
-    sender_publish(&workload->senders[subject], queue_of(workload, subject), numbered);
+    test_sender_publish(&workload->senders[subject], queue_of(workload, subject), numbered);
 }
 
 static void await_confirms(struct workload *workload)
 {
     run_until(workload, NULL);
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
-        struct sender *sender = &workload->senders[subject];
+        struct test_sender *sender = &workload->senders[subject];
         if (!sender->tracker)
             continue;
         cr_assert_eq(workload->first_sent[subject] + sender->confirmed, workload->promises.subjects[subject].published);
-        sender_close(sender);
-        *sender = (struct sender){0};
+        test_sender_close(sender);
+        *sender = (struct test_sender){0};
         workload->confirmed[subject] = 0;
     }
 }

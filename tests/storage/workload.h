@@ -7,7 +7,7 @@ struct workload {
     struct node node;
     struct promises promises;
     struct seeded random;
-    struct sender senders[SUBJECT_COUNT];
+    struct test_sender senders[SUBJECT_COUNT];
     size_t first_sent[SUBJECT_COUNT], confirmed[SUBJECT_COUNT];
 };
 

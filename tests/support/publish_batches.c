@@ -14,7 +14,7 @@ static void send_parcel(struct queue *stream, enum publish_batch_kind kind, cons
     buffer_free(body);
 }
 
-void parcels_publish(struct sender *sender, struct queue *stream, const char *reference, struct range ids,
+void parcels_publish(struct test_sender *sender, struct queue *stream, const char *reference, struct range ids,
                      uint32_t size)
 {
     struct buffer body = {0};

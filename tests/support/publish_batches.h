@@ -8,7 +8,7 @@
 enum { NOT_TRACKED = -1 };
 
 /* One publish batch, and so one confirm. Each message has `size` bytes, at least eight. */
-void parcels_publish(struct sender *sender, struct queue *stream, const char *reference, struct range ids,
+void parcels_publish(struct test_sender *sender, struct queue *stream, const char *reference, struct range ids,
                      uint32_t size);
 void parcels_store_offset(struct queue *stream, const char *name, uint64_t offset);
 void parcels_ask(struct query *query, struct queue *stream, enum query_kind kind, const char *name);

@@ -4,23 +4,24 @@
 
 static void take_outcomes(struct task *task)
 {
-    struct sender *sender = CONTAINER_OF(task, struct sender, wake);
+    struct test_sender *sender = CONTAINER_OF(task, struct test_sender, wake);
     bool accepted;
     for (uint64_t count, last; (count = confirm_tracker_take(sender->tracker, &last, &accepted));)
         *(accepted ? &sender->confirmed : &sender->refused) += count;
 }
 
-void sender_open(struct sender *sender, struct node *node)
+void test_sender_open(struct test_sender *sender, struct node *node)
 {
-    *sender = (struct sender){.tracker = confirm_tracker_create(&node->loop, &sender->wake), .wake.run = take_outcomes};
+    *sender =
+        (struct test_sender){.tracker = confirm_tracker_create(&node->loop, &sender->wake), .wake.run = take_outcomes};
 }
 
-void sender_close(struct sender *sender)
+void test_sender_close(struct test_sender *sender)
 {
     confirm_tracker_abandon(sender->tracker);
 }
 
-bool sender_publish(struct sender *sender, struct queue *queue, struct numbered numbered)
+bool test_sender_publish(struct test_sender *sender, struct queue *queue, struct numbered numbered)
 {
     struct message *message = numbered_create(numbered);
     struct confirm_token token = confirm_tracker_begin(sender->tracker);
@@ -32,14 +33,14 @@ bool sender_publish(struct sender *sender, struct queue *queue, struct numbered 
 
 void traffic_fill(struct node *node, const char *queue, struct range numbers, uint32_t size)
 {
-    struct sender sender;
-    sender_open(&sender, node);
+    struct test_sender sender;
+    test_sender_open(&sender, node);
     for (uint64_t number = numbers.first; number < numbers.end; number++) {
-        sender_publish(&sender, node_queue(node, queue), (struct numbered){.number = number, .size = size});
+        test_sender_publish(&sender, node_queue(node, queue), (struct numbered){.number = number, .size = size});
         node_settle(node);
     }
     cr_assert_eq(sender.confirmed, numbers.end - numbers.first);
-    sender_close(&sender);
+    test_sender_close(&sender);
 }
 
 static bool has_room(struct consumer *consumer)

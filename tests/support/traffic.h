@@ -4,16 +4,16 @@
 #include "support/node.h"
 #include "support/numbered.h"
 
-struct sender {
+struct test_sender {
     struct confirm_tracker *tracker;
     struct task wake;
     uint64_t confirmed, refused;
 };
 
-void sender_open(struct sender *sender, struct node *node);
-void sender_close(struct sender *sender);
+void test_sender_open(struct test_sender *sender, struct node *node);
+void test_sender_close(struct test_sender *sender);
 /* As queue_publish(). */
-bool sender_publish(struct sender *sender, struct queue *queue, struct numbered numbered);
+bool test_sender_publish(struct test_sender *sender, struct queue *queue, struct numbered numbered);
 /* Publishes persistent messages with those numbers, each confirmed before the next and so in an entry of its own. */
 void traffic_fill(struct node *node, const char *queue, struct range numbers, uint32_t size);
 

@@ -373,14 +373,14 @@ Test(topology, a_checkpoint_misses_no_log_when_their_table_grows_or_the_power_fa
 {
     enum { FILLED = 8100, ALL = 8300 };
     struct call call;
-    struct sender sender;
+    struct test_sender sender;
     import_numbered_queues((struct range){0, FILLED}, &call);
-    sender_open(&sender, &node);
+    test_sender_open(&sender, &node);
     HASH_EACH (queue, &node.broker->queues, struct declared_queue, by_id)
-        sender_publish(&sender, queue->handle, (struct numbered){.size = 20});
+        test_sender_publish(&sender, queue->handle, (struct numbered){.size = 20});
     node_settle(&node);
     cr_assert_eq(sender.confirmed, FILLED);
-    sender_close(&sender);
+    test_sender_close(&sender);
 
     run_until_in_checkpoint();
     uint32_t buckets = node.store->logs.bucket_count;

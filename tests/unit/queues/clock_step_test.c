@@ -34,11 +34,11 @@ static void declare_ahead(enum queue_type type, struct bytes arguments)
 static bool publish_key(uint8_t key)
 {
     uint64_t before = count_ready();
-    struct sender sender;
-    sender_open(&sender, &node);
-    sender_publish(&sender, node_queue(&node, "q"), (struct numbered){.size = 100, .key = key});
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
+    test_sender_publish(&sender, node_queue(&node, "q"), (struct numbered){.size = 100, .key = key});
     node_settle(&node);
-    sender_close(&sender);
+    test_sender_close(&sender);
     return count_ready() > before;
 }
 

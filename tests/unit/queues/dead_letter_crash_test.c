@@ -18,7 +18,7 @@ struct scenario {
 struct run {
     struct scenario scenario;
     struct seeded random;
-    struct sender sender;
+    struct test_sender sender;
     struct sink rejecter;
     uint64_t published, rejected;
     uint64_t confirmed; /* Before the cut. */
@@ -53,7 +53,8 @@ static void play_round(struct run *run)
     /* Large ones go straight to segments, where the journal's order does not protect them. */
     for (unsigned i = 0; i < BURST; i++) {
         uint32_t size = seeded_one_in(&run->random, 6) ? 30 * KIB : 200;
-        sender_publish(&run->sender, node_queue(&node, "source"), (struct numbered){run->published++, .size = size});
+        test_sender_publish(&run->sender, node_queue(&node, "source"),
+                            (struct numbered){run->published++, .size = size});
     }
     step_some(run);
     sink_settle(&run->rejecter, (struct range){run->rejected, run->rejecter.received.count}, OUTCOME_REJECT);
@@ -92,7 +93,7 @@ static unsigned play(struct scenario scenario, uint64_t seed, unsigned fuse)
     node_start(&node);
     fixture_declare(TARGET, scenario.target);
     node_declare(&node, queue_spec_of("source", scenario.source, source_arguments(scenario)));
-    sender_open(&run.sender, &node);
+    test_sender_open(&run.sender, &node);
     if (scenario.reason == DEATH_REJECTED)
         sink_open(&run.rejecter, &node, "source", 2 * BURST);
     sim_disk_set_fuse(node.disk, fuse, SIM_POWER_CUT);
@@ -100,7 +101,7 @@ static unsigned play(struct scenario scenario, uint64_t seed, unsigned fuse)
         play_round(&run);
     unsigned operations = fuse - node.disk->fuse;
     cr_assert(run.sender.refused == 0 && (node.disk->wreck || node.broker->host.losses.dead_lettered[scenario.reason]));
-    sender_close(&run.sender);
+    test_sender_close(&run.sender);
     node_restart(&node, RESTART_POWER_CUT);
     sink_close(&run.rejecter);
     check_survivors(&run, seed, fuse);

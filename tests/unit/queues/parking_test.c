@@ -95,12 +95,12 @@ Test(parking, a_message_that_was_never_logged_is_parked_among_others)
 {
     declare(QUEUE_CLASSIC,
             TABLE(TYPO, ENTRY("x-max-length", field_int(2)), ENTRY("x-overflow", field_string("reject-publish-dlx"))));
-    struct sender sender;
-    sender_open(&sender, &node);
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
     for (uint64_t number = 0; number < 4; number++)
-        sender_publish(&sender, node_queue(&node, "q"), (struct numbered){number, SIZE, .transient = true});
+        test_sender_publish(&sender, node_queue(&node, "q"), (struct numbered){number, SIZE, .transient = true});
     node_settle(&node);
-    sender_close(&sender);
+    test_sender_close(&sender);
     cr_assert_str_eq(traffic_drain(&node, "q"), "0-1");
     cr_assert_str_eq(redrive_and_drain(), "2-3");
 }
@@ -201,18 +201,18 @@ TEST_ON_CLASSIC_AND_QUORUM(parking, a_parked_message_keeps_no_others_on_disk)
     enum { ROUNDS = 60, BURST = 20 };
     node.segment_size = 2 * MIB;
     declare(type, TABLE(TYPO));
-    struct sender sender;
+    struct test_sender sender;
     struct sink sink;
-    sender_open(&sender, &node);
+    test_sender_open(&sender, &node);
     sink_open(&sink, &node, "q", BURST);
     for (uint64_t first = 0; first < ROUNDS * BURST; first += BURST) {
         for (uint64_t number = first; number < first + BURST; number++)
-            sender_publish(&sender, node_queue(&node, "q"), (struct numbered){number, .size = 10 * KIB});
+            test_sender_publish(&sender, node_queue(&node, "q"), (struct numbered){number, .size = 10 * KIB});
         node_settle(&node);
         sink_settle(&sink, (struct range){first, first + 1}, OUTCOME_REJECT);
         sink_settle(&sink, (struct range){first + 1, first + BURST}, OUTCOME_ACK);
     }
-    sender_close(&sender);
+    test_sender_close(&sender);
     sink_close(&sink);
     node_pass_time(&node, 20 * QUIET_TIME);
     uint64_t usage = sim_disk_usage(node.disk, "segments/*");

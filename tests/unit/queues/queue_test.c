@@ -5,28 +5,28 @@ NODE_SUITE(queue);
 
 static void publish_all(struct queue *queue, const struct numbered *messages, size_t count)
 {
-    struct sender sender;
-    sender_open(&sender, &node);
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
     for (size_t i = 0; i < count; i++)
-        sender_publish(&sender, queue, messages[i]);
+        test_sender_publish(&sender, queue, messages[i]);
     node_settle(&node);
     cr_assert_eq(sender.confirmed, count);
-    sender_close(&sender);
+    test_sender_close(&sender);
 }
 
 TEST_ON_EVERY_TYPE(queue, a_confirm_waits_for_the_disk)
 {
     struct queue *queue = fixture_declare("q", type);
-    struct sender sender;
-    sender_open(&sender, &node);
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
     node.disk->stalled[DISK_JOURNAL] = true;
-    sender_publish(&sender, queue, (struct numbered){.number = 0, .size = 100});
+    test_sender_publish(&sender, queue, (struct numbered){.number = 0, .size = 100});
     node_pass_time(&node, QUIET_TIME);
     cr_assert_eq(sender.confirmed, 0);
     node.disk->stalled[DISK_JOURNAL] = false;
     node_settle(&node);
     cr_assert_eq(sender.confirmed, 1);
-    sender_close(&sender);
+    test_sender_close(&sender);
     node_restart(&node, RESTART_POWER_CUT);
     cr_assert_str_eq(fixture_numbers("q"), "0");
 }
@@ -35,15 +35,15 @@ Test(queue, one_batch_confirms_the_messages_of_many_queues)
 {
     struct queue *queues[] = {fixture_declare("a", QUEUE_CLASSIC), fixture_declare("b", QUEUE_QUORUM),
                               fixture_declare("c", QUEUE_STREAM)};
-    struct sender sender;
-    sender_open(&sender, &node);
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
     uint64_t before = node.disk->counts.jobs[DISK_JOURNAL];
     for (uint64_t number = 0; number < 30; number++)
-        sender_publish(&sender, queues[number % LENGTH(queues)], (struct numbered){.number = number, .size = 100});
+        test_sender_publish(&sender, queues[number % LENGTH(queues)], (struct numbered){.number = number, .size = 100});
     node_settle(&node);
     cr_assert_eq(sender.confirmed, 30);
     cr_assert_eq(node.disk->counts.jobs[DISK_JOURNAL], before + 1);
-    sender_close(&sender);
+    test_sender_close(&sender);
 }
 
 TEST_ON_EVERY_TYPE(queue, only_a_classic_queue_forgets_transient_messages)
@@ -168,12 +168,13 @@ Test(queue, backlogs_stay_within_the_cache_and_come_back_from_the_disk)
 TEST_ON_EVERY_TYPE(queue, a_slow_disk_makes_publishers_wait)
 {
     struct queue *queue = fixture_declare("q", type);
-    struct sender sender;
+    struct test_sender sender;
     struct call room;
-    sender_open(&sender, &node);
+    test_sender_open(&sender, &node);
     node.disk->stalled[DISK_WRITES] = true;
     uint64_t sent = 0;
-    for (; sender_publish(&sender, queue, (struct numbered){.number = sent++, .size = 4 * KIB}); node_settle(&node))
+    for (; test_sender_publish(&sender, queue, (struct numbered){.number = sent++, .size = 4 * KIB});
+         node_settle(&node))
         cr_assert_leq(sent * 4 * KIB, 2 * node.limits.tail_budget + 4 * KIB);
     store_await_room(node.store, &call_begin(&room)->done);
     node_settle(&node);
@@ -181,5 +182,5 @@ TEST_ON_EVERY_TYPE(queue, a_slow_disk_makes_publishers_wait)
     node.disk->stalled[DISK_WRITES] = false;
     node_settle(&node);
     cr_assert(room.done && sender.confirmed == sent);
-    sender_close(&sender);
+    test_sender_close(&sender);
 }

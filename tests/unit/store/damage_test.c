@@ -171,12 +171,12 @@ Test(damage, a_queue_that_claims_a_second_member_on_a_lone_node_confirms_nothing
     node_settle(&node);
     node_restart(&node, RESTART_KILL);
 
-    struct sender sender;
-    sender_open(&sender, &node);
-    sender_publish(&sender, node_queue(&node, "q"), (struct numbered){.number = 99, .size = 100});
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
+    test_sender_publish(&sender, node_queue(&node, "q"), (struct numbered){.number = 99, .size = 100});
     node_pass_time(&node, QUIET_TIME);
     cr_assert_eq(sender.confirmed, 0);
-    sender_close(&sender);
+    test_sender_close(&sender);
     expect_others_to_serve();
 }
 
@@ -229,12 +229,12 @@ TEST_ON_EVERY_TYPE(damage, a_queue_that_cannot_be_opened_refuses_all_and_keeps_i
     node_start(&node);
     assert_contains(captured_log_end(), "%s is damaged at offset 5000", path.text);
 
-    struct sender sender;
-    sender_open(&sender, &node);
-    sender_publish(&sender, node_queue(&node, "q"), (struct numbered){.number = 99, .size = 100});
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
+    test_sender_publish(&sender, node_queue(&node, "q"), (struct numbered){.number = 99, .size = 100});
     node_settle(&node);
     cr_assert(sender.refused == 1 && sender.confirmed == 0);
-    sender_close(&sender);
+    test_sender_close(&sender);
     expect_others_to_serve();
 
     for (uint64_t start = node_checkpoints(&node); node_checkpoints(&node) < start + 2;)

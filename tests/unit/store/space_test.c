@@ -22,16 +22,16 @@ TEST_ON_EVERY_TYPE(space, a_deletion_may_overtake_a_write)
 {
     struct queue *queue = fixture_declare("q", type);
     traffic_fill(&node, "q", (struct range){0, 1}, 30 * KIB);
-    struct sender sender;
-    sender_open(&sender, &node);
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
     node.disk->stalled[DISK_WRITES] = true;
-    sender_publish(&sender, queue, (struct numbered){.number = 1, .size = 30 * KIB});
+    test_sender_publish(&sender, queue, (struct numbered){.number = 1, .size = 30 * KIB});
     node_delete(&node, "q");
     node.disk->stalled[DISK_WRITES] = false;
     node_settle(&node);
     cr_assert_eq(sim_disk_count(node.disk, "segments/*"), 0);
     cr_assert_eq(sender.confirmed, 1);
-    sender_close(&sender);
+    test_sender_close(&sender);
 }
 
 TEST_ON_EVERY_TYPE(space, bulk_data_is_written_once)
@@ -109,12 +109,12 @@ Test(space, the_files_of_a_queue_that_is_not_durable_go_at_the_next_start)
     cr_assert_eq(segment_usage(), 0);
 }
 
-static void publish_burst(struct sender *sender, struct sink *sink)
+static void publish_burst(struct test_sender *sender, struct sink *sink)
 {
     enum { BURST = 5 };
     uint64_t first = sink->received.count;
     for (uint64_t number = first; number < first + BURST; number++)
-        sender_publish(sender, node_queue(&node, "q"), (struct numbered){.number = number, .size = 300 * KIB});
+        test_sender_publish(sender, node_queue(&node, "q"), (struct numbered){.number = number, .size = 300 * KIB});
     node_pass_time(&node, 4 * QUIET_TIME);
     cr_assert_eq(sender->confirmed, first + BURST);
     sink_settle(sink, (struct range){first, first + BURST}, OUTCOME_ACK);
@@ -126,9 +126,9 @@ TEST_ON_CLASSIC_AND_QUORUM(space, a_journal_that_has_the_whole_disk_makes_room_i
     node.limits = (struct store_limits){.journal_size = 64 * MIB, .tail_budget = MIB, .busy_size = 4 * MIB};
     node_restart(&node, RESTART_CLEAN);
     fixture_declare("q", type);
-    struct sender sender;
+    struct test_sender sender;
     struct sink sink;
-    sender_open(&sender, &node);
+    test_sender_open(&sender, &node);
     sink_open(&sink, &node, "q", 100);
     publish_burst(&sender, &sink);
     node.disk->capacity = sim_disk_usage(node.disk, "*");
@@ -137,7 +137,7 @@ TEST_ON_CLASSIC_AND_QUORUM(space, a_journal_that_has_the_whole_disk_makes_room_i
         cr_assert_not(store_is_full(node.store), "in round %d", round);
     }
     sink_close(&sink);
-    sender_close(&sender);
+    test_sender_close(&sender);
 }
 
 static void settle_all_but_the_first(const char *name, enum queue_type type)
@@ -190,14 +190,15 @@ static void delete_after_a_burst_on_a_full_disk(size_t busy, uint64_t burst)
     while (sim_disk_usage(node.disk, "journal.*") < 6 * MIB)
         node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/")});
     node.disk->capacity = sim_disk_usage(node.disk, "*");
-    struct sender sender;
-    sender_open(&sender, &node);
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
     for (uint64_t number = 1; number <= burst; number++)
-        sender_publish(&sender, node_queue(&node, names[busy]), (struct numbered){.number = number, .size = 200 * KIB});
+        test_sender_publish(&sender, node_queue(&node, names[busy]),
+                            (struct numbered){.number = number, .size = 200 * KIB});
     node_pass_time(&node, 4 * QUIET_TIME);
     node_delete(&node, names[busy]);
     cr_assert_null(node_queue(&node, names[busy]));
-    sender_close(&sender);
+    test_sender_close(&sender);
 }
 
 /* Taken early in a checkpoint, it would be restated later in the same one, where it no longer fits. */
@@ -209,12 +210,12 @@ Test(space, a_burst_does_not_wedge_a_checkpoint_on_a_full_disk)
 }
 
 /* Publishes, heedless of being told to wait, until a message goes unconfirmed. Returns how many it sent. */
-static uint64_t publish_until_stuck(struct sender *sender, uint32_t size)
+static uint64_t publish_until_stuck(struct test_sender *sender, uint32_t size)
 {
     uint64_t sent = 0;
     for (; sender->confirmed == sent; node_pass_time(&node, QUIET_TIME)) {
         cr_assert_lt(sent, 1000);
-        sender_publish(sender, node_queue(&node, "q"), (struct numbered){.number = sent++, .size = size});
+        test_sender_publish(sender, node_queue(&node, "q"), (struct numbered){.number = sent++, .size = size});
     }
     return sent;
 }
@@ -223,12 +224,13 @@ static void fill_the_disk_and_free_it(enum queue_type type, uint32_t size)
 {
     fixture_declare("q", type);
     node.disk->capacity = sim_disk_usage(node.disk, "*") + 100 * KIB;
-    struct sender sender;
+    struct test_sender sender;
     struct call room;
-    sender_open(&sender, &node);
+    test_sender_open(&sender, &node);
     captured_log_begin();
     uint64_t sent = publish_until_stuck(&sender, size);
-    bool may_go_on = sender_publish(&sender, node_queue(&node, "q"), (struct numbered){.number = sent++, .size = size});
+    bool may_go_on =
+        test_sender_publish(&sender, node_queue(&node, "q"), (struct numbered){.number = sent++, .size = size});
     store_await_room(node.store, &call_begin(&room)->done);
     node_pass_time(&node, QUIET_TIME);
     assert_contains(captured_log_end(), "the disk is full");
@@ -240,7 +242,7 @@ static void fill_the_disk_and_free_it(enum queue_type type, uint32_t size)
     node_pass_time(&node, QUIET_TIME);
     assert_contains(captured_log_end(), "the disk has space again");
     cr_assert(room.done && sender.confirmed == sent);
-    sender_close(&sender);
+    test_sender_close(&sender);
     node_restart(&node, RESTART_POWER_CUT);
     cr_assert_eq(queue_count(node_queue(&node, "q")).ready, sent);
     cr_assert_null(strchr(fixture_numbers("q"), ' '));
@@ -260,10 +262,10 @@ TEST_ON_CLASSIC_AND_QUORUM(space, consumers_can_empty_a_full_disk)
 {
     struct queue *queue = fixture_declare("q", type);
     node.disk->capacity = sim_disk_usage(node.disk, "*") + 2 * MIB;
-    struct sender sender;
-    sender_open(&sender, &node);
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
     uint64_t sent = 0;
-    while (sender_publish(&sender, queue, (struct numbered){.number = sent++, .size = 30 * KIB}))
+    while (test_sender_publish(&sender, queue, (struct numbered){.number = sent++, .size = 30 * KIB}))
         node_settle(&node);
     cr_assert_gt(node.disk->counts.refusals, 0);
 
@@ -271,7 +273,7 @@ TEST_ON_CLASSIC_AND_QUORUM(space, consumers_can_empty_a_full_disk)
     node_pass_time(&node, QUIET_TIME);
     cr_assert(!store_congested(node.store) && sender.confirmed == sent);
     cr_assert_eq(queue_count(queue).ready, 0);
-    sender_close(&sender);
+    test_sender_close(&sender);
 }
 
 /* Settlements are logged behind what waits for a segment, so that must fit in the journal. */
@@ -281,12 +283,12 @@ TEST_ON_CLASSIC_AND_QUORUM(space, a_disk_that_fills_behind_a_slow_write_can_be_e
     node.segment_size = 16 * MIB;
     node_restart(&node, RESTART_CLEAN);
     struct queue *queue = fixture_declare("q", type);
-    struct sender sender;
-    sender_open(&sender, &node);
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
     node.disk->stalled[DISK_WRITES] = true;
     uint64_t sent = 0;
     for (; sent < 40; node_settle(&node))
-        sender_publish(&sender, queue, (struct numbered){.number = sent++, .size = 100 * KIB});
+        test_sender_publish(&sender, queue, (struct numbered){.number = sent++, .size = 100 * KIB});
     node.disk->capacity = sim_disk_usage(node.disk, "*");
     node.disk->stalled[DISK_WRITES] = false;
     node_pass_time(&node, QUIET_TIME);
@@ -295,7 +297,7 @@ TEST_ON_CLASSIC_AND_QUORUM(space, a_disk_that_fills_behind_a_slow_write_can_be_e
     cr_assert_str_eq(traffic_drain(&node, "q"), "0-39");
     node_pass_time(&node, 2 * QUIET_TIME);
     cr_assert_not(store_congested(node.store));
-    sender_close(&sender);
+    test_sender_close(&sender);
 }
 
 Test(space, publishers_wait_until_the_journal_has_room_for_what_they_sent)
@@ -303,11 +305,11 @@ Test(space, publishers_wait_until_the_journal_has_room_for_what_they_sent)
     node.limits = STORE_DEFAULT_LIMITS;
     node_restart(&node, RESTART_CLEAN);
     struct queue *queue = fixture_declare("q", QUEUE_CLASSIC);
-    struct sender sender;
-    sender_open(&sender, &node);
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
     node.disk->stalled[DISK_WRITES] = node.disk->stalled[DISK_JOURNAL] = true;
     uint64_t sent = 0;
-    while (sender_publish(&sender, queue, (struct numbered){.number = sent++, .size = 100 * KIB}))
+    while (test_sender_publish(&sender, queue, (struct numbered){.number = sent++, .size = 100 * KIB}))
         node_settle(&node);
     cr_assert_lt(sent * 100 * KIB, sim_disk_usage(node.disk, "journal.0"));
 
@@ -316,7 +318,7 @@ Test(space, publishers_wait_until_the_journal_has_room_for_what_they_sent)
     cr_assert_not(store_congested(node.store));
     node.disk->stalled[DISK_WRITES] = false;
     node_settle(&node);
-    sender_close(&sender);
+    test_sender_close(&sender);
 }
 
 static uint64_t topology_tail_size(void)

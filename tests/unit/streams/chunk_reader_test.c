@@ -12,11 +12,11 @@ static struct tapper tapper;
 
 static void fill(struct range ids, uint32_t size)
 {
-    struct sender sender;
-    sender_open(&sender, &node);
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
     for (uint64_t id = ids.first; id < ids.end; id++, node_settle(&node))
         parcels_publish(&sender, node_queue(&node, "s"), "named", (struct range){id, id + 1}, size + (uint32_t)id);
-    sender_close(&sender);
+    test_sender_close(&sender);
 }
 
 static void declare_and_fill(uint64_t count)

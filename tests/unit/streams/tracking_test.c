@@ -4,12 +4,12 @@
 #include "support/fixture.h"
 #include "support/publish_batches.h"
 
-static struct sender sender;
+static struct test_sender sender;
 
 static void set_up(void)
 {
     fixture_begin();
-    sender_open(&sender, &node);
+    test_sender_open(&sender, &node);
     node_declare(&node, queue_spec_of("s", QUEUE_STREAM,
                                       TABLE(ENTRY("x-stream-max-segment-size-bytes", field_long(64 * KIB)),
                                             ENTRY("x-max-length-bytes", field_long(128 * KIB)))));
@@ -17,7 +17,7 @@ static void set_up(void)
 
 static void tear_down(void)
 {
-    sender_close(&sender);
+    test_sender_close(&sender);
     fixture_end();
 }
 
@@ -133,9 +133,9 @@ Test(tracking, outlasts_checkpoints)
 
 Test(tracking, a_duplicate_and_an_answer_wait_until_the_original_is_durable)
 {
-    struct sender second;
+    struct test_sender second;
     struct query query;
-    sender_open(&second, &node);
+    test_sender_open(&second, &node);
     node.disk->stalled[DISK_JOURNAL] = true;
     publish("relay", 0, 5);
     node_settle(&node);
@@ -146,7 +146,7 @@ Test(tracking, a_duplicate_and_an_answer_wait_until_the_original_is_durable)
     node.disk->stalled[DISK_JOURNAL] = false;
     node_settle(&node);
     cr_assert(sender.confirmed == 1 && second.confirmed == 1 && parcels_take_answer(&query) == 4);
-    sender_close(&second);
+    test_sender_close(&second);
     expect_from(0, "0-4");
 }
 
