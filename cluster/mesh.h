@@ -48,6 +48,7 @@ struct peer {
     struct node_identity node;
     enum feature_version version; /* The newest that both support. */
     unsigned alarms;              /* As it last told the service for those. */
+    uint64_t applied_index;       /* Of the topology, as it last said on this link. Zero until it has. */
     uint64_t heard_at;            /* When it was last known to be there. */
     struct list in_mesh;
 };

@@ -25,7 +25,6 @@ struct cluster_node {
     /* These are this node's own view, and not logged. */
     uint64_t member_count;
     uint64_t leader_counts[2];     /* Of classic queues, and of replicated ones. */
-    uint64_t applied_index;        /* Of the topology, as it last told us. */
     uint64_t awaited_from;         /* Changes wait for it only once it has got this far. */
     uint64_t down_since, up_since; /* At least one of them is zero. */
     bool is_gone; /* Its process has ended, or it has been silent for the node timeout. So its clients have gone too. */

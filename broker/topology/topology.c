@@ -36,10 +36,12 @@ static struct mesh *mesh_of(const struct topology *topology)
 
 /* ---- Answering ---- */
 
-static bool is_awaited(struct topology *topology, const struct cluster_node *node)
+/* UINT64_MAX for a node that no request should wait for: this one, one that is down, or one that is catching up. */
+static uint64_t awaited_index(struct topology *topology, const struct cluster_node *node)
 {
-    return node->id != mesh_of(topology)->self.node.id && mesh_is_up(mesh_of(topology), node->id) &&
-           node->applied_index >= node->awaited_from;
+    const struct peer *peer = mesh_find(mesh_of(topology), node->id);
+    bool is_awaited = peer && peer != &mesh_of(topology)->self && peer->applied_index >= node->awaited_from;
+    return is_awaited ? peer->applied_index : UINT64_MAX;
 }
 
 /* The last entry that has had its whole effect on this node. */
@@ -52,8 +54,7 @@ static void answer_propagated(struct topology *topology)
 {
     uint64_t index = index_in_force(topology);
     LIST_EACH (node, &topology->broker->nodes, struct cluster_node, in_broker)
-        if (is_awaited(topology, node))
-            index = MIN(index, node->applied_index);
+        index = MIN(index, awaited_index(topology, node));
     for (struct request *request;
          (request = LIST_FIRST(&topology->propagating, struct request, done.link)) && request->awaited <= index;) {
         request_complete(request, topology->replica.loop);
@@ -68,7 +69,7 @@ static void on_propagation_timeout(struct timer *timer)
     struct topology *topology = CONTAINER_OF(timer, struct topology, propagation_timeout);
     const struct request *first = LIST_FIRST(&topology->propagating, struct request, done.link);
     LIST_EACH (node, &topology->broker->nodes, struct cluster_node, in_broker)
-        if (first && node->applied_index < first->awaited)
+        if (first && awaited_index(topology, node) < first->awaited)
             node->awaited_from = topology->replica.applied.index;
     answer_propagated(topology);
 }
@@ -305,9 +306,7 @@ static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer
     uint64_t index = scan_varint(in);
     if (kind != FRAME_APPLIED || in->failed)
         return MESH_MALFORMED;
-    struct cluster_node *node = node_by_id(topology->broker, peer->node.id);
-    if (node)
-        node->applied_index = index;
+    peer->applied_index = index;
     answer_propagated(topology);
     return MESH_TAKEN;
 }
@@ -321,7 +320,6 @@ static void on_peer(struct mesh_service *service, const struct peer *peer, bool 
         node->up_since = 0;
         /* The snapshots of an older release leave out what a node has announced. */
         node->newest_version = peer->version;
-        node->applied_index = 0;
         node->awaited_from = topology->replica.applied.index;
     }
     if (up)
@@ -348,6 +346,13 @@ void topology_review_contact(struct topology *topology)
     if (!reach_contact(topology))
         return;
     topology->next_contact = replica_leader_contact(&topology->replica);
+    /* A new link is heard before Raft has sent anything on it, so it counts only with the leader's own progress. */
+    const struct peer *leader = mesh_find(mesh_of(topology), replica_leader(&topology->replica));
+    if (leader && leader != &mesh_of(topology)->self) {
+        topology->next_contact.commit_index = MAX(topology->next_contact.commit_index, leader->applied_index);
+        if (!leader->applied_index)
+            topology->next_contact.time = 0;
+    }
     reach_contact(topology);
 }
 

@@ -5,23 +5,29 @@
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "core/base/common.h"
 
 typedef bool socket_action(int descriptor, const struct sockaddr_un *address);
 
-static int open_socket(const char *data_directory, int flags, socket_action *act)
+int control_socket_address(const char *data_directory, struct sockaddr_un *address)
 {
     int directory = open(data_directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (directory < 0)
-        return -errno;
     /* A socket's path has room for 107 bytes. A directory that lies deeper is reached through its descriptor. */
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t room = sizeof address.sun_path;
-    if ((size_t)snprintf(address.sun_path, room, "%s/" CONTROL_SOCKET_NAME, data_directory) >= room)
-        snprintf(address.sun_path, room, "/proc/self/fd/%d/" CONTROL_SOCKET_NAME, directory);
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    size_t room = sizeof address->sun_path;
+    if ((size_t)snprintf(address->sun_path, room, "%s/" CONTROL_SOCKET_NAME, data_directory) >= room)
+        snprintf(address->sun_path, room, "/proc/self/fd/%d/" CONTROL_SOCKET_NAME, directory);
+    return directory < 0 ? -errno : directory;
+}
+
+static int open_socket(const char *data_directory, int flags, socket_action *act)
+{
+    struct sockaddr_un address;
+    int directory = control_socket_address(data_directory, &address);
+    if (directory < 0)
+        return directory;
     int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
     int result = descriptor >= 0 && act(descriptor, &address) ? descriptor : -errno;
     if (result < 0 && descriptor >= 0)

@@ -1,9 +1,13 @@
 /* control_socket.h: the Unix socket in a data directory, which only the directory's owner can use.
- * Failure: both functions return a descriptor, or a negative errno. */
+ * Failure: the functions return a descriptor, or a negative errno. */
 #pragma once
+
+#include <sys/un.h>
 
 #define CONTROL_SOCKET_NAME "control.sock"
 
+/* The address is valid until the descriptor, which is that of the directory, is closed. */
+int control_socket_address(const char *data_directory, struct sockaddr_un *address);
 /* Non-blocking. It replaces one that a crash left, so the caller must hold the directory's lock. */
 int control_socket_listen(const char *data_directory);
 void control_socket_remove(const char *data_directory);

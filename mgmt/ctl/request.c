@@ -1,6 +1,7 @@
 /* Fills in a command's texts, and asks the broker. */
 #include <curl/curl.h>
 #include <errno.h>
+#include <unistd.h>
 
 #include "core/base/percent.h"
 #include "core/net/control_socket.h"
@@ -134,17 +135,6 @@ int connect_to_broker(struct invocation *run)
     return descriptor;
 }
 
-/* libcurl gets a socket that is already connected, because the path of a data directory may be too long for it. */
-static curl_socket_t give_socket(void *descriptor, curlsocktype type, struct curl_sockaddr *address)
-{
-    return *(int *)descriptor;
-}
-
-static int skip_connecting(void *unused, curl_socket_t descriptor, curlsocktype type)
-{
-    return CURL_SOCKOPT_ALREADY_CONNECTED;
-}
-
 static size_t collect(char *data, size_t size, size_t count, void *buffer)
 {
     buffer_add(buffer, (struct bytes){(const uint8_t *)data, count});
@@ -153,16 +143,15 @@ static size_t collect(char *data, size_t size, size_t count, void *buffer)
 
 struct response request_raw(struct invocation *run, const char *target, const char *header, struct bytes body)
 {
-    int descriptor = connect_to_broker(run);
+    check_node(run);
+    struct sockaddr_un address;
+    int directory = control_socket_address(option_value(run, OPTION_DATA_DIR), &address);
     struct bytes path = bytes_of(target), method = bytes_take_word(&path, ' ');
     struct buffer url = {0}, text = {0};
     buffer_format(&url, "http://localhost/api/%.*s", BYTES_ARGS(path));
     struct curl_slist *headers = curl_slist_append(curl_slist_append(NULL, "Expect:"), "Content-Type:");
     CURL *curl = curl_easy_init();
-    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, CONTROL_SOCKET_NAME);
-    curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, give_socket);
-    curl_easy_setopt(curl, CURLOPT_OPENSOCKETDATA, &descriptor);
-    curl_easy_setopt(curl, CURLOPT_SOCKOPTFUNCTION, skip_connecting);
+    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, address.sun_path);
     curl_easy_setopt(curl, CURLOPT_URL, keep_buffer(run, &url));
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, keep_text(run, method));
@@ -184,6 +173,10 @@ struct response request_raw(struct invocation *run, const char *target, const ch
     answer.message_count = has_count ? keep_text(run, bytes_of(count->value)) : "0";
     curl_easy_cleanup(curl);
     curl_slist_free_all(headers);
+    close(directory);
+    /* libcurl does not say why it could not connect, and a second attempt does. */
+    if (result == CURLE_COULDNT_CONNECT)
+        close(connect_to_broker(run));
     if (result == CURLE_OPERATION_TIMEDOUT)
         fail(run, EX_TEMPFAIL, "the broker has not answered in %u seconds", run->timeout);
     if (result != CURLE_OK)

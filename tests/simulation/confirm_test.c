@@ -452,6 +452,25 @@ Test(confirm, a_failover_while_a_commit_waits_for_its_publishes_applies_no_ack)
     amqp_client_call(mover, TX_COMMIT, "");
     world_run(world, 10);
     remote_hand_over(hosts[1].node.broker, trio_find(&hosts[1], "in"), host_id(&hosts[1]));
-    cr_assert(!await_answers(mover) && mover->close_code == ERROR_INVALID);
+    cr_assert(!await_answers(mover) && mover->close_code == 406);
     AWAIT(100, counts_of_queue("in").ready == 1 && counts_of_queue("steady").ready == 1);
+}
+
+Test(confirm, a_link_that_has_just_come_back_does_not_vouch_for_stale_bindings)
+{
+    struct amqp_client *publisher = publisher_on(2);
+    world->delay_max = 80;
+    for (unsigned round = 0; round < 20; round++) {
+        world_isolate(world, 2, true);
+        world_run(world, 2500);
+        declare_on(0, "q", NO_TABLE);
+        world_run(world, 2500);
+        uint64_t confirmed = publisher->counts[EVENT_CONFIRMED];
+        world_heal(world);
+        for (unsigned i = 0; i < 1000; i++, world_run(world, 1))
+            amqp_client_publish(publisher, TO("q"));
+        cr_assert(await_answers(publisher));
+        cr_assert_eq(publisher->counts[EVENT_CONFIRMED] - confirmed, counts_of_queue("q").ready);
+        delete_through(0, "q");
+    }
 }

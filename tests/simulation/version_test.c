@@ -92,7 +92,10 @@ Test(version, the_boot_of_an_older_node_announces_no_newer_version)
     topology_submit(world.hosts[2].node.broker->topology, &boot, NULL);
     world_run(&world, 100);
     host_crash(&world.hosts[2], SIM_KILL);
-    world_run(&world, 100);
+    /* After a restart, the other node knows of it only what the log says. */
+    host_crash(&world.hosts[0], SIM_KILL);
+    host_start(&world.hosts[0]);
+    world_run(&world, 5000);
     struct broker *broker = world.hosts[0].node.broker;
     cr_assert_eq(node_supported_version(broker, node_by_id(broker, id)), FEATURE_VERSION_1);
     cr_assert(!nodes_support(broker, FEATURE_VERSION_2));
