@@ -1,7 +1,7 @@
 #include "amqp_link.h"
 
 #include "driver.h"
-#include "tally.h"
+#include "worker_stats.h"
 
 enum { FRAME_MIN = 4096, REPLY_FINE = 200 };
 
@@ -175,7 +175,7 @@ bool amqp_link_open(struct amqp_link *link, const struct target *target, const c
     return ask(link, start, err) && open_channel(link, err);
 }
 
-static bool say_goodbye(struct amqp_link *link, uint32_t method)
+static bool send_close(struct amqp_link *link, uint32_t method)
 {
     struct error ignored;
     size_t start = amqp_begin_method(&link->transport.out, method);
@@ -187,7 +187,7 @@ static bool say_goodbye(struct amqp_link *link, uint32_t method)
 
 void amqp_link_close(struct amqp_link *link)
 {
-    if (!link->is_broken && say_goodbye(link, CHANNEL_CLOSE))
-        say_goodbye(link, CONNECTION_CLOSE);
+    if (!link->is_broken && send_close(link, CHANNEL_CLOSE))
+        send_close(link, CONNECTION_CLOSE);
     transport_close(&link->transport);
 }

@@ -35,7 +35,7 @@ static bool is_own(const struct consumer *consumer, uint32_t producer)
            (producer & INDEX_MASK) < consumer->run->options->producers;
 }
 
-static struct source *find_stranger(struct consumer *consumer, struct stamp stamp)
+static struct source *find_unexpected(struct consumer *consumer, struct stamp stamp)
 {
     for (size_t i = consumer->stranger_count; i > 0; i--)
         if (consumer->strangers[i - 1].producer == stamp.producer)
@@ -55,14 +55,14 @@ static bool is_in_order(const struct consumer *consumer, struct stamp stamp, uin
         return stamp.sequence == next;
     if (!is_own(consumer, stamp.producer))
         return stamp.sequence > next || consumer->events.has_redeliveries;
-    return stamp.sequence > next && ledger_is_shared(consumer->run->ledger, consumer->worker->index);
+    return stamp.sequence > next && tracker_is_shared(consumer->run->tracker, consumer->worker->index);
 }
 
 static bool check_series(struct consumer *consumer, struct series series, uint64_t now, struct error *err)
 {
     struct stamp stamp = series.first;
     bool own = is_own(consumer, stamp.producer);
-    struct source *source = own ? &consumer->own[stamp.producer & INDEX_MASK] : find_stranger(consumer, stamp);
+    struct source *source = own ? &consumer->own[stamp.producer & INDEX_MASK] : find_unexpected(consumer, stamp);
     if (!source)
         return FAIL(err, "there are messages of more than %d producers", MOST_STRANGERS);
     if (!is_in_order(consumer, stamp, source->next))
@@ -71,9 +71,9 @@ static bool check_series(struct consumer *consumer, struct series series, uint64
     source->next = stamp.sequence + series.count;
     if (!own)
         return true;
-    latencies_add(&consumer->worker->tally.delivery, (now - stamp.time) & PAYLOAD_FIELD_MAX, series.count);
-    return ledger_arrive(consumer->run->ledger, consumer->worker->index, stamp.producer & INDEX_MASK,
-                         (struct range){stamp.sequence, source->next}, err);
+    latencies_add(&consumer->worker->stats.delivery, (now - stamp.time) & PAYLOAD_FIELD_MAX, series.count);
+    return tracker_arrive(consumer->run->tracker, consumer->worker->index, stamp.producer & INDEX_MASK,
+                          (struct range){stamp.sequence, source->next}, err);
 }
 
 static bool continues(struct series series, struct stamp stamp)
@@ -104,34 +104,34 @@ static bool on_received(struct events *events, const struct bytes *bodies, size_
 static size_t on_claim(struct events *events, size_t count)
 {
     struct consumer *consumer = CONTAINER_OF(events, struct consumer, events);
-    count = ledger_claim(consumer->run->ledger, consumer->worker->index, count);
-    consumer->worker->tally.consumed += count;
+    count = tracker_claim(consumer->run->tracker, consumer->worker->index, count);
+    consumer->worker->stats.consumed += count;
     return count;
 }
 
 static bool is_finished(const struct consumer *consumer)
 {
     const struct run *run = consumer->run;
-    if (run->failed || ledger_is_satisfied(run->ledger, consumer->worker->index))
+    if (run->failed || tracker_is_satisfied(run->tracker, consumer->worker->index))
         return true;
     if (run->options->producers == 0)
         return run->stopping;
-    return run->producers_left == 0 && ledger_missing(run->ledger, consumer->worker->index) == 0;
+    return run->producers_left == 0 && tracker_missing(run->tracker, consumer->worker->index) == 0;
 }
 
 static bool step(struct consumer *consumer, struct error *err)
 {
     const struct run *run = consumer->run;
-    uint64_t missing = run->producers_left ? 0 : ledger_missing(run->ledger, consumer->worker->index);
+    uint64_t missing = run->producers_left ? 0 : tracker_missing(run->tracker, consumer->worker->index);
     if (missing != consumer->missing) {
         consumer->missing = missing;
         consumer->progress_ns = clock_ns();
-    } else if (missing && clock_ns() - consumer->progress_ns > PATIENCE_SECONDS * SECOND_NS) {
+    } else if (missing && clock_ns() - consumer->progress_ns > TIMEOUT_SECONDS * SECOND_NS) {
         return FAIL(err, "%" PRIu64 " messages never came", missing);
     }
-    uint64_t before = consumer->worker->tally.consumed;
-    bool fine = run->options->driver->poll(consumer->worker->session, &consumer->events, GLANCE_NS, err);
-    if (consumer->worker->tally.consumed > before)
+    uint64_t before = consumer->worker->stats.consumed;
+    bool fine = run->options->driver->poll(consumer->worker->session, &consumer->events, POLL_INTERVAL_NS, err);
+    if (consumer->worker->stats.consumed > before)
         consumer->worker->end_ns = clock_ns();
     return fine;
 }

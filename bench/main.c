@@ -70,14 +70,15 @@ static bool connect_workers(struct worker *workers, struct error *err)
 }
 
 /* `reported` is the sum of the earlier lines. */
-static void report_interval(const struct worker *workers, struct tally *reported, uint64_t from_ns, uint64_t to_ns)
+static void report_interval(const struct worker *workers, struct worker_stats *reported, uint64_t from_ns,
+                            uint64_t to_ns)
 {
     double seconds = seconds_between(from_ns, to_ns);
     struct period period = {.producing_seconds = seconds, .consuming_seconds = seconds};
     for (size_t i = 0; i < worker_count(); i++)
-        tally_merge(&period.tally, &workers[i].tally, 1);
-    tally_merge(&period.tally, reported, -1);
-    tally_merge(reported, &period.tally, 1);
+        worker_stats_merge(&period.stats, &workers[i].stats, 1);
+    worker_stats_merge(&period.stats, reported, -1);
+    worker_stats_merge(reported, &period.stats, 1);
 
     char label[32];
     snprintf(label, sizeof label, "%.0f s", seconds_between(run.start_ns, to_ns));
@@ -92,15 +93,15 @@ static bool is_over(uint64_t now)
         return now - run.start_ns >= options->seconds * SECOND_NS;
     bool satisfied = options->consumers && !options->producer_messages;
     for (size_t i = 0; satisfied && i < options->consumers; i++)
-        satisfied = ledger_is_satisfied(run.ledger, i);
+        satisfied = tracker_is_satisfied(run.tracker, i);
     return satisfied;
 }
 
 static void supervise(const struct worker *workers)
 {
-    struct tally reported = {0};
+    struct worker_stats reported = {0};
     for (uint64_t line_ns = run.start_ns; run.workers_left > 0;) {
-        nanosleep(&(struct timespec){.tv_nsec = GLANCE_NS}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = POLL_INTERVAL_NS}, NULL);
         uint64_t now = clock_ns();
         if (is_over(now))
             run.stopping = true;
@@ -119,7 +120,7 @@ static bool summarize(const struct worker *workers, struct error *err)
             return FAIL(err, "a %s: %s", worker->is_producer ? "producer" : "consumer", worker->error.text);
         double *seconds = worker->is_producer ? &whole.producing_seconds : &whole.consuming_seconds;
         *seconds = MAX(*seconds, seconds_between(run.start_ns, MAX(worker->end_ns, run.start_ns)));
-        tally_merge(&whole.tally, &worker->tally, 1);
+        worker_stats_merge(&whole.stats, &worker->stats, 1);
     }
     report_summary(&whole, run.options->json);
     return true;
@@ -153,11 +154,11 @@ static bool measure(struct error *err)
     if (!options->predeclared && !only_deletes && !on_each_queue(options->driver->declare, err))
         return false;
     struct worker *workers = xcalloc(worker_count() + 1, sizeof *workers);
-    run.ledger = ledger_create(options);
+    run.tracker = tracker_create(options);
     bool fine = connect_workers(workers, err) && run_workers(workers, err);
     for (size_t i = 0; i < worker_count() && workers[i].session; i++)
         options->driver->close(workers[i].session);
-    ledger_destroy(run.ledger);
+    tracker_destroy(run.tracker);
     free(workers);
 
     struct error later;

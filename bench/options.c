@@ -41,7 +41,7 @@ static bool parse_offset(struct options *options, struct error *err)
            FAIL(err, "--offset takes first, last, next or a number, not '%s'", options->offset);
 }
 
-static bool settle_type(struct options *options, struct error *err)
+static bool resolve_type(struct options *options, struct error *err)
 {
     const char *arguments = options->queue_arguments ? options->queue_arguments : "";
     if (options->quorum_queue || options->stream_queue || options->stream) {
@@ -87,7 +87,7 @@ struct queue_name options_queue(const struct options *options, size_t index)
     return name;
 }
 
-static bool settle_pattern(struct options *options, struct error *err)
+static bool resolve_pattern(struct options *options, struct error *err)
 {
     int width;
     const char *percent = strchr(options->queue_pattern, '%');
@@ -99,10 +99,10 @@ static bool settle_pattern(struct options *options, struct error *err)
     return true;
 }
 
-static bool settle_queues(struct options *options, struct error *err)
+static bool resolve_queues(struct options *options, struct error *err)
 {
     if (options->queue_pattern)
-        return settle_pattern(options, err);
+        return resolve_pattern(options, err);
     options->queue_count = 1;
     if (!options->queue)
         options->queue = options->stream || options->driver != &stream_driver ? options->stream : "stream";
@@ -118,7 +118,7 @@ static bool settle_queues(struct options *options, struct error *err)
     return true;
 }
 
-static bool settle_bindings(struct options *options, struct error *err)
+static bool resolve_bindings(struct options *options, struct error *err)
 {
     enum { KEY_SUFFIX_SIZE = sizeof ".000000.x" };
     if (options->bindings == NOT_GIVEN) {
@@ -134,7 +134,7 @@ static bool settle_bindings(struct options *options, struct error *err)
 }
 
 /* Losses can be told only where it is known which queues a message should reach. */
-static bool settle_routing(struct options *options, struct error *err)
+static bool resolve_routing(struct options *options, struct error *err)
 {
     const char *type = options->exchange_type ? options->exchange_type : "direct";
     if (!options->exchange)
@@ -148,7 +148,7 @@ static bool settle_routing(struct options *options, struct error *err)
            FAIL(err, "--type takes direct, fanout, topic or headers, not '%s'", type);
 }
 
-static bool settle_windows(struct options *options, struct error *err)
+static bool resolve_windows(struct options *options, struct error *err)
 {
     if (options->confirms == NOT_GIVEN)
         options->confirms = options->driver == &stream_driver ? USUAL_WINDOW : 0;
@@ -168,7 +168,7 @@ bool options_parse(struct options *options, int argc, char **argv, struct error 
         return false;
     if (options->count_only && options->producers)
         return FAIL(err, "--count-only needs --producers 0");
-    return parse_uris(options, err) && parse_offset(options, err) && settle_type(options, err) &&
-           settle_queues(options, err) && settle_bindings(options, err) && settle_routing(options, err) &&
-           settle_windows(options, err);
+    return parse_uris(options, err) && parse_offset(options, err) && resolve_type(options, err) &&
+           resolve_queues(options, err) && resolve_bindings(options, err) && resolve_routing(options, err) &&
+           resolve_windows(options, err);
 }

@@ -12,7 +12,7 @@ struct producer {
     const struct options *options;
     uint64_t published, confirmed;
     uint64_t *sent_ns; /* By sequence, modulo the window. */
-    uint64_t arrived;  /* At its slowest audience, if --in-flight cares. */
+    uint64_t arrived;  /* At its slowest group, if --in-flight cares. */
     uint64_t progress_ns;
     uint8_t *bodies;
     size_t batch_size;
@@ -25,17 +25,17 @@ static bool on_confirmed(struct events *events, uint64_t first, uint64_t count, 
         return FAIL(err, "%" PRIu64 " messages from %" PRIu64 " were confirmed, but %" PRIu64 " from %" PRIu64 " wait",
                     count, first, producer->published - producer->confirmed, producer->confirmed);
 
-    struct tally *tally = &producer->worker->tally;
+    struct worker_stats *stats = &producer->worker->stats;
     uint64_t now = clock_ns(), window = producer->options->confirms, slot = first % window;
     for (uint64_t left = count; left > 0;) {
         uint64_t sent = producer->sent_ns[slot], same = 0;
         for (; left > 0 && producer->sent_ns[slot] == sent; left--, same++)
             slot = slot + 1 == window ? 0 : slot + 1;
-        latencies_add(&tally->confirm, now - sent, same);
+        latencies_add(&stats->confirm, now - sent, same);
     }
     producer->confirmed += count;
     producer->progress_ns = now;
-    tally->confirmed += count;
+    stats->confirmed += count;
     return true;
 }
 
@@ -71,7 +71,7 @@ static uint64_t allowance(const struct producer *producer, uint64_t now, uint64_
 {
     const struct options *options = producer->options;
     uint64_t count = MIN(room_in(producer, options->confirms, producer->confirmed), room_in_flight(producer));
-    *wait_ns = GLANCE_NS;
+    *wait_ns = POLL_INTERVAL_NS;
     if (!has_more(producer) || is_congested(producer))
         return 0;
     if (options->producer_messages)
@@ -83,7 +83,7 @@ static uint64_t allowance(const struct producer *producer, uint64_t now, uint64_
     double late_ns = (double)(now - producer->worker->run->start_ns) - (double)producer->published * each_ns;
     if (late_ns >= 0)
         return MIN(count, (uint64_t)(late_ns / each_ns) + 1);
-    *wait_ns = MIN(GLANCE_NS, (uint64_t)-late_ns + 1);
+    *wait_ns = MIN(POLL_INTERVAL_NS, (uint64_t)-late_ns + 1);
     return 0;
 }
 
@@ -108,17 +108,17 @@ static void publish_batch(struct producer *producer, size_t count, uint64_t now)
     options->driver->publish(worker->session, producer->published, producer->bodies, count);
     producer->published += count;
     producer->progress_ns = now;
-    worker->tally.published += count;
+    worker->stats.published += count;
 }
 
 static bool check_progress(struct producer *producer, uint64_t now, struct error *err)
 {
     if (!is_owed(producer) && room_in_flight(producer) > 0)
         producer->progress_ns = now;
-    if (now - producer->progress_ns <= PATIENCE_SECONDS * SECOND_NS)
+    if (now - producer->progress_ns <= TIMEOUT_SECONDS * SECOND_NS)
         return true;
     const char *lacking = is_congested(producer) ? "read" : is_owed(producer) ? "confirmed" : "delivered";
-    return FAIL(err, "the broker has %s nothing for %d seconds", lacking, PATIENCE_SECONDS);
+    return FAIL(err, "the broker has %s nothing for %d seconds", lacking, TIMEOUT_SECONDS);
 }
 
 static bool step(struct producer *producer, struct error *err)
@@ -126,13 +126,13 @@ static bool step(struct producer *producer, struct error *err)
     const struct options *options = producer->options;
     struct worker *worker = producer->worker;
     if (options->in_flight)
-        producer->arrived = ledger_arrived(worker->run->ledger, worker->index);
+        producer->arrived = tracker_arrived(worker->run->tracker, worker->index);
     uint64_t now = clock_ns(), wait_ns, allowed = allowance(producer, now, &wait_ns);
     if (!check_progress(producer, now, err))
         return false;
     if (room_in_flight(producer) == 0 && !is_owed(producer)) {
         /* Waking for a quarter of the window keeps the writes large. */
-        ledger_await(worker->run->ledger, worker->index, producer->published - options->in_flight * 3 / 4, wait_ns);
+        tracker_await(worker->run->tracker, worker->index, producer->published - options->in_flight * 3 / 4, wait_ns);
         wait_ns = 0;
     }
     for (size_t bytes = 0; allowed > 0 && bytes < BURST_BYTES; wait_ns = 0) {
@@ -160,7 +160,7 @@ bool producer_run(struct worker *worker, struct error *err)
     while (fine && !worker->run->failed && (has_more(&producer) || is_owed(&producer)))
         fine = step(&producer, err);
     worker->end_ns = clock_ns();
-    ledger_end_producer(worker->run->ledger, worker->index, producer.published);
+    tracker_end_producer(worker->run->tracker, worker->index, producer.published);
     worker->run->producers_left--;
     free(producer.sent_ns);
     free(producer.bodies);

@@ -33,12 +33,12 @@ static void print_latencies(FILE *out, const char *name, const struct latencies 
 
 void report_line(FILE *out, const char *label, const struct period *period)
 {
-    const struct tally *tally = &period->tally;
+    const struct worker_stats *stats = &period->stats;
     fprintf(out, "%s: published %.0f/s, confirmed %.0f/s, consumed %.0f/s", label,
-            rate(tally->published, period->producing_seconds), rate(tally->confirmed, period->producing_seconds),
-            rate(tally->consumed, period->consuming_seconds));
-    print_latencies(out, "confirm", &tally->confirm);
-    print_latencies(out, "delivery", &tally->delivery);
+            rate(stats->published, period->producing_seconds), rate(stats->confirmed, period->producing_seconds),
+            rate(stats->consumed, period->consuming_seconds));
+    print_latencies(out, "confirm", &stats->confirm);
+    print_latencies(out, "delivery", &stats->delivery);
     fputc('\n', out);
     fflush(out);
 }
@@ -58,16 +58,16 @@ static void print_latencies_json(const char *name, const struct latencies *laten
 
 static void print_json(const struct period *period)
 {
-    const struct tally *tally = &period->tally;
-    printf("{\"published\": %" PRIu64 ", \"confirmed\": %" PRIu64 ", \"consumed\": %" PRIu64, tally->published,
-           tally->confirmed, tally->consumed);
+    const struct worker_stats *stats = &period->stats;
+    printf("{\"published\": %" PRIu64 ", \"confirmed\": %" PRIu64 ", \"consumed\": %" PRIu64, stats->published,
+           stats->confirmed, stats->consumed);
     printf(", \"producing_seconds\": %.3f, \"consuming_seconds\": %.3f, \"client_cpu_seconds\": %.3f",
            period->producing_seconds, period->consuming_seconds, own_cpu_seconds());
-    printf(", \"published_per_second\": %.0f", rate(tally->published, period->producing_seconds));
+    printf(", \"published_per_second\": %.0f", rate(stats->published, period->producing_seconds));
     printf(", \"confirmed_per_second\": %.0f, \"consumed_per_second\": %.0f",
-           rate(tally->confirmed, period->producing_seconds), rate(tally->consumed, period->consuming_seconds));
-    print_latencies_json("confirm_latency_us", &tally->confirm);
-    print_latencies_json("delivery_latency_us", &tally->delivery);
+           rate(stats->confirmed, period->producing_seconds), rate(stats->consumed, period->consuming_seconds));
+    print_latencies_json("confirm_latency_us", &stats->confirm);
+    print_latencies_json("delivery_latency_us", &stats->delivery);
     puts("}");
 }
 
@@ -78,8 +78,8 @@ void report_summary(const struct period *period, bool json)
         return;
     }
     report_line(stdout, "overall", period);
-    printf("%" PRIu64 " published and %" PRIu64 " confirmed in %.2f s, ", period->tally.published,
-           period->tally.confirmed, period->producing_seconds);
-    printf("%" PRIu64 " consumed in %.2f s, %.2f s of the client's CPU\n", period->tally.consumed,
+    printf("%" PRIu64 " published and %" PRIu64 " confirmed in %.2f s, ", period->stats.published,
+           period->stats.confirmed, period->producing_seconds);
+    printf("%" PRIu64 " consumed in %.2f s, %.2f s of the client's CPU\n", period->stats.consumed,
            period->consuming_seconds, own_cpu_seconds());
 }

@@ -3,11 +3,11 @@
 
 #include <stdio.h>
 
-#include "tally.h"
+#include "worker_stats.h"
 
-/* A tally, and the times over which its rates are taken. */
+/* Counters, and the times over which their rates are taken. */
 struct period {
-    struct tally tally;
+    struct worker_stats stats;
     double producing_seconds, consuming_seconds;
 };
 

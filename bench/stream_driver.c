@@ -3,8 +3,8 @@
 
 #include "core/base/scanner.h"
 #include "driver.h"
-#include "tally.h"
 #include "transport.h"
+#include "worker_stats.h"
 
 enum key {
     KEY_DECLARE_PUBLISHER = 1,

@@ -8,7 +8,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "tally.h"
+#include "worker_stats.h"
 
 /* A read is small enough to be still in the cache when it is checked. */
 enum { READ_SIZE = 256 * 1024, CONNECT_SECONDS = 30, UNREAD_MAX = 1 << 30 };
@@ -69,8 +69,9 @@ static bool start_tls(struct transport *transport, const struct target *target, 
     if (SSL_set1_host(tls, target->host) && SSL_set_tlsext_host_name(tls, target->host) &&
         SSL_set_fd(tls, transport->socket) && SSL_connect(tls) == 1)
         return true;
-    long verdict = SSL_get_verify_result(tls);
-    return FAIL(err, "TLS handshake: %s", verdict == X509_V_OK ? tls_reason() : X509_verify_cert_error_string(verdict));
+    long verify_result = SSL_get_verify_result(tls);
+    return FAIL(err, "TLS handshake: %s",
+                verify_result == X509_V_OK ? tls_reason() : X509_verify_cert_error_string(verify_result));
 }
 
 bool transport_open(struct transport *transport, const struct target *target, const char *ca_file, struct error *err)

@@ -4,20 +4,20 @@
 
 #include <pthread.h>
 
+#include "delivery_tracker.h"
 #include "driver.h"
-#include "ledger.h"
-#include "tally.h"
+#include "worker_stats.h"
 
 /* How long a worker waits before it looks at the run again, and how long it waits for what the broker owes it. */
-#define GLANCE_NS (SECOND_NS / 50)
-enum { PATIENCE_SECONDS = 60 };
+#define POLL_INTERVAL_NS (SECOND_NS / 50)
+enum { TIMEOUT_SECONDS = 60 };
 /* The low bits of a producer's id, which are its index. */
 enum { INDEX_BITS = 10, INDEX_MASK = (1 << INDEX_BITS) - 1 };
 
 /* What all workers share. */
 struct run {
     const struct options *options;
-    struct ledger *ledger;
+    struct delivery_tracker *tracker;
     uint32_t id; /* The high bits of each producer's id, by which consumers know the messages of this run. */
     uint64_t start_ns;
     atomic_bool stopping; /* Producers send no more, and all wait for what was sent. */
@@ -31,7 +31,7 @@ struct worker {
     bool is_producer;
     struct session *session;
     pthread_t thread;
-    struct tally tally;
+    struct worker_stats stats;
     uint64_t end_ns; /* When a producer ended, or a consumer had its last message. */
     bool failed;
     struct error error;

@@ -110,7 +110,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     bulk_deletes_init(&broker->bulk_deletes, loop);
     list_init(&broker->closed_reply_queues);
     cluster_init(&broker->cluster, loop, store, options->node_name, options->cluster_address, options->dialer);
-    broker->cluster.settled = members_settled;
+    broker->cluster.members_converged = members_settled;
     broker->cluster.found_damage = cluster_controller_repair;
     remote_init(broker);
     alarms_init(&broker->alarms, &broker->cluster.mesh, &options->alarms);
@@ -142,13 +142,13 @@ void broker_stop(struct broker *broker)
             queue->local->ops->stop(queue->local);
         proxy_server_close(queue, 0);
     }
-    log_back_up(broker->topology->replica.log, true);
-    store_wind_down(broker->host.store);
+    log_request_backup_snapshot(broker->topology->replica.log, true);
+    store_begin_shutdown(broker->host.store);
 }
 
 void broker_close(struct broker *broker)
 {
-    mesh_shut(&broker->cluster.mesh);
+    mesh_shutdown(&broker->cluster.mesh);
     cluster_controller_close(broker->controller);
     HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name)
         vhost_destroy(broker, vhost, false);

@@ -10,8 +10,8 @@
 /* Blocks while it recovers. `ready` completes when clients may come. Returns NULL and fills `err` on failure. */
 struct broker *broker_open(struct loop *loop, struct store *store, const struct broker_options *options,
                            struct request *ready, struct error *err);
-/* Closes every client. The caller then runs the loop until they have gone, calls mesh_shut(), runs it until the store
- * is idle, and calls broker_close(). */
+/* Closes every client. The caller then runs the loop until they have gone, calls mesh_shutdown(), runs it until the
+ * store is idle, and calls broker_close(). */
 void broker_stop(struct broker *broker);
 void broker_close(struct broker *broker);
 

@@ -9,7 +9,7 @@ static struct cluster *cluster_of(struct mesh_service *service)
     return CONTAINER_OF(service, struct cluster, service);
 }
 
-static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
+static enum mesh_result receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
 {
     struct cluster *cluster = cluster_of(service);
     uint64_t log_id = scan_u64(in), from = scan_u64(in), to = scan_u64(in);
@@ -17,8 +17,8 @@ static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer
         return MESH_MALFORMED;
     struct raft_group *group = HASH_FIND(&cluster->groups, hash_key_u64(&log_id), struct raft_group, by_id);
     if (!group || group->self != to)
-        return log_id > cluster->last_log_id ? MESH_EARLY : MESH_TAKEN;
-    return group_receive(group, from, in) ? MESH_TAKEN : MESH_MALFORMED;
+        return log_id > cluster->last_log_id ? MESH_DEFERRED : MESH_HANDLED;
+    return group_receive(group, from, in) ? MESH_HANDLED : MESH_MALFORMED;
 }
 
 static void changed(struct mesh_service *service, const struct peer *peer, bool up)

@@ -16,7 +16,7 @@ struct cluster {
     uint64_t last_log_id;     /* The owner keeps this up. Frames for later logs wait for it. */
     struct dedup_keys_pool keys;
     /* A group that this node leads now has just the members that are wanted. */
-    void (*settled)(struct cluster *cluster, uint64_t log_id);
+    void (*members_converged)(struct cluster *cluster, uint64_t log_id);
     /* The groups that are open although a read has failed. The callback runs whenever one does. */
     struct list damaged;
     void (*found_damage)(struct cluster *cluster);

@@ -3,7 +3,7 @@
 #include "core/base/logger.h"
 
 enum {
-    SWEEP_INTERVAL = 1000,
+    EXPIRY_INTERVAL = 1000,
     NODE_EVICTION = 1024, /* Keys that go at once at the node's bound, to pay for finding the largest set. */
 };
 
@@ -13,7 +13,7 @@ struct dedup_keys {
     struct list in_pool;
     const char *label;
     uint64_t window;
-    struct timer sweep;
+    struct timer expire;
 };
 
 static uint64_t window_start(const struct dedup_keys *dedup, uint64_t window)
@@ -47,13 +47,13 @@ static bool drop_expired(struct dedup_keys *dedup)
     return true;
 }
 
-static void sweep(struct timer *timer)
+static void expire(struct timer *timer)
 {
-    struct dedup_keys *dedup = CONTAINER_OF(timer, struct dedup_keys, sweep);
+    struct dedup_keys *dedup = CONTAINER_OF(timer, struct dedup_keys, expire);
     clamp_to_now(dedup);
     drop_expired(dedup);
     if (dedup->set.keys.count)
-        timer_set(dedup->pool->loop, timer, SWEEP_INTERVAL);
+        timer_set(dedup->pool->loop, timer, EXPIRY_INTERVAL);
     else
         key_set_free(&dedup->set);
 }
@@ -61,7 +61,7 @@ static void sweep(struct timer *timer)
 struct dedup_keys *dedup_keys_create(struct dedup_keys_pool *pool, const char *label)
 {
     struct dedup_keys *dedup = xmalloc(sizeof *dedup);
-    *dedup = (struct dedup_keys){.pool = pool, .label = label, .sweep.fire = sweep};
+    *dedup = (struct dedup_keys){.pool = pool, .label = label, .expire.fire = expire};
     list_add(&pool->members, &dedup->in_pool);
     return dedup;
 }
@@ -72,7 +72,7 @@ void dedup_keys_destroy(struct dedup_keys *dedup)
         return;
     dedup->pool->count -= dedup->set.keys.count;
     key_set_free(&dedup->set);
-    timer_cancel(dedup->pool->loop, &dedup->sweep);
+    timer_cancel(dedup->pool->loop, &dedup->expire);
     list_remove(&dedup->in_pool);
     free(dedup);
 }
@@ -94,7 +94,7 @@ static void make_room(struct dedup_keys *dedup, uint32_t count, const char *hold
         return;
     count = MIN(count, dedup->set.keys.count);
     drop(dedup, count);
-    dedup->pool->forgotten += count;
+    dedup->pool->evicted += count;
     logger_limited(
         LOGGER_WARNING,
         "%s forgets deduplication keys before their window ends, so duplicates may pass: %s keeps at most %d",
@@ -123,8 +123,8 @@ void dedup_keys_add(struct dedup_keys *dedup, struct digest key, uint64_t time)
         make_room(largest_beside(dedup), NODE_EVICTION, "a node", DEDUP_NODE_KEYS_MAX);
     key_set_add(&dedup->set, key, time);
     dedup->pool->count++;
-    if (!timer_is_set(&dedup->sweep))
-        timer_set(dedup->pool->loop, &dedup->sweep, SWEEP_INTERVAL);
+    if (!timer_is_set(&dedup->expire))
+        timer_set(dedup->pool->loop, &dedup->expire, EXPIRY_INTERVAL);
 }
 
 static bool add_all(struct dedup_keys *dedup, struct bytes digests, uint64_t time)
@@ -133,7 +133,7 @@ static bool add_all(struct dedup_keys *dedup, struct bytes digests, uint64_t tim
     size_t count = digests.size / sizeof *keys;
     for (size_t i = 0; i < count; i++) {
         if (i + KEY_SET_LOOKAHEAD < count)
-            key_set_expect(&dedup->set, &keys[i + KEY_SET_LOOKAHEAD]);
+            key_set_prefetch(&dedup->set, &keys[i + KEY_SET_LOOKAHEAD]);
         dedup_keys_add(dedup, keys[i], time);
     }
     return digests.size % sizeof *keys == 0;

@@ -24,7 +24,7 @@ struct dedup_keys_pool {
     struct loop *loop;
     struct list members;
     uint64_t count;
-    uint64_t forgotten; /* Before their time, at a bound. */
+    uint64_t evicted; /* Before their time, at a bound. */
 };
 
 struct dedup_keys;

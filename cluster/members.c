@@ -2,18 +2,18 @@
 
 size_t members_find(const struct members *members, uint64_t id)
 {
-    size_t place = 0;
-    while (place < members->count && members->ids[place] != id)
-        place++;
-    return place;
+    size_t slot = 0;
+    while (slot < members->count && members->ids[slot] != id)
+        slot++;
+    return slot;
 }
 
 size_t members_find_node(const struct members *members, uint64_t node)
 {
-    size_t place = 0;
-    while (place < members->count && member_node(members->ids[place]) != node)
-        place++;
-    return place;
+    size_t slot = 0;
+    while (slot < members->count && member_node(members->ids[slot]) != node)
+        slot++;
+    return slot;
 }
 
 size_t members_voter_count(const struct members *members)
@@ -23,19 +23,19 @@ size_t members_voter_count(const struct members *members)
 
 void members_put(struct members *members, uint64_t id, bool voter)
 {
-    size_t place = members_find(members, id);
-    assert(place < MEMBERS_MAX);
-    if (place == members->count)
+    size_t slot = members_find(members, id);
+    assert(slot < MEMBERS_MAX);
+    if (slot == members->count)
         members->count++;
-    members->ids[place] = id;
-    members->voters = (uint16_t)((members->voters & ~(1U << place)) | (unsigned)voter << place);
+    members->ids[slot] = id;
+    members->voters = (uint16_t)((members->voters & ~(1U << slot)) | (unsigned)voter << slot);
 }
 
-void members_remove(struct members *members, size_t place)
+void members_remove(struct members *members, size_t slot)
 {
     struct members rest = {0};
     for (size_t i = 0; i < members->count; i++)
-        if (i != place)
+        if (i != slot)
             members_put(&rest, members->ids[i], members_votes(members, i));
     *members = rest;
 }

@@ -22,9 +22,9 @@ static inline uint64_t member_node(uint64_t member)
     return member & ~MEMBER_NUMBER_MASK;
 }
 
-static inline bool members_votes(const struct members *members, size_t place)
+static inline bool members_votes(const struct members *members, size_t slot)
 {
-    return place < members->count && (members->voters >> place & 1);
+    return slot < members->count && (members->voters >> slot & 1);
 }
 
 /* These give `count` if there is none. */
@@ -39,7 +39,7 @@ static inline bool members_have(const struct members *members, uint64_t id)
 
 /* Adds the member at the end, for which there must be room, or changes its role. */
 void members_put(struct members *members, uint64_t id, bool voter);
-void members_remove(struct members *members, size_t place);
+void members_remove(struct members *members, size_t slot);
 void members_encode(const struct members *members, struct buffer *out);
 /* Fails `in` at what is no list of members. */
 struct members members_scan(struct scanner *in);

@@ -11,11 +11,11 @@ enum {
     /* Ticks and not time, so that a pause of our own is not held against the others. */
     SILENT_TICKS_MAX = MESH_FAILURE_TIMEOUT / TICK,
     HELLO_TICKS_MAX = 25,
-    REFUSED_REST_TICKS = 25,
+    REJECTED_BACKOFF_TICKS = 25,
     CONTACTS_MAX = 64,
     HELLO_SIZE_MAX = 4096,
     FRAME_SIZE_MAX = 1024 * 1024 * 1024,
-    EARLY_SIZE_MAX = 64 * 1024 * 1024,
+    DEFERRED_SIZE_MAX = 64 * 1024 * 1024,
     UNSENT_SIZE_MAX = 1536 * 1024 * 1024, /* Senders hold back long before. */
     FRAME_PREFIX_SIZE = 4,
 };
@@ -29,11 +29,11 @@ struct mesh_link {
     struct link_user user;
     struct list in_mesh;
     struct mesh_contact *contact; /* NULL if the other side dialed. */
-    bool greeted;
+    bool has_hello;
     unsigned silent_ticks;
     uint64_t received_at, trusted_from;
-    struct buffer early;
-    const char *doom;
+    struct buffer deferred;
+    const char *drop_reason;
     struct task finish;
 };
 
@@ -42,9 +42,9 @@ static struct mesh_link *mesh_link_of(struct peer *peer)
     return CONTAINER_OF(peer, struct mesh_link, peer);
 }
 
-static bool is_peer(const struct mesh_link *mesh_link)
+static bool is_peer(const struct mesh_link *peer_link)
 {
-    return list_linked(&mesh_link->peer.in_mesh);
+    return list_linked(&peer_link->peer.in_mesh);
 }
 
 struct peer *mesh_find(struct mesh *mesh, uint64_t node)
@@ -62,7 +62,7 @@ static struct mesh_contact *contact_at(const struct mesh *mesh, size_t index)
     return RING_AT(&mesh->contacts, struct mesh_contact *, index);
 }
 
-bool mesh_has_ended(struct mesh *mesh, uint64_t node)
+bool mesh_node_has_exited(struct mesh *mesh, uint64_t node)
 {
     bool refused = false;
     for (size_t i = 0; i < mesh->contacts.count; i++) {
@@ -74,7 +74,7 @@ bool mesh_has_ended(struct mesh *mesh, uint64_t node)
     return refused && !mesh_is_up(mesh, node);
 }
 
-static void tell_services(struct mesh *mesh, const struct peer *peer, bool up)
+static void notify_services(struct mesh *mesh, const struct peer *peer, bool up)
 {
     for (size_t i = 0; i < LENGTH(mesh->services); i++)
         if (mesh->services[i])
@@ -84,45 +84,45 @@ static void tell_services(struct mesh *mesh, const struct peer *peer, bool up)
 /* ---- Ending ---- */
 
 /* `reason` is NULL for an end that is not worth a line. The wire is freed later in this turn. */
-static void end_link(struct mesh_link *mesh_link, const char *reason)
+static void end_link(struct mesh_link *peer_link, const char *reason)
 {
-    if (!mesh_link->link)
+    if (!peer_link->link)
         return;
-    bool was_peer = is_peer(mesh_link);
+    bool was_peer = is_peer(peer_link);
     if (reason && was_peer)
-        logger_warning("node %s is down: %s", mesh_link->peer.node.name, reason);
+        logger_warning("node %s is down: %s", peer_link->peer.node.name, reason);
     else if (reason)
-        logger_limited(LOGGER_WARNING, "no link to the node at %s: %s", address_format(&mesh_link->link->peer).text,
+        logger_limited(LOGGER_WARNING, "no link to the node at %s: %s", address_format(&peer_link->link->peer).text,
                        reason);
-    if (mesh_link->contact)
-        mesh_link->contact->dialing = false;
-    link_close(mesh_link->link);
-    mesh_link->link = NULL;
-    list_remove(&mesh_link->peer.in_mesh);
+    if (peer_link->contact)
+        peer_link->contact->dialing = false;
+    link_close(peer_link->link);
+    peer_link->link = NULL;
+    list_remove(&peer_link->peer.in_mesh);
     if (was_peer)
-        tell_services(mesh_link->mesh, &mesh_link->peer, false);
+        notify_services(peer_link->mesh, &peer_link->peer, false);
     /* An attempt tells whether its process has ended, so that is made at once. Only once a tick, because a node that
      * refuses this one may take each link before it ends it. */
-    if (was_peer && !mesh_link->mesh->has_hurried_dial) {
-        mesh_link->mesh->has_hurried_dial = true;
-        loop_defer(mesh_link->mesh->loop, &mesh_link->mesh->dial);
+    if (was_peer && !peer_link->mesh->redialed_this_tick) {
+        peer_link->mesh->redialed_this_tick = true;
+        loop_defer(peer_link->mesh->loop, &peer_link->mesh->dial);
     }
-    loop_defer(mesh_link->mesh->loop, &mesh_link->finish);
+    loop_defer(peer_link->mesh->loop, &peer_link->finish);
 }
 
-static void free_link(struct mesh_link *mesh_link)
+static void free_link(struct mesh_link *peer_link)
 {
-    task_cancel(&mesh_link->finish);
-    list_remove(&mesh_link->in_mesh);
-    buffer_free(&mesh_link->early);
-    free(mesh_link);
+    task_cancel(&peer_link->finish);
+    list_remove(&peer_link->in_mesh);
+    buffer_free(&peer_link->deferred);
+    free(peer_link);
 }
 
 static void finish(struct task *task)
 {
-    struct mesh_link *mesh_link = CONTAINER_OF(task, struct mesh_link, finish);
-    end_link(mesh_link, mesh_link->doom);
-    free_link(mesh_link);
+    struct mesh_link *peer_link = CONTAINER_OF(task, struct mesh_link, finish);
+    end_link(peer_link, peer_link->drop_reason);
+    free_link(peer_link);
 }
 
 void mesh_drop(struct mesh *mesh, uint64_t node, const char *reason)
@@ -130,7 +130,7 @@ void mesh_drop(struct mesh *mesh, uint64_t node, const char *reason)
     struct peer *peer = mesh_find(mesh, node);
     if (!peer || peer == &mesh->self)
         return;
-    mesh_link_of(peer)->doom = reason;
+    mesh_link_of(peer)->drop_reason = reason;
     loop_defer(mesh->loop, &mesh_link_of(peer)->finish);
 }
 
@@ -181,26 +181,26 @@ size_t mesh_unsent(struct mesh *mesh, uint64_t node)
 
 /* ---- Meeting ---- */
 
-static void send_hello(struct mesh_link *mesh_link)
+static void send_hello(struct mesh_link *peer_link)
 {
-    const struct node_identity *self = &mesh_link->mesh->self.node;
-    struct buffer *out = begin_frame(mesh_link->mesh, link_output(mesh_link->link), MESH_OWN);
+    const struct node_identity *self = &peer_link->mesh->self.node;
+    struct buffer *out = begin_frame(peer_link->mesh, link_output(peer_link->link), MESH_CONTROL);
     buffer_add(out, HELLO_MAGIC);
-    buffer_add_u16(out, (uint16_t)mesh_link->mesh->feature_version);
+    buffer_add_u16(out, (uint16_t)peer_link->mesh->feature_version);
     buffer_add_u16(out, FEATURE_VERSION_NEWEST);
     buffer_add_u64(out, self->id);
     buffer_add_u64(out, self->boot);
     buffer_add_u64(out, self->cluster);
     buffer_add_short(out, bytes_of(self->name));
     buffer_add_short(out, bytes_of(self->address));
-    mesh_end(mesh_link->mesh);
+    mesh_end(peer_link->mesh);
 }
 
 /* A node that listens on all its addresses gives only a port, and is reached where it was met. */
-static void complete_address(struct mesh_link *mesh_link, struct bytes given)
+static void complete_address(struct mesh_link *peer_link, struct bytes given)
 {
-    char *address = mesh_link->peer.node.address;
-    struct address_text host = address_host(&mesh_link->link->peer);
+    char *address = peer_link->peer.node.address;
+    struct address_text host = address_host(&peer_link->link->peer);
     if (!bytes_start_with(given, BYTES(":")))
         snprintf(address, MESH_TEXT_MAX + 1, "%.*s", BYTES_ARGS(given));
     else if (strchr(host.text, ':'))
@@ -210,27 +210,27 @@ static void complete_address(struct mesh_link *mesh_link, struct bytes given)
 }
 
 /* What follows the known fields is left for later versions. */
-static bool read_hello(struct mesh_link *mesh_link, struct scanner *in, struct error *err)
+static bool read_hello(struct mesh_link *peer_link, struct scanner *in, struct error *err)
 {
-    struct node_identity *node = &mesh_link->peer.node;
-    bool ours = scan_u8(in) == MESH_OWN && bytes_equal(scan_bytes(in, HELLO_MAGIC.size), HELLO_MAGIC);
+    struct node_identity *node = &peer_link->peer.node;
+    bool ours = scan_u8(in) == MESH_CONTROL && bytes_equal(scan_bytes(in, HELLO_MAGIC.size), HELLO_MAGIC);
     unsigned oldest = scan_u16(in), newest = scan_u16(in);
     node->id = scan_u64(in);
     node->boot = scan_u64(in);
     node->cluster = scan_u64(in);
     struct bytes name = scan_short(in), address = scan_short(in);
     snprintf(node->name, sizeof node->name, "%.*s", BYTES_ARGS(name));
-    complete_address(mesh_link, address);
+    complete_address(peer_link, address);
     if (!ours || in->failed || node->id == 0)
         return error_set(err, ERROR_BAD_FRAME, "it does not speak the cluster's protocol");
-    mesh_link->peer.version = MIN(newest, FEATURE_VERSION_NEWEST);
+    peer_link->peer.version = MIN(newest, FEATURE_VERSION_NEWEST);
     return oldest <= FEATURE_VERSION_NEWEST ||
            error_set(err, ERROR_NOT_ALLOWED,
                      "this node is too old for the cluster of %s, whose feature version is %u; it supports up to %d",
                      node->name, oldest, FEATURE_VERSION_NEWEST);
 }
 
-static bool check_stranger(struct mesh *mesh, const struct peer *peer, struct error *err)
+static bool check_peer(struct mesh *mesh, const struct peer *peer, struct error *err)
 {
     const struct node_identity *self = &mesh->self.node, *node = &peer->node;
     if (peer->version < mesh->feature_version)
@@ -246,147 +246,147 @@ static bool check_stranger(struct mesh *mesh, const struct peer *peer, struct er
     return !mesh->admit || mesh->admit(mesh, node, err);
 }
 
-static void send_heartbeat(struct mesh_link *mesh_link)
+static void send_heartbeat(struct mesh_link *peer_link)
 {
-    begin_frame(mesh_link->mesh, link_output(mesh_link->link), MESH_OWN);
-    mesh_end(mesh_link->mesh);
+    begin_frame(peer_link->mesh, link_output(peer_link->link), MESH_CONTROL);
+    mesh_end(peer_link->mesh);
 }
 
-static void make_peer(struct mesh_link *mesh_link)
+static void make_peer(struct mesh_link *peer_link)
 {
-    struct mesh *mesh = mesh_link->mesh;
-    struct peer *old = mesh_find(mesh, mesh_link->peer.node.id);
+    struct mesh *mesh = peer_link->mesh;
+    struct peer *old = mesh_find(mesh, peer_link->peer.node.id);
     if (old)
         end_link(mesh_link_of(old), NULL);
     else
-        logger_info("node %s is up", mesh_link->peer.node.name);
+        logger_info("node %s is up", peer_link->peer.node.name);
     for (size_t i = 0; i < mesh->contacts.count; i++)
-        contact_at(mesh, i)->refused &= contact_at(mesh, i)->node != mesh_link->peer.node.id;
-    mesh_link->silent_ticks = 0;
-    mesh_link->received_at = mesh_link->peer.heard_at = mesh->loop->now;
-    list_add(&mesh->peers, &mesh_link->peer.in_mesh);
-    tell_services(mesh, &mesh_link->peer, true);
+        contact_at(mesh, i)->refused &= contact_at(mesh, i)->node != peer_link->peer.node.id;
+    peer_link->silent_ticks = 0;
+    peer_link->received_at = peer_link->peer.heard_at = mesh->loop->now;
+    list_add(&mesh->peers, &peer_link->peer.in_mesh);
+    notify_services(mesh, &peer_link->peer, true);
 }
 
 /* A link that is in use stays, because to replace it would look like a failure. If it is dead, that soon shows. */
-static void choose(struct mesh_link *mesh_link)
+static void choose_link(struct mesh_link *peer_link)
 {
-    const struct peer *old = mesh_find(mesh_link->mesh, mesh_link->peer.node.id);
-    if (old && old->node.boot == mesh_link->peer.node.boot) {
-        end_link(mesh_link, NULL);
+    const struct peer *old = mesh_find(peer_link->mesh, peer_link->peer.node.id);
+    if (old && old->node.boot == peer_link->peer.node.boot) {
+        end_link(peer_link, NULL);
         return;
     }
-    send_heartbeat(mesh_link);
-    make_peer(mesh_link);
+    send_heartbeat(peer_link);
+    make_peer(peer_link);
 }
 
-static void take_choice(struct mesh_link *mesh_link)
+static void on_link_chosen(struct mesh_link *peer_link)
 {
     struct error err;
-    if (check_stranger(mesh_link->mesh, &mesh_link->peer, &err))
-        make_peer(mesh_link);
+    if (check_peer(peer_link->mesh, &peer_link->peer, &err))
+        make_peer(peer_link);
     else
-        end_link(mesh_link, err.text);
+        end_link(peer_link, err.text);
 }
 
-static void meet(struct mesh_link *mesh_link, struct scanner *in)
+static void on_hello(struct mesh_link *peer_link, struct scanner *in)
 {
-    struct mesh *mesh = mesh_link->mesh;
-    const struct node_identity *node = &mesh_link->peer.node;
+    struct mesh *mesh = peer_link->mesh;
+    const struct node_identity *node = &peer_link->peer.node;
     struct error err;
-    bool valid = read_hello(mesh_link, in, &err), is_self = valid && node->boot == mesh->self.node.boot;
-    if (mesh_link->contact)
-        mesh_link->contact->is_foreign = valid && node->cluster && node->cluster != mesh->self.node.cluster;
-    if (!is_self && (!valid || !check_stranger(mesh, &mesh_link->peer, &err))) {
-        if (mesh_link->contact)
-            mesh_link->contact->rest = REFUSED_REST_TICKS;
-        end_link(mesh_link, err.text);
+    bool valid = read_hello(peer_link, in, &err), is_self = valid && node->boot == mesh->self.node.boot;
+    if (peer_link->contact)
+        peer_link->contact->is_foreign = valid && node->cluster && node->cluster != mesh->self.node.cluster;
+    if (!is_self && (!valid || !check_peer(mesh, &peer_link->peer, &err))) {
+        if (peer_link->contact)
+            peer_link->contact->backoff = REJECTED_BACKOFF_TICKS;
+        end_link(peer_link, err.text);
         return;
     }
-    if (mesh_link->contact)
-        mesh_link->contact->node = node->id;
-    mesh_link->greeted = true;
+    if (peer_link->contact)
+        peer_link->contact->node = node->id;
+    peer_link->has_hello = true;
     if (is_self)
-        end_link(mesh_link, NULL);
+        end_link(peer_link, NULL);
     else if (mesh->self.node.id < node->id)
-        choose(mesh_link);
+        choose_link(peer_link);
 }
 
 /* ---- Receiving ---- */
 
-static enum mesh_verdict deliver(struct mesh *mesh, struct peer *peer, struct bytes frame)
+static enum mesh_result deliver(struct mesh *mesh, struct peer *peer, struct bytes frame)
 {
     struct scanner in = scanner_of(frame);
     uint8_t id = scan_u8(&in);
     if (in.failed || id >= MESH_SERVICE_COUNT)
         return MESH_MALFORMED;
     struct mesh_service *service = mesh->services[id];
-    return service ? service->receive(service, peer, &in) : MESH_TAKEN;
+    return service ? service->receive(service, peer, &in) : MESH_HANDLED;
 }
 
-static void take_frame(struct mesh_link *mesh_link, struct bytes frame)
+static void take_frame(struct mesh_link *peer_link, struct bytes frame)
 {
-    enum mesh_verdict verdict = deliver(mesh_link->mesh, &mesh_link->peer, frame);
-    if (verdict == MESH_MALFORMED)
-        end_link(mesh_link, "it sent a frame that this node cannot read");
-    else if (verdict == MESH_EARLY && mesh_link->early.size > EARLY_SIZE_MAX)
-        end_link(mesh_link, "this node is too far behind it");
-    else if (verdict == MESH_EARLY)
-        buffer_add_long(&mesh_link->early, frame);
+    enum mesh_result result = deliver(peer_link->mesh, &peer_link->peer, frame);
+    if (result == MESH_MALFORMED)
+        end_link(peer_link, "it sent a frame that this node cannot read");
+    else if (result == MESH_DEFERRED && peer_link->deferred.size > DEFERRED_SIZE_MAX)
+        end_link(peer_link, "this node is too far behind it");
+    else if (result == MESH_DEFERRED)
+        buffer_add_long(&peer_link->deferred, frame);
 }
 
 /* What arrives first after a pause of this process was sent long ago, and the other side may have hung up since. */
-static void note_heard(struct mesh_link *mesh_link)
+static void note_heard(struct mesh_link *peer_link)
 {
-    uint64_t now = mesh_link->mesh->loop->now;
-    if (now - mesh_link->received_at > MESH_FAILURE_TIMEOUT)
-        mesh_link->trusted_from = now + TICK;
-    if (now >= mesh_link->trusted_from)
-        mesh_link->peer.heard_at = now;
-    mesh_link->received_at = now;
-    mesh_link->silent_ticks = 0;
+    uint64_t now = peer_link->mesh->loop->now;
+    if (now - peer_link->received_at > MESH_FAILURE_TIMEOUT)
+        peer_link->trusted_from = now + TICK;
+    if (now >= peer_link->trusted_from)
+        peer_link->peer.heard_at = now;
+    peer_link->received_at = now;
+    peer_link->silent_ticks = 0;
 }
 
 static size_t on_receive(struct link_user *user, struct bytes input)
 {
-    struct mesh_link *mesh_link = CONTAINER_OF(user, struct mesh_link, user);
+    struct mesh_link *peer_link = CONTAINER_OF(user, struct mesh_link, user);
     struct scanner in = scanner_of(input);
-    if (is_peer(mesh_link))
-        note_heard(mesh_link);
-    while (mesh_link->link && !mesh_link->doom && in.rest.size >= FRAME_PREFIX_SIZE) {
+    if (is_peer(peer_link))
+        note_heard(peer_link);
+    while (peer_link->link && !peer_link->drop_reason && in.rest.size >= FRAME_PREFIX_SIZE) {
         uint32_t size = load_u32(in.rest.data);
-        if (size > (is_peer(mesh_link) ? FRAME_SIZE_MAX : HELLO_SIZE_MAX)) {
-            end_link(mesh_link, "it sent a frame that is too large");
+        if (size > (is_peer(peer_link) ? FRAME_SIZE_MAX : HELLO_SIZE_MAX)) {
+            end_link(peer_link, "it sent a frame that is too large");
         } else if (size > in.rest.size - FRAME_PREFIX_SIZE) {
             break;
-        } else if (is_peer(mesh_link)) {
-            take_frame(mesh_link, scan_long(&in));
-        } else if (mesh_link->greeted) {
+        } else if (is_peer(peer_link)) {
+            take_frame(peer_link, scan_long(&in));
+        } else if (peer_link->has_hello) {
             scan_long(&in);
-            take_choice(mesh_link);
+            on_link_chosen(peer_link);
         } else {
             struct scanner hello = scanner_of(scan_long(&in));
-            meet(mesh_link, &hello);
+            on_hello(peer_link, &hello);
         }
     }
     return input.size - in.rest.size;
 }
 
-static void retry_early(struct task *task)
+static void retry_deferred(struct task *task)
 {
-    struct mesh *mesh = CONTAINER_OF(task, struct mesh, retry_early);
-    LIST_EACH (mesh_link, &mesh->links, struct mesh_link, in_mesh) {
-        struct buffer frames = mesh_link->early;
-        mesh_link->early = (struct buffer){0};
-        for (struct scanner in = scanner_of(buffer_bytes(&frames)); mesh_link->link && in.rest.size;)
-            take_frame(mesh_link, scan_long(&in));
+    struct mesh *mesh = CONTAINER_OF(task, struct mesh, retry_deferred);
+    LIST_EACH (peer_link, &mesh->links, struct mesh_link, in_mesh) {
+        struct buffer frames = peer_link->deferred;
+        peer_link->deferred = (struct buffer){0};
+        for (struct scanner in = scanner_of(buffer_bytes(&frames)); peer_link->link && in.rest.size;)
+            take_frame(peer_link, scan_long(&in));
         buffer_free(&frames);
     }
 }
 
-void mesh_retry_early(struct mesh *mesh)
+void mesh_retry_deferred(struct mesh *mesh)
 {
-    loop_defer(mesh->loop, &mesh->retry_early);
+    loop_defer(mesh->loop, &mesh->retry_deferred);
 }
 
 static void read_self(struct task *task)
@@ -395,8 +395,8 @@ static void read_self(struct task *task)
     struct buffer frames = mesh->to_self;
     mesh->to_self = (struct buffer){0};
     for (struct scanner in = scanner_of(buffer_bytes(&frames)); in.rest.size;) {
-        enum mesh_verdict verdict = deliver(mesh, &mesh->self, scan_long(&in));
-        assert(verdict == MESH_TAKEN);
+        enum mesh_result result = deliver(mesh, &mesh->self, scan_long(&in));
+        assert(result == MESH_HANDLED);
     }
     buffer_free(&frames);
 }
@@ -407,28 +407,28 @@ static void on_drained(struct link_user *user)
 
 static void on_ended(struct link_user *user, const char *reason)
 {
-    struct mesh_link *mesh_link = CONTAINER_OF(user, struct mesh_link, user);
-    end_link(mesh_link, is_peer(mesh_link) && reason ? "its link has ended" : NULL);
+    struct mesh_link *peer_link = CONTAINER_OF(user, struct mesh_link, user);
+    end_link(peer_link, is_peer(peer_link) && reason ? "its link has ended" : NULL);
 }
 
 /* ---- Links ---- */
 
 static void add_link(struct mesh *mesh, struct link *link, struct mesh_contact *contact)
 {
-    struct mesh_link *mesh_link = xmalloc(sizeof *mesh_link);
-    *mesh_link = (struct mesh_link){
+    struct mesh_link *peer_link = xmalloc(sizeof *peer_link);
+    *peer_link = (struct mesh_link){
         .mesh = mesh,
         .link = link,
         .user = {.receive = on_receive, .drained = on_drained, .ended = on_ended},
         .contact = contact,
         .finish.run = finish,
     };
-    link->user = &mesh_link->user;
-    list_add(&mesh->links, &mesh_link->in_mesh);
+    link->user = &peer_link->user;
+    list_add(&mesh->links, &peer_link->in_mesh);
     if (mesh->closed)
-        end_link(mesh_link, NULL);
+        end_link(peer_link, NULL);
     else
-        send_hello(mesh_link);
+        send_hello(peer_link);
 }
 
 void mesh_accept(struct mesh *mesh, struct link *link)
@@ -456,8 +456,8 @@ static void dial_if_due(struct mesh *mesh, struct mesh_contact *contact)
 {
     if (contact->dialing || contact->retired || mesh_is_up(mesh, contact->node))
         return;
-    if (contact->rest > 0) {
-        contact->rest--;
+    if (contact->backoff > 0) {
+        contact->backoff--;
         return;
     }
     contact->dialing = true;
@@ -497,13 +497,13 @@ struct mesh_contact *mesh_add_contact(struct mesh *mesh, const char *address, bo
 static void tick(struct timer *timer)
 {
     struct mesh *mesh = CONTAINER_OF(timer, struct mesh, tick);
-    LIST_EACH (mesh_link, &mesh->links, struct mesh_link, in_mesh) {
-        if (mesh_link->link && ++mesh_link->silent_ticks > (is_peer(mesh_link) ? SILENT_TICKS_MAX : HELLO_TICKS_MAX))
-            end_link(mesh_link, "it has gone silent");
-        if (mesh_link->link && is_peer(mesh_link))
-            send_heartbeat(mesh_link);
+    LIST_EACH (peer_link, &mesh->links, struct mesh_link, in_mesh) {
+        if (peer_link->link && ++peer_link->silent_ticks > (is_peer(peer_link) ? SILENT_TICKS_MAX : HELLO_TICKS_MAX))
+            end_link(peer_link, "it has gone silent");
+        if (peer_link->link && is_peer(peer_link))
+            send_heartbeat(peer_link);
     }
-    mesh->has_hurried_dial = false;
+    mesh->redialed_this_tick = false;
     dial_all(&mesh->dial);
     timer_set(mesh->loop, timer, TICK);
 }
@@ -518,7 +518,7 @@ void mesh_init(struct mesh *mesh, struct loop *loop, const struct node_identity 
         .contacts = RING_OF(struct mesh_contact *),
         .tick.fire = tick,
         .read_self.run = read_self,
-        .retry_early.run = retry_early,
+        .retry_deferred.run = retry_deferred,
         .dial.run = dial_all,
     };
     list_init(&mesh->peers);
@@ -527,25 +527,25 @@ void mesh_init(struct mesh *mesh, struct loop *loop, const struct node_identity 
         timer_set(loop, &mesh->tick, TICK);
 }
 
-void mesh_shut(struct mesh *mesh)
+void mesh_shutdown(struct mesh *mesh)
 {
     mesh->closed = true;
     timer_cancel(mesh->loop, &mesh->tick);
-    LIST_EACH (mesh_link, &mesh->links, struct mesh_link, in_mesh)
-        end_link(mesh_link, NULL);
+    LIST_EACH (peer_link, &mesh->links, struct mesh_link, in_mesh)
+        end_link(peer_link, NULL);
 }
 
 void mesh_free(struct mesh *mesh)
 {
     memset(mesh->services, 0, sizeof mesh->services);
-    mesh_shut(mesh);
-    LIST_EACH (mesh_link, &mesh->links, struct mesh_link, in_mesh)
-        free_link(mesh_link);
+    mesh_shutdown(mesh);
+    LIST_EACH (peer_link, &mesh->links, struct mesh_link, in_mesh)
+        free_link(peer_link);
     for (size_t i = 0; i < mesh->contacts.count; i++)
         free(contact_at(mesh, i));
     ring_free(&mesh->contacts);
     buffer_free(&mesh->to_self);
     task_cancel(&mesh->read_self);
-    task_cancel(&mesh->retry_early);
+    task_cancel(&mesh->retry_deferred);
     task_cancel(&mesh->dial);
 }

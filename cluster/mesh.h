@@ -27,10 +27,10 @@ enum feature_version {
 
 /* The numbers are sent. */
 enum mesh_service_id {
-    MESH_OWN,
+    MESH_CONTROL,
     MESH_GROUPS,
     MESH_TOPOLOGY,
-    MESH_HANDLES,
+    MESH_REMOTE_QUEUES,
     MESH_REPORTS,
     MESH_ALARMS,
     MESH_SERVICE_COUNT
@@ -53,15 +53,16 @@ struct peer {
     struct list in_mesh;
 };
 
-enum mesh_verdict {
-    MESH_TAKEN,
-    MESH_EARLY, /* It is about a queue whose declaration has yet to arrive. It comes again after mesh_retry_early(). */
+enum mesh_result {
+    MESH_HANDLED,
+    MESH_DEFERRED, /* It is about a queue whose declaration has yet to arrive. It comes again after
+                      mesh_retry_deferred(). */
     MESH_MALFORMED,
 };
 
 /* Lives inside its owner. */
 struct mesh_service {
-    enum mesh_verdict (*receive)(struct mesh_service *service, struct peer *peer, struct scanner *in);
+    enum mesh_result (*receive)(struct mesh_service *service, struct peer *peer, struct scanner *in);
     /* Not for this node itself. When it is down, mesh_is_up() already says so. */
     void (*changed)(struct mesh_service *service, const struct peer *peer, bool up);
 };
@@ -72,10 +73,10 @@ struct mesh_contact {
     uint64_t node;   /* Who answered there last. */
     bool configured; /* It counts when a cluster is founded. */
     bool dialing;
-    bool refused;    /* Its host refused the last attempt, so no process listens there. */
-    bool is_foreign; /* A node of another cluster has answered there. */
-    bool retired;    /* It is not dialed until it is added again. */
-    unsigned rest;   /* Ticks until the next attempt. */
+    bool refused;     /* Its host refused the last attempt, so no process listens there. */
+    bool is_foreign;  /* A node of another cluster has answered there. */
+    bool retired;     /* It is not dialed until it is added again. */
+    unsigned backoff; /* Ticks until the next attempt. */
 };
 
 struct mesh_dialer {
@@ -89,7 +90,7 @@ struct mesh {
     struct mesh_dialer *dialer; /* NULL for a node that stands alone. */
     /* Whether a node that knows the secret is welcome. May be NULL. */
     bool (*admit)(struct mesh *mesh, const struct node_identity *node, struct error *err);
-    /* mesh_has_ended() may have become true for some node. May be NULL. */
+    /* mesh_node_has_exited() may have become true for some node. May be NULL. */
     void (*dial_refused)(struct mesh *mesh);
     struct mesh_service *services[MESH_SERVICE_COUNT];
     enum feature_version feature_version; /* The cluster's, and so the oldest that a peer must support. */
@@ -99,15 +100,15 @@ struct mesh {
     struct ring contacts; /* Of struct mesh_contact pointers. */
     struct timer tick;
     struct buffer to_self;
-    struct task read_self, retry_early, dial;
+    struct task read_self, retry_deferred, dial;
     struct buffer *open_frame;
     size_t open_frame_start;
-    bool has_hurried_dial, closed;
+    bool redialed_this_tick, closed;
 };
 
 void mesh_init(struct mesh *mesh, struct loop *loop, const struct node_identity *self, struct mesh_dialer *dialer);
 /* Ends all links, and takes no more. */
-void mesh_shut(struct mesh *mesh);
+void mesh_shutdown(struct mesh *mesh);
 /* The dialer must have been closed. */
 void mesh_free(struct mesh *mesh);
 
@@ -132,11 +133,11 @@ static inline bool mesh_is_up(struct mesh *mesh, uint64_t node)
 }
 
 /* Whether the node is down and its addresses refuse connections, which shows that its process has ended. */
-bool mesh_has_ended(struct mesh *mesh, uint64_t node);
+bool mesh_node_has_exited(struct mesh *mesh, uint64_t node);
 
 /* Returns the buffer to which the caller adds the payload, before mesh_end(). NULL if the node is down. */
 struct buffer *mesh_begin(struct mesh *mesh, uint64_t node, enum mesh_service_id service);
 void mesh_end(struct mesh *mesh);
 /* Bytes that wait to be sent to it. */
 size_t mesh_unsent(struct mesh *mesh, uint64_t node);
-void mesh_retry_early(struct mesh *mesh);
+void mesh_retry_deferred(struct mesh *mesh);

@@ -5,31 +5,30 @@
 /* More than a cluster has nodes. Past it, those that have long since left are forgotten. */
 enum { PRODUCERS_MAX = 32 };
 
-struct producer_sequence *producer_sequences_find(const struct ring *producer_sequences, uint64_t node, uint64_t boot)
+struct producer_sequence *producer_sequences_find(const struct ring *sequences, uint64_t node, uint64_t boot)
 {
-    for (size_t i = 0; i < producer_sequences->count; i++) {
-        struct producer_sequence *producer = ring_at(producer_sequences, i);
+    for (size_t i = 0; i < sequences->count; i++) {
+        struct producer_sequence *producer = ring_at(sequences, i);
         if (producer->node == node && producer->boot == boot)
             return producer;
     }
     return NULL;
 }
 
-void producer_sequences_put(struct ring *producer_sequences, struct producer_sequence producer)
+void producer_sequences_put(struct ring *sequences, struct producer_sequence producer)
 {
-    size_t place = 0;
-    while (place < producer_sequences->count &&
-           RING_AT(producer_sequences, struct producer_sequence, place).node != producer.node)
-        place++;
-    if (place < producer_sequences->count || place == PRODUCERS_MAX)
-        ring_remove(producer_sequences, place % PRODUCERS_MAX, 1);
-    RING_PUSH(producer_sequences, struct producer_sequence) = producer;
+    size_t slot = 0;
+    while (slot < sequences->count && RING_AT(sequences, struct producer_sequence, slot).node != producer.node)
+        slot++;
+    if (slot < sequences->count || slot == PRODUCERS_MAX)
+        ring_remove(sequences, slot % PRODUCERS_MAX, 1);
+    RING_PUSH(sequences, struct producer_sequence) = producer;
 }
 
-void producer_sequences_encode(const struct ring *producer_sequences, struct buffer *out)
+void producer_sequences_encode(const struct ring *sequences, struct buffer *out)
 {
-    for (size_t i = 0; i < producer_sequences->count; i++) {
-        const struct producer_sequence *producer = ring_at(producer_sequences, i);
+    for (size_t i = 0; i < sequences->count; i++) {
+        const struct producer_sequence *producer = ring_at(sequences, i);
         buffer_add_u64(out, producer->node);
         buffer_add_u64(out, producer->boot);
         buffer_add_varint(out, producer->sequence);
@@ -37,7 +36,7 @@ void producer_sequences_encode(const struct ring *producer_sequences, struct buf
     }
 }
 
-bool producer_sequences_merge(struct ring *producer_sequences, struct bytes encoded)
+bool producer_sequences_merge(struct ring *sequences, struct bytes encoded)
 {
     struct scanner in = scanner_of(encoded);
     while (in.rest.size) {
@@ -46,7 +45,7 @@ bool producer_sequences_merge(struct ring *producer_sequences, struct bytes enco
         producer.boot = scan_u64(&in);
         producer.sequence = scan_varint(&in);
         producer.refused = scan_varint(&in);
-        producer_sequences_put(producer_sequences, producer);
+        producer_sequences_put(sequences, producer);
     }
     return !in.failed;
 }

@@ -13,8 +13,8 @@ struct producer_sequence {
 };
 
 /* NULL unless it is there, from that boot. */
-struct producer_sequence *producer_sequences_find(const struct ring *producer_sequences, uint64_t node, uint64_t boot);
-void producer_sequences_put(struct ring *producer_sequences, struct producer_sequence producer);
-void producer_sequences_encode(const struct ring *producer_sequences, struct buffer *out);
+struct producer_sequence *producer_sequences_find(const struct ring *sequences, uint64_t node, uint64_t boot);
+void producer_sequences_put(struct ring *sequences, struct producer_sequence producer);
+void producer_sequences_encode(const struct ring *sequences, struct buffer *out);
 /* Puts each of an encoded list. Returns false if it is none. */
-bool producer_sequences_merge(struct ring *producer_sequences, struct bytes encoded);
+bool producer_sequences_merge(struct ring *sequences, struct bytes encoded);

@@ -330,7 +330,7 @@ static bool recover(struct replica *replica, struct store *store, const struct r
 {
     if (!restore(replica, log_recovered_snapshot(replica->log, &replica->applied.index), err))
         return false;
-    /* Entries with no snapshot before them tell of a replica_found(). */
+    /* Entries with no snapshot before them tell of a replica_bootstrap(). */
     if (replica->group && replica->group->members.count == 0 && (spec->founders || log_last_index(replica->log) > 1)) {
         struct members alone = only(spec->self);
         start_from(replica, spec->founders ? spec->founders : &alone);
@@ -365,7 +365,7 @@ bool replica_open(struct replica *replica, struct cluster *cluster, const struct
         return false;
     }
     if (spec->ops->save_slice)
-        log_keep_snapshots(replica->log);
+        log_cache_snapshots(replica->log);
     log_adopt(replica->log, &replica->owner);
     if (replica->group && log_has_damage(replica->log))
         note_unreadable(replica);
@@ -375,7 +375,7 @@ bool replica_open(struct replica *replica, struct cluster *cluster, const struct
     return true;
 }
 
-void replica_found(struct replica *replica)
+void replica_bootstrap(struct replica *replica)
 {
     struct members alone = only(replica->group->self);
     assert(replica->proposed.index == 0);

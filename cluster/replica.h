@@ -49,8 +49,8 @@ struct replica_spec {
     /* Raft only. */
     uint64_t self;
     const struct members *founders; /* NULL unless this member is one. Others start empty, and get a snapshot. */
-    bool tells_commits;             /* Followers learn of each commit at once, not with the next message. */
-    bool recalls_commits;           /* After a restart it applies what it had applied, without waiting for a leader. */
+    bool broadcasts_commits;        /* Followers learn of each commit at once, not with the next message. */
+    bool persists_commit_index;     /* After a restart it applies what it had applied, without waiting for a leader. */
 };
 
 /* Where a log has got to. */
@@ -108,18 +108,18 @@ enum { FIRST_LED_TERM = 2 };
 uint64_t replica_term(struct replica *replica);
 
 /* The rest is for Raft. Makes a member that has nothing yet the only one of a new group. */
-void replica_found(struct replica *replica);
+void replica_bootstrap(struct replica *replica);
 /* The voters of `members` are wanted. Whoever leads adds and removes members, one at a time, until it has just those.
  */
-void replica_want(struct replica *replica, const struct members *members);
+void replica_set_desired_members(struct replica *replica, const struct members *members);
 /* If it leads, it hands over to its member on that node, or for zero to any that is wanted. */
-void replica_hand_over(struct replica *replica, uint64_t node);
+void replica_transfer_leadership(struct replica *replica, uint64_t node);
 /* Whether a read of its log has failed, lately or for good. Such a member is never handed the lead. */
 bool replica_is_unreadable(const struct replica *replica);
 /* For a leader: the index up to which every member has the log, those that are down included. */
 uint64_t replica_index_on_all(const struct replica *replica);
 /* Whether the other voters that are up are a majority without this one. */
-bool replica_is_dispensable(const struct replica *replica);
+bool replica_has_quorum_without_self(const struct replica *replica);
 /* The leader's node, or zero if it is not known. */
 uint64_t replica_leader(const struct replica *replica);
 /* What a member knows of its leader: at that time a majority was in reach, and the log had committed that far. */

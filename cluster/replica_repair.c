@@ -5,41 +5,41 @@
 #include "cluster/raft/raft_group.h"
 #include "store/check/check.h"
 
-struct log_repair {
+struct replica_repair {
     struct replica *replica;
     struct store *store;
     bool needs_every_entry;
-    struct ranges present;         /* Offsets. */
-    uint64_t missing, passed_over; /* Entries after the snapshot. */
+    struct ranges present;     /* Offsets. */
+    uint64_t missing, skipped; /* Entries after the snapshot. */
 };
 
 static bool take_entry(void *context, const struct entry *entry, struct error *err)
 {
-    struct log_repair *log_repair = context;
-    struct replica *replica = log_repair->replica;
+    struct replica_repair *repair = context;
+    struct replica *replica = repair->replica;
     struct error ignored;
     if (entry->count)
-        ranges_add(&log_repair->present, (struct range){entry->offset, entry_end_offset(entry)});
+        ranges_add(&repair->present, (struct range){entry->offset, entry_end_offset(entry)});
     if (entry->index <= replica->applied.index)
         return true;
-    log_repair->missing += entry->index - replica->applied.index - 1;
-    if (log_repair->missing && log_repair->needs_every_entry && entry->kind == ENTRY_CONTROL) {
+    repair->missing += entry->index - replica->applied.index - 1;
+    if (repair->missing && repair->needs_every_entry && entry->kind == ENTRY_CONTROL) {
         replica->applied.index = entry->index;
         replica->applied.term = entry->term;
-        log_repair->passed_over++;
+        repair->skipped++;
     } else if (!replica_apply(replica, entry, &ignored)) {
-        log_repair->passed_over++;
+        repair->skipped++;
     }
     return true;
 }
 
 /* The index, the offsets and the time go on from where the lost entries had taken them. The machine learns
  * of a gap from the entry after it, so an empty one follows the last. */
-static void reach_end(struct log_repair *log_repair)
+static void reach_end(struct replica_repair *repair)
 {
-    struct replica_position *applied = &log_repair->replica->applied;
-    const struct log *log = log_repair->replica->log;
-    log_repair->missing += log_last_index(log) - applied->index;
+    struct replica_position *applied = &repair->replica->applied;
+    const struct log *log = repair->replica->log;
+    repair->missing += log_last_index(log) - applied->index;
     applied->index = log_last_index(log);
     for (size_t i = 0; i < log_span_count(log); i++) {
         applied->offset = MAX(applied->offset, log_span(log, i).offsets.end);
@@ -47,15 +47,15 @@ static void reach_end(struct log_repair *log_repair)
     }
     struct entry empty = {
         .index = applied->index, .offset = applied->offset, .kind = ENTRY_CONTROL, .payload = BYTES("")};
-    log_repair->replica->ops->apply(log_repair->replica, &empty);
+    repair->replica->ops->apply(repair->replica, &empty);
 }
 
-static struct ranges absent_offsets(const struct log_repair *log_repair)
+static struct ranges absent_offsets(const struct replica_repair *repair)
 {
     struct ranges absent = RANGES_EMPTY;
-    uint64_t end = log_repair->replica->applied.offset;
-    for (struct range gap = {0}; (gap.first = ranges_next_absent(&log_repair->present, gap.end)) < end;) {
-        gap.end = MIN(ranges_from(&log_repair->present, gap.first).first, end);
+    uint64_t end = repair->replica->applied.offset;
+    for (struct range gap = {0}; (gap.first = ranges_next_absent(&repair->present, gap.end)) < end;) {
+        gap.end = MIN(ranges_from(&repair->present, gap.first).first, end);
         ranges_add(&absent, gap);
     }
     return absent;
@@ -67,43 +67,42 @@ static struct range intersect(struct range a, struct range b)
 }
 
 /* `gone` are offsets that damage has taken. Those that had been settled are no loss. */
-static void note_lost_in(struct log_repair *log_repair, struct range gone)
+static void note_lost_in(struct replica_repair *repair, struct range gone)
 {
-    struct replica *replica = log_repair->replica;
+    struct replica *replica = repair->replica;
     while (gone.first < gone.end) {
         struct range lost = intersect(gone, replica->ops->next_live(replica, gone.first));
         if (lost.first >= lost.end)
             return;
-        check_note(log_repair->store, log_id(replica->log),
+        check_note(repair->store, log_id(replica->log),
                    "%" PRIu64 " message(s) are lost, at offsets %" PRIu64 " to %" PRIu64, lost.end - lost.first,
                    lost.first, lost.end - 1);
         gone.first = lost.end;
     }
 }
 
-static void note_losses(struct log_repair *log_repair, const struct ranges *absent)
+static void note_losses(struct replica_repair *repair, const struct ranges *absent)
 {
-    const struct log *log = log_repair->replica->log;
+    const struct log *log = repair->replica->log;
     const struct ranges *suspect = log_suspect_offsets(log);
     for (struct range gap = {0}; (gap = ranges_from(absent, gap.end)).first < UINT64_MAX;)
         for (struct range part = {0, gap.first}; (part = ranges_from(suspect, part.end)).first < gap.end;)
-            note_lost_in(log_repair, intersect(gap, part));
-    uint64_t entries = log_repair->missing + log_repair->passed_over;
+            note_lost_in(repair, intersect(gap, part));
+    uint64_t entries = repair->missing + repair->skipped;
     if (entries)
-        check_note(log_repair->store, log_id(log), "%" PRIu64 " log entries since its last snapshot are lost, %s",
-                   entries,
-                   log_repair->needs_every_entry ? "with the declarations, deletions and other changes in them"
-                                                 : "so messages that were acknowledged or purged then may come again");
+        check_note(repair->store, log_id(log), "%" PRIu64 " log entries since its last snapshot are lost, %s", entries,
+                   repair->needs_every_entry ? "with the declarations, deletions and other changes in them"
+                                             : "so messages that were acknowledged or purged then may come again");
 }
 
 bool replica_repair(struct replica *replica, struct store *store, bool needs_every_entry, struct error *err)
 {
-    struct log_repair log_repair = {.replica = replica, .store = store, .needs_every_entry = needs_every_entry};
+    struct replica_repair repair = {.replica = replica, .store = store, .needs_every_entry = needs_every_entry};
     replica->is_repairing = true;
-    bool ok = log_visit_entries(replica->log, take_entry, &log_repair, err);
-    reach_end(&log_repair);
-    struct ranges absent = absent_offsets(&log_repair);
-    note_losses(&log_repair, &absent);
+    bool ok = log_visit_entries(replica->log, take_entry, &repair, err);
+    reach_end(&repair);
+    struct ranges absent = absent_offsets(&repair);
+    note_losses(&repair, &absent);
     ok = ok && (!replica->ops->repair || replica->ops->repair(replica, &absent, err));
     if (ok) {
         struct buffer snapshot = {0};
@@ -111,6 +110,6 @@ bool replica_repair(struct replica *replica, struct store *store, bool needs_eve
         log_finish_repair(replica->log, replica->applied.term, &snapshot);
     }
     ranges_free(&absent);
-    ranges_free(&log_repair.present);
+    ranges_free(&repair.present);
     return ok;
 }

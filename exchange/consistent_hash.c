@@ -15,7 +15,7 @@
 enum { FRACTION_BITS = 32, TABLE_BITS = 8, TABLE_SIZE = 1 << TABLE_BITS };
 
 /* A destination and its bindings, of which the oldest gives the weight. */
-struct hash_ring_member {
+struct rendezvous_member {
     struct list in_index;
     uint64_t fingerprint, weight;
     struct destination *destination;
@@ -23,7 +23,7 @@ struct hash_ring_member {
     struct hash_link by_destination;
 };
 
-struct hash_ring {
+struct rendezvous_index {
     struct list all;
     struct hash_table by_destination;
 };
@@ -103,7 +103,7 @@ static bool consistent_check_binding(const struct binding_spec *spec, struct err
     return weight > 0 || error_set(err, ERROR_INVALID, "The binding key must be greater than 0");
 }
 
-static void weigh(struct hash_ring_member *member)
+static void update_weight(struct rendezvous_member *member)
 {
     parse_weight(LIST_FIRST(&member->bindings, struct binding_record, in_group)->binding.spec.key, &member->weight);
 }
@@ -115,31 +115,31 @@ static struct bytes key_of(struct destination *const *destination)
 
 static void consistent_bind(void *index, struct binding_record *record)
 {
-    struct hash_ring *members = index;
+    struct rendezvous_index *members = index;
     struct destination *destination = record->binding.spec.destination;
     if (members->by_destination.count == 0)
         list_init(&members->all);
-    struct hash_ring_member *member =
-        HASH_FIND(&members->by_destination, key_of(&destination), struct hash_ring_member, by_destination);
+    struct rendezvous_member *member =
+        HASH_FIND(&members->by_destination, key_of(&destination), struct rendezvous_member, by_destination);
     if (!member) {
         member = xmalloc(sizeof *member);
-        *member = (struct hash_ring_member){.fingerprint = destination->fingerprint, .destination = destination};
+        *member = (struct rendezvous_member){.fingerprint = destination->fingerprint, .destination = destination};
         list_init(&member->bindings);
         list_add(&members->all, &member->in_index);
         hash_add(&members->by_destination, &member->by_destination, key_of(&member->destination));
     }
     list_add(&member->bindings, &record->in_group);
     record->group = member;
-    weigh(member);
+    update_weight(member);
 }
 
 static void consistent_unbind(void *index, struct binding_record *record)
 {
-    struct hash_ring *members = index;
-    struct hash_ring_member *member = record->group;
+    struct rendezvous_index *members = index;
+    struct rendezvous_member *member = record->group;
     list_remove(&record->in_group);
     if (!list_empty(&member->bindings)) {
-        weigh(member);
+        update_weight(member);
         return;
     }
     list_remove(&member->in_index);
@@ -177,10 +177,10 @@ static uint64_t hash_message(struct bytes arguments, const struct message *messa
 
 static void consistent_route(const struct exchange *exchange, const struct message *message, struct router *router)
 {
-    const struct hash_ring *members = exchange->index;
+    const struct rendezvous_index *members = exchange->index;
     uint64_t hash = hash_message(exchange->spec.arguments, message, router), best_draw = 1;
-    const struct hash_ring_member *best = NULL;
-    LIST_EACH (member, &members->all, struct hash_ring_member, in_index) {
+    const struct rendezvous_member *best = NULL;
+    LIST_EACH (member, &members->all, struct rendezvous_member, in_index) {
         uint64_t own_draw = draw(hash ^ member->fingerprint);
         __uint128_t own = best ? (__uint128_t)own_draw * best->weight : 0;
         __uint128_t other = (__uint128_t)best_draw * member->weight;
@@ -190,14 +190,14 @@ static void consistent_route(const struct exchange *exchange, const struct messa
         }
     }
     if (best)
-        router_reach(router, best->destination);
+        router_add_match(router, best->destination);
 }
 
 const struct exchange_type exchange_consistent_hash = {
     .name = "x-consistent-hash",
     .check_declare = consistent_check_declare,
     .check_binding = consistent_check_binding,
-    .index_size = sizeof(struct hash_ring),
+    .index_size = sizeof(struct rendezvous_index),
     .bind = consistent_bind,
     .unbind = consistent_unbind,
     .route = consistent_route,

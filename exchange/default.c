@@ -6,7 +6,7 @@ static void default_route(const struct exchange *exchange, const struct message 
     for (size_t i = 0; i < router->keys.count; i++) {
         struct destination *queue = router->lookup(router, DESTINATION_QUEUE, router_key(router, i));
         if (queue)
-            router_reach(router, queue);
+            router_add_match(router, queue);
     }
 }
 

@@ -38,7 +38,7 @@ static void direct_route(const struct exchange *exchange, const struct message *
         const struct key_bindings *group =
             HASH_FIND(exchange->index, router_key(router, i), struct key_bindings, by_key);
         if (group)
-            router_reach_group(router, &group->bindings);
+            router_add_matches(router, &group->bindings);
     }
 }
 

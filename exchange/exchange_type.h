@@ -22,7 +22,7 @@ struct exchange_type {
     void (*free_index)(void *index);
     void (*bind)(void *index, struct binding_record *record);
     void (*unbind)(void *index, struct binding_record *record);
-    /* Calls router_reach() for each match. Only the default exchange is asked while it has no bindings. */
+    /* Calls router_add_match() for each match. Only the default exchange is asked while it has no bindings. */
     void (*route)(const struct exchange *exchange, const struct message *message, struct router *router);
 };
 
@@ -37,7 +37,7 @@ static inline struct bytes router_key(const struct router *router, size_t index)
     return RING_AT(&router->keys, const struct bytes, index);
 }
 
-static inline void router_reach(struct router *router, struct destination *destination)
+static inline void router_add_match(struct router *router, struct destination *destination)
 {
     router->matched = true;
     if (destination->visit == router->visit)
@@ -48,8 +48,8 @@ static inline void router_reach(struct router *router, struct destination *desti
 }
 
 /* `group` is a list of struct binding_record, by `in_group`. */
-static inline void router_reach_group(struct router *router, const struct list *group)
+static inline void router_add_matches(struct router *router, const struct list *group)
 {
     LIST_EACH (record, group, struct binding_record, in_group)
-        router_reach(router, record->binding.spec.destination);
+        router_add_match(router, record->binding.spec.destination);
 }

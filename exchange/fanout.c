@@ -4,7 +4,7 @@
 static void fanout_route(const struct exchange *exchange, const struct message *message, struct router *router)
 {
     LIST_EACH (binding, &exchange->bindings, struct binding, in_source)
-        router_reach(router, binding->spec.destination);
+        router_add_match(router, binding->spec.destination);
 }
 
 const struct exchange_type exchange_fanout = {.name = "fanout", .route = fanout_route};

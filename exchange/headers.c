@@ -111,7 +111,7 @@ static void headers_route(const struct exchange *exchange, const struct message 
     table_sort(headers, message_headers(message));
     LIST_EACH (record, &exchange->bindings, struct binding_record, binding.in_source)
         if (binding_matches(record, headers))
-            router_reach(router, record->binding.spec.destination);
+            router_add_match(router, record->binding.spec.destination);
 }
 
 const struct exchange_type exchange_headers = {

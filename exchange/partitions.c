@@ -74,7 +74,7 @@ static bool super_stream_check_binding(const struct binding_spec *spec, struct e
 }
 
 /* The index is the result of partitions_of(), made at the first route after a change. */
-static void forget(void *index, struct binding_record *record)
+static void invalidate_index(void *index, struct binding_record *record)
 {
     ring_free(index);
 }
@@ -87,14 +87,14 @@ static void super_stream_route(const struct exchange *exchange, const struct mes
     assert(partitions->count > 0);
     const struct partition *chosen =
         ring_at(partitions, partition_hash(message_routing_key(message)) % partitions->count);
-    router_reach(router, chosen->binding->spec.destination);
+    router_add_match(router, chosen->binding->spec.destination);
 }
 
 const struct exchange_type exchange_super_stream = {
     .name = "x-super-stream",
     .check_binding = super_stream_check_binding,
     .index_size = sizeof(struct ring),
-    .bind = forget,
-    .unbind = forget,
+    .bind = invalidate_index,
+    .unbind = invalidate_index,
     .route = super_stream_route,
 };

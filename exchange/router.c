@@ -42,10 +42,10 @@ static void collect_keys(struct router *router, const struct message *message)
 
 /* The alternate exchange is used when none of the exchange's own bindings match. Whether a match leads to any queue
  * does not count. Reached this way, the default exchange is a direct one without bindings, as in RabbitMQ. */
-static void ask(struct router *router, const struct exchange *exchange, const struct message *message)
+static void route_through(struct router *router, const struct exchange *exchange, const struct message *message)
 {
     if (exchange->delayed_store && delay_of(message) > 0) {
-        router_reach(router, exchange->delayed_store);
+        router_add_match(router, exchange->delayed_store);
         return;
     }
     router->matched = false;
@@ -55,7 +55,7 @@ static void ask(struct router *router, const struct exchange *exchange, const st
         return;
     struct destination *alternate = router->lookup(router, DESTINATION_EXCHANGE, exchange->alternate);
     if (alternate)
-        router_reach(router, alternate);
+        router_add_match(router, alternate);
 }
 
 void router_route(struct router *router, struct exchange *exchange, const struct message *message)
@@ -68,9 +68,9 @@ void router_route(struct router *router, struct exchange *exchange, const struct
         exchange_default.route(exchange, message, router);
         return;
     }
-    ask(router, exchange, message);
+    route_through(router, exchange, message);
     while (router->exchanges.count) {
         struct destination *next = RING_AT(&router->exchanges, struct destination *, --router->exchanges.count);
-        ask(router, CONTAINER_OF(next, struct exchange, destination), message);
+        route_through(router, CONTAINER_OF(next, struct exchange, destination), message);
     }
 }

@@ -179,13 +179,13 @@ static inline void take_next(struct topic_match *search)
     search->next = (struct nodes){spare, 0};
 }
 
-static void reach_all(struct router *router, struct nodes nodes)
+static void add_matches(struct router *router, struct nodes nodes)
 {
     for (size_t i = 0; i < nodes.count; i++) {
         if (nodes.items[i]->only)
-            router_reach(router, nodes.items[i]->only);
+            router_add_match(router, nodes.items[i]->only);
         else
-            router_reach_group(router, &nodes.items[i]->bindings);
+            router_add_matches(router, &nodes.items[i]->bindings);
     }
 }
 
@@ -206,8 +206,8 @@ static void match_key(struct trie *trie, struct bytes key, struct router *router
         advance(&search, search.current, word, hash);
         take_next(&search);
     }
-    reach_all(router, search.current);
-    reach_all(router, search.lasting);
+    add_matches(router, search.current);
+    add_matches(router, search.lasting);
 }
 
 static void topic_route(const struct exchange *exchange, const struct message *message, struct router *router)

@@ -58,7 +58,7 @@ static bool read_key(struct policy *policy, enum policy_kind kind, struct bytes 
         return error_set(err, ERROR_INVALID, "invalid value for '%.*s': %s", BYTES_ARGS(key), err->text);
     /* As in RabbitMQ, one key that a queue type lacks keeps the whole policy off that type. */
     for (unsigned type = 0; type < QUEUE_TYPE_COUNT; type++)
-        if (!merge_takes_policy(row->merge[type]) && !row->harmless)
+        if (!merge_takes_policy(row->merge[type]) && !row->ignorable)
             policy->targets &= ~(1U << type);
     return true;
 }

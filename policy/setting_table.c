@@ -52,122 +52,122 @@ static bool check_filter_size(const struct setting_row *row, struct field field,
     return error_set(err, ERROR_INVALID, "Invalid value for  %s", row->argument);
 }
 
-/* `merge` and `turn` list classic, quorum and stream, in that order. */
+/* `merge` and `compare_order` list classic, quorum and stream, in that order. */
 /* clang-format off */
 const struct setting_row setting_rows[] = {
     {"x-queue-type", .slot = NO_SLOT, .kind = KIND_WORD, .words = queue_types,
-     .merge = {MERGE_ARGUMENT_ONLY, MERGE_ARGUMENT_ONLY, MERGE_ARGUMENT_ONLY}, .turn = {12, 11, 2}},
+     .merge = {MERGE_ARGUMENT_ONLY, MERGE_ARGUMENT_ONLY, MERGE_ARGUMENT_ONLY}, .compare_order = {12, 11, 2}},
 
     {"x-expires", .slot = SETTING_EXPIRES, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
-     .merge = {MERGE_LOWER, MERGE_LOWER}, .turn = {1, 4}, .for_operators = true},
+     .merge = {MERGE_LOWER, MERGE_LOWER}, .compare_order = {1, 4}, .for_operators = true},
 
     {"x-message-ttl", .slot = SETTING_MESSAGE_TTL, .kind = KIND_INTEGER, .max = TTL_MAX,
-     .merge = {MERGE_LOWER, MERGE_LOWER}, .turn = {2, 14}, .for_operators = true},
+     .merge = {MERGE_LOWER, MERGE_LOWER}, .compare_order = {2, 14}, .for_operators = true},
 
     {dead_letter_exchange, .slot = SETTING_DEAD_LETTER_EXCHANGE, .kind = KIND_STRING, .max = UINT8_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {3, 1}, .check = check_exchange_name},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {3, 1}, .check = check_exchange_name},
 
     {"x-dead-letter-routing-key", .slot = SETTING_DEAD_LETTER_ROUTING_KEY, .kind = KIND_STRING, .max = UINT8_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {4, 2}, .check = check_has_exchange},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {4, 2}, .check = check_has_exchange},
 
     {"x-dead-letter-strategy", .slot = SETTING_DEAD_LETTER_STRATEGY, .kind = KIND_WORD, .words = strategies,
-     .merge = {[QUEUE_QUORUM] = MERGE_ARGUMENT}, .turn = {[QUEUE_QUORUM] = 3}},
+     .merge = {[QUEUE_QUORUM] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_QUORUM] = 3}},
 
     {"x-max-length", .slot = SETTING_MAX_LENGTH, .kind = KIND_INTEGER, .max = INT64_MAX,
-     .merge = {MERGE_LOWER, MERGE_LOWER}, .turn = {5, 5}, .for_operators = true},
+     .merge = {MERGE_LOWER, MERGE_LOWER}, .compare_order = {5, 5}, .for_operators = true},
 
     {"x-max-length-bytes", .slot = SETTING_MAX_LENGTH_BYTES, .kind = KIND_INTEGER, .max = INT64_MAX,
-     .merge = {MERGE_LOWER, MERGE_LOWER, MERGE_POLICY}, .turn = {6, 6, 1}, .for_operators = true},
+     .merge = {MERGE_LOWER, MERGE_LOWER, MERGE_POLICY}, .compare_order = {6, 6, 1}, .for_operators = true},
 
     {"x-max-in-memory-length", .slot = NO_SLOT, .kind = KIND_INTEGER, .max = INT64_MAX,
-     .merge = {[QUEUE_QUORUM] = MERGE_LOWER}, .turn = {[QUEUE_QUORUM] = 7}, .for_operators = true},
+     .merge = {[QUEUE_QUORUM] = MERGE_LOWER}, .compare_order = {[QUEUE_QUORUM] = 7}, .for_operators = true},
 
     {"x-max-in-memory-bytes", .slot = NO_SLOT, .kind = KIND_INTEGER, .max = INT64_MAX,
-     .merge = {[QUEUE_QUORUM] = MERGE_LOWER}, .turn = {[QUEUE_QUORUM] = 8}, .for_operators = true},
+     .merge = {[QUEUE_QUORUM] = MERGE_LOWER}, .compare_order = {[QUEUE_QUORUM] = 8}, .for_operators = true},
 
     {"x-max-priority", .slot = SETTING_MAX_PRIORITY, .kind = KIND_INTEGER, .max = UINT8_MAX,
-     .merge = {[QUEUE_CLASSIC] = MERGE_ARGUMENT_ONLY}, .turn = {[QUEUE_CLASSIC] = 7}},
+     .merge = {[QUEUE_CLASSIC] = MERGE_ARGUMENT_ONLY}, .compare_order = {[QUEUE_CLASSIC] = 7}},
 
     /* Precedence differs by queue type in RabbitMQ, and we match it. */
     {"x-overflow", .slot = SETTING_OVERFLOW, .kind = KIND_WORD, .words = overflows,
-     .merge = {MERGE_ARGUMENT, MERGE_POLICY}, .turn = {8, 9}, .for_operators = true},
+     .merge = {MERGE_ARGUMENT, MERGE_POLICY}, .compare_order = {8, 9}, .for_operators = true},
 
     {"x-queue-mode", .slot = NO_SLOT, .kind = KIND_WORD, .words = modes,
-     .merge = {[QUEUE_CLASSIC] = MERGE_ARGUMENT}, .turn = {[QUEUE_CLASSIC] = 9}},
+     .merge = {[QUEUE_CLASSIC] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_CLASSIC] = 9}},
 
     {"x-queue-version", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 1, .max = 2,
-     .merge = {[QUEUE_CLASSIC] = MERGE_ARGUMENT}, .turn = {[QUEUE_CLASSIC] = 10}, .for_operators = true, .harmless = true},
+     .merge = {[QUEUE_CLASSIC] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_CLASSIC] = 10}, .for_operators = true, .ignorable = true},
 
     {"x-single-active-consumer", .slot = SETTING_SINGLE_ACTIVE_CONSUMER, .kind = KIND_BOOLEAN,
-     .merge = {MERGE_ARGUMENT_ONLY, MERGE_ARGUMENT_ONLY}, .turn = {11, 10}},
+     .merge = {MERGE_ARGUMENT_ONLY, MERGE_ARGUMENT_ONLY}, .compare_order = {11, 10}},
 
     {"x-quorum-initial-group-size", .slot = SETTING_GROUP_SIZE, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
-     .merge = {[QUEUE_QUORUM] = MERGE_ARGUMENT_ONLY}, .turn = {[QUEUE_QUORUM] = 12}},
+     .merge = {[QUEUE_QUORUM] = MERGE_ARGUMENT_ONLY}, .compare_order = {[QUEUE_QUORUM] = 12}},
 
     /* A policy that was written for quorum queues must not begin to drop a classic queue's messages. */
     {"x-delivery-limit", .slot = SETTING_DELIVERY_LIMIT, .kind = KIND_INTEGER, .min = INT64_MIN, .max = INT64_MAX,
-     .lenient = true, .merge = {MERGE_ARGUMENT_ONLY, MERGE_LOWER_LIMIT}, .turn = {15, 13}, .for_operators = true},
+     .lenient = true, .merge = {MERGE_ARGUMENT_ONLY, MERGE_LOWER_LIMIT}, .compare_order = {15, 13}, .for_operators = true},
 
     {"x-consumer-timeout", .slot = SETTING_CONSUMER_TIMEOUT, .kind = KIND_INTEGER, .max = INT64_MAX,
      .lenient = true, .merge = {MERGE_LOWER, MERGE_LOWER, MERGE_LOWER}},
 
     {"x-max-age", .slot = SETTING_MAX_AGE, .kind = KIND_INTERVAL,
-     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .turn = {[QUEUE_STREAM] = 3}},
+     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .compare_order = {[QUEUE_STREAM] = 3}},
 
     {"x-stream-max-segment-size-bytes", .alias = "x-max-segment-size-bytes", .slot = SETTING_SEGMENT_SIZE,
      .kind = KIND_INTEGER, .max = SEGMENT_SIZE_MAX,
-     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .turn = {[QUEUE_STREAM] = 4}, .check = check_segment_size, .structural = true},
+     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .compare_order = {[QUEUE_STREAM] = 4}, .check = check_segment_size, .structural = true},
 
     {"x-stream-filter-size-bytes", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 16, .max = UINT8_MAX,
-     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .check = check_filter_size, .harmless = true},
+     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .check = check_filter_size, .ignorable = true},
 
     {"x-initial-cluster-size", .slot = SETTING_GROUP_SIZE, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
-     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .turn = {[QUEUE_STREAM] = 5}},
+     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .compare_order = {[QUEUE_STREAM] = 5}},
 
     {"x-queue-master-locator", .slot = SETTING_LEADER_LOCATOR, .kind = KIND_WORD, .words = locators,
-     .lenient = true, .merge = {[QUEUE_CLASSIC] = MERGE_POLICY}, .turn = {[QUEUE_CLASSIC] = 13}},
+     .lenient = true, .merge = {[QUEUE_CLASSIC] = MERGE_POLICY}, .compare_order = {[QUEUE_CLASSIC] = 13}},
 
     {"x-queue-leader-locator", .slot = SETTING_LEADER_LOCATOR, .kind = KIND_WORD, .words = locators,
-     .merge = {MERGE_POLICY, MERGE_POLICY, MERGE_POLICY}, .turn = {14, 15, 6}},
+     .merge = {MERGE_POLICY, MERGE_POLICY, MERGE_POLICY}, .compare_order = {14, 15, 6}},
 
     {"x-delayed-retry-type", .slot = SETTING_RETRY_TYPE, .kind = KIND_WORD, .words = retry_types,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {16, 16}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {16, 16}},
 
     {"x-delayed-retry-min", .slot = SETTING_RETRY_MIN, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {17, 17}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {17, 17}},
 
     {"x-delayed-retry-max", .slot = SETTING_RETRY_MAX, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {18, 18}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {18, 18}},
 
     {"x-delayed-retry-multiplier", .slot = SETTING_RETRY_MULTIPLIER, .kind = KIND_FACTOR, .min = 1, .max = 1000,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {19, 19}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {19, 19}},
 
     {"x-visibility-timeout", .slot = SETTING_VISIBILITY_TIMEOUT, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {20, 20}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {20, 20}},
 
     {"x-message-group-header", .slot = SETTING_MESSAGE_GROUP_HEADER, .kind = KIND_STRING, .min = 1, .max = UINT8_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {21, 21}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {21, 21}},
 
     {"x-message-group-on-failure", .slot = SETTING_MESSAGE_GROUP_ON_FAILURE, .kind = KIND_WORD, .words = group_failures,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {22, 22}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {22, 22}},
 
     {"x-isolate-failures", .slot = SETTING_ISOLATE_FAILURES, .kind = KIND_BOOLEAN,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {23, 23}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {23, 23}},
 
     {"x-deduplication-window", .slot = SETTING_DEDUPLICATION_WINDOW, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {24, 24, 7}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {24, 24, 7}},
 
     {"x-deduplication-header", .slot = SETTING_DEDUPLICATION_HEADER, .kind = KIND_STRING, .min = 1, .max = UINT8_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT, MERGE_ARGUMENT}, .turn = {25, 25, 8}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {25, 25, 8}},
 
     {"x-retention-hold", .slot = SETTING_RETENTION_HOLD, .kind = KIND_BOOLEAN,
-     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .turn = {[QUEUE_STREAM] = 9}},
+     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_STREAM] = 9}},
 
     {"x-stream-compaction-header", .slot = SETTING_COMPACTION_HEADER, .kind = KIND_STRING, .min = 1, .max = UINT8_MAX,
-     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .turn = {[QUEUE_STREAM] = 10}},
+     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_STREAM] = 10}},
 
     {"x-stream-compaction-grace", .slot = SETTING_COMPACTION_GRACE, .kind = KIND_INTEGER, .max = TTL_MAX,
-     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .turn = {[QUEUE_STREAM] = 11}},
+     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_STREAM] = 11}},
 
     /* A redeclaration does not compare it, because older releases took it with any value, and ignored it. */
     {"x-max-parked", .slot = SETTING_MAX_PARKED, .kind = KIND_INTEGER, .max = INT64_MAX,
@@ -177,7 +177,7 @@ const struct setting_row setting_rows[] = {
     {"x-target-group-size", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
      .lenient = true, .merge = {[QUEUE_QUORUM] = MERGE_POLICY}, .for_operators = true},
 
-    {"x-alternate-exchange", .slot = NO_SLOT, .kind = KIND_STRING, .max = UINT8_MAX, .harmless = true},
+    {"x-alternate-exchange", .slot = NO_SLOT, .kind = KIND_STRING, .max = UINT8_MAX, .ignorable = true},
 };
 /* clang-format on */
 

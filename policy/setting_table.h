@@ -30,12 +30,12 @@ struct setting_row {
     enum merge_rule merge[QUEUE_TYPE_COUNT];
     /* The row's turn, from 1, in the redeclare check of each queue type; zero if it has none. The turn decides which
      * of several differences is reported. An argument that some type compares is refused by those that lack it. */
-    uint8_t turn[QUEUE_TYPE_COUNT];
+    uint8_t compare_order[QUEUE_TYPE_COUNT];
     uint8_t since;      /* The feature version that it came with, if that is not the first. */
     bool lenient;       /* A bad value is ignored, not refused. */
     bool for_operators; /* An operator policy may have it. */
     bool structural;    /* Policies count only as they were at the declaration. */
-    bool harmless;      /* A policy that has it still applies to the queue types that do not. */
+    bool ignorable;     /* A policy that has it still applies to the queue types that do not. */
     /* Runs before the usual check, for a refusal that RabbitMQ words in its own way. May be NULL. */
     bool (*check)(const struct setting_row *row, struct field field, struct bytes arguments, const char *label,
                   struct error *err);

@@ -73,7 +73,8 @@ static bool check_values(const struct queue_spec *spec, const char *label, struc
 
 static bool is_refused(const struct setting_row *row, enum queue_type type)
 {
-    bool compared = row->turn[QUEUE_CLASSIC] || row->turn[QUEUE_QUORUM] || row->turn[QUEUE_STREAM];
+    bool compared =
+        row->compare_order[QUEUE_CLASSIC] || row->compare_order[QUEUE_QUORUM] || row->compare_order[QUEUE_STREAM];
     return compared && row->merge[type] == MERGE_NOT_TAKEN;
 }
 
@@ -135,10 +136,10 @@ bool settings_check_policy_version(struct bytes definition, unsigned version, st
     return check_versions(definition, true, version, err);
 }
 
-static const struct setting_row *row_with_turn(enum queue_type type, unsigned turn)
+static const struct setting_row *row_at_order(enum queue_type type, unsigned compare_order)
 {
     for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++)
-        if (row->turn[type] == turn)
+        if (row->compare_order[type] == compare_order)
             return row;
     return NULL;
 }
@@ -161,7 +162,7 @@ bool settings_check_redeclare(const struct queue_spec *current, const struct que
         !equivalent_flag("auto_delete", wanted->auto_delete, current->auto_delete, label, err))
         return false;
     const struct setting_row *row;
-    for (unsigned turn = 1; (row = row_with_turn(current->type, turn)); turn++)
+    for (unsigned compare_order = 1; (row = row_at_order(current->type, compare_order)); compare_order++)
         if (!compare_row(row, current, wanted, label, err))
             return false;
     return true;
@@ -190,7 +191,7 @@ bool settings_add_stream_argument(struct buffer *arguments, struct bytes key, st
     return true;
 }
 
-const struct settings *settings_keep(const struct settings *settings)
+const struct settings *settings_copy(const struct settings *settings)
 {
     static const struct settings none;
     return settings->present ? memcpy(xmalloc(sizeof *settings), settings, sizeof *settings) : &none;

@@ -70,7 +70,7 @@ struct settings {
 };
 
 /* A lasting copy, for settings_release(). Most queues have no setting, and those share one. */
-const struct settings *settings_keep(const struct settings *settings);
+const struct settings *settings_copy(const struct settings *settings);
 /* Takes NULL too. */
 void settings_release(const struct settings *settings);
 

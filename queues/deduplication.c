@@ -68,7 +68,7 @@ void deduplication_remember(struct appender *appender, struct queue *queue, stru
 void deduplication_save_clamped_times(struct replica *replica, bool at_once)
 {
     if (replica->keys && time_is_in_future(replica->applied.timestamp, replica->loop->wall))
-        log_back_up(replica->log, at_once);
+        log_request_backup_snapshot(replica->log, at_once);
 }
 
 void deduplication_configure(struct queue *queue)

@@ -12,12 +12,12 @@
 #include "store/check/check.h"
 #include "store/disk/system_disk.h"
 
-struct review {
+struct data_check_context {
     struct data_check *check;
     struct store *store;
     struct broker *broker;
-    bool doubts_topology; /* It may have lost changes. */
-    bool starts_anew;     /* As a node with an empty disk, but for its classic queues. */
+    bool topology_is_suspect; /* It may have lost changes. */
+    bool resets_node;         /* As a node with an empty disk, but for its classic queues. */
 };
 
 static bool is_shared(const struct declared_queue *queue)
@@ -33,62 +33,62 @@ static uint64_t count_messages(const struct log *log)
     return count;
 }
 
-static enum salvage_action choose_action(const struct review *review, const struct log *log)
+static enum salvage_action choose_action(const struct data_check_context *context, const struct log *log)
 {
     uint64_t id = log_id(log);
     if (id == TOPOLOGY_LOG_ID)
-        return review->starts_anew ? LOG_SET_ASIDE : LOG_KEPT;
+        return context->resets_node ? SALVAGE_QUARANTINE : SALVAGE_KEEP;
     /* An earlier salvage has kept it, and the node has yet to rejoin and learn whose it is. */
-    if (list_empty(broker_nodes(review->broker)) && !review->doubts_topology)
-        return LOG_FOR_PEERS;
-    const struct declared_queue *queue = declared_queue_by_id(review->broker, id);
+    if (list_empty(broker_nodes(context->broker)) && !context->topology_is_suspect)
+        return SALVAGE_REBUILD;
+    const struct declared_queue *queue = declared_queue_by_id(context->broker, id);
     if (queue && !queue->identity.spec.durable)
-        return LOG_SET_ASIDE;
+        return SALVAGE_QUARANTINE;
     bool is_own = queue && queue->local;
     if (is_own && is_shared(queue))
-        return review->starts_anew ? LOG_SET_ASIDE : LOG_FOR_PEERS;
-    if (is_own && !(review->starts_anew && traits_of(&queue->identity).is_replicated))
-        return LOG_KEPT;
-    if (review->doubts_topology)
-        check_note(review->store, id, "%s, and is set aside with up to %" PRIu64 " message(s)",
+        return context->resets_node ? SALVAGE_QUARANTINE : SALVAGE_REBUILD;
+    if (is_own && !(context->resets_node && traits_of(&queue->identity).is_replicated))
+        return SALVAGE_KEEP;
+    if (context->topology_is_suspect)
+        check_note(context->store, id, "%s, and is set aside with up to %" PRIu64 " message(s)",
                    is_own ? "its only member cannot rejoin the cluster"
                           : "it belongs to no queue that is known to be here",
                    count_messages(log));
-    return LOG_SET_ASIDE;
+    return SALVAGE_QUARANTINE;
 }
 
 /* A member of a Raft group that has lost what it had synced must not come back under the same name. */
-static void decide(struct review *review)
+static void decide(struct data_check_context *context)
 {
-    const struct replica *topology = &broker_topology(review->broker)->replica;
-    bool is_clustered = review->check->has_peers || replica_members(topology)->count > 1;
-    review->doubts_topology = check_journal_is_broken(review->store) || log_needs_repair(topology->log);
-    bool knows_itself = node_by_id(review->broker, nodes_own_id(review->broker));
-    review->starts_anew = review->doubts_topology && (is_clustered || !knows_itself);
-    if (review->starts_anew)
-        check_note(review->store, TOPOLOGY_LOG_ID, "%s",
+    const struct replica *topology = &broker_topology(context->broker)->replica;
+    bool is_clustered = context->check->has_peers || replica_members(topology)->count > 1;
+    context->topology_is_suspect = check_journal_is_broken(context->store) || log_needs_repair(topology->log);
+    bool knows_itself = node_by_id(context->broker, nodes_own_id(context->broker));
+    context->resets_node = context->topology_is_suspect && (is_clustered || !knows_itself);
+    if (context->resets_node)
+        check_note(context->store, TOPOLOGY_LOG_ID, "%s",
                    is_clustered ? "after a salvage this node joins its cluster as a new one, and keeps only its "
                                   "classic queues; the others send it the rest"
                                 : "all of it is lost; after a salvage the broker starts as a new one");
-    struct ring logs = check_logs(review->store);
+    struct ring logs = check_logs(context->store);
     for (struct log **log; (log = ring_first(&logs)); ring_pop(&logs))
-        salvage_decide(*log, choose_action(review, *log));
+        salvage_decide(*log, choose_action(context, *log));
     ring_free(&logs);
 }
 
 /* With all their checksums right, these are beyond a salvage. */
-static bool check_queues_open(const struct review *review, struct error *err)
+static bool check_queues_open(const struct data_check_context *context, struct error *err)
 {
-    HASH_EACH (queue, broker_table(review->broker, TABLE_QUEUES), struct declared_queue, by_id)
+    HASH_EACH (queue, broker_table(context->broker, TABLE_QUEUES), struct declared_queue, by_id)
         if (queue->local && !queue->local->replica && !is_shared(queue))
             return error_set(err, ERROR_INTERNAL, "%s cannot be opened by this broker", queue->identity.label);
     return true;
 }
 
-static void report(const struct review *review, const struct finding *finding)
+static void report(const struct data_check_context *context, const struct finding *finding)
 {
-    struct buffer *out = &review->check->report;
-    const struct declared_queue *queue = declared_queue_by_id(review->broker, finding->log_id);
+    struct buffer *out = &context->check->report;
+    const struct declared_queue *queue = declared_queue_by_id(context->broker, finding->log_id);
     if (queue)
         buffer_format(out, "%s%s: ", queue->identity.label,
                       is_shared(queue) ? " (in this copy; the other members rebuild it)" : "");
@@ -103,7 +103,7 @@ static void never_dial(struct mesh_dialer *dialer, struct mesh_contact *contact)
 {
 }
 
-static bool review_logs(struct review *review, struct loop *loop, struct error *err)
+static bool inspect_logs(struct data_check_context *context, struct loop *loop, struct error *err)
 {
     struct mesh_dialer dialer = {never_dial};
     struct request ready = {0};
@@ -114,28 +114,28 @@ static bool review_logs(struct review *review, struct loop *loop, struct error *
                                      .node_name = "",
                                      .dialer = &dialer,
                                      .joined_peer = "nowhere"}; /* So that it founds no cluster. */
-    review->broker = broker_open(loop, review->store, &options, &ready, err);
-    if (!review->broker)
+    context->broker = broker_open(loop, context->store, &options, &ready, err);
+    if (!context->broker)
         return false;
-    decide(review);
-    const struct ring *findings = check_findings(review->store);
+    decide(context);
+    const struct ring *findings = check_findings(context->store);
     for (size_t i = 0; i < findings->count; i++)
-        report(review, ring_at(findings, i));
-    review->check->found_damage |= findings->count > 0;
-    bool ok = check_queues_open(review, err);
-    broker_close(review->broker);
+        report(context, ring_at(findings, i));
+    context->check->found_damage |= findings->count > 0;
+    bool ok = check_queues_open(context, err);
+    broker_close(context->broker);
     return ok;
 }
 
-static bool review_store(struct data_check *check, struct loop *loop, struct disk *disk, struct error *err)
+static bool inspect_store(struct data_check *check, struct loop *loop, struct disk *disk, struct error *err)
 {
-    struct review review = {.check = check, .store = check_open(loop, disk, err)};
-    if (!review.store)
+    struct data_check_context context = {.check = check, .store = check_open(loop, disk, err)};
+    if (!context.store)
         return false;
-    bool ok = review_logs(&review, loop, err);
-    if (ok && check->salvages && check_findings(review.store)->count > 0)
-        ok = salvage_run(review.store, review.starts_anew, err);
-    store_close(review.store);
+    bool ok = inspect_logs(&context, loop, err);
+    if (ok && check->salvages && check_findings(context.store)->count > 0)
+        ok = salvage_run(context.store, context.resets_node, err);
+    store_close(context.store);
     return ok;
 }
 
@@ -149,7 +149,7 @@ bool data_check_run(struct data_check *check, struct disk *disk, struct error *e
         return true;
     struct loop loop;
     loop_init(&loop);
-    bool ok = (!is_unfinished || salvage_finish(&loop, disk, err)) && review_store(check, &loop, disk, err);
+    bool ok = (!is_unfinished || salvage_finish(&loop, disk, err)) && inspect_store(check, &loop, disk, err);
     loop_free(&loop);
     return ok;
 }

@@ -90,7 +90,7 @@ static void prepare_process(void)
     mallopt(M_TRIM_THRESHOLD, 8 * MIB);
 }
 
-static const char *verdict_of(const struct data_check *check)
+static const char *summary_of(const struct data_check *check)
 {
     if (!check->found_damage)
         return "No damage was found.";
@@ -115,7 +115,7 @@ static int check_data(const struct arguments *arguments)
                 err.text);
         return EXIT_UNCHECKED;
     }
-    puts(verdict_of(&check));
+    puts(summary_of(&check));
     return check.found_damage && !check.salvages ? EXIT_DAMAGED : EXIT_SUCCESS;
 }
 

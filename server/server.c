@@ -7,29 +7,29 @@
 #include "core/base/file.h"
 #include "core/base/logger.h"
 #include "core/net/socket.h"
-#include "core/net/supervisor.h"
+#include "core/net/systemd.h"
 #include "queues/cache.h"
 #include "server/joining.h"
 #include "server/services/service.h"
 #include "server/usage.h"
 
 /* How long clients get to answer connection.close when the broker stops. */
-enum { FAREWELL_TIME = 1000 };
+enum { CLOSE_TIMEOUT = 1000 };
 
 /* Their ports open in this order. AMQP's are last, since scripts take them for the sign that all is up. */
 static const struct service *const services[] = {&mgmt_service, &stream_service, &amqp_service};
 
 static void on_disk(struct task *task)
 {
-    thread_pool_collect(CONTAINER_OF(task, struct lane_watch, watch.task)->lane);
+    thread_pool_collect(CONTAINER_OF(task, struct disk_watch, watch.task)->worker);
 }
 
 static void watch_disk(struct server *server)
 {
-    for (size_t i = 0; i < DISK_LANE_COUNT; i++) {
-        struct lane_watch *watch = &server->lane_watches[i];
-        watch->lane = server->disk.lanes[i];
-        watch_descriptor(&watch->watch, &server->reactor, thread_pool_descriptor(watch->lane), on_disk);
+    for (size_t i = 0; i < DISK_WORKER_COUNT; i++) {
+        struct disk_watch *watch = &server->disk_watches[i];
+        watch->worker = server->disk.workers[i];
+        watch_descriptor(&watch->watch, &server->reactor, thread_pool_descriptor(watch->worker), on_disk);
     }
 }
 
@@ -141,12 +141,12 @@ static void ignore_timer(struct timer *timer)
 static void stop_services(struct server *server)
 {
     struct reactor *reactor = &server->reactor;
-    struct timer farewell = {.fire = ignore_timer};
-    timer_set(&reactor->loop, &farewell, FAREWELL_TIME);
+    struct timer deadline = {.fire = ignore_timer};
+    timer_set(&reactor->loop, &deadline, CLOSE_TIMEOUT);
     loop_run(&reactor->loop);
-    while (timer_is_set(&farewell) && any_service_busy(server))
+    while (timer_is_set(&deadline) && any_service_busy(server))
         reactor_turn(reactor);
-    timer_cancel(&reactor->loop, &farewell);
+    timer_cancel(&reactor->loop, &deadline);
     for (size_t i = 0; i < LENGTH(services); i++)
         if (services[i]->close)
             services[i]->close(server);
@@ -163,7 +163,7 @@ static bool serve(struct server *server, struct request *ready, struct error *er
     if (ok && !server->stopping) {
         ports_announce(server);
         logger_info("Server startup complete; Leveret " LEVERET_VERSION " is serving");
-        supervisor_notify("READY=1");
+        systemd_notify("READY=1");
     }
     while (ok && !server->stopping)
         reactor_turn(reactor);
@@ -213,8 +213,8 @@ static bool run_once(const struct config *config, const char *data_directory, bo
     bool ok = ports_open_tls(&server, err) && run_on_disk(&server, err);
     ports_close_tls(&server);
     watch_stop(&server.hangup);
-    for (size_t i = 0; i < DISK_LANE_COUNT; i++)
-        watch_stop(&server.lane_watches[i].watch);
+    for (size_t i = 0; i < DISK_WORKER_COUNT; i++)
+        watch_stop(&server.disk_watches[i].watch);
     watch_stop(&server.terminate);
     watch_stop(&server.interrupt);
     reactor_close(&server.reactor);

@@ -22,7 +22,7 @@ struct store_check {
 };
 
 /* Shared by its log and the batches that have yet to copy it. */
-struct kept_snapshot {
+struct cached_snapshot {
     size_t references;
     struct buffer bytes;
 };
@@ -30,7 +30,7 @@ struct kept_snapshot {
 /* A place in a batch's records that is left for the disk thread to fill, as copying so much would stall the loop. */
 struct record_gap {
     size_t position;
-    struct kept_snapshot *snapshot;
+    struct cached_snapshot *snapshot;
 };
 
 struct log {
@@ -42,20 +42,20 @@ struct log {
     struct ring segments; /* Of struct segment. */
     struct ring tail;     /* Of struct entry: those after the last segment. */
     size_t tail_size, expected_size;
-    size_t fresh_size; /* Of the entries that neither the journal nor a flush has taken. */
+    size_t unwritten_size; /* Of the entries that neither the journal nor a flush has taken. */
 
     uint64_t last_index;
     uint64_t covered_index; /* Will be durable when the records so far are. */
     uint64_t batch_index;   /* Will be durable when the batch in flight is. */
     uint64_t durable_index;
-    uint64_t flush_index;   /* The last in the flush in flight, or zero. */
-    uint64_t marker_batch;  /* From this batch on, recovery finds what is appended to the last segment. */
-    uint64_t promise_batch; /* The batch with its latest vote or installed snapshot. */
-    uint64_t edit_batch;    /* The batch with its latest edit. */
+    uint64_t flush_index;      /* The last in the flush in flight, or zero. */
+    uint64_t marker_batch;     /* From this batch on, recovery finds what is appended to the last segment. */
+    uint64_t hard_state_batch; /* The batch with its latest vote or installed snapshot. */
+    uint64_t edit_batch;       /* The batch with its latest edit. */
     struct log_vote vote;
     uint64_t commit_hint;
 
-    struct kept_snapshot *kept; /* Until it has an owner; after that, see log_keep_snapshots(). */
+    struct cached_snapshot *cached_snapshot; /* Until it has an owner; after that, see log_cache_snapshots(). */
     uint64_t snapshot_index;
     size_t snapshot_size;
     size_t state_size;    /* About what restating it takes, but for its tail. */
@@ -64,11 +64,11 @@ struct log {
     struct log_check *check;
 
     struct list in_dirty, in_batch, in_flush_queue, in_tails, in_gc_pending;
-    unsigned cuts; /* How often it has been truncated, so that readers can tell. */
-    unsigned jobs; /* A deleted log is freed when its last job ends. */
+    unsigned truncations; /* How often it has been truncated, so that readers can tell. */
+    unsigned jobs;        /* A deleted log is freed when its last job ends. */
     uint32_t tail_messages;
     bool persistent : 1, opened : 1, deleted : 1, files_to_remove : 1;
-    bool snapshot_wanted : 1, keeps_snapshots : 1, backs_up : 1;
+    bool snapshot_wanted : 1, caches_snapshots : 1, snapshot_is_backup : 1;
     bool recorded : 1;   /* The journal has heard of it. */
     bool has_damage : 1; /* In a segment. */
 };
@@ -81,8 +81,8 @@ struct commit {
     struct list logs;      /* By `in_batch`. */
     struct ring to_remove; /* Of struct segment. */
     struct journal_plan plan;
-    uint64_t spare_room; /* In the journal before this batch, beyond its reserve. */
-    bool left_some_out;  /* Entries, for want of space. */
+    uint64_t spare_room;    /* In the journal before this batch, beyond its reserve. */
+    bool postponed_entries; /* Entries, for want of space. */
     bool in_flight;
     bool written; /* The disk thread's answer. */
     bool refused; /* For want of space: `retry` submits it again. */
@@ -90,8 +90,8 @@ struct commit {
 };
 
 struct watchdog {
-    unsigned jobs[DISK_LANE_COUNT];
-    unsigned ticks[DISK_LANE_COUNT]; /* For which the lane has had jobs, and ended none. */
+    unsigned jobs[DISK_WORKER_COUNT];
+    unsigned ticks[DISK_WORKER_COUNT]; /* For which the lane has had jobs, and ended none. */
     struct timer timer;
 };
 
@@ -132,11 +132,11 @@ struct store {
     struct list readers; /* Those that hold a block, the longest held first. */
     size_t reader_size;
 
-    struct list gc_pending, quiet; /* By `in_gc_pending`. The timer moves them from the first to the second. */
+    struct list gc_pending, gc_due; /* By `in_gc_pending`. The timer moves them from the first to the second. */
     struct timer gc_timer;
-    bool winding_down;
+    bool shutting_down;
 
-    bool flush_starved, journal_starved; /* For disk space. */
+    bool flush_out_of_space, journal_out_of_space; /* For disk space. */
     struct timer flush_retry;
     struct list waiters;       /* Of struct task. */
     bool suspect;              /* Start-up cut something off, so what looks unused may not be. */
@@ -148,16 +148,16 @@ enum { STORE_RETRY_DELAY = 1000 };
 /* store.c */
 struct store *store_create(struct loop *loop, struct disk *disk, struct store_limits limits);
 void store_schedule(struct store *store);
-void store_submit(struct store *store, enum disk_lane lane, struct disk_job *job);
-void store_job_ended(struct store *store, enum disk_lane lane);
+void store_submit(struct store *store, enum disk_worker worker, struct disk_job *job);
+void store_job_ended(struct store *store, enum disk_worker worker);
 void store_schedule_removal(struct store *store, const struct segment *segment);
 /* Takes over the contents of `segments`. */
 void store_remove_segments(struct store *store, struct ring *segments);
-void store_note_space(struct store *store, bool *starved, bool now);
+void store_note_space(struct store *store, bool *out_of_space, bool now);
 
 /* watchdog.c */
-void watchdog_begin_job(struct store *store, enum disk_lane lane);
-void watchdog_end_job(struct store *store, enum disk_lane lane);
+void watchdog_begin_job(struct store *store, enum disk_worker worker);
+void watchdog_end_job(struct store *store, enum disk_worker worker);
 
 /* log.c */
 struct log *log_find(struct store *store, uint64_t id, bool create);
@@ -171,27 +171,27 @@ void log_push_tail(struct log *log, const struct entry *entry);
 void log_forget_entry(struct log *log, const struct entry *entry);
 void log_pop_tail_through(struct log *log, uint64_t index);
 /* Drops the tail's entries after `index`, which becomes the last. */
-void log_cut_tail(struct log *log, uint64_t index);
+void log_truncate_tail(struct log *log, uint64_t index);
 /* Its owner is told when the records so far are durable, and until then no new entry counts as that. */
-void log_promise(struct log *log);
+void log_sync_hard_state(struct log *log);
 /* The place in the tail of the first entry after `index`. */
 size_t log_tail_after(const struct log *log, uint64_t index);
-struct segment *log_find_segment(const struct log *log, uint64_t number, size_t *place);
+struct segment *log_find_segment(const struct log *log, uint64_t number, size_t *slot);
 void log_put_segment(struct log *log, const struct segment *segment);
 /* Logs it, tells the owner, and has the file kept when it goes. */
 void log_note_fault(struct log *log, struct segment *segment, const struct error *fault);
 void log_raise_durable(struct log *log, uint64_t index);
 
-/* kept_snapshot.c */
+/* snapshot_cache.c */
 /* Takes over `snapshot`, in place of the one that was kept. */
-void kept_put(struct log *log, struct buffer snapshot);
-void kept_put_copy(struct log *log, struct bytes snapshot);
-void kept_drop(struct log *log);
+void snapshot_cache_put(struct log *log, struct buffer snapshot);
+void snapshot_cache_put_copy(struct log *log, struct bytes snapshot);
+void snapshot_cache_drop(struct log *log);
 /* Drops it, unless the log's owner has asked for it to be kept and it is large. */
-void kept_review(struct log *log);
-struct bytes kept_bytes(const struct log *log);
+void snapshot_cache_trim(struct log *log);
+struct bytes snapshot_cache_bytes(const struct log *log);
 /* Adds it to the next batch's records, or else a gap for it. */
-void kept_add_to_records(struct log *log);
+void snapshot_cache_record(struct log *log);
 /* For the disk thread. */
 void gaps_fill(const struct ring *gaps, struct buffer *records);
 void gaps_free(struct ring *gaps);
@@ -217,7 +217,7 @@ void commit_start(struct store *store);
  * would hold up the settlements behind them that free it. */
 bool commit_lacks_room(const struct store *store);
 void checkpoint_begin(struct store *store);
-void checkpoint_restate(struct log *log);
+void checkpoint_log(struct log *log);
 
 /* flush.c */
 void flush_init(struct store *store);
@@ -232,7 +232,7 @@ void gc_want_snapshot(struct log *log);
 void gc_continue(struct store *store);
 bool gc_is_worthwhile(const struct log *log);
 /* As gc_log(), unless the owner needs time for the snapshot. */
-void gc_unhurried(struct log *log);
+void gc_when_prepared(struct log *log);
 /* Takes a snapshot, and drops what that makes dead. */
 void gc_log(struct log *log);
 
@@ -257,5 +257,5 @@ bool recovery_list_files(struct disk *disk, struct segment_files *files, struct 
 void recovery_keep_orphans(struct store *store, struct segment_files *files);
 /* Segments are found by number, so with two alike a change would go to the wrong one. Returns the place of the first
  * that repeats a number and fills `err`, or returns the count of segments. */
-size_t recovery_find_twin(const struct log *log, struct error *err);
+size_t recovery_find_duplicate(const struct log *log, struct error *err);
 bool recovery_run(struct store *store, struct error *err);

@@ -76,9 +76,9 @@ void store_delete_unopened(struct store *store, bool keeps_files)
     }
 }
 
-void store_wind_down(struct store *store)
+void store_begin_shutdown(struct store *store)
 {
-    store->winding_down = store->records_urgent = true;
+    store->shutting_down = store->records_urgent = true;
     store_schedule(store);
 }
 
@@ -133,7 +133,7 @@ bool store_overloaded(const struct store *store)
 
 bool store_is_full(const struct store *store)
 {
-    return store->flush_starved || store->journal_starved;
+    return store->flush_out_of_space || store->journal_out_of_space;
 }
 
 bool store_is_behind(const struct store *store)
@@ -153,10 +153,10 @@ void store_await_room(struct store *store, struct task *task)
     store_schedule(store);
 }
 
-void store_note_space(struct store *store, bool *starved, bool now)
+void store_note_space(struct store *store, bool *out_of_space, bool now)
 {
     bool before = store_is_full(store);
-    *starved = now;
+    *out_of_space = now;
     if (now && !before)
         logger_error("the disk is full; publishers wait until there is space again");
     else if (before && !store_is_full(store))
@@ -168,19 +168,19 @@ void store_schedule(struct store *store)
     loop_defer_last(store->loop, &store->work);
 }
 
-void store_submit(struct store *store, enum disk_lane lane, struct disk_job *job)
+void store_submit(struct store *store, enum disk_worker worker, struct disk_job *job)
 {
     store->jobs++;
-    watchdog_begin_job(store, lane);
+    watchdog_begin_job(store, worker);
     if (store->check)
         list_add(&store->check->jobs, &job->queued.link);
     else
-        store->disk->submit(store->disk, lane, job);
+        store->disk->submit(store->disk, worker, job);
 }
 
-void store_job_ended(struct store *store, enum disk_lane lane)
+void store_job_ended(struct store *store, enum disk_worker worker)
 {
-    watchdog_end_job(store, lane);
+    watchdog_end_job(store, worker);
     store->jobs--;
     store_schedule(store);
 }

@@ -30,7 +30,7 @@ struct store *store_open(struct loop *loop, struct disk *disk, struct store_limi
 /* Call once every owner has opened its log. Deletes the other logs, whose owners' deletion a crash interrupted. */
 void store_delete_unopened(struct store *store, bool keeps_files);
 /* Writes one more batch before a stop, so that damage to those before it cannot pass for an unfinished write. */
-void store_wind_down(struct store *store);
+void store_begin_shutdown(struct store *store);
 /* Whether all that can be written has been, and no disk thread is at work. */
 bool store_idle(const struct store *store);
 /* Frees the store and its logs, and writes nothing. No disk job may be outstanding. */

@@ -258,7 +258,7 @@ struct queue *stream_open(struct queue_host *host, struct queue_identity *identi
 
     /* Native clients read from followers too. */
     struct replica_spec replica = {
-        .mode = REPLICA_RAFT, .segment_size = stream->segment_size, .ops = &machine_ops, .tells_commits = true};
+        .mode = REPLICA_RAFT, .segment_size = stream->segment_size, .ops = &machine_ops, .broadcasts_commits = true};
     struct error fault;
     if (!appender_open(&stream->appender, &stream->queue, replica, &writer_format, &fault)) {
         struct log *log = stream->appender.replica.log;

@@ -31,7 +31,7 @@ static void encode(struct buffer *out, struct chunk_notes *notes, const struct m
         return;
     }
     notes->next_remainder.size = 0;
-    amqp10_encode_apart(out, &notes->next_remainder, message);
+    amqp10_encode_split(out, &notes->next_remainder, message);
     if (notes->next_remainder.size)
         chunk_note_remainder(notes, buffer_bytes(&notes->next_remainder));
 }

@@ -171,7 +171,7 @@ static void consider(struct redrive *redrive, uint64_t id, struct message *lette
     if (!target || traits_of(&target->identity).keeps_consumed ||
         ranges_next_absent(&redrive->refusing, target->identity.id) != target->identity.id)
         return;
-    struct message *message = death_revive(letter, &death);
+    struct message *message = death_prepare_redrive(letter, &death);
     if (may_publish(redrive, message, target))
         send_letter(redrive, (struct sent_letter){id, target->identity.id, message_hold(letter)}, message, target);
     message_release(message);

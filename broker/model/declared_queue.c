@@ -36,7 +36,7 @@ static void resolve_settings(struct declared_queue *queue)
     struct settings settings;
     policy_match_resolve(&queue->policies, &queue->identity.spec, queue->structure, &settings);
     settings_release(queue->identity.settings);
-    queue->identity.settings = settings_keep(&settings);
+    queue->identity.settings = settings_copy(&settings);
 }
 
 static void fix_structure(struct declared_queue *queue, const struct bytes *stored)
@@ -68,7 +68,7 @@ static struct declared_queue *create(struct broker *broker, struct vhost *vhost,
     identity->spec.name = copy_into(&space, spec->name);
     identity->spec.arguments = copy_into(&space, spec->arguments);
     identity->label = (const char *)copy_into(&space, text).data;
-    identity->settings = settings_keep(&(struct settings){0});
+    identity->settings = settings_copy(&(struct settings){0});
     identity->id = id;
     queue->vhost = vhost;
     list_init(&queue->sessions);
@@ -203,7 +203,7 @@ void declared_queue_open(struct broker *broker, struct declared_queue *queue)
     else if (queue->local)
         renew_if_damaged(broker, queue, &placement);
     if (queue->local && queue->local->replica && queue->local->replica->group)
-        replica_want(queue->local->replica, &placement.members);
+        replica_set_desired_members(queue->local->replica, &placement.members);
 
     bool direct = !needs_proxy(broker, queue);
     if (direct && declared_queue_is_remote(queue))

@@ -66,7 +66,7 @@ bool nodes_review_absence(struct broker *broker)
         *(is_up ? &node->down_since : &node->up_since) = 0;
         if (*since == 0)
             *since = now;
-        node->is_gone = !is_up && (node_is_forgotten(node) || mesh_has_ended(mesh, node->id) ||
+        node->is_gone = !is_up && (node_is_forgotten(node) || mesh_node_has_exited(mesh, node->id) ||
                                    now - node->down_since + MESH_FAILURE_TIMEOUT >= broker->options.node_timeout);
         any_has_gone |= node->is_gone && !was_gone;
     }
@@ -80,7 +80,7 @@ bool nodes_may_presume_self_gone(struct broker *broker, bool was_paused)
     bool is_known = nodes_have_booted(broker);
     size_t unseen = 0;
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
-        unseen += !node_is_forgotten(node) && !mesh_is_up(mesh, node->id) && !mesh_has_ended(mesh, node->id) &&
+        unseen += !node_is_forgotten(node) && !mesh_is_up(mesh, node->id) && !mesh_node_has_exited(mesh, node->id) &&
                   (node->is_gone || !is_known || was_paused);
     return 2 * unseen > nodes_count(broker);
 }
@@ -91,7 +91,7 @@ bool nodes_one_may_presume_self_gone(struct broker *broker)
     bool has_lost_one = false;
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
         if (node->id == nodes_own_id(broker) || node_is_forgotten(node) ||
-            (!mesh_is_up(&broker->cluster.mesh, node->id) && mesh_has_ended(&broker->cluster.mesh, node->id)))
+            (!mesh_is_up(&broker->cluster.mesh, node->id) && mesh_node_has_exited(&broker->cluster.mesh, node->id)))
             continue;
         running++;
         has_lost_one |= node->is_gone;

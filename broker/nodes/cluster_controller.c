@@ -82,7 +82,7 @@ static void found(struct cluster_controller *controller)
     const struct node_identity *self = cluster_self(&broker->cluster);
     controller->founded = true;
     if (broker->topology->replica.proposed.index == 0)
-        replica_found(&broker->topology->replica);
+        replica_bootstrap(&broker->topology->replica);
     submit(broker, describe_node(COMMAND_PUT_NODE, self));
     announce_boot(controller);
     defaults_submit(broker);
@@ -147,7 +147,7 @@ bool cluster_controller_probe(struct broker *broker, const char *address, struct
     if (controller->probed || !(controller->probed = mesh_add_contact(&broker->cluster.mesh, address, false)))
         return error_set(&request->err, ERROR_UNAVAILABLE, "another join is under way, or too many have been tried");
     controller->probed->is_foreign = false;
-    controller->probed->rest = 0;
+    controller->probed->backoff = 0;
     controller->probe_deadline = broker->loop->now + PROBE_TIME;
     request_slot_put(&controller->probe, request);
     return true;
@@ -173,7 +173,7 @@ static void give_up_lead(struct broker *broker, struct replica *replica, struct 
     const struct cluster_node *successor =
         replica && replica->group && replica->serving ? placement_lightest(broker, replica_members(replica)) : NULL;
     if (successor)
-        replica_hand_over(replica, successor->id);
+        replica_transfer_leadership(replica, successor->id);
     if (successor && queue)
         placement_promise_leader(broker, queue, successor->id);
 }
@@ -195,8 +195,8 @@ static void drain(struct cluster_controller *controller)
 
 static void hand_over_if_dispensable(struct replica *replica)
 {
-    if (replica && replica->group && replica_is_dispensable(replica))
-        replica_hand_over(replica, 0);
+    if (replica && replica->group && replica_has_quorum_without_self(replica))
+        replica_transfer_leadership(replica, 0);
 }
 
 static void give_up_dispensable_leads(struct broker *broker)
@@ -216,9 +216,10 @@ static void repair(struct cluster *cluster, struct replica *replica)
     if (!queue || !replica_is_unreadable(replica))
         return;
     uint64_t leader = replica_leader(replica);
-    bool may_rebuild = log_has_damage(replica->log) && placement_of(queue).settled && replica_is_dispensable(replica);
+    bool may_rebuild =
+        log_has_damage(replica->log) && placement_of(queue).settled && replica_has_quorum_without_self(replica);
     if (replica->serving) {
-        replica_hand_over(replica, 0);
+        replica_transfer_leadership(replica, 0);
     } else if (may_rebuild && leader && leader != nodes_own_id(broker) && !topology_is_behind(broker->topology)) {
         logger_limited(LOGGER_WARNING, "this node's copy of %s is damaged, and is rebuilt from the others",
                        queue->identity.label);

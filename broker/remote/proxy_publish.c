@@ -87,7 +87,7 @@ void proxy_set_link(struct proxy *proxy, struct remote_link *link)
 /* A dead letter that its source would drop if it were refused, although both queues are meant to keep it. */
 static bool waits_for_home(const struct proxy *proxy, const struct message *message)
 {
-    return proxy->queue.identity->spec.durable && (message->flags & MESSAGE_LAST_CHANCE) &&
+    return proxy->queue.identity->spec.durable && (message->flags & MESSAGE_AT_MOST_ONCE) &&
            (message->flags & MESSAGE_PERSISTENT);
 }
 

@@ -12,7 +12,7 @@
 
 struct buffer *remote_begin(const struct remote_end *end, enum remote_kind kind, const uint64_t *numbers, size_t count)
 {
-    struct buffer *out = mesh_begin(end->mesh, end->node, MESH_HANDLES);
+    struct buffer *out = mesh_begin(end->mesh, end->node, MESH_REMOTE_QUEUES);
     if (!out)
         return NULL;
     buffer_add_u8(out, (uint8_t)kind);
@@ -151,11 +151,11 @@ static bool receive_for(struct broker *broker, struct declared_queue *queue, con
     if (kind == REMOTE_SERVES)
         take_announcement(broker, queue, peer->node.id, session);
     else if (kind == REMOTE_HAND_OVER && queue->local && queue->local->replica && queue->local->replica->group)
-        replica_hand_over(queue->local->replica, session);
+        replica_transfer_leadership(queue->local->replica, session);
     return kind == REMOTE_SERVES || kind == REMOTE_HAND_OVER;
 }
 
-static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
+static enum mesh_result receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
 {
     struct broker *broker = CONTAINER_OF(service, struct remote, service)->broker;
     enum remote_kind kind = scan_u8(in);
@@ -163,17 +163,17 @@ static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer
     if (in->failed)
         return MESH_MALFORMED;
     if (kind == REMOTE_REPLY)
-        return reply_queue_receive(broker, in) ? MESH_TAKEN : MESH_MALFORMED;
+        return reply_queue_receive(broker, in) ? MESH_HANDLED : MESH_MALFORMED;
     if (kind == REMOTE_KEEP || kind == REMOTE_FORGET) {
         struct link_cache *cache = &remote_link_to(broker, peer->node.id)->cache;
-        return (kind == REMOTE_KEEP ? link_cache_keep(cache, in) : link_cache_forget(cache, in)) ? MESH_TAKEN
+        return (kind == REMOTE_KEEP ? link_cache_keep(cache, in) : link_cache_forget(cache, in)) ? MESH_HANDLED
                                                                                                  : MESH_MALFORMED;
     }
     struct declared_queue *queue = id & REPLY_QUEUE_ID_BIT ? NULL : declared_queue_by_id(broker, id);
     /* The sender of one for a deleted queue is about to apply the deletion too. */
     if (!queue)
-        return id > broker->cluster.last_log_id ? MESH_EARLY : MESH_TAKEN;
-    return receive_for(broker, queue, peer, kind, session, in) && !in->failed ? MESH_TAKEN : MESH_MALFORMED;
+        return id > broker->cluster.last_log_id ? MESH_DEFERRED : MESH_HANDLED;
+    return receive_for(broker, queue, peer, kind, session, in) && !in->failed ? MESH_HANDLED : MESH_MALFORMED;
 }
 
 static void on_peer(struct mesh_service *service, const struct peer *peer, bool up)
@@ -206,7 +206,7 @@ void remote_init(struct broker *broker)
 {
     *broker->remote = (struct remote){.broker = broker, .service = {receive, on_peer}};
     list_init(&broker->remote->links);
-    broker->cluster.mesh.services[MESH_HANDLES] = &broker->remote->service;
+    broker->cluster.mesh.services[MESH_REMOTE_QUEUES] = &broker->remote->service;
 }
 
 void remote_free(struct broker *broker)

@@ -32,13 +32,13 @@ static void gather(struct alarms *alarms)
     list_move_all(&alarms->loop->soon, alarms->raised ? &alarms->watchers : &alarms->waiters);
 }
 
-static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
+static enum mesh_result receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
 {
     peer->alarms = scan_u8(in) & (ALARM_MEMORY | ALARM_DISK);
     logger_warning("node %s has %s", peer->node.name,
                    peer->alarms ? "an alarm; publishers are blocked" : "no alarm any more");
     gather(CONTAINER_OF(service, struct alarms, service));
-    return in->failed ? MESH_MALFORMED : MESH_TAKEN;
+    return in->failed ? MESH_MALFORMED : MESH_HANDLED;
 }
 
 static void on_peer(struct mesh_service *service, const struct peer *peer, bool up)

@@ -68,5 +68,5 @@ void nodes_changed(struct broker *broker)
         if (contact && !contact->node)
             contact->node = node->id;
     }
-    replica_want(&broker->topology->replica, &wanted);
+    replica_set_desired_members(&broker->topology->replica, &wanted);
 }

@@ -185,7 +185,7 @@ void topology_tell(struct topology *topology)
         return;
     topology->told_index = replica->applied.index;
     /* Otherwise one damaged entry would cost all that follow it. */
-    log_back_up(replica->log, false);
+    log_request_backup_snapshot(replica->log, false);
     LIST_EACH (peer, &mesh_of(topology)->peers, struct peer, in_mesh)
         tell_applied(topology, peer->node.id);
     answer_propagated(topology);
@@ -196,7 +196,7 @@ static void advanced(struct replica *replica)
 {
     struct topology *topology = topology_of(replica);
     if (replica->applied.index != topology->told_index)
-        mesh_retry_early(mesh_of(topology));
+        mesh_retry_deferred(mesh_of(topology));
     topology_tell(topology);
 }
 
@@ -297,18 +297,18 @@ static bool take_commands(struct topology *topology, const struct peer *peer, st
     return true;
 }
 
-static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
+static enum mesh_result receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
 {
     struct topology *topology = CONTAINER_OF(service, struct topology, service);
     uint8_t kind = scan_u8(in);
     if (kind == FRAME_COMMANDS)
-        return take_commands(topology, peer, in) && !in->failed ? MESH_TAKEN : MESH_MALFORMED;
+        return take_commands(topology, peer, in) && !in->failed ? MESH_HANDLED : MESH_MALFORMED;
     uint64_t index = scan_varint(in);
     if (kind != FRAME_APPLIED || in->failed)
         return MESH_MALFORMED;
     peer->applied_index = index;
     answer_propagated(topology);
-    return MESH_TAKEN;
+    return MESH_HANDLED;
 }
 
 static void on_peer(struct mesh_service *service, const struct peer *peer, bool up)
@@ -429,8 +429,8 @@ bool topology_open(struct topology *topology, struct broker *broker, const struc
         .ops = &machine,
         .needs_every_entry = true, /* Queues are numbered as they are declared. */
         .self = nodes_own_id(broker),
-        .tells_commits = true,
-        .recalls_commits = true,
+        .broadcasts_commits = true,
+        .persists_commit_index = true,
     };
     return replica_open(&topology->replica, &broker->cluster, &spec, err) ||
            error_set(err, err->code, "cannot read the topology: %s" STORE_DAMAGE_HINT, err->text);

@@ -30,8 +30,8 @@ struct consensus {
     struct ring terms; /* Of struct term_run. */
     uint64_t last_index, trail_start;
 
-    uint64_t clock_shift, asleep_since; /* The library's time is ours plus the shift, modulo 2^64. */
-    bool asleep;
+    uint64_t clock_shift, quiesced_since; /* The library's time is ours plus the shift, modulo 2^64. */
+    bool quiesced;
     uint64_t leader, leader_heard; /* Of this term; the library's own note of it outlives the term. */
     bool ticked;                   /* Since the last submit. */
 
@@ -52,7 +52,7 @@ static void require(int result, const char *action)
 
 static uint64_t clock_of(const struct consensus *consensus, uint64_t now)
 {
-    return (consensus->asleep ? consensus->asleep_since : now) + consensus->clock_shift;
+    return (consensus->quiesced ? consensus->quiesced_since : now) + consensus->clock_shift;
 }
 
 /* ---- The library's forms of our things ---- */
@@ -113,13 +113,13 @@ static struct raft_message raft_message_of(uint64_t from, const struct consensus
         break;
     case CONSENSUS_VOTE:
         message.type = RAFT_REQUEST_VOTE;
-        message.request_vote = (struct raft_request_vote){MESSAGE_VERSION, ours->term,   from,       ours->index,
-                                                          ours->log_term,  ours->urgent, ours->trial};
+        message.request_vote = (struct raft_request_vote){
+            MESSAGE_VERSION, ours->term, from, ours->index, ours->log_term, ours->disrupt_leader, ours->pre_vote};
         break;
     case CONSENSUS_VOTE_RESULT:
         message.type = RAFT_REQUEST_VOTE_RESULT;
         message.request_vote_result =
-            (struct raft_request_vote_result){MESSAGE_VERSION, ours->term, ours->granted, ours->trial, 0, 0};
+            (struct raft_request_vote_result){MESSAGE_VERSION, ours->term, ours->granted, ours->pre_vote, 0, 0};
         break;
     default:
         message.type = RAFT_TIMEOUT_NOW;
@@ -148,14 +148,17 @@ static struct consensus_message message_of(const struct consensus *consensus, co
                                           RULE(6) && consensus->answers_old_term ? 0 : appended->last_log_index,
                                           .rejected = appended->rejected};
     case RAFT_REQUEST_VOTE:
-        return (struct consensus_message){CONSENSUS_VOTE,          vote->term,
-                                          vote->last_log_index,    vote->last_log_term,
-                                          .trial = vote->pre_vote, .urgent = vote->disrupt_leader};
+        return (struct consensus_message){CONSENSUS_VOTE,
+                                          vote->term,
+                                          vote->last_log_index,
+                                          vote->last_log_term,
+                                          .pre_vote = vote->pre_vote,
+                                          .disrupt_leader = vote->disrupt_leader};
     case RAFT_REQUEST_VOTE_RESULT:
         /* Rule 8: it hides our higher term from a trial vote, and then two survivors never elect. */
         return (struct consensus_message){CONSENSUS_VOTE_RESULT,
                                           RULE(8) ? MAX(voted->term, consensus_term(consensus)) : voted->term,
-                                          .trial = voted->pre_vote, .granted = voted->vote_granted};
+                                          .pre_vote = voted->pre_vote, .granted = voted->vote_granted};
     case RAFT_TIMEOUT_NOW:
         return (struct consensus_message){CONSENSUS_TIMEOUT_NOW, timeout->term, timeout->last_log_index,
                                           .log_term = timeout->last_log_term};
@@ -183,7 +186,7 @@ static void start_log_at(struct consensus *consensus, const struct consensus_bas
     note_entry(consensus, base->index, base->term);
 }
 
-static void carry_out(struct consensus *consensus, const struct raft_update *update)
+static void apply_update(struct consensus *consensus, const struct raft_update *update)
 {
     struct consensus_host *host = consensus->host;
     if (update->flags & (RAFT_UPDATE_CURRENT_TERM | RAFT_UPDATE_VOTED_FOR))
@@ -210,7 +213,7 @@ static struct raft_update step_once(struct consensus *consensus, struct raft_eve
     require(raft_step(&consensus->raft, &event, &update), "step");
     if (term != consensus_term(consensus) || consensus_role(consensus) != CONSENSUS_FOLLOWER)
         consensus->leader = 0;
-    carry_out(consensus, &update);
+    apply_update(consensus, &update);
     return update;
 }
 
@@ -371,17 +374,17 @@ static void receive_vote(struct consensus *consensus, struct raft_message *messa
 {
     struct raft *raft = &consensus->raft;
     struct members members = consensus_members(consensus);
-    size_t place = members_find(&members, raft->id);
+    size_t slot = members_find(&members, raft->id);
     bool leaderless =
         !consensus->leader || clock_of(consensus, now) - consensus->leader_heard >= CONSENSUS_ELECTION_TIME;
-    if (!RULE(3) || place == members.count || members_votes(&members, place) || !leaderless) {
+    if (!RULE(3) || slot == members.count || members_votes(&members, slot) || !leaderless) {
         step_message(consensus, message, now);
         return;
     }
-    raft->configuration.servers[place].role = RAFT_VOTER;
+    raft->configuration.servers[slot].role = RAFT_VOTER;
     message->request_vote.disrupt_leader = true;
     step_once(consensus, (struct raft_event){.type = RAFT_RECEIVE, .receive.message = message}, now);
-    raft->configuration.servers[place].role = RAFT_STANDBY;
+    raft->configuration.servers[slot].role = RAFT_STANDBY;
 }
 
 void consensus_receive(struct consensus *consensus, uint64_t from, const struct consensus_message *message,
@@ -480,11 +483,11 @@ void consensus_tick(struct consensus *consensus, uint64_t now)
     step(consensus, (struct raft_event){.type = RAFT_TIMEOUT}, now);
 }
 
-void consensus_set_asleep(struct consensus *consensus, bool asleep, uint64_t now)
+void consensus_set_quiesced(struct consensus *consensus, bool quiesced, uint64_t now)
 {
     consensus->clock_shift = clock_of(consensus, now) - now;
-    consensus->asleep_since = now;
-    consensus->asleep = asleep;
+    consensus->quiesced_since = now;
+    consensus->quiesced = quiesced;
 }
 
 void consensus_forget_leader(struct consensus *consensus)

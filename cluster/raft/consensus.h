@@ -26,7 +26,7 @@ struct consensus_message {
     enum consensus_kind kind;
     uint64_t term, index, log_term, commit, rejected;
     uint32_t count; /* Of the entries to send. They go one to a message, and fewer is always safe. */
-    bool trial, urgent, granted;
+    bool pre_vote, disrupt_leader, granted;
 };
 
 struct consensus_host {
@@ -71,7 +71,7 @@ void consensus_applied(struct consensus *consensus, const struct consensus_base 
 uint64_t consensus_idle_time(const struct consensus *consensus, uint64_t now);
 void consensus_tick(struct consensus *consensus, uint64_t now);
 /* While it sleeps, its clock stands still. */
-void consensus_set_asleep(struct consensus *consensus, bool asleep, uint64_t now);
+void consensus_set_quiesced(struct consensus *consensus, bool quiesced, uint64_t now);
 /* A follower stops trusting its leader, and so becomes willing to vote. */
 void consensus_forget_leader(struct consensus *consensus);
 /* Stands for election now, if it may. */

@@ -5,12 +5,12 @@
 
 enum {
     CAUGHT_UP_LAG = 64, /* Entries. */
-    HAND_OVER_TIME = 1000,
+    TRANSFER_TIMEOUT = 1000,
 };
 
-static bool is_wanted(const struct raft_group *group, uint64_t member)
+static bool is_desired(const struct raft_group *group, uint64_t member)
 {
-    return members_votes(&group->wanted, members_find(&group->wanted, member));
+    return members_votes(&group->desired, members_find(&group->desired, member));
 }
 
 static bool has_stored(const struct raft_group *group, uint64_t member, uint64_t index)
@@ -62,16 +62,16 @@ static uint64_t choose_successor(const struct raft_group *group, uint64_t node)
 {
     struct members members = consensus_members(group->consensus);
     for (size_t turn = 0; turn < members.count; turn++) {
-        size_t place = (turn + group->log_id) % members.count;
-        uint64_t member = members.ids[place];
-        if (member != group->self && members_votes(&members, place) && can_take_over(group, member) &&
-            (node ? member_node(member) == node : group->wanted.count == 0 || is_wanted(group, member)))
+        size_t slot = (turn + group->log_id) % members.count;
+        uint64_t member = members.ids[slot];
+        if (member != group->self && members_votes(&members, slot) && can_take_over(group, member) &&
+            (node ? member_node(member) == node : group->desired.count == 0 || is_desired(group, member)))
             return member;
     }
     return 0;
 }
 
-void replica_hand_over(struct replica *replica, uint64_t node)
+void replica_transfer_leadership(struct replica *replica, uint64_t node)
 {
     struct raft_group *group = replica->group;
     /* A leader whose disk hangs applies nothing, and so may never come to serve. */
@@ -81,13 +81,13 @@ void replica_hand_over(struct replica *replica, uint64_t node)
     group->successor = choose_successor(group, node);
     if (has_hung_disk(group))
         group->hung_index = replica->proposed.index;
-    group->hand_over_deadline = group_now(group) + HAND_OVER_TIME;
+    group->transfer_deadline = group_now(group) + TRANSFER_TIMEOUT;
     if (group->successor)
         group_wake(group);
 }
 
 /* The machine has stopped serving by now. The library would hand over too early if entries were still on their way. */
-static void continue_hand_over(struct raft_group *group)
+static void continue_transfer(struct raft_group *group)
 {
     const struct replica *replica = group->replica;
     struct members members = consensus_members(group->consensus);
@@ -97,11 +97,11 @@ static void continue_hand_over(struct raft_group *group)
                  consensus_match_index(group->consensus, group->successor) == replica->proposed.index;
     if (ready) {
         consensus_transfer(group->consensus, group->successor, group_now(group));
-        group_review_soon(group);
+        group_schedule_update(group);
     } else if (replica->serving) {
-        group_review_soon(group);
+        group_schedule_update(group);
     }
-    if (ready || !able || group_now(group) >= group->hand_over_deadline)
+    if (ready || !able || group_now(group) >= group->transfer_deadline)
         group->successor = 0;
 }
 
@@ -118,7 +118,7 @@ uint64_t replica_index_on_all(const struct replica *replica)
     return index;
 }
 
-bool replica_is_dispensable(const struct replica *replica)
+bool replica_has_quorum_without_self(const struct replica *replica)
 {
     const struct raft_group *group = replica->group;
     const struct members *members = &group->members;
@@ -128,13 +128,13 @@ bool replica_is_dispensable(const struct replica *replica)
     return 2 * up > members_voter_count(members);
 }
 
-void replica_want(struct replica *replica, const struct members *members)
+void replica_set_desired_members(struct replica *replica, const struct members *members)
 {
     struct raft_group *group = replica->group;
-    group->wanted = *members;
-    group->told_settled = false;
-    bool as_it_is = members->count == 1 && members->ids[0] == group->self;
-    if (!group->consensus && !as_it_is)
+    group->desired = *members;
+    group->reported_converged = false;
+    bool is_only_self = members->count == 1 && members->ids[0] == group->self;
+    if (!group->consensus && !is_only_self)
         group_start(group);
     if (group_leads(group))
         group_wake(group);
@@ -144,15 +144,15 @@ void replica_want(struct replica *replica, const struct members *members)
 static bool plan_growth(const struct raft_group *group, const struct members *members, struct members *next)
 {
     bool complete = true;
-    for (size_t i = 0; i < group->wanted.count && next->count == 0; i++) {
-        uint64_t member = group->wanted.ids[i];
-        size_t place = members_find(members, member);
-        if (!members_votes(&group->wanted, i) || members_votes(members, place))
+    for (size_t i = 0; i < group->desired.count && next->count == 0; i++) {
+        uint64_t member = group->desired.ids[i];
+        size_t slot = members_find(members, member);
+        if (!members_votes(&group->desired, i) || members_votes(members, slot))
             continue;
         complete = false;
-        if (place < members->count ? has_caught_up(group, member) : members->count < MEMBERS_MAX) {
+        if (slot < members->count ? has_caught_up(group, member) : members->count < MEMBERS_MAX) {
             *next = *members;
-            members_put(next, member, place < members->count);
+            members_put(next, member, slot < members->count);
         }
     }
     return complete;
@@ -164,7 +164,7 @@ static bool plan_removal(struct raft_group *group, const struct members *members
     bool complete = true;
     for (size_t i = 0; i < members->count && next->count == 0; i++) {
         uint64_t member = members->ids[i];
-        if (is_wanted(group, member))
+        if (is_desired(group, member))
             continue;
         complete = false;
         struct members rest = *members;
@@ -175,12 +175,12 @@ static bool plan_removal(struct raft_group *group, const struct members *members
         if (consensus_may_remove(group->consensus, member))
             *next = rest;
         else
-            replica_hand_over(group->replica, 0);
+            replica_transfer_leadership(group->replica, 0);
     }
     return complete;
 }
 
-bool membership_review(struct raft_group *group)
+bool membership_reconcile(struct raft_group *group)
 {
     if (group->hung_index && !has_hung_disk(group))
         group->hung_index = 0;
@@ -188,10 +188,10 @@ bool membership_review(struct raft_group *group)
     if (!group_leads(group))
         group->successor = 0;
     if (group->successor)
-        continue_hand_over(group);
+        continue_transfer(group);
     if (!group_leads(group) || !replica->serving || group->successor || consensus_is_transferring(group->consensus))
         return false;
-    if (group->told_settled || group->wanted.count == 0)
+    if (group->reported_converged || group->desired.count == 0)
         return true;
 
     struct members members = consensus_members(group->consensus), next = {0};
@@ -200,8 +200,8 @@ bool membership_review(struct raft_group *group)
     bool grown = plan_growth(group, &members, &next);
     bool shrunk = next.count == 0 && plan_removal(group, &members, grown, &next);
     if (grown && shrunk) {
-        group->told_settled = true;
-        group->cluster->settled(group->cluster, group->log_id);
+        group->reported_converged = true;
+        group->cluster->members_converged(group->cluster, group->log_id);
     } else if (next.count && !group->successor && consensus_can_change(group->consensus)) {
         group_propose_own(group, &next);
     } else if (next.count && !group->successor && replica->proposed.term != group->term) {

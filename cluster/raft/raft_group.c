@@ -4,8 +4,8 @@
  * double, until the ordinary timeout takes over. */
 enum { CAMPAIGN_DELAY = 2, CAMPAIGN_STAGGER = 25, CAMPAIGN_PAUSE = 60, CAMPAIGNS_MAX = 6 };
 
-enum { FLAG_TRIAL = 1, FLAG_URGENT = 2, FLAG_GRANTED = 4, FLAG_SLEEP = 8, FLAG_UNREADABLE = 16 };
-enum { HELD_MAX = 256 };
+enum { FLAG_PRE_VOTE = 1, FLAG_DISRUPT_LEADER = 2, FLAG_GRANTED = 4, FLAG_QUIESCE = 8, FLAG_UNREADABLE = 16 };
+enum { DEFERRED_MAX = 256 };
 
 struct deferred_message {
     uint64_t member;
@@ -17,9 +17,9 @@ static struct raft_group *group_of(struct consensus_host *host)
     return CONTAINER_OF(host, struct raft_group, host);
 }
 
-void group_review_soon(struct raft_group *group)
+void group_schedule_update(struct raft_group *group)
 {
-    loop_defer(group->replica->loop, &group->review);
+    loop_defer(group->replica->loop, &group->update);
 }
 
 bool group_has_quorum(const struct raft_group *group, const struct members *members)
@@ -44,7 +44,7 @@ struct buffer *group_begin_frame(struct raft_group *group, uint64_t member, uint
 }
 
 void group_send(struct raft_group *group, uint64_t member, const struct consensus_message *message,
-                const struct entry *entry, bool sleep)
+                const struct entry *entry, bool quiesce)
 {
     struct buffer *out = group_begin_frame(group, member, (uint8_t)message->kind);
     if (!out)
@@ -52,20 +52,21 @@ void group_send(struct raft_group *group, uint64_t member, const struct consensu
     const uint64_t numbers[] = {message->term, message->index, message->log_term, message->commit, message->rejected};
     for (size_t i = 0; i < LENGTH(numbers); i++)
         buffer_add_varint(out, numbers[i]);
-    buffer_add_u8(out, (uint8_t)((message->trial ? FLAG_TRIAL : 0) | (message->urgent ? FLAG_URGENT : 0) |
-                                 (message->granted ? FLAG_GRANTED : 0) | (sleep ? FLAG_SLEEP : 0) |
+    buffer_add_u8(out, (uint8_t)((message->pre_vote ? FLAG_PRE_VOTE : 0) |
+                                 (message->disrupt_leader ? FLAG_DISRUPT_LEADER : 0) |
+                                 (message->granted ? FLAG_GRANTED : 0) | (quiesce ? FLAG_QUIESCE : 0) |
                                  (replica_is_unreadable(group->replica) ? FLAG_UNREADABLE : 0)));
     if (entry)
         buffer_add(out, entry_bytes(entry));
     mesh_end(&group->cluster->mesh);
 }
 
-static void send_held(struct raft_group *group)
+static void send_deferred(struct raft_group *group)
 {
-    if (!log_promise_is_durable(group->replica->log))
+    if (!log_hard_state_is_durable(group->replica->log))
         return;
-    for (struct deferred_message *held; (held = ring_first(&group->held)); ring_pop(&group->held))
-        group_send(group, held->member, &held->message, NULL, false);
+    for (struct deferred_message *deferred; (deferred = ring_first(&group->deferred)); ring_pop(&group->deferred))
+        group_send(group, deferred->member, &deferred->message, NULL, false);
 }
 
 /* ---- As the host of consensus ---- */
@@ -95,24 +96,24 @@ static void on_send(struct consensus_host *host, uint64_t member, const struct c
         replication_request(group, member, message);
         return;
     }
-    if (group->held.count == HELD_MAX)
-        ring_pop(&group->held);
-    RING_PUSH(&group->held, struct deferred_message) = (struct deferred_message){member, *message};
+    if (group->deferred.count == DEFERRED_MAX)
+        ring_pop(&group->deferred);
+    RING_PUSH(&group->deferred, struct deferred_message) = (struct deferred_message){member, *message};
 }
 
 /* ---- Elections ---- */
 
-static void set_asleep(struct raft_group *group, bool asleep)
+static void set_quiesced(struct raft_group *group, bool quiesced)
 {
-    if (asleep != group->asleep)
-        consensus_set_asleep(group->consensus, asleep, group_now(group));
-    group->asleep = asleep;
+    if (quiesced != group->quiesced)
+        consensus_set_quiesced(group->consensus, quiesced, group_now(group));
+    group->quiesced = quiesced;
 }
 
 void group_wake(struct raft_group *group)
 {
-    set_asleep(group, false);
-    group_review_soon(group);
+    set_quiesced(group, false);
+    group_schedule_update(group);
 }
 
 /* Its place in the order in which the voters that are up stand. The first founder is first, so that it leads first.
@@ -145,7 +146,7 @@ static void postpone_campaign(struct raft_group *group)
 }
 
 /* The others may elect meanwhile, and settle what it would deliver. So it serves again only once it has committed. */
-static void doubt_lead(struct raft_group *group)
+static void reconfirm_leadership(struct raft_group *group)
 {
     struct replica *replica = group->replica;
     group_propose_own(group, NULL);
@@ -171,7 +172,7 @@ void group_note_node(struct raft_group *group, uint64_t node, bool up)
         group->proposed_lately = true;
         group_wake(group);
         if (group->replica->serving && !group_has_quorum(group, &members))
-            doubt_lead(group);
+            reconfirm_leadership(group);
     }
 }
 
@@ -188,11 +189,11 @@ static bool followers_have_all(const struct raft_group *group, const struct memb
 }
 
 /* The mesh watches the nodes, so a group with nothing to do needs no heartbeats. */
-static void sleep_if_idle(struct raft_group *group)
+static void quiesce_if_idle(struct raft_group *group)
 {
     struct members members = consensus_members(group->consensus);
     bool idle = !group->proposed_lately && group->replica->serving && group_has_quorum(group, &members) &&
-                followers_have_all(group, &members) && membership_review(group);
+                followers_have_all(group, &members) && membership_reconcile(group);
     group->proposed_lately = false;
     if (!idle)
         return;
@@ -202,7 +203,7 @@ static void sleep_if_idle(struct raft_group *group)
         replication_destroy(replication);
     for (size_t i = 0; i < members.count; i++)
         group_send(group, members.ids[i], &message, NULL, true);
-    set_asleep(group, true);
+    set_quiesced(group, true);
 }
 
 static void note_role(struct raft_group *group);
@@ -218,19 +219,19 @@ static void on_timer(struct timer *timer)
     } else if (consensus_idle_time(group->consensus, now) == 0) {
         consensus_tick(group->consensus, now);
         if (group_leads(group))
-            sleep_if_idle(group);
+            quiesce_if_idle(group);
     }
     note_role(group);
-    group_review_soon(group);
+    group_schedule_update(group);
 }
 
 /* With no majority to ask, or no vote of its own, standing is of no use until a node comes or speaks. */
 static bool needs_timer(const struct raft_group *group)
 {
-    if (group->asleep)
+    if (group->quiesced)
         return false;
     if (group_leads(group))
-        return !group_is_alone(group) || group->wanted.count > 1;
+        return !group_is_alone(group) || group->desired.count > 1;
     struct members members = consensus_members(group->consensus);
     return members_votes(&members, members_find(&members, group->self)) &&
            (consensus_leader(group->consensus) || group_has_quorum(group, &members));
@@ -274,7 +275,7 @@ static void note_role(struct raft_group *group)
     if (serving == replica->serving && leader == group->leader && term == group->term)
         return;
     if (leader != group->leader || term != group->term)
-        group->told_settled = false;
+        group->reported_converged = false;
     /* What a former leader had begun to send will never be finished. */
     if (group->snapshot_receive && leader && leader != group->snapshot_receive->leader)
         snapshot_receive_end(group);
@@ -284,22 +285,22 @@ static void note_role(struct raft_group *group)
     replica->ops->changed_role(replica);
 }
 
-static void review(struct task *task)
+static void update(struct task *task)
 {
-    struct raft_group *group = CONTAINER_OF(task, struct raft_group, review);
+    struct raft_group *group = CONTAINER_OF(task, struct raft_group, update);
     struct replica *replica = group->replica;
     if (!group->consensus)
         return;
-    send_held(group);
+    send_deferred(group);
     if (MIN(group_commit_index(group), log_durable_index(replica->log)) > replica->applied.index)
         loop_defer(replica->loop, &replica->commit);
-    membership_review(group);
+    membership_reconcile(group);
     note_role(group);
     /* Only an entry of this term cuts off what a former leader never committed. Until then that one cannot sleep. */
     if (replica->serving && group->term > FIRST_LED_TERM && replica->proposed.term != group->term &&
         !group_is_alone(group))
         group_propose_own(group, NULL);
-    replications_review(group);
+    replications_update(group);
     set_timer(group);
 }
 
@@ -326,11 +327,11 @@ void group_applied(struct raft_group *group)
     /* An only member needs no hint, once a restart can get as far as knowing that it is one. */
     uint64_t hint = log_commit_hint(replica->log);
     bool needed = group_is_alone(group) ? group->members_index > MAX(hint, 1) : replica->applied.index > hint;
-    if (group->recalls_commits && needed)
+    if (group->persists_commit_index && needed)
         log_note_commit(replica->log, replica->applied.index);
     struct consensus_base base = group_base(group);
     consensus_applied(group->consensus, &base, group_now(group));
-    group_review_soon(group);
+    group_schedule_update(group);
 }
 
 uint64_t group_commit_index(const struct raft_group *group)
@@ -355,7 +356,7 @@ static bool can_store(const struct raft_group *group, const struct entry *entry)
 {
     uint64_t own_term = consensus_term_of(group->consensus, entry->index);
     bool conflicts = own_term != 0 && own_term != entry->term;
-    return conflicts ? log_is_quiet(group->replica->log) : !store_overloaded(group->cluster->store);
+    return conflicts ? log_is_idle(group->replica->log) : !store_overloaded(group->cluster->store);
 }
 
 static bool receive_message(struct raft_group *group, uint64_t from, enum consensus_kind kind, struct scanner *in)
@@ -365,8 +366,8 @@ static bool receive_message(struct raft_group *group, uint64_t from, enum consen
     for (size_t i = 0; i < LENGTH(numbers); i++)
         *numbers[i] = scan_varint(in);
     uint8_t flags = scan_u8(in);
-    message.trial = flags & FLAG_TRIAL;
-    message.urgent = flags & FLAG_URGENT;
+    message.pre_vote = flags & FLAG_PRE_VOTE;
+    message.disrupt_leader = flags & FLAG_DISRUPT_LEADER;
     message.granted = flags & FLAG_GRANTED;
     struct entry entry;
     bool has_entry = in->rest.size > 0;
@@ -374,7 +375,7 @@ static bool receive_message(struct raft_group *group, uint64_t from, enum consen
         return false;
 
     if (kind != CONSENSUS_APPEND_RESULT || message.rejected || message.term != group->term)
-        set_asleep(group, false);
+        set_quiesced(group, false);
     /* A leader that asks for votes has stepped down. */
     if (kind == CONSENSUS_VOTE && from == consensus_leader(group->consensus))
         consensus_forget_leader(group->consensus);
@@ -383,9 +384,9 @@ static bool receive_message(struct raft_group *group, uint64_t from, enum consen
     membership_note_readable(group, from, !(flags & FLAG_UNREADABLE));
     if (kind == CONSENSUS_APPEND)
         group->leader_commit = MAX(group->leader_commit, message.commit);
-    if ((flags & FLAG_SLEEP) && from == consensus_leader(group->consensus) &&
+    if ((flags & FLAG_QUIESCE) && from == consensus_leader(group->consensus) &&
         group_commit_index(group) >= message.index && group->replica->proposed.index == message.index)
-        set_asleep(group, true);
+        set_quiesced(group, true);
     return true;
 }
 
@@ -398,7 +399,7 @@ bool group_receive(struct raft_group *group, uint64_t from, struct scanner *in)
     bool ok = is_message ? receive_message(group, from, kind, in) : snapshot_transfer_receive(group, from, kind, in);
     if (!group_leads(group))
         note_role(group);
-    group_review_soon(group);
+    group_schedule_update(group);
     return ok;
 }
 
@@ -440,7 +441,7 @@ void group_start(struct raft_group *group)
     if (group->consensus)
         consensus_stop(group->consensus);
     group->consensus = consensus_start(&group->host, &start, group_now(group));
-    group->asleep = false;
+    group->quiesced = false;
     group->term = consensus_term(group->consensus);
     if (group->replica->serving)
         group->leader = group->self;
@@ -455,11 +456,11 @@ struct raft_group *group_create(struct replica *replica, struct cluster *cluster
         .cluster = cluster,
         .log_id = spec->log_id,
         .self = spec->self,
-        .tells_commits = spec->tells_commits,
-        .recalls_commits = spec->recalls_commits,
+        .broadcasts_commits = spec->broadcasts_commits,
+        .persists_commit_index = spec->persists_commit_index,
         .host = {on_vote, on_store, on_send},
-        .held = RING_OF(struct deferred_message),
-        .review.run = review,
+        .deferred = RING_OF(struct deferred_message),
+        .update.run = update,
         .timer.fire = on_timer,
     };
     list_init(&group->replications);
@@ -477,9 +478,9 @@ void group_destroy(struct raft_group *group)
         consensus_stop(group->consensus);
     hash_remove(&group->cluster->groups, &group->by_id);
     list_remove(&group->in_damaged);
-    task_cancel(&group->review);
+    task_cancel(&group->update);
     timer_cancel(group->replica->loop, &group->timer);
-    ring_free(&group->held);
+    ring_free(&group->deferred);
     free(group->unreadable);
     free(group);
 }

@@ -15,7 +15,7 @@
  * u8 flags; and perhaps an entry. These all begin with a varint that tells one snapshot transfer from another. */
 enum snapshot_frame_kind {
     SNAPSHOT_FRAME_OFFER = 16, /* From the leader. */
-    SNAPSHOT_FRAME_WANT,       /* varint first offset, varint bytes written so far. */
+    SNAPSHOT_FRAME_PROGRESS,   /* varint first offset, varint bytes written so far. */
     SNAPSHOT_FRAME_ENTRY,      /* An entry. */
     SNAPSHOT_FRAME_END,        /* varint term, index, its term, and index of the members; the members; the snapshot. */
 };
@@ -38,7 +38,7 @@ struct replication {
     uint64_t member;
     struct range due; /* Indexes. With none due, `first` still follows the last one sent. */
     bool heartbeat_due;
-    uint64_t told_commit;
+    uint64_t sent_commit;
     struct log_reader reader;
     struct task pump;
     struct snapshot_send snapshot_send;
@@ -47,7 +47,7 @@ struct replication {
 /* A follower's side of a snapshot transfer. */
 struct snapshot_receive {
     struct raft_group *group;
-    struct log_intake *intake;
+    struct log_staging *staging;
     uint64_t leader, number, received;
     struct buffer end; /* The last frame, while the entries are still being written. */
     struct task progress;
@@ -59,17 +59,17 @@ struct raft_group {
     struct hash_link by_id;
     struct list in_damaged;
     uint64_t log_id, self;
-    bool tells_commits, recalls_commits;
+    bool broadcasts_commits, persists_commit_index;
     struct members members; /* As applied. */
     uint64_t members_index;
     struct snapshot_writer *writer; /* NULL unless a snapshot is being written in slices. */
 
     struct consensus *consensus; /* Not started for an only member until it proposes, so that it costs less. */
     struct consensus_host host;
-    struct ring held; /* Messages that wait for a vote to be durable. */
-    struct task review;
+    struct ring deferred; /* Messages that wait for a vote to be durable. */
+    struct task update;
     struct timer timer;
-    bool asleep, proposed_lately;
+    bool quiesced, proposed_lately;
     uint64_t leader, term; /* As the machine was last told. */
     uint64_t campaign_at;  /* When it next stands without waiting for the timeout; zero for never. */
     unsigned campaigns;
@@ -77,13 +77,13 @@ struct raft_group {
 
     struct list replications;
     struct snapshot_receive *snapshot_receive;
-    uint64_t transfer_count;
+    uint64_t snapshots_offered;
 
-    struct members wanted; /* Empty if nobody has said. */
-    bool told_settled;
+    struct members desired; /* Empty if nobody has said. */
+    bool reported_converged;
     uint64_t unreadable_until;
-    struct members *unreadable;             /* The others that have said so of themselves. NULL until one has. */
-    uint64_t successor, hand_over_deadline; /* The member that is to lead next. */
+    struct members *unreadable;            /* The others that have said so of themselves. NULL until one has. */
+    uint64_t successor, transfer_deadline; /* The member that is to lead next. */
     /* The log's last index when a hand-over was last tried during this hang of the disk, or zero. */
     uint64_t hung_index;
 };
@@ -137,16 +137,16 @@ bool group_has_quorum(const struct raft_group *group, const struct members *memb
 void group_written(struct raft_group *group);
 void group_applied(struct raft_group *group);
 /* Has what follows from the last steps looked at, later in this turn. */
-void group_review_soon(struct raft_group *group);
+void group_schedule_update(struct raft_group *group);
 void group_wake(struct raft_group *group);
 void group_note_node(struct raft_group *group, uint64_t node, bool up);
 /* Returns false for a malformed frame. */
 bool group_receive(struct raft_group *group, uint64_t from, struct scanner *in);
 /* As mesh_begin(). */
 struct buffer *group_begin_frame(struct raft_group *group, uint64_t member, uint8_t kind);
-/* `entry` may be NULL. With `sleep`, a follower that has all there is stops its clock. */
+/* `entry` may be NULL. With `quiesce`, a follower that has all there is stops its clock. */
 void group_send(struct raft_group *group, uint64_t member, const struct consensus_message *message,
-                const struct entry *entry, bool sleep);
+                const struct entry *entry, bool quiesce);
 
 /* snapshot_writer.c. The first does nothing if one has begun, and returns whether it is whole. */
 bool snapshot_writer_begin(struct raft_group *group);
@@ -160,7 +160,7 @@ struct replication *replication_find(const struct raft_group *group, uint64_t me
 void replication_request(struct raft_group *group, uint64_t member, const struct consensus_message *message);
 void replication_destroy(struct replication *replication);
 /* Sends what has waited, and drops the replications of those who are no longer members, or all if it does not lead. */
-void replications_review(struct raft_group *group);
+void replications_update(struct raft_group *group);
 uint64_t replications_first_needed(const struct raft_group *group);
 
 /* snapshot_transfer.c */
@@ -173,4 +173,4 @@ void snapshot_receive_end(struct raft_group *group);
 /* membership.c */
 void membership_note_readable(struct raft_group *group, uint64_t member, bool readable);
 /* Takes the next step, if it leads and there is one. Returns whether it may sleep. */
-bool membership_review(struct raft_group *group);
+bool membership_reconcile(struct raft_group *group);

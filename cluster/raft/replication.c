@@ -24,7 +24,7 @@ static void send_after(struct replication *replication, uint64_t index, const st
         .commit = consensus_commit_index(consensus),
     };
     group_send(replication->group, replication->member, &message, entry, false);
-    replication->told_commit = message.commit;
+    replication->sent_commit = message.commit;
     replication->heartbeat_due = false;
 }
 
@@ -62,13 +62,13 @@ static void pump(struct task *task)
 {
     struct replication *replication = CONTAINER_OF(task, struct replication, pump);
     struct raft_group *group = replication->group;
-    if (!group_leads(group) || !log_promise_is_durable(group->replica->log))
+    if (!group_leads(group) || !log_hard_state_is_durable(group->replica->log))
         return;
     if (replication->snapshot_send.state == SNAPSHOT_SEND_NONE ||
         replication->snapshot_send.state == SNAPSHOT_SEND_SENT)
         send_due(replication);
     snapshot_send_pump(replication);
-    bool commit_due = group->tells_commits && replication->told_commit < consensus_commit_index(group->consensus);
+    bool commit_due = group->broadcasts_commits && replication->sent_commit < consensus_commit_index(group->consensus);
     if ((replication->heartbeat_due || commit_due) && replication->due.first > 0)
         send_after(replication, replication->due.first - 1, NULL);
 }
@@ -113,7 +113,7 @@ void replication_destroy(struct replication *replication)
     free(replication);
 }
 
-void replications_review(struct raft_group *group)
+void replications_update(struct raft_group *group)
 {
     if (list_empty(&group->replications))
         return;
@@ -131,10 +131,10 @@ uint64_t replications_first_needed(const struct raft_group *group)
 {
     uint64_t first = UINT64_MAX;
     LIST_EACH (replication, &group->replications, struct replication, in_group) {
-        const struct snapshot_send *snapshot_send = &replication->snapshot_send;
-        if (snapshot_send->state == SNAPSHOT_SEND_SENT)
-            first = MIN(first, snapshot_send->index + 1);
-        else if (snapshot_send->state == SNAPSHOT_SEND_NONE)
+        const struct snapshot_send *send = &replication->snapshot_send;
+        if (send->state == SNAPSHOT_SEND_SENT)
+            first = MIN(first, send->index + 1);
+        else if (send->state == SNAPSHOT_SEND_NONE)
             first = MIN(first, consensus_match_index(group->consensus, replication->member) + 1);
     }
     return first;

@@ -31,13 +31,13 @@ static void note_progress(struct replication *replication, enum snapshot_send_st
 void snapshot_send_start(struct replication *replication)
 {
     struct raft_group *group = replication->group;
-    struct snapshot_send *snapshot_send = &replication->snapshot_send;
-    if (snapshot_send->state != SNAPSHOT_SEND_NONE && group_now(group) - snapshot_send->last_progress < TIMEOUT)
+    struct snapshot_send *send = &replication->snapshot_send;
+    if (send->state != SNAPSHOT_SEND_NONE && group_now(group) - send->last_progress < TIMEOUT)
         return;
-    *snapshot_send = (struct snapshot_send){.number = ++group->transfer_count};
+    *send = (struct snapshot_send){.number = ++group->snapshots_offered};
     note_progress(replication, SNAPSHOT_SEND_OFFERED);
     log_reader_close(&replication->reader);
-    if (begin_frame(group, replication->member, SNAPSHOT_FRAME_OFFER, snapshot_send->number))
+    if (begin_frame(group, replication->member, SNAPSHOT_FRAME_OFFER, send->number))
         mesh_end(&group->cluster->mesh);
 }
 
@@ -63,8 +63,8 @@ static void send_end(struct replication *replication)
 static bool send_next(struct replication *replication)
 {
     struct replica *replica = replication->group->replica;
-    struct snapshot_send *snapshot_send = &replication->snapshot_send;
-    uint64_t offset = replica->ops->next_live(replica, snapshot_send->offset).first;
+    struct snapshot_send *send = &replication->snapshot_send;
+    uint64_t offset = replica->ops->next_live(replica, send->offset).first;
     if (offset >= replica->applied.offset) {
         send_end(replication);
         return false;
@@ -74,64 +74,62 @@ static bool send_next(struct replication *replication)
     if (result == LOG_READ_DAMAGED) {
         logger_limited(LOGGER_ERROR, "log %" PRIu64 " cannot be copied to another node, so this one stops leading it",
                        replication->group->log_id);
-        replica_hand_over(replica, 0);
+        replica_transfer_leadership(replica, 0);
     }
     if (result == LOG_READ_END || (result == LOG_READ_FOUND && entry.index > replica->applied.index)) {
         send_end(replication);
         return false;
     }
-    struct buffer *out = result == LOG_READ_FOUND ? begin_frame(replication->group, replication->member,
-                                                                SNAPSHOT_FRAME_ENTRY, snapshot_send->number)
-                                                  : NULL;
+    struct buffer *out = result == LOG_READ_FOUND
+                             ? begin_frame(replication->group, replication->member, SNAPSHOT_FRAME_ENTRY, send->number)
+                             : NULL;
     if (!out)
         return false;
     buffer_add(out, entry_bytes(&entry));
     mesh_end(&replication->group->cluster->mesh);
-    snapshot_send->offset = entry_end_offset(&entry);
-    snapshot_send->sent += entry_bytes(&entry).size;
+    send->offset = entry_end_offset(&entry);
+    send->sent += entry_bytes(&entry).size;
     note_progress(replication, SNAPSHOT_SEND_RUNNING);
     return true;
 }
 
 void snapshot_send_pump(struct replication *replication)
 {
-    struct snapshot_send *snapshot_send = &replication->snapshot_send;
-    if (snapshot_send->state == SNAPSHOT_SEND_SENT &&
-        consensus_match_index(replication->group->consensus, replication->member) >= snapshot_send->index)
-        snapshot_send->state = SNAPSHOT_SEND_NONE;
+    struct snapshot_send *send = &replication->snapshot_send;
+    if (send->state == SNAPSHOT_SEND_SENT &&
+        consensus_match_index(replication->group->consensus, replication->member) >= send->index)
+        send->state = SNAPSHOT_SEND_NONE;
     /* If it is still needed, the next entry that is found missing starts another. */
-    if (snapshot_send->state != SNAPSHOT_SEND_NONE &&
-        group_now(replication->group) - snapshot_send->last_progress >= TIMEOUT)
-        snapshot_send->state = SNAPSHOT_SEND_NONE;
-    while (snapshot_send->state == SNAPSHOT_SEND_RUNNING && snapshot_send->sent - snapshot_send->written < WINDOW &&
-           send_next(replication))
+    if (send->state != SNAPSHOT_SEND_NONE && group_now(replication->group) - send->last_progress >= TIMEOUT)
+        send->state = SNAPSHOT_SEND_NONE;
+    while (send->state == SNAPSHOT_SEND_RUNNING && send->sent - send->written < WINDOW && send_next(replication))
         continue;
 }
 
-static void take_want(struct raft_group *group, uint64_t from, uint64_t number, struct scanner *in)
+static void take_progress(struct raft_group *group, uint64_t from, uint64_t number, struct scanner *in)
 {
     struct replication *replication = replication_find(group, from);
     uint64_t offset = scan_varint(in), written = scan_varint(in);
     if (!replication || replication->snapshot_send.state == SNAPSHOT_SEND_NONE ||
         replication->snapshot_send.number != number)
         return;
-    struct snapshot_send *snapshot_send = &replication->snapshot_send;
-    snapshot_send->offset = MAX(snapshot_send->offset, offset);
-    snapshot_send->written = MIN(written, snapshot_send->sent);
-    note_progress(replication, MAX(snapshot_send->state, SNAPSHOT_SEND_RUNNING));
+    struct snapshot_send *send = &replication->snapshot_send;
+    send->offset = MAX(send->offset, offset);
+    send->written = MIN(written, send->sent);
+    note_progress(replication, MAX(send->state, SNAPSHOT_SEND_RUNNING));
 }
 
 /* ---- The follower's side ---- */
 
 void snapshot_receive_end(struct raft_group *group)
 {
-    struct snapshot_receive *snapshot_receive = group->snapshot_receive;
-    if (!snapshot_receive)
+    struct snapshot_receive *receive = group->snapshot_receive;
+    if (!receive)
         return;
-    log_intake_abandon(snapshot_receive->intake);
-    task_cancel(&snapshot_receive->progress);
-    buffer_free(&snapshot_receive->end);
-    free(snapshot_receive);
+    log_staging_abort(receive->staging);
+    task_cancel(&receive->progress);
+    buffer_free(&receive->end);
+    free(receive);
     group->snapshot_receive = NULL;
 }
 
@@ -146,17 +144,17 @@ static struct consensus_base read_end(struct scanner *in, uint64_t *term)
     return base;
 }
 
-static void install(struct snapshot_receive *snapshot_receive)
+static void install(struct snapshot_receive *receive)
 {
-    struct raft_group *group = snapshot_receive->group;
-    struct scanner in = scanner_of(buffer_bytes(&snapshot_receive->end));
+    struct raft_group *group = receive->group;
+    struct scanner in = scanner_of(buffer_bytes(&receive->end));
     uint64_t term;
     struct consensus_base base = read_end(&in, &term);
     /* One that leads has won an election since, and so lacks nothing. */
     if (!group_leads(group) && base.index > group_commit_index(group) &&
-        consensus_install(group->consensus, snapshot_receive->leader, term, &base, group_now(group))) {
-        log_install(snapshot_receive->intake, base.index, in.rest);
-        snapshot_receive->intake = NULL;
+        consensus_install(group->consensus, receive->leader, term, &base, group_now(group))) {
+        log_install(receive->staging, base.index, in.rest);
+        receive->staging = NULL;
         replica_install(group->replica, base.index, in.rest);
     }
     snapshot_receive_end(group);
@@ -165,23 +163,23 @@ static void install(struct snapshot_receive *snapshot_receive)
 
 static void on_progress(struct task *task)
 {
-    struct snapshot_receive *snapshot_receive = CONTAINER_OF(task, struct snapshot_receive, progress);
-    struct raft_group *group = snapshot_receive->group;
-    uint64_t backlog = log_intake_backlog(snapshot_receive->intake);
+    struct snapshot_receive *receive = CONTAINER_OF(task, struct snapshot_receive, progress);
+    struct raft_group *group = receive->group;
+    uint64_t backlog = log_staging_backlog(receive->staging);
     if (backlog == UINT64_MAX) {
         logger_limited(LOGGER_ERROR, "the disk has no room for a copy of log %" PRIu64, group->log_id);
         snapshot_receive_end(group);
         return;
     }
-    if (backlog == 0 && snapshot_receive->end.size && log_is_quiet(group->replica->log)) {
-        install(snapshot_receive);
+    if (backlog == 0 && receive->end.size && log_is_idle(group->replica->log)) {
+        install(receive);
         return;
     }
-    struct buffer *out = begin_frame(group, snapshot_receive->leader, SNAPSHOT_FRAME_WANT, snapshot_receive->number);
+    struct buffer *out = begin_frame(group, receive->leader, SNAPSHOT_FRAME_PROGRESS, receive->number);
     if (!out)
         return;
-    buffer_add_varint(out, log_intake_first_offset(snapshot_receive->intake));
-    buffer_add_varint(out, snapshot_receive->received - backlog);
+    buffer_add_varint(out, log_staging_first_offset(receive->staging));
+    buffer_add_varint(out, receive->received - backlog);
     mesh_end(&group->cluster->mesh);
 }
 
@@ -189,34 +187,32 @@ static void take_offer(struct raft_group *group, uint64_t from, uint64_t number)
 {
     const struct replica_position *applied = &group->replica->applied;
     snapshot_receive_end(group);
-    struct snapshot_receive *snapshot_receive = group->snapshot_receive = xmalloc(sizeof *snapshot_receive);
-    *snapshot_receive =
-        (struct snapshot_receive){.group = group, .leader = from, .number = number, .progress.run = on_progress};
-    snapshot_receive->intake =
-        log_intake_begin(group->replica->log, (struct log_cut){applied->index, applied->offset, applied->timestamp},
-                         &snapshot_receive->progress);
-    loop_defer(group->replica->loop, &snapshot_receive->progress);
+    struct snapshot_receive *receive = group->snapshot_receive = xmalloc(sizeof *receive);
+    *receive = (struct snapshot_receive){.group = group, .leader = from, .number = number, .progress.run = on_progress};
+    receive->staging = log_staging_begin(
+        group->replica->log, (struct log_cut){applied->index, applied->offset, applied->timestamp}, &receive->progress);
+    loop_defer(group->replica->loop, &receive->progress);
 }
 
-static bool take_entry(struct snapshot_receive *snapshot_receive, struct bytes bytes)
+static bool take_entry(struct snapshot_receive *receive, struct bytes bytes)
 {
     if (!entry_is_intact(bytes) || entry_claimed_size(bytes) != bytes.size)
         return false;
     struct entry entry = entry_parse(bytes, NULL);
-    snapshot_receive->received += bytes.size;
-    log_intake_add(snapshot_receive->intake, &entry);
-    loop_defer(snapshot_receive->group->replica->loop, &snapshot_receive->progress);
+    receive->received += bytes.size;
+    log_staging_add(receive->staging, &entry);
+    loop_defer(receive->group->replica->loop, &receive->progress);
     return true;
 }
 
-static bool take_end(struct snapshot_receive *snapshot_receive, struct scanner *in)
+static bool take_end(struct snapshot_receive *receive, struct scanner *in)
 {
     uint64_t term;
     struct bytes frame = in->rest;
     if (read_end(in, &term).members.voters == 0 || in->failed)
         return false;
-    buffer_add(&snapshot_receive->end, frame);
-    loop_defer(snapshot_receive->group->replica->loop, &snapshot_receive->progress);
+    buffer_add(&receive->end, frame);
+    loop_defer(receive->group->replica->loop, &receive->progress);
     return true;
 }
 
@@ -224,20 +220,19 @@ bool snapshot_transfer_receive(struct raft_group *group, uint64_t from, enum sna
                                struct scanner *in)
 {
     uint64_t number = scan_varint(in);
-    struct snapshot_receive *snapshot_receive = group->snapshot_receive;
-    bool current = snapshot_receive && snapshot_receive->leader == from && snapshot_receive->number == number &&
-                   snapshot_receive->end.size == 0;
+    struct snapshot_receive *receive = group->snapshot_receive;
+    bool current = receive && receive->leader == from && receive->number == number && receive->end.size == 0;
     switch (kind) {
     case SNAPSHOT_FRAME_OFFER:
         take_offer(group, from, number);
         return !in->failed;
-    case SNAPSHOT_FRAME_WANT:
-        take_want(group, from, number, in);
+    case SNAPSHOT_FRAME_PROGRESS:
+        take_progress(group, from, number, in);
         return !in->failed;
     case SNAPSHOT_FRAME_ENTRY:
-        return !current || take_entry(snapshot_receive, in->rest);
+        return !current || take_entry(receive, in->rest);
     case SNAPSHOT_FRAME_END:
-        return !current || take_end(snapshot_receive, in);
+        return !current || take_end(receive, in);
     default:
         return false;
     }

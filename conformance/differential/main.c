@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "differential/duel.h"
+#include "differential/comparison.h"
 #include "support/check.h"
 #include "support/scratch.h"
 
@@ -22,14 +22,14 @@ static const char usage[] =
     "  --no-shrink      print a differing sequence whole\n"
     "  --verbose        print every sequence\n";
 
-/* A job's exit status is this plus its verdict, which no crash can be mistaken for. */
-enum { VERDICT_STATUS = 10, EXIT_TROUBLE = 2 };
+/* A job's exit status is this plus its result, which no crash can be mistaken for. */
+enum { RESULT_STATUS = 10, EXIT_TROUBLE = 2 };
 
 struct campaign {
-    struct arena arena;
-    struct duel_options options;
+    struct comparison_setup setup;
+    struct comparison_options options;
     int seed, sequences, jobs, stop_after;
-    int running, verdicts[VERDICT_DIFFERENT + 1];
+    int running, results[RESULT_DIFFERENT + 1];
 };
 
 static _Noreturn void refuse_usage(void)
@@ -57,10 +57,10 @@ static struct login parse_url(char *url)
 
 static struct campaign parse_arguments(int argc, char *argv[])
 {
-    struct campaign campaign = {.arena.length = 200, .seed = 1, .sequences = 100, .jobs = 16, .stop_after = 3};
+    struct campaign campaign = {.setup.length = 200, .seed = 1, .sequences = 100, .jobs = 16, .stop_after = 3};
     int no_shrink = 0, verbose = 0, index = 0;
     /* In the order of `options`. */
-    int *numbers[] = {&campaign.seed, &campaign.sequences, &campaign.arena.length, &campaign.jobs,
+    int *numbers[] = {&campaign.seed, &campaign.sequences, &campaign.setup.length, &campaign.jobs,
                       &campaign.stop_after};
     const struct option options[] = {
         {"seed", required_argument, NULL, 'n'},       {"sequences", required_argument, NULL, 'n'},
@@ -77,8 +77,8 @@ static struct campaign parse_arguments(int argc, char *argv[])
     if (argc - optind != 2 && argc != optind)
         refuse_usage();
     for (int side = 0; side < 2; side++)
-        campaign.arena.brokers[side] = argc > optind ? parse_url(argv[optind + side]) : broker_login();
-    campaign.options = (struct duel_options){.shrink = !no_shrink, .verbose = verbose};
+        campaign.setup.brokers[side] = argc > optind ? parse_url(argv[optind + side]) : broker_login();
+    campaign.options = (struct comparison_options){.shrink = !no_shrink, .verbose = verbose};
     return campaign;
 }
 
@@ -88,7 +88,7 @@ static void start_job(struct campaign *campaign, int seed)
     if (child < 0)
         err(EXIT_TROUBLE, "fork");
     if (child == 0)
-        _exit(VERDICT_STATUS + (int)duel_run(&campaign->arena, (uint64_t)seed, campaign->options));
+        _exit(RESULT_STATUS + (int)comparison_run(&campaign->setup, (uint64_t)seed, campaign->options));
     campaign->running++;
 }
 
@@ -97,29 +97,29 @@ static void finish_job(struct campaign *campaign)
     int status;
     if (wait(&status) < 0)
         err(EXIT_TROUBLE, "wait");
-    int verdict = WIFEXITED(status) ? WEXITSTATUS(status) - VERDICT_STATUS : -1;
-    campaign->verdicts[verdict >= 0 && verdict < VERDICT_DIFFERENT ? verdict : VERDICT_DIFFERENT]++;
+    int result = WIFEXITED(status) ? WEXITSTATUS(status) - RESULT_STATUS : -1;
+    campaign->results[result >= 0 && result < RESULT_DIFFERENT ? result : RESULT_DIFFERENT]++;
     campaign->running--;
 }
 
 int main(int argc, char *argv[])
 {
     struct campaign campaign = parse_arguments(argc, argv);
-    const int *verdicts = campaign.verdicts;
+    const int *results = campaign.results;
     int64_t start = clock_ms();
 
-    arena_open(&campaign.arena);
-    for (int i = 0; i < campaign.sequences && verdicts[VERDICT_DIFFERENT] < campaign.stop_after; i++) {
+    comparison_setup_open(&campaign.setup);
+    for (int i = 0; i < campaign.sequences && results[RESULT_DIFFERENT] < campaign.stop_after; i++) {
         start_job(&campaign, campaign.seed + i);
         if (campaign.running == campaign.jobs)
             finish_job(&campaign);
     }
     while (campaign.running > 0)
         finish_job(&campaign);
-    printf("%d sequences agreed, %d more agreed on replay, %d differed, in %" PRId64 " s\n", verdicts[VERDICT_SAME],
-           verdicts[VERDICT_SAME_ON_REPLAY], verdicts[VERDICT_DIFFERENT], (clock_ms() - start) / 1000);
-    arena_close(&campaign.arena);
+    printf("%d sequences agreed, %d more agreed on replay, %d differed, in %" PRId64 " s\n", results[RESULT_SAME],
+           results[RESULT_SAME_ON_REPLAY], results[RESULT_DIFFERENT], (clock_ms() - start) / 1000);
+    comparison_setup_close(&campaign.setup);
     connection_release_all();
     scratch_release();
-    return verdicts[VERDICT_DIFFERENT] > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    return results[RESULT_DIFFERENT] > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

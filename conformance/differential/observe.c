@@ -127,10 +127,10 @@ static struct consumer *find_consumer(const struct channel_state *state, const c
 }
 
 /* A step publishes one message at most, and waits for its confirm. */
-static void note_confirm(struct player *player, struct channel_state *state, const char *verdict, uint64_t tag)
+static void note_confirm(struct player *player, struct channel_state *state, const char *result, uint64_t tag)
 {
     state->confirmed++;
-    player_note(player, "publisher", "%s %" PRIu64, verdict, tag);
+    player_note(player, "publisher", "%s %" PRIu64, result, tag);
 }
 
 /* Returns false if the event closed the channel. */

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "harness/turns.h"
+#include "harness/case_lock.h"
 #include "support/native.h"
 
 void check_abandon(const char *report)
@@ -13,13 +13,13 @@ void check_abandon(const char *report)
 
 void case_begin(void)
 {
-    turns_wait(TURN_SHARED);
+    case_lock_acquire(CASE_LOCK_SHARED);
     check_start_watchdog();
 }
 
 void case_begin_alone(void)
 {
-    turns_wait(TURN_ALONE);
+    case_lock_acquire(CASE_LOCK_EXCLUSIVE);
     check_start_watchdog();
 }
 

@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 #include <criterion/options.h>
 
-#include "harness/turns.h"
+#include "harness/case_lock.h"
 
 /* Cases spend their time waiting for the broker, so Criterion's one job per core is too few. --jobs overrides this. */
 enum { DEFAULT_JOBS = 12 };
@@ -13,9 +13,9 @@ int main(int argc, char *argv[])
 
     criterion_options.jobs = DEFAULT_JOBS;
     if (criterion_handle_args(argc, argv, true)) {
-        turns_create();
+        case_lock_create();
         passed = criterion_run_all_tests(cases);
-        turns_destroy();
+        case_lock_destroy();
     }
     criterion_finalize(cases);
     return passed ? 0 : 1;

@@ -8,7 +8,7 @@ static struct queue *queues;
 static struct exchange *exchanges;
 
 /* Waits for the answer to a method. Returns 0 if it is `reply`, or the code with which the channel was closed. */
-static int await_verdict(struct channel *channel, enum method reply)
+static int await_confirm(struct channel *channel, enum method reply)
 {
     if (channel_peek(channel) == (amqp_method_number_t)reply) {
         channel_await(channel, reply);
@@ -98,7 +98,7 @@ bool queue_exists(struct connection *connection, const struct queue *queue)
 {
     struct channel *channel = channel_open(connection);
     SEND(channel, queue_declare, .queue = queue->id, .passive = true);
-    return await_verdict(channel, METHOD_queue_declare_ok) != AMQP_NOT_FOUND;
+    return await_confirm(channel, METHOD_queue_declare_ok) != AMQP_NOT_FOUND;
 }
 
 struct exchange *exchange_named(const char *name)
@@ -137,7 +137,7 @@ bool exchange_exists(struct connection *connection, const struct exchange *excha
 {
     struct channel *channel = channel_open(connection);
     SEND(channel, exchange_declare, .exchange = exchange->id, .passive = true);
-    return await_verdict(channel, METHOD_exchange_declare_ok) != AMQP_NOT_FOUND;
+    return await_confirm(channel, METHOD_exchange_declare_ok) != AMQP_NOT_FOUND;
 }
 
 void topology_delete_all(void)
@@ -149,7 +149,7 @@ void topology_delete_all(void)
         struct channel *channel = channel_open(connection);
         SEND(channel, queue_delete, .queue = queues->id);
         /* An exclusive queue may still be locked, but is on its way out. */
-        await_verdict(channel, METHOD_queue_delete_ok);
+        await_confirm(channel, METHOD_queue_delete_ok);
     }
     struct channel *channel = channel_open(connection);
     for (; exchanges; exchanges = exchanges->next)

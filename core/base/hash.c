@@ -130,10 +130,10 @@ void hash_add(struct hash_table *table, struct hash_link *link, struct bytes key
 
 void hash_remove(struct hash_table *table, struct hash_link *link)
 {
-    struct hash_link **place = bucket_of(table, link->hash);
-    while (*place != link)
-        place = &(*place)->next;
-    *place = link->next;
+    struct hash_link **from = bucket_of(table, link->hash);
+    while (*from != link)
+        from = &(*from)->next;
+    *from = link->next;
     uint16_t *filter = filter_of(table, link->hash);
     *filter = 0;
     for (const struct hash_link *other = *bucket_of(table, link->hash); other; other = other->next)

@@ -9,11 +9,11 @@ static bool is_before(const struct ring *heap, const uint64_t *a, const uint64_t
 
 void heap_push(struct ring *heap, const void *item)
 {
-    size_t place = heap->count;
+    size_t slot = heap->count;
     ring_push(heap);
-    for (; place > 0 && is_before(heap, item, ring_at(heap, (place - 1) / 2)); place = (place - 1) / 2)
-        memcpy(ring_at(heap, place), ring_at(heap, (place - 1) / 2), heap->item_size);
-    memcpy(ring_at(heap, place), item, heap->item_size);
+    for (; slot > 0 && is_before(heap, item, ring_at(heap, (slot - 1) / 2)); slot = (slot - 1) / 2)
+        memcpy(ring_at(heap, slot), ring_at(heap, (slot - 1) / 2), heap->item_size);
+    memcpy(ring_at(heap, slot), item, heap->item_size);
 }
 
 void heap_pop(struct ring *heap)
@@ -23,13 +23,13 @@ void heap_pop(struct ring *heap)
         return;
     }
     const void *moved = ring_at(heap, --heap->count);
-    size_t place = 0;
-    for (size_t child; (child = 2 * place + 1) < heap->count; place = child) {
+    size_t slot = 0;
+    for (size_t child; (child = 2 * slot + 1) < heap->count; slot = child) {
         if (child + 1 < heap->count && is_before(heap, ring_at(heap, child + 1), ring_at(heap, child)))
             child++;
         if (!is_before(heap, ring_at(heap, child), moved))
             break;
-        memcpy(ring_at(heap, place), ring_at(heap, child), heap->item_size);
+        memcpy(ring_at(heap, slot), ring_at(heap, child), heap->item_size);
     }
-    memcpy(ring_at(heap, place), moved, heap->item_size);
+    memcpy(ring_at(heap, slot), moved, heap->item_size);
 }

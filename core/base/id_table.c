@@ -16,13 +16,13 @@ void *id_table_from(const struct id_table *table, uint64_t id)
 
 void id_table_compact(struct id_table *table)
 {
-    uint32_t kept = 0;
+    uint32_t retained = 0;
     for (size_t i = 0; i < table->items.count; i++) {
         const struct id_table_item *item = ring_at(&table->items, i);
         if (!(item->key & 1))
-            memmove(ring_at(&table->items, kept++), item, table->items.item_size);
+            memmove(ring_at(&table->items, retained++), item, table->items.item_size);
     }
-    table->items.count = kept;
+    table->items.count = retained;
 }
 
 void id_table_free(struct id_table *table)

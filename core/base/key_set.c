@@ -2,19 +2,19 @@
  * need not be unlinked. A stale number that has come round again only leads into another chain. */
 #include "core/base/key_set.h"
 
-enum { PLACES_MIN = 16, PLACES_KEPT = 4096 };
+enum { SLOTS_MIN = 16, SLOTS_RETAINED = 4096 };
 
 /* Anyone can compute a digest, so the salt keeps a client from filling one bucket. */
-static size_t place_of(const struct key_set *set, const struct digest *digest)
+static size_t slot_of(const struct key_set *set, const struct digest *digest)
 {
     return (load_u64(digest->data) * set->salt) >> (64 - __builtin_ctz(set->keys.capacity));
 }
 
 /* The buckets are followed by a filter for each, in which every key of its chain has set two bits. The filters fit into
  * the processor's cache where the keys do not, and most searches for a new key need nothing else. */
-static uint16_t *filter_at(const struct key_set *set, size_t place)
+static uint16_t *filter_at(const struct key_set *set, size_t slot)
 {
-    return (uint16_t *)(set->buckets + set->keys.capacity) + place;
+    return (uint16_t *)(set->buckets + set->keys.capacity) + slot;
 }
 
 static unsigned filter_bits(const struct digest *digest)
@@ -26,34 +26,34 @@ static unsigned filter_bits(const struct digest *digest)
 static void link_key(struct key_set *set, uint32_t index)
 {
     struct stamped_key *key = ring_at(&set->keys, index);
-    size_t place = place_of(set, &key->digest);
-    uint16_t *filter = filter_at(set, place);
-    key->older = set->buckets[place];
-    set->buckets[place] = set->first + index;
+    size_t slot = slot_of(set, &key->digest);
+    uint16_t *filter = filter_at(set, slot);
+    key->older = set->buckets[slot];
+    set->buckets[slot] = set->first + index;
     bool has_older = key->older - set->first < index;
     *filter = (uint16_t)(*filter * has_older | filter_bits(&key->digest));
 }
 
-void key_set_expect(const struct key_set *set, const struct digest *digest)
+void key_set_prefetch(const struct key_set *set, const struct digest *digest)
 {
     if (!set->buckets)
         return;
-    size_t place = place_of(set, digest);
-    __builtin_prefetch(&set->buckets[place]);
-    __builtin_prefetch(filter_at(set, place));
+    size_t slot = slot_of(set, digest);
+    __builtin_prefetch(&set->buckets[slot]);
+    __builtin_prefetch(filter_at(set, slot));
 }
 
-static void resize(struct key_set *set, uint32_t places)
+static void resize(struct key_set *set, uint32_t slots)
 {
     set->keys.item_size = sizeof(struct stamped_key);
-    ring_resize(&set->keys, places);
+    ring_resize(&set->keys, slots);
     free(set->buckets);
-    set->buckets = xcalloc(places, sizeof *set->buckets + sizeof(uint16_t));
+    set->buckets = xcalloc(slots, sizeof *set->buckets + sizeof(uint16_t));
     set->first = 1;
     set->salt = hash_bytes(BYTES("salt")) | 1;
     for (uint32_t i = 0; i < set->keys.count; i++) {
         if (i + KEY_SET_LOOKAHEAD < set->keys.count)
-            key_set_expect(set, &key_set_at(set, i + KEY_SET_LOOKAHEAD)->digest);
+            key_set_prefetch(set, &key_set_at(set, i + KEY_SET_LOOKAHEAD)->digest);
         link_key(set, i);
     }
 }
@@ -61,7 +61,7 @@ static void resize(struct key_set *set, uint32_t places)
 void key_set_add(struct key_set *set, struct digest digest, uint64_t stamp)
 {
     if (set->keys.count == set->keys.capacity)
-        resize(set, MAX(PLACES_MIN, 2 * set->keys.capacity));
+        resize(set, MAX(SLOTS_MIN, 2 * set->keys.capacity));
     struct stamped_key *key = ring_push(&set->keys);
     key->digest = digest;
     put_u64(key->stamp, stamp);
@@ -73,10 +73,10 @@ bool key_set_has(const struct key_set *set, struct digest digest, uint64_t since
     uint32_t end = set->keys.count;
     if (end == 0)
         return false;
-    size_t place = place_of(set, &digest);
-    if (filter_bits(&digest) & ~(unsigned)*filter_at(set, place))
+    size_t slot = slot_of(set, &digest);
+    if (filter_bits(&digest) & ~(unsigned)*filter_at(set, slot))
         return false;
-    for (uint32_t index = set->buckets[place] - set->first; index < end;) {
+    for (uint32_t index = set->buckets[slot] - set->first; index < end;) {
         const struct stamped_key *key = key_set_at(set, index);
         if (memcmp(&key->digest, &digest, sizeof digest) == 0)
             return load_u64(key->stamp) >= since;
@@ -107,11 +107,11 @@ void key_set_drop(struct key_set *set, uint32_t count)
     keys->head = (keys->head + count) & (keys->capacity - 1);
     keys->count -= count;
     set->first += count;
-    uint32_t places = keys->capacity;
-    while (places > PLACES_KEPT && keys->count < places / 4)
-        places /= 2;
-    if (places < keys->capacity)
-        resize(set, places);
+    uint32_t slots = keys->capacity;
+    while (slots > SLOTS_RETAINED && keys->count < slots / 4)
+        slots /= 2;
+    if (slots < keys->capacity)
+        resize(set, slots);
 }
 
 void key_set_free(struct key_set *set)

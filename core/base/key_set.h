@@ -21,7 +21,7 @@ struct key_set {
 /* Stamps must not fall. A digest may be added again. */
 void key_set_add(struct key_set *set, struct digest digest, uint64_t stamp);
 /* Starts to fetch the memory that adding the digest needs. In a run, call it this many keys ahead. */
-void key_set_expect(const struct key_set *set, const struct digest *digest);
+void key_set_prefetch(const struct key_set *set, const struct digest *digest);
 enum { KEY_SET_LOOKAHEAD = 16 };
 /* Whether the digest is there with a stamp of at least `since`. */
 bool key_set_has(const struct key_set *set, struct digest digest, uint64_t since);

@@ -36,14 +36,14 @@ static inline bool list_linked(const struct list *link)
     return link->next != NULL;
 }
 
-/* Puts `link` before `place`, which for a head means last. Does nothing if `link` is on a list already. */
-static inline void list_add(struct list *place, struct list *link)
+/* Puts `link` before `next`, which for a head means last. Does nothing if `link` is on a list already. */
+static inline void list_add(struct list *next, struct list *link)
 {
     if (list_linked(link))
         return;
-    *link = (struct list){.next = place, .previous = place->previous};
-    place->previous->next = link;
-    place->previous = link;
+    *link = (struct list){.next = next, .previous = next->previous};
+    next->previous->next = link;
+    next->previous = link;
 }
 
 /* Does nothing if `link` is on no list. */

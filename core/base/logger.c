@@ -81,15 +81,15 @@ void logger_write_limited(struct logger_limit *limit, enum logger_level level, c
 {
     int64_t second = time(NULL);
     if (level < threshold || second == limit->second) {
-        limit->left_out++;
+        limit->suppressed++;
         return;
     }
     va_list args;
     va_start(args, format);
     write_line(level, format, args);
     va_end(args);
-    if (limit->left_out)
-        logger_write(level, "and %llu more like that since the last", (unsigned long long)limit->left_out);
+    if (limit->suppressed)
+        logger_write(level, "and %llu more like that since the last", (unsigned long long)limit->suppressed);
     *limit = (struct logger_limit){.second = second};
 }
 

@@ -24,7 +24,7 @@ _Noreturn void logger_fatal(const char *format, ...) PRINTF_LIKE(1);
 
 struct logger_limit {
     int64_t second;
-    uint64_t left_out;
+    uint64_t suppressed;
 };
 
 void logger_write_limited(struct logger_limit *limit, enum logger_level level, const char *format, ...) PRINTF_LIKE(3);

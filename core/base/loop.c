@@ -13,30 +13,30 @@ void loop_free(struct loop *loop)
     ring_free(&loop->timers);
 }
 
-static struct timer *timer_at(const struct loop *loop, size_t place)
+static struct timer *timer_at(const struct loop *loop, size_t index)
 {
-    return RING_AT(&loop->timers, struct timer *, place);
+    return RING_AT(&loop->timers, struct timer *, index);
 }
 
-static void put_timer(struct loop *loop, size_t place, struct timer *timer)
+static void put_timer(struct loop *loop, size_t index, struct timer *timer)
 {
-    RING_AT(&loop->timers, struct timer *, place) = timer;
-    timer->slot = (uint32_t)place + 1;
+    RING_AT(&loop->timers, struct timer *, index) = timer;
+    timer->slot = (uint32_t)index + 1;
 }
 
-/* Finds the place of `timer` in the heap, starting from the hole at `place`. */
-static void sift(struct loop *loop, size_t place, struct timer *timer)
+/* Finds the place of `timer` in the heap, starting from the hole at `index`. */
+static void sift(struct loop *loop, size_t index, struct timer *timer)
 {
-    for (; place > 0 && timer_at(loop, (place - 1) / 2)->due > timer->due; place = (place - 1) / 2)
-        put_timer(loop, place, timer_at(loop, (place - 1) / 2));
-    for (size_t child; (child = 2 * place + 1) < loop->timers.count; place = child) {
+    for (; index > 0 && timer_at(loop, (index - 1) / 2)->due > timer->due; index = (index - 1) / 2)
+        put_timer(loop, index, timer_at(loop, (index - 1) / 2));
+    for (size_t child; (child = 2 * index + 1) < loop->timers.count; index = child) {
         if (child + 1 < loop->timers.count && timer_at(loop, child + 1)->due < timer_at(loop, child)->due)
             child++;
         if (timer_at(loop, child)->due >= timer->due)
             break;
-        put_timer(loop, place, timer_at(loop, child));
+        put_timer(loop, index, timer_at(loop, child));
     }
-    put_timer(loop, place, timer);
+    put_timer(loop, index, timer);
 }
 
 void timer_set(struct loop *loop, struct timer *timer, uint64_t delay)

@@ -60,12 +60,12 @@ static inline struct ring *ring_typed(const struct ring *ring, size_t item_size)
 }
 
 /* A ring that once held a burst gives its memory back when it empties. */
-enum { RING_KEPT_BYTES = 64 * 1024 };
+enum { RING_RETAINED_BYTES = 64 * 1024 };
 
 /* Removes the first item. */
 static inline void ring_pop(struct ring *ring)
 {
     ring->head = (ring->head + 1) & (ring->capacity - 1);
-    if (--ring->count == 0 && (size_t)ring->capacity * ring->item_size > RING_KEPT_BYTES)
+    if (--ring->count == 0 && (size_t)ring->capacity * ring->item_size > RING_RETAINED_BYTES)
         ring_free(ring);
 }

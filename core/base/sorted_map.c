@@ -5,7 +5,7 @@
 enum { CHUNK_SIZE_MAX = 256 };
 
 /* Never empty. */
-struct map_node {
+struct sorted_chunk {
     uint64_t last_key;
     struct ring pairs;
 };
@@ -27,25 +27,25 @@ static size_t chunk_count(const struct sorted_map *map)
 
 static size_t find_chunk(const struct sorted_map *map, uint64_t key)
 {
-    return map->chunks ? ring_search(&map->chunks->all, offsetof(struct map_node, last_key), key) : 0;
+    return map->chunks ? ring_search(&map->chunks->all, offsetof(struct sorted_chunk, last_key), key) : 0;
 }
 
-static size_t find_pair(const struct map_node *chunk, uint64_t key)
+static size_t find_pair(const struct sorted_chunk *chunk, uint64_t key)
 {
     return ring_search(&chunk->pairs, offsetof(struct sorted_pair, key), key);
 }
 
-static void note_last_key(struct map_node *chunk)
+static void note_last_key(struct sorted_chunk *chunk)
 {
     chunk->last_key = RING_AT(&chunk->pairs, struct sorted_pair, chunk->pairs.count - 1).key;
 }
 
 const struct sorted_pair *sorted_map_from(const struct sorted_map *map, uint64_t key)
 {
-    size_t place = find_chunk(map, key);
-    if (place == chunk_count(map))
+    size_t slot = find_chunk(map, key);
+    if (slot == chunk_count(map))
         return NULL;
-    const struct map_node *chunk = ring_at(&map->chunks->all, place);
+    const struct sorted_chunk *chunk = ring_at(&map->chunks->all, slot);
     return ring_at(&chunk->pairs, find_pair(chunk, key));
 }
 
@@ -54,43 +54,43 @@ const struct sorted_pair *sorted_map_next(const struct sorted_map *map, const st
     return pair->key < UINT64_MAX ? sorted_map_from(map, pair->key + 1) : NULL;
 }
 
-static void split(struct sorted_map *map, size_t place)
+static void split(struct sorted_map *map, size_t slot)
 {
-    struct map_node *lower = ring_at(&map->chunks->all, place);
-    struct map_node upper = {lower->last_key, RING_OF(struct sorted_pair)};
-    uint32_t kept = lower->pairs.count / 2;
-    for (size_t i = kept; i < lower->pairs.count; i++)
+    struct sorted_chunk *lower = ring_at(&map->chunks->all, slot);
+    struct sorted_chunk upper = {lower->last_key, RING_OF(struct sorted_pair)};
+    uint32_t half = lower->pairs.count / 2;
+    for (size_t i = half; i < lower->pairs.count; i++)
         RING_PUSH(&upper.pairs, struct sorted_pair) = RING_AT(&lower->pairs, struct sorted_pair, i);
-    lower->pairs.count = kept;
+    lower->pairs.count = half;
     note_last_key(lower);
-    RING_INSERT(&map->chunks->all, struct map_node, place + 1) = upper;
+    RING_INSERT(&map->chunks->all, struct sorted_chunk, slot + 1) = upper;
 }
 
 void sorted_map_put(struct sorted_map *map, struct sorted_pair pair)
 {
     if (!map->chunks) {
         map->chunks = xmalloc(sizeof *map->chunks);
-        *map->chunks = (struct sorted_chunks){.all = RING_OF(struct map_node)};
+        *map->chunks = (struct sorted_chunks){.all = RING_OF(struct sorted_chunk)};
     }
     if (chunk_count(map) == 0)
-        RING_PUSH(&map->chunks->all, struct map_node) = (struct map_node){.pairs = RING_OF(struct sorted_pair)};
-    size_t chunk_place = MIN(find_chunk(map, pair.key), chunk_count(map) - 1);
-    struct map_node *chunk = ring_at(&map->chunks->all, chunk_place);
-    size_t place = find_pair(chunk, pair.key);
-    if (place == chunk->pairs.count || RING_AT(&chunk->pairs, struct sorted_pair, place).key != pair.key) {
-        ring_insert(&chunk->pairs, place);
+        RING_PUSH(&map->chunks->all, struct sorted_chunk) = (struct sorted_chunk){.pairs = RING_OF(struct sorted_pair)};
+    size_t chunk_slot = MIN(find_chunk(map, pair.key), chunk_count(map) - 1);
+    struct sorted_chunk *chunk = ring_at(&map->chunks->all, chunk_slot);
+    size_t slot = find_pair(chunk, pair.key);
+    if (slot == chunk->pairs.count || RING_AT(&chunk->pairs, struct sorted_pair, slot).key != pair.key) {
+        ring_insert(&chunk->pairs, slot);
         map->chunks->pair_count++;
     }
-    RING_AT(&chunk->pairs, struct sorted_pair, place) = pair;
+    RING_AT(&chunk->pairs, struct sorted_pair, slot) = pair;
     note_last_key(chunk);
     if (chunk->pairs.count == CHUNK_SIZE_MAX)
-        split(map, chunk_place);
+        split(map, chunk_slot);
 }
 
 void sorted_map_remove(struct sorted_map *map, uint64_t first, uint64_t end)
 {
-    for (size_t place; first < end && (place = find_chunk(map, first)) < chunk_count(map);) {
-        struct map_node *chunk = ring_at(&map->chunks->all, place);
+    for (size_t slot; first < end && (slot = find_chunk(map, first)) < chunk_count(map);) {
+        struct sorted_chunk *chunk = ring_at(&map->chunks->all, slot);
         size_t from = find_pair(chunk, first), count = find_pair(chunk, end) - from;
         if (count == 0)
             return;
@@ -100,7 +100,7 @@ void sorted_map_remove(struct sorted_map *map, uint64_t first, uint64_t end)
             note_last_key(chunk);
         } else {
             ring_free(&chunk->pairs);
-            ring_remove(&map->chunks->all, place, 1);
+            ring_remove(&map->chunks->all, slot, 1);
         }
     }
 }
@@ -110,7 +110,7 @@ void sorted_map_free(struct sorted_map *map)
     if (!map->chunks)
         return;
     for (size_t i = 0; i < chunk_count(map); i++)
-        ring_free(&RING_AT(&map->chunks->all, struct map_node, i).pairs);
+        ring_free(&RING_AT(&map->chunks->all, struct sorted_chunk, i).pairs);
     ring_free(&map->chunks->all);
     free(map->chunks);
     map->chunks = NULL;

@@ -5,7 +5,7 @@
 #include "core/message/message.h"
 
 /* Appends to `out` the sections that RabbitMQ gives a native reader, and to `remainder` the rest, if there is any. */
-void amqp10_encode_apart(struct buffer *out, struct buffer *remainder, const struct message *message);
+void amqp10_encode_split(struct buffer *out, struct buffer *remainder, const struct message *message);
 /* The inline form, which nodes of feature version 1 read: the remainder is an annotation, and some defaults are left
  * out. Not every native client can parse it; see amqp10_convert_inline(). */
 void amqp10_encode(struct buffer *out, const struct message *message);

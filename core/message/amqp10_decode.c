@@ -296,7 +296,7 @@ static void apply_remainder(struct decoder *decoder)
         buffer_free(&planned);
 }
 
-static bool read_sections(struct decoder *decoder, const struct sections *sections, struct bytes remainder_apart)
+static bool read_sections(struct decoder *decoder, const struct sections *sections, struct bytes separate_remainder)
 {
     if (!read_header(decoder, sections->header) || !read_map(decoder, sections->annotations, SECTION_ANNOTATIONS))
         return false;
@@ -306,10 +306,10 @@ static bool read_sections(struct decoder *decoder, const struct sections *sectio
         return false;
     if (decoder->headers.size)
         properties_set(&decoder->properties, PROPERTY_HEADERS, buffer_bytes(&decoder->headers));
-    if (remainder_apart.size) {
-        if (remainder_apart.data[0] & REMAINDER_NO_DELIVERY_MODE)
+    if (separate_remainder.size) {
+        if (separate_remainder.data[0] & REMAINDER_NO_DELIVERY_MODE)
             properties_clear(&decoder->properties, PROPERTY_DELIVERY_MODE);
-        decoder->remainder = bytes_skip(remainder_apart, 1);
+        decoder->remainder = bytes_skip(separate_remainder, 1);
     }
     if (decoder->remainder.size)
         apply_remainder(decoder);
@@ -381,8 +381,8 @@ struct message *amqp10_decode(struct bytes encoded, struct bytes default_key, st
 /* ---- Messages that are alike ---- */
 
 /* Only for a message that ends with its one section of data. */
-static void remember(struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder, const struct body *body,
-                     const struct message *message, struct bytes added)
+static void memo_store(struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder, const struct body *body,
+                       const struct message *message, struct bytes added)
 {
     struct bytes envelope = {encoded.data, encoded.size - body->encoded.size};
     memo->envelope.size = memo->remainder.size = memo->converted.size = 0;
@@ -398,8 +398,8 @@ static void remember(struct amqp10_memo *memo, struct bytes encoded, struct byte
     memo->headers_size = added.size;
 }
 
-static struct message *recall(const struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder,
-                              struct bytes headers)
+static struct message *memo_lookup(const struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder,
+                                   struct bytes headers)
 {
     struct bytes body;
     if (memo->converted.size == 0 || headers.size != memo->headers_size || encoded.size > ENCODED_SIZE_MAX ||
@@ -417,9 +417,9 @@ struct message *amqp10_decode_next(struct amqp10_memo *memo, struct bytes encode
                                    struct bytes default_key, struct bytes headers)
 {
     struct body body;
-    struct message *message = recall(memo, encoded, remainder, headers);
+    struct message *message = memo_lookup(memo, encoded, remainder, headers);
     if (!message && (message = decode(encoded, remainder, default_key, headers, &body)))
-        remember(memo, encoded, remainder, &body, message, headers);
+        memo_store(memo, encoded, remainder, &body, message, headers);
     return message;
 }
 

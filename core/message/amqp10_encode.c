@@ -8,8 +8,8 @@ struct encoder {
     struct buffer *out;
     struct buffer *remainder; /* NULL for the inline form. */
     struct properties properties;
-    unsigned kept;   /* The flags of the properties that the sections written so far give back exactly. */
-    unsigned places; /* The steps that any header takes. */
+    unsigned preserved; /* The flags of the properties that the sections written so far give back exactly. */
+    unsigned steps;     /* The steps that any header takes. */
 };
 
 /* A section that is a list or a map, while it is written. */
@@ -43,7 +43,7 @@ static enum amqp10_fit write_ttl(struct buffer *out, struct bytes expiration, en
     uint8_t number[sizeof(uint32_t)];
     uint64_t ttl;
     if (!bytes_to_u64(expiration, &ttl) || ttl > UINT32_MAX)
-        return AMQP10_UNFIT;
+        return AMQP10_UNREPRESENTABLE;
     put_u32(number, (uint32_t)ttl);
     amqp10_add_field(out, (struct field){FIELD_UINT32, {number, sizeof number}}, style);
     return expiration.size > 1 && expiration.data[0] == '0' ? AMQP10_LOSSY : AMQP10_EXACT;
@@ -68,7 +68,7 @@ static enum amqp10_fit write_binary(struct buffer *out, struct bytes value)
 static enum amqp10_fit write_string(struct buffer *out, struct bytes value)
 {
     if (!amqp10_fits_string(value))
-        return AMQP10_UNFIT;
+        return AMQP10_UNREPRESENTABLE;
     amqp10_add_sized(out, AMQP10_STRING, value);
     return AMQP10_EXACT;
 }
@@ -76,7 +76,7 @@ static enum amqp10_fit write_string(struct buffer *out, struct bytes value)
 static enum amqp10_fit write_symbol(struct buffer *out, struct bytes value)
 {
     if (!amqp10_fits_symbol(value))
-        return AMQP10_UNFIT;
+        return AMQP10_UNREPRESENTABLE;
     amqp10_add_sized(out, AMQP10_SYMBOL, value);
     return AMQP10_EXACT;
 }
@@ -103,7 +103,7 @@ static enum amqp10_fit write_timestamp(struct buffer *out, struct bytes seconds)
 {
     struct field field = {FIELD_TIMESTAMP, seconds};
     enum amqp10_fit fit = amqp10_field_fit(field);
-    if (fit != AMQP10_UNFIT)
+    if (fit != AMQP10_UNREPRESENTABLE)
         amqp10_add_field(out, field, AMQP10_FIXED_WIDTH);
     return fit;
 }
@@ -163,10 +163,10 @@ static void add_fields(struct encoder *encoder, struct amqp10_section_span *sect
         for (; section->count < i; section->count++)
             buffer_add_u8(out, AMQP10_NULL);
         enum amqp10_fit fit = fields[i].write(out, encoder->properties.values[fields[i].property]);
-        if (fit != AMQP10_UNFIT)
+        if (fit != AMQP10_UNREPRESENTABLE)
             section->count++;
         if (fit == AMQP10_EXACT)
-            encoder->kept |= PROPERTY_FLAG(fields[i].property);
+            encoder->preserved |= PROPERTY_FLAG(fields[i].property);
     }
 }
 
@@ -201,10 +201,10 @@ static bool is_cc(struct bytes key, struct field field)
 }
 
 /* Where a header goes: flags of enum amqp10_step. */
-static unsigned place_header(struct bytes key, struct field field)
+static unsigned step_of_header(struct bytes key, struct field field)
 {
     enum amqp10_fit fit = amqp10_field_fit(field);
-    if (fit == AMQP10_UNFIT)
+    if (fit == AMQP10_UNREPRESENTABLE)
         return STEP_LITERAL;
     unsigned literal = fit == AMQP10_LOSSY ? STEP_LITERAL : 0;
     if (is_cc(key, field) || (amqp10_annotation_is_header(key) && amqp10_fits_symbol(key)))
@@ -216,31 +216,31 @@ static unsigned place_header(struct bytes key, struct field field)
 }
 
 /* Without a plan, the headers come back as those of the annotations and then the others, or as absent if empty. */
-static void survey_headers(struct encoder *encoder)
+static void classify_headers(struct encoder *encoder)
 {
     struct scanner in = scanner_of(properties_get(&encoder->properties, PROPERTY_HEADERS));
     bool in_order = true;
     struct bytes key;
     for (struct field field; table_next(&in, &key, &field);) {
-        unsigned place = place_header(key, field);
-        if ((place & STEP_ANNOTATION) && (encoder->places & STEP_APPLICATION))
+        unsigned step = step_of_header(key, field);
+        if ((step & STEP_ANNOTATION) && (encoder->steps & STEP_APPLICATION))
             in_order = false;
-        encoder->places |= place;
+        encoder->steps |= step;
     }
-    if (encoder->places && in_order && !(encoder->places & STEP_LITERAL))
-        encoder->kept |= PROPERTY_FLAG(PROPERTY_HEADERS);
+    if (encoder->steps && in_order && !(encoder->steps & STEP_LITERAL))
+        encoder->preserved |= PROPERTY_FLAG(PROPERTY_HEADERS);
 }
 
-static void add_headers(struct encoder *encoder, struct amqp10_section_span *section, enum amqp10_step place)
+static void add_headers(struct encoder *encoder, struct amqp10_section_span *section, enum amqp10_step step)
 {
-    if (!(encoder->places & place))
+    if (!(encoder->steps & step))
         return;
     struct scanner in = scanner_of(properties_get(&encoder->properties, PROPERTY_HEADERS));
     struct bytes key;
     for (struct field field; table_next(&in, &key, &field);) {
-        if (!(place_header(key, field) & place))
+        if (!(step_of_header(key, field) & step))
             continue;
-        amqp10_add_sized(encoder->out, place == STEP_ANNOTATION ? AMQP10_SYMBOL : AMQP10_STRING,
+        amqp10_add_sized(encoder->out, step == STEP_ANNOTATION ? AMQP10_SYMBOL : AMQP10_STRING,
                          is_cc(key, field) ? ANNOTATION_CC : key);
         amqp10_add_field(encoder->out, field, encoder->remainder ? AMQP10_COMPACT : AMQP10_FIXED_WIDTH);
         section->count += 2;
@@ -252,9 +252,9 @@ static void add_plan(struct buffer *plan, struct bytes headers)
     struct scanner in = scanner_of(headers);
     struct bytes key;
     for (struct field field; table_next(&in, &key, &field);) {
-        unsigned place = place_header(key, field);
-        buffer_add_u8(plan, (uint8_t)place);
-        if (place & STEP_LITERAL)
+        unsigned step = step_of_header(key, field);
+        buffer_add_u8(plan, (uint8_t)step);
+        if (step & STEP_LITERAL)
             table_add(plan, key, field);
     }
 }
@@ -262,7 +262,7 @@ static void add_plan(struct buffer *plan, struct bytes headers)
 static void add_lost_properties(const struct encoder *encoder, struct buffer *out)
 {
     struct properties lost = encoder->properties;
-    lost.flags &= (uint16_t)~encoder->kept;
+    lost.flags &= (uint16_t)~encoder->preserved;
     struct buffer plan = {0};
     if (properties_have(&lost, PROPERTY_HEADERS)) {
         add_plan(&plan, lost.values[PROPERTY_HEADERS]);
@@ -282,10 +282,10 @@ static void add_inline_remainder(struct encoder *encoder, struct amqp10_section_
     buffer_free(&wire);
 }
 
-static void add_remainder_apart(const struct encoder *encoder)
+static void add_separate_remainder(const struct encoder *encoder)
 {
     bool has_mode = properties_have(&encoder->properties, PROPERTY_DELIVERY_MODE);
-    bool has_lost = encoder->kept != encoder->properties.flags;
+    bool has_lost = encoder->preserved != encoder->properties.flags;
     if (has_lost || !has_mode)
         buffer_add_u8(encoder->remainder, has_mode ? 0 : REMAINDER_NO_DELIVERY_MODE);
     if (has_lost)
@@ -317,13 +317,13 @@ static void add_annotations(struct encoder *encoder, const struct message *messa
         annotate_route(encoder, &section, message);
     if (properties_have(&encoder->properties, PROPERTY_TYPE)) {
         annotate(out, &section, ANNOTATION_TYPE, encoder->properties.values[PROPERTY_TYPE]);
-        encoder->kept |= PROPERTY_FLAG(PROPERTY_TYPE);
+        encoder->preserved |= PROPERTY_FLAG(PROPERTY_TYPE);
     }
     add_headers(encoder, &section, STEP_ANNOTATION);
     if (encoder->remainder) {
         annotate_route(encoder, &section, message);
-        add_remainder_apart(encoder);
-    } else if (encoder->kept != encoder->properties.flags) {
+        add_separate_remainder(encoder);
+    } else if (encoder->preserved != encoder->properties.flags) {
         add_inline_remainder(encoder, &section);
     }
     end_section(out, &section);
@@ -331,9 +331,9 @@ static void add_annotations(struct encoder *encoder, const struct message *messa
 
 /* The properties section follows the annotations, but they depend on what it keeps. So it is written for that alone,
  * and taken back. */
-static bool survey_bare_fields(struct encoder *encoder)
+static bool probe_bare_fields(struct encoder *encoder)
 {
-    if (encoder->kept == encoder->properties.flags)
+    if (encoder->preserved == encoder->properties.flags)
         return false;
     size_t size = encoder->out->size;
     add_list(encoder, SECTION_PROPERTIES, bare_fields, BARE_FIELD_COUNT);
@@ -348,19 +348,19 @@ static void encode(struct buffer *out, struct buffer *remainder, const struct me
     struct encoder encoder;
     encoder.out = out;
     encoder.remainder = remainder;
-    encoder.kept = encoder.places = 0;
+    encoder.preserved = encoder.steps = 0;
     message_decode_properties(message, &encoder.properties);
 
     if (remainder)
         add_full_header(&encoder);
     else
         add_list(&encoder, SECTION_HEADER, inline_header_fields, HEADER_FIELD_COUNT);
-    survey_headers(&encoder);
-    bool has_bare_fields = survey_bare_fields(&encoder);
+    classify_headers(&encoder);
+    bool has_bare_fields = probe_bare_fields(&encoder);
     add_annotations(&encoder, message);
     if (has_bare_fields)
         add_list(&encoder, SECTION_PROPERTIES, bare_fields, BARE_FIELD_COUNT);
-    if (encoder.places & STEP_APPLICATION) {
+    if (encoder.steps & STEP_APPLICATION) {
         struct amqp10_section_span section = begin_section(out, SECTION_APPLICATION, AMQP10_MAP);
         add_headers(&encoder, &section, STEP_APPLICATION);
         end_section(out, &section);
@@ -369,7 +369,7 @@ static void encode(struct buffer *out, struct buffer *remainder, const struct me
     amqp10_add_sized(out, AMQP10_BINARY, message_body(message));
 }
 
-void amqp10_encode_apart(struct buffer *out, struct buffer *remainder, const struct message *message)
+void amqp10_encode_split(struct buffer *out, struct buffer *remainder, const struct message *message)
 {
     encode(out, remainder, message);
 }

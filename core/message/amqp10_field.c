@@ -29,12 +29,12 @@ static enum amqp10_fit fit_at(struct field field, unsigned depth);
 static enum amqp10_fit container_fit(struct field container, unsigned depth)
 {
     if (depth > TABLE_DEPTH_MAX)
-        return AMQP10_UNFIT;
+        return AMQP10_UNREPRESENTABLE;
     enum amqp10_fit worst = AMQP10_EXACT;
     struct scanner in = scanner_of(container.value);
     struct bytes key;
     for (struct field member; next_member(&in, container.type, &key, &member);) {
-        enum amqp10_fit fit = amqp10_fits_symbol(key) ? fit_at(member, depth) : AMQP10_UNFIT;
+        enum amqp10_fit fit = amqp10_fits_symbol(key) ? fit_at(member, depth) : AMQP10_UNREPRESENTABLE;
         worst = MAX(worst, fit);
     }
     return worst;
@@ -50,9 +50,9 @@ static enum amqp10_fit fit_at(struct field field, unsigned depth)
     case FIELD_INT64_SPEC:
         return AMQP10_LOSSY;
     case FIELD_TIMESTAMP:
-        return load_u64(field.value.data) <= INT64_MAX / 1000 ? AMQP10_EXACT : AMQP10_UNFIT;
+        return load_u64(field.value.data) <= INT64_MAX / 1000 ? AMQP10_EXACT : AMQP10_UNREPRESENTABLE;
     case FIELD_DECIMAL: /* AMQP 1.0 has decimals, but stream clients cannot read them. */
-        return AMQP10_UNFIT;
+        return AMQP10_UNREPRESENTABLE;
     case FIELD_ARRAY:
     case FIELD_TABLE:
         return container_fit(field, depth + 1);

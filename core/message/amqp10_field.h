@@ -8,7 +8,7 @@
 enum amqp10_fit {
     AMQP10_EXACT,
     AMQP10_LOSSY, /* It has a form there, which would come back changed. */
-    AMQP10_UNFIT,
+    AMQP10_UNREPRESENTABLE,
 };
 
 /* Which of a value's equivalent encodings is written. */

@@ -27,7 +27,7 @@ bool amqp10_may_be_inline(struct bytes encoded)
 }
 
 /* The last section is the same in both forms. */
-static void remember(struct amqp10_memo *memo, struct bytes encoded, struct bytes converted, size_t body_size)
+static void memo_store(struct amqp10_memo *memo, struct bytes encoded, struct bytes converted, size_t body_size)
 {
     size_t data_size = body_size + DESCRIPTOR_SIZE + (body_size <= UINT8_MAX ? 2 : 5);
     memo->envelope.size = memo->converted.size = 0;
@@ -49,8 +49,8 @@ static bool convert(struct amqp10_memo *memo, struct buffer *out, struct bytes e
     out->size = start;
     if (is_ours) {
         memo->remainder.size = 0;
-        amqp10_encode_apart(out, &memo->remainder, message);
-        remember(memo, encoded, bytes_skip(buffer_bytes(out), start), message->body_size);
+        amqp10_encode_split(out, &memo->remainder, message);
+        memo_store(memo, encoded, bytes_skip(buffer_bytes(out), start), message->body_size);
     }
     message_release(message);
     return is_ours;

@@ -107,18 +107,18 @@ struct message *death_record(const struct message *message, const struct death *
         parts.routing_key = death->routing_key;
         parts.bcc = BYTES("");
     }
-    struct message *letter = message_compose(&parts, &properties);
-    letter->flags |= MESSAGE_DEAD_LETTERED;
+    struct message *dead_letter = message_compose(&parts, &properties);
+    dead_letter->flags |= MESSAGE_DEAD_LETTERED;
     if (death->routing_key.data || (message->flags & MESSAGE_IGNORES_CC))
-        letter->flags |= MESSAGE_IGNORES_CC;
+        dead_letter->flags |= MESSAGE_IGNORES_CC;
     buffer_free(&added);
     buffer_free(&headers);
-    return letter;
+    return dead_letter;
 }
 
-bool death_is_cycle(const struct message *letter, struct bytes queue)
+bool death_is_cycle(const struct message *dead_letter, struct bytes queue)
 {
-    struct scanner in = scan_history(letter);
+    struct scanner in = scan_history(dead_letter);
     for (struct field entry; array_next(&in, &entry) && !has_reason(entry, DEATH_REJECTED);)
         if (has_queue(entry, queue))
             return true;
@@ -137,25 +137,25 @@ static bool find_first_item(struct bytes table, struct bytes key, enum field_typ
     return true;
 }
 
-bool death_find_latest(const struct message *letter, struct death_record *death)
+bool death_find_latest(const struct message *dead_letter, struct death_record *death)
 {
     struct bytes entry;
-    if (!find_first_item(message_headers(letter), HISTORY_KEY, FIELD_TABLE, &entry))
+    if (!find_first_item(message_headers(dead_letter), HISTORY_KEY, FIELD_TABLE, &entry))
         return false;
     death->reason = table_string(entry, REASON_KEY);
     death->queue = table_string(entry, QUEUE_KEY);
     death->exchange = table_string(entry, EXCHANGE_KEY);
     if (!find_first_item(entry, ROUTING_KEYS_KEY, FIELD_STRING, &death->routing_key))
-        death->routing_key = message_routing_key(letter);
+        death->routing_key = message_routing_key(dead_letter);
     return death->exchange.size <= UINT8_MAX && death->routing_key.size <= UINT8_MAX;
 }
 
-struct message *death_revive(const struct message *letter, const struct death_record *death)
+struct message *death_prepare_redrive(const struct message *dead_letter, const struct death_record *death)
 {
-    struct message_parts parts = message_parts(letter);
+    struct message_parts parts = message_parts(dead_letter);
     parts.exchange = death->exchange;
     parts.routing_key = death->routing_key;
-    struct message *message = message_without_header(letter, &parts, BYTES("x-delivery-count"));
-    message->flags |= MESSAGE_REDRIVEN | (letter->flags & MESSAGE_DEAD_LETTERED);
+    struct message *message = message_without_header(dead_letter, &parts, BYTES("x-delivery-count"));
+    message->flags |= MESSAGE_REDRIVEN | (dead_letter->flags & MESSAGE_DEAD_LETTERED);
     return message;
 }

@@ -27,7 +27,7 @@ const char *death_reason_name(enum death_reason reason);
 struct message *death_record(const struct message *message, const struct death *death);
 /* Whether the dead letter has been in `queue`, and no client has rejected it since, so that it would circle for ever.
  */
-bool death_is_cycle(const struct message *letter, struct bytes queue);
+bool death_is_cycle(const struct message *dead_letter, struct bytes queue);
 
 /* Where a dead letter last died, and how it had got there. It borrows from the letter. */
 struct death_record {
@@ -35,6 +35,6 @@ struct death_record {
 };
 
 /* Also reads a header that a client wrote. Returns false if there is none that makes sense. */
-bool death_find_latest(const struct message *letter, struct death_record *death);
+bool death_find_latest(const struct message *dead_letter, struct death_record *death);
 /* A new message: the letter as it is redriven. It keeps its history. */
-struct message *death_revive(const struct message *letter, const struct death_record *death);
+struct message *death_prepare_redrive(const struct message *dead_letter, const struct death_record *death);

@@ -21,7 +21,7 @@ uint64_t delay_of(const struct message *message)
     return is_text && bytes_to_u64(field.value, &digits) ? MIN(digits, DELAY_MAX) : 0;
 }
 
-struct message *delay_mark_over(const struct message *message)
+struct message *delay_mark_elapsed(const struct message *message)
 {
     uint64_t delay = delay_of(message);
     uint8_t wire[sizeof delay];

@@ -117,33 +117,33 @@ struct message *message_with_headers(const struct message *message, struct bytes
     return edited;
 }
 
-struct message *message_trim_headers(const struct message *message, size_t size_max, struct bytes favoured)
+struct message *message_trim_headers(const struct message *message, size_t size_max, struct bytes preferred)
 {
     enum { NOTE_SIZE_MAX = 32 };
     struct properties properties;
     message_decode_properties(message, &properties);
     struct bytes all = properties_get(&properties, PROPERTY_HEADERS), key;
     size_t room = size_max - (message->properties_size - all.size) - NOTE_SIZE_MAX;
-    struct buffer kept = {0};
+    struct buffer retained = {0};
     struct field field;
     uint64_t omitted = 0;
     for (int pass = 0; pass < 2; pass++) {
         struct scanner in = scanner_of(all);
         for (struct bytes entry = in.rest; table_next(&in, &key, &field); entry = in.rest) {
             entry.size -= in.rest.size;
-            if (bytes_start_with(key, favoured) != (pass == 0))
+            if (bytes_start_with(key, preferred) != (pass == 0))
                 continue;
-            if (kept.size + entry.size <= room)
-                buffer_add(&kept, entry);
+            if (retained.size + entry.size <= room)
+                buffer_add(&retained, entry);
             else
                 omitted++;
         }
     }
-    table_add_u64(&kept, BYTES("x-headers-omitted"), FIELD_INT64, omitted);
-    properties_set(&properties, PROPERTY_HEADERS, buffer_bytes(&kept));
+    table_add_u64(&retained, BYTES("x-headers-omitted"), FIELD_INT64, omitted);
+    properties_set(&properties, PROPERTY_HEADERS, buffer_bytes(&retained));
     struct message_parts parts = message_parts(message);
     struct message *trimmed = message_compose(&parts, &properties);
-    buffer_free(&kept);
+    buffer_free(&retained);
     return trimmed;
 }
 

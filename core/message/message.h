@@ -15,7 +15,7 @@ enum message_flag {
     /* The rest are not derived from the properties. */
     MESSAGE_DEAD_LETTERED = 1 << 4, /* Its x-death header is ours, not a client's. */
     MESSAGE_IGNORES_CC = 1 << 5,    /* Its CC header has no part in routing. */
-    MESSAGE_LAST_CHANCE = 1 << 6,   /* A dead letter that is lost if it is refused. */
+    MESSAGE_AT_MOST_ONCE = 1 << 6,  /* A dead letter that is lost if it is refused. */
     MESSAGE_REDRIVEN = 1 << 7,      /* A dead letter on its way back, to the head of its group. */
 };
 
@@ -51,8 +51,8 @@ struct message *message_without_header(const struct message *message, const stru
                                        struct bytes key);
 
 /* A new message whose properties have at most `size_max` bytes, which is 4,096 or more. It keeps the headers that fit,
- * first those whose keys begin with `favoured`, and counts the others in the header x-headers-omitted. */
-struct message *message_trim_headers(const struct message *message, size_t size_max, struct bytes favoured);
+ * first those whose keys begin with `preferred`, and counts the others in the header x-headers-omitted. */
+struct message *message_trim_headers(const struct message *message, size_t size_max, struct bytes preferred);
 
 /* The strings that route it besides its routing key and BCC, as a field array. */
 struct bytes message_cc(const struct message *message);

@@ -39,9 +39,9 @@ bool record_scan(struct scanner *in, struct message *head, struct record_notes *
     if (at[15] & HAS_NOTES) {
         notes->deadline = scan_varint(in);
         notes->requeue_count = (uint32_t)scan_varint(in);
-        uint64_t place = scan_varint(in);
-        notes->level = (uint16_t)(place / 2);
-        if (place % 2)
+        uint64_t level_and_flag = scan_varint(in);
+        notes->level = (uint16_t)(level_and_flag / 2);
+        if (level_and_flag % 2)
             head->flags |= MESSAGE_REDRIVEN;
     }
     *data = scan_bytes(in, message_data_size(head));

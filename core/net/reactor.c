@@ -74,7 +74,7 @@ struct event *reactor_new_event(struct reactor *reactor, int descriptor, short w
     return event;
 }
 
-static void on_alarm(int descriptor, short what, void *reactor)
+static void on_wakeup(int descriptor, short what, void *reactor)
 {
     reactor_wake(reactor);
 }
@@ -96,10 +96,10 @@ void reactor_open(struct reactor *reactor)
     *reactor = (struct reactor){.base = event_base_new(), .clock_is_stale = true, .run_postponed.run = run_postponed};
     if (!reactor->base)
         logger_fatal("cannot set up the event loop");
-    reactor->alarm = reactor_new_event(reactor, -1, 0, on_alarm, reactor);
+    reactor->wakeup = reactor_new_event(reactor, -1, 0, on_wakeup, reactor);
     list_init(&reactor->postponed);
     list_init(&reactor->sockets);
-    list_init(&reactor->warm_sockets);
+    list_init(&reactor->sockets_to_trim);
     loop_init(&reactor->loop);
     clock_init(&reactor->clock, read_clocks());
     reactor_wake(reactor);
@@ -110,14 +110,14 @@ void reactor_close(struct reactor *reactor)
     handshake_pool_close(reactor->handshakes);
     loop_free(&reactor->loop);
     free(reactor->read_space);
-    event_free(reactor->alarm);
+    event_free(reactor->wakeup);
     event_base_free(reactor->base);
 }
 
 void reactor_turn(struct reactor *reactor)
 {
     uint64_t idle = MIN(loop_idle_time(&reactor->loop), LONGEST_SLEEP);
-    event_add(reactor->alarm, &(struct timeval){(time_t)(idle / 1000), (suseconds_t)(idle % 1000 * 1000)});
+    event_add(reactor->wakeup, &(struct timeval){(time_t)(idle / 1000), (suseconds_t)(idle % 1000 * 1000)});
     reactor->clock_is_stale = true;
     reactor->loop.took_input = false;
     if (event_base_loop(reactor->base, EVLOOP_ONCE) < 0)

@@ -14,7 +14,7 @@ enum { REACTOR_SLICE = 10 * 1000 };
 struct reactor {
     struct loop loop;
     struct event_base *base;
-    struct event *alarm;
+    struct event *wakeup;
     struct clock clock;
     bool clock_is_stale;
     uint64_t woke_at;
@@ -27,9 +27,9 @@ struct reactor {
     /* For the sockets. */
     struct handshake_pool *handshakes; /* NULL until the first. */
     uint8_t *read_space;
-    struct list sockets, warm_sockets;
+    struct list sockets, sockets_to_trim;
     size_t socket_count;
-    struct timer cooling;
+    struct timer trim_timer;
 };
 
 void reactor_open(struct reactor *reactor);

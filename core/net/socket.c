@@ -13,8 +13,8 @@ enum {
     LARGE_READ_SIZE = 256 * 1024,
     EARLY_SEND_MIN = 16 * 1024,
     SHARED_REMAINDER_MAX = 16 * 1024,
-    SMALL_BUFFER = 1024,  /* Cheaper to allocate again than to keep. */
-    COOLING_DELAY = 1000, /* Larger ones are freed when found empty, this often. */
+    SMALL_BUFFER = 1024, /* Cheaper to allocate again than to keep. */
+    TRIM_DELAY = 1000,   /* Larger ones are freed when found empty, this often. */
     LINGER_TIME = 3000,
     SLICES_BEFORE_WRITES_WAIT = 5, /* More than the reads take, so that their answers go out in the same turn. */
 };
@@ -27,10 +27,10 @@ struct socket {
     struct handshake *handshake; /* It has the descriptor and `tls` to itself. NULL once it has ended. */
     bool urgent;                 /* See struct tls_context. */
     struct event *readable, *writable;
-    struct list in_all, in_warm;
+    struct list in_all, in_trim;
 
-    struct buffer kept; /* Input that the user has not taken. */
-    struct task offer_kept, postponed_read;
+    struct buffer pending; /* Input that the user has not taken. */
+    struct task offer_pending, postponed_read;
     size_t sent; /* Of the output. */
     struct task flush, drained;
     struct timer linger;
@@ -58,14 +58,14 @@ static void destroy(struct socket *socket)
     event_free(socket->readable);
     if (socket->writable)
         event_free(socket->writable);
-    task_cancel(&socket->offer_kept);
+    task_cancel(&socket->offer_pending);
     task_cancel(&socket->postponed_read);
     task_cancel(&socket->flush);
     task_cancel(&socket->drained);
     timer_cancel(&socket->reactor->loop, &socket->linger);
     list_remove(&socket->in_all);
-    list_remove(&socket->in_warm);
-    buffer_free(&socket->kept);
+    list_remove(&socket->in_trim);
+    buffer_free(&socket->pending);
     buffer_free(&socket->link.output);
     if (socket->handshake)
         handshake_cancel(socket->handshake, release, socket);
@@ -73,14 +73,14 @@ static void destroy(struct socket *socket)
         release(socket);
 }
 
-static void cool(struct timer *timer)
+static void trim_buffers(struct timer *timer)
 {
-    struct reactor *reactor = CONTAINER_OF(timer, struct reactor, cooling);
-    for (struct socket *socket; (socket = LIST_POP(&reactor->warm_sockets, struct socket, in_warm));) {
+    struct reactor *reactor = CONTAINER_OF(timer, struct reactor, trim_timer);
+    for (struct socket *socket; (socket = LIST_POP(&reactor->sockets_to_trim, struct socket, in_trim));) {
         if (socket->link.output.size == 0)
             buffer_free(&socket->link.output);
-        if (socket->kept.size == 0)
-            buffer_free(&socket->kept);
+        if (socket->pending.size == 0)
+            buffer_free(&socket->pending);
     }
 }
 
@@ -92,10 +92,10 @@ static void empty_buffer(struct socket *socket, struct buffer *buffer)
         buffer_free(buffer);
         return;
     }
-    list_add(&reactor->warm_sockets, &socket->in_warm);
-    reactor->cooling.fire = cool;
-    if (!timer_is_set(&reactor->cooling))
-        timer_set(&reactor->loop, &reactor->cooling, COOLING_DELAY);
+    list_add(&reactor->sockets_to_trim, &socket->in_trim);
+    reactor->trim_timer.fire = trim_buffers;
+    if (!timer_is_set(&reactor->trim_timer))
+        timer_set(&reactor->loop, &reactor->trim_timer, TRIM_DELAY);
 }
 
 /* Only the flush task and the linger timer free a socket, so that it outlives every call to its user. */
@@ -105,7 +105,7 @@ static void end_input(struct socket *socket, const char *reason)
         return;
     socket->input_ended = true;
     event_del(socket->readable);
-    task_cancel(&socket->offer_kept);
+    task_cancel(&socket->offer_pending);
     task_cancel(&socket->postponed_read);
     if (socket->link.user)
         socket->link.user->ended(socket->link.user, reason);
@@ -145,12 +145,12 @@ static size_t offer(struct socket *socket, struct bytes input)
     return socket->link.user ? socket->link.user->receive(socket->link.user, input) : input.size;
 }
 
-static void offer_kept(struct task *task)
+static void offer_pending(struct task *task)
 {
-    struct socket *socket = CONTAINER_OF(task, struct socket, offer_kept);
-    buffer_consume(&socket->kept, offer(socket, buffer_bytes(&socket->kept)));
-    if (socket->kept.size == 0)
-        empty_buffer(socket, &socket->kept);
+    struct socket *socket = CONTAINER_OF(task, struct socket, offer_pending);
+    buffer_consume(&socket->pending, offer(socket, buffer_bytes(&socket->pending)));
+    if (socket->pending.size == 0)
+        empty_buffer(socket, &socket->pending);
 }
 
 static size_t read_plain(struct socket *socket, uint8_t *space, size_t room)
@@ -178,7 +178,7 @@ static size_t read_tls(struct socket *socket, uint8_t *space, size_t room)
 static void read_input(struct socket *socket)
 {
     struct reactor *reactor = socket->reactor;
-    if (task_waiting(&socket->offer_kept)) {
+    if (task_waiting(&socket->offer_pending)) {
         if (socket->read_awaits_write)
             await_writable(socket);
         return;
@@ -186,10 +186,10 @@ static void read_input(struct socket *socket)
     if (!reactor->read_space)
         reactor->read_space = xmalloc(SHARED_REMAINDER_MAX + READ_SIZE);
     /* A small remainder is put in front of the shared buffer; a large one is extended where it is. */
-    struct bytes kept = buffer_bytes(&socket->kept);
-    bool shared = kept.size <= SHARED_REMAINDER_MAX;
+    struct bytes pending = buffer_bytes(&socket->pending);
+    bool shared = pending.size <= SHARED_REMAINDER_MAX;
     size_t room = shared ? READ_SIZE : LARGE_READ_SIZE;
-    uint8_t *space = shared ? put_bytes(reactor->read_space, kept) : buffer_reserve(&socket->kept, room);
+    uint8_t *space = shared ? put_bytes(reactor->read_space, pending) : buffer_reserve(&socket->pending, room);
     /* What arrives after the close is dropped, and need not be decrypted. */
     size_t got = socket->tls && socket->link.user ? read_tls(socket, space, room) : read_plain(socket, space, room);
     if (got == 0)
@@ -197,14 +197,14 @@ static void read_input(struct socket *socket)
     socket->link.bytes_received += got;
     reactor->loop.took_input = true;
     if (shared) {
-        struct bytes input = {reactor->read_space, kept.size + got};
+        struct bytes input = {reactor->read_space, pending.size + got};
         struct bytes rest = bytes_skip(input, offer(socket, input));
-        empty_buffer(socket, &socket->kept);
+        empty_buffer(socket, &socket->pending);
         if (rest.size)
-            buffer_add(&socket->kept, rest);
+            buffer_add(&socket->pending, rest);
     } else {
-        socket->kept.size += got;
-        offer_kept(&socket->offer_kept);
+        socket->pending.size += got;
+        offer_pending(&socket->offer_pending);
     }
 }
 
@@ -237,12 +237,12 @@ static void set_reading(struct link *link, bool reading)
         return;
     if (reading) {
         event_add(socket->readable, NULL);
-        loop_defer(&socket->reactor->loop, &socket->offer_kept);
+        loop_defer(&socket->reactor->loop, &socket->offer_pending);
         if (socket->read_awaits_write)
             await_writable(socket);
     } else {
         event_del(socket->readable);
-        task_cancel(&socket->offer_kept);
+        task_cancel(&socket->offer_pending);
         task_cancel(&socket->postponed_read);
     }
 }
@@ -404,7 +404,7 @@ struct link *socket_open(struct reactor *reactor, int descriptor, const struct t
         .tls = tls ? tls_open(tls, descriptor) : NULL,
         .readable = reactor_new_event(reactor, descriptor, EV_READ | EV_PERSIST, on_readable, socket),
         .urgent = tls && tls->urgent,
-        .offer_kept.run = offer_kept,
+        .offer_pending.run = offer_pending,
         .postponed_read.run = read_postponed,
         .flush.run = flush,
         .drained.run = drained,
@@ -424,5 +424,5 @@ void socket_abandon_all(struct reactor *reactor)
 {
     LIST_EACH (socket, &reactor->sockets, struct socket, in_all)
         destroy(socket);
-    timer_cancel(&reactor->loop, &reactor->cooling);
+    timer_cancel(&reactor->loop, &reactor->trim_timer);
 }

@@ -41,9 +41,9 @@ static char *describe_end(const struct tls *tls, int error, int system_error)
     if (error != SSL_ERROR_SSL)
         return xstrdup(error == SSL_ERROR_SYSCALL && system_error ? strerror(system_error)
                                                                   : "the client closed the TLS connection");
-    long verdict = SSL_get_verify_result(tls->ssl);
-    if (verdict != X509_V_OK)
-        return xformat("%s: %s", tls_take_cause(), X509_verify_cert_error_string(verdict));
+    long verify_result = SSL_get_verify_result(tls->ssl);
+    if (verify_result != X509_V_OK)
+        return xformat("%s: %s", tls_take_cause(), X509_verify_cert_error_string(verify_result));
     return xstrdup(tls_take_cause());
 }
 

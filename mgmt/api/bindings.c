@@ -100,27 +100,28 @@ static json_t *render_definition(const struct view *view, const struct row_key *
     return destination && !(to_queue && declared_queue_at(destination)->owner) ? definition_of(key) : NULL;
 }
 
-static void offer_all(struct walk *walk, const struct vhost *vhost, struct destination *destination, struct bytes name)
+static void offer_all(struct table_scan *scan, const struct vhost *vhost, struct destination *destination,
+                      struct bytes name)
 {
     struct bytes kind = bytes_of(kind_names[destination->kind]);
-    if (destination->kind == DESTINATION_QUEUE && is_selected(walk->view, BYTES(""), name, BYTES("")))
-        listing_offer(walk, ROW_KEY(vhost->name, BYTES(""), kind, name, name));
+    if (destination->kind == DESTINATION_QUEUE && is_selected(scan->view, BYTES(""), name, BYTES("")))
+        listing_offer(scan, ROW_KEY(vhost->name, BYTES(""), kind, name, name));
     LIST_EACH (binding, &destination->bindings, struct binding, in_destination) {
         const struct binding_spec *spec = &binding->spec;
-        if (is_binding_selected(walk->view, binding))
-            listing_offer(walk,
+        if (is_binding_selected(scan->view, binding))
+            listing_offer(scan,
                           ROW_KEY(vhost->name, binding->source->spec.name, kind, name, spec->key, spec->arguments));
     }
 }
 
-static void offer_to_queue(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_to_queue(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    offer_all(walk, vhost, &CONTAINER_OF(item, struct declared_queue, by_name)->destination, item->key);
+    offer_all(scan, vhost, &CONTAINER_OF(item, struct declared_queue, by_name)->destination, item->key);
 }
 
-static void offer_to_exchange(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_to_exchange(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    offer_all(walk, vhost, &CONTAINER_OF(item, struct exchange, by_name)->destination, item->key);
+    offer_all(scan, vhost, &CONTAINER_OF(item, struct exchange, by_name)->destination, item->key);
 }
 
 static const struct row_source to_queues[] = {{offer_to_queue, IN_VHOST(queues), PART_QUEUE}, {0}};

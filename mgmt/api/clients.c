@@ -8,10 +8,10 @@
 #include "mgmt/http/routes.h"
 #include "mgmt/listing/rates.h"
 
-enum client_key_part { KEY_VHOST, KEY_NAME, KEY_PLACE, KEY_TAG };
+enum client_key_part { KEY_VHOST, KEY_NAME, KEY_LOCATION, KEY_TAG };
 
 /* A client's id and then a channel's number. */
-struct place {
+struct client_location {
     uint8_t data[sizeof(uint64_t) + sizeof(uint16_t)];
 };
 
@@ -45,19 +45,19 @@ static bool next_channel(struct client_subject *subject)
 
 static bool find_by_key(struct client_subject *subject, const struct view *view, const struct row_key *key)
 {
-    const uint8_t *place = key->parts[KEY_PLACE].data;
-    uint16_t number = load_u16(place + sizeof(uint64_t));
-    if (!find_by_id(subject, view_broker(view), load_u64(place)))
+    const uint8_t *location = key->parts[KEY_LOCATION].data;
+    uint16_t number = load_u16(location + sizeof(uint64_t));
+    if (!find_by_id(subject, view_broker(view), load_u64(location)))
         return false;
     return number == 0 || (subject->client->reporter->channel(subject->client, number, &subject->channel) &&
                            subject->channel.number == number);
 }
 
-static void offer(struct walk *walk, const struct client_subject *subject, struct bytes name, struct bytes tag)
+static void offer(struct table_scan *scan, const struct client_subject *subject, struct bytes name, struct bytes tag)
 {
-    struct place place;
-    put_u16(put_u64(place.data, subject->client->id), subject->channel.number);
-    listing_offer(walk, ROW_KEY(subject->client->vhost->name, name, {place.data, sizeof place.data}, tag));
+    struct client_location location;
+    put_u16(put_u64(location.data, subject->client->id), subject->channel.number);
+    listing_offer(scan, ROW_KEY(subject->client->vhost->name, name, {location.data, sizeof location.data}, tag));
 }
 
 static struct label channel_name(const struct client_subject *subject)
@@ -170,10 +170,10 @@ static json_t *render_connection(const struct view *view, const struct row_key *
     return row;
 }
 
-void consumer_add_activity(json_t *row, bool takes_turns, bool has_turn)
+void consumer_add_activity(json_t *row, bool is_single_active, bool is_active)
 {
-    document_set_flag(row, "active", !takes_turns || has_turn);
-    document_set_string(row, "activity_status", !takes_turns ? "up" : has_turn ? "single_active" : "waiting");
+    document_set_flag(row, "active", !is_single_active || is_active);
+    document_set_string(row, "activity_status", !is_single_active ? "up" : is_active ? "single_active" : "waiting");
 }
 
 static json_t *consumer_to_json(const struct client_subject *subject, const struct consumer_report *report)
@@ -181,7 +181,7 @@ static json_t *consumer_to_json(const struct client_subject *subject, const stru
     const struct consumer *consumer = report->consumer;
     const struct queue_identity *queue = consumer->queue->identity;
     const struct link *link = subject->connection.link;
-    bool takes_turns = settings_integer(queue->settings, SETTING_SINGLE_ACTIVE_CONSUMER, false);
+    bool is_single_active = settings_integer(queue->settings, SETTING_SINGLE_ACTIVE_CONSUMER, false);
     json_t *row = json_object(), *channel = summarise(link);
     add_owner(channel, subject);
     document_set_string(channel, "name", channel_name(subject).text);
@@ -197,7 +197,7 @@ static json_t *consumer_to_json(const struct client_subject *subject, const stru
     document_set_flag(row, "exclusive", consumer->options.exclusive);
     document_set_count(row, "prefetch_count", consumer->options.prefetch);
     document_set_count(row, "consumer_timeout", report->timeout);
-    consumer_add_activity(row, takes_turns, consumer->is_single_active);
+    consumer_add_activity(row, is_single_active, consumer->is_single_active);
     return row;
 }
 
@@ -290,9 +290,9 @@ static bool may_be_named(const struct client_subject *subject, struct bytes name
            port == address_port(&subject->connection.link->peer);
 }
 
-static bool select_connection(struct walk *walk, struct hash_link *item, struct client_subject *subject)
+static bool select_connection(struct table_scan *scan, struct hash_link *item, struct client_subject *subject)
 {
-    const struct view *view = walk->view;
+    const struct view *view = scan->view;
     struct client *client = CONTAINER_OF(item, struct client, by_id);
     struct bytes wanted = view->parts[PART_CONNECTION];
     return find_connection(subject, client) && view_selects(view, PART_VHOST, client->vhost->name) &&
@@ -302,67 +302,68 @@ static bool select_connection(struct walk *walk, struct hash_link *item, struct 
             bytes_equal(wanted, bytes_of(client_pid(client, 0).text)));
 }
 
-static void offer_by_right(struct walk *walk, const struct client_subject *subject, const char *name, enum role role)
+static void offer_by_right(struct table_scan *scan, const struct client_subject *subject, const char *name,
+                           enum role role)
 {
-    if (has_right(walk->view, subject->client, role))
-        offer(walk, subject, bytes_of(name), BYTES(""));
+    if (has_right(scan->view, subject->client, role))
+        offer(scan, subject, bytes_of(name), BYTES(""));
     else
-        listing_withhold(walk);
+        listing_withhold(scan);
 }
 
-static void offer_connection(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_connection(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     struct client_subject subject;
-    if (select_connection(walk, item, &subject))
-        offer_by_right(walk, &subject, link_name(subject.connection.link).text, ROLE_MONITORING);
+    if (select_connection(scan, item, &subject))
+        offer_by_right(scan, &subject, link_name(subject.connection.link).text, ROLE_MONITORING);
 }
 
-static void offer_closable(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_closable(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     struct client_subject subject;
-    if (select_connection(walk, item, &subject))
-        offer_by_right(walk, &subject, "", ROLE_ADMINISTRATOR);
+    if (select_connection(scan, item, &subject))
+        offer_by_right(scan, &subject, "", ROLE_ADMINISTRATOR);
 }
 
-static void offer_stream_connection(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_stream_connection(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     if (client_is_stream_connection(CONTAINER_OF(item, struct client, by_id)))
-        offer_connection(walk, vhost, item);
+        offer_connection(scan, vhost, item);
 }
 
-const struct client *stream_connection_select(struct walk *walk, struct hash_link *item)
+const struct client *stream_connection_select(struct table_scan *scan, struct hash_link *item)
 {
     const struct client *client = CONTAINER_OF(item, struct client, by_id);
     struct client_subject subject;
-    bool selected = client_is_stream_connection(client) && select_connection(walk, item, &subject);
-    return selected && has_right(walk->view, client, ROLE_MONITORING) ? client : NULL;
+    bool selected = client_is_stream_connection(client) && select_connection(scan, item, &subject);
+    return selected && has_right(scan->view, client, ROLE_MONITORING) ? client : NULL;
 }
 
-static void offer_channels(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_channels(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     struct client_subject subject;
-    if (!select_connection(walk, item, &subject))
+    if (!select_connection(scan, item, &subject))
         return;
     while (next_channel(&subject)) {
         struct label name = channel_name(&subject);
-        if (view_selects(walk->view, PART_CHANNEL, bytes_of(name.text)))
-            offer_by_right(walk, &subject, name.text, ROLE_MONITORING);
+        if (view_selects(scan->view, PART_CHANNEL, bytes_of(name.text)))
+            offer_by_right(scan, &subject, name.text, ROLE_MONITORING);
     }
 }
 
-static void offer_consumers(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_consumers(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     struct client_subject subject;
-    if (!select_connection(walk, item, &subject) ||
-        !view_sees_vhost(walk->view, subject.client->vhost->name, ROLE_ADMINISTRATOR))
+    if (!select_connection(scan, item, &subject) ||
+        !view_sees_vhost(scan->view, subject.client->vhost->name, ROLE_ADMINISTRATOR))
         return;
     while (next_channel(&subject))
         for (struct consumer_report report = {0}; next_consumer(&subject, &report);)
             if (is_listed(&report))
-                offer(walk, &subject, report.consumer->queue->identity->spec.name, report.tag);
+                offer(scan, &subject, report.consumer->queue->identity->spec.name, report.tag);
     struct subscription_report native;
     for (uint32_t from = 0; subscription_next(subject.client, &from, &native);)
-        offer(walk, &subject, native.stream->identity.spec.name, (struct bytes){&native.id, 1});
+        offer(scan, &subject, native.stream->identity.spec.name, (struct bytes){&native.id, 1});
 }
 
 static const struct row_source connections[] = {{offer_connection, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
@@ -398,7 +399,7 @@ static void close_connection(struct api_call *call, const struct row_key *key)
 static void close_all(struct api_call *call, bool required)
 {
     const char *given = http_header(call->http, "X-Reason");
-    call->view.reason = api_keep(call, bytes_of(given ? given : "Closed via management plugin"));
+    call->view.reason = api_copy(call, bytes_of(given ? given : "Closed via management plugin"));
     api_for_each(call, close_connection, required);
 }
 

@@ -27,7 +27,7 @@ static void destroy(struct api_state *state)
 }
 
 /* Gives the settings that it would have, and returns whether its policy would be another. */
-static bool foresee(const struct dry_run *run, const struct declared_queue *queue, struct settings *settings)
+static bool predict_settings(const struct dry_run *run, const struct declared_queue *queue, struct settings *settings)
 {
     const struct queue_spec *spec = &queue->identity.spec;
     struct policy_match match = queue->policies;
@@ -119,7 +119,7 @@ static enum job_status step(struct api_call *call)
     }
     const struct declared_queue *queue = declared_queue_by_id(call->broker, RING_AT(&run->ids, uint64_t, 0));
     struct settings settings;
-    bool affected = queue && queue->handle && foresee(run, queue, &settings);
+    bool affected = queue && queue->handle && predict_settings(run, queue, &settings);
     if (affected && !run->is_asking) {
         ask(run, queue->handle, &settings);
         return JOB_WAIT;

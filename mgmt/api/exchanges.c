@@ -51,7 +51,7 @@ static json_t *render(const struct view *view, const struct row_key *key)
 
 static void complete(json_t *row, const struct listing *listing, const struct row_key *key)
 {
-    const struct exchange *exchange = find(view_broker(listing->walk.view), key->parts[0], key->parts[1]);
+    const struct exchange *exchange = find(view_broker(listing->scan.view), key->parts[0], key->parts[1]);
     if (exchange->delayed_store)
         stale_complete_queue(row, listing, delayed_store_of(exchange));
 }

@@ -91,25 +91,25 @@ void api_check_ready(struct api_call *call)
 
 struct queue_check {
     struct api_state state;
-    struct walk walk;
+    struct table_scan scan;
     bool (*fails)(struct broker *broker, const struct declared_queue *queue);
     const char *reason;
     struct pattern *pattern; /* Of the names to check; NULL for all. */
     json_t *failed;
 };
 
-static void check_queue(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void check_queue(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     enum { NAMED_MAX = 1000 };
-    struct queue_check *check = CONTAINER_OF(walk, struct queue_check, walk);
+    struct queue_check *check = CONTAINER_OF(scan, struct queue_check, scan);
     const struct declared_queue *queue = CONTAINER_OF(item, struct declared_queue, by_id);
     const struct queue_spec *spec = &queue->identity.spec;
-    if (json_array_size(check->failed) == NAMED_MAX || !view_selects(walk->view, PART_VHOST, queue->vhost->name) ||
-        !check->fails(view_broker(walk->view), queue) ||
+    if (json_array_size(check->failed) == NAMED_MAX || !view_selects(scan->view, PART_VHOST, queue->vhost->name) ||
+        !check->fails(view_broker(scan->view), queue) ||
         (check->pattern && !pattern_matches(check->pattern, spec->name)))
         return;
     /* The verdict is on the whole node, but names are only for those who may see them, and patterns would spell one. */
-    bool is_seen = view_sees_vhost(walk->view, queue->vhost->name, ROLE_MONITORING);
+    bool is_seen = view_sees_vhost(scan->view, queue->vhost->name, ROLE_MONITORING);
     if (check->pattern && !is_seen)
         return;
     json_array_append_new(check->failed,
@@ -121,7 +121,7 @@ static void check_queue(struct walk *walk, struct vhost *vhost, struct hash_link
 static enum job_status check_some_queues(struct api_call *call)
 {
     struct queue_check *check = CONTAINER_OF(call->state, struct queue_check, state);
-    if (walk_step(&check->walk))
+    if (table_scan_step(&check->scan))
         return JOB_AGAIN;
     reply(call, json_array_size(check->failed) ? check->reason : NULL, json_pack("{sO}", "queues", check->failed));
     return JOB_FREED;
@@ -130,7 +130,7 @@ static enum job_status check_some_queues(struct api_call *call)
 static void end_queue_check(struct api_state *state)
 {
     struct queue_check *check = CONTAINER_OF(state, struct queue_check, state);
-    walk_end(&check->walk);
+    table_scan_end(&check->scan);
     pattern_free(check->pattern);
     json_decref(check->failed);
     free(check);
@@ -149,7 +149,7 @@ static void check_queues(struct api_call *call,
                                   .failed = json_array()};
     call->state = &check->state;
     call->view.uses_pattern = check->pattern;
-    walk_begin(&check->walk, &call->view, queues);
+    table_scan_begin(&check->scan, &call->view, queues);
     if (source.data && !check->pattern)
         api_refuse(call);
     else

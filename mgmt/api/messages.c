@@ -39,7 +39,7 @@ static void read_properties(struct api_call *call, struct fields *in, struct pro
         if (number < 0 || (width == 1 && number > UINT8_MAX))
             fields_refuse(in, name, width == 1 ? "from 0 to 255" : "at least 0");
         put_u64(wire, (uint64_t)number);
-        properties_set(properties, property, api_keep(call, (struct bytes){wire + sizeof wire - width, width}));
+        properties_set(properties, property, api_copy(call, (struct bytes){wire + sizeof wire - width, width}));
     }
     message_check_properties(in, properties);
 }

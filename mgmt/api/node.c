@@ -10,7 +10,7 @@
 
 /* ---- Rows ---- */
 
-static void add_figures(json_t *row, const struct view *view)
+static void add_stats(json_t *row, const struct view *view)
 {
     struct broker *broker = view_broker(view);
     const struct mgmt_options *options = &view->mgmt->options;
@@ -46,7 +46,7 @@ static json_t *render(const struct view *view, const struct row_key *key)
     document_set_flag(row, "running", mesh_is_up(&broker_cluster(broker)->mesh, node->id));
     document_set_flag(row, "being_drained", node->marks & NODE_DRAINED);
     if (node->id == nodes_own_id(broker))
-        add_figures(row, view);
+        add_stats(row, view);
     return row;
 }
 
@@ -62,14 +62,14 @@ static void add_versions(json_t *row, struct broker *broker, struct bytes name)
 
 static void complete(json_t *row, const struct listing *listing, const struct row_key *key)
 {
-    add_versions(row, view_broker(listing->walk.view), key->parts[0]);
+    add_versions(row, view_broker(listing->scan.view), key->parts[0]);
 }
 
-static void offer_node(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_node(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    LIST_EACH (node, broker_nodes(view_broker(walk->view)), struct cluster_node, in_broker)
-        if (!node_is_forgotten(node) && view_selects(walk->view, PART_NODE, node->name))
-            listing_offer(walk, ROW_KEY(node->name));
+    LIST_EACH (node, broker_nodes(view_broker(scan->view)), struct cluster_node, in_broker)
+        if (!node_is_forgotten(node) && view_selects(scan->view, PART_NODE, node->name))
+            listing_offer(scan, ROW_KEY(node->name));
 }
 
 static const struct row_source nodes[] = {{offer_node, ONCE, PART_NONE}, {0}};

@@ -110,9 +110,9 @@ static void complete_overview(json_t *row, const struct listing *listing, const 
     stale_complete_totals(json_object_get(row, "queue_totals"), listing, NULL);
 }
 
-static void offer_overview(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_overview(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    listing_offer(walk, ROW_KEY(BYTES("overview")));
+    listing_offer(scan, ROW_KEY(BYTES("overview")));
 }
 
 static const struct row_source overview[] = {{offer_overview, ONCE, PART_NONE}, {0}};
@@ -133,10 +133,10 @@ static json_t *render_flag(const struct view *view, const struct row_key *key)
                      "required", "provided_by", "rabbit", "desc", "", "doc_url", "");
 }
 
-static void offer_flags(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_flags(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     for (size_t i = 0; i < LENGTH(feature_flags); i++)
-        listing_offer(walk, ROW_KEY(bytes_of(feature_flags[i])));
+        listing_offer(scan, ROW_KEY(bytes_of(feature_flags[i])));
 }
 
 static const struct row_source flags[] = {{offer_flags, ONCE, PART_NONE}, {0}};

@@ -60,27 +60,27 @@ static json_t *render(const struct view *view, const struct row_key *key)
     return row;
 }
 
-static void offer(struct walk *walk, struct parameter_names names)
+static void offer(struct table_scan *scan, struct parameter_names names)
 {
-    if (view_selects(walk->view, PART_COMPONENT, names.component) && view_selects(walk->view, PART_NAME, names.name))
-        listing_offer(walk, ROW_KEY(names.vhost, names.component, names.name));
+    if (view_selects(scan->view, PART_COMPONENT, names.component) && view_selects(scan->view, PART_NAME, names.name))
+        listing_offer(scan, ROW_KEY(names.vhost, names.component, names.name));
 }
 
-static void offer_stored(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_stored(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     const struct parameter *parameter = CONTAINER_OF(item, struct parameter, by_names);
-    offer(walk, (struct parameter_names){vhost ? vhost->name : BYTES(""), parameter->component, parameter->name});
+    offer(scan, (struct parameter_names){vhost ? vhost->name : BYTES(""), parameter->component, parameter->name});
 }
 
-static void offer_operator_policy(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_operator_policy(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    offer(walk, (struct parameter_names){vhost->name, COMPONENT_OPERATOR_POLICY, item->key});
+    offer(scan, (struct parameter_names){vhost->name, COMPONENT_OPERATOR_POLICY, item->key});
 }
 
-static void offer_limits(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_limits(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    if (view_sees_vhost(walk->view, item->key, ROLE_ADMINISTRATOR))
-        offer(walk, (struct parameter_names){item->key, COMPONENT_VHOST_LIMITS, BYTES("limits")});
+    if (view_sees_vhost(scan->view, item->key, ROLE_ADMINISTRATOR))
+        offer(scan, (struct parameter_names){item->key, COMPONENT_VHOST_LIMITS, BYTES("limits")});
 }
 
 static const struct row_source in_vhosts[] = {

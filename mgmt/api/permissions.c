@@ -29,21 +29,21 @@ static bool selects(const struct view *view, struct permission_scope scope, bool
            view_selects(view, PART_EXCHANGE, scope.exchange);
 }
 
-static void offer(struct walk *walk, const struct user *user, bool topic)
+static void offer(struct table_scan *scan, const struct user *user, bool topic)
 {
     HASH_EACH (permission, &user->permissions, struct permission, by_scope)
-        if (selects(walk->view, permission->scope, topic))
-            listing_offer(walk, ROW_KEY(user->name, permission->scope.vhost, permission->scope.exchange));
+        if (selects(scan->view, permission->scope, topic))
+            listing_offer(scan, ROW_KEY(user->name, permission->scope.vhost, permission->scope.exchange));
 }
 
-static void offer_plain(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_plain(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    offer(walk, CONTAINER_OF(item, struct user, by_name), false);
+    offer(scan, CONTAINER_OF(item, struct user, by_name), false);
 }
 
-static void offer_topics(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_topics(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    offer(walk, CONTAINER_OF(item, struct user, by_name), true);
+    offer(scan, CONTAINER_OF(item, struct user, by_name), true);
 }
 
 static const struct row_source plain[] = {{offer_plain, IN_BROKER(TABLE_USERS), PART_USER}, {0}};

@@ -173,7 +173,7 @@ static json_t *render(const struct view *view, const struct row_key *key)
 
 static void complete(json_t *row, const struct listing *listing, const struct row_key *key)
 {
-    stale_complete_queue(row, listing, find(view_broker(listing->walk.view), key->parts[0], key->parts[1]));
+    stale_complete_queue(row, listing, find(view_broker(listing->scan.view), key->parts[0], key->parts[1]));
 }
 
 static const struct row_source queues[] = {{listing_offer_by_name, IN_VHOST(queues), PART_QUEUE}, {0}};

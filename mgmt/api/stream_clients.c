@@ -88,29 +88,29 @@ json_t *subscription_as_consumer(const struct client *client, uint8_t id)
 
 /* ---- Sources ---- */
 
-static void offer(struct walk *walk, const struct client *client, const struct declared_queue *stream, uint8_t id)
+static void offer(struct table_scan *scan, const struct client *client, const struct declared_queue *stream, uint8_t id)
 {
     uint8_t client_id[sizeof client->id];
     put_u64(client_id, client->id);
     struct bytes name = stream->identity.spec.name;
-    if (view_selects(walk->view, PART_QUEUE, name))
-        listing_offer(walk, ROW_KEY(client->vhost->name, name, {client_id, sizeof client_id}, {&id, 1}));
+    if (view_selects(scan->view, PART_QUEUE, name))
+        listing_offer(scan, ROW_KEY(client->vhost->name, name, {client_id, sizeof client_id}, {&id, 1}));
 }
 
-static void offer_publishers(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_publishers(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    const struct client *client = stream_connection_select(walk, item);
+    const struct client *client = stream_connection_select(scan, item);
     struct publisher_report report;
     for (uint32_t from = 0; client && client->reporter->publisher(client, from, &report); from = report.id + 1U)
-        offer(walk, client, report.stream, report.id);
+        offer(scan, client, report.stream, report.id);
 }
 
-static void offer_consumers(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_consumers(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    const struct client *client = stream_connection_select(walk, item);
+    const struct client *client = stream_connection_select(scan, item);
     struct subscription_report report;
     for (uint32_t from = 0; client && subscription_next(client, &from, &report);)
-        offer(walk, client, report.stream, report.id);
+        offer(scan, client, report.stream, report.id);
 }
 
 static const struct row_source publishers[] = {{offer_publishers, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
@@ -146,11 +146,11 @@ static void keep_greatest_of_each_stream(struct ring *lags)
     /* A ring that has only been pushed to is one array. */
     struct stream_lag *all = ring_first(lags);
     qsort(all, lags->count, sizeof *all, by_stream_and_falling_lag);
-    uint32_t kept = 1;
+    uint32_t retained = 1;
     for (size_t i = 1; i < lags->count; i++)
-        if (all[i].stream != all[kept - 1].stream)
-            all[kept++] = all[i];
-    lags->count = kept;
+        if (all[i].stream != all[retained - 1].stream)
+            all[retained++] = all[i];
+    lags->count = retained;
 }
 
 struct stream_client_counts stream_clients_count(const struct broker *broker)

@@ -10,8 +10,8 @@ static void add_partition(struct api_call *call, struct super_stream_spec *spec,
     buffer_add(&name, spec->name);
     buffer_add_u8(&name, '-');
     buffer_add(&name, key);
-    RING_PUSH(&spec->partitions, struct bytes) = api_keep(call, buffer_bytes(&name));
-    RING_PUSH(&spec->binding_keys, struct bytes) = api_keep(call, key);
+    RING_PUSH(&spec->partitions, struct bytes) = api_copy(call, buffer_bytes(&name));
+    RING_PUSH(&spec->binding_keys, struct bytes) = api_copy(call, key);
     buffer_free(&name);
 }
 

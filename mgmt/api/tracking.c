@@ -44,10 +44,10 @@ static json_t *render(const struct view *view, const struct row_key *key)
 }
 
 /* The key is the node's name. During a failover two may answer, and rows under one key would be added up. */
-static void offer(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    if (served_stream(walk->view))
-        listing_offer(walk, ROW_KEY(own_name(walk->view)));
+    if (served_stream(scan->view))
+        listing_offer(scan, ROW_KEY(own_name(scan->view)));
 }
 
 static const struct row_source sources[] = {{offer, ONCE, PART_NONE}, {0}};

@@ -41,17 +41,17 @@ static json_t *render_limits(const struct view *view, const struct row_key *key)
     return NULL;
 }
 
-static void offer_user(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_user(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    listing_offer(walk, ROW_KEY(item->key));
+    listing_offer(scan, ROW_KEY(item->key));
 }
 
-static void offer_if_unpermitted(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_if_unpermitted(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     HASH_EACH (permission, &CONTAINER_OF(item, struct user, by_name)->permissions, struct permission, by_scope)
         if (!permission->scope.topic)
             return;
-    offer_user(walk, vhost, item);
+    offer_user(scan, vhost, item);
 }
 
 static const struct row_source users[] = {{offer_user, IN_BROKER(TABLE_USERS), PART_USER}, {0}};

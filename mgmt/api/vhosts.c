@@ -57,7 +57,7 @@ static json_t *render_vhost(const struct view *view, const struct row_key *key)
 
 static void complete_vhost(json_t *row, const struct listing *listing, const struct row_key *key)
 {
-    stale_complete_totals(row, listing, vhost_find(view_broker(listing->walk.view), key->parts[0]));
+    stale_complete_totals(row, listing, vhost_find(view_broker(listing->scan.view), key->parts[0]));
 }
 
 static json_t *render_limits(const struct view *view, const struct row_key *key)
@@ -70,10 +70,10 @@ static json_t *render_limits(const struct view *view, const struct row_key *key)
     return NULL;
 }
 
-static void offer_vhost(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_vhost(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    if (view_sees_vhost(walk->view, item->key, ROLE_MONITORING))
-        listing_offer(walk, ROW_KEY(item->key));
+    if (view_sees_vhost(scan->view, item->key, ROLE_MONITORING))
+        listing_offer(scan, ROW_KEY(item->key));
 }
 
 static const struct row_source vhosts[] = {{offer_vhost, IN_BROKER(TABLE_VHOSTS), PART_VHOST}, {0}};

@@ -16,7 +16,7 @@
 /* The last argument may be left out, and is then read from standard input, where `ps` does not show it. */
 static void complete_password(struct invocation *run)
 {
-    if (run->argument_count == run->command->most)
+    if (run->argument_count == run->command->max_arguments)
         return;
     char *line = NULL;
     const char *typed = NULL;
@@ -25,7 +25,7 @@ static void complete_password(struct invocation *run)
     else if (getline(&line, &(size_t){0}, stdin) >= 0)
         typed = line;
     const char *password =
-        typed ? keep_text(run, (struct bytes){(const uint8_t *)typed, strcspn(typed, "\r\n")}) : NULL;
+        typed ? retain_text(run, (struct bytes){(const uint8_t *)typed, strcspn(typed, "\r\n")}) : NULL;
     free(line);
     if (!password)
         fail(run, EX_DATAERR, "Password is not provided via argument or stdin");
@@ -34,20 +34,20 @@ static void complete_password(struct invocation *run)
 
 void run_add_user(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     complete_password(run);
     request(run, run->command->request, "If-None-Match: *",
             run->options[OPTION_PRE_HASHED] ? "tags= password_hash={2}" : "tags= password={2}");
-    announce(run, run->command->done);
-    conclude(run, NULL);
+    print_banner(run, run->command->done);
+    print_done(run, NULL);
 }
 
 void run_with_password(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     complete_password(run);
     request(run, run->command->request, NULL, run->command->body);
-    conclude(run, run->command->done);
+    print_done(run, run->command->done);
 }
 
 void run_hash_password(struct invocation *run)
@@ -59,11 +59,11 @@ void run_hash_password(struct invocation *run)
 void run_clear_topic_permissions(struct invocation *run)
 {
     bool of_one = run->argument_count == 2;
-    announce(run, of_one ? "Clearing topic permissions on \"{2}\" for user \"{1}\" in vhost \"{vhost}\" ..."
-                         : "Clearing topic permissions for user \"{1}\" in vhost \"{vhost}\" ...");
+    print_banner(run, of_one ? "Clearing topic permissions on \"{2}\" for user \"{1}\" in vhost \"{vhost}\" ..."
+                             : "Clearing topic permissions for user \"{1}\" in vhost \"{vhost}\" ...");
     request(run, of_one ? "DELETE topic-permissions/{vhost}/{1}/{2}" : "DELETE topic-permissions/{vhost}/{1}", NULL,
             NULL);
-    conclude(run, NULL);
+    print_done(run, NULL);
 }
 
 /* ---- Limits ---- */
@@ -71,14 +71,14 @@ void run_clear_topic_permissions(struct invocation *run)
 void run_clear_user_limits(struct invocation *run)
 {
     if (strcmp(run->arguments[1], "all") == 0) {
-        announce(run, "Clearing all limits for user \"{1}\" ...");
+        print_banner(run, "Clearing all limits for user \"{1}\" ...");
         request(run, "DELETE user-limits/{1}/max-connections", NULL, NULL);
         request(run, "DELETE user-limits/{1}/max-channels", NULL, NULL);
     } else {
-        announce(run, "Clearing \"{2}\" limit for user \"{1}\" ...");
+        print_banner(run, "Clearing \"{2}\" limit for user \"{1}\" ...");
         request(run, "DELETE user-limits/{1}/{2}", NULL, NULL);
     }
-    conclude(run, NULL);
+    print_done(run, NULL);
 }
 
 static void list_limits(struct invocation *run, const char *banner, const char *of_all, const char *of_one)
@@ -87,10 +87,10 @@ static void list_limits(struct invocation *run, const char *banner, const char *
         print_listing(run, of_all);
         return;
     }
-    announce(run, banner);
+    print_banner(run, banner);
     const json_t *limits = json_object_get(json_array_get(request(run, of_one, NULL, NULL).body, 0), "value");
     if (limits || run->json)
-        print_json(limits ? limits : keep_json(run, json_object()));
+        print_json(limits ? limits : retain_json(run, json_object()));
 }
 
 void run_list_vhost_limits(struct invocation *run)
@@ -128,25 +128,25 @@ static void set_share(struct invocation *run, const char *text)
 void run_set_memory_watermark(struct invocation *run)
 {
     if (has_word(run, "absolute")) {
-        announce(run, "Setting memory threshold on {node} to {2} bytes ...");
+        print_banner(run, "Setting memory threshold on {node} to {2} bytes ...");
         request(run, run->command->request, NULL, "absolute={2}");
     } else {
-        announce(run, "Setting memory threshold on {node} to {1} ...");
+        print_banner(run, "Setting memory threshold on {node} to {1} ...");
         set_share(run, run->arguments[0]);
     }
-    conclude(run, NULL);
+    print_done(run, NULL);
 }
 
 void run_set_disk_limit(struct invocation *run)
 {
     if (has_word(run, "mem_relative")) {
-        announce(run, "Setting disk free limit on {node} to {2} times the total RAM ...");
+        print_banner(run, "Setting disk free limit on {node} to {2} times the total RAM ...");
         set_share(run, run->arguments[1]);
     } else {
-        announce(run, "Setting disk free limit on {node} to {1} bytes ...");
+        print_banner(run, "Setting disk free limit on {node} to {1} bytes ...");
         request(run, run->command->request, NULL, "absolute={1}");
     }
-    conclude(run, NULL);
+    print_done(run, NULL);
 }
 
 /* ---- Connections and queues ---- */
@@ -158,14 +158,14 @@ static const char *reason_header(struct invocation *run)
     snprintf(header, sizeof header, "X-Reason: %s", run->arguments[run->argument_count - 1]);
     for (char *at = header; (at = strpbrk(at, "\r\n"));)
         *at = ' ';
-    return keep_text(run, bytes_of(header));
+    return retain_text(run, bytes_of(header));
 }
 
 void run_close_connections(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     request(run, run->command->request, reason_header(run), NULL);
-    conclude(run, NULL);
+    print_done(run, NULL);
 }
 
 void run_close_all_connections(struct invocation *run)
@@ -174,9 +174,9 @@ void run_close_all_connections(struct invocation *run)
     uint64_t limit;
     if (!bytes_to_u64(bytes_of(option_value(run, OPTION_LIMIT)), &limit))
         fail_usage(run, "the limit must be a number");
-    announce(run, everywhere ? "Closing all connections to node {node} (across all vhosts), reason: {1}..."
-                  : limit    ? "Closing {limit} connections in vhost {vhost}, reason: {1}..."
-                             : "Closing all connections in vhost {vhost}, reason: {1}...");
+    print_banner(run, everywhere ? "Closing all connections to node {node} (across all vhosts), reason: {1}..."
+                      : limit    ? "Closing {limit} connections in vhost {vhost}, reason: {1}..."
+                                 : "Closing all connections in vhost {vhost}, reason: {1}...");
     const char *target =
         everywhere ? "GET connections?columns=name,node" : "GET vhosts/{vhost}/connections?columns=name";
     const json_t *rows = request(run, target, NULL, NULL).body;
@@ -192,16 +192,16 @@ void run_close_all_connections(struct invocation *run)
     }
     char done[64];
     snprintf(done, sizeof done, "Closed %zu connections", count);
-    conclude(run, done);
+    print_done(run, done);
 }
 
 void run_delete_queue(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     char done[96];
     snprintf(done, sizeof done, "Queue was successfully deleted with %s ready messages",
              request(run, run->command->request, NULL, NULL).message_count);
-    conclude(run, done);
+    print_done(run, done);
 }
 
 /* ---- Definitions ---- */
@@ -229,7 +229,7 @@ void run_export_definitions(struct invocation *run)
     const char *path = run->arguments[0],
                *target = definitions_target(run, "GET definitions", "GET definitions/{vhost}");
     bool to_file = strcmp(path, "-") != 0;
-    announce(run, to_file ? run->command->banner : NULL);
+    print_banner(run, to_file ? run->command->banner : NULL);
     struct response answer = request_raw(run, target, NULL, BYTES(""));
     check_answer(run, answer);
     int file = to_file ? open_private(path) : STDOUT_FILENO;
@@ -241,13 +241,13 @@ void run_import_definitions(struct invocation *run)
 {
     const char *target = definitions_target(run, "POST definitions", "POST definitions/{vhost}");
     bool from_file = run->argument_count && strcmp(run->arguments[0], "-") != 0;
-    announce(run, from_file ? run->command->banner : "Importing definitions in JSON from standard input ...");
+    print_banner(run, from_file ? run->command->banner : "Importing definitions in JSON from standard input ...");
     struct buffer input = {0};
     struct error err;
     bool was_read = from_file ? file_read(&input, run->arguments[0], DOCUMENT_SIZE_MAX, &err)
                               : file_read_stream(&input, stdin, "standard input", DOCUMENT_SIZE_MAX, &err);
     struct bytes text = {.size = input.size};
-    text.data = (const uint8_t *)keep_buffer(run, &input);
+    text.data = (const uint8_t *)retain_buffer(run, &input);
     if (!was_read)
         fail(run, EX_DATAERR, "%s", err.text);
     struct response answer = request_raw(run, target, NULL, text);
@@ -256,14 +256,14 @@ void run_import_definitions(struct invocation *run)
     fflush(stdout);
     for (size_t i = 0; i < json_array_size(warnings); i++)
         fprintf(stderr, "Warning: %s\n", json_string_value(json_array_get(warnings, i)));
-    conclude(run, NULL);
+    print_done(run, NULL);
 }
 
 /* ---- Stopping ---- */
 
 void run_stop(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     int control = connect_to_broker(run);
     struct ucred peer = {0};
     getsockopt(control, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
@@ -275,17 +275,17 @@ void run_stop(struct invocation *run)
     if (poll(&(struct pollfd){.fd = process, .events = POLLIN}, 1, limit) != 1)
         fail(run, EX_TEMPFAIL, "the broker has not stopped in %u seconds", run->timeout);
     close(process);
-    conclude(run, NULL);
+    print_done(run, NULL);
 }
 
 void run_set_policy(struct invocation *run)
 {
     const struct ctl_command *command = run->command;
     bool is_real = !run->options[OPTION_DRY_RUN];
-    announce(run, is_real ? command->banner : NULL);
+    print_banner(run, is_real ? command->banner : NULL);
     const json_t *report = request(run, command->request, NULL, command->body).body;
     if (is_real)
-        conclude(run, command->done);
+        print_done(run, command->done);
     else
         print_json(report);
 }

@@ -67,7 +67,7 @@ struct invocation {
     bool quiet, json;
     bool node_is_checked; /* Against --node. */
     unsigned timeout;     /* Seconds; zero for none. */
-    json_t *kept;
+    json_t *retained;
 };
 
 /* As the exit code for a missing object: that is no error. */
@@ -77,7 +77,7 @@ enum { EX_IGNORED = -1 };
  * name in braces for an option. */
 struct ctl_command {
     const char *name, *usage, *help;
-    uint8_t least, most; /* Arguments. */
+    uint8_t min_arguments, max_arguments; /* Arguments. */
     const char *banner;
     const char *request; /* As in "PUT users/{1}". */
     /* Members with spaces between: KEY=TEXT for a string, KEY:=TEXT for JSON. One with an unset option is left out. */
@@ -113,10 +113,10 @@ struct response {
 };
 
 /* Keeps a copy, which ends with a NUL. */
-const char *keep_text(struct invocation *run, struct bytes text);
+const char *retain_text(struct invocation *run, struct bytes text);
 /* The same, and frees the buffer. */
-const char *keep_buffer(struct invocation *run, struct buffer *buffer);
-json_t *keep_json(struct invocation *run, json_t *value);
+const char *retain_buffer(struct invocation *run, struct buffer *buffer);
+json_t *retain_json(struct invocation *run, json_t *value);
 const char *expand(struct invocation *run, const char *text);
 /* Percent-encodes what it puts in. */
 const char *expand_target(struct invocation *run, const char *target);
@@ -131,9 +131,9 @@ struct response request(struct invocation *run, const char *target, const char *
 
 /* output.c */
 /* Prints the text, expanded, unless the output is quiet. Takes NULL too. */
-void announce(struct invocation *run, const char *text);
+void print_banner(struct invocation *run, const char *text);
 /* Prints a command's result, or as JSON that it went well. */
-void conclude(struct invocation *run, const char *text);
+void print_done(struct invocation *run, const char *text);
 void print_json(const json_t *value);
 /* With all of the command's columns. */
 void print_rows(struct invocation *run, const json_t *rows);

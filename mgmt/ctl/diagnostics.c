@@ -30,7 +30,7 @@ static json_t *get_overview(struct invocation *run)
 static json_t *alarms_of(struct invocation *run, const json_t *node)
 {
     static const char *const kinds[][2] = {{"mem_alarm", "memory"}, {"disk_free_alarm", "disk"}};
-    json_t *alarms = keep_json(run, json_array());
+    json_t *alarms = retain_json(run, json_array());
     for (size_t i = 0; i < LENGTH(kinds); i++)
         if (json_is_true(json_object_get(node, kinds[i][0])))
             json_array_append_new(alarms, json_pack("{ss ss ss}", "type", "resource_limit", "resource", kinds[i][1],
@@ -60,7 +60,7 @@ static void print_listeners(const json_t *listeners)
 
 static json_t *describe_status(struct invocation *run, json_t *node, json_t *overview)
 {
-    json_t *totals = json_object_get(overview, "object_totals"), *status = keep_json(run, json_object());
+    json_t *totals = json_object_get(overview, "object_totals"), *status = retain_json(run, json_object());
     size_t vhost_count = json_array_size(request(run, "GET vhosts?columns=name", NULL, NULL).body);
     static const char *const copied[] = {"product_name", "product_version", "rabbitmq_version", "listeners"};
     for (size_t i = 0; i < LENGTH(copied); i++)
@@ -90,7 +90,7 @@ static double gigabytes_at(const json_t *node, const char *key)
 
 void run_status(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     json_t *node = get_node(run), *status = describe_status(run, node, get_overview(run));
     if (run->json) {
         print_json(status);
@@ -129,7 +129,7 @@ void run_await_startup(struct invocation *run)
         usleep(1000000 / TRIES_PER_SECOND);
     }
     get_node(run);
-    conclude(run, NULL);
+    print_done(run, NULL);
 }
 
 void run_version(struct invocation *run)
@@ -139,12 +139,12 @@ void run_version(struct invocation *run)
 
 static void print_result(struct invocation *run, const char *key, json_t *value)
 {
-    print_json(keep_json(run, json_pack("{ss sO}", "result", "ok", key, value)));
+    print_json(retain_json(run, json_pack("{ss sO}", "result", "ok", key, value)));
 }
 
 void run_server_version(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     json_t *version = request(run, "GET version", NULL, NULL).body;
     if (run->json)
         print_result(run, "value", version);
@@ -154,19 +154,19 @@ void run_server_version(struct invocation *run)
 
 void run_alarms(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     json_t *alarms = alarms_of(run, get_node(run));
     if (run->json)
         print_result(run, "alarms", alarms);
     else if (json_array_size(alarms))
         print_alarms(alarms);
     else
-        conclude(run, run->command->done);
+        print_done(run, run->command->done);
 }
 
 void run_listeners(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     json_t *listeners = json_object_get(get_overview(run), "listeners");
     if (run->json)
         print_result(run, "listeners", listeners);
@@ -194,7 +194,7 @@ static bool accepts_connections(const struct invocation *run, const json_t *list
 
 void run_check_port_connectivity(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     const json_t *listeners = json_object_get(get_overview(run), "listeners");
     for (size_t i = 0; i < json_array_size(listeners); i++)
         if (!accepts_connections(run, json_array_get(listeners, i)))
@@ -204,7 +204,7 @@ void run_check_port_connectivity(struct invocation *run)
         buffer_format(&done, "%s%lld", i ? ", " : "Successfully connected to ports ",
                       number_at(json_array_get(listeners, i), "port"));
     buffer_format(&done, "%s on node {node}", done.size ? "" : "There are no ports");
-    conclude(run, keep_buffer(run, &done));
+    print_done(run, retain_buffer(run, &done));
 }
 
 /* ---- The cluster ---- */
@@ -237,13 +237,13 @@ static json_int_t feature_version(const json_t *nodes)
 
 void run_cluster_status(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     json_t *nodes = request(run, "GET nodes?disable_stats=true&sort=name", NULL, NULL).body, *alarms = json_array();
     json_t *name = json_object_get(request(run, "GET cluster-name", NULL, NULL).body, "name");
     json_t *status =
-        keep_json(run, json_pack("{sO so so so so s{}}", "cluster_name", name, "disk_nodes", node_names(nodes, NULL),
-                                 "running_nodes", node_names(nodes, "running"), "drained_nodes",
-                                 node_names(nodes, "being_drained"), "alarms", alarms, "partitions"));
+        retain_json(run, json_pack("{sO so so so so s{}}", "cluster_name", name, "disk_nodes", node_names(nodes, NULL),
+                                   "running_nodes", node_names(nodes, "running"), "drained_nodes",
+                                   node_names(nodes, "being_drained"), "alarms", alarms, "partitions"));
     for (size_t i = 0; i < json_array_size(nodes); i++)
         json_array_extend(alarms, alarms_of(run, json_array_get(nodes, i)));
     json_object_set_new(status, "feature_version", json_integer(feature_version(nodes)));
@@ -273,9 +273,9 @@ static const char *member_state(const json_t *queue, const json_t *node)
 
 void run_member_status(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     const json_t *queue = request(run, "GET queues/{vhost}/{1}?columns=leader,members,online", NULL, NULL).body;
-    json_t *members = json_object_get(queue, "members"), *rows = keep_json(run, json_array()), *node;
+    json_t *members = json_object_get(queue, "members"), *rows = retain_json(run, json_array()), *node;
     size_t i;
     if (!members)
         fail(run, EX_DATAERR, "Cannot get quorum status of a classic queue");
@@ -294,12 +294,12 @@ void run_member_status(struct invocation *run)
 /* The node answers, and then starts again as a member. */
 void run_join_cluster(struct invocation *run)
 {
-    announce(run, run->command->banner);
-    int witness = connect_to_broker(run);
+    print_banner(run, run->command->banner);
+    int control = connect_to_broker(run);
     request(run, run->command->request, NULL, run->command->body);
     /* It ends when the node lets go of its old state. */
-    while (read(witness, &(char){0}, 1) > 0)
+    while (read(control, &(char){0}, 1) > 0)
         continue;
-    close(witness);
+    close(control);
     run_await_startup(run);
 }

@@ -74,7 +74,7 @@ static const char general_help[] =
 
 static _Noreturn void leave(struct invocation *run, int code)
 {
-    json_decref(run->kept);
+    json_decref(run->retained);
     free(run->arguments);
     exit(code);
 }
@@ -88,7 +88,7 @@ void fail(struct invocation *run, int code, const char *format, ...)
     va_end(args);
     fflush(stdout);
     if (run->json)
-        json_dumpf(keep_json(run, json_pack("{ss so}", "result", "error", "message", document_text(bytes_of(text)))),
+        json_dumpf(retain_json(run, json_pack("{ss so}", "result", "error", "message", document_text(bytes_of(text)))),
                    stderr, JSON_COMPACT);
     else
         fprintf(stderr, "Error:\n%s", text);
@@ -227,9 +227,9 @@ static const struct ctl_command *find_command(struct invocation *run, const char
 static void check_arguments(struct invocation *run)
 {
     const struct ctl_command *command = run->command;
-    if (run->argument_count < command->least)
+    if (run->argument_count < command->min_arguments)
         fail_usage(run, "not enough arguments.");
-    if (run->argument_count > command->most && command->most != ANY_NUMBER)
+    if (run->argument_count > command->max_arguments && command->max_arguments != ANY_NUMBER)
         fail_usage(run, "too many arguments.");
     for (size_t option = FIRST_OWN_OPTION; option < OPTION_COUNT; option++) {
         const char *name = options[option].name, *found = strstr(command->usage, name);
@@ -256,9 +256,9 @@ static void execute(struct invocation *run)
     } else if (command->columns) {
         print_listing(run, command->request);
     } else {
-        announce(run, command->banner);
+        print_banner(run, command->banner);
         request(run, command->request, NULL, command->body);
-        conclude(run, command->done);
+        print_done(run, command->done);
     }
 }
 
@@ -274,7 +274,7 @@ static const char *default_data_directory(void)
 int main(int argc, char **argv)
 {
     json_set_alloc_funcs(xmalloc, free);
-    struct invocation run = {.arguments = xcalloc((size_t)argc + 1, sizeof *run.arguments), .kept = json_array()};
+    struct invocation run = {.arguments = xcalloc((size_t)argc + 1, sizeof *run.arguments), .retained = json_array()};
     run.options[OPTION_DATA_DIR] = default_data_directory();
     take_words(&run, argv + (argc > 0));
     const char *name = shift_argument(&run);

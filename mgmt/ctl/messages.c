@@ -3,7 +3,7 @@
 
 static const json_t *send_command(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     return request(run, run->command->request, NULL, run->command->body).body;
 }
 

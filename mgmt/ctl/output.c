@@ -12,13 +12,13 @@ struct columns {
     size_t count;
 };
 
-void announce(struct invocation *run, const char *text)
+void print_banner(struct invocation *run, const char *text)
 {
     if (text && !run->quiet)
         puts(expand(run, text));
 }
 
-void conclude(struct invocation *run, const char *text)
+void print_done(struct invocation *run, const char *text)
 {
     if (run->json)
         puts("{\"result\":\"ok\"}");
@@ -179,7 +179,7 @@ static bool find_column(const char *list, struct bytes name, struct column *colu
 static void choose_columns(struct invocation *run, struct columns *columns)
 {
     const struct ctl_command *command = run->command;
-    for (size_t i = 0; command->most == ANY_NUMBER && i < run->argument_count; i++) {
+    for (size_t i = 0; command->max_arguments == ANY_NUMBER && i < run->argument_count; i++) {
         for (struct bytes rest = bytes_of(run->arguments[i]); rest.size;) {
             struct bytes name = bytes_take_word(&rest, ',');
             if (columns->count == COLUMNS_MAX)
@@ -225,12 +225,12 @@ void print_listing(struct invocation *run, const char *target)
 {
     struct columns columns = {0};
     choose_columns(run, &columns);
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     struct buffer query = {0};
     buffer_format(&query, "%s?columns=stale", target);
     for (size_t i = 0; i < columns.count; i++)
         buffer_format(&query, ",%.*s", BYTES_ARGS(columns.items[i].path));
-    const json_t *rows = request(run, keep_buffer(run, &query), NULL, NULL).body;
+    const json_t *rows = request(run, retain_buffer(run, &query), NULL, NULL).body;
     print_columns(run, &columns, rows);
     warn_of_stale_rows(rows);
 }

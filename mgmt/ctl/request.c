@@ -9,20 +9,21 @@
 
 enum { NOT_FOUND = 404, FIRST_FAILURE = 400 };
 
-json_t *keep_json(struct invocation *run, json_t *value)
+json_t *retain_json(struct invocation *run, json_t *value)
 {
-    json_array_append_new(run->kept, value);
+    json_array_append_new(run->retained, value);
     return value;
 }
 
-const char *keep_text(struct invocation *run, struct bytes text)
+const char *retain_text(struct invocation *run, struct bytes text)
 {
-    return json_string_value(keep_json(run, json_stringn_nocheck(text.size ? (const char *)text.data : "", text.size)));
+    return json_string_value(
+        retain_json(run, json_stringn_nocheck(text.size ? (const char *)text.data : "", text.size)));
 }
 
-const char *keep_buffer(struct invocation *run, struct buffer *buffer)
+const char *retain_buffer(struct invocation *run, struct buffer *buffer)
 {
-    const char *text = keep_text(run, buffer_bytes(buffer));
+    const char *text = retain_text(run, buffer_bytes(buffer));
     buffer_free(buffer);
     return text;
 }
@@ -42,13 +43,13 @@ static const char *variable(struct invocation *run, struct bytes name)
     struct buffer list = {0};
     for (size_t i = 1; i < run->argument_count; i++)
         buffer_format(&list, "%s%s", i > 1 ? ", " : "", run->arguments[i]);
-    return keep_buffer(run, &list);
+    return retain_buffer(run, &list);
 }
 
 /* Clears `*complete` if a variable is not set. */
 static const char *fill(struct invocation *run, struct bytes rest, bool encode, bool *complete)
 {
-    const char *text = keep_text(run, bytes_take_word(&rest, '{'));
+    const char *text = retain_text(run, bytes_take_word(&rest, '{'));
     while (rest.size) {
         /* This may end the program, so no buffer is held meanwhile. */
         const char *value = variable(run, bytes_take_word(&rest, '}'));
@@ -61,7 +62,7 @@ static const char *fill(struct invocation *run, struct bytes rest, bool encode, 
         else
             buffer_add(&out, inserted);
         buffer_add(&out, bytes_take_word(&rest, '{'));
-        text = keep_buffer(run, &out);
+        text = retain_buffer(run, &out);
     }
     return text;
 }
@@ -82,7 +83,7 @@ const char *expand_target(struct invocation *run, const char *target)
 
 static struct bytes make_body(struct invocation *run, const char *members)
 {
-    json_t *body = keep_json(run, json_object());
+    json_t *body = retain_json(run, json_object());
     for (struct bytes rest = bytes_of(members); rest.size;) {
         struct bytes member = bytes_take_word(&rest, ' '), key = bytes_take_word(&member, '=');
         bool is_json = key.data[key.size - 1] == ':', complete = true;
@@ -98,7 +99,7 @@ static struct bytes make_body(struct invocation *run, const char *members)
     }
     struct buffer out = {0};
     document_write(&out, body);
-    return bytes_of(keep_buffer(run, &out));
+    return bytes_of(retain_buffer(run, &out));
 }
 
 /* ---- The exchange ---- */
@@ -152,9 +153,9 @@ struct response request_raw(struct invocation *run, const char *target, const ch
     struct curl_slist *headers = curl_slist_append(curl_slist_append(NULL, "Expect:"), "Content-Type:");
     CURL *curl = curl_easy_init();
     curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, address.sun_path);
-    curl_easy_setopt(curl, CURLOPT_URL, keep_buffer(run, &url));
+    curl_easy_setopt(curl, CURLOPT_URL, retain_buffer(run, &url));
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
-    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, keep_text(run, method));
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, retain_text(run, method));
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, header ? curl_slist_append(headers, header) : headers);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.size ? (const char *)body.data : "");
@@ -167,10 +168,10 @@ struct response request_raw(struct invocation *run, const char *target, const ch
     long status = 0;
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
     struct response answer = {.status = (int)status, .text.size = text.size};
-    answer.text.data = (const uint8_t *)keep_buffer(run, &text);
+    answer.text.data = (const uint8_t *)retain_buffer(run, &text);
     struct curl_header *count;
     bool has_count = curl_easy_header(curl, "X-Message-Count", 0, CURLH_HEADER, -1, &count) == CURLHE_OK;
-    answer.message_count = has_count ? keep_text(run, bytes_of(count->value)) : "0";
+    answer.message_count = has_count ? retain_text(run, bytes_of(count->value)) : "0";
     curl_easy_cleanup(curl);
     curl_slist_free_all(headers);
     close(directory);
@@ -181,7 +182,7 @@ struct response request_raw(struct invocation *run, const char *target, const ch
         fail(run, EX_TEMPFAIL, "the broker has not answered in %u seconds", run->timeout);
     if (result != CURLE_OK)
         fail(run, EX_UNAVAILABLE, "lost the connection to the broker: %s", curl_easy_strerror(result));
-    answer.body = keep_json(
+    answer.body = retain_json(
         run, json_loadb((const char *)answer.text.data, answer.text.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
     return answer;
 }
@@ -216,8 +217,8 @@ void check_answer(struct invocation *run, struct response answer)
         fail_unless_ignored(run, command->no_user, "User ", expand(run, command->user));
     else if (strstr(command->usage, "--vhost") && lacks(run, "vhosts", "{vhost}"))
         fail_unless_ignored(run, command->no_vhost, "Virtual host ", option_value(run, OPTION_VHOST));
-    else if (command->least > 0)
-        fail_unless_ignored(run, command->missing, "", run->arguments[command->least - 1]);
+    else if (command->min_arguments > 0)
+        fail_unless_ignored(run, command->missing, "", run->arguments[command->min_arguments - 1]);
     else
         fail(run, EX_UNAVAILABLE, "%s: what it acts on does not exist", command->name);
 }

@@ -52,7 +52,7 @@ static void set_size(struct invocation *run, json_t *arguments, const char *key)
 
 static json_t *stream_arguments(struct invocation *run)
 {
-    json_t *arguments = keep_json(run, json_object());
+    json_t *arguments = retain_json(run, json_object());
     set_size(run, arguments, "max-length-bytes");
     set_size(run, arguments, "stream-max-segment-size-bytes");
     set_text(arguments, "queue-leader-locator", run->options[OPTION_LEADER_LOCATOR]);
@@ -72,16 +72,16 @@ void run_add_super_stream(struct invocation *run)
     const char *keys = options[OPTION_BINDING_KEYS] ? options[OPTION_BINDING_KEYS] : options[OPTION_ROUTING_KEYS];
     if (!!options[OPTION_PARTITIONS] + !!options[OPTION_BINDING_KEYS] + !!options[OPTION_ROUTING_KEYS] > 1)
         fail_usage(run, "Specify --partitions or --binding-keys, not both.");
-    json_t *body = keep_json(run, json_object());
+    json_t *body = retain_json(run, json_object());
     set_text(body, keys ? "binding-keys" : "partitions", keys ? keys : option_value(run, OPTION_PARTITIONS));
     set_text(body, "routing", options[OPTION_ROUTE_BY_HASH] ? "hash" : "key");
     json_object_set(body, "arguments", stream_arguments(run));
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     struct buffer out = {0};
     document_write(&out, body);
-    struct bytes text = bytes_of(keep_buffer(run, &out));
+    struct bytes text = bytes_of(retain_buffer(run, &out));
     check_answer(run, request_raw(run, expand_target(run, run->command->request), NULL, text));
-    conclude(run, run->command->done);
+    print_done(run, run->command->done);
 }
 
 static void add_tracked(json_t *rows, const char *type, json_t *values)
@@ -97,9 +97,9 @@ void run_list_stream_tracking(struct invocation *run)
     bool offsets = run->options[OPTION_OFFSET], writers = run->options[OPTION_WRITER];
     if (offsets + writers + !!run->options[OPTION_ALL] > 1)
         fail_usage(run, "Specify only one of --all, --offset, --writer.");
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     const json_t *tracking = request(run, run->command->request, NULL, NULL).body;
-    json_t *rows = keep_json(run, json_array());
+    json_t *rows = retain_json(run, json_array());
     if (!writers)
         add_tracked(rows, "offset", json_object_get(tracking, "offsets"));
     if (!offsets)
@@ -109,6 +109,6 @@ void run_list_stream_tracking(struct invocation *run)
 
 void run_list_rows(struct invocation *run)
 {
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     print_rows(run, request(run, run->command->request, NULL, NULL).body);
 }

@@ -50,9 +50,9 @@ bool binding_read(struct fields *in, struct binding_names *names, struct buffer 
 /* clients.c. Appends the rows of the consumers of a queue. */
 void consumers_of_queue(json_t *rows, const struct view *view, const struct queue *queue);
 /* Adds "active" and "activity_status". */
-void consumer_add_activity(json_t *row, bool takes_turns, bool has_turn);
+void consumer_add_activity(json_t *row, bool is_single_active, bool is_active);
 /* The item of a walk over clients, if it is a stream connection that the view selects and may see; else NULL. */
-const struct client *stream_connection_select(struct walk *walk, struct hash_link *item);
+const struct client *stream_connection_select(struct table_scan *scan, struct hash_link *item);
 /* The name and address of a connection, or null if the client is none. */
 json_t *connection_summary(const struct broker *broker, uint64_t client_id);
 /* Adds the numbers of connections, channels and consumers that the user may see. */

@@ -19,9 +19,9 @@ static void destroy(void *user)
     client_close(&call->client);
     authentication_end(&call->login);
     json_decref(call->body);
-    for (size_t i = 0; i < call->kept.count; i++)
-        bytes_free(RING_AT(&call->kept, struct bytes, i));
-    ring_free(&call->kept);
+    for (size_t i = 0; i < call->copies.count; i++)
+        bytes_free(RING_AT(&call->copies, struct bytes, i));
+    ring_free(&call->copies);
     buffer_free(&call->output);
     buffer_free(&call->scratch);
     free(call);
@@ -48,16 +48,16 @@ struct api_call *api_begin(struct mgmt *mgmt, struct http_request *http)
         .view.mgmt = mgmt,
         .client.force_close = force_close,
         .content_type = "application/json",
-        .kept = RING_OF(struct bytes),
+        .copies = RING_OF(struct bytes),
     };
     http->abandoned = destroy;
     http->user = call;
     return call;
 }
 
-struct bytes api_keep(struct api_call *call, struct bytes bytes)
+struct bytes api_copy(struct api_call *call, struct bytes bytes)
 {
-    return RING_PUSH(&call->kept, struct bytes) = bytes_copy(bytes);
+    return RING_PUSH(&call->copies, struct bytes) = bytes_copy(bytes);
 }
 
 /* ---- The query ---- */
@@ -65,11 +65,11 @@ struct bytes api_keep(struct api_call *call, struct bytes bytes)
 /* A broken escape is taken as it stands, since a regular expression may well be typed so. */
 static struct bytes decode_form(struct api_call *call, struct bytes text)
 {
-    struct bytes copy = api_keep(call, text), decoded;
+    struct bytes copy = api_copy(call, text), decoded;
     uint8_t *data = (uint8_t *)copy.data;
     for (size_t i = 0; i < copy.size; i++)
         data[i] = data[i] == '+' ? ' ' : data[i];
-    return percent_decode(copy, data, copy.size, &decoded) ? decoded : api_keep(call, text);
+    return percent_decode(copy, data, copy.size, &decoded) ? decoded : api_copy(call, text);
 }
 
 bool api_next_parameter(struct api_call *call, struct bytes *query, struct bytes *name, struct bytes *value)

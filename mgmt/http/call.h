@@ -56,12 +56,12 @@ struct api_call {
     struct list in_stalled;
     uint64_t stalled_at;
     struct buffer scratch; /* For the handler. */
-    struct ring kept;      /* Of struct bytes, freed with the call. */
+    struct ring copies;    /* Of struct bytes, freed with the call. */
 };
 
 struct api_call *api_begin(struct mgmt *mgmt, struct http_request *http);
 /* Returns a copy that lasts as long as the call. */
-struct bytes api_keep(struct api_call *call, struct bytes bytes);
+struct bytes api_copy(struct api_call *call, struct bytes bytes);
 /* Takes the next member of a query, decoded and lasting as long as the call. Returns false at the end. */
 bool api_next_parameter(struct api_call *call, struct bytes *query, struct bytes *name, struct bytes *value);
 /* The query's first member of that name, or NULL data. */

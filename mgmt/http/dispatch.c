@@ -27,7 +27,7 @@ static bool split_path(struct api_call *call, struct bytes rest, struct path *pa
 {
     path->count = 0;
     while (rest.size && path->count < SEGMENTS_MAX) {
-        struct bytes segment = api_keep(call, bytes_take_word(&rest, '/'));
+        struct bytes segment = api_copy(call, bytes_take_word(&rest, '/'));
         if (!percent_decode(segment, (uint8_t *)segment.data, segment.size, &path->segments[path->count++]))
             return error_set(&call->request.err, ERROR_SYNTAX, "the path has a %% that begins no escape");
     }
@@ -72,7 +72,7 @@ static const struct api_route *find_route(struct api_call *call, const struct pa
     return NULL;
 }
 
-static void tell_methods(struct api_call *call, unsigned methods)
+static void reply_with_methods(struct api_call *call, unsigned methods)
 {
     struct buffer *list = &call->scratch;
     for (enum http_method method = 0; method < HTTP_METHOD_COUNT; method++)
@@ -86,7 +86,7 @@ static void tell_methods(struct api_call *call, unsigned methods)
 /* ---- Who may call ---- */
 
 /* Returns the reason to refuse, in RabbitMQ's words, or NULL. */
-static const char *check_audience(const struct api_call *call)
+static const char *check_access_level(const struct api_call *call)
 {
     static const struct {
         enum role role;
@@ -99,13 +99,13 @@ static const char *check_audience(const struct api_call *call)
         [FOR_ADMINISTRATOR] = {ROLE_ADMINISTRATOR, "Not administrator user"},
     };
     const struct view *view = &call->view;
-    enum audience audience = call->route->audience;
+    enum access_level access_level = call->route->access_level;
     struct bytes vhost = view->parts[PART_VHOST];
     if (!(view->roles & ROLE_MANAGEMENT))
         return "Not management user";
     bool shut_out = vhost.data && vhost_find(call->broker, vhost) &&
-                    !view_sees_vhost(view, vhost, audience == FOR_OBSERVER ? ROLE_MONITORING : ROLE_ADMINISTRATOR);
-    return shut_out || !(view->roles & needs[audience].role) ? needs[audience].refusal : NULL;
+                    !view_sees_vhost(view, vhost, access_level == FOR_OBSERVER ? ROLE_MONITORING : ROLE_ADMINISTRATOR);
+    return shut_out || !(view->roles & needs[access_level].role) ? needs[access_level].refusal : NULL;
 }
 
 /* A browser that has been given a login for the API adds it to requests that other sites make, too. Those carry their
@@ -185,7 +185,7 @@ static void run(struct api_call *call)
     } else if (!read_parts(call) || !read_histories(call) || !read_body(call)) {
         api_refuse(call);
     } else {
-        if (route->flags & ROUTE_VISITS)
+        if (route->flags & ROUTE_IN_VHOST)
             client_visit(&call->client, vhost);
         route->handle(call);
     }
@@ -196,8 +196,8 @@ static void run(struct api_call *call)
 static void admit(struct api_call *call)
 {
     call->view.roles = call->client.principal->is_operator ? ~0U : roles_of(call->client.principal);
-    call->view.user = api_keep(call, call->client.principal->name);
-    const char *refusal = check_audience(call);
+    call->view.user = api_copy(call, call->client.principal->name);
+    const char *refusal = check_access_level(call);
     if (!refusal) {
         run(call);
         return;
@@ -262,10 +262,10 @@ static void dispatch(struct mgmt *mgmt, struct http_request *http, bool trusted)
     }
     call->route = find_route(call, &path, &methods);
     if (!call->route && methods)
-        tell_methods(call, methods);
+        reply_with_methods(call, methods);
     else if (!call->route)
         api_reply_not_found(call);
-    else if (call->route->audience == FOR_ANYONE)
+    else if (call->route->access_level == FOR_ANYONE)
         run(call);
     else
         log_in(call, trusted);

@@ -129,7 +129,7 @@ static void on_accept_error(struct evconnlistener *listener, void *unused)
 }
 
 /* The store must not run out of descriptors. */
-static void regulate(struct timer *timer)
+static void update_accepting(struct timer *timer)
 {
     struct http_server *server = CONTAINER_OF(timer, struct http_server, resume);
     uint32_t count = server->connections.count;
@@ -322,7 +322,7 @@ static struct bufferevent *open_stream(struct event_base *base, struct tls *tls)
 static void limit_accepts(struct http_server *server)
 {
     if (++server->accepted < ACCEPTS_PER_TURN) {
-        regulate(&server->resume);
+        update_accepting(&server->resume);
         return;
     }
     server->accepted = 0;
@@ -541,7 +541,7 @@ struct http_server *http_open(struct reactor *reactor, int descriptor, struct ht
         .http = checked(evhttp_new(reactor->base)),
         .listener = checked(evconnlistener_new(reactor->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
                                                0, descriptor)),
-        .resume.fire = regulate,
+        .resume.fire = update_accepting,
     };
     list_init(&server->idle);
     list_add(&servers, &server->in_servers);

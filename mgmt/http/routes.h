@@ -6,7 +6,7 @@
 #include "mgmt/listing/listing.h"
 
 /* Where the path has a {vhost}, all but an administrator also need a permission there. */
-enum audience {
+enum access_level {
     FOR_ANYONE, /* With no login. */
     FOR_MANAGEMENT,
     FOR_OBSERVER, /* The same, but monitoring needs no permission. */
@@ -16,7 +16,7 @@ enum audience {
 };
 
 enum route_flag {
-    ROUTE_VISITS = 1 << 0,      /* The call's client enters the vhost, and so acts under the user's permissions. */
+    ROUTE_IN_VHOST = 1 << 0,    /* The call's client enters the vhost, and so acts under the user's permissions. */
     ROUTE_ANY_VHOST = 1 << 1,   /* The vhost need not exist. */
     ROUTE_RAW_BODY = 1 << 2,    /* The handler reads the body. */
     ROUTE_UNLOGGED = 1 << 3,    /* It is no GET, but no change for the log either. */
@@ -25,7 +25,7 @@ enum route_flag {
 
 struct api_route {
     enum http_method method;
-    enum audience audience;
+    enum access_level access_level;
     const char *path; /* After "/api/". */
     api_handler *handle;
     const struct collection *rows; /* For the handlers of rows.c. */

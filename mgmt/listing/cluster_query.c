@@ -20,25 +20,25 @@ enum query_frame_kind {
     FRAME_END,     /* u8 ending. */
 };
 
-enum ending { ENDING_WHOLE, ENDING_WITHHELD, ENDING_OVERLOADED };
+enum end_status { END_COMPLETE, END_WITHHELD, END_OVERLOADED };
 
 /* Their places are sent, so new ones go at the end. */
 static const struct query_subject {
     const struct collection *collection;
-    enum { OWN_ROWS, SHARED_FIGURES, SHARED_ROWS } spread;
+    enum { OWN_ROWS, SHARED_STATS, SHARED_ROWS } spread;
     void (*act)(const struct view *view, const struct row_key *key);
 } subjects[] = {
     {&connection_rows, OWN_ROWS, NULL},       {&closable_connection_rows, OWN_ROWS, connection_close_by_key},
     {&channel_rows, OWN_ROWS, NULL},          {&consumer_rows, OWN_ROWS, NULL},
-    {&queue_rows, SHARED_FIGURES, NULL},      {&exchange_rows, SHARED_FIGURES, NULL},
-    {&vhost_rows, SHARED_FIGURES, NULL},      {&overview_rows, SHARED_FIGURES, NULL},
+    {&queue_rows, SHARED_STATS, NULL},        {&exchange_rows, SHARED_STATS, NULL},
+    {&vhost_rows, SHARED_STATS, NULL},        {&overview_rows, SHARED_STATS, NULL},
     {&node_rows, SHARED_ROWS, NULL},          {&stream_connection_rows, OWN_ROWS, NULL},
     {&stream_publisher_rows, OWN_ROWS, NULL}, {&stream_consumer_rows, OWN_ROWS, NULL},
     {&tracking_rows, OWN_ROWS, NULL},
 };
 
 /* What the other nodes have sent for one key: JSON texts, each after its size as a u32. */
-struct foreign_row {
+struct remote_row {
     struct hash_link by_key;
     struct buffer texts;
 };
@@ -104,12 +104,12 @@ static void free_answer(struct node_answer *answer)
     free(answer);
 }
 
-static void send_end(const struct mgmt *mgmt, uint64_t node, uint64_t number, enum ending ending)
+static void send_end(const struct mgmt *mgmt, uint64_t node, uint64_t number, enum end_status end_status)
 {
     struct buffer *out = begin_frame(mgmt, node, FRAME_END, number);
     if (!out)
         return;
-    buffer_add_u8(out, (uint8_t)ending);
+    buffer_add_u8(out, (uint8_t)end_status);
     mesh_end(mesh_of(mgmt));
 }
 
@@ -117,8 +117,8 @@ static void send_row(struct node_answer *answer, const struct row_key *key)
 {
     const struct query_subject *subject = answer->subject;
     json_t *row = subject->collection->render(&answer->view, key);
-    if (row && subject->spread == SHARED_FIGURES)
-        stats_keep_figures(row);
+    if (row && subject->spread == SHARED_STATS)
+        stats_remove_shared(row);
     bool tells = row && (subject->spread == OWN_ROWS || !stats_are_blank(row));
     struct buffer *out = tells ? begin_frame(answer->view.mgmt, answer->node, FRAME_ROW, answer->number) : NULL;
     if (out) {
@@ -133,11 +133,11 @@ static void send_row(struct node_answer *answer, const struct row_key *key)
         subject->act(&answer->view, key);
 }
 
-static enum ending ending_of(const struct listing *listing)
+static enum end_status end_status_of(const struct listing *listing)
 {
     if (listing->overflowed)
-        return ENDING_OVERLOADED;
-    return listing->withheld ? ENDING_WITHHELD : ENDING_WHOLE;
+        return END_OVERLOADED;
+    return listing->withheld ? END_WITHHELD : END_COMPLETE;
 }
 
 static enum job_status continue_answer(struct job *job)
@@ -155,7 +155,7 @@ static enum job_status continue_answer(struct job *job)
     } else if (!answer->listing.overflowed && listing_take(&answer->listing, &key)) {
         send_row(answer, &key);
     } else {
-        send_end(mgmt, answer->node, answer->number, ending_of(&answer->listing));
+        send_end(mgmt, answer->node, answer->number, end_status_of(&answer->listing));
         free_answer(answer);
         return JOB_FREED;
     }
@@ -184,17 +184,17 @@ static size_t count_answers(const struct mgmt *mgmt)
 
 static bool take_question(struct mgmt *mgmt, uint64_t node, uint64_t number, struct scanner *in)
 {
-    uint8_t place = scan_u8(in);
-    if (place >= LENGTH(subjects) || count_answers(mgmt) == ANSWERS_MAX) {
+    uint8_t slot = scan_u8(in);
+    if (slot >= LENGTH(subjects) || count_answers(mgmt) == ANSWERS_MAX) {
         logger_limited(LOGGER_WARNING, "a listing on node %s is without this node's rows: %s",
                        node_name(mgmt->broker, node),
-                       place < LENGTH(subjects) ? "too many are under way" : "it is of an unknown kind");
-        send_end(mgmt, node, number, place < LENGTH(subjects) ? ENDING_OVERLOADED : ENDING_WHOLE);
+                       slot < LENGTH(subjects) ? "too many are under way" : "it is of an unknown kind");
+        send_end(mgmt, node, number, slot < LENGTH(subjects) ? END_OVERLOADED : END_COMPLETE);
         return true;
     }
     struct node_answer *answer = xmalloc(sizeof *answer);
     *answer = (struct node_answer){
-        .subject = &subjects[place],
+        .subject = &subjects[slot],
         .node = node,
         .number = number,
         .question = bytes_copy(in->rest),
@@ -217,13 +217,13 @@ static bool take_question(struct mgmt *mgmt, uint64_t node, uint64_t number, str
 
 /* ---- Asking ---- */
 
-static void stop_awaiting(struct cluster_query *query, size_t place, const char *fault)
+static void stop_awaiting(struct cluster_query *query, size_t slot, const char *fault)
 {
     struct broker *broker = query->mgmt->broker;
     if (fault)
         logger_limited(LOGGER_WARNING, "a listing lacks rows or figures of node %s: %s",
-                       node_name(broker, query->awaited.ids[place]), fault);
-    members_remove(&query->awaited, place);
+                       node_name(broker, query->awaited.ids[slot]), fault);
+    members_remove(&query->awaited, slot);
     if (query->awaited.count > 0)
         return;
     timer_cancel(broker_loop(broker), &query->timeout);
@@ -238,34 +238,34 @@ static void on_timeout(struct timer *timer)
 }
 
 /* The node is up, so an answer without its share would pass for the whole: a full queue would seem empty. */
-static void refuse(struct cluster_query *query, size_t place)
+static void refuse(struct cluster_query *query, size_t slot)
 {
     if (query->caller.request)
         error_format(&query->caller.request->err, ERROR_UNAVAILABLE, "too many long listings are under way");
-    stop_awaiting(query, place, NULL);
+    stop_awaiting(query, slot, NULL);
 }
 
-static void take_end(struct cluster_query *query, size_t place, enum ending ending)
+static void take_end(struct cluster_query *query, size_t slot, enum end_status end_status)
 {
-    query->withheld |= ending == ENDING_WITHHELD;
-    if (ending == ENDING_OVERLOADED) {
-        refuse(query, place);
+    query->withheld |= end_status == END_WITHHELD;
+    if (end_status == END_OVERLOADED) {
+        refuse(query, slot);
         return;
     }
-    members_put(&query->answered, query->awaited.ids[place], true);
-    stop_awaiting(query, place, NULL);
+    members_put(&query->answered, query->awaited.ids[slot], true);
+    stop_awaiting(query, slot, NULL);
 }
 
-static void take_row(struct cluster_query *query, size_t place, struct scanner *in)
+static void take_row(struct cluster_query *query, size_t slot, struct scanner *in)
 {
     struct bytes key = scan_long(in);
     if (query->mgmt->cluster_query_size > CLUSTER_QUERY_SIZE_MAX / 2)
         api_shed_stalled(query->mgmt);
     if (in->failed || query->mgmt->cluster_query_size > CLUSTER_QUERY_SIZE_MAX) {
-        refuse(query, place);
+        refuse(query, slot);
         return;
     }
-    struct foreign_row *row = HASH_FIND(&query->rows, key, struct foreign_row, by_key);
+    struct remote_row *row = HASH_FIND(&query->rows, key, struct remote_row, by_key);
     if (!row) {
         row = xcalloc(1, sizeof *row);
         hash_add(&query->rows, &row->by_key, bytes_copy(key));
@@ -281,21 +281,21 @@ struct cluster_query *cluster_query_start(const struct view *view, const struct 
                                           struct request *request)
 {
     struct mgmt *mgmt = view->mgmt;
-    size_t place = 0;
-    while (place < LENGTH(subjects) && subjects[place].collection != collection)
-        place++;
-    if (place == LENGTH(subjects) || list_empty(&mesh_of(mgmt)->peers))
+    size_t slot = 0;
+    while (slot < LENGTH(subjects) && subjects[slot].collection != collection)
+        slot++;
+    if (slot == LENGTH(subjects) || list_empty(&mesh_of(mgmt)->peers))
         return NULL;
     struct cluster_query *query = xmalloc(sizeof *query);
     *query = (struct cluster_query){
-        .mgmt = mgmt, .subject = &subjects[place], .number = ++mgmt->last_query_id, .timeout.fire = on_timeout};
+        .mgmt = mgmt, .subject = &subjects[slot], .number = ++mgmt->last_query_id, .timeout.fire = on_timeout};
     request_slot_put(&query->caller, request);
     list_add(&mgmt->cluster_queries, &query->in_mgmt);
     LIST_EACH (peer, &mesh_of(mgmt)->peers, struct peer, in_mesh) {
         if (query->awaited.count == MEMBERS_MAX)
             break;
         struct buffer *out = begin_frame(mgmt, peer->node.id, FRAME_ASK, query->number);
-        buffer_add_u8(out, (uint8_t)place);
+        buffer_add_u8(out, (uint8_t)slot);
         view_encode(view, out);
         mesh_end(mesh_of(mgmt));
         members_put(&query->awaited, peer->node.id, true);
@@ -308,7 +308,7 @@ void cluster_query_free(struct cluster_query *query)
 {
     if (!query)
         return;
-    HASH_EACH (row, &query->rows, struct foreign_row, by_key) {
+    HASH_EACH (row, &query->rows, struct remote_row, by_key) {
         struct bytes key = row->by_key.key;
         hash_remove(&query->rows, &row->by_key);
         bytes_free(key);
@@ -333,12 +333,12 @@ void cluster_query_offer(const struct cluster_query *query, struct listing *list
     if (!query || query->subject->spread != OWN_ROWS)
         return;
     listing->withheld |= query->withheld;
-    HASH_EACH (row, &query->rows, struct foreign_row, by_key) {
+    HASH_EACH (row, &query->rows, struct remote_row, by_key) {
         struct scanner in = scanner_of(row->by_key.key);
         struct row_key key;
         for (size_t i = 0; i < KEY_PARTS_MAX; i++)
             key.parts[i] = scan_long(&in);
-        listing_offer(&listing->walk, &key);
+        listing_offer(&listing->scan, &key);
     }
 }
 
@@ -348,7 +348,7 @@ json_t *cluster_query_complete(const struct cluster_query *query, const struct r
         return row;
     struct buffer encoded = {0};
     add_key(&encoded, key);
-    const struct foreign_row *found = HASH_FIND(&query->rows, buffer_bytes(&encoded), struct foreign_row, by_key);
+    const struct remote_row *found = HASH_FIND(&query->rows, buffer_bytes(&encoded), struct remote_row, by_key);
     buffer_free(&encoded);
     for (struct scanner in = scanner_of(found ? buffer_bytes(&found->texts) : BYTES("")); in.rest.size;) {
         struct bytes text = scan_long(&in);
@@ -359,23 +359,23 @@ json_t *cluster_query_complete(const struct cluster_query *query, const struct r
 
 /* ---- As a service of the mesh ---- */
 
-static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
+static enum mesh_result receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
 {
     struct mgmt *mgmt = CONTAINER_OF(service, struct mgmt, reports);
     uint8_t kind = scan_u8(in);
     uint64_t number = scan_varint(in);
     if (kind == FRAME_ASK)
-        return take_question(mgmt, peer->node.id, number, in) ? MESH_TAKEN : MESH_MALFORMED;
+        return take_question(mgmt, peer->node.id, number, in) ? MESH_HANDLED : MESH_MALFORMED;
     LIST_EACH (query, &mgmt->cluster_queries, struct cluster_query, in_mgmt) {
-        size_t place = members_find(&query->awaited, peer->node.id);
-        if (query->number != number || place == query->awaited.count)
+        size_t slot = members_find(&query->awaited, peer->node.id);
+        if (query->number != number || slot == query->awaited.count)
             continue;
         if (kind == FRAME_ROW)
-            take_row(query, place, in);
+            take_row(query, slot, in);
         else
-            take_end(query, place, scan_u8(in));
+            take_end(query, slot, scan_u8(in));
     }
-    return kind == FRAME_ROW || kind == FRAME_END ? MESH_TAKEN : MESH_MALFORMED;
+    return kind == FRAME_ROW || kind == FRAME_END ? MESH_HANDLED : MESH_MALFORMED;
 }
 
 static void on_peer(struct mesh_service *service, const struct peer *peer, bool up)

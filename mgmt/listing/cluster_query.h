@@ -17,10 +17,10 @@ void cluster_query_service_close(struct mgmt *mgmt);
 struct cluster_query *cluster_query_start(const struct view *view, const struct collection *collection,
                                           struct request *request);
 /* Takes NULL too, as do the rest. */
-void cluster_query_free(struct cluster_query *cluster_query);
+void cluster_query_free(struct cluster_query *query);
 /* Whether that node has sent all that it has. */
-bool cluster_query_has_answer(const struct cluster_query *cluster_query, uint64_t node);
+bool cluster_query_has_answer(const struct cluster_query *query, uint64_t node);
 /* Offers the keys of the rows that only other nodes have. */
-void cluster_query_offer(const struct cluster_query *cluster_query, struct listing *listing);
+void cluster_query_offer(const struct cluster_query *query, struct listing *listing);
 /* Takes over this node's row, which may be NULL, and gives that of the whole cluster. */
-json_t *cluster_query_complete(const struct cluster_query *cluster_query, const struct row_key *key, json_t *row);
+json_t *cluster_query_complete(const struct cluster_query *query, const struct row_key *key, json_t *row);

@@ -31,9 +31,9 @@ static void add_part(struct buffer *out, struct bytes part)
 
 /* ---- The heap ---- */
 
-static struct listed **slot(const struct listing *listing, size_t place)
+static struct listed **slot(const struct listing *listing, size_t index)
 {
-    return ring_at(&listing->heap, place);
+    return ring_at(&listing->heap, index);
 }
 
 static bool precedes(const struct listing *listing, const struct listed *left, const struct listed *right)
@@ -44,26 +44,26 @@ static bool precedes(const struct listing *listing, const struct listed *left, c
     return listing->filter.reverse ? order > 0 : order < 0;
 }
 
-/* Finds the place of `entry`, starting from the hole at `place`. */
-static void rise(struct listing *listing, size_t place, struct listed *entry)
+/* Finds the place of `entry`, starting from the hole at `index`. */
+static void rise(struct listing *listing, size_t index, struct listed *entry)
 {
-    for (; place > 0 && precedes(listing, entry, *slot(listing, (place - 1) / 2)); place = (place - 1) / 2)
-        *slot(listing, place) = *slot(listing, (place - 1) / 2);
-    *slot(listing, place) = entry;
+    for (; index > 0 && precedes(listing, entry, *slot(listing, (index - 1) / 2)); index = (index - 1) / 2)
+        *slot(listing, index) = *slot(listing, (index - 1) / 2);
+    *slot(listing, index) = entry;
 }
 
 /* The hole sinks to the bottom, where the last entry most likely belongs, for one comparison a level. */
 static struct listed *pop(struct listing *listing)
 {
     struct listed *first = *slot(listing, 0), *last = *slot(listing, --listing->heap.count);
-    size_t place = 0, count = listing->heap.count;
-    for (size_t child; (child = 2 * place + 1) < count; place = child) {
+    size_t index = 0, count = listing->heap.count;
+    for (size_t child; (child = 2 * index + 1) < count; index = child) {
         if (child + 1 < count && precedes(listing, *slot(listing, child + 1), *slot(listing, child)))
             child++;
-        *slot(listing, place) = *slot(listing, child);
+        *slot(listing, index) = *slot(listing, child);
     }
     if (count > 0)
-        rise(listing, place, last);
+        rise(listing, index, last);
     return first;
 }
 
@@ -103,7 +103,7 @@ static void add_sort_value(struct buffer *out, const json_t *value)
 
 static void account(struct listing *listing, size_t size)
 {
-    listing->walk.view->mgmt->listed_size += size - listing->size;
+    listing->scan.view->mgmt->listed_size += size - listing->size;
     listing->size = size;
 }
 
@@ -124,22 +124,22 @@ static struct listed *allocate(struct listing *listing, size_t size)
 json_t *listing_render(const struct listing *listing, const struct row_key *key)
 {
     const struct collection *collection = listing->collection;
-    json_t *row = cluster_query_complete(listing->cluster_query, key, collection->render(listing->walk.view, key));
+    json_t *row = cluster_query_complete(listing->cluster_query, key, collection->render(listing->scan.view, key));
     if (row && collection->complete)
         collection->complete(row, listing, key);
     return row;
 }
 
-void listing_offer(struct walk *walk, const struct row_key *key)
+void listing_offer(struct table_scan *scan, const struct row_key *key)
 {
     enum { ENTRY_OVERHEAD = 32 };
-    struct listing *listing = CONTAINER_OF(walk, struct listing, walk);
+    struct listing *listing = CONTAINER_OF(scan, struct listing, scan);
     const struct listing_filter *filter = &listing->filter;
     struct bytes name = key->parts[listing->collection->name_part];
     listing->offered++;
     if (filter->pattern ? !pattern_matches(filter->pattern, name) : !contains(name, filter->name))
         return;
-    listing->overflowed |= walk->view->mgmt->listed_size > LISTED_SIZE_MAX;
+    listing->overflowed |= scan->view->mgmt->listed_size > LISTED_SIZE_MAX;
     if (listing->overflowed)
         return;
     struct buffer *data = &listing->scratch;
@@ -157,14 +157,14 @@ void listing_offer(struct walk *walk, const struct row_key *key)
     rise(listing, listing->heap.count - 1, entry);
 }
 
-void listing_offer_by_name(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+void listing_offer_by_name(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    listing_offer(walk, ROW_KEY(vhost->name, item->key));
+    listing_offer(scan, ROW_KEY(vhost->name, item->key));
 }
 
-void listing_withhold(struct walk *walk)
+void listing_withhold(struct table_scan *scan)
 {
-    CONTAINER_OF(walk, struct listing, walk)->withheld = true;
+    CONTAINER_OF(scan, struct listing, scan)->withheld = true;
 }
 
 void listing_open(struct listing *listing, const struct view *view, const struct collection *collection,
@@ -172,15 +172,15 @@ void listing_open(struct listing *listing, const struct view *view, const struct
 {
     *listing = (struct listing){
         .collection = collection, .filter = filter, .heap = RING_OF(struct listed *), .blocks = RING_OF(struct buffer)};
-    walk_begin(&listing->walk, view, collection->sources);
+    table_scan_begin(&listing->scan, view, collection->sources);
 }
 
 bool listing_gather(struct listing *listing)
 {
-    struct mgmt *mgmt = listing->walk.view->mgmt;
+    struct mgmt *mgmt = listing->scan.view->mgmt;
     if (mgmt->listed_size > LISTED_SIZE_MAX / 2)
         api_shed_stalled(mgmt);
-    return !listing->overflowed && walk_step(&listing->walk);
+    return !listing->overflowed && table_scan_step(&listing->scan);
 }
 
 bool listing_take(struct listing *listing, struct row_key *key)
@@ -207,6 +207,6 @@ void listing_close(struct listing *listing)
     account(listing, 0);
     ring_free(&listing->heap);
     buffer_free(&listing->scratch);
-    walk_end(&listing->walk);
+    table_scan_end(&listing->scan);
     listing->collection = NULL;
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "mgmt/http/document.h"
-#include "mgmt/listing/walk.h"
+#include "mgmt/listing/table_scan.h"
 
 enum { KEY_PARTS_MAX = 6 };
 
@@ -37,7 +37,7 @@ struct listing_filter {
 };
 
 struct listing {
-    struct walk walk;
+    struct table_scan scan;
     const struct collection *collection;
     const struct cluster_query *cluster_query; /* Borrowed, and NULL on a node that stands alone. */
     struct listing_filter filter;
@@ -68,6 +68,6 @@ static inline size_t listing_count(const struct listing *listing)
 }
 
 /* These are for sources. The first serves a table of a vhost, with the keys (vhost, name). */
-void listing_offer_by_name(struct walk *walk, struct vhost *vhost, struct hash_link *item);
-void listing_offer(struct walk *walk, const struct row_key *key);
-void listing_withhold(struct walk *walk);
+void listing_offer_by_name(struct table_scan *scan, struct vhost *vhost, struct hash_link *item);
+void listing_offer(struct table_scan *scan, const struct row_key *key);
+void listing_withhold(struct table_scan *scan);

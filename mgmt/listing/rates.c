@@ -10,7 +10,7 @@ uint64_t rates_total(struct metered metered, unsigned counters)
     return total;
 }
 
-static double recall(const struct view *view, struct metered metered, unsigned counters, uint32_t age)
+static double total_at_age(const struct view *view, struct metered metered, unsigned counters, uint32_t age)
 {
     uint64_t total = 0;
     for (size_t i = 0; i < metered.count; i++)
@@ -24,9 +24,9 @@ static void add_samples(json_t *details, const struct view *view, struct metered
 {
     json_t *samples = json_array();
     uint64_t now = meters_sample_time(broker_meters(view_broker(view)));
-    double latest = recall(view, metered, counters, 0), value = latest, sum = 0;
+    double latest = total_at_age(view, metered, counters, 0), value = latest, sum = 0;
     for (uint32_t age = 0; age <= range.age; age += range.step) {
-        value = recall(view, metered, counters, age);
+        value = total_at_age(view, metered, counters, age);
         sum += value;
         json_array_append_new(samples, json_pack("{sI sI}", "sample", (json_int_t)value, "timestamp",
                                                  (json_int_t)(now - age * UINT64_C(1000))));
@@ -43,7 +43,7 @@ void rates_add(json_t *row, const struct view *view, struct metered metered, con
     document_set_count(row, name, rates_total(metered, counters));
     if (view->without_rates)
         return;
-    double gain = recall(view, metered, counters, 0) - recall(view, metered, counters, METER_INTERVAL);
+    double gain = total_at_age(view, metered, counters, 0) - total_at_age(view, metered, counters, METER_INTERVAL);
     json_t *details = json_object();
     json_object_set_new_nocheck(details, "rate", json_real(gain / METER_INTERVAL));
     if (view->histories[kind].age)

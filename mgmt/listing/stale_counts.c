@@ -60,13 +60,13 @@ static bool is_unserved(struct broker *broker, const struct declared_queue *queu
 
 static bool lacks_share_of(const struct listing *listing, uint64_t node)
 {
-    return node != nodes_own_id(view_broker(listing->walk.view)) &&
+    return node != nodes_own_id(view_broker(listing->scan.view)) &&
            !cluster_query_has_answer(listing->cluster_query, node);
 }
 
 static bool lacks_counts(const struct listing *listing, const struct declared_queue *queue)
 {
-    struct broker *broker = view_broker(listing->walk.view);
+    struct broker *broker = view_broker(listing->scan.view);
     return is_unserved(broker, queue) || lacks_share_of(listing, queue_serving_node(broker, queue));
 }
 
@@ -185,7 +185,7 @@ void stale_mark_totals(json_t *totals, const struct view *view, const struct vho
 
 void stale_complete_totals(json_t *totals, const struct listing *listing, const struct vhost *vhost)
 {
-    struct uncounted found = find_uncounted(listing->walk.view, vhost, listing);
+    struct uncounted found = find_uncounted(listing->scan.view, vhost, listing);
     if (!found.exists && !is_marked(totals))
         return;
     document_set_flag(totals, "stale", true);

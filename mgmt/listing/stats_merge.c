@@ -1,7 +1,7 @@
 #include "mgmt/listing/stats_merge.h"
 
 /* How the names of the members begin. */
-static const char *const figures[] = {
+static const char *const stat_prefixes[] = {
     "message",
     "consumer",
     "recv_oct",
@@ -21,21 +21,21 @@ static const char *const figures[] = {
     "stale",
 };
 
-static bool is_figure(const char *name)
+static bool is_stat(const char *name)
 {
-    for (size_t i = 0; i < LENGTH(figures); i++)
-        if (bytes_start_with(bytes_of(name), bytes_of(figures[i])))
+    for (size_t i = 0; i < LENGTH(stat_prefixes); i++)
+        if (bytes_start_with(bytes_of(name), bytes_of(stat_prefixes[i])))
             return true;
     return false;
 }
 
-void stats_keep_figures(json_t *row)
+void stats_remove_shared(json_t *row)
 {
     const char *name;
     json_t *value;
     void *next;
     json_object_foreach_safe (row, next, name, value) {
-        if (!is_figure(name))
+        if (!is_stat(name))
             json_object_del(row, name);
     }
     json_object_del(json_object_get(row, "object_totals"), "queues");

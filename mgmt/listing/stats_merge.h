@@ -4,7 +4,7 @@
 #include "mgmt/http/document.h"
 
 /* Removes the members that are the same on every node. */
-void stats_keep_figures(json_t *row);
+void stats_remove_shared(json_t *row);
 /* Whether adding it would change nothing. */
 bool stats_are_blank(const json_t *value);
 /* Numbers and samples add up, lists are joined, and what `sum` lacks is taken. It takes over both; either may be NULL.

@@ -190,7 +190,7 @@ static void add_deduplication(const struct exposition *own, struct broker *broke
                           broker_cluster(broker)->keys.count);
     exposition_add_single(own, "deduplication_keys_forgotten_total", "",
                           "Keys that a bound on memory removed before their window ended",
-                          broker_cluster(broker)->keys.forgotten);
+                          broker_cluster(broker)->keys.evicted);
 }
 
 static void add_histogram(const struct exposition *to, const char *name, const char *help,

@@ -8,40 +8,40 @@
 #include "streams/stream.h"
 
 /* What an object has beside its counters. */
-enum figure {
-    FIGURE_ONE = COUNTER_COUNT,
-    FIGURE_CONSUMERS,
-    FIGURE_READY_SIZE,
-    FIGURE_UNCONFIRMED,
-    FIGURE_UNCOMMITTED,
-    FIGURE_UNCOMMITTED_ACKS,
-    FIGURE_PREFETCH,
-    FIGURE_SHARED_PREFETCH,
-    FIGURE_CHANNELS,
-    FIGURE_DROPPED,
-    FIGURE_DUPLICATES,
-    FIGURE_WAITING,
-    FIGURE_BLOCKED,
-    FIGURE_PAUSED_GROUPS,
-    FIGURE_SKIPPED,
-    FIGURE_GROUP_LAG,
-    FIGURE_COUNT,
+enum object_stat {
+    STAT_ONE = COUNTER_COUNT,
+    STAT_CONSUMERS,
+    STAT_READY_SIZE,
+    STAT_UNCONFIRMED,
+    STAT_UNCOMMITTED,
+    STAT_UNCOMMITTED_ACKS,
+    STAT_PREFETCH,
+    STAT_SHARED_PREFETCH,
+    STAT_CHANNELS,
+    STAT_DROPPED,
+    STAT_DUPLICATES,
+    STAT_WAITING,
+    STAT_BLOCKED,
+    STAT_PAUSED_GROUPS,
+    STAT_SKIPPED,
+    STAT_GROUP_LAG,
+    STAT_COUNT,
 };
 
-static_assert(FIGURE_COUNT <= 32, "a metric names its figures by the bits of an unsigned");
+static_assert(STAT_COUNT <= 32, "a metric names its figures by the bits of an unsigned");
 
 enum metric_subject { QUEUE, EXCHANGE, CONNECTION, CHANNEL, SUBJECT_COUNT };
 
-struct figures {
-    uint64_t values[FIGURE_COUNT];
+struct object_stats {
+    uint64_t values[STAT_COUNT];
 };
 
 #define OF(name) COUNTERS(COUNT_##name)
-#define HAS(name) COUNTERS(FIGURE_##name)
+#define HAS(name) COUNTERS(STAT_##name)
 
 static const struct metric {
     enum metric_subject subject;
-    unsigned figures;
+    unsigned stats;
     const char *name, *families, *help;
 } metrics[] = {
     {QUEUE, COUNTERS_HELD, "queue_messages", "queue_coarse_metrics", "Messages ready or unacknowledged"},
@@ -104,39 +104,39 @@ struct scrape {
     bool per_object;
     struct buffer families, labels;
     struct ring vhosts, queues; /* Of struct bytes: the names that were asked for, if any. */
-    struct walk walk;
-    struct figures sums[SUBJECT_COUNT];
+    struct table_scan scan;
+    struct object_stats sums[SUBJECT_COUNT];
     const struct metric *metric; /* Whose samples the walk writes; NULL while it adds up. */
 };
 
 /* ---- Objects ---- */
 
-static struct scrape *scrape_of(struct walk *walk)
+static struct scrape *scrape_of(struct table_scan *scan)
 {
-    return CONTAINER_OF(walk, struct scrape, walk);
+    return CONTAINER_OF(scan, struct scrape, scan);
 }
 
-static struct figures figures_of(const struct meter *meter)
+static struct object_stats stats_of(const struct meter *meter)
 {
-    struct figures figures = {.values[FIGURE_ONE] = 1};
+    struct object_stats stats = {.values[STAT_ONE] = 1};
     if (meter)
-        memcpy(figures.values, meter->counts, sizeof meter->counts);
-    return figures;
+        memcpy(stats.values, meter->counts, sizeof meter->counts);
+    return stats;
 }
 
 /* Returns whether it is to be written, with the labels that the caller adds. */
-static bool take(struct scrape *scrape, enum metric_subject subject, const struct figures *figures)
+static bool take(struct scrape *scrape, enum metric_subject subject, const struct object_stats *stats)
 {
-    for (size_t i = 0; !scrape->metric && i < FIGURE_COUNT; i++)
-        scrape->sums[subject].values[i] += figures->values[i];
+    for (size_t i = 0; !scrape->metric && i < STAT_COUNT; i++)
+        scrape->sums[subject].values[i] += stats->values[i];
     scrape->labels.size = 0;
     return scrape->metric != NULL;
 }
 
-static void write_sample(struct scrape *scrape, const struct figures *figures)
+static void write_sample(struct scrape *scrape, const struct object_stats *stats)
 {
     exposition_add_sample(&scrape->to, scrape->metric->name, buffer_bytes(&scrape->labels),
-                          counts_sum(figures->values, scrape->metric->figures));
+                          counts_sum(stats->values, scrape->metric->stats));
 }
 
 static bool is_asked_for(const struct ring *names, struct bytes name)
@@ -148,13 +148,13 @@ static bool is_asked_for(const struct ring *names, struct bytes name)
 }
 
 static void take_named(struct scrape *scrape, enum metric_subject subject, struct bytes vhost, struct bytes name,
-                       const struct figures *figures)
+                       const struct object_stats *stats)
 {
-    if (!is_asked_for(&scrape->vhosts, vhost) || !take(scrape, subject, figures))
+    if (!is_asked_for(&scrape->vhosts, vhost) || !take(scrape, subject, stats))
         return;
     exposition_add_label(&scrape->labels, "vhost", vhost);
     exposition_add_label(&scrape->labels, subject == QUEUE ? "queue" : "exchange", name);
-    write_sample(scrape, figures);
+    write_sample(scrape, stats);
 }
 
 static uint64_t count_dropped(const struct loss_counts *losses)
@@ -168,83 +168,83 @@ static bool is_unknown_here(const struct metric *metric, const struct declared_q
 {
     const unsigned levels = COUNTERS_HELD | HAS(CONSUMERS) | HAS(READY_SIZE) | HAS(WAITING) | HAS(BLOCKED) |
                             HAS(PAUSED_GROUPS) | HAS(GROUP_LAG);
-    return metric && (metric->figures & levels) && !(declared_queue_is_served_here(queue) && queue->local->replica);
+    return metric && (metric->stats & levels) && !(declared_queue_is_served_here(queue) && queue->local->replica);
 }
 
-static void visit_queue(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void visit_queue(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     const struct declared_queue *queue = CONTAINER_OF(item, struct declared_queue, by_name);
-    if (!queue->handle || !is_asked_for(&scrape_of(walk)->queues, item->key) ||
-        is_unknown_here(scrape_of(walk)->metric, queue))
+    if (!queue->handle || !is_asked_for(&scrape_of(scan)->queues, item->key) ||
+        is_unknown_here(scrape_of(scan)->metric, queue))
         return;
-    struct figures figures = figures_of(queue->meter);
+    struct object_stats stats = stats_of(queue->meter);
     struct queue_counts counts = declared_queue_own_counts(queue);
-    figures.values[COUNT_READY] = counts.ready;
-    figures.values[COUNT_UNACKED] = counts.unacked;
-    figures.values[FIGURE_CONSUMERS] = counts.consumers;
-    figures.values[FIGURE_READY_SIZE] = counts.ready_size;
-    figures.values[FIGURE_WAITING] = counts.waiting;
-    figures.values[FIGURE_BLOCKED] = counts.blocked;
-    figures.values[FIGURE_PAUSED_GROUPS] = counts.paused_groups;
+    stats.values[COUNT_READY] = counts.ready;
+    stats.values[COUNT_UNACKED] = counts.unacked;
+    stats.values[STAT_CONSUMERS] = counts.consumers;
+    stats.values[STAT_READY_SIZE] = counts.ready_size;
+    stats.values[STAT_WAITING] = counts.waiting;
+    stats.values[STAT_BLOCKED] = counts.blocked;
+    stats.values[STAT_PAUSED_GROUPS] = counts.paused_groups;
     const struct loss_counts *losses = queue->local ? queue->local->losses : NULL;
-    figures.values[FIGURE_DROPPED] = count_dropped(losses);
-    figures.values[FIGURE_DUPLICATES] = losses ? losses->duplicates : 0;
-    figures.values[FIGURE_SKIPPED] = losses ? losses->skipped : 0;
-    const struct metric *metric = scrape_of(walk)->metric;
-    if (declared_queue_is_served_here(queue) && (!metric || metric->figures == HAS(GROUP_LAG)))
-        figures.values[FIGURE_GROUP_LAG] = stream_group_lag(queue->local);
-    take_named(scrape_of(walk), QUEUE, vhost->name, item->key, &figures);
+    stats.values[STAT_DROPPED] = count_dropped(losses);
+    stats.values[STAT_DUPLICATES] = losses ? losses->duplicates : 0;
+    stats.values[STAT_SKIPPED] = losses ? losses->skipped : 0;
+    const struct metric *metric = scrape_of(scan)->metric;
+    if (declared_queue_is_served_here(queue) && (!metric || metric->stats == HAS(GROUP_LAG)))
+        stats.values[STAT_GROUP_LAG] = stream_group_lag(queue->local);
+    take_named(scrape_of(scan), QUEUE, vhost->name, item->key, &stats);
 }
 
-static void visit_exchange(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void visit_exchange(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     const struct exchange *exchange = CONTAINER_OF(item, struct exchange, by_name);
-    if (exchange->delayed_store && is_unknown_here(scrape_of(walk)->metric, delayed_store_of(exchange)))
+    if (exchange->delayed_store && is_unknown_here(scrape_of(scan)->metric, delayed_store_of(exchange)))
         return;
-    struct figures figures = figures_of(exchange->meter);
+    struct object_stats stats = stats_of(exchange->meter);
     if (exchange->delayed_store)
-        figures.values[FIGURE_WAITING] = declared_queue_own_counts(delayed_store_of(exchange)).waiting;
-    take_named(scrape_of(walk), EXCHANGE, vhost->name, item->key, &figures);
+        stats.values[STAT_WAITING] = declared_queue_own_counts(delayed_store_of(exchange)).waiting;
+    take_named(scrape_of(scan), EXCHANGE, vhost->name, item->key, &stats);
 }
 
 /* RabbitMQ calls the label "channel" for a connection too. */
 static void take_client(struct scrape *scrape, const struct client *client, uint16_t channel,
-                        const struct figures *figures)
+                        const struct object_stats *stats)
 {
-    if (!is_asked_for(&scrape->vhosts, client->vhost->name) || !take(scrape, channel ? CHANNEL : CONNECTION, figures))
+    if (!is_asked_for(&scrape->vhosts, client->vhost->name) || !take(scrape, channel ? CHANNEL : CONNECTION, stats))
         return;
     exposition_add_label(&scrape->labels, "channel", bytes_of(client_pid(client, channel).text));
-    write_sample(scrape, figures);
+    write_sample(scrape, stats);
 }
 
-static void visit_connection(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void visit_connection(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     const struct client *client = CONTAINER_OF(item, struct client, by_id);
     if (!client_is_connection(client))
         return;
     struct connection_report report;
     client->reporter->connection(client, &report);
-    struct figures figures = figures_of(NULL);
-    figures.values[COUNT_BYTES_RECEIVED] = report.link->bytes_received;
-    figures.values[COUNT_BYTES_SENT] = report.link->bytes_sent;
-    figures.values[FIGURE_CHANNELS] = report.channel_count;
-    take_client(scrape_of(walk), client, 0, &figures);
+    struct object_stats stats = stats_of(NULL);
+    stats.values[COUNT_BYTES_RECEIVED] = report.link->bytes_received;
+    stats.values[COUNT_BYTES_SENT] = report.link->bytes_sent;
+    stats.values[STAT_CHANNELS] = report.channel_count;
+    take_client(scrape_of(scan), client, 0, &stats);
 }
 
-static void visit_channels(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void visit_channels(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     const struct client *client = CONTAINER_OF(item, struct client, by_id);
     struct channel_report report = {0};
     while (client_has_channels(client) && client->reporter->channel(client, report.number + 1U, &report)) {
-        struct figures figures = figures_of(report.meter);
-        figures.values[COUNT_UNACKED] = report.unacked;
-        figures.values[FIGURE_CONSUMERS] = report.consumer_count;
-        figures.values[FIGURE_UNCONFIRMED] = report.unconfirmed;
-        figures.values[FIGURE_UNCOMMITTED] = report.uncommitted;
-        figures.values[FIGURE_UNCOMMITTED_ACKS] = report.uncommitted_acks;
-        figures.values[FIGURE_PREFETCH] = report.prefetch;
-        figures.values[FIGURE_SHARED_PREFETCH] = report.shared_prefetch;
-        take_client(scrape_of(walk), client, report.number, &figures);
+        struct object_stats stats = stats_of(report.meter);
+        stats.values[COUNT_UNACKED] = report.unacked;
+        stats.values[STAT_CONSUMERS] = report.consumer_count;
+        stats.values[STAT_UNCONFIRMED] = report.unconfirmed;
+        stats.values[STAT_UNCOMMITTED] = report.uncommitted;
+        stats.values[STAT_UNCOMMITTED_ACKS] = report.uncommitted_acks;
+        stats.values[STAT_PREFETCH] = report.prefetch;
+        stats.values[STAT_SHARED_PREFETCH] = report.shared_prefetch;
+        take_client(scrape_of(scan), client, report.number, &stats);
     }
 }
 
@@ -273,7 +273,7 @@ static struct scrape *state_of(const struct api_call *call)
 static enum job_status write_objects(struct api_call *call)
 {
     struct scrape *scrape = state_of(call);
-    if (scrape->metric && walk_step(&scrape->walk))
+    if (scrape->metric && table_scan_step(&scrape->scan))
         return JOB_AGAIN;
     const struct metric *metric = scrape->metric ? scrape->metric + 1 : metrics;
     while (metric < metrics + LENGTH(metrics) &&
@@ -282,8 +282,8 @@ static enum job_status write_objects(struct api_call *call)
     if (metric == metrics + LENGTH(metrics))
         return api_end_output(call);
     scrape->metric = metric;
-    walk_end(&scrape->walk);
-    walk_begin(&scrape->walk, &call->view, sources[metric->subject]);
+    table_scan_end(&scrape->scan);
+    table_scan_begin(&scrape->scan, &call->view, sources[metric->subject]);
     return JOB_AGAIN;
 }
 
@@ -296,12 +296,12 @@ static void write_sums(struct scrape *scrape, struct broker *broker)
         for (enum queue_type type = 0; type < QUEUE_TYPE_COUNT; type++)
             scrape->sums[QUEUE].values[counter] += broker_meters(broker)->by_queue_type[type][counter];
     }
-    scrape->sums[QUEUE].values[FIGURE_DROPPED] = count_dropped(&broker_queue_host(broker)->losses);
-    scrape->sums[QUEUE].values[FIGURE_DUPLICATES] = broker_queue_host(broker)->losses.duplicates;
-    scrape->sums[QUEUE].values[FIGURE_SKIPPED] = broker_queue_host(broker)->losses.skipped;
+    scrape->sums[QUEUE].values[STAT_DROPPED] = count_dropped(&broker_queue_host(broker)->losses);
+    scrape->sums[QUEUE].values[STAT_DUPLICATES] = broker_queue_host(broker)->losses.duplicates;
+    scrape->sums[QUEUE].values[STAT_SKIPPED] = broker_queue_host(broker)->losses.skipped;
     for (const struct metric *metric = metrics; metric < metrics + LENGTH(metrics); metric++)
         exposition_add_single(&scrape->to, metric->name, metric->families, metric->help,
-                              counts_sum(scrape->sums[metric->subject].values, metric->figures));
+                              counts_sum(scrape->sums[metric->subject].values, metric->stats));
 }
 
 static void write_lags(struct scrape *scrape, const struct ring *lags)
@@ -344,13 +344,13 @@ static enum job_status add_up(struct api_call *call)
 {
     struct scrape *scrape = state_of(call);
     const struct exposition *to = &scrape->to;
-    if (!to->families.data && walk_step(&scrape->walk))
+    if (!to->families.data && table_scan_step(&scrape->scan))
         return JOB_AGAIN;
     exposition_add_node(to, call->view.mgmt, scrape->endpoint);
-    exposition_add_single(to, "queues", "", "Queues", scrape->sums[QUEUE].values[FIGURE_ONE]);
-    exposition_add_single(to, "connections", "", "Connections", scrape->sums[CONNECTION].values[FIGURE_ONE]);
-    exposition_add_single(to, "channels", "", "Channels", scrape->sums[CHANNEL].values[FIGURE_ONE]);
-    uint64_t consumers = scrape->sums[CHANNEL].values[FIGURE_CONSUMERS] + write_stream_clients(scrape, call->broker);
+    exposition_add_single(to, "queues", "", "Queues", scrape->sums[QUEUE].values[STAT_ONE]);
+    exposition_add_single(to, "connections", "", "Connections", scrape->sums[CONNECTION].values[STAT_ONE]);
+    exposition_add_single(to, "channels", "", "Channels", scrape->sums[CHANNEL].values[STAT_ONE]);
+    uint64_t consumers = scrape->sums[CHANNEL].values[STAT_CONSUMERS] + write_stream_clients(scrape, call->broker);
     exposition_add_single(to, "consumers", "", "Consumers", consumers);
     if (!scrape->per_object)
         write_sums(scrape, call->broker);
@@ -361,7 +361,7 @@ static enum job_status add_up(struct api_call *call)
 static void destroy(struct api_state *base)
 {
     struct scrape *scrape = CONTAINER_OF(base, struct scrape, state);
-    walk_end(&scrape->walk);
+    table_scan_end(&scrape->scan);
     buffer_free(&scrape->families);
     buffer_free(&scrape->labels);
     ring_free(&scrape->vhosts);
@@ -418,6 +418,6 @@ void mgmt_handle_metrics(void *context, struct http_request *request)
     call->content_type = "text/plain; version=0.0.4; charset=utf-8";
     /* As in RabbitMQ there is no login, and every vhost shows. */
     call->view.roles = ROLE_ADMINISTRATOR;
-    walk_begin(&scrape->walk, &call->view, sources_to_add_up);
+    table_scan_begin(&scrape->scan, &call->view, sources_to_add_up);
     api_produce(call);
 }

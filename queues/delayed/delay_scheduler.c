@@ -279,7 +279,7 @@ static bool send_next(struct delay_scheduler *scheduler)
         return true;
     }
     struct queue_host *host = scheduler->queue->host;
-    struct message *message = delay_mark_over(next->message);
+    struct message *message = delay_mark_elapsed(next->message);
     const struct ring *targets = host->route_delayed(host, scheduler->queue, message);
     bool is_sent = targets && publish(scheduler, next->when, message, targets);
     if (is_sent) {

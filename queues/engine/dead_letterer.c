@@ -233,7 +233,7 @@ static void attempt(struct dead_letterer *self, struct letter *letter)
         return;
     struct message *message = death_record(letter->item.message, &death);
     if (!is_at_least_once(self))
-        message->flags |= MESSAGE_LAST_CHANCE;
+        message->flags |= MESSAGE_AT_MOST_ONCE;
     const struct ring *targets = queue->host->route(queue->host, queue, message);
     if (targets)
         publish(self, letter, message, targets);

@@ -45,7 +45,7 @@ bool limits_admit(struct engine *engine, const struct message *message)
     /* What a consumer is waiting for has only to commit, and does not count. */
     if (limits->full || list_empty(&engine->turn))
         update_full(engine);
-    return !limits->full || (message->flags & MESSAGE_LAST_CHANCE);
+    return !limits->full || (message->flags & MESSAGE_AT_MOST_ONCE);
 }
 
 /* ---- Time ---- */

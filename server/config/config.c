@@ -155,8 +155,8 @@ void config_init(struct config *config)
     *config = (struct config){
         .cluster = {.peers = RING_OF(char *), .stream_locator = -1},
         .mechanisms = 1 << MECHANISM_PLAIN | 1 << MECHANISM_AMQPLAIN,
-        .api = {.usual_port = 15672, .port = -1, .tls_port = -1},
-        .metrics = {.usual_port = 15692, .port = -1, .tls_port = -1},
+        .api = {.default_port = 15672, .port = -1, .tls_port = -1},
+        .metrics = {.default_port = 15692, .port = -1, .tls_port = -1},
         .disk_low_share = -1,
         .memory_high_bytes = -1,
         .memory_total_override = -1,
@@ -281,12 +281,12 @@ static void narrow_default_ports(struct config *config, const struct config_file
     if (config->stream.has_default_listeners)
         config->stream.tcp_listeners = default_listeners(amqp, STREAM_PORT);
     if (!file_sets(file, BYTES("management.tcp.ip")) && !file_sets(file, BYTES("management.listener.ip")))
-        config->api.defaults = default_listeners(amqp, config->api.usual_port);
+        config->api.defaults = default_listeners(amqp, config->api.default_port);
     if (!file_sets(file, BYTES("prometheus.tcp.ip")))
-        config->metrics.defaults = default_listeners(amqp, config->metrics.usual_port);
+        config->metrics.defaults = default_listeners(amqp, config->metrics.default_port);
 }
 
-static void settle_interplay(struct config *config, const struct config_file *file)
+static void resolve_dependent_options(struct config *config, const struct config_file *file)
 {
     /* The default is absolute, and would otherwise win over the file's share. */
     if (file_sets(file, BYTES("disk_free_limit.relative")) && !file_sets(file, BYTES("disk_free_limit.absolute")))
@@ -295,7 +295,7 @@ static void settle_interplay(struct config *config, const struct config_file *fi
     config->metrics_are_configured = file_sets(file, BYTES("prometheus."));
     struct web_config *api = &config->api;
     if (api->port_is_tls) {
-        api->tls_port = api->port < 0 ? api->usual_port - 1 : api->port;
+        api->tls_port = api->port < 0 ? api->default_port - 1 : api->port;
         api->tls_host = api->host;
         api->port = -1;
     }
@@ -312,7 +312,7 @@ bool config_load(struct config *config, const char *path, struct error *err)
     valid = valid && apply_options(config, &file, true, err);
     logger_set_json(config->log_as_json);
     valid = valid && check_keys(&file, err) && apply_options(config, &file, false, err);
-    settle_interplay(config, &file);
+    resolve_dependent_options(config, &file);
     config_file_free(&file);
     return valid;
 }
@@ -326,7 +326,7 @@ void config_free(struct config *config)
 struct listeners config_web_listeners(const struct web_config *web, bool tls)
 {
     /* As in RabbitMQ, the usual plain port is opened only if no port at all is configured. */
-    int64_t plain = web->port < 0 && web->tls_port < 0 ? web->usual_port : web->port;
+    int64_t plain = web->port < 0 && web->tls_port < 0 ? web->default_port : web->port;
     int64_t port = tls ? web->tls_port : web->plain_listener == LISTENER_NONE ? -1 : plain;
     if (!tls && port >= 0 && web->port < 0 && web->defaults.count)
         return web->defaults;

@@ -29,7 +29,7 @@ enum { LISTENER_DEFAULT, LISTENER_NONE };
 
 /* The ports of one HTTP service. */
 struct web_config {
-    int64_t usual_port, port, tls_port; /* The last two are negative when unset. */
+    int64_t default_port, port, tls_port; /* The last two are negative when unset. */
     int64_t plain_listener;
     bool port_is_tls; /* As an older key says. Loading turns `port` into `tls_port` then. */
     struct sockaddr_storage host, tls_host;

@@ -100,7 +100,7 @@ void cluster_link_close(struct server *server)
 {
     struct cluster_link *link = &server->cluster_link;
     if (server->broker)
-        mesh_shut(&broker_cluster(server->broker)->mesh);
+        mesh_shutdown(&broker_cluster(server->broker)->mesh);
     if (link->listener)
         listener_close(link->listener);
     if (link->descriptor >= 0)

@@ -28,10 +28,10 @@ struct server {
     uint64_t memory_total;
     struct reactor reactor;
     struct system_disk disk;
-    struct lane_watch {
+    struct disk_watch {
         struct watch watch;
-        struct thread_pool *lane;
-    } lane_watches[DISK_LANE_COUNT];
+        struct thread_pool *worker;
+    } disk_watches[DISK_WORKER_COUNT];
     struct watch terminate, interrupt, hangup;
     struct store *store;
     struct broker *broker;

@@ -42,7 +42,7 @@ struct ring check_logs(const struct store *store)
 struct inspection {
     struct log *log;
     struct segment segment; /* It grows by what is found past its recorded end. */
-    bool takes_all;         /* The journal may have lost the record of that end. */
+    bool end_is_unknown;    /* The journal may have lost the record of that end. */
     uint64_t offset;        /* After the last entry that was whole. */
     bool follows_damage;
 };
@@ -61,7 +61,7 @@ static bool inspect_entry(void *context, const struct entry *entry, struct error
     reach_offset(inspection, entry->offset);
     inspection->offset = entry_end_offset(entry);
     /* As at start-up, only an unbroken run counts: the journal may hold what a torn write has left out. */
-    if (entry->index == segment->last_index + 1 || (inspection->takes_all && entry->index > segment->last_index))
+    if (entry->index == segment->last_index + 1 || (inspection->end_is_unknown && entry->index > segment->last_index))
         segment_include(segment, entry);
     return true;
 }
@@ -69,7 +69,7 @@ static bool inspect_entry(void *context, const struct entry *entry, struct error
 static void inspect_damage(void *context, struct range bytes)
 {
     struct inspection *inspection = context;
-    if (bytes.first >= inspection->segment.size && !inspection->takes_all)
+    if (bytes.first >= inspection->segment.size && !inspection->end_is_unknown)
         return;
     inspection->segment.damaged = inspection->follows_damage = true;
     check_note(inspection->log->store, inspection->log->id,
@@ -93,7 +93,7 @@ static bool inspect_segment(struct log *log, struct segment *segment, bool may_h
     struct inspection inspection = {log, *segment, check_journal_is_broken(store), segment->offsets.first, false};
     struct segment bounds = *segment;
     int64_t size = file_size(store->disk, segment);
-    if ((may_have_grown || inspection.takes_all) && !segment->sealed && size > (int64_t)segment->size) {
+    if ((may_have_grown || inspection.end_is_unknown) && !segment->sealed && size > (int64_t)segment->size) {
         bounds.size = (uint64_t)size;
         bounds.last_index = UINT64_MAX;
     }
@@ -101,7 +101,7 @@ static bool inspect_segment(struct log *log, struct segment *segment, bool may_h
         return false;
     *segment = inspection.segment;
     reach_offset(&inspection, segment->offsets.end);
-    if (inspection.takes_all) {
+    if (inspection.end_is_unknown) {
         segment->size = bounds.size;
     } else if (segment->size < bounds.size) {
         segment->damaged = true;
@@ -125,15 +125,15 @@ static struct log *begin_log(struct log *log)
     return log;
 }
 
-static void drop_twins(struct log *log)
+static void drop_duplicates(struct log *log)
 {
     struct error fault;
-    for (size_t place; (place = recovery_find_twin(log, &fault)) < log->segments.count;) {
-        struct segment twin = RING_AT(&log->segments, struct segment, place);
-        ranges_add(&log->check->suspect, twin.offsets);
-        ring_remove(&log->segments, place, 1);
+    for (size_t slot; (slot = recovery_find_duplicate(log, &fault)) < log->segments.count;) {
+        struct segment duplicate = RING_AT(&log->segments, struct segment, slot);
+        ranges_add(&log->check->suspect, duplicate.offsets);
+        ring_remove(&log->segments, slot, 1);
         /* Either may be the false one, so the file is kept, and a cluster rebuilds the member. */
-        log_find_segment(log, twin.number, &place)->damaged = true;
+        log_find_segment(log, duplicate.number, &slot)->damaged = true;
         check_note(log->store, log->id, "%s", fault.text);
         log->check->needs_repair = true;
     }
@@ -141,7 +141,7 @@ static void drop_twins(struct log *log)
 
 static bool inspect_log(struct log *log, struct error *err)
 {
-    drop_twins(log);
+    drop_duplicates(log);
     for (size_t i = 0; i < log->segments.count; i++) {
         struct segment *segment = ring_at(&log->segments, i);
         if (!inspect_segment(log, segment, i + 1 == log->segments.count, err))
@@ -153,13 +153,13 @@ static bool inspect_log(struct log *log, struct error *err)
 
 static bool overlaps_segments(const struct log *log, const struct segment *segment)
 {
-    size_t place = ring_search(&log->segments, offsetof(struct segment, last_index), segment->first_index);
-    return place < log->segments.count &&
-           RING_AT(&log->segments, struct segment, place).first_index <= segment->last_index;
+    size_t slot = ring_search(&log->segments, offsetof(struct segment, last_index), segment->first_index);
+    return slot < log->segments.count &&
+           RING_AT(&log->segments, struct segment, slot).first_index <= segment->last_index;
 }
 
 /* A lost record may have dropped a segment, or put a copy in its place. */
-static void weed_segments(struct log *log)
+static void drop_stale_segments(struct log *log)
 {
     struct ring listed = log->segments;
     log->segments = RING_OF(struct segment);
@@ -196,7 +196,7 @@ static bool inspect_logs(struct store *store, struct segment_files *files, struc
         if (!inspect_log(begin_log(log), err))
             return false;
         if (is_broken)
-            weed_segments(log);
+            drop_stale_segments(log);
     }
     for (size_t i = 0; is_broken && i < files->list.count; i++) {
         struct segment orphan = RING_AT(&files->list, struct segment, i);

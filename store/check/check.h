@@ -37,9 +37,9 @@ void log_finish_repair(struct log *log, uint64_t term, struct buffer *snapshot);
 /* ---- Salvage ---- */
 
 enum salvage_action {
-    LOG_KEPT,      /* With what is readable. */
-    LOG_FOR_PEERS, /* As it is, less its damaged files, so that the next start has it rebuilt. */
-    LOG_SET_ASIDE,
+    SALVAGE_KEEP,    /* With what is readable. */
+    SALVAGE_REBUILD, /* As it is, less its damaged files, so that the next start has it rebuilt. */
+    SALVAGE_QUARANTINE,
 };
 
 /* It does nothing for a log that check_logs() does not list. */

@@ -20,10 +20,10 @@ struct journal_scan {
     struct buffer records;
 };
 
-static void note(struct journal_scan *walk, const struct error *damage, bool loses_batches)
+static void note(struct journal_scan *scan, const struct error *damage, bool loses_batches)
 {
-    walk->check->note(walk->check->context, damage->text);
-    walk->check->is_broken |= loses_batches;
+    scan->check->note(scan->check->context, damage->text);
+    scan->check->is_broken |= loses_batches;
 }
 
 static uint64_t id_in_first_batch(struct disk *disk, int file)
@@ -34,9 +34,9 @@ static uint64_t id_in_first_batch(struct disk *disk, int file)
     return batch_header_decode(&header, bytes) ? header.store_id : 0;
 }
 
-static bool open_file(struct journal_scan *walk, unsigned which, struct error *err)
+static bool open_file(struct journal_scan *scan, unsigned which, struct error *err)
 {
-    struct journal *journal = walk->journal;
+    struct journal *journal = scan->journal;
     struct disk *disk = journal->disk;
     const char *path = journal_path(which);
     struct error damage;
@@ -44,7 +44,7 @@ static bool open_file(struct journal_scan *walk, unsigned which, struct error *e
     int64_t size = file < 0 ? file : disk->size(disk, file);
     if (size == -ENOENT) {
         error_format(&damage, ERROR_NOT_FOUND, "%s is missing; what it held cannot be told", path);
-        note(walk, &damage, true);
+        note(scan, &damage, true);
         return true;
     }
     if (size < 0)
@@ -52,37 +52,37 @@ static bool open_file(struct journal_scan *walk, unsigned which, struct error *e
     journal->sizes[which] = (uint64_t)size / JOURNAL_BLOCK * JOURNAL_BLOCK;
     struct file_header header;
     if (!file_header_read(disk, file, path, JOURNAL_MAGIC, &header, &damage)) {
-        note(walk, &damage, false);
+        note(scan, &damage, false);
         header.owner = id_in_first_batch(disk, file);
     }
     if (journal->store_id == 0) {
         journal->store_id = header.owner;
     } else if (header.owner && header.owner != journal->store_id) {
         error_format(&damage, ERROR_NOT_FOUND, "%s comes from another data directory", path);
-        note(walk, &damage, true);
+        note(scan, &damage, true);
     }
     return true;
 }
 
-static void list_batches(struct journal_scan *walk, unsigned which)
+static void list_batches(struct journal_scan *scan, unsigned which)
 {
-    for (uint64_t position = JOURNAL_BLOCK; position <= walk->journal->sizes[which]; position += JOURNAL_BLOCK) {
+    for (uint64_t position = JOURNAL_BLOCK; position <= scan->journal->sizes[which]; position += JOURNAL_BLOCK) {
         struct batch_header header;
-        if (!journal_read_header(walk->journal, which, position, &header))
+        if (!journal_read_header(scan->journal, which, position, &header))
             continue;
-        RING_PUSH(&walk->batches, struct listed_batch) = (struct listed_batch){position, header};
-        walk->last_generation = MAX(walk->last_generation, header.generation);
-        walk->last_sequence = MAX(walk->last_sequence, header.sequence);
+        RING_PUSH(&scan->batches, struct listed_batch) = (struct listed_batch){position, header};
+        scan->last_generation = MAX(scan->last_generation, header.generation);
+        scan->last_sequence = MAX(scan->last_sequence, header.sequence);
     }
 }
 
 /* What is left of generations before the last two is only what they have not yet overwritten. */
-static const struct listed_batch *first_from(const struct journal_scan *walk, uint64_t sequence)
+static const struct listed_batch *first_from(const struct journal_scan *scan, uint64_t sequence)
 {
     const struct listed_batch *first = NULL;
-    for (size_t i = 0; i < walk->batches.count; i++) {
-        const struct listed_batch *batch = ring_at(&walk->batches, i);
-        if (batch->header.generation + 1 >= walk->last_generation && batch->header.sequence >= sequence &&
+    for (size_t i = 0; i < scan->batches.count; i++) {
+        const struct listed_batch *batch = ring_at(&scan->batches, i);
+        if (batch->header.generation + 1 >= scan->last_generation && batch->header.sequence >= sequence &&
             (!first || batch->header.sequence < first->header.sequence))
             first = batch;
     }
@@ -90,11 +90,11 @@ static const struct listed_batch *first_from(const struct journal_scan *walk, ui
 }
 
 /* Moves past what could not be read. Returns false if no batch follows it. */
-static bool pass_damage(struct journal_scan *walk)
+static bool skip_damage(struct journal_scan *scan)
 {
-    struct journal *journal = walk->journal;
-    const struct listed_batch *broken = first_from(walk, journal->sequence),
-                              *next = first_from(walk, journal->sequence + 1);
+    struct journal *journal = scan->journal;
+    const struct listed_batch *broken = first_from(scan, journal->sequence),
+                              *next = first_from(scan, journal->sequence + 1);
     if (!next)
         return false;
     if (broken != next) {
@@ -108,10 +108,10 @@ static bool pass_damage(struct journal_scan *walk)
     error_format(&damage, ERROR_INTERNAL,
                  "%s is damaged at offset %" PRIu64 ": %" PRIu64 " batch(es) of writes, to any queue, are not whole",
                  journal_path(journal->generation), journal->position, next->header.sequence - journal->sequence);
-    note(walk, &damage, true);
+    note(scan, &damage, true);
     if (broken != next) {
-        journal_read_records(journal, broken->position, &broken->header, &walk->records);
-        walk->check->rescue(walk->check->context, buffer_bytes(&walk->records));
+        journal_read_records(journal, broken->position, &broken->header, &scan->records);
+        scan->check->rescue(scan->check->context, buffer_bytes(&scan->records));
     }
     journal->generation = next->header.generation;
     journal->sequence = next->header.sequence;
@@ -120,9 +120,9 @@ static bool pass_damage(struct journal_scan *walk)
 }
 
 /* Looks at a place where the next batch could have been written. */
-static void check_end(struct journal_scan *walk, uint64_t generation, uint64_t position)
+static void check_end(struct journal_scan *scan, uint64_t generation, uint64_t position)
 {
-    const struct journal *journal = walk->journal;
+    const struct journal *journal = scan->journal;
     struct batch_header header;
     struct error damage;
     bool is_torn = journal_is_torn_at(journal, generation, position);
@@ -132,42 +132,42 @@ static void check_end(struct journal_scan *walk, uint64_t generation, uint64_t p
     if (journal->files[generation & 1] >= 0 && (size < JOURNAL_FIRST_SIZE || end >= size)) {
         error_format(&damage, ERROR_INTERNAL, "%s has been cut short; what followed offset %" PRIu64 " cannot be told",
                      journal_path(generation), MIN(position, size));
-        note(walk, &damage, true);
+        note(scan, &damage, true);
     } else if (is_torn) {
         error_format(&damage, ERROR_INTERNAL,
                      "%s is damaged at offset %" PRIu64 ", in its last batch, which is lost; after a crash that is a "
                      "write that was never confirmed",
                      journal_path(generation), position);
-        note(walk, &damage, false);
+        note(scan, &damage, false);
     }
 }
 
-static bool replay(struct journal_scan *walk, struct error *err)
+static bool replay(struct journal_scan *scan, struct error *err)
 {
-    struct journal *journal = walk->journal;
-    journal_find_start(journal, &walk->records);
+    struct journal *journal = scan->journal;
+    journal_find_start(journal, &scan->records);
     do {
-        while (journal_read_next(journal, &walk->records))
-            if (!walk->check->visit(walk->check->context, buffer_bytes(&walk->records), err))
+        while (journal_read_next(journal, &scan->records))
+            if (!scan->check->visit(scan->check->context, buffer_bytes(&scan->records), err))
                 return false;
-    } while (pass_damage(walk));
-    check_end(walk, journal->generation, journal->position);
-    check_end(walk, journal->generation + 1, JOURNAL_BLOCK);
-    journal->generation = walk->last_generation;
-    journal->sequence = walk->last_sequence + 1;
+    } while (skip_damage(scan));
+    check_end(scan, journal->generation, journal->position);
+    check_end(scan, journal->generation + 1, JOURNAL_BLOCK);
+    journal->generation = scan->last_generation;
+    journal->sequence = scan->last_sequence + 1;
     return true;
 }
 
 bool journal_check(struct journal *journal, struct disk *disk, struct journal_check *check, struct error *err)
 {
     *journal = (struct journal){.disk = disk, .files = {-1, -1}, .is_checked = true};
-    struct journal_scan walk = {.journal = journal, .check = check, .batches = RING_OF(struct listed_batch)};
-    if (!open_file(&walk, 0, err) || !open_file(&walk, 1, err))
+    struct journal_scan scan = {.journal = journal, .check = check, .batches = RING_OF(struct listed_batch)};
+    if (!open_file(&scan, 0, err) || !open_file(&scan, 1, err))
         return false;
-    list_batches(&walk, 0);
-    list_batches(&walk, 1);
-    bool ok = replay(&walk, err);
-    ring_free(&walk.batches);
-    buffer_free(&walk.records);
+    list_batches(&scan, 0);
+    list_batches(&scan, 1);
+    bool ok = replay(&scan, err);
+    ring_free(&scan.batches);
+    buffer_free(&scan.records);
     return ok;
 }

@@ -43,22 +43,22 @@ static bool repair_log(struct log *log, struct error *err)
     }
     if (log->check->repaired_index) {
         log->snapshot_index = log->check->repaired_index;
-        kept_put_copy(log, buffer_bytes(&log->check->snapshot));
+        snapshot_cache_put_copy(log, buffer_bytes(&log->check->snapshot));
     }
     return true;
 }
 
-static bool restate_logs(struct store *store, struct error *err)
+static bool checkpoint_logs(struct store *store, struct error *err)
 {
     store->records.size = JOURNAL_BATCH_HEADER_SIZE;
     HASH_EACH (log, &store->logs, struct log, by_id) {
-        if (!log->check || log->check->action == LOG_SET_ASIDE) {
+        if (!log->check || log->check->action == SALVAGE_QUARANTINE) {
             ring_free(&log->segments);
             continue;
         }
-        if (log->check->action == LOG_KEPT && !repair_log(log, err))
+        if (log->check->action == SALVAGE_KEEP && !repair_log(log, err))
             return false;
-        checkpoint_restate(log);
+        checkpoint_log(log);
     }
     disk_sync_names(store->disk, SEGMENT_DIRECTORY);
     return true;
@@ -78,31 +78,31 @@ static void sync_segments(const struct log *log)
     }
 }
 
-static bool set_aside(struct disk *disk, const struct segment *segment, struct error *err)
+static bool quarantine(struct disk *disk, const struct segment *segment, struct error *err)
 {
     return segment_remove(disk, segment) ||
            error_set(err, ERROR_INTERNAL, "cannot set %s aside", segment_path(segment).text);
 }
 
-static bool set_orphans_aside(struct store *store, struct error *err)
+static bool quarantine_orphans(struct store *store, struct error *err)
 {
     struct segment_files files = SEGMENT_FILES_EMPTY;
     bool ok = recovery_list_files(store->disk, &files, err);
     store->suspect = true;
     recovery_keep_orphans(store, &files);
     for (size_t i = 0; ok && i < files.list.count; i++)
-        ok = set_aside(store->disk, ring_at(&files.list, i), err);
+        ok = quarantine(store->disk, ring_at(&files.list, i), err);
     segment_files_free(&files);
     return ok;
 }
 
 /* Only a log that is left to its peers still has any. */
-static bool set_damaged_aside(struct store *store, struct error *err)
+static bool quarantine_damaged(struct store *store, struct error *err)
 {
     HASH_EACH (log, &store->logs, struct log, by_id) {
         for (size_t i = 0; i < log->segments.count; i++) {
             const struct segment *segment = ring_at(&log->segments, i);
-            if (segment->damaged && !set_aside(store->disk, segment, err))
+            if (segment->damaged && !quarantine(store->disk, segment, err))
                 return false;
         }
     }
@@ -145,12 +145,12 @@ bool salvage_run(struct store *store, bool renews_identity, struct error *err)
     uint64_t store_id = store->journal.store_id;
     if (renews_identity || store_id == 0)
         random_fill(&store_id, sizeof store_id);
-    if (!recovery_make_directories(disk, err) || !restate_logs(store, err))
+    if (!recovery_make_directories(disk, err) || !checkpoint_logs(store, err))
         return false;
     HASH_EACH (log, &store->logs, struct log, by_id)
         sync_segments(log);
     return journal_draft(&store->journal, store_id, &store->records, err) && put_marker(disk, err) &&
-           swap_journals(disk, err) && set_orphans_aside(store, err) && set_damaged_aside(store, err) &&
+           swap_journals(disk, err) && quarantine_orphans(store, err) && quarantine_damaged(store, err) &&
            remove_marker(disk, err);
 }
 
@@ -166,7 +166,7 @@ bool salvage_finish(struct loop *loop, struct disk *disk, struct error *err)
     struct store *store = check_open(loop, disk, err);
     if (!store)
         return false;
-    bool ok = set_orphans_aside(store, err) && remove_marker(disk, err);
+    bool ok = quarantine_orphans(store, err) && remove_marker(disk, err);
     store_close(store);
     return ok;
 }

@@ -2,7 +2,7 @@
 
 #include "store/internal.h"
 
-enum { CACHED_FDS_MAX = 32, WARM_TIME = 500 /* Milliseconds. */ };
+enum { CACHED_FDS_MAX = 32, CACHE_TIME = 500 /* Milliseconds. */ };
 
 bool cached_fd_reserve(struct store *store)
 {
@@ -19,17 +19,17 @@ void cached_fd_unreserve(struct store *store)
 
 static struct cached_fd *detach(struct cached_fd **holder)
 {
-    struct cached_fd *warm = *holder;
+    struct cached_fd *cached = *holder;
     *holder = NULL;
-    if (warm)
-        timer_cancel(warm->store->loop, &warm->cooling);
-    return warm;
+    if (cached)
+        timer_cancel(cached->store->loop, &cached->expiry);
+    return cached;
 }
 
-static void destroy(struct cached_fd *warm)
+static void destroy(struct cached_fd *cached)
 {
-    cached_fd_unreserve(warm->store);
-    free(warm);
+    cached_fd_unreserve(cached->store);
+    free(cached);
 }
 
 /* Closing a file that has been removed frees its blocks, which takes time. */
@@ -40,41 +40,41 @@ static void close_file(struct disk_job *job, struct disk *disk)
 
 static void file_was_closed(struct disk_job *job)
 {
-    struct cached_fd *warm = CONTAINER_OF(job, struct cached_fd, job);
-    store_job_ended(warm->store, DISK_CLEANUP);
-    destroy(warm);
+    struct cached_fd *cached = CONTAINER_OF(job, struct cached_fd, job);
+    store_job_ended(cached->store, DISK_CLEANUP);
+    destroy(cached);
 }
 
-static void cool(struct timer *timer)
+static void on_expiry(struct timer *timer)
 {
-    cached_fd_close(CONTAINER_OF(timer, struct cached_fd, cooling)->holder);
+    cached_fd_close(CONTAINER_OF(timer, struct cached_fd, expiry)->holder);
 }
 
 void cached_fd_keep(struct store *store, int file, uint64_t position, struct cached_fd **holder)
 {
-    struct cached_fd *warm = *holder = xmalloc(sizeof *warm);
-    *warm = (struct cached_fd){.job = {.work = close_file, .done = file_was_closed},
-                               .store = store,
-                               .holder = holder,
-                               .cooling.fire = cool,
-                               .file = file,
-                               .position = position};
-    timer_set(store->loop, &warm->cooling, WARM_TIME);
+    struct cached_fd *cached = *holder = xmalloc(sizeof *cached);
+    *cached = (struct cached_fd){.job = {.work = close_file, .done = file_was_closed},
+                                 .store = store,
+                                 .holder = holder,
+                                 .expiry.fire = on_expiry,
+                                 .file = file,
+                                 .position = position};
+    timer_set(store->loop, &cached->expiry, CACHE_TIME);
 }
 
 int cached_fd_take(struct cached_fd **holder)
 {
-    struct cached_fd *warm = detach(holder);
-    if (!warm)
+    struct cached_fd *cached = detach(holder);
+    if (!cached)
         return -1;
-    int file = warm->file;
-    destroy(warm);
+    int file = cached->file;
+    destroy(cached);
     return file;
 }
 
 void cached_fd_close(struct cached_fd **holder)
 {
-    struct cached_fd *warm = detach(holder);
-    if (warm)
-        store_submit(warm->store, DISK_CLEANUP, &warm->job);
+    struct cached_fd *cached = detach(holder);
+    if (cached)
+        store_submit(cached->store, DISK_CLEANUP, &cached->job);
 }

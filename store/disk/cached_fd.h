@@ -8,7 +8,7 @@ struct cached_fd {
     struct disk_job job;
     struct store *store;
     struct cached_fd **holder;
-    struct timer cooling;
+    struct timer expiry;
     int file;
     uint64_t position; /* Of the block that was read. */
 };

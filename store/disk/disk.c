@@ -55,7 +55,7 @@ static uint32_t unique_suffix(void)
     return suffix;
 }
 
-int disk_move_aside(struct disk *disk, const char *path)
+int disk_quarantine(struct disk *disk, const char *path)
 {
     char *aside = xformat(DISK_DAMAGED_DIRECTORY "/%s", base_name(path));
     if (disk_has(disk, aside)) {
@@ -69,7 +69,7 @@ int disk_move_aside(struct disk *disk, const char *path)
     return result == -ENOENT && !disk_has(disk, path) ? 0 : result;
 }
 
-bool disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size)
+bool disk_quarantine_range(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size)
 {
     char *copy =
         xformat(DISK_DAMAGED_DIRECTORY "/%s.%" PRIu64 ".%08" PRIx32, base_name(path), position, unique_suffix());

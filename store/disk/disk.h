@@ -12,7 +12,7 @@
 struct disk;
 
 /* Each lane runs its jobs in order, and waits for no other. */
-enum disk_lane { DISK_JOURNAL, DISK_WRITES, DISK_READS, DISK_CLEANUP, DISK_LANE_COUNT };
+enum disk_worker { DISK_JOURNAL, DISK_WRITES, DISK_READS, DISK_CLEANUP, DISK_WORKER_COUNT };
 
 struct disk_job {
     void (*work)(struct disk_job *job, struct disk *disk); /* On a disk thread: touches only what the job owns. */
@@ -27,7 +27,7 @@ enum disk_mode { DISK_READ, DISK_WRITE, DISK_CREATE /* Writes, and creates the f
 typedef void disk_visitor(void *context, const char *name);
 
 struct disk {
-    void (*submit)(struct disk *disk, enum disk_lane lane, struct disk_job *job);
+    void (*submit)(struct disk *disk, enum disk_worker worker, struct disk_job *job);
 
     int (*open)(struct disk *disk, const char *path, enum disk_mode mode);
     void (*close)(struct disk *disk, int file);
@@ -60,6 +60,6 @@ bool disk_has(struct disk *disk, const char *path);
 #define DISK_DAMAGED_DIRECTORY "damaged"
 
 /* Moves the file there, if it exists, under a name that replaces no other. It syncs nothing. */
-int disk_move_aside(struct disk *disk, const char *path);
+int disk_quarantine(struct disk *disk, const char *path);
 /* Saves an unfinished write in the open file `path` there, durably, and logs it. Returns whether it could. */
-bool disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size);
+bool disk_quarantine_range(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size);

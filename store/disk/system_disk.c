@@ -33,11 +33,11 @@ static void finish_job(struct thread_job *queued)
     job->done(job);
 }
 
-static void submit_job(struct disk *disk, enum disk_lane lane, struct disk_job *job)
+static void submit_job(struct disk *disk, enum disk_worker worker, struct disk_job *job)
 {
     job->disk = disk;
     job->queued = (struct thread_job){.work = work_job, .done = finish_job};
-    thread_pool_submit(CONTAINER_OF(disk, struct system_disk, disk)->lanes[lane], &job->queued);
+    thread_pool_submit(CONTAINER_OF(disk, struct system_disk, disk)->workers[worker], &job->queued);
 }
 
 static int open_file(struct disk *disk, const char *path, enum disk_mode mode)
@@ -202,14 +202,14 @@ bool system_disk_open(struct system_disk *disk, const char *path, struct error *
         return error_set(err, ERROR_INTERNAL, "cannot lock data directory %s: %s", path, strerror(-result));
     }
     *disk = (struct system_disk){.disk = operations, .directory = directory};
-    for (size_t i = 0; i < DISK_LANE_COUNT; i++)
-        disk->lanes[i] = thread_pool_open(1);
+    for (size_t i = 0; i < DISK_WORKER_COUNT; i++)
+        disk->workers[i] = thread_pool_open(1);
     return true;
 }
 
 void system_disk_close(struct system_disk *disk)
 {
-    for (size_t i = 0; i < DISK_LANE_COUNT; i++)
-        thread_pool_close(disk->lanes[i]);
+    for (size_t i = 0; i < DISK_WORKER_COUNT; i++)
+        thread_pool_close(disk->workers[i]);
     close(disk->directory);
 }

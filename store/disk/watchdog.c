@@ -7,8 +7,8 @@ enum { TICK = 250 /* Milliseconds. */, HUNG_TICKS = 12 };
 
 bool store_is_hung(const struct store *store)
 {
-    for (enum disk_lane lane = 0; lane < DISK_LANE_COUNT; lane++)
-        if (store->watchdog.ticks[lane] >= HUNG_TICKS)
+    for (enum disk_worker worker = 0; worker < DISK_WORKER_COUNT; worker++)
+        if (store->watchdog.ticks[worker] >= HUNG_TICKS)
             return true;
     return false;
 }
@@ -18,10 +18,10 @@ static void tick(struct timer *timer)
     struct store *store = CONTAINER_OF(timer, struct store, watchdog.timer);
     struct watchdog *watchdog = &store->watchdog;
     bool was_hung = store_is_hung(store);
-    for (enum disk_lane lane = 0; lane < DISK_LANE_COUNT; lane++) {
-        if (lane == DISK_CLEANUP || watchdog->jobs[lane] == 0 || watchdog->ticks[lane] == HUNG_TICKS)
+    for (enum disk_worker worker = 0; worker < DISK_WORKER_COUNT; worker++) {
+        if (worker == DISK_CLEANUP || watchdog->jobs[worker] == 0 || watchdog->ticks[worker] == HUNG_TICKS)
             continue;
-        watchdog->ticks[lane]++;
+        watchdog->ticks[worker]++;
         timer_set(store->loop, timer, TICK);
     }
     if (!was_hung && store_is_hung(store))
@@ -30,19 +30,19 @@ static void tick(struct timer *timer)
             HUNG_TICKS * TICK / 1000);
 }
 
-void watchdog_begin_job(struct store *store, enum disk_lane lane)
+void watchdog_begin_job(struct store *store, enum disk_worker worker)
 {
-    store->watchdog.jobs[lane]++;
+    store->watchdog.jobs[worker]++;
     store->watchdog.timer.fire = tick;
     if (!timer_is_set(&store->watchdog.timer))
         timer_set(store->loop, &store->watchdog.timer, TICK);
 }
 
-void watchdog_end_job(struct store *store, enum disk_lane lane)
+void watchdog_end_job(struct store *store, enum disk_worker worker)
 {
     bool was_hung = store_is_hung(store);
-    store->watchdog.jobs[lane]--;
-    store->watchdog.ticks[lane] = 0;
+    store->watchdog.jobs[worker]--;
+    store->watchdog.ticks[worker] = 0;
     if (!was_hung)
         return;
     timer_set(store->loop, &store->watchdog.timer, TICK);

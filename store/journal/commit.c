@@ -5,14 +5,14 @@
 enum {
     CHECKPOINT_SLICE = 256 * 1024, /* Bytes restated per batch. */
     CHECKPOINT_STEPS = 4096,       /* Logs looked at per batch, about. */
-    RESTATEMENT_OVERHEAD = 256,    /* Bytes for each log. */
+    CHECKPOINT_OVERHEAD = 256,     /* Bytes for each log. */
     RECORDS_DELAY = 50,            /* Until the journal knows a segment's size, damage there passes for a torn end. */
-    KEPT_BUFFER_SIZE = 1024 * 1024,
+    RETAINED_BUFFER_MAX = 1024 * 1024,
 };
 
 static void reset_records(struct buffer *records)
 {
-    if (records->capacity > KEPT_BUFFER_SIZE)
+    if (records->capacity > RETAINED_BUFFER_MAX)
         buffer_free(records);
     records->size = 0;
     buffer_extend(records, JOURNAL_BATCH_HEADER_SIZE);
@@ -25,12 +25,12 @@ void checkpoint_begin(struct store *store)
     store->in_checkpoint = true;
 }
 
-void checkpoint_restate(struct log *log)
+void checkpoint_log(struct log *log)
 {
     record_forget(log);
     record_vote(log);
     record_commit(log);
-    if (log->owner && !log->kept)
+    if (log->owner && !log->cached_snapshot)
         gc_log(log);
     else
         record_snapshot(log);
@@ -41,28 +41,28 @@ void checkpoint_restate(struct log *log)
 }
 
 /* About what a checkpoint writes, if it carries that many bytes of tails. */
-static uint64_t restatement_size(const struct store *store, uint64_t tails)
+static uint64_t checkpoint_estimate(const struct store *store, uint64_t tails)
 {
-    return tails + 2 * store->state_size + (uint64_t)store->logs.count * RESTATEMENT_OVERHEAD;
+    return tails + 2 * store->state_size + (uint64_t)store->logs.count * CHECKPOINT_OVERHEAD;
 }
 
 /* What the journal must take if the segments can take no more. Writers have long been waiting at the bound, which keeps
  * a few huge messages from swelling the files for good. */
-static uint64_t size_at_stake(const struct store *store)
+static uint64_t unflushed_size(const struct store *store)
 {
     return MIN(store->persistent_size, 4 * store->limits.tail_budget);
 }
 
 bool commit_lacks_room(const struct store *store)
 {
-    return size_at_stake(store) > store->commit.spare_room;
+    return unflushed_size(store) > store->commit.spare_room;
 }
 
 /* The room to keep for a checkpoint. It also covers the entries that wait for a segment, and some that are to come. */
 static uint64_t checkpoint_room(const struct store *store)
 {
-    uint64_t tails = size_at_stake(store);
-    return restatement_size(store, tails + MIN(tails, JOURNAL_RESERVE));
+    uint64_t tails = unflushed_size(store);
+    return checkpoint_estimate(store, tails + MIN(tails, JOURNAL_RESERVE));
 }
 
 /* About what a checkpoint would write now. A few large messages can take it past the room that was kept. */
@@ -70,8 +70,8 @@ static uint64_t checkpoint_cost(struct store *store)
 {
     uint64_t carried = 0;
     LIST_EACH (log, &store->tails, struct log, in_tails)
-        carried += log->persistent && log->tail_size > log->fresh_size ? log->tail_size - log->fresh_size : 0;
-    return restatement_size(store, carried);
+        carried += log->persistent && log->tail_size > log->unwritten_size ? log->tail_size - log->unwritten_size : 0;
+    return checkpoint_estimate(store, carried);
 }
 
 /* On a full disk the two files take turns within the room that they have: when this one is used up, when most of what
@@ -80,7 +80,7 @@ static bool rotation_makes_room(const struct store *store, uint64_t cost)
 {
     const struct journal *journal = &store->journal;
     uint64_t worthwhile = cost + MAX(cost, JOURNAL_RESERVE / 2);
-    uint64_t more = store->commit.left_some_out ? cost + JOURNAL_RESERVE / 4 : worthwhile;
+    uint64_t more = store->commit.postponed_entries ? cost + JOURNAL_RESERVE / 4 : worthwhile;
     return journal_room(journal) < JOURNAL_RESERVE / 2 || journal->position >= worthwhile ||
            journal_next_room(journal) >= journal_room(journal) + more;
 }
@@ -92,20 +92,20 @@ static bool checkpoint_is_due(struct store *store)
     if (!journal->complete || store->batches_durable == store->checkpoint_batch)
         return false;
     /* A large state must not spend most of the journal on restating itself. */
-    if (!journal->cramped && journal->position < MAX(store->limits.journal_size, 3 * store->checkpoint_size))
+    if (!journal->low_on_space && journal->position < MAX(store->limits.journal_size, 3 * store->checkpoint_size))
         return false;
     uint64_t cost = checkpoint_cost(store);
-    return (!journal->cramped || rotation_makes_room(store, cost)) &&
+    return (!journal->low_on_space || rotation_makes_room(store, cost)) &&
            journal_next_room(journal) >= cost + JOURNAL_RESERVE / 2;
 }
 
 /* A log that is newer than the checkpoint may be restated too, which does no harm. */
-static void restate_next_logs(struct store *store)
+static void checkpoint_next_logs(struct store *store)
 {
     for (struct hash_link *link = hash_scan(&store->logs, &store->checkpoint_cursor); link; link = link->next) {
         struct log *log = CONTAINER_OF(link, struct log, by_id);
         if (log->recorded)
-            checkpoint_restate(log);
+            checkpoint_log(log);
     }
     store->in_checkpoint = store->checkpoint_cursor != 0;
 }
@@ -115,7 +115,7 @@ static void continue_checkpoint(struct store *store)
     size_t start = store->records.size;
     for (size_t steps = 0;
          store->in_checkpoint && steps < CHECKPOINT_STEPS && store->records.size - start < CHECKPOINT_SLICE; steps++)
-        restate_next_logs(store);
+        checkpoint_next_logs(store);
     store->checkpoint_size += store->records.size - start;
     if (!store->journal.complete) {
         store->records_urgent = true;
@@ -127,20 +127,20 @@ static void continue_checkpoint(struct store *store)
 static bool waits_for_flush(const struct log *log)
 {
     return log->flush_index > log->covered_index ||
-           (log->fresh_size >= log->store->limits.busy_size && !log->store->flush_starved);
+           (log->unwritten_size >= log->store->limits.busy_size && !log->store->flush_out_of_space);
 }
 
 /* A batch that does not fit would hold up all that follow, and with them the deletions that make space. */
 static bool waits_for_space(const struct log *log)
 {
     const struct store *store = log->store;
-    if (!store->flush_starved && !store->journal_starved)
+    if (!store->flush_out_of_space && !store->journal_out_of_space)
         return false;
     /* The rest of a checkpoint needs the room, and would restate these entries too. */
-    if (log->fresh_size && store->in_checkpoint)
+    if (log->unwritten_size && store->in_checkpoint)
         return true;
-    uint64_t margin = log->fresh_size > JOURNAL_BLOCK ? JOURNAL_RESERVE / 2 : JOURNAL_RESERVE / 8;
-    return store->records.size + log->fresh_size + margin > journal_room(&store->journal);
+    uint64_t margin = log->unwritten_size > JOURNAL_BLOCK ? JOURNAL_RESERVE / 2 : JOURNAL_RESERVE / 8;
+    return store->records.size + log->unwritten_size + margin > journal_room(&store->journal);
 }
 
 static void take_from(struct log *log, struct list *postponed)
@@ -152,12 +152,12 @@ static void take_from(struct log *log, struct list *postponed)
         for (size_t i = log_tail_after(log, log->covered_index); i < log->tail.count; i++)
             record_entry(log, ring_at(&log->tail, i));
         log->covered_index = log->last_index;
-        log->fresh_size = 0;
+        log->unwritten_size = 0;
     }
     bool uncovered = log->covered_index > log->durable_index;
     if (log->owner && (log->snapshot_wanted || (uncovered && gc_is_worthwhile(log))))
-        gc_unhurried(log);
-    if (uncovered || log->promise_batch > store->batches_started) {
+        gc_when_prepared(log);
+    if (uncovered || log->hard_state_batch > store->batches_started) {
         log->batch_index = log->covered_index;
         list_add(&store->commit.logs, &log->in_batch);
         store->records_urgent = true;
@@ -194,14 +194,14 @@ void commit_start(struct store *store)
     }
     store->commit.spare_room = MAX(journal_room(&store->journal), JOURNAL_RESERVE) - JOURNAL_RESERVE;
     /* Only a batch makes the files grow. */
-    store->records_urgent |= commit_lacks_room(store) && !store->journal_starved;
+    store->records_urgent |= commit_lacks_room(store) && !store->journal_out_of_space;
     continue_checkpoint(store);
     gc_continue(store);
     struct list postponed;
     list_init(&postponed);
     for (struct log *log; (log = LIST_POP(&store->dirty, struct log, in_dirty));)
         take_from(log, &postponed);
-    store->commit.left_some_out = !list_empty(&postponed);
+    store->commit.postponed_entries = !list_empty(&postponed);
     list_move_all(&store->dirty, &postponed);
     if (store->records_urgent)
         submit_batch(store);
@@ -221,8 +221,8 @@ static void batch_written(struct disk_job *job)
     struct store *store = CONTAINER_OF(job, struct store, commit.job);
     struct commit *commit = &store->commit;
     store_job_ended(store, DISK_JOURNAL);
-    store_note_space(store, &store->journal_starved, !commit->written || store->journal.cramped);
-    if (store->journal_starved)
+    store_note_space(store, &store->journal_out_of_space, !commit->written || store->journal.low_on_space);
+    if (store->journal_out_of_space)
         timer_set(store->loop, &commit->retry, STORE_RETRY_DELAY);
     commit->refused = !commit->written;
     if (commit->refused)
@@ -242,7 +242,7 @@ static void retry(struct timer *timer)
     if (store->commit.refused) {
         store->commit.refused = false;
         store_submit(store, DISK_JOURNAL, &store->commit.job);
-    } else if (store->journal_starved) {
+    } else if (store->journal_out_of_space) {
         /* Dead tails count against the checkpoint that would make room. */
         LIST_EACH (log, &store->tails, struct log, in_tails)
             log_release(log, 0);
@@ -251,7 +251,7 @@ static void retry(struct timer *timer)
     }
 }
 
-static void hurry_records(struct timer *timer)
+static void on_records_deadline(struct timer *timer)
 {
     struct store *store = CONTAINER_OF(timer, struct store, records_deadline);
     store->records_urgent = true;
@@ -265,7 +265,7 @@ void commit_init(struct store *store)
         .to_remove = RING_OF(struct segment),
         .retry.fire = retry,
     };
-    store->records_deadline.fire = hurry_records;
+    store->records_deadline.fire = on_records_deadline;
     store->to_remove = RING_OF(struct segment);
     store->gaps = RING_OF(struct record_gap);
     list_init(&store->commit.logs);

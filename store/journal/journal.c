@@ -102,7 +102,7 @@ static bool holds_batches(struct disk *disk, const char *path)
     return load_u64(bytes) != 0;
 }
 
-static bool is_unborn(struct disk *disk)
+static bool is_uninitialized(struct disk *disk)
 {
     return !disk_has(disk, journal_path(0)) && !holds_batches(disk, journal_path(1));
 }
@@ -146,7 +146,7 @@ bool journal_open(struct journal *journal, struct disk *disk, bool may_create, j
                   struct error *err)
 {
     *journal = (struct journal){.disk = disk, .files = {-1, -1}};
-    if (may_create && is_unborn(disk) && !create(disk, err))
+    if (may_create && is_uninitialized(disk) && !create(disk, err))
         return false;
     if (!open_file(journal, 0, err) || !open_file(journal, 1, err) || !journal_replay(journal, visit, context, err))
         return error_set(err, err->code, "%s" STORE_DAMAGE_HINT, err->text);
@@ -183,7 +183,7 @@ uint64_t journal_next_room(const struct journal *journal)
 }
 
 /* Returns false if there is no space. */
-static bool reach(struct journal *journal, uint64_t generation, uint64_t size)
+static bool ensure_size(struct journal *journal, uint64_t generation, uint64_t size)
 {
     unsigned which = generation & 1;
     int result = 0;
@@ -223,9 +223,9 @@ bool journal_write(struct journal *journal, struct buffer *batch, struct journal
     batch_header_encode(&header, batch->data);
     size_t extent = batch_extent(records.size), padding = extent - batch->size;
     memset(buffer_reserve(batch, padding), 0, padding);
-    uint64_t kept = JOURNAL_RESERVE + plan.room;
-    journal->cramped = !reach(journal, journal->generation, journal->position + extent + kept) ||
-                       !reach(journal, journal->generation + 1, JOURNAL_BLOCK + kept);
+    uint64_t headroom = JOURNAL_RESERVE + plan.room;
+    journal->low_on_space = !ensure_size(journal, journal->generation, journal->position + extent + headroom) ||
+                            !ensure_size(journal, journal->generation + 1, JOURNAL_BLOCK + headroom);
     /* The last block stays empty, so that a file which ends at a batch is known to have been cut. */
     if (journal_room(journal) <= extent)
         return false;
@@ -287,7 +287,7 @@ static int adopt_draft(struct disk *disk, unsigned which)
 {
     if (!disk_has(disk, drafts[which]))
         return 0;
-    int result = disk_move_aside(disk, journal_path(which));
+    int result = disk_quarantine(disk, journal_path(which));
     if (result < 0)
         return result;
     disk_sync_names(disk, DISK_DAMAGED_DIRECTORY);

@@ -29,7 +29,7 @@ struct journal {
     uint64_t sequence;   /* Of the next batch. */
     uint64_t position;
     bool complete;
-    bool cramped; /* The files cannot grow, and writes are using up their reserve. */
+    bool low_on_space; /* The files cannot grow, and writes are using up their reserve. */
     bool was_torn;
     bool is_checked; /* What the disk will not give counts as damaged. */
 };

@@ -134,7 +134,7 @@ static void cut_if_torn(struct journal *journal, uint64_t generation, uint64_t p
     static const uint8_t zeros[JOURNAL_BATCH_HEADER_SIZE];
     int file = journal->files[generation & 1];
     const char *path = journal_path(generation);
-    disk_keep_aside(journal->disk, file, path, position, whole ? batch_extent(header.size) : SCAN_SIZE);
+    disk_quarantine_range(journal->disk, file, path, position, whole ? batch_extent(header.size) : SCAN_SIZE);
     disk_require(journal->disk->write(journal->disk, file, (struct bytes){zeros, sizeof zeros}, position), "write",
                  path);
     journal->was_torn = true;

@@ -52,7 +52,7 @@ void record_segment(struct log *log, const struct segment *segment)
 {
     uint64_t numbers[] = {segment->number,         segment->size,          segment->first_index,
                           segment->last_index,     segment->offsets.first, segment->offsets.end,
-                          segment->last_timestamp, segment->weight,        segment->sealed};
+                          segment->last_timestamp, segment->live_count,    segment->sealed};
     add_record(log, RECORD_SEGMENT, numbers, LENGTH(numbers), BYTES(""));
 }
 
@@ -74,7 +74,7 @@ void record_snapshot(struct log *log)
     const struct entry *first = ring_first(&log->tail);
     uint64_t numbers[] = {log->snapshot_index, MIN(first ? first->index : UINT64_MAX, log->snapshot_index + 1)};
     size_t start = begin_record(log, RECORD_SNAPSHOT, numbers, LENGTH(numbers));
-    kept_add_to_records(log);
+    snapshot_cache_record(log);
     buffer_end_long(&log->store->records, start);
 }
 
@@ -111,7 +111,7 @@ static void replay_segment(struct log *log, struct scanner *body)
 {
     struct segment segment = {.log_id = log->id};
     uint64_t *numbers[] = {&segment.number,        &segment.size,        &segment.first_index,    &segment.last_index,
-                           &segment.offsets.first, &segment.offsets.end, &segment.last_timestamp, &segment.weight};
+                           &segment.offsets.first, &segment.offsets.end, &segment.last_timestamp, &segment.live_count};
     for (size_t i = 0; i < LENGTH(numbers); i++)
         *numbers[i] = scan_u64(body);
     segment.sealed = scan_u64(body);
@@ -121,9 +121,9 @@ static void replay_segment(struct log *log, struct scanner *body)
 
 static void replay_drop(struct log *log, struct scanner *body)
 {
-    size_t place;
-    if (log_find_segment(log, scan_u64(body), &place))
-        ring_remove(&log->segments, place, 1);
+    size_t slot;
+    if (log_find_segment(log, scan_u64(body), &slot))
+        ring_remove(&log->segments, slot, 1);
 }
 
 static void replay_snapshot(struct log *log, struct scanner *body)
@@ -132,7 +132,7 @@ static void replay_snapshot(struct log *log, struct scanner *body)
     log->last_index = MAX(log->last_index, log->snapshot_index);
     log_pop_tail_through(log, scan_u64(body) - 1);
     log_note_snapshot_size(log, body->rest.size);
-    kept_put_copy(log, scan_bytes(body, body->rest.size));
+    snapshot_cache_put_copy(log, scan_bytes(body, body->rest.size));
 }
 
 static bool replay_record(struct log *log, enum record_kind kind, struct scanner *body)
@@ -159,7 +159,7 @@ static bool replay_record(struct log *log, enum record_kind kind, struct scanner
         log_free(log);
         break;
     case RECORD_TRUNCATE:
-        log_cut_tail(log, scan_u64(body));
+        log_truncate_tail(log, scan_u64(body));
         break;
     case RECORD_COMMIT:
         log->commit_hint = scan_u64(body);

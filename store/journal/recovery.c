@@ -24,7 +24,7 @@ static void seal_end(struct store *store, struct segment *segment, uint64_t file
     disk_require(file, "open", path.text);
     if (file_size > segment->size) {
         /* Without a copy the bytes stay where they are, and the segment takes no more entries. */
-        segment->damaged = !disk_keep_aside(disk, file, path.text, segment->size, file_size - segment->size);
+        segment->damaged = !disk_quarantine_range(disk, file, path.text, segment->size, file_size - segment->size);
         if (!segment->damaged)
             disk_require(disk->truncate(disk, file, segment->size), "truncate", path.text);
         store->suspect = true;
@@ -54,27 +54,28 @@ static bool recover_last_segment(struct log *log, struct segment segment, struct
     return ok;
 }
 
-size_t recovery_find_twin(const struct log *log, struct error *err)
+size_t recovery_find_duplicate(const struct log *log, struct error *err)
 {
     struct sorted_map numbers = {0};
-    size_t place = 0;
-    for (; place < log->segments.count; place++) {
-        const struct segment *segment = ring_at(&log->segments, place);
+    size_t slot = 0;
+    for (; slot < log->segments.count; slot++) {
+        const struct segment *segment = ring_at(&log->segments, slot);
         sorted_map_put(&numbers, (struct sorted_pair){.key = segment->number});
-        if (sorted_map_count(&numbers) == place) {
+        if (sorted_map_count(&numbers) == slot) {
             error_set(err, ERROR_INTERNAL, "the journal lists %s twice", segment_path(segment).text);
             break;
         }
     }
     sorted_map_free(&numbers);
-    return place;
+    return slot;
 }
 
 static void recover_log(struct log *log)
 {
     struct segment *last = ring_last(&log->segments);
     struct error fault;
-    if (last && (recovery_find_twin(log, &fault) < log->segments.count || !recover_last_segment(log, *last, &fault))) {
+    if (last &&
+        (recovery_find_duplicate(log, &fault) < log->segments.count || !recover_last_segment(log, *last, &fault))) {
         last->damaged = true;
         log->damage = error_copy(&fault);
     }
@@ -108,15 +109,15 @@ void recovery_keep_orphans(struct store *store, struct segment_files *files)
             ranges_add(&used, (struct range){number, number + 1});
         }
     }
-    uint32_t kept = 0;
+    uint32_t retained = 0;
     for (size_t i = 0; i < files->list.count; i++) {
         struct segment file = RING_AT(&files->list, struct segment, i);
         store->next_segment_number = MAX(store->next_segment_number, file.number + 1);
         file.damaged = store->suspect;
         if (ranges_next_absent(&used, file.number) == file.number)
-            RING_AT(&files->list, struct segment, kept++) = file;
+            RING_AT(&files->list, struct segment, retained++) = file;
     }
-    files->list.count = kept;
+    files->list.count = retained;
     ranges_free(&used);
 }
 
@@ -146,11 +147,11 @@ static void sort_files(struct ring *list)
     /* Nothing has been popped, so the ring is one array. */
     struct segment *files = ring_first(list);
     qsort(files, list->count, sizeof *files, compare_files);
-    uint32_t kept = 1;
+    uint32_t retained = 1;
     for (size_t i = 1; i < list->count; i++)
-        if (compare_files(&files[i], &files[kept - 1]) != 0)
-            files[kept++] = files[i];
-    list->count = kept;
+        if (compare_files(&files[i], &files[retained - 1]) != 0)
+            files[retained++] = files[i];
+    list->count = retained;
 }
 
 bool recovery_list_files(struct disk *disk, struct segment_files *files, struct error *err)

@@ -3,11 +3,11 @@
 #include "store/internal.h"
 
 enum {
-    CHURN_WORTHWHILE = 64 * 1024,         /* A snapshot may join a batch that is being written anyway. */
-    CHURN_URGENT = 4 * 1024 * 1024,       /* It gets a batch of its own. This bounds the replay at start-up. */
-    GC_DELAY = 1000,                      /* So that a log which has gone quiet also gives back its space. */
-    QUIET_PER_BATCH = 1024,               /* So that very many which go quiet together do not hold up the loop. */
-    KEPT_FOR_MEMBERS = 256 * 1024 * 1024, /* One that is further behind is sent what is live, and a snapshot. */
+    CHURN_WORTHWHILE = 64 * 1024,           /* A snapshot may join a batch that is being written anyway. */
+    CHURN_URGENT = 4 * 1024 * 1024,         /* It gets a batch of its own. This bounds the replay at start-up. */
+    GC_DELAY = 1000,                        /* So that a log which has gone quiet also gives back its space. */
+    GC_LOGS_PER_BATCH = 1024,               /* So that very many which go quiet together do not hold up the loop. */
+    FOLLOWER_RETENTION = 256 * 1024 * 1024, /* One that is further behind is sent what is live, and a snapshot. */
 };
 
 /* In bytes of churn that would pay for it, so that a large state is written less often. */
@@ -34,7 +34,7 @@ void gc_note_churn(struct log *log, uint64_t size)
         gc_want_snapshot(log);
 }
 
-static void gc_when_quiet(struct log *log)
+static void gc_schedule(struct log *log)
 {
     struct store *store = log->store;
     list_add(&store->gc_pending, &log->in_gc_pending);
@@ -47,38 +47,39 @@ void log_release(struct log *log, uint64_t size)
     gc_note_churn(log, size);
     /* On a full disk, a dead tail that waits for a segment would keep the publishers waiting too. */
     if (log->segments.count || log->flush_index || (log->churn && store_is_full(log->store)))
-        gc_when_quiet(log);
+        gc_schedule(log);
 }
 
-void log_back_up(struct log *log, bool at_once)
+void log_request_backup_snapshot(struct log *log, bool at_once)
 {
     if (log->last_index == log->snapshot_index)
         return;
-    log->backs_up = true;
-    (at_once ? gc_want_snapshot : gc_when_quiet)(log);
+    log->snapshot_is_backup = true;
+    (at_once ? gc_want_snapshot : gc_schedule)(log);
 }
 
-static void gc_quiet_logs(struct timer *timer)
+static void on_gc_timer(struct timer *timer)
 {
     struct store *store = CONTAINER_OF(timer, struct store, gc_timer);
-    list_move_all(&store->quiet, &store->gc_pending);
+    list_move_all(&store->gc_due, &store->gc_pending);
     store_schedule(store);
 }
 
 void gc_continue(struct store *store)
 {
     struct log *log;
-    for (size_t left = QUIET_PER_BATCH; left > 0 && (log = LIST_POP(&store->quiet, struct log, in_gc_pending)); left--)
+    for (size_t left = GC_LOGS_PER_BATCH; left > 0 && (log = LIST_POP(&store->gc_due, struct log, in_gc_pending));
+         left--)
         if (log->snapshot_size < CHURN_WORTHWHILE || log->churn >= log->snapshot_size)
             gc_want_snapshot(log);
-    store->records_urgent |= !list_empty(&store->quiet);
+    store->records_urgent |= !list_empty(&store->gc_due);
 }
 
 void gc_init(struct store *store)
 {
     list_init(&store->gc_pending);
-    list_init(&store->quiet);
-    store->gc_timer.fire = gc_quiet_logs;
+    list_init(&store->gc_due);
+    store->gc_timer.fire = on_gc_timer;
 }
 
 static bool is_dead(const struct log *log, struct range offsets)
@@ -89,18 +90,18 @@ static bool is_dead(const struct log *log, struct range offsets)
 /* The last index that may be dropped. */
 static uint64_t droppable_end(struct log *log)
 {
-    uint64_t needed = log->owner->ops->first_needed(log->owner), kept = 0;
+    uint64_t needed = log->owner->ops->first_needed(log->owner), retained = 0;
     if (needed > log->snapshot_index)
         return log->snapshot_index;
     /* To look again when the member has caught up. */
     if (log->segments.count || log->flush_index || store_is_full(log->store))
-        gc_when_quiet(log);
+        gc_schedule(log);
     for (size_t i = log->segments.count; i > 0; i--) {
         const struct segment *segment = ring_at(&log->segments, i - 1);
         if (segment->last_index < needed)
             break;
-        kept += segment->size;
-        if (kept > KEPT_FOR_MEMBERS && i < log->segments.count)
+        retained += segment->size;
+        if (retained > FOLLOWER_RETENTION && i < log->segments.count)
             return MIN(segment->last_index, log->snapshot_index);
     }
     return needed - 1;
@@ -108,7 +109,7 @@ static uint64_t droppable_end(struct log *log)
 
 static void drop_dead_segments(struct log *log, uint64_t end)
 {
-    uint32_t count = log->segments.count, kept = 0;
+    uint32_t count = log->segments.count, retained = 0;
     for (size_t i = 0; i < count; i++) {
         struct segment segment = RING_AT(&log->segments, struct segment, i);
         bool last = i + 1 == count;
@@ -118,25 +119,25 @@ static void drop_dead_segments(struct log *log, uint64_t end)
             store_schedule_removal(log->store, &segment);
             continue;
         }
-        RING_AT(&log->segments, struct segment, kept++) = segment;
+        RING_AT(&log->segments, struct segment, retained++) = segment;
         if (covered && !last)
             rewrite_consider(log, &segment);
     }
-    log->segments.count = kept;
+    log->segments.count = retained;
 }
 
 static void drop_dead_entries(struct log *log, uint64_t end)
 {
-    uint32_t kept = 0;
+    uint32_t retained = 0;
     for (size_t i = 0; i < log->tail.count; i++) {
         struct entry entry = RING_AT(&log->tail, struct entry, i);
         if (entry.index <= end && is_dead(log, (struct range){entry.offset, entry_end_offset(&entry)}))
             log_forget_entry(log, &entry);
         else
-            RING_AT(&log->tail, struct entry, kept++) = entry;
+            RING_AT(&log->tail, struct entry, retained++) = entry;
     }
-    log->tail.count = kept;
-    if (kept == 0)
+    log->tail.count = retained;
+    if (retained == 0)
         ring_free(&log->tail);
 }
 
@@ -144,24 +145,24 @@ void gc_log(struct log *log)
 {
     /* One that is only a back-up leaves the entries, which a member that is down for a moment will want. */
     bool keeps_entries =
-        log->backs_up && log->segments.count == 0 && !gc_is_worthwhile(log) && !store_is_full(log->store);
+        log->snapshot_is_backup && log->segments.count == 0 && !gc_is_worthwhile(log) && !store_is_full(log->store);
     struct buffer snapshot = {0};
     log->snapshot_index = log->owner->ops->snapshot(log->owner, &snapshot);
     assert(log->snapshot_index <= log->durable_index);
     log_note_snapshot_size(log, snapshot.size);
-    log->snapshot_wanted = log->backs_up = false;
+    log->snapshot_wanted = log->snapshot_is_backup = false;
     log->churn = 0;
     uint64_t end = keeps_entries ? 0 : droppable_end(log);
     drop_dead_segments(log, end);
     drop_dead_entries(log, end);
-    kept_put(log, snapshot);
+    snapshot_cache_put(log, snapshot);
     record_snapshot(log);
-    kept_review(log);
+    snapshot_cache_trim(log);
 }
 
-void gc_unhurried(struct log *log)
+void gc_when_prepared(struct log *log)
 {
-    if (log->store->winding_down || log->owner->ops->prepare_snapshot(log->owner))
+    if (log->store->shutting_down || log->owner->ops->prepare_snapshot(log->owner))
         gc_log(log);
 }
 

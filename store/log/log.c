@@ -34,12 +34,12 @@ struct log *log_open(struct store *store, uint64_t id, bool persistent, uint64_t
 struct bytes log_recovered_snapshot(const struct log *log, uint64_t *index)
 {
     *index = log->snapshot_index;
-    return kept_bytes(log);
+    return snapshot_cache_bytes(log);
 }
 
-void log_keep_snapshots(struct log *log)
+void log_cache_snapshots(struct log *log)
 {
-    log->keeps_snapshots = true;
+    log->caches_snapshots = true;
 }
 
 void log_adopt(struct log *log, struct log_owner *owner)
@@ -47,7 +47,7 @@ void log_adopt(struct log *log, struct log_owner *owner)
     if (log->store->check)
         return;
     log->owner = owner;
-    kept_review(log);
+    snapshot_cache_trim(log);
     if (log->tail.count || log->segments.count)
         log_release(log, log->tail_size);
 }
@@ -86,7 +86,7 @@ void log_free(struct log *log)
         store_schedule_removal(log->store, ring_at(&log->segments, i));
     ring_free(&log->tail);
     ring_free(&log->segments);
-    kept_drop(log);
+    snapshot_cache_drop(log);
     free(log->damage);
     free(log);
 }
@@ -145,7 +145,7 @@ void log_pop_tail_through(struct log *log, uint64_t index)
         log_forget_entry(log, entry);
 }
 
-void log_cut_tail(struct log *log, uint64_t index)
+void log_truncate_tail(struct log *log, uint64_t index)
 {
     for (const struct entry *entry; (entry = ring_last(&log->tail)) && entry->index > index; log->tail.count--)
         log_forget_entry(log, entry);
@@ -171,7 +171,7 @@ void log_append_finished(struct log *log, const struct entry *entry)
     log_push_tail(log, entry);
     size_t size = entry_bytes(entry).size;
     if (log->persistent) {
-        log->fresh_size += size;
+        log->unwritten_size += size;
         log->store->gathered.size += size;
         log_mark_dirty(log);
     } else {
@@ -183,22 +183,22 @@ void log_append_finished(struct log *log, const struct entry *entry)
     store_schedule(log->store);
 }
 
-void log_promise(struct log *log)
+void log_sync_hard_state(struct log *log)
 {
-    log->marker_batch = log->promise_batch = log->store->batches_started + 1;
+    log->marker_batch = log->hard_state_batch = log->store->batches_started + 1;
     log_mark_dirty(log);
 }
 
-bool log_promise_is_durable(const struct log *log)
+bool log_hard_state_is_durable(const struct log *log)
 {
-    return log->promise_batch <= log->store->batches_durable;
+    return log->hard_state_batch <= log->store->batches_durable;
 }
 
 void log_set_vote(struct log *log, struct log_vote vote)
 {
     log->vote = vote;
     record_vote(log);
-    log_promise(log);
+    log_sync_hard_state(log);
 }
 
 void log_note_commit(struct log *log, uint64_t index)
@@ -220,12 +220,12 @@ void log_skip_first(struct log *log)
         log->last_index = log->covered_index = log->durable_index = 1;
 }
 
-struct segment *log_find_segment(const struct log *log, uint64_t number, size_t *place)
+struct segment *log_find_segment(const struct log *log, uint64_t number, size_t *slot)
 {
     /* The ends are by far the likeliest. */
     for (size_t i = 0; i < log->segments.count; i++) {
-        *place = i % 2 ? i / 2 : log->segments.count - 1 - i / 2;
-        struct segment *segment = ring_at(&log->segments, *place);
+        *slot = i % 2 ? i / 2 : log->segments.count - 1 - i / 2;
+        struct segment *segment = ring_at(&log->segments, *slot);
         if (segment->number == number)
             return segment;
     }
@@ -234,10 +234,10 @@ struct segment *log_find_segment(const struct log *log, uint64_t number, size_t 
 
 void log_put_segment(struct log *log, const struct segment *segment)
 {
-    size_t place = ring_search(&log->segments, offsetof(struct segment, first_index), segment->first_index);
-    struct segment *known = place < log->segments.count ? ring_at(&log->segments, place) : NULL;
+    size_t slot = ring_search(&log->segments, offsetof(struct segment, first_index), segment->first_index);
+    struct segment *known = slot < log->segments.count ? ring_at(&log->segments, slot) : NULL;
     if (!known || known->number != segment->number) {
-        RING_INSERT(&log->segments, struct segment, place) = *segment;
+        RING_INSERT(&log->segments, struct segment, slot) = *segment;
     } else {
         bool damaged = known->damaged;
         *known = *segment;
@@ -302,7 +302,7 @@ struct log_span log_span(const struct log *log, size_t index)
             segment->offsets,
             segment->size,
             segment->last_timestamp,
-            MIN(segment->weight, segment->offsets.end - segment->offsets.first),
+            MIN(segment->live_count, segment->offsets.end - segment->offsets.first),
             segment->last_index,
             index + 1 < log->segments.count || segment->size >= log->segment_size || segment->sealed};
     }

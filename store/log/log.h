@@ -43,7 +43,7 @@ bool log_replay(struct log *log, log_visitor *visit, void *context, struct error
 /* From here on, the owner takes the snapshots. A log that is never adopted is preserved as it was found. */
 void log_adopt(struct log *log, struct log_owner *owner);
 /* Before log_adopt(), for a state that may be large and seldom changes. A checkpoint then repeats its last snapshot. */
-void log_keep_snapshots(struct log *log);
+void log_cache_snapshots(struct log *log);
 /* Frees the log, whose readers must be closed, and removes its files. */
 void log_delete(struct log *log);
 
@@ -58,7 +58,7 @@ void log_release(struct log *log, uint64_t size);
 /* No later entry counts as durable before the vote does. */
 void log_set_vote(struct log *log, struct log_vote vote);
 /* Whether the latest vote and installed snapshot are durable. The owner's `written` runs when they become so. */
-bool log_promise_is_durable(const struct log *log);
+bool log_hard_state_is_durable(const struct log *log);
 /* A hint for the next start. It is written soon, but not at once. */
 void log_note_commit(struct log *log, uint64_t index);
 uint64_t log_commit_hint(const struct log *log);
@@ -67,7 +67,7 @@ void log_skip_first(struct log *log);
 
 void log_take_snapshot(struct log *log);
 /* Has it take a snapshot, at once or when it goes quiet. With both in the journal, either can make up for the other. */
-void log_back_up(struct log *log, bool at_once);
+void log_request_backup_snapshot(struct log *log, bool at_once);
 
 /* Whether a segment has been found damaged or missing since the start. */
 bool log_has_damage(const struct log *log);

@@ -94,14 +94,14 @@ static void read_segment(struct disk_job *job, struct disk *disk)
 static void take_result(struct log_reader *reader, struct read_job *read)
 {
     reader->job = NULL;
-    size_t place;
+    size_t slot;
     struct segment *segment;
     /* A segment that was dropped while the read waited its turn is no fault. */
     if (read->fault.code == 0) {
         hold_run(reader, read->block, read->run, read->target);
         reader->segment_number = read->segment.number;
         reader->position = read->position;
-    } else if ((segment = log_find_segment(reader->log, read->segment.number, &place))) {
+    } else if ((segment = log_find_segment(reader->log, read->segment.number, &slot))) {
         log_note_fault(reader->log, segment, &read->fault);
         reader->fault = error_copy(&read->fault);
     }
@@ -127,14 +127,14 @@ static void segment_was_read(struct disk_job *job)
 static const struct segment *find_segment(const struct log *log, struct entry_target target)
 {
     if (target.key == TARGET_INDEX) {
-        size_t place = ring_search(&log->segments, offsetof(struct segment, last_index), target.value);
-        return place < log->segments.count ? ring_at(&log->segments, place) : NULL;
+        size_t slot = ring_search(&log->segments, offsetof(struct segment, last_index), target.value);
+        return slot < log->segments.count ? ring_at(&log->segments, slot) : NULL;
     }
-    size_t place = target.key == TARGET_OFFSET
-                       ? ring_search(&log->segments, offsetof(struct segment, offsets.end), target.value + 1)
-                       : ring_search(&log->segments, offsetof(struct segment, last_timestamp), target.value);
-    for (; place < log->segments.count; place++) {
-        const struct segment *segment = ring_at(&log->segments, place);
+    size_t slot = target.key == TARGET_OFFSET
+                      ? ring_search(&log->segments, offsetof(struct segment, offsets.end), target.value + 1)
+                      : ring_search(&log->segments, offsetof(struct segment, last_timestamp), target.value);
+    for (; slot < log->segments.count; slot++) {
+        const struct segment *segment = ring_at(&log->segments, slot);
         if (segment->offsets.first < segment->offsets.end)
             return segment;
     }
@@ -143,14 +143,14 @@ static const struct segment *find_segment(const struct log *log, struct entry_ta
 
 static const struct entry *find_in_tail(const struct log *log, struct entry_target target)
 {
-    size_t place = target.key == TARGET_OFFSET
-                       ? MAX(ring_search(&log->tail, offsetof(struct entry, offset), target.value + 1), 1) - 1
-                   : target.key == TARGET_INDEX
-                       ? ring_search(&log->tail, offsetof(struct entry, index), target.value)
-                       : ring_search(&log->tail, offsetof(struct entry, timestamp), target.value);
-    for (; place < log->tail.count; place++)
-        if (entry_reaches(ring_at(&log->tail, place), target))
-            return ring_at(&log->tail, place);
+    size_t slot = target.key == TARGET_OFFSET
+                      ? MAX(ring_search(&log->tail, offsetof(struct entry, offset), target.value + 1), 1) - 1
+                  : target.key == TARGET_INDEX
+                      ? ring_search(&log->tail, offsetof(struct entry, index), target.value)
+                      : ring_search(&log->tail, offsetof(struct entry, timestamp), target.value);
+    for (; slot < log->tail.count; slot++)
+        if (entry_reaches(ring_at(&log->tail, slot), target))
+            return ring_at(&log->tail, slot);
     return NULL;
 }
 
@@ -192,10 +192,10 @@ enum log_read log_read(struct log_reader *reader, struct entry_target target, st
     assert(target.value < UINT64_MAX);
     if (reader->job || reader->fault)
         return reader->job ? LOG_READ_WAIT : LOG_READ_DAMAGED;
-    if (reader->cuts != reader->log->cuts) {
+    if (reader->truncations != reader->log->truncations) {
         drop_run(reader);
         reader->position = 0;
-        reader->cuts = reader->log->cuts;
+        reader->truncations = reader->log->truncations;
     }
     if (find_in_run(reader, target, entry))
         return LOG_READ_FOUND;

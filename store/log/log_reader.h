@@ -13,7 +13,7 @@ struct log_reader {
     struct task *wake;
     struct read_job *job;
     struct error *fault;
-    unsigned cuts; /* The log's, when the run was read. */
+    unsigned truncations; /* The log's, when the run was read. */
 
     struct entry_target floor; /* Nothing before `run` reaches this. */
     struct block *block;

@@ -2,7 +2,7 @@
 
 #include "store/internal.h"
 
-struct log_intake {
+struct log_staging {
     struct store *store;
     struct log *log; /* NULL once it is abandoned. */
     struct task *wake;
@@ -15,15 +15,15 @@ struct log_intake {
     struct disk_job job;
     uint64_t log_id, segment_size, next_number;
     struct ring writing, segments;
-    bool starved;
+    bool out_of_space;
 };
 
-bool log_is_quiet(const struct log *log)
+bool log_is_idle(const struct log *log)
 {
     return log->jobs == 0 && log->durable_index == log->last_index && !list_linked(&log->in_batch);
 }
 
-static void cut_segments(struct log *log, struct log_cut cut)
+static void truncate_segments(struct log *log, struct log_cut cut)
 {
     struct segment *last;
     for (; (last = ring_last(&log->segments)) && last->first_index > cut.index; log->segments.count--) {
@@ -44,16 +44,16 @@ static void cut_segments(struct log *log, struct log_cut cut)
 
 void log_truncate(struct log *log, struct log_cut cut)
 {
-    assert(log_is_quiet(log));
-    cut_segments(log, cut);
-    log_cut_tail(log, cut.index);
+    assert(log_is_idle(log));
+    truncate_segments(log, cut);
+    log_truncate_tail(log, cut.index);
     log->covered_index = log->durable_index = cut.index;
-    log->cuts++;
+    log->truncations++;
     record_truncate(log);
-    log_promise(log);
+    log_sync_hard_state(log);
 }
 
-struct log_intake *log_intake_begin(struct log *log, struct log_cut committed, struct task *wake)
+struct log_staging *log_staging_begin(struct log *log, struct log_cut committed, struct task *wake)
 {
     /* What is only in the tail is sent again, because segments cannot follow it. */
     const struct segment *last = ring_last(&log->segments);
@@ -61,8 +61,8 @@ struct log_intake *log_intake_begin(struct log *log, struct log_cut committed, s
         last ? (struct log_cut){last->last_index, last->offsets.end, last->last_timestamp} : (struct log_cut){0};
     if (cut.index > committed.index)
         cut = committed;
-    struct log_intake *intake = xmalloc(sizeof *intake);
-    *intake = (struct log_intake){
+    struct log_staging *staging = xmalloc(sizeof *staging);
+    *staging = (struct log_staging){
         .store = log->store,
         .log = log,
         .wake = wake,
@@ -74,27 +74,27 @@ struct log_intake *log_intake_begin(struct log *log, struct log_cut committed, s
         .writing = RING_OF(struct entry),
         .segments = RING_OF(struct segment),
     };
-    return intake;
+    return staging;
 }
 
-uint64_t log_intake_first_offset(const struct log_intake *intake)
+uint64_t log_staging_first_offset(const struct log_staging *staging)
 {
-    return intake->cut.offset;
+    return staging->cut.offset;
 }
 
 /* Writes the entries from `*next` on, until the segment is full. */
-static bool fill_segment(struct log_intake *intake, struct disk *disk, size_t *next)
+static bool fill_segment(struct log_staging *staging, struct disk *disk, size_t *next)
 {
-    struct segment *last = ring_last(&intake->segments);
-    if (!last || last->size >= intake->segment_size) {
-        last = ring_push(&intake->segments);
-        *last = (struct segment){.log_id = intake->log_id, .number = intake->next_number++};
+    struct segment *last = ring_last(&staging->segments);
+    if (!last || last->size >= staging->segment_size) {
+        last = ring_push(&staging->segments);
+        *last = (struct segment){.log_id = staging->log_id, .number = staging->next_number++};
     }
     struct segment_writer writer;
     segment_writer_open(&writer, disk, last);
     do
-        segment_writer_add(&writer, ring_at(&intake->writing, (*next)++));
-    while (*next < intake->writing.count && writer.segment.size < intake->segment_size);
+        segment_writer_add(&writer, ring_at(&staging->writing, (*next)++));
+    while (*next < staging->writing.count && writer.segment.size < staging->segment_size);
     bool written = segment_writer_finish(&writer);
     *last = writer.segment;
     segment_writer_close(&writer, !written, written);
@@ -103,11 +103,11 @@ static bool fill_segment(struct log_intake *intake, struct disk *disk, size_t *n
 
 static void write_entries(struct disk_job *job, struct disk *disk)
 {
-    struct log_intake *intake = CONTAINER_OF(job, struct log_intake, job);
-    uint32_t before = intake->segments.count;
-    for (size_t next = 0; next < intake->writing.count && !intake->starved;)
-        intake->starved = !fill_segment(intake, disk, &next);
-    if (intake->segments.count > before)
+    struct log_staging *staging = CONTAINER_OF(job, struct log_staging, job);
+    uint32_t before = staging->segments.count;
+    for (size_t next = 0; next < staging->writing.count && !staging->out_of_space;)
+        staging->out_of_space = !fill_segment(staging, disk, &next);
+    if (staging->segments.count > before)
         disk_require(disk->sync_directory(disk, SEGMENT_DIRECTORY), "sync", SEGMENT_DIRECTORY);
 }
 
@@ -124,82 +124,82 @@ static uint64_t release_entries(struct ring *entries)
     return size;
 }
 
-static void destroy(struct log_intake *intake)
+static void destroy(struct log_staging *staging)
 {
-    for (size_t i = 0; i < intake->segments.count; i++)
-        store_schedule_removal(intake->store, ring_at(&intake->segments, i));
-    ring_free(&intake->segments);
-    release_entries(&intake->waiting);
-    free(intake);
+    for (size_t i = 0; i < staging->segments.count; i++)
+        store_schedule_removal(staging->store, ring_at(&staging->segments, i));
+    ring_free(&staging->segments);
+    release_entries(&staging->waiting);
+    free(staging);
 }
 
-static void start_writing(struct log_intake *intake);
+static void start_writing(struct log_staging *staging);
 
 static void entries_written(struct disk_job *job)
 {
-    struct log_intake *intake = CONTAINER_OF(job, struct log_intake, job);
-    store_job_ended(intake->store, DISK_CLEANUP);
-    intake->busy = false;
-    intake->backlog -= release_entries(&intake->writing);
-    if (!intake->log) {
-        destroy(intake);
+    struct log_staging *staging = CONTAINER_OF(job, struct log_staging, job);
+    store_job_ended(staging->store, DISK_CLEANUP);
+    staging->busy = false;
+    staging->backlog -= release_entries(&staging->writing);
+    if (!staging->log) {
+        destroy(staging);
         return;
     }
-    loop_defer(intake->store->loop, intake->wake);
-    start_writing(intake);
+    loop_defer(staging->store->loop, staging->wake);
+    start_writing(staging);
 }
 
-static void start_writing(struct log_intake *intake)
+static void start_writing(struct log_staging *staging)
 {
-    if (intake->busy || intake->starved || intake->waiting.count == 0)
+    if (staging->busy || staging->out_of_space || staging->waiting.count == 0)
         return;
-    intake->busy = true;
-    intake->writing = intake->waiting;
-    intake->waiting = RING_OF(struct entry);
-    intake->next_number = intake->store->next_segment_number;
-    intake->store->next_segment_number += intake->writing.count;
-    intake->job = (struct disk_job){.work = write_entries, .done = entries_written};
-    store_submit(intake->store, DISK_CLEANUP, &intake->job);
+    staging->busy = true;
+    staging->writing = staging->waiting;
+    staging->waiting = RING_OF(struct entry);
+    staging->next_number = staging->store->next_segment_number;
+    staging->store->next_segment_number += staging->writing.count;
+    staging->job = (struct disk_job){.work = write_entries, .done = entries_written};
+    store_submit(staging->store, DISK_CLEANUP, &staging->job);
 }
 
-void log_intake_add(struct log_intake *intake, const struct entry *entry)
+void log_staging_add(struct log_staging *staging, const struct entry *entry)
 {
-    if (entry->index <= intake->last_index)
+    if (entry->index <= staging->last_index)
         return;
-    intake->last_index = entry->index;
-    intake->backlog += entry_bytes(entry).size;
-    RING_PUSH(&intake->waiting, struct entry) = entry_copy(entry);
-    start_writing(intake);
+    staging->last_index = entry->index;
+    staging->backlog += entry_bytes(entry).size;
+    RING_PUSH(&staging->waiting, struct entry) = entry_copy(entry);
+    start_writing(staging);
 }
 
-uint64_t log_intake_backlog(const struct log_intake *intake)
+uint64_t log_staging_backlog(const struct log_staging *staging)
 {
-    return !intake->busy && intake->starved ? UINT64_MAX : intake->backlog;
+    return !staging->busy && staging->out_of_space ? UINT64_MAX : staging->backlog;
 }
 
-void log_intake_abandon(struct log_intake *intake)
+void log_staging_abort(struct log_staging *staging)
 {
-    if (intake)
-        intake->log = NULL;
-    if (intake && !intake->busy)
-        destroy(intake);
+    if (staging)
+        staging->log = NULL;
+    if (staging && !staging->busy)
+        destroy(staging);
 }
 
-void log_install(struct log_intake *intake, uint64_t index, struct bytes snapshot)
+void log_install(struct log_staging *staging, uint64_t index, struct bytes snapshot)
 {
-    struct log *log = intake->log;
-    assert(intake->backlog == 0 && index >= intake->last_index);
-    log_truncate(log, intake->cut);
-    for (struct segment *segment; (segment = ring_first(&intake->segments)); ring_pop(&intake->segments)) {
+    struct log *log = staging->log;
+    assert(staging->backlog == 0 && index >= staging->last_index);
+    log_truncate(log, staging->cut);
+    for (struct segment *segment; (segment = ring_first(&staging->segments)); ring_pop(&staging->segments)) {
         log_put_segment(log, segment);
         record_segment(log, segment);
     }
     log->last_index = log->covered_index = log->durable_index = log->snapshot_index = index;
     log->churn = 0;
     log_note_snapshot_size(log, snapshot.size);
-    kept_put_copy(log, snapshot);
+    snapshot_cache_put_copy(log, snapshot);
     record_snapshot(log);
-    kept_review(log);
+    snapshot_cache_trim(log);
     log_release(log, 0);
-    destroy(intake);
+    destroy(staging);
 }

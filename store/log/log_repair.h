@@ -11,23 +11,23 @@ struct log_cut {
 };
 
 /* Whether all of it is durable and no disk thread is at work on it. Only then can it be repaired. */
-bool log_is_quiet(const struct log *log);
+bool log_is_idle(const struct log *log);
 /* Drops the entries after the cut. */
 void log_truncate(struct log *log, struct log_cut cut);
 
 /* Entries on their way into new segments, which nothing refers to until log_install(). A crash leaves the log as it
  * was. Ownership: it must be installed or abandoned before its log is deleted. */
-struct log_intake;
+struct log_staging;
 
 /* What the log has in segments up to `committed` stays. `wake` runs whenever some entries have been written. */
-struct log_intake *log_intake_begin(struct log *log, struct log_cut committed, struct task *wake);
+struct log_staging *log_staging_begin(struct log *log, struct log_cut committed, struct task *wake);
 /* Messages before this offset need not be added. */
-uint64_t log_intake_first_offset(const struct log_intake *intake);
+uint64_t log_staging_first_offset(const struct log_staging *staging);
 /* Copies the entry. Indexes must rise, and may skip. */
-void log_intake_add(struct log_intake *intake, const struct entry *entry);
+void log_staging_add(struct log_staging *staging, const struct entry *entry);
 /* Bytes that have been added and are not yet durable. UINT64_MAX once space has run out. */
-uint64_t log_intake_backlog(const struct log_intake *intake);
+uint64_t log_staging_backlog(const struct log_staging *staging);
 /* Takes NULL too. */
-void log_intake_abandon(struct log_intake *intake);
+void log_staging_abort(struct log_staging *staging);
 /* Ends an intake that has no backlog. The log, which must be quiet, then ends at the snapshot. */
-void log_install(struct log_intake *intake, uint64_t index, struct bytes snapshot);
+void log_install(struct log_staging *staging, uint64_t index, struct bytes snapshot);

@@ -15,7 +15,7 @@ struct flush_item {
     struct ring entries;  /* Each holds its block. */
     struct ring segments; /* The one to start in; afterwards, all that were written. */
     uint64_t next_number;
-    bool follows_on; /* The entries continue an existing segment with no gap, so recovery would find them. */
+    bool is_contiguous; /* The entries continue an existing segment with no gap, so recovery would find them. */
     bool written;
     struct segment_writer writer;
 };
@@ -33,7 +33,7 @@ bool flush_is_due(const struct log *log)
         return false;
     const struct segment *last = ring_last(&log->segments);
     uint64_t used = last && last->size < log->segment_size ? last->size : 0;
-    return log->fresh_size >= log->store->limits.busy_size || log->tail_size >= TAIL_SIZE_MAX ||
+    return log->unwritten_size >= log->store->limits.busy_size || log->tail_size >= TAIL_SIZE_MAX ||
            used + log_span(log, log->segments.count).size >= log->segment_size;
 }
 
@@ -58,7 +58,7 @@ static void write_item(struct flush_item *item, struct disk *disk)
             struct segment *next = ring_push(&item->segments);
             *next = (struct segment){.log_id = writer->segment.log_id, .number = item->next_number++};
             segment_writer_open(writer, disk, next);
-            item->follows_on = false;
+            item->is_contiguous = false;
         }
         segment_writer_add(writer, ring_at(&item->entries, i));
     }
@@ -94,12 +94,12 @@ static void adopt_segments(struct log *log, const struct flush_item *item)
         record_segment(log, segment);
         log->covered_index = MAX(log->covered_index, segment->last_index);
     }
-    if (!item->follows_on)
+    if (!item->is_contiguous)
         log->marker_batch = store->batches_started + 1;
     log->flush_index = 0;
-    log->fresh_size = 0;
+    log->unwritten_size = 0;
     for (size_t i = log_tail_after(log, log->covered_index); i < log->tail.count; i++)
-        log->fresh_size += entry_bytes(ring_at(&log->tail, i)).size;
+        log->unwritten_size += entry_bytes(ring_at(&log->tail, i)).size;
     list_remove(&log->in_flush_queue);
     if (flush_is_due(log))
         list_add(&store->flush_queue, &log->in_flush_queue);
@@ -130,14 +130,14 @@ static void segments_written(struct disk_job *job)
 {
     struct flush *flush = CONTAINER_OF(job, struct flush, job);
     struct store *store = flush->store;
-    bool starved = false;
+    bool out_of_space = false;
     for (size_t i = 0; i < flush->count; i++) {
-        starved |= !flush->items[i].written;
+        out_of_space |= !flush->items[i].written;
         finish_item(store, &flush->items[i]);
     }
     store->flushing = false;
-    store_note_space(store, &store->flush_starved, starved);
-    if (starved) {
+    store_note_space(store, &store->flush_out_of_space, out_of_space);
+    if (out_of_space) {
         timer_set(store->loop, &store->flush_retry, STORE_RETRY_DELAY);
         LIST_EACH (log, &store->flush_queue, struct log, in_flush_queue)
             log_mark_dirty(log);
@@ -161,19 +161,19 @@ static void add_item(struct flush *flush, struct log *log)
     store->next_segment_number += FLUSH_SEGMENTS_MAX;
 
     const struct segment *last = ring_last(&log->segments);
-    item->follows_on = log->owner && last && last->size < log->segment_size && !last->damaged && !last->sealed;
+    item->is_contiguous = log->owner && last && last->size < log->segment_size && !last->damaged && !last->sealed;
     RING_PUSH(&item->segments, struct segment) =
-        item->follows_on ? *last : (struct segment){.log_id = log->id, .number = item->next_number++};
+        item->is_contiguous ? *last : (struct segment){.log_id = log->id, .number = item->next_number++};
     for (size_t i = 0, size = 0; i < log->tail.count && size <= FLUSH_SEGMENTS_MAX * log->segment_size; i++) {
         const struct entry *entry = ring_at(&log->tail, i);
         size += entry_bytes(entry).size;
-        item->follows_on = item->follows_on && last && entry->index == last->last_index + 1 + i;
+        item->is_contiguous = item->is_contiguous && last && entry->index == last->last_index + 1 + i;
         block_hold(entry->block);
         RING_PUSH(&item->entries, struct entry) = *entry;
         log->flush_index = entry->index;
     }
     log->jobs++;
-    log->fresh_size = 0;
+    log->unwritten_size = 0;
     list_remove(&log->in_flush_queue);
 }
 
@@ -197,7 +197,7 @@ void flush_start(struct store *store)
         return;
     struct log *log = next_to_flush(store, 0);
     if (!log) {
-        store_note_space(store, &store->flush_starved, false);
+        store_note_space(store, &store->flush_out_of_space, false);
         return;
     }
     struct flush *flush = xmalloc(sizeof *flush);

@@ -25,13 +25,13 @@ struct rewrite {
 static void copy_revised(struct rewrite *rewrite, struct segment_writer *writer, struct entry entry)
 {
     struct buffer draft = {0};
-    uint32_t kept = entry.count ? rewrite->edit->revise(rewrite->edit, &entry, &draft, &rewrite->refusal) : 0;
+    uint32_t retained = entry.count ? rewrite->edit->revise(rewrite->edit, &entry, &draft, &rewrite->refusal) : 0;
     bool ends =
         entry.index == rewrite->old.last_index || (entry.count && entry_end_offset(&entry) == rewrite->old.offsets.end);
-    rewrite->live_count += kept;
+    rewrite->live_count += retained;
     if (draft.size)
         entry_finish(&entry, &draft);
-    if (kept || ends)
+    if (retained || ends)
         segment_writer_add(writer, &entry);
     block_release(entry.block);
 }
@@ -60,8 +60,8 @@ static void copy_live_entries(struct disk_job *job, struct disk *disk)
 /* Returns false if the copy is of no use, because the segment has gone or grown meanwhile. */
 static bool swap_segments(struct log *log, struct rewrite *rewrite)
 {
-    size_t place;
-    struct segment *old = log_find_segment(log, rewrite->old.number, &place);
+    size_t slot;
+    struct segment *old = log_find_segment(log, rewrite->old.number, &slot);
     if (old && rewrite->fault.code)
         log_note_fault(log, old, &rewrite->fault);
     if (old && !rewrite->refusal.code)
@@ -71,16 +71,16 @@ static bool swap_segments(struct log *log, struct rewrite *rewrite)
     if (!old || !rewrite->written || old->size != rewrite->old.size)
         return false;
     /* An edited segment was closed, and must stay so although it has shrunk. */
-    bool is_last = place + 1 == log->segments.count;
+    bool is_last = slot + 1 == log->segments.count;
     if (is_last && !rewrite->edit)
         return false;
     rewrite->new.sealed = is_last;
     log->edit_batch = log->store->batches_started + 1;
     record_drop(log, old);
     store_schedule_removal(log->store, old);
-    rewrite->new.weight = rewrite->live_count;
+    rewrite->new.live_count = rewrite->live_count;
     if (rewrite->live_count == 0 ? !is_last : rewrite->new.first_index == 0) {
-        ring_remove(&log->segments, place, 1);
+        ring_remove(&log->segments, slot, 1);
         return false;
     }
     *old = rewrite->new;
@@ -114,7 +114,7 @@ static bool find_live(struct log *log, const struct segment *segment, struct ran
         if (range.first >= segment->offsets.end)
             break;
         *count += range.end - range.first;
-        if (range.end > segment->offsets.end || *count > segment->weight / LIVE_SHARE ||
+        if (range.end > segment->offsets.end || *count > segment->live_count / LIVE_SHARE ||
             ranges_count(live) == REWRITE_RANGES_MAX)
             return false;
         ranges_add(live, range);
@@ -184,7 +184,7 @@ size_t log_span_at(const struct log *log, uint64_t offset)
 void log_recount(struct log *log, size_t span, uint64_t count)
 {
     struct segment *segment = ring_at(&log->segments, span);
-    segment->weight = count;
+    segment->live_count = count;
     record_segment(log, segment);
     store_schedule(log->store);
 }

@@ -43,14 +43,14 @@ void segment_include(struct segment *segment, const struct entry *entry)
         segment->last_timestamp = entry->timestamp;
     }
     segment->last_index = entry->index;
-    segment->weight += entry->count;
+    segment->live_count += entry->count;
     segment->size += entry_bytes(entry).size;
 }
 
 bool segment_remove(struct disk *disk, const struct segment *segment)
 {
     struct segment_path path = segment_path(segment);
-    int result = segment->damaged ? disk_move_aside(disk, path.text) : disk->remove(disk, path.text);
+    int result = segment->damaged ? disk_quarantine(disk, path.text) : disk->remove(disk, path.text);
     bool is_gone = result == 0 || (result == -ENOENT && !segment->damaged);
     if (!is_gone)
         logger_error("cannot remove %s: %s", path.text, strerror(-result));

@@ -21,9 +21,9 @@ struct segment {
     uint64_t first_index, last_index;
     struct range offsets; /* Of its messages; empty if it has none. */
     uint64_t last_timestamp;
-    uint64_t weight; /* How many of its messages were live when they were written. */
-    bool sealed;     /* It takes no more entries, and any in the file after `last_index` have been cut off. */
-    bool damaged;    /* Not stored: a damaged segment is kept aside instead of removed. */
+    uint64_t live_count; /* How many of its messages were live when they were written. */
+    bool sealed;         /* It takes no more entries, and any in the file after `last_index` have been cut off. */
+    bool damaged;        /* Not stored: a damaged segment is kept aside instead of removed. */
 };
 
 struct segment_path {

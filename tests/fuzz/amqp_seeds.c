@@ -94,7 +94,7 @@ void amqp_add_traffic(struct buffer *script)
     SEND(BASIC_ACK, "81", UINT64_C(10), 0);
 }
 
-static void sow_queue(int flags, struct bytes arguments, struct bytes consumer_arguments)
+static void seed_queue(int flags, struct bytes arguments, struct bytes consumer_arguments)
 {
     SEND(QUEUE_DECLARE, "2s1T", 0, "n", flags, arguments);
     SEND(CONFIRM_SELECT, "1", 0);
@@ -110,38 +110,38 @@ static void sow_queue(int flags, struct bytes arguments, struct bytes consumer_a
     fuzz_seed(out);
 }
 
-static void sow_queues(void)
+static void seed_queues(void)
 {
     struct table_entry quorum = TEXT("x-queue-type", "quorum"), stream = TEXT("x-queue-type", "stream");
     struct table_entry dead = TEXT("x-dead-letter-exchange", "x"), first = NUMBER("x-stream-offset", 0);
-    sow_queue(EXCLUSIVE | AUTO_DELETE, TABLE(NUMBER("x-max-priority", 3), NUMBER("x-expires", 500)), NO_TABLE);
-    sow_queue(DURABLE, TABLE(dead, NUMBER("x-message-ttl", 100), NUMBER("x-max-length", 3)),
-              TABLE(NUMBER("x-priority", 1)));
-    sow_queue(0,
-              TABLE(FLAG("x-single-active-consumer"), NUMBER("x-max-length-bytes", 12), dead,
-                    TEXT("x-overflow", "reject-publish-dlx")),
-              NO_TABLE);
-    sow_queue(DURABLE,
-              TABLE(quorum, dead, NUMBER("x-delivery-limit", 1), TEXT("x-overflow", "reject-publish"),
-                    TEXT("x-dead-letter-strategy", "at-least-once"), FLAG("x-isolate-failures")),
-              NO_TABLE);
-    sow_queue(DURABLE,
-              TABLE(quorum, TEXT("x-delayed-retry-type", "all"), NUMBER("x-delayed-retry-min", 100),
-                    NUMBER("x-visibility-timeout", 200)),
-              TABLE(NUMBER("x-consumer-timeout", 1000)));
-    sow_queue(DURABLE,
-              TABLE(quorum, dead, TEXT("x-message-group-header", "key"), TEXT("x-message-group-on-failure", "pause")),
-              NO_TABLE);
-    sow_queue(DURABLE, TABLE(NUMBER("x-deduplication-window", 1000), TEXT("x-deduplication-header", "key")), NO_TABLE);
-    sow_queue(DURABLE, TABLE(stream, TEXT("x-max-age", "1s"), NUMBER("x-stream-max-segment-size-bytes", 200)),
-              TABLE(first, TEXT("x-stream-filter", "red"), FLAG("x-stream-match-unfiltered")));
-    sow_queue(DURABLE, TABLE(stream, FLAG("x-retention-hold")), TABLE(first, TEXT("x-stream-group", "g")));
-    sow_queue(DURABLE, TABLE(stream),
-              TABLE(first, TEXT("x-stream-group", "g"), TEXT("x-stream-group-mode", "shared"),
-                    NUMBER("x-delivery-limit", 1), dead));
+    seed_queue(EXCLUSIVE | AUTO_DELETE, TABLE(NUMBER("x-max-priority", 3), NUMBER("x-expires", 500)), NO_TABLE);
+    seed_queue(DURABLE, TABLE(dead, NUMBER("x-message-ttl", 100), NUMBER("x-max-length", 3)),
+               TABLE(NUMBER("x-priority", 1)));
+    seed_queue(0,
+               TABLE(FLAG("x-single-active-consumer"), NUMBER("x-max-length-bytes", 12), dead,
+                     TEXT("x-overflow", "reject-publish-dlx")),
+               NO_TABLE);
+    seed_queue(DURABLE,
+               TABLE(quorum, dead, NUMBER("x-delivery-limit", 1), TEXT("x-overflow", "reject-publish"),
+                     TEXT("x-dead-letter-strategy", "at-least-once"), FLAG("x-isolate-failures")),
+               NO_TABLE);
+    seed_queue(DURABLE,
+               TABLE(quorum, TEXT("x-delayed-retry-type", "all"), NUMBER("x-delayed-retry-min", 100),
+                     NUMBER("x-visibility-timeout", 200)),
+               TABLE(NUMBER("x-consumer-timeout", 1000)));
+    seed_queue(DURABLE,
+               TABLE(quorum, dead, TEXT("x-message-group-header", "key"), TEXT("x-message-group-on-failure", "pause")),
+               NO_TABLE);
+    seed_queue(DURABLE, TABLE(NUMBER("x-deduplication-window", 1000), TEXT("x-deduplication-header", "key")), NO_TABLE);
+    seed_queue(DURABLE, TABLE(stream, TEXT("x-max-age", "1s"), NUMBER("x-stream-max-segment-size-bytes", 200)),
+               TABLE(first, TEXT("x-stream-filter", "red"), FLAG("x-stream-match-unfiltered")));
+    seed_queue(DURABLE, TABLE(stream, FLAG("x-retention-hold")), TABLE(first, TEXT("x-stream-group", "g")));
+    seed_queue(DURABLE, TABLE(stream),
+               TABLE(first, TEXT("x-stream-group", "g"), TEXT("x-stream-group-mode", "shared"),
+                     NUMBER("x-delivery-limit", 1), dead));
 }
 
-static void sow_exchange(const char *type, const char *key, struct bytes arguments, struct bytes binding)
+static void seed_exchange(const char *type, const char *key, struct bytes arguments, struct bytes binding)
 {
     SEND(EXCHANGE_DECLARE, "2ss1T", 0, "e", type, DURABLE, arguments);
     SEND(QUEUE_BIND, "2sss1T", 0, "c", "e", key, 0, binding);
@@ -154,7 +154,7 @@ static void sow_exchange(const char *type, const char *key, struct bytes argumen
     fuzz_seed(out);
 }
 
-static void sow_transaction(void)
+static void seed_transaction(void)
 {
     SEND(TX_SELECT, "");
     for (int i = 0; i < 2; i++) {
@@ -169,7 +169,7 @@ static void sow_transaction(void)
     fuzz_seed(out);
 }
 
-static void sow_connection(void)
+static void seed_connection(void)
 {
     add_login("AMQPLAIN", TABLE(TEXT("LOGIN", "u"), TEXT("PASSWORD", "p")));
     SEND(ACCESS_REQUEST, "s1", "", 0);
@@ -189,7 +189,7 @@ static void sow_connection(void)
 }
 
 /* A large message for a client that does not read, heartbeats, and the loss of a permission. */
-static void sow_hardship(void)
+static void seed_hardship(void)
 {
     consume("dead", 0, NO_TABLE);
     script_add(out, STEP_KIND(ACT_STALL, from), BYTES(""));
@@ -208,21 +208,21 @@ static void sow_hardship(void)
     fuzz_seed(out);
 }
 
-static void sow(void)
+static void add_seeds(void)
 {
     static struct buffer script;
     amqp_add_traffic(&script);
     fuzz_seed(&script);
-    sow_queues();
-    sow_exchange("direct", "a.b", NO_TABLE, NO_TABLE);
-    sow_exchange("fanout", "", NO_TABLE, NO_TABLE);
-    sow_exchange("topic", "#.*.b.#", TABLE(TEXT("alternate-exchange", "x")), NO_TABLE);
-    sow_exchange("headers", "", NO_TABLE, TABLE(TEXT("x-match", "any-with-x"), TEXT("key", "k"), NUMBER("I", -1)));
-    sow_exchange("x-consistent-hash", "3", TABLE(TEXT("hash-header", "key")), NO_TABLE);
-    sow_exchange("x-delayed-message", "#", TABLE(TEXT("x-delayed-type", "topic")), NO_TABLE);
-    sow_transaction();
-    sow_connection();
-    sow_hardship();
+    seed_queues();
+    seed_exchange("direct", "a.b", NO_TABLE, NO_TABLE);
+    seed_exchange("fanout", "", NO_TABLE, NO_TABLE);
+    seed_exchange("topic", "#.*.b.#", TABLE(TEXT("alternate-exchange", "x")), NO_TABLE);
+    seed_exchange("headers", "", NO_TABLE, TABLE(TEXT("x-match", "any-with-x"), TEXT("key", "k"), NUMBER("I", -1)));
+    seed_exchange("x-consistent-hash", "3", TABLE(TEXT("hash-header", "key")), NO_TABLE);
+    seed_exchange("x-delayed-message", "#", TABLE(TEXT("x-delayed-type", "topic")), NO_TABLE);
+    seed_transaction();
+    seed_connection();
+    seed_hardship();
 }
 
-const struct fuzz_target fuzz_amqp = {"amqp", furnished_run, sow, true};
+const struct fuzz_target fuzz_amqp = {"amqp", populated_run, add_seeds, true};

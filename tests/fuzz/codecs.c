@@ -87,7 +87,7 @@ static void run_table(struct bytes table)
     buffer_free(&text);
 }
 
-static void sow_table(void)
+static void seed_table(void)
 {
     fuzz_seed_bytes(sample_table());
     struct bytes nested = NO_TABLE;
@@ -97,7 +97,7 @@ static void sow_table(void)
     }
 }
 
-const struct fuzz_target fuzz_table = {"table", run_table, sow_table, false};
+const struct fuzz_target fuzz_table = {"table", run_table, seed_table, false};
 
 /* ---- AMQP 1.0 messages ---- */
 
@@ -143,7 +143,7 @@ static void run_amqp10(struct bytes encoded)
     message_release(message);
 }
 
-static void sow_amqp10(void)
+static void seed_amqp10(void)
 {
     fuzz_seed_bytes(sample_amqp10());
     /* A header, properties with a UUID, an annotation that is an array, and a body that is a value. */
@@ -158,7 +158,7 @@ static void sow_amqp10(void)
                           "amqp:amqp-sequence:list\xD0\0\0\0\6\0\0\0\2\x40\x45"));
 }
 
-const struct fuzz_target fuzz_amqp10 = {"amqp10", run_amqp10, sow_amqp10, false};
+const struct fuzz_target fuzz_amqp10 = {"amqp10", run_amqp10, seed_amqp10, false};
 
 /* ---- The configuration ---- */
 
@@ -179,7 +179,7 @@ static void run_config(struct bytes text)
     close(file);
 }
 
-static void sow_config(void)
+static void seed_config(void)
 {
     static const char *const seeds[] = {
         "\xEF\xBB\xBF# A comment\r\nlisteners.tcp.1 = 127.0.0.1:5672\nlisteners.ssl.a = [::1]:5671\nlisteners.tcp = "
@@ -199,4 +199,4 @@ static void sow_config(void)
         fuzz_seed_bytes(bytes_of(seeds[i]));
 }
 
-const struct fuzz_target fuzz_config = {"config", run_config, sow_config, false};
+const struct fuzz_target fuzz_config = {"config", run_config, seed_config, false};

@@ -52,14 +52,15 @@ void conversation_play(struct conversation *conversation, struct bytes script);
 /* In web_client.c. Returns the status, or zero if there was no answer. `answer` may be NULL. */
 int web_ask(struct conversation *conversation, bool as_administrator, struct bytes request, struct buffer *answer);
 
-/* In furniture.c: definitions with something of every kind, among them the queues c, q and s, of the three types. */
-extern const char furniture[];
+/* In sample_broker.c: definitions with something of every kind, among them the queues c, q and s, of the three types.
+ */
+extern const char sample_definitions[];
 /* Imports them, and gives the queues messages. */
-void furnish(struct conversation *conversation);
-/* Initialises a node, which is down, with a copy of a furnished disk. */
-void furnished_node_init(struct node *node);
+void populate(struct conversation *conversation);
+/* Initialises a node, which is down, with a copy of a populated disk. */
+void populated_node_init(struct node *node);
 /* Plays a script on such a node. */
-void furnished_run(struct bytes script);
+void populated_run(struct bytes script);
 
 /* In codecs.c: every type of field; every property; and a message with both. */
 struct bytes sample_table(void);

@@ -18,7 +18,7 @@ struct fuzz_target {
     const char *name;
     void (*run)(struct bytes input);
     /* Calls fuzz_seed() for each input to start from. */
-    void (*sow)(void);
+    void (*add_seeds)(void);
     bool takes_script;
 };
 

@@ -72,7 +72,7 @@ static void add_request(struct buffer *script, const struct api_route *route, co
     buffer_free(&request);
 }
 
-static void sow_http(void)
+static void seed_http(void)
 {
     static const char *const others[] = {"GET /metrics", "GET /metrics/per-object", "GET /", "OPTIONS /api/queues",
                                          "GET /metrics/detailed?family=queue_metrics&vhost=%2F"};
@@ -106,11 +106,11 @@ static void run_http(struct bytes requests)
     }
     buffer_add(&script, clients);
     buffer_add(&script, requests);
-    furnished_run(buffer_bytes(&script));
+    populated_run(buffer_bytes(&script));
     buffer_free(&script);
 }
 
-const struct fuzz_target fuzz_http = {"http", run_http, sow_http, true};
+const struct fuzz_target fuzz_http = {"http", run_http, seed_http, true};
 
 static int post(struct conversation *conversation, const char *path, struct bytes body, struct buffer *answer)
 {
@@ -145,10 +145,10 @@ static void run_definitions(struct bytes text)
     buffer_free(&answer);
 }
 
-static void sow_definitions(void)
+static void seed_definitions(void)
 {
-    fuzz_seed_bytes(bytes_of(furniture));
+    fuzz_seed_bytes(bytes_of(sample_definitions));
     fuzz_seed_bytes(BYTES("\xEF\xBB\xBF# a\n{/* b */ \"queues\": [{\"vhost\": \"/\", \"name\": \"q\"}] // c\n}"));
 }
 
-const struct fuzz_target fuzz_definitions = {"definitions", run_definitions, sow_definitions, false};
+const struct fuzz_target fuzz_definitions = {"definitions", run_definitions, seed_definitions, false};

@@ -36,7 +36,7 @@ int LLVMFuzzerInitialize(int *count, char ***arguments)
         exit(EXIT_SUCCESS);
     cr_assert(target, "there is no target '%s'", name);
     logger_set_level(LOGGER_NONE);
-    target->sow();
+    target->add_seeds();
     if (directory)
         write_seeds(directory);
     return 0;

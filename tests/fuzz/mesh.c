@@ -4,7 +4,7 @@
  *   kind: if it is odd, the frame is also sent as it was      payload: u16 which frame | the frame
  */
 #include "fuzz/conversation.h"
-#include "fuzz/halt.h"
+#include "fuzz/fatal_trap.h"
 #include "simulation/world.h"
 
 enum { HOST_COUNT = 3, START_PATIENCE = 3000 };
@@ -16,7 +16,7 @@ static unsigned frame_count;
 static bool is_sowing;
 
 /* One seed for each service, first byte and rough size. */
-static void sow_frame(struct bytes frame)
+static void seed_frame(struct bytes frame)
 {
     static bool seen[MESH_SERVICE_COUNT][UINT8_MAX + 1][16];
     bool *shape = &seen[frame.data[0]][frame.size > 1 ? frame.data[1] : 0][MIN(frame.size / 16, 15)];
@@ -48,7 +48,7 @@ static void tamper(struct buffer *packet)
     for (struct scanner in = scanner_of(buffer_bytes(packet)); in.rest.size; frame_count++) {
         struct bytes frame = scan_long(&in);
         if (is_sowing)
-            sow_frame(frame);
+            seed_frame(frame);
         add_frame(&out, frame);
     }
     buffer_free(packet);
@@ -127,19 +127,19 @@ static void run(struct bytes input)
     world.delay_max = 0;
     world.tamper = tamper;
     world.without_guests = true;
-    if (halts(live, NULL)) {
+    if (fatal_trap_run(live, NULL)) {
         cr_assert(!is_sowing, "a node stops although nothing was changed");
         for (unsigned i = 0; i < HOST_COUNT; i++)
-            halt_abandon(&world.hosts[i].node);
+            fatal_trap_abandon(&world.hosts[i].node);
     }
     world_free(&world);
 }
 
-static void sow(void)
+static void add_seeds(void)
 {
     is_sowing = true;
     run(BYTES(""));
     is_sowing = false;
 }
 
-const struct fuzz_target fuzz_mesh = {"mesh", run, sow, true};
+const struct fuzz_target fuzz_mesh = {"mesh", run, add_seeds, true};

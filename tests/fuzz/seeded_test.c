@@ -47,7 +47,7 @@ static void run_variants(const struct fuzz_target *target, uint64_t count)
 {
     logger_set_level(LOGGER_NONE);
     chance.state = campaign_setting("LEVERET_SEED", 1);
-    target->sow();
+    target->add_seeds();
     for (size_t i = 0; i < fuzz_seeds.count; i++)
         run_exactly(target, RING_AT(&fuzz_seeds, struct bytes, i));
     for (count *= campaign_setting("LEVERET_SEEDS", 1); count > 0; count--) {

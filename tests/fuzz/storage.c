@@ -4,7 +4,7 @@
  *
  * Hardly any damage gets past a checksum, so a script whose first kind is odd runs on a store that has none. */
 #include "fuzz/conversation.h"
-#include "fuzz/halt.h"
+#include "fuzz/fatal_trap.h"
 
 enum damage { OVERWRITE, TRUNCATE = 14, DAMAGE_COUNT = 16 };
 enum { PIECE_SIZE = 512, POSITION_MAX = 2 * 1024 * 1024 };
@@ -32,7 +32,7 @@ static struct sim_disk *make_disk(void)
     node.limits.tail_budget = node.limits.busy_size = KIB;
     node_start(&node);
     conversation_open(&conversation, &node);
-    furnish(&conversation);
+    populate(&conversation);
     script_add(&traffic, STEP_KIND(ACT_HANG_UP, AMQP_ONE), BYTES(""));
     conversation_play(&conversation, buffer_bytes(&traffic));
     while (node_checkpoints(&node) == 0)
@@ -103,13 +103,13 @@ static void run(const char *pattern, struct bytes script)
     node.disk = disk;
     if (!is_unchecked)
         start_and_read(&node);
-    else if (halts(start_and_read, &node))
-        halt_abandon(&node);
+    else if (fatal_trap_run(start_and_read, &node))
+        fatal_trap_abandon(&node);
     node_free(&node);
 }
 
 /* Each piece of each file as it is, for the mutator to change. */
-static void sow_file(const struct sim_file *file, size_t rank)
+static void seed_file(const struct sim_file *file, size_t rank)
 {
     uint8_t piece[PIECE_SIZE];
     for (uint64_t position = 0; position < file->live.size; position += PIECE_SIZE) {
@@ -124,13 +124,13 @@ static void sow_file(const struct sim_file *file, size_t rank)
     }
 }
 
-static void sow(const char *pattern)
+static void add_seeds(const char *pattern)
 {
     for (int unchecked = 0; unchecked < 2; unchecked++) {
         is_unchecked = unchecked;
         const struct sim_disk *disk = model_disk();
         for (size_t rank = 0; rank < sim_disk_count(disk, pattern); rank++)
-            sow_file(sim_disk_file(disk, sim_disk_find(disk, pattern, rank).text), rank);
+            seed_file(sim_disk_file(disk, sim_disk_find(disk, pattern, rank).text), rank);
     }
 }
 
@@ -139,9 +139,9 @@ static void run_segment(struct bytes script)
     run(SEGMENTS, script);
 }
 
-static void sow_segment(void)
+static void seed_segment(void)
 {
-    sow(SEGMENTS);
+    add_seeds(SEGMENTS);
 }
 
 static void run_journal(struct bytes script)
@@ -149,10 +149,10 @@ static void run_journal(struct bytes script)
     run(JOURNALS, script);
 }
 
-static void sow_journal(void)
+static void seed_journal(void)
 {
-    sow(JOURNALS);
+    add_seeds(JOURNALS);
 }
 
-const struct fuzz_target fuzz_segment = {"segment", run_segment, sow_segment, true};
-const struct fuzz_target fuzz_journal = {"journal", run_journal, sow_journal, true};
+const struct fuzz_target fuzz_segment = {"segment", run_segment, seed_segment, true};
+const struct fuzz_target fuzz_journal = {"journal", run_journal, seed_journal, true};

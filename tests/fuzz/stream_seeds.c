@@ -60,7 +60,7 @@ void stream_add_traffic(struct buffer *script)
     ASK(KEY_QUERY_OFFSET, "SS", "native", "s");
 }
 
-static void sow_lifetime(void)
+static void seed_lifetime(void)
 {
     stream_add_login(out, STREAM_ONE);
     ASK(KEY_COMMAND_VERSIONS, "4222", 1, KEY_DELIVER, 1, 2);
@@ -80,7 +80,7 @@ static void sow_lifetime(void)
     fuzz_seed(out);
 }
 
-static void sow_super_stream(void)
+static void seed_super_stream(void)
 {
     ASK(KEY_CREATE_SUPER_STREAM, "S4SS4SS4", "n", 2, "n-0", "n-1", 2, "0", "1", 0);
     ASK(KEY_PARTITIONS, "S", "n");
@@ -98,13 +98,13 @@ static void sow_super_stream(void)
     fuzz_seed(out);
 }
 
-static void sow(void)
+static void add_seeds(void)
 {
     static struct buffer script;
     stream_add_traffic(&script);
     fuzz_seed(&script);
-    sow_lifetime();
-    sow_super_stream();
+    seed_lifetime();
+    seed_super_stream();
     /* What a native client has written is parsed only when it is read through AMQP, or compacted. */
     ASK(KEY_DECLARE_PUBLISHER, "1SS", 0, "", "s");
     publish_in_every_way("s");
@@ -115,4 +115,4 @@ static void sow(void)
     fuzz_seed(&script);
 }
 
-const struct fuzz_target fuzz_stream = {"stream", furnished_run, sow, true};
+const struct fuzz_target fuzz_stream = {"stream", populated_run, add_seeds, true};

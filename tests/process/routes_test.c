@@ -27,7 +27,7 @@ static void walk_routes(const struct kind_of_user *user)
 {
     for (const struct api_route *route = api_routes; route < api_routes + api_route_count; route++) {
         unsigned audiences = user->audiences | (strstr(route->path, "{vhost}") ? 0 : user->audiences_without_vhost);
-        bool allowed = route->audience == FOR_ANYONE || (audiences >> route->audience & 1);
+        bool allowed = route->access_level == FOR_ANYONE || (audiences >> route->access_level & 1);
         /* A body that is no object stops a change after the check. The vhost cannot be deleted meanwhile. */
         if (allowed && route->handle == api_protect_vhost)
             continue;

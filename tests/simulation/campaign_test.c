@@ -115,7 +115,7 @@ static void hand_over(struct run *run, struct host *host)
     const struct declared_queue *queue = history_queue(host, below(run, SUBJECT_COUNT));
     note(run, host, "hands over");
     if (below(run, 3) == 0)
-        replica_hand_over(&host->node.broker->topology->replica, 0);
+        replica_transfer_leadership(&host->node.broker->topology->replica, 0);
     else if (queue)
         remote_hand_over(host->node.broker, queue, 0);
 }

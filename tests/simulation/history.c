@@ -64,7 +64,7 @@ static void observe_replica(struct history *history, const struct host *host, co
     uint64_t before = witness_exchange(&history->terms, key + replica->applied.index, mark);
     HISTORY_CHECK(history, before == 0 || before == mark, "entry %" PRIu64 " of log %" PRIu64 " committed in two forms",
                   replica->applied.index, log_id);
-    if (!replica->serving || !log_promise_is_durable(replica->log) || log_vote(replica->log).term == 0)
+    if (!replica->serving || !log_hard_state_is_durable(replica->log) || log_vote(replica->log).term == 0)
         return;
     before = witness_exchange(&history->leaders, key + log_vote(replica->log).term, host->number + 1);
     HISTORY_CHECK(history, before == 0 || before == host->number + 1, "log %" PRIu64 " has two leaders in one term",

@@ -100,11 +100,11 @@ Test(large_topology, all_agree_after_a_follower_is_rebuilt_and_the_leader_dies_b
     drop_entries(&hosts[0]);
     host_start(&hosts[2]);
     AWAIT(5000, host_is_ready(&hosts[2]));
-    cr_assert_gt(replica_of(&hosts[0])->group->transfer_count, 0);
+    cr_assert_gt(replica_of(&hosts[0])->group->snapshots_offered, 0);
     verify_agreement(MANY + 1);
 
     world->observe = pause_between_slices;
-    log_back_up(replica_of(&hosts[0])->log, true);
+    log_request_backup_snapshot(replica_of(&hosts[0])->log, true);
     AWAIT(1000, hosts[0].paused);
     cr_assert(replica_of(&hosts[0])->serving);
     world->observe = NULL;

@@ -10,9 +10,9 @@ static void count_change(struct mesh_service *service, const struct peer *peer, 
     ++*(up ? &ups : &downs);
 }
 
-static enum mesh_verdict take_heartbeat(struct mesh_service *service, struct peer *peer, struct scanner *in)
+static enum mesh_result take_heartbeat(struct mesh_service *service, struct peer *peer, struct scanner *in)
 {
-    return MESH_TAKEN;
+    return MESH_HANDLED;
 }
 
 Test(mesh, nodes_that_dial_each_other_at_once_never_replace_a_link)
@@ -25,7 +25,7 @@ Test(mesh, nodes_that_dial_each_other_at_once_never_replace_a_link)
         world.delay_max = 5 * seed;
         for (unsigned i = 0; i < HOSTS; i++) {
             host_start(&world.hosts[i]);
-            world.hosts[i].node.broker->cluster.mesh.services[MESH_OWN] = &watcher;
+            world.hosts[i].node.broker->cluster.mesh.services[MESH_CONTROL] = &watcher;
         }
         world_run(&world, 2000);
         cr_expect(ups == HOSTS * (HOSTS - 1) && downs == 0, "seed %u: %u up, %u down", seed, ups, downs);

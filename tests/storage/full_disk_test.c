@@ -96,7 +96,7 @@ static void take_turn(struct flood *flood)
     struct flow *flow = &flood->flows[seeded_below(random, flood->flow_count)];
     flood->was_full |= store_is_full(node->store);
     (seeded_one_in(random, 2) ? publish : consume)(flood, flow);
-    node->disk->stalled[seeded_below(random, DISK_LANE_COUNT)] = seeded_one_in(random, 4);
+    node->disk->stalled[seeded_below(random, DISK_WORKER_COUNT)] = seeded_one_in(random, 4);
     for (size_t steps = seeded_below(random, 4); steps > 0; steps--)
         node_step(node);
     if (seeded_one_in(random, 16))

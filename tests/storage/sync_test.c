@@ -36,7 +36,7 @@ static bool count_entry(void *count, const struct entry *entry, struct error *er
     return true;
 }
 
-static void check_intake(struct sim_disk *wreck)
+static void check_staging(struct sim_disk *wreck)
 {
     struct loop loop;
     struct error err;
@@ -61,8 +61,8 @@ Test(sync, a_rebuilt_follower_has_all_that_it_was_sent_or_none)
     node_start(&node);
     struct task wake = {.run = ignore};
     struct log *log = log_open(node.store, LOG_ID, true, KIB);
-    struct log_intake *intake = log_intake_begin(log, (struct log_cut){0}, &wake);
-    check_wreck = check_intake;
+    struct log_staging *staging = log_staging_begin(log, (struct log_cut){0}, &wake);
+    check_wreck = check_staging;
     node.disk->before_change = cut_power;
     for (uint64_t i = 0; i < ENTRY_COUNT; i++) {
         struct buffer draft = {0};
@@ -70,13 +70,13 @@ Test(sync, a_rebuilt_follower_has_all_that_it_was_sent_or_none)
         entry_begin(&draft, 0);
         memset(buffer_extend(&draft, 600), 'x', 600);
         entry_finish(&entry, &draft);
-        log_intake_add(intake, &entry);
+        log_staging_add(staging, &entry);
         block_release(entry.block);
     }
     node_settle(&node);
-    log_install(intake, ENTRY_COUNT, BYTES("snapshot"));
+    log_install(staging, ENTRY_COUNT, BYTES("snapshot"));
     node_settle(&node);
-    is_installed = log_promise_is_durable(log);
+    is_installed = log_hard_state_is_durable(log);
     cr_assert(is_installed);
     cut_power(NULL, false);
     node_free(&node);

@@ -138,7 +138,7 @@ void node_stop(struct node *node)
 {
     memset(node->disk->stalled, 0, sizeof node->disk->stalled);
     broker_stop(node->broker);
-    mesh_shut(&node->broker->cluster.mesh);
+    mesh_shutdown(&node->broker->cluster.mesh);
     node_settle(node);
     for (unsigned waited = 0; !store_idle(node->store); waited++) {
         if (waited == QUIET_TIME)

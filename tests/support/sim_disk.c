@@ -183,7 +183,7 @@ static struct sim_disk *announce(struct disk *disk, bool is_sync)
 
 /* ---- The operations. A descriptor is twice the file's number, and odd if it may write. ---- */
 
-static void submit_job(struct disk *disk, enum disk_lane level, struct disk_job *job)
+static void submit_job(struct disk *disk, enum disk_worker level, struct disk_job *job)
 {
     assert(!list_linked(&job->queued.link));
     list_add(&sim_of(disk)->queued[level], &job->queued.link);
@@ -194,7 +194,7 @@ static int create(struct disk *disk, const char *path)
     struct sim_disk *sim = announce(disk, false);
     int file = add_file(sim, sim_file_empty());
     change_name(sim, "", path, file);
-    if (sim->level < DISK_LANE_COUNT && fnmatch("*.idx", path, 0) != 0)
+    if (sim->level < DISK_WORKER_COUNT && fnmatch("*.idx", path, 0) != 0)
         sim->counts.files_made[sim->level]++;
     return file;
 }
@@ -354,9 +354,9 @@ struct sim_disk *sim_disk_create(uint64_t seed)
         .names = RING_OF(struct name),
         .durable_names = RING_OF(struct name),
         .name_changes = RING_OF(struct name_change),
-        .level = DISK_LANE_COUNT,
+        .level = DISK_WORKER_COUNT,
     };
-    for (enum disk_lane level = 0; level < DISK_LANE_COUNT; level++) {
+    for (enum disk_worker level = 0; level < DISK_WORKER_COUNT; level++) {
         list_init(&sim->queued[level]);
         list_init(&sim->worked[level]);
     }
@@ -376,20 +376,20 @@ void sim_disk_destroy(struct sim_disk *disk)
     free(disk);
 }
 
-static bool start_job(struct sim_disk *disk, enum disk_lane level)
+static bool start_job(struct sim_disk *disk, enum disk_worker level)
 {
     struct disk_job *job = LIST_POP(&disk->queued[level], struct disk_job, queued.link);
     if (!job)
         return false;
     disk->level = level;
     job->work(job, &disk->disk);
-    disk->level = DISK_LANE_COUNT;
+    disk->level = DISK_WORKER_COUNT;
     disk->counts.jobs[level]++;
     list_add(&disk->worked[level], &job->queued.link);
     return true;
 }
 
-static bool end_job(struct sim_disk *disk, enum disk_lane level)
+static bool end_job(struct sim_disk *disk, enum disk_worker level)
 {
     struct disk_job *job = LIST_POP(&disk->worked[level], struct disk_job, queued.link);
     if (!job)
@@ -400,10 +400,10 @@ static bool end_job(struct sim_disk *disk, enum disk_lane level)
 
 bool sim_disk_step(struct sim_disk *disk)
 {
-    enum { CHOICES = 2 * DISK_LANE_COUNT };
+    enum { CHOICES = 2 * DISK_WORKER_COUNT };
     size_t first = seeded_below(&disk->random, CHOICES);
     for (size_t choice = first; choice < first + CHOICES; choice++) {
-        enum disk_lane level = choice % CHOICES / 2;
+        enum disk_worker level = choice % CHOICES / 2;
         if (!disk->stalled[level] && (choice % 2 ? end_job(disk, level) : start_job(disk, level)))
             return true;
     }

@@ -19,7 +19,7 @@ struct sim_path {
 
 /* Counts go on across crashes. */
 struct sim_counts {
-    uint64_t jobs[DISK_LANE_COUNT], files_made[DISK_LANE_COUNT];
+    uint64_t jobs[DISK_WORKER_COUNT], files_made[DISK_WORKER_COUNT];
     uint64_t removals, refusals, bytes_written;
 };
 
@@ -28,14 +28,14 @@ struct sim_disk {
     struct seeded random;
     uint64_t capacity;     /* A file cannot grow once sim_disk_usage() has reached this. */
     const char *forbidden; /* The pattern of the files that cannot be opened, or NULL. No crash inherits it. */
-    bool stalled[DISK_LANE_COUNT];
+    bool stalled[DISK_WORKER_COUNT];
     struct sim_counts counts;
     unsigned open_files;
 
     struct ring files; /* Of struct sim_file. */
     struct ring names, durable_names, name_changes;
-    struct list queued[DISK_LANE_COUNT], worked[DISK_LANE_COUNT];
-    enum disk_lane level; /* Of the job at work, or DISK_LANE_COUNT. */
+    struct list queued[DISK_WORKER_COUNT], worked[DISK_WORKER_COUNT];
+    enum disk_worker level; /* Of the job at work, or DISK_WORKER_COUNT. */
 
     /* Runs before every write, sync and change of a name, and may call sim_disk_crash(). No crash inherits it. */
     void (*before_change)(void *context, bool is_sync);
@@ -49,7 +49,7 @@ struct sim_disk {
 struct sim_disk *sim_disk_create(uint64_t seed);
 void sim_disk_destroy(struct sim_disk *disk);
 
-/* Runs the `work` or the `done` of the next job of some lane that is not stalled. Returns false if there is none. */
+/* Runs the `work` or the `done` of the next job of some worker that is not stalled. Returns false if there is none. */
 bool sim_disk_step(struct sim_disk *disk);
 
 /* Returns the disk that a crash now would leave, or the wreck if there is one. The caller owns it. */

@@ -289,7 +289,7 @@ static bool is_saving(void)
 static void begin_saving(void)
 {
     node_command(&node, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = BYTES("/")});
-    log_back_up(node.broker->topology->replica.log, true);
+    log_request_backup_snapshot(node.broker->topology->replica.log, true);
     while (!is_saving())
         cr_assert(node_step(&node));
 }

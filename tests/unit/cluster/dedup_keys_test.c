@@ -40,7 +40,7 @@ static struct dedup_keys *filled(uint64_t count)
 Test(seen, a_full_queue_forgets_its_oldest_keys_and_counts_them)
 {
     struct dedup_keys *seen = filled(DEDUP_KEYS_MAX + 10);
-    cr_expect_eq(pool.forgotten, 10);
+    cr_expect_eq(pool.evicted, 10);
     uint64_t wrong = 0;
     for (uint64_t i = 0; i < DEDUP_KEYS_MAX + 20; i++)
         wrong += dedup_keys_has(seen, key(i), WINDOW) != (i >= 10 && i < DEDUP_KEYS_MAX + 10);
@@ -48,7 +48,7 @@ Test(seen, a_full_queue_forgets_its_oldest_keys_and_counts_them)
 
     loop.wall += WINDOW + 1;
     dedup_keys_add(seen, key(0), loop.wall);
-    cr_expect_eq(pool.forgotten, 10);
+    cr_expect_eq(pool.evicted, 10);
     cr_expect_eq(pool.count, 1);
     cr_expect(dedup_keys_has(seen, key(0), WINDOW));
     dedup_keys_destroy(seen);
@@ -60,7 +60,7 @@ Test(seen, a_full_node_takes_from_its_largest_queue)
     const uint64_t elsewhere = DEDUP_NODE_KEYS_MAX - 5005;
     pool.count += elsewhere;
     struct dedup_keys *small = filled(10);
-    cr_expect_gt(pool.forgotten, 0);
+    cr_expect_gt(pool.evicted, 0);
     cr_expect_leq(pool.count, DEDUP_NODE_KEYS_MAX);
     cr_expect(dedup_keys_has(small, key(0), WINDOW) && dedup_keys_has(large, key(4999), WINDOW));
     cr_expect_not(dedup_keys_has(large, key(0), WINDOW));

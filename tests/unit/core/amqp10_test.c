@@ -59,7 +59,7 @@ Test(amqp10, a_native_reader_gets_what_rabbitmq_gives)
     struct message *message =
         message_compose(&(struct message_parts){.routing_key = BYTES("s"), .body = BYTES("B")}, &properties);
     struct buffer out = {0}, remainder = {0};
-    amqp10_encode_apart(&out, &remainder, message);
+    amqp10_encode_split(&out, &remainder, message);
     /* clang-format off */
     assert_bytes(literal_keep(&out), BYTES(
         HEADER "\xC0\7\5" "\x42" "\x50\3" "\x40\x41\x43"
@@ -397,7 +397,7 @@ Test(amqp10, a_remainder_that_is_kept_apart_restores_any_message_and_the_inline_
         struct message *published =
             seeded_one_in(&random, 2) ? with_other_body(&random, last) : random_message(&random);
         sections.size = remainder.size = stored.size = converted.size = 0;
-        amqp10_encode_apart(&sections, &remainder, published);
+        amqp10_encode_split(&sections, &remainder, published);
         struct message *read =
             amqp10_decode_next(&reading, buffer_bytes(&sections), buffer_bytes(&remainder), BYTES("stream"), NO_TABLE);
         if (!read)

@@ -47,7 +47,7 @@ Test(ring, search_finds_the_first_key_that_is_high_enough)
 Test(ring, the_memory_of_a_burst_is_given_back)
 {
     struct ring ring = RING_OF(uint64_t);
-    for (uint64_t i = 0; i < RING_KEPT_BYTES; i++)
+    for (uint64_t i = 0; i < RING_RETAINED_BYTES; i++)
         RING_PUSH(&ring, uint64_t) = i;
     while (ring.count)
         ring_pop(&ring);

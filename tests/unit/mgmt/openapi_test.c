@@ -38,7 +38,7 @@ Test(openapi, it_describes_just_the_routes_and_who_may_call_them)
             path = bytes_take_word(&line, ':');
         } else if (take_prefix(&line, BYTES("      x-audience: "))) {
             const struct api_route *route = find_route(path, method);
-            assert_bytes(line, bytes_of(audiences[route->audience]));
+            assert_bytes(line, bytes_of(audiences[route->access_level]));
             described[route - api_routes]++;
         } else if (path.size && take_prefix(&line, BYTES("    ")) && line.size && line.data[0] != ' ') {
             method = bytes_take_word(&line, ':');

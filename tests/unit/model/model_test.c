@@ -1,5 +1,5 @@
-/* Seeded runs of a few queues of all types on one node, with slow lanes, a full disk, stops, kills and power cuts.
- * LEVERET_SEED chooses the first seed, and LEVERET_SEEDS how many each test runs. */
+/* Seeded runs of a few queues of all types on one node, with slow disk workers, a full disk, stops, kills and power
+ * cuts. LEVERET_SEED chooses the first seed, and LEVERET_SEEDS how many each test runs. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -115,7 +115,7 @@ static void disturb(struct world *world)
         disk->capacity = sim_disk_usage(disk, "*") + roll(world, 4 * (size_t)world->size_max);
         world->was_full = true;
     } else if (choice < 70) {
-        disk->stalled[roll(world, DISK_LANE_COUNT)] = true;
+        disk->stalled[roll(world, DISK_WORKER_COUNT)] = true;
     } else {
         memset(disk->stalled, 0, sizeof disk->stalled);
         disk->capacity = choice % 2 ? UINT64_MAX : disk->capacity;

@@ -197,10 +197,11 @@ Test(settings, turns_have_no_gap_or_repeat_and_each_slot_has_a_row)
     for (enum queue_type type = 0; type < QUEUE_TYPE_COUNT; type++) {
         uint64_t seen = 1;
         for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++) {
-            if (!row->turn[type])
+            if (!row->compare_order[type])
                 continue;
-            cr_assert(row->merge[type] != MERGE_NOT_TAKEN && !(seen >> row->turn[type] & 1), "%s", row->argument);
-            seen |= UINT64_C(1) << row->turn[type];
+            cr_assert(row->merge[type] != MERGE_NOT_TAKEN && !(seen >> row->compare_order[type] & 1), "%s",
+                      row->argument);
+            seen |= UINT64_C(1) << row->compare_order[type];
         }
         cr_assert_eq(seen & (seen + 1), 0);
     }

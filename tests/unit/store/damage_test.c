@@ -167,7 +167,7 @@ Test(damage, a_queue_that_claims_a_second_member_on_a_lone_node_confirms_nothing
     traffic_fill(&node, "q", (struct range){COUNT, COUNT + 1}, SIZE);
     struct replica *replica = node_queue(&node, "q")->replica;
     members_put(&replica->group->members, UINT64_C(1) << 63, true);
-    log_back_up(replica->log, true);
+    log_request_backup_snapshot(replica->log, true);
     node_settle(&node);
     node_restart(&node, RESTART_KILL);
 

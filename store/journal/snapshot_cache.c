@@ -6,56 +6,56 @@ enum {
     ROOM_AFTER_GAP = 1024 * 1024, /* So that the records which follow do not move the gap. */
 };
 
-static void release(struct kept_snapshot *kept)
+static void release(struct cached_snapshot *snapshot)
 {
-    if (!kept || --kept->references > 0)
+    if (!snapshot || --snapshot->references > 0)
         return;
-    buffer_free(&kept->bytes);
-    free(kept);
+    buffer_free(&snapshot->bytes);
+    free(snapshot);
 }
 
-void kept_drop(struct log *log)
+void snapshot_cache_drop(struct log *log)
 {
-    release(log->kept);
-    log->kept = NULL;
+    release(log->cached_snapshot);
+    log->cached_snapshot = NULL;
 }
 
-void kept_put(struct log *log, struct buffer snapshot)
+void snapshot_cache_put(struct log *log, struct buffer snapshot)
 {
-    kept_drop(log);
-    log->kept = xmalloc(sizeof *log->kept);
-    *log->kept = (struct kept_snapshot){1, snapshot};
+    snapshot_cache_drop(log);
+    log->cached_snapshot = xmalloc(sizeof *log->cached_snapshot);
+    *log->cached_snapshot = (struct cached_snapshot){1, snapshot};
 }
 
-void kept_put_copy(struct log *log, struct bytes snapshot)
+void snapshot_cache_put_copy(struct log *log, struct bytes snapshot)
 {
     struct buffer copy = {0};
     buffer_add(&copy, snapshot);
-    kept_put(log, copy);
+    snapshot_cache_put(log, copy);
 }
 
-struct bytes kept_bytes(const struct log *log)
+struct bytes snapshot_cache_bytes(const struct log *log)
 {
-    return log->kept ? buffer_bytes(&log->kept->bytes) : BYTES("");
+    return log->cached_snapshot ? buffer_bytes(&log->cached_snapshot->bytes) : BYTES("");
 }
 
-void kept_review(struct log *log)
+void snapshot_cache_trim(struct log *log)
 {
-    if (!log->keeps_snapshots || kept_bytes(log).size < LARGE)
-        kept_drop(log);
+    if (!log->caches_snapshots || snapshot_cache_bytes(log).size < LARGE)
+        snapshot_cache_drop(log);
 }
 
-void kept_add_to_records(struct log *log)
+void snapshot_cache_record(struct log *log)
 {
     struct store *store = log->store;
-    struct bytes bytes = kept_bytes(log);
+    struct bytes bytes = snapshot_cache_bytes(log);
     /* A salvage writes its batch itself. */
     if (bytes.size < LARGE || store->check) {
         buffer_add(&store->records, bytes);
         return;
     }
-    log->kept->references++;
-    RING_PUSH(&store->gaps, struct record_gap) = (struct record_gap){store->records.size, log->kept};
+    log->cached_snapshot->references++;
+    RING_PUSH(&store->gaps, struct record_gap) = (struct record_gap){store->records.size, log->cached_snapshot};
     buffer_reserve(&store->records, bytes.size + ROOM_AFTER_GAP);
     store->records.size += bytes.size;
 }

@@ -1,4 +1,4 @@
-#include "tally.h"
+#include "worker_stats.h"
 
 enum { STEPS = 1 << LATENCY_STEP_BITS };
 
@@ -34,14 +34,14 @@ double latencies_percentile(const struct latencies *latencies, double fraction)
     return 0;
 }
 
-void tally_merge(struct tally *tally, const struct tally *other, int sign)
+void worker_stats_merge(struct worker_stats *stats, const struct worker_stats *other, int sign)
 {
     uint64_t factor = (uint64_t)sign;
-    tally->published += factor * other->published;
-    tally->confirmed += factor * other->confirmed;
-    tally->consumed += factor * other->consumed;
+    stats->published += factor * other->published;
+    stats->confirmed += factor * other->confirmed;
+    stats->consumed += factor * other->consumed;
     for (size_t i = 0; i < LATENCY_BUCKETS; i++) {
-        tally->confirm.counts[i] += factor * other->confirm.counts[i];
-        tally->delivery.counts[i] += factor * other->delivery.counts[i];
+        stats->confirm.counts[i] += factor * other->confirm.counts[i];
+        stats->delivery.counts[i] += factor * other->delivery.counts[i];
     }
 }

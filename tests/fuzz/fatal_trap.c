@@ -1,15 +1,15 @@
-#include "fuzz/halt.h"
+#include "fuzz/fatal_trap.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 static jmp_buf *landing;
-static bool has_halted;
+static bool has_trapped;
 
 int __lsan_is_turned_off(void)
 {
-    return has_halted;
+    return has_trapped;
 }
 
 _Noreturn void __wrap_logger_fatal(const char *format, ...)
@@ -35,25 +35,25 @@ _Noreturn void __wrap___assert_fail(const char *condition, const char *file, uns
     __wrap_logger_fatal("%s:%u: %s: the assertion %s failed", file, line, function, condition);
 }
 
-bool halts(void (*work)(void *context), void *context)
+bool fatal_trap_run(void (*work)(void *context), void *context)
 {
     static jmp_buf here;
     landing = &here;
     if (setjmp(here)) {
         landing = NULL;
-        return has_halted = true;
+        return has_trapped = true;
     }
     work(context);
     landing = NULL;
     return false;
 }
 
-void halt_abandon(struct node *node)
+void fatal_trap_abandon(struct node *node)
 {
     node->broker = NULL;
     loop_init(&node->loop);
-    for (size_t lane = 0; lane < DISK_LANE_COUNT; lane++) {
-        list_init(&node->disk->queued[lane]);
-        list_init(&node->disk->worked[lane]);
+    for (size_t worker = 0; worker < DISK_WORKER_COUNT; worker++) {
+        list_init(&node->disk->queued[worker]);
+        list_init(&node->disk->worked[worker]);
     }
 }

@@ -1,4 +1,4 @@
-#include "differential/duel.h"
+#include "differential/comparison.h"
 
 #include <err.h>
 #include <inttypes.h>
@@ -32,8 +32,8 @@ struct outcome {
     bool performed[]; /* For each operation. */
 };
 
-struct duel {
-    const struct arena *arena;
+struct comparison {
+    const struct comparison_setup *setup;
     uint64_t seed;
     int count;
     bool *kept; /* Which operations to play. */
@@ -81,18 +81,19 @@ static bool settle_and_compare(struct player *const players[2], struct care care
     return false;
 }
 
-static void play_here(const struct duel *duel, struct care care)
+static void play_here(const struct comparison *comparison, struct care care)
 {
-    int length = duel->arena->length;
+    int length = comparison->setup->length;
     struct sequence sequences[2];
     struct player *players[2];
     for (int side = 0; side < 2; side++) {
-        sequences[side] = sequence_generate(duel->seed, length, text_format("%s.", text_unique()));
-        players[side] = player_start(duel->arena->brokers[side], sequences[side].prefix, duel->arena->pacer_queue);
+        sequences[side] = sequence_generate(comparison->seed, length, text_format("%s.", text_unique()));
+        players[side] =
+            player_start(comparison->setup->brokers[side], sequences[side].prefix, comparison->setup->pacer_queue);
     }
     bool agreed = true;
-    for (int i = 0, left = length; i < duel->count && agreed; i++) {
-        if (!duel->kept[i] || (left <= 0 && i < sequence_ending(length)))
+    for (int i = 0, left = length; i < comparison->count && agreed; i++) {
+        if (!comparison->kept[i] || (left <= 0 && i < sequence_ending(length)))
             continue;
         const struct operation *op = &sequences[0].operations[i];
         check_start_watchdog();
@@ -112,15 +113,15 @@ static void play_here(const struct duel *duel, struct care care)
 }
 
 /* Returns whether the brokers agreed, and leaves the details in `outcome`. */
-static bool play(const struct duel *duel, struct care care)
+static bool play(const struct comparison *comparison, struct care care)
 {
     outcome->agreed = false;
     outcome->size = 0;
     report("");
-    memset(outcome->performed, false, (size_t)duel->count);
+    memset(outcome->performed, false, (size_t)comparison->count);
     pid_t child = fork();
     if (child == 0) {
-        play_here(duel, care);
+        play_here(comparison, care);
         _exit(EXIT_SUCCESS);
     }
     if (child < 0 || waitpid(child, NULL, 0) != child)
@@ -128,34 +129,34 @@ static bool play(const struct duel *duel, struct care care)
     return outcome->agreed;
 }
 
-static void keep_performed(struct duel *duel)
+static void keep_performed(struct comparison *comparison)
 {
-    memcpy(duel->kept, outcome->performed, (size_t)duel->count);
+    memcpy(comparison->kept, outcome->performed, (size_t)comparison->count);
 }
 
 /* Leaves out `span` operations from `first` on, unless the brokers then agree. Returns whether it left any out. */
-static bool try_without(struct duel *duel, int first, int span)
+static bool try_without(struct comparison *comparison, int first, int span)
 {
-    struct duel trial = *duel;
-    trial.kept = scratch_copy(duel->kept, (size_t)duel->count);
+    struct comparison trial = *comparison;
+    trial.kept = scratch_copy(comparison->kept, (size_t)comparison->count);
     int removed = 0;
-    for (int i = first; i < duel->count && removed < span; i++) {
+    for (int i = first; i < comparison->count && removed < span; i++) {
         removed += trial.kept[i];
         trial.kept[i] = false;
     }
     if (play(&trial, shrinking))
         return false;
-    keep_performed(duel);
+    keep_performed(comparison);
     return true;
 }
 
-static void shrink(struct duel *duel)
+static void shrink(struct comparison *comparison)
 {
-    keep_performed(duel);
-    for (int span = (duel->arena->length + 3) / 4; span > 0;) {
+    keep_performed(comparison);
+    for (int span = (comparison->setup->length + 3) / 4; span > 0;) {
         bool shrunk = false;
-        for (int first = 0, passed = 0; first < duel->count; first++) {
-            if (!duel->kept[first] || passed++ % span != 0 || !try_without(duel, first, span))
+        for (int first = 0, passed = 0; first < comparison->count; first++) {
+            if (!comparison->kept[first] || passed++ % span != 0 || !try_without(comparison, first, span))
                 continue;
             shrunk = true;
             passed = 0;
@@ -173,50 +174,51 @@ static void print_report(uint64_t seed, const char *heading, const char *text)
         err(2, "printing a report");
 }
 
-static const char *shortest_report(struct duel *duel)
+static const char *shortest_report(struct comparison *comparison)
 {
     const char *whole = text_format("%s", outcome->report);
-    shrink(duel);
+    shrink(comparison);
     /* Shrinking plays in haste, and may have kept an accident of timing in place of the difference. */
-    return play(duel, careful) ? whole : outcome->report;
+    return play(comparison, careful) ? whole : outcome->report;
 }
 
-enum verdict duel_run(const struct arena *arena, uint64_t seed, struct duel_options options)
+enum comparison_result comparison_run(const struct comparison_setup *setup, uint64_t seed,
+                                      struct comparison_options options)
 {
-    struct duel duel = {arena, seed, sequence_count(arena->length), NULL};
-    duel.kept = memset(scratch_alloc((size_t)duel.count), true, (size_t)duel.count);
-    outcome =
-        mmap(NULL, sizeof *outcome + (size_t)duel.count, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct comparison comparison = {setup, seed, sequence_count(setup->length), NULL};
+    comparison.kept = memset(scratch_alloc((size_t)comparison.count), true, (size_t)comparison.count);
+    outcome = mmap(NULL, sizeof *outcome + (size_t)comparison.count, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+                   -1, 0);
     if (outcome == MAP_FAILED)
         err(2, "mmap");
 
-    bool agreed = play(&duel, quick);
+    bool agreed = play(&comparison, quick);
     if (options.verbose)
         print_report(seed, agreed ? "the brokers agree" : "to be replayed", outcome->report);
     if (agreed)
-        return VERDICT_SAME;
-    if (play(&duel, careful))
-        return VERDICT_SAME_ON_REPLAY;
-    print_report(seed, "the brokers differ", options.shrink ? shortest_report(&duel) : outcome->report);
-    return VERDICT_DIFFERENT;
+        return RESULT_SAME;
+    if (play(&comparison, careful))
+        return RESULT_SAME_ON_REPLAY;
+    print_report(seed, "the brokers differ", options.shrink ? shortest_report(&comparison) : outcome->report);
+    return RESULT_DIFFERENT;
 }
 
-void arena_open(struct arena *arena)
+void comparison_setup_open(struct comparison_setup *setup)
 {
-    arena->pacer_queue = text_unique();
+    setup->pacer_queue = text_unique();
     for (int side = 0; side < 2; side++) {
-        struct channel *channel = channel_open(connection_open_as(arena->brokers[side]));
-        CALL(channel, queue_declare, .queue = bytes_of(arena->pacer_queue), .durable = true,
+        struct channel *channel = channel_open(connection_open_as(setup->brokers[side]));
+        CALL(channel, queue_declare, .queue = bytes_of(setup->pacer_queue), .durable = true,
              .arguments = queue_arguments(QUORUM, TABLE1("x-max-length", INTEGER(1))));
         connection_close(channel->connection);
     }
 }
 
-void arena_close(const struct arena *arena)
+void comparison_setup_close(const struct comparison_setup *setup)
 {
     for (int side = 0; side < 2; side++) {
-        struct channel *channel = channel_open(connection_open_as(arena->brokers[side]));
-        CALL(channel, queue_delete, .queue = bytes_of(arena->pacer_queue));
+        struct channel *channel = channel_open(connection_open_as(setup->brokers[side]));
+        CALL(channel, queue_delete, .queue = bytes_of(setup->pacer_queue));
         connection_close(channel->connection);
     }
 }

@@ -4,7 +4,7 @@
 #define JSON(...) #__VA_ARGS__
 
 /* clang-format off */
-const char furniture[] = JSON({
+const char sample_definitions[] = JSON({
     "rabbit_version": "4.2.5",
     "vhosts": [{"name": "v", "limits": {"max-queues": 5},
                 "metadata": {"description": "d", "tags": ["t"], "default_queue_type": "quorum"}}],
@@ -34,12 +34,12 @@ const char furniture[] = JSON({
 });
 /* clang-format on */
 
-void furnish(struct conversation *conversation)
+void populate(struct conversation *conversation)
 {
     static struct buffer script;
     static struct bytes import;
     if (script.size == 0) {
-        import = pack("tt", "POST /api/definitions\n", furniture);
+        import = pack("tt", "POST /api/definitions\n", sample_definitions);
         amqp_add_traffic(&script);
         stream_add_traffic(&script);
     }
@@ -50,7 +50,7 @@ void furnish(struct conversation *conversation)
     conversation_play(conversation, buffer_bytes(&script));
 }
 
-void furnished_node_init(struct node *node)
+void populated_node_init(struct node *node)
 {
     static struct node model;
     if (!model.disk) {
@@ -58,7 +58,7 @@ void furnished_node_init(struct node *node)
         node_init(&model, 1);
         node_start(&model);
         conversation_open(&conversation, &model);
-        furnish(&conversation);
+        populate(&conversation);
         conversation_close(&conversation);
         node_stop(&model);
     }
@@ -68,11 +68,11 @@ void furnished_node_init(struct node *node)
     node->disk = sim_disk_crash(model.disk, SIM_KILL);
 }
 
-void furnished_run(struct bytes script)
+void populated_run(struct bytes script)
 {
     struct node node;
     struct conversation conversation;
-    furnished_node_init(&node);
+    populated_node_init(&node);
     node_start(&node);
     conversation_open(&conversation, &node);
     conversation_play(&conversation, script);

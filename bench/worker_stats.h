@@ -1,5 +1,5 @@
-/* tally.h: what a worker has done so far. A zeroed one is empty.
- * Threading: one thread adds to a tally, and any may read it meanwhile. */
+/* worker_stats.h: what a worker has done so far. A zeroed one is empty.
+ * Threading: one thread adds to the counters, and any may read them meanwhile. */
 #pragma once
 
 #include <stdatomic.h>
@@ -16,7 +16,7 @@ struct latencies {
     _Atomic uint64_t counts[LATENCY_BUCKETS];
 };
 
-struct tally {
+struct worker_stats {
     _Atomic uint64_t published, confirmed, consumed;
     struct latencies confirm, delivery;
 };
@@ -34,4 +34,4 @@ void latencies_add(struct latencies *latencies, uint64_t ns, uint64_t count);
 double latencies_percentile(const struct latencies *latencies, double fraction);
 
 /* Adds `other`, or with a `sign` of -1 takes it away. */
-void tally_merge(struct tally *tally, const struct tally *other, int sign);
+void worker_stats_merge(struct worker_stats *stats, const struct worker_stats *other, int sign);

@@ -1,4 +1,4 @@
-#include "core/net/supervisor.h"
+#include "core/net/systemd.h"
 
 #include <errno.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 
 #include "core/base/logger.h"
 
-void supervisor_notify(const char *state)
+void systemd_notify(const char *state)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     const char *path = getenv("NOTIFY_SOCKET");

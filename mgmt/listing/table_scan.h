@@ -1,17 +1,17 @@
-/* walk.h: goes through some of the broker's tables in small steps, between which they may change.
+/* table_scan.h: goes through some of the broker's tables in small steps, between which they may change.
  * What is there throughout is visited once. Ownership: the view and the sources are borrowed. */
 #pragma once
 
 #include "mgmt/listing/view.h"
 
-struct walk;
+struct table_scan;
 
 /* One table of the broker or, if `in_vhost`, one in each vhost that the view selects and may see. */
 struct row_source {
-    void (*visit)(struct walk *walk, struct vhost *vhost, struct hash_link *item);
+    void (*visit)(struct table_scan *scan, struct vhost *vhost, struct hash_link *item);
     size_t table; /* An enum broker_table, or its offset in a vhost. */
     bool in_vhost;
-    enum part picks; /* If the path has this part, only the item of that name is visited. */
+    enum part selector; /* If the path has this part, only the item of that name is visited. */
 };
 
 #define IN_BROKER(table) table, false
@@ -19,7 +19,7 @@ struct row_source {
 /* No table: it is visited once, with no item. */
 #define ONCE SIZE_MAX, false
 
-struct walk {
+struct table_scan {
     const struct view *view;
     const struct row_source *source; /* The array ends with one that has no `visit`. */
     struct buffer vhosts;            /* Their names, as short strings. */
@@ -27,8 +27,8 @@ struct walk {
     uint32_t cursor;
 };
 
-void walk_begin(struct walk *walk, const struct view *view, const struct row_source *sources);
+void table_scan_begin(struct table_scan *scan, const struct view *view, const struct row_source *sources);
 /* Returns false once all has been visited. */
-bool walk_step(struct walk *walk);
+bool table_scan_step(struct table_scan *scan);
 /* Takes a zeroed walk too. */
-void walk_end(struct walk *walk);
+void table_scan_end(struct table_scan *scan);
