@@ -1,7 +1,5 @@
 #include "cluster/cluster.h"
 
-#include <stdio.h>
-
 #include "cluster/raft/raft_group.h"
 
 static struct cluster *cluster_of(struct mesh_service *service)

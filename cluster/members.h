@@ -37,6 +37,11 @@ static inline bool members_have(const struct members *members, uint64_t id)
     return members_find(members, id) < members->count;
 }
 
+static inline bool members_have_voter(const struct members *members, uint64_t id)
+{
+    return members_votes(members, members_find(members, id));
+}
+
 /* Adds the member at the end, for which there must be room, or changes its role. */
 void members_put(struct members *members, uint64_t id, bool voter);
 void members_remove(struct members *members, size_t slot);

@@ -1,7 +1,5 @@
 #include "cluster/mesh.h"
 
-#include <stdio.h>
-
 #include "core/base/logger.h"
 
 #define HELLO_MAGIC BYTES("LEVERET1")
@@ -57,16 +55,11 @@ struct peer *mesh_find(struct mesh *mesh, uint64_t node)
     return NULL;
 }
 
-static struct mesh_contact *contact_at(const struct mesh *mesh, size_t index)
-{
-    return RING_AT(&mesh->contacts, struct mesh_contact *, index);
-}
-
 bool mesh_node_has_exited(struct mesh *mesh, uint64_t node)
 {
     bool refused = false;
     for (size_t i = 0; i < mesh->contacts.count; i++) {
-        const struct mesh_contact *contact = contact_at(mesh, i);
+        const struct mesh_contact *contact = mesh_contact_at(mesh, i);
         if (contact->node == node && !contact->retired && !contact->refused)
             return false;
         refused |= contact->node == node && contact->refused;
@@ -261,7 +254,7 @@ static void make_peer(struct mesh_link *peer_link)
     else
         logger_info("node %s is up", peer_link->peer.node.name);
     for (size_t i = 0; i < mesh->contacts.count; i++)
-        contact_at(mesh, i)->refused &= contact_at(mesh, i)->node != peer_link->peer.node.id;
+        mesh_contact_at(mesh, i)->refused &= mesh_contact_at(mesh, i)->node != peer_link->peer.node.id;
     peer_link->silent_ticks = 0;
     peer_link->received_at = peer_link->peer.heard_at = mesh->loop->now;
     list_add(&mesh->peers, &peer_link->peer.in_mesh);
@@ -468,13 +461,13 @@ static void dial_all(struct task *task)
 {
     struct mesh *mesh = CONTAINER_OF(task, struct mesh, dial);
     for (size_t i = 0; !mesh->closed && i < mesh->contacts.count; i++)
-        dial_if_due(mesh, contact_at(mesh, i));
+        dial_if_due(mesh, mesh_contact_at(mesh, i));
 }
 
 struct mesh_contact *mesh_add_contact(struct mesh *mesh, const char *address, bool configured)
 {
     for (size_t i = 0; i < mesh->contacts.count; i++) {
-        struct mesh_contact *known = contact_at(mesh, i);
+        struct mesh_contact *known = mesh_contact_at(mesh, i);
         if (strcmp(known->address, address) == 0) {
             known->retired = false;
             return known;
@@ -542,7 +535,7 @@ void mesh_free(struct mesh *mesh)
     LIST_EACH (peer_link, &mesh->links, struct mesh_link, in_mesh)
         free_link(peer_link);
     for (size_t i = 0; i < mesh->contacts.count; i++)
-        free(contact_at(mesh, i));
+        free(mesh_contact_at(mesh, i));
     ring_free(&mesh->contacts);
     buffer_free(&mesh->to_self);
     task_cancel(&mesh->read_self);

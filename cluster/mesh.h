@@ -132,6 +132,11 @@ static inline bool mesh_is_up(struct mesh *mesh, uint64_t node)
     return mesh_find(mesh, node) != NULL;
 }
 
+static inline struct mesh_contact *mesh_contact_at(const struct mesh *mesh, size_t index)
+{
+    return RING_AT(&mesh->contacts, struct mesh_contact *, index);
+}
+
 /* Whether the node is down and its addresses refuse connections, which shows that its process has ended. */
 bool mesh_node_has_exited(struct mesh *mesh, uint64_t node);
 

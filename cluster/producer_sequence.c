@@ -7,11 +7,9 @@ enum { PRODUCERS_MAX = 32 };
 
 struct producer_sequence *producer_sequences_find(const struct ring *sequences, uint64_t node, uint64_t boot)
 {
-    for (size_t i = 0; i < sequences->count; i++) {
-        struct producer_sequence *producer = ring_at(sequences, i);
+    RING_EACH (producer, sequences, struct producer_sequence)
         if (producer->node == node && producer->boot == boot)
             return producer;
-    }
     return NULL;
 }
 
@@ -27,8 +25,7 @@ void producer_sequences_put(struct ring *sequences, struct producer_sequence pro
 
 void producer_sequences_encode(const struct ring *sequences, struct buffer *out)
 {
-    for (size_t i = 0; i < sequences->count; i++) {
-        const struct producer_sequence *producer = ring_at(sequences, i);
+    RING_EACH (producer, sequences, const struct producer_sequence) {
         buffer_add_u64(out, producer->node);
         buffer_add_u64(out, producer->boot);
         buffer_add_varint(out, producer->sequence);

@@ -1,7 +1,5 @@
 #include "cluster/replica.h"
 
-#include <inttypes.h>
-
 #include "cluster/producer_sequence.h"
 #include "cluster/raft/raft_group.h"
 #include "core/base/logger.h"

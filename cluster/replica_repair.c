@@ -1,6 +1,5 @@
 /* Opens a replica whose log a check has found damaged: applies the entries that are left, tells the machine which
  * messages are gone, and notes what that has cost. See store/check/check.h. */
-#include <inttypes.h>
 
 #include "cluster/raft/raft_group.h"
 #include "store/check/check.h"

@@ -108,11 +108,6 @@ static void update_weight(struct rendezvous_member *member)
     parse_weight(LIST_FIRST(&member->bindings, struct binding_record, in_group)->binding.spec.key, &member->weight);
 }
 
-static struct bytes key_of(struct destination *const *destination)
-{
-    return (struct bytes){(const uint8_t *)destination, sizeof *destination};
-}
-
 static void consistent_bind(void *index, struct binding_record *record)
 {
     struct rendezvous_index *members = index;
@@ -120,13 +115,13 @@ static void consistent_bind(void *index, struct binding_record *record)
     if (members->by_destination.count == 0)
         list_init(&members->all);
     struct rendezvous_member *member =
-        HASH_FIND(&members->by_destination, key_of(&destination), struct rendezvous_member, by_destination);
+        HASH_FIND(&members->by_destination, HASH_KEY_POINTER(&destination), struct rendezvous_member, by_destination);
     if (!member) {
         member = xmalloc(sizeof *member);
         *member = (struct rendezvous_member){.fingerprint = destination->fingerprint, .destination = destination};
         list_init(&member->bindings);
         list_add(&members->all, &member->in_index);
-        hash_add(&members->by_destination, &member->by_destination, key_of(&member->destination));
+        hash_add(&members->by_destination, &member->by_destination, HASH_KEY_POINTER(&member->destination));
     }
     list_add(&member->bindings, &record->in_group);
     record->group = member;

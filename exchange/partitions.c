@@ -21,8 +21,7 @@ static int compare(const void *first, const void *second)
         return a->order < b->order ? -1 : 1;
     const struct binding_spec *x = &a->binding->spec, *y = &b->binding->spec;
     int by_key = bytes_compare(x->key, y->key);
-    uint64_t left = x->destination->fingerprint, right = y->destination->fingerprint;
-    return by_key ? by_key : (left > right) - (left < right);
+    return by_key ? by_key : compare_u64(x->destination->fingerprint, y->destination->fingerprint);
 }
 
 struct ring partitions_of(const struct exchange *exchange)
@@ -31,9 +30,7 @@ struct ring partitions_of(const struct exchange *exchange)
     LIST_EACH (binding, &exchange->bindings, struct binding, in_source)
         if (binding->spec.destination->is_stream)
             RING_PUSH(&partitions, struct partition) = (struct partition){order_of(binding), binding};
-    /* A ring that has only been pushed to is one array. */
-    if (partitions.count)
-        qsort(ring_first(&partitions), partitions.count, sizeof(struct partition), compare);
+    ring_sort(&partitions, compare, false);
     return partitions;
 }
 

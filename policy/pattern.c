@@ -46,10 +46,8 @@ bool pattern_matches(const struct pattern *pattern, struct bytes name)
     static pcre2_match_data *data;
     static pcre2_match_context *limits;
     if (!data) {
-        data = pcre2_match_data_create(1, NULL);
-        limits = pcre2_match_context_create(NULL);
-        if (!data || !limits)
-            logger_fatal("out of memory");
+        data = xcheck(pcre2_match_data_create(1, NULL));
+        limits = xcheck(pcre2_match_context_create(NULL));
         pcre2_set_heap_limit(limits, HEAP_LIMIT_KIB);
     }
     size_t places = pattern->is_anchored ? 1 : name.size + 1;

@@ -1,29 +1,16 @@
 #include <ctype.h>
-#include <inttypes.h>
 
 #include "policy/setting_table.h"
 
-#define SECOND_MS INT64_C(1000)
-#define DAY_MS (24 * 3600 * SECOND_MS)
+enum { DAY = 24 * 3600 };
 
+/* Zero for an unknown unit. */
 static int64_t unit_milliseconds(uint8_t unit)
 {
-    switch (unit) {
-    case 's':
-        return SECOND_MS;
-    case 'm':
-        return 60 * SECOND_MS;
-    case 'h':
-        return 3600 * SECOND_MS;
-    case 'D':
-        return DAY_MS;
-    case 'M':
-        return 30 * DAY_MS;
-    case 'Y':
-        return 365 * DAY_MS;
-    default:
-        return 0;
-    }
+    static const char units[] = "smhDMY";
+    static const int64_t seconds[] = {1, 60, 3600, DAY, 30 * DAY, 365 * DAY};
+    const char *found = memchr(units, unit, LENGTH(seconds));
+    return found ? 1000 * seconds[found - units] : 0;
 }
 
 bool settings_parse_interval(struct bytes text, int64_t *milliseconds)
@@ -79,9 +66,9 @@ static bool read_factor(const struct setting_row *row, struct field field, int64
 
 static bool read_word(const struct setting_row *row, struct bytes word, int64_t *value, struct error *cause)
 {
-    for (*value = 0; row->words[*value]; ++*value)
-        if (bytes_equal(word, bytes_of(row->words[*value])))
-            return true;
+    *value = bytes_find_word(row->words, word);
+    if (*value >= 0)
+        return true;
     struct buffer name = {0};
     for (const char *at = row->argument + strlen("x-"); *at; at++)
         buffer_add_u8(&name, *at == '-' ? ' ' : (uint8_t)*at);

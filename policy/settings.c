@@ -98,7 +98,9 @@ static bool check_flags(const struct queue_spec *spec, const char *label, struct
 {
     if (!queue_traits(spec->type).is_replicated || (spec->durable && !spec->exclusive && !spec->auto_delete))
         return true;
-    const char *property = spec->auto_delete ? "auto-delete" : spec->exclusive ? "exclusive-owner" : "non-durable";
+    const char *property = spec->exclusive ? "exclusive-owner" : "non-durable";
+    if (spec->auto_delete)
+        property = "auto-delete";
     return error_set(err, ERROR_INVALID, "invalid property '%s' for %s", property, label);
 }
 

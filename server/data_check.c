@@ -3,7 +3,6 @@
 #include "server/data_check.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -119,8 +118,8 @@ static bool inspect_logs(struct data_check_context *context, struct loop *loop, 
         return false;
     decide(context);
     const struct ring *findings = check_findings(context->store);
-    for (size_t i = 0; i < findings->count; i++)
-        report(context, ring_at(findings, i));
+    RING_EACH (finding, findings, const struct finding)
+        report(context, finding);
     context->check->found_damage |= findings->count > 0;
     bool ok = check_queues_open(context, err);
     broker_close(context->broker);

@@ -22,12 +22,9 @@ static bool move(struct disk *disk, const char *from, const char *to, struct err
 
 bool joining_request(struct disk *disk, const char *address, struct error *err)
 {
-    int old = disk->open(disk, ASIDE, DISK_READ);
-    if (old >= 0) {
-        disk->close(disk, old);
+    if (disk_has(disk, ASIDE))
         return error_set(err, ERROR_INVALID,
                          "remove " ASIDE " from the data directory first; it is from an earlier join");
-    }
     int file = disk->open(disk, DRAFT, DISK_CREATE);
     if (!check(file, DRAFT, err))
         return false;
@@ -57,10 +54,7 @@ static bool set_aside(struct disk *disk, struct error *err)
 /* Leaves `text` empty if there is no such file. */
 static bool read_text(struct disk *disk, const char *path, char text[MESH_TEXT_MAX + 1], struct error *err)
 {
-    int file = disk->open(disk, path, DISK_READ);
-    ssize_t size = file < 0 ? file : disk->read(disk, file, (uint8_t *)text, MESH_TEXT_MAX, 0);
-    if (file >= 0)
-        disk->close(disk, file);
+    ssize_t size = disk_read_file(disk, path, (uint8_t *)text, MESH_TEXT_MAX, 0);
     text[MAX(size, 0)] = '\0';
     return size == -ENOENT || check(size, path, err);
 }

@@ -1,7 +1,6 @@
 #include <getopt.h>
 #include <malloc.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/resource.h>
 
 #include "core/base/logger.h"

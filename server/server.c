@@ -1,7 +1,6 @@
 #include "server/server.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "core/base/file.h"
@@ -126,10 +125,10 @@ static bool start_services(struct server *server, struct error *err)
     return ok;
 }
 
-static bool any_service_busy(const struct server *server)
+static bool has_connections(struct server *server)
 {
     for (size_t i = 0; i < LENGTH(services); i++)
-        if (services[i]->is_busy && services[i]->is_busy(server))
+        if (services[i]->connections && !list_empty(&services[i]->connections(server)->connections))
             return true;
     return false;
 }
@@ -144,12 +143,15 @@ static void stop_services(struct server *server)
     struct timer deadline = {.fire = ignore_timer};
     timer_set(&reactor->loop, &deadline, CLOSE_TIMEOUT);
     loop_run(&reactor->loop);
-    while (timer_is_set(&deadline) && any_service_busy(server))
+    while (timer_is_set(&deadline) && has_connections(server))
         reactor_turn(reactor);
     timer_cancel(&reactor->loop, &deadline);
-    for (size_t i = 0; i < LENGTH(services); i++)
+    for (size_t i = 0; i < LENGTH(services); i++) {
+        if (services[i]->connections)
+            connection_set_close(services[i]->connections(server));
         if (services[i]->close)
             services[i]->close(server);
+    }
 }
 
 static bool serve(struct server *server, struct request *ready, struct error *err)

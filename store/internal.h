@@ -151,6 +151,7 @@ void store_schedule(struct store *store);
 void store_submit(struct store *store, enum disk_worker worker, struct disk_job *job);
 void store_job_ended(struct store *store, enum disk_worker worker);
 void store_schedule_removal(struct store *store, const struct segment *segment);
+void store_schedule_removals(struct store *store, const struct ring *segments);
 /* Takes over the contents of `segments`. */
 void store_remove_segments(struct store *store, struct ring *segments);
 void store_note_space(struct store *store, bool *out_of_space, bool now);

@@ -192,6 +192,12 @@ void store_schedule_removal(struct store *store, const struct segment *segment)
     store_schedule(store);
 }
 
+void store_schedule_removals(struct store *store, const struct ring *segments)
+{
+    RING_EACH (segment, segments, const struct segment)
+        store_schedule_removal(store, segment);
+}
+
 static void remove_files(struct disk_job *job, struct disk *disk)
 {
     struct removal *removal = CONTAINER_OF(job, struct removal, job);

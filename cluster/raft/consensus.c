@@ -1,11 +1,8 @@
 #include "cluster/raft/consensus.h"
 
-#include <inttypes.h>
 #include <raft.h>
-#include <stdio.h>
 
 #include "core/base/logger.h"
-#include "core/base/ring.h"
 
 /* The numbered rules each make up for a defect of C-Raft 0.22.1. Tests build this file without each of the first
  * eight, to show that it is needed. */
@@ -241,8 +238,7 @@ static void step(struct consensus *consensus, struct raft_event event, uint64_t 
 static struct members latest_members(const struct consensus_start *start)
 {
     struct members members = start->base.members;
-    for (size_t i = 0; i < start->entries->count; i++) {
-        const struct entry *entry = ring_at(start->entries, i);
+    RING_EACH (entry, start->entries, const struct entry) {
         struct scanner in = scanner_of(entry->payload);
         if (entry->kind == ENTRY_MEMBERS)
             members = members_scan(&in);
@@ -257,7 +253,7 @@ static void choose_term(struct consensus *consensus, const struct consensus_star
     uint64_t candidate = term == start->term ? start->candidate : 0;
     /* Rule 1: a sole voter would lead again in its old term, in which a crash can give one index two entries. */
     struct members members = latest_members(start);
-    if (RULE(1) && members_voter_count(&members) == 1 && members_votes(&members, members_find(&members, start->self))) {
+    if (RULE(1) && members_voter_count(&members) == 1 && members_have_voter(&members, start->self)) {
         candidate = start->self;
         consensus->host->vote(consensus->host, ++term, candidate);
     }
@@ -514,8 +510,9 @@ void consensus_transfer(struct consensus *consensus, uint64_t member, uint64_t n
 
 enum consensus_role consensus_role(const struct consensus *consensus)
 {
-    unsigned state = consensus->raft.state;
-    return state == RAFT_LEADER ? CONSENSUS_LEADER : state == RAFT_CANDIDATE ? CONSENSUS_CANDIDATE : CONSENSUS_FOLLOWER;
+    if (consensus->raft.state == RAFT_LEADER)
+        return CONSENSUS_LEADER;
+    return consensus->raft.state == RAFT_CANDIDATE ? CONSENSUS_CANDIDATE : CONSENSUS_FOLLOWER;
 }
 
 uint64_t consensus_leader(const struct consensus *consensus)

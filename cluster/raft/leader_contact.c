@@ -5,7 +5,9 @@ static uint64_t heard_at(const struct raft_group *group, uint64_t member)
 {
     struct mesh *mesh = &group->cluster->mesh;
     const struct peer *peer = mesh_find(mesh, member_node(member));
-    return peer == &mesh->self ? group_now(group) : peer ? peer->heard_at : 0;
+    if (!peer)
+        return 0;
+    return peer == &mesh->self ? group_now(group) : peer->heard_at;
 }
 
 /* The latest time since which a majority of the voters has been heard. */

@@ -8,11 +8,6 @@ enum {
     TRANSFER_TIMEOUT = 1000,
 };
 
-static bool is_desired(const struct raft_group *group, uint64_t member)
-{
-    return members_votes(&group->desired, members_find(&group->desired, member));
-}
-
 static bool has_stored(const struct raft_group *group, uint64_t member, uint64_t index)
 {
     return group_reaches(group, member) &&
@@ -65,7 +60,8 @@ static uint64_t choose_successor(const struct raft_group *group, uint64_t node)
         size_t slot = (turn + group->log_id) % members.count;
         uint64_t member = members.ids[slot];
         if (member != group->self && members_votes(&members, slot) && can_take_over(group, member) &&
-            (node ? member_node(member) == node : group->desired.count == 0 || is_desired(group, member)))
+            (node ? member_node(member) == node
+                  : group->desired.count == 0 || members_have_voter(&group->desired, member)))
             return member;
     }
     return 0;
@@ -91,7 +87,7 @@ static void continue_transfer(struct raft_group *group)
 {
     const struct replica *replica = group->replica;
     struct members members = consensus_members(group->consensus);
-    bool able = members_votes(&members, members_find(&members, group->successor));
+    bool able = members_have_voter(&members, group->successor);
     bool ready = able && !replica->serving &&
                  (replica->applied.index == replica->proposed.index || has_hung_disk(group)) &&
                  consensus_match_index(group->consensus, group->successor) == replica->proposed.index;
@@ -164,7 +160,7 @@ static bool plan_removal(struct raft_group *group, const struct members *members
     bool complete = true;
     for (size_t i = 0; i < members->count && next->count == 0; i++) {
         uint64_t member = members->ids[i];
-        if (is_desired(group, member))
+        if (members_have_voter(&group->desired, member))
             continue;
         complete = false;
         struct members rest = *members;

@@ -154,6 +154,37 @@ static void reconfirm_leadership(struct raft_group *group)
     replica->ops->changed_role(replica);
 }
 
+static bool may_serve(const struct raft_group *group)
+{
+    const struct replica *replica = group->replica;
+    if (!group_leads(group) || group->successor || consensus_is_transferring(group->consensus))
+        return false;
+    return replica->serving || replica->applied.index == replica->proposed.index;
+}
+
+/* At once, and not later in the turn: a machine that has lost the lead must not propose again. */
+static void note_role(struct raft_group *group)
+{
+    struct replica *replica = group->replica;
+    uint64_t leader = consensus_leader(group->consensus), term = consensus_term(group->consensus);
+    bool serving = may_serve(group);
+    if (leader)
+        group->campaign_at = 0;
+    else if (group->campaign_at && term != group->term)
+        postpone_campaign(group);
+    if (serving == replica->serving && leader == group->leader && term == group->term)
+        return;
+    if (leader != group->leader || term != group->term)
+        group->reported_converged = false;
+    /* What a former leader had begun to send will never be finished. */
+    if (group->snapshot_receive && leader && leader != group->snapshot_receive->leader)
+        snapshot_receive_end(group);
+    group->leader = leader;
+    group->term = term;
+    replica->serving = serving;
+    replica->ops->changed_role(replica);
+}
+
 void group_note_node(struct raft_group *group, uint64_t node, bool up)
 {
     if (!group->consensus)
@@ -206,8 +237,6 @@ static void quiesce_if_idle(struct raft_group *group)
     set_quiesced(group, true);
 }
 
-static void note_role(struct raft_group *group);
-
 static void on_timer(struct timer *timer)
 {
     struct raft_group *group = CONTAINER_OF(timer, struct raft_group, timer);
@@ -233,7 +262,7 @@ static bool needs_timer(const struct raft_group *group)
     if (group_leads(group))
         return !group_is_alone(group) || group->desired.count > 1;
     struct members members = consensus_members(group->consensus);
-    return members_votes(&members, members_find(&members, group->self)) &&
+    return members_have_voter(&members, group->self) &&
            (consensus_leader(group->consensus) || group_has_quorum(group, &members));
 }
 
@@ -253,37 +282,6 @@ static void set_timer(struct raft_group *group)
 }
 
 /* ---- What follows from a step ---- */
-
-static bool may_serve(const struct raft_group *group)
-{
-    const struct replica *replica = group->replica;
-    if (!group_leads(group) || group->successor || consensus_is_transferring(group->consensus))
-        return false;
-    return replica->serving || replica->applied.index == replica->proposed.index;
-}
-
-/* At once, and not later in the turn: a machine that has lost the lead must not propose again. */
-static void note_role(struct raft_group *group)
-{
-    struct replica *replica = group->replica;
-    uint64_t leader = consensus_leader(group->consensus), term = consensus_term(group->consensus);
-    bool serving = may_serve(group);
-    if (leader)
-        group->campaign_at = 0;
-    else if (group->campaign_at && term != group->term)
-        postpone_campaign(group);
-    if (serving == replica->serving && leader == group->leader && term == group->term)
-        return;
-    if (leader != group->leader || term != group->term)
-        group->reported_converged = false;
-    /* What a former leader had begun to send will never be finished. */
-    if (group->snapshot_receive && leader && leader != group->snapshot_receive->leader)
-        snapshot_receive_end(group);
-    group->leader = leader;
-    group->term = term;
-    replica->serving = serving;
-    replica->ops->changed_role(replica);
-}
 
 static void update(struct task *task)
 {

@@ -1,7 +1,6 @@
 /* Rebuilds a follower whose next entries the leader no longer has. The leader sends the live messages that the follower
  * lacks, until it has caught up with what it has itself applied, and only then takes the snapshot. So nothing has to be
  * pinned meanwhile: what goes before it is sent has been settled by the time of that snapshot. */
-#include <inttypes.h>
 
 #include "cluster/raft/raft_group.h"
 #include "core/base/logger.h"
@@ -80,9 +79,9 @@ static bool send_next(struct replication *replication)
         send_end(replication);
         return false;
     }
-    struct buffer *out = result == LOG_READ_FOUND
-                             ? begin_frame(replication->group, replication->member, SNAPSHOT_FRAME_ENTRY, send->number)
-                             : NULL;
+    if (result != LOG_READ_FOUND)
+        return false;
+    struct buffer *out = begin_frame(replication->group, replication->member, SNAPSHOT_FRAME_ENTRY, send->number);
     if (!out)
         return false;
     buffer_add(out, entry_bytes(&entry));

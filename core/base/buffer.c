@@ -1,8 +1,5 @@
 #include "core/base/buffer.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 enum { SMALLEST_CAPACITY = 128 };
 
 void buffer_grow(struct buffer *buffer, size_t extra)

@@ -10,11 +10,32 @@ struct bytes bytes_take_word(struct bytes *rest, uint8_t separator)
     return word;
 }
 
+bool bytes_has_word(struct bytes list, uint8_t separator, struct bytes word)
+{
+    while (list.size)
+        if (bytes_equal(bytes_take_word(&list, separator), word))
+            return true;
+    return false;
+}
+
+int bytes_find_word(const char *const *words, struct bytes word)
+{
+    for (int i = 0; words[i]; i++)
+        if (bytes_equal(word, bytes_of(words[i])))
+            return i;
+    return -1;
+}
+
+bool bytes_equal_any_case(struct bytes bytes, const char *word)
+{
+    return bytes.size == strlen(word) && strncasecmp((const char *)bytes.data, word, bytes.size) == 0;
+}
+
 int bytes_compare(struct bytes a, struct bytes b)
 {
     size_t shared = MIN(a.size, b.size);
     int order = shared ? memcmp(a.data, b.data, shared) : 0;
-    return order ? order : (a.size > b.size) - (a.size < b.size);
+    return order ? order : compare_u64(a.size, b.size);
 }
 
 struct bytes bytes_copy(struct bytes bytes)
@@ -46,7 +67,7 @@ static size_t utf8_character_size(struct bytes bytes)
 {
     static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
     uint8_t lead = bytes.data[0];
-    size_t size = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
+    size_t size = 2U + (lead >= 0xE0) + (lead >= 0xF0);
     if (lead < 0xC0 || lead > 0xF4 || size > bytes.size)
         return 0;
     uint32_t code = lead & (0x7FU >> size);

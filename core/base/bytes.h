@@ -2,7 +2,6 @@
 #pragma once
 
 #include <endian.h>
-#include <string.h>
 
 #include "core/base/common.h"
 
@@ -50,6 +49,12 @@ static inline struct bytes bytes_skip(struct bytes bytes, size_t count)
 
 /* Takes what precedes the first `separator`, or all there is, and the separator too. */
 struct bytes bytes_take_word(struct bytes *rest, uint8_t separator);
+/* Whether `word` is among the words of `list`. */
+bool bytes_has_word(struct bytes list, uint8_t separator, struct bytes word);
+/* The index of `word` in `words`, which ends with NULL, or -1. */
+int bytes_find_word(const char *const *words, struct bytes word);
+/* Compares with `word`, ignoring the case of ASCII letters. */
+bool bytes_equal_any_case(struct bytes bytes, const char *word);
 /* Orders like memcmp, with a prefix before what extends it. */
 int bytes_compare(struct bytes a, struct bytes b);
 /* The copy ends with a NUL that its size does not count. Release it with bytes_free(). */

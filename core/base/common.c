@@ -1,14 +1,11 @@
 #include "core/base/common.h"
 
 #include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/random.h>
 
 #include "core/base/logger.h"
 
-static void *allocated(void *memory)
+void *xcheck(void *memory)
 {
     if (!memory)
         logger_fatal("out of memory");
@@ -17,27 +14,27 @@ static void *allocated(void *memory)
 
 void *xmalloc(size_t size)
 {
-    return allocated(malloc(size ? size : 1));
+    return xcheck(malloc(size ? size : 1));
 }
 
 void *xcalloc(size_t count, size_t size)
 {
-    return allocated(calloc(count ? count : 1, size));
+    return xcheck(calloc(count ? count : 1, size));
 }
 
 void *xaligned_alloc(size_t alignment, size_t size)
 {
-    return allocated(aligned_alloc(alignment, (size + alignment - 1) / alignment * alignment));
+    return xcheck(aligned_alloc(alignment, (size + alignment - 1) / alignment * alignment));
 }
 
 void *xrealloc(void *memory, size_t size)
 {
-    return allocated(realloc(memory, size ? size : 1));
+    return xcheck(realloc(memory, size ? size : 1));
 }
 
 char *xstrdup(const char *text)
 {
-    return allocated(strdup(text));
+    return xcheck(strdup(text));
 }
 
 char *xformat(const char *format, ...)
@@ -47,7 +44,7 @@ char *xformat(const char *format, ...)
     va_start(args, format);
     int size = vasprintf(&text, format, args);
     va_end(args);
-    return allocated(size < 0 ? NULL : text);
+    return xcheck(size < 0 ? NULL : text);
 }
 
 void random_fill(void *out, size_t size)

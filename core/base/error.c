@@ -1,9 +1,5 @@
 #include "core/base/error.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
-
 size_t text_cut(const char *text, size_t limit)
 {
     size_t size = strnlen(text, limit);
@@ -16,10 +12,7 @@ void error_format(struct error *err, enum error_code code, const char *format, .
 {
     /* Formatted apart, because an argument may be the text that this call replaces. */
     char text[sizeof err->text + 1];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    FORMAT_ARGUMENTS(text, format);
     size_t size = text_cut(text, sizeof err->text - 1);
     memcpy(err->text, text, size);
     err->text[size] = '\0';

@@ -1,8 +1,6 @@
 /* file.h: reads the files that an operator has named. That blocks, so the broker does it only while it starts. */
 #pragma once
 
-#include <stdio.h>
-
 #include "core/base/buffer.h"
 #include "core/base/error.h"
 #include "core/base/ring.h"

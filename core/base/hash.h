@@ -61,6 +61,9 @@ static inline struct bytes hash_key_u64(const uint64_t *number)
     return (struct bytes){(const uint8_t *)number, sizeof *number};
 }
 
+/* For a table keyed by addresses. `pointer` points to the address, which must stay where it is. */
+#define HASH_KEY_POINTER(pointer) ((struct bytes){(const uint8_t *)(pointer), sizeof(void *)})
+
 static inline void *hash_item_at(struct hash_link *link, size_t offset)
 {
     return link ? (char *)link - offset : NULL;

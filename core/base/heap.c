@@ -1,7 +1,5 @@
 #include "core/base/heap.h"
 
-#include <string.h>
-
 static bool is_before(const struct ring *heap, const uint64_t *a, const uint64_t *b)
 {
     return a[0] == b[0] && heap->item_size >= 2 * sizeof *a ? a[1] < b[1] : a[0] < b[0];

@@ -1,7 +1,5 @@
 #include "core/base/id_table.h"
 
-#include <string.h>
-
 void *id_table_from(const struct id_table *table, uint64_t id)
 {
     if (id > UINT64_MAX >> 1)

@@ -1,8 +1,5 @@
 #include "core/base/logger.h"
 
-#include <stdarg.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -55,11 +52,10 @@ static size_t put_escaped(char *out, struct bytes text, bool json)
     return size;
 }
 
-__attribute__((format(printf, 2, 0))) static void write_line(enum logger_level level, const char *format, va_list args)
+static void write_line(enum logger_level level, const char *text)
 {
-    char text[TEXT_MAX], line[PREFIX_MAX + ESCAPE_SIZE * TEXT_MAX];
+    char line[PREFIX_MAX + ESCAPE_SIZE * TEXT_MAX];
     bool json = as_json;
-    vsnprintf(text, sizeof text, format, args);
     size_t size = format_prefix(line, level, json);
     size += put_escaped(line + size, bytes_of(text), json);
     size += (size_t)snprintf(line + size, sizeof line - size, json ? "\"}\n" : "\n");
@@ -71,10 +67,9 @@ void logger_write(enum logger_level level, const char *format, ...)
 {
     if (level < threshold)
         return;
-    va_list args;
-    va_start(args, format);
-    write_line(level, format, args);
-    va_end(args);
+    char text[TEXT_MAX];
+    FORMAT_ARGUMENTS(text, format);
+    write_line(level, text);
 }
 
 void logger_write_limited(struct logger_limit *limit, enum logger_level level, const char *format, ...)
@@ -84,10 +79,9 @@ void logger_write_limited(struct logger_limit *limit, enum logger_level level, c
         limit->suppressed++;
         return;
     }
-    va_list args;
-    va_start(args, format);
-    write_line(level, format, args);
-    va_end(args);
+    char text[TEXT_MAX];
+    FORMAT_ARGUMENTS(text, format);
+    write_line(level, text);
     if (limit->suppressed)
         logger_write(level, "and %llu more like that since the last", (unsigned long long)limit->suppressed);
     *limit = (struct logger_limit){.second = second};
@@ -95,9 +89,8 @@ void logger_write_limited(struct logger_limit *limit, enum logger_level level, c
 
 void logger_fatal(const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    write_line(LOGGER_CRITICAL, format, args);
-    va_end(args);
+    char text[TEXT_MAX];
+    FORMAT_ARGUMENTS(text, format);
+    write_line(LOGGER_CRITICAL, text);
     _exit(EXIT_FAILURE);
 }

@@ -1,32 +1,23 @@
 #include "core/base/percent.h"
 
+#include <ctype.h>
+
 #include "core/base/scanner.h"
 
 static const uint8_t hex_digits[] = "0123456789ABCDEF";
 
-static bool is_digit(uint8_t byte)
-{
-    return byte >= '0' && byte <= '9';
-}
-
-/* The place in the alphabet, from zero; beyond its end for what is no ASCII letter. */
-static unsigned letter_index(uint8_t byte)
-{
-    return (byte | 0x20U) - 'a';
-}
-
 int hex_digit_value(uint8_t digit)
 {
-    if (is_digit(digit))
-        return digit - '0';
-    return letter_index(digit) < 6 ? 10 + (int)letter_index(digit) : -1;
+    if (!isxdigit(digit))
+        return -1;
+    return isdigit(digit) ? digit - '0' : tolower(digit) - 'a' + 10;
 }
 
 uint8_t *percent_encode(uint8_t *at, struct bytes text)
 {
     for (size_t i = 0; i < text.size; i++) {
         uint8_t byte = text.data[i];
-        if (is_digit(byte) || letter_index(byte) < 26 || byte == '-' || byte == '.' || byte == '_' || byte == '~')
+        if (isalnum(byte) || byte == '-' || byte == '.' || byte == '_' || byte == '~')
             at = put_u8(at, byte);
         else
             at = put_u8(put_u8(put_u8(at, '%'), hex_digits[byte >> 4]), hex_digits[byte & 0xF]);

@@ -1,7 +1,5 @@
 #include "core/base/ring.h"
 
-#include <string.h>
-
 void ring_free(struct ring *ring)
 {
     free(ring->items);
@@ -86,4 +84,19 @@ size_t ring_search(const struct ring *ring, size_t key_offset, uint64_t key)
             high = middle;
     }
     return low;
+}
+
+void ring_sort(struct ring *ring, int (*compare)(const void *, const void *), bool unique)
+{
+    if (ring->count < 2)
+        return;
+    assert(ring->head == 0);
+    qsort(ring->items, ring->count, ring->item_size, compare);
+    if (!unique)
+        return;
+    uint32_t count = 1;
+    for (size_t i = 1; i < ring->count; i++)
+        if (compare(ring_at(ring, i), ring_at(ring, count - 1)) != 0)
+            memmove(ring_at(ring, count++), ring_at(ring, i), ring->item_size);
+    ring->count = count;
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "core/base/common.h"
-#include <assert.h>
 
 struct ring {
     uint8_t *items;
@@ -22,6 +21,8 @@ void *ring_insert(struct ring *ring, size_t index);
 void ring_remove(struct ring *ring, size_t index, size_t count);
 /* For items in ascending order of the uint64_t at `key_offset`: the index of the first whose key is at least `key`. */
 size_t ring_search(const struct ring *ring, size_t key_offset, uint64_t key);
+/* Sorts a ring from whose front nothing has been removed. With `unique`, only one of several equal items stays. */
+void ring_sort(struct ring *ring, int (*compare)(const void *, const void *), bool unique);
 
 static inline void *ring_at(const struct ring *ring, size_t index)
 {
@@ -51,6 +52,11 @@ static inline void *ring_push(struct ring *ring)
 #define RING_AT(ring, type, index) (*(type *)ring_at(ring_typed(ring, sizeof(type)), index))
 #define RING_PUSH(ring, type) (*(type *)ring_push(ring_typed(ring, sizeof(type))))
 #define RING_INSERT(ring, type, index) (*(type *)ring_insert(ring_typed(ring, sizeof(type)), index))
+/* Declares `item`, a pointer to each item in order. The body may not add or remove items. */
+#define RING_EACH(item, ring, type)                                                                                    \
+    for (size_t item##_index = 0; item##_index != SIZE_MAX; item##_index = SIZE_MAX)                                   \
+        for (type *item = NULL; item##_index < (ring)->count && (item = &RING_AT(ring, type, item##_index));           \
+             item##_index++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline struct ring *ring_typed(const struct ring *ring, size_t item_size)

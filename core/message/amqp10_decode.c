@@ -1,8 +1,5 @@
 #include "core/message/amqp10.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 #include "core/base/percent.h"
 #include "core/message/amqp10_field.h"
 #include "core/message/amqp10_mapping.h"
@@ -187,8 +184,9 @@ static bool read_map(struct decoder *decoder, struct bytes map, enum amqp10_sect
         amqp10_scan(&in, &value);
         if (!amqp10_is_short_text(&key))
             continue;
-        if (kind == SECTION_ANNOTATIONS ? !read_annotation(decoder, key.bytes, &value)
-                                        : !amqp10_add_header(&decoder->headers, key.bytes, &value))
+        bool valid = kind == SECTION_ANNOTATIONS ? read_annotation(decoder, key.bytes, &value)
+                                                 : amqp10_add_header(&decoder->headers, key.bytes, &value);
+        if (!valid)
             return false;
     }
     return !in.failed;

@@ -7,6 +7,7 @@
 struct encoder {
     struct buffer *out;
     struct buffer *remainder; /* NULL for the inline form. */
+    enum amqp10_style style;
     struct properties properties;
     unsigned preserved; /* The flags of the properties that the sections written so far give back exactly. */
     unsigned steps;     /* The steps that any header takes. */
@@ -18,21 +19,21 @@ struct amqp10_section_span {
 };
 
 /* Writes a property as one value, unless it is unfit. */
-typedef enum amqp10_fit property_writer(struct buffer *out, struct bytes value);
+typedef enum amqp10_fit property_writer(struct buffer *out, struct bytes value, enum amqp10_style style);
 
 struct list_field {
     enum property property;
     property_writer *write; /* NULL for a field that is always null. */
 };
 
-static enum amqp10_fit write_durable(struct buffer *out, struct bytes mode)
+static enum amqp10_fit write_durable(struct buffer *out, struct bytes mode, enum amqp10_style style)
 {
     bool durable = mode.data[0] == DELIVERY_MODE_PERSISTENT;
     buffer_add_u8(out, durable ? AMQP10_TRUE : AMQP10_FALSE);
     return durable || mode.data[0] == DELIVERY_MODE_TRANSIENT ? AMQP10_EXACT : AMQP10_LOSSY;
 }
 
-static enum amqp10_fit write_priority(struct buffer *out, struct bytes priority)
+static enum amqp10_fit write_priority(struct buffer *out, struct bytes priority, enum amqp10_style style)
 {
     amqp10_add_field(out, (struct field){FIELD_UINT8, priority}, AMQP10_FIXED_WIDTH);
     return AMQP10_EXACT;
@@ -49,23 +50,13 @@ static enum amqp10_fit write_ttl(struct buffer *out, struct bytes expiration, en
     return expiration.size > 1 && expiration.data[0] == '0' ? AMQP10_LOSSY : AMQP10_EXACT;
 }
 
-static enum amqp10_fit write_compact_ttl(struct buffer *out, struct bytes expiration)
-{
-    return write_ttl(out, expiration, AMQP10_COMPACT);
-}
-
-static enum amqp10_fit write_fixed_ttl(struct buffer *out, struct bytes expiration)
-{
-    return write_ttl(out, expiration, AMQP10_FIXED_WIDTH);
-}
-
-static enum amqp10_fit write_binary(struct buffer *out, struct bytes value)
+static enum amqp10_fit write_binary(struct buffer *out, struct bytes value, enum amqp10_style style)
 {
     amqp10_add_sized(out, AMQP10_BINARY, value);
     return AMQP10_EXACT;
 }
 
-static enum amqp10_fit write_string(struct buffer *out, struct bytes value)
+static enum amqp10_fit write_string(struct buffer *out, struct bytes value, enum amqp10_style style)
 {
     if (!amqp10_fits_string(value))
         return AMQP10_UNREPRESENTABLE;
@@ -73,7 +64,7 @@ static enum amqp10_fit write_string(struct buffer *out, struct bytes value)
     return AMQP10_EXACT;
 }
 
-static enum amqp10_fit write_symbol(struct buffer *out, struct bytes value)
+static enum amqp10_fit write_symbol(struct buffer *out, struct bytes value, enum amqp10_style style)
 {
     if (!amqp10_fits_symbol(value))
         return AMQP10_UNREPRESENTABLE;
@@ -81,17 +72,17 @@ static enum amqp10_fit write_symbol(struct buffer *out, struct bytes value)
     return AMQP10_EXACT;
 }
 
-static enum amqp10_fit write_id(struct buffer *out, struct bytes id)
+static enum amqp10_fit write_id(struct buffer *out, struct bytes id, enum amqp10_style style)
 {
     uint8_t uuid[AMQP10_UUID_SIZE], urn[AMQP10_URN_SIZE];
     if (!amqp10_parse_urn(id, uuid))
-        return write_string(out, id);
+        return write_string(out, id, style);
     buffer_add_u8(out, AMQP10_UUID);
     buffer_add(out, (struct bytes){uuid, sizeof uuid});
     return bytes_equal(id, amqp10_format_urn(urn, uuid)) ? AMQP10_EXACT : AMQP10_LOSSY;
 }
 
-static enum amqp10_fit write_reply_to(struct buffer *out, struct bytes queue)
+static enum amqp10_fit write_reply_to(struct buffer *out, struct bytes queue, enum amqp10_style style)
 {
     uint8_t address[PERCENT_ESCAPE_SIZE * UINT8_MAX + sizeof "/queues/"];
     uint8_t *end = percent_encode(put_bytes(address, REPLY_TO_PREFIX), queue);
@@ -99,7 +90,7 @@ static enum amqp10_fit write_reply_to(struct buffer *out, struct bytes queue)
     return AMQP10_EXACT;
 }
 
-static enum amqp10_fit write_timestamp(struct buffer *out, struct bytes seconds)
+static enum amqp10_fit write_timestamp(struct buffer *out, struct bytes seconds, enum amqp10_style style)
 {
     struct field field = {FIELD_TIMESTAMP, seconds};
     enum amqp10_fit fit = amqp10_field_fit(field);
@@ -111,13 +102,7 @@ static enum amqp10_fit write_timestamp(struct buffer *out, struct bytes seconds)
 static const struct list_field header_fields[HEADER_FIELD_COUNT] = {
     [HEADER_DURABLE] = {PROPERTY_DELIVERY_MODE, write_durable},
     [HEADER_PRIORITY] = {PROPERTY_PRIORITY, write_priority},
-    [HEADER_TTL] = {PROPERTY_EXPIRATION, write_compact_ttl},
-};
-
-static const struct list_field inline_header_fields[HEADER_FIELD_COUNT] = {
-    [HEADER_DURABLE] = {PROPERTY_DELIVERY_MODE, write_durable},
-    [HEADER_PRIORITY] = {PROPERTY_PRIORITY, write_priority},
-    [HEADER_TTL] = {PROPERTY_EXPIRATION, write_fixed_ttl},
+    [HEADER_TTL] = {PROPERTY_EXPIRATION, write_ttl},
 };
 
 static const struct list_field bare_fields[BARE_FIELD_COUNT] = {
@@ -162,7 +147,7 @@ static void add_fields(struct encoder *encoder, struct amqp10_section_span *sect
             continue;
         for (; section->count < i; section->count++)
             buffer_add_u8(out, AMQP10_NULL);
-        enum amqp10_fit fit = fields[i].write(out, encoder->properties.values[fields[i].property]);
+        enum amqp10_fit fit = fields[i].write(out, encoder->properties.values[fields[i].property], encoder->style);
         if (fit != AMQP10_UNREPRESENTABLE)
             section->count++;
         if (fit == AMQP10_EXACT)
@@ -242,7 +227,7 @@ static void add_headers(struct encoder *encoder, struct amqp10_section_span *sec
             continue;
         amqp10_add_sized(encoder->out, step == STEP_ANNOTATION ? AMQP10_SYMBOL : AMQP10_STRING,
                          is_cc(key, field) ? ANNOTATION_CC : key);
-        amqp10_add_field(encoder->out, field, encoder->remainder ? AMQP10_COMPACT : AMQP10_FIXED_WIDTH);
+        amqp10_add_field(encoder->out, field, encoder->style);
         section->count += 2;
     }
 }
@@ -342,19 +327,20 @@ static bool probe_bare_fields(struct encoder *encoder)
     return needed;
 }
 
-static void encode(struct buffer *out, struct buffer *remainder, const struct message *message)
+void amqp10_encode_split(struct buffer *out, struct buffer *remainder, const struct message *message)
 {
     /* Not zeroed as a whole: the values of absent properties are many, and never read. */
     struct encoder encoder;
     encoder.out = out;
     encoder.remainder = remainder;
+    encoder.style = remainder ? AMQP10_COMPACT : AMQP10_FIXED_WIDTH;
     encoder.preserved = encoder.steps = 0;
     message_decode_properties(message, &encoder.properties);
 
     if (remainder)
         add_full_header(&encoder);
     else
-        add_list(&encoder, SECTION_HEADER, inline_header_fields, HEADER_FIELD_COUNT);
+        add_list(&encoder, SECTION_HEADER, header_fields, HEADER_FIELD_COUNT);
     classify_headers(&encoder);
     bool has_bare_fields = probe_bare_fields(&encoder);
     add_annotations(&encoder, message);
@@ -369,12 +355,7 @@ static void encode(struct buffer *out, struct buffer *remainder, const struct me
     amqp10_add_sized(out, AMQP10_BINARY, message_body(message));
 }
 
-void amqp10_encode_split(struct buffer *out, struct buffer *remainder, const struct message *message)
-{
-    encode(out, remainder, message);
-}
-
 void amqp10_encode(struct buffer *out, const struct message *message)
 {
-    encode(out, NULL, message);
+    amqp10_encode_split(out, NULL, message);
 }

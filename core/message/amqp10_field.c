@@ -18,12 +18,6 @@ static const struct number {
     {FIELD_INT64_SPEC, AMQP10_LONG, 8},
 };
 
-static bool next_member(struct scanner *in, enum field_type container, struct bytes *key, struct field *member)
-{
-    *key = BYTES("");
-    return container == FIELD_TABLE ? table_next(in, key, member) : array_next(in, member);
-}
-
 static enum amqp10_fit fit_at(struct field field, unsigned depth);
 
 static enum amqp10_fit container_fit(struct field container, unsigned depth)
@@ -33,7 +27,7 @@ static enum amqp10_fit container_fit(struct field container, unsigned depth)
     enum amqp10_fit worst = AMQP10_EXACT;
     struct scanner in = scanner_of(container.value);
     struct bytes key;
-    for (struct field member; next_member(&in, container.type, &key, &member);) {
+    for (struct field member; container_next(&in, container.type, &key, &member);) {
         enum amqp10_fit fit = amqp10_fits_symbol(key) ? fit_at(member, depth) : AMQP10_UNREPRESENTABLE;
         worst = MAX(worst, fit);
     }
@@ -76,7 +70,7 @@ static void add_container(struct buffer *out, struct field container, enum amqp1
     size_t start = amqp10_begin(out, keyed ? AMQP10_MAP : AMQP10_LIST), count = 0;
     struct scanner in = scanner_of(container.value);
     struct bytes key;
-    for (struct field member; next_member(&in, container.type, &key, &member); count += keyed ? 2 : 1) {
+    for (struct field member; container_next(&in, container.type, &key, &member); count += keyed ? 2 : 1) {
         if (keyed)
             amqp10_add_sized(out, AMQP10_SYMBOL, key);
         amqp10_add_field(out, member, style);

@@ -104,17 +104,23 @@ struct bytes message_header_text(const struct message *message, struct bytes key
     return buffer_bytes(scratch);
 }
 
+/* Frees `headers`. */
+static struct message *compose_with_headers(struct message_parts parts, struct properties *properties,
+                                            struct buffer *headers)
+{
+    properties_set(properties, PROPERTY_HEADERS, buffer_bytes(headers));
+    struct message *message = message_compose(&parts, properties);
+    buffer_free(headers);
+    return message;
+}
+
 struct message *message_with_headers(const struct message *message, struct bytes headers)
 {
     struct properties properties;
     message_decode_properties(message, &properties);
     struct buffer merged = {0};
     table_add_merged(&merged, properties_get(&properties, PROPERTY_HEADERS), headers);
-    properties_set(&properties, PROPERTY_HEADERS, buffer_bytes(&merged));
-    struct message_parts parts = message_parts(message);
-    struct message *edited = message_compose(&parts, &properties);
-    buffer_free(&merged);
-    return edited;
+    return compose_with_headers(message_parts(message), &properties, &merged);
 }
 
 struct message *message_trim_headers(const struct message *message, size_t size_max, struct bytes preferred)
@@ -140,11 +146,7 @@ struct message *message_trim_headers(const struct message *message, size_t size_
         }
     }
     table_add_u64(&retained, BYTES("x-headers-omitted"), FIELD_INT64, omitted);
-    properties_set(&properties, PROPERTY_HEADERS, buffer_bytes(&retained));
-    struct message_parts parts = message_parts(message);
-    struct message *trimmed = message_compose(&parts, &properties);
-    buffer_free(&retained);
-    return trimmed;
+    return compose_with_headers(message_parts(message), &properties, &retained);
 }
 
 struct message *message_without_header(const struct message *message, const struct message_parts *parts,
@@ -154,18 +156,15 @@ struct message *message_without_header(const struct message *message, const stru
     message_decode_properties(message, &properties);
     struct buffer headers = {0};
     table_add_without(&headers, properties_get(&properties, PROPERTY_HEADERS), key);
-    properties_set(&properties, PROPERTY_HEADERS, buffer_bytes(&headers));
-    struct message *edited = message_compose(parts, &properties);
-    buffer_free(&headers);
-    return edited;
+    return compose_with_headers(*parts, &properties, &headers);
 }
 
 struct bytes message_cc(const struct message *message)
 {
     struct field cc;
-    bool counts = (message->flags & (MESSAGE_HAS_HEADERS | MESSAGE_IGNORES_CC)) == MESSAGE_HAS_HEADERS;
-    return counts && table_find(message_headers(message), BYTES("CC"), &cc) && cc.type == FIELD_ARRAY ? cc.value
-                                                                                                      : BYTES("");
+    bool has_cc = (message->flags & (MESSAGE_HAS_HEADERS | MESSAGE_IGNORES_CC)) == MESSAGE_HAS_HEADERS &&
+                  table_find(message_headers(message), BYTES("CC"), &cc);
+    return has_cc && cc.type == FIELD_ARRAY ? cc.value : BYTES("");
 }
 
 void message_add_routing_keys(struct buffer *out, const struct message *message)

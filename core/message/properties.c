@@ -50,7 +50,9 @@ size_t properties_size(const struct properties *properties)
     size_t size = sizeof properties->flags;
     for (unsigned flags = properties->flags; flags;) {
         enum property property = take_property(&flags);
-        size += properties->values[property].size + (widths[property] ? 0 : property == PROPERTY_HEADERS ? 4 : 1);
+        size += properties->values[property].size;
+        if (!widths[property])
+            size += property == PROPERTY_HEADERS ? 4 : 1;
     }
     return size;
 }

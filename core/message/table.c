@@ -1,7 +1,5 @@
 #include "core/message/table.h"
 
-#include <inttypes.h>
-
 enum { SIZED = UINT8_MAX };
 
 /* A type is known if it has a name. */
@@ -48,14 +46,19 @@ bool table_next(struct scanner *table, struct bytes *key, struct field *field)
     return scan_field(table, field);
 }
 
+bool container_next(struct scanner *in, enum field_type type, struct bytes *key, struct field *field)
+{
+    *key = BYTES("");
+    return type == FIELD_TABLE ? table_next(in, key, field) : array_next(in, field);
+}
+
 static enum table_fault check_nested(struct field container, unsigned depth)
 {
     if (depth > TABLE_DEPTH_MAX)
         return TABLE_TOO_DEEP;
     struct scanner in = scanner_of(container.value);
     struct bytes key;
-    struct field field;
-    while (container.type == FIELD_TABLE ? table_next(&in, &key, &field) : array_next(&in, &field)) {
+    for (struct field field; container_next(&in, container.type, &key, &field);) {
         if (field.type != FIELD_TABLE && field.type != FIELD_ARRAY)
             continue;
         enum table_fault fault = check_nested(field, depth + 1);
@@ -89,23 +92,19 @@ static int compare_entries(const void *left, const void *right)
 
 void table_sort(struct ring *entries, struct bytes table)
 {
-    /* Filled from its start, the ring is one array. */
     entries->head = entries->count = 0;
     struct scanner in = scanner_of(table);
     for (struct table_entry entry; table_next(&in, &entry.key, &entry.field);)
         RING_PUSH(entries, struct table_entry) = entry;
-    if (entries->count > 1)
-        qsort(ring_at(entries, 0), entries->count, entries->item_size, compare_entries);
+    ring_sort(entries, compare_entries, false);
 }
 
 void table_add_sorted(struct buffer *out, struct bytes table)
 {
     struct ring entries = RING_OF(struct table_entry);
     table_sort(&entries, table);
-    for (size_t i = 0; i < entries.count; i++) {
-        const struct table_entry *entry = ring_at(&entries, i);
+    RING_EACH (entry, &entries, const struct table_entry)
         table_add(out, entry->key, entry->field);
-    }
     ring_free(&entries);
 }
 

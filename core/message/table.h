@@ -46,6 +46,8 @@ enum table_fault table_check(struct bytes table);
 /* These two take the next entry from a scanner_of() a table or an array, and return false at its end. */
 bool table_next(struct scanner *table, struct bytes *key, struct field *field);
 bool array_next(struct scanner *array, struct field *field);
+/* Calls one of those two, according to `type`. The items of an array have empty keys. */
+bool container_next(struct scanner *in, enum field_type type, struct bytes *key, struct field *field);
 /* Finds the first entry under `key`. */
 bool table_find(struct bytes table, struct bytes key, struct field *field);
 /* Refills `entries`, a ring of struct table_entry, in key order. Repeated keys keep their order. */

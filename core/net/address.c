@@ -1,8 +1,6 @@
 #include "core/net/address.h"
 
 #include <arpa/inet.h>
-#include <stdio.h>
-#include <string.h>
 
 struct address address_of(const struct sockaddr_storage *storage)
 {
@@ -20,6 +18,13 @@ struct address address_of_peer(int descriptor)
     struct sockaddr_storage peer = {0};
     getpeername(descriptor, (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
     return address_of(&peer);
+}
+
+struct address address_of_local(int descriptor)
+{
+    struct sockaddr_storage local = {0};
+    getsockname(descriptor, (struct sockaddr *)&local, &(socklen_t){sizeof local});
+    return address_of(&local);
 }
 
 static bool is_v6(const struct address *address)

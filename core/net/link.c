@@ -1,7 +1,5 @@
 #include "core/net/link.h"
 
-#include <stdio.h>
-
 /* Less is cheaper to copy than to send by a call of its own. */
 enum { SEND_FILE_MIN = 16 * 1024 };
 

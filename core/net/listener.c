@@ -114,10 +114,3 @@ void listener_close(struct listener *listener)
     close(listener->descriptor);
     free(listener);
 }
-
-struct address listener_address(int descriptor)
-{
-    struct sockaddr_storage storage = {0};
-    getsockname(descriptor, (struct sockaddr *)&storage, &(socklen_t){sizeof storage});
-    return address_of(&storage);
-}

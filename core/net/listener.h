@@ -14,8 +14,6 @@ typedef void listener_callback(void *context, struct link *link);
 /* Returns a listening descriptor, or a negative number with `err` filled. The IPv6 any-address takes IPv4 too, and IPv4
  * alone on a machine without IPv6. */
 int listener_bind(struct address address, struct error *err);
-/* With the port that was chosen, if zero was asked for. */
-struct address listener_address(int descriptor);
 /* How many connections the process may have, of all kinds. */
 size_t listener_socket_limit(void);
 

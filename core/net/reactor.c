@@ -68,10 +68,7 @@ void reactor_postpone(struct reactor *reactor, struct task *task)
 struct event *reactor_new_event(struct reactor *reactor, int descriptor, short what, event_callback_fn callback,
                                 void *argument)
 {
-    struct event *event = event_new(reactor->base, descriptor, what, callback, argument);
-    if (!event)
-        logger_fatal("out of memory");
-    return event;
+    return xcheck(event_new(reactor->base, descriptor, what, callback, argument));
 }
 
 static void on_wakeup(int descriptor, short what, void *reactor)

@@ -1,7 +1,6 @@
 #include "core/net/resolver.h"
 
 #include <event2/dns.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "core/base/logger.h"

@@ -5,7 +5,6 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
-#include "core/base/logger.h"
 #include "core/net/tls_handshake.h"
 
 enum {
@@ -392,13 +391,14 @@ static void on_handshake(void *owner, bool established)
 struct link *socket_open(struct reactor *reactor, int descriptor, const struct tls_context *tls)
 {
     static const struct link_ops ops = {schedule_flush, set_reading, close_link, send_file, send_early};
-    struct sockaddr_storage local = {0};
-    getsockname(descriptor, (struct sockaddr *)&local, &(socklen_t){sizeof local});
     setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 
     struct socket *socket = xmalloc(sizeof *socket);
     *socket = (struct socket){
-        .link = {.ops = &ops, .peer = address_of_peer(descriptor), .local = address_of(&local), .is_tls = tls != NULL},
+        .link = {.ops = &ops,
+                 .peer = address_of_peer(descriptor),
+                 .local = address_of_local(descriptor),
+                 .is_tls = tls != NULL},
         .reactor = reactor,
         .descriptor = descriptor,
         .tls = tls ? tls_open(tls, descriptor) : NULL,

@@ -1,7 +1,6 @@
 #include "core/net/systemd.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>

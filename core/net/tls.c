@@ -19,7 +19,10 @@ struct tls *tls_open(const struct tls_context *context, int descriptor)
     *tls = (struct tls){.ssl = SSL_new(context->current)};
     if (!tls->ssl || (descriptor >= 0 && SSL_set_fd(tls->ssl, descriptor) != 1))
         logger_fatal("out of memory");
-    (context->connects ? SSL_set_connect_state : SSL_set_accept_state)(tls->ssl);
+    if (context->connects)
+        SSL_set_connect_state(tls->ssl);
+    else
+        SSL_set_accept_state(tls->ssl);
     return tls;
 }
 

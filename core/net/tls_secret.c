@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <openssl/hmac.h>
 #include <openssl/ssl.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "core/base/logger.h"

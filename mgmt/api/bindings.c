@@ -1,5 +1,4 @@
 /* Bindings, among them each queue's implicit one to the default exchange. A key holds all that there is to one. */
-#include <inttypes.h>
 
 #include "core/base/percent.h"
 #include "mgmt/definitions/entity.h"

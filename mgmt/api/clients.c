@@ -1,7 +1,5 @@
 /* Connections, channels and consumers, as their front ends report them. A key holds the parts of enum client_key_part.
  */
-#include <inttypes.h>
-#include <stdio.h>
 
 #include "mgmt/api/stream_clients.h"
 #include "mgmt/definitions/entity.h"
@@ -173,7 +171,8 @@ static json_t *render_connection(const struct view *view, const struct row_key *
 void consumer_add_activity(json_t *row, bool is_single_active, bool is_active)
 {
     document_set_flag(row, "active", !is_single_active || is_active);
-    document_set_string(row, "activity_status", !is_single_active ? "up" : is_active ? "single_active" : "waiting");
+    const char *status = is_active ? "single_active" : "waiting";
+    document_set_string(row, "activity_status", is_single_active ? status : "up");
 }
 
 static json_t *consumer_to_json(const struct client_subject *subject, const struct consumer_report *report)
@@ -391,24 +390,9 @@ void connection_close_by_key(const struct view *view, const struct row_key *key)
         subject.client->force_close(subject.client, &reason);
 }
 
-static void close_connection(struct api_call *call, const struct row_key *key)
-{
-    connection_close_by_key(&call->view, key);
-}
-
-static void close_all(struct api_call *call, bool required)
+void api_close_connections(struct api_call *call)
 {
     const char *given = http_header(call->http, "X-Reason");
     call->view.reason = api_copy(call, bytes_of(given ? given : "Closed via management plugin"));
-    api_for_each(call, close_connection, required);
-}
-
-void api_close_connection(struct api_call *call)
-{
-    close_all(call, true);
-}
-
-void api_close_connections(struct api_call *call)
-{
-    close_all(call, false);
+    api_for_each(call, connection_close_by_key, api_part(call, PART_CONNECTION).data != NULL);
 }

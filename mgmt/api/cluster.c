@@ -35,44 +35,21 @@ void api_forget_node(struct api_call *call)
               NULL);
 }
 
-static void set_drained(struct api_call *call, bool drained)
+void api_set_maintenance(struct api_call *call)
 {
+    bool drained = !api_is_delete(call);
     struct bytes name = bytes_of(broker_options(call->broker)->node_name);
     api_await(call, cluster_drain_node(call->broker, name, drained, &call->request), STATUS_NO_CONTENT, NULL);
 }
 
-void api_drain_node(struct api_call *call)
-{
-    set_drained(call, true);
-}
-
-void api_revive_node(struct api_call *call)
-{
-    set_drained(call, false);
-}
-
 /* ---- One queue ---- */
 
-static void move_member(struct api_call *call, bool add)
+void api_change_member(struct api_call *call)
 {
-    const struct vhost *vhost = vhost_find(call->broker, api_part(call, PART_VHOST));
-    const struct declared_queue *queue = declared_queue_find(vhost, api_part(call, PART_QUEUE));
     struct bytes node = fields_name(&call->in, "node", FIELD_REQUIRED);
-    if (queue)
-        api_await(call, !call->in.failed && cluster_move_member(call->broker, queue, node, add, &call->request),
-                  STATUS_NO_CONTENT, NULL);
-    else
-        api_reply_not_found(call);
-}
-
-void api_add_member(struct api_call *call)
-{
-    move_member(call, true);
-}
-
-void api_delete_member(struct api_call *call)
-{
-    move_member(call, false);
+    bool started = !call->in.failed &&
+                   cluster_move_member(call->broker, api_queue(call), node, !api_is_delete(call), &call->request);
+    api_await(call, started, STATUS_NO_CONTENT, NULL);
 }
 
 /* ---- Many queues ---- */
@@ -91,18 +68,13 @@ static struct pattern *read_pattern(struct api_call *call, const char *key)
     return pattern;
 }
 
-static size_t read_word(struct api_call *call, const char *key, const char *const *words)
-{
-    return fields_get(&call->in, key) ? fields_word(&call->in, key, words) : 0;
-}
-
 static struct selection read_selection(struct api_call *call)
 {
-    static const char *const strategies[] = {"all", "even", NULL}, *const types[] = {"all", "classic", "quorum",
-                                                                                     "stream", NULL};
-    size_t type = read_word(call, "type", types);
+    static const char *const strategies[] = {"all", "even", NULL};
+    static const char *const types[] = {"all", "classic", "quorum", "stream", NULL};
+    size_t type = fields_optional_word(&call->in, "type", types);
     struct selection selection = {.types = (type ? 1U << (type - 1) : ~0U) & ~(1U << QUEUE_CLASSIC)};
-    selection.only_even = read_word(call, "strategy", strategies);
+    selection.only_even = fields_optional_word(&call->in, "strategy", strategies);
     selection.vhosts = read_pattern(call, "vhost_pattern");
     selection.queues = read_pattern(call, "queue_pattern");
     return selection;
@@ -133,8 +105,9 @@ static bool for_each_queue(struct api_call *call, void (*act)(struct api_call *c
 }
 
 /* The request waits for the last command, and so for all. */
-static void move_on_node(struct api_call *call, struct declared_queue *queue, bool add)
+static void move_on_node(struct api_call *call, struct declared_queue *queue)
 {
+    bool add = !api_is_delete(call);
     struct placement placement = placement_of(queue);
     uint64_t node = node_by_name(call->broker, api_part(call, PART_NODE))->id;
     bool is_there = members_find_node(&placement.members, node) < placement.members.count;
@@ -144,35 +117,15 @@ static void move_on_node(struct api_call *call, struct declared_queue *queue, bo
     cluster_move_member(call->broker, queue, api_part(call, PART_NODE), add, &call->request);
 }
 
-static void grow(struct api_call *call, struct declared_queue *queue)
-{
-    move_on_node(call, queue, true);
-}
-
-static void shrink(struct api_call *call, struct declared_queue *queue)
-{
-    move_on_node(call, queue, false);
-}
-
-static void move_all(struct api_call *call, void (*act)(struct api_call *call, struct declared_queue *queue))
+void api_grow_or_shrink(struct api_call *call)
 {
     if (!node_by_name(call->broker, api_part(call, PART_NODE))) {
         api_reply_not_found(call);
-    } else if (for_each_queue(call, act)) {
+    } else if (for_each_queue(call, move_on_node)) {
         api_await(call, true, STATUS_NO_CONTENT, NULL);
         if (!task_waiting(&call->request.done))
             request_complete(&call->request, broker_loop(call->broker));
     }
-}
-
-void api_grow(struct api_call *call)
-{
-    move_all(call, grow);
-}
-
-void api_shrink(struct api_call *call)
-{
-    move_all(call, shrink);
 }
 
 static void rebalance(struct api_call *call, struct declared_queue *queue)

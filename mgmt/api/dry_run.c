@@ -4,7 +4,6 @@
 #include "streams/stream.h"
 
 struct dry_run {
-    struct api_state state;
     struct api_call *call;
     struct policy *policy;
     enum policy_kind kind;
@@ -15,15 +14,14 @@ struct dry_run {
     uint64_t messages, bytes;
 };
 
-static void destroy(struct api_state *state)
+static void destroy(void *state)
 {
-    struct dry_run *run = CONTAINER_OF(state, struct dry_run, state);
+    struct dry_run *run = state;
     query_reset(&run->query);
     policy_free(run->policy);
     ring_free(&run->ids);
     json_decref(run->streams);
     json_decref(run->queues);
-    free(run);
 }
 
 /* Gives the settings that it would have, and returns whether its policy would be another. */
@@ -109,7 +107,7 @@ static void add_row(struct dry_run *run, const struct declared_queue *queue, con
 
 static enum job_status step(struct api_call *call)
 {
-    struct dry_run *run = CONTAINER_OF(call->state, struct dry_run, state);
+    struct dry_run *run = call->state;
     if (run->ids.count == 0) {
         json_t *report = json_pack("{sb sO sO}", "dry_run", true, "streams", run->streams, "queues", run->queues);
         document_set_count(report, "messages", run->messages);
@@ -151,16 +149,15 @@ void api_try_policy(struct api_call *call, struct policy_names names, const stru
         api_refuse(call);
         return;
     }
-    struct dry_run *run = xmalloc(sizeof *run);
-    *run = (struct dry_run){.state = {destroy, step},
-                            .call = call,
+    struct dry_run *run = api_attach(call, sizeof *run, destroy);
+    *run = (struct dry_run){.call = call,
                             .policy = policy,
                             .kind = names.kind,
                             .ids = RING_OF(uint64_t),
                             .query.request.done.run = on_answer,
                             .streams = json_array(),
                             .queues = json_array()};
-    call->state = &run->state;
+    call->step = step;
     call->changes_state = false;
     HASH_EACH (queue, &vhost_find(call->broker, names.vhost)->queues, struct declared_queue, by_name)
         RING_PUSH(&run->ids, uint64_t) = queue->identity.id;

@@ -4,12 +4,7 @@
 
 void api_show_settings(struct api_call *call)
 {
-    const struct vhost *vhost = vhost_find(call->broker, api_part(call, PART_VHOST));
-    const struct declared_queue *queue = declared_queue_find(vhost, api_part(call, PART_QUEUE));
-    if (!queue) {
-        api_reply_not_found(call);
-        return;
-    }
+    const struct declared_queue *queue = api_queue(call);
     policy_match_explain(&queue->policies, &queue->identity.spec, queue->structure, &call->scratch);
     json_t *rows = json_array();
     struct field row;
@@ -28,8 +23,12 @@ void api_try_route(struct api_call *call)
     struct properties properties = {0};
     properties_set(&properties, PROPERTY_HEADERS, fields_table(&call->in, "headers", &call->scratch));
     message_check_properties(&call->in, &properties);
-    if (call->in.failed || !exchange) {
-        (exchange ? api_refuse : api_reply_not_found)(call);
+    if (!exchange) {
+        api_reply_not_found(call);
+        return;
+    }
+    if (call->in.failed) {
+        api_refuse(call);
         return;
     }
     struct message *message = message_compose(&parts, &properties);

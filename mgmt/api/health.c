@@ -1,5 +1,4 @@
 /* Health checks. Each answers 200 with the status "ok", or 503 with "failed" and a reason. */
-#include <strings.h>
 
 #include "broker/ops/cluster_admin.h"
 #include "broker/topology/topology.h"
@@ -90,7 +89,6 @@ void api_check_ready(struct api_call *call)
 /* ---- Queues ---- */
 
 struct queue_check {
-    struct api_state state;
     struct table_scan scan;
     bool (*fails)(struct broker *broker, const struct declared_queue *queue);
     const char *reason;
@@ -120,20 +118,19 @@ static void check_queue(struct table_scan *scan, struct vhost *vhost, struct has
 
 static enum job_status check_some_queues(struct api_call *call)
 {
-    struct queue_check *check = CONTAINER_OF(call->state, struct queue_check, state);
+    struct queue_check *check = call->state;
     if (table_scan_step(&check->scan))
         return JOB_AGAIN;
     reply(call, json_array_size(check->failed) ? check->reason : NULL, json_pack("{sO}", "queues", check->failed));
     return JOB_FREED;
 }
 
-static void end_queue_check(struct api_state *state)
+static void end_queue_check(void *state)
 {
-    struct queue_check *check = CONTAINER_OF(state, struct queue_check, state);
+    struct queue_check *check = state;
     table_scan_end(&check->scan);
     pattern_free(check->pattern);
     json_decref(check->failed);
-    free(check);
 }
 
 static void check_queues(struct api_call *call,
@@ -141,13 +138,12 @@ static void check_queues(struct api_call *call,
 {
     static const struct row_source queues[] = {{check_queue, IN_BROKER(TABLE_QUEUES), PART_NONE}, {0}};
     struct bytes source = api_part(call, PART_KEY);
-    struct queue_check *check = xmalloc(sizeof *check);
-    *check = (struct queue_check){.state = {end_queue_check, check_some_queues},
-                                  .fails = fails,
+    struct queue_check *check = api_attach(call, sizeof *check, end_queue_check);
+    *check = (struct queue_check){.fails = fails,
                                   .reason = reason,
                                   .pattern = source.data ? pattern_compile(source, &call->request.err) : NULL,
                                   .failed = json_array()};
-    call->state = &check->state;
+    call->step = check_some_queues;
     call->view.uses_pattern = check->pattern;
     table_scan_begin(&check->scan, &call->view, queues);
     if (source.data && !check->pattern)
@@ -183,12 +179,6 @@ void api_check_skipping(struct api_call *call)
 
 /* ---- Listeners ---- */
 
-static const struct endpoint *endpoint_at(const struct api_call *call, size_t index)
-{
-    const struct ring *endpoints = call->view.mgmt->options.endpoints;
-    return index < endpoints->count ? ring_at(endpoints, index) : NULL;
-}
-
 void api_check_port(struct api_call *call)
 {
     uint64_t port;
@@ -198,8 +188,7 @@ void api_check_port(struct api_call *call)
     }
     json_t *ports = json_array();
     bool found = false;
-    const struct endpoint *endpoint;
-    for (size_t i = 0; (endpoint = endpoint_at(call, i)); i++) {
+    RING_EACH (endpoint, call->view.mgmt->options.endpoints, const struct endpoint) {
         json_array_append_new(ports, json_integer(address_port(&endpoint->address)));
         found = found || address_port(&endpoint->address) == port;
     }
@@ -217,53 +206,44 @@ static bool is_name_of(struct bytes name, const char *protocol)
     for (size_t i = 0; i < LENGTH(aliases); i++)
         if (bytes_equal(name, bytes_of(aliases[i][0])))
             name = bytes_of(aliases[i][1]);
-    return name.size == strlen(protocol) && strncasecmp((const char *)name.data, protocol, name.size) == 0;
+    return bytes_equal_any_case(name, protocol);
 }
 
 void api_check_protocols(struct api_call *call)
 {
+    const struct ring *endpoints = call->view.mgmt->options.endpoints;
     json_t *protocols = json_array(), *missing = json_array();
-    const struct endpoint *endpoint;
-    for (size_t i = 0; (endpoint = endpoint_at(call, i)); i++)
-        if (i == 0 || strcmp(endpoint->protocol, endpoint_at(call, i - 1)->protocol) != 0)
+    const char *previous = "";
+    RING_EACH (endpoint, endpoints, const struct endpoint) {
+        if (strcmp(endpoint->protocol, previous) != 0)
             json_array_append_new(protocols, json_string(endpoint->protocol));
+        previous = endpoint->protocol;
+    }
     for (struct bytes rest = api_part(call, PART_VALUE); rest.size;) {
         struct bytes name = bytes_take_word(&rest, ',');
-        size_t i = 0;
-        while ((endpoint = endpoint_at(call, i)) && !is_name_of(name, endpoint->protocol))
-            i++;
-        if (!endpoint)
+        bool found = false;
+        RING_EACH (endpoint, endpoints, const struct endpoint)
+            found |= is_name_of(name, endpoint->protocol);
+        if (!found)
             json_array_append_new(missing, document_text(name));
     }
     reply(call, json_array_size(missing) ? "No active listener" : NULL,
           json_pack("{so so}", "protocols", protocols, "missing", missing));
 }
 
-/* Zero for an unknown unit. */
-static int64_t days_in(struct bytes unit)
-{
-    static const struct {
-        const char *name;
-        int64_t days;
-    } units[] = {{"days", 1}, {"weeks", 7}, {"months", 30}, {"years", 365}};
-    for (size_t i = 0; i < LENGTH(units); i++)
-        if (bytes_equal(unit, bytes_of(units[i].name)))
-            return units[i].days;
-    return 0;
-}
-
 void api_check_certificates(struct api_call *call)
 {
-    int64_t unit = days_in(api_part(call, PART_UNIT));
+    static const char *const units[] = {"days", "weeks", "months", "years", NULL};
+    static const int64_t days[] = {1, 7, 30, 365};
+    int unit = bytes_find_word(units, api_part(call, PART_UNIT));
     uint64_t count;
-    if (unit == 0 || !bytes_to_u64(api_part(call, PART_VALUE), &count) || count > UINT32_MAX) {
+    if (unit < 0 || !bytes_to_u64(api_part(call, PART_VALUE), &count) || count > UINT32_MAX) {
         api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "expected a number, and days, weeks, months or years");
         return;
     }
     json_t *expiring = json_array();
-    const struct endpoint *endpoint;
-    for (size_t i = 0; (endpoint = endpoint_at(call, i)); i++)
-        if (endpoint->tls && tls_context_days_left(endpoint->tls) < (int64_t)count * unit)
+    RING_EACH (endpoint, call->view.mgmt->options.endpoints, const struct endpoint)
+        if (endpoint->tls && tls_context_days_left(endpoint->tls) < (int64_t)count * days[unit])
             json_array_append_new(
                 expiring, json_pack("{ss ss si so}", "node", broker_options(call->broker)->node_name, "protocol",
                                     endpoint->protocol, "port", address_port(&endpoint->address), "certfile",

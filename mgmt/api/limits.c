@@ -17,12 +17,19 @@ json_t *limits_to_json(struct bytes description, const char *const *limits)
     return object;
 }
 
+json_t *limits_row(const char *kind, struct bytes name, struct bytes description, const char *const *limits)
+{
+    json_t *value = limits_to_json(description, limits);
+    if (json_object_size(value))
+        return json_pack("{so so}", kind, document_text(name), "value", value);
+    json_decref(value);
+    return NULL;
+}
+
 static bool check_name(struct bytes name, const char *const *limits, struct error *err)
 {
-    for (size_t i = 0; limits[i]; i++)
-        if (bytes_equal(name, bytes_of(limits[i])))
-            return true;
-    return error_set(err, ERROR_INVALID, "'%.*s' is no limit; there are '%s' and '%s'", BYTES_ARGS(name), limits[0],
+    return bytes_find_word(limits, name) >= 0 ||
+           error_set(err, ERROR_INVALID, "'%.*s' is no limit; there are '%s' and '%s'", BYTES_ARGS(name), limits[0],
                      limits[1]);
 }
 
@@ -41,10 +48,12 @@ bool limits_read(json_t *object, const char *const *limits, bool whole, struct b
     return !in.failed;
 }
 
-bool limit_read(struct fields *in, struct bytes name, const char *const *limits, struct buffer *out, struct error *err)
+bool limit_read(struct api_call *call, const char *const *limits)
 {
-    if (!check_name(name, limits, err) || (in && !fields_require(in, "value")))
+    struct fields *in = &call->in;
+    struct bytes name = api_part(call, PART_NAME);
+    if (!check_name(name, limits, in->err) || (!api_is_delete(call) && !fields_require(in, "value")))
         return false;
-    table_add_u64(out, name, FIELD_INT64, (uint64_t)(in ? fields_integer(in, "value", NO_LIMIT) : NO_LIMIT));
-    return !in || !in->failed;
+    table_add_u64(&call->scratch, name, FIELD_INT64, (uint64_t)fields_integer(in, "value", NO_LIMIT));
+    return !in->failed;
 }

@@ -5,11 +5,8 @@
 struct message_row_format message_row_read_format(struct fields *in)
 {
     static const char *const encodings[] = {"auto", "base64", NULL};
-    bool as_base64 = fields_get(in, "encoding") && fields_word(in, "encoding", encodings) == 1;
-    int64_t cut = fields_integer(in, "truncate", INT64_MAX);
-    if (cut < 0)
-        fields_refuse(in, "truncate", "at least 0");
-    return (struct message_row_format){(uint64_t)cut, as_base64};
+    bool as_base64 = fields_optional_word(in, "encoding", encodings) == 1;
+    return (struct message_row_format){fields_count(in, "truncate", INT64_MAX), as_base64};
 }
 
 static json_t *properties_to_json(const struct message *message)

@@ -18,6 +18,7 @@ void message_check_properties(struct fields *in, const struct properties *proper
 /* In bytes on the wire; zero for a property that is no number. */
 static inline size_t property_number_width(enum property property)
 {
-    return property == PROPERTY_TIMESTAMP ? sizeof(uint64_t)
-                                          : property == PROPERTY_DELIVERY_MODE || property == PROPERTY_PRIORITY;
+    if (property == PROPERTY_TIMESTAMP)
+        return sizeof(uint64_t);
+    return property == PROPERTY_DELIVERY_MODE || property == PROPERTY_PRIORITY;
 }

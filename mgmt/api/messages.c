@@ -1,5 +1,4 @@
 /* Publishing a message, and getting some, over HTTP. */
-#include "broker/ops/operations.h"
 #include "broker/session/receiver.h"
 #include "broker/session/sender.h"
 #include "mgmt/api/message_row.h"
@@ -14,7 +13,6 @@
 /* ---- Publishing ---- */
 
 struct publish_job {
-    struct api_state state;
     struct api_call *call;
     struct session session;
     struct sender sender;
@@ -71,11 +69,9 @@ static struct message *read_message(struct api_call *call)
     return message;
 }
 
-static void end_publish(struct api_state *state)
+static void end_publish(void *state)
 {
-    struct publish_job *job = CONTAINER_OF(state, struct publish_job, state);
-    sender_close(&job->sender);
-    free(job);
+    sender_close(&((struct publish_job *)state)->sender);
 }
 
 static void note_unroutable(struct sender *sender, const struct message *message)
@@ -93,8 +89,8 @@ static void note_outcome(struct sender *sender, uint64_t last, uint64_t count, e
 
 static void reply_routed(struct api_call *call)
 {
-    api_reply(call, STATUS_OK,
-              json_pack("{sb}", "routed", !CONTAINER_OF(call->state, struct publish_job, state)->is_unroutable));
+    const struct publish_job *job = call->state;
+    api_reply(call, STATUS_OK, json_pack("{sb}", "routed", !job->is_unroutable));
 }
 
 void api_publish(struct api_call *call)
@@ -103,9 +99,8 @@ void api_publish(struct api_call *call)
         api_reply_error(call, STATUS_NOT_FOUND, "not_found", "exchange_not_found");
         return;
     }
-    struct publish_job *job = xmalloc(sizeof *job);
-    *job = (struct publish_job){.state.destroy = end_publish, .call = call, .session.client = &call->client};
-    call->state = &job->state;
+    struct publish_job *job = api_attach(call, sizeof *job, end_publish);
+    *job = (struct publish_job){.call = call, .session.client = &call->client};
     static const struct sender_ops ops = {.confirm = note_outcome, .returned = note_unroutable};
     sender_init(&job->sender, &job->session, &ops);
     sender_enable_confirms(&job->sender);
@@ -116,11 +111,10 @@ void api_publish(struct api_call *call)
 /* ---- Getting ---- */
 
 struct get_job {
-    struct api_state state;
     struct session session;
     struct receiver receiver;
     enum outcome outcome; /* Messages are settled only at the end, so a request that fails loses none. */
-    int64_t wanted;
+    uint64_t wanted;
     struct message_row_format format;
     size_t size;
     json_t *rows;
@@ -135,20 +129,19 @@ static void deliver(struct session_consumer *consumer, uint64_t tag, const struc
     json_array_append_new(job->rows, message_row(delivery, job->format));
 }
 
-static void end_get(struct api_state *state)
+static void end_get(void *state)
 {
-    struct get_job *job = CONTAINER_OF(state, struct get_job, state);
+    struct get_job *job = state;
     receiver_close(&job->receiver);
     json_decref(job->rows);
-    free(job);
 }
 
 /* The permission may have been revoked while the messages were being read. */
 static void reply_with_messages(struct api_call *call)
 {
-    struct get_job *job = CONTAINER_OF(call->state, struct get_job, state);
+    struct get_job *job = call->state;
     struct error *err = &call->request.err;
-    receiver_end_pull(&job->receiver, (int64_t)call->request.count < job->wanted && job->size < TAKEN_SIZE_MAX);
+    receiver_end_pull(&job->receiver, call->request.count < job->wanted && job->size < TAKEN_SIZE_MAX);
     if (client_check_access(&call->client, ACCESS_READ, DESTINATION_QUEUE, api_part(call, PART_QUEUE), err) &&
         receiver_settle(&job->receiver, 0, true, job->outcome, err))
         api_reply(call, STATUS_OK, json_incref(job->rows));
@@ -164,22 +157,18 @@ static bool read_get(struct fields *in, struct get_job *job)
     job->outcome = outcomes[fields_word(in, "ackmode", modes)];
     fields_require(in, "encoding");
     job->format = message_row_read_format(in);
-    job->wanted = fields_require(in, "count") ? fields_integer(in, "count", 0) : 0;
-    if (job->wanted < 0)
-        fields_refuse(in, "count", "at least 0");
+    fields_require(in, "count");
+    job->wanted = fields_count(in, "count", 0);
     return !in->failed;
 }
 
 void api_get(struct api_call *call)
 {
     static const struct receiver_ops ops = {.deliver = deliver};
-    if (!api_has_queue(call)) {
-        api_reply_error(call, STATUS_NOT_FOUND, "not_found", "queue_not_found");
+    if (!api_require_queue(call))
         return;
-    }
-    struct get_job *job = xmalloc(sizeof *job);
-    *job = (struct get_job){.state.destroy = end_get, .session.client = &call->client, .rows = json_array()};
-    call->state = &job->state;
+    struct get_job *job = api_attach(call, sizeof *job, end_get);
+    *job = (struct get_job){.session.client = &call->client, .rows = json_array()};
     receiver_init(&job->receiver, &job->session, &ops);
     bool started = read_get(&call->in, job) && receiver_pull(&job->receiver, api_part(call, PART_QUEUE), false,
                                                              (uint32_t)MIN(job->wanted, UINT32_MAX), &call->request);

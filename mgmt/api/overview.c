@@ -18,18 +18,17 @@ static const char *const feature_flags[] = {
     "stream_queue",
     "user_limits",
     "virtual_host_metadata",
+    NULL,
 };
 
 static json_t *listeners_of(const struct mgmt *mgmt)
 {
     json_t *rows = json_array();
-    for (size_t i = 0; i < mgmt->options.endpoints->count; i++) {
-        const struct endpoint *endpoint = ring_at(mgmt->options.endpoints, i);
+    RING_EACH (endpoint, mgmt->options.endpoints, const struct endpoint)
         json_array_append_new(rows,
                               json_pack("{ss ss ss si sb}", "node", broker_options(mgmt->broker)->node_name, "protocol",
                                         endpoint->protocol, "ip_address", address_host(&endpoint->address).text, "port",
                                         address_port(&endpoint->address), "tls", endpoint->tls != NULL));
-    }
     return rows;
 }
 
@@ -135,7 +134,7 @@ static json_t *render_flag(const struct view *view, const struct row_key *key)
 
 static void offer_flags(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    for (size_t i = 0; i < LENGTH(feature_flags); i++)
+    for (size_t i = 0; feature_flags[i]; i++)
         listing_offer(scan, ROW_KEY(bytes_of(feature_flags[i])));
 }
 
@@ -146,10 +145,7 @@ const struct collection feature_flag_rows = {.sources = flags, .render = render_
 void api_enable_feature_flag(struct api_call *call)
 {
     struct bytes name = api_part(call, PART_NAME);
-    bool known = bytes_equal(name, BYTES("all"));
-    for (size_t i = 0; i < LENGTH(feature_flags); i++)
-        known = known || bytes_equal(name, bytes_of(feature_flags[i]));
-    if (known)
+    if (bytes_equal(name, BYTES("all")) || bytes_find_word(feature_flags, name) >= 0)
         api_reply(call, STATUS_NO_CONTENT, NULL);
     else
         api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "there is no feature flag '%.*s'", BYTES_ARGS(name));

@@ -165,7 +165,7 @@ void api_put_parameter(struct api_call *call)
         return;
     }
     call->in = fields_of(value, call->in.err);
-    api_put_operator_policy(call);
+    api_put_policy(call);
 }
 
 void api_delete_parameter(struct api_call *call)
@@ -176,7 +176,7 @@ void api_delete_parameter(struct api_call *call)
     if (!exists(call))
         api_reply_not_found(call);
     else if (is_operator_policy(names))
-        api_delete_operator_policy(call);
+        api_delete_policy(call);
     else if (is_limits(names))
         api_await(call, set_limits(call, call->body), STATUS_NO_CONTENT, NULL); /* A DELETE's body is empty. */
     else

@@ -52,14 +52,6 @@ static const struct row_source topics[] = {{offer_topics, IN_BROKER(TABLE_USERS)
 const struct collection permission_rows = {.sources = plain, .render = render};
 const struct collection topic_permission_rows = {.sources = topics, .render = render};
 
-void api_list_of_user(struct api_call *call)
-{
-    if (user_find(call->broker, api_part(call, PART_USER)))
-        api_list(call);
-    else
-        api_reply_not_found(call);
-}
-
 /* ---- Changes ---- */
 
 bool permission_read(struct fields *in, bool topic, struct bytes patterns[ACCESS_COUNT])
@@ -70,8 +62,9 @@ bool permission_read(struct fields *in, bool topic, struct bytes patterns[ACCESS
     return !in->failed;
 }
 
-static void put(struct api_call *call, bool topic)
+void api_put_permission(struct api_call *call)
 {
+    bool topic = call->route->rows == &topic_permission_rows;
     struct permission_scope scope = {api_part(call, PART_VHOST), topic, BYTES("")};
     const struct user *user = user_find(call->broker, api_part(call, PART_USER));
     if (!user || !vhost_find(call->broker, scope.vhost)) {
@@ -94,8 +87,9 @@ static bool has_selected(const struct user *user, const struct view *view, bool 
     return false;
 }
 
-static void clear(struct api_call *call, bool topic)
+void api_delete_permission(struct api_call *call)
 {
+    bool topic = call->route->rows == &topic_permission_rows;
     const struct user *user = user_find(call->broker, api_part(call, PART_USER));
     struct permission_scope scope = {api_part(call, PART_VHOST), topic, api_part(call, PART_EXCHANGE)};
     if (user && has_selected(user, &call->view, topic))
@@ -103,24 +97,4 @@ static void clear(struct api_call *call, bool topic)
                   NULL);
     else
         api_reply_not_found(call);
-}
-
-void api_put_permission(struct api_call *call)
-{
-    put(call, false);
-}
-
-void api_delete_permission(struct api_call *call)
-{
-    clear(call, false);
-}
-
-void api_put_topic_permission(struct api_call *call)
-{
-    put(call, true);
-}
-
-void api_delete_topic_permission(struct api_call *call)
-{
-    clear(call, true);
 }

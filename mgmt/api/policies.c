@@ -70,13 +70,16 @@ bool policy_read(struct fields *in, struct policy_spec *spec, struct buffer *spa
     return !in->failed;
 }
 
-static struct policy_names names_of(const struct api_call *call, enum policy_kind kind)
+/* Operator policies have their own routes, and can be reached as parameters too. */
+static struct policy_names names_of(const struct api_call *call)
 {
+    enum policy_kind kind = call->route->rows == &policy_rows ? POLICY_PLAIN : POLICY_OPERATOR;
     return (struct policy_names){kind, api_part(call, PART_VHOST), api_part(call, PART_NAME)};
 }
 
-static void put(struct api_call *call, struct policy_names names)
+void api_put_policy(struct api_call *call)
 {
+    struct policy_names names = names_of(call);
     struct policy_spec spec;
     struct bytes dry_run = api_parameter(call, "dry_run");
     bool is_real = !dry_run.data || bytes_equal(dry_run, BYTES("false"));
@@ -91,30 +94,11 @@ static void put(struct api_call *call, struct policy_names names)
         api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "'dry_run' must be true or false");
 }
 
-static void clear(struct api_call *call, struct policy_names names)
+void api_delete_policy(struct api_call *call)
 {
+    struct policy_names names = names_of(call);
     if (find(call->broker, names))
         api_await(call, admin_clear_policy(call->broker, names, &call->request), STATUS_NO_CONTENT, NULL);
     else
         api_reply_not_found(call);
-}
-
-void api_put_policy(struct api_call *call)
-{
-    put(call, names_of(call, POLICY_PLAIN));
-}
-
-void api_delete_policy(struct api_call *call)
-{
-    clear(call, names_of(call, POLICY_PLAIN));
-}
-
-void api_put_operator_policy(struct api_call *call)
-{
-    put(call, names_of(call, POLICY_OPERATOR));
-}
-
-void api_delete_operator_policy(struct api_call *call)
-{
-    clear(call, names_of(call, POLICY_OPERATOR));
 }

@@ -9,10 +9,9 @@
 /* As many rows as a get gives at most. */
 enum { PEEK_COUNT_MAX = 32768 };
 
-/* Answers the call if there is no such queue. */
-static bool check_queue(struct api_call *call)
+bool api_require_queue(struct api_call *call)
 {
-    if (api_has_queue(call))
+    if (api_queue(call))
         return true;
     api_reply_error(call, STATUS_NOT_FOUND, "not_found", "queue_not_found");
     return false;
@@ -23,14 +22,6 @@ static void ask(struct api_call *call, struct query *query, api_handler *then)
     api_await(call,
               !call->in.failed && broker_ask_queue(&call->client, api_part(call, PART_QUEUE), query, call->in.err),
               STATUS_NO_CONTENT, then);
-}
-
-static uint64_t read_count(struct fields *in, const char *key, int64_t fallback)
-{
-    int64_t count = fields_integer(in, key, fallback);
-    if (count < 0)
-        fields_refuse(in, key, "at least 0");
-    return (uint64_t)count;
 }
 
 /* An older node would take a redrive of the parked messages for one of the ready ones. */
@@ -62,9 +53,9 @@ static void reply_with_messages(struct api_call *call)
 
 void api_peek(struct api_call *call)
 {
-    if (!check_queue(call))
+    if (!api_require_queue(call))
         return;
-    uint64_t offset = read_count(&call->in, "offset", 0), count = read_count(&call->in, "count", 1);
+    uint64_t offset = fields_count(&call->in, "offset", 0), count = fields_count(&call->in, "count", 1);
     message_row_read_format(&call->in); /* To refuse a bad one now. */
     struct query *query = api_begin_query(call, read_parked(call) ? QUERY_PEEK_PARKED : QUERY_PEEK);
     buffer_add_varint(&query->question, offset);
@@ -88,13 +79,13 @@ static void reply_with_groups(struct api_call *call)
 
 void api_list_paused_groups(struct api_call *call)
 {
-    if (check_queue(call))
+    if (api_require_queue(call))
         ask(call, api_begin_query(call, QUERY_PAUSED_GROUPS), reply_with_groups);
 }
 
 void api_resume_group(struct api_call *call)
 {
-    if (!check_queue(call))
+    if (!api_require_queue(call))
         return;
     struct query *query = api_begin_query(call, QUERY_RESUME_GROUP);
     const json_t *group = fields_get(&call->in, "group");
@@ -107,16 +98,9 @@ void api_resume_group(struct api_call *call)
 
 /* ---- Redrive ---- */
 
-struct redrive_job {
-    struct api_state state;
-    struct redrive *redrive;
-};
-
-static void end_redrive(struct api_state *state)
+static void end_redrive(void *state)
 {
-    struct redrive_job *own = CONTAINER_OF(state, struct redrive_job, state);
-    redrive_end(own->redrive);
-    free(own);
+    redrive_end(*(struct redrive **)state);
 }
 
 static enum death_reason read_reason(struct fields *in)
@@ -134,16 +118,14 @@ static void reply_with_moved(struct api_call *call)
 
 void api_redrive(struct api_call *call)
 {
-    if (!check_queue(call))
+    if (!api_require_queue(call))
         return;
-    struct redrive_job *own = xmalloc(sizeof *own);
-    *own = (struct redrive_job){.state.destroy = end_redrive};
-    call->state = &own->state;
-    struct redrive_selection selection = {.count = read_count(&call->in, "count", INT64_MAX)};
+    struct redrive **redrive = api_attach(call, sizeof *redrive, end_redrive);
+    struct redrive_selection selection = {.count = fields_count(&call->in, "count", INT64_MAX)};
     selection.reason = read_reason(&call->in);
     selection.origin = fields_name(&call->in, "queue", "");
     selection.parked = read_parked(call);
     if (!call->in.failed)
-        own->redrive = redrive_start(&call->client, api_part(call, PART_QUEUE), selection, &call->request);
-    api_await(call, own->redrive, STATUS_OK, reply_with_moved);
+        *redrive = redrive_start(&call->client, api_part(call, PART_QUEUE), selection, &call->request);
+    api_await(call, *redrive, STATUS_OK, reply_with_moved);
 }

@@ -1,21 +1,18 @@
 #include "mgmt/api/queue_query.h"
 
 struct queue_query {
-    struct api_state state;
     struct api_call *call;
     struct query query;
 };
 
 struct query *api_query(const struct api_call *call)
 {
-    return &CONTAINER_OF(call->state, struct queue_query, state)->query;
+    return &((struct queue_query *)call->state)->query;
 }
 
-static void destroy(struct api_state *state)
+static void destroy(void *state)
 {
-    struct queue_query *own = CONTAINER_OF(state, struct queue_query, state);
-    query_reset(&own->query);
-    free(own);
+    query_reset(&((struct queue_query *)state)->query);
 }
 
 static void on_answer(struct task *task)
@@ -28,9 +25,7 @@ static void on_answer(struct task *task)
 
 struct query *api_begin_query(struct api_call *call, enum query_kind kind)
 {
-    struct queue_query *own = xmalloc(sizeof *own);
-    *own = (struct queue_query){
-        .state.destroy = destroy, .call = call, .query = {.request.done.run = on_answer, .kind = kind}};
-    call->state = &own->state;
+    struct queue_query *own = api_attach(call, sizeof *own, destroy);
+    *own = (struct queue_query){.call = call, .query = {.request.done.run = on_answer, .kind = kind}};
     return &own->query;
 }

@@ -1,6 +1,4 @@
 /* Queues. Their keys are the vhost and the name. */
-#include <inttypes.h>
-#include <stdio.h>
 
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
@@ -49,7 +47,8 @@ static void add_placement(json_t *row, struct broker *broker, const struct decla
     uint64_t serving = queue_serving_node(broker, queue);
     bool is_classic = !traits_of(&queue->identity).is_replicated;
     document_set_string(row, "node", node_name(broker, serving ? serving : queue->home));
-    document_set_string(row, "state", serving ? "running" : is_classic ? "down" : "minority");
+    const char *unserved = is_classic ? "down" : "minority";
+    document_set_string(row, "state", serving ? "running" : unserved);
     if (is_classic)
         return;
     struct members members = placement_of(queue).members;
@@ -191,7 +190,7 @@ bool queue_read(struct fields *in, bool durable, struct queue_spec *spec, struct
     return !in->failed;
 }
 
-bool api_has_queue(const struct api_call *call)
+struct declared_queue *api_queue(const struct api_call *call)
 {
     return find(call->broker, api_part(call, PART_VHOST), api_part(call, PART_QUEUE));
 }
@@ -203,7 +202,7 @@ void api_put_queue(struct api_call *call)
     bool started = admin_check_name("queue", spec.name, call->in.err) &&
                    queue_read(&call->in, false, &spec, &call->scratch) &&
                    broker_declare_queue(&call->client, spec, &name, &call->request);
-    api_await(call, started, status_of_put(api_has_queue(call)), NULL);
+    api_await(call, started, status_of_put(api_queue(call)), NULL);
 }
 
 static void reply_with_count(struct api_call *call)
@@ -218,18 +217,12 @@ void api_delete_queue(struct api_call *call)
 {
     struct delete_conditions conditions = {api_parameter_is_true(call, "if-unused"),
                                            api_parameter_is_true(call, "if-empty")};
-    if (api_has_queue(call))
-        api_await(call, broker_delete_queue(&call->client, api_part(call, PART_QUEUE), conditions, &call->request),
-                  STATUS_NO_CONTENT, reply_with_count);
-    else
-        api_reply_not_found(call);
+    api_await(call, broker_delete_queue(&call->client, api_part(call, PART_QUEUE), conditions, &call->request),
+              STATUS_NO_CONTENT, reply_with_count);
 }
 
 void api_purge_queue(struct api_call *call)
 {
-    if (api_has_queue(call))
-        api_await(call, broker_purge_queue(&call->client, api_part(call, PART_QUEUE), &call->request),
-                  STATUS_NO_CONTENT, reply_with_count);
-    else
-        api_reply_not_found(call);
+    api_await(call, broker_purge_queue(&call->client, api_part(call, PART_QUEUE), &call->request), STATUS_NO_CONTENT,
+              reply_with_count);
 }

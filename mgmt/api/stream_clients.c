@@ -121,36 +121,23 @@ const struct collection stream_publisher_rows = {
 const struct collection stream_consumer_rows = {
     .sources = consumers, .render = render_consumer, .name_part = KEY_STREAM};
 
-void api_list_of_queue(struct api_call *call)
-{
-    if (api_has_queue(call))
-        api_list(call);
-    else
-        api_reply_not_found(call);
-}
-
 /* ---- Sums ---- */
 
 static int by_stream_and_falling_lag(const void *first, const void *second)
 {
     const struct stream_lag *a = first, *b = second;
-    if (a->stream != b->stream)
-        return a->stream->identity.id < b->stream->identity.id ? -1 : 1;
-    return (a->lag < b->lag) - (a->lag > b->lag);
+    return a->stream != b->stream ? compare_u64(a->stream->identity.id, b->stream->identity.id)
+                                  : compare_u64(b->lag, a->lag);
 }
 
 static void keep_greatest_of_each_stream(struct ring *lags)
 {
-    if (lags->count == 0)
-        return;
-    /* A ring that has only been pushed to is one array. */
-    struct stream_lag *all = ring_first(lags);
-    qsort(all, lags->count, sizeof *all, by_stream_and_falling_lag);
-    uint32_t retained = 1;
-    for (size_t i = 1; i < lags->count; i++)
-        if (all[i].stream != all[retained - 1].stream)
-            all[retained++] = all[i];
-    lags->count = retained;
+    ring_sort(lags, by_stream_and_falling_lag, false);
+    uint32_t count = 0;
+    RING_EACH (lag, lags, struct stream_lag)
+        if (count == 0 || lag->stream != RING_AT(lags, struct stream_lag, count - 1).stream)
+            RING_AT(lags, struct stream_lag, count++) = *lag;
+    lags->count = count;
 }
 
 struct stream_client_counts stream_clients_count(const struct broker *broker)

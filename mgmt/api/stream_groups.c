@@ -10,7 +10,7 @@
 /* Asks the stream in the path, if the user may read it. */
 static void ask(struct api_call *call, struct query *query, api_handler *then)
 {
-    if (!api_has_queue(call)) {
+    if (!api_queue(call)) {
         api_reply_not_found(call);
         return;
     }
@@ -188,7 +188,7 @@ static void reply_to_compact(struct api_call *call)
 void api_compact_stream(struct api_call *call)
 {
     struct bytes name = api_part(call, PART_QUEUE);
-    if (api_has_queue(call) && !stream_find(call->client.vhost, name))
+    if (api_queue(call) && !stream_find(call->client.vhost, name))
         api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "'%.*s' is no stream", BYTES_ARGS(name));
     else
         ask(call, api_begin_query(call, QUERY_COMPACT), reply_to_compact);

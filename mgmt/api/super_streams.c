@@ -1,5 +1,4 @@
 /* Creates and deletes super streams. They are listed as the exchanges, queues and bindings that they consist of. */
-#include <inttypes.h>
 
 #include "broker/ops/super_stream.h"
 #include "mgmt/http/routes.h"
@@ -79,7 +78,7 @@ void api_put_super_stream(struct api_call *call)
         .name = api_part(call, PART_NAME),
         .partitions = RING_OF(struct bytes),
         .binding_keys = RING_OF(struct bytes),
-        .by_hash = fields_get(&call->in, "routing") && fields_word(&call->in, "routing", routings) == 1,
+        .by_hash = fields_optional_word(&call->in, "routing", routings) == 1,
     };
     bool started = !call->in.failed && read_partitions(call, &spec) && read_arguments(call, &spec) &&
                    broker_create_super_stream(&call->client, &spec, &call->request);

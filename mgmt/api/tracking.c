@@ -56,8 +56,7 @@ const struct collection tracking_rows = {.sources = sources, .render = render};
 
 void api_show_tracking(struct api_call *call)
 {
-    const struct vhost *vhost = vhost_find(call->broker, api_part(call, PART_VHOST));
-    const struct declared_queue *queue = declared_queue_find(vhost, api_part(call, PART_QUEUE));
+    const struct declared_queue *queue = api_queue(call);
     /* As a part of the view, it reaches the other nodes. */
     call->view.parts[PART_VALUE] = api_parameter(call, "type");
     if (!queue || queue->identity.spec.type != QUEUE_STREAM)

@@ -14,11 +14,6 @@ static json_t *hash_to_json(struct bytes description)
     return hash;
 }
 
-static json_t *tags_to_json(const struct user *user)
-{
-    return document_words(table_string(user->description, USER_TAGS), ' ');
-}
-
 static json_t *render_user(const struct view *view, const struct row_key *key)
 {
     const struct user *user = user_find(view_broker(view), key->parts[0]);
@@ -28,17 +23,14 @@ static json_t *render_user(const struct view *view, const struct row_key *key)
     return json_pack("{so so so so so}", "name", document_text(user->name), "password_hash",
                      hash_to_json(user->description), "hashing_algorithm",
                      document_text(algorithm.size ? algorithm : BYTES("rabbit_password_hashing_sha256")), "tags",
-                     tags_to_json(user), "limits", limits_to_json(user->description, user_limits));
+                     document_words(table_string(user->description, USER_TAGS), ' '), "limits",
+                     limits_to_json(user->description, user_limits));
 }
 
 static json_t *render_limits(const struct view *view, const struct row_key *key)
 {
     const struct user *user = user_find(view_broker(view), key->parts[0]);
-    json_t *limits = limits_to_json(user ? user->description : BYTES(""), user_limits);
-    if (json_object_size(limits))
-        return json_pack("{so so}", "user", document_text(key->parts[0]), "value", limits);
-    json_decref(limits);
-    return NULL;
+    return user ? limits_row("user", user->name, user->description, user_limits) : NULL;
 }
 
 static void offer_user(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
@@ -88,8 +80,7 @@ static bool read_password(struct fields *in, const char *default_algorithm, bool
     return ok;
 }
 
-/* Without a password in `in`, the user has none afterwards, unless `keeps_password`. */
-static bool read_user(struct fields *in, const char *default_algorithm, bool keeps_password, struct buffer *space)
+bool user_read(struct fields *in, const char *default_algorithm, bool keeps_password, struct buffer *space)
 {
     if (fields_get(in, "tags")) {
         struct buffer tags = {0};
@@ -101,11 +92,6 @@ static bool read_user(struct fields *in, const char *default_algorithm, bool kee
            (!limits || limits_read(limits, user_limits, false, space, in->err));
 }
 
-bool user_read(struct fields *in, const char *default_algorithm, struct buffer *space)
-{
-    return read_user(in, default_algorithm, false, space);
-}
-
 static void change_user(struct api_call *call, bool was_read, enum put_mode mode)
 {
     struct bytes name = api_part(call, PART_USER);
@@ -115,34 +101,24 @@ static void change_user(struct api_call *call, bool was_read, enum put_mode mode
 
 void api_put_user(struct api_call *call)
 {
-    change_user(call, fields_require(&call->in, "tags") && user_read(&call->in, "", &call->scratch),
+    change_user(call, fields_require(&call->in, "tags") && user_read(&call->in, "", false, &call->scratch),
                 http_header(call->http, "If-None-Match") ? PUT_NEW : PUT_ALWAYS);
 }
 
 void api_patch_user(struct api_call *call)
 {
-    change_user(call, read_user(&call->in, "", true, &call->scratch), PUT_EXISTING);
+    change_user(call, user_read(&call->in, "", true, &call->scratch), PUT_EXISTING);
 }
 
-void api_put_user_limit(struct api_call *call)
+void api_set_user_limit(struct api_call *call)
 {
-    struct fields *in = &call->in;
-    change_user(call, limit_read(in, api_part(call, PART_NAME), user_limits, &call->scratch, in->err), PUT_EXISTING);
-}
-
-void api_delete_user_limit(struct api_call *call)
-{
-    change_user(call, limit_read(NULL, api_part(call, PART_NAME), user_limits, &call->scratch, call->in.err),
-                PUT_EXISTING);
+    change_user(call, limit_read(call, user_limits), PUT_EXISTING);
 }
 
 void api_delete_user(struct api_call *call)
 {
     struct bytes name = api_part(call, PART_USER);
-    if (user_find(call->broker, name))
-        api_await(call, admin_delete_user(call->broker, name, &call->request), STATUS_NO_CONTENT, NULL);
-    else
-        api_reply_not_found(call);
+    api_await(call, admin_delete_user(call->broker, name, &call->request), STATUS_NO_CONTENT, NULL);
 }
 
 /* The names in the array that are users', as the keys of an object, and so each once. */

@@ -63,11 +63,7 @@ static void complete_vhost(json_t *row, const struct listing *listing, const str
 static json_t *render_limits(const struct view *view, const struct row_key *key)
 {
     const struct vhost *vhost = vhost_find(view_broker(view), key->parts[0]);
-    json_t *limits = limits_to_json(vhost ? vhost->description : BYTES(""), vhost_limits);
-    if (json_object_size(limits))
-        return json_pack("{so so}", "vhost", document_text(key->parts[0]), "value", limits);
-    json_decref(limits);
-    return NULL;
+    return vhost ? limits_row("vhost", vhost->name, vhost->description, vhost_limits) : NULL;
 }
 
 static void offer_vhost(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
@@ -129,12 +125,8 @@ static void change_vhost(struct api_call *call, bool was_read, enum put_mode mod
 
 void api_put_vhost(struct api_call *call)
 {
-    change_vhost(call, vhost_read(&call->in, &call->scratch), PUT_ALWAYS);
-}
-
-void api_patch_vhost(struct api_call *call)
-{
-    change_vhost(call, vhost_read(&call->in, &call->scratch), PUT_EXISTING);
+    change_vhost(call, vhost_read(&call->in, &call->scratch),
+                 call->http->method == HTTP_PUT ? PUT_ALWAYS : PUT_EXISTING);
 }
 
 void api_protect_vhost(struct api_call *call)
@@ -143,16 +135,9 @@ void api_protect_vhost(struct api_call *call)
     change_vhost(call, true, PUT_EXISTING);
 }
 
-void api_put_vhost_limit(struct api_call *call)
+void api_set_vhost_limit(struct api_call *call)
 {
-    struct fields *in = &call->in;
-    change_vhost(call, limit_read(in, api_part(call, PART_NAME), vhost_limits, &call->scratch, in->err), PUT_EXISTING);
-}
-
-void api_delete_vhost_limit(struct api_call *call)
-{
-    change_vhost(call, limit_read(NULL, api_part(call, PART_NAME), vhost_limits, &call->scratch, call->in.err),
-                 PUT_EXISTING);
+    change_vhost(call, limit_read(call, vhost_limits), PUT_EXISTING);
 }
 
 void api_delete_vhost(struct api_call *call)

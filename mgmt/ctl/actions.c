@@ -34,7 +34,6 @@ static void complete_password(struct invocation *run)
 
 void run_add_user(struct invocation *run)
 {
-    print_banner(run, run->command->banner);
     complete_password(run);
     request(run, run->command->request, "If-None-Match: *",
             run->options[OPTION_PRE_HASHED] ? "tags= password_hash={2}" : "tags= password={2}");
@@ -44,7 +43,6 @@ void run_add_user(struct invocation *run)
 
 void run_with_password(struct invocation *run)
 {
-    print_banner(run, run->command->banner);
     complete_password(run);
     request(run, run->command->request, NULL, run->command->body);
     print_done(run, run->command->done);
@@ -163,7 +161,6 @@ static const char *reason_header(struct invocation *run)
 
 void run_close_connections(struct invocation *run)
 {
-    print_banner(run, run->command->banner);
     request(run, run->command->request, reason_header(run), NULL);
     print_done(run, NULL);
 }
@@ -174,9 +171,10 @@ void run_close_all_connections(struct invocation *run)
     uint64_t limit;
     if (!bytes_to_u64(bytes_of(option_value(run, OPTION_LIMIT)), &limit))
         fail_usage(run, "the limit must be a number");
-    print_banner(run, everywhere ? "Closing all connections to node {node} (across all vhosts), reason: {1}..."
-                      : limit    ? "Closing {limit} connections in vhost {vhost}, reason: {1}..."
-                                 : "Closing all connections in vhost {vhost}, reason: {1}...");
+    const char *in_vhost = limit ? "Closing {limit} connections in vhost {vhost}, reason: {1}..."
+                                 : "Closing all connections in vhost {vhost}, reason: {1}...";
+    print_banner(run,
+                 everywhere ? "Closing all connections to node {node} (across all vhosts), reason: {1}..." : in_vhost);
     const char *target =
         everywhere ? "GET connections?columns=name,node" : "GET vhosts/{vhost}/connections?columns=name";
     const json_t *rows = request(run, target, NULL, NULL).body;
@@ -197,7 +195,6 @@ void run_close_all_connections(struct invocation *run)
 
 void run_delete_queue(struct invocation *run)
 {
-    print_banner(run, run->command->banner);
     char done[96];
     snprintf(done, sizeof done, "Queue was successfully deleted with %s ready messages",
              request(run, run->command->request, NULL, NULL).message_count);
@@ -263,7 +260,6 @@ void run_import_definitions(struct invocation *run)
 
 void run_stop(struct invocation *run)
 {
-    print_banner(run, run->command->banner);
     int control = connect_to_broker(run);
     struct ucred peer = {0};
     getsockopt(control, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
@@ -288,4 +284,21 @@ void run_set_policy(struct invocation *run)
         print_done(run, command->done);
     else
         print_json(report);
+}
+
+void run_list_rows(struct invocation *run)
+{
+    print_rows(run, request(run, run->command->request, NULL, run->command->body).body);
+}
+
+void run_redrive(struct invocation *run)
+{
+    /* A long redrive is silent until its end, and hanging up would stop it. */
+    if (!run->options[OPTION_TIMEOUT])
+        run->timeout = 0;
+    const json_t *answer = request(run, run->command->request, NULL, run->command->body).body;
+    if (run->json)
+        print_json(answer);
+    else
+        printf("Moved %" JSON_INTEGER_FORMAT " messages\n", json_integer_value(json_object_get(answer, "moved")));
 }

@@ -4,7 +4,6 @@
  * Failure: fail() prints the error and exits. */
 #pragma once
 
-#include <stdio.h>
 #include <sysexits.h>
 
 #include "mgmt/http/document.h"
@@ -21,47 +20,28 @@ enum option {
     OPTION_LONGNAMES,
     OPTION_HELP,
     /* A command takes one of the rest only if its usage names it. */
-    OPTION_DESCRIPTION,
-    OPTION_TAGS,
-    OPTION_DEFAULT_QUEUE_TYPE,
-    OPTION_PROTECTED,
     OPTION_PRE_HASHED,
-    OPTION_PRIORITY,
-    OPTION_APPLY_TO,
     OPTION_GLOBAL,
     OPTION_USER,
     OPTION_LIMIT,
-    OPTION_IF_EMPTY,
-    OPTION_IF_UNUSED,
     OPTION_FORMAT,
-    OPTION_WITHIN,
-    OPTION_UNIT,
-    OPTION_VHOST_PATTERN,
-    OPTION_QUEUE_PATTERN,
     OPTION_PARTITIONS,
     OPTION_BINDING_KEYS,
     OPTION_ROUTING_KEYS,
     OPTION_ROUTE_BY_HASH,
-    OPTION_MAX_LENGTH_BYTES,
     OPTION_MAX_AGE,
-    OPTION_SEGMENT_SIZE,
     OPTION_LEADER_LOCATOR,
     OPTION_INITIAL_CLUSTER_SIZE,
     OPTION_ALL,
     OPTION_OFFSET,
     OPTION_WRITER,
-    OPTION_MESSAGE_COUNT,
-    OPTION_ENCODING,
-    OPTION_TRUNCATE,
-    OPTION_REASON,
-    OPTION_PARKED,
     OPTION_DRY_RUN,
-    OPTION_COUNT,
+    OPTION_NONE = 64, /* The table in main.c has fewer rows. Those that are only looked up by name have no constant. */
 };
 
 struct invocation {
     const struct ctl_command *command;
-    const char *options[OPTION_COUNT]; /* NULL if not given; "true" for a flag that is. */
+    const char *options[OPTION_NONE]; /* NULL if not given; "true" for a flag that is. */
     const char **arguments;
     size_t argument_count;
     bool quiet, json;
@@ -89,6 +69,7 @@ struct ctl_command {
     /* Exit codes, where they are not EX_UNAVAILABLE: for a refusal, and for a missing vhost, user or other object. */
     int refused, no_vhost, no_user, missing;
     void (*run)(struct invocation *run); /* NULL for the request alone. */
+    bool defers_banner;                  /* `run` prints the banner itself, because that depends on the arguments. */
 };
 
 enum { ANY_NUMBER = UINT8_MAX };
@@ -99,7 +80,7 @@ extern const struct ctl_command ctl_commands[];
 /* main.c */
 _Noreturn void fail(struct invocation *run, int code, const char *format, ...) PRINTF_LIKE(3);
 _Noreturn void fail_usage(struct invocation *run, const char *format, ...) PRINTF_LIKE(2);
-/* OPTION_COUNT if there is none of that name, which is without the dashes. */
+/* `name` is without the dashes. Returns OPTION_NONE if there is no such option. */
 enum option option_named(struct bytes name);
 /* The option's value or its default, or NULL. */
 const char *option_value(const struct invocation *run, enum option option);
@@ -147,6 +128,4 @@ ctl_action run_add_user, run_with_password, run_hash_password, run_clear_topic_p
     run_close_all_connections, run_delete_queue, run_export_definitions, run_import_definitions, run_stop;
 ctl_action run_status, run_await_startup, run_version, run_server_version, run_alarms, run_listeners,
     run_check_port_connectivity, run_cluster_status, run_member_status, run_join_cluster;
-ctl_action run_add_super_stream, run_list_stream_tracking, run_list_rows, run_set_policy;
-/* messages.c */
-ctl_action run_peek, run_redrive;
+ctl_action run_add_super_stream, run_list_stream_tracking, run_list_rows, run_set_policy, run_redrive;

@@ -90,7 +90,6 @@ static double gigabytes_at(const json_t *node, const char *key)
 
 void run_status(struct invocation *run)
 {
-    print_banner(run, run->command->banner);
     json_t *node = get_node(run), *status = describe_status(run, node, get_overview(run));
     if (run->json) {
         print_json(status);
@@ -144,7 +143,6 @@ static void print_result(struct invocation *run, const char *key, json_t *value)
 
 void run_server_version(struct invocation *run)
 {
-    print_banner(run, run->command->banner);
     json_t *version = request(run, "GET version", NULL, NULL).body;
     if (run->json)
         print_result(run, "value", version);
@@ -154,7 +152,6 @@ void run_server_version(struct invocation *run)
 
 void run_alarms(struct invocation *run)
 {
-    print_banner(run, run->command->banner);
     json_t *alarms = alarms_of(run, get_node(run));
     if (run->json)
         print_result(run, "alarms", alarms);
@@ -166,7 +163,6 @@ void run_alarms(struct invocation *run)
 
 void run_listeners(struct invocation *run)
 {
-    print_banner(run, run->command->banner);
     json_t *listeners = json_object_get(get_overview(run), "listeners");
     if (run->json)
         print_result(run, "listeners", listeners);
@@ -194,7 +190,6 @@ static bool accepts_connections(const struct invocation *run, const json_t *list
 
 void run_check_port_connectivity(struct invocation *run)
 {
-    print_banner(run, run->command->banner);
     const json_t *listeners = json_object_get(get_overview(run), "listeners");
     for (size_t i = 0; i < json_array_size(listeners); i++)
         if (!accepts_connections(run, json_array_get(listeners, i)))
@@ -231,13 +226,12 @@ static json_int_t feature_version(const json_t *nodes)
 {
     json_int_t version = 1;
     for (size_t i = 0; i < json_array_size(nodes); i++)
-        version = MAX(version, json_integer_value(json_object_get(json_array_get(nodes, i), "feature_version")));
+        version = MAX(version, number_at(json_array_get(nodes, i), "feature_version"));
     return version;
 }
 
 void run_cluster_status(struct invocation *run)
 {
-    print_banner(run, run->command->banner);
     json_t *nodes = request(run, "GET nodes?disable_stats=true&sort=name", NULL, NULL).body, *alarms = json_array();
     json_t *name = json_object_get(request(run, "GET cluster-name", NULL, NULL).body, "name");
     json_t *status =
@@ -273,7 +267,6 @@ static const char *member_state(const json_t *queue, const json_t *node)
 
 void run_member_status(struct invocation *run)
 {
-    print_banner(run, run->command->banner);
     const json_t *queue = request(run, "GET queues/{vhost}/{1}?columns=leader,members,online", NULL, NULL).body;
     json_t *members = json_object_get(queue, "members"), *rows = retain_json(run, json_array()), *node;
     size_t i;
@@ -281,8 +274,7 @@ void run_member_status(struct invocation *run)
         fail(run, EX_DATAERR, "Cannot get quorum status of a classic queue");
     if (!run->json && !run->options[OPTION_SILENT])
         puts("Node Name\tRaft State");
-    json_array_foreach(members, i, node)
-    {
+    json_array_foreach (members, i, node) {
         json_array_append_new(rows, json_pack("{sO ss}", "Node Name", node, "Raft State", member_state(queue, node)));
         if (!run->json)
             printf("%s\t%s\n", json_string_value(node), member_state(queue, node));
@@ -294,7 +286,6 @@ void run_member_status(struct invocation *run)
 /* The node answers, and then starts again as a member. */
 void run_join_cluster(struct invocation *run)
 {
-    print_banner(run, run->command->banner);
     int control = connect_to_broker(run);
     request(run, run->command->request, NULL, run->command->body);
     /* It ends when the node lets go of its old state. */

@@ -1,18 +1,17 @@
-#include <stdarg.h>
 #include <unistd.h>
 
 #include "mgmt/ctl/ctl.h"
 
 #define SERVICE_DATA_DIR "/var/lib/leveret"
 
-enum { FIRST_OWN_OPTION = OPTION_DESCRIPTION };
+enum { FIRST_OWN_OPTION = OPTION_HELP + 1 };
 
 static const struct {
     const char *name;
     char letter;
     bool takes_value;
     const char *fallback;
-} options[OPTION_COUNT] = {
+} options[] = {
     [OPTION_DATA_DIR] = {"data-dir", 0, true, NULL},
     [OPTION_VHOST] = {"vhost", 'p', true, "/"},
     [OPTION_NODE] = {"node", 'n', true, NULL},
@@ -23,42 +22,44 @@ static const struct {
     [OPTION_TIMEOUT] = {"timeout", 't', true, "60"},
     [OPTION_LONGNAMES] = {"longnames", 'l', false, NULL},
     [OPTION_HELP] = {"help", '?', false, NULL},
-    [OPTION_DESCRIPTION] = {"description", 0, true, NULL},
-    [OPTION_TAGS] = {"tags", 0, true, NULL},
-    [OPTION_DEFAULT_QUEUE_TYPE] = {"default-queue-type", 0, true, NULL},
-    [OPTION_PROTECTED] = {"protected-from-deletion", 0, true, NULL},
     [OPTION_PRE_HASHED] = {"pre-hashed-password", 0, false, NULL},
-    [OPTION_PRIORITY] = {"priority", 0, true, "0"},
-    [OPTION_APPLY_TO] = {"apply-to", 0, true, "all"},
     [OPTION_GLOBAL] = {"global", 0, false, NULL},
     [OPTION_USER] = {"user", 0, true, NULL},
     [OPTION_LIMIT] = {"limit", 0, true, "0"},
-    [OPTION_IF_EMPTY] = {"if-empty", 'e', false, "false"},
-    [OPTION_IF_UNUSED] = {"if-unused", 'u', false, "false"},
     [OPTION_FORMAT] = {"format", 0, true, "json"},
-    [OPTION_WITHIN] = {"within", 0, true, "1"},
-    [OPTION_UNIT] = {"unit", 0, true, "weeks"},
-    [OPTION_VHOST_PATTERN] = {"vhost-pattern", 0, true, NULL},
-    [OPTION_QUEUE_PATTERN] = {"queue-pattern", 0, true, NULL},
     [OPTION_PARTITIONS] = {"partitions", 0, true, "3"},
     [OPTION_BINDING_KEYS] = {"binding-keys", 0, true, NULL},
     [OPTION_ROUTING_KEYS] = {"routing-keys", 0, true, NULL},
     [OPTION_ROUTE_BY_HASH] = {"route-by-hash", 0, false, NULL},
-    [OPTION_MAX_LENGTH_BYTES] = {"max-length-bytes", 0, true, NULL},
     [OPTION_MAX_AGE] = {"max-age", 0, true, NULL},
-    [OPTION_SEGMENT_SIZE] = {"stream-max-segment-size-bytes", 0, true, NULL},
     [OPTION_LEADER_LOCATOR] = {"leader-locator", 0, true, NULL},
     [OPTION_INITIAL_CLUSTER_SIZE] = {"initial-cluster-size", 0, true, NULL},
     [OPTION_ALL] = {"all", 0, false, NULL},
     [OPTION_OFFSET] = {"offset", 0, false, NULL},
     [OPTION_WRITER] = {"writer", 0, false, NULL},
-    [OPTION_MESSAGE_COUNT] = {"count", 0, true, NULL},
-    [OPTION_ENCODING] = {"encoding", 0, true, NULL},
-    [OPTION_TRUNCATE] = {"truncate", 0, true, NULL},
-    [OPTION_REASON] = {"reason", 0, true, NULL},
-    [OPTION_PARKED] = {"parked", 0, false, NULL},
     [OPTION_DRY_RUN] = {"dry-run", 0, false, "false"},
+    /* These are only ever looked up by name. */
+    {"tags", 0, true, NULL},
+    {"default-queue-type", 0, true, NULL},
+    {"protected-from-deletion", 0, true, NULL},
+    {"priority", 0, true, "0"},
+    {"apply-to", 0, true, "all"},
+    {"if-empty", 'e', false, "false"},
+    {"if-unused", 'u', false, "false"},
+    {"within", 0, true, "1"},
+    {"unit", 0, true, "weeks"},
+    {"vhost-pattern", 0, true, NULL},
+    {"queue-pattern", 0, true, NULL},
+    {"max-length-bytes", 0, true, NULL},
+    {"stream-max-segment-size-bytes", 0, true, NULL},
+    {"count", 0, true, NULL},
+    {"encoding", 0, true, NULL},
+    {"truncate", 0, true, NULL},
+    {"reason", 0, true, NULL},
+    {"parked", 0, false, NULL},
+    {"description", 0, true, NULL},
 };
+static_assert(LENGTH(options) <= OPTION_NONE, "struct invocation has room for every option");
 
 static const char general_help[] =
     "\nOptions of every command:\n"
@@ -82,10 +83,7 @@ static _Noreturn void leave(struct invocation *run, int code)
 void fail(struct invocation *run, int code, const char *format, ...)
 {
     char text[1024];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    FORMAT_ARGUMENTS(text, format);
     fflush(stdout);
     if (run->json)
         json_dumpf(retain_json(run, json_pack("{ss so}", "result", "error", "message", document_text(bytes_of(text)))),
@@ -103,12 +101,9 @@ static void print_usage(FILE *out, const struct ctl_command *command)
 
 void fail_usage(struct invocation *run, const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    fputs("Error (argument validation): ", stderr);
-    vfprintf(stderr, format, args);
-    va_end(args);
-    fputc('\n', stderr);
+    char text[1024];
+    FORMAT_ARGUMENTS(text, format);
+    fprintf(stderr, "Error (argument validation): %s\n", text);
     if (run->command)
         print_usage(stderr, run->command);
     else
@@ -151,10 +146,10 @@ static void print_help(const struct ctl_command *command)
 
 enum option option_named(struct bytes name)
 {
-    enum option option = 0;
-    while (option < OPTION_COUNT && !bytes_equal(name, bytes_of(options[option].name)))
-        option++;
-    return option;
+    for (enum option option = 0; option < LENGTH(options); option++)
+        if (bytes_equal(name, bytes_of(options[option].name)))
+            return option;
+    return OPTION_NONE;
 }
 
 const char *option_value(const struct invocation *run, enum option option)
@@ -166,10 +161,10 @@ static enum option find_option(const char *word)
 {
     if (word[1] == '-')
         return option_named((struct bytes){(const uint8_t *)word + 2, strcspn(word + 2, "=")});
-    enum option option = 0;
-    while (option < OPTION_COUNT && (options[option].letter != word[1] || word[2]))
-        option++;
-    return option;
+    for (enum option option = 0; option < LENGTH(options); option++)
+        if (options[option].letter == word[1] && !word[2])
+            return option;
+    return OPTION_NONE;
 }
 
 /* Returns how many words it took. */
@@ -177,7 +172,7 @@ static int take_option(struct invocation *run, char **words)
 {
     enum option option = find_option(words[0]);
     const char *attached = strchr(words[0], '=');
-    if (option == OPTION_COUNT)
+    if (option == OPTION_NONE)
         fail_usage(run, "Invalid options for this command: %s", words[0]);
     /* To list_stream_tracking, --offset is a flag. */
     bool has_offset =
@@ -231,7 +226,7 @@ static void check_arguments(struct invocation *run)
         fail_usage(run, "not enough arguments.");
     if (run->argument_count > command->max_arguments && command->max_arguments != ANY_NUMBER)
         fail_usage(run, "too many arguments.");
-    for (size_t option = FIRST_OWN_OPTION; option < OPTION_COUNT; option++) {
+    for (size_t option = FIRST_OWN_OPTION; option < LENGTH(options); option++) {
         const char *name = options[option].name, *found = strstr(command->usage, name);
         if (run->options[option] && (!found || found == command->usage || found[-1] != '-'))
             fail_usage(run, "Invalid options for this command: --%s", name);
@@ -251,15 +246,17 @@ static void execute(struct invocation *run)
 {
     const struct ctl_command *command = run->command;
     check_arguments(run);
+    if (command->columns && !command->run) {
+        print_listing(run, command->request);
+        return;
+    }
+    print_banner(run, command->defers_banner ? NULL : command->banner);
     if (command->run) {
         command->run(run);
-    } else if (command->columns) {
-        print_listing(run, command->request);
-    } else {
-        print_banner(run, command->banner);
-        request(run, command->request, NULL, command->body);
-        print_done(run, command->done);
+        return;
     }
+    request(run, command->request, NULL, command->body);
+    print_done(run, command->done);
 }
 
 /* That of the installed service, unless a broker has been run from here. */

@@ -47,8 +47,9 @@ static void put_text(struct bytes text)
 {
     for (size_t i = 0; i < text.size; i++) {
         uint8_t byte = text.data[i];
-        if (byte == '\t' || byte == '\n' || byte == '\r')
-            printf("\\%c", byte == '\t' ? 't' : byte == '\n' ? 'n' : 'r');
+        static const char *const escapes[' '] = {['\t'] = "\\t", ['\n'] = "\\n", ['\r'] = "\\r"};
+        if (byte < ' ' && escapes[byte])
+            fputs(escapes[byte], stdout);
         else if (byte < ' ' || byte == 0x7F)
             printf("\\%03o", byte);
         else

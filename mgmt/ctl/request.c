@@ -39,7 +39,7 @@ static const char *variable(struct invocation *run, struct bytes name)
     if (bytes_equal(name, BYTES("node")))
         return json_string_value(json_object_get(request(run, "GET node?columns=name", NULL, NULL).body, "name"));
     if (!bytes_equal(name, BYTES("*")))
-        return option_named(name) < OPTION_COUNT ? option_value(run, option_named(name)) : NULL;
+        return option_named(name) != OPTION_NONE ? option_value(run, option_named(name)) : NULL;
     struct buffer list = {0};
     for (size_t i = 1; i < run->argument_count; i++)
         buffer_format(&list, "%s%s", i > 1 ? ", " : "", run->arguments[i]);

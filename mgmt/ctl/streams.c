@@ -1,6 +1,5 @@
 /* The commands on super streams and on what a stream tracks. */
 #include <ctype.h>
-#include <inttypes.h>
 
 #include "core/base/size.h"
 #include "mgmt/ctl/ctl.h"
@@ -105,10 +104,4 @@ void run_list_stream_tracking(struct invocation *run)
     if (!offsets)
         add_tracked(rows, "writer", json_object_get(tracking, "writers"));
     print_rows(run, rows);
-}
-
-void run_list_rows(struct invocation *run)
-{
-    print_banner(run, run->command->banner);
-    print_rows(run, request(run, run->command->request, NULL, NULL).body);
 }

@@ -1,7 +1,4 @@
 /* Reads definitions, as RabbitMQ 3 and 4 and we export them, into an import. */
-#include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 
 #include "broker/ops/import.h"
 #include "broker/topology/topology.h"
@@ -44,10 +41,7 @@ static struct label entry_label(const struct definitions_reader *reader)
 PRINTF_LIKE(2) static void warn(struct definitions_reader *reader, const char *format, ...)
 {
     char text[1024];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    FORMAT_ARGUMENTS(text, format);
     if (reader->warning_count++ < WARNINGS_MAX)
         json_array_append_new(reader->warnings, document_text(bytes_of(text)));
 }
@@ -67,7 +61,7 @@ static struct bytes vhost_of(struct definitions_reader *reader)
 static bool read_user(struct definitions_reader *reader, struct error *err)
 {
     struct bytes name = name_of(reader);
-    return user_read(&reader->in, reader->hashing_algorithm, &reader->space) &&
+    return user_read(&reader->in, reader->hashing_algorithm, false, &reader->space) &&
            import_user(&reader->import, name, buffer_bytes(&reader->space), err);
 }
 
@@ -88,24 +82,15 @@ static bool read_vhost(struct definitions_reader *reader, struct error *err)
                              err);
 }
 
-static bool read_any_permission(struct definitions_reader *reader, bool topic, struct error *err)
+static bool read_permission(struct definitions_reader *reader, struct error *err)
 {
+    bool topic = strcmp(reader->section, "topic_permissions") == 0;
     struct bytes user = fields_name(&reader->in, "user", FIELD_REQUIRED), patterns[ACCESS_COUNT];
     struct permission_scope scope = {vhost_of(reader), topic, BYTES("")};
     if (topic)
         scope.exchange = fields_name(&reader->in, "exchange", FIELD_REQUIRED);
     return permission_read(&reader->in, topic, patterns) &&
            import_permission(&reader->import, user, scope, patterns, err);
-}
-
-static bool read_permission(struct definitions_reader *reader, struct error *err)
-{
-    return read_any_permission(reader, false, err);
-}
-
-static bool read_topic_permission(struct definitions_reader *reader, struct error *err)
-{
-    return read_any_permission(reader, true, err);
 }
 
 /* Of mirrored queues, which RabbitMQ 4 has dropped too, and of federation. */
@@ -213,7 +198,7 @@ static const struct definitions_section {
     {"users", read_user, false},
     {"vhosts", read_vhost, false},
     {"permissions", read_permission, false},
-    {"topic_permissions", read_topic_permission, false},
+    {"topic_permissions", read_permission, false},
     {"global_parameters", read_global_parameter, false},
     {"parameters", read_parameter, true},
     {"policies", read_policy, true},

@@ -5,7 +5,7 @@
 
 #include "broker/ops/admin.h"
 #include "broker/ops/operations.h"
-#include "mgmt/http/fields.h"
+#include "mgmt/http/call.h"
 #include "mgmt/listing/listing.h"
 
 /* The components under which RabbitMQ shows two things that we do not keep as parameters. */
@@ -16,14 +16,15 @@
 extern const char *const vhost_limits[], *const user_limits[];
 /* Only those that are set. */
 json_t *limits_to_json(struct bytes description, const char *const *limits);
-/* These two add to a description. With `whole`, the limits that the object does not name are lifted. */
+/* As {`kind`: `name`, "value": the limits}, or NULL if none is set. */
+json_t *limits_row(const char *kind, struct bytes name, struct bytes description, const char *const *limits);
+/* Adds to a description. With `whole`, the limits that the object does not name are lifted. */
 bool limits_read(json_t *object, const char *const *limits, bool whole, struct buffer *out, struct error *err);
-/* The limit `name` gets the member "value" or, if `in` is NULL, is lifted. */
-bool limit_read(struct fields *in, struct bytes name, const char *const *limits, struct buffer *out, struct error *err);
+/* Describes the limit in the path in the call's scratch buffer. A DELETE has no "value", and so lifts the limit. */
+bool limit_read(struct api_call *call, const char *const *limits);
 
-/* users.c. These two readers make a description of the members that are given. A user without a
- * password gets an empty one, which replaces any that it had. */
-bool user_read(struct fields *in, const char *default_algorithm, struct buffer *space);
+/* users.c. Describes the members that are given. Unless `keeps_password`, no password means an empty one. */
+bool user_read(struct fields *in, const char *default_algorithm, bool keeps_password, struct buffer *space);
 /* vhosts.c */
 bool vhost_read(struct fields *in, struct buffer *space);
 /* permissions.c */

@@ -21,28 +21,21 @@ static const struct {
 };
 
 struct export_job {
-    struct api_state state;
     struct listing listings[LENGTH(sections)];
     size_t first, at;
     bool has_rows; /* The section being written. */
 };
 
-static struct export_job *state_of(const struct api_call *call)
+static void destroy(void *state)
 {
-    return CONTAINER_OF(call->state, struct export_job, state);
-}
-
-static void destroy(struct api_state *base)
-{
-    struct export_job *job = CONTAINER_OF(base, struct export_job, state);
+    struct export_job *job = state;
     for (size_t i = 0; i < LENGTH(sections); i++)
         listing_close(&job->listings[i]);
-    free(job);
 }
 
 static enum job_status write_row(struct api_call *call)
 {
-    struct export_job *job = state_of(call);
+    struct export_job *job = call->state;
     struct row_key key;
     if (!listing_take(&job->listings[job->at], &key)) {
         job->has_rows = false;
@@ -67,7 +60,7 @@ static enum job_status write_row(struct api_call *call)
     return JOB_AGAIN;
 }
 
-static void write_head(struct api_call *call)
+static void write_head(struct api_call *call, const char *first_section)
 {
     struct bytes version = bytes_of(call->view.mgmt->options.version), vhost = api_part(call, PART_VHOST);
     json_t *head = json_object();
@@ -82,13 +75,13 @@ static void write_head(struct api_call *call)
     json_decref(head);
     /* The object goes on. */
     call->output.size--;
-    buffer_format(&call->output, ",\"%s\":[", sections[state_of(call)->first].name);
+    buffer_format(&call->output, ",\"%s\":[", first_section);
 }
 
 /* The last section is gathered first, so that what is declared meanwhile cannot be referred to and yet be missing. */
 static enum job_status gather(struct api_call *call)
 {
-    struct export_job *job = state_of(call);
+    struct export_job *job = call->state;
     struct listing *listing = &job->listings[job->at];
     if (!listing->collection)
         listing_open(listing, &call->view, sections[job->at].rows, (struct listing_filter){0});
@@ -101,18 +94,18 @@ static enum job_status gather(struct api_call *call)
     if (job->at > job->first) {
         job->at--;
     } else {
-        write_head(call);
-        job->state.step = write_row;
+        write_head(call, sections[job->first].name);
+        call->step = write_row;
     }
     return JOB_AGAIN;
 }
 
 void api_export(struct api_call *call)
 {
-    struct export_job *job = xmalloc(sizeof *job);
-    *job = (struct export_job){.state = {destroy, gather}, .at = LENGTH(sections) - 1};
+    struct export_job *job = api_attach(call, sizeof *job, destroy);
+    *job = (struct export_job){.at = LENGTH(sections) - 1};
+    call->step = gather;
     while (api_part(call, PART_VHOST).data && !sections[job->first].in_vhost)
         job->first++;
-    call->state = &job->state;
     api_produce(call);
 }

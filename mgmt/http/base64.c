@@ -13,9 +13,7 @@ bool base64_decode(struct buffer *out, struct bytes text)
     /* OpenSSL takes a dash for the end of a PEM block, and would drop what follows. */
     if (text.size == 0 || memchr(text.data, '-', text.size))
         return text.size == 0;
-    EVP_ENCODE_CTX *context = EVP_ENCODE_CTX_new();
-    if (!context)
-        return false;
+    EVP_ENCODE_CTX *context = xcheck(EVP_ENCODE_CTX_new());
     uint8_t *at = buffer_reserve(out, text.size);
     int size = 0, last = 0;
     EVP_DecodeInit(context);

@@ -1,8 +1,5 @@
 #include "mgmt/http/call.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "core/base/logger.h"
 #include "core/base/percent.h"
 
@@ -15,7 +12,8 @@ static void destroy(void *user)
     task_cancel(&call->job.task);
     list_remove(&call->in_stalled);
     if (call->state)
-        call->state->destroy(call->state);
+        call->release(call->state);
+    free(call->state);
     client_close(&call->client);
     authentication_end(&call->login);
     json_decref(call->body);
@@ -53,6 +51,12 @@ struct api_call *api_begin(struct mgmt *mgmt, struct http_request *http)
     http->abandoned = destroy;
     http->user = call;
     return call;
+}
+
+void *api_attach(struct api_call *call, size_t size, void (*release)(void *state))
+{
+    call->release = release;
+    return call->state = xcalloc(1, size);
 }
 
 struct bytes api_copy(struct api_call *call, struct bytes bytes)
@@ -138,10 +142,7 @@ void api_reply(struct api_call *call, enum status status, json_t *body)
 void api_reply_error(struct api_call *call, enum status status, const char *kind, const char *format, ...)
 {
     char reason[2 * sizeof call->request.err.text];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(reason, sizeof reason, format, args);
-    va_end(args);
+    FORMAT_ARGUMENTS(reason, format);
     api_reply(call, status, json_pack("{ss so}", "error", kind, "reason", document_text(bytes_of(reason))));
 }
 
@@ -199,7 +200,7 @@ static enum job_status take_step(struct job *job)
     struct api_call *call = CONTAINER_OF(job, struct api_call, job);
     list_remove(&call->in_stalled);
     job->cost += view_step_cost(&call->view);
-    enum job_status status = call->state->step(call);
+    enum job_status status = call->step(call);
     if (status != JOB_AGAIN || call->output.size < PART_SIZE)
         return status;
     add_headers(call);

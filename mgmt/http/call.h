@@ -27,13 +27,9 @@ struct api_call;
 
 typedef void api_handler(struct api_call *call);
 
-/* A handler's own state. It lives inside a struct that `destroy` frees. */
-struct api_state {
-    void (*destroy)(struct api_state *state);
-    /* For api_produce(): does a few microseconds of work, and adds to the call's output. JOB_FREED means that it has
-     * answered the call. It returns JOB_WAIT only if it has arranged for the call's job to be woken. */
-    enum job_status (*step)(struct api_call *call);
-};
+/* For api_produce(): does a few microseconds of work, and adds to the call's output. JOB_FREED means that the step has
+ * answered the call. A step returns JOB_WAIT only if it has arranged for the call's job to be woken. */
+typedef enum job_status api_step(struct api_call *call);
 
 struct api_call {
     struct broker *broker;
@@ -48,7 +44,9 @@ struct api_call {
     struct request request;
     enum status status; /* Of success. */
     api_handler *then;
-    struct api_state *state;
+    void *state; /* See api_attach(). */
+    void (*release)(void *state);
+    api_step *step;
     struct job job;
     const char *content_type;
     struct buffer output;
@@ -60,6 +58,8 @@ struct api_call {
 };
 
 struct api_call *api_begin(struct mgmt *mgmt, struct http_request *http);
+/* Allocates zeroed state for the handler. When the call ends, `release` frees what the state holds. */
+void *api_attach(struct api_call *call, size_t size, void (*release)(void *state));
 /* Returns a copy that lasts as long as the call. */
 struct bytes api_copy(struct api_call *call, struct bytes bytes);
 /* Takes the next member of a query, decoded and lasting as long as the call. Returns false at the end. */
@@ -71,6 +71,12 @@ bool api_parameter_is_true(struct api_call *call, const char *name);
 static inline struct bytes api_part(const struct api_call *call, enum part part)
 {
     return call->view.parts[part];
+}
+
+/* For a handler that serves a DELETE and another method. */
+static inline bool api_is_delete(const struct api_call *call)
+{
+    return call->http->method == HTTP_DELETE;
 }
 
 /* Takes over `body`, which may be NULL. */

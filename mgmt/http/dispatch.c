@@ -184,6 +184,9 @@ static void run(struct api_call *call)
             api_reply_error(call, STATUS_NOT_FOUND, "not_found", "vhost_not_found");
     } else if (!read_parts(call) || !read_histories(call) || !read_body(call)) {
         api_refuse(call);
+    } else if (((route->flags & ROUTE_QUEUE) && !api_queue(call)) ||
+               ((route->flags & ROUTE_USER) && !user_find(call->broker, api_part(call, PART_USER)))) {
+        api_reply_not_found(call);
     } else {
         if (route->flags & ROUTE_IN_VHOST)
             client_visit(&call->client, vhost);

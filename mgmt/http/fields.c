@@ -53,10 +53,9 @@ struct bytes fields_name(struct fields *in, const char *key, const char *fallbac
 
 size_t fields_word(struct fields *in, const char *key, const char *const *words)
 {
-    struct bytes word = fields_string(in, key, FIELD_REQUIRED);
-    for (size_t i = 0; words[i]; i++)
-        if (bytes_equal(word, bytes_of(words[i])))
-            return i;
+    int index = bytes_find_word(words, fields_string(in, key, FIELD_REQUIRED));
+    if (index >= 0)
+        return (size_t)index;
     struct buffer expected = {0};
     for (size_t i = 0; words[i]; i++)
         buffer_format(&expected, "%s%s", i ? ", " : "one of ", words[i]);
@@ -64,6 +63,11 @@ size_t fields_word(struct fields *in, const char *key, const char *const *words)
     fields_refuse(in, key, (const char *)expected.data);
     buffer_free(&expected);
     return 0;
+}
+
+size_t fields_optional_word(struct fields *in, const char *key, const char *const *words)
+{
+    return fields_get(in, key) ? fields_word(in, key, words) : 0;
 }
 
 bool fields_boolean(struct fields *in, const char *key, bool fallback)
@@ -88,6 +92,14 @@ int64_t fields_integer(struct fields *in, const char *key, int64_t fallback)
         return negative ? -(int64_t)number : (int64_t)number;
     fields_refuse(in, key, "an integer");
     return fallback;
+}
+
+uint64_t fields_count(struct fields *in, const char *key, int64_t fallback)
+{
+    int64_t count = fields_integer(in, key, fallback);
+    if (count < 0)
+        fields_refuse(in, key, "at least 0");
+    return (uint64_t)count;
 }
 
 static void add_words(struct buffer *out, struct bytes list, uint8_t separator)
@@ -210,7 +222,8 @@ static json_t *real_to_json(double real)
     static const double greatest = 1.79769313486231e308;
     if (isfinite(real))
         return json_real(MAX(-greatest, MIN(real, greatest)));
-    return json_string(isnan(real) ? "NaN" : real < 0 ? "-Infinity" : "Infinity");
+    const char *infinity = real < 0 ? "-Infinity" : "Infinity";
+    return json_string(isnan(real) ? "NaN" : infinity);
 }
 
 static json_t *field_to_json(struct field field)

@@ -27,9 +27,13 @@ struct bytes fields_string(struct fields *in, const char *key, const char *fallb
 struct bytes fields_name(struct fields *in, const char *key, const char *fallback);
 /* The place of a required string among `words`, which ends with NULL. */
 size_t fields_word(struct fields *in, const char *key, const char *const *words);
+/* As fields_word(), with the first word as the default. */
+size_t fields_optional_word(struct fields *in, const char *key, const char *const *words);
 /* These two also take a string that spells the value, as forms and scripts send. */
 bool fields_boolean(struct fields *in, const char *key, bool fallback);
 int64_t fields_integer(struct fields *in, const char *key, int64_t fallback);
+/* An integer that is not negative. */
+uint64_t fields_count(struct fields *in, const char *key, int64_t fallback);
 /* Takes an array of strings, or one string with commas. Appends the words to the empty `out`, and returns them. */
 struct bytes fields_words(struct fields *in, const char *key, uint8_t separator, struct buffer *out);
 /* Appends an object, or nothing, as a field table to the empty `out`, and returns it. */

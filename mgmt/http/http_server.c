@@ -64,13 +64,6 @@ struct http_connection {
     struct task *drained;
 };
 
-static void *checked(void *allocated)
-{
-    if (!allocated)
-        logger_fatal("out of memory");
-    return allocated;
-}
-
 const char *http_method_name(enum http_method method)
 {
     static const char *const names[HTTP_METHOD_COUNT] = {"GET", "PUT", "POST", "PATCH", "DELETE", "OPTIONS"};
@@ -78,11 +71,6 @@ const char *http_method_name(enum http_method method)
 }
 
 /* ---- Connections ---- */
-
-static struct bytes stream_key(struct bufferevent *const *stream)
-{
-    return (struct bytes){(const uint8_t *)stream, sizeof *stream};
-}
 
 static void hang_up(struct http_connection *connection, const char *reason)
 {
@@ -311,9 +299,9 @@ static void adopt(struct task *task)
 static struct bufferevent *open_stream(struct event_base *base, struct tls *tls)
 {
     if (!tls)
-        return checked(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
+        return xcheck(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
     struct bufferevent *stream =
-        checked(bufferevent_openssl_socket_new(base, -1, tls_share(tls), BUFFEREVENT_SSL_OPEN, BEV_OPT_CLOSE_ON_FREE));
+        xcheck(bufferevent_openssl_socket_new(base, -1, tls_share(tls), BUFFEREVENT_SSL_OPEN, BEV_OPT_CLOSE_ON_FREE));
     bufferevent_openssl_set_allow_dirty_shutdown(stream, true);
     return stream;
 }
@@ -345,10 +333,10 @@ static struct bufferevent *on_accept(struct event_base *base, void *argument)
                                            .handle.run = handle};
     bufferevent_incref(connection->stream);
     bufferevent_set_max_single_write(connection->stream, WRITE_SIZE);
-    connection->input_watch = checked(evbuffer_add_cb(bufferevent_get_input(connection->stream), on_input, connection));
+    connection->input_watch = xcheck(evbuffer_add_cb(bufferevent_get_input(connection->stream), on_input, connection));
     connection->output_watch =
-        checked(evbuffer_add_cb(bufferevent_get_output(connection->stream), on_output, connection));
-    hash_add(&server->connections, &connection->by_stream, stream_key(&connection->stream));
+        xcheck(evbuffer_add_cb(bufferevent_get_output(connection->stream), on_output, connection));
+    hash_add(&server->connections, &connection->by_stream, HASH_KEY_POINTER(&connection->stream));
     reactor_wake(server->reactor);
     loop_defer(&server->reactor->loop, &connection->adopt);
     note_idle(connection);
@@ -425,7 +413,7 @@ static void on_request(struct evhttp_request *open, void *argument)
     struct http_server *server = argument;
     struct bufferevent *stream = evhttp_connection_get_bufferevent(evhttp_request_get_connection(open));
     struct http_connection *connection =
-        HASH_FIND(&server->connections, stream_key(&stream), struct http_connection, by_stream);
+        HASH_FIND(&server->connections, HASH_KEY_POINTER(&stream), struct http_connection, by_stream);
     reactor_wake(server->reactor);
     evhttp_connection_set_closecb(evhttp_request_get_connection(open), on_closed, connection);
     task_cancel(&connection->adopt);
@@ -478,7 +466,7 @@ static void on_drained(struct evhttp_connection *drained, void *argument)
 
 static void send_chunk(struct http_connection *connection, struct bytes part)
 {
-    struct evbuffer *chunk = checked(evbuffer_new());
+    struct evbuffer *chunk = xcheck(evbuffer_new());
     evbuffer_add(chunk, part.data, part.size);
     evhttp_send_reply_chunk_with_cb(connection->open, chunk, on_drained, connection);
     evbuffer_free(chunk);
@@ -538,9 +526,9 @@ struct http_server *http_open(struct reactor *reactor, int descriptor, struct ht
     *server = (struct http_server){
         .reactor = reactor,
         .options = options,
-        .http = checked(evhttp_new(reactor->base)),
-        .listener = checked(evconnlistener_new(reactor->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
-                                               0, descriptor)),
+        .http = xcheck(evhttp_new(reactor->base)),
+        .listener = xcheck(evconnlistener_new(reactor->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
+                                              0, descriptor)),
         .resume.fire = update_accepting,
     };
     list_init(&server->idle);
@@ -556,7 +544,7 @@ struct http_server *http_open(struct reactor *reactor, int descriptor, struct ht
     evhttp_set_default_content_type(server->http, NULL);
     evhttp_set_bevcb(server->http, on_accept, server);
     evhttp_set_gencb(server->http, on_request, server);
-    checked(evhttp_bind_listener(server->http, server->listener));
+    xcheck(evhttp_bind_listener(server->http, server->listener));
     return server;
 }
 

@@ -21,6 +21,8 @@ enum route_flag {
     ROUTE_RAW_BODY = 1 << 2,    /* The handler reads the body. */
     ROUTE_UNLOGGED = 1 << 3,    /* It is no GET, but no change for the log either. */
     ROUTE_DELETE_BODY = 1 << 4, /* A DELETE that takes a body. */
+    ROUTE_QUEUE = 1 << 5,       /* The answer is 404 unless the {queue} exists. */
+    ROUTE_USER = 1 << 6,        /* The answer is 404 unless the {user} exists. */
 };
 
 struct api_route {
@@ -39,28 +41,27 @@ extern const size_t api_route_count;
 /* rows.c: all rows, one row, and all rows or else 404. */
 api_handler api_list, api_show, api_list_some;
 /* Applies `act` to each key of the route's collection, and answers 204, or 404 if there was none and `required`. */
-void api_for_each(struct api_call *call, void (*act)(struct api_call *call, const struct row_key *key), bool required);
+void api_for_each(struct api_call *call, void (*act)(const struct view *view, const struct row_key *key),
+                  bool required);
 /* Answers with the columns of `row` that the query asks for. */
 void api_reply_row(struct api_call *call, json_t *row);
 
 /* users.c */
 extern const struct collection user_rows, unpermitted_user_rows, user_limit_rows;
 api_handler api_whoami, api_put_user, api_patch_user, api_delete_user, api_delete_users, api_authenticate,
-    api_hash_password, api_put_user_limit, api_delete_user_limit;
+    api_hash_password, api_set_user_limit;
 
 /* permissions.c */
 extern const struct collection permission_rows, topic_permission_rows;
-api_handler api_list_of_user, api_put_permission, api_delete_permission, api_put_topic_permission,
-    api_delete_topic_permission;
+api_handler api_put_permission, api_delete_permission;
 
 /* vhosts.c */
 extern const struct collection vhost_rows, vhost_definition_rows, vhost_limit_rows;
-api_handler api_put_vhost, api_patch_vhost, api_delete_vhost, api_protect_vhost, api_put_vhost_limit,
-    api_delete_vhost_limit;
+api_handler api_put_vhost, api_delete_vhost, api_protect_vhost, api_set_vhost_limit;
 
 /* policies.c */
 extern const struct collection policy_rows, operator_policy_rows;
-api_handler api_put_policy, api_delete_policy, api_put_operator_policy, api_delete_operator_policy;
+api_handler api_put_policy, api_delete_policy;
 
 /* dry_run.c */
 struct policy_names;
@@ -73,13 +74,12 @@ api_handler api_put_parameter, api_delete_parameter, api_show_cluster_name, api_
 /* clients.c */
 extern const struct collection connection_rows, stream_connection_rows, closable_connection_rows, channel_rows,
     consumer_rows;
-api_handler api_close_connection, api_close_connections;
+api_handler api_close_connections;
 /* With the view's reason, if it is on this node. */
 void connection_close_by_key(const struct view *view, const struct row_key *key);
 
 /* stream_clients.c */
 extern const struct collection stream_publisher_rows, stream_consumer_rows;
-api_handler api_list_of_queue;
 
 /* tracking.c */
 extern const struct collection tracking_rows;
@@ -99,8 +99,8 @@ api_handler api_show_this_node, api_set_memory_watermark, api_set_disk_limit, ap
 /* queues.c */
 extern const struct collection queue_rows, queue_definition_rows;
 api_handler api_put_queue, api_delete_queue, api_purge_queue;
-/* Whether the one in the path exists. */
-bool api_has_queue(const struct api_call *call);
+/* The queue in the path, or NULL. */
+struct declared_queue *api_queue(const struct api_call *call);
 
 /* exchanges.c */
 extern const struct collection exchange_rows, exchange_definition_rows;
@@ -116,11 +116,13 @@ api_handler api_show_settings, api_try_route;
 
 /* messages.c */
 api_handler api_publish, api_get;
+/* queue_actions.c */
 api_handler api_peek, api_redrive, api_resume_group, api_list_paused_groups;
+/* Answers the call and returns false if the queue in the path does not exist. */
+bool api_require_queue(struct api_call *call);
 
 /* overview.c */
-extern const struct collection feature_flag_rows;
-extern const struct collection overview_rows;
+extern const struct collection feature_flag_rows, overview_rows;
 api_handler api_version, api_enable_feature_flag;
 
 /* health.c */
@@ -132,5 +134,5 @@ api_handler api_check_serving, api_check_in_service, api_check_ready, api_check_
 api_handler api_export, api_import;
 
 /* cluster.c */
-api_handler api_join_cluster, api_forget_node, api_drain_node, api_revive_node, api_add_member, api_delete_member,
-    api_grow, api_shrink, api_rebalance;
+api_handler api_join_cluster, api_forget_node, api_set_maintenance, api_change_member, api_grow_or_shrink,
+    api_rebalance;

@@ -315,7 +315,6 @@ void cluster_query_free(struct cluster_query *query)
         buffer_free(&row->texts);
         free(row);
     }
-    hash_free(&query->rows);
     query->mgmt->cluster_query_size -= query->size;
     timer_cancel(broker_loop(query->mgmt->broker), &query->timeout);
     request_slot_take(&query->caller);

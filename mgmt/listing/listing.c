@@ -87,8 +87,9 @@ static void add_sort_value(struct buffer *out, const json_t *value)
     enum { OTHER, NUMBER, STRING };
     struct bytes text = document_bytes(value);
     uint8_t number[sizeof(uint64_t)];
-    bool is_number = json_is_number(value) || json_is_boolean(value);
-    if (is_number) {
+    uint8_t rank = json_is_string(value) ? STRING : OTHER;
+    if (json_is_number(value) || json_is_boolean(value)) {
+        rank = NUMBER;
         union {
             double real;
             uint64_t bits;
@@ -97,7 +98,7 @@ static void add_sort_value(struct buffer *out, const json_t *value)
         text = (struct bytes){number, sizeof number};
     }
     buffer_add_varint(out, 1 + text.size);
-    buffer_add_u8(out, is_number ? NUMBER : json_is_string(value) ? STRING : OTHER);
+    buffer_add_u8(out, rank);
     buffer_add(out, text);
 }
 
@@ -187,10 +188,7 @@ bool listing_take(struct listing *listing, struct row_key *key)
 {
     if (listing->heap.count == 0)
         return false;
-    struct listed *entry = pop(listing);
-    listing->scratch.size = 0;
-    buffer_add(&listing->scratch, scan_entry(entry).rest);
-    struct scanner in = scanner_of(buffer_bytes(&listing->scratch));
+    struct scanner in = scan_entry(pop(listing));
     scan_part(&in);
     for (size_t i = 0; i < KEY_PARTS_MAX; i++)
         key->parts[i] = scan_part(&in);

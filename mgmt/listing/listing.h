@@ -56,7 +56,7 @@ void listing_open(struct listing *listing, const struct view *view, const struct
 void listing_close(struct listing *listing);
 /* Returns false once it has all keys. */
 bool listing_gather(struct listing *listing);
-/* Takes the first key, which lasts until the next call. Returns false if there is none. */
+/* Takes the first key, which lasts as long as the listing. Returns false if there is none. */
 bool listing_take(struct listing *listing, struct row_key *key);
 
 /* NULL if the object has gone. */

@@ -1,8 +1,6 @@
 #include "mgmt/listing/rates.h"
 
-#include <stdio.h>
-
-uint64_t rates_total(struct metered metered, unsigned counters)
+static uint64_t rates_total(struct metered metered, unsigned counters)
 {
     uint64_t total = 0;
     for (size_t i = 0; i < metered.count; i++)
@@ -37,8 +35,8 @@ static void add_samples(json_t *details, const struct view *view, struct metered
     json_object_set_new(details, "avg_rate", json_real(count > 1 ? (latest - value) / (count - 1) / range.step : 0));
 }
 
-void rates_add(json_t *row, const struct view *view, struct metered metered, const char *name, unsigned counters,
-               enum history_kind kind)
+static void rates_add(json_t *row, const struct view *view, struct metered metered, const char *name, unsigned counters,
+                      enum history_kind kind)
 {
     document_set_count(row, name, rates_total(metered, counters));
     if (view->without_rates)

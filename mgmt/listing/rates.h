@@ -14,9 +14,6 @@ struct metered {
 
 enum rates_subject { RATES_OF_CLIENTS, RATES_OF_QUEUE, RATES_OF_EXCHANGE };
 
-uint64_t rates_total(struct metered metered, unsigned counters);
-void rates_add(json_t *row, const struct view *view, struct metered metered, const char *name, unsigned counters,
-               enum history_kind kind);
 /* As "message_stats". */
 void rates_add_messages(json_t *row, const struct view *view, struct metered metered, enum rates_subject subject);
 /* "messages", "messages_ready" and "messages_unacknowledged". */

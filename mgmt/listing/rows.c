@@ -1,5 +1,4 @@
 /* Answers with the rows of a collection: filtered, sorted, cut into pages and columns, and sent in slices. */
-#include <inttypes.h>
 
 #include "mgmt/http/routes.h"
 #include "mgmt/listing/cluster_query.h"
@@ -7,7 +6,6 @@
 enum { PAGE_SIZE_DEFAULT = 100, PAGE_SIZE_MAX = 500 };
 
 struct rows_job {
-    struct api_state state;
     struct listing listing;
     struct cluster_query *cluster_query;
     struct pattern *pattern;
@@ -16,22 +14,16 @@ struct rows_job {
     uint64_t page, page_size; /* The first is zero for no pages. */
     uint64_t matched, to_skip, to_take, sent;
     /* Runs once the keys have been gathered. */
-    enum job_status (*use)(struct api_call *call);
-    void (*act)(struct api_call *call, const struct row_key *key);
+    api_step *use;
+    void (*act)(const struct view *view, const struct row_key *key);
 };
 
-static struct rows_job *state_of(struct api_call *call)
+static void destroy(void *state)
 {
-    return CONTAINER_OF(call->state, struct rows_job, state);
-}
-
-static void destroy(struct api_state *base)
-{
-    struct rows_job *job = CONTAINER_OF(base, struct rows_job, state);
+    struct rows_job *job = state;
     listing_close(&job->listing);
     cluster_query_free(job->cluster_query);
     pattern_free(job->pattern);
-    free(job);
 }
 
 /* ---- Columns ---- */
@@ -78,7 +70,7 @@ static bool mentions_rates(struct bytes text)
 
 static enum job_status gather(struct api_call *call)
 {
-    struct rows_job *job = state_of(call);
+    struct rows_job *job = call->state;
     if (listing_gather(&job->listing))
         return JOB_AGAIN;
     bool is_missing = job->required && listing_count(&job->listing) == 0;
@@ -89,7 +81,7 @@ static enum job_status gather(struct api_call *call)
     } else if (is_missing) {
         api_reply_not_found(call);
     } else {
-        job->state.step = job->use;
+        call->step = job->use;
         return JOB_AGAIN;
     }
     return JOB_FREED;
@@ -102,7 +94,7 @@ static uint64_t page_count(const struct rows_job *job)
 
 static enum job_status send_row(struct api_call *call)
 {
-    struct rows_job *job = state_of(call);
+    struct rows_job *job = call->state;
     struct row_key key;
     if (job->to_take == 0 || !listing_take(&job->listing, &key)) {
         buffer_add_u8(&call->output, ']');
@@ -131,7 +123,7 @@ static enum job_status send_row(struct api_call *call)
 
 static enum job_status begin_list(struct api_call *call)
 {
-    struct rows_job *job = state_of(call);
+    struct rows_job *job = call->state;
     job->matched = listing_count(&job->listing);
     if (job->page > MAX(page_count(job), 1)) {
         api_reply_error(call, STATUS_BAD_REQUEST, "page_out_of_range",
@@ -142,15 +134,15 @@ static enum job_status begin_list(struct api_call *call)
     job->to_skip = job->page ? (job->page - 1) * job->page_size : 0;
     job->to_take = job->page ? job->page_size : UINT64_MAX;
     buffer_add(&call->output, job->page ? BYTES("{\"items\":[") : BYTES("["));
-    job->state.step = send_row;
+    call->step = send_row;
     return JOB_AGAIN;
 }
 
 static enum job_status show_row(struct api_call *call)
 {
-    struct listing *listing = &state_of(call)->listing;
+    struct rows_job *job = call->state;
     struct row_key key;
-    json_t *row = listing_take(listing, &key) ? listing_render(listing, &key) : NULL;
+    json_t *row = listing_take(&job->listing, &key) ? listing_render(&job->listing, &key) : NULL;
     if (row)
         api_reply_row(call, row);
     else
@@ -160,9 +152,10 @@ static enum job_status show_row(struct api_call *call)
 
 static enum job_status act_on_row(struct api_call *call)
 {
+    struct rows_job *job = call->state;
     struct row_key key;
-    if (listing_take(&state_of(call)->listing, &key)) {
-        state_of(call)->act(call, &key);
+    if (listing_take(&job->listing, &key)) {
+        job->act(&call->view, &key);
         return JOB_AGAIN;
     }
     api_reply(call, STATUS_NO_CONTENT, NULL);
@@ -171,18 +164,17 @@ static enum job_status act_on_row(struct api_call *call)
 
 /* ---- Starting ---- */
 
-static struct rows_job *create_job(struct api_call *call, enum job_status (*use)(struct api_call *call), bool required)
+static struct rows_job *create_job(struct api_call *call, api_step *use, bool required)
 {
-    struct rows_job *job = xmalloc(sizeof *job);
-    *job =
-        (struct rows_job){.state = {destroy, gather}, .required = required, .page_size = PAGE_SIZE_DEFAULT, .use = use};
-    call->state = &job->state;
+    struct rows_job *job = api_attach(call, sizeof *job, destroy);
+    *job = (struct rows_job){.required = required, .page_size = PAGE_SIZE_DEFAULT, .use = use};
+    call->step = gather;
     return job;
 }
 
 static void start_here(struct api_call *call)
 {
-    struct rows_job *job = state_of(call);
+    struct rows_job *job = call->state;
     job->listing.cluster_query = job->cluster_query;
     cluster_query_offer(job->cluster_query, &job->listing);
     if (!call->route->rows->has_totals) {
@@ -195,7 +187,7 @@ static void start_here(struct api_call *call)
 
 static void start(struct api_call *call, struct listing_filter filter)
 {
-    struct rows_job *job = state_of(call);
+    struct rows_job *job = call->state;
     listing_open(&job->listing, &call->view, call->route->rows, filter);
     job->cluster_query = cluster_query_start(&call->view, call->route->rows, &call->request);
     if (job->cluster_query)
@@ -258,7 +250,7 @@ void api_show(struct api_call *call)
     start(call, (struct listing_filter){0});
 }
 
-void api_for_each(struct api_call *call, void (*act)(struct api_call *call, const struct row_key *key), bool required)
+void api_for_each(struct api_call *call, void (*act)(const struct view *view, const struct row_key *key), bool required)
 {
     create_job(call, act_on_row, required)->act = act;
     start(call, (struct listing_filter){0});

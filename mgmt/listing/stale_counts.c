@@ -1,7 +1,5 @@
 #include "mgmt/listing/stale_counts.h"
 
-#include <stdio.h>
-
 #include "mgmt/definitions/entity.h"
 #include "mgmt/listing/cluster_query.h"
 #include "streams/stream.h"
@@ -82,8 +80,9 @@ static struct queue_counts last_known(const struct declared_queue *queue)
 {
     const struct replica *replica = queue->local->replica;
     struct queue_counts counts = queue_count(queue->local);
+    uint64_t *count = queue->delays_for ? &counts.waiting : &counts.ready;
     if (replica->group)
-        *(queue->delays_for ? &counts.waiting : &counts.ready) += replica->proposed.offset - replica->applied.offset;
+        *count += replica->proposed.offset - replica->applied.offset;
     return counts;
 }
 

@@ -1,19 +1,14 @@
 #include "mgmt/metrics/exposition.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <sys/resource.h>
 
 #include "broker/model/parameter.h"
 
 static bool is_wanted(const struct exposition *to, const char *families)
 {
-    for (struct bytes rest = bytes_of(families); rest.size && to->families.data;) {
-        struct bytes family = bytes_take_word(&rest, ' ');
-        for (struct bytes asked = to->families; asked.size;)
-            if (bytes_equal(bytes_take_word(&asked, ' '), family))
-                return true;
-    }
+    for (struct bytes rest = bytes_of(families); rest.size;)
+        if (bytes_has_word(to->families, ' ', bytes_take_word(&rest, ' ')))
+            return true;
     return !to->families.data;
 }
 

@@ -3,7 +3,6 @@
 #include "broker/routing/delayed_store.h"
 #include "mgmt/api/stream_clients.h"
 #include "mgmt/definitions/entity.h"
-#include "mgmt/http/call.h"
 #include "mgmt/metrics/exposition.h"
 #include "streams/stream.h"
 
@@ -98,7 +97,6 @@ static const struct metric {
 };
 
 struct scrape {
-    struct api_state state;
     struct exposition to;
     const char *endpoint;
     bool per_object;
@@ -265,14 +263,9 @@ static const struct row_source sources_to_add_up[] = {
 
 /* ---- Steps ---- */
 
-static struct scrape *state_of(const struct api_call *call)
-{
-    return CONTAINER_OF(call->state, struct scrape, state);
-}
-
 static enum job_status write_objects(struct api_call *call)
 {
-    struct scrape *scrape = state_of(call);
+    struct scrape *scrape = call->state;
     if (scrape->metric && table_scan_step(&scrape->scan))
         return JOB_AGAIN;
     const struct metric *metric = scrape->metric ? scrape->metric + 1 : metrics;
@@ -310,8 +303,7 @@ static void write_lags(struct scrape *scrape, const struct ring *lags)
     if (!exposition_begin(&scrape->to, name, "stream_consumer_metrics", "The greatest lag of a stream consumer"))
         return;
     uint64_t greatest = 0;
-    for (size_t i = 0; i < lags->count; i++) {
-        const struct stream_lag *lag = ring_at(lags, i);
+    RING_EACH (lag, lags, const struct stream_lag) {
         struct bytes vhost = lag->stream->vhost->name, stream = lag->stream->identity.spec.name;
         greatest = MAX(greatest, lag->lag);
         if (!scrape->per_object || !is_asked_for(&scrape->vhosts, vhost) || !is_asked_for(&scrape->queues, stream))
@@ -342,7 +334,7 @@ static uint64_t write_stream_clients(struct scrape *scrape, struct broker *broke
 
 static enum job_status add_up(struct api_call *call)
 {
-    struct scrape *scrape = state_of(call);
+    struct scrape *scrape = call->state;
     const struct exposition *to = &scrape->to;
     if (!to->families.data && table_scan_step(&scrape->scan))
         return JOB_AGAIN;
@@ -354,19 +346,18 @@ static enum job_status add_up(struct api_call *call)
     exposition_add_single(to, "consumers", "", "Consumers", consumers);
     if (!scrape->per_object)
         write_sums(scrape, call->broker);
-    scrape->state.step = write_objects;
+    call->step = write_objects;
     return scrape->per_object ? JOB_AGAIN : api_end_output(call);
 }
 
-static void destroy(struct api_state *base)
+static void destroy(void *state)
 {
-    struct scrape *scrape = CONTAINER_OF(base, struct scrape, state);
+    struct scrape *scrape = state;
     table_scan_end(&scrape->scan);
     buffer_free(&scrape->families);
     buffer_free(&scrape->labels);
     ring_free(&scrape->vhosts);
     ring_free(&scrape->queues);
-    free(scrape);
 }
 
 static void read_selection(struct api_call *call, struct scrape *scrape)
@@ -380,6 +371,7 @@ static void read_selection(struct api_call *call, struct scrape *scrape)
             RING_PUSH(name.data[0] == 'v' ? &scrape->vhosts : &scrape->queues, struct bytes) = value;
     }
     scrape->to.families = buffer_bytes(&scrape->families);
+    scrape->endpoint = "detailed";
     scrape->to.prefix = "rabbitmq_detailed_";
 }
 
@@ -401,20 +393,17 @@ void mgmt_handle_metrics(void *context, struct http_request *request)
                         "prometheus.* key, such as prometheus.tcp.port");
         return;
     }
-    struct scrape *scrape = xmalloc(sizeof *scrape);
+    struct scrape *scrape = api_attach(call, sizeof *scrape, destroy);
     *scrape = (struct scrape){
-        .state = {destroy, add_up},
         .to = {&call->output, "rabbitmq_", {0}},
-        .endpoint = is_detailed  ? "detailed"
-                    : per_object ? "per-object"
-                                 : "aggregated",
+        .endpoint = per_object ? "per-object" : "aggregated",
         .per_object = per_object,
         .vhosts = RING_OF(struct bytes),
         .queues = RING_OF(struct bytes),
     };
+    call->step = add_up;
     if (is_detailed)
         read_selection(call, scrape);
-    call->state = &scrape->state;
     call->content_type = "text/plain; version=0.0.4; charset=utf-8";
     /* As in RabbitMQ there is no login, and every vhost shows. */
     call->view.roles = ROLE_ADMINISTRATOR;

@@ -176,8 +176,7 @@ void config_init(struct config *config)
 static bool check_keys(const struct config_file *file, struct error *err)
 {
     bool valid = true;
-    for (size_t i = 0; i < file->entries.count; i++) {
-        const struct config_entry *entry = ring_at(&file->entries, i);
+    RING_EACH (entry, &file->entries, const struct config_entry) {
         bool known = false;
         for (size_t j = 0; j < LENGTH(options) && !known; j++)
             known = option_takes(&options[j], entry->key);
@@ -197,8 +196,7 @@ static bool apply_option(struct config *config, const struct config_option *opti
                          struct error *err)
 {
     bool first = true;
-    for (size_t i = 0; i < file->entries.count; i++) {
-        const struct config_entry *entry = ring_at(&file->entries, i);
+    RING_EACH (entry, &file->entries, const struct config_entry) {
         if (!option_takes(option, entry->key))
             continue;
         if (first && config_option_is_family(option))
@@ -327,7 +325,9 @@ struct listeners config_web_listeners(const struct web_config *web, bool tls)
 {
     /* As in RabbitMQ, the usual plain port is opened only if no port at all is configured. */
     int64_t plain = web->port < 0 && web->tls_port < 0 ? web->default_port : web->port;
-    int64_t port = tls ? web->tls_port : web->plain_listener == LISTENER_NONE ? -1 : plain;
+    if (web->plain_listener == LISTENER_NONE)
+        plain = -1;
+    int64_t port = tls ? web->tls_port : plain;
     if (!tls && port >= 0 && web->port < 0 && web->defaults.count)
         return web->defaults;
     struct listeners listeners = {.addresses = {tls ? web->tls_host : web->host}, .count = port >= 0};

@@ -1,9 +1,6 @@
 #include "server/config/config_option.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
-#include "core/base/buffer.h"
+#include "core/base/file.h"
 #include "core/base/logger.h"
 #include "core/base/size.h"
 #include "server/config/config.h"
@@ -45,21 +42,11 @@ static bool set_timeout(const struct assignment *assignment, struct error *cause
     return store_number(assignment, parsed, value, "infinity or a number of milliseconds", cause);
 }
 
-static bool set_size_in(int64_t kilo, const struct assignment *assignment, struct error *cause)
-{
-    int64_t value = 0;
-    bool parsed = size_parse(assignment->value, kilo, &value);
-    return store_number(assignment, parsed, value, "a size", cause);
-}
-
 static bool set_size(const struct assignment *assignment, struct error *cause)
 {
-    return set_size_in(1000, assignment, cause);
-}
-
-static bool set_binary_size(const struct assignment *assignment, struct error *cause)
-{
-    return set_size_in(KIB, assignment, cause);
+    int64_t value = 0;
+    bool parsed = size_parse(assignment->value, assignment->option->kind == &as_binary_size ? KIB : 1000, &value);
+    return store_number(assignment, parsed, value, "a size", cause);
 }
 
 static bool set_share(const struct assignment *assignment, struct error *cause)
@@ -74,12 +61,15 @@ static bool set_share(const struct assignment *assignment, struct error *cause)
 static bool read_word(const struct assignment *assignment, int64_t *index, struct error *cause)
 {
     const char *const *words = assignment->option->words;
-    for (*index = 0; words[*index]; ++*index)
-        if (bytes_equal(assignment->value, bytes_of(words[*index])))
-            return true;
+    *index = bytes_find_word(words, assignment->value);
+    if (*index >= 0)
+        return true;
     struct buffer expected = {0};
-    for (size_t i = 0; words[i]; i++)
-        buffer_format(&expected, "%s%s", i == 0 ? "" : words[i + 1] ? ", " : " or ", words[i]);
+    const char *separator = "";
+    for (; *words; words++) {
+        buffer_format(&expected, "%s%s", separator, *words);
+        separator = words[1] && words[2] ? ", " : " or ";
+    }
     buffer_add_u8(&expected, 0);
     refuse(assignment, (const char *)expected.data, cause);
     buffer_free(&expected);
@@ -172,36 +162,33 @@ static bool set_password(const struct assignment *assignment, struct error *caus
     return set_string(assignment, cause);
 }
 
+static void append_word(char **list, const char *separator, struct bytes word)
+{
+    char *longer = xformat("%s%s%.*s", *list ? *list : "", *list && **list ? separator : "", BYTES_ARGS(word));
+    free(*list);
+    *list = longer;
+}
+
 static bool set_tag(const struct assignment *assignment, struct error *cause)
 {
     bool enabled;
     if (!read_boolean(assignment, &enabled, cause))
         return false;
-    char **tags = assignment->field;
-    const char *before = *tags ? *tags : "";
-    char *after =
-        enabled ? xformat("%s%s%.*s", before, *before ? " " : "", BYTES_ARGS(assignment->name)) : xstrdup(before);
-    free(*tags);
-    *tags = after;
+    /* An empty word still makes the list a string, where it was NULL. */
+    append_word(assignment->field, enabled ? " " : "", enabled ? assignment->name : BYTES(""));
     return true;
 }
 
 static bool set_cipher(const struct assignment *assignment, struct error *cause)
 {
-    char **list = assignment->field;
-    char *longer = xformat("%s%s%.*s", *list ? *list : "", *list ? ":" : "", BYTES_ARGS(assignment->value));
-    free(*list);
-    *list = longer;
+    append_word(assignment->field, ":", assignment->value);
     return true;
 }
 
 static void clear_names(void *field)
 {
-    struct ring *names = field;
-    for (size_t i = 0; i < names->count; i++)
-        free(RING_AT(names, char *, i));
-    ring_free(names);
-    *names = RING_OF(char *);
+    file_list_free(field);
+    *(struct ring *)field = RING_OF(char *);
 }
 
 /* A dot in a name is written "\.", since dots divide a key. */
@@ -266,13 +253,14 @@ static char *read_endpoint(const struct assignment *assignment, struct error *ca
     struct bytes value = assignment->value, rest = value;
     bool bracketed = bytes_start_with(value, BYTES("["));
     struct bytes host = bytes_take_word(&rest, bracketed ? ']' : ':');
-    bool has_port = rest.size > 0,
-         valid = host.size > (size_t)bracketed && host.size <= HOST_SIZE_MAX && !memchr(host.data, ' ', host.size);
-    int64_t port = 0;
+    bool has_port = rest.size > 0;
+    bool valid = host.size > (size_t)bracketed && host.size <= HOST_SIZE_MAX && !memchr(host.data, ' ', host.size);
+    int64_t port;
     if (bracketed && has_port)
         valid = valid && bytes_take_word(&rest, ':').size == 0;
-    if (valid && (has_port ? config_parse_integer(rest, &port) && port > 0 && port <= UINT16_MAX
-                           : value.size == host.size + bracketed))
+    if (has_port)
+        valid = valid && config_parse_integer(rest, &port) && port > 0 && port <= UINT16_MAX;
+    if (valid && (has_port || value.size == host.size + bracketed))
         return xformat("%.*s%s", BYTES_ARGS(value), has_port ? "" : ":25672");
     refuse(assignment, "a host and a port, as in node1.example:25672, 10.0.0.1:25672 or [::1]:25672", cause);
     return NULL;
@@ -294,7 +282,7 @@ static bool add_endpoint(const struct assignment *assignment, struct error *caus
 
 const struct option_kind as_endpoint = {set_endpoint, clear_string}, as_endpoints = {add_endpoint, clear_names};
 const struct option_kind as_integer = {set_integer, NULL}, as_timeout = {set_timeout, NULL};
-const struct option_kind as_size = {set_size, NULL}, as_binary_size = {set_binary_size, NULL};
+const struct option_kind as_size = {set_size, NULL}, as_binary_size = {set_size, NULL};
 const struct option_kind as_boolean = {set_boolean, NULL}, as_log_level = {set_log_level, NULL};
 const struct option_kind as_string = {set_string, clear_string}, as_password = {set_password, clear_string};
 const struct option_kind as_tag = {set_tag, clear_string};

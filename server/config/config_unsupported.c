@@ -1,7 +1,6 @@
 #include "server/config/config_unsupported.h"
 
 #include <fnmatch.h>
-#include <stdio.h>
 
 #include "core/base/edit_distance.h"
 #include "core/base/logger.h"
@@ -182,14 +181,6 @@ static const struct key_group *search_groups(struct key_suggestion *search, cons
     return NULL;
 }
 
-static bool is_usual(const struct key_group *group, struct bytes value)
-{
-    for (struct bytes rest = bytes_of(group->usual_values ? group->usual_values : ""); rest.size;)
-        if (bytes_equal(bytes_take_word(&rest, ' '), value))
-            return true;
-    return false;
-}
-
 static bool refuse(const struct config_entry *entry, const struct key_group *group, struct error *err)
 {
     struct bytes name = config_entry_name(entry), values = bytes_of(group->usual_values ? group->usual_values : "");
@@ -217,7 +208,7 @@ bool config_check_unsupported(const struct config_entry *entry, const struct con
     if (!group)
         return error_set(err, ERROR_SYNTAX, "%s: %s is an unknown key; the nearest is %s", entry->origin, key,
                          search.nearest);
-    if (is_usual(group, entry->value))
+    if (group->usual_values && bytes_has_word(bytes_of(group->usual_values), ' ', entry->value))
         return true;
     if (!ignored)
         return refuse(entry, group, err);

@@ -1,18 +1,11 @@
 #include "server/config/config_value.h"
 
 #include <arpa/inet.h>
-#include <netinet/in.h>
-#include <strings.h>
-
-static bool is_word(struct bytes text, const char *word)
-{
-    return text.size == strlen(word) && strncasecmp((const char *)text.data, word, text.size) == 0;
-}
 
 bool config_parse_boolean(struct bytes text, bool *value)
 {
-    *value = is_word(text, "true");
-    return *value || is_word(text, "false");
+    *value = bytes_equal_any_case(text, "true");
+    return *value || bytes_equal_any_case(text, "false");
 }
 
 bool config_parse_integer(struct bytes text, int64_t *value)

@@ -41,14 +41,9 @@ static bool open_ports(struct server *server, struct error *err)
            ports_open(server, &server->config->tcp_listeners, plain, err);
 }
 
-static bool is_busy(const struct server *server)
+static struct connection_set *connections(struct server *server)
 {
-    return !list_empty(&server->amqp.set.connections);
+    return &server->amqp.set;
 }
 
-static void close_connections(struct server *server)
-{
-    connection_set_close(&server->amqp.set);
-}
-
-const struct service amqp_service = {prepare, open_ports, is_busy, close_connections};
+const struct service amqp_service = {prepare, open_ports, connections, NULL};

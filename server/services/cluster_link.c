@@ -1,6 +1,5 @@
 #include "server/services/cluster_link.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
 #include "core/base/logger.h"
@@ -73,7 +72,7 @@ bool cluster_link_prepare(struct server *server, struct broker_options *options,
     link->descriptor = listener_bind(address_of(&config->listen.addresses[config->listen.count - 1]), err);
     if (link->descriptor < 0)
         return false;
-    link->bound = listener_address(link->descriptor);
+    link->bound = address_of_local(link->descriptor);
     name_address(link, config);
     link->dialer = dialer_open(&server->reactor, &link->secret.connecting,
                                (struct dialer_callbacks){on_resolved, on_dialed, server});

@@ -12,18 +12,13 @@ struct answers {
     struct address *preferred, *missing;
 };
 
-static const struct mesh_contact *contact_at(const struct mesh *mesh, size_t index)
-{
-    return RING_AT(&mesh->contacts, struct mesh_contact *, index);
-}
-
 /* Zero if no node is up there. */
 static uint64_t node_at(struct mesh *mesh, const struct address *address)
 {
     struct address_text text = address_format(address);
     bool may_add = mesh->contacts.count < EXPANDED_CONTACTS_MAX;
     for (size_t i = 0; i < mesh->contacts.count; i++)
-        may_add |= strcmp(contact_at(mesh, i)->address, text.text) == 0;
+        may_add |= strcmp(mesh_contact_at(mesh, i)->address, text.text) == 0;
     const struct mesh_contact *contact = may_add ? mesh_add_contact(mesh, text.text, false) : NULL;
     return contact && mesh_is_up(mesh, contact->node) ? contact->node : 0;
 }
@@ -56,7 +51,7 @@ static bool names_one_node(const struct mesh *mesh, const struct mesh_contact *n
 {
     size_t others = 0;
     for (size_t i = 0; i < mesh->contacts.count; i++) {
-        const struct mesh_contact *other = contact_at(mesh, i);
+        const struct mesh_contact *other = mesh_contact_at(mesh, i);
         if (other == name || !other->configured)
             continue;
         if (other->node == answers->node)

@@ -19,7 +19,7 @@ bool ports_open(struct server *server, const struct listeners *wanted, struct po
         int descriptor = listener_bind(address_of(&wanted->addresses[i]), err);
         if (descriptor < 0)
             return false;
-        struct address address = listener_address(descriptor);
+        struct address address = address_of_local(descriptor);
         ports_add(server, descriptor, kind);
         RING_PUSH(&server->endpoints, struct endpoint) =
             (struct endpoint){kind.label, kind.protocol, address, kind.tls};
@@ -29,10 +29,8 @@ bool ports_open(struct server *server, const struct listeners *wanted, struct po
 
 void ports_announce(const struct server *server)
 {
-    for (size_t i = 0; i < server->endpoints.count; i++) {
-        const struct endpoint *endpoint = ring_at(&server->endpoints, i);
+    RING_EACH (endpoint, &server->endpoints, const struct endpoint)
         logger_info("started %s listener on %s", endpoint->label, address_format(&endpoint->address).text);
-    }
 }
 
 void ports_close(struct server *server)

@@ -55,8 +55,8 @@ struct service {
     bool (*prepare)(struct server *server, struct error *err);
     /* Opens its ports. */
     bool (*open)(struct server *server, struct error *err);
-    /* While the broker stops: whether clients are still saying goodbye. */
-    bool (*is_busy)(const struct server *server);
+    /* The connections of its clients. When the broker stops, they get a moment to close in order. */
+    struct connection_set *(*connections)(struct server *server);
     /* Ends what is left, without waiting. */
     void (*close)(struct server *server);
 };

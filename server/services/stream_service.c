@@ -58,14 +58,9 @@ static bool open_ports(struct server *server, struct error *err)
     return server_await(server, &known, err);
 }
 
-static bool is_busy(const struct server *server)
+static struct connection_set *connections(struct server *server)
 {
-    return !list_empty(&server->streams.set.connections);
+    return &server->streams.set;
 }
 
-static void close_connections(struct server *server)
-{
-    connection_set_close(&server->streams.set);
-}
-
-const struct service stream_service = {prepare, open_ports, is_busy, close_connections};
+const struct service stream_service = {prepare, open_ports, connections, NULL};

@@ -1,9 +1,6 @@
 #include "store/check/check.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 
 #include "store/internal.h"
 #include "store/segment/segment_scan.h"
@@ -11,10 +8,7 @@
 void check_note(struct store *store, uint64_t log_id, const char *format, ...)
 {
     char text[1024];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    FORMAT_ARGUMENTS(text, format);
     RING_PUSH(&store->check->findings, struct finding) = (struct finding){log_id, xstrdup(text)};
 }
 

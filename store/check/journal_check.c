@@ -1,7 +1,6 @@
 /* Reads a journal that may be damaged anywhere: it lists the batches whose headers are whole, and replays those that
  * count in the order of their sequence numbers, passing over the gaps. */
 #include <errno.h>
-#include <inttypes.h>
 
 #include "core/base/ring.h"
 #include "store/disk/file_header.h"
@@ -80,12 +79,10 @@ static void list_batches(struct journal_scan *scan, unsigned which)
 static const struct listed_batch *first_from(const struct journal_scan *scan, uint64_t sequence)
 {
     const struct listed_batch *first = NULL;
-    for (size_t i = 0; i < scan->batches.count; i++) {
-        const struct listed_batch *batch = ring_at(&scan->batches, i);
+    RING_EACH (batch, &scan->batches, const struct listed_batch)
         if (batch->header.generation + 1 >= scan->last_generation && batch->header.sequence >= sequence &&
             (!first || batch->header.sequence < first->header.sequence))
             first = batch;
-    }
     return first;
 }
 

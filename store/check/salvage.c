@@ -68,8 +68,8 @@ static bool checkpoint_logs(struct store *store, struct error *err)
 static void sync_segments(const struct log *log)
 {
     struct disk *disk = log->store->disk;
-    for (size_t i = 0; i < log->segments.count; i++) {
-        struct segment_path path = segment_path(ring_at(&log->segments, i));
+    RING_EACH (segment, &log->segments, const struct segment) {
+        struct segment_path path = segment_path(segment);
         int file = disk->open(disk, path.text, DISK_READ);
         if (file < 0)
             continue;
@@ -100,11 +100,9 @@ static bool quarantine_orphans(struct store *store, struct error *err)
 static bool quarantine_damaged(struct store *store, struct error *err)
 {
     HASH_EACH (log, &store->logs, struct log, by_id) {
-        for (size_t i = 0; i < log->segments.count; i++) {
-            const struct segment *segment = ring_at(&log->segments, i);
+        RING_EACH (segment, &log->segments, const struct segment)
             if (segment->damaged && !quarantine(store->disk, segment, err))
                 return false;
-        }
     }
     return true;
 }

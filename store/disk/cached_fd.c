@@ -26,12 +26,6 @@ static struct cached_fd *detach(struct cached_fd **holder)
     return cached;
 }
 
-static void destroy(struct cached_fd *cached)
-{
-    cached_fd_unreserve(cached->store);
-    free(cached);
-}
-
 /* Closing a file that has been removed frees its blocks, which takes time. */
 static void close_file(struct disk_job *job, struct disk *disk)
 {
@@ -42,7 +36,8 @@ static void file_was_closed(struct disk_job *job)
 {
     struct cached_fd *cached = CONTAINER_OF(job, struct cached_fd, job);
     store_job_ended(cached->store, DISK_CLEANUP);
-    destroy(cached);
+    cached_fd_unreserve(cached->store);
+    free(cached);
 }
 
 static void on_expiry(struct timer *timer)
@@ -68,7 +63,8 @@ int cached_fd_take(struct cached_fd **holder)
     if (!cached)
         return -1;
     int file = cached->file;
-    destroy(cached);
+    cached_fd_unreserve(cached->store);
+    free(cached);
     return file;
 }
 

@@ -1,7 +1,6 @@
 #include "store/disk/disk.h"
 
 #include <errno.h>
-#include <inttypes.h>
 
 #include "core/base/logger.h"
 
@@ -40,6 +39,16 @@ bool disk_has(struct disk *disk, const char *path)
     if (file >= 0)
         disk->close(disk, file);
     return file != -ENOENT;
+}
+
+ssize_t disk_read_file(struct disk *disk, const char *path, uint8_t *out, size_t size, uint64_t position)
+{
+    int file = disk->open(disk, path, DISK_READ);
+    if (file < 0)
+        return file;
+    ssize_t got = disk->read(disk, file, out, size, position);
+    disk->close(disk, file);
+    return got;
 }
 
 static const char *base_name(const char *path)

@@ -53,6 +53,8 @@ void disk_require(int64_t result, const char *action, const char *path);
 /* Syncs the directory, or stops the broker. */
 void disk_sync_names(struct disk *disk, const char *directory);
 bool disk_out_of_space(int64_t result);
+/* Opens, reads and closes. */
+ssize_t disk_read_file(struct disk *disk, const char *path, uint8_t *out, size_t size, uint64_t position);
 /* Also true for a file that may not be opened. */
 bool disk_has(struct disk *disk, const char *path);
 

@@ -1,7 +1,5 @@
 #include "store/disk/file_header.h"
 
-#include <inttypes.h>
-
 enum { MAGIC_SIZE = 8, CHECKED_SIZE = FILE_HEADER_SIZE - 4 };
 
 int file_header_write(struct disk *disk, int file, const char *magic, struct file_header header)

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "core/base/logger.h"
 #include "store/disk/file_header.h"
 #include "store/journal/journal_batch.h"
 #include "store/store.h"
@@ -94,11 +93,7 @@ static bool create(struct disk *disk, struct error *err)
 static bool holds_batches(struct disk *disk, const char *path)
 {
     uint8_t bytes[8] = {0};
-    int file = disk->open(disk, path, DISK_READ);
-    if (file < 0)
-        return false;
-    disk->read(disk, file, bytes, sizeof bytes, JOURNAL_BLOCK);
-    disk->close(disk, file);
+    disk_read_file(disk, path, bytes, sizeof bytes, JOURNAL_BLOCK);
     return load_u64(bytes) != 0;
 }
 

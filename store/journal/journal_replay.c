@@ -1,6 +1,5 @@
 /* Finds the batches that count, and tells a write that never finished from damage. One batch is in flight at a time,
  * so a broken batch is damage exactly when a later one exists. */
-#include <inttypes.h>
 
 #include "store/journal/journal_batch.h"
 

@@ -3,7 +3,6 @@
  *   u8 kind | u64 log id | u32 size | body
  *
  * and they are replayed in order. A batch is all or nothing. */
-#include <inttypes.h>
 
 #include "core/base/scanner.h"
 #include "store/internal.h"

@@ -1,7 +1,6 @@
 /* Start-up: rebuilds the logs from the journal and from the ends of their last segments, and clears away files that
  * nothing refers to. It blocks, and reads no full segment. */
 #include <errno.h>
-#include <inttypes.h>
 
 #include "store/disk/file_header.h"
 #include "store/internal.h"
@@ -103,12 +102,9 @@ void segment_files_free(struct segment_files *files)
 void recovery_keep_orphans(struct store *store, struct segment_files *files)
 {
     struct ranges used = RANGES_EMPTY;
-    HASH_EACH (log, &store->logs, struct log, by_id) {
-        for (size_t i = 0; i < log->segments.count; i++) {
-            uint64_t number = RING_AT(&log->segments, struct segment, i).number;
-            ranges_add(&used, (struct range){number, number + 1});
-        }
-    }
+    HASH_EACH (log, &store->logs, struct log, by_id)
+        RING_EACH (segment, &log->segments, const struct segment)
+            ranges_add(&used, (struct range){segment->number, segment->number + 1});
     uint32_t retained = 0;
     for (size_t i = 0; i < files->list.count; i++) {
         struct segment file = RING_AT(&files->list, struct segment, i);
@@ -135,36 +131,20 @@ bool recovery_make_directories(struct disk *disk, struct error *err)
 static int compare_files(const void *first, const void *second)
 {
     const struct segment *a = first, *b = second;
-    return a->number != b->number ? (a->number < b->number ? -1 : 1)
-                                  : (a->log_id > b->log_id) - (a->log_id < b->log_id);
-}
-
-/* A directory is listed in no order, and has a segment twice if it has an index. */
-static void sort_files(struct ring *list)
-{
-    if (list->count == 0)
-        return;
-    /* Nothing has been popped, so the ring is one array. */
-    struct segment *files = ring_first(list);
-    qsort(files, list->count, sizeof *files, compare_files);
-    uint32_t retained = 1;
-    for (size_t i = 1; i < list->count; i++)
-        if (compare_files(&files[i], &files[retained - 1]) != 0)
-            files[retained++] = files[i];
-    list->count = retained;
+    return a->number != b->number ? compare_u64(a->number, b->number) : compare_u64(a->log_id, b->log_id);
 }
 
 bool recovery_list_files(struct disk *disk, struct segment_files *files, struct error *err)
 {
     int result = disk->list(disk, SEGMENT_DIRECTORY, note_file, files);
-    sort_files(&files->list);
+    /* The listing is in no order, and names a segment twice if it has an index. */
+    ring_sort(&files->list, compare_files, true);
     return result == -ENOENT || check_directory(result, err);
 }
 
 static void note_missing_segments(struct log *log, const struct ranges *present)
 {
-    for (size_t i = 0; i < log->segments.count; i++) {
-        struct segment *segment = ring_at(&log->segments, i);
+    RING_EACH (segment, &log->segments, struct segment) {
         if (ranges_next_absent(present, segment->number) != segment->number)
             continue;
         struct error fault;
@@ -188,8 +168,7 @@ bool recovery_run(struct store *store, struct error *err)
             note_missing_segments(log, &files.present);
         }
         recovery_keep_orphans(store, &files);
-        for (size_t i = 0; i < files.list.count; i++)
-            store_schedule_removal(store, ring_at(&files.list, i));
+        store_schedule_removals(store, &files.list);
         if (!store->journal.complete)
             checkpoint_begin(store);
     }
@@ -239,11 +218,9 @@ bool log_replay(struct log *log, log_visitor *visit, void *context, struct error
         return false;
     }
     struct replay replay = {log, log->snapshot_index + 1, visit, context};
-    for (size_t i = 0; i < log->segments.count; i++) {
-        struct segment *segment = ring_at(&log->segments, i);
+    RING_EACH (segment, &log->segments, struct segment)
         if (segment->last_index >= replay.next_index && !replay_segment(&replay, segment, err))
             return false;
-    }
     for (size_t i = log_tail_after(log, replay.next_index - 1); i < log->tail.count; i++)
         if (!replay_entry(&replay, ring_at(&log->tail, i), err))
             return false;

@@ -62,10 +62,8 @@ void snapshot_cache_record(struct log *log)
 
 void gaps_fill(const struct ring *gaps, struct buffer *records)
 {
-    for (size_t i = 0; i < gaps->count; i++) {
-        const struct record_gap *gap = ring_at(gaps, i);
+    RING_EACH (gap, gaps, const struct record_gap)
         put_bytes(records->data + gap->position, buffer_bytes(&gap->snapshot->bytes));
-    }
 }
 
 void gaps_free(struct ring *gaps)

@@ -55,7 +55,10 @@ void log_request_backup_snapshot(struct log *log, bool at_once)
     if (log->last_index == log->snapshot_index)
         return;
     log->snapshot_is_backup = true;
-    (at_once ? gc_want_snapshot : gc_schedule)(log);
+    if (at_once)
+        gc_want_snapshot(log);
+    else
+        gc_schedule(log);
 }
 
 static void on_gc_timer(struct timer *timer)

@@ -82,8 +82,8 @@ void log_free(struct log *log)
     if (log->jobs > 0)
         return;
     /* Only now, because a job may still have had a file to open. */
-    for (size_t i = 0; log->files_to_remove && i < log->segments.count; i++)
-        store_schedule_removal(log->store, ring_at(&log->segments, i));
+    if (log->files_to_remove)
+        store_schedule_removals(log->store, &log->segments);
     ring_free(&log->tail);
     ring_free(&log->segments);
     snapshot_cache_drop(log);

@@ -143,11 +143,13 @@ static const struct segment *find_segment(const struct log *log, struct entry_ta
 
 static const struct entry *find_in_tail(const struct log *log, struct entry_target target)
 {
-    size_t slot = target.key == TARGET_OFFSET
-                      ? MAX(ring_search(&log->tail, offsetof(struct entry, offset), target.value + 1), 1) - 1
-                  : target.key == TARGET_INDEX
-                      ? ring_search(&log->tail, offsetof(struct entry, index), target.value)
-                      : ring_search(&log->tail, offsetof(struct entry, timestamp), target.value);
+    size_t slot;
+    if (target.key == TARGET_OFFSET)
+        slot = MAX(ring_search(&log->tail, offsetof(struct entry, offset), target.value + 1), 1) - 1;
+    else if (target.key == TARGET_INDEX)
+        slot = ring_search(&log->tail, offsetof(struct entry, index), target.value);
+    else
+        slot = ring_search(&log->tail, offsetof(struct entry, timestamp), target.value);
     for (; slot < log->tail.count; slot++)
         if (entry_reaches(ring_at(&log->tail, slot), target))
             return ring_at(&log->tail, slot);

@@ -108,28 +108,14 @@ static void write_entries(struct disk_job *job, struct disk *disk)
     for (size_t next = 0; next < staging->writing.count && !staging->out_of_space;)
         staging->out_of_space = !fill_segment(staging, disk, &next);
     if (staging->segments.count > before)
-        disk_require(disk->sync_directory(disk, SEGMENT_DIRECTORY), "sync", SEGMENT_DIRECTORY);
-}
-
-/* Returns their size. */
-static uint64_t release_entries(struct ring *entries)
-{
-    uint64_t size = 0;
-    for (size_t i = 0; i < entries->count; i++) {
-        const struct entry *entry = ring_at(entries, i);
-        size += entry_bytes(entry).size;
-        block_release(entry->block);
-    }
-    ring_free(entries);
-    return size;
+        disk_sync_names(disk, SEGMENT_DIRECTORY);
 }
 
 static void destroy(struct log_staging *staging)
 {
-    for (size_t i = 0; i < staging->segments.count; i++)
-        store_schedule_removal(staging->store, ring_at(&staging->segments, i));
+    store_schedule_removals(staging->store, &staging->segments);
     ring_free(&staging->segments);
-    release_entries(&staging->waiting);
+    entries_release(&staging->waiting);
     free(staging);
 }
 
@@ -140,7 +126,7 @@ static void entries_written(struct disk_job *job)
     struct log_staging *staging = CONTAINER_OF(job, struct log_staging, job);
     store_job_ended(staging->store, DISK_CLEANUP);
     staging->busy = false;
-    staging->backlog -= release_entries(&staging->writing);
+    staging->backlog -= entries_release(&staging->writing);
     if (!staging->log) {
         destroy(staging);
         return;

@@ -82,3 +82,14 @@ bool entry_reaches(const struct entry *entry, struct entry_target target)
         return false;
     return target.key == TARGET_OFFSET ? entry_end_offset(entry) > target.value : entry->timestamp >= target.value;
 }
+
+uint64_t entries_release(struct ring *entries)
+{
+    uint64_t size = 0;
+    RING_EACH (entry, entries, const struct entry) {
+        size += entry_bytes(entry).size;
+        block_release(entry->block);
+    }
+    ring_free(entries);
+    return size;
+}

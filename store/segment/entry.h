@@ -8,6 +8,7 @@
 #pragma once
 
 #include "core/base/buffer.h"
+#include "core/base/ring.h"
 
 enum { ENTRY_HEADER_SIZE = 48 };
 
@@ -56,6 +57,8 @@ bool entry_is_intact(struct bytes bytes);
 struct entry entry_parse(struct bytes bytes, struct block *block);
 /* The same entry in a block of its own. */
 struct entry entry_copy(const struct entry *entry);
+/* Releases the blocks of a ring of struct entry, and frees the ring. Returns the total size of the entries. */
+uint64_t entries_release(struct ring *entries);
 bool entry_reaches(const struct entry *entry, struct entry_target target);
 
 /* Header and payload. */

@@ -82,14 +82,13 @@ static void write_segments(struct disk_job *job, struct disk *disk)
             ring_remove(&item->segments, item->segments.count - 1, 1);
     }
     if (new_names)
-        disk_require(disk->sync_directory(disk, SEGMENT_DIRECTORY), "sync", SEGMENT_DIRECTORY);
+        disk_sync_names(disk, SEGMENT_DIRECTORY);
 }
 
 static void adopt_segments(struct log *log, const struct flush_item *item)
 {
     struct store *store = log->store;
-    for (size_t i = 0; i < item->segments.count; i++) {
-        const struct segment *segment = ring_at(&item->segments, i);
+    RING_EACH (segment, &item->segments, const struct segment) {
         log_put_segment(log, segment);
         record_segment(log, segment);
         log->covered_index = MAX(log->covered_index, segment->last_index);
@@ -115,14 +114,11 @@ static void adopt_segments(struct log *log, const struct flush_item *item)
 
 static void finish_item(struct store *store, struct flush_item *item)
 {
-    for (size_t i = 0; i < item->entries.count; i++)
-        block_release(RING_AT(&item->entries, struct entry, i).block);
+    entries_release(&item->entries);
     if (log_job_ended(item->log))
         adopt_segments(item->log, item);
     else
-        for (size_t i = 0; i < item->segments.count; i++)
-            store_schedule_removal(store, ring_at(&item->segments, i));
-    ring_free(&item->entries);
+        store_schedule_removals(store, &item->segments);
     ring_free(&item->segments);
 }
 

@@ -54,7 +54,7 @@ static void copy_live_entries(struct disk_job *job, struct disk *disk)
     rewrite->new = writer.segment;
     segment_writer_close(&writer, !rewrite->written, rewrite->written && rewrite->persistent);
     if (rewrite->written && rewrite->persistent)
-        disk_require(disk->sync_directory(disk, SEGMENT_DIRECTORY), "sync", SEGMENT_DIRECTORY);
+        disk_sync_names(disk, SEGMENT_DIRECTORY);
 }
 
 /* Returns false if the copy is of no use, because the segment has gone or grown meanwhile. */

@@ -1,8 +1,6 @@
 #include "store/segment/segment.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
 
 #include "core/base/logger.h"
 #include "store/disk/file_header.h"

@@ -52,12 +52,8 @@ static bool slot_is_current(struct disk *disk, const struct segment *segment, in
 uint64_t segment_index_find(struct disk *disk, const struct segment *segment, int file, struct entry_target target)
 {
     size_t size = segment->size / SEGMENT_INDEX_STRIDE * SLOT_SIZE;
-    int index = size ? disk->open(disk, segment_index_path(segment).text, DISK_READ) : -1;
-    if (index < 0)
-        return FILE_HEADER_SIZE;
     uint8_t *slots = xmalloc(size);
-    ssize_t got = disk->read(disk, index, slots, size, FILE_HEADER_SIZE);
-    disk->close(disk, index);
+    ssize_t got = size ? disk_read_file(disk, segment_index_path(segment).text, slots, size, FILE_HEADER_SIZE) : 0;
 
     uint64_t position = FILE_HEADER_SIZE;
     for (ssize_t count = got / SLOT_SIZE; count > 0; count--) {
