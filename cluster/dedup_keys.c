@@ -4,7 +4,7 @@
 
 enum {
     EXPIRY_INTERVAL = 1000,
-    NODE_EVICTION = 1024, /* Keys that go at once at the node's bound, to pay for finding the largest set. */
+    NODE_EVICTION = 1024, /* Keys evicted at once at the node's limit, to amortise finding the largest set. */
 };
 
 struct dedup_keys {
@@ -28,8 +28,8 @@ static void drop(struct dedup_keys *dedup, uint32_t count)
     key_set_drop(&dedup->set, count);
 }
 
-/* The clock has stepped back. Keys that it has left in the future count as seen now, or they would date all later ones.
- */
+/* After the clock has stepped back, keys in the future count as seen now. Otherwise later keys would inherit their
+ * time. */
 static void clamp_to_now(struct dedup_keys *dedup)
 {
     uint64_t now = dedup->pool->loop->wall;
@@ -37,7 +37,7 @@ static void clamp_to_now(struct dedup_keys *dedup)
         put_u64(RING_AT(&dedup->set.keys, struct stamped_key, i - 1).stamp, now);
 }
 
-/* Returns whether there were any. */
+/* Returns whether any key had expired. */
 static bool drop_expired(struct dedup_keys *dedup)
 {
     uint64_t start = window_start(dedup, dedup->window);

@@ -6,7 +6,7 @@
 
 enum {
     TICK = 200,
-    /* Ticks and not time, so that a pause of our own is not held against the others. */
+    /* Silence is counted in ticks, so that a pause of this process is not held against the other nodes. */
     SILENT_TICKS_MAX = MESH_FAILURE_TIMEOUT / TICK,
     HELLO_TICKS_MAX = 25,
     REJECTED_BACKOFF_TICKS = 25,
@@ -18,8 +18,8 @@ enum {
     FRAME_PREFIX_SIZE = 4,
 };
 
-/* One link. Two nodes may dial each other, and must keep the same link without ever using the other, so the lower one
- * chooses. There it becomes a peer with the other side's hello, and at the higher with the frame that follows that. */
+/* Two nodes may dial each other, and must agree on one link before using it, so the node with the lower id chooses. For
+ * that node the link is up once the hello arrives; for the other, with the frame that follows the hello. */
 struct mesh_link {
     struct peer peer;
     struct mesh *mesh;
@@ -76,7 +76,7 @@ static void notify_services(struct mesh *mesh, const struct peer *peer, bool up)
 
 /* ---- Ending ---- */
 
-/* `reason` is NULL for an end that is not worth a line. The wire is freed later in this turn. */
+/* `reason` is NULL if there is nothing to log. The link is freed later in this turn. */
 static void end_link(struct mesh_link *peer_link, const char *reason)
 {
     if (!peer_link->link)
@@ -94,8 +94,8 @@ static void end_link(struct mesh_link *peer_link, const char *reason)
     list_remove(&peer_link->peer.in_mesh);
     if (was_peer)
         notify_services(peer_link->mesh, &peer_link->peer, false);
-    /* An attempt tells whether its process has ended, so that is made at once. Only once a tick, because a node that
-     * refuses this one may take each link before it ends it. */
+    /* Redialing shows whether the peer's process has exited, so it happens at once. It happens only once per tick,
+     * because a node that rejects this one may accept each link before closing it. */
     if (was_peer && !peer_link->mesh->redialed_this_tick) {
         peer_link->mesh->redialed_this_tick = true;
         loop_defer(peer_link->mesh->loop, &peer_link->mesh->dial);
@@ -172,7 +172,7 @@ size_t mesh_unsent(struct mesh *mesh, uint64_t node)
     return peer && peer != &mesh->self ? mesh_link_of(peer)->link->output.size : 0;
 }
 
-/* ---- Meeting ---- */
+/* ---- Handshake ---- */
 
 static void send_hello(struct mesh_link *peer_link)
 {
@@ -189,7 +189,7 @@ static void send_hello(struct mesh_link *peer_link)
     mesh_end(peer_link->mesh);
 }
 
-/* A node that listens on all its addresses gives only a port, and is reached where it was met. */
+/* A node that listens on all its addresses gives only a port, so its host is taken from the link. */
 static void complete_address(struct mesh_link *peer_link, struct bytes given)
 {
     char *address = peer_link->peer.node.address;

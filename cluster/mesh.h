@@ -1,11 +1,13 @@
-/* mesh.h: the links between this node and the others: one to each, over which frames arrive in order or not at all.
- * It does no I/O of its own. The links that it is given are already encrypted, and their peers know the secret.
+/* mesh.h: the links between this node and the others: one to each, over which frames arrive in order or not at all. It
+ * does no I/O of its own. The links that it is given are already encrypted, and their peers know the secret.
  *
  *   frame:  u32 size of the rest | u8 service | payload
  *   hello:  "LEVERET1" | u16 oldest version | u16 newest version | u64 node | u64 boot | u64 cluster | name | address
  * After the hellos, the node with the lower id ends the link, or sends an empty frame to say that it keeps it.
  *
- * A node can send to itself too. Threading: loop thread only. Failure: a frame that makes no sense ends its link. */
+ * A node can send to itself too.
+ * Threading: loop thread only.
+ * Failure: a frame that makes no sense ends its link. */
 #pragma once
 
 #include "core/base/error.h"
@@ -25,7 +27,7 @@ enum feature_version {
     FEATURE_VERSION_NEWEST = FEATURE_VERSION_2,
 };
 
-/* The numbers are sent. */
+/* These numbers are part of the protocol. */
 enum mesh_service_id {
     MESH_CONTROL,
     MESH_GROUPS,
@@ -47,35 +49,34 @@ struct node_identity {
 struct peer {
     struct node_identity node;
     enum feature_version version; /* The newest that both support. */
-    unsigned alarms;              /* As it last told the service for those. */
-    uint64_t applied_index;       /* Of the topology, as it last said on this link. Zero until it has. */
-    uint64_t heard_at;            /* When it was last known to be there. */
+    unsigned alarms;              /* The alarms that the peer last reported. */
+    uint64_t applied_index;       /* The topology index that the peer last reported on this link, or zero. */
+    uint64_t heard_at;            /* When the peer was last known to be alive. */
     struct list in_mesh;
 };
 
 enum mesh_result {
     MESH_HANDLED,
-    MESH_DEFERRED, /* It is about a queue whose declaration has yet to arrive. It comes again after
-                      mesh_retry_deferred(). */
+    MESH_DEFERRED, /* The frame's queue is not known yet. The frame is delivered again after mesh_retry_deferred(). */
     MESH_MALFORMED,
 };
 
-/* Lives inside its owner. */
+/* A service lives inside its owner. */
 struct mesh_service {
     enum mesh_result (*receive)(struct mesh_service *service, struct peer *peer, struct scanner *in);
-    /* Not for this node itself. When it is down, mesh_is_up() already says so. */
+    /* Runs when another node comes up or goes down. mesh_is_up() already reflects the change. */
     void (*changed)(struct mesh_service *service, const struct peer *peer, bool up);
 };
 
 /* An address at which a node may be. It lasts as long as the mesh. */
 struct mesh_contact {
     char address[MESH_TEXT_MAX + 1];
-    uint64_t node;   /* Who answered there last. */
-    bool configured; /* It counts when a cluster is founded. */
+    uint64_t node;   /* The node that last answered there. */
+    bool configured; /* The contact must answer before a cluster is formed. */
     bool dialing;
     bool refused;     /* Its host refused the last attempt, so no process listens there. */
     bool is_foreign;  /* A node of another cluster has answered there. */
-    bool retired;     /* It is not dialed until it is added again. */
+    bool retired;     /* The contact is not dialed until it is added again. */
     unsigned backoff; /* Ticks until the next attempt. */
 };
 
@@ -93,11 +94,11 @@ struct mesh {
     /* mesh_node_has_exited() may have become true for some node. May be NULL. */
     void (*dial_refused)(struct mesh *mesh);
     struct mesh_service *services[MESH_SERVICE_COUNT];
-    enum feature_version feature_version; /* The cluster's, and so the oldest that a peer must support. */
+    enum feature_version feature_version; /* The cluster's version, which every peer must support. */
 
-    struct list peers; /* Those that are up, without this node. */
+    struct list peers; /* The nodes that are up, without this one. */
     struct list links;
-    struct ring contacts; /* Of struct mesh_contact pointers. */
+    struct ring contacts; /* Holds struct mesh_contact pointers. */
     struct timer tick;
     struct buffer to_self;
     struct task read_self, retry_deferred, dial;
@@ -112,7 +113,7 @@ void mesh_shutdown(struct mesh *mesh);
 /* The dialer must have been closed. */
 void mesh_free(struct mesh *mesh);
 
-/* From now on it keeps a link to whoever is there. Returns NULL if it knows too many. */
+/* Keeps a link to the node at `address` from now on. Returns NULL if there are too many contacts. */
 struct mesh_contact *mesh_add_contact(struct mesh *mesh, const char *address, bool configured);
 /* These two take over the link. The second takes NULL if there is none. */
 void mesh_accept(struct mesh *mesh, struct link *link);
@@ -124,7 +125,7 @@ void mesh_raise_version(struct mesh *mesh, enum feature_version version);
 /* Ends the link to that node, if there is one, later in this turn. */
 void mesh_drop(struct mesh *mesh, uint64_t node, const char *reason);
 
-/* NULL if it is down. */
+/* Returns NULL if the node is down. */
 struct peer *mesh_find(struct mesh *mesh, uint64_t node);
 
 static inline bool mesh_is_up(struct mesh *mesh, uint64_t node)
@@ -143,6 +144,6 @@ bool mesh_node_has_exited(struct mesh *mesh, uint64_t node);
 /* Returns the buffer to which the caller adds the payload, before mesh_end(). NULL if the node is down. */
 struct buffer *mesh_begin(struct mesh *mesh, uint64_t node, enum mesh_service_id service);
 void mesh_end(struct mesh *mesh);
-/* Bytes that wait to be sent to it. */
+/* Bytes that wait to be sent to the node. */
 size_t mesh_unsent(struct mesh *mesh, uint64_t node);
 void mesh_retry_deferred(struct mesh *mesh);

@@ -2,7 +2,7 @@
 
 #include "core/base/scanner.h"
 
-/* More than a cluster has nodes. Past it, those that have long since left are forgotten. */
+/* This exceeds the size of any cluster. Beyond it, the nodes that published longest ago are evicted. */
 enum { PRODUCERS_MAX = 32 };
 
 struct producer_sequence *producer_sequences_find(const struct ring *sequences, uint64_t node, uint64_t boot)

@@ -8,13 +8,13 @@
 
 struct producer_sequence {
     uint64_t node, boot;
-    uint64_t sequence; /* Of its last publish that was dealt with. */
-    uint64_t refused;  /* Of the last that was refused. */
+    uint64_t sequence; /* The node's last publish that was processed. */
+    uint64_t refused;  /* The node's last publish that was refused. */
 };
 
-/* NULL unless it is there, from that boot. */
+/* Returns NULL unless the list has an entry for that node and boot. */
 struct producer_sequence *producer_sequences_find(const struct ring *sequences, uint64_t node, uint64_t boot);
 void producer_sequences_put(struct ring *sequences, struct producer_sequence producer);
 void producer_sequences_encode(const struct ring *sequences, struct buffer *out);
-/* Puts each of an encoded list. Returns false if it is none. */
+/* Puts each item of an encoded list. Returns false if the list is malformed. */
 bool producer_sequences_merge(struct ring *sequences, struct bytes encoded);

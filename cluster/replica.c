@@ -292,7 +292,7 @@ static bool is_alone(const struct replica *replica)
     return !replica->group || (replica->unapplied.count == 0 && group_is_alone(replica->group));
 }
 
-/* What a log's only member has made durable has committed. Any other waits for a leader to say so. */
+/* What a sole member has made durable has committed. In a larger group, entries wait for a leader to commit them. */
 static bool replay(void *context, const struct entry *entry, struct error *err)
 {
     struct replica *replica = context;
@@ -308,7 +308,7 @@ static bool replay(void *context, const struct entry *entry, struct error *err)
     return true;
 }
 
-/* The first entry of a group would name its founders. All of them know it, so it is never stored. */
+/* The first entry of a group would name its initial members. All of them know it, so it is never stored. */
 static void start_from(struct replica *replica, const struct members *founders)
 {
     log_skip_first(replica->log);
@@ -328,7 +328,7 @@ static bool recover(struct replica *replica, struct store *store, const struct r
 {
     if (!restore(replica, log_recovered_snapshot(replica->log, &replica->applied.index), err))
         return false;
-    /* Entries with no snapshot before them tell of a replica_bootstrap(). */
+    /* Entries with no snapshot before them come from replica_bootstrap(). */
     if (replica->group && replica->group->members.count == 0 && (spec->founders || log_last_index(replica->log) > 1)) {
         struct members alone = only(spec->self);
         start_from(replica, spec->founders ? spec->founders : &alone);

@@ -1,9 +1,10 @@
-/* replica.h: a log and the state machine that it drives. Entries are proposed, and applied once they are committed.
- * The same calls serve a Raft group, a log of this node alone, and a log that need not survive a restart.
+/* replica.h: a log and the state machine that it drives. Entries are proposed, and applied once they are committed. The
+ * same calls serve a Raft group, a log of this node alone, and a log that need not survive a restart.
  *
- * A snapshot is a row of sections, `u8 id | u32 size | bytes`, so that later versions can add to it.
+ * A snapshot is a series of sections, `u8 id | u32 size | bytes`, so that later versions can add to it.
  *
- * Ownership: a replica lives inside its machine. Threading: loop thread only. */
+ * Ownership: a replica lives inside its machine.
+ * Threading: loop thread only. */
 #pragma once
 
 #include "cluster/cluster.h"
@@ -21,7 +22,7 @@ struct replica;
 struct machine_ops {
     bool (*restore)(struct replica *replica, uint8_t section, struct bytes bytes);
     bool (*apply)(struct replica *replica, const struct entry *entry);
-    /* After each run of commits, and whenever the log's spans may have changed. Not during start-up. */
+    /* Runs after each run of commits, and whenever the log's spans may have changed. Not during start-up. */
     void (*advanced)(struct replica *replica);
     void (*save)(struct replica *replica, struct buffer *out);
     /* As in struct log_owner_ops. */
@@ -30,8 +31,7 @@ struct machine_ops {
     void (*reset)(struct replica *replica);
     /* Raft only. `serving`, the leader or the term has changed. Not during start-up. */
     void (*changed_role)(struct replica *replica);
-    /* In a check only, after the last entry: the log has no messages at those offsets. NULL if that needs no telling.
-     */
+    /* Only in a check, after the last entry: reports the offsets that have no messages. May be NULL. */
     bool (*repair)(struct replica *replica, const struct ranges *absent, struct error *err);
     /* Raft only, for a state that may be large and seldom changes; otherwise NULL. Adds the next part of what `save`
      * writes, and returns whether that was the last. The state does not change from the `first` to the last. */
@@ -43,12 +43,12 @@ struct replica_spec {
     enum replica_mode mode;
     uint64_t segment_size;
     const struct machine_ops *ops;
-    const char *label;      /* Borrowed. Only for one that may have deduplication keys. */
-    bool needs_every_entry; /* A salvage applies none that follows a lost one. */
+    const char *label;      /* Borrowed. Only a log with deduplication keys needs it. */
+    bool needs_every_entry; /* A salvage applies no control entry that follows a lost one. */
 
     /* Raft only. */
     uint64_t self;
-    const struct members *founders; /* NULL unless this member is one. Others start empty, and get a snapshot. */
+    const struct members *founders; /* The initial members, or NULL for a member added later, which gets a snapshot. */
     bool broadcasts_commits;        /* Followers learn of each commit at once, not with the next message. */
     bool persists_commit_index;     /* After a restart it applies what it had applied, without waiting for a leader. */
 };
@@ -56,7 +56,7 @@ struct replica_spec {
 /* Where a log has got to. */
 struct replica_position {
     uint64_t index, term;
-    uint64_t offset; /* Of the next message. */
+    uint64_t offset; /* The offset of the next message. */
     uint64_t timestamp;
 };
 
@@ -72,18 +72,17 @@ struct replica {
     const struct machine_ops *ops;
     struct loop *loop;
     struct log *log;
-    struct raft_group *group; /* NULL but for Raft. */
+    struct raft_group *group; /* NULL unless the mode is REPLICA_RAFT. */
     enum replica_mode mode;
-    /* It leads, and has applied all that earlier leaders logged. */
+    /* This member leads, and has applied all that earlier leaders logged. */
     bool serving;
     bool is_repairing; /* Entries before the one being applied may have been lost. */
     struct replica_position proposed, applied;
-    uint64_t fence;                 /* The highest applied; see replica_propose_fence(). */
-    struct ring unapplied;          /* Of struct entry. */
-    struct ring producer_sequences; /* As applied; see producer_sequence.h. */
-    struct dedup_keys *keys;        /* As applied. NULL until there is one. */
-    struct dedup_keys
-        *transient_keys; /* The same, of messages that a restart loses. They are in no entry or snapshot. */
+    uint64_t fence;                    /* The highest fence applied; see replica_propose_fence(). */
+    struct ring unapplied;             /* Holds struct entry. */
+    struct ring producer_sequences;    /* As applied; see producer_sequence.h. */
+    struct dedup_keys *keys;           /* As applied. NULL until there is one. */
+    struct dedup_keys *transient_keys; /* The keys of transient messages, which are in no entry or snapshot. */
     struct dedup_keys_pool *key_pool;
     const char *label;
     struct task commit;
@@ -94,7 +93,7 @@ bool replica_open(struct replica *replica, struct cluster *cluster, const struct
 /* With `delete`, the log goes too. Otherwise the store must close next. */
 void replica_close(struct replica *replica, bool delete);
 
-/* While it serves, and also inside the `changed_role` of one that is about to hand over. */
+/* True while the replica serves, and inside `changed_role` just before a transfer of leadership. */
 bool replica_may_propose(const struct replica *replica);
 /* These take over a draft from entry_begin(), and return its index. Offsets may skip ahead, but not go back. */
 uint64_t replica_propose_messages(struct replica *replica, struct buffer *draft, struct range offsets,
@@ -102,19 +101,18 @@ uint64_t replica_propose_messages(struct replica *replica, struct buffer *draft,
 uint64_t replica_propose_control(struct replica *replica, struct buffer *draft);
 /* Logs a number that every member then keeps as `fence`, whatever the machine. It needs FEATURE_VERSION_2. */
 uint64_t replica_propose_fence(struct replica *replica, uint64_t number);
-/* A group has had no other leader before the one of this term. */
+/* The term of a group's first leader. */
 enum { FIRST_LED_TERM = 2 };
 /* The term of the entries that are proposed next. */
 uint64_t replica_term(struct replica *replica);
 
-/* The rest is for Raft. Makes a member that has nothing yet the only one of a new group. */
+/* The rest is for Raft. Makes an empty member the sole member of a new group. */
 void replica_bootstrap(struct replica *replica);
-/* The voters of `members` are wanted. Whoever leads adds and removes members, one at a time, until it has just those.
- */
+/* The leader adds and removes members, one at a time, until the group has exactly the voters of `members`. */
 void replica_set_desired_members(struct replica *replica, const struct members *members);
-/* If it leads, it hands over to its member on that node, or for zero to any that is wanted. */
+/* If this member leads, transfers leadership to the member on `node`, or for zero to any desired member. */
 void replica_transfer_leadership(struct replica *replica, uint64_t node);
-/* Whether a read of its log has failed, lately or for good. Such a member is never handed the lead. */
+/* Whether a read of the log has failed recently, or has found damage. Leadership never goes to such a member. */
 bool replica_is_unreadable(const struct replica *replica);
 /* For a leader: the index up to which every member has the log, those that are down included. */
 uint64_t replica_index_on_all(const struct replica *replica);
@@ -127,9 +125,9 @@ struct leader_contact {
     uint64_t time, commit_index;
 };
 
-/* Zeros if it knows no leader. */
+/* Returns zeros if no leader is known. */
 struct leader_contact replica_leader_contact(const struct replica *replica);
-/* As of the applied entries. */
+/* The members as of the applied entries. */
 const struct members *replica_members(const struct replica *replica);
 
 /* Pass the result to buffer_end_long() after the section's bytes. */

@@ -8,8 +8,8 @@ struct replica_repair {
     struct replica *replica;
     struct store *store;
     bool needs_every_entry;
-    struct ranges present;     /* Offsets. */
-    uint64_t missing, skipped; /* Entries after the snapshot. */
+    struct ranges present;     /* The offsets that still have messages. */
+    uint64_t missing, skipped; /* Counts of entries after the snapshot. */
 };
 
 static bool take_entry(void *context, const struct entry *entry, struct error *err)

@@ -28,7 +28,7 @@ struct rendezvous_index {
     struct hash_table by_destination;
 };
 
-/* Of 1 + i / TABLE_SIZE, to base 2, in fixed point. */
+/* The base-2 logarithm of 1 + i / TABLE_SIZE, in fixed point. */
 static uint64_t logarithms[TABLE_SIZE + 1];
 
 /* Squaring a number doubles its logarithm, which brings out one bit at a time. */
@@ -56,7 +56,7 @@ static uint64_t draw(uint64_t seed)
     return ((uint64_t)(zeros + 1) << FRACTION_BITS) - logarithms[row] - between;
 }
 
-/* PROPERTY_COUNT for one that cannot be hashed. */
+/* Returns PROPERTY_COUNT for a property that cannot be hashed. */
 static enum property property_named(struct bytes name)
 {
     if (bytes_equal(name, BYTES("correlation_id")))
@@ -80,7 +80,7 @@ static bool consistent_check_declare(const struct exchange_spec *spec, struct er
     return true;
 }
 
-/* Any integer is one. Those below zero give zero, and those too large the greatest weight. */
+/* Any integer parses. A negative one gives zero, and one that is too large gives the greatest weight. */
 static bool parse_weight(struct bytes key, uint64_t *weight)
 {
     bool negative = bytes_start_with(key, BYTES("-"));

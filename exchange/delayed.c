@@ -1,9 +1,9 @@
-/* The x-delayed-message exchange. The router sends a message with a delay to its waiting room. All else is done by the
- * type that its arguments name. */
+/* The x-delayed-message exchange. The router sends a message with a delay to the exchange's delayed store. The type
+ * named in x-delayed-type does the actual routing. */
 #include "core/message/table.h"
 #include "exchange/exchange_type.h"
 
-/* NULL if the argument is at fault. */
+/* Returns NULL if x-delayed-type is missing or invalid. */
 static const struct exchange_type *inner_type(const struct exchange_spec *spec)
 {
     struct error unknown;

@@ -14,9 +14,9 @@ enum destination_kind { DESTINATION_QUEUE, DESTINATION_EXCHANGE };
 struct destination {
     enum destination_kind kind;
     bool is_stream;
-    struct list bindings; /* Of struct binding, by `in_destination`. */
+    struct list bindings; /* Holds struct binding, by `in_destination`. */
     uint64_t visit;       /* The last route that reached it. */
-    uint64_t fingerprint; /* Of its kind and name, so the same after a restart and on every node. */
+    uint64_t fingerprint; /* A hash of the kind and name, which is the same on every node. */
 };
 
 struct exchange_type;
@@ -33,14 +33,13 @@ struct exchange {
     struct destination destination;
     struct hash_link by_name; /* For the owner's table. */
     struct bytes alternate;   /* The alternate exchange's name; NULL data for none. */
-    struct list bindings;     /* Of struct binding, by `in_source`, oldest first. */
+    struct list bindings;     /* Holds struct binding, by `in_source`, oldest first. */
     struct hash_table by_identity;
     const struct exchange_type *routing; /* Its own type or, if it delays, the one that its arguments name. */
-    struct destination
-        *delayed_store;  /* The owner's: the queue for messages with a delay. NULL if it does not delay. */
-    void *index;         /* The type's own. */
-    struct meter *meter; /* The owner's. */
-    bool is_deleted;     /* The owner's: it only waits for its bindings to be freed, and they do not count. */
+    struct destination *delayed_store;   /* The queue for delayed messages, or NULL. The owner sets it. */
+    void *index;                         /* Belongs to the exchange type. */
+    struct meter *meter;                 /* The owner sets it. */
+    bool is_deleted; /* The owner sets it while the bindings are being freed. They no longer count. */
 };
 
 /* Two specs name the same binding if they differ at most in the order of their arguments. */
@@ -59,11 +58,11 @@ void destination_init(struct destination *destination, enum destination_kind kin
 
 /* Returns NULL and fills `err` for an unknown name. */
 const struct exchange_type *exchange_type_find(struct bytes name, struct error *err);
-/* NULL beyond the last. */
+/* Returns NULL beyond the last type. */
 const struct exchange_type *exchange_type_at(size_t index);
 struct bytes exchange_type_name(const struct exchange_type *type);
 
-/* Whether it is of the type x-delayed-message. */
+/* Whether the type is x-delayed-message. */
 bool exchange_delays(const struct exchange_spec *spec);
 
 /* Checks the arguments that belong to the type. */

@@ -12,7 +12,7 @@ struct binding_record {
     uint8_t identity[]; /* The destination's address, the key and the sorted arguments. `binding` points into it. */
 };
 
-/* All but `name` and `route` may be NULL, and that too in a type which leaves the routing to another. */
+/* All but `name` and `route` may be NULL. So may `route`, in a type that delegates its routing. */
 struct exchange_type {
     const char *name;
     bool (*check_declare)(const struct exchange_spec *spec, struct error *err);

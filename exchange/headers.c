@@ -1,5 +1,5 @@
-/* The headers exchange: a binding's arguments are compared with the message's headers, as its x-match says.
- * The index is room for the headers of the message being routed, sorted once for all bindings. */
+/* The headers exchange: a binding's arguments are compared with the message's headers, as its x-match says. The index
+ * holds the headers of the message being routed, sorted once for all bindings. */
 #include "core/message/table.h"
 #include "exchange/exchange_type.h"
 

@@ -63,7 +63,7 @@ uint32_t partition_hash(struct bytes routing_key)
     return hash ^ hash >> 16;
 }
 
-/* Anything else would be no partition, and so would never get a message. */
+/* Any other destination would not be a partition, and so would never get a message. */
 static bool super_stream_check_binding(const struct binding_spec *spec, struct error *err)
 {
     return spec->destination->is_stream ||

@@ -18,7 +18,7 @@ struct router {
     bool used_properties; /* Whether that depended on a property other than the headers. */
     /* The rest is the route in progress, kept so that its memory is reused. */
     struct ring exchanges; /* Reached and not yet asked: struct destination pointers. */
-    struct ring keys;      /* Of struct bytes. */
+    struct ring keys;      /* Holds struct bytes. */
     uint64_t visit;
     bool matched; /* Whether the exchange being asked has named any destination. */
 };

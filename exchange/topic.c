@@ -15,7 +15,7 @@ struct node {
     struct node *one;           /* The child for "*". */
 
     _Alignas(CACHE_LINE) struct node *any; /* The child for "#". */
-    struct destination *only;              /* That of its binding, if it has just one. */
+    struct destination *only;              /* The destination, if the node has exactly one binding. */
     struct hash_link by_word;
     uint8_t word[];
 };
@@ -29,8 +29,8 @@ struct trie {
     struct node *root;
     size_t node_count;
     uint64_t searches;
-    struct node **room; /* For the sets of a search. */
-    size_t capacity;    /* Of each set; at least `node_count`. */
+    struct node **room; /* Memory for the node sets of a search. */
+    size_t capacity;    /* The capacity of each set; at least `node_count`. */
 };
 
 enum { SET_COUNT = 3 };

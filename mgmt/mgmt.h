@@ -15,16 +15,16 @@ struct endpoint {
 };
 
 struct mgmt_options {
-    const char *version; /* That of RabbitMQ which we answer to. */
+    const char *version; /* The RabbitMQ version that the broker reports. */
     const char *data_directory, *path_prefix;
     uint64_t max_message_size;
-    bool metrics_per_object;            /* Also at /metrics. */
+    bool metrics_per_object;            /* /metrics has per-object samples too. */
     bool metrics_name_objects_remotely; /* Otherwise only clients on loopback get metrics with names. */
     const struct ring *endpoints;
     const struct reactor *reactor;
     const struct histogram *syncs;
     uint64_t (*count_descriptors)(void);
-    /* Has the node start again with an empty data directory, as a peer of the one at that address. */
+    /* Restarts the node with an empty data directory, as a peer of the one at that address. */
     bool (*join)(void *context, const char *address, struct error *err);
     void *join_context;
 };
@@ -33,7 +33,7 @@ struct mgmt {
     struct broker *broker;
     struct mgmt_options options;
     uint64_t started_at; /* On the loop's clock. */
-    size_t listed_size;  /* Of the keys that all listings hold. */
+    size_t listed_size;  /* The bytes of keys that all listings hold. */
     struct list stalled; /* Calls that wait for their clients to read, the longest first. */
 
     /* See cluster_query.h. */
@@ -51,9 +51,7 @@ void mgmt_handle_operator(void *mgmt, struct http_request *request);
 void mgmt_handle_api(void *mgmt, struct http_request *request);
 void mgmt_handle_metrics(void *mgmt, struct http_request *request);
 
-/* Imports a file, and blocks while it reads. Like the calls of broker/ops/admin.h, it refuses at once or completes
- * later.
- */
+/* Imports a file, and blocks while it reads. Like broker/ops/admin.h, it refuses at once or completes later. */
 bool mgmt_load_definitions(struct mgmt *mgmt, const char *path, struct request *request);
-/* Only that the file can be read as JSON: its entries may refer to what a broker already has. */
+/* Checks only that the file can be read as JSON: its entries may refer to what a broker already has. */
 bool mgmt_check_definitions(const char *path, struct error *err);

@@ -56,7 +56,7 @@ static struct choice choose(enum merge_rule rule, struct choice own, struct choi
 
 static struct choice from_policies(const struct setting_row *row, const struct policy_match *match)
 {
-    /* Operators cap numbers as a quorum queue's policy does, and overrule the rest. */
+    /* Operators cap numbers as a quorum queue's policy does, and override other values. */
     enum merge_rule rule = row->merge[QUEUE_QUORUM];
     if (rule != MERGE_LOWER && rule != MERGE_LOWER_LIMIT)
         rule = MERGE_POLICY;

@@ -9,6 +9,6 @@ struct pattern;
 
 /* Returns NULL and fills `err` on failure. */
 struct pattern *pattern_compile(struct bytes source, struct error *err);
-/* Takes NULL too. */
+/* Accepts NULL. */
 void pattern_free(struct pattern *pattern);
 bool pattern_matches(const struct pattern *pattern, struct bytes name);

@@ -27,7 +27,7 @@ struct policy {
     unsigned targets; /* A bit for each queue type, and for POLICY_EXCHANGES. */
 };
 
-/* Zeroed, it is empty and ready. */
+/* A zeroed struct is empty and ready. */
 struct policies {
     struct hash_table tables[POLICY_KIND_COUNT];
 };
@@ -40,7 +40,7 @@ struct policy_match {
 void policy_describe(struct buffer *out, const struct policy_spec *spec);
 /* Returns NULL, with the key or field at fault named in `err`, if the description is no valid policy of that kind. */
 struct policy *policy_create(enum policy_kind kind, struct bytes name, struct bytes description, struct error *err);
-/* Takes NULL too. */
+/* Accepts NULL. */
 void policy_free(struct policy *policy);
 
 /* Returns the policy that had the name, or NULL. Settings borrow from it until they have been resolved again. */
@@ -55,14 +55,14 @@ const struct policy *policies_match_with(const struct policies *policies, enum p
 
 /* Appends the definitions of both policies, merged, as a table. */
 void policy_match_definition(const struct policy_match *match, struct buffer *out);
-/* The same, but only the keys that a declaration fixes for good. */
+/* Like policy_match_definition(), with only the keys that are fixed at declaration. */
 void policy_match_structure(const struct policy_match *match, struct buffer *out);
 /* The settings in force: the arguments merged with the policies, or with `structure` for the keys that are fixed.
  * `spec` must have passed settings_check_declare(). */
 void policy_match_resolve(const struct policy_match *match, const struct queue_spec *spec, struct bytes structure,
                           struct settings *settings);
 /* Appends a field table for each setting in force, as the items of a field array. Each has its key, its value, its
- * source and perhaps the policy's name, and under "overrules" the same of the values that have lost to it. */
+ * source and perhaps the policy's name, and under "overrules" the same for each value that it overrides. */
 void policy_match_explain(const struct policy_match *match, const struct queue_spec *spec, struct bytes structure,
                           struct buffer *out);
 /* An exchange's alternate exchange, by argument or else by policy. NULL data for none. */

@@ -7,17 +7,18 @@
 enum queue_type { QUEUE_CLASSIC, QUEUE_QUORUM, QUEUE_STREAM, QUEUE_TYPE_COUNT };
 
 struct queue_traits {
-    /* Its log is a Raft group, so it can fail over. It is always durable, and its client must give it a name. */
+    /* The queue's log is a Raft group, so it can fail over. It is always durable, and its client must give it a
+     * name. */
     bool is_replicated;
     bool keeps_consumed; /* Consuming removes nothing, and each consumer has a position of its own. */
     enum { CONDITIONS_CHECKED, CONDITIONS_REFUSED, CONDITIONS_IGNORED } delete_conditions;
     bool takes_shared_prefetch, takes_exclusive_consumer;
-    /* A better consumer takes over from the single active one, and no message can be pulled past it. */
+    /* A higher-priority consumer replaces the single active one, and basic.get cannot bypass that. */
     bool preempts_active_consumer;
-    bool counts_deliveries;    /* It does so without being asked, and has a delivery limit by default. */
+    bool counts_deliveries;    /* Deliveries are always counted, and have a limit by default. */
     bool has_two_priorities;   /* High and normal, which are served in a ratio and not strictly. */
     bool requeues_in_sequence; /* A requeued message follows those requeued before it, and loses its old place. */
-    bool has_soft_limits;      /* It may exceed its length by the messages that are on their way in, or are requeued. */
+    bool has_soft_limits;      /* The length limit may be exceeded by incoming and requeued messages. */
 };
 
 static inline struct queue_traits queue_traits(enum queue_type type)

@@ -25,17 +25,18 @@ struct setting_row {
     const char *alias;    /* Another spelling, which counts only where `argument` is absent. */
     enum setting slot;
     enum setting_kind kind;
-    int64_t min, max;         /* Of a number. They also bound the size of a string. */
+    int64_t min, max;         /* The range of a number, or of a string's size. */
     const char *const *words; /* Ends with NULL. */
     enum merge_rule merge[QUEUE_TYPE_COUNT];
-    /* The row's turn, from 1, in the redeclare check of each queue type; zero if it has none. The turn decides which
-     * of several differences is reported. An argument that some type compares is refused by those that lack it. */
+    /* The row's position, from 1, in each queue type's redeclare check, or zero if it is not compared. This decides
+     * which of several differences is reported. An argument that some type compares is refused by those that lack
+     * it. */
     uint8_t compare_order[QUEUE_TYPE_COUNT];
-    uint8_t since;      /* The feature version that it came with, if that is not the first. */
+    uint8_t since;      /* The feature version that introduced the setting; zero for the first. */
     bool lenient;       /* A bad value is ignored, not refused. */
-    bool for_operators; /* An operator policy may have it. */
+    bool for_operators; /* An operator policy may set the key. */
     bool structural;    /* Policies count only as they were at the declaration. */
-    bool ignorable;     /* A policy that has it still applies to the queue types that do not. */
+    bool ignorable;     /* A policy with this key still applies to queue types that lack the setting. */
     /* Runs before the usual check, for a refusal that RabbitMQ words in its own way. May be NULL. */
     bool (*check)(const struct setting_row *row, struct field field, struct bytes arguments, const char *label,
                   struct error *err);
@@ -53,7 +54,7 @@ static inline bool merge_takes_policy(enum merge_rule rule)
 
 /* Finds the row's argument under either spelling. */
 bool setting_find(const struct setting_row *row, struct bytes arguments, struct field *field);
-/* Gives a number for every kind but a string. On failure `cause` says what is wrong, but not with what. */
+/* Gives a number for every kind but a string. On failure `cause` says what is wrong, without naming the key. */
 bool setting_read(const struct setting_row *row, struct field field, int64_t *value, struct error *cause);
 struct bytes setting_policy_key(const struct setting_row *row);
 /* NULL if no policy may have the key. */

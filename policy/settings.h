@@ -7,7 +7,7 @@
 #include "core/base/error.h"
 #include "policy/queue_type.h"
 
-/* Durations are in milliseconds. A word is its place in the enum named beside it. */
+/* Durations are in milliseconds. A word is stored as its value in the enum named beside it. */
 enum setting {
     SETTING_EXPIRES,
     SETTING_MESSAGE_TTL,
@@ -49,7 +49,7 @@ enum dead_letter_strategy { DEAD_LETTER_AT_MOST_ONCE, DEAD_LETTER_AT_LEAST_ONCE 
 enum retry_type { RETRY_DISABLED, RETRY_ALL, RETRY_FAILED, RETRY_RETURNED };
 enum group_failure { GROUP_FAILURE_CONTINUE, GROUP_FAILURE_PAUSE };
 
-enum { DEFAULT_DELIVERY_LIMIT = 20 }; /* Of a quorum queue. */
+enum { DEFAULT_DELIVERY_LIMIT = 20 }; /* Applies to quorum queues. */
 enum { DEFAULT_MAX_PARKED = 10000 };
 
 /* What a declaration fixes for the life of a queue. */
@@ -69,12 +69,12 @@ struct settings {
     } values[SETTING_COUNT];
 };
 
-/* A lasting copy, for settings_release(). Most queues have no setting, and those share one. */
+/* Returns a copy, to be passed to settings_release(). Most queues have no settings, and those share one copy. */
 const struct settings *settings_copy(const struct settings *settings);
-/* Takes NULL too. */
+/* Accepts NULL. */
 void settings_release(const struct settings *settings);
 
-/* Its key as an argument. */
+/* The setting's key as a queue argument, with its "x-". */
 struct bytes settings_argument(enum setting setting);
 struct bytes queue_type_name(enum queue_type type);
 bool queue_type_find(struct bytes name, enum queue_type *type, struct error *err);
@@ -94,13 +94,13 @@ bool settings_check_version(struct bytes feature, unsigned since, unsigned versi
 /* Whether declaring `wanted` may succeed when `current` exists. Exclusive ownership is the caller's to check. */
 bool settings_check_redeclare(const struct queue_spec *current, const struct queue_spec *wanted, const char *label,
                               struct error *err);
-/* By the arguments alone; policy.h adds the policies. `spec` must have passed settings_check_declare(). */
+/* Uses the arguments alone; policy.h adds the policies. `spec` must have passed settings_check_declare(). */
 void settings_resolve(struct settings *settings, const struct queue_spec *spec);
 
 /* These two append to a queue's arguments. */
 void settings_add_queue_type(struct buffer *arguments, enum queue_type type);
-/* Takes a setting as the stream protocol gives it: by its policy key, such as "max-length-bytes", and as text. One that
- * streams do not have is logged and left out. The value's range is checked by settings_check_declare(). */
+/* Takes a setting as the stream protocol gives it: by its policy key, such as "max-length-bytes", and as text. A key
+ * that streams lack is logged and left out. The value's range is checked by settings_check_declare(). */
 bool settings_add_stream_argument(struct buffer *arguments, struct bytes key, struct bytes text, struct error *err);
 
 static inline bool settings_have(const struct settings *settings, enum setting setting)
@@ -113,7 +113,7 @@ static inline int64_t settings_integer(const struct settings *settings, enum set
     return settings_have(settings, setting) ? settings->values[setting].integer : fallback;
 }
 
-/* NULL data if it is not set. */
+/* Returns NULL data if the setting is not set. */
 static inline struct bytes settings_string(const struct settings *settings, enum setting setting)
 {
     if (!settings_have(settings, setting))

@@ -32,7 +32,7 @@ const char *spelling_nearest_argument(struct bytes key)
     return nearest;
 }
 
-/* Once the memory is full, nothing more is new, so clients cannot flood the log. */
+/* Once the table is full no key counts as new, so clients cannot flood the log. */
 static bool is_new(struct bytes key)
 {
     static uint64_t seen[REMEMBERED_MAX];

@@ -1,10 +1,11 @@
-/* spelling.h: notices a queue argument that is probably a misspelt one of ours. An unknown argument is no error, so
- * such a slip would otherwise just leave a limit unset. Threading: loop thread only. */
+/* spelling.h: notices a queue argument that is probably a misspelling. An unknown argument is no error, so such a slip
+ * would otherwise just leave a limit unset.
+ * Threading: loop thread only. */
 #pragma once
 
 #include "core/base/bytes.h"
 
-/* The argument that `key` is nearly, or NULL if it is one exactly or is far from all. */
+/* Returns the argument that `key` nearly matches, or NULL if it matches one exactly or is far from all. */
 const char *spelling_nearest_argument(struct bytes key);
 /* Logs each such key of a table, but only the first time that the process sees it. `label` names the queue. */
 void spelling_check_arguments(struct bytes arguments, const char *label);

@@ -1,5 +1,5 @@
 /* A whole broker is opened on a check of the store, since only the topology knows whose each log is, and only a queue
- * which of its messages it still owed. Its loop never runs, so it does nothing else. */
+ * which of its messages are live. Its loop never runs, so it does nothing else. */
 #include "server/data_check.h"
 
 #include <errno.h>
@@ -15,8 +15,8 @@ struct data_check_context {
     struct data_check *check;
     struct store *store;
     struct broker *broker;
-    bool topology_is_suspect; /* It may have lost changes. */
-    bool resets_node;         /* As a node with an empty disk, but for its classic queues. */
+    bool topology_is_suspect; /* The topology may have lost changes. */
+    bool resets_node;         /* The node rejoins as if its disk were empty, but keeps its classic queues. */
 };
 
 static bool is_shared(const struct declared_queue *queue)
@@ -37,7 +37,7 @@ static enum salvage_action choose_action(const struct data_check_context *contex
     uint64_t id = log_id(log);
     if (id == TOPOLOGY_LOG_ID)
         return context->resets_node ? SALVAGE_QUARANTINE : SALVAGE_KEEP;
-    /* An earlier salvage has kept it, and the node has yet to rejoin and learn whose it is. */
+    /* An earlier salvage has kept the log, and the node has yet to rejoin and learn whose it is. */
     if (list_empty(broker_nodes(context->broker)) && !context->topology_is_suspect)
         return SALVAGE_REBUILD;
     const struct declared_queue *queue = declared_queue_by_id(context->broker, id);
@@ -75,7 +75,7 @@ static void decide(struct data_check_context *context)
     ring_free(&logs);
 }
 
-/* With all their checksums right, these are beyond a salvage. */
+/* A queue that cannot be opened although its checksums are right is beyond a salvage. */
 static bool check_queues_open(const struct data_check_context *context, struct error *err)
 {
     HASH_EACH (queue, broker_table(context->broker, TABLE_QUEUES), struct declared_queue, by_id)
@@ -112,7 +112,7 @@ static bool inspect_logs(struct data_check_context *context, struct loop *loop, 
                                      .starts_empty = true,
                                      .node_name = "",
                                      .dialer = &dialer,
-                                     .joined_peer = "nowhere"}; /* So that it founds no cluster. */
+                                     .joined_peer = "nowhere"}; /* Keeps it from forming a cluster. */
     context->broker = broker_open(loop, context->store, &options, &ready, err);
     if (!context->broker)
         return false;

@@ -8,9 +8,9 @@
 
 struct data_check {
     bool salvages;
-    bool has_peers; /* By its configuration. The data says so too, unless that is what was lost. */
+    bool has_peers; /* From the configuration, since the data that says so may be lost. */
 
-    /* The answer. The caller frees the report, which has a line for each finding. */
+    /* The result. The caller frees the report, which has a line for each finding. */
     struct buffer report;
     bool found_damage;
 };

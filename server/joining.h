@@ -1,5 +1,5 @@
 /* joining.h: how a node that has stood alone starts again as a new member of another cluster. Each step is a file in
- * the data directory, so one that a crash interrupts goes on at the next start.
+ * the data directory, so a join that a crash interrupts continues at the next start.
  *
  *   join-wanted   holds the peer's address; the node's own journal and segments are yet to be moved to before-join/
  *   joining       the same file once they have been; it goes when the node is a member
@@ -11,6 +11,6 @@
 #include "store/disk/disk.h"
 
 bool joining_request(struct disk *disk, const char *address, struct error *err);
-/* Before the store opens. Leaves `address` empty unless the node is joining. */
+/* Call before the store opens. Leaves `address` empty unless the node is joining. */
 bool joining_prepare(struct disk *disk, char address[MESH_TEXT_MAX + 1], struct error *err);
 void joining_finish(struct disk *disk);

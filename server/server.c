@@ -15,7 +15,7 @@
 /* How long clients get to answer connection.close when the broker stops. */
 enum { CLOSE_TIMEOUT = 1000 };
 
-/* Their ports open in this order. AMQP's are last, since scripts take them for the sign that all is up. */
+/* Ports open in this order. AMQP's are last, because scripts take them as the sign that the broker is ready. */
 static const struct service *const services[] = {&mgmt_service, &stream_service, &amqp_service};
 
 static void on_disk(struct task *task)

@@ -1,4 +1,4 @@
-/* server.h: a whole broker process: wires the parts together, serves until a signal, and takes them apart. */
+/* server.h: a whole broker process: starts its parts, serves until a signal, and stops them. */
 #pragma once
 
 #include "server/config/config.h"

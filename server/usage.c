@@ -43,7 +43,7 @@ static uint64_t lowest_limit(const char *root, const char *mount, struct bytes g
     return lowest;
 }
 
-/* A line is "id:controller,controller:group". That of version 2 has one empty controller. */
+/* A line is "id:controller,controller:group". A cgroup v2 line has one empty controller. */
 static struct bytes find_group(struct bytes groups, struct bytes controller)
 {
     while (groups.size) {
@@ -91,7 +91,7 @@ uint64_t usage_disk_free(const char *directory)
 
 uint64_t usage_descriptors(void)
 {
-    /* From Linux 6.2 on, the size of this directory is their number. */
+    /* From Linux 6.2 on, the size of this directory is the number of open descriptors. */
     static const char path[] = "/proc/self/fd";
     struct stat status;
     if (stat(path, &status) == 0 && status.st_size > 0)

@@ -3,9 +3,9 @@
 
 #include "core/base/bytes.h"
 
-/* Of the machine, or of the process's control group if that has less. */
+/* The memory of the machine, or of the process's control group if that is less. */
 uint64_t usage_memory_total(void);
-/* Its part for control groups, given where they are mounted and the text of /proc/self/cgroup. UINT64_MAX for none. */
+/* The control group's memory limit, from the mount point and the text of /proc/self/cgroup. UINT64_MAX for none. */
 uint64_t usage_group_limit(const char *root, struct bytes groups);
 /* These two give zero and UINT64_MAX if the system will not tell. */
 uint64_t usage_memory_resident(void);

@@ -10,24 +10,24 @@
 struct log_check {
     bool needs_repair;
     struct ranges suspect;
-    struct buffer snapshot; /* The repaired one, as of that index. */
+    struct buffer snapshot; /* The repaired snapshot, as of `repaired_index`. */
     uint64_t repaired_index;
     enum salvage_action action;
 };
 
 struct store_check {
     struct ring findings;
-    struct list jobs; /* Those that were submitted, none of which is run. */
+    struct list jobs; /* Submitted disk jobs. A check runs none of them. */
     bool journal_is_broken;
 };
 
-/* Shared by its log and the batches that have yet to copy it. */
+/* A snapshot in memory, shared by its log and the batches that have yet to copy it. */
 struct cached_snapshot {
     size_t references;
     struct buffer bytes;
 };
 
-/* A place in a batch's records that is left for the disk thread to fill, as copying so much would stall the loop. */
+/* A range of a batch's records that is left for the disk thread to fill, as copying so much would stall the loop. */
 struct record_gap {
     size_t position;
     struct cached_snapshot *snapshot;
@@ -39,38 +39,38 @@ struct log {
     uint64_t id, segment_size;
     struct hash_link by_id;
 
-    struct ring segments; /* Of struct segment. */
-    struct ring tail;     /* Of struct entry: those after the last segment. */
+    struct ring segments; /* Holds struct segment. */
+    struct ring tail;     /* Holds struct entry: those after the last segment. */
     size_t tail_size, expected_size;
-    size_t unwritten_size; /* Of the entries that neither the journal nor a flush has taken. */
+    size_t unwritten_size; /* Bytes of the entries that neither the journal nor a flush has taken. */
 
     uint64_t last_index;
     uint64_t covered_index; /* Will be durable when the records so far are. */
     uint64_t batch_index;   /* Will be durable when the batch in flight is. */
     uint64_t durable_index;
-    uint64_t flush_index;      /* The last in the flush in flight, or zero. */
+    uint64_t flush_index;      /* The last index of the flush in flight, or zero. */
     uint64_t marker_batch;     /* From this batch on, recovery finds what is appended to the last segment. */
     uint64_t hard_state_batch; /* The batch with its latest vote or installed snapshot. */
     uint64_t edit_batch;       /* The batch with its latest edit. */
     struct log_vote vote;
     uint64_t commit_hint;
 
-    struct cached_snapshot *cached_snapshot; /* Until it has an owner; after that, see log_cache_snapshots(). */
+    struct cached_snapshot *cached_snapshot; /* Held until the log has an owner; see also log_cache_snapshots(). */
     uint64_t snapshot_index;
     size_t snapshot_size;
-    size_t state_size;    /* About what restating it takes, but for its tail. */
+    size_t state_size;    /* About what a checkpoint of the log takes, without its tail. */
     uint64_t churn;       /* Bytes appended or released since the snapshot. */
     struct error *damage; /* Found at start-up. */
     struct log_check *check;
 
     struct list in_dirty, in_batch, in_flush_queue, in_tails, in_gc_pending;
-    unsigned truncations; /* How often it has been truncated, so that readers can tell. */
+    unsigned truncations; /* Lets readers notice that the log has been truncated. */
     unsigned jobs;        /* A deleted log is freed when its last job ends. */
     uint32_t tail_messages;
     bool persistent : 1, opened : 1, deleted : 1, files_to_remove : 1;
     bool snapshot_wanted : 1, caches_snapshots : 1, snapshot_is_backup : 1;
-    bool recorded : 1;   /* The journal has heard of it. */
-    bool has_damage : 1; /* In a segment. */
+    bool recorded : 1;   /* The journal has a record of this log. */
+    bool has_damage : 1; /* A segment is damaged or missing. */
 };
 
 /* The batch in flight. */
@@ -79,19 +79,19 @@ struct commit {
     struct buffer records;
     struct ring gaps;
     struct list logs;      /* By `in_batch`. */
-    struct ring to_remove; /* Of struct segment. */
+    struct ring to_remove; /* Holds struct segment. */
     struct journal_plan plan;
-    uint64_t spare_room;    /* In the journal before this batch, beyond its reserve. */
-    bool postponed_entries; /* Entries, for want of space. */
+    uint64_t spare_room;    /* Room in the journal before this batch, beyond its reserve. */
+    bool postponed_entries; /* Some entries were left out for lack of space. */
     bool in_flight;
-    bool written; /* The disk thread's answer. */
-    bool refused; /* For want of space: `retry` submits it again. */
+    bool written; /* The disk thread's result. */
+    bool refused; /* The batch did not fit, and `retry` submits it again. */
     struct timer retry;
 };
 
 struct watchdog {
     unsigned jobs[DISK_WORKER_COUNT];
-    unsigned ticks[DISK_WORKER_COUNT]; /* For which the lane has had jobs, and ended none. */
+    unsigned ticks[DISK_WORKER_COUNT]; /* How long the worker has had jobs without finishing one. */
     struct timer timer;
 };
 
@@ -103,42 +103,42 @@ struct store {
     uint64_t next_segment_number;
     struct {
         size_t turns, size;
-    } gathered; /* Since `work` last had its way. */
+    } gathered; /* What has accumulated since `work` last started writes. */
     struct task work, work_later;
     unsigned jobs, cached_fds;
     struct watchdog watchdog;
 
-    struct journal journal; /* The disk thread's while a commit is in flight. */
-    struct buffer records;  /* For the next batch. */
-    struct ring gaps;       /* In those. */
+    struct journal journal; /* Belongs to the disk thread while a commit is in flight. */
+    struct buffer records;  /* The records of the next batch. */
+    struct ring gaps;       /* The gaps in `records`. */
     struct ring to_remove;  /* Segments to remove once those records are durable. */
     bool records_urgent;
     uint32_t format_version;       /* For the journal's header. */
-    struct timer records_deadline; /* For those that are not. */
+    struct timer records_deadline; /* Bounds the wait of records that are not urgent. */
     uint64_t batches_started, batches_durable;
     struct list dirty;
     struct commit commit;
 
-    bool in_checkpoint;         /* Some logs are not yet restated in this generation. */
-    uint32_t checkpoint_cursor; /* In `logs`. */
+    bool in_checkpoint;         /* Some logs are not yet checkpointed in this generation. */
+    uint32_t checkpoint_cursor; /* For hash_scan() over `logs`. */
     uint64_t checkpoint_size, state_size;
     uint64_t checkpoint_batch; /* The last batch that a checkpoint wrote. */
 
-    struct list flush_queue, tails; /* `tails` has every log with one, longest held first. */
+    struct list flush_queue, tails; /* `tails` has every log that has a tail, oldest first. */
     size_t tail_size, expected_size;
     size_t persistent_size; /* The part of both that is in persistent logs. */
     bool flushing, rewriting;
 
-    struct list readers; /* Those that hold a block, the longest held first. */
+    struct list readers; /* The readers that hold a block, oldest first. */
     size_t reader_size;
 
-    struct list gc_pending, gc_due; /* By `in_gc_pending`. The timer moves them from the first to the second. */
+    struct list gc_pending, gc_due; /* Linked by `in_gc_pending`. The timer moves logs to `gc_due`. */
     struct timer gc_timer;
     bool shutting_down;
 
-    bool flush_out_of_space, journal_out_of_space; /* For disk space. */
+    bool flush_out_of_space, journal_out_of_space;
     struct timer flush_retry;
-    struct list waiters;       /* Of struct task. */
+    struct list waiters;       /* Holds struct task. */
     bool suspect;              /* Start-up cut something off, so what looks unused may not be. */
     struct store_check *check; /* NULL unless check_open() made it. */
 };
@@ -173,27 +173,27 @@ void log_forget_entry(struct log *log, const struct entry *entry);
 void log_pop_tail_through(struct log *log, uint64_t index);
 /* Drops the tail's entries after `index`, which becomes the last. */
 void log_truncate_tail(struct log *log, uint64_t index);
-/* Its owner is told when the records so far are durable, and until then no new entry counts as that. */
+/* The owner is told when the records so far are durable. Until then, no new entry counts as durable. */
 void log_sync_hard_state(struct log *log);
-/* The place in the tail of the first entry after `index`. */
+/* The position in the tail of the first entry after `index`. */
 size_t log_tail_after(const struct log *log, uint64_t index);
 struct segment *log_find_segment(const struct log *log, uint64_t number, size_t *slot);
 void log_put_segment(struct log *log, const struct segment *segment);
-/* Logs it, tells the owner, and has the file kept when it goes. */
+/* Logs the fault, tells the owner, and marks the file to be quarantined instead of removed. */
 void log_note_fault(struct log *log, struct segment *segment, const struct error *fault);
 void log_raise_durable(struct log *log, uint64_t index);
 
 /* snapshot_cache.c */
-/* Takes over `snapshot`, in place of the one that was kept. */
+/* Takes over `snapshot`, which replaces the cached one. */
 void snapshot_cache_put(struct log *log, struct buffer snapshot);
 void snapshot_cache_put_copy(struct log *log, struct bytes snapshot);
 void snapshot_cache_drop(struct log *log);
-/* Drops it, unless the log's owner has asked for it to be kept and it is large. */
+/* Drops the snapshot, unless it is large and the owner has asked for caching. */
 void snapshot_cache_trim(struct log *log);
 struct bytes snapshot_cache_bytes(const struct log *log);
-/* Adds it to the next batch's records, or else a gap for it. */
+/* Adds the snapshot to the next batch's records, or a gap for it if it is large. */
 void snapshot_cache_record(struct log *log);
-/* For the disk thread. */
+/* Runs on the disk thread. */
 void gaps_fill(const struct ring *gaps, struct buffer *records);
 void gaps_free(struct ring *gaps);
 
@@ -202,7 +202,7 @@ void record_entry(struct log *log, const struct entry *entry);
 void record_segment(struct log *log, const struct segment *segment);
 void record_drop(struct log *log, const struct segment *segment);
 void record_vote(struct log *log);
-/* The one that it has kept. */
+/* Records the cached snapshot. */
 void record_snapshot(struct log *log);
 void record_forget(struct log *log);
 void record_truncate(struct log *log);
@@ -229,10 +229,10 @@ void flush_start(struct store *store);
 void gc_init(struct store *store);
 void gc_note_churn(struct log *log, uint64_t size);
 void gc_want_snapshot(struct log *log);
-/* As a batch is filled: lets it take the snapshots of some logs that have gone quiet. */
+/* Lets the batch that is being filled take the snapshots of some logs whose timer has expired. */
 void gc_continue(struct store *store);
 bool gc_is_worthwhile(const struct log *log);
-/* As gc_log(), unless the owner needs time for the snapshot. */
+/* Calls gc_log(), unless the owner needs time for the snapshot. */
 void gc_when_prepared(struct log *log);
 /* Takes a snapshot, and drops what that makes dead. */
 void gc_log(struct log *log);
@@ -245,7 +245,7 @@ void check_close(struct store *store);
 
 /* recovery.c */
 struct segment_files {
-    struct ring list;      /* Of struct segment, oldest first. An index without its segment is among them. */
+    struct ring list;      /* Holds struct segment, oldest first. An index without its segment is among them. */
     struct ranges present; /* The numbers of the segments. */
 };
 
@@ -256,7 +256,7 @@ bool recovery_make_directories(struct disk *disk, struct error *err);
 bool recovery_list_files(struct disk *disk, struct segment_files *files, struct error *err);
 /* Leaves in the list those that no log refers to. */
 void recovery_keep_orphans(struct store *store, struct segment_files *files);
-/* Segments are found by number, so with two alike a change would go to the wrong one. Returns the place of the first
- * that repeats a number and fills `err`, or returns the count of segments. */
+/* Segments are found by number, so a duplicate number would send a change to the wrong one. Returns the position of the
+ * first duplicate and fills `err`, or returns the number of segments. */
 size_t recovery_find_duplicate(const struct log *log, struct error *err);
 bool recovery_run(struct store *store, struct error *err);

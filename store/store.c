@@ -149,7 +149,7 @@ bool store_congested(const struct store *store)
 void store_await_room(struct store *store, struct task *task)
 {
     list_add(store_congested(store) ? &store->waiters : &store->loop->soon, &task->link);
-    /* What congests it may be a draft that is then dropped, and so brings no work of its own. */
+    /* The congestion may come from a draft that is later dropped, which would schedule no work. */
     store_schedule(store);
 }
 

@@ -39,9 +39,9 @@ void store_close(struct store *store);
 /* The logs may hold records of that version from now on, so older brokers must refuse the directory. */
 void store_require_format(struct store *store, uint32_t version);
 
-/* A number that stays with the data directory, and that no other has. */
+/* A permanent number that is unique to the data directory. */
 uint64_t store_identity(const struct store *store);
-/* Whether even what comes from other nodes should be turned away. */
+/* Whether even entries from other nodes should be refused. */
 bool store_overloaded(const struct store *store);
 /* Whether a read, a write or a sync has been waiting for the disk for some seconds. */
 bool store_is_hung(const struct store *store);
@@ -49,7 +49,7 @@ bool store_is_hung(const struct store *store);
 bool store_is_full(const struct store *store);
 /* Whether more entries are in memory than should be. */
 bool store_is_behind(const struct store *store);
-/* Whether those who can wait should stop appending. */
+/* Whether writers that can wait should stop appending. */
 bool store_congested(const struct store *store);
 /* Runs `task` once the store is not congested. */
 void store_await_room(struct store *store, struct task *task);

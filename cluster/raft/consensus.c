@@ -24,13 +24,13 @@ struct term_run {
 struct consensus {
     struct raft raft;
     struct consensus_host *host;
-    struct ring terms; /* Of struct term_run. */
+    struct ring terms; /* Holds struct term_run. */
     uint64_t last_index, trail_start;
 
     uint64_t clock_shift, quiesced_since; /* The library's time is ours plus the shift, modulo 2^64. */
     bool quiesced;
-    uint64_t leader, leader_heard; /* Of this term; the library's own note of it outlives the term. */
-    bool ticked;                   /* Since the last submit. */
+    uint64_t leader, leader_heard; /* The leader of this term. The library's own field outlives the term. */
+    bool ticked;                   /* A tick has happened since the last submit. */
 
     /* The step in progress. */
     const struct entry *received;
@@ -52,9 +52,9 @@ static uint64_t clock_of(const struct consensus *consensus, uint64_t now)
     return (consensus->quiesced ? consensus->quiesced_since : now) + consensus->clock_shift;
 }
 
-/* ---- The library's forms of our things ---- */
+/* ---- Conversions to and from C-Raft's types ---- */
 
-/* It needs one that is unique, and makes no other use of it. */
+/* The library needs a unique address for each member, and makes no other use of it. */
 static struct member_address address_of(uint64_t member)
 {
     struct member_address address;
@@ -79,7 +79,7 @@ static struct raft_snapshot_metadata metadata_of(const struct consensus_base *ba
                                            base->members_index};
 }
 
-/* It reads no payload but that of a change, which is to be released with raft_free(). */
+/* The library reads only the payload of a configuration change, which must be released with raft_free(). */
 static struct raft_entry raft_entry_of(const struct entry *entry)
 {
     struct raft_entry made = {.term = entry->term, .type = entry->kind == ENTRY_BARRIER ? RAFT_BARRIER : RAFT_COMMAND};
@@ -140,7 +140,7 @@ static struct consensus_message message_of(const struct consensus *consensus, co
         return (struct consensus_message){CONSENSUS_APPEND,      append->term,          append->prev_log_index,
                                           append->prev_log_term, append->leader_commit, .count = append->n_entries};
     case RAFT_APPEND_ENTRIES_RESULT:
-        /* Rule 6: it leaves the index of an answer to an old term unset, and a leader would count that as stored. */
+        /* Rule 6: C-Raft leaves the index unset in an answer to an old term, and a leader would count it as stored. */
         return (struct consensus_message){CONSENSUS_APPEND_RESULT, appended->term,
                                           RULE(6) && consensus->answers_old_term ? 0 : appended->last_log_index,
                                           .rejected = appended->rejected};
@@ -152,7 +152,7 @@ static struct consensus_message message_of(const struct consensus *consensus, co
                                           .pre_vote = vote->pre_vote,
                                           .disrupt_leader = vote->disrupt_leader};
     case RAFT_REQUEST_VOTE_RESULT:
-        /* Rule 8: it hides our higher term from a trial vote, and then two survivors never elect. */
+        /* Rule 8: C-Raft hides our higher term from a pre-vote, and then two survivors never elect a leader. */
         return (struct consensus_message){CONSENSUS_VOTE_RESULT,
                                           RULE(8) ? MAX(voted->term, consensus_term(consensus)) : voted->term,
                                           .pre_vote = voted->pre_vote, .granted = voted->vote_granted};
@@ -214,7 +214,7 @@ static struct raft_update step_once(struct consensus *consensus, struct raft_eve
     return update;
 }
 
-/* Until it is told that a change has committed, it takes no other, and would fall back to the one before. */
+/* Until C-Raft is told that a change has committed, it takes no other, and would fall back to the one before. */
 static void confirm_change(struct consensus *consensus, uint64_t committed, uint64_t now)
 {
     uint64_t index = consensus->raft.configuration_uncommitted_index;
@@ -332,14 +332,14 @@ static void receive_append(struct consensus *consensus, struct raft_message *mes
         append->prev_log_term = consensus_term_of(consensus, commit);
         entry = NULL;
     }
-    /* Rule 4: it files a change under the first index of its message, so each has one entry. And a leader makes a
+    /* Rule 4: C-Raft files a change under the first index of its message, so each has one entry. And a leader makes a
      * change only when the one before has committed, which the library must be told before it takes this one. */
     if (RULE(4) && entry && entry->kind == ENTRY_MEMBERS && !consensus->answers_old_term &&
         consensus_term_of(consensus, append->prev_log_index) == append->prev_log_term)
         confirm_change(consensus, append->prev_log_index, now);
 
     struct raft_entry carried = entry ? raft_entry_of(entry) : (struct raft_entry){0};
-    /* It wants a token of its own heap to stand for the payloads. */
+    /* The library expects an allocation from its own heap to stand for the payloads. */
     carried.batch = entry ? raft_malloc(1) : NULL;
     append->entries = &carried;
     append->n_entries = entry != NULL;
@@ -393,7 +393,7 @@ void consensus_receive(struct consensus *consensus, uint64_t from, const struct 
         receive_append_result(consensus, &theirs, now);
     else if (message->kind == CONSENSUS_VOTE)
         receive_vote(consensus, &theirs, now);
-    /* Rule 10: it reads a candidate's memory for a vote's result, whatever it is itself. */
+    /* Rule 10: C-Raft reads candidate state when a vote result arrives, whatever its role. */
     else if (message->kind != CONSENSUS_VOTE_RESULT || consensus_role(consensus) == CONSENSUS_CANDIDATE)
         step_message(consensus, &theirs, now);
 }
@@ -416,7 +416,7 @@ bool consensus_install(struct consensus *consensus, uint64_t from, uint64_t term
     note_leader(consensus, from, term, now);
     if (!(update.flags & RAFT_UPDATE_SNAPSHOT))
         return false;
-    /* With no step in between: one that arrives in the middle of an install leaks. */
+    /* The install completes with no step in between, because a message that arrives during one leaks memory. */
     struct raft_event event = {.type = RAFT_PERSISTED_SNAPSHOT};
     event.persisted_snapshot.metadata = update.snapshot.metadata;
     event.persisted_snapshot.last = true;
@@ -506,7 +506,7 @@ void consensus_transfer(struct consensus *consensus, uint64_t member, uint64_t n
     step(consensus, (struct raft_event){.type = RAFT_TRANSFER, .transfer.server_id = member}, now);
 }
 
-/* ---- Questions ---- */
+/* ---- Queries ---- */
 
 enum consensus_role consensus_role(const struct consensus *consensus)
 {

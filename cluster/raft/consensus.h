@@ -12,27 +12,27 @@ enum { CONSENSUS_HEARTBEAT_TIME = 300, CONSENSUS_ELECTION_TIME = 1500 };
 
 struct consensus;
 
-/* The numbers are sent between nodes. */
+/* These numbers are part of the protocol. */
 enum consensus_kind {
     CONSENSUS_APPEND = 1,     /* index and log_term of the entry before, commit, count */
     CONSENSUS_APPEND_RESULT,  /* index up to which it matches, rejected */
-    CONSENSUS_VOTE,           /* index and log_term of its last entry, trial, urgent */
-    CONSENSUS_VOTE_RESULT,    /* granted, trial */
+    CONSENSUS_VOTE,           /* index and log_term of its last entry, pre_vote, disrupt_leader */
+    CONSENSUS_VOTE_RESULT,    /* granted, pre_vote */
     CONSENSUS_TIMEOUT_NOW,    /* index and log_term of the leader's last entry */
-    CONSENSUS_NEEDS_SNAPSHOT, /* Not to be sent: the host brings the member a snapshot in its own way. */
+    CONSENSUS_NEEDS_SNAPSHOT, /* Never sent: the host transfers a snapshot to the member itself. */
 };
 
 struct consensus_message {
     enum consensus_kind kind;
     uint64_t term, index, log_term, commit, rejected;
-    uint32_t count; /* Of the entries to send. They go one to a message, and fewer is always safe. */
+    uint32_t count; /* How many entries to send. Each takes one message, and fewer is always safe. */
     bool pre_vote, disrupt_leader, granted;
 };
 
 struct consensus_host {
-    /* No later message may leave before this is durable. */
+    /* Persists the term and vote. No later message may be sent before they are durable. */
     void (*vote)(struct consensus_host *host, uint64_t term, uint64_t candidate);
-    /* In place of any entries from its index on. NULL asks for a new barrier at the end of the log. */
+    /* Stores the entry, replacing any from its index on. NULL asks for a new barrier at the end of the log. */
     void (*store)(struct consensus_host *host, const struct entry *entry);
     void (*send)(struct consensus_host *host, uint64_t member, const struct consensus_message *message);
 };
@@ -47,7 +47,7 @@ struct consensus_base {
 struct consensus_start {
     uint64_t self, term, candidate;
     struct consensus_base base;
-    const struct ring *entries; /* Of struct entry: all that follow the base. They are durable. */
+    const struct ring *entries; /* Holds struct entry: all that follow the base. They are durable. */
 };
 
 enum consensus_role { CONSENSUS_FOLLOWER, CONSENSUS_CANDIDATE, CONSENSUS_LEADER };
@@ -64,37 +64,38 @@ bool consensus_install(struct consensus *consensus, uint64_t from, uint64_t term
 /* Takes the entry that the leader has just put at the end of its log. */
 void consensus_submit(struct consensus *consensus, const struct entry *entry, uint64_t now);
 void consensus_persisted(struct consensus *consensus, uint64_t index, uint64_t now);
-/* Lets it forget what is long before this applied point. */
+/* Lets the library forget the entries long before this applied point. */
 void consensus_applied(struct consensus *consensus, const struct consensus_base *base, uint64_t now);
 
 /* Milliseconds until consensus_tick() is due. */
 uint64_t consensus_idle_time(const struct consensus *consensus, uint64_t now);
 void consensus_tick(struct consensus *consensus, uint64_t now);
-/* While it sleeps, its clock stands still. */
+/* While a member is quiesced, its clock stands still, so no timeout fires. */
 void consensus_set_quiesced(struct consensus *consensus, bool quiesced, uint64_t now);
 /* A follower stops trusting its leader, and so becomes willing to vote. */
 void consensus_forget_leader(struct consensus *consensus);
-/* Stands for election now, if it may. */
+/* Starts an election now, if this member may. */
 void consensus_campaign(struct consensus *consensus, uint64_t now);
-/* Hands the lead to a voter that has the whole log. Nothing may be submitted while consensus_is_transferring(). */
+/* Transfers leadership to a voter that has the whole log. Nothing may be submitted while
+ * consensus_is_transferring(). */
 void consensus_transfer(struct consensus *consensus, uint64_t member, uint64_t now);
 
 enum consensus_role consensus_role(const struct consensus *consensus);
-/* Zero if it is not known. */
+/* Returns zero if the leader is not known. */
 uint64_t consensus_leader(const struct consensus *consensus);
 uint64_t consensus_term(const struct consensus *consensus);
 uint64_t consensus_commit_index(const struct consensus *consensus);
-/* Zero for an entry that it does not know. */
+/* Returns zero for an unknown entry. */
 uint64_t consensus_term_of(const struct consensus *consensus, uint64_t index);
-/* The latest, committed or not. */
+/* Returns the latest configuration, committed or not. */
 struct members consensus_members(const struct consensus *consensus);
 
-/* These are a leader's. */
+/* The rest is only for a leader. */
 uint64_t consensus_match_index(const struct consensus *consensus, uint64_t member);
 bool consensus_is_transferring(const struct consensus *consensus);
-/* Whether it may send the entry now. */
+/* Whether the leader may send the entry now. */
 bool consensus_may_send(const struct consensus *consensus, const struct entry *entry);
 /* Whether the last change of members has committed, and so has an entry of this term. */
 bool consensus_can_change(const struct consensus *consensus);
-/* Whether it may take that member out, and need not hand over the lead first. */
+/* Whether the leader may remove that member without transferring leadership first. */
 bool consensus_may_remove(const struct consensus *consensus, uint64_t member);

@@ -1,6 +1,5 @@
-/* How a leader brings its group to the members that are wanted, and hands over the lead. A new member first only
- * receives the log, and votes once it has caught up. Old ones go last, so the group never has fewer copies than asked.
- */
+/* How a leader brings its group to the desired members, and transfers leadership. A new member first only receives the
+ * log, and votes once it has caught up. Old members are removed last, so the group never has too few replicas. */
 #include "cluster/raft/raft_group.h"
 
 enum {
@@ -20,7 +19,7 @@ static bool has_caught_up(const struct raft_group *group, uint64_t member)
     return has_stored(group, member, last - MIN(last, CAUGHT_UP_LAG));
 }
 
-/* ---- Handing over ---- */
+/* ---- Transferring leadership ---- */
 
 void membership_note_readable(struct raft_group *group, uint64_t member, bool readable)
 {
@@ -82,7 +81,7 @@ void replica_transfer_leadership(struct replica *replica, uint64_t node)
         group_wake(group);
 }
 
-/* The machine has stopped serving by now. The library would hand over too early if entries were still on their way. */
+/* The machine has stopped serving by now. The library would transfer too early if entries were still in flight. */
 static void continue_transfer(struct raft_group *group)
 {
     const struct replica *replica = group->replica;
@@ -136,7 +135,7 @@ void replica_set_desired_members(struct replica *replica, const struct members *
         group_wake(group);
 }
 
-/* Returns whether all that are wanted have a vote. `next` gets the change to make now, if there is one. */
+/* Returns whether all desired members have a vote. `next` gets the change to make now, if there is one. */
 static bool plan_growth(const struct raft_group *group, const struct members *members, struct members *next)
 {
     bool complete = true;
@@ -154,7 +153,7 @@ static bool plan_growth(const struct raft_group *group, const struct members *me
     return complete;
 }
 
-/* Returns whether there is none to remove. One that is of no use anyway need not wait for the growth. */
+/* Returns whether no member is left to remove. A member that is down or has no vote need not wait for the growth. */
 static bool plan_removal(struct raft_group *group, const struct members *members, bool grown, struct members *next)
 {
     bool complete = true;

@@ -1,6 +1,6 @@
 #include "cluster/raft/raft_group.h"
 
-/* Milliseconds. When a leader's node is known to be gone, the others stand in turn, and then again after pauses that
+/* Milliseconds. When a leader's node is known to be gone, the others campaign in turn, and then again after pauses that
  * double, until the ordinary timeout takes over. */
 enum { CAMPAIGN_DELAY = 2, CAMPAIGN_STAGGER = 25, CAMPAIGN_PAUSE = 60, CAMPAIGNS_MAX = 6 };
 
@@ -34,7 +34,7 @@ bool group_has_quorum(const struct raft_group *group, const struct members *memb
 
 struct buffer *group_begin_frame(struct raft_group *group, uint64_t member, uint8_t kind)
 {
-    /* A former member of this very node is not there to hear. */
+    /* A former member on this same node no longer exists. */
     if (member_node(member) == member_node(group->self))
         return NULL;
     struct buffer *out = mesh_begin(&group->cluster->mesh, member_node(member), MESH_GROUPS);
@@ -116,8 +116,8 @@ void group_wake(struct raft_group *group)
     group_schedule_update(group);
 }
 
-/* Its place in the order in which the voters that are up stand. The first founder is first, so that it leads first.
- * Later the order differs between groups, which spreads the leaders. */
+/* This member's position in the order in which the live voters campaign. In a new group the first member goes first,
+ * and so becomes the first leader. Later the order differs between groups, which spreads the leaders. */
 static uint64_t campaign_rank(const struct raft_group *group)
 {
     struct members members = consensus_members(group->consensus);
@@ -145,7 +145,7 @@ static void postpone_campaign(struct raft_group *group)
     group->campaign_at = group->campaigns < CAMPAIGNS_MAX ? group_now(group) + pause + pause * jitter / 256 : 0;
 }
 
-/* The others may elect meanwhile, and settle what it would deliver. So it serves again only once it has committed. */
+/* The others may have elected a new leader, so this one stops serving until it has committed a new entry. */
 static void reconfirm_leadership(struct raft_group *group)
 {
     struct replica *replica = group->replica;
@@ -162,7 +162,7 @@ static bool may_serve(const struct raft_group *group)
     return replica->serving || replica->applied.index == replica->proposed.index;
 }
 
-/* At once, and not later in the turn: a machine that has lost the lead must not propose again. */
+/* Runs at once and not later in the turn, because a state machine that has lost leadership must not propose. */
 static void note_role(struct raft_group *group)
 {
     struct replica *replica = group->replica;
@@ -254,7 +254,7 @@ static void on_timer(struct timer *timer)
     group_schedule_update(group);
 }
 
-/* With no majority to ask, or no vote of its own, standing is of no use until a node comes or speaks. */
+/* Without a majority or a vote of its own, a member need not campaign until a node comes up or sends a message. */
 static bool needs_timer(const struct raft_group *group)
 {
     if (group->quiesced)
@@ -276,7 +276,7 @@ static void set_timer(struct raft_group *group)
     uint64_t due = loop->now + consensus_idle_time(group->consensus, loop->now);
     if (group->campaign_at)
         due = MIN(due, MAX(group->campaign_at, loop->now));
-    /* One that fires early does no harm, and is cheaper than moving it for every message. */
+    /* A timer that fires early does no harm, and is cheaper than moving it for every message. */
     if (!timer_is_set(&group->timer) || group->timer.due > due)
         timer_set(loop, &group->timer, due - loop->now);
 }
@@ -294,7 +294,8 @@ static void update(struct task *task)
         loop_defer(replica->loop, &replica->commit);
     membership_reconcile(group);
     note_role(group);
-    /* Only an entry of this term cuts off what a former leader never committed. Until then that one cannot sleep. */
+    /* Only an entry of this term truncates what a former leader never committed. Until then that member cannot
+     * quiesce. */
     if (replica->serving && group->term > FIRST_LED_TERM && replica->proposed.term != group->term &&
         !group_is_alone(group))
         group_propose_own(group, NULL);
@@ -322,7 +323,7 @@ void group_applied(struct raft_group *group)
     struct replica *replica = group->replica;
     if (!group->consensus)
         return;
-    /* An only member needs no hint, once a restart can get as far as knowing that it is one. */
+    /* A sole member needs a hint only far enough for a restart to learn that it is the sole member. */
     uint64_t hint = log_commit_hint(replica->log);
     bool needed = group_is_alone(group) ? group->members_index > MAX(hint, 1) : replica->applied.index > hint;
     if (group->persists_commit_index && needed)
@@ -349,7 +350,7 @@ static bool read_entry(struct scanner *in, const struct consensus_message *messa
     return message->kind == CONSENSUS_APPEND && entry->index == message->index + 1 && entry->term <= message->term;
 }
 
-/* One that it cannot store now is left out, and the leader sends it again. */
+/* An entry that cannot be stored now is dropped, and the leader sends it again. */
 static bool can_store(const struct raft_group *group, const struct entry *entry)
 {
     uint64_t own_term = consensus_term_of(group->consensus, entry->index);

@@ -1,6 +1,7 @@
 /* raft_group.h: the Raft side of a replica, as the files of this folder share it. No other folder includes this.
- * raft_group.c drives consensus: votes, elections and sleep. A leader sends entries from replication.c, and changes the
- * members and hands over in membership.c. A follower that is far behind is rebuilt by snapshot_transfer.c.
+ * raft_group.c drives consensus: votes, elections and quiescence. A leader sends entries from replication.c, and
+ * changes the members and transfers leadership in membership.c. A follower that is far behind is rebuilt by
+ * snapshot_transfer.c.
  *
  *   frame:  u64 log id | u64 from | u64 to | u8 kind | the rest, by kind
  */
@@ -25,9 +26,9 @@ enum snapshot_send_state { SNAPSHOT_SEND_NONE, SNAPSHOT_SEND_OFFERED, SNAPSHOT_S
 struct snapshot_send {
     enum snapshot_send_state state;
     uint64_t number;
-    uint64_t offset;        /* Of the next message. */
+    uint64_t offset;        /* The offset of the next message to send. */
     uint64_t sent, written; /* Bytes. */
-    uint64_t index;         /* Of the snapshot, once that is sent. */
+    uint64_t index;         /* The snapshot's index, once it has been sent. */
     uint64_t last_progress;
 };
 
@@ -36,7 +37,7 @@ struct replication {
     struct raft_group *group;
     struct list in_group;
     uint64_t member;
-    struct range due; /* Indexes. With none due, `first` still follows the last one sent. */
+    struct range due; /* The indexes to send. If it is empty, `first` still follows the last one sent. */
     bool heartbeat_due;
     uint64_t sent_commit;
     struct log_reader reader;
@@ -60,31 +61,31 @@ struct raft_group {
     struct list in_damaged;
     uint64_t log_id, self;
     bool broadcasts_commits, persists_commit_index;
-    struct members members; /* As applied. */
+    struct members members; /* The members as of the applied entries. */
     uint64_t members_index;
     struct snapshot_writer *writer; /* NULL unless a snapshot is being written in slices. */
 
-    struct consensus *consensus; /* Not started for an only member until it proposes, so that it costs less. */
+    struct consensus *consensus; /* To save memory, a sole member starts it only when it first proposes. */
     struct consensus_host host;
     struct ring deferred; /* Messages that wait for a vote to be durable. */
     struct task update;
     struct timer timer;
     bool quiesced, proposed_lately;
     uint64_t leader, term; /* As the machine was last told. */
-    uint64_t campaign_at;  /* When it next stands without waiting for the timeout; zero for never. */
+    uint64_t campaign_at;  /* When to start an election ahead of the timeout; zero for never. */
     unsigned campaigns;
-    uint64_t leader_commit; /* As the leader last told it. */
+    uint64_t leader_commit; /* The commit index that the leader last sent. */
 
     struct list replications;
     struct snapshot_receive *snapshot_receive;
     uint64_t snapshots_offered;
 
-    struct members desired; /* Empty if nobody has said. */
+    struct members desired; /* Empty until replica_set_desired_members(). */
     bool reported_converged;
     uint64_t unreadable_until;
-    struct members *unreadable;            /* The others that have said so of themselves. NULL until one has. */
+    struct members *unreadable;            /* Other members that report failed reads. NULL until one has. */
     uint64_t successor, transfer_deadline; /* The member that is to lead next. */
-    /* The log's last index when a hand-over was last tried during this hang of the disk, or zero. */
+    /* The log's last index at the last attempt to transfer leadership while the disk hangs, or zero. */
     uint64_t hung_index;
 };
 
@@ -108,16 +109,16 @@ static inline bool group_is_alone(const struct raft_group *group)
     return group->members.count == 1 && group->members.ids[0] == group->self;
 }
 
-/* replica_repair.c. In place of the replay, for a log that needs repair. */
+/* replica_repair.c. Replaces the replay, for a log that needs repair. */
 bool replica_repair(struct replica *replica, struct store *store, bool needs_every_entry, struct error *err);
 
 /* replica.c */
 bool replica_apply(struct replica *replica, const struct entry *entry, struct error *err);
 void replica_save(struct replica *replica, struct buffer *out);
-/* Only the sections that are not the machine's. */
+/* Saves only the sections that are not the state machine's. */
 void replica_save_own(struct replica *replica, struct buffer *out);
 void replica_install(struct replica *replica, uint64_t index, struct bytes snapshot);
-/* Only puts it in the log. */
+/* Appends the entry to the log, without submitting it to consensus. */
 struct entry replica_append(struct replica *replica, struct entry entry, struct buffer *draft);
 void replica_store(struct replica *replica, const struct entry *entry);
 
@@ -128,7 +129,7 @@ void group_destroy(struct raft_group *group);
 void group_start(struct raft_group *group);
 uint64_t group_term(struct raft_group *group);
 uint64_t group_propose(struct raft_group *group, struct entry entry, struct buffer *draft);
-/* A change of members, or for NULL a barrier. */
+/* Proposes a change of members, or a barrier if `members` is NULL. */
 void group_propose_own(struct raft_group *group, const struct members *members);
 uint64_t group_commit_index(const struct raft_group *group);
 struct consensus_base group_base(const struct raft_group *group);
@@ -136,21 +137,21 @@ struct consensus_base group_base(const struct raft_group *group);
 bool group_has_quorum(const struct raft_group *group, const struct members *members);
 void group_written(struct raft_group *group);
 void group_applied(struct raft_group *group);
-/* Has what follows from the last steps looked at, later in this turn. */
+/* Schedules the work that follows from the last consensus steps, for later in this turn. */
 void group_schedule_update(struct raft_group *group);
 void group_wake(struct raft_group *group);
 void group_note_node(struct raft_group *group, uint64_t node, bool up);
 /* Returns false for a malformed frame. */
 bool group_receive(struct raft_group *group, uint64_t from, struct scanner *in);
-/* As mesh_begin(). */
+/* Like mesh_begin(), with the group's frame header. */
 struct buffer *group_begin_frame(struct raft_group *group, uint64_t member, uint8_t kind);
 /* `entry` may be NULL. With `quiesce`, a follower that has all there is stops its clock. */
 void group_send(struct raft_group *group, uint64_t member, const struct consensus_message *message,
                 const struct entry *entry, bool quiesce);
 
-/* snapshot_writer.c. The first does nothing if one has begun, and returns whether it is whole. */
+/* snapshot_writer.c. Starts a snapshot unless one has begun, and returns whether it is complete. */
 bool snapshot_writer_begin(struct raft_group *group);
-/* Writes the rest at once, and ends it. */
+/* Writes the rest of the snapshot at once, and ends the writer. */
 struct buffer snapshot_writer_finish(struct raft_group *group);
 void snapshot_writer_end(struct raft_group *group);
 
@@ -159,7 +160,7 @@ struct replication *replication_find(const struct raft_group *group, uint64_t me
 /* Takes a CONSENSUS_APPEND or a CONSENSUS_NEEDS_SNAPSHOT. */
 void replication_request(struct raft_group *group, uint64_t member, const struct consensus_message *message);
 void replication_destroy(struct replication *replication);
-/* Sends what has waited, and drops the replications of those who are no longer members, or all if it does not lead. */
+/* Sends what is due. Drops the replications of former members, or all of them if this member does not lead. */
 void replications_update(struct raft_group *group);
 uint64_t replications_first_needed(const struct raft_group *group);
 
@@ -172,5 +173,5 @@ void snapshot_receive_end(struct raft_group *group);
 
 /* membership.c */
 void membership_note_readable(struct raft_group *group, uint64_t member, bool readable);
-/* Takes the next step, if it leads and there is one. Returns whether it may sleep. */
+/* If this member leads, takes the next step toward the desired members. Returns whether the group may quiesce. */
 bool membership_reconcile(struct raft_group *group);

@@ -2,7 +2,7 @@
  * still there, and otherwise as the disk gives them. */
 #include "cluster/raft/raft_group.h"
 
-/* Bytes waiting on the link. Past this, entries wait for the next review. */
+/* Bytes waiting on the link. Past this, entries wait for the group's next update. */
 enum { UNSENT_MAX = 16 * 1024 * 1024 };
 
 struct replication *replication_find(const struct raft_group *group, uint64_t member)

@@ -1,6 +1,6 @@
 /* Rebuilds a follower whose next entries the leader no longer has. The leader sends the live messages that the follower
  * lacks, until it has caught up with what it has itself applied, and only then takes the snapshot. So nothing has to be
- * pinned meanwhile: what goes before it is sent has been settled by the time of that snapshot. */
+ * pinned meanwhile: whatever is deleted before it is sent has been settled by the time of that snapshot. */
 
 #include "cluster/raft/raft_group.h"
 #include "core/base/logger.h"
@@ -98,7 +98,7 @@ void snapshot_send_pump(struct replication *replication)
     if (send->state == SNAPSHOT_SEND_SENT &&
         consensus_match_index(replication->group->consensus, replication->member) >= send->index)
         send->state = SNAPSHOT_SEND_NONE;
-    /* If it is still needed, the next entry that is found missing starts another. */
+    /* If a transfer is still needed, the next entry that is found missing starts another. */
     if (send->state != SNAPSHOT_SEND_NONE && group_now(replication->group) - send->last_progress >= TIMEOUT)
         send->state = SNAPSHOT_SEND_NONE;
     while (send->state == SNAPSHOT_SEND_RUNNING && send->sent - send->written < WINDOW && send_next(replication))
@@ -149,7 +149,7 @@ static void install(struct snapshot_receive *receive)
     struct scanner in = scanner_of(buffer_bytes(&receive->end));
     uint64_t term;
     struct consensus_base base = read_end(&in, &term);
-    /* One that leads has won an election since, and so lacks nothing. */
+    /* A member that leads has won an election since, and so lacks nothing. */
     if (!group_leads(group) && base.index > group_commit_index(group) &&
         consensus_install(group->consensus, receive->leader, term, &base, group_now(group))) {
         log_install(receive->staging, base.index, in.rest);

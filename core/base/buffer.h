@@ -1,4 +1,4 @@
-/* buffer.h: a growing run of bytes. A zeroed buffer is empty and ready. Growing moves the bytes. */
+/* buffer.h: a growable byte array. A zeroed buffer is empty and ready. Growing moves the bytes. */
 #pragma once
 
 #include "core/base/bytes.h"
@@ -13,9 +13,9 @@ void buffer_free(struct buffer *buffer);
 /* Removes `count` bytes from the front. */
 void buffer_consume(struct buffer *buffer, size_t count);
 void buffer_format(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2);
-/* With U+FFFD in place of each byte that is not part of valid UTF-8. */
+/* Appends `text` with U+FFFD in place of each byte that is not part of valid UTF-8. */
 void buffer_add_text(struct buffer *buffer, struct bytes text);
-/* Seven bits a byte, low bits first. */
+/* Appends seven bits per byte, low bits first. */
 void buffer_add_varint(struct buffer *buffer, uint64_t value);
 
 /* Makes room for `extra` bytes and returns where they go. Follow with buffer_commit(). */
@@ -69,7 +69,7 @@ static inline void buffer_add_u64(struct buffer *buffer, uint64_t value)
     put_u64(buffer_extend(buffer, 8), value);
 }
 
-/* At most 255 bytes, after a one-byte size. */
+/* Appends a one-byte size and then the bytes, of which there may be at most 255. */
 static inline void buffer_add_short(struct buffer *buffer, struct bytes bytes)
 {
     assert(bytes.size <= UINT8_MAX);
@@ -77,7 +77,7 @@ static inline void buffer_add_short(struct buffer *buffer, struct bytes bytes)
     buffer_add(buffer, bytes);
 }
 
-/* After a four-byte size. */
+/* Appends a four-byte size and then the bytes. */
 static inline void buffer_add_long(struct buffer *buffer, struct bytes bytes)
 {
     buffer_add_u32(buffer, (uint32_t)bytes.size);

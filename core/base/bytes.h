@@ -1,4 +1,4 @@
-/* bytes.h: a borrowed run of bytes, and big-endian integers. Names from clients may hold any byte, NUL included. */
+/* bytes.h: a borrowed byte slice, and big-endian integers. Names from clients may hold any byte, NUL included. */
 #pragma once
 
 #include <endian.h>
@@ -19,13 +19,13 @@ static inline struct bytes bytes_of(const char *text)
     return (struct bytes){(const uint8_t *)text, strlen(text)};
 }
 
-/* Compares from `width` to twice as many bytes, by two runs that overlap. */
+/* Compares between `width` and 2 * `width` bytes, as two ranges that overlap. */
 static ALWAYS_INLINE bool ends_equal(const uint8_t *a, const uint8_t *b, size_t size, size_t width)
 {
     return memcmp(a, b, width) == 0 && memcmp(a + size - width, b + size - width, width) == 0;
 }
 
-/* As in put_bytes(), short names need no call. */
+/* Short names are compared inline, because a call to memcmp() would cost more than the comparison. */
 static inline bool bytes_equal(struct bytes a, struct bytes b)
 {
     if (a.size != b.size || a.size == 0)
@@ -47,7 +47,7 @@ static inline struct bytes bytes_skip(struct bytes bytes, size_t count)
     return count ? (struct bytes){bytes.data + count, bytes.size - count} : bytes;
 }
 
-/* Takes what precedes the first `separator`, or all there is, and the separator too. */
+/* Consumes `rest` through the first `separator`, or to its end, and returns what preceded the separator. */
 struct bytes bytes_take_word(struct bytes *rest, uint8_t separator);
 /* Whether `word` is among the words of `list`. */
 bool bytes_has_word(struct bytes list, uint8_t separator, struct bytes word);
@@ -115,7 +115,7 @@ static inline uint8_t *put_u64(uint8_t *at, uint64_t value)
     return at + sizeof value;
 }
 
-/* Copies from `width` to twice as many bytes, by two moves that overlap. */
+/* Copies between `width` and 2 * `width` bytes, as two ranges that overlap. */
 static inline void copy_ends(uint8_t *to, const uint8_t *from, size_t size, size_t width)
 {
     memcpy(to, from, width);
@@ -125,8 +125,8 @@ static inline void copy_ends(uint8_t *to, const uint8_t *from, size_t size, size
 /* Most copies are of short names, for which a call would cost more than the copy. */
 static ALWAYS_INLINE uint8_t *put_bytes(uint8_t *at, struct bytes bytes)
 {
-    /* Hides what GCC knows of these. For a size below 256 it would copy with a string instruction, which is slow, and
-     * for a short literal it would warn of the branches that are not taken. */
+    /* Hides these values from the optimiser. For a size below 256 GCC would copy with a string instruction, which is
+     * slow, and for a short literal it would warn of the branches that are not taken. */
     const uint8_t *from = bytes.data;
     uint8_t *to = at;
     size_t size = bytes.size;

@@ -1,4 +1,4 @@
-/* common.h: small macros, and allocation that cannot fail.
+/* common.h: the common standard headers, small macros, and allocation that cannot fail.
  * Failure: every input that sizes an allocation is bounded first, so running out of memory stops the process. */
 #pragma once
 
@@ -35,7 +35,7 @@ static inline int compare_u64(uint64_t a, uint64_t b)
     return (a > b) - (a < b);
 }
 
-/* At most 100. */
+/* The result is capped at 100. */
 static inline uint64_t percent_of(uint64_t part, uint64_t whole)
 {
     if (part < whole)

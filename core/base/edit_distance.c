@@ -7,7 +7,7 @@ static int fold(uint8_t byte)
     return byte == '_' || byte == ' ' || byte == '.' ? '-' : tolower(byte);
 }
 
-/* It keeps one row of the usual table. */
+/* Keeps only one row of the usual dynamic-programming table. */
 size_t edit_distance(struct bytes name, struct bytes known)
 {
     size_t row[EDIT_DISTANCE_SIZE_MAX + 1], size = MIN(name.size, EDIT_DISTANCE_SIZE_MAX);

@@ -10,7 +10,7 @@ size_t text_cut(const char *text, size_t limit)
 
 void error_format(struct error *err, enum error_code code, const char *format, ...)
 {
-    /* Formatted apart, because an argument may be the text that this call replaces. */
+    /* The text is formatted in a separate array, because an argument may be the text that this call replaces. */
     char text[sizeof err->text + 1];
     FORMAT_ARGUMENTS(text, format);
     size_t size = text_cut(text, sizeof err->text - 1);

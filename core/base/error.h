@@ -27,7 +27,7 @@ enum error_code {
 
 struct error {
     enum error_code code;
-    char text[512]; /* It is cut on a UTF-8 boundary. */
+    char text[512]; /* Truncated on a UTF-8 boundary. */
 };
 
 void error_format(struct error *err, enum error_code code, const char *format, ...) PRINTF_LIKE(3);
@@ -39,7 +39,7 @@ static inline bool error_false(void)
     return false;
 }
 
-/* Release it with free(). */
+/* The caller frees the copy with free(). */
 struct error *error_copy(const struct error *err);
 /* The greatest size up to `limit` at which `text` can be cut without splitting a character. */
 size_t text_cut(const char *text, size_t limit);

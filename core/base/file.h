@@ -7,7 +7,7 @@
 
 /* Fills the empty buffer, which must be freed after a failure too. The error begins with the path. */
 bool file_read(struct buffer *text, const char *path, size_t limit, struct error *err);
-/* The same for the rest of a stream, which stays open. */
+/* Like file_read(), for the rest of a stream, which stays open. */
 bool file_read_stream(struct buffer *text, FILE *stream, const char *name, size_t limit, struct error *err);
 /* Appends paths, to be freed, to a ring of char pointers: for a directory, its files whose names end with `suffix`, in
  * order; otherwise the path itself. */

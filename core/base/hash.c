@@ -70,8 +70,8 @@ static struct hash_link **bucket_of(const struct hash_table *table, uint64_t has
     return &table->buckets[hash & (table->bucket_count - 1)];
 }
 
-/* The buckets are followed by a filter for each, in which every link of its chain has set a bit. Links lie all over
- * the heap, and this way most searches for an absent key touch none. */
+/* After the buckets comes a small Bloom filter for each, in which every link of its chain sets a bit. Links are
+ * scattered over the heap, so this saves the cache misses of most searches for an absent key. */
 static uint16_t *filter_of(const struct hash_table *table, uint64_t hash)
 {
     return (uint16_t *)(table->buckets + table->bucket_count) + (hash & (table->bucket_count - 1));

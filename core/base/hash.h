@@ -11,7 +11,7 @@ struct hash_link {
     uint64_t hash;
 };
 
-/* Stands for a key where keeping the key would cost too much. */
+/* A 128-bit hash that replaces a key where storing the key would cost too much. */
 struct digest {
     uint8_t data[16];
 };
@@ -32,9 +32,9 @@ struct hash_table {
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 uint64_t hash_bytes(struct bytes bytes);
-/* The same in every run and on every machine, and so not for tables. */
+/* This hash is the same in every run and on every machine, so it must not be used for tables. */
 uint64_t hash_stable(struct bytes bytes);
-/* As stable, and long enough that no two keys share one by chance. It is no defence against who chooses both. */
+/* Stable like hash_stable(), and too long for chance collisions. It does not resist deliberate ones. */
 struct digest hash_digest(struct bytes bytes);
 struct hash_link *hash_find(const struct hash_table *table, struct bytes key);
 /* For a key that is looked up in several tables. `hash` is its hash_bytes(). */
@@ -44,8 +44,8 @@ void hash_add(struct hash_table *table, struct hash_link *link, struct bytes key
 void hash_remove(struct hash_table *table, struct hash_link *link);
 /* The link after `link`, or the first for NULL. */
 struct hash_link *hash_next(const struct hash_table *table, const struct hash_link *link);
-/* Goes through a table that may change between calls: returns one chain of links, which may be empty, and moves the
- * cursor on. That starts at zero, and is zero again at the end. A link that is there throughout comes exactly once. */
+/* Scans a table that may change between calls. Returns one bucket's chain, which may be empty, and advances the cursor,
+ * which is zero at the start and again at the end. A link that is present throughout is returned once. */
 struct hash_link *hash_scan(const struct hash_table *table, uint32_t *cursor);
 /* Frees the buckets, not the items. */
 void hash_free(struct hash_table *table);

@@ -1,4 +1,4 @@
-/* histogram.h: how long something took, counted in fixed buckets. A zeroed one is empty and ready.
+/* histogram.h: durations, counted in fixed buckets. A zeroed histogram is empty and ready.
  * Threading: any thread may add while another reads. The reader may see a duration in one field before the other. */
 #pragma once
 
@@ -12,11 +12,11 @@ enum { HISTOGRAM_BOUND_COUNT = 14 };
 extern const uint64_t histogram_bounds[HISTOGRAM_BOUND_COUNT];
 
 struct histogram {
-    _Atomic uint64_t counts[HISTOGRAM_BOUND_COUNT + 1]; /* The last is for what exceeds every bound. */
+    _Atomic uint64_t counts[HISTOGRAM_BOUND_COUNT + 1]; /* The last bucket counts what exceeds every bound. */
     _Atomic uint64_t total;                             /* Microseconds. */
 };
 
-/* Microseconds that never go back. */
+/* A monotonic clock, in microseconds. */
 uint64_t histogram_clock(void);
 /* `start` is from histogram_clock(). */
 void histogram_add_since(struct histogram *histogram, uint64_t start);

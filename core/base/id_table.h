@@ -1,12 +1,12 @@
-/* id_table.h: items that join in ascending order of id and leave in any order, such as unacknowledged deliveries.
- * Memory follows the number present, however long the oldest stays. Each item begins with a struct id_table_item.
- * Pointers to items last until the next change. */
+/* id_table.h: items added in ascending order of id and removed in any order, such as unacknowledged deliveries. Memory
+ * follows the number present, however long the oldest stays. Each item begins with a struct id_table_item. Pointers to
+ * items last until the next change. */
 #pragma once
 
 #include "core/base/ring.h"
 
 struct id_table_item {
-    uint64_t key; /* Twice the id, plus one once the item has left. */
+    uint64_t key; /* Twice the id, plus one once the item has been removed. */
 };
 
 struct id_table {

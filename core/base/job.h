@@ -1,7 +1,8 @@
-/* job.h: work that may be too long for one turn of the loop, and so runs in slices of small steps.
- * The jobs that continue in a turn share one budget equally, so the turn is short however many there are. A cost of one
- * is about the work of moving one small message.
- * Ownership: a job lives inside its owner, who cancels its task before freeing it. Threading: loop thread only. */
+/* job.h: work that may be too long for one turn of the loop, and so runs in slices of small steps. The jobs that
+ * continue in a turn share one budget equally, so the turn is short however many there are. A cost of one is about the
+ * work of moving one small message.
+ * Ownership: a job lives inside its owner, who cancels its task before freeing it.
+ * Threading: loop thread only. */
 #pragma once
 
 #include "core/base/loop.h"
@@ -17,7 +18,7 @@ struct job;
 struct job_type {
     enum job_status (*step)(struct job *job);
     uint32_t step_cost; /* A step whose cost varies adds the rest to the job's `cost`. */
-    /* Follows the last step of each slice, unless that has freed the job. May be NULL. */
+    /* Runs after the last step of each slice, unless that step has freed the job. May be NULL. */
     void (*end_slice)(struct job *job);
 };
 
@@ -25,7 +26,7 @@ struct job {
     struct task task; /* Whatever runs this task wakes the job. */
     const struct job_type *type;
     struct loop *loop;
-    uint64_t turn, cost; /* The last turn in which it ran, and what it cost then. */
+    uint64_t turn, cost; /* The last turn in which the job ran, and its cost in that turn. */
 };
 
 struct job job_of(struct loop *loop, const struct job_type *type);

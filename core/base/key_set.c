@@ -1,5 +1,5 @@
-/* A chain runs from newer keys to older ones, and ends at the first number that is no older key's. So a key that leaves
- * need not be unlinked. A stale number that has come round again only leads into another chain. */
+/* A chain runs from newer keys to older ones, and ends at the first number that does not belong to an older key. So a
+ * removed key need not be unlinked. A stale number that has wrapped around only leads into another chain. */
 #include "core/base/key_set.h"
 
 enum { SLOTS_MIN = 16, SLOTS_RETAINED = 4096 };
@@ -10,8 +10,8 @@ static size_t slot_of(const struct key_set *set, const struct digest *digest)
     return (load_u64(digest->data) * set->salt) >> (64 - __builtin_ctz(set->keys.capacity));
 }
 
-/* The buckets are followed by a filter for each, in which every key of its chain has set two bits. The filters fit into
- * the processor's cache where the keys do not, and most searches for a new key need nothing else. */
+/* After the buckets comes a small Bloom filter for each, in which every key of its chain has set two bits. The filters
+ * fit into the processor's cache where the keys do not, and most searches for a new key need nothing else. */
 static uint16_t *filter_at(const struct key_set *set, size_t slot)
 {
     return (uint16_t *)(set->buckets + set->keys.capacity) + slot;

@@ -1,5 +1,5 @@
-/* key_set.h: digests of keys, each with a stamp, which leave in the order in which they came. A place costs 34 bytes,
- * and the number of places is a power of two. A zeroed set is empty and ready. */
+/* key_set.h: a first-in, first-out set of key digests, each with a timestamp. A slot costs 34 bytes, and the number of
+ * slots is a power of two. A zeroed set is empty and ready. */
 #pragma once
 
 #include "core/base/hash.h"
@@ -8,19 +8,19 @@
 struct stamped_key {
     struct digest digest;
     uint8_t stamp[sizeof(uint64_t)];
-    uint32_t older; /* The number of the one before it in its bucket. */
+    uint32_t older; /* The number of the previous key in the same bucket. */
 };
 
 struct key_set {
-    struct ring keys;  /* Of struct stamped_key, oldest first. */
-    uint32_t *buckets; /* For each place, the number of a chain's newest key. */
+    struct ring keys;  /* Holds struct stamped_key, oldest first. */
+    uint32_t *buckets; /* For each slot, the number of the newest key in its chain. */
     uint32_t first;    /* The number of the oldest key. Numbers wrap around. */
     uint64_t salt;
 };
 
-/* Stamps must not fall. A digest may be added again. */
+/* Stamps must not decrease. A digest may be added again. */
 void key_set_add(struct key_set *set, struct digest digest, uint64_t stamp);
-/* Starts to fetch the memory that adding the digest needs. In a run, call it this many keys ahead. */
+/* Prefetches the memory that adding the digest needs. In a batch, call it KEY_SET_LOOKAHEAD keys ahead. */
 void key_set_prefetch(const struct key_set *set, const struct digest *digest);
 enum { KEY_SET_LOOKAHEAD = 16 };
 /* Whether the digest is there with a stamp of at least `since`. */

@@ -36,7 +36,7 @@ static inline bool list_linked(const struct list *link)
     return link->next != NULL;
 }
 
-/* Puts `link` before `next`, which for a head means last. Does nothing if `link` is on a list already. */
+/* Inserts `link` before `next`, which for a head means last. Does nothing if `link` is on a list already. */
 static inline void list_add(struct list *next, struct list *link)
 {
     if (list_linked(link))

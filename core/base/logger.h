@@ -1,6 +1,5 @@
 /* logger.h: messages for the operator, one line each, on standard error.
- * Threading: any thread. Control characters and what is not UTF-8 are escaped, so a client's name cannot forge a line.
- */
+ * Threading: any thread. Control characters and invalid UTF-8 are escaped, so a client cannot forge a line. */
 #pragma once
 
 #include "core/base/common.h"
@@ -14,8 +13,8 @@ void logger_write(enum logger_level level, const char *format, ...) PRINTF_LIKE(
 /* For faults after which nothing can be promised. Exits at once, with no clean-up that could write more. */
 _Noreturn void logger_fatal(const char *format, ...) PRINTF_LIKE(1);
 
-/* For what can happen once per message: each place that says this writes a line a second at most, and the next line
- * tells how many were left out. Loop thread only. */
+/* For events that can occur once per message. Each call site writes at most one line a second, and the next line says
+ * how many were suppressed. Loop thread only. */
 #define logger_limited(level, ...)                                                                                     \
     do {                                                                                                               \
         static struct logger_limit limit;                                                                              \

@@ -24,7 +24,7 @@ static void put_timer(struct loop *loop, size_t index, struct timer *timer)
     timer->slot = (uint32_t)index + 1;
 }
 
-/* Finds the place of `timer` in the heap, starting from the hole at `index`. */
+/* Moves the hole at `index` up or down the heap until `timer` fits there. */
 static void sift(struct loop *loop, size_t index, struct timer *timer)
 {
     for (; index > 0 && timer_at(loop, (index - 1) / 2)->due > timer->due; index = (index - 1) / 2)

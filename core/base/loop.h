@@ -15,18 +15,18 @@ struct task {
 struct timer {
     void (*fire)(struct timer *timer);
     uint64_t due;
-    uint32_t slot; /* One more than its place in the heap; zero when not set. */
+    uint32_t slot; /* The timer's index in the heap plus one, or zero when it is not set. */
 };
 
-/* Of the tasks that have yielded, a turn runs at most so many, in their order. */
+/* The most yielded tasks that one turn resumes. They resume in order. */
 enum { LOOP_RESUMED_MAX = 128 };
 /* What the jobs of one turn may cost together, and the least that each of them gets. See job.h. */
 enum { LOOP_BUDGET = 8192, LOOP_SLICE_MIN = 256 };
 
 struct loop {
-    uint64_t now;    /* Milliseconds that never go back. */
+    uint64_t now;    /* Monotonic milliseconds. */
     uint64_t wall;   /* Milliseconds since 1970, by the broker's clock: see clock.h. */
-    bool took_input; /* In this turn, so more may be on its way. */
+    bool took_input; /* A socket was read in this turn, so more input may be on its way. */
     uint64_t turn;
     uint32_t slice; /* What each job may cost in this turn. */
     struct list soon, last, next_turn;

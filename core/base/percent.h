@@ -5,7 +5,7 @@
 
 enum { PERCENT_ESCAPE_SIZE = 3 };
 
-/* -1 if it is no hexadecimal digit, of either case. */
+/* Returns -1 unless `digit` is a hexadecimal digit, of either case. */
 int hex_digit_value(uint8_t digit);
 /* Escapes all but the unreserved characters, so it needs up to PERCENT_ESCAPE_SIZE bytes for each of `text`.
  * Returns the position after what it wrote. */

@@ -22,7 +22,7 @@ void ring_resize(struct ring *ring, uint32_t capacity)
     ring->head = 0;
 }
 
-/* By realloc, which moves a large ring without copying it. */
+/* Doubles the capacity with realloc(), which moves a large ring without copying it. */
 void ring_grow(struct ring *ring)
 {
     assert(ring->item_size > 0);

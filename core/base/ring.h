@@ -1,5 +1,5 @@
-/* ring.h: a growing double-ended array of equal items. It holds little or no memory while empty.
- * Any change may move the items, so pointers to them last only until the next one. */
+/* ring.h: a growable double-ended queue of fixed-size items. It holds little or no memory while empty. Any change may
+ * move the items, so pointers to them last only until the next one. */
 #pragma once
 
 #include "core/base/common.h"
@@ -14,7 +14,6 @@ struct ring {
 
 void ring_free(struct ring *ring);
 void ring_resize(struct ring *ring, uint32_t capacity);
-/* Doubles the capacity. */
 void ring_grow(struct ring *ring);
 /* Opens a gap at `index` and returns it. Like ring_remove(), it moves the shorter side. */
 void *ring_insert(struct ring *ring, size_t index);

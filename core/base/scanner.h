@@ -20,7 +20,7 @@ static inline void scanner_fail(struct scanner *in)
     in->rest.size = 0;
 }
 
-/* True if all was read, and no more than all. */
+/* Whether exactly all of the input has been read. */
 static inline bool scanner_done(const struct scanner *in)
 {
     return !in->failed && in->rest.size == 0;

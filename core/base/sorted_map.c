@@ -4,7 +4,7 @@
 
 enum { CHUNK_SIZE_MAX = 256 };
 
-/* Never empty. */
+/* A chunk is never empty. */
 struct sorted_chunk {
     uint64_t last_key;
     struct ring pairs;

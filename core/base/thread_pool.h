@@ -13,7 +13,7 @@ struct thread_job {
     void (*done)(struct thread_job *job);
 };
 
-/* Its `size` threads start with the first job, and take no signals. */
+/* The threads start with the first job, and block all signals. */
 struct thread_pool *thread_pool_open(size_t size);
 /* Waits for the jobs that are left, and runs their `done`, which must submit no more. */
 void thread_pool_close(struct thread_pool *pool);

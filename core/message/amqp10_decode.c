@@ -16,7 +16,7 @@ struct sections {
 struct body {
     enum amqp10_section kind;
     struct bytes encoded; /* All its sections. */
-    struct bytes data;    /* If they are data: their total size, and where it is if there is only one. */
+    struct bytes data;    /* For data sections: their total size, and the address if there is only one. */
 };
 
 /* Room for the properties whose values are not in the encoded message as they stand. */
@@ -29,12 +29,12 @@ struct decoder {
     struct message_parts parts;
     struct properties properties;
     struct buffer headers;
-    size_t annotated_size;  /* So much of `headers` came from the annotations. */
-    struct bytes remainder; /* Its properties. */
+    size_t annotated_size;  /* How many bytes of `headers` came from the annotations. */
+    struct bytes remainder; /* The properties in the remainder. */
     struct scratch scratch;
 };
 
-/* Returns zero for what describes no section. */
+/* Returns zero if the descriptor is not that of a section. */
 static unsigned scan_descriptor(struct scanner *in)
 {
     static const char *const names[] = {
@@ -192,7 +192,7 @@ static bool read_map(struct decoder *decoder, struct bytes map, enum amqp10_sect
     return !in.failed;
 }
 
-/* An id that is no short string becomes the header `key`. */
+/* An id that is not a short string becomes the header `key`. */
 static void set_id(struct decoder *decoder, enum property property, struct bytes key, const struct amqp10_value *id,
                    uint8_t space[AMQP10_URN_SIZE])
 {
@@ -277,7 +277,7 @@ static void replace_headers(struct decoder *decoder, struct buffer headers)
     properties_set(&decoder->properties, PROPERTY_HEADERS, buffer_bytes(&headers));
 }
 
-/* Any publisher can write one as an annotation, and the message is whole without it, so a faulty one is passed over. */
+/* Any publisher can forge a remainder as an annotation. The message is whole without it, so a bad one is ignored. */
 static void apply_remainder(struct decoder *decoder)
 {
     struct properties remainder;
@@ -354,7 +354,7 @@ static struct message *decode(struct bytes encoded, struct bytes remainder, stru
     *body = (struct body){.kind = SECTION_DATA};
     if (!split_sections(&sections, body, encoded))
         return NULL;
-    /* Not zeroed as a whole: most of it is room that most messages never use. */
+    /* The decoder is not zeroed as a whole, because most of it is space that few messages use. */
     struct decoder decoder;
     decoder.parts = (struct message_parts){.routing_key = default_key};
     decoder.properties.flags = 0;
@@ -376,9 +376,9 @@ struct message *amqp10_decode(struct bytes encoded, struct bytes default_key, st
     return decode(encoded, BYTES(""), default_key, headers, &body);
 }
 
-/* ---- Messages that are alike ---- */
+/* ---- Reusing the last conversion ---- */
 
-/* Only for a message that ends with its one section of data. */
+/* Only a message that ends with its single data section is memoized. */
 static void memo_store(struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder, const struct body *body,
                        const struct message *message, struct bytes added)
 {

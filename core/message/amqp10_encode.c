@@ -18,7 +18,7 @@ struct amqp10_section_span {
     size_t begin, start, count;
 };
 
-/* Writes a property as one value, unless it is unfit. */
+/* Writes a property as one value, unless AMQP 1.0 cannot represent it. */
 typedef enum amqp10_fit property_writer(struct buffer *out, struct bytes value, enum amqp10_style style);
 
 struct list_field {
@@ -162,7 +162,7 @@ static void add_list(struct encoder *encoder, enum amqp10_section kind, const st
     end_section(encoder->out, &section);
 }
 
-/* It always says whether the message is durable, that this is its first acquirer, and that no delivery has failed. */
+/* The full header always gives the durability, first-acquirer = true, and a delivery count of zero. */
 static void add_full_header(struct encoder *encoder)
 {
     struct buffer *out = encoder->out;
@@ -293,7 +293,7 @@ static inline void annotate_route(struct encoder *encoder, struct amqp10_section
     annotate(encoder->out, section, ANNOTATION_ROUTING_KEY, message_routing_key(message));
 }
 
-/* Comes after all else that can keep a property, as it writes the remainder. */
+/* Writes the remainder too, and so must run after everything else that can preserve a property. */
 static void add_annotations(struct encoder *encoder, const struct message *message)
 {
     struct buffer *out = encoder->out;
@@ -314,8 +314,8 @@ static void add_annotations(struct encoder *encoder, const struct message *messa
     end_section(out, &section);
 }
 
-/* The properties section follows the annotations, but they depend on what it keeps. So it is written for that alone,
- * and taken back. */
+/* The annotations depend on what the properties section preserves, but come first. So that section is written once as a
+ * trial, and removed again. Returns whether it is needed. */
 static bool probe_bare_fields(struct encoder *encoder)
 {
     if (encoder->preserved == encoder->properties.flags)
@@ -329,7 +329,7 @@ static bool probe_bare_fields(struct encoder *encoder)
 
 void amqp10_encode_split(struct buffer *out, struct buffer *remainder, const struct message *message)
 {
-    /* Not zeroed as a whole: the values of absent properties are many, and never read. */
+    /* The encoder is not zeroed as a whole, because the values of absent properties are many and never read. */
     struct encoder encoder;
     encoder.out = out;
     encoder.remainder = remainder;

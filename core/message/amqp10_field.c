@@ -1,6 +1,6 @@
 #include "core/message/amqp10_field.h"
 
-/* The elements of an array can take no bytes at all. So many more than it has bytes are still converted. */
+/* Array elements can take no bytes at all. The count may exceed the array's size in bytes by only this much. */
 enum { ARRAY_COUNT_SLACK = 16 };
 /* Arrays of such arrays would grow fifty-fold. */
 #define CONVERTED_SIZE_MAX (32 * MIB)
@@ -141,7 +141,8 @@ void amqp10_add_field(struct buffer *out, struct field field, enum amqp10_style 
     }
 }
 
-/* The rest goes the other way. Each function appends a field, or nothing, and returns false for malformed input. */
+/* From AMQP 1.0 to AMQP 0-9-1. Each function below appends a field, or nothing, and returns false for malformed
+ * input. */
 static bool convert(struct buffer *out, const struct amqp10_value *value, unsigned depth);
 
 static bool convert_entry(struct buffer *out, struct bytes key, const struct amqp10_value *value, unsigned depth)

@@ -17,8 +17,7 @@
  *
  * The inline form has the remainder's properties in one more annotation, a binary. It has only those fields of the
  * header that are set, begins its annotations with the exchange and the routing key, and omits the default exchange.
- * Stored messages are recognised by encoding them again, so not a byte of that form may change.
- */
+ * Stored messages are recognised by encoding them again, so not a byte of that form may change. */
 #pragma once
 
 #include "core/message/amqp10_types.h"
@@ -58,8 +57,8 @@ enum amqp10_remainder {
 
 enum amqp10_step {
     STEP_ANNOTATION = 1 << 0,  /* The header is the next that the annotations give. */
-    STEP_APPLICATION = 1 << 1, /* It is the next that the application properties give. */
-    STEP_LITERAL = 1 << 2,     /* It follows here, in place of any that the other flags name. */
+    STEP_APPLICATION = 1 << 1, /* The header is the next that the application properties give. */
+    STEP_LITERAL = 1 << 2,     /* The header follows here, and replaces any that the other flags name. */
 };
 
 #define ANNOTATION_EXCHANGE BYTES("x-exchange")

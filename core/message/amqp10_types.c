@@ -75,7 +75,7 @@ void amqp10_scan_as(struct scanner *in, uint8_t code, struct amqp10_value *value
         scan_fixed(in, value);
     else
         scanner_fail(in);
-    /* So that no caller takes a value that was cut short for one of its type. */
+    /* A truncated value must not pass for a value of its type. */
     if (in->failed)
         value->code = AMQP10_NULL;
 }

@@ -65,7 +65,7 @@ static inline bool amqp10_is_text(const struct amqp10_value *value)
     return value->code == AMQP10_STRING || value->code == AMQP10_SYMBOL || value->code == AMQP10_BINARY;
 }
 
-/* Whether it could be a short string of AMQP 0-9-1. */
+/* Whether the value fits into an AMQP 0-9-1 short string. */
 static inline bool amqp10_is_short_text(const struct amqp10_value *value)
 {
     return amqp10_is_text(value) && value->bytes.size <= UINT8_MAX;
@@ -85,12 +85,12 @@ static inline void amqp10_add_sized(struct buffer *out, enum amqp10_code code, s
     buffer_commit(out, put_bytes(at, bytes));
 }
 
-/* A string if it is UTF-8, and a binary if not. */
+/* Appends a string if `text` is UTF-8, and a binary otherwise. */
 void amqp10_add_text(struct buffer *out, struct bytes text);
 /* Opens an AMQP10_LIST or an AMQP10_MAP. Pass the result to amqp10_end() after `count` values; a map's keys count. */
 size_t amqp10_begin(struct buffer *out, enum amqp10_code code);
 void amqp10_end(struct buffer *out, size_t start, size_t count);
 
-/* Between a UUID and its text, "urn:uuid:" and the usual groups of digits. Those that are written are in lower case. */
+/* These convert between a UUID and its "urn:uuid:" form, which is written in lower case. */
 struct bytes amqp10_format_urn(uint8_t urn[AMQP10_URN_SIZE], const uint8_t uuid[AMQP10_UUID_SIZE]);
 bool amqp10_parse_urn(struct bytes urn, uint8_t uuid[AMQP10_UUID_SIZE]);

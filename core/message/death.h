@@ -18,23 +18,22 @@ struct death {
     enum death_reason reason;
     struct bytes queue;
     uint64_t time;            /* Milliseconds since 1970. */
-    struct bytes exchange;    /* Where it goes next. */
-    struct bytes routing_key; /* With NULL data, it keeps the keys that it has. */
+    struct bytes exchange;    /* The dead-letter exchange. */
+    struct bytes routing_key; /* With NULL data, the message keeps its routing keys. */
 };
 
 const char *death_reason_name(enum death_reason reason);
-/* A new message: the dead letter. It has no expiration. */
+/* Returns the dead letter as a new message, without an expiration. */
 struct message *death_record(const struct message *message, const struct death *death);
-/* Whether the dead letter has been in `queue`, and no client has rejected it since, so that it would circle for ever.
- */
+/* Whether the message has died in `queue` with no client rejecting it since, and so would circle for ever. */
 bool death_is_cycle(const struct message *dead_letter, struct bytes queue);
 
-/* Where a dead letter last died, and how it had got there. It borrows from the letter. */
+/* Where a dead letter last died, and how it was routed there. The fields borrow from the message. */
 struct death_record {
     struct bytes reason, queue, exchange, routing_key;
 };
 
 /* Also reads a header that a client wrote. Returns false if there is none that makes sense. */
 bool death_find_latest(const struct message *dead_letter, struct death_record *death);
-/* A new message: the letter as it is redriven. It keeps its history. */
+/* Returns a new message, addressed as it was before it died. It keeps its x-death history. */
 struct message *death_prepare_redrive(const struct message *dead_letter, const struct death_record *death);

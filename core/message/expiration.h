@@ -8,5 +8,5 @@
 #define TTL_MAX INT64_C(315360000000)
 
 bool expiration_parse(struct bytes text, uint64_t *ttl, struct error *err);
-/* UINT64_MAX if it has none. */
+/* Returns UINT64_MAX if the message has no expiration. */
 uint64_t expiration_of(const struct message *message);

@@ -16,14 +16,14 @@ enum message_flag {
     MESSAGE_DEAD_LETTERED = 1 << 4, /* Its x-death header is ours, not a client's. */
     MESSAGE_IGNORES_CC = 1 << 5,    /* Its CC header has no part in routing. */
     MESSAGE_AT_MOST_ONCE = 1 << 6,  /* A dead letter that is lost if it is refused. */
-    MESSAGE_REDRIVEN = 1 << 7,      /* A dead letter on its way back, to the head of its group. */
+    MESSAGE_REDRIVEN = 1 << 7,      /* A redriven dead letter, which goes to the head of its group. */
 };
 
 struct message {
     uint32_t references;
     uint32_t body_size, properties_size, bcc_size;
     uint8_t exchange_size, routing_key_size;
-    uint8_t priority; /* Zero without MESSAGE_HAS_PRIORITY, but for streams/publish_batch.h. */
+    uint8_t priority; /* Zero without MESSAGE_HAS_PRIORITY, except in streams/publish_batch.h. */
     uint8_t flags;
     uint8_t data[];
 };
@@ -37,24 +37,23 @@ struct message_parts {
 };
 
 struct message *message_create(const struct message_parts *parts);
-/* The same, for a caller that has decoded the properties in `parts` already. */
+/* Like message_create(), for a caller that has already decoded the properties in `parts`. */
 struct message *message_create_decoded(const struct message_parts *parts, const struct properties *properties);
-/* The same, with `properties` in place of those in `parts`. */
+/* Like message_create(), with `properties` in place of those in `parts`. */
 struct message *message_compose(const struct message_parts *parts, const struct properties *properties);
 struct message_parts message_parts(const struct message *message);
 void message_decode_properties(const struct message *message, struct properties *properties);
-/* A new message that has the entries of the table `headers` in place of its own under the same keys. */
+/* Returns a copy in which the entries of the table `headers` are added, or replace those with the same keys. */
 struct message *message_with_headers(const struct message *message, struct bytes headers);
-/* A new message from `parts`, with the properties of `message` but for one header, and only the flags that they give.
- */
+/* Returns a message from `parts` and the properties of `message`, less one header. Only derived flags are set. */
 struct message *message_without_header(const struct message *message, const struct message_parts *parts,
                                        struct bytes key);
 
-/* A new message whose properties have at most `size_max` bytes, which is 4,096 or more. It keeps the headers that fit,
+/* Returns a copy whose properties have at most `size_max` bytes, which is 4,096 or more. It keeps the headers that fit,
  * first those whose keys begin with `preferred`, and counts the others in the header x-headers-omitted. */
 struct message *message_trim_headers(const struct message *message, size_t size_max, struct bytes preferred);
 
-/* The strings that route it besides its routing key and BCC, as a field array. */
+/* The routing keys in the CC header, as a field array. Empty if that header has no part in routing. */
 struct bytes message_cc(const struct message *message);
 /* Appends the routing key and those of message_cc() as the items of a field array. */
 void message_add_routing_keys(struct buffer *out, const struct message *message);
@@ -65,7 +64,7 @@ static inline struct message *message_hold(struct message *message)
     return message;
 }
 
-/* Takes NULL too. */
+/* Accepts NULL. */
 static inline void message_release(struct message *message)
 {
     if (message && --message->references == 0)
@@ -93,7 +92,7 @@ static inline struct bytes message_properties(const struct message *message)
     return (struct bytes){message_routing_key(message).data + message->routing_key_size, message->properties_size};
 }
 
-/* A PROPERTY_FLAG() for each property that it has. */
+/* A PROPERTY_FLAG() for each property that the message has. */
 static inline unsigned message_property_flags(const struct message *message)
 {
     return load_u16(message_properties(message).data);

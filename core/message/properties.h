@@ -32,7 +32,7 @@ struct properties {
     struct bytes values[PROPERTY_COUNT];
 };
 
-/* As in "content_type". */
+/* Returns a name such as "content_type". */
 struct bytes property_name(enum property property);
 /* Checks the layout, but not the inside of the headers: see table_check(). */
 bool properties_decode(struct properties *properties, struct bytes wire);

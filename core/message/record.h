@@ -1,7 +1,7 @@
 /* record.h: a message as a queue's log stores it.
  *
  *   u32 body size | u32 properties size | u32 BCC size | u8 exchange size | u8 key size | u8 priority | u8 flags
- *   varint deadline | varint returns | varint 2 * lane + MESSAGE_REDRIVEN    (only if the top bit of the flags is set)
+ *   varint deadline | varint requeues | varint 2 * level + MESSAGE_REDRIVEN    (only if the flags' top bit is set)
  *   exchange | routing key | properties | BCC | body
  */
 #pragma once
@@ -10,17 +10,17 @@
 
 enum { RECORD_HEADER_SIZE = 16 };
 
-/* In place of a lane: the message is parked. */
+/* In place of a priority level: the message is parked. */
 enum { RECORD_PARKED = UINT16_MAX };
 
-/* What belongs to the message's stay in one queue. Zeros for most. */
+/* The state of a message that is specific to one queue. It is all zero for most messages. */
 struct record_notes {
     union {
         uint64_t deadline; /* When it expires, in milliseconds since 1970. */
-        uint64_t origin;   /* Of a parked one, which never expires; see queues/engine/queue_state.h. */
+        uint64_t origin;   /* For a parked message, which never expires; see queues/engine/queue_state.h. */
     };
-    uint32_t requeue_count; /* How often it had come back before it was put at the end of the queue again. */
-    uint16_t level;         /* One more than its lane, if its priority does not decide that. */
+    uint32_t requeue_count; /* How often the message was requeued before it moved to the tail. */
+    uint16_t level;         /* The priority level plus one, or zero if the priority decides it. */
 };
 
 void record_add(struct buffer *out, const struct message *message, struct record_notes notes);

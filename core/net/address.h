@@ -18,14 +18,14 @@ struct address_text {
 };
 
 struct address address_of(const struct sockaddr_storage *storage);
-/* Of the other end of a connected socket. */
+/* The address of the other end of a connected socket. */
 struct address address_of_peer(int descriptor);
 /* The address to which a socket is bound, with the port that the system chose if zero was asked for. */
 struct address address_of_local(int descriptor);
 socklen_t address_size(const struct address *address);
 uint16_t address_port(const struct address *address);
 void address_swap(struct address *a, struct address *b);
-/* Whether its host stands for all interfaces. */
+/* Whether the host is the wildcard address, which stands for all interfaces. */
 bool address_is_any(const struct address *address);
 bool address_is_loopback(const struct address *address);
 struct address_text address_host(const struct address *address);

@@ -1,5 +1,6 @@
-/* certificate.h: the names in an X.509 certificate, as a user's name is taken from one.
- * Ownership: the certificate is borrowed. Threading: any thread. */
+/* certificate.h: the names in an X.509 certificate, from which a user name can be taken.
+ * Ownership: the certificate is borrowed.
+ * Threading: any thread. */
 #pragma once
 
 #include <openssl/types.h>
@@ -12,7 +13,7 @@ enum alternative_type { ALTERNATIVE_DNS, ALTERNATIVE_IP, ALTERNATIVE_EMAIL, ALTE
 struct certificate_field {
     enum certificate_part part;
     enum alternative_type type; /* These two are for CERTIFICATE_ALTERNATIVE_NAME. */
-    size_t index;               /* Among those of that type. */
+    size_t index;               /* Counts only the names of that type. */
 };
 
 /* Fills the empty buffer `name`, and returns false if there is no such name. The subject is written as in RFC 4514,

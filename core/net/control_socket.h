@@ -6,10 +6,10 @@
 
 #define CONTROL_SOCKET_NAME "control.sock"
 
-/* The address is valid until the descriptor, which is that of the directory, is closed. */
+/* Opens the directory and fills `address`, which is valid until the returned descriptor is closed. */
 int control_socket_address(const char *data_directory, struct sockaddr_un *address);
-/* Non-blocking. It replaces one that a crash left, so the caller must hold the directory's lock. */
+/* The socket is non-blocking. It replaces any left by a crash, so the caller must hold the directory's lock. */
 int control_socket_listen(const char *data_directory);
 void control_socket_remove(const char *data_directory);
-/* Blocking. */
+/* The socket is blocking. */
 int control_socket_connect(const char *data_directory);

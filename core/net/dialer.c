@@ -6,7 +6,7 @@
 #include "core/net/resolver.h"
 #include "core/net/socket.h"
 
-/* Milliseconds. Short, so that a node which comes back is not waited for behind a lost packet. */
+/* In milliseconds. It is short, so that one lost packet does not delay the link to a node that has returned. */
 enum { CONNECT_TIME = 1000 };
 
 struct dialer {
@@ -22,7 +22,7 @@ struct dial {
     struct list in_dialer;
     void *attempt;
     struct lookup lookup;
-    size_t tried, refused; /* Of its addresses. */
+    size_t tried, refused; /* Counts of addresses. */
     int descriptor;
     struct event *connected;
     struct task try_next;

@@ -1,6 +1,7 @@
 /* dialer.h: makes connections to "host:port", where the host is a name or an address, without blocking. It tries a
  * name's addresses in turn, from a random one on, since the first that accepts may be the wrong one.
- * Ownership: `tls` is borrowed. Threading: loop thread only. */
+ * Ownership: `tls` is borrowed.
+ * Threading: loop thread only. */
 #pragma once
 
 #include "core/net/link.h"
@@ -18,7 +19,7 @@ struct dialer_callbacks {
 };
 
 struct dialer *dialer_open(struct reactor *reactor, const struct tls_context *tls, struct dialer_callbacks callbacks);
-/* The attempts that are under way end without a call. Takes NULL too. */
+/* The attempts that are under way end without a call. Accepts NULL. */
 void dialer_close(struct dialer *dialer);
 /* The callbacks get `attempt` back, and do not run inside this call. */
 void dialer_dial(struct dialer *dialer, const char *address, void *attempt);

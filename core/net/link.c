@@ -1,6 +1,6 @@
 #include "core/net/link.h"
 
-/* Less is cheaper to copy than to send by a call of its own. */
+/* Fewer bytes than this are cheaper to copy than to send with sendfile(). */
 enum { SEND_FILE_MIN = 16 * 1024 };
 
 struct link_name link_name(const struct link *link)

@@ -1,4 +1,4 @@
-/* link.h: a connection's bytes, as a protocol sees them. A socket is one; a test can be another.
+/* link.h: a connection's bytes, as a protocol sees them. Sockets and tests implement it.
  * Ownership: the link's user calls link_close() exactly once, and the link frees itself after that. */
 #pragma once
 
@@ -9,13 +9,13 @@ struct link;
 
 /* Lives inside the protocol's connection. Any of these may call link_close(). */
 struct link_user {
-    /* Returns how many bytes it took. The rest is offered again with what follows; the protocol bounds it. */
+    /* Returns how many bytes it consumed. The rest is offered again with what follows; the protocol bounds it. */
     size_t (*receive)(struct link_user *user, struct bytes input);
     /* The link was congested, and has sent all that it had then. */
     void (*drained)(struct link_user *user);
     /* Nothing more will arrive. `reason` is NULL if the link has logged it. */
     void (*ended)(struct link_user *user, const char *reason);
-    /* So many bytes of output have gone. May be NULL, and may not close the link. */
+    /* Reports bytes that have been written. May be NULL, and may not close the link. */
     void (*sent)(struct link_user *user, size_t size);
 };
 
@@ -60,14 +60,14 @@ static inline struct buffer *link_output(struct link *link)
     return &link->output;
 }
 
-/* Between frames of a long run. The peer can then work on its start while the rest is being made. */
+/* Call this between the frames of a long burst, so that the peer can start on it while the rest is produced. */
 static inline void link_send_early(struct link *link)
 {
     if (link->ops->send_early)
         link->ops->send_early(link);
 }
 
-/* Whether output that can wait should, until `drained`. */
+/* Whether optional output should pause until `drained` runs. */
 static inline bool link_congested(const struct link *link)
 {
     return link->output.size >= LINK_OUTPUT_HIGH || link->full;

@@ -5,7 +5,7 @@
 #include "core/net/reactor.h"
 #include "core/net/tls_context.h"
 
-enum { ACCEPTS_PER_TURN = 64 }; /* On each port. */
+enum { ACCEPTS_PER_TURN = 64 }; /* The limit applies to each port. */
 
 struct listener;
 

@@ -40,7 +40,7 @@ static void resume_postponed(struct reactor *reactor)
     loop_defer(&reactor->loop, &reactor->run_postponed);
 }
 
-/* It runs one task at a time, so that the tasks which that one defers count toward the slice too. */
+/* Runs one postponed task at a time, so that the tasks which it defers count toward the slice too. */
 static void run_postponed(struct task *task)
 {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, run_postponed);
@@ -76,7 +76,7 @@ static void on_wakeup(int descriptor, short what, void *reactor)
     reactor_wake(reactor);
 }
 
-/* Left to itself, libevent writes to standard error in its own form, and without bound. An error is its last word. */
+/* By default libevent writes to standard error in its own format, without bound. It exits after an error. */
 static void log_for_libevent(int severity, const char *text)
 {
     if (severity == EVENT_LOG_ERR)

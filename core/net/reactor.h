@@ -1,4 +1,5 @@
-/* reactor.h: drives a loop with real clocks and libevent. Threading: loop thread only. */
+/* reactor.h: drives a loop with real clocks and libevent.
+ * Threading: loop thread only. */
 #pragma once
 
 #include <event2/event.h>
@@ -7,8 +8,7 @@
 #include "core/base/histogram.h"
 #include "core/base/loop.h"
 
-/* Microseconds of a turn that go to the sockets that are ready, and again to the work that earlier turns have put off.
- */
+/* Microseconds per turn for the sockets that are ready, and as many again for postponed work. */
 enum { REACTOR_SLICE = 10 * 1000 };
 
 struct reactor {
@@ -18,14 +18,14 @@ struct reactor {
     struct clock clock;
     bool clock_is_stale;
     uint64_t woke_at;
-    struct histogram turns; /* How long each kept the loop from the sockets. */
+    struct histogram turns; /* How long each turn kept the loop from polling. */
 
-    struct list postponed; /* Of tasks. */
+    struct list postponed; /* Holds struct task. */
     struct task run_postponed;
     uint64_t slice_began_at; /* Zero between slices. */
 
     /* For the sockets. */
-    struct handshake_pool *handshakes; /* NULL until the first. */
+    struct handshake_pool *handshakes; /* NULL until the first TLS handshake. */
     uint8_t *read_space;
     struct list sockets, sockets_to_trim;
     size_t socket_count;
@@ -38,7 +38,7 @@ void reactor_close(struct reactor *reactor);
 void reactor_turn(struct reactor *reactor);
 /* Reads the clocks, once a turn. An event callback that does more than defer a task begins with this. */
 void reactor_wake(struct reactor *reactor);
-/* Whether this turn has lasted for so many slices. Work that can wait is then postponed, so that however many sockets
+/* Whether this turn has lasted for that many slices. Work that can wait is then postponed, so that however many sockets
  * are busy, the timers and the links between nodes are served in time. */
 bool reactor_has_used(const struct reactor *reactor, unsigned slices);
 /* Runs the task in a later turn, after those that were postponed before it. Does nothing to a task that is waiting. */
@@ -53,7 +53,7 @@ struct watch {
 
 void watch_descriptor(struct watch *watch, struct reactor *reactor, int descriptor, void (*run)(struct task *task));
 void watch_signal(struct watch *watch, struct reactor *reactor, int number, void (*run)(struct task *task));
-/* Takes a zeroed watch too. */
+/* Accepts a zeroed watch. */
 void watch_stop(struct watch *watch);
 /* Like event_new(), but cannot fail. */
 struct event *reactor_new_event(struct reactor *reactor, int descriptor, short what, event_callback_fn callback,

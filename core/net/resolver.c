@@ -9,11 +9,11 @@
 
 struct resolver {
     struct reactor *reactor;
-    struct evdns_base *dns; /* Made for the first host that is a name. */
-    struct stat settings;   /* Of the file when it was last read. Zeroed if it was missing. */
+    struct evdns_base *dns; /* Created for the first host that is a name. */
+    struct stat settings;   /* The file's status when it was last read, or zeros if it was missing. */
 };
 
-/* It outlives a lookup that is cancelled, because evdns still reports on that. */
+/* A query outlives a cancelled lookup, because evdns still calls back for it. */
 struct dns_query {
     struct lookup *lookup; /* NULL once that is cancelled. */
     struct loop *loop;

@@ -1,5 +1,6 @@
 /* resolver.h: looks up the addresses of host names, by /etc/hosts and DNS, and follows changes of the system's
- * settings. Threading: loop thread only. It waits for no name server, but blocks while it reads its two files. */
+ * settings.
+ * Threading: loop thread only. It never waits for DNS, but blocks while it reads its two files. */
 #pragma once
 
 #include "core/net/address.h"
@@ -7,10 +8,10 @@
 
 enum { LOOKUP_ADDRESSES_MAX = 32 };
 
-/* Lives inside its owner. Zeroed, it is not under way. */
+/* A lookup lives inside its owner. A zeroed lookup is idle. */
 struct lookup {
     struct task done;
-    struct address addresses[LOOKUP_ADDRESSES_MAX]; /* Each once. */
+    struct address addresses[LOOKUP_ADDRESSES_MAX]; /* Without duplicates. */
     size_t count;                                   /* Zero after a failure, which has been logged. */
     struct dns_query *query;
 };

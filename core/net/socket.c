@@ -8,12 +8,12 @@
 #include "core/net/tls_handshake.h"
 
 enum {
-    READ_SIZE = 128 * 1024, /* What it brings about stays in the processor's cache, and does not congest a reader. */
+    READ_SIZE = 128 * 1024, /* The work from one read stays in the CPU cache, and congests no consumer. */
     LARGE_READ_SIZE = 256 * 1024,
     EARLY_SEND_MIN = 16 * 1024,
     SHARED_REMAINDER_MAX = 16 * 1024,
-    SMALL_BUFFER = 1024, /* Cheaper to allocate again than to keep. */
-    TRIM_DELAY = 1000,   /* Larger ones are freed when found empty, this often. */
+    SMALL_BUFFER = 1024, /* A buffer this small is cheaper to allocate again than to keep. */
+    TRIM_DELAY = 1000,   /* Larger buffers that are empty are freed at this interval. */
     LINGER_TIME = 3000,
     SLICES_BEFORE_WRITES_WAIT = 5, /* More than the reads take, so that their answers go out in the same turn. */
 };
@@ -23,14 +23,14 @@ struct socket {
     struct reactor *reactor;
     int descriptor;
     struct tls *tls;             /* NULL for plain text. */
-    struct handshake *handshake; /* It has the descriptor and `tls` to itself. NULL once it has ended. */
+    struct handshake *handshake; /* Owns the descriptor and `tls` while it runs. NULL afterwards. */
     bool urgent;                 /* See struct tls_context. */
     struct event *readable, *writable;
     struct list in_all, in_trim;
 
-    struct buffer pending; /* Input that the user has not taken. */
+    struct buffer pending; /* Input that the user has not consumed. */
     struct task offer_pending, postponed_read;
-    size_t sent; /* Of the output. */
+    size_t sent; /* How much of the output has been written. */
     struct task flush, drained;
     struct timer linger;
     bool reading, was_congested, input_ended, output_failed, flush_was_postponed;
@@ -347,12 +347,12 @@ static void flush(struct task *task)
     if (!socket->link.user && (socket->input_ended || socket->output_failed)) {
         destroy(socket);
     } else if (!socket->link.user) {
-        /* Closing with input unread would reset the connection, and the peer could lose our last words. */
+        /* Closing with input unread would reset the connection, and the peer could lose our final frames. */
         shutdown(socket->descriptor, SHUT_WR);
     } else if (socket->output_failed) {
         end_input(socket, "the client no longer takes data");
     } else if (socket->was_congested) {
-        /* Next turn, so that one fast reader cannot keep the loop to itself. */
+        /* The user hears in the next turn, so that one fast reader cannot monopolise the loop. */
         socket->was_congested = false;
         if (socket->urgent)
             loop_yield(&socket->reactor->loop, &socket->drained);

@@ -5,8 +5,8 @@
 #include "core/net/reactor.h"
 #include "core/net/tls_context.h"
 
-/* Takes over a connected, non-blocking descriptor. The caller sets the link's user before the turn ends.
- * `tls` is NULL for plain text. The user's own time limit for a first word covers the TLS handshake. */
+/* Takes over a connected, non-blocking descriptor. The caller sets the link's user before the turn ends. `tls` is NULL
+ * for plain text. The user's own time limit for the first frame covers the TLS handshake. */
 struct link *socket_open(struct reactor *reactor, int descriptor, const struct tls_context *tls);
 /* Frees the sockets that are closed but still sending. */
 void socket_abandon_all(struct reactor *reactor);

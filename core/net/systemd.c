@@ -15,7 +15,7 @@ void systemd_notify(const char *state)
     if (size == 0 || size > sizeof address.sun_path)
         return;
     memcpy(address.sun_path, path, size);
-    /* That is how a name in the abstract namespace is spelt. */
+    /* A leading "@" stands for a name in the abstract namespace. */
     if (path[0] == '@')
         address.sun_path[0] = '\0';
     int descriptor = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);

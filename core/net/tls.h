@@ -1,6 +1,7 @@
 /* tls.h: one side of a TLS connection, on a non-blocking descriptor.
- * Ownership: the descriptor is borrowed. Threading: one thread at a time; see tls_handshake.h.
- * Failure: final. Every later call reports it again. */
+ * Ownership: the descriptor is borrowed.
+ * Threading: one thread at a time; see tls_handshake.h.
+ * Failure: a failure is permanent, and every later call reports it again. */
 #pragma once
 
 #include "core/base/bytes.h"
@@ -15,7 +16,7 @@ enum tls_status {
     TLS_ENDED, /* See tls_end_reason(). */
 };
 
-/* With -1, the user of tls_share() sets the descriptor. */
+/* With a descriptor of -1, the caller of tls_share() sets the real one. */
 struct tls *tls_open(const struct tls_context *context, int descriptor);
 void tls_free(struct tls *tls);
 /* A new reference to OpenSSL's object, for a library that does the reading and writing itself. */

@@ -80,7 +80,7 @@ static unsigned choose_ciphers(SSL_CTX *ssl, const char *ciphers)
         bool standard = bytes_start_with(bytes_of(name), BYTES("TLS_"));
         struct buffer *list = standard && !strstr(name, "_WITH_") ? &modern : &older;
         const char *known = standard && list == &older ? OPENSSL_cipher_name(name) : name;
-        /* That stands for an unknown name, and is a syntax error that would void the whole list. */
+        /* "(NONE)" means an unknown name, and is a syntax error that would void the whole list. */
         if (strcmp(known, "(NONE)") != 0)
             buffer_format(list, "%s%s", list->size ? ":" : "", known);
         free(name);
@@ -119,7 +119,7 @@ static void set_behaviour(SSL_CTX *ssl, const struct tls_options *options)
     /* No session is resumed, so every client is checked against the certificates of the last reload. */
     SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(ssl, 0);
-    /* Many clients hang up without close_notify. The protocols above frame their data, and so notice a cut. */
+    /* Many clients hang up without close_notify. The protocols above frame their data, and so notice truncation. */
     SSL_CTX_set_options(ssl, SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION |
                                  SSL_OP_IGNORE_UNEXPECTED_EOF);
     if (options->honor_cipher_order)

@@ -12,8 +12,8 @@
 enum tls_version { TLS_1_0, TLS_1_1, TLS_1_2, TLS_1_3 };
 
 struct tls_options {
-    const char *key_prefix;                  /* Of these settings in the configuration, for errors. */
-    const char *certificate_file, *key_file; /* PEM. Without `key_file`, the key is in the other one. */
+    const char *key_prefix;                  /* The prefix of these settings' configuration keys, for errors. */
+    const char *certificate_file, *key_file; /* PEM. Without `key_file`, the first holds the key too. */
     const char *authority_file, *password;   /* May be NULL. */
     const char *ciphers;                     /* Separated by colons. NULL for OpenSSL's choice. */
     unsigned versions;                       /* A bit for each enum tls_version. Zero for 1.2 and 1.3. */
@@ -25,7 +25,7 @@ struct tls_options {
 struct tls_context {
     const struct tls_options *options;
     SSL_CTX *current;
-    bool connects; /* It is for the side that dials. */
+    bool connects; /* The context is for outgoing connections. */
     bool urgent;   /* Its links carry the heartbeats between nodes, and so never wait behind those of clients. */
 };
 
@@ -35,9 +35,9 @@ bool tls_context_open(struct tls_context *context, const struct tls_options *opt
 bool tls_context_reload(struct tls_context *context, struct error *err);
 /* Whole days until its own certificate expires; negative after that. */
 int64_t tls_context_days_left(const struct tls_context *context);
-/* Takes a zeroed context too. */
+/* Accepts a zeroed context. */
 void tls_context_close(struct tls_context *context);
-/* What tls.h counts on in any context. */
+/* Sets the modes that tls.h relies on. Every context needs them. */
 void tls_context_set_modes(SSL_CTX *context);
 /* The first cause in OpenSSL's queue of errors, which this empties. */
 const char *tls_take_cause(void);

@@ -7,7 +7,7 @@
 #include "core/net/address.h"
 
 enum {
-    STEPS_PER_THREAD = 16, /* Enough to keep it busy through a long turn of the loop. */
+    STEPS_PER_THREAD = 16, /* Enough to keep a thread busy through a long turn of the loop. */
     SILENT_SECONDS_MAX = 120,
 };
 
@@ -18,7 +18,7 @@ struct handshake_pool {
     struct thread_pool *threads;
     struct watch finished;
     struct list waiting[PRECEDENCE_COUNT];
-    size_t room; /* For more steps with the threads. */
+    size_t room; /* How many more steps may be submitted. */
 };
 
 struct handshake {
@@ -30,9 +30,9 @@ struct handshake {
     struct list in_waiting;
     struct thread_job step;
     bool is_submitted;
-    enum tls_status status; /* Of the last step. */
+    enum tls_status status; /* The result of the last step. */
     handshake_callback *ended;
-    void (*release)(void *argument); /* NULL unless it is cancelled. */
+    void (*release)(void *argument); /* NULL unless the handshake is cancelled. */
     void *argument;
 };
 

@@ -56,7 +56,7 @@ static bool open_context(const uint8_t *key, struct tls_context *context, bool c
     tls_context_set_modes(made);
     SSL_CTX_set_psk_server_callback(made, as_server);
     SSL_CTX_set_psk_client_callback(made, as_client);
-    /* No authority is trusted, so a stranger who answers with a certificate in place of the secret is refused. */
+    /* No authority is trusted, so a peer that answers with a certificate in place of the secret is refused. */
     SSL_CTX_set_verify(made, connects ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
     return true;
 }

@@ -1,5 +1,5 @@
 /* tls_secret.h: TLS 1.3 between parties that share a secret, and need no certificates. Each proves to the other that it
- * has the secret, and a fresh key exchange keeps what they say safe even from one who learns it later.
+ * has the secret, and a fresh key exchange protects the traffic even if the secret leaks later.
  * Ownership: a connection may outlive the contexts. */
 #pragma once
 
@@ -11,5 +11,5 @@ struct tls_secret {
 
 /* Reads the secret from a file, without the white space around it. The error names the file and the cause. */
 bool tls_secret_open(struct tls_secret *secret, const char *path, struct error *err);
-/* Takes a zeroed one too. */
+/* Accepts a zeroed secret. */
 void tls_secret_close(struct tls_secret *secret);

@@ -1,4 +1,4 @@
-/* Bindings, among them each queue's implicit one to the default exchange. A key holds all that there is to one. */
+/* Bindings, among them each queue's implicit one to the default exchange. A row key holds the whole binding. */
 
 #include "core/base/percent.h"
 #include "mgmt/definitions/entity.h"
@@ -14,7 +14,7 @@ static void add_escaped(struct buffer *out, struct bytes text)
     buffer_commit(out, percent_encode(buffer_reserve(out, PERCENT_ESCAPE_SIZE * text.size), text));
 }
 
-/* What tells a binding from the others between the same two ends: its key as in a form, and if it has arguments, "~"
+/* The properties_key distinguishes bindings with the same two ends. It is the form-encoded key and, with arguments, "~"
  * and their hash. */
 static void add_properties_key(struct buffer *out, struct bytes key, struct bytes arguments)
 {
@@ -35,7 +35,7 @@ static void add_properties_key(struct buffer *out, struct bytes key, struct byte
     buffer_free(&sorted);
 }
 
-/* Whether it could be read as the escaped form of another key. */
+/* Whether the key could be read as the escaped form of another key. */
 static bool has_markup(struct bytes key)
 {
     for (size_t i = 0; i < key.size; i++)
@@ -161,7 +161,7 @@ static struct binding_names ends_of(const struct api_call *call)
                                   .destination = api_part(call, to_queue ? PART_QUEUE : PART_DESTINATION)};
 }
 
-/* Relative to the request's path, whose last segment is the destination. */
+/* The location is relative to the request's path, whose last segment is the destination. */
 static void reply_with_location(struct api_call *call)
 {
     struct binding_names names = ends_of(call);

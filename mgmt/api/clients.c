@@ -1,5 +1,4 @@
-/* Connections, channels and consumers, as their front ends report them. A key holds the parts of enum client_key_part.
- */
+/* Connections, channels and consumers, as their front ends report them. See enum client_key_part for the keys. */
 
 #include "mgmt/api/stream_clients.h"
 #include "mgmt/definitions/entity.h"
@@ -211,7 +210,7 @@ static bool is_listed(const struct consumer_report *report)
     return !declared_queue_of(report->consumer->queue)->for_replies;
 }
 
-/* Of the subject's channel; with a `queue`, only its consumers. */
+/* Adds the consumers of the subject's channel; with a `queue`, only those of that queue. */
 static void add_consumers(json_t *rows, const struct client_subject *subject, const struct queue *queue)
 {
     for (struct consumer_report report = {0}; next_consumer(subject, &report);)

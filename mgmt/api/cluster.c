@@ -56,7 +56,7 @@ void api_change_member(struct api_call *call)
 
 struct selection {
     struct pattern *vhosts, *queues;
-    unsigned types; /* A bit for each. */
+    unsigned types; /* A bit for each queue type. */
     bool only_even;
 };
 
@@ -87,7 +87,7 @@ static bool is_selected(const struct selection *selection, const struct declared
            pattern_matches(selection->queues, queue->identity.spec.name);
 }
 
-/* Returns false, with the call refused, if the body is at fault. */
+/* Returns false, with the call refused, if the body is invalid. */
 static bool for_each_queue(struct api_call *call, void (*act)(struct api_call *call, struct declared_queue *queue))
 {
     struct selection selection = read_selection(call);

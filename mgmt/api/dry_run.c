@@ -7,7 +7,7 @@ struct dry_run {
     struct api_call *call;
     struct policy *policy;
     enum policy_kind kind;
-    struct ring ids; /* Of the queues that are still to do. */
+    struct ring ids; /* The ids of the queues that remain. */
     struct query query;
     bool is_asking; /* The query is for the first of those queues. */
     json_t *streams, *queues;
@@ -24,7 +24,7 @@ static void destroy(void *state)
     json_decref(run->queues);
 }
 
-/* Gives the settings that it would have, and returns whether its policy would be another. */
+/* Gives the settings that the queue would have, and returns whether its policy would change. */
 static bool predict_settings(const struct dry_run *run, const struct declared_queue *queue, struct settings *settings)
 {
     const struct queue_spec *spec = &queue->identity.spec;

@@ -20,7 +20,7 @@ static json_t *definition_of(struct bytes vhost, const struct exchange_spec *spe
                      spec->auto_delete, "internal", spec->internal, "arguments", table_to_json(spec->arguments));
 }
 
-/* Those that every vhost has are no part of its definitions. */
+/* The exchanges that every vhost has are not part of its definitions. */
 static json_t *render_definition(const struct view *view, const struct row_key *key)
 {
     struct bytes name = key->parts[1];

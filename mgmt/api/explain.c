@@ -13,7 +13,7 @@ void api_show_settings(struct api_call *call)
     api_reply(call, STATUS_OK, rows);
 }
 
-/* It shows no more than the bindings do, and so needs no more permission. */
+/* The answer shows no more than the bindings do, and so needs no more permission. */
 void api_try_route(struct api_call *call)
 {
     struct vhost *vhost = vhost_find(call->broker, api_part(call, PART_VHOST));

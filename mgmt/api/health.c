@@ -16,8 +16,8 @@ static void reply(struct api_call *call, const char *reason, json_t *details)
     api_reply(call, reason ? STATUS_UNAVAILABLE : STATUS_OK, details);
 }
 
-/* For what holds whenever the node answers: its ports open only once the topology has been read and every vhost runs,
- * and close before it stops. */
+/* Serves the checks that hold whenever the node answers: its ports open only once the topology has been read and every
+ * vhost runs, and close before it stops. */
 void api_check_serving(struct api_call *call)
 {
     reply(call, NULL, json_object());
@@ -92,7 +92,7 @@ struct queue_check {
     struct table_scan scan;
     bool (*fails)(struct broker *broker, const struct declared_queue *queue);
     const char *reason;
-    struct pattern *pattern; /* Of the names to check; NULL for all. */
+    struct pattern *pattern; /* Selects the names to check; NULL for all. */
     json_t *failed;
 };
 
@@ -106,7 +106,7 @@ static void check_queue(struct table_scan *scan, struct vhost *vhost, struct has
         !check->fails(view_broker(scan->view), queue) ||
         (check->pattern && !pattern_matches(check->pattern, spec->name)))
         return;
-    /* The verdict is on the whole node, but names are only for those who may see them, and patterns would spell one. */
+    /* The result covers the whole node, but a hidden queue's name must not leak, even through a pattern. */
     bool is_seen = view_sees_vhost(scan->view, queue->vhost->name, ROLE_MONITORING);
     if (check->pattern && !is_seen)
         return;

@@ -9,13 +9,13 @@ struct message_row_format {
     bool as_base64;
 };
 
-/* From the members `encoding` and `truncate`. */
+/* Reads the members `encoding` and `truncate`. */
 struct message_row_format message_row_read_format(struct fields *in);
 json_t *message_row(const struct delivery *delivery, struct message_row_format format);
-/* Refuses those that would not fit into one frame, which for most consumers has 128 KiB. */
+/* Refuses properties that would not fit into one frame, which for most consumers has 128 KiB. */
 void message_check_properties(struct fields *in, const struct properties *properties);
 
-/* In bytes on the wire; zero for a property that is no number. */
+/* The encoded width in bytes, or zero for a property that is not a number. */
 static inline size_t property_number_width(enum property property)
 {
     if (property == PROPERTY_TIMESTAMP)

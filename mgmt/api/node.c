@@ -1,4 +1,4 @@
-/* This node's figures, and the settings that can be changed while it runs. Those last until it stops. */
+/* This node's statistics, and the settings that can be changed while it runs. Those last until it stops. */
 #include <sys/resource.h>
 #include <unistd.h>
 

@@ -21,7 +21,7 @@ static bool is_operator_policy(struct parameter_names names)
 
 /* ---- Rows ---- */
 
-/* NULL if there is none. */
+/* Returns NULL if there is no such parameter. */
 static json_t *find_value(const struct broker *broker, struct parameter_names names)
 {
     const struct vhost *vhost = vhost_find(broker, names.vhost);
@@ -126,7 +126,7 @@ static bool exists(const struct api_call *call)
     return found;
 }
 
-/* Else a policymaker could do here what the routes for limits and operator policies refuse. */
+/* Otherwise a policymaker could do here what the routes for limits and operator policies refuse. */
 static bool check_component(struct api_call *call, struct parameter_names names)
 {
     bool allowed = (call->view.roles & ROLE_ADMINISTRATOR) || (!is_limits(names) && !is_operator_policy(names));

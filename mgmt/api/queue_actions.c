@@ -6,7 +6,7 @@
 #include "mgmt/api/queue_query.h"
 #include "mgmt/http/routes.h"
 
-/* As many rows as a get gives at most. */
+/* The most rows that a get can return. */
 enum { PEEK_COUNT_MAX = 32768 };
 
 bool api_require_queue(struct api_call *call)

@@ -1,4 +1,4 @@
-/* queue_query.h: a call that puts one query to a queue. The query is the call's job, and is freed with it. */
+/* queue_query.h: a call that puts one query to a queue. The query is freed with the call. */
 #pragma once
 
 #include "mgmt/http/call.h"

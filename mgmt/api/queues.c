@@ -98,7 +98,7 @@ static void add_counts(json_t *row, const struct view *view, struct declared_que
 {
     declared_queue_watch_length(queue);
     rates_add_lengths(row, view, METERED(queue->meter));
-    /* The meter's may be seconds old. */
+    /* The meter's counts may be seconds old. */
     document_set_count(row, "messages", counts.ready + counts.unacked);
     document_set_count(row, "messages_ready", counts.ready);
     document_set_count(row, "messages_unacknowledged", counts.unacked);
@@ -117,7 +117,7 @@ static void add_counts(json_t *row, const struct view *view, struct declared_que
     rates_add_messages(row, view, METERED(queue->meter), RATES_OF_QUEUE);
 }
 
-/* Zeros unless it is served here, as with the counts. */
+/* Adds zeros unless the stream is served here, as with the counts. */
 static void add_extent(json_t *row, const struct broker *broker, const struct declared_queue *queue)
 {
     struct stream_extent extent =

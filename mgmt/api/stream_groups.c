@@ -86,7 +86,7 @@ static int number_at(const char *text, size_t digits)
     return number;
 }
 
-/* In seconds east of UTC. */
+/* Gives the offset in seconds east of UTC. */
 static bool parse_zone(const char *text, int *zone)
 {
     *zone = 0;

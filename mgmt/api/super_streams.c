@@ -25,7 +25,7 @@ static void list_keys(struct fields *in, struct buffer *keys)
         buffer_format(keys, "%" PRId64 ",", i);
 }
 
-/* Of too many it takes one more than the bound, for the broker to refuse. */
+/* If there are too many, this reads one more than the limit, so that the broker refuses them. */
 static bool read_partitions(struct api_call *call, struct super_stream_spec *spec)
 {
     struct fields *in = &call->in;

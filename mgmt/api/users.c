@@ -121,7 +121,7 @@ void api_delete_user(struct api_call *call)
     api_await(call, admin_delete_user(call->broker, name, &call->request), STATUS_NO_CONTENT, NULL);
 }
 
-/* The names in the array that are users', as the keys of an object, and so each once. */
+/* Returns the listed users that exist, as the keys of an object, which removes duplicates. */
 static json_t *read_existing_users(struct api_call *call)
 {
     const json_t *names = fields_get(&call->in, "users");
@@ -144,7 +144,7 @@ void api_delete_users(struct api_call *call)
     size_t left = call->in.failed ? 0 : json_object_size(to_delete);
     if (left == 0)
         request_complete(&call->request, broker_loop(call->broker));
-    /* They go into one entry of the log, so the last one's answer is that of all. */
+    /* The deletions go into one entry of the log, so the last one's answer is that of all. */
     for (void *at = json_object_iter(to_delete); left > 0; at = json_object_iter_next(to_delete, at)) {
         struct bytes name = {(const uint8_t *)json_object_iter_key(at), json_object_iter_key_len(at)};
         admin_delete_user(call->broker, name, --left ? NULL : &call->request);

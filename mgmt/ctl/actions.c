@@ -210,8 +210,7 @@ static const char *definitions_target(struct invocation *run, const char *whole,
     return expand_target(run, run->options[OPTION_VHOST] ? of_vhost : whole);
 }
 
-/* Definitions hold the hashes of passwords, so a file that exists loses its readers too. A pipe or a device does not.
- */
+/* Definitions hold password hashes, so an existing file is made private too. Pipes and devices are left alone. */
 static int open_private(const char *path)
 {
     int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);

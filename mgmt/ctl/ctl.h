@@ -1,6 +1,6 @@
 /* ctl.h: leveretctl, a client of the HTTP API on the control socket. Most commands are one request, and so one row of a
  * table. Their texts and exit codes are rabbitmqctl's.
- * Ownership: it is a short program, so what expand() and request() return stays with the invocation until the end.
+ * Ownership: the invocation retains what expand() and request() return until the program exits.
  * Failure: fail() prints the error and exits. */
 #pragma once
 
@@ -50,14 +50,14 @@ struct invocation {
     json_t *retained;
 };
 
-/* As the exit code for a missing object: that is no error. */
+/* In place of an exit code: a missing object is not an error. */
 enum { EX_IGNORED = -1 };
 
 /* In the texts, {1} to {9} stand for arguments, {*} for all but the first, {node} for the node's name, and any other
  * name in braces for an option. */
 struct ctl_command {
     const char *name, *usage, *help;
-    uint8_t min_arguments, max_arguments; /* Arguments. */
+    uint8_t min_arguments, max_arguments;
     const char *banner;
     const char *request; /* As in "PUT users/{1}". */
     /* Members with spaces between: KEY=TEXT for a string, KEY:=TEXT for JSON. One with an unset option is left out. */
@@ -65,7 +65,7 @@ struct ctl_command {
     const char *done;
     /* For a listing, with spaces between: NAME, or NAME=PATH in the row. The arguments may choose among both. */
     const char *columns, *other_columns;
-    const char *user; /* Who must exist. */
+    const char *user; /* The user who must exist. */
     /* Exit codes, where they are not EX_UNAVAILABLE: for a refusal, and for a missing vhost, user or other object. */
     int refused, no_vhost, no_user, missing;
     void (*run)(struct invocation *run); /* NULL for the request alone. */
@@ -95,11 +95,11 @@ struct response {
 
 /* Keeps a copy, which ends with a NUL. */
 const char *retain_text(struct invocation *run, struct bytes text);
-/* The same, and frees the buffer. */
+/* Like retain_text(), and frees the buffer. */
 const char *retain_buffer(struct invocation *run, struct buffer *buffer);
 json_t *retain_json(struct invocation *run, json_t *value);
 const char *expand(struct invocation *run, const char *text);
-/* Percent-encodes what it puts in. */
+/* Like expand(), and percent-encodes the values. */
 const char *expand_target(struct invocation *run, const char *target);
 /* Returns a descriptor. Fails if --node names another node. */
 int connect_to_broker(struct invocation *run);
@@ -107,16 +107,16 @@ int connect_to_broker(struct invocation *run);
 struct response request_raw(struct invocation *run, const char *target, const char *header, struct bytes body);
 /* Any answer but success ends the program as the command prescribes. */
 void check_answer(struct invocation *run, struct response answer);
-/* Both in one, for texts like a command's. */
+/* Expands `target` and `body` as for a command, sends the request, and checks the answer. */
 struct response request(struct invocation *run, const char *target, const char *header, const char *body);
 
 /* output.c */
-/* Prints the text, expanded, unless the output is quiet. Takes NULL too. */
+/* Prints the text, expanded, unless the output is quiet. Accepts NULL. */
 void print_banner(struct invocation *run, const char *text);
 /* Prints a command's result, or as JSON that it went well. */
 void print_done(struct invocation *run, const char *text);
 void print_json(const json_t *value);
-/* With all of the command's columns. */
+/* Prints the rows with all of the command's columns. */
 void print_rows(struct invocation *run, const json_t *rows);
 /* Requests `target`, and prints its rows. */
 void print_listing(struct invocation *run, const char *target);

@@ -170,7 +170,7 @@ void run_listeners(struct invocation *run)
         print_listeners(listeners);
 }
 
-/* One that listens on all interfaces is tried on the loopback one. */
+/* A listener on all interfaces is tried through loopback. */
 static bool accepts_connections(const struct invocation *run, const json_t *listener)
 {
     const char *host = text_at(listener, "ip_address");
@@ -204,7 +204,7 @@ void run_check_port_connectivity(struct invocation *run)
 
 /* ---- The cluster ---- */
 
-/* Those whose `flag` is set, or all for NULL. */
+/* The names of the nodes whose `flag` is set, or of all nodes if it is NULL. */
 static json_t *node_names(const json_t *nodes, const char *flag)
 {
     json_t *names = json_array();
@@ -221,7 +221,7 @@ static void print_names(const char *title, const json_t *names)
         puts(json_string_value(json_array_get(names, i)));
 }
 
-/* The highest that any node has applied. The row of a node that knows no feature versions has none. */
+/* The highest version that any node has applied. The row of a node that knows no feature versions has none. */
 static json_int_t feature_version(const json_t *nodes)
 {
     json_int_t version = 1;
@@ -288,7 +288,7 @@ void run_join_cluster(struct invocation *run)
 {
     int control = connect_to_broker(run);
     request(run, run->command->request, NULL, run->command->body);
-    /* It ends when the node lets go of its old state. */
+    /* The connection closes when the node drops its old state. */
     while (read(control, &(char){0}, 1) > 0)
         continue;
     close(control);

@@ -187,7 +187,7 @@ static int take_option(struct invocation *run, char **words)
     return attached ? 1 : 2;
 }
 
-/* Options may stand anywhere. A negative number is no option. */
+/* Options may stand anywhere. A negative number is not an option. */
 static void take_words(struct invocation *run, char **words)
 {
     for (bool options_ended = false; *words;) {
@@ -259,7 +259,7 @@ static void execute(struct invocation *run)
     print_done(run, command->done);
 }
 
-/* That of the installed service, unless a broker has been run from here. */
+/* The default is the installed service's directory, unless a broker has been run from the working directory. */
 static const char *default_data_directory(void)
 {
     const char *given = getenv("LEVERET_DATA_DIR");

@@ -42,7 +42,7 @@ void print_json(const json_t *value)
 
 /* ---- Cells ---- */
 
-/* So that no name can forge a cell or a row, or steer the terminal. */
+/* Escapes control characters, so that no name can forge a cell or a row, or steer the terminal. */
 static void put_text(struct bytes text)
 {
     for (size_t i = 0; i < text.size; i++) {
@@ -116,7 +116,7 @@ static json_t *triples_of(json_t *table)
     return triples;
 }
 
-/* A new reference. What is absent is an empty string. */
+/* Returns a new reference. An absent value becomes an empty string. */
 static json_t *cell_of(struct column column, const json_t *row)
 {
     if (bytes_start_with(column.path, BYTES("'")))
@@ -211,7 +211,7 @@ void print_rows(struct invocation *run, const json_t *rows)
     print_columns(run, &columns, rows);
 }
 
-/* On standard error, so that the table stays as scripts expect it. */
+/* The warning goes to standard error, so that the table stays as scripts expect it. */
 static void warn_of_stale_rows(const json_t *rows)
 {
     size_t count = 0;

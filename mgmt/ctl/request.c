@@ -30,7 +30,7 @@ const char *retain_buffer(struct invocation *run, struct buffer *buffer)
 
 /* ---- Texts ---- */
 
-/* NULL if it is not set. */
+/* Returns NULL if the variable is not set. */
 static const char *variable(struct invocation *run, struct bytes name)
 {
     uint64_t number;
@@ -102,7 +102,7 @@ static struct bytes make_body(struct invocation *run, const char *members)
     return bytes_of(retain_buffer(run, &out));
 }
 
-/* ---- The exchange ---- */
+/* ---- Requests ---- */
 
 /* The control socket leads to one node only, so a command that is meant for another must not run. As in rabbitmqctl, a
  * name without a host means a node on this machine. */

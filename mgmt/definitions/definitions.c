@@ -12,7 +12,7 @@ enum { WARNINGS_MAX = 1000 };
 struct definitions_reader {
     struct import import;
     struct bytes vhost;   /* NULL data, unless all entries are for this one. */
-    struct bytes creator; /* The user who imports; NULL data if it is none. */
+    struct bytes creator; /* The user who imports; NULL data for the operator. */
     const char *hashing_algorithm;
     json_t *warnings;
     size_t warning_count;
@@ -93,7 +93,7 @@ static bool read_permission(struct definitions_reader *reader, struct error *err
            import_permission(&reader->import, user, scope, patterns, err);
 }
 
-/* Of mirrored queues, which RabbitMQ 4 has dropped too, and of federation. */
+/* Policy keys for mirrored queues, which RabbitMQ 4 has dropped too, and for federation. */
 static bool is_foreign_key(const char *key)
 {
     return bytes_start_with(bytes_of(key), BYTES("ha-")) ||
@@ -152,7 +152,7 @@ static bool read_parameter(struct definitions_reader *reader, struct error *err)
 static bool read_global_parameter(struct definitions_reader *reader, struct error *err)
 {
     struct parameter_names names = {.name = name_of(reader)};
-    /* That one identifies the cluster that the file came from. */
+    /* internal_cluster_id identifies the cluster that the file came from. */
     return bytes_equal(names.name, BYTES("internal_cluster_id")) || store_parameter(reader, names, err);
 }
 
@@ -170,7 +170,7 @@ static bool read_queue(struct definitions_reader *reader, struct error *err)
     struct bytes vhost = vhost_of(reader), type = fields_name(&reader->in, "type", "");
     if (!queue_read(&reader->in, true, &spec, &reader->space))
         return false;
-    /* rabbitmqctl exports the type apart, and it need not be among the arguments. */
+    /* rabbitmqctl exports the type separately, and it need not be among the arguments. */
     struct field given;
     struct error unknown;
     if (!table_find(spec.arguments, BYTES("x-queue-type"), &given) && queue_type_find(type, &spec.type, &unknown)) {
@@ -187,9 +187,9 @@ static bool read_binding(struct definitions_reader *reader, struct error *err)
     return binding_read(&reader->in, &names, &reader->space) && import_binding(&reader->import, vhost, names, err);
 }
 
-/* ---- The whole ---- */
+/* ---- The document ---- */
 
-/* Each refers only to those before it. */
+/* Each section refers only to those before it. */
 static const struct definitions_section {
     const char *name;
     bool (*read)(struct definitions_reader *reader, struct error *err);

@@ -14,7 +14,7 @@
 
 /* limits.c. A table of limits names the keys of a description, and ends with NULL. */
 extern const char *const vhost_limits[], *const user_limits[];
-/* Only those that are set. */
+/* Includes only the limits that are set. */
 json_t *limits_to_json(struct bytes description, const char *const *limits);
 /* As {`kind`: `name`, "value": the limits}, or NULL if none is set. */
 json_t *limits_row(const char *kind, struct bytes name, struct bytes description, const char *const *limits);
@@ -33,7 +33,7 @@ bool permission_read(struct fields *in, bool topic, struct bytes patterns[ACCESS
 #define FULL_ACCESS ((const struct bytes[ACCESS_COUNT]){BYTES(".*"), BYTES(".*"), BYTES(".*")})
 /* policies.c */
 bool policy_read(struct fields *in, struct policy_spec *spec, struct buffer *space);
-/* Without its vhost and name. */
+/* The result lacks the policy's vhost and name. */
 json_t *policy_to_json(const struct policy *policy);
 /* Adds the names of the policies, and what they define together. */
 void policy_match_to_json(json_t *row, const struct policy_match *match);
@@ -43,7 +43,7 @@ bool parameter_read(struct fields *in, struct parameter_names names, struct buff
 bool queue_read(struct fields *in, bool durable, struct queue_spec *spec, struct buffer *space);
 bool exchange_read(struct fields *in, bool durable, struct exchange_spec *spec, struct bytes *type,
                    struct buffer *space);
-/* Zero if no node serves it now. */
+/* Returns zero if no node serves the queue now. */
 uint64_t queue_serving_node(struct broker *broker, const struct declared_queue *queue);
 /* bindings.c */
 bool binding_read(struct fields *in, struct binding_names *names, struct buffer *space);
@@ -52,9 +52,9 @@ bool binding_read(struct fields *in, struct binding_names *names, struct buffer 
 void consumers_of_queue(json_t *rows, const struct view *view, const struct queue *queue);
 /* Adds "active" and "activity_status". */
 void consumer_add_activity(json_t *row, bool is_single_active, bool is_active);
-/* The item of a walk over clients, if it is a stream connection that the view selects and may see; else NULL. */
+/* The item of a scan of clients, if it is a stream connection that the view selects and may see; else NULL. */
 const struct client *stream_connection_select(struct table_scan *scan, struct hash_link *item);
-/* The name and address of a connection, or null if the client is none. */
+/* The name and address of a connection, or null if the client is not a connection. */
 json_t *connection_summary(const struct broker *broker, uint64_t client_id);
 /* Adds the numbers of connections, channels and consumers that the user may see. */
 void clients_add_totals(json_t *totals, const struct view *view);

@@ -2,7 +2,7 @@
 #include "broker/model/parameter.h"
 #include "mgmt/http/routes.h"
 
-/* Each refers only to those before it. */
+/* Each section refers only to those before it. */
 static const struct {
     const char *name;
     const struct collection *rows;
@@ -23,7 +23,7 @@ static const struct {
 struct export_job {
     struct listing listings[LENGTH(sections)];
     size_t first, at;
-    bool has_rows; /* The section being written. */
+    bool has_rows; /* The section being written has a row already. */
 };
 
 static void destroy(void *state)
@@ -49,7 +49,7 @@ static enum job_status write_row(struct api_call *call)
     json_t *row = sections[job->at].rows->render(&call->view, &key);
     if (!row)
         return JOB_AGAIN;
-    /* Of a parameter: it tells of this broker, and defines nothing. */
+    /* A parameter's state describes this broker, and is not a definition. */
     json_object_del(row, "state");
     if (api_part(call, PART_VHOST).data)
         json_object_del(row, "vhost");
@@ -73,7 +73,7 @@ static void write_head(struct api_call *call, const char *first_section)
                       vhost.data ? vhost : broker_cluster_name(call->broker));
     document_write(&call->output, head);
     json_decref(head);
-    /* The object goes on. */
+    /* Removes the closing brace, because the sections follow. */
     call->output.size--;
     buffer_format(&call->output, ",\"%s\":[", first_section);
 }

@@ -4,5 +4,5 @@
 #include "core/base/buffer.h"
 
 void base64_encode(struct buffer *out, struct bytes bytes);
-/* Passes over line ends. After a failure, `out` may have grown. */
+/* Skips line ends. After a failure, `out` may have grown. */
 bool base64_decode(struct buffer *out, struct bytes text);

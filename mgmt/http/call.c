@@ -154,7 +154,7 @@ void api_reply_not_found(struct api_call *call)
 void api_refuse(struct api_call *call)
 {
     const struct error *err = &call->request.err;
-    /* With a vhost entered, a lock is a queue's, which RabbitMQ calls a bad request. */
+    /* Inside a vhost, a conflict is a locked queue, which RabbitMQ reports as a bad request. */
     if ((err->code == ERROR_CONFLICT || err->code == ERROR_EXISTS) && !call->client.vhost)
         api_reply_error(call, STATUS_PRECONDITION_FAILED, "precondition_failed", "%s", err->text);
     else if (err->code == ERROR_NOT_FOUND)

@@ -1,6 +1,6 @@
 /* call.h: one HTTP request on its way to an answer, which may come at once, after the broker has acted, or in slices.
- * Ownership: a call frees itself, and its job, when it is answered or its client goes. So each function that answers
- * is the last use of it. */
+ * Ownership: a call frees itself, and its handler's state, when it is answered or its client goes. So each function
+ * that answers is the last use of it. */
 #pragma once
 
 #include "broker/auth/client.h"
@@ -37,12 +37,12 @@ struct api_call {
     const struct api_route *route;
     struct view view;
     struct authentication login;
-    struct client client; /* It is closed early if its user or vhost is deleted. */
+    struct client client; /* Closed early if the user or the vhost is deleted. */
     json_t *body;
-    struct fields in; /* Of the body. Its error is the request's. */
+    struct fields in; /* Reads the body. Errors go to `request.err`. */
 
     struct request request;
-    enum status status; /* Of success. */
+    enum status status; /* The status to answer with on success. */
     api_handler *then;
     void *state; /* See api_attach(). */
     void (*release)(void *state);
@@ -54,7 +54,7 @@ struct api_call {
     struct list in_stalled;
     uint64_t stalled_at;
     struct buffer scratch; /* For the handler. */
-    struct ring copies;    /* Of struct bytes, freed with the call. */
+    struct ring copies;    /* Holds struct bytes, freed with the call. */
 };
 
 struct api_call *api_begin(struct mgmt *mgmt, struct http_request *http);
@@ -81,11 +81,11 @@ static inline bool api_is_delete(const struct api_call *call)
 
 /* Takes over `body`, which may be NULL. */
 void api_reply(struct api_call *call, enum status status, json_t *body);
-/* With the body {"error": `kind`, "reason": ...}. */
+/* Answers with the body {"error": `kind`, "reason": ...}. */
 void api_reply_error(struct api_call *call, enum status status, const char *kind, const char *format, ...)
     PRINTF_LIKE(4);
 void api_reply_not_found(struct api_call *call);
-/* With the status that fits the error of the call's request. */
+/* Answers with the status that fits the error of the call's request. */
 void api_refuse(struct api_call *call);
 
 /* Takes the result of an operation that got the call's request, or false if reading the body has failed.

@@ -1,4 +1,4 @@
-/* From a request to its handler: the route, the login, the permission, and what all handlers want read. */
+/* From a request to its handler: the route, the login, the permission, and the inputs that all handlers share. */
 #include <strings.h>
 
 #include "core/base/logger.h"
@@ -22,7 +22,7 @@ struct path {
 
 /* ---- Routing ---- */
 
-/* It is split before it is decoded, so that a name may hold a slash. A path that no route can have gets no segment. */
+/* The path is split before it is decoded, so that a name may hold a slash. No route has SEGMENTS_MAX segments. */
 static bool split_path(struct api_call *call, struct bytes rest, struct path *path)
 {
     path->count = 0;
@@ -118,7 +118,7 @@ static bool is_from_other_site(struct http_request *http)
            !(authority && host && strcasecmp(authority + strlen("://"), host) == 0);
 }
 
-/* ---- What handlers want read ---- */
+/* ---- Inputs that all handlers share ---- */
 
 static bool read_parts(struct api_call *call)
 {
@@ -127,7 +127,7 @@ static bool read_parts(struct api_call *call)
         if (parts[part].size > UINT8_MAX)
             return error_set(&call->request.err, ERROR_SYNTAX, "%s in the path must be at most 255 bytes",
                              part_names[part]);
-    /* A path cannot well hold the default exchange's empty name. */
+    /* A path cannot hold the default exchange's empty name. */
     if (bytes_equal(parts[PART_EXCHANGE], BYTES("amq.default")))
         parts[PART_EXCHANGE].size = 0;
     if (bytes_equal(parts[PART_DESTINATION], BYTES("amq.default")))

@@ -38,7 +38,7 @@ static size_t blank_fillers(uint8_t *text, size_t size)
     for (size_t at = 0; at < size;) {
         struct bytes rest = {text + at, size - at};
         size_t filler = filler_size(rest);
-        /* A comment that never ends is no JSON, and each later one would search all the rest again. */
+        /* A comment that never ends is not JSON, and each later one would search all the rest again. */
         if (filler == 0 && bytes_start_with(rest, BYTES("/*")))
             break;
         values += text[at] == ',' || text[at] == '[' || text[at] == '{';

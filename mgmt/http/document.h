@@ -7,22 +7,22 @@
 #include "core/base/buffer.h"
 #include "core/base/error.h"
 
-/* The largest that is read from a file or the control socket. */
+/* The largest document that is read from a file or the control socket. */
 #define DOCUMENT_SIZE_MAX (256 * MIB)
 
 /* Reads what people save: a byte-order mark, no-break spaces, and comments in the styles of C and of the shell are
- * passed over. Returns NULL, with the line and column in `err`, for anything else that is no JSON. */
+ * skipped. Returns NULL, with the line and column in `err`, for anything else that is not JSON. */
 json_t *document_parse(struct bytes text, struct error *err);
-/* The same, with a bound on its values, each of which can take far more memory than its text. */
+/* Like document_parse(), with a limit on the number of values, each of which takes far more memory than its text. */
 json_t *document_parse_within(struct bytes text, size_t values_max, struct error *err);
-/* Without spaces. */
+/* Writes compact JSON. */
 void document_write(struct buffer *out, const json_t *value);
 
-/* What is not UTF-8 becomes U+FFFD. */
+/* Makes a JSON string, in which invalid UTF-8 becomes U+FFFD. */
 json_t *document_text(struct bytes text);
-/* The same for an object's key, in `space`. So does a NUL, which many parsers refuse there, ours among them. */
+/* Makes an object key in `space`. Invalid UTF-8 becomes U+FFFD, and so does NUL, which many parsers refuse there. */
 const char *document_key(struct buffer *space, struct bytes name);
-/* Empty unless it is a string. It borrows from `value`. */
+/* The bytes of a JSON string, borrowed from `value`. Empty for any other value. */
 struct bytes document_bytes(const json_t *value);
 /* An array of the words that are not empty. */
 json_t *document_words(struct bytes text, uint8_t separator);

@@ -15,17 +15,17 @@ struct fields {
 #define FIELD_REQUIRED NULL
 
 struct fields fields_of(const json_t *object, struct error *err);
-/* Borrowed; NULL if it is absent. */
+/* Returns a borrowed reference, or NULL if the member is absent. */
 json_t *fields_get(const struct fields *in, const char *key);
-/* Returns whether it is present. */
+/* Fails `in` and returns false if the member is absent. */
 bool fields_require(struct fields *in, const char *key);
-/* As in "'KEY' must be EXPECTED". */
+/* Fails `in` with the text "'KEY' must be EXPECTED". */
 void fields_refuse(struct fields *in, const char *key, const char *expected);
 
 struct bytes fields_string(struct fields *in, const char *key, const char *fallback);
 /* A string of at most 255 bytes. */
 struct bytes fields_name(struct fields *in, const char *key, const char *fallback);
-/* The place of a required string among `words`, which ends with NULL. */
+/* The index of a required string among `words`, which ends with NULL. */
 size_t fields_word(struct fields *in, const char *key, const char *const *words);
 /* As fields_word(), with the first word as the default. */
 size_t fields_optional_word(struct fields *in, const char *key, const char *const *words);

@@ -25,7 +25,7 @@ enum {
     IDLE_TIME_WHEN_FULL = 5000, /* Milliseconds for which a connection may keep others out without a whole request. */
     CONNECTIONS_MAX = 1024,
     CONNECTIONS_ASSURED = 8, /* Even when clients have all the descriptors that they may. */
-    BODIES_AT_ONCE = 8,      /* Of the greatest size, on their way in. */
+    BODIES_AT_ONCE = 8,      /* How many bodies of the maximum size may be arriving at once. */
     WRITE_SIZE = 256 * 1024,
 };
 
@@ -35,10 +35,10 @@ struct http_server {
     struct evhttp *http;
     struct evconnlistener *listener;
     struct hash_table connections; /* By bufferevent. */
-    struct list idle;              /* Those with no open request, the longest first. */
+    struct list idle;              /* Connections with no open request, the longest idle first. */
     size_t arriving;               /* Bytes of requests that are not yet whole. */
     struct timer resume;
-    unsigned accepted; /* Since the last pause. */
+    unsigned accepted; /* Connections accepted since the last pause. */
     bool is_replying;
     struct list in_servers;
 };
@@ -84,7 +84,7 @@ static void note_idle(struct http_connection *connection)
     list_add(&connection->server->idle, &connection->in_idle);
 }
 
-/* evhttp's own timeout starts anew with every byte, so slow clients could keep all places for ever. */
+/* evhttp's own timeout starts anew with every byte, so slow clients could hold all connection slots for ever. */
 static void make_room(struct http_server *server)
 {
     struct http_connection *oldest;
@@ -140,7 +140,7 @@ static bool has_room_for_bodies(const struct http_server *server)
     return server->arriving <= BODIES_AT_ONCE * (server->options.body_limit + HEADERS_SIZE_MAX);
 }
 
-/* They could otherwise keep all the room for ever, with a byte now and then. */
+/* Slow uploads could otherwise keep all the room for ever, with a byte now and then. */
 static void displace_slow_bodies(struct http_server *server, const struct http_connection *spared)
 {
     LIST_EACH (slow, &server->idle, struct http_connection, in_idle) {
@@ -174,8 +174,8 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
         hang_up(connection, "too many large requests are arriving at once");
 }
 
-/* evhttp 2.1 refuses what is too large or no HTTP by itself, with a page of HTML, and has no hook for that. The page is
- * still unsent at the end of the turn, and the connection closes after it. */
+/* evhttp 2.1 refuses what is too large or malformed by itself, with a page of HTML, and has no hook for that. The page
+ * is still unsent at the end of the turn, and the connection closes after it. */
 static void reword_refusal(struct task *task)
 {
     struct http_connection *connection = CONTAINER_OF(task, struct http_connection, reword);

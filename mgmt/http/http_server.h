@@ -1,7 +1,8 @@
 /* http_server.h: an HTTP/1.1 server on one listening socket, over libevent's evhttp. A request may be answered later,
- * and piece by piece. Ownership: a request belongs to its connection, and lasts until it is answered or `abandoned` has
- * run. Threading: loop thread only. Failure: what is no HTTP, or is too large, is refused before the handler sees it,
- * with a reason in JSON. */
+ * and piece by piece.
+ * Ownership: a request belongs to its connection, and lasts until it is answered or `abandoned` has run.
+ * Threading: loop thread only.
+ * Failure: a malformed or oversized request is refused, with a reason in JSON, before the handler sees it. */
 #pragma once
 
 #include "core/base/bytes.h"
@@ -16,7 +17,7 @@ struct http_request {
     enum http_method method;
     struct bytes path, query; /* Still percent-encoded. */
     struct bytes body;
-    struct address peer; /* Of no use for a Unix socket. */
+    struct address peer; /* Meaningless for a Unix socket. */
     /* Set by a handler that answers later. It runs if the client goes first; the request may not be used after it. */
     void (*abandoned)(void *user);
     void *user;
@@ -37,7 +38,7 @@ struct http_server *http_open(struct reactor *reactor, int descriptor, struct ht
 void http_close(struct http_server *server);
 
 const char *http_method_name(enum http_method method);
-/* NULL if the request has none. */
+/* Returns NULL if the request lacks the header. */
 const char *http_header(struct http_request *request, const char *name);
 void http_add_header(struct http_request *request, const char *name, const char *value);
 

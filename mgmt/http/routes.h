@@ -9,7 +9,7 @@
 enum access_level {
     FOR_ANYONE, /* With no login. */
     FOR_MANAGEMENT,
-    FOR_OBSERVER, /* The same, but monitoring needs no permission. */
+    FOR_OBSERVER, /* Like FOR_MANAGEMENT, but a monitoring user needs no permission. */
     FOR_POLICYMAKER,
     FOR_MONITORING,
     FOR_ADMINISTRATOR,
@@ -19,7 +19,7 @@ enum route_flag {
     ROUTE_IN_VHOST = 1 << 0,    /* The call's client enters the vhost, and so acts under the user's permissions. */
     ROUTE_ANY_VHOST = 1 << 1,   /* The vhost need not exist. */
     ROUTE_RAW_BODY = 1 << 2,    /* The handler reads the body. */
-    ROUTE_UNLOGGED = 1 << 3,    /* It is no GET, but no change for the log either. */
+    ROUTE_UNLOGGED = 1 << 3,    /* The request changes nothing worth logging, although it is not a GET. */
     ROUTE_DELETE_BODY = 1 << 4, /* A DELETE that takes a body. */
     ROUTE_QUEUE = 1 << 5,       /* The answer is 404 unless the {queue} exists. */
     ROUTE_USER = 1 << 6,        /* The answer is 404 unless the {user} exists. */
@@ -30,11 +30,11 @@ struct api_route {
     enum access_level access_level;
     const char *path; /* After "/api/". */
     api_handler *handle;
-    const struct collection *rows; /* For the handlers of rows.c. */
+    const struct collection *rows; /* The collection that the route lists or changes, or NULL. */
     unsigned flags;
 };
 
-/* The first that fits is taken. */
+/* The first route that matches is taken. */
 extern const struct api_route api_routes[];
 extern const size_t api_route_count;
 
@@ -75,7 +75,7 @@ api_handler api_put_parameter, api_delete_parameter, api_show_cluster_name, api_
 extern const struct collection connection_rows, stream_connection_rows, closable_connection_rows, channel_rows,
     consumer_rows;
 api_handler api_close_connections;
-/* With the view's reason, if it is on this node. */
+/* Closes the connection with the view's reason, if it is on this node. */
 void connection_close_by_key(const struct view *view, const struct row_key *key);
 
 /* stream_clients.c */

@@ -5,7 +5,7 @@
 #include "mgmt/listing/stats_merge.h"
 
 enum {
-    ANSWER_TIME = 5000, /* Milliseconds without a word. */
+    ANSWER_TIME = 5000, /* Milliseconds of silence after which a node is left out. */
     UNSENT_MAX = 1024 * 1024,
     DRAIN_TIME = 2,
     ANSWERS_MAX = 256,
@@ -17,12 +17,12 @@ enum {
 enum query_frame_kind {
     FRAME_ASK = 1, /* u8 subject, then the view. */
     FRAME_ROW,     /* The key after its size as a u32, then JSON. */
-    FRAME_END,     /* u8 ending. */
+    FRAME_END,     /* u8 enum end_status. */
 };
 
 enum end_status { END_COMPLETE, END_WITHHELD, END_OVERLOADED };
 
-/* Their places are sent, so new ones go at the end. */
+/* A subject is sent as its index, so new ones go at the end. */
 static const struct query_subject {
     const struct collection *collection;
     enum { OWN_ROWS, SHARED_STATS, SHARED_ROWS } spread;

@@ -1,7 +1,8 @@
 /* cluster_query.h: what the other nodes of a cluster know of a listing. The topology is the same on all, but a
  * connection is on one, and each counts only what its own clients do and the queues that it serves. So each node that
- * is up renders the same listing for the same user, and sends the rows that it alone has, and its share of the figures
- * in the others. Failure: a node that goes down or does not answer in time is left out, and that is logged. */
+ * is up renders the same listing for the same user, and sends the rows that it alone has, and its share of the
+ * statistics in the other rows.
+ * Failure: a node that goes down or does not answer in time is left out, and that is logged. */
 #pragma once
 
 #include "mgmt/listing/listing.h"
@@ -16,7 +17,7 @@ void cluster_query_service_close(struct mgmt *mgmt);
  * too many listings under way. */
 struct cluster_query *cluster_query_start(const struct view *view, const struct collection *collection,
                                           struct request *request);
-/* Takes NULL too, as do the rest. */
+/* This function and those below accept NULL. */
 void cluster_query_free(struct cluster_query *query);
 /* Whether that node has sent all that it has. */
 bool cluster_query_has_answer(const struct cluster_query *query, uint64_t node);

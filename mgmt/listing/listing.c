@@ -44,7 +44,7 @@ static bool precedes(const struct listing *listing, const struct listed *left, c
     return listing->filter.reverse ? order > 0 : order < 0;
 }
 
-/* Finds the place of `entry`, starting from the hole at `index`. */
+/* Moves the hole at `index` up the heap until `entry` fits there. */
 static void rise(struct listing *listing, size_t index, struct listed *entry)
 {
     for (; index > 0 && precedes(listing, entry, *slot(listing, (index - 1) / 2)); index = (index - 1) / 2)
@@ -81,7 +81,7 @@ static bool contains(struct bytes text, struct bytes wanted)
     return false;
 }
 
-/* In bytes that order as the values do: all else, then numbers and booleans, then strings. */
+/* Encodes the value so that bytes sort as values do: other values first, then numbers and booleans, then strings. */
 static void add_sort_value(struct buffer *out, const json_t *value)
 {
     enum { OTHER, NUMBER, STRING };
@@ -108,7 +108,7 @@ static void account(struct listing *listing, size_t size)
     listing->size = size;
 }
 
-/* From large blocks, because to free very many one by one would hold up the loop. */
+/* Entries come from large blocks, because freeing very many one by one would stall the loop. */
 static struct listed *allocate(struct listing *listing, size_t size)
 {
     enum { BLOCK_SIZE = 16 * 1024 };

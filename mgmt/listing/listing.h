@@ -20,8 +20,8 @@ struct row_key {
 struct listing;
 
 struct collection {
-    const struct row_source *sources; /* They call listing_offer(). */
-    /* NULL if the object has gone. */
+    const struct row_source *sources; /* The sources call listing_offer(). */
+    /* Returns NULL if the object has gone. */
     json_t *(*render)(const struct view *view, const struct row_key *key);
     /* Changes a row once it has the other nodes' shares. May be NULL. */
     void (*complete)(json_t *row, const struct listing *listing, const struct row_key *key);
@@ -30,8 +30,8 @@ struct collection {
 };
 
 struct listing_filter {
-    struct bytes name;             /* The name must contain it, in either case. */
-    const struct pattern *pattern; /* Or must match this, unless it is NULL. */
+    struct bytes name;             /* The name must contain this text, in either case. */
+    const struct pattern *pattern; /* If it is not NULL, the name must match this instead. */
     struct bytes sort;             /* The path of a member, or empty. */
     bool reverse;
 };
@@ -41,7 +41,7 @@ struct listing {
     const struct collection *collection;
     const struct cluster_query *cluster_query; /* Borrowed, and NULL on a node that stands alone. */
     struct listing_filter filter;
-    struct ring blocks; /* Of struct buffer: what the heap points into. */
+    struct ring blocks; /* Holds struct buffer: what the heap points into. */
     struct ring heap;
     size_t size;
     struct buffer scratch;
@@ -52,14 +52,14 @@ struct listing {
 
 void listing_open(struct listing *listing, const struct view *view, const struct collection *collection,
                   struct listing_filter filter);
-/* Takes a zeroed listing too. */
+/* Accepts a zeroed listing. */
 void listing_close(struct listing *listing);
-/* Returns false once it has all keys. */
+/* Returns false once the listing has all keys. */
 bool listing_gather(struct listing *listing);
 /* Takes the first key, which lasts as long as the listing. Returns false if there is none. */
 bool listing_take(struct listing *listing, struct row_key *key);
 
-/* NULL if the object has gone. */
+/* Returns NULL if the object has gone. */
 json_t *listing_render(const struct listing *listing, const struct row_key *key);
 
 static inline size_t listing_count(const struct listing *listing)

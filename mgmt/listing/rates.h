@@ -1,4 +1,4 @@
-/* rates.h: meters as members of a row: a figure as "NAME", and its rate and samples as "NAME_details". */
+/* rates.h: meters as members of a row: a value as "NAME", and its rate and samples as "NAME_details". */
 #pragma once
 
 #include "mgmt/http/document.h"
@@ -14,11 +14,11 @@ struct metered {
 
 enum rates_subject { RATES_OF_CLIENTS, RATES_OF_QUEUE, RATES_OF_EXCHANGE };
 
-/* As "message_stats". */
+/* Adds "message_stats". */
 void rates_add_messages(json_t *row, const struct view *view, struct metered metered, enum rates_subject subject);
-/* "messages", "messages_ready" and "messages_unacknowledged". */
+/* Adds "messages", "messages_ready" and "messages_unacknowledged". */
 void rates_add_lengths(json_t *row, const struct view *view, struct metered metered);
-/* "recv_oct" and "send_oct". */
+/* Adds "recv_oct" and "send_oct". */
 void rates_add_bytes(json_t *row, const struct view *view, struct metered metered);
-/* "connection_created" and its kin, for this node. */
+/* Adds this node's churn counters, such as "connection_created". */
 void rates_add_churn(json_t *row, const struct view *view);

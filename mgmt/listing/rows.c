@@ -10,8 +10,8 @@ struct rows_job {
     struct cluster_query *cluster_query;
     struct pattern *pattern;
     struct bytes columns;
-    bool required;            /* No rows is 404. */
-    uint64_t page, page_size; /* The first is zero for no pages. */
+    bool required;            /* An empty result is answered with 404. */
+    uint64_t page, page_size; /* `page` is zero without pagination. */
     uint64_t matched, to_skip, to_take, sent;
     /* Runs once the keys have been gathered. */
     api_step *use;

@@ -3,7 +3,8 @@
  * So do the totals that include it.
  *
  * Each node marks its share of a row, since only it may know that it has ceased to serve. The node that was asked then
- * completes the sum of the shares. Threading: loop thread only. */
+ * completes the sum of the shares.
+ * Threading: loop thread only. */
 #pragma once
 
 #include "mgmt/listing/listing.h"

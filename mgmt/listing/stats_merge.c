@@ -1,6 +1,6 @@
 #include "mgmt/listing/stats_merge.h"
 
-/* How the names of the members begin. */
+/* The members that differ between nodes begin with these prefixes. */
 static const char *const stat_prefixes[] = {
     "message",
     "consumer",

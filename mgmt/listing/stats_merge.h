@@ -5,8 +5,7 @@
 
 /* Removes the members that are the same on every node. */
 void stats_remove_shared(json_t *row);
-/* Whether adding it would change nothing. */
+/* Whether merging the value would change nothing. */
 bool stats_are_blank(const json_t *value);
-/* Numbers and samples add up, lists are joined, and what `sum` lacks is taken. It takes over both; either may be NULL.
- */
+/* Adds numbers and samples, joins lists, and copies what `sum` lacks. Takes over both; either may be NULL. */
 json_t *stats_merge(json_t *sum, json_t *share);

@@ -1,5 +1,6 @@
-/* table_scan.h: goes through some of the broker's tables in small steps, between which they may change.
- * What is there throughout is visited once. Ownership: the view and the sources are borrowed. */
+/* table_scan.h: iterates over some of the broker's tables in small steps, between which they may change. What is there
+ * throughout is visited once.
+ * Ownership: the view and the sources are borrowed. */
 #pragma once
 
 #include "mgmt/listing/view.h"
@@ -16,13 +17,13 @@ struct row_source {
 
 #define IN_BROKER(table) table, false
 #define IN_VHOST(member) offsetof(struct vhost, member), true
-/* No table: it is visited once, with no item. */
+/* A source with no table, which is visited once with no item. */
 #define ONCE SIZE_MAX, false
 
 struct table_scan {
     const struct view *view;
     const struct row_source *source; /* The array ends with one that has no `visit`. */
-    struct buffer vhosts;            /* Their names, as short strings. */
+    struct buffer vhosts;            /* The names of the vhosts to visit, as short strings. */
     size_t at;
     uint32_t cursor;
 };
@@ -30,5 +31,5 @@ struct table_scan {
 void table_scan_begin(struct table_scan *scan, const struct view *view, const struct row_source *sources);
 /* Returns false once all has been visited. */
 bool table_scan_step(struct table_scan *scan);
-/* Takes a zeroed walk too. */
+/* Accepts a zeroed scan. */
 void table_scan_end(struct table_scan *scan);

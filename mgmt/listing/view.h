@@ -41,12 +41,12 @@ struct view {
     struct bytes parts[PART_COUNT]; /* Decoded; with NULL data if the path lacks it. */
     struct history_range histories[HISTORY_KIND_COUNT];
     bool without_rates;
-    bool uses_pattern;   /* Of the caller's, which may take milliseconds for each name. */
-    bool in_detail;      /* It is of one object, and takes what costs too much for a list. */
+    bool uses_pattern;   /* The caller supplied a pattern, which may take milliseconds per name. */
+    bool in_detail;      /* The request is for one object, and includes what is too costly for a list. */
     struct bytes reason; /* For closing connections. */
 };
 
-/* For another node. A decoded view borrows from the bytes; it is false if those are none. */
+/* These send a view to another node. A decoded view borrows from the bytes. Decoding fails if they are malformed. */
 void view_encode(const struct view *view, struct buffer *out);
 bool view_decode(struct view *view, struct mgmt *mgmt, struct bytes bytes);
 

@@ -10,8 +10,8 @@ struct exposition {
     struct bytes families;
 };
 
-/* `families` are separated by spaces. Writes the metric's help and type if it is wanted, and returns whether it is.
- * One whose name ends with "_total" is a counter, and any other a gauge. */
+/* `families` are separated by spaces. Writes the metric's help and type if it is wanted, and returns whether it is. A
+ * metric whose name ends with "_total" is a counter, and any other a gauge. */
 bool exposition_begin(const struct exposition *to, const char *name, const char *families, const char *help);
 /* Appends to a sample's labels. */
 void exposition_add_label(struct buffer *labels, const char *name, struct bytes value);

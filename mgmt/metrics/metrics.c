@@ -1,5 +1,5 @@
-/* The metrics port: this node's queues, exchanges, connections and channels, summed or one by one.
- * The format wants all samples of a metric together, so there is one walk for each metric. */
+/* The metrics port: this node's queues, exchanges, connections and channels, summed or one by one. The format wants all
+ * samples of a metric together, so there is one scan for each metric. */
 #include "broker/routing/delayed_store.h"
 #include "mgmt/api/stream_clients.h"
 #include "mgmt/definitions/entity.h"
@@ -101,10 +101,10 @@ struct scrape {
     const char *endpoint;
     bool per_object;
     struct buffer families, labels;
-    struct ring vhosts, queues; /* Of struct bytes: the names that were asked for, if any. */
+    struct ring vhosts, queues; /* Holds struct bytes: the names that were asked for, if any. */
     struct table_scan scan;
     struct object_stats sums[SUBJECT_COUNT];
-    const struct metric *metric; /* Whose samples the walk writes; NULL while it adds up. */
+    const struct metric *metric; /* The metric whose samples the scan writes; NULL while it adds up. */
 };
 
 /* ---- Objects ---- */
@@ -122,7 +122,7 @@ static struct object_stats stats_of(const struct meter *meter)
     return stats;
 }
 
-/* Returns whether it is to be written, with the labels that the caller adds. */
+/* Returns whether a sample is to be written, with the labels that the caller adds. */
 static bool take(struct scrape *scrape, enum metric_subject subject, const struct object_stats *stats)
 {
     for (size_t i = 0; !scrape->metric && i < STAT_COUNT; i++)
@@ -160,8 +160,7 @@ static uint64_t count_dropped(const struct loss_counts *losses)
     return losses ? counts_sum(losses->dropped, COUNTERS(DEATH_REASON_COUNT) - 1) : 0;
 }
 
-/* Only the node that serves a queue knows its levels. A zero from any other would make an unavailable queue seem empty.
- */
+/* Only the serving node knows a queue's gauges. A zero from another would make an unavailable queue seem empty. */
 static bool is_unknown_here(const struct metric *metric, const struct declared_queue *queue)
 {
     const unsigned levels = COUNTERS_HELD | HAS(CONSUMERS) | HAS(READY_SIZE) | HAS(WAITING) | HAS(BLOCKED) |

@@ -208,7 +208,7 @@ static bool apply_option(struct config *config, const struct config_option *opti
     return true;
 }
 
-/* Whether any key begins so. */
+/* Whether any key begins with `prefix`. */
 static bool file_sets(const struct config_file *file, struct bytes prefix)
 {
     for (size_t i = 0; i < file->entries.count; i++)
@@ -217,7 +217,7 @@ static bool file_sets(const struct config_file *file, struct bytes prefix)
     return false;
 }
 
-/* The file, or a directory's files, and then those in the conf.d beside a file. */
+/* Reads the file and then the conf.d beside it, or else the files of a directory. */
 static bool read_files(struct config_file *file, const char *path, struct error *err)
 {
     struct ring paths = RING_OF(char *);
@@ -306,7 +306,7 @@ bool config_load(struct config *config, const char *path, struct error *err)
     config_file_take_variable(&file, "RABBITMQ_DEFAULT_USER", "default_user");
     config_file_take_variable(&file, "RABBITMQ_DEFAULT_PASS", "default_pass");
     config_file_take_variable(&file, "RABBITMQ_DEFAULT_VHOST", "default_vhost");
-    /* First, so that the warnings about the rest have the log's form. */
+    /* The log's keys come first, so that warnings about the rest have the right format. */
     valid = valid && apply_options(config, &file, true, err);
     logger_set_json(config->log_as_json);
     valid = valid && check_keys(&file, err) && apply_options(config, &file, false, err);

@@ -31,7 +31,7 @@ enum { LISTENER_DEFAULT, LISTENER_NONE };
 struct web_config {
     int64_t default_port, port, tls_port; /* The last two are negative when unset. */
     int64_t plain_listener;
-    bool port_is_tls; /* As an older key says. Loading turns `port` into `tls_port` then. */
+    bool port_is_tls; /* Set by management.listener.ssl. Loading then turns `port` into `tls_port`. */
     struct sockaddr_storage host, tls_host;
     struct listeners defaults; /* The plain listeners if no port is set. Empty if `host` is. */
     struct tls_config tls;
@@ -39,8 +39,8 @@ struct web_config {
 
 struct cluster_config {
     char *node_name, *secret_file, *advertise; /* NULL if not set. */
-    struct listeners listen;                   /* The last counts. */
-    struct ring peers;                         /* Of char pointers, as "host:port". */
+    struct listeners listen;                   /* Only the last address is used. */
+    struct ring peers;                         /* Holds char pointers, as "host:port". */
     int64_t node_timeout;                      /* Milliseconds. */
     int64_t queue_locator, stream_locator; /* One more than in struct broker_options. The second is -1 if not set. */
 };
@@ -65,14 +65,14 @@ struct config {
     bool metrics_per_object;
     bool metrics_are_configured;                         /* Some key begins with "prometheus.". */
     char *definitions;                                   /* A file or a directory to import at the start, or NULL. */
-    int64_t definitions_backend;                         /* There is only one. */
+    int64_t definitions_backend;                         /* Has no effect: there is only one backend. */
     int64_t mechanisms;                                  /* A bit for each enum mechanism. */
     int64_t login_from, login_san_type, login_san_index; /* As in struct certificate_field. */
 
     char *default_user, *default_pass, *default_vhost;
     char *default_configure, *default_write, *default_read;
     char *default_user_tags;    /* Separated by spaces. */
-    struct ring loopback_users; /* Of char pointers. */
+    struct ring loopback_users; /* Holds char pointers. */
 
     int64_t heartbeat;                           /* Seconds; zero for none. */
     int64_t frame_max, channel_max;              /* Zero for no limit. */
@@ -92,8 +92,8 @@ struct config {
 };
 
 void config_init(struct config *config);
-/* Changes what `path`, which may be NULL, the conf.d beside it and the environment set, and gives the log its form.
- * After a failure some of that is changed, and config_free() is still due. */
+/* Applies `path`, which may be NULL, the conf.d beside it and the environment, and sets the log format. After a failure
+ * the configuration is partly changed, and still needs config_free(). */
 bool config_load(struct config *config, const char *path, struct error *err);
 void config_free(struct config *config);
 struct listeners config_web_listeners(const struct web_config *web, bool tls);

@@ -139,7 +139,7 @@ bool config_file_read(struct config_file *file, const char *path, struct error *
     keep(file, (char *)text.data);
     struct scanner in = scanner_of(buffer_bytes(&text));
     for (unsigned number = 1; ok && in.rest.size; number++) {
-        /* On any line, as files get joined. */
+        /* A byte-order mark may begin any line, because files get concatenated. */
         scan_literal(&in, BYTE_ORDER_MARK);
         ok = parse_line(file, scanner_of(scan_until(&in, "\r\n")), path, number, err);
         scan_literal(&in, BYTES("\r"));

@@ -18,8 +18,8 @@ struct config_entry {
 
 /* The entries of any number of files. It owns their text. */
 struct config_file {
-    struct ring texts;   /* Of char pointers. */
-    struct ring entries; /* Of struct config_entry, in the order read. Of a repeated key, only the last. */
+    struct ring texts;   /* Holds char pointers. */
+    struct ring entries; /* Holds struct config_entry, in the order read. Of a repeated key, only the last. */
 };
 
 #define CONFIG_FILE_EMPTY ((struct config_file){RING_OF(char *), RING_OF(struct config_entry)})

@@ -246,7 +246,7 @@ static bool set_none(const struct assignment *assignment, struct error *cause)
     return true;
 }
 
-/* Without a port, it has the one on which nodes meet. Returns NULL for what is no host. */
+/* The port defaults to the cluster port. Returns NULL unless the value is a valid host. */
 static char *read_endpoint(const struct assignment *assignment, struct error *cause)
 {
     enum { HOST_SIZE_MAX = 240 };

@@ -22,13 +22,13 @@ struct option_kind {
 };
 
 struct config_option {
-    /* One that ends with a dot is a family: each key that extends it is a member. Any member in a file replaces all
+    /* A key that ends with a dot is a family: each key that extends it is a member. Any member in a file replaces all
      * that the field held before. */
     const char *key;
     const struct option_kind *kind;
     size_t offset;
     const char *fallback;      /* The default, as a file would give it. NULL for none. */
-    const char *fallback_name; /* The member that it is given for. */
+    const char *fallback_name; /* For a family, the member to which the default applies. */
     int64_t min, max;
     const char *const *words; /* In the order of their enum; ends with NULL. */
     bool zero_is_unlimited;   /* Zero is allowed although it is below `min`. */

@@ -12,7 +12,7 @@ enum { KEY_SIZE_MAX = 128 };
 struct key_group {
     const char *prefixes; /* NULL for none. */
     const char *suffixes;
-    const char *usual_values; /* They describe what Leveret does, and are accepted without a warning. May be NULL. */
+    const char *usual_values; /* Values that match what Leveret does, and so need no warning. May be NULL. */
     const char *advice;       /* What to do instead. May be NULL. */
 };
 

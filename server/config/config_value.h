@@ -13,6 +13,6 @@ bool config_parse_integer(struct bytes text, int64_t *value);
 bool config_parse_decimal(struct bytes text, double *value);
 /* PORT, IPV4:PORT, [IPV6]:PORT, IPV6:PORT or localhost:PORT. A port alone gets the IPv6 any-address. */
 bool config_parse_address(struct bytes text, struct sockaddr_storage *address);
-/* The same without a port, which config_set_port() can add. */
+/* Parses a host without a port, which config_set_port() can add. */
 bool config_parse_host(struct bytes text, struct sockaddr_storage *address);
 void config_set_port(struct sockaddr_storage *address, uint16_t port);

@@ -42,7 +42,7 @@ static void name_address(struct cluster_link *link, const struct cluster_config 
         snprintf(link->address, sizeof link->address, "%s", address_format(bound).text);
 }
 
-/* Leaves it zeroed for a node that needs none. */
+/* Leaves the secret zeroed for a node that needs none. */
 static bool open_secret(struct tls_secret *secret, const struct cluster_config *config, bool joins, struct error *err)
 {
     if (!config->secret_file)
@@ -123,7 +123,7 @@ bool cluster_link_join(void *context, const char *address, struct error *err)
     if (!joining_request(&server->disk.disk, address, err))
         return false;
     logger_warning("starting again, to join the cluster of %s", address);
-    /* After this turn, in which the answer goes out. */
+    /* The restart waits for the end of this turn, in which the answer is sent. */
     server->cluster_link.restart.fire = restart;
     timer_set(&server->reactor.loop, &server->cluster_link.restart, 0);
     return true;

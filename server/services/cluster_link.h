@@ -24,7 +24,7 @@ struct cluster_link {
 bool cluster_link_check(const struct cluster_config *config, struct error *err);
 /* Before the broker opens: reads the secret, binds the port, and fills in the options that concern the cluster. */
 bool cluster_link_prepare(struct server *server, struct broker_options *options, struct error *err);
-/* After it has opened. */
+/* After the broker has opened: starts accepting links. */
 void cluster_link_start(struct server *server);
 /* Ends all links to other nodes. It may follow any of the above, whether they have succeeded or not. */
 void cluster_link_close(struct server *server);

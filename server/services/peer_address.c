@@ -6,13 +6,13 @@
 enum { EXPANDED_CONTACTS_MAX = 40 };
 
 struct answers {
-    uint64_t node; /* One that has answered, or zero. */
+    uint64_t node; /* A node that has answered, or zero. */
     bool from_several_nodes;
     size_t answered[2], silent[2]; /* For IPv4 and IPv6. */
     struct address *preferred, *missing;
 };
 
-/* Zero if no node is up there. */
+/* Returns zero if no node is up at the address. */
 static uint64_t node_at(struct mesh *mesh, const struct address *address)
 {
     struct address_text text = address_format(address);

@@ -1,7 +1,8 @@
-/* peer_address.h: a configured peer whose name resolves to several addresses, which may be those of several nodes.
- * Each address becomes a contact of the mesh, so that all are tried. A cluster is founded only once every configured
- * contact has answered, so the name itself is not dialed before its addresses have. Otherwise each node could reach
- * only itself by that name, and found a cluster of its own. Threading: loop thread only. */
+/* peer_address.h: a configured peer whose name resolves to several addresses, which may be those of several nodes. Each
+ * address becomes a contact of the mesh, so that all are tried. A cluster is formed only once every configured contact
+ * has answered, so the name itself is not dialed before its addresses have. Otherwise each node could reach only itself
+ * by that name, and form a cluster of its own.
+ * Threading: loop thread only. */
 #pragma once
 
 #include "cluster/mesh.h"

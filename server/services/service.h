@@ -1,4 +1,4 @@
-/* service.h: what the parts of a running server share, and how a front end is wired in: it gets a struct service, and a
+/* service.h: what the parts of a running server share, and how a front end is added: it gets a struct service, and a
  * row in the table of server.c.
  * Ownership: the server closes its ports and TLS contexts itself. */
 #pragma once
@@ -15,7 +15,7 @@
 
 enum tls_use { TLS_FOR_CLIENTS, TLS_FOR_API, TLS_FOR_METRICS, TLS_USE_COUNT };
 
-/* One of the two is NULL. */
+/* Exactly one of the two fields is set. */
 struct port {
     struct listener *links;
     struct http_server *http;
@@ -36,12 +36,12 @@ struct server {
     struct store *store;
     struct broker *broker;
     bool stopping, restarts;
-    char joined_peer[MESH_TEXT_MAX + 1]; /* Empty unless it is joining; see joining.h. */
+    char joined_peer[MESH_TEXT_MAX + 1]; /* Empty unless the node is joining; see joining.h. */
 
     struct tls_options tls_options[TLS_USE_COUNT];
     struct tls_context tls[TLS_USE_COUNT]; /* Zeroed where no listener needs one. */
-    struct ring endpoints;                 /* Of struct endpoint. */
-    struct ring ports;                     /* Of struct port. */
+    struct ring endpoints;                 /* Holds struct endpoint. */
+    struct ring ports;                     /* Holds struct port. */
 
     struct cluster_link cluster_link;
     struct amqp_server amqp;
@@ -53,7 +53,6 @@ struct server {
 struct service {
     /* Runs when the broker is ready, and before any port is open. */
     bool (*prepare)(struct server *server, struct error *err);
-    /* Opens its ports. */
     bool (*open)(struct server *server, struct error *err);
     /* The connections of its clients. When the broker stops, they get a moment to close in order. */
     struct connection_set *(*connections)(struct server *server);
@@ -81,7 +80,7 @@ struct port_kind {
 bool ports_open(struct server *server, const struct listeners *wanted, struct port_kind kind, struct error *err);
 /* Serves a descriptor that is listening already. */
 void ports_add(struct server *server, int descriptor, struct port_kind kind);
-/* Logs them, once all are open. */
+/* Logs the listeners, once all are open. */
 void ports_announce(const struct server *server);
 void ports_close(struct server *server);
 /* Reads the certificates of all listeners. */

@@ -35,7 +35,7 @@ struct ring check_logs(const struct store *store)
 
 struct inspection {
     struct log *log;
-    struct segment segment; /* It grows by what is found past its recorded end. */
+    struct segment segment; /* Grows by the entries found past the recorded end. */
     bool end_is_unknown;    /* The journal may have lost the record of that end. */
     uint64_t offset;        /* After the last entry that was whole. */
     bool follows_damage;
@@ -126,7 +126,7 @@ static void drop_duplicates(struct log *log)
         struct segment duplicate = RING_AT(&log->segments, struct segment, slot);
         ranges_add(&log->check->suspect, duplicate.offsets);
         ring_remove(&log->segments, slot, 1);
-        /* Either may be the false one, so the file is kept, and a cluster rebuilds the member. */
+        /* Either record may be the wrong one, so the file is kept, and a cluster rebuilds the member. */
         log_find_segment(log, duplicate.number, &slot)->damaged = true;
         check_note(log->store, log->id, "%s", fault.text);
         log->check->needs_repair = true;
@@ -152,7 +152,7 @@ static bool overlaps_segments(const struct log *log, const struct segment *segme
            RING_AT(&log->segments, struct segment, slot).first_index <= segment->last_index;
 }
 
-/* A lost record may have dropped a segment, or put a copy in its place. */
+/* A lost journal record may have dropped a segment, or put a copy in its place. */
 static void drop_stale_segments(struct log *log)
 {
     struct ring listed = log->segments;
@@ -163,7 +163,7 @@ static void drop_stale_segments(struct log *log)
     ring_free(&listed);
 }
 
-/* Or it may have told of a segment. Of two that overlap the older is taken, since a copy may be unfinished. */
+/* A lost record may also have added a segment. Of two that overlap the older wins, since a copy may be unfinished. */
 static bool adopt_orphan(struct store *store, struct segment orphan, struct error *err)
 {
     struct log *log = begin_log(log_find(store, orphan.log_id, true));

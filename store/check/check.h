@@ -1,6 +1,7 @@
-/* check.h: a store that is opened only to be looked at. It reads every file to its end, goes on past damage, notes
- * what it finds, and writes nothing until salvage_run(). Owners open their logs as usual, but the loop must not run.
- * Threading: all of it blocks. Failure: damage is a finding. An error is a file that may not be opened, or is newer. */
+/* check.h: opens a store read-only, to check it. The check reads every file to its end, goes on past damage, notes what
+ * it finds, and writes nothing until salvage_run(). Owners open their logs as usual, but the loop must not run.
+ * Threading: all of it blocks.
+ * Failure: damage is a finding. An error is a file that may not be opened, or is newer. */
 #pragma once
 
 #include "store/log/log.h"
@@ -12,10 +13,10 @@ struct finding {
     char *text;
 };
 
-/* Close it with store_close(). */
+/* Close the result with store_close(). */
 struct store *check_open(struct loop *loop, struct disk *disk, struct error *err);
 void check_note(struct store *store, uint64_t log_id, const char *format, ...) PRINTF_LIKE(3);
-/* Of struct finding. */
+/* Returns a ring of struct finding. */
 const struct ring *check_findings(const struct store *store);
 /* Whether the journal has lost batches that were synced, which may have been about any log. */
 bool check_journal_is_broken(const struct store *store);
@@ -24,30 +25,30 @@ struct ring check_logs(const struct store *store);
 
 /* ---- For a log's owner ---- */
 
-/* Whether it may lack entries. Its owner then calls log_visit_entries() and log_finish_repair() in place of
+/* Whether entries may be missing. The owner then calls log_visit_entries() and log_finish_repair(), not
  * log_replay(). */
 bool log_needs_repair(const struct log *log);
 /* Gives `visit` every entry that is whole, also those that the snapshot covers. */
 bool log_visit_entries(struct log *log, log_visitor *visit, void *context, struct error *err);
 /* The offsets at which damage may have taken messages. Elsewhere, one that is missing was removed on purpose. */
 const struct ranges *log_suspect_offsets(const struct log *log);
-/* Takes over a snapshot as of the last index, which asks for nothing that is lost. */
+/* Takes over a snapshot as of the last index, which must refer to no lost message. */
 void log_finish_repair(struct log *log, uint64_t term, struct buffer *snapshot);
 
 /* ---- Salvage ---- */
 
 enum salvage_action {
-    SALVAGE_KEEP,    /* With what is readable. */
-    SALVAGE_REBUILD, /* As it is, less its damaged files, so that the next start has it rebuilt. */
+    SALVAGE_KEEP,    /* The log keeps what is readable. */
+    SALVAGE_REBUILD, /* The log loses its damaged files, so that the next start rebuilds it from its peers. */
     SALVAGE_QUARANTINE,
 };
 
-/* It does nothing for a log that check_logs() does not list. */
+/* Does nothing for a log that check_logs() does not list. */
 void salvage_decide(struct log *log, enum salvage_action action);
 /* Writes a new journal, and copies of the damaged segments. All that they replace goes to the directory of damaged
  * files. The owners must have closed, and the store must close next. */
 bool salvage_run(struct store *store, bool renews_identity, struct error *err);
-/* Whether one was interrupted after it had begun to replace files. The store cannot be opened or checked then. */
+/* Whether a salvage was interrupted while it replaced files. The store cannot be opened or checked then. */
 bool salvage_is_unfinished(struct disk *disk);
-/* Takes that one to its end. It may leave damage, which a new check finds. */
+/* Completes an interrupted salvage. Damage may remain, which a new check finds. */
 bool salvage_finish(struct loop *loop, struct disk *disk, struct error *err);

@@ -1,5 +1,5 @@
 /* Reads a journal that may be damaged anywhere: it lists the batches whose headers are whole, and replays those that
- * count in the order of their sequence numbers, passing over the gaps. */
+ * count in the order of their sequence numbers, skipping the gaps. */
 #include <errno.h>
 
 #include "core/base/ring.h"
@@ -14,7 +14,7 @@ struct listed_batch {
 struct journal_scan {
     struct journal *journal;
     struct journal_check *check;
-    struct ring batches; /* Of struct listed_batch. */
+    struct ring batches; /* Holds struct listed_batch. */
     uint64_t last_generation, last_sequence;
     struct buffer records;
 };
@@ -75,7 +75,7 @@ static void list_batches(struct journal_scan *scan, unsigned which)
     }
 }
 
-/* What is left of generations before the last two is only what they have not yet overwritten. */
+/* Batches from before the last two generations are obsolete, and only wait to be overwritten. */
 static const struct listed_batch *first_from(const struct journal_scan *scan, uint64_t sequence)
 {
     const struct listed_batch *first = NULL;

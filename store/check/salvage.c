@@ -1,6 +1,6 @@
-/* Makes a checked store one that starts, and deletes nothing. First it only adds files: copies of segments, and the
- * draft of a journal. Then, under a marker that keeps a broker from starting, it swaps the journals and moves aside
- * what the new one does not refer to, which a start would delete. */
+/* Repairs a checked store so that it can start, without deleting anything. First it only adds files: copies of
+ * segments, and the draft of a journal. Then, under a marker that keeps a broker from starting, it swaps the journals
+ * and quarantines what the new one does not refer to, which a start would delete. */
 #include "store/internal.h"
 #include "store/segment/segment_scan.h"
 
@@ -18,7 +18,7 @@ static bool copy_entry(void *writer, const struct entry *entry, struct error *er
     return true;
 }
 
-/* Puts a copy of its whole entries in the segment's place. */
+/* Replaces the segment by a copy of its intact entries. */
 static bool copy_segment(struct store *store, struct segment *segment, struct error *err)
 {
     struct segment_writer writer;
@@ -96,7 +96,7 @@ static bool quarantine_orphans(struct store *store, struct error *err)
     return ok;
 }
 
-/* Only a log that is left to its peers still has any. */
+/* Only a log that its peers will rebuild still has damaged segments. */
 static bool quarantine_damaged(struct store *store, struct error *err)
 {
     HASH_EACH (log, &store->logs, struct log, by_id) {
@@ -120,7 +120,7 @@ static bool put_marker(struct disk *disk, struct error *err)
     return check_marker(file, err);
 }
 
-/* The marker must be durable first, also if a salvage that was killed made it. */
+/* The marker must be durable before the swap, even if it was created by a salvage that was killed. */
 static bool swap_journals(struct disk *disk, struct error *err)
 {
     disk_sync_names(disk, ".");

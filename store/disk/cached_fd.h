@@ -10,10 +10,10 @@ struct cached_fd {
     struct cached_fd **holder;
     struct timer expiry;
     int file;
-    uint64_t position; /* Of the block that was read. */
+    uint64_t position; /* The file position of the block that was read. */
 };
 
-/* Takes one of a bounded number of places, which cached_fd_keep() or cached_fd_unreserve() must then account for. */
+/* Takes one of a bounded number of slots, which cached_fd_keep() or cached_fd_unreserve() must then account for. */
 bool cached_fd_reserve(struct store *store);
 void cached_fd_unreserve(struct store *store);
 /* Takes over the file. `*holder` points to it until cached_fd_close(), or until its pages may have been evicted. */

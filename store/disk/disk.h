@@ -11,7 +11,7 @@
 
 struct disk;
 
-/* Each lane runs its jobs in order, and waits for no other. */
+/* Each worker is one thread, which runs its jobs in order and waits for no other worker. */
 enum disk_worker { DISK_JOURNAL, DISK_WRITES, DISK_READS, DISK_CLEANUP, DISK_WORKER_COUNT };
 
 struct disk_job {
@@ -31,7 +31,7 @@ struct disk {
 
     int (*open)(struct disk *disk, const char *path, enum disk_mode mode);
     void (*close)(struct disk *disk, int file);
-    /* Short only at the end of the file. */
+    /* Reads fewer bytes than asked only at the end of the file. */
     ssize_t (*read)(struct disk *disk, int file, uint8_t *out, size_t size, uint64_t position);
     int (*write)(struct disk *disk, int file, struct bytes bytes, uint64_t position);
     /* A hint that a sync will follow, so that several files can be on their way at once. */
@@ -40,7 +40,7 @@ struct disk {
     int64_t (*size)(struct disk *disk, int file);
     int (*truncate)(struct disk *disk, int file, uint64_t size);
 
-    /* Succeeds if it exists. */
+    /* Also succeeds if the directory exists. */
     int (*make_directory)(struct disk *disk, const char *path);
     int (*sync_directory)(struct disk *disk, const char *path);
     int (*list)(struct disk *disk, const char *path, disk_visitor *visit, void *context);
@@ -58,10 +58,10 @@ ssize_t disk_read_file(struct disk *disk, const char *path, uint8_t *out, size_t
 /* Also true for a file that may not be opened. */
 bool disk_has(struct disk *disk, const char *path);
 
-/* Where files and parts of files go that cannot be trusted. Nothing there is read again, or removed. */
+/* The quarantine for files, and parts of files, that cannot be trusted. Nothing there is read again, or removed. */
 #define DISK_DAMAGED_DIRECTORY "damaged"
 
-/* Moves the file there, if it exists, under a name that replaces no other. It syncs nothing. */
+/* Moves the file into quarantine, if it exists, under a name that replaces no other. It syncs nothing. */
 int disk_quarantine(struct disk *disk, const char *path);
-/* Saves an unfinished write in the open file `path` there, durably, and logs it. Returns whether it could. */
+/* Durably copies an unfinished write in the open file `path` into quarantine, and logs it. Returns false on failure. */
 bool disk_quarantine_range(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size);

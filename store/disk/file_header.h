@@ -9,7 +9,7 @@
 
 enum { FILE_HEADER_SIZE = 24 };
 
-/* Every file is made with the first version. The journal's is raised once the logs may hold newer records. */
+/* Every file is made with the first version. The journal's version rises once the logs may hold newer records. */
 enum { FILE_FORMAT_FIRST = 1, FILE_FORMAT_NEWEST = 2 };
 
 struct file_header {

@@ -85,7 +85,8 @@ static int sync_file(struct disk *disk, int file)
     uint64_t start = histogram_clock();
     int result = checked(fdatasync(file));
     histogram_add_since(&CONTAINER_OF(disk, struct system_disk, disk)->syncs, start);
-    /* Pages that failed can stay cached as clean. The next start would read them, and no sync would write them. */
+    /* Pages whose write failed can stay cached as clean. The next start would read them, and no sync would write
+     * them. */
     if (result < 0)
         posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
     return result;

@@ -7,7 +7,7 @@
 
 struct system_disk {
     struct disk disk;
-    struct thread_pool *workers[DISK_WORKER_COUNT]; /* Of one thread each. The disk's owner collects their jobs. */
+    struct thread_pool *workers[DISK_WORKER_COUNT]; /* Each has one thread. The disk's owner collects their jobs. */
     int directory;
     struct histogram syncs;
 };

@@ -1,5 +1,5 @@
 /* Notices a disk that has stopped answering. It counts ticks, so that a pause of the whole process is not held against
- * the disk. Cleaning up is left out, because one such job may rightly take long and nobody waits for it. */
+ * the disk. The cleanup worker is exempt, because its jobs may take long and nobody waits for it. */
 #include "core/base/logger.h"
 #include "store/internal.h"
 

@@ -1,10 +1,11 @@
-/* Fills and writes journal batches. There is no timer: each batch takes what arrived during the one before.
- * A checkpoint is part of that flow: it restates every log, a few per batch, at the start of a new generation. */
+/* Fills and writes journal batches. There is no timer: each batch takes what arrived during the one before. A
+ * checkpoint is part of that flow: it writes out the state of every log, a few per batch, at the start of a new
+ * generation. */
 #include "store/internal.h"
 
 enum {
-    CHECKPOINT_SLICE = 256 * 1024, /* Bytes restated per batch. */
-    CHECKPOINT_STEPS = 4096,       /* Logs looked at per batch, about. */
+    CHECKPOINT_SLICE = 256 * 1024, /* Bytes of checkpoint per batch. */
+    CHECKPOINT_STEPS = 4096,       /* Roughly the most logs visited per batch. */
     CHECKPOINT_OVERHEAD = 256,     /* Bytes for each log. */
     RECORDS_DELAY = 50,            /* Until the journal knows a segment's size, damage there passes for a torn end. */
     RETAINED_BUFFER_MAX = 1024 * 1024,
@@ -46,8 +47,8 @@ static uint64_t checkpoint_estimate(const struct store *store, uint64_t tails)
     return tails + 2 * store->state_size + (uint64_t)store->logs.count * CHECKPOINT_OVERHEAD;
 }
 
-/* What the journal must take if the segments can take no more. Writers have long been waiting at the bound, which keeps
- * a few huge messages from swelling the files for good. */
+/* The bytes that the journal must take if the segments can take no more. Writers pause long before the cap, which keeps
+ * a few huge messages from growing the files permanently. */
 static uint64_t unflushed_size(const struct store *store)
 {
     return MIN(store->persistent_size, 4 * store->limits.tail_budget);
@@ -65,7 +66,7 @@ static uint64_t checkpoint_room(const struct store *store)
     return checkpoint_estimate(store, tails + MIN(tails, JOURNAL_RESERVE));
 }
 
-/* About what a checkpoint would write now. A few large messages can take it past the room that was kept. */
+/* About what a checkpoint would write now. A few large messages can take it past the reserved room. */
 static uint64_t checkpoint_cost(struct store *store)
 {
     uint64_t carried = 0;
@@ -74,8 +75,8 @@ static uint64_t checkpoint_cost(struct store *store)
     return checkpoint_estimate(store, carried);
 }
 
-/* On a full disk the two files take turns within the room that they have: when this one is used up, when most of what
- * it holds is dead, or when the other has much more room. For entries that do not fit, a little more is enough. */
+/* On a full disk the journal rotates without growing its files: when this file is used up, when most of what it holds
+ * is dead, or when the other has much more room. For entries that do not fit, a little more is enough. */
 static bool rotation_makes_room(const struct store *store, uint64_t cost)
 {
     const struct journal *journal = &store->journal;
@@ -88,10 +89,10 @@ static bool rotation_makes_room(const struct store *store, uint64_t cost)
 static bool checkpoint_is_due(struct store *store)
 {
     const struct journal *journal = &store->journal;
-    /* One straight after another would gain nothing, and they would never end. */
+    /* Checkpoints in direct succession would gain nothing, and would never end. */
     if (!journal->complete || store->batches_durable == store->checkpoint_batch)
         return false;
-    /* A large state must not spend most of the journal on restating itself. */
+    /* A large state must not spend most of the journal on checkpoints. */
     if (!journal->low_on_space && journal->position < MAX(store->limits.journal_size, 3 * store->checkpoint_size))
         return false;
     uint64_t cost = checkpoint_cost(store);
@@ -99,7 +100,7 @@ static bool checkpoint_is_due(struct store *store)
            journal_next_room(journal) >= cost + JOURNAL_RESERVE / 2;
 }
 
-/* A log that is newer than the checkpoint may be restated too, which does no harm. */
+/* A log that is newer than the checkpoint may be included too, which does no harm. */
 static void checkpoint_next_logs(struct store *store)
 {
     for (struct hash_link *link = hash_scan(&store->logs, &store->checkpoint_cursor); link; link = link->next) {
@@ -123,7 +124,7 @@ static void continue_checkpoint(struct store *store)
     }
 }
 
-/* Entries must reach the journal in order, so those behind a flush of fresh ones wait for it. */
+/* Entries must reach the journal in order, so they wait while earlier ones are being flushed to a segment. */
 static bool waits_for_flush(const struct log *log)
 {
     return log->flush_index > log->covered_index ||
@@ -136,7 +137,7 @@ static bool waits_for_space(const struct log *log)
     const struct store *store = log->store;
     if (!store->flush_out_of_space && !store->journal_out_of_space)
         return false;
-    /* The rest of a checkpoint needs the room, and would restate these entries too. */
+    /* The rest of a checkpoint needs the room, and would include these entries too. */
     if (log->unwritten_size && store->in_checkpoint)
         return true;
     uint64_t margin = log->unwritten_size > JOURNAL_BLOCK ? JOURNAL_RESERVE / 2 : JOURNAL_RESERVE / 8;

@@ -49,7 +49,7 @@ bool batch_header_decode(struct batch_header *header, const uint8_t *bytes)
 /* Fills the file with zeros until it reaches `size`. */
 static int grow(struct disk *disk, int file, uint64_t *size, uint64_t wanted)
 {
-    /* A block at a time: one large write would make large folios, which a small write later dirties whole. */
+    /* Writes a block at a time: one large write would make large folios, which a small write later dirties whole. */
     static const uint8_t zeros[JOURNAL_BLOCK];
     for (; *size < wanted; *size += sizeof zeros) {
         int result = disk->write(disk, file, (struct bytes){zeros, sizeof zeros}, *size);
@@ -74,7 +74,7 @@ static int create_file(struct disk *disk, const char *path, uint64_t store_id)
     return result;
 }
 
-/* The first file gets its name last, so a journal that has it is whole. */
+/* journal.0 gets its name last, so a journal that has that file is complete. */
 static bool create(struct disk *disk, struct error *err)
 {
     static const char draft[] = "journal.new";
@@ -255,7 +255,7 @@ static int write_drafts(struct journal *new, struct buffer *batch)
     struct journal_plan plan = {.complete = true};
     if (!journal_write(new, batch, plan))
         return -ENOSPC;
-    /* As at a clean stop: damage to the last batch would pass for an unfinished write. */
+    /* An empty batch follows, as at a clean stop, since damage to the last batch would pass for a torn write. */
     batch->size = JOURNAL_BATCH_HEADER_SIZE;
     return journal_write(new, batch, plan) ? 0 : -ENOSPC;
 }
@@ -277,7 +277,7 @@ bool journal_draft(const struct journal *old, uint64_t store_id, struct buffer *
     return result == 0 || error_set(err, ERROR_INTERNAL, "cannot write a new journal: %s", strerror(-result));
 }
 
-/* While the draft has its own name, a file under the other is the old one. */
+/* As long as the draft exists, the file under the final name is the old journal. */
 static int adopt_draft(struct disk *disk, unsigned which)
 {
     if (!disk_has(disk, drafts[which]))

@@ -1,13 +1,13 @@
 /* journal.h: the file that all durable logs share, so that one sync confirms them all.
  *
- * Two files take turns, a generation each, so that steady writes overwrite blocks and syncs touch no metadata. After
- * its first block, which holds the file header, a file is a row of batches. Each starts on a fresh block:
+ * Two files alternate, one per generation, so that steady writes overwrite blocks and syncs touch no metadata. After
+ * its first block, which holds the file header, a file is a series of batches. Each starts on a fresh block:
  *
  *   u64 store id | u64 generation | u64 sequence | u32 size | u32 flags | u32 CRC-32 of the records
  *   u32 CRC-32 of all before it | records | padding
  *
  * The store id is random and secret, so a message body cannot pass for a batch. Once a batch is flagged `complete`, its
- * generation says all that the one before said, and the other file is free.
+ * generation holds all the state of the one before, and the other file is free.
  *
  * Threading: these calls block. journal_write() runs on a disk thread, one call at a time.
  * Failure: a failed write or sync stops the broker, unless it only ran out of space. */
@@ -23,15 +23,15 @@ struct journal {
     struct disk *disk;
     int files[2];
     uint64_t sizes[2];
-    uint32_t versions[2]; /* Of the format. */
+    uint32_t versions[2]; /* The format version of each file. */
     uint64_t store_id;
     uint64_t generation; /* Its lowest bit picks the file. */
-    uint64_t sequence;   /* Of the next batch. */
+    uint64_t sequence;   /* The sequence number of the next batch. */
     uint64_t position;
     bool complete;
     bool low_on_space; /* The files cannot grow, and writes are using up their reserve. */
     bool was_torn;
-    bool is_checked; /* What the disk will not give counts as damaged. */
+    bool is_checked; /* A read error counts as damage, and does not stop the process. */
 };
 
 /* Zeros written ahead: syncs there are quick, and settlements and deletions still fit when the disk is full. */
@@ -39,7 +39,7 @@ enum { JOURNAL_RESERVE = 1024 * 1024 };
 
 struct journal_plan {
     bool complete;
-    uint64_t room;    /* To keep besides the reserve, after this batch and in the other file. */
+    uint64_t room;    /* Space to keep free besides the reserve, after this batch and in the other file. */
     uint32_t version; /* The file's format version is raised to this. */
 };
 
@@ -61,15 +61,15 @@ uint64_t journal_next_room(const struct journal *journal);
 
 struct journal_check {
     journal_visitor *visit;
-    void (*rescue)(void *context, struct bytes records); /* Gets those of a batch whose checksum is wrong. */
+    void (*rescue)(void *context, struct bytes records); /* Gets the records of a batch with a bad checksum. */
     void (*note)(void *context, const char *damage);
     void *context;
-    bool is_broken; /* The answer: batches that were synced may be lost. */
+    bool is_broken; /* The result: batches that were synced may be lost. */
 };
 
 /* As journal_open(), but it changes nothing and goes on past damage. The store id is zero if no file tells it. */
 bool journal_check(struct journal *journal, struct disk *disk, struct journal_check *check, struct error *err);
-/* Writes a journal that says what `batch` does, durably, beside the one that was checked. */
+/* Durably writes a draft journal that holds only `batch`, beside the journal that was checked. */
 bool journal_draft(const struct journal *old, uint64_t store_id, struct buffer *batch, struct error *err);
-/* Moves the old journal aside, and puts that one in its place. A second call finishes one that a crash cut short. */
+/* Quarantines the old journal, and puts the draft in its place. It is safe to call again after a crash. */
 bool journal_adopt_draft(struct disk *disk, struct error *err);

@@ -7,7 +7,7 @@ enum { JOURNAL_GROWTH = 512 * 1024, JOURNAL_FIRST_SIZE = JOURNAL_RESERVE + JOURN
 
 struct batch_header {
     uint64_t store_id, generation, sequence;
-    uint32_t size; /* Of the records. */
+    uint32_t size; /* The size of the records. */
     bool complete;
     uint32_t crc;
 };
@@ -17,9 +17,9 @@ bool batch_header_decode(struct batch_header *header, const uint8_t *bytes);
 /* The bytes that a batch takes in the file. */
 uint64_t batch_extent(uint64_t records_size);
 const char *journal_path(uint64_t generation);
-/* Always returns false. */
+/* Fills `err` for a truncated file, and returns false. */
 bool journal_refuse_short(uint64_t generation, struct error *err);
-/* Returns whether it is whole, and this store's. */
+/* Returns whether the header is intact and belongs to this store. */
 bool journal_read_header(const struct journal *journal, uint64_t generation, uint64_t position,
                          struct batch_header *header);
 /* Reads the records of the batch there, and returns whether they are whole. */

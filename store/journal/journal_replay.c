@@ -118,7 +118,7 @@ bool journal_is_torn_at(const struct journal *journal, uint64_t generation, uint
 {
     struct batch_header header;
     journal_read_header(journal, generation, position, &header);
-    /* Two of three: one flipped bit must not make a confirmed batch look like no batch at all. */
+    /* Two matches out of three suffice, so that one flipped bit cannot make a confirmed batch look like no batch. */
     int signs = (header.store_id == journal->store_id) + (header.generation == generation) +
                 (header.sequence == journal->sequence);
     return signs >= 2 && header.store_id != 0;

@@ -13,7 +13,7 @@ enum record_kind {
     RECORD_DROP,      /* u64 segment number. */
     RECORD_VOTE,      /* u64 term, u64 candidate. */
     RECORD_SNAPSHOT,  /* u64 index, u64 index below which the tail is dead, then the owner's bytes. */
-    RECORD_FORGET,    /* Empty. The log is deleted, or about to be restated in full. */
+    RECORD_FORGET,    /* Empty. The log is deleted, or about to be checkpointed. */
     RECORD_TRUNCATE,  /* u64 index of the last entry that stays. */
     RECORD_COMMIT,    /* u64 index up to which entries are known to have committed. */
 };
@@ -23,7 +23,7 @@ static size_t begin_record(struct log *log, enum record_kind kind, const uint64_
 {
     struct buffer *out = &log->store->records;
     log->recorded = true;
-    /* A segment's new size can wait for other company: flush.c knows when it cannot. */
+    /* A segment's new size can wait for the next batch. flush.c marks the cases in which it cannot. */
     log->store->records_urgent |= kind != RECORD_SEGMENT && kind != RECORD_COMMIT;
     buffer_add_u8(out, (uint8_t)kind);
     buffer_add_u64(out, log->id);
@@ -207,8 +207,7 @@ static bool is_damaged_in_entries(struct bytes records)
     return found && !in.failed;
 }
 
-/* Only entries have checksums of their own. Which log each is for is believed if the damage has been found elsewhere.
- */
+/* Only entries have their own checksums. A record's log id is trusted if the damage was found in some entry. */
 void records_rescue(void *store, struct bytes records)
 {
     if (!is_damaged_in_entries(records))

@@ -5,7 +5,7 @@
 #include "store/disk/file_header.h"
 #include "store/internal.h"
 
-/* Takes in the entries that were synced to the segment after the journal last told its size. */
+/* Includes the entries that were synced to the segment after the journal last recorded its size. */
 static bool extend_segment(struct segment *segment, struct segment_reader *reader, struct error *err)
 {
     reader->position = segment->size;

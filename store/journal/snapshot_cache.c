@@ -2,7 +2,7 @@
 #include "store/internal.h"
 
 enum {
-    LARGE = 512 * 1024,           /* A smaller one is quickly copied, or made again. */
+    LARGE = 512 * 1024,           /* A smaller snapshot is quickly copied, or made again. */
     ROOM_AFTER_GAP = 1024 * 1024, /* So that the records which follow do not move the gap. */
 };
 

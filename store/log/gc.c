@@ -3,14 +3,15 @@
 #include "store/internal.h"
 
 enum {
-    CHURN_WORTHWHILE = 64 * 1024,           /* A snapshot may join a batch that is being written anyway. */
-    CHURN_URGENT = 4 * 1024 * 1024,         /* It gets a batch of its own. This bounds the replay at start-up. */
-    GC_DELAY = 1000,                        /* So that a log which has gone quiet also gives back its space. */
-    GC_LOGS_PER_BATCH = 1024,               /* So that very many which go quiet together do not hold up the loop. */
-    FOLLOWER_RETENTION = 256 * 1024 * 1024, /* One that is further behind is sent what is live, and a snapshot. */
+    CHURN_WORTHWHILE = 64 * 1024,   /* A snapshot may join a batch that is being written anyway. */
+    CHURN_URGENT = 4 * 1024 * 1024, /* The snapshot gets its own batch. This bounds the replay at start-up. */
+    GC_DELAY = 1000,                /* Milliseconds after which an idle log also gives back its space. */
+    GC_LOGS_PER_BATCH = 1024,       /* Keeps many logs that go idle together from stalling the loop. */
+    /* A follower that is further behind gets the live entries and a snapshot. */
+    FOLLOWER_RETENTION = 256 * 1024 * 1024,
 };
 
-/* In bytes of churn that would pay for it, so that a large state is written less often. */
+/* The bytes of churn that justify a snapshot, so that a large state is written less often. */
 static uint64_t gc_cost(const struct log *log)
 {
     return 8 * log->snapshot_size + 64 * ((uint64_t)log->segments.count + log->tail.count);
@@ -96,7 +97,7 @@ static uint64_t droppable_end(struct log *log)
     uint64_t needed = log->owner->ops->first_needed(log->owner), retained = 0;
     if (needed > log->snapshot_index)
         return log->snapshot_index;
-    /* To look again when the member has caught up. */
+    /* Checks again later, when the member may have caught up. */
     if (log->segments.count || log->flush_index || store_is_full(log->store))
         gc_schedule(log);
     for (size_t i = log->segments.count; i > 0; i--) {
@@ -146,7 +147,7 @@ static void drop_dead_entries(struct log *log, uint64_t end)
 
 void gc_log(struct log *log)
 {
-    /* One that is only a back-up leaves the entries, which a member that is down for a moment will want. */
+    /* A backup snapshot leaves the entries in place, because a member that is briefly down will need them. */
     bool keeps_entries =
         log->snapshot_is_backup && log->segments.count == 0 && !gc_is_worthwhile(log) && !store_is_full(log->store);
     struct buffer snapshot = {0};

@@ -81,7 +81,7 @@ void log_free(struct log *log)
     log->state_size = 0;
     if (log->jobs > 0)
         return;
-    /* Only now, because a job may still have had a file to open. */
+    /* The files are removed only now, because a job may still have needed to open one. */
     if (log->files_to_remove)
         store_schedule_removals(log->store, &log->segments);
     ring_free(&log->tail);

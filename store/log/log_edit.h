@@ -13,11 +13,11 @@ struct log_edit {
     void (*done)(struct log_edit *edit, const struct error *err);
 };
 
-/* Returns false if it has to be asked again later, as for want of a snapshot that covers the segment. */
+/* Returns false if the caller must retry later, for example because no snapshot covers the segment yet. */
 bool log_edit_start(struct log *log, size_t span, struct log_edit *edit);
 /* The span that holds the offset or is the first after it; the last if no segment does. */
 size_t log_span_at(const struct log *log, uint64_t offset);
-/* Corrects the count of a closed segment, which for one copied from an edited log is at first too high. */
+/* Corrects the count of a closed segment, which is too high at first if it was copied from an edited log. */
 void log_recount(struct log *log, size_t span, uint64_t count);
 /* Whether all edits that are done would outlast a crash. */
 bool log_edits_are_durable(const struct log *log);

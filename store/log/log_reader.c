@@ -4,9 +4,9 @@
 #include "store/disk/cached_fd.h"
 #include "store/internal.h"
 
-/* For the runs that all readers hold. Past it, those held longest are read again when they are wanted. */
+/* The memory for all readers' runs. Beyond it the oldest runs are dropped, and read again when needed. */
 #define READER_BUDGET (48 * MIB)
-/* For one that passes chunks on whole, and so spends its time going between the threads. */
+/* The read size for a sequential reader, which would otherwise spend its time switching between threads. */
 #define LONG_RUN_SIZE MIB
 
 struct read_job {
@@ -20,7 +20,7 @@ struct read_job {
     struct bytes run;
     struct error fault;
     bool keeps_file, reads_long;
-    int file; /* Before, one to close; afterwards, the one that was kept. Otherwise -1. */
+    int file; /* A descriptor to close before the read; afterwards, the one to cache. Or -1. */
     uint64_t block_position;
 };
 

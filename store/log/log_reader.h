@@ -1,6 +1,6 @@
-/* log_reader.h: finds the entries of a log that hold given messages, without blocking the loop.
- * A reader holds at most one run of a segment, and is quickest when its targets rise.
- * Ownership: it lives inside its user, who closes it before the log is deleted. */
+/* log_reader.h: finds the entries of a log that hold given messages, without blocking the loop. A reader holds at most
+ * one run of a segment, and is quickest when its targets rise.
+ * Ownership: a reader lives inside its user, who closes it before the log is deleted. */
 #pragma once
 
 #include "store/log/log.h"
@@ -13,7 +13,7 @@ struct log_reader {
     struct task *wake;
     struct read_job *job;
     struct error *fault;
-    unsigned truncations; /* The log's, when the run was read. */
+    unsigned truncations; /* The log's count when the run was read. */
 
     struct entry_target floor; /* Nothing before `run` reaches this. */
     struct block *block;
@@ -21,7 +21,7 @@ struct log_reader {
     struct list in_store;
     struct bytes run;
     uint64_t segment_number, position; /* Where `run` ends on disk; a zero position if that is not known. */
-    bool locates;                      /* Its user asks log_reader_locate(). */
+    bool locates;                      /* The user calls log_reader_locate(). */
     struct cached_fd *file;
 };
 
@@ -33,13 +33,13 @@ enum log_read {
 };
 
 void log_reader_init(struct log_reader *reader, struct log *log, struct task *wake);
-/* Drops all that it holds, a fault too. It can be used again. */
+/* Releases all that the reader holds, including a fault. The reader can be used again. */
 void log_reader_close(struct log_reader *reader);
 /* Finds the first entry that reaches the target. It lasts until the reader's next call, or until another
  * reader needs the memory: see log_reader_holds(). */
 enum log_read log_read(struct log_reader *reader, struct entry_target target, struct entry *entry);
 
-/* For a user that finds the message at `offset` not to be as its checksummed entry says. Returns LOG_READ_DAMAGED. */
+/* Reports that the message at `offset` is invalid although its entry's checksum is right. Returns LOG_READ_DAMAGED. */
 enum log_read log_reader_refuse(struct log_reader *reader, uint64_t offset, const char *fault);
 
 /* Where bytes of the entry last found lie in an open file, if they were read so lately that they are in the page cache.

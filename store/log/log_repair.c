@@ -4,14 +4,14 @@
 
 struct log_staging {
     struct store *store;
-    struct log *log; /* NULL once it is abandoned. */
+    struct log *log; /* NULL once the staging is aborted. */
     struct task *wake;
     struct log_cut cut;
     uint64_t last_index, backlog;
-    struct ring waiting; /* Of struct entry. */
+    struct ring waiting; /* Holds struct entry. */
     bool busy;
 
-    /* The disk thread's while it is busy. */
+    /* The rest belongs to the disk thread while `busy` is set. */
     struct disk_job job;
     uint64_t log_id, segment_size, next_number;
     struct ring writing, segments;
@@ -32,7 +32,7 @@ static void truncate_segments(struct log *log, struct log_cut cut)
     }
     if (!last)
         return;
-    /* Even if the cut lies beyond it: recovery must not find new entries in it beside old ones in the journal. */
+    /* Sealed even if the cut lies beyond it, or recovery could find new entries here beside old ones in the journal. */
     last->sealed = true;
     if (last->last_index > cut.index) {
         last->last_index = cut.index;

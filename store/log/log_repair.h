@@ -10,13 +10,14 @@ struct log_cut {
     uint64_t index, offset, timestamp;
 };
 
-/* Whether all of it is durable and no disk thread is at work on it. Only then can it be repaired. */
+/* Whether the whole log is durable and no disk job uses it. Only then can it be truncated or replaced. */
 bool log_is_idle(const struct log *log);
 /* Drops the entries after the cut. */
 void log_truncate(struct log *log, struct log_cut cut);
 
 /* Entries on their way into new segments, which nothing refers to until log_install(). A crash leaves the log as it
- * was. Ownership: it must be installed or abandoned before its log is deleted. */
+ * was.
+ * Ownership: a staging must be installed or aborted before its log is deleted. */
 struct log_staging;
 
 /* What the log has in segments up to `committed` stays. `wake` runs whenever some entries have been written. */
@@ -27,7 +28,7 @@ uint64_t log_staging_first_offset(const struct log_staging *staging);
 void log_staging_add(struct log_staging *staging, const struct entry *entry);
 /* Bytes that have been added and are not yet durable. UINT64_MAX once space has run out. */
 uint64_t log_staging_backlog(const struct log_staging *staging);
-/* Takes NULL too. */
+/* Accepts NULL. */
 void log_staging_abort(struct log_staging *staging);
-/* Ends an intake that has no backlog. The log, which must be quiet, then ends at the snapshot. */
+/* Commits a staging that has no backlog. The log, which must be idle, then ends at the snapshot. */
 void log_install(struct log_staging *staging, uint64_t index, struct bytes snapshot);

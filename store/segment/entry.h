@@ -27,8 +27,8 @@ struct block {
 
 struct entry {
     uint64_t index, term;
-    uint64_t offset;    /* Of its first message, or of the log's next. */
-    uint64_t timestamp; /* Milliseconds since 1970. It never falls within a log. */
+    uint64_t offset;    /* The offset of its first message, or else of the log's next message. */
+    uint64_t timestamp; /* Milliseconds since 1970. It never decreases within a log. */
     uint32_t count;
     enum entry_kind kind;
     uint16_t trailer_size; /* See cluster/producer_sequence.h and cluster/dedup_keys.h. */
@@ -55,7 +55,7 @@ size_t entry_claimed_size(struct bytes bytes);
 bool entry_is_intact(struct bytes bytes);
 /* Reads the intact entry that `bytes` starts with. */
 struct entry entry_parse(struct bytes bytes, struct block *block);
-/* The same entry in a block of its own. */
+/* Copies the entry into a block of its own. */
 struct entry entry_copy(const struct entry *entry);
 /* Releases the blocks of a ring of struct entry, and frees the ring. Returns the total size of the entries. */
 uint64_t entries_release(struct ring *entries);
@@ -84,7 +84,7 @@ static inline struct block *block_hold(struct block *block)
     return block;
 }
 
-/* Takes NULL too. */
+/* Accepts NULL. */
 static inline void block_release(struct block *block)
 {
     if (block && --block->references == 0)

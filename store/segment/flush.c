@@ -13,7 +13,7 @@ struct flush_item {
     bool persistent;
     uint64_t segment_size;
     struct ring entries;  /* Each holds its block. */
-    struct ring segments; /* The one to start in; afterwards, all that were written. */
+    struct ring segments; /* The segment to start in; afterwards, all that were written. */
     uint64_t next_number;
     bool is_contiguous; /* The entries continue an existing segment with no gap, so recovery would find them. */
     bool written;

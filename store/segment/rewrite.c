@@ -21,7 +21,7 @@ struct rewrite {
     bool written;
 };
 
-/* The last message and the last entry leave their traces, so that the segment ends where it did. */
+/* The last entry, and the last one with messages, stay even if emptied, so that the segment ends where it did. */
 static void copy_revised(struct rewrite *rewrite, struct segment_writer *writer, struct entry entry)
 {
     struct buffer draft = {0};

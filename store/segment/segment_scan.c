@@ -4,7 +4,7 @@
 
 enum { WINDOW = 4096 };
 
-/* Cheap enough to ask at every byte. The checksum has the last word. */
+/* A test that is cheap enough to make at every byte. The checksum then decides. */
 static bool may_begin_entry(const struct segment *segment, uint64_t last_index, const uint8_t *header)
 {
     struct entry entry = entry_parse((struct bytes){header, ENTRY_HEADER_SIZE}, NULL);
@@ -19,12 +19,12 @@ static bool next_at(struct segment_reader *reader, uint64_t position, struct ent
     return segment_reader_next(reader, entry, &ignored);
 }
 
-/* Finds the first whole entry from the reader's place on. Returns where it starts, or else the segment's size. */
+/* Finds the first whole entry from the reader's position on. Returns where it starts, or else the segment's size. */
 static uint64_t resume(struct segment_reader *reader, uint64_t last_index, struct entry *entry)
 {
     struct disk *disk = reader->disk;
     uint8_t window[WINDOW + ENTRY_HEADER_SIZE - 1];
-    /* In short reads, so that a sector which the disk refuses takes little with it. */
+    /* Reads are short, so that an unreadable sector costs little of the data around it. */
     reader->run_size = WINDOW;
     for (uint64_t start = reader->position; start < reader->segment.size; start += WINDOW) {
         ssize_t got = disk->read(disk, reader->file, window, sizeof window, start);
