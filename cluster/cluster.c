@@ -2,14 +2,9 @@
 
 #include "cluster/raft/raft_group.h"
 
-static struct cluster *cluster_of(struct mesh_service *service)
-{
-    return CONTAINER_OF(service, struct cluster, service);
-}
-
 static enum mesh_result receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
 {
-    struct cluster *cluster = cluster_of(service);
+    struct cluster *cluster = CONTAINER_OF(service, struct cluster, service);
     uint64_t log_id = scan_u64(in), from = scan_u64(in), to = scan_u64(in);
     if (in->failed || member_node(from) != peer->node.id)
         return MESH_MALFORMED;
@@ -21,7 +16,7 @@ static enum mesh_result receive(struct mesh_service *service, struct peer *peer,
 
 static void changed(struct mesh_service *service, const struct peer *peer, bool up)
 {
-    HASH_EACH (group, &cluster_of(service)->groups, struct raft_group, by_id)
+    HASH_EACH (group, &CONTAINER_OF(service, struct cluster, service)->groups, struct raft_group, by_id)
         group_note_node(group, peer->node.id, up);
 }
 

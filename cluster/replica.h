@@ -53,7 +53,6 @@ struct replica_spec {
     bool persists_commit_index;     /* After a restart it applies what it had applied, without waiting for a leader. */
 };
 
-/* Where a log has got to. */
 struct replica_position {
     uint64_t index, term;
     uint64_t offset; /* The offset of the next message. */

@@ -35,7 +35,7 @@ struct exchange {
     struct bytes alternate;   /* The alternate exchange's name; NULL data for none. */
     struct list bindings;     /* Holds struct binding, by `in_source`, oldest first. */
     struct hash_table by_identity;
-    const struct exchange_type *routing; /* Its own type or, if it delays, the one that its arguments name. */
+    const struct exchange_type *routing; /* The type that routes: its own, or that named by x-delayed-type. */
     struct destination *delayed_store;   /* The queue for delayed messages, or NULL. The owner sets it. */
     void *index;                         /* Belongs to the exchange type. */
     struct meter *meter;                 /* The owner sets it. */

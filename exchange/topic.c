@@ -10,7 +10,7 @@ enum { CACHE_LINE = 64 };
 struct node {
     struct node *parent;
     uint64_t search;            /* For a "#" node: the last search that entered it. */
-    struct list bindings;       /* Those whose pattern ends here. */
+    struct list bindings;       /* The bindings whose pattern ends here. */
     struct hash_table children; /* By literal word. */
     struct node *one;           /* The child for "*". */
 

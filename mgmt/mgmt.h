@@ -40,7 +40,7 @@ struct mgmt {
     struct mesh_service reports;
     struct list cluster_queries, answers;
     uint64_t last_query_id;
-    size_t cluster_query_size;
+    size_t cluster_query_size, answer_count;
 };
 
 void mgmt_init(struct mgmt *mgmt, struct broker *broker, const struct mgmt_options *options);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "core/base/buffer.h"
-#include "core/base/error.h"
 #include "store/disk/disk.h"
 
 struct data_check {

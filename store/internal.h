@@ -161,7 +161,7 @@ void watchdog_begin_job(struct store *store, enum disk_worker worker);
 void watchdog_end_job(struct store *store, enum disk_worker worker);
 
 /* log.c */
-struct log *log_find(struct store *store, uint64_t id, bool create);
+struct log *log_find_or_create(struct store *store, uint64_t id);
 void log_free(struct log *log);
 /* Returns false if the log had been deleted, and may now be gone. */
 bool log_job_ended(struct log *log);

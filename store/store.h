@@ -4,7 +4,6 @@
  * Failure: a failed sync stops the broker. When space runs out, writes wait and are tried again. */
 #pragma once
 
-#include "core/base/error.h"
 #include "core/base/loop.h"
 #include "store/disk/disk.h"
 

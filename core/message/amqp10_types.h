@@ -48,7 +48,7 @@ enum { AMQP10_UUID_SIZE = 16, AMQP10_URN_SIZE = 45 };
 /* A value that was read. The alternative encodings of a type all get its plain code, such as AMQP10_UINT. */
 struct amqp10_value {
     uint8_t code;
-    uint32_t count;     /* Of an array. Lists and maps are read to their end, whatever their count, as RabbitMQ does. */
+    uint32_t count;     /* Only for an array. Like RabbitMQ, we read lists and maps to their end. */
     uint64_t number;    /* The bits of what is up to eight bytes wide, sign-extended from a small form. */
     struct bytes bytes; /* Without size and count. */
 };

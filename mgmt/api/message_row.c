@@ -33,12 +33,8 @@ static void add_payload(json_t *row, struct message_row_format format, struct by
     document_set_count(row, "payload_bytes", body.size);
     body.size = MIN(body.size, format.cut);
     bool is_text = !format.as_base64 && bytes_utf8_prefix(body) == body.size;
-    struct buffer encoded = {0};
-    if (!is_text)
-        base64_encode(&encoded, body);
-    document_set_text(row, "payload", is_text ? body : buffer_bytes(&encoded));
+    json_object_set_new(row, "payload", is_text ? document_text(body) : base64_to_json("", body));
     document_set_string(row, "payload_encoding", is_text ? "string" : "base64");
-    buffer_free(&encoded);
 }
 
 json_t *message_row(const struct delivery *delivery, struct message_row_format format)

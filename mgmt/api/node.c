@@ -80,10 +80,6 @@ void api_show_this_node(struct api_call *call)
 {
     struct bytes name = bytes_of(broker_options(call->broker)->node_name);
     json_t *row = render(&call->view, ROW_KEY(name));
-    if (!row) {
-        api_reply_not_found(call);
-        return;
-    }
     add_versions(row, call->broker, name);
     api_reply_row(call, row);
 }

@@ -7,11 +7,7 @@
 
 static json_t *hash_to_json(struct bytes description)
 {
-    struct buffer text = {0};
-    base64_encode(&text, table_string(description, USER_PASSWORD_HASH));
-    json_t *hash = document_text(buffer_bytes(&text));
-    buffer_free(&text);
-    return hash;
+    return base64_to_json("", table_string(description, USER_PASSWORD_HASH));
 }
 
 static json_t *render_user(const struct view *view, const struct row_key *key)

@@ -2,10 +2,15 @@
 
 #include <openssl/evp.h>
 
-void base64_encode(struct buffer *out, struct bytes bytes)
+json_t *base64_to_json(const char *prefix, struct bytes bytes)
 {
-    uint8_t *at = buffer_reserve(out, bytes.size / 3 * 4 + 5);
-    buffer_commit(out, at + EVP_EncodeBlock(at, bytes.data, (int)bytes.size));
+    struct buffer text = {0};
+    buffer_add(&text, bytes_of(prefix));
+    uint8_t *at = buffer_reserve(&text, bytes.size / 3 * 4 + 5);
+    buffer_commit(&text, at + EVP_EncodeBlock(at, bytes.data, (int)bytes.size));
+    json_t *string = document_text(buffer_bytes(&text));
+    buffer_free(&text);
+    return string;
 }
 
 bool base64_decode(struct buffer *out, struct bytes text)

@@ -1,8 +1,9 @@
 /* base64.h: the encoding of RFC 4648, for passwords' hashes and messages' bodies. */
 #pragma once
 
-#include "core/base/buffer.h"
+#include "mgmt/http/document.h"
 
-void base64_encode(struct buffer *out, struct bytes bytes);
+/* Returns a JSON string of `prefix` and then the encoded bytes. */
+json_t *base64_to_json(const char *prefix, struct bytes bytes);
 /* Skips line ends. After a failure, `out` may have grown. */
 bool base64_decode(struct buffer *out, struct bytes text);

@@ -200,12 +200,7 @@ static json_t *binary_to_json(struct bytes bytes)
 {
     if (bytes_utf8_prefix(bytes) == bytes.size)
         return document_text(bytes);
-    struct buffer text = {0};
-    buffer_add(&text, BYTES("Not UTF-8, base64 is: "));
-    base64_encode(&text, bytes);
-    json_t *value = document_text(buffer_bytes(&text));
-    buffer_free(&text);
-    return value;
+    return base64_to_json("Not UTF-8, base64 is: ", bytes);
 }
 
 static double decimal_value(struct bytes wire)

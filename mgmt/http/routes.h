@@ -43,7 +43,7 @@ api_handler api_list, api_show, api_list_some;
 /* Applies `act` to each key of the route's collection, and answers 204, or 404 if there was none and `required`. */
 void api_for_each(struct api_call *call, void (*act)(const struct view *view, const struct row_key *key),
                   bool required);
-/* Answers with the columns of `row` that the query asks for. */
+/* Answers with the columns of `row` that the query asks for, or with 404 if `row` is NULL. */
 void api_reply_row(struct api_call *call, json_t *row);
 
 /* users.c */

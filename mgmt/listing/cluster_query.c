@@ -100,6 +100,7 @@ static void free_answer(struct node_answer *answer)
     timer_cancel(broker_loop(view_broker(&answer->view)), &answer->drain);
     listing_close(&answer->listing);
     list_remove(&answer->in_mgmt);
+    answer->view.mgmt->answer_count--;
     bytes_free(answer->question);
     free(answer);
 }
@@ -174,18 +175,10 @@ static void on_drain(struct timer *timer)
     job_run(&CONTAINER_OF(timer, struct node_answer, drain)->job);
 }
 
-static size_t count_answers(const struct mgmt *mgmt)
-{
-    size_t count = 0;
-    LIST_EACH (answer, &mgmt->answers, struct node_answer, in_mgmt)
-        count++;
-    return count;
-}
-
 static bool take_question(struct mgmt *mgmt, uint64_t node, uint64_t number, struct scanner *in)
 {
     uint8_t slot = scan_u8(in);
-    if (slot >= LENGTH(subjects) || count_answers(mgmt) == ANSWERS_MAX) {
+    if (slot >= LENGTH(subjects) || mgmt->answer_count == ANSWERS_MAX) {
         logger_limited(LOGGER_WARNING, "a listing on node %s is without this node's rows: %s",
                        node_name(mgmt->broker, node),
                        slot < LENGTH(subjects) ? "too many are under way" : "it is of an unknown kind");
@@ -203,6 +196,7 @@ static bool take_question(struct mgmt *mgmt, uint64_t node, uint64_t number, str
         .drain.fire = on_drain,
     };
     list_add(&mgmt->answers, &answer->in_mgmt);
+    mgmt->answer_count++;
     if (!view_decode(&answer->view, mgmt, answer->question)) {
         free_answer(answer);
         return false;

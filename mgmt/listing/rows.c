@@ -58,7 +58,10 @@ static json_t *select_columns(json_t *row, struct bytes columns)
 
 void api_reply_row(struct api_call *call, json_t *row)
 {
-    api_reply(call, STATUS_OK, select_columns(row, api_parameter(call, "columns")));
+    if (row)
+        api_reply(call, STATUS_OK, select_columns(row, api_parameter(call, "columns")));
+    else
+        api_reply_not_found(call);
 }
 
 static bool mentions_rates(struct bytes text)
@@ -142,11 +145,7 @@ static enum job_status show_row(struct api_call *call)
 {
     struct rows_job *job = call->state;
     struct row_key key;
-    json_t *row = listing_take(&job->listing, &key) ? listing_render(&job->listing, &key) : NULL;
-    if (row)
-        api_reply_row(call, row);
-    else
-        api_reply_not_found(call);
+    api_reply_row(call, listing_take(&job->listing, &key) ? listing_render(&job->listing, &key) : NULL);
     return JOB_FREED;
 }
 

@@ -5,7 +5,7 @@
 
 struct exposition {
     struct buffer *out;
-    const char *prefix; /* Of the names. */
+    const char *prefix; /* Begins every metric name. */
     /* For /metrics/detailed: the families that were asked for, separated by spaces. NULL data for all. */
     struct bytes families;
 };

@@ -12,7 +12,7 @@
 #include "core/base/ring.h"
 
 struct config_entry {
-    struct bytes key, value; /* They hold no NUL. */
+    struct bytes key, value; /* Neither contains a NUL. */
     const char *origin;      /* As in "rabbitmq.conf:3". */
 };
 

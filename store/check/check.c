@@ -71,22 +71,12 @@ static void inspect_damage(void *context, struct range bytes)
                segment_path(&inspection->segment).text, bytes.first, bytes.end - bytes.first);
 }
 
-static int64_t file_size(struct disk *disk, const struct segment *segment)
-{
-    int file = disk->open(disk, segment_path(segment).text, DISK_READ);
-    if (file < 0)
-        return file;
-    int64_t size = disk->size(disk, file);
-    disk->close(disk, file);
-    return size;
-}
-
 static bool inspect_segment(struct log *log, struct segment *segment, bool may_have_grown, struct error *err)
 {
     struct store *store = log->store;
     struct inspection inspection = {log, *segment, check_journal_is_broken(store), segment->offsets.first, false};
     struct segment bounds = *segment;
-    int64_t size = file_size(store->disk, segment);
+    int64_t size = disk_file_size(store->disk, segment_path(segment).text);
     if ((may_have_grown || inspection.end_is_unknown) && !segment->sealed && size > (int64_t)segment->size) {
         bounds.size = (uint64_t)size;
         bounds.last_index = UINT64_MAX;
@@ -158,7 +148,7 @@ static void drop_stale_segments(struct log *log)
     struct ring listed = log->segments;
     log->segments = RING_OF(struct segment);
     for (const struct segment *segment; (segment = ring_first(&listed)); ring_pop(&listed))
-        if (file_size(log->store->disk, segment) != -ENOENT && !overlaps_segments(log, segment))
+        if (disk_file_size(log->store->disk, segment_path(segment).text) != -ENOENT && !overlaps_segments(log, segment))
             log_put_segment(log, segment);
     ring_free(&listed);
 }
@@ -166,7 +156,7 @@ static void drop_stale_segments(struct log *log)
 /* A lost record may also have added a segment. Of two that overlap the older wins, since a copy may be unfinished. */
 static bool adopt_orphan(struct store *store, struct segment orphan, struct error *err)
 {
-    struct log *log = begin_log(log_find(store, orphan.log_id, true));
+    struct log *log = begin_log(log_find_or_create(store, orphan.log_id));
     if (!inspect_segment(log, &orphan, true, err))
         return false;
     if (orphan.first_index && !overlaps_segments(log, &orphan))

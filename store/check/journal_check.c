@@ -19,9 +19,11 @@ struct journal_scan {
     struct buffer records;
 };
 
-static void note(struct journal_scan *scan, const struct error *damage, bool loses_batches)
+PRINTF_LIKE(3) static void note(struct journal_scan *scan, bool loses_batches, const char *format, ...)
 {
-    scan->check->note(scan->check->context, damage->text);
+    char text[512];
+    FORMAT_ARGUMENTS(text, format);
+    scan->check->note(scan->check->context, text);
     scan->check->is_broken |= loses_batches;
 }
 
@@ -42,8 +44,7 @@ static bool open_file(struct journal_scan *scan, unsigned which, struct error *e
     int file = journal->files[which] = disk->open(disk, path, DISK_READ);
     int64_t size = file < 0 ? file : disk->size(disk, file);
     if (size == -ENOENT) {
-        error_format(&damage, ERROR_NOT_FOUND, "%s is missing; what it held cannot be told", path);
-        note(scan, &damage, true);
+        note(scan, true, "%s is missing; what it held cannot be told", path);
         return true;
     }
     if (size < 0)
@@ -51,15 +52,13 @@ static bool open_file(struct journal_scan *scan, unsigned which, struct error *e
     journal->sizes[which] = (uint64_t)size / JOURNAL_BLOCK * JOURNAL_BLOCK;
     struct file_header header;
     if (!file_header_read(disk, file, path, JOURNAL_MAGIC, &header, &damage)) {
-        note(scan, &damage, false);
+        note(scan, false, "%s", damage.text);
         header.owner = id_in_first_batch(disk, file);
     }
-    if (journal->store_id == 0) {
+    if (journal->store_id == 0)
         journal->store_id = header.owner;
-    } else if (header.owner && header.owner != journal->store_id) {
-        error_format(&damage, ERROR_NOT_FOUND, "%s comes from another data directory", path);
-        note(scan, &damage, true);
-    }
+    else if (header.owner && header.owner != journal->store_id)
+        note(scan, true, "%s comes from another data directory", path);
     return true;
 }
 
@@ -101,11 +100,9 @@ static bool skip_damage(struct journal_scan *scan)
         journal->generation = next->header.generation;
         journal->position = JOURNAL_BLOCK;
     }
-    struct error damage;
-    error_format(&damage, ERROR_INTERNAL,
-                 "%s is damaged at offset %" PRIu64 ": %" PRIu64 " batch(es) of writes, to any queue, are not whole",
-                 journal_path(journal->generation), journal->position, next->header.sequence - journal->sequence);
-    note(scan, &damage, true);
+    note(scan, true,
+         "%s is damaged at offset %" PRIu64 ": %" PRIu64 " batch(es) of writes, to any queue, are not whole",
+         journal_path(journal->generation), journal->position, next->header.sequence - journal->sequence);
     if (broken != next) {
         journal_read_records(journal, broken->position, &broken->header, &scan->records);
         scan->check->rescue(scan->check->context, buffer_bytes(&scan->records));
@@ -121,21 +118,18 @@ static void check_end(struct journal_scan *scan, uint64_t generation, uint64_t p
 {
     const struct journal *journal = scan->journal;
     struct batch_header header;
-    struct error damage;
     bool is_torn = journal_is_torn_at(journal, generation, position);
     uint64_t size = journal->sizes[generation & 1], end = position;
     if (is_torn && journal_read_header(journal, generation, position, &header))
         end += batch_extent(header.size);
     if (journal->files[generation & 1] >= 0 && (size < JOURNAL_FIRST_SIZE || end >= size)) {
-        error_format(&damage, ERROR_INTERNAL, "%s has been cut short; what followed offset %" PRIu64 " cannot be told",
-                     journal_path(generation), MIN(position, size));
-        note(scan, &damage, true);
+        note(scan, true, "%s has been cut short; what followed offset %" PRIu64 " cannot be told",
+             journal_path(generation), MIN(position, size));
     } else if (is_torn) {
-        error_format(&damage, ERROR_INTERNAL,
-                     "%s is damaged at offset %" PRIu64 ", in its last batch, which is lost; after a crash that is a "
-                     "write that was never confirmed",
-                     journal_path(generation), position);
-        note(scan, &damage, false);
+        note(scan, false,
+             "%s is damaged at offset %" PRIu64 ", in its last batch, which is lost; after a crash that is a "
+             "write that was never confirmed",
+             journal_path(generation), position);
     }
 }
 

@@ -107,17 +107,12 @@ static bool quarantine_damaged(struct store *store, struct error *err)
     return true;
 }
 
-static bool check_marker(int result, struct error *err)
-{
-    return result >= 0 || error_set(err, ERROR_INTERNAL, "cannot change " MARKER ": %s", strerror(-result));
-}
-
 static bool put_marker(struct disk *disk, struct error *err)
 {
     int file = disk->open(disk, MARKER, DISK_CREATE);
     if (file >= 0)
         disk->close(disk, file);
-    return check_marker(file, err);
+    return disk_check(file, "change " MARKER, err);
 }
 
 /* The marker must be durable before the swap, even if it was created by a salvage that was killed. */
@@ -131,7 +126,7 @@ static bool remove_marker(struct disk *disk, struct error *err)
 {
     disk_sync_names(disk, DISK_DAMAGED_DIRECTORY);
     disk_sync_names(disk, SEGMENT_DIRECTORY);
-    if (!check_marker(disk->remove(disk, MARKER), err))
+    if (!disk_check(disk->remove(disk, MARKER), "change " MARKER, err))
         return false;
     disk_sync_names(disk, ".");
     return true;

@@ -11,6 +11,11 @@ void disk_require(int64_t result, const char *action, const char *path)
                      strerror((int)-result));
 }
 
+bool disk_check(int64_t result, const char *action, struct error *err)
+{
+    return result >= 0 || error_set(err, ERROR_INTERNAL, "cannot %s: %s", action, strerror((int)-result));
+}
+
 void disk_sync_names(struct disk *disk, const char *directory)
 {
     disk_require(disk->sync_directory(disk, directory), "sync", directory);
@@ -33,12 +38,19 @@ static int copy_range(struct disk *disk, int from, int to, uint64_t position, ui
     return result ? result : disk->sync(disk, to);
 }
 
-bool disk_has(struct disk *disk, const char *path)
+int64_t disk_file_size(struct disk *disk, const char *path)
 {
     int file = disk->open(disk, path, DISK_READ);
-    if (file >= 0)
-        disk->close(disk, file);
-    return file != -ENOENT;
+    if (file < 0)
+        return file;
+    int64_t size = disk->size(disk, file);
+    disk->close(disk, file);
+    return size;
+}
+
+bool disk_has(struct disk *disk, const char *path)
+{
+    return disk_file_size(disk, path) != -ENOENT;
 }
 
 ssize_t disk_read_file(struct disk *disk, const char *path, uint8_t *out, size_t size, uint64_t position)

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "core/base/bytes.h"
+#include "core/base/error.h"
 #include "core/base/ranges.h"
 #include "core/base/thread_pool.h"
 
@@ -50,11 +51,14 @@ struct disk {
 
 /* Stops the broker if `result` is an error. A failed sync is never retried: the kernel may have dropped the pages. */
 void disk_require(int64_t result, const char *action, const char *path);
+/* Fails with "cannot ACTION: CAUSE" if `result` is an error. */
+bool disk_check(int64_t result, const char *action, struct error *err);
 /* Syncs the directory, or stops the broker. */
 void disk_sync_names(struct disk *disk, const char *directory);
 bool disk_out_of_space(int64_t result);
-/* Opens, reads and closes. */
+/* These two open the file and close it again. */
 ssize_t disk_read_file(struct disk *disk, const char *path, uint8_t *out, size_t size, uint64_t position);
+int64_t disk_file_size(struct disk *disk, const char *path);
 /* Also true for a file that may not be opened. */
 bool disk_has(struct disk *disk, const char *path);
 

@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "core/base/error.h"
 #include "store/disk/disk.h"
 
 enum { FILE_HEADER_SIZE = 24 };

@@ -1,7 +1,6 @@
 /* system_disk.h: the disk of disk.h on a real directory, which it locks against a second broker. */
 #pragma once
 
-#include "core/base/error.h"
 #include "core/base/histogram.h"
 #include "store/disk/disk.h"
 

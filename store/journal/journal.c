@@ -87,7 +87,7 @@ static bool create(struct disk *disk, struct error *err)
         result = disk->sync_directory(disk, ".");
     if (result == 0)
         result = disk->rename(disk, draft, journal_path(0));
-    return result == 0 || error_set(err, ERROR_INTERNAL, "cannot create the journal: %s", strerror(-result));
+    return disk_check(result, "create the journal", err);
 }
 
 static bool holds_batches(struct disk *disk, const char *path)
@@ -274,7 +274,7 @@ bool journal_draft(const struct journal *old, uint64_t store_id, struct buffer *
     int result = write_drafts(&new, batch);
     journal_close(&new);
     disk_sync_names(old->disk, ".");
-    return result == 0 || error_set(err, ERROR_INTERNAL, "cannot write a new journal: %s", strerror(-result));
+    return disk_check(result, "write a new journal", err);
 }
 
 /* As long as the draft exists, the file under the final name is the old journal. */
@@ -296,5 +296,5 @@ bool journal_adopt_draft(struct disk *disk, struct error *err)
     for (unsigned which = 0; which < 2 && result == 0; which++)
         result = adopt_draft(disk, which);
     disk_sync_names(disk, ".");
-    return result == 0 || error_set(err, ERROR_INTERNAL, "cannot replace the journal: %s", strerror(-result));
+    return disk_check(result, "replace the journal", err);
 }

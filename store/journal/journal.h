@@ -14,7 +14,6 @@
 #pragma once
 
 #include "core/base/buffer.h"
-#include "core/base/error.h"
 #include "store/disk/disk.h"
 
 enum { JOURNAL_BLOCK = 4096, JOURNAL_BATCH_HEADER_SIZE = 40 };

@@ -188,7 +188,7 @@ bool records_replay(void *store, struct bytes records, struct error *err)
 {
     for (struct scanner in = scanner_of(records); in.rest.size;) {
         struct stored_record record = scan_record(&in);
-        if (in.failed || !replay_record(log_find(store, record.log_id, true), record.kind, &record.body))
+        if (in.failed || !replay_record(log_find_or_create(store, record.log_id), record.kind, &record.body))
             return error_set(err, ERROR_INTERNAL,
                              "the journal holds a record of kind %u for log %" PRIu64 " that this broker cannot read",
                              record.kind, record.log_id);
@@ -216,7 +216,7 @@ void records_rescue(void *store, struct bytes records)
         struct stored_record record = scan_record(&in);
         if (record.kind != RECORD_ENTRY || record.body.rest.size < ENTRY_HEADER_SIZE)
             continue;
-        struct log *log = log_find(store, record.log_id, true);
+        struct log *log = log_find_or_create(store, record.log_id);
         struct entry entry = entry_parse(record.body.rest, NULL);
         if (!entry_is_intact(record.body.rest))
             check_note(store, log->id,

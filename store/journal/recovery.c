@@ -117,15 +117,10 @@ void recovery_keep_orphans(struct store *store, struct segment_files *files)
     ranges_free(&used);
 }
 
-static bool check_directory(int result, struct error *err)
-{
-    return result == 0 || error_set(err, ERROR_INTERNAL, "cannot use the data directory: %s", strerror(-result));
-}
-
 bool recovery_make_directories(struct disk *disk, struct error *err)
 {
-    return check_directory(disk->make_directory(disk, SEGMENT_DIRECTORY), err) &&
-           check_directory(disk->make_directory(disk, DISK_DAMAGED_DIRECTORY), err);
+    return disk_check(disk->make_directory(disk, SEGMENT_DIRECTORY), "use the data directory", err) &&
+           disk_check(disk->make_directory(disk, DISK_DAMAGED_DIRECTORY), "use the data directory", err);
 }
 
 static int compare_files(const void *first, const void *second)
@@ -139,7 +134,7 @@ bool recovery_list_files(struct disk *disk, struct segment_files *files, struct 
     int result = disk->list(disk, SEGMENT_DIRECTORY, note_file, files);
     /* The listing is in no order, and names a segment twice if it has an index. */
     ring_sort(&files->list, compare_files, true);
-    return result == -ENOENT || check_directory(result, err);
+    return result == -ENOENT || disk_check(result, "use the data directory", err);
 }
 
 static void note_missing_segments(struct log *log, const struct ranges *present)

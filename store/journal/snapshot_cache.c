@@ -3,7 +3,7 @@
 
 enum {
     LARGE = 512 * 1024,           /* A smaller snapshot is quickly copied, or made again. */
-    ROOM_AFTER_GAP = 1024 * 1024, /* So that the records which follow do not move the gap. */
+    ROOM_AFTER_GAP = 1024 * 1024, /* Keeps the records that follow from moving the gap. */
 };
 
 static void release(struct cached_snapshot *snapshot)

@@ -4,10 +4,10 @@
 /* What an entry in the tail costs in memory beyond its bytes. */
 enum { ENTRY_OVERHEAD = 2 * sizeof(struct entry) };
 
-struct log *log_find(struct store *store, uint64_t id, bool create)
+struct log *log_find_or_create(struct store *store, uint64_t id)
 {
     struct log *log = HASH_FIND(&store->logs, hash_key_u64(&id), struct log, by_id);
-    if (log || !create)
+    if (log)
         return log;
     log = xmalloc(sizeof *log);
     *log = (struct log){
@@ -23,7 +23,7 @@ struct log *log_find(struct store *store, uint64_t id, bool create)
 
 struct log *log_open(struct store *store, uint64_t id, bool persistent, uint64_t segment_size)
 {
-    struct log *log = log_find(store, id, true);
+    struct log *log = log_find_or_create(store, id);
     assert(!log->opened);
     log->opened = true;
     log->persistent = persistent;

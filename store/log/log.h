@@ -9,7 +9,6 @@
 
 struct log;
 
-/* Lives inside the owner. */
 struct log_owner {
     const struct log_owner_ops *ops;
 };

@@ -8,7 +8,6 @@
  * Threading: everything here that takes a disk blocks. */
 #pragma once
 
-#include "core/base/error.h"
 #include "store/disk/disk.h"
 #include "store/segment/entry.h"
 
@@ -16,13 +15,13 @@
 
 /* What is remembered of a segment, in memory and in the journal. */
 struct segment {
-    uint64_t log_id, number; /* They name the file. */
+    uint64_t log_id, number; /* These two name the file. */
     uint64_t size;           /* Zero until the file is made. */
     uint64_t first_index, last_index;
     struct range offsets; /* The offsets of its messages; empty if it has none. */
     uint64_t last_timestamp;
     uint64_t live_count; /* How many of its messages were live when they were written. */
-    bool sealed;         /* It takes no more entries, and any in the file after `last_index` have been cut off. */
+    bool sealed;         /* The segment is closed, and any entries in the file after `last_index` are truncated. */
     bool damaged;        /* Not stored: a damaged segment is quarantined instead of removed. */
 };
 

@@ -79,9 +79,9 @@ static struct evhttp_request *compose(struct web_request wanted, struct web_answ
 {
     struct evhttp_request *request = evhttp_request_new(on_answer, answer);
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
-    struct buffer login = {0};
-    base64_encode(&login, bytes_of(wanted.login ? wanted.login : "guest:guest"));
-    evhttp_add_header(headers, "Authorization", text_printf("Basic %s", text_take(&login)));
+    json_t *login = base64_to_json("Basic ", bytes_of(wanted.login ? wanted.login : "guest:guest"));
+    evhttp_add_header(headers, "Authorization", json_string_value(login));
+    json_decref(login);
     evhttp_add_header(headers, "Content-Type", wanted.content_type ? wanted.content_type : "application/json");
     const char *body = !wanted.body ? "" : wanted.verbatim ? wanted.body : with_double_quotes(wanted.body);
     evhttp_add_header(headers, "Content-Length", text_printf("%zu", strlen(body)));

@@ -215,7 +215,7 @@ static struct queue *find_queue(struct node *node, struct bytes name)
         return NULL;
     /* No setting gives these types small segments, without which a short test would never fill one. */
     if (queue->identity.spec.type != QUEUE_STREAM)
-        log_find(node->store, queue->identity.id, false)->segment_size = node->segment_size;
+        log_find_or_create(node->store, queue->identity.id)->segment_size = node->segment_size;
     return queue->handle;
 }
 

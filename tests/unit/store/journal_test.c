@@ -156,7 +156,7 @@ Test(journal, a_power_cut_anywhere_in_the_first_start_is_harmless)
 
 Test(journal, a_log_that_claims_more_entries_than_it_has_is_damaged)
 {
-    struct log *log = log_find(node.store, fixture_declare("q", QUEUE_QUORUM)->identity->id, false);
+    struct log *log = log_find_or_create(node.store, fixture_declare("q", QUEUE_QUORUM)->identity->id);
     traffic_fill(&node, "q", (struct range){0, 3}, 1000);
     log->last_index++;
     record_truncate(log);
