@@ -96,7 +96,8 @@ const struct setting_row setting_rows[] = {
      .merge = {[QUEUE_CLASSIC] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_CLASSIC] = 9}},
 
     {"x-queue-version", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 1, .max = 2,
-     .merge = {[QUEUE_CLASSIC] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_CLASSIC] = 10}, .for_operators = true, .ignorable = true},
+     .merge = {[QUEUE_CLASSIC] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_CLASSIC] = 10}, .for_operators = true,
+     .ignorable = true},
 
     {"x-single-active-consumer", .slot = SETTING_SINGLE_ACTIVE_CONSUMER, .kind = KIND_BOOLEAN,
      .merge = {MERGE_ARGUMENT_ONLY, MERGE_ARGUMENT_ONLY}, .compare_order = {11, 10}},
@@ -106,7 +107,8 @@ const struct setting_row setting_rows[] = {
 
     /* A policy that was written for quorum queues must not begin to drop a classic queue's messages. */
     {"x-delivery-limit", .slot = SETTING_DELIVERY_LIMIT, .kind = KIND_INTEGER, .min = INT64_MIN, .max = INT64_MAX,
-     .lenient = true, .merge = {MERGE_ARGUMENT_ONLY, MERGE_LOWER_LIMIT}, .compare_order = {15, 13}, .for_operators = true},
+     .lenient = true, .merge = {MERGE_ARGUMENT_ONLY, MERGE_LOWER_LIMIT}, .compare_order = {15, 13},
+     .for_operators = true},
 
     {"x-consumer-timeout", .slot = SETTING_CONSUMER_TIMEOUT, .kind = KIND_INTEGER, .max = INT64_MAX,
      .lenient = true, .merge = {MERGE_LOWER, MERGE_LOWER, MERGE_LOWER}},
@@ -116,7 +118,8 @@ const struct setting_row setting_rows[] = {
 
     {"x-stream-max-segment-size-bytes", .alias = "x-max-segment-size-bytes", .slot = SETTING_SEGMENT_SIZE,
      .kind = KIND_INTEGER, .max = SEGMENT_SIZE_MAX,
-     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .compare_order = {[QUEUE_STREAM] = 4}, .check = check_segment_size, .structural = true},
+     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .compare_order = {[QUEUE_STREAM] = 4}, .check = check_segment_size,
+     .structural = true},
 
     {"x-stream-filter-size-bytes", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 16, .max = UINT8_MAX,
      .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .check = check_filter_size, .ignorable = true},
