@@ -1,29 +1,22 @@
 #include "cluster/cluster.h"
 
-#include <stdio.h>
-
 #include "cluster/raft/raft_group.h"
 
-static struct cluster *cluster_of(struct mesh_service *service)
+static enum mesh_result receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
 {
-    return CONTAINER_OF(service, struct cluster, service);
-}
-
-static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer, struct scanner *in)
-{
-    struct cluster *cluster = cluster_of(service);
+    struct cluster *cluster = CONTAINER_OF(service, struct cluster, service);
     uint64_t log_id = scan_u64(in), from = scan_u64(in), to = scan_u64(in);
     if (in->failed || member_node(from) != peer->node.id)
         return MESH_MALFORMED;
     struct raft_group *group = HASH_FIND(&cluster->groups, hash_key_u64(&log_id), struct raft_group, by_id);
     if (!group || group->self != to)
-        return log_id > cluster->last_log_id ? MESH_EARLY : MESH_TAKEN;
-    return group_receive(group, from, in) ? MESH_TAKEN : MESH_MALFORMED;
+        return log_id > cluster->last_log_id ? MESH_DEFERRED : MESH_HANDLED;
+    return group_receive(group, from, in) ? MESH_HANDLED : MESH_MALFORMED;
 }
 
 static void changed(struct mesh_service *service, const struct peer *peer, bool up)
 {
-    HASH_EACH (group, &cluster_of(service)->groups, struct raft_group, by_id)
+    HASH_EACH (group, &CONTAINER_OF(service, struct cluster, service)->groups, struct raft_group, by_id)
         group_note_node(group, peer->node.id, up);
 }
 

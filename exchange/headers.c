@@ -1,5 +1,5 @@
-/* The headers exchange: a binding's arguments are compared with the message's headers, as its x-match says.
- * The index is room for the headers of the message being routed, sorted once for all bindings. */
+/* The headers exchange: a binding's arguments are compared with the message's headers, as its x-match says. The index
+ * holds the headers of the message being routed, sorted once for all bindings. */
 #include "core/message/table.h"
 #include "exchange/exchange_type.h"
 
@@ -111,7 +111,7 @@ static void headers_route(const struct exchange *exchange, const struct message 
     table_sort(headers, message_headers(message));
     LIST_EACH (record, &exchange->bindings, struct binding_record, binding.in_source)
         if (binding_matches(record, headers))
-            router_reach(router, record->binding.spec.destination);
+            router_add_match(router, record->binding.spec.destination);
 }
 
 const struct exchange_type exchange_headers = {

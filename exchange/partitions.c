@@ -21,8 +21,7 @@ static int compare(const void *first, const void *second)
         return a->order < b->order ? -1 : 1;
     const struct binding_spec *x = &a->binding->spec, *y = &b->binding->spec;
     int by_key = bytes_compare(x->key, y->key);
-    uint64_t left = x->destination->fingerprint, right = y->destination->fingerprint;
-    return by_key ? by_key : (left > right) - (left < right);
+    return by_key ? by_key : compare_u64(x->destination->fingerprint, y->destination->fingerprint);
 }
 
 struct ring partitions_of(const struct exchange *exchange)
@@ -31,9 +30,7 @@ struct ring partitions_of(const struct exchange *exchange)
     LIST_EACH (binding, &exchange->bindings, struct binding, in_source)
         if (binding->spec.destination->is_stream)
             RING_PUSH(&partitions, struct partition) = (struct partition){order_of(binding), binding};
-    /* A ring that has only been pushed to is one array. */
-    if (partitions.count)
-        qsort(ring_first(&partitions), partitions.count, sizeof(struct partition), compare);
+    ring_sort(&partitions, compare, false);
     return partitions;
 }
 
@@ -66,7 +63,7 @@ uint32_t partition_hash(struct bytes routing_key)
     return hash ^ hash >> 16;
 }
 
-/* Anything else would be no partition, and so would never get a message. */
+/* Any other destination would not be a partition, and so would never get a message. */
 static bool super_stream_check_binding(const struct binding_spec *spec, struct error *err)
 {
     return spec->destination->is_stream ||
@@ -74,7 +71,7 @@ static bool super_stream_check_binding(const struct binding_spec *spec, struct e
 }
 
 /* The index is the result of partitions_of(), made at the first route after a change. */
-static void forget(void *index, struct binding_record *record)
+static void invalidate_index(void *index, struct binding_record *record)
 {
     ring_free(index);
 }
@@ -87,14 +84,14 @@ static void super_stream_route(const struct exchange *exchange, const struct mes
     assert(partitions->count > 0);
     const struct partition *chosen =
         ring_at(partitions, partition_hash(message_routing_key(message)) % partitions->count);
-    router_reach(router, chosen->binding->spec.destination);
+    router_add_match(router, chosen->binding->spec.destination);
 }
 
 const struct exchange_type exchange_super_stream = {
     .name = "x-super-stream",
     .check_binding = super_stream_check_binding,
     .index_size = sizeof(struct ring),
-    .bind = forget,
-    .unbind = forget,
+    .bind = invalidate_index,
+    .unbind = invalidate_index,
     .route = super_stream_route,
 };

@@ -10,12 +10,12 @@ enum { CACHE_LINE = 64 };
 struct node {
     struct node *parent;
     uint64_t search;            /* For a "#" node: the last search that entered it. */
-    struct list bindings;       /* Those whose pattern ends here. */
+    struct list bindings;       /* The bindings whose pattern ends here. */
     struct hash_table children; /* By literal word. */
     struct node *one;           /* The child for "*". */
 
     _Alignas(CACHE_LINE) struct node *any; /* The child for "#". */
-    struct destination *only;              /* That of its binding, if it has just one. */
+    struct destination *only;              /* The destination, if the node has exactly one binding. */
     struct hash_link by_word;
     uint8_t word[];
 };
@@ -29,8 +29,8 @@ struct trie {
     struct node *root;
     size_t node_count;
     uint64_t searches;
-    struct node **room; /* For the sets of a search. */
-    size_t capacity;    /* Of each set; at least `node_count`. */
+    struct node **room; /* Memory for the node sets of a search. */
+    size_t capacity;    /* The capacity of each set; at least `node_count`. */
 };
 
 enum { SET_COUNT = 3 };
@@ -179,13 +179,13 @@ static inline void take_next(struct topic_match *search)
     search->next = (struct nodes){spare, 0};
 }
 
-static void reach_all(struct router *router, struct nodes nodes)
+static void add_matches(struct router *router, struct nodes nodes)
 {
     for (size_t i = 0; i < nodes.count; i++) {
         if (nodes.items[i]->only)
-            router_reach(router, nodes.items[i]->only);
+            router_add_match(router, nodes.items[i]->only);
         else
-            router_reach_group(router, &nodes.items[i]->bindings);
+            router_add_matches(router, &nodes.items[i]->bindings);
     }
 }
 
@@ -206,8 +206,8 @@ static void match_key(struct trie *trie, struct bytes key, struct router *router
         advance(&search, search.current, word, hash);
         take_next(&search);
     }
-    reach_all(router, search.current);
-    reach_all(router, search.lasting);
+    add_matches(router, search.current);
+    add_matches(router, search.lasting);
 }
 
 static void topic_route(const struct exchange *exchange, const struct message *message, struct router *router)

@@ -4,7 +4,6 @@
  * Failure: a failed sync stops the broker. When space runs out, writes wait and are tried again. */
 #pragma once
 
-#include "core/base/error.h"
 #include "core/base/loop.h"
 #include "store/disk/disk.h"
 
@@ -30,7 +29,7 @@ struct store *store_open(struct loop *loop, struct disk *disk, struct store_limi
 /* Call once every owner has opened its log. Deletes the other logs, whose owners' deletion a crash interrupted. */
 void store_delete_unopened(struct store *store, bool keeps_files);
 /* Writes one more batch before a stop, so that damage to those before it cannot pass for an unfinished write. */
-void store_wind_down(struct store *store);
+void store_begin_shutdown(struct store *store);
 /* Whether all that can be written has been, and no disk thread is at work. */
 bool store_idle(const struct store *store);
 /* Frees the store and its logs, and writes nothing. No disk job may be outstanding. */
@@ -39,9 +38,9 @@ void store_close(struct store *store);
 /* The logs may hold records of that version from now on, so older brokers must refuse the directory. */
 void store_require_format(struct store *store, uint32_t version);
 
-/* A number that stays with the data directory, and that no other has. */
+/* A permanent number that is unique to the data directory. */
 uint64_t store_identity(const struct store *store);
-/* Whether even what comes from other nodes should be turned away. */
+/* Whether even entries from other nodes should be refused. */
 bool store_overloaded(const struct store *store);
 /* Whether a read, a write or a sync has been waiting for the disk for some seconds. */
 bool store_is_hung(const struct store *store);
@@ -49,7 +48,7 @@ bool store_is_hung(const struct store *store);
 bool store_is_full(const struct store *store);
 /* Whether more entries are in memory than should be. */
 bool store_is_behind(const struct store *store);
-/* Whether those who can wait should stop appending. */
+/* Whether writers that can wait should stop appending. */
 bool store_congested(const struct store *store);
 /* Runs `task` once the store is not congested. */
 void store_await_room(struct store *store, struct task *task);

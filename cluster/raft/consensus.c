@@ -1,11 +1,8 @@
 #include "cluster/raft/consensus.h"
 
-#include <inttypes.h>
 #include <raft.h>
-#include <stdio.h>
 
 #include "core/base/logger.h"
-#include "core/base/ring.h"
 
 /* The numbered rules each make up for a defect of C-Raft 0.22.1. Tests build this file without each of the first
  * eight, to show that it is needed. */
@@ -27,13 +24,13 @@ struct term_run {
 struct consensus {
     struct raft raft;
     struct consensus_host *host;
-    struct ring terms; /* Of struct term_run. */
+    struct ring terms; /* Holds struct term_run. */
     uint64_t last_index, trail_start;
 
-    uint64_t clock_shift, asleep_since; /* The library's time is ours plus the shift, modulo 2^64. */
-    bool asleep;
-    uint64_t leader, leader_heard; /* Of this term; the library's own note of it outlives the term. */
-    bool ticked;                   /* Since the last submit. */
+    uint64_t clock_shift, quiesced_since; /* The library's time is ours plus the shift, modulo 2^64. */
+    bool quiesced;
+    uint64_t leader, leader_heard; /* The leader of this term. The library's own field outlives the term. */
+    bool ticked;                   /* A tick has happened since the last submit. */
 
     /* The step in progress. */
     const struct entry *received;
@@ -52,12 +49,12 @@ static void require(int result, const char *action)
 
 static uint64_t clock_of(const struct consensus *consensus, uint64_t now)
 {
-    return (consensus->asleep ? consensus->asleep_since : now) + consensus->clock_shift;
+    return (consensus->quiesced ? consensus->quiesced_since : now) + consensus->clock_shift;
 }
 
-/* ---- The library's forms of our things ---- */
+/* ---- Conversions to and from C-Raft's types ---- */
 
-/* It needs one that is unique, and makes no other use of it. */
+/* The library needs a unique address for each member, and makes no other use of it. */
 static struct member_address address_of(uint64_t member)
 {
     struct member_address address;
@@ -82,7 +79,7 @@ static struct raft_snapshot_metadata metadata_of(const struct consensus_base *ba
                                            base->members_index};
 }
 
-/* It reads no payload but that of a change, which is to be released with raft_free(). */
+/* The library reads only the payload of a configuration change, which must be released with raft_free(). */
 static struct raft_entry raft_entry_of(const struct entry *entry)
 {
     struct raft_entry made = {.term = entry->term, .type = entry->kind == ENTRY_BARRIER ? RAFT_BARRIER : RAFT_COMMAND};
@@ -113,13 +110,13 @@ static struct raft_message raft_message_of(uint64_t from, const struct consensus
         break;
     case CONSENSUS_VOTE:
         message.type = RAFT_REQUEST_VOTE;
-        message.request_vote = (struct raft_request_vote){MESSAGE_VERSION, ours->term,   from,       ours->index,
-                                                          ours->log_term,  ours->urgent, ours->trial};
+        message.request_vote = (struct raft_request_vote){
+            MESSAGE_VERSION, ours->term, from, ours->index, ours->log_term, ours->disrupt_leader, ours->pre_vote};
         break;
     case CONSENSUS_VOTE_RESULT:
         message.type = RAFT_REQUEST_VOTE_RESULT;
         message.request_vote_result =
-            (struct raft_request_vote_result){MESSAGE_VERSION, ours->term, ours->granted, ours->trial, 0, 0};
+            (struct raft_request_vote_result){MESSAGE_VERSION, ours->term, ours->granted, ours->pre_vote, 0, 0};
         break;
     default:
         message.type = RAFT_TIMEOUT_NOW;
@@ -143,19 +140,22 @@ static struct consensus_message message_of(const struct consensus *consensus, co
         return (struct consensus_message){CONSENSUS_APPEND,      append->term,          append->prev_log_index,
                                           append->prev_log_term, append->leader_commit, .count = append->n_entries};
     case RAFT_APPEND_ENTRIES_RESULT:
-        /* Rule 6: it leaves the index of an answer to an old term unset, and a leader would count that as stored. */
+        /* Rule 6: C-Raft leaves the index unset in an answer to an old term, and a leader would count it as stored. */
         return (struct consensus_message){CONSENSUS_APPEND_RESULT, appended->term,
                                           RULE(6) && consensus->answers_old_term ? 0 : appended->last_log_index,
                                           .rejected = appended->rejected};
     case RAFT_REQUEST_VOTE:
-        return (struct consensus_message){CONSENSUS_VOTE,          vote->term,
-                                          vote->last_log_index,    vote->last_log_term,
-                                          .trial = vote->pre_vote, .urgent = vote->disrupt_leader};
+        return (struct consensus_message){CONSENSUS_VOTE,
+                                          vote->term,
+                                          vote->last_log_index,
+                                          vote->last_log_term,
+                                          .pre_vote = vote->pre_vote,
+                                          .disrupt_leader = vote->disrupt_leader};
     case RAFT_REQUEST_VOTE_RESULT:
-        /* Rule 8: it hides our higher term from a trial vote, and then two survivors never elect. */
+        /* Rule 8: C-Raft hides our higher term from a pre-vote, and then two survivors never elect a leader. */
         return (struct consensus_message){CONSENSUS_VOTE_RESULT,
                                           RULE(8) ? MAX(voted->term, consensus_term(consensus)) : voted->term,
-                                          .trial = voted->pre_vote, .granted = voted->vote_granted};
+                                          .pre_vote = voted->pre_vote, .granted = voted->vote_granted};
     case RAFT_TIMEOUT_NOW:
         return (struct consensus_message){CONSENSUS_TIMEOUT_NOW, timeout->term, timeout->last_log_index,
                                           .log_term = timeout->last_log_term};
@@ -183,7 +183,7 @@ static void start_log_at(struct consensus *consensus, const struct consensus_bas
     note_entry(consensus, base->index, base->term);
 }
 
-static void carry_out(struct consensus *consensus, const struct raft_update *update)
+static void apply_update(struct consensus *consensus, const struct raft_update *update)
 {
     struct consensus_host *host = consensus->host;
     if (update->flags & (RAFT_UPDATE_CURRENT_TERM | RAFT_UPDATE_VOTED_FOR))
@@ -210,11 +210,11 @@ static struct raft_update step_once(struct consensus *consensus, struct raft_eve
     require(raft_step(&consensus->raft, &event, &update), "step");
     if (term != consensus_term(consensus) || consensus_role(consensus) != CONSENSUS_FOLLOWER)
         consensus->leader = 0;
-    carry_out(consensus, &update);
+    apply_update(consensus, &update);
     return update;
 }
 
-/* Until it is told that a change has committed, it takes no other, and would fall back to the one before. */
+/* Until C-Raft is told that a change has committed, it takes no other, and would fall back to the one before. */
 static void confirm_change(struct consensus *consensus, uint64_t committed, uint64_t now)
 {
     uint64_t index = consensus->raft.configuration_uncommitted_index;
@@ -238,8 +238,7 @@ static void step(struct consensus *consensus, struct raft_event event, uint64_t 
 static struct members latest_members(const struct consensus_start *start)
 {
     struct members members = start->base.members;
-    for (size_t i = 0; i < start->entries->count; i++) {
-        const struct entry *entry = ring_at(start->entries, i);
+    RING_EACH (entry, start->entries, const struct entry) {
         struct scanner in = scanner_of(entry->payload);
         if (entry->kind == ENTRY_MEMBERS)
             members = members_scan(&in);
@@ -254,7 +253,7 @@ static void choose_term(struct consensus *consensus, const struct consensus_star
     uint64_t candidate = term == start->term ? start->candidate : 0;
     /* Rule 1: a sole voter would lead again in its old term, in which a crash can give one index two entries. */
     struct members members = latest_members(start);
-    if (RULE(1) && members_voter_count(&members) == 1 && members_votes(&members, members_find(&members, start->self))) {
+    if (RULE(1) && members_voter_count(&members) == 1 && members_have_voter(&members, start->self)) {
         candidate = start->self;
         consensus->host->vote(consensus->host, ++term, candidate);
     }
@@ -333,14 +332,14 @@ static void receive_append(struct consensus *consensus, struct raft_message *mes
         append->prev_log_term = consensus_term_of(consensus, commit);
         entry = NULL;
     }
-    /* Rule 4: it files a change under the first index of its message, so each has one entry. And a leader makes a
+    /* Rule 4: C-Raft files a change under the first index of its message, so each has one entry. And a leader makes a
      * change only when the one before has committed, which the library must be told before it takes this one. */
     if (RULE(4) && entry && entry->kind == ENTRY_MEMBERS && !consensus->answers_old_term &&
         consensus_term_of(consensus, append->prev_log_index) == append->prev_log_term)
         confirm_change(consensus, append->prev_log_index, now);
 
     struct raft_entry carried = entry ? raft_entry_of(entry) : (struct raft_entry){0};
-    /* It wants a token of its own heap to stand for the payloads. */
+    /* The library expects an allocation from its own heap to stand for the payloads. */
     carried.batch = entry ? raft_malloc(1) : NULL;
     append->entries = &carried;
     append->n_entries = entry != NULL;
@@ -371,17 +370,17 @@ static void receive_vote(struct consensus *consensus, struct raft_message *messa
 {
     struct raft *raft = &consensus->raft;
     struct members members = consensus_members(consensus);
-    size_t place = members_find(&members, raft->id);
+    size_t slot = members_find(&members, raft->id);
     bool leaderless =
         !consensus->leader || clock_of(consensus, now) - consensus->leader_heard >= CONSENSUS_ELECTION_TIME;
-    if (!RULE(3) || place == members.count || members_votes(&members, place) || !leaderless) {
+    if (!RULE(3) || slot == members.count || members_votes(&members, slot) || !leaderless) {
         step_message(consensus, message, now);
         return;
     }
-    raft->configuration.servers[place].role = RAFT_VOTER;
+    raft->configuration.servers[slot].role = RAFT_VOTER;
     message->request_vote.disrupt_leader = true;
     step_once(consensus, (struct raft_event){.type = RAFT_RECEIVE, .receive.message = message}, now);
-    raft->configuration.servers[place].role = RAFT_STANDBY;
+    raft->configuration.servers[slot].role = RAFT_STANDBY;
 }
 
 void consensus_receive(struct consensus *consensus, uint64_t from, const struct consensus_message *message,
@@ -394,7 +393,7 @@ void consensus_receive(struct consensus *consensus, uint64_t from, const struct 
         receive_append_result(consensus, &theirs, now);
     else if (message->kind == CONSENSUS_VOTE)
         receive_vote(consensus, &theirs, now);
-    /* Rule 10: it reads a candidate's memory for a vote's result, whatever it is itself. */
+    /* Rule 10: C-Raft reads candidate state when a vote result arrives, whatever its role. */
     else if (message->kind != CONSENSUS_VOTE_RESULT || consensus_role(consensus) == CONSENSUS_CANDIDATE)
         step_message(consensus, &theirs, now);
 }
@@ -417,7 +416,7 @@ bool consensus_install(struct consensus *consensus, uint64_t from, uint64_t term
     note_leader(consensus, from, term, now);
     if (!(update.flags & RAFT_UPDATE_SNAPSHOT))
         return false;
-    /* With no step in between: one that arrives in the middle of an install leaks. */
+    /* The install completes with no step in between, because a message that arrives during one leaks memory. */
     struct raft_event event = {.type = RAFT_PERSISTED_SNAPSHOT};
     event.persisted_snapshot.metadata = update.snapshot.metadata;
     event.persisted_snapshot.last = true;
@@ -480,11 +479,11 @@ void consensus_tick(struct consensus *consensus, uint64_t now)
     step(consensus, (struct raft_event){.type = RAFT_TIMEOUT}, now);
 }
 
-void consensus_set_asleep(struct consensus *consensus, bool asleep, uint64_t now)
+void consensus_set_quiesced(struct consensus *consensus, bool quiesced, uint64_t now)
 {
     consensus->clock_shift = clock_of(consensus, now) - now;
-    consensus->asleep_since = now;
-    consensus->asleep = asleep;
+    consensus->quiesced_since = now;
+    consensus->quiesced = quiesced;
 }
 
 void consensus_forget_leader(struct consensus *consensus)
@@ -507,12 +506,13 @@ void consensus_transfer(struct consensus *consensus, uint64_t member, uint64_t n
     step(consensus, (struct raft_event){.type = RAFT_TRANSFER, .transfer.server_id = member}, now);
 }
 
-/* ---- Questions ---- */
+/* ---- Queries ---- */
 
 enum consensus_role consensus_role(const struct consensus *consensus)
 {
-    unsigned state = consensus->raft.state;
-    return state == RAFT_LEADER ? CONSENSUS_LEADER : state == RAFT_CANDIDATE ? CONSENSUS_CANDIDATE : CONSENSUS_FOLLOWER;
+    if (consensus->raft.state == RAFT_LEADER)
+        return CONSENSUS_LEADER;
+    return consensus->raft.state == RAFT_CANDIDATE ? CONSENSUS_CANDIDATE : CONSENSUS_FOLLOWER;
 }
 
 uint64_t consensus_leader(const struct consensus *consensus)

@@ -70,8 +70,8 @@ static struct hash_link **bucket_of(const struct hash_table *table, uint64_t has
     return &table->buckets[hash & (table->bucket_count - 1)];
 }
 
-/* The buckets are followed by a filter for each, in which every link of its chain has set a bit. Links lie all over
- * the heap, and this way most searches for an absent key touch none. */
+/* After the buckets comes a small Bloom filter for each, in which every link of its chain sets a bit. Links are
+ * scattered over the heap, so this saves the cache misses of most searches for an absent key. */
 static uint16_t *filter_of(const struct hash_table *table, uint64_t hash)
 {
     return (uint16_t *)(table->buckets + table->bucket_count) + (hash & (table->bucket_count - 1));
@@ -130,10 +130,10 @@ void hash_add(struct hash_table *table, struct hash_link *link, struct bytes key
 
 void hash_remove(struct hash_table *table, struct hash_link *link)
 {
-    struct hash_link **place = bucket_of(table, link->hash);
-    while (*place != link)
-        place = &(*place)->next;
-    *place = link->next;
+    struct hash_link **from = bucket_of(table, link->hash);
+    while (*from != link)
+        from = &(*from)->next;
+    *from = link->next;
     uint16_t *filter = filter_of(table, link->hash);
     *filter = 0;
     for (const struct hash_link *other = *bucket_of(table, link->hash); other; other = other->next)

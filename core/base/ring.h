@@ -1,9 +1,8 @@
-/* ring.h: a growing double-ended array of equal items. It holds little or no memory while empty.
- * Any change may move the items, so pointers to them last only until the next one. */
+/* ring.h: a growable double-ended queue of fixed-size items. It holds little or no memory while empty. Any change may
+ * move the items, so pointers to them last only until the next one. */
 #pragma once
 
 #include "core/base/common.h"
-#include <assert.h>
 
 struct ring {
     uint8_t *items;
@@ -15,13 +14,14 @@ struct ring {
 
 void ring_free(struct ring *ring);
 void ring_resize(struct ring *ring, uint32_t capacity);
-/* Doubles the capacity. */
 void ring_grow(struct ring *ring);
 /* Opens a gap at `index` and returns it. Like ring_remove(), it moves the shorter side. */
 void *ring_insert(struct ring *ring, size_t index);
 void ring_remove(struct ring *ring, size_t index, size_t count);
 /* For items in ascending order of the uint64_t at `key_offset`: the index of the first whose key is at least `key`. */
 size_t ring_search(const struct ring *ring, size_t key_offset, uint64_t key);
+/* Sorts a ring from whose front nothing has been removed. With `unique`, only one of several equal items stays. */
+void ring_sort(struct ring *ring, int (*compare)(const void *, const void *), bool unique);
 
 static inline void *ring_at(const struct ring *ring, size_t index)
 {
@@ -51,6 +51,11 @@ static inline void *ring_push(struct ring *ring)
 #define RING_AT(ring, type, index) (*(type *)ring_at(ring_typed(ring, sizeof(type)), index))
 #define RING_PUSH(ring, type) (*(type *)ring_push(ring_typed(ring, sizeof(type))))
 #define RING_INSERT(ring, type, index) (*(type *)ring_insert(ring_typed(ring, sizeof(type)), index))
+/* Declares `item`, a pointer to each item in order. The body may not add or remove items. */
+#define RING_EACH(item, ring, type)                                                                                    \
+    for (size_t item##_index = 0; item##_index != SIZE_MAX; item##_index = SIZE_MAX)                                   \
+        for (type *item = NULL; item##_index < (ring)->count && (item = &RING_AT(ring, type, item##_index));           \
+             item##_index++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline struct ring *ring_typed(const struct ring *ring, size_t item_size)
@@ -60,12 +65,12 @@ static inline struct ring *ring_typed(const struct ring *ring, size_t item_size)
 }
 
 /* A ring that once held a burst gives its memory back when it empties. */
-enum { RING_KEPT_BYTES = 64 * 1024 };
+enum { RING_RETAINED_BYTES = 64 * 1024 };
 
 /* Removes the first item. */
 static inline void ring_pop(struct ring *ring)
 {
     ring->head = (ring->head + 1) & (ring->capacity - 1);
-    if (--ring->count == 0 && (size_t)ring->capacity * ring->item_size > RING_KEPT_BYTES)
+    if (--ring->count == 0 && (size_t)ring->capacity * ring->item_size > RING_RETAINED_BYTES)
         ring_free(ring);
 }

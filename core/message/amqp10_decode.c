@@ -1,8 +1,5 @@
 #include "core/message/amqp10.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 #include "core/base/percent.h"
 #include "core/message/amqp10_field.h"
 #include "core/message/amqp10_mapping.h"
@@ -19,7 +16,7 @@ struct sections {
 struct body {
     enum amqp10_section kind;
     struct bytes encoded; /* All its sections. */
-    struct bytes data;    /* If they are data: their total size, and where it is if there is only one. */
+    struct bytes data;    /* For data sections: their total size, and the address if there is only one. */
 };
 
 /* Room for the properties whose values are not in the encoded message as they stand. */
@@ -32,12 +29,12 @@ struct decoder {
     struct message_parts parts;
     struct properties properties;
     struct buffer headers;
-    size_t annotated_size;  /* So much of `headers` came from the annotations. */
-    struct bytes remainder; /* Its properties. */
+    size_t annotated_size;  /* How many bytes of `headers` came from the annotations. */
+    struct bytes remainder; /* The properties in the remainder. */
     struct scratch scratch;
 };
 
-/* Returns zero for what describes no section. */
+/* Returns zero if the descriptor is not that of a section. */
 static unsigned scan_descriptor(struct scanner *in)
 {
     static const char *const names[] = {
@@ -187,14 +184,15 @@ static bool read_map(struct decoder *decoder, struct bytes map, enum amqp10_sect
         amqp10_scan(&in, &value);
         if (!amqp10_is_short_text(&key))
             continue;
-        if (kind == SECTION_ANNOTATIONS ? !read_annotation(decoder, key.bytes, &value)
-                                        : !amqp10_add_header(&decoder->headers, key.bytes, &value))
+        bool valid = kind == SECTION_ANNOTATIONS ? read_annotation(decoder, key.bytes, &value)
+                                                 : amqp10_add_header(&decoder->headers, key.bytes, &value);
+        if (!valid)
             return false;
     }
     return !in.failed;
 }
 
-/* An id that is no short string becomes the header `key`. */
+/* An id that is not a short string becomes the header `key`. */
 static void set_id(struct decoder *decoder, enum property property, struct bytes key, const struct amqp10_value *id,
                    uint8_t space[AMQP10_URN_SIZE])
 {
@@ -279,7 +277,7 @@ static void replace_headers(struct decoder *decoder, struct buffer headers)
     properties_set(&decoder->properties, PROPERTY_HEADERS, buffer_bytes(&headers));
 }
 
-/* Any publisher can write one as an annotation, and the message is whole without it, so a faulty one is passed over. */
+/* Any publisher can forge a remainder as an annotation. The message is whole without it, so a bad one is ignored. */
 static void apply_remainder(struct decoder *decoder)
 {
     struct properties remainder;
@@ -296,7 +294,7 @@ static void apply_remainder(struct decoder *decoder)
         buffer_free(&planned);
 }
 
-static bool read_sections(struct decoder *decoder, const struct sections *sections, struct bytes remainder_apart)
+static bool read_sections(struct decoder *decoder, const struct sections *sections, struct bytes separate_remainder)
 {
     if (!read_header(decoder, sections->header) || !read_map(decoder, sections->annotations, SECTION_ANNOTATIONS))
         return false;
@@ -306,10 +304,10 @@ static bool read_sections(struct decoder *decoder, const struct sections *sectio
         return false;
     if (decoder->headers.size)
         properties_set(&decoder->properties, PROPERTY_HEADERS, buffer_bytes(&decoder->headers));
-    if (remainder_apart.size) {
-        if (remainder_apart.data[0] & REMAINDER_NO_DELIVERY_MODE)
+    if (separate_remainder.size) {
+        if (separate_remainder.data[0] & REMAINDER_NO_DELIVERY_MODE)
             properties_clear(&decoder->properties, PROPERTY_DELIVERY_MODE);
-        decoder->remainder = bytes_skip(remainder_apart, 1);
+        decoder->remainder = bytes_skip(separate_remainder, 1);
     }
     if (decoder->remainder.size)
         apply_remainder(decoder);
@@ -356,7 +354,7 @@ static struct message *decode(struct bytes encoded, struct bytes remainder, stru
     *body = (struct body){.kind = SECTION_DATA};
     if (!split_sections(&sections, body, encoded))
         return NULL;
-    /* Not zeroed as a whole: most of it is room that most messages never use. */
+    /* The decoder is not zeroed as a whole, because most of it is space that few messages use. */
     struct decoder decoder;
     decoder.parts = (struct message_parts){.routing_key = default_key};
     decoder.properties.flags = 0;
@@ -378,11 +376,11 @@ struct message *amqp10_decode(struct bytes encoded, struct bytes default_key, st
     return decode(encoded, BYTES(""), default_key, headers, &body);
 }
 
-/* ---- Messages that are alike ---- */
+/* ---- Reusing the last conversion ---- */
 
-/* Only for a message that ends with its one section of data. */
-static void remember(struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder, const struct body *body,
-                     const struct message *message, struct bytes added)
+/* Only a message that ends with its single data section is memoized. */
+static void memo_store(struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder, const struct body *body,
+                       const struct message *message, struct bytes added)
 {
     struct bytes envelope = {encoded.data, encoded.size - body->encoded.size};
     memo->envelope.size = memo->remainder.size = memo->converted.size = 0;
@@ -398,8 +396,8 @@ static void remember(struct amqp10_memo *memo, struct bytes encoded, struct byte
     memo->headers_size = added.size;
 }
 
-static struct message *recall(const struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder,
-                              struct bytes headers)
+static struct message *memo_lookup(const struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder,
+                                   struct bytes headers)
 {
     struct bytes body;
     if (memo->converted.size == 0 || headers.size != memo->headers_size || encoded.size > ENCODED_SIZE_MAX ||
@@ -417,9 +415,9 @@ struct message *amqp10_decode_next(struct amqp10_memo *memo, struct bytes encode
                                    struct bytes default_key, struct bytes headers)
 {
     struct body body;
-    struct message *message = recall(memo, encoded, remainder, headers);
+    struct message *message = memo_lookup(memo, encoded, remainder, headers);
     if (!message && (message = decode(encoded, remainder, default_key, headers, &body)))
-        remember(memo, encoded, remainder, &body, message, headers);
+        memo_store(memo, encoded, remainder, &body, message, headers);
     return message;
 }
 

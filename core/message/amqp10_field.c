@@ -1,6 +1,6 @@
 #include "core/message/amqp10_field.h"
 
-/* The elements of an array can take no bytes at all. So many more than it has bytes are still converted. */
+/* Array elements can take no bytes at all. The count may exceed the array's size in bytes by only this much. */
 enum { ARRAY_COUNT_SLACK = 16 };
 /* Arrays of such arrays would grow fifty-fold. */
 #define CONVERTED_SIZE_MAX (32 * MIB)
@@ -18,23 +18,17 @@ static const struct number {
     {FIELD_INT64_SPEC, AMQP10_LONG, 8},
 };
 
-static bool next_member(struct scanner *in, enum field_type container, struct bytes *key, struct field *member)
-{
-    *key = BYTES("");
-    return container == FIELD_TABLE ? table_next(in, key, member) : array_next(in, member);
-}
-
 static enum amqp10_fit fit_at(struct field field, unsigned depth);
 
 static enum amqp10_fit container_fit(struct field container, unsigned depth)
 {
     if (depth > TABLE_DEPTH_MAX)
-        return AMQP10_UNFIT;
+        return AMQP10_UNREPRESENTABLE;
     enum amqp10_fit worst = AMQP10_EXACT;
     struct scanner in = scanner_of(container.value);
     struct bytes key;
-    for (struct field member; next_member(&in, container.type, &key, &member);) {
-        enum amqp10_fit fit = amqp10_fits_symbol(key) ? fit_at(member, depth) : AMQP10_UNFIT;
+    for (struct field member; container_next(&in, container.type, &key, &member);) {
+        enum amqp10_fit fit = amqp10_fits_symbol(key) ? fit_at(member, depth) : AMQP10_UNREPRESENTABLE;
         worst = MAX(worst, fit);
     }
     return worst;
@@ -50,9 +44,9 @@ static enum amqp10_fit fit_at(struct field field, unsigned depth)
     case FIELD_INT64_SPEC:
         return AMQP10_LOSSY;
     case FIELD_TIMESTAMP:
-        return load_u64(field.value.data) <= INT64_MAX / 1000 ? AMQP10_EXACT : AMQP10_UNFIT;
+        return load_u64(field.value.data) <= INT64_MAX / 1000 ? AMQP10_EXACT : AMQP10_UNREPRESENTABLE;
     case FIELD_DECIMAL: /* AMQP 1.0 has decimals, but stream clients cannot read them. */
-        return AMQP10_UNFIT;
+        return AMQP10_UNREPRESENTABLE;
     case FIELD_ARRAY:
     case FIELD_TABLE:
         return container_fit(field, depth + 1);
@@ -76,7 +70,7 @@ static void add_container(struct buffer *out, struct field container, enum amqp1
     size_t start = amqp10_begin(out, keyed ? AMQP10_MAP : AMQP10_LIST), count = 0;
     struct scanner in = scanner_of(container.value);
     struct bytes key;
-    for (struct field member; next_member(&in, container.type, &key, &member); count += keyed ? 2 : 1) {
+    for (struct field member; container_next(&in, container.type, &key, &member); count += keyed ? 2 : 1) {
         if (keyed)
             amqp10_add_sized(out, AMQP10_SYMBOL, key);
         amqp10_add_field(out, member, style);
@@ -147,7 +141,8 @@ void amqp10_add_field(struct buffer *out, struct field field, enum amqp10_style 
     }
 }
 
-/* The rest goes the other way. Each function appends a field, or nothing, and returns false for malformed input. */
+/* From AMQP 1.0 to AMQP 0-9-1. Each function below appends a field, or nothing, and returns false for malformed
+ * input. */
 static bool convert(struct buffer *out, const struct amqp10_value *value, unsigned depth);
 
 static bool convert_entry(struct buffer *out, struct bytes key, const struct amqp10_value *value, unsigned depth)

@@ -40,7 +40,7 @@ static void resume_postponed(struct reactor *reactor)
     loop_defer(&reactor->loop, &reactor->run_postponed);
 }
 
-/* It runs one task at a time, so that the tasks which that one defers count toward the slice too. */
+/* Runs one postponed task at a time, so that the tasks which it defers count toward the slice too. */
 static void run_postponed(struct task *task)
 {
     struct reactor *reactor = CONTAINER_OF(task, struct reactor, run_postponed);
@@ -68,18 +68,15 @@ void reactor_postpone(struct reactor *reactor, struct task *task)
 struct event *reactor_new_event(struct reactor *reactor, int descriptor, short what, event_callback_fn callback,
                                 void *argument)
 {
-    struct event *event = event_new(reactor->base, descriptor, what, callback, argument);
-    if (!event)
-        logger_fatal("out of memory");
-    return event;
+    return xcheck(event_new(reactor->base, descriptor, what, callback, argument));
 }
 
-static void on_alarm(int descriptor, short what, void *reactor)
+static void on_wakeup(int descriptor, short what, void *reactor)
 {
     reactor_wake(reactor);
 }
 
-/* Left to itself, libevent writes to standard error in its own form, and without bound. An error is its last word. */
+/* By default libevent writes to standard error in its own format, without bound. It exits after an error. */
 static void log_for_libevent(int severity, const char *text)
 {
     if (severity == EVENT_LOG_ERR)
@@ -96,10 +93,10 @@ void reactor_open(struct reactor *reactor)
     *reactor = (struct reactor){.base = event_base_new(), .clock_is_stale = true, .run_postponed.run = run_postponed};
     if (!reactor->base)
         logger_fatal("cannot set up the event loop");
-    reactor->alarm = reactor_new_event(reactor, -1, 0, on_alarm, reactor);
+    reactor->wakeup = reactor_new_event(reactor, -1, 0, on_wakeup, reactor);
     list_init(&reactor->postponed);
     list_init(&reactor->sockets);
-    list_init(&reactor->warm_sockets);
+    list_init(&reactor->sockets_to_trim);
     loop_init(&reactor->loop);
     clock_init(&reactor->clock, read_clocks());
     reactor_wake(reactor);
@@ -110,14 +107,14 @@ void reactor_close(struct reactor *reactor)
     handshake_pool_close(reactor->handshakes);
     loop_free(&reactor->loop);
     free(reactor->read_space);
-    event_free(reactor->alarm);
+    event_free(reactor->wakeup);
     event_base_free(reactor->base);
 }
 
 void reactor_turn(struct reactor *reactor)
 {
     uint64_t idle = MIN(loop_idle_time(&reactor->loop), LONGEST_SLEEP);
-    event_add(reactor->alarm, &(struct timeval){(time_t)(idle / 1000), (suseconds_t)(idle % 1000 * 1000)});
+    event_add(reactor->wakeup, &(struct timeval){(time_t)(idle / 1000), (suseconds_t)(idle % 1000 * 1000)});
     reactor->clock_is_stale = true;
     reactor->loop.took_input = false;
     if (event_base_loop(reactor->base, EVLOOP_ONCE) < 0)

@@ -5,16 +5,15 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
-#include "core/base/logger.h"
 #include "core/net/tls_handshake.h"
 
 enum {
-    READ_SIZE = 128 * 1024, /* What it brings about stays in the processor's cache, and does not congest a reader. */
+    READ_SIZE = 128 * 1024, /* The work from one read stays in the CPU cache, and congests no consumer. */
     LARGE_READ_SIZE = 256 * 1024,
     EARLY_SEND_MIN = 16 * 1024,
     SHARED_REMAINDER_MAX = 16 * 1024,
-    SMALL_BUFFER = 1024,  /* Cheaper to allocate again than to keep. */
-    COOLING_DELAY = 1000, /* Larger ones are freed when found empty, this often. */
+    SMALL_BUFFER = 1024, /* A buffer this small is cheaper to allocate again than to keep. */
+    TRIM_DELAY = 1000,   /* Larger buffers that are empty are freed at this interval. */
     LINGER_TIME = 3000,
     SLICES_BEFORE_WRITES_WAIT = 5, /* More than the reads take, so that their answers go out in the same turn. */
 };
@@ -24,14 +23,14 @@ struct socket {
     struct reactor *reactor;
     int descriptor;
     struct tls *tls;             /* NULL for plain text. */
-    struct handshake *handshake; /* It has the descriptor and `tls` to itself. NULL once it has ended. */
+    struct handshake *handshake; /* Owns the descriptor and `tls` while it runs. NULL afterwards. */
     bool urgent;                 /* See struct tls_context. */
     struct event *readable, *writable;
-    struct list in_all, in_warm;
+    struct list in_all, in_trim;
 
-    struct buffer kept; /* Input that the user has not taken. */
-    struct task offer_kept, postponed_read;
-    size_t sent; /* Of the output. */
+    struct buffer pending; /* Input that the user has not consumed. */
+    struct task offer_pending, postponed_read;
+    size_t sent; /* How much of the output has been written. */
     struct task flush, drained;
     struct timer linger;
     bool reading, was_congested, input_ended, output_failed, flush_was_postponed;
@@ -58,14 +57,14 @@ static void destroy(struct socket *socket)
     event_free(socket->readable);
     if (socket->writable)
         event_free(socket->writable);
-    task_cancel(&socket->offer_kept);
+    task_cancel(&socket->offer_pending);
     task_cancel(&socket->postponed_read);
     task_cancel(&socket->flush);
     task_cancel(&socket->drained);
     timer_cancel(&socket->reactor->loop, &socket->linger);
     list_remove(&socket->in_all);
-    list_remove(&socket->in_warm);
-    buffer_free(&socket->kept);
+    list_remove(&socket->in_trim);
+    buffer_free(&socket->pending);
     buffer_free(&socket->link.output);
     if (socket->handshake)
         handshake_cancel(socket->handshake, release, socket);
@@ -73,14 +72,14 @@ static void destroy(struct socket *socket)
         release(socket);
 }
 
-static void cool(struct timer *timer)
+static void trim_buffers(struct timer *timer)
 {
-    struct reactor *reactor = CONTAINER_OF(timer, struct reactor, cooling);
-    for (struct socket *socket; (socket = LIST_POP(&reactor->warm_sockets, struct socket, in_warm));) {
+    struct reactor *reactor = CONTAINER_OF(timer, struct reactor, trim_timer);
+    for (struct socket *socket; (socket = LIST_POP(&reactor->sockets_to_trim, struct socket, in_trim));) {
         if (socket->link.output.size == 0)
             buffer_free(&socket->link.output);
-        if (socket->kept.size == 0)
-            buffer_free(&socket->kept);
+        if (socket->pending.size == 0)
+            buffer_free(&socket->pending);
     }
 }
 
@@ -92,10 +91,10 @@ static void empty_buffer(struct socket *socket, struct buffer *buffer)
         buffer_free(buffer);
         return;
     }
-    list_add(&reactor->warm_sockets, &socket->in_warm);
-    reactor->cooling.fire = cool;
-    if (!timer_is_set(&reactor->cooling))
-        timer_set(&reactor->loop, &reactor->cooling, COOLING_DELAY);
+    list_add(&reactor->sockets_to_trim, &socket->in_trim);
+    reactor->trim_timer.fire = trim_buffers;
+    if (!timer_is_set(&reactor->trim_timer))
+        timer_set(&reactor->loop, &reactor->trim_timer, TRIM_DELAY);
 }
 
 /* Only the flush task and the linger timer free a socket, so that it outlives every call to its user. */
@@ -105,7 +104,7 @@ static void end_input(struct socket *socket, const char *reason)
         return;
     socket->input_ended = true;
     event_del(socket->readable);
-    task_cancel(&socket->offer_kept);
+    task_cancel(&socket->offer_pending);
     task_cancel(&socket->postponed_read);
     if (socket->link.user)
         socket->link.user->ended(socket->link.user, reason);
@@ -145,12 +144,12 @@ static size_t offer(struct socket *socket, struct bytes input)
     return socket->link.user ? socket->link.user->receive(socket->link.user, input) : input.size;
 }
 
-static void offer_kept(struct task *task)
+static void offer_pending(struct task *task)
 {
-    struct socket *socket = CONTAINER_OF(task, struct socket, offer_kept);
-    buffer_consume(&socket->kept, offer(socket, buffer_bytes(&socket->kept)));
-    if (socket->kept.size == 0)
-        empty_buffer(socket, &socket->kept);
+    struct socket *socket = CONTAINER_OF(task, struct socket, offer_pending);
+    buffer_consume(&socket->pending, offer(socket, buffer_bytes(&socket->pending)));
+    if (socket->pending.size == 0)
+        empty_buffer(socket, &socket->pending);
 }
 
 static size_t read_plain(struct socket *socket, uint8_t *space, size_t room)
@@ -178,7 +177,7 @@ static size_t read_tls(struct socket *socket, uint8_t *space, size_t room)
 static void read_input(struct socket *socket)
 {
     struct reactor *reactor = socket->reactor;
-    if (task_waiting(&socket->offer_kept)) {
+    if (task_waiting(&socket->offer_pending)) {
         if (socket->read_awaits_write)
             await_writable(socket);
         return;
@@ -186,10 +185,10 @@ static void read_input(struct socket *socket)
     if (!reactor->read_space)
         reactor->read_space = xmalloc(SHARED_REMAINDER_MAX + READ_SIZE);
     /* A small remainder is put in front of the shared buffer; a large one is extended where it is. */
-    struct bytes kept = buffer_bytes(&socket->kept);
-    bool shared = kept.size <= SHARED_REMAINDER_MAX;
+    struct bytes pending = buffer_bytes(&socket->pending);
+    bool shared = pending.size <= SHARED_REMAINDER_MAX;
     size_t room = shared ? READ_SIZE : LARGE_READ_SIZE;
-    uint8_t *space = shared ? put_bytes(reactor->read_space, kept) : buffer_reserve(&socket->kept, room);
+    uint8_t *space = shared ? put_bytes(reactor->read_space, pending) : buffer_reserve(&socket->pending, room);
     /* What arrives after the close is dropped, and need not be decrypted. */
     size_t got = socket->tls && socket->link.user ? read_tls(socket, space, room) : read_plain(socket, space, room);
     if (got == 0)
@@ -197,14 +196,14 @@ static void read_input(struct socket *socket)
     socket->link.bytes_received += got;
     reactor->loop.took_input = true;
     if (shared) {
-        struct bytes input = {reactor->read_space, kept.size + got};
+        struct bytes input = {reactor->read_space, pending.size + got};
         struct bytes rest = bytes_skip(input, offer(socket, input));
-        empty_buffer(socket, &socket->kept);
+        empty_buffer(socket, &socket->pending);
         if (rest.size)
-            buffer_add(&socket->kept, rest);
+            buffer_add(&socket->pending, rest);
     } else {
-        socket->kept.size += got;
-        offer_kept(&socket->offer_kept);
+        socket->pending.size += got;
+        offer_pending(&socket->offer_pending);
     }
 }
 
@@ -237,12 +236,12 @@ static void set_reading(struct link *link, bool reading)
         return;
     if (reading) {
         event_add(socket->readable, NULL);
-        loop_defer(&socket->reactor->loop, &socket->offer_kept);
+        loop_defer(&socket->reactor->loop, &socket->offer_pending);
         if (socket->read_awaits_write)
             await_writable(socket);
     } else {
         event_del(socket->readable);
-        task_cancel(&socket->offer_kept);
+        task_cancel(&socket->offer_pending);
         task_cancel(&socket->postponed_read);
     }
 }
@@ -348,12 +347,12 @@ static void flush(struct task *task)
     if (!socket->link.user && (socket->input_ended || socket->output_failed)) {
         destroy(socket);
     } else if (!socket->link.user) {
-        /* Closing with input unread would reset the connection, and the peer could lose our last words. */
+        /* Closing with input unread would reset the connection, and the peer could lose our final frames. */
         shutdown(socket->descriptor, SHUT_WR);
     } else if (socket->output_failed) {
         end_input(socket, "the client no longer takes data");
     } else if (socket->was_congested) {
-        /* Next turn, so that one fast reader cannot keep the loop to itself. */
+        /* The user hears in the next turn, so that one fast reader cannot monopolise the loop. */
         socket->was_congested = false;
         if (socket->urgent)
             loop_yield(&socket->reactor->loop, &socket->drained);
@@ -392,19 +391,20 @@ static void on_handshake(void *owner, bool established)
 struct link *socket_open(struct reactor *reactor, int descriptor, const struct tls_context *tls)
 {
     static const struct link_ops ops = {schedule_flush, set_reading, close_link, send_file, send_early};
-    struct sockaddr_storage local = {0};
-    getsockname(descriptor, (struct sockaddr *)&local, &(socklen_t){sizeof local});
     setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 
     struct socket *socket = xmalloc(sizeof *socket);
     *socket = (struct socket){
-        .link = {.ops = &ops, .peer = address_of_peer(descriptor), .local = address_of(&local), .is_tls = tls != NULL},
+        .link = {.ops = &ops,
+                 .peer = address_of_peer(descriptor),
+                 .local = address_of_local(descriptor),
+                 .is_tls = tls != NULL},
         .reactor = reactor,
         .descriptor = descriptor,
         .tls = tls ? tls_open(tls, descriptor) : NULL,
         .readable = reactor_new_event(reactor, descriptor, EV_READ | EV_PERSIST, on_readable, socket),
         .urgent = tls && tls->urgent,
-        .offer_kept.run = offer_kept,
+        .offer_pending.run = offer_pending,
         .postponed_read.run = read_postponed,
         .flush.run = flush,
         .drained.run = drained,
@@ -424,5 +424,5 @@ void socket_abandon_all(struct reactor *reactor)
 {
     LIST_EACH (socket, &reactor->sockets, struct socket, in_all)
         destroy(socket);
-    timer_cancel(&reactor->loop, &reactor->cooling);
+    timer_cancel(&reactor->loop, &reactor->trim_timer);
 }

@@ -19,7 +19,10 @@ struct tls *tls_open(const struct tls_context *context, int descriptor)
     *tls = (struct tls){.ssl = SSL_new(context->current)};
     if (!tls->ssl || (descriptor >= 0 && SSL_set_fd(tls->ssl, descriptor) != 1))
         logger_fatal("out of memory");
-    (context->connects ? SSL_set_connect_state : SSL_set_accept_state)(tls->ssl);
+    if (context->connects)
+        SSL_set_connect_state(tls->ssl);
+    else
+        SSL_set_accept_state(tls->ssl);
     return tls;
 }
 
@@ -41,9 +44,9 @@ static char *describe_end(const struct tls *tls, int error, int system_error)
     if (error != SSL_ERROR_SSL)
         return xstrdup(error == SSL_ERROR_SYSCALL && system_error ? strerror(system_error)
                                                                   : "the client closed the TLS connection");
-    long verdict = SSL_get_verify_result(tls->ssl);
-    if (verdict != X509_V_OK)
-        return xformat("%s: %s", tls_take_cause(), X509_verify_cert_error_string(verdict));
+    long verify_result = SSL_get_verify_result(tls->ssl);
+    if (verify_result != X509_V_OK)
+        return xformat("%s: %s", tls_take_cause(), X509_verify_cert_error_string(verify_result));
     return xstrdup(tls_take_cause());
 }
 

@@ -1,5 +1,4 @@
-/* Bindings, among them each queue's implicit one to the default exchange. A key holds all that there is to one. */
-#include <inttypes.h>
+/* Bindings, among them each queue's implicit one to the default exchange. A row key holds the whole binding. */
 
 #include "core/base/percent.h"
 #include "mgmt/definitions/entity.h"
@@ -15,7 +14,7 @@ static void add_escaped(struct buffer *out, struct bytes text)
     buffer_commit(out, percent_encode(buffer_reserve(out, PERCENT_ESCAPE_SIZE * text.size), text));
 }
 
-/* What tells a binding from the others between the same two ends: its key as in a form, and if it has arguments, "~"
+/* The properties_key distinguishes bindings with the same two ends. It is the form-encoded key and, with arguments, "~"
  * and their hash. */
 static void add_properties_key(struct buffer *out, struct bytes key, struct bytes arguments)
 {
@@ -36,7 +35,7 @@ static void add_properties_key(struct buffer *out, struct bytes key, struct byte
     buffer_free(&sorted);
 }
 
-/* Whether it could be read as the escaped form of another key. */
+/* Whether the key could be read as the escaped form of another key. */
 static bool has_markup(struct bytes key)
 {
     for (size_t i = 0; i < key.size; i++)
@@ -100,27 +99,28 @@ static json_t *render_definition(const struct view *view, const struct row_key *
     return destination && !(to_queue && declared_queue_at(destination)->owner) ? definition_of(key) : NULL;
 }
 
-static void offer_all(struct walk *walk, const struct vhost *vhost, struct destination *destination, struct bytes name)
+static void offer_all(struct table_scan *scan, const struct vhost *vhost, struct destination *destination,
+                      struct bytes name)
 {
     struct bytes kind = bytes_of(kind_names[destination->kind]);
-    if (destination->kind == DESTINATION_QUEUE && is_selected(walk->view, BYTES(""), name, BYTES("")))
-        listing_offer(walk, ROW_KEY(vhost->name, BYTES(""), kind, name, name));
+    if (destination->kind == DESTINATION_QUEUE && is_selected(scan->view, BYTES(""), name, BYTES("")))
+        listing_offer(scan, ROW_KEY(vhost->name, BYTES(""), kind, name, name));
     LIST_EACH (binding, &destination->bindings, struct binding, in_destination) {
         const struct binding_spec *spec = &binding->spec;
-        if (is_binding_selected(walk->view, binding))
-            listing_offer(walk,
+        if (is_binding_selected(scan->view, binding))
+            listing_offer(scan,
                           ROW_KEY(vhost->name, binding->source->spec.name, kind, name, spec->key, spec->arguments));
     }
 }
 
-static void offer_to_queue(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_to_queue(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    offer_all(walk, vhost, &CONTAINER_OF(item, struct declared_queue, by_name)->destination, item->key);
+    offer_all(scan, vhost, &CONTAINER_OF(item, struct declared_queue, by_name)->destination, item->key);
 }
 
-static void offer_to_exchange(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_to_exchange(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    offer_all(walk, vhost, &CONTAINER_OF(item, struct exchange, by_name)->destination, item->key);
+    offer_all(scan, vhost, &CONTAINER_OF(item, struct exchange, by_name)->destination, item->key);
 }
 
 static const struct row_source to_queues[] = {{offer_to_queue, IN_VHOST(queues), PART_QUEUE}, {0}};
@@ -161,7 +161,7 @@ static struct binding_names ends_of(const struct api_call *call)
                                   .destination = api_part(call, to_queue ? PART_QUEUE : PART_DESTINATION)};
 }
 
-/* Relative to the request's path, whose last segment is the destination. */
+/* The location is relative to the request's path, whose last segment is the destination. */
 static void reply_with_location(struct api_call *call)
 {
     struct binding_names names = ends_of(call);

@@ -21,7 +21,7 @@ static bool is_operator_policy(struct parameter_names names)
 
 /* ---- Rows ---- */
 
-/* NULL if there is none. */
+/* Returns NULL if there is no such parameter. */
 static json_t *find_value(const struct broker *broker, struct parameter_names names)
 {
     const struct vhost *vhost = vhost_find(broker, names.vhost);
@@ -60,27 +60,27 @@ static json_t *render(const struct view *view, const struct row_key *key)
     return row;
 }
 
-static void offer(struct walk *walk, struct parameter_names names)
+static void offer(struct table_scan *scan, struct parameter_names names)
 {
-    if (view_selects(walk->view, PART_COMPONENT, names.component) && view_selects(walk->view, PART_NAME, names.name))
-        listing_offer(walk, ROW_KEY(names.vhost, names.component, names.name));
+    if (view_selects(scan->view, PART_COMPONENT, names.component) && view_selects(scan->view, PART_NAME, names.name))
+        listing_offer(scan, ROW_KEY(names.vhost, names.component, names.name));
 }
 
-static void offer_stored(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_stored(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     const struct parameter *parameter = CONTAINER_OF(item, struct parameter, by_names);
-    offer(walk, (struct parameter_names){vhost ? vhost->name : BYTES(""), parameter->component, parameter->name});
+    offer(scan, (struct parameter_names){vhost ? vhost->name : BYTES(""), parameter->component, parameter->name});
 }
 
-static void offer_operator_policy(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_operator_policy(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    offer(walk, (struct parameter_names){vhost->name, COMPONENT_OPERATOR_POLICY, item->key});
+    offer(scan, (struct parameter_names){vhost->name, COMPONENT_OPERATOR_POLICY, item->key});
 }
 
-static void offer_limits(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_limits(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    if (view_sees_vhost(walk->view, item->key, ROLE_ADMINISTRATOR))
-        offer(walk, (struct parameter_names){item->key, COMPONENT_VHOST_LIMITS, BYTES("limits")});
+    if (view_sees_vhost(scan->view, item->key, ROLE_ADMINISTRATOR))
+        offer(scan, (struct parameter_names){item->key, COMPONENT_VHOST_LIMITS, BYTES("limits")});
 }
 
 static const struct row_source in_vhosts[] = {
@@ -126,7 +126,7 @@ static bool exists(const struct api_call *call)
     return found;
 }
 
-/* Else a policymaker could do here what the routes for limits and operator policies refuse. */
+/* Otherwise a policymaker could do here what the routes for limits and operator policies refuse. */
 static bool check_component(struct api_call *call, struct parameter_names names)
 {
     bool allowed = (call->view.roles & ROLE_ADMINISTRATOR) || (!is_limits(names) && !is_operator_policy(names));
@@ -165,7 +165,7 @@ void api_put_parameter(struct api_call *call)
         return;
     }
     call->in = fields_of(value, call->in.err);
-    api_put_operator_policy(call);
+    api_put_policy(call);
 }
 
 void api_delete_parameter(struct api_call *call)
@@ -176,7 +176,7 @@ void api_delete_parameter(struct api_call *call)
     if (!exists(call))
         api_reply_not_found(call);
     else if (is_operator_policy(names))
-        api_delete_operator_policy(call);
+        api_delete_policy(call);
     else if (is_limits(names))
         api_await(call, set_limits(call, call->body), STATUS_NO_CONTENT, NULL); /* A DELETE's body is empty. */
     else

@@ -88,29 +88,29 @@ json_t *subscription_as_consumer(const struct client *client, uint8_t id)
 
 /* ---- Sources ---- */
 
-static void offer(struct walk *walk, const struct client *client, const struct declared_queue *stream, uint8_t id)
+static void offer(struct table_scan *scan, const struct client *client, const struct declared_queue *stream, uint8_t id)
 {
     uint8_t client_id[sizeof client->id];
     put_u64(client_id, client->id);
     struct bytes name = stream->identity.spec.name;
-    if (view_selects(walk->view, PART_QUEUE, name))
-        listing_offer(walk, ROW_KEY(client->vhost->name, name, {client_id, sizeof client_id}, {&id, 1}));
+    if (view_selects(scan->view, PART_QUEUE, name))
+        listing_offer(scan, ROW_KEY(client->vhost->name, name, {client_id, sizeof client_id}, {&id, 1}));
 }
 
-static void offer_publishers(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_publishers(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    const struct client *client = stream_connection_select(walk, item);
+    const struct client *client = stream_connection_select(scan, item);
     struct publisher_report report;
     for (uint32_t from = 0; client && client->reporter->publisher(client, from, &report); from = report.id + 1U)
-        offer(walk, client, report.stream, report.id);
+        offer(scan, client, report.stream, report.id);
 }
 
-static void offer_consumers(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_consumers(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    const struct client *client = stream_connection_select(walk, item);
+    const struct client *client = stream_connection_select(scan, item);
     struct subscription_report report;
     for (uint32_t from = 0; client && subscription_next(client, &from, &report);)
-        offer(walk, client, report.stream, report.id);
+        offer(scan, client, report.stream, report.id);
 }
 
 static const struct row_source publishers[] = {{offer_publishers, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
@@ -121,36 +121,23 @@ const struct collection stream_publisher_rows = {
 const struct collection stream_consumer_rows = {
     .sources = consumers, .render = render_consumer, .name_part = KEY_STREAM};
 
-void api_list_of_queue(struct api_call *call)
-{
-    if (api_has_queue(call))
-        api_list(call);
-    else
-        api_reply_not_found(call);
-}
-
 /* ---- Sums ---- */
 
 static int by_stream_and_falling_lag(const void *first, const void *second)
 {
     const struct stream_lag *a = first, *b = second;
-    if (a->stream != b->stream)
-        return a->stream->identity.id < b->stream->identity.id ? -1 : 1;
-    return (a->lag < b->lag) - (a->lag > b->lag);
+    return a->stream != b->stream ? compare_u64(a->stream->identity.id, b->stream->identity.id)
+                                  : compare_u64(b->lag, a->lag);
 }
 
 static void keep_greatest_of_each_stream(struct ring *lags)
 {
-    if (lags->count == 0)
-        return;
-    /* A ring that has only been pushed to is one array. */
-    struct stream_lag *all = ring_first(lags);
-    qsort(all, lags->count, sizeof *all, by_stream_and_falling_lag);
-    uint32_t kept = 1;
-    for (size_t i = 1; i < lags->count; i++)
-        if (all[i].stream != all[kept - 1].stream)
-            all[kept++] = all[i];
-    lags->count = kept;
+    ring_sort(lags, by_stream_and_falling_lag, false);
+    uint32_t count = 0;
+    RING_EACH (lag, lags, struct stream_lag)
+        if (count == 0 || lag->stream != RING_AT(lags, struct stream_lag, count - 1).stream)
+            RING_AT(lags, struct stream_lag, count++) = *lag;
+    lags->count = count;
 }
 
 struct stream_client_counts stream_clients_count(const struct broker *broker)

@@ -1,5 +1,4 @@
 /* Creates and deletes super streams. They are listed as the exchanges, queues and bindings that they consist of. */
-#include <inttypes.h>
 
 #include "broker/ops/super_stream.h"
 #include "mgmt/http/routes.h"
@@ -10,8 +9,8 @@ static void add_partition(struct api_call *call, struct super_stream_spec *spec,
     buffer_add(&name, spec->name);
     buffer_add_u8(&name, '-');
     buffer_add(&name, key);
-    RING_PUSH(&spec->partitions, struct bytes) = api_keep(call, buffer_bytes(&name));
-    RING_PUSH(&spec->binding_keys, struct bytes) = api_keep(call, key);
+    RING_PUSH(&spec->partitions, struct bytes) = api_copy(call, buffer_bytes(&name));
+    RING_PUSH(&spec->binding_keys, struct bytes) = api_copy(call, key);
     buffer_free(&name);
 }
 
@@ -26,7 +25,7 @@ static void list_keys(struct fields *in, struct buffer *keys)
         buffer_format(keys, "%" PRId64 ",", i);
 }
 
-/* Of too many it takes one more than the bound, for the broker to refuse. */
+/* If there are too many, this reads one more than the limit, so that the broker refuses them. */
 static bool read_partitions(struct api_call *call, struct super_stream_spec *spec)
 {
     struct fields *in = &call->in;
@@ -79,7 +78,7 @@ void api_put_super_stream(struct api_call *call)
         .name = api_part(call, PART_NAME),
         .partitions = RING_OF(struct bytes),
         .binding_keys = RING_OF(struct bytes),
-        .by_hash = fields_get(&call->in, "routing") && fields_word(&call->in, "routing", routings) == 1,
+        .by_hash = fields_optional_word(&call->in, "routing", routings) == 1,
     };
     bool started = !call->in.failed && read_partitions(call, &spec) && read_arguments(call, &spec) &&
                    broker_create_super_stream(&call->client, &spec, &call->request);

@@ -44,10 +44,10 @@ static json_t *render(const struct view *view, const struct row_key *key)
 }
 
 /* The key is the node's name. During a failover two may answer, and rows under one key would be added up. */
-static void offer(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    if (served_stream(walk->view))
-        listing_offer(walk, ROW_KEY(own_name(walk->view)));
+    if (served_stream(scan->view))
+        listing_offer(scan, ROW_KEY(own_name(scan->view)));
 }
 
 static const struct row_source sources[] = {{offer, ONCE, PART_NONE}, {0}};
@@ -56,8 +56,7 @@ const struct collection tracking_rows = {.sources = sources, .render = render};
 
 void api_show_tracking(struct api_call *call)
 {
-    const struct vhost *vhost = vhost_find(call->broker, api_part(call, PART_VHOST));
-    const struct declared_queue *queue = declared_queue_find(vhost, api_part(call, PART_QUEUE));
+    const struct declared_queue *queue = api_queue(call);
     /* As a part of the view, it reaches the other nodes. */
     call->view.parts[PART_VALUE] = api_parameter(call, "type");
     if (!queue || queue->identity.spec.type != QUEUE_STREAM)

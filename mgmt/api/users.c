@@ -7,16 +7,7 @@
 
 static json_t *hash_to_json(struct bytes description)
 {
-    struct buffer text = {0};
-    base64_encode(&text, table_string(description, USER_PASSWORD_HASH));
-    json_t *hash = document_text(buffer_bytes(&text));
-    buffer_free(&text);
-    return hash;
-}
-
-static json_t *tags_to_json(const struct user *user)
-{
-    return document_words(table_string(user->description, USER_TAGS), ' ');
+    return base64_to_json("", table_string(description, USER_PASSWORD_HASH));
 }
 
 static json_t *render_user(const struct view *view, const struct row_key *key)
@@ -28,30 +19,27 @@ static json_t *render_user(const struct view *view, const struct row_key *key)
     return json_pack("{so so so so so}", "name", document_text(user->name), "password_hash",
                      hash_to_json(user->description), "hashing_algorithm",
                      document_text(algorithm.size ? algorithm : BYTES("rabbit_password_hashing_sha256")), "tags",
-                     tags_to_json(user), "limits", limits_to_json(user->description, user_limits));
+                     document_words(table_string(user->description, USER_TAGS), ' '), "limits",
+                     limits_to_json(user->description, user_limits));
 }
 
 static json_t *render_limits(const struct view *view, const struct row_key *key)
 {
     const struct user *user = user_find(view_broker(view), key->parts[0]);
-    json_t *limits = limits_to_json(user ? user->description : BYTES(""), user_limits);
-    if (json_object_size(limits))
-        return json_pack("{so so}", "user", document_text(key->parts[0]), "value", limits);
-    json_decref(limits);
-    return NULL;
+    return user ? limits_row("user", user->name, user->description, user_limits) : NULL;
 }
 
-static void offer_user(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_user(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
-    listing_offer(walk, ROW_KEY(item->key));
+    listing_offer(scan, ROW_KEY(item->key));
 }
 
-static void offer_if_unpermitted(struct walk *walk, struct vhost *vhost, struct hash_link *item)
+static void offer_if_unpermitted(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     HASH_EACH (permission, &CONTAINER_OF(item, struct user, by_name)->permissions, struct permission, by_scope)
         if (!permission->scope.topic)
             return;
-    offer_user(walk, vhost, item);
+    offer_user(scan, vhost, item);
 }
 
 static const struct row_source users[] = {{offer_user, IN_BROKER(TABLE_USERS), PART_USER}, {0}};
@@ -88,8 +76,7 @@ static bool read_password(struct fields *in, const char *default_algorithm, bool
     return ok;
 }
 
-/* Without a password in `in`, the user has none afterwards, unless `keeps_password`. */
-static bool read_user(struct fields *in, const char *default_algorithm, bool keeps_password, struct buffer *space)
+bool user_read(struct fields *in, const char *default_algorithm, bool keeps_password, struct buffer *space)
 {
     if (fields_get(in, "tags")) {
         struct buffer tags = {0};
@@ -101,11 +88,6 @@ static bool read_user(struct fields *in, const char *default_algorithm, bool kee
            (!limits || limits_read(limits, user_limits, false, space, in->err));
 }
 
-bool user_read(struct fields *in, const char *default_algorithm, struct buffer *space)
-{
-    return read_user(in, default_algorithm, false, space);
-}
-
 static void change_user(struct api_call *call, bool was_read, enum put_mode mode)
 {
     struct bytes name = api_part(call, PART_USER);
@@ -115,37 +97,27 @@ static void change_user(struct api_call *call, bool was_read, enum put_mode mode
 
 void api_put_user(struct api_call *call)
 {
-    change_user(call, fields_require(&call->in, "tags") && user_read(&call->in, "", &call->scratch),
+    change_user(call, fields_require(&call->in, "tags") && user_read(&call->in, "", false, &call->scratch),
                 http_header(call->http, "If-None-Match") ? PUT_NEW : PUT_ALWAYS);
 }
 
 void api_patch_user(struct api_call *call)
 {
-    change_user(call, read_user(&call->in, "", true, &call->scratch), PUT_EXISTING);
+    change_user(call, user_read(&call->in, "", true, &call->scratch), PUT_EXISTING);
 }
 
-void api_put_user_limit(struct api_call *call)
+void api_set_user_limit(struct api_call *call)
 {
-    struct fields *in = &call->in;
-    change_user(call, limit_read(in, api_part(call, PART_NAME), user_limits, &call->scratch, in->err), PUT_EXISTING);
-}
-
-void api_delete_user_limit(struct api_call *call)
-{
-    change_user(call, limit_read(NULL, api_part(call, PART_NAME), user_limits, &call->scratch, call->in.err),
-                PUT_EXISTING);
+    change_user(call, limit_read(call, user_limits), PUT_EXISTING);
 }
 
 void api_delete_user(struct api_call *call)
 {
     struct bytes name = api_part(call, PART_USER);
-    if (user_find(call->broker, name))
-        api_await(call, admin_delete_user(call->broker, name, &call->request), STATUS_NO_CONTENT, NULL);
-    else
-        api_reply_not_found(call);
+    api_await(call, admin_delete_user(call->broker, name, &call->request), STATUS_NO_CONTENT, NULL);
 }
 
-/* The names in the array that are users', as the keys of an object, and so each once. */
+/* Returns the listed users that exist, as the keys of an object, which removes duplicates. */
 static json_t *read_existing_users(struct api_call *call)
 {
     const json_t *names = fields_get(&call->in, "users");
@@ -168,7 +140,7 @@ void api_delete_users(struct api_call *call)
     size_t left = call->in.failed ? 0 : json_object_size(to_delete);
     if (left == 0)
         request_complete(&call->request, broker_loop(call->broker));
-    /* They go into one entry of the log, so the last one's answer is that of all. */
+    /* The deletions go into one entry of the log, so the last one's answer is that of all. */
     for (void *at = json_object_iter(to_delete); left > 0; at = json_object_iter_next(to_delete, at)) {
         struct bytes name = {(const uint8_t *)json_object_iter_key(at), json_object_iter_key_len(at)};
         admin_delete_user(call->broker, name, --left ? NULL : &call->request);

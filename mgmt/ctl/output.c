@@ -12,13 +12,13 @@ struct columns {
     size_t count;
 };
 
-void announce(struct invocation *run, const char *text)
+void print_banner(struct invocation *run, const char *text)
 {
     if (text && !run->quiet)
         puts(expand(run, text));
 }
 
-void conclude(struct invocation *run, const char *text)
+void print_done(struct invocation *run, const char *text)
 {
     if (run->json)
         puts("{\"result\":\"ok\"}");
@@ -42,13 +42,14 @@ void print_json(const json_t *value)
 
 /* ---- Cells ---- */
 
-/* So that no name can forge a cell or a row, or steer the terminal. */
+/* Escapes control characters, so that no name can forge a cell or a row, or steer the terminal. */
 static void put_text(struct bytes text)
 {
     for (size_t i = 0; i < text.size; i++) {
         uint8_t byte = text.data[i];
-        if (byte == '\t' || byte == '\n' || byte == '\r')
-            printf("\\%c", byte == '\t' ? 't' : byte == '\n' ? 'n' : 'r');
+        static const char *const escapes[' '] = {['\t'] = "\\t", ['\n'] = "\\n", ['\r'] = "\\r"};
+        if (byte < ' ' && escapes[byte])
+            fputs(escapes[byte], stdout);
         else if (byte < ' ' || byte == 0x7F)
             printf("\\%03o", byte);
         else
@@ -115,7 +116,7 @@ static json_t *triples_of(json_t *table)
     return triples;
 }
 
-/* A new reference. What is absent is an empty string. */
+/* Returns a new reference. An absent value becomes an empty string. */
 static json_t *cell_of(struct column column, const json_t *row)
 {
     if (bytes_start_with(column.path, BYTES("'")))
@@ -179,7 +180,7 @@ static bool find_column(const char *list, struct bytes name, struct column *colu
 static void choose_columns(struct invocation *run, struct columns *columns)
 {
     const struct ctl_command *command = run->command;
-    for (size_t i = 0; command->most == ANY_NUMBER && i < run->argument_count; i++) {
+    for (size_t i = 0; command->max_arguments == ANY_NUMBER && i < run->argument_count; i++) {
         for (struct bytes rest = bytes_of(run->arguments[i]); rest.size;) {
             struct bytes name = bytes_take_word(&rest, ',');
             if (columns->count == COLUMNS_MAX)
@@ -210,7 +211,7 @@ void print_rows(struct invocation *run, const json_t *rows)
     print_columns(run, &columns, rows);
 }
 
-/* On standard error, so that the table stays as scripts expect it. */
+/* The warning goes to standard error, so that the table stays as scripts expect it. */
 static void warn_of_stale_rows(const json_t *rows)
 {
     size_t count = 0;
@@ -225,12 +226,12 @@ void print_listing(struct invocation *run, const char *target)
 {
     struct columns columns = {0};
     choose_columns(run, &columns);
-    announce(run, run->command->banner);
+    print_banner(run, run->command->banner);
     struct buffer query = {0};
     buffer_format(&query, "%s?columns=stale", target);
     for (size_t i = 0; i < columns.count; i++)
         buffer_format(&query, ",%.*s", BYTES_ARGS(columns.items[i].path));
-    const json_t *rows = request(run, keep_buffer(run, &query), NULL, NULL).body;
+    const json_t *rows = request(run, retain_buffer(run, &query), NULL, NULL).body;
     print_columns(run, &columns, rows);
     warn_of_stale_rows(rows);
 }

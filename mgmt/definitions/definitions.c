@@ -1,7 +1,4 @@
 /* Reads definitions, as RabbitMQ 3 and 4 and we export them, into an import. */
-#include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 
 #include "broker/ops/import.h"
 #include "broker/topology/topology.h"
@@ -15,7 +12,7 @@ enum { WARNINGS_MAX = 1000 };
 struct definitions_reader {
     struct import import;
     struct bytes vhost;   /* NULL data, unless all entries are for this one. */
-    struct bytes creator; /* The user who imports; NULL data if it is none. */
+    struct bytes creator; /* The user who imports; NULL data for the operator. */
     const char *hashing_algorithm;
     json_t *warnings;
     size_t warning_count;
@@ -44,10 +41,7 @@ static struct label entry_label(const struct definitions_reader *reader)
 PRINTF_LIKE(2) static void warn(struct definitions_reader *reader, const char *format, ...)
 {
     char text[1024];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    FORMAT_ARGUMENTS(text, format);
     if (reader->warning_count++ < WARNINGS_MAX)
         json_array_append_new(reader->warnings, document_text(bytes_of(text)));
 }
@@ -67,7 +61,7 @@ static struct bytes vhost_of(struct definitions_reader *reader)
 static bool read_user(struct definitions_reader *reader, struct error *err)
 {
     struct bytes name = name_of(reader);
-    return user_read(&reader->in, reader->hashing_algorithm, &reader->space) &&
+    return user_read(&reader->in, reader->hashing_algorithm, false, &reader->space) &&
            import_user(&reader->import, name, buffer_bytes(&reader->space), err);
 }
 
@@ -88,8 +82,9 @@ static bool read_vhost(struct definitions_reader *reader, struct error *err)
                              err);
 }
 
-static bool read_any_permission(struct definitions_reader *reader, bool topic, struct error *err)
+static bool read_permission(struct definitions_reader *reader, struct error *err)
 {
+    bool topic = strcmp(reader->section, "topic_permissions") == 0;
     struct bytes user = fields_name(&reader->in, "user", FIELD_REQUIRED), patterns[ACCESS_COUNT];
     struct permission_scope scope = {vhost_of(reader), topic, BYTES("")};
     if (topic)
@@ -98,17 +93,7 @@ static bool read_any_permission(struct definitions_reader *reader, bool topic, s
            import_permission(&reader->import, user, scope, patterns, err);
 }
 
-static bool read_permission(struct definitions_reader *reader, struct error *err)
-{
-    return read_any_permission(reader, false, err);
-}
-
-static bool read_topic_permission(struct definitions_reader *reader, struct error *err)
-{
-    return read_any_permission(reader, true, err);
-}
-
-/* Of mirrored queues, which RabbitMQ 4 has dropped too, and of federation. */
+/* Policy keys for mirrored queues, which RabbitMQ 4 has dropped too, and for federation. */
 static bool is_foreign_key(const char *key)
 {
     return bytes_start_with(bytes_of(key), BYTES("ha-")) ||
@@ -167,7 +152,7 @@ static bool read_parameter(struct definitions_reader *reader, struct error *err)
 static bool read_global_parameter(struct definitions_reader *reader, struct error *err)
 {
     struct parameter_names names = {.name = name_of(reader)};
-    /* That one identifies the cluster that the file came from. */
+    /* internal_cluster_id identifies the cluster that the file came from. */
     return bytes_equal(names.name, BYTES("internal_cluster_id")) || store_parameter(reader, names, err);
 }
 
@@ -185,7 +170,7 @@ static bool read_queue(struct definitions_reader *reader, struct error *err)
     struct bytes vhost = vhost_of(reader), type = fields_name(&reader->in, "type", "");
     if (!queue_read(&reader->in, true, &spec, &reader->space))
         return false;
-    /* rabbitmqctl exports the type apart, and it need not be among the arguments. */
+    /* rabbitmqctl exports the type separately, and it need not be among the arguments. */
     struct field given;
     struct error unknown;
     if (!table_find(spec.arguments, BYTES("x-queue-type"), &given) && queue_type_find(type, &spec.type, &unknown)) {
@@ -202,9 +187,9 @@ static bool read_binding(struct definitions_reader *reader, struct error *err)
     return binding_read(&reader->in, &names, &reader->space) && import_binding(&reader->import, vhost, names, err);
 }
 
-/* ---- The whole ---- */
+/* ---- The document ---- */
 
-/* Each refers only to those before it. */
+/* Each section refers only to those before it. */
 static const struct definitions_section {
     const char *name;
     bool (*read)(struct definitions_reader *reader, struct error *err);
@@ -213,7 +198,7 @@ static const struct definitions_section {
     {"users", read_user, false},
     {"vhosts", read_vhost, false},
     {"permissions", read_permission, false},
-    {"topic_permissions", read_topic_permission, false},
+    {"topic_permissions", read_permission, false},
     {"global_parameters", read_global_parameter, false},
     {"parameters", read_parameter, true},
     {"policies", read_policy, true},

@@ -1,8 +1,5 @@
 #include "mgmt/http/call.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "core/base/logger.h"
 #include "core/base/percent.h"
 
@@ -15,13 +12,14 @@ static void destroy(void *user)
     task_cancel(&call->job.task);
     list_remove(&call->in_stalled);
     if (call->state)
-        call->state->destroy(call->state);
+        call->release(call->state);
+    free(call->state);
     client_close(&call->client);
     authentication_end(&call->login);
     json_decref(call->body);
-    for (size_t i = 0; i < call->kept.count; i++)
-        bytes_free(RING_AT(&call->kept, struct bytes, i));
-    ring_free(&call->kept);
+    for (size_t i = 0; i < call->copies.count; i++)
+        bytes_free(RING_AT(&call->copies, struct bytes, i));
+    ring_free(&call->copies);
     buffer_free(&call->output);
     buffer_free(&call->scratch);
     free(call);
@@ -48,16 +46,22 @@ struct api_call *api_begin(struct mgmt *mgmt, struct http_request *http)
         .view.mgmt = mgmt,
         .client.force_close = force_close,
         .content_type = "application/json",
-        .kept = RING_OF(struct bytes),
+        .copies = RING_OF(struct bytes),
     };
     http->abandoned = destroy;
     http->user = call;
     return call;
 }
 
-struct bytes api_keep(struct api_call *call, struct bytes bytes)
+void *api_attach(struct api_call *call, size_t size, void (*release)(void *state))
 {
-    return RING_PUSH(&call->kept, struct bytes) = bytes_copy(bytes);
+    call->release = release;
+    return call->state = xcalloc(1, size);
+}
+
+struct bytes api_copy(struct api_call *call, struct bytes bytes)
+{
+    return RING_PUSH(&call->copies, struct bytes) = bytes_copy(bytes);
 }
 
 /* ---- The query ---- */
@@ -65,11 +69,11 @@ struct bytes api_keep(struct api_call *call, struct bytes bytes)
 /* A broken escape is taken as it stands, since a regular expression may well be typed so. */
 static struct bytes decode_form(struct api_call *call, struct bytes text)
 {
-    struct bytes copy = api_keep(call, text), decoded;
+    struct bytes copy = api_copy(call, text), decoded;
     uint8_t *data = (uint8_t *)copy.data;
     for (size_t i = 0; i < copy.size; i++)
         data[i] = data[i] == '+' ? ' ' : data[i];
-    return percent_decode(copy, data, copy.size, &decoded) ? decoded : api_keep(call, text);
+    return percent_decode(copy, data, copy.size, &decoded) ? decoded : api_copy(call, text);
 }
 
 bool api_next_parameter(struct api_call *call, struct bytes *query, struct bytes *name, struct bytes *value)
@@ -138,10 +142,7 @@ void api_reply(struct api_call *call, enum status status, json_t *body)
 void api_reply_error(struct api_call *call, enum status status, const char *kind, const char *format, ...)
 {
     char reason[2 * sizeof call->request.err.text];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(reason, sizeof reason, format, args);
-    va_end(args);
+    FORMAT_ARGUMENTS(reason, format);
     api_reply(call, status, json_pack("{ss so}", "error", kind, "reason", document_text(bytes_of(reason))));
 }
 
@@ -153,7 +154,7 @@ void api_reply_not_found(struct api_call *call)
 void api_refuse(struct api_call *call)
 {
     const struct error *err = &call->request.err;
-    /* With a vhost entered, a lock is a queue's, which RabbitMQ calls a bad request. */
+    /* Inside a vhost, a conflict is a locked queue, which RabbitMQ reports as a bad request. */
     if ((err->code == ERROR_CONFLICT || err->code == ERROR_EXISTS) && !call->client.vhost)
         api_reply_error(call, STATUS_PRECONDITION_FAILED, "precondition_failed", "%s", err->text);
     else if (err->code == ERROR_NOT_FOUND)
@@ -199,7 +200,7 @@ static enum job_status take_step(struct job *job)
     struct api_call *call = CONTAINER_OF(job, struct api_call, job);
     list_remove(&call->in_stalled);
     job->cost += view_step_cost(&call->view);
-    enum job_status status = call->state->step(call);
+    enum job_status status = call->step(call);
     if (status != JOB_AGAIN || call->output.size < PART_SIZE)
         return status;
     add_headers(call);

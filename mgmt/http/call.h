@@ -1,6 +1,6 @@
 /* call.h: one HTTP request on its way to an answer, which may come at once, after the broker has acted, or in slices.
- * Ownership: a call frees itself, and its job, when it is answered or its client goes. So each function that answers
- * is the last use of it. */
+ * Ownership: a call frees itself, and its handler's state, when it is answered or its client goes. So each function
+ * that answers is the last use of it. */
 #pragma once
 
 #include "broker/auth/client.h"
@@ -27,13 +27,9 @@ struct api_call;
 
 typedef void api_handler(struct api_call *call);
 
-/* A handler's own state. It lives inside a struct that `destroy` frees. */
-struct api_state {
-    void (*destroy)(struct api_state *state);
-    /* For api_produce(): does a few microseconds of work, and adds to the call's output. JOB_FREED means that it has
-     * answered the call. It returns JOB_WAIT only if it has arranged for the call's job to be woken. */
-    enum job_status (*step)(struct api_call *call);
-};
+/* For api_produce(): does a few microseconds of work, and adds to the call's output. JOB_FREED means that the step has
+ * answered the call. A step returns JOB_WAIT only if it has arranged for the call's job to be woken. */
+typedef enum job_status api_step(struct api_call *call);
 
 struct api_call {
     struct broker *broker;
@@ -41,14 +37,16 @@ struct api_call {
     const struct api_route *route;
     struct view view;
     struct authentication login;
-    struct client client; /* It is closed early if its user or vhost is deleted. */
+    struct client client; /* Closed early if the user or the vhost is deleted. */
     json_t *body;
-    struct fields in; /* Of the body. Its error is the request's. */
+    struct fields in; /* Reads the body. Errors go to `request.err`. */
 
     struct request request;
-    enum status status; /* Of success. */
+    enum status status; /* The status to answer with on success. */
     api_handler *then;
-    struct api_state *state;
+    void *state; /* See api_attach(). */
+    void (*release)(void *state);
+    api_step *step;
     struct job job;
     const char *content_type;
     struct buffer output;
@@ -56,12 +54,14 @@ struct api_call {
     struct list in_stalled;
     uint64_t stalled_at;
     struct buffer scratch; /* For the handler. */
-    struct ring kept;      /* Of struct bytes, freed with the call. */
+    struct ring copies;    /* Holds struct bytes, freed with the call. */
 };
 
 struct api_call *api_begin(struct mgmt *mgmt, struct http_request *http);
+/* Allocates zeroed state for the handler. When the call ends, `release` frees what the state holds. */
+void *api_attach(struct api_call *call, size_t size, void (*release)(void *state));
 /* Returns a copy that lasts as long as the call. */
-struct bytes api_keep(struct api_call *call, struct bytes bytes);
+struct bytes api_copy(struct api_call *call, struct bytes bytes);
 /* Takes the next member of a query, decoded and lasting as long as the call. Returns false at the end. */
 bool api_next_parameter(struct api_call *call, struct bytes *query, struct bytes *name, struct bytes *value);
 /* The query's first member of that name, or NULL data. */
@@ -73,13 +73,19 @@ static inline struct bytes api_part(const struct api_call *call, enum part part)
     return call->view.parts[part];
 }
 
+/* For a handler that serves a DELETE and another method. */
+static inline bool api_is_delete(const struct api_call *call)
+{
+    return call->http->method == HTTP_DELETE;
+}
+
 /* Takes over `body`, which may be NULL. */
 void api_reply(struct api_call *call, enum status status, json_t *body);
-/* With the body {"error": `kind`, "reason": ...}. */
+/* Answers with the body {"error": `kind`, "reason": ...}. */
 void api_reply_error(struct api_call *call, enum status status, const char *kind, const char *format, ...)
     PRINTF_LIKE(4);
 void api_reply_not_found(struct api_call *call);
-/* With the status that fits the error of the call's request. */
+/* Answers with the status that fits the error of the call's request. */
 void api_refuse(struct api_call *call);
 
 /* Takes the result of an operation that got the call's request, or false if reading the body has failed.

@@ -1,4 +1,4 @@
-/* From a request to its handler: the route, the login, the permission, and what all handlers want read. */
+/* From a request to its handler: the route, the login, the permission, and the inputs that all handlers share. */
 #include <strings.h>
 
 #include "core/base/logger.h"
@@ -22,12 +22,12 @@ struct path {
 
 /* ---- Routing ---- */
 
-/* It is split before it is decoded, so that a name may hold a slash. A path that no route can have gets no segment. */
+/* The path is split before it is decoded, so that a name may hold a slash. No route has SEGMENTS_MAX segments. */
 static bool split_path(struct api_call *call, struct bytes rest, struct path *path)
 {
     path->count = 0;
     while (rest.size && path->count < SEGMENTS_MAX) {
-        struct bytes segment = api_keep(call, bytes_take_word(&rest, '/'));
+        struct bytes segment = api_copy(call, bytes_take_word(&rest, '/'));
         if (!percent_decode(segment, (uint8_t *)segment.data, segment.size, &path->segments[path->count++]))
             return error_set(&call->request.err, ERROR_SYNTAX, "the path has a %% that begins no escape");
     }
@@ -72,7 +72,7 @@ static const struct api_route *find_route(struct api_call *call, const struct pa
     return NULL;
 }
 
-static void tell_methods(struct api_call *call, unsigned methods)
+static void reply_with_methods(struct api_call *call, unsigned methods)
 {
     struct buffer *list = &call->scratch;
     for (enum http_method method = 0; method < HTTP_METHOD_COUNT; method++)
@@ -86,7 +86,7 @@ static void tell_methods(struct api_call *call, unsigned methods)
 /* ---- Who may call ---- */
 
 /* Returns the reason to refuse, in RabbitMQ's words, or NULL. */
-static const char *check_audience(const struct api_call *call)
+static const char *check_access_level(const struct api_call *call)
 {
     static const struct {
         enum role role;
@@ -99,13 +99,13 @@ static const char *check_audience(const struct api_call *call)
         [FOR_ADMINISTRATOR] = {ROLE_ADMINISTRATOR, "Not administrator user"},
     };
     const struct view *view = &call->view;
-    enum audience audience = call->route->audience;
+    enum access_level access_level = call->route->access_level;
     struct bytes vhost = view->parts[PART_VHOST];
     if (!(view->roles & ROLE_MANAGEMENT))
         return "Not management user";
     bool shut_out = vhost.data && vhost_find(call->broker, vhost) &&
-                    !view_sees_vhost(view, vhost, audience == FOR_OBSERVER ? ROLE_MONITORING : ROLE_ADMINISTRATOR);
-    return shut_out || !(view->roles & needs[audience].role) ? needs[audience].refusal : NULL;
+                    !view_sees_vhost(view, vhost, access_level == FOR_OBSERVER ? ROLE_MONITORING : ROLE_ADMINISTRATOR);
+    return shut_out || !(view->roles & needs[access_level].role) ? needs[access_level].refusal : NULL;
 }
 
 /* A browser that has been given a login for the API adds it to requests that other sites make, too. Those carry their
@@ -118,7 +118,7 @@ static bool is_from_other_site(struct http_request *http)
            !(authority && host && strcasecmp(authority + strlen("://"), host) == 0);
 }
 
-/* ---- What handlers want read ---- */
+/* ---- Inputs that all handlers share ---- */
 
 static bool read_parts(struct api_call *call)
 {
@@ -127,7 +127,7 @@ static bool read_parts(struct api_call *call)
         if (parts[part].size > UINT8_MAX)
             return error_set(&call->request.err, ERROR_SYNTAX, "%s in the path must be at most 255 bytes",
                              part_names[part]);
-    /* A path cannot well hold the default exchange's empty name. */
+    /* A path cannot hold the default exchange's empty name. */
     if (bytes_equal(parts[PART_EXCHANGE], BYTES("amq.default")))
         parts[PART_EXCHANGE].size = 0;
     if (bytes_equal(parts[PART_DESTINATION], BYTES("amq.default")))
@@ -184,8 +184,11 @@ static void run(struct api_call *call)
             api_reply_error(call, STATUS_NOT_FOUND, "not_found", "vhost_not_found");
     } else if (!read_parts(call) || !read_histories(call) || !read_body(call)) {
         api_refuse(call);
+    } else if (((route->flags & ROUTE_QUEUE) && !api_queue(call)) ||
+               ((route->flags & ROUTE_USER) && !user_find(call->broker, api_part(call, PART_USER)))) {
+        api_reply_not_found(call);
     } else {
-        if (route->flags & ROUTE_VISITS)
+        if (route->flags & ROUTE_IN_VHOST)
             client_visit(&call->client, vhost);
         route->handle(call);
     }
@@ -196,8 +199,8 @@ static void run(struct api_call *call)
 static void admit(struct api_call *call)
 {
     call->view.roles = call->client.principal->is_operator ? ~0U : roles_of(call->client.principal);
-    call->view.user = api_keep(call, call->client.principal->name);
-    const char *refusal = check_audience(call);
+    call->view.user = api_copy(call, call->client.principal->name);
+    const char *refusal = check_access_level(call);
     if (!refusal) {
         run(call);
         return;
@@ -262,10 +265,10 @@ static void dispatch(struct mgmt *mgmt, struct http_request *http, bool trusted)
     }
     call->route = find_route(call, &path, &methods);
     if (!call->route && methods)
-        tell_methods(call, methods);
+        reply_with_methods(call, methods);
     else if (!call->route)
         api_reply_not_found(call);
-    else if (call->route->audience == FOR_ANYONE)
+    else if (call->route->access_level == FOR_ANYONE)
         run(call);
     else
         log_in(call, trusted);

@@ -25,7 +25,7 @@ enum {
     IDLE_TIME_WHEN_FULL = 5000, /* Milliseconds for which a connection may keep others out without a whole request. */
     CONNECTIONS_MAX = 1024,
     CONNECTIONS_ASSURED = 8, /* Even when clients have all the descriptors that they may. */
-    BODIES_AT_ONCE = 8,      /* Of the greatest size, on their way in. */
+    BODIES_AT_ONCE = 8,      /* How many bodies of the maximum size may be arriving at once. */
     WRITE_SIZE = 256 * 1024,
 };
 
@@ -35,10 +35,10 @@ struct http_server {
     struct evhttp *http;
     struct evconnlistener *listener;
     struct hash_table connections; /* By bufferevent. */
-    struct list idle;              /* Those with no open request, the longest first. */
+    struct list idle;              /* Connections with no open request, the longest idle first. */
     size_t arriving;               /* Bytes of requests that are not yet whole. */
     struct timer resume;
-    unsigned accepted; /* Since the last pause. */
+    unsigned accepted; /* Connections accepted since the last pause. */
     bool is_replying;
     struct list in_servers;
 };
@@ -64,13 +64,6 @@ struct http_connection {
     struct task *drained;
 };
 
-static void *checked(void *allocated)
-{
-    if (!allocated)
-        logger_fatal("out of memory");
-    return allocated;
-}
-
 const char *http_method_name(enum http_method method)
 {
     static const char *const names[HTTP_METHOD_COUNT] = {"GET", "PUT", "POST", "PATCH", "DELETE", "OPTIONS"};
@@ -78,11 +71,6 @@ const char *http_method_name(enum http_method method)
 }
 
 /* ---- Connections ---- */
-
-static struct bytes stream_key(struct bufferevent *const *stream)
-{
-    return (struct bytes){(const uint8_t *)stream, sizeof *stream};
-}
 
 static void hang_up(struct http_connection *connection, const char *reason)
 {
@@ -96,7 +84,7 @@ static void note_idle(struct http_connection *connection)
     list_add(&connection->server->idle, &connection->in_idle);
 }
 
-/* evhttp's own timeout starts anew with every byte, so slow clients could keep all places for ever. */
+/* evhttp's own timeout starts anew with every byte, so slow clients could hold all connection slots for ever. */
 static void make_room(struct http_server *server)
 {
     struct http_connection *oldest;
@@ -129,7 +117,7 @@ static void on_accept_error(struct evconnlistener *listener, void *unused)
 }
 
 /* The store must not run out of descriptors. */
-static void regulate(struct timer *timer)
+static void update_accepting(struct timer *timer)
 {
     struct http_server *server = CONTAINER_OF(timer, struct http_server, resume);
     uint32_t count = server->connections.count;
@@ -152,7 +140,7 @@ static bool has_room_for_bodies(const struct http_server *server)
     return server->arriving <= BODIES_AT_ONCE * (server->options.body_limit + HEADERS_SIZE_MAX);
 }
 
-/* They could otherwise keep all the room for ever, with a byte now and then. */
+/* Slow uploads could otherwise keep all the room for ever, with a byte now and then. */
 static void displace_slow_bodies(struct http_server *server, const struct http_connection *spared)
 {
     LIST_EACH (slow, &server->idle, struct http_connection, in_idle) {
@@ -186,8 +174,8 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
         hang_up(connection, "too many large requests are arriving at once");
 }
 
-/* evhttp 2.1 refuses what is too large or no HTTP by itself, with a page of HTML, and has no hook for that. The page is
- * still unsent at the end of the turn, and the connection closes after it. */
+/* evhttp 2.1 refuses what is too large or malformed by itself, with a page of HTML, and has no hook for that. The page
+ * is still unsent at the end of the turn, and the connection closes after it. */
 static void reword_refusal(struct task *task)
 {
     struct http_connection *connection = CONTAINER_OF(task, struct http_connection, reword);
@@ -311,9 +299,9 @@ static void adopt(struct task *task)
 static struct bufferevent *open_stream(struct event_base *base, struct tls *tls)
 {
     if (!tls)
-        return checked(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
+        return xcheck(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
     struct bufferevent *stream =
-        checked(bufferevent_openssl_socket_new(base, -1, tls_share(tls), BUFFEREVENT_SSL_OPEN, BEV_OPT_CLOSE_ON_FREE));
+        xcheck(bufferevent_openssl_socket_new(base, -1, tls_share(tls), BUFFEREVENT_SSL_OPEN, BEV_OPT_CLOSE_ON_FREE));
     bufferevent_openssl_set_allow_dirty_shutdown(stream, true);
     return stream;
 }
@@ -322,7 +310,7 @@ static struct bufferevent *open_stream(struct event_base *base, struct tls *tls)
 static void limit_accepts(struct http_server *server)
 {
     if (++server->accepted < ACCEPTS_PER_TURN) {
-        regulate(&server->resume);
+        update_accepting(&server->resume);
         return;
     }
     server->accepted = 0;
@@ -345,10 +333,10 @@ static struct bufferevent *on_accept(struct event_base *base, void *argument)
                                            .handle.run = handle};
     bufferevent_incref(connection->stream);
     bufferevent_set_max_single_write(connection->stream, WRITE_SIZE);
-    connection->input_watch = checked(evbuffer_add_cb(bufferevent_get_input(connection->stream), on_input, connection));
+    connection->input_watch = xcheck(evbuffer_add_cb(bufferevent_get_input(connection->stream), on_input, connection));
     connection->output_watch =
-        checked(evbuffer_add_cb(bufferevent_get_output(connection->stream), on_output, connection));
-    hash_add(&server->connections, &connection->by_stream, stream_key(&connection->stream));
+        xcheck(evbuffer_add_cb(bufferevent_get_output(connection->stream), on_output, connection));
+    hash_add(&server->connections, &connection->by_stream, HASH_KEY_POINTER(&connection->stream));
     reactor_wake(server->reactor);
     loop_defer(&server->reactor->loop, &connection->adopt);
     note_idle(connection);
@@ -425,7 +413,7 @@ static void on_request(struct evhttp_request *open, void *argument)
     struct http_server *server = argument;
     struct bufferevent *stream = evhttp_connection_get_bufferevent(evhttp_request_get_connection(open));
     struct http_connection *connection =
-        HASH_FIND(&server->connections, stream_key(&stream), struct http_connection, by_stream);
+        HASH_FIND(&server->connections, HASH_KEY_POINTER(&stream), struct http_connection, by_stream);
     reactor_wake(server->reactor);
     evhttp_connection_set_closecb(evhttp_request_get_connection(open), on_closed, connection);
     task_cancel(&connection->adopt);
@@ -478,7 +466,7 @@ static void on_drained(struct evhttp_connection *drained, void *argument)
 
 static void send_chunk(struct http_connection *connection, struct bytes part)
 {
-    struct evbuffer *chunk = checked(evbuffer_new());
+    struct evbuffer *chunk = xcheck(evbuffer_new());
     evbuffer_add(chunk, part.data, part.size);
     evhttp_send_reply_chunk_with_cb(connection->open, chunk, on_drained, connection);
     evbuffer_free(chunk);
@@ -538,10 +526,10 @@ struct http_server *http_open(struct reactor *reactor, int descriptor, struct ht
     *server = (struct http_server){
         .reactor = reactor,
         .options = options,
-        .http = checked(evhttp_new(reactor->base)),
-        .listener = checked(evconnlistener_new(reactor->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
-                                               0, descriptor)),
-        .resume.fire = regulate,
+        .http = xcheck(evhttp_new(reactor->base)),
+        .listener = xcheck(evconnlistener_new(reactor->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC,
+                                              0, descriptor)),
+        .resume.fire = update_accepting,
     };
     list_init(&server->idle);
     list_add(&servers, &server->in_servers);
@@ -556,7 +544,7 @@ struct http_server *http_open(struct reactor *reactor, int descriptor, struct ht
     evhttp_set_default_content_type(server->http, NULL);
     evhttp_set_bevcb(server->http, on_accept, server);
     evhttp_set_gencb(server->http, on_request, server);
-    checked(evhttp_bind_listener(server->http, server->listener));
+    xcheck(evhttp_bind_listener(server->http, server->listener));
     return server;
 }
 

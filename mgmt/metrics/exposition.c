@@ -1,19 +1,14 @@
 #include "mgmt/metrics/exposition.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <sys/resource.h>
 
 #include "broker/model/parameter.h"
 
 static bool is_wanted(const struct exposition *to, const char *families)
 {
-    for (struct bytes rest = bytes_of(families); rest.size && to->families.data;) {
-        struct bytes family = bytes_take_word(&rest, ' ');
-        for (struct bytes asked = to->families; asked.size;)
-            if (bytes_equal(bytes_take_word(&asked, ' '), family))
-                return true;
-    }
+    for (struct bytes rest = bytes_of(families); rest.size;)
+        if (bytes_has_word(to->families, ' ', bytes_take_word(&rest, ' ')))
+            return true;
     return !to->families.data;
 }
 
@@ -190,7 +185,7 @@ static void add_deduplication(const struct exposition *own, struct broker *broke
                           broker_cluster(broker)->keys.count);
     exposition_add_single(own, "deduplication_keys_forgotten_total", "",
                           "Keys that a bound on memory removed before their window ended",
-                          broker_cluster(broker)->keys.forgotten);
+                          broker_cluster(broker)->keys.evicted);
 }
 
 static void add_histogram(const struct exposition *to, const char *name, const char *help,

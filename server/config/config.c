@@ -155,8 +155,8 @@ void config_init(struct config *config)
     *config = (struct config){
         .cluster = {.peers = RING_OF(char *), .stream_locator = -1},
         .mechanisms = 1 << MECHANISM_PLAIN | 1 << MECHANISM_AMQPLAIN,
-        .api = {.usual_port = 15672, .port = -1, .tls_port = -1},
-        .metrics = {.usual_port = 15692, .port = -1, .tls_port = -1},
+        .api = {.default_port = 15672, .port = -1, .tls_port = -1},
+        .metrics = {.default_port = 15692, .port = -1, .tls_port = -1},
         .disk_low_share = -1,
         .memory_high_bytes = -1,
         .memory_total_override = -1,
@@ -176,8 +176,7 @@ void config_init(struct config *config)
 static bool check_keys(const struct config_file *file, struct error *err)
 {
     bool valid = true;
-    for (size_t i = 0; i < file->entries.count; i++) {
-        const struct config_entry *entry = ring_at(&file->entries, i);
+    RING_EACH (entry, &file->entries, const struct config_entry) {
         bool known = false;
         for (size_t j = 0; j < LENGTH(options) && !known; j++)
             known = option_takes(&options[j], entry->key);
@@ -197,8 +196,7 @@ static bool apply_option(struct config *config, const struct config_option *opti
                          struct error *err)
 {
     bool first = true;
-    for (size_t i = 0; i < file->entries.count; i++) {
-        const struct config_entry *entry = ring_at(&file->entries, i);
+    RING_EACH (entry, &file->entries, const struct config_entry) {
         if (!option_takes(option, entry->key))
             continue;
         if (first && config_option_is_family(option))
@@ -210,7 +208,7 @@ static bool apply_option(struct config *config, const struct config_option *opti
     return true;
 }
 
-/* Whether any key begins so. */
+/* Whether any key begins with `prefix`. */
 static bool file_sets(const struct config_file *file, struct bytes prefix)
 {
     for (size_t i = 0; i < file->entries.count; i++)
@@ -219,7 +217,7 @@ static bool file_sets(const struct config_file *file, struct bytes prefix)
     return false;
 }
 
-/* The file, or a directory's files, and then those in the conf.d beside a file. */
+/* Reads the file and then the conf.d beside it, or else the files of a directory. */
 static bool read_files(struct config_file *file, const char *path, struct error *err)
 {
     struct ring paths = RING_OF(char *);
@@ -281,12 +279,12 @@ static void narrow_default_ports(struct config *config, const struct config_file
     if (config->stream.has_default_listeners)
         config->stream.tcp_listeners = default_listeners(amqp, STREAM_PORT);
     if (!file_sets(file, BYTES("management.tcp.ip")) && !file_sets(file, BYTES("management.listener.ip")))
-        config->api.defaults = default_listeners(amqp, config->api.usual_port);
+        config->api.defaults = default_listeners(amqp, config->api.default_port);
     if (!file_sets(file, BYTES("prometheus.tcp.ip")))
-        config->metrics.defaults = default_listeners(amqp, config->metrics.usual_port);
+        config->metrics.defaults = default_listeners(amqp, config->metrics.default_port);
 }
 
-static void settle_interplay(struct config *config, const struct config_file *file)
+static void resolve_dependent_options(struct config *config, const struct config_file *file)
 {
     /* The default is absolute, and would otherwise win over the file's share. */
     if (file_sets(file, BYTES("disk_free_limit.relative")) && !file_sets(file, BYTES("disk_free_limit.absolute")))
@@ -295,7 +293,7 @@ static void settle_interplay(struct config *config, const struct config_file *fi
     config->metrics_are_configured = file_sets(file, BYTES("prometheus."));
     struct web_config *api = &config->api;
     if (api->port_is_tls) {
-        api->tls_port = api->port < 0 ? api->usual_port - 1 : api->port;
+        api->tls_port = api->port < 0 ? api->default_port - 1 : api->port;
         api->tls_host = api->host;
         api->port = -1;
     }
@@ -308,11 +306,11 @@ bool config_load(struct config *config, const char *path, struct error *err)
     config_file_take_variable(&file, "RABBITMQ_DEFAULT_USER", "default_user");
     config_file_take_variable(&file, "RABBITMQ_DEFAULT_PASS", "default_pass");
     config_file_take_variable(&file, "RABBITMQ_DEFAULT_VHOST", "default_vhost");
-    /* First, so that the warnings about the rest have the log's form. */
+    /* The log's keys come first, so that warnings about the rest have the right format. */
     valid = valid && apply_options(config, &file, true, err);
     logger_set_json(config->log_as_json);
     valid = valid && check_keys(&file, err) && apply_options(config, &file, false, err);
-    settle_interplay(config, &file);
+    resolve_dependent_options(config, &file);
     config_file_free(&file);
     return valid;
 }
@@ -326,8 +324,10 @@ void config_free(struct config *config)
 struct listeners config_web_listeners(const struct web_config *web, bool tls)
 {
     /* As in RabbitMQ, the usual plain port is opened only if no port at all is configured. */
-    int64_t plain = web->port < 0 && web->tls_port < 0 ? web->usual_port : web->port;
-    int64_t port = tls ? web->tls_port : web->plain_listener == LISTENER_NONE ? -1 : plain;
+    int64_t plain = web->port < 0 && web->tls_port < 0 ? web->default_port : web->port;
+    if (web->plain_listener == LISTENER_NONE)
+        plain = -1;
+    int64_t port = tls ? web->tls_port : plain;
     if (!tls && port >= 0 && web->port < 0 && web->defaults.count)
         return web->defaults;
     struct listeners listeners = {.addresses = {tls ? web->tls_host : web->host}, .count = port >= 0};

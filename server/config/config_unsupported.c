@@ -1,7 +1,6 @@
 #include "server/config/config_unsupported.h"
 
 #include <fnmatch.h>
-#include <stdio.h>
 
 #include "core/base/edit_distance.h"
 #include "core/base/logger.h"
@@ -13,7 +12,7 @@ enum { KEY_SIZE_MAX = 128 };
 struct key_group {
     const char *prefixes; /* NULL for none. */
     const char *suffixes;
-    const char *usual_values; /* They describe what Leveret does, and are accepted without a warning. May be NULL. */
+    const char *usual_values; /* Values that match what Leveret does, and so need no warning. May be NULL. */
     const char *advice;       /* What to do instead. May be NULL. */
 };
 
@@ -182,14 +181,6 @@ static const struct key_group *search_groups(struct key_suggestion *search, cons
     return NULL;
 }
 
-static bool is_usual(const struct key_group *group, struct bytes value)
-{
-    for (struct bytes rest = bytes_of(group->usual_values ? group->usual_values : ""); rest.size;)
-        if (bytes_equal(bytes_take_word(&rest, ' '), value))
-            return true;
-    return false;
-}
-
 static bool refuse(const struct config_entry *entry, const struct key_group *group, struct error *err)
 {
     struct bytes name = config_entry_name(entry), values = bytes_of(group->usual_values ? group->usual_values : "");
@@ -217,7 +208,7 @@ bool config_check_unsupported(const struct config_entry *entry, const struct con
     if (!group)
         return error_set(err, ERROR_SYNTAX, "%s: %s is an unknown key; the nearest is %s", entry->origin, key,
                          search.nearest);
-    if (is_usual(group, entry->value))
+    if (group->usual_values && bytes_has_word(bytes_of(group->usual_values), ' ', entry->value))
         return true;
     if (!ignored)
         return refuse(entry, group, err);

@@ -1,6 +1,5 @@
 #include "server/services/cluster_link.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
 #include "core/base/logger.h"
@@ -43,7 +42,7 @@ static void name_address(struct cluster_link *link, const struct cluster_config 
         snprintf(link->address, sizeof link->address, "%s", address_format(bound).text);
 }
 
-/* Leaves it zeroed for a node that needs none. */
+/* Leaves the secret zeroed for a node that needs none. */
 static bool open_secret(struct tls_secret *secret, const struct cluster_config *config, bool joins, struct error *err)
 {
     if (!config->secret_file)
@@ -73,7 +72,7 @@ bool cluster_link_prepare(struct server *server, struct broker_options *options,
     link->descriptor = listener_bind(address_of(&config->listen.addresses[config->listen.count - 1]), err);
     if (link->descriptor < 0)
         return false;
-    link->bound = listener_address(link->descriptor);
+    link->bound = address_of_local(link->descriptor);
     name_address(link, config);
     link->dialer = dialer_open(&server->reactor, &link->secret.connecting,
                                (struct dialer_callbacks){on_resolved, on_dialed, server});
@@ -100,7 +99,7 @@ void cluster_link_close(struct server *server)
 {
     struct cluster_link *link = &server->cluster_link;
     if (server->broker)
-        mesh_shut(&broker_cluster(server->broker)->mesh);
+        mesh_shutdown(&broker_cluster(server->broker)->mesh);
     if (link->listener)
         listener_close(link->listener);
     if (link->descriptor >= 0)
@@ -124,7 +123,7 @@ bool cluster_link_join(void *context, const char *address, struct error *err)
     if (!joining_request(&server->disk.disk, address, err))
         return false;
     logger_warning("starting again, to join the cluster of %s", address);
-    /* After this turn, in which the answer goes out. */
+    /* The restart waits for the end of this turn, in which the answer is sent. */
     server->cluster_link.restart.fire = restart;
     timer_set(&server->reactor.loop, &server->cluster_link.restart, 0);
     return true;

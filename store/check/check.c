@@ -1,9 +1,6 @@
 #include "store/check/check.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 
 #include "store/internal.h"
 #include "store/segment/segment_scan.h"
@@ -11,10 +8,7 @@
 void check_note(struct store *store, uint64_t log_id, const char *format, ...)
 {
     char text[1024];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    FORMAT_ARGUMENTS(text, format);
     RING_PUSH(&store->check->findings, struct finding) = (struct finding){log_id, xstrdup(text)};
 }
 
@@ -41,8 +35,8 @@ struct ring check_logs(const struct store *store)
 
 struct inspection {
     struct log *log;
-    struct segment segment; /* It grows by what is found past its recorded end. */
-    bool takes_all;         /* The journal may have lost the record of that end. */
+    struct segment segment; /* Grows by the entries found past the recorded end. */
+    bool end_is_unknown;    /* The journal may have lost the record of that end. */
     uint64_t offset;        /* After the last entry that was whole. */
     bool follows_damage;
 };
@@ -61,7 +55,7 @@ static bool inspect_entry(void *context, const struct entry *entry, struct error
     reach_offset(inspection, entry->offset);
     inspection->offset = entry_end_offset(entry);
     /* As at start-up, only an unbroken run counts: the journal may hold what a torn write has left out. */
-    if (entry->index == segment->last_index + 1 || (inspection->takes_all && entry->index > segment->last_index))
+    if (entry->index == segment->last_index + 1 || (inspection->end_is_unknown && entry->index > segment->last_index))
         segment_include(segment, entry);
     return true;
 }
@@ -69,7 +63,7 @@ static bool inspect_entry(void *context, const struct entry *entry, struct error
 static void inspect_damage(void *context, struct range bytes)
 {
     struct inspection *inspection = context;
-    if (bytes.first >= inspection->segment.size && !inspection->takes_all)
+    if (bytes.first >= inspection->segment.size && !inspection->end_is_unknown)
         return;
     inspection->segment.damaged = inspection->follows_damage = true;
     check_note(inspection->log->store, inspection->log->id,
@@ -77,23 +71,13 @@ static void inspect_damage(void *context, struct range bytes)
                segment_path(&inspection->segment).text, bytes.first, bytes.end - bytes.first);
 }
 
-static int64_t file_size(struct disk *disk, const struct segment *segment)
-{
-    int file = disk->open(disk, segment_path(segment).text, DISK_READ);
-    if (file < 0)
-        return file;
-    int64_t size = disk->size(disk, file);
-    disk->close(disk, file);
-    return size;
-}
-
 static bool inspect_segment(struct log *log, struct segment *segment, bool may_have_grown, struct error *err)
 {
     struct store *store = log->store;
     struct inspection inspection = {log, *segment, check_journal_is_broken(store), segment->offsets.first, false};
     struct segment bounds = *segment;
-    int64_t size = file_size(store->disk, segment);
-    if ((may_have_grown || inspection.takes_all) && !segment->sealed && size > (int64_t)segment->size) {
+    int64_t size = disk_file_size(store->disk, segment_path(segment).text);
+    if ((may_have_grown || inspection.end_is_unknown) && !segment->sealed && size > (int64_t)segment->size) {
         bounds.size = (uint64_t)size;
         bounds.last_index = UINT64_MAX;
     }
@@ -101,7 +85,7 @@ static bool inspect_segment(struct log *log, struct segment *segment, bool may_h
         return false;
     *segment = inspection.segment;
     reach_offset(&inspection, segment->offsets.end);
-    if (inspection.takes_all) {
+    if (inspection.end_is_unknown) {
         segment->size = bounds.size;
     } else if (segment->size < bounds.size) {
         segment->damaged = true;
@@ -125,15 +109,15 @@ static struct log *begin_log(struct log *log)
     return log;
 }
 
-static void drop_twins(struct log *log)
+static void drop_duplicates(struct log *log)
 {
     struct error fault;
-    for (size_t place; (place = recovery_find_twin(log, &fault)) < log->segments.count;) {
-        struct segment twin = RING_AT(&log->segments, struct segment, place);
-        ranges_add(&log->check->suspect, twin.offsets);
-        ring_remove(&log->segments, place, 1);
-        /* Either may be the false one, so the file is kept, and a cluster rebuilds the member. */
-        log_find_segment(log, twin.number, &place)->damaged = true;
+    for (size_t slot; (slot = recovery_find_duplicate(log, &fault)) < log->segments.count;) {
+        struct segment duplicate = RING_AT(&log->segments, struct segment, slot);
+        ranges_add(&log->check->suspect, duplicate.offsets);
+        ring_remove(&log->segments, slot, 1);
+        /* Either record may be the wrong one, so the file is kept, and a cluster rebuilds the member. */
+        log_find_segment(log, duplicate.number, &slot)->damaged = true;
         check_note(log->store, log->id, "%s", fault.text);
         log->check->needs_repair = true;
     }
@@ -141,7 +125,7 @@ static void drop_twins(struct log *log)
 
 static bool inspect_log(struct log *log, struct error *err)
 {
-    drop_twins(log);
+    drop_duplicates(log);
     for (size_t i = 0; i < log->segments.count; i++) {
         struct segment *segment = ring_at(&log->segments, i);
         if (!inspect_segment(log, segment, i + 1 == log->segments.count, err))
@@ -153,26 +137,26 @@ static bool inspect_log(struct log *log, struct error *err)
 
 static bool overlaps_segments(const struct log *log, const struct segment *segment)
 {
-    size_t place = ring_search(&log->segments, offsetof(struct segment, last_index), segment->first_index);
-    return place < log->segments.count &&
-           RING_AT(&log->segments, struct segment, place).first_index <= segment->last_index;
+    size_t slot = ring_search(&log->segments, offsetof(struct segment, last_index), segment->first_index);
+    return slot < log->segments.count &&
+           RING_AT(&log->segments, struct segment, slot).first_index <= segment->last_index;
 }
 
-/* A lost record may have dropped a segment, or put a copy in its place. */
-static void weed_segments(struct log *log)
+/* A lost journal record may have dropped a segment, or put a copy in its place. */
+static void drop_stale_segments(struct log *log)
 {
     struct ring listed = log->segments;
     log->segments = RING_OF(struct segment);
     for (const struct segment *segment; (segment = ring_first(&listed)); ring_pop(&listed))
-        if (file_size(log->store->disk, segment) != -ENOENT && !overlaps_segments(log, segment))
+        if (disk_file_size(log->store->disk, segment_path(segment).text) != -ENOENT && !overlaps_segments(log, segment))
             log_put_segment(log, segment);
     ring_free(&listed);
 }
 
-/* Or it may have told of a segment. Of two that overlap the older is taken, since a copy may be unfinished. */
+/* A lost record may also have added a segment. Of two that overlap the older wins, since a copy may be unfinished. */
 static bool adopt_orphan(struct store *store, struct segment orphan, struct error *err)
 {
-    struct log *log = begin_log(log_find(store, orphan.log_id, true));
+    struct log *log = begin_log(log_find_or_create(store, orphan.log_id));
     if (!inspect_segment(log, &orphan, true, err))
         return false;
     if (orphan.first_index && !overlaps_segments(log, &orphan))
@@ -196,7 +180,7 @@ static bool inspect_logs(struct store *store, struct segment_files *files, struc
         if (!inspect_log(begin_log(log), err))
             return false;
         if (is_broken)
-            weed_segments(log);
+            drop_stale_segments(log);
     }
     for (size_t i = 0; is_broken && i < files->list.count; i++) {
         struct segment orphan = RING_AT(&files->list, struct segment, i);

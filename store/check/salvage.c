@@ -1,6 +1,6 @@
-/* Makes a checked store one that starts, and deletes nothing. First it only adds files: copies of segments, and the
- * draft of a journal. Then, under a marker that keeps a broker from starting, it swaps the journals and moves aside
- * what the new one does not refer to, which a start would delete. */
+/* Repairs a checked store so that it can start, without deleting anything. First it only adds files: copies of
+ * segments, and the draft of a journal. Then, under a marker that keeps a broker from starting, it swaps the journals
+ * and quarantines what the new one does not refer to, which a start would delete. */
 #include "store/internal.h"
 #include "store/segment/segment_scan.h"
 
@@ -18,7 +18,7 @@ static bool copy_entry(void *writer, const struct entry *entry, struct error *er
     return true;
 }
 
-/* Puts a copy of its whole entries in the segment's place. */
+/* Replaces the segment by a copy of its intact entries. */
 static bool copy_segment(struct store *store, struct segment *segment, struct error *err)
 {
     struct segment_writer writer;
@@ -43,22 +43,22 @@ static bool repair_log(struct log *log, struct error *err)
     }
     if (log->check->repaired_index) {
         log->snapshot_index = log->check->repaired_index;
-        kept_put_copy(log, buffer_bytes(&log->check->snapshot));
+        snapshot_cache_put_copy(log, buffer_bytes(&log->check->snapshot));
     }
     return true;
 }
 
-static bool restate_logs(struct store *store, struct error *err)
+static bool checkpoint_logs(struct store *store, struct error *err)
 {
     store->records.size = JOURNAL_BATCH_HEADER_SIZE;
     HASH_EACH (log, &store->logs, struct log, by_id) {
-        if (!log->check || log->check->action == LOG_SET_ASIDE) {
+        if (!log->check || log->check->action == SALVAGE_QUARANTINE) {
             ring_free(&log->segments);
             continue;
         }
-        if (log->check->action == LOG_KEPT && !repair_log(log, err))
+        if (log->check->action == SALVAGE_KEEP && !repair_log(log, err))
             return false;
-        checkpoint_restate(log);
+        checkpoint_log(log);
     }
     disk_sync_names(store->disk, SEGMENT_DIRECTORY);
     return true;
@@ -68,8 +68,8 @@ static bool restate_logs(struct store *store, struct error *err)
 static void sync_segments(const struct log *log)
 {
     struct disk *disk = log->store->disk;
-    for (size_t i = 0; i < log->segments.count; i++) {
-        struct segment_path path = segment_path(ring_at(&log->segments, i));
+    RING_EACH (segment, &log->segments, const struct segment) {
+        struct segment_path path = segment_path(segment);
         int file = disk->open(disk, path.text, DISK_READ);
         if (file < 0)
             continue;
@@ -78,40 +78,33 @@ static void sync_segments(const struct log *log)
     }
 }
 
-static bool set_aside(struct disk *disk, const struct segment *segment, struct error *err)
+static bool quarantine(struct disk *disk, const struct segment *segment, struct error *err)
 {
     return segment_remove(disk, segment) ||
            error_set(err, ERROR_INTERNAL, "cannot set %s aside", segment_path(segment).text);
 }
 
-static bool set_orphans_aside(struct store *store, struct error *err)
+static bool quarantine_orphans(struct store *store, struct error *err)
 {
     struct segment_files files = SEGMENT_FILES_EMPTY;
     bool ok = recovery_list_files(store->disk, &files, err);
     store->suspect = true;
     recovery_keep_orphans(store, &files);
     for (size_t i = 0; ok && i < files.list.count; i++)
-        ok = set_aside(store->disk, ring_at(&files.list, i), err);
+        ok = quarantine(store->disk, ring_at(&files.list, i), err);
     segment_files_free(&files);
     return ok;
 }
 
-/* Only a log that is left to its peers still has any. */
-static bool set_damaged_aside(struct store *store, struct error *err)
+/* Only a log that its peers will rebuild still has damaged segments. */
+static bool quarantine_damaged(struct store *store, struct error *err)
 {
     HASH_EACH (log, &store->logs, struct log, by_id) {
-        for (size_t i = 0; i < log->segments.count; i++) {
-            const struct segment *segment = ring_at(&log->segments, i);
-            if (segment->damaged && !set_aside(store->disk, segment, err))
+        RING_EACH (segment, &log->segments, const struct segment)
+            if (segment->damaged && !quarantine(store->disk, segment, err))
                 return false;
-        }
     }
     return true;
-}
-
-static bool check_marker(int result, struct error *err)
-{
-    return result >= 0 || error_set(err, ERROR_INTERNAL, "cannot change " MARKER ": %s", strerror(-result));
 }
 
 static bool put_marker(struct disk *disk, struct error *err)
@@ -119,10 +112,10 @@ static bool put_marker(struct disk *disk, struct error *err)
     int file = disk->open(disk, MARKER, DISK_CREATE);
     if (file >= 0)
         disk->close(disk, file);
-    return check_marker(file, err);
+    return disk_check(file, "change " MARKER, err);
 }
 
-/* The marker must be durable first, also if a salvage that was killed made it. */
+/* The marker must be durable before the swap, even if it was created by a salvage that was killed. */
 static bool swap_journals(struct disk *disk, struct error *err)
 {
     disk_sync_names(disk, ".");
@@ -133,7 +126,7 @@ static bool remove_marker(struct disk *disk, struct error *err)
 {
     disk_sync_names(disk, DISK_DAMAGED_DIRECTORY);
     disk_sync_names(disk, SEGMENT_DIRECTORY);
-    if (!check_marker(disk->remove(disk, MARKER), err))
+    if (!disk_check(disk->remove(disk, MARKER), "change " MARKER, err))
         return false;
     disk_sync_names(disk, ".");
     return true;
@@ -145,12 +138,12 @@ bool salvage_run(struct store *store, bool renews_identity, struct error *err)
     uint64_t store_id = store->journal.store_id;
     if (renews_identity || store_id == 0)
         random_fill(&store_id, sizeof store_id);
-    if (!recovery_make_directories(disk, err) || !restate_logs(store, err))
+    if (!recovery_make_directories(disk, err) || !checkpoint_logs(store, err))
         return false;
     HASH_EACH (log, &store->logs, struct log, by_id)
         sync_segments(log);
     return journal_draft(&store->journal, store_id, &store->records, err) && put_marker(disk, err) &&
-           swap_journals(disk, err) && set_orphans_aside(store, err) && set_damaged_aside(store, err) &&
+           swap_journals(disk, err) && quarantine_orphans(store, err) && quarantine_damaged(store, err) &&
            remove_marker(disk, err);
 }
 
@@ -166,7 +159,7 @@ bool salvage_finish(struct loop *loop, struct disk *disk, struct error *err)
     struct store *store = check_open(loop, disk, err);
     if (!store)
         return false;
-    bool ok = set_orphans_aside(store, err) && remove_marker(disk, err);
+    bool ok = quarantine_orphans(store, err) && remove_marker(disk, err);
     store_close(store);
     return ok;
 }

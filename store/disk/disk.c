@@ -1,7 +1,6 @@
 #include "store/disk/disk.h"
 
 #include <errno.h>
-#include <inttypes.h>
 
 #include "core/base/logger.h"
 
@@ -10,6 +9,11 @@ void disk_require(int64_t result, const char *action, const char *path)
     if (result < 0)
         logger_fatal("cannot %s %s: %s; stopping, so that nothing unsafe is confirmed", action, path,
                      strerror((int)-result));
+}
+
+bool disk_check(int64_t result, const char *action, struct error *err)
+{
+    return result >= 0 || error_set(err, ERROR_INTERNAL, "cannot %s: %s", action, strerror((int)-result));
 }
 
 void disk_sync_names(struct disk *disk, const char *directory)
@@ -34,12 +38,29 @@ static int copy_range(struct disk *disk, int from, int to, uint64_t position, ui
     return result ? result : disk->sync(disk, to);
 }
 
-bool disk_has(struct disk *disk, const char *path)
+int64_t disk_file_size(struct disk *disk, const char *path)
 {
     int file = disk->open(disk, path, DISK_READ);
-    if (file >= 0)
-        disk->close(disk, file);
-    return file != -ENOENT;
+    if (file < 0)
+        return file;
+    int64_t size = disk->size(disk, file);
+    disk->close(disk, file);
+    return size;
+}
+
+bool disk_has(struct disk *disk, const char *path)
+{
+    return disk_file_size(disk, path) != -ENOENT;
+}
+
+ssize_t disk_read_file(struct disk *disk, const char *path, uint8_t *out, size_t size, uint64_t position)
+{
+    int file = disk->open(disk, path, DISK_READ);
+    if (file < 0)
+        return file;
+    ssize_t got = disk->read(disk, file, out, size, position);
+    disk->close(disk, file);
+    return got;
 }
 
 static const char *base_name(const char *path)
@@ -55,7 +76,7 @@ static uint32_t unique_suffix(void)
     return suffix;
 }
 
-int disk_move_aside(struct disk *disk, const char *path)
+int disk_quarantine(struct disk *disk, const char *path)
 {
     char *aside = xformat(DISK_DAMAGED_DIRECTORY "/%s", base_name(path));
     if (disk_has(disk, aside)) {
@@ -69,7 +90,7 @@ int disk_move_aside(struct disk *disk, const char *path)
     return result == -ENOENT && !disk_has(disk, path) ? 0 : result;
 }
 
-bool disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size)
+bool disk_quarantine_range(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size)
 {
     char *copy =
         xformat(DISK_DAMAGED_DIRECTORY "/%s.%" PRIu64 ".%08" PRIx32, base_name(path), position, unique_suffix());

@@ -6,13 +6,14 @@
 #include <sys/types.h>
 
 #include "core/base/bytes.h"
+#include "core/base/error.h"
 #include "core/base/ranges.h"
 #include "core/base/thread_pool.h"
 
 struct disk;
 
-/* Each lane runs its jobs in order, and waits for no other. */
-enum disk_lane { DISK_JOURNAL, DISK_WRITES, DISK_READS, DISK_CLEANUP, DISK_LANE_COUNT };
+/* Each worker is one thread, which runs its jobs in order and waits for no other worker. */
+enum disk_worker { DISK_JOURNAL, DISK_WRITES, DISK_READS, DISK_CLEANUP, DISK_WORKER_COUNT };
 
 struct disk_job {
     void (*work)(struct disk_job *job, struct disk *disk); /* On a disk thread: touches only what the job owns. */
@@ -27,11 +28,11 @@ enum disk_mode { DISK_READ, DISK_WRITE, DISK_CREATE /* Writes, and creates the f
 typedef void disk_visitor(void *context, const char *name);
 
 struct disk {
-    void (*submit)(struct disk *disk, enum disk_lane lane, struct disk_job *job);
+    void (*submit)(struct disk *disk, enum disk_worker worker, struct disk_job *job);
 
     int (*open)(struct disk *disk, const char *path, enum disk_mode mode);
     void (*close)(struct disk *disk, int file);
-    /* Short only at the end of the file. */
+    /* Reads fewer bytes than asked only at the end of the file. */
     ssize_t (*read)(struct disk *disk, int file, uint8_t *out, size_t size, uint64_t position);
     int (*write)(struct disk *disk, int file, struct bytes bytes, uint64_t position);
     /* A hint that a sync will follow, so that several files can be on their way at once. */
@@ -40,7 +41,7 @@ struct disk {
     int64_t (*size)(struct disk *disk, int file);
     int (*truncate)(struct disk *disk, int file, uint64_t size);
 
-    /* Succeeds if it exists. */
+    /* Also succeeds if the directory exists. */
     int (*make_directory)(struct disk *disk, const char *path);
     int (*sync_directory)(struct disk *disk, const char *path);
     int (*list)(struct disk *disk, const char *path, disk_visitor *visit, void *context);
@@ -50,16 +51,21 @@ struct disk {
 
 /* Stops the broker if `result` is an error. A failed sync is never retried: the kernel may have dropped the pages. */
 void disk_require(int64_t result, const char *action, const char *path);
+/* Fails with "cannot ACTION: CAUSE" if `result` is an error. */
+bool disk_check(int64_t result, const char *action, struct error *err);
 /* Syncs the directory, or stops the broker. */
 void disk_sync_names(struct disk *disk, const char *directory);
 bool disk_out_of_space(int64_t result);
+/* These two open the file and close it again. */
+ssize_t disk_read_file(struct disk *disk, const char *path, uint8_t *out, size_t size, uint64_t position);
+int64_t disk_file_size(struct disk *disk, const char *path);
 /* Also true for a file that may not be opened. */
 bool disk_has(struct disk *disk, const char *path);
 
-/* Where files and parts of files go that cannot be trusted. Nothing there is read again, or removed. */
+/* The quarantine for files, and parts of files, that cannot be trusted. Nothing there is read again, or removed. */
 #define DISK_DAMAGED_DIRECTORY "damaged"
 
-/* Moves the file there, if it exists, under a name that replaces no other. It syncs nothing. */
-int disk_move_aside(struct disk *disk, const char *path);
-/* Saves an unfinished write in the open file `path` there, durably, and logs it. Returns whether it could. */
-bool disk_keep_aside(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size);
+/* Moves the file into quarantine, if it exists, under a name that replaces no other. It syncs nothing. */
+int disk_quarantine(struct disk *disk, const char *path);
+/* Durably copies an unfinished write in the open file `path` into quarantine, and logs it. Returns false on failure. */
+bool disk_quarantine_range(struct disk *disk, int file, const char *path, uint64_t position, uint64_t size);

@@ -1,13 +1,12 @@
 /* system_disk.h: the disk of disk.h on a real directory, which it locks against a second broker. */
 #pragma once
 
-#include "core/base/error.h"
 #include "core/base/histogram.h"
 #include "store/disk/disk.h"
 
 struct system_disk {
     struct disk disk;
-    struct thread_pool *lanes[DISK_LANE_COUNT]; /* Of one thread each. The disk's owner collects their jobs. */
+    struct thread_pool *workers[DISK_WORKER_COUNT]; /* Each has one thread. The disk's owner collects their jobs. */
     int directory;
     struct histogram syncs;
 };

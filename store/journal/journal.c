@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "core/base/logger.h"
 #include "store/disk/file_header.h"
 #include "store/journal/journal_batch.h"
 #include "store/store.h"
@@ -50,7 +49,7 @@ bool batch_header_decode(struct batch_header *header, const uint8_t *bytes)
 /* Fills the file with zeros until it reaches `size`. */
 static int grow(struct disk *disk, int file, uint64_t *size, uint64_t wanted)
 {
-    /* A block at a time: one large write would make large folios, which a small write later dirties whole. */
+    /* Writes a block at a time: one large write would make large folios, which a small write later dirties whole. */
     static const uint8_t zeros[JOURNAL_BLOCK];
     for (; *size < wanted; *size += sizeof zeros) {
         int result = disk->write(disk, file, (struct bytes){zeros, sizeof zeros}, *size);
@@ -75,7 +74,7 @@ static int create_file(struct disk *disk, const char *path, uint64_t store_id)
     return result;
 }
 
-/* The first file gets its name last, so a journal that has it is whole. */
+/* journal.0 gets its name last, so a journal that has that file is complete. */
 static bool create(struct disk *disk, struct error *err)
 {
     static const char draft[] = "journal.new";
@@ -88,21 +87,17 @@ static bool create(struct disk *disk, struct error *err)
         result = disk->sync_directory(disk, ".");
     if (result == 0)
         result = disk->rename(disk, draft, journal_path(0));
-    return result == 0 || error_set(err, ERROR_INTERNAL, "cannot create the journal: %s", strerror(-result));
+    return disk_check(result, "create the journal", err);
 }
 
 static bool holds_batches(struct disk *disk, const char *path)
 {
     uint8_t bytes[8] = {0};
-    int file = disk->open(disk, path, DISK_READ);
-    if (file < 0)
-        return false;
-    disk->read(disk, file, bytes, sizeof bytes, JOURNAL_BLOCK);
-    disk->close(disk, file);
+    disk_read_file(disk, path, bytes, sizeof bytes, JOURNAL_BLOCK);
     return load_u64(bytes) != 0;
 }
 
-static bool is_unborn(struct disk *disk)
+static bool is_uninitialized(struct disk *disk)
 {
     return !disk_has(disk, journal_path(0)) && !holds_batches(disk, journal_path(1));
 }
@@ -146,7 +141,7 @@ bool journal_open(struct journal *journal, struct disk *disk, bool may_create, j
                   struct error *err)
 {
     *journal = (struct journal){.disk = disk, .files = {-1, -1}};
-    if (may_create && is_unborn(disk) && !create(disk, err))
+    if (may_create && is_uninitialized(disk) && !create(disk, err))
         return false;
     if (!open_file(journal, 0, err) || !open_file(journal, 1, err) || !journal_replay(journal, visit, context, err))
         return error_set(err, err->code, "%s" STORE_DAMAGE_HINT, err->text);
@@ -183,7 +178,7 @@ uint64_t journal_next_room(const struct journal *journal)
 }
 
 /* Returns false if there is no space. */
-static bool reach(struct journal *journal, uint64_t generation, uint64_t size)
+static bool ensure_size(struct journal *journal, uint64_t generation, uint64_t size)
 {
     unsigned which = generation & 1;
     int result = 0;
@@ -223,9 +218,9 @@ bool journal_write(struct journal *journal, struct buffer *batch, struct journal
     batch_header_encode(&header, batch->data);
     size_t extent = batch_extent(records.size), padding = extent - batch->size;
     memset(buffer_reserve(batch, padding), 0, padding);
-    uint64_t kept = JOURNAL_RESERVE + plan.room;
-    journal->cramped = !reach(journal, journal->generation, journal->position + extent + kept) ||
-                       !reach(journal, journal->generation + 1, JOURNAL_BLOCK + kept);
+    uint64_t headroom = JOURNAL_RESERVE + plan.room;
+    journal->low_on_space = !ensure_size(journal, journal->generation, journal->position + extent + headroom) ||
+                            !ensure_size(journal, journal->generation + 1, JOURNAL_BLOCK + headroom);
     /* The last block stays empty, so that a file which ends at a batch is known to have been cut. */
     if (journal_room(journal) <= extent)
         return false;
@@ -260,7 +255,7 @@ static int write_drafts(struct journal *new, struct buffer *batch)
     struct journal_plan plan = {.complete = true};
     if (!journal_write(new, batch, plan))
         return -ENOSPC;
-    /* As at a clean stop: damage to the last batch would pass for an unfinished write. */
+    /* An empty batch follows, as at a clean stop, since damage to the last batch would pass for a torn write. */
     batch->size = JOURNAL_BATCH_HEADER_SIZE;
     return journal_write(new, batch, plan) ? 0 : -ENOSPC;
 }
@@ -279,15 +274,15 @@ bool journal_draft(const struct journal *old, uint64_t store_id, struct buffer *
     int result = write_drafts(&new, batch);
     journal_close(&new);
     disk_sync_names(old->disk, ".");
-    return result == 0 || error_set(err, ERROR_INTERNAL, "cannot write a new journal: %s", strerror(-result));
+    return disk_check(result, "write a new journal", err);
 }
 
-/* While the draft has its own name, a file under the other is the old one. */
+/* As long as the draft exists, the file under the final name is the old journal. */
 static int adopt_draft(struct disk *disk, unsigned which)
 {
     if (!disk_has(disk, drafts[which]))
         return 0;
-    int result = disk_move_aside(disk, journal_path(which));
+    int result = disk_quarantine(disk, journal_path(which));
     if (result < 0)
         return result;
     disk_sync_names(disk, DISK_DAMAGED_DIRECTORY);
@@ -301,5 +296,5 @@ bool journal_adopt_draft(struct disk *disk, struct error *err)
     for (unsigned which = 0; which < 2 && result == 0; which++)
         result = adopt_draft(disk, which);
     disk_sync_names(disk, ".");
-    return result == 0 || error_set(err, ERROR_INTERNAL, "cannot replace the journal: %s", strerror(-result));
+    return disk_check(result, "replace the journal", err);
 }

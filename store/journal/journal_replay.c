@@ -1,6 +1,5 @@
 /* Finds the batches that count, and tells a write that never finished from damage. One batch is in flight at a time,
  * so a broken batch is damage exactly when a later one exists. */
-#include <inttypes.h>
 
 #include "store/journal/journal_batch.h"
 
@@ -119,7 +118,7 @@ bool journal_is_torn_at(const struct journal *journal, uint64_t generation, uint
 {
     struct batch_header header;
     journal_read_header(journal, generation, position, &header);
-    /* Two of three: one flipped bit must not make a confirmed batch look like no batch at all. */
+    /* Two matches out of three suffice, so that one flipped bit cannot make a confirmed batch look like no batch. */
     int signs = (header.store_id == journal->store_id) + (header.generation == generation) +
                 (header.sequence == journal->sequence);
     return signs >= 2 && header.store_id != 0;
@@ -134,7 +133,7 @@ static void cut_if_torn(struct journal *journal, uint64_t generation, uint64_t p
     static const uint8_t zeros[JOURNAL_BATCH_HEADER_SIZE];
     int file = journal->files[generation & 1];
     const char *path = journal_path(generation);
-    disk_keep_aside(journal->disk, file, path, position, whole ? batch_extent(header.size) : SCAN_SIZE);
+    disk_quarantine_range(journal->disk, file, path, position, whole ? batch_extent(header.size) : SCAN_SIZE);
     disk_require(journal->disk->write(journal->disk, file, (struct bytes){zeros, sizeof zeros}, position), "write",
                  path);
     journal->was_torn = true;

@@ -3,7 +3,6 @@
  *   u8 kind | u64 log id | u32 size | body
  *
  * and they are replayed in order. A batch is all or nothing. */
-#include <inttypes.h>
 
 #include "core/base/scanner.h"
 #include "store/internal.h"
@@ -14,7 +13,7 @@ enum record_kind {
     RECORD_DROP,      /* u64 segment number. */
     RECORD_VOTE,      /* u64 term, u64 candidate. */
     RECORD_SNAPSHOT,  /* u64 index, u64 index below which the tail is dead, then the owner's bytes. */
-    RECORD_FORGET,    /* Empty. The log is deleted, or about to be restated in full. */
+    RECORD_FORGET,    /* Empty. The log is deleted, or about to be checkpointed. */
     RECORD_TRUNCATE,  /* u64 index of the last entry that stays. */
     RECORD_COMMIT,    /* u64 index up to which entries are known to have committed. */
 };
@@ -24,7 +23,7 @@ static size_t begin_record(struct log *log, enum record_kind kind, const uint64_
 {
     struct buffer *out = &log->store->records;
     log->recorded = true;
-    /* A segment's new size can wait for other company: flush.c knows when it cannot. */
+    /* A segment's new size can wait for the next batch. flush.c marks the cases in which it cannot. */
     log->store->records_urgent |= kind != RECORD_SEGMENT && kind != RECORD_COMMIT;
     buffer_add_u8(out, (uint8_t)kind);
     buffer_add_u64(out, log->id);
@@ -52,7 +51,7 @@ void record_segment(struct log *log, const struct segment *segment)
 {
     uint64_t numbers[] = {segment->number,         segment->size,          segment->first_index,
                           segment->last_index,     segment->offsets.first, segment->offsets.end,
-                          segment->last_timestamp, segment->weight,        segment->sealed};
+                          segment->last_timestamp, segment->live_count,    segment->sealed};
     add_record(log, RECORD_SEGMENT, numbers, LENGTH(numbers), BYTES(""));
 }
 
@@ -74,7 +73,7 @@ void record_snapshot(struct log *log)
     const struct entry *first = ring_first(&log->tail);
     uint64_t numbers[] = {log->snapshot_index, MIN(first ? first->index : UINT64_MAX, log->snapshot_index + 1)};
     size_t start = begin_record(log, RECORD_SNAPSHOT, numbers, LENGTH(numbers));
-    kept_add_to_records(log);
+    snapshot_cache_record(log);
     buffer_end_long(&log->store->records, start);
 }
 
@@ -111,7 +110,7 @@ static void replay_segment(struct log *log, struct scanner *body)
 {
     struct segment segment = {.log_id = log->id};
     uint64_t *numbers[] = {&segment.number,        &segment.size,        &segment.first_index,    &segment.last_index,
-                           &segment.offsets.first, &segment.offsets.end, &segment.last_timestamp, &segment.weight};
+                           &segment.offsets.first, &segment.offsets.end, &segment.last_timestamp, &segment.live_count};
     for (size_t i = 0; i < LENGTH(numbers); i++)
         *numbers[i] = scan_u64(body);
     segment.sealed = scan_u64(body);
@@ -121,9 +120,9 @@ static void replay_segment(struct log *log, struct scanner *body)
 
 static void replay_drop(struct log *log, struct scanner *body)
 {
-    size_t place;
-    if (log_find_segment(log, scan_u64(body), &place))
-        ring_remove(&log->segments, place, 1);
+    size_t slot;
+    if (log_find_segment(log, scan_u64(body), &slot))
+        ring_remove(&log->segments, slot, 1);
 }
 
 static void replay_snapshot(struct log *log, struct scanner *body)
@@ -132,7 +131,7 @@ static void replay_snapshot(struct log *log, struct scanner *body)
     log->last_index = MAX(log->last_index, log->snapshot_index);
     log_pop_tail_through(log, scan_u64(body) - 1);
     log_note_snapshot_size(log, body->rest.size);
-    kept_put_copy(log, scan_bytes(body, body->rest.size));
+    snapshot_cache_put_copy(log, scan_bytes(body, body->rest.size));
 }
 
 static bool replay_record(struct log *log, enum record_kind kind, struct scanner *body)
@@ -159,7 +158,7 @@ static bool replay_record(struct log *log, enum record_kind kind, struct scanner
         log_free(log);
         break;
     case RECORD_TRUNCATE:
-        log_cut_tail(log, scan_u64(body));
+        log_truncate_tail(log, scan_u64(body));
         break;
     case RECORD_COMMIT:
         log->commit_hint = scan_u64(body);
@@ -189,7 +188,7 @@ bool records_replay(void *store, struct bytes records, struct error *err)
 {
     for (struct scanner in = scanner_of(records); in.rest.size;) {
         struct stored_record record = scan_record(&in);
-        if (in.failed || !replay_record(log_find(store, record.log_id, true), record.kind, &record.body))
+        if (in.failed || !replay_record(log_find_or_create(store, record.log_id), record.kind, &record.body))
             return error_set(err, ERROR_INTERNAL,
                              "the journal holds a record of kind %u for log %" PRIu64 " that this broker cannot read",
                              record.kind, record.log_id);
@@ -208,8 +207,7 @@ static bool is_damaged_in_entries(struct bytes records)
     return found && !in.failed;
 }
 
-/* Only entries have checksums of their own. Which log each is for is believed if the damage has been found elsewhere.
- */
+/* Only entries have their own checksums. A record's log id is trusted if the damage was found in some entry. */
 void records_rescue(void *store, struct bytes records)
 {
     if (!is_damaged_in_entries(records))
@@ -218,7 +216,7 @@ void records_rescue(void *store, struct bytes records)
         struct stored_record record = scan_record(&in);
         if (record.kind != RECORD_ENTRY || record.body.rest.size < ENTRY_HEADER_SIZE)
             continue;
-        struct log *log = log_find(store, record.log_id, true);
+        struct log *log = log_find_or_create(store, record.log_id);
         struct entry entry = entry_parse(record.body.rest, NULL);
         if (!entry_is_intact(record.body.rest))
             check_note(store, log->id,

@@ -1,12 +1,11 @@
 /* Start-up: rebuilds the logs from the journal and from the ends of their last segments, and clears away files that
  * nothing refers to. It blocks, and reads no full segment. */
 #include <errno.h>
-#include <inttypes.h>
 
 #include "store/disk/file_header.h"
 #include "store/internal.h"
 
-/* Takes in the entries that were synced to the segment after the journal last told its size. */
+/* Includes the entries that were synced to the segment after the journal last recorded its size. */
 static bool extend_segment(struct segment *segment, struct segment_reader *reader, struct error *err)
 {
     reader->position = segment->size;
@@ -24,7 +23,7 @@ static void seal_end(struct store *store, struct segment *segment, uint64_t file
     disk_require(file, "open", path.text);
     if (file_size > segment->size) {
         /* Without a copy the bytes stay where they are, and the segment takes no more entries. */
-        segment->damaged = !disk_keep_aside(disk, file, path.text, segment->size, file_size - segment->size);
+        segment->damaged = !disk_quarantine_range(disk, file, path.text, segment->size, file_size - segment->size);
         if (!segment->damaged)
             disk_require(disk->truncate(disk, file, segment->size), "truncate", path.text);
         store->suspect = true;
@@ -54,27 +53,28 @@ static bool recover_last_segment(struct log *log, struct segment segment, struct
     return ok;
 }
 
-size_t recovery_find_twin(const struct log *log, struct error *err)
+size_t recovery_find_duplicate(const struct log *log, struct error *err)
 {
     struct sorted_map numbers = {0};
-    size_t place = 0;
-    for (; place < log->segments.count; place++) {
-        const struct segment *segment = ring_at(&log->segments, place);
+    size_t slot = 0;
+    for (; slot < log->segments.count; slot++) {
+        const struct segment *segment = ring_at(&log->segments, slot);
         sorted_map_put(&numbers, (struct sorted_pair){.key = segment->number});
-        if (sorted_map_count(&numbers) == place) {
+        if (sorted_map_count(&numbers) == slot) {
             error_set(err, ERROR_INTERNAL, "the journal lists %s twice", segment_path(segment).text);
             break;
         }
     }
     sorted_map_free(&numbers);
-    return place;
+    return slot;
 }
 
 static void recover_log(struct log *log)
 {
     struct segment *last = ring_last(&log->segments);
     struct error fault;
-    if (last && (recovery_find_twin(log, &fault) < log->segments.count || !recover_last_segment(log, *last, &fault))) {
+    if (last &&
+        (recovery_find_duplicate(log, &fault) < log->segments.count || !recover_last_segment(log, *last, &fault))) {
         last->damaged = true;
         log->damage = error_copy(&fault);
     }
@@ -102,68 +102,44 @@ void segment_files_free(struct segment_files *files)
 void recovery_keep_orphans(struct store *store, struct segment_files *files)
 {
     struct ranges used = RANGES_EMPTY;
-    HASH_EACH (log, &store->logs, struct log, by_id) {
-        for (size_t i = 0; i < log->segments.count; i++) {
-            uint64_t number = RING_AT(&log->segments, struct segment, i).number;
-            ranges_add(&used, (struct range){number, number + 1});
-        }
-    }
-    uint32_t kept = 0;
+    HASH_EACH (log, &store->logs, struct log, by_id)
+        RING_EACH (segment, &log->segments, const struct segment)
+            ranges_add(&used, (struct range){segment->number, segment->number + 1});
+    uint32_t retained = 0;
     for (size_t i = 0; i < files->list.count; i++) {
         struct segment file = RING_AT(&files->list, struct segment, i);
         store->next_segment_number = MAX(store->next_segment_number, file.number + 1);
         file.damaged = store->suspect;
         if (ranges_next_absent(&used, file.number) == file.number)
-            RING_AT(&files->list, struct segment, kept++) = file;
+            RING_AT(&files->list, struct segment, retained++) = file;
     }
-    files->list.count = kept;
+    files->list.count = retained;
     ranges_free(&used);
-}
-
-static bool check_directory(int result, struct error *err)
-{
-    return result == 0 || error_set(err, ERROR_INTERNAL, "cannot use the data directory: %s", strerror(-result));
 }
 
 bool recovery_make_directories(struct disk *disk, struct error *err)
 {
-    return check_directory(disk->make_directory(disk, SEGMENT_DIRECTORY), err) &&
-           check_directory(disk->make_directory(disk, DISK_DAMAGED_DIRECTORY), err);
+    return disk_check(disk->make_directory(disk, SEGMENT_DIRECTORY), "use the data directory", err) &&
+           disk_check(disk->make_directory(disk, DISK_DAMAGED_DIRECTORY), "use the data directory", err);
 }
 
 static int compare_files(const void *first, const void *second)
 {
     const struct segment *a = first, *b = second;
-    return a->number != b->number ? (a->number < b->number ? -1 : 1)
-                                  : (a->log_id > b->log_id) - (a->log_id < b->log_id);
-}
-
-/* A directory is listed in no order, and has a segment twice if it has an index. */
-static void sort_files(struct ring *list)
-{
-    if (list->count == 0)
-        return;
-    /* Nothing has been popped, so the ring is one array. */
-    struct segment *files = ring_first(list);
-    qsort(files, list->count, sizeof *files, compare_files);
-    uint32_t kept = 1;
-    for (size_t i = 1; i < list->count; i++)
-        if (compare_files(&files[i], &files[kept - 1]) != 0)
-            files[kept++] = files[i];
-    list->count = kept;
+    return a->number != b->number ? compare_u64(a->number, b->number) : compare_u64(a->log_id, b->log_id);
 }
 
 bool recovery_list_files(struct disk *disk, struct segment_files *files, struct error *err)
 {
     int result = disk->list(disk, SEGMENT_DIRECTORY, note_file, files);
-    sort_files(&files->list);
-    return result == -ENOENT || check_directory(result, err);
+    /* The listing is in no order, and names a segment twice if it has an index. */
+    ring_sort(&files->list, compare_files, true);
+    return result == -ENOENT || disk_check(result, "use the data directory", err);
 }
 
 static void note_missing_segments(struct log *log, const struct ranges *present)
 {
-    for (size_t i = 0; i < log->segments.count; i++) {
-        struct segment *segment = ring_at(&log->segments, i);
+    RING_EACH (segment, &log->segments, struct segment) {
         if (ranges_next_absent(present, segment->number) != segment->number)
             continue;
         struct error fault;
@@ -187,8 +163,7 @@ bool recovery_run(struct store *store, struct error *err)
             note_missing_segments(log, &files.present);
         }
         recovery_keep_orphans(store, &files);
-        for (size_t i = 0; i < files.list.count; i++)
-            store_schedule_removal(store, ring_at(&files.list, i));
+        store_schedule_removals(store, &files.list);
         if (!store->journal.complete)
             checkpoint_begin(store);
     }
@@ -238,11 +213,9 @@ bool log_replay(struct log *log, log_visitor *visit, void *context, struct error
         return false;
     }
     struct replay replay = {log, log->snapshot_index + 1, visit, context};
-    for (size_t i = 0; i < log->segments.count; i++) {
-        struct segment *segment = ring_at(&log->segments, i);
+    RING_EACH (segment, &log->segments, struct segment)
         if (segment->last_index >= replay.next_index && !replay_segment(&replay, segment, err))
             return false;
-    }
     for (size_t i = log_tail_after(log, replay.next_index - 1); i < log->tail.count; i++)
         if (!replay_entry(&replay, ring_at(&log->tail, i), err))
             return false;

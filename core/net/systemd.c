@@ -1,14 +1,13 @@
-#include "core/net/supervisor.h"
+#include "core/net/systemd.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "core/base/logger.h"
 
-void supervisor_notify(const char *state)
+void systemd_notify(const char *state)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     const char *path = getenv("NOTIFY_SOCKET");
@@ -16,7 +15,7 @@ void supervisor_notify(const char *state)
     if (size == 0 || size > sizeof address.sun_path)
         return;
     memcpy(address.sun_path, path, size);
-    /* That is how a name in the abstract namespace is spelt. */
+    /* A leading "@" stands for a name in the abstract namespace. */
     if (path[0] == '@')
         address.sun_path[0] = '\0';
     int descriptor = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
