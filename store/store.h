@@ -1,4 +1,4 @@
-/* store.h: all the logs of one data directory. docs/storage.md tells how they reach the disk.
+/* store.h: all the logs of one data directory. docs/internals/storage.md tells how they reach the disk.
  * Ownership: `loop` and `disk` are borrowed and must outlive the store.
  * Threading: loop thread only, callbacks included.
  * Failure: a failed sync stops the broker. When space runs out, writes wait and are tried again. */

@@ -4,12 +4,12 @@ pkg_check_modules(RABBITMQ REQUIRED IMPORTED_TARGET librabbitmq)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(test_support PUBLIC REFERENCE_DIRECTORY="${PROJECT_SOURCE_DIR}/docs/reference")
 target_link_libraries(test_support PUBLIC leveret_server PkgConfig::CRITERION)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*/*.c)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE test_support)
-target_compile_definitions(unit_tests PRIVATE OPENAPI_FILE="${PROJECT_SOURCE_DIR}/docs/openapi.yaml")
 # See support/entropy.h and unit/broker/access_test.c.
 target_link_options(unit_tests PRIVATE -Wl,--wrap=CRYPTO_memcmp -Wl,--wrap=random_fill)
 

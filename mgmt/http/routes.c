@@ -6,7 +6,7 @@
 #define PATCH HTTP_PATCH
 #define DELETE HTTP_DELETE
 
-/* docs/openapi.yaml describes the same routes, and a test holds it to this table. */
+/* docs/reference/openapi.yaml describes the same routes, and a test holds it to this table. */
 /* clang-format off */
 const struct api_route api_routes[] = {
     {GET,    FOR_MANAGEMENT,    "overview", api_show, &overview_rows, 0},

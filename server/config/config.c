@@ -49,7 +49,7 @@ enum { NAME_SIZE_MAX = UINT8_MAX, TEXT_SIZE_MAX = 1024, FRAME_SIZE_MIN = 8192, S
 /* clang-format on */
 
 /* Rows are applied in this order, so a "none" comes after the family that it overrides. */
-static const struct config_option options[] = {
+const struct config_option config_options[] = {
     {"listeners.tcp.", &as_listener, AT(tcp_listeners), .fallback = "5672", .fallback_name = "default"},
     {"listeners.tcp", &as_no_listeners, AT(tcp_listeners), .fallback = NULL},
     {"listeners.ssl.", &as_listener, AT(tls_listeners), .fallback = NULL},
@@ -131,6 +131,7 @@ static const struct config_option options[] = {
     {"log.console.formatter", &as_word, AT(log_as_json), .fallback = "plaintext", .words = formatter_words},
     {"log.console", &as_boolean, AT(log_console), .fallback = "true"},
 };
+const size_t config_option_count = LENGTH(config_options);
 
 static bool option_takes(const struct config_option *option, struct bytes key)
 {
@@ -161,7 +162,7 @@ void config_init(struct config *config)
         .memory_high_bytes = -1,
         .memory_total_override = -1,
     };
-    for (const struct config_option *option = options; option < options + LENGTH(options); option++) {
+    for (const struct config_option *option = config_options; option < config_options + config_option_count; option++) {
         if (!option->fallback)
             continue;
         clear_option(config, option);
@@ -178,10 +179,10 @@ static bool check_keys(const struct config_file *file, struct error *err)
     bool valid = true;
     RING_EACH (entry, &file->entries, const struct config_entry) {
         bool known = false;
-        for (size_t j = 0; j < LENGTH(options) && !known; j++)
-            known = option_takes(&options[j], entry->key);
+        for (size_t j = 0; j < config_option_count && !known; j++)
+            known = option_takes(&config_options[j], entry->key);
         struct error refusal;
-        if (known || config_check_unsupported(entry, options, LENGTH(options), &refusal))
+        if (known || config_check_unsupported(entry, &refusal))
             continue;
         if (valid)
             *err = refusal;
@@ -236,9 +237,9 @@ static bool read_files(struct config_file *file, const char *path, struct error 
 
 static bool apply_options(struct config *config, const struct config_file *file, bool of_log, struct error *err)
 {
-    for (size_t i = 0; i < LENGTH(options); i++)
-        if (bytes_start_with(bytes_of(options[i].key), BYTES("log.")) == of_log &&
-            !apply_option(config, &options[i], file, err))
+    for (size_t i = 0; i < config_option_count; i++)
+        if (bytes_start_with(bytes_of(config_options[i].key), BYTES("log.")) == of_log &&
+            !apply_option(config, &config_options[i], file, err))
             return false;
     return true;
 }
@@ -317,8 +318,8 @@ bool config_load(struct config *config, const char *path, struct error *err)
 
 void config_free(struct config *config)
 {
-    for (size_t i = 0; i < LENGTH(options); i++)
-        clear_option(config, &options[i]);
+    for (size_t i = 0; i < config_option_count; i++)
+        clear_option(config, &config_options[i]);
 }
 
 struct listeners config_web_listeners(const struct web_config *web, bool tls)

@@ -34,6 +34,9 @@ struct config_option {
     bool zero_is_unlimited;   /* Zero is allowed although it is below `min`. */
 };
 
+extern const struct config_option config_options[];
+extern const size_t config_option_count;
+
 static inline bool config_option_is_family(const struct config_option *option)
 {
     return option->key[strlen(option->key) - 1] == '.';

@@ -190,8 +190,7 @@ static bool refuse(const struct config_entry *entry, const struct key_group *gro
                      group->advice ? "; " : "", group->advice ? group->advice : "");
 }
 
-bool config_check_unsupported(const struct config_entry *entry, const struct config_option *implemented, size_t count,
-                              struct error *err)
+bool config_check_unsupported(const struct config_entry *entry, struct error *err)
 {
     char key[2 * KEY_SIZE_MAX], pattern[KEY_SIZE_MAX];
     struct bytes name = config_entry_name(entry);
@@ -199,7 +198,7 @@ bool config_check_unsupported(const struct config_entry *entry, const struct con
     if (name.size < entry->key.size)
         return error_set(err, ERROR_SYNTAX, "%s: %s: expected '=' after the key", entry->origin, key);
     struct key_suggestion search = {.key = key, .least_distance = SIZE_MAX};
-    for (const struct config_option *option = implemented; option < implemented + count; option++) {
+    for (const struct config_option *option = config_options; option < config_options + config_option_count; option++) {
         snprintf(pattern, sizeof pattern, "%s%s", option->key, config_option_is_family(option) ? "*" : "");
         note_candidate(&search, pattern);
     }

@@ -6,6 +6,5 @@
 #include "server/config/config_option.h"
 
 /* Logs a warning for an entry that is ignored. The error names the entry's place and key but never its value, which may
- * be a password. For an unknown key it names the nearest one, of RabbitMQ's and of the `count` implemented ones. */
-bool config_check_unsupported(const struct config_entry *entry, const struct config_option *implemented, size_t count,
-                              struct error *err);
+ * be a password. For an unknown key it names the nearest one, of RabbitMQ's and of ours. */
+bool config_check_unsupported(const struct config_entry *entry, struct error *err);

@@ -249,7 +249,7 @@ ADMITTED = {"anyone": [None, *ROLES], "management": ROLES[1:], "observer": ROLES
 
 
 def documented_routes():
-    description = (pathlib.Path(__file__).parents[2] / "docs/openapi.yaml").read_text()
+    description = (pathlib.Path(__file__).parents[2] / "docs/reference/openapi.yaml").read_text()
     for path, operations in re.findall(r"(?m)^  /(\S+):\n((?:    .*\n)+)", description):
         for method, audience in re.findall(r"(?m)^    (\w+):\n(?:      .*\n)*?      x-audience: (\w+)", operations):
             yield method.upper(), path, audience

@@ -37,7 +37,7 @@ def test_a_kept_directory_opens_with_all_that_it_held(tmp_path, archive, name):
 
 
 def journal_records(data):
-    """Written from docs/storage.md, and so a test of that too."""
+    """Written from docs/internals/storage.md, and so a test of that too."""
     position = BLOCK
     while data[position:position + 8] == data[12:20]:
         size, _, crc = struct.unpack_from(">III", data, position + 24)

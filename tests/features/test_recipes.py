@@ -1,4 +1,4 @@
-"""Runs the examples of docs/recipes.md."""
+"""Runs the examples of docs/guide/recipes.md."""
 import collections
 import contextlib
 import json

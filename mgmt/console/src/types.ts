@@ -1,4 +1,4 @@
-// The members of the API's answers that the console reads; see docs/openapi.yaml.
+// The members of the API's answers that the console reads; see docs/reference/openapi.yaml.
 export type Table = Record<string, unknown>
 
 export interface Details {

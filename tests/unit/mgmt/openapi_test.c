@@ -1,4 +1,5 @@
-/* Holds docs/openapi.yaml to the route table. It relies on that file's layout: one path or method to a line. */
+/* Holds docs/reference/openapi.yaml to the route table. It relies on that file's layout: one path or method to a line.
+ */
 #include "core/base/file.h"
 #include "mgmt/http/routes.h"
 #include "support/literals.h"
@@ -27,7 +28,7 @@ Test(openapi, it_describes_just_the_routes_and_who_may_call_them)
 {
     struct buffer text = {0};
     struct error err;
-    cr_assert(file_read(&text, OPENAPI_FILE, MIB, &err), "%s", err.text);
+    cr_assert(file_read(&text, REFERENCE_DIRECTORY "/openapi.yaml", MIB, &err), "%s", err.text);
     unsigned *described = xcalloc(api_route_count, sizeof *described);
     struct bytes path = {0}, method = BYTES("");
     for (struct bytes rest = buffer_bytes(&text); rest.size;) {

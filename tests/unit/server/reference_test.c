@@ -1,0 +1,36 @@
+/* Holds the reference pages to the tables of the code. tests/features/test_docs.py does that for the commands. */
+#include <criterion/criterion.h>
+
+#include "policy/setting_table.h"
+#include "server/config/config.h"
+#include "server/config/config_option.h"
+#include "support/reference_page.h"
+
+/* The page lists the TLS keys once, under ssl_options. */
+static bool repeats_tls_key(struct bytes key)
+{
+    static const char *const prefixes[] = {"management.ssl.", "management.listener.ssl_opts.", "prometheus.ssl."};
+    for (size_t i = 0; i < LENGTH(prefixes); i++)
+        if (bytes_start_with(key, bytes_of(prefixes[i])))
+            return !bytes_has_word(BYTES("port ip"), ' ', bytes_skip(key, strlen(prefixes[i])));
+    return false;
+}
+
+Test(reference, lists_every_configuration_key)
+{
+    struct buffer names = {0};
+    for (size_t i = 0; i < config_option_count; i++)
+        if (!repeats_tls_key(bytes_of(config_options[i].key)))
+            buffer_format(&names, "%s ", config_options[i].key);
+    expect_page_lists("configuration.md", "Key", buffer_bytes(&names));
+    buffer_free(&names);
+}
+
+Test(reference, lists_every_queue_setting)
+{
+    struct buffer names = {0};
+    for (size_t i = 0; i < setting_row_count; i++)
+        buffer_format(&names, "%.*s ", BYTES_ARGS(setting_policy_key(&setting_rows[i])));
+    expect_page_lists("queue-settings.md", "Setting", buffer_bytes(&names));
+    buffer_free(&names);
+}
