@@ -28,7 +28,9 @@ void connection_await_room(struct connection *connection, struct queue *queue)
 {
     connection_pause(connection, PAUSE_FOR_ROOM);
     queue_await_room(queue, &connection->room);
-    alarms_await_raised(&connection->set->broker->alarms, &connection->block);
+    /* Only to tell the client why it waits. A stream consumer that stores offsets must keep its credit flowing. */
+    if (connection->ops->blocked)
+        alarms_await_raised(&connection->set->broker->alarms, &connection->block);
 }
 
 static void on_room(struct task *task)

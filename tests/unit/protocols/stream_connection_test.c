@@ -154,3 +154,15 @@ Test(stream_session, a_refusal_ends_a_publisher_with_a_reference_and_no_other)
     publish(&links[1], 2);
     cr_assert(last_sent(&links[0], KEY_PUBLISH_ERROR).size && last_sent(&links[1], KEY_PUBLISH_CONFIRM).size);
 }
+
+/* A consumer waits for room when it stores an offset while the disk is busy. */
+Test(stream_session, an_alarm_does_not_block_a_connection_that_only_waited_for_room)
+{
+    log_in(&links[0]);
+    struct connection *connection = LIST_FIRST(&server.set.connections, struct connection, in_set);
+    node.broker->alarms.raised = ALARM_MEMORY;
+    connection_await_room(connection, node_queue(&node, "s"));
+    node_settle(&node);
+    cr_assert_eq(connection->paused, 0);
+    node.broker->alarms.raised = 0;
+}
