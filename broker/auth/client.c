@@ -8,7 +8,10 @@
 
 bool client_login(struct client *client, struct broker *broker, struct principal *principal, struct error *err)
 {
-    if (!principal->is_operator && !principal_user(broker, principal))
+    const struct user *user = principal_user(broker, principal);
+    if (user)
+        principal_refresh(principal, user);
+    else if (!principal->is_operator)
         return error_set(err, ERROR_DENIED, "user '%.*s' is deleted", BYTES_ARGS(principal->name));
     principal->references++;
     client->broker = broker;
@@ -50,6 +53,8 @@ bool client_enter(struct client *client, struct bytes name, struct error *err)
                          BYTES_ARGS(client->principal->name));
     if (!check_connection_limits(user_of(client), vhost, err))
         return false;
+    /* A change of the user reaches only the principals of clients that have entered a vhost. */
+    principal_refresh(client->principal, user_of(client));
     client->vhost = vhost;
     vhost->connection_count++;
     user_of(client)->connection_count++;

@@ -65,6 +65,28 @@ Test(access, no_password_opens_a_user_who_has_none)
     assert_error(&refusal, ERROR_DENIED, "user 'unknown' - invalid credentials");
 }
 
+Test(access, a_tag_that_is_removed_during_the_handshake_does_not_reach_the_connection)
+{
+    struct buffer account = {0};
+    user_describe_password(&account, BYTES("secret"));
+    user_describe_tags(&account, BYTES("impersonator administrator"));
+    put_user("ann", literal_keep(&account));
+    node_command(&node, (struct command){COMMAND_PUT_PERMISSION, .vhost = BYTES("/"), .permission.user = BYTES("ann")});
+    struct authentication login = {0};
+    struct client client = {0};
+    authenticate(node.broker, &(struct credentials){.name = BYTES("ann"), .password = BYTES("secret")}, &login);
+    request_cancel(&login.request);
+
+    put_user("ann", TABLE(ENTRY("tags", field_string("impersonator"))));
+    cr_assert(client_login(&client, node.broker, login.principal, &refusal));
+    cr_assert_not(principal_has_tag(client.principal, BYTES("administrator")));
+    put_user("ann", TABLE(ENTRY("tags", field_string(""))));
+    cr_assert(client_enter(&client, BYTES("/"), &refusal));
+    cr_assert_not(principal_has_tag(client.principal, BYTES("impersonator")));
+    client_close(&client);
+    authentication_end(&login);
+}
+
 static size_t compared;
 
 int __real_CRYPTO_memcmp(const void *left, const void *right, size_t size);
