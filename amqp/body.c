@@ -21,9 +21,9 @@ static void send_until(struct amqp_connection *connection, size_t output_size)
     *body = (struct unsent_body){0};
 }
 
-void body_send_more(struct amqp_connection *connection)
+void body_send_more(struct connection *connection)
 {
-    send_until(connection, LARGE_SIZE);
+    send_until(amqp_connection_of(connection), LARGE_SIZE);
 }
 
 void body_send_rest(struct amqp_connection *connection)
@@ -41,5 +41,5 @@ void body_send(const struct channel *channel, struct message *message)
     }
     frame_add_content_header(out, channel->number, message);
     connection->unsent_body = (struct unsent_body){channel, message_hold(message), message_body(message)};
-    body_send_more(connection);
+    send_until(connection, LARGE_SIZE);
 }

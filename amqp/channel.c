@@ -3,20 +3,16 @@
 #include "broker/topology/topology.h"
 #include "core/base/logger.h"
 
-void channel_reply(struct channel *channel, enum method method)
+void channel_send(struct channel *channel, enum method method, const union method_argument *arguments)
 {
-    if (method != METHOD_NONE)
-        frame_add_method(channel_output(channel), channel->number, method);
+    frame_add_method(channel_output(channel), channel->number, method, arguments);
 }
 
-void channel_reply_short(struct channel *channel, enum method method, struct bytes argument)
+bool channel_reply(struct channel *channel, const union method_argument *arguments)
 {
-    if (method == METHOD_NONE)
-        return;
-    struct buffer *out = channel_output(channel);
-    size_t frame = frame_begin(out, channel->number, method);
-    buffer_add_short(out, argument);
-    frame_end(out, frame);
+    if (!channel->no_wait)
+        channel_send(channel, channel->method == EXCHANGE_UNBIND ? EXCHANGE_UNBIND_OK : channel->method + 1, arguments);
+    return true;
 }
 
 bool channel_expand_queue(const struct channel *channel, struct bytes *name, struct error *err)
@@ -171,11 +167,11 @@ static void end_wait(struct task *task)
     struct set_aside frames = take_set_aside(channel);
     struct channel_wait *wait = take_wait(channel);
     if (request_failed(&wait->request))
-        channel_fail(channel, &wait->request.err, wait->method);
+        channel_fail(channel, &wait->request.err, channel->method);
     else if (wait->finish)
         wait->finish(channel, wait);
     else
-        channel_reply(channel, wait->reply);
+        channel_reply(channel, NULL);
     free(wait);
     replay(connection, number, frames);
 }
@@ -199,24 +195,13 @@ void channel_raise(struct channel *channel, const struct error *err)
     loop_defer(channel->connection->base.loop, &channel->raise_fault);
 }
 
-struct channel_wait *channel_wait(struct channel *channel, enum method method, enum method reply,
-                                  void (*finish)(struct channel *channel, struct channel_wait *wait))
+struct request *channel_wait(struct channel *channel,
+                             void (*finish)(struct channel *channel, struct channel_wait *wait))
 {
-    struct channel_wait *wait = xmalloc(sizeof *wait);
-    *wait = (struct channel_wait){
-        .request.done.run = end_wait, .channel = channel, .method = method, .finish = finish, .reply = reply};
-    channel->wait = wait;
+    channel->wait = xmalloc(sizeof *channel->wait);
+    *channel->wait = (struct channel_wait){.request.done.run = end_wait, .channel = channel, .finish = finish};
     channel->connection->waiting_channels++;
-    return wait;
-}
-
-bool channel_started(struct channel *channel, bool started, struct error *err)
-{
-    if (!started) {
-        *err = channel->wait->request.err;
-        free(take_wait(channel));
-    }
-    return started;
+    return &channel->wait->request;
 }
 
 /* ---- The channel's own methods ---- */
@@ -226,16 +211,12 @@ static bool handle_open(struct channel *channel, struct scanner *in, struct erro
     if (channel->opened)
         return error_set(err, ERROR_BAD_STATE, "second 'channel.open' seen");
     channel->opened = true;
-    struct buffer *out = channel_output(channel);
-    size_t frame = frame_begin(out, channel->number, CHANNEL_OPEN_OK);
-    buffer_add_long(out, BYTES(""));
-    frame_end(out, frame);
-    return true;
+    return channel_reply(channel, ARGUMENTS({.string = BYTES("")}));
 }
 
 static void finish_close(struct channel *channel, struct channel_wait *wait)
 {
-    channel_reply(channel, wait->reply);
+    channel_reply(channel, NULL);
     channel_destroy(channel);
 }
 
@@ -244,8 +225,7 @@ static bool handle_close(struct channel *channel, struct scanner *in, struct err
     sender_report_outcomes(&channel->sender);
     release(channel);
     /* So that auto-delete queues have gone by the time of the answer. */
-    topology_catch_up(broker_topology(channel_client(channel)->broker),
-                      &channel_wait(channel, CHANNEL_CLOSE, CHANNEL_CLOSE_OK, finish_close)->request);
+    topology_catch_up(broker_topology(channel_client(channel)->broker), channel_wait(channel, finish_close));
     return true;
 }
 
@@ -253,20 +233,12 @@ static bool handle_flow(struct channel *channel, struct scanner *in, struct erro
 {
     if (!(scan_u8(in) & 1))
         return error_set(err, ERROR_UNSUPPORTED, "active=false");
-    struct buffer *out = channel_output(channel);
-    size_t frame = frame_begin(out, channel->number, CHANNEL_FLOW_OK);
-    buffer_add_u8(out, true);
-    frame_end(out, frame);
-    return true;
+    return channel_reply(channel, ARGUMENTS({true}));
 }
 
 static bool handle_access_request(struct channel *channel, struct scanner *in, struct error *err)
 {
-    struct buffer *out = channel_output(channel);
-    size_t frame = frame_begin(out, channel->number, ACCESS_REQUEST_OK);
-    buffer_add_u16(out, 1);
-    frame_end(out, frame);
-    return true;
+    return channel_reply(channel, ARGUMENTS({1}));
 }
 
 /* ---- Frames ---- */
@@ -285,37 +257,39 @@ static const struct {
     {BASIC_CONSUME, handle_basic_consume},
     {BASIC_CANCEL, handle_basic_cancel},
     {BASIC_RECOVER, handle_basic_recover},
-    {BASIC_RECOVER_ASYNC, handle_basic_recover_async},
+    {BASIC_RECOVER_ASYNC, handle_basic_recover},
     {CHANNEL_OPEN, handle_open},
     {CHANNEL_CLOSE, handle_close},
     {CHANNEL_FLOW, handle_flow},
     {ACCESS_REQUEST, handle_access_request},
     {EXCHANGE_DECLARE, handle_exchange_declare},
     {EXCHANGE_DELETE, handle_exchange_delete},
-    {EXCHANGE_BIND, handle_exchange_bind},
-    {EXCHANGE_UNBIND, handle_exchange_unbind},
+    {EXCHANGE_BIND, handle_binding},
+    {EXCHANGE_UNBIND, handle_binding},
     {QUEUE_DECLARE, handle_queue_declare},
     {QUEUE_DELETE, handle_queue_delete},
     {QUEUE_PURGE, handle_queue_purge},
-    {QUEUE_BIND, handle_queue_bind},
-    {QUEUE_UNBIND, handle_queue_unbind},
+    {QUEUE_BIND, handle_binding},
+    {QUEUE_UNBIND, handle_binding},
     {CONFIRM_SELECT, handle_confirm_select},
     {TX_SELECT, handle_tx_select},
     {TX_COMMIT, handle_tx_commit},
     {TX_ROLLBACK, handle_tx_rollback},
 };
 
-static bool receive_method(struct channel *channel, struct frame frame, enum method *method, struct error *err)
+static bool receive_method(struct channel *channel, struct frame frame, struct error *err)
 {
     struct scanner in;
+    channel->method = METHOD_NONE;
+    channel->no_wait = false;
     if (frame.type != FRAME_METHOD)
         return error_set(err, ERROR_UNEXPECTED_FRAME, "expected method frame, got non method frame instead");
-    if (!method_decode(frame.payload, method, &in, err))
+    if (!method_decode(frame.payload, &channel->method, &in, err))
         return false;
-    if (!channel->opened && *method != CHANNEL_OPEN)
+    if (!channel->opened && channel->method != CHANNEL_OPEN)
         return error_set(err, ERROR_BAD_STATE, "expected 'channel.open'");
     for (size_t i = 0; i < LENGTH(handlers); i++)
-        if (handlers[i].method == *method)
+        if (handlers[i].method == channel->method)
             return handlers[i].handle(channel, &in, err);
     return error_set(err, ERROR_UNKNOWN_COMMAND, "unimplemented method");
 }
@@ -326,7 +300,7 @@ static void receive_while_closing(struct channel *channel, struct frame frame)
     if (frame.type == FRAME_METHOD)
         send_held_close(channel);
     if (method == CHANNEL_CLOSE)
-        channel_reply(channel, CHANNEL_CLOSE_OK);
+        channel_send(channel, CHANNEL_CLOSE_OK, NULL);
     else if (method == CHANNEL_CLOSE_OK)
         channel_destroy(channel);
 }
@@ -371,7 +345,6 @@ void channel_receive(struct amqp_connection *connection, struct frame frame)
     if (!channel && !(channel = create(connection, frame.channel)))
         return;
     struct error err;
-    enum method method = METHOD_NONE;
     if (channel->wait) {
         buffer_add(&channel->set_aside.frames, frame_bytes(frame));
         connection->set_aside += frame_bytes(frame).size;
@@ -380,7 +353,9 @@ void channel_receive(struct amqp_connection *connection, struct frame frame)
     } else if (channel->incoming.state != CONTENT_NONE) {
         if (!content_receive(channel, frame, &err))
             channel_fail(channel, &err, BASIC_PUBLISH);
-    } else if (!receive_method(channel, frame, &method, &err)) {
-        channel_fail(channel, &err, method);
+    } else if (!receive_method(channel, frame, &err)) {
+        if (channel->wait)
+            err = channel->wait->request.err;
+        channel_fail(channel, &err, channel->method);
     }
 }

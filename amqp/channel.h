@@ -10,10 +10,7 @@
 struct channel_wait {
     struct request request;
     struct channel *channel;
-    enum method method;
-    /* Runs if the request succeeded. */
     void (*finish)(struct channel *channel, struct channel_wait *wait);
-    enum method reply; /* METHOD_NONE if the client wants none. */
     struct name name;
 };
 
@@ -39,6 +36,8 @@ struct channel {
     struct bytes last_queue;
     struct meter *meter;
 
+    enum method method; /* The one that is being handled. */
+    bool no_wait;       /* The client wants no reply to it. */
     struct channel_wait *wait;
     struct set_aside set_aside;
 
@@ -53,7 +52,8 @@ struct channel {
     struct held_close *held_close;
 };
 
-/* A handler scans arguments that fit the method's layout. It returns false with `err` filled to refuse. */
+/* A handler scans arguments that fit the method's layout. To refuse, it returns false with the error in `err` or, if it
+ * has begun a wait, in the request of that. */
 typedef bool method_handler(struct channel *channel, struct scanner *in, struct error *err);
 
 static inline struct client *channel_client(const struct channel *channel)
@@ -84,19 +84,19 @@ void channel_destroy(struct channel *channel);
 void channel_fail(struct channel *channel, const struct error *err, enum method cause);
 /* Closes it with the error later in this turn. For where closing it at once is not safe. */
 void channel_raise(struct channel *channel, const struct error *err);
-void channel_reply(struct channel *channel, enum method method);
-void channel_reply_short(struct channel *channel, enum method method, struct bytes argument);
-/* Begins a wait that ends with `finish`, or for NULL with the bare reply. channel_started() must follow. */
-struct channel_wait *channel_wait(struct channel *channel, enum method method, enum method reply,
-                                  void (*finish)(struct channel *channel, struct channel_wait *wait));
-/* Takes the result of the operation that got the wait's request, and gives the handler's. */
-bool channel_started(struct channel *channel, bool started, struct error *err);
+void channel_send(struct channel *channel, enum method method, const union method_argument *arguments);
+/* Sends the "-ok" of the method that is being handled, unless the client wants none. Always true, so that a handler can
+ * end with it. */
+bool channel_reply(struct channel *channel, const union method_argument *arguments);
+/* Begins to wait for the request that it returns. On success `finish` runs or, for NULL, the bare reply is sent. */
+struct request *channel_wait(struct channel *channel,
+                             void (*finish)(struct channel *channel, struct channel_wait *wait));
 /* Replaces an empty queue name with that of the last queue declared. */
 bool channel_expand_queue(const struct channel *channel, struct bytes *name, struct error *err);
 
 /* declare.c */
-method_handler handle_exchange_declare, handle_exchange_delete, handle_exchange_bind, handle_exchange_unbind,
-    handle_queue_declare, handle_queue_delete, handle_queue_purge, handle_queue_bind, handle_queue_unbind;
+method_handler handle_exchange_declare, handle_exchange_delete, handle_binding, handle_queue_declare,
+    handle_queue_delete, handle_queue_purge;
 
 /* content.c */
 extern const struct sender_ops channel_sender_ops;
@@ -110,4 +110,4 @@ void content_close(struct channel *channel);
 /* consumer.c */
 extern const struct receiver_ops channel_receiver_ops;
 method_handler handle_basic_qos, handle_basic_consume, handle_basic_cancel, handle_basic_get, handle_basic_ack,
-    handle_basic_nack, handle_basic_reject, handle_basic_recover, handle_basic_recover_async;
+    handle_basic_nack, handle_basic_reject, handle_basic_recover;

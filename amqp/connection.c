@@ -12,18 +12,11 @@ enum {
 
 static void send_blocked(struct connection *base, const char *reason)
 {
-    if (!amqp_connection_of(base)->takes_blocked)
-        return;
-    struct buffer *out = connection_output(base);
-    size_t frame = frame_begin(out, 0, reason ? CONNECTION_BLOCKED : CONNECTION_UNBLOCKED);
-    if (reason)
-        buffer_add_short(out, bytes_of(reason));
-    frame_end(out, frame);
-}
-
-static void on_drained(struct connection *base)
-{
-    body_send_more(amqp_connection_of(base));
+    struct amqp_connection *connection = amqp_connection_of(base);
+    if (connection->takes_blocked && reason)
+        amqp_send(connection, CONNECTION_BLOCKED, ARGUMENTS({.string = bytes_of(reason)}));
+    else if (connection->takes_blocked)
+        amqp_send(connection, CONNECTION_UNBLOCKED, NULL);
 }
 
 /* ---- Ending ---- */
@@ -87,7 +80,7 @@ static void recheck_permissions(struct client *client)
 static void say_close_ok(struct amqp_connection *connection)
 {
     connection->state = CONNECTION_AWAITING_HANGUP;
-    frame_add_method(connection_output(&connection->base), 0, CONNECTION_CLOSE_OK);
+    amqp_send(connection, CONNECTION_CLOSE_OK, NULL);
     connection_resume(&connection->base, PAUSE_FOR_BROKER);
     if (connection->input_ended)
         connection_drop(&connection->base, NULL);
@@ -176,7 +169,7 @@ static void receive_method(struct amqp_connection *connection, struct bytes payl
         handshake_receive(connection, method, &in);
     } else if (method == CONNECTION_UPDATE_SECRET) {
         /* Passwords do not expire, so there is nothing to renew. */
-        frame_add_method(connection_output(&connection->base), 0, CONNECTION_UPDATE_SECRET_OK);
+        amqp_send(connection, CONNECTION_UPDATE_SECRET_OK, NULL);
     } else {
         error_format(&err, ERROR_BAD_STATE, "unexpected method in connection state running");
         amqp_fail(connection, &err, method);
@@ -259,8 +252,8 @@ void amqp_server_init(struct amqp_server *server, struct broker *broker, const s
 void amqp_server_accept(struct amqp_server *server, struct link *link)
 {
     static const struct connection_ops ops = {
-        PROTOCOL_AMQP_091, "AMQP",      FRAME_OVERHEAD,      &amqp_reporter, receive,    frame_add_heartbeat,
-        release,           force_close, recheck_permissions, send_blocked,   on_drained, on_ended};
+        PROTOCOL_AMQP_091, "AMQP",      FRAME_OVERHEAD,      &amqp_reporter, receive,        frame_add_heartbeat,
+        release,           force_close, recheck_permissions, send_blocked,   body_send_more, on_ended};
     struct amqp_connection *connection = xcalloc(1, sizeof *connection);
     connection_open(&connection->base, &ops, &server->set, link);
     connection->options = &server->options;

@@ -52,6 +52,12 @@ static inline struct channel *amqp_channel(const struct amqp_connection *connect
     return number < connection->channel_slots ? connection->channels[number] : NULL;
 }
 
+static inline void amqp_send(struct amqp_connection *connection, enum method method,
+                             const union method_argument *arguments)
+{
+    frame_add_method(connection_output(&connection->base), 0, method, arguments);
+}
+
 /* Handles one frame, which may end its channel or the connection. */
 void amqp_dispatch(struct amqp_connection *connection, struct frame frame);
 /* Sends connection.close, and ends all its channels at once. */
@@ -66,7 +72,7 @@ void handshake_receive(struct amqp_connection *connection, enum method method, s
 /* In body.c. The first adds the header and body frames of a delivery, whose method frame is the channel's last. */
 void body_send(const struct channel *channel, struct message *message);
 /* These two do nothing without an unsent body. The first adds what the link has room for, and the second all of it. */
-void body_send_more(struct amqp_connection *connection);
+void body_send_more(struct connection *connection);
 void body_send_rest(struct amqp_connection *connection);
 
 /* In report.c. */

@@ -33,15 +33,11 @@ static void send_trimmed_content(struct channel *channel, const struct queue *st
 
 static void send_get_ok(struct channel *channel, uint64_t tag, const struct delivery *delivery)
 {
-    struct buffer *out = channel_output(channel);
-    size_t frame = frame_begin(out, channel->number, BASIC_GET_OK);
-    buffer_add_u64(out, tag);
-    buffer_add_u8(out, delivery->redelivered);
-    buffer_add_short(out, message_exchange(delivery->message));
-    buffer_add_short(out, message_routing_key(delivery->message));
-    buffer_add_u32(out, (uint32_t)MIN(delivery->remaining, UINT32_MAX));
-    frame_end(out, frame);
-    frame_add_content(out, channel->number, delivery->message, channel->connection->base.frame_max);
+    const struct message *message = delivery->message;
+    channel_send(channel, BASIC_GET_OK,
+                 ARGUMENTS({tag}, {delivery->redelivered}, {.string = message_exchange(message)},
+                           {.string = message_routing_key(message)}, {MIN(delivery->remaining, UINT32_MAX)}));
+    frame_add_content(channel_output(channel), channel->number, message, channel->connection->base.frame_max);
 }
 
 static void deliver(struct session_consumer *consumer, uint64_t tag, const struct delivery *delivery)
@@ -69,13 +65,8 @@ static void deliver(struct session_consumer *consumer, uint64_t tag, const struc
 static void send_cancel(struct receiver *receiver, struct bytes tag)
 {
     struct channel *channel = channel_of(receiver);
-    if (!channel->connection->takes_cancel || channel->fault)
-        return;
-    struct buffer *out = channel_output(channel);
-    size_t frame = frame_begin(out, channel->number, BASIC_CANCEL);
-    buffer_add_short(out, tag);
-    buffer_add_u8(out, true);
-    frame_end(out, frame);
+    if (channel->connection->takes_cancel && !channel->fault)
+        channel_send(channel, BASIC_CANCEL, ARGUMENTS({.string = tag}, {true}));
 }
 
 static void fail(struct receiver *receiver, const struct error *err)
@@ -102,27 +93,20 @@ bool handle_basic_qos(struct channel *channel, struct scanner *in, struct error 
     /* As in RabbitMQ, a limit for each consumer lifts the shared one, and reaches only later consumers. */
     if (!shared)
         channel->prefetch = count;
-    channel_reply(channel, BASIC_QOS_OK);
+    channel_reply(channel, NULL);
     receiver_share_prefetch(&channel->receiver, shared ? count : 0);
     return true;
 }
 
-static void finish_consume(struct channel *channel, struct channel_wait *wait);
-
-static void start_once_attached(struct channel *channel, enum method reply)
+static void start_once_attached(struct channel *channel, struct channel_wait *wait)
 {
     struct receiver *receiver = &channel->receiver;
     if (receiver_is_attaching(receiver)) {
-        receiver_await_attach(receiver, &channel_wait(channel, BASIC_CONSUME, reply, finish_consume)->request);
+        receiver_await_attach(receiver, channel_wait(channel, start_once_attached));
         return;
     }
-    channel_reply_short(channel, reply, receiver->pending->tag);
+    channel_reply(channel, ARGUMENTS({.string = receiver->pending->tag}));
     receiver_start(receiver);
-}
-
-static void finish_consume(struct channel *channel, struct channel_wait *wait)
-{
-    start_once_attached(channel, wait->reply);
 }
 
 bool handle_basic_consume(struct channel *channel, struct scanner *in, struct error *err)
@@ -142,32 +126,32 @@ bool handle_basic_consume(struct channel *channel, struct scanner *in, struct er
         {.no_ack = flags & NO_ACK, .exclusive = flags & EXCLUSIVE, .prefetch = channel->prefetch}};
     if (!channel_expand_queue(channel, &wanted.queue, err) || !receiver_consume(&channel->receiver, &wanted, err))
         return false;
-    start_once_attached(channel, flags & NO_WAIT ? METHOD_NONE : BASIC_CONSUME_OK);
+    channel->no_wait = flags & NO_WAIT;
+    start_once_attached(channel, NULL);
     return true;
 }
 
 static void finish_cancel(struct channel *channel, struct channel_wait *wait)
 {
-    channel_reply_short(channel, wait->reply, name_bytes(&wait->name));
+    channel_reply(channel, ARGUMENTS({.string = name_bytes(&wait->name)}));
 }
 
 bool handle_basic_cancel(struct channel *channel, struct scanner *in, struct error *err)
 {
     struct bytes tag = scan_short(in);
+    channel->no_wait = scan_u8(in) & 1;
     receiver_cancel(&channel->receiver, tag);
     /* So that an auto-delete queue has gone by the time of the answer. */
-    struct channel_wait *wait =
-        channel_wait(channel, BASIC_CANCEL, scan_u8(in) & 1 ? METHOD_NONE : BASIC_CANCEL_OK, finish_cancel);
-    wait->name.size = (uint8_t)tag.size;
-    put_bytes(wait->name.data, tag);
-    topology_catch_up(broker_topology(channel_client(channel)->broker), &wait->request);
+    topology_catch_up(broker_topology(channel_client(channel)->broker), channel_wait(channel, finish_cancel));
+    channel->wait->name.size = (uint8_t)tag.size;
+    put_bytes(channel->wait->name.data, tag);
     return true;
 }
 
 static void finish_get(struct channel *channel, struct channel_wait *wait)
 {
     if (wait->request.count == 0)
-        channel_reply_short(channel, BASIC_GET_EMPTY, BYTES(""));
+        channel_send(channel, BASIC_GET_EMPTY, ARGUMENTS({.string = BYTES("")}));
     receiver_end_pull(&channel->receiver, wait->request.count == 0);
 }
 
@@ -175,10 +159,8 @@ bool handle_basic_get(struct channel *channel, struct scanner *in, struct error 
 {
     scan_u16(in);
     struct bytes queue = scan_short(in);
-    if (!channel_expand_queue(channel, &queue, err))
-        return false;
-    struct channel_wait *wait = channel_wait(channel, BASIC_GET, METHOD_NONE, finish_get);
-    return channel_started(channel, receiver_pull(&channel->receiver, queue, scan_u8(in) & 1, 1, &wait->request), err);
+    return channel_expand_queue(channel, &queue, err) &&
+           receiver_pull(&channel->receiver, queue, scan_u8(in) & 1, 1, channel_wait(channel, finish_get));
 }
 
 /* ---- Settling ---- */
@@ -203,18 +185,11 @@ bool handle_basic_reject(struct channel *channel, struct scanner *in, struct err
     return receiver_settle(&channel->receiver, tag, false, scan_u8(in) & 1 ? OUTCOME_FAIL : OUTCOME_REJECT, err);
 }
 
-bool handle_basic_recover_async(struct channel *channel, struct scanner *in, struct error *err)
+bool handle_basic_recover(struct channel *channel, struct scanner *in, struct error *err)
 {
     if (!(scan_u8(in) & 1))
         return error_set(err, ERROR_UNSUPPORTED, "requeue=false");
+    channel->no_wait = channel->method == BASIC_RECOVER_ASYNC;
     receiver_requeue_all(&channel->receiver);
-    return true;
-}
-
-bool handle_basic_recover(struct channel *channel, struct scanner *in, struct error *err)
-{
-    if (!handle_basic_recover_async(channel, in, err))
-        return false;
-    channel_reply(channel, BASIC_RECOVER_OK);
-    return true;
+    return channel_reply(channel, NULL);
 }

@@ -31,14 +31,10 @@ static struct channel *channel_of(struct sender *sender)
 static void send_return(struct sender *sender, const struct message *message)
 {
     struct channel *channel = channel_of(sender);
-    struct buffer *out = channel_output(channel);
-    size_t frame = frame_begin(out, channel->number, BASIC_RETURN);
-    buffer_add_u16(out, REPLY_NO_ROUTE);
-    buffer_add_short(out, BYTES("NO_ROUTE"));
-    buffer_add_short(out, message_exchange(message));
-    buffer_add_short(out, message_routing_key(message));
-    frame_end(out, frame);
-    frame_add_content(out, channel->number, message, channel->connection->base.frame_max);
+    channel_send(channel, BASIC_RETURN,
+                 ARGUMENTS({REPLY_NO_ROUTE}, {.string = BYTES("NO_ROUTE")}, {.string = message_exchange(message)},
+                           {.string = message_routing_key(message)}));
+    frame_add_content(channel_output(channel), channel->number, message, channel->connection->base.frame_max);
 }
 
 static void send_confirm(struct sender *sender, uint64_t last, uint64_t count, enum publish_outcome outcome)
@@ -46,11 +42,7 @@ static void send_confirm(struct sender *sender, uint64_t last, uint64_t count, e
     struct channel *channel = channel_of(sender);
     if (outcome == PUBLISH_TAKEN)
         session_count(&channel->session, COUNT_CONFIRM, count);
-    struct buffer *out = channel_output(channel);
-    size_t frame = frame_begin(out, channel->number, outcome == PUBLISH_TAKEN ? BASIC_ACK : BASIC_NACK);
-    buffer_add_u64(out, last);
-    buffer_add_u8(out, count > 1);
-    frame_end(out, frame);
+    channel_send(channel, outcome == PUBLISH_TAKEN ? BASIC_ACK : BASIC_NACK, ARGUMENTS({last}, {count > 1}));
 }
 
 static void end_wait(struct sender *sender)
@@ -74,8 +66,10 @@ static struct message *take_message(struct channel *channel)
 static bool accept_message(struct channel *channel, struct message *message, bool mandatory, struct error *err)
 {
     bool ok = sender_publish(&channel->sender, message, mandatory, err);
-    if (sender_is_busy(&channel->sender))
-        channel_wait(channel, BASIC_PUBLISH, METHOD_NONE, NULL);
+    if (sender_is_busy(&channel->sender)) {
+        channel->no_wait = true;
+        channel_wait(channel, NULL);
+    }
     return ok;
 }
 
@@ -202,8 +196,8 @@ bool handle_confirm_select(struct channel *channel, struct scanner *in, struct e
         return error_set(err, ERROR_INVALID, "cannot switch from tx to confirm mode");
     if (!channel->sender.tracker)
         sender_enable_confirms(&channel->sender);
-    channel_reply(channel, scan_u8(in) & 1 ? METHOD_NONE : CONFIRM_SELECT_OK);
-    return true;
+    channel->no_wait = scan_u8(in) & 1;
+    return channel_reply(channel, NULL);
 }
 
 bool handle_tx_select(struct channel *channel, struct scanner *in, struct error *err)
@@ -212,8 +206,7 @@ bool handle_tx_select(struct channel *channel, struct scanner *in, struct error 
         return error_set(err, ERROR_INVALID, "cannot switch from confirm to tx mode");
     if (!channel->sender.transaction)
         transaction_open(&channel->sender, &channel->receiver);
-    channel_reply(channel, TX_SELECT_OK);
-    return true;
+    return channel_reply(channel, NULL);
 }
 
 static bool check_transactional(const struct channel *channel, struct error *err)
@@ -223,10 +216,8 @@ static bool check_transactional(const struct channel *channel, struct error *err
 
 bool handle_tx_commit(struct channel *channel, struct scanner *in, struct error *err)
 {
-    if (!check_transactional(channel, err))
-        return false;
-    struct channel_wait *wait = channel_wait(channel, TX_COMMIT, TX_COMMIT_OK, NULL);
-    return channel_started(channel, transaction_commit(channel->sender.transaction, &wait->request), err);
+    return check_transactional(channel, err) &&
+           transaction_commit(channel->sender.transaction, channel_wait(channel, NULL));
 }
 
 bool handle_tx_rollback(struct channel *channel, struct scanner *in, struct error *err)
@@ -235,10 +226,9 @@ bool handle_tx_rollback(struct channel *channel, struct scanner *in, struct erro
         return false;
     /* Undoing settlements takes a look at every delivery, so other clients get a turn before the next rollback. */
     if (transaction_settlement_count(channel->sender.transaction))
-        loop_yield(channel->connection->base.loop,
-                   &channel_wait(channel, TX_ROLLBACK, TX_ROLLBACK_OK, NULL)->request.done);
+        loop_yield(channel->connection->base.loop, &channel_wait(channel, NULL)->done);
     else
-        channel_reply(channel, TX_ROLLBACK_OK);
+        channel_reply(channel, NULL);
     transaction_roll_back(channel->sender.transaction);
     return true;
 }

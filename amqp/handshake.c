@@ -14,43 +14,35 @@ static const char *const capabilities[] = {
     "authentication_failure_close", "per_consumer_qos",           "direct_reply_to",
 };
 
-static void add_mechanisms(struct buffer *out, const struct amqp_connection *connection)
+static void send_start(struct amqp_connection *connection)
 {
-    size_t start = buffer_begin_long(out);
+    struct buffer properties = {0}, mechanisms = {0};
+    size_t nested = table_begin(&properties, BYTES("capabilities"), FIELD_TABLE);
+    for (size_t i = 0; i < LENGTH(capabilities); i++)
+        table_add_boolean(&properties, bytes_of(capabilities[i]), true);
+    buffer_end_long(&properties, nested);
+    login_describe_server(&connection->base, &properties);
     for (enum mechanism mechanism = 0; mechanism < MECHANISM_COUNT; mechanism++)
         if (login_offers(&connection->base, mechanism))
-            buffer_format(out, "%s%s", out->size > start ? " " : "", mechanism_names[mechanism]);
-    buffer_end_long(out, start);
-}
-
-static void add_server_properties(struct buffer *out, const struct amqp_connection *connection)
-{
-    size_t properties = buffer_begin_long(out), nested = table_begin(out, BYTES("capabilities"), FIELD_TABLE);
-    for (size_t i = 0; i < LENGTH(capabilities); i++)
-        table_add_boolean(out, bytes_of(capabilities[i]), true);
-    buffer_end_long(out, nested);
-    login_describe_server(&connection->base, out);
-    buffer_end_long(out, properties);
+            buffer_format(&mechanisms, "%s%s", mechanisms.size ? " " : "", mechanism_names[mechanism]);
+    amqp_send(connection, CONNECTION_START,
+              ARGUMENTS({0}, {9}, {.string = buffer_bytes(&properties)}, {.string = buffer_bytes(&mechanisms)},
+                        {.string = BYTES("en_US")}));
+    buffer_free(&properties);
+    buffer_free(&mechanisms);
 }
 
 size_t handshake_receive_header(struct amqp_connection *connection, struct bytes input)
 {
     if (input.size < PROTOCOL_HEADER.size)
         return 0;
-    struct buffer *out = connection_output(&connection->base);
     connection->state = CONNECTION_STARTING;
     if (!bytes_start_with(input, PROTOCOL_HEADER) && !bytes_start_with(input, PROTOCOL_HEADER_0_9)) {
-        buffer_add(out, PROTOCOL_HEADER);
+        buffer_add(connection_output(&connection->base), PROTOCOL_HEADER);
         connection_drop(&connection->base, "it does not speak AMQP 0-9-1");
         return input.size;
     }
-    size_t frame = frame_begin(out, 0, CONNECTION_START);
-    buffer_add_u8(out, 0);
-    buffer_add_u8(out, 9);
-    add_server_properties(out, connection);
-    add_mechanisms(out, connection);
-    buffer_add_long(out, BYTES("en_US"));
-    frame_end(out, frame);
+    send_start(connection);
     return PROTOCOL_HEADER.size;
 }
 
@@ -80,12 +72,9 @@ static void finish_login(struct connection *base, enum error_code code)
         refuse_login(connection);
         return;
     }
-    struct buffer *out = connection_output(base);
-    size_t frame = frame_begin(out, 0, CONNECTION_TUNE);
-    buffer_add_u16(out, connection->options->channel_max);
-    buffer_add_u32(out, connection->options->frame_max);
-    buffer_add_u16(out, connection->options->heartbeat);
-    frame_end(out, frame);
+    const struct amqp_options *options = connection->options;
+    amqp_send(connection, CONNECTION_TUNE,
+              ARGUMENTS({options->channel_max}, {options->frame_max}, {options->heartbeat}));
     connection->state = CONNECTION_TUNING;
 }
 
@@ -139,10 +128,7 @@ static void open_vhost(struct amqp_connection *connection, struct scanner *in)
         amqp_fail(connection, &err, CONNECTION_OPEN);
         return;
     }
-    struct buffer *out = connection_output(&connection->base);
-    size_t frame = frame_begin(out, 0, CONNECTION_OPEN_OK);
-    buffer_add_short(out, BYTES(""));
-    frame_end(out, frame);
+    amqp_send(connection, CONNECTION_OPEN_OK, ARGUMENTS({.string = BYTES("")}));
     connection->state = CONNECTION_RUNNING;
 }
 

@@ -24,21 +24,13 @@ struct reply_code reply_code_of(enum error_code code)
     return codes[code];
 }
 
-size_t frame_begin(struct buffer *out, uint16_t channel, enum method method)
+void frame_add_method(struct buffer *out, uint16_t channel, enum method method, const union method_argument *arguments)
 {
-    put_u32(frame_put_header(buffer_extend(out, FRAME_HEADER_SIZE + 4), FRAME_METHOD, channel, 0), method);
-    return out->size - 4;
-}
-
-void frame_end(struct buffer *out, size_t start)
-{
-    buffer_end_long(out, start);
+    frame_put_header(buffer_extend(out, FRAME_HEADER_SIZE), FRAME_METHOD, channel, 0);
+    size_t payload = out->size;
+    method_encode(out, method, arguments);
+    buffer_end_long(out, payload);
     buffer_add_u8(out, FRAME_END);
-}
-
-void frame_add_method(struct buffer *out, uint16_t channel, enum method method)
-{
-    frame_end(out, frame_begin(out, channel, method));
 }
 
 void frame_add_close(struct buffer *out, uint16_t channel, const struct error *err, enum method cause)
@@ -54,12 +46,8 @@ void frame_add_close(struct buffer *out, uint16_t channel, const struct error *e
     struct bytes reply = {(uint8_t *)text, size};
     for (size_t valid; (valid = bytes_utf8_prefix(reply)) < size;)
         text[valid] = '?';
-
-    size_t frame = frame_begin(out, channel, channel ? CHANNEL_CLOSE : CONNECTION_CLOSE);
-    buffer_add_u16(out, reply_code_of(err->code).number);
-    buffer_add_short(out, reply);
-    buffer_add_u32(out, cause);
-    frame_end(out, frame);
+    frame_add_method(out, channel, channel ? CHANNEL_CLOSE : CONNECTION_CLOSE,
+                     ARGUMENTS({reply_code_of(err->code).number}, {.string = reply}, {cause >> 16}, {cause & 0xFFFF}));
 }
 
 void frame_add_heartbeat(struct buffer *out)

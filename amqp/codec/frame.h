@@ -70,11 +70,7 @@ struct reply_code {
 
 struct reply_code reply_code_of(enum error_code code);
 
-/* Starts a method frame. The caller adds the arguments, and passes the result to frame_end(). */
-size_t frame_begin(struct buffer *out, uint16_t channel, enum method method);
-void frame_end(struct buffer *out, size_t start);
-/* A method without arguments. */
-void frame_add_method(struct buffer *out, uint16_t channel, enum method method);
+void frame_add_method(struct buffer *out, uint16_t channel, enum method method, const union method_argument *arguments);
 /* connection.close or channel.close. */
 void frame_add_close(struct buffer *out, uint16_t channel, const struct error *err, enum method cause);
 void frame_add_heartbeat(struct buffer *out);

@@ -15,6 +15,20 @@ static const char *layout_of(enum method method)
     }
 }
 
+void method_encode(struct buffer *out, enum method method, const union method_argument *arguments)
+{
+    buffer_add_u32(out, method);
+    for (const char *layout = layout_of(method); *layout; layout++, arguments++) {
+        if (*layout == 's')
+            buffer_add_short(out, arguments->string);
+        else if (*layout == 'L' || *layout == 'T')
+            buffer_add_long(out, arguments->string);
+        else
+            for (int byte = *layout - '1'; byte >= 0; byte--)
+                buffer_add_u8(out, (uint8_t)(arguments->number >> 8 * byte));
+    }
+}
+
 bool method_check_table(struct bytes table, struct error *err)
 {
     enum table_fault fault = table_check(table);

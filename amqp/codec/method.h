@@ -2,6 +2,7 @@
  * A method is checked against its layout once, so that its handler can scan the arguments without checking. */
 #pragma once
 
+#include "core/base/buffer.h"
 #include "core/base/error.h"
 #include "core/base/scanner.h"
 
@@ -84,6 +85,16 @@ enum method {
 
 enum { CLASS_BASIC = 60 };
 
+/* One argument for method_encode(). The method's layout says which member is read. A table is given as a string. */
+union method_argument {
+    uint64_t number;
+    struct bytes string;
+};
+
+#define ARGUMENTS(...) ((const union method_argument[]){__VA_ARGS__})
+
+/* Writes a method frame's payload. `arguments` has one for each letter of the layout, and may be NULL for none. */
+void method_encode(struct buffer *out, enum method method, const union method_argument *arguments);
 /* Reads a method frame's payload. `method` is set even on failure. */
 bool method_decode(struct bytes payload, enum method *method, struct scanner *arguments, struct error *err);
 /* Also for the headers of a message. */

@@ -25,7 +25,8 @@ static void add_frame_with(struct amqp_client *client, struct frame head, enum m
     if (head.type == FRAME_METHOD)
         buffer_add_u32(out, method);
     pack_into(out, layout, arguments);
-    frame_end(out, start);
+    buffer_end_long(out, start);
+    buffer_add_u8(out, FRAME_END);
     loop_defer(loop_of(client), &client->give_input);
 }
 
