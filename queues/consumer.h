@@ -26,6 +26,21 @@ struct consumer_ops {
     void (*interrupted)(struct consumer *consumer);
 };
 
+struct request;
+struct settlement;
+
+/* The queue's side of an attached consumer. See the functions of these names in queue.h. */
+struct attachment_ops {
+    void (*settle)(struct consumer *consumer, const struct settlement *settlement);
+    void (*detach)(struct consumer *consumer); /* Follows `cancel`, and frees the consumer's `state`. */
+    /* The rest may be NULL where there is nothing to do. */
+    void (*await_attach)(struct consumer *consumer, struct request *request);
+    void (*resume)(struct consumer *consumer);
+    void (*drain)(struct consumer *consumer, struct request *request);
+    void (*pause_timeout)(struct consumer *consumer);
+    void (*cancel)(struct consumer *consumer);
+};
+
 /* Bounds the deliveries that are on their way from another node to several consumers together. They must all run out of
  * room at once, as those of one connection do. It lives inside their owner, zeroed, and outlasts them. */
 struct delivery_window {
@@ -67,11 +82,12 @@ struct consumer {
 
     /* The queue sets the rest. */
     struct queue *queue; /* NULL unless it is attached. */
+    const struct attachment_ops *attachment;
     void *state;
     int64_t credit;
     uint64_t first_settleable_id; /* Deliveries with lower ids were requeued at a failover, so settling them fails. */
     uint64_t start;               /* The offset at which a stream's consumer began; UINT64_MAX if it began at a time. */
-    bool is_single_active;
+    bool is_single_active, is_cancelled;
     bool is_timeout_paused; /* See queue_pause_timeout(). */
 };
 

@@ -56,7 +56,6 @@ static void close_queue(struct queue *queue, bool delete)
     free(damaged_of(queue));
 }
 
-/* It never has a consumer, so it needs none of the operations on one. */
 static const struct queue_ops ops = {
     .publish = refuse_publish,
     .attach = refuse_attach,

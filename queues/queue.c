@@ -61,20 +61,20 @@ bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes a
     assert(!consumer->queue);
     if (queue->refuses_consumers && !consumer_pulls(consumer))
         return queue_describe_deletion(queue, err);
-    consumer->credit = consumer_pulls(consumer)          ? 0
-                       : consumer_has_prefetch(consumer) ? consumer->options.prefetch
-                                                         : INT64_MAX;
+    consumer->is_cancelled = false;
+    consumer->credit = consumer_has_prefetch(consumer) ? consumer->options.prefetch : INT64_MAX;
+    if (consumer_pulls(consumer))
+        consumer->credit = 0;
     if (!queue->ops->attach(queue, consumer, arguments, err))
         return false;
-    if (!consumer->queue)
-        consumer->queue = queue;
+    consumer->queue = queue;
     return true;
 }
 
 void queue_resume(struct consumer *consumer)
 {
-    if (consumer->queue)
-        consumer->queue->ops->resume(consumer);
+    if (consumer->queue && !consumer->is_cancelled && consumer->attachment->resume)
+        consumer->attachment->resume(consumer);
 }
 
 void queue_drain(struct consumer *consumer, uint32_t credit, struct request *request)
@@ -85,13 +85,13 @@ void queue_drain(struct consumer *consumer, uint32_t credit, struct request *req
     if (consumer->queue && credit == 0)
         request_complete(request, consumer->queue->host->loop);
     else if (consumer->queue)
-        consumer->queue->ops->drain(consumer, request);
+        consumer->attachment->drain(consumer, request);
 }
 
 void queue_settle(struct consumer *consumer, const struct settlement *settlement)
 {
     if (consumer->queue)
-        consumer->queue->ops->settle(consumer, settlement);
+        consumer->attachment->settle(consumer, settlement);
 }
 
 void queue_pause_timeout(struct consumer *consumer, bool paused)
@@ -99,14 +99,17 @@ void queue_pause_timeout(struct consumer *consumer, bool paused)
     if (consumer->is_timeout_paused == paused)
         return;
     consumer->is_timeout_paused = paused;
-    if (consumer->queue && consumer->queue->ops->pause_timeout)
-        consumer->queue->ops->pause_timeout(consumer);
+    if (consumer->queue && consumer->attachment->pause_timeout)
+        consumer->attachment->pause_timeout(consumer);
 }
 
 void queue_cancel(struct consumer *consumer)
 {
-    if (consumer->queue)
-        consumer->queue->ops->cancel(consumer);
+    if (consumer->is_cancelled)
+        return;
+    consumer->is_cancelled = true;
+    if (consumer->queue && consumer->attachment->cancel)
+        consumer->attachment->cancel(consumer);
 }
 
 void queue_detach(struct consumer *consumer)
@@ -116,7 +119,7 @@ void queue_detach(struct consumer *consumer)
         return;
     if (consumer->queue->host->is_evicting && consumer->exit == EXIT_BY_CLIENT)
         consumer->exit = EXIT_EVICTED;
-    consumer->queue->ops->detach(consumer);
+    consumer->attachment->detach(consumer);
     consumer->queue = NULL;
 }
 

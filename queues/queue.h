@@ -101,20 +101,13 @@ struct queue_counts {
 struct queue_ops {
     bool (*publish)(struct queue *queue, struct message *message, struct confirm_token token);
     void (*await_room)(struct queue *queue, struct task *task); /* NULL if the store decides. */
-    /* It may set `consumer->queue` to a part of the queue, which then takes the operations on that consumer. */
+    /* Sets the consumer's `attachment` and `state`. */
     bool (*attach)(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
-    void (*await_attach)(struct consumer *consumer, struct request *request); /* NULL if `attach` is final. */
-    void (*resume)(struct consumer *consumer);
-    void (*drain)(struct consumer *consumer, struct request *request);
-    void (*settle)(struct consumer *consumer, const struct settlement *settlement);
-    void (*pause_timeout)(struct consumer *consumer); /* NULL if it has no visibility timeout. */
-    void (*cancel)(struct consumer *consumer);
-    void (*detach)(struct consumer *consumer);
     void (*purge)(struct queue *queue, struct request *request);
     void (*catch_up)(struct queue *queue, struct request *request);
     void (*ask)(struct queue *queue, struct query *query); /* NULL if it takes none. */
     struct queue_counts (*count)(struct queue *queue);
-    /* Its settings have changed. */
+    /* The next two are called only on this node's own copy. The first follows a change of its settings. */
     void (*reconfigure)(struct queue *queue);
     /* The broker is stopping: logs what is known only in memory. */
     void (*stop)(struct queue *queue);
@@ -171,12 +164,12 @@ bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes a
  * ask, because its drain fails instead. */
 static inline bool queue_attach_is_final(const struct consumer *consumer)
 {
-    return !consumer->queue->ops->await_attach;
+    return !consumer->attachment->await_attach;
 }
 
 static inline void queue_await_attach(struct consumer *consumer, struct request *request)
 {
-    consumer->queue->ops->await_attach(consumer, request);
+    consumer->attachment->await_attach(consumer, request);
 }
 
 /* These six do nothing for a consumer that is not attached. */

@@ -15,58 +15,23 @@ enum { DEFAULT_SEGMENT_SIZE = 500 * 1000 * 1000 };
 void attachment_init(struct attachment *attachment, const struct attachment_ops *ops, struct stream *stream,
                      struct consumer *consumer)
 {
-    *attachment = (struct attachment){.ops = ops, .stream = stream, .consumer = consumer};
+    *attachment = (struct attachment){.stream = stream, .consumer = consumer};
     list_add(&stream->attachments, &attachment->in_stream);
+    consumer->attachment = ops;
     consumer->state = attachment;
 }
 
 static bool attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
-    return (consumer->mode == CONSUMER_MEMBERSHIP ? group_membership_attach : reader_attach)(stream_of(queue), consumer,
-                                                                                             arguments, err);
-}
-
-static void resume(struct consumer *consumer)
-{
-    struct attachment *attachment = consumer->state;
-    if (!attachment->cancelled)
-        attachment->ops->resume(attachment);
-}
-
-static void settle(struct consumer *consumer, const struct settlement *settlement)
-{
-    struct attachment *attachment = consumer->state;
-    attachment->ops->settle(attachment, settlement);
-}
-
-static void pause_timeout(struct consumer *consumer)
-{
-    struct attachment *attachment = consumer->state;
-    if (attachment->ops->pause_timeout)
-        attachment->ops->pause_timeout(attachment);
-}
-
-static void cancel(struct consumer *consumer)
-{
-    struct attachment *attachment = consumer->state;
-    if (attachment->cancelled)
-        return;
-    attachment->cancelled = true;
-    attachment->ops->cancel(attachment);
-}
-
-static void detach(struct consumer *consumer)
-{
-    struct attachment *attachment = consumer->state;
-    list_remove(&attachment->in_stream);
-    attachment->ops->detach(attachment);
+    if (consumer->mode == CONSUMER_MEMBERSHIP)
+        return group_membership_attach(stream_of(queue), consumer, arguments, err);
+    return reader_attach(stream_of(queue), consumer, arguments, err);
 }
 
 void attachment_drop(struct attachment *attachment, const struct error *cause)
 {
     struct consumer *consumer = attachment->consumer;
-    cancel(consumer);
-    detach(consumer);
+    queue_detach(consumer);
     queue_drop_consumer(consumer, cause);
 }
 
@@ -220,15 +185,9 @@ static void close_queue(struct queue *queue, bool delete)
     destroy(stream);
 }
 
-/* There is no `get`, because a stream takes no consumer that polls. */
 static const struct queue_ops queue_ops = {
     .publish = writer_publish,
     .attach = attach,
-    .resume = resume,
-    .settle = settle,
-    .pause_timeout = pause_timeout,
-    .cancel = cancel,
-    .detach = detach,
     .purge = refuse_purge,
     .catch_up = catch_up,
     .ask = stream_answer,

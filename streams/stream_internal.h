@@ -59,24 +59,12 @@ struct stream {
     uint64_t oldest_timestamp;
 };
 
-struct attachment;
-
-/* As in struct queue_ops. `detach` follows `cancel`, and frees it. */
-struct attachment_ops {
-    void (*resume)(struct attachment *attachment);
-    void (*settle)(struct attachment *attachment, const struct settlement *settlement);
-    void (*cancel)(struct attachment *attachment);
-    void (*detach)(struct attachment *attachment);
-    void (*pause_timeout)(struct attachment *attachment); /* May be NULL. */
-};
-
-/* A consumer as the stream sees it. It lives inside a reader or a membership. */
+/* A consumer as the stream sees it. It is the first member of a reader or a group member, which is the consumer's
+ * `state`. */
 struct attachment {
-    const struct attachment_ops *ops;
     struct stream *stream;
     struct consumer *consumer;
     struct list in_stream;
-    bool cancelled;
 };
 
 static inline struct stream *stream_of(struct queue *queue)

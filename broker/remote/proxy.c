@@ -255,10 +255,6 @@ bool proxy_receive(struct queue *handle, uint64_t node, enum remote_kind kind, u
 
 /* ---- Opening and closing ---- */
 
-static void do_nothing(struct queue *queue)
-{
-}
-
 static void close_proxy(struct queue *queue, bool delete)
 {
     struct proxy *proxy = proxy_of(queue);
@@ -279,19 +275,10 @@ struct queue *proxy_open(struct broker *broker, struct declared_queue *queue)
         .publish = proxy_publish,
         .await_room = proxy_await_room,
         .attach = proxy_attach,
-        .await_attach = proxy_await_attach,
-        .resume = proxy_resume,
-        .drain = proxy_drain,
-        .settle = proxy_settle,
-        .pause_timeout = proxy_pause_timeout,
-        .cancel = proxy_cancel,
-        .detach = proxy_detach,
         .purge = purge,
         .catch_up = catch_up,
         .ask = ask,
         .count = count,
-        .reconfigure = do_nothing,
-        .stop = do_nothing,
         .close = close_proxy,
     };
     struct proxy *proxy = xmalloc(sizeof *proxy);

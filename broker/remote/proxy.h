@@ -63,13 +63,6 @@ void proxy_close_publishes(struct proxy *proxy, bool deleted);
 
 /* proxy_consumer.c: the operations of struct queue_ops on consumers, and their part in sessions. */
 bool proxy_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
-void proxy_await_attach(struct consumer *consumer, struct request *request);
-void proxy_resume(struct consumer *consumer);
-void proxy_drain(struct consumer *consumer, struct request *request);
-void proxy_settle(struct consumer *consumer, const struct settlement *settlement);
-void proxy_pause_timeout(struct consumer *consumer);
-void proxy_cancel(struct consumer *consumer);
-void proxy_detach(struct consumer *consumer);
 uint64_t proxy_consumer_number(const struct consumer *consumer);
 void proxy_attach_all(struct proxy *proxy);
 /* The session has ended, and with it all that the consumers were sent. */

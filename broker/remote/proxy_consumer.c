@@ -15,7 +15,7 @@ struct proxy_consumer {
     struct list in_order;
     uint64_t number;
     struct bytes arguments;
-    bool started, cancelled;
+    bool started;
     bool attached;   /* The queue has taken it, in some session. */
     bool in_group;   /* Of a stream, which then keeps its place itself. */
     bool in_session; /* The proxy server has been told of it. */
@@ -163,7 +163,7 @@ static void take_delivery(struct proxy_consumer *own, enum remote_kind kind, str
     delivery.remaining = scan_varint(in);
     delivery.offset = scan_varint(in);
     struct request *get = consumer_pulls(own->consumer) ? find_call(own) : NULL;
-    if (own->cancelled || (consumer_pulls(own->consumer) && !get) ||
+    if (own->consumer->is_cancelled || (consumer_pulls(own->consumer) && !get) ||
         !(delivery.message = scan_delivered(own->proxy, kind, in)))
         return;
     RING_PUSH(&own->arrived, struct delivery) = delivery;
@@ -176,10 +176,17 @@ static void take_delivery(struct proxy_consumer *own, enum remote_kind kind, str
     if (!queue_continue_drain(get, true))
         return;
     request_cancel(get);
-    proxy_drain(own->consumer, get);
+    proxy_call(own->proxy, CALL_GET, get);
 }
 
 /* ---- Sessions ---- */
+
+static void pause_timeout(struct consumer *consumer)
+{
+    struct proxy_consumer *own = consumer->state;
+    if (own->in_session && cluster_supports(&own->proxy->broker->cluster, FEATURE_VERSION_2))
+        remote_send(&own->proxy->end, REMOTE_PAUSE_TIMEOUT, NUMBERS(own->number, consumer->is_timeout_paused));
+}
 
 static void send_attach(struct proxy_consumer *own)
 {
@@ -202,7 +209,7 @@ static void send_attach(struct proxy_consumer *own)
     mesh_end(proxy->end.mesh);
     own->in_session = true;
     if (consumer->is_timeout_paused)
-        proxy_pause_timeout(own->consumer);
+        pause_timeout(own->consumer);
     if (own->started)
         loop_defer(proxy->broker->loop, &own->pass_on);
 }
@@ -210,7 +217,7 @@ static void send_attach(struct proxy_consumer *own)
 void proxy_attach_all(struct proxy *proxy)
 {
     LIST_EACH (own, &proxy->consumer_order, struct proxy_consumer, in_order)
-        if (!own->cancelled)
+        if (!own->consumer->is_cancelled)
             send_attach(own);
 }
 
@@ -296,32 +303,7 @@ bool proxy_receive_for_consumer(struct proxy *proxy, enum remote_kind kind, stru
 
 /* ---- As a queue ---- */
 
-bool proxy_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
-{
-    struct proxy *proxy = proxy_of(queue);
-    if (!proxy_check_home(proxy, err))
-        return false;
-    proxy_connect(proxy);
-    struct proxy_consumer *own = xmalloc(sizeof *own);
-    *own = (struct proxy_consumer){
-        .proxy = proxy,
-        .consumer = consumer,
-        .number = ++proxy->last_number,
-        .arguments = bytes_copy(arguments),
-        .in_group = table_string(arguments, GROUP_KEY).size > 0,
-        .next_offset = UINT64_MAX,
-        .arrived = RING_OF(struct delivery),
-        .pass_on.run = pass_on,
-    };
-    consumer->state = own;
-    consumer->first_settleable_id = 0;
-    hash_add(&proxy->consumers, &own->by_number, hash_key_u64(&own->number));
-    list_add(&proxy->consumer_order, &own->in_order);
-    send_attach(own);
-    return true;
-}
-
-void proxy_await_attach(struct consumer *consumer, struct request *request)
+static void await_attach(struct consumer *consumer, struct request *request)
 {
     const struct proxy_consumer *own = consumer->state;
     request->consumer = consumer;
@@ -331,24 +313,22 @@ void proxy_await_attach(struct consumer *consumer, struct request *request)
         proxy_call(own->proxy, CALL_ATTACH, request);
 }
 
-void proxy_resume(struct consumer *consumer)
+static void resume(struct consumer *consumer)
 {
     struct proxy_consumer *own = consumer->state;
     own->started = true;
-    if (own->cancelled)
-        return;
     /* At once, so that it goes ahead of whatever the client asks next. */
     raise_allowance(own);
     loop_defer(own->proxy->broker->loop, &own->pass_on);
 }
 
-void proxy_drain(struct consumer *consumer, struct request *request)
+static void drain(struct consumer *consumer, struct request *request)
 {
     proxy_call(proxy_of(consumer->queue), CALL_GET, request);
 }
 
 /* What an earlier session delivered has gone back to the queue, so it cannot be settled any more. */
-void proxy_settle(struct consumer *consumer, const struct settlement *settlement)
+static void settle(struct consumer *consumer, const struct settlement *settlement)
 {
     struct proxy_consumer *own = consumer->state;
     struct confirm_token token = settlement->token;
@@ -367,25 +347,15 @@ void proxy_settle(struct consumer *consumer, const struct settlement *settlement
     RING_PUSH(&own->proxy->settlements, struct confirm_token) = token;
 }
 
-void proxy_pause_timeout(struct consumer *consumer)
+static void cancel(struct consumer *consumer)
 {
     struct proxy_consumer *own = consumer->state;
-    if (own->in_session && cluster_supports(&own->proxy->broker->cluster, FEATURE_VERSION_2))
-        remote_send(&own->proxy->end, REMOTE_PAUSE_TIMEOUT, NUMBERS(own->number, consumer->is_timeout_paused));
-}
-
-void proxy_cancel(struct consumer *consumer)
-{
-    struct proxy_consumer *own = consumer->state;
-    if (own->cancelled)
-        return;
-    own->cancelled = true;
     drop_arrived(own);
     if (own->in_session)
         remote_send(&own->proxy->end, REMOTE_CANCEL, NUMBERS(own->number, own->next_id - own->base));
 }
 
-void proxy_detach(struct consumer *consumer)
+static void detach(struct consumer *consumer)
 {
     struct proxy_consumer *own = consumer->state;
     struct request *request = find_call(own);
@@ -394,4 +364,31 @@ void proxy_detach(struct consumer *consumer)
     if (own->in_session)
         remote_send(&own->proxy->end, REMOTE_DETACH, NUMBERS(own->number, consumer->exit != EXIT_BY_CLIENT));
     destroy(own);
+}
+
+bool proxy_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
+{
+    static const struct attachment_ops ops = {settle, detach, await_attach, resume, drain, pause_timeout, cancel};
+    struct proxy *proxy = proxy_of(queue);
+    if (!proxy_check_home(proxy, err))
+        return false;
+    proxy_connect(proxy);
+    struct proxy_consumer *own = xmalloc(sizeof *own);
+    *own = (struct proxy_consumer){
+        .proxy = proxy,
+        .consumer = consumer,
+        .number = ++proxy->last_number,
+        .arguments = bytes_copy(arguments),
+        .in_group = table_string(arguments, GROUP_KEY).size > 0,
+        .next_offset = UINT64_MAX,
+        .arrived = RING_OF(struct delivery),
+        .pass_on.run = pass_on,
+    };
+    consumer->attachment = &ops;
+    consumer->state = own;
+    consumer->first_settleable_id = 0;
+    hash_add(&proxy->consumers, &own->by_number, hash_key_u64(&own->number));
+    list_add(&proxy->consumer_order, &own->in_order);
+    send_attach(own);
+    return true;
 }

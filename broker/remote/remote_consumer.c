@@ -25,7 +25,7 @@ struct remote_consumer {
     uint64_t delivered;
     struct proxy_server_window *window; /* May be NULL. */
     struct task resume;
-    bool was_served, is_cancelled;
+    bool was_served;
     uint64_t waiting_get; /* The number of a call that waits for room on the link, or zero. */
 };
 
@@ -89,7 +89,7 @@ static bool take_allowance(struct remote_consumer *remote, struct scanner *in)
     if (remote->window)
         free_room(remote, taken - remote->taken);
     remote->taken = taken;
-    if (window && !remote->window && !remote->is_cancelled)
+    if (window && !remote->window && !remote->consumer.is_cancelled)
         join_window(remote, window);
     /* One that waits for room keeps its place. */
     if (!task_waiting(&remote->resume))
@@ -177,7 +177,6 @@ static void stop(struct remote_consumer *remote)
 {
     proxy_server_cancel_gets(remote->session, &remote->consumer);
     leave_window(remote);
-    remote->is_cancelled = true;
     queue_cancel(&remote->consumer);
 }
 
@@ -296,7 +295,7 @@ bool proxy_server_receive_for_consumer(struct proxy_server_session *session, enu
 bool proxy_server_has_consumers(const struct proxy_server_session *session)
 {
     HASH_EACH (remote, &session->consumers, struct remote_consumer, by_number)
-        if (remote->consumer.queue && !consumer_pulls(&remote->consumer) && !remote->is_cancelled)
+        if (remote->consumer.queue && !consumer_pulls(&remote->consumer) && !remote->consumer.is_cancelled)
             return true;
     return false;
 }

@@ -336,12 +336,6 @@ static void close_queue(struct queue *queue, bool delete)
 static const struct queue_ops queue_ops = {
     .publish = publish,
     .attach = attach,
-    .resume = subscription_resume,
-    .drain = subscription_drain,
-    .settle = subscription_settle,
-    .pause_timeout = visibility_timeout_pause,
-    .cancel = subscription_cancel,
-    .detach = subscription_detach,
     .purge = purge,
     .catch_up = catch_up,
     .ask = ask,

@@ -188,13 +188,8 @@ struct message *dispatch_stamp(const struct message *message, uint32_t requeue_c
 /* Puts the subscription last among those of its priority, if it can take a message. */
 void dispatch_offer_turn(struct engine *engine, struct subscription *subscription);
 
-/* subscription.c: the operations of struct queue_ops on consumers. */
+/* subscription.c */
 bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
-void subscription_resume(struct consumer *consumer);
-void subscription_drain(struct consumer *consumer, struct request *request);
-void subscription_settle(struct consumer *consumer, const struct settlement *settlement);
-void subscription_cancel(struct consumer *consumer);
-void subscription_detach(struct consumer *consumer);
 /* Takes back what it was given before the delivery `end_id`, as from a consumer that was lost. */
 void subscription_time_out(struct engine *engine, struct subscription *subscription, uint64_t end_id);
 /* Lets go of the consumer unasked. With a `cause` its deliveries are taken back; without, the queue is closing. */

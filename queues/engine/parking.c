@@ -11,7 +11,6 @@ struct parking {
     struct parked_set proposed; /* As the queue state's will be, when all has committed. */
     bool is_drafting;           /* The appender's draft has nothing but parked messages. */
 
-    struct queue for_consumers;
     struct list readers;
     struct sorted_map held; /* Its keys are the offsets of those that a reader has yet to settle. */
 };
@@ -221,12 +220,9 @@ static void detach(struct consumer *consumer)
     free(reader);
 }
 
-static void do_nothing(struct consumer *consumer)
-{
-}
-
 void parking_attach(struct parking *parking, struct consumer *consumer)
 {
+    static const struct attachment_ops ops = {.settle = settle, .detach = detach, .drain = drain};
     struct parked_reader *reader = xmalloc(sizeof *reader);
     *reader = (struct parked_reader){
         .parking = parking,
@@ -238,21 +234,15 @@ void parking_attach(struct parking *parking, struct consumer *consumer)
     list_init(&reader->drains);
     list_add(&parking->readers, &reader->in_parking);
     consumer->state = reader;
-    consumer->queue = &parking->for_consumers;
+    consumer->attachment = &ops;
 }
 
 /* ---- Opening and closing ---- */
 
 struct parking *parking_open(struct queue *queue, struct backlog *backlog)
 {
-    static const struct queue_ops ops = {
-        .resume = do_nothing, .drain = drain, .settle = settle, .cancel = do_nothing, .detach = detach};
     struct parking *parking = xmalloc(sizeof *parking);
-    *parking = (struct parking){
-        .queue = queue,
-        .backlog = backlog,
-        .for_consumers = {.ops = &ops, .host = queue->host, .identity = queue->identity},
-    };
+    *parking = (struct parking){.queue = queue, .backlog = backlog};
     list_init(&parking->readers);
     const struct parked_set *committed = &backlog->queue_state->parked;
     for (struct parked_message next = parked_set_from(committed, 0); next.offset < UINT64_MAX;

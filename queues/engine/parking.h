@@ -35,5 +35,4 @@ void parking_purge(struct parking *parking);
 /* Those that have committed, and that no later record removes. */
 uint64_t parking_count(const struct parking *parking);
 
-/* Sets `consumer->queue`, to one that takes only the operations on a consumer. */
 void parking_attach(struct parking *parking, struct consumer *consumer);

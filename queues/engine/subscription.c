@@ -94,33 +94,7 @@ static void choose_active(struct engine *engine)
     }
 }
 
-bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
-{
-    struct engine *engine = engine_of(queue);
-    int64_t priority;
-    if (!read_priority(queue, arguments, &priority, err) ||
-        !(consumer_pulls(consumer) ? check_get(engine, err) : check_consumer(engine, consumer, arguments, err)))
-        return false;
-    struct subscription *subscription = xmalloc(sizeof *subscription);
-    *subscription = (struct subscription){
-        .consumer = consumer,
-        .priority = priority,
-        .cancelled = consumer_pulls(consumer),
-        .unacked = ID_TABLE_OF(struct unacked),
-    };
-    consumer->state = subscription;
-    list_add(&engine->subscriptions, &subscription->in_all);
-    if (!consumer_pulls(consumer)) {
-        engine->consumer_count++;
-        engine->exclusively_used = consumer->options.exclusive && engine_traits(engine).takes_exclusive_consumer;
-        engine->backlog.wanted = true;
-        choose_active(engine);
-    }
-    queue_expiry_restart(engine);
-    return true;
-}
-
-void subscription_resume(struct consumer *consumer)
+static void resume(struct consumer *consumer)
 {
     struct engine *engine = engine_of(consumer->queue);
     struct subscription *subscription = consumer->state;
@@ -129,7 +103,7 @@ void subscription_resume(struct consumer *consumer)
     dispatch_schedule(engine);
 }
 
-void subscription_drain(struct consumer *consumer, struct request *request)
+static void drain(struct consumer *consumer, struct request *request)
 {
     struct engine *engine = engine_of(consumer->queue);
     request->awaited = engine->groups ? engine->groups->turns_ended : 0;
@@ -180,7 +154,7 @@ void subscription_time_out(struct engine *engine, struct subscription *subscript
     note_room(engine, subscription);
 }
 
-void subscription_settle(struct consumer *consumer, const struct settlement *settlement)
+static void settle(struct consumer *consumer, const struct settlement *settlement)
 {
     struct engine *engine = engine_of(consumer->queue);
     struct subscription *subscription = consumer->state;
@@ -217,7 +191,7 @@ static bool stop_consuming(struct engine *engine, struct subscription *subscript
     return engine->consumer_count == 0;
 }
 
-void subscription_cancel(struct consumer *consumer)
+static void cancel(struct consumer *consumer)
 {
     struct queue *queue = consumer->queue;
     if (stop_consuming(engine_of(queue), consumer->state) && queue->identity->spec.auto_delete)
@@ -242,11 +216,44 @@ static void destroy(struct engine *engine, struct subscription *subscription, bo
     free(subscription);
 }
 
-void subscription_detach(struct consumer *consumer)
+static void detach(struct consumer *consumer)
 {
     struct engine *engine = engine_of(consumer->queue);
     destroy(engine, consumer->state, true);
     dispatch_schedule(engine);
+}
+
+bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
+{
+    static const struct attachment_ops ops = {.settle = settle,
+                                              .detach = detach,
+                                              .resume = resume,
+                                              .drain = drain,
+                                              .pause_timeout = visibility_timeout_pause,
+                                              .cancel = cancel};
+    struct engine *engine = engine_of(queue);
+    int64_t priority;
+    if (!read_priority(queue, arguments, &priority, err) ||
+        !(consumer_pulls(consumer) ? check_get(engine, err) : check_consumer(engine, consumer, arguments, err)))
+        return false;
+    struct subscription *subscription = xmalloc(sizeof *subscription);
+    *subscription = (struct subscription){
+        .consumer = consumer,
+        .priority = priority,
+        .cancelled = consumer_pulls(consumer),
+        .unacked = ID_TABLE_OF(struct unacked),
+    };
+    consumer->attachment = &ops;
+    consumer->state = subscription;
+    list_add(&engine->subscriptions, &subscription->in_all);
+    if (!consumer_pulls(consumer)) {
+        engine->consumer_count++;
+        engine->exclusively_used = consumer->options.exclusive && engine_traits(engine).takes_exclusive_consumer;
+        engine->backlog.wanted = true;
+        choose_active(engine);
+    }
+    queue_expiry_restart(engine);
+    return true;
 }
 
 void subscription_drop(struct engine *engine, struct subscription *subscription, const struct error *cause)

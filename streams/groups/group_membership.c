@@ -9,11 +9,6 @@ struct group_membership {
     uint64_t notices;
 };
 
-static struct group_membership *group_membership_of(struct attachment *attachment)
-{
-    return CONTAINER_OF(attachment, struct group_membership, attachment);
-}
-
 static void set_active(struct group_member *member, bool active)
 {
     struct group_membership *membership = CONTAINER_OF(member, struct group_membership, member);
@@ -27,34 +22,33 @@ static void set_active(struct group_member *member, bool active)
     message_release(empty);
 }
 
-/* It has at most two notices on their way, so it needs no credit. */
-static void resume(struct attachment *attachment)
+static void settle(struct consumer *consumer, const struct settlement *settlement)
 {
+    struct group_membership *membership = consumer->state;
+    if (settlement->first_id + settlement->count == membership->notices)
+        consumer_group_release(&membership->member);
 }
 
-static void settle(struct attachment *attachment, const struct settlement *settlement)
+static void detach(struct consumer *consumer)
 {
-    if (settlement->first_id + settlement->count == group_membership_of(attachment)->notices)
-        consumer_group_release(&group_membership_of(attachment)->member);
+    struct group_membership *membership = consumer->state;
+    list_remove(&membership->attachment.in_stream);
+    free(membership);
 }
 
-static void cancel(struct attachment *attachment)
+static void cancel(struct consumer *consumer)
 {
-    struct group_member *member = &group_membership_of(attachment)->member;
-    if (attachment->consumer->exit == EXIT_CUT_OFF && member->group->active == member)
-        consumer_groups_hold(attachment->stream);
-    consumer_group_leave(member);
-}
-
-static void detach(struct attachment *attachment)
-{
-    free(group_membership_of(attachment));
+    struct group_membership *membership = consumer->state;
+    if (consumer->exit == EXIT_CUT_OFF && membership->member.group->active == &membership->member)
+        consumer_groups_hold(membership->attachment.stream);
+    consumer_group_leave(&membership->member);
 }
 
 bool group_membership_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments,
                              struct error *err)
 {
-    static const struct attachment_ops ops = {resume, settle, cancel, detach, NULL};
+    /* At most two notices are on their way, so there is no flow control to resume. */
+    static const struct attachment_ops ops = {settle, detach, .cancel = cancel};
     static const struct group_member_ops member_ops = {.set_active = set_active};
     struct group_membership *membership = xmalloc(sizeof *membership);
     *membership = (struct group_membership){.member = {.ops = &member_ops, .attachment = &membership->attachment}};

@@ -188,13 +188,13 @@ void group_reader_review(struct stream_reader *reader)
         const struct sorted_pair *first = sorted_map_from(&own->unsettled, 0);
         group_note_position(group, first ? first->key : own->frontier);
     }
-    if (reader->attachment.cancelled) {
+    if (reader->attachment.consumer->is_cancelled) {
         own->reading = false;
         message_iterator_stop(&own->again);
     }
     if (!group || reader->unacked_count > 0)
         return;
-    if (reader->attachment.cancelled) {
+    if (reader->attachment.consumer->is_cancelled) {
         leave(own);
     } else if (group->active == &own->member && group->yielding) {
         end_turn(own);

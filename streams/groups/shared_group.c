@@ -56,11 +56,6 @@ static struct shared_group *find(const struct stream *stream, struct bytes name)
 
 /* ---- Members ---- */
 
-static struct shared_member *member_of(struct attachment *attachment)
-{
-    return CONTAINER_OF(attachment, struct shared_member, attachment);
-}
-
 static bool has_room(struct consumer *inner)
 {
     const struct shared_member *member = CONTAINER_OF(inner, struct shared_member, inner);
@@ -111,40 +106,44 @@ static void enter_engine(struct shared_member *member)
         queue_resume(&member->inner);
 }
 
-static void resume(struct attachment *attachment)
+static void resume(struct consumer *consumer)
 {
-    member_of(attachment)->started = true;
-    queue_resume(&member_of(attachment)->inner);
+    struct shared_member *member = consumer->state;
+    member->started = true;
+    queue_resume(&member->inner);
 }
 
 /* What was delivered before a seek only returns credit. */
-static void settle(struct attachment *attachment, const struct settlement *given)
+static void settle(struct consumer *consumer, const struct settlement *given)
 {
-    struct shared_member *member = member_of(attachment);
+    struct shared_member *member = consumer->state;
     struct settlement settlement = *given;
     uint64_t first_id = MAX(given->first_id, member->base), end = given->first_id + given->count;
     settlement.first_id = first_id - member->base;
     settlement.count = end - MIN(first_id, end);
-    consumer_renew_credit(attachment->consumer, given->count);
+    consumer_renew_credit(consumer, given->count);
     queue_settle(&member->inner, &settlement);
 }
 
-static void pause_timeout(struct attachment *attachment)
+static void pause_timeout(struct consumer *consumer)
 {
-    queue_pause_timeout(&member_of(attachment)->inner, attachment->consumer->is_timeout_paused);
+    struct shared_member *member = consumer->state;
+    queue_pause_timeout(&member->inner, consumer->is_timeout_paused);
 }
 
-static void cancel(struct attachment *attachment)
+static void cancel(struct consumer *consumer)
 {
-    attachment->stream->consumer_count--;
-    member_of(attachment)->group->member_count--;
-    queue_cancel(&member_of(attachment)->inner);
+    struct shared_member *member = consumer->state;
+    member->group->stream->consumer_count--;
+    member->group->member_count--;
+    queue_cancel(&member->inner);
 }
 
-static void detach(struct attachment *attachment)
+static void detach(struct consumer *consumer)
 {
-    struct shared_member *member = member_of(attachment);
-    member->inner.exit = attachment->consumer->exit;
+    struct shared_member *member = consumer->state;
+    list_remove(&member->attachment.in_stream);
+    member->inner.exit = consumer->exit;
     queue_detach(&member->inner);
     list_remove(&member->in_group);
     free(member);
@@ -152,7 +151,8 @@ static void detach(struct attachment *attachment)
 
 static void add_member(struct shared_group *group, struct consumer *consumer)
 {
-    static const struct attachment_ops ops = {resume, settle, cancel, detach, pause_timeout};
+    static const struct attachment_ops ops = {settle, detach, .resume = resume, .pause_timeout = pause_timeout,
+                                              .cancel = cancel};
     struct shared_member *member = xmalloc(sizeof *member);
     *member = (struct shared_member){.group = group};
     attachment_init(&member->attachment, &ops, group->stream, consumer);
@@ -192,7 +192,7 @@ static void start_engine(struct task *task)
     group->engine =
         engine_open_borrowing(stream->queue.host, &group->identity, &stream->appender, queue_state, &group->log);
     LIST_EACH (member, &group->members, struct shared_member, in_group)
-        if (!member->attachment.cancelled)
+        if (!member->attachment.consumer->is_cancelled)
             enter_engine(member);
 }
 

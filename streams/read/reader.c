@@ -4,11 +4,6 @@
 #include "core/message/table.h"
 #include "streams/groups/shared_group.h"
 
-static struct stream_reader *reader_of(struct attachment *attachment)
-{
-    return CONTAINER_OF(attachment, struct stream_reader, attachment);
-}
-
 /* ---- Reading ---- */
 
 static void deliver(struct stream_reader *reader, const struct iterated_message *next, bool redelivered)
@@ -58,43 +53,43 @@ static const struct job_type read_type = {read_next, 0, end_slice};
 
 /* ---- As an attachment ---- */
 
-static void resume(struct attachment *attachment)
+static void resume(struct consumer *consumer)
 {
-    struct stream_reader *reader = reader_of(attachment);
+    struct stream_reader *reader = consumer->state;
     reader->started = true;
     job_wake(&reader->job);
 }
 
 /* Outside a group, any outcome only returns credit. */
-static void settle(struct attachment *attachment, const struct settlement *settlement)
+static void settle(struct consumer *consumer, const struct settlement *settlement)
 {
-    struct stream_reader *reader = reader_of(attachment);
+    struct stream_reader *reader = consumer->state;
     uint32_t count = (uint32_t)MIN(settlement->count, reader->unacked_count);
     reader->unacked_count -= count;
-    consumer_renew_credit(attachment->consumer, count);
-    attachment->stream->unacked_count -= count;
+    consumer_renew_credit(consumer, count);
+    reader->attachment.stream->unacked_count -= count;
     if (reader->in_group)
         group_reader_settle(reader, settlement);
-    if (!attachment->cancelled)
-        resume(attachment);
+    queue_resume(consumer);
 }
 
-static void cancel(struct attachment *attachment)
+static void cancel(struct consumer *consumer)
 {
-    struct stream_reader *reader = reader_of(attachment);
-    attachment->stream->consumer_count--;
+    struct stream_reader *reader = consumer->state;
+    reader->attachment.stream->consumer_count--;
     message_iterator_stop(&reader->iterator);
     if (reader->in_group)
         group_reader_review(reader);
 }
 
-static void detach(struct attachment *attachment)
+static void detach(struct consumer *consumer)
 {
-    struct stream_reader *reader = reader_of(attachment);
-    attachment->stream->unacked_count -= reader->unacked_count;
+    struct stream_reader *reader = consumer->state;
+    reader->attachment.stream->unacked_count -= reader->unacked_count;
     if (reader->in_group)
         group_reader_free(reader);
     message_iterator_close(&reader->iterator);
+    list_remove(&reader->attachment.in_stream);
     free(reader);
 }
 
@@ -110,7 +105,7 @@ static uint64_t start_for_next_leader(const struct stream *stream, struct entry_
 
 bool reader_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
-    static const struct attachment_ops ops = {resume, settle, cancel, detach, NULL};
+    static const struct attachment_ops ops = {settle, detach, .resume = resume, .cancel = cancel};
     struct stream_start start;
     struct bytes group;
     if (!reader_parse_start(stream, arguments, &start, err) ||
