@@ -48,10 +48,8 @@ static void members_settled(struct cluster *cluster, uint64_t log_id)
     const struct declared_queue *queue = declared_queue_by_id(broker, log_id);
     if (!queue || !queue->placement || queue->placement->settled)
         return;
-    struct command command = {.kind = COMMAND_MEMBERS_SETTLED,
-                              .settled.queue_id = log_id,
-                              .settled.generation = queue->placement->generation};
-    topology_submit(broker->topology, &command, NULL);
+    struct command command = {COMMAND_MEMBERS_SETTLED, .settled = {log_id, queue->placement->generation}};
+    topology_submit(broker, command, NULL);
 }
 
 static void closing_vhost(struct vhost *vhost)

@@ -18,16 +18,18 @@ struct command describe_exchange(const struct vhost *vhost, const struct exchang
     };
 }
 
-struct command describe_queue(const struct vhost *vhost, const struct queue_spec *spec, uint64_t owner)
+struct command describe_queue(const struct vhost *vhost, const struct queue_spec *spec, struct placement placement,
+                              struct buffer *space)
 {
+    placement_encode(&placement, space);
     return (struct command){
         .kind = COMMAND_DECLARE_QUEUE,
         .flags = (spec->durable ? FLAG_DURABLE : 0U) | (spec->auto_delete ? FLAG_AUTO_DELETE : 0U),
-        .queue.owner = owner,
         .vhost = vhost->name,
         .queue.name = spec->name,
         .queue.type = queue_type_name(spec->type),
         .queue.arguments = spec->arguments,
+        .queue.placement = buffer_bytes(space),
     };
 }
 
@@ -76,26 +78,17 @@ static void add_node(struct buffer *out, const struct cluster_node *node)
 {
     uint8_t progress[2 * sizeof(uint64_t)];
     put_u64(put_u64(progress, node->boot), node->sequence);
-    struct command command = {
-        .kind = COMMAND_PUT_NODE,
-        .flags = node->marks,
-        .node.id = node->id,
-        .node.newest_version = node->newest_version,
-        .node.name = node->name,
-        .node.address = node->address,
-        .node.progress = {progress, sizeof progress},
-    };
-    command_encode(&command, out);
-    command = describe_advert(node->id, node->advert);
-    command_encode(&command, out);
+    add(out, (struct command){
+                 COMMAND_PUT_NODE, node->marks,
+                 .node = {node->id, node->newest_version, node->name, node->address, {progress, sizeof progress}}});
+    add(out, (struct command){COMMAND_PUT_ADVERT, .advert = {node->id, node->advert}});
 }
 
 static void parameters_encode(const struct hash_table *table, struct bytes vhost, struct buffer *out)
 {
     HASH_EACH (parameter, table, struct parameter, by_names) {
         struct parameter_names names = {vhost, parameter->component, parameter->name};
-        struct command command = parameter_command(COMMAND_PUT_PARAMETER, names, parameter->value);
-        command_encode(&command, out);
+        add(out, parameter_command(COMMAND_PUT_PARAMETER, names, parameter->value));
     }
 }
 
@@ -111,22 +104,16 @@ static void add_exchange(struct buffer *out, const struct vhost *vhost, const st
 static void add_queue(struct buffer *out, const struct declared_queue *queue)
 {
     struct buffer place = {0};
-    struct placement placement = placement_of(queue);
-    placement_encode(&placement, &place);
-    struct command command = describe_queue(queue->vhost, &queue->identity.spec, queue->owner);
+    struct command command = describe_queue(queue->vhost, &queue->identity.spec, placement_of(queue), &place);
     command.queue.id = queue->identity.id;
     command.queue.structure = queue->structure;
-    command.queue.placement = buffer_bytes(&place);
+    command.queue.owner = queue->owner;
     add(out, command);
     buffer_free(&place);
     if (queue->lifted_fence)
-        add(out, (struct command){.kind = COMMAND_LIFT_FENCE,
-                                  .deletion.queue_id = command.queue.id,
-                                  .deletion.fence = queue->lifted_fence});
+        add(out, (struct command){COMMAND_LIFT_FENCE, .deletion = {command.queue.id, queue->lifted_fence}});
     if (queue->owner_user)
-        add(out, (struct command){.kind = COMMAND_PUT_EXCLUSIVE_USER,
-                                  .exclusive.queue_id = command.queue.id,
-                                  .exclusive.user_id = queue->owner_user});
+        add(out, (struct command){COMMAND_PUT_EXCLUSIVE_USER, .exclusive = {command.queue.id, queue->owner_user}});
 }
 
 static void add_vhost(struct buffer *out, const struct vhost *vhost)

@@ -7,7 +7,9 @@
 #include "broker/topology/command.h"
 
 struct command describe_exchange(const struct vhost *vhost, const struct exchange_spec *spec);
-struct command describe_queue(const struct vhost *vhost, const struct queue_spec *spec, uint64_t owner);
+/* The command also borrows the empty buffer `space`. */
+struct command describe_queue(const struct vhost *vhost, const struct queue_spec *spec, struct placement placement,
+                              struct buffer *space);
 struct command describe_binding(const struct vhost *vhost, const struct exchange *source,
                                 const struct binding_spec *spec);
 /* `kind` is COMMAND_PUT_PARAMETER or COMMAND_CLEAR_PARAMETER. */

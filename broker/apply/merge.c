@@ -4,11 +4,6 @@
 #include "broker/auth/user.h"
 #include "broker/model/state.h"
 
-/* A object in the topology, known by the command that would remove it. */
-struct topology_object {
-    struct hash_link link;
-};
-
 static bool decode_all(struct bytes commands, struct ring *decoded)
 {
     for (struct scanner in = scanner_of(commands); in.rest.size;)
@@ -34,16 +29,17 @@ static struct bytes key_of(const struct command *removal, struct buffer *space)
     return buffer_bytes(space);
 }
 
+/* An object is identified by the command that would remove it. */
 static void remove_others(struct broker *broker, const struct ring *present, const struct ring *wanted)
 {
     struct hash_table kept = {0};
     struct buffer space = {0};
-    struct topology_object *objects = xcalloc(wanted->count + 1, sizeof *objects);
+    struct hash_link *links = xcalloc(wanted->count + 1, sizeof *links);
     for (size_t i = 0; i < wanted->count; i++) {
         struct command removal = removal_of(ring_at(wanted, i));
         struct bytes key = key_of(&removal, &space);
         if (!hash_find(&kept, key))
-            hash_add(&kept, &objects[i].link, bytes_copy(key));
+            hash_add(&kept, &links[i], bytes_copy(key));
     }
     /* Backwards, so that what depends on a object goes before it. An auto-delete exchange must outlast the loss of its
      * old bindings, as the snapshot may have new ones for it, and its delayed messages would go with it. */
@@ -56,9 +52,9 @@ static void remove_others(struct broker *broker, const struct ring *present, con
     }
     broker->merging = false;
     for (size_t i = 0; i < wanted->count; i++)
-        bytes_free(objects[i].link.key);
+        bytes_free(links[i].key);
     hash_free(&kept);
-    free(objects);
+    free(links);
     buffer_free(&space);
 }
 

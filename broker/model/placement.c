@@ -89,8 +89,8 @@ static uint64_t choose_leader(struct broker *broker, const struct placement_plan
     return node && node_is_available(broker, node) ? node->id : own;
 }
 
-struct placement placement_choose_next(struct broker *broker, const struct policies *policies,
-                                       const struct queue_spec *spec, struct placement_plan *plan)
+struct placement placement_choose(struct broker *broker, const struct policies *policies, const struct queue_spec *spec,
+                                  struct placement_plan *plan)
 {
     if (!broker->options.dialer)
         return placement_on(nodes_own_id(broker));
@@ -107,11 +107,6 @@ struct placement placement_choose_next(struct broker *broker, const struct polic
     placement.members = placement.founders;
     add_to_plan(plan, &placement.founders);
     return placement;
-}
-
-struct placement placement_choose(struct broker *broker, const struct vhost *vhost, const struct queue_spec *spec)
-{
-    return placement_choose_next(broker, &vhost->policies, spec, &(struct placement_plan){0});
 }
 
 bool placement_check(const struct broker *broker, const struct placement *placement, struct error *err)

@@ -35,11 +35,10 @@ void placement_encode(const struct placement *placement, struct buffer *out);
 bool placement_decode(struct placement *placement, struct bytes bytes);
 /* With only that node. */
 struct placement placement_on(uint64_t node);
-/* For a queue that is about to be declared through this node. */
-struct placement placement_choose(struct broker *broker, const struct vhost *vhost, const struct queue_spec *spec);
-/* The same for one of many that are declared together. The plan starts zeroed, and gets the choice added. */
-struct placement placement_choose_next(struct broker *broker, const struct policies *policies,
-                                       const struct queue_spec *spec, struct placement_plan *plan);
+/* For a queue that is about to be declared through this node. Queues that are declared together share a plan, which
+ * starts zeroed. */
+struct placement placement_choose(struct broker *broker, const struct policies *policies, const struct queue_spec *spec,
+                                  struct placement_plan *plan);
 /* Whether its nodes are still in the cluster. */
 bool placement_check(const struct broker *broker, const struct placement *placement, struct error *err);
 

@@ -17,11 +17,6 @@ enum {
     COMPLAINT_INTERVAL = 5000,
 };
 
-static void submit(struct broker *broker, struct command command)
-{
-    topology_submit(broker->topology, &command, NULL);
-}
-
 static struct command describe_node(enum command_kind kind, const struct node_identity *node)
 {
     return (struct command){
@@ -33,7 +28,7 @@ static void announce_boot(struct cluster_controller *controller)
     struct command command = describe_node(COMMAND_BOOT, cluster_self(&controller->broker->cluster));
     command.node.newest_version = FEATURE_VERSION_NEWEST;
     controller->announced = true;
-    submit(controller->broker, command);
+    topology_submit(controller->broker, command, NULL);
 }
 
 static bool may_complain(struct cluster_controller *controller)
@@ -83,7 +78,7 @@ static void found(struct cluster_controller *controller)
     controller->founded = true;
     if (broker->topology->replica.proposed.index == 0)
         replica_found(&broker->topology->replica);
-    submit(broker, describe_node(COMMAND_PUT_NODE, self));
+    topology_submit(broker, describe_node(COMMAND_PUT_NODE, self), NULL);
     announce_boot(controller);
     defaults_submit(broker);
 }
@@ -113,7 +108,7 @@ static void let_new_nodes_in(struct cluster_controller *controller)
         if (node_by_id(broker, peer->node.id) || peer->node.cluster || topology_is_behind(broker->topology))
             continue;
         if (nodes_count(broker) < NODES_MAX || node_by_name(broker, bytes_of(peer->node.name)))
-            submit(broker, describe_node(COMMAND_PUT_NODE, &peer->node));
+            topology_submit(broker, describe_node(COMMAND_PUT_NODE, &peer->node), NULL);
         else if (may_complain(controller))
             logger_error("node %s cannot join: a cluster has at most %d nodes", peer->node.name, NODES_MAX);
     }
@@ -124,7 +119,8 @@ static void raise_feature_version(struct broker *broker)
 {
     if (!cluster_supports(&broker->cluster, FEATURE_VERSION_NEWEST) && !topology_is_behind(broker->topology) &&
         !topology_is_cut_off(broker->topology) && nodes_support(broker, FEATURE_VERSION_NEWEST))
-        submit(broker, (struct command){.kind = COMMAND_RAISE_VERSION, .feature_version = FEATURE_VERSION_NEWEST});
+        topology_submit(
+            broker, (struct command){.kind = COMMAND_RAISE_VERSION, .feature_version = FEATURE_VERSION_NEWEST}, NULL);
 }
 
 static void on_dial_refused(struct mesh *mesh)
@@ -136,9 +132,8 @@ static void declare_nodes_down(struct broker *broker)
 {
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
         if (node->is_gone && !(node->marks & (NODE_DOWN | NODE_FORGOTTEN)) && !topology_is_behind(broker->topology))
-            submit(broker,
-                   (struct command){
-                       .kind = COMMAND_MARK_NODE, .flags = NODE_DOWN, .mark.node = node->id, .mark.boot = node->boot});
+            topology_submit(broker, (struct command){COMMAND_MARK_NODE, NODE_DOWN, .mark = {node->id, node->boot}},
+                            NULL);
 }
 
 bool cluster_controller_probe(struct broker *broker, const char *address, struct request *request)

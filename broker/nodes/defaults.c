@@ -39,7 +39,7 @@ void defaults_submit(struct broker *broker)
          .permission.description = buffer_bytes(&permission)},
     };
     for (size_t i = 0; i < LENGTH(commands); i++)
-        topology_submit(broker->topology, &commands[i], NULL);
+        topology_submit(broker, commands[i], NULL);
     buffer_free(&account);
     buffer_free(&permission);
 }

@@ -5,12 +5,6 @@
 #include "broker/topology/topology.h"
 #include "core/message/table.h"
 
-static bool submit(struct broker *broker, struct command command, struct request *request)
-{
-    topology_submit(broker->topology, &command, request);
-    return true;
-}
-
 bool admin_check_name(const char *kind, struct bytes name, struct error *err)
 {
     if (name.size > 0 && name.size <= UINT8_MAX && bytes_utf8_prefix(name) == name.size)
@@ -35,7 +29,7 @@ bool admin_put_vhost(struct broker *broker, struct bytes name, struct bytes desc
 {
     struct command command = {
         .kind = COMMAND_PUT_VHOST, .flags = flags_of(mode), .vhost = name, .description = description};
-    return admin_check_vhost(name, description, &request->err) && submit(broker, command, request);
+    return admin_check_vhost(name, description, &request->err) && topology_submit(broker, command, request);
 }
 
 bool admin_put_user(struct broker *broker, struct bytes name, struct bytes description, enum put_mode mode,
@@ -43,12 +37,12 @@ bool admin_put_user(struct broker *broker, struct bytes name, struct bytes descr
 {
     struct command command = {
         .kind = COMMAND_PUT_USER, .flags = flags_of(mode), .user.name = name, .user.description = description};
-    return admin_check_name("user", name, &request->err) && submit(broker, command, request);
+    return admin_check_name("user", name, &request->err) && topology_submit(broker, command, request);
 }
 
 bool admin_delete_user(struct broker *broker, struct bytes name, struct request *request)
 {
-    return submit(broker, (struct command){.kind = COMMAND_DELETE_USER, .user.name = name}, request);
+    return topology_submit(broker, (struct command){.kind = COMMAND_DELETE_USER, .user.name = name}, request);
 }
 
 bool admin_prepare_permission(struct bytes user, struct permission_scope scope,
@@ -69,7 +63,7 @@ bool admin_put_permission(struct broker *broker, struct bytes user, struct permi
     struct buffer space = {0};
     struct command command;
     bool ok = admin_prepare_permission(user, scope, patterns, &space, &command, &request->err) &&
-              submit(broker, command, request);
+              topology_submit(broker, command, request);
     buffer_free(&space);
     return ok;
 }
@@ -79,7 +73,7 @@ bool admin_clear_permission(struct broker *broker, struct bytes user, struct per
 {
     struct command command = describe_permission(user, scope);
     command.kind = COMMAND_CLEAR_PERMISSION;
-    return submit(broker, command, request);
+    return topology_submit(broker, command, request);
 }
 
 static struct command policy_command(enum command_kind kind, struct policy_names names)
@@ -109,14 +103,15 @@ bool admin_put_policy(struct broker *broker, struct policy_names names, const st
     struct buffer space = {0};
     struct command command;
     bool ok = settings_check_policy_version(spec->definition, broker->cluster.mesh.feature_version, &request->err) &&
-              admin_prepare_policy(names, spec, &space, &command, &request->err) && submit(broker, command, request);
+              admin_prepare_policy(names, spec, &space, &command, &request->err) &&
+              topology_submit(broker, command, request);
     buffer_free(&space);
     return ok;
 }
 
 bool admin_clear_policy(struct broker *broker, struct policy_names names, struct request *request)
 {
-    return submit(broker, policy_command(COMMAND_CLEAR_POLICY, names), request);
+    return topology_submit(broker, policy_command(COMMAND_CLEAR_POLICY, names), request);
 }
 
 bool admin_check_parameter(struct parameter_names names, struct error *err)
@@ -129,11 +124,11 @@ bool admin_put_parameter(struct broker *broker, struct parameter_names names, st
                          struct request *request)
 {
     return admin_check_parameter(names, &request->err) &&
-           submit(broker, parameter_command(COMMAND_PUT_PARAMETER, names, value), request);
+           topology_submit(broker, parameter_command(COMMAND_PUT_PARAMETER, names, value), request);
 }
 
 bool admin_clear_parameter(struct broker *broker, struct parameter_names names, struct request *request)
 {
     return admin_check_parameter(names, &request->err) &&
-           submit(broker, parameter_command(COMMAND_CLEAR_PARAMETER, names, BYTES("")), request);
+           topology_submit(broker, parameter_command(COMMAND_CLEAR_PARAMETER, names, BYTES("")), request);
 }

@@ -14,10 +14,9 @@ static const struct cluster_node *find_node(const struct broker *broker, struct 
     return node;
 }
 
-static bool submit(struct broker *broker, struct command command, struct request *request)
+static bool mark_node(struct broker *broker, const struct cluster_node *node, unsigned marks, struct request *request)
 {
-    topology_submit(broker->topology, &command, request);
-    return true;
+    return topology_submit(broker, (struct command){COMMAND_MARK_NODE, marks, .mark.node = node->id}, request);
 }
 
 bool cluster_forget_node(struct broker *broker, struct bytes name, struct request *request)
@@ -25,32 +24,28 @@ bool cluster_forget_node(struct broker *broker, struct bytes name, struct reques
     const struct cluster_node *node = find_node(broker, name, request);
     if (node && mesh_is_up(&broker->cluster.mesh, node->id))
         return error_set(&request->err, ERROR_INVALID, "node '%.*s' is running; stop it first", BYTES_ARGS(name));
-    return node &&
-           submit(broker, (struct command){.kind = COMMAND_MARK_NODE, .flags = NODE_FORGOTTEN, .mark.node = node->id},
-                  request);
+    return node && mark_node(broker, node, NODE_FORGOTTEN, request);
 }
 
 bool cluster_drain_node(struct broker *broker, struct bytes name, bool drained, struct request *request)
 {
     const struct cluster_node *node = find_node(broker, name, request);
-    return node && submit(broker,
-                          (struct command){
-                              .kind = COMMAND_MARK_NODE, .flags = drained ? NODE_DRAINED : 0, .mark.node = node->id},
-                          request);
+    return node && mark_node(broker, node, drained ? NODE_DRAINED : 0, request);
 }
 
 bool cluster_move_member(struct broker *broker, const struct declared_queue *queue, struct bytes node, bool add,
                          struct request *request)
 {
     const struct cluster_node *found = find_node(broker, node, request);
-    struct command command = {
-        .kind = COMMAND_MOVE_MEMBER, .flags = add ? FLAG_ADD : FLAG_REMOVE, .move.queue_id = queue->identity.id};
-    if (found)
-        command.move.member = found->id;
-    return found && submit(broker, command, request);
+    if (!found)
+        return false;
+    struct command command = {COMMAND_MOVE_MEMBER, add ? FLAG_ADD : FLAG_REMOVE,
+                              .move = {queue->identity.id, found->id}};
+    return topology_submit(broker, command, request);
 }
 
-size_t cluster_online_count(struct broker *broker, const struct declared_queue *queue)
+/* Of a replicated queue's members that are not leaving, counts those on nodes that are up. */
+static size_t count_online(struct broker *broker, const struct declared_queue *queue)
 {
     struct members members = placement_of(queue).members;
     size_t count = 0;
@@ -67,7 +62,7 @@ bool cluster_is_critical_for(struct broker *broker, const struct declared_queue 
         !placement_wants(&placement, nodes_own_id(broker)))
         return false;
     /* A member that has been added lately may have neither the data nor a vote yet. */
-    return 2 * (cluster_online_count(broker, queue) - 1) <= voters + !placement.settled;
+    return 2 * (count_online(broker, queue) - 1) <= voters + !placement.settled;
 }
 
 bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue)

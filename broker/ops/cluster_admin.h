@@ -12,8 +12,6 @@ bool cluster_drain_node(struct broker *broker, struct bytes name, bool drained, 
 bool cluster_move_member(struct broker *broker, const struct declared_queue *queue, struct bytes node, bool add,
                          struct request *request);
 
-/* Of a replicated queue's members that are not leaving, those on nodes that are up. */
-size_t cluster_online_count(struct broker *broker, const struct declared_queue *queue);
 /* Whether it would have no majority without this node. */
 bool cluster_is_critical_for(struct broker *broker, const struct declared_queue *queue);
 /* Asks its leader to hand over, if another member's node leads at least two queues fewer. Returns whether it has. */

@@ -65,7 +65,7 @@ void import_submit(struct import *import, struct request *request)
         return;
     for (struct scanner in = scanner_of(buffer_bytes(&import->commands));
          in.rest.size && command_decode(&command, &in);)
-        topology_submit(topology, &command, in.rest.size ? NULL : request);
+        topology_submit(import->broker, command, in.rest.size ? NULL : request);
 }
 
 static bool add(struct import *import, struct command command)
@@ -223,18 +223,6 @@ static bool check_existing_queue(const struct queue_spec *current, const struct 
     return settings_check_redeclare(current, wanted, label, err) || conflict(err);
 }
 
-static bool add_queue(struct import *import, const struct planned_vhost *vhost, const struct queue_spec *spec)
-{
-    struct buffer place = {0};
-    struct placement placement = placement_choose_next(import->broker, &vhost->policies, spec, &import->places);
-    placement_encode(&placement, &place);
-    struct command command = describe_queue(&vhost->stand_in, spec, 0);
-    command.queue.placement = buffer_bytes(&place);
-    add(import, command);
-    buffer_free(&place);
-    return true;
-}
-
 bool import_queue(struct import *import, struct bytes vhost_name, struct queue_spec spec, struct error *err)
 {
     struct planned_vhost *vhost = plan_vhost(import, vhost_name, false, err);
@@ -260,7 +248,11 @@ bool import_queue(struct import *import, struct bytes vhost_name, struct queue_s
     queue->spec.arguments = bytes_copy(spec.arguments);
     hash_add(&vhost->new_queues, &queue->by_name, queue->spec.name);
     vhost->stand_in.queues.count++;
-    return add_queue(import, vhost, &spec);
+    struct buffer place = {0};
+    struct placement placement = placement_choose(import->broker, &vhost->policies, &spec, &import->places);
+    add(import, describe_queue(&vhost->stand_in, &spec, placement, &place));
+    buffer_free(&place);
+    return true;
 }
 
 /* An end with a reserved name may be one that the import has had to leave out. */

@@ -12,12 +12,6 @@
 #include "policy/spelling.h"
 #include "streams/groups/consumer_group.h"
 
-static bool submit(struct client *client, struct command command, struct request *request)
-{
-    topology_submit(client->broker->topology, &command, request);
-    return true;
-}
-
 static bool nothing_to_do(struct client *client, struct request *request)
 {
     request_complete(request, client->broker->loop);
@@ -71,7 +65,7 @@ static bool submit_exchange(struct client *client, const struct exchange_spec *s
     struct buffer place = {0};
     struct command command = describe_exchange(client->vhost, spec);
     delayed_store_plan(client->broker, spec, &command, &place);
-    submit(client, command, request);
+    topology_submit(client->broker, command, request);
     buffer_free(&place);
     return true;
 }
@@ -115,7 +109,7 @@ bool broker_delete_exchange(struct client *client, struct bytes name, bool if_un
                               .vhost = client->vhost->name,
                               .exchange.name = name};
     return client_check_access(client, ACCESS_CONFIGURE, DESTINATION_EXCHANGE, name, err) &&
-           submit(client, command, request);
+           topology_submit(client->broker, command, request);
 }
 
 /* ---- Queues ---- */
@@ -146,14 +140,14 @@ static bool submit_queue(struct client *client, const struct queue_spec *spec, c
                          struct request *request)
 {
     struct buffer place = {0}, key = {0};
-    struct placement placement = placement_choose(client->broker, client->vhost, spec);
-    placement_encode(&placement, &place);
+    struct placement placement =
+        placement_choose(client->broker, &client->vhost->policies, spec, &(struct placement_plan){0});
+    struct command command = describe_queue(client->vhost, spec, placement, &place);
     if (spec->exclusive)
         exclusive_encode_key(client, replaced, &key);
-    struct command command = describe_queue(client->vhost, spec, spec->exclusive ? client->id : 0);
-    command.queue.placement = buffer_bytes(&place);
+    command.queue.owner = spec->exclusive ? client->id : 0;
     command.queue.exclusive_key = buffer_bytes(&key);
-    submit(client, command, request);
+    topology_submit(client->broker, command, request);
     buffer_free(&place);
     buffer_free(&key);
     return true;
@@ -317,7 +311,7 @@ bool broker_bind(struct client *client, struct binding_names names, struct reque
         return false;
     if (exchange_find_binding(ends.source, &ends.spec))
         return nothing_to_do(client, request);
-    return submit(client, describe_binding(client->vhost, ends.source, &ends.spec), request);
+    return topology_submit(client->broker, describe_binding(client->vhost, ends.source, &ends.spec), request);
 }
 
 bool broker_unbind(struct client *client, struct binding_names names, struct request *request)
@@ -329,5 +323,5 @@ bool broker_unbind(struct client *client, struct binding_names names, struct req
         return nothing_to_do(client, request);
     struct command command = describe_binding(client->vhost, ends.source, &ends.spec);
     command.kind = COMMAND_UNBIND;
-    return submit(client, command, request);
+    return topology_submit(client->broker, command, request);
 }

@@ -147,10 +147,8 @@ static bool add_stream(struct draft *draft, struct bytes name, struct error *err
     if (!settings_check_declare(&spec, vhost_label(vhost, DESTINATION_QUEUE, name).text, err))
         return false;
     struct buffer place = {0};
-    struct placement placement = placement_choose_next(vhost->broker, &vhost->policies, &spec, &draft->plan);
-    placement_encode(&placement, &place);
-    struct command command = describe_queue(vhost, &spec, 0);
-    command.queue.placement = buffer_bytes(&place);
+    struct placement placement = placement_choose(vhost->broker, &vhost->policies, &spec, &draft->plan);
+    struct command command = describe_queue(vhost, &spec, placement, &place);
     command_encode(&command, &draft->commands);
     buffer_free(&place);
     return true;
@@ -188,7 +186,7 @@ static void complete_arguments(struct buffer *out, struct bytes given)
 static void submit_bundle(struct client *client, const struct buffer *commands, struct request *request)
 {
     struct command bundle = {.kind = COMMAND_BUNDLE, .vhost = client->vhost->name, .bundle = buffer_bytes(commands)};
-    topology_submit(client->broker->topology, &bundle, request);
+    topology_submit(client->broker, bundle, request);
 }
 
 bool broker_create_super_stream(struct client *client, const struct super_stream_spec *spec, struct request *request)

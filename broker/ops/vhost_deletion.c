@@ -34,7 +34,7 @@ static void delete_some_queues(struct vhost_deletion *job, const struct vhost *v
         for (struct hash_link *link = hash_scan(&vhost->queues, &job->cursor); link; link = link->next, count++) {
             command.deletion.queue_id = CONTAINER_OF(link, struct declared_queue, by_name)->identity.id;
             request_cancel(&job->step);
-            topology_submit(job->broker->topology, &command, &job->step);
+            topology_submit(job->broker, command, &job->step);
         }
     }
 }
@@ -54,7 +54,7 @@ static void finish(struct vhost_deletion *job)
     if (request_failed(&job->step))
         request_slot_complete(&job->caller, job->broker->loop, &job->step.err);
     else
-        topology_submit(job->broker->topology, &command, request_slot_take(&job->caller));
+        topology_submit(job->broker, command, request_slot_take(&job->caller));
     destroy(job);
 }
 

@@ -73,9 +73,8 @@ static void on_submitted(struct task *task)
 
 static void submit(struct deletion *deletion, uint64_t fence)
 {
-    struct command command = {
-        .kind = COMMAND_DELETE_QUEUE, .deletion.queue_id = deletion->queue_id, .deletion.fence = fence};
-    topology_submit(deletion->broker->topology, &command, next_step(deletion, on_submitted));
+    struct command command = {COMMAND_DELETE_QUEUE, .deletion = {deletion->queue_id, fence}};
+    topology_submit(deletion->broker, command, next_step(deletion, on_submitted));
 }
 
 /* Whether the members that are out of reach could still be confirming publishes. */

@@ -55,9 +55,7 @@ static void ask_for_lifting(struct timer *timer)
     const struct queue_identity *identity = &fence->queue->identity;
     logger_warning("%s was fenced for a deletion that has not come, and refuses publishes until that is cancelled",
                    identity->label);
-    topology_submit(broker_of(fence)->topology,
-                    &(struct command){
-                        .kind = COMMAND_LIFT_FENCE, .deletion.queue_id = identity->id, .deletion.fence = fence->number},
+    topology_submit(broker_of(fence), (struct command){COMMAND_LIFT_FENCE, .deletion = {identity->id, fence->number}},
                     NULL);
 }
 

@@ -21,8 +21,8 @@ void delayed_store_plan(struct broker *broker, const struct exchange_spec *spec,
 {
     struct queue_spec store = store_spec();
     if (exchange_delays(spec))
-        add_placement(command,
-                      placement_choose_next(broker, &(struct policies){0}, &store, &(struct placement_plan){0}), space);
+        add_placement(command, placement_choose(broker, &(struct policies){0}, &store, &(struct placement_plan){0}),
+                      space);
 }
 
 void delayed_store_describe(const struct exchange *exchange, struct command *command, struct buffer *space)

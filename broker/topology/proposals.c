@@ -5,11 +5,9 @@
 
 void declared_queue_renew(struct broker *broker, const struct declared_queue *queue)
 {
-    struct command command = {.kind = COMMAND_MOVE_MEMBER,
-                              .flags = FLAG_REMOVE | FLAG_ADD,
-                              .move.queue_id = queue->identity.id,
-                              .move.member = queue->identity.member};
-    topology_submit(broker->topology, &command, NULL);
+    struct command command = {COMMAND_MOVE_MEMBER, FLAG_REMOVE | FLAG_ADD,
+                              .move = {queue->identity.id, queue->identity.member}};
+    topology_submit(broker, command, NULL);
 }
 
 /* That another serves without it shows that a majority is whole. A log that may itself be whole is kept. */
@@ -26,13 +24,7 @@ void declared_queue_discard(struct broker *broker, struct declared_queue *queue)
         return;
     queue->delete_pending = true;
     broker->generation++;
-    topology_submit(broker->topology,
-                    &(struct command){.kind = COMMAND_DELETE_QUEUE, .deletion.queue_id = queue->identity.id}, NULL);
-}
-
-struct command describe_advert(uint64_t node, struct bytes endpoints)
-{
-    return (struct command){.kind = COMMAND_PUT_ADVERT, .advert.node = node, .advert.endpoints = endpoints};
+    topology_submit(broker, (struct command){COMMAND_DELETE_QUEUE, .deletion.queue_id = queue->identity.id}, NULL);
 }
 
 void nodes_advertise(struct broker *broker, struct stream_endpoint plain, struct stream_endpoint tls)
@@ -43,9 +35,9 @@ void nodes_advertise(struct broker *broker, struct stream_endpoint plain, struct
     buffer_add_u16(&advert, tls.port);
     buffer_add_short(&advert, tls.host);
     const struct cluster_node *node = node_by_id(broker, nodes_own_id(broker));
-    struct command command = describe_advert(nodes_own_id(broker), buffer_bytes(&advert));
+    struct command command = {COMMAND_PUT_ADVERT, .advert = {nodes_own_id(broker), buffer_bytes(&advert)}};
     if (!node || !bytes_equal(node->advert, command.advert.endpoints))
-        topology_submit(broker->topology, &command, NULL);
+        topology_submit(broker, command, NULL);
     buffer_free(&advert);
 }
 

@@ -13,6 +13,5 @@ void declared_queue_renew_if_damaged(struct broker *broker, const struct declare
 void declared_queue_discard(struct broker *broker, struct declared_queue *queue);
 /* Submits this node's stream endpoints, unless the topology has them already. */
 void nodes_advertise(struct broker *broker, struct stream_endpoint plain, struct stream_endpoint tls);
-struct command describe_advert(uint64_t node, struct bytes endpoints);
 /* Passes a change of the nodes on to the mesh and to the topology's own group. */
 void nodes_changed(struct broker *broker);

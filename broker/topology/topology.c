@@ -504,24 +504,24 @@ static bool needs_room(const struct command *command)
     return command_opposite(command->kind) && !(command->flags & FLAG_IMPORTED);
 }
 
-void topology_submit(struct topology *topology, const struct command *command, struct request *request)
+bool topology_submit(struct broker *broker, struct command command, struct request *request)
 {
-    if (request && needs_room(command) && !topology_admit(topology, request))
-        return;
-    struct loop *loop = topology->replica.loop;
-    struct command numbered = *command;
+    struct topology *topology = broker->topology;
+    if (request && needs_room(&command) && !topology_admit(topology, request))
+        return true;
     struct buffer encoded = {0};
-    numbered.sender.node = mesh_of(topology)->self.node.id;
-    numbered.sender.boot = mesh_of(topology)->self.node.boot;
-    numbered.sender.sequence = ++topology->submitted;
-    command_encode(&numbered, &encoded);
-    RING_PUSH(&topology->pending, struct pending_command) = (struct pending_command){
-        numbered.sender.sequence, must_happen(command, request) ? UINT64_MAX : loop->now + TOPOLOGY_TIMEOUT,
-        buffer_bytes(&encoded)};
-    loop_defer_last(loop, &topology->forward);
+    command.sender.node = mesh_of(topology)->self.node.id;
+    command.sender.boot = mesh_of(topology)->self.node.boot;
+    command.sender.sequence = ++topology->submitted;
+    command_encode(&command, &encoded);
+    uint64_t deadline = must_happen(&command, request) ? UINT64_MAX : broker->loop->now + TOPOLOGY_TIMEOUT;
+    RING_PUSH(&topology->pending, struct pending_command) =
+        (struct pending_command){command.sender.sequence, deadline, buffer_bytes(&encoded)};
+    loop_defer_last(broker->loop, &topology->forward);
     start_timeout(topology);
     if (request)
         await(topology, request, true);
+    return true;
 }
 
 void topology_catch_up(struct topology *topology, struct request *request)

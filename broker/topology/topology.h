@@ -68,8 +68,8 @@ void topology_close(struct topology *topology);
 void topology_tell(struct topology *topology);
 /* Whether the state may grow. If not, it fails the request. */
 bool topology_admit(struct topology *topology, struct request *request);
-/* Copies the command. `request` may be NULL. */
-void topology_submit(struct topology *topology, const struct command *command, struct request *request);
+/* Copies the command. `request` may be NULL. Always true, so that an operation can end with it. */
+bool topology_submit(struct broker *broker, struct command command, struct request *request);
 /* Completes when the commands submitted so far have been applied, or it is clear that they will not be soon. */
 void topology_catch_up(struct topology *topology, struct request *request);
 

@@ -107,7 +107,7 @@ static void change_members(struct run *run, struct host *host)
         .kind = COMMAND_MOVE_MEMBER, .move.queue_id = queue->identity.id, .move.member = node->id};
     command.flags = below(run, 5) < 3 ? FLAG_ADD : FLAG_REMOVE;
     note(run, host, command.flags == FLAG_ADD ? "adds a member" : "removes a member");
-    topology_submit(broker->topology, &command, NULL);
+    topology_submit(broker, command, NULL);
 }
 
 static void hand_over(struct run *run, struct host *host)

@@ -143,7 +143,7 @@ Test(confirm, a_fence_refuses_publishes_at_once_and_is_lifted_if_no_deletion_fol
     struct call call;
     struct command late = {
         .kind = COMMAND_DELETE_QUEUE, .deletion.queue_id = trio_find(&hosts[0], "q")->identity.id, .deletion.fence = 1};
-    topology_submit(hosts[1].node.broker->topology, &late, call_begin(&call));
+    topology_submit(hosts[1].node.broker, late, call_begin(&call));
     cr_assert(!trio_finish(&call, true) && counts_of_queue("q").ready == 1);
 }
 

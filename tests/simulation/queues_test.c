@@ -217,7 +217,7 @@ Test(queues, compaction_keeps_a_tombstone_for_a_member_that_was_added_after_it_b
                               .move.queue_id = stream->identity->id,
                               .move.member = host_id(&hosts[2]),
                               .flags = FLAG_ADD};
-    topology_submit(hosts[0].node.broker->topology, &command, NULL);
+    topology_submit(hosts[0].node.broker, command, NULL);
     world_run(world, 500);
     stream->host->compacting = false;
     world_run(world, 10000);

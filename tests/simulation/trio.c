@@ -24,7 +24,7 @@ bool trio_finish(struct call *call, bool started)
 void trio_command(struct command command)
 {
     struct call call;
-    topology_submit(hosts[0].node.broker->topology, &command, call_begin(&call));
+    topology_submit(hosts[0].node.broker, command, call_begin(&call));
     cr_assert(trio_finish(&call, true), "%s", call.request.err.text);
 }
 

@@ -89,7 +89,7 @@ Test(version, the_boot_of_an_older_node_announces_no_newer_version)
                            .node.id = id,
                            .node.name = bytes_of(world.hosts[2].name),
                            .node.address = bytes_of(world.hosts[2].name)};
-    topology_submit(world.hosts[2].node.broker->topology, &boot, NULL);
+    topology_submit(world.hosts[2].node.broker, boot, NULL);
     world_run(&world, 100);
     host_crash(&world.hosts[2], SIM_KILL);
     /* After a restart, the other node knows of it only what the log says. */

@@ -196,7 +196,7 @@ void node_login(struct node *node, struct client *client, const char *user, cons
 void node_command(struct node *node, struct command command)
 {
     struct call call;
-    topology_submit(node->broker->topology, &command, call_begin(&call));
+    topology_submit(node->broker, command, call_begin(&call));
     cr_assert(node_finish(node, &call, true), "%s", call.request.err.text);
 }
 

@@ -409,7 +409,7 @@ static void put_limit(int64_t length, struct call *call)
                                                         .definition = TABLE(ENTRY("max-length", field_long(length)))});
     struct command command = {COMMAND_PUT_POLICY, .vhost = BYTES("/"), .policy.name = BYTES("limit"),
                               .policy.description = literal_keep(&description)};
-    topology_submit(node.broker->topology, &command, call ? call_begin(call) : NULL);
+    topology_submit(node.broker, command, call ? call_begin(call) : NULL);
 }
 
 static size_t count_limited_to(int64_t length)
@@ -486,7 +486,7 @@ Test(topology, what_is_left_of_a_large_exchange_touches_neither_its_namesake_nor
         {.kind = COMMAND_DELETE_QUEUE, .deletion.queue_id = node_queue(&node, last)->identity->id},
     };
     for (size_t i = 0; i < LENGTH(commands); i++)
-        topology_submit(node.broker->topology, &commands[i], NULL);
+        topology_submit(node.broker, commands[i], NULL);
     for (unsigned round = 0; round < 2; round++) {
         node_settle(&node);
         cr_assert(find_exchange("wide") && !node_queue(&node, last));
@@ -510,7 +510,7 @@ Test(topology, a_large_vhost_goes_whole_unless_it_is_protected)
     declare_many_queues();
     struct command protect = protection(true);
     /* The first deletion is asked for before this has been applied, and the second after. */
-    topology_submit(node.broker->topology, &protect, NULL);
+    topology_submit(node.broker, protect, NULL);
     for (unsigned round = 0; round < 2; round++) {
         cr_assert_not(node_finish(&node, &call, admin_delete_vhost(node.broker, BYTES("/"), call_begin(&call))));
         cr_assert_eq(node.broker->queues.count, MANY);
