@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "core/base/histogram.h"
 #include "core/base/percent.h"
 #include "core/net/control_socket.h"
 #include "mgmt/ctl/ctl.h"
@@ -141,6 +142,20 @@ static size_t collect(char *data, size_t size, size_t count, void *buffer)
     return count;
 }
 
+struct progress {
+    uint64_t timeout, last_change; /* Microseconds. */
+    curl_off_t transferred;
+};
+
+/* libcurl's own low-speed limit averages over several seconds, which it would add to the timeout after any upload. */
+static int is_stalled(void *context, curl_off_t to_receive, curl_off_t received, curl_off_t to_send, curl_off_t sent)
+{
+    struct progress *progress = context;
+    if (progress->transferred != received + sent)
+        *progress = (struct progress){progress->timeout, histogram_clock(), received + sent};
+    return progress->timeout && histogram_clock() - progress->last_change >= progress->timeout;
+}
+
 struct response request_raw(struct invocation *run, const char *target, const char *header, struct bytes body)
 {
     check_node(run);
@@ -158,8 +173,10 @@ struct response request_raw(struct invocation *run, const char *target, const ch
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, header ? curl_slist_append(headers, header) : headers);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.size ? (const char *)body.data : "");
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)run->timeout);
+    struct progress progress = {run->timeout * UINT64_C(1000000), histogram_clock(), 0};
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, is_stalled);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &progress);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &text);
     CURLcode result = curl_easy_perform(curl);
@@ -177,7 +194,7 @@ struct response request_raw(struct invocation *run, const char *target, const ch
     /* libcurl does not say why it could not connect, and a second attempt does. */
     if (result == CURLE_COULDNT_CONNECT)
         close(connect_to_broker(run));
-    if (result == CURLE_OPERATION_TIMEDOUT)
+    if (result == CURLE_ABORTED_BY_CALLBACK)
         fail(run, EX_TEMPFAIL, "the broker has not answered in %u seconds", run->timeout);
     if (result != CURLE_OK)
         fail(run, EX_UNAVAILABLE, "lost the connection to the broker: %s", curl_easy_strerror(result));

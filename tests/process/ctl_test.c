@@ -1,6 +1,8 @@
 /* The command lines of leveretctl and of the broker: their output and exit codes. */
 #include <criterion/criterion.h>
+#include <signal.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "process/peer.h"
 #include "process/web.h"
@@ -40,6 +42,16 @@ Test(ctl, users_are_managed_with_the_usual_output)
     run(0, "ctl add_user bob \"$(ctl hash_password x)\" --pre-hashed-password && ctl authenticate_user bob x");
     run(0, "ctl delete_user ann && ctl delete_user ann");
     assert_contains(run(67, "ctl change_password ann x"), "User 'ann' does not exist");
+}
+
+Test(ctl, the_timeout_holds_for_a_request_with_a_body)
+{
+    program_start(&program);
+    program_signal(&program, SIGSTOP);
+    time_t start = time(NULL);
+    assert_contains(run(75, "ctl --timeout 1 add_user ann secret"), "has not answered in 1 seconds");
+    cr_assert_lt(time(NULL) - start, 6);
+    program_signal(&program, SIGCONT);
 }
 
 Test(ctl, what_is_set_in_a_vhost_is_listed_and_cleared)
