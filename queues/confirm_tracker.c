@@ -13,12 +13,13 @@ struct confirm_tracker *confirm_tracker_create(struct loop *loop, struct task *w
 
 void confirm_tracker_hold(struct confirm_tracker *tracker)
 {
-    tracker->references++;
+    if (tracker)
+        tracker->references++;
 }
 
 void confirm_tracker_release(struct confirm_tracker *tracker)
 {
-    if (--tracker->references > 0)
+    if (!tracker || --tracker->references > 0)
         return;
     ring_free(&tracker->pending);
     free(tracker);
@@ -39,26 +40,19 @@ struct confirm_token confirm_tracker_begin(struct confirm_tracker *tracker)
     return (struct confirm_token){tracker, tracker->reported + tracker->pending.count};
 }
 
-uint64_t confirm_tracker_take_outcome(struct confirm_tracker *tracker, uint64_t *last, enum publish_outcome *outcome)
+bool confirm_tracker_take(struct confirm_tracker *tracker, struct confirm_run *run)
 {
     const uint32_t *state = ring_first(&tracker->pending);
     if (!state || (*state & ANSWERS_DUE))
-        return 0;
+        return false;
     uint32_t first = *state;
-    uint64_t count = 0;
-    for (; state && *state == first; state = ring_first(&tracker->pending), count++)
+    *run = (struct confirm_run){.outcome = first & MISSED ? PUBLISH_MISSED : PUBLISH_TAKEN};
+    if (first & REFUSED)
+        run->outcome = PUBLISH_REFUSED;
+    for (; state && *state == first; state = ring_first(&tracker->pending), run->count++)
         ring_pop(&tracker->pending);
-    *last = tracker->reported += count;
-    *outcome = first & REFUSED ? PUBLISH_REFUSED : first & MISSED ? PUBLISH_MISSED : PUBLISH_TAKEN;
-    return count;
-}
-
-uint64_t confirm_tracker_take(struct confirm_tracker *tracker, uint64_t *last, bool *accepted)
-{
-    enum publish_outcome outcome = PUBLISH_REFUSED;
-    uint64_t count = confirm_tracker_take_outcome(tracker, last, &outcome);
-    *accepted = outcome == PUBLISH_TAKEN;
-    return count;
+    run->last = tracker->reported += run->count;
+    return true;
 }
 
 static uint32_t *state_of(const struct confirm_tracker *tracker, uint64_t number)

@@ -12,6 +12,12 @@ enum publish_outcome {
     PUBLISH_REFUSED,
 };
 
+/* Consecutive messages with the same outcome. */
+struct confirm_run {
+    uint64_t count, last;
+    enum publish_outcome outcome;
+};
+
 struct message;
 
 /* Lives inside a sender that does not keep its messages. It takes over the answer that a deleted queue owed. */
@@ -41,10 +47,8 @@ void confirm_tracker_abandon(struct confirm_tracker *tracker);
 
 /* Starts the next message, on which the sender itself owes one answer. Takes NULL too. */
 struct confirm_token confirm_tracker_begin(struct confirm_tracker *tracker);
-/* Takes a run of equal outcomes, which ends with the message `*last`. Returns its length, or zero. */
-uint64_t confirm_tracker_take_outcome(struct confirm_tracker *tracker, uint64_t *last, enum publish_outcome *outcome);
-/* The same for a sender to which a miss is a refusal. */
-uint64_t confirm_tracker_take(struct confirm_tracker *tracker, uint64_t *last, bool *accepted);
+/* Takes the next outcomes. Returns false if the next message still waits for an answer. */
+bool confirm_tracker_take(struct confirm_tracker *tracker, struct confirm_run *run);
 
 /* Adds an answer to those due. */
 void confirm_token_expect(struct confirm_token token);
@@ -58,6 +62,6 @@ void confirm_token_mark_missed(struct confirm_token token);
 /* Whether it is marked as refused or missed so far. Its outcome must not have been taken yet. */
 bool confirm_token_has_failed(struct confirm_token token);
 
-/* Whoever keeps a confirm token beyond the call that passed it holds its publisher. */
+/* Whoever keeps a token beyond the call that passed it holds its tracker. Both accept NULL. */
 void confirm_tracker_hold(struct confirm_tracker *tracker);
 void confirm_tracker_release(struct confirm_tracker *tracker);

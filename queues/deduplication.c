@@ -7,7 +7,7 @@
 
 static uint64_t window_of(const struct queue *queue)
 {
-    return (uint64_t)settings_integer(queue->identity->settings, SETTING_DEDUPLICATION_WINDOW, 0);
+    return (uint64_t)queue_setting(queue, SETTING_DEDUPLICATION_WINDOW, 0);
 }
 
 /* An empty key is none: some clients send one for a property that was never set. */
@@ -48,7 +48,7 @@ struct message_key deduplication_look_up(struct appender *appender, struct queue
         appender_await_token(appender, token);
     else if (!is_repeated && !dedup_keys_has(appender->replica.keys, key.digest, window))
         return key;
-    queue_count_duplicates(queue, 1);
+    QUEUE_COUNT_LOSS(queue, duplicates, 1);
     return (struct message_key){.kind = KEY_DUPLICATE};
 }
 

@@ -3,7 +3,7 @@
 #include "core/base/logger.h"
 #include "queues/appender.h"
 
-static struct loss_counts *losses_of(struct queue *queue)
+struct loss_counts *queue_losses(struct queue *queue)
 {
     if (!queue->losses)
         queue->losses = xcalloc(1, sizeof *queue->losses);
@@ -32,8 +32,7 @@ bool queue_publish_fenced(struct queue *queue, struct message *message, struct c
         return true;
     if (is_replicated)
         appender_note_sequence(appender_of(queue), token, true);
-    losses_of(queue)->refused++;
-    queue->host->losses.refused++;
+    QUEUE_COUNT_LOSS(queue, refused, 1);
     logger_limited(LOGGER_WARNING, "%s refused a message: %s", queue->identity->label,
                    queue->is_fenced ? "it is being deleted"
                                     : "this node is cut off, and the others may have deleted it");
@@ -131,7 +130,10 @@ void queue_refuse_query(struct queue *queue, struct query *query)
 
 void queue_ask(struct queue *queue, struct query *query)
 {
-    (queue->ops->ask ? queue->ops->ask : queue_refuse_query)(queue, query);
+    if (queue->ops->ask)
+        queue->ops->ask(queue, query);
+    else
+        queue_refuse_query(queue, query);
 }
 
 bool queue_continue_drain(struct request *request, bool delivered)
@@ -170,18 +172,11 @@ void queue_describe_fault(const struct queue *queue, const struct error *fault, 
     error_format(err, ERROR_INVALID, "cannot read %s: %s", queue->identity->label, fault->text);
 }
 
-void queue_count_dead_lettered(struct queue *queue, enum death_reason reason)
-{
-    losses_of(queue)->dead_lettered[reason]++;
-    queue->host->losses.dead_lettered[reason]++;
-}
-
 void queue_count_dropped(struct queue *queue, enum death_reason reason, const char *why)
 {
     /* One limit for each reason, so that a steady flow of expiries does not hide a poison message. */
     static struct logger_limit limits[DEATH_REASON_COUNT];
-    losses_of(queue)->dropped[reason]++;
-    queue->host->losses.dropped[reason]++;
+    QUEUE_COUNT_LOSS(queue, dropped[reason], 1);
     bool asked_for = (reason == DEATH_REJECTED || reason == DEATH_EXPIRED) &&
                      !settings_have(queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE);
     logger_write_limited(&limits[reason], asked_for ? LOGGER_INFO : LOGGER_WARNING, "%s dropped a message (%s): %s",
@@ -190,25 +185,6 @@ void queue_count_dropped(struct queue *queue, enum death_reason reason, const ch
 
 void queue_count_refused(struct queue *queue)
 {
-    losses_of(queue)->refused++;
-    queue->host->losses.refused++;
+    QUEUE_COUNT_LOSS(queue, refused, 1);
     logger_limited(LOGGER_WARNING, "%s is full, and refused a message", queue->identity->label);
-}
-
-void queue_count_duplicates(struct queue *queue, uint64_t count)
-{
-    losses_of(queue)->duplicates += count;
-    queue->host->losses.duplicates += count;
-}
-
-void queue_count_undecodable(struct queue *queue, uint64_t count)
-{
-    losses_of(queue)->undecodable += count;
-    queue->host->losses.undecodable += count;
-}
-
-void queue_count_skipped(struct queue *queue, uint64_t count)
-{
-    losses_of(queue)->skipped += count;
-    queue->host->losses.skipped += count;
 }

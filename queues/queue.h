@@ -139,6 +139,11 @@ struct queue {
     bool is_fenced, refuses_consumers; /* While it is being deleted; see broker/remote/fence.h. */
 };
 
+static inline int64_t queue_setting(const struct queue *queue, enum setting setting, int64_t fallback)
+{
+    return settings_integer(queue->identity->settings, setting, fallback);
+}
+
 /* A member that does not lead takes no operation but `count`, `reconfigure`, `stop` and `close`. */
 static inline bool queue_is_serving(const struct queue *queue)
 {
@@ -219,12 +224,15 @@ void queue_fail_requests(struct queue *queue, struct list *requests);
 bool queue_describe_deletion(const struct queue *queue, struct error *err);
 /* Turns a fault of the store into the error that a client gets. */
 void queue_describe_fault(const struct queue *queue, const struct error *fault, struct error *err);
-void queue_count_dead_lettered(struct queue *queue, enum death_reason reason);
+struct loss_counts *queue_losses(struct queue *queue);
+/* Adds to one member of struct loss_counts, for the queue and for the node. */
+#define QUEUE_COUNT_LOSS(queue, member, amount)                                                                        \
+    do {                                                                                                               \
+        queue_losses(queue)->member += (amount);                                                                       \
+        (queue)->host->losses.member += (amount);                                                                      \
+    } while (0)
 /* Also logs it, at a bounded rate. `why` tells why it was not dead-lettered. */
 void queue_count_dropped(struct queue *queue, enum death_reason reason, const char *why);
 void queue_count_refused(struct queue *queue);
-void queue_count_duplicates(struct queue *queue, uint64_t count);
-void queue_count_skipped(struct queue *queue, uint64_t count);
-void queue_count_undecodable(struct queue *queue, uint64_t count);
 /* Completes a query of a kind that the queue does not take. */
 void queue_refuse_query(struct queue *queue, struct query *query);

@@ -138,7 +138,7 @@ void answer_retention(struct stream *stream, struct query *query)
 void retention_report_skipped(struct stream *stream, uint64_t count)
 {
     stream->complains_until = stream_loop(stream)->now + COMPLAINT_TIME;
-    queue_count_skipped(&stream->queue, count);
+    QUEUE_COUNT_LOSS(&stream->queue, skipped, count);
     logger_limited(LOGGER_WARNING, "retention has overtaken a reader of %s, which has skipped %" PRIu64 " message(s)",
                    stream->queue.identity->label, count);
 }

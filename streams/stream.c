@@ -92,7 +92,6 @@ static void end_serving(struct stream *stream)
         attachment_drop(attachment, NULL);
     log_scans_abandon(stream);
     compaction_end_serving(stream);
-    hash_free(&stream->groups);
     tracking_clear(&stream->unshared);
     arrival_times_free(&stream->proposed_arrivals);
     chunk_notes_free(&stream->notes);

@@ -16,26 +16,21 @@ void tracking_clear(struct tracking *tracking)
     tracking_init(tracking);
 }
 
-static struct tracked *find(const struct tracking *tracking, struct bytes name)
+struct tracked *tracking_find(const struct tracking *tracking, struct bytes name)
 {
     return HASH_FIND(&tracking->names, name, struct tracked, by_name);
 }
 
-const struct tracked *tracking_find(const struct tracking *tracking, struct bytes name)
-{
-    return find(tracking, name);
-}
-
 const struct tracked *tracking_victim(const struct tracking *tracking, struct bytes name)
 {
-    if (tracking->names.count < TRACKED_MAX || find(tracking, name))
+    if (tracking->names.count < TRACKED_MAX || tracking_find(tracking, name))
         return NULL;
     return LIST_FIRST(&tracking->order, struct tracked, in_order);
 }
 
 void tracking_remove(struct tracking *tracking, struct bytes name)
 {
-    struct tracked *tracked = find(tracking, name);
+    struct tracked *tracked = tracking_find(tracking, name);
     if (!tracked)
         return;
     hash_remove(&tracking->names, &tracked->by_name);
@@ -48,7 +43,7 @@ void tracking_put(struct tracking *tracking, struct bytes name, uint64_t value)
     const struct tracked *victim = tracking_victim(tracking, name);
     if (victim)
         tracking_remove(tracking, victim->by_name.key);
-    struct tracked *tracked = find(tracking, name);
+    struct tracked *tracked = tracking_find(tracking, name);
     if (!tracked) {
         tracked = xcalloc(1, sizeof *tracked + name.size);
         put_bytes(tracked->name, name);

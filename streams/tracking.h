@@ -23,7 +23,7 @@ struct tracking {
 void tracking_init(struct tracking *tracking);
 /* It can be used again. */
 void tracking_clear(struct tracking *tracking);
-const struct tracked *tracking_find(const struct tracking *tracking, struct bytes name);
+struct tracked *tracking_find(const struct tracking *tracking, struct bytes name);
 /* The one that tracking_put() of this name would forget, or NULL. */
 const struct tracked *tracking_victim(const struct tracking *tracking, struct bytes name);
 /* The name has at most 255 bytes. */

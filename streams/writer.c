@@ -90,7 +90,7 @@ static void add_items(struct stream *stream, const struct message *batch)
         added += next.item.count;
     }
     if (repeated)
-        queue_count_duplicates(&stream->queue, repeated);
+        QUEUE_COUNT_LOSS(&stream->queue, duplicates, repeated);
     if (!out)
         return;
     appender_end_run(&stream->appender, added);

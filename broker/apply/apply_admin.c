@@ -5,6 +5,7 @@
 #include "broker/model/parameter.h"
 #include "broker/model/policy_update.h"
 #include "broker/model/state.h"
+#include "core/message/table.h"
 
 static bool check_mode(const struct command *command, const char *kind, struct bytes name, bool exists,
                        struct error *err)
@@ -29,7 +30,9 @@ bool apply_put_vhost(struct broker *broker, struct vhost *vhost, const struct co
 {
     if (!check_mode(command, "vhost", command->vhost, vhost != NULL, err))
         return false;
-    vhost_update(vhost ? vhost : vhost_create(broker, command->vhost), command->description);
+    if (!vhost)
+        vhost = vhost_create(broker, command->vhost);
+    table_update(&vhost->description, command->description);
     return true;
 }
 

@@ -43,7 +43,8 @@ struct command describe_binding(const struct vhost *vhost, const struct exchange
         .binding.queue_id = queue ? queue->id : 0,
         .vhost = vhost->name,
         .binding.source = source->spec.name,
-        .binding.destination = queue ? queue->spec.name : exchange_at(spec->destination)->spec.name,
+        .binding.destination =
+            queue ? queue->spec.name : CONTAINER_OF(spec->destination, struct exchange, destination)->spec.name,
         .binding.key = spec->key,
         .binding.arguments = spec->arguments,
     };

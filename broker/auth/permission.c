@@ -2,19 +2,8 @@
 #include <ctype.h>
 
 #include "broker/auth/user.h"
+#include "broker/model/name.h"
 #include "core/message/table.h"
-
-/* The size of the vhost's name, that name, and then the exchange's, which only a topic scope has. */
-struct scope_key {
-    uint8_t data[1 + 2 * UINT8_MAX];
-};
-
-static struct bytes scope_key(struct scope_key *space, struct permission_scope scope)
-{
-    assert(scope.vhost.size <= UINT8_MAX && scope.exchange.size <= UINT8_MAX);
-    uint8_t *end = put_bytes(put_bytes(put_u8(space->data, (uint8_t)scope.vhost.size), scope.vhost), scope.exchange);
-    return (struct bytes){space->data, (size_t)(end - space->data)};
-}
 
 const char *access_name(enum access access)
 {
@@ -85,10 +74,10 @@ static void expand_variables(struct buffer *out, struct bytes description, struc
 
 struct permission *permission_find(const struct user *user, struct permission_scope scope)
 {
-    struct scope_key space;
+    struct name_pair space;
     if (scope.vhost.size > UINT8_MAX || scope.exchange.size > UINT8_MAX || scope.topic != (scope.exchange.size > 0))
         return NULL;
-    return HASH_FIND(&user->permissions, scope_key(&space, scope), struct permission, by_scope);
+    return HASH_FIND(&user->permissions, name_pair(&space, scope.vhost, scope.exchange), struct permission, by_scope);
 }
 
 bool permission_put(struct user *user, struct permission_scope scope, struct bytes description, struct error *err)
@@ -104,8 +93,8 @@ bool permission_put(struct user *user, struct permission_scope scope, struct byt
         return false;
     }
     permission_clear(user, scope);
-    struct scope_key space;
-    struct bytes key = bytes_copy(scope_key(&space, scope));
+    struct name_pair space;
+    struct bytes key = bytes_copy(name_pair(&space, scope.vhost, scope.exchange));
     permission->scope = (struct permission_scope){
         .vhost = {key.data + 1, scope.vhost.size},
         .topic = scope.topic,
@@ -130,10 +119,9 @@ void permission_clear(struct user *user, struct permission_scope scope)
 
 void permission_destroy(struct user *user, struct permission *permission)
 {
-    struct bytes key = permission->by_scope.key;
     hash_remove(&user->permissions, &permission->by_scope);
     free_patterns(permission->patterns);
-    bytes_free(key);
+    bytes_free(permission->by_scope.key);
     bytes_free(permission->description);
     free(permission);
 }

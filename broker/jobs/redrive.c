@@ -229,11 +229,9 @@ static void on_room(struct sender *sender)
 
 static void take_answers(struct redrive *redrive)
 {
-    uint64_t last;
-    bool accepted;
     sender_report_outcomes(&redrive->sender);
-    while (confirm_tracker_take(redrive->acks, &last, &accepted))
-        if (!accepted)
+    for (struct confirm_run run; confirm_tracker_take(redrive->acks, &run);)
+        if (run.outcome != PUBLISH_TAKEN)
             interrupted(&redrive->consumer);
 }
 

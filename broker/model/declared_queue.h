@@ -110,11 +110,6 @@ static inline struct declared_queue *declared_queue_of(const struct queue *handl
     return CONTAINER_OF(handle->identity, struct declared_queue, identity);
 }
 
-static inline struct exchange *exchange_at(struct destination *destination)
-{
-    return CONTAINER_OF(destination, struct exchange, destination);
-}
-
 static inline bool declared_queue_is_remote(const struct declared_queue *queue)
 {
     return queue->handle && queue->handle != queue->local;

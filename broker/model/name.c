@@ -22,6 +22,13 @@ struct name name_generate(const char *prefix)
     return name;
 }
 
+struct bytes name_pair(struct name_pair *space, struct bytes first, struct bytes second)
+{
+    assert(first.size <= UINT8_MAX && second.size <= UINT8_MAX);
+    uint8_t *end = put_bytes(put_bytes(put_u8(space->data, (uint8_t)first.size), first), second);
+    return (struct bytes){space->data, (size_t)(end - space->data)};
+}
+
 bool name_not_found(const char *kind, struct bytes name, struct error *err)
 {
     return error_set(err, ERROR_NOT_FOUND, "%s '%.*s' does not exist", kind, BYTES_ARGS(name));

@@ -22,5 +22,12 @@ struct name name_clean(struct bytes text);
 /* The prefix, a dash, and 22 random characters. */
 struct name name_generate(const char *prefix);
 
+/* Room for a hash key made of two names: the size of the first, and then both. */
+struct name_pair {
+    uint8_t data[1 + 2 * UINT8_MAX];
+};
+
+struct bytes name_pair(struct name_pair *space, struct bytes first, struct bytes second);
+
 /* Fills `err` as in "user 'x' does not exist", and returns false. */
 bool name_not_found(const char *kind, struct bytes name, struct error *err);

@@ -1,23 +1,12 @@
 #include "broker/model/parameter.h"
 
+#include "broker/model/name.h"
 #include "broker/model/state.h"
-
-/* The size of the component's name, that name, and then the parameter's. */
-struct parameter_key {
-    uint8_t data[1 + 2 * UINT8_MAX];
-};
-
-static struct bytes key_of(struct parameter_key *space, struct bytes component, struct bytes name)
-{
-    assert(component.size <= UINT8_MAX && name.size <= UINT8_MAX);
-    uint8_t *end = put_bytes(put_bytes(put_u8(space->data, (uint8_t)component.size), component), name);
-    return (struct bytes){space->data, (size_t)(end - space->data)};
-}
 
 static struct parameter *find(const struct hash_table *table, struct bytes component, struct bytes name)
 {
-    struct parameter_key space;
-    return HASH_FIND(table, key_of(&space, component, name), struct parameter, by_names);
+    struct name_pair space;
+    return HASH_FIND(table, name_pair(&space, component, name), struct parameter, by_names);
 }
 
 struct parameter *parameter_find(const struct broker *broker, struct parameter_names names)
@@ -30,9 +19,8 @@ struct parameter *parameter_find(const struct broker *broker, struct parameter_n
 
 static void destroy(struct hash_table *table, struct parameter *parameter)
 {
-    struct bytes key = parameter->by_names.key;
     hash_remove(table, &parameter->by_names);
-    bytes_free(key);
+    bytes_free(parameter->by_names.key);
     bytes_free(parameter->value);
     free(parameter);
 }
@@ -47,8 +35,8 @@ void parameter_clear(struct hash_table *table, struct bytes component, struct by
 void parameter_put(struct hash_table *table, struct bytes component, struct bytes name, struct bytes value)
 {
     parameter_clear(table, component, name);
-    struct parameter_key space;
-    struct bytes key = bytes_copy(key_of(&space, component, name));
+    struct name_pair space;
+    struct bytes key = bytes_copy(name_pair(&space, component, name));
     struct parameter *parameter = xmalloc(sizeof *parameter);
     *parameter = (struct parameter){.component = {key.data + 1, component.size},
                                     .name = bytes_skip(key, 1 + component.size),

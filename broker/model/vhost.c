@@ -82,7 +82,7 @@ struct vhost *vhost_create(struct broker *broker, struct bytes name)
     struct vhost *vhost = xcalloc(1, sizeof *vhost);
     vhost->broker = broker;
     vhost->name = bytes_copy(name);
-    vhost->meter = meter_create_lasting();
+    vhost->meter = meter_create(true);
     router_init(&vhost->router, look_up);
     hash_add(&broker->vhosts, &vhost->by_name, vhost->name);
     vhost_add_standard_exchanges(vhost);
@@ -117,11 +117,6 @@ void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
     router_free(&vhost->router);
     bytes_free(vhost->name);
     free(vhost);
-}
-
-void vhost_update(struct vhost *vhost, struct bytes description)
-{
-    table_update(&vhost->description, description);
 }
 
 bool vhost_is_protected(const struct vhost *vhost)

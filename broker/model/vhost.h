@@ -52,8 +52,6 @@ void vhost_add_standard_exchanges(struct vhost *vhost);
 struct vhost *vhost_create(struct broker *broker, struct bytes name);
 /* With `delete`, the queues' messages go too. */
 void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete);
-/* Replaces those entries of its description that are given. */
-void vhost_update(struct vhost *vhost, struct bytes description);
 bool vhost_is_protected(const struct vhost *vhost);
 /* Brings the exchange in line with the policies. */
 void vhost_apply_policies(const struct vhost *vhost, struct exchange *exchange);

@@ -4,6 +4,7 @@
 #include "broker/model/state.h"
 #include "broker/routing/delayed_store.h"
 #include "broker/topology/topology.h"
+#include "core/message/table.h"
 #include "policy/spelling.h"
 
 struct planned_vhost {
@@ -123,7 +124,7 @@ bool import_vhost(struct import *import, struct bytes name, struct bytes descrip
         admin_check_vhost(name, description, err) ? plan_vhost(import, name, mode != PUT_EXISTING, err) : NULL;
     if (!vhost)
         return false;
-    vhost_update(&vhost->stand_in, description);
+    table_update(&vhost->stand_in.description, description);
     return add(import, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = name, .description = description});
 }
 

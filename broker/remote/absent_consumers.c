@@ -110,5 +110,4 @@ void absent_consumers_free(struct broker *broker)
 {
     HASH_EACH (absent, &broker->absent_consumers, struct absent_consumers, by_queue)
         destroy(broker, absent);
-    hash_free(&broker->absent_consumers);
 }

@@ -169,7 +169,6 @@ void link_cache_clear(struct link_cache *cache)
 {
     forget_all(cache, &cache->sent);
     forget_all(cache, &cache->received);
-    hash_free(&cache->sent_by_sample);
     timer_cancel(cache->mesh->loop, &cache->expiry);
     link_cache_init(cache, cache->mesh, cache->node);
 }

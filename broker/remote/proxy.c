@@ -10,11 +10,6 @@ static const struct declared_queue *declared_of(const struct proxy *proxy)
     return declared_queue_of(&proxy->queue);
 }
 
-static struct loop *loop_of(const struct proxy *proxy)
-{
-    return proxy->broker->loop;
-}
-
 static bool is_classic(const struct proxy *proxy)
 {
     return !traits_of(proxy->queue.identity).is_replicated;
@@ -38,7 +33,7 @@ bool proxy_check_home(const struct proxy *proxy, struct error *err)
 static void fail_call(struct proxy *proxy, struct request *request, const struct error *err)
 {
     request->err = *err;
-    request_complete(request, loop_of(proxy));
+    request_complete(request, proxy->broker->loop);
 }
 
 static void fail_calls(struct proxy *proxy, const struct error *err)
@@ -60,7 +55,7 @@ static void on_timeout(struct timer *timer)
 static void start_timeout(struct proxy *proxy)
 {
     if (!proxy->end.node && !list_empty(&proxy->calls) && !timer_is_set(&proxy->timeout))
-        timer_set(loop_of(proxy), &proxy->timeout, CALL_TIMEOUT);
+        timer_set(proxy->broker->loop, &proxy->timeout, CALL_TIMEOUT);
 }
 
 static struct query *query_of(struct request *request)
@@ -105,7 +100,7 @@ void proxy_send_held_calls(struct proxy *proxy)
 void proxy_call(struct proxy *proxy, enum call_kind kind, struct request *request)
 {
     if (!proxy->end.node && !proxy_check_home(proxy, &request->err)) {
-        request_complete(request, loop_of(proxy));
+        request_complete(request, proxy->broker->loop);
         return;
     }
     proxy_connect(proxy);
@@ -144,7 +139,7 @@ static void take_answer(struct proxy *proxy, struct scanner *in)
             return;
         }
         request->count = count;
-        request_complete(request, loop_of(proxy));
+        request_complete(request, proxy->broker->loop);
         return;
     }
 }
@@ -178,7 +173,7 @@ void proxy_connect(struct proxy *proxy)
         return;
     proxy->end.node = leader;
     proxy->end.session++;
-    timer_cancel(loop_of(proxy), &proxy->timeout);
+    timer_cancel(proxy->broker->loop, &proxy->timeout);
     proxy_set_link(proxy, remote_link_to(proxy->broker, leader));
     remote_send(&proxy->end, REMOTE_OPEN, NUMBERS(proxy->confirmed + 1));
     proxy_attach_all(proxy);
@@ -263,9 +258,8 @@ static void close_proxy(struct queue *queue, bool delete)
     proxy_answer_settlements(proxy, UINT64_MAX, delete);
     queue_fail_requests(queue, &proxy->calls);
     proxy_drop_consumers(proxy);
-    hash_free(&proxy->consumers);
     ring_free(&proxy->settlements);
-    timer_cancel(loop_of(proxy), &proxy->timeout);
+    timer_cancel(proxy->broker->loop, &proxy->timeout);
     free(proxy);
 }
 

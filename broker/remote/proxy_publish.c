@@ -19,11 +19,6 @@ struct unconfirmed {
     struct confirm_token token;
 };
 
-static struct loop *loop_of(const struct proxy *proxy)
-{
-    return proxy->broker->loop;
-}
-
 static size_t *shared_size(const struct proxy *proxy)
 {
     return proxy->link ? &proxy->link->unconfirmed_size : &proxy->broker->remote->sessionless_size;
@@ -42,7 +37,7 @@ static bool is_congested(const struct proxy *proxy)
 static bool is_overfull(const struct proxy *proxy)
 {
     return exceeds(proxy, STALLED_MAX, SHARED_STALLED_MAX) &&
-           (!proxy->link || loop_of(proxy)->now >= proxy->waiting_since + STALL_TIME);
+           (!proxy->link || proxy->broker->loop->now >= proxy->waiting_since + STALL_TIME);
 }
 
 static void report_refusal(struct proxy *proxy, const char *cause)
@@ -80,7 +75,7 @@ void proxy_set_link(struct proxy *proxy, struct remote_link *link)
     proxy->link = link;
     *shared_size(proxy) += proxy->unconfirmed_size;
     proxy->sent_count = proxy->sent_size = 0;
-    proxy->waiting_since = loop_of(proxy)->now;
+    proxy->waiting_since = proxy->broker->loop->now;
     task_cancel(&proxy->send);
 }
 
@@ -114,10 +109,9 @@ bool proxy_publish(struct queue *queue, struct message *message, struct confirm_
     if (is_overfull(proxy))
         return refuse_overflow(proxy, token);
     confirm_token_expect(token);
-    if (token.tracker)
-        confirm_tracker_hold(token.tracker);
+    confirm_tracker_hold(token.tracker);
     if (proxy->unconfirmed.count == 0)
-        proxy->waiting_since = loop_of(proxy)->now;
+        proxy->waiting_since = proxy->broker->loop->now;
     RING_PUSH(&proxy->unconfirmed, struct unconfirmed) = (struct unconfirmed){message_hold(message), token};
     proxy->unconfirmed_size += remote_cost(message);
     *shared_size(proxy) += remote_cost(message);
@@ -128,7 +122,7 @@ bool proxy_publish(struct queue *queue, struct message *message, struct confirm_
 void proxy_await_room(struct queue *queue, struct task *task)
 {
     struct proxy *proxy = proxy_of(queue);
-    list_add(is_congested(proxy) ? &proxy->waiters : &loop_of(proxy)->soon, &task->link);
+    list_add(is_congested(proxy) ? &proxy->waiters : &proxy->broker->loop->soon, &task->link);
 }
 
 /* ---- Answering ---- */
@@ -152,13 +146,12 @@ static void release_first(struct proxy *proxy)
         proxy->sent_size -= size;
     }
     message_release(first.message);
-    if (first.token.tracker)
-        confirm_tracker_release(first.token.tracker);
+    confirm_tracker_release(first.token.tracker);
 }
 
 static void wake_waiters(struct proxy *proxy)
 {
-    list_move_all(&loop_of(proxy)->soon, &proxy->waiters);
+    list_move_all(&proxy->broker->loop->soon, &proxy->waiters);
 }
 
 bool proxy_take_confirm(struct proxy *proxy, struct scanner *in)
@@ -171,7 +164,7 @@ bool proxy_take_confirm(struct proxy *proxy, struct scanner *in)
             confirm_token_mark_missed(first_of(proxy)->token);
         confirm_token_answer(first_of(proxy)->token, 1, outcome != REMOTE_REFUSED);
     }
-    proxy->waiting_since = loop_of(proxy)->now;
+    proxy->waiting_since = proxy->broker->loop->now;
     proxy_send_publishes(proxy);
     if (!is_congested(proxy))
         wake_waiters(proxy);

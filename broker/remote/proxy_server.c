@@ -21,10 +21,8 @@ static enum remote_outcome outcome_to_send(const struct proxy_server_session *se
 
 static void send_confirms(struct proxy_server_session *session)
 {
-    uint64_t last;
-    enum publish_outcome outcome;
-    while (confirm_tracker_take_outcome(session->publishes, &last, &outcome))
-        remote_send(&session->end, REMOTE_CONFIRM, NUMBERS(last, outcome_to_send(session, outcome)));
+    for (struct confirm_run run; confirm_tracker_take(session->publishes, &run);)
+        remote_send(&session->end, REMOTE_CONFIRM, NUMBERS(run.last, outcome_to_send(session, run.outcome)));
 }
 
 /* ---- Calls ---- */
@@ -118,10 +116,8 @@ static void confirm(struct task *task)
 static void confirm_settlements(struct task *task)
 {
     struct proxy_server_session *session = CONTAINER_OF(task, struct proxy_server_session, confirm_settlements);
-    uint64_t last;
-    bool accepted;
-    for (uint64_t count; (count = confirm_tracker_take(session->settlements, &last, &accepted));)
-        remote_send(&session->end, REMOTE_SETTLED, NUMBERS(count));
+    for (struct confirm_run run; confirm_tracker_take(session->settlements, &run);)
+        remote_send(&session->end, REMOTE_SETTLED, NUMBERS(run.count));
 }
 
 static void publish(struct proxy_server_session *session, struct scanner *in)

@@ -34,11 +34,6 @@ static struct remote_consumer *remote_of(struct consumer *consumer)
     return CONTAINER_OF(consumer, struct remote_consumer, consumer);
 }
 
-static struct broker *broker_of(const struct proxy_server_session *session)
-{
-    return declared_queue_of(session->queue)->vhost->broker;
-}
-
 /* ---- Windows ---- */
 
 static void free_room(struct remote_consumer *remote, uint64_t size)
@@ -197,8 +192,15 @@ static bool attach_to_queue(struct remote_consumer *remote, struct bytes argumen
     if (!queue_attach(session->queue, &remote->consumer, arguments, err))
         return false;
     if (!consumer_pulls(&remote->consumer))
-        absent_consumers_remove(broker_of(session), queue, session->end.node);
+        absent_consumers_remove(queue->vhost->broker, queue, session->end.node);
     return true;
+}
+
+static enum consumer_mode mode_of(uint64_t flags)
+{
+    if (flags & (REMOTE_IS_INTERNAL | REMOTE_PULLS))
+        return flags & REMOTE_IS_INTERNAL ? CONSUMER_INTERNAL : CONSUMER_PULL;
+    return flags & REMOTE_IS_MEMBERSHIP ? CONSUMER_MEMBERSHIP : CONSUMER_PUSH;
 }
 
 static void attach(struct proxy_server_session *session, uint64_t number, struct scanner *in)
@@ -215,10 +217,7 @@ static void attach(struct proxy_server_session *session, uint64_t number, struct
                     .exclusive = flags & REMOTE_EXCLUSIVE,
                     .shares_prefetch = flags & REMOTE_SHARES_PREFETCH,
                     .prefetch = acks_for_client ? 0 : (uint16_t)prefetch},
-        .mode = flags & REMOTE_IS_INTERNAL     ? CONSUMER_INTERNAL
-                : flags & REMOTE_PULLS         ? CONSUMER_PULL
-                : flags & REMOTE_IS_MEMBERSHIP ? CONSUMER_MEMBERSHIP
-                                               : CONSUMER_PUSH,
+        .mode = mode_of(flags),
         .partition = (uint16_t)partition,
         .rank = rank,
     };
@@ -309,5 +308,4 @@ void proxy_server_close_consumers(struct proxy_server_session *session)
     }
     HASH_EACH (remote, &session->consumers, struct remote_consumer, by_number)
         free_remote_consumer(remote);
-    hash_free(&session->consumers);
 }

@@ -66,7 +66,6 @@ struct remote_link *remote_link_create(struct mesh *mesh, uint64_t node)
 void remote_link_destroy(struct remote_link *link)
 {
     link_cache_clear(&link->cache);
-    hash_free(&link->windows);
     task_cancel(&link->end_burst);
     timer_cancel(link->mesh->loop, &link->poll);
     list_remove(&link->in_remote);

@@ -11,7 +11,7 @@ int64_t receiver_time_limit(const struct session_consumer *own)
 {
     const struct queue *queue = own->consumer.queue;
     int64_t limit = (int64_t)own->receiver->session->connection->set->consumer_timeout;
-    return queue ? settings_integer(queue->identity->settings, SETTING_CONSUMER_TIMEOUT, limit) : limit;
+    return queue ? queue_setting(queue, SETTING_CONSUMER_TIMEOUT, limit) : limit;
 }
 
 /* Zero for none. A stream's shared group has its settings in its consumers' arguments. */
@@ -20,7 +20,7 @@ static uint64_t visibility_timeout(const struct session_consumer *own)
     const struct queue *queue = own->consumer.queue;
     if (queue && traits_of(queue->identity).keeps_consumed)
         return (uint64_t)MAX(table_integer(own->arguments, settings_argument(SETTING_VISIBILITY_TIMEOUT), 0), 0);
-    return queue ? (uint64_t)settings_integer(queue->identity->settings, SETTING_VISIBILITY_TIMEOUT, 0) : 0;
+    return queue ? (uint64_t)queue_setting(queue, SETTING_VISIBILITY_TIMEOUT, 0) : 0;
 }
 
 static uint64_t age_of(const struct receiver *receiver, const struct sent_delivery *sent)

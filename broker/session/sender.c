@@ -15,10 +15,8 @@ void sender_report_outcomes(struct sender *sender)
 {
     if (!sender->tracker || sender->transaction)
         return;
-    uint64_t last;
-    enum publish_outcome outcome;
-    for (uint64_t count; (count = confirm_tracker_take_outcome(sender->tracker, &last, &outcome));)
-        sender->ops->confirm(sender, last, count, outcome);
+    for (struct confirm_run run; confirm_tracker_take(sender->tracker, &run);)
+        sender->ops->confirm(sender, run.last, run.count, run.outcome);
 }
 
 static void on_outcomes(struct task *task)

@@ -153,10 +153,8 @@ void transaction_take_outcomes(struct transaction *transaction)
 {
     struct confirm_tracker *tracker = transaction->sender->tracker;
     struct request *commit = transaction->commit.request;
-    uint64_t last;
-    bool accepted;
-    while (commit && confirm_tracker_take(tracker, &last, &accepted))
-        if (!accepted)
+    for (struct confirm_run run; commit && confirm_tracker_take(tracker, &run);)
+        if (run.outcome != PUBLISH_TAKEN)
             error_format(&commit->err, ERROR_INVALID, "partial tx completion");
     if (!commit || tracker->pending.count > 0)
         return;

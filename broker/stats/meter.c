@@ -141,17 +141,10 @@ uint64_t meter_recall(const struct meters *meters, const struct meter *meter, un
 
 /* ---- Waking and resting ---- */
 
-static struct meter *create(void)
+struct meter *meter_create(bool has_long_memory)
 {
     struct meter *meter = xmalloc(sizeof *meter);
-    *meter = (struct meter){.changes = RING_OF(struct meter_change)};
-    return meter;
-}
-
-struct meter *meter_create_lasting(void)
-{
-    struct meter *meter = create();
-    meter->has_long_memory = true;
+    *meter = (struct meter){.changes = RING_OF(struct meter_change), .has_long_memory = has_long_memory};
     return meter;
 }
 
@@ -163,7 +156,7 @@ static void keep_awake(struct meters *meters, struct meter *meter)
 
 struct meter *meter_wake(struct meters *meters, struct meter **place)
 {
-    struct meter *meter = *place ? *place : (*place = create());
+    struct meter *meter = *place = *place ? *place : meter_create(false);
     meter->sampled = memcpy(xmalloc(sizeof meter->counts), meter->counts, sizeof meter->counts);
     list_remove(&meter->link);
     keep_awake(meters, meter);
@@ -175,7 +168,7 @@ void meter_follow(struct meters *meters, struct meter **place, struct meter **pa
     if (meter_is_awake(*place))
         return;
     if (!*place)
-        *place = create();
+        *place = meter_create(false);
     (*place)->queue = queue;
     (*place)->parent = parent;
     meter_wake(meters, place);
@@ -305,8 +298,8 @@ void meters_init(struct meters *meters, struct loop *loop,
     *meters = (struct meters){
         .loop = loop,
         .count_queue = count_queue,
-        .node = meter_create_lasting(),
-        .churn = meter_create_lasting(),
+        .node = meter_create(true),
+        .churn = meter_create(true),
         .clock_offset = loop->wall - loop->now,
         .timer.fire = on_tick,
         .job = job_of(loop, &pass_type),

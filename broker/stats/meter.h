@@ -87,8 +87,8 @@ void meters_refresh(struct meters *meters, struct request *request);
 /* The time of the last sample, in milliseconds since 1970. */
 uint64_t meters_sample_time(const struct meters *meters);
 
-/* For a meter that is to remember a day. */
-struct meter *meter_create_lasting(void);
+/* With a long memory, its history covers a day and not an hour. */
+struct meter *meter_create(bool has_long_memory);
 struct meter *meter_wake(struct meters *meters, struct meter **place);
 /* Call it when messages may have come to the queue. Its length is then followed until it is empty. */
 void meter_follow(struct meters *meters, struct meter **place, struct meter **parent, struct declared_queue *queue);

@@ -9,14 +9,9 @@
 /* Milliseconds that a client may keep the rest of its group waiting. */
 enum { TIMEOUT = 60000 };
 
-static struct stream_connection *connection_of_activation(const struct activation *activation)
-{
-    return activation->subscription->slot.connection;
-}
-
 static void tell(struct activation *activation)
 {
-    struct stream_connection *connection = connection_of_activation(activation);
+    struct stream_connection *connection = activation->subscription->slot.connection;
     struct buffer *out = stream_output(connection);
     connection->last_correlation = connection->last_correlation % INT32_MAX + 1;
     activation->question = connection->last_correlation;
@@ -90,7 +85,7 @@ static struct activation *activation_of(struct consumer *membership)
 static void take_notice(struct consumer *membership, const struct delivery *notice)
 {
     struct activation *activation = activation_of(membership);
-    activation->granted = group_membership_notice_activates(notice);
+    activation->granted = notice->offset != MEMBERSHIP_NOTICE_STOP;
     activation->owes_release = !activation->granted;
     activation->notice = notice->id;
     activation->sought = (struct stream_start){0};

@@ -21,12 +21,12 @@ static command_handler serve_command_versions, serve_heartbeat;
 static const struct stream_command commands[KEY_COUNT] = {
     [KEY_DECLARE_PUBLISHER] = {"DeclarePublisher", serve_declare_publisher, .layout = "1ss"},
     [KEY_PUBLISH] = {"Publish", serve_publish, "14", .one_way = true, .later_versions = 1},
-    [KEY_QUERY_SEQUENCE] = {"QueryPublisherSequence", serve_query_sequence, .layout = "ss"},
+    [KEY_QUERY_SEQUENCE] = {"QueryPublisherSequence", serve_query, .layout = "ss"},
     [KEY_DELETE_PUBLISHER] = {"DeletePublisher", serve_delete_publisher, .layout = "1"},
     [KEY_SUBSCRIBE] = {"Subscribe", serve_subscribe, .layout = "1so2?m"},
     [KEY_CREDIT] = {"Credit", serve_credit, "12", .one_way = true},
     [KEY_STORE_OFFSET] = {"StoreOffset", serve_store_offset, "ss8", .one_way = true},
-    [KEY_QUERY_OFFSET] = {"QueryOffset", serve_query_offset, .layout = "ss"},
+    [KEY_QUERY_OFFSET] = {"QueryOffset", serve_query, .layout = "ss"},
     [KEY_UNSUBSCRIBE] = {"Unsubscribe", serve_unsubscribe, .layout = "1"},
     [KEY_CREATE] = {"Create", serve_create, .layout = "sm"},
     [KEY_DELETE] = {"Delete", serve_delete, .layout = "s"},
@@ -45,7 +45,7 @@ static const struct stream_command commands[KEY_COUNT] = {
     [KEY_PARTITIONS] = {"Partitions", serve_partitions, .layout = "s"},
     [KEY_CONSUMER_UPDATE] = {"ConsumerUpdate", serve_consumer_update, "2o", .may_answer = true, .unlisted = true},
     [KEY_COMMAND_VERSIONS] = {"ExchangeCommandVersions", serve_command_versions, "v", .unlisted = true},
-    [KEY_STREAM_STATS] = {"StreamStats", serve_stream_stats, .layout = "s"},
+    [KEY_STREAM_STATS] = {"StreamStats", serve_query, .layout = "s"},
     [KEY_CREATE_SUPER_STREAM] = {"CreateSuperStream", serve_create_super_stream, .layout = "sllm"},
     [KEY_DELETE_SUPER_STREAM] = {"DeleteSuperStream", serve_delete_super_stream, .layout = "s"},
 };

@@ -118,7 +118,7 @@ command_handler serve_peer_properties, serve_sasl_handshake, serve_sasl_authenti
 command_handler serve_create, serve_delete, serve_create_super_stream, serve_delete_super_stream, serve_metadata,
     serve_route, serve_partitions;
 /* queries.c */
-command_handler serve_query_sequence, serve_store_offset, serve_query_offset, serve_stream_stats;
+command_handler serve_query, serve_store_offset;
 /* producer.c */
 command_handler serve_declare_publisher, serve_delete_publisher, serve_publish;
 void producer_destroy(struct slot *slot);

@@ -11,57 +11,38 @@ static enum stream_code outcome_of(const struct stream_connection *connection)
     return code == CODE_NO_STREAM || code == CODE_ACCESS_REFUSED ? code : CODE_NOT_AVAILABLE;
 }
 
-static void finish_number(struct stream_connection *connection)
+static void finish_query(struct stream_connection *connection)
 {
-    struct scanner answer = scanner_of(buffer_bytes(&connection->query.answer));
+    struct bytes answer = buffer_bytes(&connection->query.answer);
+    struct scanner number = scanner_of(answer);
     enum stream_code code = outcome_of(connection);
-    uint64_t number = scan_u64(&answer);
-    if (code == CODE_OK && answer.failed && connection->key == KEY_QUERY_OFFSET)
+    if (code == CODE_OK && answer.size < sizeof(uint64_t) && connection->key == KEY_QUERY_OFFSET)
         code = CODE_NO_OFFSET;
     size_t frame = stream_begin_reply(connection, code);
-    buffer_add_u64(stream_output(connection), number);
+    if (connection->key == KEY_STREAM_STATS)
+        wire_add_map(stream_output(connection), answer);
+    else
+        buffer_add_u64(stream_output(connection), scan_u64(&number));
     buffer_end_long(stream_output(connection), frame);
 }
 
-static void finish_statistics(struct stream_connection *connection)
+/* QueryPublisherSequence, QueryOffset and StreamStats. */
+void serve_query(struct stream_connection *connection, struct scanner *in)
 {
-    size_t frame = stream_begin_reply(connection, outcome_of(connection));
-    wire_add_map(stream_output(connection), buffer_bytes(&connection->query.answer));
-    buffer_end_long(stream_output(connection), frame);
-}
-
-static void ask(struct stream_connection *connection, enum query_kind kind, struct bytes question,
-                struct bytes stream_name)
-{
+    bool wants_statistics = connection->key == KEY_STREAM_STATS;
+    struct bytes question = wants_statistics ? BYTES("") : wire_scan_string(in);
     struct query *query = &connection->query;
     struct declared_queue *stream =
-        broker_use_stream(&connection->base.client, ACCESS_READ, stream_name, &query->request.err);
-    void (*finish)(struct stream_connection *) = kind == QUERY_STATISTICS ? finish_statistics : finish_number;
+        broker_use_stream(&connection->base.client, ACCESS_READ, wire_scan_string(in), &query->request.err);
     if (!stream) {
-        finish(connection);
+        finish_query(connection);
         return;
     }
-    query->kind = kind;
+    enum query_kind tracked = connection->key == KEY_QUERY_OFFSET ? QUERY_OFFSET : QUERY_SEQUENCE;
+    query->kind = wants_statistics ? QUERY_STATISTICS : tracked;
     buffer_add(&query->question, question);
     queue_ask(stream->handle, query);
-    stream_await(connection, finish);
-}
-
-void serve_query_sequence(struct stream_connection *connection, struct scanner *in)
-{
-    struct bytes reference = wire_scan_string(in);
-    ask(connection, QUERY_SEQUENCE, reference, wire_scan_string(in));
-}
-
-void serve_query_offset(struct stream_connection *connection, struct scanner *in)
-{
-    struct bytes name = wire_scan_string(in);
-    ask(connection, QUERY_OFFSET, name, wire_scan_string(in));
-}
-
-void serve_stream_stats(struct stream_connection *connection, struct scanner *in)
-{
-    ask(connection, QUERY_STATISTICS, BYTES(""), wire_scan_string(in));
+    stream_await(connection, finish_query);
 }
 
 void serve_store_offset(struct stream_connection *connection, struct scanner *in)

@@ -78,21 +78,11 @@ bool wire_check(struct bytes fields, const char *layout)
 
 enum stream_code wire_code_of(const struct error *err)
 {
-    switch (err->code) {
-    case ERROR_DENIED:
-        return CODE_ACCESS_REFUSED;
-    case ERROR_NOT_FOUND:
-        return CODE_NO_STREAM;
-    case ERROR_EXISTS:
-    case ERROR_CONFLICT:
-        return CODE_STREAM_EXISTS;
-    case ERROR_INVALID:
-        return CODE_PRECONDITION_FAILED;
-    case ERROR_UNAVAILABLE:
-        return CODE_NOT_AVAILABLE;
-    default:
-        return CODE_INTERNAL_ERROR;
-    }
+    static const enum stream_code codes[ERROR_CODE_COUNT] = {
+        [ERROR_DENIED] = CODE_ACCESS_REFUSED,       [ERROR_NOT_FOUND] = CODE_NO_STREAM,
+        [ERROR_EXISTS] = CODE_STREAM_EXISTS,        [ERROR_CONFLICT] = CODE_STREAM_EXISTS,
+        [ERROR_INVALID] = CODE_PRECONDITION_FAILED, [ERROR_UNAVAILABLE] = CODE_NOT_AVAILABLE};
+    return codes[err->code] ? codes[err->code] : CODE_INTERNAL_ERROR;
 }
 
 size_t wire_begin(struct buffer *out, unsigned key, uint16_t version)

@@ -131,14 +131,13 @@ static uint64_t end_of_span(const struct log *log, uint64_t offset)
     return UINT64_MAX;
 }
 
-/* Like the other steps, it returns whether the next may follow at once. If not, something will wake the scheduler. */
-static bool list_next(struct delay_scheduler *scheduler)
+static enum job_status list_next(struct delay_scheduler *scheduler)
 {
     struct replica *replica = scheduler->queue->replica;
     struct range *unlisted = &scheduler->unlisted;
     unlisted->first = replica->ops->next_live(replica, unlisted->first).first;
     if (unlisted->first >= unlisted->end)
-        return true;
+        return JOB_AGAIN;
     struct record record;
     enum log_read result = read_record(scheduler, unlisted->first, &record);
     if (result == LOG_READ_DAMAGED)
@@ -148,7 +147,7 @@ static bool list_next(struct delay_scheduler *scheduler)
         heap_push(&scheduler->agenda, &when);
         unlisted->first = record.offset + 1;
     }
-    return result != LOG_READ_WAIT;
+    return result == LOG_READ_WAIT ? JOB_WAIT : JOB_AGAIN;
 }
 
 /* ---- A batch ---- */
@@ -162,7 +161,7 @@ static int by_place(const void *left, const void *right)
 static int by_time(const void *left, const void *right)
 {
     const struct due_message *a = left, *b = right;
-    return a->when.due == b->when.due ? by_place(a, b) : a->when.due > b->when.due ? 1 : -1;
+    return a->when.due == b->when.due ? by_place(a, b) : (a->when.due > b->when.due) - (a->when.due < b->when.due);
 }
 
 static void drop_batch(struct delay_scheduler *scheduler)
@@ -174,40 +173,40 @@ static void drop_batch(struct delay_scheduler *scheduler)
     scheduler->batch_count = scheduler->read_count = scheduler->sent_count = 0;
 }
 
-static bool take_batch(struct delay_scheduler *scheduler)
+static enum job_status take_batch(struct delay_scheduler *scheduler)
 {
     struct loop *loop = loop_of(scheduler);
     struct buffer batch = {0};
     const struct appointment *first;
     drop_batch(scheduler);
-    for (size_t size = 0; (first = ring_first(&scheduler->agenda)) && first->due <= loop->wall &&
-                          size < BATCH_SIZE_MAX && scheduler->batch_count < BATCH_COUNT_MAX;
-         scheduler->batch_count++) {
+    for (size_t size = 0; (first = ring_first(&scheduler->agenda)); scheduler->batch_count++) {
+        if (first->due > loop->wall || size >= BATCH_SIZE_MAX || scheduler->batch_count == BATCH_COUNT_MAX)
+            break;
         uint64_t units = first->place & SIZE_UNKNOWN;
         size += units == SIZE_UNKNOWN ? BATCH_SIZE_MAX : units * SIZE_UNIT;
-        buffer_add(&batch,
-                   (struct bytes){(const uint8_t *)&(struct due_message){.when = *first}, sizeof(struct due_message)});
+        struct due_message due = {.when = *first};
+        buffer_add(&batch, (struct bytes){(const uint8_t *)&due, sizeof due});
         heap_pop(&scheduler->agenda);
     }
     scheduler->batch = (void *)batch.data;
     if (scheduler->batch) {
         qsort(scheduler->batch, scheduler->batch_count, sizeof *scheduler->batch, by_place);
-        return true;
+        return JOB_AGAIN;
     }
     if (first)
         timer_set(loop, &scheduler->alarm, MIN(first->due - loop->wall, NAP_MAX));
     if (!first || first->due - loop->wall > NAP_MAX)
         message_source_close(&scheduler->source);
-    return false;
+    return JOB_WAIT;
 }
 
-static bool read_next(struct delay_scheduler *scheduler)
+static enum job_status read_next(struct delay_scheduler *scheduler)
 {
     struct due_message *next = &scheduler->batch[scheduler->read_count];
     struct record record;
     enum log_read result = read_record(scheduler, offset_of(next->when), &record);
     if (result == LOG_READ_WAIT)
-        return false;
+        return JOB_WAIT;
     if (result == LOG_READ_FOUND) {
         next->message = record_to_message(record.head, record.data);
         next->when.due = record.notes.deadline;
@@ -216,7 +215,7 @@ static bool read_next(struct delay_scheduler *scheduler)
     }
     if (++scheduler->read_count == scheduler->batch_count)
         qsort(scheduler->batch, scheduler->batch_count, sizeof *scheduler->batch, by_time);
-    return true;
+    return JOB_AGAIN;
 }
 
 /* ---- Sending ---- */
@@ -269,14 +268,14 @@ static bool publish(struct delay_scheduler *scheduler, struct appointment when, 
     return true;
 }
 
-static bool send_next(struct delay_scheduler *scheduler)
+static enum job_status send_next(struct delay_scheduler *scheduler)
 {
     struct due_message *next = &scheduler->batch[scheduler->sent_count];
     if (task_waiting(&scheduler->room) || scheduler->sent.count >= UNANSWERED_MAX)
-        return false;
+        return JOB_WAIT;
     if (!next->message) {
         scheduler->sent_count++;
-        return true;
+        return JOB_AGAIN;
     }
     struct queue_host *host = scheduler->queue->host;
     struct message *message = delay_mark_over(next->message);
@@ -289,7 +288,7 @@ static bool send_next(struct delay_scheduler *scheduler)
         timer_set(host->loop, &scheduler->alarm, TOPOLOGY_WAIT);
     }
     message_release(message);
-    return is_sent;
+    return is_sent ? JOB_AGAIN : JOB_WAIT;
 }
 
 static void keep(struct delay_scheduler *scheduler, struct appointment when)
@@ -332,8 +331,11 @@ static void take_answer(struct delay_scheduler *scheduler, enum publish_outcome 
 
 /* ---- The job ---- */
 
-static bool step(struct delay_scheduler *scheduler)
+static enum job_status take_step(struct job *job)
 {
+    struct delay_scheduler *scheduler = CONTAINER_OF(job, struct delay_scheduler, work);
+    if (scheduler->stopped)
+        return JOB_WAIT;
     if (scheduler->unlisted.first < scheduler->unlisted.end)
         return list_next(scheduler);
     if (scheduler->read_count < scheduler->batch_count)
@@ -341,38 +343,25 @@ static bool step(struct delay_scheduler *scheduler)
     return scheduler->sent_count < scheduler->batch_count ? send_next(scheduler) : take_batch(scheduler);
 }
 
-static enum job_status take_step(struct job *job)
-{
-    struct delay_scheduler *scheduler = CONTAINER_OF(job, struct delay_scheduler, work);
-    return !scheduler->stopped && step(scheduler) ? JOB_AGAIN : JOB_WAIT;
-}
-
 static const struct job_type work_type = {take_step, STEP_COST, NULL};
-
-static void wake(struct delay_scheduler *scheduler)
-{
-    job_wake(&scheduler->work);
-}
 
 static void take_answers(struct task *task)
 {
     struct delay_scheduler *scheduler = CONTAINER_OF(task, struct delay_scheduler, take_answers);
-    uint64_t last;
-    enum publish_outcome outcome;
-    for (uint64_t count; (count = confirm_tracker_take_outcome(scheduler->tracker, &last, &outcome));)
-        while (count-- > 0)
-            take_answer(scheduler, outcome);
-    wake(scheduler);
+    for (struct confirm_run run; confirm_tracker_take(scheduler->tracker, &run);)
+        while (run.count-- > 0)
+            take_answer(scheduler, run.outcome);
+    job_wake(&scheduler->work);
 }
 
 static void on_room(struct task *task)
 {
-    wake(CONTAINER_OF(task, struct delay_scheduler, room));
+    job_wake(&CONTAINER_OF(task, struct delay_scheduler, room)->work);
 }
 
 static void on_alarm(struct timer *timer)
 {
-    wake(CONTAINER_OF(timer, struct delay_scheduler, alarm));
+    job_wake(&CONTAINER_OF(timer, struct delay_scheduler, alarm)->work);
 }
 
 struct delay_scheduler *delay_scheduler_open(struct queue *queue, delay_scheduler_done *done)
@@ -391,7 +380,7 @@ struct delay_scheduler *delay_scheduler_open(struct queue *queue, delay_schedule
         .take_answers.run = take_answers,
         .alarm.fire = on_alarm,
     };
-    wake(scheduler);
+    job_wake(&scheduler->work);
     return scheduler;
 }
 
@@ -405,7 +394,6 @@ void delay_scheduler_close(struct delay_scheduler *scheduler)
     drop_batch(scheduler);
     HASH_EACH (partial, &scheduler->partials, struct partial, by_offset)
         free_partial(scheduler, partial);
-    hash_free(&scheduler->partials);
     ring_free(&scheduler->agenda);
     ring_free(&scheduler->sent);
     ring_free(&scheduler->accepted);

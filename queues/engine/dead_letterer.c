@@ -42,14 +42,9 @@ struct dead_letterer {
     bool stalled;
 };
 
-static const struct settings *settings_of(const struct dead_letterer *self)
-{
-    return self->queue->identity->settings;
-}
-
 static bool is_at_least_once(const struct dead_letterer *self)
 {
-    return settings_integer(settings_of(self), SETTING_DEAD_LETTER_STRATEGY, DEAD_LETTER_AT_MOST_ONCE) ==
+    return queue_setting(self->queue, SETTING_DEAD_LETTER_STRATEGY, DEAD_LETTER_AT_MOST_ONCE) ==
            DEAD_LETTER_AT_LEAST_ONCE;
 }
 
@@ -131,7 +126,7 @@ static void conclude(struct dead_letterer *self, struct letter *letter)
     if (letter->failure)
         count_dropped(self, &letter->item, letter->failure);
     else
-        queue_count_dead_lettered(self->queue, letter->item.death_reason);
+        QUEUE_COUNT_LOSS(self->queue, dead_lettered[letter->item.death_reason], 1);
     settle(self, letter);
 }
 
@@ -179,11 +174,9 @@ static void on_timeout(struct timer *timer)
 static void take_answers(struct task *task)
 {
     struct dead_letterer *self = CONTAINER_OF(task, struct dead_letterer, take_answers);
-    uint64_t last;
-    enum publish_outcome outcome;
-    for (uint64_t count; (count = confirm_tracker_take_outcome(self->tracker, &last, &outcome));)
-        while (count-- > 0)
-            take_answer(self, outcome);
+    for (struct confirm_run run; confirm_tracker_take(self->tracker, &run);)
+        while (run.count-- > 0)
+            take_answer(self, run.outcome);
     self->stalled = false;
     timer_cancel(self->queue->host->loop, &self->timeout);
     expect_answer(self);
@@ -338,7 +331,8 @@ static bool is_stalled(const struct dead_letterer *self)
 static const char *obstacle_to(const struct dead_letterer *self, const struct queue_item *item)
 {
     const struct backlog *backlog = self->backlog;
-    if (!settings_have(settings_of(self), SETTING_DEAD_LETTER_EXCHANGE) && !may_park(self, item, no_exchange))
+    if (!settings_have(self->queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE) &&
+        !may_park(self, item, no_exchange))
         return no_exchange;
     return !item->logged && is_stalled(self) && backlog->held >= backlog->cache->budget
                ? "a dead-letter target gives no answer, and there is no memory for more to wait"

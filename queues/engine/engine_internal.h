@@ -101,7 +101,7 @@ static inline struct queue_traits engine_traits(const struct engine *engine)
 
 static inline bool engine_has_single_consumer(const struct engine *engine)
 {
-    return settings_integer(engine->queue.identity->settings, SETTING_SINGLE_ACTIVE_CONSUMER, false);
+    return queue_setting(&engine->queue, SETTING_SINGLE_ACTIVE_CONSUMER, false);
 }
 
 static inline bool engine_has_isolated_due(const struct engine *engine)

@@ -9,7 +9,7 @@ static struct loop *loop_of(const struct engine *engine)
 
 static uint64_t limit_of(const struct engine *engine, enum setting setting, int64_t fallback)
 {
-    int64_t limit = settings_integer(engine->queue.identity->settings, setting, fallback);
+    int64_t limit = queue_setting(&engine->queue, setting, fallback);
     return limit < 0 ? UINT64_MAX : (uint64_t)limit;
 }
 

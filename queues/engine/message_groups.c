@@ -271,10 +271,8 @@ static void await_commits(struct task *task)
 static void take_commits(struct task *task)
 {
     struct message_groups *groups = CONTAINER_OF(task, struct message_groups, take_commits);
-    uint64_t last;
-    bool accepted;
-    for (uint64_t count; (count = confirm_tracker_take(groups->commits, &last, &accepted));) {
-        for (; count > 0; count--, ring_pop(&groups->settling)) {
+    for (struct confirm_run run; confirm_tracker_take(groups->commits, &run);) {
+        for (; run.count > 0; run.count--, ring_pop(&groups->settling)) {
             struct message_group *group = group_at(groups, RING_AT(&groups->settling, uint32_t, 0));
             group->taken = false;
             relist(groups, group);
@@ -287,8 +285,8 @@ static void take_commits(struct task *task)
 
 static bool pauses_on_failure(const struct message_groups *groups)
 {
-    return settings_integer(groups->queue->identity->settings, SETTING_MESSAGE_GROUP_ON_FAILURE,
-                            GROUP_FAILURE_CONTINUE) == GROUP_FAILURE_PAUSE;
+    return queue_setting(groups->queue, SETTING_MESSAGE_GROUP_ON_FAILURE, GROUP_FAILURE_CONTINUE) ==
+           GROUP_FAILURE_PAUSE;
 }
 
 /* It must be unlisted. */
@@ -396,7 +394,6 @@ void message_groups_close(struct message_groups *groups)
             backlog_forget(groups->backlog, ring_at(&group->fifo.whole, i));
         destroy(groups, group);
     }
-    hash_free(&groups->by_name);
     ring_free(&groups->by_number);
     ring_free(&groups->spare_numbers);
     ring_free(&groups->settling);

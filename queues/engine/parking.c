@@ -34,7 +34,7 @@ struct parked_delivery {
 
 static uint64_t count_limit(const struct queue *queue)
 {
-    return (uint64_t)settings_integer(queue->identity->settings, SETTING_MAX_PARKED, DEFAULT_MAX_PARKED);
+    return (uint64_t)queue_setting(queue, SETTING_MAX_PARKED, DEFAULT_MAX_PARKED);
 }
 
 bool parking_is_enabled(const struct queue *queue, const struct backlog *backlog)

@@ -59,7 +59,7 @@ void queue_expiry_restart(struct engine *engine)
         free(*queue_expiry);
         *queue_expiry = NULL;
     }
-    int64_t lease = settings_integer(engine->queue.identity->settings, SETTING_EXPIRES, -1);
+    int64_t lease = queue_setting(&engine->queue, SETTING_EXPIRES, -1);
     if (lease < 0 || engine->consumer_count > 0 || engine->limits.stopped || engine->queue.host->is_outdated)
         return;
     *queue_expiry = xmalloc(sizeof **queue_expiry);

@@ -370,13 +370,6 @@ void queue_state_apply_record(struct queue_state *state, struct scanner *in)
         scanner_fail(in);
 }
 
-static bool apply_control(struct queue_state *state, struct scanner *in)
-{
-    while (in->rest.size)
-        queue_state_apply_record(state, in);
-    return !in->failed;
-}
-
 static void apply_parked(struct queue_state *state, const struct message *head, struct record_notes notes,
                          struct scanner *in)
 {
@@ -421,7 +414,11 @@ static bool apply_messages(struct queue_state *state, const struct entry *entry,
 bool queue_state_apply(struct queue_state *state, const struct entry *entry)
 {
     struct scanner in = scanner_of(entry_body(entry));
-    return entry->kind == ENTRY_MESSAGES ? apply_messages(state, entry, &in) : apply_control(state, &in);
+    if (entry->kind == ENTRY_MESSAGES)
+        return apply_messages(state, entry, &in);
+    while (in.rest.size)
+        queue_state_apply_record(state, &in);
+    return !in.failed;
 }
 
 static void save_level(const struct queue_state *state, unsigned number, struct buffer *out)

@@ -6,11 +6,6 @@
 
 enum { DEFAULT_RETRY_MIN = 1000 };
 
-static int64_t setting_of(const struct engine *engine, enum setting setting, int64_t fallback)
-{
-    return settings_integer(engine->queue.identity->settings, setting, fallback);
-}
-
 /* ---- Setting aside ---- */
 
 static struct queue_item take_first(struct retries *retries, struct ring *heap)
@@ -128,16 +123,16 @@ void redelivery_close(struct engine *engine)
 
 static bool is_delayed(const struct engine *engine, enum requeue_cause cause)
 {
-    int64_t type = setting_of(engine, SETTING_RETRY_TYPE, RETRY_DISABLED);
+    int64_t type = queue_setting(&engine->queue, SETTING_RETRY_TYPE, RETRY_DISABLED);
     return type == RETRY_ALL || type == (cause == REQUEUE_NACKED ? RETRY_RETURNED : RETRY_FAILED);
 }
 
 /* The wait after the n-th return. */
 static uint64_t backoff(const struct engine *engine, uint32_t n)
 {
-    double wait = (double)setting_of(engine, SETTING_RETRY_MIN, DEFAULT_RETRY_MIN);
-    double longest = (double)setting_of(engine, SETTING_RETRY_MAX, TTL_MAX);
-    double factor = (double)setting_of(engine, SETTING_RETRY_MULTIPLIER, 0) / 1000;
+    double wait = (double)queue_setting(&engine->queue, SETTING_RETRY_MIN, DEFAULT_RETRY_MIN);
+    double longest = (double)queue_setting(&engine->queue, SETTING_RETRY_MAX, TTL_MAX);
+    double factor = (double)queue_setting(&engine->queue, SETTING_RETRY_MULTIPLIER, 0) / 1000;
     if (factor == 0)
         wait *= n;
     for (uint32_t exponent = n - 1; factor > 0 && exponent > 0; exponent /= 2) {
@@ -170,8 +165,8 @@ void redelivery_recover(struct engine *engine, struct queue_item item)
 static bool counts_requeues(const struct engine *engine)
 {
     return engine_traits(engine).counts_deliveries || engine->limits.requeue_count != UINT64_MAX ||
-           setting_of(engine, SETTING_RETRY_TYPE, RETRY_DISABLED) != RETRY_DISABLED ||
-           setting_of(engine, SETTING_ISOLATE_FAILURES, false);
+           queue_setting(&engine->queue, SETTING_RETRY_TYPE, RETRY_DISABLED) != RETRY_DISABLED ||
+           queue_setting(&engine->queue, SETTING_ISOLATE_FAILURES, false);
 }
 
 /* With no delivery limit, a quorum queue puts what its consumer hands back at the end, so that a message which comes
@@ -186,7 +181,7 @@ static bool goes_to_end(const struct engine *engine, const struct queue_item *it
 static void count_return(const struct engine *engine, struct queue_item *item, enum requeue_cause cause)
 {
     bool was_alone = item->isolated;
-    item->isolated = cause == REQUEUE_LOST && setting_of(engine, SETTING_ISOLATE_FAILURES, false);
+    item->isolated = cause == REQUEUE_LOST && queue_setting(&engine->queue, SETTING_ISOLATE_FAILURES, false);
     item->requeue_count += item->requeue_count < UINT32_MAX;
     if (item->isolated && !was_alone)
         item->requeue_count = (uint32_t)MIN(item->requeue_count, engine->limits.requeue_count);

@@ -21,7 +21,7 @@ static struct bytes header_of(const struct stream *stream)
 
 static uint64_t grace_of(const struct stream *stream)
 {
-    return (uint64_t)settings_integer(stream->queue.identity->settings, SETTING_COMPACTION_GRACE, DEFAULT_GRACE);
+    return (uint64_t)queue_setting(&stream->queue, SETTING_COMPACTION_GRACE, DEFAULT_GRACE);
 }
 
 /* ---- The log ---- */

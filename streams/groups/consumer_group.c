@@ -63,13 +63,12 @@ static struct consumer_group *create(struct stream *stream, struct bytes name, u
 
 static void destroy(struct consumer_group *group)
 {
-    struct bytes name = group->by_name.key;
     if (list_linked(&group->in_unlogged))
         groups_log_positions(group->stream);
     task_cancel(&group->elect);
     timer_cancel(stream_loop(group->stream), &group->timeout);
     hash_remove(&group->stream->groups, &group->by_name);
-    bytes_free(name);
+    bytes_free(group->by_name.key);
     free(group);
 }
 

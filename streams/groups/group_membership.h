@@ -5,10 +5,5 @@
 
 #include "streams/groups/consumer_group.h"
 
-/* A notice's offset is zero to stop and one to begin. After a seek, it is this plus the offset at which to begin. */
-enum { MEMBERSHIP_NOTICE_AT = 2 };
-
-static inline bool group_membership_notice_activates(const struct delivery *notice)
-{
-    return notice->offset != 0;
-}
+/* The offset of a notice. After a seek it is MEMBERSHIP_NOTICE_AT plus the offset at which to begin. */
+enum { MEMBERSHIP_NOTICE_STOP, MEMBERSHIP_NOTICE_START, MEMBERSHIP_NOTICE_AT };

@@ -138,7 +138,7 @@ void group_report_skipped(struct stream *stream, struct bytes name, uint64_t cou
         return;
     const struct tracked *before = state_find(stream, TRACKED_SKIPPED, name);
     state_propose_tracked(stream, TRACKED_SKIPPED, name, count + (before ? before->value : 0));
-    queue_count_skipped(&stream->queue, count);
+    QUEUE_COUNT_LOSS(&stream->queue, skipped, count);
     /* A group's first loss is always named. */
     static struct logger_limit shared;
     struct logger_limit own = {0};

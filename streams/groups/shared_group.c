@@ -219,12 +219,11 @@ static void renew(struct shared_group *group, uint64_t offset)
 
 static void destroy(struct shared_group *group, const struct error *cause)
 {
-    struct bytes name = group->by_name.key;
     halt(group);
     LIST_EACH (member, &group->members, struct shared_member, in_group)
         attachment_drop(&member->attachment, cause);
     hash_remove(&group->stream->sharing, &group->by_name);
-    bytes_free(name);
+    bytes_free(group->by_name.key);
     bytes_free(group->identity.spec.arguments);
     bytes_free(group->log.prefix);
     free((char *)group->identity.label);
@@ -426,5 +425,4 @@ void shared_groups_close(struct stream *stream)
 {
     HASH_EACH (group, &stream->sharing, struct shared_group, by_name)
         destroy(group, NULL);
-    hash_free(&stream->sharing);
 }

@@ -68,9 +68,8 @@ static struct shared_state *create(struct stream *stream, struct bytes name, str
 
 static void destroy(struct stream *stream, struct shared_state *state)
 {
-    struct bytes name = state->by_name.key;
     hash_remove(&stream->shared, &state->by_name);
-    bytes_free(name);
+    bytes_free(state->by_name.key);
     bytes_free(state->arguments);
     queue_state_free(&state->queue_state);
     free(state);
@@ -145,5 +144,4 @@ void shared_state_clear(struct stream *stream)
 {
     HASH_EACH (state, &stream->shared, struct shared_state, by_name)
         destroy(stream, state);
-    hash_free(&stream->shared);
 }

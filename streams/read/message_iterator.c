@@ -94,7 +94,7 @@ static struct bytes headers_for(struct message_iterator *iterator, uint64_t offs
 
 static void pass_over(struct stream *stream, uint64_t offset, uint32_t count, const char *fault)
 {
-    queue_count_undecodable(&stream->queue, count);
+    QUEUE_COUNT_LOSS(&stream->queue, undecodable, count);
     logger_limited(LOGGER_ERROR, "an AMQP reader of %s passes over %" PRIu32 " message(s) at offset %" PRIu64 ": %s",
                    stream->queue.identity->label, count, offset, fault);
 }

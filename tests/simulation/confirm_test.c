@@ -228,9 +228,8 @@ Test(confirm, an_older_node_is_told_of_a_miss_as_a_refusal)
     confirm_token_answer(token, 1, true);
     message_release(message);
     world_run(world, 20);
-    uint64_t last;
-    enum publish_outcome outcome;
-    cr_assert(confirm_tracker_take_outcome(publisher, &last, &outcome) && outcome == PUBLISH_REFUSED);
+    struct confirm_run run;
+    cr_assert(confirm_tracker_take(publisher, &run) && run.outcome == PUBLISH_REFUSED);
     confirm_tracker_abandon(publisher);
 }
 

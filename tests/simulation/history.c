@@ -90,7 +90,7 @@ static void take_confirms(struct task *task)
 {
     struct writer *writer = CONTAINER_OF(task, struct writer, outcomes);
     bool accepted;
-    for (uint64_t count; (count = confirm_tracker_take(writer->tracker, &writer->answered, &accepted));) {
+    for (uint64_t count; (count = take_confirm_run(writer->tracker, &writer->answered, &accepted));) {
         uint64_t end = (writer->id << 32) + writer->answered + 1;
         HISTORY_CHECK(writer->history, accepted, "a publish was refused");
         ranges_add(&writer->history->witness.confirmed[writer->subject], (struct range){end - count, end});
@@ -180,7 +180,7 @@ static void take_commits(struct task *task)
     struct taker *taker = CONTAINER_OF(task, struct taker, outcomes);
     uint64_t last;
     bool accepted;
-    for (uint64_t count; (count = confirm_tracker_take(taker->tracker, &last, &accepted));)
+    for (uint64_t count; (count = take_confirm_run(taker->tracker, &last, &accepted));)
         for (; count > 0; count--, ring_pop(&taker->committing))
             if (accepted)
                 witness_note(&taker->history->witness.settled_for_good, RING_AT(&taker->committing, uint64_t, 0));

@@ -258,7 +258,7 @@ static bool has_room(struct consumer *membership)
 static void take_notice(struct consumer *membership, const struct delivery *notice)
 {
     member_of(membership)->notice = notice->id;
-    if (!group_membership_notice_activates(notice))
+    if (notice->offset == MEMBERSHIP_NOTICE_STOP)
         return;
     for (size_t i = 0; i < LENGTH(members); i++)
         HISTORY_CHECK(&history, !members[i].active, "member %td begins while member %zu is active",

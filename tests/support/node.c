@@ -172,6 +172,16 @@ static void force_close(struct client *client, const struct error *reason)
     client_close(client);
 }
 
+uint64_t take_confirm_run(struct confirm_tracker *tracker, uint64_t *last, bool *accepted)
+{
+    struct confirm_run run;
+    if (!confirm_tracker_take(tracker, &run))
+        return 0;
+    *last = run.last;
+    *accepted = run.outcome == PUBLISH_TAKEN;
+    return run.count;
+}
+
 bool node_authenticate(struct client *client, struct broker *broker, struct bytes name, struct bytes password,
                        bool from_loopback, struct error *err)
 {

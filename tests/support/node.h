@@ -36,6 +36,8 @@ struct call {
 };
 
 struct request *call_begin(struct call *call);
+/* As confirm_tracker_take(), for a sender to which a miss is a refusal. Returns the length of the run, or zero. */
+uint64_t take_confirm_run(struct confirm_tracker *tracker, uint64_t *last, bool *accepted);
 
 /* With an empty disk and small limits, and not yet started. */
 void node_init(struct node *node, uint64_t seed);

@@ -6,7 +6,7 @@ static void take_outcomes(struct task *task)
 {
     struct test_sender *sender = CONTAINER_OF(task, struct test_sender, wake);
     bool accepted;
-    for (uint64_t count, last; (count = confirm_tracker_take(sender->tracker, &last, &accepted));)
+    for (uint64_t count, last; (count = take_confirm_run(sender->tracker, &last, &accepted));)
         *(accepted ? &sender->confirmed : &sender->refused) += count;
 }
 

@@ -174,7 +174,7 @@ static void confirm(struct task *task)
 {
     uint64_t last;
     bool accepted;
-    for (uint64_t count; (count = confirm_tracker_take(run.tracker, &last, &accepted));)
+    for (uint64_t count; (count = take_confirm_run(run.tracker, &last, &accepted));)
         for (; count > 0; count--, ring_pop(&run.sent))
             run.orders[RING_AT(&run.sent, size_t, 0)].confirmed |= accepted && !run.crashed;
 }

@@ -44,7 +44,7 @@ static void take_outcomes(struct task *task)
     struct subject *subject = CONTAINER_OF(task, struct subject, outcomes);
     bool accepted;
     for (uint64_t count, last;
-         !subject->world->crashed && (count = confirm_tracker_take(subject->tracker, &last, &accepted));) {
+         !subject->world->crashed && (count = take_confirm_run(subject->tracker, &last, &accepted));) {
         REQUIRE(subject, accepted);
         for (; count > 0; count--, ring_pop(&subject->claims))
             honour(subject, ring_first(&subject->claims));
