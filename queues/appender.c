@@ -133,8 +133,8 @@ static void seal_messages(struct appender *appender)
     appender->size_hint = (uint32_t)MIN(entry_draft_size(&appender->messages), 2 * ENTRY_SIZE_MAX);
     if (appender->format->finish)
         appender->format->finish(appender, &appender->messages);
-    struct ring none = RING_OF(struct producer_sequence),
-                *producer_sequences = appender->producer_sequences ? &appender->producer_sequences->drafted : &none;
+    struct ring none = RING_OF(struct producer_sequence);
+    struct ring *producer_sequences = appender->producer_sequences ? &appender->producer_sequences->drafted : &none;
     struct entry_trailer trailer = {.producer_sequences = producer_sequences};
     if (appender->keys) {
         trailer.keys = buffer_bytes(&appender->keys->drafted);
@@ -216,10 +216,10 @@ struct buffer *appender_add_control(struct appender *appender)
 bool appender_is_repeat(struct appender *appender, struct confirm_token token)
 {
     const struct confirm_tracker *tracker = token.tracker;
+    if (!tracker || !tracker->node)
+        return false;
     const struct producer_sequence *producer =
-        tracker && tracker->node
-            ? producer_sequences_find(&producer_sequences_of(appender)->all, tracker->node, tracker->boot)
-            : NULL;
+        producer_sequences_find(&producer_sequences_of(appender)->all, tracker->node, tracker->boot);
     if (!producer || token.number > producer->sequence)
         return false;
     /* Which of those up to the last refusal were taken is not kept, and a refusal promises nothing. */
@@ -237,10 +237,9 @@ void appender_note_sequence(struct appender *appender, struct confirm_token toke
         return;
     const struct producer_sequence *known =
         producer_sequences_find(&producer_sequences_of(appender)->all, tracker->node, tracker->boot);
-    struct producer_sequence producer = {tracker->node, tracker->boot, token.number,
-                                         refused ? token.number
-                                         : known ? known->refused
-                                                 : 0};
+    struct producer_sequence producer = {tracker->node, tracker->boot, token.number, known ? known->refused : 0};
+    if (refused)
+        producer.refused = token.number;
     producer_sequences_put(&producer_sequences_of(appender)->all, producer);
     producer_sequences_put(&producer_sequences_of(appender)->drafted, producer);
 }

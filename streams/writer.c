@@ -57,12 +57,12 @@ struct sequence_filter {
     uint64_t last_id;
 };
 
-static bool sequence_filter_passes(struct sequence_filter *sequence_filter, uint64_t publishing_id)
+static bool sequence_filter_passes(struct sequence_filter *filter, uint64_t publishing_id)
 {
-    if (sequence_filter->named && sequence_filter->started && publishing_id <= sequence_filter->last_id)
+    if (filter->named && filter->started && publishing_id <= filter->last_id)
         return false;
-    sequence_filter->started = true;
-    sequence_filter->last_id = publishing_id;
+    filter->started = true;
+    filter->last_id = publishing_id;
     return true;
 }
 
@@ -70,13 +70,13 @@ static void add_items(struct stream *stream, const struct message *batch)
 {
     struct bytes reference = message_routing_key(batch);
     const struct tracked *known = reference.size ? state_find(stream, TRACKED_SEQUENCE, reference) : NULL;
-    struct sequence_filter sequence_filter = {reference.size > 0, known != NULL, known ? known->value : 0};
+    struct sequence_filter filter = {reference.size > 0, known != NULL, known ? known->value : 0};
     struct buffer *out = NULL;
     uint64_t added = 0, repeated = 0;
     for (struct scanner in = scanner_of(message_body(batch)); in.rest.size;) {
         size_t left = in.rest.size;
         struct publish_batch_item next = publish_batch_scan_item(&in, publish_batch_kind_of(batch));
-        if (in.failed || !sequence_filter_passes(&sequence_filter, next.publishing_id)) {
+        if (in.failed || !sequence_filter_passes(&filter, next.publishing_id)) {
             repeated += next.item.count;
             continue;
         }
@@ -94,10 +94,10 @@ static void add_items(struct stream *stream, const struct message *batch)
     if (!out)
         return;
     appender_end_run(&stream->appender, added);
-    if (!sequence_filter.named)
+    if (!filter.named)
         return;
-    chunk_note_sequence(&stream->notes, reference, sequence_filter.last_id);
-    tracking_put(&stream->proposed[TRACKED_SEQUENCE], reference, sequence_filter.last_id);
+    chunk_note_sequence(&stream->notes, reference, filter.last_id);
+    tracking_put(&stream->proposed[TRACKED_SEQUENCE], reference, filter.last_id);
 }
 
 /* It may be repeated, so its origin is not noted. */

@@ -108,18 +108,17 @@ static bool delete_queue(struct broker *broker, struct vhost *vhost, const struc
 
 static struct binding_spec binding_of(struct broker *broker, struct vhost *vhost, const struct command *command)
 {
-    if (command->flags & FLAG_QUEUE_BY_NAME) {
-        struct declared_queue *named =
-            HASH_FIND(&vhost->queues, command->binding.destination, struct declared_queue, by_name);
-        return (struct binding_spec){named ? &named->destination : NULL, command->binding.key,
-                                     command->binding.arguments};
-    }
-    struct declared_queue *queue =
-        command->binding.queue_id ? declared_queue_by_id(broker, command->binding.queue_id) : NULL;
-    struct exchange *exchange =
-        command->binding.queue_id ? NULL : vhost_find_exchange(vhost, command->binding.destination);
-    struct destination *destination = queue ? &queue->destination : exchange ? &exchange->destination : NULL;
-    return (struct binding_spec){destination, command->binding.key, command->binding.arguments};
+    struct binding_spec spec = {NULL, command->binding.key, command->binding.arguments};
+    struct declared_queue *queue = NULL;
+    if (command->flags & FLAG_QUEUE_BY_NAME)
+        queue = HASH_FIND(&vhost->queues, command->binding.destination, struct declared_queue, by_name);
+    else if (command->binding.queue_id)
+        queue = declared_queue_by_id(broker, command->binding.queue_id);
+    else
+        spec.destination = vhost_find_destination(vhost, DESTINATION_EXCHANGE, command->binding.destination);
+    if (queue)
+        spec.destination = &queue->destination;
+    return spec;
 }
 
 static bool add_binding(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)

@@ -38,9 +38,9 @@ static struct declared_queue *next_queue(const struct broker *broker, struct rin
 
 bool apply_boot(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    node_put(broker, command->sender.node, command->node.name, command->node.address,
-             broker->topology->replica.applied.index)
-        ->newest_version = command->node.newest_version;
+    struct cluster_node *node = node_put(broker, command->sender.node, command->node.name, command->node.address,
+                                         broker->topology->replica.applied.index);
+    node->newest_version = command->node.newest_version;
     struct ring ids = list_queues(broker);
     for (struct declared_queue *queue; (queue = next_queue(broker, &ids));) {
         if (queue->identity.spec.durable || queue->home != command->sender.node)

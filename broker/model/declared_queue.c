@@ -162,8 +162,10 @@ static void open_local(struct broker *broker, struct declared_queue *queue, cons
     identity->founders = members_have(&placement->founders, identity->member) ? &placement->founders : NULL;
     if (queue->delays_for)
         queue->local = delay_queue_open(&broker->host, identity);
+    else if (identity->spec.type == QUEUE_STREAM)
+        queue->local = stream_open(&broker->host, identity);
     else
-        queue->local = (identity->spec.type == QUEUE_STREAM ? stream_open : engine_open)(&broker->host, identity);
+        queue->local = engine_open(&broker->host, identity);
     identity->founders = NULL;
     queue->copy_damaged = false;
     renew_if_damaged(broker, queue, placement);
@@ -229,7 +231,7 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
     close_local(broker, queue, delete);
     if (!queue->for_replies)
         placement_set(broker, queue, NULL);
-    if (delete &&!broker->recovering && !queue->for_replies && !queue->delays_for)
+    if (!broker->recovering && !queue->for_replies && !queue->delays_for && delete)
         meters_count_churn(&broker->meters, CHURN_QUEUE_DELETED);
     meter_free(&broker->meters, &queue->meter);
     if (queue->delays_for) {

@@ -96,7 +96,7 @@ static inline bool declared_queue_is_served_here(const struct declared_queue *qu
     /* Other nodes would otherwise reach a classic queue under policies that no longer hold. Publishes to any other
      * queue wait in their proxies while it is not served, which is better than a refusal. */
     const struct queue_host *host = queue->local->host;
-    return !(!traits_of(&queue->identity).is_replicated ? host->is_outdated : host->is_presumed_gone);
+    return traits_of(&queue->identity).is_replicated ? !host->is_presumed_gone : !host->is_outdated;
 }
 
 /* Zeros unless it is served here, so that the figures of all nodes add up to the queue's. */

@@ -62,10 +62,11 @@ bool nodes_review_absence(struct broker *broker)
     bool any_has_gone = false;
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
         bool is_up = mesh_is_up(mesh, node->id), was_gone = node->is_gone;
-        uint64_t *since = is_up ? &node->up_since : &node->down_since;
-        *(is_up ? &node->down_since : &node->up_since) = 0;
-        if (*since == 0)
-            *since = now;
+        uint64_t since = is_up ? node->up_since : node->down_since;
+        if (since == 0)
+            since = now;
+        node->up_since = is_up ? since : 0;
+        node->down_since = is_up ? 0 : since;
         node->is_gone = !is_up && (node_is_forgotten(node) || mesh_has_ended(mesh, node->id) ||
                                    now - node->down_since + MESH_FAILURE_TIMEOUT >= broker->options.node_timeout);
         any_has_gone |= node->is_gone && !was_gone;

@@ -12,10 +12,7 @@ bool admin_check_name(const char *kind, struct bytes name, struct error *err)
     return error_set(err, ERROR_INVALID, "a %s name must be 1 to 255 bytes of UTF-8", kind);
 }
 
-static unsigned flags_of(enum put_mode mode)
-{
-    return mode == PUT_NEW ? FLAG_IF_NEW : mode == PUT_EXISTING ? FLAG_IF_EXISTING : 0;
-}
+static const unsigned put_flags[] = {[PUT_NEW] = FLAG_IF_NEW, [PUT_EXISTING] = FLAG_IF_EXISTING};
 
 bool admin_check_vhost(struct bytes name, struct bytes description, struct error *err)
 {
@@ -28,7 +25,7 @@ bool admin_put_vhost(struct broker *broker, struct bytes name, struct bytes desc
                      struct request *request)
 {
     struct command command = {
-        .kind = COMMAND_PUT_VHOST, .flags = flags_of(mode), .vhost = name, .description = description};
+        .kind = COMMAND_PUT_VHOST, .flags = put_flags[mode], .vhost = name, .description = description};
     return admin_check_vhost(name, description, &request->err) && topology_submit(broker, command, request);
 }
 
@@ -36,7 +33,7 @@ bool admin_put_user(struct broker *broker, struct bytes name, struct bytes descr
                     struct request *request)
 {
     struct command command = {
-        .kind = COMMAND_PUT_USER, .flags = flags_of(mode), .user.name = name, .user.description = description};
+        .kind = COMMAND_PUT_USER, .flags = put_flags[mode], .user.name = name, .user.description = description};
     return admin_check_name("user", name, &request->err) && topology_submit(broker, command, request);
 }
 

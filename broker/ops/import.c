@@ -185,7 +185,9 @@ static const struct queue_spec *find_queue(const struct planned_vhost *vhost, st
 {
     const struct declared_queue *current = vhost->current ? declared_queue_find(vhost->current, name) : NULL;
     const struct planned_queue *planned = HASH_FIND(&vhost->new_queues, name, struct planned_queue, by_name);
-    return current ? &current->identity.spec : planned ? &planned->spec : NULL;
+    if (current)
+        return &current->identity.spec;
+    return planned ? &planned->spec : NULL;
 }
 
 static bool check_new_name(const char *kind, struct bytes name, struct error *err)

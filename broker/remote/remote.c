@@ -166,8 +166,8 @@ static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer
         return reply_queue_receive(broker, in) ? MESH_TAKEN : MESH_MALFORMED;
     if (kind == REMOTE_KEEP || kind == REMOTE_FORGET) {
         struct link_cache *cache = &remote_link_to(broker, peer->node.id)->cache;
-        return (kind == REMOTE_KEEP ? link_cache_keep(cache, in) : link_cache_forget(cache, in)) ? MESH_TAKEN
-                                                                                                 : MESH_MALFORMED;
+        bool is_valid = kind == REMOTE_KEEP ? link_cache_keep(cache, in) : link_cache_forget(cache, in);
+        return is_valid ? MESH_TAKEN : MESH_MALFORMED;
     }
     struct declared_queue *queue = id & REPLY_QUEUE_ID_BIT ? NULL : declared_queue_by_id(broker, id);
     /* The sender of one for a deleted queue is about to apply the deletion too. */

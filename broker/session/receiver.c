@@ -249,9 +249,11 @@ static struct session_consumer *attach(struct receiver *receiver, struct bytes q
     }
     struct session_consumer *own = xmalloc(sizeof *own);
     *own = (struct session_consumer){.consumer = consumer, .receiver = receiver, .resume.run = resume, .active = true};
-    if (!(bounded && bytes_equal(queue, REPLY_PSEUDO_QUEUE)
-              ? attach_to_replies(own, err)
-              : broker_attach(receiver->session->client, queue, &own->consumer, wanted->arguments, err))) {
+    bool wants_replies = bounded && bytes_equal(queue, REPLY_PSEUDO_QUEUE);
+    bool is_attached = wants_replies
+                           ? attach_to_replies(own, err)
+                           : broker_attach(receiver->session->client, queue, &own->consumer, wanted->arguments, err);
+    if (!is_attached) {
         free(own);
         return NULL;
     }

@@ -52,10 +52,9 @@ static void send_tune(struct stream_connection *connection)
 static void finish_login(struct connection *base, enum error_code code)
 {
     struct stream_connection *connection = stream_connection_of(base);
-    stream_reply(connection, !code                       ? CODE_OK
-                             : code == ERROR_NOT_ALLOWED ? CODE_LOOPBACK_ONLY
-                             : code == ERROR_CONFLICT    ? CODE_USER_CHANGED
-                                                         : CODE_AUTHENTICATION_FAILURE);
+    static const enum stream_code codes[ERROR_CODE_COUNT] = {
+        [ERROR_NONE] = CODE_OK, [ERROR_NOT_ALLOWED] = CODE_LOOPBACK_ONLY, [ERROR_CONFLICT] = CODE_USER_CHANGED};
+    stream_reply(connection, codes[code] ? codes[code] : CODE_AUTHENTICATION_FAILURE);
     if (code)
         connection_drop(base, NULL);
     else if (connection->state == STREAM_HANDSHAKE)
@@ -72,7 +71,8 @@ void serve_sasl_authenticate(struct stream_connection *connection, struct scanne
                                    : login_start(base, mechanism, wire_scan_bytes(in), finish_login);
     if (!fault)
         return;
-    stream_reply(connection, is_changed ? CODE_MECHANISM_CHANGED : is_offered ? CODE_SASL_ERROR : CODE_NO_MECHANISM);
+    enum stream_code code = is_offered ? CODE_SASL_ERROR : CODE_NO_MECHANISM;
+    stream_reply(connection, is_changed ? CODE_MECHANISM_CHANGED : code);
     connection_drop(base, fault);
 }
 

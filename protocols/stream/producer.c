@@ -70,11 +70,13 @@ static void answer_batches(struct sender *sender, uint64_t last, uint64_t count,
     buffer_consume(&producer->ids, size);
     if (producer->ids.size == 0)
         buffer_free(&producer->ids);
-    *(accepted ? &producer->confirmed : &producer->errored) += messages;
-    if (accepted)
+    if (accepted) {
+        producer->confirmed += messages;
         session_count(&connection->session, COUNT_CONFIRM, messages);
-    else
+    } else {
+        producer->errored += messages;
         note_refusal(producer);
+    }
 }
 
 /* ---- Publishing ---- */

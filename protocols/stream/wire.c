@@ -108,7 +108,9 @@ void wire_add_map(struct buffer *out, struct bytes table)
     buffer_add_u32(out, 0);
     for (struct scanner in = scanner_of(table); table_next(&in, &key, &field); count++) {
         wire_add_string(out, key);
-        (field.type == FIELD_STRING ? wire_add_string : buffer_add)(out, field.value);
+        if (field.type == FIELD_STRING)
+            buffer_add_u16(out, (uint16_t)field.value.size);
+        buffer_add(out, field.value);
     }
     put_u32(out->data + count_at, count);
 }

@@ -87,7 +87,8 @@ static bool apply_departures(struct delay_queue *delays, const struct entry *ent
 
 static bool apply(struct replica *replica, const struct entry *entry)
 {
-    return (entry->kind == ENTRY_MESSAGES ? apply_messages : apply_departures)(machine_of(replica), entry);
+    struct delay_queue *delays = machine_of(replica);
+    return entry->kind == ENTRY_MESSAGES ? apply_messages(delays, entry) : apply_departures(delays, entry);
 }
 
 static void advanced(struct replica *replica)

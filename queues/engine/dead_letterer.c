@@ -203,12 +203,11 @@ static void publish(struct dead_letterer *self, struct letter *letter, struct me
 /* The letter has gone to no target in this attempt. `targets` is NULL if its exchange is missing. */
 static void note_unroutable(struct dead_letterer *self, struct letter *letter, const struct ring *targets)
 {
+    const char *nowhere = targets ? "its dead-letter exchange routes it nowhere" : missing_exchange;
     if (!queue_host_knows_topology(self->queue->host))
         letter->must_reroute = true;
     else if (ranges_count(&letter->served) == 0)
-        letter->failure = !targets         ? missing_exchange
-                          : targets->count ? "it is in a dead-letter cycle"
-                                           : "its dead-letter exchange routes it nowhere";
+        letter->failure = targets && targets->count ? "it is in a dead-letter cycle" : nowhere;
 }
 
 static void attempt(struct dead_letterer *self, struct letter *letter)
@@ -221,7 +220,9 @@ static void attempt(struct dead_letterer *self, struct letter *letter)
         .exchange = settings_string(queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE),
         .routing_key = settings_string(queue->identity->settings, SETTING_DEAD_LETTER_ROUTING_KEY),
     };
-    letter->failure = letter->item.gone ? "its stream no longer has it" : death.exchange.data ? NULL : no_exchange;
+    letter->failure = death.exchange.data ? NULL : no_exchange;
+    if (letter->item.gone)
+        letter->failure = "its stream no longer has it";
     if (letter->failure)
         return;
     struct message *message = death_record(letter->item.message, &death);
@@ -334,9 +335,9 @@ static const char *obstacle_to(const struct dead_letterer *self, const struct qu
     if (!settings_have(self->queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE) &&
         !may_park(self, item, no_exchange))
         return no_exchange;
-    return !item->logged && is_stalled(self) && backlog->held >= backlog->cache->budget
-               ? "a dead-letter target gives no answer, and there is no memory for more to wait"
-               : NULL;
+    if (!item->logged && is_stalled(self) && backlog->held >= backlog->cache->budget)
+        return "a dead-letter target gives no answer, and there is no memory for more to wait";
+    return NULL;
 }
 
 void dead_letterer_add(struct dead_letterer *self, struct queue_item item)

@@ -5,6 +5,7 @@
 
 enum {
     UNACKED_MAX = 2 * 1024 * 1024,
+    ASSUMED_PREFETCH = 256, /* For the mark's step, if a consumer has no limit. */
     MARK_STEP_MIN = 2,
     MARK_STEP_MAX = 128 * 1024,
     MARK_BRISK_TIME = 500, /* Milliseconds. A step that is used up sooner is doubled. */
@@ -34,10 +35,8 @@ static bool may_deliver(struct engine *engine, const struct queue_item *item, co
     if (!item->logged || item->transient)
         return true;
     if (engine_traits(engine).is_replicated) {
-        keep_mark_ahead(engine, item->offset,
-                        consumer_pulls(consumer)     ? 0
-                        : consumer->options.prefetch ? consumer->options.prefetch
-                                                     : 256);
+        uint64_t prefetch = consumer->options.prefetch ? consumer->options.prefetch : ASSUMED_PREFETCH;
+        keep_mark_ahead(engine, item->offset, consumer_pulls(consumer) ? 0 : prefetch);
         if (item->offset >= engine->queue_state->end)
             return false;
     }

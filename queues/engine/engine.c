@@ -320,7 +320,7 @@ static void close_queue(struct queue *queue, bool delete)
 {
     struct engine *engine = engine_of(queue);
     /* Only the leader says so, because a follower's copy is also deleted when it is moved or rebuilt. */
-    uint64_t parked = delete &&engine->serving ? count(queue).parked : 0;
+    uint64_t parked = engine->serving && delete ? count(queue).parked : 0;
     if (parked)
         logger_warning("deleting %s removes %" PRIu64 " parked message(s)", queue->identity->label, parked);
     if (engine->serving)
@@ -349,13 +349,9 @@ struct queue *engine_open(struct queue_host *host, struct queue_identity *identi
 {
     static const struct entry_format plain_records = {0};
     const struct queue_spec *spec = &identity->spec;
-    struct replica_spec replica = {
-        .mode = queue_traits(spec->type).is_replicated ? REPLICA_RAFT
-                : spec->durable                        ? REPLICA_LOCAL
-                                                       : REPLICA_VOLATILE,
-        .segment_size = SEGMENT_SIZE,
-        .ops = &machine_ops,
-    };
+    struct replica_spec replica = {.mode = REPLICA_RAFT, .segment_size = SEGMENT_SIZE, .ops = &machine_ops};
+    if (!queue_traits(spec->type).is_replicated)
+        replica.mode = spec->durable ? REPLICA_LOCAL : REPLICA_VOLATILE;
     struct engine_with_log *whole = xcalloc(1, sizeof *whole);
     struct engine *engine = &whole->engine;
     engine->queue = (struct queue){.ops = &queue_ops, .host = host, .identity = identity};

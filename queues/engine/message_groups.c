@@ -177,9 +177,11 @@ static bool keeps_body(const struct message_groups *groups, const struct message
 enum group_enqueue_result message_groups_enqueue(struct message_groups *groups, const struct queue_item *head)
 {
     struct bytes name = name_of(groups, head->message);
-    struct message_group *group = name.data ? find(groups, name) : NULL;
-    if (!name.data || !has_room_for(groups, group, head))
-        return name.data ? GROUP_ENQUEUE_REFUSED : GROUP_ENQUEUE_NOT_NEEDED;
+    if (!name.data)
+        return GROUP_ENQUEUE_NOT_NEEDED;
+    struct message_group *group = find(groups, name);
+    if (!has_room_for(groups, group, head))
+        return GROUP_ENQUEUE_REFUSED;
     bool is_blocked = group != NULL;
     if (!group)
         group = create(groups, name);
@@ -323,7 +325,9 @@ void message_groups_note_death(struct message_groups *groups, const struct queue
     if (!pauses_on_failure(groups))
         return;
     struct bytes name = !item->group && item->message ? name_of(groups, item->message) : (struct bytes){0};
-    struct message_group *group = item->group ? group_at(groups, item->group) : name.data ? find(groups, name) : NULL;
+    struct message_group *group = name.data ? find(groups, name) : NULL;
+    if (item->group)
+        group = group_at(groups, item->group);
     if (!group && (!name.data || !has_room_for(groups, NULL, item)))
         return;
     if (!group)

@@ -172,9 +172,9 @@ static enum job_status take_step(struct job *job)
     if (query && query->request.awaited == peeks->number) {
         if (!peeks->scanning)
             begin_scan(peeks, query);
-        enum log_read result = is_satisfied(peeks, query)         ? LOG_READ_END
-                               : query->kind == QUERY_PEEK_PARKED ? step_parked(peeks, query)
-                                                                  : step_ready(peeks, query);
+        enum log_read result = LOG_READ_END;
+        if (!is_satisfied(peeks, query))
+            result = query->kind == QUERY_PEEK_PARKED ? step_parked(peeks, query) : step_ready(peeks, query);
         if (result == LOG_READ_FOUND || result == LOG_READ_WAIT)
             return result == LOG_READ_FOUND ? JOB_AGAIN : JOB_WAIT;
         if (result == LOG_READ_DAMAGED)

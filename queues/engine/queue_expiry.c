@@ -9,16 +9,12 @@ struct queue_expiry {
     struct request last_commit;
 };
 
-static void discard(struct engine *engine)
-{
-    engine->queue.host->discard(engine->queue.host, &engine->queue);
-}
-
 static void on_last_commit(struct task *task)
 {
     struct queue_expiry *queue_expiry = CONTAINER_OF(task, struct queue_expiry, last_commit.done);
+    struct queue *queue = &queue_expiry->engine->queue;
     if (!request_failed(&queue_expiry->last_commit))
-        discard(queue_expiry->engine);
+        queue->host->discard(queue->host, queue);
 }
 
 /* A leader that is cut off sees no use, although its successor may. So it must first show that it can still commit. */
@@ -26,7 +22,7 @@ static void expire(struct queue_expiry *queue_expiry)
 {
     struct engine *engine = queue_expiry->engine;
     if (!engine_traits(engine).is_replicated) {
-        discard(engine);
+        engine->queue.host->discard(engine->queue.host, &engine->queue);
         return;
     }
     queue_expiry->last_commit = (struct request){.done.run = on_last_commit};

@@ -20,73 +20,72 @@ struct entry_compaction {
     struct chunk_notes notes;
 };
 
-static void end_chunk(struct entry_compaction *entry_compaction)
+static void end_chunk(struct entry_compaction *edit)
 {
-    struct buffer *chunk = &entry_compaction->chunk;
+    struct buffer *chunk = &edit->chunk;
     if (chunk->size == 0)
         return;
-    chunk_finish(chunk, &entry_compaction->notes, &entry_compaction->about);
-    buffer_add_long(entry_compaction->out, (struct bytes){entry_draft_payload(chunk), entry_draft_size(chunk)});
+    chunk_finish(chunk, &edit->notes, &edit->about);
+    buffer_add_long(edit->out, (struct bytes){entry_draft_payload(chunk), entry_draft_size(chunk)});
     chunk->size = 0;
 }
 
 /* Returns the buffer to which the caller adds the item. */
-static struct buffer *begin_item(struct entry_compaction *entry_compaction, uint64_t offset, uint32_t count,
-                                 uint32_t filter, struct bytes remainder)
+static struct buffer *begin_item(struct entry_compaction *edit, uint64_t offset, uint32_t count, uint32_t filter,
+                                 struct bytes remainder)
 {
-    if (offset != entry_end_offset(&entry_compaction->about) || entry_compaction->notes.item_count == UINT16_MAX ||
-        entry_compaction->chunk.size >= CHUNK_SIZE_MAX)
-        end_chunk(entry_compaction);
-    if (entry_compaction->chunk.size == 0) {
-        entry_begin(&entry_compaction->chunk, 0);
-        buffer_extend(&entry_compaction->chunk, CHUNK_HEADER_SIZE);
-        entry_compaction->about.offset = offset;
-        entry_compaction->about.count = 0;
-        entry_compaction->notes.has_remainders_apart = entry_compaction->has_remainders_apart;
+    if (offset != entry_end_offset(&edit->about) || edit->notes.item_count == UINT16_MAX ||
+        edit->chunk.size >= CHUNK_SIZE_MAX)
+        end_chunk(edit);
+    if (edit->chunk.size == 0) {
+        entry_begin(&edit->chunk, 0);
+        buffer_extend(&edit->chunk, CHUNK_HEADER_SIZE);
+        edit->about.offset = offset;
+        edit->about.count = 0;
+        edit->notes.has_remainders_apart = edit->has_remainders_apart;
     }
-    entry_compaction->about.count += count;
-    entry_compaction->kept += count;
+    edit->about.count += count;
+    edit->kept += count;
     if (remainder.size)
-        chunk_note_remainder(&entry_compaction->notes, remainder);
-    chunk_note_item(&entry_compaction->notes, filter);
-    return &entry_compaction->chunk;
+        chunk_note_remainder(&edit->notes, remainder);
+    chunk_note_item(&edit->notes, filter);
+    return &edit->chunk;
 }
 
-static void compact_batch(struct entry_compaction *entry_compaction, const struct chunk *chunk, struct range offsets)
+static void compact_batch(struct entry_compaction *edit, const struct chunk *chunk, struct range offsets)
 {
     struct unpacker unpacker = {0};
     unpacker_start(&unpacker, *chunk, (uint32_t)(offsets.first - chunk->offset));
     for (uint64_t offset = offsets.first; offset < offsets.end;) {
         struct unpacked next = unpacker_next(&unpacker);
-        if (!next.fault && ranges_next_absent(entry_compaction->dead, offset) == offset)
-            buffer_add_long(begin_item(entry_compaction, offset, 1, next.filter, next.remainder), next.message);
+        if (!next.fault && ranges_next_absent(edit->dead, offset) == offset)
+            buffer_add_long(begin_item(edit, offset, 1, next.filter, next.remainder), next.message);
         offset += next.count;
     }
     unpacker_free(&unpacker);
 }
 
-static void compact_chunk(struct entry_compaction *entry_compaction, const struct chunk *chunk)
+static void compact_chunk(struct entry_compaction *edit, const struct chunk *chunk)
 {
     struct scanner in = chunk_items(chunk), runs = scanner_of(chunk->remainders);
     uint64_t offset = chunk->offset;
-    entry_compaction->has_remainders_apart = chunk->has_remainders_apart;
-    for (size_t i = 0; in.rest.size && entry_compaction->out->size <= entry_compaction->size_max; i++) {
+    edit->has_remainders_apart = chunk->has_remainders_apart;
+    for (size_t i = 0; in.rest.size && edit->out->size <= edit->size_max; i++) {
         struct chunk_item item = chunk_scan_item(&in);
         struct range offsets = {offset, offset + item.count};
-        uint64_t dead = ranges_overlap(entry_compaction->dead, offsets);
+        uint64_t dead = ranges_overlap(edit->dead, offsets);
         if (dead == 0)
-            buffer_add(begin_item(entry_compaction, offset, item.count, chunk_filter(chunk, i),
-                                  chunk_scan_remainder(&runs, i)),
+            buffer_add(begin_item(edit, offset, item.count, chunk_filter(chunk, i), chunk_scan_remainder(&runs, i)),
                        item.whole);
         else if (dead < item.count)
-            compact_batch(entry_compaction, chunk, offsets);
+            compact_batch(edit, chunk, offsets);
         offset = offsets.end;
     }
 }
 
 uint32_t compact_entry(const struct entry *entry, const struct ranges *dead, struct buffer *draft, struct error *err)
 {
-    struct entry_compaction entry_compaction = {
+    struct entry_compaction edit = {
         .dead = dead, .out = draft, .size_max = entry->payload.size + GROWTH_MAX, .about = *entry};
     bool changes = ranges_overlap(dead, (struct range){entry->offset, entry_end_offset(entry)}) > 0;
     if (changes) {
@@ -97,15 +96,15 @@ uint32_t compact_entry(const struct entry *entry, const struct ranges *dead, str
     }
     for (struct chunk chunk = chunk_from(entry, 0); chunk.count; chunk = chunk_from(entry, chunk.offset + chunk.count))
         if (changes)
-            compact_chunk(&entry_compaction, &chunk);
+            compact_chunk(&edit, &chunk);
         else
-            entry_compaction.kept += chunk.count;
-    end_chunk(&entry_compaction);
-    buffer_free(&entry_compaction.chunk);
-    if (draft->size > entry_compaction.size_max)
+            edit.kept += chunk.count;
+    end_chunk(&edit);
+    buffer_free(&edit.chunk);
+    if (draft->size > edit.size_max)
         error_format(err, ERROR_INVALID, "the batches at offset %" PRIu64 " unpack to more than %d MiB", entry->offset,
                      GROWTH_MAX >> 20);
     if (changes)
         buffer_add(draft, bytes_skip(entry->payload, entry_body(entry).size));
-    return entry_compaction.kept;
+    return edit.kept;
 }

@@ -38,10 +38,11 @@ struct entry_target cursor_target(const struct stream *stream, struct stream_sta
     uint64_t end = stream_committed_end(stream);
     if (start.kind == START_TIME && end > 0 && start.value <= stream->appender.replica.applied.timestamp)
         return (struct entry_target){TARGET_TIME, start.value};
-    return (struct entry_target){TARGET_OFFSET, start.kind == START_OFFSET  ? start.value
-                                                : start.kind == START_FIRST ? stream->first_offset
-                                                : start.kind == START_LAST  ? stream->last_chunk_offset
-                                                                            : end};
+    if (start.kind == START_FIRST)
+        return (struct entry_target){TARGET_OFFSET, stream->first_offset};
+    if (start.kind == START_LAST)
+        return (struct entry_target){TARGET_OFFSET, stream->last_chunk_offset};
+    return (struct entry_target){TARGET_OFFSET, start.kind == START_OFFSET ? start.value : end};
 }
 
 void cursor_place(struct cursor *cursor, struct stream_start start)
