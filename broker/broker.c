@@ -52,14 +52,9 @@ static void members_settled(struct cluster *cluster, uint64_t log_id)
     topology_submit(broker, command, NULL);
 }
 
-static void closing_vhost(struct vhost *vhost)
-{
-    tracer_set(vhost, false);
-}
-
 static const struct broker_hooks hooks = {
-    proxy_open,    remote_note_role, declared_queue_renew_if_damaged, proxy_server_note_deletion, reply_queue_find,
-    closing_vhost, topology_tell};
+    proxy_open, remote_note_role, declared_queue_renew_if_damaged, proxy_server_note_deletion, reply_queue_find,
+    tracer_set, topology_tell};
 static const struct topology_ops topology_ops = {command_apply, command_begin_state, command_continue_state,
                                                  command_merge_state, cluster_controller_review_soon};
 
@@ -134,7 +129,6 @@ void broker_stop(struct broker *broker)
     /* A restart is not a queue's last consumer leaving. */
     broker->host.stopping = true;
     broker_close_clients(broker, &reason);
-    broker->remote->closed = true;
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id) {
         if (queue->local)
             queue->local->ops->stop(queue->local);

@@ -15,5 +15,4 @@ apply_function apply_bundle;
 /* In describe.c and merge.c. See struct topology_ops. */
 struct state_cursor command_begin_state(struct broker *broker, struct buffer *out);
 bool command_continue_state(struct state_cursor *cursor, struct buffer *out, size_t size);
-void command_encode_state(struct broker *broker, struct buffer *out);
 bool command_merge_state(struct broker *broker, struct bytes commands);

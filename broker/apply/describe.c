@@ -209,9 +209,3 @@ bool command_continue_state(struct state_cursor *cursor, struct buffer *out, siz
             return true;
     return false;
 }
-
-void command_encode_state(struct broker *broker, struct buffer *out)
-{
-    struct state_cursor cursor = command_begin_state(broker, out);
-    command_continue_state(&cursor, out, SIZE_MAX);
-}

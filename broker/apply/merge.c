@@ -76,7 +76,8 @@ bool command_merge_state(struct broker *broker, struct bytes commands)
 {
     struct buffer state = {0};
     struct ring present = RING_OF(struct command), wanted = RING_OF(struct command);
-    command_encode_state(broker, &state);
+    struct state_cursor cursor = command_begin_state(broker, &state);
+    command_continue_state(&cursor, &state, SIZE_MAX);
     bool ok = decode_all(buffer_bytes(&state), &present) && decode_all(commands, &wanted);
     if (ok) {
         clear_descriptions(broker);

@@ -60,14 +60,9 @@ static void abandon(struct redrive *redrive, const struct error *cause)
 
 /* ---- Taking ---- */
 
-static struct redrive *redrive_of(struct consumer *consumer)
-{
-    return CONTAINER_OF(consumer, struct redrive, consumer);
-}
-
 static void deliver(struct consumer *consumer, const struct delivery *delivery)
 {
-    struct redrive *redrive = redrive_of(consumer);
+    struct redrive *redrive = CONTAINER_OF(consumer, struct redrive, consumer);
     if (redrive->ids.first == redrive->ids.end)
         redrive->ids.first = delivery->id;
     redrive->ids.end = delivery->id + 1;
@@ -81,12 +76,12 @@ static void interrupted(struct consumer *consumer)
 {
     struct error cause;
     error_format(&cause, ERROR_UNAVAILABLE, "the queue was deleted, or has lost its leader");
-    abandon(redrive_of(consumer), &cause);
+    abandon(CONTAINER_OF(consumer, struct redrive, consumer), &cause);
 }
 
 static void dropped(struct consumer *consumer, const struct error *cause)
 {
-    struct redrive *redrive = redrive_of(consumer);
+    struct redrive *redrive = CONTAINER_OF(consumer, struct redrive, consumer);
     if (request_failed(&redrive->get))
         cause = &redrive->get.err;
     request_cancel(&redrive->get);

@@ -17,7 +17,7 @@ struct broker_hooks {
     void (*found_damaged_copy)(struct broker *broker, const struct declared_queue *queue);
     void (*deleting_queue)(struct declared_queue *queue);
     struct declared_queue *(*find_reply_queue)(struct vhost *vhost, struct bytes name);
-    void (*closing_vhost)(struct vhost *vhost);
+    void (*set_tracing)(struct vhost *vhost, bool on);
     void (*applied_policies)(struct topology *topology);
 };
 

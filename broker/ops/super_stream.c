@@ -19,11 +19,6 @@ static struct exchange *find_exchange(const struct vhost *vhost, struct bytes na
     return exchange;
 }
 
-static struct declared_queue *stream_at(const struct ring *streams, size_t index)
-{
-    return RING_AT(streams, struct declared_queue *, index);
-}
-
 bool super_stream_partitions(const struct vhost *vhost, struct bytes name, struct ring *streams, struct error *err)
 {
     const struct exchange *exchange = find_exchange(vhost, name, err);
@@ -66,7 +61,7 @@ int64_t super_stream_index(const struct vhost *vhost, struct bytes name, const s
     int64_t index = -1;
     super_stream_partitions(vhost, name, &streams, &missing);
     for (uint32_t i = 0; i < streams.count && index < 0; i++)
-        if (stream_at(&streams, i) == stream)
+        if (RING_AT(&streams, struct declared_queue *, i) == stream)
             index = i;
     ring_free(&streams);
     return index;
@@ -225,7 +220,7 @@ bool broker_delete_super_stream(struct client *client, struct bytes name, struct
     struct buffer commands = {0};
     command_encode(&(struct command){.kind = COMMAND_DELETE_EXCHANGE, .exchange.name = name}, &commands);
     for (size_t i = 0; ok && i < streams.count; i++) {
-        const struct queue_identity *stream = &stream_at(&streams, i)->identity;
+        const struct queue_identity *stream = &RING_AT(&streams, struct declared_queue *, i)->identity;
         ok = check_partition_access(client, stream->spec.name, err);
         command_encode(&(struct command){.kind = COMMAND_DELETE_QUEUE, .deletion.queue_id = stream->id}, &commands);
     }

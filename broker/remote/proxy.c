@@ -58,11 +58,6 @@ static void start_timeout(struct proxy *proxy)
         timer_set(proxy->broker->loop, &proxy->timeout, CALL_TIMEOUT);
 }
 
-static struct query *query_of(struct request *request)
-{
-    return CONTAINER_OF(request, struct query, request);
-}
-
 static void send_query(struct proxy *proxy, const struct query *query)
 {
     struct buffer *out = remote_begin(&proxy->end, REMOTE_ASK, NUMBERS(query->request.awaited, query->kind));
@@ -79,7 +74,7 @@ static void send_call(struct proxy *proxy, struct request *request)
 {
     enum call_kind kind = call_kind_of(request);
     if (kind == CALL_ASK)
-        send_query(proxy, query_of(request));
+        send_query(proxy, CONTAINER_OF(request, struct query, request));
     else if (kind == CALL_GET)
         remote_send(&proxy->end, REMOTE_GET, NUMBERS(proxy_consumer_number(request->consumer), request->awaited));
     else if (kind == CALL_FENCE)
@@ -132,7 +127,7 @@ static void take_answer(struct proxy *proxy, struct scanner *in)
         if (request->awaited != number)
             continue;
         if (call_kind_of(request) == CALL_ASK)
-            buffer_add(&query_of(request)->answer, answer);
+            buffer_add(&CONTAINER_OF(request, struct query, request)->answer, answer);
         request->err = remote_scan_error(in);
         if (call_kind_of(request) == CALL_GET) {
             queue_continue_drain(request, false);

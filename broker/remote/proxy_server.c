@@ -16,7 +16,7 @@ static enum remote_outcome outcome_to_send(const struct proxy_server_session *se
 {
     if (outcome == PUBLISH_TAKEN)
         return REMOTE_TAKEN;
-    return outcome == PUBLISH_MISSED && session->knows_misses ? REMOTE_MISSED : REMOTE_REFUSED;
+    return outcome == PUBLISH_MISSED && session->peer_version >= FEATURE_VERSION_2 ? REMOTE_MISSED : REMOTE_REFUSED;
 }
 
 static void send_confirms(struct proxy_server_session *session)
@@ -171,7 +171,7 @@ static void open_session(struct broker *broker, struct declared_queue *queue, co
 {
     struct remote_end end = {&broker->cluster.mesh, peer->node.id, queue->identity.id, number};
     proxy_server_close(queue, peer->node.id);
-    if (!declared_queue_is_served_here(queue) || broker->remote->closed) {
+    if (!declared_queue_is_served_here(queue) || broker->host.stopping) {
         remote_send(&end, REMOTE_CLOSED, NUMBERS(false));
         return;
     }
@@ -179,8 +179,7 @@ static void open_session(struct broker *broker, struct declared_queue *queue, co
     *session = (struct proxy_server_session){
         .end = end,
         .link = remote_link_to(broker, peer->node.id),
-        .has_link_cache = peer->version >= FEATURE_VERSION_2,
-        .knows_misses = peer->version >= FEATURE_VERSION_2,
+        .peer_version = peer->version,
         .queue = queue->local,
         .publishes = confirm_tracker_create(broker->loop, &session->confirm),
         .settlements = confirm_tracker_create(broker->loop, &session->confirm_settlements),

@@ -8,7 +8,7 @@ struct proxy_server_session {
     struct list in_queue;
     struct remote_end end;
     struct remote_link *link;
-    bool has_link_cache, knows_misses; /* The other node is new enough for those. */
+    enum feature_version peer_version;
     struct queue *queue;
     struct confirm_tracker *publishes, *settlements;
     struct task confirm, confirm_settlements;

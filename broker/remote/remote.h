@@ -71,7 +71,6 @@ struct remote {
     struct list links;       /* Of struct remote_link. */
     size_t sessionless_size; /* Of the publishes of the proxies that have no session. */
     uint64_t last_window_id;
-    bool closed; /* Proxy servers open no more sessions. */
 };
 
 void remote_init(struct broker *broker);

@@ -127,7 +127,7 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
     remote_link_count(session->link, size);
     uint64_t numbers[] = {remote->number, delivery->redelivered, delivery->remaining, delivery->offset, 0};
     size_t last = LENGTH(numbers) - 1;
-    if (session->has_link_cache && may_go_to_others(session, size) &&
+    if (session->peer_version >= FEATURE_VERSION_2 && may_go_to_others(session, size) &&
         mesh_is_up(session->end.mesh, session->end.node)) {
         numbers[last] = link_cache_send(&session->link->cache, delivery->message);
         remote_send(&session->end, REMOTE_DELIVER_KEPT, numbers, LENGTH(numbers));

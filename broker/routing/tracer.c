@@ -73,7 +73,7 @@ static void add_common_headers(struct buffer *out, struct trace_party party, con
     add_properties(out, message);
     table_add_string(out, BYTES("node"), bytes_of(party.client->broker->options.node_name));
     table_add_string(out, BYTES("vhost"), party.client->vhost->name);
-    table_add_string(out, BYTES("connection"), bytes_of(party.connection));
+    table_add_string(out, BYTES("connection"), bytes_of(party.connection.text));
     add_int32(out, BYTES("channel"), party.channel);
     table_add_string(out, BYTES("user"), party.client->principal->name);
 }

@@ -4,11 +4,12 @@
 #pragma once
 
 #include "broker/routing/route.h"
+#include "core/net/link.h"
 
 /* Who published the message, or is getting it. */
 struct trace_party {
     const struct client *client;
-    const char *connection;
+    struct link_name connection;
     uint16_t channel;
 };
 

@@ -198,9 +198,8 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
     session_consumer_count(own, counters[consumer_pulls(consumer)][consumer->options.no_ack], 1);
     if (delivery->redelivered)
         session_consumer_count(own, COUNT_REDELIVER, 1);
-    struct link_name name;
     if (receiver->session->client->vhost->tracer)
-        tracer_deliver(session_party(receiver->session, &name), consumer->queue, delivery);
+        tracer_deliver(session_party(receiver->session), consumer->queue, delivery);
     if (!consumer->options.no_ack)
         add_unacked(own, delivery->id);
     receiver->ops->deliver(own, own->last_tag, delivery);

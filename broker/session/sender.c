@@ -122,9 +122,8 @@ static bool find_route(struct sender *sender, struct message **message, bool man
         session_count(session, counter, 1);
         route->exchange->meter->counts[counter]++;
     }
-    struct link_name name;
     if (session->client->vhost->tracer)
-        tracer_publish(session_party(session, &name), *message, route);
+        tracer_publish(session_party(session), *message, route);
     return true;
 }
 

@@ -16,5 +16,4 @@ struct session {
 
 /* Counts on its own meter, its vhost's and the node's. */
 void session_count(const struct session *session, enum counter counter, uint64_t amount);
-/* What the firehose says of it. The result borrows from `name`. */
-struct trace_party session_party(const struct session *session, struct link_name *name);
+struct trace_party session_party(const struct session *session);

@@ -69,7 +69,7 @@ void serve_consumer_update(struct stream_connection *connection, struct scanner 
         if (activation->sought.kind)
             start = activation->sought;
         if (activation->told)
-            subscription_place(subscription, start.kind ? start : subscription->start, NULL);
+            subscription_place(subscription, start.kind ? start : subscription->start, false);
         schedule(activation);
         return;
     }

@@ -39,8 +39,8 @@ static void finish(struct stream_subscription *subscription)
     if (chunk_reader_is_open(&subscription->reader))
         chunk_reader_place(&subscription->reader, lookup->start);
     job_wake(&subscription->job);
-    if (lookup->then)
-        lookup->then(subscription->slot.connection);
+    if (lookup->must_reply)
+        stream_reply(subscription->slot.connection, CODE_OK);
 }
 
 static void take_answer(struct stream_connection *connection)
@@ -51,12 +51,11 @@ static void take_answer(struct stream_connection *connection)
     finish(connection->joining);
 }
 
-void subscription_place(struct stream_subscription *subscription, struct stream_start start,
-                        void (*then)(struct stream_connection *connection))
+void subscription_place(struct stream_subscription *subscription, struct stream_start start, bool must_reply)
 {
     struct stream_connection *connection = subscription->slot.connection;
     const struct declared_queue *stream = subscription->slot.watch.queue;
-    subscription->lookup = (struct start_lookup){.pending = true, .start = start, .then = then};
+    subscription->lookup = (struct start_lookup){.pending = true, .start = start, .must_reply = must_reply};
     if (!stream || !chunk_reader_is_open(&subscription->reader) || !needs_leader(stream, start) ||
         !has_leader(stream)) {
         finish(subscription);

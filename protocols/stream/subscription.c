@@ -115,11 +115,6 @@ static struct stream_subscription *create(struct stream_connection *connection, 
     return subscription;
 }
 
-static void accept_subscribe(struct stream_connection *connection)
-{
-    stream_reply(connection, CODE_OK);
-}
-
 static void finish_joining(struct stream_connection *connection)
 {
     struct stream_subscription *subscription = connection->joining;
@@ -129,7 +124,7 @@ static void finish_joining(struct stream_connection *connection)
         slots_remove(&connection->subscriptions, &subscription->slot);
         return;
     }
-    accept_subscribe(connection);
+    stream_reply(connection, CODE_OK);
     queue_resume(&subscription->activation->membership);
 }
 
@@ -166,7 +161,7 @@ static void subscribe(struct stream_connection *connection, const struct subscri
     else if (has_flag(wanted->properties, BYTES("single-active-consumer")))
         join_group(connection, create(connection, stream, wanted));
     else if (!subscription_start_lacks_leader(stream, wanted->start) || !stream_await_leader(connection))
-        subscription_place(create(connection, stream, wanted), wanted->start, accept_subscribe);
+        subscription_place(create(connection, stream, wanted), wanted->start, true);
 }
 
 void serve_subscribe(struct stream_connection *connection, struct scanner *in)

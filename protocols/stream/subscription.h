@@ -23,7 +23,7 @@ struct activation {
 struct start_lookup {
     bool pending;
     struct stream_start start;
-    void (*then)(struct stream_connection *connection);
+    bool must_reply;
 };
 
 struct stream_subscription {
@@ -50,8 +50,7 @@ static inline bool subscription_is_active(const struct stream_subscription *subs
 
 /* Sends from there on, as far as it may. The connection may have to wait first. `then`, if any, runs once the place is
  * fixed. */
-void subscription_place(struct stream_subscription *subscription, struct stream_start start,
-                        void (*then)(struct stream_connection *connection));
+void subscription_place(struct stream_subscription *subscription, struct stream_start start, bool must_reply);
 /* Whether only a leader can tell where that is, and there is none. */
 bool subscription_start_lacks_leader(const struct declared_queue *stream, struct stream_start start);
 

@@ -47,6 +47,32 @@ struct buffer *backlog_add_control(struct backlog *backlog)
     return out;
 }
 
+void backlog_log_settled(struct backlog *backlog)
+{
+    struct settled_run *run = &backlog->settled;
+    if (run->offsets.first < run->offsets.end)
+        queue_state_add_settle(backlog_add_control(backlog), run->level, run->offsets, &run->totals);
+    *run = (struct settled_run){0};
+}
+
+static void log_settled_at_end_of_turn(struct task *task)
+{
+    backlog_log_settled(CONTAINER_OF(task, struct backlog, log_settled));
+}
+
+static void settle_range(struct backlog *backlog, unsigned level, struct range offsets, struct totals totals)
+{
+    struct settled_run *run = &backlog->settled;
+    if (level != run->level || offsets.first != run->offsets.end) {
+        backlog_log_settled(backlog);
+        run->level = level;
+        run->offsets.first = offsets.first;
+    }
+    run->offsets.end = offsets.end;
+    totals_add(&run->totals, totals);
+    loop_defer(backlog->appender->replica.loop, &backlog->log_settled);
+}
+
 /* ---- Coming in ---- */
 
 static void write_to_log(struct backlog *backlog, struct queue_item *item, const struct message *message)
@@ -189,8 +215,6 @@ bool backlog_is_unsettled(const struct backlog *backlog, unsigned level, const s
            ranges_next_absent(&queue_state->levels[level].settled, record->offset) == record->offset;
 }
 
-static void settle_range(struct backlog *backlog, unsigned level, struct range offsets, struct totals totals);
-
 /* A borrowed log has no messages from the cursor up to `end`. */
 static void pass_gap(struct backlog *backlog, struct priority_level *level, uint64_t end)
 {
@@ -320,32 +344,6 @@ enum log_read backlog_peek(struct backlog *backlog, struct queue_item **item)
         level = next_level(backlog);
     *item = ring_first(&level->ready);
     return result;
-}
-
-void backlog_log_settled(struct backlog *backlog)
-{
-    struct settled_run *run = &backlog->settled;
-    if (run->offsets.first < run->offsets.end)
-        queue_state_add_settle(backlog_add_control(backlog), run->level, run->offsets, &run->totals);
-    *run = (struct settled_run){0};
-}
-
-static void log_settled_at_end_of_turn(struct task *task)
-{
-    backlog_log_settled(CONTAINER_OF(task, struct backlog, log_settled));
-}
-
-static void settle_range(struct backlog *backlog, unsigned level, struct range offsets, struct totals totals)
-{
-    struct settled_run *run = &backlog->settled;
-    if (level != run->level || offsets.first != run->offsets.end) {
-        backlog_log_settled(backlog);
-        run->level = level;
-        run->offsets.first = offsets.first;
-    }
-    run->offsets.end = offsets.end;
-    totals_add(&run->totals, totals);
-    loop_defer(backlog->appender->replica.loop, &backlog->log_settled);
 }
 
 static void take_fresh(struct backlog *backlog, const struct queue_item *item)

@@ -76,13 +76,6 @@ static void end_turn(struct backlog *backlog, uint32_t group)
     message_groups_end_turn(CONTAINER_OF(backlog, struct engine, backlog)->groups, group);
 }
 
-void engine_open_groups(struct engine *engine)
-{
-    if (!engine->groups && (settings_have(engine->queue.identity->settings, SETTING_MESSAGE_GROUP_HEADER) ||
-                            engine->queue_state->paused.count))
-        engine->groups = message_groups_open(&engine->queue, &engine->backlog);
-}
-
 static struct parking *parking_of(struct engine *engine)
 {
     if (!engine->parking)

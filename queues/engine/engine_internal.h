@@ -127,9 +127,6 @@ static inline struct totals engine_queued(const struct engine *engine)
 bool engine_enqueue(struct engine *engine, struct message *message, struct record_notes notes);
 void engine_dead_letter(struct engine *engine, struct queue_item item, enum death_reason reason);
 
-/* Gives it `groups` if its settings or its queue state call for them. */
-void engine_open_groups(struct engine *engine);
-
 /* redelivery.c */
 enum requeue_cause { REQUEUE_NACKED, REQUEUE_REJECTED, REQUEUE_LOST, REQUEUE_EVICTED };
 /* Counts it, and has it retried or buried. */

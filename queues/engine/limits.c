@@ -153,7 +153,9 @@ void limits_configure(struct engine *engine)
     limits->guarded |= limits->length != UINT64_MAX || limits->size != UINT64_MAX;
     limits->full = false;
     visibility_timeout_configure(engine);
-    engine_open_groups(engine);
+    bool has_groups = settings_have(engine->queue.identity->settings, SETTING_MESSAGE_GROUP_HEADER);
+    if (!engine->groups && (has_groups || engine->queue_state->paused.count))
+        engine->groups = message_groups_open(&engine->queue, &engine->backlog);
     engine->backlog.logs_all = engine->groups ||
                                limit_of(engine, SETTING_RETRY_TYPE, RETRY_DISABLED) != RETRY_DISABLED ||
                                limit_of(engine, SETTING_ISOLATE_FAILURES, false);

@@ -28,11 +28,6 @@ struct group_reader {
 
 #define NO_OFFSET UINT64_MAX
 
-static struct group_reader *own_of(struct group_member *member)
-{
-    return CONTAINER_OF(member, struct group_reader, member);
-}
-
 static struct stream *stream_for(const struct group_reader *own)
 {
     return own->reader->iterator.cursor.stream;
@@ -219,7 +214,7 @@ static void begin_at(struct group_reader *own, struct stream_start start)
 
 static void set_active(struct group_member *member, bool active)
 {
-    struct group_reader *own = own_of(member);
+    struct group_reader *own = CONTAINER_OF(member, struct group_reader, member);
     own->reading = active;
     if (!active) {
         group_reader_review(own->reader);
@@ -230,12 +225,12 @@ static void set_active(struct group_member *member, bool active)
 
 static void move(struct group_member *member, uint64_t offset)
 {
-    begin_at(own_of(member), (struct stream_start){START_OFFSET, offset});
+    begin_at(CONTAINER_OF(member, struct group_reader, member), (struct stream_start){START_OFFSET, offset});
 }
 
 static uint64_t reached(struct group_member *member)
 {
-    const struct cursor *cursor = &own_of(member)->reader->iterator.cursor;
+    const struct cursor *cursor = &CONTAINER_OF(member, struct group_reader, member)->reader->iterator.cursor;
     return cursor->target.key == TARGET_OFFSET ? cursor->target.value : 0;
 }
 

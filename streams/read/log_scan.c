@@ -9,23 +9,17 @@ static void destroy(struct log_scan *scan)
     free(scan);
 }
 
-static void answer(struct log_scan *scan, enum log_read result)
-{
-    struct stream *stream = scan->stream;
-    struct request *request = request_slot_take(&scan->caller);
-    if (result == LOG_READ_DAMAGED)
-        queue_describe_fault(&stream->queue, scan->iterator.cursor.log.fault, &request->err);
-    appender_await_request(&stream->appender, request);
-}
-
 static enum job_status take_step(struct job *job)
 {
     struct log_scan *scan = CONTAINER_OF(job, struct log_scan, job);
     enum log_read result = scan->query && !scan->caller.request ? LOG_READ_END : scan->step(scan);
     if (result == LOG_READ_FOUND || result == LOG_READ_WAIT)
         return result == LOG_READ_FOUND ? JOB_AGAIN : JOB_WAIT;
-    if (scan->caller.request)
-        answer(scan, result);
+    struct request *request = request_slot_take(&scan->caller);
+    if (request && result == LOG_READ_DAMAGED)
+        queue_describe_fault(&scan->stream->queue, scan->iterator.cursor.log.fault, &request->err);
+    if (request)
+        appender_await_request(&scan->stream->appender, request);
     destroy(scan);
     return JOB_FREED;
 }

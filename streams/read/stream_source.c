@@ -12,11 +12,6 @@ struct stream_source {
     struct message *message;
 };
 
-static struct stream_source *own_of(struct message_source *source)
-{
-    return CONTAINER_OF(source, struct stream_source, source);
-}
-
 static void on_ready(struct task *task)
 {
     struct stream_source *own = CONTAINER_OF(task, struct stream_source, ready);
@@ -36,7 +31,7 @@ static enum log_read walk(struct stream_source *own, struct iterated_message *ne
 
 static enum log_read read_source(struct message_source *source, uint64_t offset, struct record *record)
 {
-    struct stream_source *own = own_of(source);
+    struct stream_source *own = CONTAINER_OF(source, struct stream_source, source);
     struct iterated_message next = {0};
     /* What has been skipped is for the group to say, so the iterator must not meet it. */
     offset = MAX(offset, own->iterator.cursor.stream->first_offset);
@@ -62,7 +57,7 @@ static enum log_read read_source(struct message_source *source, uint64_t offset,
 
 static void close_source(struct message_source *source)
 {
-    struct stream_source *own = own_of(source);
+    struct stream_source *own = CONTAINER_OF(source, struct stream_source, source);
     message_iterator_close(&own->iterator);
     message_release(own->message);
     free(own);

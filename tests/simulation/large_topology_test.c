@@ -42,7 +42,8 @@ static uint64_t digest_state(const struct host *host)
 {
     struct buffer state = {0};
     uint64_t sum = 0;
-    command_encode_state(host->node.broker, &state);
+    struct state_cursor cursor = command_begin_state(host->node.broker, &state);
+    command_continue_state(&cursor, &state, SIZE_MAX);
     cr_assert_gt(state.size, MIB);
     for (struct scanner in = scanner_of(buffer_bytes(&state)); in.rest.size;) {
         struct bytes before = in.rest;
