@@ -75,7 +75,7 @@ static struct channel_wait *take_wait(struct channel *channel)
     return wait;
 }
 
-void channel_silence(struct channel *channel)
+void channel_quiesce(struct channel *channel)
 {
     if (channel->connection->unsent_body.channel == channel)
         body_send_rest(channel->connection);
@@ -88,7 +88,7 @@ void channel_silence(struct channel *channel)
 /* Lets go of all that it holds of the broker. */
 static void release(struct channel *channel)
 {
-    channel_silence(channel);
+    channel_quiesce(channel);
     free(take_wait(channel));
     content_close(channel);
     sender_close(&channel->sender);
@@ -103,8 +103,8 @@ void channel_destroy(struct channel *channel)
     connection->channels[channel->number] = NULL;
     connection->channel_count--;
     client_remove_channel(&connection->base.client);
-    connection->set_aside -= channel->set_aside.frames.size - channel->set_aside.start;
-    buffer_free(&channel->set_aside.frames);
+    connection->deferred_size -= channel->deferred.frames.size - channel->deferred.start;
+    buffer_free(&channel->deferred.frames);
     bytes_free(channel->last_queue);
     meter_free(broker_meters(connection->base.set->broker), &channel->meter);
     free(channel->fault);
@@ -129,15 +129,15 @@ void channel_fail(struct channel *channel, const struct error *err, enum method 
 /* ---- Waiting ---- */
 
 /* The frames leave the channel first, because any of them may end it, or open another under the same number. */
-static struct set_aside take_set_aside(struct channel *channel)
+static struct deferred_frames take_deferred(struct channel *channel)
 {
-    struct set_aside taken = channel->set_aside;
-    channel->connection->set_aside -= taken.frames.size - taken.start;
-    channel->set_aside = (struct set_aside){0};
+    struct deferred_frames taken = channel->deferred;
+    channel->connection->deferred_size -= taken.frames.size - taken.start;
+    channel->deferred = (struct deferred_frames){0};
     return taken;
 }
 
-static void replay(struct amqp_connection *connection, uint16_t number, struct set_aside taken)
+static void replay(struct amqp_connection *connection, uint16_t number, struct deferred_frames taken)
 {
     while (taken.start < taken.frames.size && connection->state == CONNECTION_RUNNING) {
         struct channel *channel = amqp_channel(connection, number);
@@ -146,9 +146,9 @@ static void replay(struct amqp_connection *connection, uint16_t number, struct s
                 buffer_consume(&taken.frames, taken.start);
                 taken.start = 0;
             }
-            channel->set_aside = taken;
-            connection->set_aside += taken.frames.size - taken.start;
-            taken = (struct set_aside){0};
+            channel->deferred = taken;
+            connection->deferred_size += taken.frames.size - taken.start;
+            taken = (struct deferred_frames){0};
             break;
         }
         struct frame frame = frame_at(taken.frames.data + taken.start);
@@ -164,7 +164,7 @@ static void end_wait(struct task *task)
     struct channel *channel = CONTAINER_OF(task, struct channel_wait, request.done)->channel;
     struct amqp_connection *connection = channel->connection;
     uint16_t number = channel->number;
-    struct set_aside frames = take_set_aside(channel);
+    struct deferred_frames frames = take_deferred(channel);
     struct channel_wait *wait = take_wait(channel);
     if (request_failed(&wait->request))
         channel_fail(channel, &wait->request.err, channel->method);
@@ -181,7 +181,7 @@ static void raise_fault(struct task *task)
     struct channel *channel = CONTAINER_OF(task, struct channel, raise_fault);
     struct amqp_connection *connection = channel->connection;
     uint16_t number = channel->number;
-    struct set_aside frames = take_set_aside(channel);
+    struct deferred_frames frames = take_deferred(channel);
     struct error fault = *channel->fault;
     channel_fail(channel, &fault, METHOD_NONE);
     replay(connection, number, frames);
@@ -346,8 +346,8 @@ void channel_receive(struct amqp_connection *connection, struct frame frame)
         return;
     struct error err;
     if (channel->wait) {
-        buffer_add(&channel->set_aside.frames, frame_bytes(frame));
-        connection->set_aside += frame_bytes(frame).size;
+        buffer_add(&channel->deferred.frames, frame_bytes(frame));
+        connection->deferred_size += frame_bytes(frame).size;
     } else if (channel->closing) {
         receive_while_closing(channel, frame);
     } else if (channel->incoming.state != CONTENT_NONE) {

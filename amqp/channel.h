@@ -14,7 +14,7 @@ struct channel_wait {
     struct name name;
 };
 
-struct set_aside {
+struct deferred_frames {
     struct buffer frames;
     size_t start; /* Of the first that is still to be handled. */
 };
@@ -39,7 +39,7 @@ struct channel {
     enum method method; /* The one that is being handled. */
     bool no_wait;       /* The client wants no reply to it. */
     struct channel_wait *wait;
-    struct set_aside set_aside;
+    struct deferred_frames deferred;
 
     struct incoming_content incoming;
     struct session session;
@@ -78,7 +78,7 @@ static inline bool channel_awaits_method(const struct channel *channel)
 /* channel.c */
 void channel_receive(struct amqp_connection *connection, struct frame frame);
 /* Cancels its consumers. Done for all before any is destroyed, so that what they return goes to none of them. */
-void channel_silence(struct channel *channel);
+void channel_quiesce(struct channel *channel);
 void channel_destroy(struct channel *channel);
 /* Closes it, or for a hard error its connection. */
 void channel_fail(struct channel *channel, const struct error *err, enum method cause);

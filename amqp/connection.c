@@ -7,7 +7,7 @@
 enum {
     CLOSE_TIMEOUT = 3000,
     LAST_WORK_TIMEOUT = 30000,
-    SET_ASIDE_MAX = 1024 * 1024,
+    DEFERRED_SIZE_MAX = 1024 * 1024,
 };
 
 static void send_blocked(struct connection *base, const char *reason)
@@ -25,7 +25,7 @@ static void end_channels(struct amqp_connection *connection)
 {
     for (size_t i = 0; i < connection->channel_slots; i++)
         if (connection->channels[i])
-            channel_silence(connection->channels[i]);
+            channel_quiesce(connection->channels[i]);
     for (size_t i = 0; i < connection->channel_slots; i++)
         if (connection->channels[i])
             channel_destroy(connection->channels[i]);
@@ -77,7 +77,7 @@ static void recheck_permissions(struct client *client)
 }
 
 /* The client hangs up first: some send connection.close from several threads, and take our hanging up as a fault. */
-static void say_close_ok(struct amqp_connection *connection)
+static void send_close_ok(struct amqp_connection *connection)
 {
     connection->state = CONNECTION_AWAITING_HANGUP;
     amqp_send(connection, CONNECTION_CLOSE_OK, NULL);
@@ -93,7 +93,7 @@ struct close_request {
 
 static void on_caught_up(struct task *task)
 {
-    say_close_ok(CONTAINER_OF(task, struct close_request, request.done)->connection);
+    send_close_ok(CONTAINER_OF(task, struct close_request, request.done)->connection);
 }
 
 static void answer_close(struct amqp_connection *connection)
@@ -127,7 +127,7 @@ void amqp_check_channels(struct amqp_connection *connection)
         return;
     if (connection->input_ended && connection->waiting_channels == 0)
         connection_drop(&connection->base, "the client closed the TCP connection");
-    else if (connection->set_aside < SET_ASIDE_MAX)
+    else if (connection->deferred_size < DEFERRED_SIZE_MAX)
         connection_resume(&connection->base, PAUSE_FOR_BROKER);
 }
 
@@ -151,7 +151,7 @@ static void receive_while_closing(struct amqp_connection *connection, struct fra
         return;
     enum method method = load_u32(frame.payload.data);
     if (method == CONNECTION_CLOSE)
-        say_close_ok(connection);
+        send_close_ok(connection);
     else if (method == CONNECTION_CLOSE_OK)
         connection_drop(&connection->base, NULL);
 }
@@ -182,7 +182,7 @@ void amqp_dispatch(struct amqp_connection *connection, struct frame frame)
                        (frame.type == FRAME_HEADER && frame.payload.size >= CONTENT_HEADER_SIZE);
     if (for_channel && frame.channel && connection->state == CONNECTION_RUNNING) {
         channel_receive(connection, frame);
-        if (connection->set_aside >= SET_ASIDE_MAX)
+        if (connection->deferred_size >= DEFERRED_SIZE_MAX)
             connection_pause(&connection->base, PAUSE_FOR_BROKER);
     } else if (connection->state > CONNECTION_RUNNING) {
         receive_while_closing(connection, frame);

@@ -38,8 +38,8 @@ struct amqp_connection {
     struct channel **channels; /* By number. */
     uint32_t channel_slots, channel_count;
     uint32_t waiting_channels;
-    size_t set_aside; /* Bytes of frames that those hold. */
-    size_t incoming;  /* Bytes allocated for messages that are not yet whole. */
+    size_t deferred_size; /* Bytes of frames that those hold. */
+    size_t incoming;      /* Bytes allocated for messages that are not yet whole. */
 };
 
 static inline struct amqp_connection *amqp_connection_of(const struct connection *base)

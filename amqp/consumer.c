@@ -76,7 +76,7 @@ static void fail(struct receiver *receiver, const struct error *err)
 
 static bool is_stalled(const struct receiver *receiver)
 {
-    return channel_of(receiver)->wait && channel_of(receiver)->set_aside.frames.size;
+    return channel_of(receiver)->wait && channel_of(receiver)->deferred.frames.size;
 }
 
 const struct receiver_ops channel_receiver_ops = {deliver, send_cancel, fail, is_stalled};

@@ -47,7 +47,7 @@ static bool report_consumer(const struct hash_link *by_tag, struct consumer_repo
         return false;
     const struct session_consumer *consumer = CONTAINER_OF(by_tag, struct session_consumer, by_tag);
     *report = (struct consumer_report){&consumer->consumer, consumer->tag, consumer->arguments,
-                                       (uint64_t)receiver_time_limit(consumer)};
+                                       (uint64_t)receiver_ack_timeout(consumer)};
     return true;
 }
 

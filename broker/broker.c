@@ -53,10 +53,10 @@ static void members_settled(struct cluster *cluster, uint64_t log_id)
 }
 
 static const struct broker_hooks hooks = {
-    proxy_open, remote_note_role, declared_queue_renew_if_damaged, proxy_server_note_deletion, reply_queue_find,
-    tracer_set, topology_tell};
+    proxy_open,       remote_note_role, declared_queue_rebuild_if_damaged, proxy_server_note_deletion,
+    reply_queue_find, tracer_set,       topology_announce_applied};
 static const struct topology_ops topology_ops = {command_apply, command_begin_state, command_continue_state,
-                                                 command_merge_state, cluster_controller_review_soon};
+                                                 command_merge_state, cluster_controller_reconcile_soon};
 
 /* One allocation, which begins with the broker. */
 struct broker_parts {
@@ -117,7 +117,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     }
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
         declared_queue_open(broker, queue);
-    if (!broker->controller->holds_stray_logs)
+    if (!broker->controller->has_orphan_logs)
         store_delete_unopened(store, false);
     return broker;
 }

@@ -106,7 +106,7 @@ static void drop_drafts(struct appender *appender)
     task_cancel(&appender->seal);
 }
 
-static void let_go(struct appender *appender, struct queue *queue, bool accepted)
+static void end_pending(struct appender *appender, struct queue *queue, bool accepted)
 {
     answer_tokens(appender, UINT64_MAX, accepted);
     queue_fail_requests(queue, &appender->requests);
@@ -119,12 +119,12 @@ static void let_go(struct appender *appender, struct queue *queue, bool accepted
 void appender_suspend(struct appender *appender, struct queue *queue)
 {
     appender_seal(appender);
-    let_go(appender, queue, false);
+    end_pending(appender, queue, false);
 }
 
 void appender_close(struct appender *appender, struct queue *queue, bool delete)
 {
-    let_go(appender, queue, delete);
+    end_pending(appender, queue, delete);
     replica_close(&appender->replica, delete);
 }
 
@@ -213,7 +213,7 @@ struct buffer *appender_add_control(struct appender *appender)
     return &appender->control;
 }
 
-bool appender_is_repeat(struct appender *appender, struct confirm_token token)
+bool appender_is_resend(struct appender *appender, struct confirm_token token)
 {
     const struct confirm_tracker *tracker = token.tracker;
     if (!tracker || !tracker->node)

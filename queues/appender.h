@@ -54,7 +54,7 @@ struct buffer *appender_add_control(struct appender *appender);
 void appender_seal(struct appender *appender);
 
 /* Returns true, and sees to the confirm token, if its node has sent the message before. */
-bool appender_is_repeat(struct appender *appender, struct confirm_token token);
+bool appender_is_resend(struct appender *appender, struct confirm_token token);
 /* Notes, straight after the message was added or refused, that it must not be taken again. */
 void appender_note_sequence(struct appender *appender, struct confirm_token token, bool refused);
 

@@ -7,7 +7,7 @@ struct damaged_queue {
     struct queue queue;
     struct log *log;
     struct error refusal;
-    bool may_be_whole;
+    bool may_be_intact;
 };
 
 static struct damaged_queue *damaged_of(struct queue *queue)
@@ -72,13 +72,13 @@ struct queue *damaged_queue_open(struct queue_host *host, struct queue_identity 
 {
     struct damaged_queue *damaged = xmalloc(sizeof *damaged);
     *damaged = (struct damaged_queue){.queue = {.ops = &ops, .host = host, .identity = identity}, .log = log};
-    damaged->may_be_whole = !segment_fault_is_damage(fault);
+    damaged->may_be_intact = !segment_fault_is_damage(fault);
     queue_describe_fault(&damaged->queue, fault, &damaged->refusal);
     logger_error("%s; it is out of service, and its files are kept" STORE_DAMAGE_HINT, damaged->refusal.text);
     return &damaged->queue;
 }
 
-bool damaged_queue_may_be_whole(struct queue *queue)
+bool damaged_queue_may_be_intact(struct queue *queue)
 {
-    return damaged_of(queue)->may_be_whole;
+    return damaged_of(queue)->may_be_intact;
 }

@@ -7,4 +7,4 @@
 struct queue *damaged_queue_open(struct queue_host *host, struct queue_identity *identity, struct log *log,
                                  const struct error *fault);
 /* Whether the fault was no damage: a want of permission or descriptors, or a newer format. */
-bool damaged_queue_may_be_whole(struct queue *queue);
+bool damaged_queue_may_be_intact(struct queue *queue);

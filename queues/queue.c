@@ -28,7 +28,7 @@ bool queue_publish_fenced(struct queue *queue, struct message *message, struct c
     if (!queue->is_fenced && !(queue->replica && token.tracker))
         return queue->ops->publish(queue, message, token);
     bool is_replicated = queue->replica->mode == REPLICA_RAFT;
-    if (is_replicated && appender_is_repeat(appender_of(queue), token))
+    if (is_replicated && appender_is_resend(appender_of(queue), token))
         return true;
     if (is_replicated)
         appender_note_sequence(appender_of(queue), token, true);

@@ -64,7 +64,7 @@ static inline bool queue_host_knows_topology(struct queue_host *host)
 }
 
 /* A process that resumes reads its clients' publishes before any timer has fired. */
-static inline bool queue_host_has_overslept(const struct queue_host *host)
+static inline bool queue_host_pause_exceeded(const struct queue_host *host)
 {
     return host->pause_deadline && host->loop->now >= host->pause_deadline;
 }
@@ -155,7 +155,7 @@ bool queue_publish_fenced(struct queue *queue, struct message *message, struct c
 /* Returns false if the sender should now wait for queue_await_room(). The message has been taken either way. */
 static inline bool queue_publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
-    if (queue->is_fenced || queue->host->is_presumed_gone || queue_host_has_overslept(queue->host))
+    if (queue->is_fenced || queue->host->is_presumed_gone || queue_host_pause_exceeded(queue->host))
         return queue_publish_fenced(queue, message, token);
     return queue->ops->publish(queue, message, token);
 }

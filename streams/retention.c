@@ -9,11 +9,11 @@
 /* Milliseconds. */
 enum {
     RETENTION_DELAY = 50,    /* Lets one look at the segments serve many commits. */
-    COMPLAINT_TIME = 300000, /* For which the health check fails after a reader outside a group has skipped. */
+    UNHEALTHY_TIME = 300000, /* For which the health check fails after a reader outside a group has skipped. */
 };
 
 /* What retention would remove now. */
-struct plan {
+struct retention_plan {
     uint64_t first_offset;
     uint64_t count, size;
     uint64_t next_expiry; /* Zero if time alone changes nothing. */
@@ -53,10 +53,10 @@ uint64_t retention_percent(const struct stream *stream, uint64_t offset)
     return MAX(percent_of(size, limits.size), percent_of(age, limits.age));
 }
 
-static struct plan plan_for(const struct stream *stream, struct retention_limits limits)
+static struct retention_plan plan_for(const struct stream *stream, struct retention_limits limits)
 {
     const struct log *log = stream->appender.replica.log;
-    struct plan plan = {.first_offset = stream->proposed_first_offset};
+    struct retention_plan plan = {.first_offset = stream->proposed_first_offset};
     uint64_t size = retention_size(stream), held_from = limits.holds ? groups_lowest_position(stream) : UINT64_MAX;
     size_t segment_count = log_span_count(log) - 1;
 
@@ -92,7 +92,7 @@ static void enforce(struct timer *timer)
     struct stream *stream = CONTAINER_OF(timer, struct stream, retention);
     struct loop *loop = stream_loop(stream);
     state_propose_arrivals(stream);
-    struct plan plan = plan_for(stream, retention_limits_of(stream->queue.identity->settings));
+    struct retention_plan plan = plan_for(stream, retention_limits_of(stream->queue.identity->settings));
     if (plan.next_expiry)
         timer_set(loop, timer, plan.next_expiry - loop->wall);
     if (plan.first_offset > stream->proposed_first_offset)
@@ -106,7 +106,7 @@ static uint64_t count_unsettled(const struct stream *stream, const struct tracke
     return offsets.end - offsets.first - (shared ? ranges_overlap(&shared->queue_state.levels[0].settled, offsets) : 0);
 }
 
-static enum log_read foresee(struct log_scan *scan)
+static enum log_read preview(struct log_scan *scan)
 {
     const struct stream *stream = scan->stream;
     struct buffer *out = &scan->query->answer;
@@ -115,7 +115,7 @@ static enum log_read foresee(struct log_scan *scan)
     limits.age = scan_varint(&in);
     limits.size = scan_varint(&in);
     limits.holds = scan_u8(&in);
-    struct plan plan = plan_for(stream, limits);
+    struct retention_plan plan = plan_for(stream, limits);
     buffer_add_varint(out, plan.count);
     buffer_add_varint(out, plan.size);
     struct range removed = {stream->proposed_first_offset, plan.first_offset};
@@ -132,18 +132,18 @@ static enum log_read foresee(struct log_scan *scan)
 
 void answer_retention(struct stream *stream, struct query *query)
 {
-    log_scan_start(stream, query, foresee);
+    log_scan_start(stream, query, preview);
 }
 
 void retention_report_skipped(struct stream *stream, uint64_t count)
 {
-    stream->complains_until = stream_loop(stream)->now + COMPLAINT_TIME;
+    stream->unhealthy_until = stream_loop(stream)->now + UNHEALTHY_TIME;
     QUEUE_COUNT_LOSS(&stream->queue, skipped, count);
     logger_limited(LOGGER_WARNING, "retention has overtaken a reader of %s, which has skipped %" PRIu64 " message(s)",
                    stream->queue.identity->label, count);
 }
 
-static enum log_read date_oldest(struct log_scan *scan)
+static enum log_read read_oldest_timestamp(struct log_scan *scan)
 {
     struct chunk chunk;
     enum log_read result = cursor_read(&scan->iterator.cursor, &chunk);
@@ -153,10 +153,10 @@ static enum log_read date_oldest(struct log_scan *scan)
     return LOG_READ_END;
 }
 
-void retention_date_oldest(struct stream *stream)
+void retention_update_oldest(struct stream *stream)
 {
     if (stream->serving && stream_committed_end(stream) > 0)
-        log_scan_start(stream, NULL, date_oldest);
+        log_scan_start(stream, NULL, read_oldest_timestamp);
 }
 
 void retention_schedule(struct stream *stream)
@@ -177,6 +177,6 @@ void retention_init(struct stream *stream)
 {
     stream->retention.fire = enforce;
     stream->proposed_first_offset = stream->first_offset;
-    retention_date_oldest(stream);
+    retention_update_oldest(stream);
     retention_schedule(stream);
 }

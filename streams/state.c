@@ -27,11 +27,11 @@ void state_save(struct replica *replica, struct buffer *out)
     size_t section = snapshot_begin_section(out, SECTION_OFFSETS);
     buffer_add_varint(out, stream->first_offset);
     buffer_add_varint(out, stream->last_chunk_offset);
-    buffer_add_varint(out, stream->reviewed_offset);
+    buffer_add_varint(out, stream->skips_counted_end);
     buffer_end_long(out, section);
-    if (stream->compaction.order) {
+    if (stream->compaction.plan) {
         section = snapshot_begin_section(out, SECTION_COMPACTION);
-        compaction_add_order(out, stream->compaction.order);
+        compaction_encode_plan(out, stream->compaction.plan);
         buffer_end_long(out, section);
     }
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++) {
@@ -59,12 +59,12 @@ bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
         return scanner_done(&in);
     }
     if (section == SECTION_COMPACTION) {
-        compaction_take_order(stream, &in);
+        compaction_apply_plan(stream, &in);
         return scanner_done(&in);
     }
     stream->first_offset = scan_varint(&in);
     stream->last_chunk_offset = scan_varint(&in);
-    stream->reviewed_offset = scan_varint(&in);
+    stream->skips_counted_end = scan_varint(&in);
     return section == SECTION_OFFSETS && scanner_done(&in);
 }
 
@@ -87,19 +87,19 @@ void state_propose_trim(struct stream *stream, uint64_t first_offset)
     arrival_times_forget_before(&stream->proposed_arrivals, first_offset);
 }
 
-void state_propose_compaction(struct stream *stream, const struct compaction_order *order)
+void state_propose_compaction(struct stream *stream, const struct compaction_plan *plan)
 {
     struct buffer *out = appender_add_control(&stream->appender);
     buffer_add_u8(out, CONTROL_COMPACT);
-    compaction_add_order(out, order);
+    compaction_encode_plan(out, plan);
 }
 
-void state_propose_reviewed(struct stream *stream, uint64_t offset)
+void state_propose_skips_counted(struct stream *stream, uint64_t offset)
 {
     struct buffer *out = appender_add_control(&stream->appender);
-    buffer_add_u8(out, CONTROL_REVIEWED);
+    buffer_add_u8(out, CONTROL_SKIPS_COUNTED);
     buffer_add_varint(out, offset);
-    stream->proposed_reviewed_offset = offset;
+    stream->proposed_skips_counted_end = offset;
 }
 
 uint64_t state_arrival_time(const struct stream *stream, uint64_t offset, uint64_t timestamp)
@@ -213,13 +213,13 @@ static void apply_control(struct stream *stream, struct scanner *in)
     } else if (kind == CONTROL_TRACK) {
         apply_tracked(stream, in);
     } else if (kind == CONTROL_COMPACT) {
-        compaction_take_order(stream, in);
+        compaction_apply_plan(stream, in);
     } else if (kind == CONTROL_SHARED) {
         shared_state_apply(stream, in);
     } else if (kind == CONTROL_ARRIVAL) {
         arrival_times_apply_bound(&stream->arrivals, in);
-    } else if (kind == CONTROL_REVIEWED) {
-        stream->reviewed_offset = scan_varint(in);
+    } else if (kind == CONTROL_SKIPS_COUNTED) {
+        stream->skips_counted_end = scan_varint(in);
     } else {
         scanner_fail(in);
     }

@@ -46,12 +46,12 @@ static void advanced(struct replica *replica)
     shared_groups_note_commit(stream);
     if (stream->known_first_offset != stream->first_offset) {
         stream->known_first_offset = stream->first_offset;
-        cursors_review(stream);
-        retention_date_oldest(stream);
+        cursors_skip_trimmed(stream);
+        retention_update_oldest(stream);
     }
     if (stream->serving)
-        groups_review(stream);
-    compaction_review(stream);
+        groups_count_skipped(stream);
+    compaction_schedule(stream);
     retention_schedule(stream);
 }
 
@@ -64,10 +64,10 @@ static void begin_serving(struct stream *stream)
 {
     stream->serving = true;
     appender_resume(&stream->appender);
-    stream->proposed_reviewed_offset = stream->reviewed_offset;
+    stream->proposed_skips_counted_end = stream->skips_counted_end;
     shared_state_lower_marks(stream);
     retention_init(stream);
-    compaction_review(stream);
+    compaction_schedule(stream);
 }
 
 static void stop_leading(struct stream *stream)
@@ -92,7 +92,7 @@ static void end_serving(struct stream *stream)
         attachment_drop(attachment, NULL);
     log_scans_abandon(stream);
     compaction_end_serving(stream);
-    tracking_clear(&stream->unshared);
+    tracking_clear(&stream->pending_removals);
     arrival_times_free(&stream->proposed_arrivals);
     chunk_notes_free(&stream->notes);
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++)
@@ -105,7 +105,7 @@ static void changed_role(struct replica *replica)
     if (replica->serving == stream->serving)
         return;
     if (replica->serving) {
-        consumer_groups_hold(stream);
+        consumer_groups_delay_election(stream);
         begin_serving(stream);
     } else {
         groups_log_positions(stream);
@@ -163,13 +163,13 @@ static struct queue_counts count(struct queue *queue)
 static void reconfigure(struct queue *queue)
 {
     retention_schedule(stream_of(queue));
-    compaction_review(stream_of(queue));
+    compaction_schedule(stream_of(queue));
 }
 
 static void destroy(struct stream *stream)
 {
     state_reset(&stream->appender.replica);
-    free(stream->compaction.order);
+    free(stream->compaction.plan);
     free(stream->queue.losses);
     free(stream);
 }
@@ -208,7 +208,7 @@ struct queue *stream_open(struct queue_host *host, struct queue_identity *identi
     list_init(&stream->log_scans);
     compaction_init(stream);
     list_init(&stream->caught_up);
-    tracking_init(&stream->unshared);
+    tracking_init(&stream->pending_removals);
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++) {
         tracking_init(&stream->tracked[kind]);
         tracking_init(&stream->proposed[kind]);
@@ -251,7 +251,7 @@ uint64_t stream_limit_percent(struct queue *local)
 bool stream_has_skipped(struct queue *local)
 {
     const struct tracking *groups = stream_tracking(local, TRACKED_SKIPPED);
-    return groups && (groups->names.count > 0 || local->host->loop->now < stream_of(local)->complains_until);
+    return groups && (groups->names.count > 0 || local->host->loop->now < stream_of(local)->unhealthy_until);
 }
 
 uint64_t stream_group_lag(struct queue *local)

@@ -12,12 +12,12 @@
 #define TRACKED_GONE UINT64_MAX
 
 enum stream_control_kind {
-    CONTROL_TRIM = 1, /* varint first offset */
-    CONTROL_TRACK,    /* u8 enum tracked_kind | u8 size | name | varint value, or TRACKED_GONE */
-    CONTROL_REVIEWED, /* varint offset */
-    CONTROL_COMPACT,  /* as compaction_add_order() writes it */
-    CONTROL_SHARED,   /* See shared_state.c. */
-    CONTROL_ARRIVAL,  /* A bound, as in queues/arrival_times.h. */
+    CONTROL_TRIM = 1,      /* varint first offset */
+    CONTROL_TRACK,         /* u8 enum tracked_kind | u8 size | name | varint value, or TRACKED_GONE */
+    CONTROL_SKIPS_COUNTED, /* varint offset */
+    CONTROL_COMPACT,       /* as compaction_encode_plan() writes it */
+    CONTROL_SHARED,        /* See shared_state.c. */
+    CONTROL_ARRIVAL,       /* A bound, as in queues/arrival_times.h. */
 };
 
 struct stream {
@@ -28,15 +28,15 @@ struct stream {
     /* The logged state. */
     uint64_t first_offset;
     uint64_t last_chunk_offset;
-    uint64_t reviewed_offset; /* What the groups have skipped before this has been counted. */
+    uint64_t skips_counted_end; /* What the groups have skipped before this has been counted. */
     struct tracking tracked[TRACKED_KIND_COUNT];
-    struct hash_table shared; /* See shared_state.h. */
+    struct hash_table shared_states; /* See shared_state.h. */
     struct arrival_times arrivals;
 
     struct compaction compaction;
     struct list chunk_readers, cursors;
     uint64_t known_first_offset; /* To those cursors. */
-    uint64_t complains_until;    /* Of a reader outside a group that has skipped. */
+    uint64_t unhealthy_until;    /* Of a reader outside a group that has skipped. */
     struct list caught_up;       /* The tasks of cursors that wait for a commit. */
     uint32_t consumer_count;
 
@@ -48,11 +48,11 @@ struct stream {
     struct list attachments;
     uint64_t unacked_count;
     struct hash_table groups;
-    struct hash_table sharing; /* See shared_group.h. */
-    struct tracking unshared;  /* For each shared group, how many of its deletions have yet to commit. */
+    struct hash_table shared_groups;  /* See shared_group.h. */
+    struct tracking pending_removals; /* For each shared group, how many of its deletions have yet to commit. */
     uint64_t groups_wait_until;
     struct timer retention;
-    uint64_t proposed_first_offset, proposed_reviewed_offset;
+    uint64_t proposed_first_offset, proposed_skips_counted_end;
     struct list unlogged; /* The groups that have moved on since their positions were logged. */
     struct timer log_positions;
     struct list log_scans;
@@ -97,8 +97,8 @@ void state_reset(struct replica *replica);
 void state_track(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value);
 void state_propose_trim(struct stream *stream, uint64_t first_offset);
 void state_propose_position(struct stream *stream, struct bytes name, uint64_t position);
-void state_propose_compaction(struct stream *stream, const struct compaction_order *order);
-void state_propose_reviewed(struct stream *stream, uint64_t offset);
+void state_propose_compaction(struct stream *stream, const struct compaction_plan *plan);
+void state_propose_skips_counted(struct stream *stream, uint64_t offset);
 /* If the newest messages are dated in the future, records that they have arrived by now. */
 void state_propose_arrivals(struct stream *stream);
 /* The time from which the age of a message counts, given the timestamp of its chunk. */
@@ -135,7 +135,7 @@ uint64_t retention_percent(const struct stream *stream, uint64_t offset);
 /* For a reader that is in no group. */
 void retention_report_skipped(struct stream *stream, uint64_t count);
 /* Looks up `oldest_timestamp`. */
-void retention_date_oldest(struct stream *stream);
+void retention_update_oldest(struct stream *stream);
 void retention_init(struct stream *stream);
 /* Has the limits looked at soon. */
 void retention_schedule(struct stream *stream);

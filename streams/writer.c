@@ -113,7 +113,7 @@ bool writer_publish(struct queue *queue, struct message *message, struct confirm
     enum publish_batch_kind kind = publish_batch_kind_of(message);
     if (kind == PUBLISH_BATCH_OFFSET) {
         store_offset(stream, message);
-    } else if (appender_is_repeat(&stream->appender, token)) {
+    } else if (appender_is_resend(&stream->appender, token)) {
         return true;
     } else if (kind == PUBLISH_BATCH_NONE) {
         struct message_key key = deduplication_check(&stream->appender, queue, message, token);

@@ -155,7 +155,7 @@ static const struct {
     [COMMAND_MARK_NODE] = {apply_mark_node, .needs_vhost = false},
     [COMMAND_MOVE_MEMBER] = {apply_move_member, .needs_vhost = false},
     [COMMAND_MEMBERS_SETTLED] = {apply_members_settled, .needs_vhost = false},
-    [COMMAND_PUT_ADVERT] = {apply_put_advert, .needs_vhost = false},
+    [COMMAND_PUT_ENDPOINTS] = {apply_put_endpoints, .needs_vhost = false},
     [COMMAND_RAISE_VERSION] = {apply_raise_version, .needs_vhost = false},
     [COMMAND_LIFT_FENCE] = {apply_lift_fence, .needs_vhost = false},
     [COMMAND_PUT_EXCLUSIVE_USER] = {apply_put_exclusive_user, .needs_vhost = false},

@@ -8,8 +8,8 @@ bool command_apply(struct broker *broker, const struct command *command, struct 
 /* In apply_admin.c, apply_cluster.c and apply_bundle.c. */
 apply_function apply_put_vhost, apply_delete_vhost, apply_put_user, apply_delete_user, apply_put_permission,
     apply_clear_permission, apply_put_policy, apply_clear_policy, apply_parameter;
-apply_function apply_boot, apply_put_node, apply_mark_node, apply_move_member, apply_members_settled, apply_put_advert,
-    apply_raise_version;
+apply_function apply_boot, apply_put_node, apply_mark_node, apply_move_member, apply_members_settled,
+    apply_put_endpoints, apply_raise_version;
 apply_function apply_bundle;
 
 /* In describe.c and merge.c. See struct topology_ops. */

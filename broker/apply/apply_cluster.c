@@ -117,12 +117,12 @@ static void restore_node(struct broker *broker, const struct command *command)
     node->sequence = scan_u64(&progress);
 }
 
-bool apply_put_advert(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+bool apply_put_endpoints(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    struct cluster_node *node = node_by_id(broker, command->advert.node);
+    struct cluster_node *node = node_by_id(broker, command->advertised.node);
     if (node) {
-        bytes_free(node->advert);
-        node->advert = bytes_copy(command->advert.endpoints);
+        bytes_free(node->advertised);
+        node->advertised = bytes_copy(command->advertised.endpoints);
     }
     return true;
 }
@@ -205,7 +205,7 @@ static bool check_move(const struct broker *broker, const struct declared_queue 
 
 /* Renewing a member deletes its log, so it waits while another is being built. Otherwise a fault that all members
  * share would delete every copy. */
-static bool may_renew(const struct placement *placement, uint64_t member)
+static bool may_rebuild(const struct placement *placement, uint64_t member)
 {
     const struct members *members = &placement->members;
     bool building = !placement->settled && members_voter_count(members) == members->count;
@@ -221,7 +221,7 @@ bool apply_move_member(struct broker *broker, struct vhost *vhost, const struct 
     uint64_t node = member_node(command->move.member);
     bool adds = command->flags & FLAG_ADD, removes = command->flags & FLAG_REMOVE;
     if (placement_wants(&placement, node) != removes ||
-        (adds && removes && !may_renew(&placement, command->move.member)))
+        (adds && removes && !may_rebuild(&placement, command->move.member)))
         return true;
     if (adds)
         placement_add(&placement, node);

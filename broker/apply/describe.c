@@ -82,7 +82,7 @@ static void add_node(struct buffer *out, const struct cluster_node *node)
     add(out, (struct command){
                  COMMAND_PUT_NODE, node->marks,
                  .node = {node->id, node->newest_version, node->name, node->address, {progress, sizeof progress}}});
-    add(out, (struct command){COMMAND_PUT_ADVERT, .advert = {node->id, node->advert}});
+    add(out, (struct command){COMMAND_PUT_ENDPOINTS, .advertised = {node->id, node->advertised}});
 }
 
 static void parameters_encode(const struct hash_table *table, struct bytes vhost, struct buffer *out)

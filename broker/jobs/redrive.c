@@ -15,7 +15,7 @@ enum { STEP_COST = 32, SENT_MAX = 4096, RESEND_DELAY = 100 /* Milliseconds. */ }
 /* Answers come in order, so one target that stalls keeps the letters of all the others in memory. */
 #define SENT_SIZE_MAX (32 * MIB)
 
-struct sent_letter {
+struct sent_dead_letter {
     uint64_t id, target;
     struct message *letter; /* As the source delivered it. */
 };
@@ -30,14 +30,14 @@ struct redrive {
     uint64_t moved;
 
     struct consumer consumer;
-    struct request get;
+    struct request pull;
     bool found_none;       /* At the last get. */
     uint64_t left;         /* How many more were in the queue at the start. */
     struct range ids;      /* Of all that it has taken. */
     struct message *taken; /* The last, until it is looked at. */
 
     struct confirm_tracker *acks;
-    struct ring sent; /* Of struct sent_letter. */
+    struct ring sent; /* Of struct sent_dead_letter. */
     size_t sent_size; /* Of their messages. */
     /* The same: those whose queue was deleted before it took them. Its name may be in use again. */
     struct ring to_resend;
@@ -82,9 +82,9 @@ static void interrupted(struct consumer *consumer)
 static void dropped(struct consumer *consumer, const struct error *cause)
 {
     struct redrive *redrive = CONTAINER_OF(consumer, struct redrive, consumer);
-    if (request_failed(&redrive->get))
-        cause = &redrive->get.err;
-    request_cancel(&redrive->get);
+    if (request_failed(&redrive->pull))
+        cause = &redrive->pull.err;
+    request_cancel(&redrive->pull);
     if (cause)
         abandon(redrive, cause);
     else
@@ -93,12 +93,12 @@ static void dropped(struct consumer *consumer, const struct error *cause)
 
 /* A letter that is under way may hold up its message group, so one empty answer does not show that the queue is empty.
  */
-static void on_got(struct task *task)
+static void on_pulled(struct task *task)
 {
-    struct redrive *redrive = CONTAINER_OF(task, struct redrive, get.done);
-    bool found_none = redrive->get.count == 0;
-    if (request_failed(&redrive->get))
-        abandon(redrive, &redrive->get.err);
+    struct redrive *redrive = CONTAINER_OF(task, struct redrive, pull.done);
+    bool found_none = redrive->pull.count == 0;
+    if (request_failed(&redrive->pull))
+        abandon(redrive, &redrive->pull.err);
     else if (found_none && redrive->found_none)
         redrive->left = 0;
     redrive->found_none = found_none;
@@ -134,10 +134,10 @@ static bool may_publish(struct redrive *redrive, const struct message *message, 
     return false;
 }
 
-static void send_letter(struct redrive *redrive, struct sent_letter sent, struct message *message,
+static void send_letter(struct redrive *redrive, struct sent_dead_letter sent, struct message *message,
                         struct declared_queue *target)
 {
-    RING_PUSH(&redrive->sent, struct sent_letter) = sent;
+    RING_PUSH(&redrive->sent, struct sent_dead_letter) = sent;
     redrive->sent_size += message_data_size(sent.letter);
     sender_publish_to(&redrive->sender, target->handle, message, 1);
 }
@@ -153,7 +153,7 @@ static bool may_still_read(struct redrive *redrive)
     return false;
 }
 
-static void consider(struct redrive *redrive, uint64_t id, struct message *letter)
+static void move_if_selected(struct redrive *redrive, uint64_t id, struct message *letter)
 {
     struct death_record death;
     enum death_reason reason = redrive->selection.reason;
@@ -168,16 +168,16 @@ static void consider(struct redrive *redrive, uint64_t id, struct message *lette
         return;
     struct message *message = death_revive(letter, &death);
     if (may_publish(redrive, message, target))
-        send_letter(redrive, (struct sent_letter){id, target->identity.id, message_hold(letter)}, message, target);
+        send_letter(redrive, (struct sent_dead_letter){id, target->identity.id, message_hold(letter)}, message, target);
     message_release(message);
 }
 
 static void resend(struct timer *timer)
 {
     struct redrive *redrive = CONTAINER_OF(timer, struct redrive, resend);
-    for (struct sent_letter *first; (first = ring_first(&redrive->to_resend)); ring_pop(&redrive->to_resend)) {
+    for (struct sent_dead_letter *first; (first = ring_first(&redrive->to_resend)); ring_pop(&redrive->to_resend)) {
         if (redrive->consumer.queue && !redrive->failure.code && may_still_read(redrive))
-            consider(redrive, first->id, first->letter);
+            move_if_selected(redrive, first->id, first->letter);
         message_release(first->letter);
     }
     job_wake(&redrive->job);
@@ -187,11 +187,11 @@ static void resend(struct timer *timer)
 
 static void take_confirm(struct redrive *redrive, enum publish_outcome outcome)
 {
-    struct sent_letter letter = RING_AT(&redrive->sent, struct sent_letter, 0);
+    struct sent_dead_letter letter = RING_AT(&redrive->sent, struct sent_dead_letter, 0);
     ring_pop(&redrive->sent);
     redrive->sent_size -= message_data_size(letter.letter);
     if (outcome == PUBLISH_MISSED) {
-        RING_PUSH(&redrive->to_resend, struct sent_letter) = letter;
+        RING_PUSH(&redrive->to_resend, struct sent_dead_letter) = letter;
         return;
     }
     message_release(letter.letter);
@@ -230,10 +230,10 @@ static void take_answers(struct redrive *redrive)
             interrupted(&redrive->consumer);
 }
 
-static void let_go(struct redrive *redrive)
+static void detach_source(struct redrive *redrive)
 {
     struct range ids = redrive->ids;
-    request_cancel(&redrive->get);
+    request_cancel(&redrive->pull);
     if (ids.first < ids.end)
         queue_settle(&redrive->consumer,
                      &(struct settlement){ids.first, ids.end - ids.first, .outcome = OUTCOME_RELEASE});
@@ -243,7 +243,7 @@ static void let_go(struct redrive *redrive)
 static void finish(struct redrive *redrive)
 {
     struct request *request = redrive->caller.request;
-    let_go(redrive);
+    detach_source(redrive);
     request->count = redrive->moved;
     if (redrive->failure.code)
         error_format(&request->err, redrive->failure.code, "%" PRIu64 " moved, but %s", redrive->moved,
@@ -273,12 +273,12 @@ static enum job_status take_step(struct job *job)
     if (!redrive->caller.request)
         return JOB_WAIT;
     take_answers(redrive);
-    if (request_is_pending(&redrive->get) || awaits_resend(redrive))
+    if (request_is_pending(&redrive->pull) || awaits_resend(redrive))
         return JOB_WAIT;
     struct message *letter = redrive->taken;
     redrive->taken = NULL;
     if (letter && redrive->consumer.queue && may_still_read(redrive))
-        consider(redrive, redrive->ids.end - 1, letter);
+        move_if_selected(redrive, redrive->ids.end - 1, letter);
     message_release(letter);
     /* An answer that came at once may be a refusal, which the next letter must not overtake. */
     take_answers(redrive);
@@ -290,7 +290,7 @@ static enum job_status take_step(struct job *job)
         if (is_quiet)
             finish(redrive);
     } else if (may_send_more(redrive) && (is_quiet || !redrive->found_none)) {
-        queue_drain(&redrive->consumer, 1, &redrive->get);
+        queue_drain(&redrive->consumer, 1, &redrive->pull);
     }
     return JOB_WAIT;
 }
@@ -318,11 +318,11 @@ struct redrive *redrive_start(struct client *client, struct bytes queue, struct 
         .job = job_of(client->broker->loop, &type),
         .selection = selection,
         .consumer = {.ops = &ops, .mode = CONSUMER_INTERNAL},
-        .get.done.run = on_got,
+        .pull.done.run = on_pulled,
         .left = UINT64_MAX,
         .acks = confirm_tracker_create(client->broker->loop, &redrive->job.task),
-        .sent = RING_OF(struct sent_letter),
-        .to_resend = RING_OF(struct sent_letter),
+        .sent = RING_OF(struct sent_dead_letter),
+        .to_resend = RING_OF(struct sent_dead_letter),
         .resend.fire = resend,
     };
     sender_init(&redrive->sender, &redrive->session, &sender_ops);
@@ -339,7 +339,7 @@ struct redrive *redrive_start(struct client *client, struct bytes queue, struct 
 static void free_letters(struct ring *letters)
 {
     for (size_t i = 0; i < letters->count; i++)
-        message_release(RING_AT(letters, struct sent_letter, i).letter);
+        message_release(RING_AT(letters, struct sent_dead_letter, i).letter);
     ring_free(letters);
 }
 
@@ -347,7 +347,7 @@ void redrive_end(struct redrive *redrive)
 {
     if (!redrive)
         return;
-    let_go(redrive);
+    detach_source(redrive);
     message_release(redrive->taken);
     sender_close(&redrive->sender);
     confirm_tracker_abandon(redrive->acks);

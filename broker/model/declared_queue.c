@@ -148,7 +148,7 @@ static void close_local(struct broker *broker, struct declared_queue *queue, boo
 }
 
 /* One whose log cannot be opened asks again at each change of the members, because it may have to wait its turn. */
-static void renew_if_damaged(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
+static void rebuild_if_damaged(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
 {
     if (queue->local->replica || members_voter_count(&placement->members) < 2)
         return;
@@ -168,7 +168,7 @@ static void open_local(struct broker *broker, struct declared_queue *queue, cons
         queue->local = engine_open(&broker->host, identity);
     identity->founders = NULL;
     queue->copy_damaged = false;
-    renew_if_damaged(broker, queue, placement);
+    rebuild_if_damaged(broker, queue, placement);
     broker->hooks->changed_role(broker, queue);
 }
 
@@ -203,7 +203,7 @@ void declared_queue_open(struct broker *broker, struct declared_queue *queue)
     if (member && !queue->local)
         open_local(broker, queue, &placement);
     else if (queue->local)
-        renew_if_damaged(broker, queue, &placement);
+        rebuild_if_damaged(broker, queue, &placement);
     if (queue->local && queue->local->replica && queue->local->replica->group)
         replica_want(queue->local->replica, &placement.members);
 
@@ -261,7 +261,7 @@ void queue_count_activity(const struct queue *handle, enum counter counter, uint
 {
     struct meters *meters = &CONTAINER_OF(handle->host, struct broker, host)->meters;
     struct declared_queue *queue = declared_queue_of(handle);
-    if (!meter_is_awake(queue->meter))
+    if (!meter_is_active(queue->meter))
         declared_queue_follow(queue);
     queue->meter->counts[counter] += amount;
     meters->by_queue_type[queue->identity.spec.type][counter] += amount;

@@ -54,7 +54,7 @@ bool node_is_silent(struct broker *broker, uint64_t id)
     return node && !node_is_forgotten(node) && !node->is_gone && !mesh_is_up(&broker->cluster.mesh, id);
 }
 
-bool nodes_review_absence(struct broker *broker)
+bool nodes_update_liveness(struct broker *broker)
 {
     struct mesh *mesh = &broker->cluster.mesh;
     /* The loop's time may be zero, which these fields take for "not". */
@@ -120,7 +120,7 @@ bool nodes_support(struct broker *broker, enum feature_version version)
 
 struct stream_endpoint node_stream_endpoint(const struct cluster_node *node, bool tls)
 {
-    struct scanner in = scanner_of(node->advert);
+    struct scanner in = scanner_of(node->advertised);
     struct stream_endpoint endpoints[2];
     for (size_t i = 0; i < LENGTH(endpoints); i++) {
         endpoints[i].port = scan_u16(&in);
@@ -158,7 +158,7 @@ void nodes_free(struct broker *broker)
     for (struct cluster_node *node; (node = LIST_POP(&broker->nodes, struct cluster_node, in_broker));) {
         bytes_free(node->name);
         bytes_free(node->address);
-        bytes_free(node->advert);
+        bytes_free(node->advertised);
         free(node);
     }
 }

@@ -17,7 +17,7 @@ struct cluster_node {
     struct list in_broker; /* In order of joining. The first gives the cluster its id. */
     uint64_t id;
     struct bytes name, address;
-    struct bytes advert;     /* Its stream endpoints, plain and then TLS, each as: u16 port | u8 size | host. */
+    struct bytes advertised; /* Its stream endpoints, plain and then TLS, each as: u16 port | u8 size | host. */
     unsigned marks;          /* Of enum node_mark. */
     uint64_t boot, sequence; /* Of its last command, so that one which is sent again is not applied twice. */
     uint64_t newest_version; /* The feature version that it supported at its last boot. Zero if that is not known. */
@@ -58,7 +58,7 @@ bool node_is_available(struct broker *broker, const struct cluster_node *node);
 /* Whether it is down and not gone, and so may be serving its clients where this node cannot see that. */
 bool node_is_silent(struct broker *broker, uint64_t id);
 /* Takes up which nodes are down and gone. Returns whether one is newly gone. */
-bool nodes_review_absence(struct broker *broker);
+bool nodes_update_liveness(struct broker *broker);
 /* Whether a majority may be running out of this node's reach, and may take it for gone. */
 bool nodes_may_presume_self_gone(struct broker *broker, bool was_paused);
 /* Whether at least one node may take this one for gone, and may find a majority without it to act on that. */

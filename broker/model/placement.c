@@ -135,7 +135,7 @@ static void count_members(struct broker *broker, const struct declared_queue *qu
     }
 }
 
-void placement_promise_leader(struct broker *broker, struct declared_queue *queue, uint64_t node)
+void placement_expect_leader(struct broker *broker, struct declared_queue *queue, uint64_t node)
 {
     struct cluster_node *before = node_by_id(broker, queue->counted_for), *after = node_by_id(broker, node);
     bool replicated = traits_of(&queue->identity).is_replicated;
@@ -148,11 +148,11 @@ void placement_promise_leader(struct broker *broker, struct declared_queue *queu
 
 void placement_set_leader(struct broker *broker, struct declared_queue *queue, uint64_t node)
 {
-    placement_promise_leader(broker, queue, node);
+    placement_expect_leader(broker, queue, node);
     queue->leader = node;
 }
 
-const struct cluster_node *placement_lightest(struct broker *broker, const struct members *members)
+const struct cluster_node *placement_least_loaded(struct broker *broker, const struct members *members)
 {
     const struct cluster_node *best = NULL;
     for (size_t i = 0; i < members->count; i++) {
@@ -182,7 +182,7 @@ void placement_set(struct broker *broker, struct declared_queue *queue, const st
     }
     count_members(broker, queue, 1);
     if (is_new && !broker->recovering)
-        placement_promise_leader(broker, queue, queue->home);
+        placement_expect_leader(broker, queue, queue->home);
     if (!broker->recovering)
         declared_queue_open(broker, queue);
 }

@@ -53,6 +53,6 @@ bool placement_wants(const struct placement *placement, uint64_t node);
 /* Notes who serves the queue now; zero for nobody. */
 void placement_set_leader(struct broker *broker, struct declared_queue *queue, uint64_t node);
 /* Counts it for the node that is about to lead it, so that the next choice allows for that. */
-void placement_promise_leader(struct broker *broker, struct declared_queue *queue, uint64_t node);
+void placement_expect_leader(struct broker *broker, struct declared_queue *queue, uint64_t node);
 /* Of the voters, the available node that leads the fewest replicated queues. NULL if there is none. */
-const struct cluster_node *placement_lightest(struct broker *broker, const struct members *members);
+const struct cluster_node *placement_least_loaded(struct broker *broker, const struct members *members);

@@ -9,12 +9,12 @@
 
 /* Milliseconds. */
 enum {
-    REVIEW_INTERVAL = 250,
+    RECONCILE_INTERVAL = 250,
     FORMING_INTERVAL = 20,
     LONE_START_TIME = 1000, /* A node that finds no majority serves after this, with what it knew when it stopped. */
     SLOW_START_TIME = 10000,
     PROBE_TIME = 3000,
-    COMPLAINT_INTERVAL = 5000,
+    LOG_INTERVAL = 5000,
 };
 
 static struct command describe_node(enum command_kind kind, const struct node_identity *node)
@@ -31,11 +31,11 @@ static void announce_boot(struct cluster_controller *controller)
     topology_submit(controller->broker, command, NULL);
 }
 
-static bool may_complain(struct cluster_controller *controller)
+static bool may_log(struct cluster_controller *controller)
 {
-    if (controller->broker->loop->now - controller->last_complaint < COMPLAINT_INTERVAL)
+    if (controller->broker->loop->now - controller->last_logged_at < LOG_INTERVAL)
         return false;
-    controller->last_complaint = controller->broker->loop->now;
+    controller->last_logged_at = controller->broker->loop->now;
     return true;
 }
 
@@ -46,7 +46,7 @@ static bool is_new(const struct broker *broker)
     return list_empty(&broker->nodes);
 }
 
-static bool should_found(struct cluster_controller *controller)
+static bool should_bootstrap(struct cluster_controller *controller)
 {
     struct mesh *mesh = &controller->broker->cluster.mesh;
     LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
@@ -56,26 +56,26 @@ static bool should_found(struct cluster_controller *controller)
         const struct mesh_contact *contact = RING_AT(&mesh->contacts, struct mesh_contact *, i);
         if (!contact->configured || mesh_is_up(mesh, contact->node))
             continue;
-        if (may_complain(controller))
+        if (may_log(controller))
             logger_warning("waiting for the node at %s: a new cluster needs all its peers", contact->address);
         return false;
     }
     return true;
 }
 
-static void drop_stray_logs(struct cluster_controller *controller)
+static void drop_orphan_logs(struct cluster_controller *controller)
 {
-    if (controller->holds_stray_logs)
+    if (controller->has_orphan_logs)
         store_delete_unopened(controller->broker->host.store, true);
-    controller->holds_stray_logs = false;
+    controller->has_orphan_logs = false;
 }
 
-static void found(struct cluster_controller *controller)
+static void bootstrap(struct cluster_controller *controller)
 {
-    drop_stray_logs(controller);
+    drop_orphan_logs(controller);
     struct broker *broker = controller->broker;
     const struct node_identity *self = cluster_self(&broker->cluster);
-    controller->founded = true;
+    controller->bootstrapped = true;
     if (broker->topology->replica.proposed.index == 0)
         replica_found(&broker->topology->replica);
     topology_submit(broker, describe_node(COMMAND_PUT_NODE, self), NULL);
@@ -100,7 +100,7 @@ static bool admit(struct mesh *mesh, const struct node_identity *identity, struc
 }
 
 /* One command at a time, so that none is repeated while it is on its way. */
-static void let_new_nodes_in(struct cluster_controller *controller)
+static void admit_new_nodes(struct cluster_controller *controller)
 {
     struct broker *broker = controller->broker;
     struct mesh *mesh = &broker->cluster.mesh;
@@ -109,7 +109,7 @@ static void let_new_nodes_in(struct cluster_controller *controller)
             continue;
         if (nodes_count(broker) < NODES_MAX || node_by_name(broker, bytes_of(peer->node.name)))
             topology_submit(broker, describe_node(COMMAND_PUT_NODE, &peer->node), NULL);
-        else if (may_complain(controller))
+        else if (may_log(controller))
             logger_error("node %s cannot join: a cluster has at most %d nodes", peer->node.name, NODES_MAX);
     }
 }
@@ -125,7 +125,7 @@ static void raise_feature_version(struct broker *broker)
 
 static void on_dial_refused(struct mesh *mesh)
 {
-    cluster_controller_review_soon(CONTAINER_OF(mesh, struct broker, cluster.mesh));
+    cluster_controller_reconcile_soon(CONTAINER_OF(mesh, struct broker, cluster.mesh));
 }
 
 static void declare_nodes_down(struct broker *broker)
@@ -148,7 +148,7 @@ bool cluster_controller_probe(struct broker *broker, const char *address, struct
     return true;
 }
 
-static void review_probe(struct cluster_controller *controller)
+static void check_probe(struct cluster_controller *controller)
 {
     struct mesh_contact *contact = controller->probed;
     if (!contact || (!contact->is_foreign && controller->broker->loop->now < controller->probe_deadline))
@@ -163,14 +163,14 @@ static void review_probe(struct cluster_controller *controller)
 
 /* ---- This node ---- */
 
-static void give_up_lead(struct broker *broker, struct replica *replica, struct declared_queue *queue)
+static void transfer_leadership(struct broker *broker, struct replica *replica, struct declared_queue *queue)
 {
     const struct cluster_node *successor =
-        replica && replica->group && replica->serving ? placement_lightest(broker, replica_members(replica)) : NULL;
+        replica && replica->group && replica->serving ? placement_least_loaded(broker, replica_members(replica)) : NULL;
     if (successor)
         replica_hand_over(replica, successor->id);
     if (successor && queue)
-        placement_promise_leader(broker, queue, successor->id);
+        placement_expect_leader(broker, queue, successor->id);
 }
 
 static void drain(struct cluster_controller *controller)
@@ -182,10 +182,10 @@ static void drain(struct cluster_controller *controller)
         logger_warning("this node is drained: it takes no clients and leads no replicated queues until it is revived");
         broker_close_clients(broker, &reason);
     }
-    give_up_lead(broker, &broker->topology->replica, NULL);
+    transfer_leadership(broker, &broker->topology->replica, NULL);
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
         if (queue->local)
-            give_up_lead(broker, queue->local->replica, queue);
+            transfer_leadership(broker, queue->local->replica, queue);
 }
 
 static void hand_over_if_dispensable(struct replica *replica)
@@ -194,7 +194,7 @@ static void hand_over_if_dispensable(struct replica *replica)
         replica_hand_over(replica, 0);
 }
 
-static void give_up_dispensable_leads(struct broker *broker)
+static void transfer_dispensable_leaderships(struct broker *broker)
 {
     hand_over_if_dispensable(&broker->topology->replica);
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
@@ -217,7 +217,7 @@ static void repair(struct cluster *cluster, struct replica *replica)
     } else if (may_rebuild && leader && leader != nodes_own_id(broker) && !topology_is_behind(broker->topology)) {
         logger_limited(LOGGER_WARNING, "this node's copy of %s is damaged, and is rebuilt from the others",
                        queue->identity.label);
-        declared_queue_renew(broker, queue);
+        declared_queue_rebuild(broker, queue);
     }
 }
 
@@ -282,12 +282,12 @@ static bool reaches_majority(struct broker *broker)
 }
 
 /* A paused process does not see the others go silent, so it goes by the time between two reviews. */
-static void review_pause(struct cluster_controller *controller)
+static void check_pause(struct cluster_controller *controller)
 {
     struct broker *broker = controller->broker;
     struct queue_host *host = &broker->host;
     controller->was_paused =
-        (controller->was_paused || queue_host_has_overslept(host)) && topology_is_cut_off(broker->topology);
+        (controller->was_paused || queue_host_pause_exceeded(host)) && topology_is_cut_off(broker->topology);
     uint64_t limit = MAX(broker->options.node_timeout, 2 * (uint64_t)MESH_FAILURE_TIMEOUT) - MESH_FAILURE_TIMEOUT;
     bool others_are_majority = broker->options.dialer && nodes_count(broker) > 2;
     host->pause_deadline = others_are_majority ? broker->loop->now + limit : 0;
@@ -295,18 +295,18 @@ static void review_pause(struct cluster_controller *controller)
 
 /* A node that the others may have taken for gone must first catch up, to know which of its queues still exist. If
  * instead their processes have ended, it serves as any node without a majority does. */
-static void review_contact(struct broker *broker)
+static void check_contact(struct broker *broker)
 {
     struct queue_host *host = &broker->host;
-    topology_review_contact(broker->topology);
-    review_pause(broker->controller);
+    topology_update_contact(broker->topology);
+    check_pause(broker->controller);
     bool was_paused = broker->controller->was_paused;
     bool is_catching_up =
         (host->is_presumed_gone || was_paused) && reaches_majority(broker) && topology_is_cut_off(broker->topology);
     /* One broken link is enough if it is the one to the topology's leader. Other nodes can then serve in its place. */
     bool is_bypassed = nodes_one_may_presume_self_gone(broker) && topology_is_cut_off(broker->topology);
     if (is_bypassed && reaches_majority(broker))
-        give_up_dispensable_leads(broker);
+        transfer_dispensable_leaderships(broker);
     bool is_presumed_gone = is_catching_up || is_bypassed || nodes_may_presume_self_gone(broker, was_paused);
     if (is_presumed_gone == host->is_presumed_gone)
         return;
@@ -316,42 +316,42 @@ static void review_contact(struct broker *broker)
             remote_note_role(broker, queue);
 }
 
-static void review_founding(struct cluster_controller *controller)
+static void check_bootstrap(struct cluster_controller *controller)
 {
     struct broker *broker = controller->broker;
-    bool has_no_cluster = is_new(broker) && !controller->founded && broker->topology->replica.proposed.index == 0;
-    if (has_no_cluster && should_found(controller))
-        found(controller);
+    bool has_no_cluster = is_new(broker) && !controller->bootstrapped && broker->topology->replica.proposed.index == 0;
+    if (has_no_cluster && should_bootstrap(controller))
+        bootstrap(controller);
     /* A node that joins announces its boot once it has been let in. */
     if (!controller->announced && node_by_id(broker, nodes_own_id(broker)))
         announce_boot(controller);
 }
 
-static void review_failures(struct broker *broker)
+static void check_failures(struct broker *broker)
 {
-    if (nodes_review_absence(broker))
+    if (nodes_update_liveness(broker))
         remote_note_gone_nodes(broker);
-    absent_consumers_review(broker);
-    review_contact(broker);
+    absent_consumers_expire(broker);
+    check_contact(broker);
     if (store_is_hung(broker->host.store))
-        give_up_dispensable_leads(broker);
+        transfer_dispensable_leaderships(broker);
 }
 
 /* Only a node whose boot the topology has recorded may propose changes for the cluster. */
-static void review_membership(struct cluster_controller *controller)
+static void check_membership(struct cluster_controller *controller)
 {
     struct broker *broker = controller->broker;
     if (!nodes_have_booted(broker))
         return;
     raise_feature_version(broker);
-    let_new_nodes_in(controller);
-    drop_stray_logs(controller);
+    admit_new_nodes(controller);
+    drop_orphan_logs(controller);
     cluster_controller_repair(&broker->cluster);
     if (broker->topology->replica.serving)
         declare_nodes_down(broker);
 }
 
-static void review_readiness(struct cluster_controller *controller)
+static void check_readiness(struct cluster_controller *controller)
 {
     if (controller->broker->host.is_outdated && is_ready(controller))
         end_outdated(controller->broker);
@@ -360,26 +360,26 @@ static void review_readiness(struct cluster_controller *controller)
 }
 
 /* A node that stands alone has nothing to watch, unless it is drained. */
-static void schedule_review(struct cluster_controller *controller)
+static void schedule_reconcile(struct cluster_controller *controller)
 {
     struct broker *broker = controller->broker;
     if (broker_is_drained(broker) && !controller->was_drained)
         timer_set(broker->loop, &controller->timer, 0);
     else if (!timer_is_set(&controller->timer) && (broker->options.dialer || controller->was_drained))
-        timer_set(broker->loop, &controller->timer, controller->ready.request ? FORMING_INTERVAL : REVIEW_INTERVAL);
+        timer_set(broker->loop, &controller->timer, controller->ready.request ? FORMING_INTERVAL : RECONCILE_INTERVAL);
 }
 
-static void review(struct task *task)
+static void reconcile(struct task *task)
 {
-    struct cluster_controller *controller = CONTAINER_OF(task, struct cluster_controller, review);
+    struct cluster_controller *controller = CONTAINER_OF(task, struct cluster_controller, reconcile);
     if (controller->broker->host.stopping)
         return;
-    review_founding(controller);
-    review_failures(controller->broker);
-    review_probe(controller);
-    review_membership(controller);
-    review_readiness(controller);
-    schedule_review(controller);
+    check_bootstrap(controller);
+    check_failures(controller->broker);
+    check_probe(controller);
+    check_membership(controller);
+    check_readiness(controller);
+    schedule_reconcile(controller);
 }
 
 static void on_timer(struct timer *timer)
@@ -391,13 +391,13 @@ static void on_timer(struct timer *timer)
     if (drained && !controller->broker->host.stopping)
         drain(controller);
     controller->was_drained = drained;
-    cluster_controller_review_soon(controller->broker);
+    cluster_controller_reconcile_soon(controller->broker);
 }
 
-void cluster_controller_review_soon(struct broker *broker)
+void cluster_controller_reconcile_soon(struct broker *broker)
 {
     if (broker->controller->broker)
-        loop_defer(broker->loop, &broker->controller->review);
+        loop_defer(broker->loop, &broker->controller->reconcile);
 }
 
 /* With no links to other nodes, it would wait for them for ever. */
@@ -424,9 +424,9 @@ bool cluster_controller_open(struct cluster_controller *controller, struct broke
     *controller = (struct cluster_controller){
         .broker = broker,
         .waits_since = options->dialer ? 0 : broker->loop->now,
-        .last_complaint = broker->loop->now,
-        .holds_stray_logs = is_new(broker),
-        .review.run = review,
+        .last_logged_at = broker->loop->now,
+        .has_orphan_logs = is_new(broker),
+        .reconcile.run = reconcile,
         .timer.fire = on_timer,
     };
     request_slot_put(&controller->ready, ready);
@@ -439,14 +439,14 @@ bool cluster_controller_open(struct cluster_controller *controller, struct broke
     nodes_changed(broker);
     /* It founded its group before, but stopped before the first commands were durable. */
     if (is_new(broker) && replica->serving)
-        found(controller);
-    review(&controller->review);
+        bootstrap(controller);
+    reconcile(&controller->reconcile);
     return true;
 }
 
 void cluster_controller_close(struct cluster_controller *controller)
 {
-    task_cancel(&controller->review);
+    task_cancel(&controller->reconcile);
     if (!controller->broker)
         return;
     timer_cancel(controller->broker->loop, &controller->timer);

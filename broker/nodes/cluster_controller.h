@@ -14,15 +14,15 @@ struct cluster_controller {
     struct broker *broker;
     struct request_slot ready; /* Completed when clients may come. */
     uint64_t waits_since;      /* In a cluster, zero until its timer first fires. */
-    uint64_t last_complaint;
-    bool founded, announced, was_drained;
+    uint64_t last_logged_at;
+    bool bootstrapped, announced, was_drained;
     bool was_paused; /* For the node timeout, and it has not heard from the topology's leader since. */
     /* A salvage may have left logs of classic queues, which are this node's again once it has joined. */
-    bool holds_stray_logs;
+    bool has_orphan_logs;
     struct mesh_contact *probed;
     struct request_slot probe;
     uint64_t probe_deadline;
-    struct task review;
+    struct task reconcile;
     struct timer timer;
 };
 
@@ -31,7 +31,7 @@ bool cluster_controller_open(struct cluster_controller *controller, struct broke
                              struct error *err);
 /* Takes a zeroed one too. */
 void cluster_controller_close(struct cluster_controller *controller);
-void cluster_controller_review_soon(struct broker *broker);
+void cluster_controller_reconcile_soon(struct broker *broker);
 /* Takes the next step towards having each damaged member rebuilt, where the others can do that. */
 void cluster_controller_repair(struct cluster *cluster);
 /* As the calls of admin.h. Succeeds if a node of another cluster, which has our secret, answers at that address. */

@@ -69,12 +69,12 @@ bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue
 {
     struct placement placement = placement_of(queue);
     const struct cluster_node *leader = node_by_id(broker, queue->leader),
-                              *successor = placement_lightest(broker, &placement.members);
+                              *successor = placement_least_loaded(broker, &placement.members);
     if (!traits_of(&queue->identity).is_replicated || !leader || !successor ||
         successor->leader_counts[true] + 2 > leader->leader_counts[true])
         return false;
     remote_hand_over(broker, queue, successor->id);
-    placement_promise_leader(broker, queue, successor->id);
+    placement_expect_leader(broker, queue, successor->id);
     return true;
 }
 

@@ -113,14 +113,14 @@ static bool take_partition_names(const struct client *client, const struct super
 /* ---- Creating and deleting ---- */
 
 /* The commands of a new super stream, as they are gathered. */
-struct draft {
+struct super_stream_draft {
     struct client *client;
     struct bytes name;
     struct buffer queue_arguments, commands;
     struct placement_plan plan;
 };
 
-static void add_exchange(struct draft *draft, bool by_hash)
+static void add_exchange(struct super_stream_draft *draft, bool by_hash)
 {
     struct buffer arguments = {0};
     struct error never;
@@ -134,7 +134,7 @@ static void add_exchange(struct draft *draft, bool by_hash)
     buffer_free(&arguments);
 }
 
-static bool add_stream(struct draft *draft, struct bytes name, struct error *err)
+static bool add_stream(struct super_stream_draft *draft, struct bytes name, struct error *err)
 {
     struct vhost *vhost = draft->client->vhost;
     struct queue_spec spec = {
@@ -149,7 +149,8 @@ static bool add_stream(struct draft *draft, struct bytes name, struct error *err
     return true;
 }
 
-static bool add_binding(struct draft *draft, struct bytes stream, struct bytes key, size_t order, struct error *err)
+static bool add_binding(struct super_stream_draft *draft, struct bytes stream, struct bytes key, size_t order,
+                        struct error *err)
 {
     if (key.size > UINT8_MAX)
         return error_set(err, ERROR_INVALID, "binding key is longer than %d bytes", UINT8_MAX);
@@ -191,7 +192,7 @@ bool broker_create_super_stream(struct client *client, const struct super_stream
     if (!stream_take_name("super stream", spec->name, &name, err) ||
         !check_exchange_access(client, name_bytes(&name), err) || !check_counts(spec, err))
         return false;
-    struct draft draft = {.client = client, .name = name_bytes(&name)};
+    struct super_stream_draft draft = {.client = client, .name = name_bytes(&name)};
     struct name *names = xcalloc(spec->partitions.count + 1, sizeof *names);
     complete_arguments(&draft.queue_arguments, spec->arguments);
     add_exchange(&draft, spec->by_hash);

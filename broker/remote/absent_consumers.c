@@ -91,7 +91,7 @@ static void resume_deletion(struct broker *broker, struct declared_queue *queue)
     }
 }
 
-void absent_consumers_review(struct broker *broker)
+void absent_consumers_expire(struct broker *broker)
 {
     HASH_EACH (absent, &broker->absent_consumers, struct absent_consumers, by_queue) {
         struct declared_queue *queue = declared_queue_by_id(broker, absent->queue_id);

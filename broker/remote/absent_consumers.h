@@ -15,6 +15,6 @@ void absent_consumers_remove(struct broker *broker, const struct declared_queue 
 bool absent_consumers_exist(const struct broker *broker, const struct declared_queue *queue);
 /* For a queue that finds itself unused. Returns true if it must stay, and then sees to its deletion later. */
 bool absent_consumers_keep(struct broker *broker, const struct declared_queue *queue);
-/* Call it a few times a second, after nodes_review_absence(). */
-void absent_consumers_review(struct broker *broker);
+/* Call it a few times a second, after nodes_update_liveness(). */
+void absent_consumers_expire(struct broker *broker);
 void absent_consumers_free(struct broker *broker);

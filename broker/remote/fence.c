@@ -132,7 +132,7 @@ static void inherit(struct broker *broker, struct declared_queue *queue)
     timer_set(broker->loop, &fence->lift, 0);
 }
 
-void fence_review(struct broker *broker, struct declared_queue *queue)
+void fence_update(struct broker *broker, struct declared_queue *queue)
 {
     const struct replica *replica = queue->local ? queue->local->replica : NULL;
     bool serves = replica && replica->serving;
@@ -147,7 +147,7 @@ bool apply_lift_fence(struct broker *broker, struct vhost *vhost, const struct c
     struct declared_queue *queue = declared_queue_by_id(broker, command->deletion.queue_id);
     if (queue) {
         queue->lifted_fence = MAX(queue->lifted_fence, command->deletion.fence);
-        fence_review(broker, queue);
+        fence_update(broker, queue);
     }
     return true;
 }

@@ -21,5 +21,5 @@ bool fence_check_conditions(struct queue *queue, struct delete_conditions condit
 void fence_raise(struct broker *broker, struct declared_queue *queue, struct delete_conditions conditions,
                  struct request *request);
 /* This node has begun or ceased to serve the queue. */
-void fence_review(struct broker *broker, struct declared_queue *queue);
+void fence_update(struct broker *broker, struct declared_queue *queue);
 apply_function apply_lift_fence;

@@ -28,7 +28,7 @@ struct proxy_consumer {
     uint64_t reported;              /* Of the bytes passed, those that the proxy server has been told of. */
     struct delivery_window *window; /* The one that it has been told of. */
     struct list in_window;          /* While some are unreported. */
-    struct task pass_on;
+    struct task deliver_arrived;
 };
 
 uint64_t proxy_consumer_number(const struct consumer *consumer)
@@ -59,7 +59,7 @@ static void drop_arrived(struct proxy_consumer *own)
     for (size_t i = 0; i < own->arrived.count; i++)
         message_release(RING_AT(&own->arrived, struct delivery, i).message);
     ring_free(&own->arrived);
-    task_cancel(&own->pass_on);
+    task_cancel(&own->deliver_arrived);
 }
 
 static void destroy(struct proxy_consumer *own)
@@ -124,9 +124,9 @@ static void reopen_window(struct delivery_window *window)
             send_allowance(own);
 }
 
-static void pass_on(struct task *task)
+static void deliver_arrived(struct task *task)
 {
-    struct proxy_consumer *own = CONTAINER_OF(task, struct proxy_consumer, pass_on);
+    struct proxy_consumer *own = CONTAINER_OF(task, struct proxy_consumer, deliver_arrived);
     struct consumer *consumer = own->consumer;
     uint64_t first_id = own->next_id;
     for (struct delivery *delivery;
@@ -168,11 +168,11 @@ static void take_delivery(struct proxy_consumer *own, enum remote_kind kind, str
         return;
     RING_PUSH(&own->arrived, struct delivery) = delivery;
     if (!get) {
-        loop_defer(loop, &own->pass_on);
+        loop_defer(loop, &own->deliver_arrived);
         return;
     }
     /* Now, and not at the answer, which a failover could cut off and so have it asked again. */
-    pass_on(&own->pass_on);
+    deliver_arrived(&own->deliver_arrived);
     if (!queue_continue_drain(get, true))
         return;
     request_cancel(get);
@@ -211,7 +211,7 @@ static void send_attach(struct proxy_consumer *own)
     if (consumer->is_timeout_paused)
         pause_timeout(own->consumer);
     if (own->started)
-        loop_defer(proxy->broker->loop, &own->pass_on);
+        loop_defer(proxy->broker->loop, &own->deliver_arrived);
 }
 
 void proxy_attach_all(struct proxy *proxy)
@@ -319,7 +319,7 @@ static void resume(struct consumer *consumer)
     own->started = true;
     /* At once, so that it goes ahead of whatever the client asks next. */
     raise_allowance(own);
-    loop_defer(own->proxy->broker->loop, &own->pass_on);
+    loop_defer(own->proxy->broker->loop, &own->deliver_arrived);
 }
 
 static void drain(struct consumer *consumer, struct request *request)
@@ -382,7 +382,7 @@ bool proxy_attach(struct queue *queue, struct consumer *consumer, struct bytes a
         .in_group = table_string(arguments, GROUP_KEY).size > 0,
         .next_offset = UINT64_MAX,
         .arrived = RING_OF(struct delivery),
-        .pass_on.run = pass_on,
+        .deliver_arrived.run = deliver_arrived,
     };
     consumer->attachment = &ops;
     consumer->state = own;

@@ -4,7 +4,7 @@
 #include "broker/model/state.h"
 #include "broker/remote/absent_consumers.h"
 
-struct call {
+struct remote_call {
     struct query query; /* Most use only its request. */
     struct proxy_server_session *session;
     struct list in_session;
@@ -27,7 +27,7 @@ static void send_confirms(struct proxy_server_session *session)
 
 /* ---- Calls ---- */
 
-static void free_call(struct call *call)
+static void free_call(struct remote_call *call)
 {
     query_reset(&call->query);
     list_remove(&call->in_session);
@@ -36,7 +36,7 @@ static void free_call(struct call *call)
 
 static void answer(struct task *task)
 {
-    struct call *call = CONTAINER_OF(task, struct call, query.request.done);
+    struct remote_call *call = CONTAINER_OF(task, struct remote_call, query.request.done);
     struct proxy_server_session *session = call->session;
     struct queue_counts counts = queue_count(session->queue);
     /* The deletion that follows this answer must find the publishes before it confirmed. */
@@ -55,8 +55,8 @@ static void answer(struct task *task)
 
 struct request *proxy_server_begin_call(struct proxy_server_session *session, uint64_t number)
 {
-    struct call *call = xmalloc(sizeof *call);
-    *call = (struct call){.query.request.done.run = answer, .session = session, .number = number};
+    struct remote_call *call = xmalloc(sizeof *call);
+    *call = (struct remote_call){.query.request.done.run = answer, .session = session, .number = number};
     list_add(&session->calls, &call->in_session);
     return &call->query.request;
 }
@@ -71,7 +71,7 @@ static void ask(struct proxy_server_session *session, struct scanner *in)
 
 void proxy_server_cancel_gets(struct proxy_server_session *session, const struct consumer *consumer)
 {
-    LIST_EACH (call, &session->calls, struct call, in_session)
+    LIST_EACH (call, &session->calls, struct remote_call, in_session)
         if (call->query.request.consumer == consumer)
             free_call(call);
 }
@@ -136,7 +136,7 @@ static void publish(struct proxy_server_session *session, struct scanner *in)
 static void free_session(struct proxy_server_session *session)
 {
     proxy_server_close_consumers(session);
-    LIST_EACH (call, &session->calls, struct call, in_session)
+    LIST_EACH (call, &session->calls, struct remote_call, in_session)
         free_call(call);
     confirm_tracker_abandon(session->publishes);
     confirm_tracker_abandon(session->settlements);

@@ -110,7 +110,7 @@ static void take_announcement(struct broker *broker, struct declared_queue *queu
         return;
     queue->leader_term = term;
     note_leader(broker, queue, node);
-    declared_queue_renew_if_damaged(broker, queue);
+    declared_queue_rebuild_if_damaged(broker, queue);
 }
 
 void remote_note_role(struct broker *broker, struct declared_queue *queue)
@@ -118,7 +118,7 @@ void remote_note_role(struct broker *broker, struct declared_queue *queue)
     struct mesh *mesh = &broker->cluster.mesh;
     if (queue->for_replies)
         return;
-    fence_review(broker, queue);
+    fence_update(broker, queue);
     if (!declared_queue_is_served_here(queue)) {
         proxy_server_close(queue, 0);
         if (queue->leader == mesh->self.node.id)

@@ -36,7 +36,7 @@ static struct remote_consumer *remote_of(struct consumer *consumer)
 
 /* ---- Windows ---- */
 
-static void free_room(struct remote_consumer *remote, uint64_t size)
+static void release_window(struct remote_consumer *remote, uint64_t size)
 {
     struct proxy_server_window *window = remote->window;
     window->in_flight -= size;
@@ -50,7 +50,7 @@ static void leave_window(struct remote_consumer *remote)
     task_cancel(&remote->resume);
     if (!window)
         return;
-    free_room(remote, remote->sent - remote->taken);
+    release_window(remote, remote->sent - remote->taken);
     remote->window = NULL;
     if (--window->consumer_count > 0)
         return;
@@ -82,7 +82,7 @@ static bool take_allowance(struct remote_consumer *remote, struct scanner *in)
     if (remote->window && remote->window->id != window)
         leave_window(remote);
     if (remote->window)
-        free_room(remote, taken - remote->taken);
+        release_window(remote, taken - remote->taken);
     remote->taken = taken;
     if (window && !remote->window && !remote->consumer.is_cancelled)
         join_window(remote, window);

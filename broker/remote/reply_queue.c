@@ -12,13 +12,13 @@
 #define PREFIX_FORMAT "amq.rabbitmq.reply-to.%016" PRIx64
 #define UNSENT_MAX (64 * MIB)
 
-struct prefix {
+struct reply_prefix {
     char text[sizeof "amq.rabbitmq.reply-to." + 16];
 };
 
-static struct prefix prefix_of(uint64_t node)
+static struct reply_prefix prefix_of(uint64_t node)
 {
-    struct prefix prefix;
+    struct reply_prefix prefix;
     snprintf(prefix.text, sizeof prefix.text, PREFIX_FORMAT, node);
     return prefix;
 }
@@ -73,7 +73,7 @@ static void close_relay(struct queue *handle, bool delete)
 static struct declared_queue *find_relay(struct vhost *vhost, uint64_t node)
 {
     static const struct queue_ops ops = {.publish = relay, .close = close_relay};
-    struct prefix name = prefix_of(node);
+    struct reply_prefix name = prefix_of(node);
     struct declared_queue *queue = HASH_FIND(&vhost->reply_queues, bytes_of(name.text), struct declared_queue, by_name);
     if (queue)
         return queue;

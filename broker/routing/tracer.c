@@ -63,7 +63,7 @@ static void add_properties(struct buffer *out, const struct message *message)
     buffer_end_long(out, table);
 }
 
-static void add_common_headers(struct buffer *out, struct trace_party party, const struct message *message)
+static void add_common_headers(struct buffer *out, struct trace_source source, const struct message *message)
 {
     table_add_string(out, BYTES("exchange_name"), message_exchange(message));
     size_t keys = table_begin(out, BYTES("routing_keys"), FIELD_ARRAY);
@@ -71,11 +71,11 @@ static void add_common_headers(struct buffer *out, struct trace_party party, con
     buffer_add(out, message_bcc(message));
     buffer_end_long(out, keys);
     add_properties(out, message);
-    table_add_string(out, BYTES("node"), bytes_of(party.client->broker->options.node_name));
-    table_add_string(out, BYTES("vhost"), party.client->vhost->name);
-    table_add_string(out, BYTES("connection"), bytes_of(party.connection.text));
-    add_int32(out, BYTES("channel"), party.channel);
-    table_add_string(out, BYTES("user"), party.client->principal->name);
+    table_add_string(out, BYTES("node"), bytes_of(source.client->broker->options.node_name));
+    table_add_string(out, BYTES("vhost"), source.client->vhost->name);
+    table_add_string(out, BYTES("connection"), bytes_of(source.connection.text));
+    add_int32(out, BYTES("channel"), source.channel);
+    table_add_string(out, BYTES("user"), source.client->principal->name);
 }
 
 static void send_copy(struct vhost *vhost, const struct message_parts *parts, struct bytes headers)
@@ -96,7 +96,7 @@ static void send_copy(struct vhost *vhost, const struct message_parts *parts, st
 }
 
 /* Takes over `headers`, which has those of this kind of event. */
-static void trace(struct trace_party party, const struct message *message, const char *event, struct bytes subject,
+static void trace(struct trace_source source, const struct message *message, const char *event, struct bytes subject,
                   struct buffer *headers)
 {
     if (!bytes_equal(message_exchange(message), TRACE_EXCHANGE)) {
@@ -104,28 +104,28 @@ static void trace(struct trace_party party, const struct message *message, const
         buffer_format(&key, "%s.", event);
         buffer_add(&key, subject);
         key.size = MIN(key.size, UINT8_MAX);
-        add_common_headers(headers, party, message);
+        add_common_headers(headers, source, message);
         struct message_parts parts = {
             .exchange = TRACE_EXCHANGE, .routing_key = buffer_bytes(&key), .body = message_body(message)};
-        send_copy(party.client->vhost, &parts, buffer_bytes(headers));
+        send_copy(source.client->vhost, &parts, buffer_bytes(headers));
         buffer_free(&key);
     }
     buffer_free(headers);
 }
 
-void tracer_publish(struct trace_party party, const struct message *message, const struct route *route)
+void tracer_publish(struct trace_source source, const struct message *message, const struct route *route)
 {
     struct buffer headers = {0};
     size_t queues = table_begin(&headers, BYTES("routed_queues"), FIELD_ARRAY);
     for (size_t i = 0; i < route->queues.count; i++)
         array_add(&headers, (struct field){FIELD_STRING, route_queue(route, i)->identity->spec.name});
     buffer_end_long(&headers, queues);
-    trace(party, message, "publish", message_exchange(message), &headers);
+    trace(source, message, "publish", message_exchange(message), &headers);
 }
 
-void tracer_deliver(struct trace_party party, const struct queue *queue, const struct delivery *delivery)
+void tracer_deliver(struct trace_source source, const struct queue *queue, const struct delivery *delivery)
 {
     struct buffer headers = {0};
     add_int32(&headers, BYTES("redelivered"), delivery->redelivered);
-    trace(party, delivery->message, "deliver", queue->identity->spec.name, &headers);
+    trace(source, delivery->message, "deliver", queue->identity->spec.name, &headers);
 }

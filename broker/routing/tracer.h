@@ -7,7 +7,7 @@
 #include "core/net/link.h"
 
 /* Who published the message, or is getting it. */
-struct trace_party {
+struct trace_source {
     const struct client *client;
     struct link_name connection;
     uint16_t channel;
@@ -15,5 +15,5 @@ struct trace_party {
 
 void tracer_set(struct vhost *vhost, bool on);
 /* These two may be called only while the client's vhost has a tracer. */
-void tracer_publish(struct trace_party party, const struct message *message, const struct route *route);
-void tracer_deliver(struct trace_party party, const struct queue *queue, const struct delivery *delivery);
+void tracer_publish(struct trace_source source, const struct message *message, const struct route *route);
+void tracer_deliver(struct trace_source source, const struct queue *queue, const struct delivery *delivery);

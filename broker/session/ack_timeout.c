@@ -7,7 +7,7 @@
 
 enum { CHECK_INTERVAL = 1000, CHECK_INTERVAL_MIN = 10 }; /* Milliseconds. */
 
-int64_t receiver_time_limit(const struct session_consumer *own)
+int64_t receiver_ack_timeout(const struct session_consumer *own)
 {
     const struct queue *queue = own->consumer.queue;
     int64_t limit = (int64_t)own->receiver->session->connection->set->consumer_timeout;
@@ -33,15 +33,15 @@ static uint64_t age_of(const struct receiver *receiver, const struct sent_delive
  * settles would add to them with every timeout. */
 static void forget_timed_out(struct receiver *receiver)
 {
-    struct settler settler = {0};
+    struct settle_batch batch = {0};
     for (struct sent_delivery *sent; (sent = id_table_first(&receiver->unacked));) {
         uint64_t timeout = visibility_timeout(sent->consumer);
         if (timeout == 0 || age_of(receiver, sent) <= timeout + timeout / 16 + CHECK_INTERVAL)
             break;
         receiver->forgotten_tag = id_table_id(sent);
-        settler_take(&settler, sent, OUTCOME_FAIL);
+        settle_batch_take(&batch, sent, OUTCOME_FAIL);
     }
-    settler_flush(&settler);
+    settle_batch_flush(&batch);
 }
 
 /* Pauses are sampled and not timed, because a busy publisher has very many. */
@@ -62,16 +62,16 @@ static void check_time(struct timer *timer)
     struct receiver *receiver = CONTAINER_OF(timer, struct receiver, timer);
     sample_pause(receiver);
     if (receiver->is_unread) {
-        receiver_watch_time(receiver);
+        receiver_start_ack_timer(receiver);
         return;
     }
     forget_timed_out(receiver);
     const struct sent_delivery *oldest = id_table_first(&receiver->unacked);
     if (!oldest)
         return;
-    int64_t limit = receiver_time_limit(oldest->consumer);
+    int64_t limit = receiver_ack_timeout(oldest->consumer);
     if (age_of(receiver, oldest) <= (uint64_t)limit || visibility_timeout(oldest->consumer)) {
-        receiver_watch_time(receiver);
+        receiver_start_ack_timer(receiver);
         return;
     }
     struct error err;
@@ -83,7 +83,7 @@ static void check_time(struct timer *timer)
 }
 
 /* A queue must hear of a pause well before its visibility timeout ends. */
-void receiver_watch_time(struct receiver *receiver)
+void receiver_start_ack_timer(struct receiver *receiver)
 {
     const struct sent_delivery *oldest = id_table_first(&receiver->unacked);
     uint64_t timeout = oldest ? visibility_timeout(oldest->consumer) : 0;

@@ -90,15 +90,15 @@ static void on_timer(struct timer *timer)
         connection_drop(connection, connection->phase == PHASE_OPENING ? "the handshake took too long" : NULL);
         return;
     }
-    if (connection->has_heard || connection_is_unread(connection)) {
+    if (connection->has_received || connection_is_unread(connection)) {
         connection->silent_ticks = 0;
     } else if (++connection->silent_ticks > SILENT_TICKS_MAX) {
         connection_drop(connection, "missed heartbeats from client");
         return;
     }
-    if (!connection->has_spoken && !link_congested(connection->link))
+    if (!connection->has_sent && !link_congested(connection->link))
         connection->ops->add_heartbeat(link_output(connection->link));
-    connection->has_heard = connection->has_spoken = false;
+    connection->has_received = connection->has_sent = false;
     await_tick(connection);
 }
 
@@ -123,7 +123,7 @@ static size_t on_receive(struct link_user *user, struct bytes input)
 {
     struct connection *connection = CONTAINER_OF(user, struct connection, link_user);
     size_t taken = 0;
-    connection->has_heard = true;
+    connection->has_received = true;
     for (size_t size = 1; size && connection->phase != PHASE_CLOSED && !connection->paused; taken += size) {
         size = connection->ops->receive(connection, bytes_skip(input, taken));
         if (size && connection->phase != PHASE_CLOSED && has_unread_replies(connection))
@@ -144,7 +144,7 @@ static void on_drained(struct link_user *user)
     if (connection->ops->drained)
         connection->ops->drained(connection);
     connection_resume(connection, PAUSE_FOR_OUTPUT);
-    list_move_all(&connection->loop->soon, &connection->starved);
+    list_move_all(&connection->loop->soon, &connection->drain_waiters);
 }
 
 static void on_ended(struct link_user *user, const char *reason)
@@ -184,7 +184,7 @@ void connection_open(struct connection *connection, const struct connection_ops 
         .reap.run = reap,
     };
     link->user = &connection->link_user;
-    list_init(&connection->starved);
+    list_init(&connection->drain_waiters);
     list_add(&set->connections, &connection->in_set);
     connection_set_deadline(connection, set->login->timeout);
 }

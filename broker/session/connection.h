@@ -74,12 +74,12 @@ struct connection {
     uint32_t frame_max, heartbeat;
 
     struct timer timer; /* For the heartbeat, or for the deadline. */
-    bool has_deadline, has_heard, has_spoken;
+    bool has_deadline, has_received, has_sent;
     uint8_t silent_ticks;
 
     unsigned paused; /* Of enum pause_reason. */
     struct task room, block, unblock, reap;
-    struct list starved; /* Tasks that wait for the link to drain. */
+    struct list drain_waiters; /* Tasks that wait for the link to drain. */
     struct delivery_window window;
     size_t uncommitted_size, consumers_size; /* Each has a bound; see transaction.c and receiver.c. */
 };
@@ -115,7 +115,7 @@ static inline struct connection *connection_of(const struct client *client)
 
 static inline struct buffer *connection_output(struct connection *connection)
 {
-    connection->has_spoken = true;
+    connection->has_sent = true;
     return link_output(connection->link);
 }
 

@@ -162,7 +162,7 @@ static bool has_room(struct consumer *consumer)
     struct connection *connection = own->receiver->session->connection;
     if (connection && link_congested(connection->link)) {
         task_cancel(&own->resume);
-        list_add(&connection->starved, &own->resume.link);
+        list_add(&connection->drain_waiters, &own->resume.link);
         return false;
     }
     bool is_full = own->pool && own->pool->limit && own->pool->used >= own->pool->limit;
@@ -183,7 +183,7 @@ static void add_unacked(struct session_consumer *own, uint64_t id)
     sent->id = id;
     sent->time = connection ? connection->loop->now - receiver->unread_time : 0;
     if (connection && !timer_is_set(&receiver->timer))
-        receiver_watch_time(receiver);
+        receiver_start_ack_timer(receiver);
     own->unsettled++;
     if (own->pool)
         own->pool->used++;
@@ -199,7 +199,7 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
     if (delivery->redelivered)
         session_consumer_count(own, COUNT_REDELIVER, 1);
     if (receiver->session->client->vhost->tracer)
-        tracer_deliver(session_party(receiver->session), consumer->queue, delivery);
+        tracer_deliver(session_trace_source(receiver->session), consumer->queue, delivery);
     if (!consumer->options.no_ack)
         add_unacked(own, delivery->id);
     receiver->ops->deliver(own, own->last_tag, delivery);

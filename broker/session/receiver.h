@@ -111,25 +111,25 @@ bool receiver_settle(struct receiver *receiver, uint64_t tag, bool multiple, enu
 void receiver_requeue_all(struct receiver *receiver);
 
 /* ack_timeout.c. In milliseconds. */
-int64_t receiver_time_limit(const struct session_consumer *consumer);
+int64_t receiver_ack_timeout(const struct session_consumer *consumer);
 
 /* ---- For the files of this folder ---- */
 
 /* Gathers deliveries that follow one another into one call to their queue. */
-struct settler {
+struct settle_batch {
     struct session_consumer *consumer;
     struct settlement run;
 };
 
-void settler_add(struct settler *settler, const struct sent_delivery *delivery, enum outcome outcome);
+void settle_batch_add(struct settle_batch *batch, const struct sent_delivery *delivery, enum outcome outcome);
 /* The same, and takes it out of the unacked ones. */
-void settler_take(struct settler *settler, struct sent_delivery *sent, enum outcome outcome);
-void settler_flush(struct settler *settler);
+void settle_batch_take(struct settle_batch *batch, struct sent_delivery *sent, enum outcome outcome);
+void settle_batch_flush(struct settle_batch *batch);
 void session_consumer_count(const struct session_consumer *consumer, enum counter counter, uint64_t amount);
 /* Frees the consumer if nothing refers to it any more. */
 void session_consumer_release(struct session_consumer *consumer);
 void prefetch_pool_resume(struct prefetch_pool *pool);
-void receiver_watch_time(struct receiver *receiver);
+void receiver_start_ack_timer(struct receiver *receiver);
 
 static inline struct loop *receiver_loop(const struct receiver *receiver)
 {

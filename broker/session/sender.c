@@ -123,7 +123,7 @@ static bool find_route(struct sender *sender, struct message **message, bool man
         route->exchange->meter->counts[counter]++;
     }
     if (session->client->vhost->tracer)
-        tracer_publish(session_party(session), *message, route);
+        tracer_publish(session_trace_source(session), *message, route);
     return true;
 }
 

@@ -11,8 +11,8 @@ void session_count(const struct session *session, enum counter counter, uint64_t
     meter_add(meters, &meters->node, counter, amount);
 }
 
-struct trace_party session_party(const struct session *session)
+struct trace_source session_trace_source(const struct session *session)
 {
     struct link_name name = session->connection ? connection_name(session->connection) : (struct link_name){"HTTP API"};
-    return (struct trace_party){session->client, name, session->number};
+    return (struct trace_source){session->client, name, session->number};
 }

@@ -16,4 +16,4 @@ struct session {
 
 /* Counts on its own meter, its vhost's and the node's. */
 void session_count(const struct session *session, enum counter counter, uint64_t amount);
-struct trace_party session_party(const struct session *session);
+struct trace_source session_trace_source(const struct session *session);

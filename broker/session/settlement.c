@@ -3,59 +3,59 @@
 
 #include <inttypes.h>
 
-void settler_flush(struct settler *settler)
+void settle_batch_flush(struct settle_batch *batch)
 {
-    struct session_consumer *own = settler->consumer;
+    struct session_consumer *own = batch->consumer;
     if (!own)
         return;
-    settler->consumer = NULL;
-    if (settler->run.outcome == OUTCOME_ACK)
-        session_consumer_count(own, COUNT_ACK, settler->run.count);
+    batch->consumer = NULL;
+    if (batch->run.outcome == OUTCOME_ACK)
+        session_consumer_count(own, COUNT_ACK, batch->run.count);
     /* Before the queue hears of it, or this consumer would be served ahead of those that have waited. */
     if (own->pool) {
-        own->pool->used -= settler->run.count;
+        own->pool->used -= batch->run.count;
         prefetch_pool_resume(own->pool);
     }
-    queue_settle(&own->consumer, &settler->run);
-    own->unsettled -= settler->run.count;
+    queue_settle(&own->consumer, &batch->run);
+    own->unsettled -= batch->run.count;
     session_consumer_release(own);
 }
 
-void settler_add(struct settler *settler, const struct sent_delivery *delivery, enum outcome outcome)
+void settle_batch_add(struct settle_batch *batch, const struct sent_delivery *delivery, enum outcome outcome)
 {
-    struct settlement *run = &settler->run;
-    if (delivery->consumer == settler->consumer && delivery->id == run->first_id + run->count &&
+    struct settlement *run = &batch->run;
+    if (delivery->consumer == batch->consumer && delivery->id == run->first_id + run->count &&
         outcome == run->outcome) {
         run->count++;
         return;
     }
-    bool follows = settler->consumer && outcome == run->outcome;
-    settler_flush(settler);
-    settler->consumer = delivery->consumer;
+    bool follows = batch->consumer && outcome == run->outcome;
+    settle_batch_flush(batch);
+    batch->consumer = delivery->consumer;
     *run = (struct settlement){delivery->id, 1, outcome, run->token, follows};
 }
 
-void settler_take(struct settler *settler, struct sent_delivery *sent, enum outcome outcome)
+void settle_batch_take(struct settle_batch *batch, struct sent_delivery *sent, enum outcome outcome)
 {
     struct sent_delivery delivery = *sent;
     id_table_remove(&sent->consumer->receiver->unacked, sent);
-    settler_add(settler, &delivery, outcome);
+    settle_batch_add(batch, &delivery, outcome);
 }
 
 /* From `sent` on, which may be NULL, up to that tag. */
 static void settle_range(struct receiver *receiver, struct sent_delivery *sent, uint64_t last_tag, enum outcome outcome,
                          struct transaction *transaction)
 {
-    struct settler settler = {0};
+    struct settle_batch batch = {0};
     while (sent && id_table_id(sent) <= last_tag) {
         bool is_last = id_table_id(sent) == last_tag;
         if (transaction)
             transaction_add_settlement(transaction, sent, outcome);
         else
-            settler_take(&settler, sent, outcome);
+            settle_batch_take(&batch, sent, outcome);
         sent = is_last ? NULL : id_table_first(&receiver->unacked);
     }
-    settler_flush(&settler);
+    settle_batch_flush(&batch);
 }
 
 bool receiver_settle(struct receiver *receiver, uint64_t tag, bool multiple, enum outcome outcome, struct error *err)

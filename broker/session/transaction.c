@@ -140,11 +140,11 @@ static bool check_deliveries_held(const struct transaction *transaction, struct 
 static void settle(struct transaction *transaction)
 {
     struct confirm_token token = confirm_tracker_begin(transaction->sender->tracker);
-    struct settler settler = {.run.token = token};
+    struct settle_batch batch = {.run.token = token};
     transaction->is_settling = true;
     for (size_t i = 0; i < transaction->settlements.count; i++)
-        settler_add(&settler, &settlement_at(transaction, i)->delivery, settlement_at(transaction, i)->outcome);
-    settler_flush(&settler);
+        settle_batch_add(&batch, &settlement_at(transaction, i)->delivery, settlement_at(transaction, i)->outcome);
+    settle_batch_flush(&batch);
     confirm_token_answer(token, 1, true);
     clear(transaction);
 }
@@ -202,7 +202,7 @@ static void restore_deliveries(const struct transaction *transaction)
     for (size_t i = 0; i < count; i++)
         *(struct sent_delivery *)id_table_add(unacked, id_table_id(&all[i])) = all[i];
     free(all);
-    receiver_watch_time(transaction->receiver);
+    receiver_start_ack_timer(transaction->receiver);
 }
 
 void transaction_roll_back(struct transaction *transaction)

@@ -42,9 +42,9 @@ static void await_tick(struct meters *meters)
 
 /* ---- History ---- */
 
-static uint32_t memory_ticks(const struct meter *meter)
+static uint32_t history_ticks(const struct meter *meter)
 {
-    return (meter->has_long_memory ? METER_LONG_MEMORY : METER_MEMORY) / METER_INTERVAL;
+    return (meter->has_long_history ? METER_LONG_HISTORY : METER_HISTORY) / METER_INTERVAL;
 }
 
 /* Moves a change to the coarsest period that is wholly old enough for its coarseness. */
@@ -55,7 +55,7 @@ static struct meter_change coarsen(const struct meter *meter, struct meter_chang
         uint32_t age;
     } periods[] = {
         {30 * TICKS_PER_MINUTE, 60 * TICKS_PER_MINUTE},
-        {TICKS_PER_MINUTE, meter->has_long_memory ? 10 * TICKS_PER_MINUTE : TICKS_PER_MINUTE},
+        {TICKS_PER_MINUTE, meter->has_long_history ? 10 * TICKS_PER_MINUTE : TICKS_PER_MINUTE},
     };
     for (size_t i = 0; i < LENGTH(periods); i++) {
         uint32_t span = periods[i].span, end = (change.tick + span - 1) / span * span;
@@ -82,7 +82,7 @@ static void merge_old_changes(struct meter *meter, uint32_t now)
     uint32_t kept = 0;
     for (size_t i = 0; i < changes->count; i++) {
         struct meter_change change = coarsen(meter, RING_AT(changes, struct meter_change, i), now);
-        if (change.tick + memory_ticks(meter) > now && !merge_into(changes, kept, &change))
+        if (change.tick + history_ticks(meter) > now && !merge_into(changes, kept, &change))
             RING_AT(changes, struct meter_change, kept++) = change;
     }
     changes->count = kept;
@@ -122,7 +122,7 @@ uint64_t meter_total(const struct meter *meter, unsigned counters)
     return meter ? counts_sum(meter->counts, counters) : 0;
 }
 
-uint64_t meter_recall(const struct meters *meters, const struct meter *meter, unsigned counters, uint32_t age)
+uint64_t meter_past_total(const struct meters *meters, const struct meter *meter, unsigned counters, uint32_t age)
 {
     if (!meter)
         return 0;
@@ -141,52 +141,52 @@ uint64_t meter_recall(const struct meters *meters, const struct meter *meter, un
 
 /* ---- Waking and resting ---- */
 
-struct meter *meter_create(bool has_long_memory)
+struct meter *meter_create(bool has_long_history)
 {
     struct meter *meter = xmalloc(sizeof *meter);
-    *meter = (struct meter){.changes = RING_OF(struct meter_change), .has_long_memory = has_long_memory};
+    *meter = (struct meter){.changes = RING_OF(struct meter_change), .has_long_history = has_long_history};
     return meter;
 }
 
-static void keep_awake(struct meters *meters, struct meter *meter)
+static void keep_active(struct meters *meters, struct meter *meter)
 {
-    list_add(meter->queue ? &meters->awake_queues : &meters->awake_others, &meter->link);
+    list_add(meter->queue ? &meters->active_queues : &meters->active_others, &meter->link);
     await_tick(meters);
 }
 
-struct meter *meter_wake(struct meters *meters, struct meter **place)
+struct meter *meter_activate(struct meters *meters, struct meter **place)
 {
     struct meter *meter = *place = *place ? *place : meter_create(false);
     meter->sampled = memcpy(xmalloc(sizeof meter->counts), meter->counts, sizeof meter->counts);
     list_remove(&meter->link);
-    keep_awake(meters, meter);
+    keep_active(meters, meter);
     return meter;
 }
 
 void meter_follow(struct meters *meters, struct meter **place, struct meter **parent, struct declared_queue *queue)
 {
-    if (meter_is_awake(*place))
+    if (meter_is_active(*place))
         return;
     if (!*place)
         *place = meter_create(false);
     (*place)->queue = queue;
     (*place)->parent = parent;
-    meter_wake(meters, place);
+    meter_activate(meters, place);
 }
 
-static void rest(struct meters *meters, struct meter *meter)
+static void deactivate(struct meters *meters, struct meter *meter)
 {
     free(meter->sampled);
     meter->sampled = NULL;
-    if (!meter->has_long_memory)
-        list_add(&meters->resting, &meter->link);
+    if (!meter->has_long_history)
+        list_add(&meters->idle, &meter->link);
 }
 
 static void forget_old_histories(struct meters *meters)
 {
-    LIST_EACH (meter, &meters->resting, struct meter, link) {
+    LIST_EACH (meter, &meters->idle, struct meter, link) {
         const struct meter_change *latest = ring_last(&meter->changes);
-        if (latest && latest->tick + memory_ticks(meter) > meters->tick)
+        if (latest && latest->tick + history_ticks(meter) > meters->tick)
             return;
         ring_free(&meter->changes);
         list_remove(&meter->link);
@@ -233,9 +233,9 @@ static void visit(struct meters *meters, struct meter *meter)
     bool changed = meters->pass == PASS_REFRESH || sample(meter, meters->pass_tick);
     /* Messages can leave a queue uncounted, as when they expire. */
     if (changed || (meter->queue && meter_total(meter, COUNTERS_HELD)))
-        keep_awake(meters, meter);
+        keep_active(meters, meter);
     else
-        rest(meters, meter);
+        deactivate(meters, meter);
 }
 
 static void begin_pass(struct meters *meters)
@@ -246,7 +246,7 @@ static void begin_pass(struct meters *meters)
     meters->pass_tick = clock_tick(meters);
     meters->sample_due = false;
     list_move_all(&meters->served, &meters->waiting);
-    list_move_all(&meters->unvisited, &meters->awake_queues);
+    list_move_all(&meters->unvisited, &meters->active_queues);
     job_wake(&meters->job);
 }
 
@@ -269,7 +269,7 @@ static enum job_status take_step(struct job *job)
         visit(meters, meter);
     } else if (meters->pass == PASS_SAMPLE_QUEUES) {
         meters->pass = PASS_SAMPLE_OTHERS;
-        list_move_all(&meters->unvisited, &meters->awake_others);
+        list_move_all(&meters->unvisited, &meters->active_others);
     } else {
         end_pass(meters);
         return JOB_WAIT;
@@ -304,8 +304,8 @@ void meters_init(struct meters *meters, struct loop *loop,
         .timer.fire = on_tick,
         .job = job_of(loop, &pass_type),
     };
-    struct list *lists[] = {&meters->awake_queues, &meters->awake_others, &meters->resting,
-                            &meters->unvisited,    &meters->served,       &meters->waiting};
+    struct list *lists[] = {&meters->active_queues, &meters->active_others, &meters->idle,
+                            &meters->unvisited,     &meters->served,        &meters->waiting};
     for (size_t i = 0; i < LENGTH(lists); i++)
         list_init(lists[i]);
 }

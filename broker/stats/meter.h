@@ -47,7 +47,7 @@ enum churn {
 #define COUNTERS_HELD (COUNTERS(COUNT_READY) | COUNTERS(COUNT_UNACKED))
 
 /* In seconds. */
-enum { METER_INTERVAL = 5, METER_MEMORY = 3600, METER_LONG_MEMORY = 86400 };
+enum { METER_INTERVAL = 5, METER_HISTORY = 3600, METER_LONG_HISTORY = 86400 };
 
 struct meter {
     uint64_t *sampled; /* The counts at the last sample. NULL while it rests. */
@@ -56,7 +56,7 @@ struct meter {
     struct ring changes;
     struct declared_queue *queue; /* Whose length it follows, or NULL. */
     struct meter **parent;        /* That length is added to this one too. */
-    bool has_long_memory;
+    bool has_long_history;
 };
 
 struct meters {
@@ -65,8 +65,8 @@ struct meters {
     struct meter *node, *churn;
     uint64_t by_queue_type[QUEUE_TYPE_COUNT][COUNTER_COUNT]; /* The node's counts that concern a queue. */
 
-    struct list awake_queues, awake_others, resting; /* The last is in order of the latest change. */
-    uint32_t tick;                                   /* Of the last sample, in intervals since 1970. */
+    struct list active_queues, active_others, idle; /* The last is in order of the latest change. */
+    uint32_t tick;                                  /* Of the last sample, in intervals since 1970. */
     uint64_t clock_offset;
     struct timer timer;
 
@@ -88,8 +88,8 @@ void meters_refresh(struct meters *meters, struct request *request);
 uint64_t meters_sample_time(const struct meters *meters);
 
 /* With a long memory, its history covers a day and not an hour. */
-struct meter *meter_create(bool has_long_memory);
-struct meter *meter_wake(struct meters *meters, struct meter **place);
+struct meter *meter_create(bool has_long_history);
+struct meter *meter_activate(struct meters *meters, struct meter **place);
 /* Call it when messages may have come to the queue. Its length is then followed until it is empty. */
 void meter_follow(struct meters *meters, struct meter **place, struct meter **parent, struct declared_queue *queue);
 void meter_free(struct meters *meters, struct meter **place);
@@ -97,9 +97,9 @@ void meter_free(struct meters *meters, struct meter **place);
 uint64_t counts_sum(const uint64_t *counts, unsigned counters);
 /* These two take a NULL meter too. `age` is in seconds before the last sample. */
 uint64_t meter_total(const struct meter *meter, unsigned counters);
-uint64_t meter_recall(const struct meters *meters, const struct meter *meter, unsigned counters, uint32_t age);
+uint64_t meter_past_total(const struct meters *meters, const struct meter *meter, unsigned counters, uint32_t age);
 
-static inline bool meter_is_awake(const struct meter *meter)
+static inline bool meter_is_active(const struct meter *meter)
 {
     return meter && meter->sampled;
 }
@@ -107,7 +107,7 @@ static inline bool meter_is_awake(const struct meter *meter)
 /* `counter` is an enum counter or an enum churn. */
 static inline void meter_add(struct meters *meters, struct meter **place, unsigned counter, uint64_t amount)
 {
-    (meter_is_awake(*place) ? *place : meter_wake(meters, place))->counts[counter] += amount;
+    (meter_is_active(*place) ? *place : meter_activate(meters, place))->counts[counter] += amount;
 }
 
 static inline void meters_count_churn(struct meters *meters, enum churn churn)

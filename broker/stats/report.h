@@ -45,7 +45,7 @@ struct subscription_report {
     uint8_t id;
     const struct declared_queue *stream;
     struct bytes properties; /* As a field table. */
-    bool takes_turns, is_active;
+    bool is_single_active, is_active;
     uint64_t credits;
     uint64_t consumed; /* Messages. */
     uint64_t offset;   /* The last that was sent, or where it starts. */

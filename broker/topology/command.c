@@ -14,7 +14,7 @@ static const struct layout {
     [COMMAND_PUT_NODE] = {.numbers = {AT(node.id), AT(node.newest_version)},
         .strings = {AT(node.name), 0, AT(node.address), 0, AT(node.progress)}},
     [COMMAND_MARK_NODE] = {.numbers = {AT(mark.node), AT(mark.boot)}},
-    [COMMAND_PUT_ADVERT] = {.numbers = {AT(advert.node)}, .strings = {[4] = AT(advert.endpoints)}},
+    [COMMAND_PUT_ENDPOINTS] = {.numbers = {AT(advertised.node)}, .strings = {[4] = AT(advertised.endpoints)}},
     [COMMAND_RAISE_VERSION] = {.numbers = {AT(feature_version)}},
     [COMMAND_PUT_LAST_ID] = {.numbers = {AT(last_queue_id)}},
     [COMMAND_BUNDLE] = {.strings = {[4] = AT(bundle)}},

@@ -40,7 +40,7 @@ enum command_kind {
     COMMAND_MEMBERS_SETTLED,  /* settled */
     COMMAND_PUT_LAST_ID,      /* last_queue_id. Only in a snapshot. */
     COMMAND_BUNDLE,           /* bundle */
-    COMMAND_PUT_ADVERT,       /* advert */
+    COMMAND_PUT_ENDPOINTS,    /* advert */
     /* The rest need FEATURE_VERSION_2. */
     COMMAND_RAISE_VERSION,      /* feature_version */
     COMMAND_LIFT_FENCE,         /* deletion */
@@ -125,7 +125,7 @@ struct command {
         struct {
             uint64_t node;
             struct bytes endpoints;
-        } advert;
+        } advertised;
         struct bytes bundle; /* Deletions, or new exchanges and queues and the bindings between them. */
         uint64_t last_queue_id, feature_version;
     };

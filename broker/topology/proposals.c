@@ -3,7 +3,7 @@
 #include "broker/model/state.h"
 #include "queues/damaged_queue.h"
 
-void declared_queue_renew(struct broker *broker, const struct declared_queue *queue)
+void declared_queue_rebuild(struct broker *broker, const struct declared_queue *queue)
 {
     struct command command = {COMMAND_MOVE_MEMBER, FLAG_REMOVE | FLAG_ADD,
                               .move = {queue->identity.id, queue->identity.member}};
@@ -11,11 +11,11 @@ void declared_queue_renew(struct broker *broker, const struct declared_queue *qu
 }
 
 /* That another serves without it shows that a majority is whole. A log that may itself be whole is kept. */
-void declared_queue_renew_if_damaged(struct broker *broker, const struct declared_queue *queue)
+void declared_queue_rebuild_if_damaged(struct broker *broker, const struct declared_queue *queue)
 {
     bool another_serves = queue->leader && queue->leader != nodes_own_id(broker);
-    if (queue->local && queue->copy_damaged && another_serves && !damaged_queue_may_be_whole(queue->local))
-        declared_queue_renew(broker, queue);
+    if (queue->local && queue->copy_damaged && another_serves && !damaged_queue_may_be_intact(queue->local))
+        declared_queue_rebuild(broker, queue);
 }
 
 void declared_queue_discard(struct broker *broker, struct declared_queue *queue)
@@ -29,16 +29,16 @@ void declared_queue_discard(struct broker *broker, struct declared_queue *queue)
 
 void nodes_advertise(struct broker *broker, struct stream_endpoint plain, struct stream_endpoint tls)
 {
-    struct buffer advert = {0};
-    buffer_add_u16(&advert, plain.port);
-    buffer_add_short(&advert, plain.host);
-    buffer_add_u16(&advert, tls.port);
-    buffer_add_short(&advert, tls.host);
+    struct buffer advertised = {0};
+    buffer_add_u16(&advertised, plain.port);
+    buffer_add_short(&advertised, plain.host);
+    buffer_add_u16(&advertised, tls.port);
+    buffer_add_short(&advertised, tls.host);
     const struct cluster_node *node = node_by_id(broker, nodes_own_id(broker));
-    struct command command = {COMMAND_PUT_ADVERT, .advert = {nodes_own_id(broker), buffer_bytes(&advert)}};
-    if (!node || !bytes_equal(node->advert, command.advert.endpoints))
+    struct command command = {COMMAND_PUT_ENDPOINTS, .advertised = {nodes_own_id(broker), buffer_bytes(&advertised)}};
+    if (!node || !bytes_equal(node->advertised, command.advertised.endpoints))
         topology_submit(broker, command, NULL);
-    buffer_free(&advert);
+    buffer_free(&advertised);
 }
 
 void nodes_changed(struct broker *broker)

@@ -178,7 +178,7 @@ static void tell_applied(struct topology *topology, uint64_t node)
     mesh_end(mesh_of(topology));
 }
 
-void topology_tell(struct topology *topology)
+void topology_announce_applied(struct topology *topology)
 {
     struct replica *replica = &topology->replica;
     if (index_in_force(topology) == topology->told_index)
@@ -197,7 +197,7 @@ static void advanced(struct replica *replica)
     struct topology *topology = topology_of(replica);
     if (replica->applied.index != topology->told_index)
         mesh_retry_early(mesh_of(topology));
-    topology_tell(topology);
+    topology_announce_applied(topology);
 }
 
 static void save(struct replica *replica, struct buffer *out)
@@ -341,7 +341,7 @@ static bool reach_contact(struct topology *topology)
 }
 
 /* The target stays until it is reached, so that a node which always lags a little still gets there. */
-void topology_review_contact(struct topology *topology)
+void topology_update_contact(struct topology *topology)
 {
     if (!reach_contact(topology))
         return;
@@ -365,7 +365,7 @@ bool topology_is_cut_off(struct topology *topology)
 {
     if (!topology->broker->options.dialer || has_recent_contact(topology))
         return false;
-    topology_review_contact(topology);
+    topology_update_contact(topology);
     return !has_recent_contact(topology);
 }
 
@@ -465,7 +465,7 @@ static void start_timeout(struct topology *topology)
 /* Nobody would ask again for these. */
 static bool must_happen(const struct command *command, const struct request *request)
 {
-    return !request && (command->kind == COMMAND_BOOT || command->kind == COMMAND_PUT_ADVERT ||
+    return !request && (command->kind == COMMAND_BOOT || command->kind == COMMAND_PUT_ENDPOINTS ||
                         command->kind == COMMAND_DELETE_QUEUE || command->kind == COMMAND_MEMBERS_SETTLED ||
                         command->kind == COMMAND_MOVE_MEMBER || command->kind == COMMAND_LIFT_FENCE);
 }

@@ -65,7 +65,7 @@ struct topology {
 bool topology_open(struct topology *topology, struct broker *broker, const struct topology_ops *ops, struct error *err);
 void topology_close(struct topology *topology);
 /* Answers for what has been applied, and tells the other nodes, unless a sweep of policies is running. */
-void topology_tell(struct topology *topology);
+void topology_announce_applied(struct topology *topology);
 /* Whether the state may grow. If not, it fails the request. */
 bool topology_admit(struct topology *topology, struct request *request);
 /* Copies the command. `request` may be NULL. Always true, so that an operation can end with it. */
@@ -74,7 +74,7 @@ bool topology_submit(struct broker *broker, struct command command, struct reque
 void topology_catch_up(struct topology *topology, struct request *request);
 
 /* Call it a few times a second. */
-void topology_review_contact(struct topology *topology);
+void topology_update_contact(struct topology *topology);
 /* Whether this node may lack changes that were made longer ago than the failure timeout. */
 bool topology_is_cut_off(struct topology *topology);
 

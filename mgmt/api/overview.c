@@ -61,8 +61,8 @@ static json_t *identity_of(const struct mgmt *mgmt)
     document_set_flag(row, "is_op_policy_updating_enabled", true);
     json_object_set_new(row, "exchange_types", exchange_types());
     json_object_set_new(row, "sample_retention_policies",
-                        json_pack("{s[iii] s[ii] s[]}", "global", 600, METER_MEMORY, METER_LONG_MEMORY, "basic", 600,
-                                  METER_MEMORY, "detailed"));
+                        json_pack("{s[iii] s[ii] s[]}", "global", 600, METER_HISTORY, METER_LONG_HISTORY, "basic", 600,
+                                  METER_HISTORY, "detailed"));
     return row;
 }
 

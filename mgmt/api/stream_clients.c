@@ -63,7 +63,7 @@ static json_t *render_consumer(const struct view *view, const struct row_key *ke
     document_set_count(row, "offset", report.offset);
     document_set_count(row, "offset_lag", report.lag);
     json_object_set_new(row, "properties", table_to_json(report.properties));
-    consumer_add_activity(row, report.takes_turns, report.is_active);
+    consumer_add_activity(row, report.is_single_active, report.is_active);
     return row;
 }
 
@@ -82,7 +82,7 @@ json_t *subscription_as_consumer(const struct client *client, uint8_t id)
     document_set_flag(row, "ack_required", false);
     document_set_flag(row, "exclusive", false);
     document_set_count(row, "prefetch_count", 0);
-    consumer_add_activity(row, report.takes_turns, report.is_active);
+    consumer_add_activity(row, report.is_single_active, report.is_active);
     return row;
 }
 

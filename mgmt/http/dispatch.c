@@ -146,11 +146,11 @@ static bool read_histories(struct api_call *call)
         uint64_t age, step;
         if (!age_text.data || !step_text.data)
             continue;
-        if (!bytes_to_u64(age_text, &age) || !bytes_to_u64(step_text, &step) || step == 0 || step > METER_LONG_MEMORY ||
-            age > METER_LONG_MEMORY || age / step > SAMPLES_MAX)
+        if (!bytes_to_u64(age_text, &age) || !bytes_to_u64(step_text, &step) || step == 0 ||
+            step > METER_LONG_HISTORY || age > METER_LONG_HISTORY || age / step > SAMPLES_MAX)
             return error_set(&call->request.err, ERROR_SYNTAX,
                              "%s and %s must be numbers of seconds up to %d, for at most %d samples", names[kind][0],
-                             names[kind][1], METER_LONG_MEMORY, SAMPLES_MAX);
+                             names[kind][1], METER_LONG_HISTORY, SAMPLES_MAX);
         call->view.histories[kind] = (struct history_range){(uint32_t)age, (uint32_t)step};
     }
     call->view.without_rates = api_parameter_is_true(call, "disable_stats");

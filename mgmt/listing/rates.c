@@ -14,7 +14,7 @@ static double recall(const struct view *view, struct metered metered, unsigned c
 {
     uint64_t total = 0;
     for (size_t i = 0; i < metered.count; i++)
-        total += meter_recall(broker_meters(view_broker(view)), metered.meters[i], counters, age);
+        total += meter_past_total(broker_meters(view_broker(view)), metered.meters[i], counters, age);
     return (double)total;
 }
 

@@ -9,17 +9,17 @@
 /* Milliseconds that a client may keep the rest of its group waiting. */
 enum { TIMEOUT = 60000 };
 
-static void tell(struct activation *activation)
+static void send_update(struct activation *activation)
 {
     struct stream_connection *connection = activation->subscription->slot.connection;
     struct buffer *out = stream_output(connection);
     connection->last_correlation = connection->last_correlation % INT32_MAX + 1;
-    activation->question = connection->last_correlation;
-    activation->told = activation->granted;
+    activation->correlation = connection->last_correlation;
+    activation->announced = activation->granted;
     size_t frame = wire_begin(out, KEY_CONSUMER_UPDATE, 1);
-    buffer_add_u32(out, activation->question);
+    buffer_add_u32(out, activation->correlation);
     buffer_add_u8(out, activation->subscription->slot.id);
-    buffer_add_u8(out, activation->told);
+    buffer_add_u8(out, activation->announced);
     buffer_end_long(out, frame);
     timer_set(connection->base.loop, &activation->timeout, TIMEOUT);
 }
@@ -27,11 +27,11 @@ static void tell(struct activation *activation)
 static void advance(struct task *task)
 {
     struct activation *activation = CONTAINER_OF(task, struct activation, advance);
-    if (!activation->question && activation->told != activation->granted)
-        tell(activation);
-    if (activation->question || !activation->owes_release)
+    if (!activation->correlation && activation->announced != activation->granted)
+        send_update(activation);
+    if (activation->correlation || !activation->must_release)
         return;
-    activation->owes_release = false;
+    activation->must_release = false;
     queue_settle(&activation->membership, &(struct settlement){.first_id = activation->notice, .count = 1});
 }
 
@@ -62,14 +62,14 @@ void serve_consumer_update(struct stream_connection *connection, struct scanner 
     for (struct slot *slot = slots_from(slots, 0); slot; slot = slots_from(slots, slot->id + 1U)) {
         struct stream_subscription *subscription = subscription_of(slot);
         struct activation *activation = subscription->activation;
-        if (!activation || !activation->question || activation->question != connection->correlation)
+        if (!activation || !activation->correlation || activation->correlation != connection->correlation)
             continue;
-        activation->question = 0;
+        activation->correlation = 0;
         timer_cancel(connection->base.loop, &activation->timeout);
-        if (activation->sought.kind)
-            start = activation->sought;
-        if (activation->told)
-            subscription_place(subscription, start.kind ? start : subscription->start, false);
+        if (activation->seek_target.kind)
+            start = activation->seek_target;
+        if (activation->announced)
+            subscription_seek(subscription, start.kind ? start : subscription->start, false);
         schedule(activation);
         return;
     }
@@ -86,11 +86,11 @@ static void take_notice(struct consumer *membership, const struct delivery *noti
 {
     struct activation *activation = activation_of(membership);
     activation->granted = notice->offset != MEMBERSHIP_NOTICE_STOP;
-    activation->owes_release = !activation->granted;
+    activation->must_release = !activation->granted;
     activation->notice = notice->id;
-    activation->sought = (struct stream_start){0};
+    activation->seek_target = (struct stream_start){0};
     if (notice->offset >= MEMBERSHIP_NOTICE_AT)
-        activation->sought = (struct stream_start){START_OFFSET, notice->offset - MEMBERSHIP_NOTICE_AT};
+        activation->seek_target = (struct stream_start){START_OFFSET, notice->offset - MEMBERSHIP_NOTICE_AT};
     if (!activation->granted)
         chunk_reader_pause(&activation->subscription->reader);
     schedule(activation);
@@ -100,7 +100,7 @@ static void take_notice(struct consumer *membership, const struct delivery *noti
 static void interrupted(struct consumer *membership)
 {
     struct activation *activation = activation_of(membership);
-    activation->granted = activation->owes_release = false;
+    activation->granted = activation->must_release = false;
     chunk_reader_pause(&activation->subscription->reader);
     schedule(activation);
 }

@@ -43,16 +43,16 @@ static void on_answer(struct task *task)
     struct stream_connection *connection = CONTAINER_OF(task, struct stream_connection, query.request.done);
     connection->finish(connection);
     query_reset(&connection->query);
-    slots_sweep(connection);
+    slots_remove_lost(connection);
     connection_resume(&connection->base, PAUSE_FOR_BROKER);
 }
 
 /* A client that deletes a stream hears of its success first. */
-static void sweep(struct task *task)
+static void remove_lost(struct task *task)
 {
-    struct stream_connection *connection = CONTAINER_OF(task, struct stream_connection, sweep);
+    struct stream_connection *connection = CONTAINER_OF(task, struct stream_connection, remove_lost);
     if (!(connection->base.paused & PAUSE_FOR_BROKER))
-        slots_sweep(connection);
+        slots_remove_lost(connection);
 }
 
 /* ---- Ending ---- */
@@ -63,7 +63,7 @@ static void release(struct connection *base)
     slots_free(&connection->producers);
     slots_free(&connection->subscriptions);
     query_reset(&connection->query);
-    task_cancel(&connection->sweep);
+    task_cancel(&connection->remove_lost);
     timer_cancel(base->loop, &connection->retry);
 }
 
@@ -164,7 +164,7 @@ void stream_server_accept(struct stream_server *server, struct link *link)
         .query.request.done.run = on_answer,
         .producers = {.access = ACCESS_WRITE, .destroy = producer_destroy},
         .subscriptions = {.access = ACCESS_READ, .destroy = subscription_destroy},
-        .sweep.run = sweep,
+        .remove_lost.run = remove_lost,
     };
     connection_open(&connection->base, &ops, &server->set, link);
 }

@@ -51,7 +51,7 @@ struct stream_connection {
     struct stream_subscription *joining; /* Slots are not swept while it waits. */
 
     struct slots producers, subscriptions;
-    struct task sweep;
+    struct task remove_lost;
     uint32_t last_correlation;
 };
 
@@ -105,7 +105,7 @@ void slots_free(struct slots *slots);
 void slots_recheck_permissions(const struct slots *slots);
 void slot_break(struct slot *slot);
 /* Tells the client of each stream that it can no longer use, and removes all its slots on that stream. */
-void slots_sweep(struct stream_connection *connection);
+void slots_remove_lost(struct stream_connection *connection);
 
 /* ---- The commands, whose fields have been checked ---- */
 

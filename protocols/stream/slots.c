@@ -16,7 +16,7 @@ void slots_add(struct slots *slots, struct slot *slot, struct declared_queue *st
         slots->at = xcalloc(SLOT_COUNT, sizeof(struct slot *));
     slots->at[slot->id] = slot;
     slot->name = bytes_copy(stream->identity.spec.name);
-    queue_watch_begin(&slot->watch, stream, &slot->connection->sweep);
+    queue_watch_begin(&slot->watch, stream, &slot->connection->remove_lost);
 }
 
 void slots_remove(struct slots *slots, struct slot *slot)
@@ -57,7 +57,7 @@ void slots_recheck_permissions(const struct slots *slots)
 void slot_break(struct slot *slot)
 {
     slot->broken = true;
-    loop_defer(slot->connection->base.loop, &slot->connection->sweep);
+    loop_defer(slot->connection->base.loop, &slot->connection->remove_lost);
 }
 
 static const struct slot *find_lost(const struct slots *slots)
@@ -68,7 +68,7 @@ static const struct slot *find_lost(const struct slots *slots)
     return slot;
 }
 
-void slots_sweep(struct stream_connection *connection)
+void slots_remove_lost(struct stream_connection *connection)
 {
     for (const struct slot *lost;
          (lost = find_lost(&connection->producers)) || (lost = find_lost(&connection->subscriptions));) {

@@ -37,7 +37,7 @@ static void finish(struct stream_subscription *subscription)
     struct start_lookup *lookup = &subscription->lookup;
     lookup->pending = false;
     if (chunk_reader_is_open(&subscription->reader))
-        chunk_reader_place(&subscription->reader, lookup->start);
+        chunk_reader_seek(&subscription->reader, lookup->start);
     job_wake(&subscription->job);
     if (lookup->must_reply)
         stream_reply(subscription->slot.connection, CODE_OK);
@@ -51,7 +51,7 @@ static void take_answer(struct stream_connection *connection)
     finish(connection->joining);
 }
 
-void subscription_place(struct stream_subscription *subscription, struct stream_start start, bool must_reply)
+void subscription_seek(struct stream_subscription *subscription, struct stream_start start, bool must_reply)
 {
     struct stream_connection *connection = subscription->slot.connection;
     const struct declared_queue *stream = subscription->slot.watch.queue;

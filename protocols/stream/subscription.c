@@ -35,7 +35,7 @@ static enum job_status send_next(struct job *job)
     if (subscription->lookup.pending || subscription->credit == 0 || !subscription_is_active(subscription))
         return JOB_WAIT;
     if (link_congested(connection->base.link)) {
-        list_add(&connection->base.starved, &job->task.link);
+        list_add(&connection->base.drain_waiters, &job->task.link);
         return JOB_WAIT;
     }
     struct read_chunk chunk;
@@ -52,7 +52,7 @@ static enum job_status send_next(struct job *job)
 
 static void end_slice(struct job *job)
 {
-    chunk_reader_rest(&CONTAINER_OF(job, struct stream_subscription, job)->reader);
+    chunk_reader_trim(&CONTAINER_OF(job, struct stream_subscription, job)->reader);
 }
 
 static const struct job_type send_type = {send_next, CHUNK_COST, end_slice};
@@ -65,7 +65,7 @@ void serve_credit(struct stream_connection *connection, struct scanner *in)
         subscription->credit += scan_u16(in);
         job_wake(&subscription->job);
     }
-    if (subscription && (!subscription->activation || subscription->activation->told))
+    if (subscription && (!subscription->activation || subscription->activation->announced))
         return;
     struct buffer *out = stream_output(connection);
     size_t frame = wire_begin(out, KEY_CREDIT | KEY_RESPONSE, 1);
@@ -161,7 +161,7 @@ static void subscribe(struct stream_connection *connection, const struct subscri
     else if (has_flag(wanted->properties, BYTES("single-active-consumer")))
         join_group(connection, create(connection, stream, wanted));
     else if (!subscription_start_lacks_leader(stream, wanted->start) || !stream_await_leader(connection))
-        subscription_place(create(connection, stream, wanted), wanted->start, true);
+        subscription_seek(create(connection, stream, wanted), wanted->start, true);
 }
 
 void serve_subscribe(struct stream_connection *connection, struct scanner *in)
@@ -203,7 +203,7 @@ void subscription_report(const struct slot *slot, struct subscription_report *re
         .id = slot->id,
         .stream = slot->watch.queue,
         .properties = subscription->properties,
-        .takes_turns = subscription->activation != NULL,
+        .is_single_active = subscription->activation != NULL,
         .is_active = subscription_is_active(subscription),
         .credits = subscription->credit,
         .consumed = subscription->consumed,

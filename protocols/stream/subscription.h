@@ -11,12 +11,13 @@ struct activation {
     struct consumer membership;
     struct task advance;
     struct timer timeout;
-    bool granted;      /* By the group. */
-    bool told;         /* What the client was last told. */
-    uint32_t question; /* The correlation id of that, until it is answered. */
-    bool owes_release;
-    struct stream_start sought; /* Where a seek has put the group, which overrules the client. Zeroed if none has. */
-    uint64_t notice;            /* The one that took the turn. */
+    bool granted;         /* By the group. */
+    bool announced;       /* What the client was last told. */
+    uint32_t correlation; /* The correlation id of that, until it is answered. */
+    bool must_release;
+    struct stream_start
+        seek_target; /* Where a seek has put the group, which overrules the client. Zeroed if none has. */
+    uint64_t notice; /* The one that took the turn. */
 };
 
 /* A start that the leader is being asked about. */
@@ -45,12 +46,12 @@ static inline struct stream_subscription *subscription_of(struct slot *slot)
 static inline bool subscription_is_active(const struct stream_subscription *subscription)
 {
     const struct activation *activation = subscription->activation;
-    return !activation || (activation->granted && activation->told && !activation->question);
+    return !activation || (activation->granted && activation->announced && !activation->correlation);
 }
 
 /* Sends from there on, as far as it may. The connection may have to wait first. `then`, if any, runs once the place is
  * fixed. */
-void subscription_place(struct stream_subscription *subscription, struct stream_start start, bool must_reply);
+void subscription_seek(struct stream_subscription *subscription, struct stream_start start, bool must_reply);
 /* Whether only a leader can tell where that is, and there is none. */
 bool subscription_start_lacks_leader(const struct declared_queue *stream, struct stream_start start);
 

@@ -71,7 +71,7 @@ static bool apply_messages(struct delay_queue *delays, const struct entry *entry
     return !in.failed && record.offset == entry_end_offset(entry);
 }
 
-static bool apply_departures(struct delay_queue *delays, const struct entry *entry)
+static bool apply_releases(struct delay_queue *delays, const struct entry *entry)
 {
     struct scanner in = scanner_of(entry_body(entry));
     while (in.rest.size) {
@@ -88,7 +88,7 @@ static bool apply_departures(struct delay_queue *delays, const struct entry *ent
 static bool apply(struct replica *replica, const struct entry *entry)
 {
     struct delay_queue *delays = machine_of(replica);
-    return entry->kind == ENTRY_MESSAGES ? apply_messages(delays, entry) : apply_departures(delays, entry);
+    return entry->kind == ENTRY_MESSAGES ? apply_messages(delays, entry) : apply_releases(delays, entry);
 }
 
 static void advanced(struct replica *replica)
@@ -123,7 +123,7 @@ static bool repair(struct replica *replica, const struct ranges *absent, struct 
     return true;
 }
 
-static void log_departure(struct queue *queue, uint64_t offset, uint64_t size)
+static void log_released(struct queue *queue, uint64_t offset, uint64_t size)
 {
     struct buffer *out = appender_add_control(&machine_of(queue->replica)->appender);
     buffer_add_varint(out, offset);
@@ -133,7 +133,7 @@ static void log_departure(struct queue *queue, uint64_t offset, uint64_t size)
 static void begin_serving(struct delay_queue *delays)
 {
     appender_resume(&delays->appender);
-    delays->scheduler = delay_scheduler_open(&delays->queue, log_departure);
+    delays->scheduler = delay_scheduler_open(&delays->queue, log_released);
 }
 
 static void changed_role(struct replica *replica)
@@ -161,7 +161,7 @@ static struct delay_queue *delays_of(struct queue *queue)
 static bool publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
     struct appender *appender = &delays_of(queue)->appender;
-    if (appender_is_repeat(appender, token))
+    if (appender_is_resend(appender, token))
         return true;
     if (delays_of(queue)->count + appender->offsets.end - appender->replica.applied.offset >= WAITING_MAX) {
         confirm_token_refuse(token);

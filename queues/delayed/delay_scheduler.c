@@ -16,42 +16,42 @@ enum {
     SIZE_UNIT = 256,
     SIZE_UNKNOWN = (1 << SIZE_BITS) - 1, /* It is too large to say, and so ends its batch. */
     /* Milliseconds. */
-    NAP_MAX = 1000, /* So that it notices when the clock is set. */
+    SLEEP_MAX = 1000, /* So that it notices when the clock is set. */
     TOPOLOGY_WAIT = 50,
     RETRY_MIN = 1000,
     RETRY_MAX = 30000,
 };
 
-struct appointment {
+struct due_entry {
     uint64_t due;
     uint64_t place; /* Its offset, and in the low SIZE_BITS its size. */
 };
 
 struct due_message {
-    struct appointment when;
+    struct due_entry when;
     struct message *message; /* NULL before it is read, after it is sent, or if it cannot be read. */
 };
 
 /* One for each confirm token. */
 struct sent_copy {
-    struct appointment when;
+    struct due_entry when;
     uint64_t target;
     uint32_t size;
     bool is_last;
 };
 
 /* A message that only some of its queues have taken. */
-struct partial {
+struct partial_send {
     struct hash_link by_offset;
     uint64_t offset;
-    struct ranges served; /* Their ids. */
+    struct ranges taken_by; /* Their ids. */
 };
 
 struct delay_scheduler {
     struct queue *queue;
     delay_scheduler_done *done;
-    struct ring agenda;    /* A heap of struct appointment. */
-    struct range unlisted; /* Offsets that are not yet in it. */
+    struct ring due_heap;   /* A heap of struct appointment. */
+    struct range unscanned; /* Offsets that are not yet in it. */
     struct message_source *source;
 
     struct due_message *batch;
@@ -66,7 +66,7 @@ struct delay_scheduler {
     bool stopped;
     struct job work;
     struct task room, take_answers;
-    struct timer alarm;
+    struct timer timer;
 };
 
 static struct loop *loop_of(const struct delay_scheduler *scheduler)
@@ -74,34 +74,34 @@ static struct loop *loop_of(const struct delay_scheduler *scheduler)
     return scheduler->queue->host->loop;
 }
 
-static uint64_t offset_of(struct appointment when)
+static uint64_t offset_of(struct due_entry when)
 {
     return when.place >> SIZE_BITS;
 }
 
 /* ---- The agenda ---- */
 
-static void schedule(struct delay_scheduler *scheduler, struct appointment when)
+static void schedule(struct delay_scheduler *scheduler, struct due_entry when)
 {
-    const struct appointment *first = ring_first(&scheduler->agenda);
+    const struct due_entry *first = ring_first(&scheduler->due_heap);
     if (!first || when.due < first->due)
         job_wake(&scheduler->work);
-    heap_push(&scheduler->agenda, &when);
+    heap_push(&scheduler->due_heap, &when);
 }
 
-static struct appointment appointment_of(const struct record *record)
+static struct due_entry due_entry_of(const struct record *record)
 {
     uint64_t size = MIN(record->data.size / SIZE_UNIT + 1, SIZE_UNKNOWN);
-    return (struct appointment){record->notes.deadline, record->offset << SIZE_BITS | size};
+    return (struct due_entry){record->notes.deadline, record->offset << SIZE_BITS | size};
 }
 
 void delay_scheduler_add(struct delay_scheduler *scheduler, const struct record *record)
 {
-    schedule(scheduler, appointment_of(record));
+    schedule(scheduler, due_entry_of(record));
 }
 
 /* The longer it is overdue, the longer it waits. */
-static void try_later(struct delay_scheduler *scheduler, struct appointment when, uint64_t wait_min, uint64_t wait_max)
+static void try_later(struct delay_scheduler *scheduler, struct due_entry when, uint64_t wait_min, uint64_t wait_max)
 {
     uint64_t now = loop_of(scheduler)->wall;
     when.due = now + MIN(MAX(now - MIN(now, when.due), wait_min), wait_max);
@@ -131,21 +131,21 @@ static uint64_t end_of_span(const struct log *log, uint64_t offset)
     return UINT64_MAX;
 }
 
-static enum job_status list_next(struct delay_scheduler *scheduler)
+static enum job_status scan_next(struct delay_scheduler *scheduler)
 {
     struct replica *replica = scheduler->queue->replica;
-    struct range *unlisted = &scheduler->unlisted;
-    unlisted->first = replica->ops->next_live(replica, unlisted->first).first;
-    if (unlisted->first >= unlisted->end)
+    struct range *unscanned = &scheduler->unscanned;
+    unscanned->first = replica->ops->next_live(replica, unscanned->first).first;
+    if (unscanned->first >= unscanned->end)
         return JOB_AGAIN;
     struct record record;
-    enum log_read result = read_record(scheduler, unlisted->first, &record);
+    enum log_read result = read_record(scheduler, unscanned->first, &record);
     if (result == LOG_READ_DAMAGED)
-        unlisted->first = end_of_span(replica->log, unlisted->first);
+        unscanned->first = end_of_span(replica->log, unscanned->first);
     if (result == LOG_READ_FOUND) {
-        struct appointment when = appointment_of(&record);
-        heap_push(&scheduler->agenda, &when);
-        unlisted->first = record.offset + 1;
+        struct due_entry when = due_entry_of(&record);
+        heap_push(&scheduler->due_heap, &when);
+        unscanned->first = record.offset + 1;
     }
     return result == LOG_READ_WAIT ? JOB_WAIT : JOB_AGAIN;
 }
@@ -177,16 +177,16 @@ static enum job_status take_batch(struct delay_scheduler *scheduler)
 {
     struct loop *loop = loop_of(scheduler);
     struct buffer batch = {0};
-    const struct appointment *first;
+    const struct due_entry *first;
     drop_batch(scheduler);
-    for (size_t size = 0; (first = ring_first(&scheduler->agenda)); scheduler->batch_count++) {
+    for (size_t size = 0; (first = ring_first(&scheduler->due_heap)); scheduler->batch_count++) {
         if (first->due > loop->wall || size >= BATCH_SIZE_MAX || scheduler->batch_count == BATCH_COUNT_MAX)
             break;
         uint64_t units = first->place & SIZE_UNKNOWN;
         size += units == SIZE_UNKNOWN ? BATCH_SIZE_MAX : units * SIZE_UNIT;
         struct due_message due = {.when = *first};
         buffer_add(&batch, (struct bytes){(const uint8_t *)&due, sizeof due});
-        heap_pop(&scheduler->agenda);
+        heap_pop(&scheduler->due_heap);
     }
     scheduler->batch = (void *)batch.data;
     if (scheduler->batch) {
@@ -194,8 +194,8 @@ static enum job_status take_batch(struct delay_scheduler *scheduler)
         return JOB_AGAIN;
     }
     if (first)
-        timer_set(loop, &scheduler->alarm, MIN(first->due - loop->wall, NAP_MAX));
-    if (!first || first->due - loop->wall > NAP_MAX)
+        timer_set(loop, &scheduler->timer, MIN(first->due - loop->wall, SLEEP_MAX));
+    if (!first || first->due - loop->wall > SLEEP_MAX)
         message_source_close(&scheduler->source);
     return JOB_WAIT;
 }
@@ -220,37 +220,37 @@ static enum job_status read_next(struct delay_scheduler *scheduler)
 
 /* ---- Sending ---- */
 
-static struct partial *find_partial(const struct delay_scheduler *scheduler, uint64_t offset)
+static struct partial_send *find_partial(const struct delay_scheduler *scheduler, uint64_t offset)
 {
-    return HASH_FIND(&scheduler->partials, hash_key_u64(&offset), struct partial, by_offset);
+    return HASH_FIND(&scheduler->partials, hash_key_u64(&offset), struct partial_send, by_offset);
 }
 
-static void free_partial(struct delay_scheduler *scheduler, struct partial *partial)
+static void free_partial(struct delay_scheduler *scheduler, struct partial_send *partial)
 {
     hash_remove(&scheduler->partials, &partial->by_offset);
-    ranges_free(&partial->served);
+    ranges_free(&partial->taken_by);
     free(partial);
 }
 
-static void finish(struct delay_scheduler *scheduler, struct appointment when, uint32_t size)
+static void finish(struct delay_scheduler *scheduler, struct due_entry when, uint32_t size)
 {
-    struct partial *partial = find_partial(scheduler, offset_of(when));
+    struct partial_send *partial = find_partial(scheduler, offset_of(when));
     if (partial)
         free_partial(scheduler, partial);
     scheduler->done(scheduler->queue, offset_of(when), size);
 }
 
 /* Returns false if it has gone to no queue, and that proves nothing while this node is cut off. */
-static bool publish(struct delay_scheduler *scheduler, struct appointment when, struct message *message,
+static bool publish(struct delay_scheduler *scheduler, struct due_entry when, struct message *message,
                     const struct ring *targets)
 {
-    const struct partial *partial = find_partial(scheduler, offset_of(when));
+    const struct partial_send *partial = find_partial(scheduler, offset_of(when));
     uint32_t size = (uint32_t)(RECORD_HEADER_SIZE + message_data_size(message));
     struct sent_copy *last = NULL;
     for (size_t i = 0; i < targets->count; i++) {
         struct queue *target = RING_AT(targets, struct queue *, i);
         uint64_t id = target->identity->id;
-        if (partial && ranges_next_absent(&partial->served, id) != id)
+        if (partial && ranges_next_absent(&partial->taken_by, id) != id)
             continue;
         struct confirm_token token = confirm_tracker_begin(scheduler->tracker);
         last = ring_push(&scheduler->sent);
@@ -285,13 +285,13 @@ static enum job_status send_next(struct delay_scheduler *scheduler)
         message_release(next->message);
         scheduler->sent_count++;
     } else {
-        timer_set(host->loop, &scheduler->alarm, TOPOLOGY_WAIT);
+        timer_set(host->loop, &scheduler->timer, TOPOLOGY_WAIT);
     }
     message_release(message);
     return is_sent ? JOB_AGAIN : JOB_WAIT;
 }
 
-static void keep(struct delay_scheduler *scheduler, struct appointment when)
+static void keep_for_retry(struct delay_scheduler *scheduler, struct due_entry when)
 {
     if (scheduler->outcome == PUBLISH_MISSED) {
         try_later(scheduler, when, TOPOLOGY_WAIT, RETRY_MIN);
@@ -300,7 +300,7 @@ static void keep(struct delay_scheduler *scheduler, struct appointment when)
                        scheduler->queue->identity->label);
         try_later(scheduler, when, RETRY_MIN, RETRY_MAX);
     }
-    struct partial *partial = find_partial(scheduler, offset_of(when));
+    struct partial_send *partial = find_partial(scheduler, offset_of(when));
     if (!partial && scheduler->accepted.count) {
         partial = xcalloc(1, sizeof *partial);
         partial->offset = offset_of(when);
@@ -308,7 +308,7 @@ static void keep(struct delay_scheduler *scheduler, struct appointment when)
     }
     for (size_t i = 0; partial && i < scheduler->accepted.count; i++) {
         uint64_t id = RING_AT(&scheduler->accepted, uint64_t, i);
-        ranges_add(&partial->served, (struct range){id, id + 1});
+        ranges_add(&partial->taken_by, (struct range){id, id + 1});
     }
 }
 
@@ -322,7 +322,7 @@ static void take_answer(struct delay_scheduler *scheduler, enum publish_outcome 
     if (!copy.is_last)
         return;
     if (scheduler->outcome != PUBLISH_TAKEN)
-        keep(scheduler, copy.when);
+        keep_for_retry(scheduler, copy.when);
     else
         finish(scheduler, copy.when, copy.size);
     scheduler->outcome = PUBLISH_TAKEN;
@@ -336,8 +336,8 @@ static enum job_status take_step(struct job *job)
     struct delay_scheduler *scheduler = CONTAINER_OF(job, struct delay_scheduler, work);
     if (scheduler->stopped)
         return JOB_WAIT;
-    if (scheduler->unlisted.first < scheduler->unlisted.end)
-        return list_next(scheduler);
+    if (scheduler->unscanned.first < scheduler->unscanned.end)
+        return scan_next(scheduler);
     if (scheduler->read_count < scheduler->batch_count)
         return read_next(scheduler);
     return scheduler->sent_count < scheduler->batch_count ? send_next(scheduler) : take_batch(scheduler);
@@ -359,9 +359,9 @@ static void on_room(struct task *task)
     job_wake(&CONTAINER_OF(task, struct delay_scheduler, room)->work);
 }
 
-static void on_alarm(struct timer *timer)
+static void on_timer(struct timer *timer)
 {
-    job_wake(&CONTAINER_OF(timer, struct delay_scheduler, alarm)->work);
+    job_wake(&CONTAINER_OF(timer, struct delay_scheduler, timer)->work);
 }
 
 struct delay_scheduler *delay_scheduler_open(struct queue *queue, delay_scheduler_done *done)
@@ -370,15 +370,15 @@ struct delay_scheduler *delay_scheduler_open(struct queue *queue, delay_schedule
     *scheduler = (struct delay_scheduler){
         .queue = queue,
         .done = done,
-        .agenda = RING_OF(struct appointment),
-        .unlisted = {0, queue->replica->applied.offset},
+        .due_heap = RING_OF(struct due_entry),
+        .unscanned = {0, queue->replica->applied.offset},
         .tracker = confirm_tracker_create(queue->host->loop, &scheduler->take_answers),
         .sent = RING_OF(struct sent_copy),
         .accepted = RING_OF(uint64_t),
         .work = job_of(queue->host->loop, &work_type),
         .room.run = on_room,
         .take_answers.run = take_answers,
-        .alarm.fire = on_alarm,
+        .timer.fire = on_timer,
     };
     job_wake(&scheduler->work);
     return scheduler;
@@ -392,15 +392,15 @@ void delay_scheduler_stop(struct delay_scheduler *scheduler)
 void delay_scheduler_close(struct delay_scheduler *scheduler)
 {
     drop_batch(scheduler);
-    HASH_EACH (partial, &scheduler->partials, struct partial, by_offset)
+    HASH_EACH (partial, &scheduler->partials, struct partial_send, by_offset)
         free_partial(scheduler, partial);
-    ring_free(&scheduler->agenda);
+    ring_free(&scheduler->due_heap);
     ring_free(&scheduler->sent);
     ring_free(&scheduler->accepted);
     message_source_close(&scheduler->source);
     confirm_tracker_abandon(scheduler->tracker);
     task_cancel(&scheduler->work.task);
     task_cancel(&scheduler->room);
-    timer_cancel(loop_of(scheduler), &scheduler->alarm);
+    timer_cancel(loop_of(scheduler), &scheduler->timer);
     free(scheduler);
 }

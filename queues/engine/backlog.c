@@ -4,8 +4,8 @@
 
 enum {
     MESSAGE_OVERHEAD = sizeof(struct message) + sizeof(struct queue_item) + 16,
-    HELD_MAX_UNWANTED = 256 * 1024,
-    HELD_MAX_LENT = 4 * 1024 * 1024,
+    HELD_MAX_UNCONSUMED = 256 * 1024,
+    HELD_MAX_CHECKED_OUT = 4 * 1024 * 1024,
     QUORUM_ROUND = 3, /* Of this many messages from a quorum queue, the last is the oldest, whatever its priority. */
 };
 
@@ -17,7 +17,7 @@ static void hold(struct backlog *backlog, struct queue_item *item, struct messag
     item->message = message;
 }
 
-void backlog_forget(struct backlog *backlog, const struct queue_item *item)
+void backlog_release(struct backlog *backlog, const struct queue_item *item)
 {
     if (!item->message)
         return;
@@ -35,7 +35,7 @@ static struct priority_level *levels_end(const struct backlog *backlog)
 static void forget_ready(struct backlog *backlog, struct priority_level *level)
 {
     for (size_t i = 0; i < level->ready.count; i++)
-        backlog_forget(backlog, ring_at(&level->ready, i));
+        backlog_release(backlog, ring_at(&level->ready, i));
     ring_free(&level->ready);
 }
 
@@ -112,7 +112,8 @@ static void evict(struct cache_user *user)
 
 static bool has_memory(const struct backlog *backlog)
 {
-    size_t share = backlog->wanted ? backlog->cache->budget / 2 : MIN(HELD_MAX_UNWANTED, backlog->cache->budget / 2);
+    size_t share =
+        backlog->has_consumers ? backlog->cache->budget / 2 : MIN(HELD_MAX_UNCONSUMED, backlog->cache->budget / 2);
     return backlog->held < share && cache_has_room(backlog->cache);
 }
 
@@ -149,15 +150,15 @@ bool backlog_push(struct backlog *backlog, struct message *message, struct recor
     backlog->count++;
     backlog->size += item.size;
 
-    bool roomy = level->unread == 0 && has_memory(backlog);
-    bool must_last = !item.transient && backlog->appender->replica.mode != REPLICA_VOLATILE;
-    if (roomy && !must_last && !backlog->logs_all && queue_state->level_count == 1) {
+    bool has_room = level->unread == 0 && has_memory(backlog);
+    bool must_persist = !item.transient && backlog->appender->replica.mode != REPLICA_VOLATILE;
+    if (has_room && !must_persist && !backlog->logs_all && queue_state->level_count == 1) {
         backlog->unlogged++;
     } else {
         backlog_log_unlogged(backlog);
         write_to_log(backlog, &item, message);
     }
-    if (roomy || (backlog->wanted && level->unread == 0 && level->ready.count == 0)) {
+    if (has_room || (backlog->has_consumers && level->unread == 0 && level->ready.count == 0)) {
         hold(backlog, &item, message_hold(message));
         RING_PUSH(&level->ready, struct queue_item) = item;
         list_add(&backlog->cache->users, &backlog->user.link);
@@ -269,7 +270,7 @@ static enum log_read read_ahead(struct backlog *backlog, struct priority_level *
         .transient = queue_state_is_transient(backlog->queue_state, record.head),
         .redelivered = record.offset < backlog->recovered_mark,
         .isolated = delivery_state.isolated,
-        .waits = delivery_state.due != 0,
+        .has_due_time = delivery_state.due != 0,
     };
     hold(backlog, item, record_to_message(record.head, record.data));
     if (--level->unread == 0)
@@ -378,17 +379,17 @@ struct queue_item backlog_take(struct backlog *backlog, const struct queue_item 
     return item;
 }
 
-void backlog_shed(struct backlog *backlog, struct queue_item *item)
+void backlog_unload(struct backlog *backlog, struct queue_item *item)
 {
-    backlog_forget(backlog, item);
+    backlog_release(backlog, item);
     item->message = NULL;
 }
 
-void backlog_lend(struct backlog *backlog, struct queue_item *item)
+void backlog_check_out(struct backlog *backlog, struct queue_item *item)
 {
     const struct message_cache *cache = backlog->cache;
-    if (item->logged && (backlog->held >= HELD_MAX_LENT || cache->used >= cache->budget / 2))
-        backlog_shed(backlog, item);
+    if (item->logged && (backlog->held >= HELD_MAX_CHECKED_OUT || cache->used >= cache->budget / 2))
+        backlog_unload(backlog, item);
 }
 
 void backlog_log_delivery_state(struct backlog *backlog, const struct queue_item *item, uint64_t due)
@@ -415,14 +416,14 @@ void backlog_settle(struct backlog *backlog, const struct queue_item *item)
         settle_range(backlog, item->level, (struct range){item->offset, item->offset + 1},
                      totals_of(item->size, item->transient));
     if (item->group)
-        backlog->ends_turn(backlog, item->group);
+        backlog->unlock_group(backlog, item->group);
     if (item->gone)
         backlog->borrowed->missed(backlog->borrowed, (struct range){item->offset, item->offset + 1}, true);
-    backlog_forget(backlog, item);
+    backlog_release(backlog, item);
 }
 
 /* With nothing out, one range settles all that a priority level ever had, and the returned need not be put in order. */
-static void count_returned_as_fresh(struct backlog *backlog, struct ring *requeued)
+static void count_requeued_as_fresh(struct backlog *backlog, struct ring *requeued)
 {
     for (size_t i = 0; i < requeued->count; i++) {
         struct queue_item item = RING_AT(requeued, const struct ranked_item, i).item;
@@ -455,7 +456,7 @@ static void purge_level(struct backlog *backlog, struct priority_level *level)
 void backlog_purge(struct backlog *backlog, bool is_all)
 {
     for (struct priority_level *level = backlog->levels; is_all && level < levels_end(backlog); level++)
-        count_returned_as_fresh(backlog, &level->requeued);
+        count_requeued_as_fresh(backlog, &level->requeued);
     for (struct priority_level *level = backlog->levels; level < levels_end(backlog); level++)
         purge_level(backlog, level);
     message_source_close(&backlog->refetch);
@@ -499,7 +500,7 @@ void backlog_close(struct backlog *backlog)
 {
     for (struct priority_level *level = backlog->levels; level < levels_end(backlog); level++) {
         for (size_t i = 0; i < level->requeued.count; i++)
-            backlog_forget(backlog, &RING_AT(&level->requeued, struct ranked_item, i).item);
+            backlog_release(backlog, &RING_AT(&level->requeued, struct ranked_item, i).item);
         ring_free(&level->requeued);
         forget_ready(backlog, level);
         message_source_close(&level->source);

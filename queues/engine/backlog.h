@@ -22,9 +22,9 @@ struct queue_item {
     uint16_t level;
     uint8_t death_reason; /* An enum death_reason. */
     bool logged : 1, transient : 1, redelivered : 1;
-    bool isolated : 1; /* As in struct delivery_state. */
-    bool waits : 1;    /* It was found in the log with a due time, which the queue state has. */
-    bool gone : 1;     /* A borrowed log no longer has it, and its message is an empty one. */
+    bool isolated : 1;     /* As in struct delivery_state. */
+    bool has_due_time : 1; /* It was found in the log with a due time, which the queue state has. */
+    bool gone : 1;         /* A borrowed log no longer has it, and its message is an empty one. */
 };
 
 /* A stream's log, for a backlog that only reads it. It lives inside the stream's own struct. */
@@ -65,14 +65,14 @@ struct backlog {
     struct task *wake;
     struct cache_user user;
     /* Runs as an item with a group is settled. */
-    void (*ends_turn)(struct backlog *backlog, uint32_t group);
+    void (*unlock_group)(struct backlog *backlog, uint32_t group);
 
     struct priority_level *levels;
     uint64_t count, size;
     uint64_t next_offset;
     uint32_t unlogged;      /* How many are not in the log, at the end of the only priority level. */
     uint8_t round_position; /* Counts the fresh messages taken, modulo QUORUM_ROUND. */
-    bool wanted;            /* The queue has consumers, so more of it is worth keeping in memory. */
+    bool has_consumers;     /* The queue has consumers, so more of it is worth keeping in memory. */
     bool logs_all;          /* Its messages may be set aside for long, and must be able to do without their bodies. */
     size_t held;            /* Its share of the cache. */
     uint64_t requeue_sequence;
@@ -105,16 +105,16 @@ struct queue_item backlog_take(struct backlog *backlog, const struct queue_item 
 enum log_read backlog_fetch(struct backlog *backlog, struct queue_item *item, struct message_source **source,
                             struct task *wake);
 /* For an item that will be out for a while: lets go of its message if memory is short and the log has it. */
-void backlog_lend(struct backlog *backlog, struct queue_item *item);
+void backlog_check_out(struct backlog *backlog, struct queue_item *item);
 /* Lets go of the message of a logged item. */
-void backlog_shed(struct backlog *backlog, struct queue_item *item);
+void backlog_unload(struct backlog *backlog, struct queue_item *item);
 /* Returns the buffer to which the caller adds one of the queue state's records. */
 struct buffer *backlog_add_control(struct backlog *backlog);
 void backlog_log_delivery_state(struct backlog *backlog, const struct queue_item *item, uint64_t due);
 void backlog_requeue(struct backlog *backlog, const struct queue_item *item);
 void backlog_settle(struct backlog *backlog, const struct queue_item *item);
 /* Frees an item without settling it, because the queue is closing. */
-void backlog_forget(struct backlog *backlog, const struct queue_item *item);
+void backlog_release(struct backlog *backlog, const struct queue_item *item);
 /* Passes the settlements so far to the appender, as would happen by the end of the turn. */
 void backlog_log_settled(struct backlog *backlog);
 /* Settles everything that is ready. With `is_all`, no item is out. */

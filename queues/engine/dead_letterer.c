@@ -16,13 +16,13 @@ enum {
 static const char no_exchange[] = "it has no dead-letter exchange";
 static const char missing_exchange[] = "its dead-letter exchange is missing";
 
-struct letter {
+struct dead_letter {
     struct queue_item item;
-    struct ranges served; /* Ids of the targets that took it in earlier attempts. */
-    uint32_t awaited;     /* Targets that have yet to answer. */
-    bool must_reroute;    /* This attempt proved nothing, because the topology that it used may be out of date. */
-    bool must_park;       /* Its targets have refused it, and it only has to be read again. */
-    const char *failure;  /* Why this attempt was not enough. */
+    struct ranges taken_by; /* Ids of the targets that took it in earlier attempts. */
+    uint32_t awaited;       /* Targets that have yet to answer. */
+    bool must_reroute;      /* This attempt proved nothing, because the topology that it used may be out of date. */
+    bool must_park;         /* Its targets have refused it, and it only has to be read again. */
+    const char *failure;    /* Why this attempt was not enough. */
 };
 
 struct dead_letterer {
@@ -30,7 +30,7 @@ struct dead_letterer {
     struct backlog *backlog;
     struct parking *parking;
     struct totals unsettled;
-    struct ring waiting, sent, stuck; /* Of struct letter. */
+    struct ring waiting, sent, stuck; /* Of struct dead_letter. */
     struct ring targets;              /* The queue id for each confirm token that is out. */
     struct ring accepted;             /* Ids of the targets that have taken the first of `sent` in this attempt. */
     size_t rerouted_count;            /* Of the stuck letters, those that wait only to be routed again. */
@@ -48,31 +48,31 @@ static bool is_at_least_once(const struct dead_letterer *self)
            DEAD_LETTER_AT_LEAST_ONCE;
 }
 
-static struct letter take_letter(struct ring *letters)
+static struct dead_letter take_letter(struct ring *letters)
 {
-    struct letter letter = RING_AT(letters, struct letter, 0);
+    struct dead_letter letter = RING_AT(letters, struct dead_letter, 0);
     ring_pop(letters);
     return letter;
 }
 
-static void settle(struct dead_letterer *self, struct letter *letter)
+static void settle(struct dead_letterer *self, struct dead_letter *letter)
 {
     totals_subtract(&self->unsettled, totals_of(letter->item.size, false));
-    ranges_free(&letter->served);
+    ranges_free(&letter->taken_by);
     backlog_settle(self->backlog, &letter->item);
     loop_defer(self->queue->host->loop, self->backlog->wake);
 }
 
-static void retry_after(struct dead_letterer *self, struct letter *letter, uint64_t delay)
+static void retry_after(struct dead_letterer *self, struct dead_letter *letter, uint64_t delay)
 {
     struct loop *loop = self->queue->host->loop;
-    RING_PUSH(&self->stuck, struct letter) = *letter;
+    RING_PUSH(&self->stuck, struct dead_letter) = *letter;
     if (!timer_is_set(&self->retry) || self->retry.due > loop->now + delay)
         timer_set(loop, &self->retry, delay);
     loop_defer(loop, self->backlog->wake);
 }
 
-static void keep(struct dead_letterer *self, struct letter *letter)
+static void keep(struct dead_letterer *self, struct dead_letter *letter)
 {
     logger_limited(LOGGER_WARNING, "%s keeps a dead letter, and will try again: %s", self->queue->identity->label,
                    letter->failure);
@@ -86,13 +86,13 @@ static bool may_park(const struct dead_letterer *self, const struct queue_item *
            parking_is_enabled(self->queue, self->backlog);
 }
 
-static bool should_park(const struct dead_letterer *self, const struct letter *letter)
+static bool should_park(const struct dead_letterer *self, const struct dead_letter *letter)
 {
-    return letter->failure && !letter->must_reroute && ranges_count(&letter->served) == 0 &&
+    return letter->failure && !letter->must_reroute && ranges_count(&letter->taken_by) == 0 &&
            may_park(self, &letter->item, letter->failure);
 }
 
-static void park(struct dead_letterer *self, struct letter *letter)
+static void park(struct dead_letterer *self, struct dead_letter *letter)
 {
     struct store *store = self->queue->host->store;
     parking_add(self->parking, &letter->item, letter->failure);
@@ -112,7 +112,7 @@ static void count_dropped(const struct dead_letterer *self, const struct queue_i
     queue_count_dropped(self->queue, item->death_reason, why);
 }
 
-static void conclude(struct dead_letterer *self, struct letter *letter)
+static void conclude(struct dead_letterer *self, struct dead_letter *letter)
 {
     if (letter->must_reroute) {
         self->rerouted_count++;
@@ -132,7 +132,7 @@ static void conclude(struct dead_letterer *self, struct letter *letter)
 
 static void take_answer(struct dead_letterer *self, enum publish_outcome outcome)
 {
-    struct letter *letter = ring_first(&self->sent);
+    struct dead_letter *letter = ring_first(&self->sent);
     uint64_t target = RING_AT(&self->targets, uint64_t, 0);
     ring_pop(&self->targets);
     if (outcome == PUBLISH_TAKEN)
@@ -143,15 +143,15 @@ static void take_answer(struct dead_letterer *self, enum publish_outcome outcome
         letter->failure = "a dead-letter target refused it";
     if (--letter->awaited > 0)
         return;
-    struct letter answered = take_letter(&self->sent);
+    struct dead_letter answered = take_letter(&self->sent);
     for (size_t i = 0; (answered.failure || answered.must_reroute) && i < self->accepted.count; i++) {
         uint64_t id = RING_AT(&self->accepted, uint64_t, i);
-        ranges_add(&answered.served, (struct range){id, id + 1});
+        ranges_add(&answered.taken_by, (struct range){id, id + 1});
     }
     self->accepted.count = 0;
     answered.must_park = should_park(self, &answered);
     if (answered.must_park) {
-        RING_PUSH(&self->waiting, struct letter) = answered;
+        RING_PUSH(&self->waiting, struct dead_letter) = answered;
         job_wake(&self->send);
     } else {
         conclude(self, &answered);
@@ -183,13 +183,13 @@ static void take_answers(struct task *task)
 }
 
 /* A target that has no more room holds up the letters that follow. */
-static void publish(struct dead_letterer *self, struct letter *letter, struct message *message,
+static void publish(struct dead_letterer *self, struct dead_letter *letter, struct message *message,
                     const struct ring *targets)
 {
     for (size_t i = 0; i < targets->count; i++) {
         struct queue *target = RING_AT(targets, struct queue *, i);
         uint64_t id = target->identity->id;
-        if (death_is_cycle(message, target->identity->spec.name) || ranges_next_absent(&letter->served, id) != id)
+        if (death_is_cycle(message, target->identity->spec.name) || ranges_next_absent(&letter->taken_by, id) != id)
             continue;
         struct confirm_token token = confirm_tracker_begin(self->tracker);
         RING_PUSH(&self->targets, uint64_t) = id;
@@ -201,16 +201,16 @@ static void publish(struct dead_letterer *self, struct letter *letter, struct me
 }
 
 /* The letter has gone to no target in this attempt. `targets` is NULL if its exchange is missing. */
-static void note_unroutable(struct dead_letterer *self, struct letter *letter, const struct ring *targets)
+static void note_unroutable(struct dead_letterer *self, struct dead_letter *letter, const struct ring *targets)
 {
     const char *nowhere = targets ? "its dead-letter exchange routes it nowhere" : missing_exchange;
     if (!queue_host_knows_topology(self->queue->host))
         letter->must_reroute = true;
-    else if (ranges_count(&letter->served) == 0)
+    else if (ranges_count(&letter->taken_by) == 0)
         letter->failure = targets && targets->count ? "it is in a dead-letter cycle" : nowhere;
 }
 
-static void attempt(struct dead_letterer *self, struct letter *letter)
+static void attempt(struct dead_letterer *self, struct dead_letter *letter)
 {
     struct queue *queue = self->queue;
     struct death death = {
@@ -240,12 +240,12 @@ static void attempt(struct dead_letterer *self, struct letter *letter)
 static bool send_next(struct dead_letterer *self)
 {
     struct backlog *backlog = self->backlog;
-    struct letter *next = ring_first(&self->waiting);
+    struct dead_letter *next = ring_first(&self->waiting);
     enum log_read result = backlog_fetch(backlog, &next->item, &self->source, &self->send.task);
     if (result == LOG_READ_WAIT)
         return false;
     /* It leaves the ring first, because a target may be this very queue, and add to it. */
-    struct letter letter = take_letter(&self->waiting);
+    struct dead_letter letter = take_letter(&self->waiting);
     letter.must_reroute = false;
     if (result == LOG_READ_DAMAGED) {
         letter.must_park = false;
@@ -259,9 +259,9 @@ static bool send_next(struct dead_letterer *self)
         park(self, &letter);
         return true;
     }
-    backlog_lend(backlog, &letter.item);
+    backlog_check_out(backlog, &letter.item);
     if (letter.awaited)
-        RING_PUSH(&self->sent, struct letter) = letter;
+        RING_PUSH(&self->sent, struct dead_letter) = letter;
     else
         conclude(self, &letter);
     expect_answer(self);
@@ -294,7 +294,7 @@ static void retry(struct timer *timer)
 {
     struct dead_letterer *self = CONTAINER_OF(timer, struct dead_letterer, retry);
     for (size_t i = self->stuck.count; i > 0; i--)
-        RING_INSERT(&self->waiting, struct letter, 0) = RING_AT(&self->stuck, struct letter, i - 1);
+        RING_INSERT(&self->waiting, struct dead_letter, 0) = RING_AT(&self->stuck, struct dead_letter, i - 1);
     ring_free(&self->stuck);
     self->rerouted_count = 0;
     job_wake(&self->send);
@@ -307,9 +307,9 @@ struct dead_letterer *dead_letterer_open(struct queue *queue, struct backlog *ba
         .queue = queue,
         .backlog = backlog,
         .parking = parking,
-        .waiting = RING_OF(struct letter),
-        .sent = RING_OF(struct letter),
-        .stuck = RING_OF(struct letter),
+        .waiting = RING_OF(struct dead_letter),
+        .sent = RING_OF(struct dead_letter),
+        .stuck = RING_OF(struct dead_letter),
         .targets = RING_OF(uint64_t),
         .accepted = RING_OF(uint64_t),
         .tracker = confirm_tracker_create(queue->host->loop, &self->take_answers),
@@ -329,7 +329,7 @@ static bool is_stalled(const struct dead_letterer *self)
 }
 
 /* Why a letter cannot be taken in, or NULL. One that is in no log can wait only in memory. */
-static const char *obstacle_to(const struct dead_letterer *self, const struct queue_item *item)
+static const char *reason_to_drop(const struct dead_letterer *self, const struct queue_item *item)
 {
     const struct backlog *backlog = self->backlog;
     if (!settings_have(self->queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE) &&
@@ -342,7 +342,7 @@ static const char *obstacle_to(const struct dead_letterer *self, const struct qu
 
 void dead_letterer_add(struct dead_letterer *self, struct queue_item item)
 {
-    const char *obstacle = obstacle_to(self, &item);
+    const char *obstacle = reason_to_drop(self, &item);
     if (obstacle) {
         count_dropped(self, &item, obstacle);
         backlog_settle(self->backlog, &item);
@@ -351,9 +351,9 @@ void dead_letterer_add(struct dead_letterer *self, struct queue_item item)
     /* After a restart, the deadline tells by itself. */
     if (item.death_reason != DEATH_EXPIRED)
         backlog_log_delivery_state(self->backlog, &item, 0);
-    backlog_lend(self->backlog, &item);
+    backlog_check_out(self->backlog, &item);
     totals_add(&self->unsettled, totals_of(item.size, false));
-    RING_PUSH(&self->waiting, struct letter) = (struct letter){.item = item};
+    RING_PUSH(&self->waiting, struct dead_letter) = (struct dead_letter){.item = item};
     job_wake(&self->send);
 }
 
@@ -379,9 +379,9 @@ bool dead_letterer_is_busy(const struct dead_letterer *self)
 static void forget_all(struct dead_letterer *self, struct ring *letters)
 {
     for (size_t i = 0; i < letters->count; i++) {
-        struct letter *letter = ring_at(letters, i);
-        ranges_free(&letter->served);
-        backlog_forget(self->backlog, &letter->item);
+        struct dead_letter *letter = ring_at(letters, i);
+        ranges_free(&letter->taken_by);
+        backlog_release(self->backlog, &letter->item);
     }
     ring_free(letters);
 }

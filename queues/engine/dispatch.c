@@ -8,7 +8,7 @@ enum {
     ASSUMED_PREFETCH = 256, /* For the mark's step, if a consumer has no limit. */
     MARK_STEP_MIN = 2,
     MARK_STEP_MAX = 128 * 1024,
-    MARK_BRISK_TIME = 500, /* Milliseconds. A step that is used up sooner is doubled. */
+    MARK_GROWTH_TIME = 500, /* Milliseconds. A step that is used up sooner is doubled. */
 };
 
 void dispatch_propose_mark(struct engine *engine, uint64_t mark)
@@ -23,7 +23,7 @@ static void keep_mark_ahead(struct engine *engine, uint64_t offset, uint64_t exp
     if (offset + plan->step / 2 < plan->proposed)
         return;
     uint64_t now = engine->queue.host->loop->now;
-    plan->step = now - plan->renewed_at < MARK_BRISK_TIME ? 2 * plan->step : plan->step / 2;
+    plan->step = now - plan->renewed_at < MARK_GROWTH_TIME ? 2 * plan->step : plan->step / 2;
     plan->step = MIN(MAX(plan->step, MAX(MARK_STEP_MIN, 2 * expected)), MARK_STEP_MAX);
     plan->renewed_at = now;
     dispatch_propose_mark(engine, MAX(plan->proposed, offset + plan->step));
@@ -43,7 +43,7 @@ static bool may_deliver(struct engine *engine, const struct queue_item *item, co
     return item->offset < engine->queue_state->delivered_mark;
 }
 
-struct message *dispatch_stamp(const struct message *message, uint32_t requeue_count)
+struct message *dispatch_add_delivery_count(const struct message *message, uint32_t requeue_count)
 {
     struct buffer headers = {0};
     table_add_u64(&headers, BYTES("x-delivery-count"), FIELD_INT64, requeue_count);
@@ -56,7 +56,7 @@ static void deliver(struct engine *engine, struct subscription *subscription, st
 {
     struct consumer *consumer = subscription->consumer;
     struct delivery delivery = {
-        .message = item.requeue_count ? dispatch_stamp(item.message, item.requeue_count) : item.message,
+        .message = item.requeue_count ? dispatch_add_delivery_count(item.message, item.requeue_count) : item.message,
         .id = subscription->next_id++,
         .redelivered = item.redelivered || item.requeue_count,
         .remaining = engine_queued(engine).count + (engine->retries ? engine->retries->isolated.count : 0),
@@ -70,7 +70,7 @@ static void deliver(struct engine *engine, struct subscription *subscription, st
         backlog_settle(&engine->backlog, &item);
         return;
     }
-    backlog_lend(&engine->backlog, &item);
+    backlog_check_out(&engine->backlog, &item);
     ((struct unacked *)id_table_add(&subscription->unacked, delivery.id))->item = item;
     if (item.isolated && consumer->mode != CONSUMER_INTERNAL)
         engine->retries->isolated_holder = subscription;
@@ -89,37 +89,37 @@ static bool has_credit(const struct engine *engine, const struct subscription *s
 }
 
 /* From both ends, because a crowd may be on either side. */
-static struct list *first_below(struct list *turn, int64_t priority)
+static struct list *first_below(struct list *eligible, int64_t priority)
 {
-    struct list *back = turn;
-    LIST_EACH (front, turn, struct subscription, in_turn) {
-        if (CONTAINER_OF(back->previous, struct subscription, in_turn)->priority >= priority)
+    struct list *back = eligible;
+    LIST_EACH (front, eligible, struct subscription, in_eligible) {
+        if (CONTAINER_OF(back->previous, struct subscription, in_eligible)->priority >= priority)
             break;
         if (front->priority < priority)
-            return &front->in_turn;
+            return &front->in_eligible;
         back = back->previous;
     }
     return back;
 }
 
-void dispatch_offer_turn(struct engine *engine, struct subscription *subscription)
+void dispatch_make_eligible(struct engine *engine, struct subscription *subscription)
 {
-    if (list_linked(&subscription->in_turn) || !subscription->started || subscription->cancelled ||
+    if (list_linked(&subscription->in_eligible) || !subscription->started || subscription->cancelled ||
         subscription->yielding || !has_credit(engine, subscription) ||
         (engine->active != subscription && engine_has_single_consumer(engine)))
         return;
-    list_add(first_below(&engine->turn, subscription->priority), &subscription->in_turn);
+    list_add(first_below(&engine->eligible, subscription->priority), &subscription->in_eligible);
 }
 
 /* While a isolated message waits for a consumer that holds nothing, the others get nothing, so that one of them comes
  * to that.
  */
-static struct subscription *next_in_turn(struct engine *engine)
+static struct subscription *next_consumer(struct engine *engine)
 {
     bool must_be_idle = engine_has_isolated_due(engine);
-    LIST_EACH (subscription, &engine->turn, struct subscription, in_turn) {
+    LIST_EACH (subscription, &engine->eligible, struct subscription, in_eligible) {
         if (!consumer_has_room(subscription->consumer))
-            list_remove(&subscription->in_turn);
+            list_remove(&subscription->in_eligible);
         else if (!must_be_idle || subscription->unacked.count == 0)
             return subscription;
     }
@@ -136,18 +136,18 @@ static void report_damage(struct engine *engine)
     }
     /* Only those who have come to the damage: the others can still settle what they hold. */
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
-        if (list_linked(&subscription->in_turn) && subscription->unacked.count == 0)
+        if (list_linked(&subscription->in_eligible) && subscription->unacked.count == 0)
             subscription_drop(engine, subscription, &err);
 }
 
-enum step {
+enum step_result {
     STEP_MADE,
     STEP_AWAITS_COMMIT,
     STEP_AWAITS_WORK, /* For a read, or for the dead-letterer. */
     STEP_NONE_DUE,
 };
 
-static bool can_lend(const struct engine *engine)
+static bool can_check_out(const struct engine *engine)
 {
     uint64_t waiting = engine->retries ? engine->retries->waiting.count : 0;
     uint64_t out = engine->unacked_count + dead_letterer_totals(engine->dead_letterer).count + waiting;
@@ -158,12 +158,12 @@ static bool can_lend(const struct engine *engine)
 }
 
 /* The item that is next to go out, or to be judged by the limits. */
-struct head {
+struct queue_head {
     struct queue_item *item; /* NULL if there is none. */
     enum { FROM_BACKLOG, FROM_ISOLATED, FROM_FREE_GROUP, FROM_OLDEST_GROUP } from;
 };
 
-static enum log_read find_head(struct engine *engine, bool wanted, struct head *head)
+static enum log_read find_head(struct engine *engine, bool wanted, struct queue_head *head)
 {
     if (wanted && engine_has_isolated_due(engine)) {
         head->from = FROM_ISOLATED;
@@ -174,16 +174,16 @@ static enum log_read find_head(struct engine *engine, bool wanted, struct head *
         return message_groups_peek(engine->groups, &head->item);
     }
     struct queue_item *oldest = !wanted && engine->groups ? message_groups_oldest(engine->groups) : NULL;
-    if (oldest && limits_judge(engine, oldest, false)) {
-        *head = (struct head){oldest, FROM_OLDEST_GROUP};
+    if (oldest && limits_check_head(engine, oldest, false)) {
+        *head = (struct queue_head){oldest, FROM_OLDEST_GROUP};
         return LOG_READ_FOUND;
     }
     if (oldest)
-        limits_rest(engine, oldest);
+        limits_note_idle(engine, oldest);
     return backlog_peek(&engine->backlog, &head->item);
 }
 
-static struct queue_item take_head(struct engine *engine, struct head head)
+static struct queue_item take_head(struct engine *engine, struct queue_head head)
 {
     switch (head.from) {
     case FROM_ISOLATED:
@@ -197,18 +197,19 @@ static struct queue_item take_head(struct engine *engine, struct head head)
     }
 }
 
-static enum step dead_letter_head(struct engine *engine, struct head head, enum death_reason reason)
+static enum step_result dead_letter_head(struct engine *engine, struct queue_head head, enum death_reason reason)
 {
     if (dead_letterer_is_busy(engine->dead_letterer) || limits_must_wait(engine))
         return STEP_AWAITS_WORK;
-    if (!can_lend(engine))
+    if (!can_check_out(engine))
         return STEP_NONE_DUE;
     engine_dead_letter(engine, take_head(engine, head), reason);
     return STEP_MADE;
 }
 
 /* Gives the head to `taker`, unless it must first wait elsewhere. */
-static enum step pass_on(struct engine *engine, struct head head, struct subscription *taker, bool *given)
+static enum step_result deliver_head(struct engine *engine, struct queue_head head, struct subscription *taker,
+                                     bool *given)
 {
     enum group_enqueue_result result = engine->groups && head.from == FROM_BACKLOG
                                            ? message_groups_enqueue(engine->groups, head.item)
@@ -218,7 +219,7 @@ static enum step pass_on(struct engine *engine, struct head head, struct subscri
     if (head.item->gone) {
         struct queue_item item = take_head(engine, head);
         backlog_settle(&engine->backlog, &item);
-    } else if (head.item->waits || (head.item->isolated && head.from != FROM_ISOLATED)) {
+    } else if (head.item->has_due_time || (head.item->isolated && head.from != FROM_ISOLATED)) {
         redelivery_recover(engine, take_head(engine, head));
     } else if (may_deliver(engine, head.item, taker->consumer)) {
         deliver(engine, taker, take_head(engine, head));
@@ -230,69 +231,70 @@ static enum step pass_on(struct engine *engine, struct head head, struct subscri
 }
 
 /* Buries the head if it must go, or else gives it to `taker`, who may be NULL. Sets `*given` if it did that. */
-static enum step step(struct engine *engine, struct subscription *taker, bool *given)
+static enum step_result step(struct engine *engine, struct subscription *taker, bool *given)
 {
-    struct head head = {NULL, FROM_BACKLOG};
+    struct queue_head head = {NULL, FROM_BACKLOG};
     enum log_read result = find_head(engine, taker != NULL, &head);
     if (result == LOG_READ_DAMAGED)
         report_damage(engine);
     if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
         return result == LOG_READ_WAIT ? STEP_AWAITS_WORK : STEP_NONE_DUE;
     enum death_reason death_reason =
-        head.item && engine->limits.guarded ? limits_judge(engine, head.item, taker != NULL) : DEATH_NONE;
+        head.item && engine->limits.enforced ? limits_check_head(engine, head.item, taker != NULL) : DEATH_NONE;
     if (death_reason)
         return dead_letter_head(engine, head, death_reason);
-    engine->limits.refilled = false;
+    engine->limits.has_requeued = false;
     if (head.item && taker)
-        return pass_on(engine, head, taker, given);
-    limits_rest(engine, head.item);
+        return deliver_head(engine, head, taker, given);
+    limits_note_idle(engine, head.item);
     return STEP_NONE_DUE;
 }
 
 /* Sends it to the back, behind those of its priority. */
-static void end_turn(struct engine *engine, struct subscription *taker)
+static void move_to_back(struct engine *engine, struct subscription *taker)
 {
-    list_remove(&taker->in_turn);
-    dispatch_offer_turn(engine, taker);
+    list_remove(&taker->in_eligible);
+    dispatch_make_eligible(engine, taker);
 }
 
 bool dispatch_at_once(struct engine *engine, struct message *message)
 {
-    if (engine->backlog.count || engine->groups || engine->retries || engine->limits.guarded || !can_lend(engine))
+    if (engine->backlog.count || engine->groups || engine->retries || engine->limits.enforced || !can_check_out(engine))
         return false;
-    struct subscription *taker = next_in_turn(engine);
+    struct subscription *taker = next_consumer(engine);
     if (!taker || !taker->consumer->options.no_ack)
         return false;
     struct delivery delivery = {.message = message, .id = taker->next_id++, .offset = engine->backlog.next_offset++};
     consumer_deliver(taker->consumer, &delivery);
     if (engine->consumer_count > 1)
-        end_turn(engine, taker);
+        move_to_back(engine, taker);
     return true;
 }
 
-static enum step serve_consumer(struct engine *engine)
+static enum step_result serve_consumer(struct engine *engine)
 {
-    struct subscription *taker = engine_has_work(engine) && can_lend(engine) ? next_in_turn(engine) : NULL;
+    struct subscription *taker = engine_has_work(engine) && can_check_out(engine) ? next_consumer(engine) : NULL;
     /* A damaged head is read again only for someone who can be told. */
-    if (!taker && (!engine->limits.guarded || engine->backlog.fault)) {
+    if (!taker && (!engine->limits.enforced || engine->backlog.fault)) {
         engine->trimming = false;
         return STEP_NONE_DUE;
     }
     bool given = false;
-    enum step result = step(engine, taker, &given);
+    enum step_result result = step(engine, taker, &given);
     engine->trimming = !taker && result != STEP_NONE_DUE;
     if (given)
-        end_turn(engine, taker);
+        move_to_back(engine, taker);
     return result;
 }
 
-static enum step serve_drain(struct engine *engine)
+static enum step_result serve_drain(struct engine *engine)
 {
     LIST_EACH (request, &engine->drains, struct request, done.link) {
         if (!consumer_has_room(request->consumer))
             continue;
         bool given = false;
-        enum step result = can_lend(engine) ? step(engine, request->consumer->state, &given) : STEP_NONE_DUE;
+        enum step_result result =
+            can_check_out(engine) ? step(engine, request->consumer->state, &given) : STEP_NONE_DUE;
         if (!given && result != STEP_NONE_DUE)
             return result;
         /* A client that has settled a message expects to get the next of its group. */
@@ -307,7 +309,7 @@ static enum step serve_drain(struct engine *engine)
 static enum job_status take_step(struct job *job)
 {
     struct engine *engine = CONTAINER_OF(job, struct engine, dispatch);
-    enum step result = serve_consumer(engine);
+    enum step_result result = serve_consumer(engine);
     if (result != STEP_MADE && result != STEP_AWAITS_COMMIT)
         engine->limits.grace_offset = engine->backlog.next_offset;
     if (result == STEP_NONE_DUE)
@@ -323,7 +325,7 @@ static void end_slice(struct job *job)
     if (engine->is_behind)
         engine->limits.grace_offset = MAX(engine->limits.grace_offset, engine->queue_state->end);
     if (!engine->trimming)
-        list_move_all(&job->loop->soon, &engine->recounts);
+        list_move_all(&job->loop->soon, &engine->count_requests);
     if (engine->has_dispatched && list_linked(&engine->backlog.user.link))
         cache_touch(engine->backlog.cache, &engine->backlog.user);
     engine->has_dispatched = false;
@@ -339,7 +341,7 @@ void dispatch_catch_up(struct engine *engine)
 
 void dispatch_schedule(struct engine *engine)
 {
-    if (engine_has_work(engine) || (engine->groups && engine->limits.guarded) || engine->trimming ||
+    if (engine_has_work(engine) || (engine->groups && engine->limits.enforced) || engine->trimming ||
         !list_empty(&engine->drains))
         job_wake(&engine->dispatch);
 }
@@ -347,9 +349,9 @@ void dispatch_schedule(struct engine *engine)
 void dispatch_init(struct engine *engine)
 {
     list_init(&engine->subscriptions);
-    list_init(&engine->turn);
+    list_init(&engine->eligible);
     list_init(&engine->drains);
-    list_init(&engine->recounts);
+    list_init(&engine->count_requests);
     static const struct job_type type = {take_step, 1, end_slice};
     engine->dispatch = job_of(engine->queue.host->loop, &type);
     engine->mark = (struct mark_plan){

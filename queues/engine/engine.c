@@ -71,9 +71,9 @@ static void reset(struct replica *replica)
     queue_state_init(queue_state, queue_state->type, queue_state->max_priority);
 }
 
-static void end_turn(struct backlog *backlog, uint32_t group)
+static void unlock_group(struct backlog *backlog, uint32_t group)
 {
-    message_groups_end_turn(CONTAINER_OF(backlog, struct engine, backlog)->groups, group);
+    message_groups_unlock(CONTAINER_OF(backlog, struct engine, backlog)->groups, group);
 }
 
 static struct parking *parking_of(struct engine *engine)
@@ -91,7 +91,7 @@ static void begin_serving(struct engine *engine, struct borrowed_log *borrowed)
     backlog_open(&engine->backlog, engine->appender, engine->queue_state, engine->queue.host->cache,
                  &engine->dispatch.task);
     engine->backlog.borrowed = borrowed;
-    engine->backlog.ends_turn = end_turn;
+    engine->backlog.unlock_group = unlock_group;
     dispatch_init(engine);
     limits_init(engine);
     if (parked_set_count(&engine->queue_state->parked))
@@ -105,7 +105,7 @@ static void end_serving(struct engine *engine)
     limits_stop(engine);
     arrival_times_free(&engine->limits.arrivals);
     queue_fail_requests(&engine->queue, &engine->drains);
-    queue_fail_requests(&engine->queue, &engine->recounts);
+    queue_fail_requests(&engine->queue, &engine->count_requests);
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
         subscription_drop(engine, subscription, NULL);
     task_cancel(&engine->dispatch.task);
@@ -158,7 +158,7 @@ bool engine_enqueue(struct engine *engine, struct message *message, struct recor
     if (engine->groups)
         notes.level = message_groups_choose_level(engine->groups, message);
     bool logged = backlog_push(&engine->backlog, message, notes);
-    if (list_empty(&engine->turn))
+    if (list_empty(&engine->eligible))
         engine->limits.grace_offset = engine->backlog.next_offset;
     return logged;
 }
@@ -177,16 +177,16 @@ static bool refuse(struct engine *engine, struct message *message, struct confir
 static bool publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
     struct engine *engine = engine_of(queue);
-    if (engine_traits(engine).is_replicated && appender_is_repeat(engine->appender, token))
+    if (engine_traits(engine).is_replicated && appender_is_resend(engine->appender, token))
         return true;
     struct message_key key = deduplication_check(engine->appender, queue, message, token);
     if (key.kind == KEY_DUPLICATE)
         return true;
-    if (engine->limits.guarded && !limits_admit(engine, message))
+    if (engine->limits.enforced && !limits_admit(engine, message))
         return refuse(engine, message, token);
     struct record_notes notes = {.deadline = limits_deadline(engine, message)};
-    bool must_last = queue->identity->spec.durable && !queue_state_is_transient(engine->queue_state, message);
-    if (!must_last && key.kind == KEY_NONE && dispatch_at_once(engine, message))
+    bool must_persist = queue->identity->spec.durable && !queue_state_is_transient(engine->queue_state, message);
+    if (!must_persist && key.kind == KEY_NONE && dispatch_at_once(engine, message))
         return true;
     bool logged = engine_enqueue(engine, message, notes);
     deduplication_note(engine->appender, queue, key);
@@ -194,10 +194,10 @@ static bool publish(struct queue *queue, struct message *message, struct confirm
         appender_note_sequence(engine->appender, token, false);
     if (engine->groups && (message->flags & MESSAGE_REDRIVEN))
         message_groups_note_redrive(engine->groups, message);
-    if (must_last)
+    if (must_persist)
         appender_await_token(engine->appender, token);
     /* A quorum queue's consumers get it after the commit. */
-    if (list_empty(&engine->turn) ? engine->limits.guarded : !engine_traits(engine).is_replicated)
+    if (list_empty(&engine->eligible) ? engine->limits.enforced : !engine_traits(engine).is_replicated)
         job_run(&engine->dispatch);
     return !(logged || dead_letterer_totals(engine->dead_letterer).count) || !store_congested(queue->host->store);
 }
@@ -232,12 +232,12 @@ static void catch_up(struct queue *queue, struct request *request)
 {
     struct engine *engine = engine_of(queue);
     queue_expiry_restart(engine);
-    if (engine->limits.guarded)
+    if (engine->limits.enforced)
         job_run(&engine->dispatch);
     else
         dispatch_catch_up(engine);
     if (engine->trimming)
-        list_add(&engine->recounts, &request->done.link);
+        list_add(&engine->count_requests, &request->done.link);
     else if (engine_traits(engine).is_replicated && engine->consumer_count > 0)
         appender_await_request(engine->appender, request);
     else
@@ -263,7 +263,7 @@ static struct queue_counts count(struct queue *queue)
         .ready_size = queued.size + (retries ? retries->size : 0),
         .dead_letters = dead_letterer_totals(engine->dead_letterer).count,
         .waiting = retries ? retries->waiting.count : 0,
-        .blocked = groups ? groups->count - sorted_map_count(&groups->free_fronts) : 0,
+        .blocked = groups ? groups->count - sorted_map_count(&groups->ready_heads) : 0,
         .paused_groups = groups ? groups->paused_count : 0,
         .parked = engine->parking ? parking_count(engine->parking) : 0,
     };

@@ -11,7 +11,7 @@
 struct subscription {
     struct consumer *consumer;
     struct list in_all;
-    struct list in_turn; /* While it can take a message. */
+    struct list in_eligible; /* While it can take a message. */
     int64_t priority;
     bool started, cancelled;
     bool yielding; /* It is the single active consumer only until it has settled what it holds. */
@@ -33,12 +33,13 @@ struct mark_plan {
 
 /* The settings that the engine asks for every message. UINT64_MAX means no limit. */
 struct limits {
-    uint64_t length, size, ttl, requeue_count, visibility;
+    uint64_t length, size, ttl, delivery_limit, visibility;
     enum overflow overflow;
-    bool guarded;  /* It has a limit on length or size, or has had messages that expire. */
+    bool enforced; /* It has a limit on length or size, or has had messages that expire. */
     bool full;     /* A quorum queue refuses publishes. */
-    bool refilled; /* A classic queue drops what a requeue puts it over its limit by, even if a consumer has room. */
-    bool stopped;  /* The broker is stopping, so nothing more is to expire. */
+    bool
+        has_requeued; /* A classic queue drops what a requeue puts it over its limit by, even if a consumer has room. */
+    bool stopped;     /* The broker is stopping, so nothing more is to expire. */
     /* Messages from here on have so far waited only for their commit. They do not expire, so that a TTL of zero means
      * "if a consumer can take it at once". */
     uint64_t grace_offset;
@@ -80,9 +81,9 @@ struct engine {
     struct parking *parking;
 
     struct list subscriptions;
-    struct list turn;            /* By priority, and within one by whose turn it is. */
+    struct list eligible;        /* By priority, and within one by whose turn it is. */
     struct list drains;          /* Of struct request. */
-    struct list recounts;        /* Of struct request: they wait until nothing more must go from the head. */
+    struct list count_requests;  /* Of struct request: they wait until nothing more must go from the head. */
     struct subscription *active; /* The single active consumer. */
     uint64_t unacked_count;
     struct job dispatch;
@@ -132,7 +133,7 @@ enum requeue_cause { REQUEUE_NACKED, REQUEUE_REJECTED, REQUEUE_LOST, REQUEUE_EVI
 /* Counts it, and has it retried or buried. */
 void redelivery_requeue(struct engine *engine, struct queue_item item, enum requeue_cause cause);
 /* Puts an item back where it can go out, without counting. */
-void redelivery_readmit(struct engine *engine, struct queue_item item);
+void redelivery_put_back(struct engine *engine, struct queue_item item);
 /* For one that was found in the log as waiting or as a isolated message. */
 void redelivery_recover(struct engine *engine, struct queue_item item);
 enum log_read redelivery_peek_isolated(struct engine *engine, struct queue_item **item);
@@ -164,9 +165,9 @@ uint64_t limits_deadline(struct engine *engine, const struct message *message);
 /* When an item expires, which is before its deadline if that was counted from a time in the future. Zero for never. */
 uint64_t limits_expiry(const struct engine *engine, const struct queue_item *item);
 /* Why the head must go, if it must. With `wanted`, a consumer is about to take it. */
-enum death_reason limits_judge(const struct engine *engine, const struct queue_item *head, bool wanted);
+enum death_reason limits_check_head(const struct engine *engine, const struct queue_item *head, bool wanted);
 /* No consumer can take more, and `head` may stay; it is NULL if there is none. */
-void limits_rest(struct engine *engine, const struct queue_item *head);
+void limits_note_idle(struct engine *engine, const struct queue_item *head);
 
 /* queue_expiry.c: restarts the time after which an unused queue expires, or ends it if that no longer applies. */
 void queue_expiry_restart(struct engine *engine);
@@ -181,9 +182,9 @@ bool dispatch_at_once(struct engine *engine, struct message *message);
 void dispatch_schedule(struct engine *engine);
 void dispatch_propose_mark(struct engine *engine, uint64_t mark);
 /* The message as a consumer gets it. Release it. */
-struct message *dispatch_stamp(const struct message *message, uint32_t requeue_count);
+struct message *dispatch_add_delivery_count(const struct message *message, uint32_t requeue_count);
 /* Puts the subscription last among those of its priority, if it can take a message. */
-void dispatch_offer_turn(struct engine *engine, struct subscription *subscription);
+void dispatch_make_eligible(struct engine *engine, struct subscription *subscription);
 
 /* subscription.c */
 bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);

@@ -3,7 +3,7 @@
  */
 #include "queues/engine/group_fifo.h"
 
-enum { PACKED_TRANSIENT = 1, PACKED_REDELIVERED = 2, PACKED_ISOLATED = 4, PACKED_WAITS = 8, PACKED_MORE = 16 };
+enum { PACKED_TRANSIENT = 1, PACKED_REDELIVERED = 2, PACKED_ISOLATED = 4, PACKED_HAS_DUE_TIME = 8, PACKED_MORE = 16 };
 
 static void pack(struct group_fifo *fifo, const struct queue_item *item)
 {
@@ -13,7 +13,8 @@ static void pack(struct group_fifo *fifo, const struct queue_item *item)
     buffer_add_varint(out, item->offset - fifo->last_packed);
     buffer_add_varint(out, item->size);
     buffer_add_u8(out, (uint8_t)(item->transient * PACKED_TRANSIENT | item->redelivered * PACKED_REDELIVERED |
-                                 item->isolated * PACKED_ISOLATED | item->waits * PACKED_WAITS | more * PACKED_MORE));
+                                 item->isolated * PACKED_ISOLATED | item->has_due_time * PACKED_HAS_DUE_TIME |
+                                 more * PACKED_MORE));
     fifo->last_packed = item->offset;
     if (!more)
         return;
@@ -31,7 +32,7 @@ static struct queue_item unpack(struct group_fifo *fifo)
     item.transient = flags & PACKED_TRANSIENT;
     item.redelivered = flags & PACKED_REDELIVERED;
     item.isolated = flags & PACKED_ISOLATED;
-    item.waits = flags & PACKED_WAITS;
+    item.has_due_time = flags & PACKED_HAS_DUE_TIME;
     if (flags & PACKED_MORE) {
         item.deadline = scan_varint(&in);
         item.requeue_count = (uint32_t)scan_varint(&in);

@@ -43,7 +43,7 @@ bool limits_admit(struct engine *engine, const struct message *message)
     if (!engine_traits(engine).has_soft_limits)
         return !exceeds(limits, engine_queued(engine).count + 1, engine_queued(engine).size + message->body_size);
     /* What a consumer is waiting for has only to commit, and does not count. */
-    if (limits->full || list_empty(&engine->turn))
+    if (limits->full || list_empty(&engine->eligible))
         update_full(engine);
     return !limits->full || (message->flags & MESSAGE_LAST_CHANCE);
 }
@@ -66,7 +66,7 @@ static void clamp_arrivals(struct engine *engine)
 }
 
 /* Notices that the clock is behind the log, or that it has stepped back. */
-static void review_clock(struct engine *engine)
+static void check_clock(struct engine *engine)
 {
     if (time_is_in_future(engine->limits.latest_time, loop_of(engine)->wall))
         clamp_arrivals(engine);
@@ -78,8 +78,8 @@ uint64_t limits_deadline(struct engine *engine, const struct message *message)
     uint64_t ttl = ttl_of(engine, message);
     if (ttl == UINT64_MAX)
         return 0;
-    engine->limits.guarded = true;
-    review_clock(engine);
+    engine->limits.enforced = true;
+    check_clock(engine);
     return loop_of(engine)->wall + ttl;
 }
 
@@ -94,14 +94,14 @@ uint64_t limits_expiry(const struct engine *engine, const struct queue_item *ite
     return arrival_times_clamp(own, item->offset, arrival, now) + ttl;
 }
 
-enum death_reason limits_judge(const struct engine *engine, const struct queue_item *head, bool wanted)
+enum death_reason limits_check_head(const struct engine *engine, const struct queue_item *head, bool wanted)
 {
     const struct limits *limits = &engine->limits;
     if (head->death_reason)
         return head->death_reason;
     bool in_grace = wanted && head->offset >= limits->grace_offset && !head->redelivered && !head->requeue_count;
     bool expired = head->deadline && limits_expiry(engine, head) <= loop_of(engine)->wall && !in_grace;
-    bool excess = (!wanted || limits->refilled) && limits->overflow == OVERFLOW_DROP_HEAD &&
+    bool excess = (!wanted || limits->has_requeued) && limits->overflow == OVERFLOW_DROP_HEAD &&
                   exceeds(limits, engine_queued(engine).count, engine_queued(engine).size);
     /* Where both hold, RabbitMQ's two types give different reasons. */
     if (excess && !(expired && engine_traits(engine).has_soft_limits))
@@ -109,7 +109,7 @@ enum death_reason limits_judge(const struct engine *engine, const struct queue_i
     return expired ? DEATH_EXPIRED : DEATH_NONE;
 }
 
-void limits_rest(struct engine *engine, const struct queue_item *head)
+void limits_note_idle(struct engine *engine, const struct queue_item *head)
 {
     struct limits *limits = &engine->limits;
     struct loop *loop = loop_of(engine);
@@ -117,7 +117,7 @@ void limits_rest(struct engine *engine, const struct queue_item *head)
         update_full(engine);
     if (!head || !head->deadline || limits->stopped)
         return;
-    review_clock(engine);
+    check_clock(engine);
     uint64_t delay = MAX(limits_expiry(engine, head), loop->wall) - loop->wall;
     if (!timer_is_set(&limits->head_expiry) || limits->head_expiry.due > loop->now + delay)
         timer_set(loop, &limits->head_expiry, delay);
@@ -127,10 +127,10 @@ void limits_rest(struct engine *engine, const struct queue_item *head)
 bool limits_must_wait(struct engine *engine)
 {
     enum { POLL_TIME = 100 };
-    bool waits = engine->queue.host->is_outdated;
-    if (waits && !engine->limits.stopped)
+    bool must_wait = engine->queue.host->is_outdated;
+    if (must_wait && !engine->limits.stopped)
         timer_set(loop_of(engine), &engine->limits.head_expiry, POLL_TIME);
-    return waits;
+    return must_wait;
 }
 
 static void on_head_expiry(struct timer *timer)
@@ -146,11 +146,11 @@ void limits_configure(struct engine *engine)
     limits->length = limit_of(engine, SETTING_MAX_LENGTH, -1);
     limits->size = limit_of(engine, SETTING_MAX_LENGTH_BYTES, -1);
     limits->ttl = limit_of(engine, SETTING_MESSAGE_TTL, -1);
-    limits->requeue_count =
+    limits->delivery_limit =
         limit_of(engine, SETTING_DELIVERY_LIMIT, engine_traits(engine).counts_deliveries ? DEFAULT_DELIVERY_LIMIT : -1);
     limits->visibility = limit_of(engine, SETTING_VISIBILITY_TIMEOUT, -1);
     limits->overflow = (enum overflow)limit_of(engine, SETTING_OVERFLOW, OVERFLOW_DROP_HEAD);
-    limits->guarded |= limits->length != UINT64_MAX || limits->size != UINT64_MAX;
+    limits->enforced |= limits->length != UINT64_MAX || limits->size != UINT64_MAX;
     limits->full = false;
     visibility_timeout_configure(engine);
     bool has_groups = settings_have(engine->queue.identity->settings, SETTING_MESSAGE_GROUP_HEADER);
@@ -168,13 +168,13 @@ void limits_configure(struct engine *engine)
 void limits_init(struct engine *engine)
 {
     engine->limits = (struct limits){
-        .guarded = engine->queue_state->perishable,
+        .enforced = engine->queue_state->may_dead_letter,
         .grace_offset = engine->backlog.next_offset,
         .latest_time = engine->appender->timestamp,
         .head_expiry.fire = on_head_expiry,
     };
-    if (engine->queue_state->perishable && !engine->queue_state->borrowed && engine->backlog.count)
-        review_clock(engine);
+    if (engine->queue_state->may_dead_letter && !engine->queue_state->borrowed && engine->backlog.count)
+        check_clock(engine);
     limits_configure(engine);
 }
 

@@ -12,7 +12,7 @@ struct message_group {
     uint64_t paused_at; /* Only a message from this offset on resumes it. */
     uint32_t number;
     uint32_t urgent_count; /* Redriven messages, which are at the front of the line. */
-    bool taken, paused;
+    bool locked, paused;
     uint8_t name[];
 };
 
@@ -21,9 +21,9 @@ static struct message_group *group_at(const struct message_groups *groups, uint6
     return RING_AT(&groups->by_number, struct message_group *, number - 1);
 }
 
-static struct message_group *first_of(const struct message_groups *groups, const struct sorted_map *fronts)
+static struct message_group *first_of(const struct message_groups *groups, const struct sorted_map *heads)
 {
-    const struct sorted_pair *first = sorted_map_from(fronts, 0);
+    const struct sorted_pair *first = sorted_map_from(heads, 0);
     return first ? group_at(groups, first->value) : NULL;
 }
 
@@ -84,29 +84,29 @@ static void destroy(struct message_groups *groups, struct message_group *group)
 /* ---- Lines ---- */
 
 /* Every change of a group's front, turn or pause goes between these two. The second may free the group. */
-static void unlist(struct message_groups *groups, const struct message_group *group)
+static void unindex(struct message_groups *groups, const struct message_group *group)
 {
     const struct queue_item *front = group_fifo_first(&group->fifo);
     if (front)
-        sorted_map_remove(&groups->fronts, front->offset, front->offset + 1);
-    if (front && !group->taken && !group->paused)
-        sorted_map_remove(&groups->free_fronts, front->offset, front->offset + 1);
+        sorted_map_remove(&groups->heads, front->offset, front->offset + 1);
+    if (front && !group->locked && !group->paused)
+        sorted_map_remove(&groups->ready_heads, front->offset, front->offset + 1);
 }
 
-static void relist(struct message_groups *groups, struct message_group *group)
+static void reindex(struct message_groups *groups, struct message_group *group)
 {
     const struct queue_item *front = group_fifo_first(&group->fifo);
     if (front)
-        sorted_map_put(&groups->fronts, (struct sorted_pair){front->offset, group->number});
-    if (group->taken || group->paused)
+        sorted_map_put(&groups->heads, (struct sorted_pair){front->offset, group->number});
+    if (group->locked || group->paused)
         return;
     if (front)
-        sorted_map_put(&groups->free_fronts, (struct sorted_pair){front->offset, group->number});
+        sorted_map_put(&groups->ready_heads, (struct sorted_pair){front->offset, group->number});
     else
         destroy(groups, group);
 }
 
-static size_t weight_of(const struct queue_item *item)
+static size_t memory_of(const struct queue_item *item)
 {
     return item->message ? message_data_size(item->message) + sizeof *item : 0;
 }
@@ -115,7 +115,7 @@ static void count_in(struct message_groups *groups, const struct queue_item *ite
 {
     groups->count++;
     groups->size += item->size;
-    groups->held += weight_of(item);
+    groups->held += memory_of(item);
 }
 
 static struct queue_item take_front(struct message_groups *groups, struct message_group *group)
@@ -123,7 +123,7 @@ static struct queue_item take_front(struct message_groups *groups, struct messag
     struct queue_item item = group_fifo_take(&group->fifo);
     group->urgent_count -= group->urgent_count > 0;
     groups->size -= item.size;
-    groups->held -= weight_of(&item);
+    groups->held -= memory_of(&item);
     if (--groups->count == 0)
         message_source_close(&groups->source);
     return item;
@@ -187,61 +187,61 @@ enum group_enqueue_result message_groups_enqueue(struct message_groups *groups, 
         group = create(groups, name);
     struct queue_item item = backlog_take(groups->backlog, head);
     if (is_blocked && item.logged && !keeps_body(groups, group))
-        backlog_shed(groups->backlog, &item);
+        backlog_unload(groups->backlog, &item);
     count_in(groups, &item);
     bool goes_ahead = is_urgent(groups, &item) || !item.logged;
     if (!goes_ahead && group->fifo.count) {
         group_fifo_add(&group->fifo, &item);
         return GROUP_ENQUEUE_DONE;
     }
-    unlist(groups, group);
+    unindex(groups, group);
     /* One that is in no log was out before groups were turned on, and is older than all that are packed. */
     group_fifo_insert(&group->fifo, is_urgent(groups, &item) ? group->urgent_count++ : group->fifo.whole.count, &item);
     /* A crash may have come between the redriven message and the record that resumed its group. */
     if (is_urgent(groups, &item) && group->paused && item.offset >= group->paused_at)
         resume_group(groups, group);
-    relist(groups, group);
+    reindex(groups, group);
     return GROUP_ENQUEUE_DONE;
 }
 
 enum log_read message_groups_peek(struct message_groups *groups, struct queue_item **item)
 {
-    *item = group_fifo_first(&first_of(groups, &groups->free_fronts)->fifo);
-    groups->held -= weight_of(*item);
+    *item = group_fifo_first(&first_of(groups, &groups->ready_heads)->fifo);
+    groups->held -= memory_of(*item);
     enum log_read result = backlog_fetch(groups->backlog, *item, &groups->source, groups->backlog->wake);
-    groups->held += weight_of(*item);
+    groups->held += memory_of(*item);
     return result;
 }
 
 struct queue_item message_groups_take(struct message_groups *groups)
 {
-    struct message_group *group = first_of(groups, &groups->free_fronts);
-    unlist(groups, group);
+    struct message_group *group = first_of(groups, &groups->ready_heads);
+    unindex(groups, group);
     struct queue_item item = take_front(groups, group);
     item.group = group->number;
-    group->taken = true;
-    relist(groups, group);
+    group->locked = true;
+    reindex(groups, group);
     return item;
 }
 
 void message_groups_requeue(struct message_groups *groups, struct queue_item item)
 {
     struct message_group *group = group_at(groups, item.group);
-    unlist(groups, group);
+    unindex(groups, group);
     item.group = 0;
     count_in(groups, &item);
     group_fifo_insert(&group->fifo, is_urgent(groups, &item) ? 0 : group->urgent_count, &item);
     group->urgent_count += is_urgent(groups, &item);
-    group->taken = false;
-    relist(groups, group);
+    group->locked = false;
+    reindex(groups, group);
 }
 
 /* In the order of the log, so that the settlements of lines that alternate still join into ranges. */
 void message_groups_purge(struct message_groups *groups)
 {
-    for (struct message_group *group; (group = first_of(groups, &groups->fronts)); relist(groups, group)) {
-        unlist(groups, group);
-        const struct sorted_pair *other = sorted_map_from(&groups->fronts, 0);
+    for (struct message_group *group; (group = first_of(groups, &groups->heads)); reindex(groups, group)) {
+        unindex(groups, group);
+        const struct sorted_pair *other = sorted_map_from(&groups->heads, 0);
         uint64_t end = other ? other->key : UINT64_MAX;
         while (group->fifo.count && group_fifo_first(&group->fifo)->offset < end) {
             struct queue_item item = take_front(groups, group);
@@ -252,10 +252,10 @@ void message_groups_purge(struct message_groups *groups)
 
 /* ---- The end of a turn ---- */
 
-void message_groups_end_turn(struct message_groups *groups, uint32_t number)
+void message_groups_unlock(struct message_groups *groups, uint32_t number)
 {
     RING_PUSH(&groups->settling, uint32_t) = number;
-    groups->turns_ended++;
+    groups->unlock_count++;
     loop_defer(groups->backlog->appender->replica.loop, &groups->await_commits);
 }
 
@@ -276,8 +276,8 @@ static void take_commits(struct task *task)
     for (struct confirm_run run; confirm_tracker_take(groups->commits, &run);) {
         for (; run.count > 0; run.count--, ring_pop(&groups->settling)) {
             struct message_group *group = group_at(groups, RING_AT(&groups->settling, uint32_t, 0));
-            group->taken = false;
-            relist(groups, group);
+            group->locked = false;
+            reindex(groups, group);
         }
     }
     loop_defer(groups->backlog->appender->replica.loop, groups->backlog->wake);
@@ -305,18 +305,18 @@ static void pause_group(struct message_groups *groups, struct message_group *gro
 
 struct queue_item *message_groups_oldest(const struct message_groups *groups)
 {
-    const struct message_group *group = first_of(groups, &groups->fronts);
+    const struct message_group *group = first_of(groups, &groups->heads);
     return group ? group_fifo_first(&group->fifo) : NULL;
 }
 
 struct queue_item message_groups_take_oldest(struct message_groups *groups)
 {
-    struct message_group *group = first_of(groups, &groups->fronts);
-    unlist(groups, group);
+    struct message_group *group = first_of(groups, &groups->heads);
+    unindex(groups, group);
     struct queue_item item = take_front(groups, group);
     if (pauses_on_failure(groups))
         pause_group(groups, group);
-    relist(groups, group);
+    reindex(groups, group);
     return item;
 }
 
@@ -332,9 +332,9 @@ void message_groups_note_death(struct message_groups *groups, const struct queue
         return;
     if (!group)
         group = create(groups, name);
-    unlist(groups, group);
+    unindex(groups, group);
     pause_group(groups, group);
-    relist(groups, group);
+    reindex(groups, group);
 }
 
 bool message_groups_resume(struct message_groups *groups, struct bytes value)
@@ -343,7 +343,7 @@ bool message_groups_resume(struct message_groups *groups, struct bytes value)
     if (!group || !group->paused)
         return false;
     resume_group(groups, group);
-    relist(groups, group);
+    reindex(groups, group);
     return true;
 }
 
@@ -395,14 +395,14 @@ void message_groups_close(struct message_groups *groups)
 {
     HASH_EACH (group, &groups->by_name, struct message_group, by_name) {
         for (size_t i = 0; i < group->fifo.whole.count; i++)
-            backlog_forget(groups->backlog, ring_at(&group->fifo.whole, i));
+            backlog_release(groups->backlog, ring_at(&group->fifo.whole, i));
         destroy(groups, group);
     }
     ring_free(&groups->by_number);
     ring_free(&groups->spare_numbers);
     ring_free(&groups->settling);
-    sorted_map_free(&groups->fronts);
-    sorted_map_free(&groups->free_fronts);
+    sorted_map_free(&groups->heads);
+    sorted_map_free(&groups->ready_heads);
     buffer_free(&groups->scratch);
     message_source_close(&groups->source);
     confirm_tracker_abandon(groups->commits);

@@ -18,16 +18,16 @@ struct message_groups {
     struct backlog *backlog;
     struct hash_table by_name;
     struct ring by_number, spare_numbers;
-    struct sorted_map fronts,
-        free_fronts;      /* The numbers of all lines, and of those that may go, by their first offset. */
+    struct sorted_map heads,
+        ready_heads;      /* The numbers of all lines, and of those that may go, by their first offset. */
     uint64_t count, size; /* Of the messages in lines. */
     size_t held;          /* Bytes of those that have their bodies. */
     uint32_t paused_count;
     struct buffer scratch;
     struct message_source *source;
 
-    struct ring settling; /* The numbers of the groups whose turn ends with a commit. */
-    uint64_t turns_ended; /* How many were ever added to that. */
+    struct ring settling;  /* The numbers of the groups whose turn ends with a commit. */
+    uint64_t unlock_count; /* How many were ever added to that. */
     struct confirm_tracker *commits;
     struct task await_commits, take_commits;
 };
@@ -44,13 +44,13 @@ enum group_enqueue_result message_groups_enqueue(struct message_groups *groups, 
 
 static inline bool message_groups_have_free(const struct message_groups *groups)
 {
-    return groups && sorted_map_count(&groups->free_fronts) > 0;
+    return groups && sorted_map_count(&groups->ready_heads) > 0;
 }
 
-/* Whether a line may be waiting for the commit of one of the first `turns_ended` settlements. */
-static inline bool message_groups_are_settling(const struct message_groups *groups, uint64_t turns_ended)
+/* Whether a line may be waiting for the commit of one of the first `unlock_count` settlements. */
+static inline bool message_groups_are_settling(const struct message_groups *groups, uint64_t unlock_count)
 {
-    return groups && groups->count > 0 && groups->turns_ended - groups->settling.count < turns_ended;
+    return groups && groups->count > 0 && groups->unlock_count - groups->settling.count < unlock_count;
 }
 
 /* The oldest item that may go, as backlog_peek() finds one. There must be one. */
@@ -60,7 +60,7 @@ struct queue_item message_groups_take(struct message_groups *groups);
 struct queue_item *message_groups_oldest(const struct message_groups *groups);
 struct queue_item message_groups_take_oldest(struct message_groups *groups);
 void message_groups_requeue(struct message_groups *groups, struct queue_item item);
-void message_groups_end_turn(struct message_groups *groups, uint32_t number);
+void message_groups_unlock(struct message_groups *groups, uint32_t number);
 /* Pauses the group of an item that is about to die, if the queue's settings ask for that. */
 void message_groups_note_death(struct message_groups *groups, const struct queue_item *item);
 /* Settles all that is in lines. Pauses stay. */

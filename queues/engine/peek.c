@@ -37,7 +37,7 @@ static bool count_next(struct peeks *peeks)
 static void show(struct peeks *peeks, struct query *query, const struct message *message, uint32_t requeue_count,
                  bool redelivered)
 {
-    struct message *stamped = requeue_count ? dispatch_stamp(message, requeue_count) : NULL;
+    struct message *stamped = requeue_count ? dispatch_add_delivery_count(message, requeue_count) : NULL;
     buffer_add_varint(&query->answer, peeks->remaining);
     buffer_add_u8(&query->answer, redelivered || requeue_count);
     record_add(&query->answer, stamped ? stamped : message, (struct record_notes){0});

@@ -55,10 +55,10 @@ void queue_expiry_restart(struct engine *engine)
         free(*queue_expiry);
         *queue_expiry = NULL;
     }
-    int64_t lease = queue_setting(&engine->queue, SETTING_EXPIRES, -1);
-    if (lease < 0 || engine->consumer_count > 0 || engine->limits.stopped || engine->queue.host->is_outdated)
+    int64_t expires = queue_setting(&engine->queue, SETTING_EXPIRES, -1);
+    if (expires < 0 || engine->consumer_count > 0 || engine->limits.stopped || engine->queue.host->is_outdated)
         return;
     *queue_expiry = xmalloc(sizeof **queue_expiry);
     **queue_expiry = (struct queue_expiry){.engine = engine, .timer.fire = on_timer};
-    timer_set(loop, &(*queue_expiry)->timer, (uint64_t)lease);
+    timer_set(loop, &(*queue_expiry)->timer, (uint64_t)expires);
 }

@@ -239,7 +239,7 @@ static void apply_delivery_state(struct queue_state *state, struct scanner *in)
     uint64_t offset = scan_varint(in), packed = scan_varint(in);
     if ((packed & STATE_DEATH_REASON) >= DEATH_REASON_COUNT)
         scanner_fail(in);
-    state->perishable |= (packed & STATE_DEATH_REASON) != DEATH_NONE;
+    state->may_dead_letter |= (packed & STATE_DEATH_REASON) != DEATH_NONE;
     sorted_map_put(&level->delivery_states, (struct sorted_pair){offset, packed});
     if (packed & STATE_HAS_DUE)
         sorted_map_put(&level->dues, (struct sorted_pair){offset, scan_varint(in)});
@@ -403,7 +403,7 @@ static bool apply_messages(struct queue_state *state, const struct entry *entry,
             queue_state_settle(state, level, (struct range){0, state->end}, (struct totals){0});
         else if (state->position - level->end_position >= LEVEL_GAP_SIZE)
             queue_state_settle(state, level, (struct range){level->end, state->end}, (struct totals){0});
-        state->perishable |= notes.deadline != 0;
+        state->may_dead_letter |= notes.deadline != 0;
         level->end = state->end + 1;
         level->end_position = state->position += data.size + RECORD_HEADER_SIZE;
         totals_add(&level->unsettled, totals_of(head.body_size, queue_state_is_transient(state, &head)));
@@ -445,7 +445,7 @@ void queue_state_save(const struct queue_state *state, struct buffer *out)
     size_t section = snapshot_begin_section(out, SECTION_MARKS);
     buffer_add_varint(out, state->end);
     buffer_add_varint(out, state->delivered_mark);
-    buffer_add_u8(out, state->perishable);
+    buffer_add_u8(out, state->may_dead_letter);
     buffer_end_long(out, section);
     for (unsigned i = 0; i < state->level_count; i++)
         if (state->levels[i].unsettled.count || (state->borrowed && i == 0))
@@ -480,7 +480,7 @@ bool queue_state_restore(struct queue_state *state, uint8_t section, struct byte
     case SECTION_MARKS:
         state->end = scan_varint(&in);
         state->delivered_mark = scan_varint(&in);
-        state->perishable = scan_u8(&in);
+        state->may_dead_letter = scan_u8(&in);
         break;
     case SECTION_SETTLED:
         restore_settled(state, &in);

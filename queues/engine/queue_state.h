@@ -41,7 +41,7 @@ struct queue_state {
     uint8_t max_priority;
     bool borrowed;     /* The messages are a stream's, and it is told only where they end. */
     bool is_repairing; /* A settlement may be of messages that it has not seen, so what is owed is only counted up. */
-    bool perishable;   /* Some message has had a deadline or a death reason. */
+    bool may_dead_letter; /* Some message has had a deadline or a death reason. */
     uint16_t urgent_level, level_count;
     struct level_state *levels;
     uint64_t end;             /* Of the applied offsets. */

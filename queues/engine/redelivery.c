@@ -31,7 +31,7 @@ static void wake_due(struct timer *timer)
     const struct ranked_item *first;
     for (unsigned left = engine->queue.host->loop->slice;
          left > 0 && (first = ring_first(&retries->waiting)) && first->rank <= engine->queue.host->loop->now; left--)
-        redelivery_readmit(engine, take_first(retries, &retries->waiting));
+        redelivery_put_back(engine, take_first(retries, &retries->waiting));
     await_first(retries);
     dispatch_schedule(engine);
 }
@@ -50,12 +50,12 @@ static struct retries *retries_of(struct engine *engine)
 
 static void set_aside(struct retries *retries, struct ring *heap, uint64_t rank, struct queue_item item)
 {
-    backlog_lend(&retries->engine->backlog, &item);
+    backlog_check_out(&retries->engine->backlog, &item);
     heap_push(heap, &(struct ranked_item){rank, item});
     retries->size += item.size;
 }
 
-void redelivery_readmit(struct engine *engine, struct queue_item item)
+void redelivery_put_back(struct engine *engine, struct queue_item item)
 {
     if (item.isolated)
         set_aside(retries_of(engine), &retries_of(engine)->isolated, item.offset, item);
@@ -65,11 +65,11 @@ void redelivery_readmit(struct engine *engine, struct queue_item item)
         backlog_requeue(&engine->backlog, &item);
 }
 
-static void readmit_at(struct engine *engine, struct queue_item item, uint64_t due)
+static void put_back_at(struct engine *engine, struct queue_item item, uint64_t due)
 {
     const struct loop *loop = engine->queue.host->loop;
     if (due <= loop->wall) {
-        redelivery_readmit(engine, item);
+        redelivery_put_back(engine, item);
         return;
     }
     struct retries *retries = retries_of(engine);
@@ -114,7 +114,7 @@ void redelivery_purge(struct engine *engine)
 void redelivery_close(struct engine *engine)
 {
     if (engine->retries)
-        clear(engine, backlog_forget);
+        clear(engine, backlog_release);
     free(engine->retries);
     engine->retries = NULL;
 }
@@ -154,17 +154,17 @@ void redelivery_recover(struct engine *engine, struct queue_item item)
 {
     uint64_t due = queue_state_delivery_state(engine->queue_state, item.level, item.offset).due,
              latest = due_from_now(engine, &item);
-    item.waits = false;
+    item.has_due_time = false;
     if (time_is_in_future(due, latest)) {
         due = latest;
         backlog_log_delivery_state(&engine->backlog, &item, due);
     }
-    readmit_at(engine, item, due);
+    put_back_at(engine, item, due);
 }
 
 static bool counts_requeues(const struct engine *engine)
 {
-    return engine_traits(engine).counts_deliveries || engine->limits.requeue_count != UINT64_MAX ||
+    return engine_traits(engine).counts_deliveries || engine->limits.delivery_limit != UINT64_MAX ||
            queue_setting(&engine->queue, SETTING_RETRY_TYPE, RETRY_DISABLED) != RETRY_DISABLED ||
            queue_setting(&engine->queue, SETTING_ISOLATE_FAILURES, false);
 }
@@ -174,33 +174,33 @@ static bool counts_requeues(const struct engine *engine)
 static bool goes_to_end(const struct engine *engine, const struct queue_item *item, enum requeue_cause cause)
 {
     return engine_traits(engine).requeues_in_sequence && cause != REQUEUE_LOST &&
-           engine->limits.requeue_count == UINT64_MAX && item->message && !item->group && !engine->backlog.borrowed;
+           engine->limits.delivery_limit == UINT64_MAX && item->message && !item->group && !engine->backlog.borrowed;
 }
 
 /* A message that was lost with others is not known to be at fault, so that return cannot be its last. */
-static void count_return(const struct engine *engine, struct queue_item *item, enum requeue_cause cause)
+static void count_requeue(const struct engine *engine, struct queue_item *item, enum requeue_cause cause)
 {
     bool was_alone = item->isolated;
     item->isolated = cause == REQUEUE_LOST && queue_setting(&engine->queue, SETTING_ISOLATE_FAILURES, false);
     item->requeue_count += item->requeue_count < UINT32_MAX;
     if (item->isolated && !was_alone)
-        item->requeue_count = (uint32_t)MIN(item->requeue_count, engine->limits.requeue_count);
+        item->requeue_count = (uint32_t)MIN(item->requeue_count, engine->limits.delivery_limit);
 }
 
 void redelivery_requeue(struct engine *engine, struct queue_item item, enum requeue_cause cause)
 {
     item.redelivered = true;
-    engine->limits.refilled |= engine->limits.guarded && !engine_traits(engine).has_soft_limits;
+    engine->limits.has_requeued |= engine->limits.enforced && !engine_traits(engine).has_soft_limits;
     /* A node's trouble is not the message's fault, and does not count against its limit. */
     if (!counts_requeues(engine) || cause == REQUEUE_EVICTED || engine->limits.stopped ||
         engine->queue.host->stopping) {
         item.isolated = false;
-        redelivery_readmit(engine, item);
+        redelivery_put_back(engine, item);
         return;
     }
-    count_return(engine, &item, cause);
+    count_requeue(engine, &item, cause);
     uint64_t due = is_delayed(engine, cause) ? due_from_now(engine, &item) : 0;
-    if (item.requeue_count > engine->limits.requeue_count) {
+    if (item.requeue_count > engine->limits.delivery_limit) {
         engine_dead_letter(engine, item, DEATH_DELIVERY_LIMIT);
     } else if (!due && goes_to_end(engine, &item, cause)) {
         engine_enqueue(
@@ -209,6 +209,6 @@ void redelivery_requeue(struct engine *engine, struct queue_item item, enum requ
         backlog_settle(&engine->backlog, &item);
     } else {
         backlog_log_delivery_state(&engine->backlog, &item, due);
-        readmit_at(engine, item, due);
+        put_back_at(engine, item, due);
     }
 }

@@ -80,7 +80,7 @@ static void choose_active(struct engine *engine)
         return;
     struct subscription *best = best_consumer(engine);
     if (active)
-        list_remove(&active->in_turn);
+        list_remove(&active->in_eligible);
     if (!active || active->unacked.count == 0)
         engine->active = best;
     if (active)
@@ -89,7 +89,7 @@ static void choose_active(struct engine *engine)
         engine->active->consumer->is_single_active = true;
         /* It goes on yielding even if the one that it yields to has left. */
         engine->active->yielding = engine->active->unacked.count > 0 && (engine->active->yielding || best != active);
-        dispatch_offer_turn(engine, engine->active);
+        dispatch_make_eligible(engine, engine->active);
         dispatch_schedule(engine);
     }
 }
@@ -99,14 +99,14 @@ static void resume(struct consumer *consumer)
     struct engine *engine = engine_of(consumer->queue);
     struct subscription *subscription = consumer->state;
     subscription->started = true;
-    dispatch_offer_turn(engine, subscription);
+    dispatch_make_eligible(engine, subscription);
     dispatch_schedule(engine);
 }
 
 static void drain(struct consumer *consumer, struct request *request)
 {
     struct engine *engine = engine_of(consumer->queue);
-    request->awaited = engine->groups ? engine->groups->turns_ended : 0;
+    request->awaited = engine->groups ? engine->groups->unlock_count : 0;
     list_add(&engine->drains, &request->done.link);
     job_run(&engine->dispatch);
 }
@@ -122,14 +122,14 @@ static struct queue_item take_unacked(struct engine *engine, struct subscription
     return item;
 }
 
-static void conclude(struct engine *engine, struct queue_item item, enum outcome outcome)
+static void apply_outcome(struct engine *engine, struct queue_item item, enum outcome outcome)
 {
     if (outcome == OUTCOME_ACK)
         backlog_settle(&engine->backlog, &item);
     else if (outcome == OUTCOME_REJECT)
         engine_dead_letter(engine, item, DEATH_REJECTED);
     else if (outcome == OUTCOME_RELEASE)
-        redelivery_readmit(engine, item);
+        redelivery_put_back(engine, item);
     else
         redelivery_requeue(engine, item, outcome == OUTCOME_FAIL ? REQUEUE_REJECTED : REQUEUE_NACKED);
 }
@@ -138,7 +138,7 @@ static void note_room(struct engine *engine, struct subscription *subscription)
 {
     if (subscription->yielding && subscription->unacked.count == 0)
         choose_active(engine);
-    dispatch_offer_turn(engine, subscription);
+    dispatch_make_eligible(engine, subscription);
     dispatch_schedule(engine);
 }
 
@@ -150,7 +150,7 @@ void subscription_time_out(struct engine *engine, struct subscription *subscript
     if (subscription->unacked.count == held)
         return;
     /* So that the others are asked first. */
-    list_remove(&subscription->in_turn);
+    list_remove(&subscription->in_eligible);
     note_room(engine, subscription);
 }
 
@@ -159,12 +159,12 @@ static void settle(struct consumer *consumer, const struct settlement *settlemen
     struct engine *engine = engine_of(consumer->queue);
     struct subscription *subscription = consumer->state;
     /* Requeues that arrive together must not add up to an excess that none of them alone would cause. */
-    if (engine->limits.refilled && !settlement->follows)
+    if (engine->limits.has_requeued && !settlement->follows)
         dispatch_catch_up(engine);
     for (uint64_t i = 0; i < settlement->count; i++) {
         struct unacked *unacked = id_table_find(&subscription->unacked, settlement->first_id + i);
         if (unacked)
-            conclude(engine, take_unacked(engine, subscription, unacked), settlement->outcome);
+            apply_outcome(engine, take_unacked(engine, subscription, unacked), settlement->outcome);
     }
     if (settlement->token.tracker) {
         backlog_log_settled(&engine->backlog);
@@ -179,9 +179,9 @@ static bool stop_consuming(struct engine *engine, struct subscription *subscript
     if (subscription->cancelled)
         return false;
     subscription->cancelled = true;
-    list_remove(&subscription->in_turn);
+    list_remove(&subscription->in_eligible);
     engine->exclusively_used = false;
-    engine->backlog.wanted = --engine->consumer_count > 0;
+    engine->backlog.has_consumers = --engine->consumer_count > 0;
     if (engine->active == subscription)
         engine->active = NULL;
     choose_active(engine);
@@ -203,12 +203,12 @@ static void destroy(struct engine *engine, struct subscription *subscription, bo
     for (struct unacked *unacked; (unacked = id_table_first(&subscription->unacked));) {
         struct queue_item item = take_unacked(engine, subscription, unacked);
         if (take_back && subscription->consumer->mode == CONSUMER_INTERNAL)
-            redelivery_readmit(engine, item);
+            redelivery_put_back(engine, item);
         else if (take_back)
             redelivery_requeue(engine, item,
                                subscription->consumer->exit != EXIT_BY_CLIENT ? REQUEUE_EVICTED : REQUEUE_LOST);
         else
-            backlog_forget(&engine->backlog, &item);
+            backlog_release(&engine->backlog, &item);
     }
     id_table_free(&subscription->unacked);
     visibility_timeout_close(engine, subscription);
@@ -249,7 +249,7 @@ bool subscription_attach(struct queue *queue, struct consumer *consumer, struct 
     if (!consumer_pulls(consumer)) {
         engine->consumer_count++;
         engine->exclusively_used = consumer->options.exclusive && engine_traits(engine).takes_exclusive_consumer;
-        engine->backlog.wanted = true;
+        engine->backlog.has_consumers = true;
         choose_active(engine);
     }
     queue_expiry_restart(engine);

@@ -12,7 +12,7 @@ enum {
     RETRY_PAUSE = 60000, /* After one that failed, or that had to keep a tombstone for a member. */
 };
 
-enum { REST_FACTOR = 10 }; /* It rests so much longer than it has worked. */
+enum { BACKOFF_FACTOR = 10 }; /* It rests so much longer than it has worked. */
 
 static struct bytes header_of(const struct stream *stream)
 {
@@ -49,40 +49,38 @@ uint64_t compaction_end_on_all(const struct stream *stream)
 
 /* ---- Orders ---- */
 
-void compaction_add_order(struct buffer *out, const struct compaction_order *order)
+void compaction_encode_plan(struct buffer *out, const struct compaction_plan *plan)
 {
-    const uint64_t numbers[] = {order->number, order->end, order->closed_end, order->tombstone_end,
-                                order->tombstone_time};
+    const uint64_t numbers[] = {plan->number, plan->end, plan->closed_end, plan->tombstone_end, plan->tombstone_time};
     for (size_t i = 0; i < LENGTH(numbers); i++)
         buffer_add_varint(out, numbers[i]);
-    buffer_add_short(out, (struct bytes){order->header, order->header_size});
+    buffer_add_short(out, (struct bytes){plan->header, plan->header_size});
 }
 
-static void set_header(struct compaction_order *order, struct bytes header)
+static void set_header(struct compaction_plan *plan, struct bytes header)
 {
-    order->header_size = (uint8_t)header.size;
-    put_bytes(order->header, header);
+    plan->header_size = (uint8_t)header.size;
+    put_bytes(plan->header, header);
 }
 
-void compaction_take_order(struct stream *stream, struct scanner *in)
+void compaction_apply_plan(struct stream *stream, struct scanner *in)
 {
-    struct compaction_order *order = stream->compaction.order = xrealloc(stream->compaction.order, sizeof *order);
-    uint64_t *numbers[] = {&order->number, &order->end, &order->closed_end, &order->tombstone_end,
-                           &order->tombstone_time};
+    struct compaction_plan *plan = stream->compaction.plan = xrealloc(stream->compaction.plan, sizeof *plan);
+    uint64_t *numbers[] = {&plan->number, &plan->end, &plan->closed_end, &plan->tombstone_end, &plan->tombstone_time};
     for (size_t i = 0; i < LENGTH(numbers); i++)
         *numbers[i] = scan_varint(in);
-    set_header(order, scan_short(in));
+    set_header(plan, scan_short(in));
 }
 
 static uint64_t last_number(const struct compaction *compaction)
 {
-    return MAX(compaction->proposed_number, compaction->order ? compaction->order->number : 0);
+    return MAX(compaction->proposed_number, compaction->plan ? compaction->plan->number : 0);
 }
 
 static void propose(struct stream *stream)
 {
     uint64_t now = stream_loop(stream)->wall;
-    struct compaction_order order = {
+    struct compaction_plan plan = {
         .number = last_number(&stream->compaction) + 1,
         .end = stream->appender.offsets.end,
         .closed_end = compaction_closed_end(stream),
@@ -90,10 +88,10 @@ static void propose(struct stream *stream)
         .tombstone_end = compaction_end_on_all(stream),
         .tombstone_time = now - MIN(grace_of(stream), now),
     };
-    set_header(&order, header_of(stream));
-    stream->compaction.proposed_number = order.number;
+    set_header(&plan, header_of(stream));
+    stream->compaction.proposed_number = plan.number;
     state_propose_arrivals(stream);
-    state_propose_compaction(stream, &order);
+    state_propose_compaction(stream, &plan);
 }
 
 void answer_compact(struct stream *stream, struct query *query)
@@ -113,30 +111,30 @@ void answer_compact(struct stream *stream, struct query *query)
 /* ---- In the background ---- */
 
 /* Whether the last order names the header that is set now. */
-static bool is_order_current(const struct stream *stream)
+static bool is_plan_current(const struct stream *stream)
 {
-    const struct compaction_order *order = stream->compaction.order;
-    return order && bytes_equal(header_of(stream), (struct bytes){order->header, order->header_size});
+    const struct compaction_plan *plan = stream->compaction.plan;
+    return plan && bytes_equal(header_of(stream), (struct bytes){plan->header, plan->header_size});
 }
 
 /* A restart carries out the last order again, on segments that may have closed since its header was withdrawn. */
 static bool is_pass_due(const struct stream *stream)
 {
     const struct compaction *compaction = &stream->compaction;
-    return compaction->order && compaction->order->number > compaction->finished_number && !compaction->pass &&
-           (is_order_current(stream) || !list_empty(&compaction->requests));
+    return compaction->plan && compaction->plan->number > compaction->finished_number && !compaction->pass &&
+           (is_plan_current(stream) || !list_empty(&compaction->requests));
 }
 
 /* Milliseconds until a pass would have work, or UINT64_MAX. */
 static uint64_t time_to_work(const struct stream *stream)
 {
     const struct compaction *compaction = &stream->compaction;
-    const struct compaction_order *order = compaction->order;
+    const struct compaction_plan *plan = compaction->plan;
     uint64_t now = stream_loop(stream)->wall;
-    bool is_busy = compaction->pass || compaction->proposed_number > (order ? order->number : 0);
+    bool is_busy = compaction->pass || compaction->proposed_number > (plan ? plan->number : 0);
     if (!stream->serving || !header_of(stream).size || is_busy)
         return UINT64_MAX;
-    if (compaction_closed_end(stream) > (is_order_current(stream) ? order->closed_end : 0))
+    if (compaction_closed_end(stream) > (is_plan_current(stream) ? plan->closed_end : 0))
         return 0;
     if (!compaction->oldest_tombstone && !compaction->failed)
         return UINT64_MAX;
@@ -152,21 +150,21 @@ static void on_timer(struct timer *timer)
     if (time_to_work(stream) == 0)
         propose(stream);
     else
-        compaction_review(stream);
+        compaction_schedule(stream);
 }
 
-void compaction_review(struct stream *stream)
+void compaction_schedule(struct stream *stream)
 {
     struct compaction *compaction = &stream->compaction;
     struct loop *loop = stream_loop(stream);
     if (stream->queue.host->is_outdated)
         return;
     if (is_pass_due(stream))
-        compaction->pass = compaction_pass_start(stream, compaction->order);
+        compaction->pass = compaction_pass_start(stream, compaction->plan);
     uint64_t delay = time_to_work(stream);
     if (delay == UINT64_MAX)
         return;
-    uint64_t due = MAX(loop->now + MAX(delay, PAUSE_MIN), compaction->rests_until);
+    uint64_t due = MAX(loop->now + MAX(delay, PAUSE_MIN), compaction->not_before);
     if (!timer_is_set(&compaction->timer) || compaction->timer.due > due)
         timer_set(loop, &compaction->timer, due - loop->now);
 }
@@ -181,15 +179,15 @@ void compaction_pass_ended(struct stream *stream, const struct compaction_pass_r
     compaction->oldest_tombstone = result->oldest_tombstone;
     compaction->failed = result->err.code != 0;
     bool is_stuck = compaction->failed ||
-                    (result->oldest_tombstone && result->oldest_tombstone <= compaction->order->tombstone_time);
-    compaction->rests_until = loop->now + MAX(REST_FACTOR * result->duration, is_stuck ? RETRY_PAUSE : 0);
+                    (result->oldest_tombstone && result->oldest_tombstone <= compaction->plan->tombstone_time);
+    compaction->not_before = loop->now + MAX(BACKOFF_FACTOR * result->duration, is_stuck ? RETRY_PAUSE : 0);
     timer_cancel(loop, &compaction->timer);
     stream->queue.host->compacted += result->removed;
     if (compaction->failed)
         logger_error("cannot compact %s: %s", label, result->err.text);
     if (result->removed) {
         logger_info("compaction has removed %" PRIu64 " message(s) from %s", result->removed, label);
-        retention_date_oldest(stream);
+        retention_update_oldest(stream);
     }
     LIST_EACH (request, &compaction->requests, struct request, done.link) {
         if (request->awaited > result->number)
@@ -198,7 +196,7 @@ void compaction_pass_ended(struct stream *stream, const struct compaction_pass_r
         request->err = result->err;
         request_complete(request, loop);
     }
-    compaction_review(stream);
+    compaction_schedule(stream);
 }
 
 void compaction_init(struct stream *stream)

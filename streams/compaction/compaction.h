@@ -9,7 +9,7 @@
 
 struct stream;
 
-struct compaction_order {
+struct compaction_plan {
     uint64_t number;     /* Zero if there has been none. */
     uint64_t end;        /* Later messages have no part in it. */
     uint64_t closed_end; /* Of the leader's closed segments. */
@@ -26,10 +26,10 @@ struct compaction_pass_result {
 };
 
 struct compaction {
-    struct compaction_order *order; /* Logged. NULL until there is one. */
+    struct compaction_plan *plan; /* Logged. NULL until there is one. */
     uint64_t finished_number;
     struct compaction_pass *pass;
-    uint64_t rests_until;
+    uint64_t not_before;
     uint64_t oldest_tombstone; /* These two are from the last pass. */
     bool failed;
 
@@ -41,7 +41,7 @@ struct compaction {
 
 void compaction_init(struct stream *stream);
 /* Starts or plans what is due. */
-void compaction_review(struct stream *stream);
+void compaction_schedule(struct stream *stream);
 void compaction_end_serving(struct stream *stream);
 void compaction_close(struct stream *stream);
 void answer_compact(struct stream *stream, struct query *query);
@@ -51,10 +51,10 @@ uint64_t compaction_closed_end(const struct stream *stream);
 uint64_t compaction_end_on_all(const struct stream *stream);
 
 /* An order, in a control entry or a snapshot. */
-void compaction_add_order(struct buffer *out, const struct compaction_order *order);
-void compaction_take_order(struct stream *stream, struct scanner *in);
+void compaction_encode_plan(struct buffer *out, const struct compaction_plan *plan);
+void compaction_apply_plan(struct stream *stream, struct scanner *in);
 
 /* compaction_pass.c. It ends with a call of compaction_pass_ended(), unless it is abandoned. */
-struct compaction_pass *compaction_pass_start(struct stream *stream, const struct compaction_order *order);
+struct compaction_pass *compaction_pass_start(struct stream *stream, const struct compaction_plan *plan);
 void compaction_pass_abandon(struct compaction_pass *pass);
 void compaction_pass_ended(struct stream *stream, const struct compaction_pass_result *result);

@@ -18,13 +18,13 @@ enum { POLL_INTERVAL = 5, QUEUEING_INTERVAL = 50, FLUSH_TIMEOUT = 1000 };
 
 struct compaction_pass {
     struct stream *stream; /* NULL once it has been abandoned. */
-    struct compaction_order order;
+    struct compaction_plan plan;
     struct compaction_pass_result result;
     enum job_status (*step)(struct compaction_pass *pass);
     struct job job;
     struct timer poll;
     uint64_t started, closed_end;
-    bool has_turn;
+    bool holds_slot;
 
     /* The pass. */
     struct message_iterator iterator;
@@ -34,9 +34,9 @@ struct compaction_pass {
     struct buffer scratch;
     struct ranges dead;
     struct iterated_message
-        first_tombstone;  /* Among the dead, without its message. Its timestamp is zero if there is none. */
-    struct range tallied; /* The segment that is being read. */
-    uint64_t tally;       /* Its messages so far. */
+        first_tombstone;          /* Among the dead, without its message. Its timestamp is zero if there is none. */
+    struct range counted_segment; /* The segment that is being read. */
+    uint64_t counted;             /* Its messages so far. */
     uint64_t edited_end;
     struct log_edit edit;
     bool editing;       /* A disk thread reads `dead`. */
@@ -56,7 +56,7 @@ static enum job_status take_step(struct job *job)
 
 static void end_slice(struct job *job)
 {
-    message_iterator_rest(&CONTAINER_OF(job, struct compaction_pass, job)->iterator);
+    message_iterator_trim(&CONTAINER_OF(job, struct compaction_pass, job)->iterator);
 }
 
 static void on_poll(struct timer *timer)
@@ -71,7 +71,7 @@ static enum job_status poll_again(struct compaction_pass *pass, uint64_t delay)
 }
 
 /* Each phase begins with a slice of its own. */
-static enum job_status go_on(struct compaction_pass *pass, enum job_status (*step)(struct compaction_pass *pass))
+static enum job_status next_phase(struct compaction_pass *pass, enum job_status (*step)(struct compaction_pass *pass))
 {
     pass->step = step;
     pass->job.cost += LOOP_BUDGET;
@@ -86,7 +86,7 @@ static void destroy(struct compaction_pass *pass)
 
 void compaction_pass_abandon(struct compaction_pass *pass)
 {
-    if (pass->has_turn)
+    if (pass->holds_slot)
         pass->stream->queue.host->compacting = false;
     timer_cancel(stream_loop(pass->stream), &pass->poll);
     message_iterator_close(&pass->iterator);
@@ -116,7 +116,7 @@ static enum job_status begin_pass(struct compaction_pass *pass);
 /* A member that was added after the order may have been sent a key's older values, and must get its tombstone too. */
 static bool would_lose_tombstone(const struct compaction_pass *pass, struct range offsets)
 {
-    uint64_t end = MIN(offsets.end, pass->order.tombstone_end);
+    uint64_t end = MIN(offsets.end, pass->plan.tombstone_end);
     return pass->stream->serving && pass->first_tombstone.timestamp &&
            MAX(offsets.first, pass->first_tombstone.offset) < end && compaction_end_on_all(pass->stream) < end;
 }
@@ -132,10 +132,10 @@ static enum job_status edit_next(struct compaction_pass *pass)
             continue;
         /* A follower's last segments may have been replaced by a copy from the leader meanwhile. */
         if (!span.is_closed || span.last_index > pass->stream->appender.replica.applied.index)
-            return go_on(pass, finish);
+            return next_phase(pass, finish);
         if (would_lose_tombstone(pass, span.offsets)) {
             pass->result.oldest_tombstone = pass->first_tombstone.timestamp;
-            return go_on(pass, finish);
+            return next_phase(pass, finish);
         }
         pass->compacted = ranges_overlap(&pass->dead, span.offsets);
         pass->editing = log_edit_start(log, i, &pass->edit);
@@ -144,7 +144,7 @@ static enum job_status edit_next(struct compaction_pass *pass)
         pass->edited_end = span.offsets.end;
         return JOB_WAIT;
     }
-    return go_on(pass, begin_pass);
+    return next_phase(pass, begin_pass);
 }
 
 static uint32_t revise(struct log_edit *edit, const struct entry *entry, struct buffer *draft, struct error *err)
@@ -176,11 +176,11 @@ static void mark_dead(struct compaction_pass *pass, uint64_t offset)
 /* The last message stays, as it does under retention, so that a reader always finds the stream's end. */
 static void note_tombstone(struct compaction_pass *pass, const struct iterated_message *tombstone)
 {
-    const struct compaction_order *order = &pass->order;
-    if (tombstone->offset + 1 == order->end)
+    const struct compaction_plan *plan = &pass->plan;
+    if (tombstone->offset + 1 == plan->end)
         return;
     uint64_t arrival = state_arrival_time(pass->stream, tombstone->offset, tombstone->timestamp);
-    if (tombstone->offset < order->tombstone_end && arrival <= order->tombstone_time) {
+    if (tombstone->offset < plan->tombstone_end && arrival <= plan->tombstone_time) {
         mark_dead(pass, tombstone->offset);
         if (!pass->first_tombstone.timestamp)
             pass->first_tombstone = (struct iterated_message){.offset = tombstone->offset, .timestamp = arrival};
@@ -191,7 +191,7 @@ static void note_tombstone(struct compaction_pass *pass, const struct iterated_m
 
 static void note_message(struct compaction_pass *pass, const struct iterated_message *next)
 {
-    struct bytes header = {pass->order.header, pass->order.header_size};
+    struct bytes header = {pass->plan.header, pass->plan.header_size};
     struct bytes key = message_header_text(next->message, header, &pass->scratch);
     if (!key.data)
         return;
@@ -208,28 +208,28 @@ static void note_message(struct compaction_pass *pass, const struct iterated_mes
         note_tombstone(pass, next);
 }
 
-static void end_tally(struct compaction_pass *pass)
+static void finish_count(struct compaction_pass *pass)
 {
     struct log *log = log_of(pass);
-    size_t index = log_span_at(log, pass->tallied.first);
+    size_t index = log_span_at(log, pass->counted_segment.first);
     struct log_span span = log_span(log, index);
-    bool is_whole = span.offsets.first == pass->tallied.first && span.offsets.end == pass->tallied.end &&
-                    span.offsets.first >= MAX(pass->edited_end, pass->stream->first_offset) &&
-                    span.offsets.end <= pass->closed_end;
-    if (is_whole && span.is_closed && pass->tally < span.count)
-        log_recount(log, index, pass->tally);
-    pass->tallied = (struct range){0};
-    pass->tally = 0;
+    bool is_whole =
+        span.offsets.first == pass->counted_segment.first && span.offsets.end == pass->counted_segment.end &&
+        span.offsets.first >= MAX(pass->edited_end, pass->stream->first_offset) && span.offsets.end <= pass->closed_end;
+    if (is_whole && span.is_closed && pass->counted < span.count)
+        log_recount(log, index, pass->counted);
+    pass->counted_segment = (struct range){0};
+    pass->counted = 0;
 }
 
 /* Counts what each segment really holds, because a member that was rebuilt from a compacted one does not know. */
-static void tally(struct compaction_pass *pass, uint64_t offset)
+static void count_messages(struct compaction_pass *pass, uint64_t offset)
 {
-    if (offset >= pass->tallied.end) {
-        end_tally(pass);
-        pass->tallied = log_span(log_of(pass), log_span_at(log_of(pass), offset)).offsets;
+    if (offset >= pass->counted_segment.end) {
+        finish_count(pass);
+        pass->counted_segment = log_span(log_of(pass), log_span_at(log_of(pass), offset)).offsets;
     }
-    pass->tally += pass->iterator.cursor.target.value - offset;
+    pass->counted += pass->iterator.cursor.target.value - offset;
 }
 
 static enum log_read read_next(struct compaction_pass *pass)
@@ -238,12 +238,12 @@ static enum log_read read_next(struct compaction_pass *pass)
     enum log_read result = message_iterator_next(&pass->iterator, &next);
     if (result != LOG_READ_FOUND)
         return result;
-    tally(pass, next.offset);
-    if (next.message && next.offset < pass->order.end)
+    count_messages(pass, next.offset);
+    if (next.message && next.offset < pass->plan.end)
         note_message(pass, &next);
     pass->job.cost += next.cost + (next.message ? message_data_size(next.message) / BYTES_PER_COST : 0);
     message_release(next.message);
-    return next.offset + 1 >= pass->order.end ? LOG_READ_END : LOG_READ_FOUND;
+    return next.offset + 1 >= pass->plan.end ? LOG_READ_END : LOG_READ_FOUND;
 }
 
 static enum job_status read_on(struct compaction_pass *pass)
@@ -254,25 +254,25 @@ static enum job_status read_on(struct compaction_pass *pass)
     if (result == LOG_READ_DAMAGED)
         pass->result.err = *pass->iterator.cursor.log.fault;
     else
-        end_tally(pass);
+        finish_count(pass);
     message_iterator_stop(&pass->iterator);
     key_table_close(&pass->keys);
-    return go_on(pass, result == LOG_READ_DAMAGED ? finish : edit_next);
+    return next_phase(pass, result == LOG_READ_DAMAGED ? finish : edit_next);
 }
 
 static enum job_status begin_pass(struct compaction_pass *pass)
 {
     uint64_t first = MAX(pass->window_end, pass->stream->first_offset);
     if (first >= pass->closed_end)
-        return go_on(pass, finish);
+        return next_phase(pass, finish);
     ranges_free(&pass->dead);
     pass->window_end = pass->closed_end;
     pass->edited_end = first;
     pass->key_count = 0;
     pass->first_tombstone = (struct iterated_message){0};
     key_table_open(&pass->keys, MIN(pass->closed_end - first, PASS_SIZE_MAX));
-    message_iterator_place(&pass->iterator, (struct stream_start){START_OFFSET, first});
-    return go_on(pass, read_on);
+    message_iterator_seek(&pass->iterator, (struct stream_start){START_OFFSET, first});
+    return next_phase(pass, read_on);
 }
 
 /* ---- Starting ---- */
@@ -281,33 +281,33 @@ static enum job_status await_flush(struct compaction_pass *pass)
 {
     if (log_is_flushing(log_of(pass)) && stream_loop(pass->stream)->now - pass->started < FLUSH_TIMEOUT)
         return poll_again(pass, POLL_INTERVAL);
-    pass->closed_end = MIN(compaction_closed_end(pass->stream), pass->order.end);
-    return go_on(pass, begin_pass);
+    pass->closed_end = MIN(compaction_closed_end(pass->stream), pass->plan.end);
+    return next_phase(pass, begin_pass);
 }
 
-static enum job_status await_turn(struct compaction_pass *pass)
+static enum job_status await_slot(struct compaction_pass *pass)
 {
     struct queue_host *host = pass->stream->queue.host;
     if (host->compacting)
         return poll_again(pass, QUEUEING_INTERVAL);
-    host->compacting = pass->has_turn = true;
+    host->compacting = pass->holds_slot = true;
     pass->started = host->loop->now;
-    return go_on(pass, await_flush);
+    return next_phase(pass, await_flush);
 }
 
-struct compaction_pass *compaction_pass_start(struct stream *stream, const struct compaction_order *order)
+struct compaction_pass *compaction_pass_start(struct stream *stream, const struct compaction_plan *plan)
 {
     static const struct job_type type = {take_step, DIGEST_COST, end_slice};
     struct compaction_pass *pass = xmalloc(sizeof *pass);
     *pass = (struct compaction_pass){.stream = stream,
-                                     .order = *order,
-                                     .result.number = order->number,
-                                     .step = await_turn,
+                                     .plan = *plan,
+                                     .result.number = plan->number,
+                                     .step = await_slot,
                                      .job = job_of(stream_loop(stream), &type),
                                      .poll.fire = on_poll,
                                      .edit = {revise, edited}};
     message_iterator_init(&pass->iterator, stream, &pass->job.task);
-    pass->iterator.inspects = true;
+    pass->iterator.is_internal = true;
     job_wake(&pass->job);
     return pass;
 }

@@ -4,7 +4,7 @@
 
 enum { REGROUPING_TIME = 500 /* Milliseconds. */ };
 
-void consumer_groups_hold(struct stream *stream)
+void consumer_groups_delay_election(struct stream *stream)
 {
     stream->groups_wait_until = stream_loop(stream)->now + REGROUPING_TIME;
 }
@@ -96,7 +96,7 @@ bool consumer_group_join(struct group_member *member, struct stream *stream, str
     return true;
 }
 
-static void vacate(struct consumer_group *group)
+static void clear_active(struct consumer_group *group)
 {
     group->active = NULL;
     group->yielding = false;
@@ -110,7 +110,7 @@ void consumer_group_leave(struct group_member *member)
     member->group = NULL;
     list_remove(&member->in_group);
     if (group->active == member)
-        vacate(group);
+        clear_active(group);
     if (--group->member_count == 0)
         destroy(group);
     else
@@ -122,7 +122,7 @@ void consumer_group_release(struct group_member *member)
     struct consumer_group *group = member->group;
     if (!group || group->active != member || !group->yielding)
         return;
-    vacate(group);
+    clear_active(group);
     schedule(group);
 }
 

@@ -49,7 +49,7 @@ struct consumer_group {
 };
 
 /* Puts off elections, so that members who are out of touch have time to stop, and to attach again. */
-void consumer_groups_hold(struct stream *stream);
+void consumer_groups_delay_election(struct stream *stream);
 /* The name has 1 to 255 bytes. Takes the rank and the partition from the consumer. */
 bool consumer_group_join(struct group_member *member, struct stream *stream, struct bytes name,
                          const struct consumer *consumer, struct error *err);
@@ -69,7 +69,7 @@ void consumer_group_move(struct consumer_group *group, uint64_t offset);
 bool group_check_room(const struct stream *stream, struct bytes name, struct error *err);
 /* Logs `start` as the position of a group that has none, unless it takes a read to find. A position past the
  * stream's end, new or stored, becomes that end. Returns where the group is. */
-struct stream_start group_place(struct stream *stream, struct bytes name, struct stream_start start);
+struct stream_start group_resolve_start(struct stream *stream, struct bytes name, struct stream_start start);
 /* It is logged soon, or by the next call. */
 void group_note_position(struct consumer_group *group, uint64_t position);
 void groups_log_positions(struct stream *stream);
@@ -82,6 +82,6 @@ void group_forget(struct stream *stream, struct bytes name);
 /* Adds to its count, and tells the operator. */
 void group_report_skipped(struct stream *stream, struct bytes name, uint64_t count);
 /* Does that for all that retention has overtaken since the last call, on any leader. */
-void groups_review(struct stream *stream);
+void groups_count_skipped(struct stream *stream);
 /* The lowest position of any group, or UINT64_MAX. */
 uint64_t groups_lowest_position(const struct stream *stream);

@@ -15,9 +15,9 @@ static void set_active(struct group_member *member, bool active)
     struct consumer *consumer = membership->attachment.consumer;
     struct message *empty = message_create(&(struct message_parts){.properties = BYTES("\0\0")});
     const struct consumer_group *group = member->group;
-    const struct tracked *sought =
+    const struct tracked *seek_target =
         active && group->moved ? state_find(group->stream, TRACKED_POSITION, group->by_name.key) : NULL;
-    uint64_t notice = sought ? MEMBERSHIP_NOTICE_AT + sought->value : active;
+    uint64_t notice = seek_target ? MEMBERSHIP_NOTICE_AT + seek_target->value : active;
     consumer_deliver(consumer, &(struct delivery){.message = empty, .id = membership->notices++, .offset = notice});
     message_release(empty);
 }
@@ -40,7 +40,7 @@ static void cancel(struct consumer *consumer)
 {
     struct group_membership *membership = consumer->state;
     if (consumer->exit == EXIT_CUT_OFF && membership->member.group->active == &membership->member)
-        consumer_groups_hold(membership->attachment.stream);
+        consumer_groups_delay_election(membership->attachment.stream);
     consumer_group_leave(&membership->member);
 }
 

@@ -14,7 +14,7 @@ bool group_check_room(const struct stream *stream, struct bytes name, struct err
                      stream->queue.identity->label, TRACKED_MAX);
 }
 
-struct stream_start group_place(struct stream *stream, struct bytes name, struct stream_start start)
+struct stream_start group_resolve_start(struct stream *stream, struct bytes name, struct stream_start start)
 {
     const struct tracked *known = state_find(stream, TRACKED_POSITION, name);
     uint64_t end = stream->appender.offsets.end;
@@ -147,9 +147,9 @@ void group_report_skipped(struct stream *stream, struct bytes name, uint64_t cou
                          BYTES_ARGS(name), stream->queue.identity->label, count);
 }
 
-void groups_review(struct stream *stream)
+void groups_count_skipped(struct stream *stream)
 {
-    struct range removed = {stream->proposed_reviewed_offset, stream->first_offset};
+    struct range removed = {stream->proposed_skips_counted_end, stream->first_offset};
     if (removed.first >= removed.end)
         return;
     groups_log_positions(stream);
@@ -158,7 +158,7 @@ void groups_review(struct stream *stream)
         if (count)
             group_report_skipped(stream, position->by_name.key, count);
     }
-    state_propose_reviewed(stream, removed.end);
+    state_propose_skips_counted(stream, removed.end);
 }
 
 uint64_t groups_lowest_position(const struct stream *stream)

@@ -62,7 +62,7 @@ static enum log_read begin_row(struct log_scan *scan)
         return LOG_READ_END;
     const struct tracked *position = state_find(scan->stream, TRACKED_POSITION, next_name(scan));
     if (position)
-        message_iterator_place(&scan->iterator, (struct stream_start){START_OFFSET, position->value});
+        message_iterator_seek(&scan->iterator, (struct stream_start){START_OFFSET, position->value});
     scan->step = end_row;
     return LOG_READ_FOUND;
 }
@@ -122,7 +122,7 @@ static enum log_read begin_seek(struct log_scan *scan)
 {
     struct stream_start start;
     scan_seek(scan->query, &start);
-    message_iterator_place(&scan->iterator, start);
+    message_iterator_seek(&scan->iterator, start);
     scan->step = end_seek;
     return LOG_READ_FOUND;
 }

@@ -5,7 +5,7 @@
 
 /* A message that the group has not finished with. `from` is its offset, or for one that tells of skipped messages the
  * offset of the first of those, so that whoever gets it next is told too. */
-struct debt {
+struct group_delivery {
     struct id_table_item id;
     uint64_t from, offset;
 };
@@ -15,15 +15,15 @@ struct group_reader {
     struct stream_reader *reader;
     struct stream_start start; /* For a group that has no position yet. */
     bool reading;              /* It is its turn, and it has not been told to stop. */
-    bool placed;               /* `frontier` is known. */
-    uint64_t frontier;         /* All before it has been delivered or filtered out. */
+    bool placed;               /* `read_end` is known. */
+    uint64_t read_end;         /* All before it has been delivered or filtered out. */
 
     /* All are bounded by the prefetch. The maps give `offset` by `from`. */
     struct id_table held;
     struct sorted_map unsettled, requeued;
 
-    struct message_iterator again; /* For the first of the requeued. */
-    uint64_t again_offset;
+    struct message_iterator reread; /* For the first of the requeued. */
+    uint64_t reread_offset;
 };
 
 #define NO_OFFSET UINT64_MAX
@@ -39,24 +39,24 @@ static void forget(struct sorted_map *map, uint64_t key)
 }
 
 /* Deliveries that are still out can then be settled, but that changes nothing. */
-static void forget_debts(struct group_reader *own)
+static void forget_unsettled(struct group_reader *own)
 {
     id_table_free(&own->held);
-    own->held = ID_TABLE_OF(struct debt);
+    own->held = ID_TABLE_OF(struct group_delivery);
     sorted_map_free(&own->unsettled);
     sorted_map_free(&own->requeued);
     own->placed = false;
-    own->again_offset = NO_OFFSET;
-    message_iterator_stop(&own->again);
+    own->reread_offset = NO_OFFSET;
+    message_iterator_stop(&own->reread);
 }
 
 /* ---- Reading ---- */
 
 static void hold(struct group_reader *own, uint64_t from, uint64_t offset)
 {
-    struct debt *debt = id_table_add(&own->held, own->reader->next_id);
-    debt->from = from;
-    debt->offset = offset;
+    struct group_delivery *delivery = id_table_add(&own->held, own->reader->next_id);
+    delivery->from = from;
+    delivery->offset = offset;
 }
 
 static enum log_read read_new(struct group_reader *own, struct iterated_message *next, bool *redelivered)
@@ -65,21 +65,21 @@ static enum log_read read_new(struct group_reader *own, struct iterated_message 
     struct cursor *cursor = &own->reader->iterator.cursor;
     enum log_read result = message_iterator_next(&own->reader->iterator, next);
     if (result == LOG_READ_FOUND && next->message) {
-        uint64_t from = next->skipped ? own->frontier : next->offset;
+        uint64_t from = next->skipped ? own->read_end : next->offset;
         hold(own, from, next->offset);
         sorted_map_put(&own->unsettled, (struct sorted_pair){from, next->offset});
         *redelivered = next->offset < group->delivered_end;
         group->delivered_end = MAX(group->delivered_end, next->offset + 1);
     }
     if (cursor->target.key == TARGET_OFFSET && cursor->skipped == 0) {
-        own->frontier = cursor->target.value;
+        own->read_end = cursor->target.value;
         own->placed = true;
     }
     return result;
 }
 
 /* Retention or compaction has removed it meanwhile. */
-static void write_off(struct group_reader *own, struct sorted_pair lost)
+static void report_lost(struct group_reader *own, struct sorted_pair lost)
 {
     struct stream *stream = stream_for(own);
     forget(&own->unsettled, lost.key);
@@ -91,25 +91,25 @@ static void write_off(struct group_reader *own, struct sorted_pair lost)
 
 static enum log_read read_again(struct group_reader *own, struct sorted_pair wanted, struct iterated_message *next)
 {
-    if (own->again_offset != wanted.value) {
-        own->again_offset = wanted.value;
-        message_iterator_place(&own->again, (struct stream_start){START_OFFSET, wanted.value});
-        own->again.cursor.skipped = wanted.value - wanted.key;
+    if (own->reread_offset != wanted.value) {
+        own->reread_offset = wanted.value;
+        message_iterator_seek(&own->reread, (struct stream_start){START_OFFSET, wanted.value});
+        own->reread.cursor.skipped = wanted.value - wanted.key;
     }
-    enum log_read result = message_iterator_next(&own->again, next);
+    enum log_read result = message_iterator_next(&own->reread, next);
     /* The reader looks for the fault there. */
     if (result == LOG_READ_DAMAGED && !own->reader->iterator.cursor.log.fault)
-        own->reader->iterator.cursor.log.fault = error_copy(own->again.cursor.log.fault);
+        own->reader->iterator.cursor.log.fault = error_copy(own->reread.cursor.log.fault);
     if (result != LOG_READ_FOUND)
         return result;
-    own->again_offset = NO_OFFSET;
+    own->reread_offset = NO_OFFSET;
     forget(&own->requeued, wanted.key);
     if (next->message && next->offset == wanted.value) {
         hold(own, wanted.key, wanted.value);
     } else {
         message_release(next->message);
         next->message = NULL;
-        write_off(own, wanted);
+        report_lost(own, wanted);
     }
     return LOG_READ_FOUND;
 }
@@ -130,18 +130,18 @@ void group_reader_settle(struct stream_reader *reader, const struct settlement *
 {
     struct group_reader *own = reader->in_group;
     bool comes_back = settlement->outcome != OUTCOME_ACK && settlement->outcome != OUTCOME_REJECT;
-    for (struct debt *debt; (debt = id_table_from(&own->held, settlement->first_id)) &&
-                            id_table_id(debt) - settlement->first_id < settlement->count;) {
+    for (struct group_delivery *delivery; (delivery = id_table_from(&own->held, settlement->first_id)) &&
+                                          id_table_id(delivery) - settlement->first_id < settlement->count;) {
         if (comes_back)
-            sorted_map_put(&own->requeued, (struct sorted_pair){debt->from, debt->offset});
+            sorted_map_put(&own->requeued, (struct sorted_pair){delivery->from, delivery->offset});
         else
-            forget(&own->unsettled, debt->from);
-        id_table_remove(&own->held, debt);
+            forget(&own->unsettled, delivery->from);
+        id_table_remove(&own->held, delivery);
     }
     /* It may be waiting for the stream to grow, and could then not be woken for these. */
     if (comes_back)
         task_cancel(&reader->job.task);
-    group_reader_review(reader);
+    group_reader_update(reader);
     if (!settlement->token.tracker)
         return;
     groups_log_positions(stream_for(own));
@@ -149,16 +149,16 @@ void group_reader_settle(struct stream_reader *reader, const struct settlement *
 }
 
 /* What it held was not counted as skipped when retention took it. Now nobody can have it. */
-static void end_turn(struct group_reader *own)
+static void deactivate(struct group_reader *own)
 {
     struct stream *stream = stream_for(own);
     uint64_t lost = 0;
-    for (const struct sorted_pair *debt = sorted_map_from(&own->unsettled, 0);
-         debt && debt->value < stream->first_offset; debt = sorted_map_next(&own->unsettled, debt))
+    for (const struct sorted_pair *delivery = sorted_map_from(&own->unsettled, 0);
+         delivery && delivery->value < stream->first_offset; delivery = sorted_map_next(&own->unsettled, delivery))
         lost++;
     if (lost)
         group_report_skipped(stream, own->member.group->by_name.key, lost);
-    forget_debts(own);
+    forget_unsettled(own);
     message_iterator_stop(&own->reader->iterator);
     groups_log_positions(stream);
 }
@@ -167,32 +167,32 @@ static void leave(struct group_reader *own)
 {
     struct consumer_group *group = own->member.group;
     if (group && group->active == &own->member) {
-        end_turn(own);
+        deactivate(own);
         if (own->reader->attachment.consumer->exit == EXIT_CUT_OFF)
-            consumer_groups_hold(stream_for(own));
+            consumer_groups_delay_election(stream_for(own));
     }
     consumer_group_leave(&own->member);
 }
 
-void group_reader_review(struct stream_reader *reader)
+void group_reader_update(struct stream_reader *reader)
 {
     struct group_reader *own = reader->in_group;
     struct consumer_group *group = own->member.group;
-    message_iterator_rest(&own->again);
+    message_iterator_trim(&own->reread);
     if (own->placed) {
         const struct sorted_pair *first = sorted_map_from(&own->unsettled, 0);
-        group_note_position(group, first ? first->key : own->frontier);
+        group_note_position(group, first ? first->key : own->read_end);
     }
     if (reader->attachment.consumer->is_cancelled) {
         own->reading = false;
-        message_iterator_stop(&own->again);
+        message_iterator_stop(&own->reread);
     }
     if (!group || reader->unacked_count > 0)
         return;
     if (reader->attachment.consumer->is_cancelled) {
         leave(own);
     } else if (group->active == &own->member && group->yielding) {
-        end_turn(own);
+        deactivate(own);
         consumer_group_release(&own->member);
     }
 }
@@ -203,11 +203,11 @@ static void begin_at(struct group_reader *own, struct stream_start start)
 {
     struct stream_reader *reader = own->reader;
     struct entry_target target = cursor_target(stream_for(own), start);
-    forget_debts(own);
+    forget_unsettled(own);
     message_iterator_stop(&reader->iterator);
-    message_iterator_place(&reader->iterator, start);
+    message_iterator_seek(&reader->iterator, start);
     own->placed = target.key == TARGET_OFFSET;
-    own->frontier = target.value;
+    own->read_end = target.value;
     if (reader->started && own->reading)
         job_wake(&reader->job);
 }
@@ -217,10 +217,10 @@ static void set_active(struct group_member *member, bool active)
     struct group_reader *own = CONTAINER_OF(member, struct group_reader, member);
     own->reading = active;
     if (!active) {
-        group_reader_review(own->reader);
+        group_reader_update(own->reader);
         return;
     }
-    begin_at(own, group_place(stream_for(own), member->group->by_name.key, own->start));
+    begin_at(own, group_resolve_start(stream_for(own), member->group->by_name.key, own->start));
 }
 
 static void move(struct group_member *member, uint64_t offset)
@@ -240,15 +240,16 @@ bool group_reader_join(struct stream_reader *reader, struct bytes name, const st
     static const struct group_member_ops ops = {set_active, move, reached};
     struct stream *stream = reader->iterator.cursor.stream;
     struct group_reader *own = xmalloc(sizeof *own);
-    *own = (struct group_reader){
-        .member = {.ops = &ops, .attachment = &reader->attachment}, .reader = reader, .held = ID_TABLE_OF(struct debt)};
+    *own = (struct group_reader){.member = {.ops = &ops, .attachment = &reader->attachment},
+                                 .reader = reader,
+                                 .held = ID_TABLE_OF(struct group_delivery)};
     if (!group_check_room(stream, name, err) || !consumer_group_join(&own->member, stream, name, consumer, err)) {
         free(own);
         return false;
     }
-    own->start = *start = group_place(stream, name, *start);
-    message_iterator_init(&own->again, stream, &reader->job.task);
-    own->again.names_partition = consumer->partition != 0;
+    own->start = *start = group_resolve_start(stream, name, *start);
+    message_iterator_init(&own->reread, stream, &reader->job.task);
+    own->reread.names_partition = consumer->partition != 0;
     reader->in_group = own;
     return true;
 }
@@ -257,7 +258,7 @@ void group_reader_free(struct stream_reader *reader)
 {
     struct group_reader *own = reader->in_group;
     leave(own);
-    forget_debts(own);
-    message_iterator_close(&own->again);
+    forget_unsettled(own);
+    message_iterator_close(&own->reread);
     free(own);
 }

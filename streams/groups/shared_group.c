@@ -51,7 +51,7 @@ struct shared_member {
 
 static struct shared_group *find(const struct stream *stream, struct bytes name)
 {
-    return HASH_FIND(&stream->sharing, name, struct shared_group, by_name);
+    return HASH_FIND(&stream->shared_groups, name, struct shared_group, by_name);
 }
 
 /* ---- Members ---- */
@@ -202,7 +202,7 @@ static void await_queue_state(struct shared_group *group)
     appender_await_request(&group->stream->appender, &group->ready);
 }
 
-static void halt(struct shared_group *group)
+static void stop_engine(struct shared_group *group)
 {
     if (group->engine)
         group->engine->ops->close(group->engine, false);
@@ -210,19 +210,19 @@ static void halt(struct shared_group *group)
     cursor_close(&group->start_lookup);
 }
 
-static void renew(struct shared_group *group, uint64_t offset)
+static void reset_at(struct shared_group *group, uint64_t offset)
 {
-    halt(group);
+    stop_engine(group);
     shared_state_propose(group->stream, group->by_name.key, group->identity.spec.arguments, offset);
     await_queue_state(group);
 }
 
 static void destroy(struct shared_group *group, const struct error *cause)
 {
-    halt(group);
+    stop_engine(group);
     LIST_EACH (member, &group->members, struct shared_member, in_group)
         attachment_drop(&member->attachment, cause);
-    hash_remove(&group->stream->sharing, &group->by_name);
+    hash_remove(&group->stream->shared_groups, &group->by_name);
     bytes_free(group->by_name.key);
     bytes_free(group->identity.spec.arguments);
     bytes_free(group->log.prefix);
@@ -233,7 +233,7 @@ static void destroy(struct shared_group *group, const struct error *cause)
 /* A group that has a position, from a seek or from other members, begins there. */
 static void begin_at(struct shared_group *group, struct stream_start start)
 {
-    renew(group, group_place(group->stream, group->by_name.key, start).value);
+    reset_at(group, group_resolve_start(group->stream, group->by_name.key, start).value);
 }
 
 static void find_time(struct task *task)
@@ -250,20 +250,20 @@ static void find_time(struct task *task)
     }
 }
 
-static void place(struct shared_group *group, struct stream_start start)
+static void resolve_start(struct shared_group *group, struct stream_start start)
 {
     struct entry_target target = cursor_target(group->stream, start);
     const struct shared_state *state = shared_state_find(group->stream, group->by_name.key);
     uint64_t end = group->stream->appender.offsets.end;
     /* An older release could leave a queue state that begins past the end. */
     if (state && state->queue_state.end > end) {
-        renew(group, end);
+        reset_at(group, end);
     } else if (state) {
         await_queue_state(group);
     } else if (target.key == TARGET_OFFSET) {
         begin_at(group, (struct stream_start){START_OFFSET, target.value});
     } else {
-        cursor_place(&group->start_lookup, start);
+        cursor_seek(&group->start_lookup, start);
         loop_defer(stream_loop(group->stream), &group->ready.done);
     }
 }
@@ -284,7 +284,7 @@ static struct shared_group *create(struct stream *stream, struct bytes name, con
     group->identity.settings = &group->settings;
     list_init(&group->members);
     cursor_init(&group->start_lookup, stream, &group->ready.done);
-    hash_add(&stream->sharing, &group->by_name, bytes_copy(name));
+    hash_add(&stream->shared_groups, &group->by_name, bytes_copy(name));
     return group;
 }
 
@@ -320,7 +320,7 @@ static bool check_member(const struct stream *stream, struct bytes name, const s
         current.arguments = group ? group->identity.spec.arguments : state->arguments;
         return settings_check_redeclare(&current, &wanted->spec, wanted->label, err);
     }
-    if (MAX(stream->shared.count, stream->sharing.count) >= SHARED_GROUPS_MAX)
+    if (MAX(stream->shared_states.count, stream->shared_groups.count) >= SHARED_GROUPS_MAX)
         return error_set(err, ERROR_INVALID, "%s has %d shared groups, which is the limit; delete one first",
                          stream->queue.identity->label, SHARED_GROUPS_MAX);
     return group_check_room(stream, name, err);
@@ -338,7 +338,7 @@ bool shared_group_attach(struct stream *stream, struct consumer *consumer, struc
     bool ok = check_member(stream, name, &identity, err);
     if (ok && !group) {
         group = create(stream, name, &identity);
-        place(group, start);
+        resolve_start(group, start);
     } else {
         bytes_free(identity.spec.arguments);
         free((char *)identity.label);
@@ -375,7 +375,7 @@ void shared_group_move(struct stream *stream, struct bytes name, uint64_t offset
     struct shared_group *group = find(stream, name);
     const struct shared_state *state = shared_state_find(stream, name);
     if (group)
-        renew(group, offset);
+        reset_at(group, offset);
     else if (state)
         shared_state_propose(stream, name, state->arguments, offset);
 }
@@ -395,34 +395,34 @@ void shared_group_forget(struct stream *stream, struct bytes name, const struct 
 uint64_t shared_groups_count_unacked(const struct stream *stream)
 {
     uint64_t count = 0;
-    HASH_EACH (group, &stream->sharing, struct shared_group, by_name)
+    HASH_EACH (group, &stream->shared_groups, struct shared_group, by_name)
         count += group->engine ? queue_count(group->engine).unacked : 0;
     return count;
 }
 
 void shared_groups_note_commit(struct stream *stream)
 {
-    HASH_EACH (group, &stream->sharing, struct shared_group, by_name)
+    HASH_EACH (group, &stream->shared_groups, struct shared_group, by_name)
         if (group->engine)
             engine_note_commit(group->engine, stream_committed_end(stream));
 }
 
 void shared_groups_log_settled(struct stream *stream)
 {
-    HASH_EACH (group, &stream->sharing, struct shared_group, by_name)
+    HASH_EACH (group, &stream->shared_groups, struct shared_group, by_name)
         if (group->engine)
             engine_log_settled(group->engine);
 }
 
 void shared_groups_stop(struct stream *stream)
 {
-    HASH_EACH (group, &stream->sharing, struct shared_group, by_name)
+    HASH_EACH (group, &stream->shared_groups, struct shared_group, by_name)
         if (group->engine)
             group->engine->ops->stop(group->engine);
 }
 
 void shared_groups_close(struct stream *stream)
 {
-    HASH_EACH (group, &stream->sharing, struct shared_group, by_name)
+    HASH_EACH (group, &stream->shared_groups, struct shared_group, by_name)
         destroy(group, NULL);
 }

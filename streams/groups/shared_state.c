@@ -13,12 +13,12 @@ enum shared_change {
 
 static struct shared_state *find(const struct stream *stream, struct bytes name)
 {
-    return HASH_FIND(&stream->shared, name, struct shared_state, by_name);
+    return HASH_FIND(&stream->shared_states, name, struct shared_state, by_name);
 }
 
 struct shared_state *shared_state_find(const struct stream *stream, struct bytes name)
 {
-    return tracking_find(&stream->unshared, name) ? NULL : find(stream, name);
+    return tracking_find(&stream->pending_removals, name) ? NULL : find(stream, name);
 }
 
 static struct buffer *begin_change(struct buffer *out, struct bytes name, enum shared_change change)
@@ -43,15 +43,15 @@ void shared_state_propose(struct stream *stream, struct bytes name, struct bytes
 
 void shared_state_propose_removal(struct stream *stream, struct bytes name)
 {
-    const struct tracked *removals = tracking_find(&stream->unshared, name);
-    tracking_put(&stream->unshared, name, removals ? removals->value + 1 : 1);
+    const struct tracked *removals = tracking_find(&stream->pending_removals, name);
+    tracking_put(&stream->pending_removals, name, removals ? removals->value + 1 : 1);
     begin_change(appender_add_control(&stream->appender), name, CHANGE_REMOVE);
 }
 
 void shared_state_lower_marks(struct stream *stream)
 {
     uint64_t end = stream_committed_end(stream);
-    HASH_EACH (state, &stream->shared, struct shared_state, by_name)
+    HASH_EACH (state, &stream->shared_states, struct shared_state, by_name)
         if (state->queue_state.delivered_mark > end)
             queue_state_add_mark(
                 begin_change(appender_add_control(&stream->appender), state->by_name.key, CHANGE_QUEUE_STATE), end);
@@ -62,13 +62,13 @@ static struct shared_state *create(struct stream *stream, struct bytes name, str
     struct shared_state *state = xmalloc(sizeof *state);
     state->arguments = bytes_copy(arguments);
     queue_state_init_borrowed(&state->queue_state, first);
-    hash_add(&stream->shared, &state->by_name, bytes_copy(name));
+    hash_add(&stream->shared_states, &state->by_name, bytes_copy(name));
     return state;
 }
 
 static void destroy(struct stream *stream, struct shared_state *state)
 {
-    hash_remove(&stream->shared, &state->by_name);
+    hash_remove(&stream->shared_states, &state->by_name);
     bytes_free(state->by_name.key);
     bytes_free(state->arguments);
     queue_state_free(&state->queue_state);
@@ -77,11 +77,11 @@ static void destroy(struct stream *stream, struct shared_state *state)
 
 static void note_removal_applied(struct stream *stream, struct bytes name)
 {
-    const struct tracked *removals = tracking_find(&stream->unshared, name);
+    const struct tracked *removals = tracking_find(&stream->pending_removals, name);
     if (removals && removals->value > 1)
-        tracking_put(&stream->unshared, name, removals->value - 1);
+        tracking_put(&stream->pending_removals, name, removals->value - 1);
     else
-        tracking_remove(&stream->unshared, name);
+        tracking_remove(&stream->pending_removals, name);
 }
 
 void shared_state_apply(struct stream *stream, struct scanner *in)
@@ -108,7 +108,7 @@ void shared_state_apply(struct stream *stream, struct scanner *in)
 
 void shared_state_save(const struct stream *stream, struct buffer *out)
 {
-    HASH_EACH (state, &stream->shared, struct shared_state, by_name) {
+    HASH_EACH (state, &stream->shared_states, struct shared_state, by_name) {
         buffer_add_short(out, state->by_name.key);
         buffer_add_long(out, state->arguments);
         size_t sections = buffer_begin_long(out);
@@ -142,6 +142,6 @@ bool shared_state_restore(struct stream *stream, struct bytes saved)
 
 void shared_state_clear(struct stream *stream)
 {
-    HASH_EACH (state, &stream->shared, struct shared_state, by_name)
+    HASH_EACH (state, &stream->shared_states, struct shared_state, by_name)
         destroy(stream, state);
 }

@@ -18,7 +18,7 @@ void chunk_reader_close(struct chunk_reader *reader)
     if (!chunk_reader_is_open(reader))
         return;
     cursor_close(&reader->cursor);
-    chunk_reader_rest(reader);
+    chunk_reader_trim(reader);
     filter_free(&reader->filter);
     list_remove(&reader->in_stream);
     reader->cursor.stream->consumer_count--;
@@ -33,14 +33,14 @@ void chunk_reader_close_all(struct stream *stream)
     }
 }
 
-void chunk_reader_place(struct chunk_reader *reader, struct stream_start start)
+void chunk_reader_seek(struct chunk_reader *reader, struct stream_start start)
 {
     /* As in RabbitMQ, an offset past the end means the end. A follower cannot tell, and waits for it. */
     const struct stream *stream = reader->cursor.stream;
     if (start.kind == START_OFFSET && stream->serving)
         start.value = MIN(start.value, stream_committed_end(stream));
     cursor_close(&reader->cursor);
-    cursor_place(&reader->cursor, start);
+    cursor_seek(&reader->cursor, start);
 }
 
 enum log_read chunk_reader_next(struct chunk_reader *reader, struct read_chunk *out)

@@ -26,12 +26,12 @@ struct read_chunk {
 void chunk_reader_open(struct chunk_reader *reader, struct queue *local, struct task *wake);
 /* Does nothing unless it is open. */
 void chunk_reader_close(struct chunk_reader *reader);
-void chunk_reader_place(struct chunk_reader *reader, struct stream_start start);
+void chunk_reader_seek(struct chunk_reader *reader, struct stream_start start);
 /* As log_read(), but `wake` also runs when there is more after LOG_READ_END. */
 enum log_read chunk_reader_next(struct chunk_reader *reader, struct read_chunk *chunk);
 
 /* Frees what chunk_reader_next() has made. For a reader that may not ask again for a while. */
-static inline void chunk_reader_rest(struct chunk_reader *reader)
+static inline void chunk_reader_trim(struct chunk_reader *reader)
 {
     buffer_free(&reader->converted);
 }

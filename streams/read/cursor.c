@@ -15,7 +15,7 @@ void cursor_close(struct cursor *cursor)
     list_remove(&cursor->in_stream);
 }
 
-static void keep_up(struct cursor *cursor)
+static void skip_trimmed(struct cursor *cursor)
 {
     struct stream *stream = cursor->stream;
     if (cursor->target.key != TARGET_OFFSET || cursor->target.value >= stream->first_offset)
@@ -27,10 +27,10 @@ static void keep_up(struct cursor *cursor)
         retention_report_skipped(stream, count);
 }
 
-void cursors_review(struct stream *stream)
+void cursors_skip_trimmed(struct stream *stream)
 {
     LIST_EACH (cursor, &stream->cursors, struct cursor, in_stream)
-        keep_up(cursor);
+        skip_trimmed(cursor);
 }
 
 struct entry_target cursor_target(const struct stream *stream, struct stream_start start)
@@ -45,13 +45,13 @@ struct entry_target cursor_target(const struct stream *stream, struct stream_sta
     return (struct entry_target){TARGET_OFFSET, start.kind == START_OFFSET ? start.value : end};
 }
 
-void cursor_place(struct cursor *cursor, struct stream_start start)
+void cursor_seek(struct cursor *cursor, struct stream_start start)
 {
     cursor->target = cursor_target(cursor->stream, start);
     cursor->skipped = 0;
     if (cursor->reports)
         list_add(&cursor->stream->cursors, &cursor->in_stream);
-    keep_up(cursor);
+    skip_trimmed(cursor);
 }
 
 static enum log_read find(struct cursor *cursor, struct entry *entry)
@@ -64,7 +64,7 @@ static enum log_read find(struct cursor *cursor, struct entry *entry)
         uint64_t offset = MIN(entry->offset, stream_committed_end(stream));
         cursor->target = (struct entry_target){TARGET_OFFSET, MAX(offset, stream->first_offset)};
     }
-    keep_up(cursor);
+    skip_trimmed(cursor);
     if (cursor->target.value >= stream_committed_end(stream))
         return LOG_READ_END;
     enum log_read result = log_read(&cursor->log, cursor->target, entry);

@@ -29,8 +29,8 @@ void cursor_close(struct cursor *cursor);
 /* Where that is now: an offset, or a time that takes a read to find. */
 struct entry_target cursor_target(const struct stream *stream, struct stream_start start);
 /* An offset that retention has passed counts as skipping. */
-void cursor_place(struct cursor *cursor, struct stream_start start);
+void cursor_seek(struct cursor *cursor, struct stream_start start);
 /* Finds the chunk that holds the target, which it moves up to an offset in that chunk. The caller moves it on. */
 enum log_read cursor_read(struct cursor *cursor, struct chunk *chunk);
 /* For the stream, whose first offset has risen. */
-void cursors_review(struct stream *stream);
+void cursors_skip_trimmed(struct stream *stream);

@@ -26,7 +26,7 @@ static enum job_status take_step(struct job *job)
 
 static void end_slice(struct job *job)
 {
-    message_iterator_rest(&CONTAINER_OF(job, struct log_scan, job)->iterator);
+    message_iterator_trim(&CONTAINER_OF(job, struct log_scan, job)->iterator);
 }
 
 static void on_ready(struct task *task)

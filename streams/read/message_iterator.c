@@ -23,7 +23,7 @@ static void drop_chunk(struct message_iterator *iterator)
     unpacker_free(&iterator->unpacker);
 }
 
-void message_iterator_rest(struct message_iterator *iterator)
+void message_iterator_trim(struct message_iterator *iterator)
 {
     struct queue_host *host = iterator->cursor.stream->queue.host;
     host->unpacked_size -= iterator->unpacked_size;
@@ -36,7 +36,7 @@ void message_iterator_rest(struct message_iterator *iterator)
 void message_iterator_stop(struct message_iterator *iterator)
 {
     drop_chunk(iterator);
-    message_iterator_rest(iterator);
+    message_iterator_trim(iterator);
     cursor_close(&iterator->cursor);
 }
 
@@ -48,10 +48,10 @@ void message_iterator_close(struct message_iterator *iterator)
     filter_free(&iterator->filter);
 }
 
-void message_iterator_place(struct message_iterator *iterator, struct stream_start start)
+void message_iterator_seek(struct message_iterator *iterator, struct stream_start start)
 {
     drop_chunk(iterator);
-    cursor_place(&iterator->cursor, start);
+    cursor_seek(&iterator->cursor, start);
 }
 
 static enum log_read hold_chunk(struct message_iterator *iterator)
@@ -74,7 +74,7 @@ static enum log_read hold_chunk(struct message_iterator *iterator)
 static struct bytes headers_for(struct message_iterator *iterator, uint64_t offset)
 {
     struct buffer *headers = &iterator->headers;
-    if (iterator->inspects)
+    if (iterator->is_internal)
         return BYTES("");
     if (headers->size && !iterator->cursor.skipped) {
         put_u64(headers->data + headers->size - sizeof offset, offset);
@@ -92,7 +92,7 @@ static struct bytes headers_for(struct message_iterator *iterator, uint64_t offs
     return all;
 }
 
-static void pass_over(struct stream *stream, uint64_t offset, uint32_t count, const char *fault)
+static void report_undecodable(struct stream *stream, uint64_t offset, uint32_t count, const char *fault)
 {
     QUEUE_COUNT_LOSS(&stream->queue, undecodable, count);
     logger_limited(LOGGER_ERROR, "an AMQP reader of %s passes over %" PRIu32 " message(s) at offset %" PRIu64 ": %s",
@@ -121,8 +121,9 @@ enum log_read message_iterator_next(struct message_iterator *iterator, struct it
     if (next->message) {
         next->skipped = cursor->skipped;
         cursor->skipped = 0;
-    } else if (!iterator->inspects) {
-        pass_over(cursor->stream, next->offset, found.count, found.fault ? found.fault : "it is not valid AMQP 1.0");
+    } else if (!iterator->is_internal) {
+        report_undecodable(cursor->stream, next->offset, found.count,
+                           found.fault ? found.fault : "it is not valid AMQP 1.0");
     }
     return LOG_READ_FOUND;
 }

@@ -16,7 +16,7 @@ struct message_iterator {
     struct cursor cursor;
     struct filter filter; /* For the user to fill in, as are the next two. */
     bool names_partition; /* Its messages have the header PARTITION_KEY. */
-    bool inspects;        /* It serves no client: it adds no header, and does not report what it cannot decode. */
+    bool is_internal;     /* It serves no client: it adds no header, and does not report what it cannot decode. */
 
     struct unpacker unpacker; /* For the chunk in hand. */
     uint64_t chunk_end;
@@ -37,7 +37,7 @@ void message_iterator_init(struct message_iterator *iterator, struct stream *str
 /* Lets go of what it has read, and cancels `wake`. It can be placed again. */
 void message_iterator_stop(struct message_iterator *iterator);
 void message_iterator_close(struct message_iterator *iterator);
-void message_iterator_place(struct message_iterator *iterator, struct stream_start start);
+void message_iterator_seek(struct message_iterator *iterator, struct stream_start start);
 enum log_read message_iterator_next(struct message_iterator *iterator, struct iterated_message *next);
 /* Follows each run of calls to message_iterator_next(), to keep the node's unpacked batches within their bound. */
-void message_iterator_rest(struct message_iterator *iterator);
+void message_iterator_trim(struct message_iterator *iterator);

@@ -28,5 +28,5 @@ void answer_peek(struct stream *stream, struct query *query)
     struct log_scan *scan = log_scan_start(stream, query, add_message);
     uint64_t offset = scan_varint(&in);
     scan->left = scan_varint(&in);
-    message_iterator_place(&scan->iterator, (struct stream_start){START_OFFSET, MAX(offset, stream->first_offset)});
+    message_iterator_seek(&scan->iterator, (struct stream_start){START_OFFSET, MAX(offset, stream->first_offset)});
 }

@@ -39,9 +39,9 @@ static enum job_status read_next(struct job *job)
 static void end_slice(struct job *job)
 {
     struct stream_reader *reader = CONTAINER_OF(job, struct stream_reader, job);
-    message_iterator_rest(&reader->iterator);
+    message_iterator_trim(&reader->iterator);
     if (reader->in_group)
-        group_reader_review(reader);
+        group_reader_update(reader);
     if (!reader->has_failed)
         return;
     struct error err;
@@ -79,7 +79,7 @@ static void cancel(struct consumer *consumer)
     reader->attachment.stream->consumer_count--;
     message_iterator_stop(&reader->iterator);
     if (reader->in_group)
-        group_reader_review(reader);
+        group_reader_update(reader);
 }
 
 static void detach(struct consumer *consumer)
@@ -126,7 +126,7 @@ bool reader_attach(struct stream *stream, struct consumer *consumer, struct byte
     reader->iterator.names_partition = consumer->partition != 0;
     reader->iterator.cursor.reports = !reader->in_group;
     if (!reader->in_group)
-        message_iterator_place(&reader->iterator, start);
+        message_iterator_seek(&reader->iterator, start);
     stream->consumer_count++;
     consumer->start = start_for_next_leader(stream, cursor_target(stream, start));
     return true;

@@ -31,5 +31,5 @@ bool group_reader_join(struct stream_reader *reader, struct bytes name, const st
 enum log_read group_reader_next(struct stream_reader *reader, struct iterated_message *next, bool *redelivered);
 void group_reader_settle(struct stream_reader *reader, const struct settlement *settlement);
 /* Follows each change: tells the group how far it has got, and gives up its turn or its place if it is due to. */
-void group_reader_review(struct stream_reader *reader);
+void group_reader_update(struct stream_reader *reader);
 void group_reader_free(struct stream_reader *reader);

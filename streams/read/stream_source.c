@@ -18,7 +18,7 @@ static void on_ready(struct task *task)
     loop_defer(stream_loop(own->iterator.cursor.stream), own->wake);
 }
 
-static enum log_read walk(struct stream_source *own, struct iterated_message *next)
+static enum log_read find_message(struct stream_source *own, struct iterated_message *next)
 {
     for (size_t cost = 0; cost < stream_loop(own->iterator.cursor.stream)->slice; cost += next->cost) {
         enum log_read result = message_iterator_next(&own->iterator, next);
@@ -36,11 +36,11 @@ static enum log_read read_source(struct message_source *source, uint64_t offset,
     /* What has been skipped is for the group to say, so the iterator must not meet it. */
     offset = MAX(offset, own->iterator.cursor.stream->first_offset);
     if (offset < own->empty.first || offset > own->empty.end) {
-        message_iterator_place(&own->iterator, (struct stream_start){START_OFFSET, offset});
+        message_iterator_seek(&own->iterator, (struct stream_start){START_OFFSET, offset});
         own->empty.first = offset;
     }
-    enum log_read result = walk(own, &next);
-    message_iterator_rest(&own->iterator);
+    enum log_read result = find_message(own, &next);
+    message_iterator_trim(&own->iterator);
     own->empty.end = own->iterator.cursor.target.value;
     if (result == LOG_READ_END)
         task_cancel(&own->ready);

@@ -8,8 +8,8 @@
 
 #include "faults/site.h"
 #include "support/campaign.h"
+#include "support/delivery_checker.h"
 #include "support/seeded.h"
-#include "support/witness.h"
 
 enum { WINDOW = 8, PROGRESS = 24, PREFETCH = 16, ALL_NODES = (1 << SITE_NODES) - 1, HANG_SECONDS = 120 };
 enum fault { FAULT_KILL, FAULT_PAUSE, FAULT_CUT, FAULT_STOP, FAULT_CUT_OTHERS, FAULT_KILL_ALL, FAULT_COUNT };
@@ -21,12 +21,12 @@ static const char *const subject_names[SUBJECT_COUNT] = {"queue", "stream"};
 struct clients {
     struct peer writer, reader;
     uint64_t id, published, confirmed;
-    struct viewpoint viewpoint;
+    struct consumer_view consumer_view;
 };
 
 static struct site site;
 static struct clients clients[SITE_NODES][SUBJECT_COUNT];
-static struct witness witness;
+static struct delivery_checker checker;
 static struct seeded chance;
 static uint64_t last_writer_id;
 static double longest_waits[FAULT_COUNT];
@@ -43,7 +43,7 @@ static void connect_clients(unsigned node)
         if (subject == SUBJECT_QUEUE)
             peer_consume(&own->reader, subject_names[subject], QUEUE_QUORUM, PREFETCH);
         else
-            peer_consume_from(&own->reader, subject_names[subject], own->viewpoint.next_offset, 10 * PREFETCH);
+            peer_consume_from(&own->reader, subject_names[subject], own->consumer_view.next_offset, 10 * PREFETCH);
     }
 }
 
@@ -52,7 +52,7 @@ static void drop_clients(unsigned node)
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
         peer_drop(&clients[node][subject].writer);
         peer_drop(&clients[node][subject].reader);
-        sorted_map_free(&clients[node][subject].viewpoint.last_by_writer);
+        sorted_map_free(&clients[node][subject].consumer_view.last_by_writer);
     }
 }
 
@@ -61,7 +61,7 @@ static void drop_clients(unsigned node)
 static void publish(struct clients *own, enum subject subject)
 {
     uint64_t number = (own->id << 32) + ++own->published;
-    witness_note(&witness.published[subject], number);
+    delivery_checker_note(&checker.published[subject], number);
     peer_publish(&own->writer, subject_names[subject], number);
 }
 
@@ -71,14 +71,15 @@ static bool listen_to(struct clients *own, enum subject subject)
     bool confirms = peer_has_news(&own->writer), deliveries = peer_has_news(&own->reader);
     if (confirms) {
         own->confirmed = peer_next(&own->writer).tag;
-        ranges_add(&witness.confirmed[subject],
+        ranges_add(&checker.confirmed[subject],
                    (struct range){(own->id << 32) + 1, (own->id << 32) + own->confirmed + 1});
     }
     for (unsigned taken = 0; taken < PREFETCH && peer_has_news(&own->reader); taken++) {
         struct news news = peer_next(&own->reader);
-        const char *fault = subject == SUBJECT_QUEUE
-                                ? witness_queue_delivery(&witness, &own->viewpoint, news.number, news.redelivered)
-                                : witness_stream_delivery(&witness, &own->viewpoint, news.number, news.offset);
+        const char *fault =
+            subject == SUBJECT_QUEUE
+                ? delivery_checker_queue_delivery(&checker, &own->consumer_view, news.number, news.redelivered)
+                : delivery_checker_stream_delivery(&checker, &own->consumer_view, news.number, news.offset);
         if (fault)
             cr_assert_fail("%s", fault);
         peer_ack(&own->reader, news.tag);
@@ -136,7 +137,7 @@ static void await_recovery(enum fault fault, unsigned nodes, unsigned awaited)
 static void restart(enum fault fault, unsigned victim)
 {
     unsigned others = ALL_NODES & ~(1U << victim);
-    witness.has_released |= fault == FAULT_STOP;
+    checker.has_released |= fault == FAULT_STOP;
     program_signal(&site.programs[victim], fault == FAULT_STOP ? SIGTERM : SIGKILL);
     drop_clients(victim);
     await_recovery(fault, others, others);
@@ -202,11 +203,13 @@ static void verify(void)
         struct clients *own = &clients[node][SUBJECT_STREAM];
         peer_drop(&own->reader);
         site_connect(&site, node, &own->reader);
-        peer_consume_from(&own->reader, subject_names[SUBJECT_STREAM], own->viewpoint.next_offset = 0, 100 * PREFETCH);
+        peer_consume_from(&own->reader, subject_names[SUBJECT_STREAM], own->consumer_view.next_offset = 0,
+                          100 * PREFETCH);
     }
     for (unsigned node = 0; node < SITE_NODES; node++)
-        while (!witness_has_all(&witness, SUBJECT_QUEUE) || !witness_has_all(&witness, SUBJECT_STREAM) ||
-               clients[node][SUBJECT_STREAM].viewpoint.next_offset < sorted_map_count(&witness.stream))
+        while (!delivery_checker_has_all(&checker, SUBJECT_QUEUE) ||
+               !delivery_checker_has_all(&checker, SUBJECT_STREAM) ||
+               clients[node][SUBJECT_STREAM].consumer_view.next_offset < sorted_map_count(&checker.stream))
             take_turn(ALL_NODES, false);
 }
 
@@ -227,9 +230,9 @@ Test(faults, nothing_confirmed_is_lost_or_reordered_and_all_readers_agree)
     verify();
     for (enum fault fault = 0; fault < FAULT_KILL_ALL; fault++)
         printf("%s: confirms resumed within %.0f ms\n", fault_names[fault], 1000 * longest_waits[fault]);
-    printf("the stream has %zu messages\n", sorted_map_count(&witness.stream));
+    printf("the stream has %zu messages\n", sorted_map_count(&checker.stream));
     for (unsigned node = 0; node < SITE_NODES; node++)
         drop_clients(node);
     site_free(&site);
-    witness_free(&witness);
+    delivery_checker_free(&checker);
 }

@@ -78,7 +78,7 @@ static void ignore(struct task *task)
 {
 }
 
-Test(catch_up, a_snapshot_of_the_topology_keeps_the_waiting_room_of_an_exchange_whose_bindings_were_all_replaced)
+Test(catch_up, a_snapshot_of_the_topology_keeps_the_delayed_store_of_an_exchange_whose_bindings_were_all_replaced)
 {
     struct vhost *vhost = hosts[2].node.guest.vhost;
     struct queue_watch watch;
@@ -115,7 +115,7 @@ static void close_client(struct client *client, const struct error *reason)
     client_close(client);
 }
 
-Test(catch_up, a_snapshot_of_the_topology_expels_a_user_who_was_deleted_and_made_again)
+Test(catch_up, a_snapshot_of_the_topology_disconnects_a_user_who_was_deleted_and_made_again)
 {
     static const char *const names[] = {"reborn", "changed"};
     struct client clients[] = {{.force_close = close_client}, {.force_close = close_client}};

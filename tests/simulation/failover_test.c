@@ -20,7 +20,7 @@ Test(failover, confirms_resume_within_200_ms_of_the_leaders_death_and_consumers_
     trio_publish_both(&hosts[1], 5, 100);
     history_crash(&history, &hosts[0], SIM_KILL);
     AWAIT(200, history_is_answered(&history));
-    AWAIT(200, history.takers[2][SUBJECT_STREAM].viewpoint.next_offset == 10 &&
+    AWAIT(200, history.takers[2][SUBJECT_STREAM].consumer_view.next_offset == 10 &&
                    history.takers[1][SUBJECT_QUEUE].held.count == 15);
 }
 

@@ -61,12 +61,12 @@ static void observe_replica(struct history *history, const struct host *host, co
                             uint64_t log_id)
 {
     uint64_t key = log_id << 40, mark = replica->applied.term << 32 | replica->applied.offset;
-    uint64_t before = witness_exchange(&history->terms, key + replica->applied.index, mark);
+    uint64_t before = delivery_checker_exchange(&history->terms, key + replica->applied.index, mark);
     HISTORY_CHECK(history, before == 0 || before == mark, "entry %" PRIu64 " of log %" PRIu64 " committed in two forms",
                   replica->applied.index, log_id);
     if (!replica->serving || !log_promise_is_durable(replica->log) || log_vote(replica->log).term == 0)
         return;
-    before = witness_exchange(&history->leaders, key + log_vote(replica->log).term, host->number + 1);
+    before = delivery_checker_exchange(&history->leaders, key + log_vote(replica->log).term, host->number + 1);
     HISTORY_CHECK(history, before == 0 || before == host->number + 1, "log %" PRIu64 " has two leaders in one term",
                   log_id);
 }
@@ -93,7 +93,7 @@ static void take_confirms(struct task *task)
     for (uint64_t count; (count = take_confirm_run(writer->tracker, &writer->answered, &accepted));) {
         uint64_t end = (writer->id << 32) + writer->answered + 1;
         HISTORY_CHECK(writer->history, accepted, "a publish was refused");
-        ranges_add(&writer->history->witness.confirmed[writer->subject], (struct range){end - count, end});
+        ranges_add(&writer->history->checker.confirmed[writer->subject], (struct range){end - count, end});
     }
 }
 
@@ -109,7 +109,7 @@ void history_publish(struct history *history, struct host *host, enum subject su
         uint64_t number = (writer->id << 32) + ++writer->published;
         struct message *message = numbered_create((struct numbered){.number = number, .size = size});
         struct confirm_token token = confirm_tracker_begin(writer->tracker);
-        witness_note(&history->witness.published[subject], number);
+        delivery_checker_note(&history->checker.published[subject], number);
         queue_publish(queue->handle, message, token);
         confirm_token_answer(token, 1, true);
         message_release(message);
@@ -144,7 +144,7 @@ static bool is_late_echo(struct taker *taker, uint64_t number)
     bool deposed = false;
     for (unsigned i = 0; local && local->replica->serving && i < history->world.host_count; i++)
         deposed = deposed || queue_term(&hosts[i]) > queue_term(host);
-    return deposed && ranges_next_absent(&history->witness.settled_for_good, number) != number;
+    return deposed && ranges_next_absent(&history->checker.settled_for_good, number) != number;
 }
 
 static void deliver(struct consumer *consumer, const struct delivery *delivery)
@@ -155,11 +155,12 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
     HISTORY_CHECK(history, numbered_read(delivery->message, &numbered), "a message is damaged");
     const char *fault =
         taker->subject == SUBJECT_STREAM
-            ? witness_stream_delivery(&history->witness, &taker->viewpoint, numbered.number,
-                                      numbered_header(delivery->message, "x-stream-offset"))
+            ? delivery_checker_stream_delivery(&history->checker, &taker->consumer_view, numbered.number,
+                                               numbered_header(delivery->message, "x-stream-offset"))
         : is_late_echo(taker, numbered.number)
             ? NULL
-            : witness_queue_delivery(&history->witness, &taker->viewpoint, numbered.number, delivery->redelivered);
+            : delivery_checker_queue_delivery(&history->checker, &taker->consumer_view, numbered.number,
+                                              delivery->redelivered);
     HISTORY_CHECK(history, !fault, "%s", fault);
     RING_PUSH(&taker->held, struct sorted_pair) = (struct sorted_pair){delivery->id, numbered.number};
 }
@@ -183,7 +184,8 @@ static void take_commits(struct task *task)
     for (uint64_t count; (count = take_confirm_run(taker->tracker, &last, &accepted));)
         for (; count > 0; count--, ring_pop(&taker->committing))
             if (accepted)
-                witness_note(&taker->history->witness.settled_for_good, RING_AT(&taker->committing, uint64_t, 0));
+                delivery_checker_note(&taker->history->checker.settled_for_good,
+                                      RING_AT(&taker->committing, uint64_t, 0));
 }
 
 void history_attach(struct history *history, struct host *host, enum subject subject, uint16_t prefetch)
@@ -217,12 +219,12 @@ void history_detach(struct history *history, struct host *host, enum subject sub
     struct taker *taker = &history->takers[host->number][subject];
     if (!taker->consumer.queue)
         return;
-    history->witness.has_released |= subject == SUBJECT_QUEUE;
+    history->checker.has_released |= subject == SUBJECT_QUEUE;
     queue_detach(&taker->consumer);
     confirm_tracker_abandon(taker->tracker);
     ring_free(&taker->held);
     ring_free(&taker->committing);
-    sorted_map_free(&taker->viewpoint.last_by_writer);
+    sorted_map_free(&taker->consumer_view.last_by_writer);
 }
 
 void history_settle(struct history *history, struct host *host, enum subject subject, size_t count,
@@ -247,7 +249,7 @@ void history_settle(struct history *history, struct host *host, enum subject sub
 /* What the clients do as they go never leaves the host. */
 void history_crash(struct history *history, struct host *host, enum sim_crash kind)
 {
-    bool had_released = history->witness.has_released;
+    bool had_released = history->checker.has_released;
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
         struct writer *writer = &history->writers[host->number][subject];
         if (writer->tracker)
@@ -255,16 +257,16 @@ void history_crash(struct history *history, struct host *host, enum sim_crash ki
         writer->tracker = NULL;
         history_detach(history, host, subject);
     }
-    history->witness.has_released = had_released;
+    history->checker.has_released = had_released;
     host_crash(host, kind);
 }
 
 static bool acknowledge_and_compare(struct history *history, struct host *host, enum subject subject)
 {
     history_settle(history, host, subject, SIZE_MAX, OUTCOME_ACK, false);
-    return witness_has_all(&history->witness, subject) &&
-           (subject == SUBJECT_QUEUE ||
-            history->takers[host->number][subject].viewpoint.next_offset == sorted_map_count(&history->witness.stream));
+    return delivery_checker_has_all(&history->checker, subject) &&
+           (subject == SUBJECT_QUEUE || history->takers[host->number][subject].consumer_view.next_offset ==
+                                            sorted_map_count(&history->checker.stream));
 }
 
 void history_verify(struct history *history, struct host *host)
@@ -311,7 +313,7 @@ void history_close(struct history *history)
         if (host_is_up(&history->world.hosts[i]))
             history_crash(history, &history->world.hosts[i], SIM_KILL);
     world_free(&history->world);
-    witness_free(&history->witness);
+    delivery_checker_free(&history->checker);
     sorted_map_free(&history->leaders);
     sorted_map_free(&history->terms);
 }

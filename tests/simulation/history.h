@@ -3,7 +3,7 @@
 #pragma once
 
 #include "simulation/world.h"
-#include "support/witness.h"
+#include "support/delivery_checker.h"
 
 struct history;
 
@@ -20,7 +20,7 @@ struct taker {
     struct history *history;
     enum subject subject;
     struct ring held; /* Of struct sorted_pair: the delivery's id and the message's number. */
-    struct viewpoint viewpoint;
+    struct consumer_view consumer_view;
     struct confirm_tracker *tracker; /* For acks that wait to be durable. */
     struct task outcomes;
     struct ring committing; /* Of numbers. */
@@ -32,7 +32,7 @@ struct history {
     struct writer writers[HOSTS_MAX][SUBJECT_COUNT];
     struct taker takers[HOSTS_MAX][SUBJECT_COUNT];
 
-    struct witness witness;
+    struct delivery_checker checker;
     struct sorted_map leaders, terms; /* By log and term; by log and applied index. */
 };
 

@@ -147,7 +147,7 @@ Test(large_topology, a_snapshot_from_the_leader_ends_one_that_the_follower_is_wr
 }
 
 /* It then takes one turn each time that the test lets it. */
-static void pause_in_sweeps(struct world *unused, struct host *host)
+static void pause_in_policy_updates(struct world *unused, struct host *host)
 {
     host->paused = host == &hosts[2] && host->node.broker->policy_update_count;
 }
@@ -164,7 +164,7 @@ Test(large_topology, a_node_that_returns_serves_only_once_a_policy_that_it_misse
     cr_assert(import_policy(&import, (struct policy_names){.vhost = BYTES("/"), .name = BYTES("limit")}, &spec, &err));
     finish_import(&import);
 
-    world->observe = pause_in_sweeps;
+    world->observe = pause_in_policy_updates;
     host_start(&hosts[2]);
     for (uint64_t deadline = world->now + 5000; !host_is_ready(&hosts[2]); world_run(world, 20)) {
         cr_assert_lt(world->now, deadline);

@@ -44,16 +44,16 @@ TestSuite(native, .init = set_up, .fini = end);
 static void publish(const char *reference, struct range ids, uint32_t size)
 {
     uint64_t confirmed = sender.confirmed;
-    parcels_publish(&sender, stream_on(1)->handle, reference, ids, size);
+    batches_publish(&sender, stream_on(1)->handle, reference, ids, size);
     AWAIT(5000, sender.confirmed > confirmed);
 }
 
 static int64_t ask(enum query_kind kind, const char *name)
 {
     struct query query;
-    parcels_ask(&query, stream_on(1)->handle, kind, name);
-    AWAIT(5000, parcels_is_answered(&query));
-    return parcels_take_answer(&query);
+    batches_ask(&query, stream_on(1)->handle, kind, name);
+    AWAIT(5000, batches_is_answered(&query));
+    return batches_take_answer(&query);
 }
 
 static void hand_over(unsigned host)
@@ -68,20 +68,20 @@ static void hand_over(unsigned host)
 static void track_some(void)
 {
     publish("relay", (struct range){0, 5}, 100);
-    parcels_store_offset(stream_on(1)->handle, "reader", 3);
+    batches_store_offset(stream_on(1)->handle, "reader", 3);
     cr_assert_eq(ask(QUERY_OFFSET, "reader"), 3);
 }
 
 static void expect_tracked(void)
 {
     cr_assert(ask(QUERY_SEQUENCE, "relay") == 4 && ask(QUERY_OFFSET, "reader") == 3);
-    struct tapper tapper;
+    struct chunk_sink chunk_sink;
     world_run(world, 100);
-    tapper_open(&tapper, &hosts[2].node, "s", (struct stream_start){START_NEXT, 0});
+    chunk_sink_open(&chunk_sink, &hosts[2].node, "s", (struct stream_start){START_NEXT, 0});
     publish("relay", (struct range){0, 7}, 100);
-    AWAIT(1000, tapper.sink.received.count > 0);
-    assert_tapped(&tapper, "5-6");
-    tapper_close(&tapper);
+    AWAIT(1000, chunk_sink.sink.received.count > 0);
+    assert_chunks_read(&chunk_sink, "5-6");
+    chunk_sink_close(&chunk_sink);
 }
 
 Test(native, sequences_and_offsets_outlast_the_leader)
@@ -103,7 +103,7 @@ static void outrun_retention(void)
 Test(native, a_follower_that_is_sent_a_snapshot_has_the_sequences_and_offsets)
 {
     publish("relay", (struct range){0, 2}, 100);
-    parcels_store_offset(stream_on(1)->handle, "reader", 1);
+    batches_store_offset(stream_on(1)->handle, "reader", 1);
     world_run(world, 100);
     world_isolate(world, 2, true);
     track_some();
@@ -136,8 +136,8 @@ Test(native, a_deposed_leader_forgets_what_it_could_not_commit)
     world_isolate(world, 0, true);
     test_sender_open(&stranded, &hosts[0].node);
     /* Not through the handle, which would send them again. */
-    parcels_publish(&stranded, stream_on(0)->local, "relay", (struct range){5, 100}, 100);
-    parcels_store_offset(stream_on(0)->local, "reader", 99);
+    batches_publish(&stranded, stream_on(0)->local, "relay", (struct range){5, 100}, 100);
+    batches_store_offset(stream_on(0)->local, "reader", 99);
     cr_assert_eq(ask(QUERY_SEQUENCE, "relay"), 4);
     world_heal(world);
     world_run(world, 5000);
@@ -171,69 +171,69 @@ static void begin_again(uint64_t seed)
     world->disk_delay_max = 3;
 }
 
-Test(native, parcels_in_flight_are_stored_exactly_once_with_or_without_a_reference)
+Test(native, batches_in_flight_are_stored_exactly_once_with_or_without_a_reference)
 {
-    enum { PARCELS = 40 };
+    enum { BATCHES = 40 };
     for (uint64_t seed = 0; seed < 4 * UPSET_COUNT; seed++) {
-        struct tapper tapper;
+        struct chunk_sink chunk_sink;
         begin_again(seed);
-        tapper_open(&tapper, &hosts[2].node, "s", FROM_FIRST);
-        for (uint64_t i = 0; i < PARCELS; i++, world_run(world, 1)) {
-            parcels_publish(&sender, stream_on(1)->handle, seed % 2 ? "relay" : "", (struct range){3 * i, 3 * i + 3},
+        chunk_sink_open(&chunk_sink, &hosts[2].node, "s", FROM_FIRST);
+        for (uint64_t i = 0; i < BATCHES; i++, world_run(world, 1)) {
+            batches_publish(&sender, stream_on(1)->handle, seed % 2 ? "relay" : "", (struct range){3 * i, 3 * i + 3},
                             500);
-            parcels_store_offset(stream_on(1)->handle, "reader", i);
+            batches_store_offset(stream_on(1)->handle, "reader", i);
             if (i == 15 + seed)
                 upset_leader(seed % UPSET_COUNT);
         }
-        AWAIT(5000, sender.confirmed == PARCELS);
-        HISTORY_CHECK(&history, ask(QUERY_OFFSET, "reader") == PARCELS - 1, "the last offset was not stored");
+        AWAIT(5000, sender.confirmed == BATCHES);
+        HISTORY_CHECK(&history, ask(QUERY_OFFSET, "reader") == BATCHES - 1, "the last offset was not stored");
         world_run(world, 500);
-        assert_tapped(&tapper, "0-119");
-        tapper_close(&tapper);
+        assert_chunks_read(&chunk_sink, "0-119");
+        chunk_sink_close(&chunk_sink);
     }
 }
 
-Test(native, a_tap_on_a_follower_sees_only_what_has_committed)
+Test(native, a_chunk_reader_on_a_follower_sees_only_what_has_committed)
 {
-    struct tapper tapper;
+    struct chunk_sink chunk_sink;
     struct test_sender direct;
     publish("", (struct range){0, 2}, 100);
-    tapper_open(&tapper, &hosts[2].node, "s", FROM_FIRST);
+    chunk_sink_open(&chunk_sink, &hosts[2].node, "s", FROM_FIRST);
     world_run(world, 100);
 
     /* The third host gets the entry, but the leader hears from nobody. */
     const struct replica *follower = stream_on(2)->local->replica;
     world->cut[0][1] = world->cut[1][0] = world->cut[2][0] = true;
     test_sender_open(&direct, &hosts[0].node);
-    parcels_publish(&direct, stream_on(0)->local, "", (struct range){2, 4}, 100);
+    batches_publish(&direct, stream_on(0)->local, "", (struct range){2, 4}, 100);
     world_run(world, 100);
     cr_assert_gt(log_last_index(follower->log), follower->applied.index);
-    assert_tapped(&tapper, "0-1");
-    cr_assert(chunk_reader_lag(&tapper.chunk_reader) == 0 && direct.confirmed == 0);
+    assert_chunks_read(&chunk_sink, "0-1");
+    cr_assert(chunk_reader_lag(&chunk_sink.chunk_reader) == 0 && direct.confirmed == 0);
 
     world_heal(world);
-    AWAIT(1000, direct.confirmed == 1 && tapper.sink.received.count == 4);
-    assert_tapped(&tapper, "0-3");
+    AWAIT(1000, direct.confirmed == 1 && chunk_sink.sink.received.count == 4);
+    assert_chunks_read(&chunk_sink, "0-3");
     test_sender_close(&direct);
-    tapper_close(&tapper);
+    chunk_sink_close(&chunk_sink);
 }
 
-Test(native, a_tap_on_a_deposed_leader_never_sees_what_is_cut_off)
+Test(native, a_chunk_reader_on_a_deposed_leader_never_sees_what_is_cut_off)
 {
-    struct tapper tapper;
+    struct chunk_sink chunk_sink;
     struct test_sender stranded;
     publish("", (struct range){0, 2}, 100);
-    tapper_open(&tapper, &hosts[0].node, "s", FROM_FIRST);
+    chunk_sink_open(&chunk_sink, &hosts[0].node, "s", FROM_FIRST);
     world_isolate(world, 0, true);
     test_sender_open(&stranded, &hosts[0].node);
-    parcels_publish(&stranded, stream_on(0)->local, "", (struct range){100, 101}, 30 * KIB);
+    batches_publish(&stranded, stream_on(0)->local, "", (struct range){100, 101}, 30 * KIB);
     publish("", (struct range){2, 3}, 30 * KIB);
-    assert_tapped(&tapper, "0-1");
+    assert_chunks_read(&chunk_sink, "0-1");
     world_heal(world);
-    AWAIT(5000, tapper.sink.received.count > 2);
-    assert_tapped(&tapper, "0-2");
+    AWAIT(5000, chunk_sink.sink.received.count > 2);
+    assert_chunks_read(&chunk_sink, "0-2");
     test_sender_close(&stranded);
-    tapper_close(&tapper);
+    chunk_sink_close(&chunk_sink);
 }
 
 /* ---- Groups ---- */
@@ -278,7 +278,7 @@ static void dropped(struct consumer *membership, const struct error *cause)
 }
 
 /* `partition` is as in struct consumer. */
-static void take_seat(unsigned host, uint64_t rank, uint16_t partition)
+static void join_group(unsigned host, uint64_t rank, uint16_t partition)
 {
     static const struct consumer_ops ops = {has_room, take_notice, dropped, interrupted};
     struct error err;
@@ -290,7 +290,7 @@ static void take_seat(unsigned host, uint64_t rank, uint16_t partition)
     world_run(world, 100);
 }
 
-static void leave_seat(unsigned host)
+static void leave_group(unsigned host)
 {
     members[host].active = false;
     queue_detach(&members[host].membership);
@@ -298,17 +298,17 @@ static void leave_seat(unsigned host)
 
 Test(native, a_partition_moves_to_a_new_member_only_when_the_last_has_let_go)
 {
-    take_seat(1, 1, 2);
+    join_group(1, 1, 2);
     AWAIT(1000, members[1].active);
-    take_seat(2, 2, 2);
+    join_group(2, 2, 2);
     world_run(world, 5000);
     cr_assert(members[1].notice == 1 && !members[2].active);
     members[1].active = false;
     queue_settle(&members[1].membership, &(struct settlement){.first_id = members[1].notice, .count = 1});
     AWAIT(100, members[2].active);
-    leave_seat(2);
+    leave_group(2);
     AWAIT(100, members[1].active);
-    leave_seat(1);
+    leave_group(1);
 }
 
 /* The member that is active is on each host in turn, the leader's too. */
@@ -320,7 +320,7 @@ Test(native, a_group_never_has_two_active_members_across_a_failover)
         begin_again(seed);
         publish("", (struct range){0, 1}, 100);
         for (unsigned rank = 0; rank < 3; rank++)
-            take_seat((first + rank) % 3, rank, 0);
+            join_group((first + rank) % 3, rank, 0);
         AWAIT(1000, members[first].active);
         upset_leader(kind);
         world_run(world, 8000);
@@ -330,6 +330,6 @@ Test(native, a_group_never_has_two_active_members_across_a_failover)
         world_run(world, 5000);
         HISTORY_CHECK(&history, members[first + is_lost].active, "the turn has moved without need");
         for (unsigned i = 0; i < 3; i++)
-            leave_seat(i);
+            leave_group(i);
     }
 }

@@ -158,17 +158,17 @@ Test(queues, a_queue_expires_when_it_is_unused_and_not_when_its_leader_is_cut_of
 {
     struct sink sink;
     struct error err;
-    trio_declare(&hosts[0], queue_spec_of("leased", QUEUE_QUORUM, TABLE(ENTRY("x-expires", field_int(200)))));
+    trio_declare(&hosts[0], queue_spec_of("expiring", QUEUE_QUORUM, TABLE(ENTRY("x-expires", field_int(200)))));
     sink_init(&sink, 10);
-    cr_assert(queue_attach(trio_find(&hosts[1], "leased")->handle, &sink.consumer, NO_TABLE, &err));
+    cr_assert(queue_attach(trio_find(&hosts[1], "expiring")->handle, &sink.consumer, NO_TABLE, &err));
     world_run(world, 2000);
     world_isolate(world, 0, true);
     world_run(world, 8000);
     world_heal(world);
     world_run(world, 5000);
-    cr_assert(trio_find(&hosts[0], "leased") && !sink.dropped);
+    cr_assert(trio_find(&hosts[0], "expiring") && !sink.dropped);
     sink_close(&sink);
-    AWAIT(1000, !trio_find(&hosts[1], "leased"));
+    AWAIT(1000, !trio_find(&hosts[1], "expiring"));
 }
 
 Test(queues, refused_messages_wait_for_a_dead_letter_target_only_within_the_cache)

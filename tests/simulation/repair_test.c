@@ -21,7 +21,7 @@ Test(repair, a_node_that_has_lost_its_disk_is_rebuilt_under_traffic_and_can_lead
         AWAIT(1000, history_queue(&hosts[2], subject)->leader == host_id(&hosts[2]));
     }
     history_verify(&history, &hosts[2]);
-    cr_assert_eq(sorted_map_count(&history.witness.stream), 600);
+    cr_assert_eq(sorted_map_count(&history.checker.stream), 600);
 }
 
 static void crash_with_damage(struct host *host)
@@ -138,7 +138,8 @@ Test(repair, a_leader_that_reads_a_damaged_segment_hands_over_unnoticed_and_is_r
     fill_and_flip_bits(&hosts[0]);
     history_attach(&history, &hosts[0], SUBJECT_QUEUE, 1000);
     history_attach(&history, &hosts[1], SUBJECT_STREAM, 1000);
-    AWAIT(1000, witness_has_all(&history.witness, SUBJECT_QUEUE) && witness_has_all(&history.witness, SUBJECT_STREAM));
+    AWAIT(1000, delivery_checker_has_all(&history.checker, SUBJECT_QUEUE) &&
+                    delivery_checker_has_all(&history.checker, SUBJECT_STREAM));
     verify_rebuilt(&hosts[0]);
 }
 
@@ -193,7 +194,7 @@ Test(repair, a_leader_that_may_not_open_a_segment_hands_over_and_keeps_its_log)
     world_run(world, 5000);
     hosts[0].node.disk->forbidden = "segments/1-*.seg";
     history_attach(&history, &hosts[2], SUBJECT_QUEUE, 1000);
-    AWAIT(1000, witness_has_all(&history.witness, SUBJECT_QUEUE));
+    AWAIT(1000, delivery_checker_has_all(&history.checker, SUBJECT_QUEUE));
     world_run(world, 5000);
     cr_assert_eq(placement_of(history_queue(&hosts[0], SUBJECT_QUEUE)).generation, 0);
     hosts[0].node.disk->forbidden = NULL;

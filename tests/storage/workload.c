@@ -158,10 +158,10 @@ static void purge(struct workload *workload, enum subject subject)
 static void compact(struct workload *workload)
 {
     struct query query;
-    parcels_ask(&query, queue_of(workload, COMPACTED), QUERY_COMPACT, "");
-    for (unsigned waited = 0; !parcels_is_answered(&query) && waited < QUIET_TIME; waited++)
+    batches_ask(&query, queue_of(workload, COMPACTED), QUERY_COMPACT, "");
+    for (unsigned waited = 0; !batches_is_answered(&query) && waited < QUIET_TIME; waited++)
         node_pass_time(&workload->node, 1);
-    parcels_take_answer(&query);
+    batches_take_answer(&query);
     const char *fault = promises_check_all(&workload->promises, &workload->node);
     cr_assert_null(fault, "%s", fault);
 }

@@ -35,9 +35,9 @@ struct sim_path fixture_segment(const char *queue, size_t rank)
 void fixture_list_segment_twice(const char *queue)
 {
     struct log *log = log_find(node.store, node_queue(&node, queue)->identity->id, false);
-    struct segment twin = RING_AT(&log->segments, struct segment, 0);
-    twin.first_index++;
-    record_segment(log, &twin);
+    struct segment duplicate = RING_AT(&log->segments, struct segment, 0);
+    duplicate.first_index++;
+    record_segment(log, &duplicate);
 }
 
 const char *fixture_numbers(const char *queue)

@@ -8,17 +8,17 @@
 enum { NOT_TRACKED = -1 };
 
 /* One publish batch, and so one confirm. Each message has `size` bytes, at least eight. */
-void parcels_publish(struct test_sender *sender, struct queue *stream, const char *reference, struct range ids,
+void batches_publish(struct test_sender *sender, struct queue *stream, const char *reference, struct range ids,
                      uint32_t size);
-void parcels_store_offset(struct queue *stream, const char *name, uint64_t offset);
-void parcels_ask(struct query *query, struct queue *stream, enum query_kind kind, const char *name);
-bool parcels_is_answered(const struct query *query);
+void batches_store_offset(struct queue *stream, const char *name, uint64_t offset);
+void batches_ask(struct query *query, struct queue *stream, enum query_kind kind, const char *name);
+bool batches_is_answered(const struct query *query);
 /* Resets the query. May be NOT_TRACKED. */
-int64_t parcels_take_answer(struct query *query);
+int64_t batches_take_answer(struct query *query);
 
 /* Takes every chunk that a chunk reader gives. Fails the test at one whose checksum, or whose copy in a file, is wrong.
  */
-struct tapper {
+struct chunk_sink {
     struct chunk_reader chunk_reader;
     struct task wake;
     struct node *node;
@@ -29,10 +29,10 @@ struct tapper {
 };
 
 /* It begins at the loop's next turn. */
-void tapper_open(struct tapper *tapper, struct node *node, const char *stream, struct stream_start start);
-void tapper_close(struct tapper *tapper);
+void chunk_sink_open(struct chunk_sink *chunk_sink, struct node *node, const char *stream, struct stream_start start);
+void chunk_sink_close(struct chunk_sink *chunk_sink);
 
 #define FROM_FIRST ((struct stream_start){START_FIRST, 0})
 #define FROM_OFFSET(offset) ((struct stream_start){START_OFFSET, offset})
 
-#define assert_tapped(tapper, text) cr_assert_str_eq(sink_text(&(tapper)->sink), text)
+#define assert_chunks_read(chunk_sink, text) cr_assert_str_eq(sink_text(&(chunk_sink)->sink), text)

@@ -28,7 +28,7 @@ TestSuite(meter, .init = set_up, .fini = tear_down);
 
 static uint64_t recall(uint32_t age)
 {
-    return meter_recall(meters, meter, PUBLISHED, age);
+    return meter_past_total(meters, meter, PUBLISHED, age);
 }
 
 static void count_for(unsigned ticks, uint64_t amount)
@@ -52,7 +52,7 @@ Test(meter, an_idle_meter_rests_and_time_goes_on)
 {
     count_for(1, 10);
     node_pass_time(&node, 4 * TICK);
-    cr_assert(!meter_is_awake(meter) && !timer_is_set(&meters->timer));
+    cr_assert(!meter_is_active(meter) && !timer_is_set(&meters->timer));
     cr_assert(recall(20) == 10 && recall(25) == 0);
     count_for(1, 1);
     cr_assert(recall(0) == 11 && recall(5) == 10 && recall(30) == 0);
@@ -60,12 +60,12 @@ Test(meter, an_idle_meter_rests_and_time_goes_on)
 
 Test(meter, a_long_history_stays_small_and_true)
 {
-    enum { TICKS = 3 * METER_MEMORY / METER_INTERVAL };
+    enum { TICKS = 3 * METER_HISTORY / METER_INTERVAL };
     count_for(TICKS, 12);
     cr_assert_leq(meter->changes.capacity, 128);
-    for (uint32_t age = 0; age < METER_MEMORY - 60; age += METER_INTERVAL)
+    for (uint32_t age = 0; age < METER_HISTORY - 60; age += METER_INTERVAL)
         cr_assert_eq(recall(age), 12 * (TICKS - age / METER_INTERVAL), "at %u", age);
-    node_pass_time(&node, (METER_MEMORY + 60) * UINT64_C(1000));
+    node_pass_time(&node, (METER_HISTORY + 60) * UINT64_C(1000));
     meters_count_churn(meters, CHURN_QUEUE_DECLARED);
     node_pass_time(&node, TICK);
     cr_assert(meter->changes.capacity == 0 && recall(0) == 12 * TICKS);
@@ -105,7 +105,7 @@ Test(meter, totals_follow_messages_that_no_client_moves)
     cr_assert_eq(held_on_node(), 2);
     node_pass_time(&node, 20 * TICK);
     cr_assert_eq(held_on_node(), 1);
-    cr_assert_eq(meter_recall(meters, node.guest.vhost->meter, COUNTERS_HELD, 15 * METER_INTERVAL), 2);
+    cr_assert_eq(meter_past_total(meters, node.guest.vhost->meter, COUNTERS_HELD, 15 * METER_INTERVAL), 2);
     node_delete(&node, "dead");
     cr_assert_eq(held_on_node(), 0);
 }

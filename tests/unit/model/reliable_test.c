@@ -16,14 +16,14 @@ struct order {
     uint64_t resumes_before_end; /* How often its group had been resumed at its last delivery. */
 };
 
-struct lease {
+struct held_delivery {
     uint64_t id, since;
     size_t order;
 };
 
 struct worker {
     struct consumer consumer;
-    struct ring leases;
+    struct ring held;
 };
 
 static struct run {
@@ -54,19 +54,19 @@ static size_t roll(size_t limit)
     return seeded_below(&run.random, limit);
 }
 
-static bool may_have_timed_out(const struct lease *lease)
+static bool may_have_timed_out(const struct held_delivery *held_delivery)
 {
-    return run.times_out && node.loop.now >= lease->since + VISIBILITY;
+    return run.times_out && node.loop.now >= held_delivery->since + VISIBILITY;
 }
 
 static void check_group_is_free(size_t group)
 {
     for (const struct worker *worker = run.workers; worker < run.workers + WORKER_COUNT; worker++) {
-        for (size_t i = 0; i < worker->leases.count; i++) {
-            const struct lease *lease = ring_at(&worker->leases, i);
-            if (lease->order % GROUP_COUNT == group)
-                EXPECT(may_have_timed_out(lease));
-            met.timeouts += lease->order % GROUP_COUNT == group;
+        for (size_t i = 0; i < worker->held.count; i++) {
+            const struct held_delivery *held_delivery = ring_at(&worker->held, i);
+            if (held_delivery->order % GROUP_COUNT == group)
+                EXPECT(may_have_timed_out(held_delivery));
+            met.timeouts += held_delivery->order % GROUP_COUNT == group;
         }
     }
 }
@@ -108,8 +108,8 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
     met.retries += order->due != 0;
     check_group_is_free(place % GROUP_COUNT);
     check_order(order, place % GROUP_COUNT);
-    RING_PUSH(&CONTAINER_OF(consumer, struct worker, consumer)->leases, struct lease) =
-        (struct lease){delivery->id, node.loop.now, place};
+    RING_PUSH(&CONTAINER_OF(consumer, struct worker, consumer)->held, struct held_delivery) =
+        (struct held_delivery){delivery->id, node.loop.now, place};
 }
 
 static bool has_room(struct consumer *consumer)
@@ -120,7 +120,7 @@ static bool has_room(struct consumer *consumer)
 static void dropped(struct consumer *consumer, const struct error *cause)
 {
     EXPECT(!cause);
-    ring_free(&CONTAINER_OF(consumer, struct worker, consumer)->leases);
+    ring_free(&CONTAINER_OF(consumer, struct worker, consumer)->held);
 }
 
 static void toggle(struct worker *worker)
@@ -128,28 +128,28 @@ static void toggle(struct worker *worker)
     static const struct consumer_ops ops = {.has_room = has_room, .deliver = deliver, .dropped = dropped};
     struct error err;
     if (worker->consumer.queue) {
-        ring_free(&worker->leases);
+        ring_free(&worker->held);
         queue_detach(&worker->consumer);
         return;
     }
-    *worker = (struct worker){{.ops = &ops, .options.prefetch = (uint16_t)roll(4)}, RING_OF(struct lease)};
+    *worker = (struct worker){{.ops = &ops, .options.prefetch = (uint16_t)roll(4)}, RING_OF(struct held_delivery)};
     EXPECT(queue_attach(node_queue(&node, "q"), &worker->consumer, NO_TABLE, &err));
     queue_resume(&worker->consumer);
 }
 
 static void settle(struct worker *worker, enum outcome outcome)
 {
-    if (worker->leases.count == 0)
+    if (worker->held.count == 0)
         return;
-    size_t place = roll(worker->leases.count);
-    struct lease lease = RING_AT(&worker->leases, struct lease, place);
-    struct order *order = &run.orders[lease.order];
-    ring_remove(&worker->leases, place, 1);
+    size_t place = roll(worker->held.count);
+    struct held_delivery held_delivery = RING_AT(&worker->held, struct held_delivery, place);
+    struct order *order = &run.orders[held_delivery.order];
+    ring_remove(&worker->held, place, 1);
     order->acked |= outcome == OUTCOME_ACK;
     order->rejected |= outcome == OUTCOME_REJECT;
-    if (outcome == OUTCOME_FAIL && !may_have_timed_out(&lease))
+    if (outcome == OUTCOME_FAIL && !may_have_timed_out(&held_delivery))
         order->due = node.loop.wall + (uint64_t)RETRY_MIN * (order->returns + 1);
-    queue_settle(&worker->consumer, &(struct settlement){lease.id, 1, .outcome = outcome});
+    queue_settle(&worker->consumer, &(struct settlement){held_delivery.id, 1, .outcome = outcome});
 }
 
 static void publish(void)
@@ -246,7 +246,7 @@ static void drain(void)
         for (struct worker *worker = run.workers; worker < run.workers + WORKER_COUNT; worker++) {
             if (!worker->consumer.queue)
                 toggle(worker);
-            while (worker->leases.count)
+            while (worker->held.count)
                 settle(worker, OUTCOME_ACK);
         }
         resume(rounds % GROUP_COUNT);

@@ -37,7 +37,7 @@ static void tear_down(void)
         buffer_free(&links[i].output);
 }
 
-TestSuite(stream_session, .init = set_up, .fini = tear_down);
+TestSuite(stream_connection, .init = set_up, .fini = tear_down);
 
 static void begin(unsigned key, uint32_t first_field)
 {
@@ -96,7 +96,7 @@ static struct bytes last_sent(const struct link *link, unsigned key)
     return last.size && load_u16(last.data) == key ? bytes_skip(last, 4) : (struct bytes){0};
 }
 
-Test(stream_session, a_member_that_never_answers_its_activation_makes_way)
+Test(stream_connection, a_member_that_never_answers_its_activation_makes_way)
 {
     join_group(&links[0]);
     join_group(&links[1]);
@@ -106,7 +106,7 @@ Test(stream_session, a_member_that_never_answers_its_activation_makes_way)
     cr_assert(last_sent(&links[0], KEY_METADATA_UPDATE).size && last_sent(&links[1], KEY_CONSUMER_UPDATE).size);
 }
 
-Test(stream_session, a_member_that_has_answered_keeps_its_turn)
+Test(stream_connection, a_member_that_has_answered_stays_active)
 {
     join_group(&links[0]);
     join_group(&links[1]);
@@ -140,7 +140,7 @@ static void publish(struct link *link, uint64_t publishing_id)
 }
 
 /* If a later id were stored, the retry of the refused one would be confirmed as a duplicate. */
-Test(stream_session, a_refusal_ends_a_publisher_with_a_reference_and_no_other)
+Test(stream_connection, a_refusal_ends_a_publisher_with_a_reference_and_no_other)
 {
     struct queue *stream = declared_queue_find(node.guest.vhost, BYTES("s"))->local;
     declare_publisher(&links[0], "named");
@@ -156,7 +156,7 @@ Test(stream_session, a_refusal_ends_a_publisher_with_a_reference_and_no_other)
 }
 
 /* A consumer waits for room when it stores an offset while the disk is busy. */
-Test(stream_session, an_alarm_does_not_block_a_connection_that_only_waited_for_room)
+Test(stream_connection, an_alarm_does_not_block_a_connection_that_only_waited_for_room)
 {
     log_in(&links[0]);
     struct connection *connection = LIST_FIRST(&server.set.connections, struct connection, in_set);

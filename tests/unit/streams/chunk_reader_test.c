@@ -8,14 +8,14 @@ NODE_SUITE(chunk_reader);
 /* Each is written straight to a segment, and three fill one. */
 enum { SIZE = 30 * 1024 };
 
-static struct tapper tapper;
+static struct chunk_sink chunk_sink;
 
 static void fill(struct range ids, uint32_t size)
 {
     struct test_sender sender;
     test_sender_open(&sender, &node);
     for (uint64_t id = ids.first; id < ids.end; id++, node_settle(&node))
-        parcels_publish(&sender, node_queue(&node, "s"), "named", (struct range){id, id + 1}, size + (uint32_t)id);
+        batches_publish(&sender, node_queue(&node, "s"), "named", (struct range){id, id + 1}, size + (uint32_t)id);
     test_sender_close(&sender);
 }
 
@@ -28,15 +28,15 @@ static void declare_and_fill(uint64_t count)
 
 static void read_from(struct stream_start start, size_t limit)
 {
-    tapper_open(&tapper, &node, "s", start);
-    tapper.limit = limit;
+    chunk_sink_open(&chunk_sink, &node, "s", start);
+    chunk_sink.limit = limit;
     node_settle(&node);
 }
 
 static void read_on(void)
 {
-    tapper.limit = SIZE_MAX;
-    loop_defer(&node.loop, &tapper.wake);
+    chunk_sink.limit = SIZE_MAX;
+    loop_defer(&node.loop, &chunk_sink.wake);
     node_settle(&node);
 }
 
@@ -47,9 +47,9 @@ Test(chunk_reader, the_place_in_the_file_holds_the_chunks_bytes_wherever_reading
     fill((struct range){100, 103}, 100);
     for (uint64_t start = 0; start < 100; start += 11) {
         read_from(FROM_OFFSET(start), SIZE_MAX);
-        cr_assert(tapper.sink.received.count == 103 - start && sink_at(&tapper.sink, 0)->number == start);
-        cr_assert_eq(tapper.located, 100 - start, "the last three are in no segment yet");
-        tapper_close(&tapper);
+        cr_assert(chunk_sink.sink.received.count == 103 - start && sink_at(&chunk_sink.sink, 0)->number == start);
+        cr_assert_eq(chunk_sink.located, 100 - start, "the last three are in no segment yet");
+        chunk_sink_close(&chunk_sink);
     }
 }
 
@@ -65,10 +65,10 @@ Test(chunk_reader, only_chunks_with_messages_in_the_inline_form_are_converted)
     traffic_fill(&node, "s", (struct range){5, 9}, SIZE);
     node_pass_time(&node, QUIET_TIME);
     read_from(FROM_FIRST, 5);
-    cr_assert_eq(tapper.located, 2, "those of the native publisher");
+    cr_assert_eq(chunk_sink.located, 2, "those of the native publisher");
     read_on();
-    cr_assert(tapper.sink.received.count == 9 && tapper.located == 6);
-    tapper_close(&tapper);
+    cr_assert(chunk_sink.sink.received.count == 9 && chunk_sink.located == 6);
+    chunk_sink_close(&chunk_sink);
 }
 
 Test(chunk_reader, a_file_is_offered_only_while_it_is_warm)
@@ -76,32 +76,32 @@ Test(chunk_reader, a_file_is_offered_only_while_it_is_warm)
     declare_and_fill(6);
     unsigned open_before = node.disk->open_files;
     read_from(FROM_FIRST, 1);
-    cr_assert(tapper.located == 1 && node.disk->open_files == open_before + 1);
-    cr_assert(chunk_reader_offset(&tapper.chunk_reader) == 1 && chunk_reader_lag(&tapper.chunk_reader) == 5 &&
-              chunk_reader_committed_chunk(&tapper.chunk_reader) == 5);
+    cr_assert(chunk_sink.located == 1 && node.disk->open_files == open_before + 1);
+    cr_assert(chunk_reader_offset(&chunk_sink.chunk_reader) == 1 && chunk_reader_lag(&chunk_sink.chunk_reader) == 5 &&
+              chunk_reader_committed_chunk(&chunk_sink.chunk_reader) == 5);
     node_pass_time(&node, 1000);
     cr_assert(node.store->cached_fds == 0 && node.disk->open_files == open_before);
     read_on();
-    assert_tapped(&tapper, "0-5");
-    cr_assert_eq(tapper.located, 4, "the rest of the first segment had been read, and has cooled");
-    tapper_close(&tapper);
+    assert_chunks_read(&chunk_sink, "0-5");
+    cr_assert_eq(chunk_sink.located, 4, "the rest of the first segment had been read, and has cooled");
+    chunk_sink_close(&chunk_sink);
 }
 
 Test(chunk_reader, warm_files_are_bounded_and_readers_beyond_that_are_served_from_memory)
 {
-    static struct tapper many[40];
+    static struct chunk_sink many[40];
     declare_and_fill(3);
     unsigned open_before = node.disk->open_files, located = 0;
     for (size_t i = 0; i < LENGTH(many); i++) {
-        tapper_open(&many[i], &node, "s", FROM_FIRST);
+        chunk_sink_open(&many[i], &node, "s", FROM_FIRST);
         many[i].limit = 1;
     }
     node_settle(&node);
     cr_assert_eq(node.disk->open_files, open_before + 32);
     for (size_t i = 0; i < LENGTH(many); i++) {
-        assert_tapped(&many[i], "0");
+        assert_chunks_read(&many[i], "0");
         located += many[i].located;
-        tapper_close(&many[i]);
+        chunk_sink_close(&many[i]);
     }
     node_settle(&node);
     cr_assert(located == 32 && node.store->cached_fds == 0 && node.disk->open_files == open_before);
@@ -112,15 +112,15 @@ Test(chunk_reader, may_be_closed_during_a_read_and_is_closed_with_its_stream)
     declare_and_fill(3);
     node.disk->stalled[DISK_READS] = true;
     read_from(FROM_FIRST, SIZE_MAX);
-    cr_assert_eq(tapper.result, LOG_READ_WAIT);
-    tapper_close(&tapper);
+    cr_assert_eq(chunk_sink.result, LOG_READ_WAIT);
+    chunk_sink_close(&chunk_sink);
     node.disk->stalled[DISK_READS] = false;
     node_settle(&node);
     cr_assert_eq(node.store->cached_fds, 0);
     read_from(FROM_FIRST, 1);
     node_delete(&node, "s");
-    cr_assert(!chunk_reader_is_open(&tapper.chunk_reader) && node.store->cached_fds == 0);
-    tapper_close(&tapper);
+    cr_assert(!chunk_reader_is_open(&chunk_sink.chunk_reader) && node.store->cached_fds == 0);
+    chunk_sink_close(&chunk_sink);
 }
 
 Test(chunk_reader, stops_at_damage_and_names_the_file)
@@ -130,13 +130,13 @@ Test(chunk_reader, stops_at_damage_and_names_the_file)
     sim_disk_flip_bit(node.disk, path.text, SIZE + SIZE / 2);
     read_from(FROM_FIRST, SIZE_MAX);
     read_on();
-    assert_tapped(&tapper, "0-3");
-    cr_assert(tapper.result == LOG_READ_DAMAGED && node.store->cached_fds == 0);
-    assert_contains(tapper.chunk_reader.cursor.log.fault->text, "%s is damaged at offset", path.text);
-    chunk_reader_place(&tapper.chunk_reader, FROM_OFFSET(6));
+    assert_chunks_read(&chunk_sink, "0-3");
+    cr_assert(chunk_sink.result == LOG_READ_DAMAGED && node.store->cached_fds == 0);
+    assert_contains(chunk_sink.chunk_reader.cursor.log.fault->text, "%s is damaged at offset", path.text);
+    chunk_reader_seek(&chunk_sink.chunk_reader, FROM_OFFSET(6));
     read_on();
-    assert_tapped(&tapper, "0-3 6-8");
-    tapper_close(&tapper);
+    assert_chunks_read(&chunk_sink, "0-3 6-8");
+    chunk_sink_close(&chunk_sink);
 }
 
 Test(chunk_reader, waits_at_the_end_for_what_is_durable)
@@ -145,9 +145,9 @@ Test(chunk_reader, waits_at_the_end_for_what_is_durable)
     read_from(FROM_OFFSET(1000), SIZE_MAX);
     node.disk->stalled[DISK_JOURNAL] = true;
     fill((struct range){2, 4}, 100);
-    assert_tapped(&tapper, "");
+    assert_chunks_read(&chunk_sink, "");
     node.disk->stalled[DISK_JOURNAL] = false;
     node_settle(&node);
-    assert_tapped(&tapper, "2-3");
-    tapper_close(&tapper);
+    assert_chunks_read(&chunk_sink, "2-3");
+    chunk_sink_close(&chunk_sink);
 }

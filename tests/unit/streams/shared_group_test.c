@@ -26,12 +26,12 @@ Test(shared_group, a_name_can_be_used_again_before_its_deletion_has_committed)
     node_settle(&node);
     sink_close(&sink);
 
-    parcels_ask(&deletion, stream, QUERY_FORGET_GROUP, "g");
+    batches_ask(&deletion, stream, QUERY_FORGET_GROUP, "g");
     join(&sink, "single", 10);
     sink_close(&sink);
     join(&sink, "shared", 10);
     node_settle(&node);
-    parcels_take_answer(&deletion);
+    batches_take_answer(&deletion);
     cr_assert_str_eq(sink_text(&sink), "0-1");
     sink_close(&sink);
 }

@@ -25,30 +25,30 @@ TestSuite(tracking, .init = set_up, .fini = tear_down);
 
 static void publish(const char *reference, uint64_t first, uint64_t end)
 {
-    parcels_publish(&sender, node_queue(&node, "s"), reference, (struct range){first, end}, 100);
+    batches_publish(&sender, node_queue(&node, "s"), reference, (struct range){first, end}, 100);
 }
 
 static void store(const char *name, uint64_t offset)
 {
-    parcels_store_offset(node_queue(&node, "s"), name, offset);
+    batches_store_offset(node_queue(&node, "s"), name, offset);
 }
 
 static int64_t ask(enum query_kind kind, const char *name)
 {
     struct query query;
-    parcels_ask(&query, node_queue(&node, "s"), kind, name);
+    batches_ask(&query, node_queue(&node, "s"), kind, name);
     node_settle(&node);
-    return parcels_take_answer(&query);
+    return batches_take_answer(&query);
 }
 
 static void expect_from(uint64_t offset, const char *text)
 {
-    struct tapper tapper;
+    struct chunk_sink chunk_sink;
     node_settle(&node);
-    tapper_open(&tapper, &node, "s", FROM_OFFSET(offset));
+    chunk_sink_open(&chunk_sink, &node, "s", FROM_OFFSET(offset));
     node_settle(&node);
-    assert_tapped(&tapper, text);
-    tapper_close(&tapper);
+    assert_chunks_read(&chunk_sink, text);
+    chunk_sink_close(&chunk_sink);
 }
 
 Test(tracking, only_a_named_publishers_own_repeats_are_dropped)
@@ -139,13 +139,13 @@ Test(tracking, a_duplicate_and_an_answer_wait_until_the_original_is_durable)
     node.disk->stalled[DISK_JOURNAL] = true;
     publish("relay", 0, 5);
     node_settle(&node);
-    parcels_publish(&second, node_queue(&node, "s"), "relay", (struct range){0, 5}, 100);
-    parcels_ask(&query, node_queue(&node, "s"), QUERY_SEQUENCE, "relay");
+    batches_publish(&second, node_queue(&node, "s"), "relay", (struct range){0, 5}, 100);
+    batches_ask(&query, node_queue(&node, "s"), QUERY_SEQUENCE, "relay");
     node_pass_time(&node, 100);
-    cr_assert(sender.confirmed == 0 && second.confirmed == 0 && !parcels_is_answered(&query));
+    cr_assert(sender.confirmed == 0 && second.confirmed == 0 && !batches_is_answered(&query));
     node.disk->stalled[DISK_JOURNAL] = false;
     node_settle(&node);
-    cr_assert(sender.confirmed == 1 && second.confirmed == 1 && parcels_take_answer(&query) == 4);
+    cr_assert(sender.confirmed == 1 && second.confirmed == 1 && batches_take_answer(&query) == 4);
     test_sender_close(&second);
     expect_from(0, "0-4");
 }
@@ -170,7 +170,7 @@ static void track_under(unsigned number)
 {
     char name[16];
     snprintf(name, sizeof name, "%u", number);
-    parcels_publish(&sender, node_queue(&node, "s"), name, (struct range){number + 1, number + 2}, 8);
+    batches_publish(&sender, node_queue(&node, "s"), name, (struct range){number + 1, number + 2}, 8);
     store(name, number + 1);
 }
 
