@@ -85,7 +85,7 @@ void channel_quiesce(struct channel *channel)
     receiver_cancel_all(&channel->receiver);
 }
 
-/* Lets go of all that it holds of the broker. */
+/* Frees all that the channel holds of the broker. */
 static void release(struct channel *channel)
 {
     channel_quiesce(channel);
@@ -224,7 +224,7 @@ static bool handle_close(struct channel *channel, struct scanner *in, struct err
 {
     sender_report_outcomes(&channel->sender);
     release(channel);
-    /* So that auto-delete queues have gone by the time of the answer. */
+    /* Waits for the topology, so that auto-delete queues have gone by the time of the reply. */
     topology_catch_up(broker_topology(channel_client(channel)->broker), channel_wait(channel, finish_close));
     return true;
 }
@@ -243,7 +243,7 @@ static bool handle_access_request(struct channel *channel, struct scanner *in, s
 
 /* ---- Frames ---- */
 
-/* The busiest come first. */
+/* The most frequent methods come first. */
 static const struct {
     enum method method;
     method_handler *handle;

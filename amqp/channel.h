@@ -1,5 +1,5 @@
-/* channel.h: one AMQP channel, as the files of this folder share it.
- * A channel does one thing at a time: while it waits for the broker, its frames are set aside, and others go on. */
+/* channel.h: one AMQP channel, as the files of this folder share it. A channel does one thing at a time: while it waits
+ * for the broker, its frames are deferred, and other channels go on. */
 #pragma once
 
 #include "amqp/connection.h"
@@ -16,7 +16,7 @@ struct channel_wait {
 
 struct deferred_frames {
     struct buffer frames;
-    size_t start; /* Of the first that is still to be handled. */
+    size_t start; /* Where the first unhandled frame begins. */
 };
 
 enum content_state { CONTENT_NONE, CONTENT_AWAITING_HEADER, CONTENT_AWAITING_BODY };
@@ -36,7 +36,7 @@ struct channel {
     struct bytes last_queue;
     struct meter *meter;
 
-    enum method method; /* The one that is being handled. */
+    enum method method; /* The method that is being handled. */
     bool no_wait;       /* The client wants no reply to it. */
     struct channel_wait *wait;
     struct deferred_frames deferred;
@@ -53,7 +53,7 @@ struct channel {
 };
 
 /* A handler scans arguments that fit the method's layout. To refuse, it returns false with the error in `err` or, if it
- * has begun a wait, in the request of that. */
+ * has begun a wait, in that wait's request. */
 typedef bool method_handler(struct channel *channel, struct scanner *in, struct error *err);
 
 static inline struct client *channel_client(const struct channel *channel)
@@ -69,7 +69,7 @@ static inline struct buffer *channel_output(const struct channel *channel)
     return connection_output(&channel->connection->base);
 }
 
-/* Whether its next frame would be taken for a new method, and carried out. */
+/* Whether the channel's next frame would be taken for a new method, and carried out. */
 static inline bool channel_awaits_method(const struct channel *channel)
 {
     return channel->opened && !channel->closing && !channel->wait && channel->incoming.state == CONTENT_NONE;
@@ -77,16 +77,15 @@ static inline bool channel_awaits_method(const struct channel *channel)
 
 /* channel.c */
 void channel_receive(struct amqp_connection *connection, struct frame frame);
-/* Cancels its consumers. Done for all before any is destroyed, so that what they return goes to none of them. */
+/* Cancels the consumers. Do it for all channels before destroying any, so that requeued messages go to none of them. */
 void channel_quiesce(struct channel *channel);
 void channel_destroy(struct channel *channel);
-/* Closes it, or for a hard error its connection. */
+/* Closes the channel or, for a hard error, its connection. */
 void channel_fail(struct channel *channel, const struct error *err, enum method cause);
-/* Closes it with the error later in this turn. For where closing it at once is not safe. */
+/* Closes the channel with the error later in this turn, for callers that cannot safely do so at once. */
 void channel_raise(struct channel *channel, const struct error *err);
 void channel_send(struct channel *channel, enum method method, const union method_argument *arguments);
-/* Sends the "-ok" of the method that is being handled, unless the client wants none. Always true, so that a handler can
- * end with it. */
+/* Sends the current method's "-ok", unless the client wants none. Always true, so that a handler can end with it. */
 bool channel_reply(struct channel *channel, const union method_argument *arguments);
 /* Begins to wait for the request that it returns. On success `finish` runs or, for NULL, the bare reply is sent. */
 struct request *channel_wait(struct channel *channel,

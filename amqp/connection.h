@@ -15,7 +15,7 @@ enum connection_state {
     CONNECTION_ANSWERING_CLOSE, /* The client has asked to close, and its exclusive queues are being deleted. */
     CONNECTION_AWAITING_CLOSE_OK,
     CONNECTION_AWAITING_HANGUP,
-    CONNECTION_CLOSED, /* It is freed later in this turn. */
+    CONNECTION_CLOSED, /* The connection is freed later in this turn. */
 };
 
 /* The rest of a large delivery. It goes into the output as that drains, so many connections need only one copy. */
@@ -38,7 +38,7 @@ struct amqp_connection {
     struct channel **channels; /* By number. */
     uint32_t channel_slots, channel_count;
     uint32_t waiting_channels;
-    size_t deferred_size; /* Bytes of frames that those hold. */
+    size_t deferred_size; /* Bytes of the frames that those channels have deferred. */
     size_t incoming;      /* Bytes allocated for messages that are not yet whole. */
 };
 
@@ -71,7 +71,7 @@ void handshake_receive(struct amqp_connection *connection, enum method method, s
 
 /* In body.c. The first adds the header and body frames of a delivery, whose method frame is the channel's last. */
 void body_send(const struct channel *channel, struct message *message);
-/* These two do nothing without an unsent body. The first adds what the link has room for, and the second all of it. */
+/* These do nothing without an unsent body. The first adds what the link has room for, and the second all of it. */
 void body_send_more(struct connection *connection);
 void body_send_rest(struct amqp_connection *connection);
 

@@ -141,7 +141,7 @@ bool handle_basic_cancel(struct channel *channel, struct scanner *in, struct err
     struct bytes tag = scan_short(in);
     channel->no_wait = scan_u8(in) & 1;
     receiver_cancel(&channel->receiver, tag);
-    /* So that an auto-delete queue has gone by the time of the answer. */
+    /* Waits for the topology, so that an auto-delete queue has gone by the time of the reply. */
     topology_catch_up(broker_topology(channel_client(channel)->broker), channel_wait(channel, finish_cancel));
     channel->wait->name.size = (uint8_t)tag.size;
     put_bytes(channel->wait->name.data, tag);

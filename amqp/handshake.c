@@ -5,7 +5,7 @@
 #define PROTOCOL_HEADER BYTES("AMQP\0\0\x09\x01")
 #define PROTOCOL_HEADER_0_9 BYTES("AMQP\x01\x01\0\x09")
 
-/* Whatever is negotiated, even zero for no limit. */
+/* The upper bound on frames, also when zero (no limit) is negotiated. */
 enum { FRAME_MAX_HIGHEST = 8 * 1024 * 1024 };
 
 static const char *const capabilities[] = {

@@ -32,7 +32,7 @@ static const struct ring *route(struct queue_host *host, struct queue *from, con
 {
     struct broker *broker = CONTAINER_OF(host, struct broker, host);
     struct route *route = broker->dead_letter_route;
-    /* By its id, because a stream's shared group has an identity of its own. */
+    /* The queue is looked up by id, because a stream's shared group has an identity of its own. */
     return route_collect(route, declared_queue_by_id(broker, from->identity->id)->vhost, message) ? &route->queues
                                                                                                   : NULL;
 }
@@ -93,7 +93,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
         .controller = &parts->controller,
         .recovering = true,
     };
-    /* So that no two nodes or boots number their clients alike: an exclusive queue's owner is known by it. */
+    /* Client ids start at random, because they identify an exclusive queue's owner across nodes and boots. */
     random_fill(&broker->last_client_id, sizeof broker->last_client_id);
     broker->last_client_id >>= 2;
     list_init(&broker->nodes);

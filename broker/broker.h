@@ -1,5 +1,5 @@
-/* broker.h: one node's vhosts, users and queues: their starting and stopping, and what other folders may see of them.
- * Front ends act on a broker through a client; see broker/session/ and broker/ops/.
+/* broker.h: one node's vhosts, users and queues: starting, stopping, and what other folders may see of them. Front ends
+ * act on a broker through a client; see broker/session/ and broker/ops/.
  * Ownership: `loop` and `store` are borrowed and outlive the broker. Threading: loop thread only. */
 #pragma once
 

@@ -16,8 +16,8 @@ struct awaited_tokens {
 };
 
 struct pending_sequences {
-    struct ring all;     /* As of the drafts. */
-    struct ring drafted; /* Those that have changed since the last entry. */
+    struct ring all;     /* Including the drafts. */
+    struct ring drafted; /* The sequences that have changed since the last entry. */
 };
 
 struct pending_keys {
@@ -222,7 +222,7 @@ bool appender_is_resend(struct appender *appender, struct confirm_token token)
         producer_sequences_find(&producer_sequences_of(appender)->all, tracker->node, tracker->boot);
     if (!producer || token.number > producer->sequence)
         return false;
-    /* Which of those up to the last refusal were taken is not kept, and a refusal promises nothing. */
+    /* Only the last refusal is recorded, so earlier messages are refused too. That is safe: a nack promises nothing. */
     if (token.number <= producer->refused)
         confirm_token_refuse(token);
     else

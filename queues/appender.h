@@ -1,5 +1,6 @@
-/* appender.h: the writing end of a queue's or a stream's log. It gathers the messages of one loop turn into one entry
- * and its control records into another, and answers confirm tokens and requests when they have committed.
+/* appender.h: the writing end of a queue's or a stream's log. It drafts one entry for the messages of a loop turn and
+ * another for its control records, seals (proposes) both at the end of the turn, and answers confirm tokens and
+ * requests when they have committed.
  * Ownership: it lives inside its queue, as does the replica inside it. */
 #pragma once
 
@@ -32,20 +33,20 @@ struct appender {
     struct list requests;
 };
 
-/* For the queue's own log. `spec` needs only its mode, segment size and operations. */
+/* Opens the queue's log. `spec` needs only its mode, segment size and operations. */
 bool appender_open(struct appender *appender, struct queue *queue, struct replica_spec spec,
                    const struct entry_format *format, struct error *err);
-/* The replica has begun to serve, or has ceased to. In the second case confirm tokens are refused and requests fail. */
+/* Call these when the replica starts and stops serving. Suspending refuses confirm tokens and fails requests. */
 void appender_resume(struct appender *appender);
 void appender_suspend(struct appender *appender, struct queue *queue);
-/* With `delete`, confirm tokens are answered with yes: their messages have gone with the queue. */
+/* With `delete`, waiting messages are confirmed, because they were taken and then deleted with the queue. */
 void appender_close(struct appender *appender, struct queue *queue, bool delete);
 
 /* Returns the buffer to which the caller adds one message, before appender_end_message(). */
 struct buffer *appender_begin_message(struct appender *appender, uint64_t offset, uint64_t timestamp);
-/* The same for up to `count` items of about `size` bytes in all, which go into one entry and so commit together. */
+/* Begins up to `count` items of about `size` bytes in all, which go into one entry and so commit together. */
 struct buffer *appender_begin_run(struct appender *appender, uint64_t count, size_t size, uint64_t timestamp);
-/* Says how many messages they hold, which is at least one. */
+/* `count` is the number of messages in those items, and is at least one. */
 void appender_end_run(struct appender *appender, uint64_t count);
 void appender_end_message(struct appender *appender);
 /* Returns the buffer to which the caller adds one control record, which will follow all messages added so far. */
@@ -53,16 +54,16 @@ struct buffer *appender_add_control(struct appender *appender);
 /* Proposes the drafts now, and not at the end of the turn. */
 void appender_seal(struct appender *appender);
 
-/* Returns true, and sees to the confirm token, if its node has sent the message before. */
+/* Whether the sending node has sent this message before. If so, the token gets the outcome of the original. */
 bool appender_is_resend(struct appender *appender, struct confirm_token token);
-/* Notes, straight after the message was added or refused, that it must not be taken again. */
+/* Records the sender's sequence number, straight after the message was added or refused, to detect a resend. */
 void appender_note_sequence(struct appender *appender, struct confirm_token token, bool refused);
 
-/* Logs a deduplication key with the message that was just added. It is pending until that has committed. */
+/* Logs a deduplication key with the message that was just added. The key is pending until that has committed. */
 void appender_add_key(struct appender *appender, struct digest key, uint64_t window);
 bool appender_is_key_pending(const struct appender *appender, struct digest key);
 
-/* Both complete when all that was added so far has been applied. */
+/* The token is answered, or the request completed, when everything added so far has been applied. */
 void appender_await_token(struct appender *appender, struct confirm_token token);
 void appender_await_request(struct appender *appender, struct request *request);
 /* The queue calls this whenever its replica has advanced. */

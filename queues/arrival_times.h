@@ -1,9 +1,9 @@
-/* arrival_times.h: when the messages of a log arrived, where the times that were logged with them lie in the future.
+/* arrival_times.h: corrects the arrival times of messages whose logged timestamps lie in the future.
  *
- * A log's timestamps never go back, so one entry that was written under a wrong clock dates all later ones. A leader
- * that finds such timestamps records bounds: all messages before an offset had arrived by a time. Ages count from
- * these. A bound holds only while the logged time is still in the future. So a broker that runs with its clock in the
- * past removes nothing early once that clock is corrected.
+ * A log's timestamps never go back, so one entry that was written under a wrong clock gives all later ones a future
+ * date too. A leader that finds such timestamps records bounds: all messages before an offset had arrived by a time.
+ * Ages count from these. A bound holds only while the logged time is still in the future. So a broker that runs with
+ * its clock in the past removes nothing early once that clock is corrected.
  *
  *   a bound:  varint offset | varint time
  *
@@ -25,7 +25,7 @@ static inline bool time_is_in_future(uint64_t time, uint64_t now)
     return time > now + TOLERANCE;
 }
 
-/* All messages before `end` had arrived by `time`. A full set forgets a bound, so that some ages count from later. */
+/* Records that all messages before `end` had arrived by `time`. A full set drops a bound, so some ages start later. */
 void arrival_times_add(struct arrival_times *times, uint64_t end, uint64_t time);
 /* When the message at `offset` arrived, given the time that its log has for it. */
 uint64_t arrival_times_clamp(const struct arrival_times *times, uint64_t offset, uint64_t logged, uint64_t now);
@@ -34,7 +34,7 @@ void arrival_times_free(struct arrival_times *times);
 
 void arrival_times_encode_bound(struct buffer *out, uint64_t end, uint64_t time);
 void arrival_times_apply_bound(struct arrival_times *times, struct scanner *in);
-/* Adds a section with all its bounds to a snapshot, unless it has none. The second takes all of `in`. */
+/* Saving adds a section to a snapshot, unless there are no bounds. Restoring reads all of `in`. */
 void arrival_times_save(const struct arrival_times *times, uint8_t section, struct buffer *out);
 void arrival_times_restore(struct arrival_times *times, struct scanner *in);
 

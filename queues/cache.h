@@ -6,13 +6,13 @@
 /* Lives inside a queue's backlog. */
 struct cache_user {
     struct list link;
-    /* Lets go of what the log can give back. */
+    /* Frees the messages that can be read from the log again. */
     void (*evict)(struct cache_user *user);
 };
 
 struct message_cache {
     size_t used, budget;
-    struct list users; /* Those with something to evict, the longest idle first. */
+    struct list users; /* The users with something to evict, the longest idle first. */
     struct job trim;
 };
 
@@ -23,7 +23,7 @@ void cache_close(struct message_cache *cache);
 /* Makes `user` the last to be evicted. */
 void cache_touch(struct message_cache *cache, struct cache_user *user);
 
-/* If there is none, makes some for the next to ask. */
+/* If the cache is full, this also starts eviction, so that a later call finds room. */
 static inline bool cache_has_room(struct message_cache *cache)
 {
     if (cache->used < cache->budget)

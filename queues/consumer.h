@@ -15,12 +15,12 @@ struct delivery {
     uint64_t offset;    /* In a stream. */
 };
 
-/* These run inside the queue's own work, so they must not call back into it. */
+/* A queue calls these in the middle of its own work, so they must not call back into it. */
 struct consumer_ops {
-    /* After it has returned false, the queue sends nothing more until queue_resume(). NULL if there is always room. */
+    /* After a false result the queue sends nothing more until queue_resume(). NULL if there is always room. */
     bool (*has_room)(struct consumer *consumer);
     void (*deliver)(struct consumer *consumer, const struct delivery *delivery);
-    /* The queue has let go of the consumer and its deliveries: it was deleted, or cannot be read for `cause`. */
+    /* The queue has detached the consumer, because the queue was deleted or, with a `cause`, cannot be read. */
     void (*dropped)(struct consumer *consumer, const struct error *cause);
     /* The queue has lost its leader, and will attach the consumer to the next. May be NULL. */
     void (*interrupted)(struct consumer *consumer);
@@ -42,7 +42,7 @@ struct attachment_ops {
 };
 
 /* Bounds the deliveries that are on their way from another node to several consumers together. They must all run out of
- * room at once, as those of one connection do. It lives inside their owner, zeroed, and outlasts them. */
+ * room at once, as those of one connection do. A window starts zeroed, lives inside their owner, and outlives them. */
 struct delivery_window {
     uint64_t id;
     size_t unreported_size; /* Bytes that the consumers have taken, and that the other node has yet to be told of. */
@@ -58,17 +58,16 @@ struct consumer_options {
 
 enum consumer_mode {
     CONSUMER_PUSH,
-    CONSUMER_MEMBERSHIP, /* It reads a stream elsewhere, and is only told when it may; see group_membership.h. */
-    CONSUMER_PULL,       /* It takes messages only through queue_drain(), and does not count as a consumer. */
-    CONSUMER_INTERNAL, /* It pulls for the broker, as redrive does. It has no timeout, and its requeues are not counted.
-                        */
+    CONSUMER_MEMBERSHIP, /* Reads a stream elsewhere, and is only told when it may; see group_membership.h. */
+    CONSUMER_PULL,       /* Takes messages only through queue_drain(), and is not counted as a consumer. */
+    CONSUMER_INTERNAL,   /* Pulls for the broker, as redrive does. No timeout, and requeues are not counted. */
 };
 
 /* Why a consumer is being cancelled and detached. */
 enum consumer_exit {
     EXIT_BY_CLIENT,
-    EXIT_EVICTED, /* For the broker's sake, so its requeues are not counted. */
-    EXIT_CUT_OFF, /* The same, and its node is out of reach, so its client may not have stopped yet. */
+    EXIT_EVICTED, /* The broker sends it away, so its requeues do not count towards the delivery limit. */
+    EXIT_CUT_OFF, /* Evicted because its node is out of reach. Its client may not have stopped yet. */
 };
 
 struct consumer {
@@ -78,7 +77,7 @@ struct consumer {
     enum consumer_exit exit;
     struct delivery_window *window; /* May be NULL. A change takes effect at the next queue_resume(). */
     uint16_t partition;             /* One more than the stream's place in a super stream, or zero. */
-    uint64_t rank;                  /* Orders the members of a stream's consumer group, by when they came. */
+    uint64_t rank;                  /* Orders the members of a stream's consumer group by the time that they joined. */
 
     /* The queue sets the rest. */
     struct queue *queue; /* NULL unless it is attached. */
@@ -113,7 +112,7 @@ static inline void consumer_deliver(struct consumer *consumer, const struct deli
     consumer->ops->deliver(consumer, delivery);
 }
 
-/* So many of its deliveries have been settled or taken back. */
+/* Call it when `count` deliveries have been settled or requeued. */
 static inline void consumer_renew_credit(struct consumer *consumer, uint64_t count)
 {
     if (consumer_has_prefetch(consumer))

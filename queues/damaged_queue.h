@@ -6,5 +6,5 @@
 
 struct queue *damaged_queue_open(struct queue_host *host, struct queue_identity *identity, struct log *log,
                                  const struct error *fault);
-/* Whether the fault was no damage: a want of permission or descriptors, or a newer format. */
+/* Whether the log may be intact: the fault was a lack of permission or descriptors, or a newer format. */
 bool damaged_queue_may_be_intact(struct queue *queue);

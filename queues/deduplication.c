@@ -10,7 +10,7 @@ static uint64_t window_of(const struct queue *queue)
     return (uint64_t)queue_setting(queue, SETTING_DEDUPLICATION_WINDOW, 0);
 }
 
-/* An empty key is none: some clients send one for a property that was never set. */
+/* An empty key counts as no key, because some clients send one for a property that was never set. */
 static bool find_key(const struct queue *queue, const struct message *message, struct digest *digest)
 {
     struct buffer scratch = {0};

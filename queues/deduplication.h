@@ -1,6 +1,6 @@
-/* deduplication.h: drops a message whose key a queue or a stream has seen within its window.
- * The key of a message that outlives a restart is logged with it; see cluster/dedup_keys.h. Any other is only in
- * memory, so that it goes when its message does. */
+/* deduplication.h: drops a message whose key a queue or a stream has seen within its window. The key of a message that
+ * outlives a restart is logged with it; see cluster/dedup_keys.h. Any other key is only in memory, so that a restart
+ * loses it together with its message. */
 #pragma once
 
 #include "queues/appender.h"
@@ -17,11 +17,11 @@ void deduplication_remember(struct appender *appender, struct queue *queue, stru
 /* The queue's settings have changed. */
 void deduplication_configure(struct queue *queue);
 
-/* Keys whose entries are dated in the future count from when they were applied. A snapshot keeps those times, so that a
- * restart does not apply them again, and begin their windows anew. This asks for one if there are such keys. */
+/* A key whose entry is dated in the future counts from when it was applied. If there are such keys, this asks for a
+ * snapshot, which keeps those times, so that a restart does not begin their windows again. */
 void deduplication_save_clamped_times(struct replica *replica, bool at_once);
 
-/* Before a message is taken. For KEY_DUPLICATE it has counted the message, and sees to the confirm token. */
+/* Call it before adding a message. For KEY_DUPLICATE it has counted the message and handled the confirm token. */
 static inline struct message_key deduplication_check(struct appender *appender, struct queue *queue,
                                                      const struct message *message, struct confirm_token token)
 {
@@ -30,7 +30,7 @@ static inline struct message_key deduplication_check(struct appender *appender, 
                : (struct message_key){.kind = KEY_NONE};
 }
 
-/* Straight after the message was added. */
+/* Call it straight after adding the message. */
 static inline void deduplication_note(struct appender *appender, struct queue *queue, struct message_key key)
 {
     if (key.kind != KEY_NONE)

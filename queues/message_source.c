@@ -3,8 +3,8 @@
 struct log_source {
     struct message_source source;
     struct log_reader reader;
-    struct scanner records; /* What is left of the entry in hand. */
-    struct range offsets;   /* Of those. */
+    struct scanner records; /* The unread records of the current entry. */
+    struct range offsets;   /* The offsets of those records. */
     struct message *head;
 };
 

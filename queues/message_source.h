@@ -9,24 +9,24 @@ struct record {
     uint64_t offset;
     struct record_notes notes;
     struct bytes data;
-    struct message *head; /* Its sizes and flags only. */
+    struct message *head; /* Only the message's sizes and flags. */
 };
 
-/* Lives inside its kind's own struct. */
+/* Lives inside the struct of its implementation. */
 struct message_source {
     /* Finds the first message from `offset` on. */
     enum log_read (*read)(struct message_source *source, uint64_t offset, struct record *record);
     void (*close)(struct message_source *source);
-    struct log_reader *reader; /* It has the fault, after LOG_READ_DAMAGED. */
+    struct log_reader *reader; /* Holds the fault after LOG_READ_DAMAGED. */
 };
 
-/* For a queue's own log. `wake` runs when a read that had to wait can be asked again. */
+/* Opens a source on a queue's own log. `wake` runs when a read that had to wait can be repeated. */
 struct message_source *message_source_open(struct log *log, struct task *wake);
 
-/* For a message that the log must have. It never gives LOG_READ_END. */
+/* Reads a message that the log must have. A missing one is damage, so the result is never LOG_READ_END. */
 enum log_read message_source_read_exactly(struct message_source *source, uint64_t offset, struct record *record);
 
-/* Does nothing if `*source` is NULL, which it is afterwards. */
+/* Sets `*source` to NULL. Does nothing if it is NULL already. */
 static inline void message_source_close(struct message_source **source)
 {
     if (*source)

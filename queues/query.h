@@ -1,12 +1,12 @@
 /* query.h: a request that only some types of queue take. Its question and its answer are bytes, so it reaches a queue
- * on another node as it is. It is asked again if the leader changes meanwhile. Ownership: the caller's, with both
- * buffers. It must not change until it completes or query_reset(). */
+ * on another node as it is. It is asked again if the leader changes meanwhile.
+ * Ownership: the caller's, with both buffers. It must not change until it completes or query_reset(). */
 #pragma once
 
 #include "core/base/buffer.h"
 #include "queues/request.h"
 
-/* With question and answer. The numbers are sent between nodes. */
+/* Each comment gives the question and, after a semicolon, the answer. The numbers are sent between nodes. */
 enum query_kind {
     QUERY_SEQUENCE = 1, /* A publisher's reference; its last publishing id as a u64, or nothing. */
     QUERY_OFFSET,       /* A consumer's name; its stored offset as a u64, or nothing. */
@@ -15,12 +15,11 @@ enum query_kind {
      * record. In a stream the offset is a message's own. The answer ends with the message that takes it past
      * PEEK_SIZE_MAX. */
     QUERY_PEEK,
-    QUERY_PAUSED_GROUPS, /* Nothing; the first PAUSED_LISTED_MAX of them, each as u8 size | name | varint its messages.
-                          */
+    QUERY_PAUSED_GROUPS, /* Nothing; up to PAUSED_LISTED_MAX groups, each as u8 size | name | varint messages. */
     QUERY_RESUME_GROUP,  /* A message group; nothing. The request's count is one if it was paused. */
     /* A consumer group's name, or nothing for all; for each group, u32 size | a field table. */
     QUERY_GROUPS,
-    /* These two have no answer, and the request's count is one if the group existed. */
+    /* The next two have no answer, and the request's count is one if the group existed. */
     QUERY_SEEK,         /* A struct stream_start, as u8 kind | varint value | u8 size | a consumer group's name. */
     QUERY_FORGET_GROUP, /* A consumer group's name. */
     /* varint age | varint size | u8 hold; what those limits would remove from a stream, as varint messages | varint
@@ -38,7 +37,7 @@ struct query {
     struct buffer question, answer;
 };
 
-/* Cancels it, and frees what it holds. It can be used again. */
+/* Cancels the query and frees its buffers, so that it can be used again. */
 static inline void query_reset(struct query *query)
 {
     request_cancel(&query->request);

@@ -22,7 +22,7 @@ void queue_log_fence(struct queue *queue, uint64_t number, struct request *reque
     appender_await_request(appender_of(queue), request);
 }
 
-/* The origin notes it, so that if the fence is lifted and the publish is sent again, it does not pass for stored. */
+/* The refusal is recorded with the sender's sequence, so that a resend after the fence is lifted is not confirmed. */
 bool queue_publish_fenced(struct queue *queue, struct message *message, struct confirm_token token)
 {
     if (!queue->is_fenced && !(queue->replica && token.tracker))

@@ -16,11 +16,11 @@ struct queue;
 /* What has become of the messages that no consumer took, since the node started. */
 struct loss_counts {
     uint64_t dead_lettered[DEATH_REASON_COUNT];
-    uint64_t dropped[DEATH_REASON_COUNT]; /* For want of a dead-letter exchange, or of a target that takes them. */
+    uint64_t dropped[DEATH_REASON_COUNT]; /* Because there is no dead-letter exchange, or no target takes them. */
     uint64_t refused;                     /* Publishes, because the queue was full. */
     uint64_t duplicates;                  /* Publishes that were confirmed and dropped, having been seen before. */
-    uint64_t undecodable;                 /* Messages of a stream that an AMQP reader had to pass over. */
-    uint64_t skipped;                     /* Messages of a stream that retention took from a reader or a group. */
+    uint64_t undecodable;                 /* Messages of a stream that an AMQP reader could not decode. */
+    uint64_t skipped;                     /* Messages that retention removed before a reader or a group had them. */
 };
 
 /* What the queues of one node share, and how they reach up to the broker. */
@@ -34,26 +34,26 @@ struct queue_host {
     /* The queues that a dead letter from `from` goes to, as struct queue pointers that last until the next call or
      * task. NULL if its exchange is missing. */
     const struct ring *(*route)(struct queue_host *host, struct queue *from, const struct message *message);
-    /* The same for a message whose delay is over, from the exchange that held it. NULL if that cannot be told yet. */
+    /* Routes a message whose delay is over, from the exchange that held it. NULL if the bindings are not known yet. */
     const struct ring *(*route_delayed)(struct queue_host *host, struct queue *from, const struct message *message);
-    /* The queue has begun or ceased to serve. In the second case it has dropped its consumers, failed its requests and
-     * refused its confirm tokens, none of which is the last word on them. */
+    /* The queue has started or stopped serving. If it has stopped, it has dropped its consumers, failed its requests
+     * and refused its confirm tokens. A proxy retries all of those with the next leader. */
     void (*changed_role)(struct queue_host *host, struct queue *queue);
-    /* Whether it has not heard from the topology's leader within the failure timeout. That a message matches no queue,
-     * or that its exchange is missing, then proves nothing. */
+    /* Whether this node has not heard from the topology's leader within the failure timeout. That a message matches no
+     * queue, or that its exchange is missing, then proves nothing. */
     bool (*is_cut_off)(struct queue_host *host);
-    /* It has just started, and may have missed changes of policies and bindings, so nothing may expire or be trimmed.
-     * Every queue is reconfigured when that ends. */
+    /* This node has just started, and may have missed changes of policies and bindings, so nothing may expire or be
+     * trimmed. Every queue is reconfigured when that ends. */
     bool is_outdated;
-    bool stopping; /* From before its clients are sent away. */
-    /* The other nodes may take this one for gone, and may have deleted its queues unfenced. So they confirm nothing. */
+    bool stopping; /* Set before the clients are disconnected. */
+    /* The other nodes may presume this one gone and delete its queues without a fence, so those confirm nothing. */
     bool is_presumed_gone;
-    /* If the loop's time gets this far, the process has been paused for long enough for that. Zero for never. */
+    /* If the loop's time reaches this, the process was paused long enough to be presumed gone. Zero for never. */
     uint64_t pause_deadline;
-    bool is_evicting;          /* While it sends all its clients away, to stop or to be drained. */
+    bool is_evicting;          /* Set while the node disconnects all clients, to stop or to be drained. */
     struct loss_counts losses; /* Of all queues, deleted ones included. */
     size_t unpacked_size;      /* Of the compressed batches that the readers of streams hold. */
-    bool compacting;           /* One stream at a time does, which bounds the memory. */
+    bool compacting;           /* Only one stream compacts at a time, which bounds the memory. */
     uint64_t compacted;        /* Messages that compaction has removed here. */
 };
 
@@ -63,7 +63,7 @@ static inline bool queue_host_knows_topology(struct queue_host *host)
     return !host->is_cut_off(host) && !host->is_outdated;
 }
 
-/* A process that resumes reads its clients' publishes before any timer has fired. */
+/* Checked for each publish, because a process that resumes reads its clients before any timer fires. */
 static inline bool queue_host_pause_exceeded(const struct queue_host *host)
 {
     return host->pause_deadline && host->loop->now >= host->pause_deadline;
@@ -74,7 +74,7 @@ enum outcome {
     OUTCOME_ACK,
     OUTCOME_REJECT,
     OUTCOME_REQUEUE,
-    OUTCOME_RELEASE, /* It never reached the client, and goes back as it was. */
+    OUTCOME_RELEASE, /* The message never reached the client, and is requeued unchanged. */
     OUTCOME_FAIL,    /* As OUTCOME_REQUEUE, but the client has tried it: basic.reject, and not basic.nack. */
 };
 
@@ -82,7 +82,7 @@ struct settlement {
     uint64_t first_id, count;
     enum outcome outcome;
     struct confirm_token token; /* Answered when the settlement is durable. */
-    bool follows;               /* It is not the first that one act of the client has made. */
+    bool follows;               /* Continues the settlement before it: one frame of the client caused both. */
 };
 
 struct queue_counts {
@@ -90,7 +90,7 @@ struct queue_counts {
     uint32_t consumers;
     uint64_t ready_size;   /* Of their bodies. */
     uint64_t dead_letters; /* Not yet safe in their targets. */
-    /* These are known only where the queue is served. The first two are among the ready. */
+    /* The rest is known only where the queue is served. `waiting` and `blocked` are part of `ready`. */
     uint64_t waiting; /* For their next attempt. */
     uint64_t blocked; /* Behind an earlier message of their group. */
     uint32_t paused_groups;
@@ -107,7 +107,7 @@ struct queue_ops {
     void (*catch_up)(struct queue *queue, struct request *request);
     void (*ask)(struct queue *queue, struct query *query); /* NULL if it takes none. */
     struct queue_counts (*count)(struct queue *queue);
-    /* The next two are called only on this node's own copy. The first follows a change of its settings. */
+    /* `reconfigure` follows a change of settings. It and `stop` are called only on this node's own copy. */
     void (*reconfigure)(struct queue *queue);
     /* The broker is stopping: logs what is known only in memory. */
     void (*stop)(struct queue *queue);
@@ -165,8 +165,8 @@ void queue_await_room(struct queue *queue, struct task *task);
 
 /* Deliveries start with the first queue_resume(). */
 bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
-/* A queue on another node takes any consumer at first. This completes with its real answer. One that pulls need not
- * ask, because its drain fails instead. */
+/* A proxy accepts any consumer at first, so its attach is not final, and queue_await_attach() completes with the real
+ * answer. A consumer that pulls need not wait for that, because its drain fails instead. */
 static inline bool queue_attach_is_final(const struct consumer *consumer)
 {
     return !consumer->attachment->await_attach;
@@ -177,7 +177,7 @@ static inline void queue_await_attach(struct consumer *consumer, struct request 
     consumer->attachment->await_attach(consumer, request);
 }
 
-/* These six do nothing for a consumer that is not attached. */
+/* The next six do nothing for a consumer that is not attached. */
 void queue_resume(struct consumer *consumer);
 /* Grants a consumer that pulls so much credit. Completes, with the number of deliveries, when the credit is used up or
  * no message is ready. The rest of the credit then lapses. */
@@ -187,7 +187,7 @@ void queue_settle(struct consumer *consumer, const struct settlement *settlement
 void queue_pause_timeout(struct consumer *consumer, bool paused);
 /* Stops the deliveries. Those already made can still be settled. */
 void queue_cancel(struct consumer *consumer);
-/* Also takes back those that are not. */
+/* Cancels the consumer, and requeues its unsettled deliveries. */
 void queue_detach(struct consumer *consumer);
 
 /* Completes, with the number removed, when their removal is durable. */
@@ -202,9 +202,9 @@ static inline void queue_catch_up(struct queue *queue, struct request *request)
     queue->ops->catch_up(queue, request);
 }
 
-/* For a queue that serves: starts the time again after which it expires unused. */
+/* Restarts the timer after which an unused queue expires. The queue must be serving. */
 void queue_reset_expiry(struct queue *queue);
-/* For a queue that serves from a sound log. Completes when the fence, and all that came before it, has committed. */
+/* Completes when the fence and all before it have committed. The queue must be serving from an intact log. */
 void queue_log_fence(struct queue *queue, uint64_t number, struct request *request);
 
 void queue_ask(struct queue *queue, struct query *query);
@@ -231,7 +231,7 @@ struct loss_counts *queue_losses(struct queue *queue);
         queue_losses(queue)->member += (amount);                                                                       \
         (queue)->host->losses.member += (amount);                                                                      \
     } while (0)
-/* Also logs it, at a bounded rate. `why` tells why it was not dead-lettered. */
+/* Counts a dropped message and logs it, at a bounded rate. `why` tells why it was not dead-lettered. */
 void queue_count_dropped(struct queue *queue, enum death_reason reason, const char *why);
 void queue_count_refused(struct queue *queue);
 /* Completes a query of a kind that the queue does not take. */

@@ -32,7 +32,7 @@ static inline bool request_failed(const struct request *request)
     return request->err.code != ERROR_NONE;
 }
 
-/* Whether its task has yet to run. */
+/* Whether the request has been started, and its `done` task has yet to run. */
 static inline bool request_is_pending(const struct request *request)
 {
     return request->slot || task_waiting(&request->done);

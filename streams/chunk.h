@@ -53,7 +53,7 @@ struct chunk_notes {
     size_t last_run, last_sequence; /* Where they start. */
 };
 
-/* Of an entry that compaction has split, it gives only the sequences. */
+/* For an entry that compaction has split, the result has only the sequences. */
 struct chunk chunk_of(const struct entry *entry);
 /* The entry's first chunk that ends after `offset`. If there is none, one with no messages at the entry's end.
  * A chunk that does not fit its entry is `malformed`, and has no messages either. */
@@ -70,7 +70,7 @@ static inline uint32_t chunk_filter(const struct chunk *chunk, size_t item)
     return item < chunk->filters.size / 4 ? load_u32(chunk->filters.data + 4 * item) : 0;
 }
 
-/* `runs` is a scanner of the chunk's remainders, and is asked for its items in their order. Empty if it has none. */
+/* `runs` scans the chunk's remainders, and items must be asked for in order. Empty if the item has no remainder. */
 static inline struct bytes chunk_scan_remainder(struct scanner *runs, size_t item)
 {
     for (struct scanner in = *runs; in.rest.size; *runs = in) {
@@ -82,7 +82,7 @@ static inline struct bytes chunk_scan_remainder(struct scanner *runs, size_t ite
     return BYTES("");
 }
 
-/* Fails `in` at what is no item. */
+/* Fails `in` if the item is malformed. */
 static inline struct chunk_item chunk_scan_item(struct scanner *in)
 {
     struct chunk_item item = {.whole = in->rest, .count = 1, .is_batch = in->rest.size && in->rest.data[0] & 0x80};
@@ -99,10 +99,10 @@ static inline struct chunk_item chunk_scan_item(struct scanner *in)
 }
 
 void chunk_note_filter(struct chunk_notes *notes, uint32_t filter);
-/* Precedes chunk_note_item(), for an item that has a remainder. */
+/* Call it before chunk_note_item(), for an item that has a remainder. */
 void chunk_note_remainder(struct chunk_notes *notes, struct bytes remainder);
 
-/* Follows each item that is added. */
+/* Call it after adding each item. */
 static inline void chunk_note_item(struct chunk_notes *notes, uint32_t filter)
 {
     if (filter)
@@ -115,6 +115,5 @@ void chunk_note_sequence(struct chunk_notes *notes, struct bytes reference, uint
  * count, timestamp and term. */
 void chunk_finish(struct buffer *draft, struct chunk_notes *notes, const struct entry *about);
 void chunk_notes_free(struct chunk_notes *notes);
-/* If the chunk may hold messages in the inline form, fills `wire` with it as native readers get it, and returns true.
- */
+/* If the chunk may hold messages in the inline form, writes its native form to `wire` and returns true. */
 bool chunk_convert_inline(const struct chunk *chunk, struct buffer *wire);

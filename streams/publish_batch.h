@@ -3,9 +3,9 @@
  *
  * Its routing key is a name, and its body is in the protocol's own form:
  *
- *   PUBLISH_BATCH_ITEMS, PUBLISH_BATCH_FILTERED_ITEMS:  for each, u64 publishing id | if filtered, i16 size and the
- * filter value | an item of a chunk. The name is the publisher's reference, or empty. PUBLISH_BATCH_OFFSET: u64 offset.
- * The name is the consumer's.
+ *   items:   for each, u64 publishing id | if filtered, i16 size and the filter value | an item of a chunk.
+ *            The name is the publisher's reference, or empty.
+ *   offset:  u64 offset. The name is the consumer's.
  */
 #pragma once
 
@@ -37,7 +37,7 @@ static inline enum publish_batch_kind publish_batch_kind_of(const struct message
     return message->flags & MESSAGE_HAS_PRIORITY ? PUBLISH_BATCH_NONE : (enum publish_batch_kind)message->priority;
 }
 
-/* Fails `in` at what is no item. */
+/* Fails `in` if the item is malformed. */
 static inline struct publish_batch_item publish_batch_scan_item(struct scanner *in, enum publish_batch_kind kind)
 {
     struct publish_batch_item next = {.publishing_id = scan_u64(in)};

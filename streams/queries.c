@@ -1,4 +1,4 @@
-/* The queries that a stream takes. An answer tells of all that came before, and so waits until that has committed. */
+/* The queries that a stream takes. An answer reflects all earlier operations, so it waits for their commit. */
 #include "core/message/table.h"
 #include "streams/groups/consumer_group.h"
 #include "streams/stream_internal.h"
@@ -13,7 +13,7 @@ static void answer_tracked(struct stream *stream, struct query *query)
     appender_await_request(&stream->appender, &query->request);
 }
 
-/* Under RabbitMQ's names. A chunk's id is its first offset, and all are -1 for an empty stream. */
+/* The keys are RabbitMQ's. A chunk's id is its first offset, and all values are -1 for an empty stream. */
 static void answer_statistics(struct stream *stream, struct query *query)
 {
     uint64_t end = stream_committed_end(stream), last = end ? stream->last_chunk_offset : UINT64_MAX;

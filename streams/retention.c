@@ -8,8 +8,8 @@
 
 /* Milliseconds. */
 enum {
-    RETENTION_DELAY = 50,    /* Lets one look at the segments serve many commits. */
-    UNHEALTHY_TIME = 300000, /* For which the health check fails after a reader outside a group has skipped. */
+    RETENTION_DELAY = 50,    /* Lets one check of the segments serve many commits. */
+    UNHEALTHY_TIME = 300000, /* How long the health check fails after a reader outside a group has skipped. */
 };
 
 /* What retention would remove now. */
@@ -31,7 +31,7 @@ uint64_t retention_size(const struct stream *stream)
     return size;
 }
 
-/* Of its last message. */
+/* The arrival time of the segment's last message. */
 static uint64_t arrival_of(const struct stream *stream, struct log_span span)
 {
     return state_arrival_time(stream, span.offsets.end - 1, span.last_timestamp);

@@ -8,34 +8,34 @@
 enum tracked_kind {
     TRACKED_SEQUENCE,  /* A publisher's last publishing id. */
     TRACKED_POSITION,  /* A consumer's next offset, which is one more than a native client stores. */
-    TRACKED_SKIPPED,   /* How many messages retention has taken from a group since it was last moved, if any. */
-    TRACKED_DELIVERED, /* The offset after the highest that a group's AMQP members were given since then. */
+    TRACKED_SKIPPED,   /* How many unread messages retention has removed since the group's last seek. */
+    TRACKED_DELIVERED, /* The offset after the highest one delivered to its AMQP members since then. */
     TRACKED_KIND_COUNT,
 };
 
 /* Never fails: a stream whose log cannot be read is opened as a damaged queue. */
 struct queue *stream_open(struct queue_host *host, struct queue_identity *identity);
-/* What has committed at this node's member. NULL for a queue that is no stream, or is damaged. */
+/* The committed values at this node's replica. NULL for a queue that is not a stream, or is damaged. */
 const struct tracking *stream_tracking(struct queue *local, enum tracked_kind kind);
 
 struct stream_extent {
     struct range offsets;
-    uint64_t oldest_timestamp; /* Milliseconds since 1970; zero if it is empty. Only the leader knows it. */
-    uint64_t size;             /* Likewise. */
+    uint64_t oldest_timestamp; /* Milliseconds since 1970; zero if it is empty. Only the leader knows this. */
+    uint64_t size;             /* Only the leader knows this too. */
 };
 
-/* Zeroed for a queue that is no stream, or is damaged. */
+/* Zeroed for a queue that is not a stream, or is damaged. */
 struct stream_extent stream_extent(struct queue *local);
-/* How near retention is to the group that is furthest behind. For the leader. */
+/* How close retention is to the group that is furthest behind, in percent. Call it on the leader. */
 uint64_t stream_limit_percent(struct queue *local);
-/* The sum of its groups' lags. */
+/* The sum of the lags of the stream's groups. */
 uint64_t stream_group_lag(struct queue *local);
 /* Whether a group has skipped messages since it was last moved, or another reader on this node has done so lately. */
 bool stream_has_skipped(struct queue *local);
 
 struct retention_limits {
     uint64_t age, size;
-    bool holds; /* Age spares what a group has not acknowledged. */
+    bool holds; /* The age limit does not remove what a group has not acknowledged. */
 };
 
 struct retention_limits retention_limits_of(const struct settings *settings);

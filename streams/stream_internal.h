@@ -1,6 +1,6 @@
-/* stream_internal.h: what the files of the stream type share.
- * stream.c is its face as a queue, and state.c its logged state. writer.c drafts chunks. A cursor finds them again, for
- * a reader, which delivers messages, or for a chunk reader, which hands out whole chunks. */
+/* stream_internal.h: what the files of the stream type share. stream.c implements the queue interface, and state.c the
+ * logged state. writer.c drafts chunks. A cursor finds them again, for a reader, which delivers messages, or for a
+ * chunk reader, which hands out whole chunks. */
 #pragma once
 
 #include "queues/appender.h"
@@ -28,19 +28,19 @@ struct stream {
     /* The logged state. */
     uint64_t first_offset;
     uint64_t last_chunk_offset;
-    uint64_t skips_counted_end; /* What the groups have skipped before this has been counted. */
+    uint64_t skips_counted_end; /* Messages that groups have skipped before this offset have been counted. */
     struct tracking tracked[TRACKED_KIND_COUNT];
     struct hash_table shared_states; /* See shared_state.h. */
     struct arrival_times arrivals;
 
     struct compaction compaction;
     struct list chunk_readers, cursors;
-    uint64_t known_first_offset; /* To those cursors. */
-    uint64_t unhealthy_until;    /* Of a reader outside a group that has skipped. */
+    uint64_t known_first_offset; /* The first offset that those cursors know of. */
+    uint64_t unhealthy_until;    /* Set when a reader outside a group skips messages. */
     struct list caught_up;       /* The tasks of cursors that wait for a commit. */
     uint32_t consumer_count;
 
-    /* The rest is in use only while it serves. */
+    /* The rest is in use only while the stream serves. */
     bool serving;
     struct tracking proposed[TRACKED_KIND_COUNT]; /* What this leader has changed, committed or not. */
     struct arrival_times proposed_arrivals;       /* The bounds that this leader has found, logged or not. */
@@ -85,7 +85,7 @@ static inline uint64_t stream_committed_end(const struct stream *stream)
 /* stream.c */
 void attachment_init(struct attachment *attachment, const struct attachment_ops *ops, struct stream *stream,
                      struct consumer *consumer);
-/* Lets go of the consumer unasked. */
+/* Detaches the consumer, and tells it so. */
 void attachment_drop(struct attachment *attachment, const struct error *cause);
 
 /* state.c: the first four are those of struct machine_ops. */
@@ -93,7 +93,7 @@ bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
 bool state_apply(struct replica *replica, const struct entry *entry);
 void state_save(struct replica *replica, struct buffer *out);
 void state_reset(struct replica *replica);
-/* While applying. */
+/* Stores a tracked value while an entry is being applied. */
 void state_track(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value);
 void state_propose_trim(struct stream *stream, uint64_t first_offset);
 void state_propose_position(struct stream *stream, struct bytes name, uint64_t position);
@@ -103,10 +103,10 @@ void state_propose_skips_counted(struct stream *stream, uint64_t offset);
 void state_propose_arrivals(struct stream *stream);
 /* The time from which the age of a message counts, given the timestamp of its chunk. */
 uint64_t state_arrival_time(const struct stream *stream, uint64_t offset, uint64_t timestamp);
-/* Not for sequences. TRACKED_GONE removes it. */
+/* Not for TRACKED_SEQUENCE. The value TRACKED_GONE removes the name. */
 void state_propose_tracked(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value);
 bool state_has_room_for_position(const struct stream *stream);
-/* As it will be when all that was proposed has committed. NULL if there is none. */
+/* The value as it will be when all proposals have committed. NULL if there is none. */
 const struct tracked *state_find(const struct stream *stream, enum tracked_kind kind, struct bytes name);
 
 static inline struct stream *stream_of_replica(struct replica *replica)
@@ -132,12 +132,12 @@ void answer_retention(struct stream *stream, struct query *query);
 uint64_t retention_size(const struct stream *stream);
 /* How much of the limit on size, or on age, the messages from that offset on have used. */
 uint64_t retention_percent(const struct stream *stream, uint64_t offset);
-/* For a reader that is in no group. */
+/* Reports messages that retention removed before a reader outside a group had them. */
 void retention_report_skipped(struct stream *stream, uint64_t count);
 /* Looks up `oldest_timestamp`. */
 void retention_update_oldest(struct stream *stream);
 void retention_init(struct stream *stream);
-/* Has the limits looked at soon. */
+/* Schedules a check of the limits. */
 void retention_schedule(struct stream *stream);
 
 /* reader.c, group_membership.c */

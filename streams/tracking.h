@@ -1,5 +1,5 @@
-/* tracking.h: numbers that a stream keeps under clients' names, such as their offsets. At its bound it forgets the one
- * that has gone unchanged for longest, which depends only on the order of the changes. */
+/* tracking.h: numbers that a stream keeps under clients' names, such as their offsets. At TRACKED_MAX the least
+ * recently changed name is evicted, which depends only on the order of the changes. */
 #pragma once
 
 #include "core/base/buffer.h"
@@ -21,10 +21,10 @@ struct tracking {
 };
 
 void tracking_init(struct tracking *tracking);
-/* It can be used again. */
+/* Leaves the table empty and ready. */
 void tracking_clear(struct tracking *tracking);
 struct tracked *tracking_find(const struct tracking *tracking, struct bytes name);
-/* The one that tracking_put() of this name would forget, or NULL. */
+/* The entry that tracking_put() of this name would evict, or NULL. */
 const struct tracked *tracking_victim(const struct tracking *tracking, struct bytes name);
 /* The name has at most 255 bytes. */
 void tracking_put(struct tracking *tracking, struct bytes name, uint64_t value);

@@ -1,4 +1,4 @@
-/* What is published to a stream, on its way into the chunk that is being drafted. */
+/* Adds what is published to a stream to the chunk that is being drafted. */
 #include "core/message/amqp10.h"
 #include "queues/deduplication.h"
 #include "streams/groups/consumer_group.h"
@@ -100,7 +100,7 @@ static void add_items(struct stream *stream, const struct message *batch)
     tracking_put(&stream->proposed[TRACKED_SEQUENCE], reference, filter.last_id);
 }
 
-/* It may be repeated, so its origin is not noted. */
+/* Storing an offset twice does no harm, so the sender's sequence is not recorded. */
 static void store_offset(struct stream *stream, const struct message *batch)
 {
     struct scanner in = scanner_of(message_body(batch));
@@ -126,7 +126,7 @@ bool writer_publish(struct queue *queue, struct message *message, struct confirm
         add_items(stream, message);
         appender_note_sequence(&stream->appender, token, false);
     }
-    /* A duplicate too waits, for its original. */
+    /* A duplicate is also confirmed only once its original has committed. */
     appender_await_token(&stream->appender, token);
     return !store_congested(queue->host->store);
 }

@@ -71,11 +71,11 @@ struct reply_code {
 struct reply_code reply_code_of(enum error_code code);
 
 void frame_add_method(struct buffer *out, uint16_t channel, enum method method, const union method_argument *arguments);
-/* connection.close or channel.close. */
+/* Adds connection.close for channel zero, and otherwise channel.close. */
 void frame_add_close(struct buffer *out, uint16_t channel, const struct error *err, enum method cause);
 void frame_add_heartbeat(struct buffer *out);
 /* The header and body frames of a message. */
 void frame_add_content(struct buffer *out, uint16_t channel, const struct message *message, size_t frame_max);
-/* The same, one frame at a time. */
+/* As frame_add_content(), one frame at a time. */
 void frame_add_content_header(struct buffer *out, uint16_t channel, const struct message *message);
 void frame_add_body(struct buffer *out, uint16_t channel, struct bytes piece);

@@ -97,5 +97,5 @@ union method_argument {
 void method_encode(struct buffer *out, enum method method, const union method_argument *arguments);
 /* Reads a method frame's payload. `method` is set even on failure. */
 bool method_decode(struct bytes payload, enum method *method, struct scanner *arguments, struct error *err);
-/* Also for the headers of a message. */
+/* Checks a table among the arguments, or the headers of a message. */
 bool method_check_table(struct bytes table, struct error *err);

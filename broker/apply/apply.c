@@ -98,7 +98,7 @@ static bool delete_queue(struct broker *broker, struct vhost *vhost, const struc
     if (command->deletion.fence && command->deletion.fence <= queue->lifted_fence)
         return error_set(err, ERROR_INVALID, "the deletion of %s was interrupted, and has been cancelled",
                          queue->identity.label);
-    /* A deletion that this node learns of from a snapshot, and did not begin, was not the owner's doing. */
+    /* If this node learns of the deletion from a snapshot and did not begin it, the owner did not ask for it. */
     if (broker->merging && queue->owner && queue->local && !queue->delete_pending && !queue->fence)
         exclusive_revoke(queue, "the other nodes deleted it while this one was out of reach");
     else

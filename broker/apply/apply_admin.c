@@ -15,7 +15,7 @@ static bool check_mode(const struct command *command, const char *kind, struct b
     return exists || !(command->flags & FLAG_IF_EXISTING) || name_not_found(kind, name, err);
 }
 
-/* Sends away the clients in the vhost, or of the user; the other is NULL. */
+/* Disconnects the clients in the vhost, or those of the user. The other argument is NULL. */
 static void close_clients(struct broker *broker, const struct vhost *vhost, const struct user *user)
 {
     struct error reason;

@@ -14,8 +14,8 @@
             logger_write(level, __VA_ARGS__);                                                                          \
     } while (0)
 
-/* Destroying a queue can take an auto-delete exchange with it, and so that one's waiting room. A loop that does so goes
- * by ids, and not through the table. */
+/* Destroying a queue can also delete an auto-delete exchange and its delayed store. So a loop that destroys queues goes
+ * over a list of ids, and not over the table. */
 static struct ring list_queues(const struct broker *broker)
 {
     struct ring ids = RING_OF(uint64_t);
@@ -61,7 +61,7 @@ static uint64_t first_node(struct broker *broker)
     return 0;
 }
 
-/* `heir` is the node that takes the old one's place, with an empty disk; or zero. */
+/* `successor` is the node that takes the old one's place, with an empty disk; or zero. */
 static void release_queue(struct broker *broker, struct declared_queue *queue, const struct cluster_node *old,
                           uint64_t successor)
 {
@@ -82,7 +82,7 @@ static void release_queue(struct broker *broker, struct declared_queue *queue, c
         placement_set(broker, queue, &placement);
         return;
     }
-    /* An exchange cannot do without its waiting room. */
+    /* An exchange cannot do without its delayed store. */
     if (!successor && queue->delays_for)
         successor = first_node(broker);
     if (queue->identity.spec.durable)
@@ -203,7 +203,7 @@ static bool check_move(const struct broker *broker, const struct declared_queue 
     return true;
 }
 
-/* Renewing a member deletes its log, so it waits while another is being built. Otherwise a fault that all members
+/* Rebuilding a member deletes its log, so it waits while another is being built. Otherwise a fault that all members
  * share would delete every copy. */
 static bool may_rebuild(const struct placement *placement, uint64_t member)
 {

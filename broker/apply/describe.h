@@ -14,5 +14,5 @@ struct command describe_binding(const struct vhost *vhost, const struct exchange
                                 const struct binding_spec *spec);
 /* `kind` is COMMAND_PUT_PARAMETER or COMMAND_CLEAR_PARAMETER. */
 struct command parameter_command(enum command_kind kind, struct parameter_names names, struct bytes value);
-/* Without the patterns. */
+/* The caller adds the description with the patterns. */
 struct command describe_permission(struct bytes user, struct permission_scope scope);

@@ -7,7 +7,7 @@ struct exclusive_key {
     uint64_t user, replaced;
 };
 
-/* Zeros in a cluster whose older nodes would ignore it. */
+/* Gives zeros in a cluster whose older nodes would ignore the key. */
 static struct exclusive_key key_of(const struct declared_queue *queue, const struct command *declaration)
 {
     struct scanner in = scanner_of(declaration->queue.exclusive_key);

@@ -1,7 +1,6 @@
-/* exclusive.h: exclusive queues whose owner's node is out of reach.
- * Such a queue stays until that node is gone (see nodes.h). Meanwhile the same user may declare it again through
- * another node, as a client that has reconnected does, and that replaces it. The `key` of an exclusive queue's
- * declaration is:
+/* exclusive.h: exclusive queues whose owner's node is out of reach. Such a queue stays until that node is gone (see
+ * nodes.h). Meanwhile the same user may declare it again through another node, as a client that has reconnected does,
+ * and that replaces it. The `exclusive_key` of a declaration is:
  *
  *   varint the id of the user | varint the id of the queue that it replaces, or zero
  */
@@ -15,8 +14,8 @@ bool exclusive_may_replace(const struct client *client, const struct declared_qu
 /* `replaced` may be NULL. */
 void exclusive_encode_key(const struct client *client, const struct declared_queue *replaced, struct buffer *out);
 
-/* The rest is called only while applying a command. The first deletes the queue and returns true, if the declaration
- * replaces it. */
+/* The rest is called only while applying a command. If the declaration replaces the queue, the first deletes that and
+ * returns true. */
 bool exclusive_replace(struct declared_queue *queue, const struct command *declaration);
 void exclusive_note_user(struct declared_queue *queue, const struct command *declaration);
 /* Deletes the queue against its owner's will. Logs that, and disconnects the owner if it is here. */

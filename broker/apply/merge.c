@@ -41,7 +41,7 @@ static void remove_others(struct broker *broker, const struct ring *present, con
         if (!hash_find(&kept, key))
             hash_add(&kept, &links[i], bytes_copy(key));
     }
-    /* Backwards, so that what depends on a object goes before it. An auto-delete exchange must outlast the loss of its
+    /* Backwards, so that what depends on an object goes before it. An auto-delete exchange must outlast the loss of its
      * old bindings, as the snapshot may have new ones for it, and its delayed messages would go with it. */
     broker->merging = true;
     for (size_t i = present->count; i > 0; i--) {
@@ -58,8 +58,8 @@ static void remove_others(struct broker *broker, const struct ring *present, con
     buffer_free(&space);
 }
 
-/* The snapshot has them whole, but a command only adds to one. What was left of an old one, such as a limit or a
- * protection from deletion, would make this node refuse commands that the others accept. */
+/* The snapshot has whole descriptions, but a command only adds to one. Leftovers, such as a limit or a protection from
+ * deletion, would make this node refuse commands that the others accept. */
 static void clear_descriptions(struct broker *broker)
 {
     HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name) {

@@ -12,7 +12,7 @@ struct client {
     enum protocol protocol;
     /* The front end detaches its consumers and calls client_close() before this returns. */
     void (*force_close)(struct client *client, const struct error *reason);
-    /* Its permissions have changed, so it stops what they no longer allow. NULL if it does nothing that lasts. */
+    /* The permissions have changed, so the front end stops what they no longer allow. NULL if nothing lasts. */
     void (*recheck_permissions)(struct client *client);
     const struct reporter *reporter; /* NULL unless it is a connection that operators should see. */
 
@@ -28,9 +28,9 @@ struct client {
 /* Holds the principal. Fails if its user has been deleted since the authentication. */
 bool client_login(struct client *client, struct broker *broker, struct principal *principal, struct error *err);
 bool client_enter(struct client *client, struct bytes vhost, struct error *err);
-/* Enters for one request, which no limit counts as a connection. Without a permission there, it can do nothing. */
+/* Enters the vhost for one request, which no limit counts as a connection. Each operation still checks permissions. */
 void client_visit(struct client *client, struct vhost *vhost);
-/* Submits the deletion of its exclusive queues. Does nothing unless it is logged in. */
+/* Logs the client out, and submits the deletion of its exclusive queues. Does nothing unless it is logged in. */
 void client_close(struct client *client);
 
 void broker_close_clients(struct broker *broker, const struct error *reason);
@@ -39,7 +39,7 @@ void broker_close_clients(struct broker *broker, const struct error *reason);
 bool client_add_channel(struct client *client, struct error *err);
 void client_remove_channel(struct client *client);
 
-/* NULL if it may use any routing key on this exchange. */
+/* NULL if the client may use any routing key on this exchange. */
 const struct permission *client_topic_permission(const struct client *client, const struct exchange *exchange);
 bool client_check_topic(const struct client *client, enum access access, const struct exchange *exchange,
                         struct bytes key, struct error *err);
@@ -48,7 +48,7 @@ bool client_check_access(const struct client *client, enum access access, enum d
 /* Gives a new exclusive queue to its owner, or discards it if the owner has gone meanwhile. */
 void client_adopt_queue(struct broker *broker, struct declared_queue *queue);
 
-/* One that has entered a vhost, and that operators should see. */
+/* Whether the client has entered a vhost, and operators should see it as a connection. */
 static inline bool client_is_connection(const struct client *client)
 {
     return client->reporter && client->vhost;

@@ -9,7 +9,7 @@ struct principal {
     unsigned references;
     struct bytes name;
     struct bytes tags; /* Separated by spaces. */
-    uint64_t user_id;  /* Tells the user from an earlier or a later one of that name. */
+    uint64_t user_id;  /* Distinguishes the user from an earlier or a later one of the same name. */
     bool is_operator;  /* The owner of the data directory, who is no user of the topology, and may do anything. */
 };
 
@@ -29,15 +29,15 @@ struct authentication {
 /* Completes the request later. Its error says more than the client should be told: ERROR_NOT_ALLOWED for a user who
  * may connect only from this machine, and otherwise ERROR_DENIED. */
 void authenticate(struct broker *broker, const struct credentials *credentials, struct authentication *authentication);
-/* Cancels it, or releases its principal. */
+/* Cancels the login, or releases its principal. */
 void authentication_end(struct authentication *authentication);
 
 struct principal *principal_of_operator(void);
 void principal_release(struct principal *principal);
-/* Takes up the user's tags again. */
+/* Copies the user's current tags. */
 void principal_refresh(struct principal *principal, const struct user *user);
 bool principal_has_tag(const struct principal *principal, struct bytes tag);
-/* These give NULL if there is none. The result lasts until the topology next changes. */
+/* These give NULL if there is no such user or permission. The result lasts until the topology next changes. */
 struct user *principal_user(const struct broker *broker, const struct principal *principal);
 const struct permission *principal_permission(const struct broker *broker, const struct principal *principal,
                                               struct permission_scope scope);

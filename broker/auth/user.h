@@ -33,7 +33,7 @@ struct user {
     struct hash_link by_name;
     struct bytes name, description;
     struct hash_table permissions;
-    uint64_t id; /* The same on every node. Tells it from an earlier user of that name, whose clients must go. */
+    uint64_t id; /* The same on every node. Distinguishes it from an earlier user of that name. */
     uint32_t connection_count, channel_count;
 };
 
@@ -47,7 +47,7 @@ const char *access_name(enum access access);
 
 /* Each of these adds entries to a description. */
 void user_describe_password(struct buffer *out, struct bytes password);
-/* For a password that was hashed elsewhere; an empty hash is no password. An empty algorithm is ours. */
+/* For a password that was hashed elsewhere. An empty hash means no password, and an empty algorithm SHA-256. */
 bool user_describe_hash(struct buffer *out, struct bytes hash, struct bytes algorithm, struct error *err);
 void user_describe_tags(struct buffer *out, struct bytes tags);
 
@@ -55,7 +55,7 @@ struct user *user_find(const struct broker *broker, struct bytes name);
 /* Creates the user with that id, or replaces those entries of its description that are given. */
 void user_put(struct broker *broker, struct bytes name, uint64_t id, struct bytes description);
 void user_destroy(struct broker *broker, struct user *user);
-/* Takes as long for a NULL user, and however much of the password is right. */
+/* Takes the same time for a NULL user, and however much of the password is right. */
 bool user_check_password(const struct user *user, struct bytes password);
 
 /* In permission.c. */

@@ -1,5 +1,4 @@
-/* It takes one message after another, and holds those that it passes over until the end, so that it meets none twice.
- */
+/* A redrive pulls one message at a time. It holds those that it skips until the end, so that it sees none twice. */
 #include "broker/jobs/redrive.h"
 
 #include <inttypes.h>
@@ -26,20 +25,20 @@ struct redrive {
     struct job job;
     struct request_slot caller;
     struct redrive_selection selection;
-    struct error failure; /* The first. */
+    struct error failure; /* The first failure. */
     uint64_t moved;
 
     struct consumer consumer;
     struct request pull;
-    bool found_none;       /* At the last get. */
+    bool found_none;       /* The last pull found no message. */
     uint64_t left;         /* How many more were in the queue at the start. */
-    struct range ids;      /* Of all that it has taken. */
-    struct message *taken; /* The last, until it is looked at. */
+    struct range ids;      /* The ids of all deliveries so far. */
+    struct message *taken; /* The last delivery, until it has been examined. */
 
     struct confirm_tracker *acks;
     struct ring sent; /* Of struct sent_dead_letter. */
     size_t sent_size; /* Of their messages. */
-    /* The same: those whose queue was deleted before it took them. Its name may be in use again. */
+    /* Dead letters whose target was deleted before it took them. Its name may be in use again. */
     struct ring to_resend;
     struct timer resend;
     struct ranges refusing; /* Ids of the queues that have refused a letter, and so get no later ones. */
@@ -71,7 +70,7 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
         redrive->left = MIN(redrive->left - 1, delivery->remaining);
 }
 
-/* What it held has gone back to the queue, so it cannot tell any more which messages it has met. */
+/* The held messages have been requeued, so the redrive can no longer tell which ones it has seen. */
 static void interrupted(struct consumer *consumer)
 {
     struct error cause;
@@ -91,8 +90,7 @@ static void dropped(struct consumer *consumer, const struct error *cause)
         interrupted(consumer);
 }
 
-/* A letter that is under way may hold up its message group, so one empty answer does not show that the queue is empty.
- */
+/* A dead letter in flight may block its message group, so one empty pull does not show that the queue is empty. */
 static void on_pulled(struct task *task)
 {
     struct redrive *redrive = CONTAINER_OF(task, struct redrive, pull.done);
@@ -142,7 +140,7 @@ static void send_letter(struct redrive *redrive, struct sent_dead_letter sent, s
     sender_publish_to(&redrive->sender, target->handle, message, 1);
 }
 
-/* It may run for long, and nothing tells it of a change of permissions. */
+/* A redrive may run for long, and is not told when permissions change. */
 static bool may_still_read(struct redrive *redrive)
 {
     struct error refusal;
@@ -253,8 +251,7 @@ static void finish(struct redrive *redrive)
 
 /* ---- The job ---- */
 
-/* Returns whether letters wait to be sent again. They do until all others are answered, so that they keep their order.
- */
+/* Whether dead letters wait to be sent again. They wait until all others are answered, to keep their order. */
 static bool awaits_resend(struct redrive *redrive)
 {
     if (redrive->to_resend.count && redrive->sent.count == 0 && !timer_is_set(&redrive->resend))

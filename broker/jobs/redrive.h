@@ -1,5 +1,5 @@
-/* redrive.h: moves dead letters back to the queues where they last died. It works through handles, and so on any node.
- * A letter is acknowledged only once its queue has confirmed it, so a crash may repeat some and loses none.
+/* redrive.h: moves dead letters back to the queues where they last died. It works on any node. A dead letter is
+ * acknowledged only once its target has confirmed it, so a crash may repeat some and loses none.
  * Ownership: the caller's, who ends it before the client closes. */
 #pragma once
 
@@ -17,5 +17,5 @@ struct redrive_selection {
 /* Returns NULL with `request->err` filled, or completes the request with the number moved. */
 struct redrive *redrive_start(struct client *client, struct bytes queue, struct redrive_selection selection,
                               struct request *request);
-/* At any time. What it has not moved goes back to its place. Takes NULL too. */
+/* May be called at any time, and with NULL. Messages that were not moved are requeued in their places. */
 void redrive_end(struct redrive *redrive);

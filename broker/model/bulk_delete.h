@@ -15,6 +15,6 @@ struct bulk_deletes {
 void bulk_deletes_init(struct bulk_deletes *all, struct loop *loop);
 void bulk_deletes_free(struct bulk_deletes *all);
 
-/* As exchange_destroy(), for one that has left its vhost's table. Its bindings may stay for some turns on
- * their destinations' lists, where `is_deleted` of their source tells them from real ones. */
+/* As exchange_destroy(), for an exchange that has left its vhost's table. Its bindings may stay on their destinations'
+ * lists for some turns of the loop, where `is_deleted` of their source marks them. */
 void bulk_delete_exchange(struct broker *broker, struct exchange *exchange);

@@ -147,7 +147,7 @@ static void close_local(struct broker *broker, struct declared_queue *queue, boo
     broker->hooks->changed_role(broker, queue);
 }
 
-/* One whose log cannot be opened asks again at each change of the members, because it may have to wait its turn. */
+/* A replica whose log cannot be opened asks again at each change of members, because only one is rebuilt at a time. */
 static void rebuild_if_damaged(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
 {
     if (queue->local->replica || members_voter_count(&placement->members) < 2)
@@ -176,7 +176,7 @@ static uint64_t own_member(const struct broker *broker, const struct declared_qu
                            const struct members *members)
 {
     size_t place = members_find_node(members, nodes_own_id(broker));
-    /* Until this boot is known, one that is not durable is from an earlier one, and about to go. */
+    /* Until the topology has recorded this boot, a transient queue is from an earlier one, and about to be deleted. */
     bool current = queue->identity.spec.durable || queue->for_replies || nodes_have_booted(broker);
     return place < members->count && current ? members->ids[place] : 0;
 }

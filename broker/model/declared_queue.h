@@ -11,15 +11,15 @@ struct declared_queue {
     struct queue_identity identity;
     struct vhost *vhost;
     struct queue *local;          /* This node's copy, if it has one. */
-    struct queue *handle;         /* What clients use: that, or a proxy. NULL until it is opened. */
+    struct queue *handle;         /* What clients use: the local copy or a proxy. NULL until opened. */
     uint64_t home;                /* The node of its first member. */
-    struct placement *placement;  /* NULL if that is all there is to say; see placement_of(). */
+    struct placement *placement;  /* NULL if the home is its only member ever; see placement_of(). */
     uint64_t leader, leader_term; /* The node that serves it, as far as this one knows. */
     uint64_t counted_for;
     struct list sessions; /* See remote.h. */
     struct list watches;
     struct policy_match policies;
-    struct bytes structure; /* What policies gave it at its declaration that cannot change. */
+    struct bytes structure; /* The settings from policies that were fixed at its declaration. */
     struct destination destination;
     struct hash_link by_name, by_id;
     uint64_t owner;      /* The client to whom it is exclusive, or zero. */
@@ -28,21 +28,20 @@ struct declared_queue {
     uint64_t lifted_fence; /* The number of its last deletion that was cancelled; see fence.h. */
     struct fence *fence;   /* NULL unless this node serves it, and has it fenced. */
     struct meter *meter;
-    struct exchange *delays_for; /* NULL but for its waiting room; see delayed_store.h. */
-    bool delete_pending; /* This node has submitted its deletion, which must happen however late. So it counts as
-                            missing. */
+    struct exchange *delays_for; /* The exchange whose delayed store this is, or NULL. */
+    bool delete_pending;         /* This node has submitted its deletion, so it counts as missing. */
     bool for_replies;
     bool copy_damaged; /* Its copy here is damaged, and others are not. */
 };
 
-/* A hold on a queue that may go at any time. It lives inside its user. */
+/* A weak reference to a queue that may be deleted at any time. It lives inside its user. */
 struct queue_watch {
-    struct declared_queue *queue; /* NULL once it has gone. */
+    struct declared_queue *queue; /* NULL once the queue has been deleted. */
     struct list in_queue;
     struct task *gone;
 };
 
-/* The first does not find one whose deletion is pending. */
+/* A lookup by name does not find a queue whose deletion is pending. */
 struct declared_queue *declared_queue_find(const struct vhost *vhost, struct bytes name);
 struct declared_queue *declared_queue_by_id(const struct broker *broker, uint64_t id);
 /* The id for a queue: `stored`, or the next if that is zero. Returns zero if the topology contradicts itself. */
@@ -50,15 +49,15 @@ uint64_t declared_queue_take_id(struct broker *broker, uint64_t stored, struct e
 /* A new queue passes NULL for `structure`, and gets it from the policies. */
 struct declared_queue *declared_queue_create(struct broker *broker, struct vhost *vhost, const struct queue_spec *spec,
                                              uint64_t id, const struct bytes *structure);
-/* The waiting room of `exchange`. */
+/* Creates the delayed store of `exchange`. */
 void declared_queue_create_for(struct exchange *exchange, struct vhost *vhost, const struct queue_spec *spec,
                                uint64_t id);
 void declared_queue_apply_policies(struct declared_queue *queue);
 /* Opens or removes this node's copy, as its placement says, and gives it a handle. */
 void declared_queue_open(struct broker *broker, struct declared_queue *queue);
 void declared_queue_destroy(struct broker *broker, struct declared_queue *queue, bool delete);
-/* Both have its length sampled until it is empty: the first because messages may have come, and the second if it holds
- * some that nobody counted, such as those from before a restart. */
+/* Both make the meter sample the queue's length until it is empty. Call the first when messages may have come. The
+ * second acts only if the queue holds messages, such as those from before a restart. */
 void declared_queue_follow(struct declared_queue *queue);
 void declared_queue_watch_length(struct declared_queue *queue);
 void queue_count_activity(const struct queue *handle, enum counter counter, uint64_t amount);
@@ -77,8 +76,8 @@ static inline void queue_watch_end(struct queue_watch *watch)
     list_remove(&watch->in_queue);
 }
 
-/* A durable one that is leaving still does, because it stays if this node stops before the deletion has committed. One
- * without a handle is left from an earlier boot, and about to go. */
+/* A durable queue with a pending deletion still takes messages, because it stays if this node stops before the deletion
+ * commits. A queue without a handle is left from an earlier boot, and about to be deleted. */
 static inline bool declared_queue_takes_messages(const struct declared_queue *queue)
 {
     return queue->handle && (!queue->delete_pending || queue->identity.spec.durable);
@@ -99,7 +98,7 @@ static inline bool declared_queue_is_served_here(const struct declared_queue *qu
     return traits_of(&queue->identity).is_replicated ? !host->is_presumed_gone : !host->is_outdated;
 }
 
-/* Zeros unless it is served here, so that the figures of all nodes add up to the queue's. */
+/* Zeros unless the queue is served here, so that the figures of all nodes add up to the queue's. */
 static inline struct queue_counts declared_queue_own_counts(const struct declared_queue *queue)
 {
     return declared_queue_is_served_here(queue) ? queue_count(queue->local) : (struct queue_counts){0};

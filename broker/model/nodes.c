@@ -57,7 +57,7 @@ bool node_is_silent(struct broker *broker, uint64_t id)
 bool nodes_update_liveness(struct broker *broker)
 {
     struct mesh *mesh = &broker->cluster.mesh;
-    /* The loop's time may be zero, which these fields take for "not". */
+    /* The loop's time may be zero, which these fields take for unset. */
     uint64_t now = broker->loop->now + 1;
     bool any_has_gone = false;
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
@@ -74,7 +74,7 @@ bool nodes_update_liveness(struct broker *broker)
     return any_has_gone;
 }
 
-/* Its last process has ended in any case, and the others have not heard of this one. */
+/* Until the topology has this boot, the others know only the previous process, which has ended. */
 bool nodes_may_presume_self_gone(struct broker *broker, bool was_paused)
 {
     struct mesh *mesh = &broker->cluster.mesh;
@@ -145,7 +145,7 @@ struct cluster_node *node_put(struct broker *broker, uint64_t id, struct bytes n
     }
     bytes_free(node->name);
     node->name = bytes_copy(name);
-    /* A node that listens on all its addresses does not know which one others use. Whoever let it in did. */
+    /* A node that listens on all its addresses does not know which one others use. The node that admitted it did. */
     if (node_address_has_host(address) || !node->address.data) {
         bytes_free(node->address);
         node->address = bytes_copy(address);

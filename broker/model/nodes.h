@@ -1,5 +1,5 @@
-/* nodes.h: the nodes of the cluster, as the topology has them. A node that stands alone is a cluster of one.
- * What changes them here is called only while applying a command. */
+/* nodes.h: the nodes of the cluster, as the topology has them. A node that stands alone is a cluster of one. Functions
+ * that change them are called only while applying a command. */
 #pragma once
 
 #include "cluster/cluster.h"
@@ -19,15 +19,15 @@ struct cluster_node {
     struct bytes name, address;
     struct bytes advertised; /* Its stream endpoints, plain and then TLS, each as: u16 port | u8 size | host. */
     unsigned marks;          /* Of enum node_mark. */
-    uint64_t boot, sequence; /* Of its last command, so that one which is sent again is not applied twice. */
+    uint64_t boot, sequence; /* Of its last command, so that a resent one is not applied twice. */
     uint64_t newest_version; /* The feature version that it supported at its last boot. Zero if that is not known. */
 
-    /* These are this node's own view, and not logged. */
+    /* The rest is this node's own view, and is not logged. */
     uint64_t member_count;
     uint64_t leader_counts[2];     /* Of classic queues, and of replicated ones. */
-    uint64_t awaited_from;         /* Changes wait for it only once it has got this far. */
+    uint64_t awaited_from;         /* Changes wait for the node only once it has applied this index. */
     uint64_t down_since, up_since; /* At least one of them is zero. */
-    bool is_gone; /* Its process has ended, or it has been silent for the node timeout. So its clients have gone too. */
+    bool is_gone; /* Its process has ended or it has passed the node timeout, so its clients are gone too. */
 };
 
 /* Where clients of the stream protocol are told to reach a node. */
@@ -41,7 +41,7 @@ static inline bool node_is_forgotten(const struct cluster_node *node)
     return node->marks & NODE_FORGOTTEN;
 }
 
-/* These give NULL if there is none. Only the first finds one that is forgotten. */
+/* These give NULL if there is no such node. Only a lookup by id finds a forgotten node. */
 struct cluster_node *node_by_id(const struct broker *broker, uint64_t id);
 struct cluster_node *node_by_name(const struct broker *broker, struct bytes name);
 /* For a log line or a listing. */
@@ -52,12 +52,12 @@ uint64_t nodes_own_id(const struct broker *broker);
 bool nodes_have_booted(const struct broker *broker);
 /* Whether this node is under maintenance, and takes no clients. */
 bool broker_is_drained(const struct broker *broker);
-/* Whether it is up and not drained, and so should lead queues. */
+/* Whether the node is up and not drained, and so should lead queues. */
 bool node_is_available(struct broker *broker, const struct cluster_node *node);
 
-/* Whether it is down and not gone, and so may be serving its clients where this node cannot see that. */
+/* Whether the node is down but not gone, and so may still be serving clients out of this node's sight. */
 bool node_is_silent(struct broker *broker, uint64_t id);
-/* Takes up which nodes are down and gone. Returns whether one is newly gone. */
+/* Updates which nodes are down and gone. Returns whether a node is newly gone. */
 bool nodes_update_liveness(struct broker *broker);
 /* Whether a majority may be running out of this node's reach, and may take it for gone. */
 bool nodes_may_presume_self_gone(struct broker *broker, bool was_paused);
@@ -65,7 +65,7 @@ bool nodes_may_presume_self_gone(struct broker *broker, bool was_paused);
 bool nodes_one_may_presume_self_gone(struct broker *broker);
 /* Whether every member has announced this version, those that are down included, and no older node is joining. */
 bool nodes_support(struct broker *broker, enum feature_version version);
-/* The newest feature version that its link shows or, while it is down, that it announced at its last start. */
+/* The newest feature version that the node's link shows or, while it is down, that it announced at its last start. */
 unsigned node_supported_version(struct broker *broker, const struct cluster_node *node);
 
 /* The host is borrowed until the topology next changes. */

@@ -6,7 +6,7 @@
 
 struct broker;
 
-/* A global one has an empty vhost and component. Each has at most 255 bytes. */
+/* A global parameter has an empty vhost and component. Each name has at most 255 bytes. */
 struct parameter_names {
     struct bytes vhost, component, name;
 };

@@ -118,7 +118,7 @@ bool placement_check(const struct broker *broker, const struct placement *placem
     return true;
 }
 
-/* ---- A queue's own ---- */
+/* ---- The placement of a queue ---- */
 
 struct placement placement_of(const struct declared_queue *queue)
 {
@@ -175,7 +175,7 @@ void placement_set(struct broker *broker, struct declared_queue *queue, const st
         return;
     }
     queue->home = member_node(placement->founders.ids[0]);
-    /* Most have never had more than their home, and need no more memory than that. */
+    /* Most queues have never had a member besides their home, and need no placement in memory. */
     if (placement->founders.count > 1 || placement->generation > 0) {
         queue->placement = xmalloc(sizeof *placement);
         *queue->placement = *placement;
@@ -192,7 +192,7 @@ void placement_add(struct placement *placement, uint64_t node)
     size_t place = members_find_node(&placement->members, node);
     if (place < placement->members.count)
         members_remove(&placement->members, place);
-    /* Zero is the founders'. */
+    /* The member number zero is reserved for the founding members. */
     members_put(&placement->members, node + 1 + placement->generation++ % MEMBER_NUMBER_MASK, true);
     placement->settled = false;
 }

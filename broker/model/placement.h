@@ -22,24 +22,24 @@ struct placement {
     bool settled;
 };
 
-/* What has been placed but not yet declared, and so is in no node's counts. */
+/* The queues that have been placed but not yet declared, and so are in no node's counts. */
 struct placement_plan {
     struct members nodes;
     uint64_t leader_counts[MEMBERS_MAX], member_counts[MEMBERS_MAX]; /* By the place in `nodes`. */
 };
 
-/* Beyond those that a queue can ask for. */
+/* A leader locator that only the configuration can ask for. */
 enum { LOCATOR_OTHER_NODE = -1 };
 
 void placement_encode(const struct placement *placement, struct buffer *out);
 bool placement_decode(struct placement *placement, struct bytes bytes);
-/* With only that node. */
+/* A placement with that node as its only member. */
 struct placement placement_on(uint64_t node);
 /* For a queue that is about to be declared through this node. Queues that are declared together share a plan, which
  * starts zeroed. */
 struct placement placement_choose(struct broker *broker, const struct policies *policies, const struct queue_spec *spec,
                                   struct placement_plan *plan);
-/* Whether its nodes are still in the cluster. */
+/* Whether the placement's nodes are still in the cluster. */
 bool placement_check(const struct broker *broker, const struct placement *placement, struct error *err);
 
 struct placement placement_of(const struct declared_queue *queue);
@@ -52,7 +52,7 @@ void placement_remove(struct placement *placement, uint64_t node);
 bool placement_wants(const struct placement *placement, uint64_t node);
 /* Notes who serves the queue now; zero for nobody. */
 void placement_set_leader(struct broker *broker, struct declared_queue *queue, uint64_t node);
-/* Counts it for the node that is about to lead it, so that the next choice allows for that. */
+/* Counts the queue for the node that is about to lead it, so that the next choice allows for that. */
 void placement_expect_leader(struct broker *broker, struct declared_queue *queue, uint64_t node);
 /* Of the voters, the available node that leads the fewest replicated queues. NULL if there is none. */
 const struct cluster_node *placement_least_loaded(struct broker *broker, const struct members *members);

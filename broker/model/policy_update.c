@@ -10,7 +10,7 @@ struct policy_update {
     struct job job;
     uint32_t cursor;
     bool at_queues;   /* The exchanges go first. */
-    bool has_yielded; /* It is running from the loop, and not while a command is being applied. */
+    bool has_yielded; /* The update continues from the loop, after its command was applied. */
 };
 
 void policy_update_end(struct vhost *vhost)
@@ -27,7 +27,7 @@ void policy_update_end(struct vhost *vhost)
     vhost->broker->policy_update_count--;
 }
 
-/* Returns how many there were. */
+/* Updates the objects of the next hash chain, and returns their number. */
 static size_t apply_to_next(struct policy_update *update)
 {
     struct vhost *vhost = update->vhost;
@@ -72,7 +72,7 @@ void policy_update_begin(struct vhost *vhost, struct policy *retired)
     RING_PUSH(&update->retired, struct policy *) = retired;
     update->cursor = 0;
     update->at_queues = update->has_yielded = false;
-    /* At start-up it runs to its end, because a queue must not open under limits that no longer hold. */
+    /* At start-up the update runs to its end, because a queue must not open under limits that no longer hold. */
     do
         job_run(&update->job);
     while (vhost->update && vhost->broker->recovering);

@@ -175,7 +175,7 @@ bool vhost_check_exchange(const struct vhost *vhost, const struct exchange *curr
            equivalent_argument(ALTERNATE_EXCHANGE_KEY, wanted->arguments, spec->arguments, label.text, err);
 }
 
-/* A doomed exchange has left the table, and waits in a ring so that a long chain of them needs no recursion. */
+/* The exchange leaves the table now and waits in a ring, so that a long chain of deletions needs no recursion. */
 static void schedule_deletion(struct vhost *vhost, struct exchange *exchange, struct ring *to_delete)
 {
     if (vhost_find_exchange(vhost, exchange->spec.name) != exchange)

@@ -1,5 +1,5 @@
-/* vhost.h: a vhost's exchanges, queues and policies. What changes them here is called only while applying a command.
- * A vhost is described by a field table:
+/* vhost.h: a vhost's exchanges, queues and policies. They change only while a command is being applied. A vhost is
+ * described by a field table:
  *
  *   description, tags (separated by commas), default_queue_type, max-connections, max-queues (negative for no limit),
  *   protected_from_deletion (boolean)
@@ -28,7 +28,7 @@ struct vhost {
     struct policies policies;
     struct router router;
 
-    /* These are this node's own, and not logged. */
+    /* The rest is this node's own, and is not logged. */
     uint32_t connection_count;
     struct meter *meter;
     struct hash_table reply_queues; /* See reply_queue.h. */
@@ -48,7 +48,7 @@ bool vhost_lacks(const struct vhost *vhost, enum destination_kind kind, struct b
 struct vhost *vhost_find(const struct broker *broker, struct bytes name);
 /* The default exchange and the amq.* set. */
 void vhost_add_standard_exchanges(struct vhost *vhost);
-/* It starts with those. */
+/* The new vhost has the standard exchanges. */
 struct vhost *vhost_create(struct broker *broker, struct bytes name);
 /* With `delete`, the queues' messages go too. */
 void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete);
@@ -56,7 +56,7 @@ bool vhost_is_protected(const struct vhost *vhost);
 /* Brings the exchange in line with the policies. */
 void vhost_apply_policies(const struct vhost *vhost, struct exchange *exchange);
 enum queue_type vhost_default_queue_type(const struct broker *broker, const struct vhost *vhost);
-/* For a queue whose arguments name none. */
+/* The type for a queue whose arguments name none. */
 enum queue_type vhost_type_for_queue(const struct broker *broker, const struct vhost *vhost,
                                      const struct queue_spec *spec);
 /* Whether there is room for `count` more queues, of which `new_queue` is the last. */

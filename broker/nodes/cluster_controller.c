@@ -39,7 +39,7 @@ static bool may_log(struct cluster_controller *controller)
     return true;
 }
 
-/* ---- Founding ---- */
+/* ---- Bootstrapping ---- */
 
 static bool is_new(const struct broker *broker)
 {
@@ -245,13 +245,13 @@ static bool is_ready(const struct cluster_controller *controller)
     if (!is_voter(broker, nodes_own_id(broker)))
         return false;
     uint64_t waited = time_waited(controller);
-    /* A policy that it has missed was answered long ago, so its clients must find that in force. */
+    /* A policy that this node has missed was answered long ago, so its clients must find that in force. */
     if (nodes_have_booted(broker))
         return (!topology_is_behind(broker->topology) && broker->policy_update_count == 0) || waited >= SLOW_START_TIME;
     return nodes_count(broker) > 1 && waited >= (replica_leader(replica) ? SLOW_START_TIME : LONE_START_TIME);
 }
 
-/* A founder waits for those that it has met, so that its first queue has all its members. */
+/* The bootstrapping node waits for the peers that it has met, so that its first queue has all its members. */
 static bool is_complete(const struct cluster_controller *controller)
 {
     struct broker *broker = controller->broker;
@@ -281,7 +281,7 @@ static bool reaches_majority(struct broker *broker)
     return 2 * up > nodes_count(broker);
 }
 
-/* A paused process does not see the others go silent, so it goes by the time between two reviews. */
+/* A paused process does not see the others go silent, so it goes by the time between two checks. */
 static void check_pause(struct cluster_controller *controller)
 {
     struct broker *broker = controller->broker;
@@ -400,7 +400,7 @@ void cluster_controller_reconcile_soon(struct broker *broker)
         loop_defer(broker->loop, &broker->controller->reconcile);
 }
 
-/* With no links to other nodes, it would wait for them for ever. */
+/* Without links to other nodes, a member of a cluster would wait for them for ever. */
 static bool check_alone(const struct broker *broker, struct error *err)
 {
     const struct replica *replica = &broker->topology->replica;
@@ -437,7 +437,7 @@ bool cluster_controller_open(struct cluster_controller *controller, struct broke
     if (options->joined_peer)
         mesh_add_contact(&broker->cluster.mesh, options->joined_peer, true);
     nodes_changed(broker);
-    /* It founded its group before, but stopped before the first commands were durable. */
+    /* This node bootstrapped its group before, but stopped before the first commands were durable. */
     if (is_new(broker) && replica->serving)
         bootstrap(controller);
     reconcile(&controller->reconcile);

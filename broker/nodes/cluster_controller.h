@@ -1,8 +1,9 @@
-/* cluster_controller.h: what a node does for its cluster unasked: founding it, letting new nodes in, declaring a node
- * down, raising the feature version, having its damaged members rebuilt, and giving up its leaders while it is drained
- * or its disk hangs. It also tells when this node is ready for clients.
+/* cluster_controller.h: the periodic work of a node for its cluster: bootstrapping it, admitting new nodes, declaring
+ * nodes down, raising the feature version, rebuilding damaged replicas, and transferring leaderships while it is
+ * drained or its disk hangs. It also tells when this node is ready for clients.
  *
- * A cluster is founded once all configured peers have met and none is in one. The one with the first name founds it. */
+ * A cluster is bootstrapped by the peer whose name sorts first, once all configured peers have met and none is in
+ * one. */
 #pragma once
 
 #include "cluster/cluster.h"
@@ -16,7 +17,7 @@ struct cluster_controller {
     uint64_t waits_since;      /* In a cluster, zero until its timer first fires. */
     uint64_t last_logged_at;
     bool bootstrapped, announced, was_drained;
-    bool was_paused; /* For the node timeout, and it has not heard from the topology's leader since. */
+    bool was_paused; /* Paused for the node timeout, with no word from the topology's leader since. */
     /* A salvage may have left logs of classic queues, which are this node's again once it has joined. */
     bool has_orphan_logs;
     struct mesh_contact *probed;
@@ -29,7 +30,7 @@ struct cluster_controller {
 /* Starts this run of the node. Returns false if it may not run as it is configured. */
 bool cluster_controller_open(struct cluster_controller *controller, struct broker *broker, struct request *ready,
                              struct error *err);
-/* Takes a zeroed one too. */
+/* Accepts a zeroed controller too. */
 void cluster_controller_close(struct cluster_controller *controller);
 void cluster_controller_reconcile_soon(struct broker *broker);
 /* Takes the next step towards having each damaged member rebuilt, where the others can do that. */

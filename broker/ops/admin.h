@@ -1,8 +1,8 @@
-/* admin.h: what an operator can change: vhosts, users, permissions, policies, limits and parameters.
- * The front end has already decided that its caller is an operator. Each call either refuses at once, returning false
- * with `request->err` filled, or returns true and completes the request later, which may still be with an error.
- * A missing object gives ERROR_NOT_FOUND, one that already exists ERROR_EXISTS, a protected one ERROR_CONFLICT, and a
- * bad value ERROR_INVALID.  */
+/* admin.h: what an operator can change: vhosts, users, permissions, policies, limits and parameters. The front end has
+ * already decided that its caller is an operator. Each call either refuses at once, returning false with `request->err`
+ * filled, or returns true and completes the request later, which may still be with an error. A missing object gives
+ * ERROR_NOT_FOUND, one that already exists ERROR_EXISTS, a protected one ERROR_CONFLICT, and a bad value
+ * ERROR_INVALID. */
 #pragma once
 
 #include "broker/auth/user.h"
@@ -17,7 +17,7 @@ bool admin_put_vhost(struct broker *broker, struct bytes name, struct bytes desc
                      struct request *request);
 bool admin_put_user(struct broker *broker, struct bytes name, struct bytes description, enum put_mode mode,
                     struct request *request);
-/* These two also close the connections concerned. */
+/* Deleting a vhost or a user also closes its connections. */
 bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request *request);
 bool admin_delete_user(struct broker *broker, struct bytes name, struct request *request);
 void vhost_deletions_free(struct broker *broker);
@@ -49,7 +49,7 @@ bool admin_check_parameter(struct parameter_names names, struct error *err);
 /* Checks the policy, and makes the command, which borrows from the empty buffer `space`. */
 bool admin_prepare_policy(struct policy_names names, const struct policy_spec *spec, struct buffer *space,
                           struct command *command, struct error *err);
-/* The same for a permission. */
+/* As admin_prepare_policy(), for a permission. */
 bool admin_prepare_permission(struct bytes user, struct permission_scope scope,
                               const struct bytes patterns[ACCESS_COUNT], struct buffer *space, struct command *command,
                               struct error *err);

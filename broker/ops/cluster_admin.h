@@ -3,7 +3,7 @@
 
 #include "broker/model/declared_queue.h"
 
-/* It must be down. Queues of which it has the only copy are deleted. */
+/* The node must be down. Queues of which it has the only copy are deleted. */
 bool cluster_forget_node(struct broker *broker, struct bytes name, struct request *request);
 /* A drained node sends its clients away, takes no new ones, and hands over the queues that it leads. */
 bool cluster_drain_node(struct broker *broker, struct bytes name, bool drained, struct request *request);
@@ -12,9 +12,9 @@ bool cluster_drain_node(struct broker *broker, struct bytes name, bool drained, 
 bool cluster_move_member(struct broker *broker, const struct declared_queue *queue, struct bytes node, bool add,
                          struct request *request);
 
-/* Whether it would have no majority without this node. */
+/* Whether the queue would have no majority without this node. */
 bool cluster_is_critical_for(struct broker *broker, const struct declared_queue *queue);
-/* Asks its leader to hand over, if another member's node leads at least two queues fewer. Returns whether it has. */
+/* Asks the queue's leader to hand over, if another member's node leads at least two fewer. Returns whether it asked. */
 bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue);
 /* Whether this node may give up all that it has, to join another cluster. */
 bool cluster_check_join(const struct broker *broker, struct error *err);

@@ -12,7 +12,7 @@ struct planned_vhost {
     struct vhost stand_in;
     const struct vhost *current; /* NULL if it is new. */
     struct hash_table new_queues;
-    struct policies policies; /* All that it will have, for they say where its new queues go. */
+    struct policies policies; /* All its future policies, which decide where new queues are placed. */
 };
 
 struct planned_queue {
@@ -258,7 +258,7 @@ bool import_queue(struct import *import, struct bytes vhost_name, struct queue_s
     return true;
 }
 
-/* An end with a reserved name may be one that the import has had to leave out. */
+/* A source or destination with a reserved name may be one that the import has had to leave out. */
 static bool lacks_end(const struct planned_vhost *vhost, enum destination_kind kind, struct bytes name,
                       struct error *err)
 {

@@ -12,8 +12,8 @@
 struct import {
     struct broker *broker;
     struct buffer commands;
-    struct hash_table vhosts; /* Those that it has touched, as they will be. */
-    struct hash_table users;  /* The names of those that it puts. */
+    struct hash_table vhosts; /* The vhosts that the import touches, as they will be. */
+    struct hash_table users;  /* The names of the users that the import puts. */
     struct placement_plan places;
 };
 
@@ -23,7 +23,7 @@ void import_free(struct import *import);
  * out, and the request's count says how many there were. */
 void import_submit(struct import *import, struct request *request);
 
-/* These take what their kin in admin.h and operations.h take. */
+/* These take the same arguments as their counterparts in admin.h and operations.h. */
 bool import_vhost(struct import *import, struct bytes name, struct bytes description, enum put_mode mode,
                   struct error *err);
 bool import_user(struct import *import, struct bytes name, struct bytes description, struct error *err);

@@ -223,7 +223,7 @@ bool broker_delete_queue(struct client *client, struct bytes name, struct delete
         return false;
     struct declared_queue *queue = declared_queue_find(client->vhost, name_bytes(&clean));
     if (!queue) {
-        /* It may be leaving, and the answer means that it has gone for good. */
+        /* Its deletion may be pending, and the answer must mean that the queue has gone for good. */
         topology_catch_up(client->broker->topology, request);
         return true;
     }

@@ -1,5 +1,5 @@
-/* operations.h: what a client can do to exchanges, queues and bindings, with every check that goes with it.
- * One that takes a request either refuses at once, returning false with `request->err` filled, or returns true and
+/* operations.h: what a client can do to exchanges, queues and bindings, with every check that goes with it. A function
+ * that takes a request either refuses at once, returning false with `request->err` filled, or returns true and
  * completes the request later, which may still be with an error. */
 #pragma once
 
@@ -17,7 +17,7 @@ bool broker_declare_exchange(struct client *client, struct exchange_spec spec, s
 bool broker_check_exchange(struct client *client, struct bytes name, struct error *err);
 bool broker_delete_exchange(struct client *client, struct bytes name, bool if_unused, struct request *request);
 
-/* `spec.type` is ignored in favour of its arguments. `name` gets the name in use, which for an empty one is new. */
+/* `spec.type` is ignored in favour of the arguments. `name` gets the queue's name, which is generated if empty. */
 bool broker_declare_queue(struct client *client, struct queue_spec spec, struct name *name, struct request *request);
 /* A passive declaration. */
 bool broker_check_queue(struct client *client, struct bytes name, struct request *request);
@@ -30,7 +30,7 @@ bool broker_delete_queue(struct client *client, struct bytes name, struct delete
 bool broker_purge_queue(struct client *client, struct bytes name, struct request *request);
 bool broker_attach(struct client *client, struct bytes name, struct consumer *consumer, struct bytes arguments,
                    struct error *err);
-/* For whoever may consume from the queue. */
+/* Needs the same permission as consuming from the queue. */
 bool broker_ask_queue(struct client *client, struct bytes name, struct query *query, struct error *err);
 
 struct binding_names {

@@ -1,6 +1,6 @@
-/* redeclaration.h: declaring a queue that exists and is served through a proxy.
- * The node that serves it may be about to delete it, because it has expired or lost its last consumer. To answer that
- * it exists would lose what the client publishes next. So this waits for the deletion, and declares the queue anew. */
+/* redeclaration.h: declaring a queue that exists and is served through a proxy. The node that serves it may be about to
+ * delete it, because it has expired or lost its last consumer. Answering that it exists would lose what the client
+ * publishes next. So this waits for the deletion, and declares the queue anew. */
 #pragma once
 
 #include "broker/ops/operations.h"

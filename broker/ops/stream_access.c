@@ -64,7 +64,7 @@ bool broker_delete_stream(struct client *client, struct bytes name, struct reque
            broker_delete_queue(client, name, (struct delete_conditions){0}, request);
 }
 
-/* By the clock, so that the members of a group are in the same order in all its partitions, whatever their nodes. */
+/* Ranks follow the clock, so that a group's members have the same order in all partitions, whatever their nodes. */
 uint64_t broker_next_rank(struct broker *broker)
 {
     return broker->last_rank = MAX(broker->last_rank + 1, broker->loop->wall * 1024);

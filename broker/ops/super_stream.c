@@ -69,7 +69,7 @@ int64_t super_stream_index(const struct vhost *vhost, struct bytes name, const s
 
 /* ---- Checks ---- */
 
-/* With the next, what declaring and binding it by hand would need. */
+/* This check and the next require the permissions that declaring and binding by hand would need. */
 static bool check_exchange_access(const struct client *client, struct bytes name, struct error *err)
 {
     return client_check_access(client, ACCESS_CONFIGURE, DESTINATION_EXCHANGE, name, err) &&
@@ -87,7 +87,7 @@ static bool check_counts(const struct super_stream_spec *spec, struct error *err
     if (spec->partitions.count != spec->binding_keys.count)
         return error_set(err, ERROR_INVALID, "there are %u partitions, but %u binding keys", spec->partitions.count,
                          spec->binding_keys.count);
-    /* Each partition stores them. */
+    /* Each partition stores a copy of the arguments. */
     if (spec->arguments.size > ARGUMENTS_SIZE_MAX)
         return error_set(err, ERROR_INVALID, "a super stream's arguments may take at most %d bytes",
                          ARGUMENTS_SIZE_MAX);

@@ -6,7 +6,7 @@
 #include "broker/topology/topology.h"
 
 enum {
-    QUEUES_AT_ONCE = 1024, /* What the last command may take with it. */
+    QUEUES_AT_ONCE = 1024, /* The most that the final command may delete. */
     QUEUES_IN_STEP = 128,
 };
 
@@ -17,10 +17,10 @@ struct vhost_deletion {
     struct request_slot caller;
     struct bytes name;
     uint32_t cursor;
-    size_t steps_left; /* Clients may be adding more meanwhile. */
+    size_t steps_left; /* A bound, because clients may be adding queues meanwhile. */
 };
 
-/* Those that its deletion would remove now. */
+/* Counts the queues that deleting the vhost would remove now. */
 static size_t count_queues(const struct vhost *vhost)
 {
     return vhost && !vhost_is_protected(vhost) ? vhost->queues.count : 0;

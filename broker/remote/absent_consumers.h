@@ -1,7 +1,7 @@
 /* absent_consumers.h: keeps a queue from being deleted as unused while its consumers are on a node that is out of
  * reach. The link to that node has ended, but its clients may not have. So the queue counts as used until that node is
- * gone (see nodes.h), or has been back for long enough to attach the consumers that it still has. Threading: loop
- * thread only, on the node that serves the queue. */
+ * gone (see nodes.h), or has been back for long enough to attach the consumers that it still has.
+ * Threading: loop thread only, on the node that serves the queue. */
 #pragma once
 
 #include "broker/model/declared_queue.h"
@@ -13,7 +13,7 @@ void absent_consumers_inherit(struct broker *broker, const struct declared_queue
 /* That node has attached a consumer again. */
 void absent_consumers_remove(struct broker *broker, const struct declared_queue *queue, uint64_t node);
 bool absent_consumers_exist(const struct broker *broker, const struct declared_queue *queue);
-/* For a queue that finds itself unused. Returns true if it must stay, and then sees to its deletion later. */
+/* For an unused queue. Returns true if it must stay, and then takes care of its later deletion. */
 bool absent_consumers_keep(struct broker *broker, const struct declared_queue *queue);
 /* Call it a few times a second, after nodes_update_liveness(). */
 void absent_consumers_expire(struct broker *broker);

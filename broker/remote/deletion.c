@@ -40,7 +40,7 @@ static void destroy(struct deletion *deletion)
     free(deletion);
 }
 
-/* With the outcome of its last step. */
+/* Completes the caller's request with the outcome of the last step. */
 static void finish(struct deletion *deletion)
 {
     struct declared_queue *queue = queue_of(deletion);

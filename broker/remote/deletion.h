@@ -5,7 +5,7 @@
 
 #include "broker/remote/fence.h"
 
-/* As the operations of operations.h. It completes with the number of messages that were ready. */
+/* Behaves as the functions of operations.h. Completes with the number of messages that were ready. */
 bool deletion_start(struct broker *broker, struct declared_queue *queue, struct delete_conditions conditions,
                     struct request *request);
 /* A vhost's queues are deleted without fences, so none of them may be serving out of this node's reach. */

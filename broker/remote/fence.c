@@ -13,7 +13,7 @@ struct fence {
     uint64_t number;
     bool is_stored;
     struct request storing;
-    struct list requests; /* They wait for it to be stored. */
+    struct list requests; /* These wait for the fence to be stored. */
     struct timer lift;
 };
 
@@ -41,7 +41,7 @@ static void answer_requests(struct fence *fence)
     }
 }
 
-/* It fails only when the queue ceases to serve, and that has ended the fence by now. */
+/* Storing fails only when the queue stops serving, which has destroyed the fence before this runs. */
 static void on_stored(struct task *task)
 {
     struct fence *fence = CONTAINER_OF(task, struct fence, storing.done);
@@ -122,7 +122,7 @@ void fence_raise(struct broker *broker, struct declared_queue *queue, struct del
         answer_requests(fence);
 }
 
-/* Its deletion may have committed, or may never be submitted. Only the topology can tell which. */
+/* The deletion of an inherited fence may have committed, or may never be submitted. Only the topology can tell. */
 static void inherit(struct broker *broker, struct declared_queue *queue)
 {
     struct fence *fence = create(queue, queue->local->replica->fence);

@@ -16,10 +16,9 @@ struct delete_conditions {
 };
 
 bool fence_check_conditions(struct queue *queue, struct delete_conditions conditions, struct error *err);
-/* For a queue that is served here. Completes with the fence's number, once that and all earlier publishes are stored.
- */
+/* The queue must be served here. Completes with the fence's number, once that and all earlier publishes are stored. */
 void fence_raise(struct broker *broker, struct declared_queue *queue, struct delete_conditions conditions,
                  struct request *request);
-/* This node has begun or ceased to serve the queue. */
+/* Call it when this node has started or stopped serving the queue. */
 void fence_update(struct broker *broker, struct declared_queue *queue);
 apply_function apply_lift_fence;

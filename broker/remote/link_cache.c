@@ -58,7 +58,7 @@ static struct remote_end end_of(const struct link_cache *cache)
     return (struct remote_end){.mesh = cache->mesh, .node = cache->node};
 }
 
-/* Forgets those before that number, and those that take too much room. */
+/* Forgets the messages before that number, and those that exceed the size limit. */
 static void trim(struct link_cache *cache, uint64_t number)
 {
     struct cached_messages *sent = &cache->sent;
@@ -79,8 +79,8 @@ static void expire(struct timer *timer)
         timer_set(cache->mesh->loop, timer, KEEP_TIME);
 }
 
-/* Each reader of a stream, and each quorum queue, has a copy of its own. So messages are told by their bytes. The end
- * of the properties is where a stream puts the offset. */
+/* Each reader of a stream, and each quorum queue, has a copy of its own. So messages are compared by their bytes. The
+ * end of the properties is where a stream puts the offset. */
 static uint64_t sample_of(const struct message *message)
 {
     struct bytes properties = message_properties(message), body = message_body(message);

@@ -176,7 +176,7 @@ void proxy_connect(struct proxy *proxy)
     proxy_send_publishes(proxy);
 }
 
-/* Its consumers wait for a home node that is only silent, so that a pause of that node costs them nothing. */
+/* Consumers stay attached while the home node is only silent, so that a pause of that node costs them nothing. */
 static void give_up(struct proxy *proxy)
 {
     struct error err;
@@ -228,7 +228,7 @@ bool proxy_receive(struct queue *handle, uint64_t node, enum remote_kind kind, u
     if (node != proxy->end.node || session != proxy->end.session)
         return true;
     if (kind == REMOTE_CLOSED) {
-        /* It says so if it serves again. */
+        /* The node announces it if it serves again. */
         placement_set_leader(proxy->broker, declared_queue_of(handle), 0);
         disconnect(proxy, scan_varint(in));
     } else if (kind == REMOTE_CONFIRM) {

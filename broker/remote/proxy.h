@@ -10,18 +10,18 @@ struct proxy {
     struct queue queue;
     struct broker *broker;
     struct remote_end end;    /* Its node is zero while there is no session. */
-    struct remote_link *link; /* NULL then. */
+    struct remote_link *link; /* NULL while there is no session. */
 
     struct ring unconfirmed;
     uint64_t confirmed; /* The number of the publish before those. */
     size_t unconfirmed_size;
-    size_t sent_count, sent_size; /* The first of those, which this session has been sent. */
-    uint64_t waiting_since;       /* For the next confirm. */
+    size_t sent_count, sent_size; /* The first of those, which were sent in this session. */
+    uint64_t waiting_since;       /* Since when it has waited for the next confirm. */
     struct task send;
-    struct list waiters; /* For room. */
+    struct list waiters; /* Tasks that wait for room. */
 
     struct list calls;        /* Of struct request. */
-    uint64_t first_held_call; /* From this one on they wait for the publishes before them to be sent. Zero for none. */
+    uint64_t first_held_call; /* Calls from this one on wait for earlier publishes to be sent. Zero for none. */
     uint64_t last_number;     /* Of calls and consumers. */
     struct timer timeout;
     struct queue_counts counts; /* As of the last answer. */
@@ -43,7 +43,7 @@ static inline enum call_kind call_kind_of(const struct request *request)
 
 /* proxy.c. Opens a session if there is none and there can be. Whatever is waiting is then sent. */
 void proxy_connect(struct proxy *proxy);
-/* Returns false, and fills `err`, if it is of no use to wait for a session. */
+/* Returns false, and fills `err`, if the queue's home is down, so that waiting for a session is useless. */
 bool proxy_check_home(const struct proxy *proxy, struct error *err);
 void proxy_call(struct proxy *proxy, enum call_kind kind, struct request *request);
 void proxy_send_held_calls(struct proxy *proxy);
@@ -52,7 +52,7 @@ void proxy_send_held_calls(struct proxy *proxy);
 void proxy_init_publishes(struct proxy *proxy);
 bool proxy_publish(struct queue *queue, struct message *message, struct confirm_token token);
 void proxy_await_room(struct queue *queue, struct task *task);
-/* The session has changed, and is to be sent all that is unconfirmed. `link` is NULL if there is none. */
+/* The session has changed, so all unconfirmed publishes are sent again. `link` is NULL if there is no session. */
 void proxy_set_link(struct proxy *proxy, struct remote_link *link);
 /* Sends what the window and the link have room for. */
 void proxy_send_publishes(struct proxy *proxy);
@@ -61,7 +61,7 @@ bool proxy_take_confirm(struct proxy *proxy, struct scanner *in);
 void proxy_refuse_unconfirmed(struct proxy *proxy, const struct error *cause);
 void proxy_close_publishes(struct proxy *proxy, bool deleted);
 
-/* proxy_consumer.c: the operations of struct queue_ops on consumers, and their part in sessions. */
+/* proxy_consumer.c: the consumers, and their part in sessions. */
 bool proxy_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
 uint64_t proxy_consumer_number(const struct consumer *consumer);
 void proxy_attach_all(struct proxy *proxy);

@@ -16,8 +16,8 @@ struct proxy_consumer {
     uint64_t number;
     struct bytes arguments;
     bool started;
-    bool attached;   /* The queue has taken it, in some session. */
-    bool in_group;   /* Of a stream, which then keeps its place itself. */
+    bool attached;   /* The queue has accepted the consumer, in some session. */
+    bool in_group;   /* A member of a stream's group, whose position the stream keeps. */
     bool in_session; /* The proxy server has been told of it. */
 
     /* A delivery's id is its place in the session plus `base`. Lower ones are from earlier sessions. */
@@ -26,8 +26,8 @@ struct proxy_consumer {
     struct ring arrived;            /* Of struct delivery, each holding its message. */
     uint64_t passed, allowance;     /* Bytes. */
     uint64_t reported;              /* Of the bytes passed, those that the proxy server has been told of. */
-    struct delivery_window *window; /* The one that it has been told of. */
-    struct list in_window;          /* While some are unreported. */
+    struct delivery_window *window; /* The window that the proxy server knows of. */
+    struct list in_window;          /* Linked while some bytes are unreported. */
     struct task deliver_arrived;
 };
 
@@ -52,7 +52,7 @@ static void count_as_reported(struct proxy_consumer *own)
     list_remove(&own->in_window);
 }
 
-/* The proxy server takes them out of the window by itself. */
+/* The proxy server removes dropped deliveries from the window by itself. */
 static void drop_arrived(struct proxy_consumer *own)
 {
     count_as_reported(own);
@@ -145,7 +145,7 @@ static void deliver_arrived(struct task *task)
     reopen_window(own->window);
 }
 
-/* NULL, with `in` failed, if the frame gives none. */
+/* Returns NULL, and fails `in`, if the frame has no message. */
 static struct message *scan_delivered(const struct proxy *proxy, enum remote_kind kind, struct scanner *in)
 {
     if (kind == REMOTE_DELIVER)
@@ -171,7 +171,7 @@ static void take_delivery(struct proxy_consumer *own, enum remote_kind kind, str
         loop_defer(loop, &own->deliver_arrived);
         return;
     }
-    /* Now, and not at the answer, which a failover could cut off and so have it asked again. */
+    /* Delivered now, because a failover could cut off the answer, and the pull would then be repeated. */
     deliver_arrived(&own->deliver_arrived);
     if (!queue_continue_drain(get, true))
         return;
@@ -317,7 +317,7 @@ static void resume(struct consumer *consumer)
 {
     struct proxy_consumer *own = consumer->state;
     own->started = true;
-    /* At once, so that it goes ahead of whatever the client asks next. */
+    /* The allowance is sent at once, so that it goes ahead of whatever the client asks next. */
     raise_allowance(own);
     loop_defer(own->proxy->broker->loop, &own->deliver_arrived);
 }
@@ -327,7 +327,7 @@ static void drain(struct consumer *consumer, struct request *request)
     proxy_call(proxy_of(consumer->queue), CALL_GET, request);
 }
 
-/* What an earlier session delivered has gone back to the queue, so it cannot be settled any more. */
+/* Deliveries of an earlier session have been requeued, so they cannot be settled any more. */
 static void settle(struct consumer *consumer, const struct settlement *settlement)
 {
     struct proxy_consumer *own = consumer->state;

@@ -86,7 +86,7 @@ static bool waits_for_home(const struct proxy *proxy, const struct message *mess
            (message->flags & MESSAGE_PERSISTENT);
 }
 
-/* A sender that is told of it can try again. Any other should wait, so that it loses no more. */
+/* A sender with confirms learns of the refusal and can retry. Any other is made to wait, so that it loses no more. */
 static bool refuse_overflow(struct proxy *proxy, struct confirm_token token)
 {
     proxy->queue.host->losses.refused++;
@@ -132,7 +132,7 @@ static struct unconfirmed *first_of(const struct proxy *proxy)
     return ring_first(&proxy->unconfirmed);
 }
 
-/* Its confirm token has been seen to. */
+/* The caller must have answered the confirm token. */
 static void release_first(struct proxy *proxy)
 {
     struct unconfirmed first = *first_of(proxy);

@@ -102,8 +102,8 @@ static void fence(struct proxy_server_session *session, struct scanner *in)
 static void confirm(struct task *task)
 {
     struct proxy_server_session *session = CONTAINER_OF(task, struct proxy_server_session, confirm);
-    /* Its clients are counted where they are, but its length is followed here. Before the commit it may still be
-     * empty, and a sample would put its meter back to rest. */
+    /* Clients are counted on their own nodes, but the queue's length is sampled here. Before the commit the queue may
+     * still be empty, and a sample would make its meter idle again. */
     declared_queue_follow(declared_queue_of(session->queue));
     if (session->congested) {
         session->congested = false;
@@ -158,7 +158,7 @@ void proxy_server_close(struct declared_queue *queue, uint64_t node)
 
 void proxy_server_note_deletion(struct declared_queue *queue)
 {
-    /* So that the loss of its consumers starts no other deletion. */
+    /* This keeps the loss of its consumers from starting another deletion. */
     queue->delete_pending = true;
     LIST_EACH (session, &queue->sessions, struct proxy_server_session, in_queue) {
         send_confirms(session);

@@ -105,7 +105,7 @@ static void note_leader(struct broker *broker, struct declared_queue *queue, uin
 
 static void take_announcement(struct broker *broker, struct declared_queue *queue, uint64_t node, uint64_t term)
 {
-    /* One from a leader that has since been deposed can come late. */
+    /* An announcement from a leader that has since been deposed can come late. */
     if (term < queue->leader_term && queue->leader)
         return;
     queue->leader_term = term;
@@ -170,7 +170,7 @@ static enum mesh_verdict receive(struct mesh_service *service, struct peer *peer
         return is_valid ? MESH_TAKEN : MESH_MALFORMED;
     }
     struct declared_queue *queue = id & REPLY_QUEUE_ID_BIT ? NULL : declared_queue_by_id(broker, id);
-    /* The sender of one for a deleted queue is about to apply the deletion too. */
+    /* The sender of a frame for a deleted queue is about to apply the deletion too. */
     if (!queue)
         return id > broker->cluster.last_log_id ? MESH_EARLY : MESH_TAKEN;
     return receive_for(broker, queue, peer, kind, session, in) && !in->failed ? MESH_TAKEN : MESH_MALFORMED;

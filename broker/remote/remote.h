@@ -38,7 +38,7 @@ enum remote_kind {
     REMOTE_PAUSE_TIMEOUT, /* v2. Consumer, whether it is paused. */
 
     /* To a proxy. */
-    REMOTE_CLOSED = 32,  /* Whether it had been open. */
+    REMOTE_CLOSED = 32,  /* Whether the session had been open. */
     REMOTE_CONFIRM,      /* The last publish of a run, an enum remote_outcome. */
     REMOTE_SETTLED,      /* How many more of the settlements that asked for it are durable. */
     REMOTE_ATTACHED,     /* Consumer, where it starts. */
@@ -87,13 +87,13 @@ void remote_hand_over(struct broker *broker, const struct declared_queue *queue,
 struct buffer *remote_begin(const struct remote_end *end, enum remote_kind kind, const uint64_t *numbers, size_t count);
 void remote_send(const struct remote_end *end, enum remote_kind kind, const uint64_t *numbers, size_t count);
 #define NUMBERS(...) (const uint64_t[]){__VA_ARGS__}, sizeof((const uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t)
-/* The same, with the message's record after the numbers. */
+/* As remote_send(), with the message's record after the numbers. */
 void remote_send_message(const struct remote_end *end, enum remote_kind kind, const uint64_t *numbers, size_t count,
                          const struct message *message);
 struct remote_link *remote_link_to(struct broker *broker, uint64_t node);
 void remote_add_error(struct buffer *out, const struct error *err);
 struct error remote_scan_error(struct scanner *in);
-/* NULL, with `in` failed, for what is no record. */
+/* Returns NULL, and fails `in`, if the record is malformed. */
 struct message *remote_scan_message(struct scanner *in);
 
 /* Bytes of deliveries that the consumers of one window may have on their way from one node. */
@@ -110,7 +110,7 @@ bool proxy_server_receive(struct broker *broker, struct declared_queue *queue, c
                           enum remote_kind kind, uint64_t session, struct scanner *in);
 /* Closes the queue's sessions with that node or, for zero, with all. */
 void proxy_server_close(struct declared_queue *queue, uint64_t node);
-/* Closes them all without a word. The proxies apply the deletion too, and route again what is not yet confirmed. */
+/* Closes all sessions silently. The proxies apply the deletion too, and route again what is not yet confirmed. */
 void proxy_server_note_deletion(struct declared_queue *queue);
 
 /* In proxy.c. */

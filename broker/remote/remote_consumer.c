@@ -86,7 +86,7 @@ static bool take_allowance(struct remote_consumer *remote, struct scanner *in)
     remote->taken = taken;
     if (window && !remote->window && !remote->consumer.is_cancelled)
         join_window(remote, window);
-    /* One that waits for room keeps its place. */
+    /* A consumer that waits for room keeps its place among the waiters. */
     if (!task_waiting(&remote->resume))
         queue_resume(&remote->consumer);
     return true;
@@ -301,7 +301,7 @@ bool proxy_server_has_consumers(const struct proxy_server_session *session)
 
 void proxy_server_close_consumers(struct proxy_server_session *session)
 {
-    /* All are cancelled first, so that what one gives back goes to none of the others. */
+    /* All are cancelled first, so that what one requeues goes to none of the others. */
     HASH_EACH (remote, &session->consumers, struct remote_consumer, by_number) {
         remote->consumer.exit = EXIT_CUT_OFF;
         stop(remote);

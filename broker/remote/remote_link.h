@@ -5,7 +5,7 @@
 
 #include "broker/remote/link_cache.h"
 
-/* Tasks that wait for room. Those that had none of the last go first, so that no sender can take it all each time. */
+/* Tasks that wait for room. Those that got none last time go first, so that no sender can starve the others. */
 struct room_waiters {
     struct list unserved, served;
 };
@@ -18,7 +18,7 @@ struct remote_link {
     struct hash_table windows; /* The proxy servers'; see remote_consumer.c. */
     struct link_cache cache;
 
-    size_t burst_size; /* Of what was sent since others last had a turn. */
+    size_t burst_size; /* Bytes sent since the waiters were last woken. */
     struct room_waiters waiters;
     struct task end_burst;
     struct timer poll;
@@ -34,7 +34,7 @@ void remote_link_destroy(struct remote_link *link);
 /* Whether a message may be sent now. If not, `task` runs when it is worth asking again. */
 bool remote_link_check_room(struct remote_link *link, struct task *task, bool was_served);
 
-/* Follows each message that is sent, also one that the link's cache stands in for. */
+/* Call it for each message that is sent, also if the link's cache stands in for it. */
 static inline void remote_link_count(struct remote_link *link, size_t size)
 {
     link->burst_size += size;

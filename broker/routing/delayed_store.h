@@ -6,11 +6,11 @@
 #include "broker/model/declared_queue.h"
 #include "broker/topology/command.h"
 
-/* These two complete the command for an exchange that delays, and borrow `space`: a new one, or one in a snapshot. */
+/* These complete the command of a delayed exchange, for a declaration and for a snapshot. It borrows `space`. */
 void delayed_store_plan(struct broker *broker, const struct exchange_spec *spec, struct command *command,
                         struct buffer *space);
 void delayed_store_describe(const struct exchange *exchange, struct command *command, struct buffer *space);
-/* Adds the exchange and its waiting room or, from a snapshot, brings the placement of an existing one up to date. */
+/* Adds the exchange and its delayed store or, from a snapshot, brings the placement of an existing one up to date. */
 bool delayed_store_declare(struct vhost *vhost, const struct exchange_spec *spec, const struct command *command,
                            struct error *err);
 /* For struct queue_host. */

@@ -76,7 +76,7 @@ void rerouter_note(struct rerouter *rerouter, struct confirm_token token, const 
     RING_PUSH(&rerouter->routings, struct routing) = (struct routing){token.number, list, mandatory};
 }
 
-/* One that was not noted went only to the queue that it missed. */
+/* A message that was not noted went only to the queue that it missed. */
 static struct routing *routing_of(struct rerouter *rerouter, uint64_t number)
 {
     struct ring *routings = &rerouter->routings;
@@ -105,7 +105,7 @@ static bool route_again(struct rerouter *rerouter, struct route *route, struct m
 {
     struct client *client = rerouter->client;
     struct error err;
-    /* The last message's result was cut down to its own needs. */
+    /* The cached route was reduced to the queues that the previous message still needed. */
     route->has_key = false;
     if (!client->vhost || !route_find(route, client, &missed->message, &err) ||
         (route->queues.count == 0 && !route_check_unroutable(client->broker, &err)))

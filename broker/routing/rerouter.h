@@ -1,6 +1,6 @@
-/* rerouter.h: routes a sender's message again if one of its queues is deleted before taking it.
- * The message goes by the topology of that moment, to the queues that it has not been given to before. If it then
- * matches none, it is as any unroutable message. If its exchange or its permission has gone, it is refused.
+/* rerouter.h: routes a sender's message again if one of its queues is deleted before taking it. The message goes by the
+ * topology of that moment, to the queues that it has not been given to before. If it then matches none, it is treated
+ * as any unroutable message. If its exchange or its permission has gone, it is refused.
  * Ownership: its sender closes it before the client. Threading: loop thread only. */
 #pragma once
 
@@ -19,14 +19,13 @@ struct rerouter {
     struct task reroute, send;
 };
 
-/*  `on_return` gets each mandatory message that turns out to match no queue.
- */
+/* `on_return` gets each mandatory message that turns out to match no queue. */
 struct rerouter *rerouter_open(struct client *client, struct confirm_tracker *tracker,
                                void (*on_return)(void *context, const struct message *message), void *context);
-/* Takes NULL too. */
+/* Accepts NULL. */
 void rerouter_close(struct rerouter *rerouter);
 
-/* Remembers where a message was routed. One needs that if it has several queues or is mandatory, and may be missed. */
+/* Remembers where a message was routed. That is needed if it may be missed, and has several queues or is mandatory. */
 void rerouter_note(struct rerouter *rerouter, struct confirm_token token, const struct route *route, bool mandatory);
 /* Routes the missed messages now, so that the sender's next one does not overtake them. */
 void rerouter_run(struct rerouter *rerouter);

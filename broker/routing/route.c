@@ -118,7 +118,7 @@ bool route_collect(struct route *route, struct vhost *vhost, const struct messag
     return route->exchange != NULL;
 }
 
-/* Of the message that was just routed, CC and BCC included. */
+/* Checks the routing keys of the message that was just routed, CC and BCC included. */
 static bool check_topics(const struct route *route, const struct client *client, struct error *err)
 {
     const struct ring *keys = &client->vhost->router.keys;

@@ -1,6 +1,5 @@
-/* route.h: the path of a message from a client to its queues.
- * A sender keeps a route, which remembers the last permission check and the last result until the topology changes.
- */
+/* route.h: the path of a message from a client to its queues. A sender keeps a route, which remembers the last
+ * permission check and the last result until the topology changes. */
 #pragma once
 
 #include "broker/auth/client.h"
@@ -27,7 +26,7 @@ bool route_recheck(struct route *route, struct client *client, const struct mess
 bool route_check_unroutable(struct broker *broker, struct error *err);
 /* Fills route->queues for a message of the broker's own. Returns false if its exchange is missing. */
 bool route_collect(struct route *route, struct vhost *vhost, const struct message *message);
-/* The same, from an exchange that it has reached through others. */
+/* As route_collect(), from an exchange that the message has reached through others. */
 void route_collect_from(struct route *route, struct vhost *vhost, struct exchange *exchange,
                         const struct message *message);
 /* Returns false if the sender should now wait for room in the last queue served. Then only the first `*served` queues

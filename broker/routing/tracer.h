@@ -14,6 +14,6 @@ struct trace_source {
 };
 
 void tracer_set(struct vhost *vhost, bool on);
-/* These two may be called only while the client's vhost has a tracer. */
+/* Call these only while the client's vhost has a tracer. */
 void tracer_publish(struct trace_source source, const struct message *message, const struct route *route);
 void tracer_deliver(struct trace_source source, const struct queue *queue, const struct delivery *delivery);

@@ -29,8 +29,8 @@ static uint64_t age_of(const struct receiver *receiver, const struct sent_delive
     return now - MIN(sent->time, now);
 }
 
-/* Their queues have taken these deliveries back, and the session stays open. If they were kept, a consumer that never
- * settles would add to them with every timeout. */
+/* Forgets deliveries that their queues have requeued after a visibility timeout. The session stays open, so if they
+ * were kept, a consumer that never settles would add to them with every timeout. */
 static void forget_timed_out(struct receiver *receiver)
 {
     struct settle_batch batch = {0};

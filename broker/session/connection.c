@@ -236,7 +236,7 @@ void connection_set_close(struct connection_set *set)
         connection_drop(connection, NULL);
 }
 
-/* Only a protocol that can tell its clients of an alarm has the state before it. */
+/* Only a protocol that can tell its clients of an alarm has the state "blocking". */
 static const char *state_name(const struct connection *connection)
 {
     if (connection->paused & PAUSE_FOR_ALARM)

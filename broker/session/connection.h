@@ -1,6 +1,6 @@
 /* connection.h: what the connections of all messaging protocols share: the reasons for not reading, alarms, heartbeats,
  * byte counts, closing, and what operators see. A front end adds its frames.
- * Ownership: it begins the front end's own connection, which one call of free() ends after the link has closed.
+ * Ownership: it is the first member of the front end's connection, and frees that after the link has closed.
  * Threading: loop thread only. */
 #pragma once
 
@@ -8,16 +8,16 @@
 
 enum connection_phase {
     PHASE_OPENING,
-    PHASE_RUNNING, /* It has entered a vhost. */
-    PHASE_CLOSING, /* It has let go of the broker, and exchanges its last frames. */
-    PHASE_CLOSED,  /* It is freed later in this turn. */
+    PHASE_RUNNING, /* The client has entered a vhost. */
+    PHASE_CLOSING, /* The client is logged out, and the last frames are exchanged. */
+    PHASE_CLOSED,  /* The connection is freed later in this turn. */
 };
 
 /* Why the socket is not being read. */
 enum pause_reason {
     PAUSE_FOR_ROOM = 1 << 0,   /* The client publishes faster than the disk writes. */
-    PAUSE_FOR_ALARM = 1 << 1,  /* It has published while memory or disk space is short. */
-    PAUSE_FOR_OUTPUT = 1 << 2, /* It asks for more than it reads. */
+    PAUSE_FOR_ALARM = 1 << 1,  /* The client has published while memory or disk space is short. */
+    PAUSE_FOR_OUTPUT = 1 << 2, /* The client asks for more than it reads. */
     PAUSE_FOR_LOGIN = 1 << 3,
     PAUSE_FOR_BROKER = 1 << 4, /* Earlier frames wait for their answers. */
     PAUSE_FOR_RETRY = 1 << 5,  /* The next frame is to be handled again after a delay. */
@@ -28,18 +28,18 @@ struct connection;
 struct connection_ops {
     enum protocol protocol;
     const char *name;      /* For the log. */
-    size_t heartbeat_size; /* Of that frame. */
+    size_t heartbeat_size; /* The size of a heartbeat frame. */
     const struct reporter *reporter;
     /* Handles the first frame, and returns its size. Zero if that is not whole, or must be offered again. */
     size_t (*receive)(struct connection *connection, struct bytes input);
     void (*add_heartbeat)(struct buffer *out);
-    /* Lets go of all that the front end holds, as the link is about to close. */
+    /* Frees all that the front end holds, as the link is about to close. */
     void (*release)(struct connection *connection);
     /* As in struct client. */
     void (*force_close)(struct client *client, const struct error *reason);
     void (*recheck_permissions)(struct client *client);
 
-    /* The rest may be NULL. The first tells the client why it is not read or, for NULL, that it is read again. */
+    /* The rest may be NULL. `blocked` tells the client why it is not read or, with NULL, that it is read again. */
     void (*blocked)(struct connection *connection, const char *reason);
     void (*drained)(struct connection *connection);
     /* No more input will come. By default the connection is dropped. */
@@ -94,9 +94,9 @@ void connection_open(struct connection *connection, const struct connection_ops 
 bool connection_enter(struct connection *connection, struct bytes vhost, struct error *err);
 /* Logs the client out, and reads on. The front end must have closed its senders and receivers. */
 void connection_begin_closing(struct connection *connection);
-/* In place of heartbeats: the connection is dropped after so many milliseconds. */
+/* Stops the heartbeats, and drops the connection after `delay` milliseconds. */
 void connection_set_deadline(struct connection *connection, uint64_t delay);
-/* Closes the link with no more said. A NULL reason is not logged. */
+/* Closes the link without sending anything more. A NULL reason is not logged. */
 void connection_drop(struct connection *connection, const char *reason);
 
 void connection_pause(struct connection *connection, enum pause_reason reason);
@@ -105,7 +105,7 @@ void connection_resume(struct connection *connection, unsigned reasons);
 void connection_await_room(struct connection *connection, struct queue *queue);
 /* Call it for a publish. While an alarm is raised, it stops reading until that has cleared, and returns true. */
 bool connection_block_on_alarm(struct connection *connection);
-/* All but the name of the protocol, and what concerns channels. */
+/* Fills in everything but the name of the protocol and what concerns channels. */
 struct connection_report connection_report(const struct connection *connection);
 
 static inline struct connection *connection_of(const struct client *client)
@@ -124,7 +124,7 @@ static inline struct link_name connection_name(const struct connection *connecti
     return link_name(connection->link);
 }
 
-/* Whether its silence is the broker's doing. A client that does not read its answers has itself to blame. */
+/* Whether the broker has chosen not to read the client. Not reading its replies is the client's own fault. */
 static inline bool connection_is_unread(const struct connection *connection)
 {
     return connection->paused & ~(unsigned)PAUSE_FOR_OUTPUT;

@@ -1,5 +1,4 @@
-/* login.h: what every messaging protocol does to let a client in: it names the server, and logs the client in by SASL.
- */
+/* login.h: the part of a handshake that all messaging protocols share: the server's properties, and SASL login. */
 #pragma once
 
 #include "broker/session/connection.h"
@@ -21,15 +20,15 @@ struct login_options {
 void login_describe_server(const struct connection *connection, struct buffer *out);
 
 bool login_offers(const struct connection *connection, enum mechanism mechanism);
-/* MECHANISM_COUNT unless it is offered. */
+/* Returns MECHANISM_COUNT unless that mechanism is offered. */
 enum mechanism login_find_mechanism(const struct connection *connection, struct bytes name);
 
 /* Gets ERROR_NONE, or the code of a refusal that has been logged; see authenticate(). A client that is logged in
  * already must name the same user, and otherwise gets ERROR_CONFLICT. */
 typedef void login_callback(struct connection *connection, enum error_code code);
 
-/* Returns why the SASL response is of no use. Or returns NULL, and reads no more until `done` has run. */
+/* Returns why the SASL response is unusable. Otherwise returns NULL, and stops reading until `done` has run. */
 const char *login_start(struct connection *connection, enum mechanism mechanism, struct bytes response,
                         login_callback *done);
-/* Does nothing unless one is under way. */
+/* Does nothing unless a login is under way. */
 void login_cancel(struct connection *connection);

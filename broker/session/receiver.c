@@ -13,7 +13,7 @@ static struct session_consumer *own_of(struct consumer *consumer)
     return CONTAINER_OF(consumer, struct session_consumer, consumer);
 }
 
-/* These two go through the parts of a super stream's consumer. Any other is its own only part. */
+/* first_part() and next_part() iterate over a super stream's consumer. Any other consumer is its own only part. */
 static struct session_consumer *first_part(struct session_consumer *own)
 {
     return own->partitions ? LIST_FIRST(&own->partitions->parts, struct session_consumer, in_partitions) : own;
@@ -119,7 +119,7 @@ static void resume(struct task *task)
     queue_resume(&CONTAINER_OF(task, struct session_consumer, resume)->consumer);
 }
 
-/* In order of the last delivery, so that no queue can keep the pool to itself. */
+/* Waiters are ordered by their last delivery, so that no queue can keep the pool to itself. */
 static void await_pool(struct session_consumer *own)
 {
     struct list *waiters = &own->pool->waiters, *place = waiters;
@@ -175,7 +175,7 @@ static void add_unacked(struct session_consumer *own, uint64_t id)
 {
     struct receiver *receiver = own->receiver;
     struct connection *connection = receiver->session->connection;
-    /* So that the acks for the first half of its prefetch are back by the time that the second has been made. */
+    /* Sending early brings the acks for the first half of the prefetch back while the second half is being made. */
     if (own->consumer.options.prefetch && own->unsettled == own->consumer.options.prefetch / 2)
         link_send_early(connection->link);
     struct sent_delivery *sent = id_table_add(&receiver->unacked, receiver->last_tag);
@@ -211,7 +211,7 @@ static void dropped(struct consumer *consumer, const struct error *cause)
     struct receiver *receiver = own->receiver;
     if (cause && !consumer_pulls(consumer))
         receiver->ops->failed(receiver, cause);
-    /* Its request fails, or else receiver_start() or receiver_end_pull() follows. */
+    /* A pending consumer stays: either its request fails, or receiver_start() or receiver_end_pull() follows. */
     if (receiver->pending && first_part(receiver->pending) == first_part(own))
         return;
     if (!cause && own->active)
@@ -351,7 +351,7 @@ void receiver_start(struct receiver *receiver)
         lost = part->consumer.queue ? lost : part;
     }
     receiver->pending = NULL;
-    /* It was dropped between the queue's answer and now. */
+    /* A part was dropped between the queue's answer and now. */
     if (lost)
         dropped(&lost->consumer, NULL);
 }

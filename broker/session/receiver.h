@@ -12,7 +12,7 @@ struct prefetch_pool {
     uint16_t limit; /* Zero for none. */
     uint64_t used;
     struct list waiters;           /* The tasks of its consumers, the one that was served longest ago first. */
-    struct delivery_window window; /* Their own, so that they do not hold up the connection's other consumers. */
+    struct delivery_window window; /* Separate, so that these consumers do not hold up the connection's others. */
 };
 
 /* A consumer of a super stream has one part for each partition. All have the same tag, and share its prefetch. */
@@ -29,7 +29,7 @@ struct session_consumer {
     struct hash_link by_tag; /* Of a super stream's parts, only the first is in the table. */
     struct bytes tag, arguments;
     bool active;
-    bool takes_replies; /* It consumes from the direct reply-to pseudo-queue. */
+    bool takes_replies; /* Consumes from the direct reply-to pseudo-queue. */
     uint64_t unsettled, last_tag;
     struct prefetch_pool *pool;       /* May be NULL. */
     struct partition_set *partitions; /* NULL for most. */
@@ -43,7 +43,7 @@ struct sent_delivery {
     uint64_t time; /* On the receiver's clock, which stands still while the client's acks cannot be read. */
 };
 
-/* These run inside a queue's own work, so they must not call the receiver. */
+/* A queue calls these in the middle of its own work, so they must not call the receiver. */
 struct receiver_ops {
     void (*deliver)(struct session_consumer *consumer, uint64_t tag, const struct delivery *delivery);
     /* The rest is needed only for consumers that are pushed to. The first says that a consumer's queue has gone. */
@@ -59,7 +59,7 @@ struct receiver {
     struct session *session;
     struct list consumers;
     struct hash_table tags;
-    struct session_consumer *pending;    /* It waits for its queue's answer to an attach or a pull. */
+    struct session_consumer *pending;    /* The consumer whose attach or pull awaits its queue's answer. */
     struct session_consumer *unanswered; /* The next of its parts whose answer is to be awaited. */
     struct prefetch_pool shared;
     struct id_table unacked; /* Of struct sent_delivery. */
@@ -71,13 +71,13 @@ struct receiver {
     uint64_t checked_at;    /* When that timer was set. */
     bool is_unread;         /* The client's acks could not be read when that timer last fired. */
     uint64_t unread_time;   /* Milliseconds for which that has been so, while it held deliveries. */
-    uint64_t forgotten_tag; /* Deliveries up to it may have been let go after their visibility timeout. */
+    uint64_t forgotten_tag; /* Deliveries up to this tag may have been forgotten after a visibility timeout. */
 };
 
 void receiver_init(struct receiver *receiver, struct session *session, const struct receiver_ops *ops);
 /* Stops all deliveries. Do it for all receivers of a connection first, so that what one requeues goes to no other. */
 void receiver_cancel_all(struct receiver *receiver);
-/* Requeues what is not settled. It can be closed again. */
+/* Requeues the unsettled deliveries. A receiver can be closed more than once. */
 void receiver_close(struct receiver *receiver);
 /* Fails the receiver if its user may no longer read a queue that it consumes. */
 void receiver_recheck_permissions(struct receiver *receiver);
@@ -97,7 +97,7 @@ bool receiver_is_attaching(struct receiver *receiver);
 void receiver_await_attach(struct receiver *receiver, struct request *request);
 /* Lets deliveries to the pending consumer begin. */
 void receiver_start(struct receiver *receiver);
-/* Does nothing if there is none with that tag. */
+/* Does nothing if there is no consumer with that tag. */
 void receiver_cancel(struct receiver *receiver, struct bytes tag);
 
 /* As queue_drain(), through a consumer of its own. Call receiver_end_pull() once the request has succeeded. */
@@ -107,7 +107,7 @@ void receiver_end_pull(struct receiver *receiver, bool found_empty);
 /* settlement.c. Settles the delivery with that tag or, with `multiple`, all up to it; zero then means all. In a
  * transaction, that waits for the commit. */
 bool receiver_settle(struct receiver *receiver, uint64_t tag, bool multiple, enum outcome outcome, struct error *err);
-/* At once, also in a transaction. */
+/* Requeues all unsettled deliveries at once, also in a transaction. */
 void receiver_requeue_all(struct receiver *receiver);
 
 /* ack_timeout.c. In milliseconds. */
@@ -115,14 +115,14 @@ int64_t receiver_ack_timeout(const struct session_consumer *consumer);
 
 /* ---- For the files of this folder ---- */
 
-/* Gathers deliveries that follow one another into one call to their queue. */
+/* Gathers consecutive deliveries into one call to their queue. */
 struct settle_batch {
     struct session_consumer *consumer;
     struct settlement run;
 };
 
 void settle_batch_add(struct settle_batch *batch, const struct sent_delivery *delivery, enum outcome outcome);
-/* The same, and takes it out of the unacked ones. */
+/* As settle_batch_add(), and also removes the delivery from the unacked table. */
 void settle_batch_take(struct settle_batch *batch, struct sent_delivery *sent, enum outcome outcome);
 void settle_batch_flush(struct settle_batch *batch);
 void session_consumer_count(const struct session_consumer *consumer, enum counter counter, uint64_t amount);

@@ -127,8 +127,7 @@ static bool find_route(struct sender *sender, struct message **message, bool man
     return true;
 }
 
-/* With no socket to stop reading, such a sender is refused during an alarm, and waits for the disk before each message.
- */
+/* With no socket to stop reading, the sender is refused during an alarm, and waits for the disk before each message. */
 static bool send_without_connection(struct sender *sender, struct message *message, bool mandatory, struct error *err)
 {
     if (sender->route.queues.count == 0 && !route_check_unroutable(broker_of(sender), err))

@@ -34,20 +34,20 @@ struct sender {
 };
 
 void sender_init(struct sender *sender, struct session *session, const struct sender_ops *ops);
-/* Also ends its transaction. It can be closed again. */
+/* Also ends the transaction. A sender can be closed more than once. */
 void sender_close(struct sender *sender);
 /* Forgets any messages that are unconfirmed, and numbers the next from one. */
 void sender_enable_confirms(struct sender *sender);
 /* Reports now the outcomes that would be reported later in this turn. */
 void sender_report_outcomes(struct sender *sender);
 
-/* Routes the message and sends it, or adds it to the transaction. It takes over the reference. */
+/* Routes the message and sends it, or adds it to the transaction. Takes over the reference to the message. */
 bool sender_publish(struct sender *sender, struct message *message, bool mandatory, struct error *err);
 /* Sends to one queue, which the caller has checked, and never routes again. `message` stands for `count` messages.
  * Returns false if it has been refused or missed already. A NULL queue refuses it. */
 bool sender_publish_to(struct sender *sender, struct queue *queue, struct message *message, uint64_t count);
 
-/* Whether it should be given no more for now. A connection also stops reading by itself while a queue is full. */
+/* Whether the sender should be given no more for now. A connection also stops reading while a queue is full. */
 static inline bool sender_is_busy(const struct sender *sender)
 {
     return task_waiting(&sender->flush);

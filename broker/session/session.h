@@ -14,6 +14,6 @@ struct session {
     const struct queue *reply_queue; /* NULL unless it consumes direct replies. */
 };
 
-/* Counts on its own meter, its vhost's and the node's. */
+/* Counts on the meters of the session, its vhost and the node. */
 void session_count(const struct session *session, enum counter counter, uint64_t amount);
 struct trace_source session_trace_source(const struct session *session);

@@ -11,7 +11,7 @@ void settle_batch_flush(struct settle_batch *batch)
     batch->consumer = NULL;
     if (batch->run.outcome == OUTCOME_ACK)
         session_consumer_count(own, COUNT_ACK, batch->run.count);
-    /* Before the queue hears of it, or this consumer would be served ahead of those that have waited. */
+    /* The pool is refilled first, or this consumer would be served ahead of those that have waited. */
     if (own->pool) {
         own->pool->used -= batch->run.count;
         prefetch_pool_resume(own->pool);
@@ -42,7 +42,7 @@ void settle_batch_take(struct settle_batch *batch, struct sent_delivery *sent, e
     settle_batch_add(batch, &delivery, outcome);
 }
 
-/* From `sent` on, which may be NULL, up to that tag. */
+/* Settles the deliveries from `sent`, which may be NULL, up to `last_tag`. */
 static void settle_range(struct receiver *receiver, struct sent_delivery *sent, uint64_t last_tag, enum outcome outcome,
                          struct transaction *transaction)
 {

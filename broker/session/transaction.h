@@ -7,15 +7,15 @@
 #include "broker/session/receiver.h"
 #include "broker/session/sender.h"
 
-/* From now on the two pass everything to the transaction. The sender must not confirm. */
+/* From now on the sender and the receiver pass everything to the transaction. The sender must not be confirming. */
 void transaction_open(struct sender *sender, struct receiver *receiver);
 /* Refuses at once, or completes the request when the publishes and the settlements are durable. */
 bool transaction_commit(struct transaction *transaction, struct request *request);
 void transaction_roll_back(struct transaction *transaction);
-/* Takes NULL too. */
+/* Accepts NULL. */
 size_t transaction_settlement_count(const struct transaction *transaction);
 
-/* For the sender and the receiver. The first takes NULL too. */
+/* For the sender and the receiver. transaction_close() accepts NULL. */
 void transaction_close(struct transaction *transaction);
 bool transaction_add_message(struct transaction *transaction, struct message *message, bool mandatory,
                              struct error *err);

@@ -35,7 +35,7 @@ struct alarms {
     struct alarm_options options;
     struct resource_usage usage;
     unsigned own, raised;          /* Of enum alarm: on this node, and on any that is up. */
-    struct list waiters, watchers; /* For none to be raised, and for one. */
+    struct list waiters, watchers; /* Tasks that wait for all alarms to clear, and for one to be raised. */
     struct timer timer;
     uint64_t next_release; /* The earliest time for `release_memory`. */
 };
@@ -45,7 +45,7 @@ void alarms_close(struct alarms *alarms);
 /* Measures now. Call it after changing a watermark in `options`. */
 void alarms_check(struct alarms *alarms);
 uint64_t alarms_limit(const struct alarms *alarms, struct watermark watermark);
-/* Runs `task` once no alarm is raised, and once one is. */
+/* These run `task` when no alarm is raised, and when one is. */
 void alarms_await_clear(struct alarms *alarms, struct task *task);
 void alarms_await_raised(struct alarms *alarms, struct task *task);
 /* Refuses a publisher that cannot be made to wait, while an alarm is raised. */

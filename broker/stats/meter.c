@@ -20,7 +20,7 @@ static uint32_t clock_tick(const struct meters *meters)
     return (uint32_t)((meters->loop->now + meters->clock_offset) / TICK_TIME);
 }
 
-/* While all meters rest, ticks go by with no sample, and none would have shown a change. */
+/* While all meters are idle, ticks go by with no sample, and none would have shown a change. */
 static uint32_t last_tick(const struct meters *meters)
 {
     bool sampling = timer_is_set(&meters->timer) || meters->sample_due || meters->pass > PASS_REFRESH;
@@ -86,7 +86,7 @@ static void merge_old_changes(struct meter *meter, uint32_t now)
             RING_AT(changes, struct meter_change, kept++) = change;
     }
     changes->count = kept;
-    /* So that the next merge is some way off. */
+    /* Growing keeps the next merge some way off. */
     if (kept > changes->capacity / 4 * 3)
         ring_grow(changes);
 }
@@ -139,7 +139,7 @@ uint64_t meter_past_total(const struct meters *meters, const struct meter *meter
     return (uint64_t)MAX(value, 0);
 }
 
-/* ---- Waking and resting ---- */
+/* ---- Active and idle meters ---- */
 
 struct meter *meter_create(bool has_long_history)
 {

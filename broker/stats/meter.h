@@ -1,6 +1,6 @@
-/* meter.h: the counters of one object, and their history.
- * An object has no meter until its first count. Counting wakes the meter; those that are awake are sampled every five
- * seconds, and go back to rest when nothing has changed. Only changes are kept, and they are merged as they age.
+/* meter.h: the counters of one object, and their history. An object has no meter until its first count. Counting makes
+ * a meter active. Active meters are sampled every five seconds, and become idle when nothing has changed. Only changes
+ * are kept, and they are merged as they age.
  * Ownership: the object holds a pointer, at first NULL, and passes its address. It ends with meter_free().
  * Threading: loop thread only. */
 #pragma once
@@ -50,11 +50,11 @@ enum churn {
 enum { METER_INTERVAL = 5, METER_HISTORY = 3600, METER_LONG_HISTORY = 86400 };
 
 struct meter {
-    uint64_t *sampled; /* The counts at the last sample. NULL while it rests. */
+    uint64_t *sampled; /* The counts at the last sample. NULL while the meter is idle. */
     uint64_t counts[COUNTER_COUNT];
     struct list link;
     struct ring changes;
-    struct declared_queue *queue; /* Whose length it follows, or NULL. */
+    struct declared_queue *queue; /* The queue whose length the meter samples, or NULL. */
     struct meter **parent;        /* That length is added to this one too. */
     bool has_long_history;
 };
@@ -65,7 +65,7 @@ struct meters {
     struct meter *node, *churn;
     uint64_t by_queue_type[QUEUE_TYPE_COUNT][COUNTER_COUNT]; /* The node's counts that concern a queue. */
 
-    struct list active_queues, active_others, idle; /* The last is in order of the latest change. */
+    struct list active_queues, active_others, idle; /* `idle` is in order of the latest change. */
     uint32_t tick;                                  /* Of the last sample, in intervals since 1970. */
     uint64_t clock_offset;
     struct timer timer;
@@ -95,7 +95,7 @@ void meter_follow(struct meters *meters, struct meter **place, struct meter **pa
 void meter_free(struct meters *meters, struct meter **place);
 
 uint64_t counts_sum(const uint64_t *counts, unsigned counters);
-/* These two take a NULL meter too. `age` is in seconds before the last sample. */
+/* These two accept a NULL meter. `age` is in seconds before the last sample. */
 uint64_t meter_total(const struct meter *meter, unsigned counters);
 uint64_t meter_past_total(const struct meters *meters, const struct meter *meter, unsigned counters, uint32_t age);
 

@@ -33,7 +33,7 @@ struct consumer_report {
     uint64_t timeout; /* Milliseconds. */
 };
 
-/* These two are of the stream protocol. */
+/* The next two are for the stream protocol. */
 struct publisher_report {
     uint8_t id;
     const struct declared_queue *stream;
@@ -52,7 +52,7 @@ struct subscription_report {
     uint64_t lag;      /* Committed messages that it has yet to be sent. */
 };
 
-/* A front end has either the three on channels or the two on streams. The others are NULL. */
+/* A front end has either the three functions on channels or the two on streams. The others are NULL. */
 struct reporter {
     void (*connection)(const struct client *client, struct connection_report *report);
     /* The channel with the lowest number that is at least `from`. Returns false if there is none. */
@@ -60,7 +60,7 @@ struct reporter {
     /* These two take the number of a channel that has just been reported. */
     bool (*find_consumer)(const struct client *client, uint16_t channel, struct bytes tag,
                           struct consumer_report *report);
-    /* The one after that in `report`, or for a zeroed report the first. */
+    /* The consumer after that in `report`, or for a zeroed report the first. */
     bool (*next_consumer)(const struct client *client, uint16_t channel, struct consumer_report *report);
     /* Like `channel`, by id. */
     bool (*publisher)(const struct client *client, uint32_t from, struct publisher_report *report);

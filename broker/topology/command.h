@@ -4,8 +4,7 @@
  *   u8 kind | varint flags | varint node | varint boot | varint sequence | two varints
  *   the vhost and five more strings, each after its size as a varint
  *
- * The table in command.c says which field of each kind goes where.
- */
+ * The table in command.c says which field of each kind goes where. */
 #pragma once
 
 #include "core/base/buffer.h"
@@ -15,7 +14,7 @@
 struct broker;
 struct vhost;
 
-/* With the member of struct command that each uses. The numbers are stored. */
+/* Each comment names the member of struct command that the kind uses. The numbers are stored. */
 enum command_kind {
     COMMAND_BOOT = 1,         /* node */
     COMMAND_PUT_VHOST,        /* description */
@@ -40,7 +39,7 @@ enum command_kind {
     COMMAND_MEMBERS_SETTLED,  /* settled */
     COMMAND_PUT_LAST_ID,      /* last_queue_id. Only in a snapshot. */
     COMMAND_BUNDLE,           /* bundle */
-    COMMAND_PUT_ENDPOINTS,    /* advert */
+    COMMAND_PUT_ENDPOINTS,    /* advertised */
     /* The rest need FEATURE_VERSION_2. */
     COMMAND_RAISE_VERSION,      /* feature_version */
     COMMAND_LIFT_FENCE,         /* deletion */
@@ -60,7 +59,7 @@ enum command_flag {
     FLAG_OPERATOR = 1 << 7,
     FLAG_QUEUE_BY_NAME = 1 << 8, /* A binding to a queue whose id was not yet known. */
     FLAG_ADD = 1 << 12,
-    FLAG_REMOVE = 1 << 13,         /* With the one before, the member is replaced by a new one on the same node. */
+    FLAG_REMOVE = 1 << 13,         /* With FLAG_ADD, the member is replaced by a new one on the same node. */
     FLAG_IMPORTED = 1 << 14,       /* One of many that share a request. */
     FLAG_IF_UNPROTECTED = 1 << 15, /* The queue stays if its vhost is protected from deletion. */
 };
@@ -96,7 +95,7 @@ struct command {
             uint64_t id;    /* Only in a snapshot. */
             uint64_t owner; /* The client to whom it is exclusive, or zero. */
             union {
-                struct bytes exclusive_key, structure; /* The first without an id, and the second with one. */
+                struct bytes exclusive_key, structure; /* The first is used without an id, and the second with one. */
             };
         } queue;
         struct {
@@ -117,10 +116,10 @@ struct command {
         } settled;
         struct {
             uint64_t id, newest_version;
-            struct bytes name, address, progress; /* The last only in a snapshot. */
+            struct bytes name, address, progress; /* `progress` is only in a snapshot. */
         } node;
         struct {
-            uint64_t node, boot; /* The one that is down. */
+            uint64_t node, boot; /* `boot` is the run of the node that is down. */
         } mark;
         struct {
             uint64_t node;
@@ -132,9 +131,9 @@ struct command {
 };
 
 void command_encode(const struct command *command, struct buffer *out);
-/* The command borrows from the scanner's bytes. Returns false for what is no command. */
+/* The command borrows from the scanner's bytes. Returns false if they are malformed. */
 bool command_decode(struct command *command, struct scanner *in);
-/* The name of the object that it is about, or else of its vhost. */
+/* The name of the object that the command is about, or else of its vhost. */
 struct bytes command_subject(const struct command *command);
 /* The kind that removes what this one creates; zero if none does. */
 enum command_kind command_opposite(enum command_kind kind);

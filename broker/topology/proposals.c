@@ -10,7 +10,7 @@ void declared_queue_rebuild(struct broker *broker, const struct declared_queue *
     topology_submit(broker, command, NULL);
 }
 
-/* That another serves without it shows that a majority is whole. A log that may itself be whole is kept. */
+/* If another node serves the queue, a majority is intact. A log that may itself be intact is kept. */
 void declared_queue_rebuild_if_damaged(struct broker *broker, const struct declared_queue *queue)
 {
     bool another_serves = queue->leader && queue->leader != nodes_own_id(broker);
@@ -56,7 +56,7 @@ void nodes_changed(struct broker *broker)
         if (node->id == mesh->self.node.id || !node_address_has_host(node->address))
             continue;
         struct mesh_contact *contact = mesh_add_contact(mesh, (const char *)node->address.data, false);
-        /* So that a refusal there tells of this node, even if it has not answered since our start. */
+        /* A refused dial then shows that this node has ended, even if it has not answered since our start. */
         if (contact && !contact->node)
             contact->node = node->id;
     }

@@ -7,7 +7,7 @@
 
 /* Asks for this node's member to be replaced by a new one, which is rebuilt from the others. */
 void declared_queue_rebuild(struct broker *broker, const struct declared_queue *queue);
-/* The same for a member whose log could not be opened, once that is safe. */
+/* As declared_queue_rebuild(), for a member whose log could not be opened, once that is safe. */
 void declared_queue_rebuild_if_damaged(struct broker *broker, const struct declared_queue *queue);
 /* Submits a deletion that nobody waits for, and that nothing cancels. */
 void declared_queue_discard(struct broker *broker, struct declared_queue *queue);

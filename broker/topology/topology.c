@@ -20,7 +20,7 @@ enum topology_frame_kind {
 
 struct pending_command {
     uint64_t sequence;
-    uint64_t deadline; /* UINT64_MAX for one that must happen however late. */
+    uint64_t deadline; /* UINT64_MAX for a command that must happen however late. */
     struct bytes encoded;
 };
 
@@ -184,7 +184,7 @@ void topology_announce_applied(struct topology *topology)
     if (index_in_force(topology) == topology->told_index)
         return;
     topology->told_index = replica->applied.index;
-    /* Otherwise one damaged entry would cost all that follow it. */
+    /* Without a snapshot, one damaged entry would cost all that follow it. */
     log_back_up(replica->log, false);
     LIST_EACH (peer, &mesh_of(topology)->peers, struct peer, in_mesh)
         tell_applied(topology, peer->node.id);
@@ -462,7 +462,7 @@ static void start_timeout(struct topology *topology)
         timer_set(topology->replica.loop, &topology->timeout, TOPOLOGY_TIMEOUT);
 }
 
-/* Nobody would ask again for these. */
+/* These commands never time out, because nobody would submit them again. */
 static bool must_happen(const struct command *command, const struct request *request)
 {
     return !request && (command->kind == COMMAND_BOOT || command->kind == COMMAND_PUT_ENDPOINTS ||

@@ -1,7 +1,7 @@
-/* topology.h: the replicated log of commands that holds nodes, vhosts, users, exchanges, queues and bindings.
- * A command goes to the leader, again if the leader changes, and takes effect once it has committed. Its request
- * completes when every node that is up has applied it too. Those of one turn of the loop are applied together or not at
- * all. Failure: without a majority a request fails after TOPOLOGY_TIMEOUT. Its command may still take effect. */
+/* topology.h: the replicated log of commands that holds nodes, vhosts, users, exchanges, queues and bindings. A command
+ * goes to the leader, again if the leader changes, and takes effect once it has committed. Its request completes when
+ * every node that is up has applied it too. Commands of one turn of the loop are applied together or not at all.
+ * Failure: without a majority a request fails after TOPOLOGY_TIMEOUT. Its command may still take effect. */
 #pragma once
 
 #include "broker/topology/command.h"
@@ -10,7 +10,7 @@
 
 enum { TOPOLOGY_TIMEOUT = 5000 /* Milliseconds. */ };
 
-/* What is to be described next, of each kind. They go in this order, and are NULL where none is left. */
+/* The next object of each kind to be written, in this order. Each is NULL when none is left. */
 struct state_cursor {
     struct broker *broker;
     struct vhost *described; /* The vhost that the next four are in. */
@@ -39,10 +39,10 @@ struct topology {
     struct broker *broker;
 
     uint64_t submitted;  /* The sequence number of this boot's last command. */
-    struct ring pending; /* Those not yet applied. */
+    struct ring pending; /* The commands that are not yet applied. */
     size_t forwarded;    /* How many of those the leader has been given. */
     uint64_t leader, term;
-    struct buffer draft; /* A leader's. */
+    struct buffer draft; /* The leader's next entry. */
     struct task forward;
     struct timer timeout;
 
@@ -55,7 +55,7 @@ struct topology {
     uint64_t contact_time;
     struct leader_contact next_contact;
 
-    size_t size, size_max; /* Of its state, as commands. What has been removed counts until it is measured again. */
+    size_t size, size_max; /* Of the state, as commands. Removed objects count until it is measured again. */
     bool may_be_smaller;
 
     struct state_cursor saved; /* How far a snapshot in slices has got. */
@@ -64,7 +64,7 @@ struct topology {
 
 bool topology_open(struct topology *topology, struct broker *broker, const struct topology_ops *ops, struct error *err);
 void topology_close(struct topology *topology);
-/* Answers for what has been applied, and tells the other nodes, unless a sweep of policies is running. */
+/* Answers for what has been applied, and tells the other nodes, unless a policy update is running. */
 void topology_announce_applied(struct topology *topology);
 /* Whether the state may grow. If not, it fails the request. */
 bool topology_admit(struct topology *topology, struct request *request);

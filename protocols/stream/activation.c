@@ -1,6 +1,4 @@
-/* Single active consumer: the notices of a membership become ConsumerUpdate, and the client's answers start and release
- * it.
- */
+/* Single active consumer: sends a membership's notices as ConsumerUpdate, and acts on the client's answers. */
 #include "core/base/logger.h"
 #include "core/message/table.h"
 #include "protocols/stream/subscription.h"
@@ -44,7 +42,7 @@ static void on_timeout(struct timer *timer)
 {
     struct activation *activation = CONTAINER_OF(timer, struct activation, timeout);
     struct slot *slot = &activation->subscription->slot;
-    /* Its answer may be waiting behind publishes that are not being read. */
+    /* The client's answer may be waiting behind publishes that are not being read. */
     if (connection_is_unread(&slot->connection->base)) {
         timer_set(slot->connection->base.loop, timer, TIMEOUT);
         return;

@@ -9,9 +9,9 @@ struct stream_command {
     const char *name;
     command_handler *serve;
     const char *layout; /* For wire_check(). */
-    bool one_way;       /* It has no correlation id. */
+    bool one_way;       /* The frame has no correlation id. */
     bool may_answer;    /* Its key may have KEY_RESPONSE. */
-    bool unlisted;      /* In the exchange of versions, as in RabbitMQ. */
+    bool unlisted;      /* Left out of ExchangeCommandVersions, as in RabbitMQ. */
     unsigned states;    /* Zero for STREAM_RUNNING alone. */
     uint16_t later_versions;
 };

@@ -86,7 +86,7 @@ void stream_fail(struct stream_connection *connection, enum stream_code code, co
     connection_drop(&connection->base, reason);
 }
 
-/* As in RabbitMQ, with no Close, which some clients would take for final. */
+/* As in RabbitMQ, no Close is sent, because some clients would then not reconnect. */
 static void force_close(struct client *client, const struct error *reason)
 {
     struct stream_connection *connection = stream_connection_of(connection_of(client));

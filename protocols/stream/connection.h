@@ -23,13 +23,13 @@ struct slot {
     struct stream_connection *connection;
     uint8_t id;
     struct queue_watch watch;
-    struct bytes name; /* The stream's, which outlives it. */
-    bool broken;       /* It can no longer use the stream, and its client has yet to be told. */
+    struct bytes name; /* A copy of the stream's name, which outlives the stream. */
+    bool broken;       /* The stream can no longer be used, and the client has yet to be told. */
 };
 
-/* By id. */
+/* A connection's publishers or its subscriptions, by id. */
 struct slots {
-    struct slot **at; /* NULL until the first. */
+    struct slot **at; /* NULL until the first slot is added. */
     enum access access;
     void (*destroy)(struct slot *slot);
 };
@@ -48,7 +48,7 @@ struct stream_connection {
     uint32_t correlation;
     struct query query; /* Most use only its request. */
     void (*finish)(struct stream_connection *connection);
-    struct stream_subscription *joining; /* Slots are not swept while it waits. */
+    struct stream_subscription *joining; /* Lost slots are not removed while this waits. */
 
     struct slots producers, subscriptions;
     struct task remove_lost;
@@ -67,9 +67,9 @@ static inline struct buffer *stream_output(struct stream_connection *connection)
 
 /* ---- connection.c ---- */
 
-/* Sends Close first. */
+/* Sends Close, and drops the connection. */
 void stream_fail(struct stream_connection *connection, enum stream_code code, const char *format, ...) PRINTF_LIKE(3);
-/* Has the frame in hand served again later. Returns false once it has done so for long enough. */
+/* Arranges for the current frame to be served again later. Returns false once that has gone on for too long. */
 bool stream_await_leader(struct stream_connection *connection);
 /* Calls `finish` when the connection's query, which has been started, completes. */
 void stream_await(struct stream_connection *connection, void (*finish)(struct stream_connection *connection));
@@ -78,10 +78,10 @@ void stream_await(struct stream_connection *connection, void (*finish)(struct st
 
 /* Serves one frame, without its size. */
 void commands_dispatch(struct stream_connection *connection, struct bytes frame);
-/* Begins the response to the command in hand, as wire_begin() does. */
+/* Begins the response to the current command, as wire_begin() does. */
 size_t stream_begin_reply(struct stream_connection *connection, enum stream_code code);
 void stream_reply(struct stream_connection *connection, enum stream_code code);
-/* The protocol has no place for the cause, so this logs it. */
+/* Returns the response code for the error. The protocol has no field for its text, so this logs that. */
 enum stream_code stream_refusal(const struct stream_connection *connection, const struct error *err);
 
 /* ---- slots.c ---- */
@@ -96,12 +96,12 @@ static inline bool slot_is_usable(const struct slot *slot)
     return slot->watch.queue && !slot->broken;
 }
 
-/* The one with the lowest id that is at least `from`, or NULL. */
+/* The slot with the lowest id that is at least `from`, or NULL. */
 struct slot *slots_from(const struct slots *slots, uint32_t from);
 void slots_add(struct slots *slots, struct slot *slot, struct declared_queue *stream);
 void slots_remove(struct slots *slots, struct slot *slot);
 void slots_free(struct slots *slots);
-/* Breaks those that the user is no longer allowed. */
+/* Breaks the slots that the user's permissions no longer allow. */
 void slots_recheck_permissions(const struct slots *slots);
 void slot_break(struct slot *slot);
 /* Tells the client of each stream that it can no longer use, and removes all its slots on that stream. */

@@ -1,5 +1,4 @@
-/* A native publisher. Its frames go to the stream as publish batches, and its messages are confirmed by their own ids.
- */
+/* A native publisher. Its frames go to the stream as publish batches, and its messages are confirmed by their ids. */
 #include "protocols/stream/connection.h"
 #include "streams/publish_batch.h"
 
@@ -14,7 +13,7 @@ struct producer {
     struct slot slot;
     struct bytes reference;
     struct sender sender;
-    struct ring batches; /* Those that are not yet answered. */
+    struct ring batches; /* The batches that are not yet answered. */
     struct buffer ids;   /* Of their items, as on the wire. */
     uint64_t published, confirmed, errored;
 };
@@ -110,7 +109,8 @@ static void send_batches(struct producer *producer, size_t first, enum publish_b
     for (size_t i = first; i < producer->batches.count; i++) {
         const struct sent_batch *sent = ring_at(&producer->batches, i);
         struct message *batch = publish_batch_create(kind, producer->reference, scan_bytes(items, sent->size));
-        /* Its outcome waits for those of earlier batches, and by then the stream may have taken later ones. */
+        /* A refusal is noted at once, because its outcome waits for earlier batches while the stream may take later
+         * ones. */
         if (!sender_publish_to(&producer->sender, slot_is_usable(&producer->slot) ? handle : NULL, batch,
                                sent->message_count))
             note_refusal(producer);

@@ -27,7 +27,7 @@ void slots_remove(struct slots *slots, struct slot *slot)
     slots->destroy(slot);
 }
 
-/* With NULL, on any stream. */
+/* Removes the slots on the stream of that name or, for NULL, all slots. */
 static void remove_on_stream(struct slots *slots, const struct bytes *name)
 {
     for (size_t id = 0; slots->at && id < SLOT_COUNT; id++)

@@ -128,7 +128,7 @@ static void finish_joining(struct stream_connection *connection)
     queue_resume(&subscription->activation->membership);
 }
 
-/* It is placed when its turn comes. */
+/* The subscription seeks only when it becomes active. */
 static void join_group(struct stream_connection *connection, struct stream_subscription *subscription)
 {
     struct request *request = &connection->query.request;

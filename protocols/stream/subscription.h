@@ -1,23 +1,22 @@
-/* subscription.h: what subscription.c, which sends chunks, shares with activation.c, which says when a member of a
- * group may, and start_lookup.c, which says from where. */
+/* subscription.h: what three files share: subscription.c sends chunks, activation.c says when a member of a group is
+ * active, and start_lookup.c finds where to start. */
 #pragma once
 
 #include "protocols/stream/connection.h"
 #include "streams/read/chunk_reader.h"
 
-/* Stands between the group, which gives and takes the turn, and the client, which must agree to either. */
+/* Connects the group, which activates and deactivates a member, to the client, which must acknowledge either. */
 struct activation {
     struct stream_subscription *subscription;
     struct consumer membership;
     struct task advance;
     struct timer timeout;
-    bool granted;         /* By the group. */
+    bool granted;         /* The group has made this member active. */
     bool announced;       /* What the client was last told. */
     uint32_t correlation; /* The correlation id of that, until it is answered. */
     bool must_release;
-    struct stream_start
-        seek_target; /* Where a seek has put the group, which overrules the client. Zeroed if none has. */
-    uint64_t notice; /* The one that took the turn. */
+    struct stream_start seek_target; /* Set by a seek, which overrules the client's answer. */
+    uint64_t notice;                 /* The id of the last notice. */
 };
 
 /* A start that the leader is being asked about. */
@@ -49,12 +48,12 @@ static inline bool subscription_is_active(const struct stream_subscription *subs
     return !activation || (activation->granted && activation->announced && !activation->correlation);
 }
 
-/* Sends from there on, as far as it may. The connection may have to wait first. `then`, if any, runs once the place is
- * fixed. */
+/* Starts sending from `start`. The connection may have to wait for the leader first. With `must_reply`, the Subscribe
+ * is answered once the position is known. */
 void subscription_seek(struct stream_subscription *subscription, struct stream_start start, bool must_reply);
-/* Whether only a leader can tell where that is, and there is none. */
+/* Whether only a leader can resolve `start`, and there is none. */
 bool subscription_start_lacks_leader(const struct declared_queue *stream, struct stream_start start);
 
-/* Gives the subscription a turn, even if it fails. Notices start with queue_resume() of its membership. */
+/* Gives the subscription an activation, even on failure. Notices start with queue_resume() of its membership. */
 bool activation_join(struct stream_subscription *subscription, struct error *err);
 void activation_destroy(struct activation *activation);

@@ -81,7 +81,7 @@ struct bytes wire_scan_bytes(struct scanner *in);
 struct ring wire_scan_list(struct scanner *in);
 /* As a field table, without the keys that are too long for one. Release it with bytes_free(). */
 struct bytes wire_scan_map(struct scanner *in);
-/* Its kind is zero if the client names no place. */
+/* The kind is zero if the client names no position. */
 struct stream_start wire_scan_start(struct scanner *in);
 
 /* Pass the result to buffer_end_long() after the fields. */

@@ -1,6 +1,6 @@
 /*   a message entry:  records, whose deadline is when they are due
- *   a control entry:  for each message that has left, varint offset | varint size
- *   the snapshot:     varint count, then for each range that has left, varint gap before it | varint length
+ *   a control entry:  for each message that was released, varint offset | varint size
+ *   the snapshot:     varint count, then for each released range, varint gap before it | varint length
  */
 #include "queues/delayed/delay_queue.h"
 
@@ -203,7 +203,7 @@ static void close_queue(struct queue *queue, bool delete)
 
 struct queue *delay_queue_open(struct queue_host *host, struct queue_identity *identity)
 {
-    /* It has no name that a client could use, and no policy, so nothing else is asked of it. */
+    /* A delay queue has no name that a client could use, and no policy, so it needs no other operations. */
     static const struct queue_ops ops = {.publish = publish, .count = count, .stop = stop, .close = close_queue};
     static const struct machine_ops machine = {restore, apply,        advanced, save, next_live,
                                                reset,   changed_role, repair,   NULL};

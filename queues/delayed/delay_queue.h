@@ -1,5 +1,5 @@
 /* delay_queue.h: the messages that an x-delayed-message exchange holds, in a replicated log behind the interface of all
- * queues. It takes only publishes, and counts them as `waiting`. Its logged state is just which offsets have left.
+ * queues. It takes only publishes, counted as `waiting`. Its logged state is the set of released offsets.
  * Threading: loop thread only. */
 #pragma once
 

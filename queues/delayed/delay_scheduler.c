@@ -1,5 +1,5 @@
-/* It takes all that is due as one batch, reads that in the order of the log, and sends it in the order of time. So the
- * further it falls behind, the more messages each read of the disk brings. */
+/* The scheduler takes all due messages as one batch, reads them in log order, and sends them in order of due time. So
+ * the further it falls behind, the more messages each disk read brings. */
 #include "queues/delayed/delay_scheduler.h"
 
 #include "core/base/heap.h"
@@ -14,9 +14,9 @@ enum {
     UNANSWERED_MAX = 64 * 1024,
     SIZE_BITS = 12,
     SIZE_UNIT = 256,
-    SIZE_UNKNOWN = (1 << SIZE_BITS) - 1, /* It is too large to say, and so ends its batch. */
+    SIZE_UNKNOWN = (1 << SIZE_BITS) - 1, /* For a message too large for SIZE_BITS, which ends its batch. */
     /* Milliseconds. */
-    SLEEP_MAX = 1000, /* So that it notices when the clock is set. */
+    SLEEP_MAX = 1000, /* So that a step of the clock is noticed. */
     TOPOLOGY_WAIT = 50,
     RETRY_MIN = 1000,
     RETRY_MAX = 30000,
@@ -44,14 +44,14 @@ struct sent_copy {
 struct partial_send {
     struct hash_link by_offset;
     uint64_t offset;
-    struct ranges taken_by; /* Their ids. */
+    struct ranges taken_by; /* The ids of those queues. */
 };
 
 struct delay_scheduler {
     struct queue *queue;
     delay_scheduler_done *done;
-    struct ring due_heap;   /* A heap of struct appointment. */
-    struct range unscanned; /* Offsets that are not yet in it. */
+    struct ring due_heap;   /* A heap of struct due_entry. */
+    struct range unscanned; /* The offsets that have yet to be read into the heap. */
     struct message_source *source;
 
     struct due_message *batch;
@@ -59,7 +59,7 @@ struct delay_scheduler {
 
     struct confirm_tracker *tracker;
     struct ring sent;             /* Of struct sent_copy. */
-    struct ring accepted;         /* Of the message whose answers are coming in: ids of the queues that took it. */
+    struct ring accepted;         /* The ids of the queues that took the message now being answered. */
     enum publish_outcome outcome; /* The worst of those answers. */
     struct hash_table partials;
 
@@ -79,7 +79,7 @@ static uint64_t offset_of(struct due_entry when)
     return when.place >> SIZE_BITS;
 }
 
-/* ---- The agenda ---- */
+/* ---- Scheduling ---- */
 
 static void schedule(struct delay_scheduler *scheduler, struct due_entry when)
 {
@@ -100,7 +100,7 @@ void delay_scheduler_add(struct delay_scheduler *scheduler, const struct record 
     schedule(scheduler, due_entry_of(record));
 }
 
-/* The longer it is overdue, the longer it waits. */
+/* The longer a message is overdue, the longer it waits. */
 static void try_later(struct delay_scheduler *scheduler, struct due_entry when, uint64_t wait_min, uint64_t wait_max)
 {
     uint64_t now = loop_of(scheduler)->wall;
@@ -240,7 +240,7 @@ static void finish(struct delay_scheduler *scheduler, struct due_entry when, uin
     scheduler->done(scheduler->queue, offset_of(when), size);
 }
 
-/* Returns false if it has gone to no queue, and that proves nothing while this node is cut off. */
+/* Returns false if the message matched no queue while this node is cut off, and so may lack bindings. */
 static bool publish(struct delay_scheduler *scheduler, struct due_entry when, struct message *message,
                     const struct ring *targets)
 {

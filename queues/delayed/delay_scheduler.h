@@ -1,6 +1,6 @@
-/* delay_scheduler.h: the part of a delay queue that only its leader has. It knows when each message is due, in 16
- * bytes, and sends it on then. It learns of those that were there before it by reading the log. Ownership: `queue` is
- * borrowed. Threading: loop thread only. */
+/* delay_scheduler.h: the part of a delay queue that only its leader has. It keeps each message's due time, in 16 bytes,
+ * and routes the message then. It finds the messages of earlier leaders by reading the log.
+ * Ownership: `queue` is borrowed. Threading: loop thread only. */
 #pragma once
 
 #include "queues/appender.h"
@@ -12,8 +12,8 @@ struct delay_scheduler;
 typedef void delay_scheduler_done(struct queue *queue, uint64_t offset, uint64_t size);
 
 struct delay_scheduler *delay_scheduler_open(struct queue *queue, delay_scheduler_done *done);
-/* A message has committed. Its deadline is when it is due. */
+/* Schedules a message that has committed. Its deadline is its due time. */
 void delay_scheduler_add(struct delay_scheduler *scheduler, const struct record *record);
-/* Sends no more, and still takes the answers. */
+/* Stops sending, but still takes the outcomes of what was sent. */
 void delay_scheduler_stop(struct delay_scheduler *scheduler);
 void delay_scheduler_close(struct delay_scheduler *scheduler);

@@ -6,7 +6,7 @@ enum {
     MESSAGE_OVERHEAD = sizeof(struct message) + sizeof(struct queue_item) + 16,
     HELD_MAX_UNCONSUMED = 256 * 1024,
     HELD_MAX_CHECKED_OUT = 4 * 1024 * 1024,
-    QUORUM_ROUND = 3, /* Of this many messages from a quorum queue, the last is the oldest, whatever its priority. */
+    QUORUM_ROUND = 3, /* Every so many deliveries, a quorum queue sends its oldest message of any priority. */
 };
 
 static void hold(struct backlog *backlog, struct queue_item *item, struct message *message)
@@ -216,7 +216,7 @@ bool backlog_is_unsettled(const struct backlog *backlog, unsigned level, const s
            ranges_next_absent(&queue_state->levels[level].settled, record->offset) == record->offset;
 }
 
-/* A borrowed log has no messages from the cursor up to `end`. */
+/* Settles the offsets from the cursor up to `end`, for which a borrowed log has no messages. */
 static void pass_gap(struct backlog *backlog, struct priority_level *level, uint64_t end)
 {
     const struct ranges *settled = &backlog->queue_state->levels[0].settled;
@@ -230,7 +230,7 @@ static void pass_gap(struct backlog *backlog, struct priority_level *level, uint
     }
 }
 
-/* Only a borrowed log can turn out to have none. */
+/* Finds the level's next unread message. Only a borrowed log can turn out to have none. */
 static enum log_read find_unread(struct backlog *backlog, struct priority_level *level, struct record *record)
 {
     unsigned number = (unsigned)(level - backlog->levels);
@@ -302,7 +302,7 @@ static bool has_fresh(const struct priority_level *level)
     return level->ready.count || level->unread;
 }
 
-/* A quorum queue's returned messages all wait in its first priority level, and go before any that are fresh. */
+/* A quorum queue's requeued messages all wait in its first level, and go before any fresh ones. */
 static struct priority_level *next_quorum_level(struct backlog *backlog)
 {
     struct priority_level *normal = &backlog->levels[0], *high = &backlog->levels[1];
@@ -357,7 +357,7 @@ static void take_fresh(struct backlog *backlog, const struct queue_item *item)
         return;
     }
     totals_subtract(&level->fresh, totals_of(item->size, item->transient));
-    /* The offsets passed over hold nothing that this priority level owes. Saying so lets its settled ranges merge. */
+    /* The skipped offsets hold no unsettled message of this level. Settling them lets its settled ranges merge. */
     if (level->taken_end < item->offset)
         settle_range(backlog, item->level, (struct range){level->taken_end, item->offset}, (struct totals){0});
     level->taken_end = item->offset + 1;
@@ -402,7 +402,7 @@ void backlog_log_delivery_state(struct backlog *backlog, const struct queue_item
 
 void backlog_requeue(struct backlog *backlog, const struct queue_item *item)
 {
-    /* In a classic queue it keeps its place. In a quorum queue it follows those returned before it. */
+    /* In a classic queue a message keeps its place. In a quorum queue it follows those requeued before it. */
     uint64_t rank =
         queue_traits(backlog->queue_state->type).requeues_in_sequence ? backlog->requeue_sequence++ : item->offset;
     heap_push(&level_of_requeued(backlog, item)->requeued, &(struct ranked_item){rank, *item});
@@ -422,7 +422,7 @@ void backlog_settle(struct backlog *backlog, const struct queue_item *item)
     backlog_release(backlog, item);
 }
 
-/* With nothing out, one range settles all that a priority level ever had, and the returned need not be put in order. */
+/* With nothing checked out, one range settles a whole level, so the requeued messages need not be sorted. */
 static void count_requeued_as_fresh(struct backlog *backlog, struct ring *requeued)
 {
     for (size_t i = 0; i < requeued->count; i++) {

@@ -1,8 +1,8 @@
 /* backlog.h: the messages of a classic or quorum queue that are ready, in the order in which they go out.
  *
- * Each priority is a priority level of three parts: messages that were returned, those in memory, and those that are
- * only in the log, of which it keeps just a cursor and a count. A transient message is not logged while there is memory
- * for it; such messages are always the newest, so they can still be logged in order when that changes.
+ * Each priority level has three parts: requeued messages, fresh (never delivered) ones in memory, and fresh ones that
+ * are only in the log, for which it keeps just a cursor and a count. A transient message is not logged while there is
+ * memory for it; such messages are always the newest, so they can be logged in order later.
  *
  * Ownership: backlog_take() hands out an item, which must come back through backlog_requeue() or backlog_settle(). */
 #pragma once
@@ -15,27 +15,27 @@
 struct queue_item {
     uint64_t offset;
     uint64_t deadline;       /* As in struct record_notes. */
-    struct message *message; /* NULL while it is only in the log. */
+    struct message *message; /* NULL while the message is only in the log. */
     uint32_t size;           /* Of its body. */
     uint32_t requeue_count;
-    uint32_t group; /* The message group whose turn it has, or zero; see message_groups.h. */
+    uint32_t group; /* The message group that this item has locked, or zero; see message_groups.h. */
     uint16_t level;
     uint8_t death_reason; /* An enum death_reason. */
     bool logged : 1, transient : 1, redelivered : 1;
     bool isolated : 1;     /* As in struct delivery_state. */
-    bool has_due_time : 1; /* It was found in the log with a due time, which the queue state has. */
-    bool gone : 1;         /* A borrowed log no longer has it, and its message is an empty one. */
+    bool has_due_time : 1; /* Recovered from the log with a retry time, which the queue state has. */
+    bool gone : 1;         /* A borrowed log no longer has the message, so `message` is an empty one. */
 };
 
 /* A stream's log, for a backlog that only reads it. It lives inside the stream's own struct. */
 struct borrowed_log {
     struct bytes prefix; /* Goes before each of the queue state's records, among the stream's own. */
     struct message_source *(*open)(struct borrowed_log *log, struct task *wake);
-    /* The source had no message for these offsets, which were owed. `was_read` if it had one before. */
+    /* The log no longer has these unsettled offsets. `was_read` tells whether they had been read before. */
     void (*missed)(struct borrowed_log *log, struct range offsets, bool was_read);
 };
 
-/* For a heap. */
+/* An item in a heap. */
 struct ranked_item {
     uint64_t rank;
     struct queue_item item;
@@ -64,19 +64,19 @@ struct backlog {
     struct message_cache *cache;
     struct task *wake;
     struct cache_user user;
-    /* Runs as an item with a group is settled. */
+    /* Runs when an item that has locked a group is settled. */
     void (*unlock_group)(struct backlog *backlog, uint32_t group);
 
     struct priority_level *levels;
     uint64_t count, size;
     uint64_t next_offset;
-    uint32_t unlogged;      /* How many are not in the log, at the end of the only priority level. */
+    uint32_t unlogged;      /* The newest messages of the only level, which are not in the log. */
     uint8_t round_position; /* Counts the fresh messages taken, modulo QUORUM_ROUND. */
     bool has_consumers;     /* The queue has consumers, so more of it is worth keeping in memory. */
-    bool logs_all;          /* Its messages may be set aside for long, and must be able to do without their bodies. */
+    bool logs_all;          /* Messages may wait long for a retry or a group, so their bodies must be in the log. */
     size_t held;            /* Its share of the cache. */
     uint64_t requeue_sequence;
-    struct message_source *refetch; /* For returned messages that were not kept. */
+    struct message_source *refetch; /* Reads requeued messages whose bodies were not kept in memory. */
     struct error *fault;
 
     uint64_t recovered_end, recovered_mark;
@@ -93,34 +93,33 @@ void backlog_close(struct backlog *backlog);
 bool backlog_push(struct backlog *backlog, struct message *message, struct record_notes notes);
 /* Logs the messages that so far are only in memory. */
 void backlog_log_unlogged(struct backlog *backlog);
-/* Takes up what a borrowed log has got since the last call, as far as the queue state's end. */
+/* Adds the messages that a borrowed log has gained, up to the queue state's end. */
 void backlog_extend(struct backlog *backlog);
-/* An item for a message that was never in the queue. */
+/* Makes an item for a message that was never in the queue. */
 struct queue_item backlog_wrap(struct backlog *backlog, struct message *message);
 /* Finds the item that goes out next, with its message. On LOG_READ_DAMAGED, `fault` is set. */
 enum log_read backlog_peek(struct backlog *backlog, struct queue_item **item);
 /* Removes the item just peeked. */
 struct queue_item backlog_take(struct backlog *backlog, const struct queue_item *peeked);
-/* Gives a lent item its message back, through `*source`, which is opened if need be. `wake` is as for a source. */
+/* Loads an unloaded item's message through `*source`, which is opened if necessary. `wake` is as for a source. */
 enum log_read backlog_fetch(struct backlog *backlog, struct queue_item *item, struct message_source **source,
                             struct task *wake);
-/* For an item that will be out for a while: lets go of its message if memory is short and the log has it. */
+/* For an item that stays out of the backlog for a while: unloads it if memory is short and the log has it. */
 void backlog_check_out(struct backlog *backlog, struct queue_item *item);
-/* Lets go of the message of a logged item. */
+/* Frees the message of a logged item. */
 void backlog_unload(struct backlog *backlog, struct queue_item *item);
 /* Returns the buffer to which the caller adds one of the queue state's records. */
 struct buffer *backlog_add_control(struct backlog *backlog);
 void backlog_log_delivery_state(struct backlog *backlog, const struct queue_item *item, uint64_t due);
 void backlog_requeue(struct backlog *backlog, const struct queue_item *item);
 void backlog_settle(struct backlog *backlog, const struct queue_item *item);
-/* Frees an item without settling it, because the queue is closing. */
+/* Frees an item's message without settling it, as when the queue closes. */
 void backlog_release(struct backlog *backlog, const struct queue_item *item);
 /* Passes the settlements so far to the appender, as would happen by the end of the turn. */
 void backlog_log_settled(struct backlog *backlog);
-/* Settles everything that is ready. With `is_all`, no item is out. */
+/* Settles all ready messages. `is_all` says that no item is checked out. */
 void backlog_purge(struct backlog *backlog, bool is_all);
-/* Whether a message that was found in the log, in that priority level, has yet to be settled, as far as that has
- * committed. */
+/* Whether a message from the log is in that level, and its settlement has not committed. */
 bool backlog_is_unsettled(const struct backlog *backlog, unsigned level, const struct record *record);
 
 static inline bool backlog_has_urgent(const struct backlog *backlog)

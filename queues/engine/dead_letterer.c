@@ -7,7 +7,7 @@
 enum {
     BUSY_COUNT = 8192,
     SEND_COST = 8,
-    STUCK_MAX = 32, /* With this many refused, the rest wait their turn. */
+    STUCK_MAX = 32, /* With this many dead letters refused, the rest are not tried. */
     RETRY_DELAY = 1000,
     REROUTE_DELAY = 100, /* Milliseconds for the topology to change, or to be heard from. */
     TIMEOUT = 1000,      /* Milliseconds without an answer, after which nobody waits for the targets. */
@@ -21,8 +21,8 @@ struct dead_letter {
     struct ranges taken_by; /* Ids of the targets that took it in earlier attempts. */
     uint32_t awaited;       /* Targets that have yet to answer. */
     bool must_reroute;      /* This attempt proved nothing, because the topology that it used may be out of date. */
-    bool must_park;         /* Its targets have refused it, and it only has to be read again. */
-    const char *failure;    /* Why this attempt was not enough. */
+    bool must_park;         /* Its targets have refused it, so it is read again only to be parked. */
+    const char *failure;    /* Why this attempt failed, or NULL. */
 };
 
 struct dead_letterer {
@@ -79,7 +79,7 @@ static void keep(struct dead_letterer *self, struct dead_letter *letter)
     retry_after(self, letter, RETRY_DELAY);
 }
 
-/* Whether a letter that no target has taken would be lost to a default or to a slip, and not to a choice. */
+/* Whether dropping the message would be due to a default or a misconfiguration, and not to the user's choice. */
 static bool may_park(const struct dead_letterer *self, const struct queue_item *item, const char *failure)
 {
     return (item->death_reason == DEATH_DELIVERY_LIMIT || failure == missing_exchange) && !is_at_least_once(self) &&
@@ -236,7 +236,7 @@ static void attempt(struct dead_letterer *self, struct dead_letter *letter)
     message_release(message);
 }
 
-/* Returns false if it must wait for the disk. */
+/* Returns false if the letter has yet to be read from the disk. */
 static bool send_next(struct dead_letterer *self)
 {
     struct backlog *backlog = self->backlog;
@@ -244,7 +244,7 @@ static bool send_next(struct dead_letterer *self)
     enum log_read result = backlog_fetch(backlog, &next->item, &self->source, &self->send.task);
     if (result == LOG_READ_WAIT)
         return false;
-    /* It leaves the ring first, because a target may be this very queue, and add to it. */
+    /* The letter leaves the ring first, because a target may be this very queue, and add to the ring. */
     struct dead_letter letter = take_letter(&self->waiting);
     letter.must_reroute = false;
     if (result == LOG_READ_DAMAGED) {
@@ -328,7 +328,7 @@ static bool is_stalled(const struct dead_letterer *self)
     return self->stalled || self->rerouted_count > 0;
 }
 
-/* Why a letter cannot be taken in, or NULL. One that is in no log can wait only in memory. */
+/* Why the item must be dropped at once, or NULL. An item that is not logged can wait only in memory. */
 static const char *reason_to_drop(const struct dead_letterer *self, const struct queue_item *item)
 {
     const struct backlog *backlog = self->backlog;
@@ -348,7 +348,7 @@ void dead_letterer_add(struct dead_letterer *self, struct queue_item item)
         backlog_settle(self->backlog, &item);
         return;
     }
-    /* After a restart, the deadline tells by itself. */
+    /* An expiry needs no record, because the deadline shows it after a restart. */
     if (item.death_reason != DEATH_EXPIRED)
         backlog_log_delivery_state(self->backlog, &item, 0);
     backlog_check_out(self->backlog, &item);

@@ -1,4 +1,4 @@
-/* Takes messages from the head of a queue: for its consumers, for those who ask for one, or because they must go. */
+/* Takes messages from the head of a queue: for consumers, for pulls such as basic.get, or to dead-letter them. */
 #include "core/base/logger.h"
 #include "core/message/table.h"
 #include "queues/engine/engine_internal.h"
@@ -88,7 +88,7 @@ static bool has_credit(const struct engine *engine, const struct subscription *s
     return subscription->consumer->credit > 0;
 }
 
-/* From both ends, because a crowd may be on either side. */
+/* Finds the first consumer of a lower priority. It searches from both ends, because either side may have very many. */
 static struct list *first_below(struct list *eligible, int64_t priority)
 {
     struct list *back = eligible;
@@ -111,9 +111,7 @@ void dispatch_make_eligible(struct engine *engine, struct subscription *subscrip
     list_add(first_below(&engine->eligible, subscription->priority), &subscription->in_eligible);
 }
 
-/* While a isolated message waits for a consumer that holds nothing, the others get nothing, so that one of them comes
- * to that.
- */
+/* While an isolated message waits for an idle consumer, the others get nothing, so that one becomes idle. */
 static struct subscription *next_consumer(struct engine *engine)
 {
     bool must_be_idle = engine_has_isolated_due(engine);
@@ -134,7 +132,7 @@ static void report_damage(struct engine *engine)
         request->err = err;
         request_complete(request, engine->queue.host->loop);
     }
-    /* Only those who have come to the damage: the others can still settle what they hold. */
+    /* Only consumers that have reached the damage are dropped. The others can still settle what they hold. */
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
         if (list_linked(&subscription->in_eligible) && subscription->unacked.count == 0)
             subscription_drop(engine, subscription, &err);
@@ -143,7 +141,7 @@ static void report_damage(struct engine *engine)
 enum step_result {
     STEP_MADE,
     STEP_AWAITS_COMMIT,
-    STEP_AWAITS_WORK, /* For a read, or for the dead-letterer. */
+    STEP_AWAITS_WORK, /* For a read from the disk, or for the dead-letterer. */
     STEP_NONE_DUE,
 };
 
@@ -157,7 +155,7 @@ static bool can_check_out(const struct engine *engine)
     return out < UNACKED_MAX;
 }
 
-/* The item that is next to go out, or to be judged by the limits. */
+/* The item that is next to be delivered, or to be checked against the limits. */
 struct queue_head {
     struct queue_item *item; /* NULL if there is none. */
     enum { FROM_BACKLOG, FROM_ISOLATED, FROM_FREE_GROUP, FROM_OLDEST_GROUP } from;
@@ -207,7 +205,7 @@ static enum step_result dead_letter_head(struct engine *engine, struct queue_hea
     return STEP_MADE;
 }
 
-/* Gives the head to `taker`, unless it must first wait elsewhere. */
+/* Delivers the head to `taker`, unless it must first wait for its group, a retry or a commit. */
 static enum step_result deliver_head(struct engine *engine, struct queue_head head, struct subscription *taker,
                                      bool *given)
 {
@@ -230,7 +228,7 @@ static enum step_result deliver_head(struct engine *engine, struct queue_head he
     return STEP_MADE;
 }
 
-/* Buries the head if it must go, or else gives it to `taker`, who may be NULL. Sets `*given` if it did that. */
+/* Dead-letters the head if a limit requires that. Otherwise delivers it to `taker`, if any, and sets `*given`. */
 static enum step_result step(struct engine *engine, struct subscription *taker, bool *given)
 {
     struct queue_head head = {NULL, FROM_BACKLOG};
@@ -250,7 +248,7 @@ static enum step_result step(struct engine *engine, struct subscription *taker, 
     return STEP_NONE_DUE;
 }
 
-/* Sends it to the back, behind those of its priority. */
+/* Round-robin: the consumer goes behind the others of its priority. */
 static void move_to_back(struct engine *engine, struct subscription *taker)
 {
     list_remove(&taker->in_eligible);
@@ -274,7 +272,7 @@ bool dispatch_at_once(struct engine *engine, struct message *message)
 static enum step_result serve_consumer(struct engine *engine)
 {
     struct subscription *taker = engine_has_work(engine) && can_check_out(engine) ? next_consumer(engine) : NULL;
-    /* A damaged head is read again only for someone who can be told. */
+    /* A damaged head is read again only if there is a consumer to report that to. */
     if (!taker && (!engine->limits.enforced || engine->backlog.fault)) {
         engine->trimming = false;
         return STEP_NONE_DUE;

@@ -98,7 +98,7 @@ static void begin_serving(struct engine *engine, struct borrowed_log *borrowed)
         parking_trim(parking_of(engine));
 }
 
-/* What consumers hold is simply forgotten. The queue state still owes it, so whoever serves next delivers it again. */
+/* Unacknowledged deliveries are just forgotten. They are unsettled in the queue state, so the next leader has them. */
 static void end_serving(struct engine *engine)
 {
     engine->serving = false;
@@ -144,7 +144,7 @@ static const struct machine_ops machine_ops = {restore, apply,        advanced, 
 
 void engine_dead_letter(struct engine *engine, struct queue_item item, enum death_reason reason)
 {
-    /* One that is in no log was never in the queue, and one that was doomed before a restart has had its effect. */
+    /* An unlogged item was never in the queue, and one that died before a restart has paused its group already. */
     if (engine->groups && (item.logged || item.group) && !item.death_reason)
         message_groups_note_death(engine->groups, &item);
     item.death_reason = (uint8_t)reason;
@@ -196,7 +196,7 @@ static bool publish(struct queue *queue, struct message *message, struct confirm
         message_groups_note_redrive(engine->groups, message);
     if (must_persist)
         appender_await_token(engine->appender, token);
-    /* A quorum queue's consumers get it after the commit. */
+    /* A quorum queue delivers the message only after its commit. */
     if (list_empty(&engine->eligible) ? engine->limits.enforced : !engine_traits(engine).is_replicated)
         job_run(&engine->dispatch);
     return !(logged || dead_letterer_totals(engine->dead_letterer).count) || !store_congested(queue->host->store);
@@ -312,7 +312,7 @@ static void stop(struct queue *queue)
 static void close_queue(struct queue *queue, bool delete)
 {
     struct engine *engine = engine_of(queue);
-    /* Only the leader says so, because a follower's copy is also deleted when it is moved or rebuilt. */
+    /* Only the leader logs this, because a follower's copy is also deleted when it is moved or rebuilt. */
     uint64_t parked = engine->serving && delete ? count(queue).parked : 0;
     if (parked)
         logger_warning("deleting %s removes %" PRIu64 " parked message(s)", queue->identity->label, parked);

@@ -6,13 +6,13 @@
 /* Never fails: a queue whose log cannot be read is opened as a damaged one. */
 struct queue *engine_open(struct queue_host *host, struct queue_identity *identity);
 
-/* A quorum queue whose messages are a stream's, and whose queue state the stream keeps. It serves until it is closed,
- * and takes consumers but no publishes. All arguments are borrowed. */
+/* Opens a quorum queue over a stream's messages, for a shared group. The stream keeps its queue state. The queue serves
+ * until it is closed, and takes consumers but no publishes. All arguments are borrowed. */
 struct queue *engine_open_borrowing(struct queue_host *host, struct queue_identity *identity, struct appender *appender,
                                     struct queue_state *queue_state, struct borrowed_log *log);
-/* The stream has applied entries, and its messages now end there. */
+/* Tells the queue that the stream's committed messages now end at `end`. */
 void engine_note_commit(struct queue *queue, uint64_t end);
-/* All before this offset has been read from the stream, or passed over. */
+/* All messages before this offset have been read from the stream, or skipped. */
 uint64_t engine_read_end(struct queue *queue);
 /* Passes the settlements so far to the appender, before it is suspended. */
 void engine_log_settled(struct queue *queue);

@@ -1,6 +1,6 @@
 /* engine_internal.h: what the files of the queue engine share.
- * engine.c is its face as a queue and as a state machine; subscription.c holds the consumers and dispatch.c feeds them;
- * limits.c says what may come in and what must go, and redelivery.c what becomes of a message that comes back. */
+ * engine.c implements the queue and state machine interfaces. subscription.c holds the consumers, dispatch.c delivers
+ * to them, limits.c enforces length and TTL, and redelivery.c handles requeued messages. */
 #pragma once
 
 #include "core/base/id_table.h"
@@ -11,10 +11,10 @@
 struct subscription {
     struct consumer *consumer;
     struct list in_all;
-    struct list in_eligible; /* While it can take a message. */
+    struct list in_eligible; /* Linked while the consumer can take a message. */
     int64_t priority;
     bool started, cancelled;
-    bool yielding; /* It is the single active consumer only until it has settled what it holds. */
+    bool yielding; /* The single active consumer, only until it has settled what it holds. */
     uint64_t next_id;
     struct id_table unacked;                       /* Of struct unacked. */
     struct visibility_timeout *visibility_timeout; /* NULL until it gets a message under a visibility timeout. */
@@ -25,37 +25,36 @@ struct unacked {
     struct queue_item item;
 };
 
-/* Logs the queue state's delivered mark ahead of the deliveries, in steps that grow with their rate. */
+/* The queue state's delivered mark is logged ahead of the deliveries, in steps that grow with their rate. */
 struct mark_plan {
     uint64_t proposed, step, renewed_at;
-    uint64_t delivered_end; /* The true mark. */
+    uint64_t delivered_end; /* The offset after the highest one that was really delivered. */
 };
 
-/* The settings that the engine asks for every message. UINT64_MAX means no limit. */
+/* The settings that the engine needs for every message. UINT64_MAX means no limit. */
 struct limits {
     uint64_t length, size, ttl, delivery_limit, visibility;
     enum overflow overflow;
-    bool enforced; /* It has a limit on length or size, or has had messages that expire. */
-    bool full;     /* A quorum queue refuses publishes. */
-    bool
-        has_requeued; /* A classic queue drops what a requeue puts it over its limit by, even if a consumer has room. */
-    bool stopped;     /* The broker is stopping, so nothing more is to expire. */
+    bool enforced;     /* The queue has a limit on length or size, or has had messages that expire. */
+    bool full;         /* A quorum queue refuses publishes. */
+    bool has_requeued; /* A classic queue then drops any excess, even if a consumer has room. */
+    bool stopped;      /* The broker is stopping, so nothing more is to expire. */
     /* Messages from here on have so far waited only for their commit. They do not expire, so that a TTL of zero means
      * "if a consumer can take it at once". */
     uint64_t grace_offset;
     uint64_t latest_time;          /* The latest from which a deadline may have been counted. */
     struct arrival_times arrivals; /* The bounds that this leader has found, logged or not. */
     struct timer head_expiry;
-    struct queue_expiry *queue_expiry; /* NULL unless it is unused, and expires for that. */
+    struct queue_expiry *queue_expiry; /* NULL unless the queue is unused and has `expires`. */
 };
 
-/* The messages that have come back, and may not simply go out again. */
+/* Requeued messages that cannot simply be delivered again. */
 struct retries {
     struct engine *engine;
-    struct ring waiting;  /* A heap, by when they are due on the clock that never goes back. */
-    struct ring isolated; /* A heap, by offset. They go out one at a time, each to a consumer that holds no other. */
+    struct ring waiting;  /* A heap, by due time on the monotonic clock. */
+    struct ring isolated; /* A heap, by offset. Each goes alone to a consumer that holds no other message. */
     uint64_t size;        /* Of the bodies of both. */
-    const struct subscription *isolated_holder; /* The one that holds a isolated message. */
+    const struct subscription *isolated_holder; /* The consumer that holds an isolated message. */
     struct timer timer;
     struct message_source *source;
 };
@@ -66,7 +65,7 @@ struct engine {
     struct queue_state *queue_state;
     bool serving;
 
-    /* The rest is in use only while it serves. */
+    /* The rest is in use only while the queue serves. */
     bool exclusively_used;
     bool trimming; /* Removing from the head has had to wait. */
     uint32_t consumer_count;
@@ -81,9 +80,9 @@ struct engine {
     struct parking *parking;
 
     struct list subscriptions;
-    struct list eligible;        /* By priority, and within one by whose turn it is. */
+    struct list eligible;        /* The consumers that can take a message: by priority, and then round-robin. */
     struct list drains;          /* Of struct request. */
-    struct list count_requests;  /* Of struct request: they wait until nothing more must go from the head. */
+    struct list count_requests;  /* Of struct request. They wait until the head is within the limits. */
     struct subscription *active; /* The single active consumer. */
     uint64_t unacked_count;
     struct job dispatch;
@@ -110,7 +109,7 @@ static inline bool engine_has_isolated_due(const struct engine *engine)
     return engine->retries && engine->retries->isolated.count > 0 && !engine->retries->isolated_holder;
 }
 
-/* Whether anything could go out now. */
+/* Whether any message could be delivered now. */
 static inline bool engine_has_work(const struct engine *engine)
 {
     return engine->backlog.count || message_groups_have_free(engine->groups) || engine_has_isolated_due(engine);
@@ -130,18 +129,18 @@ void engine_dead_letter(struct engine *engine, struct queue_item item, enum deat
 
 /* redelivery.c */
 enum requeue_cause { REQUEUE_NACKED, REQUEUE_REJECTED, REQUEUE_LOST, REQUEUE_EVICTED };
-/* Counts it, and has it retried or buried. */
+/* Counts the requeue, and then retries the message or dead-letters it at the delivery limit. */
 void redelivery_requeue(struct engine *engine, struct queue_item item, enum requeue_cause cause);
-/* Puts an item back where it can go out, without counting. */
+/* Makes an item deliverable again, without counting a requeue. */
 void redelivery_put_back(struct engine *engine, struct queue_item item);
-/* For one that was found in the log as waiting or as a isolated message. */
+/* For an item that was recovered from the log with a retry time, or as isolated. */
 void redelivery_recover(struct engine *engine, struct queue_item item);
 enum log_read redelivery_peek_isolated(struct engine *engine, struct queue_item **item);
 struct queue_item redelivery_take_isolated(struct engine *engine);
 void redelivery_purge(struct engine *engine);
 void redelivery_close(struct engine *engine);
 
-/* visibility_timeout.c: the visibility timeout. The first follows each delivery. */
+/* visibility_timeout.c. Call the first after each delivery. */
 void visibility_timeout_add(struct engine *engine, struct subscription *subscription);
 /* Starts to time what was delivered under no timeout, or under a longer one. */
 void visibility_timeout_configure(struct engine *engine);
@@ -154,19 +153,19 @@ void peeks_close(struct engine *engine);
 
 /* limits.c */
 void limits_init(struct engine *engine);
-/* Takes up the queue's settings. */
+/* Applies the queue's current settings. */
 void limits_configure(struct engine *engine);
-/* Whether no message may be buried yet. If so, dispatch runs again later. */
+/* Whether dead-lettering must wait for the node to catch up on policies. If so, dispatch runs again later. */
 bool limits_must_wait(struct engine *engine);
 void limits_stop(struct engine *engine);
 bool limits_admit(struct engine *engine, const struct message *message);
-/* Zero if it does not expire. */
+/* Zero if the message does not expire. */
 uint64_t limits_deadline(struct engine *engine, const struct message *message);
 /* When an item expires, which is before its deadline if that was counted from a time in the future. Zero for never. */
 uint64_t limits_expiry(const struct engine *engine, const struct queue_item *item);
-/* Why the head must go, if it must. With `wanted`, a consumer is about to take it. */
+/* Why the head must be dead-lettered, or DEATH_NONE. With `wanted`, a consumer is about to take it. */
 enum death_reason limits_check_head(const struct engine *engine, const struct queue_item *head, bool wanted);
-/* No consumer can take more, and `head` may stay; it is NULL if there is none. */
+/* Call it when dispatch stops with `head`, which may be NULL, within the limits. Sets the timer for its expiry. */
 void limits_note_idle(struct engine *engine, const struct queue_item *head);
 
 /* queue_expiry.c: restarts the time after which an unused queue expires, or ends it if that no longer applies. */
@@ -181,14 +180,14 @@ void dispatch_catch_up(struct engine *engine);
 bool dispatch_at_once(struct engine *engine, struct message *message);
 void dispatch_schedule(struct engine *engine);
 void dispatch_propose_mark(struct engine *engine, uint64_t mark);
-/* The message as a consumer gets it. Release it. */
+/* Returns a copy of the message with x-delivery-count, which the caller releases. */
 struct message *dispatch_add_delivery_count(const struct message *message, uint32_t requeue_count);
 /* Puts the subscription last among those of its priority, if it can take a message. */
 void dispatch_make_eligible(struct engine *engine, struct subscription *subscription);
 
 /* subscription.c */
 bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
-/* Takes back what it was given before the delivery `end_id`, as from a consumer that was lost. */
+/* Requeues the deliveries before `end_id`, as if their consumer had been lost. */
 void subscription_time_out(struct engine *engine, struct subscription *subscription, uint64_t end_id);
-/* Lets go of the consumer unasked. With a `cause` its deliveries are taken back; without, the queue is closing. */
+/* Detaches the consumer and tells it. With a `cause` its deliveries are requeued; without, the queue is closing. */
 void subscription_drop(struct engine *engine, struct subscription *subscription, const struct error *cause);

@@ -1,5 +1,5 @@
 /*   packed item:  varint offset, less the one before | varint size | u8 flags
- *                 with PACKED_MORE:  varint deadline | varint returns | varint priority level
+ *                 with PACKED_MORE:  varint deadline | varint requeue count | varint priority level
  */
 #include "queues/engine/group_fifo.h"
 

@@ -1,11 +1,11 @@
-/* group_fifo.h: items that wait in order. The first ones are whole; the rest have no message, and take a few bytes
- * each. */
+/* group_fifo.h: the waiting items of one message group, in order. The first ones are whole. The rest are packed into a
+ * few bytes each, without their messages. */
 #pragma once
 
 #include "queues/engine/backlog.h"
 
 struct group_fifo {
-    struct ring whole; /* Of struct queue_item. Empty only if the line is. */
+    struct ring whole; /* Of struct queue_item. Empty only if the FIFO is. */
     struct buffer packed;
     size_t unpacked_size;
     uint64_t last_packed, last_unpacked; /* Offsets. */
@@ -14,7 +14,7 @@ struct group_fifo {
 
 #define GROUP_FIFO_EMPTY ((struct group_fifo){.whole = RING_OF(struct queue_item)})
 
-/* Once one item has no message, those that are added after it may have none either. */
+/* Once an item is packed, those that are added after it must be packed too. */
 static inline bool group_fifo_takes_messages(const struct group_fifo *fifo)
 {
     return fifo->packed.size == 0;
@@ -29,5 +29,5 @@ void group_fifo_add(struct group_fifo *fifo, const struct queue_item *item);
 /* `place` is among the whole ones, or just after them. */
 void group_fifo_insert(struct group_fifo *fifo, size_t place, const struct queue_item *item);
 struct queue_item group_fifo_take(struct group_fifo *fifo);
-/* The caller has seen to the messages of the whole ones. */
+/* The caller must have released the messages of the whole items. */
 void group_fifo_free(struct group_fifo *fifo);

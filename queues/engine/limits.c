@@ -21,7 +21,7 @@ static bool exceeds(const struct limits *limits, uint64_t count, uint64_t size)
 }
 
 /* As in RabbitMQ, a quorum queue takes the message that puts it over its limit, and then none until it is down to four
- * fifths. Dead letters that no target takes count too. It still takes one that would otherwise be lost. */
+ * fifths. Dead letters that no target takes count too. A full queue still takes a dead letter that would be lost. */
 static void update_full(struct engine *engine)
 {
     struct limits *limits = &engine->limits;
@@ -42,7 +42,7 @@ bool limits_admit(struct engine *engine, const struct message *message)
     dispatch_catch_up(engine);
     if (!engine_traits(engine).has_soft_limits)
         return !exceeds(limits, engine_queued(engine).count + 1, engine_queued(engine).size + message->body_size);
-    /* What a consumer is waiting for has only to commit, and does not count. */
+    /* Messages that a consumer waits for only have to commit, and do not count towards the limit. */
     if (limits->full || list_empty(&engine->eligible))
         update_full(engine);
     return !limits->full || (message->flags & MESSAGE_LAST_CHANCE);
@@ -123,7 +123,7 @@ void limits_note_idle(struct engine *engine, const struct queue_item *head)
         timer_set(loop, &limits->head_expiry, delay);
 }
 
-/* It polls, because a stream's shared group is not reconfigured. */
+/* This polls, because a stream's shared group is not reconfigured when the node has caught up. */
 bool limits_must_wait(struct engine *engine)
 {
     enum { POLL_TIME = 100 };

@@ -9,9 +9,9 @@
 struct message_group {
     struct hash_link by_name; /* Its key is the name. */
     struct group_fifo fifo;
-    uint64_t paused_at; /* Only a message from this offset on resumes it. */
+    uint64_t paused_at; /* Only a redriven message from this offset on resumes the group. */
     uint32_t number;
-    uint32_t urgent_count; /* Redriven messages, which are at the front of the line. */
+    uint32_t urgent_count; /* Redriven messages, which are at the head of the FIFO. */
     bool locked, paused;
     uint8_t name[];
 };
@@ -34,7 +34,7 @@ static bool is_urgent(const struct message_groups *groups, const struct queue_it
 
 /* ---- Names ---- */
 
-/* Of a long value, the end is replaced by a hash of all of it. */
+/* The end of a long value is replaced by a hash of the whole value. */
 static struct bytes name_for(struct message_groups *groups, struct bytes value)
 {
     enum { HASH_DIGITS = 16 };
@@ -81,9 +81,9 @@ static void destroy(struct message_groups *groups, struct message_group *group)
     free(group);
 }
 
-/* ---- Lines ---- */
+/* ---- FIFOs ---- */
 
-/* Every change of a group's front, turn or pause goes between these two. The second may free the group. */
+/* Every change of a group's head, lock or pause goes between unindex() and reindex(), which may free the group. */
 static void unindex(struct message_groups *groups, const struct message_group *group)
 {
     const struct queue_item *front = group_fifo_first(&group->fifo);
@@ -135,7 +135,7 @@ static void set_paused(struct message_groups *groups, struct message_group *grou
     group->paused = paused;
 }
 
-/* Its caller must list it. */
+/* The caller must reindex the group. */
 static void resume_group(struct message_groups *groups, struct message_group *group)
 {
     queue_state_add_resume(backlog_add_control(groups->backlog), group->by_name.key);
@@ -159,7 +159,7 @@ static bool has_room_for(const struct message_groups *groups, const struct messa
         logger_limited(LOGGER_WARNING, "%s has %d paused groups, and starts no others", label, GROUPS_PAUSED_MAX);
         return false;
     }
-    /* What is redriven may be all that can get the lines moving again. */
+    /* Redriven messages get extra room, because they may be all that can unblock the groups. */
     if (!group || groups->count < (is_urgent(groups, item) ? 2 : 1) * (uint64_t)GROUPS_BLOCKED_MAX)
         return true;
     logger_limited(LOGGER_WARNING, "%s has %d messages that wait for their groups, and reads no further ahead", label,
@@ -195,7 +195,7 @@ enum group_enqueue_result message_groups_enqueue(struct message_groups *groups, 
         return GROUP_ENQUEUE_DONE;
     }
     unindex(groups, group);
-    /* One that is in no log was out before groups were turned on, and is older than all that are packed. */
+    /* An unlogged item was delivered before groups were turned on, so it is older than all packed items. */
     group_fifo_insert(&group->fifo, is_urgent(groups, &item) ? group->urgent_count++ : group->fifo.whole.count, &item);
     /* A crash may have come between the redriven message and the record that resumed its group. */
     if (is_urgent(groups, &item) && group->paused && item.offset >= group->paused_at)
@@ -236,7 +236,7 @@ void message_groups_requeue(struct message_groups *groups, struct queue_item ite
     reindex(groups, group);
 }
 
-/* In the order of the log, so that the settlements of lines that alternate still join into ranges. */
+/* Settles in log order, so that the settlements of interleaved groups still join into ranges. */
 void message_groups_purge(struct message_groups *groups)
 {
     for (struct message_group *group; (group = first_of(groups, &groups->heads)); reindex(groups, group)) {
@@ -250,7 +250,7 @@ void message_groups_purge(struct message_groups *groups)
     }
 }
 
-/* ---- The end of a turn ---- */
+/* ---- Unlocking ---- */
 
 void message_groups_unlock(struct message_groups *groups, uint32_t number)
 {
@@ -291,7 +291,7 @@ static bool pauses_on_failure(const struct message_groups *groups)
            GROUP_FAILURE_PAUSE;
 }
 
-/* It must be unlisted. */
+/* The group must be unindexed. */
 static void pause_group(struct message_groups *groups, struct message_group *group)
 {
     if (group->paused)

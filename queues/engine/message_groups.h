@@ -1,16 +1,16 @@
 /* message_groups.h: lets the messages that share a header's value go out one at a time, and in order.
  *
- * Each such message is moved from the backlog to the end of its group's line. The first of a line may go unless the
- * group is paused, or another item has its turn. An item has the turn from message_groups_take() until it comes back by
- * message_groups_requeue(), or until its settlement has committed.
- * Only the pauses are logged. The lines follow from the order of the log, and of its priority levels.
+ * Each such message is moved from the backlog to the end of its group's FIFO. The head of a FIFO can be delivered
+ * unless the group is paused or locked. An item locks its group from message_groups_take() until
+ * message_groups_requeue(), or until its settlement has committed. Only pauses are logged: the FIFOs follow from the
+ * order of the log.
  *
  * Ownership: it takes over the items that it is given. */
 #pragma once
 
 #include "queues/engine/backlog.h"
 
-/* Past the first, or the second, no message is read ahead that would add to it. */
+/* At these numbers of blocked messages and of paused groups, the queue reads no further ahead. */
 enum { GROUPS_BLOCKED_MAX = 4 * 1024 * 1024, GROUPS_PAUSED_MAX = 256 * 1024 };
 
 struct message_groups {
@@ -18,15 +18,14 @@ struct message_groups {
     struct backlog *backlog;
     struct hash_table by_name;
     struct ring by_number, spare_numbers;
-    struct sorted_map heads,
-        ready_heads;      /* The numbers of all lines, and of those that may go, by their first offset. */
-    uint64_t count, size; /* Of the messages in lines. */
-    size_t held;          /* Bytes of those that have their bodies. */
+    struct sorted_map heads, ready_heads; /* Group numbers by head offset: all, and the deliverable. */
+    uint64_t count, size;                 /* Of the messages in the FIFOs. */
+    size_t held;                          /* Bytes of those that have their bodies. */
     uint32_t paused_count;
     struct buffer scratch;
     struct message_source *source;
 
-    struct ring settling;  /* The numbers of the groups whose turn ends with a commit. */
+    struct ring settling;  /* The numbers of the groups that a commit will unlock. */
     uint64_t unlock_count; /* How many were ever added to that. */
     struct confirm_tracker *commits;
     struct task await_commits, take_commits;
@@ -35,7 +34,7 @@ struct message_groups {
 struct message_groups *message_groups_open(struct queue *queue, struct backlog *backlog);
 void message_groups_close(struct message_groups *groups);
 
-/* For the notes of a message that is about to be added to the backlog. */
+/* Returns the level for the record notes of a message that is about to be added to the backlog. */
 uint16_t message_groups_choose_level(struct message_groups *groups, const struct message *message);
 
 enum group_enqueue_result { GROUP_ENQUEUE_NOT_NEEDED, GROUP_ENQUEUE_DONE, GROUP_ENQUEUE_REFUSED };
@@ -47,28 +46,28 @@ static inline bool message_groups_have_free(const struct message_groups *groups)
     return groups && sorted_map_count(&groups->ready_heads) > 0;
 }
 
-/* Whether a line may be waiting for the commit of one of the first `unlock_count` settlements. */
+/* Whether a group may be waiting for the commit of one of the first `unlock_count` settlements. */
 static inline bool message_groups_are_settling(const struct message_groups *groups, uint64_t unlock_count)
 {
     return groups && groups->count > 0 && groups->unlock_count - groups->settling.count < unlock_count;
 }
 
-/* The oldest item that may go, as backlog_peek() finds one. There must be one. */
+/* Finds the oldest deliverable item, as backlog_peek() does. There must be one. */
 enum log_read message_groups_peek(struct message_groups *groups, struct queue_item **item);
 struct queue_item message_groups_take(struct message_groups *groups);
-/* The oldest of any line, perhaps without its message; or NULL. The second removes it, without the turn. */
+/* The oldest item of any group, perhaps without its message; or NULL. Taking it does not lock its group. */
 struct queue_item *message_groups_oldest(const struct message_groups *groups);
 struct queue_item message_groups_take_oldest(struct message_groups *groups);
 void message_groups_requeue(struct message_groups *groups, struct queue_item item);
 void message_groups_unlock(struct message_groups *groups, uint32_t number);
 /* Pauses the group of an item that is about to die, if the queue's settings ask for that. */
 void message_groups_note_death(struct message_groups *groups, const struct queue_item *item);
-/* Settles all that is in lines. Pauses stay. */
+/* Settles all items in the FIFOs. Paused groups stay paused. */
 void message_groups_purge(struct message_groups *groups);
 
-/* Returns whether it was paused. */
+/* Returns whether the group was paused. */
 bool message_groups_resume(struct message_groups *groups, struct bytes value);
 /* Resumes the group of a redriven message that has just been added to the backlog. */
 void message_groups_note_redrive(struct message_groups *groups, const struct message *message);
-/* As the answer to QUERY_PAUSED_GROUPS. */
+/* Writes the answer to QUERY_PAUSED_GROUPS. */
 void message_groups_list_paused(const struct message_groups *groups, struct buffer *out);

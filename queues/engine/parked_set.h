@@ -20,12 +20,12 @@ struct parked_set {
 };
 
 void parked_set_add(struct parked_set *set, struct parked_message message);
-/* Returns the size of those that it had. */
+/* Returns the total size of the messages that it has removed. */
 uint64_t parked_set_remove(struct parked_set *set, struct range offsets);
-/* The first from `offset` on. */
+/* The first parked message from `offset` on. */
 struct parked_message parked_set_from(const struct parked_set *set, uint64_t offset);
 void parked_set_save(const struct parked_set *set, struct buffer *out);
-/* Takes all of `in`, and fails it at what cannot be read. */
+/* Reads all of `in`, and fails it if it is malformed. */
 void parked_set_restore(struct parked_set *set, struct scanner *in);
 void parked_set_free(struct parked_set *set);
 

@@ -8,14 +8,14 @@
 struct parking {
     struct queue *queue;
     struct backlog *backlog;
-    struct parked_set proposed; /* As the queue state's will be, when all has committed. */
+    struct parked_set proposed; /* What the queue state's set will be when everything has committed. */
     bool is_drafting;           /* The appender's draft has nothing but parked messages. */
 
     struct list readers;
-    struct sorted_map held; /* Its keys are the offsets of those that a reader has yet to settle. */
+    struct sorted_map held; /* Its keys are the offsets that a reader has yet to settle. */
 };
 
-/* A consumer of parked messages. It meets each at most once, oldest first. */
+/* A consumer of parked messages. It gets each at most once, oldest first. */
 struct parked_reader {
     struct parking *parking;
     struct consumer *consumer;
@@ -123,7 +123,7 @@ void parking_add(struct parking *parking, struct queue_item *item, const char *w
         append(parking, item, copy);
         parked_set_add(&parking->proposed,
                        (struct parked_message){parking->backlog->next_offset - 1, size, death.reason});
-        /* The copy's record settles it. */
+        /* Applying the copy's record settles the original. */
         item->logged = false;
     }
     message_release(copy);

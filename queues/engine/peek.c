@@ -9,7 +9,7 @@ struct peeks {
     struct request commit;
     struct job job;
 
-    /* For the first query, which has this number; or zero. */
+    /* The rest is for the first query, which has this number. It is zero if there is none. */
     uint64_t number;
     bool scanning;
     uint64_t to_skip, wanted, remaining;
@@ -45,7 +45,7 @@ static void show(struct peeks *peeks, struct query *query, const struct message 
     peeks->wanted--;
 }
 
-/* Transient messages that were out before they had to be logged. */
+/* Shows the requeued transient messages that were never logged. */
 static void show_unlogged(struct peeks *peeks, struct query *query)
 {
     struct sorted_map by_offset = {0};
@@ -107,7 +107,7 @@ static void consider(struct peeks *peeks, struct query *query, unsigned level, c
     message_release(message);
 }
 
-/* These two look at one more message, and give LOG_READ_END after the last. */
+/* Each step looks at one more message, and gives LOG_READ_END after the last. */
 static enum log_read step_ready(struct peeks *peeks, struct query *query)
 {
     const struct level_state *level = &peeks->engine->queue_state->levels[peeks->level - 1];
@@ -155,7 +155,7 @@ static void end_query(struct peeks *peeks)
     task_cancel(&peeks->job.task);
 }
 
-/* The queue state tells what is in the queue once all is in the log, and has committed. */
+/* The queue state shows what is in the queue only once everything has been logged and has committed. */
 static void begin_query(struct peeks *peeks, const struct query *query)
 {
     struct engine *engine = peeks->engine;

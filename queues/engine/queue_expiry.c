@@ -1,4 +1,4 @@
-/* The end of a classic or quorum queue that has gone unused for as long as its `expires` setting says. */
+/* Deletes a classic or quorum queue that has gone unused for as long as its `expires` setting says. */
 #include "queues/engine/engine_internal.h"
 
 enum { DEAD_LETTER_POLL_TIME = 10 };

@@ -23,15 +23,13 @@ enum queue_state_section {
 
 enum { STATE_ISOLATED = 0x80, STATE_HAS_DUE = 0x40, STATE_DEATH_REASON = 0x3F };
 
-/* A parked record's origin is, from the highest bits down: one more than the offset or else zero | priority level |
- * reason. */
+/* A parked record's origin is, from the highest bits down: one more than the offset, or zero | level | reason. */
 enum { ORIGIN_REASON_BITS = 3, ORIGIN_LEVEL_BITS = 9 };
 
 /* A quorum queue has two priority levels, and takes priorities above this as high. */
 enum { QUORUM_NORMAL_PRIORITY = 4 };
 
-/* A priority level that other priority levels have written this much past settles the offsets between, so that it does
- * not pin them. */
+/* When other levels have written this many bytes past a level, it settles that gap, so as not to keep it on disk. */
 enum { LEVEL_GAP_SIZE = 1024 * 1024 };
 
 void queue_state_init(struct queue_state *state, enum queue_type type, uint8_t max_priority)
@@ -122,7 +120,7 @@ unsigned queue_state_level_of(const struct queue_state *state, const struct mess
 {
     if (notes.level)
         return notes.level == RECORD_PARKED ? RECORD_PARKED : MIN(notes.level - 1U, state->urgent_level);
-    /* One that was sent back to the end has lost its priority. */
+    /* A message that was requeued at the end has lost its priority. */
     if (queue_traits(state->type).has_two_priorities)
         return message->priority > QUORUM_NORMAL_PRIORITY && notes.requeue_count == 0;
     return MIN(message->priority, state->max_priority);
@@ -311,7 +309,7 @@ void queue_state_settle(struct queue_state *state, struct level_state *level, st
     sorted_map_remove(&level->dues, offsets.first, offsets.end);
 }
 
-/* Fails `in` if the priority level does not owe that much. */
+/* Fails `in` if the level does not have that many unsettled messages. */
 static void settle_checked(struct queue_state *state, struct level_state *level, struct range offsets,
                            struct totals totals, struct scanner *in)
 {

@@ -1,10 +1,10 @@
-/* queue_state.h: the logged state of a classic or quorum queue: which of the messages in its log are still owed.
- * It changes only by applying committed entries, so it is the same on every member, and it is what a snapshot holds.
+/* queue_state.h: the logged state of a classic or quorum queue: which of the messages in its log are unsettled. It
+ * changes only by applying committed entries, so it is the same on every member, and it is what a snapshot holds.
  *
- * Each priority is a priority level. A priority level's settled ranges may span offsets that were never its own, so
- * that they merge. One more priority level, above all, is added for the first message that is redriven to the head of
- * its group. A parked message is in no priority level. Its record names the message that it is a copy of, which
- * applying it settles. Control records are varints after a one-byte kind; see the queue_state_add functions. */
+ * Each priority has a level. A level's settled ranges may span offsets of other levels, so that they merge. An urgent
+ * level, above all others, is added for the first message that is redriven to the head of its group. A parked message
+ * is in no level. Its record names its original, and applying the record settles that. Control records are varints
+ * after a one-byte kind; see the queue_state_add functions. */
 #pragma once
 
 #include "core/base/hash.h"
@@ -24,7 +24,7 @@ struct totals {
 struct delivery_state {
     uint32_t requeue_count;
     enum death_reason death_reason; /* Why it is to be dead-lettered, and not delivered again. */
-    bool isolated;                  /* It was out with a consumer that was lost, and is to go out alone. */
+    bool isolated;                  /* Its consumer was lost, so it is to be delivered alone. */
     uint64_t due;                   /* Of its next attempt, in milliseconds since 1970; or zero. */
 };
 
@@ -39,8 +39,8 @@ struct level_state {
 struct queue_state {
     enum queue_type type;
     uint8_t max_priority;
-    bool borrowed;     /* The messages are a stream's, and it is told only where they end. */
-    bool is_repairing; /* A settlement may be of messages that it has not seen, so what is owed is only counted up. */
+    bool borrowed;        /* The messages are a stream's, and the state is told only where they end. */
+    bool is_repairing;    /* Settlements may name lost messages, so they do not reduce the totals. */
     bool may_dead_letter; /* Some message has had a deadline or a death reason. */
     uint16_t urgent_level, level_count;
     struct level_state *levels;
@@ -70,12 +70,12 @@ void queue_state_init(struct queue_state *state, enum queue_type type, uint8_t m
 /* For a stream's messages from `first` on. */
 void queue_state_init_borrowed(struct queue_state *state, uint64_t first);
 void queue_state_free(struct queue_state *state);
-/* Does nothing if it has one. An empty priority level is no change of its state. */
+/* Does nothing if the level exists. Adding an empty level does not change the logged state. */
 void queue_state_add_urgent_level(struct queue_state *state);
-/* Tells a borrowed one where its stream now ends. */
+/* Tells a borrowed queue state where its stream now ends. */
 void queue_state_extend(struct queue_state *state, uint64_t end);
 
-/* For the record of a parked message. */
+/* The notes for the record of a parked message. */
 struct record_notes queue_state_parked_notes(struct parked_origin origin, uint32_t requeue_count);
 /* RECORD_PARKED for a parked message. */
 unsigned queue_state_level_of(const struct queue_state *state, const struct message *message,
@@ -87,18 +87,18 @@ struct totals queue_state_unsettled(const struct queue_state *state);
 struct range queue_state_next_live(const struct queue_state *state, uint64_t from);
 
 bool queue_state_apply(struct queue_state *state, const struct entry *entry);
-/* Takes one control record. Fails `in` at what is none. */
+/* Applies one control record. Fails `in` if the record is malformed. */
 void queue_state_apply_record(struct queue_state *state, struct scanner *in);
 void queue_state_settle(struct queue_state *state, struct level_state *level, struct range offsets,
                         struct totals totals);
-/* Before each entry of a log that needs repair: any messages from its end up to `offset` are lost. */
+/* Call it before each entry of a log that needs repair: any messages from the state's end up to `offset` are lost. */
 void queue_state_pass_gap(struct queue_state *state, uint64_t offset);
 /* As `repair` of struct machine_ops. */
 bool queue_state_repair(struct queue_state *state, struct log *log, const struct ranges *absent, struct error *err);
 void queue_state_save(const struct queue_state *state, struct buffer *out);
 bool queue_state_restore(struct queue_state *state, uint8_t section, struct bytes bytes);
 
-/* The priority level's messages in `offsets` are settled. `totals` counts those among them that were not before. */
+/* Each of the rest writes one control record. This one settles `offsets`; `totals` counts the newly settled. */
 void queue_state_add_settle(struct buffer *out, unsigned level, struct range offsets, const struct totals *totals);
 void queue_state_add_delivery_state(struct buffer *out, unsigned level, uint64_t offset,
                                     struct delivery_state delivery_state);

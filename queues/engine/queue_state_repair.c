@@ -1,9 +1,8 @@
-/* Brings a queue state in line with a log that has lost entries, by counting what it owes again. */
+/* Brings a queue state in line with a log that has lost entries, by counting its unsettled messages again. */
 #include "queues/engine/queue_state.h"
 #include "store/check/check.h"
 
-/* They count as owed until a settlement says otherwise, in every priority level that they are likely to have been in.
- */
+/* Lost messages count as unsettled until a settlement says otherwise, in every level that may have held them. */
 void queue_state_pass_gap(struct queue_state *state, uint64_t offset)
 {
     state->is_repairing = true;

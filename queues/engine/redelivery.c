@@ -1,12 +1,12 @@
-/* What becomes of a message that a consumer gives back or loses: it is counted, and then goes out again, at once or
- * after a wait, with others or alone; or it has come back too often. */
+/* Handles a message that a consumer requeues or loses. The requeue is counted, and the message is delivered again,
+ * perhaps after a delay or in isolation, or it is dead-lettered at the delivery limit. */
 #include "core/base/heap.h"
 #include "core/message/expiration.h"
 #include "queues/engine/engine_internal.h"
 
 enum { DEFAULT_RETRY_MIN = 1000 };
 
-/* ---- Setting aside ---- */
+/* ---- Waiting and isolated messages ---- */
 
 static struct queue_item take_first(struct retries *retries, struct ring *heap)
 {
@@ -119,7 +119,7 @@ void redelivery_close(struct engine *engine)
     engine->retries = NULL;
 }
 
-/* ---- Judging ---- */
+/* ---- Requeueing ---- */
 
 static bool is_delayed(const struct engine *engine, enum requeue_cause cause)
 {
@@ -127,7 +127,7 @@ static bool is_delayed(const struct engine *engine, enum requeue_cause cause)
     return type == RETRY_ALL || type == (cause == REQUEUE_NACKED ? RETRY_RETURNED : RETRY_FAILED);
 }
 
-/* The wait after the n-th return. */
+/* The delay after the n-th requeue. */
 static uint64_t backoff(const struct engine *engine, uint32_t n)
 {
     double wait = (double)queue_setting(&engine->queue, SETTING_RETRY_MIN, DEFAULT_RETRY_MIN);
@@ -169,15 +169,15 @@ static bool counts_requeues(const struct engine *engine)
            queue_setting(&engine->queue, SETTING_ISOLATE_FAILURES, false);
 }
 
-/* With no delivery limit, a quorum queue puts what its consumer hands back at the end, so that a message which comes
- * back for ever does not hold up the others or pin the log. One whose body was let go keeps its place this time. */
+/* With no delivery limit, a quorum queue requeues at the end, so that a message which is requeued for ever does not
+ * hold up the others or pin the log. A message whose body was unloaded keeps its place this time. */
 static bool goes_to_end(const struct engine *engine, const struct queue_item *item, enum requeue_cause cause)
 {
     return engine_traits(engine).requeues_in_sequence && cause != REQUEUE_LOST &&
            engine->limits.delivery_limit == UINT64_MAX && item->message && !item->group && !engine->backlog.borrowed;
 }
 
-/* A message that was lost with others is not known to be at fault, so that return cannot be its last. */
+/* A message that was lost together with others is not known to be at fault, so that requeue never passes the limit. */
 static void count_requeue(const struct engine *engine, struct queue_item *item, enum requeue_cause cause)
 {
     bool was_alone = item->isolated;

@@ -1,8 +1,8 @@
-/* The consumers of a classic or quorum queue: their coming and going, and their settlements. */
+/* The consumers of a classic or quorum queue: attaching, the single active consumer, settling and detaching. */
 #include "core/message/table.h"
 #include "queues/engine/engine_internal.h"
 
-/* What RabbitMQ takes no prefetch limit for, when it ranks consumers. */
+/* The prefetch that RabbitMQ assumes for an unlimited consumer when it ranks consumers. */
 enum { UNLIMITED_PREFETCH = 2000 };
 enum { CANDIDATES_MAX = 4096 };
 
@@ -24,7 +24,7 @@ static bool check_consumer(const struct engine *engine, const struct consumer *c
     if (table_find(arguments, BYTES("x-stream-offset"), &field))
         return error_set(err, ERROR_INVALID, "invalid arg 'x-stream-offset' for %s of queue type rabbit_%.*s_queue",
                          label, BYTES_ARGS(queue_type_name(engine->queue_state->type)));
-    /* Choosing the active one takes a look at each. */
+    /* Choosing the active consumer looks at every consumer, so their number is bounded. */
     if (engine_has_single_consumer(engine) && engine->consumer_count >= CANDIDATES_MAX)
         return error_set(err, ERROR_INVALID, "%s has a single active consumer, and so at most %d in all", label,
                          CANDIDATES_MAX);
@@ -72,7 +72,8 @@ static struct subscription *best_consumer(struct engine *engine)
     return best;
 }
 
-/* In a quorum queue, one of a higher priority takes over as soon as the active one has settled all that it holds. */
+/* In a quorum queue, a consumer of higher priority takes over as soon as the active one has settled all that it
+ * holds. */
 static void choose_active(struct engine *engine)
 {
     struct subscription *active = engine->active;
@@ -87,7 +88,7 @@ static void choose_active(struct engine *engine)
         active->consumer->is_single_active = false;
     if (engine->active) {
         engine->active->consumer->is_single_active = true;
-        /* It goes on yielding even if the one that it yields to has left. */
+        /* The active consumer goes on yielding even if its successor has left. */
         engine->active->yielding = engine->active->unacked.count > 0 && (engine->active->yielding || best != active);
         dispatch_make_eligible(engine, engine->active);
         dispatch_schedule(engine);
@@ -149,7 +150,7 @@ void subscription_time_out(struct engine *engine, struct subscription *subscript
         redelivery_requeue(engine, take_unacked(engine, subscription, unacked), REQUEUE_LOST);
     if (subscription->unacked.count == held)
         return;
-    /* So that the others are asked first. */
+    /* The consumer moves to the back, so that the others get the messages first. */
     list_remove(&subscription->in_eligible);
     note_room(engine, subscription);
 }
@@ -186,7 +187,7 @@ static bool stop_consuming(struct engine *engine, struct subscription *subscript
         engine->active = NULL;
     choose_active(engine);
     queue_expiry_restart(engine);
-    /* What it was about to take now counts against the limits. */
+    /* The messages that this consumer was about to take now count against the limits. */
     dispatch_schedule(engine);
     return engine->consumer_count == 0;
 }

@@ -5,7 +5,7 @@
 #include "streams/read/unpacker.h"
 
 enum {
-    CHUNK_SIZE_MAX = 256 * 1024,   /* But for its last item. */
+    CHUNK_SIZE_MAX = 256 * 1024,   /* A chunk may exceed this by its last item. */
     GROWTH_MAX = 64 * 1024 * 1024, /* Of one entry, by unpacking. */
 };
 
@@ -91,7 +91,7 @@ uint32_t compact_entry(const struct entry *entry, const struct ranges *dead, str
     if (changes) {
         entry_begin(draft, 0);
         buffer_add_u8(draft, CHUNK_SPLIT_MARK);
-        /* A follower that is fed this entry must still learn the publishers' sequences, and the trailer. */
+        /* A follower that receives this entry must still learn the publishers' sequences, and the trailer. */
         buffer_add_long(draft, chunk_of(entry).sequences);
     }
     for (struct chunk chunk = chunk_from(entry, 0); chunk.count; chunk = chunk_from(entry, chunk.offset + chunk.count))

@@ -1,5 +1,5 @@
-/* compact_entry.h: takes messages out of an entry, which is left with a chunk for each run of those that stay; see
- * chunk.h. Threading: any thread. */
+/* compact_entry.h: removes messages from an entry, which keeps a chunk for each run of the rest; see chunk.h.
+ * Threading: any thread. */
 #pragma once
 
 #include "core/base/error.h"

@@ -9,10 +9,10 @@
 enum {
     DEFAULT_GRACE = 24 * 3600 * 1000,
     PAUSE_MIN = 5000,    /* Before a pass that nobody has asked for. */
-    RETRY_PAUSE = 60000, /* After one that failed, or that had to keep a tombstone for a member. */
+    RETRY_PAUSE = 60000, /* After a pass that failed, or that had to keep a tombstone for a replica. */
 };
 
-enum { BACKOFF_FACTOR = 10 }; /* It rests so much longer than it has worked. */
+enum { BACKOFF_FACTOR = 10 }; /* The pause after a pass is this many times its duration. */
 
 static struct bytes header_of(const struct stream *stream)
 {
@@ -47,7 +47,7 @@ uint64_t compaction_end_on_all(const struct stream *stream)
     return end_through(stream, replica_index_on_all(&stream->appender.replica), false);
 }
 
-/* ---- Orders ---- */
+/* ---- Plans ---- */
 
 void compaction_encode_plan(struct buffer *out, const struct compaction_plan *plan)
 {
@@ -110,14 +110,14 @@ void answer_compact(struct stream *stream, struct query *query)
 
 /* ---- In the background ---- */
 
-/* Whether the last order names the header that is set now. */
+/* Whether the last plan names the header that is set now. */
 static bool is_plan_current(const struct stream *stream)
 {
     const struct compaction_plan *plan = stream->compaction.plan;
     return plan && bytes_equal(header_of(stream), (struct bytes){plan->header, plan->header_size});
 }
 
-/* A restart carries out the last order again, on segments that may have closed since its header was withdrawn. */
+/* A restart would run the last plan again, on segments that may have closed since its header was withdrawn. */
 static bool is_pass_due(const struct stream *stream)
 {
     const struct compaction *compaction = &stream->compaction;

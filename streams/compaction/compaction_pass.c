@@ -1,6 +1,6 @@
-/* One member's compaction. Each pass notes the keys of as many messages as fit its table, reads on to the order's end
- * to see which of those messages have been superseded, and has their segments rewritten, oldest first. So no tombstone
- * goes before the older values of its key. */
+/* One replica's compaction. Each round records the keys of as many messages as fit its table, reads on to the plan's
+ * end to see which of those messages have been superseded, and has their segments rewritten, oldest first. So no
+ * tombstone goes before the older values of its key. */
 #include "store/log/log_edit.h"
 #include "streams/compaction/compact_entry.h"
 #include "streams/compaction/key_table.h"
@@ -17,7 +17,7 @@ enum {
 enum { POLL_INTERVAL = 5, QUEUEING_INTERVAL = 50, FLUSH_TIMEOUT = 1000 };
 
 struct compaction_pass {
-    struct stream *stream; /* NULL once it has been abandoned. */
+    struct stream *stream; /* NULL once the pass has been abandoned. */
     struct compaction_plan plan;
     struct compaction_pass_result result;
     enum job_status (*step)(struct compaction_pass *pass);
@@ -26,21 +26,20 @@ struct compaction_pass {
     uint64_t started, closed_end;
     bool holds_slot;
 
-    /* The pass. */
+    /* The current round. */
     struct message_iterator iterator;
     uint64_t window_end; /* Only messages before this are removed. */
     struct key_table keys;
     size_t key_count;
     struct buffer scratch;
     struct ranges dead;
-    struct iterated_message
-        first_tombstone;          /* Among the dead, without its message. Its timestamp is zero if there is none. */
-    struct range counted_segment; /* The segment that is being read. */
-    uint64_t counted;             /* Its messages so far. */
+    struct iterated_message first_tombstone; /* The first dead tombstone; zeroed if there is none. */
+    struct range counted_segment;            /* The segment that is being read. */
+    uint64_t counted;                        /* The messages read from it so far. */
     uint64_t edited_end;
     struct log_edit edit;
     bool editing;       /* A disk thread reads `dead`. */
-    uint64_t compacted; /* By that edit. */
+    uint64_t compacted; /* The messages that this edit removes. */
 };
 
 static struct log *log_of(const struct compaction_pass *pass)
@@ -113,7 +112,7 @@ static enum job_status finish(struct compaction_pass *pass)
 
 static enum job_status begin_pass(struct compaction_pass *pass);
 
-/* A member that was added after the order may have been sent a key's older values, and must get its tombstone too. */
+/* A member that was added after the plan may have been sent a key's older values, and must get its tombstone too. */
 static bool would_lose_tombstone(const struct compaction_pass *pass, struct range offsets)
 {
     uint64_t end = MIN(offsets.end, pass->plan.tombstone_end);
@@ -222,7 +221,7 @@ static void finish_count(struct compaction_pass *pass)
     pass->counted = 0;
 }
 
-/* Counts what each segment really holds, because a member that was rebuilt from a compacted one does not know. */
+/* Counts what each segment really holds, because a replica that was copied from a compacted one does not know. */
 static void count_messages(struct compaction_pass *pass, uint64_t offset)
 {
     if (offset >= pass->counted_segment.end) {

@@ -23,7 +23,7 @@ struct key_slot *key_table_find(struct key_table *table, struct bytes key)
     if (!SHA256(key.data, key.size, sum))
         logger_fatal("OpenSSL cannot compute SHA-256");
     uint64_t digest[2] = {load_u64(sum), load_u64(sum + 8)};
-    /* By the keyed hash, so that a client cannot choose keys that crowd together. */
+    /* The slot comes from the keyed hash, so that a client cannot choose keys that collide. */
     for (size_t place = hash_bytes(key) % table->slot_count;; place = (place + 1) % table->slot_count) {
         struct key_slot *slot = &table->slots[place];
         if (slot->end == 0)

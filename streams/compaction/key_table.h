@@ -1,5 +1,5 @@
-/* key_table.h: the latest offset of each of a fixed number of keys, in memory that does not depend on their sizes.
- * Keys are compared by 128 bits of their SHA-256. Zeroed, it is closed. */
+/* key_table.h: the latest offset of each of a fixed number of keys, in memory that does not depend on their sizes. Keys
+ * are compared by 128 bits of their SHA-256. A zeroed table is closed. */
 #pragma once
 
 #include "core/base/bytes.h"

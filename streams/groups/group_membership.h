@@ -1,5 +1,5 @@
 /* group_membership.h: a native consumer's place in a group. It reads through a chunk reader on its own node, and is
- * attached to the stream's leader as a consumer with `is_membership`, under the argument GROUP_KEY. Its deliveries are
+ * attached to the stream's leader in the mode CONSUMER_MEMBERSHIP, with the argument GROUP_KEY. Its deliveries are
  * notices, with empty messages. It settles a notice to stop once its client has stopped. */
 #pragma once
 

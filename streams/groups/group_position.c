@@ -1,4 +1,4 @@
-/* Where a stream's groups are, and what retention has taken from them. */
+/* The positions of a stream's groups, and the unread messages that retention has removed. */
 #include <inttypes.h>
 
 #include "core/base/logger.h"
@@ -23,12 +23,12 @@ struct stream_start group_resolve_start(struct stream *stream, struct bytes name
     struct entry_target target = known ? (struct entry_target){TARGET_OFFSET, end} : cursor_target(stream, start);
     if (target.key != TARGET_OFFSET)
         return start;
-    /* A group that stood past the end would pass over the messages before its place, and count none as skipped. */
+    /* A group that started past the end would skip the messages before its position without counting them. */
     target.value = MIN(target.value, end);
     state_propose_position(stream, name, target.value);
     if (target.value < stream->first_offset)
         group_report_skipped(stream, name, stream->first_offset - target.value);
-    /* So that no message which is published after this commits before it. */
+    /* Sealing keeps any message that is published later from committing before the position. */
     appender_seal(&stream->appender);
     return (struct stream_start){START_OFFSET, target.value};
 }
@@ -39,7 +39,7 @@ static bool is_logged(const struct consumer_group *group, enum tracked_kind kind
     return logged && logged->value == value;
 }
 
-/* While all that was delivered is settled, an older mark does as well. */
+/* If all deliveries are settled, the logged mark need not be raised. */
 static bool has_unlogged_deliveries(const struct consumer_group *group)
 {
     return group->delivered_end > group->position && !is_logged(group, TRACKED_DELIVERED, group->delivered_end);
@@ -81,7 +81,7 @@ void group_note_position(struct consumer_group *group, uint64_t position)
 
 void group_store_position(struct stream *stream, struct bytes name, uint64_t position)
 {
-    /* A member that is stopping for a seek stores where it was before. */
+    /* A member that is stopping for a seek stores its old position, which must not undo the seek. */
     const struct consumer_group *group = consumer_group_find(stream, name);
     if ((!group || !group->moved || !group->active) && !shared_group_exists(stream, name))
         state_propose_position(stream, name, position);
@@ -139,7 +139,7 @@ void group_report_skipped(struct stream *stream, struct bytes name, uint64_t cou
     const struct tracked *before = state_find(stream, TRACKED_SKIPPED, name);
     state_propose_tracked(stream, TRACKED_SKIPPED, name, count + (before ? before->value : 0));
     QUEUE_COUNT_LOSS(&stream->queue, skipped, count);
-    /* A group's first loss is always named. */
+    /* A group's first loss is always logged, whatever the rate limit. */
     static struct logger_limit shared;
     struct logger_limit own = {0};
     logger_write_limited(before ? &shared : &own, LOGGER_WARNING,

@@ -1,4 +1,4 @@
-/* The queries that show, move and forget a stream's groups. */
+/* The queries that list, seek and delete a stream's groups. */
 #include "core/message/table.h"
 #include "streams/groups/consumer_group.h"
 #include "streams/read/log_scan.h"
@@ -29,7 +29,7 @@ static void add_row(struct log_scan *scan, struct bytes name, const uint64_t *of
     buffer_end_long(out, row);
 }
 
-/* The notes are the names, and `left` is the size of those that are still to do. */
+/* The scan's notes hold the names, and `left` is the size of those that have no row yet. */
 static struct bytes next_name(const struct log_scan *scan)
 {
     struct scanner in = scanner_of(bytes_skip(buffer_bytes(&scan->notes), scan->notes.size - scan->left));

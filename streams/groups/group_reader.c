@@ -1,10 +1,10 @@
-/* An AMQP reader as a member of a group. It reads only in its turn, from the group's position, and moves that up to the
- * first message that it has not settled. What it requeues, it reads again before anything new. */
+/* An AMQP reader as a member of a group. It reads only while it is active, from the group's position, and advances that
+ * to the first message that it has not settled. It reads requeued messages again before any new ones. */
 #include "core/base/id_table.h"
 #include "streams/read/reader.h"
 
-/* A message that the group has not finished with. `from` is its offset, or for one that tells of skipped messages the
- * offset of the first of those, so that whoever gets it next is told too. */
+/* A delivery that is not yet settled. `from` is its offset or, if it reports skipped messages, the offset of the first
+ * of those, so that a redelivery reports them too. */
 struct group_delivery {
     struct id_table_item id;
     uint64_t from, offset;
@@ -14,15 +14,15 @@ struct group_reader {
     struct group_member member;
     struct stream_reader *reader;
     struct stream_start start; /* For a group that has no position yet. */
-    bool reading;              /* It is its turn, and it has not been told to stop. */
+    bool reading;              /* The member is active, and has not been told to stop. */
     bool placed;               /* `read_end` is known. */
-    uint64_t read_end;         /* All before it has been delivered or filtered out. */
+    uint64_t read_end;         /* All messages before it have been delivered or filtered out. */
 
     /* All are bounded by the prefetch. The maps give `offset` by `from`. */
     struct id_table held;
     struct sorted_map unsettled, requeued;
 
-    struct message_iterator reread; /* For the first of the requeued. */
+    struct message_iterator reread; /* Reads the first of the requeued messages. */
     uint64_t reread_offset;
 };
 
@@ -78,7 +78,7 @@ static enum log_read read_new(struct group_reader *own, struct iterated_message 
     return result;
 }
 
-/* Retention or compaction has removed it meanwhile. */
+/* For a requeued message that retention or compaction has removed meanwhile. */
 static void report_lost(struct group_reader *own, struct sorted_pair lost)
 {
     struct stream *stream = stream_for(own);
@@ -97,7 +97,7 @@ static enum log_read read_again(struct group_reader *own, struct sorted_pair wan
         own->reread.cursor.skipped = wanted.value - wanted.key;
     }
     enum log_read result = message_iterator_next(&own->reread, next);
-    /* The reader looks for the fault there. */
+    /* reader.c looks for the fault in the main iterator. */
     if (result == LOG_READ_DAMAGED && !own->reader->iterator.cursor.log.fault)
         own->reader->iterator.cursor.log.fault = error_copy(own->reread.cursor.log.fault);
     if (result != LOG_READ_FOUND)
@@ -138,7 +138,7 @@ void group_reader_settle(struct stream_reader *reader, const struct settlement *
             forget(&own->unsettled, delivery->from);
         id_table_remove(&own->held, delivery);
     }
-    /* It may be waiting for the stream to grow, and could then not be woken for these. */
+    /* The job may be waiting for the stream to grow, and could then not be woken for the requeued messages. */
     if (comes_back)
         task_cancel(&reader->job.task);
     group_reader_update(reader);
@@ -148,7 +148,7 @@ void group_reader_settle(struct stream_reader *reader, const struct settlement *
     appender_await_token(&stream_for(own)->appender, settlement->token);
 }
 
-/* What it held was not counted as skipped when retention took it. Now nobody can have it. */
+/* Unsettled messages were not counted as skipped when retention removed them, but now they cannot be redelivered. */
 static void deactivate(struct group_reader *own)
 {
     struct stream *stream = stream_for(own);

@@ -28,9 +28,9 @@ struct shared_group {
     struct settings settings;
     struct borrowed_log log;
     struct list members;
-    uint32_t member_count; /* Of those that are not cancelled. */
+    uint32_t member_count; /* Without the members that are cancelled. */
 
-    /* It has no engine until a new group's place has been found, and all changes of its queue state have committed. */
+    /* The engine is NULL until the group's start has been found, and all changes of its queue state have committed. */
     struct queue *engine;
     struct request ready;
     struct cursor start_lookup;
@@ -38,14 +38,14 @@ struct shared_group {
     uint64_t skipped; /* For the header of the next delivery. */
 };
 
-/* Stands between a consumer and the engines that its group has, one after another. */
+/* Connects a consumer to its group's engine, which is replaced at each seek. */
 struct shared_member {
     struct attachment attachment;
     struct shared_group *group;
     struct list in_group;
     struct consumer inner;
     uint64_t base, next_id; /* A delivery's id is the engine's plus `base`. */
-    bool inherits;          /* It may hold deliveries of an earlier engine, which this one does not count. */
+    bool inherits;          /* May hold deliveries of an earlier engine, which this one does not count. */
     bool started;
 };
 
@@ -113,7 +113,7 @@ static void resume(struct consumer *consumer)
     queue_resume(&member->inner);
 }
 
-/* What was delivered before a seek only returns credit. */
+/* Settling a delivery from before a seek only renews credit. */
 static void settle(struct consumer *consumer, const struct settlement *given)
 {
     struct shared_member *member = consumer->state;
@@ -170,7 +170,7 @@ static struct message_source *open_source(struct borrowed_log *log, struct task 
     return stream_source_open(CONTAINER_OF(log, struct shared_group, log)->stream, wake);
 }
 
-/* Gaps of compaction are no loss. What the engine had not read is reported when retention takes it. */
+/* Gaps left by compaction are no loss. Unread messages are reported when retention removes them. */
 static void note_missed(struct borrowed_log *log, struct range offsets, bool was_read)
 {
     struct shared_group *group = CONTAINER_OF(log, struct shared_group, log);
@@ -184,7 +184,7 @@ static void start_engine(struct task *task)
 {
     struct shared_group *group = CONTAINER_OF(task, struct shared_group, ready.done);
     struct stream *stream = group->stream;
-    /* From here on its position follows from the queue state. */
+    /* From here on the group's position follows from its queue state. */
     tracking_remove(&stream->proposed[TRACKED_POSITION], group->by_name.key);
     struct queue_state *queue_state = &shared_state_find(stream, group->by_name.key)->queue_state;
     queue_state_extend(queue_state, stream_committed_end(stream));

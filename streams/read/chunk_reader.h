@@ -1,6 +1,6 @@
-/* chunk_reader.h: hands out the committed chunks of this node's member of a stream for a native reader: as they are
- * stored, unless they hold messages in the inline form (core/message/amqp10.h), which are converted. Ownership: it
- * lives inside its user. If the member goes first, the chunk reader is closed and `wake` runs. */
+/* chunk_reader.h: reads the committed chunks of this node's replica of a stream, for a native reader. Chunks are given
+ * as stored, unless they hold messages in the inline form (core/message/amqp10.h), which are converted.
+ * Ownership: it lives inside its user. If the replica closes first, the chunk reader is closed and `wake` runs. */
 #pragma once
 
 #include "queues/queue.h"
@@ -15,7 +15,7 @@ struct chunk_reader {
 };
 
 struct read_chunk {
-    struct bytes wire; /* Lasts until the next call or task. Empty for a chunk that the filter has no use for. */
+    struct bytes wire; /* Lasts until the next call or task. Empty for a chunk that is filtered out. */
     uint32_t count;    /* Of messages. */
     int file;          /* Where the page cache has the same bytes, or -1. */
     uint64_t position;
@@ -24,19 +24,19 @@ struct read_chunk {
 
 /* `local` must have a replica. */
 void chunk_reader_open(struct chunk_reader *reader, struct queue *local, struct task *wake);
-/* Does nothing unless it is open. */
+/* Does nothing unless the reader is open. */
 void chunk_reader_close(struct chunk_reader *reader);
 void chunk_reader_seek(struct chunk_reader *reader, struct stream_start start);
 /* As log_read(), but `wake` also runs when there is more after LOG_READ_END. */
 enum log_read chunk_reader_next(struct chunk_reader *reader, struct read_chunk *chunk);
 
-/* Frees what chunk_reader_next() has made. For a reader that may not ask again for a while. */
+/* Frees the last converted chunk, as the reader may be idle for a while. */
 static inline void chunk_reader_trim(struct chunk_reader *reader)
 {
     buffer_free(&reader->converted);
 }
 
-/* Its reader stands by until it is placed again, and so misses nothing that retention removes. */
+/* Until its next seek, the reader does not report what retention removes as skipped. */
 static inline void chunk_reader_pause(struct chunk_reader *reader)
 {
     list_remove(&reader->cursor.in_stream);
@@ -47,10 +47,9 @@ static inline bool chunk_reader_is_open(const struct chunk_reader *reader)
     return reader->cursor.stream != NULL;
 }
 
-/* These three need it open. The first gives the first offset of the stream's last committed chunk. */
+/* The next three need an open reader. This one gives the first offset of the stream's last committed chunk. */
 uint64_t chunk_reader_committed_chunk(const struct chunk_reader *reader);
 /* The next offset that it will hand out, and how many committed messages lie from there on. */
 uint64_t chunk_reader_offset(const struct chunk_reader *reader);
 uint64_t chunk_reader_lag(const struct chunk_reader *reader);
-/* For the stream. */
 void chunk_reader_close_all(struct stream *stream);

@@ -68,7 +68,7 @@ static enum log_read find(struct cursor *cursor, struct entry *entry)
     if (cursor->target.value >= stream_committed_end(stream))
         return LOG_READ_END;
     enum log_read result = log_read(&cursor->log, cursor->target, entry);
-    /* Past a gap may lie what has not committed. */
+    /* The entry after a gap may not have committed yet. */
     return result == LOG_READ_FOUND && entry->offset >= stream_committed_end(stream) ? LOG_READ_END : result;
 }
 

@@ -1,4 +1,4 @@
-/* cursor.h: a place in a stream, from which its committed chunks are found in order. It works on any member.
+/* cursor.h: a position in a stream, from which its committed chunks are found in order. It works on any replica.
  * Ownership: it lives inside its user, who closes it before the stream goes. */
 #pragma once
 
@@ -17,20 +17,20 @@ struct cursor {
     struct stream *stream;
     struct log_reader log;
     struct entry_target target; /* What is wanted next: a time only until the first chunk is found. */
-    uint64_t skipped;           /* Offsets that retention has taken from it, until its user resets this. */
-    bool reports;               /* Set by a client's reader that has no group to report those for it. */
-    struct list in_stream;      /* While it reports, so that it is found although it does not read. */
+    uint64_t skipped;           /* Unread offsets that retention has removed. The user resets this. */
+    bool reports;               /* Set if the cursor must report skipped messages itself, having no group. */
+    struct list in_stream;      /* Linked if it reports, so that an idle cursor is checked too. */
 };
 
 /* `wake` runs when cursor_read() is worth another call. */
 void cursor_init(struct cursor *cursor, struct stream *stream, struct task *wake);
-/* Also cancels `wake`. It can be placed again. */
+/* Also cancels `wake`. The cursor can be used again after a seek. */
 void cursor_close(struct cursor *cursor);
-/* Where that is now: an offset, or a time that takes a read to find. */
+/* Resolves `start` to an offset, or to a time that only a read can resolve. */
 struct entry_target cursor_target(const struct stream *stream, struct stream_start start);
-/* An offset that retention has passed counts as skipping. */
+/* Seeking to an offset that retention has removed counts as skipping. */
 void cursor_seek(struct cursor *cursor, struct stream_start start);
-/* Finds the chunk that holds the target, which it moves up to an offset in that chunk. The caller moves it on. */
+/* Finds the chunk that holds the target, and raises the target to an offset in it. The caller advances from there. */
 enum log_read cursor_read(struct cursor *cursor, struct chunk *chunk);
-/* For the stream, whose first offset has risen. */
+/* The stream calls this when its first offset has risen. */
 void cursors_skip_trimmed(struct stream *stream);

@@ -56,7 +56,7 @@ bool filter_passes(const struct filter *filter, uint32_t hash)
 
 bool filter_passes_chunk(const struct filter *filter, const struct chunk *chunk)
 {
-    /* The items after those with a note are all alike. */
+    /* The items after the last noted filter value have none, so only one of them is checked. */
     size_t distinct = MIN(chunk->item_count, chunk->filters.size / 4 + 1);
     for (size_t item = 0; item < distinct; item++)
         if (filter_passes(filter, chunk_filter(chunk, item)))

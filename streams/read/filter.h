@@ -14,9 +14,9 @@ struct filter {
     bool active, takes_unfiltered;
 };
 
-/* Zero only for an empty value, which is how several clients say that there is none. It is stored. */
+/* The hash is stored. It is zero only for an empty value, which is how several clients say that there is none. */
 uint32_t filter_hash(struct bytes value);
-/* Of its x-stream-filter-value header. */
+/* The hash of the message's x-stream-filter-value header. */
 uint32_t filter_hash_of_message(const struct message *message);
 
 /* Reads the two keys above from a consumer's arguments. */
@@ -25,5 +25,5 @@ void filter_init(struct filter *filter, struct bytes arguments);
 void filter_add(struct filter *filter, struct bytes value);
 void filter_free(struct filter *filter);
 bool filter_passes(const struct filter *filter, uint32_t hash);
-/* Whether any of its items does. */
+/* Whether any item of the chunk passes. */
 bool filter_passes_chunk(const struct filter *filter, const struct chunk *chunk);

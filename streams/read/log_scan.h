@@ -1,4 +1,4 @@
-/* log_scan.h: work of the leader that has to read the log, and so takes several turns. Most answer a query.
+/* log_scan.h: work of the leader that has to read the log, and so takes several turns of the loop. Most answer a query.
  * Ownership: the stream's. It is freed when it ends, when its query is cancelled, or when the stream stops serving. */
 #pragma once
 
@@ -18,7 +18,7 @@ struct log_scan {
     struct message_iterator iterator;
     struct job job; /* A step may add to its cost. */
 
-    /* The step's own. */
+    /* For the steps' own use. */
     uint64_t left;
     struct buffer notes;
 
@@ -27,6 +27,6 @@ struct log_scan {
     struct list in_stream;
 };
 
-/* The first step follows the commit of all that came before. */
+/* The first step runs when all earlier operations have committed. */
 struct log_scan *log_scan_start(struct stream *stream, struct query *query, log_scan_step *step);
 void log_scans_abandon(struct stream *stream);

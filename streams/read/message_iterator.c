@@ -8,7 +8,7 @@
 
 enum { INFLATED_PER_STEP = 128 }; /* Bytes that cost as much as a message. */
 
-/* Past this, a iterator that has to wait lets go of its batch, and unpacks it again later. */
+/* Past this, an iterator that has to wait frees its batch, and unpacks it again later. */
 #define UNPACKED_BUDGET (64 * MIB)
 
 void message_iterator_init(struct message_iterator *iterator, struct stream *stream, struct task *wake)
@@ -70,7 +70,7 @@ static enum log_read hold_chunk(struct message_iterator *iterator)
     return result;
 }
 
-/* They end with the offset, so that for most messages nothing else is written. */
+/* The headers end with the offset, so that for most messages only that is overwritten. */
 static struct bytes headers_for(struct message_iterator *iterator, uint64_t offset)
 {
     struct buffer *headers = &iterator->headers;

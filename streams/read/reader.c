@@ -1,4 +1,4 @@
-/* A consumer of a stream: a walk through its log, with credit. */
+/* An AMQP consumer of a stream, which iterates over the log while it has credit. */
 #include "streams/read/reader.h"
 
 #include "core/message/table.h"
@@ -60,7 +60,7 @@ static void resume(struct consumer *consumer)
     job_wake(&reader->job);
 }
 
-/* Outside a group, any outcome only returns credit. */
+/* Outside a group, any outcome only renews credit. */
 static void settle(struct consumer *consumer, const struct settlement *settlement)
 {
     struct stream_reader *reader = consumer->state;
@@ -95,7 +95,7 @@ static void detach(struct consumer *consumer)
 
 /* ---- Attaching ---- */
 
-/* What has not committed may be replaced under another leader, and must then not be passed over. */
+/* Uncommitted entries may be replaced under another leader, and their replacements must not be skipped. */
 static uint64_t start_for_next_leader(const struct stream *stream, struct entry_target start)
 {
     if (start.key != TARGET_OFFSET)

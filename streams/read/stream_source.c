@@ -6,9 +6,9 @@
 struct stream_source {
     struct message_source source;
     struct message_iterator iterator;
-    struct task ready; /* The iterator's, which cancels it and keeps it waiting as the user's task must not be. */
+    struct task ready; /* The iterator may cancel or park this task, so it cannot be the user's. */
     struct task *wake;
-    struct range empty; /* The offsets before the iterator's place in which it has found no message. */
+    struct range empty; /* The offsets just before the iterator that hold no message. */
     struct message *message;
 };
 
@@ -33,7 +33,7 @@ static enum log_read read_source(struct message_source *source, uint64_t offset,
 {
     struct stream_source *own = CONTAINER_OF(source, struct stream_source, source);
     struct iterated_message next = {0};
-    /* What has been skipped is for the group to say, so the iterator must not meet it. */
+    /* The group reports skipped messages, so the iterator must not see them. */
     offset = MAX(offset, own->iterator.cursor.stream->first_offset);
     if (offset < own->empty.first || offset > own->empty.end) {
         message_iterator_seek(&own->iterator, (struct stream_start){START_OFFSET, offset});
@@ -49,7 +49,7 @@ static enum log_read read_source(struct message_source *source, uint64_t offset,
     own->empty.first = own->empty.end;
     message_release(own->message);
     own->message = next.message;
-    /* All go in the first lane, since a stream has no priorities. */
+    /* All go in the first priority level, since a stream has no priorities. */
     *record =
         (struct record){next.offset, {.level = 1}, {next.message->data, message_data_size(next.message)}, next.message};
     return LOG_READ_FOUND;

@@ -5,6 +5,5 @@
 
 struct stream;
 
-/* It passes over what retention or compaction has taken, and what cannot be decoded. Close it before the stream goes.
- */
+/* The source skips removed and undecodable messages. Close it before the stream closes. */
 struct message_source *stream_source_open(struct stream *stream, struct task *wake);

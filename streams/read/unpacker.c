@@ -17,7 +17,7 @@ void unpacker_start(struct unpacker *unpacker, struct chunk chunk, uint32_t skip
                                   .position = skip};
 }
 
-/* Returns why it could not. The size comes from the gzip trailer, because clients disagree about that in the header. */
+/* Returns the fault, or NULL. The size comes from the gzip trailer, because clients disagree about the header's. */
 static const char *inflate_gzip(struct buffer *out, struct bytes packed)
 {
     uint32_t size = packed.size < 4 ? 0 : __builtin_bswap32(load_u32(packed.data + packed.size - 4));
@@ -85,7 +85,7 @@ struct unpacked unpacker_next(struct unpacker *unpacker)
     uint32_t left = MAX(unpacker->chunk.count, unpacker->position + 1) - unpacker->position;
     if (unpacker->items.failed)
         next.fault = "its chunk holds fewer messages than it claims";
-    /* A few bytes can claim billions, so those go at once. No claim takes offsets of the next chunk. */
+    /* A few bytes can claim billions of messages, so those are skipped at once, but never past the chunk's end. */
     if (unpacker->items.failed || next.count > left)
         next.count = left;
     unpacker->position += next.count;

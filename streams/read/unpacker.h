@@ -1,5 +1,5 @@
 /* unpacker.h: the messages of a chunk one by one, those inside batches too.
- * Ownership: it borrows the chunk's bytes. Zeroed, it holds nothing. */
+ * Ownership: it borrows the chunk's bytes. A zeroed unpacker holds nothing. */
 #pragma once
 
 #include "streams/chunk.h"
@@ -10,7 +10,7 @@ struct unpacker {
     struct chunk chunk;
     struct scanner items, batch, remainders;
     uint32_t next_item, left_in_batch;
-    uint32_t to_skip, position; /* The second counts the messages before the next. */
+    uint32_t to_skip, position; /* `position` counts the messages before the next. */
     struct buffer inflated;
 };
 

@@ -1,4 +1,4 @@
-/* A topology so large that its snapshots and its sweeps of policies take several turns of the loop. */
+/* A topology so large that its snapshots and its policy updates take several turns of the loop. */
 #include "broker/ops/import.h"
 #include "cluster/raft/raft_group.h"
 #include "simulation/trio.h"

@@ -63,7 +63,7 @@ int64_t batches_take_answer(struct query *query)
     return value;
 }
 
-/* ---- Tapping ---- */
+/* ---- Reading chunks ---- */
 
 static void compare_with_file(struct disk *disk, const struct read_chunk *chunk)
 {

@@ -16,8 +16,8 @@ bool batches_is_answered(const struct query *query);
 /* Resets the query. May be NOT_TRACKED. */
 int64_t batches_take_answer(struct query *query);
 
-/* Takes every chunk that a chunk reader gives. Fails the test at one whose checksum, or whose copy in a file, is wrong.
- */
+/* Takes every chunk that a chunk reader gives. Fails the test if a chunk's checksum, or its copy in a file, is
+ * wrong. */
 struct chunk_sink {
     struct chunk_reader chunk_reader;
     struct task wake;

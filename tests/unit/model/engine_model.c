@@ -23,7 +23,7 @@ static unsigned lane_of(const struct subject *subject, const struct expected *me
     return is_quorum(subject) ? priority > 4 : MIN(priority, subject->max_priority);
 }
 
-/* A quorum queue sends what was returned first, and may take its two lanes in any order. */
+/* A quorum queue sends requeued messages first, and may take its two priority levels in any order. */
 static bool goes_before(const struct subject *subject, const struct expected *a, const struct expected *b)
 {
     if (is_quorum(subject) && (a->return_rank || b->return_rank))
