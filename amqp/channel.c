@@ -3,20 +3,16 @@
 #include "broker/topology/topology.h"
 #include "core/base/logger.h"
 
-void channel_reply(struct channel *channel, enum method method)
+void channel_send(struct channel *channel, enum method method, const union method_argument *arguments)
 {
-    if (method != METHOD_NONE)
-        frame_add_method(channel_output(channel), channel->number, method);
+    frame_add_method(channel_output(channel), channel->number, method, arguments);
 }
 
-void channel_reply_short(struct channel *channel, enum method method, struct bytes argument)
+bool channel_reply(struct channel *channel, const union method_argument *arguments)
 {
-    if (method == METHOD_NONE)
-        return;
-    struct buffer *out = channel_output(channel);
-    size_t frame = frame_begin(out, channel->number, method);
-    buffer_add_short(out, argument);
-    frame_end(out, frame);
+    if (!channel->no_wait)
+        channel_send(channel, channel->method == EXCHANGE_UNBIND ? EXCHANGE_UNBIND_OK : channel->method + 1, arguments);
+    return true;
 }
 
 bool channel_expand_queue(const struct channel *channel, struct bytes *name, struct error *err)
@@ -79,7 +75,7 @@ static struct channel_wait *take_wait(struct channel *channel)
     return wait;
 }
 
-void channel_silence(struct channel *channel)
+void channel_quiesce(struct channel *channel)
 {
     if (channel->connection->unsent_body.channel == channel)
         body_send_rest(channel->connection);
@@ -89,10 +85,10 @@ void channel_silence(struct channel *channel)
     receiver_cancel_all(&channel->receiver);
 }
 
-/* Lets go of all that it holds of the broker. */
+/* Frees all that the channel holds of the broker. */
 static void release(struct channel *channel)
 {
-    channel_silence(channel);
+    channel_quiesce(channel);
     free(take_wait(channel));
     content_close(channel);
     sender_close(&channel->sender);
@@ -107,8 +103,8 @@ void channel_destroy(struct channel *channel)
     connection->channels[channel->number] = NULL;
     connection->channel_count--;
     client_remove_channel(&connection->base.client);
-    connection->set_aside -= channel->set_aside.frames.size - channel->set_aside.start;
-    buffer_free(&channel->set_aside.frames);
+    connection->deferred_size -= channel->deferred.frames.size - channel->deferred.start;
+    buffer_free(&channel->deferred.frames);
     bytes_free(channel->last_queue);
     meter_free(broker_meters(connection->base.set->broker), &channel->meter);
     free(channel->fault);
@@ -133,15 +129,15 @@ void channel_fail(struct channel *channel, const struct error *err, enum method 
 /* ---- Waiting ---- */
 
 /* The frames leave the channel first, because any of them may end it, or open another under the same number. */
-static struct set_aside take_set_aside(struct channel *channel)
+static struct deferred_frames take_deferred(struct channel *channel)
 {
-    struct set_aside taken = channel->set_aside;
-    channel->connection->set_aside -= taken.frames.size - taken.start;
-    channel->set_aside = (struct set_aside){0};
+    struct deferred_frames taken = channel->deferred;
+    channel->connection->deferred_size -= taken.frames.size - taken.start;
+    channel->deferred = (struct deferred_frames){0};
     return taken;
 }
 
-static void replay(struct amqp_connection *connection, uint16_t number, struct set_aside taken)
+static void replay(struct amqp_connection *connection, uint16_t number, struct deferred_frames taken)
 {
     while (taken.start < taken.frames.size && connection->state == CONNECTION_RUNNING) {
         struct channel *channel = amqp_channel(connection, number);
@@ -150,9 +146,9 @@ static void replay(struct amqp_connection *connection, uint16_t number, struct s
                 buffer_consume(&taken.frames, taken.start);
                 taken.start = 0;
             }
-            channel->set_aside = taken;
-            connection->set_aside += taken.frames.size - taken.start;
-            taken = (struct set_aside){0};
+            channel->deferred = taken;
+            connection->deferred_size += taken.frames.size - taken.start;
+            taken = (struct deferred_frames){0};
             break;
         }
         struct frame frame = frame_at(taken.frames.data + taken.start);
@@ -168,14 +164,14 @@ static void end_wait(struct task *task)
     struct channel *channel = CONTAINER_OF(task, struct channel_wait, request.done)->channel;
     struct amqp_connection *connection = channel->connection;
     uint16_t number = channel->number;
-    struct set_aside frames = take_set_aside(channel);
+    struct deferred_frames frames = take_deferred(channel);
     struct channel_wait *wait = take_wait(channel);
     if (request_failed(&wait->request))
-        channel_fail(channel, &wait->request.err, wait->method);
+        channel_fail(channel, &wait->request.err, channel->method);
     else if (wait->finish)
         wait->finish(channel, wait);
     else
-        channel_reply(channel, wait->reply);
+        channel_reply(channel, NULL);
     free(wait);
     replay(connection, number, frames);
 }
@@ -185,7 +181,7 @@ static void raise_fault(struct task *task)
     struct channel *channel = CONTAINER_OF(task, struct channel, raise_fault);
     struct amqp_connection *connection = channel->connection;
     uint16_t number = channel->number;
-    struct set_aside frames = take_set_aside(channel);
+    struct deferred_frames frames = take_deferred(channel);
     struct error fault = *channel->fault;
     channel_fail(channel, &fault, METHOD_NONE);
     replay(connection, number, frames);
@@ -199,24 +195,13 @@ void channel_raise(struct channel *channel, const struct error *err)
     loop_defer(channel->connection->base.loop, &channel->raise_fault);
 }
 
-struct channel_wait *channel_wait(struct channel *channel, enum method method, enum method reply,
-                                  void (*finish)(struct channel *channel, struct channel_wait *wait))
+struct request *channel_wait(struct channel *channel,
+                             void (*finish)(struct channel *channel, struct channel_wait *wait))
 {
-    struct channel_wait *wait = xmalloc(sizeof *wait);
-    *wait = (struct channel_wait){
-        .request.done.run = end_wait, .channel = channel, .method = method, .finish = finish, .reply = reply};
-    channel->wait = wait;
+    channel->wait = xmalloc(sizeof *channel->wait);
+    *channel->wait = (struct channel_wait){.request.done.run = end_wait, .channel = channel, .finish = finish};
     channel->connection->waiting_channels++;
-    return wait;
-}
-
-bool channel_started(struct channel *channel, bool started, struct error *err)
-{
-    if (!started) {
-        *err = channel->wait->request.err;
-        free(take_wait(channel));
-    }
-    return started;
+    return &channel->wait->request;
 }
 
 /* ---- The channel's own methods ---- */
@@ -226,16 +211,12 @@ static bool handle_open(struct channel *channel, struct scanner *in, struct erro
     if (channel->opened)
         return error_set(err, ERROR_BAD_STATE, "second 'channel.open' seen");
     channel->opened = true;
-    struct buffer *out = channel_output(channel);
-    size_t frame = frame_begin(out, channel->number, CHANNEL_OPEN_OK);
-    buffer_add_long(out, BYTES(""));
-    frame_end(out, frame);
-    return true;
+    return channel_reply(channel, ARGUMENTS({.string = BYTES("")}));
 }
 
 static void finish_close(struct channel *channel, struct channel_wait *wait)
 {
-    channel_reply(channel, wait->reply);
+    channel_reply(channel, NULL);
     channel_destroy(channel);
 }
 
@@ -243,9 +224,8 @@ static bool handle_close(struct channel *channel, struct scanner *in, struct err
 {
     sender_report_outcomes(&channel->sender);
     release(channel);
-    /* So that auto-delete queues have gone by the time of the answer. */
-    topology_catch_up(broker_topology(channel_client(channel)->broker),
-                      &channel_wait(channel, CHANNEL_CLOSE, CHANNEL_CLOSE_OK, finish_close)->request);
+    /* Waits for the topology, so that auto-delete queues have gone by the time of the reply. */
+    topology_catch_up(broker_topology(channel_client(channel)->broker), channel_wait(channel, finish_close));
     return true;
 }
 
@@ -253,25 +233,17 @@ static bool handle_flow(struct channel *channel, struct scanner *in, struct erro
 {
     if (!(scan_u8(in) & 1))
         return error_set(err, ERROR_UNSUPPORTED, "active=false");
-    struct buffer *out = channel_output(channel);
-    size_t frame = frame_begin(out, channel->number, CHANNEL_FLOW_OK);
-    buffer_add_u8(out, true);
-    frame_end(out, frame);
-    return true;
+    return channel_reply(channel, ARGUMENTS({true}));
 }
 
 static bool handle_access_request(struct channel *channel, struct scanner *in, struct error *err)
 {
-    struct buffer *out = channel_output(channel);
-    size_t frame = frame_begin(out, channel->number, ACCESS_REQUEST_OK);
-    buffer_add_u16(out, 1);
-    frame_end(out, frame);
-    return true;
+    return channel_reply(channel, ARGUMENTS({1}));
 }
 
 /* ---- Frames ---- */
 
-/* The busiest come first. */
+/* The most frequent methods come first. */
 static const struct {
     enum method method;
     method_handler *handle;
@@ -285,37 +257,39 @@ static const struct {
     {BASIC_CONSUME, handle_basic_consume},
     {BASIC_CANCEL, handle_basic_cancel},
     {BASIC_RECOVER, handle_basic_recover},
-    {BASIC_RECOVER_ASYNC, handle_basic_recover_async},
+    {BASIC_RECOVER_ASYNC, handle_basic_recover},
     {CHANNEL_OPEN, handle_open},
     {CHANNEL_CLOSE, handle_close},
     {CHANNEL_FLOW, handle_flow},
     {ACCESS_REQUEST, handle_access_request},
     {EXCHANGE_DECLARE, handle_exchange_declare},
     {EXCHANGE_DELETE, handle_exchange_delete},
-    {EXCHANGE_BIND, handle_exchange_bind},
-    {EXCHANGE_UNBIND, handle_exchange_unbind},
+    {EXCHANGE_BIND, handle_binding},
+    {EXCHANGE_UNBIND, handle_binding},
     {QUEUE_DECLARE, handle_queue_declare},
     {QUEUE_DELETE, handle_queue_delete},
     {QUEUE_PURGE, handle_queue_purge},
-    {QUEUE_BIND, handle_queue_bind},
-    {QUEUE_UNBIND, handle_queue_unbind},
+    {QUEUE_BIND, handle_binding},
+    {QUEUE_UNBIND, handle_binding},
     {CONFIRM_SELECT, handle_confirm_select},
     {TX_SELECT, handle_tx_select},
     {TX_COMMIT, handle_tx_commit},
     {TX_ROLLBACK, handle_tx_rollback},
 };
 
-static bool receive_method(struct channel *channel, struct frame frame, enum method *method, struct error *err)
+static bool receive_method(struct channel *channel, struct frame frame, struct error *err)
 {
     struct scanner in;
+    channel->method = METHOD_NONE;
+    channel->no_wait = false;
     if (frame.type != FRAME_METHOD)
         return error_set(err, ERROR_UNEXPECTED_FRAME, "expected method frame, got non method frame instead");
-    if (!method_decode(frame.payload, method, &in, err))
+    if (!method_decode(frame.payload, &channel->method, &in, err))
         return false;
-    if (!channel->opened && *method != CHANNEL_OPEN)
+    if (!channel->opened && channel->method != CHANNEL_OPEN)
         return error_set(err, ERROR_BAD_STATE, "expected 'channel.open'");
     for (size_t i = 0; i < LENGTH(handlers); i++)
-        if (handlers[i].method == *method)
+        if (handlers[i].method == channel->method)
             return handlers[i].handle(channel, &in, err);
     return error_set(err, ERROR_UNKNOWN_COMMAND, "unimplemented method");
 }
@@ -326,7 +300,7 @@ static void receive_while_closing(struct channel *channel, struct frame frame)
     if (frame.type == FRAME_METHOD)
         send_held_close(channel);
     if (method == CHANNEL_CLOSE)
-        channel_reply(channel, CHANNEL_CLOSE_OK);
+        channel_send(channel, CHANNEL_CLOSE_OK, NULL);
     else if (method == CHANNEL_CLOSE_OK)
         channel_destroy(channel);
 }
@@ -371,16 +345,17 @@ void channel_receive(struct amqp_connection *connection, struct frame frame)
     if (!channel && !(channel = create(connection, frame.channel)))
         return;
     struct error err;
-    enum method method = METHOD_NONE;
     if (channel->wait) {
-        buffer_add(&channel->set_aside.frames, frame_bytes(frame));
-        connection->set_aside += frame_bytes(frame).size;
+        buffer_add(&channel->deferred.frames, frame_bytes(frame));
+        connection->deferred_size += frame_bytes(frame).size;
     } else if (channel->closing) {
         receive_while_closing(channel, frame);
     } else if (channel->incoming.state != CONTENT_NONE) {
         if (!content_receive(channel, frame, &err))
             channel_fail(channel, &err, BASIC_PUBLISH);
-    } else if (!receive_method(channel, frame, &method, &err)) {
-        channel_fail(channel, &err, method);
+    } else if (!receive_method(channel, frame, &err)) {
+        if (channel->wait)
+            err = channel->wait->request.err;
+        channel_fail(channel, &err, channel->method);
     }
 }

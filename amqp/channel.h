@@ -1,5 +1,5 @@
-/* channel.h: one AMQP channel, as the files of this folder share it.
- * A channel does one thing at a time: while it waits for the broker, its frames are set aside, and others go on. */
+/* channel.h: one AMQP channel, as the files of this folder share it. A channel does one thing at a time: while it waits
+ * for the broker, its frames are deferred, and other channels go on. */
 #pragma once
 
 #include "amqp/connection.h"
@@ -10,16 +10,13 @@
 struct channel_wait {
     struct request request;
     struct channel *channel;
-    enum method method;
-    /* Runs if the request succeeded. */
     void (*finish)(struct channel *channel, struct channel_wait *wait);
-    enum method reply; /* METHOD_NONE if the client wants none. */
     struct name name;
 };
 
-struct set_aside {
+struct deferred_frames {
     struct buffer frames;
-    size_t start; /* Of the first that is still to be handled. */
+    size_t start; /* Where the first unhandled frame begins. */
 };
 
 enum content_state { CONTENT_NONE, CONTENT_AWAITING_HEADER, CONTENT_AWAITING_BODY };
@@ -39,8 +36,10 @@ struct channel {
     struct bytes last_queue;
     struct meter *meter;
 
+    enum method method; /* The method that is being handled. */
+    bool no_wait;       /* The client wants no reply to it. */
     struct channel_wait *wait;
-    struct set_aside set_aside;
+    struct deferred_frames deferred;
 
     struct incoming_content incoming;
     struct session session;
@@ -53,7 +52,8 @@ struct channel {
     struct held_close *held_close;
 };
 
-/* A handler scans arguments that fit the method's layout. It returns false with `err` filled to refuse. */
+/* A handler scans arguments that fit the method's layout. To refuse, it returns false with the error in `err` or, if it
+ * has begun a wait, in that wait's request. */
 typedef bool method_handler(struct channel *channel, struct scanner *in, struct error *err);
 
 static inline struct client *channel_client(const struct channel *channel)
@@ -69,7 +69,7 @@ static inline struct buffer *channel_output(const struct channel *channel)
     return connection_output(&channel->connection->base);
 }
 
-/* Whether its next frame would be taken for a new method, and carried out. */
+/* Whether the channel's next frame would be taken for a new method, and carried out. */
 static inline bool channel_awaits_method(const struct channel *channel)
 {
     return channel->opened && !channel->closing && !channel->wait && channel->incoming.state == CONTENT_NONE;
@@ -77,26 +77,25 @@ static inline bool channel_awaits_method(const struct channel *channel)
 
 /* channel.c */
 void channel_receive(struct amqp_connection *connection, struct frame frame);
-/* Cancels its consumers. Done for all before any is destroyed, so that what they return goes to none of them. */
-void channel_silence(struct channel *channel);
+/* Cancels the consumers. Do it for all channels before destroying any, so that requeued messages go to none of them. */
+void channel_quiesce(struct channel *channel);
 void channel_destroy(struct channel *channel);
-/* Closes it, or for a hard error its connection. */
+/* Closes the channel or, for a hard error, its connection. */
 void channel_fail(struct channel *channel, const struct error *err, enum method cause);
-/* Closes it with the error later in this turn. For where closing it at once is not safe. */
+/* Closes the channel with the error later in this turn, for callers that cannot safely do so at once. */
 void channel_raise(struct channel *channel, const struct error *err);
-void channel_reply(struct channel *channel, enum method method);
-void channel_reply_short(struct channel *channel, enum method method, struct bytes argument);
-/* Begins a wait that ends with `finish`, or for NULL with the bare reply. channel_started() must follow. */
-struct channel_wait *channel_wait(struct channel *channel, enum method method, enum method reply,
-                                  void (*finish)(struct channel *channel, struct channel_wait *wait));
-/* Takes the result of the operation that got the wait's request, and gives the handler's. */
-bool channel_started(struct channel *channel, bool started, struct error *err);
+void channel_send(struct channel *channel, enum method method, const union method_argument *arguments);
+/* Sends the current method's "-ok", unless the client wants none. Always true, so that a handler can end with it. */
+bool channel_reply(struct channel *channel, const union method_argument *arguments);
+/* Begins to wait for the request that it returns. On success `finish` runs or, for NULL, the bare reply is sent. */
+struct request *channel_wait(struct channel *channel,
+                             void (*finish)(struct channel *channel, struct channel_wait *wait));
 /* Replaces an empty queue name with that of the last queue declared. */
 bool channel_expand_queue(const struct channel *channel, struct bytes *name, struct error *err);
 
 /* declare.c */
-method_handler handle_exchange_declare, handle_exchange_delete, handle_exchange_bind, handle_exchange_unbind,
-    handle_queue_declare, handle_queue_delete, handle_queue_purge, handle_queue_bind, handle_queue_unbind;
+method_handler handle_exchange_declare, handle_exchange_delete, handle_binding, handle_queue_declare,
+    handle_queue_delete, handle_queue_purge;
 
 /* content.c */
 extern const struct sender_ops channel_sender_ops;
@@ -110,4 +109,4 @@ void content_close(struct channel *channel);
 /* consumer.c */
 extern const struct receiver_ops channel_receiver_ops;
 method_handler handle_basic_qos, handle_basic_consume, handle_basic_cancel, handle_basic_get, handle_basic_ack,
-    handle_basic_nack, handle_basic_reject, handle_basic_recover, handle_basic_recover_async;
+    handle_basic_nack, handle_basic_reject, handle_basic_recover;

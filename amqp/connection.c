@@ -7,23 +7,16 @@
 enum {
     CLOSE_TIMEOUT = 3000,
     LAST_WORK_TIMEOUT = 30000,
-    SET_ASIDE_MAX = 1024 * 1024,
+    DEFERRED_SIZE_MAX = 1024 * 1024,
 };
 
 static void send_blocked(struct connection *base, const char *reason)
 {
-    if (!amqp_connection_of(base)->takes_blocked)
-        return;
-    struct buffer *out = connection_output(base);
-    size_t frame = frame_begin(out, 0, reason ? CONNECTION_BLOCKED : CONNECTION_UNBLOCKED);
-    if (reason)
-        buffer_add_short(out, bytes_of(reason));
-    frame_end(out, frame);
-}
-
-static void on_drained(struct connection *base)
-{
-    body_send_more(amqp_connection_of(base));
+    struct amqp_connection *connection = amqp_connection_of(base);
+    if (connection->takes_blocked && reason)
+        amqp_send(connection, CONNECTION_BLOCKED, ARGUMENTS({.string = bytes_of(reason)}));
+    else if (connection->takes_blocked)
+        amqp_send(connection, CONNECTION_UNBLOCKED, NULL);
 }
 
 /* ---- Ending ---- */
@@ -32,7 +25,7 @@ static void end_channels(struct amqp_connection *connection)
 {
     for (size_t i = 0; i < connection->channel_slots; i++)
         if (connection->channels[i])
-            channel_silence(connection->channels[i]);
+            channel_quiesce(connection->channels[i]);
     for (size_t i = 0; i < connection->channel_slots; i++)
         if (connection->channels[i])
             channel_destroy(connection->channels[i]);
@@ -84,10 +77,10 @@ static void recheck_permissions(struct client *client)
 }
 
 /* The client hangs up first: some send connection.close from several threads, and take our hanging up as a fault. */
-static void say_close_ok(struct amqp_connection *connection)
+static void send_close_ok(struct amqp_connection *connection)
 {
     connection->state = CONNECTION_AWAITING_HANGUP;
-    frame_add_method(connection_output(&connection->base), 0, CONNECTION_CLOSE_OK);
+    amqp_send(connection, CONNECTION_CLOSE_OK, NULL);
     connection_resume(&connection->base, PAUSE_FOR_BROKER);
     if (connection->input_ended)
         connection_drop(&connection->base, NULL);
@@ -100,7 +93,7 @@ struct close_request {
 
 static void on_caught_up(struct task *task)
 {
-    say_close_ok(CONTAINER_OF(task, struct close_request, request.done)->connection);
+    send_close_ok(CONTAINER_OF(task, struct close_request, request.done)->connection);
 }
 
 static void answer_close(struct amqp_connection *connection)
@@ -134,7 +127,7 @@ void amqp_check_channels(struct amqp_connection *connection)
         return;
     if (connection->input_ended && connection->waiting_channels == 0)
         connection_drop(&connection->base, "the client closed the TCP connection");
-    else if (connection->set_aside < SET_ASIDE_MAX)
+    else if (connection->deferred_size < DEFERRED_SIZE_MAX)
         connection_resume(&connection->base, PAUSE_FOR_BROKER);
 }
 
@@ -158,7 +151,7 @@ static void receive_while_closing(struct amqp_connection *connection, struct fra
         return;
     enum method method = load_u32(frame.payload.data);
     if (method == CONNECTION_CLOSE)
-        say_close_ok(connection);
+        send_close_ok(connection);
     else if (method == CONNECTION_CLOSE_OK)
         connection_drop(&connection->base, NULL);
 }
@@ -176,7 +169,7 @@ static void receive_method(struct amqp_connection *connection, struct bytes payl
         handshake_receive(connection, method, &in);
     } else if (method == CONNECTION_UPDATE_SECRET) {
         /* Passwords do not expire, so there is nothing to renew. */
-        frame_add_method(connection_output(&connection->base), 0, CONNECTION_UPDATE_SECRET_OK);
+        amqp_send(connection, CONNECTION_UPDATE_SECRET_OK, NULL);
     } else {
         error_format(&err, ERROR_BAD_STATE, "unexpected method in connection state running");
         amqp_fail(connection, &err, method);
@@ -189,7 +182,7 @@ void amqp_dispatch(struct amqp_connection *connection, struct frame frame)
                        (frame.type == FRAME_HEADER && frame.payload.size >= CONTENT_HEADER_SIZE);
     if (for_channel && frame.channel && connection->state == CONNECTION_RUNNING) {
         channel_receive(connection, frame);
-        if (connection->set_aside >= SET_ASIDE_MAX)
+        if (connection->deferred_size >= DEFERRED_SIZE_MAX)
             connection_pause(&connection->base, PAUSE_FOR_BROKER);
     } else if (connection->state > CONNECTION_RUNNING) {
         receive_while_closing(connection, frame);
@@ -259,8 +252,8 @@ void amqp_server_init(struct amqp_server *server, struct broker *broker, const s
 void amqp_server_accept(struct amqp_server *server, struct link *link)
 {
     static const struct connection_ops ops = {
-        PROTOCOL_AMQP_091, "AMQP",      FRAME_OVERHEAD,      &amqp_reporter, receive,    frame_add_heartbeat,
-        release,           force_close, recheck_permissions, send_blocked,   on_drained, on_ended};
+        PROTOCOL_AMQP_091, "AMQP",      FRAME_OVERHEAD,      &amqp_reporter, receive,        frame_add_heartbeat,
+        release,           force_close, recheck_permissions, send_blocked,   body_send_more, on_ended};
     struct amqp_connection *connection = xcalloc(1, sizeof *connection);
     connection_open(&connection->base, &ops, &server->set, link);
     connection->options = &server->options;

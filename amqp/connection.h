@@ -15,7 +15,7 @@ enum connection_state {
     CONNECTION_ANSWERING_CLOSE, /* The client has asked to close, and its exclusive queues are being deleted. */
     CONNECTION_AWAITING_CLOSE_OK,
     CONNECTION_AWAITING_HANGUP,
-    CONNECTION_CLOSED, /* It is freed later in this turn. */
+    CONNECTION_CLOSED, /* The connection is freed later in this turn. */
 };
 
 /* The rest of a large delivery. It goes into the output as that drains, so many connections need only one copy. */
@@ -38,8 +38,8 @@ struct amqp_connection {
     struct channel **channels; /* By number. */
     uint32_t channel_slots, channel_count;
     uint32_t waiting_channels;
-    size_t set_aside; /* Bytes of frames that those hold. */
-    size_t incoming;  /* Bytes allocated for messages that are not yet whole. */
+    size_t deferred_size; /* Bytes of the frames that those channels have deferred. */
+    size_t incoming;      /* Bytes allocated for messages that are not yet whole. */
 };
 
 static inline struct amqp_connection *amqp_connection_of(const struct connection *base)
@@ -50,6 +50,12 @@ static inline struct amqp_connection *amqp_connection_of(const struct connection
 static inline struct channel *amqp_channel(const struct amqp_connection *connection, uint16_t number)
 {
     return number < connection->channel_slots ? connection->channels[number] : NULL;
+}
+
+static inline void amqp_send(struct amqp_connection *connection, enum method method,
+                             const union method_argument *arguments)
+{
+    frame_add_method(connection_output(&connection->base), 0, method, arguments);
 }
 
 /* Handles one frame, which may end its channel or the connection. */
@@ -65,8 +71,8 @@ void handshake_receive(struct amqp_connection *connection, enum method method, s
 
 /* In body.c. The first adds the header and body frames of a delivery, whose method frame is the channel's last. */
 void body_send(const struct channel *channel, struct message *message);
-/* These two do nothing without an unsent body. The first adds what the link has room for, and the second all of it. */
-void body_send_more(struct amqp_connection *connection);
+/* These do nothing without an unsent body. The first adds what the link has room for, and the second all of it. */
+void body_send_more(struct connection *connection);
 void body_send_rest(struct amqp_connection *connection);
 
 /* In report.c. */

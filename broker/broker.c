@@ -32,7 +32,7 @@ static const struct ring *route(struct queue_host *host, struct queue *from, con
 {
     struct broker *broker = CONTAINER_OF(host, struct broker, host);
     struct route *route = broker->dead_letter_route;
-    /* By its id, because a stream's shared group has an identity of its own. */
+    /* The queue is looked up by id, because a stream's shared group has an identity of its own. */
     return route_collect(route, declared_queue_by_id(broker, from->identity->id)->vhost, message) ? &route->queues
                                                                                                   : NULL;
 }
@@ -48,22 +48,15 @@ static void members_settled(struct cluster *cluster, uint64_t log_id)
     const struct declared_queue *queue = declared_queue_by_id(broker, log_id);
     if (!queue || !queue->placement || queue->placement->settled)
         return;
-    struct command command = {.kind = COMMAND_MEMBERS_SETTLED,
-                              .settled.queue_id = log_id,
-                              .settled.generation = queue->placement->generation};
-    topology_submit(broker->topology, &command, NULL);
-}
-
-static void closing_vhost(struct vhost *vhost)
-{
-    tracer_set(vhost, false);
+    struct command command = {COMMAND_MEMBERS_SETTLED, .settled = {log_id, queue->placement->generation}};
+    topology_submit(broker, command, NULL);
 }
 
 static const struct broker_hooks hooks = {
-    proxy_open,    remote_note_role, declared_queue_renew_if_damaged, proxy_server_note_deletion, reply_queue_find,
-    closing_vhost, topology_tell};
+    proxy_open,       remote_note_role, declared_queue_rebuild_if_damaged, proxy_server_note_deletion,
+    reply_queue_find, tracer_set,       topology_announce_applied};
 static const struct topology_ops topology_ops = {command_apply, command_begin_state, command_continue_state,
-                                                 command_merge_state, cluster_controller_review_soon};
+                                                 command_merge_state, cluster_controller_reconcile_soon};
 
 /* One allocation, which begins with the broker. */
 struct broker_parts {
@@ -100,7 +93,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
         .controller = &parts->controller,
         .recovering = true,
     };
-    /* So that no two nodes or boots number their clients alike: an exclusive queue's owner is known by it. */
+    /* Client ids start at random, because they identify an exclusive queue's owner across nodes and boots. */
     random_fill(&broker->last_client_id, sizeof broker->last_client_id);
     broker->last_client_id >>= 2;
     list_init(&broker->nodes);
@@ -124,7 +117,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     }
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
         declared_queue_open(broker, queue);
-    if (!broker->controller->holds_stray_logs)
+    if (!broker->controller->has_orphan_logs)
         store_delete_unopened(store, false);
     return broker;
 }
@@ -136,7 +129,6 @@ void broker_stop(struct broker *broker)
     /* A restart is not a queue's last consumer leaving. */
     broker->host.stopping = true;
     broker_close_clients(broker, &reason);
-    broker->remote->closed = true;
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id) {
         if (queue->local)
             queue->local->ops->stop(queue->local);

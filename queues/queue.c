@@ -3,7 +3,7 @@
 #include "core/base/logger.h"
 #include "queues/appender.h"
 
-static struct loss_counts *losses_of(struct queue *queue)
+struct loss_counts *queue_losses(struct queue *queue)
 {
     if (!queue->losses)
         queue->losses = xcalloc(1, sizeof *queue->losses);
@@ -22,18 +22,17 @@ void queue_log_fence(struct queue *queue, uint64_t number, struct request *reque
     appender_await_request(appender_of(queue), request);
 }
 
-/* The origin notes it, so that if the fence is lifted and the publish is sent again, it does not pass for stored. */
+/* The refusal is recorded with the sender's sequence, so that a resend after the fence is lifted is not confirmed. */
 bool queue_publish_fenced(struct queue *queue, struct message *message, struct confirm_token token)
 {
     if (!queue->is_fenced && !(queue->replica && token.tracker))
         return queue->ops->publish(queue, message, token);
     bool is_replicated = queue->replica->mode == REPLICA_RAFT;
-    if (is_replicated && appender_is_repeat(appender_of(queue), token))
+    if (is_replicated && appender_is_resend(appender_of(queue), token))
         return true;
     if (is_replicated)
         appender_note_sequence(appender_of(queue), token, true);
-    losses_of(queue)->refused++;
-    queue->host->losses.refused++;
+    QUEUE_COUNT_LOSS(queue, refused, 1);
     logger_limited(LOGGER_WARNING, "%s refused a message: %s", queue->identity->label,
                    queue->is_fenced ? "it is being deleted"
                                     : "this node is cut off, and the others may have deleted it");
@@ -61,20 +60,20 @@ bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes a
     assert(!consumer->queue);
     if (queue->refuses_consumers && !consumer_pulls(consumer))
         return queue_describe_deletion(queue, err);
-    consumer->credit = consumer_pulls(consumer)          ? 0
-                       : consumer_has_prefetch(consumer) ? consumer->options.prefetch
-                                                         : INT64_MAX;
+    consumer->is_cancelled = false;
+    consumer->credit = consumer_has_prefetch(consumer) ? consumer->options.prefetch : INT64_MAX;
+    if (consumer_pulls(consumer))
+        consumer->credit = 0;
     if (!queue->ops->attach(queue, consumer, arguments, err))
         return false;
-    if (!consumer->queue)
-        consumer->queue = queue;
+    consumer->queue = queue;
     return true;
 }
 
 void queue_resume(struct consumer *consumer)
 {
-    if (consumer->queue)
-        consumer->queue->ops->resume(consumer);
+    if (consumer->queue && !consumer->is_cancelled && consumer->attachment->resume)
+        consumer->attachment->resume(consumer);
 }
 
 void queue_drain(struct consumer *consumer, uint32_t credit, struct request *request)
@@ -85,13 +84,13 @@ void queue_drain(struct consumer *consumer, uint32_t credit, struct request *req
     if (consumer->queue && credit == 0)
         request_complete(request, consumer->queue->host->loop);
     else if (consumer->queue)
-        consumer->queue->ops->drain(consumer, request);
+        consumer->attachment->drain(consumer, request);
 }
 
 void queue_settle(struct consumer *consumer, const struct settlement *settlement)
 {
     if (consumer->queue)
-        consumer->queue->ops->settle(consumer, settlement);
+        consumer->attachment->settle(consumer, settlement);
 }
 
 void queue_pause_timeout(struct consumer *consumer, bool paused)
@@ -99,14 +98,17 @@ void queue_pause_timeout(struct consumer *consumer, bool paused)
     if (consumer->is_timeout_paused == paused)
         return;
     consumer->is_timeout_paused = paused;
-    if (consumer->queue && consumer->queue->ops->pause_timeout)
-        consumer->queue->ops->pause_timeout(consumer);
+    if (consumer->queue && consumer->attachment->pause_timeout)
+        consumer->attachment->pause_timeout(consumer);
 }
 
 void queue_cancel(struct consumer *consumer)
 {
-    if (consumer->queue)
-        consumer->queue->ops->cancel(consumer);
+    if (consumer->is_cancelled)
+        return;
+    consumer->is_cancelled = true;
+    if (consumer->queue && consumer->attachment->cancel)
+        consumer->attachment->cancel(consumer);
 }
 
 void queue_detach(struct consumer *consumer)
@@ -116,7 +118,7 @@ void queue_detach(struct consumer *consumer)
         return;
     if (consumer->queue->host->is_evicting && consumer->exit == EXIT_BY_CLIENT)
         consumer->exit = EXIT_EVICTED;
-    consumer->queue->ops->detach(consumer);
+    consumer->attachment->detach(consumer);
     consumer->queue = NULL;
 }
 
@@ -128,7 +130,10 @@ void queue_refuse_query(struct queue *queue, struct query *query)
 
 void queue_ask(struct queue *queue, struct query *query)
 {
-    (queue->ops->ask ? queue->ops->ask : queue_refuse_query)(queue, query);
+    if (queue->ops->ask)
+        queue->ops->ask(queue, query);
+    else
+        queue_refuse_query(queue, query);
 }
 
 bool queue_continue_drain(struct request *request, bool delivered)
@@ -167,18 +172,11 @@ void queue_describe_fault(const struct queue *queue, const struct error *fault, 
     error_format(err, ERROR_INVALID, "cannot read %s: %s", queue->identity->label, fault->text);
 }
 
-void queue_count_dead_lettered(struct queue *queue, enum death_reason reason)
-{
-    losses_of(queue)->dead_lettered[reason]++;
-    queue->host->losses.dead_lettered[reason]++;
-}
-
 void queue_count_dropped(struct queue *queue, enum death_reason reason, const char *why)
 {
     /* One limit for each reason, so that a steady flow of expiries does not hide a poison message. */
     static struct logger_limit limits[DEATH_REASON_COUNT];
-    losses_of(queue)->dropped[reason]++;
-    queue->host->losses.dropped[reason]++;
+    QUEUE_COUNT_LOSS(queue, dropped[reason], 1);
     bool asked_for = (reason == DEATH_REJECTED || reason == DEATH_EXPIRED) &&
                      !settings_have(queue->identity->settings, SETTING_DEAD_LETTER_EXCHANGE);
     logger_write_limited(&limits[reason], asked_for ? LOGGER_INFO : LOGGER_WARNING, "%s dropped a message (%s): %s",
@@ -187,25 +185,6 @@ void queue_count_dropped(struct queue *queue, enum death_reason reason, const ch
 
 void queue_count_refused(struct queue *queue)
 {
-    losses_of(queue)->refused++;
-    queue->host->losses.refused++;
+    QUEUE_COUNT_LOSS(queue, refused, 1);
     logger_limited(LOGGER_WARNING, "%s is full, and refused a message", queue->identity->label);
-}
-
-void queue_count_duplicates(struct queue *queue, uint64_t count)
-{
-    losses_of(queue)->duplicates += count;
-    queue->host->losses.duplicates += count;
-}
-
-void queue_count_undecodable(struct queue *queue, uint64_t count)
-{
-    losses_of(queue)->undecodable += count;
-    queue->host->losses.undecodable += count;
-}
-
-void queue_count_skipped(struct queue *queue, uint64_t count)
-{
-    losses_of(queue)->skipped += count;
-    queue->host->losses.skipped += count;
 }

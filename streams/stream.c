@@ -15,58 +15,23 @@ enum { DEFAULT_SEGMENT_SIZE = 500 * 1000 * 1000 };
 void attachment_init(struct attachment *attachment, const struct attachment_ops *ops, struct stream *stream,
                      struct consumer *consumer)
 {
-    *attachment = (struct attachment){.ops = ops, .stream = stream, .consumer = consumer};
+    *attachment = (struct attachment){.stream = stream, .consumer = consumer};
     list_add(&stream->attachments, &attachment->in_stream);
+    consumer->attachment = ops;
     consumer->state = attachment;
 }
 
 static bool attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
-    return (consumer->mode == CONSUMER_MEMBERSHIP ? group_membership_attach : reader_attach)(stream_of(queue), consumer,
-                                                                                             arguments, err);
-}
-
-static void resume(struct consumer *consumer)
-{
-    struct attachment *attachment = consumer->state;
-    if (!attachment->cancelled)
-        attachment->ops->resume(attachment);
-}
-
-static void settle(struct consumer *consumer, const struct settlement *settlement)
-{
-    struct attachment *attachment = consumer->state;
-    attachment->ops->settle(attachment, settlement);
-}
-
-static void pause_timeout(struct consumer *consumer)
-{
-    struct attachment *attachment = consumer->state;
-    if (attachment->ops->pause_timeout)
-        attachment->ops->pause_timeout(attachment);
-}
-
-static void cancel(struct consumer *consumer)
-{
-    struct attachment *attachment = consumer->state;
-    if (attachment->cancelled)
-        return;
-    attachment->cancelled = true;
-    attachment->ops->cancel(attachment);
-}
-
-static void detach(struct consumer *consumer)
-{
-    struct attachment *attachment = consumer->state;
-    list_remove(&attachment->in_stream);
-    attachment->ops->detach(attachment);
+    if (consumer->mode == CONSUMER_MEMBERSHIP)
+        return group_membership_attach(stream_of(queue), consumer, arguments, err);
+    return reader_attach(stream_of(queue), consumer, arguments, err);
 }
 
 void attachment_drop(struct attachment *attachment, const struct error *cause)
 {
     struct consumer *consumer = attachment->consumer;
-    cancel(consumer);
-    detach(consumer);
+    queue_detach(consumer);
     queue_drop_consumer(consumer, cause);
 }
 
@@ -81,12 +46,12 @@ static void advanced(struct replica *replica)
     shared_groups_note_commit(stream);
     if (stream->known_first_offset != stream->first_offset) {
         stream->known_first_offset = stream->first_offset;
-        cursors_review(stream);
-        retention_date_oldest(stream);
+        cursors_skip_trimmed(stream);
+        retention_update_oldest(stream);
     }
     if (stream->serving)
-        groups_review(stream);
-    compaction_review(stream);
+        groups_count_skipped(stream);
+    compaction_schedule(stream);
     retention_schedule(stream);
 }
 
@@ -99,10 +64,10 @@ static void begin_serving(struct stream *stream)
 {
     stream->serving = true;
     appender_resume(&stream->appender);
-    stream->proposed_reviewed_offset = stream->reviewed_offset;
+    stream->proposed_skips_counted_end = stream->skips_counted_end;
     shared_state_lower_marks(stream);
     retention_init(stream);
-    compaction_review(stream);
+    compaction_schedule(stream);
 }
 
 static void stop_leading(struct stream *stream)
@@ -127,8 +92,7 @@ static void end_serving(struct stream *stream)
         attachment_drop(attachment, NULL);
     log_scans_abandon(stream);
     compaction_end_serving(stream);
-    hash_free(&stream->groups);
-    tracking_clear(&stream->unshared);
+    tracking_clear(&stream->pending_removals);
     arrival_times_free(&stream->proposed_arrivals);
     chunk_notes_free(&stream->notes);
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++)
@@ -141,7 +105,7 @@ static void changed_role(struct replica *replica)
     if (replica->serving == stream->serving)
         return;
     if (replica->serving) {
-        consumer_groups_hold(stream);
+        consumer_groups_delay_election(stream);
         begin_serving(stream);
     } else {
         groups_log_positions(stream);
@@ -199,13 +163,13 @@ static struct queue_counts count(struct queue *queue)
 static void reconfigure(struct queue *queue)
 {
     retention_schedule(stream_of(queue));
-    compaction_review(stream_of(queue));
+    compaction_schedule(stream_of(queue));
 }
 
 static void destroy(struct stream *stream)
 {
     state_reset(&stream->appender.replica);
-    free(stream->compaction.order);
+    free(stream->compaction.plan);
     free(stream->queue.losses);
     free(stream);
 }
@@ -220,15 +184,9 @@ static void close_queue(struct queue *queue, bool delete)
     destroy(stream);
 }
 
-/* There is no `get`, because a stream takes no consumer that polls. */
 static const struct queue_ops queue_ops = {
     .publish = writer_publish,
     .attach = attach,
-    .resume = resume,
-    .settle = settle,
-    .pause_timeout = pause_timeout,
-    .cancel = cancel,
-    .detach = detach,
     .purge = refuse_purge,
     .catch_up = catch_up,
     .ask = stream_answer,
@@ -250,7 +208,7 @@ struct queue *stream_open(struct queue_host *host, struct queue_identity *identi
     list_init(&stream->log_scans);
     compaction_init(stream);
     list_init(&stream->caught_up);
-    tracking_init(&stream->unshared);
+    tracking_init(&stream->pending_removals);
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++) {
         tracking_init(&stream->tracked[kind]);
         tracking_init(&stream->proposed[kind]);
@@ -293,7 +251,7 @@ uint64_t stream_limit_percent(struct queue *local)
 bool stream_has_skipped(struct queue *local)
 {
     const struct tracking *groups = stream_tracking(local, TRACKED_SKIPPED);
-    return groups && (groups->names.count > 0 || local->host->loop->now < stream_of(local)->complains_until);
+    return groups && (groups->names.count > 0 || local->host->loop->now < stream_of(local)->unhealthy_until);
 }
 
 uint64_t stream_group_lag(struct queue *local)

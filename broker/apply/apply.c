@@ -98,7 +98,7 @@ static bool delete_queue(struct broker *broker, struct vhost *vhost, const struc
     if (command->deletion.fence && command->deletion.fence <= queue->lifted_fence)
         return error_set(err, ERROR_INVALID, "the deletion of %s was interrupted, and has been cancelled",
                          queue->identity.label);
-    /* A deletion that this node learns of from a snapshot, and did not begin, was not the owner's doing. */
+    /* If this node learns of the deletion from a snapshot and did not begin it, the owner did not ask for it. */
     if (broker->merging && queue->owner && queue->local && !queue->delete_pending && !queue->fence)
         exclusive_revoke(queue, "the other nodes deleted it while this one was out of reach");
     else
@@ -108,18 +108,17 @@ static bool delete_queue(struct broker *broker, struct vhost *vhost, const struc
 
 static struct binding_spec binding_of(struct broker *broker, struct vhost *vhost, const struct command *command)
 {
-    if (command->flags & FLAG_QUEUE_BY_NAME) {
-        struct declared_queue *named =
-            HASH_FIND(&vhost->queues, command->binding.destination, struct declared_queue, by_name);
-        return (struct binding_spec){named ? &named->destination : NULL, command->binding.key,
-                                     command->binding.arguments};
-    }
-    struct declared_queue *queue =
-        command->binding.queue_id ? declared_queue_by_id(broker, command->binding.queue_id) : NULL;
-    struct exchange *exchange =
-        command->binding.queue_id ? NULL : vhost_find_exchange(vhost, command->binding.destination);
-    struct destination *destination = queue ? &queue->destination : exchange ? &exchange->destination : NULL;
-    return (struct binding_spec){destination, command->binding.key, command->binding.arguments};
+    struct binding_spec spec = {NULL, command->binding.key, command->binding.arguments};
+    struct declared_queue *queue = NULL;
+    if (command->flags & FLAG_QUEUE_BY_NAME)
+        queue = HASH_FIND(&vhost->queues, command->binding.destination, struct declared_queue, by_name);
+    else if (command->binding.queue_id)
+        queue = declared_queue_by_id(broker, command->binding.queue_id);
+    else
+        spec.destination = vhost_find_destination(vhost, DESTINATION_EXCHANGE, command->binding.destination);
+    if (queue)
+        spec.destination = &queue->destination;
+    return spec;
 }
 
 static bool add_binding(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
@@ -156,7 +155,7 @@ static const struct {
     [COMMAND_MARK_NODE] = {apply_mark_node, .needs_vhost = false},
     [COMMAND_MOVE_MEMBER] = {apply_move_member, .needs_vhost = false},
     [COMMAND_MEMBERS_SETTLED] = {apply_members_settled, .needs_vhost = false},
-    [COMMAND_PUT_ADVERT] = {apply_put_advert, .needs_vhost = false},
+    [COMMAND_PUT_ENDPOINTS] = {apply_put_endpoints, .needs_vhost = false},
     [COMMAND_RAISE_VERSION] = {apply_raise_version, .needs_vhost = false},
     [COMMAND_LIFT_FENCE] = {apply_lift_fence, .needs_vhost = false},
     [COMMAND_PUT_EXCLUSIVE_USER] = {apply_put_exclusive_user, .needs_vhost = false},

@@ -5,6 +5,7 @@
 #include "broker/model/parameter.h"
 #include "broker/model/policy_update.h"
 #include "broker/model/state.h"
+#include "core/message/table.h"
 
 static bool check_mode(const struct command *command, const char *kind, struct bytes name, bool exists,
                        struct error *err)
@@ -14,7 +15,7 @@ static bool check_mode(const struct command *command, const char *kind, struct b
     return exists || !(command->flags & FLAG_IF_EXISTING) || name_not_found(kind, name, err);
 }
 
-/* Sends away the clients in the vhost, or of the user; the other is NULL. */
+/* Disconnects the clients in the vhost, or those of the user. The other argument is NULL. */
 static void close_clients(struct broker *broker, const struct vhost *vhost, const struct user *user)
 {
     struct error reason;
@@ -29,7 +30,9 @@ bool apply_put_vhost(struct broker *broker, struct vhost *vhost, const struct co
 {
     if (!check_mode(command, "vhost", command->vhost, vhost != NULL, err))
         return false;
-    vhost_update(vhost ? vhost : vhost_create(broker, command->vhost), command->description);
+    if (!vhost)
+        vhost = vhost_create(broker, command->vhost);
+    table_update(&vhost->description, command->description);
     return true;
 }
 

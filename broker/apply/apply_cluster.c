@@ -14,8 +14,8 @@
             logger_write(level, __VA_ARGS__);                                                                          \
     } while (0)
 
-/* Destroying a queue can take an auto-delete exchange with it, and so that one's waiting room. A loop that does so goes
- * by ids, and not through the table. */
+/* Destroying a queue can also delete an auto-delete exchange and its delayed store. So a loop that destroys queues goes
+ * over a list of ids, and not over the table. */
 static struct ring list_queues(const struct broker *broker)
 {
     struct ring ids = RING_OF(uint64_t);
@@ -38,9 +38,9 @@ static struct declared_queue *next_queue(const struct broker *broker, struct rin
 
 bool apply_boot(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    node_put(broker, command->sender.node, command->node.name, command->node.address,
-             broker->topology->replica.applied.index)
-        ->newest_version = command->node.newest_version;
+    struct cluster_node *node = node_put(broker, command->sender.node, command->node.name, command->node.address,
+                                         broker->topology->replica.applied.index);
+    node->newest_version = command->node.newest_version;
     struct ring ids = list_queues(broker);
     for (struct declared_queue *queue; (queue = next_queue(broker, &ids));) {
         if (queue->identity.spec.durable || queue->home != command->sender.node)
@@ -61,7 +61,7 @@ static uint64_t first_node(struct broker *broker)
     return 0;
 }
 
-/* `heir` is the node that takes the old one's place, with an empty disk; or zero. */
+/* `successor` is the node that takes the old one's place, with an empty disk; or zero. */
 static void release_queue(struct broker *broker, struct declared_queue *queue, const struct cluster_node *old,
                           uint64_t successor)
 {
@@ -82,7 +82,7 @@ static void release_queue(struct broker *broker, struct declared_queue *queue, c
         placement_set(broker, queue, &placement);
         return;
     }
-    /* An exchange cannot do without its waiting room. */
+    /* An exchange cannot do without its delayed store. */
     if (!successor && queue->delays_for)
         successor = first_node(broker);
     if (queue->identity.spec.durable)
@@ -117,12 +117,12 @@ static void restore_node(struct broker *broker, const struct command *command)
     node->sequence = scan_u64(&progress);
 }
 
-bool apply_put_advert(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+bool apply_put_endpoints(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    struct cluster_node *node = node_by_id(broker, command->advert.node);
+    struct cluster_node *node = node_by_id(broker, command->advertised.node);
     if (node) {
-        bytes_free(node->advert);
-        node->advert = bytes_copy(command->advert.endpoints);
+        bytes_free(node->advertised);
+        node->advertised = bytes_copy(command->advertised.endpoints);
     }
     return true;
 }
@@ -203,9 +203,9 @@ static bool check_move(const struct broker *broker, const struct declared_queue 
     return true;
 }
 
-/* Renewing a member deletes its log, so it waits while another is being built. Otherwise a fault that all members
+/* Rebuilding a member deletes its log, so it waits while another is being built. Otherwise a fault that all members
  * share would delete every copy. */
-static bool may_renew(const struct placement *placement, uint64_t member)
+static bool may_rebuild(const struct placement *placement, uint64_t member)
 {
     const struct members *members = &placement->members;
     bool building = !placement->settled && members_voter_count(members) == members->count;
@@ -221,7 +221,7 @@ bool apply_move_member(struct broker *broker, struct vhost *vhost, const struct 
     uint64_t node = member_node(command->move.member);
     bool adds = command->flags & FLAG_ADD, removes = command->flags & FLAG_REMOVE;
     if (placement_wants(&placement, node) != removes ||
-        (adds && removes && !may_renew(&placement, command->move.member)))
+        (adds && removes && !may_rebuild(&placement, command->move.member)))
         return true;
     if (adds)
         placement_add(&placement, node);

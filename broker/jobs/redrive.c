@@ -1,5 +1,4 @@
-/* It takes one message after another, and holds those that it passes over until the end, so that it meets none twice.
- */
+/* A redrive pulls one message at a time. It holds those that it skips until the end, so that it sees none twice. */
 #include "broker/jobs/redrive.h"
 
 #include <inttypes.h>
@@ -15,7 +14,7 @@ enum { STEP_COST = 32, SENT_MAX = 4096, RESEND_DELAY = 100 /* Milliseconds. */ }
 /* Answers come in order, so one target that stalls keeps the letters of all the others in memory. */
 #define SENT_SIZE_MAX (32 * MIB)
 
-struct sent_letter {
+struct sent_dead_letter {
     uint64_t id, target;
     struct message *letter; /* As the source delivered it. */
 };
@@ -26,20 +25,20 @@ struct redrive {
     struct job job;
     struct request_slot caller;
     struct redrive_selection selection;
-    struct error failure; /* The first. */
+    struct error failure; /* The first failure. */
     uint64_t moved;
 
     struct consumer consumer;
-    struct request get;
-    bool found_none;       /* At the last get. */
+    struct request pull;
+    bool found_none;       /* The last pull found no message. */
     uint64_t left;         /* How many more were in the queue at the start. */
-    struct range ids;      /* Of all that it has taken. */
-    struct message *taken; /* The last, until it is looked at. */
+    struct range ids;      /* The ids of all deliveries so far. */
+    struct message *taken; /* The last delivery, until it has been examined. */
 
     struct confirm_tracker *acks;
-    struct ring sent; /* Of struct sent_letter. */
+    struct ring sent; /* Of struct sent_dead_letter. */
     size_t sent_size; /* Of their messages. */
-    /* The same: those whose queue was deleted before it took them. Its name may be in use again. */
+    /* Dead letters whose target was deleted before it took them. Its name may be in use again. */
     struct ring to_resend;
     struct timer resend;
     struct ranges refusing; /* Ids of the queues that have refused a letter, and so get no later ones. */
@@ -60,14 +59,9 @@ static void abandon(struct redrive *redrive, const struct error *cause)
 
 /* ---- Taking ---- */
 
-static struct redrive *redrive_of(struct consumer *consumer)
-{
-    return CONTAINER_OF(consumer, struct redrive, consumer);
-}
-
 static void deliver(struct consumer *consumer, const struct delivery *delivery)
 {
-    struct redrive *redrive = redrive_of(consumer);
+    struct redrive *redrive = CONTAINER_OF(consumer, struct redrive, consumer);
     if (redrive->ids.first == redrive->ids.end)
         redrive->ids.first = delivery->id;
     redrive->ids.end = delivery->id + 1;
@@ -76,34 +70,33 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
         redrive->left = MIN(redrive->left - 1, delivery->remaining);
 }
 
-/* What it held has gone back to the queue, so it cannot tell any more which messages it has met. */
+/* The held messages have been requeued, so the redrive can no longer tell which ones it has seen. */
 static void interrupted(struct consumer *consumer)
 {
     struct error cause;
     error_format(&cause, ERROR_UNAVAILABLE, "the queue was deleted, or has lost its leader");
-    abandon(redrive_of(consumer), &cause);
+    abandon(CONTAINER_OF(consumer, struct redrive, consumer), &cause);
 }
 
 static void dropped(struct consumer *consumer, const struct error *cause)
 {
-    struct redrive *redrive = redrive_of(consumer);
-    if (request_failed(&redrive->get))
-        cause = &redrive->get.err;
-    request_cancel(&redrive->get);
+    struct redrive *redrive = CONTAINER_OF(consumer, struct redrive, consumer);
+    if (request_failed(&redrive->pull))
+        cause = &redrive->pull.err;
+    request_cancel(&redrive->pull);
     if (cause)
         abandon(redrive, cause);
     else
         interrupted(consumer);
 }
 
-/* A letter that is under way may hold up its message group, so one empty answer does not show that the queue is empty.
- */
-static void on_got(struct task *task)
+/* A dead letter in flight may block its message group, so one empty pull does not show that the queue is empty. */
+static void on_pulled(struct task *task)
 {
-    struct redrive *redrive = CONTAINER_OF(task, struct redrive, get.done);
-    bool found_none = redrive->get.count == 0;
-    if (request_failed(&redrive->get))
-        abandon(redrive, &redrive->get.err);
+    struct redrive *redrive = CONTAINER_OF(task, struct redrive, pull.done);
+    bool found_none = redrive->pull.count == 0;
+    if (request_failed(&redrive->pull))
+        abandon(redrive, &redrive->pull.err);
     else if (found_none && redrive->found_none)
         redrive->left = 0;
     redrive->found_none = found_none;
@@ -139,15 +132,15 @@ static bool may_publish(struct redrive *redrive, const struct message *message, 
     return false;
 }
 
-static void send_letter(struct redrive *redrive, struct sent_letter sent, struct message *message,
+static void send_letter(struct redrive *redrive, struct sent_dead_letter sent, struct message *message,
                         struct declared_queue *target)
 {
-    RING_PUSH(&redrive->sent, struct sent_letter) = sent;
+    RING_PUSH(&redrive->sent, struct sent_dead_letter) = sent;
     redrive->sent_size += message_data_size(sent.letter);
     sender_publish_to(&redrive->sender, target->handle, message, 1);
 }
 
-/* It may run for long, and nothing tells it of a change of permissions. */
+/* A redrive may run for long, and is not told when permissions change. */
 static bool may_still_read(struct redrive *redrive)
 {
     struct error refusal;
@@ -158,7 +151,7 @@ static bool may_still_read(struct redrive *redrive)
     return false;
 }
 
-static void consider(struct redrive *redrive, uint64_t id, struct message *letter)
+static void move_if_selected(struct redrive *redrive, uint64_t id, struct message *letter)
 {
     struct death_record death;
     enum death_reason reason = redrive->selection.reason;
@@ -173,16 +166,16 @@ static void consider(struct redrive *redrive, uint64_t id, struct message *lette
         return;
     struct message *message = death_prepare_redrive(letter, &death);
     if (may_publish(redrive, message, target))
-        send_letter(redrive, (struct sent_letter){id, target->identity.id, message_hold(letter)}, message, target);
+        send_letter(redrive, (struct sent_dead_letter){id, target->identity.id, message_hold(letter)}, message, target);
     message_release(message);
 }
 
 static void resend(struct timer *timer)
 {
     struct redrive *redrive = CONTAINER_OF(timer, struct redrive, resend);
-    for (struct sent_letter *first; (first = ring_first(&redrive->to_resend)); ring_pop(&redrive->to_resend)) {
+    for (struct sent_dead_letter *first; (first = ring_first(&redrive->to_resend)); ring_pop(&redrive->to_resend)) {
         if (redrive->consumer.queue && !redrive->failure.code && may_still_read(redrive))
-            consider(redrive, first->id, first->letter);
+            move_if_selected(redrive, first->id, first->letter);
         message_release(first->letter);
     }
     job_wake(&redrive->job);
@@ -192,11 +185,11 @@ static void resend(struct timer *timer)
 
 static void take_confirm(struct redrive *redrive, enum publish_outcome outcome)
 {
-    struct sent_letter letter = RING_AT(&redrive->sent, struct sent_letter, 0);
+    struct sent_dead_letter letter = RING_AT(&redrive->sent, struct sent_dead_letter, 0);
     ring_pop(&redrive->sent);
     redrive->sent_size -= message_data_size(letter.letter);
     if (outcome == PUBLISH_MISSED) {
-        RING_PUSH(&redrive->to_resend, struct sent_letter) = letter;
+        RING_PUSH(&redrive->to_resend, struct sent_dead_letter) = letter;
         return;
     }
     message_release(letter.letter);
@@ -229,18 +222,16 @@ static void on_room(struct sender *sender)
 
 static void take_answers(struct redrive *redrive)
 {
-    uint64_t last;
-    bool accepted;
     sender_report_outcomes(&redrive->sender);
-    while (confirm_tracker_take(redrive->acks, &last, &accepted))
-        if (!accepted)
+    for (struct confirm_run run; confirm_tracker_take(redrive->acks, &run);)
+        if (run.outcome != PUBLISH_TAKEN)
             interrupted(&redrive->consumer);
 }
 
-static void let_go(struct redrive *redrive)
+static void detach_source(struct redrive *redrive)
 {
     struct range ids = redrive->ids;
-    request_cancel(&redrive->get);
+    request_cancel(&redrive->pull);
     if (ids.first < ids.end)
         queue_settle(&redrive->consumer,
                      &(struct settlement){ids.first, ids.end - ids.first, .outcome = OUTCOME_RELEASE});
@@ -250,7 +241,7 @@ static void let_go(struct redrive *redrive)
 static void finish(struct redrive *redrive)
 {
     struct request *request = redrive->caller.request;
-    let_go(redrive);
+    detach_source(redrive);
     request->count = redrive->moved;
     if (redrive->failure.code)
         error_format(&request->err, redrive->failure.code, "%" PRIu64 " moved, but %s", redrive->moved,
@@ -260,8 +251,7 @@ static void finish(struct redrive *redrive)
 
 /* ---- The job ---- */
 
-/* Returns whether letters wait to be sent again. They do until all others are answered, so that they keep their order.
- */
+/* Whether dead letters wait to be sent again. They wait until all others are answered, to keep their order. */
 static bool awaits_resend(struct redrive *redrive)
 {
     if (redrive->to_resend.count && redrive->sent.count == 0 && !timer_is_set(&redrive->resend))
@@ -280,12 +270,12 @@ static enum job_status take_step(struct job *job)
     if (!redrive->caller.request)
         return JOB_WAIT;
     take_answers(redrive);
-    if (request_is_pending(&redrive->get) || awaits_resend(redrive))
+    if (request_is_pending(&redrive->pull) || awaits_resend(redrive))
         return JOB_WAIT;
     struct message *letter = redrive->taken;
     redrive->taken = NULL;
     if (letter && redrive->consumer.queue && may_still_read(redrive))
-        consider(redrive, redrive->ids.end - 1, letter);
+        move_if_selected(redrive, redrive->ids.end - 1, letter);
     message_release(letter);
     /* An answer that came at once may be a refusal, which the next letter must not overtake. */
     take_answers(redrive);
@@ -297,7 +287,7 @@ static enum job_status take_step(struct job *job)
         if (is_quiet)
             finish(redrive);
     } else if (may_send_more(redrive) && (is_quiet || !redrive->found_none)) {
-        queue_drain(&redrive->consumer, 1, &redrive->get);
+        queue_drain(&redrive->consumer, 1, &redrive->pull);
     }
     return JOB_WAIT;
 }
@@ -325,11 +315,11 @@ struct redrive *redrive_start(struct client *client, struct bytes queue, struct 
         .job = job_of(client->broker->loop, &type),
         .selection = selection,
         .consumer = {.ops = &ops, .mode = CONSUMER_INTERNAL},
-        .get.done.run = on_got,
+        .pull.done.run = on_pulled,
         .left = UINT64_MAX,
         .acks = confirm_tracker_create(client->broker->loop, &redrive->job.task),
-        .sent = RING_OF(struct sent_letter),
-        .to_resend = RING_OF(struct sent_letter),
+        .sent = RING_OF(struct sent_dead_letter),
+        .to_resend = RING_OF(struct sent_dead_letter),
         .resend.fire = resend,
     };
     sender_init(&redrive->sender, &redrive->session, &sender_ops);
@@ -346,7 +336,7 @@ struct redrive *redrive_start(struct client *client, struct bytes queue, struct 
 static void free_letters(struct ring *letters)
 {
     for (size_t i = 0; i < letters->count; i++)
-        message_release(RING_AT(letters, struct sent_letter, i).letter);
+        message_release(RING_AT(letters, struct sent_dead_letter, i).letter);
     ring_free(letters);
 }
 
@@ -354,7 +344,7 @@ void redrive_end(struct redrive *redrive)
 {
     if (!redrive)
         return;
-    let_go(redrive);
+    detach_source(redrive);
     message_release(redrive->taken);
     sender_close(&redrive->sender);
     confirm_tracker_abandon(redrive->acks);

@@ -147,8 +147,8 @@ static void close_local(struct broker *broker, struct declared_queue *queue, boo
     broker->hooks->changed_role(broker, queue);
 }
 
-/* One whose log cannot be opened asks again at each change of the members, because it may have to wait its turn. */
-static void renew_if_damaged(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
+/* A replica whose log cannot be opened asks again at each change of members, because only one is rebuilt at a time. */
+static void rebuild_if_damaged(struct broker *broker, struct declared_queue *queue, const struct placement *placement)
 {
     if (queue->local->replica || members_voter_count(&placement->members) < 2)
         return;
@@ -162,11 +162,13 @@ static void open_local(struct broker *broker, struct declared_queue *queue, cons
     identity->founders = members_have(&placement->founders, identity->member) ? &placement->founders : NULL;
     if (queue->delays_for)
         queue->local = delay_queue_open(&broker->host, identity);
+    else if (identity->spec.type == QUEUE_STREAM)
+        queue->local = stream_open(&broker->host, identity);
     else
-        queue->local = (identity->spec.type == QUEUE_STREAM ? stream_open : engine_open)(&broker->host, identity);
+        queue->local = engine_open(&broker->host, identity);
     identity->founders = NULL;
     queue->copy_damaged = false;
-    renew_if_damaged(broker, queue, placement);
+    rebuild_if_damaged(broker, queue, placement);
     broker->hooks->changed_role(broker, queue);
 }
 
@@ -174,7 +176,7 @@ static uint64_t own_member(const struct broker *broker, const struct declared_qu
                            const struct members *members)
 {
     size_t place = members_find_node(members, nodes_own_id(broker));
-    /* Until this boot is known, one that is not durable is from an earlier one, and about to go. */
+    /* Until the topology has recorded this boot, a transient queue is from an earlier one, and about to be deleted. */
     bool current = queue->identity.spec.durable || queue->for_replies || nodes_have_booted(broker);
     return place < members->count && current ? members->ids[place] : 0;
 }
@@ -201,7 +203,7 @@ void declared_queue_open(struct broker *broker, struct declared_queue *queue)
     if (member && !queue->local)
         open_local(broker, queue, &placement);
     else if (queue->local)
-        renew_if_damaged(broker, queue, &placement);
+        rebuild_if_damaged(broker, queue, &placement);
     if (queue->local && queue->local->replica && queue->local->replica->group)
         replica_set_desired_members(queue->local->replica, &placement.members);
 
@@ -229,7 +231,7 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
     close_local(broker, queue, delete);
     if (!queue->for_replies)
         placement_set(broker, queue, NULL);
-    if (delete &&!broker->recovering && !queue->for_replies && !queue->delays_for)
+    if (!broker->recovering && !queue->for_replies && !queue->delays_for && delete)
         meters_count_churn(&broker->meters, CHURN_QUEUE_DELETED);
     meter_free(&broker->meters, &queue->meter);
     if (queue->delays_for) {
@@ -259,7 +261,7 @@ void queue_count_activity(const struct queue *handle, enum counter counter, uint
 {
     struct meters *meters = &CONTAINER_OF(handle->host, struct broker, host)->meters;
     struct declared_queue *queue = declared_queue_of(handle);
-    if (!meter_is_awake(queue->meter))
+    if (!meter_is_active(queue->meter))
         declared_queue_follow(queue);
     queue->meter->counts[counter] += amount;
     meters->by_queue_type[queue->identity.spec.type][counter] += amount;

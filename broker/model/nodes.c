@@ -54,18 +54,19 @@ bool node_is_silent(struct broker *broker, uint64_t id)
     return node && !node_is_forgotten(node) && !node->is_gone && !mesh_is_up(&broker->cluster.mesh, id);
 }
 
-bool nodes_review_absence(struct broker *broker)
+bool nodes_update_liveness(struct broker *broker)
 {
     struct mesh *mesh = &broker->cluster.mesh;
-    /* The loop's time may be zero, which these fields take for "not". */
+    /* The loop's time may be zero, which these fields take for unset. */
     uint64_t now = broker->loop->now + 1;
     bool any_has_gone = false;
     LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker) {
         bool is_up = mesh_is_up(mesh, node->id), was_gone = node->is_gone;
-        uint64_t *since = is_up ? &node->up_since : &node->down_since;
-        *(is_up ? &node->down_since : &node->up_since) = 0;
-        if (*since == 0)
-            *since = now;
+        uint64_t since = is_up ? node->up_since : node->down_since;
+        if (since == 0)
+            since = now;
+        node->up_since = is_up ? since : 0;
+        node->down_since = is_up ? 0 : since;
         node->is_gone = !is_up && (node_is_forgotten(node) || mesh_node_has_exited(mesh, node->id) ||
                                    now - node->down_since + MESH_FAILURE_TIMEOUT >= broker->options.node_timeout);
         any_has_gone |= node->is_gone && !was_gone;
@@ -73,7 +74,7 @@ bool nodes_review_absence(struct broker *broker)
     return any_has_gone;
 }
 
-/* Its last process has ended in any case, and the others have not heard of this one. */
+/* Until the topology has this boot, the others know only the previous process, which has ended. */
 bool nodes_may_presume_self_gone(struct broker *broker, bool was_paused)
 {
     struct mesh *mesh = &broker->cluster.mesh;
@@ -119,7 +120,7 @@ bool nodes_support(struct broker *broker, enum feature_version version)
 
 struct stream_endpoint node_stream_endpoint(const struct cluster_node *node, bool tls)
 {
-    struct scanner in = scanner_of(node->advert);
+    struct scanner in = scanner_of(node->advertised);
     struct stream_endpoint endpoints[2];
     for (size_t i = 0; i < LENGTH(endpoints); i++) {
         endpoints[i].port = scan_u16(&in);
@@ -144,7 +145,7 @@ struct cluster_node *node_put(struct broker *broker, uint64_t id, struct bytes n
     }
     bytes_free(node->name);
     node->name = bytes_copy(name);
-    /* A node that listens on all its addresses does not know which one others use. Whoever let it in did. */
+    /* A node that listens on all its addresses does not know which one others use. The node that admitted it did. */
     if (node_address_has_host(address) || !node->address.data) {
         bytes_free(node->address);
         node->address = bytes_copy(address);
@@ -157,7 +158,7 @@ void nodes_free(struct broker *broker)
     for (struct cluster_node *node; (node = LIST_POP(&broker->nodes, struct cluster_node, in_broker));) {
         bytes_free(node->name);
         bytes_free(node->address);
-        bytes_free(node->advert);
+        bytes_free(node->advertised);
         free(node);
     }
 }

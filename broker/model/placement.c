@@ -89,8 +89,8 @@ static uint64_t choose_leader(struct broker *broker, const struct placement_plan
     return node && node_is_available(broker, node) ? node->id : own;
 }
 
-struct placement placement_choose_next(struct broker *broker, const struct policies *policies,
-                                       const struct queue_spec *spec, struct placement_plan *plan)
+struct placement placement_choose(struct broker *broker, const struct policies *policies, const struct queue_spec *spec,
+                                  struct placement_plan *plan)
 {
     if (!broker->options.dialer)
         return placement_on(nodes_own_id(broker));
@@ -98,20 +98,14 @@ struct placement placement_choose_next(struct broker *broker, const struct polic
     struct policy_match match = policies_match(policies, spec->type, spec->name);
     policy_match_resolve(&match, spec, BYTES(""), &settings);
     struct placement placement = placement_on(choose_leader(broker, plan, locator_of(broker, spec, &settings)));
-    int64_t size = !queue_traits(spec->type).is_replicated
-                       ? 1
-                       : settings_integer(&settings, SETTING_GROUP_SIZE, DEFAULT_GROUP_SIZE);
+    bool is_replicated = queue_traits(spec->type).is_replicated;
+    int64_t size = is_replicated ? settings_integer(&settings, SETTING_GROUP_SIZE, DEFAULT_GROUP_SIZE) : 1;
     for (const struct cluster_node *node;
          placement.founders.count < size && (node = least_used(broker, plan, &placement.founders, false));)
         members_put(&placement.founders, node->id, true);
     placement.members = placement.founders;
     add_to_plan(plan, &placement.founders);
     return placement;
-}
-
-struct placement placement_choose(struct broker *broker, const struct vhost *vhost, const struct queue_spec *spec)
-{
-    return placement_choose_next(broker, &vhost->policies, spec, &(struct placement_plan){0});
 }
 
 bool placement_check(const struct broker *broker, const struct placement *placement, struct error *err)
@@ -124,7 +118,7 @@ bool placement_check(const struct broker *broker, const struct placement *placem
     return true;
 }
 
-/* ---- A queue's own ---- */
+/* ---- The placement of a queue ---- */
 
 struct placement placement_of(const struct declared_queue *queue)
 {
@@ -141,7 +135,7 @@ static void count_members(struct broker *broker, const struct declared_queue *qu
     }
 }
 
-void placement_promise_leader(struct broker *broker, struct declared_queue *queue, uint64_t node)
+void placement_expect_leader(struct broker *broker, struct declared_queue *queue, uint64_t node)
 {
     struct cluster_node *before = node_by_id(broker, queue->counted_for), *after = node_by_id(broker, node);
     bool replicated = traits_of(&queue->identity).is_replicated;
@@ -154,11 +148,11 @@ void placement_promise_leader(struct broker *broker, struct declared_queue *queu
 
 void placement_set_leader(struct broker *broker, struct declared_queue *queue, uint64_t node)
 {
-    placement_promise_leader(broker, queue, node);
+    placement_expect_leader(broker, queue, node);
     queue->leader = node;
 }
 
-const struct cluster_node *placement_lightest(struct broker *broker, const struct members *members)
+const struct cluster_node *placement_least_loaded(struct broker *broker, const struct members *members)
 {
     const struct cluster_node *best = NULL;
     for (size_t i = 0; i < members->count; i++) {
@@ -181,14 +175,14 @@ void placement_set(struct broker *broker, struct declared_queue *queue, const st
         return;
     }
     queue->home = member_node(placement->founders.ids[0]);
-    /* Most have never had more than their home, and need no more memory than that. */
+    /* Most queues have never had a member besides their home, and need no placement in memory. */
     if (placement->founders.count > 1 || placement->generation > 0) {
         queue->placement = xmalloc(sizeof *placement);
         *queue->placement = *placement;
     }
     count_members(broker, queue, 1);
     if (is_new && !broker->recovering)
-        placement_promise_leader(broker, queue, queue->home);
+        placement_expect_leader(broker, queue, queue->home);
     if (!broker->recovering)
         declared_queue_open(broker, queue);
 }
@@ -198,7 +192,7 @@ void placement_add(struct placement *placement, uint64_t node)
     size_t place = members_find_node(&placement->members, node);
     if (place < placement->members.count)
         members_remove(&placement->members, place);
-    /* Zero is the founders'. */
+    /* The member number zero is reserved for the founding members. */
     members_put(&placement->members, node + 1 + placement->generation++ % MEMBER_NUMBER_MASK, true);
     placement->settled = false;
 }

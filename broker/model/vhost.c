@@ -82,7 +82,7 @@ struct vhost *vhost_create(struct broker *broker, struct bytes name)
     struct vhost *vhost = xcalloc(1, sizeof *vhost);
     vhost->broker = broker;
     vhost->name = bytes_copy(name);
-    vhost->meter = meter_create_lasting();
+    vhost->meter = meter_create(true);
     router_init(&vhost->router, look_up);
     hash_add(&broker->vhosts, &vhost->by_name, vhost->name);
     vhost_add_standard_exchanges(vhost);
@@ -107,7 +107,7 @@ void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
         declared_queue_destroy(broker, queue, delete);
     HASH_EACH (queue, &vhost->reply_queues, struct declared_queue, by_name)
         declared_queue_destroy(broker, queue, true);
-    broker->hooks->closing_vhost(vhost);
+    broker->hooks->set_tracing(vhost, false);
     policy_update_end(vhost);
     policies_free(&vhost->policies);
     parameters_free(&vhost->parameters);
@@ -117,11 +117,6 @@ void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
     router_free(&vhost->router);
     bytes_free(vhost->name);
     free(vhost);
-}
-
-void vhost_update(struct vhost *vhost, struct bytes description)
-{
-    table_update(&vhost->description, description);
 }
 
 bool vhost_is_protected(const struct vhost *vhost)
@@ -180,7 +175,7 @@ bool vhost_check_exchange(const struct vhost *vhost, const struct exchange *curr
            equivalent_argument(ALTERNATE_EXCHANGE_KEY, wanted->arguments, spec->arguments, label.text, err);
 }
 
-/* A doomed exchange has left the table, and waits in a ring so that a long chain of them needs no recursion. */
+/* The exchange leaves the table now and waits in a ring, so that a long chain of deletions needs no recursion. */
 static void schedule_deletion(struct vhost *vhost, struct exchange *exchange, struct ring *to_delete)
 {
     if (vhost_find_exchange(vhost, exchange->spec.name) != exchange)

@@ -4,6 +4,7 @@
 #include "broker/model/state.h"
 #include "broker/routing/delayed_store.h"
 #include "broker/topology/topology.h"
+#include "core/message/table.h"
 #include "policy/spelling.h"
 
 struct planned_vhost {
@@ -11,7 +12,7 @@ struct planned_vhost {
     struct vhost stand_in;
     const struct vhost *current; /* NULL if it is new. */
     struct hash_table new_queues;
-    struct policies policies; /* All that it will have, for they say where its new queues go. */
+    struct policies policies; /* All its future policies, which decide where new queues are placed. */
 };
 
 struct planned_queue {
@@ -65,7 +66,7 @@ void import_submit(struct import *import, struct request *request)
         return;
     for (struct scanner in = scanner_of(buffer_bytes(&import->commands));
          in.rest.size && command_decode(&command, &in);)
-        topology_submit(topology, &command, in.rest.size ? NULL : request);
+        topology_submit(import->broker, command, in.rest.size ? NULL : request);
 }
 
 static bool add(struct import *import, struct command command)
@@ -123,7 +124,7 @@ bool import_vhost(struct import *import, struct bytes name, struct bytes descrip
         admin_check_vhost(name, description, err) ? plan_vhost(import, name, mode != PUT_EXISTING, err) : NULL;
     if (!vhost)
         return false;
-    vhost_update(&vhost->stand_in, description);
+    table_update(&vhost->stand_in.description, description);
     return add(import, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = name, .description = description});
 }
 
@@ -184,7 +185,9 @@ static const struct queue_spec *find_queue(const struct planned_vhost *vhost, st
 {
     const struct declared_queue *current = vhost->current ? declared_queue_find(vhost->current, name) : NULL;
     const struct planned_queue *planned = HASH_FIND(&vhost->new_queues, name, struct planned_queue, by_name);
-    return current ? &current->identity.spec : planned ? &planned->spec : NULL;
+    if (current)
+        return &current->identity.spec;
+    return planned ? &planned->spec : NULL;
 }
 
 static bool check_new_name(const char *kind, struct bytes name, struct error *err)
@@ -223,18 +226,6 @@ static bool check_existing_queue(const struct queue_spec *current, const struct 
     return settings_check_redeclare(current, wanted, label, err) || conflict(err);
 }
 
-static bool add_queue(struct import *import, const struct planned_vhost *vhost, const struct queue_spec *spec)
-{
-    struct buffer place = {0};
-    struct placement placement = placement_choose_next(import->broker, &vhost->policies, spec, &import->places);
-    placement_encode(&placement, &place);
-    struct command command = describe_queue(&vhost->stand_in, spec, 0);
-    command.queue.placement = buffer_bytes(&place);
-    add(import, command);
-    buffer_free(&place);
-    return true;
-}
-
 bool import_queue(struct import *import, struct bytes vhost_name, struct queue_spec spec, struct error *err)
 {
     struct planned_vhost *vhost = plan_vhost(import, vhost_name, false, err);
@@ -260,10 +251,14 @@ bool import_queue(struct import *import, struct bytes vhost_name, struct queue_s
     queue->spec.arguments = bytes_copy(spec.arguments);
     hash_add(&vhost->new_queues, &queue->by_name, queue->spec.name);
     vhost->stand_in.queues.count++;
-    return add_queue(import, vhost, &spec);
+    struct buffer place = {0};
+    struct placement placement = placement_choose(import->broker, &vhost->policies, &spec, &import->places);
+    add(import, describe_queue(&vhost->stand_in, &spec, placement, &place));
+    buffer_free(&place);
+    return true;
 }
 
-/* An end with a reserved name may be one that the import has had to leave out. */
+/* A source or destination with a reserved name may be one that the import has had to leave out. */
 static bool lacks_end(const struct planned_vhost *vhost, enum destination_kind kind, struct bytes name,
                       struct error *err)
 {

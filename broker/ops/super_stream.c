@@ -19,11 +19,6 @@ static struct exchange *find_exchange(const struct vhost *vhost, struct bytes na
     return exchange;
 }
 
-static struct declared_queue *stream_at(const struct ring *streams, size_t index)
-{
-    return RING_AT(streams, struct declared_queue *, index);
-}
-
 bool super_stream_partitions(const struct vhost *vhost, struct bytes name, struct ring *streams, struct error *err)
 {
     const struct exchange *exchange = find_exchange(vhost, name, err);
@@ -66,7 +61,7 @@ int64_t super_stream_index(const struct vhost *vhost, struct bytes name, const s
     int64_t index = -1;
     super_stream_partitions(vhost, name, &streams, &missing);
     for (uint32_t i = 0; i < streams.count && index < 0; i++)
-        if (stream_at(&streams, i) == stream)
+        if (RING_AT(&streams, struct declared_queue *, i) == stream)
             index = i;
     ring_free(&streams);
     return index;
@@ -74,7 +69,7 @@ int64_t super_stream_index(const struct vhost *vhost, struct bytes name, const s
 
 /* ---- Checks ---- */
 
-/* With the next, what declaring and binding it by hand would need. */
+/* This check and the next require the permissions that declaring and binding by hand would need. */
 static bool check_exchange_access(const struct client *client, struct bytes name, struct error *err)
 {
     return client_check_access(client, ACCESS_CONFIGURE, DESTINATION_EXCHANGE, name, err) &&
@@ -92,7 +87,7 @@ static bool check_counts(const struct super_stream_spec *spec, struct error *err
     if (spec->partitions.count != spec->binding_keys.count)
         return error_set(err, ERROR_INVALID, "there are %u partitions, but %u binding keys", spec->partitions.count,
                          spec->binding_keys.count);
-    /* Each partition stores them. */
+    /* Each partition stores a copy of the arguments. */
     if (spec->arguments.size > ARGUMENTS_SIZE_MAX)
         return error_set(err, ERROR_INVALID, "a super stream's arguments may take at most %d bytes",
                          ARGUMENTS_SIZE_MAX);
@@ -118,14 +113,14 @@ static bool take_partition_names(const struct client *client, const struct super
 /* ---- Creating and deleting ---- */
 
 /* The commands of a new super stream, as they are gathered. */
-struct draft {
+struct super_stream_draft {
     struct client *client;
     struct bytes name;
     struct buffer queue_arguments, commands;
     struct placement_plan plan;
 };
 
-static void add_exchange(struct draft *draft, bool by_hash)
+static void add_exchange(struct super_stream_draft *draft, bool by_hash)
 {
     struct buffer arguments = {0};
     struct error never;
@@ -139,7 +134,7 @@ static void add_exchange(struct draft *draft, bool by_hash)
     buffer_free(&arguments);
 }
 
-static bool add_stream(struct draft *draft, struct bytes name, struct error *err)
+static bool add_stream(struct super_stream_draft *draft, struct bytes name, struct error *err)
 {
     struct vhost *vhost = draft->client->vhost;
     struct queue_spec spec = {
@@ -147,16 +142,15 @@ static bool add_stream(struct draft *draft, struct bytes name, struct error *err
     if (!settings_check_declare(&spec, vhost_label(vhost, DESTINATION_QUEUE, name).text, err))
         return false;
     struct buffer place = {0};
-    struct placement placement = placement_choose_next(vhost->broker, &vhost->policies, &spec, &draft->plan);
-    placement_encode(&placement, &place);
-    struct command command = describe_queue(vhost, &spec, 0);
-    command.queue.placement = buffer_bytes(&place);
+    struct placement placement = placement_choose(vhost->broker, &vhost->policies, &spec, &draft->plan);
+    struct command command = describe_queue(vhost, &spec, placement, &place);
     command_encode(&command, &draft->commands);
     buffer_free(&place);
     return true;
 }
 
-static bool add_binding(struct draft *draft, struct bytes stream, struct bytes key, size_t order, struct error *err)
+static bool add_binding(struct super_stream_draft *draft, struct bytes stream, struct bytes key, size_t order,
+                        struct error *err)
 {
     if (key.size > UINT8_MAX)
         return error_set(err, ERROR_INVALID, "binding key is longer than %d bytes", UINT8_MAX);
@@ -188,7 +182,7 @@ static void complete_arguments(struct buffer *out, struct bytes given)
 static void submit_bundle(struct client *client, const struct buffer *commands, struct request *request)
 {
     struct command bundle = {.kind = COMMAND_BUNDLE, .vhost = client->vhost->name, .bundle = buffer_bytes(commands)};
-    topology_submit(client->broker->topology, &bundle, request);
+    topology_submit(client->broker, bundle, request);
 }
 
 bool broker_create_super_stream(struct client *client, const struct super_stream_spec *spec, struct request *request)
@@ -198,7 +192,7 @@ bool broker_create_super_stream(struct client *client, const struct super_stream
     if (!stream_take_name("super stream", spec->name, &name, err) ||
         !check_exchange_access(client, name_bytes(&name), err) || !check_counts(spec, err))
         return false;
-    struct draft draft = {.client = client, .name = name_bytes(&name)};
+    struct super_stream_draft draft = {.client = client, .name = name_bytes(&name)};
     struct name *names = xcalloc(spec->partitions.count + 1, sizeof *names);
     complete_arguments(&draft.queue_arguments, spec->arguments);
     add_exchange(&draft, spec->by_hash);
@@ -227,7 +221,7 @@ bool broker_delete_super_stream(struct client *client, struct bytes name, struct
     struct buffer commands = {0};
     command_encode(&(struct command){.kind = COMMAND_DELETE_EXCHANGE, .exchange.name = name}, &commands);
     for (size_t i = 0; ok && i < streams.count; i++) {
-        const struct queue_identity *stream = &stream_at(&streams, i)->identity;
+        const struct queue_identity *stream = &RING_AT(&streams, struct declared_queue *, i)->identity;
         ok = check_partition_access(client, stream->spec.name, err);
         command_encode(&(struct command){.kind = COMMAND_DELETE_QUEUE, .deletion.queue_id = stream->id}, &commands);
     }

@@ -6,7 +6,7 @@
 #include "broker/topology/topology.h"
 
 enum {
-    QUEUES_AT_ONCE = 1024, /* What the last command may take with it. */
+    QUEUES_AT_ONCE = 1024, /* The most that the final command may delete. */
     QUEUES_IN_STEP = 128,
 };
 
@@ -17,10 +17,10 @@ struct vhost_deletion {
     struct request_slot caller;
     struct bytes name;
     uint32_t cursor;
-    size_t steps_left; /* Clients may be adding more meanwhile. */
+    size_t steps_left; /* A bound, because clients may be adding queues meanwhile. */
 };
 
-/* Those that its deletion would remove now. */
+/* Counts the queues that deleting the vhost would remove now. */
 static size_t count_queues(const struct vhost *vhost)
 {
     return vhost && !vhost_is_protected(vhost) ? vhost->queues.count : 0;
@@ -34,7 +34,7 @@ static void delete_some_queues(struct vhost_deletion *job, const struct vhost *v
         for (struct hash_link *link = hash_scan(&vhost->queues, &job->cursor); link; link = link->next, count++) {
             command.deletion.queue_id = CONTAINER_OF(link, struct declared_queue, by_name)->identity.id;
             request_cancel(&job->step);
-            topology_submit(job->broker->topology, &command, &job->step);
+            topology_submit(job->broker, command, &job->step);
         }
     }
 }
@@ -54,7 +54,7 @@ static void finish(struct vhost_deletion *job)
     if (request_failed(&job->step))
         request_slot_complete(&job->caller, job->broker->loop, &job->step.err);
     else
-        topology_submit(job->broker->topology, &command, request_slot_take(&job->caller));
+        topology_submit(job->broker, command, request_slot_take(&job->caller));
     destroy(job);
 }
 

@@ -13,7 +13,7 @@ struct fence {
     uint64_t number;
     bool is_stored;
     struct request storing;
-    struct list requests; /* They wait for it to be stored. */
+    struct list requests; /* These wait for the fence to be stored. */
     struct timer lift;
 };
 
@@ -41,7 +41,7 @@ static void answer_requests(struct fence *fence)
     }
 }
 
-/* It fails only when the queue ceases to serve, and that has ended the fence by now. */
+/* Storing fails only when the queue stops serving, which has destroyed the fence before this runs. */
 static void on_stored(struct task *task)
 {
     struct fence *fence = CONTAINER_OF(task, struct fence, storing.done);
@@ -55,9 +55,7 @@ static void ask_for_lifting(struct timer *timer)
     const struct queue_identity *identity = &fence->queue->identity;
     logger_warning("%s was fenced for a deletion that has not come, and refuses publishes until that is cancelled",
                    identity->label);
-    topology_submit(broker_of(fence)->topology,
-                    &(struct command){
-                        .kind = COMMAND_LIFT_FENCE, .deletion.queue_id = identity->id, .deletion.fence = fence->number},
+    topology_submit(broker_of(fence), (struct command){COMMAND_LIFT_FENCE, .deletion = {identity->id, fence->number}},
                     NULL);
 }
 
@@ -124,7 +122,7 @@ void fence_raise(struct broker *broker, struct declared_queue *queue, struct del
         answer_requests(fence);
 }
 
-/* Its deletion may have committed, or may never be submitted. Only the topology can tell which. */
+/* The deletion of an inherited fence may have committed, or may never be submitted. Only the topology can tell. */
 static void inherit(struct broker *broker, struct declared_queue *queue)
 {
     struct fence *fence = create(queue, queue->local->replica->fence);
@@ -134,7 +132,7 @@ static void inherit(struct broker *broker, struct declared_queue *queue)
     timer_set(broker->loop, &fence->lift, 0);
 }
 
-void fence_review(struct broker *broker, struct declared_queue *queue)
+void fence_update(struct broker *broker, struct declared_queue *queue)
 {
     const struct replica *replica = queue->local ? queue->local->replica : NULL;
     bool serves = replica && replica->serving;
@@ -149,7 +147,7 @@ bool apply_lift_fence(struct broker *broker, struct vhost *vhost, const struct c
     struct declared_queue *queue = declared_queue_by_id(broker, command->deletion.queue_id);
     if (queue) {
         queue->lifted_fence = MAX(queue->lifted_fence, command->deletion.fence);
-        fence_review(broker, queue);
+        fence_update(broker, queue);
     }
     return true;
 }

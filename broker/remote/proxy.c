@@ -10,11 +10,6 @@ static const struct declared_queue *declared_of(const struct proxy *proxy)
     return declared_queue_of(&proxy->queue);
 }
 
-static struct loop *loop_of(const struct proxy *proxy)
-{
-    return proxy->broker->loop;
-}
-
 static bool is_classic(const struct proxy *proxy)
 {
     return !traits_of(proxy->queue.identity).is_replicated;
@@ -38,7 +33,7 @@ bool proxy_check_home(const struct proxy *proxy, struct error *err)
 static void fail_call(struct proxy *proxy, struct request *request, const struct error *err)
 {
     request->err = *err;
-    request_complete(request, loop_of(proxy));
+    request_complete(request, proxy->broker->loop);
 }
 
 static void fail_calls(struct proxy *proxy, const struct error *err)
@@ -60,12 +55,7 @@ static void on_timeout(struct timer *timer)
 static void start_timeout(struct proxy *proxy)
 {
     if (!proxy->end.node && !list_empty(&proxy->calls) && !timer_is_set(&proxy->timeout))
-        timer_set(loop_of(proxy), &proxy->timeout, CALL_TIMEOUT);
-}
-
-static struct query *query_of(struct request *request)
-{
-    return CONTAINER_OF(request, struct query, request);
+        timer_set(proxy->broker->loop, &proxy->timeout, CALL_TIMEOUT);
 }
 
 static void send_query(struct proxy *proxy, const struct query *query)
@@ -84,7 +74,7 @@ static void send_call(struct proxy *proxy, struct request *request)
 {
     enum call_kind kind = call_kind_of(request);
     if (kind == CALL_ASK)
-        send_query(proxy, query_of(request));
+        send_query(proxy, CONTAINER_OF(request, struct query, request));
     else if (kind == CALL_GET)
         remote_send(&proxy->end, REMOTE_GET, NUMBERS(proxy_consumer_number(request->consumer), request->awaited));
     else if (kind == CALL_FENCE)
@@ -105,7 +95,7 @@ void proxy_send_held_calls(struct proxy *proxy)
 void proxy_call(struct proxy *proxy, enum call_kind kind, struct request *request)
 {
     if (!proxy->end.node && !proxy_check_home(proxy, &request->err)) {
-        request_complete(request, loop_of(proxy));
+        request_complete(request, proxy->broker->loop);
         return;
     }
     proxy_connect(proxy);
@@ -137,14 +127,14 @@ static void take_answer(struct proxy *proxy, struct scanner *in)
         if (request->awaited != number)
             continue;
         if (call_kind_of(request) == CALL_ASK)
-            buffer_add(&query_of(request)->answer, answer);
+            buffer_add(&CONTAINER_OF(request, struct query, request)->answer, answer);
         request->err = remote_scan_error(in);
         if (call_kind_of(request) == CALL_GET) {
             queue_continue_drain(request, false);
             return;
         }
         request->count = count;
-        request_complete(request, loop_of(proxy));
+        request_complete(request, proxy->broker->loop);
         return;
     }
 }
@@ -178,7 +168,7 @@ void proxy_connect(struct proxy *proxy)
         return;
     proxy->end.node = leader;
     proxy->end.session++;
-    timer_cancel(loop_of(proxy), &proxy->timeout);
+    timer_cancel(proxy->broker->loop, &proxy->timeout);
     proxy_set_link(proxy, remote_link_to(proxy->broker, leader));
     remote_send(&proxy->end, REMOTE_OPEN, NUMBERS(proxy->confirmed + 1));
     proxy_attach_all(proxy);
@@ -186,7 +176,7 @@ void proxy_connect(struct proxy *proxy)
     proxy_send_publishes(proxy);
 }
 
-/* Its consumers wait for a home node that is only silent, so that a pause of that node costs them nothing. */
+/* Consumers stay attached while the home node is only silent, so that a pause of that node costs them nothing. */
 static void give_up(struct proxy *proxy)
 {
     struct error err;
@@ -238,7 +228,7 @@ bool proxy_receive(struct queue *handle, uint64_t node, enum remote_kind kind, u
     if (node != proxy->end.node || session != proxy->end.session)
         return true;
     if (kind == REMOTE_CLOSED) {
-        /* It says so if it serves again. */
+        /* The node announces it if it serves again. */
         placement_set_leader(proxy->broker, declared_queue_of(handle), 0);
         disconnect(proxy, scan_varint(in));
     } else if (kind == REMOTE_CONFIRM) {
@@ -255,10 +245,6 @@ bool proxy_receive(struct queue *handle, uint64_t node, enum remote_kind kind, u
 
 /* ---- Opening and closing ---- */
 
-static void do_nothing(struct queue *queue)
-{
-}
-
 static void close_proxy(struct queue *queue, bool delete)
 {
     struct proxy *proxy = proxy_of(queue);
@@ -267,9 +253,8 @@ static void close_proxy(struct queue *queue, bool delete)
     proxy_answer_settlements(proxy, UINT64_MAX, delete);
     queue_fail_requests(queue, &proxy->calls);
     proxy_drop_consumers(proxy);
-    hash_free(&proxy->consumers);
     ring_free(&proxy->settlements);
-    timer_cancel(loop_of(proxy), &proxy->timeout);
+    timer_cancel(proxy->broker->loop, &proxy->timeout);
     free(proxy);
 }
 
@@ -279,19 +264,10 @@ struct queue *proxy_open(struct broker *broker, struct declared_queue *queue)
         .publish = proxy_publish,
         .await_room = proxy_await_room,
         .attach = proxy_attach,
-        .await_attach = proxy_await_attach,
-        .resume = proxy_resume,
-        .drain = proxy_drain,
-        .settle = proxy_settle,
-        .pause_timeout = proxy_pause_timeout,
-        .cancel = proxy_cancel,
-        .detach = proxy_detach,
         .purge = purge,
         .catch_up = catch_up,
         .ask = ask,
         .count = count,
-        .reconfigure = do_nothing,
-        .stop = do_nothing,
         .close = close_proxy,
     };
     struct proxy *proxy = xmalloc(sizeof *proxy);

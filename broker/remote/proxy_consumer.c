@@ -15,9 +15,9 @@ struct proxy_consumer {
     struct list in_order;
     uint64_t number;
     struct bytes arguments;
-    bool started, cancelled;
-    bool attached;   /* The queue has taken it, in some session. */
-    bool in_group;   /* Of a stream, which then keeps its place itself. */
+    bool started;
+    bool attached;   /* The queue has accepted the consumer, in some session. */
+    bool in_group;   /* A member of a stream's group, whose position the stream keeps. */
     bool in_session; /* The proxy server has been told of it. */
 
     /* A delivery's id is its place in the session plus `base`. Lower ones are from earlier sessions. */
@@ -26,9 +26,9 @@ struct proxy_consumer {
     struct ring arrived;            /* Of struct delivery, each holding its message. */
     uint64_t passed, allowance;     /* Bytes. */
     uint64_t reported;              /* Of the bytes passed, those that the proxy server has been told of. */
-    struct delivery_window *window; /* The one that it has been told of. */
-    struct list in_window;          /* While some are unreported. */
-    struct task pass_on;
+    struct delivery_window *window; /* The window that the proxy server knows of. */
+    struct list in_window;          /* Linked while some bytes are unreported. */
+    struct task deliver_arrived;
 };
 
 uint64_t proxy_consumer_number(const struct consumer *consumer)
@@ -52,14 +52,14 @@ static void count_as_reported(struct proxy_consumer *own)
     list_remove(&own->in_window);
 }
 
-/* The proxy server takes them out of the window by itself. */
+/* The proxy server removes dropped deliveries from the window by itself. */
 static void drop_arrived(struct proxy_consumer *own)
 {
     count_as_reported(own);
     for (size_t i = 0; i < own->arrived.count; i++)
         message_release(RING_AT(&own->arrived, struct delivery, i).message);
     ring_free(&own->arrived);
-    task_cancel(&own->pass_on);
+    task_cancel(&own->deliver_arrived);
 }
 
 static void destroy(struct proxy_consumer *own)
@@ -124,9 +124,9 @@ static void reopen_window(struct delivery_window *window)
             send_allowance(own);
 }
 
-static void pass_on(struct task *task)
+static void deliver_arrived(struct task *task)
 {
-    struct proxy_consumer *own = CONTAINER_OF(task, struct proxy_consumer, pass_on);
+    struct proxy_consumer *own = CONTAINER_OF(task, struct proxy_consumer, deliver_arrived);
     struct consumer *consumer = own->consumer;
     uint64_t first_id = own->next_id;
     for (struct delivery *delivery;
@@ -145,7 +145,7 @@ static void pass_on(struct task *task)
     reopen_window(own->window);
 }
 
-/* NULL, with `in` failed, if the frame gives none. */
+/* Returns NULL, and fails `in`, if the frame has no message. */
 static struct message *scan_delivered(const struct proxy *proxy, enum remote_kind kind, struct scanner *in)
 {
     if (kind == REMOTE_DELIVER)
@@ -163,23 +163,30 @@ static void take_delivery(struct proxy_consumer *own, enum remote_kind kind, str
     delivery.remaining = scan_varint(in);
     delivery.offset = scan_varint(in);
     struct request *get = consumer_pulls(own->consumer) ? find_call(own) : NULL;
-    if (own->cancelled || (consumer_pulls(own->consumer) && !get) ||
+    if (own->consumer->is_cancelled || (consumer_pulls(own->consumer) && !get) ||
         !(delivery.message = scan_delivered(own->proxy, kind, in)))
         return;
     RING_PUSH(&own->arrived, struct delivery) = delivery;
     if (!get) {
-        loop_defer(loop, &own->pass_on);
+        loop_defer(loop, &own->deliver_arrived);
         return;
     }
-    /* Now, and not at the answer, which a failover could cut off and so have it asked again. */
-    pass_on(&own->pass_on);
+    /* Delivered now, because a failover could cut off the answer, and the pull would then be repeated. */
+    deliver_arrived(&own->deliver_arrived);
     if (!queue_continue_drain(get, true))
         return;
     request_cancel(get);
-    proxy_drain(own->consumer, get);
+    proxy_call(own->proxy, CALL_GET, get);
 }
 
 /* ---- Sessions ---- */
+
+static void pause_timeout(struct consumer *consumer)
+{
+    struct proxy_consumer *own = consumer->state;
+    if (own->in_session && cluster_supports(&own->proxy->broker->cluster, FEATURE_VERSION_2))
+        remote_send(&own->proxy->end, REMOTE_PAUSE_TIMEOUT, NUMBERS(own->number, consumer->is_timeout_paused));
+}
 
 static void send_attach(struct proxy_consumer *own)
 {
@@ -202,15 +209,15 @@ static void send_attach(struct proxy_consumer *own)
     mesh_end(proxy->end.mesh);
     own->in_session = true;
     if (consumer->is_timeout_paused)
-        proxy_pause_timeout(own->consumer);
+        pause_timeout(own->consumer);
     if (own->started)
-        loop_defer(proxy->broker->loop, &own->pass_on);
+        loop_defer(proxy->broker->loop, &own->deliver_arrived);
 }
 
 void proxy_attach_all(struct proxy *proxy)
 {
     LIST_EACH (own, &proxy->consumer_order, struct proxy_consumer, in_order)
-        if (!own->cancelled)
+        if (!own->consumer->is_cancelled)
             send_attach(own);
 }
 
@@ -296,32 +303,7 @@ bool proxy_receive_for_consumer(struct proxy *proxy, enum remote_kind kind, stru
 
 /* ---- As a queue ---- */
 
-bool proxy_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
-{
-    struct proxy *proxy = proxy_of(queue);
-    if (!proxy_check_home(proxy, err))
-        return false;
-    proxy_connect(proxy);
-    struct proxy_consumer *own = xmalloc(sizeof *own);
-    *own = (struct proxy_consumer){
-        .proxy = proxy,
-        .consumer = consumer,
-        .number = ++proxy->last_number,
-        .arguments = bytes_copy(arguments),
-        .in_group = table_string(arguments, GROUP_KEY).size > 0,
-        .next_offset = UINT64_MAX,
-        .arrived = RING_OF(struct delivery),
-        .pass_on.run = pass_on,
-    };
-    consumer->state = own;
-    consumer->first_settleable_id = 0;
-    hash_add(&proxy->consumers, &own->by_number, hash_key_u64(&own->number));
-    list_add(&proxy->consumer_order, &own->in_order);
-    send_attach(own);
-    return true;
-}
-
-void proxy_await_attach(struct consumer *consumer, struct request *request)
+static void await_attach(struct consumer *consumer, struct request *request)
 {
     const struct proxy_consumer *own = consumer->state;
     request->consumer = consumer;
@@ -331,24 +313,22 @@ void proxy_await_attach(struct consumer *consumer, struct request *request)
         proxy_call(own->proxy, CALL_ATTACH, request);
 }
 
-void proxy_resume(struct consumer *consumer)
+static void resume(struct consumer *consumer)
 {
     struct proxy_consumer *own = consumer->state;
     own->started = true;
-    if (own->cancelled)
-        return;
-    /* At once, so that it goes ahead of whatever the client asks next. */
+    /* The allowance is sent at once, so that it goes ahead of whatever the client asks next. */
     raise_allowance(own);
-    loop_defer(own->proxy->broker->loop, &own->pass_on);
+    loop_defer(own->proxy->broker->loop, &own->deliver_arrived);
 }
 
-void proxy_drain(struct consumer *consumer, struct request *request)
+static void drain(struct consumer *consumer, struct request *request)
 {
     proxy_call(proxy_of(consumer->queue), CALL_GET, request);
 }
 
-/* What an earlier session delivered has gone back to the queue, so it cannot be settled any more. */
-void proxy_settle(struct consumer *consumer, const struct settlement *settlement)
+/* Deliveries of an earlier session have been requeued, so they cannot be settled any more. */
+static void settle(struct consumer *consumer, const struct settlement *settlement)
 {
     struct proxy_consumer *own = consumer->state;
     struct confirm_token token = settlement->token;
@@ -367,25 +347,15 @@ void proxy_settle(struct consumer *consumer, const struct settlement *settlement
     RING_PUSH(&own->proxy->settlements, struct confirm_token) = token;
 }
 
-void proxy_pause_timeout(struct consumer *consumer)
+static void cancel(struct consumer *consumer)
 {
     struct proxy_consumer *own = consumer->state;
-    if (own->in_session && cluster_supports(&own->proxy->broker->cluster, FEATURE_VERSION_2))
-        remote_send(&own->proxy->end, REMOTE_PAUSE_TIMEOUT, NUMBERS(own->number, consumer->is_timeout_paused));
-}
-
-void proxy_cancel(struct consumer *consumer)
-{
-    struct proxy_consumer *own = consumer->state;
-    if (own->cancelled)
-        return;
-    own->cancelled = true;
     drop_arrived(own);
     if (own->in_session)
         remote_send(&own->proxy->end, REMOTE_CANCEL, NUMBERS(own->number, own->next_id - own->base));
 }
 
-void proxy_detach(struct consumer *consumer)
+static void detach(struct consumer *consumer)
 {
     struct proxy_consumer *own = consumer->state;
     struct request *request = find_call(own);
@@ -394,4 +364,31 @@ void proxy_detach(struct consumer *consumer)
     if (own->in_session)
         remote_send(&own->proxy->end, REMOTE_DETACH, NUMBERS(own->number, consumer->exit != EXIT_BY_CLIENT));
     destroy(own);
+}
+
+bool proxy_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
+{
+    static const struct attachment_ops ops = {settle, detach, await_attach, resume, drain, pause_timeout, cancel};
+    struct proxy *proxy = proxy_of(queue);
+    if (!proxy_check_home(proxy, err))
+        return false;
+    proxy_connect(proxy);
+    struct proxy_consumer *own = xmalloc(sizeof *own);
+    *own = (struct proxy_consumer){
+        .proxy = proxy,
+        .consumer = consumer,
+        .number = ++proxy->last_number,
+        .arguments = bytes_copy(arguments),
+        .in_group = table_string(arguments, GROUP_KEY).size > 0,
+        .next_offset = UINT64_MAX,
+        .arrived = RING_OF(struct delivery),
+        .deliver_arrived.run = deliver_arrived,
+    };
+    consumer->attachment = &ops;
+    consumer->state = own;
+    consumer->first_settleable_id = 0;
+    hash_add(&proxy->consumers, &own->by_number, hash_key_u64(&own->number));
+    list_add(&proxy->consumer_order, &own->in_order);
+    send_attach(own);
+    return true;
 }

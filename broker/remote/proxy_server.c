@@ -4,7 +4,7 @@
 #include "broker/model/state.h"
 #include "broker/remote/absent_consumers.h"
 
-struct call {
+struct remote_call {
     struct query query; /* Most use only its request. */
     struct proxy_server_session *session;
     struct list in_session;
@@ -16,20 +16,18 @@ static enum remote_outcome outcome_to_send(const struct proxy_server_session *se
 {
     if (outcome == PUBLISH_TAKEN)
         return REMOTE_TAKEN;
-    return outcome == PUBLISH_MISSED && session->knows_misses ? REMOTE_MISSED : REMOTE_REFUSED;
+    return outcome == PUBLISH_MISSED && session->peer_version >= FEATURE_VERSION_2 ? REMOTE_MISSED : REMOTE_REFUSED;
 }
 
 static void send_confirms(struct proxy_server_session *session)
 {
-    uint64_t last;
-    enum publish_outcome outcome;
-    while (confirm_tracker_take_outcome(session->publishes, &last, &outcome))
-        remote_send(&session->end, REMOTE_CONFIRM, NUMBERS(last, outcome_to_send(session, outcome)));
+    for (struct confirm_run run; confirm_tracker_take(session->publishes, &run);)
+        remote_send(&session->end, REMOTE_CONFIRM, NUMBERS(run.last, outcome_to_send(session, run.outcome)));
 }
 
 /* ---- Calls ---- */
 
-static void free_call(struct call *call)
+static void free_call(struct remote_call *call)
 {
     query_reset(&call->query);
     list_remove(&call->in_session);
@@ -38,7 +36,7 @@ static void free_call(struct call *call)
 
 static void answer(struct task *task)
 {
-    struct call *call = CONTAINER_OF(task, struct call, query.request.done);
+    struct remote_call *call = CONTAINER_OF(task, struct remote_call, query.request.done);
     struct proxy_server_session *session = call->session;
     struct queue_counts counts = queue_count(session->queue);
     /* The deletion that follows this answer must find the publishes before it confirmed. */
@@ -57,8 +55,8 @@ static void answer(struct task *task)
 
 struct request *proxy_server_begin_call(struct proxy_server_session *session, uint64_t number)
 {
-    struct call *call = xmalloc(sizeof *call);
-    *call = (struct call){.query.request.done.run = answer, .session = session, .number = number};
+    struct remote_call *call = xmalloc(sizeof *call);
+    *call = (struct remote_call){.query.request.done.run = answer, .session = session, .number = number};
     list_add(&session->calls, &call->in_session);
     return &call->query.request;
 }
@@ -73,7 +71,7 @@ static void ask(struct proxy_server_session *session, struct scanner *in)
 
 void proxy_server_cancel_gets(struct proxy_server_session *session, const struct consumer *consumer)
 {
-    LIST_EACH (call, &session->calls, struct call, in_session)
+    LIST_EACH (call, &session->calls, struct remote_call, in_session)
         if (call->query.request.consumer == consumer)
             free_call(call);
 }
@@ -104,8 +102,8 @@ static void fence(struct proxy_server_session *session, struct scanner *in)
 static void confirm(struct task *task)
 {
     struct proxy_server_session *session = CONTAINER_OF(task, struct proxy_server_session, confirm);
-    /* Its clients are counted where they are, but its length is followed here. Before the commit it may still be
-     * empty, and a sample would put its meter back to rest. */
+    /* Clients are counted on their own nodes, but the queue's length is sampled here. Before the commit the queue may
+     * still be empty, and a sample would make its meter idle again. */
     declared_queue_follow(declared_queue_of(session->queue));
     if (session->congested) {
         session->congested = false;
@@ -118,10 +116,8 @@ static void confirm(struct task *task)
 static void confirm_settlements(struct task *task)
 {
     struct proxy_server_session *session = CONTAINER_OF(task, struct proxy_server_session, confirm_settlements);
-    uint64_t last;
-    bool accepted;
-    for (uint64_t count; (count = confirm_tracker_take(session->settlements, &last, &accepted));)
-        remote_send(&session->end, REMOTE_SETTLED, NUMBERS(count));
+    for (struct confirm_run run; confirm_tracker_take(session->settlements, &run);)
+        remote_send(&session->end, REMOTE_SETTLED, NUMBERS(run.count));
 }
 
 static void publish(struct proxy_server_session *session, struct scanner *in)
@@ -140,7 +136,7 @@ static void publish(struct proxy_server_session *session, struct scanner *in)
 static void free_session(struct proxy_server_session *session)
 {
     proxy_server_close_consumers(session);
-    LIST_EACH (call, &session->calls, struct call, in_session)
+    LIST_EACH (call, &session->calls, struct remote_call, in_session)
         free_call(call);
     confirm_tracker_abandon(session->publishes);
     confirm_tracker_abandon(session->settlements);
@@ -162,7 +158,7 @@ void proxy_server_close(struct declared_queue *queue, uint64_t node)
 
 void proxy_server_note_deletion(struct declared_queue *queue)
 {
-    /* So that the loss of its consumers starts no other deletion. */
+    /* This keeps the loss of its consumers from starting another deletion. */
     queue->delete_pending = true;
     LIST_EACH (session, &queue->sessions, struct proxy_server_session, in_queue) {
         send_confirms(session);
@@ -175,7 +171,7 @@ static void open_session(struct broker *broker, struct declared_queue *queue, co
 {
     struct remote_end end = {&broker->cluster.mesh, peer->node.id, queue->identity.id, number};
     proxy_server_close(queue, peer->node.id);
-    if (!declared_queue_is_served_here(queue) || broker->remote->closed) {
+    if (!declared_queue_is_served_here(queue) || broker->host.stopping) {
         remote_send(&end, REMOTE_CLOSED, NUMBERS(false));
         return;
     }
@@ -183,8 +179,7 @@ static void open_session(struct broker *broker, struct declared_queue *queue, co
     *session = (struct proxy_server_session){
         .end = end,
         .link = remote_link_to(broker, peer->node.id),
-        .has_link_cache = peer->version >= FEATURE_VERSION_2,
-        .knows_misses = peer->version >= FEATURE_VERSION_2,
+        .peer_version = peer->version,
         .queue = queue->local,
         .publishes = confirm_tracker_create(broker->loop, &session->confirm),
         .settlements = confirm_tracker_create(broker->loop, &session->confirm_settlements),

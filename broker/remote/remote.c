@@ -105,12 +105,12 @@ static void note_leader(struct broker *broker, struct declared_queue *queue, uin
 
 static void take_announcement(struct broker *broker, struct declared_queue *queue, uint64_t node, uint64_t term)
 {
-    /* One from a leader that has since been deposed can come late. */
+    /* An announcement from a leader that has since been deposed can come late. */
     if (term < queue->leader_term && queue->leader)
         return;
     queue->leader_term = term;
     note_leader(broker, queue, node);
-    declared_queue_renew_if_damaged(broker, queue);
+    declared_queue_rebuild_if_damaged(broker, queue);
 }
 
 void remote_note_role(struct broker *broker, struct declared_queue *queue)
@@ -118,7 +118,7 @@ void remote_note_role(struct broker *broker, struct declared_queue *queue)
     struct mesh *mesh = &broker->cluster.mesh;
     if (queue->for_replies)
         return;
-    fence_review(broker, queue);
+    fence_update(broker, queue);
     if (!declared_queue_is_served_here(queue)) {
         proxy_server_close(queue, 0);
         if (queue->leader == mesh->self.node.id)
@@ -166,11 +166,11 @@ static enum mesh_result receive(struct mesh_service *service, struct peer *peer,
         return reply_queue_receive(broker, in) ? MESH_HANDLED : MESH_MALFORMED;
     if (kind == REMOTE_KEEP || kind == REMOTE_FORGET) {
         struct link_cache *cache = &remote_link_to(broker, peer->node.id)->cache;
-        return (kind == REMOTE_KEEP ? link_cache_keep(cache, in) : link_cache_forget(cache, in)) ? MESH_HANDLED
-                                                                                                 : MESH_MALFORMED;
+        bool is_valid = kind == REMOTE_KEEP ? link_cache_keep(cache, in) : link_cache_forget(cache, in);
+        return is_valid ? MESH_HANDLED : MESH_MALFORMED;
     }
     struct declared_queue *queue = id & REPLY_QUEUE_ID_BIT ? NULL : declared_queue_by_id(broker, id);
-    /* The sender of one for a deleted queue is about to apply the deletion too. */
+    /* The sender of a frame for a deleted queue is about to apply the deletion too. */
     if (!queue)
         return id > broker->cluster.last_log_id ? MESH_DEFERRED : MESH_HANDLED;
     return receive_for(broker, queue, peer, kind, session, in) && !in->failed ? MESH_HANDLED : MESH_MALFORMED;

@@ -25,7 +25,7 @@ struct remote_consumer {
     uint64_t delivered;
     struct proxy_server_window *window; /* May be NULL. */
     struct task resume;
-    bool was_served, is_cancelled;
+    bool was_served;
     uint64_t waiting_get; /* The number of a call that waits for room on the link, or zero. */
 };
 
@@ -34,14 +34,9 @@ static struct remote_consumer *remote_of(struct consumer *consumer)
     return CONTAINER_OF(consumer, struct remote_consumer, consumer);
 }
 
-static struct broker *broker_of(const struct proxy_server_session *session)
-{
-    return declared_queue_of(session->queue)->vhost->broker;
-}
-
 /* ---- Windows ---- */
 
-static void free_room(struct remote_consumer *remote, uint64_t size)
+static void release_window(struct remote_consumer *remote, uint64_t size)
 {
     struct proxy_server_window *window = remote->window;
     window->in_flight -= size;
@@ -55,7 +50,7 @@ static void leave_window(struct remote_consumer *remote)
     task_cancel(&remote->resume);
     if (!window)
         return;
-    free_room(remote, remote->sent - remote->taken);
+    release_window(remote, remote->sent - remote->taken);
     remote->window = NULL;
     if (--window->consumer_count > 0)
         return;
@@ -87,11 +82,11 @@ static bool take_allowance(struct remote_consumer *remote, struct scanner *in)
     if (remote->window && remote->window->id != window)
         leave_window(remote);
     if (remote->window)
-        free_room(remote, taken - remote->taken);
+        release_window(remote, taken - remote->taken);
     remote->taken = taken;
-    if (window && !remote->window && !remote->is_cancelled)
+    if (window && !remote->window && !remote->consumer.is_cancelled)
         join_window(remote, window);
-    /* One that waits for room keeps its place. */
+    /* A consumer that waits for room keeps its place among the waiters. */
     if (!task_waiting(&remote->resume))
         queue_resume(&remote->consumer);
     return true;
@@ -132,7 +127,7 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
     remote_link_count(session->link, size);
     uint64_t numbers[] = {remote->number, delivery->redelivered, delivery->remaining, delivery->offset, 0};
     size_t last = LENGTH(numbers) - 1;
-    if (session->has_link_cache && may_go_to_others(session, size) &&
+    if (session->peer_version >= FEATURE_VERSION_2 && may_go_to_others(session, size) &&
         mesh_is_up(session->end.mesh, session->end.node)) {
         numbers[last] = link_cache_send(&session->link->cache, delivery->message);
         remote_send(&session->end, REMOTE_DELIVER_KEPT, numbers, LENGTH(numbers));
@@ -177,7 +172,6 @@ static void stop(struct remote_consumer *remote)
 {
     proxy_server_cancel_gets(remote->session, &remote->consumer);
     leave_window(remote);
-    remote->is_cancelled = true;
     queue_cancel(&remote->consumer);
 }
 
@@ -198,8 +192,15 @@ static bool attach_to_queue(struct remote_consumer *remote, struct bytes argumen
     if (!queue_attach(session->queue, &remote->consumer, arguments, err))
         return false;
     if (!consumer_pulls(&remote->consumer))
-        absent_consumers_remove(broker_of(session), queue, session->end.node);
+        absent_consumers_remove(queue->vhost->broker, queue, session->end.node);
     return true;
+}
+
+static enum consumer_mode mode_of(uint64_t flags)
+{
+    if (flags & (REMOTE_IS_INTERNAL | REMOTE_PULLS))
+        return flags & REMOTE_IS_INTERNAL ? CONSUMER_INTERNAL : CONSUMER_PULL;
+    return flags & REMOTE_IS_MEMBERSHIP ? CONSUMER_MEMBERSHIP : CONSUMER_PUSH;
 }
 
 static void attach(struct proxy_server_session *session, uint64_t number, struct scanner *in)
@@ -216,10 +217,7 @@ static void attach(struct proxy_server_session *session, uint64_t number, struct
                     .exclusive = flags & REMOTE_EXCLUSIVE,
                     .shares_prefetch = flags & REMOTE_SHARES_PREFETCH,
                     .prefetch = acks_for_client ? 0 : (uint16_t)prefetch},
-        .mode = flags & REMOTE_IS_INTERNAL     ? CONSUMER_INTERNAL
-                : flags & REMOTE_PULLS         ? CONSUMER_PULL
-                : flags & REMOTE_IS_MEMBERSHIP ? CONSUMER_MEMBERSHIP
-                                               : CONSUMER_PUSH,
+        .mode = mode_of(flags),
         .partition = (uint16_t)partition,
         .rank = rank,
     };
@@ -296,19 +294,18 @@ bool proxy_server_receive_for_consumer(struct proxy_server_session *session, enu
 bool proxy_server_has_consumers(const struct proxy_server_session *session)
 {
     HASH_EACH (remote, &session->consumers, struct remote_consumer, by_number)
-        if (remote->consumer.queue && !consumer_pulls(&remote->consumer) && !remote->is_cancelled)
+        if (remote->consumer.queue && !consumer_pulls(&remote->consumer) && !remote->consumer.is_cancelled)
             return true;
     return false;
 }
 
 void proxy_server_close_consumers(struct proxy_server_session *session)
 {
-    /* All are cancelled first, so that what one gives back goes to none of the others. */
+    /* All are cancelled first, so that what one requeues goes to none of the others. */
     HASH_EACH (remote, &session->consumers, struct remote_consumer, by_number) {
         remote->consumer.exit = EXIT_CUT_OFF;
         stop(remote);
     }
     HASH_EACH (remote, &session->consumers, struct remote_consumer, by_number)
         free_remote_consumer(remote);
-    hash_free(&session->consumers);
 }

@@ -13,7 +13,7 @@ static struct session_consumer *own_of(struct consumer *consumer)
     return CONTAINER_OF(consumer, struct session_consumer, consumer);
 }
 
-/* These two go through the parts of a super stream's consumer. Any other is its own only part. */
+/* first_part() and next_part() iterate over a super stream's consumer. Any other consumer is its own only part. */
 static struct session_consumer *first_part(struct session_consumer *own)
 {
     return own->partitions ? LIST_FIRST(&own->partitions->parts, struct session_consumer, in_partitions) : own;
@@ -119,7 +119,7 @@ static void resume(struct task *task)
     queue_resume(&CONTAINER_OF(task, struct session_consumer, resume)->consumer);
 }
 
-/* In order of the last delivery, so that no queue can keep the pool to itself. */
+/* Waiters are ordered by their last delivery, so that no queue can keep the pool to itself. */
 static void await_pool(struct session_consumer *own)
 {
     struct list *waiters = &own->pool->waiters, *place = waiters;
@@ -162,7 +162,7 @@ static bool has_room(struct consumer *consumer)
     struct connection *connection = own->receiver->session->connection;
     if (connection && link_congested(connection->link)) {
         task_cancel(&own->resume);
-        list_add(&connection->starved, &own->resume.link);
+        list_add(&connection->drain_waiters, &own->resume.link);
         return false;
     }
     bool is_full = own->pool && own->pool->limit && own->pool->used >= own->pool->limit;
@@ -175,7 +175,7 @@ static void add_unacked(struct session_consumer *own, uint64_t id)
 {
     struct receiver *receiver = own->receiver;
     struct connection *connection = receiver->session->connection;
-    /* So that the acks for the first half of its prefetch are back by the time that the second has been made. */
+    /* Sending early brings the acks for the first half of the prefetch back while the second half is being made. */
     if (own->consumer.options.prefetch && own->unsettled == own->consumer.options.prefetch / 2)
         link_send_early(connection->link);
     struct sent_delivery *sent = id_table_add(&receiver->unacked, receiver->last_tag);
@@ -183,7 +183,7 @@ static void add_unacked(struct session_consumer *own, uint64_t id)
     sent->id = id;
     sent->time = connection ? connection->loop->now - receiver->unread_time : 0;
     if (connection && !timer_is_set(&receiver->timer))
-        receiver_watch_time(receiver);
+        receiver_start_ack_timer(receiver);
     own->unsettled++;
     if (own->pool)
         own->pool->used++;
@@ -198,9 +198,8 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
     session_consumer_count(own, counters[consumer_pulls(consumer)][consumer->options.no_ack], 1);
     if (delivery->redelivered)
         session_consumer_count(own, COUNT_REDELIVER, 1);
-    struct link_name name;
     if (receiver->session->client->vhost->tracer)
-        tracer_deliver(session_party(receiver->session, &name), consumer->queue, delivery);
+        tracer_deliver(session_trace_source(receiver->session), consumer->queue, delivery);
     if (!consumer->options.no_ack)
         add_unacked(own, delivery->id);
     receiver->ops->deliver(own, own->last_tag, delivery);
@@ -212,7 +211,7 @@ static void dropped(struct consumer *consumer, const struct error *cause)
     struct receiver *receiver = own->receiver;
     if (cause && !consumer_pulls(consumer))
         receiver->ops->failed(receiver, cause);
-    /* Its request fails, or else receiver_start() or receiver_end_pull() follows. */
+    /* A pending consumer stays: either its request fails, or receiver_start() or receiver_end_pull() follows. */
     if (receiver->pending && first_part(receiver->pending) == first_part(own))
         return;
     if (!cause && own->active)
@@ -249,9 +248,11 @@ static struct session_consumer *attach(struct receiver *receiver, struct bytes q
     }
     struct session_consumer *own = xmalloc(sizeof *own);
     *own = (struct session_consumer){.consumer = consumer, .receiver = receiver, .resume.run = resume, .active = true};
-    if (!(bounded && bytes_equal(queue, REPLY_PSEUDO_QUEUE)
-              ? attach_to_replies(own, err)
-              : broker_attach(receiver->session->client, queue, &own->consumer, wanted->arguments, err))) {
+    bool wants_replies = bounded && bytes_equal(queue, REPLY_PSEUDO_QUEUE);
+    bool is_attached = wants_replies
+                           ? attach_to_replies(own, err)
+                           : broker_attach(receiver->session->client, queue, &own->consumer, wanted->arguments, err);
+    if (!is_attached) {
         free(own);
         return NULL;
     }
@@ -350,7 +351,7 @@ void receiver_start(struct receiver *receiver)
         lost = part->consumer.queue ? lost : part;
     }
     receiver->pending = NULL;
-    /* It was dropped between the queue's answer and now. */
+    /* A part was dropped between the queue's answer and now. */
     if (lost)
         dropped(&lost->consumer, NULL);
 }

@@ -15,10 +15,8 @@ void sender_report_outcomes(struct sender *sender)
 {
     if (!sender->tracker || sender->transaction)
         return;
-    uint64_t last;
-    enum publish_outcome outcome;
-    for (uint64_t count; (count = confirm_tracker_take_outcome(sender->tracker, &last, &outcome));)
-        sender->ops->confirm(sender, last, count, outcome);
+    for (struct confirm_run run; confirm_tracker_take(sender->tracker, &run);)
+        sender->ops->confirm(sender, run.last, run.count, run.outcome);
 }
 
 static void on_outcomes(struct task *task)
@@ -124,14 +122,12 @@ static bool find_route(struct sender *sender, struct message **message, bool man
         session_count(session, counter, 1);
         route->exchange->meter->counts[counter]++;
     }
-    struct link_name name;
     if (session->client->vhost->tracer)
-        tracer_publish(session_party(session, &name), *message, route);
+        tracer_publish(session_trace_source(session), *message, route);
     return true;
 }
 
-/* With no socket to stop reading, such a sender is refused during an alarm, and waits for the disk before each message.
- */
+/* With no socket to stop reading, the sender is refused during an alarm, and waits for the disk before each message. */
 static bool send_without_connection(struct sender *sender, struct message *message, bool mandatory, struct error *err)
 {
     if (sender->route.queues.count == 0 && !route_check_unroutable(broker_of(sender), err))

@@ -20,7 +20,7 @@ enum topology_frame_kind {
 
 struct pending_command {
     uint64_t sequence;
-    uint64_t deadline; /* UINT64_MAX for one that must happen however late. */
+    uint64_t deadline; /* UINT64_MAX for a command that must happen however late. */
     struct bytes encoded;
 };
 
@@ -178,13 +178,13 @@ static void tell_applied(struct topology *topology, uint64_t node)
     mesh_end(mesh_of(topology));
 }
 
-void topology_tell(struct topology *topology)
+void topology_announce_applied(struct topology *topology)
 {
     struct replica *replica = &topology->replica;
     if (index_in_force(topology) == topology->told_index)
         return;
     topology->told_index = replica->applied.index;
-    /* Otherwise one damaged entry would cost all that follow it. */
+    /* Without a snapshot, one damaged entry would cost all that follow it. */
     log_request_backup_snapshot(replica->log, false);
     LIST_EACH (peer, &mesh_of(topology)->peers, struct peer, in_mesh)
         tell_applied(topology, peer->node.id);
@@ -197,7 +197,7 @@ static void advanced(struct replica *replica)
     struct topology *topology = topology_of(replica);
     if (replica->applied.index != topology->told_index)
         mesh_retry_deferred(mesh_of(topology));
-    topology_tell(topology);
+    topology_announce_applied(topology);
 }
 
 static void save(struct replica *replica, struct buffer *out)
@@ -341,7 +341,7 @@ static bool reach_contact(struct topology *topology)
 }
 
 /* The target stays until it is reached, so that a node which always lags a little still gets there. */
-void topology_review_contact(struct topology *topology)
+void topology_update_contact(struct topology *topology)
 {
     if (!reach_contact(topology))
         return;
@@ -365,7 +365,7 @@ bool topology_is_cut_off(struct topology *topology)
 {
     if (!topology->broker->options.dialer || has_recent_contact(topology))
         return false;
-    topology_review_contact(topology);
+    topology_update_contact(topology);
     return !has_recent_contact(topology);
 }
 
@@ -462,10 +462,10 @@ static void start_timeout(struct topology *topology)
         timer_set(topology->replica.loop, &topology->timeout, TOPOLOGY_TIMEOUT);
 }
 
-/* Nobody would ask again for these. */
+/* These commands never time out, because nobody would submit them again. */
 static bool must_happen(const struct command *command, const struct request *request)
 {
-    return !request && (command->kind == COMMAND_BOOT || command->kind == COMMAND_PUT_ADVERT ||
+    return !request && (command->kind == COMMAND_BOOT || command->kind == COMMAND_PUT_ENDPOINTS ||
                         command->kind == COMMAND_DELETE_QUEUE || command->kind == COMMAND_MEMBERS_SETTLED ||
                         command->kind == COMMAND_MOVE_MEMBER || command->kind == COMMAND_LIFT_FENCE);
 }
@@ -504,24 +504,24 @@ static bool needs_room(const struct command *command)
     return command_opposite(command->kind) && !(command->flags & FLAG_IMPORTED);
 }
 
-void topology_submit(struct topology *topology, const struct command *command, struct request *request)
+bool topology_submit(struct broker *broker, struct command command, struct request *request)
 {
-    if (request && needs_room(command) && !topology_admit(topology, request))
-        return;
-    struct loop *loop = topology->replica.loop;
-    struct command numbered = *command;
+    struct topology *topology = broker->topology;
+    if (request && needs_room(&command) && !topology_admit(topology, request))
+        return true;
     struct buffer encoded = {0};
-    numbered.sender.node = mesh_of(topology)->self.node.id;
-    numbered.sender.boot = mesh_of(topology)->self.node.boot;
-    numbered.sender.sequence = ++topology->submitted;
-    command_encode(&numbered, &encoded);
-    RING_PUSH(&topology->pending, struct pending_command) = (struct pending_command){
-        numbered.sender.sequence, must_happen(command, request) ? UINT64_MAX : loop->now + TOPOLOGY_TIMEOUT,
-        buffer_bytes(&encoded)};
-    loop_defer_last(loop, &topology->forward);
+    command.sender.node = mesh_of(topology)->self.node.id;
+    command.sender.boot = mesh_of(topology)->self.node.boot;
+    command.sender.sequence = ++topology->submitted;
+    command_encode(&command, &encoded);
+    uint64_t deadline = must_happen(&command, request) ? UINT64_MAX : broker->loop->now + TOPOLOGY_TIMEOUT;
+    RING_PUSH(&topology->pending, struct pending_command) =
+        (struct pending_command){command.sender.sequence, deadline, buffer_bytes(&encoded)};
+    loop_defer_last(broker->loop, &topology->forward);
     start_timeout(topology);
     if (request)
         await(topology, request, true);
+    return true;
 }
 
 void topology_catch_up(struct topology *topology, struct request *request)

@@ -1,6 +1,4 @@
-/* Single active consumer: the notices of a membership become ConsumerUpdate, and the client's answers start and release
- * it.
- */
+/* Single active consumer: sends a membership's notices as ConsumerUpdate, and acts on the client's answers. */
 #include "core/base/logger.h"
 #include "core/message/table.h"
 #include "protocols/stream/subscription.h"
@@ -9,22 +7,17 @@
 /* Milliseconds that a client may keep the rest of its group waiting. */
 enum { TIMEOUT = 60000 };
 
-static struct stream_connection *connection_of_activation(const struct activation *activation)
+static void send_update(struct activation *activation)
 {
-    return activation->subscription->slot.connection;
-}
-
-static void tell(struct activation *activation)
-{
-    struct stream_connection *connection = connection_of_activation(activation);
+    struct stream_connection *connection = activation->subscription->slot.connection;
     struct buffer *out = stream_output(connection);
     connection->last_correlation = connection->last_correlation % INT32_MAX + 1;
-    activation->question = connection->last_correlation;
-    activation->told = activation->granted;
+    activation->correlation = connection->last_correlation;
+    activation->announced = activation->granted;
     size_t frame = wire_begin(out, KEY_CONSUMER_UPDATE, 1);
-    buffer_add_u32(out, activation->question);
+    buffer_add_u32(out, activation->correlation);
     buffer_add_u8(out, activation->subscription->slot.id);
-    buffer_add_u8(out, activation->told);
+    buffer_add_u8(out, activation->announced);
     buffer_end_long(out, frame);
     timer_set(connection->base.loop, &activation->timeout, TIMEOUT);
 }
@@ -32,11 +25,11 @@ static void tell(struct activation *activation)
 static void advance(struct task *task)
 {
     struct activation *activation = CONTAINER_OF(task, struct activation, advance);
-    if (!activation->question && activation->told != activation->granted)
-        tell(activation);
-    if (activation->question || !activation->owes_release)
+    if (!activation->correlation && activation->announced != activation->granted)
+        send_update(activation);
+    if (activation->correlation || !activation->must_release)
         return;
-    activation->owes_release = false;
+    activation->must_release = false;
     queue_settle(&activation->membership, &(struct settlement){.first_id = activation->notice, .count = 1});
 }
 
@@ -49,7 +42,7 @@ static void on_timeout(struct timer *timer)
 {
     struct activation *activation = CONTAINER_OF(timer, struct activation, timeout);
     struct slot *slot = &activation->subscription->slot;
-    /* Its answer may be waiting behind publishes that are not being read. */
+    /* The client's answer may be waiting behind publishes that are not being read. */
     if (connection_is_unread(&slot->connection->base)) {
         timer_set(slot->connection->base.loop, timer, TIMEOUT);
         return;
@@ -67,14 +60,14 @@ void serve_consumer_update(struct stream_connection *connection, struct scanner 
     for (struct slot *slot = slots_from(slots, 0); slot; slot = slots_from(slots, slot->id + 1U)) {
         struct stream_subscription *subscription = subscription_of(slot);
         struct activation *activation = subscription->activation;
-        if (!activation || !activation->question || activation->question != connection->correlation)
+        if (!activation || !activation->correlation || activation->correlation != connection->correlation)
             continue;
-        activation->question = 0;
+        activation->correlation = 0;
         timer_cancel(connection->base.loop, &activation->timeout);
-        if (activation->sought.kind)
-            start = activation->sought;
-        if (activation->told)
-            subscription_place(subscription, start.kind ? start : subscription->start, NULL);
+        if (activation->seek_target.kind)
+            start = activation->seek_target;
+        if (activation->announced)
+            subscription_seek(subscription, start.kind ? start : subscription->start, false);
         schedule(activation);
         return;
     }
@@ -90,12 +83,12 @@ static struct activation *activation_of(struct consumer *membership)
 static void take_notice(struct consumer *membership, const struct delivery *notice)
 {
     struct activation *activation = activation_of(membership);
-    activation->granted = group_membership_notice_activates(notice);
-    activation->owes_release = !activation->granted;
+    activation->granted = notice->offset != MEMBERSHIP_NOTICE_STOP;
+    activation->must_release = !activation->granted;
     activation->notice = notice->id;
-    activation->sought = (struct stream_start){0};
+    activation->seek_target = (struct stream_start){0};
     if (notice->offset >= MEMBERSHIP_NOTICE_AT)
-        activation->sought = (struct stream_start){START_OFFSET, notice->offset - MEMBERSHIP_NOTICE_AT};
+        activation->seek_target = (struct stream_start){START_OFFSET, notice->offset - MEMBERSHIP_NOTICE_AT};
     if (!activation->granted)
         chunk_reader_pause(&activation->subscription->reader);
     schedule(activation);
@@ -105,7 +98,7 @@ static void take_notice(struct consumer *membership, const struct delivery *noti
 static void interrupted(struct consumer *membership)
 {
     struct activation *activation = activation_of(membership);
-    activation->granted = activation->owes_release = false;
+    activation->granted = activation->must_release = false;
     chunk_reader_pause(&activation->subscription->reader);
     schedule(activation);
 }

@@ -1,6 +1,6 @@
 /*   a message entry:  records, whose deadline is when they are due
- *   a control entry:  for each message that has left, varint offset | varint size
- *   the snapshot:     varint count, then for each range that has left, varint gap before it | varint length
+ *   a control entry:  for each message that was released, varint offset | varint size
+ *   the snapshot:     varint count, then for each released range, varint gap before it | varint length
  */
 #include "queues/delayed/delay_queue.h"
 
@@ -71,7 +71,7 @@ static bool apply_messages(struct delay_queue *delays, const struct entry *entry
     return !in.failed && record.offset == entry_end_offset(entry);
 }
 
-static bool apply_departures(struct delay_queue *delays, const struct entry *entry)
+static bool apply_releases(struct delay_queue *delays, const struct entry *entry)
 {
     struct scanner in = scanner_of(entry_body(entry));
     while (in.rest.size) {
@@ -87,7 +87,8 @@ static bool apply_departures(struct delay_queue *delays, const struct entry *ent
 
 static bool apply(struct replica *replica, const struct entry *entry)
 {
-    return (entry->kind == ENTRY_MESSAGES ? apply_messages : apply_departures)(machine_of(replica), entry);
+    struct delay_queue *delays = machine_of(replica);
+    return entry->kind == ENTRY_MESSAGES ? apply_messages(delays, entry) : apply_releases(delays, entry);
 }
 
 static void advanced(struct replica *replica)
@@ -122,7 +123,7 @@ static bool repair(struct replica *replica, const struct ranges *absent, struct 
     return true;
 }
 
-static void log_departure(struct queue *queue, uint64_t offset, uint64_t size)
+static void log_released(struct queue *queue, uint64_t offset, uint64_t size)
 {
     struct buffer *out = appender_add_control(&machine_of(queue->replica)->appender);
     buffer_add_varint(out, offset);
@@ -132,7 +133,7 @@ static void log_departure(struct queue *queue, uint64_t offset, uint64_t size)
 static void begin_serving(struct delay_queue *delays)
 {
     appender_resume(&delays->appender);
-    delays->scheduler = delay_scheduler_open(&delays->queue, log_departure);
+    delays->scheduler = delay_scheduler_open(&delays->queue, log_released);
 }
 
 static void changed_role(struct replica *replica)
@@ -160,7 +161,7 @@ static struct delay_queue *delays_of(struct queue *queue)
 static bool publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
     struct appender *appender = &delays_of(queue)->appender;
-    if (appender_is_repeat(appender, token))
+    if (appender_is_resend(appender, token))
         return true;
     if (delays_of(queue)->count + appender->offsets.end - appender->replica.applied.offset >= WAITING_MAX) {
         confirm_token_refuse(token);
@@ -202,7 +203,7 @@ static void close_queue(struct queue *queue, bool delete)
 
 struct queue *delay_queue_open(struct queue_host *host, struct queue_identity *identity)
 {
-    /* It has no name that a client could use, and no policy, so nothing else is asked of it. */
+    /* A delay queue has no name that a client could use, and no policy, so it needs no other operations. */
     static const struct queue_ops ops = {.publish = publish, .count = count, .stop = stop, .close = close_queue};
     static const struct machine_ops machine = {restore, apply,        advanced, save, next_live,
                                                reset,   changed_role, repair,   NULL};

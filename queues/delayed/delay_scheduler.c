@@ -1,5 +1,5 @@
-/* It takes all that is due as one batch, reads that in the order of the log, and sends it in the order of time. So the
- * further it falls behind, the more messages each read of the disk brings. */
+/* The scheduler takes all due messages as one batch, reads them in log order, and sends them in order of due time. So
+ * the further it falls behind, the more messages each disk read brings. */
 #include "queues/delayed/delay_scheduler.h"
 
 #include "core/base/heap.h"
@@ -14,44 +14,44 @@ enum {
     UNANSWERED_MAX = 64 * 1024,
     SIZE_BITS = 12,
     SIZE_UNIT = 256,
-    SIZE_UNKNOWN = (1 << SIZE_BITS) - 1, /* It is too large to say, and so ends its batch. */
+    SIZE_UNKNOWN = (1 << SIZE_BITS) - 1, /* For a message too large for SIZE_BITS, which ends its batch. */
     /* Milliseconds. */
-    NAP_MAX = 1000, /* So that it notices when the clock is set. */
+    SLEEP_MAX = 1000, /* So that a step of the clock is noticed. */
     TOPOLOGY_WAIT = 50,
     RETRY_MIN = 1000,
     RETRY_MAX = 30000,
 };
 
-struct appointment {
+struct due_entry {
     uint64_t due;
     uint64_t place; /* Its offset, and in the low SIZE_BITS its size. */
 };
 
 struct due_message {
-    struct appointment when;
+    struct due_entry when;
     struct message *message; /* NULL before it is read, after it is sent, or if it cannot be read. */
 };
 
 /* One for each confirm token. */
 struct sent_copy {
-    struct appointment when;
+    struct due_entry when;
     uint64_t target;
     uint32_t size;
     bool is_last;
 };
 
 /* A message that only some of its queues have taken. */
-struct partial {
+struct partial_send {
     struct hash_link by_offset;
     uint64_t offset;
-    struct ranges served; /* Their ids. */
+    struct ranges taken_by; /* The ids of those queues. */
 };
 
 struct delay_scheduler {
     struct queue *queue;
     delay_scheduler_done *done;
-    struct ring agenda;    /* A heap of struct appointment. */
-    struct range unlisted; /* Offsets that are not yet in it. */
+    struct ring due_heap;   /* A heap of struct due_entry. */
+    struct range unscanned; /* The offsets that have yet to be read into the heap. */
     struct message_source *source;
 
     struct due_message *batch;
@@ -59,14 +59,14 @@ struct delay_scheduler {
 
     struct confirm_tracker *tracker;
     struct ring sent;             /* Of struct sent_copy. */
-    struct ring accepted;         /* Of the message whose answers are coming in: ids of the queues that took it. */
+    struct ring accepted;         /* The ids of the queues that took the message now being answered. */
     enum publish_outcome outcome; /* The worst of those answers. */
     struct hash_table partials;
 
     bool stopped;
     struct job work;
     struct task room, take_answers;
-    struct timer alarm;
+    struct timer timer;
 };
 
 static struct loop *loop_of(const struct delay_scheduler *scheduler)
@@ -74,34 +74,34 @@ static struct loop *loop_of(const struct delay_scheduler *scheduler)
     return scheduler->queue->host->loop;
 }
 
-static uint64_t offset_of(struct appointment when)
+static uint64_t offset_of(struct due_entry when)
 {
     return when.place >> SIZE_BITS;
 }
 
-/* ---- The agenda ---- */
+/* ---- Scheduling ---- */
 
-static void schedule(struct delay_scheduler *scheduler, struct appointment when)
+static void schedule(struct delay_scheduler *scheduler, struct due_entry when)
 {
-    const struct appointment *first = ring_first(&scheduler->agenda);
+    const struct due_entry *first = ring_first(&scheduler->due_heap);
     if (!first || when.due < first->due)
         job_wake(&scheduler->work);
-    heap_push(&scheduler->agenda, &when);
+    heap_push(&scheduler->due_heap, &when);
 }
 
-static struct appointment appointment_of(const struct record *record)
+static struct due_entry due_entry_of(const struct record *record)
 {
     uint64_t size = MIN(record->data.size / SIZE_UNIT + 1, SIZE_UNKNOWN);
-    return (struct appointment){record->notes.deadline, record->offset << SIZE_BITS | size};
+    return (struct due_entry){record->notes.deadline, record->offset << SIZE_BITS | size};
 }
 
 void delay_scheduler_add(struct delay_scheduler *scheduler, const struct record *record)
 {
-    schedule(scheduler, appointment_of(record));
+    schedule(scheduler, due_entry_of(record));
 }
 
-/* The longer it is overdue, the longer it waits. */
-static void try_later(struct delay_scheduler *scheduler, struct appointment when, uint64_t wait_min, uint64_t wait_max)
+/* The longer a message is overdue, the longer it waits. */
+static void try_later(struct delay_scheduler *scheduler, struct due_entry when, uint64_t wait_min, uint64_t wait_max)
 {
     uint64_t now = loop_of(scheduler)->wall;
     when.due = now + MIN(MAX(now - MIN(now, when.due), wait_min), wait_max);
@@ -131,24 +131,23 @@ static uint64_t end_of_span(const struct log *log, uint64_t offset)
     return UINT64_MAX;
 }
 
-/* Like the other steps, it returns whether the next may follow at once. If not, something will wake the scheduler. */
-static bool list_next(struct delay_scheduler *scheduler)
+static enum job_status scan_next(struct delay_scheduler *scheduler)
 {
     struct replica *replica = scheduler->queue->replica;
-    struct range *unlisted = &scheduler->unlisted;
-    unlisted->first = replica->ops->next_live(replica, unlisted->first).first;
-    if (unlisted->first >= unlisted->end)
-        return true;
+    struct range *unscanned = &scheduler->unscanned;
+    unscanned->first = replica->ops->next_live(replica, unscanned->first).first;
+    if (unscanned->first >= unscanned->end)
+        return JOB_AGAIN;
     struct record record;
-    enum log_read result = read_record(scheduler, unlisted->first, &record);
+    enum log_read result = read_record(scheduler, unscanned->first, &record);
     if (result == LOG_READ_DAMAGED)
-        unlisted->first = end_of_span(replica->log, unlisted->first);
+        unscanned->first = end_of_span(replica->log, unscanned->first);
     if (result == LOG_READ_FOUND) {
-        struct appointment when = appointment_of(&record);
-        heap_push(&scheduler->agenda, &when);
-        unlisted->first = record.offset + 1;
+        struct due_entry when = due_entry_of(&record);
+        heap_push(&scheduler->due_heap, &when);
+        unscanned->first = record.offset + 1;
     }
-    return result != LOG_READ_WAIT;
+    return result == LOG_READ_WAIT ? JOB_WAIT : JOB_AGAIN;
 }
 
 /* ---- A batch ---- */
@@ -162,7 +161,7 @@ static int by_place(const void *left, const void *right)
 static int by_time(const void *left, const void *right)
 {
     const struct due_message *a = left, *b = right;
-    return a->when.due == b->when.due ? by_place(a, b) : a->when.due > b->when.due ? 1 : -1;
+    return a->when.due == b->when.due ? by_place(a, b) : (a->when.due > b->when.due) - (a->when.due < b->when.due);
 }
 
 static void drop_batch(struct delay_scheduler *scheduler)
@@ -174,40 +173,40 @@ static void drop_batch(struct delay_scheduler *scheduler)
     scheduler->batch_count = scheduler->read_count = scheduler->sent_count = 0;
 }
 
-static bool take_batch(struct delay_scheduler *scheduler)
+static enum job_status take_batch(struct delay_scheduler *scheduler)
 {
     struct loop *loop = loop_of(scheduler);
     struct buffer batch = {0};
-    const struct appointment *first;
+    const struct due_entry *first;
     drop_batch(scheduler);
-    for (size_t size = 0; (first = ring_first(&scheduler->agenda)) && first->due <= loop->wall &&
-                          size < BATCH_SIZE_MAX && scheduler->batch_count < BATCH_COUNT_MAX;
-         scheduler->batch_count++) {
+    for (size_t size = 0; (first = ring_first(&scheduler->due_heap)); scheduler->batch_count++) {
+        if (first->due > loop->wall || size >= BATCH_SIZE_MAX || scheduler->batch_count == BATCH_COUNT_MAX)
+            break;
         uint64_t units = first->place & SIZE_UNKNOWN;
         size += units == SIZE_UNKNOWN ? BATCH_SIZE_MAX : units * SIZE_UNIT;
-        buffer_add(&batch,
-                   (struct bytes){(const uint8_t *)&(struct due_message){.when = *first}, sizeof(struct due_message)});
-        heap_pop(&scheduler->agenda);
+        struct due_message due = {.when = *first};
+        buffer_add(&batch, (struct bytes){(const uint8_t *)&due, sizeof due});
+        heap_pop(&scheduler->due_heap);
     }
     scheduler->batch = (void *)batch.data;
     if (scheduler->batch) {
         qsort(scheduler->batch, scheduler->batch_count, sizeof *scheduler->batch, by_place);
-        return true;
+        return JOB_AGAIN;
     }
     if (first)
-        timer_set(loop, &scheduler->alarm, MIN(first->due - loop->wall, NAP_MAX));
-    if (!first || first->due - loop->wall > NAP_MAX)
+        timer_set(loop, &scheduler->timer, MIN(first->due - loop->wall, SLEEP_MAX));
+    if (!first || first->due - loop->wall > SLEEP_MAX)
         message_source_close(&scheduler->source);
-    return false;
+    return JOB_WAIT;
 }
 
-static bool read_next(struct delay_scheduler *scheduler)
+static enum job_status read_next(struct delay_scheduler *scheduler)
 {
     struct due_message *next = &scheduler->batch[scheduler->read_count];
     struct record record;
     enum log_read result = read_record(scheduler, offset_of(next->when), &record);
     if (result == LOG_READ_WAIT)
-        return false;
+        return JOB_WAIT;
     if (result == LOG_READ_FOUND) {
         next->message = record_to_message(record.head, record.data);
         next->when.due = record.notes.deadline;
@@ -216,42 +215,42 @@ static bool read_next(struct delay_scheduler *scheduler)
     }
     if (++scheduler->read_count == scheduler->batch_count)
         qsort(scheduler->batch, scheduler->batch_count, sizeof *scheduler->batch, by_time);
-    return true;
+    return JOB_AGAIN;
 }
 
 /* ---- Sending ---- */
 
-static struct partial *find_partial(const struct delay_scheduler *scheduler, uint64_t offset)
+static struct partial_send *find_partial(const struct delay_scheduler *scheduler, uint64_t offset)
 {
-    return HASH_FIND(&scheduler->partials, hash_key_u64(&offset), struct partial, by_offset);
+    return HASH_FIND(&scheduler->partials, hash_key_u64(&offset), struct partial_send, by_offset);
 }
 
-static void free_partial(struct delay_scheduler *scheduler, struct partial *partial)
+static void free_partial(struct delay_scheduler *scheduler, struct partial_send *partial)
 {
     hash_remove(&scheduler->partials, &partial->by_offset);
-    ranges_free(&partial->served);
+    ranges_free(&partial->taken_by);
     free(partial);
 }
 
-static void finish(struct delay_scheduler *scheduler, struct appointment when, uint32_t size)
+static void finish(struct delay_scheduler *scheduler, struct due_entry when, uint32_t size)
 {
-    struct partial *partial = find_partial(scheduler, offset_of(when));
+    struct partial_send *partial = find_partial(scheduler, offset_of(when));
     if (partial)
         free_partial(scheduler, partial);
     scheduler->done(scheduler->queue, offset_of(when), size);
 }
 
-/* Returns false if it has gone to no queue, and that proves nothing while this node is cut off. */
-static bool publish(struct delay_scheduler *scheduler, struct appointment when, struct message *message,
+/* Returns false if the message matched no queue while this node is cut off, and so may lack bindings. */
+static bool publish(struct delay_scheduler *scheduler, struct due_entry when, struct message *message,
                     const struct ring *targets)
 {
-    const struct partial *partial = find_partial(scheduler, offset_of(when));
+    const struct partial_send *partial = find_partial(scheduler, offset_of(when));
     uint32_t size = (uint32_t)(RECORD_HEADER_SIZE + message_data_size(message));
     struct sent_copy *last = NULL;
     for (size_t i = 0; i < targets->count; i++) {
         struct queue *target = RING_AT(targets, struct queue *, i);
         uint64_t id = target->identity->id;
-        if (partial && ranges_next_absent(&partial->served, id) != id)
+        if (partial && ranges_next_absent(&partial->taken_by, id) != id)
             continue;
         struct confirm_token token = confirm_tracker_begin(scheduler->tracker);
         last = ring_push(&scheduler->sent);
@@ -269,14 +268,14 @@ static bool publish(struct delay_scheduler *scheduler, struct appointment when, 
     return true;
 }
 
-static bool send_next(struct delay_scheduler *scheduler)
+static enum job_status send_next(struct delay_scheduler *scheduler)
 {
     struct due_message *next = &scheduler->batch[scheduler->sent_count];
     if (task_waiting(&scheduler->room) || scheduler->sent.count >= UNANSWERED_MAX)
-        return false;
+        return JOB_WAIT;
     if (!next->message) {
         scheduler->sent_count++;
-        return true;
+        return JOB_AGAIN;
     }
     struct queue_host *host = scheduler->queue->host;
     struct message *message = delay_mark_elapsed(next->message);
@@ -286,13 +285,13 @@ static bool send_next(struct delay_scheduler *scheduler)
         message_release(next->message);
         scheduler->sent_count++;
     } else {
-        timer_set(host->loop, &scheduler->alarm, TOPOLOGY_WAIT);
+        timer_set(host->loop, &scheduler->timer, TOPOLOGY_WAIT);
     }
     message_release(message);
-    return is_sent;
+    return is_sent ? JOB_AGAIN : JOB_WAIT;
 }
 
-static void keep(struct delay_scheduler *scheduler, struct appointment when)
+static void keep_for_retry(struct delay_scheduler *scheduler, struct due_entry when)
 {
     if (scheduler->outcome == PUBLISH_MISSED) {
         try_later(scheduler, when, TOPOLOGY_WAIT, RETRY_MIN);
@@ -301,7 +300,7 @@ static void keep(struct delay_scheduler *scheduler, struct appointment when)
                        scheduler->queue->identity->label);
         try_later(scheduler, when, RETRY_MIN, RETRY_MAX);
     }
-    struct partial *partial = find_partial(scheduler, offset_of(when));
+    struct partial_send *partial = find_partial(scheduler, offset_of(when));
     if (!partial && scheduler->accepted.count) {
         partial = xcalloc(1, sizeof *partial);
         partial->offset = offset_of(when);
@@ -309,7 +308,7 @@ static void keep(struct delay_scheduler *scheduler, struct appointment when)
     }
     for (size_t i = 0; partial && i < scheduler->accepted.count; i++) {
         uint64_t id = RING_AT(&scheduler->accepted, uint64_t, i);
-        ranges_add(&partial->served, (struct range){id, id + 1});
+        ranges_add(&partial->taken_by, (struct range){id, id + 1});
     }
 }
 
@@ -323,7 +322,7 @@ static void take_answer(struct delay_scheduler *scheduler, enum publish_outcome 
     if (!copy.is_last)
         return;
     if (scheduler->outcome != PUBLISH_TAKEN)
-        keep(scheduler, copy.when);
+        keep_for_retry(scheduler, copy.when);
     else
         finish(scheduler, copy.when, copy.size);
     scheduler->outcome = PUBLISH_TAKEN;
@@ -332,47 +331,37 @@ static void take_answer(struct delay_scheduler *scheduler, enum publish_outcome 
 
 /* ---- The job ---- */
 
-static bool step(struct delay_scheduler *scheduler)
+static enum job_status take_step(struct job *job)
 {
-    if (scheduler->unlisted.first < scheduler->unlisted.end)
-        return list_next(scheduler);
+    struct delay_scheduler *scheduler = CONTAINER_OF(job, struct delay_scheduler, work);
+    if (scheduler->stopped)
+        return JOB_WAIT;
+    if (scheduler->unscanned.first < scheduler->unscanned.end)
+        return scan_next(scheduler);
     if (scheduler->read_count < scheduler->batch_count)
         return read_next(scheduler);
     return scheduler->sent_count < scheduler->batch_count ? send_next(scheduler) : take_batch(scheduler);
 }
 
-static enum job_status take_step(struct job *job)
-{
-    struct delay_scheduler *scheduler = CONTAINER_OF(job, struct delay_scheduler, work);
-    return !scheduler->stopped && step(scheduler) ? JOB_AGAIN : JOB_WAIT;
-}
-
 static const struct job_type work_type = {take_step, STEP_COST, NULL};
-
-static void wake(struct delay_scheduler *scheduler)
-{
-    job_wake(&scheduler->work);
-}
 
 static void take_answers(struct task *task)
 {
     struct delay_scheduler *scheduler = CONTAINER_OF(task, struct delay_scheduler, take_answers);
-    uint64_t last;
-    enum publish_outcome outcome;
-    for (uint64_t count; (count = confirm_tracker_take_outcome(scheduler->tracker, &last, &outcome));)
-        while (count-- > 0)
-            take_answer(scheduler, outcome);
-    wake(scheduler);
+    for (struct confirm_run run; confirm_tracker_take(scheduler->tracker, &run);)
+        while (run.count-- > 0)
+            take_answer(scheduler, run.outcome);
+    job_wake(&scheduler->work);
 }
 
 static void on_room(struct task *task)
 {
-    wake(CONTAINER_OF(task, struct delay_scheduler, room));
+    job_wake(&CONTAINER_OF(task, struct delay_scheduler, room)->work);
 }
 
-static void on_alarm(struct timer *timer)
+static void on_timer(struct timer *timer)
 {
-    wake(CONTAINER_OF(timer, struct delay_scheduler, alarm));
+    job_wake(&CONTAINER_OF(timer, struct delay_scheduler, timer)->work);
 }
 
 struct delay_scheduler *delay_scheduler_open(struct queue *queue, delay_scheduler_done *done)
@@ -381,17 +370,17 @@ struct delay_scheduler *delay_scheduler_open(struct queue *queue, delay_schedule
     *scheduler = (struct delay_scheduler){
         .queue = queue,
         .done = done,
-        .agenda = RING_OF(struct appointment),
-        .unlisted = {0, queue->replica->applied.offset},
+        .due_heap = RING_OF(struct due_entry),
+        .unscanned = {0, queue->replica->applied.offset},
         .tracker = confirm_tracker_create(queue->host->loop, &scheduler->take_answers),
         .sent = RING_OF(struct sent_copy),
         .accepted = RING_OF(uint64_t),
         .work = job_of(queue->host->loop, &work_type),
         .room.run = on_room,
         .take_answers.run = take_answers,
-        .alarm.fire = on_alarm,
+        .timer.fire = on_timer,
     };
-    wake(scheduler);
+    job_wake(&scheduler->work);
     return scheduler;
 }
 
@@ -403,16 +392,15 @@ void delay_scheduler_stop(struct delay_scheduler *scheduler)
 void delay_scheduler_close(struct delay_scheduler *scheduler)
 {
     drop_batch(scheduler);
-    HASH_EACH (partial, &scheduler->partials, struct partial, by_offset)
+    HASH_EACH (partial, &scheduler->partials, struct partial_send, by_offset)
         free_partial(scheduler, partial);
-    hash_free(&scheduler->partials);
-    ring_free(&scheduler->agenda);
+    ring_free(&scheduler->due_heap);
     ring_free(&scheduler->sent);
     ring_free(&scheduler->accepted);
     message_source_close(&scheduler->source);
     confirm_tracker_abandon(scheduler->tracker);
     task_cancel(&scheduler->work.task);
     task_cancel(&scheduler->room);
-    timer_cancel(loop_of(scheduler), &scheduler->alarm);
+    timer_cancel(loop_of(scheduler), &scheduler->timer);
     free(scheduler);
 }

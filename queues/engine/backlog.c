@@ -4,9 +4,9 @@
 
 enum {
     MESSAGE_OVERHEAD = sizeof(struct message) + sizeof(struct queue_item) + 16,
-    HELD_MAX_UNWANTED = 256 * 1024,
-    HELD_MAX_LENT = 4 * 1024 * 1024,
-    QUORUM_ROUND = 3, /* Of this many messages from a quorum queue, the last is the oldest, whatever its priority. */
+    HELD_MAX_UNCONSUMED = 256 * 1024,
+    HELD_MAX_CHECKED_OUT = 4 * 1024 * 1024,
+    QUORUM_ROUND = 3, /* Every so many deliveries, a quorum queue sends its oldest message of any priority. */
 };
 
 static void hold(struct backlog *backlog, struct queue_item *item, struct message *message)
@@ -17,7 +17,7 @@ static void hold(struct backlog *backlog, struct queue_item *item, struct messag
     item->message = message;
 }
 
-void backlog_forget(struct backlog *backlog, const struct queue_item *item)
+void backlog_release(struct backlog *backlog, const struct queue_item *item)
 {
     if (!item->message)
         return;
@@ -35,7 +35,7 @@ static struct priority_level *levels_end(const struct backlog *backlog)
 static void forget_ready(struct backlog *backlog, struct priority_level *level)
 {
     for (size_t i = 0; i < level->ready.count; i++)
-        backlog_forget(backlog, ring_at(&level->ready, i));
+        backlog_release(backlog, ring_at(&level->ready, i));
     ring_free(&level->ready);
 }
 
@@ -45,6 +45,32 @@ struct buffer *backlog_add_control(struct backlog *backlog)
     if (backlog->borrowed)
         buffer_add(out, backlog->borrowed->prefix);
     return out;
+}
+
+void backlog_log_settled(struct backlog *backlog)
+{
+    struct settled_run *run = &backlog->settled;
+    if (run->offsets.first < run->offsets.end)
+        queue_state_add_settle(backlog_add_control(backlog), run->level, run->offsets, &run->totals);
+    *run = (struct settled_run){0};
+}
+
+static void log_settled_at_end_of_turn(struct task *task)
+{
+    backlog_log_settled(CONTAINER_OF(task, struct backlog, log_settled));
+}
+
+static void settle_range(struct backlog *backlog, unsigned level, struct range offsets, struct totals totals)
+{
+    struct settled_run *run = &backlog->settled;
+    if (level != run->level || offsets.first != run->offsets.end) {
+        backlog_log_settled(backlog);
+        run->level = level;
+        run->offsets.first = offsets.first;
+    }
+    run->offsets.end = offsets.end;
+    totals_add(&run->totals, totals);
+    loop_defer(backlog->appender->replica.loop, &backlog->log_settled);
 }
 
 /* ---- Coming in ---- */
@@ -86,7 +112,8 @@ static void evict(struct cache_user *user)
 
 static bool has_memory(const struct backlog *backlog)
 {
-    size_t share = backlog->wanted ? backlog->cache->budget / 2 : MIN(HELD_MAX_UNWANTED, backlog->cache->budget / 2);
+    size_t share =
+        backlog->has_consumers ? backlog->cache->budget / 2 : MIN(HELD_MAX_UNCONSUMED, backlog->cache->budget / 2);
     return backlog->held < share && cache_has_room(backlog->cache);
 }
 
@@ -123,15 +150,15 @@ bool backlog_push(struct backlog *backlog, struct message *message, struct recor
     backlog->count++;
     backlog->size += item.size;
 
-    bool roomy = level->unread == 0 && has_memory(backlog);
-    bool must_last = !item.transient && backlog->appender->replica.mode != REPLICA_VOLATILE;
-    if (roomy && !must_last && !backlog->logs_all && queue_state->level_count == 1) {
+    bool has_room = level->unread == 0 && has_memory(backlog);
+    bool must_persist = !item.transient && backlog->appender->replica.mode != REPLICA_VOLATILE;
+    if (has_room && !must_persist && !backlog->logs_all && queue_state->level_count == 1) {
         backlog->unlogged++;
     } else {
         backlog_log_unlogged(backlog);
         write_to_log(backlog, &item, message);
     }
-    if (roomy || (backlog->wanted && level->unread == 0 && level->ready.count == 0)) {
+    if (has_room || (backlog->has_consumers && level->unread == 0 && level->ready.count == 0)) {
         hold(backlog, &item, message_hold(message));
         RING_PUSH(&level->ready, struct queue_item) = item;
         list_add(&backlog->cache->users, &backlog->user.link);
@@ -189,9 +216,7 @@ bool backlog_is_unsettled(const struct backlog *backlog, unsigned level, const s
            ranges_next_absent(&queue_state->levels[level].settled, record->offset) == record->offset;
 }
 
-static void settle_range(struct backlog *backlog, unsigned level, struct range offsets, struct totals totals);
-
-/* A borrowed log has no messages from the cursor up to `end`. */
+/* Settles the offsets from the cursor up to `end`, for which a borrowed log has no messages. */
 static void pass_gap(struct backlog *backlog, struct priority_level *level, uint64_t end)
 {
     const struct ranges *settled = &backlog->queue_state->levels[0].settled;
@@ -205,7 +230,7 @@ static void pass_gap(struct backlog *backlog, struct priority_level *level, uint
     }
 }
 
-/* Only a borrowed log can turn out to have none. */
+/* Finds the level's next unread message. Only a borrowed log can turn out to have none. */
 static enum log_read find_unread(struct backlog *backlog, struct priority_level *level, struct record *record)
 {
     unsigned number = (unsigned)(level - backlog->levels);
@@ -245,7 +270,7 @@ static enum log_read read_ahead(struct backlog *backlog, struct priority_level *
         .transient = queue_state_is_transient(backlog->queue_state, record.head),
         .redelivered = record.offset < backlog->recovered_mark,
         .isolated = delivery_state.isolated,
-        .waits = delivery_state.due != 0,
+        .has_due_time = delivery_state.due != 0,
     };
     hold(backlog, item, record_to_message(record.head, record.data));
     if (--level->unread == 0)
@@ -277,7 +302,7 @@ static bool has_fresh(const struct priority_level *level)
     return level->ready.count || level->unread;
 }
 
-/* A quorum queue's returned messages all wait in its first priority level, and go before any that are fresh. */
+/* A quorum queue's requeued messages all wait in its first level, and go before any fresh ones. */
 static struct priority_level *next_quorum_level(struct backlog *backlog)
 {
     struct priority_level *normal = &backlog->levels[0], *high = &backlog->levels[1];
@@ -322,32 +347,6 @@ enum log_read backlog_peek(struct backlog *backlog, struct queue_item **item)
     return result;
 }
 
-void backlog_log_settled(struct backlog *backlog)
-{
-    struct settled_run *run = &backlog->settled;
-    if (run->offsets.first < run->offsets.end)
-        queue_state_add_settle(backlog_add_control(backlog), run->level, run->offsets, &run->totals);
-    *run = (struct settled_run){0};
-}
-
-static void log_settled_at_end_of_turn(struct task *task)
-{
-    backlog_log_settled(CONTAINER_OF(task, struct backlog, log_settled));
-}
-
-static void settle_range(struct backlog *backlog, unsigned level, struct range offsets, struct totals totals)
-{
-    struct settled_run *run = &backlog->settled;
-    if (level != run->level || offsets.first != run->offsets.end) {
-        backlog_log_settled(backlog);
-        run->level = level;
-        run->offsets.first = offsets.first;
-    }
-    run->offsets.end = offsets.end;
-    totals_add(&run->totals, totals);
-    loop_defer(backlog->appender->replica.loop, &backlog->log_settled);
-}
-
 static void take_fresh(struct backlog *backlog, const struct queue_item *item)
 {
     struct priority_level *level = &backlog->levels[item->level];
@@ -358,7 +357,7 @@ static void take_fresh(struct backlog *backlog, const struct queue_item *item)
         return;
     }
     totals_subtract(&level->fresh, totals_of(item->size, item->transient));
-    /* The offsets passed over hold nothing that this priority level owes. Saying so lets its settled ranges merge. */
+    /* The skipped offsets hold no unsettled message of this level. Settling them lets its settled ranges merge. */
     if (level->taken_end < item->offset)
         settle_range(backlog, item->level, (struct range){level->taken_end, item->offset}, (struct totals){0});
     level->taken_end = item->offset + 1;
@@ -380,17 +379,17 @@ struct queue_item backlog_take(struct backlog *backlog, const struct queue_item 
     return item;
 }
 
-void backlog_shed(struct backlog *backlog, struct queue_item *item)
+void backlog_unload(struct backlog *backlog, struct queue_item *item)
 {
-    backlog_forget(backlog, item);
+    backlog_release(backlog, item);
     item->message = NULL;
 }
 
-void backlog_lend(struct backlog *backlog, struct queue_item *item)
+void backlog_check_out(struct backlog *backlog, struct queue_item *item)
 {
     const struct message_cache *cache = backlog->cache;
-    if (item->logged && (backlog->held >= HELD_MAX_LENT || cache->used >= cache->budget / 2))
-        backlog_shed(backlog, item);
+    if (item->logged && (backlog->held >= HELD_MAX_CHECKED_OUT || cache->used >= cache->budget / 2))
+        backlog_unload(backlog, item);
 }
 
 void backlog_log_delivery_state(struct backlog *backlog, const struct queue_item *item, uint64_t due)
@@ -403,7 +402,7 @@ void backlog_log_delivery_state(struct backlog *backlog, const struct queue_item
 
 void backlog_requeue(struct backlog *backlog, const struct queue_item *item)
 {
-    /* In a classic queue it keeps its place. In a quorum queue it follows those returned before it. */
+    /* In a classic queue a message keeps its place. In a quorum queue it follows those requeued before it. */
     uint64_t rank =
         queue_traits(backlog->queue_state->type).requeues_in_sequence ? backlog->requeue_sequence++ : item->offset;
     heap_push(&level_of_requeued(backlog, item)->requeued, &(struct ranked_item){rank, *item});
@@ -417,14 +416,14 @@ void backlog_settle(struct backlog *backlog, const struct queue_item *item)
         settle_range(backlog, item->level, (struct range){item->offset, item->offset + 1},
                      totals_of(item->size, item->transient));
     if (item->group)
-        backlog->ends_turn(backlog, item->group);
+        backlog->unlock_group(backlog, item->group);
     if (item->gone)
         backlog->borrowed->missed(backlog->borrowed, (struct range){item->offset, item->offset + 1}, true);
-    backlog_forget(backlog, item);
+    backlog_release(backlog, item);
 }
 
-/* With nothing out, one range settles all that a priority level ever had, and the returned need not be put in order. */
-static void count_returned_as_fresh(struct backlog *backlog, struct ring *requeued)
+/* With nothing checked out, one range settles a whole level, so the requeued messages need not be sorted. */
+static void count_requeued_as_fresh(struct backlog *backlog, struct ring *requeued)
 {
     for (size_t i = 0; i < requeued->count; i++) {
         struct queue_item item = RING_AT(requeued, const struct ranked_item, i).item;
@@ -457,7 +456,7 @@ static void purge_level(struct backlog *backlog, struct priority_level *level)
 void backlog_purge(struct backlog *backlog, bool is_all)
 {
     for (struct priority_level *level = backlog->levels; is_all && level < levels_end(backlog); level++)
-        count_returned_as_fresh(backlog, &level->requeued);
+        count_requeued_as_fresh(backlog, &level->requeued);
     for (struct priority_level *level = backlog->levels; level < levels_end(backlog); level++)
         purge_level(backlog, level);
     message_source_close(&backlog->refetch);
@@ -501,7 +500,7 @@ void backlog_close(struct backlog *backlog)
 {
     for (struct priority_level *level = backlog->levels; level < levels_end(backlog); level++) {
         for (size_t i = 0; i < level->requeued.count; i++)
-            backlog_forget(backlog, &RING_AT(&level->requeued, struct ranked_item, i).item);
+            backlog_release(backlog, &RING_AT(&level->requeued, struct ranked_item, i).item);
         ring_free(&level->requeued);
         forget_ready(backlog, level);
         message_source_close(&level->source);

@@ -71,16 +71,9 @@ static void reset(struct replica *replica)
     queue_state_init(queue_state, queue_state->type, queue_state->max_priority);
 }
 
-static void end_turn(struct backlog *backlog, uint32_t group)
+static void unlock_group(struct backlog *backlog, uint32_t group)
 {
-    message_groups_end_turn(CONTAINER_OF(backlog, struct engine, backlog)->groups, group);
-}
-
-void engine_open_groups(struct engine *engine)
-{
-    if (!engine->groups && (settings_have(engine->queue.identity->settings, SETTING_MESSAGE_GROUP_HEADER) ||
-                            engine->queue_state->paused.count))
-        engine->groups = message_groups_open(&engine->queue, &engine->backlog);
+    message_groups_unlock(CONTAINER_OF(backlog, struct engine, backlog)->groups, group);
 }
 
 static struct parking *parking_of(struct engine *engine)
@@ -98,21 +91,21 @@ static void begin_serving(struct engine *engine, struct borrowed_log *borrowed)
     backlog_open(&engine->backlog, engine->appender, engine->queue_state, engine->queue.host->cache,
                  &engine->dispatch.task);
     engine->backlog.borrowed = borrowed;
-    engine->backlog.ends_turn = end_turn;
+    engine->backlog.unlock_group = unlock_group;
     dispatch_init(engine);
     limits_init(engine);
     if (parked_set_count(&engine->queue_state->parked))
         parking_trim(parking_of(engine));
 }
 
-/* What consumers hold is simply forgotten. The queue state still owes it, so whoever serves next delivers it again. */
+/* Unacknowledged deliveries are just forgotten. They are unsettled in the queue state, so the next leader has them. */
 static void end_serving(struct engine *engine)
 {
     engine->serving = false;
     limits_stop(engine);
     arrival_times_free(&engine->limits.arrivals);
     queue_fail_requests(&engine->queue, &engine->drains);
-    queue_fail_requests(&engine->queue, &engine->recounts);
+    queue_fail_requests(&engine->queue, &engine->count_requests);
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
         subscription_drop(engine, subscription, NULL);
     task_cancel(&engine->dispatch.task);
@@ -151,7 +144,7 @@ static const struct machine_ops machine_ops = {restore, apply,        advanced, 
 
 void engine_dead_letter(struct engine *engine, struct queue_item item, enum death_reason reason)
 {
-    /* One that is in no log was never in the queue, and one that was doomed before a restart has had its effect. */
+    /* An unlogged item was never in the queue, and one that died before a restart has paused its group already. */
     if (engine->groups && (item.logged || item.group) && !item.death_reason)
         message_groups_note_death(engine->groups, &item);
     item.death_reason = (uint8_t)reason;
@@ -165,7 +158,7 @@ bool engine_enqueue(struct engine *engine, struct message *message, struct recor
     if (engine->groups)
         notes.level = message_groups_choose_level(engine->groups, message);
     bool logged = backlog_push(&engine->backlog, message, notes);
-    if (list_empty(&engine->turn))
+    if (list_empty(&engine->eligible))
         engine->limits.grace_offset = engine->backlog.next_offset;
     return logged;
 }
@@ -184,16 +177,16 @@ static bool refuse(struct engine *engine, struct message *message, struct confir
 static bool publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
     struct engine *engine = engine_of(queue);
-    if (engine_traits(engine).is_replicated && appender_is_repeat(engine->appender, token))
+    if (engine_traits(engine).is_replicated && appender_is_resend(engine->appender, token))
         return true;
     struct message_key key = deduplication_check(engine->appender, queue, message, token);
     if (key.kind == KEY_DUPLICATE)
         return true;
-    if (engine->limits.guarded && !limits_admit(engine, message))
+    if (engine->limits.enforced && !limits_admit(engine, message))
         return refuse(engine, message, token);
     struct record_notes notes = {.deadline = limits_deadline(engine, message)};
-    bool must_last = queue->identity->spec.durable && !queue_state_is_transient(engine->queue_state, message);
-    if (!must_last && key.kind == KEY_NONE && dispatch_at_once(engine, message))
+    bool must_persist = queue->identity->spec.durable && !queue_state_is_transient(engine->queue_state, message);
+    if (!must_persist && key.kind == KEY_NONE && dispatch_at_once(engine, message))
         return true;
     bool logged = engine_enqueue(engine, message, notes);
     deduplication_note(engine->appender, queue, key);
@@ -201,10 +194,10 @@ static bool publish(struct queue *queue, struct message *message, struct confirm
         appender_note_sequence(engine->appender, token, false);
     if (engine->groups && (message->flags & MESSAGE_REDRIVEN))
         message_groups_note_redrive(engine->groups, message);
-    if (must_last)
+    if (must_persist)
         appender_await_token(engine->appender, token);
-    /* A quorum queue's consumers get it after the commit. */
-    if (list_empty(&engine->turn) ? engine->limits.guarded : !engine_traits(engine).is_replicated)
+    /* A quorum queue delivers the message only after its commit. */
+    if (list_empty(&engine->eligible) ? engine->limits.enforced : !engine_traits(engine).is_replicated)
         job_run(&engine->dispatch);
     return !(logged || dead_letterer_totals(engine->dead_letterer).count) || !store_congested(queue->host->store);
 }
@@ -239,12 +232,12 @@ static void catch_up(struct queue *queue, struct request *request)
 {
     struct engine *engine = engine_of(queue);
     queue_expiry_restart(engine);
-    if (engine->limits.guarded)
+    if (engine->limits.enforced)
         job_run(&engine->dispatch);
     else
         dispatch_catch_up(engine);
     if (engine->trimming)
-        list_add(&engine->recounts, &request->done.link);
+        list_add(&engine->count_requests, &request->done.link);
     else if (engine_traits(engine).is_replicated && engine->consumer_count > 0)
         appender_await_request(engine->appender, request);
     else
@@ -270,7 +263,7 @@ static struct queue_counts count(struct queue *queue)
         .ready_size = queued.size + (retries ? retries->size : 0),
         .dead_letters = dead_letterer_totals(engine->dead_letterer).count,
         .waiting = retries ? retries->waiting.count : 0,
-        .blocked = groups ? groups->count - sorted_map_count(&groups->free_fronts) : 0,
+        .blocked = groups ? groups->count - sorted_map_count(&groups->ready_heads) : 0,
         .paused_groups = groups ? groups->paused_count : 0,
         .parked = engine->parking ? parking_count(engine->parking) : 0,
     };
@@ -319,8 +312,8 @@ static void stop(struct queue *queue)
 static void close_queue(struct queue *queue, bool delete)
 {
     struct engine *engine = engine_of(queue);
-    /* Only the leader says so, because a follower's copy is also deleted when it is moved or rebuilt. */
-    uint64_t parked = delete &&engine->serving ? count(queue).parked : 0;
+    /* Only the leader logs this, because a follower's copy is also deleted when it is moved or rebuilt. */
+    uint64_t parked = engine->serving && delete ? count(queue).parked : 0;
     if (parked)
         logger_warning("deleting %s removes %" PRIu64 " parked message(s)", queue->identity->label, parked);
     if (engine->serving)
@@ -336,12 +329,6 @@ static void close_queue(struct queue *queue, bool delete)
 static const struct queue_ops queue_ops = {
     .publish = publish,
     .attach = attach,
-    .resume = subscription_resume,
-    .drain = subscription_drain,
-    .settle = subscription_settle,
-    .pause_timeout = visibility_timeout_pause,
-    .cancel = subscription_cancel,
-    .detach = subscription_detach,
     .purge = purge,
     .catch_up = catch_up,
     .ask = ask,
@@ -355,13 +342,9 @@ struct queue *engine_open(struct queue_host *host, struct queue_identity *identi
 {
     static const struct entry_format plain_records = {0};
     const struct queue_spec *spec = &identity->spec;
-    struct replica_spec replica = {
-        .mode = queue_traits(spec->type).is_replicated ? REPLICA_RAFT
-                : spec->durable                        ? REPLICA_LOCAL
-                                                       : REPLICA_VOLATILE,
-        .segment_size = SEGMENT_SIZE,
-        .ops = &machine_ops,
-    };
+    struct replica_spec replica = {.mode = REPLICA_RAFT, .segment_size = SEGMENT_SIZE, .ops = &machine_ops};
+    if (!queue_traits(spec->type).is_replicated)
+        replica.mode = spec->durable ? REPLICA_LOCAL : REPLICA_VOLATILE;
     struct engine_with_log *whole = xcalloc(1, sizeof *whole);
     struct engine *engine = &whole->engine;
     engine->queue = (struct queue){.ops = &queue_ops, .host = host, .identity = identity};

@@ -9,10 +9,10 @@
 struct message_group {
     struct hash_link by_name; /* Its key is the name. */
     struct group_fifo fifo;
-    uint64_t paused_at; /* Only a message from this offset on resumes it. */
+    uint64_t paused_at; /* Only a redriven message from this offset on resumes the group. */
     uint32_t number;
-    uint32_t urgent_count; /* Redriven messages, which are at the front of the line. */
-    bool taken, paused;
+    uint32_t urgent_count; /* Redriven messages, which are at the head of the FIFO. */
+    bool locked, paused;
     uint8_t name[];
 };
 
@@ -21,9 +21,9 @@ static struct message_group *group_at(const struct message_groups *groups, uint6
     return RING_AT(&groups->by_number, struct message_group *, number - 1);
 }
 
-static struct message_group *first_of(const struct message_groups *groups, const struct sorted_map *fronts)
+static struct message_group *first_of(const struct message_groups *groups, const struct sorted_map *heads)
 {
-    const struct sorted_pair *first = sorted_map_from(fronts, 0);
+    const struct sorted_pair *first = sorted_map_from(heads, 0);
     return first ? group_at(groups, first->value) : NULL;
 }
 
@@ -34,7 +34,7 @@ static bool is_urgent(const struct message_groups *groups, const struct queue_it
 
 /* ---- Names ---- */
 
-/* Of a long value, the end is replaced by a hash of all of it. */
+/* The end of a long value is replaced by a hash of the whole value. */
 static struct bytes name_for(struct message_groups *groups, struct bytes value)
 {
     enum { HASH_DIGITS = 16 };
@@ -81,32 +81,32 @@ static void destroy(struct message_groups *groups, struct message_group *group)
     free(group);
 }
 
-/* ---- Lines ---- */
+/* ---- FIFOs ---- */
 
-/* Every change of a group's front, turn or pause goes between these two. The second may free the group. */
-static void unlist(struct message_groups *groups, const struct message_group *group)
+/* Every change of a group's head, lock or pause goes between unindex() and reindex(), which may free the group. */
+static void unindex(struct message_groups *groups, const struct message_group *group)
 {
     const struct queue_item *front = group_fifo_first(&group->fifo);
     if (front)
-        sorted_map_remove(&groups->fronts, front->offset, front->offset + 1);
-    if (front && !group->taken && !group->paused)
-        sorted_map_remove(&groups->free_fronts, front->offset, front->offset + 1);
+        sorted_map_remove(&groups->heads, front->offset, front->offset + 1);
+    if (front && !group->locked && !group->paused)
+        sorted_map_remove(&groups->ready_heads, front->offset, front->offset + 1);
 }
 
-static void relist(struct message_groups *groups, struct message_group *group)
+static void reindex(struct message_groups *groups, struct message_group *group)
 {
     const struct queue_item *front = group_fifo_first(&group->fifo);
     if (front)
-        sorted_map_put(&groups->fronts, (struct sorted_pair){front->offset, group->number});
-    if (group->taken || group->paused)
+        sorted_map_put(&groups->heads, (struct sorted_pair){front->offset, group->number});
+    if (group->locked || group->paused)
         return;
     if (front)
-        sorted_map_put(&groups->free_fronts, (struct sorted_pair){front->offset, group->number});
+        sorted_map_put(&groups->ready_heads, (struct sorted_pair){front->offset, group->number});
     else
         destroy(groups, group);
 }
 
-static size_t weight_of(const struct queue_item *item)
+static size_t memory_of(const struct queue_item *item)
 {
     return item->message ? message_data_size(item->message) + sizeof *item : 0;
 }
@@ -115,7 +115,7 @@ static void count_in(struct message_groups *groups, const struct queue_item *ite
 {
     groups->count++;
     groups->size += item->size;
-    groups->held += weight_of(item);
+    groups->held += memory_of(item);
 }
 
 static struct queue_item take_front(struct message_groups *groups, struct message_group *group)
@@ -123,7 +123,7 @@ static struct queue_item take_front(struct message_groups *groups, struct messag
     struct queue_item item = group_fifo_take(&group->fifo);
     group->urgent_count -= group->urgent_count > 0;
     groups->size -= item.size;
-    groups->held -= weight_of(&item);
+    groups->held -= memory_of(&item);
     if (--groups->count == 0)
         message_source_close(&groups->source);
     return item;
@@ -135,7 +135,7 @@ static void set_paused(struct message_groups *groups, struct message_group *grou
     group->paused = paused;
 }
 
-/* Its caller must list it. */
+/* The caller must reindex the group. */
 static void resume_group(struct message_groups *groups, struct message_group *group)
 {
     queue_state_add_resume(backlog_add_control(groups->backlog), group->by_name.key);
@@ -159,7 +159,7 @@ static bool has_room_for(const struct message_groups *groups, const struct messa
         logger_limited(LOGGER_WARNING, "%s has %d paused groups, and starts no others", label, GROUPS_PAUSED_MAX);
         return false;
     }
-    /* What is redriven may be all that can get the lines moving again. */
+    /* Redriven messages get extra room, because they may be all that can unblock the groups. */
     if (!group || groups->count < (is_urgent(groups, item) ? 2 : 1) * (uint64_t)GROUPS_BLOCKED_MAX)
         return true;
     logger_limited(LOGGER_WARNING, "%s has %d messages that wait for their groups, and reads no further ahead", label,
@@ -177,69 +177,71 @@ static bool keeps_body(const struct message_groups *groups, const struct message
 enum group_enqueue_result message_groups_enqueue(struct message_groups *groups, const struct queue_item *head)
 {
     struct bytes name = name_of(groups, head->message);
-    struct message_group *group = name.data ? find(groups, name) : NULL;
-    if (!name.data || !has_room_for(groups, group, head))
-        return name.data ? GROUP_ENQUEUE_REFUSED : GROUP_ENQUEUE_NOT_NEEDED;
+    if (!name.data)
+        return GROUP_ENQUEUE_NOT_NEEDED;
+    struct message_group *group = find(groups, name);
+    if (!has_room_for(groups, group, head))
+        return GROUP_ENQUEUE_REFUSED;
     bool is_blocked = group != NULL;
     if (!group)
         group = create(groups, name);
     struct queue_item item = backlog_take(groups->backlog, head);
     if (is_blocked && item.logged && !keeps_body(groups, group))
-        backlog_shed(groups->backlog, &item);
+        backlog_unload(groups->backlog, &item);
     count_in(groups, &item);
     bool goes_ahead = is_urgent(groups, &item) || !item.logged;
     if (!goes_ahead && group->fifo.count) {
         group_fifo_add(&group->fifo, &item);
         return GROUP_ENQUEUE_DONE;
     }
-    unlist(groups, group);
-    /* One that is in no log was out before groups were turned on, and is older than all that are packed. */
+    unindex(groups, group);
+    /* An unlogged item was delivered before groups were turned on, so it is older than all packed items. */
     group_fifo_insert(&group->fifo, is_urgent(groups, &item) ? group->urgent_count++ : group->fifo.whole.count, &item);
     /* A crash may have come between the redriven message and the record that resumed its group. */
     if (is_urgent(groups, &item) && group->paused && item.offset >= group->paused_at)
         resume_group(groups, group);
-    relist(groups, group);
+    reindex(groups, group);
     return GROUP_ENQUEUE_DONE;
 }
 
 enum log_read message_groups_peek(struct message_groups *groups, struct queue_item **item)
 {
-    *item = group_fifo_first(&first_of(groups, &groups->free_fronts)->fifo);
-    groups->held -= weight_of(*item);
+    *item = group_fifo_first(&first_of(groups, &groups->ready_heads)->fifo);
+    groups->held -= memory_of(*item);
     enum log_read result = backlog_fetch(groups->backlog, *item, &groups->source, groups->backlog->wake);
-    groups->held += weight_of(*item);
+    groups->held += memory_of(*item);
     return result;
 }
 
 struct queue_item message_groups_take(struct message_groups *groups)
 {
-    struct message_group *group = first_of(groups, &groups->free_fronts);
-    unlist(groups, group);
+    struct message_group *group = first_of(groups, &groups->ready_heads);
+    unindex(groups, group);
     struct queue_item item = take_front(groups, group);
     item.group = group->number;
-    group->taken = true;
-    relist(groups, group);
+    group->locked = true;
+    reindex(groups, group);
     return item;
 }
 
 void message_groups_requeue(struct message_groups *groups, struct queue_item item)
 {
     struct message_group *group = group_at(groups, item.group);
-    unlist(groups, group);
+    unindex(groups, group);
     item.group = 0;
     count_in(groups, &item);
     group_fifo_insert(&group->fifo, is_urgent(groups, &item) ? 0 : group->urgent_count, &item);
     group->urgent_count += is_urgent(groups, &item);
-    group->taken = false;
-    relist(groups, group);
+    group->locked = false;
+    reindex(groups, group);
 }
 
-/* In the order of the log, so that the settlements of lines that alternate still join into ranges. */
+/* Settles in log order, so that the settlements of interleaved groups still join into ranges. */
 void message_groups_purge(struct message_groups *groups)
 {
-    for (struct message_group *group; (group = first_of(groups, &groups->fronts)); relist(groups, group)) {
-        unlist(groups, group);
-        const struct sorted_pair *other = sorted_map_from(&groups->fronts, 0);
+    for (struct message_group *group; (group = first_of(groups, &groups->heads)); reindex(groups, group)) {
+        unindex(groups, group);
+        const struct sorted_pair *other = sorted_map_from(&groups->heads, 0);
         uint64_t end = other ? other->key : UINT64_MAX;
         while (group->fifo.count && group_fifo_first(&group->fifo)->offset < end) {
             struct queue_item item = take_front(groups, group);
@@ -248,12 +250,12 @@ void message_groups_purge(struct message_groups *groups)
     }
 }
 
-/* ---- The end of a turn ---- */
+/* ---- Unlocking ---- */
 
-void message_groups_end_turn(struct message_groups *groups, uint32_t number)
+void message_groups_unlock(struct message_groups *groups, uint32_t number)
 {
     RING_PUSH(&groups->settling, uint32_t) = number;
-    groups->turns_ended++;
+    groups->unlock_count++;
     loop_defer(groups->backlog->appender->replica.loop, &groups->await_commits);
 }
 
@@ -271,13 +273,11 @@ static void await_commits(struct task *task)
 static void take_commits(struct task *task)
 {
     struct message_groups *groups = CONTAINER_OF(task, struct message_groups, take_commits);
-    uint64_t last;
-    bool accepted;
-    for (uint64_t count; (count = confirm_tracker_take(groups->commits, &last, &accepted));) {
-        for (; count > 0; count--, ring_pop(&groups->settling)) {
+    for (struct confirm_run run; confirm_tracker_take(groups->commits, &run);) {
+        for (; run.count > 0; run.count--, ring_pop(&groups->settling)) {
             struct message_group *group = group_at(groups, RING_AT(&groups->settling, uint32_t, 0));
-            group->taken = false;
-            relist(groups, group);
+            group->locked = false;
+            reindex(groups, group);
         }
     }
     loop_defer(groups->backlog->appender->replica.loop, groups->backlog->wake);
@@ -287,11 +287,11 @@ static void take_commits(struct task *task)
 
 static bool pauses_on_failure(const struct message_groups *groups)
 {
-    return settings_integer(groups->queue->identity->settings, SETTING_MESSAGE_GROUP_ON_FAILURE,
-                            GROUP_FAILURE_CONTINUE) == GROUP_FAILURE_PAUSE;
+    return queue_setting(groups->queue, SETTING_MESSAGE_GROUP_ON_FAILURE, GROUP_FAILURE_CONTINUE) ==
+           GROUP_FAILURE_PAUSE;
 }
 
-/* It must be unlisted. */
+/* The group must be unindexed. */
 static void pause_group(struct message_groups *groups, struct message_group *group)
 {
     if (group->paused)
@@ -305,18 +305,18 @@ static void pause_group(struct message_groups *groups, struct message_group *gro
 
 struct queue_item *message_groups_oldest(const struct message_groups *groups)
 {
-    const struct message_group *group = first_of(groups, &groups->fronts);
+    const struct message_group *group = first_of(groups, &groups->heads);
     return group ? group_fifo_first(&group->fifo) : NULL;
 }
 
 struct queue_item message_groups_take_oldest(struct message_groups *groups)
 {
-    struct message_group *group = first_of(groups, &groups->fronts);
-    unlist(groups, group);
+    struct message_group *group = first_of(groups, &groups->heads);
+    unindex(groups, group);
     struct queue_item item = take_front(groups, group);
     if (pauses_on_failure(groups))
         pause_group(groups, group);
-    relist(groups, group);
+    reindex(groups, group);
     return item;
 }
 
@@ -325,14 +325,16 @@ void message_groups_note_death(struct message_groups *groups, const struct queue
     if (!pauses_on_failure(groups))
         return;
     struct bytes name = !item->group && item->message ? name_of(groups, item->message) : (struct bytes){0};
-    struct message_group *group = item->group ? group_at(groups, item->group) : name.data ? find(groups, name) : NULL;
+    struct message_group *group = name.data ? find(groups, name) : NULL;
+    if (item->group)
+        group = group_at(groups, item->group);
     if (!group && (!name.data || !has_room_for(groups, NULL, item)))
         return;
     if (!group)
         group = create(groups, name);
-    unlist(groups, group);
+    unindex(groups, group);
     pause_group(groups, group);
-    relist(groups, group);
+    reindex(groups, group);
 }
 
 bool message_groups_resume(struct message_groups *groups, struct bytes value)
@@ -341,7 +343,7 @@ bool message_groups_resume(struct message_groups *groups, struct bytes value)
     if (!group || !group->paused)
         return false;
     resume_group(groups, group);
-    relist(groups, group);
+    reindex(groups, group);
     return true;
 }
 
@@ -393,15 +395,14 @@ void message_groups_close(struct message_groups *groups)
 {
     HASH_EACH (group, &groups->by_name, struct message_group, by_name) {
         for (size_t i = 0; i < group->fifo.whole.count; i++)
-            backlog_forget(groups->backlog, ring_at(&group->fifo.whole, i));
+            backlog_release(groups->backlog, ring_at(&group->fifo.whole, i));
         destroy(groups, group);
     }
-    hash_free(&groups->by_name);
     ring_free(&groups->by_number);
     ring_free(&groups->spare_numbers);
     ring_free(&groups->settling);
-    sorted_map_free(&groups->fronts);
-    sorted_map_free(&groups->free_fronts);
+    sorted_map_free(&groups->heads);
+    sorted_map_free(&groups->ready_heads);
     buffer_free(&groups->scratch);
     message_source_close(&groups->source);
     confirm_tracker_abandon(groups->commits);

@@ -8,15 +8,14 @@
 struct parking {
     struct queue *queue;
     struct backlog *backlog;
-    struct parked_set proposed; /* As the queue state's will be, when all has committed. */
+    struct parked_set proposed; /* What the queue state's set will be when everything has committed. */
     bool is_drafting;           /* The appender's draft has nothing but parked messages. */
 
-    struct queue for_consumers;
     struct list readers;
-    struct sorted_map held; /* Its keys are the offsets of those that a reader has yet to settle. */
+    struct sorted_map held; /* Its keys are the offsets that a reader has yet to settle. */
 };
 
-/* A consumer of parked messages. It meets each at most once, oldest first. */
+/* A consumer of parked messages. It gets each at most once, oldest first. */
 struct parked_reader {
     struct parking *parking;
     struct consumer *consumer;
@@ -35,7 +34,7 @@ struct parked_delivery {
 
 static uint64_t count_limit(const struct queue *queue)
 {
-    return (uint64_t)settings_integer(queue->identity->settings, SETTING_MAX_PARKED, DEFAULT_MAX_PARKED);
+    return (uint64_t)queue_setting(queue, SETTING_MAX_PARKED, DEFAULT_MAX_PARKED);
 }
 
 bool parking_is_enabled(const struct queue *queue, const struct backlog *backlog)
@@ -124,7 +123,7 @@ void parking_add(struct parking *parking, struct queue_item *item, const char *w
         append(parking, item, copy);
         parked_set_add(&parking->proposed,
                        (struct parked_message){parking->backlog->next_offset - 1, size, death.reason});
-        /* The copy's record settles it. */
+        /* Applying the copy's record settles the original. */
         item->logged = false;
     }
     message_release(copy);
@@ -221,12 +220,9 @@ static void detach(struct consumer *consumer)
     free(reader);
 }
 
-static void do_nothing(struct consumer *consumer)
-{
-}
-
 void parking_attach(struct parking *parking, struct consumer *consumer)
 {
+    static const struct attachment_ops ops = {.settle = settle, .detach = detach, .drain = drain};
     struct parked_reader *reader = xmalloc(sizeof *reader);
     *reader = (struct parked_reader){
         .parking = parking,
@@ -238,21 +234,15 @@ void parking_attach(struct parking *parking, struct consumer *consumer)
     list_init(&reader->drains);
     list_add(&parking->readers, &reader->in_parking);
     consumer->state = reader;
-    consumer->queue = &parking->for_consumers;
+    consumer->attachment = &ops;
 }
 
 /* ---- Opening and closing ---- */
 
 struct parking *parking_open(struct queue *queue, struct backlog *backlog)
 {
-    static const struct queue_ops ops = {
-        .resume = do_nothing, .drain = drain, .settle = settle, .cancel = do_nothing, .detach = detach};
     struct parking *parking = xmalloc(sizeof *parking);
-    *parking = (struct parking){
-        .queue = queue,
-        .backlog = backlog,
-        .for_consumers = {.ops = &ops, .host = queue->host, .identity = queue->identity},
-    };
+    *parking = (struct parking){.queue = queue, .backlog = backlog};
     list_init(&parking->readers);
     const struct parked_set *committed = &backlog->queue_state->parked;
     for (struct parked_message next = parked_set_from(committed, 0); next.offset < UINT64_MAX;

@@ -1,4 +1,4 @@
-/* The end of a classic or quorum queue that has gone unused for as long as its `expires` setting says. */
+/* Deletes a classic or quorum queue that has gone unused for as long as its `expires` setting says. */
 #include "queues/engine/engine_internal.h"
 
 enum { DEAD_LETTER_POLL_TIME = 10 };
@@ -9,16 +9,12 @@ struct queue_expiry {
     struct request last_commit;
 };
 
-static void discard(struct engine *engine)
-{
-    engine->queue.host->discard(engine->queue.host, &engine->queue);
-}
-
 static void on_last_commit(struct task *task)
 {
     struct queue_expiry *queue_expiry = CONTAINER_OF(task, struct queue_expiry, last_commit.done);
+    struct queue *queue = &queue_expiry->engine->queue;
     if (!request_failed(&queue_expiry->last_commit))
-        discard(queue_expiry->engine);
+        queue->host->discard(queue->host, queue);
 }
 
 /* A leader that is cut off sees no use, although its successor may. So it must first show that it can still commit. */
@@ -26,7 +22,7 @@ static void expire(struct queue_expiry *queue_expiry)
 {
     struct engine *engine = queue_expiry->engine;
     if (!engine_traits(engine).is_replicated) {
-        discard(engine);
+        engine->queue.host->discard(engine->queue.host, &engine->queue);
         return;
     }
     queue_expiry->last_commit = (struct request){.done.run = on_last_commit};
@@ -59,10 +55,10 @@ void queue_expiry_restart(struct engine *engine)
         free(*queue_expiry);
         *queue_expiry = NULL;
     }
-    int64_t lease = settings_integer(engine->queue.identity->settings, SETTING_EXPIRES, -1);
-    if (lease < 0 || engine->consumer_count > 0 || engine->limits.stopped || engine->queue.host->is_outdated)
+    int64_t expires = queue_setting(&engine->queue, SETTING_EXPIRES, -1);
+    if (expires < 0 || engine->consumer_count > 0 || engine->limits.stopped || engine->queue.host->is_outdated)
         return;
     *queue_expiry = xmalloc(sizeof **queue_expiry);
     **queue_expiry = (struct queue_expiry){.engine = engine, .timer.fire = on_timer};
-    timer_set(loop, &(*queue_expiry)->timer, (uint64_t)lease);
+    timer_set(loop, &(*queue_expiry)->timer, (uint64_t)expires);
 }

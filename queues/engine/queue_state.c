@@ -23,15 +23,13 @@ enum queue_state_section {
 
 enum { STATE_ISOLATED = 0x80, STATE_HAS_DUE = 0x40, STATE_DEATH_REASON = 0x3F };
 
-/* A parked record's origin is, from the highest bits down: one more than the offset or else zero | priority level |
- * reason. */
+/* A parked record's origin is, from the highest bits down: one more than the offset, or zero | level | reason. */
 enum { ORIGIN_REASON_BITS = 3, ORIGIN_LEVEL_BITS = 9 };
 
 /* A quorum queue has two priority levels, and takes priorities above this as high. */
 enum { QUORUM_NORMAL_PRIORITY = 4 };
 
-/* A priority level that other priority levels have written this much past settles the offsets between, so that it does
- * not pin them. */
+/* When other levels have written this many bytes past a level, it settles that gap, so as not to keep it on disk. */
 enum { LEVEL_GAP_SIZE = 1024 * 1024 };
 
 void queue_state_init(struct queue_state *state, enum queue_type type, uint8_t max_priority)
@@ -122,7 +120,7 @@ unsigned queue_state_level_of(const struct queue_state *state, const struct mess
 {
     if (notes.level)
         return notes.level == RECORD_PARKED ? RECORD_PARKED : MIN(notes.level - 1U, state->urgent_level);
-    /* One that was sent back to the end has lost its priority. */
+    /* A message that was requeued at the end has lost its priority. */
     if (queue_traits(state->type).has_two_priorities)
         return message->priority > QUORUM_NORMAL_PRIORITY && notes.requeue_count == 0;
     return MIN(message->priority, state->max_priority);
@@ -239,7 +237,7 @@ static void apply_delivery_state(struct queue_state *state, struct scanner *in)
     uint64_t offset = scan_varint(in), packed = scan_varint(in);
     if ((packed & STATE_DEATH_REASON) >= DEATH_REASON_COUNT)
         scanner_fail(in);
-    state->perishable |= (packed & STATE_DEATH_REASON) != DEATH_NONE;
+    state->may_dead_letter |= (packed & STATE_DEATH_REASON) != DEATH_NONE;
     sorted_map_put(&level->delivery_states, (struct sorted_pair){offset, packed});
     if (packed & STATE_HAS_DUE)
         sorted_map_put(&level->dues, (struct sorted_pair){offset, scan_varint(in)});
@@ -311,7 +309,7 @@ void queue_state_settle(struct queue_state *state, struct level_state *level, st
     sorted_map_remove(&level->dues, offsets.first, offsets.end);
 }
 
-/* Fails `in` if the priority level does not owe that much. */
+/* Fails `in` if the level does not have that many unsettled messages. */
 static void settle_checked(struct queue_state *state, struct level_state *level, struct range offsets,
                            struct totals totals, struct scanner *in)
 {
@@ -370,13 +368,6 @@ void queue_state_apply_record(struct queue_state *state, struct scanner *in)
         scanner_fail(in);
 }
 
-static bool apply_control(struct queue_state *state, struct scanner *in)
-{
-    while (in->rest.size)
-        queue_state_apply_record(state, in);
-    return !in->failed;
-}
-
 static void apply_parked(struct queue_state *state, const struct message *head, struct record_notes notes,
                          struct scanner *in)
 {
@@ -410,7 +401,7 @@ static bool apply_messages(struct queue_state *state, const struct entry *entry,
             queue_state_settle(state, level, (struct range){0, state->end}, (struct totals){0});
         else if (state->position - level->end_position >= LEVEL_GAP_SIZE)
             queue_state_settle(state, level, (struct range){level->end, state->end}, (struct totals){0});
-        state->perishable |= notes.deadline != 0;
+        state->may_dead_letter |= notes.deadline != 0;
         level->end = state->end + 1;
         level->end_position = state->position += data.size + RECORD_HEADER_SIZE;
         totals_add(&level->unsettled, totals_of(head.body_size, queue_state_is_transient(state, &head)));
@@ -421,7 +412,11 @@ static bool apply_messages(struct queue_state *state, const struct entry *entry,
 bool queue_state_apply(struct queue_state *state, const struct entry *entry)
 {
     struct scanner in = scanner_of(entry_body(entry));
-    return entry->kind == ENTRY_MESSAGES ? apply_messages(state, entry, &in) : apply_control(state, &in);
+    if (entry->kind == ENTRY_MESSAGES)
+        return apply_messages(state, entry, &in);
+    while (in.rest.size)
+        queue_state_apply_record(state, &in);
+    return !in.failed;
 }
 
 static void save_level(const struct queue_state *state, unsigned number, struct buffer *out)
@@ -448,7 +443,7 @@ void queue_state_save(const struct queue_state *state, struct buffer *out)
     size_t section = snapshot_begin_section(out, SECTION_MARKS);
     buffer_add_varint(out, state->end);
     buffer_add_varint(out, state->delivered_mark);
-    buffer_add_u8(out, state->perishable);
+    buffer_add_u8(out, state->may_dead_letter);
     buffer_end_long(out, section);
     for (unsigned i = 0; i < state->level_count; i++)
         if (state->levels[i].unsettled.count || (state->borrowed && i == 0))
@@ -483,7 +478,7 @@ bool queue_state_restore(struct queue_state *state, uint8_t section, struct byte
     case SECTION_MARKS:
         state->end = scan_varint(&in);
         state->delivered_mark = scan_varint(&in);
-        state->perishable = scan_u8(&in);
+        state->may_dead_letter = scan_u8(&in);
         break;
     case SECTION_SETTLED:
         restore_settled(state, &in);

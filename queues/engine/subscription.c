@@ -1,8 +1,8 @@
-/* The consumers of a classic or quorum queue: their coming and going, and their settlements. */
+/* The consumers of a classic or quorum queue: attaching, the single active consumer, settling and detaching. */
 #include "core/message/table.h"
 #include "queues/engine/engine_internal.h"
 
-/* What RabbitMQ takes no prefetch limit for, when it ranks consumers. */
+/* The prefetch that RabbitMQ assumes for an unlimited consumer when it ranks consumers. */
 enum { UNLIMITED_PREFETCH = 2000 };
 enum { CANDIDATES_MAX = 4096 };
 
@@ -24,7 +24,7 @@ static bool check_consumer(const struct engine *engine, const struct consumer *c
     if (table_find(arguments, BYTES("x-stream-offset"), &field))
         return error_set(err, ERROR_INVALID, "invalid arg 'x-stream-offset' for %s of queue type rabbit_%.*s_queue",
                          label, BYTES_ARGS(queue_type_name(engine->queue_state->type)));
-    /* Choosing the active one takes a look at each. */
+    /* Choosing the active consumer looks at every consumer, so their number is bounded. */
     if (engine_has_single_consumer(engine) && engine->consumer_count >= CANDIDATES_MAX)
         return error_set(err, ERROR_INVALID, "%s has a single active consumer, and so at most %d in all", label,
                          CANDIDATES_MAX);
@@ -72,7 +72,8 @@ static struct subscription *best_consumer(struct engine *engine)
     return best;
 }
 
-/* In a quorum queue, one of a higher priority takes over as soon as the active one has settled all that it holds. */
+/* In a quorum queue, a consumer of higher priority takes over as soon as the active one has settled all that it
+ * holds. */
 static void choose_active(struct engine *engine)
 {
     struct subscription *active = engine->active;
@@ -80,59 +81,33 @@ static void choose_active(struct engine *engine)
         return;
     struct subscription *best = best_consumer(engine);
     if (active)
-        list_remove(&active->in_turn);
+        list_remove(&active->in_eligible);
     if (!active || active->unacked.count == 0)
         engine->active = best;
     if (active)
         active->consumer->is_single_active = false;
     if (engine->active) {
         engine->active->consumer->is_single_active = true;
-        /* It goes on yielding even if the one that it yields to has left. */
+        /* The active consumer goes on yielding even if its successor has left. */
         engine->active->yielding = engine->active->unacked.count > 0 && (engine->active->yielding || best != active);
-        dispatch_offer_turn(engine, engine->active);
+        dispatch_make_eligible(engine, engine->active);
         dispatch_schedule(engine);
     }
 }
 
-bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
-{
-    struct engine *engine = engine_of(queue);
-    int64_t priority;
-    if (!read_priority(queue, arguments, &priority, err) ||
-        !(consumer_pulls(consumer) ? check_get(engine, err) : check_consumer(engine, consumer, arguments, err)))
-        return false;
-    struct subscription *subscription = xmalloc(sizeof *subscription);
-    *subscription = (struct subscription){
-        .consumer = consumer,
-        .priority = priority,
-        .cancelled = consumer_pulls(consumer),
-        .unacked = ID_TABLE_OF(struct unacked),
-    };
-    consumer->state = subscription;
-    list_add(&engine->subscriptions, &subscription->in_all);
-    if (!consumer_pulls(consumer)) {
-        engine->consumer_count++;
-        engine->exclusively_used = consumer->options.exclusive && engine_traits(engine).takes_exclusive_consumer;
-        engine->backlog.wanted = true;
-        choose_active(engine);
-    }
-    queue_expiry_restart(engine);
-    return true;
-}
-
-void subscription_resume(struct consumer *consumer)
+static void resume(struct consumer *consumer)
 {
     struct engine *engine = engine_of(consumer->queue);
     struct subscription *subscription = consumer->state;
     subscription->started = true;
-    dispatch_offer_turn(engine, subscription);
+    dispatch_make_eligible(engine, subscription);
     dispatch_schedule(engine);
 }
 
-void subscription_drain(struct consumer *consumer, struct request *request)
+static void drain(struct consumer *consumer, struct request *request)
 {
     struct engine *engine = engine_of(consumer->queue);
-    request->awaited = engine->groups ? engine->groups->turns_ended : 0;
+    request->awaited = engine->groups ? engine->groups->unlock_count : 0;
     list_add(&engine->drains, &request->done.link);
     job_run(&engine->dispatch);
 }
@@ -148,14 +123,14 @@ static struct queue_item take_unacked(struct engine *engine, struct subscription
     return item;
 }
 
-static void conclude(struct engine *engine, struct queue_item item, enum outcome outcome)
+static void apply_outcome(struct engine *engine, struct queue_item item, enum outcome outcome)
 {
     if (outcome == OUTCOME_ACK)
         backlog_settle(&engine->backlog, &item);
     else if (outcome == OUTCOME_REJECT)
         engine_dead_letter(engine, item, DEATH_REJECTED);
     else if (outcome == OUTCOME_RELEASE)
-        redelivery_readmit(engine, item);
+        redelivery_put_back(engine, item);
     else
         redelivery_requeue(engine, item, outcome == OUTCOME_FAIL ? REQUEUE_REJECTED : REQUEUE_NACKED);
 }
@@ -164,7 +139,7 @@ static void note_room(struct engine *engine, struct subscription *subscription)
 {
     if (subscription->yielding && subscription->unacked.count == 0)
         choose_active(engine);
-    dispatch_offer_turn(engine, subscription);
+    dispatch_make_eligible(engine, subscription);
     dispatch_schedule(engine);
 }
 
@@ -175,22 +150,22 @@ void subscription_time_out(struct engine *engine, struct subscription *subscript
         redelivery_requeue(engine, take_unacked(engine, subscription, unacked), REQUEUE_LOST);
     if (subscription->unacked.count == held)
         return;
-    /* So that the others are asked first. */
-    list_remove(&subscription->in_turn);
+    /* The consumer moves to the back, so that the others get the messages first. */
+    list_remove(&subscription->in_eligible);
     note_room(engine, subscription);
 }
 
-void subscription_settle(struct consumer *consumer, const struct settlement *settlement)
+static void settle(struct consumer *consumer, const struct settlement *settlement)
 {
     struct engine *engine = engine_of(consumer->queue);
     struct subscription *subscription = consumer->state;
     /* Requeues that arrive together must not add up to an excess that none of them alone would cause. */
-    if (engine->limits.refilled && !settlement->follows)
+    if (engine->limits.has_requeued && !settlement->follows)
         dispatch_catch_up(engine);
     for (uint64_t i = 0; i < settlement->count; i++) {
         struct unacked *unacked = id_table_find(&subscription->unacked, settlement->first_id + i);
         if (unacked)
-            conclude(engine, take_unacked(engine, subscription, unacked), settlement->outcome);
+            apply_outcome(engine, take_unacked(engine, subscription, unacked), settlement->outcome);
     }
     if (settlement->token.tracker) {
         backlog_log_settled(&engine->backlog);
@@ -205,19 +180,19 @@ static bool stop_consuming(struct engine *engine, struct subscription *subscript
     if (subscription->cancelled)
         return false;
     subscription->cancelled = true;
-    list_remove(&subscription->in_turn);
+    list_remove(&subscription->in_eligible);
     engine->exclusively_used = false;
-    engine->backlog.wanted = --engine->consumer_count > 0;
+    engine->backlog.has_consumers = --engine->consumer_count > 0;
     if (engine->active == subscription)
         engine->active = NULL;
     choose_active(engine);
     queue_expiry_restart(engine);
-    /* What it was about to take now counts against the limits. */
+    /* The messages that this consumer was about to take now count against the limits. */
     dispatch_schedule(engine);
     return engine->consumer_count == 0;
 }
 
-void subscription_cancel(struct consumer *consumer)
+static void cancel(struct consumer *consumer)
 {
     struct queue *queue = consumer->queue;
     if (stop_consuming(engine_of(queue), consumer->state) && queue->identity->spec.auto_delete)
@@ -229,12 +204,12 @@ static void destroy(struct engine *engine, struct subscription *subscription, bo
     for (struct unacked *unacked; (unacked = id_table_first(&subscription->unacked));) {
         struct queue_item item = take_unacked(engine, subscription, unacked);
         if (take_back && subscription->consumer->mode == CONSUMER_INTERNAL)
-            redelivery_readmit(engine, item);
+            redelivery_put_back(engine, item);
         else if (take_back)
             redelivery_requeue(engine, item,
                                subscription->consumer->exit != EXIT_BY_CLIENT ? REQUEUE_EVICTED : REQUEUE_LOST);
         else
-            backlog_forget(&engine->backlog, &item);
+            backlog_release(&engine->backlog, &item);
     }
     id_table_free(&subscription->unacked);
     visibility_timeout_close(engine, subscription);
@@ -242,11 +217,44 @@ static void destroy(struct engine *engine, struct subscription *subscription, bo
     free(subscription);
 }
 
-void subscription_detach(struct consumer *consumer)
+static void detach(struct consumer *consumer)
 {
     struct engine *engine = engine_of(consumer->queue);
     destroy(engine, consumer->state, true);
     dispatch_schedule(engine);
+}
+
+bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
+{
+    static const struct attachment_ops ops = {.settle = settle,
+                                              .detach = detach,
+                                              .resume = resume,
+                                              .drain = drain,
+                                              .pause_timeout = visibility_timeout_pause,
+                                              .cancel = cancel};
+    struct engine *engine = engine_of(queue);
+    int64_t priority;
+    if (!read_priority(queue, arguments, &priority, err) ||
+        !(consumer_pulls(consumer) ? check_get(engine, err) : check_consumer(engine, consumer, arguments, err)))
+        return false;
+    struct subscription *subscription = xmalloc(sizeof *subscription);
+    *subscription = (struct subscription){
+        .consumer = consumer,
+        .priority = priority,
+        .cancelled = consumer_pulls(consumer),
+        .unacked = ID_TABLE_OF(struct unacked),
+    };
+    consumer->attachment = &ops;
+    consumer->state = subscription;
+    list_add(&engine->subscriptions, &subscription->in_all);
+    if (!consumer_pulls(consumer)) {
+        engine->consumer_count++;
+        engine->exclusively_used = consumer->options.exclusive && engine_traits(engine).takes_exclusive_consumer;
+        engine->backlog.has_consumers = true;
+        choose_active(engine);
+    }
+    queue_expiry_restart(engine);
+    return true;
 }
 
 void subscription_drop(struct engine *engine, struct subscription *subscription, const struct error *cause)

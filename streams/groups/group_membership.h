@@ -1,14 +1,9 @@
 /* group_membership.h: a native consumer's place in a group. It reads through a chunk reader on its own node, and is
- * attached to the stream's leader as a consumer with `is_membership`, under the argument GROUP_KEY. Its deliveries are
+ * attached to the stream's leader in the mode CONSUMER_MEMBERSHIP, with the argument GROUP_KEY. Its deliveries are
  * notices, with empty messages. It settles a notice to stop once its client has stopped. */
 #pragma once
 
 #include "streams/groups/consumer_group.h"
 
-/* A notice's offset is zero to stop and one to begin. After a seek, it is this plus the offset at which to begin. */
-enum { MEMBERSHIP_NOTICE_AT = 2 };
-
-static inline bool group_membership_notice_activates(const struct delivery *notice)
-{
-    return notice->offset != 0;
-}
+/* The offset of a notice. After a seek it is MEMBERSHIP_NOTICE_AT plus the offset at which to begin. */
+enum { MEMBERSHIP_NOTICE_STOP, MEMBERSHIP_NOTICE_START, MEMBERSHIP_NOTICE_AT };

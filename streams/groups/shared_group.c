@@ -28,9 +28,9 @@ struct shared_group {
     struct settings settings;
     struct borrowed_log log;
     struct list members;
-    uint32_t member_count; /* Of those that are not cancelled. */
+    uint32_t member_count; /* Without the members that are cancelled. */
 
-    /* It has no engine until a new group's place has been found, and all changes of its queue state have committed. */
+    /* The engine is NULL until the group's start has been found, and all changes of its queue state have committed. */
     struct queue *engine;
     struct request ready;
     struct cursor start_lookup;
@@ -38,28 +38,23 @@ struct shared_group {
     uint64_t skipped; /* For the header of the next delivery. */
 };
 
-/* Stands between a consumer and the engines that its group has, one after another. */
+/* Connects a consumer to its group's engine, which is replaced at each seek. */
 struct shared_member {
     struct attachment attachment;
     struct shared_group *group;
     struct list in_group;
     struct consumer inner;
     uint64_t base, next_id; /* A delivery's id is the engine's plus `base`. */
-    bool inherits;          /* It may hold deliveries of an earlier engine, which this one does not count. */
+    bool inherits;          /* May hold deliveries of an earlier engine, which this one does not count. */
     bool started;
 };
 
 static struct shared_group *find(const struct stream *stream, struct bytes name)
 {
-    return HASH_FIND(&stream->sharing, name, struct shared_group, by_name);
+    return HASH_FIND(&stream->shared_groups, name, struct shared_group, by_name);
 }
 
 /* ---- Members ---- */
-
-static struct shared_member *member_of(struct attachment *attachment)
-{
-    return CONTAINER_OF(attachment, struct shared_member, attachment);
-}
 
 static bool has_room(struct consumer *inner)
 {
@@ -111,40 +106,44 @@ static void enter_engine(struct shared_member *member)
         queue_resume(&member->inner);
 }
 
-static void resume(struct attachment *attachment)
+static void resume(struct consumer *consumer)
 {
-    member_of(attachment)->started = true;
-    queue_resume(&member_of(attachment)->inner);
+    struct shared_member *member = consumer->state;
+    member->started = true;
+    queue_resume(&member->inner);
 }
 
-/* What was delivered before a seek only returns credit. */
-static void settle(struct attachment *attachment, const struct settlement *given)
+/* Settling a delivery from before a seek only renews credit. */
+static void settle(struct consumer *consumer, const struct settlement *given)
 {
-    struct shared_member *member = member_of(attachment);
+    struct shared_member *member = consumer->state;
     struct settlement settlement = *given;
     uint64_t first_id = MAX(given->first_id, member->base), end = given->first_id + given->count;
     settlement.first_id = first_id - member->base;
     settlement.count = end - MIN(first_id, end);
-    consumer_renew_credit(attachment->consumer, given->count);
+    consumer_renew_credit(consumer, given->count);
     queue_settle(&member->inner, &settlement);
 }
 
-static void pause_timeout(struct attachment *attachment)
+static void pause_timeout(struct consumer *consumer)
 {
-    queue_pause_timeout(&member_of(attachment)->inner, attachment->consumer->is_timeout_paused);
+    struct shared_member *member = consumer->state;
+    queue_pause_timeout(&member->inner, consumer->is_timeout_paused);
 }
 
-static void cancel(struct attachment *attachment)
+static void cancel(struct consumer *consumer)
 {
-    attachment->stream->consumer_count--;
-    member_of(attachment)->group->member_count--;
-    queue_cancel(&member_of(attachment)->inner);
+    struct shared_member *member = consumer->state;
+    member->group->stream->consumer_count--;
+    member->group->member_count--;
+    queue_cancel(&member->inner);
 }
 
-static void detach(struct attachment *attachment)
+static void detach(struct consumer *consumer)
 {
-    struct shared_member *member = member_of(attachment);
-    member->inner.exit = attachment->consumer->exit;
+    struct shared_member *member = consumer->state;
+    list_remove(&member->attachment.in_stream);
+    member->inner.exit = consumer->exit;
     queue_detach(&member->inner);
     list_remove(&member->in_group);
     free(member);
@@ -152,7 +151,8 @@ static void detach(struct attachment *attachment)
 
 static void add_member(struct shared_group *group, struct consumer *consumer)
 {
-    static const struct attachment_ops ops = {resume, settle, cancel, detach, pause_timeout};
+    static const struct attachment_ops ops = {settle, detach, .resume = resume, .pause_timeout = pause_timeout,
+                                              .cancel = cancel};
     struct shared_member *member = xmalloc(sizeof *member);
     *member = (struct shared_member){.group = group};
     attachment_init(&member->attachment, &ops, group->stream, consumer);
@@ -170,7 +170,7 @@ static struct message_source *open_source(struct borrowed_log *log, struct task 
     return stream_source_open(CONTAINER_OF(log, struct shared_group, log)->stream, wake);
 }
 
-/* Gaps of compaction are no loss. What the engine had not read is reported when retention takes it. */
+/* Gaps left by compaction are no loss. Unread messages are reported when retention removes them. */
 static void note_missed(struct borrowed_log *log, struct range offsets, bool was_read)
 {
     struct shared_group *group = CONTAINER_OF(log, struct shared_group, log);
@@ -184,7 +184,7 @@ static void start_engine(struct task *task)
 {
     struct shared_group *group = CONTAINER_OF(task, struct shared_group, ready.done);
     struct stream *stream = group->stream;
-    /* From here on its position follows from the queue state. */
+    /* From here on the group's position follows from its queue state. */
     tracking_remove(&stream->proposed[TRACKED_POSITION], group->by_name.key);
     struct queue_state *queue_state = &shared_state_find(stream, group->by_name.key)->queue_state;
     queue_state_extend(queue_state, stream_committed_end(stream));
@@ -192,7 +192,7 @@ static void start_engine(struct task *task)
     group->engine =
         engine_open_borrowing(stream->queue.host, &group->identity, &stream->appender, queue_state, &group->log);
     LIST_EACH (member, &group->members, struct shared_member, in_group)
-        if (!member->attachment.cancelled)
+        if (!member->attachment.consumer->is_cancelled)
             enter_engine(member);
 }
 
@@ -202,7 +202,7 @@ static void await_queue_state(struct shared_group *group)
     appender_await_request(&group->stream->appender, &group->ready);
 }
 
-static void halt(struct shared_group *group)
+static void stop_engine(struct shared_group *group)
 {
     if (group->engine)
         group->engine->ops->close(group->engine, false);
@@ -210,21 +210,20 @@ static void halt(struct shared_group *group)
     cursor_close(&group->start_lookup);
 }
 
-static void renew(struct shared_group *group, uint64_t offset)
+static void reset_at(struct shared_group *group, uint64_t offset)
 {
-    halt(group);
+    stop_engine(group);
     shared_state_propose(group->stream, group->by_name.key, group->identity.spec.arguments, offset);
     await_queue_state(group);
 }
 
 static void destroy(struct shared_group *group, const struct error *cause)
 {
-    struct bytes name = group->by_name.key;
-    halt(group);
+    stop_engine(group);
     LIST_EACH (member, &group->members, struct shared_member, in_group)
         attachment_drop(&member->attachment, cause);
-    hash_remove(&group->stream->sharing, &group->by_name);
-    bytes_free(name);
+    hash_remove(&group->stream->shared_groups, &group->by_name);
+    bytes_free(group->by_name.key);
     bytes_free(group->identity.spec.arguments);
     bytes_free(group->log.prefix);
     free((char *)group->identity.label);
@@ -234,7 +233,7 @@ static void destroy(struct shared_group *group, const struct error *cause)
 /* A group that has a position, from a seek or from other members, begins there. */
 static void begin_at(struct shared_group *group, struct stream_start start)
 {
-    renew(group, group_place(group->stream, group->by_name.key, start).value);
+    reset_at(group, group_resolve_start(group->stream, group->by_name.key, start).value);
 }
 
 static void find_time(struct task *task)
@@ -251,20 +250,20 @@ static void find_time(struct task *task)
     }
 }
 
-static void place(struct shared_group *group, struct stream_start start)
+static void resolve_start(struct shared_group *group, struct stream_start start)
 {
     struct entry_target target = cursor_target(group->stream, start);
     const struct shared_state *state = shared_state_find(group->stream, group->by_name.key);
     uint64_t end = group->stream->appender.offsets.end;
     /* An older release could leave a queue state that begins past the end. */
     if (state && state->queue_state.end > end) {
-        renew(group, end);
+        reset_at(group, end);
     } else if (state) {
         await_queue_state(group);
     } else if (target.key == TARGET_OFFSET) {
         begin_at(group, (struct stream_start){START_OFFSET, target.value});
     } else {
-        cursor_place(&group->start_lookup, start);
+        cursor_seek(&group->start_lookup, start);
         loop_defer(stream_loop(group->stream), &group->ready.done);
     }
 }
@@ -285,7 +284,7 @@ static struct shared_group *create(struct stream *stream, struct bytes name, con
     group->identity.settings = &group->settings;
     list_init(&group->members);
     cursor_init(&group->start_lookup, stream, &group->ready.done);
-    hash_add(&stream->sharing, &group->by_name, bytes_copy(name));
+    hash_add(&stream->shared_groups, &group->by_name, bytes_copy(name));
     return group;
 }
 
@@ -321,7 +320,7 @@ static bool check_member(const struct stream *stream, struct bytes name, const s
         current.arguments = group ? group->identity.spec.arguments : state->arguments;
         return settings_check_redeclare(&current, &wanted->spec, wanted->label, err);
     }
-    if (MAX(stream->shared.count, stream->sharing.count) >= SHARED_GROUPS_MAX)
+    if (MAX(stream->shared_states.count, stream->shared_groups.count) >= SHARED_GROUPS_MAX)
         return error_set(err, ERROR_INVALID, "%s has %d shared groups, which is the limit; delete one first",
                          stream->queue.identity->label, SHARED_GROUPS_MAX);
     return group_check_room(stream, name, err);
@@ -339,7 +338,7 @@ bool shared_group_attach(struct stream *stream, struct consumer *consumer, struc
     bool ok = check_member(stream, name, &identity, err);
     if (ok && !group) {
         group = create(stream, name, &identity);
-        place(group, start);
+        resolve_start(group, start);
     } else {
         bytes_free(identity.spec.arguments);
         free((char *)identity.label);
@@ -376,7 +375,7 @@ void shared_group_move(struct stream *stream, struct bytes name, uint64_t offset
     struct shared_group *group = find(stream, name);
     const struct shared_state *state = shared_state_find(stream, name);
     if (group)
-        renew(group, offset);
+        reset_at(group, offset);
     else if (state)
         shared_state_propose(stream, name, state->arguments, offset);
 }
@@ -396,35 +395,34 @@ void shared_group_forget(struct stream *stream, struct bytes name, const struct 
 uint64_t shared_groups_count_unacked(const struct stream *stream)
 {
     uint64_t count = 0;
-    HASH_EACH (group, &stream->sharing, struct shared_group, by_name)
+    HASH_EACH (group, &stream->shared_groups, struct shared_group, by_name)
         count += group->engine ? queue_count(group->engine).unacked : 0;
     return count;
 }
 
 void shared_groups_note_commit(struct stream *stream)
 {
-    HASH_EACH (group, &stream->sharing, struct shared_group, by_name)
+    HASH_EACH (group, &stream->shared_groups, struct shared_group, by_name)
         if (group->engine)
             engine_note_commit(group->engine, stream_committed_end(stream));
 }
 
 void shared_groups_log_settled(struct stream *stream)
 {
-    HASH_EACH (group, &stream->sharing, struct shared_group, by_name)
+    HASH_EACH (group, &stream->shared_groups, struct shared_group, by_name)
         if (group->engine)
             engine_log_settled(group->engine);
 }
 
 void shared_groups_stop(struct stream *stream)
 {
-    HASH_EACH (group, &stream->sharing, struct shared_group, by_name)
+    HASH_EACH (group, &stream->shared_groups, struct shared_group, by_name)
         if (group->engine)
             group->engine->ops->stop(group->engine);
 }
 
 void shared_groups_close(struct stream *stream)
 {
-    HASH_EACH (group, &stream->sharing, struct shared_group, by_name)
+    HASH_EACH (group, &stream->shared_groups, struct shared_group, by_name)
         destroy(group, NULL);
-    hash_free(&stream->sharing);
 }

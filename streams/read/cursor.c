@@ -15,7 +15,7 @@ void cursor_close(struct cursor *cursor)
     list_remove(&cursor->in_stream);
 }
 
-static void keep_up(struct cursor *cursor)
+static void skip_trimmed(struct cursor *cursor)
 {
     struct stream *stream = cursor->stream;
     if (cursor->target.key != TARGET_OFFSET || cursor->target.value >= stream->first_offset)
@@ -27,10 +27,10 @@ static void keep_up(struct cursor *cursor)
         retention_report_skipped(stream, count);
 }
 
-void cursors_review(struct stream *stream)
+void cursors_skip_trimmed(struct stream *stream)
 {
     LIST_EACH (cursor, &stream->cursors, struct cursor, in_stream)
-        keep_up(cursor);
+        skip_trimmed(cursor);
 }
 
 struct entry_target cursor_target(const struct stream *stream, struct stream_start start)
@@ -38,19 +38,20 @@ struct entry_target cursor_target(const struct stream *stream, struct stream_sta
     uint64_t end = stream_committed_end(stream);
     if (start.kind == START_TIME && end > 0 && start.value <= stream->appender.replica.applied.timestamp)
         return (struct entry_target){TARGET_TIME, start.value};
-    return (struct entry_target){TARGET_OFFSET, start.kind == START_OFFSET  ? start.value
-                                                : start.kind == START_FIRST ? stream->first_offset
-                                                : start.kind == START_LAST  ? stream->last_chunk_offset
-                                                                            : end};
+    if (start.kind == START_FIRST)
+        return (struct entry_target){TARGET_OFFSET, stream->first_offset};
+    if (start.kind == START_LAST)
+        return (struct entry_target){TARGET_OFFSET, stream->last_chunk_offset};
+    return (struct entry_target){TARGET_OFFSET, start.kind == START_OFFSET ? start.value : end};
 }
 
-void cursor_place(struct cursor *cursor, struct stream_start start)
+void cursor_seek(struct cursor *cursor, struct stream_start start)
 {
     cursor->target = cursor_target(cursor->stream, start);
     cursor->skipped = 0;
     if (cursor->reports)
         list_add(&cursor->stream->cursors, &cursor->in_stream);
-    keep_up(cursor);
+    skip_trimmed(cursor);
 }
 
 static enum log_read find(struct cursor *cursor, struct entry *entry)
@@ -63,11 +64,11 @@ static enum log_read find(struct cursor *cursor, struct entry *entry)
         uint64_t offset = MIN(entry->offset, stream_committed_end(stream));
         cursor->target = (struct entry_target){TARGET_OFFSET, MAX(offset, stream->first_offset)};
     }
-    keep_up(cursor);
+    skip_trimmed(cursor);
     if (cursor->target.value >= stream_committed_end(stream))
         return LOG_READ_END;
     enum log_read result = log_read(&cursor->log, cursor->target, entry);
-    /* Past a gap may lie what has not committed. */
+    /* The entry after a gap may not have committed yet. */
     return result == LOG_READ_FOUND && entry->offset >= stream_committed_end(stream) ? LOG_READ_END : result;
 }
 

@@ -1,13 +1,8 @@
-/* A consumer of a stream: a walk through its log, with credit. */
+/* An AMQP consumer of a stream, which iterates over the log while it has credit. */
 #include "streams/read/reader.h"
 
 #include "core/message/table.h"
 #include "streams/groups/shared_group.h"
-
-static struct stream_reader *reader_of(struct attachment *attachment)
-{
-    return CONTAINER_OF(attachment, struct stream_reader, attachment);
-}
 
 /* ---- Reading ---- */
 
@@ -44,9 +39,9 @@ static enum job_status read_next(struct job *job)
 static void end_slice(struct job *job)
 {
     struct stream_reader *reader = CONTAINER_OF(job, struct stream_reader, job);
-    message_iterator_rest(&reader->iterator);
+    message_iterator_trim(&reader->iterator);
     if (reader->in_group)
-        group_reader_review(reader);
+        group_reader_update(reader);
     if (!reader->has_failed)
         return;
     struct error err;
@@ -58,49 +53,49 @@ static const struct job_type read_type = {read_next, 0, end_slice};
 
 /* ---- As an attachment ---- */
 
-static void resume(struct attachment *attachment)
+static void resume(struct consumer *consumer)
 {
-    struct stream_reader *reader = reader_of(attachment);
+    struct stream_reader *reader = consumer->state;
     reader->started = true;
     job_wake(&reader->job);
 }
 
-/* Outside a group, any outcome only returns credit. */
-static void settle(struct attachment *attachment, const struct settlement *settlement)
+/* Outside a group, any outcome only renews credit. */
+static void settle(struct consumer *consumer, const struct settlement *settlement)
 {
-    struct stream_reader *reader = reader_of(attachment);
+    struct stream_reader *reader = consumer->state;
     uint32_t count = (uint32_t)MIN(settlement->count, reader->unacked_count);
     reader->unacked_count -= count;
-    consumer_renew_credit(attachment->consumer, count);
-    attachment->stream->unacked_count -= count;
+    consumer_renew_credit(consumer, count);
+    reader->attachment.stream->unacked_count -= count;
     if (reader->in_group)
         group_reader_settle(reader, settlement);
-    if (!attachment->cancelled)
-        resume(attachment);
+    queue_resume(consumer);
 }
 
-static void cancel(struct attachment *attachment)
+static void cancel(struct consumer *consumer)
 {
-    struct stream_reader *reader = reader_of(attachment);
-    attachment->stream->consumer_count--;
+    struct stream_reader *reader = consumer->state;
+    reader->attachment.stream->consumer_count--;
     message_iterator_stop(&reader->iterator);
     if (reader->in_group)
-        group_reader_review(reader);
+        group_reader_update(reader);
 }
 
-static void detach(struct attachment *attachment)
+static void detach(struct consumer *consumer)
 {
-    struct stream_reader *reader = reader_of(attachment);
-    attachment->stream->unacked_count -= reader->unacked_count;
+    struct stream_reader *reader = consumer->state;
+    reader->attachment.stream->unacked_count -= reader->unacked_count;
     if (reader->in_group)
         group_reader_free(reader);
     message_iterator_close(&reader->iterator);
+    list_remove(&reader->attachment.in_stream);
     free(reader);
 }
 
 /* ---- Attaching ---- */
 
-/* What has not committed may be replaced under another leader, and must then not be passed over. */
+/* Uncommitted entries may be replaced under another leader, and their replacements must not be skipped. */
 static uint64_t start_for_next_leader(const struct stream *stream, struct entry_target start)
 {
     if (start.key != TARGET_OFFSET)
@@ -110,7 +105,7 @@ static uint64_t start_for_next_leader(const struct stream *stream, struct entry_
 
 bool reader_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
-    static const struct attachment_ops ops = {resume, settle, cancel, detach, NULL};
+    static const struct attachment_ops ops = {settle, detach, .resume = resume, .cancel = cancel};
     struct stream_start start;
     struct bytes group;
     if (!reader_parse_start(stream, arguments, &start, err) ||
@@ -131,7 +126,7 @@ bool reader_attach(struct stream *stream, struct consumer *consumer, struct byte
     reader->iterator.names_partition = consumer->partition != 0;
     reader->iterator.cursor.reports = !reader->in_group;
     if (!reader->in_group)
-        message_iterator_place(&reader->iterator, start);
+        message_iterator_seek(&reader->iterator, start);
     stream->consumer_count++;
     consumer->start = start_for_next_leader(stream, cursor_target(stream, start));
     return true;

@@ -6,16 +6,11 @@
 struct stream_source {
     struct message_source source;
     struct message_iterator iterator;
-    struct task ready; /* The iterator's, which cancels it and keeps it waiting as the user's task must not be. */
+    struct task ready; /* The iterator may cancel or park this task, so it cannot be the user's. */
     struct task *wake;
-    struct range empty; /* The offsets before the iterator's place in which it has found no message. */
+    struct range empty; /* The offsets just before the iterator that hold no message. */
     struct message *message;
 };
-
-static struct stream_source *own_of(struct message_source *source)
-{
-    return CONTAINER_OF(source, struct stream_source, source);
-}
 
 static void on_ready(struct task *task)
 {
@@ -23,7 +18,7 @@ static void on_ready(struct task *task)
     loop_defer(stream_loop(own->iterator.cursor.stream), own->wake);
 }
 
-static enum log_read walk(struct stream_source *own, struct iterated_message *next)
+static enum log_read find_message(struct stream_source *own, struct iterated_message *next)
 {
     for (size_t cost = 0; cost < stream_loop(own->iterator.cursor.stream)->slice; cost += next->cost) {
         enum log_read result = message_iterator_next(&own->iterator, next);
@@ -36,16 +31,16 @@ static enum log_read walk(struct stream_source *own, struct iterated_message *ne
 
 static enum log_read read_source(struct message_source *source, uint64_t offset, struct record *record)
 {
-    struct stream_source *own = own_of(source);
+    struct stream_source *own = CONTAINER_OF(source, struct stream_source, source);
     struct iterated_message next = {0};
-    /* What has been skipped is for the group to say, so the iterator must not meet it. */
+    /* The group reports skipped messages, so the iterator must not see them. */
     offset = MAX(offset, own->iterator.cursor.stream->first_offset);
     if (offset < own->empty.first || offset > own->empty.end) {
-        message_iterator_place(&own->iterator, (struct stream_start){START_OFFSET, offset});
+        message_iterator_seek(&own->iterator, (struct stream_start){START_OFFSET, offset});
         own->empty.first = offset;
     }
-    enum log_read result = walk(own, &next);
-    message_iterator_rest(&own->iterator);
+    enum log_read result = find_message(own, &next);
+    message_iterator_trim(&own->iterator);
     own->empty.end = own->iterator.cursor.target.value;
     if (result == LOG_READ_END)
         task_cancel(&own->ready);
@@ -54,7 +49,7 @@ static enum log_read read_source(struct message_source *source, uint64_t offset,
     own->empty.first = own->empty.end;
     message_release(own->message);
     own->message = next.message;
-    /* All go in the first lane, since a stream has no priorities. */
+    /* All go in the first priority level, since a stream has no priorities. */
     *record =
         (struct record){next.offset, {.level = 1}, {next.message->data, message_data_size(next.message)}, next.message};
     return LOG_READ_FOUND;
@@ -62,7 +57,7 @@ static enum log_read read_source(struct message_source *source, uint64_t offset,
 
 static void close_source(struct message_source *source)
 {
-    struct stream_source *own = own_of(source);
+    struct stream_source *own = CONTAINER_OF(source, struct stream_source, source);
     message_iterator_close(&own->iterator);
     message_release(own->message);
     free(own);

@@ -143,7 +143,7 @@ Test(confirm, a_fence_refuses_publishes_at_once_and_is_lifted_if_no_deletion_fol
     struct call call;
     struct command late = {
         .kind = COMMAND_DELETE_QUEUE, .deletion.queue_id = trio_find(&hosts[0], "q")->identity.id, .deletion.fence = 1};
-    topology_submit(hosts[1].node.broker->topology, &late, call_begin(&call));
+    topology_submit(hosts[1].node.broker, late, call_begin(&call));
     cr_assert(!trio_finish(&call, true) && counts_of_queue("q").ready == 1);
 }
 
@@ -228,9 +228,8 @@ Test(confirm, an_older_node_is_told_of_a_miss_as_a_refusal)
     confirm_token_answer(token, 1, true);
     message_release(message);
     world_run(world, 20);
-    uint64_t last;
-    enum publish_outcome outcome;
-    cr_assert(confirm_tracker_take_outcome(publisher, &last, &outcome) && outcome == PUBLISH_REFUSED);
+    struct confirm_run run;
+    cr_assert(confirm_tracker_take(publisher, &run) && run.outcome == PUBLISH_REFUSED);
     confirm_tracker_abandon(publisher);
 }
 

@@ -172,6 +172,16 @@ static void force_close(struct client *client, const struct error *reason)
     client_close(client);
 }
 
+uint64_t take_confirm_run(struct confirm_tracker *tracker, uint64_t *last, bool *accepted)
+{
+    struct confirm_run run;
+    if (!confirm_tracker_take(tracker, &run))
+        return 0;
+    *last = run.last;
+    *accepted = run.outcome == PUBLISH_TAKEN;
+    return run.count;
+}
+
 bool node_authenticate(struct client *client, struct broker *broker, struct bytes name, struct bytes password,
                        bool from_loopback, struct error *err)
 {
@@ -196,7 +206,7 @@ void node_login(struct node *node, struct client *client, const char *user, cons
 void node_command(struct node *node, struct command command)
 {
     struct call call;
-    topology_submit(node->broker->topology, &command, call_begin(&call));
+    topology_submit(node->broker, command, call_begin(&call));
     cr_assert(node_finish(node, &call, true), "%s", call.request.err.text);
 }
 
