@@ -1,8 +1,7 @@
 /* job.h: work that may be too long for one turn of the loop, and so runs in slices of small steps. The jobs that
- * continue in a turn share one budget equally, so the turn is short however many there are. A cost of one is about the
- * work of moving one small message.
- * Ownership: a job lives inside its owner, who cancels its task before freeing it.
- * Threading: loop thread only. */
+ * continue in a turn share one budget equally, so the turn is short however many there are. A job that is woken in a
+ * turn gets one slice in it. A cost of one is about the work of moving one small message. Ownership: a job lives inside
+ * its owner, who cancels its task before freeing it. Threading: loop thread only. */
 #pragma once
 
 #include "core/base/loop.h"

@@ -136,6 +136,13 @@ static void end_get(void *state)
     json_decref(job->rows);
 }
 
+static bool check_caller(struct api_call *call, const struct get_job *job)
+{
+    return job->outcome == OUTCOME_REQUEUE || !http_has_hung_up(call->http) ||
+           error_set(&call->request.err, ERROR_INVALID,
+                     "the client has closed its connection, so no message was taken");
+}
+
 /* The permission may have been revoked while the messages were being read. */
 static void reply_with_messages(struct api_call *call)
 {
@@ -143,7 +150,7 @@ static void reply_with_messages(struct api_call *call)
     struct error *err = &call->request.err;
     receiver_end_pull(&job->receiver, call->request.count < job->wanted && job->size < TAKEN_SIZE_MAX);
     if (client_check_access(&call->client, ACCESS_READ, DESTINATION_QUEUE, api_part(call, PART_QUEUE), err) &&
-        receiver_settle(&job->receiver, 0, true, job->outcome, err))
+        check_caller(call, job) && receiver_settle(&job->receiver, 0, true, job->outcome, err))
         api_reply(call, STATUS_OK, json_incref(job->rows));
     else
         api_refuse(call);

@@ -1,7 +1,7 @@
 /* console.h: serves the web console's files, which the build puts into the program. They need no login. */
 #pragma once
 
-#include "mgmt/http/http_server.h"
+#include "mgmt/http/http_request.h"
 
 struct console_file {
     const char *name, *type;

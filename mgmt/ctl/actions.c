@@ -292,7 +292,7 @@ void run_list_rows(struct invocation *run)
 
 void run_redrive(struct invocation *run)
 {
-    /* A long redrive is silent until its end, and hanging up would stop it. */
+    /* A long redrive is silent until its end. */
     if (!run->options[OPTION_TIMEOUT])
         run->timeout = 0;
     const json_t *answer = request(run, run->command->request, NULL, run->command->body).body;

@@ -10,6 +10,7 @@
 #include <event2/listener.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <strings.h>
 
 #include "core/base/hash.h"
@@ -63,12 +64,6 @@ struct http_connection {
     bool is_streaming, is_refused;
     struct task *drained;
 };
-
-const char *http_method_name(enum http_method method)
-{
-    static const char *const names[HTTP_METHOD_COUNT] = {"GET", "PUT", "POST", "PATCH", "DELETE", "OPTIONS"};
-    return names[method];
-}
 
 /* ---- Connections ---- */
 
@@ -408,45 +403,17 @@ static void handle(struct task *task)
                      "Content-Length, or Transfer-Encoding: chunked, and no space in a header's name\"}"));
 }
 
-static void on_request(struct evhttp_request *open, void *argument)
-{
-    struct http_server *server = argument;
-    struct bufferevent *stream = evhttp_connection_get_bufferevent(evhttp_request_get_connection(open));
-    struct http_connection *connection =
-        HASH_FIND(&server->connections, HASH_KEY_POINTER(&stream), struct http_connection, by_stream);
-    reactor_wake(server->reactor);
-    evhttp_connection_set_closecb(evhttp_request_get_connection(open), on_closed, connection);
-    task_cancel(&connection->adopt);
-    list_remove(&connection->in_idle);
-
-    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(open);
-    const char *path = evhttp_uri_get_path(uri), *query = evhttp_uri_get_query(uri);
-    struct evbuffer *body = evhttp_request_get_input_buffer(open);
-    connection->open = open;
-    connection->request = (struct http_request){
-        .method = method_of(open),
-        .path = bytes_of(path ? path : ""),
-        .query = bytes_of(query ? query : ""),
-        .body = {evbuffer_pullup(body, -1), evbuffer_get_length(body)},
-        .peer = address_of_peer(bufferevent_getfd(stream)),
-    };
-    if (reactor_has_used(server->reactor, 1))
-        reactor_postpone(server->reactor, &connection->handle);
-    else
-        handle(&connection->handle);
-}
-
 static struct http_connection *connection_of(struct http_request *request)
 {
     return CONTAINER_OF(request, struct http_connection, request);
 }
 
-const char *http_header(struct http_request *request, const char *name)
+static const char *find_header(struct http_request *request, const char *name)
 {
     return evhttp_find_header(evhttp_request_get_input_headers(connection_of(request)->open), name);
 }
 
-void http_add_header(struct http_request *request, const char *name, const char *value)
+static void add_header(struct http_request *request, const char *name, const char *value)
 {
     evhttp_add_header(evhttp_request_get_output_headers(connection_of(request)->open), name, value);
 }
@@ -472,7 +439,7 @@ static void send_chunk(struct http_connection *connection, struct bytes part)
     evbuffer_free(chunk);
 }
 
-bool http_send_part(struct http_request *request, struct bytes part, struct task *drained)
+static bool send_part(struct http_request *request, struct bytes part, struct task *drained)
 {
     struct http_connection *connection = connection_of(request);
     if (!wants_body(connection))
@@ -489,7 +456,7 @@ bool http_send_part(struct http_request *request, struct bytes part, struct task
     return true;
 }
 
-void http_reply(struct http_request *request, int status, struct bytes body)
+static void reply(struct http_request *request, int status, struct bytes body)
 {
     struct http_connection *connection = connection_of(request);
     struct evhttp_request *open = connection->open;
@@ -512,10 +479,46 @@ void http_reply(struct http_request *request, int status, struct bytes body)
     server->is_replying = false;
 }
 
-void http_abort(struct http_request *request)
+static void abort_request(struct http_request *request)
 {
     request->abandoned = NULL;
     evhttp_connection_free(evhttp_request_get_connection(connection_of(request)->open));
+}
+
+static bool has_hung_up(struct http_request *request)
+{
+    return poll(&(struct pollfd){bufferevent_getfd(connection_of(request)->stream), POLLRDHUP, 0}, 1, 0) > 0;
+}
+
+static const struct http_transport transport = {find_header, add_header, reply, send_part, abort_request, has_hung_up};
+
+static void on_request(struct evhttp_request *open, void *argument)
+{
+    struct http_server *server = argument;
+    struct bufferevent *stream = evhttp_connection_get_bufferevent(evhttp_request_get_connection(open));
+    struct http_connection *connection =
+        HASH_FIND(&server->connections, HASH_KEY_POINTER(&stream), struct http_connection, by_stream);
+    reactor_wake(server->reactor);
+    evhttp_connection_set_closecb(evhttp_request_get_connection(open), on_closed, connection);
+    task_cancel(&connection->adopt);
+    list_remove(&connection->in_idle);
+
+    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(open);
+    const char *path = evhttp_uri_get_path(uri), *query = evhttp_uri_get_query(uri);
+    struct evbuffer *body = evhttp_request_get_input_buffer(open);
+    connection->open = open;
+    connection->request = (struct http_request){
+        .transport = &transport,
+        .method = method_of(open),
+        .path = bytes_of(path ? path : ""),
+        .query = bytes_of(query ? query : ""),
+        .body = {evbuffer_pullup(body, -1), evbuffer_get_length(body)},
+        .peer = address_of_peer(bufferevent_getfd(stream)),
+    };
+    if (reactor_has_used(server->reactor, 1))
+        reactor_postpone(server->reactor, &connection->handle);
+    else
+        handle(&connection->handle);
 }
 
 /* ---- The server ---- */

@@ -26,7 +26,7 @@ def send(site, bodies, delay, key="key", exchange="later", **properties):
 
 
 def held(site):
-    return site.api("GET", "exchanges/%2F/later")["messages_delayed"]
+    return site.api("GET", "exchanges/%2F/later").get("messages_delayed")
 
 
 def send_together(site, delays):
@@ -124,7 +124,7 @@ def test_its_messages_are_hidden_and_go_with_it(site):
     assert held(site) == 2
     site.channel.exchange_delete("later")
     site.api("POST", "definitions", definitions)
-    assert held(site) == 0
+    eventually(lambda: held(site) == 0)
     send(site, "c", HOUR)
     site.disrupt("q")
     eventually(lambda: held(site) == 1)

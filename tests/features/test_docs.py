@@ -36,8 +36,8 @@ def test_the_reference_lists_every_command_as_the_help_does():
 def test_the_tutorial_parks_and_recovers_its_message(broker, monkeypatch, capsys):
     text = (ROOT / "docs/guide/tutorial.md").read_text()
     send, work = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    monkeypatch.setattr(pika.ConnectionParameters, "DEFAULT_HOST", HOST)
-    monkeypatch.setattr(pika.ConnectionParameters, "DEFAULT_PORT", broker.node.port)
+    monkeypatch.setattr(pika.connection.Parameters, "DEFAULT_HOST", HOST)
+    monkeypatch.setattr(pika.connection.Parameters, "DEFAULT_PORT", broker.node.port)
     exec(send, {})
     broker.ctl("set_policy", "retry", "^jobs$", re.search(r"'({.*})'", text)[1])
     monkeypatch.setattr("sys.argv", ["work.py", "fail"])

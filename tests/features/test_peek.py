@@ -1,9 +1,11 @@
 """Peeking at a queue, and the routes for paused groups."""
 import json
+import signal
+import socket
 
 import pytest
 
-from harness import eventually
+from harness import HOST, eventually
 
 
 def peek(site, **body):
@@ -77,3 +79,17 @@ def test_paused_groups_are_listed_resumed_and_redriven(site):
     assert site.api("POST", "queues/%2F/dead/redrive", {"count": 1}) == {"moved": 1}
     reader.expect("a1").ack()
     reader.expect("a2")
+
+
+def test_a_get_whose_client_has_hung_up_takes_no_message(broker):
+    broker.declare("q", "quorum")
+    broker.publish("q", "a b")
+    body = '{"count": 2, "ackmode": "ack_requeue_false", "encoding": "auto"}'
+    broker.node.process.send_signal(signal.SIGSTOP)
+    with socket.create_connection((HOST, broker.node.http_port)) as link:
+        link.sendall("POST /api/queues/%2F/q/get HTTP/1.1\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n"
+                     f"Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        link.shutdown(socket.SHUT_WR)
+        broker.node.process.send_signal(signal.SIGCONT)
+        assert b"no message was taken" in link.recv(4096)
+    broker.read("q").expect("a b")

@@ -1,5 +1,4 @@
-/* Takes the place of mgmt/http/http_server.c, to which the linker would otherwise send the API's calls. evhttp is not
- * our parser. */
+/* Calls the API without mgmt/http/http_server.c, because evhttp is not our parser. */
 #include <netinet/in.h>
 
 #include "core/base/logger.h"
@@ -24,25 +23,25 @@ static struct web_call *call_of(struct http_request *request)
     return call;
 }
 
-const char *__wrap_http_header(struct http_request *request, const char *name)
+static const char *web_header(struct http_request *request, const char *name)
 {
     return strcmp(name, "Authorization") == 0 ? call_of(request)->authorization : NULL;
 }
 
-void __wrap_http_add_header(struct http_request *request, const char *name, const char *value)
+static void web_add_header(struct http_request *request, const char *name, const char *value)
 {
     cr_assert(!strpbrk(value, "\r\n"), "the header %s holds a line break", name);
     call_of(request)->is_json |= strcmp(value, "application/json") == 0;
 }
 
-bool __wrap_http_send_part(struct http_request *request, struct bytes part, struct task *drained)
+static bool web_send_part(struct http_request *request, struct bytes part, struct task *drained)
 {
     buffer_add(&call_of(request)->answer, part);
     loop_yield(call_of(request)->loop, drained);
     return true;
 }
 
-void __wrap_http_reply(struct http_request *request, int status, struct bytes body)
+static void web_reply(struct http_request *request, int status, struct bytes body)
 {
     struct web_call *call = call_of(request);
     buffer_add(&call->answer, body);
@@ -50,10 +49,12 @@ void __wrap_http_reply(struct http_request *request, int status, struct bytes bo
     call->is_over = true;
 }
 
-void __wrap_http_abort(struct http_request *request)
+static void web_abort(struct http_request *request)
 {
     call_of(request)->is_over = true;
 }
+
+static const struct http_transport transport = {web_header, web_add_header, web_reply, web_send_part, web_abort, NULL};
 
 static enum http_method method_named(struct bytes name)
 {
@@ -79,7 +80,7 @@ int web_ask(struct conversation *conversation, bool as_administrator, struct byt
     struct bytes line = bytes_take_word(&request, '\n'), method = bytes_take_word(&line, ' ');
     struct bytes path = bytes_take_word(&line, '?');
     struct web_call call = {
-        .request = {method_named(method), path, line, request,
+        .request = {&transport, method_named(method), path, line, request,
                     .peer.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}},
         .loop = &conversation->node->loop,
         /* guest:guest and u:p. */
