@@ -252,8 +252,19 @@ void amqp_server_init(struct amqp_server *server, struct broker *broker, const s
 void amqp_server_accept(struct amqp_server *server, struct link *link)
 {
     static const struct connection_ops ops = {
-        PROTOCOL_AMQP_091, "AMQP",      FRAME_OVERHEAD,      &amqp_reporter, receive,        frame_add_heartbeat,
-        release,           force_close, recheck_permissions, send_blocked,   body_send_more, on_ended};
+        .protocol = PROTOCOL_AMQP_091,
+        .name = "AMQP",
+        .heartbeat_size = FRAME_OVERHEAD,
+        .reporter = &amqp_reporter,
+        .receive = receive,
+        .add_heartbeat = frame_add_heartbeat,
+        .release = release,
+        .force_close = force_close,
+        .recheck_permissions = recheck_permissions,
+        .blocked = send_blocked,
+        .drained = body_send_more,
+        .ended = on_ended,
+    };
     struct amqp_connection *connection = xcalloc(1, sizeof *connection);
     connection_open(&connection->base, &ops, &server->set, link);
     connection->options = &server->options;

@@ -3,6 +3,7 @@
 #include "broker/apply/apply.h"
 #include "broker/model/state.h"
 #include "broker/nodes/cluster_controller.h"
+#include "broker/nodes/defaults.h"
 #include "broker/ops/admin.h"
 #include "broker/ops/redeclaration.h"
 #include "broker/remote/absent_consumers.h"

@@ -35,6 +35,7 @@ enum mesh_service_id {
     MESH_REMOTE_QUEUES,
     MESH_REPORTS,
     MESH_ALARMS,
+    MESH_FORWARDED_CALLS, /* From FEATURE_VERSION_2 on. */
     MESH_SERVICE_COUNT
 };
 

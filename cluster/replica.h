@@ -126,6 +126,17 @@ struct leader_contact {
 
 /* Returns zeros if no leader is known. */
 struct leader_contact replica_leader_contact(const struct replica *replica);
+/* For monitoring. */
+struct replica_status {
+    const char *role; /* "leader", "follower" or "candidate". */
+    bool is_voter;
+    uint64_t term, last_index, written_index, commit_index, applied_index, snapshot_index;
+    /* These two are zero unless it leads. */
+    uint64_t lag;            /* The entries that the slowest member lacks. */
+    uint64_t commit_latency; /* Milliseconds, of a recent entry. */
+};
+struct replica_status replica_status(const struct replica *replica);
+
 /* The members as of the applied entries. */
 const struct members *replica_members(const struct replica *replica);
 

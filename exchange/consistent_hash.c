@@ -164,7 +164,7 @@ static uint64_t hash_message(struct bytes arguments, const struct message *messa
     enum property property = property_named(table_string(arguments, PROPERTY_KEY));
     if (property == PROPERTY_COUNT)
         return hash_stable(message_routing_key(message));
-    router->used_properties = true;
+    router->varies = true;
     struct properties properties;
     message_decode_properties(message, &properties);
     return hash_stable(properties_get(&properties, property));

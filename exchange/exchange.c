@@ -3,9 +3,9 @@
 #include "core/message/table.h"
 #include "exchange/exchange_type.h"
 
-static const struct exchange_type *const types[] = {&exchange_direct, &exchange_fanout,          &exchange_headers,
-                                                    &exchange_topic,  &exchange_consistent_hash, &exchange_super_stream,
-                                                    &exchange_delayed};
+static const struct exchange_type *const types[] = {
+    &exchange_direct,          &exchange_fanout,       &exchange_headers, &exchange_topic,
+    &exchange_consistent_hash, &exchange_super_stream, &exchange_delayed, &exchange_local_random};
 
 void destination_init(struct destination *destination, enum destination_kind kind, struct bytes name)
 {
@@ -35,6 +35,11 @@ struct bytes exchange_type_name(const struct exchange_type *type)
 bool exchange_check_declare(const struct exchange_spec *spec, struct error *err)
 {
     return !spec->type->check_declare || spec->type->check_declare(spec, err);
+}
+
+unsigned exchange_feature_version(const struct exchange_spec *spec)
+{
+    return MAX(spec->type->since, exchange_routing_type(spec)->since);
 }
 
 struct exchange *exchange_create(const struct exchange_spec *spec)

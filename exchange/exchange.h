@@ -67,6 +67,8 @@ bool exchange_delays(const struct exchange_spec *spec);
 
 /* Checks the arguments that belong to the type. */
 bool exchange_check_declare(const struct exchange_spec *spec, struct error *err);
+/* The feature version that a spec needs, once it has passed that check. */
+unsigned exchange_feature_version(const struct exchange_spec *spec);
 /* The exchange with the empty name is the default one: it takes no bindings, and routes by queue name. */
 struct exchange *exchange_create(const struct exchange_spec *spec);
 /* Also removes the bindings from it and to it. */

@@ -15,6 +15,7 @@ struct binding_record {
 /* All but `name` and `route` may be NULL. So may `route`, in a type that delegates its routing. */
 struct exchange_type {
     const char *name;
+    uint8_t since; /* The feature version that introduced the type; zero for the first. */
     bool (*check_declare)(const struct exchange_spec *spec, struct error *err);
     bool (*check_binding)(const struct binding_spec *spec, struct error *err);
     /* The size of the zeroed `index` that an exchange has for as long as it has bindings. */
@@ -27,7 +28,8 @@ struct exchange_type {
 };
 
 extern const struct exchange_type exchange_default, exchange_direct, exchange_fanout, exchange_headers, exchange_topic;
-extern const struct exchange_type exchange_consistent_hash, exchange_super_stream, exchange_delayed;
+extern const struct exchange_type exchange_consistent_hash, exchange_super_stream, exchange_delayed,
+    exchange_local_random;
 
 /* For the `routing` of an exchange whose spec has passed its check. */
 const struct exchange_type *exchange_routing_type(const struct exchange_spec *spec);
@@ -35,6 +37,11 @@ const struct exchange_type *exchange_routing_type(const struct exchange_spec *sp
 static inline struct bytes router_key(const struct router *router, size_t index)
 {
     return RING_AT(&router->keys, const struct bytes, index);
+}
+
+static inline bool router_is_local(const struct router *router, struct destination *destination)
+{
+    return destination->kind == DESTINATION_QUEUE && router->is_local && router->is_local(destination);
 }
 
 static inline void router_add_match(struct router *router, struct destination *destination)

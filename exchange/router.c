@@ -61,7 +61,7 @@ static void route_through(struct router *router, const struct exchange *exchange
 void router_route(struct router *router, struct exchange *exchange, const struct message *message)
 {
     router->queues.count = 0;
-    router->used_properties = false;
+    router->varies = false;
     exchange->destination.visit = ++router->visit;
     collect_keys(router, message);
     if (exchange->spec.name.size == 0) {

@@ -14,8 +14,9 @@ typedef struct destination *router_lookup(struct router *router, enum destinatio
 
 struct router {
     router_lookup *lookup;
-    struct ring queues;   /* The result of the last route: struct destination pointers. */
-    bool used_properties; /* Whether that depended on a property other than the headers. */
+    bool (*is_local)(struct destination *queue); /* Whether this node serves it. May be NULL. */
+    struct ring queues;                          /* The result of the last route: struct destination pointers. */
+    bool varies;                                 /* The same keys and headers might give another result. */
     /* The rest is the route in progress, kept so that its memory is reused. */
     struct ring exchanges; /* Reached and not yet asked: struct destination pointers. */
     struct ring keys;      /* Holds struct bytes. */

@@ -5,10 +5,10 @@
 
 #include "broker/broker.h"
 #include "mgmt/http/http_server.h"
+#include "mgmt/web_options.h"
 
 /* A port on which the node listens. */
 struct endpoint {
-    const char *label;    /* For the log. */
     const char *protocol; /* By RabbitMQ's name, such as "amqp/ssl". */
     struct address address;
     const struct tls_context *tls;
@@ -26,7 +26,16 @@ struct mgmt_options {
     uint64_t (*count_descriptors)(void);
     /* Restarts the node with an empty data directory, as a peer of the one at that address. */
     bool (*join)(void *context, const char *address, struct error *err);
-    void *join_context;
+    /* Takes an operator's request that another node has passed on. */
+    void (*handle_forwarded)(void *context, struct http_request *request);
+    void *context;
+
+    struct web_options web;
+    /* These may be NULL. */
+    const struct ring *config_files;             /* Holds char pointers. */
+    const struct ring *cluster_tags, *node_tags; /* These hold struct named_value. */
+    const char *log_file;
+    const uint64_t *plugins; /* See plugins.h. */
 };
 
 struct mgmt {
@@ -41,6 +50,10 @@ struct mgmt {
     struct list cluster_queries, answers;
     uint64_t last_query_id;
     size_t cluster_query_size, answer_count;
+
+    /* See forwarding.h. */
+    struct mesh_service forwarding;
+    struct list sent_calls, received_calls;
 };
 
 void mgmt_init(struct mgmt *mgmt, struct broker *broker, const struct mgmt_options *options);
@@ -53,5 +66,7 @@ void mgmt_handle_metrics(void *mgmt, struct http_request *request);
 
 /* Imports a file, and blocks while it reads. Like broker/ops/admin.h, it refuses at once or completes later. */
 bool mgmt_load_definitions(struct mgmt *mgmt, const char *path, struct request *request);
-/* Checks only that the file can be read as JSON: its entries may refer to what a broker already has. */
-bool mgmt_check_definitions(const char *path, struct error *err);
+
+/* The address at which to reach what join_cluster was given: a node's name, or a host with or without its port. The
+ * caller frees it. */
+char *mgmt_peer_address(struct bytes given);

@@ -1,4 +1,10 @@
 install(TARGETS leveret leveretctl leveret-perf)
+# These stay off the usual path, where they would clash with RabbitMQ's own package.
+foreach(tool rabbitmqctl rabbitmq-diagnostics rabbitmq-plugins rabbitmq-queues rabbitmq-streams rabbitmq-upgrade)
+  file(CREATE_LINK ../../../${CMAKE_INSTALL_BINDIR}/leveretctl ${CMAKE_CURRENT_BINARY_DIR}/${tool} SYMBOLIC)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${tool} DESTINATION lib/leveret/bin)
+endforeach()
+install(DIRECTORY monitoring DESTINATION ${CMAKE_INSTALL_DATADIR}/leveret)
 install(FILES leveretctl.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME leveretctl)
 install(FILES leveret.sysusers DESTINATION lib/sysusers.d RENAME leveret.conf)
 install(FILES ../README.md ../CHANGELOG.md leveret.conf copyright DESTINATION ${CMAKE_INSTALL_DOCDIR})

@@ -3,23 +3,67 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include "core/base/buffer.h"
 #include "core/base/logger.h"
 
 /* PCRE2 counts its steps anew at each place where it tries a match. */
-enum { STEPS_AT_ONE_PLACE = 100000, STEPS_IN_ALL = 1000000, HEAP_LIMIT_KIB = 1024 };
+enum { STEPS_AT_ONE_PLACE = 100000, STEPS_IN_ALL = 1000000, HEAP_LIMIT_KIB = 1024, HYPHENS_ESCAPED_MAX = 64 };
 
 struct pattern {
     pcre2_code *code;
     bool is_anchored;
 };
 
+static pcre2_code *compile(struct bytes source, uint32_t extra_options, int *code, PCRE2_SIZE *offset)
+{
+    pcre2_compile_context *context = xcheck(pcre2_compile_context_create(NULL));
+    pcre2_set_compile_extra_options(context, extra_options);
+    pcre2_code *compiled =
+        pcre2_compile(source.size ? source.data : BYTES("").data, source.size, 0, code, offset, context);
+    pcre2_compile_context_free(context);
+    return compiled;
+}
+
+/* RabbitMQ uses PCRE1, to which an unknown escape is a literal, and so is a hyphen beside a class, as in [\w-.]. */
+static pcre2_code *compile_as_pcre1(struct bytes source)
+{
+    struct buffer text = {0};
+    buffer_add(&text, source);
+    pcre2_code *compiled = NULL;
+    for (unsigned escaped = 0; escaped <= HYPHENS_ESCAPED_MAX; escaped++) {
+        int code;
+        PCRE2_SIZE offset;
+        compiled = compile(buffer_bytes(&text), PCRE2_EXTRA_BAD_ESCAPE_IS_LITERAL, &code, &offset);
+        const uint8_t *hyphen = !compiled && code == PCRE2_ERROR_CLASS_INVALID_RANGE
+                                    ? memrchr(text.data, '-', MIN(offset + 1, text.size))
+                                    : NULL;
+        if (!hyphen)
+            break;
+        size_t at = (size_t)(hyphen - text.data);
+        buffer_extend(&text, 1);
+        memmove(text.data + at + 1, text.data + at, text.size - at - 1);
+        text.data[at] = '\\';
+    }
+    buffer_free(&text);
+    return compiled;
+}
+
+bool pattern_needs_pcre1(struct bytes source)
+{
+    pcre2_code *strict = compile(source, 0, &(int){0}, &(PCRE2_SIZE){0});
+    pcre2_code *lenient = strict ? NULL : compile_as_pcre1(source);
+    bool needs = lenient != NULL;
+    pcre2_code_free(strict);
+    pcre2_code_free(lenient);
+    return needs;
+}
+
 struct pattern *pattern_compile(struct bytes source, struct error *err)
 {
     int code;
     PCRE2_SIZE offset;
-    pcre2_code *compiled =
-        pcre2_compile(source.size ? source.data : BYTES("").data, source.size, 0, &code, &offset, NULL);
-    if (!compiled) {
+    pcre2_code *compiled = compile(source, 0, &code, &offset);
+    if (!compiled && !(compiled = compile_as_pcre1(source))) {
         PCRE2_UCHAR text[128];
         pcre2_get_error_message(code, text, sizeof text);
         error_format(err, ERROR_INVALID, "invalid regular expression '%.*s': %s at offset %zu", BYTES_ARGS(source),
@@ -40,7 +84,7 @@ void pattern_free(struct pattern *pattern)
     free(pattern);
 }
 
-bool pattern_matches(const struct pattern *pattern, struct bytes name)
+static int match(const struct pattern *pattern, struct bytes name)
 {
     /* Shared by all patterns, on the loop thread, because the match data keeps a large scratch area. */
     static pcre2_match_data *data;
@@ -52,7 +96,17 @@ bool pattern_matches(const struct pattern *pattern, struct bytes name)
     }
     size_t places = pattern->is_anchored ? 1 : name.size + 1;
     pcre2_set_match_limit(limits, (uint32_t)MIN(STEPS_AT_ONE_PLACE, STEPS_IN_ALL / places));
-    int result = pcre2_match(pattern->code, name.size ? name.data : BYTES("").data, name.size, 0, 0, data, limits);
+    return pcre2_match(pattern->code, name.size ? name.data : BYTES("").data, name.size, 0, 0, data, limits);
+}
+
+bool pattern_matches_secret(const struct pattern *pattern, struct bytes secret)
+{
+    return match(pattern, secret) >= 0;
+}
+
+bool pattern_matches(const struct pattern *pattern, struct bytes name)
+{
+    int result = match(pattern, name);
     if (result < 0 && result != PCRE2_ERROR_NOMATCH)
         logger_limited(LOGGER_WARNING, "a pattern is too costly to match against '%.*s', and is taken not to match",
                        BYTES_ARGS(name));

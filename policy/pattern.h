@@ -12,3 +12,7 @@ struct pattern *pattern_compile(struct bytes source, struct error *err);
 /* Accepts NULL. */
 void pattern_free(struct pattern *pattern);
 bool pattern_matches(const struct pattern *pattern, struct bytes name);
+/* As pattern_matches(), but the text is never logged. */
+bool pattern_matches_secret(const struct pattern *pattern, struct bytes secret);
+/* Whether the pattern is valid only by PCRE1's rules, which nodes of feature version 1 do not follow. */
+bool pattern_needs_pcre1(struct bytes source);

@@ -113,7 +113,7 @@ const struct setting_row setting_rows[] = {
     {"x-consumer-timeout", .slot = SETTING_CONSUMER_TIMEOUT, .kind = KIND_INTEGER, .max = INT64_MAX,
      .lenient = true, .merge = {MERGE_LOWER, MERGE_LOWER, MERGE_LOWER}},
 
-    {"x-max-age", .slot = SETTING_MAX_AGE, .kind = KIND_INTERVAL,
+    {"x-max-age", .slot = SETTING_MAX_AGE, .kind = KIND_INTERVAL, .zero_since = 2,
      .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .compare_order = {[QUEUE_STREAM] = 3}},
 
     {"x-stream-max-segment-size-bytes", .alias = "x-max-segment-size-bytes", .slot = SETTING_SEGMENT_SIZE,

@@ -33,6 +33,7 @@ struct setting_row {
      * it. */
     uint8_t compare_order[QUEUE_TYPE_COUNT];
     uint8_t since;      /* The feature version that introduced the setting; zero for the first. */
+    uint8_t zero_since; /* The feature version from which its value may be zero. */
     bool lenient;       /* A bad value is ignored, not refused. */
     bool for_operators; /* An operator policy may set the key. */
     bool structural;    /* Policies count only as they were at the declaration. */

@@ -79,9 +79,9 @@ static bool read_word(const struct setting_row *row, struct bytes word, int64_t 
 
 static bool read_interval(struct bytes text, int64_t *value, struct error *cause)
 {
-    if (settings_parse_interval(text, value) && *value > 0)
+    if (settings_parse_interval(text, value))
         return true;
-    return error_set(cause, ERROR_INVALID, "expected a positive number and one of Y, M, D, h, m and s, got '%.*s'",
+    return error_set(cause, ERROR_INVALID, "expected a number and one of Y, M, D, h, m and s, got '%.*s'",
                      BYTES_ARGS(text));
 }
 

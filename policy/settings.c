@@ -122,8 +122,11 @@ static bool check_versions(struct bytes table, bool is_policy, unsigned version,
     for (const struct setting_row *row = setting_rows; row < setting_rows + setting_row_count; row++) {
         struct bytes key = is_policy ? setting_policy_key(row) : bytes_of(row->argument);
         struct field field;
-        if (row->since > version && table_find(table, key, &field))
-            return settings_check_version(key, row->since, version, err);
+        int64_t value;
+        if (MAX(row->since, row->zero_since) <= version || !table_find(table, key, &field))
+            continue;
+        if (row->since > version || (setting_read(row, field, &value, &(struct error){0}) && value == 0))
+            return settings_check_version(key, MAX(row->since, row->zero_since), version, err);
     }
     return true;
 }

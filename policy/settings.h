@@ -113,6 +113,14 @@ static inline int64_t settings_integer(const struct settings *settings, enum set
     return settings_have(settings, setting) ? settings->values[setting].integer : fallback;
 }
 
+/* A retry delay that is given without a type applies to all requeues. */
+static inline enum retry_type settings_retry_type(const struct settings *settings)
+{
+    bool has_delay = settings_have(settings, SETTING_RETRY_MIN) || settings_have(settings, SETTING_RETRY_MAX) ||
+                     settings_have(settings, SETTING_RETRY_MULTIPLIER);
+    return (enum retry_type)settings_integer(settings, SETTING_RETRY_TYPE, has_delay ? RETRY_ALL : RETRY_DISABLED);
+}
+
 /* Returns NULL data if the setting is not set. */
 static inline struct bytes settings_string(const struct settings *settings, enum setting setting)
 {

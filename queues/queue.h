@@ -97,6 +97,16 @@ struct queue_counts {
     uint64_t parked; /* Kept aside, and in none of the other counts. */
 };
 
+/* What only monitoring asks of the node that serves a classic or quorum queue. */
+struct queue_details {
+    uint64_t unacked_size;
+    uint64_t persistent, persistent_size;
+    uint64_t memory;         /* Bytes of its messages that are in memory. */
+    uint64_t head_timestamp; /* The timestamp property of its oldest message, or zero. */
+    uint64_t used_at;        /* Milliseconds since 1970. */
+    double utilisation;      /* The recent share of the time in which a consumer could take a message. */
+};
+
 /* See the functions below. */
 struct queue_ops {
     bool (*publish)(struct queue *queue, struct message *message, struct confirm_token token);

@@ -8,6 +8,7 @@
 #define WANTED "join-wanted"
 #define JOINING "joining"
 #define ASIDE "before-join"
+#define NO_PEER "-"
 
 static bool check(int64_t result, const char *path, struct error *err)
 {
@@ -20,11 +21,23 @@ static bool move(struct disk *disk, const char *from, const char *to, struct err
     return check(disk->rename(disk, from, to), from, err) && check(disk->sync_directory(disk, "."), ".", err);
 }
 
+/* Gives a number to what an earlier join or reset has set aside. */
+static bool make_room(struct disk *disk, struct error *err)
+{
+    enum { KEPT_MAX = 100 };
+    for (unsigned number = 1; number <= KEPT_MAX; number++) {
+        char name[sizeof ASIDE + 8];
+        snprintf(name, sizeof name, ASIDE ".%u", number);
+        if (!disk_has(disk, name))
+            return !disk_has(disk, ASIDE) || move(disk, ASIDE, name, err);
+    }
+    return error_set(err, ERROR_INVALID, "remove the folders " ASIDE ".* from the data directory first");
+}
+
 bool joining_request(struct disk *disk, const char *address, struct error *err)
 {
-    if (disk_has(disk, ASIDE))
-        return error_set(err, ERROR_INVALID,
-                         "remove " ASIDE " from the data directory first; it is from an earlier join");
+    if (!disk_has(disk, WANTED) && !make_room(disk, err))
+        return false;
     int file = disk->open(disk, DRAFT, DISK_CREATE);
     if (!check(file, DRAFT, err))
         return false;
@@ -61,8 +74,19 @@ static bool read_text(struct disk *disk, const char *path, char text[MESH_TEXT_M
 
 bool joining_prepare(struct disk *disk, char address[MESH_TEXT_MAX + 1], struct error *err)
 {
-    return read_text(disk, WANTED, address, err) &&
-           (address[0] ? set_aside(disk, err) : read_text(disk, JOINING, address, err));
+    bool ok = read_text(disk, WANTED, address, err) &&
+              (address[0] ? set_aside(disk, err) : read_text(disk, JOINING, address, err));
+    if (ok && strcmp(address, NO_PEER) == 0) {
+        address[0] = '\0';
+        joining_finish(disk);
+    }
+    return ok;
+}
+
+bool joining_reset(struct disk *disk, struct error *err)
+{
+    char address[MESH_TEXT_MAX + 1];
+    return joining_request(disk, NO_PEER, err) && joining_prepare(disk, address, err);
 }
 
 void joining_finish(struct disk *disk)

@@ -14,3 +14,5 @@ bool joining_request(struct disk *disk, const char *address, struct error *err);
 /* Call before the store opens. Leaves `address` empty unless the node is joining. */
 bool joining_prepare(struct disk *disk, char address[MESH_TEXT_MAX + 1], struct error *err);
 void joining_finish(struct disk *disk);
+/* Sets the data aside in the same way, for a node that is to start as a new one. The store must be closed. */
+bool joining_reset(struct disk *disk, struct error *err);

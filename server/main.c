@@ -3,9 +3,11 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "core/base/log_file.h"
 #include "core/base/logger.h"
 #include "server/data_check.h"
 #include "server/server.h"
+#include "server/trial.h"
 
 enum { EXIT_DAMAGED = 1, EXIT_USAGE = 2, EXIT_UNCHECKED = 3 };
 
@@ -89,6 +91,19 @@ static void prepare_process(void)
     mallopt(M_TRIM_THRESHOLD, 8 * MIB);
 }
 
+/* Standard error is turned off only if the file can take its place. */
+static void open_log(const struct log_config *log)
+{
+    struct error err;
+    bool has_file =
+        log->file && log_file_open(log->file, (uint64_t)log->rotation_size, (unsigned)log->rotation_count, &err);
+    if (log->file && !has_file)
+        logger_error("%s", err.text);
+    logger_configure(LOGGER_CONSOLE, has_file && !log->console ? LOGGER_NONE : (enum logger_level)log->console_level,
+                     log->console_as_json);
+    logger_configure(LOGGER_FILE, has_file ? (enum logger_level)log->file_level : LOGGER_NONE, log->file_as_json);
+}
+
 static const char *summary_of(const struct data_check *check)
 {
     if (!check->found_damage)
@@ -103,7 +118,8 @@ static int check_data(const struct arguments *arguments)
     struct error err;
     config_init(&config);
     bool ok = config_load(&config, arguments->config_path, &err);
-    struct data_check check = {.salvages = arguments->salvages, .has_peers = config.cluster.peers.count > 1};
+    struct data_check check = {.salvages = arguments->salvages,
+                               .has_peers = config.cluster.peers.count > 1 || config.cluster.discovery_time};
     config_free(&config);
     ok = ok && data_check_directory(&check, arguments->data_directory, &err);
     if (check.report.size)
@@ -128,13 +144,15 @@ int main(int argc, char **argv)
     struct error err;
     config_init(&config);
     bool ok = config_load(&config, arguments.config_path, &err);
-    if (ok) {
-        logger_set_level((enum logger_level)config.log_level);
-        ok = arguments.only_check ? server_check(&config, &err) : server_run(&config, arguments.data_directory, &err);
+    if (ok && arguments.only_check) {
+        ok = trial_run(&config, arguments.data_directory, &err);
+    } else if (ok) {
+        open_log(&config.log);
+        ok = server_run(&config, arguments.data_directory, NULL, &err);
     }
     if (ok && arguments.only_check)
         puts("The configuration is valid.");
-    else if (!ok && config.log_as_json && !arguments.only_check)
+    else if (!ok && config.log.console_as_json && config.log.console && !arguments.only_check)
         logger_write(LOGGER_CRITICAL, "cannot start: %s", err.text);
     else if (!ok)
         fprintf(stderr, "leveret: %s%s\n", arguments.only_check ? "" : "cannot start: ", err.text);

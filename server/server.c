@@ -1,22 +1,25 @@
 #include "server/server.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <unistd.h>
 
 #include "core/base/file.h"
+#include "core/base/log_file.h"
 #include "core/base/logger.h"
 #include "core/net/socket.h"
 #include "core/net/systemd.h"
 #include "queues/cache.h"
 #include "server/joining.h"
 #include "server/services/service.h"
+#include "server/trial.h"
 #include "server/usage.h"
+#include "broker/topology/topology.h"
 
 /* How long clients get to answer connection.close when the broker stops. */
 enum { CLOSE_TIMEOUT = 1000 };
 
-/* Ports open in this order. AMQP's are last, because scripts take them as the sign that the broker is ready. */
-static const struct service *const services[] = {&mgmt_service, &stream_service, &amqp_service};
+const struct service *const services[] = {&mgmt_service, &stream_service, &amqp_service, NULL};
 
 static void on_disk(struct task *task)
 {
@@ -32,18 +35,24 @@ static void watch_disk(struct server *server)
     }
 }
 
+static void terminate(struct server *server)
+{
+    server->stopping = server->terminating = true;
+}
+
 static void on_terminate(struct task *task)
 {
-    CONTAINER_OF(task, struct server, terminate.task)->stopping = true;
+    terminate(CONTAINER_OF(task, struct server, terminate.task));
 }
 
 static void on_interrupt(struct task *task)
 {
-    CONTAINER_OF(task, struct server, interrupt.task)->stopping = true;
+    terminate(CONTAINER_OF(task, struct server, interrupt.task));
 }
 
 static void on_hangup(struct task *task)
 {
+    log_file_reopen();
     ports_reload_tls(CONTAINER_OF(task, struct server, hangup.task));
 }
 
@@ -82,9 +91,6 @@ static struct watermark watermark_of(int64_t bytes, double share)
 static bool open_broker(struct server *server, struct request *ready, struct error *err)
 {
     const struct config *config = server->config;
-    char host[HOST_NAME_MAX + 1] = "localhost";
-    gethostname(host, HOST_NAME_MAX);
-    snprintf(server->node_name, sizeof server->node_name, "leveret@%s", host);
     server->memory_total =
         config->memory_total_override > 0 ? (uint64_t)config->memory_total_override : usage_memory_total();
     struct broker_options options = {
@@ -98,14 +104,20 @@ static bool open_broker(struct server *server, struct request *ready, struct err
         .starts_empty = config->definitions != NULL,
         .loopback_users = &config->loopback_users,
         .cache_budget = CACHE_DEFAULT_BUDGET,
-        .node_name = config->cluster.node_name ? config->cluster.node_name : server->node_name,
+        .node_name = server->node_name,
         .cluster_name = config->cluster_name,
         .node_timeout = (uint64_t)config->cluster.node_timeout,
         .default_queue_type = (enum queue_type)config->default_queue_type,
         .alarms = {watermark_of(config->memory_high_bytes, config->memory_high_share),
                    watermark_of(config->disk_low_bytes, config->disk_low_share), measure, server, usage_release_memory},
+        .limits = config->limits,
+        .passwords = config->passwords,
+        .adds_timestamp = (enum interception)config->adds_timestamp,
+        .adds_routing_node = (enum interception)config->adds_routing_node,
+        .vhost_defaults = &config->vhost_defaults,
+        .quorum_size = config->quorum_size,
     };
-    if (cluster_link_prepare(server, &options, err))
+    if (server->trial_of || cluster_link_prepare(server, &options, err))
         server->broker = broker_open(&server->reactor.loop, server->store, &options, ready, err);
     if (server->broker)
         cluster_link_start(server);
@@ -117,18 +129,24 @@ static bool open_broker(struct server *server, struct request *ready, struct err
 static bool start_services(struct server *server, struct error *err)
 {
     bool ok = true;
-    for (size_t i = 0; i < LENGTH(services); i++)
-        if (services[i]->prepare && !services[i]->prepare(server, err))
-            ok = false;
-    for (size_t i = 0; i < LENGTH(services) && ok && !server->stopping; i++)
-        ok = services[i]->open(server, err);
-    return ok;
+    for (const struct service *const *service = services; *service; service++)
+        ok = (*service)->prepare(server, err) && ok;
+    server->withholds_amqp = !server->trial_of;
+    if (server->trial_of)
+        return ok && trial_check(server, err);
+    if (!ok || !server_load_definitions(server, err) || server->stopping || !ports_update(server, err))
+        return ok && server->stopping;
+    /* Once this node says that it is up, the others must be able to send stream clients to it. */
+    struct request advertised = {0};
+    topology_catch_up(broker_topology(server->broker), &advertised);
+    server->withholds_amqp = false;
+    return server_await(server, &advertised, err) && (server->stopping || ports_update(server, err));
 }
 
 static bool has_connections(struct server *server)
 {
-    for (size_t i = 0; i < LENGTH(services); i++)
-        if (services[i]->connections && !list_empty(&services[i]->connections(server)->connections))
+    for (const struct service *const *service = services; *service; service++)
+        if ((*service)->connections && !list_empty(&(*service)->connections(server)->connections))
             return true;
     return false;
 }
@@ -137,20 +155,24 @@ static void ignore_timer(struct timer *timer)
 {
 }
 
+void server_run_until(struct server *server, const bool *flag, uint64_t timeout)
+{
+    struct timer deadline = {.fire = ignore_timer};
+    timer_set(&server->reactor.loop, &deadline, timeout);
+    while (timer_is_set(&deadline) && (flag ? !*flag : has_connections(server)))
+        reactor_turn(&server->reactor);
+    timer_cancel(&server->reactor.loop, &deadline);
+}
+
 static void stop_services(struct server *server)
 {
-    struct reactor *reactor = &server->reactor;
-    struct timer deadline = {.fire = ignore_timer};
-    timer_set(&reactor->loop, &deadline, CLOSE_TIMEOUT);
-    loop_run(&reactor->loop);
-    while (timer_is_set(&deadline) && has_connections(server))
-        reactor_turn(reactor);
-    timer_cancel(&reactor->loop, &deadline);
-    for (size_t i = 0; i < LENGTH(services); i++) {
-        if (services[i]->connections)
-            connection_set_close(services[i]->connections(server));
-        if (services[i]->close)
-            services[i]->close(server);
+    loop_run(&server->reactor.loop);
+    server_run_until(server, NULL, CLOSE_TIMEOUT);
+    for (const struct service *const *service = services; *service; service++) {
+        if ((*service)->connections)
+            connection_set_close((*service)->connections(server));
+        if ((*service)->close)
+            (*service)->close(server);
     }
 }
 
@@ -162,15 +184,18 @@ static bool serve(struct server *server, struct request *ready, struct error *er
         joining_finish(&server->disk.disk);
     if (has_services)
         ok = start_services(server, err);
-    if (ok && !server->stopping) {
-        ports_announce(server);
+    if (ok && !server->stopping && !server->trial_of) {
+        server->state = SERVER_RUNNING;
         logger_info("Server startup complete; Leveret " LEVERET_VERSION " is serving");
         systemd_notify("READY=1");
     }
-    while (ok && !server->stopping)
+    while (server->state == SERVER_RUNNING && !server->stopping)
         reactor_turn(reactor);
+
     logger_info("stopping");
+    server->stopping = true;
     ports_close(server);
+    control_release_broker(server);
     broker_stop(server->broker);
     if (has_services)
         stop_services(server);
@@ -179,11 +204,10 @@ static bool serve(struct server *server, struct request *ready, struct error *er
     loop_run(&reactor->loop);
     while (!store_idle(server->store))
         reactor_turn(reactor);
-    socket_abandon_all(reactor);
     return ok;
 }
 
-static bool run_on_disk(struct server *server, struct error *err)
+static bool run_broker(struct server *server, struct error *err)
 {
     if (!store_may_open(&server->disk.disk, err) || !joining_prepare(&server->disk.disk, server->joined_peer, err))
         return false;
@@ -196,23 +220,81 @@ static bool run_on_disk(struct server *server, struct error *err)
     if (server->broker)
         broker_close(server->broker);
     store_close(server->store);
+    server->broker = NULL;
+    server->store = NULL;
     return ok;
 }
 
-static bool run_once(const struct config *config, const char *data_directory, bool *restarts, struct error *err)
+/* A start that `start_app` has asked for may fail, and the process stays to tell why. */
+static bool run_until_terminated(struct server *server, struct error *err)
+{
+    for (bool was_stopped = false; !server->terminating;
+         was_stopped = server->state == SERVER_BOOTING && !server->restarts) {
+        server->stopping = server->restarts = server->listeners_suspended = false;
+        server->control.failure = (struct error){0};
+        if (!run_broker(server, err)) {
+            if (!was_stopped)
+                return false;
+            logger_error("cannot start: %s", err->text);
+            server->control.failure = *err;
+        }
+        server->terminating |= server->trial_of != NULL;
+        server->state = server->restarts ? SERVER_BOOTING : SERVER_STOPPED;
+        while (server->state == SERVER_STOPPED && !server->terminating) {
+            reactor_turn(&server->reactor);
+            control_run_join(server);
+        }
+    }
+    return true;
+}
+
+static void name_node(struct server *server)
+{
+    char host[HOST_NAME_MAX + 1] = "localhost";
+    gethostname(host, HOST_NAME_MAX);
+    const char *name = server->config->cluster.node_name;
+    snprintf(server->node_name, sizeof server->node_name, "%s%s", name ? "" : "leveret@", name ? name : host);
+}
+
+/* Without a configuration file, the list of plugins is kept with the data. */
+static bool read_plugins(struct server *server, struct error *err)
+{
+    const char *path = server->config->plugins_file;
+    server->plugins = server->config->plugins;
+    server->plugins_file = path ? xstrdup(path) : xformat("%s/enabled_plugins", server->data_directory);
+    return path || plugins_read_file(server->plugins_file, &server->plugins, err);
+}
+
+static bool write_pid_file(const char *path, struct error *err)
+{
+    FILE *file = path ? fopen(path, "we") : NULL;
+    bool written = file && fprintf(file, "%d", getpid()) > 0;
+    return !path || (file && fclose(file) == 0 && written) ||
+           error_set(err, ERROR_INTERNAL, "cannot write %s: %s", path, strerror(errno));
+}
+
+bool server_run(const struct config *config, const char *data_directory, const char *trial_of, struct error *err)
 {
     struct server server = {.config = config,
                             .data_directory = data_directory,
+                            .trial_of = trial_of,
+                            .control.member_names = RING_OF(char *),
+                            .cluster_link = CLUSTER_LINK_CLOSED,
                             .endpoints = RING_OF(struct endpoint),
                             .ports = RING_OF(struct port)};
     if (!system_disk_open(&server.disk, data_directory, err))
         return false;
+    name_node(&server);
     reactor_open(&server.reactor);
     watch_disk(&server);
     watch_signal(&server.terminate, &server.reactor, SIGTERM, on_terminate);
     watch_signal(&server.interrupt, &server.reactor, SIGINT, on_interrupt);
     watch_signal(&server.hangup, &server.reactor, SIGHUP, on_hangup);
-    bool ok = ports_open_tls(&server, err) && run_on_disk(&server, err);
+    bool ok = read_plugins(&server, err) && ports_open_tls(&server, err) && store_may_open(&server.disk.disk, err) &&
+              (server.trial_of || (control_open(&server, err) && write_pid_file(config->pid_file, err))) &&
+              run_until_terminated(&server, err);
+    control_close(&server);
+    socket_abandon_all(&server.reactor);
     ports_close_tls(&server);
     watch_stop(&server.hangup);
     for (size_t i = 0; i < DISK_WORKER_COUNT; i++)
@@ -221,27 +303,6 @@ static bool run_once(const struct config *config, const char *data_directory, bo
     watch_stop(&server.interrupt);
     reactor_close(&server.reactor);
     system_disk_close(&server.disk);
-    *restarts = server.restarts;
-    return ok;
-}
-
-bool server_run(const struct config *config, const char *data_directory, struct error *err)
-{
-    for (bool restarts = true; restarts;)
-        if (!run_once(config, data_directory, &restarts, err))
-            return false;
-    return true;
-}
-
-bool server_check(const struct config *config, struct error *err)
-{
-    struct server server = {.config = config};
-    struct ring paths = RING_OF(char *);
-    bool ok = ports_open_tls(&server, err) && cluster_link_check(&config->cluster, err) &&
-              (!config->definitions || file_list(&paths, config->definitions, ".json", err));
-    for (size_t i = 0; ok && i < paths.count; i++)
-        ok = mgmt_check_definitions(RING_AT(&paths, char *, i), err);
-    file_list_free(&paths);
-    ports_close_tls(&server);
+    free(server.plugins_file);
     return ok;
 }

@@ -25,7 +25,7 @@
 #include "store/segment/entry.h"
 
 enum { CHUNK_HEADER_SIZE = 48, CHUNK_SPLIT_MARK = 0 };
-enum compression { COMPRESSION_NONE, COMPRESSION_GZIP };
+enum compression { COMPRESSION_NONE, COMPRESSION_GZIP, COMPRESSION_SNAPPY, COMPRESSION_LZ4, COMPRESSION_ZSTD };
 
 struct chunk {
     struct bytes wire; /* Header and data. */

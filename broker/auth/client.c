@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "broker/model/node_limits.h"
 #include "broker/model/state.h"
 #include "broker/topology/proposals.h"
 #include "core/message/table.h"
@@ -51,7 +52,7 @@ bool client_enter(struct client *client, struct bytes name, struct error *err)
     if (!principal_permission(client->broker, client->principal, (struct permission_scope){.vhost = name}))
         return error_set(err, ERROR_NOT_ALLOWED, "access to vhost '%.*s' refused for user '%.*s'", BYTES_ARGS(name),
                          BYTES_ARGS(client->principal->name));
-    if (!check_connection_limits(user_of(client), vhost, err))
+    if (!node_limits_check_connection(client->broker, err) || !check_connection_limits(user_of(client), vhost, err))
         return false;
     /* A change of the user reaches only the principals of clients that have entered a vhost. */
     principal_refresh(client->principal, user_of(client));
@@ -94,6 +95,8 @@ bool client_add_channel(struct client *client, struct error *err)
                          "number of channels opened for user '%.*s' has reached the maximum allowed user limit of "
                          "(%" PRId64 ")",
                          BYTES_ARGS(user->name), limit);
+    if (!node_limits_check_channel(client->broker, err))
+        return false;
     user->channel_count++;
     meters_count_churn(&client->broker->meters, CHURN_CHANNEL_CREATED);
     return true;

@@ -4,9 +4,8 @@
 
 #include "broker/auth/principal.h"
 #include "broker/model/declared_queue.h"
+#include "broker/stats/protocol.h"
 #include "broker/stats/report.h"
-
-enum protocol { PROTOCOL_HTTP, PROTOCOL_AMQP_091, PROTOCOL_STREAM };
 
 struct client {
     enum protocol protocol;
@@ -23,6 +22,7 @@ struct client {
     struct hash_link by_id;
     struct list exclusive_queues;
     bool is_visiting;
+    uint64_t preferred_node; /* Is to lead the queues that it declares; zero to leave that to their locators. */
 };
 
 /* Holds the principal. Fails if its user has been deleted since the authentication. */

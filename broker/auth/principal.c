@@ -27,11 +27,15 @@ void authenticate(struct broker *broker, const struct credentials *credentials, 
     if (!(credentials->is_proven || user_check_password(user, credentials->password)) || !user) {
         error_format(err, ERROR_DENIED, "user '%.*s' - invalid credentials", BYTES_ARGS(name));
     } else if (!credentials->from_loopback && is_loopback_only(broker, name)) {
-        error_format(err, ERROR_NOT_ALLOWED, "user '%.*s' can only connect via localhost", BYTES_ARGS(name));
+        error_format(err, ERROR_NOT_ALLOWED,
+                     "user '%.*s' can only connect via localhost; to allow others, set loopback_users.%.*s = false",
+                     BYTES_ARGS(name), BYTES_ARGS(name));
     } else {
         authentication->principal = create(name);
         principal_refresh(authentication->principal, user);
     }
+    struct protocol_counts *counts = &broker->meters.by_protocol[credentials->protocol];
+    (*(authentication->principal ? &counts->logins : &counts->refused_logins))++;
     request_complete(&authentication->request, broker->loop);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "broker/auth/user.h"
+#include "broker/stats/protocol.h"
 #include "queues/request.h"
 
 struct principal {
@@ -15,6 +16,7 @@ struct principal {
 
 /* Borrowed for the call. */
 struct credentials {
+    enum protocol protocol;
     struct bytes name, password;
     bool is_proven; /* The front end has checked the name by other means, such as a certificate. */
     bool from_loopback;

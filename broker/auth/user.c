@@ -9,15 +9,9 @@
 
 enum { SALT_SIZE = 4 };
 
-/* The first is for new passwords. */
-static const struct {
-    const char *name;
-    const EVP_MD *(*digest)(void);
-} algorithms[] = {
-    {"rabbit_password_hashing_sha256", EVP_sha256},
-    {"rabbit_password_hashing_sha512", EVP_sha512},
-    {"rabbit_password_hashing_md5", EVP_md5},
-};
+const char *const password_algorithm_names[] = {"rabbit_password_hashing_sha256", "rabbit_password_hashing_sha512",
+                                                "rabbit_password_hashing_md5", NULL};
+static const EVP_MD *(*const digests[])(void) = {EVP_sha256, EVP_sha512, EVP_md5};
 
 /* `hash` holds the salt, and gets the digest after it. Returns the size of both. */
 static size_t hash_password(const EVP_MD *digest, uint8_t hash[SALT_SIZE + EVP_MAX_MD_SIZE], struct bytes password)
@@ -32,25 +26,31 @@ static size_t hash_password(const EVP_MD *digest, uint8_t hash[SALT_SIZE + EVP_M
     return size ? SALT_SIZE + size : 0;
 }
 
-void user_describe_password(struct buffer *out, struct bytes password)
+bool user_check_new_password(struct bytes password, const struct password_rules *rules, struct error *err)
+{
+    if (password.size < (size_t)rules->min_length)
+        return error_set(err, ERROR_INVALID, "minimum required password length is %" PRId64, rules->min_length);
+    return !rules->pattern || pattern_matches_secret(rules->pattern, password) ||
+           error_set(err, ERROR_INVALID, "provided password does not match the validator regular expression");
+}
+
+void user_describe_password(struct buffer *out, struct bytes password, const struct password_rules *rules)
 {
     uint8_t hash[SALT_SIZE + EVP_MAX_MD_SIZE];
     random_fill(hash, SALT_SIZE);
     table_add_string(out, USER_PASSWORD_HASH,
-                     (struct bytes){hash, hash_password(algorithms[0].digest(), hash, password)});
-    table_add_string(out, USER_HASHING_ALGORITHM, bytes_of(algorithms[0].name));
+                     (struct bytes){hash, hash_password(digests[rules->algorithm](), hash, password)});
+    table_add_string(out, USER_HASHING_ALGORITHM, bytes_of(password_algorithm_names[rules->algorithm]));
 }
 
 bool user_describe_hash(struct buffer *out, struct bytes hash, struct bytes algorithm, struct error *err)
 {
-    for (size_t i = 0; i < LENGTH(algorithms); i++) {
-        if (algorithm.size && !bytes_equal(algorithm, bytes_of(algorithms[i].name)))
-            continue;
-        table_add_string(out, USER_PASSWORD_HASH, hash);
-        table_add_string(out, USER_HASHING_ALGORITHM, bytes_of(algorithms[i].name));
-        return true;
-    }
-    return error_set(err, ERROR_INVALID, "unknown hashing algorithm '%.*s'", BYTES_ARGS(algorithm));
+    int index = algorithm.size ? bytes_find_word(password_algorithm_names, algorithm) : 0;
+    if (index < 0)
+        return error_set(err, ERROR_INVALID, "unknown hashing algorithm '%.*s'", BYTES_ARGS(algorithm));
+    table_add_string(out, USER_PASSWORD_HASH, hash);
+    table_add_string(out, USER_HASHING_ALGORITHM, bytes_of(password_algorithm_names[index]));
+    return true;
 }
 
 void user_describe_tags(struct buffer *out, struct bytes tags)
@@ -62,10 +62,9 @@ bool user_check_password(const struct user *user, struct bytes password)
 {
     struct bytes description = user ? user->description : BYTES("");
     struct bytes stored = table_string(description, USER_PASSWORD_HASH);
-    const EVP_MD *digest = algorithms[0].digest();
-    for (size_t i = 0; i < LENGTH(algorithms); i++)
-        if (bytes_equal(table_string(description, USER_HASHING_ALGORITHM), bytes_of(algorithms[i].name)))
-            digest = algorithms[i].digest();
+    int algorithm = bytes_find_word(password_algorithm_names, table_string(description, USER_HASHING_ALGORITHM));
+    const EVP_MD *digest = digests[MAX(algorithm, 0)]();
+
     /* The same work for every attempt, also on a user who does not exist or has no password. */
     uint8_t hash[SALT_SIZE + EVP_MAX_MD_SIZE], wanted[sizeof hash] = {0};
     put_bytes(wanted, (struct bytes){stored.data, MIN(stored.size, sizeof wanted)});

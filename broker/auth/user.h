@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "broker/model/options.h"
 #include "core/base/buffer.h"
 #include "core/base/hash.h"
 #include "policy/pattern.h"
@@ -45,8 +46,12 @@ struct user {
 
 const char *access_name(enum access access);
 
+/* RabbitMQ's names; ends with NULL. */
+extern const char *const password_algorithm_names[];
+bool user_check_new_password(struct bytes password, const struct password_rules *rules, struct error *err);
+
 /* Each of these adds entries to a description. */
-void user_describe_password(struct buffer *out, struct bytes password);
+void user_describe_password(struct buffer *out, struct bytes password, const struct password_rules *rules);
 /* For a password that was hashed elsewhere. An empty hash means no password, and an empty algorithm SHA-256. */
 bool user_describe_hash(struct buffer *out, struct bytes hash, struct bytes algorithm, struct error *err);
 void user_describe_tags(struct buffer *out, struct bytes tags);

@@ -266,3 +266,10 @@ void queue_count_activity(const struct queue *handle, enum counter counter, uint
     queue->meter->counts[counter] += amount;
     meters->by_queue_type[queue->identity.spec.type][counter] += amount;
 }
+
+struct queue_details declared_queue_own_details(const struct declared_queue *queue, bool with_head)
+{
+    bool has_engine = declared_queue_is_served_here(queue) && queue->local->replica && !queue->delays_for &&
+                      !traits_of(&queue->identity).keeps_consumed;
+    return has_engine ? engine_details(queue->local, with_head) : (struct queue_details){0};
+}

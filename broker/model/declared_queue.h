@@ -60,6 +60,8 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
  * second acts only if the queue holds messages, such as those from before a restart. */
 void declared_queue_follow(struct declared_queue *queue);
 void declared_queue_watch_length(struct declared_queue *queue);
+/* Zeros unless it is a classic or quorum queue that is served here. */
+struct queue_details declared_queue_own_details(const struct declared_queue *queue, bool with_head);
 void queue_count_activity(const struct queue *handle, enum counter counter, uint64_t amount);
 /* Whether the client `owner` may use it. If `strict`, it must also be exclusive exactly when `owner` is not zero. */
 bool declared_queue_check_owner(const struct declared_queue *queue, uint64_t owner, bool strict, struct error *err);
@@ -102,6 +104,13 @@ static inline bool declared_queue_is_served_here(const struct declared_queue *qu
 static inline struct queue_counts declared_queue_own_counts(const struct declared_queue *queue)
 {
     return declared_queue_is_served_here(queue) ? queue_count(queue->local) : (struct queue_counts){0};
+}
+
+/* The entries that the slowest member lacks. Zero unless the queue is served here. */
+static inline uint64_t declared_queue_replica_lag(const struct declared_queue *queue)
+{
+    const struct replica *replica = declared_queue_is_served_here(queue) ? queue->local->replica : NULL;
+    return replica && replica->group ? replica_status(replica).lag : 0;
 }
 
 static inline struct declared_queue *declared_queue_of(const struct queue *handle)

@@ -18,6 +18,13 @@ struct cluster_node *node_by_name(const struct broker *broker, struct bytes name
     return NULL;
 }
 
+bool node_name_matches(struct bytes name, struct bytes given, struct bytes own_host)
+{
+    struct bytes prefix = bytes_take_word(&name, '@'), given_prefix = bytes_take_word(&given, '@');
+    bool is_default = bytes_equal(prefix, BYTES("leveret")) && bytes_equal(given_prefix, BYTES("rabbit"));
+    return (is_default || bytes_equal(prefix, given_prefix)) && bytes_equal(name, given.size ? given : own_host);
+}
+
 const char *node_name(const struct broker *broker, uint64_t id)
 {
     const struct cluster_node *node = node_by_id(broker, id);
@@ -166,5 +173,5 @@ void nodes_free(struct broker *broker)
 bool broker_is_drained(const struct broker *broker)
 {
     const struct cluster_node *node = node_by_id(broker, nodes_own_id(broker));
-    return node && (node->marks & NODE_DRAINED);
+    return node && (node->marks & NODE_DRAINED) && nodes_have_booted(broker);
 }

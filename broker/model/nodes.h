@@ -44,13 +44,16 @@ static inline bool node_is_forgotten(const struct cluster_node *node)
 /* These give NULL if there is no such node. Only a lookup by id finds a forgotten node. */
 struct cluster_node *node_by_id(const struct broker *broker, uint64_t id);
 struct cluster_node *node_by_name(const struct broker *broker, struct bytes name);
+/* Whether an operator means the node `name` by `given`. As in rabbitmqctl, a name without a host is one on `own_host`.
+ * RabbitMQ's default name, "rabbit", also stands for ours. */
+bool node_name_matches(struct bytes name, struct bytes given, struct bytes own_host);
 /* For a log line or a listing. */
 const char *node_name(const struct broker *broker, uint64_t id);
 size_t nodes_count(const struct broker *broker);
 uint64_t nodes_own_id(const struct broker *broker);
 /* Whether this run of this node is known to the topology. */
 bool nodes_have_booted(const struct broker *broker);
-/* Whether this node is under maintenance, and takes no clients. */
+/* Whether this node is under maintenance, and takes no clients. A restart ends that. */
 bool broker_is_drained(const struct broker *broker);
 /* Whether the node is up and not drained, and so should lead queues. */
 bool node_is_available(struct broker *broker, const struct cluster_node *node);

@@ -18,6 +18,7 @@ struct parameter {
 };
 
 #define PARAMETER_CLUSTER_NAME BYTES("cluster_name")
+#define PARAMETER_DEFINITIONS_HASH BYTES("imported_definition_hash")
 
 struct parameter *parameter_find(const struct broker *broker, struct parameter_names names);
 /* These take the table of the broker or of a vhost. */

@@ -97,9 +97,13 @@ struct placement placement_choose(struct broker *broker, const struct policies *
     struct settings settings;
     struct policy_match match = policies_match(policies, spec->type, spec->name);
     policy_match_resolve(&match, spec, BYTES(""), &settings);
-    struct placement placement = placement_on(choose_leader(broker, plan, locator_of(broker, spec, &settings)));
+    struct placement placement =
+        placement_on(plan->leader ? plan->leader : choose_leader(broker, plan, locator_of(broker, spec, &settings)));
     bool is_replicated = queue_traits(spec->type).is_replicated;
-    int64_t size = is_replicated ? settings_integer(&settings, SETTING_GROUP_SIZE, DEFAULT_GROUP_SIZE) : 1;
+    int64_t configured = spec->type == QUEUE_QUORUM ? broker->options.quorum_size : 0;
+    int64_t size = is_replicated
+                       ? settings_integer(&settings, SETTING_GROUP_SIZE, configured ? configured : DEFAULT_GROUP_SIZE)
+                       : 1;
     for (const struct cluster_node *node;
          placement.founders.count < size && (node = least_used(broker, plan, &placement.founders, false));)
         members_put(&placement.founders, node->id, true);

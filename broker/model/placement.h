@@ -26,6 +26,7 @@ struct placement {
 struct placement_plan {
     struct members nodes;
     uint64_t leader_counts[MEMBERS_MAX], member_counts[MEMBERS_MAX]; /* By the place in `nodes`. */
+    uint64_t leader;                                                 /* The node that must lead, or zero. */
 };
 
 /* A leader locator that only the configuration can ask for. */

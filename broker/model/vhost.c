@@ -63,6 +63,11 @@ static struct destination *look_up(struct router *router, enum destination_kind 
     return queue ? &queue->destination : NULL;
 }
 
+static bool is_local(struct destination *queue)
+{
+    return declared_queue_is_served_here(declared_queue_at(queue));
+}
+
 void vhost_add_standard_exchanges(struct vhost *vhost)
 {
     for (size_t i = 0; i < LENGTH(standard_exchanges); i++) {
@@ -84,6 +89,7 @@ struct vhost *vhost_create(struct broker *broker, struct bytes name)
     vhost->name = bytes_copy(name);
     vhost->meter = meter_create(true);
     router_init(&vhost->router, look_up);
+    vhost->router.is_local = is_local;
     hash_add(&broker->vhosts, &vhost->by_name, vhost->name);
     vhost_add_standard_exchanges(vhost);
     return vhost;

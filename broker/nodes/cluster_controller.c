@@ -2,6 +2,7 @@
 
 #include "broker/auth/client.h"
 #include "broker/model/state.h"
+#include "broker/nodes/defaults.h"
 #include "broker/remote/absent_consumers.h"
 #include "broker/remote/remote.h"
 #include "broker/topology/proposals.h"
@@ -29,6 +30,9 @@ static void announce_boot(struct cluster_controller *controller)
     command.node.newest_version = FEATURE_VERSION_NEWEST;
     controller->announced = true;
     topology_submit(controller->broker, command, NULL);
+    /* A restart ends maintenance. This node may not know yet that it was drained. */
+    if (!controller->bootstrapped)
+        topology_submit(controller->broker, (struct command){COMMAND_MARK_NODE, .mark.node = command.node.id}, NULL);
 }
 
 static bool may_log(struct cluster_controller *controller)
@@ -37,6 +41,12 @@ static bool may_log(struct cluster_controller *controller)
         return false;
     controller->last_logged_at = controller->broker->loop->now;
     return true;
+}
+
+/* The loop's clock stands still during recovery, which is no time spent waiting for others. */
+static uint64_t time_waited(const struct cluster_controller *controller)
+{
+    return controller->waits_since ? controller->broker->loop->now - controller->waits_since : 0;
 }
 
 /* ---- Bootstrapping ---- */
@@ -49,8 +59,12 @@ static bool is_new(const struct broker *broker)
 static bool should_bootstrap(struct cluster_controller *controller)
 {
     struct mesh *mesh = &controller->broker->cluster.mesh;
+    const struct broker_options *options = &controller->broker->options;
+    if (time_waited(controller) < options->discovery_time)
+        return false;
     LIST_EACH (peer, &mesh->peers, struct peer, in_mesh)
-        if (peer->node.cluster || strcmp(peer->node.name, mesh->self.node.name) < 0)
+        if (peer->node.cluster ||
+            (options->founder_role != FOUNDER_ALWAYS && strcmp(peer->node.name, mesh->self.node.name) < 0))
             return false;
     for (size_t i = 0; i < mesh->contacts.count; i++) {
         const struct mesh_contact *contact = RING_AT(&mesh->contacts, struct mesh_contact *, i);
@@ -60,7 +74,7 @@ static bool should_bootstrap(struct cluster_controller *controller)
             logger_warning("waiting for the node at %s: a new cluster needs all its peers", contact->address);
         return false;
     }
-    return true;
+    return options->founder_role != FOUNDER_NEVER;
 }
 
 static void drop_orphan_logs(struct cluster_controller *controller)
@@ -231,12 +245,6 @@ static bool is_voter(const struct broker *broker, uint64_t node)
 {
     const struct members *members = replica_members(&broker->topology->replica);
     return members_votes(members, members_find(members, node));
-}
-
-/* The loop's clock stands still during recovery, which is no time spent waiting for others. */
-static uint64_t time_waited(const struct cluster_controller *controller)
-{
-    return controller->waits_since ? controller->broker->loop->now - controller->waits_since : 0;
 }
 
 static bool is_ready(const struct cluster_controller *controller)
@@ -435,6 +443,8 @@ bool cluster_controller_open(struct cluster_controller *controller, struct broke
     broker->cluster.mesh.dial_refused = on_dial_refused;
     for (size_t i = 0; options->peers && i < options->peers->count; i++)
         mesh_add_contact(&broker->cluster.mesh, RING_AT(options->peers, char *, i), true);
+    for (size_t i = 0; options->optional_peers && is_new(broker) && i < options->optional_peers->count; i++)
+        mesh_add_contact(&broker->cluster.mesh, RING_AT(options->optional_peers, char *, i), false);
     if (options->joined_peer)
         mesh_add_contact(&broker->cluster.mesh, options->joined_peer, true);
     nodes_changed(broker);

@@ -37,7 +37,3 @@ void cluster_controller_reconcile_soon(struct broker *broker);
 void cluster_controller_repair(struct cluster *cluster);
 /* As the calls of admin.h. Succeeds if a node of another cluster, which has our secret, answers at that address. */
 bool cluster_controller_probe(struct broker *broker, const char *address, struct request *request);
-
-/* In defaults.c. The first checks the configured default permission, if the data directory is new. */
-bool defaults_check(const struct broker *broker, struct error *err);
-void defaults_submit(struct broker *broker);

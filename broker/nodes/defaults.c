@@ -1,7 +1,7 @@
-/* The vhost and the user that a new cluster starts with. */
+#include "broker/nodes/defaults.h"
+
 #include "broker/auth/user.h"
 #include "broker/model/state.h"
-#include "broker/nodes/cluster_controller.h"
 #include "broker/topology/topology.h"
 
 static bool describe_default_permission(const struct broker_options *options, struct buffer *out, struct error *err)
@@ -19,6 +19,36 @@ bool defaults_check(const struct broker *broker, struct error *err)
     return ok;
 }
 
+/* Of the sets of limits that match, only the first applies. */
+bool defaults_next_for_vhost(const struct broker *broker, struct bytes vhost, size_t *at, struct command *command)
+{
+    const struct ring *defaults = broker->options.vhost_defaults;
+    bool is_first = *at == 0;
+    for (size_t i = *at ? *at - 1 : 0; defaults && i < defaults->count; i++) {
+        const struct vhost_default *rule = ring_at(defaults, i);
+        struct scanner in = scanner_of(rule->command);
+        if (!pattern_matches(rule->vhosts, vhost) || !command_decode(command, &in) ||
+            (command->kind == COMMAND_PUT_VHOST && !is_first) ||
+            (command->kind == COMMAND_PUT_USER && user_find(broker, command->user.name)))
+            continue;
+        bool must_create = is_first && command->kind != COMMAND_PUT_VHOST;
+        if (must_create)
+            *command = (struct command){.kind = COMMAND_PUT_VHOST};
+        command->vhost = vhost;
+        *at = i + (must_create ? 1 : 2);
+        return true;
+    }
+    return false;
+}
+
+bool defaults_submit_for_vhost(struct broker *broker, struct bytes vhost)
+{
+    size_t at = 0;
+    for (struct command command; defaults_next_for_vhost(broker, vhost, &at, &command);)
+        topology_submit(broker, command, NULL);
+    return at > 0;
+}
+
 void defaults_submit(struct broker *broker)
 {
     const struct broker_options *options = &broker->options;
@@ -27,7 +57,8 @@ void defaults_submit(struct broker *broker)
     struct bytes vhost = bytes_of(options->default_vhost), user = bytes_of(options->default_user);
     struct buffer account = {0}, permission = {0};
     struct error checked_before;
-    user_describe_password(&account, bytes_of(options->default_password));
+    user_describe_password(&account, bytes_of(options->default_password), &options->passwords);
+    defaults_submit_for_vhost(broker, vhost);
     user_describe_tags(&account, bytes_of(options->default_tags));
     describe_default_permission(options, &permission, &checked_before);
     struct command commands[] = {

@@ -1,7 +1,9 @@
 #include "broker/ops/admin.h"
 
 #include "broker/apply/describe.h"
+#include "broker/model/node_limits.h"
 #include "broker/model/state.h"
+#include "broker/nodes/defaults.h"
 #include "broker/topology/topology.h"
 #include "core/message/table.h"
 
@@ -26,7 +28,13 @@ bool admin_put_vhost(struct broker *broker, struct bytes name, struct bytes desc
 {
     struct command command = {
         .kind = COMMAND_PUT_VHOST, .flags = put_flags[mode], .vhost = name, .description = description};
-    return admin_check_vhost(name, description, &request->err) && topology_submit(broker, command, request);
+    bool is_new = mode != PUT_EXISTING && !vhost_find(broker, name);
+    if (!admin_check_vhost(name, description, &request->err) ||
+        (is_new && !node_limits_check_vhost(broker, name, 0, &request->err)))
+        return false;
+    if (is_new && defaults_submit_for_vhost(broker, name))
+        command.flags = 0;
+    return topology_submit(broker, command, request);
 }
 
 bool admin_put_user(struct broker *broker, struct bytes name, struct bytes description, enum put_mode mode,
@@ -42,13 +50,22 @@ bool admin_delete_user(struct broker *broker, struct bytes name, struct request 
     return topology_submit(broker, (struct command){.kind = COMMAND_DELETE_USER, .user.name = name}, request);
 }
 
-bool admin_prepare_permission(struct bytes user, struct permission_scope scope,
+static bool check_pattern_version(const struct broker *broker, struct bytes pattern, struct error *err)
+{
+    return cluster_supports(&broker->cluster, FEATURE_VERSION_2) || !pattern_needs_pcre1(pattern) ||
+           settings_check_version(pattern, FEATURE_VERSION_2, broker->cluster.mesh.feature_version, err);
+}
+
+bool admin_prepare_permission(const struct broker *broker, struct bytes user, struct permission_scope scope,
                               const struct bytes patterns[ACCESS_COUNT], struct buffer *space, struct command *command,
                               struct error *err)
 {
     if ((scope.topic && !admin_check_name("topic exchange", scope.exchange, err)) ||
         !permission_describe(space, patterns, err))
         return false;
+    for (enum access access = 0; access < ACCESS_COUNT; access++)
+        if (!check_pattern_version(broker, patterns[access], err))
+            return false;
     *command = describe_permission(user, scope);
     command->permission.description = buffer_bytes(space);
     return true;
@@ -59,7 +76,7 @@ bool admin_put_permission(struct broker *broker, struct bytes user, struct permi
 {
     struct buffer space = {0};
     struct command command;
-    bool ok = admin_prepare_permission(user, scope, patterns, &space, &command, &request->err) &&
+    bool ok = admin_prepare_permission(broker, user, scope, patterns, &space, &command, &request->err) &&
               topology_submit(broker, command, request);
     buffer_free(&space);
     return ok;
@@ -79,10 +96,11 @@ static struct command policy_command(enum command_kind kind, struct policy_names
     return (struct command){.kind = kind, .flags = flags, .vhost = names.vhost, .policy.name = names.name};
 }
 
-bool admin_prepare_policy(struct policy_names names, const struct policy_spec *spec, struct buffer *space,
-                          struct command *command, struct error *err)
+bool admin_prepare_policy(const struct broker *broker, struct policy_names names, const struct policy_spec *spec,
+                          struct buffer *space, struct command *command, struct error *err)
 {
-    if (!admin_check_name("policy", names.name, err))
+    if (!admin_check_name("policy", names.name, err) || !check_pattern_version(broker, spec->pattern, err) ||
+        !settings_check_policy_version(spec->definition, broker->cluster.mesh.feature_version, err))
         return false;
     policy_describe(space, spec);
     *command = policy_command(COMMAND_PUT_POLICY, names);
@@ -99,8 +117,7 @@ bool admin_put_policy(struct broker *broker, struct policy_names names, const st
 {
     struct buffer space = {0};
     struct command command;
-    bool ok = settings_check_policy_version(spec->definition, broker->cluster.mesh.feature_version, &request->err) &&
-              admin_prepare_policy(names, spec, &space, &command, &request->err) &&
+    bool ok = admin_prepare_policy(broker, names, spec, &space, &command, &request->err) &&
               topology_submit(broker, command, request);
     buffer_free(&space);
     return ok;

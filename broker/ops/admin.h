@@ -47,9 +47,9 @@ bool admin_check_name(const char *kind, struct bytes name, struct error *err);
 bool admin_check_vhost(struct bytes name, struct bytes description, struct error *err);
 bool admin_check_parameter(struct parameter_names names, struct error *err);
 /* Checks the policy, and makes the command, which borrows from the empty buffer `space`. */
-bool admin_prepare_policy(struct policy_names names, const struct policy_spec *spec, struct buffer *space,
-                          struct command *command, struct error *err);
+bool admin_prepare_policy(const struct broker *broker, struct policy_names names, const struct policy_spec *spec,
+                          struct buffer *space, struct command *command, struct error *err);
 /* As admin_prepare_policy(), for a permission. */
-bool admin_prepare_permission(struct bytes user, struct permission_scope scope,
+bool admin_prepare_permission(const struct broker *broker, struct bytes user, struct permission_scope scope,
                               const struct bytes patterns[ACCESS_COUNT], struct buffer *space, struct command *command,
                               struct error *err);

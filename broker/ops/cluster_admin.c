@@ -81,7 +81,7 @@ bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue
 bool cluster_check_join(const struct broker *broker, struct error *err)
 {
     if (!broker->options.dialer)
-        return error_set(err, ERROR_INVALID, "joining a cluster needs cluster.secret_file");
+        return error_set(err, ERROR_INVALID, "joining a cluster needs cluster.secret_file, or an Erlang cookie");
     if (nodes_count(broker) > 1)
         return error_set(err, ERROR_INVALID, "this node is in a cluster already");
     return broker->queues.count == 0 ||

@@ -1,11 +1,12 @@
 #include "broker/ops/import.h"
 
 #include "broker/apply/describe.h"
+#include "broker/model/node_limits.h"
 #include "broker/model/state.h"
+#include "broker/nodes/defaults.h"
 #include "broker/routing/delayed_store.h"
 #include "broker/topology/topology.h"
 #include "core/message/table.h"
-#include "policy/spelling.h"
 
 struct planned_vhost {
     /* For the checks that take a vhost. It has only a name, a description, the new exchanges, and a count of queues. */
@@ -105,6 +106,7 @@ static struct planned_vhost *plan_vhost(struct import *import, struct bytes name
         return vhost;
     vhost = xcalloc(1, sizeof *vhost);
     vhost->current = current;
+    vhost->stand_in.broker = import->broker;
     vhost->stand_in.name = bytes_copy(name);
     vhost->stand_in.description = bytes_copy(current ? current->description : BYTES(""));
     vhost->stand_in.queues.count = current ? current->queues.count : 0;
@@ -117,13 +119,34 @@ static struct planned_vhost *plan_vhost(struct import *import, struct bytes name
     return vhost;
 }
 
+static void plan_defaults(struct import *import, struct planned_vhost *vhost)
+{
+    struct command command;
+    struct error unused;
+    for (size_t at = 0; defaults_next_for_vhost(import->broker, vhost->stand_in.name, &at, &command);) {
+        if (command.kind == COMMAND_PUT_VHOST)
+            table_update(&vhost->stand_in.description, command.description);
+        if (command.kind == COMMAND_PUT_POLICY)
+            plan_policy(vhost, POLICY_OPERATOR, command.policy.name, command.policy.description);
+        if (command.kind != COMMAND_PUT_USER)
+            add(import, command);
+        else if (!hash_find(&import->users, command.user.name))
+            import_user(import, command.user.name, command.user.description, &unused);
+    }
+}
+
 bool import_vhost(struct import *import, struct bytes name, struct bytes description, enum put_mode mode,
                   struct error *err)
 {
-    struct planned_vhost *vhost =
-        admin_check_vhost(name, description, err) ? plan_vhost(import, name, mode != PUT_EXISTING, err) : NULL;
+    bool is_new = mode != PUT_EXISTING && !vhost_find(import->broker, name) && !hash_find(&import->vhosts, name);
+    if (!admin_check_vhost(name, description, err) ||
+        (is_new && !node_limits_check_vhost(import->broker, name, import->new_vhosts++, err)))
+        return false;
+    struct planned_vhost *vhost = plan_vhost(import, name, is_new, err);
     if (!vhost)
         return false;
+    if (is_new)
+        plan_defaults(import, vhost);
     table_update(&vhost->stand_in.description, description);
     return add(import, (struct command){.kind = COMMAND_PUT_VHOST, .vhost = name, .description = description});
 }
@@ -148,7 +171,8 @@ bool import_permission(struct import *import, struct bytes user, struct permissi
     struct buffer space = {0};
     struct command command;
     bool ok = plan_vhost(import, scope.vhost, false, err) &&
-              admin_prepare_permission(user, scope, patterns, &space, &command, err) && add(import, command);
+              admin_prepare_permission(import->broker, user, scope, patterns, &space, &command, err) &&
+              add(import, command);
     buffer_free(&space);
     return ok;
 }
@@ -158,9 +182,7 @@ bool import_policy(struct import *import, struct policy_names names, const struc
     struct buffer space = {0};
     struct command command;
     struct planned_vhost *vhost = plan_vhost(import, names.vhost, false, err);
-    bool ok = vhost &&
-              settings_check_policy_version(spec->definition, import->broker->cluster.mesh.feature_version, err) &&
-              admin_prepare_policy(names, spec, &space, &command, err) && add(import, command);
+    bool ok = vhost && admin_prepare_policy(import->broker, names, spec, &space, &command, err) && add(import, command);
     if (ok)
         plan_policy(vhost, names.kind, names.name, command.policy.description);
     buffer_free(&space);
@@ -207,7 +229,8 @@ bool import_exchange(struct import *import, struct bytes vhost_name, struct exch
     const struct exchange *current = find_exchange(vhost, spec.name);
     if (current)
         return vhost_check_exchange(&vhost->stand_in, current, &spec, err) || conflict(err);
-    if (!check_new_name("exchange", spec.name, err) || !broker_check_exchange_arguments(&vhost->stand_in, &spec, err))
+    if (!check_new_name("exchange", spec.name, err) || !broker_check_exchange_arguments(&vhost->stand_in, &spec, err) ||
+        !node_limits_check_exchange(import->broker, &spec, import->new_exchanges++, err))
         return false;
     vhost_add_exchange(&vhost->stand_in, &spec);
     struct buffer place = {0};
@@ -240,11 +263,10 @@ bool import_queue(struct import *import, struct bytes vhost_name, struct queue_s
     const struct queue_spec *current = find_queue(vhost, spec.name);
     if (current)
         return check_existing_queue(current, &spec, label.text, err);
-    if (!check_new_name("queue", spec.name, err) || !settings_check_declare(&spec, label.text, err) ||
-        !settings_check_argument_version(spec.arguments, import->broker->cluster.mesh.feature_version, err) ||
+    if (!check_new_name("queue", spec.name, err) ||
+        !broker_check_new_queue(import->broker, &spec, label.text, import->new_queues++, err) ||
         !vhost_check_queue_limit(&vhost->stand_in, spec.name, 1, err))
         return false;
-    spelling_check_arguments(spec.arguments, label.text);
     struct planned_queue *queue = xmalloc(sizeof *queue);
     queue->spec = spec;
     queue->spec.name = bytes_copy(spec.name);

@@ -15,6 +15,7 @@ struct import {
     struct hash_table vhosts; /* The vhosts that the import touches, as they will be. */
     struct hash_table users;  /* The names of the users that the import puts. */
     struct placement_plan places;
+    size_t new_vhosts, new_exchanges, new_queues;
 };
 
 void import_init(struct import *import, struct broker *broker);

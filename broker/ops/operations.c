@@ -2,6 +2,7 @@
 
 #include "broker/apply/describe.h"
 #include "broker/apply/exclusive.h"
+#include "broker/model/node_limits.h"
 #include "broker/model/state.h"
 #include "broker/ops/redeclaration.h"
 #include "broker/remote/deletion.h"
@@ -43,7 +44,9 @@ static bool check_not_default(struct bytes exchange, struct error *err)
 bool broker_check_exchange_arguments(const struct vhost *vhost, const struct exchange_spec *spec, struct error *err)
 {
     struct field alternate;
-    if (!exchange_check_declare(spec, err))
+    if (!exchange_check_declare(spec, err) ||
+        !settings_check_version(exchange_type_name(spec->type), exchange_feature_version(spec),
+                                vhost->broker->cluster.mesh.feature_version, err))
         return false;
     if (!table_find(spec->arguments, ALTERNATE_EXCHANGE_KEY, &alternate) || alternate.type == FIELD_STRING)
         return true;
@@ -56,6 +59,7 @@ static bool check_new_exchange(struct client *client, const struct exchange_spec
     struct field alternate;
     return broker_check_new_name("exchange", spec->name, err) &&
            broker_check_exchange_arguments(client->vhost, spec, err) &&
+           node_limits_check_exchange(client->broker, spec, 0, err) &&
            (!table_find(spec->arguments, ALTERNATE_EXCHANGE_KEY, &alternate) ||
             check_forwarding(client, DESTINATION_EXCHANGE, spec->name, alternate.value, err));
 }
@@ -122,12 +126,21 @@ static struct declared_queue *find_usable_queue(struct client *client, struct by
     return queue && declared_queue_check_owner(queue, client->id, false, err) ? queue : NULL;
 }
 
-static bool check_new_queue(struct client *client, const struct queue_spec *spec, const char *label, struct error *err)
+bool broker_check_new_queue(const struct broker *broker, const struct queue_spec *spec, const char *label,
+                            size_t planned, struct error *err)
 {
     if (!settings_check_declare(spec, label, err) ||
-        !settings_check_argument_version(spec->arguments, client->broker->cluster.mesh.feature_version, err))
+        !settings_check_argument_version(spec->arguments, broker->cluster.mesh.feature_version, err) ||
+        !node_limits_check_queue(broker, spec, planned, err))
         return false;
     spelling_check_arguments(spec->arguments, label);
+    return true;
+}
+
+static bool check_new_queue(struct client *client, const struct queue_spec *spec, const char *label, struct error *err)
+{
+    if (!broker_check_new_queue(client->broker, spec, label, 0, err))
+        return false;
     struct settings settings;
     settings_resolve(&settings, spec);
     return !settings_have(&settings, SETTING_DEAD_LETTER_EXCHANGE) ||
@@ -140,8 +153,8 @@ static bool submit_queue(struct client *client, const struct queue_spec *spec, c
                          struct request *request)
 {
     struct buffer place = {0}, key = {0};
-    struct placement placement =
-        placement_choose(client->broker, &client->vhost->policies, spec, &(struct placement_plan){0});
+    struct placement placement = placement_choose(client->broker, &client->vhost->policies, spec,
+                                                  &(struct placement_plan){.leader = client->preferred_node});
     struct command command = describe_queue(client->vhost, spec, placement, &place);
     if (spec->exclusive)
         exclusive_encode_key(client, replaced, &key);

@@ -1,7 +1,9 @@
 #include "broker/ops/super_stream.h"
 
 #include "broker/apply/describe.h"
+#include "broker/model/node_limits.h"
 #include "broker/model/state.h"
+#include "broker/ops/operations.h"
 #include "broker/ops/stream_access.h"
 #include "broker/topology/topology.h"
 #include "core/message/table.h"
@@ -118,9 +120,10 @@ struct super_stream_draft {
     struct bytes name;
     struct buffer queue_arguments, commands;
     struct placement_plan plan;
+    size_t stream_count;
 };
 
-static void add_exchange(struct super_stream_draft *draft, bool by_hash)
+static bool add_exchange(struct super_stream_draft *draft, bool by_hash, struct error *err)
 {
     struct buffer arguments = {0};
     struct error never;
@@ -131,7 +134,9 @@ static void add_exchange(struct super_stream_draft *draft, bool by_hash)
                                  .arguments = buffer_bytes(&arguments)};
     struct command command = describe_exchange(draft->client->vhost, &spec);
     command_encode(&command, &draft->commands);
+    bool ok = node_limits_check_exchange(draft->client->broker, &spec, 0, err);
     buffer_free(&arguments);
+    return ok;
 }
 
 static bool add_stream(struct super_stream_draft *draft, struct bytes name, struct error *err)
@@ -139,7 +144,8 @@ static bool add_stream(struct super_stream_draft *draft, struct bytes name, stru
     struct vhost *vhost = draft->client->vhost;
     struct queue_spec spec = {
         .name = name, .type = QUEUE_STREAM, .durable = true, .arguments = buffer_bytes(&draft->queue_arguments)};
-    if (!settings_check_declare(&spec, vhost_label(vhost, DESTINATION_QUEUE, name).text, err))
+    if (!broker_check_new_queue(vhost->broker, &spec, vhost_label(vhost, DESTINATION_QUEUE, name).text,
+                                draft->stream_count++, err))
         return false;
     struct buffer place = {0};
     struct placement placement = placement_choose(vhost->broker, &vhost->policies, &spec, &draft->plan);
@@ -195,8 +201,7 @@ bool broker_create_super_stream(struct client *client, const struct super_stream
     struct super_stream_draft draft = {.client = client, .name = name_bytes(&name)};
     struct name *names = xcalloc(spec->partitions.count + 1, sizeof *names);
     complete_arguments(&draft.queue_arguments, spec->arguments);
-    add_exchange(&draft, spec->by_hash);
-    bool ok = take_partition_names(client, spec, names, err);
+    bool ok = add_exchange(&draft, spec->by_hash, err) && take_partition_names(client, spec, names, err);
     for (size_t i = 0; ok && i < spec->partitions.count; i++)
         ok = add_stream(&draft, name_bytes(&names[i]), err) &&
              add_binding(&draft, name_bytes(&names[i]), RING_AT(&spec->binding_keys, struct bytes, i), i, err);

@@ -144,7 +144,7 @@ bool route_find(struct route *route, struct client *client, struct message **mes
     collect(route, client->vhost, *message);
     if (route->checks_topics && !check_topics(route, client, err))
         return false;
-    route->has_key = !has_headers && !client->vhost->router.used_properties;
+    route->has_key = !has_headers && !client->vhost->router.varies;
     route->key.size = 0;
     buffer_add(&route->key, key);
     return true;

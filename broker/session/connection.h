@@ -44,6 +44,7 @@ struct connection_ops {
     void (*drained)(struct connection *connection);
     /* No more input will come. By default the connection is dropped. */
     void (*ended)(struct connection *connection, const char *reason);
+    uint64_t refusal_delay; /* Milliseconds before a failed login is answered, which slows the guessing of passwords. */
 };
 
 /* The connections of one protocol. Its front end fills it in. */

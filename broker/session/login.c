@@ -11,6 +11,8 @@ struct login {
     struct authentication authentication;
     struct connection *connection;
     login_callback *done;
+    enum error_code code;
+    struct timer answer;
 };
 
 void login_describe_server(const struct connection *connection, struct buffer *out)
@@ -57,6 +59,14 @@ static const char *read_credentials(enum mechanism mechanism, struct bytes respo
     return valid ? NULL : "its PLAIN response is malformed";
 }
 
+static void answer(struct timer *timer)
+{
+    struct login login = *CONTAINER_OF(timer, struct login, answer);
+    login_cancel(login.connection);
+    login.done(login.connection, login.code);
+    connection_resume(login.connection, PAUSE_FOR_LOGIN);
+}
+
 static void on_authenticated(struct task *task)
 {
     struct login *login = CONTAINER_OF(task, struct login, authentication.request.done);
@@ -69,24 +79,28 @@ static void on_authenticated(struct task *task)
         error_format(&err, ERROR_CONFLICT, "it tried to change its user");
     if (err.code)
         logger_error("%s login refused on %s: %s", connection->mechanism, connection_name(connection).text, err.text);
-    login_callback *done = login->done;
-    login_cancel(connection);
-    done(connection, err.code);
-    connection_resume(connection, PAUSE_FOR_LOGIN);
+    login->code = err.code;
+    if (err.code && connection->ops->refusal_delay)
+        timer_set(connection->loop, &login->answer, connection->ops->refusal_delay);
+    else
+        answer(&login->answer);
 }
 
 const char *login_start(struct connection *connection, enum mechanism mechanism, struct bytes response,
                         login_callback *done)
 {
     const struct link *link = connection->link;
-    struct credentials credentials = {.is_proven = mechanism == MECHANISM_EXTERNAL,
-                                      .from_loopback = address_is_loopback(&link->peer)};
+    struct credentials credentials = {.protocol = connection->ops->protocol,
+                                      .is_proven = mechanism == MECHANISM_EXTERNAL,
+                                      .from_loopback = !link->is_remote && address_is_loopback(&link->peer)};
     const char *fault = read_credentials(mechanism, response, &credentials);
     if (fault)
         return fault;
     struct login *login = connection->login = xmalloc(sizeof *login);
-    *login =
-        (struct login){.authentication.request.done.run = on_authenticated, .connection = connection, .done = done};
+    *login = (struct login){.authentication.request.done.run = on_authenticated,
+                            .connection = connection,
+                            .done = done,
+                            .answer.fire = answer};
     connection->mechanism = mechanism_names[mechanism];
     connection_pause(connection, PAUSE_FOR_LOGIN);
 
@@ -105,8 +119,10 @@ const char *login_start(struct connection *connection, enum mechanism mechanism,
 
 void login_cancel(struct connection *connection)
 {
-    if (connection->login)
-        authentication_end(&connection->login->authentication);
+    if (!connection->login)
+        return;
+    authentication_end(&connection->login->authentication);
+    timer_cancel(connection->loop, &connection->login->answer);
     free(connection->login);
     connection->login = NULL;
 }

@@ -1,8 +1,10 @@
 #include "broker/session/receiver.h"
 
+#include "broker/model/node_limits.h"
 #include "broker/ops/operations.h"
 #include "broker/ops/stream_access.h"
 #include "broker/remote/reply_queue.h"
+#include "policy/spelling.h"
 
 /* A consumer counts as this size and that of its arguments. */
 #define CONSUMER_SIZE KIB
@@ -27,9 +29,7 @@ static struct session_consumer *next_part(const struct session_consumer *part)
 
 void session_consumer_count(const struct session_consumer *own, enum counter counter, uint64_t amount)
 {
-    session_count(own->receiver->session, counter, amount);
-    if (own->consumer.queue)
-        queue_count_activity(own->consumer.queue, counter, amount);
+    session_count_use(own->receiver->session, own->consumer.queue, counter, amount);
 }
 
 /* ---- Ending ---- */
@@ -56,8 +56,10 @@ void session_consumer_release(struct session_consumer *own)
 
 static void deactivate(struct session_consumer *own)
 {
-    if (own->active && own->by_tag.key.data)
+    if (own->active && own->by_tag.key.data) {
         hash_remove(&own->receiver->tags, &own->by_tag);
+        session_protocol_counts(own->receiver->session)->consumers--;
+    }
     if (own->active && own->takes_replies)
         own->receiver->session->reply_queue = NULL;
     own->active = false;
@@ -311,6 +313,8 @@ static struct session_consumer *attach_to_partitions(struct receiver *receiver, 
 bool receiver_consume(struct receiver *receiver, const struct consume_request *wanted, struct error *err)
 {
     struct session *session = receiver->session;
+    if (!node_limits_check_consumer(session->client->broker, receiver->tags.count, err))
+        return false;
     struct consumer consumer = {
         .ops = &consumer_ops,
         .options = wanted->options,
@@ -324,9 +328,13 @@ bool receiver_consume(struct receiver *receiver, const struct consume_request *w
                             : attach(receiver, wanted->queue, consumer, wanted, err);
     ring_free(&streams);
     receiver->unanswered = receiver->pending;
-    if (receiver->pending)
-        hash_add(&receiver->tags, &receiver->pending->by_tag, receiver->pending->tag);
-    return receiver->pending != NULL;
+    if (!receiver->pending)
+        return false;
+    hash_add(&receiver->tags, &receiver->pending->by_tag, receiver->pending->tag);
+    session_protocol_counts(session)->consumers++;
+    const struct queue_identity *queue = receiver->pending->consumer.queue->identity;
+    spelling_check_consumer(wanted->arguments, traits_of(queue).keeps_consumed, queue->label);
+    return true;
 }
 
 bool receiver_is_attaching(struct receiver *receiver)

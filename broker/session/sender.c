@@ -1,6 +1,7 @@
 #include "broker/session/sender.h"
 
 #include "broker/model/state.h"
+#include "broker/routing/interceptors.h"
 #include "broker/routing/rerouter.h"
 #include "broker/session/transaction.h"
 
@@ -106,15 +107,33 @@ static void send_routed(struct sender *sender, struct message *message, bool man
     queue_await_room(route_queue(route, served - 1), &sender->flush);
 }
 
+void sender_count_as_publisher(struct sender *sender)
+{
+    if (!sender->is_counted)
+        session_protocol_counts(sender->session)->publishers++;
+    sender->is_counted = true;
+}
+
+static void count_publish(struct sender *sender, const struct message *message)
+{
+    struct protocol_counts *counts = session_protocol_counts(sender->session);
+    session_count(sender->session, COUNT_PUBLISH, 1);
+    sender_count_as_publisher(sender);
+    size_histogram_add(&counts->sizes, message->body_size);
+    counts->to_confirm += sender->tracker && sender->session->connection && !sender->transaction;
+    for (size_t i = 0; i < sender->route.queues.count; i++)
+        counts->by_queue_type[route_queue(&sender->route, i)->identity->spec.type][COUNT_ROUTED]++;
+}
+
 static bool find_route(struct sender *sender, struct message **message, bool mandatory, struct error *err)
 {
     struct session *session = sender->session;
     struct route *route = &sender->route;
     route->reply_to = session->reply_queue;
+    interceptors_apply(broker_of(sender), message);
     if (!route_find(route, session->client, message, err))
         return false;
-
-    session_count(session, COUNT_PUBLISH, 1);
+    count_publish(sender, *message);
     meter_add(&broker_of(sender)->meters, &route->exchange->meter, COUNT_PUBLISH, 1);
     route->exchange->meter->counts[COUNT_ROUTED] += route->queues.count;
     if (route->queues.count == 0) {
@@ -183,6 +202,9 @@ void sender_init(struct sender *sender, struct session *session, const struct se
 void sender_close(struct sender *sender)
 {
     transaction_close(sender->transaction);
+    if (sender->is_counted)
+        session_protocol_counts(sender->session)->publishers--;
+    sender->is_counted = false;
     route_free(&sender->route);
     outbox_clear(&sender->outbox);
     task_cancel(&sender->flush);

@@ -31,11 +31,14 @@ struct sender {
     struct rerouter *rerouter;       /* NULL until a message with a confirm has been routed. */
     struct transaction *transaction;
     struct task outcomes, flush;
+    bool is_counted; /* Among the publishers. */
 };
 
 void sender_init(struct sender *sender, struct session *session, const struct sender_ops *ops);
 /* Also ends the transaction. A sender can be closed more than once. */
 void sender_close(struct sender *sender);
+/* The sender counts in the metrics from now on, and not only from its first sender_publish(). */
+void sender_count_as_publisher(struct sender *sender);
 /* Forgets any messages that are unconfirmed, and numbers the next from one. */
 void sender_enable_confirms(struct sender *sender);
 /* Reports now the outcomes that would be reported later in this turn. */

@@ -8,7 +8,22 @@ void session_count(const struct session *session, enum counter counter, uint64_t
     if (session->meter)
         meter_add(meters, session->meter, counter, amount);
     meter_add(meters, &session->client->vhost->meter, counter, amount);
+    meters->by_protocol[session->client->protocol].counts[counter] += amount;
     meter_add(meters, &meters->node, counter, amount);
+}
+
+struct protocol_counts *session_protocol_counts(const struct session *session)
+{
+    return &session->client->broker->meters.by_protocol[session->client->protocol];
+}
+
+void session_count_use(const struct session *session, const struct queue *queue, enum counter counter, uint64_t amount)
+{
+    session_count(session, counter, amount);
+    if (!queue)
+        return;
+    queue_count_activity(queue, counter, amount);
+    session_protocol_counts(session)->by_queue_type[queue->identity->spec.type][counter] += amount;
 }
 
 struct trace_source session_trace_source(const struct session *session)

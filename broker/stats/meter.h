@@ -5,6 +5,7 @@
  * Threading: loop thread only. */
 #pragma once
 
+#include "broker/stats/protocol.h"
 #include "core/base/job.h"
 #include "queues/queue.h"
 
@@ -59,11 +60,24 @@ struct meter {
     bool has_long_history;
 };
 
+enum { RESPONSE_CODE_COUNT = 32 };
+
+struct protocol_counts {
+    uint64_t counts[COUNTER_COUNT];
+    uint64_t by_queue_type[QUEUE_TYPE_COUNT][COUNTER_COUNT]; /* Of routings, deliveries and acks. */
+    uint64_t to_confirm;                                     /* Publishes that asked for a confirm. */
+    struct size_histogram sizes;
+    uint64_t publishers, consumers; /* These two are levels. */
+    uint64_t logins, refused_logins;
+};
+
 struct meters {
     struct loop *loop;
     struct queue_counts (*count_queue)(const struct declared_queue *queue);
     struct meter *node, *churn;
     uint64_t by_queue_type[QUEUE_TYPE_COUNT][COUNTER_COUNT]; /* The node's counts that concern a queue. */
+    struct protocol_counts by_protocol[PROTOCOL_COUNT];
+    uint64_t stream_responses[RESPONSE_CODE_COUNT]; /* By the code that the stream protocol has sent. */
 
     struct list active_queues, active_others, idle; /* `idle` is in order of the latest change. */
     uint32_t tick;                                  /* Of the last sample, in intervals since 1970. */

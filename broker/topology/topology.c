@@ -465,7 +465,8 @@ static void start_timeout(struct topology *topology)
 /* These commands never time out, because nobody would submit them again. */
 static bool must_happen(const struct command *command, const struct request *request)
 {
-    return !request && (command->kind == COMMAND_BOOT || command->kind == COMMAND_PUT_ENDPOINTS ||
+    bool ends_maintenance = command->kind == COMMAND_MARK_NODE && command->flags == 0;
+    return !request && (ends_maintenance || command->kind == COMMAND_BOOT || command->kind == COMMAND_PUT_ENDPOINTS ||
                         command->kind == COMMAND_DELETE_QUEUE || command->kind == COMMAND_MEMBERS_SETTLED ||
                         command->kind == COMMAND_MOVE_MEMBER || command->kind == COMMAND_LIFT_FENCE);
 }

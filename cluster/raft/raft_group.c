@@ -320,6 +320,10 @@ struct consensus_base group_base(const struct raft_group *group)
 
 void group_applied(struct raft_group *group)
 {
+    if (group->timed_index && group->replica->applied.index >= group->timed_index) {
+        group->commit_latency = group_now(group) - group->timed_at;
+        group->timed_index = 0;
+    }
     struct replica *replica = group->replica;
     if (!group->consensus)
         return;
@@ -417,6 +421,10 @@ uint64_t group_propose(struct raft_group *group, struct entry entry, struct buff
     entry = replica_append(group->replica, entry, draft);
     group->proposed_lately = true;
     group_wake(group);
+    if (!group->timed_index) {
+        group->timed_index = entry.index;
+        group->timed_at = group_now(group);
+    }
     consensus_submit(group->consensus, &entry, group_now(group));
     return entry.index;
 }

@@ -87,6 +87,9 @@ struct raft_group {
     uint64_t successor, transfer_deadline; /* The member that is to lead next. */
     /* The log's last index at the last attempt to transfer leadership while the disk hangs, or zero. */
     uint64_t hung_index;
+
+    uint64_t timed_index, timed_at; /* The entry whose commit is being timed, or zero. */
+    uint64_t commit_latency;
 };
 
 static inline uint64_t group_now(const struct raft_group *group)

@@ -37,7 +37,7 @@ bool file_list(struct ring *paths, const char *path, const char *suffix, struct 
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name, *last = strrchr(name, '.');
         /* Editors and Kubernetes keep hidden files beside the real ones. */
-        if (name[0] != '.' && last && strcmp(last, suffix) == 0)
+        if (name[0] != '.' && (!suffix || (last && strcmp(last, suffix) == 0)))
             RING_PUSH(paths, char *) = xformat("%s/%s", path, name);
         free(entries[i]);
     }

@@ -21,3 +21,11 @@ void histogram_add_since(struct histogram *histogram, uint64_t start)
     atomic_fetch_add_explicit(&histogram->counts[bucket], 1, memory_order_relaxed);
     atomic_fetch_add_explicit(&histogram->total, duration, memory_order_relaxed);
 }
+
+uint64_t histogram_count(const struct histogram *histogram)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; histogram && i <= HISTOGRAM_BOUND_COUNT; i++)
+        count += histogram->counts[i];
+    return count;
+}

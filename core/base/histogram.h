@@ -20,3 +20,5 @@ struct histogram {
 uint64_t histogram_clock(void);
 /* `start` is from histogram_clock(). */
 void histogram_add_since(struct histogram *histogram, uint64_t start);
+/* How many durations it has. Accepts NULL. */
+uint64_t histogram_count(const struct histogram *histogram);

@@ -3,22 +3,30 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "core/base/bytes.h"
+#include "core/base/log_file.h"
 
 enum { TEXT_MAX = 2048, PREFIX_MAX = 96, ESCAPE_SIZE = 5 };
 
-static _Atomic enum logger_level threshold = LOGGER_INFO;
-static _Atomic bool as_json;
+static _Atomic enum logger_level thresholds[LOGGER_OUTPUT_COUNT] = {LOGGER_INFO, LOGGER_NONE};
+static _Atomic bool as_json[LOGGER_OUTPUT_COUNT];
 static const char *const level_names[] = {"debug", "info", "warning", "error", "critical"};
+
+void logger_configure(enum logger_output output, enum logger_level level, bool json)
+{
+    thresholds[output] = level;
+    as_json[output] = json;
+}
 
 void logger_set_level(enum logger_level level)
 {
-    threshold = level;
+    thresholds[LOGGER_CONSOLE] = level;
+    if (thresholds[LOGGER_FILE] != LOGGER_NONE)
+        thresholds[LOGGER_FILE] = MIN(level, LOGGER_CRITICAL);
 }
 
-void logger_set_json(bool json)
+static bool is_wanted(enum logger_level level)
 {
-    as_json = json;
+    return level >= thresholds[LOGGER_CONSOLE] || level >= thresholds[LOGGER_FILE];
 }
 
 static size_t format_prefix(char *line, enum logger_level level, bool json)
@@ -52,20 +60,30 @@ static size_t put_escaped(char *out, struct bytes text, bool json)
     return size;
 }
 
-static void write_line(enum logger_level level, const char *text)
+static void write_to(enum logger_output output, enum logger_level level, const char *text)
 {
     char line[PREFIX_MAX + ESCAPE_SIZE * TEXT_MAX];
-    bool json = as_json;
+    bool json = as_json[output];
     size_t size = format_prefix(line, level, json);
     size += put_escaped(line + size, bytes_of(text), json);
     size += (size_t)snprintf(line + size, sizeof line - size, json ? "\"}\n" : "\n");
     /* There is nowhere to report that the log cannot be written. */
-    (void)!write(STDERR_FILENO, line, size);
+    if (output == LOGGER_FILE)
+        log_file_write((struct bytes){(const uint8_t *)line, size});
+    else
+        (void)!write(STDERR_FILENO, line, size);
+}
+
+static void write_line(enum logger_level level, const char *text)
+{
+    for (enum logger_output output = 0; output < LOGGER_OUTPUT_COUNT; output++)
+        if (level >= thresholds[output])
+            write_to(output, level, text);
 }
 
 void logger_write(enum logger_level level, const char *format, ...)
 {
-    if (level < threshold)
+    if (!is_wanted(level))
         return;
     char text[TEXT_MAX];
     FORMAT_ARGUMENTS(text, format);
@@ -75,7 +93,7 @@ void logger_write(enum logger_level level, const char *format, ...)
 void logger_write_limited(struct logger_limit *limit, enum logger_level level, const char *format, ...)
 {
     int64_t second = time(NULL);
-    if (level < threshold || second == limit->second) {
+    if (!is_wanted(level) || second == limit->second) {
         limit->suppressed++;
         return;
     }
@@ -91,6 +109,7 @@ void logger_fatal(const char *format, ...)
 {
     char text[TEXT_MAX];
     FORMAT_ARGUMENTS(text, format);
+    thresholds[LOGGER_CONSOLE] = LOGGER_CRITICAL;
     write_line(LOGGER_CRITICAL, text);
     _exit(EXIT_FAILURE);
 }

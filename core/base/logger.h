@@ -1,4 +1,4 @@
-/* logger.h: messages for the operator, one line each, on standard error.
+/* logger.h: messages for the operator, one line each, on standard error and perhaps in a file.
  * Threading: any thread. Control characters and invalid UTF-8 are escaped, so a client cannot forge a line. */
 #pragma once
 
@@ -6,9 +6,12 @@
 
 enum logger_level { LOGGER_DEBUG, LOGGER_INFO, LOGGER_WARNING, LOGGER_ERROR, LOGGER_CRITICAL, LOGGER_NONE };
 
+enum logger_output { LOGGER_CONSOLE, LOGGER_FILE /* See log_file.h. */, LOGGER_OUTPUT_COUNT };
+
+/* With `json`, each line is an object with "time", "level" and "msg". */
+void logger_configure(enum logger_output output, enum logger_level level, bool json);
+/* Sets the level of the outputs that are in use. */
 void logger_set_level(enum logger_level level);
-/* Makes each line a JSON object with "time", "level" and "msg". */
-void logger_set_json(bool json);
 void logger_write(enum logger_level level, const char *format, ...) PRINTF_LIKE(2);
 /* For faults after which nothing can be promised. Exits at once, with no clean-up that could write more. */
 _Noreturn void logger_fatal(const char *format, ...) PRINTF_LIKE(1);

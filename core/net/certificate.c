@@ -14,18 +14,71 @@ static bool add_text(struct buffer *out, const ASN1_STRING *string)
     return true;
 }
 
+static void add_attribute_name(struct buffer *out, const ASN1_OBJECT *type)
+{
+    static const struct {
+        int id;
+        const char *name;
+    } names[] = {
+        {NID_commonName, "CN"},
+        {NID_organizationName, "O"},
+        {NID_organizationalUnitName, "OU"},
+        {NID_localityName, "L"},
+        {NID_stateOrProvinceName, "ST"},
+        {NID_countryName, "C"},
+        {NID_domainComponent, "DC"},
+        {NID_surname, "SN"},
+        {NID_givenName, "GIVENNAME"},
+        {NID_initials, "INITIALS"},
+        {NID_title, "TITLE"},
+        {NID_generationQualifier, "GENERATIONQUALIFIER"},
+        {NID_serialNumber, "SERIALNUMBER"},
+        {NID_pseudonym, "PSEUDONYM"},
+        {NID_pkcs9_emailAddress, "EMAILADDRESS"},
+        {NID_userId, "UID"},
+    };
+    char text[128];
+    OBJ_obj2txt(text, sizeof text, type, true);
+    for (size_t i = 0; i < LENGTH(names); i++)
+        if (names[i].id == OBJ_obj2nid(type))
+            snprintf(text, sizeof text, "%s", names[i].name);
+    buffer_format(out, "%s=", text);
+}
+
+static bool add_attribute_value(struct buffer *out, const ASN1_STRING *string)
+{
+    struct buffer value = {0};
+    bool ok = add_text(&value, string);
+    for (size_t i = 0; i < value.size; i++) {
+        uint8_t byte = value.data[i];
+        bool is_special_here = (i == 0 && byte == '#') || (byte == ' ' && (i == 0 || i + 1 == value.size));
+        if (byte < ' ' || byte >= '~')
+            buffer_format(out, "\\%02X", byte);
+        else
+            buffer_format(out, "%s%c", is_special_here || strchr("\"+,;<>\\", byte) ? "\\" : "", byte);
+    }
+    buffer_free(&value);
+    return ok;
+}
+
+/* Imported users are named as RabbitMQ spells a subject. OpenSSL differs in the names of attributes, in what it
+ * escapes, and in the order within a relative name that has several values. */
 static bool add_subject(struct buffer *out, const X509_NAME *subject)
 {
-    BIO *memory = BIO_new(BIO_s_mem());
-    /* UTF-8 is left as it is, since that is how an operator writes the user's name. */
-    bool ok = memory && X509_NAME_print_ex(memory, subject, 0, XN_FLAG_RFC2253 & ~ASN1_STRFLGS_ESC_MSB) > 0;
-    if (ok) {
-        char *text = NULL;
-        long size = BIO_get_mem_data(memory, &text);
-        buffer_add(out, (struct bytes){(const uint8_t *)text, (size_t)size});
+    for (int end = X509_NAME_entry_count(subject), first; end > 0; end = first) {
+        int set = X509_NAME_ENTRY_set(X509_NAME_get_entry(subject, end - 1));
+        for (first = end - 1; first > 0 && X509_NAME_ENTRY_set(X509_NAME_get_entry(subject, first - 1)) == set;)
+            first--;
+        for (int i = first; i < end; i++) {
+            const X509_NAME_ENTRY *entry = X509_NAME_get_entry(subject, i);
+            if (out->size)
+                buffer_add_u8(out, i == first ? ',' : '+');
+            add_attribute_name(out, X509_NAME_ENTRY_get_object(entry));
+            if (!add_attribute_value(out, X509_NAME_ENTRY_get_data(entry)))
+                return false;
+        }
     }
-    BIO_free(memory);
-    return ok;
+    return out->size > 0;
 }
 
 static bool add_common_names(struct buffer *out, const X509_NAME *subject)

@@ -16,6 +16,6 @@ struct certificate_field {
     size_t index;               /* Counts only the names of that type. */
 };
 
-/* Fills the empty buffer `name`, and returns false if there is no such name. The subject is written as in RFC 4514,
- * and several common names are joined by commas. */
+/* Fills the empty buffer `name`, and returns false if there is no such name. The subject is written as RabbitMQ writes
+ * it, and several common names are joined by commas. */
 bool certificate_name(const X509 *certificate, struct certificate_field field, struct buffer *name);

@@ -37,7 +37,9 @@ struct link {
     bool full; /* The socket has just refused part of a file. */
     struct address peer, local;
     uint64_t bytes_received, bytes_sent;
+    bool is_remote; /* The client may be on another machine, even if `peer` is a loopback address. */
     bool is_tls;
+    const char *tls_version, *tls_cipher; /* NULL until a TLS handshake is over. */
     const X509 *certificate; /* The peer's, if TLS has verified one. Set before the first input. */
 };
 

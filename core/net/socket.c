@@ -380,6 +380,8 @@ static void on_handshake(void *owner, bool established)
     struct socket *socket = owner;
     socket->handshake = NULL;
     socket->link.certificate = tls_peer_certificate(socket->tls);
+    socket->link.tls_version = tls_version(socket->tls);
+    socket->link.tls_cipher = tls_cipher(socket->tls);
     socket->output_failed = !established;
     if (!established)
         end_input(socket, NULL);
@@ -411,6 +413,7 @@ struct link *socket_open(struct reactor *reactor, int descriptor, const struct t
         .linger.fire = stop_lingering,
         .reading = true,
     };
+    socket->link.is_remote = !address_is_loopback(&socket->link.peer);
     if (tls)
         socket->handshake = handshake_start(reactor, socket->tls, socket->urgent, on_handshake, socket);
     else

@@ -151,3 +151,15 @@ const X509 *tls_peer_certificate(const struct tls *tls)
     bool verified = tls->established && SSL_get_verify_result(tls->ssl) == X509_V_OK;
     return verified ? SSL_get0_peer_certificate(tls->ssl) : NULL;
 }
+
+const char *tls_version(const struct tls *tls)
+{
+    static const char *const names[] = {"tlsv1", "tlsv1.1", "tlsv1.2", "tlsv1.3"};
+    size_t index = (size_t)(SSL_version(tls->ssl) - TLS1_VERSION);
+    return index < LENGTH(names) ? names[index] : SSL_get_version(tls->ssl);
+}
+
+const char *tls_cipher(const struct tls *tls)
+{
+    return SSL_CIPHER_standard_name(SSL_get_current_cipher(tls->ssl));
+}

@@ -38,3 +38,6 @@ bool tls_has_sent(const struct tls *tls);
 const char *tls_end_reason(const struct tls *tls);
 /* NULL unless the handshake is over and has verified one. It lasts as long as `tls`. */
 const X509 *tls_peer_certificate(const struct tls *tls);
+/* What the handshake has agreed on, as constant strings. */
+const char *tls_version(const struct tls *tls);
+const char *tls_cipher(const struct tls *tls);

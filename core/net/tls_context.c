@@ -5,6 +5,7 @@
 #include <signal.h>
 
 #include "core/base/buffer.h"
+#include "core/net/revocation.h"
 
 const char *tls_take_cause(void)
 {
@@ -68,7 +69,7 @@ static bool load_authorities(SSL_CTX *ssl, const struct tls_options *options, st
     SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER | (options->require_certificate ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0),
                        NULL);
     SSL_CTX_set_verify_depth(ssl, options->depth);
-    return true;
+    return revocation_configure(ssl, options, err);
 }
 
 /* OpenSSL keeps two lists, and skips in each the names that it does not know. Returns the versions with a cipher. */

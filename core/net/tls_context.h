@@ -8,8 +8,12 @@
 #include <openssl/types.h>
 
 #include "core/base/error.h"
+#include "core/base/ring.h"
 
 enum tls_version { TLS_1_0, TLS_1_1, TLS_1_2, TLS_1_3 };
+
+/* Which certificates of a chain need a revocation list. With the last, one that has none is accepted. */
+enum revocation_check { REVOCATION_OFF, REVOCATION_CHAIN, REVOCATION_PEER, REVOCATION_BEST_EFFORT };
 
 struct tls_options {
     const char *key_prefix;                  /* The prefix of these settings' configuration keys, for errors. */
@@ -20,6 +24,8 @@ struct tls_options {
     int depth;                               /* The most intermediate certificates that a client's chain may have. */
     bool verify_peer, require_certificate;   /* The second counts only with the first. */
     bool honor_cipher_order;
+    enum revocation_check revocation;
+    const struct ring *crl_directories; /* Of char pointers. The lists in `authority_file` count too. */
 };
 
 struct tls_context {

@@ -1,15 +1,17 @@
 #include "core/net/tls_secret.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <openssl/hmac.h>
 #include <openssl/ssl.h>
 #include <sys/stat.h>
 
+#include "core/base/file.h"
 #include "core/base/logger.h"
 
 /* Whoever records a handshake can try guesses at leisure, so a short secret protects nothing. */
 enum { SECRET_SIZE_MIN = 16, SECRET_SIZE_MAX = 1024 };
+/* Existing Erlang cookies are often shorter. Those are stretched, which makes each guess that much dearer. */
+enum { STRETCH_ROUNDS = 600000 };
 enum { KEY_SIZE = 32 };
 
 static const char identity[] = "leveret cluster";
@@ -61,42 +63,51 @@ static bool open_context(const uint8_t *key, struct tls_context *context, bool c
     return true;
 }
 
-static bool derive_key(uint8_t *key, const uint8_t *text, size_t size, const char *path, struct error *err)
+static struct bytes trim(struct bytes text)
 {
-    if (size > SECRET_SIZE_MAX)
-        return error_set(err, ERROR_SYNTAX, "%s is longer than %d bytes", path, SECRET_SIZE_MAX);
-    for (; size > 0 && isspace(text[0]); size--)
-        text++;
-    while (size > 0 && isspace(text[size - 1]))
-        size--;
-    if (size < SECRET_SIZE_MIN)
-        return error_set(err, ERROR_SYNTAX, "the secret in %s is shorter than %d bytes", path, SECRET_SIZE_MIN);
-    return HMAC(EVP_sha256(), text, (int)size, (const uint8_t *)identity, sizeof identity, key, NULL) ||
-           error_set(err, ERROR_INTERNAL, "cannot derive a key from %s: %s", path, tls_take_cause());
+    while (text.size && isspace(text.data[0]))
+        text = bytes_skip(text, 1);
+    while (text.size && isspace(text.data[text.size - 1]))
+        text.size--;
+    return text;
 }
 
-static bool read_key(uint8_t *key, const char *path, struct error *err)
+static bool derive_key(uint8_t *key, struct bytes text, struct secret_source source, struct error *err)
 {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return error_set(err, ERROR_NOT_FOUND, "cannot read %s: %s", path, strerror(errno));
+    bool is_short = text.size < SECRET_SIZE_MIN;
+    if (is_short && (!source.is_cookie || text.size == 0))
+        return error_set(err, ERROR_SYNTAX, "the secret in %s is shorter than %d bytes", source.name, SECRET_SIZE_MIN);
+    if (is_short)
+        logger_warning("the cookie in %s is short enough to be guessed; use %d random characters or more", source.name,
+                       SECRET_SIZE_MIN);
+    const uint8_t *salt = (const uint8_t *)identity;
+    bool ok = is_short ? PKCS5_PBKDF2_HMAC((const char *)text.data, (int)text.size, salt, sizeof identity,
+                                           STRETCH_ROUNDS, EVP_sha256(), KEY_SIZE, key)
+                       : HMAC(EVP_sha256(), text.data, (int)text.size, salt, sizeof identity, key, NULL) != NULL;
+    return ok || error_set(err, ERROR_INTERNAL, "cannot derive a key from %s: %s", source.name, tls_take_cause());
+}
+
+static bool read_key(uint8_t *key, struct secret_source source, struct error *err)
+{
+    if (source.text)
+        return derive_key(key, trim(bytes_of(source.text)), source, err);
     struct stat status;
-    if (fstat(fileno(file), &status) == 0 && (status.st_mode & S_IROTH))
-        logger_warning("any user of this machine can read the cluster's secret in %s", path);
-    uint8_t text[SECRET_SIZE_MAX + 1];
-    size_t size = fread(text, 1, sizeof text, file);
-    bool ok = !ferror(file) ? derive_key(key, text, size, path, err)
-                            : error_set(err, ERROR_NOT_FOUND, "cannot read %s: %s", path, strerror(errno));
-    OPENSSL_cleanse(text, sizeof text);
-    fclose(file);
+    if (stat(source.name, &status) == 0 && (status.st_mode & S_IROTH))
+        logger_warning("any user of this machine can read the cluster's secret in %s", source.name);
+    struct buffer text = {0};
+    bool ok =
+        file_read(&text, source.name, SECRET_SIZE_MAX, err) && derive_key(key, trim(buffer_bytes(&text)), source, err);
+    if (text.size)
+        OPENSSL_cleanse(text.data, text.size);
+    buffer_free(&text);
     return ok;
 }
 
-bool tls_secret_open(struct tls_secret *secret, const char *path, struct error *err)
+bool tls_secret_open(struct tls_secret *secret, struct secret_source source, struct error *err)
 {
     *secret = (struct tls_secret){0};
     uint8_t key[KEY_SIZE];
-    bool ok = read_key(key, path, err) && open_context(key, &secret->accepting, false, err) &&
+    bool ok = read_key(key, source, err) && open_context(key, &secret->accepting, false, err) &&
               open_context(key, &secret->connecting, true, err);
     OPENSSL_cleanse(key, sizeof key);
     return ok;

@@ -10,20 +10,38 @@ static void join(struct api_call *call)
 {
     const struct mgmt_options *options = &call->view.mgmt->options;
     if (cluster_check_join(call->broker, &call->request.err) &&
-        options->join(options->join_context, (const char *)call->scratch.data, &call->request.err))
+        options->join(options->context, (const char *)call->scratch.data, &call->request.err))
         api_reply(call, STATUS_NO_CONTENT, NULL);
     else
         api_refuse(call);
 }
 
+char *mgmt_peer_address(struct bytes given)
+{
+    bool is_whole = given.size && (memchr(given.data, ':', given.size) || memchr(given.data, '@', given.size));
+    return xformat("%.*s%s", (int)MIN(given.size, MESH_TEXT_MAX - strlen(":25672")), (const char *)given.data,
+                   is_whole ? "" : ":25672");
+}
+
+static bool is_fellow_member(struct broker *broker, struct bytes given)
+{
+    LIST_EACH (node, broker_nodes(broker), struct cluster_node, in_broker)
+        if (!node_is_forgotten(node) && node->id != nodes_own_id(broker) &&
+            (node_name_matches(node->name, given, BYTES("")) || bytes_equal(node->address, given)))
+            return true;
+    return false;
+}
+
 void api_join_cluster(struct api_call *call)
 {
-    /* A node's name stands for its host, as rabbitmqctl takes it. */
-    struct bytes given = fields_name(&call->in, "address", FIELD_REQUIRED), host = given;
-    bytes_take_word(&host, '@');
-    bool has_port = !host.size && given.size && memchr(given.data, ':', given.size);
-    buffer_format(&call->scratch, "%.*s%s", BYTES_ARGS(host.size ? host : given), has_port ? "" : ":25672");
-    buffer_add_u8(&call->scratch, 0);
+    struct bytes given = fields_name(&call->in, "address", FIELD_REQUIRED);
+    if (is_fellow_member(call->broker, given)) {
+        api_reply(call, STATUS_NO_CONTENT, NULL);
+        return;
+    }
+    char *address = mgmt_peer_address(given);
+    buffer_add(&call->scratch, (struct bytes){(const uint8_t *)address, strlen(address) + 1});
+    free(address);
     bool started = !call->in.failed && cluster_check_join(call->broker, &call->request.err) &&
                    cluster_controller_probe(call->broker, (const char *)call->scratch.data, &call->request);
     api_await(call, started, STATUS_NO_CONTENT, join);

@@ -141,7 +141,7 @@ void api_try_policy(struct api_call *call, struct policy_names names, const stru
     struct buffer space = {0};
     struct command command;
     struct error *err = &call->request.err;
-    struct policy *policy = admin_prepare_policy(names, spec, &space, &command, err)
+    struct policy *policy = admin_prepare_policy(call->broker, names, spec, &space, &command, err)
                                 ? policy_create(names.kind, names.name, command.policy.description, err)
                                 : NULL;
     buffer_free(&space);

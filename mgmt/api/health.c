@@ -1,5 +1,6 @@
 /* Health checks. Each answers 200 with the status "ok", or 503 with "failed" and a reason. */
 
+#include "broker/model/node_limits.h"
 #include "broker/ops/cluster_admin.h"
 #include "broker/topology/topology.h"
 #include "core/net/listener.h"
@@ -30,8 +31,8 @@ void api_check_in_service(struct api_call *call)
 
 void api_check_cluster_size(struct api_call *call)
 {
-    const struct ring *peers = broker_options(call->broker)->peers;
-    bool is_short = peers && nodes_count(call->broker) < peers->count;
+    const struct broker_options *options = broker_options(call->broker);
+    bool is_short = nodes_count(call->broker) < MAX(options->peers ? options->peers->count : 0, options->target_size);
     reply(call, is_short ? "Some of the configured peers have not joined" : NULL, json_object());
 }
 
@@ -69,8 +70,11 @@ void api_check_local_alarms(struct api_call *call)
 
 void api_check_connection_limit(struct api_call *call)
 {
-    bool is_full = call->view.mgmt->options.reactor->socket_count >= listener_socket_limit();
-    reply(call, is_full ? "The node has as many connections as its limit on open files allows" : NULL, json_object());
+    struct error limit;
+    if (call->view.mgmt->options.reactor->socket_count >= listener_socket_limit())
+        reply(call, "The node has as many connections as its limit on open files allows", json_object());
+    else
+        reply(call, node_limits_check_connection(call->broker, &limit) ? NULL : limit.text, json_object());
 }
 
 void api_check_ready(struct api_call *call)

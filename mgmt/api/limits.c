@@ -1,7 +1,8 @@
 /* The limits of vhosts and users, which are entries of their descriptions. */
 #include "mgmt/definitions/entity.h"
 
-enum { NO_LIMIT = -1 };
+/* Any negative value means no limit. One that was asked for is stored as one less, so that it can be read back. */
+enum { NOT_SET = -1 };
 
 const char *const vhost_limits[] = {"max-connections", "max-queues", NULL};
 const char *const user_limits[] = {"max-connections", "max-channels", NULL};
@@ -10,9 +11,9 @@ json_t *limits_to_json(struct bytes description, const char *const *limits)
 {
     json_t *object = json_object();
     for (; *limits; limits++) {
-        int64_t value = table_integer(description, bytes_of(*limits), NO_LIMIT);
-        if (value >= 0)
-            document_set_count(object, *limits, (uint64_t)value);
+        int64_t value = table_integer(description, bytes_of(*limits), NOT_SET);
+        if (value != NOT_SET)
+            json_object_set_new(object, *limits, json_integer(value < 0 ? value + 1 : value));
     }
     return object;
 }
@@ -33,6 +34,13 @@ static bool check_name(struct bytes name, const char *const *limits, struct erro
                      limits[1]);
 }
 
+static void add_limit(struct buffer *out, struct bytes name, struct fields *in, const char *key)
+{
+    int64_t value = fields_integer(in, key, NOT_SET);
+    table_add_u64(out, name, FIELD_INT64,
+                  (uint64_t)(value < 0 && value > INT64_MIN && fields_get(in, key) ? value - 1 : value));
+}
+
 bool limits_read(json_t *object, const char *const *limits, bool whole, struct buffer *out, struct error *err)
 {
     /* An empty array is how some releases of RabbitMQ write an empty object. */
@@ -44,7 +52,7 @@ bool limits_read(json_t *object, const char *const *limits, bool whole, struct b
     struct fields in = {.object = object, .err = err};
     for (; *limits; limits++)
         if (whole || fields_get(&in, *limits))
-            table_add_u64(out, bytes_of(*limits), FIELD_INT64, (uint64_t)fields_integer(&in, *limits, NO_LIMIT));
+            add_limit(out, bytes_of(*limits), &in, *limits);
     return !in.failed;
 }
 
@@ -54,6 +62,6 @@ bool limit_read(struct api_call *call, const char *const *limits)
     struct bytes name = api_part(call, PART_NAME);
     if (!check_name(name, limits, in->err) || (!api_is_delete(call) && !fields_require(in, "value")))
         return false;
-    table_add_u64(&call->scratch, name, FIELD_INT64, (uint64_t)fields_integer(in, "value", NO_LIMIT));
+    add_limit(&call->scratch, name, in, "value");
     return !in->failed;
 }

@@ -10,18 +10,25 @@
 static const char *const feature_flags[] = {
     "classic_queue_type_delivery_support",
     "detailed_queues_endpoint",
+    "direct_exchange_routing_v2",
     "drop_unroutable_metric",
     "empty_basic_get_metric",
+    "feature_flags_v2",
     "implicit_default_bindings",
+    "maintenance_mode_status",
+    "message_containers",
     "quorum_queue",
+    "quorum_queue_non_voters",
+    "rabbit_exchange_type_local_random",
     "stream_filtering",
     "stream_queue",
+    "stream_single_active_consumer",
     "user_limits",
     "virtual_host_metadata",
     NULL,
 };
 
-static json_t *listeners_of(const struct mgmt *mgmt)
+json_t *overview_listeners(const struct mgmt *mgmt)
 {
     json_t *rows = json_array();
     RING_EACH (endpoint, mgmt->options.endpoints, const struct endpoint)
@@ -42,22 +49,46 @@ static json_t *exchange_types(void)
     return rows;
 }
 
+void overview_add_versions(json_t *row, const struct mgmt_options *options)
+{
+    document_set_string(row, "rabbitmq_version", options->version);
+    document_set_string(row, "crypto_lib_version", OpenSSL_version(OPENSSL_VERSION));
+    /* Typed clients need these. */
+    document_set_string(row, "erlang_version", "0.0");
+    document_set_string(row, "erlang_full_version", "none");
+}
+
+static json_t *tags_to_json(const struct ring *tags)
+{
+    json_t *object = json_object();
+    struct buffer key = {0};
+    for (size_t i = 0; tags && i < tags->count; i++) {
+        const struct named_value *tag = ring_at(tags, i);
+        document_set_string(object, document_key(&key, bytes_of(tag->name)), tag->value);
+    }
+    buffer_free(&key);
+    return object;
+}
+
 static json_t *identity_of(const struct mgmt *mgmt)
 {
     struct broker *broker = mgmt->broker;
     json_t *row = json_object();
     document_set_string(row, "product_name", "Leveret");
     document_set_string(row, "product_version", LEVERET_VERSION);
-    document_set_string(row, "rabbitmq_version", mgmt->options.version);
+    overview_add_versions(row, &mgmt->options);
     document_set_string(row, "management_version", mgmt->options.version);
-    document_set_string(row, "crypto_lib_version", OpenSSL_version(OPENSSL_VERSION));
+    json_object_set_new(row, "cluster_tags", tags_to_json(mgmt->options.cluster_tags));
+    json_object_set_new(row, "node_tags", tags_to_json(mgmt->options.node_tags));
+    json_object_set_new(row, "contexts", json_array());
+    document_set_count(row, "statistics_db_event_queue", 0);
     document_set_text(row, "cluster_name", broker_cluster_name(broker));
     document_set_string(row, "node", broker_options(broker)->node_name);
     document_set_text(row, "default_queue_type", queue_type_name(broker_options(broker)->default_queue_type));
     document_set_string(row, "rates_mode", "basic");
     document_set_flag(row, "disable_stats", false);
     document_set_flag(row, "enable_queue_totals", true);
-    document_set_flag(row, "is_op_policy_updating_enabled", true);
+    document_set_flag(row, "is_op_policy_updating_enabled", !mgmt->options.web.locks_operator_policies);
     json_object_set_new(row, "exchange_types", exchange_types());
     json_object_set_new(row, "sample_retention_policies",
                         json_pack("{s[iii] s[ii] s[]}", "global", 600, METER_HISTORY, METER_LONG_HISTORY, "basic", 600,
@@ -99,7 +130,7 @@ static json_t *render_overview(const struct view *view, const struct row_key *ke
         json_t *churn = json_object();
         rates_add_churn(churn, view);
         json_object_set_new(row, "churn_rates", churn);
-        json_object_set_new(row, "listeners", listeners_of(view->mgmt));
+        json_object_set_new(row, "listeners", overview_listeners(view->mgmt));
     }
     return row;
 }
@@ -149,4 +180,10 @@ void api_enable_feature_flag(struct api_call *call)
         api_reply(call, STATUS_NO_CONTENT, NULL);
     else
         api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "there is no feature flag '%.*s'", BYTES_ARGS(name));
+}
+
+/* Leveret has deprecated nothing. */
+void api_list_deprecated_features(struct api_call *call)
+{
+    api_reply(call, STATUS_OK, json_array());
 }

@@ -2,6 +2,19 @@
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
 
+/* An empty name in a scope stands for all exchanges, so the default exchange is stored under its other name. */
+#define DEFAULT_EXCHANGE BYTES("amq.default")
+
+struct bytes permission_stored_exchange(struct bytes name)
+{
+    return name.data && name.size == 0 ? DEFAULT_EXCHANGE : name;
+}
+
+static struct bytes shown_exchange(struct bytes stored)
+{
+    return bytes_equal(stored, DEFAULT_EXCHANGE) ? BYTES("") : stored;
+}
+
 static enum access first_access(bool topic)
 {
     return topic ? ACCESS_WRITE : ACCESS_CONFIGURE;
@@ -16,7 +29,7 @@ static json_t *render(const struct view *view, const struct row_key *key)
         return NULL;
     json_t *row = json_pack("{so so}", "user", document_text(user->name), "vhost", document_text(scope.vhost));
     if (scope.topic)
-        document_set_text(row, "exchange", scope.exchange);
+        document_set_text(row, "exchange", shown_exchange(scope.exchange));
     for (enum access access = first_access(scope.topic); access < ACCESS_COUNT; access++)
         document_set_text(row, access_name(access),
                           table_string(permission->description, bytes_of(access_name(access))));
@@ -26,7 +39,7 @@ static json_t *render(const struct view *view, const struct row_key *key)
 static bool selects(const struct view *view, struct permission_scope scope, bool topic)
 {
     return scope.topic == topic && view_selects(view, PART_VHOST, scope.vhost) &&
-           view_selects(view, PART_EXCHANGE, scope.exchange);
+           view_selects(view, PART_EXCHANGE, shown_exchange(scope.exchange));
 }
 
 static void offer(struct table_scan *scan, const struct user *user, bool topic)
@@ -72,7 +85,7 @@ void api_put_permission(struct api_call *call)
         return;
     }
     if (topic)
-        scope.exchange = fields_name(&call->in, "exchange", FIELD_REQUIRED);
+        scope.exchange = permission_stored_exchange(fields_name(&call->in, "exchange", FIELD_REQUIRED));
     struct bytes patterns[ACCESS_COUNT];
     bool started = permission_read(&call->in, topic, patterns) &&
                    admin_put_permission(call->broker, user->name, scope, patterns, &call->request);
@@ -91,7 +104,8 @@ void api_delete_permission(struct api_call *call)
 {
     bool topic = call->route->rows == &topic_permission_rows;
     const struct user *user = user_find(call->broker, api_part(call, PART_USER));
-    struct permission_scope scope = {api_part(call, PART_VHOST), topic, api_part(call, PART_EXCHANGE)};
+    struct permission_scope scope = {api_part(call, PART_VHOST), topic,
+                                     permission_stored_exchange(api_part(call, PART_EXCHANGE))};
     if (user && has_selected(user, &call->view, topic))
         api_await(call, admin_clear_permission(call->broker, user->name, scope, &call->request), STATUS_NO_CONTENT,
                   NULL);

@@ -6,6 +6,8 @@
 #include "mgmt/listing/stale_counts.h"
 #include "streams/stream.h"
 
+#include <time.h>
+
 static struct declared_queue *find(const struct broker *broker, struct bytes vhost_name, struct bytes name)
 {
     const struct vhost *vhost = vhost_find(broker, vhost_name);
@@ -47,6 +49,8 @@ static void add_placement(json_t *row, struct broker *broker, const struct decla
     uint64_t serving = queue_serving_node(broker, queue);
     bool is_classic = !traits_of(&queue->identity).is_replicated;
     document_set_string(row, "node", node_name(broker, serving ? serving : queue->home));
+    json_object_set_new(row, "pid", json_sprintf("<%s.1.%" PRIu64 ".0>", node_name(broker, serving ? serving : queue->home),
+                                                 queue->identity.id));
     const char *unserved = is_classic ? "down" : "minority";
     document_set_string(row, "state", serving ? "running" : unserved);
     if (is_classic)
@@ -81,8 +85,7 @@ static uint64_t count_failures(const struct loss_counts *losses)
     return count;
 }
 
-/* How near a limit is to removing a message that nobody has read. */
-static uint64_t limit_percent(const struct declared_queue *queue, struct queue_counts counts)
+uint64_t queue_limit_percent(const struct declared_queue *queue, struct queue_counts counts)
 {
     const struct settings *settings = queue->identity.settings;
     if (queue->identity.spec.type == QUEUE_STREAM)
@@ -109,12 +112,40 @@ static void add_counts(json_t *row, const struct view *view, struct declared_que
     document_set_count(row, "messages_deduplicated", losses ? losses->duplicates : 0);
     document_set_count(row, "messages_failed", counts.parked + (losses ? count_failures(losses) : 0));
     document_set_count(row, "messages_backlog", queue->identity.spec.type == QUEUE_STREAM ? 0 : counts.ready);
-    document_set_count(row, "limit_percent", declared_queue_is_served_here(queue) ? limit_percent(queue, counts) : 0);
+    document_set_count(row, "limit_percent",
+                       declared_queue_is_served_here(queue) ? queue_limit_percent(queue, counts) : 0);
     document_set_count(row, "messages_delayed", counts.waiting);
     document_set_count(row, "messages_blocked", counts.blocked);
     document_set_count(row, "paused_groups", counts.paused_groups);
     document_set_count(row, "consumers", counts.consumers);
     rates_add_messages(row, view, METERED(queue->meter), RATES_OF_QUEUE);
+}
+
+static json_t *format_time(uint64_t time)
+{
+    char text[32];
+    struct tm parts;
+    strftime(text, sizeof text, "%FT%T", gmtime_r(&(time_t){(time_t)(time / 1000)}, &parts));
+    return json_sprintf("%s.%03u+00:00", text, (unsigned)(time % 1000));
+}
+
+static void add_details(json_t *row, const struct broker *broker, const struct declared_queue *queue,
+                        struct queue_counts counts)
+{
+    enum { IDLE_TIME = 2000 };
+    struct queue_details details = declared_queue_own_details(queue, true);
+    document_set_count(row, "message_bytes", counts.ready_size + details.unacked_size);
+    document_set_count(row, "message_bytes_unacknowledged", details.unacked_size);
+    document_set_count(row, "messages_persistent", details.persistent);
+    document_set_count(row, "message_bytes_persistent", details.persistent_size);
+    document_set_count(row, "memory", details.memory);
+    json_object_set_new(row, "consumer_utilisation", json_real(details.utilisation));
+    json_object_set_new(row, "consumer_capacity", json_real(details.utilisation));
+    json_object_set_new(row, "head_message_timestamp",
+                        details.head_timestamp ? json_integer((json_int_t)MIN(details.head_timestamp, INT64_MAX))
+                                               : json_null());
+    if (details.used_at && broker_loop(broker)->wall >= details.used_at + IDLE_TIME)
+        json_object_set_new(row, "idle_since", format_time(details.used_at));
 }
 
 /* Adds zeros unless the stream is served here, as with the counts. */
@@ -164,6 +195,10 @@ static json_t *render(const struct view *view, const struct row_key *key)
     add_counts(row, view, queue, counts);
     if (queue->identity.spec.type == QUEUE_STREAM)
         add_extent(row, broker, queue);
+    else
+        add_details(row, broker, queue, counts);
+    if (traits_of(&queue->identity).is_replicated)
+        document_set_count(row, "replica_lag", declared_queue_replica_lag(queue));
     if (view->in_detail)
         add_consumers(row, view, queue, counts.consumers);
     stale_mark_queue(row, broker, queue);
@@ -195,12 +230,22 @@ struct declared_queue *api_queue(const struct api_call *call)
     return find(call->broker, api_part(call, PART_VHOST), api_part(call, PART_QUEUE));
 }
 
+static bool read_node(struct api_call *call)
+{
+    struct bytes name = fields_name(&call->in, "node", "");
+    const struct cluster_node *node = node_by_name(call->broker, name);
+    if (name.size && !(node && node_is_available(call->broker, node)))
+        fields_refuse(&call->in, "node", "a node of the cluster that is running and not drained");
+    call->client.preferred_node = node ? node->id : 0;
+    return !call->in.failed;
+}
+
 void api_put_queue(struct api_call *call)
 {
     struct queue_spec spec = {.name = api_part(call, PART_QUEUE)};
     struct name name;
     bool started = admin_check_name("queue", spec.name, call->in.err) &&
-                   queue_read(&call->in, false, &spec, &call->scratch) &&
+                   queue_read(&call->in, false, &spec, &call->scratch) && read_node(call) &&
                    broker_declare_queue(&call->client, spec, &name, &call->request);
     api_await(call, started, status_of_put(api_queue(call)), NULL);
 }

@@ -146,11 +146,8 @@ struct stream_client_counts stream_clients_count(const struct broker *broker)
     HASH_EACH (client, broker_table(broker, TABLE_CLIENTS), struct client, by_id) {
         if (!client_is_stream_connection(client))
             continue;
-        struct publisher_report publisher;
         struct subscription_report consumer;
         counts.connections++;
-        for (uint32_t from = 0; client->reporter->publisher(client, from, &publisher); from = publisher.id + 1U)
-            counts.publishers++;
         for (uint32_t from = 0; subscription_next(client, &from, &consumer);)
             RING_PUSH(&counts.lags, struct stream_lag) = (struct stream_lag){consumer.stream, consumer.lag};
     }

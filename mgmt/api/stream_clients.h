@@ -17,7 +17,7 @@ struct stream_lag {
 
 /* The counts are valid until the loop's next task. The caller frees the ring. */
 struct stream_client_counts {
-    uint64_t connections, publishers, consumers;
+    uint64_t connections, consumers;
     struct ring lags; /* Holds struct stream_lag, one for each stream that has a consumer. */
 };
 

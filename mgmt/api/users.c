@@ -1,4 +1,5 @@
 /* Users, their passwords and their limits. */
+#include "broker/broker.h"
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/base64.h"
 #include "mgmt/http/routes.h"
@@ -52,20 +53,27 @@ const struct collection user_limit_rows = {.sources = users, .render = render_li
 void api_whoami(struct api_call *call)
 {
     const struct principal *user = call->client.principal;
-    api_reply_row(call, json_pack("{so so sb}", "name", document_text(user->name), "tags",
-                                  document_words(user->tags, ' '), "is_internal_user", true));
+    json_t *row = json_pack("{so so sb}", "name", document_text(user->name), "tags", document_words(user->tags, ' '),
+                            "is_internal_user", true);
+    if (call->view.mgmt->options.web.session_timeout)
+        document_set_count(row, "login_session_timeout", (uint64_t)call->view.mgmt->options.web.session_timeout);
+    api_reply_row(call, row);
 }
 
 /* ---- Changes ---- */
 
-static bool read_password(struct fields *in, const char *default_algorithm, bool keeps_old, struct buffer *space)
+static bool read_password(struct fields *in, const struct password_rules *rules, const char *default_algorithm,
+                          bool keeps_old, struct buffer *space)
 {
     struct bytes password = fields_string(in, "password", ""), encoded = fields_string(in, "password_hash", "");
-    struct bytes algorithm = fields_string(in, "hashing_algorithm", default_algorithm);
+    struct bytes algorithm = fields_string(
+        in, "hashing_algorithm", *default_algorithm ? default_algorithm : password_algorithm_names[rules->algorithm]);
     if (password.size && encoded.size)
         fields_refuse(in, "password_hash", "left out if 'password' is given");
+    if (password.size && !user_check_new_password(password, rules, in->err))
+        return false;
     if (password.size)
-        user_describe_password(space, password);
+        user_describe_password(space, password, rules);
     if (password.size || (keeps_old && !fields_get(in, "password") && !fields_get(in, "password_hash")))
         return !in->failed;
     struct buffer hash = {0};
@@ -76,7 +84,8 @@ static bool read_password(struct fields *in, const char *default_algorithm, bool
     return ok;
 }
 
-bool user_read(struct fields *in, const char *default_algorithm, bool keeps_password, struct buffer *space)
+bool user_read(struct fields *in, const struct password_rules *rules, const char *default_algorithm,
+               bool keeps_password, struct buffer *space)
 {
     if (fields_get(in, "tags")) {
         struct buffer tags = {0};
@@ -84,7 +93,7 @@ bool user_read(struct fields *in, const char *default_algorithm, bool keeps_pass
         buffer_free(&tags);
     }
     json_t *limits = fields_get(in, "limits");
-    return read_password(in, default_algorithm, keeps_password, space) &&
+    return read_password(in, rules, default_algorithm, keeps_password, space) &&
            (!limits || limits_read(limits, user_limits, false, space, in->err));
 }
 
@@ -97,13 +106,16 @@ static void change_user(struct api_call *call, bool was_read, enum put_mode mode
 
 void api_put_user(struct api_call *call)
 {
-    change_user(call, fields_require(&call->in, "tags") && user_read(&call->in, "", false, &call->scratch),
+    change_user(call,
+                fields_require(&call->in, "tags") &&
+                    user_read(&call->in, &broker_options(call->broker)->passwords, "", false, &call->scratch),
                 http_header(call->http, "If-None-Match") ? PUT_NEW : PUT_ALWAYS);
 }
 
 void api_patch_user(struct api_call *call)
 {
-    change_user(call, user_read(&call->in, "", true, &call->scratch), PUT_EXISTING);
+    change_user(call, user_read(&call->in, &broker_options(call->broker)->passwords, "", true, &call->scratch),
+                PUT_EXISTING);
 }
 
 void api_set_user_limit(struct api_call *call)
@@ -162,6 +174,6 @@ void api_authenticate(struct api_call *call)
 
 void api_hash_password(struct api_call *call)
 {
-    user_describe_password(&call->scratch, api_part(call, PART_KEY));
+    user_describe_password(&call->scratch, api_part(call, PART_KEY), &broker_options(call->broker)->passwords);
     api_reply(call, STATUS_OK, json_pack("{so}", "ok", hash_to_json(buffer_bytes(&call->scratch))));
 }

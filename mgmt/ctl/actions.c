@@ -1,10 +1,6 @@
 /* The commands that change something, and need more than one fixed request. */
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
-#include <signal.h>
-#include <sys/pidfd.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -54,6 +50,16 @@ void run_hash_password(struct invocation *run)
     puts(json_string_value(json_object_get(request(run, run->command->request, NULL, NULL).body, "ok")));
 }
 
+void run_set_permissions_globally(struct invocation *run)
+{
+    const json_t *vhosts = request(run, "GET vhosts?columns=name", NULL, NULL).body;
+    for (size_t i = 0; i < json_array_size(vhosts); i++) {
+        run->options[OPTION_VHOST] = text_at(json_array_get(vhosts, i), "name");
+        request(run, run->command->request, NULL, run->command->body);
+    }
+    print_done(run, NULL);
+}
+
 void run_clear_topic_permissions(struct invocation *run)
 {
     bool of_one = run->argument_count == 2;
@@ -89,6 +95,8 @@ static void list_limits(struct invocation *run, const char *banner, const char *
     const json_t *limits = json_object_get(json_array_get(request(run, of_one, NULL, NULL).body, 0), "value");
     if (limits || run->json)
         print_json(limits ? limits : retain_json(run, json_object()));
+    else
+        putchar('\n');
 }
 
 void run_list_vhost_limits(struct invocation *run)
@@ -147,7 +155,7 @@ void run_set_disk_limit(struct invocation *run)
     print_done(run, NULL);
 }
 
-/* ---- Connections and queues ---- */
+/* ---- Connections ---- */
 
 /* The reason is the last argument, which must not end the header's line. */
 static const char *reason_header(struct invocation *run)
@@ -168,9 +176,7 @@ void run_close_connections(struct invocation *run)
 void run_close_all_connections(struct invocation *run)
 {
     bool everywhere = run->options[OPTION_GLOBAL];
-    uint64_t limit;
-    if (!bytes_to_u64(bytes_of(option_value(run, OPTION_LIMIT)), &limit))
-        fail_usage(run, "the limit must be a number");
+    uint64_t limit = number_of(run, option_value(run, OPTION_LIMIT), "the limit");
     const char *in_vhost = limit ? "Closing {limit} connections in vhost {vhost}, reason: {1}..."
                                  : "Closing all connections in vhost {vhost}, reason: {1}...";
     print_banner(run,
@@ -190,14 +196,6 @@ void run_close_all_connections(struct invocation *run)
     }
     char done[64];
     snprintf(done, sizeof done, "Closed %zu connections", count);
-    print_done(run, done);
-}
-
-void run_delete_queue(struct invocation *run)
-{
-    char done[96];
-    snprintf(done, sizeof done, "Queue was successfully deleted with %s ready messages",
-             request(run, run->command->request, NULL, NULL).message_count);
     print_done(run, done);
 }
 
@@ -255,23 +253,7 @@ void run_import_definitions(struct invocation *run)
     print_done(run, NULL);
 }
 
-/* ---- Stopping ---- */
-
-void run_stop(struct invocation *run)
-{
-    int control = connect_to_broker(run);
-    struct ucred peer = {0};
-    getsockopt(control, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
-    close(control);
-    int process = pidfd_open(peer.pid, 0);
-    if (process < 0 || pidfd_send_signal(process, SIGTERM, NULL, 0) < 0)
-        fail(run, EX_UNAVAILABLE, "cannot signal the broker's process: %s", strerror(errno));
-    int limit = run->timeout ? (int)MIN(run->timeout, INT32_MAX / 1000) * 1000 : -1;
-    if (poll(&(struct pollfd){.fd = process, .events = POLLIN}, 1, limit) != 1)
-        fail(run, EX_TEMPFAIL, "the broker has not stopped in %u seconds", run->timeout);
-    close(process);
-    print_done(run, NULL);
-}
+/* ---- Policies and rows ---- */
 
 void run_set_policy(struct invocation *run)
 {
@@ -288,16 +270,4 @@ void run_set_policy(struct invocation *run)
 void run_list_rows(struct invocation *run)
 {
     print_rows(run, request(run, run->command->request, NULL, run->command->body).body);
-}
-
-void run_redrive(struct invocation *run)
-{
-    /* A long redrive is silent until its end. */
-    if (!run->options[OPTION_TIMEOUT])
-        run->timeout = 0;
-    const json_t *answer = request(run, run->command->request, NULL, run->command->body).body;
-    if (run->json)
-        print_json(answer);
-    else
-        printf("Moved %" JSON_INTEGER_FORMAT " messages\n", json_integer_value(json_object_get(answer, "moved")));
 }

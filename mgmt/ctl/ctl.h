@@ -1,4 +1,4 @@
-/* ctl.h: leveretctl, a client of the HTTP API on the control socket. Most commands are one request, and so one row of a
+/* ctl.h: leveretctl, a client of the HTTP API, by default on the control socket. Most commands are one request, and so one row of a
  * table. Their texts and exit codes are rabbitmqctl's.
  * Ownership: the invocation retains what expand() and request() return until the program exits.
  * Failure: fail() prints the error and exits. */
@@ -10,6 +10,8 @@
 
 enum option {
     OPTION_DATA_DIR,
+    OPTION_URL,
+    OPTION_CACERT,
     OPTION_VHOST,
     OPTION_NODE,
     OPTION_QUIET,
@@ -36,25 +38,39 @@ enum option {
     OPTION_OFFSET,
     OPTION_WRITER,
     OPTION_DRY_RUN,
-    OPTION_NONE = 64, /* The table in main.c has fewer rows. Those that are only looked up by name have no constant. */
+    OPTION_ONLINE,
+    OPTION_OFFLINE,
+    OPTION_LOCAL,
+    OPTION_NONE = 96, /* The table in options.c has fewer rows. Those that are only looked up by name have no constant. */
+};
+
+enum formatter { FORMATTER_TABLE, FORMATTER_JSON, FORMATTER_CSV, FORMATTER_PRETTY_TABLE, FORMATTER_ERLANG };
+
+/* A name that the program answers to. */
+struct tool {
+    const char *name, *product;
+    const char *queue_type; /* The only type that grow and shrink act on, or NULL for all. */
+    const char *suffix;     /* Completes the names of its commands, as "list" is short for "list_plugins". */
 };
 
 struct invocation {
+    const struct tool *tool;
     const struct ctl_command *command;
     const char *options[OPTION_NONE]; /* NULL if not given; "true" for a flag that is. */
     const char **arguments;
     size_t argument_count;
+    enum formatter formatter;
     bool quiet, json;
-    bool node_is_checked; /* Against --node. */
-    unsigned timeout;     /* Seconds; zero for none. */
+    unsigned timeout;      /* Seconds; zero for none. */
+    const char *node_name; /* Of the node that the command is for. NULL until the broker has told it. */
     json_t *retained;
 };
 
 /* In place of an exit code: a missing object is not an error. */
 enum { EX_IGNORED = -1 };
 
-/* In the texts, {1} to {9} stand for arguments, {*} for all but the first, {node} for the node's name, and any other
- * name in braces for an option. */
+/* In the texts, {1} to {9} stand for arguments, {*} for all but the first, {node} for the node's name, {tool},
+ * {product} and {queue-type} for the members of struct tool, and any other name in braces for an option. */
 struct ctl_command {
     const char *name, *usage, *help;
     uint8_t min_arguments, max_arguments;
@@ -69,6 +85,10 @@ struct ctl_command {
     /* Exit codes, where they are not EX_UNAVAILABLE: for a refusal, and for a missing vhost, user or other object. */
     int refused, no_vhost, no_user, missing;
     void (*run)(struct invocation *run); /* NULL for the request alone. */
+    /* Picks the rows of a listing, which also have their "node" and "state". NULL for all. */
+    bool (*selects)(struct invocation *run, const json_t *row);
+    const char *timeout; /* The default of --timeout, if it is not the usual one. */
+    bool is_boxed;       /* RabbitMQ's tools draw lines around this table. */
     bool defers_banner;                  /* `run` prints the banner itself, because that depends on the arguments. */
 };
 
@@ -77,22 +97,54 @@ enum { ANY_NUMBER = UINT8_MAX };
 /* commands.c. It ends with a row that has no name. */
 extern const struct ctl_command ctl_commands[];
 
+/* refusals.c. What to do instead of a command of RabbitMQ's that has no meaning here. NULL for any other name. */
+const char *refusal_for(const char *name);
+
 /* main.c */
+void run_command(struct invocation *run);
 _Noreturn void fail(struct invocation *run, int code, const char *format, ...) PRINTF_LIKE(3);
 _Noreturn void fail_usage(struct invocation *run, const char *format, ...) PRINTF_LIKE(2);
+
+/* help.c */
+void print_usage(FILE *out, const struct invocation *run);
+void print_overview(FILE *out, const struct tool *tool);
+void print_help(const struct invocation *run);
+
+/* options.c */
+/* Sorts the words of the command line into options and arguments. */
+void options_take(struct invocation *run, char **words);
+/* Checks the options against the command, and fills in what follows from them. */
+void options_check(struct invocation *run);
 /* `name` is without the dashes. Returns OPTION_NONE if there is no such option. */
 enum option option_named(struct bytes name);
 /* The option's value or its default, or NULL. */
 const char *option_value(const struct invocation *run, enum option option);
+/* As option_value(), for an option that has no constant. */
+const char *option_text(const struct invocation *run, const char *name);
+/* Ends the program if the text is not a number. */
+uint64_t number_of(struct invocation *run, const char *text, const char *what);
 
-/* request.c */
+/* transport.c */
 struct response {
-    int status;
+    int status; /* Zero if there was no answer. */
     struct bytes text;
     const char *message_count; /* The header X-Message-Count, or "0". */
     json_t *body;              /* NULL if it is empty. */
 };
 
+/* Returns a descriptor of the control socket. */
+int connect_to_broker(struct invocation *run);
+/* `target` is already expanded. `header` is a whole line without its end, or NULL. */
+struct response request_raw(struct invocation *run, const char *target, const char *header, struct bytes body);
+/* A GET that returns, with a status of zero, if the node cannot be reached. */
+struct response request_if_up(struct invocation *run, const char *target);
+/* The node's "name", "state" and "os_pid", as server/services/control.h describes them. If the node cannot be reached,
+ * the program ends if `required`, and otherwise the result is NULL. */
+json_t *node_state(struct invocation *run, bool required);
+/* Whether the command is for the broker of the data directory. */
+bool node_is_local(struct invocation *run);
+
+/* request.c */
 /* Keeps a copy, which ends with a NUL. */
 const char *retain_text(struct invocation *run, struct bytes text);
 /* Like retain_text(), and frees the buffer. */
@@ -101,10 +153,6 @@ json_t *retain_json(struct invocation *run, json_t *value);
 const char *expand(struct invocation *run, const char *text);
 /* Like expand(), and percent-encodes the values. */
 const char *expand_target(struct invocation *run, const char *target);
-/* Returns a descriptor. Fails if --node names another node. */
-int connect_to_broker(struct invocation *run);
-/* `target` is already expanded. `header` is a whole line without its end, or NULL. */
-struct response request_raw(struct invocation *run, const char *target, const char *header, struct bytes body);
 /* Any answer but success ends the program as the command prescribes. */
 void check_answer(struct invocation *run, struct response answer);
 /* Expands `target` and `body` as for a command, sends the request, and checks the answer. */
@@ -116,16 +164,78 @@ void print_banner(struct invocation *run, const char *text);
 /* Prints a command's result, or as JSON that it went well. */
 void print_done(struct invocation *run, const char *text);
 void print_json(const json_t *value);
-/* Prints the rows with all of the command's columns. */
+/* Prints the value in the formatter's notation and returns true, unless that formatter is for tables. */
+bool print_if_structured(const struct invocation *run, const json_t *value);
+/* Prints the rows with the columns that the arguments choose, or else with the command's. */
 void print_rows(struct invocation *run, const json_t *rows);
 /* Requests `target`, and prints its rows. */
 void print_listing(struct invocation *run, const char *target);
 
-/* actions.c, diagnostics.c and streams.c: the commands that are more than one request. */
+/* formatters.c. Each row is an object whose members are the cells, in order. */
+void format_rows(enum formatter formatter, const json_t *rows, bool with_headers);
+void format_erlang_term(const json_t *value);
+
+static inline const char *text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static inline bool text_is(const json_t *object, const char *key, const char *text)
+{
+    return strcmp(text_at(object, key), text) == 0;
+}
+
+static inline long long number_at(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+/* Whether the array has the string. */
+static inline bool has_text(const json_t *array, const char *text)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (bytes_equal(document_bytes(json_array_get(array, i)), bytes_of(text)))
+            return true;
+    return false;
+}
+
+/* The commands that are more than one request, by file. */
 typedef void ctl_action(struct invocation *run);
-ctl_action run_add_user, run_with_password, run_hash_password, run_clear_topic_permissions, run_clear_user_limits,
-    run_list_vhost_limits, run_list_user_limits, run_set_memory_watermark, run_set_disk_limit, run_close_connections,
-    run_close_all_connections, run_delete_queue, run_export_definitions, run_import_definitions, run_stop;
-ctl_action run_status, run_await_startup, run_version, run_server_version, run_alarms, run_listeners,
-    run_check_port_connectivity, run_cluster_status, run_member_status, run_join_cluster;
-ctl_action run_add_super_stream, run_list_stream_tracking, run_list_rows, run_set_policy, run_redrive;
+typedef bool ctl_filter(struct invocation *run, const json_t *row);
+
+/* actions.c */
+ctl_action run_add_user, run_with_password, run_hash_password, run_set_permissions_globally,
+    run_clear_topic_permissions, run_clear_user_limits, run_list_vhost_limits, run_list_user_limits,
+    run_set_memory_watermark, run_set_disk_limit, run_close_connections, run_close_all_connections,
+    run_export_definitions, run_import_definitions, run_set_policy, run_list_rows;
+
+/* queues.c */
+ctl_action run_delete_queue, run_peek, run_redrive, run_list_matching_policies, run_check_leaders;
+ctl_filter select_queue, select_unresponsive_queue;
+
+/* streams.c */
+ctl_action run_add_super_stream, run_list_stream_tracking, run_list_consumer_groups, run_list_group_consumers,
+    run_reset_offset;
+
+/* diagnostics.c */
+ctl_action run_status, run_version, run_server_version, run_alarms, run_listeners, run_check_port_connectivity,
+    run_memory_breakdown, run_log_location, run_log_tail, run_certificates, run_report;
+json_t *alarms_of(struct invocation *run, const json_t *node);
+void print_alarms(const json_t *alarms);
+/* `for_cluster` names each listener's node. */
+void print_listeners(const json_t *listeners, bool for_cluster);
+
+/* cluster.c */
+ctl_action run_cluster_status, run_member_status, run_stream_status, run_grow_or_shrink, run_rebalance,
+    run_check_initial_sync;
+
+/* lifecycle.c */
+ctl_action run_ping, run_is_running, run_is_booting, run_check_running, run_wait, run_await_startup, run_stop,
+    run_stop_app, run_start_app, run_join_cluster, run_await_online_nodes, run_await_quorum_plus_one, run_eval;
+/* Polls the condition. Returns false if it does not hold within the timeout. */
+bool await_condition(struct invocation *run, bool (*holds)(struct invocation *run));
+
+/* plugins.c */
+ctl_action run_list_plugins, run_enable_plugins, run_disable_plugins, run_set_plugins, run_is_enabled,
+    run_plugin_directories;

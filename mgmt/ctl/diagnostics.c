@@ -6,17 +6,6 @@
 #include "core/net/control_socket.h"
 #include "mgmt/ctl/ctl.h"
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-static long long number_at(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
 static json_t *get_node(struct invocation *run)
 {
     return request(run, "GET node?disable_stats=true", NULL, NULL).body;
@@ -27,7 +16,7 @@ static json_t *get_overview(struct invocation *run)
     return request(run, "GET overview?disable_stats=true", NULL, NULL).body;
 }
 
-static json_t *alarms_of(struct invocation *run, const json_t *node)
+json_t *alarms_of(struct invocation *run, const json_t *node)
 {
     static const char *const kinds[][2] = {{"mem_alarm", "memory"}, {"disk_free_alarm", "disk"}};
     json_t *alarms = retain_json(run, json_array());
@@ -38,7 +27,7 @@ static json_t *alarms_of(struct invocation *run, const json_t *node)
     return alarms;
 }
 
-static void print_alarms(const json_t *alarms)
+void print_alarms(const json_t *alarms)
 {
     for (size_t i = 0; i < json_array_size(alarms); i++) {
         const json_t *alarm = json_array_get(alarms, i);
@@ -47,22 +36,60 @@ static void print_alarms(const json_t *alarms)
     }
 }
 
-static void print_listeners(const json_t *listeners)
+static const char *purpose_of(const char *protocol)
+{
+    static const char *const purposes[][2] = {
+        {"amqp", "AMQP 0-9-1"},
+        {"amqp/ssl", "AMQP 0-9-1 over TLS"},
+        {"http", "HTTP API"},
+        {"https", "HTTP API over TLS (HTTPS)"},
+        {"http/prometheus", "Prometheus exporter API over HTTP"},
+        {"https/prometheus", "Prometheus exporter API over TLS (HTTPS)"},
+        {"clustering", "inter-node communication"},
+    };
+    for (size_t i = 0; i < LENGTH(purposes); i++)
+        if (strcmp(protocol, purposes[i][0]) == 0)
+            return purposes[i][1];
+    return protocol;
+}
+
+void print_listeners(const json_t *listeners, bool for_cluster)
 {
     for (size_t i = 0; i < json_array_size(listeners); i++) {
         const json_t *listener = json_array_get(listeners, i);
-        const char *host = text_at(listener, "ip_address");
+        const char *host = text_at(listener, "ip_address"), *protocol = text_at(listener, "protocol");
         bool is_v6 = strchr(host, ':');
-        printf("Interface: %s%s%s, port: %lld, protocol: %s\n", is_v6 ? "[" : "", host, is_v6 ? "]" : "",
-               number_at(listener, "port"), text_at(listener, "protocol"));
+        if (for_cluster)
+            printf("Node: %s, ", text_at(listener, "node"));
+        printf("%s: %s%s%s, port: %lld, protocol: %s, purpose: %s\n", for_cluster ? "interface" : "Interface",
+               is_v6 ? "[" : "", host, is_v6 ? "]" : "", number_at(listener, "port"), protocol, purpose_of(protocol));
     }
+}
+
+/* RabbitMQ's tools call the address "interface". */
+static json_t *listeners_of(json_t *node)
+{
+    json_t *listeners = json_object_get(node, "listeners"), *listener;
+    size_t i;
+    json_array_foreach (listeners, i, listener) {
+        json_object_set(listener, "interface", json_object_get(listener, "ip_address"));
+        document_set_string(listener, "purpose", purpose_of(text_at(listener, "protocol")));
+    }
+    return listeners;
+}
+
+static void print_items(const char *title, const json_t *items)
+{
+    printf("\n%s\n\n", title);
+    for (size_t i = 0; i < json_array_size(items); i++)
+        printf(" * %s\n", json_string_value(json_array_get(items, i)));
 }
 
 static json_t *describe_status(struct invocation *run, json_t *node, json_t *overview)
 {
     json_t *totals = json_object_get(overview, "object_totals"), *status = retain_json(run, json_object());
     size_t vhost_count = json_array_size(request(run, "GET vhosts?columns=name", NULL, NULL).body);
-    static const char *const copied[] = {"product_name", "product_version", "rabbitmq_version", "listeners"};
+    static const char *const copied[] = {"product_name", "product_version", "rabbitmq_version", "erlang_version", "crypto_lib_version"};
     for (size_t i = 0; i < LENGTH(copied); i++)
         json_object_set(status, copied[i], json_object_get(overview, copied[i]));
     document_set_string(status, "os", "Linux");
@@ -70,7 +97,13 @@ static json_t *describe_status(struct invocation *run, json_t *node, json_t *ove
     document_set_count(status, "uptime", (uint64_t)number_at(node, "uptime") / 1000);
     document_set_string(status, "data_directory", text_at(node, "db_dir"));
     json_object_set(status, "alarms", alarms_of(run, node));
-    json_object_set_new(status, "memory", json_pack("{s{sI}}", "total", "rss", number_at(node, "mem_used")));
+    json_object_set(status, "listeners", listeners_of(node));
+    json_object_set(status, "is_under_maintenance", json_object_get(node, "being_drained"));
+    json_object_set(status, "active_plugins", json_object_get(node, "enabled_plugins"));
+    json_object_set(status, "config_files", json_object_get(node, "config_files"));
+    json_object_set(status, "log_files", json_object_get(node, "log_files"));
+    json_object_set(status, "memory", json_object_get(node, "memory"));
+    document_set_string(status, "vm_memory_calculation_strategy", "rss");
     json_object_set(status, "vm_memory_high_watermark_limit", json_object_get(node, "mem_limit"));
     json_object_set(status, "disk_free", json_object_get(node, "disk_free"));
     json_object_set(status, "disk_free_limit", json_object_get(node, "disk_free_limit"));
@@ -91,17 +124,19 @@ static double gigabytes_at(const json_t *node, const char *key)
 void run_status(struct invocation *run)
 {
     json_t *node = get_node(run), *status = describe_status(run, node, get_overview(run));
-    if (run->json) {
-        print_json(status);
+    if (print_if_structured(run, status))
         return;
-    }
     const json_t *alarms = json_object_get(status, "alarms"), *totals = json_object_get(status, "totals");
     printf("Runtime\n\nOS PID: %lld\nOS: Linux\nUptime (seconds): %lld\n", number_at(status, "pid"),
            number_at(status, "uptime"));
+    printf("Is under maintenance?: %s\n", json_is_true(json_object_get(node, "being_drained")) ? "true" : "false");
     printf("Product name: %s\nProduct version: %s\nRabbitMQ version: %s\nNode name: %s\n",
            text_at(status, "product_name"), text_at(status, "product_version"), text_at(status, "rabbitmq_version"),
            text_at(node, "name"));
     printf("\nData directory\n\nNode data directory: %s\n", text_at(node, "db_dir"));
+    print_items("Enabled plugins", json_object_get(node, "enabled_plugins"));
+    print_items("Config files", json_object_get(node, "config_files"));
+    print_items("Log file(s)", json_object_get(node, "log_files"));
     printf("\nAlarms\n\n%s", json_array_size(alarms) ? "" : "(none)\n");
     print_alarms(alarms);
     printf("\nMemory\n\nTotal memory used: %.4f gb\nCalculation strategy: rss\nMemory high watermark: %.4f gb\n",
@@ -112,23 +147,7 @@ void run_status(struct invocation *run)
     printf("\nTotals\n\nConnection count: %lld\nQueue count: %lld\nVirtual host count: %lld\n\nListeners\n\n",
            number_at(totals, "connection_count"), number_at(totals, "queue_count"),
            number_at(totals, "virtual_host_count"));
-    print_listeners(json_object_get(status, "listeners"));
-}
-
-/* The broker answers on the socket only once all its ports are open. */
-void run_await_startup(struct invocation *run)
-{
-    enum { TRIES_PER_SECOND = 20 };
-    for (uint64_t tries = 0; run->timeout == 0 || tries < (uint64_t)run->timeout * TRIES_PER_SECOND; tries++) {
-        int descriptor = control_socket_connect(option_value(run, OPTION_DATA_DIR));
-        if (descriptor >= 0)
-            close(descriptor);
-        if (descriptor != -ENOENT && descriptor != -ECONNREFUSED)
-            break;
-        usleep(1000000 / TRIES_PER_SECOND);
-    }
-    get_node(run);
-    print_done(run, NULL);
+    print_listeners(json_object_get(status, "listeners"), false);
 }
 
 void run_version(struct invocation *run)
@@ -163,11 +182,11 @@ void run_alarms(struct invocation *run)
 
 void run_listeners(struct invocation *run)
 {
-    json_t *listeners = json_object_get(get_overview(run), "listeners");
+    json_t *listeners = listeners_of(get_node(run));
     if (run->json)
         print_result(run, "listeners", listeners);
     else
-        print_listeners(listeners);
+        print_listeners(listeners, false);
 }
 
 /* A listener on all interfaces is tried through loopback. */
@@ -190,7 +209,9 @@ static bool accepts_connections(const struct invocation *run, const json_t *list
 
 void run_check_port_connectivity(struct invocation *run)
 {
-    const json_t *listeners = json_object_get(get_overview(run), "listeners");
+    const json_t *listeners = listeners_of(get_node(run));
+    if (run->options[OPTION_URL] || !node_is_local(run))
+        fail(run, EX_USAGE, "this check connects from this machine, so run it on the node's own");
     for (size_t i = 0; i < json_array_size(listeners); i++)
         if (!accepts_connections(run, json_array_get(listeners, i)))
             fail(run, EX_UNAVAILABLE, "cannot connect to port %lld", number_at(json_array_get(listeners, i), "port"));
@@ -202,95 +223,84 @@ void run_check_port_connectivity(struct invocation *run)
     print_done(run, retain_buffer(run, &done));
 }
 
-/* ---- The cluster ---- */
+/* ---- Memory, logs and certificates ---- */
 
-/* The names of the nodes whose `flag` is set, or of all nodes if it is NULL. */
-static json_t *node_names(const json_t *nodes, const char *flag)
+void run_memory_breakdown(struct invocation *run)
 {
-    json_t *names = json_array();
-    for (size_t i = 0; i < json_array_size(nodes); i++)
-        if (!flag || json_is_true(json_object_get(json_array_get(nodes, i), flag)))
-            json_array_append(names, json_object_get(json_array_get(nodes, i), "name"));
-    return names;
-}
-
-static void print_names(const char *title, const json_t *names)
-{
-    printf("\n%s\n\n%s", title, json_array_size(names) ? "" : "(none)\n");
-    for (size_t i = 0; i < json_array_size(names); i++)
-        puts(json_string_value(json_array_get(names, i)));
-}
-
-/* The highest version that any node has applied. The row of a node that knows no feature versions has none. */
-static json_int_t feature_version(const json_t *nodes)
-{
-    json_int_t version = 1;
-    for (size_t i = 0; i < json_array_size(nodes); i++)
-        version = MAX(version, number_at(json_array_get(nodes, i), "feature_version"));
-    return version;
-}
-
-void run_cluster_status(struct invocation *run)
-{
-    json_t *nodes = request(run, "GET nodes?disable_stats=true&sort=name", NULL, NULL).body, *alarms = json_array();
-    json_t *name = json_object_get(request(run, "GET cluster-name", NULL, NULL).body, "name");
-    json_t *status =
-        retain_json(run, json_pack("{sO so so so so s{}}", "cluster_name", name, "disk_nodes", node_names(nodes, NULL),
-                                   "running_nodes", node_names(nodes, "running"), "drained_nodes",
-                                   node_names(nodes, "being_drained"), "alarms", alarms, "partitions"));
-    for (size_t i = 0; i < json_array_size(nodes); i++)
-        json_array_extend(alarms, alarms_of(run, json_array_get(nodes, i)));
-    json_object_set_new(status, "feature_version", json_integer(feature_version(nodes)));
-    if (run->json) {
-        print_json(status);
+    static const char *const units[] = {"bytes", "mb", "gb", "megabytes", "gigabytes", NULL};
+    static const double sizes[] = {1, 1e6, 1e9, 1e6, 1e9};
+    const char *given = run->options[option_named(BYTES("unit"))];
+    int unit = bytes_find_word(units, bytes_of(given ? given : "gb"));
+    if (unit < 0)
+        fail_usage(run, "the unit must be bytes, mb or gb");
+    const json_t *memory = json_object_get(get_node(run), "memory");
+    double total = (double)MAX(number_at(json_object_get(memory, "total"), "rss"), 1);
+    json_t *parts = retain_json(run, json_object()), *part;
+    const char *name;
+    json_object_foreach ((json_t *)memory, name, part)
+        if (json_integer_value(part))
+            json_object_set_new(parts, name,
+                                json_pack("{sO sf}", "bytes", part, "percentage", 100 * json_number_value(part) / total));
+    if (print_if_structured(run, parts))
         return;
-    }
-    printf("Basics\n\nCluster name: %s\n", json_string_value(name));
-    printf("Feature version: %" JSON_INTEGER_FORMAT "\n", feature_version(nodes));
-    print_names("Disk Nodes", json_object_get(status, "disk_nodes"));
-    print_names("Running Nodes", json_object_get(status, "running_nodes"));
-    print_names("Under Maintenance", json_object_get(status, "drained_nodes"));
-    printf("\nAlarms\n\n%s", json_array_size(alarms) ? "" : "(none)\n");
-    print_alarms(alarms);
+    json_object_foreach (parts, name, part)
+        printf("%s: %.*f %s (%.2f%%)\n", name, unit ? 4 : 0, (double)number_at(part, "bytes") / sizes[unit], units[unit],
+               json_number_value(json_object_get(part, "percentage")));
 }
 
-static const char *member_state(const json_t *queue, const json_t *node)
+static const char *log_location(struct invocation *run)
 {
-    const json_t *online = json_object_get(queue, "online");
-    if (json_equal(node, json_object_get(queue, "leader")))
-        return "leader";
-    for (size_t i = 0; i < json_array_size(online); i++)
-        if (json_equal(node, json_array_get(online, i)))
-            return "follower";
-    return "down";
+    return (const char *)document_bytes(json_array_get(json_object_get(get_node(run), "log_files"), 0)).data;
 }
 
-void run_member_status(struct invocation *run)
+void run_log_location(struct invocation *run)
 {
-    const json_t *queue = request(run, "GET queues/{vhost}/{1}?columns=leader,members,online", NULL, NULL).body;
-    json_t *members = json_object_get(queue, "members"), *rows = retain_json(run, json_array()), *node;
-    size_t i;
-    if (!members)
-        fail(run, EX_DATAERR, "Cannot get quorum status of a classic queue");
-    if (!run->json && !run->options[OPTION_SILENT])
-        puts("Node Name\tRaft State");
-    json_array_foreach (members, i, node) {
-        json_array_append_new(rows, json_pack("{sO ss}", "Node Name", node, "Raft State", member_state(queue, node)));
-        if (!run->json)
-            printf("%s\t%s\n", json_string_value(node), member_state(queue, node));
-    }
+    json_t *path = retain_json(run, json_string(log_location(run)));
     if (run->json)
-        print_json(rows);
+        print_result(run, "paths", retain_json(run, json_pack("[O]", path)));
+    else
+        puts(json_string_value(path));
 }
 
-/* The node answers, and then starts again as a member. */
-void run_join_cluster(struct invocation *run)
+void run_log_tail(struct invocation *run)
 {
-    int control = connect_to_broker(run);
-    request(run, run->command->request, NULL, run->command->body);
-    /* The connection closes when the node drops its old state. */
-    while (read(control, &(char){0}, 1) > 0)
-        continue;
-    close(control);
-    run_await_startup(run);
+    const char *path = log_location(run), *count = option_text(run, "number");
+    number_of(run, count, "the count of lines");
+    if (!path || *path == '<')
+        fail(run, EX_UNAVAILABLE, "the node logs to standard error, so ask its service manager, or set log.file");
+    if (run->options[OPTION_URL] || !node_is_local(run))
+        fail(run, EX_UNAVAILABLE, "the log is the file %s on that node's machine", path);
+    fflush(stdout);
+    bool follows = strcmp(run->command->name, "log_tail_stream") == 0;
+    execlp("tail", "tail", follows ? "-Fn" : "-n", follows ? "0" : count, "--", path, NULL);
+    fail(run, EX_UNAVAILABLE, "cannot run tail: %s", strerror(errno));
+}
+
+/* Every certificate expires within ten thousand years, so that check lists them all. */
+void run_certificates(struct invocation *run)
+{
+    const char *target = "GET health/checks/certificate-expiration/10000/years";
+    print_rows(run, json_object_get(request_raw(run, target, NULL, BYTES("")).body, "expired"));
+}
+
+static void report_on(struct invocation *run, const char *names)
+{
+    for (const struct ctl_command *command = ctl_commands; command->name; command++) {
+        if (!bytes_has_word(bytes_of(names), ' ', bytes_of(command->name)))
+            continue;
+        run->command = command;
+        putchar('\n');
+        run_command(run);
+    }
+}
+
+void run_report(struct invocation *run)
+{
+    report_on(run, "status cluster_status");
+    report_on(run, "list_connections list_channels list_users list_vhosts list_global_parameters");
+    const json_t *vhosts = request(run, "GET vhosts?columns=name", NULL, NULL).body;
+    for (size_t i = 0; i < json_array_size(vhosts); i++) {
+        run->options[OPTION_VHOST] = text_at(json_array_get(vhosts, i), "name");
+        report_on(run, "list_queues list_exchanges list_bindings list_consumers list_permissions list_policies");
+    }
 }

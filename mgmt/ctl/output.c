@@ -26,95 +26,25 @@ void print_done(struct invocation *run, const char *text)
         puts(expand(run, text));
 }
 
-static void put_json(const json_t *value)
+void print_json(const json_t *value)
 {
     struct buffer text = {0};
     document_write(&text, value);
+    buffer_add_u8(&text, '\n');
     fwrite(text.data, 1, text.size, stdout);
     buffer_free(&text);
 }
 
-void print_json(const json_t *value)
+bool print_if_structured(const struct invocation *run, const json_t *value)
 {
-    put_json(value);
-    putchar('\n');
+    if (run->json)
+        print_json(value);
+    else if (run->formatter == FORMATTER_ERLANG)
+        format_erlang_term(value);
+    return run->json || run->formatter == FORMATTER_ERLANG;
 }
 
-/* ---- Cells ---- */
-
-/* Escapes control characters, so that no name can forge a cell or a row, or steer the terminal. */
-static void put_text(struct bytes text)
-{
-    for (size_t i = 0; i < text.size; i++) {
-        uint8_t byte = text.data[i];
-        static const char *const escapes[' '] = {['\t'] = "\\t", ['\n'] = "\\n", ['\r'] = "\\r"};
-        if (byte < ' ' && escapes[byte])
-            fputs(escapes[byte], stdout);
-        else if (byte < ' ' || byte == 0x7F)
-            printf("\\%03o", byte);
-        else
-            putchar(byte);
-    }
-}
-
-/* These hold field tables, which rabbitmqctl shows as lists of pairs. */
-static bool is_table(struct column column)
-{
-    return bytes_equal(column.name, BYTES("arguments")) || bytes_equal(column.name, BYTES("client_properties")) ||
-           bytes_equal(column.name, BYTES("properties"));
-}
-
-static void put_pairs(json_t *table)
-{
-    const char *key, *separator = "";
-    json_t *value;
-    putchar('[');
-    json_object_foreach (table, key, value) {
-        printf("%s{\"", separator);
-        put_text(bytes_of(key));
-        fputs("\",", stdout);
-        if (json_is_object(value))
-            put_pairs(value);
-        else
-            put_json(value);
-        putchar('}');
-        separator = ",";
-    }
-    putchar(']');
-}
-
-static void put_cell(struct column column, json_t *value)
-{
-    bool is_verbatim = bytes_equal(column.name, BYTES("value"));
-    if (json_is_string(value) && !is_verbatim) {
-        put_text(document_bytes(value));
-    } else if (json_is_object(value) && is_table(column)) {
-        put_pairs(value);
-    } else if (json_is_array(value) && !is_verbatim) {
-        putchar('[');
-        for (size_t i = 0; i < json_array_size(value); i++) {
-            fputs(i ? ", " : "", stdout);
-            put_cell(column, json_array_get(value, i));
-        }
-        putchar(']');
-    } else if (value && !json_is_null(value)) {
-        put_json(value);
-    }
-}
-
-static json_t *triples_of(json_t *table)
-{
-    static const char *const types[] = {
-        [JSON_OBJECT] = "table", [JSON_ARRAY] = "array", [JSON_STRING] = "longstr", [JSON_INTEGER] = "long",
-        [JSON_REAL] = "double",  [JSON_TRUE] = "bool",   [JSON_FALSE] = "bool",     [JSON_NULL] = "void",
-    };
-    json_t *triples = json_array(), *value;
-    const char *key;
-    json_object_foreach (table, key, value)
-        json_array_append_new(triples, json_pack("[s s o]", key, types[json_typeof(value)],
-                                                 json_is_object(value) ? triples_of(value) : json_incref(value)));
-    return triples;
-}
+/* ---- Listings ---- */
 
 /* Returns a new reference. An absent value becomes an empty string. */
 static json_t *cell_of(struct column column, const json_t *row)
@@ -123,40 +53,6 @@ static json_t *cell_of(struct column column, const json_t *row)
         return document_text(bytes_skip(column.path, 1));
     json_t *value = document_find(row, column.path);
     return value && !json_is_null(value) ? json_incref(value) : json_string("");
-}
-
-/* ---- Listings ---- */
-
-static void print_json_rows(const struct columns *columns, const json_t *rows)
-{
-    puts("[");
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        json_t *out = json_object();
-        for (const struct column *column = columns->items; column < columns->items + columns->count; column++) {
-            json_t *cell = cell_of(*column, json_array_get(rows, i));
-            json_object_setn_new(out, (const char *)column->name.data, column->name.size,
-                                 is_table(*column) ? triples_of(cell) : json_incref(cell));
-            json_decref(cell);
-        }
-        fputs(i ? "," : "", stdout);
-        print_json(out);
-        json_decref(out);
-    }
-    puts("]");
-}
-
-static void print_table(const struct columns *columns, const json_t *rows, bool with_headers)
-{
-    for (size_t j = 0; with_headers && json_array_size(rows) && j < columns->count; j++)
-        printf("%.*s%c", BYTES_ARGS(columns->items[j].name), j + 1 < columns->count ? '\t' : '\n');
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        for (size_t j = 0; j < columns->count; j++) {
-            json_t *cell = cell_of(columns->items[j], json_array_get(rows, i));
-            put_cell(columns->items[j], cell);
-            json_decref(cell);
-            putchar(j + 1 < columns->count ? '\t' : '\n');
-        }
-    }
 }
 
 static struct column next_column(struct bytes *list)
@@ -196,12 +92,27 @@ static void choose_columns(struct invocation *run, struct columns *columns)
         columns->items[columns->count++] = next_column(&rest);
 }
 
-static void print_columns(const struct invocation *run, const struct columns *columns, const json_t *rows)
+/* A column's name has "~" in place of a space. */
+static json_t *pick_cells(const struct columns *columns, const json_t *row)
 {
-    if (run->json)
-        print_json_rows(columns, rows);
-    else
-        print_table(columns, rows, !run->options[OPTION_SILENT] && !run->options[OPTION_NO_TABLE_HEADERS]);
+    json_t *cells = json_object();
+    for (const struct column *column = columns->items; column < columns->items + columns->count; column++) {
+        char *name = xformat("%.*s", BYTES_ARGS(column->name));
+        for (char *at = name; (at = strchr(at, '~'));)
+            *at = ' ';
+        json_object_set_new(cells, name, cell_of(*column, row));
+        free(name);
+    }
+    return cells;
+}
+
+static void print_columns(struct invocation *run, const struct columns *columns, const json_t *rows)
+{
+    json_t *picked = retain_json(run, json_array());
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (!run->command->selects || run->command->selects(run, json_array_get(rows, i)))
+            json_array_append_new(picked, pick_cells(columns, json_array_get(rows, i)));
+    format_rows(run->formatter, picked, !run->options[OPTION_SILENT] && !run->options[OPTION_NO_TABLE_HEADERS]);
 }
 
 void print_rows(struct invocation *run, const json_t *rows)
@@ -228,7 +139,7 @@ void print_listing(struct invocation *run, const char *target)
     choose_columns(run, &columns);
     print_banner(run, run->command->banner);
     struct buffer query = {0};
-    buffer_format(&query, "%s?columns=stale", target);
+    buffer_format(&query, "%s?columns=stale%s", target, run->command->selects ? ",node,state" : "");
     for (size_t i = 0; i < columns.count; i++)
         buffer_format(&query, ",%.*s", BYTES_ARGS(columns.items[i].path));
     const json_t *rows = request(run, retain_buffer(run, &query), NULL, NULL).body;

@@ -1,11 +1,5 @@
 /* Fills in a command's texts, and asks the broker. */
-#include <curl/curl.h>
-#include <errno.h>
-#include <unistd.h>
-
-#include "core/base/histogram.h"
 #include "core/base/percent.h"
-#include "core/net/control_socket.h"
 #include "mgmt/ctl/ctl.h"
 
 enum { NOT_FOUND = 404, FIRST_FAILURE = 400 };
@@ -38,7 +32,13 @@ static const char *variable(struct invocation *run, struct bytes name)
     if (bytes_to_u64(name, &number))
         return number <= run->argument_count ? run->arguments[number - 1] : NULL;
     if (bytes_equal(name, BYTES("node")))
-        return json_string_value(json_object_get(request(run, "GET node?columns=name", NULL, NULL).body, "name"));
+        return run->node_name ? run->node_name : text_at(node_state(run, true), "name");
+    if (bytes_equal(name, BYTES("tool")))
+        return run->tool->name;
+    if (bytes_equal(name, BYTES("product")))
+        return run->tool->product;
+    if (bytes_equal(name, BYTES("queue-type")))
+        return run->tool->queue_type;
     if (!bytes_equal(name, BYTES("*")))
         return option_named(name) != OPTION_NONE ? option_value(run, option_named(name)) : NULL;
     struct buffer list = {0};
@@ -103,107 +103,6 @@ static struct bytes make_body(struct invocation *run, const char *members)
     return bytes_of(retain_buffer(run, &out));
 }
 
-/* ---- Requests ---- */
-
-/* The control socket leads to one node only, so a command that is meant for another must not run. As in rabbitmqctl, a
- * name without a host means a node on this machine. */
-static void check_node(struct invocation *run)
-{
-    const char *wanted = run->options[OPTION_NODE];
-    if (!wanted || run->node_is_checked)
-        return;
-    run->node_is_checked = true;
-    const json_t *node = request_raw(run, "GET node?columns=name", NULL, BYTES("")).body;
-    struct bytes name = document_bytes(json_object_get(node, "name")), rest = name;
-    if (!name.size)
-        fail(run, EX_UNAVAILABLE, "the broker does not tell its name, so it may not be the node %s", wanted);
-    if (!bytes_equal(bytes_of(wanted), name) && !bytes_equal(bytes_of(wanted), bytes_take_word(&rest, '@')))
-        fail(run, EX_UNAVAILABLE,
-             "cannot reach the node %s: the broker of %s is %.*s\n"
-             "Run leveretctl on that node's machine, with its data directory.",
-             wanted, option_value(run, OPTION_DATA_DIR), BYTES_ARGS(name));
-}
-
-int connect_to_broker(struct invocation *run)
-{
-    check_node(run);
-    const char *directory = option_value(run, OPTION_DATA_DIR);
-    int descriptor = control_socket_connect(directory);
-    if (descriptor < 0)
-        fail(run, EX_UNAVAILABLE, "cannot reach a broker at %s/" CONTROL_SOCKET_NAME ": %s\n%s", directory,
-             strerror(-descriptor),
-             descriptor == -EACCES ? "Only the broker's own user, and root, may use it."
-                                   : "Is it running, and is --data-dir or LEVERET_DATA_DIR its data directory?");
-    return descriptor;
-}
-
-static size_t collect(char *data, size_t size, size_t count, void *buffer)
-{
-    buffer_add(buffer, (struct bytes){(const uint8_t *)data, count});
-    return count;
-}
-
-struct progress {
-    uint64_t timeout, last_change; /* Microseconds. */
-    curl_off_t transferred;
-};
-
-/* libcurl's own low-speed limit averages over several seconds, which it would add to the timeout after any upload. */
-static int is_stalled(void *context, curl_off_t to_receive, curl_off_t received, curl_off_t to_send, curl_off_t sent)
-{
-    struct progress *progress = context;
-    if (progress->transferred != received + sent)
-        *progress = (struct progress){progress->timeout, histogram_clock(), received + sent};
-    return progress->timeout && histogram_clock() - progress->last_change >= progress->timeout;
-}
-
-struct response request_raw(struct invocation *run, const char *target, const char *header, struct bytes body)
-{
-    check_node(run);
-    struct sockaddr_un address;
-    int directory = control_socket_address(option_value(run, OPTION_DATA_DIR), &address);
-    struct bytes path = bytes_of(target), method = bytes_take_word(&path, ' ');
-    struct buffer url = {0}, text = {0};
-    buffer_format(&url, "http://localhost/api/%.*s", BYTES_ARGS(path));
-    struct curl_slist *headers = curl_slist_append(curl_slist_append(NULL, "Expect:"), "Content-Type:");
-    CURL *curl = curl_easy_init();
-    curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, address.sun_path);
-    curl_easy_setopt(curl, CURLOPT_URL, retain_buffer(run, &url));
-    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
-    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, retain_text(run, method));
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, header ? curl_slist_append(headers, header) : headers);
-    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size);
-    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.size ? (const char *)body.data : "");
-    struct progress progress = {run->timeout * UINT64_C(1000000), histogram_clock(), 0};
-    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, is_stalled);
-    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &progress);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &text);
-    CURLcode result = curl_easy_perform(curl);
-
-    long status = 0;
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-    struct response answer = {.status = (int)status, .text.size = text.size};
-    answer.text.data = (const uint8_t *)retain_buffer(run, &text);
-    struct curl_header *count;
-    bool has_count = curl_easy_header(curl, "X-Message-Count", 0, CURLH_HEADER, -1, &count) == CURLHE_OK;
-    answer.message_count = has_count ? retain_text(run, bytes_of(count->value)) : "0";
-    curl_easy_cleanup(curl);
-    curl_slist_free_all(headers);
-    close(directory);
-    /* libcurl does not say why it could not connect, and a second attempt does. */
-    if (result == CURLE_COULDNT_CONNECT)
-        close(connect_to_broker(run));
-    if (result == CURLE_ABORTED_BY_CALLBACK)
-        fail(run, EX_TEMPFAIL, "the broker has not answered in %u seconds", run->timeout);
-    if (result != CURLE_OK)
-        fail(run, EX_UNAVAILABLE, "lost the connection to the broker: %s", curl_easy_strerror(result));
-    answer.body = retain_json(
-        run, json_loadb((const char *)answer.text.data, answer.text.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
-    return answer;
-}
-
 /* ---- Refusals ---- */
 
 static bool lacks(struct invocation *run, const char *collection, const char *name)
@@ -227,9 +126,14 @@ void check_answer(struct invocation *run, struct response answer)
         return;
     const char *reason = json_string_value(json_object_get(answer.body, "reason"));
     bool is_missing = answer.status == NOT_FOUND || (reason && strcmp(reason, "vhost_or_user_not_found") == 0);
+    if (text_is(answer.body, "error", "not_running"))
+        fail(run, EX_USAGE, "this command requires the 'rabbit' app to be running on the target node: %s", reason);
     if (!is_missing)
         fail(run, command->refused ? command->refused : EX_UNAVAILABLE, "%s",
              reason ? reason : "the broker has refused the request");
+    if (run->options[OPTION_URL] && command->request && strstr(command->request, " node/"))
+        fail(run, EX_USAGE, "%s works only through the control socket, so run it on one of the cluster's machines",
+             command->name);
     if (command->user && lacks(run, "users", command->user))
         fail_unless_ignored(run, command->no_user, "User ", expand(run, command->user));
     else if (strstr(command->usage, "--vhost") && lacks(run, "vhosts", "{vhost}"))

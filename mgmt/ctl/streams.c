@@ -105,3 +105,89 @@ void run_list_stream_tracking(struct invocation *run)
         add_tracked(rows, "writer", json_object_get(tracking, "writers"));
     print_rows(run, rows);
 }
+
+/* ---- Single active consumers ---- */
+
+static json_t *single_active_consumers(struct invocation *run)
+{
+    json_t *all = request(run, "GET stream/consumers/{vhost}", NULL, NULL).body, *rows = retain_json(run, json_array());
+    for (size_t i = 0; i < json_array_size(all); i++) {
+        json_t *row = json_array_get(all, i);
+        json_object_set(row, "stream", document_find(row, BYTES("queue.name")));
+        json_object_set(row, "reference", document_find(row, BYTES("properties.name")));
+        if (!text_is(row, "activity_status", "up"))
+            json_array_append(rows, row);
+    }
+    return rows;
+}
+
+static bool is_in_group(const json_t *row, const char *stream, const char *reference)
+{
+    return text_is(row, "stream", stream) && text_is(row, "reference", reference);
+}
+
+/* Returns -1 unless the consumer reads a partition of a super stream. */
+static json_int_t partition_index(struct invocation *run, const json_t *consumer)
+{
+    if (!document_find(consumer, BYTES("properties.super-stream")))
+        return -1;
+    run->options[option_named(BYTES("stream"))] = text_at(consumer, "stream");
+    const json_t *bindings = request(run, "GET queues/{vhost}/{stream}/bindings", NULL, NULL).body;
+    for (size_t i = 0; i < json_array_size(bindings); i++) {
+        const json_t *order = document_find(json_array_get(bindings, i), BYTES("arguments.x-stream-partition-order"));
+        if (order)
+            return json_integer_value(order);
+    }
+    return -1;
+}
+
+void run_list_consumer_groups(struct invocation *run)
+{
+    json_t *consumers = single_active_consumers(run), *groups = retain_json(run, json_array()), *consumer;
+    size_t i;
+    json_array_foreach (consumers, i, consumer) {
+        size_t at = 0;
+        while (at < json_array_size(groups) &&
+               !is_in_group(json_array_get(groups, at), text_at(consumer, "stream"), text_at(consumer, "reference")))
+            at++;
+        if (at == json_array_size(groups)) {
+            json_object_set_new(consumer, "partition_index", json_integer(partition_index(run, consumer)));
+            json_array_append(groups, consumer);
+        }
+        json_t *group = json_array_get(groups, at);
+        json_object_set_new(group, "consumers", json_integer(number_at(group, "consumers") + 1));
+    }
+    print_rows(run, groups);
+}
+
+static void require_group(struct invocation *run)
+{
+    if (!option_text(run, "stream") || !option_text(run, "reference"))
+        fail_usage(run, "not enough arguments.");
+}
+
+void run_list_group_consumers(struct invocation *run)
+{
+    require_group(run);
+    json_t *consumers = single_active_consumers(run), *rows = retain_json(run, json_array()), *consumer;
+    size_t i;
+    json_array_foreach (consumers, i, consumer) {
+        bool is_active = json_is_true(json_object_get(consumer, "active"));
+        document_set_string(consumer, "state", is_active ? "active (connected)" : "waiting (connected)");
+        if (is_in_group(consumer, option_text(run, "stream"), option_text(run, "reference")))
+            json_array_append(rows, consumer);
+    }
+    if (json_array_size(rows) == 0)
+        fail(run, EX_UNAVAILABLE, "The group does not exist");
+    print_rows(run, rows);
+}
+
+void run_reset_offset(struct invocation *run)
+{
+    require_group(run);
+    const json_t *tracking = request(run, "GET stream/{vhost}/{stream}/tracking", NULL, NULL).body;
+    if (!json_object_get(json_object_get(tracking, "offsets"), option_text(run, "reference")))
+        fail(run, EX_UNAVAILABLE, "There is no stored offset for this reference, no need to reset");
+    request(run, run->command->request, NULL, run->command->body);
+    print_done(run, "Done");
+}

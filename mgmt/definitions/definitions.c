@@ -61,7 +61,8 @@ static struct bytes vhost_of(struct definitions_reader *reader)
 static bool read_user(struct definitions_reader *reader, struct error *err)
 {
     struct bytes name = name_of(reader);
-    return user_read(&reader->in, reader->hashing_algorithm, false, &reader->space) &&
+    return user_read(&reader->in, &broker_options(reader->import.broker)->passwords, reader->hashing_algorithm, false,
+                     &reader->space) &&
            import_user(&reader->import, name, buffer_bytes(&reader->space), err);
 }
 
@@ -88,7 +89,7 @@ static bool read_permission(struct definitions_reader *reader, struct error *err
     struct bytes user = fields_name(&reader->in, "user", FIELD_REQUIRED), patterns[ACCESS_COUNT];
     struct permission_scope scope = {vhost_of(reader), topic, BYTES("")};
     if (topic)
-        scope.exchange = fields_name(&reader->in, "exchange", FIELD_REQUIRED);
+        scope.exchange = permission_stored_exchange(fields_name(&reader->in, "exchange", FIELD_REQUIRED));
     return permission_read(&reader->in, topic, patterns) &&
            import_permission(&reader->import, user, scope, patterns, err);
 }
@@ -152,8 +153,9 @@ static bool read_parameter(struct definitions_reader *reader, struct error *err)
 static bool read_global_parameter(struct definitions_reader *reader, struct error *err)
 {
     struct parameter_names names = {.name = name_of(reader)};
-    /* internal_cluster_id identifies the cluster that the file came from. */
-    return bytes_equal(names.name, BYTES("internal_cluster_id")) || store_parameter(reader, names, err);
+    /* internal_cluster_id identifies the cluster that the file came from, and the hash another file. */
+    return bytes_equal(names.name, BYTES("internal_cluster_id")) ||
+           bytes_equal(names.name, PARAMETER_DEFINITIONS_HASH) || store_parameter(reader, names, err);
 }
 
 static bool read_exchange(struct definitions_reader *reader, struct error *err)
@@ -253,6 +255,19 @@ static const char *default_algorithm(const json_t *document)
     return is_old ? "rabbit_password_hashing_md5" : "";
 }
 
+/* A site that had deleted guest does not expect it after the move. Other tools expect no answer but 204. */
+static void warn_of_guest(struct definitions_reader *reader)
+{
+    static const char text[] = "the user guest is not in the file, but exists here with its default password";
+    if (reader->import.users.count == 0 || hash_find(&reader->import.users, BYTES("guest")) ||
+        !user_check_password(user_find(reader->import.broker, BYTES("guest")), BYTES("guest")))
+        return;
+    if (reader->creator.data && reader->warning_count == 0)
+        logger_warning("definitions: %s", text);
+    else
+        warn(reader, "%s", text);
+}
+
 /* Takes over the document. Returns the warnings, which it has logged, if it has started the request; else NULL. */
 static json_t *import_document(struct broker *broker, json_t *document, struct bytes vhost, struct bytes creator,
                                struct request *request)
@@ -264,6 +279,8 @@ static json_t *import_document(struct broker *broker, json_t *document, struct b
     for (size_t i = 0; ok && i < LENGTH(sections); i++)
         ok = read_section(&reader, &sections[i], json_object_get(document, sections[i].name), &request->err);
     warn_of_unknown_sections(&reader, document);
+    if (ok)
+        warn_of_guest(&reader);
     if (reader.warning_count > WARNINGS_MAX)
         json_array_append_new(reader.warnings, json_sprintf("and %zu more", reader.warning_count - WARNINGS_MAX));
     for (size_t i = 0; ok && i < json_array_size(reader.warnings); i++)
@@ -289,13 +306,6 @@ static json_t *parse_file(const char *path, struct error *err)
     return document;
 }
 
-bool mgmt_check_definitions(const char *path, struct error *err)
-{
-    json_t *document = parse_file(path, err);
-    json_decref(document);
-    return document != NULL;
-}
-
 bool mgmt_load_definitions(struct mgmt *mgmt, const char *path, struct request *request)
 {
     json_t *document = parse_file(path, &request->err);
@@ -308,6 +318,16 @@ bool mgmt_load_definitions(struct mgmt *mgmt, const char *path, struct request *
 
 /* ---- Over HTTP ---- */
 
+static const uint8_t *find_part_name(struct bytes body)
+{
+    static const char *const spellings[] = {" name=\"file\"", ";name=\"file\"", " name=file;",
+                                            " name=file\r",   ";name=file;",    ";name=file\r"};
+    const uint8_t *found = NULL;
+    for (size_t i = 0; i < LENGTH(spellings) && body.size && !found; i++)
+        found = memmem(body.data, body.size, spellings[i], strlen(spellings[i]));
+    return found;
+}
+
 /* The part named "file" of a form, as a browser or `curl -F` sends it; else the whole body. */
 static struct bytes find_upload(struct api_call *call)
 {
@@ -316,8 +336,7 @@ static struct bytes find_upload(struct api_call *call)
     if (!type || !bytes_start_with(bytes_of(type), BYTES("multipart/form-data")))
         return body;
     struct bytes boundary = bytes_take_word(&rest, '\r');
-    const uint8_t *name = body.size ? memmem(body.data, body.size, " name=\"file\"", 12) : NULL,
-                  *end = body.data + body.size;
+    const uint8_t *name = find_part_name(body), *end = body.data + body.size;
     const uint8_t *gap = name ? memmem(name, (size_t)(end - name), "\r\n\r\n", 4) : NULL;
     const uint8_t *stop = gap ? memmem(gap + 4, (size_t)(end - gap - 4), boundary.data, boundary.size) : NULL;
     return stop ? (struct bytes){gap + 4, (size_t)(stop - gap - 4)} : body;

@@ -24,10 +24,12 @@ bool limits_read(json_t *object, const char *const *limits, bool whole, struct b
 bool limit_read(struct api_call *call, const char *const *limits);
 
 /* users.c. Describes the members that are given. Unless `keeps_password`, no password means an empty one. */
-bool user_read(struct fields *in, const char *default_algorithm, bool keeps_password, struct buffer *space);
+bool user_read(struct fields *in, const struct password_rules *rules, const char *default_algorithm,
+               bool keeps_password, struct buffer *space);
 /* vhosts.c */
 bool vhost_read(struct fields *in, struct buffer *space);
 /* permissions.c */
+struct bytes permission_stored_exchange(struct bytes name);
 bool permission_read(struct fields *in, bool topic, struct bytes patterns[ACCESS_COUNT]);
 /* What a vhost's creator gets there, as in RabbitMQ. */
 #define FULL_ACCESS ((const struct bytes[ACCESS_COUNT]){BYTES(".*"), BYTES(".*"), BYTES(".*")})
@@ -45,6 +47,8 @@ bool exchange_read(struct fields *in, bool durable, struct exchange_spec *spec, 
                    struct buffer *space);
 /* Returns zero if no node serves the queue now. */
 uint64_t queue_serving_node(struct broker *broker, const struct declared_queue *queue);
+/* How near a limit is to removing a message that nobody has read. The queue must be served here. */
+uint64_t queue_limit_percent(const struct declared_queue *queue, struct queue_counts counts);
 /* bindings.c */
 bool binding_read(struct fields *in, struct binding_names *names, struct buffer *space);
 
@@ -60,3 +64,7 @@ json_t *connection_summary(const struct broker *broker, uint64_t client_id);
 void clients_add_totals(json_t *totals, const struct view *view);
 /* What scripts pass from one command to the next, in place of an Erlang process. Channel zero is the connection. */
 struct label client_pid(const struct client *client, uint16_t channel);
+
+/* overview.c. This node's ports. */
+json_t *overview_listeners(const struct mgmt *mgmt);
+void overview_add_versions(json_t *row, const struct mgmt_options *options);

@@ -44,7 +44,8 @@ struct api_call {
     struct request request;
     enum status status; /* The status to answer with on success. */
     api_handler *then;
-    void *state; /* See api_attach(). */
+    json_t *(*shape)(json_t *row); /* Picks what api_show() answers from its row. May be NULL. */
+    void *state;                   /* See api_attach(). */
     void (*release)(void *state);
     api_step *step;
     struct job job;

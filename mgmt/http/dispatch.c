@@ -4,7 +4,10 @@
 #include "core/base/logger.h"
 #include "core/base/percent.h"
 #include "mgmt/console/console.h"
+#include "mgmt/definitions/entity.h"
 #include "mgmt/http/base64.h"
+#include "mgmt/http/browser_rules.h"
+#include "mgmt/http/forwarding.h"
 #include "mgmt/http/routes.h"
 #include "mgmt/listing/cluster_query.h"
 
@@ -108,16 +111,6 @@ static const char *check_access_level(const struct api_call *call)
     return shut_out || !(view->roles & needs[access_level].role) ? needs[access_level].refusal : NULL;
 }
 
-/* A browser that has been given a login for the API adds it to requests that other sites make, too. Those carry their
- * origin. They cannot have X-Requested-With, which the console sends because a proxy may have changed Host. */
-static bool is_from_other_site(struct http_request *http)
-{
-    const char *origin = http_header(http, "Origin"), *host = http_header(http, "Host");
-    const char *authority = origin ? strstr(origin, "://") : NULL;
-    return origin && !http_header(http, "X-Requested-With") &&
-           !(authority && host && strcasecmp(authority + strlen("://"), host) == 0);
-}
-
 /* ---- Inputs that all handlers share ---- */
 
 static bool read_parts(struct api_call *call)
@@ -171,6 +164,21 @@ static bool read_body(struct api_call *call)
     return call->body && !call->in.failed;
 }
 
+/* Returns RabbitMQ's reason if the configuration keeps the API from making the change, and otherwise NULL. */
+static const char *find_restriction(const struct api_call *call)
+{
+    const struct web_options *web = &call->view.mgmt->options.web;
+    const struct api_route *route = call->route;
+    if (route->method == HTTP_GET || call->client.principal->is_operator)
+        return NULL;
+    if (web->locks_operator_policies && (route->rows == &operator_policy_rows ||
+                                         bytes_equal(api_part(call, PART_COMPONENT), COMPONENT_OPERATOR_POLICY)))
+        return "Broker settings disallow editing of operator policies.";
+    if (web->locks_replicas && (route->handle == api_change_member || route->handle == api_grow_or_shrink))
+        return "Broker settings disallow quorum queue replica operations.";
+    return NULL;
+}
+
 static void run(struct api_call *call)
 {
     const struct api_route *route = call->route;
@@ -182,6 +190,8 @@ static void run(struct api_call *call)
             api_reply_not_found(call);
         else
             api_reply_error(call, STATUS_NOT_FOUND, "not_found", "vhost_not_found");
+    } else if (find_restriction(call)) {
+        api_reply_error(call, STATUS_METHOD_NOT_ALLOWED, "method_not_allowed", "%s", find_restriction(call));
     } else if (!read_parts(call) || !read_histories(call) || !read_body(call)) {
         api_refuse(call);
     } else if (((route->flags & ROUTE_QUEUE) && !api_queue(call)) ||
@@ -225,7 +235,7 @@ static void log_in(struct api_call *call, bool trusted)
 {
     const char *header = http_header(call->http, "Authorization");
     call->login.request.done.run = on_authenticated;
-    if (is_from_other_site(call->http)) {
+    if (browser_is_from_other_site(&call->view.mgmt->options.web, call->http)) {
         api_reply_error(call, STATUS_FORBIDDEN, "forbidden", "a page of another site may not use this API");
     } else if (trusted) {
         call->login.principal = principal_of_operator();
@@ -242,6 +252,14 @@ static void log_in(struct api_call *call, bool trusted)
     }
 }
 
+void api_serve(struct api_call *call, bool trusted)
+{
+    if (call->route->access_level == FOR_ANYONE)
+        run(call);
+    else
+        log_in(call, trusted);
+}
+
 static bool skip(struct bytes *text, struct bytes prefix)
 {
     bool found = bytes_start_with(*text, prefix);
@@ -253,6 +271,7 @@ static void dispatch(struct mgmt *mgmt, struct http_request *http, bool trusted)
 {
     struct bytes rest = http->path;
     bool is_ours = trusted || skip(&rest, bytes_of(mgmt->options.path_prefix));
+    browser_add_headers(&mgmt->options.web, http);
     if (is_ours && console_serve(http, rest))
         return;
     struct api_call *call = api_begin(mgmt, http);
@@ -268,10 +287,8 @@ static void dispatch(struct mgmt *mgmt, struct http_request *http, bool trusted)
         reply_with_methods(call, methods);
     else if (!call->route)
         api_reply_not_found(call);
-    else if (call->route->access_level == FOR_ANYONE)
-        run(call);
     else
-        log_in(call, trusted);
+        api_serve(call, trusted);
 }
 
 void mgmt_handle_operator(void *mgmt, struct http_request *request)
@@ -293,9 +310,11 @@ void mgmt_init(struct mgmt *mgmt, struct broker *broker, const struct mgmt_optio
     HASH_EACH (queue, broker_table(broker, TABLE_QUEUES), struct declared_queue, by_id)
         declared_queue_watch_length(queue);
     cluster_query_service_open(mgmt);
+    forwarding_open(mgmt);
 }
 
 void mgmt_close(struct mgmt *mgmt)
 {
     cluster_query_service_close(mgmt);
+    forwarding_close(mgmt);
 }

@@ -18,6 +18,7 @@
 #include "core/net/listener.h"
 #include "core/net/socket.h"
 #include "core/net/tls_handshake.h"
+#include "mgmt/http/chunk_extensions.h"
 
 enum {
     HEADERS_SIZE_MAX = 64 * 1024,
@@ -58,6 +59,7 @@ struct http_connection {
     struct task adopt, reword, handle;
     struct evbuffer_cb_entry *input_watch, *output_watch;
     size_t arriving;
+    struct chunk_filter chunks;
 
     struct evhttp_request *open; /* NULL between requests. */
     struct http_request request;
@@ -149,12 +151,24 @@ static void displace_slow_bodies(struct http_server *server, const struct http_c
     }
 }
 
+static void filter_chunks(struct http_connection *connection, struct evbuffer *input, size_t added)
+{
+    struct evbuffer_ptr at;
+    struct evbuffer_iovec span;
+    for (; added && evbuffer_ptr_set(input, &at, evbuffer_get_length(input) - added, EVBUFFER_PTR_SET) == 0;
+         added -= span.iov_len) {
+        evbuffer_peek(input, -1, &at, &span, 1);
+        chunk_filter_run(&connection->chunks, span.iov_base, span.iov_len);
+    }
+}
+
 /* evhttp reads a whole body before anyone has logged in, and bounds only each one by itself. While it writes an answer
  * it goes on reading, with no bound at all. */
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *argument)
 {
     struct http_connection *connection = argument;
     struct http_server *server = connection->server;
+    filter_chunks(connection, input, change->n_added);
     if (change->n_added && evbuffer_get_length(input) > server->options.body_limit + PIPELINED_SIZE_MAX) {
         hang_up(connection, "it sends requests far ahead of the answers");
         return;
@@ -549,6 +563,13 @@ struct http_server *http_open(struct reactor *reactor, int descriptor, struct ht
     evhttp_set_gencb(server->http, on_request, server);
     xcheck(evhttp_bind_listener(server->http, server->listener));
     return server;
+}
+
+void http_abort_open_requests(struct http_server *server)
+{
+    HASH_EACH (connection, &server->connections, struct http_connection, by_stream)
+        if (connection->open && connection->request.abandoned && evhttp_request_get_connection(connection->open))
+            evhttp_connection_free(evhttp_request_get_connection(connection->open));
 }
 
 void http_close(struct http_server *server)

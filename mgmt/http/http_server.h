@@ -20,3 +20,5 @@ struct http_server;
 struct http_server *http_open(struct reactor *reactor, int descriptor, struct http_options options);
 /* Abandons the requests that are open. */
 void http_close(struct http_server *server);
+/* Abandons the requests that are open and closes their connections, but goes on listening. */
+void http_abort_open_requests(struct http_server *server);

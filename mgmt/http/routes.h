@@ -38,6 +38,9 @@ struct api_route {
 extern const struct api_route api_routes[];
 extern const size_t api_route_count;
 
+/* dispatch.c. Logs the caller in as the call's route requires, unless it is `trusted`, and runs the handler. */
+void api_serve(struct api_call *call, bool trusted);
+
 /* rows.c: all rows, one row, and all rows or else 404. */
 api_handler api_list, api_show, api_list_some;
 /* Applies `act` to each key of the route's collection, and answers 204, or 404 if there was none and `required`. */
@@ -94,7 +97,11 @@ api_handler api_put_super_stream, api_delete_super_stream;
 
 /* node.c */
 extern const struct collection node_rows;
-api_handler api_show_this_node, api_set_memory_watermark, api_set_disk_limit, api_set_log_level;
+api_handler api_show_memory, api_list_auth_attempts, api_show_this_node, api_set_memory_watermark, api_set_disk_limit,
+    api_set_log_level;
+
+/* members.c */
+extern const struct collection member_rows;
 
 /* queues.c */
 extern const struct collection queue_rows, queue_definition_rows;
@@ -123,7 +130,7 @@ bool api_require_queue(struct api_call *call);
 
 /* overview.c */
 extern const struct collection feature_flag_rows, overview_rows;
-api_handler api_version, api_enable_feature_flag;
+api_handler api_version, api_enable_feature_flag, api_list_deprecated_features;
 
 /* health.c */
 api_handler api_check_serving, api_check_in_service, api_check_ready, api_check_cluster_size, api_check_leaders,

@@ -34,7 +34,7 @@ static const struct query_subject {
     {&vhost_rows, SHARED_STATS, NULL},        {&overview_rows, SHARED_STATS, NULL},
     {&node_rows, SHARED_ROWS, NULL},          {&stream_connection_rows, OWN_ROWS, NULL},
     {&stream_publisher_rows, OWN_ROWS, NULL}, {&stream_consumer_rows, OWN_ROWS, NULL},
-    {&tracking_rows, OWN_ROWS, NULL},
+    {&tracking_rows, OWN_ROWS, NULL},         {&member_rows, OWN_ROWS, NULL},
 };
 
 /* What the other nodes have sent for one key: JSON texts, each after its size as a u32. */

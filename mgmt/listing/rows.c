@@ -145,7 +145,9 @@ static enum job_status show_row(struct api_call *call)
 {
     struct rows_job *job = call->state;
     struct row_key key;
-    api_reply_row(call, listing_take(&job->listing, &key) ? listing_render(&job->listing, &key) : NULL);
+    json_t *row = listing_take(&job->listing, &key) ? listing_render(&job->listing, &key) : NULL;
+    api_reply_row(call, row && call->shape ? call->shape(row) : json_incref(row));
+    json_decref(row);
     return JOB_FREED;
 }
 

@@ -8,6 +8,16 @@
 enum { ALWAYS_CHECKED_MAX = 16 * 1024 };
 
 static const char *const lengths[] = {"messages", "messages_ready", "messages_unacknowledged", NULL};
+/* Only the node that serves a queue knows these. */
+static const char *const served_counts[] = {"message_bytes",
+                                            "message_bytes_unacknowledged",
+                                            "messages_persistent",
+                                            "message_bytes_persistent",
+                                            "memory",
+                                            "consumer_utilisation",
+                                            "consumer_capacity",
+                                            "replica_lag",
+                                            NULL};
 static const char *const other_counts[] = {
     "message_bytes_ready",
     "messages_backlog",
@@ -124,6 +134,7 @@ void stale_complete_queue(json_t *row, const struct listing *listing, const stru
     }
     document_set_flag(row, "stale", true);
     remove_counts(row, lengths);
+    remove_counts(row, served_counts);
     if (has_idle_replica(queue))
         add_last_known(row, queue);
     else

@@ -2,23 +2,10 @@
 
 /* The members that differ between nodes begin with these prefixes. */
 static const char *const stat_prefixes[] = {
-    "message",
-    "consumer",
-    "recv_oct",
-    "send_oct",
-    "queue_totals",
-    "object_totals",
-    "churn_rates",
-    "listeners",
-    "owner_pid",
-    "exclusive_consumer",
-    "single_active_consumer",
-    "paused_groups",
-    "first_offset",
-    "next_offset",
-    "oldest_message",
-    "limit_percent",
-    "stale",
+    "message",      "consumer",    "recv_oct",       "send_oct",           "queue_totals",           "object_totals",
+    "churn_rates",  "listeners",   "owner_pid",      "exclusive_consumer", "single_active_consumer", "paused_groups",
+    "first_offset", "next_offset", "oldest_message", "limit_percent",      "head_message",           "idle_since",
+    "memory",       "replica_lag", "stale",
 };
 
 static bool is_stat(const char *name)

@@ -1,4 +1,4 @@
-/* exposition.h: Prometheus's text format, and the metrics of the node itself. */
+/* exposition.h: Prometheus's text format, and the parts of a scrape that are not about single objects. */
 #pragma once
 
 #include "mgmt/mgmt.h"
@@ -19,5 +19,12 @@ void exposition_add_sample(const struct exposition *to, const char *name, struct
 void exposition_add_single(const struct exposition *to, const char *name, const char *families, const char *help,
                            uint64_t value);
 
-/* `endpoint` is RabbitMQ's name for the path that was asked for. */
+void exposition_add_real(const struct exposition *to, const char *name, struct bytes labels, double value);
+void exposition_add_head(const struct exposition *to, const char *name, const char *type, const char *help);
+void exposition_add_histogram(const struct exposition *to, const char *name, const char *help,
+                              const struct histogram *histogram);
+
+/* traffic_metrics.c. The counts by protocol. */
+void exposition_add_traffic(const struct exposition *to, const struct meters *meters);
+/* node_metrics.c. `endpoint` is RabbitMQ's name for the path that was asked for. */
 void exposition_add_node(const struct exposition *to, const struct mgmt *mgmt, const char *endpoint);

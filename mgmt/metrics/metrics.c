@@ -1,100 +1,13 @@
 /* The metrics port: this node's queues, exchanges, connections and channels, summed or one by one. The format wants all
  * samples of a metric together, so there is one scan for each metric. */
 #include "broker/routing/delayed_store.h"
+#include "broker/topology/topology.h"
 #include "mgmt/api/stream_clients.h"
 #include "mgmt/definitions/entity.h"
+#include "mgmt/http/routes.h"
 #include "mgmt/metrics/exposition.h"
+#include "mgmt/metrics/object_metrics.h"
 #include "streams/stream.h"
-
-/* What an object has beside its counters. */
-enum object_stat {
-    STAT_ONE = COUNTER_COUNT,
-    STAT_CONSUMERS,
-    STAT_READY_SIZE,
-    STAT_UNCONFIRMED,
-    STAT_UNCOMMITTED,
-    STAT_UNCOMMITTED_ACKS,
-    STAT_PREFETCH,
-    STAT_SHARED_PREFETCH,
-    STAT_CHANNELS,
-    STAT_DROPPED,
-    STAT_DUPLICATES,
-    STAT_WAITING,
-    STAT_BLOCKED,
-    STAT_PAUSED_GROUPS,
-    STAT_SKIPPED,
-    STAT_GROUP_LAG,
-    STAT_COUNT,
-};
-
-static_assert(STAT_COUNT <= 32, "a metric names its figures by the bits of an unsigned");
-
-enum metric_subject { QUEUE, EXCHANGE, CONNECTION, CHANNEL, SUBJECT_COUNT };
-
-struct object_stats {
-    uint64_t values[STAT_COUNT];
-};
-
-#define OF(name) COUNTERS(COUNT_##name)
-#define HAS(name) COUNTERS(STAT_##name)
-
-static const struct metric {
-    enum metric_subject subject;
-    unsigned stats;
-    const char *name, *families, *help;
-} metrics[] = {
-    {QUEUE, COUNTERS_HELD, "queue_messages", "queue_coarse_metrics", "Messages ready or unacknowledged"},
-    {QUEUE, OF(READY), "queue_messages_ready", "queue_coarse_metrics", "Messages ready"},
-    {QUEUE, OF(UNACKED), "queue_messages_unacked", "queue_coarse_metrics", "Messages unacknowledged"},
-    {QUEUE, HAS(CONSUMERS), "queue_consumers", "queue_consumer_count queue_metrics", "Consumers"},
-    {QUEUE, HAS(READY_SIZE), "queue_messages_ready_bytes", "queue_metrics", "The bodies of the ready messages"},
-    {QUEUE, OF(PUBLISH), "queue_messages_published_total", "queue_exchange_metrics", "Messages published"},
-    {QUEUE, OF(DELIVER), "queue_messages_delivered_ack_total", "queue_delivery_metrics",
-     "Deliveries to be acknowledged"},
-    {QUEUE, OF(DELIVER_NO_ACK), "queue_messages_delivered_total", "queue_delivery_metrics", "Other deliveries"},
-    {QUEUE, OF(GET), "queue_get_ack_total", "queue_delivery_metrics", "Gets to be acknowledged"},
-    {QUEUE, OF(GET_NO_ACK), "queue_get_total", "queue_delivery_metrics", "Other gets"},
-    {QUEUE, OF(GET_EMPTY), "queue_get_empty_total", "queue_delivery_metrics", "Gets that found no message"},
-    {QUEUE, OF(REDELIVER), "queue_messages_redelivered_total", "queue_delivery_metrics", "Redeliveries"},
-    {QUEUE, OF(ACK), "queue_messages_acked_total", "queue_delivery_metrics", "Acknowledgements"},
-    {QUEUE, HAS(DROPPED), "queue_messages_dropped_total", "queue_metrics", "Messages that left and went nowhere"},
-    {QUEUE, HAS(DUPLICATES), "queue_messages_deduplicated_total", "queue_metrics", "Duplicates that were dropped"},
-    {QUEUE, HAS(WAITING), "queue_messages_delayed", "queue_metrics", "Messages that wait for their next attempt"},
-    {QUEUE, HAS(BLOCKED), "queue_messages_blocked", "queue_metrics", "Messages behind an earlier one of their group"},
-    {QUEUE, HAS(PAUSED_GROUPS), "queue_paused_groups", "queue_metrics", "Message groups that are paused"},
-    {QUEUE, HAS(SKIPPED), "queue_messages_skipped_total", "queue_metrics", "Messages that retention took from readers"},
-    {QUEUE, HAS(GROUP_LAG), "queue_group_lag", "queue_metrics", "The lags of a stream's consumer groups, added up"},
-    {EXCHANGE, OF(PUBLISH), "exchange_messages_published_total", "exchange_metrics", "Messages published"},
-    {EXCHANGE, OF(RETURN_UNROUTABLE), "exchange_messages_unroutable_returned_total", "exchange_metrics",
-     "Unroutable messages returned"},
-    {EXCHANGE, OF(DROP_UNROUTABLE), "exchange_messages_unroutable_dropped_total", "exchange_metrics",
-     "Unroutable messages dropped"},
-    {EXCHANGE, HAS(WAITING), "exchange_messages_delayed", "exchange_metrics", "Messages that wait for their x-delay"},
-    {CONNECTION, OF(BYTES_RECEIVED), "connection_incoming_bytes_total", "connection_coarse_metrics", "Bytes received"},
-    {CONNECTION, OF(BYTES_SENT), "connection_outgoing_bytes_total", "connection_coarse_metrics", "Bytes sent"},
-    {CONNECTION, HAS(CHANNELS), "connection_channels", "connection_metrics", "Channels"},
-    {CHANNEL, HAS(CONSUMERS), "channel_consumers", "channel_metrics", "Consumers"},
-    {CHANNEL, OF(UNACKED), "channel_messages_unacked", "channel_metrics", "Deliveries unacknowledged"},
-    {CHANNEL, HAS(UNCONFIRMED), "channel_messages_unconfirmed", "channel_metrics", "Publishes unconfirmed"},
-    {CHANNEL, HAS(UNCOMMITTED), "channel_messages_uncommitted", "channel_metrics", "Publishes in a transaction"},
-    {CHANNEL, HAS(UNCOMMITTED_ACKS), "channel_acks_uncommitted", "channel_metrics", "Settlements in a transaction"},
-    {CHANNEL, HAS(PREFETCH), "consumer_prefetch", "channel_metrics", "The prefetch of each consumer"},
-    {CHANNEL, HAS(SHARED_PREFETCH), "channel_prefetch", "channel_metrics", "The prefetch of all consumers together"},
-    {CHANNEL, OF(PUBLISH), "channel_messages_published_total", "channel_exchange_metrics", "Messages published"},
-    {CHANNEL, OF(CONFIRM), "channel_messages_confirmed_total", "channel_exchange_metrics", "Messages confirmed"},
-    {CHANNEL, OF(RETURN_UNROUTABLE), "channel_messages_unroutable_returned_total", "channel_exchange_metrics",
-     "Unroutable messages returned"},
-    {CHANNEL, OF(DROP_UNROUTABLE), "channel_messages_unroutable_dropped_total", "channel_exchange_metrics",
-     "Unroutable messages dropped"},
-    {CHANNEL, OF(DELIVER), "channel_messages_delivered_ack_total", "channel_queue_metrics",
-     "Deliveries to be acknowledged"},
-    {CHANNEL, OF(DELIVER_NO_ACK), "channel_messages_delivered_total", "channel_queue_metrics", "Other deliveries"},
-    {CHANNEL, OF(GET), "channel_get_ack_total", "channel_queue_metrics", "Gets to be acknowledged"},
-    {CHANNEL, OF(GET_NO_ACK), "channel_get_total", "channel_queue_metrics", "Other gets"},
-    {CHANNEL, OF(GET_EMPTY), "channel_get_empty_total", "channel_queue_metrics", "Gets that found no message"},
-    {CHANNEL, OF(REDELIVER), "channel_messages_redelivered_total", "channel_queue_metrics", "Redeliveries"},
-    {CHANNEL, OF(ACK), "channel_messages_acked_total", "channel_queue_metrics", "Acknowledgements"},
-};
 
 struct scrape {
     struct exposition to;
@@ -114,14 +27,6 @@ static struct scrape *scrape_of(struct table_scan *scan)
     return CONTAINER_OF(scan, struct scrape, scan);
 }
 
-static struct object_stats stats_of(const struct meter *meter)
-{
-    struct object_stats stats = {.values[STAT_ONE] = 1};
-    if (meter)
-        memcpy(stats.values, meter->counts, sizeof meter->counts);
-    return stats;
-}
-
 /* Returns whether a sample is to be written, with the labels that the caller adds. */
 static bool take(struct scrape *scrape, enum metric_subject subject, const struct object_stats *stats)
 {
@@ -133,8 +38,24 @@ static bool take(struct scrape *scrape, enum metric_subject subject, const struc
 
 static void write_sample(struct scrape *scrape, const struct object_stats *stats)
 {
-    exposition_add_sample(&scrape->to, scrape->metric->name, buffer_bytes(&scrape->labels),
-                          counts_sum(stats->values, scrape->metric->stats));
+    const struct metric *metric = scrape->metric;
+    uint64_t value = 0;
+    for (size_t i = 0; i < STAT_COUNT; i++)
+        value += metric->stats & STAT_BIT(i) ? stats->values[i] : 0;
+    if (metric->stats & (STAT_BIT(STAT_UTILISATION) | STAT_BIT(STAT_COMMIT_LATENCY)))
+        exposition_add_real(&scrape->to, metric->name, buffer_bytes(&scrape->labels), (double)value / 1000);
+    else
+        exposition_add_sample(&scrape->to, metric->name, buffer_bytes(&scrape->labels), value);
+}
+
+/* The topology has the labels of RabbitMQ's metadata store. */
+static void write_topology_sample(struct scrape *scrape, struct broker *broker)
+{
+    struct object_stats stats = object_stats_of_replica(&broker_topology(broker)->replica);
+    scrape->labels.size = 0;
+    exposition_add_label(&scrape->labels, "module", BYTES("rabbit_khepri"));
+    exposition_add_label(&scrape->labels, "ra_system", BYTES("coordination"));
+    write_sample(scrape, &stats);
 }
 
 static bool is_asked_for(const struct ring *names, struct bytes name)
@@ -145,63 +66,45 @@ static bool is_asked_for(const struct ring *names, struct bytes name)
     return names->count == 0;
 }
 
-static void take_named(struct scrape *scrape, enum metric_subject subject, struct bytes vhost, struct bytes name,
+/* As take(), and adds the labels with the names. */
+static bool take_named(struct scrape *scrape, enum metric_subject subject, struct bytes vhost, struct bytes name,
                        const struct object_stats *stats)
 {
     if (!is_asked_for(&scrape->vhosts, vhost) || !take(scrape, subject, stats))
-        return;
+        return false;
     exposition_add_label(&scrape->labels, "vhost", vhost);
     exposition_add_label(&scrape->labels, subject == QUEUE ? "queue" : "exchange", name);
-    write_sample(scrape, stats);
-}
-
-static uint64_t count_dropped(const struct loss_counts *losses)
-{
-    return losses ? counts_sum(losses->dropped, COUNTERS(DEATH_REASON_COUNT) - 1) : 0;
-}
-
-/* Only the serving node knows a queue's gauges. A zero from another would make an unavailable queue seem empty. */
-static bool is_unknown_here(const struct metric *metric, const struct declared_queue *queue)
-{
-    const unsigned levels = COUNTERS_HELD | HAS(CONSUMERS) | HAS(READY_SIZE) | HAS(WAITING) | HAS(BLOCKED) |
-                            HAS(PAUSED_GROUPS) | HAS(GROUP_LAG);
-    return metric && (metric->stats & levels) && !(declared_queue_is_served_here(queue) && queue->local->replica);
+    return true;
 }
 
 static void visit_queue(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     const struct declared_queue *queue = CONTAINER_OF(item, struct declared_queue, by_name);
-    if (!queue->handle || !is_asked_for(&scrape_of(scan)->queues, item->key) ||
-        is_unknown_here(scrape_of(scan)->metric, queue))
+    struct scrape *scrape = scrape_of(scan);
+    uint64_t wanted = scrape->metric ? scrape->metric->stats : ~(RAFT_STATS | UNSUMMED_STATS);
+    struct object_stats stats = {0};
+    if (!queue->handle || !is_asked_for(&scrape->queues, item->key) || !object_stats_of_queue(queue, wanted, &stats) ||
+        !take_named(scrape, QUEUE, vhost->name, item->key, &stats))
         return;
-    struct object_stats stats = stats_of(queue->meter);
-    struct queue_counts counts = declared_queue_own_counts(queue);
-    stats.values[COUNT_READY] = counts.ready;
-    stats.values[COUNT_UNACKED] = counts.unacked;
-    stats.values[STAT_CONSUMERS] = counts.consumers;
-    stats.values[STAT_READY_SIZE] = counts.ready_size;
-    stats.values[STAT_WAITING] = counts.waiting;
-    stats.values[STAT_BLOCKED] = counts.blocked;
-    stats.values[STAT_PAUSED_GROUPS] = counts.paused_groups;
-    const struct loss_counts *losses = queue->local ? queue->local->losses : NULL;
-    stats.values[STAT_DROPPED] = count_dropped(losses);
-    stats.values[STAT_DUPLICATES] = losses ? losses->duplicates : 0;
-    stats.values[STAT_SKIPPED] = losses ? losses->skipped : 0;
-    const struct metric *metric = scrape_of(scan)->metric;
-    if (declared_queue_is_served_here(queue) && (!metric || metric->stats == HAS(GROUP_LAG)))
-        stats.values[STAT_GROUP_LAG] = stream_group_lag(queue->local);
-    take_named(scrape_of(scan), QUEUE, vhost->name, item->key, &stats);
+    if (wanted == STAT_BIT(STAT_ONE))
+        buffer_format(&scrape->labels, ",queue_type=\"rabbit_%.*s_queue\",membership=\"%s\"",
+                      BYTES_ARGS(queue_type_name(queue->identity.spec.type)),
+                      declared_queue_is_served_here(queue) ? "leader" : "follower");
+    write_sample(scrape, &stats);
 }
 
 static void visit_exchange(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     const struct exchange *exchange = CONTAINER_OF(item, struct exchange, by_name);
-    if (exchange->delayed_store && is_unknown_here(scrape_of(scan)->metric, delayed_store_of(exchange)))
+    const struct declared_queue *store = delayed_store_of(exchange);
+    struct scrape *scrape = scrape_of(scan);
+    if (store && scrape->metric && scrape->metric->stats == STAT_BIT(STAT_WAITING) &&
+        !declared_queue_is_served_here(store))
         return;
-    struct object_stats stats = stats_of(exchange->meter);
-    if (exchange->delayed_store)
-        stats.values[STAT_WAITING] = declared_queue_own_counts(delayed_store_of(exchange)).waiting;
-    take_named(scrape_of(scan), EXCHANGE, vhost->name, item->key, &stats);
+    struct object_stats stats = object_stats_of(exchange->meter);
+    stats.values[STAT_WAITING] = store ? declared_queue_own_counts(store).waiting : 0;
+    if (take_named(scrape, EXCHANGE, vhost->name, item->key, &stats))
+        write_sample(scrape, &stats);
 }
 
 /* RabbitMQ calls the label "channel" for a connection too. */
@@ -221,7 +124,7 @@ static void visit_connection(struct table_scan *scan, struct vhost *vhost, struc
         return;
     struct connection_report report;
     client->reporter->connection(client, &report);
-    struct object_stats stats = stats_of(NULL);
+    struct object_stats stats = object_stats_of(NULL);
     stats.values[COUNT_BYTES_RECEIVED] = report.link->bytes_received;
     stats.values[COUNT_BYTES_SENT] = report.link->bytes_sent;
     stats.values[STAT_CHANNELS] = report.channel_count;
@@ -233,7 +136,7 @@ static void visit_channels(struct table_scan *scan, struct vhost *vhost, struct 
     const struct client *client = CONTAINER_OF(item, struct client, by_id);
     struct channel_report report = {0};
     while (client_has_channels(client) && client->reporter->channel(client, report.number + 1U, &report)) {
-        struct object_stats stats = stats_of(report.meter);
+        struct object_stats stats = object_stats_of(report.meter);
         stats.values[COUNT_UNACKED] = report.unacked;
         stats.values[STAT_CONSUMERS] = report.consumer_count;
         stats.values[STAT_UNCONFIRMED] = report.unconfirmed;
@@ -267,13 +170,14 @@ static enum job_status write_objects(struct api_call *call)
     struct scrape *scrape = call->state;
     if (scrape->metric && table_scan_step(&scrape->scan))
         return JOB_AGAIN;
-    const struct metric *metric = scrape->metric ? scrape->metric + 1 : metrics;
-    while (metric < metrics + LENGTH(metrics) &&
-           !exposition_begin(&scrape->to, metric->name, metric->families, metric->help))
+    const struct metric *metric = scrape->metric ? scrape->metric + 1 : object_metrics;
+    while (metric->name && !exposition_begin(&scrape->to, metric->name, metric->families, metric->help))
         metric++;
-    if (metric == metrics + LENGTH(metrics))
+    if (!metric->name)
         return api_end_output(call);
     scrape->metric = metric;
+    if (metric->stats & RAFT_STATS)
+        write_topology_sample(scrape, call->broker);
     table_scan_end(&scrape->scan);
     table_scan_begin(&scrape->scan, &call->view, sources[metric->subject]);
     return JOB_AGAIN;
@@ -288,12 +192,20 @@ static void write_sums(struct scrape *scrape, struct broker *broker)
         for (enum queue_type type = 0; type < QUEUE_TYPE_COUNT; type++)
             scrape->sums[QUEUE].values[counter] += broker_meters(broker)->by_queue_type[type][counter];
     }
-    scrape->sums[QUEUE].values[STAT_DROPPED] = count_dropped(&broker_queue_host(broker)->losses);
+    scrape->sums[QUEUE].values[STAT_DROPPED] = loss_counts_dropped(&broker_queue_host(broker)->losses);
     scrape->sums[QUEUE].values[STAT_DUPLICATES] = broker_queue_host(broker)->losses.duplicates;
     scrape->sums[QUEUE].values[STAT_SKIPPED] = broker_queue_host(broker)->losses.skipped;
-    for (const struct metric *metric = metrics; metric < metrics + LENGTH(metrics); metric++)
-        exposition_add_single(&scrape->to, metric->name, metric->families, metric->help,
-                              counts_sum(scrape->sums[metric->subject].values, metric->stats));
+    for (scrape->metric = object_metrics; scrape->metric->name; scrape->metric++) {
+        const struct metric *metric = scrape->metric;
+        scrape->labels.size = 0;
+        if ((metric->stats & UNSUMMED_STATS) ||
+            !exposition_begin(&scrape->to, metric->name, metric->families, metric->help))
+            continue;
+        if (metric->stats & RAFT_STATS)
+            write_topology_sample(scrape, broker);
+        else
+            write_sample(scrape, &scrape->sums[metric->subject]);
+    }
 }
 
 static void write_lags(struct scrape *scrape, const struct ring *lags)
@@ -322,10 +234,6 @@ static uint64_t write_stream_clients(struct scrape *scrape, struct broker *broke
     const struct exposition *to = &scrape->to, own = {to->out, "leveret_", to->families};
     struct stream_client_counts counts = stream_clients_count(broker);
     exposition_add_single(&own, "stream_connections", "", "Connections of the stream protocol", counts.connections);
-    if (exposition_begin(to, "global_publishers", "", "Publishers"))
-        exposition_add_sample(to, "global_publishers", BYTES("protocol=\"stream\""), counts.publishers);
-    if (exposition_begin(to, "global_consumers", "", "Consumers"))
-        exposition_add_sample(to, "global_consumers", BYTES("protocol=\"stream\""), counts.consumers);
     write_lags(scrape, &counts.lags);
     ring_free(&counts.lags);
     return counts.consumers;
@@ -374,19 +282,26 @@ static void read_selection(struct api_call *call, struct scrape *scrape)
     scrape->to.prefix = "rabbitmq_detailed_";
 }
 
-void mgmt_handle_metrics(void *context, struct http_request *request)
+/* What follows the configured path. */
+static struct bytes subpath_of(const struct api_call *call)
 {
-    struct mgmt *mgmt = context;
-    struct api_call *call = api_begin(mgmt, request);
-    bool is_plain = bytes_equal(request->path, BYTES("/metrics")) || bytes_equal(request->path, BYTES("/metrics/"));
-    bool is_detailed = bytes_equal(request->path, BYTES("/metrics/detailed"));
-    if (request->method != HTTP_GET ||
-        !(is_plain || is_detailed || bytes_equal(request->path, BYTES("/metrics/per-object")))) {
+    const char *configured = call->view.mgmt->options.web.metrics_path;
+    struct bytes path = call->http->path, prefix = bytes_of(configured ? configured : "/metrics");
+    return bytes_start_with(path, prefix) ? bytes_skip(path, prefix.size) : BYTES("?");
+}
+
+static void serve_metrics(struct api_call *call)
+{
+    const struct mgmt *mgmt = call->view.mgmt;
+    struct bytes path = subpath_of(call);
+    bool is_plain = path.size == 0 || bytes_equal(path, BYTES("/")),
+         is_detailed = bytes_equal(path, BYTES("/detailed"));
+    if (call->http->method != HTTP_GET || !(is_plain || is_detailed || bytes_equal(path, BYTES("/per-object")))) {
         api_reply_not_found(call);
         return;
     }
     bool per_object = !is_plain || mgmt->options.metrics_per_object;
-    if (per_object && !mgmt->options.metrics_name_objects_remotely && !address_is_loopback(&request->peer)) {
+    if (per_object && !mgmt->options.metrics_name_objects_remotely && !address_is_loopback(&call->http->peer)) {
         api_reply_error(call, STATUS_FORBIDDEN, "forbidden",
                         "metrics that name vhosts and queues go to other machines only if the configuration has a "
                         "prometheus.* key, such as prometheus.tcp.port");
@@ -404,8 +319,18 @@ void mgmt_handle_metrics(void *context, struct http_request *request)
     if (is_detailed)
         read_selection(call, scrape);
     call->content_type = "text/plain; version=0.0.4; charset=utf-8";
-    /* As in RabbitMQ there is no login, and every vhost shows. */
+    /* As in RabbitMQ, every vhost shows. */
     call->view.roles = ROLE_ADMINISTRATOR;
     table_scan_begin(&scrape->scan, &call->view, sources_to_add_up);
     api_produce(call);
+}
+
+void mgmt_handle_metrics(void *context, struct http_request *request)
+{
+    static const struct api_route routes[] = {{HTTP_GET, FOR_ANYONE, "", serve_metrics, NULL, 0},
+                                              {HTTP_GET, FOR_MONITORING, "", serve_metrics, NULL, 0}};
+    struct mgmt *mgmt = context;
+    struct api_call *call = api_begin(mgmt, request);
+    call->route = &routes[mgmt->options.web.metrics_need_login];
+    api_serve(call, false);
 }

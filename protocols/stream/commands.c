@@ -52,6 +52,7 @@ static const struct stream_command commands[KEY_COUNT] = {
 
 size_t stream_begin_reply(struct stream_connection *connection, enum stream_code code)
 {
+    stream_count_response(connection, code);
     struct buffer *out = stream_output(connection);
     size_t frame = wire_begin(out, connection->key | KEY_RESPONSE, 1);
     buffer_add_u32(out, connection->correlation);

@@ -12,6 +12,7 @@ enum {
     /* Milliseconds. */
     LEADER_TIMEOUT = 2000,
     RETRY_DELAY = 10,
+    REFUSAL_DELAY = 3000,
 };
 
 /* ---- Pausing ---- */
@@ -74,6 +75,7 @@ void stream_fail(struct stream_connection *connection, enum stream_code code, co
     va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
+    stream_count_response(connection, code);
     /* Until a client has logged in, it learns nothing but refusals. */
     if (connection->state == STREAM_RUNNING) {
         struct buffer *out = stream_output(connection);
@@ -152,9 +154,8 @@ void stream_server_init(struct stream_server *server, struct broker *broker,
 void stream_server_accept(struct stream_server *server, struct link *link)
 {
     static const struct connection_ops ops = {
-        PROTOCOL_STREAM,  "stream",    WIRE_HEADER_SIZE,
-        &stream_reporter, receive,     add_heartbeat,
-        release,          force_close, .recheck_permissions = recheck_permissions};
+        PROTOCOL_STREAM, "stream", WIRE_HEADER_SIZE, &stream_reporter,    receive,
+        add_heartbeat,   release,  force_close,      recheck_permissions, .refusal_delay = REFUSAL_DELAY};
     struct stream_connection *connection = xmalloc(sizeof *connection);
     *connection = (struct stream_connection){
         .session = {&connection->base.client, &connection->base, .meter = &connection->base.meter},

@@ -2,6 +2,7 @@
  * It serves one command at a time. While one waits for the broker, the socket is not read. */
 #pragma once
 
+#include "broker/broker.h"
 #include "broker/ops/stream_access.h"
 #include "broker/session/sender.h"
 #include "protocols/stream/stream_protocol.h"
@@ -63,6 +64,11 @@ static inline struct stream_connection *stream_connection_of(const struct connec
 static inline struct buffer *stream_output(struct stream_connection *connection)
 {
     return connection_output(&connection->base);
+}
+
+static inline void stream_count_response(struct stream_connection *connection, enum stream_code code)
+{
+    broker_meters(connection->base.set->broker)->stream_responses[code]++;
 }
 
 /* ---- connection.c ---- */

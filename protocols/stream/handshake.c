@@ -54,6 +54,13 @@ static void finish_login(struct connection *base, enum error_code code)
     struct stream_connection *connection = stream_connection_of(base);
     static const enum stream_code codes[ERROR_CODE_COUNT] = {
         [ERROR_NONE] = CODE_OK, [ERROR_NOT_ALLOWED] = CODE_LOOPBACK_ONLY, [ERROR_CONFLICT] = CODE_USER_CHANGED};
+    const struct client *client = &base->client;
+    struct permission_scope scope = {.vhost = client->vhost ? client->vhost->name : BYTES("")};
+    if (!code && client->vhost && !principal_permission(client->broker, client->principal, scope)) {
+        stream_reply(connection, CODE_VHOST_REFUSED);
+        connection_drop(base, "its user no longer has access to its vhost");
+        return;
+    }
     stream_reply(connection, codes[code] ? codes[code] : CODE_AUTHENTICATION_FAILURE);
     if (code)
         connection_drop(base, NULL);

@@ -29,6 +29,7 @@ static void send_outcome(struct stream_connection *connection, uint8_t publisher
                          enum stream_code code)
 {
     struct buffer *out = stream_output(connection);
+    stream_count_response(connection, code);
     for (struct scanner in = scanner_of(ids); in.rest.size;) {
         size_t frame = wire_begin(out, code == CODE_OK ? KEY_PUBLISH_CONFIRM : KEY_PUBLISH_ERROR, 1);
         size_t count = MIN(in.rest.size / ID_SIZE, IDS_PER_FRAME);
@@ -81,7 +82,8 @@ static void answer_batches(struct sender *sender, uint64_t last, uint64_t count,
 /* ---- Publishing ---- */
 
 /* Adds the ids of a frame's items to `ids`, and the publish batches that they make to `batches`. */
-static bool divide_frame(struct scanner in, enum publish_batch_kind kind, struct buffer *ids, struct ring *batches)
+static bool divide_frame(struct scanner in, enum publish_batch_kind kind, struct buffer *ids, struct ring *batches,
+                         struct size_histogram *sizes)
 {
     uint32_t left = scan_u32(&in);
     if (left > in.rest.size / PUBLISH_BATCH_ITEM_SIZE_MIN)
@@ -94,6 +96,7 @@ static bool divide_frame(struct scanner in, enum publish_batch_kind kind, struct
             struct publish_batch_item next = publish_batch_scan_item(&in, kind);
             id = put_u64(id, next.publishing_id);
             batch.message_count += next.item.count;
+            size_histogram_add(sizes, next.item.content.size);
         }
         batch.size = (uint32_t)(start - in.rest.size);
         RING_PUSH(batches, struct sent_batch) = batch;
@@ -119,12 +122,14 @@ static void send_batches(struct producer *producer, size_t first, enum publish_b
     }
     producer->published += messages;
     session_count(&connection->session, COUNT_PUBLISH, messages);
+    session_protocol_counts(&connection->session)->to_confirm += messages;
 }
 
 static bool publish(struct producer *producer, enum publish_batch_kind kind, struct scanner *in)
 {
     size_t first = producer->batches.count;
-    if (!divide_frame(*in, kind, &producer->ids, &producer->batches))
+    if (!divide_frame(*in, kind, &producer->ids, &producer->batches,
+                      &session_protocol_counts(producer->sender.session)->sizes))
         return false;
     scan_u32(in);
     send_batches(producer, first, kind, in);
@@ -135,7 +140,7 @@ static bool refuse(struct stream_connection *connection, uint8_t id, enum publis
 {
     struct buffer ids = {0};
     struct ring batches = RING_OF(struct sent_batch);
-    bool valid = divide_frame(*in, kind, &ids, &batches);
+    bool valid = divide_frame(*in, kind, &ids, &batches, &(struct size_histogram){0});
     if (valid)
         send_outcome(connection, id, buffer_bytes(&ids), CODE_NO_PUBLISHER);
     buffer_free(&ids);
@@ -195,6 +200,7 @@ void serve_declare_publisher(struct stream_connection *connection, struct scanne
     static const struct sender_ops ops = {.confirm = answer_batches};
     sender_init(&producer->sender, &connection->session, &ops);
     sender_enable_confirms(&producer->sender);
+    sender_count_as_publisher(&producer->sender);
     slots_add(&connection->producers, &producer->slot, stream);
     stream_reply(connection, CODE_OK);
 }

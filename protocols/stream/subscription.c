@@ -20,8 +20,7 @@ static void send_chunk(struct stream_subscription *subscription, const struct re
 
     subscription->credit--;
     subscription->consumed += chunk->count;
-    session_count(&connection->session, COUNT_DELIVER_NO_ACK, chunk->count);
-    queue_count_activity(subscription->slot.watch.queue->handle, COUNT_DELIVER_NO_ACK, chunk->count);
+    session_count_use(&connection->session, subscription->slot.watch.queue->handle, COUNT_DELIVER_NO_ACK, chunk->count);
 }
 
 static enum job_status send_next(struct job *job)
@@ -110,6 +109,7 @@ static struct stream_subscription *create(struct stream_connection *connection, 
                                                  .job = job_of(connection->base.loop, &send_type),
                                                  .credit = wanted->credit};
     slots_add(&connection->subscriptions, &subscription->slot, stream);
+    session_protocol_counts(&connection->session)->consumers++;
     chunk_reader_open(&subscription->reader, stream->local, &subscription->job.task);
     set_filter(&subscription->reader.filter, subscription->properties);
     return subscription;
@@ -185,6 +185,7 @@ void serve_unsubscribe(struct stream_connection *connection, struct scanner *in)
 
 void subscription_destroy(struct slot *slot)
 {
+    session_protocol_counts(&slot->connection->session)->consumers--;
     struct stream_subscription *subscription = subscription_of(slot);
     if (subscription->activation)
         activation_destroy(subscription->activation);

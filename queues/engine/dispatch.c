@@ -76,6 +76,7 @@ static void deliver(struct engine *engine, struct subscription *subscription, st
         engine->retries->isolated_holder = subscription;
     if (engine->limits.visibility != UINT64_MAX)
         visibility_timeout_add(engine, subscription);
+    engine->unacked_size += item.size;
     if (++engine->unacked_count == UNACKED_MAX)
         logger_limited(LOGGER_WARNING, "%s has %d unacknowledged messages, and delivers no more until some are settled",
                        engine->queue.identity->label, UNACKED_MAX);
@@ -109,6 +110,8 @@ void dispatch_make_eligible(struct engine *engine, struct subscription *subscrip
         (engine->active != subscription && engine_has_single_consumer(engine)))
         return;
     list_add(first_below(&engine->eligible, subscription->priority), &subscription->in_eligible);
+    if (engine->utilisation.is_starved)
+        utilisation_update(engine);
 }
 
 /* While an isolated message waits for an idle consumer, the others get nothing, so that one becomes idle. */
@@ -326,6 +329,10 @@ static void end_slice(struct job *job)
         list_move_all(&job->loop->soon, &engine->count_requests);
     if (engine->has_dispatched && list_linked(&engine->backlog.user.link))
         cache_touch(engine->backlog.cache, &engine->backlog.user);
+    if (engine->has_dispatched)
+        engine->used_at = job->loop->wall;
+    if (!engine->utilisation.is_starved && list_empty(&engine->eligible))
+        utilisation_update(engine);
     engine->has_dispatched = false;
 }
 
@@ -350,6 +357,7 @@ void dispatch_init(struct engine *engine)
     list_init(&engine->eligible);
     list_init(&engine->drains);
     list_init(&engine->count_requests);
+    engine->utilisation = (struct utilisation){engine->queue.host->loop->now, .average = 1, .is_starved = true};
     static const struct job_type type = {take_step, 1, end_slice};
     engine->dispatch = job_of(engine->queue.host->loop, &type);
     engine->mark = (struct mark_plan){

@@ -177,6 +177,7 @@ static bool refuse(struct engine *engine, struct message *message, struct confir
 static bool publish(struct queue *queue, struct message *message, struct confirm_token token)
 {
     struct engine *engine = engine_of(queue);
+    engine->used_at = queue->host->loop->wall;
     if (engine_traits(engine).is_replicated && appender_is_resend(engine->appender, token))
         return true;
     struct message_key key = deduplication_check(engine->appender, queue, message, token);

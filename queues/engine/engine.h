@@ -16,3 +16,6 @@ void engine_note_commit(struct queue *queue, uint64_t end);
 uint64_t engine_read_end(struct queue *queue);
 /* Passes the settlements so far to the appender, before it is suspended. */
 void engine_log_settled(struct queue *queue);
+
+/* For a queue from engine_open() that is serving. The head's timestamp is missing while it is being read from disk. */
+struct queue_details engine_details(struct queue *queue, bool with_head);

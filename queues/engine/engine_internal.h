@@ -59,6 +59,12 @@ struct retries {
     struct message_source *source;
 };
 
+struct utilisation {
+    uint64_t since;  /* When `is_starved` last changed. */
+    float average;   /* As of then. */
+    bool is_starved; /* No consumer can take a message. */
+};
+
 struct engine {
     struct queue queue;
     struct appender *appender;
@@ -84,7 +90,9 @@ struct engine {
     struct list drains;          /* Of struct request. */
     struct list count_requests;  /* Of struct request. They wait until the head is within the limits. */
     struct subscription *active; /* The single active consumer. */
-    uint64_t unacked_count;
+    uint64_t unacked_count, unacked_size;
+    uint64_t used_at;
+    struct utilisation utilisation;
     struct job dispatch;
     bool has_dispatched, is_behind; /* In this slice: some step has moved a message, and the last one has. */
 };
@@ -191,3 +199,6 @@ bool subscription_attach(struct queue *queue, struct consumer *consumer, struct 
 void subscription_time_out(struct engine *engine, struct subscription *subscription, uint64_t end_id);
 /* Detaches the consumer and tells it. With a `cause` its deliveries are requeued; without, the queue is closing. */
 void subscription_drop(struct engine *engine, struct subscription *subscription, const struct error *cause);
+
+/* statistics.c. Call it when the last consumer has ceased to be eligible, or the first has become so. */
+void utilisation_update(struct engine *engine);

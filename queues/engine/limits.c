@@ -157,7 +157,7 @@ void limits_configure(struct engine *engine)
     if (!engine->groups && (has_groups || engine->queue_state->paused.count))
         engine->groups = message_groups_open(&engine->queue, &engine->backlog);
     engine->backlog.logs_all = engine->groups ||
-                               limit_of(engine, SETTING_RETRY_TYPE, RETRY_DISABLED) != RETRY_DISABLED ||
+                               settings_retry_type(engine->queue.identity->settings) != RETRY_DISABLED ||
                                limit_of(engine, SETTING_ISOLATE_FAILURES, false);
     if (engine->backlog.logs_all)
         backlog_log_unlogged(&engine->backlog);

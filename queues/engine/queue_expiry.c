@@ -49,6 +49,7 @@ void queue_expiry_restart(struct engine *engine)
 {
     struct loop *loop = engine->queue.host->loop;
     struct queue_expiry **queue_expiry = &engine->limits.queue_expiry;
+    engine->used_at = loop->wall;
     if (*queue_expiry) {
         request_cancel(&(*queue_expiry)->last_commit);
         timer_cancel(loop, &(*queue_expiry)->timer);

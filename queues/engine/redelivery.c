@@ -123,7 +123,7 @@ void redelivery_close(struct engine *engine)
 
 static bool is_delayed(const struct engine *engine, enum requeue_cause cause)
 {
-    int64_t type = queue_setting(&engine->queue, SETTING_RETRY_TYPE, RETRY_DISABLED);
+    int64_t type = settings_retry_type(engine->queue.identity->settings);
     return type == RETRY_ALL || type == (cause == REQUEUE_NACKED ? RETRY_RETURNED : RETRY_FAILED);
 }
 
@@ -165,7 +165,7 @@ void redelivery_recover(struct engine *engine, struct queue_item item)
 static bool counts_requeues(const struct engine *engine)
 {
     return engine_traits(engine).counts_deliveries || engine->limits.delivery_limit != UINT64_MAX ||
-           queue_setting(&engine->queue, SETTING_RETRY_TYPE, RETRY_DISABLED) != RETRY_DISABLED ||
+           settings_retry_type(engine->queue.identity->settings) != RETRY_DISABLED ||
            queue_setting(&engine->queue, SETTING_ISOLATE_FAILURES, false);
 }
 

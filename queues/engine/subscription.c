@@ -115,6 +115,7 @@ static void drain(struct consumer *consumer, struct request *request)
 static struct queue_item take_unacked(struct engine *engine, struct subscription *subscription, struct unacked *unacked)
 {
     struct queue_item item = unacked->item;
+    engine->unacked_size -= unacked->item.size;
     id_table_remove(&subscription->unacked, unacked);
     engine->unacked_count--;
     consumer_renew_credit(subscription->consumer, 1);

@@ -1,137 +1,18 @@
 #include "server/config/config.h"
 
+#include <glob.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "amqp/amqp.h"
 #include "core/base/file.h"
 #include "core/base/logger.h"
+#include "mgmt/plugins.h"
+#include "server/config/config_steps.h"
 #include "server/config/config_unsupported.h"
 #include "server/config/config_value.h"
 
-static const char *const locator_words[] = {"other-node",    "client-local", "balanced", "random",
-                                            "least-leaders", "min-masters",  NULL};
-static const char *const verify_words[] = {"verify_none", "verify_peer", NULL};
-static const char *const version_words[] = {"tlsv1", "tlsv1.1", "tlsv1.2", "tlsv1.3", NULL};
-static const char *const login_words[] = {"distinguished_name", "common_name", "subject_alternative_name", NULL};
-static const char *const san_words[] = {"dns", "ip", "email", "uri", "other_name", NULL};
-static const char *const backend_words[] = {"local_filesystem", "local", NULL};
-static const char *const formatter_words[] = {"plaintext", "json", NULL};
-static const char *const listener_words[] = {"default", "none", NULL};
-static const char *const queue_type_words[] = {"classic", "quorum", "stream", NULL};
-
-#define AT(member) offsetof(struct config, member)
-
-enum { NAME_SIZE_MAX = UINT8_MAX, TEXT_SIZE_MAX = 1024, FRAME_SIZE_MIN = 8192, STREAM_PORT = 5552 };
-
-/* clang-format off */
-/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a literal and a member's name. */
-#define TLS_OPTIONS(prefix, member) \
-    {prefix ".certfile", &as_string, AT(member.certfile), .min = 1, .max = TEXT_SIZE_MAX}, \
-    {prefix ".keyfile", &as_string, AT(member.keyfile), .min = 1, .max = TEXT_SIZE_MAX}, \
-    {prefix ".cacertfile", &as_string, AT(member.cacertfile), .min = 1, .max = TEXT_SIZE_MAX}, \
-    {prefix ".password", &as_password, AT(member.password), .max = TEXT_SIZE_MAX}, \
-    {prefix ".verify", &as_word, AT(member.verify_peer), .fallback = "verify_none", .words = verify_words}, \
-    {prefix ".fail_if_no_peer_cert", &as_boolean, AT(member.fail_if_no_peer_cert), .fallback = "true"}, \
-    {prefix ".depth", &as_integer, AT(member.depth), .fallback = "10", .max = UINT8_MAX}, \
-    {prefix ".versions.", &as_flag, AT(member.versions), .words = version_words}, \
-    {prefix ".ciphers.", &as_cipher, AT(member.ciphers), .fallback = NULL}, \
-    {prefix ".honor_cipher_order", &as_boolean, AT(member.honor_cipher_order), .fallback = "false"}
-
-#define WEB_OPTIONS(prefix, member) \
-    {prefix ".tcp.port", &as_integer, AT(member.port), .max = UINT16_MAX}, \
-    {prefix ".tcp.ip", &as_host, AT(member.host), .fallback = "::"}, \
-    {prefix ".tcp.listener", &as_word, AT(member.plain_listener), .words = listener_words}, \
-    {prefix ".ssl.port", &as_integer, AT(member.tls_port), .max = UINT16_MAX}, \
-    {prefix ".ssl.ip", &as_host, AT(member.tls_host), .fallback = "::"}, \
-    TLS_OPTIONS(prefix ".ssl", member.tls)
-/* NOLINTEND(bugprone-macro-parentheses) */
-/* clang-format on */
-
-/* Rows are applied in this order, so a "none" comes after the family that it overrides. */
-const struct config_option config_options[] = {
-    {"listeners.tcp.", &as_listener, AT(tcp_listeners), .fallback = "5672", .fallback_name = "default"},
-    {"listeners.tcp", &as_no_listeners, AT(tcp_listeners), .fallback = NULL},
-    {"listeners.ssl.", &as_listener, AT(tls_listeners), .fallback = NULL},
-    {"listeners.ssl", &as_no_listeners, AT(tls_listeners), .fallback = NULL},
-
-    {"stream.listeners.tcp.", &as_listener, AT(stream.tcp_listeners), .fallback = NULL},
-    {"stream.listeners.tcp", &as_no_listeners, AT(stream.tcp_listeners), .fallback = NULL},
-    {"stream.listeners.ssl.", &as_listener, AT(stream.tls_listeners), .fallback = NULL},
-    {"stream.listeners.ssl", &as_no_listeners, AT(stream.tls_listeners), .fallback = NULL},
-    {"stream.advertised_host", &as_string, AT(stream.host), .min = 1, .max = NAME_SIZE_MAX},
-    {"stream.advertised_tls_host", &as_string, AT(stream.tls_host), .min = 1, .max = NAME_SIZE_MAX},
-    {"stream.advertised_port", &as_integer, AT(stream.port), .min = 1, .max = UINT16_MAX},
-    {"stream.advertised_tls_port", &as_integer, AT(stream.tls_port), .min = 1, .max = UINT16_MAX},
-    {"stream.heartbeat", &as_integer, AT(stream.heartbeat), .fallback = "60", .max = UINT16_MAX},
-    {"stream.frame_max", &as_binary_size, AT(stream.frame_max), .fallback = "1MiB", .min = FRAME_SIZE_MIN,
-     .max = UINT32_MAX, .zero_is_unlimited = true},
-
-    TLS_OPTIONS("ssl_options", tls),
-
-    {"management.listener.port", &as_integer, AT(api.port), .max = UINT16_MAX},
-    {"management.listener.ip", &as_host, AT(api.host), .fallback = NULL},
-    {"management.listener.ssl", &as_boolean, AT(api.port_is_tls), .fallback = NULL},
-    TLS_OPTIONS("management.listener.ssl_opts", api.tls),
-    WEB_OPTIONS("management", api),
-    {"management.path_prefix", &as_prefix, AT(path_prefix), .fallback = NULL},
-    {"management.http.max_body_size", &as_size, AT(max_body_size), .fallback = "20MB", .min = 1, .max = 512 * MIB},
-    WEB_OPTIONS("prometheus", metrics),
-    {"prometheus.return_per_object_metrics", &as_boolean, AT(metrics_per_object), .fallback = "false"},
-
-    {"management.load_definitions", &as_string, AT(definitions), .min = 1, .max = TEXT_SIZE_MAX},
-    {"load_definitions", &as_string, AT(definitions), .min = 1, .max = TEXT_SIZE_MAX},
-    {"definitions.local.path", &as_string, AT(definitions), .min = 1, .max = TEXT_SIZE_MAX},
-    {"definitions.import_backend", &as_word, AT(definitions_backend), .words = backend_words},
-
-    {"auth_mechanisms.", &as_mechanism, AT(mechanisms), .words = mechanism_names},
-    {"ssl_cert_login_from", &as_word, AT(login_from), .fallback = "distinguished_name", .words = login_words},
-    {"ssl_cert_login_san_type", &as_word, AT(login_san_type), .fallback = "dns", .words = san_words},
-    {"ssl_cert_login_san_index", &as_integer, AT(login_san_index), .fallback = "0", .max = UINT16_MAX},
-
-    {"default_user", &as_string, AT(default_user), .fallback = "guest", .min = 1, .max = NAME_SIZE_MAX},
-    {"default_pass", &as_password, AT(default_pass), .fallback = "guest", .max = TEXT_SIZE_MAX},
-    {"default_vhost", &as_string, AT(default_vhost), .fallback = "/", .min = 1, .max = NAME_SIZE_MAX},
-    {"default_permissions.configure", &as_string, AT(default_configure), .fallback = ".*", .max = TEXT_SIZE_MAX},
-    {"default_permissions.write", &as_string, AT(default_write), .fallback = ".*", .max = TEXT_SIZE_MAX},
-    {"default_permissions.read", &as_string, AT(default_read), .fallback = ".*", .max = TEXT_SIZE_MAX},
-    {"default_user_tags.", &as_tag, AT(default_user_tags), .fallback = "true", .fallback_name = "administrator"},
-    {"loopback_users.", &as_name, AT(loopback_users), .fallback = "true", .fallback_name = "guest"},
-    {"loopback_users", &as_no_names, AT(loopback_users), .fallback = NULL},
-
-    {"heartbeat", &as_integer, AT(heartbeat), .fallback = "60", .max = UINT16_MAX},
-    {"frame_max", &as_binary_size, AT(frame_max), .fallback = "128KiB", .min = FRAME_SIZE_MIN, .max = UINT32_MAX,
-     .zero_is_unlimited = true},
-    {"channel_max", &as_integer, AT(channel_max), .fallback = "2047", .max = UINT16_MAX},
-    {"max_message_size", &as_size, AT(max_message_size), .fallback = "16MiB", .min = 1, .max = 512 * MIB},
-    {"handshake_timeout", &as_timeout, AT(handshake_timeout), .fallback = "10000", .min = 1, .max = INT64_MAX},
-    {"consumer_timeout", &as_integer, AT(consumer_timeout), .fallback = "1800000", .min = 1, .max = INT64_MAX},
-
-    {"vm_memory_high_watermark.relative", &as_share, AT(memory_high_share), .fallback = "0.6", .max = 1},
-    {"vm_memory_high_watermark.absolute", &as_size, AT(memory_high_bytes), .max = INT64_MAX},
-    {"disk_free_limit.relative", &as_share, AT(disk_low_share), .max = 1000},
-    {"disk_free_limit.absolute", &as_size, AT(disk_low_bytes), .fallback = "50MB", .max = INT64_MAX},
-    {"total_memory_available_override_value", &as_size, AT(memory_total_override), .min = 1, .max = INT64_MAX},
-    {"default_queue_type", &as_word, AT(default_queue_type), .fallback = "classic", .words = queue_type_words},
-
-    {"cluster.node_name", &as_string, AT(cluster.node_name), .min = 1, .max = NAME_SIZE_MAX},
-    {"cluster.secret_file", &as_string, AT(cluster.secret_file), .min = 1, .max = TEXT_SIZE_MAX},
-    {"cluster.listen", &as_listener, AT(cluster.listen), .fallback = "25672"},
-    {"cluster.advertise", &as_endpoint, AT(cluster.advertise), .fallback = NULL},
-    {"cluster.peers.", &as_endpoints, AT(cluster.peers), .fallback = NULL},
-    {"cluster.node_timeout", &as_integer, AT(cluster.node_timeout), .fallback = "60000", .min = 1, .max = INT32_MAX},
-    {"queue_master_locator", &as_word, AT(cluster.queue_locator), .fallback = "client-local", .words = locator_words},
-    {"queue_leader_locator", &as_word, AT(cluster.queue_locator), .words = locator_words},
-    {"stream_leader_locator", &as_word, AT(cluster.stream_locator), .words = locator_words},
-
-    {"cluster_name", &as_string, AT(cluster_name), .fallback = NULL, .min = 1, .max = TEXT_SIZE_MAX},
-    {"server_properties.product", &as_string, AT(product), .fallback = "RabbitMQ", .max = NAME_SIZE_MAX},
-    {"server_properties.version", &as_string, AT(version), .fallback = "4.2.5", .max = NAME_SIZE_MAX},
-    {"log.console.level", &as_log_level, AT(log_level), .fallback = "info"},
-    {"log.console.formatter", &as_word, AT(log_as_json), .fallback = "plaintext", .words = formatter_words},
-    {"log.console", &as_boolean, AT(log_console), .fallback = "true"},
-};
-const size_t config_option_count = LENGTH(config_options);
+enum { STREAM_PORT = 5552 };
 
 static bool option_takes(const struct config_option *option, struct bytes key)
 {
@@ -154,7 +35,10 @@ static bool assign(struct config *config, const struct config_option *option, st
 void config_init(struct config *config)
 {
     *config = (struct config){
-        .cluster = {.peers = RING_OF(char *), .stream_locator = -1},
+        .files = RING_OF(char *),
+        .vhost_defaults = RING_OF(struct vhost_default),
+        .plugins = plugins_default(),
+        .cluster = {.peers = RING_OF(char *), .optional_peers = RING_OF(char *), .stream_locator = -1},
         .mechanisms = 1 << MECHANISM_PLAIN | 1 << MECHANISM_AMQPLAIN,
         .api = {.default_port = 15672, .port = -1, .tls_port = -1},
         .metrics = {.default_port = 15692, .port = -1, .tls_port = -1},
@@ -209,29 +93,76 @@ static bool apply_option(struct config *config, const struct config_option *opti
     return true;
 }
 
-/* Whether any key begins with `prefix`. */
-static bool file_sets(const struct config_file *file, struct bytes prefix)
+/* The directory of a file, or the directory itself, with a slash at its end unless it is empty. */
+static char *directory_of(const char *path)
 {
-    for (size_t i = 0; i < file->entries.count; i++)
-        if (bytes_start_with(RING_AT(&file->entries, const struct config_entry, i).key, prefix))
-            return true;
-    return false;
+    struct stat status;
+    const char *slash = strrchr(path, '/');
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return xformat("%s/", path);
+    return xformat("%.*s", slash ? (int)(slash + 1 - path) : 0, path);
 }
 
-/* Reads the file and then the conf.d beside it, or else the files of a directory. */
-static bool read_files(struct config_file *file, const char *path, struct error *err)
+/* Lists the file and then the conf.d beside it, or else the files of a directory. As in RabbitMQ, a file that the
+ * environment names may lack its extension. */
+static bool list_files(struct ring *paths, const char *path, const char *directory, struct error *err)
 {
-    struct ring paths = RING_OF(char *);
-    const char *slash = strrchr(path, '/');
-    char *beside = xformat("%.*sconf.d", slash ? (int)(slash + 1 - path) : 0, path);
-    struct stat status;
-    bool is_file = stat(path, &status) == 0 && !S_ISDIR(status.st_mode);
-    bool ok = file_list(&paths, path, ".conf", err) &&
-              (!is_file || access(beside, F_OK) != 0 || file_list(&paths, beside, ".conf", err));
-    for (size_t i = 0; ok && i < paths.count; i++)
-        ok = config_file_read(file, RING_AT(&paths, char *, i), err);
-    file_list_free(&paths);
+    const char *more = config_variable("CONFIG_FILES");
+    char *beside = xformat("%sconf.d", path ? directory : ""), *extended = xformat("%s.conf", path ? path : "");
+    bool is_file = path && strlen(directory) <= strlen(path);
+    if (path && access(path, F_OK) != 0 && access(extended, F_OK) == 0)
+        path = extended;
+    bool ok = (!path || file_list(paths, path, ".conf", err));
+    glob_t found = {0};
+    if (more)
+        glob(more, 0, NULL, &found);
+    else if (is_file && access(beside, F_OK) == 0)
+        ok = ok && file_list(paths, beside, ".conf", err);
+    for (size_t i = 0; ok && i < found.gl_pathc; i++)
+        ok = file_list(paths, found.gl_pathv[i], ".conf", err);
+    globfree(&found);
     free(beside);
+    free(extended);
+    return ok;
+}
+
+/* Erlang terms can set anything, logins and TLS included, so they cannot be ignored. An empty list sets nothing. */
+static bool check_no_erlang_terms(const char *path, struct error *err)
+{
+    struct buffer text = {0};
+    bool ok = access(path, F_OK) != 0 || file_read(&text, path, MIB, err);
+    for (struct bytes rest = buffer_bytes(&text); ok && rest.size;) {
+        struct bytes line = bytes_take_word(&rest, '\n'), code = bytes_take_word(&line, '%');
+        if (code.size && memchr(code.data, '{', code.size))
+            ok = error_set(err, ERROR_UNSUPPORTED,
+                           "%s: settings in Erlang's syntax are not supported, and are not safe to "
+                           "ignore; move them to rabbitmq.conf",
+                           path);
+    }
+    buffer_free(&text);
+    return ok;
+}
+
+static bool find_plugins(struct config *config, const char *directory, struct error *err)
+{
+    const char *names = config_variable("ENABLED_PLUGINS"), *path = config_variable("ENABLED_PLUGINS_FILE");
+    if (path || directory)
+        config->plugins_file = path ? xstrdup(path) : xformat("%senabled_plugins", directory);
+    if (names && strcmp(names, "ALL") != 0)
+        return plugins_parse(bytes_of(names), &config->plugins, err);
+    return !config->plugins_file || plugins_read_file(config->plugins_file, &config->plugins, err);
+}
+
+static bool check_other_files(const char *directory, struct error *err)
+{
+    static const char *const names[] = {"advanced.config", "rabbitmq.config"};
+    const char *advanced = config_variable("ADVANCED_CONFIG_FILE");
+    bool ok = !advanced || check_no_erlang_terms(advanced, err);
+    for (size_t i = 0; ok && directory && i < LENGTH(names); i++) {
+        char *path = xformat("%s%s", directory, names[i]);
+        ok = check_no_erlang_terms(path, err);
+        free(path);
+    }
     return ok;
 }
 
@@ -244,8 +175,7 @@ static bool apply_options(struct config *config, const struct config_file *file,
     return true;
 }
 
-/* Whether a listener on the host of `wide` takes all that one on the host of `narrow` would. */
-static bool host_covers(const struct sockaddr_storage *wide, const struct sockaddr_storage *narrow)
+bool config_host_covers(const struct sockaddr_storage *wide, const struct sockaddr_storage *narrow)
 {
     struct address outer = address_of(wide), inner = address_of(narrow);
     if (address_is_any(&outer))
@@ -262,7 +192,8 @@ static struct listeners default_listeners(const struct listeners *amqp, int64_t 
         const struct sockaddr_storage *host = &amqp->addresses[i];
         bool covered = false;
         for (size_t j = 0; j < amqp->count; j++)
-            covered |= host_covers(&amqp->addresses[j], host) && (j < i || !host_covers(host, &amqp->addresses[j]));
+            covered |= config_host_covers(&amqp->addresses[j], host) &&
+                       (j < i || !config_host_covers(host, &amqp->addresses[j]));
         if (!covered)
             result.addresses[result.count++] = *host;
     }
@@ -276,22 +207,75 @@ static struct listeners default_listeners(const struct listeners *amqp, int64_t 
 static void narrow_default_ports(struct config *config, const struct config_file *file)
 {
     const struct listeners *amqp = &config->tcp_listeners;
-    config->stream.has_default_listeners = !file_sets(file, BYTES("stream.listeners.tcp"));
+    config->stream.has_default_listeners = !config_file_sets(file, "stream.listeners.tcp");
     if (config->stream.has_default_listeners)
         config->stream.tcp_listeners = default_listeners(amqp, STREAM_PORT);
-    if (!file_sets(file, BYTES("management.tcp.ip")) && !file_sets(file, BYTES("management.listener.ip")))
+    if (!config_file_sets(file, "management.tcp.ip") && !config_file_sets(file, "management.listener.ip"))
         config->api.defaults = default_listeners(amqp, config->api.default_port);
-    if (!file_sets(file, BYTES("prometheus.tcp.ip")))
+    if (!config_file_sets(file, "prometheus.tcp.ip"))
         config->metrics.defaults = default_listeners(amqp, config->metrics.default_port);
+}
+
+static void resolve_socket(struct socket_config *socket)
+{
+    socket->options.delays = !socket->nodelay;
+    socket->options.resets_on_close = socket->lingers && socket->linger_time == 0;
+}
+
+static bool resolve_revocation(struct tls_config *tls, struct error *err)
+{
+    tls->crl_directories = RING_OF(char *);
+    RING_EACH (source, &tls->crl_sources, struct named_value) {
+        const char *key = strchrnul(source->name, '.');
+        if (strcmp(key, ".path") == 0)
+            RING_PUSH(&tls->crl_directories, char *) = source->value;
+        else if (*key || strcmp(source->value, "dir") != 0)
+            return error_set(err, ERROR_UNSUPPORTED,
+                             "crl_sources.%s: revocation lists are not downloaded; use the source dir", source->name);
+    }
+    return true;
+}
+
+static void resolve_log_file(struct log_config *log)
+{
+    char *given = log->file;
+    if (!given || strcmp(given, "false") == 0 || strcmp(given, "-") == 0)
+        log->file = NULL;
+    else
+        log->file = log->directory && given[0] != '/' ? xformat("%s/%s", log->directory, given) : xstrdup(given);
+    free(given);
+}
+
+static void note_configured_plugins(struct config *config, const struct config_file *file)
+{
+    static const struct {
+        enum plugin plugin;
+        const char *prefix;
+    } keys[] = {{PLUGIN_MANAGEMENT, "management.tcp."},      {PLUGIN_MANAGEMENT, "management.ssl."},
+                {PLUGIN_MANAGEMENT, "management.listener."}, {PLUGIN_PROMETHEUS, "prometheus.tcp."},
+                {PLUGIN_PROMETHEUS, "prometheus.ssl."},      {PLUGIN_STREAM, "stream.listeners."}};
+    for (size_t i = 0; i < LENGTH(keys); i++)
+        if (config_file_sets(file, keys[i].prefix))
+            config->configured_plugins |= PLUGIN_BIT(keys[i].plugin);
 }
 
 static void resolve_dependent_options(struct config *config, const struct config_file *file)
 {
     /* The default is absolute, and would otherwise win over the file's share. */
-    if (file_sets(file, BYTES("disk_free_limit.relative")) && !file_sets(file, BYTES("disk_free_limit.absolute")))
+    if (config_file_sets(file, "disk_free_limit.relative") && !config_file_sets(file, "disk_free_limit.absolute"))
         config->disk_low_bytes = -1;
     narrow_default_ports(config, file);
-    config->metrics_are_configured = file_sets(file, BYTES("prometheus."));
+    note_configured_plugins(config, file);
+    resolve_log_file(&config->log);
+    resolve_socket(&config->socket);
+    resolve_socket(&config->stream.socket);
+    /* RabbitMQ's stream port takes no header, so its clients may come directly or through the balancer. */
+    if (config->socket.proxy_protocol && !config_file_sets(file, "stream.proxy_protocol"))
+        config->stream.socket.proxy_protocol = PROXY_PROTOCOL_OPTIONAL;
+    for (enum queue_type type = 0; type < QUEUE_TYPE_COUNT; type++)
+        config->limits.disables_type[type] = !config->enables_type[type];
+    config->limits.disables_local_random = !config->enables_local_random;
+    config->metrics_are_configured = config_file_sets(file, "prometheus.");
     struct web_config *api = &config->api;
     if (api->port_is_tls) {
         api->tls_port = api->port < 0 ? api->default_port - 1 : api->port;
@@ -300,18 +284,32 @@ static void resolve_dependent_options(struct config *config, const struct config
     }
 }
 
+static bool read_files(struct config *config, struct config_file *file, const char *path, struct error *err)
+{
+    char *directory = path ? directory_of(path) : NULL;
+    bool ok = config_read_environment_file(directory, err) && list_files(&config->files, path, directory, err);
+    RING_EACH (name, &config->files, char *)
+        ok = ok && config_file_read(file, *name, err);
+    /* The log's keys come first, so that warnings about the rest have the right format. */
+    ok = ok && apply_options(config, file, true, err);
+    logger_configure(LOGGER_CONSOLE, LOGGER_INFO, config->log.console_as_json);
+    ok = ok && check_other_files(directory, err) && find_plugins(config, directory, err);
+    free(directory);
+    return ok;
+}
+
 bool config_load(struct config *config, const char *path, struct error *err)
 {
     struct config_file file = CONFIG_FILE_EMPTY;
-    bool valid = !path || read_files(&file, path, err);
-    config_file_take_variable(&file, "RABBITMQ_DEFAULT_USER", "default_user");
-    config_file_take_variable(&file, "RABBITMQ_DEFAULT_PASS", "default_pass");
-    config_file_take_variable(&file, "RABBITMQ_DEFAULT_VHOST", "default_vhost");
-    /* The log's keys come first, so that warnings about the rest have the right format. */
-    valid = valid && apply_options(config, &file, true, err);
-    logger_set_json(config->log_as_json);
-    valid = valid && check_keys(&file, err) && apply_options(config, &file, false, err);
+    bool valid = read_files(config, &file, path, err);
+    config_take_variables(&file);
+    valid = valid && apply_options(config, &file, true, err) && check_keys(&file, err) &&
+            apply_options(config, &file, false, err);
     resolve_dependent_options(config, &file);
+    valid = valid && config_resolve_cluster(&config->cluster, &file, err) && config_resolve_defaults(config, err) &&
+            resolve_revocation(&config->tls, err) && resolve_revocation(&config->api.tls, err) &&
+            resolve_revocation(&config->metrics.tls, err);
+    config->pid_file = config_variable("PID_FILE") ? xstrdup(config_variable("PID_FILE")) : NULL;
     config_file_free(&file);
     return valid;
 }
@@ -320,6 +318,16 @@ void config_free(struct config *config)
 {
     for (size_t i = 0; i < config_option_count; i++)
         clear_option(config, &config_options[i]);
+    config_free_defaults(config);
+    ring_free(&config->tls.crl_directories);
+    ring_free(&config->api.tls.crl_directories);
+    ring_free(&config->metrics.tls.crl_directories);
+    file_list_free(&config->files);
+    file_list_free(&config->cluster.optional_peers);
+    free(config->cluster.cookie);
+    free(config->cluster.cookie_file);
+    free(config->pid_file);
+    free(config->plugins_file);
 }
 
 struct listeners config_web_listeners(const struct web_config *web, bool tls)

@@ -6,8 +6,12 @@
 
 #include <sys/socket.h>
 
+#include "broker/model/options.h"
 #include "core/base/error.h"
+#include "core/base/named_value.h"
 #include "core/base/ring.h"
+#include "core/net/listener.h"
+#include "mgmt/web_options.h"
 
 enum { LISTENERS_MAX = 16 };
 
@@ -23,6 +27,17 @@ struct tls_config {
     int64_t versions;                                 /* A bit for each enum tls_version; zero if not set. */
     int64_t verify_peer, depth;
     bool fail_if_no_peer_cert, honor_cipher_order;
+    int64_t crl_check;           /* An enum revocation_check. */
+    struct ring crl_sources;     /* Holds struct named_value. */
+    struct ring crl_directories; /* Holds char pointers: the paths among those. */
+};
+
+/* What a protocol's tcp_listen_options and proxy_protocol say. */
+struct socket_config {
+    struct socket_options options;
+    bool nodelay, lingers;
+    int64_t linger_time;
+    enum proxy_protocol proxy_protocol;
 };
 
 enum { LISTENER_DEFAULT, LISTENER_NONE };
@@ -37,15 +52,33 @@ struct web_config {
     struct tls_config tls;
 };
 
+enum discovery_backend { DISCOVERY_CLASSIC, DISCOVERY_DNS, DISCOVERY_KUBERNETES };
+
+/* The keys under cluster_formation. Loading turns them into peers. */
+struct formation_config {
+    int64_t backend;   /* An enum discovery_backend. */
+    struct ring nodes; /* Holds struct named_value. */
+    char *hostname, *seed_node;
+    int64_t ordinal_start, target_size;
+};
+
 struct cluster_config {
     char *node_name, *secret_file, *advertise; /* NULL if not set. */
     struct listeners listen;                   /* Only the last address is used. */
-    struct ring peers;                         /* Holds char pointers, as "host:port". */
-    int64_t node_timeout;                      /* Milliseconds. */
+    struct ring peers;                         /* Holds char pointers, as "host:port" or "name@host". */
+    struct ring optional_peers;
+    enum founder_role founder_role;
+    uint64_t discovery_time;
+    char *cookie, *cookie_file; /* Erlang's, if it is to be the secret; else NULL. */
+    int64_t port;
+    struct sockaddr_storage interface;
+    struct formation_config formation;
+    int64_t node_timeout;                  /* Milliseconds. */
     int64_t queue_locator, stream_locator; /* One more than in struct broker_options. The second is -1 if not set. */
 };
 
 struct stream_config {
+    struct socket_config socket;
     struct listeners tcp_listeners, tls_listeners;
     bool has_default_listeners; /* The plain ones follow those of AMQP. */
     char *host, *tls_host;      /* As advertised; NULL if not set. */
@@ -54,12 +87,23 @@ struct stream_config {
     int64_t frame_max;          /* Zero for no limit. */
 };
 
+struct log_config {
+    int64_t console_level, file_level; /* An enum logger_level. */
+    int64_t console_as_json, file_as_json;
+    bool console;
+    char *file, *directory; /* NULL if not set. Loading makes `file` a whole path. */
+    int64_t rotation_size, rotation_count;
+};
+
 struct config {
     struct stream_config stream;
     struct cluster_config cluster;
     struct listeners tcp_listeners, tls_listeners;
     struct tls_config tls;
+
     struct web_config api, metrics;
+    struct web_options web;
+    struct socket_config socket;
     char *path_prefix; /* NULL if it is not set. */
     int64_t max_body_size;
     bool metrics_per_object;
@@ -86,14 +130,32 @@ struct config {
 
     char *cluster_name; /* NULL if it is not set. */
     char *product, *version;
-    int64_t log_level; /* An enum logger_level. */
-    int64_t log_as_json;
-    bool log_console; /* Has no effect: standard error is the only place for the log. */
+    struct log_config log;
+
+    struct node_limits limits;
+    bool enables_type[QUEUE_TYPE_COUNT], enables_local_random;
+    int64_t quorum_size;
+    struct password_rules passwords;
+    int64_t password_validator;
+    struct pattern *password_pattern;
+    int64_t adds_timestamp, adds_routing_node; /* An enum interception. */
+    bool skips_unchanged_definitions;
+    /* These hold struct named_value. Loading turns the first three into `vhost_defaults`. */
+    struct ring default_limits, default_policies, default_users, cluster_tags, node_tags;
+    struct ring vhost_defaults; /* Holds struct vhost_default. */
+
+    struct ring files;           /* Holds char pointers: those that were read. */
+    char *pid_file;              /* May be NULL. */
+    char *plugins_file;          /* NULL if nothing says where it is. */
+    uint64_t plugins;            /* Enabled when the configuration was read. */
+    uint64_t configured_plugins; /* Those whose listeners have keys, and so open even if they are not enabled. */
 };
 
 void config_init(struct config *config);
-/* Applies `path`, which may be NULL, the conf.d beside it and the environment, and sets the log format. After a failure
- * the configuration is partly changed, and still needs config_free(). */
+/* Applies `path`, which may be NULL, the conf.d beside it and the environment, and sets the format of the console log.
+ * After a failure the configuration is partly changed, and still needs config_free(). */
 bool config_load(struct config *config, const char *path, struct error *err);
 void config_free(struct config *config);
+/* Whether a listener on the host of `wide` takes all that one on the host of `narrow` would. */
+bool config_host_covers(const struct sockaddr_storage *wide, const struct sockaddr_storage *narrow);
 struct listeners config_web_listeners(const struct web_config *web, bool tls);

@@ -3,6 +3,8 @@
 #include "core/base/file.h"
 #include "core/base/scanner.h"
 
+#include <glob.h>
+
 #define FILE_SIZE_MAX MIB
 #define BYTE_ORDER_MARK BYTES("\xEF\xBB\xBF")
 #define NO_BREAK_SPACE BYTES("\xC2\xA0")
@@ -111,14 +113,56 @@ struct bytes config_entry_name(const struct config_entry *entry)
     return scan_until(&key, ":'\"");
 }
 
+/* The path may have wildcards, and is relative to the including file. */
+static bool include(struct config_file *file, struct bytes pattern, const char *from, struct error *err)
+{
+    enum { INCLUDE_DEPTH_MAX = 8 };
+    const char *slash = bytes_start_with(pattern, BYTES("/")) ? NULL : strrchr(from, '/');
+    const char *whole = keep(file, xformat("%.*s%.*s", slash ? (int)(slash + 1 - from) : 0, from, BYTES_ARGS(pattern)));
+    if (file->depth == INCLUDE_DEPTH_MAX)
+        return error_set(err, ERROR_SYNTAX, "%s: includes are nested more than %d deep", from, INCLUDE_DEPTH_MAX);
+    glob_t found = {0};
+    glob(whole, GLOB_NOMAGIC, NULL, &found);
+    bool ok = true;
+    file->depth++;
+    for (size_t i = 0; ok && i < found.gl_pathc; i++)
+        ok = config_file_read(file, found.gl_pathv[i], err);
+    file->depth--;
+    globfree(&found);
+    return ok;
+}
+
+/* Takes a line such as `export NAME="value"`. Anything that only a shell could work out is refused. */
+static bool parse_shell_line(struct config_file *file, struct scanner line, const char *origin, struct error *err)
+{
+    scan_literal(&line, BYTES("export "));
+    struct config_entry entry = {.key = scan_until(&line, "= \t"), .origin = origin};
+    bool is_assignment = scan_literal(&line, BYTES("=")), is_literal = scan_literal(&line, BYTES("'"));
+    const char *end = is_literal ? "'" : " \t";
+    if (!is_literal && scan_literal(&line, BYTES("\"")))
+        end = "\"";
+    entry.value = scan_until(&line, end);
+    scan_bytes(&line, MIN(line.rest.size, 1));
+    struct scanner value = scanner_of(entry.value);
+    if (!is_assignment || !at_line_end(&line) || (!is_literal && scan_until(&value, "$`").size < entry.value.size))
+        return error_set(err, ERROR_SYNTAX,
+                         "%s: expected NAME=value, without commands or variables; set it in the environment instead",
+                         origin);
+    add_entry(file, entry);
+    return true;
+}
+
 static bool parse_line(struct config_file *file, struct scanner line, const char *path, unsigned number,
                        struct error *err)
 {
     if (at_line_end(&line))
         return true;
-    struct config_entry entry = {.key = trim_end(scan_until(&line, "=# \t")),
-                                 .origin = keep(file, xformat("%s:%u", path, number))};
-    skip_spaces(&line);
+    const char *origin = keep(file, xformat("%s:%u", path, number));
+    if (file->is_shell)
+        return parse_shell_line(file, line, origin, err);
+    struct config_entry entry = {.key = trim_end(scan_until(&line, "=# \t")), .origin = origin};
+    if (!at_line_end(&line) && bytes_equal(entry.key, BYTES("include")) && line.rest.data[0] != '=')
+        return include(file, trim_end(scan_until(&line, "#")), path, err);
     const char *fault = "expected 'key = value'";
     if (entry.key.size && scan_literal(&line, BYTES("=")))
         fault = scan_value(&line, &entry.value);
@@ -148,11 +192,19 @@ bool config_file_read(struct config_file *file, const char *path, struct error *
     return ok;
 }
 
-void config_file_take_variable(struct config_file *file, const char *variable, const char *key)
+void config_file_set(struct config_file *file, const char *key, const char *origin, const char *format, ...)
 {
-    const char *value = getenv(variable);
-    if (value && *value)
-        add_entry(file, (struct config_entry){bytes_of(key), bytes_of(value), variable});
+    char value[4 * KIB];
+    FORMAT_ARGUMENTS(value, format);
+    add_entry(file, (struct config_entry){bytes_of(key), bytes_of(keep(file, xstrdup(value))), origin});
+}
+
+bool config_file_sets(const struct config_file *file, const char *prefix)
+{
+    RING_EACH (entry, &file->entries, const struct config_entry)
+        if (bytes_start_with(entry->key, bytes_of(prefix)))
+            return true;
+    return false;
 }
 
 void config_file_free(struct config_file *file)

@@ -24,20 +24,20 @@ struct key_group {
 /* clang-format off */
 static const struct key_group ignored_keys[] = {
     /* Logging and statistics. */
-    {"log.", .suffixes = "dir file exchange journald syslog summarize_process_state error_logger_format_depth "
+    {"log.", .suffixes = "exchange journald syslog summarize_process_state error_logger_format_depth "
              "journald.fields console.stdio console.use_colors console.color_esc_seqs.*"},
-    {LOG_CATEGORIES "log.file. log.exchange. log.journald. log.syslog.", .suffixes = "level"},
-    {LOG_CATEGORIES, .suffixes = "file"},
-    {LOG_CATEGORIES "log.file.", .suffixes = "rotation.date rotation.compress rotation.size rotation.count"},
+    {LOG_CATEGORIES "log.exchange. log.journald. log.syslog.", .suffixes = "level"},
+    {LOG_CATEGORIES, .suffixes = "file rotation.size rotation.count"},
+    {LOG_CATEGORIES "log.file.", .suffixes = "rotation.date rotation.compress"},
     {"log.console. log.file. log.exchange. log.syslog.", .suffixes = "formatter formatter.*"},
     {"log.syslog.", .suffixes = "identity facility multiline_mode ip host port transport protocol ssl_options.*"},
     {.suffixes = "collect_statistics collect_statistics_interval reverse_dns_lookups sysmon_handler.* tracing.dir "
-                 "cluster_tags.* node_tags.* product.name product.version motd_file event_exchange.*"},
+                 "product.name product.version motd_file event_exchange.*"},
     {"management.", .suffixes = "http_log_dir rates_mode sample_retention_policies.* disable_stats enable_queue_totals "
-                    "db_cache_multiplier delegate_count"},
+                    "db_cache_multiplier delegate_count require_auth_for_api_reference csp.policy"},
+    {"management.", "headers.content_type_options", .usual_values = "nosniff"},
     {"management_agent.", .suffixes = "disable_metrics_collector filter_aggregated_queue_metrics_pattern"},
     {"prometheus.", .suffixes = "filter_aggregated_queue_metrics_pattern"},
-    {"prometheus.", "path", .usual_values = "/metrics"},
 
     /* The tuning of Erlang, and of RabbitMQ's own storage. */
     {.suffixes = "erlang.K hipe_compile background_gc_enabled background_gc_target_interval delegate_count "
@@ -46,7 +46,7 @@ static const struct key_group ignored_keys[] = {
                  "message_store_shutdown_timeout mnesia_table_loading_retry_timeout mnesia_table_loading_retry_limit "
                  "metadata_store.khepri.default_timeout mirroring_sync_batch_size mirroring_sync_max_throughput "
                  "net_ticktime cluster_keepalive_interval vhost_restart_strategy classic_queue.default_version "
-                 "credentials_obfuscation.* definitions.skip_if_unchanged definitions.hashing.algorithm"},
+                 "credentials_obfuscation.* definitions.hashing.algorithm"},
     {"raft.", .suffixes = "segment_max_entries wal_max_size_bytes wal_max_entries wal_hibernate_after "
               "wal_max_batch_size snapshot_chunk_size adaptive_failure_detector.*"},
     {"quorum_queue.", .suffixes = "commands_soft_limit property_equivalence.relaxed_checks_on_redeclaration"},
@@ -58,21 +58,28 @@ static const struct key_group ignored_keys[] = {
     {"stream. mqtt. stomp. web_mqtt. web_stomp.",
      .suffixes = "num_acceptors.tcp num_acceptors.ssl tcp_listen_options"},
     {"tcp_listen_options. stream.tcp_listen_options. mqtt.tcp_listen_options. stomp.tcp_listen_options.",
-     .suffixes = "backlog nodelay buffer delay_send dontroute exit_on_close high_msgq_watermark high_watermark "
-                 "keepalive low_msgq_watermark low_watermark priority recbuf send_timeout send_timeout_close sndbuf "
-                 "tos linger.on linger.timeout"},
+     .suffixes = "buffer delay_send exit_on_close high_msgq_watermark high_watermark low_msgq_watermark "
+                 "low_watermark send_timeout_close"},
+    {"mqtt. stomp.", .suffixes = "tcp_listen_options.*"},
     {WEB_PREFIXES,
      .suffixes = "backlog compress idle_timeout inactivity_timeout request_timeout shutdown_timeout max_keepalive"},
     {TLS_PREFIXES, .suffixes = "honor_ecc_order log_alert log_level bypass_pem_cache"},
     {TLS_PREFIXES, "client_renegotiation reuse_sessions", .usual_values = "false"},
     {TLS_PREFIXES, "secure_renegotiate", .usual_values = "true"},
 
+    /* What Leveret's clustering has no use for. A minority always pauses, and all traffic takes one port. */
+    {.suffixes = "cluster_partition_handling", .usual_values = "pause_minority"},
+    {.suffixes = "cluster_partition_handling.* distribution.listener.port_range.max stream.replication.*"},
+    {"cluster_formation.", .suffixes = "registration.enabled internal_lock_retries lock_retry_limit "
+                           "lock_retry_timeout discovery_retry_limit discovery_retry_interval node_type "
+                           "randomized_startup_delay_range.* node_cleanup.interval proxy.*"},
+    {"cluster_formation.k8s.", .suffixes = "host port scheme token_path cert_path tls.* namespace_path service_name "
+                               "address_type hostname_suffix"},
     /* The ports and the tuning of features that Leveret lacks. No such port is opened. */
     {"mqtt. stomp.", .suffixes = "listeners.tcp listeners.tcp.* listeners.ssl listeners.ssl.*"},
     {"web_mqtt. web_stomp.", .suffixes = "port tcp.port tcp.ip tcp.listener ws_path cowboy_opts.* ws_opts.*"},
     {.suffixes = "session_max_per_connection link_max_per_session shovel.local.max_credit federation.queues.* "
-                 "federation.exchanges.* message_interceptors.* deprecated_features.permit.* "
-                 "exchange_types.local_random.enabled"},
+                 "federation.exchanges.* message_interceptors.outgoing.* deprecated_features.permit.*"},
 };
 
 static const struct key_group refused_keys[] = {
@@ -81,45 +88,29 @@ static const struct key_group refused_keys[] = {
      "Leveret has only its internal users"},
     {"auth_ldap. auth_http. auth_oauth2. auth_cache.", "*", .advice = "Leveret has only its internal users"},
     {.suffixes = "anonymous_login_user anonymous_login_pass", .usual_values = "none"},
-    {.suffixes = "password_hashing_module", .usual_values = "rabbit_password_hashing_sha256"},
-    {"credential_validator.", "validation_backend", .usual_values = "rabbit_credential_validator_accept_everything"},
-    {"credential_validator.", .suffixes = "min_length regexp"},
-    {.suffixes = "default_users.* default_policies.operator.* default_limits.vhosts.*",
-     .advice = "use a definitions file, with load_definitions"},
-    {.suffixes = "proxy_protocol stream.ssl_cert_login ssl_allow_poodle_attack", .usual_values = "false"},
+    {.suffixes = "stream.ssl_cert_login ssl_allow_poodle_attack", .usual_values = "false"},
 
     /* TLS. */
-    {TLS_PREFIXES, "crl_check", "false", "revocation lists are not checked"},
-    {TLS_PREFIXES, .suffixes = "crl_sources.* cert key.* dh dhfile psk_identity"},
-    {.suffixes = "ssl_options management.listener.ssl_opts management.cors.allow_origins", .usual_values = "none"},
-    {.suffixes = "trust_store.* definitions.https.url definitions.tls.*"},
+    {TLS_PREFIXES, .suffixes = "cert key.* dh dhfile psk_identity"},
+    {.suffixes = "ssl_options management.listener.ssl_opts", .usual_values = "none"},
+    {.suffixes = "trust_store.*"},
+    {.suffixes = "definitions.https.url definitions.tls.*", .advice = "download the file, and set load_definitions"},
 
     /* HTTP. */
-    {"management.", "disable_basic_auth oauth_enabled require_auth_for_api_reference "
-                    "restrictions.operator_policy_changes.disabled "
-                    "restrictions.quorum_queue_replica_operations.disabled", .usual_values = "false"},
-    {"management.", .suffixes = "oauth_* login_session_timeout cors.allow_origins.* cors.max_age csp.policy "
-                    "hsts.policy headers.*"},
-    {"prometheus.", "authentication.enabled", "false", "restrict the port with prometheus.tcp.ip or prometheus.ssl.*"},
+    {"management.", "disable_basic_auth oauth_enabled", .usual_values = "false"},
+    {"management.", .suffixes = "oauth_*"},
 
     /* Limits. */
-    {.suffixes = "connection_max ranch_connection_max channel_max_per_node consumer_max_per_channel vhost_max "
-                 "cluster_exchange_limit cluster_queue_limit", .usual_values = "infinity"},
-    {"queue_types.", "classic.enabled quorum.enabled stream.enabled", .usual_values = "true"},
     {.suffixes = "runtime_parameters.limits.* tcp_listen_options.port tcp_listen_options.fd "
-                 "stream.tcp_listen_options.port stream.tcp_listen_options.fd"},
+                 "stream.tcp_listen_options.port stream.tcp_listen_options.fd message_interceptors.*"},
 
     /* Durability and clustering. */
     {.suffixes = "raft.data_dir stream.data_dir", .advice = "all data is kept in --data-dir"},
     {.suffixes = "prevent_startup_if_node_was_reset quorum_queue.continuous_membership_reconciliation.enabled",
      .usual_values = "false"},
-    {"quorum_queue.", "initial_cluster_size", "3", "use the queue argument x-quorum-initial-group-size"},
     {"quorum_queue.", .suffixes = "continuous_membership_reconciliation.*"},
-    {"cluster_formation.", "peer_discovery_backend classic_config.nodes.* *",
-     .advice = "list the nodes in cluster.peers.N, and set cluster.secret_file"},
-    {.suffixes = "cluster_partition_handling cluster_partition_handling.*",
-     .advice = "replicated data always needs a majority"},
-    {.suffixes = "distribution.listener.* stream.replication.*", .advice = "nodes meet at cluster.listen"},
+    {"cluster_formation.", "node_cleanup.only_log_warning", "true", "remove a node with forget_cluster_node"},
+    {"cluster_formation.", "aws.* consul.* etcd.*", .advice = "use the classic_config, dns or k8s back end"},
 
     /* The other keys of plugins that Leveret lacks. */
     {"mqtt. stomp. web_mqtt. web_stomp. shovel. tracing. aws.", .suffixes = "*"},

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "server/config/config_file.h"
-#include "server/config/config_option.h"
+#include "server/config/config_keys.h"
 
 /* Logs a warning for an entry that is ignored. The error names the entry's place and key but never its value, which may
  * be a password. For an unknown key it names the nearest one, of RabbitMQ's and of ours. */

@@ -32,13 +32,16 @@ static void accept_link(void *amqp, struct link *link)
     amqp_server_accept(amqp, link);
 }
 
-static bool open_ports(struct server *server, struct error *err)
+static void list_ports(struct server *server, struct ring *ports)
 {
-    struct port_kind plain = {"TCP", "amqp", NULL, accept_link, .context = &server->amqp};
-    struct port_kind secure = {"TLS (SSL)", "amqp/ssl", &server->tls[TLS_FOR_CLIENTS], accept_link,
-                               .context = &server->amqp};
-    return ports_open(server, &server->config->tls_listeners, secure, err) &&
-           ports_open(server, &server->config->tcp_listeners, plain, err);
+    const struct config *config = server->config;
+    if (server->withholds_amqp)
+        return;
+    ports_want(ports, &config->tls_listeners,
+               (struct port_kind){"TLS (SSL)", "amqp/ssl", &server->tls[TLS_FOR_CLIENTS], &server->amqp, accept_link,
+                                  .socket = &config->socket});
+    ports_want(ports, &config->tcp_listeners,
+               (struct port_kind){"TCP", "amqp", NULL, &server->amqp, accept_link, .socket = &config->socket});
 }
 
 static struct connection_set *connections(struct server *server)
@@ -46,4 +49,4 @@ static struct connection_set *connections(struct server *server)
     return &server->amqp.set;
 }
 
-const struct service amqp_service = {prepare, open_ports, connections, NULL};
+const struct service amqp_service = {prepare, list_ports, .connections = connections};

@@ -1,5 +1,5 @@
 /* cluster_link.h: the sockets under the mesh: the port that other nodes dial, and the dialing of theirs.
- * A node is in a cluster, or can come to be, if cluster.secret_file is set. */
+ * A node is in a cluster, or can come to be, if it has a secret. */
 #pragma once
 
 #include "broker/broker.h"
@@ -17,9 +17,12 @@ struct cluster_link {
     int descriptor;
     struct address bound;
     char address[MESH_TEXT_MAX + 1];
-    struct timer restart;
+    int published_port;
 };
 
+#define CLUSTER_LINK_CLOSED ((struct cluster_link){.descriptor = -1, .published_port = -1})
+
+bool cluster_link_has_secret(const struct cluster_config *config);
 /* Whether the secret is there if it is needed, and can be read. */
 bool cluster_link_check(const struct cluster_config *config, struct error *err);
 /* Before the broker opens: reads the secret, binds the port, and fills in the options that concern the cluster. */
@@ -30,3 +33,5 @@ void cluster_link_start(struct server *server);
 void cluster_link_close(struct server *server);
 /* As in struct mgmt_options; the context is the server. */
 bool cluster_link_join(void *server, const char *address, struct error *err);
+/* Whether a node that has the secret answers there. It runs the loop meanwhile, and needs no broker. */
+bool cluster_link_probe(struct server *server, const char *address, struct error *err);

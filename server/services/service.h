@@ -8,23 +8,43 @@
 #include "amqp/amqp.h"
 #include "core/net/listener.h"
 #include "mgmt/mgmt.h"
+#include "mgmt/plugins.h"
 #include "protocols/stream/stream_protocol.h"
 #include "server/config/config.h"
 #include "server/services/cluster_link.h"
+#include "server/services/control.h"
 #include "store/disk/system_disk.h"
 
 enum tls_use { TLS_FOR_CLIENTS, TLS_FOR_API, TLS_FOR_METRICS, TLS_USE_COUNT };
 
-/* Exactly one of the two fields is set. */
+/* A kind of port. It has either `accept`, for a protocol on links, or `handle`, for HTTP. */
+struct port_kind {
+    const char *label;    /* As in "started TCP listener". It is unique. */
+    const char *protocol; /* As in struct endpoint. */
+    const struct tls_context *tls;
+    void *context;
+    listener_callback *accept;
+    const struct socket_config *socket;
+    void (*handle)(void *context, struct http_request *request);
+    size_t body_limit;
+};
+
 struct port {
+    struct port_kind kind;
+    struct sockaddr_storage address; /* As configured. */
+    struct address bound;
+    /* One of these two is set while the port is open. */
     struct listener *links;
     struct http_server *http;
 };
 
+/* The process outlives its broker, which `rabbitmqctl stop_app` stops and `start_app` starts again. */
+enum server_state { SERVER_BOOTING, SERVER_RUNNING, SERVER_STOPPED };
+
 struct server {
     const struct config *config;
     const char *data_directory;
-    char node_name[HOST_NAME_MAX + sizeof "leveret@"];
+    char node_name[MESH_TEXT_MAX + 1];
     uint64_t memory_total;
     struct reactor reactor;
     struct system_disk disk;
@@ -35,7 +55,16 @@ struct server {
     struct watch terminate, interrupt, hangup;
     struct store *store;
     struct broker *broker;
-    bool stopping, restarts;
+    enum server_state state;
+    bool stopping;        /* The broker is to stop. */
+    bool restarts;        /* It is then to start again. */
+    bool terminating;     /* The process is to end. */
+    const char *trial_of; /* For --check-config, the real data directory; see trial.h. Otherwise NULL. */
+    bool listeners_suspended;
+    bool withholds_amqp; /* Its ports open last, because scripts take them as the sign that the broker is ready. */
+    uint64_t plugins;
+    char *plugins_file;
+    struct control control;
     char joined_peer[MESH_TEXT_MAX + 1]; /* Empty unless the node is joining; see joining.h. */
 
     struct tls_options tls_options[TLS_USE_COUNT];
@@ -49,11 +78,14 @@ struct server {
     struct mgmt mgmt;
 };
 
-/* All but `open` may be NULL. Once any service has been prepared, all are, and all are closed. */
+/* All but `prepare` and `list_ports` may be NULL. Once any service has been prepared, all are, and all are closed. */
 struct service {
     /* Runs when the broker is ready, and before any port is open. */
     bool (*prepare)(struct server *server, struct error *err);
-    bool (*open)(struct server *server, struct error *err);
+    /* Calls ports_want() for each port that should be open. */
+    void (*list_ports)(struct server *server, struct ring *ports);
+    /* Runs whenever its ports may have changed. */
+    void (*ports_changed)(struct server *server);
     /* The connections of its clients. When the broker stops, they get a moment to close in order. */
     struct connection_set *(*connections)(struct server *server);
     /* Ends what is left, without waiting. */
@@ -61,27 +93,26 @@ struct service {
 };
 
 extern const struct service mgmt_service, stream_service, amqp_service;
+/* In the order in which their ports open; ends with NULL. */
+extern const struct service *const services[];
+
+/* Whether the plugin is enabled, or the configuration names its listeners. */
+static inline bool server_runs_plugin(const struct server *server, enum plugin plugin)
+{
+    return (plugins_with_dependencies(server->plugins) | server->config->configured_plugins) & PLUGIN_BIT(plugin);
+}
 
 /* In amqp_service.c, for every protocol that takes logins. */
 struct login_options server_login_options(const struct config *config);
 
-/* A kind of port. It has either `accept`, for a protocol on links, or `handle`, for HTTP. */
-struct port_kind {
-    const char *label;    /* As in "started TCP listener". */
-    const char *protocol; /* As in struct endpoint. */
-    const struct tls_context *tls;
-    listener_callback *accept;
-    void (*handle)(void *context, struct http_request *request);
-    size_t body_limit;
-    void *context;
-};
-
 /* In ports.c. */
-bool ports_open(struct server *server, const struct listeners *wanted, struct port_kind kind, struct error *err);
-/* Serves a descriptor that is listening already. */
-void ports_add(struct server *server, int descriptor, struct port_kind kind);
-/* Logs the listeners, once all are open. */
-void ports_announce(const struct server *server);
+void ports_want(struct ring *ports, const struct listeners *listeners, struct port_kind kind);
+/* Opens and closes ports until they are those that the services want. After a failure some may be missing. */
+bool ports_update(struct server *server, struct error *err);
+/* Checks, without taking any port, that the addresses are this machine's and that no two are the same. */
+bool ports_check(struct server *server, struct error *err);
+/* The first open port of that protocol, or NULL. */
+const struct port *ports_find(const struct server *server, const char *protocol);
 void ports_close(struct server *server);
 /* Reads the certificates of all listeners. */
 bool ports_open_tls(struct server *server, struct error *err);
@@ -90,3 +121,9 @@ void ports_close_tls(struct server *server);
 
 /* In server.c. Runs the loop until a request that has just been started completes, or the broker is told to stop. */
 bool server_await(struct server *server, struct request *request, struct error *err);
+/* Runs the loop until the flag is set or, for NULL, all clients have gone, or for that many milliseconds. */
+void server_run_until(struct server *server, const bool *flag, uint64_t timeout);
+
+/* In mgmt_service.c. The first imports the files, and the second what the configuration names, if that is due. */
+bool server_import(struct server *server, const struct ring *paths, struct error *err);
+bool server_load_definitions(struct server *server, struct error *err);

@@ -21,19 +21,25 @@ static void accept_link(void *streams, struct link *link)
     stream_server_accept(streams, link);
 }
 
-/* `port` holds what is configured, or zero, and gets what to advertise. */
-static bool open_kind(struct server *server, const struct listeners *wanted, struct port_kind kind, uint16_t *port,
-                      struct error *err)
+static void list_ports(struct server *server, struct ring *ports)
 {
-    size_t first = server->endpoints.count;
-    if (!ports_open(server, wanted, kind, err))
-        return false;
-    if (*port == 0 && wanted->count > 0)
-        *port = address_port(&RING_AT(&server->endpoints, const struct endpoint, first).address);
-    return true;
+    const struct stream_config *config = &server->config->stream;
+    if (!server_runs_plugin(server, PLUGIN_STREAM))
+        return;
+    ports_want(ports, &config->tcp_listeners,
+               (struct port_kind){"stream", "stream", NULL, &server->streams, accept_link, .socket = &config->socket});
+    ports_want(ports, &config->tls_listeners,
+               (struct port_kind){"stream TLS", "stream/ssl", &server->tls[TLS_FOR_CLIENTS], &server->streams,
+                                  accept_link, .socket = &config->socket});
 }
 
-static bool open_ports(struct server *server, struct error *err)
+static uint16_t advertised_port(const struct server *server, int64_t configured, const char *protocol)
+{
+    const struct port *port = ports_find(server, protocol);
+    return configured || !port ? (uint16_t)configured : address_port(&port->bound);
+}
+
+static void advertise(struct server *server)
 {
     const struct stream_config *config = &server->config->stream;
     char machine[HOST_NAME_MAX + 1] = "localhost";
@@ -43,19 +49,11 @@ static bool open_ports(struct server *server, struct error *err)
     struct address first = address_of(&config->tcp_listeners.addresses[0]);
     struct address_text first_host = address_host(&first);
     bool advertises_address = !config->host && config->has_default_listeners && !address_is_any(&first);
-    struct stream_endpoint plain = {bytes_of(advertises_address ? first_host.text : host), (uint16_t)config->port};
-    struct stream_endpoint secure = {bytes_of(config->tls_host ? config->tls_host : host), (uint16_t)config->tls_port};
-    struct port_kind plain_kind = {"stream", "stream", NULL, accept_link, .context = &server->streams};
-    struct port_kind secure_kind = {"stream TLS", "stream/ssl", &server->tls[TLS_FOR_CLIENTS], accept_link,
-                                    .context = &server->streams};
-    if (!open_kind(server, &config->tcp_listeners, plain_kind, &plain.port, err) ||
-        !open_kind(server, &config->tls_listeners, secure_kind, &secure.port, err))
-        return false;
-    /* Once this node says that it is up, the others must be able to send clients to it. */
-    struct request known = {0};
+    struct stream_endpoint plain = {bytes_of(advertises_address ? first_host.text : host),
+                                    advertised_port(server, config->port, "stream")};
+    struct stream_endpoint secure = {bytes_of(config->tls_host ? config->tls_host : host),
+                                     advertised_port(server, config->tls_port, "stream/ssl")};
     nodes_advertise(server->broker, plain, secure);
-    topology_catch_up(broker_topology(server->broker), &known);
-    return server_await(server, &known, err);
 }
 
 static struct connection_set *connections(struct server *server)
@@ -63,4 +61,4 @@ static struct connection_set *connections(struct server *server)
     return &server->streams.set;
 }
 
-const struct service stream_service = {prepare, open_ports, connections, NULL};
+const struct service stream_service = {prepare, list_ports, advertise, connections, NULL};

@@ -274,6 +274,11 @@ void log_raise_durable(struct log *log, uint64_t index)
         log->owner->ops->written(log->owner);
 }
 
+uint64_t log_snapshot_index(const struct log *log)
+{
+    return log->snapshot_index;
+}
+
 uint64_t log_last_index(const struct log *log)
 {
     return log->last_index;

@@ -74,6 +74,7 @@ bool log_has_damage(const struct log *log);
 uint64_t log_id(const struct log *log);
 uint64_t log_last_index(const struct log *log);
 uint64_t log_durable_index(const struct log *log);
+uint64_t log_snapshot_index(const struct log *log);
 struct log_vote log_vote(const struct log *log);
 
 struct log_span {

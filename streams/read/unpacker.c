@@ -1,7 +1,5 @@
 #include "streams/read/unpacker.h"
 
-#include <libdeflate.h>
-
 void unpacker_free(struct unpacker *unpacker)
 {
     buffer_free(&unpacker->inflated);
@@ -17,28 +15,13 @@ void unpacker_start(struct unpacker *unpacker, struct chunk chunk, uint32_t skip
                                   .position = skip};
 }
 
-/* Returns the fault, or NULL. The size comes from the gzip trailer, because clients disagree about the header's. */
-static const char *inflate_gzip(struct buffer *out, struct bytes packed)
-{
-    uint32_t size = packed.size < 4 ? 0 : __builtin_bswap32(load_u32(packed.data + packed.size - 4));
-    if (size > UNPACKED_SIZE_MAX)
-        return "its batch claims to unpack to more than 16 MiB";
-    struct libdeflate_decompressor *decompressor = libdeflate_alloc_decompressor();
-    bool ok = decompressor && libdeflate_gzip_decompress(decompressor, packed.data, packed.size,
-                                                         buffer_extend(out, size), size, NULL) == LIBDEFLATE_SUCCESS;
-    libdeflate_free_decompressor(decompressor);
-    return ok ? NULL : "its batch is not valid gzip";
-}
-
 static const char *open_batch(struct unpacker *unpacker, const struct chunk_item *item)
 {
     unpacker_free(unpacker);
     unpacker->batch = scanner_of(item->content);
     if (item->compression == COMPRESSION_NONE)
         return NULL;
-    if (item->compression != COMPRESSION_GZIP)
-        return "its batch is compressed by another method than gzip";
-    const char *fault = inflate_gzip(&unpacker->inflated, item->content);
+    const char *fault = decompress(&unpacker->inflated, item->compression, item->content);
     unpacker->batch = scanner_of(buffer_bytes(&unpacker->inflated));
     return fault;
 }

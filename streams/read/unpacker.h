@@ -3,8 +3,7 @@
 #pragma once
 
 #include "streams/chunk.h"
-
-enum { UNPACKED_SIZE_MAX = 16 * 1024 * 1024 }; /* Of one compressed batch. */
+#include "streams/read/decompress.h"
 
 struct unpacker {
     struct chunk chunk;

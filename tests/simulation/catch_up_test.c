@@ -104,7 +104,7 @@ Test(catch_up, a_snapshot_of_the_topology_keeps_the_delayed_store_of_an_exchange
 static void change_user(enum command_kind kind, const char *name, const char *password)
 {
     struct buffer account = {0};
-    user_describe_password(&account, bytes_of(password));
+    user_describe_password(&account, bytes_of(password), &(struct password_rules){0});
     trio_command(
         (struct command){.kind = kind, .user.name = bytes_of(name), .user.description = literal_keep(&account)});
 }

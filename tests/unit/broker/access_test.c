@@ -56,7 +56,7 @@ Test(access, password_hashes_are_those_of_rabbitmq)
 Test(access, no_password_opens_a_user_who_has_none)
 {
     struct buffer empty = {0};
-    user_describe_password(&empty, BYTES(""));
+    user_describe_password(&empty, BYTES(""), &(struct password_rules){0});
     put_user("empty", literal_keep(&empty));
     put_user("none", TABLE(ENTRY("tags", field_string("administrator"))));
     static const char *const users[] = {"empty", "none", "unknown"};
@@ -68,7 +68,7 @@ Test(access, no_password_opens_a_user_who_has_none)
 Test(access, a_tag_that_is_removed_during_the_handshake_does_not_reach_the_connection)
 {
     struct buffer account = {0};
-    user_describe_password(&account, BYTES("secret"));
+    user_describe_password(&account, BYTES("secret"), &(struct password_rules){0});
     user_describe_tags(&account, BYTES("impersonator administrator"));
     put_user("ann", literal_keep(&account));
     node_command(&node, (struct command){COMMAND_PUT_PERMISSION, .vhost = BYTES("/"), .permission.user = BYTES("ann")});
@@ -141,7 +141,7 @@ static void grant(const char *const patterns[ACCESS_COUNT])
 static void admit_ann(void)
 {
     struct buffer description = {0};
-    user_describe_password(&description, BYTES("secret"));
+    user_describe_password(&description, BYTES("secret"), &(struct password_rules){0});
     put_user("ann", literal_keep(&description));
     grant((const char *[]){"", "", ""});
     node_login(&node, &ann, "ann", "secret");

@@ -128,7 +128,7 @@ static void check_users(void)
 Test(topology, users_and_vhosts_last_and_the_defaults_are_made_only_once)
 {
     struct buffer user = {0};
-    user_describe_password(&user, BYTES("secret"));
+    user_describe_password(&user, BYTES("secret"), &(struct password_rules){0});
     user_describe_tags(&user, BYTES("management monitoring"));
     node_command(&node, (struct command){COMMAND_PUT_VHOST, .vhost = BYTES("other")});
     node_command(

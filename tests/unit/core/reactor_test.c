@@ -105,7 +105,8 @@ static void set_up(void)
     char path[] = "/tmp/leveret-secret-XXXXXX";
     int file = mkstemp(path);
     struct error err;
-    cr_assert(write(file, path, sizeof path) > 0 && close(file) == 0 && tls_secret_open(&secret, path, &err));
+    cr_assert(write(file, path, sizeof path) > 0 && close(file) == 0 &&
+              tls_secret_open(&secret, (struct secret_source){.name = path}, &err));
     unlink(path);
     signal(SIGPIPE, SIG_IGN);
     reactor_open(&reactor);

@@ -131,7 +131,7 @@ Test(consistent_hash, a_property_can_stand_for_the_key)
         struct properties properties = {0};
         properties_set(&properties, PROPERTY_MESSAGE_ID, (struct bytes){&i, 1});
         reached |= 1U << queue_for(message_compose(&(struct message_parts){.body = BYTES("")}, &properties));
-        cr_assert(router.used_properties);
+        cr_assert(router.varies);
         cr_assert_eq(queue_for_key(i), queue_for_key(0));
     }
     cr_assert_eq(reached, 0xF);

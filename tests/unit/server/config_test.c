@@ -76,7 +76,7 @@ Test(config, defaults_are_those_of_rabbitmq)
         cr_assert_str_eq(strings[i][0], strings[i][1]);
     cr_assert(config.heartbeat == 60 && config.frame_max == 131072 && config.channel_max == 2047);
     cr_assert(config.max_message_size == 16777216 && config.handshake_timeout == 10000);
-    cr_assert(config.consumer_timeout == 1800000 && config.log_level == LOGGER_INFO && !config.cluster_name);
+    cr_assert(config.consumer_timeout == 1800000 && config.log.console_level == LOGGER_INFO && !config.cluster_name);
 }
 
 Test(config, untidy_files_read_like_clean_ones)
@@ -84,7 +84,7 @@ Test(config, untidy_files_read_like_clean_ones)
     load("\xEF\xBB\xBFheartbeat=5\r\n\r\n  # comment\r\n\tchannel_max\t =  7\xC2\xA0 # seven\r"
          "default_pass = 'a # b ' # quoted\ndefault_user = it's me#you\ndefault_permissions.read = ''\n"
          "default_vhost = 'open\nlog.console = True\nlog.console.level = debug\ncluster_name = a=b");
-    cr_assert(config.heartbeat == 5 && config.channel_max == 7 && config.log_level == LOGGER_DEBUG);
+    cr_assert(config.heartbeat == 5 && config.channel_max == 7 && config.log.console_level == LOGGER_DEBUG);
     cr_assert_str_eq(config.default_pass, "a # b ");
     cr_assert_str_eq(config.default_user, "it's me");
     cr_assert_str_eq(config.default_read, "");

@@ -3,7 +3,7 @@
 
 #include "policy/setting_table.h"
 #include "server/config/config.h"
-#include "server/config/config_option.h"
+#include "server/config/config_keys.h"
 #include "support/reference_page.h"
 
 /* The page lists the TLS keys once, under ssl_options. */

@@ -1,8 +1,12 @@
-#include "server/config/config_option.h"
+/* How each kind of value is read into its field. */
+#include "server/config/config_keys.h"
 
+#include "broker/model/options.h"
 #include "core/base/file.h"
 #include "core/base/logger.h"
+#include "core/base/named_value.h"
 #include "core/base/size.h"
+#include "core/net/listener.h"
 #include "server/config/config.h"
 #include "server/config/config_value.h"
 
@@ -61,13 +65,13 @@ static bool set_share(const struct assignment *assignment, struct error *cause)
 static bool read_word(const struct assignment *assignment, int64_t *index, struct error *cause)
 {
     const char *const *words = assignment->option->words;
-    *index = bytes_find_word(words, assignment->value);
-    if (*index >= 0)
-        return true;
+    for (*index = 0; words[*index]; ++*index)
+        if (bytes_has_word(bytes_of(words[*index]), ' ', assignment->value))
+            return true;
     struct buffer expected = {0};
     const char *separator = "";
     for (; *words; words++) {
-        buffer_format(&expected, "%s%s", separator, *words);
+        buffer_format(&expected, "%s%.*s", separator, (int)strcspn(*words, " "), *words);
         separator = words[1] && words[2] ? ", " : " or ";
     }
     buffer_add_u8(&expected, 0);
@@ -195,8 +199,9 @@ static void clear_names(void *field)
 static bool set_name(const struct assignment *assignment, struct error *cause)
 {
     bool enabled;
-    if (!read_boolean(assignment, &enabled, cause))
-        return false;
+    if (!config_parse_boolean(assignment->value, &enabled) && !bytes_equal(assignment->value, BYTES("none")))
+        logger_warning("%s%.*s: any word but true means false, as in RabbitMQ", assignment->option->key,
+                       BYTES_ARGS(assignment->name));
     if (!enabled)
         return true;
     char *name = xformat("%.*s", BYTES_ARGS(assignment->name));
@@ -280,6 +285,65 @@ static bool add_endpoint(const struct assignment *assignment, struct error *caus
     return endpoint != NULL;
 }
 
+static bool set_limit(const struct assignment *assignment, struct error *cause)
+{
+    struct limit *limit = assignment->field;
+    limit->is_set = !bytes_equal(assignment->value, BYTES("infinity"));
+    return !limit->is_set || bytes_to_u64(assignment->value, &limit->value) ||
+           refuse(assignment, "infinity or an integer", cause);
+}
+
+static void clear_pattern(void *field)
+{
+    pattern_free(*(struct pattern **)field);
+    *(struct pattern **)field = NULL;
+}
+
+static bool set_pattern(const struct assignment *assignment, struct error *cause)
+{
+    return (*(struct pattern **)assignment->field = pattern_compile(assignment->value, cause)) != NULL;
+}
+
+static bool set_interception(const struct assignment *assignment, struct error *cause)
+{
+    bool overwrites;
+    bool ok = read_boolean(assignment, &overwrites, cause);
+    *(int64_t *)assignment->field = overwrites ? INTERCEPT_ALWAYS : INTERCEPT_IF_ABSENT;
+    return ok;
+}
+
+static bool set_proxy_protocol(const struct assignment *assignment, struct error *cause)
+{
+    bool enabled;
+    bool ok = read_boolean(assignment, &enabled, cause);
+    *(enum proxy_protocol *)assignment->field = enabled ? PROXY_PROTOCOL_REQUIRED : PROXY_PROTOCOL_OFF;
+    return ok;
+}
+
+static void clear_values(void *field)
+{
+    named_values_clear(field);
+}
+
+static bool add_value(const struct assignment *assignment, struct error *cause)
+{
+    named_values_add(assignment->field, assignment->name, assignment->value);
+    return true;
+}
+
+/* The name is that of a group, a dot, and one of the option's words. */
+static bool add_to_group(const struct assignment *assignment, struct error *cause)
+{
+    struct assignment key = {assignment->option, .value = assignment->name};
+    bytes_take_word(&key.value, '.');
+    return (bytes_find_word(key.option->words, key.value) >= 0 || read_word(&key, &(int64_t){0}, cause)) &&
+           add_value(assignment, cause);
+}
+
+const struct option_kind as_limit = {set_limit, NULL}, as_pattern = {set_pattern, clear_pattern};
+const struct option_kind as_interception = {set_interception, NULL}, as_proxy_protocol = {set_proxy_protocol, NULL};
+const struct option_kind as_values = {add_value, clear_values}, as_no_values = {set_none, clear_values};
+const struct option_kind as_groups = {add_to_group, clear_values};
 const struct option_kind as_endpoint = {set_endpoint, clear_string}, as_endpoints = {add_endpoint, clear_names};
 const struct option_kind as_integer = {set_integer, NULL}, as_timeout = {set_timeout, NULL};
 const struct option_kind as_size = {set_size, NULL}, as_binary_size = {set_size, NULL};

@@ -1,4 +1,4 @@
-/* config_option.h: a row of the table in config.c, and the kinds of value that a row can have. */
+/* config_keys.h: the table of configuration keys, and the kinds of value that a row can have. */
 #pragma once
 
 #include "core/base/bytes.h"
@@ -30,7 +30,7 @@ struct config_option {
     const char *fallback;      /* The default, as a file would give it. NULL for none. */
     const char *fallback_name; /* For a family, the member to which the default applies. */
     int64_t min, max;
-    const char *const *words; /* In the order of their enum; ends with NULL. */
+    const char *const *words; /* In the order of their enum; ends with NULL. Spaces separate the spellings of one. */
     bool zero_is_unlimited;   /* Zero is allowed although it is below `min`. */
 };
 
@@ -44,4 +44,5 @@ static inline bool config_option_is_family(const struct config_option *option)
 
 extern const struct option_kind as_integer, as_timeout, as_size, as_binary_size, as_boolean, as_log_level, as_string,
     as_password, as_tag, as_name, as_no_names, as_listener, as_no_listeners, as_share, as_word, as_flag, as_mechanism,
-    as_cipher, as_host, as_prefix, as_endpoint, as_endpoints;
+    as_cipher, as_host, as_prefix, as_endpoint, as_endpoints, as_limit, as_pattern, as_interception, as_proxy_protocol,
+    as_values, as_no_values, as_groups;

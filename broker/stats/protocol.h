@@ -1,0 +1,30 @@
+/* protocol.h: the protocols that clients speak, and what this node has counted for each since it started. */
+#pragma once
+
+#include "core/base/common.h"
+
+enum protocol { PROTOCOL_HTTP, PROTOCOL_AMQP_091, PROTOCOL_STREAM, PROTOCOL_COUNT };
+
+/* As in the labels of RabbitMQ's metrics. */
+static inline const char *protocol_label(enum protocol protocol)
+{
+    static const char *const labels[PROTOCOL_COUNT] = {"http", "amqp091", "stream"};
+    return labels[protocol];
+}
+
+enum { SIZE_BOUND_COUNT = 8 };
+static const uint32_t size_bounds[SIZE_BOUND_COUNT] = {100,     1000,     10000,    100000,
+                                                       1000000, 10000000, 50000000, 100000000};
+
+struct size_histogram {
+    uint64_t counts[SIZE_BOUND_COUNT + 1], total;
+};
+
+static inline void size_histogram_add(struct size_histogram *histogram, size_t size)
+{
+    size_t bucket = 0;
+    while (bucket < SIZE_BOUND_COUNT && size > size_bounds[bucket])
+        bucket++;
+    histogram->counts[bucket]++;
+    histogram->total += size;
+}

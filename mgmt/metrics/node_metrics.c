@@ -1,0 +1,150 @@
+/* The metrics of the node itself, and of its place in the cluster. */
+#include "broker/model/nodes.h"
+#include "broker/model/parameter.h"
+#include "broker/topology/topology.h"
+#include "core/net/listener.h"
+#include "mgmt/metrics/exposition.h"
+#include <sys/resource.h>
+
+/* Dashboards join every series with these two, so they come whatever was asked for. */
+static void add_identity(struct buffer *out, const struct mgmt *mgmt, const char *endpoint)
+{
+    const struct exposition to = {out, "rabbitmq_", {0}};
+    struct buffer labels = {0};
+    exposition_add_label(&labels, "rabbitmq_version", bytes_of(mgmt->options.version));
+    exposition_add_label(&labels, "erlang_version", BYTES("none"));
+    exposition_add_label(&labels, "product_name", BYTES("Leveret"));
+    exposition_add_label(&labels, "product_version", BYTES(LEVERET_VERSION));
+    exposition_begin(&to, "build_info", "", "The broker's versions");
+    exposition_add_sample(&to, "build_info", buffer_bytes(&labels), 1);
+    labels.size = 0;
+    exposition_add_label(&labels, "rabbitmq_node", bytes_of(broker_options(mgmt->broker)->node_name));
+    exposition_add_label(&labels, "rabbitmq_cluster", broker_cluster_name(mgmt->broker));
+    exposition_add_label(&labels, "rabbitmq_endpoint", bytes_of(endpoint));
+    exposition_begin(&to, "identity_info", "", "The names of the node and its cluster");
+    exposition_add_sample(&to, "identity_info", buffer_bytes(&labels), 1);
+    buffer_free(&labels);
+}
+
+static void add_resources(const struct exposition *to, const struct mgmt *mgmt)
+{
+    const struct alarms *alarms = broker_alarms(mgmt->broker);
+    const struct loop *loop = broker_loop(mgmt->broker);
+    uint64_t uptime = loop->now - mgmt->started_at;
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    const struct {
+        const char *name, *family, *help;
+        uint64_t value;
+    } gauges[] = {
+        {"process_resident_memory_bytes", "node_coarse_metrics", "Memory in use", alarms->usage.memory_used},
+        {"process_open_fds", "node_coarse_metrics", "Open files and sockets", mgmt->options.count_descriptors()},
+        {"disk_space_available_bytes", "node_coarse_metrics", "Free disk space", alarms->usage.disk_free},
+        {"process_max_fds", "node_metrics", "The limit on open files", files.rlim_cur},
+        {"resident_memory_limit_bytes", "node_metrics", "Where the memory alarm is raised",
+         alarms_limit(alarms, alarms->options.memory_high)},
+        {"disk_space_available_limit_bytes", "node_metrics", "Where the disk alarm is raised",
+         alarms_limit(alarms, alarms->options.disk_low)},
+        {"erlang_uptime_seconds", "node_metrics", "Time since the start, under the name that dashboards use",
+         uptime / 1000},
+        {"process_start_time_seconds", "", "When the node started", (loop->wall - uptime) / 1000},
+        {"alarms_memory_used_watermark", "", "1 while the memory alarm is raised", (alarms->own & ALARM_MEMORY) != 0},
+        {"alarms_file_descriptor_limit", "", "1 while connections wait for a free descriptor",
+         mgmt->options.reactor->socket_count >= listener_socket_limit()},
+        {"alarms_free_disk_space_watermark", "", "1 while the disk alarm is raised", (alarms->own & ALARM_DISK) != 0},
+    };
+    for (size_t i = 0; i < LENGTH(gauges); i++)
+        exposition_add_single(to, gauges[i].name, gauges[i].family, gauges[i].help, gauges[i].value);
+}
+
+static void add_churn(const struct exposition *to, const struct meters *meters)
+{
+    /* In the order of enum churn. */
+    static const char *const metrics[][2] = {
+        {"connections_opened_total", "Connections opened"},  {"connections_closed_total", "Connections closed"},
+        {"channels_opened_total", "Channels opened"},        {"channels_closed_total", "Channels closed"},
+        {"queues_declared_total", "Declarations of queues"}, {"queues_created_total", "Queues created"},
+        {"queues_deleted_total", "Queues deleted"},
+    };
+    for (unsigned churn = 0; churn < LENGTH(metrics); churn++)
+        exposition_add_single(to, metrics[churn][0], "connection_churn_metrics", metrics[churn][1],
+                              meter_total(meters->churn, COUNTERS(churn)));
+}
+
+static void add_peers(const struct exposition *to, struct broker *broker)
+{
+    enum { LINK_UP = 3 };
+    const struct exposition unprefixed = {to->out, "", {0}};
+    struct buffer labels = {0};
+    uint64_t unreachable = 0;
+    exposition_begin(&unprefixed, "erlang_vm_dist_node_state", "",
+                     "3 for each node with a link, under the name that alert rules use");
+    LIST_EACH (node, broker_nodes(broker), struct cluster_node, in_broker) {
+        if (node_is_forgotten(node) || node->id == nodes_own_id(broker))
+            continue;
+        labels.size = 0;
+        exposition_add_label(&labels, "peer", node->name);
+        if (mesh_is_up(&broker_cluster(broker)->mesh, node->id))
+            exposition_add_sample(&unprefixed, "erlang_vm_dist_node_state", buffer_bytes(&labels), LINK_UP);
+        else
+            unreachable++;
+    }
+    buffer_free(&labels);
+    exposition_add_single(to, "unreachable_cluster_peers_count", "", "Nodes of the cluster that this one cannot reach",
+                          unreachable);
+}
+
+static void add_losses(const struct exposition *to, const struct exposition *own, const struct loss_counts *losses)
+{
+    char text[80];
+    for (enum death_reason reason = DEATH_NONE + 1; reason < DEATH_REASON_COUNT; reason++) {
+        snprintf(text, sizeof text, "global_messages_dead_lettered_%s_total", death_reason_name(reason));
+        exposition_add_single(to, text, "",
+                              "Messages that left a queue so, whether or not a dead-letter exchange took them",
+                              losses->dead_lettered[reason] + losses->dropped[reason]);
+    }
+    exposition_begin(own, "messages_dropped_total", "",
+                     "Messages that left a queue unconsumed, and that no other took");
+    for (enum death_reason reason = DEATH_NONE + 1; reason < DEATH_REASON_COUNT; reason++) {
+        snprintf(text, sizeof text, "reason=\"%s\"", death_reason_name(reason));
+        exposition_add_sample(own, "messages_dropped_total", bytes_of(text), losses->dropped[reason]);
+    }
+    exposition_add_single(own, "messages_refused_total", "", "Publishes that a full queue refused", losses->refused);
+    exposition_add_single(own, "stream_messages_undecodable_total", "",
+                          "Messages of streams that an AMQP reader had to pass over", losses->undecodable);
+    exposition_add_single(own, "stream_messages_skipped_total", "",
+                          "Messages of streams that retention took from a reader or a group", losses->skipped);
+}
+
+static void add_deduplication(const struct exposition *own, struct broker *broker)
+{
+    exposition_add_single(own, "messages_deduplicated_total", "", "Duplicates that were confirmed and dropped",
+                          broker_queue_host(broker)->losses.duplicates);
+    exposition_add_single(own, "deduplication_keys", "", "Deduplication keys in memory",
+                          broker_cluster(broker)->keys.count);
+    exposition_add_single(own, "deduplication_keys_forgotten_total", "",
+                          "Keys that a bound on memory removed before their window ended",
+                          broker_cluster(broker)->keys.evicted);
+}
+
+void exposition_add_node(const struct exposition *to, const struct mgmt *mgmt, const char *endpoint)
+{
+    struct broker *broker = mgmt->broker;
+    add_identity(to->out, mgmt, endpoint);
+    add_resources(to, mgmt);
+    add_churn(to, broker_meters(broker));
+    exposition_add_traffic(to, broker_meters(broker));
+    if (to->families.data)
+        return;
+    const struct exposition own = {to->out, "leveret_", {0}};
+    add_peers(to, broker);
+    exposition_add_single(&own, "cut_off", "", "1 while this node is out of touch with the cluster's majority",
+                          topology_is_cut_off(broker_topology(broker)));
+    add_losses(to, &own, &broker_queue_host(broker)->losses);
+    exposition_add_single(&own, "stream_messages_compacted_total", "", "Messages that compaction removed on this node",
+                          broker_queue_host(broker)->compacted);
+    add_deduplication(&own, broker);
+    exposition_add_histogram(&own, "disk_sync_seconds", "How long each sync of a file took", mgmt->options.syncs);
+    exposition_add_histogram(&own, "loop_lag_seconds", "How long each turn of the event loop kept the next one waiting",
+                             &mgmt->options.reactor->turns);
+}

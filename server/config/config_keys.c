@@ -1,0 +1,233 @@
+/* The table of all keys that Leveret implements. */
+#include "server/config/config_keys.h"
+
+#include "broker/auth/user.h"
+#include "broker/session/login.h"
+#include "server/config/config.h"
+
+static const char *const locator_words[] = {"other-node",    "client-local", "balanced", "random",
+                                            "least-leaders", "min-masters",  NULL};
+static const char *const verify_words[] = {"verify_none", "verify_peer", NULL};
+static const char *const version_words[] = {"tlsv1", "tlsv1.1", "tlsv1.2", "tlsv1.3", NULL};
+static const char *const login_words[] = {"distinguished_name", "common_name",
+                                          "subject_alternative_name subject_alt_name", NULL};
+static const char *const san_words[] = {"dns", "ip", "email", "uri", "other_name", NULL};
+static const char *const backend_words[] = {"local_filesystem local rabbit_definitions_import_local_filesystem", NULL};
+static const char *const formatter_words[] = {"plaintext", "json", NULL};
+static const char *const listener_words[] = {"default", "none", NULL};
+static const char *const queue_type_words[] = {"classic rabbit_classic_queue", "quorum rabbit_quorum_queue",
+                                               "stream rabbit_stream_queue", NULL};
+static const char *const crl_words[] = {"false", "true", "peer", "best_effort", NULL};
+static const char *const discovery_words[] = {"classic_config classic config rabbit_peer_discovery_classic_config",
+                                              "dns rabbit_peer_discovery_dns",
+                                              "k8s kubernetes rabbit_peer_discovery_k8s", NULL};
+static const char *const validator_words[] = {"rabbit_credential_validator_accept_everything",
+                                              "rabbit_credential_validator_min_password_length",
+                                              "rabbit_credential_validator_password_regexp", NULL};
+/* The keys within each group of a family. */
+static const char *const crl_source_keys[] = {"", "path", "timeout", NULL};
+static const char *const limit_keys[] = {"pattern", "max_connections", "max_queues", NULL};
+static const char *const user_keys[] = {"vhost_pattern", "password", "tags", "configure", "write", "read", NULL};
+static const char *const policy_keys[] = {"vhost_pattern",
+                                          "queue_pattern",
+                                          "apply_to",
+                                          "expires",
+                                          "message_ttl",
+                                          "max_length",
+                                          "max_length_bytes",
+                                          "max_in_memory_bytes",
+                                          "max_in_memory_length",
+                                          "delivery_limit",
+                                          "classic_queues.queue_version",
+                                          "classic_queues.ha_mode",
+                                          "classic_queues.ha_params",
+                                          "classic_queues.ha_sync_mode",
+                                          NULL};
+
+#define AT(member) offsetof(struct config, member)
+
+enum { NAME_SIZE_MAX = UINT8_MAX, TEXT_SIZE_MAX = 1024, FRAME_SIZE_MIN = 8192 };
+
+/* clang-format off */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a literal and a member's name. */
+#define TLS_OPTIONS(prefix, member) \
+    {prefix ".certfile", &as_string, AT(member.certfile), .min = 1, .max = TEXT_SIZE_MAX}, \
+    {prefix ".keyfile", &as_string, AT(member.keyfile), .min = 1, .max = TEXT_SIZE_MAX}, \
+    {prefix ".cacertfile", &as_string, AT(member.cacertfile), .min = 1, .max = TEXT_SIZE_MAX}, \
+    {prefix ".password", &as_password, AT(member.password), .max = TEXT_SIZE_MAX}, \
+    {prefix ".verify", &as_word, AT(member.verify_peer), .fallback = "verify_none", .words = verify_words}, \
+    {prefix ".fail_if_no_peer_cert", &as_boolean, AT(member.fail_if_no_peer_cert), .fallback = "true"}, \
+    {prefix ".depth", &as_integer, AT(member.depth), .fallback = "10", .max = UINT8_MAX}, \
+    {prefix ".versions.", &as_flag, AT(member.versions), .words = version_words}, \
+    {prefix ".ciphers.", &as_cipher, AT(member.ciphers), .fallback = NULL}, \
+    {prefix ".crl_check", &as_word, AT(member.crl_check), .fallback = "false", .words = crl_words}, \
+    {prefix ".crl_sources.", &as_groups, AT(member.crl_sources), .words = crl_source_keys}, \
+    {prefix ".honor_cipher_order", &as_boolean, AT(member.honor_cipher_order), .fallback = "false"}
+
+#define SOCKET_OPTIONS(prefix, member) \
+    {prefix "proxy_protocol", &as_proxy_protocol, AT(member.proxy_protocol), .fallback = NULL}, \
+    {prefix "tcp_listen_options.backlog", &as_integer, AT(member.options.backlog), .max = INT32_MAX}, \
+    {prefix "tcp_listen_options.nodelay", &as_boolean, AT(member.nodelay), .fallback = "true"}, \
+    {prefix "tcp_listen_options.keepalive", &as_boolean, AT(member.options.keeps_alive), .fallback = "false"}, \
+    {prefix "tcp_listen_options.dontroute", &as_boolean, AT(member.options.avoids_routing), .fallback = "false"}, \
+    {prefix "tcp_listen_options.sndbuf", &as_integer, AT(member.options.send_buffer), .max = INT32_MAX}, \
+    {prefix "tcp_listen_options.recbuf", &as_integer, AT(member.options.receive_buffer), .max = INT32_MAX}, \
+    {prefix "tcp_listen_options.tos", &as_integer, AT(member.options.type_of_service), .max = UINT8_MAX}, \
+    {prefix "tcp_listen_options.priority", &as_integer, AT(member.options.priority), .max = INT32_MAX}, \
+    {prefix "tcp_listen_options.send_timeout", &as_integer, AT(member.options.send_timeout), .max = INT32_MAX}, \
+    {prefix "tcp_listen_options.linger.on", &as_boolean, AT(member.lingers), .fallback = "false"}, \
+    {prefix "tcp_listen_options.linger.timeout", &as_integer, AT(member.linger_time), .max = INT32_MAX}
+#define STRING(key, member) {key, &as_string, AT(member), .min = 1, .max = TEXT_SIZE_MAX}
+#define SWITCH(key, member, default_value) {key, &as_boolean, AT(member), .fallback = default_value}
+#define LIMIT(key, member) {key, &as_limit, AT(limits.member), .fallback = "infinity", .max = INT64_MAX}
+#define WEB_OPTIONS(prefix, member) \
+    {prefix ".tcp.port", &as_integer, AT(member.port), .max = UINT16_MAX}, \
+    {prefix ".tcp.ip", &as_host, AT(member.host), .fallback = "::"}, \
+    {prefix ".tcp.listener", &as_word, AT(member.plain_listener), .words = listener_words}, \
+    {prefix ".ssl.port", &as_integer, AT(member.tls_port), .max = UINT16_MAX}, \
+    {prefix ".ssl.ip", &as_host, AT(member.tls_host), .fallback = "::"}, \
+    TLS_OPTIONS(prefix ".ssl", member.tls)
+/* NOLINTEND(bugprone-macro-parentheses) */
+/* clang-format on */
+
+/* Rows are applied in this order, so a "none" comes after the family that it overrides. */
+const struct config_option config_options[] = {
+    {"listeners.tcp.", &as_listener, AT(tcp_listeners), .fallback = "5672", .fallback_name = "default"},
+    {"listeners.tcp", &as_no_listeners, AT(tcp_listeners), .fallback = NULL},
+    {"listeners.ssl.", &as_listener, AT(tls_listeners), .fallback = NULL},
+    {"listeners.ssl", &as_no_listeners, AT(tls_listeners), .fallback = NULL},
+
+    {"stream.listeners.tcp.", &as_listener, AT(stream.tcp_listeners), .fallback = NULL},
+    {"stream.listeners.tcp", &as_no_listeners, AT(stream.tcp_listeners), .fallback = NULL},
+    {"stream.listeners.ssl.", &as_listener, AT(stream.tls_listeners), .fallback = NULL},
+    {"stream.listeners.ssl", &as_no_listeners, AT(stream.tls_listeners), .fallback = NULL},
+    {"stream.advertised_host", &as_string, AT(stream.host), .min = 1, .max = NAME_SIZE_MAX},
+    {"stream.advertised_tls_host", &as_string, AT(stream.tls_host), .min = 1, .max = NAME_SIZE_MAX},
+    {"stream.advertised_port", &as_integer, AT(stream.port), .min = 1, .max = UINT16_MAX},
+    {"stream.advertised_tls_port", &as_integer, AT(stream.tls_port), .min = 1, .max = UINT16_MAX},
+    {"stream.heartbeat", &as_integer, AT(stream.heartbeat), .fallback = "60", .max = UINT16_MAX},
+    {"stream.frame_max", &as_binary_size, AT(stream.frame_max), .fallback = "1MiB", .min = FRAME_SIZE_MIN,
+     .max = UINT32_MAX, .zero_is_unlimited = true},
+
+    TLS_OPTIONS("ssl_options", tls),
+    SOCKET_OPTIONS("", socket),
+    SOCKET_OPTIONS("stream.", stream.socket),
+
+    {"management.listener.port", &as_integer, AT(api.port), .max = UINT16_MAX},
+    {"management.listener.ip", &as_host, AT(api.host), .fallback = NULL},
+    SWITCH("management.listener.ssl", api.port_is_tls, NULL),
+    TLS_OPTIONS("management.listener.ssl_opts", api.tls),
+    WEB_OPTIONS("management", api),
+    {"management.path_prefix", &as_prefix, AT(path_prefix), .fallback = NULL},
+    {"management.http.max_body_size", &as_size, AT(max_body_size), .fallback = "20MB", .min = 1, .max = 512 * MIB},
+    {"management.cors.allow_origins.", &as_values, AT(web.cors_origins), .fallback = NULL},
+    {"management.cors.allow_origins", &as_no_values, AT(web.cors_origins), .fallback = NULL},
+    {"management.cors.max_age", &as_integer, AT(web.cors_max_age), .fallback = "1800", .max = INT32_MAX},
+    STRING("management.hsts.policy", web.hsts),
+    STRING("management.headers.xss_protection", web.xss_protection),
+    STRING("management.headers.frame_options", web.frame_options),
+    {"management.login_session_timeout", &as_integer, AT(web.session_timeout), .min = 1, .max = INT32_MAX},
+    SWITCH("management.restrictions.operator_policy_changes.disabled", web.locks_operator_policies, "false"),
+    SWITCH("management.restrictions.quorum_queue_replica_operations.disabled", web.locks_replicas, "false"),
+    SWITCH("prometheus.authentication.enabled", web.metrics_need_login, "false"),
+    {"prometheus.path", &as_prefix, AT(web.metrics_path), .fallback = "/metrics"},
+    WEB_OPTIONS("prometheus", metrics),
+    SWITCH("prometheus.return_per_object_metrics", metrics_per_object, "false"),
+
+    STRING("management.load_definitions", definitions),
+    STRING("load_definitions", definitions),
+    STRING("definitions.local.path", definitions),
+    {"definitions.import_backend", &as_word, AT(definitions_backend), .words = backend_words},
+
+    SWITCH("definitions.skip_if_unchanged", skips_unchanged_definitions, "false"),
+    {"auth_mechanisms.", &as_mechanism, AT(mechanisms), .words = mechanism_names},
+    {"ssl_cert_login_from", &as_word, AT(login_from), .fallback = "distinguished_name", .words = login_words},
+    {"ssl_cert_login_san_type", &as_word, AT(login_san_type), .fallback = "dns", .words = san_words},
+    {"ssl_cert_login_san_index", &as_integer, AT(login_san_index), .fallback = "0", .max = UINT16_MAX},
+
+    {"default_user", &as_string, AT(default_user), .fallback = "guest", .min = 1, .max = NAME_SIZE_MAX},
+    {"default_pass", &as_password, AT(default_pass), .fallback = "guest", .max = TEXT_SIZE_MAX},
+    {"default_vhost", &as_string, AT(default_vhost), .fallback = "/", .min = 1, .max = NAME_SIZE_MAX},
+    {"default_permissions.configure", &as_string, AT(default_configure), .fallback = ".*", .max = TEXT_SIZE_MAX},
+    {"default_permissions.write", &as_string, AT(default_write), .fallback = ".*", .max = TEXT_SIZE_MAX},
+    {"default_permissions.read", &as_string, AT(default_read), .fallback = ".*", .max = TEXT_SIZE_MAX},
+    {"default_user_tags.", &as_tag, AT(default_user_tags), .fallback = "true", .fallback_name = "administrator"},
+    {"default_users.", &as_groups, AT(default_users), .words = user_keys},
+    {"default_limits.vhosts.", &as_groups, AT(default_limits), .words = limit_keys},
+    {"default_policies.operator.", &as_groups, AT(default_policies), .words = policy_keys},
+    {"password_hashing_module", &as_word, AT(passwords.algorithm), .fallback = "rabbit_password_hashing_sha256",
+     .words = password_algorithm_names},
+    {"credential_validator.validation_backend", &as_word, AT(password_validator), .words = validator_words},
+    {"credential_validator.min_length", &as_integer, AT(passwords.min_length), .max = TEXT_SIZE_MAX},
+    {"credential_validator.regexp", &as_pattern, AT(password_pattern), .fallback = NULL},
+    {"loopback_users.", &as_name, AT(loopback_users), .fallback = "true", .fallback_name = "guest"},
+    {"loopback_users", &as_no_names, AT(loopback_users), .fallback = NULL},
+
+    {"heartbeat", &as_integer, AT(heartbeat), .fallback = "60", .max = UINT16_MAX},
+    {"frame_max", &as_binary_size, AT(frame_max), .fallback = "128KiB", .min = FRAME_SIZE_MIN, .max = UINT32_MAX,
+     .zero_is_unlimited = true},
+    {"channel_max", &as_integer, AT(channel_max), .fallback = "2047", .max = UINT16_MAX},
+    LIMIT("ranch_connection_max", connections),
+    LIMIT("connection_max", connections),
+    LIMIT("channel_max_per_node", channels),
+    LIMIT("consumer_max_per_channel", consumers_per_channel),
+    LIMIT("vhost_max", vhosts),
+    LIMIT("cluster_exchange_limit", exchanges),
+    LIMIT("cluster_queue_limit", queues),
+    SWITCH("queue_types.classic.enabled", enables_type[QUEUE_CLASSIC], "true"),
+    SWITCH("queue_types.quorum.enabled", enables_type[QUEUE_QUORUM], "true"),
+    SWITCH("queue_types.stream.enabled", enables_type[QUEUE_STREAM], "true"),
+    SWITCH("exchange_types.local_random.enabled", enables_local_random, "true"),
+    {"quorum_queue.initial_cluster_size", &as_integer, AT(quorum_size), .fallback = "3", .min = 1, .max = INT32_MAX},
+    {"message_interceptors.incoming.set_header_timestamp.overwrite", &as_interception, AT(adds_timestamp),
+     .fallback = NULL},
+    {"message_interceptors.incoming.set_header_routing_node.overwrite", &as_interception, AT(adds_routing_node),
+     .fallback = NULL},
+    {"max_message_size", &as_size, AT(max_message_size), .fallback = "16MiB", .min = 1, .max = 512 * MIB},
+    {"handshake_timeout", &as_timeout, AT(handshake_timeout), .fallback = "10000", .min = 1, .max = INT64_MAX},
+    {"consumer_timeout", &as_integer, AT(consumer_timeout), .fallback = "1800000", .min = 1, .max = INT64_MAX},
+
+    {"vm_memory_high_watermark.relative", &as_share, AT(memory_high_share), .fallback = "0.6", .max = 1},
+    {"vm_memory_high_watermark.absolute", &as_size, AT(memory_high_bytes), .max = INT64_MAX},
+    {"disk_free_limit.relative", &as_share, AT(disk_low_share), .max = 1000},
+    {"disk_free_limit.absolute", &as_size, AT(disk_low_bytes), .fallback = "50MB", .max = INT64_MAX},
+    {"total_memory_available_override_value", &as_size, AT(memory_total_override), .min = 1, .max = INT64_MAX},
+    {"default_queue_type", &as_word, AT(default_queue_type), .fallback = "classic", .words = queue_type_words},
+
+    {"cluster.node_name", &as_string, AT(cluster.node_name), .min = 1, .max = NAME_SIZE_MAX},
+    STRING("cluster.secret_file", cluster.secret_file),
+    {"cluster.listen", &as_listener, AT(cluster.listen), .fallback = "25672"},
+    {"cluster.advertise", &as_endpoint, AT(cluster.advertise), .fallback = NULL},
+    {"cluster.peers.", &as_endpoints, AT(cluster.peers), .fallback = NULL},
+    {"cluster.node_timeout", &as_integer, AT(cluster.node_timeout), .fallback = "60000", .min = 1, .max = INT32_MAX},
+    {"distribution.listener.interface", &as_host, AT(cluster.interface), .fallback = "::"},
+    {"distribution.listener.port_range.min", &as_integer, AT(cluster.port), .fallback = "25672", .min = 1,
+     .max = UINT16_MAX},
+    {"cluster_formation.peer_discovery_backend", &as_word, AT(cluster.formation.backend), .words = discovery_words},
+    {"cluster_formation.classic_config.nodes.", &as_values, AT(cluster.formation.nodes), .fallback = NULL},
+    STRING("cluster_formation.dns.hostname", cluster.formation.hostname),
+    STRING("cluster_formation.k8s.seed_node", cluster.formation.seed_node),
+    {"cluster_formation.k8s.ordinal_start", &as_integer, AT(cluster.formation.ordinal_start), .fallback = "0",
+     .max = INT32_MAX},
+    {"cluster_formation.target_cluster_size_hint", &as_integer, AT(cluster.formation.target_size), .max = INT32_MAX},
+    {"cluster_tags.", &as_values, AT(cluster_tags), .fallback = NULL},
+    {"node_tags.", &as_values, AT(node_tags), .fallback = NULL},
+    {"queue_master_locator", &as_word, AT(cluster.queue_locator), .fallback = "client-local", .words = locator_words},
+    {"queue_leader_locator", &as_word, AT(cluster.queue_locator), .words = locator_words},
+    {"stream_leader_locator", &as_word, AT(cluster.stream_locator), .words = locator_words},
+
+    {"cluster_name", &as_string, AT(cluster_name), .fallback = NULL, .min = 1, .max = TEXT_SIZE_MAX},
+    {"server_properties.product", &as_string, AT(product), .fallback = "RabbitMQ", .max = NAME_SIZE_MAX},
+    {"server_properties.version", &as_string, AT(version), .fallback = "4.2.5", .max = NAME_SIZE_MAX},
+    SWITCH("log.console", log.console, "true"),
+    {"log.default.level", &as_log_level, AT(log.console_level), .fallback = NULL},
+    {"log.console.level", &as_log_level, AT(log.console_level), .fallback = "info"},
+    {"log.console.formatter", &as_word, AT(log.console_as_json), .fallback = "plaintext", .words = formatter_words},
+    STRING("log.dir", log.directory),
+    STRING("log.file", log.file),
+    {"log.file.level", &as_log_level, AT(log.file_level), .fallback = "info"},
+    {"log.file.formatter", &as_word, AT(log.file_as_json), .fallback = "plaintext", .words = formatter_words},
+    {"log.file.rotation.size", &as_size, AT(log.rotation_size), .fallback = "0", .max = INT64_MAX},
+    {"log.file.rotation.count", &as_integer, AT(log.rotation_count), .fallback = "5", .max = 1000},
+};
+const size_t config_option_count = LENGTH(config_options);
