@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "broker/topology/topology.h"
 #include "core/base/file.h"
 #include "core/base/log_file.h"
 #include "core/base/logger.h"
@@ -14,7 +15,6 @@
 #include "server/services/service.h"
 #include "server/trial.h"
 #include "server/usage.h"
-#include "broker/topology/topology.h"
 
 /* How long clients get to answer connection.close when the broker stops. */
 enum { CLOSE_TIMEOUT = 1000 };

@@ -14,7 +14,9 @@ void session_count(const struct session *session, enum counter counter, uint64_t
 
 struct protocol_counts *session_protocol_counts(const struct session *session)
 {
-    return &session->client->broker->meters.by_protocol[session->client->protocol];
+    /* As in RabbitMQ, what is published or fetched over HTTP counts as AMQP. */
+    enum protocol protocol = session->client->protocol;
+    return &session->client->broker->meters.by_protocol[protocol == PROTOCOL_HTTP ? PROTOCOL_AMQP_091 : protocol];
 }
 
 void session_count_use(const struct session *session, const struct queue *queue, enum counter counter, uint64_t amount)

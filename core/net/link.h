@@ -40,7 +40,7 @@ struct link {
     bool is_remote; /* The client may be on another machine, even if `peer` is a loopback address. */
     bool is_tls;
     const char *tls_version, *tls_cipher; /* NULL until a TLS handshake is over. */
-    const X509 *certificate; /* The peer's, if TLS has verified one. Set before the first input. */
+    const X509 *certificate;              /* The peer's, if TLS has verified one. Set before the first input. */
 };
 
 /* As in "127.0.0.1:50000 -> 127.0.0.1:5672". */

@@ -29,6 +29,9 @@ static void read_lists(STACK_OF(X509_CRL) * lists, const char *path, const X509_
 static STACK_OF(X509_CRL) * find_lists(const X509_STORE_CTX *store, const X509_NAME *issuer)
 {
     const SSL *ssl = X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx());
+    /* OpenSSL also comes here, with no connection, while it completes the broker's own chain. */
+    if (!ssl)
+        return NULL;
     const struct ring *directories = SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
     ERR_set_mark();
     STACK_OF(X509_CRL) *lists = X509_STORE_CTX_get1_crls(store, issuer);

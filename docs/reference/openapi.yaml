@@ -1466,6 +1466,55 @@ paths:
         '200': {$ref: '#/components/responses/Health'}
         '503': {$ref: '#/components/responses/Health'}
         default: {$ref: '#/components/responses/Error'}
+  /deprecated-features:
+    get:
+      summary: List the deprecated features, of which there are none
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /deprecated-features/used:
+    get:
+      summary: List those in use
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /nodes/{node}/memory:
+    parameters:
+      - {$ref: '#/components/parameters/node'}
+    get:
+      summary: Break down a node's memory
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/Object'}
+        default: {$ref: '#/components/responses/Error'}
+  /auth/attempts/{node}:
+    parameters:
+      - {$ref: '#/components/parameters/node'}
+    get:
+      summary: Count a node's logins, by protocol
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /metadata-store/members:
+    get:
+      summary: List the running members of the topology's Raft group
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/members:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    get:
+      summary: List the running members of a queue's Raft group
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
 components:
   securitySchemes:
     basic: {type: http, scheme: basic}
@@ -1600,6 +1649,12 @@ components:
     NodeList:
       description: The rows
       content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Node'}}}}
+    Object:
+      description: The answer
+      content: {application/json: {schema: {type: object}}}
+    ObjectList:
+      description: The rows
+      content: {application/json: {schema: {type: array, items: {type: object}}}}
     Overview:
       description: The answer
       content: {application/json: {schema: {$ref: '#/components/schemas/Overview'}}}

@@ -149,7 +149,8 @@ static json_t *render_connection(const struct view *view, const struct row_key *
     document_set_string(row, "state", report->state);
     document_set_string(row, "auth_mechanism", report->mechanism);
     document_set_flag(row, "ssl", link->is_tls);
-    json_object_update_new(row, json_pack("{ss? ss?}", "ssl_protocol", link->tls_version, "ssl_cipher", link->tls_cipher));
+    json_object_update_new(row,
+                           json_pack("{ss? ss?}", "ssl_protocol", link->tls_version, "ssl_cipher", link->tls_cipher));
     json_object_set_new(row, "peer_cert_subject", certificate_subject(link->certificate));
     document_set_count(row, "connected_at", report->connected_at);
     document_set_count(row, "channels", report->channel_count);

@@ -49,8 +49,9 @@ static void add_placement(json_t *row, struct broker *broker, const struct decla
     uint64_t serving = queue_serving_node(broker, queue);
     bool is_classic = !traits_of(&queue->identity).is_replicated;
     document_set_string(row, "node", node_name(broker, serving ? serving : queue->home));
-    json_object_set_new(row, "pid", json_sprintf("<%s.1.%" PRIu64 ".0>", node_name(broker, serving ? serving : queue->home),
-                                                 queue->identity.id));
+    json_object_set_new(
+        row, "pid",
+        json_sprintf("<%s.1.%" PRIu64 ".0>", node_name(broker, serving ? serving : queue->home), queue->identity.id));
     const char *unserved = is_classic ? "down" : "minority";
     document_set_string(row, "state", serving ? "running" : unserved);
     if (is_classic)

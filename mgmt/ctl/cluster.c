@@ -135,9 +135,10 @@ static const json_t *get_replicated_queue(struct invocation *run)
 
 void run_member_status(struct invocation *run)
 {
-    const json_t *names = run->argument_count
-                              ? json_object_get(get_replicated_queue(run), "members")
-                              : retain_json(run, node_names(request(run, "GET nodes?columns=name", NULL, NULL).body, NULL));
+    const json_t *names =
+        run->argument_count
+            ? json_object_get(get_replicated_queue(run), "members")
+            : retain_json(run, node_names(request(run, "GET nodes?columns=name", NULL, NULL).body, NULL));
     print_rows(run, list_members(run, names));
 }
 

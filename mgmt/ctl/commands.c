@@ -15,11 +15,11 @@
     .request = "DELETE queues/quorum/{vhost}/{1}/replicas/delete", .body = "node={2}", .refused = EX_DATAERR
 #define STREAM_CLIENT_COLUMNS "connection_pid=connection_details.pid node=connection_details.node"
 #define OF_A_USER .user = "{1}", .no_user = EX_NOUSER
-#define MEMBER_COLUMNS \
+#define MEMBER_COLUMNS                                                                                                 \
     "Node~Name=node Raft~State=state Membership=membership Last~Log~Index=last_index Last~Written=last_written_index " \
     "Last~Applied=last_applied Commit~Index=commit_index Snapshot~Index=snapshot_index Term=term"
-#define LEADER_COUNTS \
-    .columns = "Node~name=name Number~of~quorum~queues=quorum Number~of~streams=streams", .run = run_rebalance, \
+#define LEADER_COUNTS                                                                                                  \
+    .columns = "Node~name=name Number~of~quorum~queues=quorum Number~of~streams=streams", .run = run_rebalance,        \
     .is_boxed = true
 #define PLUGIN_CHANGE "[--online | --offline] [--all] [PLUGIN]..."
 /* For a command whose aim always holds here. It succeeds if the broker runs. */

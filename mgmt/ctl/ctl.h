@@ -1,7 +1,6 @@
-/* ctl.h: leveretctl, a client of the HTTP API, by default on the control socket. Most commands are one request, and so one row of a
- * table. Their texts and exit codes are rabbitmqctl's.
- * Ownership: the invocation retains what expand() and request() return until the program exits.
- * Failure: fail() prints the error and exits. */
+/* ctl.h: leveretctl, a client of the HTTP API, by default on the control socket. Most commands are one request, and so
+ * one row of a table. Their texts and exit codes are rabbitmqctl's. Ownership: the invocation retains what expand() and
+ * request() return until the program exits. Failure: fail() prints the error and exits. */
 #pragma once
 
 #include <sysexits.h>
@@ -41,7 +40,8 @@ enum option {
     OPTION_ONLINE,
     OPTION_OFFLINE,
     OPTION_LOCAL,
-    OPTION_NONE = 96, /* The table in options.c has fewer rows. Those that are only looked up by name have no constant. */
+    OPTION_NONE =
+        96, /* The table in options.c has fewer rows. Those that are only looked up by name have no constant. */
 };
 
 enum formatter { FORMATTER_TABLE, FORMATTER_JSON, FORMATTER_CSV, FORMATTER_PRETTY_TABLE, FORMATTER_ERLANG };
@@ -89,7 +89,7 @@ struct ctl_command {
     bool (*selects)(struct invocation *run, const json_t *row);
     const char *timeout; /* The default of --timeout, if it is not the usual one. */
     bool is_boxed;       /* RabbitMQ's tools draw lines around this table. */
-    bool defers_banner;                  /* `run` prints the banner itself, because that depends on the arguments. */
+    bool defers_banner;  /* `run` prints the banner itself, because that depends on the arguments. */
 };
 
 enum { ANY_NUMBER = UINT8_MAX };

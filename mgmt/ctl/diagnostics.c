@@ -89,7 +89,8 @@ static json_t *describe_status(struct invocation *run, json_t *node, json_t *ove
 {
     json_t *totals = json_object_get(overview, "object_totals"), *status = retain_json(run, json_object());
     size_t vhost_count = json_array_size(request(run, "GET vhosts?columns=name", NULL, NULL).body);
-    static const char *const copied[] = {"product_name", "product_version", "rabbitmq_version", "erlang_version", "crypto_lib_version"};
+    static const char *const copied[] = {"product_name", "product_version", "rabbitmq_version", "erlang_version",
+                                         "crypto_lib_version"};
     for (size_t i = 0; i < LENGTH(copied); i++)
         json_object_set(status, copied[i], json_object_get(overview, copied[i]));
     document_set_string(status, "os", "Linux");
@@ -239,13 +240,13 @@ void run_memory_breakdown(struct invocation *run)
     const char *name;
     json_object_foreach ((json_t *)memory, name, part)
         if (json_integer_value(part))
-            json_object_set_new(parts, name,
-                                json_pack("{sO sf}", "bytes", part, "percentage", 100 * json_number_value(part) / total));
+            json_object_set_new(
+                parts, name, json_pack("{sO sf}", "bytes", part, "percentage", 100 * json_number_value(part) / total));
     if (print_if_structured(run, parts))
         return;
     json_object_foreach (parts, name, part)
-        printf("%s: %.*f %s (%.2f%%)\n", name, unit ? 4 : 0, (double)number_at(part, "bytes") / sizes[unit], units[unit],
-               json_number_value(json_object_get(part, "percentage")));
+        printf("%s: %.*f %s (%.2f%%)\n", name, unit ? 4 : 0, (double)number_at(part, "bytes") / sizes[unit],
+               units[unit], json_number_value(json_object_get(part, "percentage")));
 }
 
 static const char *log_location(struct invocation *run)

@@ -68,16 +68,20 @@ void run_list_plugins(struct invocation *run)
         shown = option_text(run, "implicitly-enabled") ? active : state.enabled;
     json_t *rows = json_array();
     for (int i = 0; plugin_rows[i].name; i++) {
-        const char *how = state.enabled & PLUGIN_BIT(i) ? "enabled" : active & PLUGIN_BIT(i) ? "implicit" : "not_enabled";
+        const char *how = state.enabled & PLUGIN_BIT(i) ? "enabled"
+                          : active & PLUGIN_BIT(i)      ? "implicit"
+                                                        : "not_enabled";
         if (plugin_rows[i].support == PLUGIN_BUILT_IN && (shown & PLUGIN_BIT(i)) &&
             pattern_matches(pattern, bytes_of(plugin_rows[i].name)))
-            json_array_append_new(rows, json_pack("{ss ss sb ss}", "name", plugin_rows[i].name, "enabled", how, "running",
-                                                  state.is_up && (active & PLUGIN_BIT(i)), "version", LEVERET_VERSION));
+            json_array_append_new(rows,
+                                  json_pack("{ss ss sb ss}", "name", plugin_rows[i].name, "enabled", how, "running",
+                                            state.is_up && (active & PLUGIN_BIT(i)), "version", LEVERET_VERSION));
     }
     pattern_free(pattern);
     print_banner(run, run->command->banner);
-    if (print_if_structured(run, retain_json(run, json_pack("{ss ss so}", "status", state.is_up ? "running" : "node_down",
-                                                            "format", "normal", "plugins", rows))))
+    if (print_if_structured(run,
+                            retain_json(run, json_pack("{ss ss so}", "status", state.is_up ? "running" : "node_down",
+                                                       "format", "normal", "plugins", rows))))
         return;
     if (!option_text(run, "minimal"))
         print_banner(run, " Configured: E = explicitly enabled; e = implicitly enabled\n"
@@ -97,7 +101,8 @@ static uint64_t named_plugins(struct invocation *run, bool required)
         if (index >= 0 && plugin_rows[index].support == PLUGIN_BUILT_IN)
             set |= PLUGIN_BIT(index);
         else if (required)
-            fail(run, EX_SOFTWARE, "{:plugins_not_found, [:%s]}\nLeveret loads no plugins. 'list' shows what is built in.",
+            fail(run, EX_SOFTWARE,
+                 "{:plugins_not_found, [:%s]}\nLeveret loads no plugins. 'list' shows what is built in.",
                  run->arguments[i]);
     }
     return set;
@@ -143,8 +148,9 @@ static void change(struct invocation *run, struct plugin_state state, uint64_t e
     print_set(run, "enabled", after & ~before);
     print_set(run, "disabled", before & ~after);
     print_banner(run, before == after ? "Plugin configuration unchanged." : NULL);
-    print_if_structured(run, retain_json(run, json_pack("{so so so}", "set", names_of(after), "started",
-                                                        names_of(after & ~before), "stopped", names_of(before & ~after))));
+    print_if_structured(run,
+                        retain_json(run, json_pack("{so so so}", "set", names_of(after), "started",
+                                                   names_of(after & ~before), "stopped", names_of(before & ~after))));
 }
 
 static void require_names(struct invocation *run)

@@ -84,10 +84,12 @@ static bool policy_applies(const json_t *policy, const char *name, const char *t
 void run_list_matching_policies(struct invocation *run)
 {
     bool of_queue = strcmp(option_text(run, "object-type"), "exchange") != 0;
-    const json_t *object = request(run, of_queue ? "GET queues/{vhost}/{1}" : "GET exchanges/{vhost}/{1}", NULL, NULL).body;
+    const json_t *object =
+        request(run, of_queue ? "GET queues/{vhost}/{1}" : "GET exchanges/{vhost}/{1}", NULL, NULL).body;
     json_t *policies = request(run, run->command->request, NULL, NULL).body, *rows = retain_json(run, json_array());
     for (size_t i = 0; i < json_array_size(policies); i++)
-        if (policy_applies(json_array_get(policies, i), run->arguments[0], of_queue ? text_at(object, "type") : "exchange"))
+        if (policy_applies(json_array_get(policies, i), run->arguments[0],
+                           of_queue ? text_at(object, "type") : "exchange"))
             json_array_append(rows, json_array_get(policies, i));
     print_rows(run, rows);
 }

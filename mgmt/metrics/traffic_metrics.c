@@ -58,7 +58,9 @@ static void add_by_protocol(const struct exposition *to, const struct meters *me
     for (size_t i = 0; i < LENGTH(metrics); i++) {
         if (!exposition_begin(to, metrics[i].name, metrics[i].family, metrics[i].help))
             continue;
-        for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
+        /* HTTP counts only its logins. */
+        for (enum protocol protocol = *metrics[i].family ? PROTOCOL_HTTP : PROTOCOL_AMQP_091; protocol < PROTOCOL_COUNT;
+             protocol++) {
             const struct protocol_counts *counts = &meters->by_protocol[protocol];
             exposition_add_sample(to, metrics[i].name, label_of(&space, protocol),
                                   count_at(counts, metrics[i].offsets[0]) + count_at(counts, metrics[i].offsets[1]));
@@ -86,7 +88,7 @@ static void add_by_queue_type(const struct exposition *to, const struct meters *
         char name[80], labels[80];
         snprintf(name, sizeof name, "global_messages_%s_total", metrics[i].name);
         exposition_begin(to, name, "", metrics[i].help);
-        for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
+        for (enum protocol protocol = PROTOCOL_AMQP_091; protocol < PROTOCOL_COUNT; protocol++) {
             for (enum queue_type type = protocol == PROTOCOL_STREAM ? QUEUE_STREAM : 0; type < QUEUE_TYPE_COUNT;
                  type++) {
                 snprintf(labels, sizeof labels, "protocol=\"%s\",queue_type=\"rabbit_%.*s_queue\"",
@@ -102,7 +104,7 @@ static void add_by_queue_type(const struct exposition *to, const struct meters *
 static void add_sizes(const struct exposition *to, const struct meters *meters)
 {
     exposition_add_head(to, "message_size_bytes", "histogram", "The sizes of the messages received from publishers");
-    for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
+    for (enum protocol protocol = PROTOCOL_AMQP_091; protocol < PROTOCOL_COUNT; protocol++) {
         const struct size_histogram *sizes = &meters->by_protocol[protocol].sizes;
         struct label_text space;
         struct bytes label = label_of(&space, protocol);

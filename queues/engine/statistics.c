@@ -1,6 +1,6 @@
 /* The figures of a classic or quorum queue that only monitoring needs. */
-#include "queues/engine/engine_internal.h"
 #include "queues/engine/engine.h"
+#include "queues/engine/engine_internal.h"
 
 enum { UTILISATION_HALF_LIFE = 1000 /* Milliseconds. */ };
 

@@ -5,8 +5,8 @@
 #include "broker/topology/command.h"
 #include "core/base/logger.h"
 #include "core/base/size.h"
-#include "server/config/config_steps.h"
 #include "core/message/table.h"
+#include "server/config/config_steps.h"
 
 enum { VALIDATOR_NONE, VALIDATOR_LENGTH, VALIDATOR_PATTERN, VALIDATOR_DEFAULT_LENGTH = 5 };
 

@@ -97,5 +97,8 @@ const char *decompress(struct buffer *out, unsigned compression, struct bytes pa
     if (compression >= LENGTH(unpackers) || !unpackers[compression])
         return "its batch is compressed by an unknown method";
     const char *fault = unpackers[compression](out, packed);
-    return out->size > UNPACKED_SIZE_MAX ? too_large : fault;
+    if (out->size <= UNPACKED_SIZE_MAX)
+        return fault;
+    buffer_free(out);
+    return too_large;
 }

@@ -19,6 +19,22 @@ def broker(tmp_path):
 
 
 @pytest.fixture
+def start(tmp_path):
+    """A function that starts a site with more lines of configuration."""
+    sites = []
+
+    def start_site(*lines, count=1):
+        sites.append(Site(tmp_path, count))
+        for node in sites[-1].nodes:
+            node.configure(*lines)
+        sites[-1].start()
+        return sites[-1]
+    yield start_site
+    for started in sites:
+        started.stop()
+
+
+@pytest.fixture
 def cluster(tmp_path):
     """Three nodes."""
     yield from serve(tmp_path, 3)

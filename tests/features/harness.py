@@ -37,6 +37,7 @@ class Node:
         self.process = None
         self.program = PROGRAM
         self.wrapper = []  # A command that ends by executing the broker.
+        self.variables = {}
         lines = [
             f"listeners.tcp.1 = {HOST}:{self.port}",
             f"management.tcp.ip = {HOST}", f"management.tcp.port = {self.http_port}",
@@ -59,11 +60,23 @@ class Node:
         command = [self.program, "--data-dir", self.data, "--config", self.conf, *options]
         return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
 
+    def configure(self, *lines):
+        with self.conf.open("a") as file:
+            file.writelines(line + "\n" for line in lines)
+
+    def tool(self, name, *arguments, status=0):
+        """Runs leveretctl under that name. Returns all that it prints."""
+        command = [name, "--data-dir", self.data, *arguments]
+        done = subprocess.run(command, executable=self.program + "ctl", stdout=subprocess.PIPE,
+                              stderr=subprocess.STDOUT, text=True, timeout=PATIENCE)
+        assert done.returncode == status, done.stdout
+        return done.stdout
+
     def launch(self):
         self.log_start = len(self.log)
         with self.log_file.open("a") as log:
             command = [*self.wrapper, self.program, "--data-dir", self.data, "--config", self.conf]
-            self.process = subprocess.Popen(command, stderr=log)
+            self.process = subprocess.Popen(command, stderr=log, env=os.environ | self.variables)
 
     def await_start(self):
         eventually(lambda: "Server startup complete" in self.log[self.log_start:] or self.process.poll() is not None)
@@ -261,10 +274,10 @@ class Site:
     def queue(self, name):
         return self.api("GET", f"queues/%2F/{name}")
 
-    def metric(self, name):
+    def metric(self, name, path="/metrics"):
         """The sum of its samples, on the node that clients go to."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{HOST}:{self.node.metrics_port}/metrics", timeout=PATIENCE) as response:
+        with opener.open(f"http://{HOST}:{self.node.metrics_port}{path}", timeout=PATIENCE) as response:
             samples = [line.rsplit(" ", 1) for line in response.read().decode().splitlines() if line]
         values = [float(value) for sample, value in samples if sample.split("{")[0] == name]
         assert values, f"there is no metric {name}"

@@ -123,7 +123,7 @@ def test_timeouts_count_towards_the_delivery_limit_and_neither_close_nor_fill_th
     broker.publish("q", "a")
     reader = broker.read("q", prefetch=1)
     deliveries = reader.expect("a a a")
-    broker.read("dead").expect("a")
+    broker.read("dead").expect("a").ack()
     eventually(lambda: not any(row["messages_unacknowledged"] for row in broker.api("GET", "channels")))
     for delivery in deliveries:
         delivery.ack()

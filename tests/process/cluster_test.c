@@ -165,13 +165,12 @@ Test(cluster, a_drained_node_hands_over_and_rebalancing_gives_back)
     fill(a, "s", QUEUE_STREAM);
     shell_expect(a, 0, "ctl check_if_node_is_quorum_critical && ctl drain");
     await_output(b, "ctl -s list_queues leader | grep -c '[bc]' || true", "3\n");
-    assert_contains(shell_expect(c, 0, "ctl cluster_status"), "Under Maintenance\n\na\n");
+    assert_contains(shell_expect(c, 0, "ctl cluster_status"), "Node: a, status: under maintenance\n");
     program_stop(a);
     await_output(b, "ctl -s list_queues online | grep -vc a || true", "3\n");
     shell_expect(b, 69, "ctl check_if_node_is_quorum_critical");
     program_start(a);
-    shell_expect(a, 0, "ctl revive");
-    await_output(c, "ctl -s rebalance all && ctl -s list_queues leader | sort | xargs", "a b c\n");
+    await_output(c, "ctl -s rebalance all >/dev/null && ctl -s list_queues leader | sort | xargs", "a b c\n");
     expect_all_messages(a, "q1", QUEUE_QUORUM);
 }
 

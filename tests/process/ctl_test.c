@@ -64,8 +64,8 @@ Test(ctl, what_is_set_in_a_vhost_is_listed_and_cleared)
          "a/b\tp\t^q\tqueues\t{\"expires\":9}\t-1\n", "clear_policy p"},
         {"set_operator_policy p ^q '{\"expires\": 9}'", "list_operator_policies",
          "a/b\tp\t^q\tall\t{\"expires\":9}\t0\n", "clear_operator_policy p"},
-        {"set_vhost_limits '{\"max-queues\": 1}'", "list_vhost_limits", "{\"max-queues\":1}\n", "clear_vhost_limits"},
-        {"set_user_limits guest '{\"max-channels\": 1}'", "list_user_limits", "{\"max-channels\":1}\n",
+        {"set_vhost_limits '{\"max-queues\": 1}'", "list_vhost_limits", "{\"max-queues\":1}\n\n", "clear_vhost_limits"},
+        {"set_user_limits guest '{\"max-channels\": 1}'", "list_user_limits", "{\"max-channels\":1}\n\n",
          "clear_user_limits guest all"},
         {"set_parameter shovel s '[1]'", "list_parameters", "shovel\ts\t[1]\n", "clear_parameter shovel s"},
         {"set_global_parameter g '\"v\"'", "list_global_parameters", "g\t\"v\"\n", "clear_global_parameter g"},
@@ -118,7 +118,7 @@ Test(ctl, a_command_for_another_node_does_nothing)
     program_configure(&program, "cluster.node_name = one@here");
     program_start(&program);
     assert_contains(run(69, "ctl -n two@here add_vhost v"), "cannot reach the node two@here");
-    assert_contains(run(69, "ctl --node=one@elsewhere stop"), "is one@here");
+    assert_contains(run(69, "ctl --node=one@elsewhere stop"), "it is not in this cluster");
     run(69, "ctl -n two drain");
     cr_assert_str_eq(run(0, "ctl -n one@here -s list_vhosts && ctl -n one -s list_vhosts"), "/\n/\n");
 }
@@ -202,7 +202,10 @@ Test(ctl, settings_come_from_conf_d_and_the_environment_too)
     program_configure(&program, "cluster.peers.1 = localhost:1");
     assert_contains(run(1, "leveret --check-config --config leveret.conf"), "needs cluster.secret_file");
     program_configure(&program, "cluster.secret_file = missing");
-    assert_contains(run(1, "leveret --check-config --config leveret.conf"), "cluster.secret_file: cannot read missing");
+    assert_contains(run(1, "leveret --check-config --config leveret.conf"), "cluster.secret_file: missing: No such");
+    program_configure(&program, "cluster.secret_file = %s",
+                      write_file(&program, "secret", "0123456789abcdef0123456789"));
+    cr_assert_eq(chmod(program_path(&program, "secret"), 0600), 0);
     program_configure(&program, "management.listener.ssl = true");
     assert_contains(run(1, "leveret --check-config --config leveret.conf"), "needs management.ssl.certfile");
 }

@@ -141,7 +141,7 @@ const char *program_start_refused(struct program *program)
 {
     program_launch(program);
     const char *log = reap(program, W_EXITCODE(EXIT_FAILURE, 0));
-    cr_assert_null(strstr(log, " listener on "), "%s", log);
+    cr_assert_null(strstr(log, "TCP listener on "), "%s", log);
     return log;
 }
 

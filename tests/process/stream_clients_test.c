@@ -106,7 +106,7 @@ Test(stream_clients, metrics_count_them_and_give_the_greatest_lag)
 
 Test(stream_clients, the_listener_is_checked_and_advertised_as_configured)
 {
-    assert_contains(run(0, "ctl listeners"), "port: %d, protocol: stream\n", program_port(&program, "stream"));
+    assert_contains(run(0, "ctl listeners"), "port: %d, protocol: stream,", program_port(&program, "stream"));
     run(0, "ctl check_protocol_listener stream && ctl check_port_connectivity");
     cr_assert_str_eq(native_peer_brokers(peer, "s-0"), "streams.example:7 ");
 }

@@ -187,7 +187,8 @@ bool node_authenticate(struct client *client, struct broker *broker, struct byte
 {
     /* The table of users answers at once, so the loop need not run. */
     struct authentication login = {0};
-    authenticate(broker, &(struct credentials){.name = name, .password = password, .from_loopback = from_loopback}, &login);
+    authenticate(broker, &(struct credentials){.name = name, .password = password, .from_loopback = from_loopback},
+                 &login);
     *err = login.request.err;
     bool ok = login.principal && client_login(client, broker, login.principal, err);
     authentication_end(&login);

@@ -118,7 +118,8 @@ Test(access, guest_comes_only_from_loopback_unless_that_is_lifted)
 {
     cr_assert(can_log_in("guest", "guest", true));
     cr_assert_not(can_log_in("guest", "guest", false));
-    assert_error(&refusal, ERROR_NOT_ALLOWED, "user 'guest' can only connect via localhost");
+    assert_error(&refusal, ERROR_NOT_ALLOWED,
+                 "user 'guest' can only connect via localhost; to allow others, set loopback_users.guest = false");
     ring_pop(&node.loopback_users);
     cr_assert(can_log_in("guest", "guest", false));
 }

@@ -74,8 +74,7 @@ Test(settings, bad_values_are_refused_with_their_cause)
          "expected at most 255 bytes, got 256"},
         {QUEUE_QUORUM, "x-quorum-initial-group-size", field_int(0), "expected at least 1, got 0"},
         {QUEUE_STREAM, "x-queue-leader-locator", field_string("a"), "unsupported queue leader locator 'a'"},
-        {QUEUE_STREAM, "x-max-age", field_string("0s"),
-         "expected a positive number and one of Y, M, D, h, m and s, got '0s'"},
+        {QUEUE_STREAM, "x-max-age", field_string("-1s"), "expected a number and one of Y, M, D, h, m and s, got '-1s'"},
     };
     for (size_t i = 0; i < LENGTH(cases); i++) {
         char *text = xformat("invalid arg '%s' for Q: %s", cases[i].key, cases[i].cause);

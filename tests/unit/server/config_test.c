@@ -177,7 +177,7 @@ Test(config, a_bad_value_names_file_line_and_key)
         {"max_message_size = 99999999999TB",
          ":1: max_message_size: expected a size from 1 to 536870912, got '99999999999TB'"},
         {"consumer_timeout = 0", ":1: consumer_timeout: expected an integer of at least 1, got '0'"},
-        {"loopback_users.guest = no", ":1: loopback_users.guest: expected true or false, got 'no'"},
+        {"proxy_protocol = maybe", ":1: proxy_protocol: expected true or false, got 'maybe'"},
         {"listeners.tcp = 5672", ":1: listeners.tcp: expected none, got '5672'"},
         {"listeners.tcp.1 = 65536", ":1: listeners.tcp.1: expected a port, or an IP address and a port as in "
                                     "127.0.0.1:5672 or [::1]:5672, got '65536'"},
@@ -218,8 +218,8 @@ Test(config, a_key_that_is_not_safe_to_ignore_is_refused_without_its_value)
     const char *const cases[][2] = {
         {"auth_ldap.password = secret",
          ":1: auth_ldap.password is not supported, and is not safe to ignore; Leveret has only its internal users"},
-        {"proxy_protocol = true",
-         ":1: proxy_protocol is not supported with any value but false, and is not safe to ignore"},
+        {"management.disable_basic_auth = true",
+         ":1: management.disable_basic_auth is not supported with any value but false, and is not safe to ignore"},
         {"hearbeat = 1", ":1: hearbeat is an unknown key; the nearest is heartbeat"},
         {"listener.tcp.default = 1", ":1: listener.tcp.default is an unknown key; the nearest is listeners.tcp.*"},
         {"log.consol.level = info", ":1: log.consol.level is an unknown key; the nearest is log.console.level"},
@@ -230,18 +230,8 @@ Test(config, a_key_that_is_not_safe_to_ignore_is_refused_without_its_value)
     for (size_t i = 0; i < LENGTH(cases); i++)
         assert_refused(bytes_of(cases[i][0]), cases[i][1]);
     const char *const lines[] = {
-        "ssl_options.crl_check = peer",
-        "management.ssl.crl_check = true",
-        "auth_backends.1 = ldap",
-        "auth_backends.1.authz = http",
-        "management.disable_basic_auth = true",
-        "connection_max = 100",
-        "prometheus.authentication.enabled = true",
-        "cluster_formation.classic_config.nodes.1 = rabbit@a",
-        "raft.data_dir = /mnt/raft",
-        "quorum_queue.initial_cluster_size = 5",
-        "mqtt.allow_anonymous = false",
-        "distribution.listener.interface = 127.0.0.1",
+        "auth_backends.1 = ldap",       "auth_backends.1.authz = http",      "raft.data_dir = /mnt/raft",
+        "mqtt.allow_anonymous = false", "cluster_formation.consul.host = a", "definitions.https.url = https://a",
     };
     for (size_t i = 0; i < LENGTH(lines); i++) {
         cr_assert_not(try_load(bytes_of(lines[i])), "accepted %s", lines[i]);
@@ -252,17 +242,17 @@ Test(config, a_key_that_is_not_safe_to_ignore_is_refused_without_its_value)
 Test(config, every_refused_key_is_reported)
 {
     captured_log_begin();
-    cr_assert_not(try_load(BYTES("vhost_max = 1\nconnection_max = 1\n")));
-    assert_contains(captured_log_end(), ":2: connection_max is not supported");
-    assert_contains(err.text, ":1: vhost_max is not supported");
+    cr_assert_not(try_load(BYTES("raft.data_dir = a\nstream.data_dir = b\n")));
+    assert_contains(captured_log_end(), ":2: stream.data_dir is not supported");
+    assert_contains(err.text, ":1: raft.data_dir is not supported");
 }
 
 Test(config, a_harmless_key_is_ignored_with_a_warning)
 {
     captured_log_begin();
-    load("log.file.level = debug\ntcp_listen_options.backlog = 128\nmqtt.listeners.tcp.default = 1883\n");
+    load("log.queue.level = debug\nnet_ticktime = 128\nmqtt.listeners.tcp.default = 1883\n");
     const char *log = captured_log_end();
-    assert_contains(log, "[warning] %s:1: log.file.level is not supported, and is ignored\n", path);
+    assert_contains(log, "[warning] %s:1: log.queue.level is not supported, and is ignored\n", path);
     assert_contains(log, ":3: mqtt.listeners.tcp.default is not supported, and is ignored\n");
 }
 
@@ -272,6 +262,37 @@ Test(config, a_value_that_leveret_has_anyway_is_accepted_silently)
     load("auth_backends.1 = internal\nssl_options.crl_check = false\nconnection_max = infinity\n"
          "ssl_options.client_renegotiation = false\n");
     cr_assert_str_eq(captured_log_end(), "");
+}
+
+Test(config, values_are_spelt_as_rabbitmq_allows)
+{
+    load("default_queue_type = rabbit_quorum_queue\nssl_cert_login_from = subject_alt_name\nqueue_master_locator = "
+         "random\n"
+         "consumer_max_per_channel = infinity\ncluster_queue_limit = 7\nlog.console.level = notice\n");
+    cr_assert(config.default_queue_type == QUEUE_QUORUM && config.login_from == CERTIFICATE_ALTERNATIVE_NAME);
+    cr_assert(!config.limits.consumers_per_channel.is_set && config.limits.queues.value == 7);
+}
+
+Test(config, a_variable_that_is_not_honoured_is_reported)
+{
+    setenv("RABBITMQ_NODE_PORT", "5700", true);
+    setenv("RABBITMQ_NODENAME", "one@here", true);
+    setenv("RABBITMQ_SERVER_ERL_ARGS", "+S 1", true);
+    captured_log_begin();
+    load("");
+    assert_contains(captured_log_end(), "RABBITMQ_SERVER_ERL_ARGS is not supported, and is ignored");
+    assert_listener(0, "::", "5700");
+    cr_assert_str_eq(config.cluster.node_name, "one@here");
+    cr_assert_eq(config.cluster.port, 25700);
+}
+
+Test(config, the_first_pod_of_a_stateful_set_is_the_seed)
+{
+    setenv("RABBITMQ_NODENAME", "rabbit@broker-2.nodes.shop", true);
+    load("cluster_formation.peer_discovery_backend = k8s");
+    cr_assert_eq(config.cluster.peers.count, 1);
+    cr_assert_str_eq(RING_AT(&config.cluster.peers, char *, 0), "rabbit@broker-0.nodes.shop");
+    cr_assert_eq(config.cluster.founder_role, FOUNDER_NEVER);
 }
 
 static void add_listeners(struct buffer *text, struct listeners listeners)

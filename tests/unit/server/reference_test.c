@@ -6,21 +6,22 @@
 #include "server/config/config_keys.h"
 #include "support/reference_page.h"
 
-/* The page lists the TLS keys once, under ssl_options. */
-static bool repeats_tls_key(struct bytes key)
+/* The page lists the TLS keys once, under ssl_options, and the socket keys without "stream.". */
+static bool repeats_key(struct bytes key)
 {
     static const char *const prefixes[] = {"management.ssl.", "management.listener.ssl_opts.", "prometheus.ssl."};
     for (size_t i = 0; i < LENGTH(prefixes); i++)
         if (bytes_start_with(key, bytes_of(prefixes[i])))
             return !bytes_has_word(BYTES("port ip"), ' ', bytes_skip(key, strlen(prefixes[i])));
-    return false;
+    return bytes_start_with(key, BYTES("stream.tcp_listen_options.")) ||
+           bytes_equal(key, BYTES("stream.proxy_protocol"));
 }
 
 Test(reference, lists_every_configuration_key)
 {
     struct buffer names = {0};
     for (size_t i = 0; i < config_option_count; i++)
-        if (!repeats_tls_key(bytes_of(config_options[i].key)))
+        if (!repeats_key(bytes_of(config_options[i].key)))
             buffer_format(&names, "%s ", config_options[i].key);
     expect_page_lists("configuration.md", "Key", buffer_bytes(&names));
     buffer_free(&names);

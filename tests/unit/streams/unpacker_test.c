@@ -2,6 +2,9 @@
 #include "streams/read/unpacker.h"
 
 #include <libdeflate.h>
+#include <lz4frame.h>
+#include <snappy-c.h>
+#include <zstd.h>
 
 #include "core/base/ranges.h"
 #include "support/literals.h"
@@ -167,8 +170,44 @@ Test(unpacker, wrong_counts_and_sizes_shift_no_offset)
                  "a(1: its batch holds fewer messages than it claims)z");
 }
 
-Test(unpacker, other_compressions_are_faults)
+/* The frame's fields are little-endian. */
+static struct bytes framed_snappy(struct bytes plain)
 {
-    for (unsigned compression = COMPRESSION_GZIP + 1; compression < 8; compression++)
-        expect_batch(compression, 3, messages("abc"), 1, "(2: its batch is compressed by another method than gzip)z");
+    struct buffer out = {0};
+    size_t size = snappy_max_compressed_length(plain.size);
+    buffer_add(&out, BYTES("\xFF\x06\0\0sNaPpY"));
+    uint8_t *frame = buffer_reserve(&out, 8 + size);
+    cr_assert_eq(snappy_compress((const char *)plain.data, plain.size, (char *)frame + 8, &size), SNAPPY_OK);
+    put_u32(put_u32(frame, __builtin_bswap32((uint32_t)(size + 4) << 8)), 0);
+    out.size += 8 + size;
+    return literal_keep(&out);
+}
+
+static struct bytes compress(enum compression compression, struct bytes plain)
+{
+    if (compression == COMPRESSION_SNAPPY)
+        return framed_snappy(plain);
+    struct buffer out = {0};
+    size_t room = 2 * plain.size + KIB;
+    uint8_t *packed = buffer_reserve(&out, room);
+    out.size = compression == COMPRESSION_LZ4 ? LZ4F_compressFrame(packed, room, plain.data, plain.size, NULL)
+                                              : ZSTD_compress(packed, room, plain.data, plain.size, 1);
+    return literal_keep(&out);
+}
+
+Test(unpacker, reads_snappy_lz4_and_zstd_batches_unless_they_are_cut_or_too_large)
+{
+    struct buffer zeros = {0};
+    memset(buffer_extend(&zeros, UNPACKED_SIZE_MAX + 1), 0, UNPACKED_SIZE_MAX + 1);
+    struct bytes too_large = literal_keep(&zeros);
+    for (enum compression compression = COMPRESSION_SNAPPY; compression <= COMPRESSION_ZSTD; compression++) {
+        struct bytes packed = compress(compression, messages("abc"));
+        expect_batch(compression, 3, packed, 1, "bcz");
+        const struct bytes faulty[] = {{packed.data, packed.size - 1}, compress(compression, too_large)};
+        for (size_t i = 0; i < LENGTH(faulty); i++) {
+            wire.size = CHUNK_HEADER_SIZE;
+            add_batch(compression, 3, faulty[i]);
+            cr_assert(bytes_start_with(bytes_of(unpack((struct range){0, 3})), BYTES("(3: its batch")));
+        }
+    }
 }
