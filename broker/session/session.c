@@ -8,7 +8,7 @@ void session_count(const struct session *session, enum counter counter, uint64_t
     if (session->meter)
         meter_add(meters, session->meter, counter, amount);
     meter_add(meters, &session->client->vhost->meter, counter, amount);
-    meters->by_protocol[session->client->protocol].counts[counter] += amount;
+    session_protocol_counts(session)->counts[counter] += amount;
     meter_add(meters, &meters->node, counter, amount);
 }
 
