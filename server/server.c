@@ -290,9 +290,14 @@ bool server_run(const struct config *config, const char *data_directory, const c
     watch_signal(&server.terminate, &server.reactor, SIGTERM, on_terminate);
     watch_signal(&server.interrupt, &server.reactor, SIGINT, on_interrupt);
     watch_signal(&server.hangup, &server.reactor, SIGHUP, on_hangup);
-    bool ok = read_plugins(&server, err) && ports_open_tls(&server, err) && store_may_open(&server.disk.disk, err) &&
-              (server.trial_of || (control_open(&server, err) && write_pid_file(config->pid_file, err))) &&
-              run_until_terminated(&server, err);
+    const char *pid_file = trial_of ? NULL : config->pid_file;
+    bool is_set_up = read_plugins(&server, err) && ports_open_tls(&server, err) &&
+                     store_may_open(&server.disk.disk, err) && (trial_of || control_open(&server, err)) &&
+                     write_pid_file(pid_file, err);
+    bool ok = is_set_up && run_until_terminated(&server, err);
+    /* `rabbitmqctl wait` would take the old id for that of the next start, and fail. */
+    if (is_set_up && pid_file)
+        unlink(pid_file);
     control_close(&server);
     socket_abandon_all(&server.reactor);
     ports_close_tls(&server);

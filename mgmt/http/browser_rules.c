@@ -23,9 +23,10 @@ void browser_add_headers(const struct web_options *options, struct http_request 
     add_if_set(request, "X-Frame-Options", options->frame_options);
     const char *origin = options->cors_origins.count ? http_header(request, "Origin") : NULL;
     bool is_listed = origin && lists_origin(options, origin);
+    /* A cache must not give an answer without these headers to a site that is allowed. */
+    add_if_set(request, "Vary", options->cors_origins.count ? "Origin" : NULL);
     if (!origin || !(is_listed || lists_origin(options, "*")))
         return;
-    http_add_header(request, "Vary", "Origin");
     http_add_header(request, "Access-Control-Allow-Origin", origin);
     /* With "*", a page must bring its own login, and cannot use the one that the browser remembers. */
     add_if_set(request, "Access-Control-Allow-Credentials", is_listed ? "true" : NULL);

@@ -54,14 +54,16 @@ void control_stop_broker(struct server *server, bool restarts)
 
 static bool change_state(struct server *server, struct fields *in)
 {
-    static const char *const wanted[] = {"running", "stopped", "terminated", NULL};
-    size_t state = fields_word(in, "state", wanted);
+    enum { RUNNING, STOPPED, TERMINATED };
+    static const char *const names[] = {"running", "stopped", "terminated", NULL};
+    size_t wanted = fields_word(in, "state", names);
     if (in->failed)
         return false;
-    if (state == 0 && server->state == SERVER_STOPPED) {
+    if (wanted == RUNNING && server->state == SERVER_STOPPED) {
         server->state = SERVER_BOOTING;
-    } else if (state > 0 && (server->state != SERVER_STOPPED || state == 2)) {
-        server->terminating = state == 2;
+    } else if (wanted == TERMINATED || (wanted == STOPPED && server->state != SERVER_STOPPED)) {
+        /* A stop_app must not cancel a SIGTERM that came before it. */
+        server->terminating |= wanted == TERMINATED;
         control_stop_broker(server, false);
     }
     return true;
@@ -167,9 +169,12 @@ static bool update_ports(struct server *server, struct error *err)
 
 static bool set_listeners(struct server *server, struct fields *in)
 {
-    server->listeners_suspended = fields_boolean(in, "suspended", false);
+    bool suspended = fields_boolean(in, "suspended", false);
+    if (in->failed)
+        return false;
+    server->listeners_suspended = suspended;
     logger_warning("the listeners for clients are %s", server->listeners_suspended ? "suspended" : "resumed");
-    return !in->failed && update_ports(server, in->err);
+    return update_ports(server, in->err);
 }
 
 static bool set_plugins(struct server *server, struct fields *in)
@@ -238,7 +243,6 @@ void control_handle(void *context, struct http_request *request)
 
 bool control_open(struct server *server, struct error *err)
 {
-    server->control.member_names = RING_OF(char *);
     int descriptor = control_socket_listen(server->data_directory);
     if (descriptor < 0)
         return error_set(err, ERROR_INTERNAL, "cannot listen on %s/" CONTROL_SOCKET_NAME ": %s", server->data_directory,

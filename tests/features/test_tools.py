@@ -42,6 +42,21 @@ def test_stop_app_reset_join_cluster_start_app(tmp_path):
         site.stop()
 
 
+def test_stop_app_does_not_cancel_a_sigterm_and_the_pid_file_goes(broker, tmp_path):
+    node, pid_file = broker.node, tmp_path / "pid"
+    node.stop()
+    node.variables["RABBITMQ_PID_FILE"] = str(pid_file)
+    node.start()
+    ctl(node, "wait", pid_file)
+    silent = broker.connect()  # The broker waits for it to answer the close.
+    node.process.terminate()
+    eventually(lambda: "stopping" in node.log[node.log_start:])
+    subprocess.run([PROGRAM + "ctl", "--data-dir", node.data, "stop_app"], capture_output=True, timeout=60)
+    assert node.process.wait(60) == 0 and not pid_file.exists()
+    with pytest.raises(pika.exceptions.AMQPError):
+        silent.queue_declare("q")
+
+
 def test_a_command_reaches_the_node_that_it_names(cluster):
     first, second, third = cluster.nodes
     ctl(first, "-n", third.name, "drain")
