@@ -34,6 +34,9 @@ extern const struct exchange_type exchange_consistent_hash, exchange_super_strea
 /* For the `routing` of an exchange whose spec has passed its check. */
 const struct exchange_type *exchange_routing_type(const struct exchange_spec *spec);
 
+/* Asks one exchange's own bindings, and goes no further. The caller must empty router->exchanges. */
+void router_match(struct router *router, const struct exchange *exchange, const struct message *message);
+
 static inline struct bytes router_key(const struct router *router, size_t index)
 {
     return RING_AT(&router->keys, const struct bytes, index);

@@ -58,6 +58,17 @@ static void route_through(struct router *router, const struct exchange *exchange
         router_add_match(router, alternate);
 }
 
+void router_match(struct router *router, const struct exchange *exchange, const struct message *message)
+{
+    router->queues.count = 0;
+    router->visit++;
+    collect_keys(router, message);
+    if (exchange->spec.name.size == 0)
+        exchange_default.route(exchange, message, router);
+    else if (!list_empty(&exchange->bindings))
+        exchange->routing->route(exchange, message, router);
+}
+
 void router_route(struct router *router, struct exchange *exchange, const struct message *message)
 {
     router->queues.count = 0;

@@ -134,16 +134,6 @@ static const struct policy *better(const struct policy *best, const struct polic
     return wins ? policy : best;
 }
 
-const struct policy *policies_match_with(const struct policies *policies, enum policy_kind kind,
-                                         const struct policy *candidate, const struct queue_spec *queue)
-{
-    const struct policy *best = better(NULL, candidate, queue->type, queue->name);
-    HASH_EACH (policy, &policies->tables[kind], struct policy, by_name)
-        if (!bytes_equal(policy->name, candidate->name))
-            best = better(best, policy, queue->type, queue->name);
-    return best;
-}
-
 struct policy_match policies_match(const struct policies *policies, unsigned target, struct bytes name)
 {
     struct policy_match match = {0};

@@ -49,9 +49,6 @@ void policies_add(struct policies *policies, enum policy_kind kind, struct polic
 void policies_free(struct policies *policies);
 /* `target` is a queue type, or POLICY_EXCHANGES. */
 struct policy_match policies_match(const struct policies *policies, unsigned target, struct bytes name);
-/* The policy of that kind which would apply to the queue if `candidate` were put, or NULL. */
-const struct policy *policies_match_with(const struct policies *policies, enum policy_kind kind,
-                                         const struct policy *candidate, const struct queue_spec *queue);
 
 /* Appends the definitions of both policies, merged, as a table. */
 void policy_match_definition(const struct policy_match *match, struct buffer *out);

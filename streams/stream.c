@@ -240,7 +240,8 @@ struct stream_extent stream_extent(struct queue *local)
     const struct stream *stream = stream_of(local);
     return (struct stream_extent){{stream->first_offset, stream_committed_end(stream)},
                                   state_arrival_time(stream, stream->first_offset, stream->oldest_timestamp),
-                                  retention_size(stream)};
+                                  retention_size(stream),
+                                  stream->segment_size};
 }
 
 uint64_t stream_limit_percent(struct queue *local)

@@ -22,6 +22,7 @@ struct stream_extent {
     struct range offsets;
     uint64_t oldest_timestamp; /* Milliseconds since 1970; zero if it is empty. Only the leader knows this. */
     uint64_t size;             /* Only the leader knows this too. */
+    uint64_t segment_size;     /* The size at which a segment closes. */
 };
 
 /* Zeroed for a queue that is not a stream, or is damaged. */

@@ -124,6 +124,13 @@ static void add_owner(json_t *row, const struct client_subject *subject)
     document_set_text(row, "user_who_performed_action", client->principal->name);
 }
 
+static void add_client_name(json_t *row, const struct client_subject *subject)
+{
+    struct bytes name = table_string(subject->connection.properties, BYTES("connection_name"));
+    if (name.size)
+        document_set_text(row, "user_provided_name", name);
+}
+
 static json_t *certificate_subject(const X509 *certificate)
 {
     struct buffer name = {0};
@@ -158,9 +165,7 @@ static json_t *render_connection(const struct view *view, const struct row_key *
     document_set_count(row, "frame_max", report->frame_max);
     document_set_count(row, "timeout", report->heartbeat);
     json_object_set_new(row, "client_properties", table_to_json(report->properties));
-    struct bytes own_name = table_string(report->properties, BYTES("connection_name"));
-    if (own_name.size)
-        document_set_text(row, "user_provided_name", own_name);
+    add_client_name(row, &subject);
     rates_add_bytes(row, view, METERED(report->meter));
     /* The meter leaves out the handshake and heartbeats. */
     document_set_count(row, "recv_oct", link->bytes_received);
@@ -258,6 +263,7 @@ static json_t *render_channel(const struct view *view, const struct row_key *key
     document_set_text(row, "name", key->parts[KEY_NAME]);
     document_set_count(row, "number", report->number);
     add_owner(row, &subject);
+    add_client_name(row, &subject);
     json_object_set_new(row, "connection_details", connection_summary(view_broker(view), subject.client->id));
     document_set_string(row, "state", report->state);
     document_set_flag(row, "confirm", report->confirms);

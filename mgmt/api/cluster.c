@@ -56,7 +56,9 @@ void api_forget_node(struct api_call *call)
 void api_set_maintenance(struct api_call *call)
 {
     bool drained = !api_is_delete(call);
-    struct bytes name = bytes_of(broker_options(call->broker)->node_name);
+    struct bytes name = api_parameter(call, "node");
+    if (!name.data)
+        name = bytes_of(broker_options(call->broker)->node_name);
     api_await(call, cluster_drain_node(call->broker, name, drained, &call->request), STATUS_NO_CONTENT, NULL);
 }
 

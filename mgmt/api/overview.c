@@ -5,6 +5,7 @@
 #include "mgmt/http/routes.h"
 #include "mgmt/listing/rates.h"
 #include "mgmt/listing/stale_counts.h"
+#include "policy/setting_catalog.h"
 
 /* Clients look for these before they use a feature. They are RabbitMQ's flags for what we have. */
 static const char *const feature_flags[] = {
@@ -49,6 +50,15 @@ static json_t *exchange_types(void)
     return rows;
 }
 
+static json_t *queue_settings(void)
+{
+    struct buffer items = {0};
+    setting_catalog_describe(&items);
+    json_t *rows = array_to_json(buffer_bytes(&items));
+    buffer_free(&items);
+    return rows;
+}
+
 void overview_add_versions(json_t *row, const struct mgmt_options *options)
 {
     document_set_string(row, "rabbitmq_version", options->version);
@@ -90,6 +100,7 @@ static json_t *identity_of(const struct mgmt *mgmt)
     document_set_flag(row, "enable_queue_totals", true);
     document_set_flag(row, "is_op_policy_updating_enabled", !mgmt->options.web.locks_operator_policies);
     json_object_set_new(row, "exchange_types", exchange_types());
+    json_object_set_new(row, "queue_settings", queue_settings());
     json_object_set_new(row, "sample_retention_policies",
                         json_pack("{s[iii] s[ii] s[]}", "global", 600, METER_HISTORY, METER_LONG_HISTORY, "basic", 600,
                                   METER_HISTORY, "detailed"));

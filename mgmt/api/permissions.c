@@ -87,7 +87,8 @@ void api_put_permission(struct api_call *call)
     if (topic)
         scope.exchange = permission_stored_exchange(fields_name(&call->in, "exchange", FIELD_REQUIRED));
     struct bytes patterns[ACCESS_COUNT];
-    bool started = permission_read(&call->in, topic, patterns) &&
+    bool started = api_may_put(call, "permission", permission_find(user, scope) != NULL) &&
+                   permission_read(&call->in, topic, patterns) &&
                    admin_put_permission(call->broker, user->name, scope, patterns, &call->request);
     api_await(call, started, status_of_put(permission_find(user, scope)), NULL);
 }

@@ -1,8 +1,9 @@
 /* Policies and operator policies. */
+#include "mgmt/api/dry_run.h"
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
 
-static const struct policy *find(const struct broker *broker, struct policy_names names)
+const struct policy *policy_find(const struct broker *broker, struct policy_names names)
 {
     const struct vhost *vhost = vhost_find(broker, names.vhost);
     return vhost ? HASH_FIND(&vhost->policies.tables[names.kind], names.name, struct policy, by_name) : NULL;
@@ -18,12 +19,19 @@ json_t *policy_to_json(const struct policy *policy)
                      (json_int_t)spec->priority);
 }
 
-void policy_match_to_json(json_t *row, const struct policy_match *match)
+json_t *policy_match_names(const struct policy_match *match)
 {
     static const char *const keys[POLICY_KIND_COUNT] = {"policy", "operator_policy"};
+    json_t *names = json_object();
     for (enum policy_kind kind = 0; kind < POLICY_KIND_COUNT; kind++)
-        json_object_set_new_nocheck(row, keys[kind],
+        json_object_set_new_nocheck(names, keys[kind],
                                     match->policies[kind] ? document_text(match->policies[kind]->name) : json_null());
+    return names;
+}
+
+void policy_match_to_json(json_t *row, const struct policy_match *match)
+{
+    json_object_update_new(row, policy_match_names(match));
     struct buffer definition = {0};
     policy_match_definition(match, &definition);
     json_object_set_new_nocheck(row, "effective_policy_definition", table_to_json(buffer_bytes(&definition)));
@@ -32,7 +40,8 @@ void policy_match_to_json(json_t *row, const struct policy_match *match)
 
 static json_t *render(const struct view *view, const struct row_key *key, enum policy_kind kind)
 {
-    const struct policy *policy = find(view_broker(view), (struct policy_names){kind, key->parts[0], key->parts[1]});
+    const struct policy *policy =
+        policy_find(view_broker(view), (struct policy_names){kind, key->parts[0], key->parts[1]});
     if (!policy)
         return NULL;
     json_t *row = json_pack("{so so}", "vhost", document_text(key->parts[0]), "name", document_text(policy->name));
@@ -77,28 +86,47 @@ static struct policy_names names_of(const struct api_call *call)
     return (struct policy_names){kind, api_part(call, PART_VHOST), api_part(call, PART_NAME)};
 }
 
+static bool is_valid(struct api_call *call, struct policy_names names, const struct policy_spec *spec)
+{
+    struct buffer space = {0};
+    bool valid = admin_prepare_policy(call->broker, names, spec, &space, &(struct command){0}, &call->request.err);
+    buffer_free(&space);
+    return valid;
+}
+
+static void try_change(struct dry_run *run, struct policy_names names, const struct policy_spec *spec)
+{
+    dry_run_plan(run, names, spec);
+    dry_run_finish(run);
+}
+
 void api_put_policy(struct api_call *call)
 {
     struct policy_names names = names_of(call);
+    bool exists = policy_find(call->broker, names) != NULL;
     struct policy_spec spec;
-    struct bytes dry_run = api_parameter(call, "dry_run");
-    bool is_real = !dry_run.data || bytes_equal(dry_run, BYTES("false"));
-    if (!policy_read(&call->in, &spec, &call->scratch))
+    struct dry_run *run;
+    if (!dry_run_begin(call, &run))
+        return;
+    if (!api_may_put(call, "policy", exists) || !policy_read(&call->in, &spec, &call->scratch) ||
+        (run && !is_valid(call, names, &spec)))
         api_refuse(call);
-    else if (is_real)
-        api_await(call, admin_put_policy(call->broker, names, &spec, &call->request),
-                  status_of_put(find(call->broker, names)), NULL);
-    else if (bytes_equal(dry_run, BYTES("true")))
-        api_try_policy(call, names, &spec);
+    else if (run)
+        try_change(run, names, &spec);
     else
-        api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "'dry_run' must be true or false");
+        api_await(call, admin_put_policy(call->broker, names, &spec, &call->request), status_of_put(exists), NULL);
 }
 
 void api_delete_policy(struct api_call *call)
 {
     struct policy_names names = names_of(call);
-    if (find(call->broker, names))
-        api_await(call, admin_clear_policy(call->broker, names, &call->request), STATUS_NO_CONTENT, NULL);
-    else
+    struct dry_run *run;
+    if (!dry_run_begin(call, &run))
+        return;
+    if (!policy_find(call->broker, names))
         api_reply_not_found(call);
+    else if (run)
+        try_change(run, names, NULL);
+    else
+        api_await(call, admin_clear_policy(call->broker, names, &call->request), STATUS_NO_CONTENT, NULL);
 }

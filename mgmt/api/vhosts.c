@@ -125,7 +125,8 @@ static void change_vhost(struct api_call *call, bool was_read, enum put_mode mod
 
 void api_put_vhost(struct api_call *call)
 {
-    change_vhost(call, vhost_read(&call->in, &call->scratch),
+    bool exists = vhost_find(call->broker, api_part(call, PART_VHOST)) != NULL;
+    change_vhost(call, api_may_put(call, "vhost", exists) && vhost_read(&call->in, &call->scratch),
                  call->http->method == HTTP_PUT ? PUT_ALWAYS : PUT_EXISTING);
 }
 

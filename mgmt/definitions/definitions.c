@@ -4,7 +4,9 @@
 #include "broker/topology/topology.h"
 #include "core/base/file.h"
 #include "core/base/logger.h"
+#include "mgmt/api/dry_run.h"
 #include "mgmt/definitions/entity.h"
+#include "mgmt/definitions/login_check.h"
 #include "mgmt/http/routes.h"
 
 enum { WARNINGS_MAX = 1000 };
@@ -16,12 +18,16 @@ struct definitions_reader {
     const char *hashing_algorithm;
     json_t *warnings;
     size_t warning_count;
+    struct bytes vhost_in_file; /* With `vhost`: the first that an entry names. */
+    struct dry_run *dry_run;    /* NULL for a real import. */
+    struct login_check logins;
 
     /* The entry being read. */
     const char *section;
     size_t index;
     struct fields in;
     struct buffer space;
+    bool replaces; /* It overwrites something of the same name. */
 };
 
 /* As in "queues[3] 'jobs'". */
@@ -60,10 +66,15 @@ static struct bytes vhost_of(struct definitions_reader *reader)
 
 static bool read_user(struct definitions_reader *reader, struct error *err)
 {
+    struct broker *broker = reader->import.broker;
     struct bytes name = name_of(reader);
-    return user_read(&reader->in, &broker_options(reader->import.broker)->passwords, reader->hashing_algorithm, false,
-                     &reader->space) &&
-           import_user(&reader->import, name, buffer_bytes(&reader->space), err);
+    if (!user_read(&reader->in, &broker_options(broker)->passwords, reader->hashing_algorithm, false, &reader->space))
+        return false;
+    const struct user *current = user_find(broker, name);
+    reader->replaces = current != NULL;
+    if (reader->dry_run)
+        login_check_add(&reader->logins, current, buffer_bytes(&reader->space), bytes_equal(name, reader->creator));
+    return import_user(&reader->import, name, buffer_bytes(&reader->space), err);
 }
 
 static bool read_vhost(struct definitions_reader *reader, struct error *err)
@@ -77,7 +88,8 @@ static bool read_vhost(struct definitions_reader *reader, struct error *err)
               (!json_is_object(limits) || limits_read(limits, vhost_limits, false, &reader->space, err)) &&
               import_vhost(&reader->import, name, buffer_bytes(&reader->space), PUT_ALWAYS, err);
     json_decref(merged);
-    if (!ok || !reader->creator.data || vhost_find(reader->import.broker, name))
+    reader->replaces = vhost_find(reader->import.broker, name) != NULL;
+    if (!ok || !reader->creator.data || reader->replaces)
         return ok;
     return import_permission(&reader->import, reader->creator, (struct permission_scope){.vhost = name}, FULL_ACCESS,
                              err);
@@ -90,6 +102,8 @@ static bool read_permission(struct definitions_reader *reader, struct error *err
     struct permission_scope scope = {vhost_of(reader), topic, BYTES("")};
     if (topic)
         scope.exchange = permission_stored_exchange(fields_name(&reader->in, "exchange", FIELD_REQUIRED));
+    const struct user *current = user_find(reader->import.broker, user);
+    reader->replaces = current && permission_find(current, scope);
     return permission_read(&reader->in, topic, patterns) &&
            import_permission(&reader->import, user, scope, patterns, err);
 }
@@ -118,7 +132,12 @@ static bool read_any_policy(struct definitions_reader *reader, struct policy_nam
         return error_set(err, ERROR_CONFLICT, "no key is left, and other policies may apply in its place");
     struct fields in = fields_of(object, err);
     struct policy_spec spec;
-    return policy_read(&in, &spec, &reader->space) && import_policy(&reader->import, names, &spec, err);
+    if (!policy_read(&in, &spec, &reader->space) || !import_policy(&reader->import, names, &spec, err))
+        return false;
+    reader->replaces = policy_find(reader->import.broker, names) != NULL;
+    if (reader->dry_run)
+        dry_run_plan(reader->dry_run, names, &spec);
+    return true;
 }
 
 static bool read_policy(struct definitions_reader *reader, struct error *err)
@@ -129,6 +148,7 @@ static bool read_policy(struct definitions_reader *reader, struct error *err)
 
 static bool store_parameter(struct definitions_reader *reader, struct parameter_names names, struct error *err)
 {
+    reader->replaces = parameter_find(reader->import.broker, names) != NULL;
     return parameter_read(&reader->in, names, &reader->space) &&
            import_parameter(&reader->import, names, buffer_bytes(&reader->space), err);
 }
@@ -209,6 +229,27 @@ static const struct definitions_section {
     {"bindings", read_binding, true},
 };
 
+/* The file of one vhost may go into another, but merging several would mix up queues and policies of the same name. */
+static bool check_single_vhost(struct definitions_reader *reader, struct error *err)
+{
+    struct bytes named = document_bytes(fields_get(&reader->in, "vhost")), first = reader->vhost_in_file;
+    if (!reader->vhost.data || named.size == 0 || bytes_equal(named, first))
+        return true;
+    reader->vhost_in_file = named;
+    return first.size == 0 ||
+           error_set(err, ERROR_INVALID,
+                     "the file has several vhosts ('%.*s' and '%.*s'); import it into the whole broker",
+                     BYTES_ARGS(first), BYTES_ARGS(named));
+}
+
+static void count_section(struct definitions_reader *reader, size_t count, size_t replaced)
+{
+    if (reader->dry_run && count)
+        json_array_append_new(json_object_get(dry_run_report(reader->dry_run), "sections"),
+                              json_pack("{ss sI sI}", "name", reader->section, "count", (json_int_t)count, "replaced",
+                                        (json_int_t)replaced));
+}
+
 static bool read_section(struct definitions_reader *reader, const struct definitions_section *section,
                          const json_t *entries, struct error *err)
 {
@@ -219,16 +260,22 @@ static bool read_section(struct definitions_reader *reader, const struct definit
         return true;
     }
     reader->section = section->name;
+    size_t count = 0, replaced = 0;
     for (reader->index = 0; reader->index < json_array_size(entries); reader->index++) {
         struct error cause;
         reader->in = fields_of(json_array_get(entries, reader->index), &cause);
         reader->space.size = 0;
-        if (!reader->in.failed && section->read(reader, &cause))
+        reader->replaces = false;
+        if (!reader->in.failed && check_single_vhost(reader, &cause) && section->read(reader, &cause)) {
+            count++;
+            replaced += reader->replaces;
             continue;
+        }
         if (cause.code != ERROR_CONFLICT)
             return error_set(err, ERROR_INVALID, "%s: %s", entry_label(reader).text, cause.text);
         warn(reader, "%s is left out: %s", entry_label(reader).text, cause.text);
     }
+    count_section(reader, count, replaced);
     return true;
 }
 
@@ -262,18 +309,26 @@ static void warn_of_guest(struct definitions_reader *reader)
     if (reader->import.users.count == 0 || hash_find(&reader->import.users, BYTES("guest")) ||
         !user_check_password(user_find(reader->import.broker, BYTES("guest")), BYTES("guest")))
         return;
-    if (reader->creator.data && reader->warning_count == 0)
+    if (reader->creator.data && reader->warning_count == 0 && !reader->dry_run)
         logger_warning("definitions: %s", text);
     else
         warn(reader, "%s", text);
 }
 
-/* Takes over the document. Returns the warnings, which it has logged, if it has started the request; else NULL. */
-static json_t *import_document(struct broker *broker, json_t *document, struct bytes vhost, struct bytes creator,
+static void submit(struct definitions_reader *reader, struct request *request)
+{
+    for (size_t i = 0; i < json_array_size(reader->warnings); i++)
+        logger_warning("definitions: %s", json_string_value(json_array_get(reader->warnings, i)));
+    import_submit(&reader->import, request);
+}
+
+/* Takes over the document. Returns the warnings if it is valid, and otherwise NULL. Unless this is a dry run, it has
+ * then logged them and started the request. `reader` gives the vhost, the creator and the dry run. */
+static json_t *import_document(struct broker *broker, json_t *document, struct definitions_reader reader,
                                struct request *request)
 {
-    struct definitions_reader reader = {
-        .vhost = vhost, .creator = creator, .hashing_algorithm = default_algorithm(document), .warnings = json_array()};
+    reader.hashing_algorithm = default_algorithm(document);
+    reader.warnings = json_array();
     import_init(&reader.import, broker);
     bool ok = document && !fields_of(document, &request->err).failed;
     for (size_t i = 0; ok && i < LENGTH(sections); i++)
@@ -283,12 +338,12 @@ static json_t *import_document(struct broker *broker, json_t *document, struct b
         warn_of_guest(&reader);
     if (reader.warning_count > WARNINGS_MAX)
         json_array_append_new(reader.warnings, json_sprintf("and %zu more", reader.warning_count - WARNINGS_MAX));
-    for (size_t i = 0; ok && i < json_array_size(reader.warnings); i++)
-        logger_warning("definitions: %s", json_string_value(json_array_get(reader.warnings, i)));
-    if (ok)
-        import_submit(&reader.import, request);
-    else
+    if (!ok)
         json_decref(reader.warnings);
+    else if (reader.dry_run)
+        login_check_report(&reader.logins, &reader.import, dry_run_report(reader.dry_run));
+    else
+        submit(&reader, request);
     import_free(&reader.import);
     buffer_free(&reader.space);
     json_decref(document);
@@ -311,7 +366,7 @@ bool mgmt_load_definitions(struct mgmt *mgmt, const char *path, struct request *
     json_t *document = parse_file(path, &request->err);
     if (!document)
         return false;
-    json_t *warnings = import_document(mgmt->broker, document, (struct bytes){0}, (struct bytes){0}, request);
+    json_t *warnings = import_document(mgmt->broker, document, (struct definitions_reader){0}, request);
     json_decref(warnings);
     return warnings || error_set(&request->err, request->err.code, "%s: %s", path, request->err.text);
 }
@@ -368,8 +423,19 @@ void api_import(struct api_call *call)
                         "the user or the vhost was deleted while the import waited");
         return;
     }
+    struct definitions_reader reader = {.vhost = api_part(call, PART_VHOST)};
+    if (!dry_run_begin(call, &reader.dry_run))
+        return;
+    if (reader.dry_run)
+        json_object_set_new(dry_run_report(reader.dry_run), "sections", json_array());
+    if (!call->client.principal->is_operator)
+        reader.creator = call->view.user;
     json_t *document = document_parse(find_upload(call), &call->request.err);
-    struct bytes creator = call->client.principal->is_operator ? (struct bytes){0} : call->view.user;
-    call->body = import_document(call->broker, document, api_part(call, PART_VHOST), creator, &call->request);
-    api_await(call, call->body != NULL, STATUS_NO_CONTENT, reply_with_warnings);
+    call->body = import_document(call->broker, document, reader, &call->request);
+    if (!call->body || !reader.dry_run) {
+        api_await(call, call->body != NULL, STATUS_NO_CONTENT, reply_with_warnings);
+        return;
+    }
+    json_object_set(dry_run_report(reader.dry_run), "warnings", call->body);
+    dry_run_finish(reader.dry_run);
 }

@@ -34,9 +34,12 @@ bool permission_read(struct fields *in, bool topic, struct bytes patterns[ACCESS
 /* What a vhost's creator gets there, as in RabbitMQ. */
 #define FULL_ACCESS ((const struct bytes[ACCESS_COUNT]){BYTES(".*"), BYTES(".*"), BYTES(".*")})
 /* policies.c */
+const struct policy *policy_find(const struct broker *broker, struct policy_names names);
 bool policy_read(struct fields *in, struct policy_spec *spec, struct buffer *space);
 /* The result lacks the policy's vhost and name. */
 json_t *policy_to_json(const struct policy *policy);
+/* As {"policy": NAME, "operator_policy": NAME}, with null for none. */
+json_t *policy_match_names(const struct policy_match *match);
 /* Adds the names of the policies, and what they define together. */
 void policy_match_to_json(json_t *row, const struct policy_match *match);
 /* parameters.c. Gives the value as the broker keeps it. */

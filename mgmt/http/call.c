@@ -151,6 +151,12 @@ void api_reply_not_found(struct api_call *call)
     api_reply_error(call, STATUS_NOT_FOUND, "Object Not Found", "Not Found");
 }
 
+bool api_may_put(struct api_call *call, const char *kind, bool exists)
+{
+    return !exists || !http_header(call->http, "If-None-Match") ||
+           error_set(&call->request.err, ERROR_EXISTS, "that %s exists already", kind);
+}
+
 void api_refuse(struct api_call *call)
 {
     const struct error *err = &call->request.err;

@@ -80,6 +80,9 @@ static inline bool api_is_delete(const struct api_call *call)
     return call->http->method == HTTP_DELETE;
 }
 
+/* Returns false, with the request's error set, if the object exists and If-None-Match asks for a new one. */
+bool api_may_put(struct api_call *call, const char *kind, bool exists);
+
 /* Takes over `body`, which may be NULL. */
 void api_reply(struct api_call *call, enum status status, json_t *body);
 /* Answers with the body {"error": `kind`, "reason": ...}. */

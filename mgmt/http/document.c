@@ -1,5 +1,8 @@
 #include "mgmt/http/document.h"
 
+/* With the fewer digits, a number that a person wrote reads back as written. Any other double needs them all. */
+enum { SHORT_DIGITS = 15, ALL_DIGITS = 17 };
+
 /* Each of these returns the size of what `rest` begins with. */
 static size_t size_before(struct bytes rest, size_t from, struct bytes end)
 {
@@ -86,10 +89,26 @@ static int append(const char *text, size_t size, void *out)
     return 0;
 }
 
+static bool survives_rounding(const json_t *value)
+{
+    if (json_is_real(value)) {
+        char text[32];
+        double real = json_real_value(value);
+        return real == 0 || (snprintf(text, sizeof text, "%.*g", SHORT_DIGITS, real) > 0 && strtod(text, NULL) == real);
+    }
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!survives_rounding(json_array_get(value, i)))
+            return false;
+    for (void *at = json_object_iter((json_t *)value); at; at = json_object_iter_next((json_t *)value, at))
+        if (!survives_rounding(json_object_iter_value(at)))
+            return false;
+    return true;
+}
+
 void document_write(struct buffer *out, const json_t *value)
 {
-    /* With 15 digits, a number that a person wrote reads back as written. */
-    json_dump_callback(value, append, out, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    size_t digits = survives_rounding(value) ? SHORT_DIGITS : ALL_DIGITS;
+    json_dump_callback(value, append, out, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
 }
 
 json_t *document_text(struct bytes text)

@@ -213,10 +213,8 @@ static double decimal_value(struct bytes wire)
 
 static json_t *real_to_json(double real)
 {
-    /* document_write() would round a greater one up to a number that no parser takes. */
-    static const double greatest = 1.79769313486231e308;
     if (isfinite(real))
-        return json_real(MAX(-greatest, MIN(real, greatest)));
+        return json_real(real);
     const char *infinity = real < 0 ? "-Infinity" : "Infinity";
     return json_string(isnan(real) ? "NaN" : infinity);
 }
@@ -241,15 +239,20 @@ static json_t *field_to_json(struct field field)
         return binary_to_json(field.value);
     case FIELD_TABLE:
         return table_to_json(field.value);
-    case FIELD_ARRAY: {
-        json_t *array = json_array();
-        for (struct scanner in = scanner_of(field.value); array_next(&in, &field);)
-            json_array_append_new(array, field_to_json(field));
-        return array;
-    }
+    case FIELD_ARRAY:
+        return array_to_json(field.value);
     default:
         return json_null();
     }
+}
+
+json_t *array_to_json(struct bytes items)
+{
+    json_t *array = json_array();
+    struct field field;
+    for (struct scanner in = scanner_of(items); array_next(&in, &field);)
+        json_array_append_new(array, field_to_json(field));
+    return array;
 }
 
 json_t *table_to_json(struct bytes table)

@@ -40,3 +40,4 @@ struct bytes fields_words(struct fields *in, const char *key, uint8_t separator,
 struct bytes fields_table(struct fields *in, const char *key, struct buffer *out);
 
 json_t *table_to_json(struct bytes table);
+json_t *array_to_json(struct bytes items);

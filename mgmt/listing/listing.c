@@ -131,22 +131,51 @@ json_t *listing_render(const struct listing *listing, const struct row_key *key)
     return row;
 }
 
+static bool text_matches(const struct listing_filter *filter, struct bytes text)
+{
+    return filter->pattern ? pattern_matches(filter->pattern, text) : contains(text, filter->name);
+}
+
+static bool member_matches(const struct listing_filter *filter, const json_t *row)
+{
+    for (struct bytes paths = filter->search_in; paths.size;) {
+        const json_t *value = document_find(row, bytes_take_word(&paths, ','));
+        if (json_is_string(value) && text_matches(filter, document_bytes(value)))
+            return true;
+    }
+    return false;
+}
+
+static bool meets_condition(const json_t *row, struct bytes condition)
+{
+    struct bytes wanted = condition, path = bytes_take_word(&wanted, '=');
+    const json_t *value = document_find(row, path);
+    if (path.size < condition.size)
+        return json_is_string(value) && bytes_equal(document_bytes(value), wanted);
+    return json_is_true(value) || json_number_value(value) != 0;
+}
+
 void listing_offer(struct table_scan *scan, const struct row_key *key)
 {
     enum { ENTRY_OVERHEAD = 32 };
     struct listing *listing = CONTAINER_OF(scan, struct listing, scan);
     const struct listing_filter *filter = &listing->filter;
-    struct bytes name = key->parts[listing->collection->name_part];
+    bool name_matches = text_matches(filter, key->parts[listing->collection->name_part]);
     listing->offered++;
-    if (filter->pattern ? !pattern_matches(filter->pattern, name) : !contains(name, filter->name))
+    if (!name_matches && filter->search_in.size == 0)
         return;
     listing->overflowed |= scan->view->mgmt->listed_size > LISTED_SIZE_MAX;
     if (listing->overflowed)
         return;
+    json_t *row = filter->sort.size || filter->where.size || !name_matches ? listing_render(listing, key) : NULL;
+    if (!(name_matches || member_matches(filter, row)) ||
+        (filter->where.size && !meets_condition(row, filter->where))) {
+        json_decref(row);
+        return;
+    }
     struct buffer *data = &listing->scratch;
-    json_t *row = filter->sort.size ? listing_render(listing, key) : NULL;
     data->size = 0;
-    add_sort_value(data, row ? document_find(row, filter->sort) : NULL);
+    add_sort_value(data, filter->sort.size ? document_find(row, filter->sort) : NULL);
     json_decref(row);
     for (size_t i = 0; i < KEY_PARTS_MAX; i++)
         add_part(data, key->parts[i]);

@@ -32,6 +32,8 @@ struct collection {
 struct listing_filter {
     struct bytes name;             /* The name must contain this text, in either case. */
     const struct pattern *pattern; /* If it is not NULL, the name must match this instead. */
+    struct bytes search_in;        /* Paths, separated by commas, of members that may match in place of the name. */
+    struct bytes where;            /* "PATH" for a member that must be true or not zero, "PATH=TEXT", or empty. */
     struct bytes sort;             /* The path of a member, or empty. */
     bool reverse;
 };

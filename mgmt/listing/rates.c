@@ -22,12 +22,16 @@ static void add_samples(json_t *details, const struct view *view, struct metered
 {
     json_t *samples = json_array();
     uint64_t now = meters_sample_time(broker_meters(view_broker(view)));
+    uint64_t started_at = view->mgmt->started_at + broker_meters(view_broker(view))->clock_offset;
     double latest = total_at_age(view, metered, counters, 0), value = latest, sum = 0;
     for (uint32_t age = 0; age <= range.age; age += range.step) {
         value = total_at_age(view, metered, counters, age);
         sum += value;
-        json_array_append_new(samples, json_pack("{sI sI}", "sample", (json_int_t)value, "timestamp",
-                                                 (json_int_t)(now - age * UINT64_C(1000))));
+        uint64_t time = now - age * UINT64_C(1000);
+        json_t *sample = json_pack("{sI sI}", "sample", (json_int_t)value, "timestamp", (json_int_t)time);
+        if (time < started_at)
+            document_set_flag(sample, "before_start", true);
+        json_array_append_new(samples, sample);
     }
     double count = (double)json_array_size(samples);
     json_object_set_new(details, "samples", samples);

@@ -215,7 +215,9 @@ static void list(struct api_call *call, bool required)
     struct rows_job *job = create_job(call, begin_list, required);
     if (!read_page(call, job))
         return;
-    struct listing_filter filter = {.sort = api_parameter(call, "sort"),
+    struct listing_filter filter = {.search_in = api_parameter(call, "search_in"),
+                                    .where = api_parameter(call, "where"),
+                                    .sort = api_parameter(call, "sort"),
                                     .reverse = api_parameter_is_true(call, "sort_reverse")};
     /* As in RabbitMQ, only a page is filtered. */
     if (job->page)
@@ -230,7 +232,8 @@ static void list(struct api_call *call, bool required)
         }
     }
     job->columns = api_parameter(call, "columns");
-    call->view.without_rates |= job->columns.size && !mentions_rates(job->columns) && !mentions_rates(filter.sort);
+    call->view.without_rates |= job->columns.size && !mentions_rates(job->columns) && !mentions_rates(filter.sort) &&
+                                !mentions_rates(filter.where);
     start(call, filter);
 }
 

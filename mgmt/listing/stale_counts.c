@@ -117,10 +117,20 @@ static void add_last_known(json_t *row, const struct declared_queue *queue)
     document_set_count(row, "message_bytes_retained", extent.size);
 }
 
+/* On a node that stands alone no queue can survive a failure, so none is singled out. */
+static bool is_degraded(const json_t *row, struct broker *broker)
+{
+    size_t members = json_array_size(json_object_get(row, "members"));
+    size_t online = json_array_size(json_object_get(row, "online"));
+    return members > 0 && (online < members || (online == members / 2 + 1 && nodes_count(broker) > 1));
+}
+
 void stale_mark_queue(json_t *row, struct broker *broker, const struct declared_queue *queue)
 {
     if (queue->local && is_unserved(broker, queue))
         document_set_flag(row, "stale", true);
+    if (is_degraded(row, broker))
+        document_set_flag(row, "degraded", true);
 }
 
 void stale_complete_queue(json_t *row, const struct listing *listing, const struct declared_queue *queue)

@@ -1,6 +1,6 @@
 /* stale_counts.h: the counts of a queue that no node could give. Each node adds only the queues that it serves, so such
  * a queue would seem empty. Its row gets `"stale": true` instead, with the counts of this node's replica or with none.
- * So do the totals that include it.
+ * So do the totals that include it. A queue that lacks a member, or cannot spare one, gets `"degraded": true`.
  *
  * Each node marks its share of a row, since only it may know that it has ceased to serve. The node that was asked then
  * completes the sum of the shares.

@@ -59,5 +59,5 @@ Test(document, any_field_table_becomes_valid_json)
 Test(document, the_greatest_double_is_not_rounded_past_what_parsers_take)
 {
     assert_written(table_to_json(TABLE(ENTRY("d", FIELD(FIELD_DOUBLE, "\x7F\xEF\xFF\xFF\xFF\xFF\xFF\xFF")))),
-                   "{\"d\":1.79769313486231e308}");
+                   "{\"d\":1.7976931348623157e308}");
 }
