@@ -93,9 +93,11 @@ static void add_by_queue_type(const struct exposition *to, const struct meters *
                  type++) {
                 snprintf(labels, sizeof labels, "protocol=\"%s\",queue_type=\"rabbit_%.*s_queue\"",
                          protocol_label(protocol), BYTES_ARGS(queue_type_name(type)));
+                /* The stream protocol has no modes of acknowledgement, so its deliveries are only in the total. */
+                bool applies = protocol != PROTOCOL_STREAM || metrics[i].counters != COUNTERS(COUNT_DELIVER_NO_ACK);
                 exposition_add_sample(
                     to, name, bytes_of(labels),
-                    counts_sum(meters->by_protocol[protocol].by_queue_type[type], metrics[i].counters));
+                    counts_sum(meters->by_protocol[protocol].by_queue_type[type], applies ? metrics[i].counters : 0));
             }
         }
     }
