@@ -1,5 +1,6 @@
 #include "amqp/channel.h"
 
+#include "broker/session/client_events.h"
 #include "broker/topology/topology.h"
 #include "core/base/logger.h"
 
@@ -102,6 +103,7 @@ void channel_destroy(struct channel *channel)
     release(channel);
     connection->channels[channel->number] = NULL;
     connection->channel_count--;
+    client_event_channel(&channel->session, false);
     client_remove_channel(&connection->base.client);
     connection->deferred_size -= channel->deferred.frames.size - channel->deferred.start;
     buffer_free(&channel->deferred.frames);
@@ -336,6 +338,7 @@ static struct channel *create(struct amqp_connection *connection, uint16_t numbe
     sender_init(&channel->sender, &channel->session, &channel_sender_ops);
     receiver_init(&channel->receiver, &channel->session, &channel_receiver_ops);
     connection->channel_count++;
+    client_event_channel(&channel->session, true);
     return connection->channels[number] = channel;
 }
 

@@ -116,7 +116,7 @@ static bool receive_header(struct channel *channel, struct frame frame, struct e
     incoming->filled = 0;
     incoming->state = CONTENT_AWAITING_BODY;
     channel->connection->incoming += message_data_size(incoming->message);
-    connection_block_on_alarm(&channel->connection->base);
+    connection_hold_publisher(&channel->connection->base);
     return true;
 }
 
@@ -173,7 +173,7 @@ size_t content_receive_whole(struct channel *channel, struct bytes input)
     struct properties properties;
     struct error err;
     uint8_t flags;
-    if (broker_alarms(channel_client(channel)->broker)->raised || !scan_publish(&in, channel, &parts, &flags) ||
+    if (!connection_may_publish(&channel->connection->base) || !scan_publish(&in, channel, &parts, &flags) ||
         !check_size(channel->connection, parts.body.size, &err) ||
         !check_properties(parts.properties, &properties, &err))
         return 0;

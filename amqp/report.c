@@ -64,7 +64,25 @@ static bool next_consumer(const struct client *client, uint16_t channel, struct 
     return report_consumer(hash_next(&amqp_of(client)->channels[channel]->receiver.tags, last), report);
 }
 
+/* A delivery from before a failover has been requeued, although the client has yet to settle it. */
+static bool report_unacked(const struct client *client, uint16_t channel, uint64_t queue_id, uint64_t from,
+                           struct unacked_report *report)
+{
+    const struct receiver *receiver = &amqp_of(client)->channels[channel]->receiver;
+    for (const struct sent_delivery *sent; (sent = id_table_from(&receiver->unacked, from));
+         from = id_table_id(sent) + 1) {
+        const struct consumer *consumer = &sent->consumer->consumer;
+        if (!consumer->queue || consumer->queue->identity->id != queue_id || sent->id < consumer->first_settleable_id)
+            continue;
+        *report = (struct unacked_report){id_table_id(sent), sent->offset, sent->consumer->tag,
+                                          receiver_time_held(receiver, sent)};
+        return true;
+    }
+    return false;
+}
+
 const struct reporter amqp_reporter = {.connection = report_connection,
                                        .channel = report_channel,
                                        .find_consumer = find_consumer,
-                                       .next_consumer = next_consumer};
+                                       .next_consumer = next_consumer,
+                                       .unacked = report_unacked};

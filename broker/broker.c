@@ -1,6 +1,7 @@
 #include "broker/broker.h"
 
 #include "broker/apply/apply.h"
+#include "broker/audit/audit.h"
 #include "broker/model/state.h"
 #include "broker/nodes/cluster_controller.h"
 #include "broker/nodes/defaults.h"
@@ -53,11 +54,21 @@ static void members_settled(struct cluster *cluster, uint64_t log_id)
     topology_submit(broker, command, NULL);
 }
 
+static void report_alarm(struct alarms *alarms, enum alarm alarm, bool raised)
+{
+    struct broker *broker = CONTAINER_OF(alarms, struct broker, alarms);
+    struct audit_event event = {.key = raised ? "alarm.set" : "alarm.cleared"};
+    audit_add_text(&event, "node", bytes_of(broker->options.node_name));
+    audit_add_text(&event, "source", alarm == ALARM_MEMORY ? BYTES("memory") : BYTES("disk"));
+    audit_emit(broker, NULL, &event);
+}
+
 static const struct broker_hooks hooks = {
     proxy_open,       remote_note_role, declared_queue_rebuild_if_damaged, proxy_server_note_deletion,
     reply_queue_find, tracer_set,       topology_announce_applied};
-static const struct topology_ops topology_ops = {command_apply, command_begin_state, command_continue_state,
-                                                 command_merge_state, cluster_controller_reconcile_soon};
+static const struct topology_ops topology_ops = {
+    command_apply,  command_begin_state, command_continue_state, command_merge_state, cluster_controller_reconcile_soon,
+    audit_attribute};
 
 /* One allocation, which begins with the broker. */
 struct broker_parts {
@@ -66,6 +77,7 @@ struct broker_parts {
     struct remote remote;
     struct route dead_letter_route;
     struct cluster_controller controller;
+    struct audit audit;
 };
 
 struct broker *broker_open(struct loop *loop, struct store *store, const struct broker_options *options,
@@ -92,6 +104,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
         .remote = &parts->remote,
         .dead_letter_route = &parts->dead_letter_route,
         .controller = &parts->controller,
+        .audit = &parts->audit,
         .recovering = true,
     };
     /* Client ids start at random, because they identify an exclusive queue's owner across nodes and boots. */
@@ -107,7 +120,10 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     broker->cluster.members_converged = members_settled;
     broker->cluster.found_damage = cluster_controller_repair;
     remote_init(broker);
+    audit_init(broker);
+    quotas_init(&broker->quotas, &broker->cluster.mesh);
     alarms_init(&broker->alarms, &broker->cluster.mesh, &options->alarms);
+    broker->alarms.changed = report_alarm;
     meters_init(&broker->meters, loop, declared_queue_own_counts);
     cache_init(&broker->cache, loop, options->cache_budget);
     bool ok = topology_open(broker->topology, broker, &topology_ops, err) && defaults_check(broker, err);
@@ -149,6 +165,7 @@ void broker_close(struct broker *broker)
         user_destroy(broker, user);
     parameters_free(&broker->parameters);
     meters_close(&broker->meters);
+    audit_free(broker);
     deletions_free(broker);
     vhost_deletions_free(broker);
     redeclarations_free(broker);

@@ -10,6 +10,7 @@ const struct plugin_row plugin_rows[] = {
     [PLUGIN_MANAGEMENT] = {"rabbitmq_management", PLUGIN_BUILT_IN, "rabbitmq_management_agent"},
     [PLUGIN_PROMETHEUS] = {"rabbitmq_prometheus", PLUGIN_BUILT_IN, "rabbitmq_management_agent"},
     [PLUGIN_STREAM] = {"rabbitmq_stream", PLUGIN_BUILT_IN, NULL},
+    [PLUGIN_EVENT_EXCHANGE] = {"rabbitmq_event_exchange", PLUGIN_BUILT_IN, NULL},
     {"rabbitmq_stream_management", PLUGIN_BUILT_IN, "rabbitmq_stream"},
     {"rabbitmq_management_agent", PLUGIN_BUILT_IN, "rabbitmq_web_dispatch"},
     {"rabbitmq_web_dispatch", PLUGIN_BUILT_IN, NULL},

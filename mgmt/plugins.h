@@ -1,12 +1,12 @@
 /* plugins.h: RabbitMQ's plugins by name, and the file enabled_plugins that lists them. Leveret loads no code: what it
- * has of a plugin is built in, and enabling one at most opens its port. */
+ * has of a plugin is built in, and enabling one at most opens its port or starts its events. */
 #pragma once
 
 #include "core/base/buffer.h"
 #include "core/base/error.h"
 
 /* The plugins whose state changes what the broker does. They are the first rows of the table. */
-enum plugin { PLUGIN_MANAGEMENT, PLUGIN_PROMETHEUS, PLUGIN_STREAM };
+enum plugin { PLUGIN_MANAGEMENT, PLUGIN_PROMETHEUS, PLUGIN_STREAM, PLUGIN_EVENT_EXCHANGE };
 
 enum plugin_support {
     PLUGIN_BUILT_IN,

@@ -25,8 +25,12 @@ enum query_kind {
     /* varint age | varint size | u8 hold; what those limits would remove from a stream, as varint messages | varint
      * bytes | for each group that has not acknowledged them all, u8 size | name | varint how many. */
     QUERY_RETENTION,
-    QUERY_COMPACT,     /* Nothing; nothing. The request's count is the number of messages removed. */
-    QUERY_PEEK_PARKED, /* As QUERY_PEEK, of the parked messages. From FEATURE_VERSION_2 on. */
+    QUERY_COMPACT, /* Nothing; nothing. The request's count is the number of messages removed. */
+    /* The rest need FEATURE_VERSION_2. */
+    QUERY_SEARCH, /* See peek_query.h. */
+    QUERY_REMOVE, /* varint offset of a ready or parked message; nothing. */
+    /* A queue's name; for each reason, as a varint, how many unsettled messages last died there. */
+    QUERY_DEAD_LETTERS,
 };
 
 enum { PEEK_SIZE_MAX = 16 * 1024 * 1024, PAUSED_LISTED_MAX = 1000 };

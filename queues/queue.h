@@ -100,6 +100,7 @@ struct queue_counts {
 /* What only monitoring asks of the node that serves a classic or quorum queue. */
 struct queue_details {
     uint64_t unacked_size;
+    uint64_t dead_size; /* Of the parked messages, and of the dead letters that no target has taken yet. */
     uint64_t persistent, persistent_size;
     uint64_t memory;         /* Bytes of its messages that are in memory. */
     uint64_t head_timestamp; /* The timestamp property of its oldest message, or zero. */
@@ -133,6 +134,7 @@ struct queue_identity {
     const struct settings *settings;
     uint64_t member;                /* This node's id in a replicated queue's group. */
     const struct members *founders; /* As in struct replica_spec; read only while it is opened. */
+    bool is_paused;                 /* Consumers get nothing. `reconfigure` follows a change. */
 };
 
 static inline struct queue_traits traits_of(const struct queue_identity *identity)

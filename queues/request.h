@@ -8,11 +8,13 @@
 #include "core/base/loop.h"
 
 struct consumer;
+struct principal;
 
 struct request {
     struct task done;
     struct error err;
-    uint64_t count; /* The result of an operation that has one. */
+    uint64_t count;          /* The result of an operation that has one. */
+    struct principal *actor; /* For the audit: who asks for a change. Borrowed, and NULL for the broker itself. */
 
     /* These belong to the callee. */
     struct request_slot *slot;

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "broker/audit/event_exchange.h"
 #include "broker/topology/topology.h"
 #include "core/base/file.h"
 #include "core/base/log_file.h"
@@ -126,12 +127,34 @@ static bool open_broker(struct server *server, struct request *ready, struct err
 
 /* ---- Services ---- */
 
+void server_update_events(struct server *server)
+{
+    const struct config *config = server->config;
+    if (server_runs_plugin(server, PLUGIN_EVENT_EXCHANGE))
+        event_exchange_start(server->broker,
+                             bytes_of(config->event_vhost ? config->event_vhost : config->default_vhost));
+    else
+        event_exchange_stop(server->broker);
+}
+
+/* The definitions may have bindings to the event exchange, so it must exist before they are loaded. */
+static bool start_events(struct server *server, struct error *err)
+{
+    struct request declared = {0};
+    if (!server_runs_plugin(server, PLUGIN_EVENT_EXCHANGE))
+        return true;
+    server_update_events(server);
+    topology_catch_up(broker_topology(server->broker), &declared);
+    return server_await(server, &declared, err);
+}
+
 static bool start_services(struct server *server, struct error *err)
 {
     bool ok = true;
     for (const struct service *const *service = services; *service; service++)
         ok = (*service)->prepare(server, err) && ok;
     server->withholds_amqp = !server->trial_of;
+    ok = ok && start_events(server, err);
     if (server->trial_of)
         return ok && trial_check(server, err);
     if (!ok || !server_load_definitions(server, err) || server->stopping || !ports_update(server, err))

@@ -31,7 +31,7 @@ void stream_answer(struct queue *queue, struct query *query)
         [QUERY_STATISTICS] = answer_statistics, [QUERY_PEEK] = answer_peek,
         [QUERY_GROUPS] = answer_groups,         [QUERY_SEEK] = answer_seek,
         [QUERY_FORGET_GROUP] = answer_forget,   [QUERY_RETENTION] = answer_retention,
-        [QUERY_COMPACT] = answer_compact,
+        [QUERY_COMPACT] = answer_compact,       [QUERY_SEARCH] = answer_peek,
     };
     groups_log_positions(stream_of(queue));
     if (query->kind < LENGTH(answers) && answers[query->kind])

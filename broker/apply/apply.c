@@ -2,6 +2,7 @@
  * commands may have changed since. */
 #include "broker/apply/apply.h"
 #include "broker/apply/exclusive.h"
+#include "broker/audit/command_events.h"
 #include "broker/model/name.h"
 #include "broker/model/parameter.h"
 #include "broker/model/state.h"
@@ -106,25 +107,21 @@ static bool delete_queue(struct broker *broker, struct vhost *vhost, const struc
     return true;
 }
 
-static struct binding_spec binding_of(struct broker *broker, struct vhost *vhost, const struct command *command)
+static bool set_paused(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
-    struct binding_spec spec = {NULL, command->binding.key, command->binding.arguments};
-    struct declared_queue *queue = NULL;
-    if (command->flags & FLAG_QUEUE_BY_NAME)
-        queue = HASH_FIND(&vhost->queues, command->binding.destination, struct declared_queue, by_name);
-    else if (command->binding.queue_id)
-        queue = declared_queue_by_id(broker, command->binding.queue_id);
-    else
-        spec.destination = vhost_find_destination(vhost, DESTINATION_EXCHANGE, command->binding.destination);
-    if (queue)
-        spec.destination = &queue->destination;
-    return spec;
+    struct declared_queue *queue = declared_queue_by_id(broker, command->paused_queue_id);
+    if (!queue)
+        return error_set(err, ERROR_NOT_FOUND, "the queue has been deleted");
+    queue->identity.is_paused = command->kind == COMMAND_PAUSE_QUEUE;
+    if (queue->local)
+        queue->local->ops->reconfigure(queue->local);
+    return true;
 }
 
 static bool add_binding(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     struct exchange *source = vhost_find_exchange(vhost, command->binding.source);
-    struct binding_spec spec = binding_of(broker, vhost, command);
+    struct binding_spec spec = command_binding(vhost, command);
     if (!source)
         return vhost_lacks(vhost, DESTINATION_EXCHANGE, command->binding.source, err);
     if (!spec.destination)
@@ -139,7 +136,7 @@ static bool add_binding(struct broker *broker, struct vhost *vhost, const struct
 static bool remove_binding(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     struct exchange *source = vhost_find_exchange(vhost, command->binding.source);
-    struct binding_spec spec = binding_of(broker, vhost, command);
+    struct binding_spec spec = command_binding(vhost, command);
     struct binding *binding = source && spec.destination ? exchange_find_binding(source, &spec) : NULL;
     if (binding)
         vhost_unbind(vhost, binding);
@@ -173,6 +170,8 @@ static const struct {
     [COMMAND_DELETE_EXCHANGE] = {delete_exchange, .needs_vhost = true},
     [COMMAND_DECLARE_QUEUE] = {declare_queue, .needs_vhost = true},
     [COMMAND_DELETE_QUEUE] = {delete_queue, .needs_vhost = false},
+    [COMMAND_PAUSE_QUEUE] = {set_paused, .needs_vhost = false},
+    [COMMAND_RESUME_QUEUE] = {set_paused, .needs_vhost = false},
     [COMMAND_BIND] = {add_binding, .needs_vhost = true},
     [COMMAND_UNBIND] = {remove_binding, .needs_vhost = true},
     [COMMAND_PUT_PARAMETER] = {apply_parameter, .needs_vhost = false},
@@ -185,5 +184,8 @@ bool command_apply(struct broker *broker, const struct command *command, struct 
     if (!vhost && kinds[command->kind].needs_vhost)
         return name_not_found("vhost", command->vhost, err);
     broker->generation++;
-    return kinds[command->kind].apply(broker, vhost, command, err);
+    struct command_events events = command_events_draft(broker, vhost, command);
+    bool applied = kinds[command->kind].apply(broker, vhost, command, err);
+    command_events_conclude(&events, applied);
+    return applied;
 }

@@ -33,6 +33,7 @@ bool apply_put_vhost(struct broker *broker, struct vhost *vhost, const struct co
     if (!vhost)
         vhost = vhost_create(broker, command->vhost);
     table_update(&vhost->description, command->description);
+    quota_configure(vhost);
     return true;
 }
 

@@ -46,6 +46,7 @@ bool apply_bundle(struct broker *broker, struct vhost *vhost, const struct comma
     for (struct scanner in = scanner_of(command->bundle); ok && in.rest.size;) {
         command_decode(&part, &in);
         part.vhost = command->vhost;
+        part.sender = command->sender;
         ok = command_apply(broker, &part, err);
     }
     return ok;

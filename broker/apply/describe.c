@@ -113,6 +113,8 @@ static void add_queue(struct buffer *out, const struct declared_queue *queue)
     buffer_free(&place);
     if (queue->lifted_fence)
         add(out, (struct command){COMMAND_LIFT_FENCE, .deletion = {command.queue.id, queue->lifted_fence}});
+    if (queue->identity.is_paused)
+        add(out, (struct command){COMMAND_PAUSE_QUEUE, .paused_queue_id = command.queue.id});
     if (queue->owner_user)
         add(out, (struct command){COMMAND_PUT_EXCLUSIVE_USER, .exclusive = {command.queue.id, queue->owner_user}});
 }

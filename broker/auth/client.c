@@ -14,9 +14,8 @@ bool client_login(struct client *client, struct broker *broker, struct principal
         principal_refresh(principal, user);
     else if (!principal->is_operator)
         return error_set(err, ERROR_DENIED, "user '%.*s' is deleted", BYTES_ARGS(principal->name));
-    principal->references++;
     client->broker = broker;
-    client->principal = principal;
+    client->principal = principal_hold(principal);
     client->id = ++broker->last_client_id;
     list_init(&client->exclusive_queues);
     hash_add(&broker->clients, &client->by_id, hash_key_u64(&client->id));
@@ -138,6 +137,20 @@ bool client_check_access(const struct client *client, enum access access, enum d
         return true;
     return error_set(err, ERROR_DENIED, "%s access to %s refused for user '%.*s'", access_name(access),
                      vhost_label(client->vhost, kind, name).text, BYTES_ARGS(client->principal->name));
+}
+
+bool client_submit(struct client *client, struct command command, struct request *request)
+{
+    request->actor = client->principal;
+    return topology_submit(client->broker, command, request);
+}
+
+struct label client_pid(const struct client *client, uint16_t channel)
+{
+    struct label pid;
+    snprintf(pid.text, sizeof pid.text, "<%s.0.%" PRIu64 ".%u>", client->broker->options.node_name, client->id,
+             channel);
+    return pid;
 }
 
 void client_adopt_queue(struct broker *broker, struct declared_queue *queue)

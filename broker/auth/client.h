@@ -6,6 +6,7 @@
 #include "broker/model/declared_queue.h"
 #include "broker/stats/protocol.h"
 #include "broker/stats/report.h"
+#include "broker/topology/command.h"
 
 struct client {
     enum protocol protocol;
@@ -45,6 +46,10 @@ bool client_check_topic(const struct client *client, enum access access, const s
                         struct bytes key, struct error *err);
 bool client_check_access(const struct client *client, enum access access, enum destination_kind kind, struct bytes name,
                          struct error *err);
+/* As topology_submit(), in the name of the client's user. */
+bool client_submit(struct client *client, struct command command, struct request *request);
+/* Stands in for the Erlang process of a connection, or of one of its channels. */
+struct label client_pid(const struct client *client, uint16_t channel);
 /* Gives a new exclusive queue to its owner, or discards it if the owner has gone meanwhile. */
 void client_adopt_queue(struct broker *broker, struct declared_queue *queue);
 

@@ -3,10 +3,10 @@
 #include "broker/model/state.h"
 #include "core/message/table.h"
 
-static struct principal *create(struct bytes name)
+static struct principal *create(struct bytes name, struct bytes source)
 {
     struct principal *principal = xmalloc(sizeof *principal);
-    *principal = (struct principal){.references = 1, .name = bytes_copy(name)};
+    *principal = (struct principal){.references = 1, .name = bytes_copy(name), .source = bytes_copy(source)};
     return principal;
 }
 
@@ -31,7 +31,7 @@ void authenticate(struct broker *broker, const struct credentials *credentials, 
                      "user '%.*s' can only connect via localhost; to allow others, set loopback_users.%.*s = false",
                      BYTES_ARGS(name), BYTES_ARGS(name));
     } else {
-        authentication->principal = create(name);
+        authentication->principal = create(name, credentials->source);
         principal_refresh(authentication->principal, user);
     }
     struct protocol_counts *counts = &broker->meters.by_protocol[credentials->protocol];
@@ -48,8 +48,15 @@ void authentication_end(struct authentication *authentication)
 
 struct principal *principal_of_operator(void)
 {
-    struct principal *principal = create(BYTES("leveretctl"));
+    struct principal *principal = create(BYTES("leveretctl"), BYTES("the control socket"));
     principal->is_operator = true;
+    return principal;
+}
+
+struct principal *principal_hold(struct principal *principal)
+{
+    if (principal)
+        principal->references++;
     return principal;
 }
 
@@ -58,6 +65,7 @@ void principal_release(struct principal *principal)
     if (!principal || --principal->references > 0)
         return;
     bytes_free(principal->name);
+    bytes_free(principal->source);
     bytes_free(principal->tags);
     free(principal);
 }

@@ -9,15 +9,16 @@
 struct principal {
     unsigned references;
     struct bytes name;
-    struct bytes tags; /* Separated by spaces. */
-    uint64_t user_id;  /* Distinguishes the user from an earlier or a later one of the same name. */
-    bool is_operator;  /* The owner of the data directory, who is no user of the topology, and may do anything. */
+    struct bytes source; /* Where it has logged in from, as in "HTTP 10.0.0.1". */
+    struct bytes tags;   /* Separated by spaces. */
+    uint64_t user_id;    /* Distinguishes the user from an earlier or a later one of the same name. */
+    bool is_operator;    /* The owner of the data directory, who is no user of the topology, and may do anything. */
 };
 
 /* Borrowed for the call. */
 struct credentials {
     enum protocol protocol;
-    struct bytes name, password;
+    struct bytes name, password, source;
     bool is_proven; /* The front end has checked the name by other means, such as a certificate. */
     bool from_loopback;
 };
@@ -35,6 +36,8 @@ void authenticate(struct broker *broker, const struct credentials *credentials, 
 void authentication_end(struct authentication *authentication);
 
 struct principal *principal_of_operator(void);
+/* Both accept NULL. */
+struct principal *principal_hold(struct principal *principal);
 void principal_release(struct principal *principal);
 /* Copies the user's current tags. */
 void principal_refresh(struct principal *principal, const struct user *user);

@@ -1,5 +1,7 @@
 #include "broker/model/name.h"
 
+#include <stdio.h>
+
 struct name name_clean(struct bytes text)
 {
     assert(text.size <= UINT8_MAX);
@@ -32,4 +34,17 @@ struct bytes name_pair(struct name_pair *space, struct bytes first, struct bytes
 bool name_not_found(const char *kind, struct bytes name, struct error *err)
 {
     return error_set(err, ERROR_NOT_FOUND, "%s '%.*s' does not exist", kind, BYTES_ARGS(name));
+}
+
+struct name message_id_format(uint64_t queue_id, uint64_t offset)
+{
+    struct name id;
+    id.size = (uint8_t)snprintf((char *)id.data, sizeof id.data, "%ju-%ju", (uintmax_t)queue_id, (uintmax_t)offset);
+    return id;
+}
+
+bool message_id_parse(struct bytes id, uint64_t queue_id, uint64_t *offset)
+{
+    uint64_t named;
+    return bytes_to_u64(bytes_take_word(&id, '-'), &named) && named == queue_id && bytes_to_u64(id, offset);
 }

@@ -31,3 +31,8 @@ struct bytes name_pair(struct name_pair *space, struct bytes first, struct bytes
 
 /* Fills `err` as in "user 'x' does not exist", and returns false. */
 bool name_not_found(const char *kind, struct bytes name, struct error *err);
+
+/* Names a message for operators. It includes its queue's id, so that it fits no later queue of the same name. */
+struct name message_id_format(uint64_t queue_id, uint64_t offset);
+/* Returns false if the id is malformed, or is of another queue. */
+bool message_id_parse(struct bytes id, uint64_t queue_id, uint64_t *offset);

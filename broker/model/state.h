@@ -6,6 +6,7 @@
 #include "broker/model/declared_queue.h"
 #include "broker/model/nodes.h"
 #include "broker/model/options.h"
+#include "broker/model/quota.h"
 #include "queues/cache.h"
 
 struct topology;
@@ -29,6 +30,7 @@ struct broker {
     struct cluster cluster;
     struct alarms alarms;
     struct meters meters;
+    struct quotas quotas;
 
     /* These belong to higher folders, and are opaque here. */
     const struct broker_hooks *hooks;
@@ -36,6 +38,7 @@ struct broker {
     struct remote *remote;
     struct route *dead_letter_route;
     struct cluster_controller *controller;
+    struct audit *audit;
 
     /* The state that the topology's commands change. */
     struct hash_table vhosts, users, parameters;

@@ -114,6 +114,7 @@ void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
     HASH_EACH (queue, &vhost->reply_queues, struct declared_queue, by_name)
         declared_queue_destroy(broker, queue, true);
     broker->hooks->set_tracing(vhost, false);
+    quota_free(vhost->quota);
     policy_update_end(vhost);
     policies_free(&vhost->policies);
     parameters_free(&vhost->parameters);

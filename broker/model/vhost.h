@@ -1,8 +1,8 @@
 /* vhost.h: a vhost's exchanges, queues and policies. They change only while a command is being applied. A vhost is
  * described by a field table:
  *
- *   description, tags (separated by commas), default_queue_type, max-connections, max-queues (negative for no limit),
- *   protected_from_deletion (boolean)
+ *   description, tags (separated by commas), default_queue_type, protected_from_deletion (boolean),
+ *   max-connections, max-queues, max-storage-bytes, max-publish-rate (negative for no limit)
  */
 #pragma once
 
@@ -34,6 +34,7 @@ struct vhost {
     struct hash_table reply_queues; /* See reply_queue.h. */
     struct policy_update *update;   /* NULL unless one is running. */
     struct tracer *tracer;          /* NULL unless tracing is on. */
+    struct quota *quota;            /* NULL unless it limits its storage or its publish rate. */
 };
 
 /* As in "queue 'q' in vhost '/'". */

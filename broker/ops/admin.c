@@ -1,7 +1,9 @@
 #include "broker/ops/admin.h"
 
 #include "broker/apply/describe.h"
+#include "broker/audit/audit.h"
 #include "broker/model/node_limits.h"
+#include "broker/model/quota.h"
 #include "broker/model/state.h"
 #include "broker/nodes/defaults.h"
 #include "broker/topology/topology.h"
@@ -16,11 +18,12 @@ bool admin_check_name(const char *kind, struct bytes name, struct error *err)
 
 static const unsigned put_flags[] = {[PUT_NEW] = FLAG_IF_NEW, [PUT_EXISTING] = FLAG_IF_EXISTING};
 
-bool admin_check_vhost(struct bytes name, struct bytes description, struct error *err)
+bool admin_check_vhost(const struct broker *broker, struct bytes name, struct bytes description, struct error *err)
 {
     enum queue_type type;
     struct bytes type_name = table_string(description, VHOST_DEFAULT_QUEUE_TYPE);
-    return admin_check_name("vhost", name, err) && (type_name.size == 0 || queue_type_find(type_name, &type, err));
+    return admin_check_name("vhost", name, err) && quota_check_version(broker, description, err) &&
+           (type_name.size == 0 || queue_type_find(type_name, &type, err));
 }
 
 bool admin_put_vhost(struct broker *broker, struct bytes name, struct bytes description, enum put_mode mode,
@@ -29,11 +32,13 @@ bool admin_put_vhost(struct broker *broker, struct bytes name, struct bytes desc
     struct command command = {
         .kind = COMMAND_PUT_VHOST, .flags = put_flags[mode], .vhost = name, .description = description};
     bool is_new = mode != PUT_EXISTING && !vhost_find(broker, name);
-    if (!admin_check_vhost(name, description, &request->err) ||
+    if (!admin_check_vhost(broker, name, description, &request->err) ||
         (is_new && !node_limits_check_vhost(broker, name, 0, &request->err)))
         return false;
+    uint64_t first = broker->topology->submitted + 1;
     if (is_new && defaults_submit_for_vhost(broker, name))
         command.flags = 0;
+    audit_attribute(broker, first, request->actor);
     return topology_submit(broker, command, request);
 }
 

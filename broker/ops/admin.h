@@ -44,7 +44,7 @@ bool admin_clear_parameter(struct broker *broker, struct parameter_names names, 
 
 /* `kind` is as in "a policy name". */
 bool admin_check_name(const char *kind, struct bytes name, struct error *err);
-bool admin_check_vhost(struct bytes name, struct bytes description, struct error *err);
+bool admin_check_vhost(const struct broker *broker, struct bytes name, struct bytes description, struct error *err);
 bool admin_check_parameter(struct parameter_names names, struct error *err);
 /* Checks the policy, and makes the command, which borrows from the empty buffer `space`. */
 bool admin_prepare_policy(const struct broker *broker, struct policy_names names, const struct policy_spec *spec,

@@ -1,6 +1,7 @@
 #include "broker/ops/import.h"
 
 #include "broker/apply/describe.h"
+#include "broker/audit/audit.h"
 #include "broker/model/node_limits.h"
 #include "broker/model/state.h"
 #include "broker/nodes/defaults.h"
@@ -65,9 +66,11 @@ void import_submit(struct import *import, struct request *request)
         topology_catch_up(topology, request);
     else if (!topology_admit(topology, request))
         return;
+    uint64_t first = topology->submitted + 1;
     for (struct scanner in = scanner_of(buffer_bytes(&import->commands));
          in.rest.size && command_decode(&command, &in);)
         topology_submit(import->broker, command, in.rest.size ? NULL : request);
+    audit_attribute(import->broker, first, request->actor);
 }
 
 static bool add(struct import *import, struct command command)
@@ -139,7 +142,7 @@ bool import_vhost(struct import *import, struct bytes name, struct bytes descrip
                   struct error *err)
 {
     bool is_new = mode != PUT_EXISTING && !vhost_find(import->broker, name) && !hash_find(&import->vhosts, name);
-    if (!admin_check_vhost(name, description, err) ||
+    if (!admin_check_vhost(import->broker, name, description, err) ||
         (is_new && !node_limits_check_vhost(import->broker, name, import->new_vhosts++, err)))
         return false;
     struct planned_vhost *vhost = plan_vhost(import, name, is_new, err);

@@ -2,6 +2,7 @@
 
 #include "broker/apply/describe.h"
 #include "broker/apply/exclusive.h"
+#include "broker/audit/audit.h"
 #include "broker/model/node_limits.h"
 #include "broker/model/state.h"
 #include "broker/ops/redeclaration.h"
@@ -69,7 +70,7 @@ static bool submit_exchange(struct client *client, const struct exchange_spec *s
     struct buffer place = {0};
     struct command command = describe_exchange(client->vhost, spec);
     delayed_store_plan(client->broker, spec, &command, &place);
-    topology_submit(client->broker, command, request);
+    client_submit(client, command, request);
     buffer_free(&place);
     return true;
 }
@@ -113,7 +114,7 @@ bool broker_delete_exchange(struct client *client, struct bytes name, bool if_un
                               .vhost = client->vhost->name,
                               .exchange.name = name};
     return client_check_access(client, ACCESS_CONFIGURE, DESTINATION_EXCHANGE, name, err) &&
-           topology_submit(client->broker, command, request);
+           client_submit(client, command, request);
 }
 
 /* ---- Queues ---- */
@@ -160,7 +161,7 @@ static bool submit_queue(struct client *client, const struct queue_spec *spec, c
         exclusive_encode_key(client, replaced, &key);
     command.queue.owner = spec->exclusive ? client->id : 0;
     command.queue.exclusive_key = buffer_bytes(&key);
-    topology_submit(client->broker, command, request);
+    client_submit(client, command, request);
     buffer_free(&place);
     buffer_free(&key);
     return true;
@@ -240,6 +241,7 @@ bool broker_delete_queue(struct client *client, struct bytes name, struct delete
         topology_catch_up(client->broker->topology, request);
         return true;
     }
+    request->actor = client->principal;
     return declared_queue_check_owner(queue, client->id, false, err) &&
            deletion_start(client->broker, queue, conditions, request);
 }
@@ -251,12 +253,62 @@ static struct declared_queue *find_readable_queue(struct client *client, struct 
     return find_usable_queue(client, name, err);
 }
 
+static struct audit_event event_on(const struct declared_queue *queue, const char *key)
+{
+    struct audit_event event = {.key = key, .is_logged = true};
+    audit_add_names(&event, queue->vhost->name, queue->identity.spec.name);
+    return event;
+}
+
 bool broker_purge_queue(struct client *client, struct bytes name, struct request *request)
 {
     struct declared_queue *queue = find_readable_queue(client, name, &request->err);
-    if (queue)
-        queue_purge(queue->handle, request);
-    return queue != NULL;
+    if (!queue)
+        return false;
+    struct query *call = audit_begin_call(client->broker, client->principal, event_on(queue, "queue.purged"), request);
+    queue_purge(queue->handle, &call->request);
+    return true;
+}
+
+static bool check_controllable(const struct declared_queue *queue, struct bytes operation, struct error *err)
+{
+    if (traits_of(&queue->identity).keeps_consumed)
+        return error_set(err, ERROR_INVALID, "%s is a stream, and does not support %.*s", queue->identity.label,
+                         BYTES_ARGS(operation));
+    return settings_check_version(operation, FEATURE_VERSION_2, queue->vhost->broker->cluster.mesh.feature_version,
+                                  err);
+}
+
+bool broker_delete_message(struct client *client, struct bytes name, struct bytes id, struct request *request)
+{
+    struct error *err = &request->err;
+    struct declared_queue *queue = find_readable_queue(client, name, err);
+    uint64_t offset;
+    if (!queue || !check_controllable(queue, BYTES("deleting a message"), err))
+        return false;
+    if (!message_id_parse(id, queue->identity.id, &offset))
+        return error_set(err, ERROR_NOT_FOUND, "'%.*s' is no id of a message in %s", BYTES_ARGS(id),
+                         queue->identity.label);
+    struct audit_event event = event_on(queue, "queue.message.deleted");
+    audit_add_text(&event, "id", id);
+    struct query *query = audit_begin_call(client->broker, client->principal, event, request);
+    query->kind = QUERY_REMOVE;
+    buffer_add_varint(&query->question, offset);
+    queue_ask(queue->handle, query);
+    return true;
+}
+
+bool broker_pause_queue(struct client *client, struct bytes name, bool pause, struct request *request)
+{
+    struct error *err = &request->err;
+    if (!client_check_access(client, ACCESS_CONFIGURE, DESTINATION_QUEUE, name, err))
+        return false;
+    const struct declared_queue *queue = find_usable_queue(client, name, err);
+    if (!queue || !check_controllable(queue, BYTES("pausing"), err))
+        return false;
+    struct command command = {pause ? COMMAND_PAUSE_QUEUE : COMMAND_RESUME_QUEUE,
+                              .paused_queue_id = queue->identity.id};
+    return client_submit(client, command, request);
 }
 
 bool broker_attach(struct client *client, struct bytes name, struct consumer *consumer, struct bytes arguments,
@@ -324,7 +376,7 @@ bool broker_bind(struct client *client, struct binding_names names, struct reque
         return false;
     if (exchange_find_binding(ends.source, &ends.spec))
         return nothing_to_do(client, request);
-    return topology_submit(client->broker, describe_binding(client->vhost, ends.source, &ends.spec), request);
+    return client_submit(client, describe_binding(client->vhost, ends.source, &ends.spec), request);
 }
 
 bool broker_unbind(struct client *client, struct binding_names names, struct request *request)
@@ -336,5 +388,5 @@ bool broker_unbind(struct client *client, struct binding_names names, struct req
         return nothing_to_do(client, request);
     struct command command = describe_binding(client->vhost, ends.source, &ends.spec);
     command.kind = COMMAND_UNBIND;
-    return topology_submit(client->broker, command, request);
+    return client_submit(client, command, request);
 }

@@ -31,6 +31,10 @@ struct queue_counts broker_count_queue(struct client *client, struct bytes name)
 bool broker_delete_queue(struct client *client, struct bytes name, struct delete_conditions conditions,
                          struct request *request);
 bool broker_purge_queue(struct client *client, struct bytes name, struct request *request);
+/* Removes one ready or parked message, by an id from message_id_format(). */
+bool broker_delete_message(struct client *client, struct bytes name, struct bytes id, struct request *request);
+/* Stops or restarts the deliveries of a classic or quorum queue. */
+bool broker_pause_queue(struct client *client, struct bytes name, bool pause, struct request *request);
 bool broker_attach(struct client *client, struct bytes name, struct consumer *consumer, struct bytes arguments,
                    struct error *err);
 /* Needs the same permission as consuming from the queue. */

@@ -188,7 +188,7 @@ static void complete_arguments(struct buffer *out, struct bytes given)
 static void submit_bundle(struct client *client, const struct buffer *commands, struct request *request)
 {
     struct command bundle = {.kind = COMMAND_BUNDLE, .vhost = client->vhost->name, .bundle = buffer_bytes(commands)};
-    topology_submit(client->broker, bundle, request);
+    client_submit(client, bundle, request);
 }
 
 bool broker_create_super_stream(struct client *client, const struct super_stream_spec *spec, struct request *request)

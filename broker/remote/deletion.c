@@ -1,5 +1,6 @@
 #include "broker/remote/deletion.h"
 
+#include "broker/auth/principal.h"
 #include "broker/model/state.h"
 #include "broker/remote/remote.h"
 #include "broker/topology/proposals.h"
@@ -15,6 +16,7 @@ struct deletion {
     struct broker *broker;
     struct list in_broker;
     struct request_slot caller;
+    struct principal *actor;
     uint64_t queue_id, began_at, ready_count;
     struct delete_conditions conditions;
     unsigned attempts_left;
@@ -37,6 +39,7 @@ static void destroy(struct deletion *deletion)
     timer_cancel(deletion->broker->loop, &deletion->timer);
     request_slot_take(&deletion->caller);
     list_remove(&deletion->in_broker);
+    principal_release(deletion->actor);
     free(deletion);
 }
 
@@ -55,7 +58,7 @@ static void finish(struct deletion *deletion)
 static struct request *next_step(struct deletion *deletion, void (*done)(struct task *task))
 {
     timer_cancel(deletion->broker->loop, &deletion->timer);
-    deletion->step = (struct request){.done.run = done};
+    deletion->step = (struct request){.done.run = done, .actor = deletion->actor};
     return &deletion->step;
 }
 
@@ -203,6 +206,7 @@ bool deletion_start(struct broker *broker, struct declared_queue *queue, struct 
         broker, queue, traits.delete_conditions == CONDITIONS_IGNORED ? (struct delete_conditions){0} : conditions,
         ATTEMPTS_MAX);
     request_slot_put(&deletion->caller, request);
+    deletion->actor = principal_hold(request->actor);
     attempt(&deletion->timer);
     return true;
 }

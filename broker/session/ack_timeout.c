@@ -23,7 +23,7 @@ static uint64_t visibility_timeout(const struct session_consumer *own)
     return queue ? (uint64_t)queue_setting(queue, SETTING_VISIBILITY_TIMEOUT, 0) : 0;
 }
 
-static uint64_t age_of(const struct receiver *receiver, const struct sent_delivery *sent)
+uint64_t receiver_time_held(const struct receiver *receiver, const struct sent_delivery *sent)
 {
     uint64_t now = receiver_loop(receiver)->now - receiver->unread_time;
     return now - MIN(sent->time, now);
@@ -36,7 +36,7 @@ static void forget_timed_out(struct receiver *receiver)
     struct settle_batch batch = {0};
     for (struct sent_delivery *sent; (sent = id_table_first(&receiver->unacked));) {
         uint64_t timeout = visibility_timeout(sent->consumer);
-        if (timeout == 0 || age_of(receiver, sent) <= timeout + timeout / 16 + CHECK_INTERVAL)
+        if (timeout == 0 || receiver_time_held(receiver, sent) <= timeout + timeout / 16 + CHECK_INTERVAL)
             break;
         receiver->forgotten_tag = id_table_id(sent);
         settle_batch_take(&batch, sent, OUTCOME_FAIL);
@@ -70,7 +70,7 @@ static void check_time(struct timer *timer)
     if (!oldest)
         return;
     int64_t limit = receiver_ack_timeout(oldest->consumer);
-    if (age_of(receiver, oldest) <= (uint64_t)limit || visibility_timeout(oldest->consumer)) {
+    if (receiver_time_held(receiver, oldest) <= (uint64_t)limit || visibility_timeout(oldest->consumer)) {
         receiver_start_ack_timer(receiver);
         return;
     }

@@ -1,6 +1,7 @@
 #include "broker/session/connection.h"
 
 #include "broker/model/state.h"
+#include "broker/session/client_events.h"
 #include "broker/session/login.h"
 #include "broker/session/session.h"
 #include "core/base/logger.h"
@@ -40,22 +41,55 @@ static void on_room(struct task *task)
     connection_resume(connection, PAUSE_FOR_ROOM);
 }
 
-bool connection_block_on_alarm(struct connection *connection)
+bool connection_may_publish(const struct connection *connection)
+{
+    struct quota *quota = connection->client.vhost->quota;
+    return !connection->set->broker->alarms.raised && (!quota || quota_is_available(quota));
+}
+
+static void block(struct connection *connection, const char *reason)
+{
+    connection_pause(connection, PAUSE_FOR_ALARM);
+    if (connection->ops->blocked)
+        connection->ops->blocked(connection, reason);
+}
+
+static bool hold_for_quota(struct connection *connection, struct quota *quota)
+{
+    struct error why;
+    enum quota_state state = quota_check(quota, &why);
+    if (state == QUOTA_STORAGE_REACHED) {
+        quota_await(quota, &connection->unblock);
+        block(connection, why.text);
+    } else if (state == QUOTA_RATE_REACHED) {
+        quota_await(quota, &connection->unthrottle);
+        connection_pause(connection, PAUSE_FOR_RATE);
+    }
+    return state != QUOTA_AVAILABLE;
+}
+
+bool connection_hold_publisher(struct connection *connection)
 {
     struct alarms *alarms = &connection->set->broker->alarms;
-    if (!alarms->raised || (connection->paused & PAUSE_FOR_ALARM))
-        return alarms->raised;
-    connection_pause(connection, PAUSE_FOR_ALARM);
+    struct quota *quota = connection->client.vhost->quota;
+    if (connection->paused & PAUSE_FOR_ALARM)
+        return true;
+    if (!alarms->raised)
+        return quota && hold_for_quota(connection, quota);
     alarms_await_clear(alarms, &connection->unblock);
-    if (connection->ops->blocked)
-        connection->ops->blocked(connection, alarms_reason(alarms));
+    block(connection, alarms_reason(alarms));
     return true;
+}
+
+static void unthrottle(struct task *task)
+{
+    connection_resume(CONTAINER_OF(task, struct connection, unthrottle), PAUSE_FOR_RATE);
 }
 
 /* A client that waits for room is not read, so no publish of its own would meet the alarm and tell it why. */
 static void on_alarm(struct task *task)
 {
-    connection_block_on_alarm(CONTAINER_OF(task, struct connection, block));
+    connection_hold_publisher(CONTAINER_OF(task, struct connection, block));
 }
 
 static void unblock(struct task *task)
@@ -181,6 +215,7 @@ void connection_open(struct connection *connection, const struct connection_ops 
         .room.run = on_room,
         .block.run = on_alarm,
         .unblock.run = unblock,
+        .unthrottle.run = unthrottle,
         .reap.run = reap,
     };
     link->user = &connection->link_user;
@@ -198,6 +233,7 @@ bool connection_enter(struct connection *connection, struct bytes vhost, struct 
     logger_info("%s connection %s: user '%.*s' authenticated and granted access to vhost '%.*s'", connection->ops->name,
                 connection_name(connection).text, BYTES_ARGS(connection->client.principal->name), BYTES_ARGS(vhost));
     connection->phase = PHASE_RUNNING;
+    client_event_connection(connection, true);
     await_tick(connection);
     return true;
 }
@@ -206,11 +242,14 @@ void connection_begin_closing(struct connection *connection)
 {
     connection->phase = MAX(connection->phase, PHASE_CLOSING);
     login_cancel(connection);
+    if (connection->client.vhost)
+        client_event_connection(connection, false);
     client_close(&connection->client);
     meter_free(&connection->set->broker->meters, &connection->meter);
     task_cancel(&connection->room);
     task_cancel(&connection->block);
     task_cancel(&connection->unblock);
+    task_cancel(&connection->unthrottle);
     connection_resume(connection, ~0U);
 }
 
@@ -243,7 +282,7 @@ static const char *state_name(const struct connection *connection)
         return "blocked";
     if (connection->set->broker->alarms.raised && connection->ops->blocked)
         return "blocking";
-    return connection->paused & PAUSE_FOR_ROOM ? "flow" : "running";
+    return connection->paused & (PAUSE_FOR_ROOM | PAUSE_FOR_RATE) ? "flow" : "running";
 }
 
 struct connection_report connection_report(const struct connection *connection)

@@ -16,11 +16,12 @@ enum connection_phase {
 /* Why the socket is not being read. */
 enum pause_reason {
     PAUSE_FOR_ROOM = 1 << 0,   /* The client publishes faster than the disk writes. */
-    PAUSE_FOR_ALARM = 1 << 1,  /* The client has published while memory or disk space is short. */
+    PAUSE_FOR_ALARM = 1 << 1,  /* The client has published while memory, disk space or its vhost's storage is short. */
     PAUSE_FOR_OUTPUT = 1 << 2, /* The client asks for more than it reads. */
     PAUSE_FOR_LOGIN = 1 << 3,
     PAUSE_FOR_BROKER = 1 << 4, /* Earlier frames wait for their answers. */
     PAUSE_FOR_RETRY = 1 << 5,  /* The next frame is to be handled again after a delay. */
+    PAUSE_FOR_RATE = 1 << 6,   /* The vhost has reached its publish rate. */
 };
 
 struct connection;
@@ -79,7 +80,7 @@ struct connection {
     uint8_t silent_ticks;
 
     unsigned paused; /* Of enum pause_reason. */
-    struct task room, block, unblock, reap;
+    struct task room, block, unblock, unthrottle, reap;
     struct list drain_waiters; /* Tasks that wait for the link to drain. */
     struct delivery_window window;
     size_t uncommitted_size, consumers_size; /* Each has a bound; see transaction.c and receiver.c. */
@@ -104,8 +105,11 @@ void connection_pause(struct connection *connection, enum pause_reason reason);
 void connection_resume(struct connection *connection, unsigned reasons);
 /* Stops reading until the queue has room for more messages. */
 void connection_await_room(struct connection *connection, struct queue *queue);
-/* Call it for a publish. While an alarm is raised, it stops reading until that has cleared, and returns true. */
-bool connection_block_on_alarm(struct connection *connection);
+/* Whether connection_hold_publisher() would let a publish through. */
+bool connection_may_publish(const struct connection *connection);
+/* Call it for a publish. While an alarm is raised or the vhost has reached a limit, it stops reading until that has
+ * passed, and returns true. */
+bool connection_hold_publisher(struct connection *connection);
 /* Fills in everything but the name of the protocol and what concerns channels. */
 struct connection_report connection_report(const struct connection *connection);
 

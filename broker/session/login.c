@@ -2,6 +2,7 @@
 
 #include "broker/model/parameter.h"
 #include "broker/model/state.h"
+#include "broker/session/client_events.h"
 #include "core/base/logger.h"
 #include "core/message/table.h"
 
@@ -11,6 +12,7 @@ struct login {
     struct authentication authentication;
     struct connection *connection;
     login_callback *done;
+    struct bytes user; /* The name that is being tried. */
     enum error_code code;
     struct timer answer;
 };
@@ -79,6 +81,7 @@ static void on_authenticated(struct task *task)
         error_format(&err, ERROR_CONFLICT, "it tried to change its user");
     if (err.code)
         logger_error("%s login refused on %s: %s", connection->mechanism, connection_name(connection).text, err.text);
+    client_event_login(connection, login->user, &err);
     login->code = err.code;
     if (err.code && connection->ops->refusal_delay)
         timer_set(connection->loop, &login->answer, connection->ops->refusal_delay);
@@ -104,16 +107,20 @@ const char *login_start(struct connection *connection, enum mechanism mechanism,
     connection->mechanism = mechanism_names[mechanism];
     connection_pause(connection, PAUSE_FOR_LOGIN);
 
-    struct buffer name = {0};
+    struct buffer name = {0}, source = {0};
+    buffer_format(&source, "%s %s", connection->ops->name, connection_name(connection).text);
+    credentials.source = buffer_bytes(&source);
     if (credentials.is_proven && !certificate_name(link->certificate, connection->set->login->name_field, &name)) {
         error_format(&login->authentication.request.err, ERROR_DENIED,
                      "its certificate lacks the name that ssl_cert_login_from asks for");
         request_complete(&login->authentication.request, connection->loop);
     } else {
         credentials.name = credentials.is_proven ? buffer_bytes(&name) : credentials.name;
+        login->user = bytes_copy((struct bytes){credentials.name.data, MIN(credentials.name.size, UINT8_MAX)});
         authenticate(connection->set->broker, &credentials, &login->authentication);
     }
     buffer_free(&name);
+    buffer_free(&source);
     return NULL;
 }
 
@@ -123,6 +130,7 @@ void login_cancel(struct connection *connection)
         return;
     authentication_end(&connection->login->authentication);
     timer_cancel(connection->loop, &connection->login->answer);
+    bytes_free(connection->login->user);
     free(connection->login);
     connection->login = NULL;
 }

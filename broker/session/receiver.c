@@ -4,6 +4,7 @@
 #include "broker/ops/operations.h"
 #include "broker/ops/stream_access.h"
 #include "broker/remote/reply_queue.h"
+#include "broker/session/client_events.h"
 #include "policy/spelling.h"
 
 /* A consumer counts as this size and that of its arguments. */
@@ -44,6 +45,7 @@ static void destroy(struct session_consumer *own)
     if (own->partitions && list_empty(&own->partitions->parts))
         free(own->partitions);
     bytes_free(own->tag);
+    bytes_free(own->queue_name);
     bytes_free(own->arguments);
     free(own);
 }
@@ -59,6 +61,7 @@ static void deactivate(struct session_consumer *own)
     if (own->active && own->by_tag.key.data) {
         hash_remove(&own->receiver->tags, &own->by_tag);
         session_protocol_counts(own->receiver->session)->consumers--;
+        client_event_consumer(own, false);
     }
     if (own->active && own->takes_replies)
         own->receiver->session->reply_queue = NULL;
@@ -173,7 +176,7 @@ static bool has_room(struct consumer *consumer)
     return !is_full;
 }
 
-static void add_unacked(struct session_consumer *own, uint64_t id)
+static void add_unacked(struct session_consumer *own, const struct delivery *delivery)
 {
     struct receiver *receiver = own->receiver;
     struct connection *connection = receiver->session->connection;
@@ -182,7 +185,8 @@ static void add_unacked(struct session_consumer *own, uint64_t id)
         link_send_early(connection->link);
     struct sent_delivery *sent = id_table_add(&receiver->unacked, receiver->last_tag);
     sent->consumer = own;
-    sent->id = id;
+    sent->id = delivery->id;
+    sent->offset = delivery->offset;
     sent->time = connection ? connection->loop->now - receiver->unread_time : 0;
     if (connection && !timer_is_set(&receiver->timer))
         receiver_start_ack_timer(receiver);
@@ -203,7 +207,7 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
     if (receiver->session->client->vhost->tracer)
         tracer_deliver(session_trace_source(receiver->session), consumer->queue, delivery);
     if (!consumer->options.no_ack)
-        add_unacked(own, delivery->id);
+        add_unacked(own, delivery);
     receiver->ops->deliver(own, own->last_tag, delivery);
 }
 
@@ -332,6 +336,8 @@ bool receiver_consume(struct receiver *receiver, const struct consume_request *w
         return false;
     hash_add(&receiver->tags, &receiver->pending->by_tag, receiver->pending->tag);
     session_protocol_counts(session)->consumers++;
+    receiver->pending->queue_name = bytes_copy(wanted->queue);
+    client_event_consumer(receiver->pending, true);
     const struct queue_identity *queue = receiver->pending->consumer.queue->identity;
     spelling_check_consumer(wanted->arguments, traits_of(queue).keeps_consumed, queue->label);
     return true;

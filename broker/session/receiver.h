@@ -28,6 +28,7 @@ struct session_consumer {
     struct task resume;      /* Waits for the link to drain, or for its pool. */
     struct hash_link by_tag; /* Of a super stream's parts, only the first is in the table. */
     struct bytes tag, arguments;
+    struct bytes queue_name; /* As the client gave it. Only a consumer in the table has it. */
     bool active;
     bool takes_replies; /* Consumes from the direct reply-to pseudo-queue. */
     uint64_t unsettled, last_tag;
@@ -39,7 +40,7 @@ struct session_consumer {
 struct sent_delivery {
     struct id_table_item tag;
     struct session_consumer *consumer;
-    uint64_t id;
+    uint64_t id, offset;
     uint64_t time; /* On the receiver's clock, which stands still while the client's acks cannot be read. */
 };
 
@@ -112,6 +113,7 @@ void receiver_requeue_all(struct receiver *receiver);
 
 /* ack_timeout.c. In milliseconds. */
 int64_t receiver_ack_timeout(const struct session_consumer *consumer);
+uint64_t receiver_time_held(const struct receiver *receiver, const struct sent_delivery *sent);
 
 /* ---- For the files of this folder ---- */
 

@@ -134,6 +134,7 @@ static bool find_route(struct sender *sender, struct message **message, bool man
     if (!route_find(route, session->client, message, err))
         return false;
     count_publish(sender, *message);
+    session_charge(session, 1, (uint64_t)(*message)->body_size * route->queues.count);
     meter_add(&broker_of(sender)->meters, &route->exchange->meter, COUNT_PUBLISH, 1);
     route->exchange->meter->counts[COUNT_ROUTED] += route->queues.count;
     if (route->queues.count == 0) {
@@ -158,11 +159,17 @@ static bool send_without_connection(struct sender *sender, struct message *messa
     return true;
 }
 
+static bool check_may_publish(const struct sender *sender, struct error *err)
+{
+    struct quota *quota = sender->session->client->vhost->quota;
+    return alarms_check_clear(&broker_of(sender)->alarms, err) &&
+           (!quota || quota_check(quota, err) == QUOTA_AVAILABLE);
+}
+
 bool sender_publish(struct sender *sender, struct message *message, bool mandatory, struct error *err)
 {
     bool has_connection = sender->session->connection != NULL;
-    bool ok = (has_connection || alarms_check_clear(&broker_of(sender)->alarms, err)) &&
-              find_route(sender, &message, mandatory, err);
+    bool ok = (has_connection || check_may_publish(sender, err)) && find_route(sender, &message, mandatory, err);
     if (ok && sender->transaction)
         ok = transaction_add_message(sender->transaction, message, mandatory, err);
     else if (ok && !has_connection)

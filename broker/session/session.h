@@ -3,6 +3,7 @@
  * Ownership: it lives inside the front end's own struct. Threading: loop thread only. */
 #pragma once
 
+#include "broker/model/quota.h"
 #include "broker/routing/tracer.h"
 #include "broker/session/connection.h"
 
@@ -20,3 +21,10 @@ void session_count(const struct session *session, enum counter counter, uint64_t
 void session_count_use(const struct session *session, const struct queue *queue, enum counter counter, uint64_t amount);
 struct protocol_counts *session_protocol_counts(const struct session *session);
 struct trace_source session_trace_source(const struct session *session);
+
+/* Counts published messages against the vhost's limits. */
+static inline void session_charge(const struct session *session, uint64_t count, uint64_t size)
+{
+    if (session->client->vhost->quota)
+        quota_charge(session->client->vhost->quota, count, size);
+}

@@ -54,6 +54,8 @@ static void set_alarm(struct alarms *alarms, enum alarm alarm, bool raised, uint
     if (raised == ((alarms->own & alarm) != 0))
         return;
     alarms->own ^= alarm;
+    if (alarms->changed)
+        alarms->changed(alarms, alarm, raised);
     LIST_EACH (peer, &alarms->mesh->peers, struct peer, in_mesh)
         tell(alarms, peer);
     logger_warning("%s alarm %s: %" PRIu64 " bytes %s, and the limit is %" PRIu64 "%s",

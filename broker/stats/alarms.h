@@ -37,7 +37,8 @@ struct alarms {
     unsigned own, raised;          /* Of enum alarm: on this node, and on any that is up. */
     struct list waiters, watchers; /* Tasks that wait for all alarms to clear, and for one to be raised. */
     struct timer timer;
-    uint64_t next_release; /* The earliest time for `release_memory`. */
+    uint64_t next_release;                                                 /* The earliest time for `release_memory`. */
+    void (*changed)(struct alarms *alarms, enum alarm alarm, bool raised); /* On this node. May be NULL. */
 };
 
 void alarms_init(struct alarms *alarms, struct mesh *mesh, const struct alarm_options *options);

@@ -33,6 +33,12 @@ struct consumer_report {
     uint64_t timeout; /* Milliseconds. */
 };
 
+struct unacked_report {
+    uint64_t tag, offset;
+    struct bytes consumer_tag; /* Empty for a get. */
+    uint64_t held;             /* Milliseconds. */
+};
+
 /* The next two are for the stream protocol. */
 struct publisher_report {
     uint8_t id;
@@ -52,16 +58,19 @@ struct subscription_report {
     uint64_t lag;      /* Committed messages that it has yet to be sent. */
 };
 
-/* A front end has either the three functions on channels or the two on streams. The others are NULL. */
+/* A front end has either the four functions on channels or the two on streams. The others are NULL. */
 struct reporter {
     void (*connection)(const struct client *client, struct connection_report *report);
     /* The channel with the lowest number that is at least `from`. Returns false if there is none. */
     bool (*channel)(const struct client *client, uint32_t from, struct channel_report *report);
-    /* These two take the number of a channel that has just been reported. */
+    /* These three take the number of a channel that has just been reported. */
     bool (*find_consumer)(const struct client *client, uint16_t channel, struct bytes tag,
                           struct consumer_report *report);
     /* The consumer after that in `report`, or for a zeroed report the first. */
     bool (*next_consumer)(const struct client *client, uint16_t channel, struct consumer_report *report);
+    /* The first unacknowledged delivery from that queue whose tag is at least `from`. */
+    bool (*unacked)(const struct client *client, uint16_t channel, uint64_t queue_id, uint64_t from,
+                    struct unacked_report *report);
     /* Like `channel`, by id. */
     bool (*publisher)(const struct client *client, uint32_t from, struct publisher_report *report);
     bool (*subscription)(const struct client *client, uint32_t from, struct subscription_report *report);

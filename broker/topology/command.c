@@ -1,4 +1,5 @@
 #include "broker/topology/command.h"
+#include "broker/model/declared_queue.h"
 
 enum { NUMBER_COUNT = 2, STRING_COUNT = 5 };
 
@@ -38,6 +39,8 @@ static const struct layout {
     [COMMAND_DELETE_QUEUE] = {.numbers = {AT(deletion.queue_id), AT(deletion.fence)}},
     [COMMAND_LIFT_FENCE] = {.numbers = {AT(deletion.queue_id), AT(deletion.fence)}},
     [COMMAND_PUT_EXCLUSIVE_USER] = {.numbers = {AT(exclusive.queue_id), AT(exclusive.user_id)}},
+    [COMMAND_PAUSE_QUEUE] = {.numbers = {AT(paused_queue_id)}, .opposite = COMMAND_RESUME_QUEUE},
+    [COMMAND_RESUME_QUEUE] = {.numbers = {AT(paused_queue_id)}},
     [COMMAND_MOVE_MEMBER] = {.numbers = {AT(move.queue_id), AT(move.member)}},
     [COMMAND_MEMBERS_SETTLED] = {.numbers = {AT(settled.queue_id), AT(settled.generation)}},
     [COMMAND_BIND] = {.numbers = {AT(binding.queue_id)}, .opposite = COMMAND_UNBIND,
@@ -109,4 +112,19 @@ struct bytes command_subject(const struct command *command)
 enum command_kind command_opposite(enum command_kind kind)
 {
     return layouts[kind].opposite;
+}
+
+struct binding_spec command_binding(struct vhost *vhost, const struct command *command)
+{
+    struct binding_spec spec = {NULL, command->binding.key, command->binding.arguments};
+    struct declared_queue *queue = NULL;
+    if (command->flags & FLAG_QUEUE_BY_NAME)
+        queue = HASH_FIND(&vhost->queues, command->binding.destination, struct declared_queue, by_name);
+    else if (command->binding.queue_id)
+        queue = declared_queue_by_id(vhost->broker, command->binding.queue_id);
+    else
+        spec.destination = vhost_find_destination(vhost, DESTINATION_EXCHANGE, command->binding.destination);
+    if (queue)
+        spec.destination = &queue->destination;
+    return spec;
 }

@@ -10,6 +10,7 @@
 #include "core/base/buffer.h"
 #include "core/base/error.h"
 #include "core/base/scanner.h"
+#include "exchange/exchange.h"
 
 struct broker;
 struct vhost;
@@ -44,6 +45,8 @@ enum command_kind {
     COMMAND_RAISE_VERSION,      /* feature_version */
     COMMAND_LIFT_FENCE,         /* deletion */
     COMMAND_PUT_EXCLUSIVE_USER, /* exclusive. Only in a snapshot. */
+    COMMAND_PAUSE_QUEUE,        /* paused_queue_id */
+    COMMAND_RESUME_QUEUE,       /* paused_queue_id */
     COMMAND_KIND_END,
 };
 
@@ -126,7 +129,7 @@ struct command {
             struct bytes endpoints;
         } advertised;
         struct bytes bundle; /* Deletions, or new exchanges and queues and the bindings between them. */
-        uint64_t last_queue_id, feature_version;
+        uint64_t last_queue_id, paused_queue_id, feature_version;
     };
 };
 
@@ -137,6 +140,8 @@ bool command_decode(struct command *command, struct scanner *in);
 struct bytes command_subject(const struct command *command);
 /* The kind that removes what this one creates; zero if none does. */
 enum command_kind command_opposite(enum command_kind kind);
+/* The binding that COMMAND_BIND or COMMAND_UNBIND names. Its destination is NULL if that is missing. */
+struct binding_spec command_binding(struct vhost *vhost, const struct command *command);
 
 /* `vhost` is the command's own, or NULL if there is none of that name. A command that is refused changes nothing. */
 typedef bool apply_function(struct broker *broker, struct vhost *vhost, const struct command *command,

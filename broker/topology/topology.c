@@ -520,8 +520,10 @@ bool topology_submit(struct broker *broker, struct command command, struct reque
         (struct pending_command){command.sender.sequence, deadline, buffer_bytes(&encoded)};
     loop_defer_last(broker->loop, &topology->forward);
     start_timeout(topology);
-    if (request)
+    if (request) {
+        topology->ops->attribute(broker, command.sender.sequence, request->actor);
         await(topology, request, true);
+    }
     return true;
 }
 

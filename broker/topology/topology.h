@@ -30,6 +30,8 @@ struct topology_ops {
     bool (*merge_state)(struct broker *broker, struct bytes commands);
     /* Commands have taken effect, or a node has come up or gone down. */
     void (*changed)(struct broker *broker);
+    /* The command with that sequence number has been submitted for the actor of its request. */
+    void (*attribute)(struct broker *broker, uint64_t sequence, struct principal *actor);
 };
 
 struct topology {

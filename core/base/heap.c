@@ -31,3 +31,13 @@ void heap_pop(struct ring *heap)
     }
     memcpy(ring_at(heap, slot), moved, heap->item_size);
 }
+
+void heap_remove(struct ring *heap, size_t index)
+{
+    struct ring old = *heap;
+    *heap = (struct ring){.item_size = old.item_size};
+    for (size_t i = 0; i < old.count; i++)
+        if (i != index)
+            heap_push(heap, ring_at(&old, i));
+    ring_free(&old);
+}

@@ -7,3 +7,5 @@
 void heap_push(struct ring *heap, const void *item);
 /* Removes the first item. */
 void heap_pop(struct ring *heap);
+/* Removes any item. It takes time in proportion to the heap's size. */
+void heap_remove(struct ring *heap, size_t index);

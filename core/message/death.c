@@ -15,6 +15,14 @@ const char *death_reason_name(enum death_reason reason)
     return names[reason];
 }
 
+enum death_reason death_reason_find(struct bytes name)
+{
+    for (enum death_reason reason = DEATH_NONE + 1; reason < DEATH_REASON_COUNT; reason++)
+        if (bytes_equal(name, bytes_of(death_reason_name(reason))))
+            return reason;
+    return DEATH_NONE;
+}
+
 static struct scanner scan_history(const struct message *message)
 {
     struct field history;
@@ -140,7 +148,8 @@ static bool find_first_item(struct bytes table, struct bytes key, enum field_typ
 bool death_find_latest(const struct message *dead_letter, struct death_record *death)
 {
     struct bytes entry;
-    if (!find_first_item(message_headers(dead_letter), HISTORY_KEY, FIELD_TABLE, &entry))
+    if ((dead_letter->flags & MESSAGE_REDRIVEN) ||
+        !find_first_item(message_headers(dead_letter), HISTORY_KEY, FIELD_TABLE, &entry))
         return false;
     death->reason = table_string(entry, REASON_KEY);
     death->queue = table_string(entry, QUEUE_KEY);
@@ -155,7 +164,7 @@ struct message *death_prepare_redrive(const struct message *dead_letter, const s
     struct message_parts parts = message_parts(dead_letter);
     parts.exchange = death->exchange;
     parts.routing_key = death->routing_key;
-    struct message *message = message_without_header(dead_letter, &parts, BYTES("x-delivery-count"));
+    struct message *message = message_without_header(dead_letter, &parts, DELIVERY_COUNT_KEY);
     message->flags |= MESSAGE_REDRIVEN | (dead_letter->flags & MESSAGE_DEAD_LETTERED);
     return message;
 }

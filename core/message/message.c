@@ -96,12 +96,7 @@ struct bytes message_header_text(const struct message *message, struct bytes key
     struct field field;
     if (!table_find(message_headers(message), key, &field) || field.type == FIELD_VOID)
         return (struct bytes){0};
-    if (field.type == FIELD_STRING || field.type == FIELD_BINARY || field.type == FIELD_ARRAY ||
-        field.type == FIELD_TABLE)
-        return field.value;
-    scratch->size = 0;
-    field_format(scratch, field);
-    return buffer_bytes(scratch);
+    return field_text(field, scratch);
 }
 
 /* Frees `headers`. */

@@ -17,6 +17,7 @@ enum message_flag {
     MESSAGE_IGNORES_CC = 1 << 5,    /* Its CC header has no part in routing. */
     MESSAGE_AT_MOST_ONCE = 1 << 6,  /* A dead letter that is lost if it is refused. */
     MESSAGE_REDRIVEN = 1 << 7,      /* A redriven dead letter, which goes to the head of its group. */
+    MESSAGE_HISTORY_FLAGS = MESSAGE_DEAD_LETTERED | MESSAGE_IGNORES_CC | MESSAGE_REDRIVEN,
 };
 
 struct message {

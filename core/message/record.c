@@ -55,3 +55,10 @@ struct message *record_to_message(const struct message *head, struct bytes data)
     put_bytes(message->data, data);
     return message;
 }
+
+struct message *record_to_head(const struct message *head, struct bytes data)
+{
+    struct message *message = record_to_message(head, (struct bytes){data.data, data.size - head->body_size});
+    message->body_size = 0;
+    return message;
+}

@@ -28,3 +28,5 @@ void record_add(struct buffer *out, const struct message *message, struct record
  * and also fails `in` if the record is cut short. */
 bool record_scan(struct scanner *in, struct message *head, struct record_notes *notes, struct bytes *data);
 struct message *record_to_message(const struct message *head, struct bytes data);
+/* As record_to_message(), with an empty body. */
+struct message *record_to_head(const struct message *head, struct bytes data);

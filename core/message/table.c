@@ -282,3 +282,13 @@ size_t table_begin(struct buffer *out, struct bytes key, enum field_type type)
     buffer_add_u8(out, (uint8_t)type);
     return buffer_begin_long(out);
 }
+
+struct bytes field_text(struct field field, struct buffer *scratch)
+{
+    if (field.type == FIELD_STRING || field.type == FIELD_BINARY || field.type == FIELD_ARRAY ||
+        field.type == FIELD_TABLE)
+        return field.value;
+    scratch->size = 0;
+    field_format(scratch, field);
+    return buffer_bytes(scratch);
+}

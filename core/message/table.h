@@ -73,6 +73,8 @@ bool field_is_true(struct field field);
 bool field_equal(struct field a, struct field b);
 /* Appends the value as text for an error message, without what an array or a table holds. */
 void field_format(struct buffer *out, struct field field);
+/* The bytes of a string, an array or a table, or else the value as text in `scratch`, which it empties first. */
+struct bytes field_text(struct field field, struct buffer *scratch);
 /* RabbitMQ's name for the type, such as "longstr", which its error texts use. */
 const char *field_type_name(enum field_type type);
 

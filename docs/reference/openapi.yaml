@@ -257,7 +257,7 @@ paths:
       - {$ref: '#/components/parameters/vhost'}
       - {$ref: '#/components/parameters/name'}
     put:
-      summary: Set `max-connections` or `max-queues`
+      summary: Set `max-connections`, `max-queues`, `max-storage-bytes` or `max-publish-rate`
       x-audience: administrator
       requestBody: {$ref: '#/components/requestBodies/Limit'}
       responses:
@@ -1515,6 +1515,71 @@ paths:
       responses:
         '200': {$ref: '#/components/responses/ObjectList'}
         default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/move:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    post:
+      summary: Move messages to another queue, in order
+      x-audience: management
+      requestBody: {content: {application/json: {schema: {type: object, description: '`to`, and optionally `count`, `headers`, `contains` and `parked`'}}}}
+      responses:
+        '200': {$ref: '#/components/responses/Moved'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/messages/{name}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+      - {$ref: '#/components/parameters/name'}
+    delete:
+      summary: Remove the ready or parked message with that id
+      x-audience: management
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/unacked:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    get:
+      summary: Who holds which message, and for how long
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/pause:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    delete:
+      summary: Restart deliveries
+      x-audience: management
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Stop deliveries
+      x-audience: management
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/{vhost}/{queue}/dead-letters:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    get:
+      summary: Where the dead letters of the queue wait, by reason
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Object'}
+        default: {$ref: '#/components/responses/Error'}
+  /audit-events:
+    get:
+      summary: Recent audit events of all nodes, newest first
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
 components:
   securitySchemes:
     basic: {type: http, scheme: basic}
@@ -1636,7 +1701,7 @@ components:
       content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/Message'}}}}
     Moved:
       description: The answer
-      content: {application/json: {schema: {type: object, properties: {moved: {type: integer}}}}}
+      content: {application/json: {schema: {type: object, properties: {moved: {type: integer}, skipped: {type: object}}}}}
     PausedGroupList:
       description: The rows
       content: {application/json: {schema: {type: array, items: {$ref: '#/components/schemas/PausedGroup'}}}}
@@ -1958,7 +2023,7 @@ components:
         exclusive: {type: boolean}
         arguments: {type: object}
         node: {type: string}
-        state: {type: string, enum: [running, down, minority]}
+        state: {type: string, enum: [running, paused, down, minority]}
         members: {type: array, items: {type: string}}
         online: {type: array, items: {type: string}}
         policy: {type: string, nullable: true}
@@ -1989,10 +2054,14 @@ components:
       type: object
       properties:
         group: {type: string}
+        group_base64: {type: string}
         messages: {type: integer}
     Peek:
       type: object
       properties:
+        headers: {type: object, description: Only messages with these headers}
+        contains: {type: string, description: Only messages with this text in the body}
+        scan_limit: {type: integer, description: The most messages to examine; 10000 by default in a search}
         offset: {type: integer, default: 0}
         count: {type: integer, default: 1}
         encoding: {type: string, enum: [auto, base64], default: auto}
@@ -2007,9 +2076,9 @@ components:
         parked: {type: boolean, default: false, description: The parked messages in place of the ready ones}
     Resume:
       type: object
-      required: [group]
       properties:
         group: {type: string}
+        group_base64: {type: string, description: In place of `group`}
     Routed:
       type: object
       properties:

@@ -1,5 +1,7 @@
-/* Connections, channels and consumers, as their front ends report them. See enum client_key_part for the keys. */
+/* Connections, channels, consumers and their unacknowledged deliveries, as the front ends report them. See
+ * enum client_key_part for the keys. */
 
+#include "broker/model/name.h"
 #include "mgmt/api/stream_clients.h"
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
@@ -62,14 +64,6 @@ static struct label channel_name(const struct client_subject *subject)
     struct label name;
     snprintf(name.text, sizeof name.text, "%s (%u)", link_name(subject->connection.link).text, subject->channel.number);
     return name;
-}
-
-struct label client_pid(const struct client *client, uint16_t channel)
-{
-    struct label pid;
-    snprintf(pid.text, sizeof pid.text, "<%s.0.%" PRIu64 ".%u>", broker_options(client->broker)->node_name, client->id,
-             channel);
-    return pid;
 }
 
 /* Everyone has a right to their own connections, and `role` to all. */
@@ -385,6 +379,70 @@ const struct collection stream_connection_rows = {
 const struct collection closable_connection_rows = {.sources = closable, .render = render_connection};
 const struct collection channel_rows = {.sources = channels, .render = render_channel, .name_part = KEY_NAME};
 const struct collection consumer_rows = {.sources = consumers, .render = render_consumer, .name_part = KEY_NAME};
+
+/* ---- Unacknowledged deliveries ---- */
+
+/* Finds the first from that delivery tag on, of the queue in the path. */
+static bool find_unacked(const struct client_subject *subject, const struct declared_queue *queue, uint64_t from,
+                         struct unacked_report *report)
+{
+    const struct client *client = subject->client;
+    return queue && client->reporter->unacked(client, subject->channel.number, queue->identity.id, from, report);
+}
+
+static json_t *render_unacked(const struct view *view, const struct row_key *key)
+{
+    struct client_subject subject;
+    struct unacked_report report;
+    if (!find_by_key(&subject, view, key))
+        return NULL;
+    const struct declared_queue *queue = declared_queue_find(subject.client->vhost, view->parts[PART_QUEUE]);
+    uint64_t tag = load_u64(key->parts[KEY_TAG].data);
+    if (!find_unacked(&subject, queue, tag, &report) || report.tag != tag)
+        return NULL;
+    struct name id = message_id_format(queue->identity.id, report.offset);
+    json_t *row = json_object();
+    document_set_text(row, "id", name_bytes(&id));
+    document_set_text(row, "consumer_tag", report.consumer_tag);
+    document_set_string(row, "channel", channel_name(&subject).text);
+    document_set_string(row, "connection", link_name(subject.connection.link).text);
+    document_set_text(row, "user", subject.client->principal->name);
+    document_set_string(row, "node", broker_options(view_broker(view))->node_name);
+    document_set_count(row, "held_ms", report.held);
+    return row;
+}
+
+/* The rows are in the queue's order. A channel gives only those that it has held longest. */
+static void offer_unacked(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
+{
+    enum { PER_CHANNEL_MAX = 1000 };
+    struct client_subject subject;
+    if (!select_connection(scan, item, &subject))
+        return;
+    const struct declared_queue *queue = declared_queue_find(subject.client->vhost, scan->view->parts[PART_QUEUE]);
+    while (next_channel(&subject)) {
+        struct unacked_report report = {0};
+        for (size_t i = 0; i < PER_CHANNEL_MAX && find_unacked(&subject, queue, report.tag + 1, &report); i++) {
+            uint8_t offset[sizeof(uint64_t)], tag[sizeof(uint64_t)];
+            put_u64(offset, report.offset);
+            put_u64(tag, report.tag);
+            offer(scan, &subject, (struct bytes){offset, sizeof offset}, (struct bytes){tag, sizeof tag});
+        }
+    }
+}
+
+static const struct row_source unacked[] = {{offer_unacked, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
+
+const struct collection unacked_rows = {.sources = unacked, .render = render_unacked};
+
+void api_list_unacked(struct api_call *call)
+{
+    if (client_check_access(&call->client, ACCESS_READ, DESTINATION_QUEUE, api_part(call, PART_QUEUE),
+                            &call->request.err))
+        api_list(call);
+    else
+        api_refuse(call);
+}
 
 /* ---- Closing ---- */
 

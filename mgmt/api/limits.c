@@ -4,7 +4,7 @@
 /* Any negative value means no limit. One that was asked for is stored as one less, so that it can be read back. */
 enum { NOT_SET = -1 };
 
-const char *const vhost_limits[] = {"max-connections", "max-queues", NULL};
+const char *const vhost_limits[] = {"max-connections", "max-queues", "max-storage-bytes", "max-publish-rate", NULL};
 const char *const user_limits[] = {"max-connections", "max-channels", NULL};
 
 json_t *limits_to_json(struct bytes description, const char *const *limits)
@@ -29,9 +29,12 @@ json_t *limits_row(const char *kind, struct bytes name, struct bytes description
 
 static bool check_name(struct bytes name, const char *const *limits, struct error *err)
 {
-    return bytes_find_word(limits, name) >= 0 ||
-           error_set(err, ERROR_INVALID, "'%.*s' is no limit; there are '%s' and '%s'", BYTES_ARGS(name), limits[0],
-                     limits[1]);
+    if (bytes_find_word(limits, name) >= 0)
+        return true;
+    error_format(err, ERROR_INVALID, "'%.*s' is no limit; there are '%s'", BYTES_ARGS(name), *limits);
+    while (*++limits)
+        error_format(err, ERROR_INVALID, "%s%s '%s'", err->text, limits[1] ? "," : " and", *limits);
+    return false;
 }
 
 static void add_limit(struct buffer *out, struct bytes name, struct fields *in, const char *key)

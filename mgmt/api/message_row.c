@@ -6,7 +6,7 @@ struct message_row_format message_row_read_format(struct fields *in)
 {
     static const char *const encodings[] = {"auto", "base64", NULL};
     bool as_base64 = fields_optional_word(in, "encoding", encodings) == 1;
-    return (struct message_row_format){fields_count(in, "truncate", INT64_MAX), as_base64};
+    return (struct message_row_format){fields_count(in, "truncate", INT64_MAX), .as_base64 = as_base64};
 }
 
 static json_t *properties_to_json(const struct message *message)
@@ -28,10 +28,19 @@ static json_t *properties_to_json(const struct message *message)
     return object;
 }
 
+/* Leaves out a character that the cut would split. */
+static size_t cut_at_character(struct bytes body, size_t cut)
+{
+    enum { CONTINUATIONS_MAX = 3 };
+    if (cut >= body.size || bytes_utf8_prefix((struct bytes){body.data, MIN(body.size, cut + CONTINUATIONS_MAX)}) < cut)
+        return MIN(cut, body.size);
+    return bytes_utf8_prefix((struct bytes){body.data, cut});
+}
+
 static void add_payload(json_t *row, struct message_row_format format, struct bytes body)
 {
     document_set_count(row, "payload_bytes", body.size);
-    body.size = MIN(body.size, format.cut);
+    body.size = format.cuts_at_character ? cut_at_character(body, format.cut) : MIN(body.size, format.cut);
     bool is_text = !format.as_base64 && bytes_utf8_prefix(body) == body.size;
     json_object_set_new(row, "payload", is_text ? document_text(body) : base64_to_json("", body));
     document_set_string(row, "payload_encoding", is_text ? "string" : "base64");

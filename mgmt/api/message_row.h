@@ -7,6 +7,7 @@
 struct message_row_format {
     uint64_t cut; /* The most bytes of the body to show. */
     bool as_base64;
+    bool cuts_at_character; /* RabbitMQ's get cuts at a byte, and then sends base64. */
 };
 
 /* Reads the members `encoding` and `truncate`. */

@@ -52,8 +52,8 @@ static void add_placement(json_t *row, struct broker *broker, const struct decla
     json_object_set_new(
         row, "pid",
         json_sprintf("<%s.1.%" PRIu64 ".0>", node_name(broker, serving ? serving : queue->home), queue->identity.id));
-    const char *unserved = is_classic ? "down" : "minority";
-    document_set_string(row, "state", serving ? "running" : unserved);
+    const char *served = queue->identity.is_paused ? "paused" : "running", *unserved = is_classic ? "down" : "minority";
+    document_set_string(row, "state", serving ? served : unserved);
     if (is_classic)
         return;
     struct members members = placement_of(queue).members;
@@ -111,7 +111,8 @@ static void add_counts(json_t *row, const struct view *view, struct declared_que
     document_set_count(row, "messages_parked", counts.parked);
     const struct loss_counts *losses = queue->local ? queue->local->losses : NULL;
     document_set_count(row, "messages_deduplicated", losses ? losses->duplicates : 0);
-    document_set_count(row, "messages_failed", counts.parked + (losses ? count_failures(losses) : 0));
+    document_set_count(row, "messages_failed",
+                       counts.parked + counts.paused_groups + (losses ? count_failures(losses) : 0));
     document_set_count(row, "messages_backlog", queue->identity.spec.type == QUEUE_STREAM ? 0 : counts.ready);
     document_set_count(row, "limit_percent",
                        declared_queue_is_served_here(queue) ? queue_limit_percent(queue, counts) : 0);

@@ -211,7 +211,7 @@ ctl_action run_add_user, run_with_password, run_hash_password, run_set_permissio
     run_export_definitions, run_import_definitions, run_set_policy, run_list_rows;
 
 /* queues.c */
-ctl_action run_delete_queue, run_peek, run_redrive, run_list_matching_policies, run_check_leaders;
+ctl_action run_delete_queue, run_peek, run_move, run_list_dead_letters, run_list_matching_policies, run_check_leaders;
 ctl_filter select_queue, select_unresponsive_queue;
 
 /* streams.c */

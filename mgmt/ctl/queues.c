@@ -2,18 +2,23 @@
 #include "mgmt/ctl/ctl.h"
 #include "policy/pattern.h"
 
+static bool is_served(const json_t *row)
+{
+    return text_is(row, "state", "running") || text_is(row, "state", "paused");
+}
+
 bool select_queue(struct invocation *run, const json_t *row)
 {
     const char *const *options = run->options;
     if (!options[OPTION_ONLINE] && !options[OPTION_OFFLINE] && !options[OPTION_LOCAL])
         return true;
-    return options[text_is(row, "state", "running") ? OPTION_ONLINE : OPTION_OFFLINE] ||
+    return options[is_served(row) ? OPTION_ONLINE : OPTION_OFFLINE] ||
            (options[OPTION_LOCAL] && text_is(row, "node", expand(run, "{node}")));
 }
 
 bool select_unresponsive_queue(struct invocation *run, const json_t *row)
 {
-    return (!text_is(row, "state", "running") || json_is_true(json_object_get(row, "stale"))) && select_queue(run, row);
+    return (!is_served(row) || json_is_true(json_object_get(row, "stale"))) && select_queue(run, row);
 }
 
 void run_delete_queue(struct invocation *run)
@@ -61,11 +66,25 @@ void run_peek(struct invocation *run)
     run_list_rows(run);
 }
 
-void run_redrive(struct invocation *run)
+void run_move(struct invocation *run)
 {
-    const json_t *answer = request(run, run->command->request, NULL, run->command->body).body;
-    if (!print_if_structured(run, answer))
-        printf("Moved %lld messages\n", number_at(answer, "moved"));
+    const json_t *answer = request(run, run->command->request, NULL, run->command->body).body, *count;
+    if (print_if_structured(run, answer))
+        return;
+    printf("Moved %lld messages\n", number_at(answer, "moved"));
+    const char *reason;
+    json_object_foreach (json_object_get(answer, "skipped"), reason, count)
+        printf("Left %lld: %s\n", json_integer_value(count), reason);
+}
+
+void run_list_dead_letters(struct invocation *run)
+{
+    const json_t *answer = request(run, run->command->request, NULL, NULL).body;
+    if (!json_is_string(json_object_get(answer, "exchange")))
+        fail(run, EX_UNAVAILABLE, "the queue has no dead-letter exchange");
+    if (!json_is_true(json_object_get(answer, "exchange_exists")))
+        fail(run, EX_UNAVAILABLE, "its dead-letter exchange '%s' does not exist", text_at(answer, "exchange"));
+    print_rows(run, json_object_get(answer, "targets"));
 }
 
 static bool policy_applies(const json_t *policy, const char *name, const char *type)

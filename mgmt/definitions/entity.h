@@ -65,8 +65,6 @@ const struct client *stream_connection_select(struct table_scan *scan, struct ha
 json_t *connection_summary(const struct broker *broker, uint64_t client_id);
 /* Adds the numbers of connections, channels and consumers that the user may see. */
 void clients_add_totals(json_t *totals, const struct view *view);
-/* What scripts pass from one command to the next, in place of an Erlang process. Channel zero is the connection. */
-struct label client_pid(const struct client *client, uint16_t channel);
 
 /* overview.c. This node's ports. */
 json_t *overview_listeners(const struct mgmt *mgmt);

@@ -116,9 +116,10 @@ static void add_headers(struct api_call *call)
 
 static void finish(struct api_call *call, enum status status)
 {
-    if (call->changes_state && status < STATUS_BAD_REQUEST)
-        logger_info("user '%.*s' did %s %.*s", BYTES_ARGS(call->view.user), http_method_name(call->http->method),
-                    BYTES_ARGS(call->http->path));
+    if (call->changes_state && call->login.principal && status < STATUS_BAD_REQUEST)
+        logger_info("user '%.*s' did %s %.*s from %.*s", BYTES_ARGS(call->view.user),
+                    http_method_name(call->http->method), BYTES_ARGS(call->http->path),
+                    BYTES_ARGS(call->login.principal->source));
     add_headers(call);
     http_reply(call->http, (int)status, buffer_bytes(&call->output));
     destroy(call);

@@ -210,6 +210,7 @@ static void admit(struct api_call *call)
 {
     call->view.roles = call->client.principal->is_operator ? ~0U : roles_of(call->client.principal);
     call->view.user = api_copy(call, call->client.principal->name);
+    call->request.actor = call->login.principal;
     const char *refusal = check_access_level(call);
     if (!refusal) {
         run(call);
@@ -244,6 +245,9 @@ static void log_in(struct api_call *call, bool trusted)
         struct credentials credentials = {.password = buffer_bytes(&call->scratch),
                                           .from_loopback = address_is_loopback(&call->http->peer)};
         credentials.name = bytes_take_word(&credentials.password, ':');
+        char source[sizeof "HTTP " + sizeof address_host(NULL).text];
+        snprintf(source, sizeof source, "HTTP %s", address_host(&call->http->peer).text);
+        credentials.source = bytes_of(source);
         authenticate(call->broker, &credentials, &call->login);
         call->scratch.size = 0;
     } else {

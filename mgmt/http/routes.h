@@ -76,8 +76,8 @@ api_handler api_put_parameter, api_delete_parameter, api_show_cluster_name, api_
 
 /* clients.c */
 extern const struct collection connection_rows, stream_connection_rows, closable_connection_rows, channel_rows,
-    consumer_rows;
-api_handler api_close_connections;
+    consumer_rows, unacked_rows;
+api_handler api_close_connections, api_list_unacked;
 /* Closes the connection with the view's reason, if it is on this node. */
 void connection_close_by_key(const struct view *view, const struct row_key *key);
 
@@ -124,9 +124,16 @@ api_handler api_show_settings, api_try_route;
 /* messages.c */
 api_handler api_publish, api_get;
 /* queue_actions.c */
-api_handler api_peek, api_redrive, api_resume_group, api_list_paused_groups;
+api_handler api_peek, api_move, api_redrive, api_delete_message, api_pause_queue, api_resume_group,
+    api_list_paused_groups;
 /* Answers the call and returns false if the queue in the path does not exist. */
 bool api_require_queue(struct api_call *call);
+
+/* dead_letters.c */
+api_handler api_find_dead_letters;
+
+/* audit_events.c */
+extern const struct collection audit_event_rows;
 
 /* overview.c */
 extern const struct collection feature_flag_rows, overview_rows;

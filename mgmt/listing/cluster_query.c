@@ -35,6 +35,7 @@ static const struct query_subject {
     {&node_rows, SHARED_ROWS, NULL},          {&stream_connection_rows, OWN_ROWS, NULL},
     {&stream_publisher_rows, OWN_ROWS, NULL}, {&stream_consumer_rows, OWN_ROWS, NULL},
     {&tracking_rows, OWN_ROWS, NULL},         {&member_rows, OWN_ROWS, NULL},
+    {&unacked_rows, OWN_ROWS, NULL},          {&audit_event_rows, OWN_ROWS, NULL},
 };
 
 /* What the other nodes have sent for one key: JSON texts, each after its size as a u32. */

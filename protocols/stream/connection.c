@@ -135,7 +135,7 @@ static size_t receive(struct connection *base, struct bytes input)
     if (in.failed)
         return 0;
     commands_dispatch(connection, frame);
-    if (connection->base.paused & (PAUSE_FOR_ALARM | PAUSE_FOR_RETRY))
+    if (connection->base.paused & (PAUSE_FOR_ALARM | PAUSE_FOR_RATE | PAUSE_FOR_RETRY))
         return 0;
     connection->retry_until = 0;
     return sizeof size + size;

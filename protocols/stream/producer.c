@@ -118,6 +118,7 @@ static void send_batches(struct producer *producer, size_t first, enum publish_b
                                sent->message_count))
             note_refusal(producer);
         message_release(batch);
+        session_charge(&connection->session, sent->message_count, sent->size);
         messages += sent->message_count;
     }
     producer->published += messages;
@@ -150,7 +151,7 @@ static bool refuse(struct stream_connection *connection, uint8_t id, enum publis
 
 void serve_publish(struct stream_connection *connection, struct scanner *in)
 {
-    if (connection_block_on_alarm(&connection->base))
+    if (connection_hold_publisher(&connection->base))
         return;
     uint8_t id = scan_u8(in);
     enum publish_batch_kind kind = connection->version == 1 ? PUBLISH_BATCH_ITEMS : PUBLISH_BATCH_FILTERED_ITEMS;

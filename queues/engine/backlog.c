@@ -230,6 +230,11 @@ static void pass_gap(struct backlog *backlog, struct priority_level *level, uint
     }
 }
 
+static bool was_removed(const struct priority_level *level, uint64_t offset)
+{
+    return ranges_count(&level->removed) && ranges_next_absent(&level->removed, offset) != offset;
+}
+
 /* Finds the level's next unread message. Only a borrowed log can turn out to have none. */
 static enum log_read find_unread(struct backlog *backlog, struct priority_level *level, struct record *record)
 {
@@ -243,6 +248,8 @@ static enum log_read find_unread(struct backlog *backlog, struct priority_level 
         if (result != LOG_READ_FOUND || level->unread == 0)
             return level->unread ? result : LOG_READ_END;
         level->cursor = MAX(level->cursor, record->offset + 1);
+        if (was_removed(level, record->offset))
+            continue;
         if (record->offset >= backlog->recovered_end
                 ? queue_state_level_of(backlog->queue_state, record->head, record->notes) == number
                 : backlog_is_unsettled(backlog, number, record))
@@ -422,6 +429,75 @@ void backlog_settle(struct backlog *backlog, const struct queue_item *item)
     backlog_release(backlog, item);
 }
 
+/* ---- Removing ---- */
+
+bool ranked_items_take(struct ring *heap, uint64_t offset, struct queue_item *item)
+{
+    for (size_t i = 0; i < heap->count; i++) {
+        *item = RING_AT(heap, struct ranked_item, i).item;
+        if (item->offset == offset) {
+            heap_remove(heap, i);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void settle_ready(struct backlog *backlog, const struct queue_item *item)
+{
+    backlog->count--;
+    backlog->size -= item->size;
+    backlog_settle(backlog, item);
+}
+
+static void remove_fresh(struct backlog *backlog, const struct queue_item *item)
+{
+    struct priority_level *level = &backlog->levels[item->level];
+    totals_subtract(&level->fresh, totals_of(item->size, item->transient));
+    sorted_map_remove(&level->removed.firsts, 0, level->taken_end);
+    ranges_add(&level->removed, (struct range){item->offset, item->offset + 1});
+    settle_ready(backlog, item);
+}
+
+bool backlog_remove(struct backlog *backlog, uint64_t offset)
+{
+    backlog_log_unlogged(backlog);
+    for (struct priority_level *level = backlog->levels; level < levels_end(backlog); level++) {
+        struct queue_item item;
+        if (ranked_items_take(&level->requeued, offset, &item)) {
+            message_source_close(&backlog->refetch);
+            settle_ready(backlog, &item);
+            return true;
+        }
+        size_t place = ring_search(&level->ready, offsetof(struct queue_item, offset), offset);
+        if (place < level->ready.count && RING_AT(&level->ready, struct queue_item, place).offset == offset) {
+            item = RING_AT(&level->ready, struct queue_item, place);
+            ring_remove(&level->ready, place, 1);
+            remove_fresh(backlog, &item);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool backlog_remove_unread(struct backlog *backlog, const struct record *record)
+{
+    unsigned number = queue_state_level_of(backlog->queue_state, record->head, record->notes);
+    struct priority_level *level = number < backlog->queue_state->level_count ? &backlog->levels[number] : NULL;
+    if (!level || level->unread == 0 || record->offset < level->cursor || was_removed(level, record->offset) ||
+        !backlog_is_unsettled(backlog, number, record))
+        return false;
+    if (--level->unread == 0)
+        message_source_close(&level->source);
+    remove_fresh(backlog,
+                 &(struct queue_item){.offset = record->offset,
+                                      .size = record->head->body_size,
+                                      .level = (uint16_t)number,
+                                      .logged = true,
+                                      .transient = queue_state_is_transient(backlog->queue_state, record->head)});
+    return true;
+}
+
 /* With nothing checked out, one range settles a whole level, so the requeued messages need not be sorted. */
 static void count_requeued_as_fresh(struct backlog *backlog, struct ring *requeued)
 {
@@ -502,6 +578,7 @@ void backlog_close(struct backlog *backlog)
         for (size_t i = 0; i < level->requeued.count; i++)
             backlog_release(backlog, &RING_AT(&level->requeued, struct ranked_item, i).item);
         ring_free(&level->requeued);
+        ranges_free(&level->removed);
         forget_ready(backlog, level);
         message_source_close(&level->source);
     }

@@ -46,8 +46,9 @@ struct priority_level {
     struct ring ready;    /* Of struct queue_item. */
     uint64_t cursor, unread;
     struct message_source *source;
-    struct totals fresh; /* The logged ones among `ready` and `unread`. */
-    uint64_t taken_end;  /* The offset after the last fresh, logged message that was taken. */
+    struct totals fresh;   /* The logged ones among `ready` and `unread`. */
+    uint64_t taken_end;    /* The offset after the last fresh, logged message that was taken. */
+    struct ranges removed; /* Fresh messages that were settled out of turn, and that the cursor must pass over. */
 };
 
 /* Settlements that follow one another are logged as one. */
@@ -117,6 +118,11 @@ void backlog_settle(struct backlog *backlog, const struct queue_item *item);
 void backlog_release(struct backlog *backlog, const struct queue_item *item);
 /* Passes the settlements so far to the appender, as would happen by the end of the turn. */
 void backlog_log_settled(struct backlog *backlog);
+/* These two settle one ready message, and return false if they lack it. The first finds those that are in memory. */
+bool backlog_remove(struct backlog *backlog, uint64_t offset);
+bool backlog_remove_unread(struct backlog *backlog, const struct record *record);
+/* Takes the item with that offset out of a heap of struct ranked_item. Returns false if there is none. */
+bool ranked_items_take(struct ring *heap, uint64_t offset, struct queue_item *item);
 /* Settles all ready messages. `is_all` says that no item is checked out. */
 void backlog_purge(struct backlog *backlog, bool is_all);
 /* Whether a message from the log is in that level, and its settlement has not committed. */

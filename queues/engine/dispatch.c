@@ -46,8 +46,9 @@ static bool may_deliver(struct engine *engine, const struct queue_item *item, co
 struct message *dispatch_add_delivery_count(const struct message *message, uint32_t requeue_count)
 {
     struct buffer headers = {0};
-    table_add_u64(&headers, BYTES("x-delivery-count"), FIELD_INT64, requeue_count);
+    table_add_u64(&headers, DELIVERY_COUNT_KEY, FIELD_INT64, requeue_count);
     struct message *stamped = message_with_headers(message, buffer_bytes(&headers));
+    stamped->flags |= message->flags & MESSAGE_HISTORY_FLAGS;
     buffer_free(&headers);
     return stamped;
 }
@@ -106,12 +107,22 @@ static struct list *first_below(struct list *eligible, int64_t priority)
 void dispatch_make_eligible(struct engine *engine, struct subscription *subscription)
 {
     if (list_linked(&subscription->in_eligible) || !subscription->started || subscription->cancelled ||
-        subscription->yielding || !has_credit(engine, subscription) ||
+        subscription->yielding || !has_credit(engine, subscription) || engine->queue.identity->is_paused ||
         (engine->active != subscription && engine_has_single_consumer(engine)))
         return;
     list_add(first_below(&engine->eligible, subscription->priority), &subscription->in_eligible);
     if (engine->utilisation.is_starved)
         utilisation_update(engine);
+}
+
+void dispatch_apply_pause(struct engine *engine)
+{
+    LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all) {
+        if (engine->queue.identity->is_paused)
+            list_remove(&subscription->in_eligible);
+        else
+            dispatch_make_eligible(engine, subscription);
+    }
 }
 
 /* While an isolated message waits for an idle consumer, the others get nothing, so that one becomes idle. */
@@ -293,9 +304,11 @@ static enum step_result serve_drain(struct engine *engine)
     LIST_EACH (request, &engine->drains, struct request, done.link) {
         if (!consumer_has_room(request->consumer))
             continue;
-        bool given = false;
+        /* An operator can still move the messages of a paused queue. */
+        bool given = false,
+             is_paused = engine->queue.identity->is_paused && request->consumer->mode != CONSUMER_INTERNAL;
         enum step_result result =
-            can_check_out(engine) ? step(engine, request->consumer->state, &given) : STEP_NONE_DUE;
+            can_check_out(engine) && !is_paused ? step(engine, request->consumer->state, &given) : STEP_NONE_DUE;
         if (!given && result != STEP_NONE_DUE)
             return result;
         /* A client that has settled a message expects to get the next of its group. */

@@ -109,7 +109,7 @@ static void end_serving(struct engine *engine)
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
         subscription_drop(engine, subscription, NULL);
     task_cancel(&engine->dispatch.task);
-    peeks_close(engine);
+    log_queries_close(engine);
     redelivery_close(engine);
     if (engine->groups)
         message_groups_close(engine->groups);
@@ -273,8 +273,10 @@ static struct queue_counts count(struct queue *queue)
 static void ask(struct queue *queue, struct query *query)
 {
     struct engine *engine = engine_of(queue);
-    if (query->kind == QUERY_PEEK || query->kind == QUERY_PEEK_PARKED) {
-        peek_start(engine, query);
+    bool has_ungrouped = engine->groups && engine->groups->paused_count && engine->backlog.count;
+    if (query->kind == QUERY_PEEK || query->kind == QUERY_SEARCH || query->kind == QUERY_REMOVE ||
+        query->kind == QUERY_DEAD_LETTERS || (query->kind == QUERY_PAUSED_GROUPS && has_ungrouped)) {
+        log_query_start(engine, query);
     } else if (query->kind == QUERY_PAUSED_GROUPS) {
         if (engine->groups)
             message_groups_list_paused(engine->groups, &query->answer);
@@ -291,8 +293,11 @@ static void ask(struct queue *queue, struct query *query)
 static void reconfigure(struct queue *queue)
 {
     struct engine *engine = engine_of(queue);
-    if (engine->serving)
+    census_forget(engine);
+    if (engine->serving) {
+        dispatch_apply_pause(engine);
         limits_configure(engine);
+    }
     if (engine->parking)
         parking_trim(engine->parking);
 }

@@ -78,11 +78,12 @@ struct engine {
     struct backlog backlog;
     struct limits limits;
     struct mark_plan mark;
-    /* These five are NULL until they are needed. */
+    /* These six are NULL until they are needed. */
     struct dead_letterer *dead_letterer;
     struct message_groups *groups;
     struct retries *retries;
-    struct peeks *peeks;
+    struct log_queries *log_queries;
+    struct census_cache *census_cache;
     struct parking *parking;
 
     struct list subscriptions;
@@ -146,6 +147,8 @@ void redelivery_recover(struct engine *engine, struct queue_item item);
 enum log_read redelivery_peek_isolated(struct engine *engine, struct queue_item **item);
 struct queue_item redelivery_take_isolated(struct engine *engine);
 void redelivery_purge(struct engine *engine);
+/* Settles a waiting or an isolated message. Returns false if there is none with that offset. */
+bool redelivery_remove(struct engine *engine, uint64_t offset);
 void redelivery_close(struct engine *engine);
 
 /* visibility_timeout.c. Call the first after each delivery. */
@@ -155,9 +158,12 @@ void visibility_timeout_configure(struct engine *engine);
 void visibility_timeout_pause(struct consumer *consumer);
 void visibility_timeout_close(struct engine *engine, struct subscription *subscription);
 
-/* peek.c */
-void peek_start(struct engine *engine, struct query *query);
-void peeks_close(struct engine *engine);
+/* log_query.c */
+void log_query_start(struct engine *engine, struct query *query);
+void log_queries_close(struct engine *engine);
+
+/* census.c: drops the cached counts. */
+void census_forget(struct engine *engine);
 
 /* limits.c */
 void limits_init(struct engine *engine);
@@ -192,6 +198,8 @@ void dispatch_propose_mark(struct engine *engine, uint64_t mark);
 struct message *dispatch_add_delivery_count(const struct message *message, uint32_t requeue_count);
 /* Puts the subscription last among those of its priority, if it can take a message. */
 void dispatch_make_eligible(struct engine *engine, struct subscription *subscription);
+/* Call it when the queue may have been paused or resumed. */
+void dispatch_apply_pause(struct engine *engine);
 
 /* subscription.c */
 bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);

@@ -71,6 +71,26 @@ struct queue_item group_fifo_take(struct group_fifo *fifo)
     return item;
 }
 
+size_t group_fifo_remove(struct group_fifo *fifo, uint64_t offset, struct queue_item *item)
+{
+    struct group_fifo rest = GROUP_FIFO_EMPTY;
+    size_t place = SIZE_MAX, whole_count = fifo->whole.count;
+    for (size_t i = 0; fifo->count; i++) {
+        struct queue_item next = group_fifo_take(fifo);
+        if (next.offset == offset) {
+            *item = next;
+            place = i;
+        } else if (i < whole_count) {
+            group_fifo_insert(&rest, rest.count, &next);
+        } else {
+            group_fifo_add(&rest, &next);
+        }
+    }
+    group_fifo_free(fifo);
+    *fifo = rest;
+    return place;
+}
+
 void group_fifo_free(struct group_fifo *fifo)
 {
     ring_free(&fifo->whole);

@@ -29,5 +29,7 @@ void group_fifo_add(struct group_fifo *fifo, const struct queue_item *item);
 /* `place` is among the whole ones, or just after them. */
 void group_fifo_insert(struct group_fifo *fifo, size_t place, const struct queue_item *item);
 struct queue_item group_fifo_take(struct group_fifo *fifo);
+/* Takes out the item with that offset, and returns the place that it had; or SIZE_MAX if there is none. */
+size_t group_fifo_remove(struct group_fifo *fifo, uint64_t offset, struct queue_item *item);
 /* The caller must have released the messages of the whole items. */
 void group_fifo_free(struct group_fifo *fifo);

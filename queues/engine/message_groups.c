@@ -118,20 +118,26 @@ static void count_in(struct message_groups *groups, const struct queue_item *ite
     groups->held += memory_of(item);
 }
 
+static void count_out(struct message_groups *groups, const struct queue_item *item)
+{
+    groups->size -= item->size;
+    groups->held -= memory_of(item);
+    if (--groups->count == 0)
+        message_source_close(&groups->source);
+}
+
 static struct queue_item take_front(struct message_groups *groups, struct message_group *group)
 {
     struct queue_item item = group_fifo_take(&group->fifo);
     group->urgent_count -= group->urgent_count > 0;
-    groups->size -= item.size;
-    groups->held -= memory_of(&item);
-    if (--groups->count == 0)
-        message_source_close(&groups->source);
+    count_out(groups, &item);
     return item;
 }
 
 static void set_paused(struct message_groups *groups, struct message_group *group, bool paused)
 {
     groups->paused_count += (uint32_t)(paused - group->paused);
+    groups->pause_total += paused;
     group->paused = paused;
 }
 
@@ -250,6 +256,26 @@ void message_groups_purge(struct message_groups *groups)
     }
 }
 
+bool message_groups_remove(struct message_groups *groups, const struct record *record)
+{
+    struct message *message = record_to_head(record->head, record->data);
+    struct bytes name = name_of(groups, message);
+    struct message_group *group = name.data ? find(groups, name) : NULL;
+    message_release(message);
+    if (!group)
+        return false;
+    struct queue_item item;
+    unindex(groups, group);
+    size_t place = group_fifo_remove(&group->fifo, record->offset, &item);
+    if (place != SIZE_MAX) {
+        group->urgent_count -= place < group->urgent_count;
+        count_out(groups, &item);
+        backlog_settle(groups->backlog, &item);
+    }
+    reindex(groups, group);
+    return place != SIZE_MAX;
+}
+
 /* ---- Unlocking ---- */
 
 void message_groups_unlock(struct message_groups *groups, uint32_t number)
@@ -352,6 +378,13 @@ void message_groups_note_redrive(struct message_groups *groups, const struct mes
     struct bytes name = name_of(groups, message);
     if (name.data)
         message_groups_resume(groups, name);
+}
+
+struct bytes message_groups_paused_name(struct message_groups *groups, const struct message *message)
+{
+    struct bytes name = name_of(groups, message);
+    const struct message_group *group = name.data ? find(groups, name) : NULL;
+    return group && group->paused ? name : (struct bytes){0};
 }
 
 void message_groups_list_paused(const struct message_groups *groups, struct buffer *out)

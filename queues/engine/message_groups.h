@@ -22,6 +22,7 @@ struct message_groups {
     uint64_t count, size;                 /* Of the messages in the FIFOs. */
     size_t held;                          /* Bytes of those that have their bodies. */
     uint32_t paused_count;
+    uint64_t pause_total; /* How often a group has been paused. */
     struct buffer scratch;
     struct message_source *source;
 
@@ -64,10 +65,14 @@ void message_groups_unlock(struct message_groups *groups, uint32_t number);
 void message_groups_note_death(struct message_groups *groups, const struct queue_item *item);
 /* Settles all items in the FIFOs. Paused groups stay paused. */
 void message_groups_purge(struct message_groups *groups);
+/* Settles one item. Returns false if it is in no FIFO. */
+bool message_groups_remove(struct message_groups *groups, const struct record *record);
 
 /* Returns whether the group was paused. */
 bool message_groups_resume(struct message_groups *groups, struct bytes value);
 /* Resumes the group of a redriven message that has just been added to the backlog. */
 void message_groups_note_redrive(struct message_groups *groups, const struct message *message);
-/* Writes the answer to QUERY_PAUSED_GROUPS. */
+/* The name of the message's group, which lasts until the next call; or NULL data unless that group is paused. */
+struct bytes message_groups_paused_name(struct message_groups *groups, const struct message *message);
+/* Writes the answer to QUERY_PAUSED_GROUPS, without the messages that are still in the backlog. */
 void message_groups_list_paused(const struct message_groups *groups, struct buffer *out);

@@ -91,6 +91,16 @@ void parking_purge(struct parking *parking)
     unpark(parking, (struct range){0, parking->backlog->next_offset});
 }
 
+bool parking_remove(struct parking *parking, uint64_t offset)
+{
+    const struct sorted_pair *held = sorted_map_from(&parking->held, offset);
+    if (offset == UINT64_MAX || parked_set_from(&parking->proposed, offset).offset != offset ||
+        (held && held->key == offset))
+        return false;
+    unpark(parking, (struct range){offset, offset + 1});
+    return true;
+}
+
 /* ---- Adding ---- */
 
 static void append(struct parking *parking, const struct queue_item *item, const struct message *copy)

@@ -31,6 +31,8 @@ void parking_end_run(struct parking *parking);
 /* Drops the oldest messages, until the rest are within the queue's settings. */
 void parking_trim(struct parking *parking);
 void parking_purge(struct parking *parking);
+/* Returns false if no message is parked at that offset, or if it is being moved. */
+bool parking_remove(struct parking *parking, uint64_t offset);
 /* Counts the parked messages that have committed, and that no later record removes. */
 uint64_t parking_count(const struct parking *parking);
 

@@ -91,6 +91,19 @@ struct queue_item redelivery_take_isolated(struct engine *engine)
     return take_first(retries, &retries->isolated);
 }
 
+bool redelivery_remove(struct engine *engine, uint64_t offset)
+{
+    struct retries *retries = engine->retries;
+    struct queue_item item;
+    if (!retries ||
+        !(ranked_items_take(&retries->waiting, offset, &item) || ranked_items_take(&retries->isolated, offset, &item)))
+        return false;
+    retries->size -= item.size;
+    message_source_close(&retries->source);
+    backlog_settle(&engine->backlog, &item);
+    return true;
+}
+
 static void clear(struct engine *engine, void (*dispose)(struct backlog *backlog, const struct queue_item *item))
 {
     struct retries *retries = engine->retries;

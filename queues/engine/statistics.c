@@ -43,6 +43,7 @@ struct queue_details engine_details(struct queue *queue, bool with_head)
     utilisation_update(engine);
     return (struct queue_details){
         .unacked_size = engine->unacked_size,
+        .dead_size = engine->queue_state->parked.size + dead_letterer_totals(engine->dead_letterer).size,
         .persistent = is_durable ? persistent.count : 0,
         .persistent_size = is_durable ? persistent.size : 0,
         .memory = sizeof *engine + engine->backlog.held,

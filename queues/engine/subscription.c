@@ -38,9 +38,10 @@ static bool check_consumer(const struct engine *engine, const struct consumer *c
     return true;
 }
 
-static bool check_get(const struct engine *engine, struct error *err)
+static bool check_get(const struct engine *engine, const struct consumer *consumer, struct error *err)
 {
-    if (!engine_traits(engine).preempts_active_consumer || !engine_has_single_consumer(engine))
+    if (consumer->mode == CONSUMER_INTERNAL || !engine_traits(engine).preempts_active_consumer ||
+        !engine_has_single_consumer(engine))
         return true;
     return error_set(err, ERROR_CONFLICT,
                      "cannot obtain access to locked %s. basic.get operations are not supported by quorum queues with "
@@ -236,7 +237,8 @@ bool subscription_attach(struct queue *queue, struct consumer *consumer, struct 
     struct engine *engine = engine_of(queue);
     int64_t priority;
     if (!read_priority(queue, arguments, &priority, err) ||
-        !(consumer_pulls(consumer) ? check_get(engine, err) : check_consumer(engine, consumer, arguments, err)))
+        !(consumer_pulls(consumer) ? check_get(engine, consumer, err)
+                                   : check_consumer(engine, consumer, arguments, err)))
         return false;
     struct subscription *subscription = xmalloc(sizeof *subscription);
     *subscription = (struct subscription){

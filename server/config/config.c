@@ -253,7 +253,8 @@ static void note_configured_plugins(struct config *config, const struct config_f
         const char *prefix;
     } keys[] = {{PLUGIN_MANAGEMENT, "management.tcp."},      {PLUGIN_MANAGEMENT, "management.ssl."},
                 {PLUGIN_MANAGEMENT, "management.listener."}, {PLUGIN_PROMETHEUS, "prometheus.tcp."},
-                {PLUGIN_PROMETHEUS, "prometheus.ssl."},      {PLUGIN_STREAM, "stream.listeners."}};
+                {PLUGIN_PROMETHEUS, "prometheus.ssl."},      {PLUGIN_STREAM, "stream.listeners."},
+                {PLUGIN_EVENT_EXCHANGE, "event_exchange."}};
     for (size_t i = 0; i < LENGTH(keys); i++)
         if (config_file_sets(file, keys[i].prefix))
             config->configured_plugins |= PLUGIN_BIT(keys[i].plugin);

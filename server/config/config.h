@@ -114,6 +114,8 @@ struct config {
     int64_t login_from, login_san_type, login_san_index; /* As in struct certificate_field. */
 
     char *default_user, *default_pass, *default_vhost;
+    char *event_vhost;
+    int64_t event_protocol;
     char *default_configure, *default_write, *default_read;
     char *default_user_tags;    /* Separated by spaces. */
     struct ring loopback_users; /* Holds char pointers. */

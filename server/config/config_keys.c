@@ -7,6 +7,7 @@
 
 static const char *const locator_words[] = {"other-node",    "client-local", "balanced", "random",
                                             "least-leaders", "min-masters",  NULL};
+static const char *const event_protocol_words[] = {"amqp_0_9_1", NULL};
 static const char *const verify_words[] = {"verify_none", "verify_peer", NULL};
 static const char *const version_words[] = {"tlsv1", "tlsv1.1", "tlsv1.2", "tlsv1.3", NULL};
 static const char *const login_words[] = {"distinguished_name", "common_name",
@@ -144,6 +145,9 @@ const struct config_option config_options[] = {
     {"ssl_cert_login_from", &as_word, AT(login_from), .fallback = "distinguished_name", .words = login_words},
     {"ssl_cert_login_san_type", &as_word, AT(login_san_type), .fallback = "dns", .words = san_words},
     {"ssl_cert_login_san_index", &as_integer, AT(login_san_index), .fallback = "0", .max = UINT16_MAX},
+
+    {"event_exchange.vhost", &as_string, AT(event_vhost), .min = 1, .max = NAME_SIZE_MAX},
+    {"event_exchange.protocol", &as_word, AT(event_protocol), .fallback = "amqp_0_9_1", .words = event_protocol_words},
 
     {"default_user", &as_string, AT(default_user), .fallback = "guest", .min = 1, .max = NAME_SIZE_MAX},
     {"default_pass", &as_password, AT(default_pass), .fallback = "guest", .max = TEXT_SIZE_MAX},

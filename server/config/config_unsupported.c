@@ -32,7 +32,7 @@ static const struct key_group ignored_keys[] = {
     {"log.console. log.file. log.exchange. log.syslog.", .suffixes = "formatter formatter.*"},
     {"log.syslog.", .suffixes = "identity facility multiline_mode ip host port transport protocol ssl_options.*"},
     {.suffixes = "collect_statistics collect_statistics_interval reverse_dns_lookups sysmon_handler.* tracing.dir "
-                 "product.name product.version motd_file event_exchange.*"},
+                 "product.name product.version motd_file"},
     {"management.", .suffixes = "http_log_dir rates_mode sample_retention_policies.* disable_stats enable_queue_totals "
                     "db_cache_multiplier delegate_count require_auth_for_api_reference csp.policy"},
     {"management.", "headers.content_type_options", .usual_values = "nosniff"},

@@ -184,6 +184,8 @@ static bool set_plugins(struct server *server, struct fields *in)
     if (in->failed || !plugins_parse(text, &plugins, in->err))
         return false;
     server->plugins = plugins;
+    if (server->state == SERVER_RUNNING && !server->stopping)
+        server_update_events(server);
     return update_ports(server, in->err);
 }
 

@@ -102,6 +102,9 @@ static inline bool server_runs_plugin(const struct server *server, enum plugin p
     return (plugins_with_dependencies(server->plugins) | server->config->configured_plugins) & PLUGIN_BIT(plugin);
 }
 
+/* Starts or stops the event exchange, as the plugins say. */
+void server_update_events(struct server *server);
+
 /* In amqp_service.c, for every protocol that takes logins. */
 struct login_options server_login_options(const struct config *config);
 

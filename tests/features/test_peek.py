@@ -21,6 +21,7 @@ def test_peek_gives_the_rows_of_get_and_changes_nothing(site, kind):
     assert peek(site, offset=1, count=2) == rows[1:3]
     assert peek(site, offset=4) == peek(site, count=0) == []
     get = {"count": 10, "ackmode": "ack_requeue_false", "encoding": "auto"}
+    assert len({row.pop("id") for row in rows}) == 4
     assert site.api("POST", "queues/%2F/q/get", get) == rows
 
 
@@ -75,7 +76,7 @@ def test_paused_groups_are_listed_resumed_and_redriven(site):
     site.ctl("resume", "q", "not paused")
     site.api("POST", "queues/%2F/q/resume", {"group": 7})
     reader.expect("b2").ack()
-    assert site.ctl("list_paused_groups", "q", "-s").split() == ["a", "1"]
+    assert site.ctl("list_paused_groups", "q", "-s").split() == ["a", "1", "YQ=="]
     assert site.api("POST", "queues/%2F/dead/redrive", {"count": 1}) == {"moved": 1}
     reader.expect("a1").ack()
     reader.expect("a2")

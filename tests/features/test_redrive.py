@@ -61,7 +61,7 @@ def test_the_delivery_count_starts_afresh(broker):
         eventually(lambda: broker.count("dead") == 1)
         reader.close()
         broker.api("POST", "queues/%2F/dead/get", {"count": 1, "ackmode": "ack_requeue_true", "encoding": "auto"})
-        assert redrive(broker, reason="rejected") == {"moved": 0}
+        assert redrive(broker, reason="rejected") == {"moved": 0, "skipped": {"not_selected": 1}}
         assert broker.ctl("redrive", "dead", "--reason", "delivery_limit") == "Moved 1 messages\n"
 
 
@@ -78,7 +78,7 @@ def test_what_cannot_move_stays_in_order_and_unchanged(broker, kind):
     forge(broker, "long", "q", key="k" * 256)
     broker.publish("dead", "odd", headers={"x-death": [1]})
     forge(broker, "b", "q")
-    assert redrive(broker) == {"moved": 3}
+    assert redrive(broker) == {"moved": 3, "skipped": {"from_stream": 1, "not_dead": 3, "queue_missing": 1, "refused": 2}}
     broker.read("q").expect("a b")
     for delivery in broker.read("dead").expect("plain orphan refused later streamed long odd"):
         assert not delivery.redelivered and "x-delivery-count" not in delivery.headers
@@ -158,7 +158,7 @@ def test_suspects_in_the_dead_letter_queue_are_moved_too(broker, kind):
     reader = broker.read("dead")
     reader.expect("plain a b")
     reader.close()
-    assert redrive(broker) == {"moved": 2}
+    assert redrive(broker) == {"moved": 2, "skipped": {"not_dead": 1}}
     broker.read("q").expect("a b")
     broker.read("dead").expect("plain")
 

@@ -1,7 +1,7 @@
 /* Passwords, and the permissions that each operation needs. */
 #include <openssl/evp.h>
 
-#include "broker/jobs/redrive.h"
+#include "broker/jobs/mover.h"
 #include "broker/routing/route.h"
 #include "support/fixture.h"
 
@@ -359,14 +359,14 @@ Test(access, a_redrive_ends_when_its_user_may_no_longer_read)
         message_release(letter);
     }
     struct call call;
-    struct redrive *redrive =
-        redrive_start(&node.guest, BYTES("dead"), (struct redrive_selection){.count = UINT64_MAX}, call_begin(&call));
+    struct mover *redrive =
+        mover_start(&node.guest, BYTES("dead"), (struct move_selection){.count = UINT64_MAX}, call_begin(&call));
     while (queue_count(origin).ready == 0)
         cr_assert(node_step(&node));
     cr_assert(permission_put(principal_user(node.broker, node.guest.principal),
                              (struct permission_scope){.vhost = node.guest.vhost->name},
                              TABLE(ENTRY("write", field_string(".*"))), &refusal));
     cr_assert(!node_finish(&node, &call, true) && call.request.err.code == ERROR_DENIED);
-    redrive_end(redrive);
+    mover_end(redrive);
     cr_assert(queue_count(dead).ready > 0 && queue_count(dead).ready + queue_count(origin).ready == 1000);
 }

@@ -1,6 +1,6 @@
 /* The confirm rule for the broker's own senders: dead letters, delayed messages and redrive. None settles a message
  * that missed a deleted queue, or that found no queue on a node that is cut off. */
-#include "broker/jobs/redrive.h"
+#include "broker/jobs/mover.h"
 #include "broker/routing/route.h"
 #include "support/fixture.h"
 
@@ -200,13 +200,13 @@ Test(rerouting, a_delayed_message_that_finds_no_queue_waits_while_the_node_is_cu
     cr_assert_eq(meter_total(node.broker->meters.node, COUNTERS(COUNT_DROP_UNROUTABLE)), 0);
 }
 
-static struct redrive *begin_redrive_that_misses(struct call *call)
+static struct mover *begin_redrive_that_misses(struct call *call)
 {
     fixture_declare(TARGET, QUEUE_QUORUM);
     reject_three("source", "", "at-most-once");
     begin_missing("source");
-    struct redrive *redrive =
-        redrive_start(&node.guest, BYTES(TARGET), (struct redrive_selection){.count = UINT32_MAX}, call_begin(call));
+    struct mover *redrive =
+        mover_start(&node.guest, BYTES(TARGET), (struct move_selection){.count = UINT32_MAX}, call_begin(call));
     node_pass_time(&node, SECOND);
     cr_assert(!call->done && missed_count > 0 && missed_count < 100);
     return redrive;
@@ -215,10 +215,10 @@ static struct redrive *begin_redrive_that_misses(struct call *call)
 Test(rerouting, a_missed_redrive_goes_to_the_new_queue_of_that_name)
 {
     struct call call;
-    struct redrive *redrive = begin_redrive_that_misses(&call);
+    struct mover *redrive = begin_redrive_that_misses(&call);
     redeclare("source");
     cr_assert(call.done && !request_failed(&call.request) && call.request.count == 3);
-    redrive_end(redrive);
+    mover_end(redrive);
     cr_assert_str_eq(fixture_numbers("source"), "0-2");
     cr_assert_str_eq(fixture_numbers(TARGET), "");
 }
@@ -226,11 +226,11 @@ Test(rerouting, a_missed_redrive_goes_to_the_new_queue_of_that_name)
 Test(rerouting, a_missed_redrive_leaves_its_letters_if_the_queue_has_gone)
 {
     struct call call;
-    struct redrive *redrive = begin_redrive_that_misses(&call);
+    struct mover *redrive = begin_redrive_that_misses(&call);
     node_delete(&node, "source");
     node_pass_time(&node, SECOND);
     cr_assert(call.done && call.request.count == 0);
-    redrive_end(redrive);
+    mover_end(redrive);
     cr_assert_str_eq(fixture_numbers(TARGET), "0-2");
 }
 
@@ -264,8 +264,8 @@ Test(rerouting, a_redrive_holds_a_bounded_size_of_unconfirmed_letters)
     ops.publish = take_without_answer;
     source->ops = &ops;
     struct call call;
-    struct redrive *redrive =
-        redrive_start(&node.guest, BYTES(TARGET), (struct redrive_selection){.count = UINT32_MAX}, call_begin(&call));
+    struct mover *redrive =
+        mover_start(&node.guest, BYTES(TARGET), (struct move_selection){.count = UINT32_MAX}, call_begin(&call));
     node_pass_time(&node, SECOND);
     cr_assert(unanswered.count > 0 && unanswered.count <= 32 * MIB / NUMBERED_SIZE_MAX, "%u", unanswered.count);
 
@@ -275,5 +275,5 @@ Test(rerouting, a_redrive_holds_a_bounded_size_of_unconfirmed_letters)
     ring_free(&unanswered);
     node_pass_time(&node, SECOND);
     cr_assert(call.done && call.request.count == COUNT);
-    redrive_end(redrive);
+    mover_end(redrive);
 }

@@ -1,7 +1,7 @@
 /* Messages that a default would destroy are parked: what is, how many, and through which faults. */
 #include <inttypes.h>
 
-#include "broker/jobs/redrive.h"
+#include "broker/jobs/mover.h"
 #include "broker/ops/admin.h"
 #include "queues/engine/parking.h"
 #include "server/data_check.h"
@@ -47,10 +47,10 @@ static void kill_messages(struct range numbers, enum outcome outcome)
 static uint64_t redrive(uint64_t count)
 {
     struct call call;
-    struct redrive_selection selection = {.count = count, .parked = true};
-    struct redrive *job = redrive_start(&node.guest, BYTES("q"), selection, call_begin(&call));
+    struct move_selection selection = {.count = count, .parked = true};
+    struct mover *job = mover_start(&node.guest, BYTES("q"), selection, call_begin(&call));
     cr_assert(node_finish(&node, &call, job), "%s", call.request.err.text);
-    redrive_end(job);
+    mover_end(job);
     return call.request.count;
 }
 
