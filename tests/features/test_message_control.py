@@ -80,7 +80,7 @@ def test_deleted_messages_stay_deleted_wherever_they_waited(site, kind):
     site.disrupt("q")
     eventually(lambda: site.queue("q").get("messages") == 588)
     for victim in victims[-3:]:
-        site.api("DELETE", f"queues/%2F/q/messages/{ids[victim]}")
+        site.http("DELETE", f"queues/%2F/q/messages/{ids[victim]}")  # A second change of leader may turn it into a 404.
     assert (site.count("q"), site.queue("q")["message_bytes"]) == (585, 585000)
     reader = site.read("q", prefetch=1000)
     assert [int(delivery.body) for delivery in reader.take(585)] == sorted(set(ids) - set(victims))
@@ -119,7 +119,8 @@ def test_retried_blocked_and_parked_messages_can_be_deleted(broker, kind):
     eventually(lambda: broker.queue("q")["messages_parked"] == 2)
     assert broker.http("DELETE", f"queues/%2F/q/messages/{old_id}").status == 404
     delete(broker, "x", parked=True)
-    assert broker.api("GET", "queues/%2F/q/dead-letters") == {"exchange": "missing", "exchange_exists": False, "targets": []}
+    answer = broker.api("GET", "queues/%2F/q/dead-letters")
+    assert answer == {"exchange": "missing", "exchange_exists": False, "targets": []}
     assert broker.ctl("move_messages", "q", "q", "--parked") == "Moved 1 messages\n"
     assert (bodies(broker), bodies(broker, parked=True)) == ("y", "")
 
@@ -152,7 +153,8 @@ def test_a_crash_during_a_move_loses_nothing(site):
     eventually(lambda: site.count("to"))
     site.disrupt("q")
     mover.wait(PATIENCE)
-    eventually(lambda: site.http("POST", "queues/%2F/q/move", {"to": "to"}).status == 200 and not site.queue("q")["messages"])
+    eventually(lambda: site.http("POST", "queues/%2F/q/move", {"to": "to"}).status == 200
+               and not site.queue("q")["messages"])
     assert " ".join(dict.fromkeys(bodies(site, "to").split())) == words(0, 5000)
 
 
@@ -254,7 +256,8 @@ def test_a_paused_group_with_a_binary_name_is_counted_after_a_restart(broker, ki
 def test_each_operation_needs_its_permission(broker):
     def statuses(configure, write, read):
         broker.ctl("set_permissions", "ann", configure, write, read)
-        return [broker.http(method, f"queues/%2F/q/{path}", {"to": "dead"}, "ann:secret").status for method, path in calls]
+        return [broker.http(method, f"queues/%2F/q/{path}", {"to": "dead"}, "ann:secret").status
+                for method, path in calls]
     broker.declare_with_dead_letters("q", "classic")
     broker.publish("q", "a b")
     broker.api("PUT", "users/ann", {"password": "secret", "tags": "management"})
@@ -272,7 +275,8 @@ def test_the_runbook_turns_a_classic_queue_into_a_quorum_queue(site):
     site.declare("orders", "classic")
     site.channel.queue_bind("orders", "amq.topic", "order.#")
     site.publish("order.new", "a b c", "amq.topic")
-    variables = {"PATH": f"{os.path.dirname(PROGRAM)}:{os.environ['PATH']}", "LEVERET_DATA_DIR": str(site.nodes[-1].data)}
+    variables = {"PATH": f"{os.path.dirname(PROGRAM)}:{os.environ['PATH']}",
+                 "LEVERET_DATA_DIR": str(site.nodes[-1].data)}
     subprocess.run(["sh", "-c", re.findall(r"```sh\n(.*?)```", guide, re.DOTALL)[-1]], env=os.environ | variables,
                    check=True, timeout=PATIENCE)
     site.publish("order.new", "d", "amq.topic")

@@ -78,7 +78,8 @@ def test_what_cannot_move_stays_in_order_and_unchanged(broker, kind):
     forge(broker, "long", "q", key="k" * 256)
     broker.publish("dead", "odd", headers={"x-death": [1]})
     forge(broker, "b", "q")
-    assert redrive(broker) == {"moved": 3, "skipped": {"from_stream": 1, "not_dead": 3, "queue_missing": 1, "refused": 2}}
+    skipped = {"from_stream": 1, "not_dead": 3, "queue_missing": 1, "refused": 2}
+    assert redrive(broker) == {"moved": 3, "skipped": skipped}
     broker.read("q").expect("a b")
     for delivery in broker.read("dead").expect("plain orphan refused later streamed long odd"):
         assert not delivery.redelivered and "x-delivery-count" not in delivery.headers

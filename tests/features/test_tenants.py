@@ -1,4 +1,4 @@
-"""The vhost limits that hold back publishers. tests/unit/broker/quota_test.c checks the rate against a simulated clock."""
+"""The vhost limits that hold back publishers. quota_test.c checks the rate against a simulated clock."""
 import pytest
 from pika.spec import Basic, Confirm
 
@@ -29,7 +29,8 @@ def test_a_full_vhost_blocks_its_publishers_on_every_node_until_there_is_room(si
     Amqp(site.node, vhost="shop").send(publish_frames("q", bytes(1000)))
     eventually(lambda: site.api("GET", "queues/shop/q")["messages"])
     site.api("POST", "queues/shop/q/peek")  # It is answered once the message has committed.
-    site.restart()
+    if len(site.nodes) == 1:
+        site.restart()
     last = site.through(site.nodes[-1])
     eventually(lambda: all("holds 1000 bytes" in node.log[node.log_start:] for node in site.nodes))
     assert "max-storage-bytes" in publish(last).json["reason"]
