@@ -184,7 +184,8 @@ bool command_apply(struct broker *broker, const struct command *command, struct 
     if (!vhost && kinds[command->kind].needs_vhost)
         return name_not_found("vhost", command->vhost, err);
     broker->generation++;
-    struct command_events events = command_events_draft(broker, vhost, command);
+    struct command_events events;
+    command_events_draft(&events, broker, vhost, command);
     bool applied = kinds[command->kind].apply(broker, vhost, command, err);
     command_events_conclude(&events, applied);
     return applied;

@@ -34,6 +34,7 @@ struct audit {
     uint64_t last_number;
     struct ring attributions;
     struct list calls;
+    struct command_events *applying; /* Those of the command that is being applied, if it is this node's. */
     struct event_exchange *exchange; /* NULL while it is off. */
 };
 

@@ -192,22 +192,33 @@ static void draft_new_exchange(struct command_events *events)
     audit_add_flag(event, "internal", command->flags & FLAG_INTERNAL);
 }
 
-static void draft_deleted_exchange(struct command_events *events)
+static void draft_exchange_deletion(struct command_events *events, const struct vhost *vhost, struct exchange *exchange)
 {
-    struct exchange *exchange = vhost_find_exchange(events->vhost, events->command->exchange.name);
-    if (!exchange)
-        return;
-    draft_bindings_to(events, events->vhost, &exchange->destination);
+    draft_bindings_to(events, vhost, &exchange->destination);
     LIST_EACH (binding, &exchange->bindings, struct binding, in_source) {
         if (!wants_dependents(events))
             break;
-        draft_binding(events, "binding.deleted", false, events->vhost, exchange, &binding->spec);
+        draft_binding(events, "binding.deleted", false, vhost, exchange, &binding->spec);
     }
-    struct audit_event *event = draft_named(events, "exchange.deleted", exchange->spec.durable, exchange->spec.name);
+    struct audit_event *event = draft(events, "exchange.deleted", exchange->spec.durable);
     uint64_t count;
+    audit_add_names(event, vhost->name, exchange->spec.name);
     audit_add_count(event, "bindings", exchange->by_identity.count);
     if (exchange->delayed_store && count_messages(delayed_store_of(exchange), false, &count))
         audit_add_count(event, "messages", count);
+}
+
+static void draft_deleted_exchange(struct command_events *events)
+{
+    struct exchange *exchange = vhost_find_exchange(events->vhost, events->command->exchange.name);
+    if (exchange)
+        draft_exchange_deletion(events, events->vhost, exchange);
+}
+
+void command_events_note_auto_delete(struct vhost *vhost, struct exchange *exchange)
+{
+    if (vhost->broker->audit->applying)
+        draft_exchange_deletion(vhost->broker->audit->applying, vhost, exchange);
 }
 
 /* ---- Vhosts ---- */
@@ -331,7 +342,8 @@ static void draft_parameter(struct command_events *events)
 
 /* ---- Commands ---- */
 
-struct command_events command_events_draft(struct broker *broker, struct vhost *vhost, const struct command *command)
+void command_events_draft(struct command_events *events, struct broker *broker, struct vhost *vhost,
+                          const struct command *command)
 {
     static void (*const drafters[COMMAND_KIND_END])(struct command_events * events) = {
         [COMMAND_PUT_VHOST] = draft_put_vhost,
@@ -353,16 +365,19 @@ struct command_events command_events_draft(struct broker *broker, struct vhost *
         [COMMAND_BIND] = draft_bind_or_unbind,
         [COMMAND_UNBIND] = draft_bind_or_unbind,
     };
-    struct command_events events = {broker, command, vhost, RING_OF(struct audit_event)};
-    if (!broker->recovering && command->sender.boot == broker->cluster.mesh.self.node.boot && drafters[command->kind])
-        drafters[command->kind](&events);
-    return events;
+    *events = (struct command_events){broker, command, vhost, RING_OF(struct audit_event)};
+    if (broker->recovering || command->sender.boot != broker->cluster.mesh.self.node.boot || !drafters[command->kind])
+        return;
+    broker->audit->applying = events;
+    drafters[command->kind](events);
 }
 
 void command_events_conclude(struct command_events *events, bool applied)
 {
-    bool is_own = events->command->sender.boot == events->broker->cluster.mesh.self.node.boot;
-    const struct principal *actor = is_own ? audit_actor_of(events->broker, events->command->sender.sequence) : NULL;
+    if (events->broker->audit->applying != events)
+        return;
+    events->broker->audit->applying = NULL;
+    const struct principal *actor = audit_actor_of(events->broker, events->command->sender.sequence);
     for (size_t i = 0; i < events->drafts.count; i++) {
         struct audit_event *event = ring_at(&events->drafts, i);
         if (applied)

@@ -13,6 +13,9 @@ struct command_events {
 };
 
 /* There are none unless this node has submitted the command. */
-struct command_events command_events_draft(struct broker *broker, struct vhost *vhost, const struct command *command);
+void command_events_draft(struct command_events *events, struct broker *broker, struct vhost *vhost,
+                          const struct command *command);
+/* The command that is being applied has removed the last binding of an auto-delete exchange. */
+void command_events_note_auto_delete(struct vhost *vhost, struct exchange *exchange);
 /* Emits the events if the command has taken effect, and frees them. */
 void command_events_conclude(struct command_events *events, bool applied);

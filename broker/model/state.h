@@ -20,6 +20,7 @@ struct broker_hooks {
     struct declared_queue *(*find_reply_queue)(struct vhost *vhost, struct bytes name);
     void (*set_tracing)(struct vhost *vhost, bool on);
     void (*applied_policies)(struct topology *topology);
+    void (*auto_deleting_exchange)(struct vhost *vhost, struct exchange *exchange);
 };
 
 struct broker {

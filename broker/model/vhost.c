@@ -195,8 +195,11 @@ static void unbind(struct vhost *vhost, struct binding *binding, struct ring *to
 {
     struct exchange *source = binding->source;
     exchange_unbind(binding);
-    if (source->spec.auto_delete && list_empty(&source->bindings) && !vhost->broker->merging)
-        schedule_deletion(vhost, source, to_delete);
+    if (!source->spec.auto_delete || !list_empty(&source->bindings) || vhost->broker->merging ||
+        vhost_find_exchange(vhost, source->spec.name) != source)
+        return;
+    vhost->broker->hooks->auto_deleting_exchange(vhost, source);
+    schedule_deletion(vhost, source, to_delete);
 }
 
 static void unbind_all(struct vhost *vhost, struct destination *destination, struct ring *to_delete)

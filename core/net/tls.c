@@ -141,6 +141,11 @@ bool tls_has_sent(const struct tls *tls)
     return BIO_number_written(SSL_get_wbio(tls->ssl)) > 0;
 }
 
+bool tls_has_received(const struct tls *tls)
+{
+    return BIO_number_read(SSL_get_rbio(tls->ssl)) > 0;
+}
+
 const char *tls_end_reason(const struct tls *tls)
 {
     return tls->end_reason;

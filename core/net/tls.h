@@ -34,6 +34,7 @@ void tls_finish(struct tls *tls);
 int tls_descriptor(const struct tls *tls);
 bool tls_speaks_first(const struct tls *tls);
 bool tls_has_sent(const struct tls *tls);
+bool tls_has_received(const struct tls *tls);
 /* NULL while input can come. */
 const char *tls_end_reason(const struct tls *tls);
 /* NULL unless the handshake is over and has verified one. It lasts as long as `tls`. */

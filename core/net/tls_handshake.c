@@ -98,7 +98,8 @@ static void destroy(struct handshake *handshake)
 /* `failure` is NULL for success. */
 static void end(struct handshake *handshake, const char *failure)
 {
-    if (failure)
+    /* Load balancers check a port by connecting and hanging up. */
+    if (failure && (tls_has_received(handshake->tls) || tls_has_sent(handshake->tls)))
         logger_limited(LOGGER_WARNING, "TLS handshake with %s failed: %s", address_format(&handshake->peer).text,
                        failure);
     handshake_callback *ended = handshake->ended;

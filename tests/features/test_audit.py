@@ -78,6 +78,15 @@ def test_changes_of_access_are_logged_once_and_without_secrets(broker):
     assert "definition={max-length=5}" in everything and "hunter" not in everything and password_hash not in everything
 
 
+def test_an_exchange_that_goes_with_its_last_binding_is_logged(broker):
+    broker.declare("q", "classic")
+    broker.channel.exchange_declare("x", durable=True, auto_delete=True)
+    broker.channel.queue_bind("q", "x", "k")
+    broker.channel.queue_unbind("q", "x", "k")
+    assert [(row["event"], row["user"]) for row in events(broker, "binding.deleted", "exchange.deleted")] == [
+        ("binding.deleted", "guest"), ("exchange.deleted", "guest")]
+
+
 def test_only_the_latest_events_are_kept(broker):
     parameters = [{"name": f"p{number}", "value": 1} for number in range(1100)]
     broker.api("POST", "definitions", {"global_parameters": parameters})
