@@ -28,7 +28,7 @@ static void ignore_result(struct task *task)
 static void declare(struct event_exchange *self)
 {
     struct command command = {COMMAND_DECLARE_EXCHANGE, FLAG_DURABLE | FLAG_INTERNAL, .vhost = self->vhost,
-                              .exchange = {EXCHANGE_NAME, BYTES("topic")}};
+                              .exchange = {.name = EXCHANGE_NAME, .type = BYTES("topic")}};
     if (!request_is_pending(&self->declaration))
         topology_submit(self->broker, command, &self->declaration);
 }

@@ -90,7 +90,8 @@ void run_list_dead_letters(struct invocation *run)
 static bool policy_applies(const json_t *policy, const char *name, const char *type)
 {
     char kind[32];
-    snprintf(kind, sizeof kind, "%s%s", type, strcmp(type, "classic") && strcmp(type, "quorum") ? "s" : "_queues");
+    snprintf(kind, sizeof kind, "%s%s", type,
+             strcmp(type, "classic") != 0 && strcmp(type, "quorum") != 0 ? "s" : "_queues");
     bool is_queue = strcmp(type, "exchange") != 0;
     struct pattern *pattern = pattern_compile(bytes_of(text_at(policy, "pattern")), &(struct error){0});
     bool matches = pattern && pattern_matches(pattern, bytes_of(name));
