@@ -125,7 +125,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     quotas_init(&broker->quotas, &broker->cluster.mesh);
     alarms_init(&broker->alarms, &broker->cluster.mesh, &options->alarms);
     broker->alarms.changed = report_alarm;
-    meters_init(&broker->meters, loop, declared_queue_own_counts);
+    meters_init(&broker->meters, loop, declared_queue_own_counts, declared_queue_failures);
     cache_init(&broker->cache, loop, options->cache_budget);
     bool ok = topology_open(broker->topology, broker, &topology_ops, err) && defaults_check(broker, err);
     broker->recovering = false;

@@ -115,10 +115,22 @@ void declared_queue_follow(struct declared_queue *queue)
     meter_follow(&queue->vhost->broker->meters, &queue->meter, &queue->vhost->meter, queue);
 }
 
+uint64_t declared_queue_failures(const struct declared_queue *queue)
+{
+    const struct loss_counts *losses = queue->local ? queue->local->losses : NULL;
+    if (!losses)
+        return 0;
+    uint64_t count = losses->refused + losses->undecodable + losses->skipped;
+    for (size_t reason = 0; reason < DEATH_REASON_COUNT; reason++)
+        count += losses->dead_lettered[reason] + losses->dropped[reason];
+    return count;
+}
+
 void declared_queue_watch_length(struct declared_queue *queue)
 {
     struct queue_counts counts = declared_queue_own_counts(queue);
-    if (counts.ready || counts.unacked)
+    if (counts.ready || counts.unacked ||
+        declared_queue_failures(queue) != meter_total(queue->meter, COUNTERS(COUNT_FAILED)))
         declared_queue_follow(queue);
 }
 

@@ -60,6 +60,8 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
  * second acts only if the queue holds messages, such as those from before a restart. */
 void declared_queue_follow(struct declared_queue *queue);
 void declared_queue_watch_length(struct declared_queue *queue);
+/* The messages that have died, been refused or been skipped on this node since its start. */
+uint64_t declared_queue_failures(const struct declared_queue *queue);
 /* Zeros unless it is a classic or quorum queue that is served here. */
 struct queue_details declared_queue_own_details(const struct declared_queue *queue, bool with_head);
 void queue_count_activity(const struct queue *handle, enum counter counter, uint64_t amount);

@@ -54,6 +54,14 @@ static size_t count_online(struct broker *broker, const struct declared_queue *q
     return count;
 }
 
+bool cluster_lacks_nodes_for(struct broker *broker, const struct declared_queue *queue)
+{
+    if (!traits_of(&queue->identity).is_replicated)
+        return !declared_queue_is_served_here(queue) && !mesh_is_up(&broker->cluster.mesh, queue->home);
+    struct members members = placement_of(queue).members;
+    return 2 * count_online(broker, queue) <= members_voter_count(&members);
+}
+
 bool cluster_is_critical_for(struct broker *broker, const struct declared_queue *queue)
 {
     struct placement placement = placement_of(queue);

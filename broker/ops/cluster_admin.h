@@ -14,6 +14,8 @@ bool cluster_move_member(struct broker *broker, const struct declared_queue *que
 
 /* Whether the queue would have no majority without this node. */
 bool cluster_is_critical_for(struct broker *broker, const struct declared_queue *queue);
+/* Whether the queue's node, or half of its members, are down. A queue that is only between leaders lacks none. */
+bool cluster_lacks_nodes_for(struct broker *broker, const struct declared_queue *queue);
 /* Asks the queue's leader to hand over, if another member's node leads at least two fewer. Returns whether it asked. */
 bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue);
 /* Whether this node may give up all that it has, to join another cluster. */

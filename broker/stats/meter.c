@@ -228,8 +228,10 @@ void meter_free(struct meters *meters, struct meter **place)
 
 static void visit(struct meters *meters, struct meter *meter)
 {
-    if (meter->queue)
+    if (meter->queue) {
         set_levels(meters, meter, meters->count_queue(meter->queue));
+        meter->counts[COUNT_FAILED] = meters->count_failures(meter->queue);
+    }
     bool changed = meters->pass == PASS_REFRESH || sample(meter, meters->pass_tick);
     /* Messages can leave a queue uncounted, as when they expire. */
     if (changed || (meter->queue && meter_total(meter, COUNTERS_HELD)))
@@ -293,11 +295,13 @@ void meters_refresh(struct meters *meters, struct request *request)
 }
 
 void meters_init(struct meters *meters, struct loop *loop,
-                 struct queue_counts (*count_queue)(const struct declared_queue *queue))
+                 struct queue_counts (*count_queue)(const struct declared_queue *queue),
+                 uint64_t (*count_failures)(const struct declared_queue *queue))
 {
     *meters = (struct meters){
         .loop = loop,
         .count_queue = count_queue,
+        .count_failures = count_failures,
         .node = meter_create(true),
         .churn = meter_create(true),
         .clock_offset = loop->wall - loop->now,

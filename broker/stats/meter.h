@@ -24,7 +24,8 @@ enum counter {
     COUNT_ACK,
     COUNT_BYTES_RECEIVED,
     COUNT_BYTES_SENT,
-    /* These two are levels, and are as new as the last sample or meters_refresh(). */
+    /* These are read from the queue, and are as new as the last sample or meters_refresh(). The last two are levels. */
+    COUNT_FAILED,
     COUNT_READY,
     COUNT_UNACKED,
     COUNTER_COUNT,
@@ -74,6 +75,7 @@ struct protocol_counts {
 struct meters {
     struct loop *loop;
     struct queue_counts (*count_queue)(const struct declared_queue *queue);
+    uint64_t (*count_failures)(const struct declared_queue *queue);
     struct meter *node, *churn;
     uint64_t by_queue_type[QUEUE_TYPE_COUNT][COUNTER_COUNT]; /* The node's counts that concern a queue. */
     struct protocol_counts by_protocol[PROTOCOL_COUNT];
@@ -93,7 +95,8 @@ struct meters {
 };
 
 void meters_init(struct meters *meters, struct loop *loop,
-                 struct queue_counts (*count_queue)(const struct declared_queue *queue));
+                 struct queue_counts (*count_queue)(const struct declared_queue *queue),
+                 uint64_t (*count_failures)(const struct declared_queue *queue));
 /* After the meters of all objects have been freed. */
 void meters_close(struct meters *meters);
 /* Completes when the levels of all meters are current. */

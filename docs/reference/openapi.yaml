@@ -5,7 +5,7 @@ info:
   version: 0.1.0
   description: >
     RabbitMQ's management API. `x-audience` tells who may call a route; see http-api.md. Every list also takes `page`,
-    `page_size`, `name`, `use_regex`, `sort` and `sort_reverse`, and with `page` comes wrapped in an object as `items`.
+    `page_size`, `name`, `use_regex`, `search_in`, `where`, `sort` and `sort_reverse`, and with `page` comes wrapped in an object as `items`.
     Every GET of rows takes `columns`.
 servers: [{url: /api}]
 security: [{basic: []}]
@@ -127,12 +127,16 @@ paths:
     put:
       summary: Hand over this node's leaders, and send its clients away
       x-audience: administrator
+      parameters:
+        - {name: node, in: query, description: Another node than this one, schema: {type: string}}
       responses:
         '204': {$ref: '#/components/responses/Done'}
         default: {$ref: '#/components/responses/Error'}
     delete:
       summary: End maintenance
       x-audience: administrator
+      parameters:
+        - {name: node, in: query, description: Another node than this one, schema: {type: string}}
       responses:
         '204': {$ref: '#/components/responses/Done'}
         default: {$ref: '#/components/responses/Error'}
@@ -528,7 +532,10 @@ paths:
     delete:
       summary: Delete a policy
       x-audience: policymaker
+      parameters:
+        - {name: dry_run, in: query, schema: {type: boolean}}
       responses:
+        '200': {$ref: '#/components/responses/DryRun'}
         '204': {$ref: '#/components/responses/Done'}
         default: {$ref: '#/components/responses/Error'}
   /operator-policies:
@@ -571,7 +578,10 @@ paths:
     delete:
       summary: Delete an operator policy
       x-audience: administrator
+      parameters:
+        - {name: dry_run, in: query, schema: {type: boolean}}
       responses:
+        '200': {$ref: '#/components/responses/DryRun'}
         '204': {$ref: '#/components/responses/Done'}
         default: {$ref: '#/components/responses/Error'}
   /parameters:
@@ -1141,10 +1151,16 @@ paths:
             schema: {type: object, properties: {routing_key: {type: string}, headers: {type: object}}}
       responses:
         '200':
-          description: The queues' names
+          description: The queues' names, and the way there
           content:
             application/json:
-              schema: {type: object, properties: {queues: {type: array, items: {type: string}}}}
+              schema:
+                type: object
+                properties:
+                  queues: {type: array, items: {type: string}}
+                  steps: {type: array, items: {type: object}, description: 'The first 1,000 matches, as bindings'}
+                  step_count: {type: integer}
+                  delay: {type: integer, description: Milliseconds for which an exchange would hold the message}
         default: {$ref: '#/components/responses/Error'}
   /exchanges/{vhost}/{exchange}/bindings/source:
     parameters:
@@ -1264,6 +1280,8 @@ paths:
     post:
       summary: Import definitions, whole or not at all
       x-audience: administrator
+      parameters:
+        - {name: dry_run, in: query, schema: {type: boolean}}
       requestBody: {$ref: '#/components/requestBodies/Definitions'}
       responses:
         '200': {$ref: '#/components/responses/Warnings'}
@@ -1281,6 +1299,8 @@ paths:
     post:
       summary: Import definitions, whole or not at all
       x-audience: administrator
+      parameters:
+        - {name: dry_run, in: query, schema: {type: boolean}}
       requestBody: {$ref: '#/components/requestBodies/Definitions'}
       responses:
         '200': {$ref: '#/components/responses/Warnings'}
@@ -2035,6 +2055,7 @@ components:
         next_offset: {type: integer}
         oldest_message_timestamp: {type: integer}
         oldest_message_age_seconds: {type: integer}
+        segment_size: {type: integer}
         messages: {type: integer}
         messages_ready: {type: integer}
         messages_unacknowledged: {type: integer}
@@ -2042,6 +2063,10 @@ components:
         messages_parked: {type: integer, description: 'Dead messages that are kept aside, and in no other length'}
         messages_backlog: {type: integer, description: 'The ready messages of a queue; zero for a stream'}
         messages_failed: {type: integer, description: 'Parked, or dead, refused or skipped since the nodes started'}
+        messages_failed_recently: {type: integer, description: 'Dead, refused or skipped in the last minute'}
+        messages_redelivered_recently: {type: integer, description: In the last minute}
+        failure_score: {type: number, description: 'The sum of those two, and 0.5 more if messages are parked or groups paused'}
+        degraded: {type: boolean, description: 'A member is down, or one more failure would cost the majority'}
         limit_percent: {type: integer, description: How near a limit is to removing an unread message}
         message_bytes_retained: {type: integer, description: The size of a stream's log}
         messages_delayed: {type: integer, description: Ready messages that wait for a retry}
@@ -2117,6 +2142,7 @@ components:
       type: object
       properties:
         dry_run: {type: boolean}
+        messages_at_risk: {type: integer}
         messages: {type: integer}
         bytes: {type: integer}
         streams: {type: array, items: {$ref: '#/components/schemas/Loss'}}
@@ -2129,7 +2155,15 @@ components:
         bytes: {type: integer}
         groups: {type: array, items: {type: object, properties: {name: {type: string}, unread: {type: integer}}}}
         compacts: {type: boolean}
+        vhost: {type: string}
+        before: {type: object, description: The names of its policy and operator_policy}
+        after: {type: object}
+        messages_at_risk: {type: integer}
+        message_ttl: {type: integer}
+        queue_expires: {type: integer}
         dead_letters: {type: boolean}
+        dead_letter_exchange: {type: string}
+        dead_letter_exchange_exists: {type: boolean}
         expires: {type: boolean}
         error: {type: string}
     Seek:

@@ -1,5 +1,6 @@
 #include "mgmt/api/dry_run.h"
 
+#include "broker/ops/cluster_admin.h"
 #include "mgmt/definitions/entity.h"
 #include "streams/stream.h"
 
@@ -220,7 +221,10 @@ static enum job_status step(struct api_call *call)
     const struct declared_queue *queue = declared_queue_by_id(call->broker, RING_AT(&run->ids, uint64_t, 0));
     struct prediction future;
     bool affected = queue && queue->handle && predict(run, queue, &future);
-    if (affected && !run->is_asking) {
+    /* Each such queue would hold the dry run up until its query timed out. */
+    if (affected && !run->is_asking && cluster_lacks_nodes_for(call->broker, queue)) {
+        error_format(&run->query.request.err, ERROR_UNAVAILABLE, "its node, or most of its members, are down");
+    } else if (affected && !run->is_asking) {
         ask(run, queue->handle, &future.settings);
         return JOB_WAIT;
     }

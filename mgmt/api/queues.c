@@ -78,12 +78,26 @@ static void add_settings(json_t *row, const struct declared_queue *queue)
     json_object_set_new(row, "delivery_limit", limit < 0 ? json_string("unlimited") : json_integer(limit));
 }
 
-static uint64_t count_failures(const struct loss_counts *losses)
+static uint64_t gain_in_last_minute(const struct view *view, const struct meter *meter, enum counter counter,
+                                    uint64_t total)
 {
-    uint64_t count = losses->refused + losses->undecodable + losses->skipped;
-    for (size_t reason = 0; reason < DEATH_REASON_COUNT; reason++)
-        count += losses->dead_lettered[reason] + losses->dropped[reason];
-    return count;
+    uint64_t before = meter_past_total(broker_meters(view_broker(view)), meter, COUNTERS(counter), 60);
+    return total - MIN(before, total);
+}
+
+/* A requeue loop shows as redeliveries. A queue that is only stuck ranks below any in which something fails now. */
+static void add_failures(json_t *row, const struct view *view, const struct declared_queue *queue,
+                         struct queue_counts counts)
+{
+    uint64_t total = declared_queue_failures(queue);
+    uint64_t failed = gain_in_last_minute(view, queue->meter, COUNT_FAILED, total);
+    uint64_t redelivered =
+        gain_in_last_minute(view, queue->meter, COUNT_REDELIVER, meter_total(queue->meter, COUNTERS(COUNT_REDELIVER)));
+    document_set_count(row, "messages_failed", counts.parked + total);
+    document_set_count(row, "messages_failed_recently", failed);
+    document_set_count(row, "messages_redelivered_recently", redelivered);
+    json_object_set_new(row, "failure_score",
+                        json_real((double)(failed + redelivered) + (counts.parked || counts.paused_groups ? 0.5 : 0)));
 }
 
 uint64_t queue_limit_percent(const struct declared_queue *queue, struct queue_counts counts)
@@ -111,8 +125,7 @@ static void add_counts(json_t *row, const struct view *view, struct declared_que
     document_set_count(row, "messages_parked", counts.parked);
     const struct loss_counts *losses = queue->local ? queue->local->losses : NULL;
     document_set_count(row, "messages_deduplicated", losses ? losses->duplicates : 0);
-    document_set_count(row, "messages_failed",
-                       counts.parked + counts.paused_groups + (losses ? count_failures(losses) : 0));
+    add_failures(row, view, queue, counts);
     document_set_count(row, "messages_backlog", queue->identity.spec.type == QUEUE_STREAM ? 0 : counts.ready);
     document_set_count(row, "limit_percent",
                        declared_queue_is_served_here(queue) ? queue_limit_percent(queue, counts) : 0);
@@ -159,6 +172,7 @@ static void add_extent(json_t *row, const struct broker *broker, const struct de
     document_set_count(row, "first_offset", extent.offsets.first);
     document_set_count(row, "next_offset", extent.offsets.end);
     document_set_count(row, "message_bytes_retained", extent.size);
+    document_set_count(row, "segment_size", extent.segment_size);
     document_set_count(row, "oldest_message_timestamp", oldest);
     document_set_count(row, "oldest_message_age_seconds", oldest ? (now - MIN(oldest, now)) / 1000 : 0);
 }

@@ -66,10 +66,6 @@ api_handler api_put_vhost, api_delete_vhost, api_protect_vhost, api_set_vhost_li
 extern const struct collection policy_rows, operator_policy_rows;
 api_handler api_put_policy, api_delete_policy;
 
-/* dry_run.c */
-struct policy_names;
-void api_try_policy(struct api_call *call, struct policy_names names, const struct policy_spec *spec);
-
 /* parameters.c */
 extern const struct collection parameter_rows, global_parameter_rows;
 api_handler api_put_parameter, api_delete_parameter, api_show_cluster_name, api_put_cluster_name;

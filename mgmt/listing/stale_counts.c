@@ -17,6 +17,7 @@ static const char *const served_counts[] = {"message_bytes",
                                             "consumer_utilisation",
                                             "consumer_capacity",
                                             "replica_lag",
+                                            "segment_size",
                                             NULL};
 static const char *const other_counts[] = {
     "message_bytes_ready",

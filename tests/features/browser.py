@@ -4,6 +4,7 @@ import shutil
 
 from selenium import webdriver
 from selenium.common.exceptions import ElementClickInterceptedException, StaleElementReferenceException
+from selenium.webdriver import Keys
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
@@ -41,6 +42,11 @@ class Browser:
         self.driver.get(self.origin)
         self.submit("Log in", user=user, password=password)
 
+    def switch_user(self, user, password):
+        self.click("Log out", "aside")
+        self.submit("Log in", user=user, password=password)
+        self.await_text(user, "aside")
+
     def leave(self):
         """Returns the errors of scripts and of the content security policy."""
         self.driver.execute_script("sessionStorage.clear(); localStorage.clear()")
@@ -50,7 +56,11 @@ class Browser:
 
     def go(self, address):
         self.await_text("Log out", within="aside")
-        self.driver.get(f"{self.origin}/#/{address}")
+        before = self.find("main")
+        self.driver.execute_script("""
+            history.pushState(null, "", arguments[0])
+            dispatchEvent(new Event("hashchange"))""", f"#/{address}")
+        eventually(lambda: before not in self.all("main"))
 
     def all(self, selector):
         return self.driver.find_elements(By.CSS_SELECTOR, selector)
@@ -60,7 +70,8 @@ class Browser:
 
     def text(self, selector="body"):
         return self.driver.execute_script(
-            "return [...document.querySelectorAll(arguments[0])].map((each) => each.innerText).join('\\n')", selector)
+            "return [...document.querySelectorAll(arguments[0])].map((each) => each.innerText).join('\\n')",
+            selector).replace("\u00a0", " ")
 
     def await_text(self, text, within="body"):
         eventually(lambda: text in self.text(within))
@@ -77,32 +88,71 @@ class Browser:
     def click(self, label, within="main"):
         """In an open dialog, nothing else can be clicked."""
         def attempt():
-            scope = "dialog" if self.all("dialog") else within
-            found = [each for each in self.all(f"{scope} :is(a, button, summary)") if each.text == label]
-            return found and not found[0].click()
+            found = self.driver.execute_script("""
+                const [label, within] = arguments
+                const scope = document.querySelector("dialog") ? "dialog" : within
+                return [...document.querySelectorAll(`${scope} :is(a, button, summary)`)]
+                    .find((each) => each.innerText === label && !each.closest("[aria-busy=true]"))""", label, within)
+            return found and not found.click()
         patiently(attempt)
 
+    def buttons(self):
+        return set(self.text("main button").split("\n"))
+
     def fill(self, **values):
+        """A table's rows are a dict. Each of its values is a text, or a type and a text."""
         for name, value in values.items():
-            field = self.find(f"[name={name}]")
-            if field.tag_name == "select":
-                eventually(lambda: value in field.text)
-                Select(field).select_by_visible_text(value)
+            if isinstance(value, dict):
+                self.fill_table(name, value)
             else:
-                if field.get_attribute("type") != "file":
-                    field.clear()
-                field.send_keys(value)
+                self.enter(self.field(name)[0], value)
+
+    def field(self, name):
+        return eventually(lambda: self.all(f"{'dialog' if self.all('dialog') else ''} [name={name}]"))
+
+    def enter(self, field, value):
+        if field.tag_name == "select":
+            eventually(lambda: value in [option.get_attribute("value") for option in Select(field).options])
+            Select(field).select_by_value(value)
+        else:
+            if field.get_attribute("type") != "file":
+                field.send_keys(Keys.CONTROL, "a", Keys.NULL, Keys.DELETE)
+            field.send_keys(value)
+
+    def fill_table(self, table, rows):
+        """Replaces its rows."""
+        while len(names := self.field(f"{table}-name")) > 1:
+            names[0].find_element(By.XPATH, "../button").click()
+        for index, (name, value) in enumerate(rows.items()):
+            self.field(f"{table}-name")[index].send_keys(name)
+            if isinstance(value, tuple):
+                self.enter(self.field(f"{table}-type")[index], value[0])
+            self.field(f"{table}-value")[index].send_keys(value[1] if isinstance(value, tuple) else value)
 
     def submit(self, label, **values):
         self.fill(**values)
         self.click(label)
 
-    def act(self, label, within="main", **values):
-        """Opens a button's dialog, fills it in, and confirms."""
+    def open(self, label, within="main"):
         self.click(label, within)
         self.find("dialog")
+
+    def confirm(self, label, **values):
         self.submit(label, **values)
         eventually(lambda: not self.all("dialog"))
+
+    def refuse(self, label, reason, **values):
+        """Submits the open dialog, and expects it to stay open and give that reason."""
+        self.submit(label, **values)
+        self.await_text(reason, "dialog .alert")
+
+    def cancel(self):
+        self.confirm("Cancel")
+
+    def act(self, label, within="main", **values):
+        """Opens a button's dialog, fills it in, and confirms."""
+        self.open(label, within)
+        self.confirm(label, **values)
 
 
 def card(title):

@@ -49,3 +49,25 @@ def site(tmp_path, request):
 @pytest.fixture(params=["classic", "quorum"])
 def kind(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def chromium(tmp_path_factory):
+    from browser import Browser  # Only the tests that use it need Selenium.
+    browser = Browser(tmp_path_factory.mktemp("downloads"))
+    yield browser
+    browser.driver.quit()
+
+
+@pytest.fixture
+def browser(chromium):
+    """The test fails if a script or the content security policy reports an error."""
+    yield chromium
+    assert chromium.leave() == []
+
+
+@pytest.fixture
+def page(broker, browser):
+    """The console of one node, as guest."""
+    browser.visit(broker)
+    return browser

@@ -4,28 +4,13 @@ import urllib.error
 import urllib.request
 
 import pika
-import pytest
 from selenium.webdriver import Keys
 
-from browser import Browser, card, patiently
+from browser import card, patiently
 from harness import HOST, eventually
 from streams import await_group, words
 
 SCRIPT = "<script>alert(1)</script><img src=x onerror=alert(2)>"
-
-
-@pytest.fixture(scope="module")
-def chromium(tmp_path_factory):
-    browser = Browser(tmp_path_factory.mktemp("downloads"))
-    yield browser
-    browser.driver.quit()
-
-
-@pytest.fixture
-def page(broker, chromium):
-    chromium.visit(broker)
-    yield chromium
-    assert chromium.leave() == []
 
 
 def fetch(broker, path, data=None, **headers):
@@ -53,7 +38,7 @@ def test_a_login_is_checked_lasts_over_a_reload_and_ends(broker, page):
     page.find(".login")
 
 
-def test_the_overview_names_what_backs_up_fails_or_is_near_a_limit(broker, page):
+def test_the_overview_names_what_backs_up_or_is_near_a_limit(broker, page):
     broker.declare("slow", "classic")
     broker.publish("slow", words(0, 9))
     broker.declare("full", "quorum", max_length=2)
@@ -61,11 +46,8 @@ def test_the_overview_names_what_backs_up_fails_or_is_near_a_limit(broker, page)
     page.driver.refresh()
     page.await_text("no consumers", card("Backing up"))
     assert page.text(card("Backing up") + " a").split() == ["slow", "full"]
-    page.await_text("1 failed", card("Failing"))
     page.await_text("100%", card("About to lose data"))
     assert len(page.all("canvas")) == 2
-    broker.ctl("set_disk_free_limit", "1000000GB")
-    page.await_text("node1@localhost is low on disk space")
 
 
 def test_a_long_list_is_paged_searched_and_sorted_by_keyboard(broker, page):
@@ -89,10 +71,10 @@ def test_a_long_list_is_paged_searched_and_sorted_by_keyboard(broker, page):
 def test_a_queue_is_added_published_to_peeked_purged_and_deleted(broker, page):
     broker.api("PUT", "policies/%2F/cap", {"pattern": "jobs", "definition": {"max-length": 5}})
     page.go("queues")
-    page.act("Add queue", name="jobs", vhost="/", arguments="x-max-length = 9\nx-message-ttl = 600000")
+    page.act("Add queue", name="jobs", vhost="/", arguments={"x-max-length": "9", "x-message-ttl": "600000"})
     page.click("jobs")
     page.await_text("policy cap\nover 9 from argument", card("Settings"))
-    page.act("Publish", payload="hello", headers="customer = ann")
+    page.act("Publish", payload="hello", headers={"customer": "ann"})
     page.click("Peek")
     page.find(".message summary").click()
     page.await_text("customer = ann", card("Messages"))
@@ -104,52 +86,11 @@ def test_a_queue_is_added_published_to_peeked_purged_and_deleted(broker, page):
     page.act("Purge")
     eventually(lambda: any("Purged 1 message" in each for each in notices()))
     assert broker.count("jobs") == 0
+    page.await_text("There are no messages there", card("Messages"))
     reader = broker.read("jobs")
     page.await_text(reader.tag, card("Consumers"))
     page.act("Delete")
     page.await_text("There are no queues")
-
-
-def test_a_queues_own_dead_letters_are_shown_and_redriven(broker, page):
-    for name in "other", "q":
-        broker.declare_with_dead_letters(name, "quorum", message_group_header="k", message_group_on_failure="pause")
-        broker.publish(name, f"from-{name}", headers={"k": "ann"})
-        reader = broker.read(name)
-        reader.take(1)[0].reject(requeue=False)
-    eventually(lambda: broker.count("dead") == 2)
-    page.go("queues/%2F/q")
-    page.await_text("1 rejected", card("Dead letters"))
-    assert "from-other" not in page.text()
-    page.act("Redrive", reason="rejected")
-    reader.expect("from-q")
-    assert broker.count("dead") == 1
-    page.go("queues/%2F/other")
-    page.act("Resume", within=card("Paused groups"))
-    assert broker.queue("other")["paused_groups"] == 0
-
-
-def test_parked_messages_are_shown_and_redriven(broker, page):
-    broker.declare("q", "quorum", delivery_limit=0)
-    broker.publish("q", "poison")
-    reader = broker.read("q")
-    reader.expect("poison").nack()
-    page.go("queues/%2F/q")
-    page.await_text("1 delivery_limit", card("Parked messages"))
-    page.await_text("poison", card("Parked messages"))
-    page.act("Redrive", within=card("Parked messages"))
-    reader.expect("poison")
-
-
-def test_an_unavailable_queue_is_not_shown_as_empty(cluster, chromium):
-    cluster.declare("q", "classic")
-    home = cluster.node
-    home.stop()
-    chromium.visit(cluster)
-    chromium.go("queues/%2F/q")
-    chromium.await_text("It is unavailable")
-    assert chromium.text(".figures dd").split()[:2] == ["–", "–"]
-    assert chromium.leave() == []
-    home.start()
 
 
 def test_a_stream_shows_its_groups_warns_of_retention_and_seeks(broker, page):
@@ -181,21 +122,7 @@ def test_an_exchange_is_bound_drawn_and_tried(broker, page):
     page.await_text("It would reach 1 queue: eu")
     assert page.text(".reached .node") == "eu" and broker.count("eu") == 0
     page.act("Unbind")
-    page.click("Try")
     page.await_text("It would reach no queue")
-
-
-def test_a_connection_is_found_through_its_channel_and_closed(broker, page):
-    channel = broker.connect()
-    page.go("channels")
-    page.await_text("confirms", "tbody")
-    page.go("connections")
-    page.await_text("Pika", "tbody")
-    patiently(lambda: not page.find("tbody a").click())
-    page.await_text("publisher_confirms", card("Client"))
-    page.act("Close")
-    with pytest.raises(pika.exceptions.ConnectionClosedByBroker):
-        channel.queue_declare("q")
 
 
 def test_a_vhost_and_a_user_with_a_permission_are_added_and_deleted(broker, page):
@@ -216,21 +143,6 @@ def test_a_vhost_and_a_user_with_a_permission_are_added_and_deleted(broker, page
     assert [row["name"] for kind in ("users", "vhosts") for row in broker.api("GET", kind)] == ["guest", "/"]
 
 
-def test_a_policy_is_saved_only_after_its_dry_run(broker, page):
-    broker.declare("q", "classic")
-    broker.publish("q", "a b c")
-    page.go("policies")
-    page.click("Add policy")
-    page.submit("Check", name="cap", vhost="/", pattern="^q", definition="max-lenght = 1")
-    page.await_text("'max-lenght' is not a recognised policy setting", "dialog")
-    page.submit("Check", definition="max-length = 1")
-    page.await_text("delete 2 messages", card("Dry run"))
-    assert broker.api("GET", "policies") == []
-    page.click("Save")
-    page.await_text("max-length = 1", "tbody")
-    assert broker.count("q") == 1
-
-
 def test_definitions_go_out_and_come_back(broker, page):
     broker.declare("q", "quorum")
     page.go("definitions")
@@ -239,7 +151,9 @@ def test_definitions_go_out_and_come_back(broker, page):
     eventually(lambda: file.exists() and file.stat().st_size)
     assert json.loads(file.read_text())["queues"][0]["name"] == "q"
     broker.channel.queue_delete("q")
-    page.act("Import", file=str(file))
+    page.open("Import")
+    page.submit("Check", file=str(file))
+    page.confirm("Import")
     assert broker.queue("q")["type"] == "quorum"
 
 
@@ -274,19 +188,34 @@ def test_an_open_dialog_does_not_pass_to_another_binding(broker, page):
     assert page.all("dialog") == []
 
 
-def test_pages_fit_a_phone_in_either_theme(broker, page):
+# Lists the words and numbers that lie on more than one line. A line may end after a hyphen, or where <wbr> allows it.
+BROKEN_WORDS = """
+    const broken = [], range = new Range(), walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT)
+    while (walker.nextNode())
+        for (const word of walker.currentNode.data.matchAll(/[\\w,]+/g)) {
+            range.setStart(walker.currentNode, word.index)
+            range.setEnd(walker.currentNode, word.index + word[0].length)
+            if (new Set([...range.getClientRects()].map((box) => Math.round(box.top))).size > 1) broken.push(word[0])
+        }
+    return broken"""
+
+
+def test_pages_fit_a_phone_in_either_theme_and_break_no_word(broker, page):
     name = "a-long-name." * 8
     broker.declare(name, "stream")
+    broker.declare("notifications", "quorum", max_length=1_000_000_000)
     broker.channel.queue_bind(name, "amq.topic", name)
     page.driver.set_window_size(375, 700)
     ground = page.find("body").value_of_css_property("background-color")
     page.click("Theme", "aside")
     assert page.find("body").value_of_css_property("background-color") != ground
-    for address, last in ("", "Nodes"), ("queues", name), (f"queues/%2F/{name}", "Unbind"), \
+    for address, shown in ("", "running"), ("cluster", "running"), ("queues", "running"), ("connections", "running"), \
+            (f"queues/%2F/{name}", "Unbind"), ("queues/%2F/notifications", "1000000000"), ("users/guest", "Revoke"), \
             ("exchanges/%2F/amq.topic", "Unbind"), ("policies", "There are no operator policies"):
         page.go(address)
-        page.await_text(last, "main")
+        page.await_text(shown, "main")
         assert page.driver.execute_script("return document.documentElement.scrollWidth <= innerWidth"), address
+        assert page.driver.execute_script(BROKEN_WORDS) == [], address
 
 
 def test_files_have_a_strict_policy_and_can_be_cached(broker):

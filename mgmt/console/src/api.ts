@@ -1,15 +1,34 @@
 // The HTTP API. The login travels in a header that only this page can add, and never in a cookie, so no other site can
 // act with it. It lasts as long as the tab.
+import { fromJson, toJson } from "./json"
+import type { Named, Table } from "./types"
+
 const LOGIN = "leveret-login"
+const READ_TIMEOUT = 8_000
+const CHANGE_TIMEOUT = 30_000
 
 export class ApiError extends Error {
   constructor(
+    /** Zero if there was no answer. */
     readonly status: number,
     message: string,
+    readonly body: Table = {},
   ) {
     super(message)
   }
 }
+
+export interface Options {
+  headers?: Record<string, string>
+  timeout?: number
+  /** It changes nothing, although it is not a GET. */
+  onlyReads?: boolean
+}
+
+/** For a PUT that must not replace anything. */
+export const IF_NEW: Options = { headers: { "If-None-Match": "*" } }
+/** For work that takes as long as there are messages or definitions. */
+export const LONG_JOB: Options = { timeout: 600_000 }
 
 /** A tag for a path, which encodes each name that is put into it. */
 export function path(parts: TemplateStringsArray, ...names: (string | number)[]): string {
@@ -19,45 +38,95 @@ export function path(parts: TemplateStringsArray, ...names: (string | number)[])
 /** The default exchange has no name of its own. */
 export const exchangeName = (name: string): string => name || "amq.default"
 
+export const queueRoute = ({ vhost, name }: Named): string => path`queues/${vhost}/${name}`
+export const exchangeRoute = ({ vhost, name }: Named): string => path`exchanges/${vhost}/${exchangeName(name)}`
+
+/** A header holds bytes, so this gives a character for each byte of the text's UTF-8. */
+export const headerText = (text: string): string => String.fromCharCode(...new TextEncoder().encode(text))
+
 export const hasLogin = (): boolean => sessionStorage.getItem(LOGIN) !== null
 
 export function setLogin(user: string, password: string): void {
-  const bytes = new TextEncoder().encode(`${user}:${password}`)
-  sessionStorage.setItem(LOGIN, btoa(String.fromCharCode(...bytes)))
+  sessionStorage.setItem(LOGIN, btoa(headerText(`${user}:${password}`)))
 }
 
-export function forgetLogin(): void {
+/** The login page shows the reason. */
+export function forgetLogin(reason = ""): void {
   sessionStorage.removeItem(LOGIN)
-  dispatchEvent(new Event("logout"))
+  dispatchEvent(new CustomEvent("logout", { detail: reason }))
 }
 
-async function refusalOf(response: Response): Promise<ApiError> {
-  const body: { error?: string; reason?: string } = await response.json().catch(() => ({}))
-  // The other spelling means a missing permission.
-  if (body.error === "not_authorized") {
-    forgetLogin()
-    return new ApiError(response.status, "The name or the password is wrong.")
+let loginChange: Promise<unknown> = Promise.resolve()
+
+/** Keeps the user logged in while `change` gives them a new password. */
+export function followPassword(change: Promise<unknown>, user: string, password: string): Promise<void> {
+  const followed = change.then(() => setLogin(user, password))
+  loginChange = followed.catch(() => {})
+  return followed
+}
+
+interface Answer {
+  status: number
+  headers: Headers
+  text: string
+}
+
+async function exchange(method: string, route: string, body: object | undefined, options: Options): Promise<Answer> {
+  const onlyReads = options.onlyReads ?? method === "GET"
+  const login = `Basic ${sessionStorage.getItem(LOGIN)}`
+  try {
+    const response = await fetch(`api/${route}`, {
+      method,
+      credentials: "omit",
+      // The browser would make a request wait for an earlier one with the same address, beyond its timeout.
+      cache: "no-store",
+      headers: { Authorization: login, "X-Requested-With": "console", ...options.headers },
+      body: body instanceof Blob ? body : body && toJson(body),
+      signal: AbortSignal.timeout(options.timeout ?? (onlyReads ? READ_TIMEOUT : CHANGE_TIMEOUT)),
+    })
+    return { status: response.status, headers: response.headers, text: await response.text() }
+  } catch {
+    throw new ApiError(0, `The broker does not answer.${onlyReads ? "" : " The change may or may not have been made."}`)
   }
-  return new ApiError(response.status, body.reason ?? response.statusText)
+}
+
+function refusalOf({ status, text }: Answer): ApiError {
+  // A proxy's own error page is not JSON.
+  const body = text.startsWith("{") ? fromJson<Table>(text) : {}
+  return new ApiError(status, String(body.reason ?? `The request failed with the status ${status}.`), body)
 }
 
 /** A file is sent as it is, and any other body as JSON. */
-export async function request(method: string, route: string, body?: object): Promise<Response> {
+export async function request(method: string, route: string, body?: object, options: Options = {}): Promise<Answer> {
   // However they are encoded, the browser takes these for folders, and would send the request to another object.
   if (/\/\.\.?([/?]|$)/.test(route))
     throw new ApiError(400, "A browser cannot reach what is named “.” or “..”. Use leveretctl.")
-  const response = await fetch(`api/${route}`, {
-    method,
-    credentials: "omit",
-    headers: { Authorization: `Basic ${sessionStorage.getItem(LOGIN)}`, "X-Requested-With": "console" },
-    body: body instanceof Blob ? body : JSON.stringify(body),
-  }).catch(() => Promise.reject(new ApiError(0, "The broker does not answer.")))
-  if (!response.ok) throw await refusalOf(response)
-  return response
+  const login = sessionStorage.getItem(LOGIN)
+  const answer = await exchange(method, route, body, options)
+  if (answer.status < 300) return answer
+  const refusal = refusalOf(answer)
+  // The other spelling means a missing permission.
+  if (refusal.body.error !== "not_authorized") throw refusal
+  if (method === "GET" || options.onlyReads) {
+    await loginChange
+    if (hasLogin() && sessionStorage.getItem(LOGIN) !== login) return request(method, route, body, options)
+  }
+  if (hasLogin()) forgetLogin("Your login is no longer valid: its password has changed, or its user was deleted.")
+  throw new ApiError(answer.status, "The name or the password is wrong.")
 }
 
-export async function call<T = unknown>(method: string, route: string, body?: object): Promise<T> {
-  return JSON.parse((await (await request(method, route, body)).text()) || "null")
+export async function call<T = unknown>(method: string, route: string, body?: object, options?: Options): Promise<T> {
+  return fromJson((await request(method, route, body, options)).text || "null")
 }
 
 export const get = <T>(route: string): Promise<T> => call<T>("GET", route)
+
+/** Gives undefined for an object that does not exist. */
+export const find = <T>(route: string): Promise<T | undefined> =>
+  get<T>(route).catch((error: ApiError) => (error.status === 404 ? undefined : Promise.reject(error)))
+
+/** Declares a queue or an exchange. The broker takes a repeated declaration, but nothing is added then. */
+export async function declare(route: string, body: object): Promise<void> {
+  if ((await find(`${route}?columns=name`)) || (await request("PUT", route, body)).status !== 201)
+    throw new Error("That name is in use already. Nothing was changed.")
+}

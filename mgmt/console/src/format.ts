@@ -1,4 +1,5 @@
-// Numbers and values as people read and type them.
+// Numbers and values as people read them.
+import { fromJson, toJson } from "./json"
 import type { Lengths, Measure, Stats, Table } from "./types"
 
 const whole = new Intl.NumberFormat("en")
@@ -13,12 +14,26 @@ export const length = (of: Lengths, name: "messages" | "messages_ready" | "messa
   count(of[name]) + (of.stale && of[name] !== undefined ? " (stale)" : "")
 
 export const rateOf = (stats: Stats | undefined, name: Measure): number => stats?.[`${name}_details`]?.rate ?? 0
-export const rate = (stats: Stats | undefined, name: Measure): string => `${compact(rateOf(stats, name))}/s`
+export const rate = (stats: Stats | undefined, name: Measure): string =>
+  stats?.[`${name}_details`] ? `${compact(rateOf(stats, name))}/s` : "–"
+
+/** What a deletion takes along. The count of something unavailable is not known, and must not read as none. */
+export function loss(of: Lengths, name: "messages" | "messages_ready", noun: string): string {
+  const lastKnown = of.stale && of[name] ? ` (at least ${count(of[name])} when last seen)` : ""
+  return counted(of.stale ? undefined : of[name], noun) + lastKnown
+}
+
+export const clock = (time: number): string => new Date(time).toTimeString().slice(0, 8)
+export const dateTime = (time: number | string): string => new Date(time).toLocaleString("sv")
+
+/** Quotes a name whose spaces a page would not show. */
+export const visible = (name: string): string =>
+  /^\s|\s$|\s\s/.test(name) ? `“${name.replace(/\s/g, "\u00a0")}”` : name
 
 function inUnits(value: number | undefined, units: [number, string][]): string {
   if (value === undefined) return "–"
   const [size, name] = units.findLast(([size]) => value >= size) ?? units[0] ?? [1, ""]
-  return `${Number((value / size).toPrecision(value >= 10 * size ? 3 : 2))} ${name}`
+  return `${Number((value / size).toPrecision(value >= 10 * size ? 3 : 2))}\u00a0${name}`
 }
 
 export const bytes = (value: number | undefined): string =>
@@ -40,7 +55,7 @@ export const duration = (seconds: number | undefined): string =>
 
 function parseValue(text: string): unknown {
   try {
-    return JSON.parse(text)
+    return fromJson(text)
   } catch {
     return text
   }
@@ -50,22 +65,9 @@ function parseValue(text: string): unknown {
 export const show = (value: unknown): string =>
   typeof value === "string" && value && parseValue(value.trim()) === value && !value.includes("\n")
     ? value
-    : JSON.stringify(value)
+    : toJson(value)
 
 export const showTable = (table: Table, separator = ", "): string =>
   Object.entries(table)
     .map(([key, value]) => `${key} = ${show(value)}`)
     .join(separator)
-
-/** Reads lines of `key = value`. */
-export function parseTable(text: string): Table {
-  const entries = text
-    .split("\n")
-    .filter((line) => line.trim())
-    .map((line) => {
-      const [key = "", ...value] = line.split("=")
-      if (value.length === 0) throw new Error(`“${line}” is not of the form key = value.`)
-      return [key.trim(), parseValue(value.join("=").trim())]
-    })
-  return Object.fromEntries(entries)
-}

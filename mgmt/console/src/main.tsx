@@ -1,8 +1,11 @@
 // The frame around the pages, and which page an address means.
 import { render, type VNode } from "preact"
 import { useEffect, useRef, useState } from "preact/hooks"
+import { useRoute } from "./address"
 import { forgetLogin, get, hasLogin } from "./api"
+import { AuditPage } from "./pages/audit"
 import { ChannelsPage, ConnectionPage, ConnectionsPage } from "./pages/clients"
+import { ClusterPage } from "./pages/cluster"
 import { DefinitionsPage } from "./pages/definitions"
 import { ExchangePage } from "./pages/exchange"
 import { ExchangesPage } from "./pages/exchanges"
@@ -11,11 +14,14 @@ import { OverviewPage } from "./pages/overview"
 import { PoliciesPage } from "./pages/policies"
 import { QueuePage } from "./pages/queue"
 import { QueuesPage } from "./pages/queues"
+import { SuperStreamPage, SuperStreamsPage } from "./pages/super_streams"
 import { UserPage, UsersPage } from "./pages/users"
 import { VhostsPage } from "./pages/vhosts"
+import { InVhost } from "./parts/dialog"
 import { Heading } from "./parts/layout"
-import { CurrentUser, useEvent, useMay, useRoute } from "./state"
-import type { User } from "./types"
+import { Status } from "./parts/status"
+import { CurrentUser, hasTag, useApi, useEvent } from "./state"
+import type { Named, User } from "./types"
 
 const THEME = "leveret-theme"
 const NOTICE_TIME = 6000
@@ -24,26 +30,28 @@ interface Section {
   label: string
   /** Takes the rest of the address. */
   page: (first?: string, second?: string) => VNode
-  forAdministrators?: boolean
+  /** The tag that a user needs for it. */
+  tag?: string
+}
+
+/** A list, and a page for each object of a vhost. */
+function inVhosts(List: () => VNode, One: (named: Named) => VNode): Section["page"] {
+  return (vhost, name) =>
+    vhost && name ? (
+      <InVhost.Provider value={vhost}>
+        <One vhost={vhost} name={name} />
+      </InVhost.Provider>
+    ) : (
+      <List />
+    )
 }
 
 const sections = new Map<string, Section>([
   ["", { label: "Overview", page: () => <OverviewPage /> }],
-  [
-    "queues",
-    {
-      label: "Queues",
-      page: (vhost, name) => (vhost && name ? <QueuePage vhost={vhost} name={name} /> : <QueuesPage vhost={vhost} />),
-    },
-  ],
-  [
-    "exchanges",
-    {
-      label: "Exchanges",
-      page: (vhost, name) =>
-        vhost && name ? <ExchangePage vhost={vhost} name={name} /> : <ExchangesPage vhost={vhost} />,
-    },
-  ],
+  ["cluster", { label: "Cluster", page: () => <ClusterPage />, tag: "monitoring" }],
+  ["queues", { label: "Queues", page: inVhosts(QueuesPage, QueuePage) }],
+  ["super-streams", { label: "Super streams", page: inVhosts(SuperStreamsPage, SuperStreamPage) }],
+  ["exchanges", { label: "Exchanges", page: inVhosts(ExchangesPage, ExchangePage) }],
   [
     "connections",
     { label: "Connections", page: (name) => (name ? <ConnectionPage name={name} /> : <ConnectionsPage />) },
@@ -52,10 +60,11 @@ const sections = new Map<string, Section>([
   ["policies", { label: "Policies", page: () => <PoliciesPage /> }],
   [
     "users",
-    { label: "Users", page: (name) => (name ? <UserPage name={name} /> : <UsersPage />), forAdministrators: true },
+    { label: "Users", page: (name) => (name ? <UserPage name={name} /> : <UsersPage />), tag: "administrator" },
   ],
-  ["vhosts", { label: "Virtual hosts", page: () => <VhostsPage />, forAdministrators: true }],
-  ["definitions", { label: "Definitions", page: () => <DefinitionsPage />, forAdministrators: true }],
+  ["vhosts", { label: "Virtual hosts", page: () => <VhostsPage />, tag: "administrator" }],
+  ["definitions", { label: "Definitions", page: () => <DefinitionsPage />, tag: "administrator" }],
+  ["audit", { label: "Audit", page: () => <AuditPage />, tag: "administrator" }],
 ])
 
 function applyTheme(): void {
@@ -74,13 +83,14 @@ function focusSearch(event: KeyboardEvent): void {
   document.querySelector<HTMLElement>("input[type=search]")?.focus()
 }
 
-function Notice(): VNode {
+/** A change may end the login, so on the login page its result stays. */
+function Notice({ lasts }: { lasts: boolean }): VNode {
   const [notice, setNotice] = useState<{ text: string }>()
   useEvent("changed", (event: CustomEvent<string>) => setNotice({ text: event.detail }))
   useEffect(() => {
-    const timer = setTimeout(() => setNotice(undefined), NOTICE_TIME)
+    const timer = lasts ? undefined : setTimeout(() => setNotice(undefined), NOTICE_TIME)
     return () => clearTimeout(timer)
-  }, [notice])
+  }, [notice, lasts])
   return (
     <div class="notice" role="status">
       {notice?.text}
@@ -89,16 +99,20 @@ function Notice(): VNode {
 }
 
 function Frame({ user }: { user: User }): VNode {
-  const [current = "", ...rest] = useRoute()
-  const address = JSON.stringify([current, rest])
+  const [[current = "", ...rest], visit] = useRoute()
   const main = useRef<HTMLElement>(null)
-  const isAdministrator = useMay()
+  const isAllowed = ({ tag }: Section): boolean => !tag || hasTag(user, tag)
+  function page(section?: Section): VNode {
+    if (!section) return <Heading title="No such page" />
+    if (!isAllowed(section)) return <Heading title={section.label} about={`This page needs the tag ${section.tag}.`} />
+    return section.page(...rest)
+  }
   useEvent("keydown", focusSearch)
   // As after a page load, the keyboard and screen readers go on from the top of what is new.
   useEffect(() => {
     main.current?.focus({ preventScroll: true })
     scrollTo(0, 0)
-  }, [address])
+  }, [visit])
   return (
     <div class="frame">
       <aside>
@@ -107,7 +121,7 @@ function Frame({ user }: { user: User }): VNode {
         </a>
         <nav>
           {[...sections]
-            .filter(([, section]) => isAdministrator || !section.forAdministrators)
+            .filter(([, section]) => isAllowed(section))
             .map(([name, section]) => (
               <a href={`#/${name}`} aria-current={name === current ? "page" : undefined}>
                 {section.label}
@@ -117,26 +131,41 @@ function Frame({ user }: { user: User }): VNode {
         <div class="account">
           <small>{user.name}</small>
           <button onClick={switchTheme}>Theme</button>
-          <button onClick={forgetLogin}>Log out</button>
+          <button onClick={() => forgetLogin()}>Log out</button>
         </div>
       </aside>
-      <main key={address} ref={main} tabIndex={-1}>
-        {sections.get(current)?.page(...rest) ?? <Heading title="No such page" />}
-      </main>
-      <Notice />
+      <div class="content">
+        <Status />
+        <main key={visit} ref={main} tabIndex={-1}>
+          {page(sections.get(current))}
+        </main>
+      </div>
     </div>
+  )
+}
+
+// The user's tags may change while the console is open.
+function Session({ first }: { first: User }): VNode {
+  const user = useApi<User>("whoami", 30_000).data ?? first
+  return (
+    <CurrentUser.Provider value={user}>
+      <Frame user={user} />
+    </CurrentUser.Provider>
   )
 }
 
 function App({ known }: { known?: User }): VNode {
   const [user, setUser] = useState(known)
-  useEvent("logout", () => setUser(undefined))
-  return user ? (
-    <CurrentUser.Provider value={user}>
-      <Frame user={user} />
-    </CurrentUser.Provider>
-  ) : (
-    <LoginPage enter={setUser} />
+  const [reason, setReason] = useState("")
+  useEvent("logout", (event: CustomEvent<string>) => {
+    setUser(undefined)
+    setReason(event.detail)
+  })
+  return (
+    <>
+      {user ? <Session first={user} /> : <LoginPage enter={setUser} reason={reason} />}
+      <Notice lasts={!user && Boolean(reason)} />
+    </>
   )
 }
 

@@ -1,4 +1,4 @@
-// What pages share: the address, the user, notices, and data that stays current.
+// What pages share: the user, notices, and data that stays current.
 import { createContext } from "preact"
 import { useContext, useEffect, useLayoutEffect, useState } from "preact/hooks"
 import { ApiError, get } from "./api"
@@ -10,11 +10,12 @@ const BUSY_SHARE = 1 / 20
 
 export const CurrentUser = createContext<User>({ name: "", tags: [] })
 
-/** Whether the user has that tag, or is an administrator. */
-export function useMay(tag = "administrator"): boolean {
-  const { tags } = useContext(CurrentUser)
-  return tags.includes(tag) || tags.includes("administrator")
-}
+/** An administrator has them all. */
+export const hasTag = ({ tags }: User, tag: string): boolean => tags.includes(tag) || tags.includes("administrator")
+
+export const useMay = (tag = "administrator"): boolean => hasTag(useContext(CurrentUser), tag)
+
+export const useOwnName = (): string => useContext(CurrentUser).name
 
 /** Listens from the moment of rendering: a plain effect waits for the paint, and would miss what comes before. */
 export function useEvent<E extends Event>(name: string, listener: (event: E) => void): void {
@@ -24,21 +25,6 @@ export function useEvent<E extends Event>(name: string, listener: (event: E) => 
   }, [name])
 }
 
-function decode(part: string): string {
-  try {
-    return decodeURIComponent(part)
-  } catch {
-    return part
-  }
-}
-
-/** The parts of the address after `#/`. */
-export function useRoute(): string[] {
-  const [hash, setHash] = useState(location.hash)
-  useEvent("hashchange", () => setHash(location.hash))
-  return hash.slice(2).split("/").map(decode)
-}
-
 /** Tells the user of a change that was made, and has all that is shown loaded again. */
 export function announce(notice: string): void {
   dispatchEvent(new CustomEvent("changed", { detail: notice }))
@@ -46,36 +32,43 @@ export function announce(notice: string): void {
 
 export interface Loaded<T> {
   data?: T
+  /** When the data came. With an `error` too, it is no longer current. */
+  at?: number
   error?: ApiError
 }
 
-/** Loads again and again, while the tab is in view. What came for an earlier `key` stays until there is more. */
+const isOutage = ({ status }: ApiError): boolean => status === 0 || status >= 500
+
+/** Loads again after each change, and every `interval` while the tab is in view. What came for an earlier `key` stays
+ * until there is more. */
 export function usePoll<T>(key: string, load: () => Promise<T>, interval = POLL_INTERVAL): Loaded<T> {
   const [loaded, setLoaded] = useState<Loaded<T>>({})
-  const [changes, setChanges] = useState(0)
-  useEvent("changed", () => setChanges((before) => before + 1))
+  const [reloads, setReloads] = useState(0)
+  const reload = (): void => setReloads((before) => before + 1)
+  useEvent("changed", reload)
+  useEvent("visibilitychange", () => !document.hidden && interval < Infinity && reload())
   useEffect(() => {
     let timer = 0
     let wanted = true
-    async function poll(isFirst: boolean): Promise<void> {
+    async function poll(): Promise<void> {
       const since = performance.now()
-      if (isFirst || !document.hidden) {
-        const next: Loaded<T> = await load().then(
-          (data) => ({ data }),
-          (error) => ({ error }),
-        )
-        // While the broker is away, what it last said is better than nothing.
-        if (wanted) setLoaded((last) => (next.error?.status === 0 ? { ...last, ...next } : next))
-      }
-      const pause = Math.max(interval, Math.min((performance.now() - since) / BUSY_SHARE, 10 * interval))
-      if (wanted) timer = setTimeout(() => poll(false), pause)
+      const next: Loaded<T> = await load().then(
+        (data) => ({ data, at: Date.now() }),
+        (error) => ({ error }),
+      )
+      if (!wanted) return
+      // While the broker is away, what it last said stays, and so does any dialog that is open over it.
+      setLoaded((last) => (next.error && isOutage(next.error) ? { ...last, ...next } : next))
+      const fairPause = Math.min((performance.now() - since) / BUSY_SHARE, 10 * interval)
+      const pause = next.error ? POLL_INTERVAL : Math.max(interval, fairPause)
+      if (pause < Infinity) timer = setTimeout(() => document.hidden || poll(), pause)
     }
-    poll(true)
+    poll()
     return () => {
       wanted = false
       clearTimeout(timer)
     }
-  }, [key, changes])
+  }, [key, reloads])
   return loaded
 }
 

@@ -1,9 +1,11 @@
 // The members of the API's answers that the console reads; see docs/reference/openapi.yaml.
+import type { Known } from "./entries"
+
 export type Table = Record<string, unknown>
 
 export interface Details {
   rate: number
-  samples?: { sample: number; timestamp: number }[]
+  samples?: { sample: number; timestamp: number; before_start?: boolean }[]
 }
 
 type Figure = "publish" | "publish_in" | "publish_out" | "deliver_get" | "ack" | "redeliver" | "drop_unroutable"
@@ -32,6 +34,8 @@ export interface Lengths extends Stats {
 export interface Overview {
   cluster_name: string
   product_version: string
+  is_op_policy_updating_enabled: boolean
+  queue_settings: (Omit<Known, "name"> & { key: string; used_by: string[] })[]
   message_stats: Stats
   queue_totals: Lengths
   object_totals: Record<"queues" | "exchanges" | "connections" | "channels" | "consumers", number>
@@ -68,6 +72,9 @@ export interface Queue extends Named, Lengths {
   exclusive: boolean
   members?: string[]
   online?: string[]
+  /** A member is down, or one more failure would make it unavailable. */
+  degraded?: boolean
+  replica_lag?: number
   policy: string | null
   consumers?: number
   consumer_details?: Consumer[]
@@ -77,6 +84,9 @@ export interface Queue extends Named, Lengths {
   messages_parked?: number
   messages_backlog?: number
   messages_failed: number
+  messages_failed_recently: number
+  messages_redelivered_recently: number
+  failure_score: number
   paused_groups?: number
   limit_percent: number
 }
@@ -86,6 +96,14 @@ export interface Stream extends Queue {
   next_offset: number
   oldest_message_age_seconds: number
   message_bytes_retained: number
+  segment_size?: number
+}
+
+export interface Member {
+  node: string
+  state: string
+  membership: string
+  last_index: number
 }
 
 export interface Group {
@@ -115,9 +133,12 @@ export interface Setting {
 }
 
 export interface Message {
+  id?: string
   exchange: string
   routing_key: string
   redelivered: boolean
+  /** It is live again, although it keeps the headers of its death. */
+  redriven?: boolean
   payload: string
   payload_bytes: number
   payload_encoding: string
@@ -128,6 +149,8 @@ export interface Exchange extends Named {
   type: string
   durable: boolean
   internal: boolean
+  policy?: string
+  stale?: boolean
   arguments: Table
   message_stats?: Stats
   messages_delayed?: number
@@ -143,6 +166,17 @@ export interface Binding {
   properties_key: string
 }
 
+export interface Step extends Omit<Binding, "vhost" | "properties_key"> {
+  alternate: boolean
+}
+
+export interface Route {
+  queues: string[]
+  steps: Step[]
+  step_count: number
+  delay: number
+}
+
 export interface Connection extends Named, Stats {
   user: string
   node: string
@@ -156,6 +190,7 @@ export interface Connection extends Named, Stats {
 }
 
 export interface Channel extends Named {
+  user_provided_name?: string
   user: string
   state: string
   confirm: boolean
@@ -171,6 +206,7 @@ export interface Channel extends Named {
 export interface User {
   name: string
   tags: string[]
+  password_hash?: string
 }
 
 export interface Permission {
@@ -194,19 +230,81 @@ export interface Policy extends Named {
   definition: Table
 }
 
-export interface Effect {
-  name: string
+export interface PolicyNames {
+  policy: string | null
+  operator_policy: string | null
+}
+
+export interface Effect extends Named {
+  before: PolicyNames
+  after: PolicyNames
   error?: string
   messages?: number
+  messages_at_risk?: number
+  message_ttl?: number
+  queue_expires?: number
   groups?: { name: string; unread: number }[]
   dead_letters?: boolean
-  expires?: boolean
+  dead_letter_exchange?: string
+  dead_letter_exchange_exists?: boolean
   compacts?: boolean
 }
 
 export interface DryRun {
   messages: number
+  messages_at_risk: number
   bytes: number
   streams: Effect[]
   queues: Effect[]
+}
+
+export interface ImportDryRun extends DryRun {
+  sections: { name: string; count: number; replaced: number }[]
+  warnings: string[]
+  changes_own_password: boolean
+  leaves_no_administrator: boolean
+}
+
+export interface DeadLetterTarget {
+  queue: string
+  /** Null if it could not be counted, and then `error` says why. */
+  messages: number | null
+  by_reason: Record<string, number>
+  error?: string
+}
+
+export interface DeadLetterReport {
+  exchange: string | null
+  exchange_exists: boolean
+  targets: DeadLetterTarget[]
+}
+
+export interface Unacked {
+  id: string
+  consumer_tag: string
+  channel: string
+  connection: string
+  user: string
+  held_ms: number
+}
+
+export interface AuditEvent {
+  time: number
+  node: string
+  event: string
+  user: string
+  source: string
+  vhost: string | null
+  details: Table
+}
+
+export interface Damage {
+  node: string
+  vhost: string
+  queue: string
+  first_offset: number
+  last_offset: number
+  messages: number
+  time: number | string
+  file: string
 }

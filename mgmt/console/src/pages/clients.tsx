@@ -1,12 +1,16 @@
 // Connections and channels.
 import type { VNode } from "preact"
-import { call, path } from "../api"
-import { bytes, count, duration, rate, rateOf, show } from "../format"
-import { Action } from "../parts/form"
-import { Await, Card, ConnectionLink, Figures, Heading, State } from "../parts/layout"
+import { path } from "../api"
+import { bytes, count, duration, rate, rateOf, show, showTable, visible } from "../format"
+import { Close, CloseAll } from "../parts/close"
+import { consumerColumns } from "../parts/consumers"
+import { Await, Card, ConnectionLink, Figures, Heading, Name, QueueLink, State } from "../parts/layout"
 import { type Column, List, Rows } from "../parts/table"
+import { useVhostFilter } from "../parts/vhost_choice"
 import { useApi } from "../state"
-import type { Channel, Connection, Measure } from "../types"
+import type { Channel, Connection, Consumer, Measure, Table } from "../types"
+
+const SEARCHED = { search_in: "user_provided_name,client_properties.product,user,vhost" }
 
 const traffic = (connection: Connection, name: Measure): string => `${bytes(rateOf(connection, name))}/s`
 
@@ -26,7 +30,7 @@ const connectionColumns: Column<Connection>[] = [
     ),
   },
   { title: "User", sort: "user", cell: (connection) => connection.user },
-  { title: "Virtual host", sort: "vhost", minor: true, cell: (connection) => connection.vhost },
+  { title: "Virtual host", sort: "vhost", minor: true, cell: (connection) => visible(connection.vhost) },
   { title: "Protocol", sort: "protocol", minor: true, cell: ({ protocol, ssl }) => protocol + (ssl ? ", TLS" : "") },
   { title: "State", sort: "state", cell: (connection) => <State of={connection.state} /> },
   { title: "Channels", sort: "channels", number: true, minor: true, cell: (connection) => count(connection.channels) },
@@ -50,13 +54,33 @@ const channelColumns: Column<Channel>[] = [
   {
     title: "Channel",
     sort: "name",
-    cell: (channel) => <ConnectionLink name={channel.connection_details.name}>{channel.name}</ConnectionLink>,
+    cell: (channel) => (
+      <>
+        <ConnectionLink name={channel.connection_details.name}>{channel.name}</ConnectionLink>
+        <small class="line">{channel.user_provided_name}</small>
+      </>
+    ),
   },
-  { title: "User", sort: "user", minor: true, cell: (channel) => channel.user },
   {
-    title: "Mode",
+    title: "User",
+    sort: "user",
     minor: true,
-    cell: (channel) => (channel.confirm ? "confirms" : channel.transactional && "transactions"),
+    cell: (channel) => (
+      <>
+        {channel.user}
+        <small class="line">in {visible(channel.vhost)}</small>
+      </>
+    ),
+  },
+  {
+    title: "State",
+    sort: "state",
+    cell: (channel) => (
+      <>
+        <State of={channel.state} />
+        <small class="line">{channel.confirm ? "confirms" : channel.transactional && "transactions"}</small>
+      </>
+    ),
   },
   {
     title: "Consumers",
@@ -103,32 +127,42 @@ const channelColumns: Column<Channel>[] = [
 
 const propertyColumns: Column<[string, unknown]>[] = [
   { title: "Property", cell: ([key]) => key },
-  { title: "Value", cell: ([, value]) => <code>{show(value)}</code> },
+  {
+    title: "Value",
+    cell: ([, value]) => (
+      <code class="lines">
+        <Name of={value instanceof Object ? showTable(value as Table, "\n") : show(value)} />
+      </code>
+    ),
+  },
 ]
 
-export const ConnectionsPage = (): VNode => (
-  <>
-    <Heading title="Connections" />
-    <List route="connections" noun="connections" columns={connectionColumns} />
-  </>
-)
+const ownConsumerColumns: Column<Consumer>[] = [
+  { title: "Queue", cell: (consumer) => <QueueLink {...consumer.queue} /> },
+  ...consumerColumns,
+]
 
-export const ChannelsPage = (): VNode => (
-  <>
-    <Heading title="Channels" />
-    <List route="channels" noun="channels" columns={channelColumns} />
-  </>
-)
+function ClientsPage<T extends object>({ title, columns }: { title: string; columns: Column<T>[] }): VNode {
+  const { suffix, filter } = useVhostFilter()
+  const noun = title.toLowerCase()
+  return (
+    <>
+      <Heading title={title} about="Search by address, client name, user or virtual host.">
+        {filter}
+      </Heading>
+      <List route={suffix ? `vhosts${suffix}/${noun}` : noun} noun={noun} columns={columns} query={SEARCHED} />
+    </>
+  )
+}
+
+export const ConnectionsPage = (): VNode => <ClientsPage title="Connections" columns={connectionColumns} />
+
+export const ChannelsPage = (): VNode => <ClientsPage title="Channels" columns={channelColumns} />
 
 export function ConnectionPage({ name }: { name: string }): VNode {
   const route = path`connections/${name}`
   const loaded = useApi<Connection>(route)
   const { data } = loaded
-  async function close(): Promise<string> {
-    await call("DELETE", route)
-    location.hash = "#/connections"
-    return "Closed the connection."
-  }
   const body = (connection: Connection): VNode => (
     <>
       <Figures
@@ -142,6 +176,13 @@ export function ConnectionPage({ name }: { name: string }): VNode {
       {connection.protocol !== "stream" && (
         <List route={`${route}/channels`} noun="channels" columns={channelColumns} />
       )}
+      <List
+        route={path`consumers/${connection.vhost}`}
+        noun="consumers"
+        columns={ownConsumerColumns}
+        query={{ where: `channel_details.connection_name=${name}` }}
+        prefix="consumer-"
+      />
       <Card title="Client">
         <Rows columns={propertyColumns} rows={Object.entries(connection.client_properties)} empty="It has not said." />
       </Card>
@@ -154,14 +195,13 @@ export function ConnectionPage({ name }: { name: string }): VNode {
         about={
           data && (
             <>
-              <State of={data.state} /> {data.protocol}, as {data.user} in {data.vhost}, on {data.node}
+              <State of={data.state} /> {data.protocol}, as {data.user} in {visible(data.vhost)}, on {data.node}
             </>
           )
         }
       >
-        <Action label="Close" title="Close this connection?" danger run={close}>
-          <p>What it has not acknowledged goes back to the queues. Most clients connect again by themselves.</p>
-        </Action>
+        {data && <Close connection={data} />}
+        {data && <CloseAll user={data.user} />}
       </Heading>
       <Await of={loaded}>{body}</Await>
     </>

@@ -1,9 +1,10 @@
 import type { ComponentChildren, VNode } from "preact"
 import { useState } from "preact/hooks"
-import { bytes, compact, count, counted, duration, length, rate, rateOf } from "../format"
+import { compact, count, counted, duration, length, rate, rateOf } from "../format"
 import { Charts, history } from "../parts/chart"
-import { Alert, Await, Badge, Card, Empty, Figures, Gauge, Heading, QueueLink, State } from "../parts/layout"
-import { type Column, Rows } from "../parts/table"
+import { Alert, Await, Card, Empty, Figures, Gauge, Heading, QueueLink, Series } from "../parts/layout"
+import { nodeColumns, Outage } from "../parts/nodes"
+import { Rows } from "../parts/table"
 import { useApi, useMay } from "../state"
 import type { ClusterNode, Overview, Page, Queue } from "../types"
 
@@ -12,7 +13,7 @@ const TOP_COUNT = 5
 
 interface TopProps {
   title: string
-  by: "messages_backlog" | "messages_failed" | "limit_percent"
+  by: "messages_backlog" | "failure_score" | "limit_percent"
   least: number
   calm: string
   figure: (queue: Queue) => ComponentChildren
@@ -43,6 +44,7 @@ function Top({ title, by, least, calm, figure, remark }: TopProps): VNode {
 }
 
 function trendOf(queue: Queue): ComponentChildren {
+  if (queue.stale) return <span class="bad">unavailable</span>
   const growth = rateOf(queue, "messages_ready")
   const trend =
     growth > 0
@@ -64,19 +66,19 @@ function trendOf(queue: Queue): ComponentChildren {
 }
 
 function failureOf(queue: Queue): ComponentChildren {
-  const paused = queue.paused_groups ? (
-    <>
-      {" "}
-      · <span class="warn">{counted(queue.paused_groups, "paused group")}</span>
-    </>
-  ) : (
-    ""
-  )
-  return (
-    <>
-      {rate(queue.message_stats, "redeliver")} redelivered{paused}
-    </>
-  )
+  const { messages_failed_recently: failed, messages_redelivered_recently: redelivered } = queue
+  const parts = [
+    failed > 0 && `${count(failed)} failed`,
+    redelivered > 0 && `${count(redelivered)} redelivered`,
+    queue.messages_parked && <span class="warn">{count(queue.messages_parked)} parked</span>,
+    queue.paused_groups && <span class="warn">{counted(queue.paused_groups, "paused group")}</span>,
+  ]
+  return <Series of={parts.filter(Boolean)} />
+}
+
+function recentFailures(queue: Queue): string {
+  const total = queue.messages_failed_recently + queue.messages_redelivered_recently
+  return total ? `${compact(total)} in 1 min` : "stuck"
 }
 
 const riskOf = (queue: Queue): string =>
@@ -90,15 +92,15 @@ function Attention(): VNode {
         by="messages_backlog"
         least={1}
         calm="No queue has a backlog."
-        figure={(queue) => count(queue.messages_ready)}
+        figure={(queue) => length(queue, "messages_ready")}
         remark={trendOf}
       />
       <Top
         title="Failing"
-        by="messages_failed"
-        least={1}
-        calm="No message has died or been refused."
-        figure={(queue) => `${count(queue.messages_failed)} failed`}
+        by="failure_score"
+        least={0.5}
+        calm="Nothing has failed or been redelivered in the last minute."
+        figure={recentFailures}
         remark={failureOf}
       />
       <Top
@@ -117,41 +119,11 @@ function Attention(): VNode {
   )
 }
 
-const usage = (used = 0, limit = 1, text: string): VNode => (
-  <>
-    <Gauge percent={(100 * used) / limit} /> {text}
-  </>
-)
-
-const nodeColumns: Column<ClusterNode>[] = [
-  { title: "Node", cell: (node) => node.name },
-  {
-    title: "State",
-    cell: (node) =>
-      node.being_drained ? <Badge tone="warn">maintenance</Badge> : <State of={node.running ? "running" : "down"} />,
-  },
-  { title: "Memory", cell: (node) => usage(node.mem_used, node.mem_limit, bytes(node.mem_used)) },
-  { title: "Open files", minor: true, cell: (node) => usage(node.fd_used, node.fd_total, count(node.fd_used)) },
-  { title: "Free disk", number: true, cell: (node) => bytes(node.disk_free) },
-  { title: "Up for", number: true, minor: true, cell: (node) => duration(node.uptime && node.uptime / 1000) },
-]
-
-function alarmsOf(node: ClusterNode): string[] {
-  const blocked = "Publishers are blocked until that passes."
-  return [
-    !node.running && `${node.name} is down.`,
-    node.mem_alarm && `${node.name} is low on memory. ${blocked}`,
-    node.disk_free_alarm && `${node.name} is low on disk space. ${blocked}`,
-  ].filter((alarm) => typeof alarm === "string")
-}
-
 function WithNodes({ children }: { children: ComponentChildren }): VNode {
   const nodes = useApi<ClusterNode[]>("nodes")
   return (
     <>
-      {nodes.data?.flatMap(alarmsOf).map((alarm) => (
-        <Alert>{alarm}</Alert>
-      ))}
+      {nodes.data && <Outage nodes={nodes.data} />}
       {children}
       <Card title="Nodes">
         <Await of={nodes}>{(rows) => <Rows columns={nodeColumns} rows={rows} empty="" />}</Await>
@@ -164,6 +136,9 @@ function Totals({ message_stats: rates, queue_totals: lengths, object_totals: to
   const unroutable = rateOf(rates, "drop_unroutable")
   return (
     <>
+      {lengths.stale && (
+        <Alert tone="warn">Some queues are unavailable, so the counts and the lists below may leave them out.</Alert>
+      )}
       {unroutable > 0 && (
         <Alert tone="warn">{compact(unroutable)} messages a second match no queue, and are dropped.</Alert>
       )}

@@ -1,122 +1,79 @@
-// Policies. None is saved before its dry run has been shown.
+// Policies. None is saved or deleted before its dry run has been shown.
 import type { VNode } from "preact"
-import { useState } from "preact/hooks"
-import { call, path } from "../api"
-import { bytes, count, counted, parseTable, showTable } from "../format"
-import { Action, Choice, Field, Form, Opener, TableField, type Values, VhostChoice } from "../parts/form"
-import { Alert, Heading } from "../parts/layout"
-import { type Column, List, Rows } from "../parts/table"
-import { announce, useMay } from "../state"
-import type { DryRun, Effect, Policy } from "../types"
+import { call, IF_NEW, LONG_JOB, type Options, path } from "../api"
+import { showTable, visible } from "../format"
+import { Opener } from "../parts/dialog"
+import { type Change, CheckedForm } from "../parts/dry_run"
+import { Choice, Field, NameField, type Values } from "../parts/form"
+import { Heading, Name } from "../parts/layout"
+import { readSettings, SettingsField } from "../parts/settings_field"
+import { type Column, List } from "../parts/table"
+import { useVhostFilter, VhostChoice } from "../parts/vhost_choice"
+import { useApi, useMay } from "../state"
+import type { DryRun, Named, Overview, Policy } from "../types"
 
 type Kind = "policies" | "operator-policies"
 
 const SCOPES = ["queues", "classic_queues", "quorum_queues", "streams", "exchanges", "all"]
-const SHOWN_MAX = 20
 
-function remarksOn(effect: Effect): string {
-  return [
-    effect.error && `Unknown: ${effect.error}`,
-    ...(effect.groups ?? []).map((group) => `${group.name} would lose ${counted(group.unread, "unread message")}`),
-    effect.messages && effect.dead_letters && "they are dead-lettered",
-    effect.expires && "more may expire",
-    effect.compacts && "it is compacted",
-  ]
-    .filter(Boolean)
-    .join("; ")
-}
-
-const effectColumns: Column<Effect>[] = [
-  {
-    title: "Applies to",
-    cell: (effect) => (
-      <>
-        {effect.name}
-        <small class="line bad">{remarksOn(effect)}</small>
-      </>
-    ),
-  },
-  { title: "Would delete", number: true, cell: (effect) => count(effect.messages) },
-]
-
-function Report({ messages, bytes: size, streams, queues }: DryRun): VNode {
-  const effects = [...streams, ...queues].sort((a, b) => (b.messages ?? Infinity) - (a.messages ?? Infinity))
-  const loss = messages ? `delete ${counted(messages, "message")}, of ${bytes(size)}, at once` : "delete nothing now"
-  return (
-    <section aria-label="Dry run" class="report">
-      <Alert tone={messages ? "bad" : "good"}>
-        It would apply to {counted(effects.length, "queue")}, and {loss}.
-      </Alert>
-      {effects.length > 0 && <Rows columns={effectColumns} rows={effects.slice(0, SHOWN_MAX)} empty="" />}
-    </section>
-  )
+/** Without a body, it deletes the policy. */
+function changeOf(kind: Kind, { vhost, name }: Named, body?: object, options?: Options): Change<DryRun> {
+  const [method, done] = body ? ["PUT", "Saved"] : ["DELETE", "Deleted"]
+  const route = kind + path`/${vhost}/${name}`
+  return {
+    check: () => call(method, `${route}?dry_run=true`, body, { ...options, ...LONG_JOB, onlyReads: true }),
+    commit: () => call(method, route, body, options).then(() => `${done} ${visible(name)}.`),
+  }
 }
 
 function Editor({ kind, given, close }: { kind: Kind; given?: Policy; close: () => void }): VNode {
-  const [tried, setTried] = useState<{ request: string; report: DryRun }>()
-  async function run(value: Values): Promise<void> {
-    const route = kind + path`/${given?.vhost ?? value("vhost")}/${value("name")}`
+  const use = { name: "definition", user: kind }
+  async function prepare(value: Values): Promise<Change<DryRun>> {
     const body = {
       pattern: value("pattern"),
       "apply-to": value("scope"),
-      priority: Number(value("priority")),
-      definition: parseTable(value("definition")),
+      priority: BigInt(value("priority")),
+      definition: await readSettings(value, use),
     }
-    const request = JSON.stringify([route, body])
-    if (request !== tried?.request)
-      return setTried({ request, report: await call("PUT", `${route}?dry_run=true`, body) })
-    await call("PUT", route, body)
-    announce(`Saved ${value("name")}.`)
-    close()
+    return changeOf(kind, given ?? { vhost: value("vhost"), name: value("name") }, body, given ? {} : IF_NEW)
   }
   return (
-    <Form
-      submit={tried ? "Save" : "Check"}
-      danger={Boolean(tried?.report.messages)}
-      run={run}
-      cancel={close}
-      onInput={() => setTried(undefined)}
-    >
+    <CheckedForm confirm="Save" prepare={prepare} close={close}>
       <div class="pairs">
-        <Field name="name" label="Name" value={given?.name} readOnly={Boolean(given)} required />
-        {given ? <Field name="in" label="Virtual host" value={given.vhost} readOnly /> : <VhostChoice />}
+        {!given && <NameField />}
+        {!given && <VhostChoice />}
         <Choice name="scope" label="Applies to" options={SCOPES} value={given?.["apply-to"]} />
-        <Field name="priority" label="Priority" type="number" value={given?.priority ?? 0} />
+        <Field name="priority" label="Priority" type="number" value={given?.priority ?? 0} required />
       </div>
       <Field name="pattern" label="Pattern" value={given?.pattern} hint="A regular expression for their names." />
-      <TableField
-        name="definition"
-        label="Definition"
-        example="max-age = 7D"
-        required
-        value={given && showTable(given.definition, "\n")}
-      />
-      {tried && <Report {...tried.report} />}
-    </Form>
+      <SettingsField {...use} label="Definition" value={given?.definition} />
+    </CheckedForm>
   )
 }
 
 function Edit({ label, kind, given }: { label: string; kind: Kind; given?: Policy }): VNode {
   return (
-    <Opener label={label} title={given && `Edit ${given.name}`}>
+    <Opener label={label} title={given && `Edit ${given.name}`} vhost={given?.vhost}>
       {(close) => <Editor kind={kind} given={given} close={close} />}
     </Opener>
   )
 }
 
 function Delete({ kind, policy }: { kind: Kind; policy: Policy }): VNode {
-  const run = (): Promise<string> =>
-    call("DELETE", kind + path`/${policy.vhost}/${policy.name}`).then(() => `Deleted ${policy.name}.`)
   return (
-    <Action label="Delete" title={`Delete ${policy.name}?`} danger run={run}>
-      <p>Its queues fall back on the next policy that matches, whose limits then act at once.</p>
-    </Action>
+    <Opener label="Delete" title={`Delete ${policy.name}?`} vhost={policy.vhost} danger>
+      {(close) => (
+        <CheckedForm confirm="Delete" prepare={() => changeOf(kind, policy)} close={close} checksAtOnce>
+          <p>Its queues fall back on their arguments and the next policy that matches, whose limits act at once.</p>
+        </CheckedForm>
+      )}
+    </Opener>
   )
 }
 
 const columnsOf = (kind: Kind, mayChange: boolean): Column<Policy>[] => [
-  { title: "Name", sort: "name", cell: (policy) => policy.name },
-  { title: "Virtual host", sort: "vhost", minor: true, cell: (policy) => policy.vhost },
+  { title: "Name", sort: "name", cell: (policy) => <Name of={policy.name} /> },
+  { title: "Virtual host", sort: "vhost", minor: true, cell: (policy) => visible(policy.vhost) },
   {
     title: "Pattern",
     cell: (policy) => (
@@ -145,20 +102,24 @@ const columnsOf = (kind: Kind, mayChange: boolean): Column<Policy>[] => [
 ]
 
 export function PoliciesPage(): VNode {
+  const { suffix, filter } = useVhostFilter()
+  const overview = useApi<Overview>("overview?columns=is_op_policy_updating_enabled", Infinity).data
   const isPolicymaker = useMay("policymaker")
-  const isAdministrator = useMay()
+  const isOperator = useMay() && Boolean(overview?.is_op_policy_updating_enabled)
   return (
     <>
       <Heading title="Policies" about="Of those that match a queue, the one with the highest priority applies.">
+        {filter}
         {isPolicymaker && <Edit label="Add policy" kind="policies" />}
-        {isAdministrator && <Edit label="Add operator policy" kind="operator-policies" />}
+        {isOperator && <Edit label="Add operator policy" kind="operator-policies" />}
       </Heading>
-      <List route="policies" noun="policies" columns={columnsOf("policies", isPolicymaker)} />
-      <h2>Operator policies</h2>
+      <List route={`policies${suffix}`} noun="policies" columns={columnsOf("policies", isPolicymaker)} />
       <List
-        route="operator-policies"
+        route={`operator-policies${suffix}`}
+        title="Operator policies"
         noun="operator policies"
-        columns={columnsOf("operator-policies", isAdministrator)}
+        prefix="operator-"
+        columns={columnsOf("operator-policies", isOperator)}
       />
     </>
   )

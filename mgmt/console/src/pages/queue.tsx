@@ -1,10 +1,12 @@
 // One queue or stream.
 import type { ComponentChildren, VNode } from "preact"
-import { call, path, request } from "../api"
-import { count, counted, length, rate, show } from "../format"
+import { queueRoute } from "../api"
+import { count, counted, length, rate, show, visible } from "../format"
+import { keyOf, Unbind } from "../parts/bindings"
 import { Charts, history } from "../parts/chart"
-import { DeadLetters, Parked } from "../parts/dead_letters"
-import { Action } from "../parts/form"
+import { consumerColumns } from "../parts/consumers"
+import { DeadLetters, HeldLetters, Parked } from "../parts/dead_letters"
+import { PausedGroups, UnackedMessages } from "../parts/held_messages"
 import {
   Alert,
   Await,
@@ -15,55 +17,22 @@ import {
   Figures,
   Heading,
   NEAR_LIMIT,
+  PolicyLink,
+  QueueState,
+  sparesOf,
   State,
 } from "../parts/layout"
-import { Peek, Publish } from "../parts/messages"
-import { type Column, Rows } from "../parts/table"
+import { Peek } from "../parts/messages"
+import { QueueActions } from "../parts/queue_actions"
+import { type Column, PagedRows, Rows } from "../parts/table"
 import { useApi } from "../state"
-import type { Binding, Consumer, Named, Queue, Setting, Stream } from "../types"
-import { keyOf, Unbind } from "./exchange"
+import type { Binding, Consumer, Member, Named, Queue, Setting, Stream } from "../types"
 import { StreamParts } from "./stream"
-
-const routeOf = ({ vhost, name }: Named): string => path`queues/${vhost}/${name}`
-
-const andParked = ({ messages_parked: parked }: Queue): string =>
-  parked ? ` and ${counted(parked, "parked message")}` : ""
-
-function Actions({ queue }: { queue: Queue }): VNode {
-  async function purge(): Promise<string> {
-    const { headers } = await request("DELETE", `${routeOf(queue)}/contents`)
-    return `Purged ${counted(Number(headers.get("X-Message-Count")), "message")}.`
-  }
-  async function remove(): Promise<string> {
-    await call("DELETE", routeOf(queue))
-    location.hash = "#/queues"
-    return `Deleted ${queue.name}.`
-  }
-  return (
-    <>
-      <Publish exchange={{ vhost: queue.vhost, name: "" }} queue={queue.name} />
-      {queue.type !== "stream" && (
-        <Action label="Purge" title={`Purge ${queue.name}?`} danger run={purge}>
-          <p>
-            This removes {counted(queue.messages_ready, "ready message")}
-            {andParked(queue)} for good.
-          </p>
-        </Action>
-      )}
-      <Action label="Delete" title={`Delete ${queue.name}?`} danger run={remove}>
-        <p>
-          This removes it for good, with its bindings and {counted(queue.messages, "message")}
-          {andParked(queue)}.
-        </p>
-      </Action>
-    </>
-  )
-}
 
 function sourceOf({ source, policy }: Pick<Setting, "source" | "policy">): ComponentChildren {
   return (
     <>
-      {source.replaceAll("_", " ")} {policy !== undefined && <a href="#/policies">{policy}</a>}
+      {source.replaceAll("_", " ")} {policy !== undefined && <PolicyLink name={policy} />}
     </>
   )
 }
@@ -86,22 +55,14 @@ const settingColumns: Column<Setting>[] = [
   },
 ]
 
-const consumerColumns: Column<Consumer>[] = [
+const ownConsumerColumns: Column<Consumer>[] = [
   {
     title: "Channel",
     cell: ({ channel_details: channel }) => (
-      <ConnectionLink name={channel.connection_name}>{channel.name}</ConnectionLink>
+      <ConnectionLink name={channel.connection_name}>{channel.name || channel.connection_name}</ConnectionLink>
     ),
   },
-  { title: "Tag", minor: true, cell: (consumer) => consumer.consumer_tag },
-  { title: "User", minor: true, cell: (consumer) => consumer.channel_details.user },
-  { title: "State", cell: (consumer) => <Badge>{consumer.activity_status.replace("_", " ")}</Badge> },
-  {
-    title: "Prefetch",
-    number: true,
-    cell: (consumer) =>
-      !consumer.ack_required ? "no acks" : consumer.prefetch_count ? count(consumer.prefetch_count) : "no limit",
-  },
+  ...consumerColumns,
 ]
 
 const bindingColumns: Column<Binding>[] = [
@@ -110,38 +71,32 @@ const bindingColumns: Column<Binding>[] = [
   { title: "", number: true, cell: (binding) => binding.source && <Unbind binding={binding} /> },
 ]
 
-interface PausedGroup {
-  group: string
-  messages: number
-}
-
-function PausedGroups({ queue }: { queue: Named }): VNode {
-  const loaded = useApi<PausedGroup[]>(`${routeOf(queue)}/paused-groups`)
-  const resume = (group: string): Promise<string> =>
-    call("POST", `${routeOf(queue)}/resume`, { group }).then(() => `Resumed ${group}.`)
-  const columns: Column<PausedGroup>[] = [
-    { title: "Group", cell: ({ group }) => group },
-    { title: "Waiting", number: true, cell: ({ messages }) => count(messages) },
-    {
-      title: "",
-      number: true,
-      cell: ({ group }) => (
-        <Action key={group} label="Resume" title={`Resume ${group}?`} danger run={() => resume(group)}>
-          <p>Its messages go on without the one that died. Redrive that instead to keep their order.</p>
-        </Action>
-      ),
-    },
-  ]
+function Members({ queue }: { queue: Queue }): VNode {
+  const loaded = useApi<Member[]>(`${queueRoute(queue)}/members`)
+  function table(running: Member[]): VNode {
+    const newest = Math.max(...running.map((member) => member.last_index))
+    const rows = (queue.members ?? []).map((name) => ({ name, member: running.find(({ node }) => node === name) }))
+    const columns: Column<(typeof rows)[number]>[] = [
+      { title: "Node", cell: ({ name }) => name },
+      {
+        title: "Role",
+        cell: ({ name, member }) => {
+          if (!member) return <State of={queue.online?.includes(name) ? "not answering" : "down"} />
+          return <Badge>{member.membership === "voter" ? member.state : "catching up"}</Badge>
+        },
+      },
+      { title: "Entries behind", number: true, cell: ({ member }) => count(member && newest - member.last_index) },
+    ]
+    return <Rows columns={columns} rows={rows} empty="" />
+  }
   return (
-    <Card title="Paused groups">
-      <div class="short">
-        <Await of={loaded}>{(rows) => <Rows columns={columns} rows={rows} empty="None." />}</Await>
-      </div>
+    <Card title="Members">
+      <Await of={loaded}>{table}</Await>
     </Card>
   )
 }
 
-function QueueParts({ queue, settings }: { queue: Queue; settings?: Setting[] }): VNode {
+function QueueParts({ queue }: { queue: Queue }): VNode {
   return (
     <>
       {queue.limit_percent >= NEAR_LIMIT && (
@@ -154,15 +109,20 @@ function QueueParts({ queue, settings }: { queue: Queue; settings?: Setting[] })
           "Waiting to retry": Boolean(queue.messages_delayed) && count(queue.messages_delayed),
           Blocked: Boolean(queue.messages_blocked) && count(queue.messages_blocked),
           Parked: Boolean(queue.messages_parked) && count(queue.messages_parked),
-          Failed: count(queue.messages_failed),
+          "Failed since start": count(queue.stale ? undefined : queue.messages_failed),
           In: rate(queue.message_stats, "publish"),
           Out: rate(queue.message_stats, "deliver_get"),
         }}
       />
       <Charts rates={queue.message_stats} lengths={queue} title="Backlog" />
-      {Boolean(queue.messages_parked) && <Parked queue={queue} />}
-      {settings && <DeadLetters queue={queue} settings={settings} />}
-      {Boolean(queue.paused_groups) && <PausedGroups queue={queue} />}
+      {!queue.stale && (
+        <>
+          {Boolean(queue.messages_parked) && <Parked queue={queue} />}
+          <DeadLetters queue={queue} />
+          <HeldLetters queue={queue} />
+          {Boolean(queue.paused_groups) && <PausedGroups queue={queue} />}
+        </>
+      )}
     </>
   )
 }
@@ -170,44 +130,64 @@ function QueueParts({ queue, settings }: { queue: Queue; settings?: Setting[] })
 function aboutOf(queue: Queue): VNode {
   const members = queue.members ? `, ${queue.online?.length} of ${counted(queue.members.length, "member")} up` : ""
   const kind = queue.type === "stream" ? "Stream" : `${queue.durable ? "Durable" : "Transient"} ${queue.type} queue`
+  const place = queue.members && queue.stale ? "" : `, on ${queue.node}`
   return (
     <>
-      <State of={queue.state} /> {kind} in {queue.vhost}, on {queue.node}
+      <QueueState queue={queue} /> {kind} in {visible(queue.vhost)}
+      {place}
       {members}
     </>
   )
 }
 
+const isInUse = (queue: Queue): boolean =>
+  queue.type !== "stream" && !queue.stale && Boolean(queue.consumers || queue.messages_unacknowledged)
+
+function Availability({ queue }: { queue: Queue }): VNode | null {
+  if (queue.stale) return <Alert>It is unavailable. Any counts here are the last known ones.</Alert>
+  if (queue.degraded && sparesOf(queue) === 0)
+    return <Alert tone="warn">If one more of its members fails, it is unavailable.</Alert>
+  return null
+}
+
 export function QueuePage(named: Named): VNode {
-  const loaded = useApi<Queue>(`${routeOf(named)}?${history(600)}`)
-  const settings = useApi<Setting[]>(`${routeOf(named)}/settings`, 10_000).data
-  const bindings = useApi<Binding[]>(`${routeOf(named)}/bindings`, 10_000).data
+  const loaded = useApi<Queue>(`${queueRoute(named)}?${history(600)}`)
+  const settings = useApi<Setting[]>(`${queueRoute(named)}/settings`, 10_000)
+  const bindings = useApi<Binding[]>(`${queueRoute(named)}/bindings`, 10_000)
   const body = (queue: Queue): VNode => (
     <>
-      {queue.stale && <Alert>It is unavailable. Any counts here are the last known ones.</Alert>}
+      <Availability queue={queue} />
       {queue.type === "stream" ? (
-        <StreamParts stream={queue as Stream} />
+        <StreamParts stream={queue as Stream} settings={settings.data ?? []} />
       ) : (
-        <QueueParts queue={queue} settings={settings} />
+        <QueueParts queue={queue} />
       )}
-      <Peek queue={queue} isStream={queue.type === "stream"} />
+      <Peek queue={queue} />
       <Card title="Consumers">
-        <Rows columns={consumerColumns} rows={queue.consumer_details ?? []} empty="It has no AMQP consumers." />
+        <PagedRows
+          columns={ownConsumerColumns}
+          rows={queue.consumer_details ?? []}
+          empty={queue.stale ? "They are unknown." : "It has no consumers."}
+        />
       </Card>
+      {isInUse(queue) && <UnackedMessages queue={queue} />}
+      {(queue.members?.length ?? 0) > 1 && <Members queue={queue} />}
       <div class="columns">
         <Card title="Settings">
-          <Rows columns={settingColumns} rows={settings ?? []} empty="It has none." />
+          <Await of={settings}>{(rows) => <Rows columns={settingColumns} rows={rows} empty="It has none." />}</Await>
         </Card>
         <Card title="Bindings">
-          <Rows columns={bindingColumns} rows={bindings ?? []} empty="" />
+          <Await of={bindings}>{(rows) => <PagedRows columns={bindingColumns} rows={rows} empty="" />}</Await>
         </Card>
       </div>
     </>
   )
+  // While the broker is away, a dialog must not give the old counts as what it would destroy.
+  const target = loaded.data && { ...loaded.data, stale: loaded.data.stale || Boolean(loaded.error) }
   return (
     <>
       <Heading title={named.name} about={loaded.data && aboutOf(loaded.data)}>
-        {loaded.data && <Actions queue={loaded.data} />}
+        {target && bindings.data && <QueueActions queue={target} bindings={bindings.data} />}
       </Heading>
       <Await of={loaded}>{body}</Await>
     </>

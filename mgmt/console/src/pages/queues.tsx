@@ -1,16 +1,20 @@
 import type { VNode } from "preact"
-import { call, path } from "../api"
-import { count, length, parseTable, rate } from "../format"
-import { Action, Choice, Field, TableField, type Values, VhostChoice } from "../parts/form"
-import { Heading, QueueLink, State } from "../parts/layout"
+import { useState } from "preact/hooks"
+import { declare, queueRoute } from "../api"
+import { count, length, rate, visible } from "../format"
+import { Action } from "../parts/dialog"
+import { Choice, NameField, type Values } from "../parts/form"
+import { Heading, QueueLink, QueueState } from "../parts/layout"
+import { readSettings, SettingsField } from "../parts/settings_field"
 import { type Column, List } from "../parts/table"
+import { useVhostFilter, VhostChoice } from "../parts/vhost_choice"
 import type { Queue } from "../types"
 
 const columns: Column<Queue>[] = [
   { title: "Name", sort: "name", cell: (queue) => <QueueLink {...queue} /> },
-  { title: "Virtual host", sort: "vhost", minor: true, cell: (queue) => queue.vhost },
+  { title: "Virtual host", sort: "vhost", minor: true, cell: (queue) => visible(queue.vhost) },
   { title: "Type", sort: "type", minor: true, cell: (queue) => queue.type },
-  { title: "State", sort: "state", minor: true, cell: (queue) => <State of={queue.state} /> },
+  { title: "State", sort: "state", cell: (queue) => <QueueState queue={queue} /> },
   { title: "Ready", sort: "messages_ready", number: true, cell: (queue) => length(queue, "messages_ready") },
   {
     title: "Unacked",
@@ -19,7 +23,13 @@ const columns: Column<Queue>[] = [
     minor: true,
     cell: (queue) => length(queue, "messages_unacknowledged"),
   },
-  { title: "Consumers", sort: "consumers", number: true, cell: (queue) => count(queue.consumers) },
+  {
+    title: "Consumers",
+    sort: "consumers",
+    number: true,
+    minor: true,
+    cell: (queue) => count(queue.stale ? undefined : queue.consumers),
+  },
   {
     title: "In",
     sort: "message_stats.publish_details.rate",
@@ -36,26 +46,40 @@ const columns: Column<Queue>[] = [
   },
 ]
 
+const ARGUMENTS = { name: "arguments", prefix: "x-" }
+
 async function add(value: Values): Promise<string> {
-  await call("PUT", path`queues/${value("vhost")}/${value("name")}`, {
+  const given = await readSettings(value, { ...ARGUMENTS, user: value("type") })
+  await declare(queueRoute({ vhost: value("vhost"), name: value("name") }), {
     durable: true,
-    arguments: { "x-queue-type": value("type"), ...parseTable(value("arguments")) },
+    arguments: { "x-queue-type": value("type"), ...given },
   })
-  return `Added the queue ${value("name")}.`
+  return `Added the queue ${visible(value("name"))}.`
 }
 
-export function QueuesPage({ vhost }: { vhost?: string }): VNode {
+function Fields(): VNode {
+  const [type, setType] = useState("quorum")
   return (
     <>
-      <Heading title="Queues and streams" about={vhost && `In ${vhost}`}>
+      <NameField />
+      <VhostChoice />
+      <Choice name="type" label="Type" options={["quorum", "classic", "stream"]} value={type} onChange={setType} />
+      <SettingsField {...ARGUMENTS} user={type} label="Arguments" />
+    </>
+  )
+}
+
+export function QueuesPage(): VNode {
+  const { suffix, filter } = useVhostFilter()
+  return (
+    <>
+      <Heading title="Queues and streams">
+        {filter}
         <Action label="Add queue" run={add}>
-          <Field name="name" label="Name" required />
-          <VhostChoice value={vhost} />
-          <Choice name="type" label="Type" options={["quorum", "classic", "stream"]} />
-          <TableField name="arguments" label="Arguments" example="x-max-length = 100000" />
+          <Fields />
         </Action>
       </Heading>
-      <List route={vhost ? path`queues/${vhost}` : "queues"} noun="queues" columns={columns} />
+      <List route={`queues${suffix}`} noun="queues" columns={columns} />
     </>
   )
 }

@@ -3,13 +3,15 @@ import type { VNode } from "preact"
 import { call, path } from "../api"
 import { bytes, count, counted, duration, length, rate } from "../format"
 import { Charts } from "../parts/chart"
-import { Action, Field, type Values } from "../parts/form"
-import { Alert, Await, Card, ConnectionLink, Empty, Figures, NEAR_LIMIT, toneOf } from "../parts/layout"
-import { type Column, Rows } from "../parts/table"
+import { Action } from "../parts/dialog"
+import { Field, type Values } from "../parts/form"
+import { Alert, Await, Card, ConnectionLink, Empty, Figures, Name, NEAR_LIMIT, toneOf } from "../parts/layout"
+import { type Column, PagedRows, usePages } from "../parts/table"
 import { useApi } from "../state"
-import type { Group, NativeConsumer, Stream } from "../types"
+import type { Group, NativeConsumer, Setting, Stream } from "../types"
 
-const SHOWN_MAX = 100
+const GROUPS_PER_PAGE = 20
+const UNIT_SECONDS: Record<string, number> = { s: 1, m: 60, h: 3600, D: 86_400, M: 30 * 86_400, Y: 365 * 86_400 }
 
 const groupsOf = ({ vhost, name }: Stream): string => path`stream/groups/${vhost}/${name}`
 
@@ -48,7 +50,7 @@ function Position({ stream, group }: GroupProps): VNode {
   return (
     <li>
       <span>
-        {group.name}
+        <Name of={group.name} />
         <small class="line">
           {counted(group.members, "member")}, {at}
         </small>
@@ -65,14 +67,13 @@ function Position({ stream, group }: GroupProps): VNode {
   )
 }
 
-function Warning({ group }: { group: Group }): VNode | null {
+function Warning({ group }: { group: Group }): VNode {
   if (group.skipped)
     return (
       <Alert>
         Retention has taken {counted(group.skipped, "message")} that {group.name} had not read.
       </Alert>
     )
-  if (group.limit_percent < NEAR_LIMIT) return null
   return (
     <Alert tone="warn">
       Retention is near {group.name}: its oldest unread message is at {group.limit_percent}% of the limit.
@@ -81,15 +82,21 @@ function Warning({ group }: { group: Group }): VNode | null {
 }
 
 function Timeline({ stream, groups }: { stream: Stream; groups: Group[] }): VNode {
-  const shown = groups
-    .toSorted((a, b) => b.lag - a.lag)
-    .slice(0, SHOWN_MAX)
-    .sort((a, b) => a.name.localeCompare(b.name))
+  // The order is by name, so that a row stays on its page. The warnings cover all pages.
+  const [shown, pager] = usePages(
+    groups.toSorted((a, b) => a.name.localeCompare(b.name)),
+    GROUPS_PER_PAGE,
+  )
+  const [warned, warningPager] = usePages(
+    groups.filter((group) => group.skipped || group.limit_percent >= NEAR_LIMIT),
+    5,
+  )
   return (
     <>
-      {shown.map((group) => (
+      {warned.map((group) => (
         <Warning group={group} />
       ))}
+      {warningPager}
       <ul class="timeline">
         <li>
           <small>Retained</small>
@@ -97,7 +104,7 @@ function Timeline({ stream, groups }: { stream: Stream; groups: Group[] }): VNod
             <span>
               {count(stream.first_offset)}
               <br />
-              {duration(stream.oldest_message_age_seconds)} ago
+              {stream.messages ? `${duration(stream.oldest_message_age_seconds)} ago` : "empty"}
             </span>
             <span>
               {count(stream.next_offset)}
@@ -111,7 +118,7 @@ function Timeline({ stream, groups }: { stream: Stream; groups: Group[] }): VNod
         ))}
       </ul>
       {groups.length === 0 && <Empty>It has no groups. A consumer makes one with the argument x-stream-group.</Empty>}
-      {groups.length > SHOWN_MAX && <Empty>These are the furthest behind, of {count(groups.length)}.</Empty>}
+      {pager}
     </>
   )
 }
@@ -123,31 +130,54 @@ const nativeColumns: Column<NativeConsumer>[] = [
   { title: "Behind", number: true, cell: (consumer) => count(consumer.offset_lag) },
 ]
 
-export function StreamParts({ stream }: { stream: Stream }): VNode {
+/** Says why a stream is over a limit and still has its oldest messages. */
+function explainRetention(stream: Stream, settings: Setting[]): string | undefined {
+  const valueOf = (key: string): unknown => settings.find((setting) => setting.key === key)?.value
+  const [, number, unit = ""] = /^(\d+)(\D)$/.exec(String(valueOf("max-age"))) ?? []
+  const isTooOld = stream.oldest_message_age_seconds > Number(number) * (UNIT_SECONDS[unit] ?? NaN)
+  const isTooLarge = stream.message_bytes_retained > Number(valueOf("max-length-bytes"))
+  if (stream.stale || !(isTooOld || isTooLarge)) return undefined
+  const start = `It is over its ${isTooLarge ? "max-length-bytes" : "max-age"}, but retention removes only whole segments`
+  if (stream.message_bytes_retained < (stream.segment_size ?? 0))
+    return `${start}, and never the newest. It holds less than one segment, which closes at ${bytes(stream.segment_size)}.`
+  if (isTooLarge) return `${start}, and never the one with the newest message.`
+  const hold = valueOf("retention-hold") === true ? ", and every group has acknowledged it (retention-hold)" : ""
+  return `${start}. The oldest goes when its newest message is that old${hold}.`
+}
+
+function Groups({ stream }: { stream: Stream }): VNode {
   const groups = useApi<Group[]>(groupsOf(stream))
-  const natives = useApi<NativeConsumer[]>(path`stream/consumers/${stream.vhost}`, 5000).data?.filter(
-    (consumer) => consumer.queue.name === stream.name,
+  return (
+    <Card title="Groups">
+      <Await of={groups}>{(rows) => <Timeline stream={stream} groups={rows} />}</Await>
+    </Card>
   )
+}
+
+export function StreamParts({ stream, settings }: { stream: Stream; settings: Setting[] }): VNode {
+  const natives = useApi<NativeConsumer[]>(
+    path`stream/consumers/${stream.vhost}?where=${`queue.name=${stream.name}`}`,
+    5000,
+  )
+  const retention = explainRetention(stream, settings)
   return (
     <>
       <Figures
         of={{
           Retained: length(stream, "messages_ready"),
           Size: bytes(stream.message_bytes_retained),
-          Oldest: duration(stream.oldest_message_age_seconds),
+          "Segment size": bytes(stream.stale ? undefined : stream.segment_size),
+          Oldest: duration(stream.stale || !stream.messages ? undefined : stream.oldest_message_age_seconds),
           In: rate(stream.message_stats, "publish"),
           Out: rate(stream.message_stats, "deliver_get"),
         }}
       />
-      {!stream.stale && (
-        <Card title="Groups">
-          <Await of={groups}>{(rows) => <Timeline stream={stream} groups={rows} />}</Await>
-        </Card>
-      )}
+      {retention && <Alert tone="plain">{retention}</Alert>}
+      {!stream.stale && <Groups stream={stream} />}
       <Charts rates={stream.message_stats} lengths={stream} title="Length" isStream />
-      {natives?.length ? (
+      {natives.data?.length ? (
         <Card title="Native consumers">
-          <Rows columns={nativeColumns} rows={natives} empty="" />
+          <Await of={natives}>{(rows) => <PagedRows columns={nativeColumns} rows={rows} empty="" />}</Await>
         </Card>
       ) : null}
     </>

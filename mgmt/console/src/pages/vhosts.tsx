@@ -1,20 +1,22 @@
 import type { VNode } from "preact"
-import { call, path } from "../api"
-import { counted, length } from "../format"
-import { Action, Choice, Field, type Values } from "../parts/form"
-import { Heading } from "../parts/layout"
+import { call, IF_NEW, LONG_JOB, path } from "../api"
+import { length, loss, visible } from "../format"
+import { Action } from "../parts/dialog"
+import { Choice, Field, NameField, type Values } from "../parts/form"
+import { Heading, Name } from "../parts/layout"
 import { type Column, List } from "../parts/table"
 import type { Vhost } from "../types"
 
-function Delete({ name, messages }: Vhost): VNode {
+function Delete(vhost: Vhost): VNode {
+  const { name } = vhost
   async function run(value: Values): Promise<string> {
     if (value("name") !== name) throw new Error("That is not its name.")
-    await call("DELETE", path`vhosts/${name}`)
-    return `Deleted ${name}.`
+    await call("DELETE", path`vhosts/${name}`, undefined, LONG_JOB)
+    return `Deleted ${visible(name)}.`
   }
   return (
-    <Action label="Delete" title={`Delete ${name}?`} danger run={run}>
-      <p>This removes its queues, exchanges and policies, and {counted(messages, "message")}, for good.</p>
+    <Action label="Delete" title={`Delete ${visible(name)}?`} danger run={run}>
+      <p>This removes its queues, exchanges and policies, and {loss(vhost, "messages", "message")}, for good.</p>
       <Field name="name" label="Type its name to go on" required />
     </Action>
   )
@@ -26,7 +28,7 @@ const columns: Column<Vhost>[] = [
     sort: "name",
     cell: (vhost) => (
       <>
-        {vhost.name}
+        <Name of={vhost.name} />
         <small class="line">{vhost.description}</small>
       </>
     ),
@@ -35,7 +37,7 @@ const columns: Column<Vhost>[] = [
     title: "Holds",
     cell: ({ name }) => (
       <>
-        <a href={path`#/queues/${name}`}>queues</a>, <a href={path`#/exchanges/${name}`}>exchanges</a>
+        <a href={path`#/queues?vhost=${name}`}>queues</a>, <a href={path`#/exchanges?vhost=${name}`}>exchanges</a>
       </>
     ),
   },
@@ -45,11 +47,13 @@ const columns: Column<Vhost>[] = [
 ]
 
 async function add(value: Values): Promise<string> {
-  await call("PUT", path`vhosts/${value("name")}`, {
-    description: value("description"),
-    default_queue_type: value("type"),
-  })
-  return `Added the virtual host ${value("name")}.`
+  await call(
+    "PUT",
+    path`vhosts/${value("name")}`,
+    { description: value("description"), default_queue_type: value("type") },
+    IF_NEW,
+  )
+  return `Added the virtual host ${visible(value("name"))}.`
 }
 
 export function VhostsPage(): VNode {
@@ -57,7 +61,7 @@ export function VhostsPage(): VNode {
     <>
       <Heading title="Virtual hosts">
         <Action label="Add virtual host" run={add}>
-          <Field name="name" label="Name" required />
+          <NameField />
           <Field name="description" label="Description" />
           <Choice name="type" label="Default queue type" options={["classic", "quorum", "stream"]} />
         </Action>

@@ -4,7 +4,7 @@ import { useEffect, useRef } from "preact/hooks"
 import uPlot from "uplot"
 import { compact } from "../format"
 import type { Measure, Stats } from "../types"
-import { Card } from "./layout"
+import { Card, Empty } from "./layout"
 
 // Each can be told from the others, on a light and on a dark ground.
 const COLOURS = ["#0d9488", "#6e7bf2", "#d97706", "#e1467c"]
@@ -30,10 +30,12 @@ function dataOf({ stats, lines, asRates }: ChartProps): uPlot.AlignedData {
   const series = Object.values(lines).map((name) => stats?.[`${name}_details`]?.samples?.toReversed() ?? [])
   const times = series[0]?.map(({ timestamp }) => timestamp / 1000) ?? []
   const step = (times[1] ?? 1) - (times[0] ?? 0)
+  // A node knows nothing of the time before its start, so the line has a gap there.
   const values = series.map((samples) =>
-    samples
-      .slice(1)
-      .map(({ sample }, index) => (asRates ? Math.max(sample - (samples[index]?.sample ?? 0), 0) / step : sample)),
+    samples.slice(1).map(({ sample, before_start }, index) => {
+      if (before_start) return null
+      return asRates ? Math.max(sample - (samples[index]?.sample ?? 0), 0) / step : sample
+    }),
   )
   return [times.slice(1), ...values]
 }
@@ -41,8 +43,10 @@ function dataOf({ stats, lines, asRates }: ChartProps): uPlot.AlignedData {
 function optionsOf({ lines, asRates }: ChartProps, box: HTMLElement): uPlot.Options {
   const axis = { stroke: () => getComputedStyle(box).color, grid: GRID, ticks: { show: false } }
   // With the pointer elsewhere, the legend shows the latest.
-  const value = (plot: uPlot, at: number | null, line: number): string =>
-    compact(at ?? plot.data[line]?.at(-1) ?? 0) + (asRates ? "/s" : "")
+  function value(plot: uPlot, _at: number | null, line: number, index: number | null): string {
+    const shown = plot.data[line]?.at(index ?? -1) ?? null
+    return shown === null ? "–" : compact(shown) + (asRates ? "/s" : "")
+  }
   const line = (label: string, index: number): uPlot.Series => ({
     label,
     value,
@@ -59,7 +63,7 @@ function optionsOf({ lines, asRates }: ChartProps, box: HTMLElement): uPlot.Opti
     height: HEIGHT,
     padding: [8, 20, 0, 0],
     cursor: { y: false, drag: { x: false } },
-    scales: { y: { range: (_plot, _least, most) => [0, Math.max(1.1 * most, 4)] } },
+    scales: { y: { range: (_plot, _least, most) => [0, Math.max(1.1 * (most ?? 0), 4)] } },
     axes: [
       { ...axis, size: 26, space: 70, values: (_plot, ticks) => ticks.map(clock) },
       { ...axis, size: 48, values: (_plot, ticks) => ticks.map(compact) },
@@ -84,6 +88,7 @@ function Chart(props: ChartProps): VNode {
   useEffect(() => plot.current?.setData(dataOf(props)), [props.stats])
   return (
     <Card title={props.title}>
+      {!dataOf(props)[1]?.some((value) => value !== null) && <Empty>There is no data for this time.</Empty>}
       <div class="chart" ref={box} />
     </Card>
   )

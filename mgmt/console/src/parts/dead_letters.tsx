@@ -1,140 +1,158 @@
-// A queue's dead letters, wherever they have gone, and the dead letters of others that it holds.
-import type { VNode } from "preact"
-import { call, exchangeName, get, path } from "../api"
-import { counted } from "../format"
-import { usePoll } from "../state"
-import type { Binding, Message, Named, Setting } from "../types"
-import { Action, Choice, Field, type Values } from "./form"
-import { Await, Badge, Card, Empty, QueueLink } from "./layout"
-import { headerOf, Messages, peek } from "./messages"
+// A queue's dead letters, wherever they have gone; the dead letters of others that it holds; and its parked messages.
+import type { ComponentChildren, VNode } from "preact"
+import { queueRoute } from "../api"
+import { count } from "../format"
+import { useApi, usePoll } from "../state"
+import type { DeadLetterReport, DeadLetterTarget, Message, Named, Queue } from "../types"
+import { Alert, Await, Badge, Card, Empty, ExchangeLink, type Parent, QueueLink, Series } from "./layout"
+import { headerOf, isDeadLetter, Messages, peek, SCAN_LIMIT } from "./messages"
+import { type Holder, Move, Redrive } from "./redrive"
 
 const SAMPLE_SIZE = 100
 const SHOWN_COUNT = 10
-const HOLDERS_MAX = 5
-const ANY_REASON = "any"
+const SAMPLE_INTERVAL = 10_000
 
-interface Holding {
-  holder: Named
-  /** The queue where they died, unless it is any. */
-  origin?: string
-  letters: Message[]
-  isAll: boolean
-  parked?: boolean
-}
+type Counts = Record<string, number>
 
-export const tryRoute = (exchange: Named, body: object): Promise<{ queues: string[] }> =>
-  call("POST", path`exchanges/${exchange.vhost}/${exchangeName(exchange.name)}/route`, body)
-
-async function findTargets(vhost: string, exchange?: string, key?: string): Promise<string[]> {
-  if (exchange === undefined || (exchange === "" && key === undefined)) return []
-  if (key !== undefined) return (await tryRoute({ vhost, name: exchange }, { routing_key: key })).queues
-  const bindings = await get<Binding[]>(path`exchanges/${vhost}/${exchange}/bindings/source`)
-  return bindings.filter((binding) => binding.destination_type === "queue").map((binding) => binding.destination)
-}
-
-async function sample(holder: Named, origin?: string): Promise<Holding> {
-  const messages = await peek(holder, 0, SAMPLE_SIZE)
-  const letters = messages.filter((message) => {
-    const diedIn = headerOf(message, "x-last-death-queue")
-    return diedIn !== undefined && diedIn === (origin ?? diedIn)
-  })
-  return { holder, origin, letters, isAll: messages.length < SAMPLE_SIZE }
-}
-
-async function findHoldings({ vhost, name }: Named, exchange?: string, key?: string): Promise<Holding[]> {
-  const targets = new Set(await findTargets(vhost, exchange, key).catch(() => []))
-  targets.delete(name)
-  const others = [...targets].slice(0, HOLDERS_MAX).map((target) => sample({ vhost, name: target }, name))
-  return (await Promise.all([sample({ vhost, name }), ...others])).filter(({ letters }) => letters.length > 0)
-}
-
-function countReasons(letters: Message[]): Map<string, number> {
+function countBy(letters: Message[], header: string): Counts {
   const counts = new Map<string, number>()
-  for (const reason of letters.map((letter) => headerOf(letter, "x-last-death-reason") ?? ""))
-    counts.set(reason, (counts.get(reason) ?? 0) + 1)
-  return counts
+  for (const value of letters.map((letter) => headerOf(letter, header) ?? ""))
+    counts.set(value, (counts.get(value) ?? 0) + 1)
+  return Object.fromEntries(counts)
 }
 
-function Redrive({ holder, origin, parked, reasons }: Holding & { reasons: string[] }): VNode {
-  async function run(value: Values): Promise<string> {
-    const { moved } = await call<{ moved: number }>("POST", path`queues/${holder.vhost}/${holder.name}/redrive`, {
-      parked,
-      queue: origin,
-      reason: value("reason") === ANY_REASON ? undefined : value("reason"),
-      count: value("count") ? Number(value("count")) : undefined,
-    })
-    return `Redrove ${counted(moved, "message")}.`
-  }
+function Summary({ place, reasons, children }: Parent & { place: ComponentChildren; reasons: Counts }): VNode {
   return (
-    <Action label="Redrive" title={`Redrive from ${holder.name}`} run={run}>
-      <p>They go back to {origin ?? "the queues where they died"}, with a fresh delivery count.</p>
-      <Choice name="reason" label="Reason" options={[ANY_REASON, ...reasons]} />
-      <Field name="count" label="At most" type="number" hint="Leave it empty for all." />
-    </Action>
-  )
-}
-
-function HoldingPart(holding: Holding): VNode {
-  const reasons = countReasons(holding.letters)
-  return (
-    <div class="holding">
-      <div class="buttons">
-        <span>
-          {holding.origin === undefined ? (
-            "Held here"
-          ) : (
-            <>
-              In <QueueLink {...holding.holder} />
-            </>
-          )}
-        </span>
-        {[...reasons].map(([reason, count]) => (
-          <Badge tone="bad">
-            {count} {reason}
-          </Badge>
-        ))}
-        <small>{!holding.isAll && `among the first ${SAMPLE_SIZE}`}</small>
-        <Redrive {...holding} reasons={[...reasons.keys()]} />
-      </div>
-      <Messages of={holding.letters.slice(0, SHOWN_COUNT)} />
+    <div class="buttons summary">
+      <span>{place}</span>
+      {Object.entries(reasons).map(([reason, total]) => (
+        <Badge tone="bad">
+          {count(total)} {reason}
+        </Badge>
+      ))}
+      <span class="buttons">{children}</span>
     </div>
   )
 }
 
-async function sampleParked({ vhost, name }: Named): Promise<Holding> {
-  const letters = await peek({ vhost, name }, 0, SAMPLE_SIZE, true)
-  return { holder: { vhost, name }, letters, isAll: letters.length < SAMPLE_SIZE, parked: true }
+function Target({ origin, target }: { origin: Named; target: DeadLetterTarget }): VNode {
+  const holder = { vhost: origin.vhost, name: target.queue }
+  const { by_reason: reasons } = target
+  const selection = { count: SHOWN_COUNT, headers: { "x-last-death-queue": origin.name } }
+  const loaded = usePoll(String(target.messages), () => peek(holder, selection), SAMPLE_INTERVAL)
+  const place = (
+    <>
+      In <QueueLink {...holder} />
+    </>
+  )
+  return (
+    <>
+      <Summary place={place} reasons={reasons}>
+        <Redrive holder={holder} origin={origin.name} reasons={Object.keys(reasons)} />
+      </Summary>
+      <Await of={loaded}>
+        {(letters) =>
+          letters.length ? (
+            <Messages queue={holder} of={letters} />
+          ) : (
+            <Empty>A consumer holds them, or they lie behind the first {count(SCAN_LIMIT)} messages.</Empty>
+          )
+        }
+      </Await>
+    </>
+  )
 }
 
-export function Parked({ queue }: { queue: Named }): VNode {
-  const loaded = usePoll("parked", () => sampleParked(queue), 10_000)
+function Whereabouts({ queue, report }: { queue: Queue; report: DeadLetterReport }): VNode {
+  const { exchange, targets } = report
+  const lost = "What dies here is dropped or, by the queue's settings, parked."
+  if (exchange === null) return <Empty>It has no dead-letter exchange. {lost}</Empty>
+  const link = <ExchangeLink vhost={queue.vhost} name={exchange} />
+  if (!report.exchange_exists || targets.length === 0)
+    return (
+      <Alert>
+        Its dead-letter exchange {report.exchange_exists ? <>{link} leads to no queue</> : `${exchange} does not exist`}
+        . {lost}
+      </Alert>
+    )
+  const linksOf = (some: DeadLetterTarget[]): VNode[] =>
+    some.map((target) => <QueueLink vhost={queue.vhost} name={target.queue} />)
+  const holding = targets.filter((target) => target.messages)
+  const unknown = targets.filter((target) => target.messages === null)
   return (
-    <Card title="Parked messages">
-      <Await of={loaded}>{(holding) => <HoldingPart {...holding} />}</Await>
+    <>
+      {unknown.map((target) => (
+        <Alert tone="warn">
+          They can go to <QueueLink vhost={queue.vhost} name={target.queue} />, where they cannot be counted:{" "}
+          {target.error}.
+        </Alert>
+      ))}
+      {holding.map((target) => (
+        <Target key={target.queue} origin={queue} target={target} />
+      ))}
+      {holding.length + unknown.length === 0 && (
+        <Empty>
+          None are waiting in <Series of={linksOf(targets.slice(0, SHOWN_COUNT))} />
+          {targets.length > SHOWN_COUNT && ", or in the other queues that it reaches"}.
+        </Empty>
+      )}
+    </>
+  )
+}
+
+export function DeadLetters({ queue }: { queue: Queue }): VNode {
+  const loaded = useApi<DeadLetterReport>(`${queueRoute(queue)}/dead-letters`, 5000)
+  return (
+    <Card title="Dead letters">
+      <Await of={loaded}>{(report) => <Whereabouts queue={queue} report={report} />}</Await>
     </Card>
   )
 }
 
-export function DeadLetters({ queue, settings }: { queue: Named; settings: Setting[] }): VNode {
-  const [exchange, key] = ["dead-letter-exchange", "dead-letter-routing-key"].map((wanted) =>
-    settings.find((setting) => setting.key === wanted)?.value?.toString(),
+/** The dead letters among the first of a queue's `total` messages. It shows nothing if there are none. */
+function Sample({ title, holder, total }: { title: string; holder: Holder; total: number }): VNode | null {
+  const load = (): Promise<Message[]> => peek(holder, { count: SAMPLE_SIZE, parked: holder.parked })
+  const loaded = usePoll(String(total === 0), load, SAMPLE_INTERVAL)
+  const letters = loaded.data?.filter(isDeadLetter)
+  if (!letters?.length) return null
+  const reasons = countBy(letters, "x-last-death-reason")
+  const origins = Object.keys(countBy(letters, "x-last-death-queue"))
+  const place = (
+    <>
+      From{" "}
+      <Series
+        of={origins.map((name) => (
+          <QueueLink vhost={holder.vhost} name={name} />
+        ))}
+      />
+      {total > SAMPLE_SIZE && `, among the first ${SAMPLE_SIZE} of ${count(total)}`}
+    </>
   )
-  const loaded = usePoll(JSON.stringify([exchange, key]), () => findHoldings(queue, exchange, key), 10_000)
-  const none =
-    exchange === undefined
-      ? "It has no dead-letter exchange, so what dies here is dropped, unless it is parked at the delivery limit."
-      : "None are waiting."
   return (
-    <Card title="Dead letters">
+    <Card title={title}>
       <Await of={loaded}>
-        {(holdings) =>
-          holdings.length === 0 ? (
-            <Empty>{none}</Empty>
-          ) : (
-            holdings.map((holding) => <HoldingPart key={holding.holder.name} {...holding} />)
-          )
-        }
+        {() => (
+          <>
+            <Summary place={place} reasons={reasons}>
+              <Redrive
+                {...{ holder, origins }}
+                origin={holder.parked ? holder.name : undefined}
+                reasons={Object.keys(reasons)}
+              />
+              {holder.parked && <Move from={holder} />}
+            </Summary>
+            <Messages queue={holder} of={letters} />
+          </>
+        )}
       </Await>
     </Card>
   )
 }
+
+export const HeldLetters = ({ queue }: { queue: Queue }): VNode => (
+  <Sample title="Dead letters held here" holder={queue} total={queue.messages_ready ?? 0} />
+)
+
+export const Parked = ({ queue: { vhost, name, messages_parked: total = 0 } }: { queue: Queue }): VNode => (
+  <Sample title="Parked messages" holder={{ vhost, name, parked: true }} total={total} />
+)

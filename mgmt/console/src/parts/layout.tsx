@@ -2,8 +2,9 @@
 import type { ComponentChildren, VNode } from "preact"
 import { useEffect } from "preact/hooks"
 import { exchangeName, path } from "../api"
+import { clock, visible } from "../format"
 import type { Loaded } from "../state"
-import type { Named } from "../types"
+import type { Named, Queue } from "../types"
 
 export interface Parent {
   children?: ComponentChildren
@@ -18,7 +19,7 @@ export function Heading(props: Parent & { title: string; about?: ComponentChildr
   return (
     <header class="heading">
       <div>
-        <h1>{props.title}</h1>
+        <h1>{visible(props.title)}</h1>
         {props.about && <p class="about">{props.about}</p>}
       </div>
       <div class="buttons">{props.children}</div>
@@ -64,9 +65,33 @@ export const Alert = ({ tone = "bad", children }: Parent & { tone?: Tone }): VNo
   </p>
 )
 
-const tones: Record<string, Tone> = { running: "good", flow: "warn", blocking: "warn", closing: "warn" }
+const tones: Record<string, Tone> = {
+  running: "good",
+  flow: "warn",
+  blocking: "warn",
+  closing: "warn",
+  paused: "warn",
+  maintenance: "warn",
+}
 
 export const State = ({ of }: { of: string }): VNode => <Badge tone={tones[of] ?? "bad"}>{of}</Badge>
+
+/** How many more of its members may fail before it loses its majority. */
+export const sparesOf = ({ members = [], online = [] }: Queue): number =>
+  online.length - Math.floor(members.length / 2) - 1
+
+export function QueueState({ queue }: { queue: Queue }): VNode {
+  const isServed = queue.state === "running" || queue.state === "paused"
+  if (!isServed) return <State of={queue.state} />
+  if (queue.stale || (queue.members && sparesOf(queue) < 0)) return <State of="unavailable" />
+  if (!queue.degraded) return <State of={queue.state} />
+  return (
+    <>
+      {queue.state === "paused" && <State of="paused" />}
+      <Badge tone="warn">{sparesOf(queue) > 0 ? "degraded" : "at risk"}</Badge>
+    </>
+  )
+}
 
 /** From this percentage of a limit on, the console warns. */
 export const NEAR_LIMIT = 80
@@ -79,22 +104,56 @@ export const Gauge = ({ percent }: { percent: number }): VNode => (
   </span>
 )
 
-/** Shows the error, the data, or that it is on its way. */
+/** Dims what is no longer current. Its elements stay the same either way, so that open dialogs last. */
+export const Dated = ({ isOld, children }: Parent & { isOld: boolean }): VNode => (
+  <div class={isOld ? "dated old" : "dated"}>{children}</div>
+)
+
+/** Shows the error, the data, or that it is on its way. Data that could not be renewed is dimmed and dated. */
 export function Await<T>({ of, children }: { of: Loaded<T>; children: (data: T) => ComponentChildren }): VNode {
+  const { data, at = 0, error } = of
+  if (data === undefined && !error) return <Empty>Loading…</Empty>
+  if (data === undefined)
+    return <Alert>{error?.status === 404 ? "This does not exist, or no longer." : error?.message}</Alert>
   return (
     <>
-      {of.error && <Alert>{of.error.status === 404 ? "This does not exist, or no longer." : of.error.message}</Alert>}
-      {of.data !== undefined ? children(of.data) : !of.error && <Empty>Loading…</Empty>}
+      {error ? (
+        <small class="warn">
+          As of {clock(at)}. {error.message}
+        </small>
+      ) : null}
+      <Dated isOld={Boolean(error)}>{children(data)}</Dated>
     </>
   )
 }
 
-export const QueueLink = ({ vhost, name }: Named): VNode => <a href={path`#/queues/${vhost}/${name}`}>{name}</a>
+/** Lets a narrow column break a name after its separators, and so not inside a word. */
+export function Name({ of }: { of: string }): VNode {
+  const parts = visible(of).split(/(?<=[._/])(?=\D)/)
+  return <>{parts.flatMap((part, index) => (index ? [<wbr />, part] : [part]))}</>
+}
+
+/** Joins the items with commas. */
+export const Series = ({ of }: { of: ComponentChildren[] }): VNode => (
+  <>{of.flatMap((item, index) => (index ? [", ", item] : [item]))}</>
+)
+
+export const QueueLink = ({ vhost, name }: Named): VNode => (
+  <a href={path`#/queues/${vhost}/${name}`}>
+    <Name of={name} />
+  </a>
+)
 
 export const ExchangeLink = ({ vhost, name }: Named): VNode => (
-  <a href={path`#/exchanges/${vhost}/${exchangeName(name)}`}>{name || "(default)"}</a>
+  <a href={path`#/exchanges/${vhost}/${exchangeName(name)}`}>
+    <Name of={name || "(default)"} />
+  </a>
 )
 
 export const ConnectionLink = ({ name, children }: Parent & { name: string }): VNode => (
   <a href={path`#/connections/${name}`}>{children ?? name}</a>
+)
+
+export const PolicyLink = ({ name }: { name: string }): VNode => (
+  <a href={path`#/policies?search=${name}&operator-search=${name}`}>{name}</a>
 )

@@ -1,39 +1,71 @@
-// Looking at messages, and publishing one.
+// Looking at messages, searching them, and deleting one.
 import type { VNode } from "preact"
 import { useState } from "preact/hooks"
-import { call, exchangeName, path } from "../api"
-import { bytes, parseTable, showTable } from "../format"
-import type { Message, Named } from "../types"
-import { Action, Field, Form, Lines, TableField, type Values } from "./form"
-import { Badge, Card, Empty } from "./layout"
+import { call, path, queueRoute } from "../api"
+import { bytes, clock, count, showTable } from "../format"
+import { usePoll } from "../state"
+import type { Message, Named, Queue, Table } from "../types"
+import { Action } from "./dialog"
+import { Field, Form, type Values } from "./form"
+import { Await, Badge, Card, Empty } from "./layout"
+import { usePages } from "./table"
+import { readTable, TableField } from "./table_field"
 
 const SHOWN_SIZE = 20_000
+const PAGE_SIZE = 20
+export const SCAN_LIMIT = 100_000
 
-export const peek = (queue: Named, offset: number, count: number, parked = false): Promise<Message[]> =>
-  call("POST", path`queues/${queue.vhost}/${queue.name}/peek`, {
-    offset,
-    count,
-    parked,
-    encoding: "auto",
-    truncate: SHOWN_SIZE,
-  })
+export interface Selection {
+  count: number
+  offset?: bigint
+  parked?: boolean
+  headers?: Table
+  contains?: string
+}
+
+const isSearch = ({ headers = {}, contains }: Selection): boolean => Boolean(contains || Object.keys(headers).length)
+
+export function peek(queue: Named, selection: Selection): Promise<Message[]> {
+  const { headers, contains, ...range } = selection
+  const search = isSearch(selection) ? { headers, contains, scan_limit: SCAN_LIMIT } : {}
+  const body = { ...range, ...search, encoding: "auto", truncate: SHOWN_SIZE }
+  return call("POST", `${queueRoute(queue)}/peek`, body, { onlyReads: true })
+}
 
 export const headerOf = (message: Message, key: string): string | undefined =>
   message.properties.headers?.[key]?.toString()
 
-function MessageRow({ message }: { message: Message }): VNode {
+export const isDeadLetter = (message: Message): boolean =>
+  !message.redriven && headerOf(message, "x-last-death-queue") !== undefined
+
+function Delete({ queue, id, summary }: { queue: Named; id: string; summary: string }): VNode {
+  const run = (): Promise<string> =>
+    call("DELETE", queueRoute(queue) + path`/messages/${id}`).then(() => "Deleted the message.")
+  return (
+    <Action label="Delete message" title={`Delete this message from ${queue.name}?`} danger run={run}>
+      <p>
+        <code>{summary}</code>
+      </p>
+      <p>It is removed for good, and is not dead-lettered.</p>
+    </Action>
+  )
+}
+
+function MessageRow({ queue, message }: { queue: Named; message: Message }): VNode {
   const { headers = {}, ...properties } = message.properties
   const reason = headerOf(message, "x-last-death-reason")
   const offset = headerOf(message, "x-stream-offset")
   const facts = { exchange: message.exchange, routing_key: message.routing_key, ...properties }
+  const summary = [...message.payload.slice(0, 400)].slice(0, 200).join("") || "(empty)"
   return (
     <details class="message">
       <summary>
         {offset && <Badge>{offset}</Badge>}
-        {reason && <Badge tone="bad">{reason}</Badge>}
+        {isDeadLetter(message) && <Badge tone="bad">{reason}</Badge>}
+        {message.redriven && <Badge>redriven</Badge>}
         {message.redelivered && <Badge tone="warn">redelivered</Badge>}
         {message.payload_encoding === "base64" && <Badge>base64</Badge>}
-        <code>{message.payload.slice(0, 200) || "(empty)"}</code>
+        <code>{summary}</code>
         <small>{bytes(message.payload_bytes)}</small>
       </summary>
       <pre>
@@ -43,58 +75,69 @@ function MessageRow({ message }: { message: Message }): VNode {
       </pre>
       <pre>
         {message.payload}
-        {message.payload_bytes > SHOWN_SIZE && "…"}
+        {message.payload_bytes > SHOWN_SIZE && `… (the first ${bytes(SHOWN_SIZE)} of ${bytes(message.payload_bytes)})`}
       </pre>
+      {message.id !== undefined && !offset && <Delete queue={queue} id={message.id} summary={summary} />}
     </details>
   )
 }
 
-export const Messages = ({ of }: { of: Message[] }): VNode => (
-  <div>
-    {of.map((message) => (
-      <MessageRow message={message} />
-    ))}
-  </div>
-)
+export function Messages({ queue, of }: { queue: Named; of: Message[] }): VNode {
+  const [shown, pager] = usePages(of, PAGE_SIZE)
+  return (
+    <div>
+      {shown.map((message, index) => (
+        <MessageRow key={message.id ?? index} queue={queue} message={message} />
+      ))}
+      {pager}
+    </div>
+  )
+}
 
-export function Peek({ queue, isStream }: { queue: Named; isStream: boolean }): VNode {
-  const [messages, setMessages] = useState<Message[]>()
-  const run = (value: Values): Promise<void> =>
-    peek(queue, Number(value("offset")), Number(value("count"))).then(setMessages)
+// The result holds still while it is read. It is taken again after the user's own changes, and when the queue empties.
+function Result({ queue, selection }: { queue: Queue; selection: Selection }): VNode {
+  const loaded = usePoll(String(queue.messages_ready === 0), () => peek(queue, selection), Infinity)
+  const none = isSearch(selection) ? "None match." : "There are no messages there."
+  return (
+    <Await of={loaded}>
+      {(messages) => (
+        <>
+          <small>
+            As of {clock(loaded.at ?? 0)}. Peek again to see what has changed since.
+            {isSearch(selection) && ` A search looks at up to ${count(SCAN_LIMIT)} messages.`}
+          </small>
+          {messages.length ? <Messages queue={queue} of={messages} /> : <Empty>{none}</Empty>}
+        </>
+      )}
+    </Await>
+  )
+}
+
+export function Peek({ queue }: { queue: Queue }): VNode {
+  const [asked, setAsked] = useState<{ selection: Selection; number: number }>()
+  const isStream = queue.type === "stream"
+  async function run(value: Values): Promise<void> {
+    const selection = {
+      offset: BigInt(value("offset")),
+      count: Number(value("count")),
+      contains: value("contains") || undefined,
+      headers: readTable(value, "wanted"),
+    }
+    setAsked({ selection, number: (asked?.number ?? 0) + 1 })
+  }
   return (
     <Card title="Messages">
       <Form inline submit="Peek" run={run}>
         <Field name="offset" label={isStream ? "From offset" : "Skip"} type="number" value={0} required />
         <Field name="count" label="Count" type="number" value={10} required />
+        <Field name="contains" label="Body contains" />
+        <TableField name="wanted" label="Has headers" />
       </Form>
-      {messages?.length ? (
-        <Messages of={messages} />
+      {asked ? (
+        <Result key={asked.number} queue={queue} selection={asked.selection} />
       ) : (
-        <Empty>{messages ? "There are no messages there." : "Peeking takes nothing, and changes nothing."}</Empty>
+        <Empty>Peeking takes nothing, and changes nothing.</Empty>
       )}
     </Card>
-  )
-}
-
-/** With a `queue`, it goes straight there. */
-export function Publish({ exchange, queue }: { exchange: Named; queue?: string }): VNode {
-  async function run(value: Values): Promise<string> {
-    const route = path`exchanges/${exchange.vhost}/${exchangeName(exchange.name)}/publish`
-    const { routed } = await call<{ routed: boolean }>("POST", route, {
-      routing_key: queue ?? value("key"),
-      payload: value("payload"),
-      payload_encoding: "string",
-      properties: { delivery_mode: 2, ...parseTable(value("properties")), headers: parseTable(value("headers")) },
-    })
-    if (!routed) throw new Error("No queue took the message: no binding matches it.")
-    return "The message was published and confirmed."
-  }
-  return (
-    <Action label="Publish" title={`Publish to ${queue ?? exchangeName(exchange.name)}`} run={run}>
-      {queue === undefined && <Field name="key" label="Routing key" />}
-      <Lines name="payload" label="Body" />
-      <TableField name="headers" label="Headers" example="customer = ann" />
-      <TableField name="properties" label="Properties" example="content_type = application/json" />
-    </Action>
   )
 }

@@ -1,6 +1,7 @@
 // Tables. A long list is searched, sorted and cut into pages by the broker, so its length does not matter here.
 import type { ComponentChildren, VNode } from "preact"
 import { useEffect, useState } from "preact/hooks"
+import { useParameter } from "../address"
 import { ApiError, get } from "../api"
 import { count } from "../format"
 import { usePoll } from "../state"
@@ -9,7 +10,17 @@ import { Await, Empty } from "./layout"
 
 const PAGE_SIZE = 50
 const TYPING_PAUSE = 200
-const IDENTITY = ["vhost", "name", "user", "source", "destination_type", "destination", "properties_key"]
+const IDENTITY = [
+  "vhost",
+  "name",
+  "user",
+  "source",
+  "destination_type",
+  "destination",
+  "properties_key",
+  "id",
+  "group_base64",
+]
 
 export interface Column<T> {
   title: string
@@ -56,7 +67,15 @@ function keyOf(row: object, index: number): string | number {
   return parts.some(Boolean) ? JSON.stringify(parts) : index
 }
 
-export function Rows<T extends object>(props: { columns: Column<T>[]; rows: T[]; empty: string } & Sorting): VNode {
+interface RowsProps<T> {
+  columns: Column<T>[]
+  rows: T[]
+  empty: string
+  /** The members above do not tell these rows apart. */
+  byPosition?: boolean
+}
+
+export function Rows<T extends object>(props: RowsProps<T> & Sorting): VNode {
   const { columns, rows } = props
   if (rows.length === 0) return <Empty>{props.empty}</Empty>
   const cells = (row: T): VNode[] => columns.map((column) => <td class={classOf(column)}>{column.cell(row)}</td>)
@@ -72,7 +91,7 @@ export function Rows<T extends object>(props: { columns: Column<T>[]; rows: T[];
         </thead>
         <tbody>
           {rows.map((row, index) => (
-            <tr key={keyOf(row, index)}>{cells(row)}</tr>
+            <tr key={props.byPosition ? index : keyOf(row, index)}>{cells(row)}</tr>
           ))}
         </tbody>
       </table>
@@ -89,34 +108,88 @@ function useSettled(text: string): string {
   return settled
 }
 
-function Pager({ page, of, setPage }: { page: number; of: Page<unknown>; setPage: (page: number) => void }): VNode {
+interface PagerProps {
+  page: number
+  pageCount: number
+  total: number
+  setPage: (page: number) => void
+}
+
+function Pager({ page, pageCount, total, setPage }: PagerProps): VNode {
+  const turn = (label: string, to: number): VNode | false =>
+    pageCount > 1 && (
+      <button type="button" disabled={to < 1 || to > pageCount} onClick={() => setPage(to)}>
+        {label}
+      </button>
+    )
   return (
     <div class="buttons pager">
       <span>
-        {count(of.filtered_count)} found{of.page_count > 1 && `, page ${page} of ${count(of.page_count)}`}
+        {count(total)} found{pageCount > 1 && `, page ${page} of ${count(pageCount)}`}
       </span>
-      {of.page_count > 1 && (
-        <button disabled={page <= 1} onClick={() => setPage(page - 1)}>
-          Previous
-        </button>
-      )}
-      {of.page_count > 1 && (
-        <button disabled={page >= of.page_count} onClick={() => setPage(page + 1)}>
-          Next
-        </button>
-      )}
+      {turn("Previous", page - 1)}
+      {turn("Next", page + 1)}
     </div>
   )
 }
 
-export function List<T extends object>(props: { route: string; noun: string; columns: Column<T>[] }): VNode {
-  const [typed, setTyped] = useState("")
-  const [order, setOrder] = useState<Order>()
+/** Cuts rows that came all at once into pages. Returns those to show, and a pager if there are more. */
+export function usePages<T>(rows: T[], pageSize = PAGE_SIZE): [T[], VNode | false] {
+  const [wanted, setPage] = useState(1)
+  const pageCount = Math.ceil(rows.length / pageSize)
+  const page = Math.max(Math.min(wanted, pageCount), 1)
+  return [
+    rows.slice((page - 1) * pageSize, page * pageSize),
+    pageCount > 1 && <Pager {...{ page, pageCount, setPage }} total={rows.length} />,
+  ]
+}
+
+export function PagedRows<T extends object>(props: RowsProps<T> & { pageSize?: number }): VNode {
+  const [rows, pager] = usePages(props.rows, props.pageSize)
+  return (
+    <>
+      <Rows {...props} rows={rows} />
+      {pager}
+    </>
+  )
+}
+
+function Search(props: { noun: string; text: string; setText: (text: string) => void }): VNode {
+  return (
+    <input
+      type="search"
+      aria-label={`Search ${props.noun}`}
+      placeholder={`Search ${props.noun}  ( / )`}
+      value={props.text}
+      onInput={(event) => props.setText(event.currentTarget.value)}
+    />
+  )
+}
+
+interface ListProps<T> {
+  route: string
+  noun: string
+  columns: Column<T>[]
+  /** Further parameters of the listing, such as `where` and `search_in`. */
+  query?: Record<string, string>
+  /** It keeps the search and the order apart, in the address, from those of another list on the page. */
+  prefix?: string
+  title?: string
+  empty?: string
+  byPosition?: boolean
+}
+
+export function List<T extends object>(props: ListProps<T>): VNode {
+  const { noun, prefix = "" } = props
+  const [typed, setTyped] = useParameter(`${prefix}search`)
+  const [sort, setSort] = useParameter(`${prefix}sort`)
   const [page, setPage] = useState(1)
   const name = useSettled(typed)
-  useEffect(() => setPage(1), [name, order, props.route])
+  useEffect(() => setPage(1), [name, sort, props.route])
+  const order = sort ? { by: sort.replace(/^-/, ""), reverse: sort.startsWith("-") } : undefined
+  const setOrder = ({ by, reverse }: Order): void => setSort(reverse ? `-${by}` : by)
   const sorting: Record<string, string> = order ? { sort: order.by, sort_reverse: String(order.reverse) } : {}
-  const query = new URLSearchParams({ page: String(page), page_size: String(PAGE_SIZE), name, ...sorting })
+  const query = new URLSearchParams({ page: `${page}`, page_size: `${PAGE_SIZE}`, name, ...props.query, ...sorting })
   const route = `${props.route}?${query}`
   const loaded = usePoll(route, () =>
     get<Page<T>>(route).catch((error: ApiError) => {
@@ -125,22 +198,16 @@ export function List<T extends object>(props: { route: string; noun: string; col
       throw error
     }),
   )
-  const empty = name ? `No ${props.noun} match.` : `There are no ${props.noun}.`
+  const { data } = loaded
+  const empty = name ? `No ${noun} match.` : (props.empty ?? `There are no ${noun}.`)
   return (
-    <section class="card" aria-label={props.noun}>
-      <header>
-        <input
-          type="search"
-          aria-label={`Search ${props.noun}`}
-          placeholder={`Search ${props.noun}  ( / )`}
-          value={typed}
-          onInput={(event) => setTyped(event.currentTarget.value)}
-        />
-        {loaded.data && <Pager page={page} of={loaded.data} setPage={setPage} />}
+    <section class="card" aria-label={props.title ?? noun}>
+      {props.title && <h2>{props.title}</h2>}
+      <header hidden={data?.filtered_count === 0 && !typed && !name}>
+        <Search noun={noun} text={typed} setText={setTyped} />
+        {data && <Pager page={page} pageCount={data.page_count} total={data.filtered_count} setPage={setPage} />}
       </header>
-      <Await of={loaded}>
-        {({ items }) => <Rows columns={props.columns} rows={items} empty={empty} order={order} setOrder={setOrder} />}
-      </Await>
+      <Await of={loaded}>{({ items }) => <Rows {...props} rows={items} {...{ empty, order, setOrder }} />}</Await>
     </section>
   )
 }
