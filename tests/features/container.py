@@ -31,7 +31,9 @@ def run(tmp_path):
         with log.open("w") as output:
             broker = subprocess.Popen([ENTRY_POINT, "rabbitmq-server"], stderr=output, env=base | variables)
         eventually(lambda: "startup complete" in log.read_text() or broker.poll() is not None)
-        said = subprocess.run([ENTRY_POINT, *command], env=base, capture_output=True, text=True).stdout if command else ""
+        said = ""
+        if command:
+            said = subprocess.run([ENTRY_POINT, *command], env=base, capture_output=True, text=True).stdout
         broker.terminate()
         broker.wait(PATIENCE)
         return said + log.read_text()

@@ -97,7 +97,8 @@ def test_interceptors_add_their_headers(start):
 
 def test_the_http_ports_follow_their_restrictions(start):
     broker = start("management.restrictions.operator_policy_changes.disabled = true",
-                   "management.cors.allow_origins.1 = https://tools.example", "prometheus.authentication.enabled = true")
+                   "management.cors.allow_origins.1 = https://tools.example",
+                   "prometheus.authentication.enabled = true")
     policy = {"pattern": "", "definition": {"max-length": 1}}
     assert broker.http("PUT", "operator-policies/%2F/p", policy).status == 405
     web = Web(broker.node)
@@ -114,7 +115,8 @@ def test_unchanged_definitions_are_skipped_and_bad_ones_fail_the_check(start, tm
         "vhosts": [{"name": "/"}], "users": [{"name": "guest", "password": "guest", "tags": "administrator"}],
         "permissions": [{"user": "guest", "vhost": "/", "configure": "^[\\w-.]+$", "write": ".*", "read": ".*"}],
         "topic_permissions": [{"user": "guest", "vhost": "/", "exchange": "", "write": ".*", "read": ".*"}],
-        "exchanges": [{"name": "near", "vhost": "/", "type": "x-local-random"}], "queues": [{"name": "q", "vhost": "/"}]}
+        "exchanges": [{"name": "near", "vhost": "/", "type": "x-local-random"}],
+        "queues": [{"name": "q", "vhost": "/"}]}
     file = tmp_path / "definitions.json"
     file.write_text(json.dumps(definitions))
     broker = start(f"load_definitions = {file}", "definitions.skip_if_unchanged = true")

@@ -30,7 +30,8 @@ def test_links_and_source_files_exist(page):
 def test_the_reference_lists_every_command_as_the_help_does():
     output = subprocess.run([PROGRAM + "ctl", "help"], check=True, capture_output=True, text=True).stdout
     page = (ROOT / "docs/reference/commands.md").read_text().split("\n## Commands\n")[1]
-    assert re.findall(r"^\| `(\w+)` \| (.*) \|$", page, re.MULTILINE) == re.findall(r"^  ([a-z]\w+) +(.*)", output, re.M)
+    documented = re.findall(r"^\| `(\w+)` \| (.*) \|$", page, re.MULTILINE)
+    assert documented == re.findall(r"^  ([a-z]\w+) +(.*)", output, re.M)
 
 
 def test_the_tutorial_parks_and_recovers_its_message(broker, monkeypatch, capsys):

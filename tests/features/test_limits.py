@@ -1,4 +1,4 @@
-"""Input past each limit of docs/reference/limits.md gets a clear refusal, and costs the broker little memory and time."""
+"""Input past each limit of docs/reference/limits.md gets a clear refusal, and costs little memory and time."""
 import struct
 
 import pytest

@@ -24,7 +24,8 @@ def test_sums_over_the_nodes_count_each_thing_once_and_a_dead_node_shows(cluster
     assert total("rabbitmq_unreachable_cluster_peers_count") == 0
     for node in cluster.nodes[1:]:
         node.stop(signal.SIGKILL)
-    eventually(lambda: cluster.metric("rabbitmq_unreachable_cluster_peers_count") == 2 and cluster.metric("leveret_cut_off"))
+    eventually(lambda: cluster.metric("rabbitmq_unreachable_cluster_peers_count") == 2)
+    eventually(lambda: cluster.metric("leveret_cut_off"))
     for node in cluster.nodes[1:]:
         node.start()
 

@@ -29,7 +29,8 @@ def test_stop_app_reset_join_cluster_start_app(tmp_path):
         assert "Ping succeeded" in ctl(second, "ping")
         ctl(second, "check_running", status=69)
         assert "run reset first" in ctl(second, "join_cluster", f"{HOST}:26301", status=69)
-        for command in (["reset"], ["join_cluster", "--disc", f"{HOST}:26301"], ["start_app"], ["await_online_nodes", "2"]):
+        for command in (["reset"], ["join_cluster", "--disc", f"{HOST}:26301"], ["start_app"],
+                        ["await_online_nodes", "2"]):
             ctl(second, *command)
         assert ctl(second, "-s", "list_queues", "name") == "kept\n"
         assert (second.data / "before-join").is_dir()
@@ -115,7 +116,8 @@ def test_members_are_listed_grown_and_shrunk_by_type(cluster):
 @pytest.mark.parametrize("formatter, text", [
     ("csv", '"name","messages"\n"é""","1"\n'),
     ("erlang", '[[{name,<<"é\\"">>},{messages,1}]]\n'),
-    ("pretty_table", '┌──────┬──────────┐\n│ name │ messages │\n├──────┼──────────┤\n│ é"   │ 1        │\n└──────┴──────────┘\n'),
+    ("pretty_table", '┌──────┬──────────┐\n│ name │ messages │\n├──────┼──────────┤\n'
+                     '│ é"   │ 1        │\n└──────┴──────────┘\n'),
 ])
 def test_formatters(broker, formatter, text):
     broker.declare('é"', "classic")
