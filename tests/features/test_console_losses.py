@@ -33,6 +33,7 @@ def test_a_policy_is_saved_only_on_purpose_and_only_if_its_loss_has_not_grown(br
         page.field("pattern")[0].send_keys(Keys.ENTER)
         page.await_text("delete 2 messages", REPORT)
     ActionChains(page.driver).double_click(page.find("dialog [type=submit]")).perform()
+    page.find("dialog [aria-busy=false]")
     broker.publish("q", "d")
     page.refuse("Save", "The loss has grown")
     assert "delete 3 messages" in page.text(REPORT) and broker.api("GET", "policies") == []

@@ -29,7 +29,9 @@ def test_a_chart_has_no_line_before_the_start(broker, page):
     eventually(lambda: len(page.all("canvas")) == 2 and page.driver.execute_script("""
         return [...document.querySelectorAll("canvas")].every((canvas) => {
             const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width * 0.9, canvas.height)
-            return data.every((red, at) => at % 4 || data[at + 1] - red < 60)
+            const isColoured = ([red, green, blue, alpha]) =>
+                alpha > 128 && Math.max(red, green, blue) - Math.min(red, green, blue) > 60
+            return data.every((_, at) => at % 4 || !isColoured(data.subarray(at, at + 4)))
         })"""))
 
 

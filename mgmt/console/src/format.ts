@@ -24,7 +24,7 @@ export function loss(of: Lengths, name: "messages" | "messages_ready", noun: str
 }
 
 export const clock = (time: number): string => new Date(time).toTimeString().slice(0, 8)
-export const dateTime = (time: number | string): string => new Date(time).toLocaleString("sv")
+export const dateTime = (time: number): string => new Date(time).toLocaleString("sv")
 
 /** Quotes a name whose spaces a page would not show. */
 export const visible = (name: string): string =>

@@ -298,13 +298,14 @@ export interface AuditEvent {
   details: Table
 }
 
+/** A member is null where the broker cannot tell it, as for a queue that has been deleted. */
 export interface Damage {
   node: string
-  vhost: string
-  queue: string
-  first_offset: number
-  last_offset: number
-  messages: number
-  time: number | string
+  vhost: string | null
+  queue: string | null
+  first_offset: number | null
+  last_offset: number | null
+  messages: number | null
+  time: number
   file: string
 }

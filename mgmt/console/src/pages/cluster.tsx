@@ -65,21 +65,33 @@ const lagColumns: Column<Queue>[] = [
   { title: "Entries behind", number: true, cell: (queue) => count(queue.replica_lag) },
 ]
 
+function placeOf({ vhost, queue }: Damage): VNode {
+  if (vhost === null || queue === null) return <>Unknown, or deleted</>
+  return (
+    <>
+      <QueueLink vhost={vhost} name={queue} /> <small>in {visible(vhost)}</small>
+    </>
+  )
+}
+
+const offsetsOf = ({ first_offset: first, last_offset: last }: Damage): string =>
+  first === null || last === null ? "–" : `${count(first)} to ${count(last)}`
+
 const damageColumns: Column<Damage>[] = [
   {
     title: "Queue",
     cell: (damage) => (
       <>
-        <QueueLink vhost={damage.vhost} name={damage.queue} /> <small>in {visible(damage.vhost)}</small>
+        {placeOf(damage)}
         <small class="line">
           {damage.node}, {dateTime(damage.time)}
         </small>
       </>
     ),
   },
-  { title: "Offsets", minor: true, cell: (damage) => `${count(damage.first_offset)} to ${count(damage.last_offset)}` },
-  { title: "Bytes kept in", minor: true, cell: (damage) => <code>{damage.file}</code> },
-  { title: "Messages lost", number: true, cell: (damage) => count(damage.messages) },
+  { title: "Offsets", minor: true, cell: offsetsOf },
+  { title: "File", minor: true, cell: (damage) => <code>{damage.file}</code> },
+  { title: "Messages lost", number: true, cell: ({ messages }) => (messages === null ? "unknown" : count(messages)) },
 ]
 
 function DamageReports(): VNode {
