@@ -20,10 +20,15 @@ static void changed(struct mesh_service *service, const struct peer *peer, bool 
         group_note_node(group, peer->node.id, up);
 }
 
+uint64_t cluster_node_id(const struct store *store)
+{
+    return member_node(store_identity(store) | UINT64_C(1) << 63);
+}
+
 void cluster_init(struct cluster *cluster, struct loop *loop, struct store *store, const char *name,
                   const char *address, struct mesh_dialer *dialer)
 {
-    struct node_identity self = {.id = member_node(store_identity(store) | UINT64_C(1) << 63)};
+    struct node_identity self = {.id = cluster_node_id(store)};
     random_fill(&self.boot, sizeof self.boot);
     snprintf(self.name, sizeof self.name, "%s", name);
     snprintf(self.address, sizeof self.address, "%s", address ? address : "");

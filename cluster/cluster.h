@@ -23,6 +23,7 @@ struct cluster {
     void (*found_damage)(struct cluster *cluster);
 };
 
+uint64_t cluster_node_id(const struct store *store);
 /* The node's id comes from the store, and its boot id is random. */
 void cluster_init(struct cluster *cluster, struct loop *loop, struct store *store, const char *name,
                   const char *address, struct mesh_dialer *dialer);

@@ -4,6 +4,7 @@
 #include "cluster/raft/raft_group.h"
 #include "core/base/logger.h"
 #include "store/check/check.h"
+#include "store/check/losses.h"
 
 enum { SECTION_POSITION = 1, SECTION_MEMBERS, SECTION_PRODUCER_SEQUENCES, SECTION_KEYS, SECTION_FENCE };
 
@@ -274,6 +275,40 @@ static void on_read_failed(struct log_owner *owner)
     replica->group->cluster->found_damage(replica->group->cluster);
 }
 
+bool replica_is_sole(const struct replica *replica)
+{
+    const struct raft_group *group = replica->group;
+    return !group || (members_voter_count(&group->members) == 1 && members_have_voter(&group->members, group->self));
+}
+
+static enum healing_source on_healing_source(struct log_owner *owner)
+{
+    const struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
+    if (replica_is_sole(replica))
+        return HEALING_ALONE;
+    const struct raft_group *group = replica->group;
+    for (size_t i = 0; i < group->members.count && cluster_supports(group->cluster, FEATURE_VERSION_2); i++)
+        if (group->members.ids[i] != group->self && group_reaches(group, group->members.ids[i]))
+            return HEALING_FROM_PEER;
+    return HEALING_NONE;
+}
+
+static void on_fetch(struct log_owner *owner)
+{
+    entry_fetch_start(CONTAINER_OF(owner, struct replica, owner)->group);
+}
+
+static void on_lost(struct log_owner *owner, const struct ring *losses)
+{
+    struct replica *replica = CONTAINER_OF(owner, struct replica, owner);
+    RING_EACH (loss, losses, const struct loss)
+        logger_error("%s has lost %" PRIu64 " message(s), at offsets %" PRIu64 " to %" PRIu64 ", to the damage in %s",
+                     replica->label ? replica->label : "a log", loss->offsets.end - loss->offsets.first,
+                     loss->offsets.first, loss->offsets.end - 1, loss->file);
+    if (replica->ops->lost)
+        replica->ops->lost(replica);
+}
+
 bool replica_is_unreadable(const struct replica *replica)
 {
     return replica->loop->now < replica->group->unreadable_until;
@@ -342,8 +377,9 @@ static bool recover(struct replica *replica, struct store *store, const struct r
 
 bool replica_open(struct replica *replica, struct cluster *cluster, const struct replica_spec *spec, struct error *err)
 {
-    static const struct log_owner_ops owner_ops = {on_written,   on_prepare_snapshot, on_snapshot,
-                                                   on_next_live, on_first_needed,     on_read_failed};
+    static const struct log_owner_ops owner_ops = {
+        on_written,     on_prepare_snapshot, on_snapshot, on_next_live, on_first_needed,
+        on_read_failed, on_healing_source,   on_fetch,    on_lost};
     *replica = (struct replica){
         .owner.ops = &owner_ops,
         .ops = spec->ops,
@@ -358,6 +394,8 @@ bool replica_open(struct replica *replica, struct cluster *cluster, const struct
     };
     if (spec->mode == REPLICA_RAFT)
         replica->group = group_create(replica, cluster, spec);
+    if (spec->needs_every_entry)
+        log_mark_essential(replica->log);
     if (!recover(replica, cluster->store, spec, err)) {
         replica_close(replica, false);
         return false;
@@ -365,7 +403,7 @@ bool replica_open(struct replica *replica, struct cluster *cluster, const struct
     if (spec->ops->save_slice)
         log_cache_snapshots(replica->log);
     log_adopt(replica->log, &replica->owner);
-    if (replica->group && log_has_damage(replica->log))
+    if (!replica_is_sole(replica) && log_has_damage(replica->log))
         note_unreadable(replica);
     replica->serving = is_alone(replica);
     if (!replica->serving)

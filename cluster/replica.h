@@ -36,6 +36,8 @@ struct machine_ops {
     /* Raft only, for a state that may be large and seldom changes; otherwise NULL. Adds the next part of what `save`
      * writes, and returns whether that was the last. The state does not change from the `first` to the last. */
     bool (*save_slice)(struct replica *replica, struct buffer *out, bool first);
+    /* Damage has taken live messages from a log that has no other member. May be NULL. */
+    void (*lost)(struct replica *replica);
 };
 
 struct replica_spec {
@@ -107,6 +109,14 @@ uint64_t replica_term(struct replica *replica);
 
 /* The rest is for Raft. Makes an empty member the sole member of a new group. */
 void replica_bootstrap(struct replica *replica);
+/* For a group that has lost its majority for good: this copy goes on alone, under a new id that the former members'
+ * frames do not reach. It does nothing more if that has been done. */
+void replica_force_sole(struct replica *replica, uint64_t member);
+/* Only in a check: the salvage is to leave this copy, as it is now, with `member` as its only one. Returns false if it
+ * has no state, or has not applied all its entries. */
+bool replica_reassign(struct replica *replica, uint64_t member);
+/* Whether no other member has the log. This one is for any mode. */
+bool replica_is_sole(const struct replica *replica);
 /* The leader adds and removes members, one at a time, until the group has exactly the voters of `members`. */
 void replica_set_desired_members(struct replica *replica, const struct members *members);
 /* If this member leads, transfers leadership to the member on `node`, or for zero to any desired member. */

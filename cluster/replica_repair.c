@@ -44,6 +44,7 @@ static void reach_end(struct replica_repair *repair)
         applied->offset = MAX(applied->offset, log_span(log, i).offsets.end);
         applied->timestamp = MAX(applied->timestamp, log_span(log, i).last_timestamp);
     }
+    applied->offset += log_lost_at_end(log);
     struct entry empty = {
         .index = applied->index, .offset = applied->offset, .kind = ENTRY_CONTROL, .payload = BYTES("")};
     repair->replica->ops->apply(repair->replica, &empty);
@@ -73,9 +74,7 @@ static void note_lost_in(struct replica_repair *repair, struct range gone)
         struct range lost = intersect(gone, replica->ops->next_live(replica, gone.first));
         if (lost.first >= lost.end)
             return;
-        check_note(repair->store, log_id(replica->log),
-                   "%" PRIu64 " message(s) are lost, at offsets %" PRIu64 " to %" PRIu64, lost.end - lost.first,
-                   lost.first, lost.end - 1);
+        check_note_loss(repair->store, log_id(replica->log), lost);
         gone.first = lost.end;
     }
 }
@@ -89,9 +88,29 @@ static void note_losses(struct replica_repair *repair, const struct ranges *abse
             note_lost_in(repair, intersect(gap, part));
     uint64_t entries = repair->missing + repair->skipped;
     if (entries)
+        log_note_lost_entries(repair->replica->log);
+    if (entries)
         check_note(repair->store, log_id(log), "%" PRIu64 " log entries since its last snapshot are lost, %s", entries,
                    repair->needs_every_entry ? "with the declarations, deletions and other changes in them"
                                              : "so messages that were acknowledged or purged then may come again");
+}
+
+static void finish(struct replica *replica)
+{
+    struct buffer snapshot = {0};
+    replica_save(replica, &snapshot);
+    log_finish_repair(replica->log, replica->applied.term, &snapshot);
+}
+
+bool replica_reassign(struct replica *replica, uint64_t member)
+{
+    if (!log_is_checked(replica->log) || replica->applied.index <= 1 ||
+        replica->applied.index != log_last_index(replica->log))
+        return false;
+    replica->group->members = (struct members){0};
+    members_put(&replica->group->members, member, true);
+    finish(replica);
+    return true;
 }
 
 bool replica_repair(struct replica *replica, struct store *store, bool needs_every_entry, struct error *err)
@@ -103,11 +122,8 @@ bool replica_repair(struct replica *replica, struct store *store, bool needs_eve
     struct ranges absent = absent_offsets(&repair);
     note_losses(&repair, &absent);
     ok = ok && (!replica->ops->repair || replica->ops->repair(replica, &absent, err));
-    if (ok) {
-        struct buffer snapshot = {0};
-        replica_save(replica, &snapshot);
-        log_finish_repair(replica->log, replica->applied.term, &snapshot);
-    }
+    if (ok)
+        finish(replica);
     ranges_free(&absent);
     ranges_free(&repair.present);
     return ok;

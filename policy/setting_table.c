@@ -177,7 +177,7 @@ const struct setting_row setting_rows[] = {
      .merge = {MERGE_LOWER, MERGE_LOWER}, .since = 2, .for_operators = true},
 
     /* These two exist only as policy keys. */
-    {"x-target-group-size", .slot = NO_SLOT, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
+    {"x-target-group-size", .slot = SETTING_TARGET_GROUP_SIZE, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
      .lenient = true, .merge = {[QUEUE_QUORUM] = MERGE_POLICY}, .for_operators = true},
 
     {"x-alternate-exchange", .slot = NO_SLOT, .kind = KIND_STRING, .max = UINT8_MAX, .ignorable = true},

@@ -24,6 +24,7 @@ enum setting {
     SETTING_MAX_AGE,
     SETTING_SEGMENT_SIZE,
     SETTING_GROUP_SIZE,
+    SETTING_TARGET_GROUP_SIZE,
     SETTING_LEADER_LOCATOR, /* enum leader_locator */
     SETTING_RETRY_TYPE,     /* enum retry_type */
     SETTING_RETRY_MIN,

@@ -7,8 +7,14 @@
 #include <unistd.h>
 
 #include "broker/broker.h"
+#include "broker/ops/standalone.h"
 #include "broker/topology/topology.h"
+#include "core/base/logger.h"
+#include "queues/damaged_queue.h"
+#include "server/joining.h"
+#include "store/backup.h"
 #include "store/check/check.h"
+#include "store/check/losses.h"
 #include "store/disk/system_disk.h"
 
 struct data_check_context {
@@ -16,7 +22,9 @@ struct data_check_context {
     struct store *store;
     struct broker *broker;
     bool topology_is_suspect; /* The topology may have lost changes. */
-    bool resets_node;         /* The node rejoins as if its disk were empty, but keeps its classic queues. */
+    bool may_heal;            /* A salvage needs no operator. */
+    char *peer;               /* The address of another node, if the topology has one. */
+    bool resets_node;         /* The node rejoins as if its disk were empty, but keeps the queues that only it holds. */
 };
 
 static bool is_shared(const struct declared_queue *queue)
@@ -46,9 +54,12 @@ static enum salvage_action choose_action(const struct data_check_context *contex
     bool is_own = queue && queue->local;
     if (is_own && is_shared(queue))
         return context->resets_node ? SALVAGE_QUARANTINE : SALVAGE_REBUILD;
+    struct replica *replica = is_own ? queue->local->replica : NULL;
     if (is_own && !(context->resets_node && traits_of(&queue->identity).is_replicated))
         return SALVAGE_KEEP;
-    if (context->topology_is_suspect)
+    if (replica && replica_reassign(replica, cluster_node_id(context->store)))
+        return SALVAGE_KEEP;
+    if (context->topology_is_suspect && count_messages(log))
         check_note(context->store, id, "%s, and is set aside with up to %" PRIu64 " message(s)",
                    is_own ? "its only member cannot rejoin the cluster"
                           : "it belongs to no queue that is known to be here",
@@ -60,14 +71,23 @@ static enum salvage_action choose_action(const struct data_check_context *contex
 static void decide(struct data_check_context *context)
 {
     const struct replica *topology = &broker_topology(context->broker)->replica;
-    bool is_clustered = context->check->has_peers || replica_members(topology)->count > 1;
-    context->topology_is_suspect = check_journal_is_broken(context->store) || log_needs_repair(topology->log);
+    bool is_whole = check_essential_is_whole(context->store);
+    bool is_clustered = (context->check->has_peers && !is_whole) || replica_members(topology)->count > 1;
+    context->topology_is_suspect =
+        check_journal_is_broken(context->store) || (log_needs_repair(topology->log) && !is_whole);
+    context->may_heal = is_clustered || is_whole || !context->topology_is_suspect;
     bool knows_itself = node_by_id(context->broker, nodes_own_id(context->broker));
     context->resets_node = context->topology_is_suspect && (is_clustered || !knows_itself);
+    LIST_EACH (node, broker_nodes(context->broker), struct cluster_node, in_broker)
+        if (!context->peer && !node_is_forgotten(node) && node->id != nodes_own_id(context->broker) &&
+            node_address_has_host(node->address))
+            context->peer = xformat("%.*s", BYTES_ARGS(node->address));
+    if (context->resets_node)
+        check_renew_identity(context->store);
     if (context->resets_node)
         check_note(context->store, TOPOLOGY_LOG_ID, "%s",
-                   is_clustered ? "after a salvage this node joins its cluster as a new one, and keeps only its "
-                                  "classic queues; the others send it the rest"
+                   is_clustered ? "after a salvage this node joins its cluster as a new one, and keeps the queues "
+                                  "that only it holds; the others send it the rest"
                                 : "all of it is lost; after a salvage the broker starts as a new one");
     struct ring logs = check_logs(context->store);
     for (struct log **log; (log = ring_first(&logs)); ring_pop(&logs))
@@ -98,6 +118,21 @@ static void report(const struct data_check_context *context, const struct findin
     buffer_format(out, "%s\n", finding->text);
 }
 
+/* What a member of a larger group lacks is no loss. */
+static void keep_real_losses(const struct data_check_context *context)
+{
+    struct ring *losses = check_losses(context->store);
+    for (size_t i = losses->count; i-- > 0;) {
+        struct loss *loss = ring_at(losses, i);
+        const struct declared_queue *queue = declared_queue_by_id(context->broker, loss->log_id);
+        loss->time = context->check->now;
+        if (!queue || (is_shared(queue) && !context->check->forces_standalone))
+            ring_remove(losses, i, 1);
+    }
+    if (losses->count == 0 && check_journal_is_broken(context->store))
+        RING_PUSH(losses, struct loss) = (struct loss){context->check->now, LOSS_UNKNOWN_LOG, .file = "journal"};
+}
+
 static void never_dial(struct mesh_dialer *dialer, struct mesh_contact *contact)
 {
 }
@@ -116,25 +151,46 @@ static bool inspect_logs(struct data_check_context *context, struct loop *loop, 
     context->broker = broker_open(loop, context->store, &options, &ready, err);
     if (!context->broker)
         return false;
-    decide(context);
+    if (!context->check->forces_standalone)
+        decide(context);
+    keep_real_losses(context);
     const struct ring *findings = check_findings(context->store);
     RING_EACH (finding, findings, const struct finding)
         report(context, finding);
     context->check->found_damage |= findings->count > 0;
-    bool ok = check_queues_open(context, err);
+    bool ok = context->check->forces_standalone ? standalone_prepare(context->broker, &context->check->report, err)
+                                                : context->check->heals || check_queues_open(context, err);
     broker_close(context->broker);
     return ok;
 }
 
+/* A node that rejoins must not take itself for a new one, and found a cluster of its own. */
+static bool prepare_salvage(const struct data_check_context *context, struct disk *disk, struct error *err)
+{
+    const struct data_check *check = context->check;
+    const char *peer = context->peer ? context->peer : check->peer;
+    if (check->heals && !context->may_heal)
+        return error_set(err, ERROR_INTERNAL, "changes to the topology may be lost");
+    return (!check->heals || losses_append(disk, check_losses(context->store), err)) &&
+           (!context->resets_node || !peer || joining_resume(disk, peer, err));
+}
+
 static bool inspect_store(struct data_check *check, struct loop *loop, struct disk *disk, struct error *err)
 {
-    struct data_check_context context = {.check = check, .store = check_open(loop, disk, err)};
+    struct check_options options = {.fails_at_read_error = check->heals, .repairs_all = check->forces_standalone};
+    struct data_check_context context = {.check = check, .store = check_open(loop, disk, options, err)};
     if (!context.store)
         return false;
     bool ok = inspect_logs(&context, loop, err);
-    if (ok && check->salvages && check_findings(context.store)->count > 0)
-        ok = salvage_run(context.store, context.resets_node, err);
+    if (ok && check->salvages && (check->forces_standalone || check_findings(context.store)->count > 0))
+        ok = prepare_salvage(&context, disk, err) && salvage_run(context.store, err);
+    if (ok && check->forces_standalone) {
+        joining_finish(disk);
+        disk->remove(disk, BACKUP_MARKER);
+        disk_sync_names(disk, ".");
+    }
     store_close(context.store);
+    free(context.peer);
     return ok;
 }
 
@@ -165,5 +221,27 @@ bool data_check_directory(struct data_check *check, const char *path, struct err
         return false;
     bool ok = data_check_run(check, &disk.disk, err);
     system_disk_close(&disk);
+    return ok;
+}
+
+bool data_check_is_needed(const struct broker *broker)
+{
+    HASH_EACH (queue, broker_table(broker, TABLE_QUEUES), struct declared_queue, by_id)
+        if (queue->local && !queue->local->replica && !is_shared(queue) && !damaged_queue_may_be_intact(queue->local))
+            return true;
+    return false;
+}
+
+bool data_check_heal(struct data_check check, struct disk *disk, struct error *err)
+{
+    check.salvages = check.heals = true;
+    logger_warning("the data directory is damaged, so all of it is checked now");
+    bool ok = data_check_run(&check, disk, err) &&
+              (check.found_damage || error_set(err, ERROR_INTERNAL, "all its checksums are right"));
+    for (struct bytes rest = buffer_bytes(&check.report); ok && rest.size;) {
+        struct bytes line = bytes_take_word(&rest, '\n');
+        logger_error("%.*s", BYTES_ARGS(line));
+    }
+    buffer_free(&check.report);
     return ok;
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "store/check/losses.h"
 #include "store/segment/segment.h"
 
 #define DRAFT "join-draft"
@@ -34,10 +35,8 @@ static bool make_room(struct disk *disk, struct error *err)
     return error_set(err, ERROR_INVALID, "remove the folders " ASIDE ".* from the data directory first");
 }
 
-bool joining_request(struct disk *disk, const char *address, struct error *err)
+static bool write_address(struct disk *disk, const char *path, const char *address, struct error *err)
 {
-    if (!disk_has(disk, WANTED) && !make_room(disk, err))
-        return false;
     int file = disk->open(disk, DRAFT, DISK_CREATE);
     if (!check(file, DRAFT, err))
         return false;
@@ -45,13 +44,24 @@ bool joining_request(struct disk *disk, const char *address, struct error *err)
                    check(disk->write(disk, file, bytes_of(address), 0), DRAFT, err) &&
                    check(disk->sync(disk, file), DRAFT, err);
     disk->close(disk, file);
-    return written && move(disk, DRAFT, WANTED, err);
+    return written && move(disk, DRAFT, path, err);
+}
+
+bool joining_request(struct disk *disk, const char *address, struct error *err)
+{
+    return (disk_has(disk, WANTED) || make_room(disk, err)) && write_address(disk, WANTED, address, err);
+}
+
+bool joining_resume(struct disk *disk, const char *address, struct error *err)
+{
+    return write_address(disk, JOINING, address, err);
 }
 
 static bool set_aside(struct disk *disk, struct error *err)
 {
     static const char *const names[][2] = {{"journal.0", ASIDE "/journal.0"},
                                            {"journal.1", ASIDE "/journal.1"},
+                                           {LOSSES_FILE, ASIDE "/" LOSSES_FILE},
                                            {SEGMENT_DIRECTORY, ASIDE "/" SEGMENT_DIRECTORY}};
     if (!check(disk->make_directory(disk, ASIDE), ASIDE, err) || !check(disk->sync_directory(disk, "."), ".", err))
         return false;

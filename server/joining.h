@@ -11,6 +11,8 @@
 #include "store/disk/disk.h"
 
 bool joining_request(struct disk *disk, const char *address, struct error *err);
+/* For a node that is to rejoin with the data that it has. */
+bool joining_resume(struct disk *disk, const char *address, struct error *err);
 /* Call before the store opens. Leaves `address` empty unless the node is joining. */
 bool joining_prepare(struct disk *disk, char address[MESH_TEXT_MAX + 1], struct error *err);
 void joining_finish(struct disk *disk);

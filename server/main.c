@@ -6,13 +6,15 @@
 #include "core/base/log_file.h"
 #include "core/base/logger.h"
 #include "server/data_check.h"
+#include "server/recovery.h"
 #include "server/server.h"
 #include "server/trial.h"
 
 enum { EXIT_DAMAGED = 1, EXIT_USAGE = 2, EXIT_UNCHECKED = 3 };
 
 static const char usage[] =
-    "Usage: leveret [--data-dir DIR] [--config FILE] [--check-config | --check-data [--salvage]]\n"
+    "Usage: leveret [--data-dir DIR] [--config FILE]\n"
+    "               [--check-config | --check-data [--salvage] | --force-standalone]\n"
     "\n"
     "Runs the broker in the foreground until SIGTERM, and logs to standard error.\n"
     "\n"
@@ -23,12 +25,14 @@ static const char usage[] =
     "  --check-data    read all of the data directory, report any damage, and exit:\n"
     "                  with 0 if there is none, 1 if there is, 3 if it cannot be checked\n"
     "  --salvage       with --check-data: keep what is readable, and move the rest to DIR/damaged\n"
+    "  --force-standalone\n"
+    "                  as a last resort, turn the data of one node into a cluster of one, and exit\n"
     "  --version       print the version\n"
     "  --help          print this\n";
 
 struct arguments {
     const char *data_directory, *config_path;
-    bool only_check, checks_data, salvages;
+    bool only_check, checks_data, salvages, forces_standalone;
 };
 
 static const char *variable(const char *name, const char *fallback)
@@ -41,10 +45,15 @@ static const char *variable(const char *name, const char *fallback)
 static struct arguments parse_arguments(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"data-dir", required_argument, NULL, 'd'}, {"config", required_argument, NULL, 'c'},
-        {"check-config", no_argument, NULL, 'k'},   {"version", no_argument, NULL, 'v'},
-        {"check-data", no_argument, NULL, 'D'},     {"salvage", no_argument, NULL, 's'},
-        {"help", no_argument, NULL, 'h'},           {0},
+        {"data-dir", required_argument, NULL, 'd'},
+        {"config", required_argument, NULL, 'c'},
+        {"check-config", no_argument, NULL, 'k'},
+        {"version", no_argument, NULL, 'v'},
+        {"check-data", no_argument, NULL, 'D'},
+        {"salvage", no_argument, NULL, 's'},
+        {"help", no_argument, NULL, 'h'},
+        {"force-standalone", no_argument, NULL, 'F'},
+        {0},
     };
     struct arguments arguments = {.data_directory = variable("LEVERET_DATA_DIR", "data"),
                                   .config_path = variable("RABBITMQ_CONFIG_FILE", NULL)};
@@ -57,6 +66,8 @@ static struct arguments parse_arguments(int argc, char **argv)
             arguments.only_check = true;
         } else if (option == 'D') {
             arguments.checks_data = true;
+        } else if (option == 'F') {
+            arguments.forces_standalone = true;
         } else if (option == 's') {
             arguments.salvages = true;
         } else {
@@ -71,6 +82,10 @@ static struct arguments parse_arguments(int argc, char **argv)
     }
     if (arguments.checks_data ? arguments.only_check : arguments.salvages) {
         fprintf(stderr, "leveret: --salvage needs --check-data, which cannot go with --check-config\n%s", usage);
+        exit(EXIT_USAGE);
+    }
+    if (arguments.forces_standalone && (arguments.only_check || arguments.checks_data)) {
+        fprintf(stderr, "leveret: --force-standalone changes the data, and cannot go with a check\n%s", usage);
         exit(EXIT_USAGE);
     }
     return arguments;
@@ -106,6 +121,8 @@ static void open_log(const struct log_config *log)
 
 static const char *summary_of(const struct data_check *check)
 {
+    if (check->forces_standalone)
+        return "This directory is now a cluster of one. Old nodes can join it only with an empty data directory.";
     if (!check->found_damage)
         return "No damage was found.";
     return check->salvages ? "The data directory has been salvaged. What it replaced is in " DISK_DAMAGED_DIRECTORY "/."
@@ -118,10 +135,11 @@ static int check_data(const struct arguments *arguments)
     struct error err;
     config_init(&config);
     bool ok = config_load(&config, arguments->config_path, &err);
-    struct data_check check = {.salvages = arguments->salvages,
-                               .has_peers = config.cluster.peers.count > 1 || config.cluster.discovery_time};
-    config_free(&config);
+    struct data_check check = recovery_check_for(&config);
+    check.forces_standalone = arguments->forces_standalone;
+    check.salvages = arguments->salvages || check.forces_standalone;
     ok = ok && data_check_directory(&check, arguments->data_directory, &err);
+    config_free(&config);
     if (check.report.size)
         fwrite(check.report.data, 1, check.report.size, stdout);
     buffer_free(&check.report);
@@ -138,7 +156,7 @@ int main(int argc, char **argv)
 {
     struct arguments arguments = parse_arguments(argc, argv);
     prepare_process();
-    if (arguments.checks_data)
+    if (arguments.checks_data || arguments.forces_standalone)
         return check_data(&arguments);
     struct config config;
     struct error err;

@@ -13,9 +13,11 @@
 #include "core/net/systemd.h"
 #include "queues/cache.h"
 #include "server/joining.h"
+#include "server/recovery.h"
 #include "server/services/service.h"
 #include "server/trial.h"
 #include "server/usage.h"
+#include "store/check/scrubber.h"
 
 /* How long clients get to answer connection.close when the broker stops. */
 enum { CLOSE_TIMEOUT = 1000 };
@@ -117,6 +119,7 @@ static bool open_broker(struct server *server, struct request *ready, struct err
         .adds_routing_node = (enum interception)config->adds_routing_node,
         .vhost_defaults = &config->vhost_defaults,
         .quorum_size = config->quorum_size,
+        .reconciliation = config->reconciliation,
     };
     if (server->trial_of || cluster_link_prepare(server, &options, err))
         server->broker = broker_open(&server->reactor.loop, server->store, &options, ready, err);
@@ -230,15 +233,24 @@ static bool serve(struct server *server, struct request *ready, struct error *er
     return ok;
 }
 
-static bool run_broker(struct server *server, struct error *err)
+/* With `may_heal`, a queue that cannot be opened fails the start too. */
+static bool run_broker_once(struct server *server, bool may_heal, struct error *err)
 {
-    if (!store_may_open(&server->disk.disk, err) || !joining_prepare(&server->disk.disk, server->joined_peer, err))
+    if (!store_may_open(&server->disk.disk, err) || !recovery_adopt_backup(&server->disk.disk, err) ||
+        !joining_prepare(&server->disk.disk, server->joined_peer, err))
         return false;
     server->store = store_open(&server->reactor.loop, &server->disk.disk, STORE_DEFAULT_LIMITS, err);
     if (!server->store)
         return false;
     struct request ready = {0};
-    bool ok = open_broker(server, &ready, err) && serve(server, &ready, err);
+    scrubber_start(server->store, (uint64_t)server->config->scrub_period * 1000, (uint64_t)server->config->scrub_rate);
+    bool ok = open_broker(server, &ready, err);
+    server->needs_healing = ok && may_heal && data_check_is_needed(server->broker);
+    if (server->needs_healing) {
+        request_cancel(&ready);
+        error_format(&ready.err, ERROR_INTERNAL, "a queue's log cannot be replayed" STORE_DAMAGE_HINT);
+    }
+    ok = ok && serve(server, &ready, err);
     cluster_link_close(server);
     if (server->broker)
         broker_close(server->broker);
@@ -246,6 +258,19 @@ static bool run_broker(struct server *server, struct error *err)
     server->broker = NULL;
     server->store = NULL;
     return ok;
+}
+
+/* If only single queues are damaged, the broker starts without them where they cannot be healed. */
+static bool run_broker(struct server *server, struct error *err)
+{
+    server->needs_healing = false;
+    if (run_broker_once(server, true, err))
+        return true;
+    if (server->terminating || server->state != SERVER_BOOTING ||
+        !(recovery_heal(server->config, &server->disk.disk, server->reactor.loop.wall, err) || server->needs_healing))
+        return false;
+    server->stopping = false;
+    return run_broker_once(server, false, err);
 }
 
 /* A start that `start_app` has asked for may fail, and the process stays to tell why. */

@@ -3,7 +3,9 @@
 
 #include "core/base/hash.h"
 #include "store/check/check.h"
+#include "store/check/losses.h"
 #include "store/journal/journal.h"
+#include "store/log/log_reader.h"
 #include "store/segment/segment.h"
 
 /* What a check has learnt of a log. */
@@ -13,12 +15,23 @@ struct log_check {
     struct buffer snapshot; /* The repaired snapshot, as of `repaired_index`. */
     uint64_t repaired_index;
     enum salvage_action action;
+    bool has_lost_entries;
+};
+
+/* An entry of the journal that is damaged, and whose log is known. */
+struct damaged_entry {
+    uint64_t log_id, index, count;
 };
 
 struct store_check {
     struct ring findings;
     struct list jobs; /* Submitted disk jobs. A check runs none of them. */
-    bool journal_is_broken;
+    bool journal_is_broken, journal_end_is_unknown;
+    struct check_options options;
+    struct ring damaged_entries, losses;
+    /* As the last intact batch has them. */
+    uint64_t essential_end;
+    bool knows_essential_end, may_have_rotated;
 };
 
 /* A snapshot in memory, shared by its log and the batches that have yet to copy it. */
@@ -63,13 +76,15 @@ struct log {
     struct error *damage; /* Found at start-up. */
     struct log_check *check;
 
-    struct list in_dirty, in_batch, in_flush_queue, in_tails, in_gc_pending;
+    uint64_t heals_from; /* After a healing has failed, no other is tried before this time. */
+    struct list in_to_heal, in_dirty, in_batch, in_flush_queue, in_tails, in_gc_pending;
     unsigned truncations; /* Lets readers notice that the log has been truncated. */
     unsigned jobs;        /* A deleted log is freed when its last job ends. */
     uint32_t tail_messages;
     bool persistent : 1, opened : 1, deleted : 1, files_to_remove : 1;
     bool snapshot_wanted : 1, caches_snapshots : 1, snapshot_is_backup : 1;
-    bool recorded : 1;   /* The journal has a record of this log. */
+    bool recorded : 1; /* The journal has a record of this log. */
+    bool has_loss : 1;
     bool has_damage : 1; /* A segment is damaged or missing. */
 };
 
@@ -83,6 +98,7 @@ struct commit {
     struct journal_plan plan;
     uint64_t spare_room;    /* Room in the journal before this batch, beyond its reserve. */
     bool postponed_entries; /* Some entries were left out for lack of space. */
+    bool announces_rotation;
     bool in_flight;
     bool written; /* The disk thread's result. */
     bool refused; /* The batch did not fit, and `retry` submits it again. */
@@ -138,6 +154,20 @@ struct store {
 
     bool flush_out_of_space, journal_out_of_space;
     struct timer flush_retry;
+    /* Checkpoints that are not due by the journal's size. */
+    bool wants_checkpoint, wants_shrink;
+    bool may_rotate; /* The last batch has said that the next may be in the other file. */
+    struct timer shrink_timer;
+    uint64_t recent_size; /* Bytes of batches since that timer was set. */
+    struct log *essential;
+
+    struct list to_heal, waiting_readers;
+    struct healing *healing;
+    struct ring losses;
+    uint64_t lost_count, healed_count;
+    struct scrubber *scrubber;
+    struct backup *backup;
+
     struct list waiters;       /* Holds struct task. */
     bool suspect;              /* Start-up cut something off, so what looks unused may not be. */
     struct store_check *check; /* NULL unless check_open() made it. */
@@ -161,6 +191,7 @@ void watchdog_begin_job(struct store *store, enum disk_worker worker);
 void watchdog_end_job(struct store *store, enum disk_worker worker);
 
 /* log.c */
+struct log *log_find(const struct store *store, uint64_t id);
 struct log *log_find_or_create(struct store *store, uint64_t id);
 void log_free(struct log *log);
 /* Returns false if the log had been deleted, and may now be gone. */
@@ -179,7 +210,7 @@ void log_sync_hard_state(struct log *log);
 size_t log_tail_after(const struct log *log, uint64_t index);
 struct segment *log_find_segment(const struct log *log, uint64_t number, size_t *slot);
 void log_put_segment(struct log *log, const struct segment *segment);
-/* Logs the fault, tells the owner, and marks the file to be quarantined instead of removed. */
+/* Logs the fault, and marks the file to be quarantined instead of removed. Then has it healed, or tells the owner. */
 void log_note_fault(struct log *log, struct segment *segment, const struct error *fault);
 void log_raise_durable(struct log *log, uint64_t index);
 
@@ -207,6 +238,8 @@ void record_snapshot(struct log *log);
 void record_forget(struct log *log);
 void record_truncate(struct log *log);
 void record_commit(struct log *log);
+/* Ends a batch with how far the essential log goes, and whether a new generation may follow. */
+void record_extent(struct store *store);
 bool records_replay(void *store, struct bytes records, struct error *err);
 /* Replays what can be trusted of a damaged batch. */
 void records_rescue(void *store, struct bytes records);
@@ -239,6 +272,26 @@ void gc_log(struct log *log);
 
 /* rewrite.c */
 void rewrite_consider(struct log *log, const struct segment *segment);
+
+/* healing.c. The first returns false if the fault is not one to heal. */
+bool healing_request(struct log *log, struct segment *segment, const struct error *fault);
+void healing_start(struct store *store);
+void healing_free(struct store *store);
+
+/* losses.c */
+void losses_load(struct store *store);
+void losses_add(struct store *store, const struct loss *loss);
+
+/* scrubber.c */
+void scrubber_free(struct store *store);
+
+/* backup.c. The first two follow each batch of the journal, as it is submitted and once it is durable. */
+void backup_note_submitted(struct store *store);
+void backup_note_written(struct store *store);
+/* Whether the next generation would overwrite a file that a backup still needs. */
+bool backup_holds_journal(struct store *store);
+/* Takes the segments that a backup still needs out of a ring of those to remove. It removes them later. */
+void backup_hold_segments(struct store *store, struct ring *segments);
 
 /* check.c */
 void check_close(struct store *store);

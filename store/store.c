@@ -30,6 +30,7 @@ static void work(struct task *task)
         return;
     }
     store->gathered.turns = store->gathered.size = 0;
+    healing_start(store);
     flush_start(store);
     commit_start(store);
     if (!store_congested(store))
@@ -43,6 +44,9 @@ struct store *store_create(struct loop *loop, struct disk *disk, struct store_li
         (struct store){.loop = loop, .disk = disk, .limits = limits, .work.run = work, .work_later.run = work_again};
     list_init(&store->waiters);
     list_init(&store->readers);
+    list_init(&store->to_heal);
+    list_init(&store->waiting_readers);
+    store->losses = RING_OF(struct loss);
     commit_init(store);
     flush_init(store);
     gc_init(store);
@@ -70,8 +74,8 @@ void store_delete_unopened(struct store *store, bool keeps_files)
     HASH_EACH (log, &store->logs, struct log, by_id) {
         if (log->opened || store->check)
             continue;
-        for (size_t i = 0; i < log->segments.count; i++)
-            RING_AT(&log->segments, struct segment, i).damaged |= keeps_files || store->suspect;
+        if (keeps_files || store->suspect)
+            log_keep_files(log);
         log_delete(log);
     }
 }
@@ -94,6 +98,10 @@ void store_close(struct store *store)
         check_close(store);
     HASH_EACH (log, &store->logs, struct log, by_id)
         log_free(log);
+    healing_free(store);
+    scrubber_free(store);
+    ring_free(&store->losses);
+    timer_cancel(store->loop, &store->shrink_timer);
     task_cancel(&store->work);
     task_cancel(&store->work_later);
     timer_cancel(store->loop, &store->commit.retry);
@@ -215,6 +223,7 @@ static void files_removed(struct disk_job *job)
 
 void store_remove_segments(struct store *store, struct ring *segments)
 {
+    backup_hold_segments(store, segments);
     if (segments->count == 0)
         return;
     struct removal *removal = xmalloc(sizeof *removal);

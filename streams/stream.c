@@ -117,7 +117,7 @@ static void changed_role(struct replica *replica)
 }
 
 static const struct machine_ops machine_ops = {state_restore, state_apply,  advanced, state_save, next_live,
-                                               state_reset,   changed_role, NULL,     NULL};
+                                               state_reset,   changed_role, NULL,     NULL,       NULL};
 
 /* ---- As a queue ---- */
 

@@ -30,15 +30,20 @@ bool apply_put_vhost(struct broker *broker, struct vhost *vhost, const struct co
 {
     if (!check_mode(command, "vhost", command->vhost, vhost != NULL, err))
         return false;
+    if (vhost && vhost_is_being_deleted(vhost) && command->sender.node)
+        return error_set(err, ERROR_UNAVAILABLE, "vhost '%.*s' is being deleted", BYTES_ARGS(command->vhost));
     if (!vhost)
         vhost = vhost_create(broker, command->vhost);
     table_update(&vhost->description, command->description);
     quota_configure(vhost);
+    broker->has_marked_vhosts |= vhost_is_being_deleted(vhost);
     return true;
 }
 
 bool apply_delete_vhost(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
+    if ((command->flags & FLAG_IF_BEGUN) && !vhost_is_being_deleted(vhost))
+        return true;
     if (vhost_is_protected(vhost))
         return error_set(err, ERROR_CONFLICT,
                          "Refusing to delete virtual host '%.*s' because it is protected from deletion",
@@ -48,7 +53,15 @@ bool apply_delete_vhost(struct broker *broker, struct vhost *vhost, const struct
         permission_clear(user, (struct permission_scope){.vhost = vhost->name});
         permission_clear(user, (struct permission_scope){.vhost = vhost->name, .topic = true});
     }
-    vhost_destroy(broker, vhost, true);
+    if (!(command->flags & FLAG_BEGIN)) {
+        vhost_destroy(broker, vhost, true);
+        return true;
+    }
+    struct buffer mark = {0};
+    table_add_u64(&mark, VHOST_DELETING, FIELD_INT64, 1);
+    table_update(&vhost->description, buffer_bytes(&mark));
+    buffer_free(&mark);
+    broker->has_marked_vhosts = true;
     return true;
 }
 
@@ -103,6 +116,8 @@ static struct permission_scope scope_of(const struct command *command)
 bool apply_put_permission(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     struct user *user = find_user(broker, command, err);
+    if (vhost_is_being_deleted(vhost))
+        return name_not_found("vhost", command->vhost, err);
     if (!user || !permission_put(user, scope_of(command), command->permission.description, err))
         return false;
     recheck_clients(broker, user);

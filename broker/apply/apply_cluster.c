@@ -195,6 +195,11 @@ static bool check_move(const struct broker *broker, const struct declared_queue 
         return error_set(err, ERROR_INVALID, "%s is a classic queue, which is not replicated", label);
     struct placement placement = placement_of(queue);
     bool removes = command->flags & FLAG_REMOVE, is_member = placement_wants(&placement, node->id);
+    if (command->flags & FLAG_FORCE)
+        return members_have(&placement.members, command->move.member) ||
+               error_set(err, ERROR_INVALID, "the members of %s have changed meanwhile", label);
+    if (placement_is_forced(&placement))
+        return error_set(err, ERROR_INVALID, "%s is still being shrunk by force", label);
     if (removes && is_member && members_voter_count(&placement.members) == 1)
         return error_set(err, ERROR_INVALID, "node %s has the last member of %s", (const char *)node->name.data, label);
     /* Its copy may still count in the group, and a new member would start without it. */
@@ -219,6 +224,13 @@ bool apply_move_member(struct broker *broker, struct vhost *vhost, const struct 
         return false;
     struct placement placement = placement_of(queue);
     uint64_t node = member_node(command->move.member);
+    if (command->flags & FLAG_FORCE) {
+        REPORT(broker, LOGGER_WARNING, "%s goes on with only its copy on node %s, and loses what that copy lacks",
+               queue->identity.label, node_name(broker, node));
+        placement_force(&placement, node);
+        placement_set(broker, queue, &placement);
+        return true;
+    }
     bool adds = command->flags & FLAG_ADD, removes = command->flags & FLAG_REMOVE;
     if (placement_wants(&placement, node) != removes ||
         (adds && removes && !may_rebuild(&placement, command->move.member)))

@@ -209,13 +209,20 @@ void declared_queue_open(struct broker *broker, struct declared_queue *queue)
 {
     struct placement placement = placement_of(queue);
     uint64_t member = own_member(broker, queue, &placement.members);
-    if (member != queue->identity.member)
+    struct replica *replica = queue->local ? queue->local->replica : NULL;
+    /* A copy that is dropped by force may hold messages that the survivor lacks. */
+    if (replica && !member && placement_is_forced(&placement))
+        log_keep_files(replica->log);
+    bool takes_over = member && placement_is_forced(&placement);
+    if (member != queue->identity.member && !(takes_over && replica))
         close_local(broker, queue, true);
     queue->identity.member = member;
     if (member && !queue->local)
         open_local(broker, queue, &placement);
     else if (queue->local)
         rebuild_if_damaged(broker, queue, &placement);
+    if (takes_over && queue->local->replica)
+        replica_force_sole(queue->local->replica, member);
     if (queue->local && queue->local->replica && queue->local->replica->group)
         replica_set_desired_members(queue->local->replica, &placement.members);
 

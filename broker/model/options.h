@@ -36,6 +36,13 @@ struct vhost_default {
 /* Whether a node that is in no cluster may form one. By default the one whose name sorts first does. */
 enum founder_role { FOUNDER_BY_NAME, FOUNDER_ALWAYS, FOUNDER_NEVER };
 
+/* Whether and when the cluster gives queues the members that they lack. The times are in milliseconds. */
+struct reconciliation_options {
+    bool is_enabled;
+    int64_t target_size; /* Zero for the size with which each queue was to start. */
+    int64_t interval, trigger_interval;
+};
+
 /* Borrowed, for the life of the broker. */
 struct broker_options {
     /* What a new data directory starts with. The tags are separated by spaces. */
@@ -63,5 +70,6 @@ struct broker_options {
     uint64_t discovery_time; /* Milliseconds for which a new node looks for a cluster before it may form one. */
     size_t target_size;      /* The number of nodes that the cluster is to have, or zero. */
     int64_t quorum_size;     /* The members of a new quorum queue, or zero for the default. */
+    struct reconciliation_options reconciliation;
     int64_t queue_leader_locator, stream_leader_locator; /* An enum leader_locator, or LOCATOR_OTHER_NODE. */
 };

@@ -89,6 +89,36 @@ static uint64_t choose_leader(struct broker *broker, const struct placement_plan
     return node && node_is_available(broker, node) ? node->id : own;
 }
 
+static int64_t initial_size(const struct broker *broker, enum queue_type type, const struct settings *settings)
+{
+    int64_t configured = type == QUEUE_QUORUM ? broker->options.quorum_size : 0;
+    return queue_traits(type).is_replicated
+               ? settings_integer(settings, SETTING_GROUP_SIZE, configured ? configured : DEFAULT_GROUP_SIZE)
+               : 1;
+}
+
+const struct cluster_node *placement_find_growth(struct broker *broker, const struct declared_queue *queue,
+                                                 struct placement_plan *plan)
+{
+    const struct queue_identity *identity = &queue->identity;
+    struct placement placement = placement_of(queue);
+    int64_t configured = identity->spec.type == QUEUE_QUORUM ? broker->options.reconciliation.target_size : 0;
+    int64_t size =
+        settings_integer(identity->settings, SETTING_TARGET_GROUP_SIZE,
+                         configured ? configured : initial_size(broker, identity->spec.type, identity->settings));
+    if (!traits_of(identity).is_replicated || !placement.settled || placement.members.count >= size)
+        return NULL;
+    struct members taken = {0}, added = {0};
+    for (size_t i = 0; i < placement.members.count; i++)
+        members_put(&taken, member_node(placement.members.ids[i]), true);
+    const struct cluster_node *node = least_used(broker, plan, &taken, false);
+    if (!node || !node_is_available(broker, node))
+        return NULL;
+    members_put(&added, node->id, true);
+    add_to_plan(plan, &added);
+    return node;
+}
+
 struct placement placement_choose(struct broker *broker, const struct policies *policies, const struct queue_spec *spec,
                                   struct placement_plan *plan)
 {
@@ -99,11 +129,7 @@ struct placement placement_choose(struct broker *broker, const struct policies *
     policy_match_resolve(&match, spec, BYTES(""), &settings);
     struct placement placement =
         placement_on(plan->leader ? plan->leader : choose_leader(broker, plan, locator_of(broker, spec, &settings)));
-    bool is_replicated = queue_traits(spec->type).is_replicated;
-    int64_t configured = spec->type == QUEUE_QUORUM ? broker->options.quorum_size : 0;
-    int64_t size = is_replicated
-                       ? settings_integer(&settings, SETTING_GROUP_SIZE, configured ? configured : DEFAULT_GROUP_SIZE)
-                       : 1;
+    int64_t size = initial_size(broker, spec->type, &settings);
     for (const struct cluster_node *node;
          placement.founders.count < size && (node = least_used(broker, plan, &placement.founders, false));)
         members_put(&placement.founders, node->id, true);
@@ -206,6 +232,20 @@ void placement_remove(struct placement *placement, uint64_t node)
     members_put(&placement->members, placement->members.ids[members_find_node(&placement->members, node)], false);
     placement->generation++;
     placement->settled = false;
+}
+
+void placement_force(struct placement *placement, uint64_t node)
+{
+    placement->members = (struct members){0};
+    placement_add(placement, node);
+    placement->founders = placement->members;
+}
+
+bool placement_is_forced(const struct placement *placement)
+{
+    uint64_t founder = placement->founders.ids[0];
+    return !placement->settled && (founder & MEMBER_NUMBER_MASK) && placement->members.count == 1 &&
+           placement->members.ids[0] == founder;
 }
 
 bool placement_wants(const struct placement *placement, uint64_t node)

@@ -40,6 +40,9 @@ struct placement placement_on(uint64_t node);
  * starts zeroed. */
 struct placement placement_choose(struct broker *broker, const struct policies *policies, const struct queue_spec *spec,
                                   struct placement_plan *plan);
+/* The node that should get the next member of a queue that has too few, or NULL. */
+const struct cluster_node *placement_find_growth(struct broker *broker, const struct declared_queue *queue,
+                                                 struct placement_plan *plan);
 /* Whether the placement's nodes are still in the cluster. */
 bool placement_check(const struct broker *broker, const struct placement *placement, struct error *err);
 
@@ -49,6 +52,10 @@ void placement_set(struct broker *broker, struct declared_queue *queue, const st
 /* The node gets a new member, for which there must be room. Any that it had is gone at once. */
 void placement_add(struct placement *placement, uint64_t node);
 void placement_remove(struct placement *placement, uint64_t node);
+/* Leaves only the node's member, under a new id, which is also the only founder. */
+void placement_force(struct placement *placement, uint64_t node);
+/* Whether that member has yet to take over the log that its node has. */
+bool placement_is_forced(const struct placement *placement);
 /* Whether the node has a member that is not leaving. */
 bool placement_wants(const struct placement *placement, uint64_t node);
 /* Notes who serves the queue now; zero for nobody. */

@@ -21,6 +21,7 @@ struct broker_hooks {
     void (*set_tracing)(struct vhost *vhost, bool on);
     void (*applied_policies)(struct topology *topology);
     void (*auto_deleting_exchange)(struct vhost *vhost, struct exchange *exchange);
+    void (*resume_deletions)(struct broker *broker);
 };
 
 struct broker {
@@ -55,6 +56,7 @@ struct broker {
     struct hash_table absent_consumers; /* By queue id; see absent_consumers.h. */
     struct bulk_deletes bulk_deletes;
     uint32_t policy_update_count;
+    bool has_marked_vhosts; /* Some vhost may be marked as being deleted. */
     struct list closed_reply_queues;
     struct task destroy_closed;
 };

@@ -126,6 +126,11 @@ void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
     free(vhost);
 }
 
+bool vhost_is_being_deleted(const struct vhost *vhost)
+{
+    return table_integer(vhost->description, VHOST_DELETING, 0) != 0;
+}
+
 bool vhost_is_protected(const struct vhost *vhost)
 {
     struct field field;

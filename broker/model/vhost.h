@@ -2,7 +2,8 @@
  * described by a field table:
  *
  *   description, tags (separated by commas), default_queue_type, protected_from_deletion (boolean),
- *   max-connections, max-queues, max-storage-bytes, max-publish-rate (negative for no limit)
+ *   max-connections, max-queues, max-storage-bytes, max-publish-rate (negative for no limit),
+ *   deleting (1 once its deletion has begun)
  */
 #pragma once
 
@@ -17,6 +18,7 @@ struct broker;
 #define VHOST_TAGS BYTES("tags")
 #define VHOST_DEFAULT_QUEUE_TYPE BYTES("default_queue_type")
 #define VHOST_PROTECTED BYTES("protected_from_deletion")
+#define VHOST_DELETING BYTES("deleting")
 #define VHOST_MAX_CONNECTIONS BYTES("max-connections")
 #define VHOST_MAX_QUEUES BYTES("max-queues")
 
@@ -53,6 +55,7 @@ void vhost_add_standard_exchanges(struct vhost *vhost);
 struct vhost *vhost_create(struct broker *broker, struct bytes name);
 /* With `delete`, the queues' messages go too. */
 void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete);
+bool vhost_is_being_deleted(const struct vhost *vhost);
 bool vhost_is_protected(const struct vhost *vhost);
 /* Brings the exchange in line with the policies. */
 void vhost_apply_policies(const struct vhost *vhost, struct exchange *exchange);

@@ -74,7 +74,7 @@ static bool should_bootstrap(struct cluster_controller *controller)
             logger_warning("waiting for the node at %s: a new cluster needs all its peers", contact->address);
         return false;
     }
-    return options->founder_role != FOUNDER_NEVER;
+    return options->founder_role != FOUNDER_NEVER && !options->joined_peer;
 }
 
 static void drop_orphan_logs(struct cluster_controller *controller)
@@ -256,7 +256,9 @@ static bool is_ready(const struct cluster_controller *controller)
     uint64_t waited = time_waited(controller);
     /* A policy that this node has missed was answered long ago, so its clients must find that in force. */
     if (nodes_have_booted(broker))
-        return (!topology_is_behind(broker->topology) && broker->policy_update_count == 0) || waited >= SLOW_START_TIME;
+        return (!topology_is_behind(broker->topology) && list_empty(&broker->vhost_deletions) &&
+                broker->policy_update_count == 0) ||
+               waited >= SLOW_START_TIME;
     return nodes_count(broker) > 1 && waited >= (replica_leader(replica) ? SLOW_START_TIME : LONE_START_TIME);
 }
 
@@ -358,6 +360,28 @@ static void check_membership(struct cluster_controller *controller)
     cluster_controller_repair(&broker->cluster);
     if (broker->topology->replica.serving)
         declare_nodes_down(broker);
+    reconciliation_check(&controller->members, broker);
+    broker->hooks->resume_deletions(broker);
+}
+
+static void log_wait(struct cluster_controller *controller)
+{
+    struct broker *broker = controller->broker;
+    if (!broker->options.dialer || !may_log(controller))
+        return;
+    struct buffer names = {0};
+    LIST_EACH (node, &broker->nodes, struct cluster_node, in_broker)
+        if (!node_is_forgotten(node) && !mesh_is_up(&broker->cluster.mesh, node->id))
+            buffer_format(&names, "%s%.*s", names.size ? ", " : "", BYTES_ARGS(node->name));
+    if (names.size)
+        logger_warning("waiting for a majority of the cluster; these nodes are down: %.*s. If they are lost for good, "
+                       "see leveret --force-standalone",
+                       BYTES_ARGS(buffer_bytes(&names)));
+    else if (list_empty(&broker->cluster.mesh.peers))
+        logger_warning("waiting for a node of the cluster to answer, with the same secret");
+    else
+        logger_warning("waiting for the cluster to admit this node, which needs a majority of its nodes");
+    buffer_free(&names);
 }
 
 static void check_readiness(struct cluster_controller *controller)
@@ -366,6 +390,8 @@ static void check_readiness(struct cluster_controller *controller)
         end_outdated(controller->broker);
     if (controller->ready.request && is_ready(controller) && is_complete(controller))
         request_slot_complete(&controller->ready, controller->broker->loop, NULL);
+    if (controller->ready.request)
+        log_wait(controller);
 }
 
 /* A node that stands alone has nothing to watch, unless it is drained. */

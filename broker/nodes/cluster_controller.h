@@ -6,6 +6,7 @@
  * one. */
 #pragma once
 
+#include "broker/nodes/reconciliation.h"
 #include "cluster/cluster.h"
 #include "queues/request.h"
 
@@ -23,6 +24,7 @@ struct cluster_controller {
     struct mesh_contact *probed;
     struct request_slot probe;
     uint64_t probe_deadline;
+    struct reconciliation members;
     struct task reconcile;
     struct timer timer;
 };

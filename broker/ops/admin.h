@@ -20,6 +20,8 @@ bool admin_put_user(struct broker *broker, struct bytes name, struct bytes descr
 /* Deleting a vhost or a user also closes its connections. */
 bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request *request);
 bool admin_delete_user(struct broker *broker, struct bytes name, struct request *request);
+/* On the topology's leader, goes on with the deletions that a crash has cut short. */
+void vhost_deletions_resume(struct broker *broker);
 void vhost_deletions_free(struct broker *broker);
 
 /* A topic permission has no use for ACCESS_CONFIGURE. */

@@ -62,6 +62,49 @@ bool cluster_lacks_nodes_for(struct broker *broker, const struct declared_queue 
     return 2 * count_online(broker, queue) <= members_voter_count(&members);
 }
 
+/* A member that may still run out of sight could go on confirming messages with the others. */
+static bool check_majority_is_lost(struct broker *broker, const struct declared_queue *queue, struct error *err)
+{
+    const char *label = queue->identity.label;
+    struct members members = placement_of(queue).members;
+    if (!traits_of(&queue->identity).is_replicated)
+        return error_set(err, ERROR_INVALID, "%s is a classic queue, which is not replicated", label);
+    if (queue->leader && mesh_is_up(&broker->cluster.mesh, queue->leader))
+        return error_set(err, ERROR_INVALID, "%s has a leader, so delete_member can shrink it safely", label);
+    if (placement_of(queue).settled && 2 * count_online(broker, queue) > members_voter_count(&members))
+        return error_set(err, ERROR_INVALID, "a majority of the members of %s is up; wait for its election", label);
+    for (size_t i = 0; i < members.count; i++)
+        if (node_is_silent(broker, member_node(members.ids[i])))
+            return error_set(err, ERROR_UNAVAILABLE,
+                             "node %s may still be running; try again after cluster.node_timeout",
+                             node_name(broker, member_node(members.ids[i])));
+    return settings_check_version(BYTES("force_shrink"), FEATURE_VERSION_2, broker->cluster.mesh.feature_version, err);
+}
+
+bool cluster_force_shrink(struct broker *broker, const struct declared_queue *queue, struct bytes node,
+                          struct request *request)
+{
+    if (!check_majority_is_lost(broker, queue, &request->err))
+        return false;
+    struct members members = placement_of(queue).members;
+    struct command command = {COMMAND_MOVE_MEMBER, FLAG_FORCE, .move.queue_id = queue->identity.id};
+    size_t count = 0;
+    for (size_t i = 0; i < members.count; i++) {
+        uint64_t id = member_node(members.ids[i]);
+        if (mesh_is_up(&broker->cluster.mesh, id) &&
+            (!node.size || bytes_equal(node, bytes_of(node_name(broker, id))))) {
+            command.move.member = members.ids[i];
+            count++;
+        }
+    }
+    if (count != 1)
+        return error_set(&request->err, ERROR_INVALID,
+                         count ? "several members of %s are running; name the node to keep"
+                               : "%s has no running member there",
+                         queue->identity.label);
+    return topology_submit(broker, command, request);
+}
+
 bool cluster_is_critical_for(struct broker *broker, const struct declared_queue *queue)
 {
     struct placement placement = placement_of(queue);

@@ -1,5 +1,6 @@
 /* Deletes most of a large vhost's queues a few at a time, and then the vhost, so that no one command holds up the loop.
- * A vhost whose deletion fails or is cut short keeps the queues that are left, and can be deleted again. */
+ * The vhost is first marked, which shuts its users out. After a crash the topology's leader finishes the deletion.
+ * Before FEATURE_VERSION_2 there is no mark, and such a vhost keeps the queues that are left. */
 #include "broker/model/state.h"
 #include "broker/ops/admin.h"
 #include "broker/remote/deletion.h"
@@ -17,6 +18,7 @@ struct vhost_deletion {
     struct request_slot caller;
     struct bytes name;
     uint32_t cursor;
+    bool is_marked;
     size_t steps_left; /* A bound, because clients may be adding queues meanwhile. */
 };
 
@@ -50,8 +52,11 @@ static void destroy(struct vhost_deletion *job)
 
 static void finish(struct vhost_deletion *job)
 {
-    struct command command = {.kind = COMMAND_DELETE_VHOST, .vhost = job->name};
-    if (request_failed(&job->step))
+    struct command command = {COMMAND_DELETE_VHOST, job->is_marked ? FLAG_IF_BEGUN : 0, .vhost = job->name};
+    /* Another node may have finished the deletion. */
+    if (job->is_marked && !request_failed(&job->step) && !vhost_find(job->broker, job->name))
+        request_slot_complete(&job->caller, job->broker->loop, NULL);
+    else if (request_failed(&job->step))
         request_slot_complete(&job->caller, job->broker->loop, &job->step.err);
     else
         topology_submit(job->broker, command, request_slot_take(&job->caller));
@@ -63,10 +68,24 @@ static void take_step(struct task *task)
 {
     struct vhost_deletion *job = CONTAINER_OF(task, struct vhost_deletion, step.done);
     const struct vhost *vhost = vhost_find(job->broker, job->name);
-    if (request_failed(&job->step) || job->steps_left-- == 0 || count_queues(vhost) <= QUEUES_AT_ONCE)
+    if (request_failed(&job->step) || job->steps_left-- == 0 || count_queues(vhost) <= QUEUES_AT_ONCE ||
+        (job->is_marked && !vhost_is_being_deleted(vhost)))
         finish(job);
     else
         delete_some_queues(job, vhost);
+}
+
+static struct vhost_deletion *create(struct broker *broker, struct bytes name)
+{
+    struct vhost_deletion *job = xmalloc(sizeof *job);
+    *job = (struct vhost_deletion){
+        .step.done.run = take_step,
+        .broker = broker,
+        .name = bytes_copy(name),
+        .steps_left = count_queues(vhost_find(broker, name)) / QUEUES_IN_STEP,
+    };
+    list_add(&broker->vhost_deletions, &job->in_all);
+    return job;
 }
 
 bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request *request)
@@ -74,17 +93,29 @@ bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request
     const struct vhost *vhost = vhost_find(broker, name);
     if (vhost && !vhost_is_protected(vhost) && !deletion_check_vhost(broker, vhost, &request->err))
         return false;
-    struct vhost_deletion *job = xmalloc(sizeof *job);
-    *job = (struct vhost_deletion){
-        .step.done.run = take_step,
-        .broker = broker,
-        .name = bytes_copy(name),
-        .steps_left = count_queues(vhost) / QUEUES_IN_STEP,
-    };
+    struct vhost_deletion *job = create(broker, name);
     request_slot_put(&job->caller, request);
-    list_add(&broker->vhost_deletions, &job->in_all);
+    job->is_marked = count_queues(vhost) > QUEUES_AT_ONCE && cluster_supports(&broker->cluster, FEATURE_VERSION_2);
+    if (job->is_marked)
+        return topology_submit(broker, (struct command){COMMAND_DELETE_VHOST, FLAG_BEGIN, .vhost = name}, &job->step);
     take_step(&job->step.done);
     return true;
+}
+
+/* The node that began a deletion may still be at it too, which does no harm. */
+void vhost_deletions_resume(struct broker *broker)
+{
+    if (!broker->has_marked_vhosts || !broker->topology->replica.serving || !list_empty(&broker->vhost_deletions) ||
+        topology_is_behind(broker->topology))
+        return;
+    broker->has_marked_vhosts = false;
+    HASH_EACH (vhost, &broker->vhosts, struct vhost, by_name) {
+        if (!vhost_is_being_deleted(vhost))
+            continue;
+        struct vhost_deletion *job = create(broker, vhost->name);
+        broker->has_marked_vhosts = job->is_marked = true;
+        take_step(&job->step.done);
+    }
 }
 
 void vhost_deletions_free(struct broker *broker)

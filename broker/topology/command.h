@@ -65,6 +65,10 @@ enum command_flag {
     FLAG_REMOVE = 1 << 13,         /* With FLAG_ADD, the member is replaced by a new one on the same node. */
     FLAG_IMPORTED = 1 << 14,       /* One of many that share a request. */
     FLAG_IF_UNPROTECTED = 1 << 15, /* The queue stays if its vhost is protected from deletion. */
+    /* These need FEATURE_VERSION_2. */
+    FLAG_FORCE = 1 << 20, /* The member becomes the queue's only one, with the log that it has. */
+    FLAG_BEGIN = 1 << 21, /* The vhost is only marked as being deleted, which cannot be undone. */
+    FLAG_IF_BEGUN = 1 << 22,
 };
 
 struct command {

@@ -407,8 +407,8 @@ static void on_timeout(struct timer *timer)
 
 bool topology_open(struct topology *topology, struct broker *broker, const struct topology_ops *ops, struct error *err)
 {
-    static const struct machine_ops machine = {restore, apply,        advanced, save,      next_live,
-                                               reset,   changed_role, NULL,     save_slice};
+    static const struct machine_ops machine = {restore, apply,        advanced, save,       next_live,
+                                               reset,   changed_role, NULL,     save_slice, NULL};
     *topology = (struct topology){
         .ops = ops,
         .service = {receive, on_peer},

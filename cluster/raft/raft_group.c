@@ -305,6 +305,11 @@ static void update(struct task *task)
 
 void group_written(struct raft_group *group)
 {
+    struct log *log = group->replica->log;
+    if (group->is_forced && log_durable_index(log) == log_last_index(log)) {
+        group->is_forced = false;
+        group_start(group);
+    }
     if (!group->consensus)
         return;
     consensus_persisted(group->consensus, log_durable_index(group->replica->log), group_now(group));
@@ -396,8 +401,12 @@ static bool receive_message(struct raft_group *group, uint64_t from, enum consen
 bool group_receive(struct raft_group *group, uint64_t from, struct scanner *in)
 {
     uint8_t kind = scan_u8(in);
+    if (group->is_forced)
+        return true;
     if (!group->consensus)
         group_start(group);
+    if (kind >= FETCH_FRAME_ASK && kind <= FETCH_FRAME_REFUSAL)
+        return entry_fetch_receive(group, from, kind, in);
     bool is_message = kind >= CONSENSUS_APPEND && kind <= CONSENSUS_TIMEOUT_NOW;
     bool ok = is_message ? receive_message(group, from, kind, in) : snapshot_transfer_receive(group, from, kind, in);
     if (!group_leads(group))
@@ -410,6 +419,8 @@ bool group_receive(struct raft_group *group, uint64_t from, struct scanner *in)
 
 uint64_t group_term(struct raft_group *group)
 {
+    if (group->is_forced)
+        return log_vote(group->replica->log).term;
     if (!group->consensus)
         group_start(group);
     return consensus_term(group->consensus);
@@ -455,6 +466,36 @@ void group_start(struct raft_group *group)
     plan_campaign(group);
 }
 
+/* The change is appended as by a leader of a new term. The library takes it in when it starts again, which must wait
+ * until the entry is durable. Until then the member neither votes nor leads. */
+void replica_force_sole(struct replica *replica, uint64_t member)
+{
+    struct raft_group *group = replica->group;
+    struct members members = group->consensus ? consensus_members(group->consensus) : group->members;
+    group->self = member;
+    if (members_have(&members, member) || group->is_forced)
+        return;
+    snapshot_receive_end(group);
+    LIST_EACH (replication, &group->replications, struct replication, in_group)
+        replication_destroy(replication);
+    uint64_t term = MAX(MAX(log_vote(replica->log).term, replica->proposed.term), FIRST_LED_TERM) + 1;
+    log_set_vote(replica->log, (struct log_vote){term, 0});
+    struct buffer draft = {0};
+    entry_begin(&draft, 0);
+    members = (struct members){0};
+    members_put(&members, member, true);
+    members_encode(&members, &draft);
+    replica_append(replica, (struct entry){.kind = ENTRY_MEMBERS, .term = term}, &draft);
+    if (group->consensus)
+        consensus_stop(group->consensus);
+    group->consensus = NULL;
+    group->is_forced = true;
+    group->leader = 0;
+    timer_cancel(replica->loop, &group->timer);
+    replica->serving = false;
+    replica->ops->changed_role(replica);
+}
+
 struct raft_group *group_create(struct replica *replica, struct cluster *cluster, const struct replica_spec *spec)
 {
     struct raft_group *group = xmalloc(sizeof *group);
@@ -481,6 +522,7 @@ void group_destroy(struct raft_group *group)
         replication_destroy(replication);
     snapshot_receive_end(group);
     snapshot_writer_end(group);
+    entry_fetch_end(group);
     if (group->consensus)
         consensus_stop(group->consensus);
     hash_remove(&group->cluster->groups, &group->by_id);

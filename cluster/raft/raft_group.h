@@ -21,6 +21,14 @@ enum snapshot_frame_kind {
     SNAPSHOT_FRAME_END,        /* varint term, index, its term, and index of the members; the members; the snapshot. */
 };
 
+/* These need FEATURE_VERSION_2. */
+enum fetch_frame_kind {
+    /* varint index, or zero for no more; varint index that the receiver must have applied. */
+    FETCH_FRAME_ASK = 20,
+    FETCH_FRAME_ENTRY,   /* varint index that was asked for; the first entry from there on, if it has one. */
+    FETCH_FRAME_REFUSAL, /* varint index that was asked for. */
+};
+
 enum snapshot_send_state { SNAPSHOT_SEND_NONE, SNAPSHOT_SEND_OFFERED, SNAPSHOT_SEND_RUNNING, SNAPSHOT_SEND_SENT };
 
 struct snapshot_send {
@@ -71,6 +79,7 @@ struct raft_group {
     struct task update;
     struct timer timer;
     bool quiesced, proposed_lately;
+    bool is_forced;        /* See replica_force_sole(). */
     uint64_t leader, term; /* As the machine was last told. */
     uint64_t campaign_at;  /* When to start an election ahead of the timeout; zero for never. */
     unsigned campaigns;
@@ -79,6 +88,7 @@ struct raft_group {
     struct list replications;
     struct snapshot_receive *snapshot_receive;
     uint64_t snapshots_offered;
+    struct entry_fetch *fetch; /* NULL until a member of the group has had damage. */
 
     struct members desired; /* Empty until replica_set_desired_members(). */
     bool reported_converged;
@@ -173,6 +183,11 @@ void snapshot_send_pump(struct replication *replication);
 bool snapshot_transfer_receive(struct raft_group *group, uint64_t from, enum snapshot_frame_kind kind,
                                struct scanner *in);
 void snapshot_receive_end(struct raft_group *group);
+
+/* entry_fetch.c. The first asks the other members for what the healing of a segment lacks. */
+void entry_fetch_start(struct raft_group *group);
+bool entry_fetch_receive(struct raft_group *group, uint64_t from, enum fetch_frame_kind kind, struct scanner *in);
+void entry_fetch_end(struct raft_group *group);
 
 /* membership.c */
 void membership_note_readable(struct raft_group *group, uint64_t member, bool readable);

@@ -72,6 +72,13 @@ void api_change_member(struct api_call *call)
     api_await(call, started, STATUS_NO_CONTENT, NULL);
 }
 
+void api_force_shrink(struct api_call *call)
+{
+    struct bytes node = fields_name(&call->in, "node", "");
+    api_await(call, !call->in.failed && cluster_force_shrink(call->broker, api_queue(call), node, &call->request),
+              STATUS_NO_CONTENT, NULL);
+}
+
 /* ---- Many queues ---- */
 
 struct selection {

@@ -6,6 +6,7 @@
 #include "core/net/listener.h"
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
+#include "store/check/losses.h"
 #include "streams/stream.h"
 
 /* Takes over `details`. A NULL reason is a pass. */
@@ -88,6 +89,13 @@ void api_check_ready(struct api_call *call)
         reply(call, "The node is cut off from the cluster's majority", json_object());
     else
         api_check_connection_limit(call);
+}
+
+void api_check_damage(struct api_call *call)
+{
+    bool has_losses = store_losses(broker_queue_host(call->broker)->store)->count > 0;
+    reply(call, has_losses ? "Damage to this node's files has cost data; see list_damage and acknowledge_damage" : NULL,
+          json_object());
 }
 
 /* ---- Queues ---- */

@@ -174,7 +174,8 @@ static const char *find_restriction(const struct api_call *call)
     if (web->locks_operator_policies && (route->rows == &operator_policy_rows ||
                                          bytes_equal(api_part(call, PART_COMPONENT), COMPONENT_OPERATOR_POLICY)))
         return "Broker settings disallow editing of operator policies.";
-    if (web->locks_replicas && (route->handle == api_change_member || route->handle == api_grow_or_shrink))
+    if (web->locks_replicas && (route->handle == api_change_member || route->handle == api_force_shrink ||
+                                route->handle == api_grow_or_shrink))
         return "Broker settings disallow quorum queue replica operations.";
     return NULL;
 }

@@ -28,6 +28,10 @@ const struct api_route api_routes[] = {
     {PUT,    FOR_ADMINISTRATOR, "node/disk-free-limit", api_set_disk_limit, NULL, 0},
     {PUT,    FOR_ADMINISTRATOR, "node/log-level", api_set_log_level, NULL, 0},
 
+    {POST,   FOR_ADMINISTRATOR, "node/scrub", api_scrub, NULL, 0},
+    {POST,   FOR_ADMINISTRATOR, "backup", api_backup, NULL, ROUTE_RAW_BODY},
+    {GET,    FOR_MONITORING,    "damage", api_list, &damage_rows, 0},
+    {DELETE, FOR_ADMINISTRATOR, "damage", api_acknowledge_damage, &acknowledged_damage_rows, 0},
     {POST,   FOR_ADMINISTRATOR, "node/join", api_join_cluster, NULL, 0},
     {PUT,    FOR_ADMINISTRATOR, "node/maintenance", api_set_maintenance, NULL, 0},
     {DELETE, FOR_ADMINISTRATOR, "node/maintenance", api_set_maintenance, NULL, 0},
@@ -36,6 +40,8 @@ const struct api_route api_routes[] = {
     {POST,   FOR_ADMINISTRATOR, "queues/quorum/replicas/on/{node}/grow", api_grow_or_shrink, NULL, 0},
     {DELETE, FOR_ADMINISTRATOR, "queues/quorum/replicas/on/{node}/shrink", api_grow_or_shrink, NULL, ROUTE_DELETE_BODY},
     {POST,   FOR_ADMINISTRATOR, "queues/quorum/{vhost}/{queue}/replicas/add", api_change_member, NULL, ROUTE_QUEUE},
+    {POST,   FOR_ADMINISTRATOR, "queues/quorum/{vhost}/{queue}/replicas/force-shrink",
+                                api_force_shrink, NULL, ROUTE_QUEUE},
     {DELETE, FOR_ADMINISTRATOR, "queues/quorum/{vhost}/{queue}/replicas/delete",
                                 api_change_member, NULL, ROUTE_QUEUE | ROUTE_DELETE_BODY},
 
@@ -212,6 +218,7 @@ const struct api_route api_routes[] = {
     {GET,    FOR_ANYONE,        "health/checks/ready-to-serve-clients", api_check_ready, NULL, 0},
     {GET,    FOR_ANYONE,        "health/checks/below-node-connection-limit", api_check_connection_limit, NULL, 0},
     {GET,    FOR_ANYONE,        "health/checks/reached-target-cluster-size", api_check_cluster_size, NULL, 0},
+    {GET,    FOR_MANAGEMENT,    "health/checks/damage", api_check_damage, NULL, 0},
     {GET,    FOR_MANAGEMENT,    "health/checks/stream-readers-overtaken", api_check_skipping, NULL, 0},
     {GET,    FOR_MANAGEMENT,    "health/checks/node-is-quorum-critical", api_check_quorum_critical, NULL, 0},
     {GET,    FOR_MANAGEMENT,    "health/checks/quorum-queues-without-elected-leaders/all-vhosts",

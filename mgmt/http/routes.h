@@ -96,6 +96,11 @@ extern const struct collection node_rows;
 api_handler api_show_memory, api_list_auth_attempts, api_show_this_node, api_set_memory_watermark, api_set_disk_limit,
     api_set_log_level;
 
+/* storage.c */
+extern const struct collection damage_rows, acknowledged_damage_rows;
+api_handler api_acknowledge_damage, api_scrub, api_backup;
+void damage_acknowledge_by_key(const struct view *view, const struct row_key *key);
+
 /* members.c */
 extern const struct collection member_rows;
 
@@ -138,11 +143,11 @@ api_handler api_version, api_enable_feature_flag, api_list_deprecated_features;
 /* health.c */
 api_handler api_check_serving, api_check_in_service, api_check_ready, api_check_cluster_size, api_check_leaders,
     api_check_quorum_critical, api_check_alarms, api_check_local_alarms, api_check_connection_limit, api_check_port,
-    api_check_protocols, api_check_certificates, api_check_skipping;
+    api_check_protocols, api_check_certificates, api_check_damage, api_check_skipping;
 
 /* export.c and definitions.c */
 api_handler api_export, api_import;
 
 /* cluster.c */
-api_handler api_join_cluster, api_forget_node, api_set_maintenance, api_change_member, api_grow_or_shrink,
-    api_rebalance;
+api_handler api_join_cluster, api_forget_node, api_set_maintenance, api_change_member, api_force_shrink,
+    api_grow_or_shrink, api_rebalance;

@@ -36,6 +36,7 @@ static const struct query_subject {
     {&stream_publisher_rows, OWN_ROWS, NULL}, {&stream_consumer_rows, OWN_ROWS, NULL},
     {&tracking_rows, OWN_ROWS, NULL},         {&member_rows, OWN_ROWS, NULL},
     {&unacked_rows, OWN_ROWS, NULL},          {&audit_event_rows, OWN_ROWS, NULL},
+    {&damage_rows, OWN_ROWS, NULL},           {&acknowledged_damage_rows, OWN_ROWS, damage_acknowledge_by_key},
 };
 
 /* What the other nodes have sent for one key: JSON texts, each after its size as a u32. */

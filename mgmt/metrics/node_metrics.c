@@ -4,6 +4,8 @@
 #include "broker/topology/topology.h"
 #include "core/net/listener.h"
 #include "mgmt/metrics/exposition.h"
+#include "store/check/losses.h"
+#include "store/check/scrubber.h"
 #include <sys/resource.h>
 
 /* Dashboards join every series with these two, so they come whatever was asked for. */
@@ -127,6 +129,18 @@ static void add_deduplication(const struct exposition *own, struct broker *broke
                           broker_cluster(broker)->keys.evicted);
 }
 
+static void add_storage(const struct exposition *own, const struct store *store)
+{
+    struct scrub_counts counts = scrubber_counts(store);
+    exposition_add_single(own, "messages_lost_total", "", "Messages that damage to this node's files has cost",
+                          store_lost_count(store));
+    exposition_add_single(own, "unacknowledged_losses", "", "Losses that no operator has acknowledged",
+                          store_losses(store)->count);
+    exposition_add_single(own, "segments_repaired_total", "", "Damaged segments that were replaced", counts.healed);
+    exposition_add_single(own, "scrubbed_bytes_total", "", "Bytes that the scrubber has read", counts.bytes);
+    exposition_add_single(own, "scrub_waiting_segments", "", "Segments that are due to be scrubbed", counts.waiting);
+}
+
 void exposition_add_node(const struct exposition *to, const struct mgmt *mgmt, const char *endpoint)
 {
     struct broker *broker = mgmt->broker;
@@ -144,6 +158,7 @@ void exposition_add_node(const struct exposition *to, const struct mgmt *mgmt, c
     exposition_add_single(&own, "stream_messages_compacted_total", "", "Messages that compaction removed on this node",
                           broker_queue_host(broker)->compacted);
     add_deduplication(&own, broker);
+    add_storage(&own, broker_queue_host(broker)->store);
     exposition_add_histogram(&own, "disk_sync_seconds", "How long each sync of a file took", mgmt->options.syncs);
     exposition_add_histogram(&own, "loop_lag_seconds", "How long each turn of the event loop kept the next one waiting",
                              &mgmt->options.reactor->turns);

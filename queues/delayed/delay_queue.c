@@ -206,7 +206,7 @@ struct queue *delay_queue_open(struct queue_host *host, struct queue_identity *i
     /* A delay queue has no name that a client could use, and no policy, so it needs no other operations. */
     static const struct queue_ops ops = {.publish = publish, .count = count, .stop = stop, .close = close_queue};
     static const struct machine_ops machine = {restore, apply,        advanced, save, next_live,
-                                               reset,   changed_role, repair,   NULL};
+                                               reset,   changed_role, repair,   NULL, NULL};
     static const struct entry_format plain_records = {0};
     struct delay_queue *delays = xcalloc(1, sizeof *delays);
     delays->queue = (struct queue){.ops = &ops, .host = host, .identity = identity};

@@ -113,7 +113,13 @@ static enum log_read read_record(struct delay_scheduler *scheduler, uint64_t off
     if (!scheduler->source)
         scheduler->source = message_source_open(scheduler->queue->replica->log, &scheduler->work.task);
     enum log_read result = scheduler->source->read(scheduler->source, offset, record);
-    if (result == LOG_READ_END)
+    bool is_missing = result == LOG_READ_END || (result == LOG_READ_FOUND && record->offset != offset);
+    /* The store has put the loss on record. */
+    if (is_missing && replica_is_sole(scheduler->queue->replica)) {
+        scheduler->done(scheduler->queue, offset, 0);
+        return LOG_READ_END;
+    }
+    if (is_missing)
         result = log_reader_refuse(scheduler->source->reader, offset, "is missing");
     if (result == LOG_READ_DAMAGED) {
         logger_limited(LOGGER_ERROR, "%s keeps delayed messages that it cannot read: %s",
@@ -142,6 +148,7 @@ static enum job_status scan_next(struct delay_scheduler *scheduler)
     enum log_read result = read_record(scheduler, unscanned->first, &record);
     if (result == LOG_READ_DAMAGED)
         unscanned->first = end_of_span(replica->log, unscanned->first);
+    unscanned->first += result == LOG_READ_END;
     if (result == LOG_READ_FOUND) {
         struct due_entry when = due_entry_of(&record);
         heap_push(&scheduler->due_heap, &when);
@@ -210,7 +217,7 @@ static enum job_status read_next(struct delay_scheduler *scheduler)
     if (result == LOG_READ_FOUND) {
         next->message = record_to_message(record.head, record.data);
         next->when.due = record.notes.deadline;
-    } else {
+    } else if (result == LOG_READ_DAMAGED) {
         try_later(scheduler, next->when, RETRY_MIN, RETRY_MAX);
     }
     if (++scheduler->read_count == scheduler->batch_count)

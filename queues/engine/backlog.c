@@ -96,9 +96,8 @@ void backlog_log_unlogged(struct backlog *backlog)
     }
 }
 
-static void evict(struct cache_user *user)
+void backlog_evict(struct backlog *backlog)
 {
-    struct backlog *backlog = CONTAINER_OF(user, struct backlog, user);
     backlog_log_unlogged(backlog);
     for (struct priority_level *level = backlog->levels; level < levels_end(backlog); level++) {
         const struct queue_item *first = ring_first(&level->ready);
@@ -108,6 +107,11 @@ static void evict(struct cache_user *user)
         level->unread += level->ready.count;
         forget_ready(backlog, level);
     }
+}
+
+static void evict(struct cache_user *user)
+{
+    backlog_evict(CONTAINER_OF(user, struct backlog, user));
 }
 
 static bool has_memory(const struct backlog *backlog)
@@ -186,8 +190,8 @@ struct queue_item backlog_wrap(struct backlog *backlog, struct message *message)
 
 /* ---- Reading back ---- */
 
-static enum log_read read_record(struct backlog *backlog, struct message_source **source, struct task *wake,
-                                 uint64_t offset, struct record *record)
+enum log_read backlog_read(struct backlog *backlog, struct message_source **source, struct task *wake, uint64_t offset,
+                           struct record *record)
 {
     struct appender *appender = backlog->appender;
     struct borrowed_log *borrowed = backlog->borrowed;
@@ -197,7 +201,8 @@ static enum log_read read_record(struct backlog *backlog, struct message_source 
     if (result == LOG_READ_END && !borrowed) {
         appender_seal(appender);
         result = (*source)->read(*source, offset, record);
-        if (result == LOG_READ_END)
+        /* Only a log with no other member can lose messages. */
+        if (result == LOG_READ_END && !replica_is_sole(&appender->replica))
             result = log_reader_refuse((*source)->reader, offset, "is missing");
     }
     if (result == LOG_READ_DAMAGED) {
@@ -216,6 +221,38 @@ bool backlog_is_unsettled(const struct backlog *backlog, unsigned level, const s
            ranges_next_absent(&queue_state->levels[level].settled, record->offset) == record->offset;
 }
 
+static bool was_removed(const struct priority_level *level, uint64_t offset)
+{
+    return ranges_count(&level->removed) && ranges_next_absent(&level->removed, offset) != offset;
+}
+
+bool backlog_awaits(const struct backlog *backlog, unsigned level, const struct record *record)
+{
+    if (was_removed(&backlog->levels[level], record->offset))
+        return false;
+    return record->offset >= backlog->recovered_end
+               ? queue_state_level_of(backlog->queue_state, record->head, record->notes) == level
+               : backlog_is_unsettled(backlog, level, record);
+}
+
+void backlog_write_off(struct backlog *backlog, unsigned number, struct totals present)
+{
+    struct priority_level *level = &backlog->levels[number];
+    struct totals lost = level->fresh;
+    totals_subtract(&lost, present);
+    if (present.count >= level->fresh.count)
+        return;
+    /* The offsets are settled when the next message of the level is taken. */
+    backlog_log_settled(backlog);
+    queue_state_add_settle(backlog_add_control(backlog), number, (struct range){0}, &lost);
+    level->fresh = present;
+    level->unread = present.count;
+    backlog->count -= lost.count;
+    backlog->size -= lost.size;
+    if (level->unread == 0)
+        message_source_close(&level->source);
+}
+
 /* Settles the offsets from the cursor up to `end`, for which a borrowed log has no messages. */
 static void pass_gap(struct backlog *backlog, struct priority_level *level, uint64_t end)
 {
@@ -230,31 +267,28 @@ static void pass_gap(struct backlog *backlog, struct priority_level *level, uint
     }
 }
 
-static bool was_removed(const struct priority_level *level, uint64_t offset)
-{
-    return ranges_count(&level->removed) && ranges_next_absent(&level->removed, offset) != offset;
-}
-
-/* Finds the level's next unread message. Only a borrowed log can turn out to have none. */
+/* Finds the level's next unread message. A borrowed log can turn out to have none. */
 static enum log_read find_unread(struct backlog *backlog, struct priority_level *level, struct record *record)
 {
     unsigned number = (unsigned)(level - backlog->levels);
-    for (;;) {
+    while (!backlog->recount) {
         if (level->cursor < backlog->recovered_end)
             level->cursor = ranges_next_absent(&backlog->queue_state->levels[number].settled, level->cursor);
-        enum log_read result = read_record(backlog, &level->source, backlog->wake, level->cursor, record);
+        enum log_read result = backlog_read(backlog, &level->source, backlog->wake, level->cursor, record);
         if (backlog->borrowed && (result == LOG_READ_FOUND || result == LOG_READ_END))
             pass_gap(backlog, level, MIN(result == LOG_READ_END ? UINT64_MAX : record->offset, backlog->next_offset));
+        /* An operator may have acknowledged a loss before it had been counted. */
+        if (!backlog->borrowed && result == LOG_READ_END) {
+            recount_start(backlog);
+            break;
+        }
         if (result != LOG_READ_FOUND || level->unread == 0)
             return level->unread ? result : LOG_READ_END;
         level->cursor = MAX(level->cursor, record->offset + 1);
-        if (was_removed(level, record->offset))
-            continue;
-        if (record->offset >= backlog->recovered_end
-                ? queue_state_level_of(backlog->queue_state, record->head, record->notes) == number
-                : backlog_is_unsettled(backlog, number, record))
+        if (backlog_awaits(backlog, number, record))
             return LOG_READ_FOUND;
     }
+    return LOG_READ_WAIT;
 }
 
 static enum log_read read_ahead(struct backlog *backlog, struct priority_level *level)
@@ -291,11 +325,11 @@ enum log_read backlog_fetch(struct backlog *backlog, struct queue_item *item, st
     if (item->message)
         return LOG_READ_FOUND;
     struct record record;
-    enum log_read result = read_record(backlog, source, wake, item->offset, &record);
+    enum log_read result = backlog_read(backlog, source, wake, item->offset, &record);
     if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
         return result;
     item->gone = result == LOG_READ_END || record.offset != item->offset;
-    assert(!item->gone || backlog->borrowed);
+    assert(!item->gone || backlog->borrowed || replica_is_sole(&backlog->appender->replica));
     hold(backlog, item,
          item->gone ? message_create(&(struct message_parts){.properties = BYTES("\0\0")})
                     : record_to_message(record.head, record.data));
@@ -424,7 +458,7 @@ void backlog_settle(struct backlog *backlog, const struct queue_item *item)
                      totals_of(item->size, item->transient));
     if (item->group)
         backlog->unlock_group(backlog, item->group);
-    if (item->gone)
+    if (item->gone && backlog->borrowed)
         backlog->borrowed->missed(backlog->borrowed, (struct range){item->offset, item->offset + 1}, true);
     backlog_release(backlog, item);
 }
@@ -531,6 +565,7 @@ static void purge_level(struct backlog *backlog, struct priority_level *level)
 
 void backlog_purge(struct backlog *backlog, bool is_all)
 {
+    recount_end(backlog);
     for (struct priority_level *level = backlog->levels; is_all && level < levels_end(backlog); level++)
         count_requeued_as_fresh(backlog, &level->requeued);
     for (struct priority_level *level = backlog->levels; level < levels_end(backlog); level++)
@@ -574,6 +609,7 @@ void backlog_open(struct backlog *backlog, struct appender *appender, struct que
 
 void backlog_close(struct backlog *backlog)
 {
+    recount_end(backlog);
     for (struct priority_level *level = backlog->levels; level < levels_end(backlog); level++) {
         for (size_t i = 0; i < level->requeued.count; i++)
             backlog_release(backlog, &RING_AT(&level->requeued, struct ranked_item, i).item);

@@ -24,7 +24,7 @@ struct queue_item {
     bool logged : 1, transient : 1, redelivered : 1;
     bool isolated : 1;     /* As in struct delivery_state. */
     bool has_due_time : 1; /* Recovered from the log with a retry time, which the queue state has. */
-    bool gone : 1;         /* A borrowed log no longer has the message, so `message` is an empty one. */
+    bool gone : 1;         /* The log no longer has the message, so `message` is an empty one. */
 };
 
 /* A stream's log, for a backlog that only reads it. It lives inside the stream's own struct. */
@@ -79,6 +79,7 @@ struct backlog {
     uint64_t requeue_sequence;
     struct message_source *refetch; /* Reads requeued messages whose bodies were not kept in memory. */
     struct error *fault;
+    struct recount *recount; /* While it is set, nothing more is read from the log. */
 
     uint64_t recovered_end, recovered_mark;
     struct settled_run settled;
@@ -127,6 +128,20 @@ bool ranked_items_take(struct ring *heap, uint64_t offset, struct queue_item *it
 void backlog_purge(struct backlog *backlog, bool is_all);
 /* Whether a message from the log is in that level, and its settlement has not committed. */
 bool backlog_is_unsettled(const struct backlog *backlog, unsigned level, const struct record *record);
+
+/* For recount.c. Whether the record is one that the level has yet to read. */
+bool backlog_awaits(const struct backlog *backlog, unsigned level, const struct record *record);
+/* As backlog_fetch(), for the first record at or after the offset. */
+enum log_read backlog_read(struct backlog *backlog, struct message_source **source, struct task *wake, uint64_t offset,
+                           struct record *record);
+/* Leaves the fresh messages to the log. */
+void backlog_evict(struct backlog *backlog);
+/* Settles what the level counts as fresh beyond `present`, which is all that it has. None of them may be in memory. */
+void backlog_write_off(struct backlog *backlog, unsigned level, struct totals present);
+
+/* recount.c. After damage has taken messages, whose sizes and levels are unknown, it counts those that are left. */
+void recount_start(struct backlog *backlog);
+void recount_end(struct backlog *backlog);
 
 static inline bool backlog_has_urgent(const struct backlog *backlog)
 {

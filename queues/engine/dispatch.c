@@ -245,6 +245,9 @@ static enum step_result deliver_head(struct engine *engine, struct queue_head he
 /* Dead-letters the head if a limit requires that. Otherwise delivers it to `taker`, if any, and sets `*given`. */
 static enum step_result step(struct engine *engine, struct subscription *taker, bool *given)
 {
+    /* A later message of a lost one's group must not be taken for the next until an operator knows. */
+    if (engine->groups && log_has_loss(engine->appender->replica.log))
+        taker = NULL;
     struct queue_head head = {NULL, FROM_BACKLOG};
     enum log_read result = find_head(engine, taker != NULL, &head);
     if (result == LOG_READ_DAMAGED)

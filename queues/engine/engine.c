@@ -7,6 +7,7 @@
 #include "queues/damaged_queue.h"
 #include "queues/deduplication.h"
 #include "queues/engine/engine_internal.h"
+#include "store/check/losses.h"
 
 enum { SEGMENT_SIZE = 16 * 1024 * 1024 };
 
@@ -83,6 +84,18 @@ static struct parking *parking_of(struct engine *engine)
     return engine->parking;
 }
 
+/* It also runs whenever the queue begins to serve, since a crash may have come between a loss and this. */
+static void lost(struct replica *replica)
+{
+    struct engine *engine = engine_of_replica(replica);
+    if (!engine->serving || !log_has_loss(replica->log))
+        return;
+    RING_EACH (loss, store_losses(engine->queue.host->store), const struct loss)
+        if (engine->parking && loss->log_id == log_id(replica->log))
+            parking_remove_range(engine->parking, loss->offsets);
+    recount_start(&engine->backlog);
+}
+
 static void begin_serving(struct engine *engine, struct borrowed_log *borrowed)
 {
     engine->serving = true;
@@ -96,6 +109,8 @@ static void begin_serving(struct engine *engine, struct borrowed_log *borrowed)
     limits_init(engine);
     if (parked_set_count(&engine->queue_state->parked))
         parking_trim(parking_of(engine));
+    if (!borrowed)
+        lost(&engine->appender->replica);
 }
 
 /* Unacknowledged deliveries are just forgotten. They are unsettled in the queue state, so the next leader has them. */
@@ -138,7 +153,7 @@ static void changed_role(struct replica *replica)
 }
 
 static const struct machine_ops machine_ops = {restore, apply,        advanced, save, next_live,
-                                               reset,   changed_role, repair,   NULL};
+                                               reset,   changed_role, repair,   NULL, lost};
 
 /* ---- As a queue ---- */
 

@@ -58,7 +58,7 @@ static void forget(struct parking *parking, struct range offsets)
     sorted_map_remove(&parking->held, offsets.first, offsets.end);
 }
 
-static void unpark(struct parking *parking, struct range offsets)
+void parking_remove_range(struct parking *parking, struct range offsets)
 {
     forget(parking, offsets);
     queue_state_add_unpark(backlog_add_control(parking->backlog), offsets);
@@ -79,7 +79,7 @@ void parking_trim(struct parking *parking)
         forget(parking, (struct range){oldest.offset, end});
     }
     if (end)
-        unpark(parking, (struct range){0, end});
+        parking_remove_range(parking, (struct range){0, end});
 }
 
 void parking_purge(struct parking *parking)
@@ -88,7 +88,7 @@ void parking_purge(struct parking *parking)
     if (count == 0)
         return;
     logger_warning("purging %s removes %" PRIu64 " parked message(s)", parking->queue->identity->label, count);
-    unpark(parking, (struct range){0, parking->backlog->next_offset});
+    parking_remove_range(parking, (struct range){0, parking->backlog->next_offset});
 }
 
 bool parking_remove(struct parking *parking, uint64_t offset)
@@ -97,7 +97,7 @@ bool parking_remove(struct parking *parking, uint64_t offset)
     if (offset == UINT64_MAX || parked_set_from(&parking->proposed, offset).offset != offset ||
         (held && held->key == offset))
         return false;
-    unpark(parking, (struct range){offset, offset + 1});
+    parking_remove_range(parking, (struct range){offset, offset + 1});
     return true;
 }
 
@@ -210,7 +210,7 @@ static void settle(struct consumer *consumer, const struct settlement *settlemen
                                            id_table_id(delivery) - settlement->first_id < settlement->count;) {
         struct range offsets = {delivery->offset, delivery->offset + 1};
         if (settlement->outcome == OUTCOME_ACK)
-            unpark(parking, offsets);
+            parking_remove_range(parking, offsets);
         else
             sorted_map_remove(&parking->held, offsets.first, offsets.end);
         id_table_remove(&reader->unsettled, delivery);

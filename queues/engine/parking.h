@@ -33,6 +33,7 @@ void parking_trim(struct parking *parking);
 void parking_purge(struct parking *parking);
 /* Returns false if no message is parked at that offset, or if it is being moved. */
 bool parking_remove(struct parking *parking, uint64_t offset);
+void parking_remove_range(struct parking *parking, struct range offsets);
 /* Counts the parked messages that have committed, and that no later record removes. */
 uint64_t parking_count(const struct parking *parking);
 

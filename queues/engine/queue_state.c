@@ -304,6 +304,8 @@ void queue_state_settle(struct queue_state *state, struct level_state *level, st
 {
     totals_subtract(&level->unsettled, totals);
     state->released += totals.size + totals.count * RECORD_HEADER_SIZE;
+    if (offsets.first == offsets.end)
+        return;
     ranges_add(&level->settled, offsets);
     sorted_map_remove(&level->delivery_states, offsets.first, offsets.end);
     sorted_map_remove(&level->dues, offsets.first, offsets.end);

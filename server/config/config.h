@@ -137,6 +137,8 @@ struct config {
     struct node_limits limits;
     bool enables_type[QUEUE_TYPE_COUNT], enables_local_random;
     int64_t quorum_size;
+    struct reconciliation_options reconciliation;
+    int64_t scrub_period, scrub_rate;
     struct password_rules passwords;
     int64_t password_validator;
     struct pattern *password_pattern;

@@ -46,6 +46,7 @@ static const char *const policy_keys[] = {"vhost_pattern",
                                           NULL};
 
 #define AT(member) offsetof(struct config, member)
+#define RECONCILIATION "quorum_queue.continuous_membership_reconciliation."
 
 enum { NAME_SIZE_MAX = UINT8_MAX, TEXT_SIZE_MAX = 1024, FRAME_SIZE_MIN = 8192 };
 
@@ -183,6 +184,15 @@ const struct config_option config_options[] = {
     SWITCH("queue_types.stream.enabled", enables_type[QUEUE_STREAM], "true"),
     SWITCH("exchange_types.local_random.enabled", enables_local_random, "true"),
     {"quorum_queue.initial_cluster_size", &as_integer, AT(quorum_size), .fallback = "3", .min = 1, .max = INT32_MAX},
+    SWITCH(RECONCILIATION "enabled", reconciliation.is_enabled, "false"),
+    {RECONCILIATION "target_group_size", &as_integer, AT(reconciliation.target_size), .fallback = "0",
+     .max = INT32_MAX},
+    {RECONCILIATION "interval", &as_integer, AT(reconciliation.interval), .fallback = "3600000", .min = 1,
+     .max = INT32_MAX},
+    {RECONCILIATION "trigger_interval", &as_integer, AT(reconciliation.trigger_interval), .fallback = "10000", .min = 1,
+     .max = INT32_MAX},
+    {"scrub.period", &as_integer, AT(scrub_period), .fallback = "604800", .max = INT32_MAX},
+    {"scrub.rate", &as_size, AT(scrub_rate), .fallback = "64MiB", .min = 64 * KIB, .max = INT64_MAX},
     {"message_interceptors.incoming.set_header_timestamp.overwrite", &as_interception, AT(adds_timestamp),
      .fallback = NULL},
     {"message_interceptors.incoming.set_header_routing_node.overwrite", &as_interception, AT(adds_routing_node),

@@ -50,6 +50,8 @@ static const struct key_group ignored_keys[] = {
     {"raft.", .suffixes = "segment_max_entries wal_max_size_bytes wal_max_entries wal_hibernate_after "
               "wal_max_batch_size snapshot_chunk_size adaptive_failure_detector.*"},
     {"quorum_queue.", .suffixes = "commands_soft_limit property_equivalence.relaxed_checks_on_redeclaration"},
+    /* A forgotten node always loses its members. */
+    {"quorum_queue.", "continuous_membership_reconciliation.auto_remove", .usual_values = "true"},
     {"quorum_queue.", "compute_checksums", .usual_values = "true"},
     {"stream.", .suffixes = "initial_credits credits_required_for_unblocking read_ahead"},
 
@@ -106,9 +108,8 @@ static const struct key_group refused_keys[] = {
 
     /* Durability and clustering. */
     {.suffixes = "raft.data_dir stream.data_dir", .advice = "all data is kept in --data-dir"},
-    {.suffixes = "prevent_startup_if_node_was_reset quorum_queue.continuous_membership_reconciliation.enabled",
+    {.suffixes = "prevent_startup_if_node_was_reset",
      .usual_values = "false"},
-    {"quorum_queue.", .suffixes = "continuous_membership_reconciliation.*"},
     {"cluster_formation.", "node_cleanup.only_log_warning", "true", "remove a node with forget_cluster_node"},
     {"cluster_formation.", "aws.* consul.* etcd.*", .advice = "use the classic_config, dns or k8s back end"},
 

@@ -62,6 +62,7 @@ struct server {
     const char *trial_of; /* For --check-config, the real data directory; see trial.h. Otherwise NULL. */
     bool listeners_suspended;
     bool withholds_amqp; /* Its ports open last, because scripts take them as the sign that the broker is ready. */
+    bool needs_healing;  /* This start is given up, because a queue's log is damaged. */
     uint64_t plugins;
     char *plugins_file;
     struct control control;

@@ -22,6 +22,37 @@ bool check_journal_is_broken(const struct store *store)
     return store->check->journal_is_broken;
 }
 
+bool check_essential_is_whole(const struct store *store)
+{
+    const struct store_check *check = store->check;
+    const struct log *log = store->essential;
+    if (!log->check || log->check->has_lost_entries)
+        return false;
+    return !check->journal_is_broken ||
+           (!check->journal_end_is_unknown && check->knows_essential_end && log->last_index >= check->essential_end);
+}
+
+void check_note_loss(struct store *store, uint64_t log_id, struct range offsets)
+{
+    struct loss *loss = ring_push(&store->check->losses);
+    *loss = (struct loss){0, log_id, offsets, "journal"};
+    RING_EACH (segment, &log_find(store, log_id)->segments, const struct segment)
+        if (segment->damaged && segment->offsets.first <= offsets.first)
+            snprintf(loss->file, sizeof loss->file, "%s", segment_path(segment).text);
+    check_note(store, log_id, "%" PRIu64 " message(s) are lost, at offsets %" PRIu64 " to %" PRIu64,
+               offsets.end - offsets.first, offsets.first, offsets.end - 1);
+}
+
+struct ring *check_losses(struct store *store)
+{
+    return &store->check->losses;
+}
+
+void check_renew_identity(struct store *store)
+{
+    random_fill(&store->journal.store_id, sizeof store->journal.store_id);
+}
+
 struct ring check_logs(const struct store *store)
 {
     struct ring logs = RING_OF(struct log *);
@@ -81,7 +112,8 @@ static bool inspect_segment(struct log *log, struct segment *segment, bool may_h
         bounds.size = (uint64_t)size;
         bounds.last_index = UINT64_MAX;
     }
-    if (!segment_scan(store->disk, &bounds, &(struct segment_scan){inspect_entry, inspect_damage, &inspection}, err))
+    struct segment_scan scan = {inspect_entry, inspect_damage, &inspection, store->check->options.fails_at_read_error};
+    if (!segment_scan(store->disk, &bounds, &scan, err))
         return false;
     *segment = inspection.segment;
     reach_offset(&inspection, segment->offsets.end);
@@ -104,7 +136,7 @@ static struct log *begin_log(struct log *log)
 {
     if (!log->check) {
         log->check = xcalloc(1, sizeof *log->check);
-        log->check->needs_repair = check_journal_is_broken(log->store);
+        log->check->needs_repair = check_journal_is_broken(log->store) || log->store->check->options.repairs_all;
     }
     return log;
 }
@@ -200,21 +232,31 @@ static void note_journal(void *store, const char *damage)
 
 static bool inspect_store(struct store *store, struct segment_files *files, struct error *err)
 {
-    struct journal_check journal = {records_replay, records_rescue, note_journal, store, false};
+    struct journal_check journal = {records_replay,
+                                    records_rescue,
+                                    note_journal,
+                                    store,
+                                    &store->check->may_have_rotated,
+                                    .fails_at_read_error = store->check->options.fails_at_read_error};
     if (!journal_check_format(store->disk, err) || !recovery_list_files(store->disk, files, err) ||
         !journal_check(&store->journal, store->disk, &journal, err))
         return false;
     if (store->journal.files[0] < 0 && store->journal.files[1] < 0 && files->list.count == 0)
         return error_set(err, ERROR_NOT_FOUND, "it holds no journal and no segments");
     store->check->journal_is_broken = journal.is_broken;
+    store->check->journal_end_is_unknown = journal.end_is_unknown;
     return inspect_logs(store, files, err);
 }
 
-struct store *check_open(struct loop *loop, struct disk *disk, struct error *err)
+struct store *check_open(struct loop *loop, struct disk *disk, struct check_options options, struct error *err)
 {
     struct store *store = store_create(loop, disk, STORE_DEFAULT_LIMITS);
     store->check = xmalloc(sizeof *store->check);
-    *store->check = (struct store_check){.findings = RING_OF(struct finding)};
+    *store->check = (struct store_check){.findings = RING_OF(struct finding),
+                                         .options = options,
+                                         .damaged_entries = RING_OF(struct damaged_entry),
+                                         .losses = RING_OF(struct loss),
+                                         .may_have_rotated = true};
     list_init(&store->check->jobs);
     struct segment_files files = SEGMENT_FILES_EMPTY;
     bool ok = inspect_store(store, &files, err);
@@ -240,10 +282,17 @@ void check_close(struct store *store)
     for (size_t i = 0; i < check->findings.count; i++)
         free(RING_AT(&check->findings, struct finding, i).text);
     ring_free(&check->findings);
+    ring_free(&check->damaged_entries);
+    ring_free(&check->losses);
     free(check);
 }
 
 /* ---- For a log's owner ---- */
+
+bool log_is_checked(const struct log *log)
+{
+    return log->check != NULL;
+}
 
 bool log_needs_repair(const struct log *log)
 {
@@ -252,7 +301,8 @@ bool log_needs_repair(const struct log *log)
 
 bool log_visit_entries(struct log *log, log_visitor *visit, void *context, struct error *err)
 {
-    struct segment_scan scan = {.visit = visit, .context = context};
+    struct segment_scan scan = {visit, NULL, context,
+                                log->store->check && log->store->check->options.fails_at_read_error};
     for (size_t i = 0; i < log->segments.count; i++)
         if (!segment_scan(log->store->disk, ring_at(&log->segments, i), &scan, err))
             return false;
@@ -267,8 +317,22 @@ const struct ranges *log_suspect_offsets(const struct log *log)
     return &log->check->suspect;
 }
 
+uint64_t log_lost_at_end(const struct log *log)
+{
+    uint64_t count = 0;
+    RING_EACH (entry, &log->store->check->damaged_entries, const struct damaged_entry)
+        count += entry->log_id == log->id && entry->index > log->last_index ? entry->count : 0;
+    return count;
+}
+
+void log_note_lost_entries(struct log *log)
+{
+    log->check->has_lost_entries = true;
+}
+
 void log_finish_repair(struct log *log, uint64_t term, struct buffer *snapshot)
 {
+    buffer_free(&log->check->snapshot);
     log->check->snapshot = *snapshot;
     log->check->repaired_index = log->last_index;
     *snapshot = (struct buffer){0};

@@ -44,7 +44,6 @@ static bool open_file(struct journal_scan *scan, unsigned which, struct error *e
     int file = journal->files[which] = disk->open(disk, path, DISK_READ);
     int64_t size = file < 0 ? file : disk->size(disk, file);
     if (size == -ENOENT) {
-        note(scan, true, "%s is missing; what it held cannot be told", path);
         return true;
     }
     if (size < 0)
@@ -52,13 +51,19 @@ static bool open_file(struct journal_scan *scan, unsigned which, struct error *e
     journal->sizes[which] = (uint64_t)size / JOURNAL_BLOCK * JOURNAL_BLOCK;
     struct file_header header;
     if (!file_header_read(disk, file, path, JOURNAL_MAGIC, &header, &damage)) {
+        if (damage.code == ERROR_UNAVAILABLE && scan->check->fails_at_read_error)
+            return error_set(err, damage.code, "%s", damage.text);
         note(scan, false, "%s", damage.text);
+        header.version = 0;
         header.owner = id_in_first_batch(disk, file);
     }
-    if (journal->store_id == 0)
+    journal->versions[which] = header.version;
+    if (journal->store_id == 0) {
         journal->store_id = header.owner;
-    else if (header.owner && header.owner != journal->store_id)
+    } else if (header.owner && header.owner != journal->store_id) {
         note(scan, true, "%s comes from another data directory", path);
+        scan->check->end_is_unknown = true;
+    }
     return true;
 }
 
@@ -103,10 +108,14 @@ static bool skip_damage(struct journal_scan *scan)
     note(scan, true,
          "%s is damaged at offset %" PRIu64 ": %" PRIu64 " batch(es) of writes, to any queue, are not whole",
          journal_path(journal->generation), journal->position, next->header.sequence - journal->sequence);
-    if (broken != next) {
-        journal_read_records(journal, broken->position, &broken->header, &scan->records);
-        scan->check->rescue(scan->check->context, buffer_bytes(&scan->records));
-    }
+    /* Without its header, a batch is taken to reach as far as the next. */
+    struct batch_header header = {.generation = journal->generation};
+    if (broken != next)
+        header = broken->header;
+    else if (next->header.generation == journal->generation && next->position > journal->position)
+        header.size = (uint32_t)MIN(next->position - journal->position - JOURNAL_BATCH_HEADER_SIZE, INT32_MAX);
+    journal_read_records(journal, journal->position, &header, &scan->records);
+    scan->check->rescue(scan->check->context, buffer_bytes(&scan->records));
     journal->generation = next->header.generation;
     journal->sequence = next->header.sequence;
     journal->position = next->position;
@@ -122,9 +131,17 @@ static void check_end(struct journal_scan *scan, uint64_t generation, uint64_t p
     uint64_t size = journal->sizes[generation & 1], end = position;
     if (is_torn && journal_read_header(journal, generation, position, &header))
         end += batch_extent(header.size);
-    if (journal->files[generation & 1] >= 0 && (size < JOURNAL_FIRST_SIZE || end >= size)) {
+    bool is_idle = generation > journal->generation && journal->complete && !*scan->check->may_have_rotated;
+    bool may_have_gone_on = end >= size && !is_idle;
+    scan->check->end_is_unknown |= may_have_gone_on;
+    if (journal->files[generation & 1] < 0) {
+        note(scan, may_have_gone_on, "%s is missing; %s", journal_path(generation),
+             is_idle ? "it was not in use" : "what it held cannot be told");
+    } else if (may_have_gone_on) {
         note(scan, true, "%s has been cut short; what followed offset %" PRIu64 " cannot be told",
              journal_path(generation), MIN(position, size));
+    } else if (size < JOURNAL_FIRST_SIZE) {
+        note(scan, false, "%s has been cut short, in a part that was not in use", journal_path(generation));
     } else if (is_torn) {
         note(scan, false,
              "%s is damaged at offset %" PRIu64 ", in its last batch, which is lost; after a crash that is a "
@@ -151,7 +168,7 @@ static bool replay(struct journal_scan *scan, struct error *err)
 
 bool journal_check(struct journal *journal, struct disk *disk, struct journal_check *check, struct error *err)
 {
-    *journal = (struct journal){.disk = disk, .files = {-1, -1}, .is_checked = true};
+    *journal = (struct journal){.disk = disk, .files = {-1, -1}, .is_checked = !check->fails_at_read_error};
     struct journal_scan scan = {.journal = journal, .check = check, .batches = RING_OF(struct listed_batch)};
     if (!open_file(&scan, 0, err) || !open_file(&scan, 1, err))
         return false;

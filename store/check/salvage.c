@@ -24,7 +24,9 @@ static bool copy_segment(struct store *store, struct segment *segment, struct er
     struct segment_writer writer;
     segment_writer_open(&writer, store->disk,
                         &(struct segment){.log_id = segment->log_id, .number = store->next_segment_number++});
-    bool ok = segment_scan(store->disk, segment, &(struct segment_scan){.visit = copy_entry, .context = &writer}, err);
+    bool ok =
+        segment_scan(store->disk, segment,
+                     &(struct segment_scan){copy_entry, NULL, &writer, store->check->options.fails_at_read_error}, err);
     if (!segment_writer_finish(&writer))
         ok = error_set(err, ERROR_UNAVAILABLE, "the disk has no room for a copy of %s", segment_path(segment).text);
     segment_writer_close(&writer, !ok || writer.segment.first_index == 0, false);
@@ -132,17 +134,18 @@ static bool remove_marker(struct disk *disk, struct error *err)
     return true;
 }
 
-bool salvage_run(struct store *store, bool renews_identity, struct error *err)
+bool salvage_run(struct store *store, struct error *err)
 {
     struct disk *disk = store->disk;
-    uint64_t store_id = store->journal.store_id;
-    if (renews_identity || store_id == 0)
-        random_fill(&store_id, sizeof store_id);
+    if (store->journal.store_id == 0)
+        check_renew_identity(store);
+    /* The headers that tell the version may be the damaged part, and the topology tells it too. */
+    store->journal.versions[0] = MAX(store->journal.versions[0], store->format_version);
     if (!recovery_make_directories(disk, err) || !checkpoint_logs(store, err))
         return false;
     HASH_EACH (log, &store->logs, struct log, by_id)
         sync_segments(log);
-    return journal_draft(&store->journal, store_id, &store->records, err) && put_marker(disk, err) &&
+    return journal_draft(&store->journal, store->journal.store_id, &store->records, err) && put_marker(disk, err) &&
            swap_journals(disk, err) && quarantine_orphans(store, err) && quarantine_damaged(store, err) &&
            remove_marker(disk, err);
 }
@@ -156,7 +159,7 @@ bool salvage_finish(struct loop *loop, struct disk *disk, struct error *err)
 {
     if (!journal_check_format(disk, err) || !recovery_make_directories(disk, err) || !swap_journals(disk, err))
         return false;
-    struct store *store = check_open(loop, disk, err);
+    struct store *store = check_open(loop, disk, (struct check_options){0}, err);
     if (!store)
         return false;
     bool ok = quarantine_orphans(store, err) && remove_marker(disk, err);

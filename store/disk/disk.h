@@ -37,6 +37,8 @@ struct disk {
     int (*write)(struct disk *disk, int file, struct bytes bytes, uint64_t position);
     /* A hint that a sync will follow, so that several files can be on their way at once. */
     void (*start_sync)(struct disk *disk, int file);
+    /* A hint that the first `size` bytes need not stay in memory. May be NULL. */
+    void (*drop_cache)(struct disk *disk, int file, uint64_t size);
     int (*sync)(struct disk *disk, int file);
     int64_t (*size)(struct disk *disk, int file);
     int (*truncate)(struct disk *disk, int file, uint64_t size);

@@ -16,7 +16,7 @@ bool file_header_read(struct disk *disk, int file, const char *path, const char 
     uint8_t bytes[FILE_HEADER_SIZE];
     ssize_t got = disk->read(disk, file, bytes, sizeof bytes, 0);
     if (got < 0)
-        return error_set(err, ERROR_INTERNAL, "cannot read %s: %s", path, strerror((int)-got));
+        return error_set(err, ERROR_UNAVAILABLE, "cannot read %s: %s", path, strerror((int)-got));
     if (got < FILE_HEADER_SIZE || memcmp(bytes, magic, MAGIC_SIZE) != 0 ||
         load_u32(bytes + CHECKED_SIZE) != bytes_crc32(0, (struct bytes){bytes, CHECKED_SIZE}))
         return error_set(err, ERROR_INTERNAL, "%s is damaged at offset 0: its header is not valid", path);

@@ -80,6 +80,11 @@ static void start_sync(struct disk *disk, int file)
     sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
 }
 
+static void drop_cache(struct disk *disk, int file, uint64_t size)
+{
+    posix_fadvise(file, 0, (off_t)size, POSIX_FADV_DONTNEED);
+}
+
 static int sync_file(struct disk *disk, int file)
 {
     uint64_t start = histogram_clock();
@@ -156,6 +161,7 @@ static const struct disk operations = {
     .read = read_file,
     .write = write_file,
     .start_sync = start_sync,
+    .drop_cache = drop_cache,
     .sync = sync_file,
     .size = file_size,
     .truncate = truncate_file,

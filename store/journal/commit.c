@@ -2,6 +2,7 @@
  * checkpoint is part of that flow: it writes out the state of every log, a few per batch, at the start of a new
  * generation. */
 #include "store/internal.h"
+#include "store/journal/journal_batch.h"
 
 enum {
     CHECKPOINT_SLICE = 256 * 1024, /* Bytes of checkpoint per batch. */
@@ -9,6 +10,9 @@ enum {
     CHECKPOINT_OVERHEAD = 256,     /* Bytes for each log. */
     RECORDS_DELAY = 50,            /* Until the journal knows a segment's size, damage there passes for a torn end. */
     RETAINED_BUFFER_MAX = 1024 * 1024,
+    /* The files shrink if they have this much to spare, and less than that was written in so many milliseconds. */
+    SHRINK_SIZE = 4 * 1024 * 1024,
+    SHRINK_DELAY = 10000,
 };
 
 static void reset_records(struct buffer *records)
@@ -90,14 +94,32 @@ static bool checkpoint_is_due(struct store *store)
 {
     const struct journal *journal = &store->journal;
     /* Checkpoints in direct succession would gain nothing, and would never end. */
-    if (!journal->complete || store->batches_durable == store->checkpoint_batch)
+    if (!journal->complete || store->batches_durable == store->checkpoint_batch || backup_holds_journal(store))
         return false;
     /* A large state must not spend most of the journal on checkpoints. */
-    if (!journal->low_on_space && journal->position < MAX(store->limits.journal_size, 3 * store->checkpoint_size))
+    if (!journal->low_on_space && !store->wants_checkpoint &&
+        journal->position < MAX(store->limits.journal_size, 3 * store->checkpoint_size))
         return false;
     uint64_t cost = checkpoint_cost(store);
-    return (!journal->low_on_space || rotation_makes_room(store, cost)) &&
-           journal_next_room(journal) >= cost + JOURNAL_RESERVE / 2;
+    bool is_due = (!journal->low_on_space || rotation_makes_room(store, cost)) &&
+                  journal_next_room(journal) >= cost + JOURNAL_RESERVE / 2;
+    store->wants_checkpoint &= is_due;
+    return is_due;
+}
+
+/* A batch announces each rotation, so that the loss of the idle file is known to have cost nothing. */
+static void rotate_if_due(struct store *store)
+{
+    bool is_due = checkpoint_is_due(store);
+    bool may_start =
+        store->may_rotate || store->format_version == 0 || journal_room(&store->journal) < JOURNAL_RESERVE / 2;
+    if (is_due && may_start) {
+        journal_rotate(&store->journal);
+        checkpoint_begin(store);
+        store->wants_checkpoint = is_due = false;
+    }
+    store->records_urgent |= is_due || (store->wants_checkpoint && !backup_holds_journal(store));
+    store->commit.announces_rotation = is_due || store->journal.low_on_space;
 }
 
 /* A log that is newer than the checkpoint may be included too, which does no harm. */
@@ -168,6 +190,8 @@ static void take_from(struct log *log, struct list *postponed)
 static void submit_batch(struct store *store)
 {
     struct commit *commit = &store->commit;
+    store->may_rotate = commit->announces_rotation;
+    record_extent(store);
     struct buffer spare = commit->records;
     commit->records = store->records;
     store->records = spare;
@@ -178,7 +202,12 @@ static void submit_batch(struct store *store)
     ring_free(&commit->to_remove);
     commit->to_remove = store->to_remove;
     store->to_remove = RING_OF(struct segment);
-    commit->plan = (struct journal_plan){!store->in_checkpoint, checkpoint_room(store), store->format_version};
+    commit->plan = (struct journal_plan){!store->in_checkpoint, checkpoint_room(store), store->format_version,
+                                         store->wants_shrink && !store->wants_checkpoint && !store->in_checkpoint &&
+                                             !store->backup};
+    store->wants_shrink &= store->wants_checkpoint || store->in_checkpoint;
+    store->recent_size += batch_extent(commit->records.size);
+    backup_note_submitted(store);
     timer_cancel(store->loop, &store->records_deadline);
     commit->in_flight = true;
     store->batches_started++;
@@ -189,10 +218,7 @@ void commit_start(struct store *store)
 {
     if (store->commit.in_flight)
         return;
-    if (checkpoint_is_due(store)) {
-        journal_rotate(&store->journal);
-        checkpoint_begin(store);
-    }
+    rotate_if_due(store);
     store->commit.spare_room = MAX(journal_room(&store->journal), JOURNAL_RESERVE) - JOURNAL_RESERVE;
     /* Only a batch makes the files grow. */
     store->records_urgent |= commit_lacks_room(store) && !store->journal_out_of_space;
@@ -217,6 +243,26 @@ static void write_batch(struct disk_job *job, struct disk *disk)
     store->commit.written = journal_write(&store->journal, &store->commit.records, store->commit.plan);
 }
 
+static bool is_oversized(const struct store *store)
+{
+    uint64_t needed =
+        2 * (JOURNAL_FIRST_SIZE + checkpoint_room(store)) + checkpoint_estimate(store, store->persistent_size);
+    return store->journal.sizes[0] + store->journal.sizes[1] > needed + SHRINK_SIZE;
+}
+
+/* A checkpoint comes first, which leaves little in the file that is in use. */
+static void on_shrink_timer(struct timer *timer)
+{
+    struct store *store = CONTAINER_OF(timer, struct store, shrink_timer);
+    if (store->recent_size >= SHRINK_SIZE || store->backup) {
+        timer_set(store->loop, timer, SHRINK_DELAY);
+    } else {
+        store->wants_checkpoint = store->wants_shrink = true;
+        store_schedule(store);
+    }
+    store->recent_size = 0;
+}
+
 static void batch_written(struct disk_job *job)
 {
     struct store *store = CONTAINER_OF(job, struct store, commit.job);
@@ -231,6 +277,11 @@ static void batch_written(struct disk_job *job)
     commit->in_flight = false;
     store->batches_durable++;
     gaps_free(&commit->gaps);
+    backup_note_written(store);
+    if (!timer_is_set(&store->shrink_timer) && !store->wants_shrink && !commit->plan.shrinks && is_oversized(store)) {
+        store->recent_size = 0;
+        timer_set(store->loop, &store->shrink_timer, SHRINK_DELAY);
+    }
     store_remove_segments(store, &commit->to_remove);
     for (struct log *log; (log = LIST_POP(&commit->logs, struct log, in_batch));)
         log_raise_durable(log, log->batch_index);
@@ -267,6 +318,7 @@ void commit_init(struct store *store)
         .retry.fire = retry,
     };
     store->records_deadline.fire = on_records_deadline;
+    store->shrink_timer.fire = on_shrink_timer;
     store->to_remove = RING_OF(struct segment);
     store->gaps = RING_OF(struct record_gap);
     list_init(&store->commit.logs);

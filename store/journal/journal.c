@@ -189,6 +189,16 @@ static bool ensure_size(struct journal *journal, uint64_t generation, uint64_t s
     return journal->sizes[which] >= size;
 }
 
+static void shrink(struct journal *journal, uint64_t generation, uint64_t size)
+{
+    unsigned which = generation & 1;
+    size = (size + JOURNAL_GROWTH + JOURNAL_BLOCK - 1) / JOURNAL_BLOCK * JOURNAL_BLOCK;
+    if (size < journal->sizes[which] && journal->disk->truncate(journal->disk, journal->files[which], size) == 0) {
+        disk_require(journal->disk->sync(journal->disk, journal->files[which]), "sync", journal_path(which));
+        journal->sizes[which] = size;
+    }
+}
+
 /* The header lies within one sector, so a crash leaves the old one or the new. An older broker reads the headers of
  * both files, and so the one that is synced with the batch is enough. */
 static int raise_version(struct journal *journal, uint32_t version)
@@ -236,6 +246,10 @@ bool journal_write(struct journal *journal, struct buffer *batch, struct journal
     journal->position += extent;
     journal->sequence++;
     journal->complete = plan.complete;
+    if (plan.shrinks) {
+        shrink(journal, journal->generation, journal->position + headroom);
+        shrink(journal, journal->generation + 1, JOURNAL_BLOCK + headroom);
+    }
     return true;
 }
 
@@ -243,7 +257,7 @@ bool journal_write(struct journal *journal, struct buffer *batch, struct journal
 
 static const char *const drafts[] = {"journal.0.new", "journal.1.new"};
 
-static int write_drafts(struct journal *new, struct buffer *batch)
+static int write_drafts(struct journal *new, struct buffer *batch, uint32_t version)
 {
     struct disk *disk = new->disk;
     for (unsigned which = 0; which < 2; which++) {
@@ -252,7 +266,7 @@ static int write_drafts(struct journal *new, struct buffer *batch)
         if (result < 0 || (result = new->files[which] = disk->open(disk, drafts[which], DISK_WRITE)) < 0)
             return result;
     }
-    struct journal_plan plan = {.complete = true};
+    struct journal_plan plan = {.complete = true, .version = version};
     if (!journal_write(new, batch, plan))
         return -ENOSPC;
     /* An empty batch follows, as at a clean stop, since damage to the last batch would pass for a torn write. */
@@ -271,7 +285,7 @@ bool journal_draft(const struct journal *old, uint64_t store_id, struct buffer *
         .sequence = old->sequence + 1,
         .position = JOURNAL_BLOCK,
     };
-    int result = write_drafts(&new, batch);
+    int result = write_drafts(&new, batch, MAX(old->versions[0], old->versions[1]));
     journal_close(&new);
     disk_sync_names(old->disk, ".");
     return disk_check(result, "write a new journal", err);

@@ -40,6 +40,7 @@ struct journal_plan {
     bool complete;
     uint64_t room;    /* Space to keep free besides the reserve, after this batch and in the other file. */
     uint32_t version; /* The file's format version is raised to this. */
+    bool shrinks;     /* Both files give back what they have beyond that room. The batch must be complete. */
 };
 
 typedef bool journal_visitor(void *context, struct bytes records, struct error *err);
@@ -63,7 +64,10 @@ struct journal_check {
     void (*rescue)(void *context, struct bytes records); /* Gets the records of a batch with a bad checksum. */
     void (*note)(void *context, const char *damage);
     void *context;
-    bool is_broken; /* The result: batches that were synced may be lost. */
+    const bool *may_have_rotated; /* As the records last visited tell. */
+    bool fails_at_read_error;
+    /* The results: batches that were synced may be lost, and those may be the last ones. */
+    bool is_broken, end_is_unknown;
 };
 
 /* As journal_open(), but it changes nothing and goes on past damage. The store id is zero if no file tells it. */

@@ -16,6 +16,9 @@ enum record_kind {
     RECORD_FORGET,    /* Empty. The log is deleted, or about to be checkpointed. */
     RECORD_TRUNCATE,  /* u64 index of the last entry that stays. */
     RECORD_COMMIT,    /* u64 index up to which entries are known to have committed. */
+    /* From version 2, last in each batch: u64 last index of the essential log, u64 whether a new generation may follow.
+     * Only a check reads it. */
+    RECORD_EXTENT,
 };
 
 /* Pass the result to buffer_end_long() after the rest of its body. */
@@ -24,7 +27,7 @@ static size_t begin_record(struct log *log, enum record_kind kind, const uint64_
     struct buffer *out = &log->store->records;
     log->recorded = true;
     /* A segment's new size can wait for the next batch. flush.c marks the cases in which it cannot. */
-    log->store->records_urgent |= kind != RECORD_SEGMENT && kind != RECORD_COMMIT;
+    log->store->records_urgent |= kind != RECORD_SEGMENT && kind != RECORD_COMMIT && kind != RECORD_EXTENT;
     buffer_add_u8(out, (uint8_t)kind);
     buffer_add_u64(out, log->id);
     size_t start = buffer_begin_long(out);
@@ -91,6 +94,24 @@ void record_commit(struct log *log)
 {
     if (log->commit_hint)
         add_record(log, RECORD_COMMIT, &log->commit_hint, 1, BYTES(""));
+}
+
+void record_extent(struct store *store)
+{
+    if (!store->essential || !store->essential->recorded || store->format_version == 0)
+        return;
+    uint64_t numbers[] = {store->essential->covered_index, store->may_rotate};
+    add_record(store->essential, RECORD_EXTENT, numbers, LENGTH(numbers), BYTES(""));
+}
+
+static void replay_extent(struct store_check *check, struct scanner *body)
+{
+    uint64_t end = scan_u64(body), may_rotate = scan_u64(body);
+    if (!check)
+        return;
+    check->essential_end = end;
+    check->knows_essential_end = true;
+    check->may_have_rotated = may_rotate;
 }
 
 static void replay_entry(struct log *log, struct scanner *body)
@@ -163,6 +184,9 @@ static bool replay_record(struct log *log, enum record_kind kind, struct scanner
     case RECORD_COMMIT:
         log->commit_hint = scan_u64(body);
         break;
+    case RECORD_EXTENT:
+        replay_extent(log->store->check, body);
+        break;
     default:
         return false;
     }
@@ -184,8 +208,11 @@ static struct stored_record scan_record(struct scanner *in)
     return record;
 }
 
-bool records_replay(void *store, struct bytes records, struct error *err)
+bool records_replay(void *context, struct bytes records, struct error *err)
 {
+    struct store *store = context;
+    if (store->check)
+        store->check->may_have_rotated = true;
     for (struct scanner in = scanner_of(records); in.rest.size;) {
         struct stored_record record = scan_record(&in);
         if (in.failed || !replay_record(log_find_or_create(store, record.log_id), record.kind, &record.body))
@@ -207,21 +234,33 @@ static bool is_damaged_in_entries(struct bytes records)
     return found && !in.failed;
 }
 
-/* Only entries have their own checksums. A record's log id is trusted if the damage was found in some entry. */
-void records_rescue(void *store, struct bytes records)
+static void note_damaged_entry(struct log *log, struct bytes bytes)
 {
-    if (!is_damaged_in_entries(records))
-        return;
+    /* The header may be the damaged part. */
+    uint32_t count = entry_parse(bytes, NULL).count;
+    check_note(log->store, log->id, "the journal's damage is in an entry whose header tells of %" PRIu32 " message(s)",
+               count);
+    RING_PUSH(&log->store->check->damaged_entries, struct damaged_entry) =
+        (struct damaged_entry){log->id, log->last_index + 1, count <= bytes.size ? count : 1};
+}
+
+/* Only entries have their own checksums. A record's log id is trusted if the damage was found in some entry, or if its
+ * entry is just the one that the log lacks next. */
+void records_rescue(void *context, struct bytes records)
+{
+    struct store *store = context;
+    bool trusts_ids = is_damaged_in_entries(records);
+    store->check->knows_essential_end = false;
+    store->check->may_have_rotated = true;
     for (struct scanner in = scanner_of(records); in.rest.size;) {
         struct stored_record record = scan_record(&in);
         if (record.kind != RECORD_ENTRY || record.body.rest.size < ENTRY_HEADER_SIZE)
             continue;
-        struct log *log = log_find_or_create(store, record.log_id);
-        struct entry entry = entry_parse(record.body.rest, NULL);
-        if (!entry_is_intact(record.body.rest))
-            check_note(store, log->id,
-                       "the journal's damage is in an entry whose header tells of %" PRIu32 " message(s)", entry.count);
-        else if (entry.index > log->last_index)
+        struct log *log = trusts_ids ? log_find_or_create(store, record.log_id) : log_find(store, record.log_id);
+        uint64_t index = entry_parse(record.body.rest, NULL).index;
+        if (log && !entry_is_intact(record.body.rest))
+            note_damaged_entry(log, record.body.rest);
+        else if (log && (trusts_ids ? index > log->last_index : index == log->last_index + 1))
             replay_entry(log, &record.body);
     }
 }

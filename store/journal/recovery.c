@@ -162,6 +162,7 @@ bool recovery_run(struct store *store, struct error *err)
             recover_log(log);
             note_missing_segments(log, &files.present);
         }
+        losses_load(store);
         recovery_keep_orphans(store, &files);
         store_schedule_removals(store, &files.list);
         if (!store->journal.complete)

@@ -4,9 +4,14 @@
 /* What an entry in the tail costs in memory beyond its bytes. */
 enum { ENTRY_OVERHEAD = 2 * sizeof(struct entry) };
 
+struct log *log_find(const struct store *store, uint64_t id)
+{
+    return HASH_FIND(&store->logs, hash_key_u64(&id), struct log, by_id);
+}
+
 struct log *log_find_or_create(struct store *store, uint64_t id)
 {
-    struct log *log = HASH_FIND(&store->logs, hash_key_u64(&id), struct log, by_id);
+    struct log *log = log_find(store, id);
     if (log)
         return log;
     log = xmalloc(sizeof *log);
@@ -72,7 +77,10 @@ void log_free(struct log *log)
     if (!log->deleted)
         hash_remove(&log->store->logs, &log->by_id);
     log->deleted = true;
-    struct list *links[] = {&log->in_dirty, &log->in_batch, &log->in_flush_queue, &log->in_tails, &log->in_gc_pending};
+    if (log->store->essential == log)
+        log->store->essential = NULL;
+    struct list *links[] = {&log->in_dirty, &log->in_batch,      &log->in_flush_queue,
+                            &log->in_tails, &log->in_gc_pending, &log->in_to_heal};
     for (size_t i = 0; i < LENGTH(links); i++)
         list_remove(links[i]);
     log_pop_tail_through(log, UINT64_MAX);
@@ -239,9 +247,10 @@ void log_put_segment(struct log *log, const struct segment *segment)
     if (!known || known->number != segment->number) {
         RING_INSERT(&log->segments, struct segment, slot) = *segment;
     } else {
-        bool damaged = known->damaged;
+        struct segment before = *known;
         *known = *segment;
-        known->damaged |= damaged;
+        known->damaged |= before.damaged;
+        known->awaits_healing = before.awaits_healing;
     }
     log_pop_tail_through(log, segment->last_index);
     log->last_index = MAX(log->last_index, segment->last_index);
@@ -250,8 +259,13 @@ void log_put_segment(struct log *log, const struct segment *segment)
 void log_note_fault(struct log *log, struct segment *segment, const struct error *fault)
 {
     bool is_damage = segment_fault_is_damage(fault);
-    logger_error("%s%s", fault->text, is_damage ? STORE_DAMAGE_HINT : "");
+    if (segment->awaits_healing)
+        return;
     segment->damaged = true;
+    bool heals = healing_request(log, segment, fault);
+    logger_error("%s%s", fault->text, is_damage && !heals ? STORE_DAMAGE_HINT : "");
+    if (heals)
+        return;
     log->has_damage |= is_damage;
     if (log->owner)
         log->owner->ops->read_failed(log->owner);
@@ -260,6 +274,17 @@ void log_note_fault(struct log *log, struct segment *segment, const struct error
 bool log_has_damage(const struct log *log)
 {
     return log->has_damage;
+}
+
+void log_mark_essential(struct log *log)
+{
+    log->store->essential = log;
+}
+
+void log_keep_files(struct log *log)
+{
+    RING_EACH (segment, &log->segments, struct segment)
+        segment->damaged = true;
 }
 
 uint64_t log_id(const struct log *log)

@@ -13,6 +13,13 @@ struct log_owner {
     const struct log_owner_ops *ops;
 };
 
+/* How a damaged segment can be repaired; see store/segment/healing.h. */
+enum healing_source {
+    HEALING_NONE, /* The log has other members, and none can be asked now. */
+    HEALING_ALONE,
+    HEALING_FROM_PEER,
+};
+
 struct log_owner_ops {
     /* A write has ended, so log_durable_index() or the spans may have changed. */
     void (*written)(struct log_owner *owner);
@@ -26,6 +33,11 @@ struct log_owner_ops {
     uint64_t (*first_needed)(struct log_owner *owner);
     /* A segment cannot be read; log_has_damage() tells whether that will last. Its reader is woken afterwards. */
     void (*read_failed)(struct log_owner *owner);
+    enum healing_source (*healing_source)(struct log_owner *owner);
+    /* Asks another member for the entries that a damaged segment lacks. */
+    void (*fetch)(struct log_owner *owner);
+    /* Damage has cost live messages. `losses` holds struct loss. */
+    void (*lost)(struct log_owner *owner, const struct ring *losses);
 };
 
 struct log_vote {
@@ -71,6 +83,12 @@ void log_request_backup_snapshot(struct log *log, bool at_once);
 
 /* Whether a segment has been found damaged or missing since the start. */
 bool log_has_damage(const struct log *log);
+/* Whether damage has cost it messages, and no operator has acknowledged that. `written` runs when one does. */
+bool log_has_loss(const struct log *log);
+/* For the one log without which no other can be understood. The journal then tells whether damage has touched it. */
+void log_mark_essential(struct log *log);
+/* Has the log's files quarantined when it is deleted. */
+void log_keep_files(struct log *log);
 uint64_t log_id(const struct log *log);
 uint64_t log_last_index(const struct log *log);
 uint64_t log_durable_index(const struct log *log);

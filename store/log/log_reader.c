@@ -103,7 +103,7 @@ static void take_result(struct log_reader *reader, struct read_job *read)
         reader->position = read->position;
     } else if ((segment = log_find_segment(reader->log, read->segment.number, &slot))) {
         log_note_fault(reader->log, segment, &read->fault);
-        reader->fault = error_copy(&read->fault);
+        reader->fault = segment->awaits_healing ? NULL : error_copy(&read->fault);
     }
     loop_defer(read->store->loop, reader->wake);
 }
@@ -205,7 +205,10 @@ enum log_read log_read(struct log_reader *reader, struct entry_target target, st
 
     const struct segment *segment = find_segment(reader->log, target);
     if (segment) {
-        start_read(reader, segment, target);
+        if (segment->awaits_healing)
+            list_add(&reader->log->store->waiting_readers, &reader->in_store);
+        else
+            start_read(reader, segment, target);
         return LOG_READ_WAIT;
     }
     reader->position = 0;

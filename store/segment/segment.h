@@ -22,6 +22,7 @@ struct segment {
     uint64_t last_timestamp;
     uint64_t live_count; /* How many of its messages were live when they were written. */
     bool sealed;         /* The segment is closed, and any entries in the file after `last_index` are truncated. */
+    bool awaits_healing; /* Not stored; see healing.h. */
     bool damaged;        /* Not stored: a damaged segment is quarantined instead of removed. */
 };
 

@@ -7,6 +7,7 @@ struct segment_scan {
     bool (*visit)(void *context, const struct entry *entry, struct error *err);
     void (*skip)(void *context, struct range bytes); /* May be NULL. */
     void *context;
+    bool fails_at_read_error; /* What cannot be read now may be whole. */
 };
 
 /* A file that is missing is skipped whole. Fails if `visit` does, or if the file may not be opened or is newer. */

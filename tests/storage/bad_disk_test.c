@@ -174,7 +174,7 @@ static void read_losses(const char *report, enum subject subject, bool lost[MESS
 
 /* After damage to a segment, just what the report names is lost. Compaction's gaps beside the damage may be named too.
  */
-static void check_losses(struct trial *trial, enum subject subject, const struct sight *sight)
+static void expect_losses(struct trial *trial, enum subject subject, const struct sight *sight)
 {
     const struct promise *promise = &trial->origin->promises.subjects[subject];
     bool lost[MESSAGES_MAX] = {0}, is_exact = !is_in_journal(trial);
@@ -204,7 +204,7 @@ static void check_salvaged(struct trial *trial, struct sim_disk *disk)
     heir.promises.exchange = UNSURE;
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
         struct sight sight = promises_look(&heir.node, subject);
-        check_losses(trial, subject, &sight);
+        expect_losses(trial, subject, &sight);
         struct promise *promise = &heir.promises.subjects[subject];
         *promise = (struct promise){sight.exists ? PRESENT : ABSENT, MESSAGES_MAX - 2, {0}};
         for (size_t number = 0; number < MESSAGES_MAX; number++)
@@ -429,8 +429,8 @@ Test(bad_disk, of_a_segment_and_its_unfinished_copy_a_salvage_takes_the_segment)
     struct loop loop;
     struct error err;
     loop_init(&loop);
-    struct store *store = check_open(&loop, disk, &err);
-    cr_assert(store && salvage_run(store, false, &err), "%s", err.text);
+    struct store *store = check_open(&loop, disk, (struct check_options){0}, &err);
+    cr_assert(store && salvage_run(store, &err), "%s", err.text);
     cr_assert_eq(sim_disk_count(sim, path.text), 1);
     cr_assert_eq(sim_disk_count(sim, "damaged/3-999999.seg"), 1);
     store_close(store);

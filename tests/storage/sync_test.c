@@ -41,7 +41,7 @@ static void check_staging(struct sim_disk *wreck)
     struct loop loop;
     struct error err;
     loop_init(&loop);
-    struct store *store = check_open(&loop, &wreck->disk, &err);
+    struct store *store = check_open(&loop, &wreck->disk, (struct check_options){0}, &err);
     cr_assert(store, "%s", err.text);
     unsigned count = 0;
     struct log *log = log_open(store, LOG_ID, true, KIB);
