@@ -140,7 +140,7 @@ struct leader_contact replica_leader_contact(const struct replica *replica);
 struct replica_status {
     const char *role; /* "leader", "follower" or "candidate". */
     bool is_voter;
-    uint64_t term, last_index, written_index, commit_index, applied_index, snapshot_index;
+    uint64_t term, last_term, last_index, written_index, commit_index, applied_index, snapshot_index;
     /* These two are zero unless it leads. */
     uint64_t lag;            /* The entries that the slowest member lacks. */
     uint64_t commit_latency; /* Milliseconds, of a recent entry. */

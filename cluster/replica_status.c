@@ -19,6 +19,7 @@ struct replica_status replica_status(const struct replica *replica)
         .is_voter = members_have_voter(&group->members, group->self),
         .term = group->consensus ? consensus_term(group->consensus) : MAX(log_vote(replica->log).term, 1),
         .last_index = last,
+        .last_term = replica->proposed.term,
         .written_index = log_durable_index(replica->log),
         .commit_index = group->consensus ? group_commit_index(group) : replica->applied.index,
         .applied_index = replica->applied.index,

@@ -12,7 +12,8 @@
 #include "core/base/logger.h"
 #include "queues/damaged_queue.h"
 #include "server/joining.h"
-#include "store/backup.h"
+#include "store/backup/backup.h"
+#include "store/backup/backup_writer.h"
 #include "store/check/check.h"
 #include "store/check/losses.h"
 #include "store/disk/system_disk.h"
@@ -196,6 +197,9 @@ static bool inspect_store(struct data_check *check, struct loop *loop, struct di
 
 bool data_check_run(struct data_check *check, struct disk *disk, struct error *err)
 {
+    /* That changes no data, and without it the files of two backups would pass for damage. */
+    if (backup_is_unsettled(disk) && !backup_settle(disk, err))
+        return false;
     bool is_unfinished = salvage_is_unfinished(disk);
     check->found_damage = is_unfinished;
     if (is_unfinished)

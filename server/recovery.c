@@ -3,7 +3,8 @@
 #include <errno.h>
 
 #include "core/base/logger.h"
-#include "store/backup.h"
+#include "store/backup/backup.h"
+#include "store/backup/backup_writer.h"
 
 struct data_check recovery_check_for(const struct config *config)
 {
@@ -15,6 +16,8 @@ struct data_check recovery_check_for(const struct config *config)
 
 bool recovery_adopt_backup(struct disk *disk, struct error *err)
 {
+    if (backup_is_unsettled(disk) && !backup_settle(disk, err))
+        return false;
     uint8_t word[32];
     ssize_t size = disk_read_file(disk, BACKUP_MARKER, word, sizeof word, 0);
     /* An operator may keep a folder of that name here. */
@@ -31,7 +34,7 @@ bool recovery_adopt_backup(struct disk *disk, struct error *err)
     if (!bytes_equal((struct bytes){word, (size_t)size}, BYTES(BACKUP_OF_LONE_NODE)))
         return true;
     logger_info("this directory was a backup, and is in use from now on");
-    return disk_check(disk->remove(disk, BACKUP_MARKER), "remove " BACKUP_MARKER, err) &&
+    return backup_settle(disk, err) && disk_check(disk->remove(disk, BACKUP_MARKER), "remove " BACKUP_MARKER, err) &&
            disk_check(disk->sync_directory(disk, "."), "sync the data directory", err);
 }
 

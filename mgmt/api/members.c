@@ -29,6 +29,7 @@ static json_t *render(const struct view *view, const struct row_key *key)
     json_t *row = json_pack("{so ss ss}", "node", document_text(key->parts[0]), "state", status.role, "membership",
                             status.is_voter ? "voter" : "promotable");
     document_set_count(row, "term", status.term);
+    document_set_count(row, "last_term", status.last_term);
     document_set_count(row, "last_index", status.last_index);
     document_set_count(row, "last_written_index", status.written_index);
     document_set_count(row, "commit_index", status.commit_index);

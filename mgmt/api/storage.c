@@ -2,7 +2,7 @@
 #include "broker/broker.h"
 #include "core/base/logger.h"
 #include "mgmt/http/routes.h"
-#include "store/backup.h"
+#include "store/backup/backup.h"
 #include "store/check/losses.h"
 #include "store/check/scrubber.h"
 

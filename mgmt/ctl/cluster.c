@@ -158,6 +158,24 @@ void run_stream_status(struct invocation *run)
     print_rows(run, rows);
 }
 
+/* Of the members that run, Raft would elect the one with the longest log of the latest term. */
+void run_force_shrink(struct invocation *run)
+{
+    const json_t *members = request(run, "GET queues/{vhost}/{1}/members", NULL, NULL).body, *best = NULL;
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        const json_t *member = json_array_get(members, i);
+        long long lead = number_at(member, "last_term") - number_at(best, "last_term");
+        if (!best || lead > 0 || (lead == 0 && number_at(member, "last_index") > number_at(best, "last_index")))
+            best = member;
+    }
+    const char *node = run->argument_count > 1 ? run->arguments[1] : text_at(best, "node");
+    char *body = json_dumps(retain_json(run, json_pack("{ss}", "node", node)), 0);
+    struct bytes kept = bytes_of(retain_text(run, bytes_of(body)));
+    free(body);
+    check_answer(run, request_raw(run, expand_target(run, run->command->request), NULL, kept));
+    print_done(run, run->command->done);
+}
+
 static json_t *replicated_queues(struct invocation *run)
 {
     json_t *all = request(run, "GET queues?columns=vhost,name,type,leader,members", NULL, NULL).body;

@@ -136,6 +136,15 @@ struct response {
 int connect_to_broker(struct invocation *run);
 /* `target` is already expanded. `header` is a whole line without its end, or NULL. */
 struct response request_raw(struct invocation *run, const char *target, const char *header, struct bytes body);
+/* As request_raw(), but the body of a success goes to `take`, at no more than `rate` bytes a second unless that is
+ * zero. */
+
+struct download {
+    void (*take)(struct download *download, struct bytes data);
+    uint64_t rate;
+};
+struct response request_download(struct invocation *run, const char *target, struct bytes body,
+                                 struct download *download);
 /* A GET that returns, with a status of zero, if the node cannot be reached. */
 struct response request_if_up(struct invocation *run, const char *target);
 /* The node's "name", "state" and "os_pid", as server/services/control.h describes them. If the node cannot be reached,
@@ -214,6 +223,9 @@ ctl_action run_add_user, run_with_password, run_hash_password, run_set_permissio
 ctl_action run_delete_queue, run_peek, run_move, run_list_dead_letters, run_list_matching_policies, run_check_leaders;
 ctl_filter select_queue, select_unresponsive_queue;
 
+/* storage.c */
+ctl_action run_backup, run_scrub;
+
 /* streams.c */
 ctl_action run_add_super_stream, run_list_stream_tracking, run_list_consumer_groups, run_list_group_consumers,
     run_reset_offset;
@@ -228,7 +240,7 @@ void print_listeners(const json_t *listeners, bool for_cluster);
 
 /* cluster.c */
 ctl_action run_cluster_status, run_member_status, run_stream_status, run_grow_or_shrink, run_rebalance,
-    run_check_initial_sync;
+    run_check_initial_sync, run_force_shrink;
 
 /* lifecycle.c */
 ctl_action run_ping, run_is_running, run_is_booting, run_check_running, run_wait, run_await_startup, run_stop,

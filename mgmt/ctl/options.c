@@ -65,6 +65,7 @@ static const struct {
     {"scan-limit", 0, true, NULL},
     {"origin", 0, true, NULL},
     {"base64", 0, true, NULL},
+    {"rate", 0, true, "100"},
     {"parked", 0, false, NULL},
     {"description", 0, true, NULL},
     {"pid", 'P', true, NULL},

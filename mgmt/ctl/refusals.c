@@ -13,7 +13,7 @@ static const struct {
     {"erlang_cookie_hash erlang_cookie_sources",
      "The tools need no cookie. If the nodes' secrets differ, their logs say so."},
     {"force_boot force_standalone_khepri_boot",
-     "A cluster starts, in any order, once a majority of its nodes is up. Start those nodes."},
+     "A cluster starts once a majority of its nodes is up. If they are lost, use 'leveret --force-standalone'."},
     {"change_cluster_node_type", "Every node is a disc node, so leave the command out."},
     {"rename_cluster_node update_cluster_nodes",
      "Stop the node, run forget_cluster_node on another, and join it again under its new name."},

@@ -21,9 +21,22 @@ int connect_to_broker(struct invocation *run)
     return descriptor;
 }
 
-static size_t collect(char *data, size_t size, size_t count, void *buffer)
+struct reception {
+    CURL *curl;
+    struct download *download; /* May be NULL. */
+    struct buffer text;
+};
+
+static size_t collect(char *data, size_t size, size_t count, void *context)
 {
-    buffer_add(buffer, (struct bytes){(const uint8_t *)data, count});
+    struct reception *reception = context;
+    struct bytes bytes = {(const uint8_t *)data, count};
+    long status = 0;
+    curl_easy_getinfo(reception->curl, CURLINFO_RESPONSE_CODE, &status);
+    if (reception->download && status == STATUS_OK)
+        reception->download->take(reception->download, bytes);
+    else
+        buffer_add(&reception->text, bytes);
     return count;
 }
 
@@ -75,10 +88,9 @@ static struct curl_slist *make_headers(struct invocation *run, const char *heade
 }
 
 static struct response transfer(struct invocation *run, const char *target, const char *header, struct bytes body,
-                                CURLcode *result)
+                                struct download *download, CURLcode *result)
 {
     struct bytes path = bytes_of(target), method = bytes_take_word(&path, ' ');
-    struct buffer text = {0};
     struct curl_slist *headers = make_headers(run, header);
     CURL *curl = curl_easy_init();
     int directory = set_destination(curl, run, path);
@@ -91,13 +103,16 @@ static struct response transfer(struct invocation *run, const char *target, cons
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, is_stalled);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &progress);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &text);
+    struct reception reception = {.curl = curl, .download = download};
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &reception);
+    if (download)
+        curl_easy_setopt(curl, CURLOPT_MAX_RECV_SPEED_LARGE, (curl_off_t)download->rate);
     *result = curl_easy_perform(curl);
 
     long status = 0;
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-    struct response answer = {.status = *result == CURLE_OK ? (int)status : 0, .text.size = text.size};
-    answer.text.data = (const uint8_t *)retain_buffer(run, &text);
+    struct response answer = {.status = *result == CURLE_OK ? (int)status : 0, .text.size = reception.text.size};
+    answer.text.data = (const uint8_t *)retain_buffer(run, &reception.text);
     struct curl_header *count;
     bool has_count = curl_easy_header(curl, "X-Message-Count", 0, CURLH_HEADER, -1, &count) == CURLHE_OK;
     answer.message_count = has_count ? retain_text(run, bytes_of(count->value)) : "0";
@@ -111,10 +126,10 @@ static struct response transfer(struct invocation *run, const char *target, cons
 }
 
 static struct response transfer_or_fail(struct invocation *run, const char *target, const char *header,
-                                        struct bytes body)
+                                        struct bytes body, struct download *download)
 {
     CURLcode result;
-    struct response answer = transfer(run, target, header, body, &result);
+    struct response answer = transfer(run, target, header, body, download, &result);
     /* libcurl does not say why it could not connect, and a second attempt does. */
     if (result == CURLE_COULDNT_CONNECT && !run->options[OPTION_URL])
         close(connect_to_broker(run));
@@ -136,19 +151,25 @@ struct response request_raw(struct invocation *run, const char *target, const ch
 {
     if (run->options[OPTION_NODE] && !run->node_name)
         node_state(run, true);
-    return transfer_or_fail(run, target, header, body);
+    return transfer_or_fail(run, target, header, body, NULL);
+}
+
+struct response request_download(struct invocation *run, const char *target, struct bytes body,
+                                 struct download *download)
+{
+    return transfer_or_fail(run, target, NULL, body, download);
 }
 
 struct response request_if_up(struct invocation *run, const char *target)
 {
-    struct response answer = transfer(run, target, NULL, BYTES(""), &(CURLcode){0});
+    struct response answer = transfer(run, target, NULL, BYTES(""), NULL, &(CURLcode){0});
     return text_is(answer.body, "error", "unreachable") ? (struct response){0} : answer;
 }
 
 /* An HTTP port answers only while the broker runs, and passes nothing on. So it must be that of the node itself. */
 static json_t *state_through_api(struct invocation *run)
 {
-    struct response answer = transfer_or_fail(run, "GET overview?columns=node", NULL, BYTES(""));
+    struct response answer = transfer_or_fail(run, "GET overview?columns=node", NULL, BYTES(""), NULL);
     const char *wanted = run->options[OPTION_NODE], *name = text_at(answer.body, "node");
     struct bytes rest = bytes_of(name);
     if (!*name)
@@ -161,7 +182,8 @@ static json_t *state_through_api(struct invocation *run)
 json_t *node_state(struct invocation *run, bool required)
 {
     const char *target = "GET node/state";
-    struct response answer = required ? transfer_or_fail(run, target, NULL, BYTES("")) : request_if_up(run, target);
+    struct response answer =
+        required ? transfer_or_fail(run, target, NULL, BYTES(""), NULL) : request_if_up(run, target);
     if (answer.status == 0)
         return NULL;
     if (answer.status == STATUS_UNAVAILABLE && required)

@@ -1,6 +1,7 @@
 #include "queues/engine/backlog.h"
 
 #include "core/base/heap.h"
+#include "core/base/logger.h"
 
 enum {
     MESSAGE_OVERHEAD = sizeof(struct message) + sizeof(struct queue_item) + 16,
@@ -202,7 +203,7 @@ enum log_read backlog_read(struct backlog *backlog, struct message_source **sour
         appender_seal(appender);
         result = (*source)->read(*source, offset, record);
         /* Only a log with no other member can lose messages. */
-        if (result == LOG_READ_END && !replica_is_sole(&appender->replica))
+        if (result == LOG_READ_END && (!replica_is_sole(&appender->replica) || offset > backlog->next_offset))
             result = log_reader_refuse((*source)->reader, offset, "is missing");
     }
     if (result == LOG_READ_DAMAGED) {
@@ -242,6 +243,8 @@ void backlog_write_off(struct backlog *backlog, unsigned number, struct totals p
     totals_subtract(&lost, present);
     if (present.count >= level->fresh.count)
         return;
+    logger_error("%s goes on without %" PRIu64 " message(s) that its log no longer has",
+                 backlog->appender->replica.label, lost.count);
     /* The offsets are settled when the next message of the level is taken. */
     backlog_log_settled(backlog);
     queue_state_add_settle(backlog_add_control(backlog), number, (struct range){0}, &lost);

@@ -2,6 +2,7 @@
  * nothing refers to. It blocks, and reads no full segment. */
 #include <errno.h>
 
+#include "store/check/losses.h"
 #include "store/disk/file_header.h"
 #include "store/internal.h"
 
@@ -98,6 +99,15 @@ void segment_files_free(struct segment_files *files)
     ranges_free(&files->present);
 }
 
+/* A crash may have come between the repair of a segment and its move into quarantine. */
+static bool is_named_by_loss(const struct store *store, const struct segment *file)
+{
+    RING_EACH (loss, store_losses(store), const struct loss)
+        if (loss->log_id == file->log_id && strcmp(loss->file, segment_path(file).text) == 0)
+            return true;
+    return false;
+}
+
 /* A segment's number is unique in the store. */
 void recovery_keep_orphans(struct store *store, struct segment_files *files)
 {
@@ -109,7 +119,7 @@ void recovery_keep_orphans(struct store *store, struct segment_files *files)
     for (size_t i = 0; i < files->list.count; i++) {
         struct segment file = RING_AT(&files->list, struct segment, i);
         store->next_segment_number = MAX(store->next_segment_number, file.number + 1);
-        file.damaged = store->suspect;
+        file.damaged = store->suspect || is_named_by_loss(store, &file);
         if (ranges_next_absent(&used, file.number) == file.number)
             RING_AT(&files->list, struct segment, retained++) = file;
     }

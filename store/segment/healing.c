@@ -238,6 +238,9 @@ static void scanned(struct disk_job *job)
     store_job_ended(healing->store, DISK_CLEANUP);
     struct log *log;
     size_t slot;
+    /* A copy would fail its readers in the same way. */
+    if (healing->fault.code == 0 && healing->damaged_size == 0)
+        error_format(&healing->fault, ERROR_INTERNAL, "all its checksums are right");
     if (!find_old(healing, &log, &slot) || healing->fault.code) {
         give_up(healing, healing->fault.text);
         return;

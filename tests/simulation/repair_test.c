@@ -1,6 +1,9 @@
 /* How a node that has lost its disk, found damage or been salvaged is made whole again. */
+#include "broker/ops/cluster_admin.h"
 #include "server/data_check.h"
 #include "simulation/trio.h"
+#include "store/check/losses.h"
+#include "store/check/scrubber.h"
 #include "support/traffic.h"
 
 TRIO_SUITE(repair);
@@ -133,17 +136,60 @@ static void fill_and_flip_bits(struct host *host)
     world->observe = NULL;
 }
 
-Test(repair, a_leader_that_reads_a_damaged_segment_hands_over_unnoticed_and_is_rebuilt)
+static void expect_repaired_in_place(struct host *host, size_t segments)
+{
+    AWAIT(5000, sim_disk_count(host->node.disk, "damaged/*.seg") == segments);
+    cr_assert_eq(store_losses(host->node.store)->count, 0);
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++)
+        cr_assert_eq(placement_of(history_queue(&hosts[0], subject)).generation, 0);
+}
+
+Test(repair, a_leader_that_reads_a_damaged_segment_gets_the_entries_from_a_follower)
 {
     fill_and_flip_bits(&hosts[0]);
     history_attach(&history, &hosts[0], SUBJECT_QUEUE, 1000);
     history_attach(&history, &hosts[1], SUBJECT_STREAM, 1000);
     AWAIT(1000, delivery_checker_has_all(&history.checker, SUBJECT_QUEUE) &&
                     delivery_checker_has_all(&history.checker, SUBJECT_STREAM));
-    verify_rebuilt(&hosts[0]);
+    expect_repaired_in_place(&hosts[0], 2);
 }
 
-Test(repair, a_damaged_leader_hands_over_and_stays_while_the_others_are_no_majority)
+Test(repair, a_scrub_of_a_follower_copies_only_what_is_damaged)
+{
+    fill_and_flip_bits(&hosts[2]);
+    struct call call;
+    uint64_t sent = world->bytes_sent;
+    scrubber_start(hosts[2].node.store, 0, 100 * MIB);
+    scrubber_run(hosts[2].node.store, &call_begin(&call)->done);
+    AWAIT(1000, call.done);
+    expect_repaired_in_place(&hosts[2], 2);
+    cr_assert_lt(world->bytes_sent - sent, 3 * 20 * 3000);
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
+        remote_hand_over(hosts[2].node.broker, history_queue(&hosts[2], subject), host_id(&hosts[2]));
+        AWAIT(1000, history_queue(&hosts[2], subject)->leader == host_id(&hosts[2]));
+    }
+    history_verify(&history, &hosts[2]);
+    cr_assert_eq(scrubber_counts(hosts[2].node.store).healed, 2);
+}
+
+Test(repair, a_damaged_member_skips_nothing_while_the_others_are_down)
+{
+    fill_and_flip_bits(&hosts[2]);
+    history_crash(&history, &hosts[0], SIM_KILL);
+    history_crash(&history, &hosts[1], SIM_KILL);
+    struct call call;
+    scrubber_start(hosts[2].node.store, 0, 100 * MIB);
+    scrubber_run(hosts[2].node.store, &call_begin(&call)->done);
+    AWAIT(20000, call.done);
+    cr_assert(store_losses(hosts[2].node.store)->count == 0 && scrubber_counts(hosts[2].node.store).healed == 0);
+    host_start(&hosts[0]);
+    host_start(&hosts[1]);
+    world_run(world, 70000);
+    cr_assert_eq(sim_disk_count(hosts[2].node.disk, "damaged/*.seg"), 2);
+    history_verify(&history, &hosts[2]);
+}
+
+Test(repair, a_damaged_leader_is_repaired_by_one_follower_while_the_other_is_down)
 {
     fill_and_flip_bits(&hosts[0]);
     history_crash(&history, &hosts[2], SIM_KILL);
@@ -156,11 +202,8 @@ Test(repair, a_damaged_leader_hands_over_and_stays_while_the_others_are_no_major
     queue_resume(&sink.consumer);
     world_run(world, 5000);
     cr_assert(!sink.dropped && sink.received.count == 100);
-    cr_assert_eq(history_queue(&hosts[0], SUBJECT_STREAM)->leader, host_id(&hosts[1]));
-    cr_assert_eq(placement_of(history_queue(&hosts[0], SUBJECT_STREAM)).generation, 0);
     sink_close(&sink);
-    host_start(&hosts[2]);
-    AWAIT(5000, is_rebuilt(&hosts[0], SUBJECT_STREAM));
+    expect_repaired_in_place(&hosts[0], 1);
 }
 
 Test(repair, the_lead_does_not_go_back_and_forth_between_two_damaged_members)
@@ -259,4 +302,39 @@ Test(repair, a_node_whose_journal_is_salvaged_rejoins_as_a_new_one_with_its_clas
     AWAIT(5000, host_is_ready(&hosts[2]));
     verify_rebuilt(&hosts[2]);
     cr_assert_str_eq(traffic_peek(&hosts[2].node, "classic"), "0-2*");
+}
+
+/* ---- Damage that a start meets ---- */
+
+/* As the server does. */
+static void start_healing(struct host *host)
+{
+    struct data_check check = {.has_peers = true, .salvages = true, .heals = true};
+    struct error err;
+    cr_assert(data_check_run(&check, &host->node.disk->disk, &err), "%s", err.text);
+    buffer_free(&check.report);
+    host_start(host);
+}
+
+Test(repair, no_damage_to_the_journal_of_one_node_needs_an_operator_or_loses_a_message)
+{
+    for (unsigned round = 0; round < 12; round++) {
+        struct host *host = &hosts[round % 3];
+        trio_publish_both(&hosts[(round + 1) % 3], 5, 3000);
+        world_run(world, 500);
+        const char *journal = node_checkpoints(&host->node) % 2 ? "journal.1" : "journal.0";
+        history_crash(&history, host, SIM_KILL);
+        world->observe = NULL;
+        if (round % 4 == 3)
+            host->node.disk->disk.remove(&host->node.disk->disk, journal);
+        else if (round % 4 == 2)
+            sim_disk_truncate(host->node.disk, journal, 2 * SIM_BLOCK + 100);
+        else
+            sim_disk_flip_bit(host->node.disk, journal, (1 + round % 2) * SIM_BLOCK + seeded_below(&world->random, 60));
+        start_healing(host);
+        AWAIT(10000, host_is_ready(host) && trio_is_settled_on(host, SUBJECT_QUEUE, 3) &&
+                         trio_is_settled_on(host, SUBJECT_STREAM, 3));
+        world_run(world, 3000);
+    }
+    history_verify(&history, &hosts[2]);
 }

@@ -7,6 +7,7 @@
 #include "server/data_check.h"
 #include "storage/workload.h"
 #include "store/check/check.h"
+#include "store/check/losses.h"
 #include "store/disk/file_header.h"
 #include "store/journal/journal.h"
 #include "store/segment/entry.h"
@@ -113,24 +114,57 @@ static bool run_check(struct trial *trial, struct sim_disk *disk, bool salvages,
 
 /* ---- Starting without a salvage ---- */
 
+static bool is_on_record(const struct node *node, const struct queue *queue, uint64_t offset)
+{
+    RING_EACH (loss, store_losses(node->store), const struct loss)
+        if (loss->log_id == LOSS_UNKNOWN_LOG ||
+            (loss->log_id == queue->identity->id && loss->offsets.first <= offset && offset < loss->offsets.end))
+            return true;
+    return false;
+}
+
+/* Every queue serves, and each message that it lacks is on record. Only the end of the journal can go unnoticed. */
 static void check_service(struct trial *trial, struct node *node)
 {
-    unsigned harmed = 0;
-    const char *fault = NULL;
     for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
-        struct sight sight = promises_look(node, subject);
-        const char *own = promise_check(&trial->origin->promises, subject, &sight);
-        harmed += own != NULL;
-        fault = own ? own : fault;
+        promises_look(node, subject);
+        node_pass_time(node, QUIET_TIME);
     }
-    node_pass_time(node, QUIET_TIME);
+    unsigned harmed = 0;
+    for (enum subject subject = 0; subject < SUBJECT_COUNT; subject++) {
+        const struct promise *promise = &trial->origin->promises.subjects[subject];
+        const char *name = subject_names[subject];
+        struct sight sight = promises_look(node, subject);
+        REQUIRE(trial, sight.fault.code == 0, sight.fault.text);
+        REQUIRE(trial, sight.exists == (promise->queue == PRESENT), name);
+        harmed += promise_check(&trial->origin->promises, subject, &sight) != NULL;
+        for (size_t number = 0; sight.exists && subject != COMPACTED && number < promise->published; number++)
+            REQUIRE(trial,
+                    sight.has[number] || promise->messages[number] != PRESENT ||
+                        is_on_record(node, node_queue(node, name), number) ||
+                        (is_in_journal(trial) && store_losses(node->store)->count),
+                    name);
+    }
     const char *log = captured_log_end();
-    REQUIRE(trial, harmed == 0 || (trial->found_damage && strstr(log, trial->path.text)), fault);
-    REQUIRE(trial, harmed <= 1 || is_in_journal(trial), fault);
+    REQUIRE(trial, harmed == 0 || (trial->found_damage && strstr(log, trial->path.text)), log);
+    REQUIRE(trial, harmed <= 1 || is_in_journal(trial), log);
     char kept[2 * sizeof trial->path.text];
-    snprintf(kept, sizeof kept, "*%s", is_in_journal(trial) ? trial->path.text : strchr(trial->path.text, '/'));
-    REQUIRE(trial, harmed == 0 || trial->harm == REMOVE || sim_disk_count(node->disk, kept) == 1, "the file is gone");
+    snprintf(kept, sizeof kept, "*%s*", is_in_journal(trial) ? trial->path.text : strchr(trial->path.text, '/'));
+    REQUIRE(trial, harmed == 0 || trial->harm == REMOVE || sim_disk_count(node->disk, kept) > 0, "the file is gone");
     totals.served += trial->found_damage;
+}
+
+/* As the server does. */
+static bool start_healing(struct trial *trial, struct node *node, struct error *err)
+{
+    if (node_try_start(node, err) && !data_check_is_needed(node->broker))
+        return true;
+    if (node->broker)
+        node_stop(node);
+    else
+        REQUIRE(trial, trial->found_damage && strstr(err->text, "--check-data"), err->text);
+    return data_check_heal((struct data_check){.now = node->loop.wall}, &node->disk->disk, err) &&
+           node_try_start(node, err);
 }
 
 static void try_start(struct trial *trial)
@@ -140,12 +174,11 @@ static void try_start(struct trial *trial)
     node_init_after(&node, &trial->origin->node, sim_disk_crash(trial->disk, SIM_KILL));
     struct sim_counts before = node.disk->counts;
     captured_log_begin();
-    if (node_try_start(&node, &err)) {
+    if (start_healing(trial, &node, &err)) {
         check_service(trial, &node);
     } else {
         captured_log_end();
-        REQUIRE(trial, trial->found_damage && strstr(err.text, "--check-data"), err.text);
-        REQUIRE(trial, is_in_journal(trial) || strstr(err.text, "topology"), err.text);
+        REQUIRE(trial, strstr(err.text, "topology"), err.text);
         REQUIRE(trial,
                 node.disk->counts.bytes_written == before.bytes_written &&
                     node.disk->counts.removals == before.removals,
@@ -280,7 +313,7 @@ static void run_sweep(bool crashes)
     }
     cr_assert(totals.refused > 0 && totals.served > 0 && totals.lost > 0);
     fprintf(stderr,
-            "%" PRIu64 " faults: %" PRIu64 " touched nothing in use, %" PRIu64 " stopped the start, and with %" PRIu64
+            "%" PRIu64 " faults: %" PRIu64 " touched nothing in use, %" PRIu64 " needed an operator, and with %" PRIu64
             " it served\n",
             totals.trials, totals.harmless, totals.refused, totals.served);
 }

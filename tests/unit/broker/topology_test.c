@@ -522,6 +522,30 @@ Test(topology, a_large_vhost_goes_whole_unless_it_is_protected)
     cr_assert(node.broker->queues.count == 0 && !vhost_find(node.broker, BYTES("/")));
 }
 
+Test(topology, a_large_vhost_goes_whole_or_not_at_all_across_a_crash)
+{
+    declare_many_queues();
+    struct sim_disk *start = sim_disk_crash(node.disk, SIM_KILL);
+    unsigned kept = 0;
+    for (unsigned step = 1; step < 10; step++) {
+        struct call call;
+        sim_disk_set_fuse(node.disk, step, SIM_POWER_CUT);
+        node_finish(&node, &call, admin_delete_vhost(node.broker, BYTES("/"), call_begin(&call)));
+        node_crash(&node, SIM_POWER_CUT);
+        cr_assert(node_try_open(&node, &(struct error){0}));
+        node_pass_time(&node, QUIET_TIME);
+        bool has_vhost = vhost_find(node.broker, BYTES("/"));
+        cr_assert_eq(node.broker->queues.count, has_vhost ? MANY : 0, "step %u", step);
+        kept += has_vhost;
+        node_stop(&node);
+        sim_disk_destroy(node.disk);
+        node.disk = sim_disk_crash(start, SIM_KILL);
+        node_start(&node);
+    }
+    cr_assert(kept > 0 && kept < 9);
+    sim_disk_destroy(start);
+}
+
 Test(topology, a_node_alone_refuses_a_topology_that_does_not_name_it)
 {
     struct error err;

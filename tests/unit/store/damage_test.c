@@ -1,7 +1,10 @@
 /* Segments and their indexes, damaged while the broker was down. */
+#include <errno.h>
 #include <inttypes.h>
 
 #include "cluster/raft/raft_group.h"
+#include "store/check/losses.h"
+#include "store/check/scrubber.h"
 #include "store/disk/file_header.h"
 #include "store/segment/entry.h"
 #include "support/fixture.h"
@@ -56,6 +59,7 @@ static const char *read_up_to_damage(uint64_t expected_count)
         sink_settle(&sink, (struct range){id, id + 1}, OUTCOME_ACK);
         node_settle(&node);
     }
+    node_pass_time(&node, QUIET_TIME);
     const char *log = captured_log_end();
     cr_assert_eq(sink.received.count, expected_count, "got %s", sink_text(&sink));
     cr_assert(sink.dropped && sink.cause.code == ERROR_INVALID);
@@ -65,21 +69,146 @@ static const char *read_up_to_damage(uint64_t expected_count)
     return sink.cause.text;
 }
 
-TEST_ON_EVERY_TYPE(damage, a_flipped_bit_is_reported_by_file_and_offset_and_never_delivered)
+static const char *take_all(uint16_t prefetch)
+{
+    static struct sink sink;
+    sink_open(&sink, &node, "q", prefetch);
+    node_pass_time(&node, QUIET_TIME);
+    cr_assert_not(sink.dropped, "%s", sink.cause.text);
+    const char *text = sink_text(&sink);
+    sink_close(&sink);
+    return text;
+}
+
+static void expect_loss(struct range offsets, struct sim_path path)
+{
+    cr_assert_eq(store_losses(node.store)->count, 1);
+    const struct loss *loss = ring_first(store_losses(node.store));
+    cr_assert(loss->offsets.first == offsets.first && loss->offsets.end == offsets.end);
+    cr_assert_str_eq(loss->file, path.text);
+}
+
+static struct sim_path flip_bit_of(uint64_t number)
+{
+    struct sim_path path = fixture_segment("q", number / 3);
+    sim_disk_flip_bit(node.disk, path.text, position_of(path, number) + 1000);
+    return path;
+}
+
+TEST_ON_EVERY_TYPE(damage, a_flipped_bit_costs_its_entry_and_stays_on_record_until_it_is_acknowledged)
 {
     fill_two_queues(type);
-    struct sim_path path = fixture_segment("q", 1);
-    uint64_t position = position_of(path, 4) + 1000, entry = entry_holding(path, position);
-    node_stop(&node);
-    sim_disk_flip_bit(node.disk, path.text, position);
-    node_start(&node);
-
-    assert_contains(read_up_to_damage(4), "%s is damaged at offset %" PRIu64, path.text, entry);
+    struct sim_path path = flip_bit_of(4);
+    captured_log_begin();
+    cr_assert_str_eq(take_all(100), "0-3 5-11");
+    assert_contains(captured_log_end(), "%s is damaged at offset", path.text);
     expect_others_to_serve();
-    node_delete(&node, "q");
-    cr_assert_eq(sim_disk_count(node.disk, "segments/1-*"), 0);
     cr_assert_eq(sim_disk_count(node.disk, "damaged/*"), 1);
     assert_contains(sim_disk_find(node.disk, "damaged/*", 0).text, "%s", strchr(path.text, '/'));
+
+    node_restart(&node, RESTART_POWER_CUT);
+    expect_loss((struct range){4, 5}, path);
+    traffic_fill(&node, "q", (struct range){COUNT, COUNT + 1}, SIZE);
+    cr_assert_str_eq(fixture_numbers("q"), "0-3 5-12");
+    cr_assert(type == QUEUE_STREAM || queue_count(node_queue(&node, "q")).ready == COUNT);
+    cr_assert(store_acknowledge_losses(node.store, &(struct error){0}));
+    node_settle(&node);
+    node_restart(&node, RESTART_POWER_CUT);
+    cr_assert_eq(store_losses(node.store)->count, 0);
+}
+
+TEST_ON_EVERY_TYPE(damage, a_crash_at_any_step_of_a_repair_hides_no_loss)
+{
+    fill_two_queues(type);
+    flip_bit_of(4);
+    struct sim_disk *start = sim_disk_crash(node.disk, SIM_KILL);
+    for (unsigned step = 1;; step++) {
+        sim_disk_set_fuse(node.disk, step, SIM_POWER_CUT);
+        take_all(100);
+        bool has_crashed = node.disk->wreck;
+        node_restart(&node, RESTART_POWER_CUT);
+        take_all(100);
+        cr_assert_str_eq(fixture_numbers("q"), "0-3 5-11", "step %u", step);
+        cr_assert_eq(store_lost_count(node.store), 1, "step %u", step);
+        cr_assert_gt(sim_disk_count(node.disk, "damaged/1-*.seg*"), 0, "step %u", step);
+        if (!has_crashed)
+            break;
+        node_stop(&node);
+        sim_disk_destroy(node.disk);
+        node.disk = sim_disk_crash(start, SIM_KILL);
+        node_start(&node);
+    }
+    sim_disk_destroy(start);
+}
+
+TEST_ON_CLASSIC_AND_QUORUM(damage, a_length_limit_goes_on_past_it)
+{
+    node_declare(&node, queue_spec_of("q", type, TABLE(ENTRY("x-max-length", field_long(COUNT)))));
+    traffic_fill(&node, "q", (struct range){0, COUNT}, SIZE);
+    node_restart(&node, RESTART_CLEAN);
+    node_pass_time(&node, QUIET_TIME);
+    flip_bit_of(1);
+    for (uint64_t number = COUNT; number < COUNT + 4; number++) {
+        traffic_fill(&node, "q", (struct range){number, number + 1}, SIZE);
+        node_pass_time(&node, QUIET_TIME);
+    }
+    cr_assert_str_eq(fixture_numbers("q"), "4-15");
+}
+
+TEST_ON_CLASSIC_AND_QUORUM(damage, a_queue_with_message_groups_stops_until_the_loss_is_acknowledged)
+{
+    node_declare(&node, queue_spec_of("q", type, TABLE(ENTRY("x-message-group-header", field_string("key")))));
+    traffic_fill(&node, "q", (struct range){0, COUNT}, SIZE);
+    node_restart(&node, RESTART_CLEAN);
+    node_pass_time(&node, QUIET_TIME);
+    flip_bit_of(4);
+    take_all(100);
+    node_restart(&node, RESTART_POWER_CUT);
+    cr_assert_str_eq(take_all(100), "");
+
+    struct sink sink;
+    sink_open(&sink, &node, "q", 100);
+    cr_assert(store_acknowledge_losses(node.store, &(struct error){0}));
+    node_pass_time(&node, QUIET_TIME);
+    cr_assert_eq(sink.received.count, COUNT - 1, "%s", sink_text(&sink));
+    sink_close(&sink);
+}
+
+static ssize_t (*read_sound)(struct disk *disk, int file, uint8_t *out, size_t size, uint64_t position);
+
+static ssize_t read_failing(struct disk *disk, int file, uint8_t *out, size_t size, uint64_t position)
+{
+    return position + size > FILE_HEADER_SIZE ? -EIO : read_sound(disk, file, out, size, position);
+}
+
+TEST_ON_EVERY_TYPE(damage, a_read_error_costs_nothing)
+{
+    fill_two_queues(type);
+    read_sound = node.disk->disk.read;
+    node.disk->disk.read = read_failing;
+    assert_contains(read_up_to_damage(0), "Input/output error");
+    node_pass_time(&node, QUIET_TIME);
+    node.disk->disk.read = read_sound;
+    cr_assert_str_eq(fixture_numbers("q"), "0-11");
+    cr_assert_eq(store_losses(node.store)->count, 0);
+}
+
+TEST_ON_EVERY_TYPE(damage, the_scrubber_finds_it_within_its_period_and_keeps_to_its_rate)
+{
+    enum { PERIOD = 600 * 1000 };
+    fill_two_queues(type);
+    struct sim_path path = flip_bit_of(7);
+    scrubber_start(node.store, PERIOD, SIZE);
+    node_pass_time(&node, PERIOD + 30 * 1000);
+    expect_loss((struct range){7, 8}, path);
+
+    struct call call;
+    uint64_t before = scrubber_counts(node.store).bytes;
+    scrubber_run(node.store, &call_begin(&call)->done);
+    node_pass_time(&node, 10 * 1000);
+    cr_assert(!call.done && scrubber_counts(node.store).bytes - before <= 14 * SIZE);
+    node_pass_time(&node, 30 * 1000);
+    cr_assert(call.done && scrubber_counts(node.store).bytes - before >= (2 * COUNT - 1) * SIZE);
 }
 
 enum { LOW_OFFSET_AT = 28, LOW_TIMESTAMP_AT = 36, TRAILER_AND_KIND_AT = 44 };
@@ -180,42 +309,39 @@ Test(damage, a_queue_that_claims_a_second_member_on_a_lone_node_confirms_nothing
     expect_others_to_serve();
 }
 
-TEST_ON_EVERY_TYPE(damage, a_segment_cut_short_is_reported)
+TEST_ON_EVERY_TYPE(damage, a_segment_cut_short_costs_its_end)
 {
     fill_two_queues(type);
     struct sim_path path = fixture_segment("q", 1);
-    uint64_t entry = entry_holding(path, position_of(path, 5));
-    sim_disk_truncate(node.disk, path.text, entry);
+    sim_disk_truncate(node.disk, path.text, entry_holding(path, position_of(path, 5)));
     node_restart(&node, RESTART_CLEAN);
-    assert_contains(read_up_to_damage(5), "%s is damaged at offset %" PRIu64, path.text, entry);
-    expect_others_to_serve();
+    cr_assert_str_eq(take_all(100), "0-4 6-11");
+    expect_loss((struct range){5, 6}, path);
 }
 
-TEST_ON_EVERY_TYPE(damage, a_missing_segment_is_reported)
+TEST_ON_EVERY_TYPE(damage, a_missing_segment_costs_its_messages)
 {
     fill_two_queues(type);
     struct sim_path path = fixture_segment("q", 1);
     node_stop(&node);
     cr_assert_eq(node.disk->disk.remove(&node.disk->disk, path.text), 0);
     node_start(&node);
-    assert_contains(read_up_to_damage(3), "cannot open %s", path.text);
-    expect_others_to_serve();
+    cr_assert_str_eq(take_all(100), "0-2 6-11");
+    expect_loss((struct range){3, 6}, path);
 }
 
-TEST_ON_CLASSIC_AND_QUORUM(damage, a_purge_gets_past_it_and_keeps_the_file)
+TEST_ON_CLASSIC_AND_QUORUM(damage, settled_messages_are_no_loss)
 {
     fill_two_queues(type);
-    struct sim_path path = fixture_segment("q", 1);
-    sim_disk_flip_bit(node.disk, path.text, position_of(path, 3));
-    read_up_to_damage(3);
-    struct call purge;
-    cr_assert(node_finish(&node, &purge, broker_purge_queue(&node.guest, BYTES("q"), call_begin(&purge))));
-    cr_assert_eq(purge.request.count, COUNT - 3);
-    node_pass_time(&node, QUIET_TIME);
-    cr_assert_eq(sim_disk_count(node.disk, "damaged/*"), 1);
-    traffic_fill(&node, "q", (struct range){100, 105}, SIZE);
-    node_restart(&node, RESTART_POWER_CUT);
-    cr_assert_str_eq(fixture_numbers("q"), "100-104");
+    struct sink sink;
+    sink_open(&sink, &node, "q", 5);
+    sink_settle(&sink, (struct range){4, 5}, OUTCOME_ACK);
+    sink_close(&sink);
+    flip_bit_of(4);
+    node_restart(&node, RESTART_CLEAN);
+    take_all(100);
+    cr_assert_str_eq(fixture_numbers("q"), "0-3 5-11");
+    cr_assert_eq(store_losses(node.store)->count, 0);
 }
 
 TEST_ON_EVERY_TYPE(damage, a_queue_that_cannot_be_opened_refuses_all_and_keeps_its_files)

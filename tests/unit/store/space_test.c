@@ -109,16 +109,16 @@ Test(space, the_files_of_a_queue_that_is_not_durable_go_at_the_next_start)
     cr_assert_eq(segment_usage(), 0);
 }
 
-static void publish_burst(struct test_sender *sender, struct sink *sink)
+static void publish_burst(struct test_sender *sender, struct sink *sink, uint64_t pause)
 {
     enum { BURST = 5 };
     uint64_t first = sink->received.count;
     for (uint64_t number = first; number < first + BURST; number++)
         test_sender_publish(sender, node_queue(&node, "q"), (struct numbered){.number = number, .size = 300 * KIB});
-    node_pass_time(&node, 4 * QUIET_TIME);
+    node_pass_time(&node, pause);
     cr_assert_eq(sender->confirmed, first + BURST);
     sink_settle(sink, (struct range){first, first + BURST}, OUTCOME_ACK);
-    node_pass_time(&node, 4 * QUIET_TIME);
+    node_pass_time(&node, pause);
 }
 
 TEST_ON_CLASSIC_AND_QUORUM(space, a_journal_that_has_the_whole_disk_makes_room_in_itself)
@@ -130,14 +130,28 @@ TEST_ON_CLASSIC_AND_QUORUM(space, a_journal_that_has_the_whole_disk_makes_room_i
     struct sink sink;
     test_sender_open(&sender, &node);
     sink_open(&sink, &node, "q", 100);
-    publish_burst(&sender, &sink);
+    publish_burst(&sender, &sink, QUIET_TIME);
     node.disk->capacity = sim_disk_usage(node.disk, "*");
     for (int round = 0; round < 10; round++) {
-        publish_burst(&sender, &sink);
+        publish_burst(&sender, &sink, 4 * QUIET_TIME);
         cr_assert_not(store_is_full(node.store), "in round %d", round);
     }
     sink_close(&sink);
     test_sender_close(&sender);
+}
+
+TEST_ON_CLASSIC_AND_QUORUM(space, the_journal_shrinks_after_a_burst)
+{
+    node.limits = (struct store_limits){.journal_size = 64 * MIB, .tail_budget = MIB, .busy_size = 4 * MIB};
+    node_restart(&node, RESTART_CLEAN);
+    fixture_declare("q", type);
+    uint64_t before = sim_disk_usage(node.disk, "journal.?");
+    traffic_fill(&node, "q", (struct range){0, 1500}, 16 * KIB);
+    cr_assert_gt(sim_disk_usage(node.disk, "journal.?"), before + 16 * MIB);
+    node_pass_time(&node, 12 * QUIET_TIME);
+    cr_assert_lt(sim_disk_usage(node.disk, "journal.?"), before + 8 * MIB);
+    node_restart(&node, RESTART_POWER_CUT);
+    cr_assert_str_eq(fixture_numbers("q"), "0-1499");
 }
 
 static void settle_all_but_the_first(const char *name, enum queue_type type)

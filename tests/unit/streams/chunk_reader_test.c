@@ -123,7 +123,7 @@ Test(chunk_reader, may_be_closed_during_a_read_and_is_closed_with_its_stream)
     chunk_sink_close(&chunk_sink);
 }
 
-Test(chunk_reader, stops_at_damage_and_names_the_file)
+Test(chunk_reader, waits_at_damage_until_the_segment_is_repaired)
 {
     declare_and_fill(9);
     struct sim_path path = fixture_segment("s", 1);
@@ -131,11 +131,9 @@ Test(chunk_reader, stops_at_damage_and_names_the_file)
     read_from(FROM_FIRST, SIZE_MAX);
     read_on();
     assert_chunks_read(&chunk_sink, "0-3");
-    cr_assert(chunk_sink.result == LOG_READ_DAMAGED && node.store->cached_fds == 0);
-    assert_contains(chunk_sink.chunk_reader.cursor.log.fault->text, "%s is damaged at offset", path.text);
-    chunk_reader_seek(&chunk_sink.chunk_reader, FROM_OFFSET(6));
+    node_pass_time(&node, QUIET_TIME);
     read_on();
-    assert_chunks_read(&chunk_sink, "0-3 6-8");
+    assert_chunks_read(&chunk_sink, "0-3 5-8");
     chunk_sink_close(&chunk_sink);
 }
 

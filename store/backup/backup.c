@@ -1,4 +1,4 @@
-#include "store/backup.h"
+#include "store/backup/backup.h"
 
 #include "core/base/scanner.h"
 #include "store/disk/file_header.h"
