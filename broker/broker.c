@@ -64,9 +64,15 @@ static void report_alarm(struct alarms *alarms, enum alarm alarm, bool raised)
     audit_emit(broker, NULL, &event);
 }
 
-static const struct broker_hooks hooks = {
-    proxy_open,       remote_note_role, declared_queue_rebuild_if_damaged, proxy_server_note_deletion,
-    reply_queue_find, tracer_set,       topology_announce_applied,         command_events_note_auto_delete, vhost_deletions_resume};
+static const struct broker_hooks hooks = {proxy_open,
+                                          remote_note_role,
+                                          declared_queue_rebuild_if_damaged,
+                                          proxy_server_note_deletion,
+                                          reply_queue_find,
+                                          tracer_set,
+                                          topology_announce_applied,
+                                          command_events_note_auto_delete,
+                                          vhost_deletions_resume};
 static const struct topology_ops topology_ops = {
     command_apply,  command_begin_state, command_continue_state, command_merge_state, cluster_controller_reconcile_soon,
     audit_attribute};

@@ -1,5 +1,6 @@
 #include "broker/audit/command_events.h"
 
+#include "broker/model/nodes.h"
 #include "broker/model/parameter.h"
 #include "broker/model/state.h"
 #include "core/message/table.h"
@@ -237,6 +238,9 @@ static void draft_put_vhost(struct command_events *events)
 
 static void draft_deleted_vhost(struct command_events *events)
 {
+    /* The command that marked the vhost had the user, and the counts of all that goes. */
+    if (vhost_is_being_deleted(events->vhost))
+        return;
     uint64_t messages = 0, uncounted = 0, count;
     HASH_EACH (queue, &events->vhost->queues, struct declared_queue, by_name) {
         uncounted += !count_messages(queue, false, &count);
@@ -249,6 +253,16 @@ static void draft_deleted_vhost(struct command_events *events)
     audit_add_count(event, "messages", messages);
     if (uncounted)
         audit_add_count(event, "uncounted_queues", uncounted);
+}
+
+static void draft_forced_shrink(struct command_events *events)
+{
+    const struct declared_queue *queue = declared_queue_by_id(events->broker, events->command->move.queue_id);
+    if (!queue || !(events->command->flags & FLAG_FORCE))
+        return;
+    struct audit_event *event = draft(events, "queue.force_shrunk", true);
+    audit_add_names(event, queue->vhost->name, queue->identity.spec.name);
+    audit_add_text(event, "node", bytes_of(node_name(events->broker, member_node(events->command->move.member))));
 }
 
 /* ---- Users and permissions ---- */
@@ -362,6 +376,7 @@ void command_events_draft(struct command_events *events, struct broker *broker, 
         [COMMAND_DELETE_QUEUE] = draft_deleted_queue,
         [COMMAND_PAUSE_QUEUE] = draft_pause,
         [COMMAND_RESUME_QUEUE] = draft_pause,
+        [COMMAND_MOVE_MEMBER] = draft_forced_shrink,
         [COMMAND_BIND] = draft_bind_or_unbind,
         [COMMAND_UNBIND] = draft_bind_or_unbind,
     };

@@ -390,7 +390,7 @@ static void check_readiness(struct cluster_controller *controller)
         end_outdated(controller->broker);
     if (controller->ready.request && is_ready(controller) && is_complete(controller))
         request_slot_complete(&controller->ready, controller->broker->loop, NULL);
-    if (controller->ready.request)
+    if (controller->ready.request || !reaches_majority(controller->broker))
         log_wait(controller);
 }
 

@@ -71,7 +71,7 @@ static bool check_majority_is_lost(struct broker *broker, const struct declared_
         return error_set(err, ERROR_INVALID, "%s is a classic queue, which is not replicated", label);
     if (queue->leader && mesh_is_up(&broker->cluster.mesh, queue->leader))
         return error_set(err, ERROR_INVALID, "%s has a leader, so delete_member can shrink it safely", label);
-    if (placement_of(queue).settled && 2 * count_online(broker, queue) > members_voter_count(&members))
+    if (placement_of(queue).settled && !cluster_lacks_nodes_for(broker, queue))
         return error_set(err, ERROR_INVALID, "a majority of the members of %s is up; wait for its election", label);
     for (size_t i = 0; i < members.count; i++)
         if (node_is_silent(broker, member_node(members.ids[i])))

@@ -5,6 +5,7 @@
 #include "broker/audit/audit.h"
 #include "broker/model/node_limits.h"
 #include "broker/model/state.h"
+#include "broker/ops/cluster_admin.h"
 #include "broker/ops/redeclaration.h"
 #include "broker/remote/deletion.h"
 #include "broker/remote/reply_queue.h"
@@ -325,11 +326,18 @@ bool broker_attach(struct client *client, struct bytes name, struct consumer *co
     return queue && queue_attach(queue->handle, consumer, arguments, err);
 }
 
+/* An operator needs to see what a survivor has before choosing between force_shrink and deletion. */
+static bool may_peek_locally(struct broker *broker, const struct declared_queue *queue, const struct query *query)
+{
+    return query->kind == QUERY_SEARCH && queue->identity.spec.type == QUEUE_QUORUM && queue->local &&
+           queue->local->replica && !queue->local->replica->serving && cluster_lacks_nodes_for(broker, queue);
+}
+
 bool broker_ask_queue(struct client *client, struct bytes name, struct query *query, struct error *err)
 {
     struct declared_queue *queue = find_readable_queue(client, name, err);
     if (queue)
-        queue_ask(queue->handle, query);
+        queue_ask(may_peek_locally(client->broker, queue, query) ? queue->local : queue->handle, query);
     return queue != NULL;
 }
 

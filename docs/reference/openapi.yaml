@@ -1600,6 +1600,51 @@ paths:
       responses:
         '200': {$ref: '#/components/responses/ObjectList'}
         default: {$ref: '#/components/responses/Error'}
+  /node/scrub:
+    post:
+      summary: Reads all stored data of this node now, and repairs what it can
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/Object'}
+        default: {$ref: '#/components/responses/Error'}
+  /backup:
+    post:
+      summary: Streams a backup of this node, for leveretctl
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/Object'}
+        default: {$ref: '#/components/responses/Error'}
+  /damage:
+    delete:
+      summary: Acknowledges those losses
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    get:
+      summary: Lists the losses that damaged files have caused on all running nodes
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /queues/quorum/{vhost}/{queue}/replicas/force-shrink:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    post:
+      summary: Makes a surviving member the only one of a queue that has lost its majority
+      x-audience: administrator
+      requestBody: {content: {application/json: {schema: {type: object, description: 'node, unless only one member is running'}}}}
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/damage:
+    get:
+      summary: Fails while this node has losses that nobody has acknowledged
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Object'}
+        default: {$ref: '#/components/responses/Error'}
 components:
   securitySchemes:
     basic: {type: http, scheme: basic}

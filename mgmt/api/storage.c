@@ -1,4 +1,5 @@
 /* The health of this node's files: what damage has cost, scrubbing, and backups. */
+#include "broker/audit/audit.h"
 #include "broker/broker.h"
 #include "core/base/logger.h"
 #include "mgmt/http/routes.h"
@@ -9,6 +10,11 @@
 static struct store *store_of(const struct broker *broker)
 {
     return broker_queue_host(broker)->store;
+}
+
+static void audit(struct api_call *call, const char *key)
+{
+    audit_emit(call->broker, call->client.principal, &(struct audit_event){.key = key, .is_logged = true});
 }
 
 /* ---- Damage. A key is the node's name and the loss's position in its list. ---- */
@@ -64,6 +70,7 @@ void damage_acknowledge_by_key(const struct view *view, const struct row_key *ke
 
 void api_acknowledge_damage(struct api_call *call)
 {
+    audit(call, "damage.acknowledged");
     api_for_each(call, damage_acknowledge_by_key, false);
 }
 
@@ -132,6 +139,7 @@ void api_backup(struct api_call *call)
         api_refuse(call);
         return;
     }
+    audit(call, "backup.started");
     write_notes(call->broker, &state->notes);
     call->content_type = "application/octet-stream";
     call->step = send_backup;

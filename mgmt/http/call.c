@@ -11,7 +11,7 @@ static void destroy(void *user)
     request_cancel(&call->request);
     task_cancel(&call->job.task);
     list_remove(&call->in_stalled);
-    if (call->state)
+    if (call->release)
         call->release(call->state);
     free(call->state);
     client_close(&call->client);

@@ -60,3 +60,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'Syncs on {{ $labels.instance }} are slow, and every durable confirm waits for one'
+      - alert: LeveretDataLost
+        expr: leveret_unacknowledged_losses > 0
+        labels: {severity: critical}
+        annotations:
+          summary: 'Damaged files on {{ $labels.instance }} have cost messages; see leveretctl list_damage'
+      - alert: LeveretDiskDamage
+        expr: increase(leveret_segments_repaired_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} has repaired damaged files, so its disk may be failing'

@@ -214,14 +214,6 @@ enum log_read backlog_read(struct backlog *backlog, struct message_source **sour
     return result;
 }
 
-bool backlog_is_unsettled(const struct backlog *backlog, unsigned level, const struct record *record)
-{
-    const struct queue_state *queue_state = backlog->queue_state;
-    return queue_state_level_of(queue_state, record->head, record->notes) == level &&
-           (record->offset >= backlog->recovered_end || !queue_state_is_transient(queue_state, record->head)) &&
-           ranges_next_absent(&queue_state->levels[level].settled, record->offset) == record->offset;
-}
-
 static bool was_removed(const struct priority_level *level, uint64_t offset)
 {
     return ranges_count(&level->removed) && ranges_next_absent(&level->removed, offset) != offset;
@@ -233,7 +225,7 @@ bool backlog_awaits(const struct backlog *backlog, unsigned level, const struct 
         return false;
     return record->offset >= backlog->recovered_end
                ? queue_state_level_of(backlog->queue_state, record->head, record->notes) == level
-               : backlog_is_unsettled(backlog, level, record);
+               : queue_state_is_unsettled(backlog->queue_state, level, record, backlog->recovered_end);
 }
 
 void backlog_write_off(struct backlog *backlog, unsigned number, struct totals present)
@@ -522,7 +514,7 @@ bool backlog_remove_unread(struct backlog *backlog, const struct record *record)
     unsigned number = queue_state_level_of(backlog->queue_state, record->head, record->notes);
     struct priority_level *level = number < backlog->queue_state->level_count ? &backlog->levels[number] : NULL;
     if (!level || level->unread == 0 || record->offset < level->cursor || was_removed(level, record->offset) ||
-        !backlog_is_unsettled(backlog, number, record))
+        !queue_state_is_unsettled(backlog->queue_state, number, record, backlog->recovered_end))
         return false;
     if (--level->unread == 0)
         message_source_close(&level->source);

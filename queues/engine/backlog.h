@@ -126,8 +126,6 @@ bool backlog_remove_unread(struct backlog *backlog, const struct record *record)
 bool ranked_items_take(struct ring *heap, uint64_t offset, struct queue_item *item);
 /* Settles all ready messages. `is_all` says that no item is checked out. */
 void backlog_purge(struct backlog *backlog, bool is_all);
-/* Whether a message from the log is in that level, and its settlement has not committed. */
-bool backlog_is_unsettled(const struct backlog *backlog, unsigned level, const struct record *record);
 
 /* For recount.c. Whether the record is one that the level has yet to read. */
 bool backlog_awaits(const struct backlog *backlog, unsigned level, const struct record *record);

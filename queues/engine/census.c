@@ -213,7 +213,7 @@ static void count_record(struct log_query *run, const struct record *record)
     unsigned level = queue_state_level_of(run->engine->queue_state, record->head, record->notes);
     log_query_charge(run, record);
     if (level == RECORD_PARKED || record->offset < census->firsts[level] ||
-        !backlog_is_unsettled(&run->engine->backlog, level, record))
+        !queue_state_is_unsettled(run->engine->queue_state, level, record, run->engine->backlog.recovered_end))
         return;
     struct message *message = record_to_head(record->head, record->data);
     struct bytes key = key_of(run, message);

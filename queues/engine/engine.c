@@ -68,6 +68,7 @@ static struct range next_live(struct replica *replica, uint64_t from)
 static void reset(struct replica *replica)
 {
     struct queue_state *queue_state = engine_of_replica(replica)->queue_state;
+    log_queries_close(engine_of_replica(replica));
     queue_state_free(queue_state);
     queue_state_init(queue_state, queue_state->type, queue_state->max_priority);
 }
@@ -98,6 +99,7 @@ static void lost(struct replica *replica)
 
 static void begin_serving(struct engine *engine, struct borrowed_log *borrowed)
 {
+    log_queries_close(engine);
     engine->serving = true;
     if (!borrowed)
         appender_resume(engine->appender);
@@ -339,6 +341,7 @@ static void close_queue(struct queue *queue, bool delete)
         logger_warning("deleting %s removes %" PRIu64 " parked message(s)", queue->identity->label, parked);
     if (engine->serving)
         end_serving(engine);
+    log_queries_close(engine);
     if (!engine->queue_state->borrowed) {
         appender_close(engine->appender, queue, delete);
         queue_state_free(engine->queue_state);

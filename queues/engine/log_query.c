@@ -20,6 +20,10 @@ static void await_commit(struct log_queries *all, const struct query *query)
 {
     struct engine *engine = all->run.engine;
     all->number = query->request.awaited;
+    if (!engine->serving) {
+        loop_defer(all->run.job.loop, &all->commit.done);
+        return;
+    }
     backlog_log_unlogged(&engine->backlog);
     backlog_log_settled(&engine->backlog);
     appender_await_request(engine->appender, &all->commit);

@@ -1,5 +1,5 @@
 /* Answers QUERY_PEEK and QUERY_SEARCH: the messages that no consumer holds, by priority and then by age, or the parked
- * ones by age. */
+ * ones by age. A member that does not serve answers from what it has applied. */
 #include "queues/engine/log_query.h"
 #include "queues/peek_query.h"
 
@@ -77,6 +77,8 @@ static void begin(struct log_query *run)
     }
     peek->remaining = queue_count(&engine->queue).ready;
     peek->level = engine->queue_state->level_count;
+    if (!engine->serving)
+        return;
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
         for (const struct unacked *unacked = id_table_first(&subscription->unacked); unacked;
              unacked = id_table_from(&subscription->unacked, id_table_id(unacked) + 1))
@@ -88,18 +90,18 @@ static void consider(struct peek *peek, unsigned level, const struct record *rec
 {
     const struct engine *engine = peek->run->engine;
     const struct backlog *backlog = &engine->backlog;
-    if (!backlog_is_unsettled(backlog, level, record) ||
+    if (!queue_state_is_unsettled(engine->queue_state, level, record, backlog->recovered_end) ||
         ranges_next_absent(&peek->out, record->offset) != record->offset)
         return;
     struct delivery_state delivery_state = queue_state_delivery_state(engine->queue_state, level, record->offset);
     struct queue_item item = {record->offset, record->notes.deadline,
                               .message = record->notes.deadline ? record_to_message(record->head, record->data) : NULL};
-    bool expired = item.deadline && limits_expiry(engine, &item) <= engine->queue.host->loop->wall;
+    bool expired = engine->serving && item.deadline && limits_expiry(engine, &item) <= engine->queue.host->loop->wall;
     message_release(item.message);
     if (delivery_state.death_reason || expired || !count_next(peek))
         return;
-    bool was_out = record->offset < backlog->recovered_mark ||
-                   (record->offset < backlog->levels[level].taken_end && !engine->groups);
+    bool was_out = engine->serving && (record->offset < backlog->recovered_mark ||
+                                       (record->offset < backlog->levels[level].taken_end && !engine->groups));
     offer_record(peek, record, MAX(delivery_state.requeue_count, record->notes.requeue_count), was_out);
 }
 

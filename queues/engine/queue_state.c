@@ -504,3 +504,11 @@ bool queue_state_restore(struct queue_state *state, uint8_t section, struct byte
     }
     return scanner_done(&in);
 }
+
+bool queue_state_is_unsettled(const struct queue_state *queue_state, unsigned level, const struct record *record,
+                              uint64_t recovered_end)
+{
+    return queue_state_level_of(queue_state, record->head, record->notes) == level &&
+           (record->offset >= recovered_end || !queue_state_is_transient(queue_state, record->head)) &&
+           ranges_next_absent(&queue_state->levels[level].settled, record->offset) == record->offset;
+}

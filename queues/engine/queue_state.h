@@ -12,6 +12,7 @@
 #include "policy/settings.h"
 #include "queues/arrival_times.h"
 #include "queues/engine/parked_set.h"
+#include "queues/message_source.h"
 #include "store/log/log.h"
 
 /* A number of logged messages and the size of their bodies. The transient ones are among them. */
@@ -133,3 +134,7 @@ static inline struct totals totals_without_transient(struct totals totals)
 {
     return (struct totals){totals.count - totals.transient_count, totals.size - totals.transient_size, 0, 0};
 }
+/* Whether a message from the log is in that level, and its settlement has not committed. Transient messages before
+ * `recovered_end` did not outlast the last start. */
+bool queue_state_is_unsettled(const struct queue_state *queue_state, unsigned level, const struct record *record,
+                              uint64_t recovered_end);

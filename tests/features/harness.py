@@ -293,5 +293,13 @@ def contents(folder):
     return {path: path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*")}
 
 
+def flip_bit(folder, mark):
+    path, = (path for path in folder.rglob("*") if path.is_file() and mark in path.read_bytes())
+    data = bytearray(path.read_bytes())
+    data[data.index(mark)] ^= 1
+    path.write_bytes(data)
+    return path
+
+
 def spell(**arguments):
     return {"x-" + key.replace("_", "-"): value for key, value in arguments.items()}

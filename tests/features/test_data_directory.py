@@ -9,7 +9,7 @@ import pytest
 
 from format_checks import check_groups, check_queues, check_sample, check_topology
 from format_sample import NODE_COUNTS, PADDINGS
-from harness import Site, contents
+from harness import Site, contents, flip_bit
 
 ARCHIVES = sorted(pathlib.Path(__file__).with_name("formats").glob("*.tar.xz"))
 BLOCK = 4096
@@ -109,14 +109,6 @@ def test_a_copy_of_a_stopped_node_is_a_backup(stopped, tmp_path):
 
 # ---- Checking and salvaging ----
 
-def flip_bit(folder, mark):
-    path, = (path for path in folder.rglob("*") if path.is_file() and mark in path.read_bytes())
-    data = bytearray(path.read_bytes())
-    data[data.index(mark)] ^= 1
-    path.write_bytes(data)
-    return path
-
-
 @pytest.mark.parametrize("queue", PADDINGS)
 def test_a_check_names_what_is_lost_and_a_salvage_keeps_the_rest(stopped, queue):
     node = stopped.nodes[0]
@@ -128,8 +120,6 @@ def test_a_check_names_what_is_lost_and_a_salvage_keeps_the_rest(stopped, queue)
     assert check.returncode == 1 and contents(node.data) == before
     assert f"{path.name} is damaged at offset" in check.stdout
     assert f"queue '{queue}' in vhost '/': 1 message(s) are lost, at offsets 1 to 1" in check.stdout
-    if queue == "journal":
-        assert "see leveret --check-data" in node.run().stderr
 
     salvage = node.run("--check-data", "--salvage")
     assert salvage.returncode == 0 and salvage.stdout.splitlines()[:-1] == check.stdout.splitlines()[:-1]
@@ -140,6 +130,20 @@ def test_a_check_names_what_is_lost_and_a_salvage_keeps_the_rest(stopped, queue)
         words = ["one", "three"] if name == queue else ["one", "two", "three"]
         assert stopped.count(name) == len(words)
         stopped.read(name).expect(" ".join(f"{word}-in-{name}" for word in words))
+
+
+@pytest.mark.parametrize("queue", PADDINGS)
+def test_a_start_goes_on_past_damage_and_keeps_the_loss_on_record(stopped, queue):
+    node = stopped.nodes[0]
+    damaged = flip_bit(node.data, f"two-in-{queue}".encode()).read_bytes()
+    stopped.start()
+    stopped.read(queue).expect(f"one-in-{queue} three-in-{queue}")
+    stopped.restart()
+    loss, = stopped.api("GET", "damage")
+    assert (loss["queue"], loss["first_offset"], loss["last_offset"], loss["messages"]) == (queue, 1, 1, 1)
+    assert damaged in [kept.read_bytes() for kept in (node.data / "damaged").iterdir()]
+    assert stopped.count(queue) == 2 and stopped.metric("leveret_messages_lost_total") == 1
+    assert stopped.http("GET", "health/checks/damage").status == 503
 
 
 def test_every_kind_of_log_serves_after_losing_a_segment_or_all_of_the_journal(tmp_path):
