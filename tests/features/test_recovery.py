@@ -199,9 +199,10 @@ def test_a_queue_without_its_majority_is_peeked_and_shrunk_or_deleted(cluster, l
     assert "has a leader" in survivor.tool("leveretctl", "force_shrink", "orders", status=69)
     lose(cluster, lost)
     eventually(lambda: cluster.queue("orders")["state"] != "running" and not cluster.queue("orders").get("leader"))
+    # Both commands are refused until the survivor knows that the other's process has ended.
+    eventually(lambda: cluster.through(survivor).http("DELETE", "queues/%2F/unwanted").status == 204)
     assert "second" in runbook("Recover one queue", survivor)
     cluster.publish("orders", "third")
-    cluster.ctl("delete_queue", "unwanted")
 
     cluster.nodes.append(lost)
     lost.start()
