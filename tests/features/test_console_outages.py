@@ -2,7 +2,7 @@
 import signal
 
 from browser import card
-from harness import eventually
+from harness import eventually, flip_bit
 
 
 def test_a_frozen_broker_is_noticed_and_what_it_last_said_is_dimmed_and_dated(broker, page):
@@ -57,6 +57,22 @@ def test_alarms_are_shown_to_everyone_and_forbidden_buttons_to_nobody(broker, pa
     page.click(eventually(lambda: page.text("tbody a")))
     page.await_text("publisher_confirms", card("Client"))
     assert not any("Close" in button for button in page.buttons())
+
+
+def test_damage_is_announced_listed_and_acknowledged(broker, browser):
+    broker.declare("orders", "quorum")
+    # Such a large message goes straight into a segment.
+    broker.publish("orders", "first-order second-order third-order", headers={"padding": "x" * 40000})
+    broker.restart()
+    flip_bit(broker.node.data / "segments", b"second-order")
+    broker.node.tool("leveretctl", "scrub", status=65)
+    browser.visit(broker)
+    browser.click("1 damage report", ".status")
+    browser.await_text("1 to 1", card("Damage"))
+    assert browser.text(card("Damage") + " a") == "orders"
+    browser.act("Acknowledge")
+    assert broker.api("GET", "damage") == []
+    eventually(lambda: not browser.text(".status"))
 
 
 def test_three_nodes_are_drained_and_lost_one_by_one(cluster, browser):
