@@ -131,6 +131,19 @@ static bool check_versions(struct bytes table, bool is_policy, unsigned version,
     return true;
 }
 
+bool settings_check_max_age(struct bytes table, bool is_policy, const char *label, struct error *err)
+{
+    const struct setting_row *row = setting_by_policy_key(BYTES("max-age"));
+    struct field field;
+    int64_t age;
+    if (!table_find(table, is_policy ? setting_policy_key(row) : bytes_of(row->argument), &field) ||
+        !setting_read(row, field, &age, &(struct error){0}) || age > 0)
+        return true;
+    if (is_policy)
+        return error_set(err, ERROR_INVALID, "'%.*s' is not a valid max age", BYTES_ARGS(field.value));
+    return error_set(err, ERROR_INVALID, "invalid arg '%s' for %s: invalid_max_age", row->argument, label);
+}
+
 bool settings_check_argument_version(struct bytes arguments, unsigned version, struct error *err)
 {
     return check_versions(arguments, false, version, err);

@@ -90,6 +90,8 @@ bool settings_check_declare(const struct queue_spec *spec, const char *label, st
  * Only the node that submits a command may check this, because the others may not know the version yet. */
 bool settings_check_argument_version(struct bytes arguments, unsigned version, struct error *err);
 bool settings_check_policy_version(struct bytes definition, unsigned version, struct error *err);
+/* Refuses a maximum age of zero, which RabbitMQ takes only from the stream protocol. `label` is for arguments. */
+bool settings_check_max_age(struct bytes table, bool is_policy, const char *label, struct error *err);
 /* Whether `feature`, which is named in the error, may be used. It came with the feature version `since`. */
 bool settings_check_version(struct bytes feature, unsigned since, unsigned version, struct error *err);
 /* Whether declaring `wanted` may succeed when `current` exists. Exclusive ownership is the caller's to check. */

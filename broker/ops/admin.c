@@ -105,6 +105,7 @@ bool admin_prepare_policy(const struct broker *broker, struct policy_names names
                           struct buffer *space, struct command *command, struct error *err)
 {
     if (!admin_check_name("policy", names.name, err) || !check_pattern_version(broker, spec->pattern, err) ||
+        !settings_check_max_age(spec->definition, true, NULL, err) ||
         !settings_check_policy_version(spec->definition, broker->cluster.mesh.feature_version, err))
         return false;
     policy_describe(space, spec);

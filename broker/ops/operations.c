@@ -141,7 +141,8 @@ bool broker_check_new_queue(const struct broker *broker, const struct queue_spec
 
 static bool check_new_queue(struct client *client, const struct queue_spec *spec, const char *label, struct error *err)
 {
-    if (!broker_check_new_queue(client->broker, spec, label, 0, err))
+    if (!broker_check_new_queue(client->broker, spec, label, 0, err) ||
+        (client->protocol != PROTOCOL_STREAM && !settings_check_max_age(spec->arguments, false, label, err)))
         return false;
     struct settings settings;
     settings_resolve(&settings, spec);

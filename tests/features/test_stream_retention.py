@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from harness import eventually
-from streams import Native, await_group, group, metric, seek
+from streams import Native, await_group, group, metric, pairs, seek, text
 
 BODY = "x" * 1000  # Each message fills a segment.
 SKIPPED = "leveret_stream_messages_skipped_total"
@@ -153,3 +153,11 @@ def test_a_group_without_a_name_cannot_be_made_to_hold(broker):
     fill(broker, 1)
     assert broker.http("PUT", "stream/groups/%2F/s//", {"offset": 0}).status == 400
     assert broker.api("GET", "stream/groups/%2F/s") == []
+
+
+def test_only_the_stream_protocol_takes_a_maximum_age_of_zero(broker):
+    Native(broker.node).call(13, text("s") + pairs({"max-age": "0s"}))
+    assert broker.queue("s")["arguments"]["x-max-age"] == "0s"
+    queue = {"durable": True, "arguments": {"x-queue-type": "stream", "x-max-age": "0s"}}
+    assert "invalid_max_age" in broker.http("PUT", "queues/%2F/other", queue).json["reason"]
+    assert broker.http("PUT", "policies/%2F/p", {"pattern": "", "definition": {"max-age": "0s"}}).status == 400
