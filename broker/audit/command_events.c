@@ -170,7 +170,8 @@ static void draft_deleted_queue(struct command_events *events)
     const struct command *command = events->command;
     struct declared_queue *queue = declared_queue_by_id(events->broker, command->deletion.queue_id);
     if (queue && !((command->flags & FLAG_IF_UNPROTECTED) && vhost_is_protected(queue->vhost)))
-        draft_queue_deletion(events, queue, queue->identity.spec.durable, command->deletion.fence);
+        draft_queue_deletion(events, queue, queue->identity.spec.durable && !vhost_is_being_deleted(queue->vhost),
+                             command->deletion.fence);
 }
 
 static void draft_pause(struct command_events *events)
@@ -236,8 +237,12 @@ static void draft_put_vhost(struct command_events *events)
         discard_last(events);
 }
 
+/* A large vhost counts as deleted once it is marked. Its queues have their events when they go. */
 static void draft_deleted_vhost(struct command_events *events)
 {
+    unsigned flags = events->command->flags;
+    if ((flags & FLAG_IF_BEGUN) && !vhost_is_being_deleted(events->vhost))
+        return;
     /* The command that marked the vhost had the user, and the counts of all that goes. */
     if (vhost_is_being_deleted(events->vhost))
         return;
@@ -245,9 +250,11 @@ static void draft_deleted_vhost(struct command_events *events)
     HASH_EACH (queue, &events->vhost->queues, struct declared_queue, by_name) {
         uncounted += !count_messages(queue, false, &count);
         messages += count;
-        if (wants_dependents(events))
+        if (!(flags & FLAG_BEGIN) && wants_dependents(events))
             draft_queue_deletion(events, queue, false, false);
     }
+    if (vhost_is_being_deleted(events->vhost))
+        return;
     struct audit_event *event = draft_named(events, "vhost.deleted", true, events->vhost->name);
     audit_add_count(event, "queues", events->vhost->queues.count);
     audit_add_count(event, "messages", messages);

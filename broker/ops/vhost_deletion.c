@@ -1,6 +1,7 @@
 /* Deletes most of a large vhost's queues a few at a time, and then the vhost, so that no one command holds up the loop.
  * The vhost is first marked, which shuts its users out. After a crash the topology's leader finishes the deletion.
  * Before FEATURE_VERSION_2 there is no mark, and such a vhost keeps the queues that are left. */
+#include "broker/audit/audit.h"
 #include "broker/model/state.h"
 #include "broker/ops/admin.h"
 #include "broker/remote/deletion.h"
@@ -96,9 +97,12 @@ bool admin_delete_vhost(struct broker *broker, struct bytes name, struct request
     struct vhost_deletion *job = create(broker, name);
     request_slot_put(&job->caller, request);
     job->is_marked = count_queues(vhost) > QUEUES_AT_ONCE && cluster_supports(&broker->cluster, FEATURE_VERSION_2);
+    uint64_t first = broker->topology->submitted + 1;
     if (job->is_marked)
-        return topology_submit(broker, (struct command){COMMAND_DELETE_VHOST, FLAG_BEGIN, .vhost = name}, &job->step);
-    take_step(&job->step.done);
+        topology_submit(broker, (struct command){COMMAND_DELETE_VHOST, FLAG_BEGIN, .vhost = name}, &job->step);
+    else
+        take_step(&job->step.done);
+    audit_attribute(broker, first, request->actor);
     return true;
 }
 
@@ -114,7 +118,7 @@ void vhost_deletions_resume(struct broker *broker)
             continue;
         struct vhost_deletion *job = create(broker, vhost->name);
         broker->has_marked_vhosts = job->is_marked = true;
-        take_step(&job->step.done);
+        loop_defer(broker->loop, &job->step.done);
     }
 }
 

@@ -486,6 +486,9 @@ static void remove_fresh(struct backlog *backlog, const struct queue_item *item)
     sorted_map_remove(&level->removed.firsts, 0, level->taken_end);
     ranges_add(&level->removed, (struct range){item->offset, item->offset + 1});
     settle_ready(backlog, item);
+    /* A recount may have counted this message already. */
+    if (backlog->recount)
+        recount_start(backlog);
 }
 
 bool backlog_remove(struct backlog *backlog, uint64_t offset)

@@ -94,6 +94,7 @@ static void lost(struct replica *replica)
     RING_EACH (loss, store_losses(engine->queue.host->store), const struct loss)
         if (engine->parking && loss->log_id == log_id(replica->log))
             parking_remove_range(engine->parking, loss->offsets);
+    census_forget(engine);
     recount_start(&engine->backlog);
 }
 

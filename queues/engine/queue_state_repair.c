@@ -19,14 +19,14 @@ void queue_state_pass_gap(struct queue_state *state, uint64_t offset)
     state->end = offset;
 }
 
-struct recount {
+struct repair_count {
     const struct queue_state *state;
     struct totals *unsettled; /* For each priority level, the urgent one included. */
 };
 
 static bool count_entry(void *context, const struct entry *entry, struct error *err)
 {
-    struct recount *recount = context;
+    struct repair_count *recount = context;
     const struct queue_state *state = recount->state;
     struct scanner in = scanner_of(entry_body(entry));
     struct message head;
@@ -45,7 +45,7 @@ static bool count_entry(void *context, const struct entry *entry, struct error *
 
 bool queue_state_repair(struct queue_state *state, struct log *log, const struct ranges *absent, struct error *err)
 {
-    struct recount recount = {state, xcalloc(state->level_count, sizeof *recount.unsettled)};
+    struct repair_count recount = {state, xcalloc(state->level_count, sizeof *recount.unsettled)};
     bool ok = log_visit_entries(log, count_entry, &recount, err);
     for (unsigned i = 0; i < state->level_count; i++) {
         state->levels[i].unsettled = recount.unsettled[i];

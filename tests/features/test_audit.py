@@ -87,6 +87,14 @@ def test_an_exchange_that_goes_with_its_last_binding_is_logged(broker):
         ("binding.deleted", "guest"), ("exchange.deleted", "guest")]
 
 
+def test_a_vhost_that_is_deleted_in_steps_is_logged_once(broker):
+    queues = [{"vhost": "v", "name": f"q{number}", "durable": True} for number in range(1500)]
+    broker.api("POST", "definitions", {"vhosts": [{"name": "v"}], "queues": queues})
+    broker.api("DELETE", "vhosts/v")
+    assert [(row["user"], row["details"]) for row in events(broker, "vhost.deleted", "queue.deleted")] == [
+        ("guest", {"name": "v", "queues": 1500, "messages": 0})]
+
+
 def test_only_the_latest_events_are_kept(broker):
     parameters = [{"name": f"p{number}", "value": 1} for number in range(1100)]
     broker.api("POST", "definitions", {"global_parameters": parameters})

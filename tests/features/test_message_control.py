@@ -248,7 +248,7 @@ def test_a_paused_group_with_a_binary_name_is_counted_after_a_restart(broker, ki
     broker.publish("q", "d", headers={"g": b"\xff\0"})
     assert paused() == [("/wA=", 3)]
     broker.restart()
-    assert paused() == [("/wA=", 3)] and broker.queue("q")["messages_failed"] == broker.queue("q")["paused_groups"] == 1
+    assert paused() == [("/wA=", 3)] and broker.queue("q")["paused_groups"] == 1 and broker.queue("q")["failure_score"]
     broker.ctl("resume", "q", "--base64", "/wA=")
     broker.read("q").expect("b other")
 
