@@ -102,7 +102,8 @@ def test_a_backup_that_is_killed_leaves_the_earlier_one(broker):
     broker.publish("orders", "early", headers=LARGE)
     back_up(node)
     broker.publish("orders", "late " * 400, headers=LARGE)
-    with subprocess.Popen([PROGRAM + "ctl", "--data-dir", node.data, "-q", "backup", backup_of(node), "--rate", "1"]) as slow:
+    command = [PROGRAM + "ctl", "--data-dir", node.data, "-q", "backup", backup_of(node), "--rate", "1"]
+    with subprocess.Popen(command) as slow:
         eventually(lambda: list(backup_of(node).glob("backup.staging/*.seg")))
         assert "another backup is running" in node.tool("leveretctl", "backup", node.data.parent / "other", status=69)
         slow.kill()
