@@ -235,3 +235,13 @@ const struct queue_host *broker_queue_host(const struct broker *broker)
 {
     return &broker->host;
 }
+
+uint64_t broker_generation(const struct broker *broker)
+{
+    return broker->generation;
+}
+
+void broker_watch_parameters(struct broker *broker, struct task *task)
+{
+    broker->parameter_watcher = task;
+}

@@ -29,3 +29,7 @@ struct cluster *broker_cluster(struct broker *broker);
 struct topology *broker_topology(const struct broker *broker);
 /* What all queues of the node share, with their counts of lost messages. */
 const struct queue_host *broker_queue_host(const struct broker *broker);
+/* Rises with every change of the topology, and of a queue's leader. */
+uint64_t broker_generation(const struct broker *broker);
+/* The task runs after any parameter has changed. NULL ends that. */
+void broker_watch_parameters(struct broker *broker, struct task *task);

@@ -4,8 +4,9 @@
 #include "exchange/exchange_type.h"
 
 static const struct exchange_type *const types[] = {
-    &exchange_direct,          &exchange_fanout,       &exchange_headers, &exchange_topic,
-    &exchange_consistent_hash, &exchange_super_stream, &exchange_delayed, &exchange_local_random};
+    &exchange_direct,  &exchange_fanout,          &exchange_headers,
+    &exchange_topic,   &exchange_consistent_hash, &exchange_super_stream,
+    &exchange_delayed, &exchange_local_random,    &exchange_federation_upstream};
 
 void destination_init(struct destination *destination, enum destination_kind kind, struct bytes name)
 {

@@ -29,7 +29,7 @@ struct exchange_type {
 
 extern const struct exchange_type exchange_default, exchange_direct, exchange_fanout, exchange_headers, exchange_topic;
 extern const struct exchange_type exchange_consistent_hash, exchange_super_stream, exchange_delayed,
-    exchange_local_random;
+    exchange_local_random, exchange_federation_upstream;
 
 /* For the `routing` of an exchange whose spec has passed its check. */
 const struct exchange_type *exchange_routing_type(const struct exchange_spec *spec);

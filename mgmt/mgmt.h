@@ -4,6 +4,7 @@
 #pragma once
 
 #include "broker/broker.h"
+#include "core/json/document.h"
 #include "mgmt/http/http_server.h"
 #include "mgmt/web_options.h"
 
@@ -22,6 +23,7 @@ struct mgmt_options {
     bool metrics_name_objects_remotely; /* Otherwise only clients on loopback get metrics with names. */
     const struct ring *endpoints;
     const struct reactor *reactor;
+    struct bridges *bridges;
     const struct histogram *syncs;
     uint64_t (*count_descriptors)(void);
     /* Restarts the node with an empty data directory, as a peer of the one at that address. */
@@ -66,6 +68,11 @@ void mgmt_handle_metrics(void *mgmt, struct http_request *request);
 
 /* Imports a file, and blocks while it reads. Like broker/ops/admin.h, it refuses at once or completes later. */
 bool mgmt_load_definitions(struct mgmt *mgmt, const char *path, struct request *request);
+
+/* Imports another broker's definitions, or for a NULL request only checks them. Its bridges are held, and entries that
+ * are refused are left out. Takes over the document. Returns the sentences "warnings" and "unsupported", or NULL if
+ * the request has failed. */
+json_t *mgmt_import_migrated(struct broker *broker, json_t *definitions, struct request *request);
 
 /* The address at which to reach what join_cluster was given: a node's name, or a host with or without its port. The
  * caller frees it. */

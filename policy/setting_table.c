@@ -181,6 +181,11 @@ const struct setting_row setting_rows[] = {
      .lenient = true, .merge = {[QUEUE_QUORUM] = MERGE_POLICY}, .for_operators = true},
 
     {"x-alternate-exchange", .slot = NO_SLOT, .kind = KIND_STRING, .max = UINT8_MAX, .ignorable = true},
+
+    /* Only bridges/federation/ reads these policy keys. */
+    {"x-federation-upstream", .slot = NO_SLOT, .kind = KIND_STRING, .max = UINT8_MAX, .ignorable = true, .since = 2},
+    {"x-federation-upstream-set", .slot = NO_SLOT, .kind = KIND_STRING, .max = UINT8_MAX, .ignorable = true, .since = 2},
+    {"x-federation-upstream-pattern", .slot = NO_SLOT, .kind = KIND_STRING, .max = UINT16_MAX, .ignorable = true, .since = 2},
 };
 /* clang-format on */
 

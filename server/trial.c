@@ -6,8 +6,8 @@
 
 #include "core/base/file.h"
 #include "core/base/logger.h"
+#include "core/json/document.h"
 #include "core/net/control_socket.h"
-#include "mgmt/http/document.h"
 #include "server/server.h"
 #include "server/services/service.h"
 

@@ -165,9 +165,22 @@ bool apply_parameter(struct broker *broker, struct vhost *vhost, const struct co
     if (!vhost && command->vhost.size)
         return name_not_found("vhost", command->vhost, err);
     struct hash_table *table = vhost ? &vhost->parameters : &broker->parameters;
-    if (command->kind == COMMAND_PUT_PARAMETER)
-        parameter_put(table, command->parameter.component, command->parameter.name, command->parameter.value);
-    else
-        parameter_clear(table, command->parameter.component, command->parameter.name);
+    struct parameter_names names = {command->vhost, command->parameter.component, command->parameter.name};
+    struct parameter *parameter = parameter_find(broker, names);
+    bool is_conditional = command->flags & FLAG_IF_EXISTING;
+    if (is_conditional && !(parameter && bytes_crc32(0, parameter->value) == command->parameter.checksum))
+        return error_set(err, ERROR_NOT_FOUND, "the parameter has been changed or removed meanwhile");
+    if (broker->parameter_watcher)
+        loop_defer(broker->loop, broker->parameter_watcher);
+    if (command->kind == COMMAND_CLEAR_PARAMETER) {
+        parameter_clear(table, names.component, names.name);
+        return true;
+    }
+    if (!is_conditional)
+        parameter = parameter_put(table, names.component, names.name, command->parameter.value);
+    /* A snapshot has all the notes. */
+    if (broker->merging)
+        parameter->notes.size = 0;
+    table_update(&parameter->notes, command->parameter.notes);
     return true;
 }

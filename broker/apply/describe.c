@@ -89,7 +89,9 @@ static void parameters_encode(const struct hash_table *table, struct bytes vhost
 {
     HASH_EACH (parameter, table, struct parameter, by_names) {
         struct parameter_names names = {vhost, parameter->component, parameter->name};
-        add(out, parameter_command(COMMAND_PUT_PARAMETER, names, parameter->value));
+        struct command command = parameter_command(COMMAND_PUT_PARAMETER, names, parameter->value);
+        command.parameter.notes = parameter->notes;
+        add(out, command);
     }
 }
 

@@ -356,6 +356,8 @@ static void draft_parameter(struct command_events *events)
     struct parameter_names names = {command->vhost, command->parameter.component, command->parameter.name};
     const struct parameter *old = parameter_find(events->broker, names);
     bool sets = command->kind == COMMAND_PUT_PARAMETER;
+    if (sets && (command->flags & FLAG_IF_EXISTING))
+        return;
     bool changes = sets ? !old || !bytes_equal(old->value, command->parameter.value) : old != NULL;
     struct audit_event *event = draft_named(events, sets ? "parameter.set" : "parameter.cleared", changes, names.name);
     audit_add_text(event, "component", names.vhost.size ? names.component : BYTES("global"));

@@ -22,7 +22,7 @@ bool client_login(struct client *client, struct broker *broker, struct principal
     return true;
 }
 
-/* A user's clients are closed before it is deleted. */
+/* A user's clients are closed before it is deleted. NULL for the operator. */
 static struct user *user_of(const struct client *client)
 {
     return principal_user(client->broker, client->principal);
@@ -48,16 +48,19 @@ bool client_enter(struct client *client, struct bytes name, struct error *err)
     struct vhost *vhost = vhost_find(client->broker, name);
     if (!vhost)
         return error_set(err, ERROR_NOT_ALLOWED, "vhost %.*s not found", BYTES_ARGS(name));
-    if (!principal_permission(client->broker, client->principal, (struct permission_scope){.vhost = name}))
+    struct user *user = user_of(client);
+    if (user && !principal_permission(client->broker, client->principal, (struct permission_scope){.vhost = name}))
         return error_set(err, ERROR_NOT_ALLOWED, "access to vhost '%.*s' refused for user '%.*s'", BYTES_ARGS(name),
                          BYTES_ARGS(client->principal->name));
-    if (!node_limits_check_connection(client->broker, err) || !check_connection_limits(user_of(client), vhost, err))
+    if (!node_limits_check_connection(client->broker, err) || (user && !check_connection_limits(user, vhost, err)))
         return false;
     /* A change of the user reaches only the principals of clients that have entered a vhost. */
-    principal_refresh(client->principal, user_of(client));
+    if (user) {
+        principal_refresh(client->principal, user);
+        user->connection_count++;
+    }
     client->vhost = vhost;
     vhost->connection_count++;
-    user_of(client)->connection_count++;
     meters_count_churn(&client->broker->meters, CHURN_CONNECTION_CREATED);
     return true;
 }
@@ -78,7 +81,8 @@ void client_close(struct client *client)
     if (client->vhost && !client->is_visiting) {
         meters_count_churn(&client->broker->meters, CHURN_CONNECTION_CLOSED);
         client->vhost->connection_count--;
-        user_of(client)->connection_count--;
+        if (user_of(client))
+            user_of(client)->connection_count--;
     }
     principal_release(client->principal);
     client->principal = NULL;
@@ -88,7 +92,7 @@ void client_close(struct client *client)
 bool client_add_channel(struct client *client, struct error *err)
 {
     struct user *user = user_of(client);
-    int64_t limit = table_integer(user->description, USER_MAX_CHANNELS, -1);
+    int64_t limit = user ? table_integer(user->description, USER_MAX_CHANNELS, -1) : -1;
     if (limit >= 0 && user->channel_count >= limit)
         return error_set(err, ERROR_NOT_ALLOWED,
                          "number of channels opened for user '%.*s' has reached the maximum allowed user limit of "
@@ -96,14 +100,16 @@ bool client_add_channel(struct client *client, struct error *err)
                          BYTES_ARGS(user->name), limit);
     if (!node_limits_check_channel(client->broker, err))
         return false;
-    user->channel_count++;
+    if (user)
+        user->channel_count++;
     meters_count_churn(&client->broker->meters, CHURN_CHANNEL_CREATED);
     return true;
 }
 
 void client_remove_channel(struct client *client)
 {
-    user_of(client)->channel_count--;
+    if (user_of(client))
+        user_of(client)->channel_count--;
     meters_count_churn(&client->broker->meters, CHURN_CHANNEL_CLOSED);
 }
 

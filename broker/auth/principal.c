@@ -53,6 +53,18 @@ struct principal *principal_of_operator(void)
     return principal;
 }
 
+struct principal *principal_of_bridge(const struct broker *broker, struct bytes user, struct bytes source)
+{
+    if (user.size && !user_find(broker, user))
+        return NULL;
+    struct principal *principal = create(user.size ? user : BYTES("rmq-internal"), source);
+    if (user.size)
+        principal_refresh(principal, user_find(broker, user));
+    principal->is_operator = user.size == 0;
+    principal->impersonates = principal->is_operator || principal_has_tag(principal, BYTES("administrator"));
+    return principal;
+}
+
 struct principal *principal_hold(struct principal *principal)
 {
     if (principal)
@@ -67,6 +79,7 @@ void principal_release(struct principal *principal)
     bytes_free(principal->name);
     bytes_free(principal->source);
     bytes_free(principal->tags);
+    bytes_free(principal->target_queue);
     free(principal);
 }
 

@@ -13,6 +13,9 @@ struct principal {
     struct bytes tags;   /* Separated by spaces. */
     uint64_t user_id;    /* Distinguishes the user from an earlier or a later one of the same name. */
     bool is_operator;    /* The owner of the data directory, who is no user of the topology, and may do anything. */
+    /* Only a bridge has these. */
+    bool impersonates;         /* Its messages may have any user_id. */
+    struct bytes target_queue; /* If this is set, all its messages go there, whatever their exchange and routing key. */
 };
 
 /* Borrowed for the call. */
@@ -36,6 +39,9 @@ void authenticate(struct broker *broker, const struct credentials *credentials, 
 void authentication_end(struct authentication *authentication);
 
 struct principal *principal_of_operator(void);
+/* For the local side of a bridge, which acts as the user who defined it, or for an empty name as the operator. Returns
+ * NULL if there is no such user. */
+struct principal *principal_of_bridge(const struct broker *broker, struct bytes user, struct bytes source);
 /* Both accept NULL. */
 struct principal *principal_hold(struct principal *principal);
 void principal_release(struct principal *principal);

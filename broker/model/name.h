@@ -36,3 +36,11 @@ bool name_not_found(const char *kind, struct bytes name, struct error *err);
 struct name message_id_format(uint64_t queue_id, uint64_t offset);
 /* Returns false if the id is malformed, or is of another queue. */
 bool message_id_parse(struct bytes id, uint64_t queue_id, uint64_t *offset);
+
+/* Keeps the first 255 bytes, as they are. */
+static inline struct name name_copy(struct bytes text)
+{
+    struct name name = {.size = (uint8_t)MIN(text.size, UINT8_MAX)};
+    put_bytes(name.data, (struct bytes){text.data, name.size});
+    return name;
+}

@@ -22,6 +22,7 @@ static void destroy(struct hash_table *table, struct parameter *parameter)
     hash_remove(table, &parameter->by_names);
     bytes_free(parameter->by_names.key);
     bytes_free(parameter->value);
+    bytes_free(parameter->notes);
     free(parameter);
 }
 
@@ -32,16 +33,20 @@ void parameter_clear(struct hash_table *table, struct bytes component, struct by
         destroy(table, parameter);
 }
 
-void parameter_put(struct hash_table *table, struct bytes component, struct bytes name, struct bytes value)
+struct parameter *parameter_put(struct hash_table *table, struct bytes component, struct bytes name, struct bytes value)
 {
-    parameter_clear(table, component, name);
-    struct name_pair space;
-    struct bytes key = bytes_copy(name_pair(&space, component, name));
-    struct parameter *parameter = xmalloc(sizeof *parameter);
-    *parameter = (struct parameter){.component = {key.data + 1, component.size},
-                                    .name = bytes_skip(key, 1 + component.size),
-                                    .value = bytes_copy(value)};
-    hash_add(table, &parameter->by_names, key);
+    struct parameter *parameter = find(table, component, name);
+    if (!parameter) {
+        struct name_pair space;
+        struct bytes key = bytes_copy(name_pair(&space, component, name));
+        parameter = xmalloc(sizeof *parameter);
+        *parameter = (struct parameter){.component = {key.data + 1, component.size},
+                                        .name = bytes_skip(key, 1 + component.size)};
+        hash_add(table, &parameter->by_names, key);
+    }
+    bytes_free(parameter->value);
+    parameter->value = bytes_copy(value);
+    return parameter;
 }
 
 void parameters_free(struct hash_table *table)

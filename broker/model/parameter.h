@@ -1,5 +1,5 @@
 /* parameter.h: runtime parameters: named JSON texts, in a vhost and for a component, or else global.
- * The broker keeps them for the operator's tools, and itself reads only the cluster's name. */
+ * The broker reads the cluster's name and those that define bridges, and keeps the rest for the operator's tools. */
 #pragma once
 
 #include "core/base/hash.h"
@@ -15,14 +15,16 @@ struct parameter {
     struct hash_link by_names;
     struct bytes component, name; /* These point into the link's key. */
     struct bytes value;
+    struct bytes notes; /* A field table that users cannot set; see bridges/definition.h. */
 };
 
 #define PARAMETER_CLUSTER_NAME BYTES("cluster_name")
 #define PARAMETER_DEFINITIONS_HASH BYTES("imported_definition_hash")
 
 struct parameter *parameter_find(const struct broker *broker, struct parameter_names names);
-/* These take the table of the broker or of a vhost. */
-void parameter_put(struct hash_table *table, struct bytes component, struct bytes name, struct bytes value);
+/* These take the table of the broker or of a vhost. A parameter that exists keeps its notes. */
+struct parameter *parameter_put(struct hash_table *table, struct bytes component, struct bytes name,
+                                struct bytes value);
 void parameter_clear(struct hash_table *table, struct bytes component, struct bytes name);
 void parameters_free(struct hash_table *table);
 

@@ -56,6 +56,7 @@ struct broker {
     struct hash_table absent_consumers; /* By queue id; see absent_consumers.h. */
     struct bulk_deletes bulk_deletes;
     uint32_t policy_update_count;
+    struct task *parameter_watcher;
     bool has_marked_vhosts; /* Some vhost may be marked as being deleted. */
     struct list closed_reply_queues;
     struct task destroy_closed;

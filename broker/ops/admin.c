@@ -140,11 +140,12 @@ bool admin_check_parameter(struct parameter_names names, struct error *err)
            (names.vhost.size == 0 || admin_check_name("component", names.component, err));
 }
 
-bool admin_put_parameter(struct broker *broker, struct parameter_names names, struct bytes value,
+bool admin_put_parameter(struct broker *broker, struct parameter_names names, struct bytes value, struct bytes notes,
                          struct request *request)
 {
-    return admin_check_parameter(names, &request->err) &&
-           topology_submit(broker, parameter_command(COMMAND_PUT_PARAMETER, names, value), request);
+    struct command command = parameter_command(COMMAND_PUT_PARAMETER, names, value);
+    command.parameter.notes = notes;
+    return admin_check_parameter(names, &request->err) && topology_submit(broker, command, request);
 }
 
 bool admin_clear_parameter(struct broker *broker, struct parameter_names names, struct request *request)

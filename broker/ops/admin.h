@@ -40,7 +40,7 @@ bool admin_put_policy(struct broker *broker, struct policy_names names, const st
                       struct request *request);
 bool admin_clear_policy(struct broker *broker, struct policy_names names, struct request *request);
 
-bool admin_put_parameter(struct broker *broker, struct parameter_names names, struct bytes value,
+bool admin_put_parameter(struct broker *broker, struct parameter_names names, struct bytes value, struct bytes notes,
                          struct request *request);
 bool admin_clear_parameter(struct broker *broker, struct parameter_names names, struct request *request);
 

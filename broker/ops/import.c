@@ -192,10 +192,13 @@ bool import_policy(struct import *import, struct policy_names names, const struc
     return ok;
 }
 
-bool import_parameter(struct import *import, struct parameter_names names, struct bytes value, struct error *err)
+bool import_parameter(struct import *import, struct parameter_names names, struct bytes value, struct bytes notes,
+                      struct error *err)
 {
+    struct command command = parameter_command(COMMAND_PUT_PARAMETER, names, value);
+    command.parameter.notes = notes;
     return (!names.vhost.data || plan_vhost(import, names.vhost, false, err)) && admin_check_parameter(names, err) &&
-           add(import, parameter_command(COMMAND_PUT_PARAMETER, names, value));
+           add(import, command);
 }
 
 /* ---- Exchanges, queues and bindings ---- */

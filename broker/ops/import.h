@@ -31,7 +31,8 @@ bool import_user(struct import *import, struct bytes name, struct bytes descript
 bool import_permission(struct import *import, struct bytes user, struct permission_scope scope,
                        const struct bytes patterns[ACCESS_COUNT], struct error *err);
 bool import_policy(struct import *import, struct policy_names names, const struct policy_spec *spec, struct error *err);
-bool import_parameter(struct import *import, struct parameter_names names, struct bytes value, struct error *err);
+bool import_parameter(struct import *import, struct parameter_names names, struct bytes value, struct bytes notes,
+                      struct error *err);
 bool import_exchange(struct import *import, struct bytes vhost, struct exchange_spec spec, struct bytes type,
                      struct error *err);
 bool import_queue(struct import *import, struct bytes vhost, struct queue_spec spec, struct error *err);

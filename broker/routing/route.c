@@ -59,7 +59,7 @@ static bool prepare_headers(struct message **message, struct error *err)
 
 static bool check_user_id(const struct principal *user, struct bytes claimed, struct error *err)
 {
-    if (bytes_equal(claimed, user->name) || principal_has_tag(user, BYTES("impersonator")))
+    if (bytes_equal(claimed, user->name) || user->impersonates || principal_has_tag(user, BYTES("impersonator")))
         return true;
     return error_set(err, ERROR_INVALID, "user_id property set to '%.*s' but authenticated user was '%.*s'",
                      BYTES_ARGS(claimed), BYTES_ARGS(user->name));
@@ -128,10 +128,25 @@ static bool check_topics(const struct route *route, const struct client *client,
     return true;
 }
 
+/* The message comes from the same queue of another broker, which has checked it and has written its history. */
+static bool route_to_target(struct route *route, struct client *client, struct message *message)
+{
+    struct declared_queue *queue = declared_queue_find(client->vhost, client->principal->target_queue);
+    route->exchange = vhost_find_exchange(client->vhost, BYTES(""));
+    route->queues.count = 0;
+    if (queue && declared_queue_takes_messages(queue))
+        RING_PUSH(&route->queues, struct queue *) = queue->handle;
+    if (table_find(message_headers(message), BYTES("x-death"), &(struct field){0}))
+        message->flags |= MESSAGE_DEAD_LETTERED;
+    return true;
+}
+
 bool route_find(struct route *route, struct client *client, struct message **message, struct error *err)
 {
     const unsigned checked =
         PROPERTY_FLAG(PROPERTY_EXPIRATION) | PROPERTY_FLAG(PROPERTY_USER_ID) | PROPERTY_FLAG(PROPERTY_REPLY_TO);
+    if (client->principal->target_queue.size)
+        return route_to_target(route, client, *message);
     bool has_headers = (*message)->flags & MESSAGE_HAS_HEADERS;
     if (!find_exchange(route, client, message_exchange(*message), err) ||
         ((message_property_flags(*message) & checked) && !prepare_properties(route, client, message, err)) ||

@@ -197,6 +197,7 @@ static void reap(struct task *task)
     struct connection *connection = CONTAINER_OF(task, struct connection, reap);
     list_remove(&connection->in_set);
     bytes_free(connection->client_properties);
+    principal_release(connection->trusted);
     free(connection);
 }
 

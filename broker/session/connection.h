@@ -66,7 +66,8 @@ struct connection {
     struct link_user link_user;
     struct client client;
     enum connection_phase phase;
-    struct login *login; /* NULL unless one is under way; see login.h. */
+    struct login *login;       /* NULL unless one is under way; see login.h. */
+    struct principal *trusted; /* Who it is, whatever its login says. NULL except for the local side of a bridge. */
 
     /* For operators. The front end sets the last three. */
     const char *mechanism;
@@ -133,4 +134,10 @@ static inline struct link_name connection_name(const struct connection *connecti
 static inline bool connection_is_unread(const struct connection *connection)
 {
     return connection->paused & ~(unsigned)PAUSE_FOR_OUTPUT;
+}
+
+/* For the far end of a pipe that a front end has just accepted. Holds the principal. */
+static inline void connection_trust(struct link *link, struct principal *principal)
+{
+    CONTAINER_OF(link->user, struct connection, link_user)->trusted = principal_hold(principal);
 }

@@ -31,6 +31,8 @@ void login_describe_server(const struct connection *connection, struct buffer *o
 
 bool login_offers(const struct connection *connection, enum mechanism mechanism)
 {
+    if (connection->trusted)
+        return mechanism == MECHANISM_PLAIN;
     return (connection->set->login->mechanisms & 1U << mechanism) &&
            (mechanism != MECHANISM_EXTERNAL || connection->link->certificate);
 }
@@ -110,7 +112,12 @@ const char *login_start(struct connection *connection, enum mechanism mechanism,
     struct buffer name = {0}, source = {0};
     buffer_format(&source, "%s %s", connection->ops->name, connection_name(connection).text);
     credentials.source = buffer_bytes(&source);
-    if (credentials.is_proven && !certificate_name(link->certificate, connection->set->login->name_field, &name)) {
+    if (connection->trusted) {
+        login->user = bytes_copy(connection->trusted->name);
+        login->authentication.principal = principal_hold(connection->trusted);
+        request_complete(&login->authentication.request, connection->loop);
+    } else if (credentials.is_proven &&
+               !certificate_name(link->certificate, connection->set->login->name_field, &name)) {
         error_format(&login->authentication.request.err, ERROR_DENIED,
                      "its certificate lacks the name that ssl_cert_login_from asks for");
         request_complete(&login->authentication.request, connection->loop);

@@ -52,7 +52,7 @@ static void return_rerouted(void *context, const struct message *message)
 
 static struct confirm_token begin_routed(struct sender *sender)
 {
-    if (sender->tracker && !sender->rerouter)
+    if (sender->tracker && !sender->rerouter && !sender->session->client->principal->target_queue.size)
         sender->rerouter = rerouter_open(sender->session->client, sender->tracker, return_rerouted, sender);
     return confirm_tracker_begin(sender->tracker);
 }

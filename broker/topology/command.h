@@ -92,6 +92,10 @@ struct command {
         } policy;
         struct {
             struct bytes component, name, value;
+            /* These need FEATURE_VERSION_2. With FLAG_IF_EXISTING, the command applies only to a value with this
+             * checksum, and a put changes only the notes. */
+            struct bytes notes;
+            uint64_t checksum;
         } parameter;
         struct {
             struct bytes name, type, arguments, store_placement;

@@ -62,3 +62,11 @@ static inline void properties_clear(struct properties *properties, enum property
 {
     properties->flags &= (uint16_t)~PROPERTY_FLAG(property);
 }
+
+/* The encoded width in bytes, or zero for a property that is not a number. */
+static inline size_t property_number_width(enum property property)
+{
+    if (property == PROPERTY_TIMESTAMP)
+        return sizeof(uint64_t);
+    return property == PROPERTY_DELIVERY_MODE || property == PROPERTY_PRIORITY;
+}

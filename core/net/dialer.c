@@ -6,8 +6,8 @@
 #include "core/net/resolver.h"
 #include "core/net/socket.h"
 
-/* In milliseconds. It is short, so that one lost packet does not delay the link to a node that has returned. */
-enum { CONNECT_TIME = 1000 };
+/* In seconds. It is short, so that one lost packet does not delay the link to a node that has returned. */
+enum { CONNECT_TIME = 1 };
 
 struct dialer {
     struct reactor *reactor;
@@ -85,7 +85,8 @@ static void try_next(struct task *task)
             continue;
         }
         dial->connected = reactor_new_event(dial->dialer->reactor, dial->descriptor, EV_WRITE, on_connected, dial);
-        event_add(dial->connected, &(struct timeval){.tv_sec = CONNECT_TIME / 1000});
+        event_add(dial->connected,
+                  &(struct timeval){.tv_sec = MAX(dial->dialer->callbacks.connect_time, CONNECT_TIME)});
         return;
     }
     finish(dial, NULL);
@@ -105,7 +106,8 @@ static void on_resolved(struct task *task)
     struct dial *dial = CONTAINER_OF(task, struct dial, lookup.done);
     const struct dialer_callbacks *callbacks = &dial->dialer->callbacks;
     choose_first_address(&dial->lookup);
-    if (callbacks->resolved(callbacks->context, dial->attempt, dial->lookup.addresses, dial->lookup.count))
+    if (!callbacks->resolved ||
+        callbacks->resolved(callbacks->context, dial->attempt, dial->lookup.addresses, dial->lookup.count))
         try_next(&dial->try_next);
     else
         finish(dial, NULL);

@@ -11,11 +11,12 @@
 struct dialer;
 
 struct dialer_callbacks {
-    /* May reorder the addresses. Returns false to end the attempt without trying any. */
+    /* May be NULL. It may reorder the addresses. Returns false to end the attempt without trying any. */
     bool (*resolved)(void *context, void *attempt, struct address *addresses, size_t count);
     /* `link` is NULL if no connection was made in time. `refused` then tells that every address refused it. */
     void (*dialed)(void *context, void *attempt, struct link *link, bool refused);
     void *context;
+    unsigned connect_time; /* Seconds for each address. Zero for one. */
 };
 
 struct dialer *dialer_open(struct reactor *reactor, const struct tls_context *tls, struct dialer_callbacks callbacks);

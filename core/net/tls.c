@@ -19,6 +19,8 @@ struct tls *tls_open(const struct tls_context *context, int descriptor)
     *tls = (struct tls){.ssl = SSL_new(context->current)};
     if (!tls->ssl || (descriptor >= 0 && SSL_set_fd(tls->ssl, descriptor) != 1))
         logger_fatal("out of memory");
+    if (context->server_name)
+        SSL_set_tlsext_host_name(tls->ssl, context->server_name);
     if (context->connects)
         SSL_set_connect_state(tls->ssl);
     else

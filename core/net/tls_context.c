@@ -3,6 +3,7 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <signal.h>
+#include <sys/stat.h>
 
 #include "core/base/buffer.h"
 #include "core/net/revocation.h"
@@ -160,6 +161,50 @@ bool tls_context_open(struct tls_context *context, const struct tls_options *opt
     signal(SIGPIPE, SIG_IGN);
     *context = (struct tls_context){.options = options};
     return tls_context_reload(context, err);
+}
+
+/* Reading the system's authorities takes tens of milliseconds, so it is done once. */
+static X509_STORE *system_authorities(void)
+{
+    static X509_STORE *store;
+    if (!store && (store = X509_STORE_new()))
+        X509_STORE_set_default_paths(store);
+    return store;
+}
+
+/* A URI names the file, and opening a pipe or a device could block the loop for good. */
+static bool check_regular(const char *path, struct error *err)
+{
+    struct stat status;
+    return !path || (stat(path, &status) == 0 && S_ISREG(status.st_mode)) ||
+           error_set(err, ERROR_NOT_FOUND, "%s is missing, or is not a regular file", path);
+}
+
+bool tls_context_open_client(struct tls_context *context, const struct tls_options *options, const char *host,
+                             struct error *err)
+{
+    signal(SIGPIPE, SIG_IGN);
+    ERR_clear_error();
+    SSL_CTX *ssl = SSL_CTX_new(TLS_client_method());
+    *context = (struct tls_context){.options = options, .current = ssl, .connects = true};
+    if (!ssl)
+        return refuse("library", "OpenSSL", err);
+    set_behaviour(ssl, options);
+    if (!check_regular(options->certificate_file, err) || !check_regular(options->key_file, err) ||
+        !check_regular(options->authority_file, err) || !choose_versions(ssl, options, err) ||
+        (options->certificate_file && !load_identity(ssl, options, err)))
+        return false;
+    X509_VERIFY_PARAM *rules = SSL_CTX_get0_param(ssl);
+    if (!X509_VERIFY_PARAM_set1_ip_asc(rules, host)) {
+        context->server_name = host;
+        if (!X509_VERIFY_PARAM_set1_host(rules, host, 0))
+            return refuse("host name", host, err);
+    }
+    SSL_CTX_set_verify(ssl, options->verify_peer ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
+    if (!options->authority_file)
+        SSL_CTX_set1_cert_store(ssl, system_authorities());
+    return !options->authority_file || SSL_CTX_load_verify_file(ssl, options->authority_file) == 1 ||
+           refuse("CA certificates", options->authority_file, err);
 }
 
 int64_t tls_context_days_left(const struct tls_context *context)

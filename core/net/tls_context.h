@@ -31,12 +31,17 @@ struct tls_options {
 struct tls_context {
     const struct tls_options *options;
     SSL_CTX *current;
-    bool connects; /* The context is for outgoing connections. */
-    bool urgent;   /* Its links carry the heartbeats between nodes, and so never wait behind those of clients. */
+    const char *server_name; /* For an outgoing connection to announce. May be NULL. */
+    bool connects;           /* The context is for outgoing connections. */
+    bool urgent; /* Its links carry the heartbeats between nodes, and so never wait behind those of clients. */
 };
 
 /* Also makes the process ignore SIGPIPE, which OpenSSL's writes would raise. */
 bool tls_context_open(struct tls_context *context, const struct tls_options *options, struct error *err);
+/* For connections to `host`, which is borrowed. With `verify_peer`, the certificate must name that host, and come from
+ * the given authorities or else the system's. */
+bool tls_context_open_client(struct tls_context *context, const struct tls_options *options, const char *host,
+                             struct error *err);
 /* Reads the files again, for the connections to come. A failure changes nothing. */
 bool tls_context_reload(struct tls_context *context, struct error *err);
 /* Whole days until its own certificate expires; negative after that. */

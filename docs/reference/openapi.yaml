@@ -1645,6 +1645,126 @@ paths:
       responses:
         '200': {$ref: '#/components/responses/Object'}
         default: {$ref: '#/components/responses/Error'}
+  /shovels:
+    get:
+      summary: Lists the shovels of all running nodes
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /federation-links:
+    get:
+      summary: Lists the federation links of all running nodes
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /federation-links/state/down:
+    get:
+      summary: Lists the federation links that are not running
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /shovels/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: Lists the shovels of all running nodes
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /federation-links/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: Lists the federation links of all running nodes
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /federation-links/{vhost}/state/down:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: Lists the federation links that are not running
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /shovels/vhost/{vhost}/{name}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/name'}
+    delete:
+      summary: Deletes a shovel
+      x-audience: policymaker
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    get:
+      summary: Gives the parameter of a shovel
+      x-audience: policymaker
+      responses:
+        '200': {$ref: '#/components/responses/Object'}
+        default: {$ref: '#/components/responses/Error'}
+  /shovels/vhost/{vhost}/{name}/restart:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/name'}
+    delete:
+      summary: Restarts a shovel, or starts one that is stopped
+      x-audience: policymaker
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /federation-links/vhost/{vhost}/{name}/{node}/restart:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/name'}
+      - {$ref: '#/components/parameters/node'}
+    delete:
+      summary: Restarts the federation link with that id
+      x-audience: policymaker
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+  /migration/check:
+    post:
+      summary: Reports what a migration would move, and changes nothing
+      x-audience: administrator
+      requestBody: {content: {application/json: {schema: {type: object, description: 'url, and optionally amqp_url, amqp_port, stream_url, stream_port, queues and skip_unsupported'}}}}
+      responses:
+        '200': {$ref: '#/components/responses/Object'}
+        default: {$ref: '#/components/responses/Error'}
+  /migration:
+    delete:
+      summary: Stops the migration, and forgets it
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
+    get:
+      summary: Gives the progress of the migration
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/Object'}
+        default: {$ref: '#/components/responses/Error'}
+    put:
+      summary: Starts a migration, or changes its settings, and gives the same report
+      x-audience: administrator
+      requestBody: {content: {application/json: {schema: {type: object, description: 'url, and optionally amqp_url, amqp_port, stream_url, stream_port, queues and skip_unsupported'}}}}
+      responses:
+        '200': {$ref: '#/components/responses/Object'}
+        default: {$ref: '#/components/responses/Error'}
+  /migration/finish:
+    post:
+      summary: Has the migration end once the old broker has no publishers and no messages
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
 components:
   securitySchemes:
     basic: {type: http, scheme: basic}

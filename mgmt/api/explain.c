@@ -57,7 +57,7 @@ void api_try_route(struct api_call *call)
     struct exchange *exchange = vhost_find_exchange(vhost, parts.exchange);
     struct properties properties = {0};
     properties_set(&properties, PROPERTY_HEADERS, fields_table(&call->in, "headers", &call->scratch));
-    message_check_properties(&call->in, &properties);
+    fields_check_properties(&call->in, &properties);
     if (!exchange) {
         api_reply_not_found(call);
         return;

@@ -1,6 +1,6 @@
 #include "mgmt/api/message_row.h"
 
-#include "mgmt/http/base64.h"
+#include "core/json/base64.h"
 
 struct message_row_format message_row_read_format(struct fields *in)
 {
@@ -57,10 +57,4 @@ json_t *message_row(const struct delivery *delivery, struct message_row_format f
     json_object_set_new(row, "properties", properties_to_json(message));
     add_payload(row, format, message_body(message));
     return row;
-}
-
-void message_check_properties(struct fields *in, const struct properties *properties)
-{
-    if (properties_size(properties) > 127 * KIB)
-        fields_refuse(in, "headers", "smaller, so that all properties fit into 127 KiB");
 }

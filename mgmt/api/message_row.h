@@ -1,7 +1,7 @@
 /* message_row.h: a message as the API shows it, and takes it. */
 #pragma once
 
-#include "mgmt/http/fields.h"
+#include "core/json/fields.h"
 #include "queues/queue.h"
 
 struct message_row_format {
@@ -13,13 +13,3 @@ struct message_row_format {
 /* Reads the members `encoding` and `truncate`. */
 struct message_row_format message_row_read_format(struct fields *in);
 json_t *message_row(const struct delivery *delivery, struct message_row_format format);
-/* Refuses properties that would not fit into one frame, which for most consumers has 128 KiB. */
-void message_check_properties(struct fields *in, const struct properties *properties);
-
-/* The encoded width in bytes, or zero for a property that is not a number. */
-static inline size_t property_number_width(enum property property)
-{
-    if (property == PROPERTY_TIMESTAMP)
-        return sizeof(uint64_t);
-    return property == PROPERTY_DELIVERY_MODE || property == PROPERTY_PRIORITY;
-}

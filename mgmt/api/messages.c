@@ -1,8 +1,8 @@
 /* Publishing a message, and getting some, over HTTP. */
 #include "broker/session/receiver.h"
 #include "broker/session/sender.h"
+#include "core/json/base64.h"
 #include "mgmt/api/message_row.h"
-#include "mgmt/http/base64.h"
 #include "mgmt/http/routes.h"
 
 /* A get that has taken this much gives fewer messages than were asked for. */
@@ -18,29 +18,6 @@ struct publish_job {
     struct sender sender;
     bool is_unroutable;
 };
-
-static void read_properties(struct api_call *call, struct fields *in, struct properties *properties)
-{
-    for (enum property property = 0; property < PROPERTY_COUNT; property++) {
-        const char *name = (const char *)property_name(property).data;
-        size_t width = property_number_width(property);
-        if (!fields_get(in, name))
-            continue;
-        if (width == 0) {
-            properties_set(properties, property,
-                           property == PROPERTY_HEADERS ? fields_table(in, name, &call->scratch)
-                                                        : fields_name(in, name, ""));
-            continue;
-        }
-        uint8_t wire[sizeof(uint64_t)];
-        int64_t number = fields_integer(in, name, 0);
-        if (number < 0 || (width == 1 && number > UINT8_MAX))
-            fields_refuse(in, name, width == 1 ? "from 0 to 255" : "at least 0");
-        put_u64(wire, (uint64_t)number);
-        properties_set(properties, property, api_copy(call, (struct bytes){wire + sizeof wire - width, width}));
-    }
-    message_check_properties(in, properties);
-}
 
 static struct message *read_message(struct api_call *call)
 {
@@ -62,8 +39,7 @@ static struct message *read_message(struct api_call *call)
         !(json_is_array(given) && json_array_size(given) == 0))
         fields_refuse(in, "properties", "an object");
     struct fields inner = {given, in->err, in->failed};
-    struct properties properties = {0};
-    read_properties(call, &inner, &properties);
+    struct properties properties = fields_properties(&inner, &call->scratch);
     struct message *message = inner.failed ? NULL : message_compose(&parts, &properties);
     buffer_free(&decoded);
     return message;

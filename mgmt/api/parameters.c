@@ -1,5 +1,6 @@
 /* Runtime parameters, whose keys are the vhost, component and name; all but the name are empty for a global one.
  * As in RabbitMQ, a vhost's limits and its operator policies can be reached as parameters too. */
+#include "bridges/definition.h"
 #include "core/base/logger.h"
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
@@ -44,6 +45,12 @@ static json_t *find_value(const struct broker *broker, struct parameter_names na
     return is_cluster_name(names) ? document_text(parameter->value) : document_parse(parameter->value, &unused);
 }
 
+static bool is_inactive(const struct broker *broker, struct parameter_names names)
+{
+    const struct bridge_kind *kind = bridge_kind_of(names);
+    return !kind || (kind->plan && definition_why_stopped((struct definition){NULL, parameter_find(broker, names)}));
+}
+
 static json_t *render(const struct view *view, const struct row_key *key)
 {
     struct parameter_names names = {key->parts[0], key->parts[1], key->parts[2]};
@@ -55,7 +62,7 @@ static json_t *render(const struct view *view, const struct row_key *key)
         return row;
     document_set_text(row, "vhost", names.vhost);
     document_set_text(row, "component", names.component);
-    if (!is_limits(names) && !is_operator_policy(names))
+    if (!is_limits(names) && !is_operator_policy(names) && is_inactive(view_broker(view), names))
         document_set_string(row, "state", "inactive");
     return row;
 }
@@ -69,7 +76,8 @@ static void offer(struct table_scan *scan, struct parameter_names names)
 static void offer_stored(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     const struct parameter *parameter = CONTAINER_OF(item, struct parameter, by_names);
-    offer(scan, (struct parameter_names){vhost ? vhost->name : BYTES(""), parameter->component, parameter->name});
+    if (vhost || parameter->component.size == 0)
+        offer(scan, (struct parameter_names){vhost ? vhost->name : BYTES(""), parameter->component, parameter->name});
 }
 
 static void offer_operator_policy(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
@@ -144,13 +152,18 @@ static bool set_limits(struct api_call *call, json_t *limits)
 
 static bool store(struct api_call *call, struct parameter_names names)
 {
-    if (!parameter_read(&call->in, names, &call->scratch) ||
-        !admin_put_parameter(call->broker, names, buffer_bytes(&call->scratch), &call->request))
-        return false;
-    if (names.vhost.size)
+    struct buffer notes = {0};
+    bool is_bridge = bridge_kind_of(names);
+    bool ok =
+        parameter_read(&call->in, names, &call->scratch) &&
+        (!is_bridge || definition_prepare(call->broker, names, fields_get(&call->in, "value"), api_author(call), &notes,
+                                          call->in.err)) &&
+        admin_put_parameter(call->broker, names, buffer_bytes(&call->scratch), buffer_bytes(&notes), &call->request);
+    buffer_free(&notes);
+    if (ok && names.vhost.size && !is_bridge)
         logger_warning("parameter '%.*s' is stored but inactive: Leveret has no component '%.*s'",
                        BYTES_ARGS(names.name), BYTES_ARGS(names.component));
-    return true;
+    return ok;
 }
 
 void api_put_parameter(struct api_call *call)
@@ -192,6 +205,6 @@ void api_put_cluster_name(struct api_call *call)
 {
     struct parameter_names names = {.name = PARAMETER_CLUSTER_NAME};
     bool started = read_cluster_name(&call->in, "name", &call->scratch) &&
-                   admin_put_parameter(call->broker, names, buffer_bytes(&call->scratch), &call->request);
+                   admin_put_parameter(call->broker, names, buffer_bytes(&call->scratch), BYTES(""), &call->request);
     api_await(call, started, STATUS_NO_CONTENT, NULL);
 }

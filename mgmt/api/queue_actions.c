@@ -3,9 +3,9 @@
 #include "broker/jobs/mover.h"
 #include "broker/ops/operations.h"
 #include "broker/remote/remote.h"
+#include "core/json/base64.h"
 #include "mgmt/api/message_row.h"
 #include "mgmt/api/queue_query.h"
-#include "mgmt/http/base64.h"
 #include "mgmt/http/routes.h"
 #include "queues/peek_query.h"
 

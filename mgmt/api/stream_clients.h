@@ -3,7 +3,7 @@
 
 #include "broker/auth/client.h"
 #include "broker/broker.h"
-#include "mgmt/http/document.h"
+#include "core/json/document.h"
 
 /* Accepts a client of any protocol. `from` starts at zero, and is advanced. */
 bool subscription_next(const struct client *client, uint32_t *from, struct subscription_report *report);

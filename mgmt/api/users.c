@@ -1,7 +1,7 @@
 /* Users, their passwords and their limits. */
 #include "broker/broker.h"
+#include "core/json/base64.h"
 #include "mgmt/definitions/entity.h"
-#include "mgmt/http/base64.h"
 #include "mgmt/http/routes.h"
 
 /* ---- Rows ---- */

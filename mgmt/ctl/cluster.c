@@ -169,10 +169,7 @@ void run_force_shrink(struct invocation *run)
             best = member;
     }
     const char *node = run->argument_count > 1 ? run->arguments[1] : text_at(best, "node");
-    char *body = json_dumps(retain_json(run, json_pack("{ss}", "node", node)), 0);
-    struct bytes kept = bytes_of(retain_text(run, bytes_of(body)));
-    free(body);
-    check_answer(run, request_raw(run, expand_target(run, run->command->request), NULL, kept));
+    request_json(run, run->command->request, retain_json(run, json_pack("{ss}", "node", node)));
     print_done(run, run->command->done);
 }
 

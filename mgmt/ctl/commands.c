@@ -402,6 +402,25 @@ const struct ctl_command ctl_commands[] = {
     {"post_upgrade", "", "Does what rebalance does", 0, 0,
      "Executing post upgrade tasks...", "POST rebalance/queues", "", LEADER_COUNTS},
 
+    /* Shovels, federation and migration */
+    {"shovel_status", COLUMNS, "Lists the shovels of all nodes", 0, ANY_NUMBER,
+     "Shovel status on node {node}", "GET shovels", .columns = "name vhost state node forwarded pending remaining reason",
+     .other_columns = "type timestamp src_uri src_protocol src_queue src_exchange src_exchange_key dest_uri "
+                      "dest_protocol dest_queue dest_exchange dest_exchange_key"},
+    {"restart_shovel", VHOST " NAME", "Restarts a shovel, or starts one that is stopped", 1, 1,
+     "Restarting dynamic Shovel {1} in virtual host {vhost}", .request = "DELETE shovels/vhost/{vhost}/{1}/restart"},
+    {"delete_shovel", VHOST " NAME", "Deletes a shovel", 1, 1,
+     "Deleting shovel {1} in vhost {vhost}", .request = "DELETE shovels/vhost/{vhost}/{1}"},
+    {"federation_status", "[--only-down] " COLUMNS, "Lists the federation links of all nodes", 0, ANY_NUMBER,
+     "Listing federation links on node {node}...", "GET federation-links",
+     .columns = "id vhost upstream type exchange upstream_exchange queue upstream_queue status uri node error",
+     .other_columns = "timestamp forwarded pending", .selects = select_link},
+    {"restart_federation_link", "ID", "Restarts a federation link", 1, 1,
+     "Restarting federation link {1} on node {node}", "GET federation-links", .run = run_restart_link},
+    {"migrate", "check URL | start URL | status | finish | cancel [--queues NAME,...] [--skip-unsupported] "
+                "[--amqp-port PORT] [--amqp-url URI] [--stream-port PORT] [--stream-url URI]",
+     "Moves a running RabbitMQ here", 1, 2, .run = run_migrate, .timeout = "infinity"},
+
     /* As in rabbitmq-diagnostics */
     {"ping", "", "Succeeds if the broker's process answers", 0, 0,
      "Will ping {node}.", .done = "Ping succeeded", .run = run_ping},

@@ -5,7 +5,7 @@
 
 #include <sysexits.h>
 
-#include "mgmt/http/document.h"
+#include "core/json/document.h"
 
 enum option {
     OPTION_DATA_DIR,
@@ -166,6 +166,8 @@ const char *expand_target(struct invocation *run, const char *target);
 void check_answer(struct invocation *run, struct response answer);
 /* Expands `target` and `body` as for a command, sends the request, and checks the answer. */
 struct response request(struct invocation *run, const char *target, const char *header, const char *body);
+/* As request(), with a body that is ready. */
+struct response request_json(struct invocation *run, const char *target, const json_t *body);
 
 /* output.c */
 /* Prints the text, expanded, unless the output is quiet. Accepts NULL. */
@@ -222,6 +224,13 @@ ctl_action run_add_user, run_with_password, run_hash_password, run_set_permissio
 /* queues.c */
 ctl_action run_delete_queue, run_peek, run_move, run_list_dead_letters, run_list_matching_policies, run_check_leaders;
 ctl_filter select_queue, select_unresponsive_queue;
+
+/* bridges.c */
+ctl_action run_restart_link;
+ctl_filter select_link;
+
+/* migrate.c */
+ctl_action run_migrate;
 
 /* storage.c */
 ctl_action run_backup, run_scrub;

@@ -34,8 +34,6 @@ static const struct {
     {"activate_stream_consumer",
      "A group always activates a consumer by itself. To replace that one, use close_connection."},
     {"consistent_hash_exchange_ring_state", "Use list_bindings for the weights."},
-    {"shovel_status restart_shovel delete_shovel federation_status restart_federation_link",
-     "It runs no shovels or federation links. Run them on a RabbitMQ node that connects to it."},
     {"list_mqtt_connections list_web_mqtt_connections list_stomp_connections list_amqp10_connections",
      "It does not serve that protocol. Use list_connections."},
     {"add_signing_key add_uaa_key clear_auth_backend_cache", "It has only its own users. Use add_user."},

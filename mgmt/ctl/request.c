@@ -151,3 +151,13 @@ struct response request(struct invocation *run, const char *target, const char *
     check_answer(run, answer);
     return answer;
 }
+
+struct response request_json(struct invocation *run, const char *target, const json_t *body)
+{
+    struct buffer text = {0};
+    document_write(&text, body);
+    struct bytes kept = bytes_of(retain_buffer(run, &text));
+    struct response answer = request_raw(run, expand_target(run, target), NULL, kept);
+    check_answer(run, answer);
+    return answer;
+}

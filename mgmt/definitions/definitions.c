@@ -1,5 +1,6 @@
 /* Reads definitions, as RabbitMQ 3 and 4 and we export them, into an import. */
 
+#include "bridges/definition.h"
 #include "broker/ops/import.h"
 #include "broker/topology/topology.h"
 #include "core/base/file.h"
@@ -21,6 +22,8 @@ struct definitions_reader {
     struct bytes vhost_in_file; /* With `vhost`: the first that an entry names. */
     struct dry_run *dry_run;    /* NULL for a real import. */
     struct login_check logins;
+    json_t *unsupported; /* For a migration: the entries that are refused are listed here, and left out. */
+    bool only_checks;
 
     /* The entry being read. */
     const char *section;
@@ -108,11 +111,10 @@ static bool read_permission(struct definitions_reader *reader, struct error *err
            import_permission(&reader->import, user, scope, patterns, err);
 }
 
-/* Policy keys for mirrored queues, which RabbitMQ 4 has dropped too, and for federation. */
+/* Policy keys for mirrored queues, which RabbitMQ 4 has dropped too. */
 static bool is_foreign_key(const char *key)
 {
-    return bytes_start_with(bytes_of(key), BYTES("ha-")) ||
-           bytes_start_with(bytes_of(key), BYTES("federation-upstream"));
+    return bytes_start_with(bytes_of(key), BYTES("ha-"));
 }
 
 static bool read_any_policy(struct definitions_reader *reader, struct policy_names names, const json_t *object,
@@ -150,7 +152,31 @@ static bool store_parameter(struct definitions_reader *reader, struct parameter_
 {
     reader->replaces = parameter_find(reader->import.broker, names) != NULL;
     return parameter_read(&reader->in, names, &reader->space) &&
-           import_parameter(&reader->import, names, buffer_bytes(&reader->space), err);
+           import_parameter(&reader->import, names, buffer_bytes(&reader->space), BYTES(""), err);
+}
+
+/* Only an administrator imports, so the bridge acts as the operator. One that has this value already is left as it is,
+ * or else a file that is imported at each start would set off those that are stopped. */
+static bool store_bridge(struct definitions_reader *reader, struct parameter_names names, struct error *err)
+{
+    const struct parameter *old = parameter_find(reader->import.broker, names);
+    reader->replaces = old != NULL;
+    if (!parameter_read(&reader->in, names, &reader->space))
+        return false;
+    if (old && bytes_equal(old->value, buffer_bytes(&reader->space)))
+        return true;
+    struct buffer notes = {0};
+    struct error fault;
+    if (!definition_prepare(reader->import.broker, names, fields_get(&reader->in, "value"), BYTES(""), &notes,
+                            &fault)) {
+        warn(reader, "%s is stored but inactive: %s", entry_label(reader).text, fault.text);
+        notes.size = 0;
+    } else if (reader->unsupported) {
+        definition_hold(&notes);
+    }
+    bool ok = import_parameter(&reader->import, names, buffer_bytes(&reader->space), buffer_bytes(&notes), err);
+    buffer_free(&notes);
+    return ok;
 }
 
 static bool read_parameter(struct definitions_reader *reader, struct error *err)
@@ -165,6 +191,8 @@ static bool read_parameter(struct definitions_reader *reader, struct error *err)
     if (bytes_equal(names.component, COMPONENT_VHOST_LIMITS))
         return limits_read(value, vhost_limits, true, &reader->space, err) &&
                import_vhost(&reader->import, names.vhost, buffer_bytes(&reader->space), PUT_EXISTING, err);
+    if (bridge_kind_of(names))
+        return store_bridge(reader, names, err);
     warn(reader, "%s is stored but inactive: Leveret has no component '%.*s'", entry_label(reader).text,
          BYTES_ARGS(names.component));
     return store_parameter(reader, names, err);
@@ -271,9 +299,12 @@ static bool read_section(struct definitions_reader *reader, const struct definit
             replaced += reader->replaces;
             continue;
         }
-        if (cause.code != ERROR_CONFLICT)
+        if (cause.code == ERROR_CONFLICT)
+            warn(reader, "%s is left out: %s", entry_label(reader).text, cause.text);
+        else if (!reader->unsupported)
             return error_set(err, ERROR_INVALID, "%s: %s", entry_label(reader).text, cause.text);
-        warn(reader, "%s is left out: %s", entry_label(reader).text, cause.text);
+        else if (json_array_size(reader->unsupported) < WARNINGS_MAX)
+            json_array_append_new(reader->unsupported, json_sprintf("%s: %s", entry_label(reader).text, cause.text));
     }
     count_section(reader, count, replaced);
     return true;
@@ -342,7 +373,7 @@ static json_t *import_document(struct broker *broker, json_t *document, struct d
         json_decref(reader.warnings);
     else if (reader.dry_run)
         login_check_report(&reader.logins, &reader.import, dry_run_report(reader.dry_run));
-    else
+    else if (!reader.only_checks)
         submit(&reader, request);
     import_free(&reader.import);
     buffer_free(&reader.space);
@@ -369,6 +400,16 @@ bool mgmt_load_definitions(struct mgmt *mgmt, const char *path, struct request *
     json_t *warnings = import_document(mgmt->broker, document, (struct definitions_reader){0}, request);
     json_decref(warnings);
     return warnings || error_set(&request->err, request->err.code, "%s: %s", path, request->err.text);
+}
+
+json_t *mgmt_import_migrated(struct broker *broker, json_t *definitions, struct request *request)
+{
+    struct request unused = {0};
+    struct definitions_reader reader = {.unsupported = json_array(), .only_checks = !request};
+    json_t *warnings = import_document(broker, definitions, reader, request ? request : &unused);
+    json_t *findings = warnings ? json_pack("{so sO}", "warnings", warnings, "unsupported", reader.unsupported) : NULL;
+    json_decref(reader.unsupported);
+    return findings;
 }
 
 /* ---- Over HTTP ---- */

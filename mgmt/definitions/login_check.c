@@ -1,8 +1,8 @@
 #include "mgmt/definitions/login_check.h"
 
 #include "broker/broker.h"
+#include "core/json/document.h"
 #include "core/message/table.h"
-#include "mgmt/http/document.h"
 
 static bool can_administer(struct bytes description)
 {

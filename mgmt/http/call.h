@@ -4,7 +4,7 @@
 #pragma once
 
 #include "broker/auth/client.h"
-#include "mgmt/http/fields.h"
+#include "core/json/fields.h"
 #include "mgmt/listing/view.h"
 
 enum status {

@@ -3,9 +3,9 @@
 
 #include "core/base/logger.h"
 #include "core/base/percent.h"
+#include "core/json/base64.h"
 #include "mgmt/console/console.h"
 #include "mgmt/definitions/entity.h"
-#include "mgmt/http/base64.h"
 #include "mgmt/http/browser_rules.h"
 #include "mgmt/http/forwarding.h"
 #include "mgmt/http/routes.h"

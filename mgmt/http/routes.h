@@ -151,3 +151,16 @@ api_handler api_export, api_import;
 /* cluster.c */
 api_handler api_join_cluster, api_forget_node, api_set_maintenance, api_change_member, api_force_shrink,
     api_grow_or_shrink, api_rebalance;
+
+/* bridges.c. The first two make the collection of any kind of worker. */
+void workers_offer(struct table_scan *scan, const char *kind);
+json_t *worker_render(const struct view *view, const struct row_key *key);
+/* The caller's name, as the owner of a bridge. */
+struct bytes api_author(const struct api_call *call);
+extern const struct collection shovel_rows, link_rows, down_link_rows, restarted_link_rows;
+void link_restart_by_key(const struct view *view, const struct row_key *key);
+api_handler api_show_shovel, api_delete_shovel, api_restart_shovel, api_restart_link;
+
+/* migration.c */
+extern const struct collection migration_rows;
+api_handler api_check_migration, api_start_migration, api_finish_migration, api_cancel_migration;

@@ -37,6 +37,9 @@ static const struct query_subject {
     {&tracking_rows, OWN_ROWS, NULL},         {&member_rows, OWN_ROWS, NULL},
     {&unacked_rows, OWN_ROWS, NULL},          {&audit_event_rows, OWN_ROWS, NULL},
     {&damage_rows, OWN_ROWS, NULL},           {&acknowledged_damage_rows, OWN_ROWS, damage_acknowledge_by_key},
+    {&shovel_rows, OWN_ROWS, NULL},           {&link_rows, OWN_ROWS, NULL},
+    {&down_link_rows, OWN_ROWS, NULL},        {&restarted_link_rows, OWN_ROWS, link_restart_by_key},
+    {&migration_rows, OWN_ROWS, NULL},
 };
 
 /* What the other nodes have sent for one key: JSON texts, each after its size as a u32. */

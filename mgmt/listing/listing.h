@@ -5,7 +5,7 @@
  * Ownership: the view, the collection and the filter's parts are borrowed. */
 #pragma once
 
-#include "mgmt/http/document.h"
+#include "core/json/document.h"
 #include "mgmt/listing/table_scan.h"
 
 enum { KEY_PARTS_MAX = 6 };

@@ -1,7 +1,7 @@
 /* rates.h: meters as members of a row: a value as "NAME", and its rate and samples as "NAME_details". */
 #pragma once
 
-#include "mgmt/http/document.h"
+#include "core/json/document.h"
 #include "mgmt/listing/view.h"
 
 /* Meters to add up. Any of them may be NULL. */

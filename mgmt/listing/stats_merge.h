@@ -1,7 +1,7 @@
 /* stats_merge.h: one node's share of a row that all nodes render, and how shares add up. */
 #pragma once
 
-#include "mgmt/http/document.h"
+#include "core/json/document.h"
 
 /* Removes the members that are the same on every node. */
 void stats_remove_shared(json_t *row);

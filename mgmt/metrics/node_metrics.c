@@ -1,4 +1,5 @@
 /* The metrics of the node itself, and of its place in the cluster. */
+#include "bridges/federation/federation.h"
 #include "broker/model/nodes.h"
 #include "broker/model/parameter.h"
 #include "broker/topology/topology.h"
@@ -141,6 +142,38 @@ static void add_storage(const struct exposition *own, const struct store *store)
     exposition_add_single(own, "scrub_waiting_segments", "", "Segments that are due to be scrubbed", counts.waiting);
 }
 
+/* `key` is the member of a worker's row that has one of `states`, which ends with NULL. */
+static void add_worker_states(const struct exposition *to, const struct bridges *bridges, const char *kind,
+                              const char *key, const char *name, const char *const *states)
+{
+    enum { STATES_MAX = 4 };
+    uint64_t counts[STATES_MAX] = {0};
+    HASH_EACH (worker, &bridges->workers, struct worker, by_key) {
+        json_t *row = strcmp(worker->ops->kind, kind) == 0 ? worker_row(worker) : NULL;
+        int state = bytes_find_word(states, document_bytes(json_object_get(row, key)));
+        if (state >= 0)
+            counts[state]++;
+        json_decref(row);
+    }
+    exposition_add_head(to, name, "gauge", "Those that run on this node, by their status");
+    for (size_t i = 0; states[i]; i++) {
+        struct buffer labels = {0};
+        exposition_add_label(&labels, "status", bytes_of(states[i]));
+        exposition_add_sample(to, name, buffer_bytes(&labels), counts[i]);
+        buffer_free(&labels);
+    }
+}
+
+static void add_bridges(const struct exposition *to, const struct exposition *own, const struct bridges *bridges)
+{
+    static const char *const shovels[] = {"starting", "running", "blocked", "terminated", NULL};
+    static const char *const links[] = {"starting", "running", "shutdown", "error", NULL};
+    add_worker_states(to, bridges, "shovel", "state", "shovel_dynamic", shovels);
+    add_worker_states(to, bridges, FEDERATION_LINK_KIND, "status", "federation_links", links);
+    exposition_add_single(own, "bridge_messages_forwarded_total", "", "Messages that bridges have delivered",
+                          bridges->forwarded);
+}
+
 void exposition_add_node(const struct exposition *to, const struct mgmt *mgmt, const char *endpoint)
 {
     struct broker *broker = mgmt->broker;
@@ -152,6 +185,7 @@ void exposition_add_node(const struct exposition *to, const struct mgmt *mgmt, c
         return;
     const struct exposition own = {to->out, "leveret_", {0}};
     add_peers(to, broker);
+    add_bridges(to, &own, mgmt->options.bridges);
     exposition_add_single(&own, "cut_off", "", "1 while this node is out of touch with the cluster's majority",
                           topology_is_cut_off(broker_topology(broker)));
     add_losses(to, &own, &broker_queue_host(broker)->losses);

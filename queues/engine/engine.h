@@ -19,3 +19,5 @@ void engine_log_settled(struct queue *queue);
 
 /* For a queue from engine_open() that is serving. The head's timestamp is missing while it is being read from disk. */
 struct queue_details engine_details(struct queue *queue, bool with_head);
+/* Whether a consumer whose priority is not negative could take a message, and the queue has none for it. */
+bool engine_has_demand(struct queue *queue);

@@ -52,3 +52,12 @@ struct queue_details engine_details(struct queue *queue, bool with_head)
         .utilisation = engine->consumer_count ? engine->utilisation.average : 0,
     };
 }
+
+bool engine_has_demand(struct queue *queue)
+{
+    struct engine *engine = engine_of(queue);
+    if (!engine->serving || queue->identity->is_paused || engine_queued(engine).count)
+        return false;
+    const struct subscription *first = LIST_FIRST(&engine->eligible, struct subscription, in_eligible);
+    return first && first->priority >= 0;
+}

@@ -136,7 +136,7 @@ bool cluster_link_prepare(struct server *server, struct broker_options *options,
     name_address(link, config);
     link->published_port = publish_port(server->node_name, address_port(&link->bound));
     link->dialer = dialer_open(&server->reactor, &link->secret.connecting,
-                               (struct dialer_callbacks){on_resolved, on_dialed, server});
+                               (struct dialer_callbacks){on_resolved, on_dialed, .context = server});
     options->dialer = &link->mesh_dialer;
     options->cluster_address = link->address;
     options->peers = &config->peers;
@@ -211,11 +211,6 @@ static void on_probe_ended(struct link_user *user, const char *reason)
     CONTAINER_OF(user, struct peer_probe, user)->is_over = true;
 }
 
-static bool take_any_address(void *context, void *attempt, struct address *addresses, size_t count)
-{
-    return true;
-}
-
 static void on_probe_dialed(void *context, void *attempt, struct link *link, bool refused)
 {
     struct peer_probe *probe = attempt;
@@ -232,8 +227,8 @@ bool cluster_link_probe(struct server *server, const char *address, struct error
     if (!open_secret(&secret, &server->config->cluster, true, err))
         return false;
     struct peer_probe probe = {.user = {on_hello, on_probe_drained, on_probe_ended, NULL}};
-    struct dialer *dialer = dialer_open(&server->reactor, &secret.connecting,
-                                        (struct dialer_callbacks){take_any_address, on_probe_dialed, NULL});
+    struct dialer *dialer =
+        dialer_open(&server->reactor, &secret.connecting, (struct dialer_callbacks){.dialed = on_probe_dialed});
     char *resolved = resolve_name(server, address);
     dialer_dial(dialer, resolved, &probe);
     server_run_until(server, &probe.is_over, PROBE_TIME);

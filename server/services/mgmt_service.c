@@ -2,7 +2,7 @@
 #include "broker/ops/admin.h"
 #include "core/base/file.h"
 #include "core/base/logger.h"
-#include "mgmt/http/document.h"
+#include "core/json/document.h"
 #include "server/services/service.h"
 #include "server/usage.h"
 
@@ -51,8 +51,9 @@ static bool import_if_changed(struct server *server, const struct ring *paths, s
         logger_info("the definitions have not changed since they were last imported");
     else if (ok)
         ok = server_import(server, paths, err) &&
-             (server->stopping || (admin_put_parameter(server->broker, names, buffer_bytes(&hash), &request) &&
-                                   server_await(server, &request, err)));
+             (server->stopping ||
+              (admin_put_parameter(server->broker, names, buffer_bytes(&hash), BYTES(""), &request) &&
+               server_await(server, &request, err)));
     buffer_free(&hash);
     return ok;
 }
@@ -86,6 +87,7 @@ static bool prepare(struct server *server, struct error *err)
         .metrics_name_objects_remotely = config->metrics_are_configured,
         .endpoints = &server->endpoints,
         .reactor = &server->reactor,
+        .bridges = &server->bridges.bridges,
         .syncs = &server->disk.syncs,
         .count_descriptors = usage_descriptors,
         .join = cluster_link_join,

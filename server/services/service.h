@@ -11,6 +11,7 @@
 #include "mgmt/plugins.h"
 #include "protocols/stream/stream_protocol.h"
 #include "server/config/config.h"
+#include "server/services/bridge_service.h"
 #include "server/services/cluster_link.h"
 #include "server/services/control.h"
 #include "store/disk/system_disk.h"
@@ -77,6 +78,7 @@ struct server {
     struct amqp_server amqp;
     struct stream_server streams;
     struct mgmt mgmt;
+    struct bridge_service bridges;
 };
 
 /* All but `prepare` and `list_ports` may be NULL. Once any service has been prepared, all are, and all are closed. */
@@ -93,7 +95,7 @@ struct service {
     void (*close)(struct server *server);
 };
 
-extern const struct service mgmt_service, stream_service, amqp_service;
+extern const struct service mgmt_service, stream_service, amqp_service, bridge_service;
 /* In the order in which their ports open; ends with NULL. */
 extern const struct service *const services[];
 

@@ -3,8 +3,8 @@ import pytest
 from harness import Site
 
 
-def serve(folder, count):
-    site = Site(folder, count)
+def serve(folder, count, first=0):
+    site = Site(folder, count, first)
     try:
         site.start()
         yield site
@@ -32,6 +32,15 @@ def start(tmp_path):
     yield start_site
     for started in sites:
         started.stop()
+
+
+@pytest.fixture
+def remote(tmp_path):
+    """Another broker, of one node, for the far end of a bridge."""
+    (tmp_path / "remote").mkdir()
+    for other in serve(tmp_path / "remote", 1, first=5):
+        other.api("PUT", "cluster-name", {"name": "remote"})
+        yield other
 
 
 @pytest.fixture

@@ -30,9 +30,10 @@ def eventually(attempt):
 
 
 class Node:
-    def __init__(self, folder, number, count):
+    def __init__(self, folder, number, count, first):
         self.name = f"node{number}@localhost"
-        self.port, self.http_port, self.stream_port, self.metrics_port = range(26200 + 10 * number, 26204 + 10 * number)
+        lowest = 26200 + 10 * (first + number)
+        self.port, self.http_port, self.stream_port, self.metrics_port = range(lowest, lowest + 4)
         self.data, self.conf, self.log_file = (folder / f"{number}.{end}" for end in ("data", "conf", "log"))
         self.process = None
         self.program = PROGRAM
@@ -46,8 +47,8 @@ class Node:
             f"cluster.node_name = {self.name}",
         ]
         if count > 1:
-            lines += [f"cluster.listen = {HOST}:{26300 + number}", f"cluster.secret_file = {folder}/secret"]
-            lines += [f"cluster.peers.{peer} = {HOST}:{26300 + peer}" for peer in range(1, count + 1)]
+            lines += [f"cluster.listen = {HOST}:{26300 + first + number}", f"cluster.secret_file = {folder}/secret"]
+            lines += [f"cluster.peers.{peer} = {HOST}:{26300 + first + peer}" for peer in range(1, count + 1)]
         self.conf.write_text("\n".join(lines) + "\n")
         self.log_file.touch()
 
@@ -152,10 +153,11 @@ class Reader:
 class Site:
     """One node, or a cluster. Clients go to the first node that is up."""
 
-    def __init__(self, folder: pathlib.Path, count):
+    def __init__(self, folder: pathlib.Path, count, first=0):
+        """A second site needs other ports, and so a `first` beyond the numbers of the first one's nodes."""
         (folder / "secret").touch(0o600)
         (folder / "secret").write_text(secrets.token_hex())
-        self.nodes = [Node(folder, number, count) for number in range(1, count + 1)]
+        self.nodes = [Node(folder, number, count, first) for number in range(1, count + 1)]
         self._channel = None
 
     def start(self):
@@ -214,9 +216,9 @@ class Site:
         if len(self.queue(queue).get("members", [])) > 1:
             self.prefer(self.leader(queue))
 
-    def connect(self, user="guest", password="guest"):
+    def connect(self, user="guest", password="guest", vhost="/"):
         """Returns a channel with confirms, on a new connection."""
-        parameters = pika.ConnectionParameters(HOST, self.node.port, credentials=pika.PlainCredentials(user, password))
+        parameters = pika.ConnectionParameters(HOST, self.node.port, vhost, pika.PlainCredentials(user, password))
         channel = pika.BlockingConnection(parameters).channel()
         channel.confirm_delivery()
         return channel

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "core/base/logger.h"
+#include "core/json/fields.h"
 #include "core/message/amqp10.h"
 #include "fuzz/conversation.h"
-#include "mgmt/http/fields.h"
 #include "server/config/config.h"
 
 /* ---- Field tables ---- */

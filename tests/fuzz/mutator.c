@@ -1,6 +1,6 @@
 /* Changes that keep an input's structure, without which few variants would get past the first check of a size. */
+#include "core/json/document.h"
 #include "fuzz/fuzz.h"
-#include "mgmt/http/document.h"
 
 enum { GROWTH_MAX = 512 };
 

@@ -2,8 +2,8 @@
 #include <netinet/in.h>
 
 #include "core/base/logger.h"
+#include "core/json/document.h"
 #include "fuzz/conversation.h"
-#include "mgmt/http/document.h"
 
 enum { TIMEOUT = 20000, PAUSE = 100 };
 

@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "mgmt/http/base64.h"
+#include "core/json/base64.h"
 #include "mgmt/http/http_server.h"
 #include "support/literals.h"
 

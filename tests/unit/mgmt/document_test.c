@@ -1,7 +1,7 @@
 /* JSON as the API reads and writes it. */
-#include "mgmt/http/document.h"
+#include "core/json/document.h"
 
-#include "mgmt/http/fields.h"
+#include "core/json/fields.h"
 #include "support/literals.h"
 
 static struct error err;

@@ -1,7 +1,7 @@
 /* base64.h: the encoding of RFC 4648, for passwords' hashes and messages' bodies. */
 #pragma once
 
-#include "mgmt/http/document.h"
+#include "core/json/document.h"
 
 /* Returns a JSON string of `prefix` and then the encoded bytes. */
 json_t *base64_to_json(const char *prefix, struct bytes bytes);

@@ -1,4 +1,4 @@
-#include "mgmt/http/document.h"
+#include "core/json/document.h"
 
 /* With the fewer digits, a number that a person wrote reads back as written. Any other double needs them all. */
 enum { SHORT_DIGITS = 15, ALL_DIGITS = 17 };

@@ -3,8 +3,9 @@
  * Failure: the first fault fills `err` and sets `failed`, which stays set, so that one check serves a parse. */
 #pragma once
 
+#include "core/json/document.h"
+#include "core/message/properties.h"
 #include "core/message/table.h"
-#include "mgmt/http/document.h"
 
 struct fields {
     const json_t *object;
@@ -38,6 +39,10 @@ uint64_t fields_count(struct fields *in, const char *key, int64_t fallback);
 struct bytes fields_words(struct fields *in, const char *key, uint8_t separator, struct buffer *out);
 /* Appends an object, or nothing, as a field table to the empty `out`, and returns it. */
 struct bytes fields_table(struct fields *in, const char *key, struct buffer *out);
+/* Refuses properties that would not fit into one frame, which for most consumers has 128 KiB. */
+void fields_check_properties(struct fields *in, const struct properties *properties);
+/* Reads the object as a message's properties, which borrow from it and from the empty `space`. */
+struct properties fields_properties(struct fields *in, struct buffer *space);
 
 json_t *table_to_json(struct bytes table);
 json_t *array_to_json(struct bytes items);

@@ -1,4 +1,4 @@
-#include "mgmt/http/base64.h"
+#include "core/json/base64.h"
 
 #include <openssl/evp.h>
 

@@ -1,8 +1,8 @@
-#include "mgmt/http/fields.h"
+#include "core/json/fields.h"
 
 #include <math.h>
 
-#include "mgmt/http/base64.h"
+#include "core/json/base64.h"
 
 struct fields fields_of(const json_t *object, struct error *err)
 {
@@ -269,4 +269,37 @@ json_t *table_to_json(struct bytes table)
     }
     buffer_free(&name);
     return object;
+}
+
+void fields_check_properties(struct fields *in, const struct properties *properties)
+{
+    if (properties_size(properties) > 127 * KIB)
+        fields_refuse(in, "headers", "smaller, so that all properties fit into 127 KiB");
+}
+
+struct properties fields_properties(struct fields *in, struct buffer *space)
+{
+    struct properties properties = {0};
+    size_t headers_size = fields_table(in, "headers", space).size;
+    /* The space must not move once values point into it. */
+    uint8_t *numbers = buffer_extend(space, PROPERTY_COUNT * sizeof(uint64_t));
+    for (enum property property = 0; property < PROPERTY_COUNT; property++) {
+        const char *name = (const char *)property_name(property).data;
+        size_t width = property_number_width(property);
+        if (!fields_get(in, name))
+            continue;
+        if (width == 0) {
+            properties_set(&properties, property,
+                           property == PROPERTY_HEADERS ? (struct bytes){space->data, headers_size}
+                                                        : fields_name(in, name, ""));
+            continue;
+        }
+        int64_t number = fields_integer(in, name, 0);
+        if (number < 0 || (width == 1 && number > UINT8_MAX))
+            fields_refuse(in, name, width == 1 ? "from 0 to 255" : "at least 0");
+        numbers = put_u64(numbers, (uint64_t)number);
+        properties_set(&properties, property, (struct bytes){numbers - width, width});
+    }
+    fields_check_properties(in, &properties);
+    return properties;
 }

@@ -1,0 +1,91 @@
+"""`leveretctl migrate`, with another Leveret as the old broker."""
+import json
+import signal
+
+from bridging import await_row, numbers, shovel, take_without_repeats
+from harness import HOST, eventually
+
+
+def url(site, login="guest:guest"):
+    return f"http://{login}@{HOST}:{site.nodes[0].http_port}"
+
+
+def migrate(site, *arguments):
+    return json.loads(site.ctl("migrate", *arguments, "--formatter", "json"))
+
+
+def test_a_check_reports_and_changes_nothing(broker, remote):
+    remote.declare("orders", "quorum")
+    remote.declare("single", "quorum", single_active_consumer=True)
+    remote.channel.queue_declare("mine", exclusive=True)
+    remote.publish("orders", "a b c")
+    before = broker.api("GET", "definitions")
+    report = migrate(broker, "check", url(remote) + "/#/queues")
+    assert (report["will_move"]["queues"], report["will_move"]["messages"]) == (1, 3)
+    assert sorted(queue["name"] for queue in report["left_alone"]) == ["mine", "single"]
+    assert migrate(broker, "check", url(remote), "--queues", "single")["will_move"]["queues"] == 2
+    assert broker.api("GET", "definitions") == before and remote.count("orders") == 3
+
+    node = broker.node
+    assert "login is refused" in node.tool("leveretctl", "migrate", "check", url(remote, "guest:s3cret"), status=69)
+    assert "cluster's own" in node.tool("leveretctl", "migrate", "start", url(broker), status=69)
+    broker.declare("orders", "classic")
+    assert "orders" in broker.ctl("migrate", "check", url(remote))
+    assert "s3cret" not in broker.log
+
+
+def test_a_broker_moves_whole_across_crashes_of_both_sides(site, remote):
+    remote.ctl("add_vhost", "shop")
+    remote.ctl("set_permissions", "-p", "shop", "guest", ".*", ".*", ".*")
+    remote.declare_with_dead_letters("orders", "quorum")
+    remote.channel.queue_bind("orders", "amq.topic", "order.*")
+    remote.publish("order.new", "failed " + numbers(0, 100), "amq.topic", headers={"key": 1})
+    failing = remote.read("orders", prefetch=1)
+    rejected = failing.expect("failed")
+    failing.channel.basic_cancel(failing.tag)
+    rejected.reject(requeue=False)
+    remote.await_dead_letters("orders", 1)
+    remote.declare("single", "quorum", single_active_consumer=True)
+    remote.publish("single", "stays")
+    shovel(remote, src_queue="idle", dest_uri="amqp://127.0.0.1:1", dest_queue="nowhere")
+
+    migrate(site, "start", url(remote))
+    assert "migration" in await_row(site, "shovels", state="terminated")["reason"]
+    assert "guest:guest" not in json.dumps([site.api("GET", path) for path in ("definitions", "global-parameters")])
+    runner = next(node for node in site.nodes if node.name == migrate(site, "status")["node"])
+    runner.stop(signal.SIGKILL)
+    remote.publish("order.new", numbers(100, 150), "amq.topic")
+    runner.start()
+    remote.disrupt("orders")
+    site._channel = None
+    late = remote.connect(vhost="shop")
+    late.queue_declare("late", durable=True)
+    late.queue_bind("late", "amq.fanout")
+    late.basic_publish("amq.fanout", "", "new")
+
+    site.api("POST", "migration/finish")
+    eventually(lambda: "has published" in str(site.http("GET", "migration").json.get("waits_for")))
+    late.connection.close()
+    result = migrate(site, "finish")
+    assert result["state"] == "finished" and [queue["name"] for queue in result["left_alone"]] == ["single"]
+    assert remote.count("orders") == 0 and remote.count("single") == 1
+
+    first, = site.api("POST", "queues/%2F/orders/peek", {"count": 1, "encoding": "auto"})
+    assert (first["exchange"], first["routing_key"]) == ("amq.topic", "order.new")
+    assert first["properties"]["headers"] == {"key": 1}
+    assert take_without_repeats(site.read("orders"), 150) == numbers(0, 150)
+    assert site.api("POST", "queues/%2F/dead/redrive", {})["moved"] >= 1
+    assert site.connect(vhost="shop").basic_get("late")[2] == b"new"
+    assert len(site.api("GET", "queues/shop/late/bindings")) == 2
+    eventually(lambda: "refused" in await_row(site, "shovels").get("reason", ""))
+    site.restart()
+    assert migrate(site, "status")["state"] == "finished"
+
+
+def test_a_cancelled_migration_leaves_the_old_broker_alone(broker, remote):
+    remote.declare("orders", "classic")
+    migrate(broker, "start", url(remote))
+    eventually(lambda: remote.queue("orders")["consumers"] == 1)
+    broker.ctl("migrate", "cancel")
+    eventually(lambda: remote.queue("orders")["consumers"] == 0)
+    assert broker.http("GET", "migration").status == 404
