@@ -29,7 +29,7 @@ static bool check_version(struct broker *broker, struct bytes feature, struct er
 bool definition_prepare(struct broker *broker, struct parameter_names names, const json_t *value, struct bytes user,
                         struct buffer *notes, struct error *err)
 {
-    struct fields in = fields_of(value, err);
+    struct fields in = {value, err, false};
     if (!check_version(broker, names.component, err))
         return false;
     bridge_kind_of(names)->check(&in, (struct author){broker, user});
@@ -49,7 +49,7 @@ void definition_check_keys(struct fields *in, const char *known)
 {
     const char *key;
     json_t *value;
-    if (!in->failed && !json_is_object(in->object))
+    if (!json_is_object(in->object))
         fields_refuse(in, "value", "an object");
     json_object_foreach ((json_t *)in->object, key, value)
         if (!in->failed && !bytes_has_word(bytes_of(known), ' ', bytes_of(key)))

@@ -86,7 +86,7 @@ static void on_drained(struct link_user *user)
 
 static void on_ended(struct link_user *user, const char *reason)
 {
-    outgoing_fail(outgoing_of(user), "%s", reason ? reason : "the TLS handshake has failed; the log has the cause");
+    outgoing_fail(outgoing_of(user), "%s", reason ? reason : "the TLS handshake has failed");
 }
 
 void outgoing_set_paused(struct outgoing *outgoing, bool is_paused)

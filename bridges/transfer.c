@@ -11,6 +11,10 @@ enum {
     /* Milliseconds. */
     RETRY_DELAY_MAX = 2000,
     ASIDE_RETRY_DELAY = 1000,
+};
+
+enum {
+    SLOW_START_FROM = 2, /* Requeues. */
     SLOW_START_FACTOR = 8,
     SLOW_START_MAX = 64,
     CONSUME_NO_ACK = 2,
@@ -81,7 +85,8 @@ static void take_delivery(struct amqp_client *client, struct message *delivered,
         transfer->remaining -= transfer->remaining < UINT64_MAX;
         struct message *message = transfer->ops->convert(transfer, delivered, redelivered);
         uint64_t offset = (uint64_t)table_integer(message_headers(delivered), BYTES("x-stream-offset"), -1);
-        transfer->is_from_queue = offset == UINT64_MAX && !transfer->no_ack;
+        transfer->nears_limit |= redelivered && !transfer->no_ack &&
+                                 table_integer(message_headers(delivered), DELIVERY_COUNT_KEY, 0) >= SLOW_START_FROM;
         RING_PUSH(&transfer->window, struct transfer_item) = (struct transfer_item){
             message, transfer->no_ack ? 0 : tag, offset + 1, message ? ITEM_UNSENT : ITEM_DONE, false};
         size_t size = message ? message_data_size(message) : 0;
@@ -163,9 +168,9 @@ static void lose_source(struct amqp_client *client)
     struct transfer *transfer = transfer_of_source(client);
     transfer->source.stage = 0;
     transfer->source.is_set_up = transfer->source.is_ready = false;
-    /* A new consumer of a stream would start again at the offset of the first. */
-    if (transfer->is_consuming && transfer->is_from_queue)
+    if (transfer->nears_limit || transfer->slow_start)
         transfer->slow_start = 1;
+    transfer->nears_limit = false;
     transfer->is_consuming = transfer->has_unflushed_acks = false;
     /* The source gives these again, so they do not count. Nothing else could tell when they need no more attempts. */
     for (struct transfer_item *item; (item = ring_first(&transfer->set_aside)) && item->tag;) {

@@ -67,11 +67,11 @@ struct transfer {
     uint64_t retry_at, retry_delay, aside_retry_at;
     uint64_t ack_allowance, next_offset;
     /* Each lost connection counts against the delivery limit of all that it had prefetched, also of messages that never
-     * arrived. So the next one starts with a prefetch of one, and raises it as it proves itself. Zero for no such
-     * limit. */
+     * arrived. Once that has happened repeatedly, the next one starts with a prefetch of one, and raises it as it
+     * proves itself. That is not done sooner, because a further loss then changes the order. Zero for no such limit. */
     uint64_t slow_start, raise_at;
     bool is_consuming, has_unflushed_acks;
-    bool is_from_queue; /* The last delivery needed an ack, and came from no stream. */
+    bool nears_limit; /* This connection has brought a message that was requeued repeatedly. */
     struct task advance;
 };
 

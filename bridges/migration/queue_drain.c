@@ -44,8 +44,6 @@ static struct drain *open_drain(struct worker *worker, const struct old_broker *
     transfer->consumer_arguments = CONSUME_AFTER_OTHERS;
     transfer->prefetch = PREFETCH;
     transfer->unroutable = UNROUTABLE_RECONNECTS;
-    /* This broker may have crashed with the same messages before. A new consumer would delete an auto-delete queue. */
-    transfer->slow_start = bytes_equal(old_text(queue, "type"), BYTES("quorum"));
     uris_add_local(&transfer->destination.client.outgoing.uris, old_text(queue, "vhost"));
     if (old_broker_add_uri(old, URI_AMQP, old_text(queue, "vhost"), &transfer->source.client.outgoing.uris, err))
         return &drain->base;

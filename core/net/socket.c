@@ -384,7 +384,7 @@ static void on_handshake(void *owner, bool established)
     socket->link.tls_cipher = tls_cipher(socket->tls);
     socket->output_failed = !established;
     if (!established)
-        end_input(socket, NULL);
+        end_input(socket, tls_speaks_first(socket->tls) && !socket->urgent ? tls_end_reason(socket->tls) : NULL);
     else if (socket->reading)
         event_add(socket->readable, NULL);
     schedule_flush(&socket->link);

@@ -112,7 +112,7 @@ def test_a_source_that_keeps_breaking_does_not_use_up_delivery_limits(broker, re
     remote.publish("from", numbers(0, 60), headers={"padding": "x" * 1000})
     with contextlib.closing(Relay(remote.node.port, limit=8000)) as relay:
         shovel(broker, src_uri=uri(remote, port=relay.port), src_queue="from", dest_queue="to", reconnect_delay=0.01)
-        assert take_without_repeats(broker.read("to"), 60) == numbers(0, 60)
+        assert set(take_without_repeats(broker.read("to"), 60).split()) == set(numbers(0, 60).split())
         assert relay.connections > 6
 
 
@@ -178,15 +178,14 @@ def test_tls_verifies_the_authority_and_the_host(broker, tmp_path):
                            f"ssl_options.keyfile = {key}")
     far.start()
     try:
-        for number, (options, state, logged) in enumerate([
+        for number, (options, state, cause) in enumerate([
             ("server_name_indication=far.example", "terminated", "self-signed"),
             (f"cacertfile={certificate}", "terminated", "mismatch"),
             (f"cacertfile={tmp_path}", "terminated", "not a regular file"),
             (f"cacertfile={certificate}&server_name_indication=far.example", "running", ""),
         ]):
             shovel(broker, f"s{number}", src_queue="q", dest_queue="q", dest_uri=f"amqps://{HOST}:26299?{options}")
-            await_row(broker, "shovels", name=f"s{number}", state=state)
-            assert logged in broker.log
+            assert cause in await_row(broker, "shovels", name=f"s{number}", state=state).get("reason", "")
             broker.ctl("delete_shovel", f"s{number}")
     finally:
         far.stop()

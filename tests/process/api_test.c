@@ -39,9 +39,8 @@ Test(api, a_policymaker_cannot_reach_limits_or_operator_policies_as_parameters)
     expect(204, "PUT vhost-limits/%2F/max-queues", "{'value': 1}");
     cr_assert_eq(WEB(&program, "DELETE /api/parameters/vhost-limits/%2F/limits", NULL, "p:p").status, 401);
     cr_assert_eq(WEB(&program, "PUT /api/parameters/operator_policy/%2F/o", "{'value': {}}", "p:p").status, 401);
-    cr_assert_eq(WEB(&program, "PUT /api/parameters/shovel/%2F/s", "{'value': {}}", "p:p").status, 201);
-    cr_assert_str_eq(expect(200, "GET parameters/shovel?columns=name,state", NULL),
-                     "[{'name':'s','state':'inactive'}]");
+    cr_assert_eq(WEB(&program, "PUT /api/parameters/other/%2F/s", "{'value': {}}", "p:p").status, 201);
+    cr_assert_str_eq(expect(200, "GET parameters/other?columns=name,state", NULL), "[{'name':'s','state':'inactive'}]");
 }
 
 Test(api, a_user_can_delete_themselves)

@@ -67,7 +67,7 @@ Test(ctl, what_is_set_in_a_vhost_is_listed_and_cleared)
         {"set_vhost_limits '{\"max-queues\": 1}'", "list_vhost_limits", "{\"max-queues\":1}\n\n", "clear_vhost_limits"},
         {"set_user_limits guest '{\"max-channels\": 1}'", "list_user_limits", "{\"max-channels\":1}\n\n",
          "clear_user_limits guest all"},
-        {"set_parameter shovel s '[1]'", "list_parameters", "shovel\ts\t[1]\n", "clear_parameter shovel s"},
+        {"set_parameter other s '[1]'", "list_parameters", "other\ts\t[1]\n", "clear_parameter other s"},
         {"set_global_parameter g '\"v\"'", "list_global_parameters", "g\t\"v\"\n", "clear_global_parameter g"},
     };
     program_start(&program);
