@@ -82,3 +82,8 @@ bool damaged_queue_may_be_intact(struct queue *queue)
 {
     return damaged_of(queue)->may_be_intact;
 }
+
+struct log *damaged_queue_log(struct queue *queue)
+{
+    return damaged_of(queue)->log;
+}

@@ -8,3 +8,4 @@ struct queue *damaged_queue_open(struct queue_host *host, struct queue_identity 
                                  const struct error *fault);
 /* Whether the log may be intact: the fault was a lack of permission or descriptors, or a newer format. */
 bool damaged_queue_may_be_intact(struct queue *queue);
+struct log *damaged_queue_log(struct queue *queue);

@@ -210,9 +210,10 @@ void declared_queue_open(struct broker *broker, struct declared_queue *queue)
     struct placement placement = placement_of(queue);
     uint64_t member = own_member(broker, queue, &placement.members);
     struct replica *replica = queue->local ? queue->local->replica : NULL;
-    /* A copy that is dropped by force may hold messages that the survivor lacks. */
-    if (replica && !member && placement_is_forced(&placement))
-        log_keep_files(replica->log);
+    /* A copy that is dropped by force may hold messages that the survivor lacks. The survivor drops its own if that
+     * cannot be opened. */
+    if (placement_is_forced(&placement) && queue->local && member != queue->identity.member && !(member && replica))
+        log_keep_files(replica ? replica->log : damaged_queue_log(queue->local));
     bool takes_over = member && placement_is_forced(&placement);
     if (member != queue->identity.member && !(takes_over && replica))
         close_local(broker, queue, true);

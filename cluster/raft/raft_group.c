@@ -473,8 +473,14 @@ void replica_force_sole(struct replica *replica, uint64_t member)
     struct raft_group *group = replica->group;
     struct members members = group->consensus ? consensus_members(group->consensus) : group->members;
     group->self = member;
-    if (members_have(&members, member) || group->is_forced)
+    if (group->is_forced)
         return;
+    if (members_have(&members, member)) {
+        /* A sole member runs without the library, which alone reports that the change of members is complete. */
+        if (!group->consensus)
+            group_start(group);
+        return;
+    }
     snapshot_receive_end(group);
     LIST_EACH (replication, &group->replications, struct replication, in_group)
         replication_destroy(replication);

@@ -63,6 +63,27 @@ Test(repair, a_damaged_member_of_two_keeps_its_log)
     cr_assert_eq(placement_of(history_queue(&hosts[0], SUBJECT_QUEUE)).generation, 1);
 }
 
+Test(repair, a_forced_shrink_keeps_the_files_of_a_copy_that_cannot_be_opened)
+{
+    trio_publish_both(&hosts[1], 100, 3000);
+    world_run(world, 500);
+    history_crash(&history, &hosts[2], SIM_KILL);
+    hosts[2].node.disk->forbidden = "segments/1-*.seg";
+    world->observe = NULL;
+    host_start(&hosts[2]);
+    world_run(world, 5000);
+    const struct declared_queue *queue = history_queue(&hosts[2], SUBJECT_QUEUE);
+    cr_assert(queue->copy_damaged);
+    hosts[2].node.disk->forbidden = NULL;
+    size_t files = sim_disk_count(hosts[2].node.disk, "segments/1-*.seg");
+    trio_command(
+        (struct command){COMMAND_MOVE_MEMBER, FLAG_FORCE, .move = {queue->identity.id, queue->identity.member}});
+    AWAIT(5000, trio_is_settled_on(&hosts[2], SUBJECT_QUEUE, 1));
+    world_run(world, 500);
+    cr_assert_gt(files, 1);
+    cr_assert_eq(sim_disk_count(hosts[2].node.disk, "damaged/1-*.seg"), files);
+}
+
 Test(repair, a_member_that_is_not_allowed_to_open_its_log_keeps_it)
 {
     trio_publish_both(&hosts[1], 100, 3000);
