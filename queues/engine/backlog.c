@@ -324,7 +324,11 @@ enum log_read backlog_fetch(struct backlog *backlog, struct queue_item *item, st
     if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
         return result;
     item->gone = result == LOG_READ_END || record.offset != item->offset;
-    assert(!item->gone || backlog->borrowed || replica_is_sole(&backlog->appender->replica));
+    /* A consumer may have held the message when damage took it, and the log may have gained members since. */
+    if (item->gone && !backlog->borrowed)
+        logger_limited(LOGGER_ERROR,
+                       "%s goes on without the message at offset %" PRIu64 ", which its log no longer has",
+                       backlog->appender->replica.label, item->offset);
     hold(backlog, item,
          item->gone ? message_create(&(struct message_parts){.properties = BYTES("\0\0")})
                     : record_to_message(record.head, record.data));
@@ -472,6 +476,14 @@ bool ranked_items_take(struct ring *heap, uint64_t offset, struct queue_item *it
     return false;
 }
 
+bool ranked_items_take_lost(struct ring *heap, struct range lost, struct queue_item *item)
+{
+    RING_EACH (ranked, heap, const struct ranked_item)
+        if (!ranked->item.message && ranked->item.offset >= lost.first && ranked->item.offset < lost.end)
+            return ranked_items_take(heap, ranked->item.offset, item);
+    return false;
+}
+
 static void settle_ready(struct backlog *backlog, const struct queue_item *item)
 {
     backlog->count--;
@@ -510,6 +522,16 @@ bool backlog_remove(struct backlog *backlog, uint64_t offset)
         }
     }
     return false;
+}
+
+void backlog_remove_lost(struct backlog *backlog, struct range lost)
+{
+    for (struct priority_level *level = backlog->levels; level < levels_end(backlog); level++) {
+        for (struct queue_item item; ranked_items_take_lost(&level->requeued, lost, &item);) {
+            message_source_close(&backlog->refetch);
+            settle_ready(backlog, &item);
+        }
+    }
 }
 
 bool backlog_remove_unread(struct backlog *backlog, const struct record *record)

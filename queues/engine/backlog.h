@@ -122,8 +122,12 @@ void backlog_log_settled(struct backlog *backlog);
 /* These two settle one ready message, and return false if they lack it. The first finds those that are in memory. */
 bool backlog_remove(struct backlog *backlog, uint64_t offset);
 bool backlog_remove_unread(struct backlog *backlog, const struct record *record);
+/* Settles the requeued messages that damage has taken. One that is still in memory stays, and can be delivered. */
+void backlog_remove_lost(struct backlog *backlog, struct range lost);
 /* Takes the item with that offset out of a heap of struct ranked_item. Returns false if there is none. */
 bool ranked_items_take(struct ring *heap, uint64_t offset, struct queue_item *item);
+/* The same, for any item in `lost` whose message is not in memory. */
+bool ranked_items_take_lost(struct ring *heap, struct range lost, struct queue_item *item);
 /* Settles all ready messages. `is_all` says that no item is checked out. */
 void backlog_purge(struct backlog *backlog, bool is_all);
 

@@ -91,9 +91,14 @@ static void lost(struct replica *replica)
     struct engine *engine = engine_of_replica(replica);
     if (!engine->serving || !log_has_loss(replica->log))
         return;
-    RING_EACH (loss, store_losses(engine->queue.host->store), const struct loss)
-        if (engine->parking && loss->log_id == log_id(replica->log))
+    RING_EACH (loss, store_losses(engine->queue.host->store), const struct loss) {
+        if (loss->log_id != log_id(replica->log))
+            continue;
+        backlog_remove_lost(&engine->backlog, loss->offsets);
+        redelivery_remove_lost(engine, loss->offsets);
+        if (engine->parking)
             parking_remove_range(engine->parking, loss->offsets);
+    }
     census_forget(engine);
     recount_start(&engine->backlog);
 }

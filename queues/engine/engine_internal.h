@@ -149,6 +149,8 @@ struct queue_item redelivery_take_isolated(struct engine *engine);
 void redelivery_purge(struct engine *engine);
 /* Settles a waiting or an isolated message. Returns false if there is none with that offset. */
 bool redelivery_remove(struct engine *engine, uint64_t offset);
+/* As backlog_remove_lost(). */
+void redelivery_remove_lost(struct engine *engine, struct range lost);
 void redelivery_close(struct engine *engine);
 
 /* visibility_timeout.c. Call the first after each delivery. */

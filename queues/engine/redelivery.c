@@ -91,6 +91,13 @@ struct queue_item redelivery_take_isolated(struct engine *engine)
     return take_first(retries, &retries->isolated);
 }
 
+static void settle_taken(struct engine *engine, const struct queue_item *item)
+{
+    engine->retries->size -= item->size;
+    message_source_close(&engine->retries->source);
+    backlog_settle(&engine->backlog, item);
+}
+
 bool redelivery_remove(struct engine *engine, uint64_t offset)
 {
     struct retries *retries = engine->retries;
@@ -98,10 +105,16 @@ bool redelivery_remove(struct engine *engine, uint64_t offset)
     if (!retries ||
         !(ranked_items_take(&retries->waiting, offset, &item) || ranked_items_take(&retries->isolated, offset, &item)))
         return false;
-    retries->size -= item.size;
-    message_source_close(&retries->source);
-    backlog_settle(&engine->backlog, &item);
+    settle_taken(engine, &item);
     return true;
+}
+
+void redelivery_remove_lost(struct engine *engine, struct range lost)
+{
+    struct retries *retries = engine->retries;
+    for (struct queue_item item; retries && (ranked_items_take_lost(&retries->waiting, lost, &item) ||
+                                             ranked_items_take_lost(&retries->isolated, lost, &item));)
+        settle_taken(engine, &item);
 }
 
 static void clear(struct engine *engine, void (*dispose)(struct backlog *backlog, const struct queue_item *item))

@@ -211,6 +211,33 @@ TEST_ON_EVERY_TYPE(damage, the_scrubber_finds_it_within_its_period_and_keeps_to_
     cr_assert(call.done && scrubber_counts(node.store).bytes - before >= (2 * COUNT - 1) * SIZE);
 }
 
+/* Were it left until its delivery, the queue might have other members by then, and would take the gap for damage. */
+TEST_ON_CLASSIC_AND_QUORUM(damage, a_requeued_message_that_is_lost_is_settled_at_once)
+{
+    node_declare(&node, queue_spec_of("q", type, TABLE(ENTRY("x-delivery-limit", field_long(10)))));
+    traffic_fill(&node, "q", (struct range){0, COUNT}, SIZE);
+    node_restart(&node, RESTART_CLEAN);
+    /* With so little memory, a delivered message is kept only in the log. */
+    node.broker->cache.budget = 2;
+    struct sink sink;
+    sink_open(&sink, &node, "q", 5);
+    node_pass_time(&node, QUIET_TIME);
+    queue_cancel(&sink.consumer);
+    sink_settle(&sink, (struct range){0, 5}, OUTCOME_REQUEUE);
+    sink_close(&sink);
+    node_pass_time(&node, QUIET_TIME);
+    struct sim_path path = flip_bit_of(4);
+    struct call call;
+    scrubber_start(node.store, 0, 100 * MIB);
+    scrubber_run(node.store, &call_begin(&call)->done);
+    node_pass_time(&node, QUIET_TIME);
+    expect_loss((struct range){4, 5}, path);
+    cr_assert_eq(queue_count(node_queue(&node, "q")).ready, COUNT - 1);
+    node_restart(&node, RESTART_POWER_CUT);
+    cr_assert_eq(queue_count(node_queue(&node, "q")).ready, COUNT - 1);
+    cr_assert_str_eq(fixture_numbers("q"), "0-3 5-11");
+}
+
 enum { LOW_OFFSET_AT = 28, LOW_TIMESTAMP_AT = 36, TRAILER_AND_KIND_AT = 44 };
 
 /* Changes four bytes of the entry that holds that message, and repairs its checksum. */
