@@ -89,6 +89,18 @@ static bool write_small_file(struct disk *disk, const char *path, struct bytes t
     return ok;
 }
 
+/* An operator may keep a file or a folder under the marker's name, even beside a broker's data. */
+static bool check_marker(struct disk *disk, struct error *err)
+{
+    uint8_t text[sizeof BACKUP_OF_LONE_NODE];
+    ssize_t size = disk_read_file(disk, BACKUP_MARKER, text, sizeof text, 0);
+    if (size != -EISDIR && !disk_check(size, "read " BACKUP_MARKER, err))
+        return false;
+    struct bytes word = {text, (size_t)MAX(size, 0)};
+    return size == 0 || bytes_equal(word, BYTES(BACKUP_OF_LONE_NODE)) || bytes_equal(word, BYTES(BACKUP_OF_MEMBER)) ||
+           error_set(err, ERROR_INVALID, "what it holds as '" BACKUP_MARKER "' is not a backup's marker");
+}
+
 /* An empty marker tells a broker that the directory is not a new data directory, should the first backup fail. */
 static bool claim_directory(struct disk *disk, const struct segment_files *files, struct error *err)
 {
@@ -121,8 +133,8 @@ bool backup_writer_open(struct backup_writer *writer, struct disk *disk, struct 
 {
     *writer = (struct backup_writer){.disk = disk, .segments = RING_OF(struct segment), .file = -1};
     struct segment_files files = SEGMENT_FILES_EMPTY;
-    bool ok = (!disk_has(disk, BACKUP_MARKER) || backup_settle(disk, err)) && recovery_list_files(disk, &files, err) &&
-              claim_directory(disk, &files, err);
+    bool ok = (!disk_has(disk, BACKUP_MARKER) || (check_marker(disk, err) && backup_settle(disk, err))) &&
+              recovery_list_files(disk, &files, err) && claim_directory(disk, &files, err);
     for (size_t i = 0; ok && i < files.list.count; i++)
         add_to_inventory(disk, ring_at(&files.list, i), inventory);
     segment_files_free(&files);

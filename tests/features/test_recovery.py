@@ -127,6 +127,17 @@ def test_a_backup_overwrites_no_other_data(broker, tmp_path):
         assert broker.http(method, path, login="watcher:secret").status == 401
 
 
+def test_a_backup_takes_no_other_file_or_folder_for_its_marker(broker, tmp_path):
+    script, folder = tmp_path / "home/backup", tmp_path / "srv/backup"
+    script.parent.mkdir()
+    script.write_text("#!/bin/sh\n")
+    folder.mkdir(parents=True)
+    for path in script, folder:
+        assert "is not a backup's marker" in broker.node.tool("leveretctl", "backup", path.parent, status=73)
+        assert not (path.parent / "segments").exists()
+    assert script.read_text() == "#!/bin/sh\n"
+
+
 # ---- Lost nodes ----
 
 def fill_cluster(cluster):
