@@ -241,10 +241,8 @@ static void draft_put_vhost(struct command_events *events)
 static void draft_deleted_vhost(struct command_events *events)
 {
     unsigned flags = events->command->flags;
-    if ((flags & FLAG_IF_BEGUN) && !vhost_is_being_deleted(events->vhost))
-        return;
     /* The command that marked the vhost had the user, and the counts of all that goes. */
-    if (vhost_is_being_deleted(events->vhost))
+    if ((flags & FLAG_IF_BEGUN) || vhost_is_being_deleted(events->vhost))
         return;
     uint64_t messages = 0, uncounted = 0, count;
     HASH_EACH (queue, &events->vhost->queues, struct declared_queue, by_name) {
@@ -253,8 +251,6 @@ static void draft_deleted_vhost(struct command_events *events)
         if (!(flags & FLAG_BEGIN) && wants_dependents(events))
             draft_queue_deletion(events, queue, false, false);
     }
-    if (vhost_is_being_deleted(events->vhost))
-        return;
     struct audit_event *event = draft_named(events, "vhost.deleted", true, events->vhost->name);
     audit_add_count(event, "queues", events->vhost->queues.count);
     audit_add_count(event, "messages", messages);
