@@ -118,3 +118,27 @@ def test_clients_are_found_by_name_user_and_vhost_and_closed_with_a_reason(broke
         with pytest.raises(pika.exceptions.ConnectionClosedByBroker, match="rotation"):
             channel.queue_declare("q")
     assert broker.count("other") == 0
+
+
+def test_a_table_in_place_of_a_text_breaks_no_page(broker, page):
+    table = {"toString": 1}
+    connection = pika.BlockingConnection(
+        pika.ConnectionParameters(HOST, broker.node.port, client_properties={"connection_name": table}))
+    page.go("connections")
+    page.await_text('{"toString":1}', "tbody")
+    connection.close()
+    broker.declare("q", "classic")
+    broker.publish("q", "odd", headers={"x-last-death-reason": table})
+    page.go("queues/%2F/q")
+    page.click("Peek")
+    page.await_text("odd", ".message")
+
+
+def test_a_message_that_came_from_a_stream_can_be_deleted_from_a_queue(broker, page):
+    broker.declare("q", "classic")
+    broker.publish("q", "copied", headers={"x-stream-offset": 7})
+    page.go("queues/%2F/q")
+    page.click("Peek")
+    page.find(".message summary").click()
+    page.act("Delete message")
+    assert broker.count("q") == 0

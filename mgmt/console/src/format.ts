@@ -67,6 +67,9 @@ export const show = (value: unknown): string =>
     ? value
     : toJson(value)
 
+/** For what a client has sent where a string belongs. String() would throw on a table that has the key “toString”. */
+export const asText = (value: unknown): string => (typeof value === "string" ? value : toJson(value))
+
 export const showTable = (table: Table, separator = ", "): string =>
   Object.entries(table)
     .map(([key, value]) => `${key} = ${show(value)}`)

@@ -1,7 +1,7 @@
 // Connections and channels.
 import type { VNode } from "preact"
 import { path } from "../api"
-import { bytes, count, duration, rate, rateOf, show, showTable, visible } from "../format"
+import { asText, bytes, count, duration, rate, rateOf, show, showTable, visible } from "../format"
 import { Close, CloseAll } from "../parts/close"
 import { consumerColumns } from "../parts/consumers"
 import { Await, Card, ConnectionLink, Figures, Heading, Name, QueueLink, State } from "../parts/layout"
@@ -15,7 +15,7 @@ const SEARCHED = { search_in: "user_provided_name,client_properties.product,user
 const traffic = (connection: Connection, name: Measure): string => `${bytes(rateOf(connection, name))}/s`
 
 function clientOf({ client_properties: properties }: Connection): string {
-  return String(properties.connection_name ?? properties.product ?? "")
+  return asText(properties.connection_name ?? properties.product ?? "")
 }
 
 const connectionColumns: Column<Connection>[] = [

@@ -2,7 +2,7 @@
 import type { VNode } from "preact"
 import { useState } from "preact/hooks"
 import { call, path, queueRoute } from "../api"
-import { bytes, clock, count, showTable } from "../format"
+import { asText, bytes, clock, count, showTable } from "../format"
 import { usePoll } from "../state"
 import type { Message, Named, Queue, Table } from "../types"
 import { Action } from "./dialog"
@@ -32,8 +32,10 @@ export function peek(queue: Named, selection: Selection): Promise<Message[]> {
   return call("POST", `${queueRoute(queue)}/peek`, body, { onlyReads: true })
 }
 
-export const headerOf = (message: Message, key: string): string | undefined =>
-  message.properties.headers?.[key]?.toString()
+export function headerOf(message: Message, key: string): string | undefined {
+  const value = message.properties.headers?.[key]
+  return value === undefined || value === null ? undefined : asText(value)
+}
 
 export const isDeadLetter = (message: Message): boolean =>
   !message.redriven && headerOf(message, "x-last-death-queue") !== undefined
@@ -51,10 +53,13 @@ function Delete({ queue, id, summary }: { queue: Named; id: string; summary: str
   )
 }
 
-function MessageRow({ queue, message }: { queue: Named; message: Message }): VNode {
+type Source = Named & Partial<Pick<Queue, "type">>
+
+function MessageRow({ queue, message }: { queue: Source; message: Message }): VNode {
   const { headers = {}, ...properties } = message.properties
   const reason = headerOf(message, "x-last-death-reason")
-  const offset = headerOf(message, "x-stream-offset")
+  // A message keeps this header when it is copied from a stream into a queue.
+  const offset = queue.type === "stream" && headerOf(message, "x-stream-offset")
   const facts = { exchange: message.exchange, routing_key: message.routing_key, ...properties }
   const summary = [...message.payload.slice(0, 400)].slice(0, 200).join("") || "(empty)"
   return (
@@ -82,7 +87,7 @@ function MessageRow({ queue, message }: { queue: Named; message: Message }): VNo
   )
 }
 
-export function Messages({ queue, of }: { queue: Named; of: Message[] }): VNode {
+export function Messages({ queue, of }: { queue: Source; of: Message[] }): VNode {
   const [shown, pager] = usePages(of, PAGE_SIZE)
   return (
     <div>
