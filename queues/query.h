@@ -31,6 +31,10 @@ enum query_kind {
     QUERY_REMOVE, /* varint offset of a ready or parked message; nothing. */
     /* A queue's name; for each reason, as a varint, how many unsettled messages last died there. */
     QUERY_DEAD_LETTERS,
+    /* See streams/copy.h. */
+    QUERY_COPY,
+    QUERY_TRACKING,
+    QUERY_TRACK,
 };
 
 enum { PEEK_SIZE_MAX = 16 * 1024 * 1024, PAUSED_LISTED_MAX = 1000 };

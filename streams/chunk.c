@@ -2,19 +2,26 @@
 
 #include "core/message/amqp10.h"
 
-enum { MAGIC_AND_VERSION = 0x50, TYPE_USER = 0, ITEM_COUNT_AT = 2, COUNT_AT = 4, OFFSET_AT = 24 };
-enum { CRC_AT = 32, DATA_SIZE_AT = 36, RUN_HEADER_SIZE = 8 };
+enum { MAGIC_AND_VERSION = 0x50, TYPE_USER = 0, ITEM_COUNT_AT = 2, COUNT_AT = 4, TIMESTAMP_AT = 8, OFFSET_AT = 24 };
+enum { CRC_AT = 32, DATA_SIZE_AT = 36, TRAILER_SIZE_AT = 40, BLOOM_SIZE_AT = 44, RUN_HEADER_SIZE = 8 };
 
 #define REMAINDERS_FOLLOW (UINT32_C(1) << 31)
+
+static struct chunk parse_header(struct bytes body)
+{
+    return (struct chunk){.whole = body,
+                          .offset = load_u64(body.data + OFFSET_AT),
+                          .timestamp = load_u64(body.data + TIMESTAMP_AT),
+                          .count = load_u32(body.data + COUNT_AT),
+                          .item_count = load_u16(body.data + ITEM_COUNT_AT)};
+}
 
 static struct chunk parse(struct bytes body)
 {
     struct scanner in = scanner_of(body);
     if (in.rest.size < CHUNK_HEADER_SIZE)
         return (struct chunk){.malformed = true};
-    struct chunk chunk = {.offset = load_u64(body.data + OFFSET_AT),
-                          .count = load_u32(body.data + COUNT_AT),
-                          .item_count = load_u16(body.data + ITEM_COUNT_AT)};
+    struct chunk chunk = parse_header(body);
     chunk.wire = scan_bytes(&in, CHUNK_HEADER_SIZE + (size_t)load_u32(in.rest.data + DATA_SIZE_AT));
     uint32_t filters_size = in.rest.size ? scan_u32(&in) : 0;
     chunk.filters = scan_bytes(&in, filters_size & ~REMAINDERS_FOLLOW);
@@ -158,4 +165,58 @@ bool chunk_convert_inline(const struct chunk *chunk, struct buffer *wire)
     amqp10_memo_free(&memo);
     describe_data(wire->data, wire->size);
     return !in.failed;
+}
+
+/* ---- Chunks of other brokers ---- */
+
+static bool is_in_range(const struct chunk *chunk)
+{
+    return chunk->whole.data[0] == MAGIC_AND_VERSION && chunk->count > 0 &&
+           chunk->offset <= (uint64_t)INT64_MAX - chunk->count && chunk->timestamp <= INT64_MAX;
+}
+
+bool chunk_has_messages(const struct chunk *chunk)
+{
+    return chunk->whole.data[1] == TYPE_USER;
+}
+
+struct chunk chunk_check(struct bytes whole)
+{
+    struct chunk chunk = parse(whole);
+    struct scanner in = scanner_of(chunk.sequences);
+    while (in.rest.size) {
+        scan_short(&in);
+        scan_u64(&in);
+    }
+    chunk.malformed = chunk.malformed || in.failed || !is_in_range(&chunk) || !chunk_has_messages(&chunk);
+    return chunk;
+}
+
+struct chunk chunk_scan_delivered(struct bytes delivered, bool has_notes, struct bytes *data)
+{
+    if (delivered.size < CHUNK_HEADER_SIZE)
+        return (struct chunk){.malformed = true};
+    struct chunk chunk = parse_header(delivered);
+    struct scanner in = scanner_of(delivered);
+    size_t data_size = load_u32(delivered.data + DATA_SIZE_AT);
+    chunk.wire = scan_bytes(&in, CHUNK_HEADER_SIZE);
+    /* RabbitMQ's header has the sizes of its Bloom filter and its trailer, whether or not it sends them. */
+    size_t bloom_size = delivered.data[BLOOM_SIZE_AT];
+    if (!has_notes && in.rest.size == bloom_size + data_size + load_u32(delivered.data + TRAILER_SIZE_AT))
+        scan_bytes(&in, bloom_size);
+    *data = scan_bytes(&in, data_size);
+    chunk.malformed = in.failed || !is_in_range(&chunk) || bytes_crc32(0, *data) != load_u32(delivered.data + CRC_AT) ||
+                      (has_notes && chunk_check(delivered).malformed);
+    return chunk;
+}
+
+void chunk_add_foreign(struct buffer *out, const struct chunk *chunk, struct bytes data)
+{
+    buffer_add(out, (struct bytes){chunk->wire.data, TRAILER_SIZE_AT});
+    buffer_add_u64(out, 0);
+    buffer_add(out, data);
+    buffer_add_u32(out, 4U * chunk->item_count | REMAINDERS_FOLLOW);
+    for (size_t i = 0; i < chunk->item_count; i++)
+        buffer_add_u32(out, FILTER_UNKNOWN);
+    buffer_add_u32(out, 0);
 }

@@ -24,11 +24,15 @@
 #include "core/base/scanner.h"
 #include "store/segment/entry.h"
 
+/* In place of a filter_hash(), for an item whose filter value is not known. */
+#define FILTER_UNKNOWN UINT32_MAX
+
 enum { CHUNK_HEADER_SIZE = 48, CHUNK_SPLIT_MARK = 0 };
 enum compression { COMPRESSION_NONE, COMPRESSION_GZIP, COMPRESSION_SNAPPY, COMPRESSION_LZ4, COMPRESSION_ZSTD };
 
 struct chunk {
-    struct bytes wire; /* Header and data. */
+    struct bytes wire;  /* Header and data. */
+    struct bytes whole; /* With the notes. */
     struct bytes filters, remainders, sequences;
     uint64_t offset, timestamp;
     uint32_t count; /* Of messages. */
@@ -58,6 +62,16 @@ struct chunk chunk_of(const struct entry *entry);
 /* The entry's first chunk that ends after `offset`. If there is none, one with no messages at the entry's end.
  * A chunk that does not fit its entry is `malformed`, and has no messages either. */
 struct chunk chunk_from(const struct entry *entry, uint64_t offset);
+
+/* Reads a chunk with its notes that has come from another broker. It is `malformed` unless a log can hold it. */
+struct chunk chunk_check(struct bytes whole);
+/* Reads a chunk as RabbitMQ delivers it. Its `wire` is only its header, and `data` is set. It is `malformed` if it is
+ * cut short or fails its checksum. With `has_notes`, what follows the data is taken to be notes. */
+struct chunk chunk_scan_delivered(struct bytes delivered, bool has_notes, struct bytes *data);
+/* Whether it holds messages. RabbitMQ's other chunks hold stored offsets, and take up offsets too. */
+bool chunk_has_messages(const struct chunk *chunk);
+/* Appends a chunk of chunk_scan_delivered() that has no notes. Its items get notes that pass every filter. */
+void chunk_add_foreign(struct buffer *out, const struct chunk *chunk, struct bytes data);
 
 static inline struct scanner chunk_items(const struct chunk *chunk)
 {

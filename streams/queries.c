@@ -27,11 +27,19 @@ static void answer_statistics(struct stream *stream, struct query *query)
 void stream_answer(struct queue *queue, struct query *query)
 {
     static void (*const answers[])(struct stream * stream, struct query * query) = {
-        [QUERY_SEQUENCE] = answer_tracked,      [QUERY_OFFSET] = answer_tracked,
-        [QUERY_STATISTICS] = answer_statistics, [QUERY_PEEK] = answer_peek,
-        [QUERY_GROUPS] = answer_groups,         [QUERY_SEEK] = answer_seek,
-        [QUERY_FORGET_GROUP] = answer_forget,   [QUERY_RETENTION] = answer_retention,
-        [QUERY_COMPACT] = answer_compact,       [QUERY_SEARCH] = answer_peek,
+        [QUERY_SEQUENCE] = answer_tracked,
+        [QUERY_OFFSET] = answer_tracked,
+        [QUERY_STATISTICS] = answer_statistics,
+        [QUERY_PEEK] = answer_peek,
+        [QUERY_GROUPS] = answer_groups,
+        [QUERY_SEEK] = answer_seek,
+        [QUERY_FORGET_GROUP] = answer_forget,
+        [QUERY_RETENTION] = answer_retention,
+        [QUERY_COMPACT] = answer_compact,
+        [QUERY_SEARCH] = answer_peek,
+        [QUERY_COPY] = answer_copy,
+        [QUERY_TRACKING] = answer_tracking,
+        [QUERY_TRACK] = answer_track,
     };
     groups_log_positions(stream_of(queue));
     if (query->kind < LENGTH(answers) && answers[query->kind])

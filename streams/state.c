@@ -28,6 +28,8 @@ void state_save(struct replica *replica, struct buffer *out)
     buffer_add_varint(out, stream->first_offset);
     buffer_add_varint(out, stream->last_chunk_offset);
     buffer_add_varint(out, stream->skips_counted_end);
+    if (stream->last_chunk_backdating)
+        buffer_add_varint(out, stream->last_chunk_backdating);
     buffer_end_long(out, section);
     if (stream->compaction.plan) {
         section = snapshot_begin_section(out, SECTION_COMPACTION);
@@ -65,6 +67,7 @@ bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
     stream->first_offset = scan_varint(&in);
     stream->last_chunk_offset = scan_varint(&in);
     stream->skips_counted_end = scan_varint(&in);
+    stream->last_chunk_backdating = in.rest.size ? scan_varint(&in) : 0;
     return section == SECTION_OFFSETS && scanner_done(&in);
 }
 
@@ -194,6 +197,7 @@ static bool apply_chunk(struct stream *stream, const struct entry *entry)
     struct chunk chunk = chunk_of(entry);
     struct scanner in = scanner_of(chunk.sequences);
     stream->last_chunk_offset = entry->offset;
+    stream->last_chunk_backdating = chunk.count ? entry->timestamp - MIN(chunk.timestamp, entry->timestamp) : 0;
     if (entry->offset == 0)
         stream->oldest_timestamp = entry->timestamp;
     while (in.rest.size) {

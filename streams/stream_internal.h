@@ -28,7 +28,8 @@ struct stream {
     /* The logged state. */
     uint64_t first_offset;
     uint64_t last_chunk_offset;
-    uint64_t skips_counted_end; /* Messages that groups have skipped before this offset have been counted. */
+    uint64_t last_chunk_backdating; /* By how much a copied chunk's own timestamp is below its entry's. */
+    uint64_t skips_counted_end;     /* Messages that groups have skipped before this offset have been counted. */
     struct tracking tracked[TRACKED_KIND_COUNT];
     struct hash_table shared_states; /* See shared_state.h. */
     struct arrival_times arrivals;
@@ -45,6 +46,7 @@ struct stream {
     struct tracking proposed[TRACKED_KIND_COUNT]; /* What this leader has changed, committed or not. */
     struct arrival_times proposed_arrivals;       /* The bounds that this leader has found, logged or not. */
     struct chunk_notes notes;
+    bool is_draft_finished; /* The draft is a copied chunk, which has its header and its notes. */
     struct list attachments;
     uint64_t unacked_count;
     struct hash_table groups;
@@ -103,7 +105,7 @@ void state_propose_skips_counted(struct stream *stream, uint64_t offset);
 void state_propose_arrivals(struct stream *stream);
 /* The time from which the age of a message counts, given the timestamp of its chunk. */
 uint64_t state_arrival_time(const struct stream *stream, uint64_t offset, uint64_t timestamp);
-/* Not for TRACKED_SEQUENCE. The value TRACKED_GONE removes the name. */
+/* The value TRACKED_GONE removes the name, and is not for TRACKED_SEQUENCE. */
 void state_propose_tracked(struct stream *stream, enum tracked_kind kind, struct bytes name, uint64_t value);
 bool state_has_room_for_position(const struct stream *stream);
 /* The value as it will be when all proposals have committed. NULL if there is none. */
@@ -126,6 +128,11 @@ void answer_groups(struct stream *stream, struct query *query);
 void answer_seek(struct stream *stream, struct query *query);
 void answer_forget(struct stream *stream, struct query *query);
 void answer_peek(struct stream *stream, struct query *query);
+
+/* copy.c */
+void answer_copy(struct stream *stream, struct query *query);
+void answer_tracking(struct stream *stream, struct query *query);
+void answer_track(struct stream *stream, struct query *query);
 
 /* retention.c */
 void answer_retention(struct stream *stream, struct query *query);

@@ -8,11 +8,14 @@
 
 static void finish_chunk(struct appender *appender, struct buffer *draft)
 {
+    struct stream *stream = CONTAINER_OF(appender, struct stream, appender);
+    if (stream->is_draft_finished)
+        return;
     struct entry about = {.offset = appender->offsets.first,
                           .count = (uint32_t)(appender->offsets.end - appender->offsets.first),
                           .timestamp = appender->timestamp,
                           .term = replica_term(&appender->replica)};
-    chunk_finish(draft, &CONTAINER_OF(appender, struct stream, appender)->notes, &about);
+    chunk_finish(draft, &stream->notes, &about);
 }
 
 const struct entry_format writer_format = {CHUNK_HEADER_SIZE, finish_chunk};

@@ -53,10 +53,10 @@ enum log_read chunk_reader_next(struct chunk_reader *reader, struct read_chunk *
     *out = (struct read_chunk){.count = chunk.count, .file = -1};
     if (!filter_passes_chunk(&reader->filter, &chunk))
         return LOG_READ_FOUND;
-    out->is_converted = chunk_convert_inline(&chunk, &reader->converted);
-    out->wire = out->is_converted ? buffer_bytes(&reader->converted) : chunk.wire;
+    out->is_converted = !reader->with_notes && chunk_convert_inline(&chunk, &reader->converted);
+    out->wire = out->is_converted ? buffer_bytes(&reader->converted) : reader->with_notes ? chunk.whole : chunk.wire;
     if (!out->is_converted)
-        log_reader_locate(&reader->cursor.log, chunk.wire, &out->file, &out->position);
+        log_reader_locate(&reader->cursor.log, out->wire, &out->file, &out->position);
     return LOG_READ_FOUND;
 }
 

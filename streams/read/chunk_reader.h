@@ -12,6 +12,7 @@ struct chunk_reader {
     struct list in_stream;
     struct buffer converted; /* The last chunk, if it was not handed out as stored. */
     struct filter filter;    /* For the user to fill in, once it is open. */
+    bool with_notes;         /* Its user sets this for a copy, which takes the chunks as they are stored. */
 };
 
 struct read_chunk {

@@ -50,6 +50,8 @@ bool filter_passes(const struct filter *filter, uint32_t hash)
 {
     if (!filter->active || hash == 0)
         return !filter->active || filter->takes_unfiltered;
+    if (hash == FILTER_UNKNOWN)
+        return true;
     const struct sorted_pair *found = sorted_map_from(&filter->hashes, hash);
     return found && found->key == hash;
 }
