@@ -70,6 +70,7 @@ struct bridges {
     bool is_planned, has_definitions;
     uint16_t last_pipe;
     size_t held_size;   /* Of the messages that all workers hold. */
+    size_t copied_size; /* Of the chunks that all copies of streams hold. */
     uint64_t forwarded; /* Messages that destinations have confirmed since the start. */
 };
 

@@ -2,13 +2,15 @@
 
 #include "bridges/federation/federation.h"
 #include "bridges/migration/migration.h"
+#include "bridges/mirror/mirror.h"
 #include "bridges/shovel/shovel.h"
 #include "bridges/uri.h"
 #include "broker/apply/describe.h"
 #include "broker/auth/user.h"
 #include "broker/topology/topology.h"
 
-static const struct bridge_kind *const kinds[] = {&shovel_kind, &upstream_kind, &upstream_set_kind, &migration_kind};
+static const struct bridge_kind *const kinds[] = {&shovel_kind, &upstream_kind, &upstream_set_kind, &mirror_kind,
+                                                  &migration_kind};
 
 const struct bridge_kind *bridge_kind_of(struct parameter_names names)
 {

@@ -49,6 +49,8 @@ void queue_reset_expiry(struct queue *queue)
 
 void queue_await_room(struct queue *queue, struct task *task)
 {
+    if (queue->identity->gate && queue->identity->gate->await_room(queue, task))
+        return;
     if (queue->ops->await_room)
         queue->ops->await_room(queue, task);
     else

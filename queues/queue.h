@@ -126,6 +126,13 @@ struct queue_ops {
     void (*close)(struct queue *queue, bool delete);
 };
 
+/* Stands before a queue, and may keep or refuse what is published to it. */
+struct publish_gate {
+    bool (*publish)(struct queue *queue, struct message *message, struct confirm_token token);
+    /* Returns false, and leaves the task, if the gate has room. */
+    bool (*await_room)(struct queue *queue, struct task *task);
+};
+
 /* What the broker knows of a queue before it exists. All of it is borrowed, and outlives the queue. */
 struct queue_identity {
     struct queue_spec spec;
@@ -135,6 +142,7 @@ struct queue_identity {
     uint64_t member;                /* This node's id in a replicated queue's group. */
     const struct members *founders; /* As in struct replica_spec; read only while it is opened. */
     bool is_paused;                 /* Consumers get nothing. `reconfigure` follows a change. */
+    struct publish_gate *gate;      /* Mostly NULL. */
 };
 
 static inline struct queue_traits traits_of(const struct queue_identity *identity)
@@ -164,12 +172,19 @@ static inline bool queue_is_serving(const struct queue *queue)
 
 bool queue_publish_fenced(struct queue *queue, struct message *message, struct confirm_token token);
 
-/* Returns false if the sender should now wait for queue_await_room(). The message has been taken either way. */
-static inline bool queue_publish(struct queue *queue, struct message *message, struct confirm_token token)
+static inline bool queue_publish_past_gate(struct queue *queue, struct message *message, struct confirm_token token)
 {
     if (queue->is_fenced || queue->host->is_presumed_gone || queue_host_pause_exceeded(queue->host))
         return queue_publish_fenced(queue, message, token);
     return queue->ops->publish(queue, message, token);
+}
+
+/* Returns false if the sender should now wait for queue_await_room(). The message has been taken either way. */
+static inline bool queue_publish(struct queue *queue, struct message *message, struct confirm_token token)
+{
+    if (queue->identity->gate)
+        return queue->identity->gate->publish(queue, message, token);
+    return queue_publish_past_gate(queue, message, token);
 }
 
 /* Runs `task` when the queue can take more, or has gone. */

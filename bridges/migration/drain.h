@@ -28,4 +28,4 @@ struct drain {
     const struct drain_ops *ops;
 };
 
-extern const struct drain_ops queue_drain_ops;
+extern const struct drain_ops queue_drain_ops, stream_drain_ops;

@@ -16,7 +16,7 @@ struct old_queue {
 
 static const struct drain_ops *kind_of(const json_t *row)
 {
-    return old_queue_is_stream(row) ? NULL : &queue_drain_ops;
+    return old_queue_is_stream(row) ? &stream_drain_ops : &queue_drain_ops;
 }
 
 static bool exists_here(const struct drain_set *set, const json_t *row)
@@ -105,11 +105,7 @@ static bool may_open(const struct drain_set *set, const struct old_queue *queue)
 
 static void open_drain(struct drain_set *set, struct old_queue *queue)
 {
-    const struct drain_ops *kind = kind_of(queue->row);
-    if (kind)
-        queue->drain = kind->open(set->worker, set->old, queue->row, &queue->failure);
-    else
-        error_format(&queue->failure, ERROR_UNSUPPORTED, "its type cannot be moved");
+    queue->drain = kind_of(queue->row)->open(set->worker, set->old, queue->row, &queue->failure);
 }
 
 /* Empty queues make way for those that wait. A stream's length tells nothing, so it keeps its drain. */

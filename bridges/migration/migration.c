@@ -4,6 +4,7 @@
 
 #include "bridges/migration/drain_set.h"
 #include "bridges/migration/late_definitions.h"
+#include "broker/model/stream_gate.h"
 #include "broker/ops/admin.h"
 #include "broker/topology/topology.h"
 #include "core/base/logger.h"
@@ -82,6 +83,30 @@ static void on_changed(struct task *task)
         definition_note_number(broker_of(migration), definition, NOTE_IMPORTED, 1, &migration->change);
 }
 
+static void add_streams(struct buffer *note, const json_t *rows)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        if (old_queue_is_stream(row) && old_text(row, "vhost").size <= UINT8_MAX &&
+            old_text(row, "name").size <= UINT8_MAX)
+            stream_gate_add_name(note, old_text(row, "vhost"), old_text(row, "name"));
+    }
+}
+
+/* This is submitted before an import, so that no publish gets into a stream ahead of its copy. */
+static void note_followed_streams(struct migration *migration)
+{
+    struct definition definition = migration_find(broker_of(migration));
+    struct buffer streams = {0}, notes = {0};
+    add_streams(&streams, migration->old.answers[OLD_QUEUES]);
+    table_add_string(&notes, NOTE_FOLLOWED_STREAMS, buffer_bytes(&streams));
+    if (definition.parameter &&
+        !bytes_equal(table_string(definition.parameter->notes, NOTE_FOLLOWED_STREAMS), buffer_bytes(&streams)))
+        definition_note(broker_of(migration), definition, buffer_bytes(&notes), NULL);
+    buffer_free(&streams);
+    buffer_free(&notes);
+}
+
 static void import(struct migration *migration)
 {
     struct broker *broker = broker_of(migration);
@@ -143,12 +168,15 @@ static void finish(struct migration *migration, struct drain_totals totals)
     migration->worker.ops->describe(&migration->worker, result);
     json_object_update_new(
         result, json_pack("{ss si si s[] s[]}", "state", "finished", "left", 0, "rate", 0, "queues", "waits_for"));
-    struct buffer text = {0};
+    struct buffer text = {0}, notes = {0};
     document_write(&text, value);
+    table_add_string(&notes, NOTE_FOLLOWED_STREAMS, BYTES(""));
     release_held_bridges(broker_of(migration));
-    admin_put_parameter(broker_of(migration), MIGRATION_NAMES, buffer_bytes(&text), BYTES(""), &migration->change);
+    admin_put_parameter(broker_of(migration), MIGRATION_NAMES, buffer_bytes(&text), buffer_bytes(&notes),
+                        &migration->change);
     logger_info("the migration from %.*s has finished", BYTES_ARGS(migration->old.url.shown));
     buffer_free(&text);
+    buffer_free(&notes);
     json_decref(value);
 }
 
@@ -168,6 +196,7 @@ static void on_polled(struct task *task)
         return;
     migration->failure.code = 0;
     migration->lacks_queues = drain_set_update(&migration->drains);
+    note_followed_streams(migration);
     if (migration->polled & OLD_BIT(OLD_DEFINITIONS))
         import(migration);
     if (migration->polled & PUBLISHER_RESOURCES)

@@ -5,6 +5,7 @@
 #include "broker/model/parameter.h"
 #include "broker/model/policy_update.h"
 #include "broker/model/state.h"
+#include "broker/model/stream_gate.h"
 #include "core/message/table.h"
 
 static bool check_mode(const struct command *command, const char *kind, struct bytes name, bool exists,
@@ -172,8 +173,13 @@ bool apply_parameter(struct broker *broker, struct vhost *vhost, const struct co
         return error_set(err, ERROR_NOT_FOUND, "the parameter has been changed or removed meanwhile");
     if (broker->parameter_watcher)
         loop_defer(broker->loop, broker->parameter_watcher);
+    bool moves_gates = stream_gate_is_in_notes(command->parameter.notes) ||
+                       (parameter && (command->kind == COMMAND_CLEAR_PARAMETER || broker->merging) &&
+                        stream_gate_is_in_notes(parameter->notes));
     if (command->kind == COMMAND_CLEAR_PARAMETER) {
         parameter_clear(table, names.component, names.name);
+        if (moves_gates)
+            stream_gate_update_all(broker);
         return true;
     }
     if (!is_conditional)
@@ -182,5 +188,7 @@ bool apply_parameter(struct broker *broker, struct vhost *vhost, const struct co
     if (broker->merging)
         parameter->notes.size = 0;
     table_update(&parameter->notes, command->parameter.notes);
+    if (moves_gates)
+        stream_gate_update_all(broker);
     return true;
 }

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "broker/model/state.h"
+#include "broker/model/stream_gate.h"
 #include "core/base/logger.h"
 #include "queues/damaged_queue.h"
 #include "queues/deduplication.h"
@@ -98,6 +99,7 @@ struct declared_queue *declared_queue_create(struct broker *broker, struct vhost
     fix_structure(queue, structure);
     resolve_settings(queue);
     hash_add(table_of(queue), &queue->by_name, queue->identity.spec.name);
+    stream_gate_update(queue);
     return queue;
 }
 
@@ -242,6 +244,7 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
         queue_watch_end(watch);
         loop_defer(broker->loop, watch->gone);
     }
+    stream_gate_close(queue);
     if (delete)
         broker->hooks->deleting_queue(queue);
     if (declared_queue_is_remote(queue)) {

@@ -1,6 +1,7 @@
 #include "broker/session/sender.h"
 
 #include "broker/model/state.h"
+#include "broker/model/stream_gate.h"
 #include "broker/routing/interceptors.h"
 #include "broker/routing/rerouter.h"
 #include "broker/session/transaction.h"
@@ -132,6 +133,9 @@ static bool find_route(struct sender *sender, struct message **message, bool man
     route->reply_to = session->reply_queue;
     interceptors_apply(broker_of(sender), message);
     if (!route_find(route, session->client, message, err))
+        return false;
+    /* With other queues on the route, only the confirm tells of the refusal, so that those still get the message. */
+    if (route->queues.count == 1 && !stream_gate_check_writable(route_queue(route, 0)->identity, err))
         return false;
     count_publish(sender, *message);
     session_charge(session, 1, (uint64_t)(*message)->body_size * route->queues.count);

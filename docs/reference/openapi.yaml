@@ -1765,6 +1765,32 @@ paths:
       responses:
         '204': {$ref: '#/components/responses/Done'}
         default: {$ref: '#/components/responses/Error'}
+  /stream-mirrors:
+    get:
+      summary: Lists the stream mirrors
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /stream-mirrors/{vhost}:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+    get:
+      summary: Lists the stream mirrors of a vhost
+      x-audience: monitoring
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /stream-mirrors/{vhost}/{name}/promote:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/name'}
+    post:
+      summary: Ends a mirror, and makes its copy an ordinary stream
+      x-audience: policymaker
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
 components:
   securitySchemes:
     basic: {type: http, scheme: basic}

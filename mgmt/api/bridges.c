@@ -1,5 +1,7 @@
-/* The status of shovels and federation links. Each node lists its own workers, by vhost, name and node. */
+/* The status of shovels, stream mirrors and federation links. Each node lists its own workers, by vhost, name and node.
+ */
 #include "bridges/federation/federation.h"
+#include "bridges/mirror/mirror.h"
 #include "mgmt/http/routes.h"
 
 enum { KEY_VHOST, KEY_NAME, KEY_NODE, KEY_KIND };
@@ -70,6 +72,23 @@ void api_restart_shovel(struct api_call *call)
                   STATUS_NO_CONTENT, NULL);
     else
         api_reply_not_found(call);
+}
+
+/* ---- Stream mirrors ---- */
+
+static void offer_mirrors(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
+{
+    workers_offer(scan, MIRROR_KIND);
+}
+
+static const struct row_source mirror_sources[] = {{offer_mirrors, ONCE, PART_NONE}, {0}};
+
+const struct collection mirror_rows = {.sources = mirror_sources, .render = worker_render, .name_part = KEY_NAME};
+
+void api_promote_mirror(struct api_call *call)
+{
+    call->view.parts[PART_COMPONENT] = COMPONENT_MIRROR;
+    api_delete_parameter(call);
 }
 
 /* ---- Federation links ---- */

@@ -402,7 +402,7 @@ const struct ctl_command ctl_commands[] = {
     {"post_upgrade", "", "Does what rebalance does", 0, 0,
      "Executing post upgrade tasks...", "POST rebalance/queues", "", LEADER_COUNTS},
 
-    /* Shovels, federation and migration */
+    /* Shovels, federation, mirrors and migration */
     {"shovel_status", COLUMNS, "Lists the shovels of all nodes", 0, ANY_NUMBER,
      "Shovel status on node {node}", "GET shovels", .columns = "name vhost state node forwarded pending remaining reason",
      .other_columns = "type timestamp src_uri src_protocol src_queue src_exchange src_exchange_key dest_uri "
@@ -417,6 +417,12 @@ const struct ctl_command ctl_commands[] = {
      .other_columns = "timestamp forwarded pending", .selects = select_link},
     {"restart_federation_link", "ID", "Restarts a federation link", 1, 1,
      "Restarting federation link {1} on node {node}", "GET federation-links", .run = run_restart_link},
+    {"mirror_status", COLUMNS, "Lists the stream mirrors of all nodes", 0, ANY_NUMBER,
+     "Listing stream mirrors ...", "GET stream-mirrors",
+     .columns = "name vhost state node dest_stream next_offset lag reason",
+     .other_columns = "timestamp src_uri src_stream"},
+    {"promote_mirror", VHOST " NAME", "Ends a mirror, and makes its copy an ordinary stream", 1, 1,
+     "Promoting stream mirror {1} in vhost {vhost} ...", .request = "POST stream-mirrors/{vhost}/{1}/promote"},
     {"migrate", "check URL | start URL | status | finish | cancel [--queues NAME,...] [--skip-unsupported] "
                 "[--amqp-port PORT] [--amqp-url URI] [--stream-port PORT] [--stream-url URI]",
      "Moves a running RabbitMQ here", 1, 2, .run = run_migrate, .timeout = "infinity"},

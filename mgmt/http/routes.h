@@ -157,9 +157,9 @@ void workers_offer(struct table_scan *scan, const char *kind);
 json_t *worker_render(const struct view *view, const struct row_key *key);
 /* The caller's name, as the owner of a bridge. */
 struct bytes api_author(const struct api_call *call);
-extern const struct collection shovel_rows, link_rows, down_link_rows, restarted_link_rows;
+extern const struct collection shovel_rows, mirror_rows, link_rows, down_link_rows, restarted_link_rows;
 void link_restart_by_key(const struct view *view, const struct row_key *key);
-api_handler api_show_shovel, api_delete_shovel, api_restart_shovel, api_restart_link;
+api_handler api_show_shovel, api_delete_shovel, api_restart_shovel, api_promote_mirror, api_restart_link;
 
 /* migration.c */
 extern const struct collection migration_rows;

@@ -39,7 +39,7 @@ static const struct query_subject {
     {&damage_rows, OWN_ROWS, NULL},           {&acknowledged_damage_rows, OWN_ROWS, damage_acknowledge_by_key},
     {&shovel_rows, OWN_ROWS, NULL},           {&link_rows, OWN_ROWS, NULL},
     {&down_link_rows, OWN_ROWS, NULL},        {&restarted_link_rows, OWN_ROWS, link_restart_by_key},
-    {&migration_rows, OWN_ROWS, NULL},
+    {&migration_rows, OWN_ROWS, NULL},        {&mirror_rows, OWN_ROWS, NULL},
 };
 
 /* What the other nodes have sent for one key: JSON texts, each after its size as a u32. */

@@ -1,5 +1,6 @@
 /* The metrics of the node itself, and of its place in the cluster. */
 #include "bridges/federation/federation.h"
+#include "bridges/mirror/mirror.h"
 #include "broker/model/nodes.h"
 #include "broker/model/parameter.h"
 #include "broker/topology/topology.h"
@@ -164,12 +165,29 @@ static void add_worker_states(const struct exposition *to, const struct bridges 
     }
 }
 
+static void add_mirror_lags(const struct exposition *own, const struct bridges *bridges)
+{
+    exposition_add_head(own, "stream_mirror_lag", "gauge", "Offsets that a mirror on this node has yet to copy");
+    HASH_EACH (worker, &bridges->workers, struct worker, by_key) {
+        if (strcmp(worker->ops->kind, MIRROR_KIND) != 0)
+            continue;
+        struct buffer labels = {0};
+        exposition_add_label(&labels, "vhost", worker->vhost);
+        exposition_add_label(&labels, "mirror", worker->name);
+        exposition_add_sample(own, "stream_mirror_lag", buffer_bytes(&labels), mirror_lag(worker));
+        buffer_free(&labels);
+    }
+}
+
 static void add_bridges(const struct exposition *to, const struct exposition *own, const struct bridges *bridges)
 {
     static const char *const shovels[] = {"starting", "running", "blocked", "terminated", NULL};
     static const char *const links[] = {"starting", "running", "shutdown", "error", NULL};
+    static const char *const mirrors[] = {"starting", "running", "terminated", NULL};
     add_worker_states(to, bridges, "shovel", "state", "shovel_dynamic", shovels);
     add_worker_states(to, bridges, FEDERATION_LINK_KIND, "status", "federation_links", links);
+    add_worker_states(own, bridges, MIRROR_KIND, "state", "stream_mirrors", mirrors);
+    add_mirror_lags(own, bridges);
     exposition_add_single(own, "bridge_messages_forwarded_total", "", "Messages that bridges have delivered",
                           bridges->forwarded);
 }

@@ -48,6 +48,7 @@ static const struct stream_command commands[KEY_COUNT] = {
     [KEY_STREAM_STATS] = {"StreamStats", serve_query, .layout = "s"},
     [KEY_CREATE_SUPER_STREAM] = {"CreateSuperStream", serve_create_super_stream, .layout = "sllm"},
     [KEY_DELETE_SUPER_STREAM] = {"DeleteSuperStream", serve_delete_super_stream, .layout = "s"},
+    [KEY_LIST_TRACKING] = {"ListTracking", serve_query, .layout = "s", .unlisted = true},
 };
 
 size_t stream_begin_reply(struct stream_connection *connection, enum stream_code code)

@@ -19,6 +19,9 @@ void serve_peer_properties(struct stream_connection *connection, struct scanner 
     connection->base.client_properties = wire_scan_map(in);
     struct buffer own = {0};
     login_describe_server(&connection->base, &own);
+    if (table_string(connection->base.client_properties, COPY_PROPERTY).size &&
+        cluster_supports(broker_cluster(connection->base.set->broker), FEATURE_VERSION_2))
+        table_add_string(&own, COPY_PROPERTY, BYTES("true"));
     reply_with_map(connection, &own);
 }
 

@@ -1,4 +1,5 @@
 /* A native publisher. Its frames go to the stream as publish batches, and its messages are confirmed by their ids. */
+#include "broker/model/stream_gate.h"
 #include "protocols/stream/connection.h"
 #include "streams/publish_batch.h"
 
@@ -169,6 +170,8 @@ static bool check_declare(struct stream_connection *connection, uint8_t id, stru
     const struct slots *producers = &connection->producers;
     if (alarms->raised)
         return error_set(err, ERROR_INVALID, "the broker is %s", alarms_reason(alarms));
+    if (!stream_gate_check_writable(&stream->identity, err))
+        return false;
     if (reference.size > UINT8_MAX)
         return error_set(err, ERROR_INVALID, "a publisher's reference has at most %d bytes", UINT8_MAX);
     if (slots_find(producers, id))

@@ -21,16 +21,22 @@ static void finish_query(struct stream_connection *connection)
     size_t frame = stream_begin_reply(connection, code);
     if (connection->key == KEY_STREAM_STATS)
         wire_add_map(stream_output(connection), answer);
+    else if (connection->key == KEY_LIST_TRACKING)
+        buffer_add(stream_output(connection), answer);
     else
         buffer_add_u64(stream_output(connection), scan_u64(&number));
     buffer_end_long(stream_output(connection), frame);
 }
 
-/* QueryPublisherSequence, QueryOffset and StreamStats. */
+/* QueryPublisherSequence, QueryOffset, StreamStats and ListTracking. */
 void serve_query(struct stream_connection *connection, struct scanner *in)
 {
-    bool wants_statistics = connection->key == KEY_STREAM_STATS;
-    struct bytes question = wants_statistics ? BYTES("") : wire_scan_string(in);
+    static const uint8_t kinds[KEY_COUNT] = {[KEY_QUERY_SEQUENCE] = QUERY_SEQUENCE,
+                                             [KEY_QUERY_OFFSET] = QUERY_OFFSET,
+                                             [KEY_STREAM_STATS] = QUERY_STATISTICS,
+                                             [KEY_LIST_TRACKING] = QUERY_TRACKING};
+    enum query_kind kind = kinds[connection->key];
+    struct bytes question = kind == QUERY_SEQUENCE || kind == QUERY_OFFSET ? wire_scan_string(in) : BYTES("");
     struct query *query = &connection->query;
     struct declared_queue *stream =
         broker_use_stream(&connection->base.client, ACCESS_READ, wire_scan_string(in), &query->request.err);
@@ -38,8 +44,7 @@ void serve_query(struct stream_connection *connection, struct scanner *in)
         finish_query(connection);
         return;
     }
-    enum query_kind tracked = connection->key == KEY_QUERY_OFFSET ? QUERY_OFFSET : QUERY_SEQUENCE;
-    query->kind = wants_statistics ? QUERY_STATISTICS : tracked;
+    query->kind = kind;
     buffer_add(&query->question, question);
     queue_ask(stream->handle, query);
     stream_await(connection, finish_query);

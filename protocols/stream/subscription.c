@@ -112,6 +112,7 @@ static struct stream_subscription *create(struct stream_connection *connection, 
     session_protocol_counts(&connection->session)->consumers++;
     chunk_reader_open(&subscription->reader, stream->local, &subscription->job.task);
     set_filter(&subscription->reader.filter, subscription->properties);
+    subscription->reader.with_notes = has_flag(subscription->properties, COPY_PROPERTY);
     return subscription;
 }
 

@@ -37,8 +37,13 @@ enum stream_key {
     KEY_STREAM_STATS,
     KEY_CREATE_SUPER_STREAM,
     KEY_DELETE_SUPER_STREAM,
+    KEY_LIST_TRACKING = 250, /* Leveret's own. It takes a stream's name, and answers as QUERY_TRACKING does. */
     KEY_COUNT,
 };
+
+/* Leveret's own. As a client's property it is echoed, to show that KEY_LIST_TRACKING is served. As a subscription's, it
+ * has chunks delivered with their notes (streams/chunk.h). */
+#define COPY_PROPERTY BYTES("leveret.copy")
 
 enum { KEY_RESPONSE = 0x8000, WIRE_HEADER_SIZE = 8 };
 
