@@ -37,7 +37,8 @@ struct message_key deduplication_look_up(struct appender *appender, struct queue
                                          struct confirm_token token)
 {
     struct message_key key = {.kind = KEY_NONE};
-    if ((message->flags & (MESSAGE_DEAD_LETTERED | MESSAGE_REDRIVEN)) || !find_key(queue, message, &key.digest))
+    if ((message->flags & (MESSAGE_DEAD_LETTERED | MESSAGE_REDRIVEN | MESSAGE_MOVED)) ||
+        !find_key(queue, message, &key.digest))
         return key;
     key.kind = outlives_restart(queue, message) ? KEY_PERSISTENT : KEY_TRANSIENT;
     uint64_t window = window_of(queue);

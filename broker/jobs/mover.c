@@ -215,14 +215,12 @@ static void stop_if_target_fails(struct mover *mover)
     abandon(mover, &cause);
 }
 
-/* This flag would let a message into a quorum queue that is full. */
-static struct message *prepare_move(struct message *original)
+/* The copy lacks MESSAGE_AT_MOST_ONCE, which would let it into a quorum queue that is full. */
+static struct message *prepare_move(const struct message *original)
 {
-    if (!(original->flags & MESSAGE_AT_MOST_ONCE))
-        return message_hold(original);
     struct message_parts parts = message_parts(original);
     struct message *copy = message_create(&parts);
-    copy->flags |= original->flags & MESSAGE_HISTORY_FLAGS;
+    copy->flags |= MESSAGE_MOVED | (original->flags & MESSAGE_HISTORY_FLAGS);
     return copy;
 }
 

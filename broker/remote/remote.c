@@ -10,6 +10,9 @@
 
 /* ---- Frames ---- */
 
+/* A message between nodes is in no priority level, so that note carries MESSAGE_MOVED. Older nodes ignore it. */
+enum { LEVEL_OF_MOVED = 1 };
+
 struct buffer *remote_begin(const struct remote_end *end, enum remote_kind kind, const uint64_t *numbers, size_t count)
 {
     struct buffer *out = mesh_begin(end->mesh, end->node, MESH_REMOTE_QUEUES);
@@ -35,7 +38,7 @@ void remote_send_message(const struct remote_end *end, enum remote_kind kind, co
     struct buffer *out = remote_begin(end, kind, numbers, count);
     if (!out)
         return;
-    record_add(out, message, (struct record_notes){0});
+    record_add(out, message, (struct record_notes){.level = message->flags & MESSAGE_MOVED ? LEVEL_OF_MOVED : 0});
     mesh_end(end->mesh);
 }
 
@@ -77,8 +80,10 @@ struct message *remote_scan_message(struct scanner *in)
     struct message head;
     struct record_notes notes;
     struct bytes data;
-    if (record_scan(in, &head, &notes, &data) && head.properties_size >= sizeof(uint16_t))
+    if (record_scan(in, &head, &notes, &data) && head.properties_size >= sizeof(uint16_t)) {
+        head.flags |= notes.level == LEVEL_OF_MOVED ? MESSAGE_MOVED : 0U;
         return record_to_message(&head, data);
+    }
     scanner_fail(in);
     return NULL;
 }

@@ -17,6 +17,7 @@ enum message_flag {
     MESSAGE_IGNORES_CC = 1 << 5,    /* Its CC header has no part in routing. */
     MESSAGE_AT_MOST_ONCE = 1 << 6,  /* A dead letter that is lost if it is refused. */
     MESSAGE_REDRIVEN = 1 << 7,      /* A redriven dead letter, which goes to the head of its group. */
+    MESSAGE_MOVED = 1 << 8,         /* An operator is moving it, so it is no duplicate. A record does not keep this. */
     MESSAGE_HISTORY_FLAGS = MESSAGE_DEAD_LETTERED | MESSAGE_IGNORES_CC | MESSAGE_REDRIVEN,
 };
 
@@ -25,7 +26,7 @@ struct message {
     uint32_t body_size, properties_size, bcc_size;
     uint8_t exchange_size, routing_key_size;
     uint8_t priority; /* Zero without MESSAGE_HAS_PRIORITY, except in streams/publish_batch.h. */
-    uint8_t flags;
+    uint32_t flags;
     uint8_t data[];
 };
 

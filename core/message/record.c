@@ -9,7 +9,7 @@ void record_add(struct buffer *out, const struct message *message, struct record
     uint8_t *at = buffer_extend(out, RECORD_HEADER_SIZE);
     at = put_u32(put_u32(put_u32(at, message->body_size), message->properties_size), message->bcc_size);
     at = put_u8(put_u8(at, message->exchange_size), message->routing_key_size);
-    put_u8(put_u8(at, message->priority), message->flags | (has_notes ? HAS_NOTES : 0));
+    put_u8(put_u8(at, message->priority), (uint8_t)(message->flags | (has_notes ? HAS_NOTES : 0)));
     if (has_notes) {
         buffer_add_varint(out, notes.deadline);
         buffer_add_varint(out, notes.requeue_count);

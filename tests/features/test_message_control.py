@@ -144,6 +144,18 @@ def test_a_move_keeps_order_and_properties_and_leaves_the_rest(site, kind):
     site.read("q").expect("e f g h")
 
 
+def test_a_move_is_not_deduplicated(site, kind):
+    site.declare("q", kind, deduplication_window=3600000)
+    site.declare("held", kind)
+    site.publish("q", "a", message_id="same")
+    site.publish("held", "b", message_id="same")
+    for node in site.nodes:
+        site.through(node).api("POST", "queues/%2F/q/move", {"to": "held"})
+        assert site.through(node).api("POST", "queues/%2F/held/move", {"to": "q"}) == {"moved": 2}
+    site.publish("q", "duplicate", message_id="same")
+    assert bodies(site) == "b a"
+
+
 def test_a_crash_during_a_move_loses_nothing(site):
     site.declare("q", "quorum")
     site.declare("to", "quorum")
