@@ -90,6 +90,18 @@ static bool may_serve_elsewhere(struct broker *broker, const struct declared_que
     return 2 * silent > members_voter_count(&members);
 }
 
+/* Whether so many members have ended that no leader can answer a fence. */
+static bool has_lost_majority(struct broker *broker, const struct declared_queue *queue)
+{
+    struct placement placement = placement_of(queue);
+    size_t ended = 0;
+    for (size_t i = 0; i < placement.members.count; i++) {
+        uint64_t node = member_node(placement.members.ids[i]);
+        ended += !mesh_is_up(&broker->cluster.mesh, node) && !node_is_silent(broker, node);
+    }
+    return traits_of(&queue->identity).is_replicated && placement.settled && 2 * ended >= placement.members.count;
+}
+
 bool deletion_check_vhost(struct broker *broker, const struct vhost *vhost, struct error *err)
 {
     HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name)
@@ -166,7 +178,10 @@ static void attempt(struct timer *timer)
     if (!queue || !queue->handle) {
         submit(deletion, 0);
     } else if (!topology_is_cut_off(broker->topology)) {
-        start_fencing(deletion, queue);
+        if (deletion->conditions.if_empty || deletion->conditions.if_unused || !has_lost_majority(broker, queue))
+            start_fencing(deletion, queue);
+        else
+            submit(deletion, 0);
     } else if (!deletion->is_expiry && broker->loop->now < deletion->began_at + TOPOLOGY_TIMEOUT) {
         timer->fire = attempt;
         timer_set(broker->loop, timer, CONTACT_POLL_TIME);

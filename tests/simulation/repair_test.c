@@ -1,5 +1,6 @@
 /* How a node that has lost its disk, found damage or been salvaged is made whole again. */
 #include "broker/ops/cluster_admin.h"
+#include "broker/remote/deletion.h"
 #include "server/data_check.h"
 #include "simulation/trio.h"
 #include "store/check/losses.h"
@@ -61,6 +62,20 @@ Test(repair, a_damaged_member_of_two_keeps_its_log)
     world_run(world, 5000);
     cr_assert(history_queue(&hosts[2], SUBJECT_QUEUE)->copy_damaged);
     cr_assert_eq(placement_of(history_queue(&hosts[0], SUBJECT_QUEUE)).generation, 1);
+}
+
+Test(repair, a_queue_whose_majority_has_ended_is_deleted_without_waiting_for_it)
+{
+    struct declared_queue *queue = history_queue(&hosts[0], SUBJECT_QUEUE);
+    trio_command((struct command){COMMAND_MOVE_MEMBER, FLAG_REMOVE, .move = {queue->identity.id, host_id(&hosts[1])}});
+    AWAIT(5000, trio_is_settled_on(&hosts[0], SUBJECT_QUEUE, 2));
+    history_crash(&history, &hosts[2], SIM_KILL);
+    world->observe = NULL;
+    world_run(world, 5000);
+    struct call call;
+    cr_assert(deletion_start(hosts[0].node.broker, queue, (struct delete_conditions){0}, call_begin(&call)));
+    AWAIT(1000, call.done);
+    cr_assert_null(history_queue(&hosts[0], SUBJECT_QUEUE));
 }
 
 Test(repair, a_forced_shrink_keeps_the_files_of_a_copy_that_cannot_be_opened)
