@@ -3,13 +3,19 @@
 #include "cluster/raft/raft_group.h"
 #include "store/segment/healing.h"
 
-struct entry_fetch {
+/* What another member has asked of this one. Its next question replaces it. */
+struct fetch_question {
     struct raft_group *group;
-    uint64_t source, asked; /* The member that this one asks, and the index. */
-    /* The question that this member answers. A later one replaces it. */
+    struct list in_fetch;
     uint64_t asker, index, through;
     struct log_reader reader;
     struct task answer;
+};
+
+struct entry_fetch {
+    struct raft_group *group;
+    uint64_t source, asked; /* The member that this one asks, and the index. */
+    struct list questions;  /* At most one for each node. */
 };
 
 static void send_frame(struct raft_group *group, uint64_t member, enum fetch_frame_kind kind, uint64_t index,
@@ -23,30 +29,52 @@ static void send_frame(struct raft_group *group, uint64_t member, enum fetch_fra
     mesh_end(&group->cluster->mesh);
 }
 
+static void free_question(struct fetch_question *question)
+{
+    task_cancel(&question->answer);
+    log_reader_close(&question->reader);
+    list_remove(&question->in_fetch);
+    free(question);
+}
+
+/* A member whose own segment awaits healing refuses, because it may itself be waiting for the asker. */
 static void answer(struct task *task)
 {
-    struct entry_fetch *fetch = CONTAINER_OF(task, struct entry_fetch, answer);
+    struct fetch_question *question = CONTAINER_OF(task, struct fetch_question, answer);
+    const struct replica *replica = question->group->replica;
     struct entry entry;
-    enum log_read result = fetch->group->replica->applied.index < fetch->through
-                               ? LOG_READ_DAMAGED
-                               : log_read(&fetch->reader, (struct entry_target){TARGET_INDEX, fetch->index}, &entry);
+    enum log_read result = LOG_READ_DAMAGED;
+    if (replica->applied.index >= question->through && !healing_is_awaited(replica->log, question->index))
+        result = log_read(&question->reader, (struct entry_target){TARGET_INDEX, question->index}, &entry);
     if (result == LOG_READ_WAIT)
         return;
-    bool has_entry = result == LOG_READ_FOUND && entry.index <= fetch->through;
-    send_frame(fetch->group, fetch->asker, result == LOG_READ_DAMAGED ? FETCH_FRAME_REFUSAL : FETCH_FRAME_ENTRY,
-               fetch->index, has_entry ? entry_bytes(&entry) : BYTES(""));
+    bool has_entry = result == LOG_READ_FOUND && entry.index <= question->through;
+    send_frame(question->group, question->asker, result == LOG_READ_DAMAGED ? FETCH_FRAME_REFUSAL : FETCH_FRAME_ENTRY,
+               question->index, has_entry ? entry_bytes(&entry) : BYTES(""));
     if (!has_entry)
-        log_reader_close(&fetch->reader);
+        free_question(question);
 }
 
 static struct entry_fetch *fetch_of(struct raft_group *group)
 {
     if (!group->fetch) {
         group->fetch = xmalloc(sizeof *group->fetch);
-        *group->fetch = (struct entry_fetch){.group = group, .answer.run = answer};
-        log_reader_init(&group->fetch->reader, group->replica->log, &group->fetch->answer);
+        *group->fetch = (struct entry_fetch){.group = group};
+        list_init(&group->fetch->questions);
     }
     return group->fetch;
+}
+
+static struct fetch_question *question_of(struct entry_fetch *fetch, uint64_t asker)
+{
+    LIST_EACH (known, &fetch->questions, struct fetch_question, in_fetch)
+        if (member_node(known->asker) == member_node(asker))
+            return known;
+    struct fetch_question *question = xmalloc(sizeof *question);
+    *question = (struct fetch_question){.group = fetch->group, .answer.run = answer};
+    log_reader_init(&question->reader, fetch->group->replica->log, &question->answer);
+    list_add(&fetch->questions, &question->in_fetch);
+    return question;
 }
 
 static void ask(struct entry_fetch *fetch, uint64_t from_index)
@@ -86,16 +114,18 @@ void entry_fetch_start(struct raft_group *group)
 
 static bool take_question(struct entry_fetch *fetch, uint64_t from, uint64_t index, struct scanner *in)
 {
-    fetch->asker = from;
-    fetch->index = index;
-    fetch->through = scan_varint(in);
-    if (!scanner_done(in) || index > fetch->through || index == UINT64_MAX)
+    uint64_t through = scan_varint(in);
+    if (!scanner_done(in) || index > through || index == UINT64_MAX)
         return false;
-    task_cancel(&fetch->answer);
+    struct fetch_question *question = question_of(fetch, from);
+    question->asker = from;
+    question->index = index;
+    question->through = through;
+    task_cancel(&question->answer);
     if (index)
-        answer(&fetch->answer);
+        answer(&question->answer);
     else
-        log_reader_close(&fetch->reader);
+        free_question(question);
     return true;
 }
 
@@ -133,7 +163,7 @@ void entry_fetch_end(struct raft_group *group)
 {
     if (!group->fetch)
         return;
-    task_cancel(&group->fetch->answer);
-    log_reader_close(&group->fetch->reader);
+    LIST_EACH (question, &group->fetch->questions, struct fetch_question, in_fetch)
+        free_question(question);
     free(group->fetch);
 }

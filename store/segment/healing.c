@@ -319,6 +319,14 @@ bool healing_request(struct log *log, struct segment *segment, const struct erro
     return true;
 }
 
+bool healing_is_awaited(const struct log *log, uint64_t index)
+{
+    RING_EACH (segment, &log->segments, const struct segment)
+        if (segment->last_index >= index)
+            return segment->awaits_healing;
+    return false;
+}
+
 /* ---- Entries from another member ---- */
 
 static struct healing *fetching(const struct log *log)

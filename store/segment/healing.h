@@ -6,6 +6,9 @@
 
 #include "store/log/log.h"
 
+/* Whether a read of that entry would wait for a healing. */
+bool healing_is_awaited(const struct log *log, uint64_t index);
+
 /* These serve the `fetch` of struct log_owner_ops. The first gives the lowest missing index from `index` on: zero if
  * the healing no longer waits, and UINT64_MAX if none is left. `through` gets the segment's last index. */
 uint64_t healing_next_missing(const struct log *log, uint64_t index, uint64_t *through);

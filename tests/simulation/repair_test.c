@@ -208,6 +208,24 @@ Test(repair, a_scrub_of_a_follower_copies_only_what_is_damaged)
     cr_assert_eq(scrubber_counts(hosts[2].node.store).healed, 2);
 }
 
+/* Each would ask the other first, and both then ask the third. */
+Test(repair, two_members_with_damage_in_the_same_segment_are_both_repaired_in_place)
+{
+    fill_and_flip_bits(&hosts[0]);
+    struct sim_disk *disk = hosts[1].node.disk;
+    sim_disk_flip_bit(disk, sim_disk_find(disk, "segments/1-*.seg", 2).text, 5000);
+    sim_disk_flip_bit(disk, sim_disk_find(disk, "segments/2-*.seg", 2).text, 5000);
+    struct call calls[2];
+    for (size_t i = 0; i < LENGTH(calls); i++) {
+        scrubber_start(hosts[i].node.store, 0, 100 * MIB);
+        scrubber_run(hosts[i].node.store, &call_begin(&calls[i])->done);
+    }
+    AWAIT(2000, calls[0].done && calls[1].done);
+    for (size_t i = 0; i < LENGTH(calls); i++)
+        expect_repaired_in_place(&hosts[i], 2);
+    history_verify(&history, &hosts[0]);
+}
+
 Test(repair, a_damaged_member_skips_nothing_while_the_others_are_down)
 {
     fill_and_flip_bits(&hosts[2]);
