@@ -191,8 +191,8 @@ struct queue_item backlog_wrap(struct backlog *backlog, struct message *message)
 
 /* ---- Reading back ---- */
 
-enum log_read backlog_read(struct backlog *backlog, struct message_source **source, struct task *wake, uint64_t offset,
-                           struct record *record)
+static enum log_read read_from(struct backlog *backlog, struct message_source **source, struct task *wake,
+                               uint64_t offset, bool may_end, struct record *record)
 {
     struct appender *appender = backlog->appender;
     struct borrowed_log *borrowed = backlog->borrowed;
@@ -202,8 +202,7 @@ enum log_read backlog_read(struct backlog *backlog, struct message_source **sour
     if (result == LOG_READ_END && !borrowed) {
         appender_seal(appender);
         result = (*source)->read(*source, offset, record);
-        /* Only a log with no other member can lose messages. */
-        if (result == LOG_READ_END && (!replica_is_sole(&appender->replica) || offset > backlog->next_offset))
+        if (result == LOG_READ_END && (!may_end || offset > backlog->next_offset))
             result = log_reader_refuse((*source)->reader, offset, "is missing");
     }
     if (result == LOG_READ_DAMAGED) {
@@ -212,6 +211,13 @@ enum log_read backlog_read(struct backlog *backlog, struct message_source **sour
         message_source_close(source);
     }
     return result;
+}
+
+/* A log may have lost its last messages while it had one member, and have gained others since. */
+enum log_read backlog_read(struct backlog *backlog, struct message_source **source, struct task *wake, uint64_t offset,
+                           struct record *record)
+{
+    return read_from(backlog, source, wake, offset, true, record);
 }
 
 static bool was_removed(const struct priority_level *level, uint64_t offset)
@@ -269,7 +275,9 @@ static enum log_read find_unread(struct backlog *backlog, struct priority_level 
     while (!backlog->recount) {
         if (level->cursor < backlog->recovered_end)
             level->cursor = ranges_next_absent(&backlog->queue_state->levels[number].settled, level->cursor);
-        enum log_read result = backlog_read(backlog, &level->source, backlog->wake, level->cursor, record);
+        /* Only a log with no other member can lose unread messages. */
+        bool may_end = replica_is_sole(&backlog->appender->replica);
+        enum log_read result = read_from(backlog, &level->source, backlog->wake, level->cursor, may_end, record);
         if (backlog->borrowed && (result == LOG_READ_FOUND || result == LOG_READ_END))
             pass_gap(backlog, level, MIN(result == LOG_READ_END ? UINT64_MAX : record->offset, backlog->next_offset));
         /* An operator may have acknowledged a loss before it had been counted. */

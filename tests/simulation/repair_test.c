@@ -260,6 +260,46 @@ Test(repair, a_damaged_leader_is_repaired_by_one_follower_while_the_other_is_dow
     expect_repaired_in_place(&hosts[0], 1);
 }
 
+Test(repair, a_queue_that_grows_after_losing_a_held_message_goes_on)
+{
+    struct node *node = &hosts[0].node;
+    struct bytes arguments =
+        TABLE(ENTRY("x-quorum-initial-group-size", field_long(1)), ENTRY("x-delivery-limit", field_long(10)));
+    struct declared_queue *queue = trio_declare(&hosts[0], queue_spec_of("grown", QUEUE_QUORUM, arguments));
+    /* With so little memory, a delivered message is kept only in the log. */
+    node->broker->cache.budget = 2;
+    struct test_sender sender;
+    test_sender_open(&sender, node);
+    for (uint64_t number = 0; number < 2; number++) {
+        test_sender_publish(&sender, queue->handle, (struct numbered){.number = number, .size = 30000});
+        AWAIT(1000, sender.confirmed > number);
+    }
+    struct sink sink;
+    sink_init(&sink, 10);
+    cr_assert(queue_attach(queue->handle, &sink.consumer, BYTES(""), &(struct error){0}));
+    queue_resume(&sink.consumer);
+    world_run(world, 5000);
+    struct sim_path path = sim_disk_find(node->disk, "segments/3-*.seg", 0);
+    sim_disk_flip_bit(node->disk, path.text, (uint64_t)sim_disk_search(node->disk, path.text, numbered_mark(1)) + 1000);
+    struct call call;
+    scrubber_start(node->store, 0, 100 * MIB);
+    scrubber_run(node->store, &call_begin(&call)->done);
+    AWAIT(5000, call.done);
+    cr_assert_eq(store_losses(node->store)->count, 1);
+
+    trio_command((struct command){COMMAND_MOVE_MEMBER, FLAG_ADD, .move = {queue->identity.id, host_id(&hosts[1])}});
+    world_run(world, 5000);
+    cr_assert_not(replica_is_sole(queue->local->replica));
+    sink_settle(&sink, (struct range){0, 2}, OUTCOME_REQUEUE);
+    world_run(world, 1000);
+    cr_assert_not(sink.dropped, "%s", sink.cause.text);
+    test_sender_publish(&sender, queue->handle, (struct numbered){.number = 2, .size = 100});
+    world_run(world, 1000);
+    cr_assert_str_eq(sink_text(&sink), "0-1 0* 2");
+    test_sender_close(&sender);
+    sink_close(&sink);
+}
+
 Test(repair, the_lead_does_not_go_back_and_forth_between_two_damaged_members)
 {
     fill_and_flip_bits(&hosts[0]);
