@@ -47,6 +47,15 @@ static json_t *render(const struct view *view, const struct row_key *key)
     return row;
 }
 
+static json_t *render_acknowledged(const struct view *view, const struct row_key *key)
+{
+    json_t *row = render(view, key);
+    struct error err;
+    if (row && !store_may_acknowledge_losses(store_of(view_broker(view)), &err))
+        document_set_string(row, "refusal", err.text);
+    return row;
+}
+
 static void offer(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     for (uint32_t i = 0; i < store_losses(store_of(view_broker(scan->view)))->count; i++) {
@@ -59,7 +68,7 @@ static void offer(struct table_scan *scan, struct vhost *vhost, struct hash_link
 static const struct row_source sources[] = {{offer, ONCE, PART_NONE}, {0}};
 
 const struct collection damage_rows = {.sources = sources, .render = render};
-const struct collection acknowledged_damage_rows = {.sources = sources, .render = render};
+const struct collection acknowledged_damage_rows = {.sources = sources, .render = render_acknowledged};
 
 void damage_acknowledge_by_key(const struct view *view, const struct row_key *key)
 {
@@ -70,8 +79,13 @@ void damage_acknowledge_by_key(const struct view *view, const struct row_key *ke
 
 void api_acknowledge_damage(struct api_call *call)
 {
+    const struct store *store = store_of(call->broker);
+    if (store_losses(store)->count && !store_may_acknowledge_losses(store, &call->request.err)) {
+        api_refuse(call);
+        return;
+    }
     audit(call, "damage.acknowledged");
-    api_for_each(call, damage_acknowledge_by_key, false);
+    api_for_each_unless_refused(call, damage_acknowledge_by_key);
 }
 
 /* ---- Scrubbing ---- */

@@ -46,6 +46,9 @@ api_handler api_list, api_show, api_list_some;
 /* Applies `act` to each key of the route's collection, and answers 204, or 404 if there was none and `required`. */
 void api_for_each(struct api_call *call, void (*act)(const struct view *view, const struct row_key *key),
                   bool required);
+/* The same, but the call fails at a row in which its `node` gives a `refusal`. Other nodes may have acted by then. */
+void api_for_each_unless_refused(struct api_call *call,
+                                 void (*act)(const struct view *view, const struct row_key *key));
 /* Answers with the columns of `row` that the query asks for, or with 404 if `row` is NULL. */
 void api_reply_row(struct api_call *call, json_t *row);
 

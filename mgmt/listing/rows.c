@@ -163,6 +163,28 @@ static enum job_status act_on_row(struct api_call *call)
     return JOB_FREED;
 }
 
+static enum job_status act_unless_refused(struct api_call *call)
+{
+    struct rows_job *job = call->state;
+    struct row_key key;
+    if (!listing_take(&job->listing, &key)) {
+        api_reply(call, STATUS_NO_CONTENT, NULL);
+        return JOB_FREED;
+    }
+    json_t *row = listing_render(&job->listing, &key);
+    const char *refusal = json_string_value(json_object_get(row, "refusal"));
+    const char *node = json_string_value(json_object_get(row, "node"));
+    bool is_refused = refusal && node;
+    if (is_refused) {
+        error_format(&call->request.err, ERROR_UNAVAILABLE, "on node %s, %s", node, refusal);
+        api_refuse(call);
+    } else {
+        job->act(&call->view, &key);
+    }
+    json_decref(row);
+    return is_refused ? JOB_FREED : JOB_AGAIN;
+}
+
 /* ---- Starting ---- */
 
 static struct rows_job *create_job(struct api_call *call, api_step *use, bool required)
@@ -257,5 +279,11 @@ void api_show(struct api_call *call)
 void api_for_each(struct api_call *call, void (*act)(const struct view *view, const struct row_key *key), bool required)
 {
     create_job(call, act_on_row, required)->act = act;
+    start(call, (struct listing_filter){0});
+}
+
+void api_for_each_unless_refused(struct api_call *call, void (*act)(const struct view *view, const struct row_key *key))
+{
+    create_job(call, act_unless_refused, false)->act = act;
     start(call, (struct listing_filter){0});
 }

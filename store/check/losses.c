@@ -115,11 +115,16 @@ static void file_was_moved(struct disk_job *job)
     free(acknowledgement);
 }
 
+bool store_may_acknowledge_losses(const struct store *store, struct error *err)
+{
+    return !store->healing ||
+           error_set(err, ERROR_UNAVAILABLE, "a damaged file is being repaired; look at the losses again after that");
+}
+
 bool store_acknowledge_losses(struct store *store, struct error *err)
 {
-    if (store->healing)
-        return error_set(err, ERROR_UNAVAILABLE,
-                         "a damaged file is being repaired; look at the losses again after that");
+    if (!store_may_acknowledge_losses(store, err))
+        return false;
     if (store->losses.count == 0)
         return true;
     RING_EACH (loss, &store->losses, const struct loss) {

@@ -23,5 +23,7 @@ bool losses_append(struct disk *disk, const struct ring *losses, struct error *e
 const struct ring *store_losses(const struct store *store);
 /* The messages that have been lost since the start, or were on record then. */
 uint64_t store_lost_count(const struct store *store);
+/* Fails while a repair may add to the losses. */
+bool store_may_acknowledge_losses(const struct store *store, struct error *err);
 /* Forgets the losses, and moves their file to the directory of damaged files. Fails while a repair may add to them. */
 bool store_acknowledge_losses(struct store *store, struct error *err);

@@ -261,6 +261,33 @@ def test_a_loss_is_listed_and_stops_message_groups_until_it_is_acknowledged(brok
     assert broker.api("GET", "damage") == [] and "damage.acknowledged" in node.log
 
 
+@pytest.mark.parametrize("asked", [0, 1])
+def test_an_acknowledgement_during_a_repair_does_not_claim_success(cluster, asked):
+    node, frozen = cluster.nodes[0], cluster.nodes[2]
+    cluster.declare("own", "classic")
+    cluster.declare("shared", "quorum")
+    cluster.ctl("delete_member", "shared", cluster.nodes[1].name)
+    eventually(lambda: len(cluster.api("GET", "queues/%2F/shared/members")) == 2)
+    for queue in ("own", "shared"):
+        cluster.publish(queue, f"first {queue}-order last", headers=LARGE)
+    await_copies(cluster, "shared")
+    cluster.restart()
+    flip_bit(node.data / "segments", b"own-order")
+    assert cluster.api("POST", "node/scrub")["unacknowledged_losses"] == 1
+    damaged = flip_bit(node.data / "segments", b"shared-order")
+    # The repair lasts for as long as it waits for the only other member.
+    frozen.process.send_signal(signal.SIGSTOP)
+    with subprocess.Popen([PROGRAM + "ctl", "--data-dir", node.data, "-q", "scrub"]):
+        try:
+            eventually(lambda: f"{damaged.name} is damaged" in node.log)
+            answer = cluster.through(cluster.nodes[asked]).http("DELETE", "damage")
+        finally:
+            frozen.process.send_signal(signal.SIGCONT)
+    is_on_record = cluster.http("GET", "health/checks/damage").status != 200
+    assert is_on_record == (answer.status != 204)
+    assert not is_on_record or "is being repaired" in answer.json["reason"]
+
+
 def test_a_scrub_repairs_a_follower_from_its_peers(cluster):
     cluster.declare("orders", "quorum")
     cluster.publish("orders", "first-order second-order third-order", headers=LARGE)
