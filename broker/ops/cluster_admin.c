@@ -63,7 +63,8 @@ bool cluster_lacks_nodes_for(struct broker *broker, const struct declared_queue 
 }
 
 /* A member that may still run out of sight could go on confirming messages with the others. */
-static bool check_majority_is_lost(struct broker *broker, const struct declared_queue *queue, struct error *err)
+static bool check_majority_is_lost(struct broker *broker, const struct declared_queue *queue, bool has_damaged_copies,
+                                   struct error *err)
 {
     const char *label = queue->identity.label;
     struct members members = placement_of(queue).members;
@@ -71,8 +72,11 @@ static bool check_majority_is_lost(struct broker *broker, const struct declared_
         return error_set(err, ERROR_INVALID, "%s is a classic queue, which is not replicated", label);
     if (queue->leader && mesh_is_up(&broker->cluster.mesh, queue->leader))
         return error_set(err, ERROR_INVALID, "%s has a leader, so delete_member can shrink it safely", label);
-    if (placement_of(queue).settled && !cluster_lacks_nodes_for(broker, queue))
-        return error_set(err, ERROR_INVALID, "a majority of the members of %s is up; wait for its election", label);
+    if (!has_damaged_copies && placement_of(queue).settled && !cluster_lacks_nodes_for(broker, queue))
+        return error_set(err, ERROR_INVALID,
+                         "a majority of the members of %s is up; wait for its election or, if their copies are "
+                         "damaged, name the node to keep",
+                         label);
     for (size_t i = 0; i < members.count; i++)
         if (node_is_silent(broker, member_node(members.ids[i])))
             return error_set(err, ERROR_UNAVAILABLE,
@@ -82,9 +86,9 @@ static bool check_majority_is_lost(struct broker *broker, const struct declared_
 }
 
 bool cluster_force_shrink(struct broker *broker, const struct declared_queue *queue, struct bytes node,
-                          struct request *request)
+                          bool has_damaged_copies, struct request *request)
 {
-    if (!check_majority_is_lost(broker, queue, &request->err))
+    if (!check_majority_is_lost(broker, queue, has_damaged_copies, &request->err))
         return false;
     struct members members = placement_of(queue).members;
     struct command command = {COMMAND_MOVE_MEMBER, FLAG_FORCE, .move.queue_id = queue->identity.id};

@@ -13,9 +13,10 @@ bool cluster_move_member(struct broker *broker, const struct declared_queue *que
                          struct request *request);
 
 /* For a queue whose majority is lost for good: its member on the node becomes the only one. With no name, that is the
- * only member which is running. */
+ * only member which is running.
+ * With `has_damaged_copies` the caller says that the majority is lost although its nodes are up. */
 bool cluster_force_shrink(struct broker *broker, const struct declared_queue *queue, struct bytes node,
-                          struct request *request);
+                          bool has_damaged_copies, struct request *request);
 /* Whether the queue would have no majority without this node. */
 bool cluster_is_critical_for(struct broker *broker, const struct declared_queue *queue);
 /* Whether the queue's node, or half of its members, are down. A queue that is only between leaders lacks none. */

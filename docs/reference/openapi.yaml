@@ -1634,7 +1634,7 @@ paths:
     post:
       summary: Makes a surviving member the only one of a queue that has lost its majority
       x-audience: administrator
-      requestBody: {content: {application/json: {schema: {type: object, description: 'node, unless only one member is running'}}}}
+      requestBody: {content: {application/json: {schema: {type: object, description: 'node, unless only one member is running; damaged_copies, if true, allows it while the nodes of a majority are up'}}}}
       responses:
         '204': {$ref: '#/components/responses/Done'}
         default: {$ref: '#/components/responses/Error'}

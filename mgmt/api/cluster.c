@@ -75,8 +75,10 @@ void api_change_member(struct api_call *call)
 void api_force_shrink(struct api_call *call)
 {
     struct bytes node = fields_name(&call->in, "node", "");
-    api_await(call, !call->in.failed && cluster_force_shrink(call->broker, api_queue(call), node, &call->request),
-              STATUS_NO_CONTENT, NULL);
+    bool has_damaged_copies = fields_boolean(&call->in, "damaged_copies", false);
+    bool started = !call->in.failed &&
+                   cluster_force_shrink(call->broker, api_queue(call), node, has_damaged_copies, &call->request);
+    api_await(call, started, STATUS_NO_CONTENT, NULL);
 }
 
 /* ---- Many queues ---- */

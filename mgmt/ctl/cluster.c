@@ -168,8 +168,17 @@ void run_force_shrink(struct invocation *run)
         if (!best || lead > 0 || (lead == 0 && number_at(member, "last_index") > number_at(best, "last_index")))
             best = member;
     }
-    const char *node = run->argument_count > 1 ? run->arguments[1] : text_at(best, "node");
-    request_json(run, run->command->request, retain_json(run, json_pack("{ss}", "node", node)));
+    bool is_named = run->argument_count > 1;
+    const char *node = is_named ? run->arguments[1] : text_at(best, "node");
+    if (!is_named && best && (!text_is(best, "membership", "voter") || number_at(best, "last_index") == 0))
+        fail(run, EX_DATAERR, "The member on %s has not caught up, and may be empty. To keep it anyway, name its node",
+             node);
+    /* A member whose copy cannot be opened has no row, although its node is up. */
+    const json_t *queue = request(run, "GET queues/{vhost}/{1}?columns=members", NULL, NULL).body;
+    bool has_damaged_copies =
+        is_named && 2 * json_array_size(members) <= json_array_size(json_object_get(queue, "members"));
+    request_json(run, run->command->request,
+                 retain_json(run, json_pack("{ss sb}", "node", node, "damaged_copies", has_damaged_copies)));
     print_done(run, run->command->done);
 }
 

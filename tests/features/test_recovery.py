@@ -222,6 +222,32 @@ def test_a_queue_without_its_majority_is_peeked_and_shrunk_or_deleted(cluster, l
     assert cluster.queue("orders")["members"] == [survivor.name] and "queue.force_shrunk" in survivor.log
 
 
+def test_a_queue_with_two_damaged_copies_is_shrunk_to_the_third(cluster):
+    cluster.declare("orders", "quorum")
+    cluster.publish("orders", "first second", headers=LARGE)
+    await_copies(cluster, "orders")
+    cluster.stop()
+    *damaged, intact = cluster.nodes
+    for node in damaged:
+        for path in node.data.glob("segments/*.seg"):
+            if b"second" in path.read_bytes():
+                path.unlink()
+    cluster.start()
+    assert "name the node to keep" in intact.tool("leveretctl", "force_shrink", "orders", status=69)
+    intact.tool("leveretctl", "force_shrink", "orders", intact.name)
+    cluster.read("orders").expect("first second")
+
+
+def test_a_forced_shrink_does_not_choose_an_empty_member(cluster):
+    cluster.declare("orders", "quorum", quorum_initial_group_size=1)
+    cluster.publish("orders", "a")
+    lose(cluster, cluster.leader("orders"))
+    added = cluster.node
+    cluster.api("POST", "queues/quorum/%2F/orders/replicas/add", {"node": added.name})
+    eventually(lambda: cluster.api("GET", "queues/%2F/orders/members"))
+    assert "may be empty" in added.tool("leveretctl", "force_shrink", "orders", status=65)
+
+
 def test_reconciliation_restores_the_number_of_members(tmp_path):
     site = Site(tmp_path, 3)
     prefix = "quorum_queue.continuous_membership_reconciliation"
