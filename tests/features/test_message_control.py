@@ -206,7 +206,7 @@ def test_a_pause_outlasts_a_crash_and_stops_only_deliveries(site, kind):
     assert site.ctl("list_queues", "--online", "--no-table-headers", "name") == "q\n"
     site.api("DELETE", "queues/%2F/q/pause")
     reader.expect("c d")
-    assert site.queue("q")["state"] == "running"
+    eventually(lambda: site.queue("q")["state"] == "running")
 
 
 def test_dead_letters_are_counted_behind_a_second_exchange_in_a_shared_queue(site):
