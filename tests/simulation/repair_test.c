@@ -5,6 +5,7 @@
 #include "simulation/trio.h"
 #include "store/check/losses.h"
 #include "store/check/scrubber.h"
+#include "support/captured_log.h"
 #include "support/traffic.h"
 
 TRIO_SUITE(repair);
@@ -290,8 +291,11 @@ Test(repair, a_queue_that_grows_after_losing_a_held_message_goes_on)
     trio_command((struct command){COMMAND_MOVE_MEMBER, FLAG_ADD, .move = {queue->identity.id, host_id(&hosts[1])}});
     world_run(world, 5000);
     cr_assert_not(replica_is_sole(queue->local->replica));
+    captured_log_begin();
     sink_settle(&sink, (struct range){0, 2}, OUTCOME_REQUEUE);
     world_run(world, 1000);
+    const char *log = captured_log_end();
+    cr_assert_null(strstr(log, "is missing"), "%s", log);
     cr_assert_not(sink.dropped, "%s", sink.cause.text);
     test_sender_publish(&sender, queue->handle, (struct numbered){.number = 2, .size = 100});
     world_run(world, 1000);
