@@ -181,6 +181,9 @@ static const struct {
 bool command_apply(struct broker *broker, const struct command *command, struct error *err)
 {
     struct vhost *vhost = vhost_find(broker, command->vhost);
+    /* After a failover, the new leader may finish a deletion just ahead of the node that began it. */
+    if (!vhost && command->kind == COMMAND_DELETE_VHOST && (command->flags & FLAG_IF_BEGUN))
+        return true;
     if (!vhost && kinds[command->kind].needs_vhost)
         return name_not_found("vhost", command->vhost, err);
     broker->generation++;

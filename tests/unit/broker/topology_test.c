@@ -447,6 +447,14 @@ Test(topology, a_policy_for_many_queues_is_answered_when_all_have_it)
     cr_assert_eq(node.broker->policy_update_count, 0);
 }
 
+Test(topology, finishing_a_deletion_that_another_node_has_finished_succeeds)
+{
+    node_command(&node, (struct command){COMMAND_DELETE_VHOST, FLAG_BEGIN, .vhost = BYTES("/")});
+    for (unsigned i = 0; i < 2; i++)
+        node_command(&node, (struct command){COMMAND_DELETE_VHOST, FLAG_IF_BEGUN, .vhost = BYTES("/")});
+    cr_assert_null(vhost_find(node.broker, BYTES("/")));
+}
+
 /* Stops at the first turn in which "wide" is not as it was. */
 static void begin_deleting_wide(struct call *call)
 {
