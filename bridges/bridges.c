@@ -53,6 +53,7 @@ void bridges_add(struct bridges *bridges, struct worker *worker, const struct wo
                               .name = bytes_skip(key, key.size - plan->name.size),
                               .owner = bytes_copy(table_string(plan->definition.parameter->notes, NOTE_OWNER)),
                               .revision = plan->revision,
+                              .is_successor = !bridges->has_planned || definition_number(plan->definition, NOTE_MOVES),
                               .started_at = broker_loop(bridges->broker)->wall};
     hash_add(&bridges->workers, &worker->by_key, key);
 }
@@ -147,6 +148,8 @@ static void assign(struct bridges *bridges, const struct bridge_kind *kind, stru
             best = score;
         }
     }
+    if (chosen && definition_number(definition, NOTE_NODE))
+        definition_note_number(broker, definition, NOTE_MOVES, definition_number(definition, NOTE_MOVES) + 1, NULL);
     if (chosen)
         definition_note_number(broker, definition, NOTE_NODE, chosen, NULL);
 }
@@ -165,6 +168,7 @@ static void plan(struct bridges *bridges)
     HASH_EACH (worker, &bridges->workers, struct worker, by_key)
         worker->planned_phase = WORKER_REMOVED;
     visit_definitions(bridges, plan_one);
+    bridges->has_planned = true;
     HASH_EACH (worker, &bridges->workers, struct worker, by_key)
         if (worker->planned_phase != WORKER_RUNNING)
             stop(worker, worker->planned_phase);

@@ -56,6 +56,7 @@ struct worker {
     struct bytes owner;       /* As in the note. */
     uint64_t revision;
     enum worker_phase phase, planned_phase;
+    bool is_successor;   /* Its definition may have been running until a node failed. */
     uint64_t started_at; /* Milliseconds since 1970. */
     uint64_t stop_deadline;
 };
@@ -67,7 +68,7 @@ struct bridges {
     struct task changed;
     struct timer tick;
     uint64_t planned_generation, cut_off_since;
-    bool is_planned, has_definitions;
+    bool is_planned, has_planned, has_definitions; /* The second stays false until the first plan is complete. */
     uint16_t last_pipe;
     size_t held_size;   /* Of the messages that all workers hold. */
     size_t copied_size; /* Of the chunks that all copies of streams hold. */

@@ -3,6 +3,7 @@
  *   owner      the user as whom its local side acts, or empty for the operator. Without this note it never runs.
  *   held       1 while a migration keeps it stopped
  *   node       the id of the node that runs it
+ *   moves      how often that has changed
  *   restarts   a count
  *
  * A kind of bridge may add notes of its own. Threading: loop thread only. */
@@ -19,6 +20,7 @@
 #define NOTE_OWNER BYTES("owner")
 #define NOTE_HELD BYTES("held")
 #define NOTE_NODE BYTES("node")
+#define NOTE_MOVES BYTES("moves")
 #define NOTE_RESTARTS BYTES("restarts")
 
 struct bridges;

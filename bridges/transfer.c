@@ -11,6 +11,7 @@ enum {
     /* Milliseconds. */
     RETRY_DELAY_MAX = 2000,
     ASIDE_RETRY_DELAY = 1000,
+    PREDECESSOR_MARGIN = 5000,
 };
 
 enum {
@@ -98,6 +99,23 @@ static void take_delivery(struct amqp_client *client, struct message *delivered,
     schedule(transfer);
 }
 
+/* RabbitMQ ends a connection after up to three heartbeat intervals of silence. */
+static void await_predecessor(struct transfer *transfer)
+{
+    struct amqp_client *source = &transfer->source.client;
+    if (!transfer->source.is_ready || source->awaited || now_of(transfer) < transfer->count_at)
+        return;
+    uint64_t limit = 3 * UINT64_C(1000) * outgoing_uri(&source->outgoing)->heartbeat + PREDECESSOR_MARGIN;
+    if (transfer->was_alone && source->consumer_count && !transfer->position &&
+        now_of(transfer) < source->outgoing.connected_at + limit) {
+        amqp_client_declare_passively(source, DESTINATION_QUEUE, transfer->queue);
+        transfer->count_at = now_of(transfer) + BRIDGE_TICK;
+        return;
+    }
+    transfer->was_alone = source->consumer_count == 0;
+    transfer->count_at = UINT64_MAX;
+}
+
 /* With a count, acks are held back so that the prefetch lets no more than that many messages come. */
 static void update_consumer(struct transfer *transfer)
 {
@@ -108,7 +126,7 @@ static void update_consumer(struct transfer *transfer)
         transfer->slow_start = transfer->slow_start < SLOW_START_MAX ? transfer->slow_start * SLOW_START_FACTOR : 0;
         wants = false;
     }
-    if (!transfer->source.is_ready || wants == transfer->is_consuming || (wants && source->awaited))
+    if (transfer->count_at != UINT64_MAX || wants == transfer->is_consuming || (wants && source->awaited))
         return;
     transfer->is_consuming = wants;
     transfer->ack_allowance = UINT64_MAX;
@@ -167,6 +185,7 @@ static void lose_source(struct amqp_client *client)
 {
     struct transfer *transfer = transfer_of_source(client);
     transfer->source.stage = 0;
+    transfer->count_at = 0;
     transfer->source.is_set_up = transfer->source.is_ready = false;
     if (transfer->nears_limit || transfer->slow_start)
         transfer->slow_start = 1;
@@ -313,6 +332,8 @@ static void continue_set_up(struct transfer *transfer, struct transfer_side *sid
         side->is_set_up = !goes_on && client->outgoing.link;
         if (side->is_set_up && side == &transfer->destination)
             amqp_client_call(client, CONFIRM_SELECT, ARGUMENTS({0}));
+        else if (side->is_set_up)
+            amqp_client_declare_passively(client, DESTINATION_QUEUE, transfer->queue);
     }
     side->is_ready |= side->is_set_up && client->awaited == 0;
     /* A message may be what fails the destination each time, so that is not known to work until it confirms one. */
@@ -351,6 +372,7 @@ static void advance(struct task *task)
 {
     struct transfer *transfer = CONTAINER_OF(task, struct transfer, advance);
     struct outgoing *destination = &transfer->destination.client.outgoing;
+    await_predecessor(transfer);
     update_consumer(transfer);
     settle(transfer);
     publish(transfer);

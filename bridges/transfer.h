@@ -50,7 +50,10 @@ struct transfer {
     bool no_ack;
     enum unroutable_rule unroutable;
     uint64_t remaining; /* The messages that it may still take, or UINT64_MAX. */
-    bool is_stopping;   /* It takes no more. */
+    /* The queue had no other consumer, so one that it has now may be a lost connection of this transfer. That still
+     * holds earlier messages, so it is given time to go. It is updated at each connection. */
+    bool was_alone;
+    bool is_stopping; /* It takes no more. */
 
     uint64_t forwarded, acked; /* Messages that the destination has confirmed, and that the source was told of. */
     uint64_t position;         /* In a stream, the offset after all that is confirmed. Zero until that is known. */
@@ -70,6 +73,7 @@ struct transfer {
      * arrived. Once that has happened repeatedly, the next one starts with a prefetch of one, and raises it as it
      * proves itself. That is not done sooner, because a further loss then changes the order. Zero for no such limit. */
     uint64_t slow_start, raise_at;
+    uint64_t count_at; /* When to count the consumers again. UINT64_MAX once this connection may consume. */
     bool is_consuming, has_unflushed_acks;
     bool nears_limit; /* This connection has brought a message that was requeued repeatedly. */
     struct task advance;
@@ -88,7 +92,7 @@ const char *transfer_failure(const struct transfer *transfer);
 
 static inline bool transfer_is_running(const struct transfer *transfer)
 {
-    return transfer->source.is_ready && transfer->destination.is_ready;
+    return transfer->source.is_ready && transfer->destination.is_ready && transfer->count_at == UINT64_MAX;
 }
 
 static inline uint64_t transfer_pending(const struct transfer *transfer)
@@ -99,7 +103,7 @@ static inline uint64_t transfer_pending(const struct transfer *transfer)
 /* Whether the owner may make a call of its own to the source, and will know its answer when this holds again. */
 static inline bool transfer_may_ask(const struct transfer *transfer)
 {
-    return transfer->source.is_ready && transfer->source.client.awaited == 0;
+    return transfer->source.is_ready && transfer->source.client.awaited == 0 && transfer->count_at == UINT64_MAX;
 }
 
 /* Returns a copy for another exchange and routing key, with the entries of `headers` added. Those that are present in

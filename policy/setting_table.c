@@ -134,47 +134,47 @@ const struct setting_row setting_rows[] = {
      .merge = {MERGE_POLICY, MERGE_POLICY, MERGE_POLICY}, .compare_order = {14, 15, 6}},
 
     {"x-delayed-retry-type", .slot = SETTING_RETRY_TYPE, .kind = KIND_WORD, .words = retry_types,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {16, 16}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {16, 16}, .is_own = true},
 
     {"x-delayed-retry-min", .slot = SETTING_RETRY_MIN, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {17, 17}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {17, 17}, .is_own = true},
 
     {"x-delayed-retry-max", .slot = SETTING_RETRY_MAX, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {18, 18}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {18, 18}, .is_own = true},
 
     {"x-delayed-retry-multiplier", .slot = SETTING_RETRY_MULTIPLIER, .kind = KIND_FACTOR, .min = 1, .max = 1000,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {19, 19}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {19, 19}, .is_own = true},
 
     {"x-visibility-timeout", .slot = SETTING_VISIBILITY_TIMEOUT, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {20, 20}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {20, 20}, .is_own = true},
 
     {"x-message-group-header", .slot = SETTING_MESSAGE_GROUP_HEADER, .kind = KIND_STRING, .min = 1, .max = UINT8_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {21, 21}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {21, 21}, .is_own = true},
 
     {"x-message-group-on-failure", .slot = SETTING_MESSAGE_GROUP_ON_FAILURE, .kind = KIND_WORD, .words = group_failures,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {22, 22}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {22, 22}, .is_own = true},
 
     {"x-isolate-failures", .slot = SETTING_ISOLATE_FAILURES, .kind = KIND_BOOLEAN,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {23, 23}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {23, 23}, .is_own = true},
 
     {"x-deduplication-window", .slot = SETTING_DEDUPLICATION_WINDOW, .kind = KIND_INTEGER, .min = 1, .max = TTL_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {24, 24, 7}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {24, 24, 7}, .is_own = true},
 
     {"x-deduplication-header", .slot = SETTING_DEDUPLICATION_HEADER, .kind = KIND_STRING, .min = 1, .max = UINT8_MAX,
-     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {25, 25, 8}},
+     .merge = {MERGE_ARGUMENT, MERGE_ARGUMENT, MERGE_ARGUMENT}, .compare_order = {25, 25, 8}, .is_own = true},
 
     {"x-retention-hold", .slot = SETTING_RETENTION_HOLD, .kind = KIND_BOOLEAN,
-     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_STREAM] = 9}},
+     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_STREAM] = 9}, .is_own = true},
 
     {"x-stream-compaction-header", .slot = SETTING_COMPACTION_HEADER, .kind = KIND_STRING, .min = 1, .max = UINT8_MAX,
-     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_STREAM] = 10}},
+     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_STREAM] = 10}, .is_own = true},
 
     {"x-stream-compaction-grace", .slot = SETTING_COMPACTION_GRACE, .kind = KIND_INTEGER, .max = TTL_MAX,
-     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_STREAM] = 11}},
+     .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_STREAM] = 11}, .is_own = true},
 
     /* A redeclaration does not compare it, because older releases took it with any value, and ignored it. */
     {"x-max-parked", .slot = SETTING_MAX_PARKED, .kind = KIND_INTEGER, .max = INT64_MAX,
-     .merge = {MERGE_LOWER, MERGE_LOWER}, .since = 2, .for_operators = true},
+     .merge = {MERGE_LOWER, MERGE_LOWER}, .since = 2, .for_operators = true, .is_own = true},
 
     /* These two exist only as policy keys. */
     {"x-target-group-size", .slot = SETTING_TARGET_GROUP_SIZE, .kind = KIND_INTEGER, .min = 1, .max = INT64_MAX,
@@ -207,4 +207,12 @@ const struct setting_row *setting_by_policy_key(struct bytes key)
             return row;
     }
     return NULL;
+}
+
+bool settings_is_own_key(struct bytes key)
+{
+    for (size_t i = 0; i < setting_row_count; i++)
+        if (bytes_equal(key, setting_policy_key(&setting_rows[i])))
+            return setting_rows[i].is_own;
+    return false;
 }

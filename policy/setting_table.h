@@ -35,6 +35,7 @@ struct setting_row {
     uint8_t since;      /* The feature version that introduced the setting; zero for the first. */
     uint8_t zero_since; /* The feature version from which its value may be zero. */
     bool lenient;       /* A bad value is ignored, not refused. */
+    bool is_own;        /* RabbitMQ has no such policy key. */
     bool for_operators; /* An operator policy may set the key. */
     bool structural;    /* Policies count only as they were at the declaration. */
     bool ignorable;     /* A policy with this key still applies to queue types that lack the setting. */

@@ -77,6 +77,8 @@ void settings_release(const struct settings *settings);
 
 /* The setting's key as a queue argument, with its "x-". */
 struct bytes settings_argument(enum setting setting);
+/* Whether it is a policy key that only Leveret has. */
+bool settings_is_own_key(struct bytes key);
 struct bytes queue_type_name(enum queue_type type);
 bool queue_type_find(struct bytes name, enum queue_type *type, struct error *err);
 /* Reads x-queue-type, and gives `fallback` without it. */

@@ -327,4 +327,5 @@ void exchange_link_start(struct bridges *bridges, const struct link_plan *plan)
     static const struct transfer_ops ops = {set_up_source, NULL, convert, NULL};
     struct exchange_link *link = xcalloc(1, sizeof *link);
     federation_link_open(&link->base, DESTINATION_EXCHANGE, &ops, bridges, plan);
+    link->base.transfer.was_alone = true;
 }

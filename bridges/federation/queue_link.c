@@ -18,6 +18,8 @@ static struct declared_queue *find_queue(const struct federation_link *link)
 static bool set_up_source(struct transfer *transfer, unsigned stage)
 {
     const struct declared_queue *queue = find_queue(link_of(transfer));
+    /* The upstream queue is meant to have other consumers. */
+    transfer->was_alone = false;
     if (stage == 0) {
         amqp_client_probe(&transfer->source.client, DESTINATION_QUEUE, transfer->queue);
     } else if (!transfer->source.client.found && queue) {

@@ -43,6 +43,7 @@ static struct drain *open_drain(struct worker *worker, const struct old_broker *
     transfer->queue = transfer->destination.client.outgoing.target_queue = name_bytes(&drain->name);
     transfer->consumer_arguments = CONSUME_AFTER_OTHERS;
     transfer->prefetch = PREFETCH;
+    transfer->was_alone = worker->is_successor;
     transfer->unroutable = UNROUTABLE_RECONNECTS;
     uris_add_local(&transfer->destination.client.outgoing.uris, old_text(queue, "vhost"));
     if (old_broker_add_uri(old, URI_AMQP, old_text(queue, "vhost"), &transfer->source.client.outgoing.uris, err))

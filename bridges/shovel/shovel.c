@@ -7,13 +7,14 @@
 /* For a stream: the offset to go on from, and a checksum of what names that stream. */
 #define NOTE_POSITION BYTES("position")
 #define NOTE_POSITION_IN BYTES("position-in")
+/* 1 if its queue had other consumers when it last connected. */
+#define NOTE_SHARED BYTES("shared")
 
 /* Milliseconds. */
 enum {
     SAVE_INTERVAL = 1000,
     MEASURE_INTERVAL = 500,
-    /* For the source to notice that an earlier connection is dead, and to requeue what that held. */
-    CONSUMERS_WAIT = 30000,
+    EMPTY_TIME = 30000,
 };
 
 struct shovel {
@@ -186,14 +187,12 @@ static void take_length(struct shovel *shovel, uint64_t now)
     struct transfer *transfer = &shovel->transfer;
     const struct amqp_client *source = &transfer->source.client;
     if (!shovel->has_count) {
-        shovel->wait_until = shovel->wait_until ? shovel->wait_until : now + CONSUMERS_WAIT;
-        shovel->has_count = source->consumer_count == 0 || now >= shovel->wait_until;
-        transfer->remaining = shovel->has_count ? source->message_count : UINT64_MAX;
-        shovel->wait_until = shovel->has_count ? now + CONSUMERS_WAIT : shovel->wait_until;
-    } else if (source->message_count || transfer_pending(transfer) ||
-               transfer->forwarded != shovel->forwarded_when_empty) {
+        shovel->has_count = true;
+        transfer->remaining = source->message_count;
+    }
+    if (source->message_count || transfer_pending(transfer) || transfer->forwarded != shovel->forwarded_when_empty) {
         shovel->forwarded_when_empty = transfer->forwarded;
-        shovel->wait_until = now + CONSUMERS_WAIT;
+        shovel->wait_until = now + EMPTY_TIME;
     } else if (now >= shovel->wait_until) {
         transfer->remaining = 0;
     }
@@ -216,6 +215,16 @@ static void measure_queue(struct shovel *shovel)
 
 /* ---- As a worker ---- */
 
+static void update_definition(struct shovel *shovel, struct definition definition)
+{
+    const struct transfer *transfer = &shovel->transfer;
+    struct broker *broker = shovel->worker.bridges->broker;
+    if (transfer->remaining == 0 && transfer_is_idle(transfer))
+        definition_remove(broker, definition, &shovel->change);
+    else if (transfer_is_running(transfer) && transfer->was_alone == definition_number(definition, NOTE_SHARED))
+        definition_note_number(broker, definition, NOTE_SHARED, !transfer->was_alone, &shovel->change);
+}
+
 static bool tick(struct worker *worker)
 {
     struct shovel *shovel = CONTAINER_OF(worker, struct shovel, worker);
@@ -228,8 +237,8 @@ static bool tick(struct worker *worker)
     transfer_tick(transfer);
     save_position(shovel);
     struct definition definition = own_definition(shovel);
-    if (transfer->remaining == 0 && transfer_is_idle(transfer) && !transfer->is_stopping && definition.parameter)
-        definition_remove(worker->bridges->broker, definition, &shovel->change);
+    if (definition.parameter && !transfer->is_stopping)
+        update_definition(shovel, definition);
     return !transfer_is_idle(transfer) || request_is_pending(&shovel->change);
 }
 
@@ -310,6 +319,7 @@ static void configure(struct shovel *shovel, struct definition definition)
                                                          transfer->source.client.outgoing.uris.count == 1 &&
                                                          !properties_have(&settings->overrides, PROPERTY_USER_ID);
     transfer->prefetch = settings->prefetch;
+    transfer->was_alone = shovel->worker.is_successor && !definition_number(definition, NOTE_SHARED);
     /* Without acks, nothing would keep the source from sending more than the count. */
     transfer->no_ack = settings->no_ack && settings->delete_after == DELETE_AFTER_NEVER;
     transfer->unroutable = settings->destination.queue.data ? UNROUTABLE_RECONNECTS

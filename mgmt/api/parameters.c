@@ -173,8 +173,11 @@ void api_put_parameter(struct api_call *call)
     if (!check_component(call, names))
         return;
     if (!is_operator_policy(names)) {
-        api_await(call, is_limits(names) ? set_limits(call, value) : store(call, names), status_of_put(exists(call)),
-                  NULL);
+        bool existed = exists(call);
+        api_await(call,
+                  api_may_put(call, "parameter", existed) &&
+                      (is_limits(names) ? set_limits(call, value) : store(call, names)),
+                  status_of_put(existed), NULL);
         return;
     }
     call->in = fields_of(value, call->in.err);

@@ -226,6 +226,12 @@ void run_export_definitions(struct invocation *run)
     print_banner(run, to_file ? run->command->banner : NULL);
     struct response answer = request_raw(run, target, NULL, BYTES(""));
     check_answer(run, answer);
+    if (option_text(run, "for-rabbitmq")) {
+        struct buffer text = {0};
+        adapt_for_rabbitmq(answer.body);
+        document_write(&text, answer.body);
+        answer.text = bytes_of(retain_buffer(run, &text));
+    }
     int file = to_file ? open_private(path) : STDOUT_FILENO;
     if (file < 0 || dprintf(file, "%.*s\n", BYTES_ARGS(answer.text)) < 0 || (to_file && close(file) != 0))
         fail(run, EX_DATAERR, "cannot write %s: %s", path, strerror(errno));

@@ -229,6 +229,9 @@ ctl_filter select_queue, select_unresponsive_queue;
 ctl_action run_restart_link;
 ctl_filter select_link;
 
+/* for_rabbitmq.c */
+void adapt_for_rabbitmq(json_t *definitions);
+
 /* migrate.c */
 ctl_action run_migrate;
 

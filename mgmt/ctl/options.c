@@ -67,6 +67,7 @@ static const struct {
     {"base64", 0, true, NULL},
     {"rate", 0, true, "50"},
     {"only-down", 0, false, NULL},
+    {"for-rabbitmq", 0, false, NULL},
     {"queues", 0, true, NULL},
     {"skip-unsupported", 0, false, NULL},
     {"amqp-port", 0, true, NULL},

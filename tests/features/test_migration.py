@@ -89,3 +89,20 @@ def test_a_cancelled_migration_leaves_the_old_broker_alone(broker, remote):
     broker.ctl("migrate", "cancel")
     eventually(lambda: remote.queue("orders")["consumers"] == 0)
     assert broker.http("GET", "migration").status == 404
+
+
+def test_an_export_for_rabbitmq_leaves_out_what_that_refuses_and_lists_it(broker, tmp_path):
+    broker.declare("q", "classic", delivery_limit=3, max_length=5)
+    broker.channel.exchange_declare("later", "x-delayed-message", durable=True, arguments={"x-delayed-type": "direct"})
+    broker.channel.queue_bind("q", "later")
+    broker.ctl("set_policy", "mixed", "^a", '{"max-length": 1, "visibility-timeout": 1000}')
+    broker.ctl("set_policy", "own", "^b", '{"max-parked": 1}')
+    broker.ctl("set_vhost_limits", '{"max-queues": 9, "max-publish-rate": 5}')
+    broker.ctl("set_parameter", "other", "p", "{}")
+    listed = broker.node.tool("leveretctl", "export_definitions", "--for-rabbitmq", tmp_path / "export.json")
+    export = json.loads((tmp_path / "export.json").read_text())
+    assert [policy["definition"] for policy in export["policies"]] == [{"max-length": 1}]
+    assert [parameter["value"] for parameter in export["parameters"]] == [{"max-queues": 9}]
+    assert export["exchanges"] == export["bindings"] == [] and "x-delivery-limit" not in export["queues"][0]["arguments"]
+    for name in ("x-delivery-limit", "later", "visibility-timeout", "own", "max-publish-rate", "p"):
+        assert f"'{name}'" in listed

@@ -135,7 +135,7 @@ def test_a_shovel_from_a_stream_keeps_its_position(broker):
 def test_it_runs_once_in_a_cluster_and_moves_when_its_node_fails(cluster, remote):
     remote.declare("from", "quorum")
     cluster.declare("to", "quorum")
-    shovel(cluster, src_uri=uri(remote), src_queue="from", dest_queue="to")
+    shovel(cluster, src_uri=uri(remote) + "?heartbeat=2", src_queue="from", dest_queue="to")
     for first, how in ((0, signal.SIGKILL), (50, signal.SIGSTOP)):
         name = await_row(cluster, "shovels", state="running")["node"]
         victim = next(node for node in cluster.nodes if node.name == name)
@@ -146,10 +146,12 @@ def test_it_runs_once_in_a_cluster_and_moves_when_its_node_fails(cluster, remote
         else:
             victim.process.send_signal(how)
         remote.publish("from", numbers(first + 25, first + 50))
-        eventually(lambda: remote.queue("from")["consumers"] == (1 if how == signal.SIGKILL else 2))
-        victim.start() if how == signal.SIGKILL else victim.process.send_signal(signal.SIGCONT)
-        eventually(lambda: remote.queue("from")["messages"] == 0 and remote.queue("from")["consumers"] == 1)
-    assert set(take_without_repeats(view.read("to"), 100).split()) == set(numbers(0, 100).split())
+        eventually(lambda: remote.queue("from")["messages"] == 0)
+        if how == signal.SIGKILL:
+            victim.start()
+        else:
+            victim.process.send_signal(signal.SIGCONT)
+    assert take_without_repeats(view.read("to"), 100) == numbers(0, 100)
 
 
 @pytest.mark.parametrize("answer, cause", [

@@ -6,17 +6,17 @@
 
 enum { CHANNEL = 1, FRAME_MAX = 131072, MANDATORY = 1, MULTIPLE = 1 };
 
-static struct loop *loop_of(const struct amqp_client *client)
+static struct loop *loop_of(const struct test_client *client)
 {
     return &client->host->node.loop;
 }
 
 /* ---- Sending ---- */
 
-static void add_frame_with(struct amqp_client *client, struct frame head, enum method method, const char *layout,
+static void add_frame_with(struct test_client *client, struct frame head, enum method method, const char *layout,
                            va_list arguments)
 {
-    if (!amqp_client_is_open(client))
+    if (!test_client_is_open(client))
         return;
     struct buffer *out = &client->input;
     buffer_add_u8(out, (uint8_t)head.type);
@@ -30,7 +30,7 @@ static void add_frame_with(struct amqp_client *client, struct frame head, enum m
     loop_defer(loop_of(client), &client->give_input);
 }
 
-static void send_frame(struct amqp_client *client, struct frame head, enum method method, const char *layout, ...)
+static void send_frame(struct test_client *client, struct frame head, enum method method, const char *layout, ...)
 {
     va_list arguments;
     va_start(arguments, layout);
@@ -40,7 +40,7 @@ static void send_frame(struct amqp_client *client, struct frame head, enum metho
 
 #define METHOD_ON(number) ((struct frame){.type = FRAME_METHOD, .channel = (number)})
 
-void amqp_client_call(struct amqp_client *client, enum method method, const char *layout, ...)
+void test_client_call(struct test_client *client, enum method method, const char *layout, ...)
 {
     va_list arguments;
     va_start(arguments, layout);
@@ -49,45 +49,45 @@ void amqp_client_call(struct amqp_client *client, enum method method, const char
     client->answers_due++;
 }
 
-void amqp_client_select_confirms(struct amqp_client *client)
+void test_client_select_confirms(struct test_client *client)
 {
     client->takes_confirms = true;
-    amqp_client_call(client, CONFIRM_SELECT, "1", 0);
+    test_client_call(client, CONFIRM_SELECT, "1", 0);
 }
 
-void amqp_client_declare(struct amqp_client *client, const char *queue, unsigned flags, struct bytes arguments)
+void test_client_declare(struct test_client *client, const char *queue, unsigned flags, struct bytes arguments)
 {
-    amqp_client_call(client, QUEUE_DECLARE, "2s1T", 0, queue, flags, arguments);
+    test_client_call(client, QUEUE_DECLARE, "2s1T", 0, queue, flags, arguments);
 }
 
-void amqp_client_delete(struct amqp_client *client, const char *queue, unsigned flags)
+void test_client_delete(struct test_client *client, const char *queue, unsigned flags)
 {
-    amqp_client_call(client, QUEUE_DELETE, "2s1", 0, queue, flags);
+    test_client_call(client, QUEUE_DELETE, "2s1", 0, queue, flags);
 }
 
-void amqp_client_bind(struct amqp_client *client, const char *queue, const char *exchange)
+void test_client_bind(struct test_client *client, const char *queue, const char *exchange)
 {
-    amqp_client_call(client, QUEUE_BIND, "2sss1T", 0, queue, exchange, "", 0, NO_TABLE);
+    test_client_call(client, QUEUE_BIND, "2sss1T", 0, queue, exchange, "", 0, NO_TABLE);
 }
 
-void amqp_client_consume(struct amqp_client *client, const char *queue, struct bytes arguments)
+void test_client_consume(struct test_client *client, const char *queue, struct bytes arguments)
 {
-    amqp_client_call(client, BASIC_CONSUME, "2ss1T", 0, queue, "", 0, arguments);
+    test_client_call(client, BASIC_CONSUME, "2ss1T", 0, queue, "", 0, arguments);
 }
 
-void amqp_client_get(struct amqp_client *client, const char *queue)
+void test_client_get(struct test_client *client, const char *queue)
 {
-    amqp_client_call(client, BASIC_GET, "2s1", 0, queue, 0);
+    test_client_call(client, BASIC_GET, "2s1", 0, queue, 0);
 }
 
-void amqp_client_ack(struct amqp_client *client)
+void test_client_ack(struct test_client *client)
 {
     send_frame(client, METHOD_ON(CHANNEL), BASIC_ACK, "81", UINT64_C(0), MULTIPLE);
 }
 
-void amqp_client_publish(struct amqp_client *client, struct test_publish publish)
+void test_client_publish(struct test_client *client, struct test_publish publish)
 {
-    if (!amqp_client_is_open(client))
+    if (!test_client_is_open(client))
         return;
     size_t size = MAX(publish.size, sizeof publish.number);
     uint8_t *body = xcalloc(1, size);
@@ -106,7 +106,7 @@ void amqp_client_publish(struct amqp_client *client, struct test_publish publish
 
 static void give_input(struct task *task)
 {
-    struct amqp_client *client = CONTAINER_OF(task, struct amqp_client, give_input);
+    struct test_client *client = CONTAINER_OF(task, struct test_client, give_input);
     struct link_user *user = client->link.user;
     if (client->has_link && !client->is_paused && client->input.size)
         buffer_consume(&client->input, user->receive(user, buffer_bytes(&client->input)));
@@ -114,7 +114,7 @@ static void give_input(struct task *task)
 
 /* ---- Receiving ---- */
 
-static void note(struct amqp_client *client, enum client_event event, uint64_t number)
+static void note(struct test_client *client, enum client_event event, uint64_t number)
 {
     ranges_add(&client->seen[event], (struct range){number, number + 1});
     client->counts[event]++;
@@ -122,7 +122,7 @@ static void note(struct amqp_client *client, enum client_event event, uint64_t n
         client->observe(client, event, number);
 }
 
-static void take_confirms(struct amqp_client *client, enum client_event event, uint64_t tag)
+static void take_confirms(struct test_client *client, enum client_event event, uint64_t tag)
 {
     for (; client->last_confirmed_tag < tag; client->last_confirmed_tag++) {
         uint64_t number = RING_AT(&client->unconfirmed, uint64_t, 0);
@@ -131,7 +131,7 @@ static void take_confirms(struct amqp_client *client, enum client_event event, u
     }
 }
 
-static void take_method(struct amqp_client *client, struct frame frame)
+static void take_method(struct test_client *client, struct frame frame)
 {
     struct scanner in = scanner_of(frame.payload);
     enum method method = scan_u32(&in);
@@ -152,7 +152,7 @@ static void take_method(struct amqp_client *client, struct frame frame)
 
 static void take_output(struct task *task)
 {
-    struct amqp_client *client = CONTAINER_OF(task, struct amqp_client, take_output);
+    struct test_client *client = CONTAINER_OF(task, struct test_client, take_output);
     struct link *link = &client->link;
     if (client->is_stalled)
         return;
@@ -174,7 +174,7 @@ static void take_output(struct task *task)
         link->user->drained(link->user);
 }
 
-void amqp_client_unstall(struct amqp_client *client)
+void test_client_unstall(struct test_client *client)
 {
     client->is_stalled = false;
     if (client->has_link)
@@ -183,9 +183,9 @@ void amqp_client_unstall(struct amqp_client *client)
 
 /* ---- As a link ---- */
 
-static struct amqp_client *client_of(struct link *link)
+static struct test_client *client_of(struct link *link)
 {
-    return CONTAINER_OF(link, struct amqp_client, link);
+    return CONTAINER_OF(link, struct test_client, link);
 }
 
 static void schedule_flush(struct link *link)
@@ -202,13 +202,13 @@ static void set_reading(struct link *link, bool reading)
 
 static void close_link(struct link *link)
 {
-    struct amqp_client *client = client_of(link);
+    struct test_client *client = client_of(link);
     client->has_link = false;
     task_cancel(&client->give_input);
     task_cancel(&client->take_output);
 }
 
-void amqp_client_open(struct amqp_client *client, struct host *host)
+void test_client_open(struct test_client *client, struct host *host)
 {
     static const struct link_ops ops = {.flush = schedule_flush, .set_reading = set_reading, .close = close_link};
     static struct bytes properties;
@@ -216,7 +216,7 @@ void amqp_client_open(struct amqp_client *client, struct host *host)
         properties =
             TABLE(ENTRY("capabilities", field_table(TABLE(ENTRY("consumer_cancel_notify", FIELD('t', "\1"))))));
     struct address address = {.v4 = {AF_INET, htons(1), .sin_addr = {htonl(INADDR_LOOPBACK)}}};
-    *client = (struct amqp_client){
+    *client = (struct test_client){
         .host = host,
         .link = {.ops = &ops, .peer = address, .local = address},
         .has_link = true,
@@ -230,10 +230,10 @@ void amqp_client_open(struct amqp_client *client, struct host *host)
                "en_US");
     send_frame(client, METHOD_ON(0), CONNECTION_TUNE_OK, "242", 10, FRAME_MAX, 0);
     send_frame(client, METHOD_ON(0), CONNECTION_OPEN, "ss1", "/", "", 0);
-    amqp_client_call(client, CHANNEL_OPEN, "s", "");
+    test_client_call(client, CHANNEL_OPEN, "s", "");
 }
 
-void amqp_client_close(struct amqp_client *client)
+void test_client_close(struct test_client *client)
 {
     if (client->has_link)
         connection_drop(CONTAINER_OF(client->link.user, struct connection, link_user), NULL);
@@ -242,5 +242,5 @@ void amqp_client_close(struct amqp_client *client)
     buffer_free(&client->link.output);
     buffer_free(&client->input);
     ring_free(&client->unconfirmed);
-    *client = (struct amqp_client){0};
+    *client = (struct test_client){0};
 }

@@ -1,6 +1,6 @@
 /* client.h: an AMQP client with one channel, on a host of the world. Its messages are persistent and mandatory, and
  * are known by a number with which their bodies begin. Sending never waits: the answers come as the world runs.
- * Ownership: it must stay where it is from amqp_client_open() until amqp_client_close(). Zeroed, it is closed. */
+ * Ownership: it must stay where it is from test_client_open() until test_client_close(). Zeroed, it is closed. */
 #pragma once
 
 #include "amqp/codec/method.h"
@@ -9,12 +9,12 @@
 
 enum client_event { EVENT_CONFIRMED, EVENT_REFUSED, EVENT_RETURNED, EVENT_DELIVERED, EVENT_COUNT };
 
-struct amqp_client {
+struct test_client {
     struct host *host;
     /* May be NULL. It may send. */
-    void (*observe)(struct amqp_client *client, enum client_event event, uint64_t number);
+    void (*observe)(struct test_client *client, enum client_event event, uint64_t number);
     void *context;
-    bool is_stalled; /* It reads nothing; see amqp_client_unstall(). */
+    bool is_stalled; /* It reads nothing; see test_client_unstall(). */
 
     struct ranges seen[EVENT_COUNT];
     uint64_t counts[EVENT_COUNT];
@@ -33,35 +33,35 @@ struct amqp_client {
 };
 
 /* Logs in as guest, and opens the channel. The host must be ready. */
-void amqp_client_open(struct amqp_client *client, struct host *host);
+void test_client_open(struct test_client *client, struct host *host);
 /* Hangs up. */
-void amqp_client_close(struct amqp_client *client);
-void amqp_client_unstall(struct amqp_client *client);
+void test_client_close(struct test_client *client);
+void test_client_unstall(struct test_client *client);
 
-static inline bool amqp_client_is_open(const struct amqp_client *client)
+static inline bool test_client_is_open(const struct test_client *client)
 {
     return client->has_link && client->close_code == 0;
 }
 
-static inline bool amqp_client_is_idle(const struct amqp_client *client)
+static inline bool test_client_is_idle(const struct test_client *client)
 {
-    return !amqp_client_is_open(client) || (client->answers_due == 0 && client->unconfirmed.count == 0);
+    return !test_client_is_open(client) || (client->answers_due == 0 && client->unconfirmed.count == 0);
 }
 
 /* Sends a method that has an answer. The arguments are as for pack(). */
-void amqp_client_call(struct amqp_client *client, enum method method, const char *layout, ...);
-void amqp_client_select_confirms(struct amqp_client *client);
+void test_client_call(struct test_client *client, enum method method, const char *layout, ...);
+void test_client_select_confirms(struct test_client *client);
 
 enum { DECLARE_DURABLE = 2, DECLARE_EXCLUSIVE = 4, DECLARE_AUTO_DELETE = 8 };
 enum { DELETE_IF_UNUSED = 1, DELETE_IF_EMPTY = 2 };
 
-void amqp_client_declare(struct amqp_client *client, const char *queue, unsigned flags, struct bytes arguments);
-void amqp_client_delete(struct amqp_client *client, const char *queue, unsigned flags);
-void amqp_client_bind(struct amqp_client *client, const char *queue, const char *exchange);
-void amqp_client_consume(struct amqp_client *client, const char *queue, struct bytes arguments);
-void amqp_client_get(struct amqp_client *client, const char *queue);
+void test_client_declare(struct test_client *client, const char *queue, unsigned flags, struct bytes arguments);
+void test_client_delete(struct test_client *client, const char *queue, unsigned flags);
+void test_client_bind(struct test_client *client, const char *queue, const char *exchange);
+void test_client_consume(struct test_client *client, const char *queue, struct bytes arguments);
+void test_client_get(struct test_client *client, const char *queue);
 /* All that it holds. */
-void amqp_client_ack(struct amqp_client *client);
+void test_client_ack(struct test_client *client);
 
 struct test_publish {
     const char *exchange, *key; /* NULL for empty. */
@@ -69,4 +69,4 @@ struct test_publish {
     size_t size; /* Of the body, if it is to be more than the number. */
 };
 
-void amqp_client_publish(struct amqp_client *client, struct test_publish publish);
+void test_client_publish(struct test_client *client, struct test_publish publish);

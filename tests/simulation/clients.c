@@ -1,52 +1,52 @@
 #include "simulation/clients.h"
 
-static struct ring clients = {.item_size = sizeof(struct amqp_client *)};
+static struct ring clients = {.item_size = sizeof(struct test_client *)};
 
 void clients_end(void)
 {
     trio_end();
     for (size_t i = 0; i < clients.count; i++) {
-        struct amqp_client *client = RING_AT(&clients, struct amqp_client *, i);
-        amqp_client_close(client);
+        struct test_client *client = RING_AT(&clients, struct test_client *, i);
+        test_client_close(client);
         free(client);
     }
     ring_free(&clients);
 }
 
-bool await_answers(struct amqp_client *client)
+bool await_answers(struct test_client *client)
 {
-    for (uint64_t deadline = world->now + 30000; !amqp_client_is_idle(client); world_run(world, 1))
+    for (uint64_t deadline = world->now + 30000; !test_client_is_idle(client); world_run(world, 1))
         HISTORY_CHECK(&history, world->now < deadline, "a client gets no answer");
-    return amqp_client_is_open(client);
+    return test_client_is_open(client);
 }
 
-struct amqp_client *connect_to(unsigned host)
+struct test_client *connect_to(unsigned host)
 {
-    struct amqp_client *client = RING_PUSH(&clients, struct amqp_client *) = xmalloc(sizeof *client);
-    amqp_client_open(client, &hosts[host]);
+    struct test_client *client = RING_PUSH(&clients, struct test_client *) = xmalloc(sizeof *client);
+    test_client_open(client, &hosts[host]);
     cr_assert(await_answers(client));
     return client;
 }
 
-struct amqp_client *publisher_on(unsigned host)
+struct test_client *publisher_on(unsigned host)
 {
-    struct amqp_client *client = connect_to(host);
-    amqp_client_select_confirms(client);
+    struct test_client *client = connect_to(host);
+    test_client_select_confirms(client);
     cr_assert(await_answers(client));
     return client;
 }
 
 void declare_on(unsigned host, const char *queue, struct bytes arguments)
 {
-    struct amqp_client *client = connect_to(host);
-    amqp_client_declare(client, queue, DECLARE_DURABLE, arguments);
+    struct test_client *client = connect_to(host);
+    test_client_declare(client, queue, DECLARE_DURABLE, arguments);
     cr_assert(await_answers(client));
 }
 
-void publish_range(struct amqp_client *client, struct test_publish first, uint64_t count)
+void publish_range(struct test_client *client, struct test_publish first, uint64_t count)
 {
     for (; count > 0; count--, first.number++)
-        amqp_client_publish(client, first);
+        test_client_publish(client, first);
 }
 
 struct queue_counts counts_of_queue(const char *queue)

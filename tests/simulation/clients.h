@@ -10,12 +10,12 @@
 
 void clients_end(void);
 /* Both return once it has logged in. The second takes confirms. */
-struct amqp_client *connect_to(unsigned host);
-struct amqp_client *publisher_on(unsigned host);
+struct test_client *connect_to(unsigned host);
+struct test_client *publisher_on(unsigned host);
 /* Runs until all that it has sent is answered, and returns whether its channel is still open. */
-bool await_answers(struct amqp_client *client);
+bool await_answers(struct test_client *client);
 /* A durable queue, through a client of its own. */
 void declare_on(unsigned host, const char *queue, struct bytes arguments);
-void publish_range(struct amqp_client *client, struct test_publish first, uint64_t count);
+void publish_range(struct test_client *client, struct test_publish first, uint64_t count);
 /* At the host that serves the queue, which some host must. */
 struct queue_counts counts_of_queue(const char *queue);

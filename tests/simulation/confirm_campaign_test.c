@@ -18,8 +18,8 @@ struct run {
     struct history history;
     struct confirm_checker checker;
     void (*observe_raft)(struct world *world, struct host *host);
-    struct amqp_client clients[HOSTS_MAX][ROLE_COUNT];
-    struct amqp_client stalled;
+    struct test_client clients[HOSTS_MAX][ROLE_COUNT];
+    struct test_client stalled;
     unsigned deletions[TARGET_COUNT];
     bool has_flooded;
 };
@@ -41,7 +41,7 @@ static struct declared_queue *find_queue(struct host *host, const char *name)
 
 /* ---- Clients ---- */
 
-static void report(struct amqp_client *client, enum client_event event, uint64_t number)
+static void report(struct test_client *client, enum client_event event, uint64_t number)
 {
     struct run *run = client->context;
     /* What it is told may follow from a change that was applied in this very turn. */
@@ -49,37 +49,37 @@ static void report(struct amqp_client *client, enum client_event event, uint64_t
     checker_note(&run->checker, event, number);
 }
 
-static void report_and_ack(struct amqp_client *client, enum client_event event, uint64_t number)
+static void report_and_ack(struct test_client *client, enum client_event event, uint64_t number)
 {
     report(client, event, number);
-    amqp_client_ack(client);
+    test_client_ack(client);
 }
 
-static void move(struct amqp_client *client, enum client_event event, uint64_t number)
+static void move(struct test_client *client, enum client_event event, uint64_t number)
 {
     if (event != EVENT_DELIVERED)
         return;
-    amqp_client_publish(client, (struct test_publish){.key = OUTPUT_QUEUE, .number = number});
-    amqp_client_ack(client);
-    amqp_client_call(client, TX_COMMIT, "");
+    test_client_publish(client, (struct test_publish){.key = OUTPUT_QUEUE, .number = number});
+    test_client_ack(client);
+    test_client_call(client, TX_COMMIT, "");
 }
 
-static struct amqp_client *client_for(struct run *run, struct host *host, enum role role)
+static struct test_client *client_for(struct run *run, struct host *host, enum role role)
 {
-    struct amqp_client *client = &run->clients[host->number][role];
-    if (amqp_client_is_open(client))
+    struct test_client *client = &run->clients[host->number][role];
+    if (test_client_is_open(client))
         return client;
-    amqp_client_close(client);
-    amqp_client_open(client, host);
+    test_client_close(client);
+    test_client_open(client, host);
     client->context = run;
     client->observe = role == ROLE_PUBLISHER ? report
                       : role == ROLE_GETTER  ? report_and_ack
                       : role == ROLE_MOVER   ? move
                                              : NULL;
     if (role == ROLE_PUBLISHER)
-        amqp_client_select_confirms(client);
+        test_client_select_confirms(client);
     else if (role == ROLE_MOVER)
-        amqp_client_call(client, TX_SELECT, "");
+        test_client_call(client, TX_SELECT, "");
     return client;
 }
 
@@ -101,9 +101,9 @@ static struct bytes arguments_of(enum target target)
     return target == TARGET_EXPIRING ? expiring : target == TARGET_HELD ? held : quorum;
 }
 
-static void declare(struct amqp_client *client, enum target target)
+static void declare(struct test_client *client, enum target target)
 {
-    amqp_client_declare(client, target_queue(target), DECLARE_DURABLE, arguments_of(target));
+    test_client_declare(client, target_queue(target), DECLARE_DURABLE, arguments_of(target));
 }
 
 /* ---- Work ---- */
@@ -111,9 +111,9 @@ static void declare(struct amqp_client *client, enum target target)
 static void publish(struct run *run, struct host *host)
 {
     enum target target = below(run, TARGET_COUNT);
-    struct amqp_client *client = client_for(run, host, ROLE_PUBLISHER);
+    struct test_client *client = client_for(run, host, ROLE_PUBLISHER);
     for (size_t left = 1 + below(run, 4); left > 0; left--)
-        amqp_client_publish(client, (struct test_publish){.exchange = target == TARGET_FANOUT ? FANOUT_EXCHANGE : "",
+        test_client_publish(client, (struct test_publish){.exchange = target == TARGET_FANOUT ? FANOUT_EXCHANGE : "",
                                                           .key = target_queue(target),
                                                           .number = checker_note_publish(&run->checker, target)});
 }
@@ -121,12 +121,12 @@ static void publish(struct run *run, struct host *host)
 static void redeclare(struct run *run, struct host *host)
 {
     enum target target = below(run, TARGET_EMPTIED + 1);
-    struct amqp_client *client = client_for(run, host, ROLE_OPERATOR);
-    if (!amqp_client_is_idle(client) && client->answers_due > 1)
+    struct test_client *client = client_for(run, host, ROLE_OPERATOR);
+    if (!test_client_is_idle(client) && client->answers_due > 1)
         return;
     if (target == TARGET_EMPTIED || (below(run, 2) && run->deletions[target]++ < DELETIONS_MAX)) {
         note(run, host, target == TARGET_EMPTIED ? "deletes a queue if it is empty" : "deletes a queue");
-        amqp_client_delete(client, target_queue(target), target == TARGET_EMPTIED ? DELETE_IF_EMPTY : 0);
+        test_client_delete(client, target_queue(target), target == TARGET_EMPTIED ? DELETE_IF_EMPTY : 0);
     }
     if (below(run, 4))
         declare(client, target);
@@ -134,12 +134,12 @@ static void redeclare(struct run *run, struct host *host)
 
 static void change_binding(struct run *run, struct host *host)
 {
-    struct amqp_client *client = client_for(run, host, ROLE_OPERATOR);
+    struct test_client *client = client_for(run, host, ROLE_OPERATOR);
     const char *queue = target_queue(TARGET_FANOUT);
     if (below(run, 2))
-        amqp_client_bind(client, queue, FANOUT_EXCHANGE);
+        test_client_bind(client, queue, FANOUT_EXCHANGE);
     else
-        amqp_client_call(client, QUEUE_UNBIND, "2sssT", 0, queue, FANOUT_EXCHANGE, "", NO_TABLE);
+        test_client_call(client, QUEUE_UNBIND, "2sssT", 0, queue, FANOUT_EXCHANGE, "", NO_TABLE);
 }
 
 /* Only on its own node, because a message that is on its way to a consumer does not keep a queue from being empty. */
@@ -149,21 +149,21 @@ static void empty_queue(struct run *run, struct host *host)
     if (!queue || !queue->local)
         return;
     for (uint64_t left = queue_count(queue->local).ready; left > 0; left--)
-        amqp_client_get(client_for(run, host, ROLE_GETTER), target_queue(TARGET_EMPTIED));
+        test_client_get(client_for(run, host, ROLE_GETTER), target_queue(TARGET_EMPTIED));
 }
 
 static void move_one(struct run *run, struct host *host)
 {
-    struct amqp_client *client = client_for(run, host, ROLE_MOVER);
-    if (amqp_client_is_idle(client))
-        amqp_client_get(client, target_queue(TARGET_INPUT));
+    struct test_client *client = client_for(run, host, ROLE_MOVER);
+    if (test_client_is_idle(client))
+        test_client_get(client, target_queue(TARGET_INPUT));
 }
 
 /* A consume that fails closes the channel, so each connection tries it only once. */
 static void hold(struct run *run, struct host *host)
 {
-    if (!amqp_client_is_open(&run->clients[host->number][ROLE_HOLDER]))
-        amqp_client_consume(client_for(run, host, ROLE_HOLDER), target_queue(TARGET_HELD), NO_TABLE);
+    if (!test_client_is_open(&run->clients[host->number][ROLE_HOLDER]))
+        test_client_consume(client_for(run, host, ROLE_HOLDER), target_queue(TARGET_HELD), NO_TABLE);
 }
 
 /* ---- The memory bounds ---- */
@@ -177,26 +177,26 @@ static void flood(struct run *run, struct host *host)
     world_isolate(world, host->number, true);
     world_run(world, 2500);
     for (unsigned i = 0; i < FLOOD_COUNT; i++) {
-        struct amqp_client client;
-        amqp_client_open(&client, host);
-        amqp_client_select_confirms(&client);
-        amqp_client_publish(&client, (struct test_publish){.key = "flooded", .size = FLOOD_SIZE});
+        struct test_client client;
+        test_client_open(&client, host);
+        test_client_select_confirms(&client);
+        test_client_publish(&client, (struct test_publish){.key = "flooded", .size = FLOOD_SIZE});
         world_run(world, 1);
-        amqp_client_close(&client);
+        test_client_close(&client);
     }
 }
 
 /* One connection with many consumers stops reading. */
 static void stall_consumers(struct run *run, struct host *host)
 {
-    struct amqp_client *publisher = client_for(run, host, ROLE_OPERATOR);
-    amqp_client_open(&run->stalled, host);
+    struct test_client *publisher = client_for(run, host, ROLE_OPERATOR);
+    test_client_open(&run->stalled, host);
     for (unsigned i = 0; i < WIDE_COUNT / 4; i++)
-        amqp_client_consume(&run->stalled, "wide", NO_TABLE);
-    HISTORY_AWAIT(&run->history, TIMEOUT, amqp_client_is_idle(&run->stalled));
+        test_client_consume(&run->stalled, "wide", NO_TABLE);
+    HISTORY_AWAIT(&run->history, TIMEOUT, test_client_is_idle(&run->stalled));
     run->stalled.is_stalled = true;
     for (unsigned i = 0; i < WIDE_COUNT; i++)
-        amqp_client_publish(publisher, (struct test_publish){.key = "wide", .size = WIDE_SIZE});
+        test_client_publish(publisher, (struct test_publish){.key = "wide", .size = WIDE_SIZE});
 }
 
 static void check_memory(struct run *run, struct host *host)
@@ -288,7 +288,7 @@ static bool all_are_idle(struct run *run)
         if (!host_is_ready(&run->history.world.hosts[i]))
             return false;
         for (enum role role = 0; role < ROLE_COUNT; role++)
-            if (!amqp_client_is_idle(&run->clients[i][role]))
+            if (!test_client_is_idle(&run->clients[i][role]))
                 return false;
     }
     return true;
@@ -296,20 +296,20 @@ static bool all_are_idle(struct run *run)
 
 static void declare_all(struct run *run, struct host *host)
 {
-    struct amqp_client *client = client_for(run, host, ROLE_OPERATOR);
+    struct test_client *client = client_for(run, host, ROLE_OPERATOR);
     for (enum target target = 0; target < TARGET_COUNT; target++)
         declare(client, target);
-    HISTORY_AWAIT(&run->history, TIMEOUT, amqp_client_is_idle(client));
-    HISTORY_CHECK(&run->history, amqp_client_is_open(client), "a declaration failed with %u", client->close_code);
+    HISTORY_AWAIT(&run->history, TIMEOUT, test_client_is_idle(client));
+    HISTORY_CHECK(&run->history, test_client_is_open(client), "a declaration failed with %u", client->close_code);
 }
 
 static void set_up(struct run *run)
 {
     struct host *hosts = run->history.world.hosts;
-    struct amqp_client *client = client_for(run, &hosts[1], ROLE_OPERATOR);
-    amqp_client_declare(client, OUTPUT_QUEUE, DECLARE_DURABLE, NO_TABLE);
-    amqp_client_declare(client, "wide", DECLARE_DURABLE, NO_TABLE);
-    amqp_client_declare(client, "flooded", DECLARE_DURABLE, arguments_of(TARGET_INPUT));
+    struct test_client *client = client_for(run, &hosts[1], ROLE_OPERATOR);
+    test_client_declare(client, OUTPUT_QUEUE, DECLARE_DURABLE, NO_TABLE);
+    test_client_declare(client, "wide", DECLARE_DURABLE, NO_TABLE);
+    test_client_declare(client, "flooded", DECLARE_DURABLE, arguments_of(TARGET_INPUT));
     declare_all(run, &hosts[0]);
     HISTORY_AWAIT(&run->history, TIMEOUT, all_are_idle(run));
     if (floods(run))
@@ -327,8 +327,8 @@ static bool is_accounted_for(const struct run *run)
 static void count_held(struct run *run)
 {
     for (unsigned i = 0; i < run->history.world.host_count; i++) {
-        struct amqp_client *holder = &run->clients[i][ROLE_HOLDER];
-        if (!amqp_client_is_open(holder))
+        struct test_client *holder = &run->clients[i][ROLE_HOLDER];
+        if (!test_client_is_open(holder))
             continue;
         for (uint64_t number = 0; number < run->checker.messages.count; number++)
             if (ranges_next_absent(&holder->seen[EVENT_DELIVERED], number) != number)
@@ -353,25 +353,25 @@ static void recover_and_verify(struct run *run)
     world_run(world, 12000);
     struct host *host = &world->hosts[below(run, world->host_count)];
     for (unsigned i = 0; i < world->host_count; i++)
-        amqp_client_close(&run->clients[i][ROLE_MOVER]);
+        test_client_close(&run->clients[i][ROLE_MOVER]);
     declare_all(run, host);
     count_held(run);
-    struct amqp_client *reader = client_for(run, host, ROLE_GETTER);
-    amqp_client_consume(reader, OUTPUT_QUEUE, NO_TABLE);
+    struct test_client *reader = client_for(run, host, ROLE_GETTER);
+    test_client_consume(reader, OUTPUT_QUEUE, NO_TABLE);
     for (enum target target = 0; target < TARGET_COUNT; target++)
         if (target != TARGET_EXPIRING)
-            amqp_client_consume(reader, target_queue(target), NO_TABLE);
+            test_client_consume(reader, target_queue(target), NO_TABLE);
     for (uint64_t deadline = world->now + TIMEOUT; !is_accounted_for(run); world_run(world, 100))
         if (world->now >= deadline)
             history_fail(history, checker_find_missing(&run->checker));
 
     /* No fence outlasts the faults. */
-    struct amqp_client *publisher = client_for(run, host, ROLE_PUBLISHER);
+    struct test_client *publisher = client_for(run, host, ROLE_PUBLISHER);
     uint64_t refused = publisher->counts[EVENT_REFUSED];
     for (enum target target = 0; target < TARGET_COUNT; target++)
-        amqp_client_publish(publisher, (struct test_publish){.key = target_queue(target),
+        test_client_publish(publisher, (struct test_publish){.key = target_queue(target),
                                                              .number = checker_note_publish(&run->checker, target)});
-    HISTORY_AWAIT(history, TIMEOUT, amqp_client_is_idle(publisher));
+    HISTORY_AWAIT(history, TIMEOUT, test_client_is_idle(publisher));
     HISTORY_CHECK(history, publisher->counts[EVENT_REFUSED] == refused, "a healthy cluster refused a publish");
 }
 
@@ -391,8 +391,8 @@ static void run_seed(uint64_t seed, unsigned host_count)
     recover_and_verify(run);
     history_close(&run->history);
     for (size_t i = 0; i < (size_t)HOSTS_MAX * ROLE_COUNT; i++)
-        amqp_client_close(&run->clients[i / ROLE_COUNT][i % ROLE_COUNT]);
-    amqp_client_close(&run->stalled);
+        test_client_close(&run->clients[i / ROLE_COUNT][i % ROLE_COUNT]);
+    test_client_close(&run->stalled);
     checker_free(&run->checker);
     free(run);
 }

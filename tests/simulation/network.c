@@ -17,11 +17,13 @@ struct end {
     struct ring arriving;
     struct buffer kept;
     struct task flush;
-    bool closed;
+    bool closed, is_for_bridge, is_paused, has_resumed;
 };
 
 struct dial {
-    struct mesh_contact *contact;
+    struct mesh_contact *contact; /* NULL for a bridge. */
+    struct bridge_dial *bridge;
+    size_t called;
     uint64_t due, deadline;
 };
 
@@ -45,12 +47,22 @@ static void send_packet(struct end *end, struct buffer bytes)
 static void flush(struct task *task)
 {
     struct end *end = CONTAINER_OF(task, struct end, flush);
+    bool was_congested = link_congested(&end->link);
     if (end->link.output.size)
         send_packet(end, end->link.output);
     else
         buffer_free(&end->link.output);
     end->link.output = (struct buffer){0};
     end->link.flush_due = false;
+    if (was_congested && end->is_for_bridge && !end->closed)
+        end->link.user->drained(end->link.user);
+}
+
+static void set_reading(struct link *link, bool reading)
+{
+    struct end *end = CONTAINER_OF(link, struct end, link);
+    end->is_paused = !reading;
+    end->has_resumed = reading;
 }
 
 static void schedule_flush(struct link *link)
@@ -71,10 +83,10 @@ static void part(struct end *end, bool reset)
 static void close_link(struct link *link)
 {
     struct end *end = CONTAINER_OF(link, struct end, link);
+    end->closed = true;
     task_cancel(&end->flush);
     flush(&end->flush);
     part(end, true);
-    end->closed = true;
 }
 
 static void free_end(struct end *end)
@@ -89,7 +101,7 @@ static void free_end(struct end *end)
 
 static struct end *create_end(struct host *host, const struct host *far_host)
 {
-    static const struct link_ops ops = {.flush = schedule_flush, .close = close_link};
+    static const struct link_ops ops = {.flush = schedule_flush, .set_reading = set_reading, .close = close_link};
     struct end *end = xmalloc(sizeof *end);
     *end = (struct end){
         .link = {.ops = &ops, .peer.v4.sin_family = AF_INET, .local.v4.sin_family = AF_INET},
@@ -102,50 +114,88 @@ static struct end *create_end(struct host *host, const struct host *far_host)
     return end;
 }
 
+/* A fuzzed peer can name any address. */
+static void begin_dial(struct host *host, struct dial dial, const char *address)
+{
+    dial.called = (size_t)(address[strlen("host")] - '0');
+    dial.due = arrival_time(host->world);
+    dial.deadline = host->world->now + DIAL_TIMEOUT;
+    host->dials.item_size = sizeof(struct dial);
+    RING_PUSH(&host->dials, struct dial) = dial;
+}
+
 void network_dial(struct mesh_dialer *dialer, struct mesh_contact *contact)
 {
-    struct host *host = CONTAINER_OF(dialer, struct host, dialer);
-    host->dials.item_size = sizeof(struct dial);
-    RING_PUSH(&host->dials, struct dial) =
-        (struct dial){contact, arrival_time(host->world), host->world->now + DIAL_TIMEOUT};
+    begin_dial(CONTAINER_OF(dialer, struct host, dialer), (struct dial){.contact = contact}, contact->address);
+}
+
+void network_dial_for_bridge(struct bridge_host *bridge_host, struct bridge_dial *dial, const struct uri *uri)
+{
+    dial->state = bridge_host;
+    begin_dial(CONTAINER_OF(bridge_host, struct host, bridge_host), (struct dial){.bridge = dial},
+               (const char *)uri->host.data);
+}
+
+void network_cancel_dial(struct bridge_host *bridge_host, struct bridge_dial *dial)
+{
+    struct ring *dials = &CONTAINER_OF(bridge_host, struct host, bridge_host)->dials;
+    for (size_t i = dials->count; i-- > 0;)
+        if (RING_AT(dials, struct dial, i).bridge == dial)
+            ring_remove(dials, i, 1);
+    dial->state = NULL;
+}
+
+static void report_dial(struct host *host, const struct dial *dial, struct link *link, bool is_refused)
+{
+    if (dial->bridge) {
+        dial->bridge->state = NULL;
+        dial->bridge->done(dial->bridge, link, is_refused ? "refused" : "silent");
+    } else if (is_refused) {
+        mesh_dial_refused(&host->node.broker->cluster.mesh, dial->contact);
+    } else {
+        mesh_dialed(&host->node.broker->cluster.mesh, dial->contact, link);
+    }
 }
 
 /* Returns false if it has yet to end. */
 static bool finish_dial(struct host *host, const struct dial *dial)
 {
     struct world *world = host->world;
-    /* A fuzzed peer can name any address. */
-    size_t number = (size_t)(dial->contact->address[strlen("host")] - '0');
-    if (number >= world->host_count) {
-        mesh_dialed(&host->node.broker->cluster.mesh, dial->contact, NULL);
+    if (dial->called >= world->host_count) {
+        report_dial(host, dial, NULL, false);
         return true;
     }
-    struct host *called = &world->hosts[number];
+    struct host *called = &world->hosts[dial->called];
     bool silent =
         world->cut[host->number][called->number] || world->cut[called->number][host->number] || called->paused;
     if (dial->due > world->now || (silent && dial->deadline > world->now))
         return false;
-    if (silent || (!host_is_up(called) && !called->was_killed)) {
-        mesh_dialed(&host->node.broker->cluster.mesh, dial->contact, NULL);
-        return true;
-    }
-    if (!host_is_up(called)) {
-        mesh_dial_refused(&host->node.broker->cluster.mesh, dial->contact);
+    if (silent || !(dial->bridge ? host_is_ready(called) : host_is_up(called))) {
+        report_dial(host, dial, NULL, !silent && (called->was_killed || host_is_up(called)));
         return true;
     }
     struct end *near = create_end(host, called), *far = create_end(called, host);
     near->far = far;
     far->far = near;
-    mesh_accept(&called->node.broker->cluster.mesh, &far->link);
-    mesh_dialed(&host->node.broker->cluster.mesh, dial->contact, &near->link);
+    near->is_for_bridge = far->is_for_bridge = dial->bridge != NULL;
+    far->link.peer.v4.sin_addr.s_addr = dial->bridge ? htonl(INADDR_LOOPBACK) : 0;
+    if (dial->bridge)
+        amqp_server_accept(&called->amqp, &far->link);
+    else
+        mesh_accept(&called->node.broker->cluster.mesh, &far->link);
+    report_dial(host, dial, &near->link, false);
     return true;
 }
 
 static uint64_t deliver_to(struct end *end)
 {
     struct world *world = end->host->world;
-    for (struct packet *first;
-         !end->closed && !world->cut[end->far_host][end->host->number] && (first = ring_first(&end->arriving));) {
+    if (end->has_resumed && !end->closed && end->kept.size) {
+        end->has_resumed = false;
+        buffer_consume(&end->kept, end->link.user->receive(end->link.user, buffer_bytes(&end->kept)));
+    }
+    for (struct packet *first; !end->closed && !end->is_paused && !world->cut[end->far_host][end->host->number] &&
+                               (first = ring_first(&end->arriving));) {
         if (first->due > world->now)
             return first->due;
         struct packet packet = *first;

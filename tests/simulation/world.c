@@ -25,6 +25,7 @@ void world_init(struct world *world, uint64_t seed, unsigned host_count, unsigne
         *host = (struct host){.world = world, .number = i, .dialer = {network_dial}};
         snprintf(host->name, sizeof host->name, "host%u:1", i);
         list_init(&host->ends);
+        host->bridge_host = (struct bridge_host){network_dial_for_bridge, network_cancel_dial, .amqp = &host->amqp};
         node_init(&host->node, seeded_next(&world->random));
         host->node.options.node_name = host->node.options.cluster_address = host->name;
         host->node.options.dialer = &host->dialer;
@@ -64,6 +65,7 @@ void host_start(struct host *host)
 void host_crash(struct host *host, enum sim_crash kind)
 {
     network_sever(host, kind == SIM_KILL);
+    bridges_close(&host->bridges);
     connection_set_close(&host->amqp.set);
     node_crash(&host->node, kind);
     network_sever(host, false);
@@ -121,6 +123,8 @@ static uint64_t take_turn(struct host *host)
     shrink_segments(node);
     if (host->ready.done && !node->guest.principal && !node->broker->host.stopping && !world->without_guests)
         node_login(node, &node->guest, "guest", "guest");
+    if (host->ready.done && !host->bridges.broker && !node->broker->host.stopping)
+        bridges_open(&host->bridges, node->broker, &host->bridge_host);
     if (world->observe)
         world->observe(world, host);
     uint64_t idle = busy ? 0 : loop_idle_time(&node->loop);

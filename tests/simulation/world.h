@@ -2,7 +2,7 @@
  * A seed decides every delay. Links behave like TCP: what arrives does so in order, and a partition only delays it. */
 #pragma once
 
-#include "amqp/amqp.h"
+#include "bridges/bridges.h"
 #include "support/node.h"
 
 enum { HOSTS_MAX = 5 };
@@ -21,6 +21,8 @@ struct host {
     uint64_t disk_free_at; /* Its disk does nothing until then. */
     int64_t clock_error;   /* Milliseconds by which its wall clock is wrong. */
     struct amqp_server amqp;
+    struct bridge_host bridge_host;
+    struct bridges bridges; /* They start when the host is ready. */
     struct ring dials;
     struct list ends; /* Of its links. */
 };
@@ -76,6 +78,8 @@ static inline uint64_t host_id(const struct host *host)
 
 /* In network.c. */
 void network_dial(struct mesh_dialer *dialer, struct mesh_contact *contact);
+void network_dial_for_bridge(struct bridge_host *bridge_host, struct bridge_dial *dial, const struct uri *uri);
+void network_cancel_dial(struct bridge_host *bridge_host, struct bridge_dial *dial);
 /* Gives the host what has arrived for it. Returns when more will, or UINT64_MAX. */
 uint64_t network_deliver(struct host *host);
 /* Nothing more leaves the host. With `reset`, its peers learn that. */

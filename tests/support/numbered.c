@@ -7,6 +7,8 @@ enum { SHIFTS = 4093 };
 
 #define ROUTING_KEY BYTES("numbered")
 
+bool numbered_may_be_readdressed;
+
 static struct bytes filling(struct numbered numbered)
 {
     static uint8_t noise[NUMBERED_SIZE_MAX + SHIFTS];
@@ -53,7 +55,8 @@ bool numbered_read(const struct message *message, struct numbered *numbered)
                                   message->priority, !(message->flags & MESSAGE_PERSISTENT), 0};
     return bytes_start_with(body, numbered_mark(numbered->number)) &&
            bytes_equal(bytes_skip(body, NUMBERED_SIZE_MIN), filling(*numbered)) &&
-           bytes_equal(message_routing_key(message), ROUTING_KEY) && message->exchange_size == 0;
+           (numbered_may_be_readdressed ||
+            (bytes_equal(message_routing_key(message), ROUTING_KEY) && message->exchange_size == 0));
 }
 
 uint64_t numbered_header(const struct message *message, const char *key)

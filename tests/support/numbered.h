@@ -13,6 +13,9 @@ struct numbered {
     uint8_t key; /* Unless it is zero, it goes into the header `key`. */
 };
 
+/* Set by tests in which messages get another exchange or routing key on their way. */
+extern bool numbered_may_be_readdressed;
+
 struct message *numbered_create(struct numbered numbered);
 /* Returns false if the message is not as numbered_create() made it, headers aside. */
 bool numbered_read(const struct message *message, struct numbered *numbered);

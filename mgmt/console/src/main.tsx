@@ -4,6 +4,7 @@ import { useEffect, useRef, useState } from "preact/hooks"
 import { useRoute } from "./address"
 import { forgetLogin, get, hasLogin } from "./api"
 import { AuditPage } from "./pages/audit"
+import { BridgesPage } from "./pages/bridges"
 import { ChannelsPage, ConnectionPage, ConnectionsPage } from "./pages/clients"
 import { ClusterPage } from "./pages/cluster"
 import { DefinitionsPage } from "./pages/definitions"
@@ -30,8 +31,8 @@ interface Section {
   label: string
   /** Takes the rest of the address. */
   page: (first?: string, second?: string) => VNode
-  /** The tag that a user needs for it. */
-  tag?: string
+  /** A user needs one of these for it. */
+  tags?: string[]
 }
 
 /** A list, and a page for each object of a vhost. */
@@ -48,7 +49,7 @@ function inVhosts(List: () => VNode, One: (named: Named) => VNode): Section["pag
 
 const sections = new Map<string, Section>([
   ["", { label: "Overview", page: () => <OverviewPage /> }],
-  ["cluster", { label: "Cluster", page: () => <ClusterPage />, tag: "monitoring" }],
+  ["cluster", { label: "Cluster", page: () => <ClusterPage />, tags: ["monitoring"] }],
   ["queues", { label: "Queues", page: inVhosts(QueuesPage, QueuePage) }],
   ["super-streams", { label: "Super streams", page: inVhosts(SuperStreamsPage, SuperStreamPage) }],
   ["exchanges", { label: "Exchanges", page: inVhosts(ExchangesPage, ExchangePage) }],
@@ -58,13 +59,14 @@ const sections = new Map<string, Section>([
   ],
   ["channels", { label: "Channels", page: () => <ChannelsPage /> }],
   ["policies", { label: "Policies", page: () => <PoliciesPage /> }],
+  ["bridges", { label: "Bridges", page: () => <BridgesPage />, tags: ["monitoring", "policymaker"] }],
   [
     "users",
-    { label: "Users", page: (name) => (name ? <UserPage name={name} /> : <UsersPage />), tag: "administrator" },
+    { label: "Users", page: (name) => (name ? <UserPage name={name} /> : <UsersPage />), tags: ["administrator"] },
   ],
-  ["vhosts", { label: "Virtual hosts", page: () => <VhostsPage />, tag: "administrator" }],
-  ["definitions", { label: "Definitions", page: () => <DefinitionsPage />, tag: "administrator" }],
-  ["audit", { label: "Audit", page: () => <AuditPage />, tag: "administrator" }],
+  ["vhosts", { label: "Virtual hosts", page: () => <VhostsPage />, tags: ["administrator"] }],
+  ["definitions", { label: "Definitions", page: () => <DefinitionsPage />, tags: ["administrator"] }],
+  ["audit", { label: "Audit", page: () => <AuditPage />, tags: ["administrator"] }],
 ])
 
 function applyTheme(): void {
@@ -101,10 +103,11 @@ function Notice({ lasts }: { lasts: boolean }): VNode {
 function Frame({ user }: { user: User }): VNode {
   const [[current = "", ...rest], visit] = useRoute()
   const main = useRef<HTMLElement>(null)
-  const isAllowed = ({ tag }: Section): boolean => !tag || hasTag(user, tag)
+  const isAllowed = ({ tags }: Section): boolean => !tags || tags.some((tag) => hasTag(user, tag))
   function page(section?: Section): VNode {
     if (!section) return <Heading title="No such page" />
-    if (!isAllowed(section)) return <Heading title={section.label} about={`This page needs the tag ${section.tag}.`} />
+    if (!isAllowed(section))
+      return <Heading title={section.label} about={`This page needs the tag ${section.tags?.join(" or ")}.`} />
     return section.page(...rest)
   }
   useEvent("keydown", focusSearch)

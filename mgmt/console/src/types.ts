@@ -309,3 +309,58 @@ export interface Damage {
   time: number
   file: string
 }
+
+export interface Parameter<T = Table> extends Named {
+  value: T
+}
+
+/** Of a shovel or a mirror. */
+export interface BridgeStatus extends Named {
+  node: string
+  state: string
+  reason?: string
+  src_uri?: string
+  src_queue?: string
+  src_exchange?: string
+  src_stream?: string
+  dest_uri?: string
+  dest_queue?: string
+  dest_exchange?: string
+  dest_stream?: string
+  forwarded?: number
+  lag?: number
+}
+
+export interface FederationLink {
+  id: string
+  vhost: string
+  node: string
+  upstream: string
+  type: "exchange" | "queue"
+  exchange?: string
+  queue?: string
+  uri: string
+  status: string
+  error?: string
+  forwarded: number
+}
+
+export interface MigratedQueue extends Named {
+  left: number
+  error?: string
+  reason?: string
+}
+
+export interface Migration {
+  source: string
+  state: string
+  error?: string
+  moved: number
+  rate: number
+  left?: number
+  seconds_left?: number
+  queues: MigratedQueue[]
+  left_alone: MigratedQueue[]
+  left_out: string[]
+  waits_for: string[]
+}

@@ -70,6 +70,7 @@ const tones: Record<string, Tone> = {
   flow: "warn",
   blocking: "warn",
   closing: "warn",
+  starting: "warn",
   paused: "warn",
   maintenance: "warn",
 }
