@@ -189,3 +189,19 @@ def test_a_single_node_opens_its_released_directory_whole(broker):
     check_sample(broker, 1)
     node.stop()
     assert_release_refuses(node)
+
+
+def test_a_shovel_that_the_release_stored_stays_stopped_until_it_is_restarted(broker):
+    value = {"src-uri": "amqp://", "src-queue": "from", "dest-uri": "amqp://", "dest-queue": "to"}
+    broker.api("PUT", "parameters/shovel/%2F/old", {"value": value})
+    for queue in ("from", "to"):
+        broker.declare(queue, "quorum")
+    broker.publish("from", "a")
+    definitions = broker.api("GET", "definitions")
+    switch(broker, broker.node)
+    eventually(lambda: feature_version(broker, broker.node) == 2)
+    broker.api("POST", "definitions", definitions)
+    assert "stored as inactive" in eventually(lambda: broker.api("GET", "shovels"))[0]["reason"]
+    assert broker.queue("from")["messages"] == 1
+    broker.ctl("restart_shovel", "old")
+    broker.read("to").expect("a")
