@@ -2,11 +2,10 @@
 
 #include "protocols/stream/wire.h"
 
-enum { SUBSCRIPTION_ID = 0, CORRELATION_ID = 1 };
+enum { SUBSCRIPTION_ID = 0, CORRELATION_ID = 1, HANDSHAKE_FRAME_MAX = 64 * 1024 };
 
 /* A chunk is delivered whole, whatever size of frame has been agreed on. */
 #define FRAME_MAX (128 * MIB)
-#define HANDSHAKE_FRAME_MAX (64 * 1024)
 
 static struct stream_client *client_of(struct outgoing *outgoing)
 {
@@ -324,6 +323,7 @@ static void add_heartbeat(struct buffer *out)
     buffer_end_long(out, wire_begin(out, KEY_HEARTBEAT, 1));
 }
 
+/* A user that waits for room tries again at its next tick. */
 static void on_drained(struct outgoing *outgoing)
 {
 }

@@ -319,7 +319,7 @@ static void advance(struct task *task)
     if (copy->source.is_subscribed && copy->gap == NO_GAP && !request_is_pending(&copy->query.request))
         store_next(copy);
     count_memory(copy);
-    if (!copy->source.is_subscribed)
+    if (!copy->source.is_subscribed || link_congested(copy->source.outgoing.link))
         return;
     ask_source(copy);
     grant_credit(copy);

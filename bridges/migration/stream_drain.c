@@ -2,7 +2,7 @@
  * old broker's HTTP API, because the stream protocol cannot list them. */
 #include "bridges/migration/drain.h"
 #include "bridges/stream_copy.h"
-#include "broker/model/name.h"
+#include "broker/ops/stream_access.h"
 #include "core/base/percent.h"
 
 /* Milliseconds. */
@@ -123,12 +123,19 @@ static void tick(struct drain *base, bool is_stopping)
         fetch_tracking(drain);
 }
 
+static bool exists_on_both_sides(const struct stream_copy *copy)
+{
+    const struct vhost *vhost = vhost_find(copy->source.outgoing.worker->bridges->broker, copy->vhost);
+    return vhost && stream_find(vhost, copy->name) && !copy->source.is_missing;
+}
+
 /* Only a migration that is finishing needs the last reading. Any other worker is followed by one that starts afresh. */
 static bool is_idle(const struct stream_drain *drain)
 {
     const struct stream_copy *copy = &drain->copy;
-    return drain->is_stopping && (copy->source.outgoing.worker->phase != WORKER_RUNNING || copy->source.is_missing ||
-                                  (copy->tracking_stored > drain->stored_before_stop && stream_copy_lag(copy) == 0));
+    bool is_complete = copy->tracking_stored > drain->stored_before_stop && stream_copy_lag(copy) == 0;
+    return drain->is_stopping &&
+           (is_complete || copy->source.outgoing.worker->phase != WORKER_RUNNING || !exists_on_both_sides(copy));
 }
 
 static struct drain_status status(const struct drain *base, uint64_t listed)

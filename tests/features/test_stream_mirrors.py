@@ -3,6 +3,8 @@ import concurrent.futures
 import json
 import signal
 import struct
+import subprocess
+import types
 
 import pika
 import pytest
@@ -188,6 +190,43 @@ def test_large_chunks_after_small_ones_and_broken_connections_lose_nothing(broke
     assert chunks(broker.node, 212) == chunks(remote.node, 212)
 
 
+def test_a_damaged_chunk_is_not_stored(broker, remote):
+    class Damaging(Relay):
+        @staticmethod
+        def copy(source, sink, left):
+            Relay.copy(types.SimpleNamespace(recv=lambda size: source.recv(size).replace(b"##", b"!!"),
+                                             shutdown=source.shutdown), sink, left)
+    remote.declare("s", "stream")
+    remote.publish("s", "#" * 1000)
+    relay = Damaging(remote.node.stream_port)
+    mirror(broker, source_uri(remote, port=relay.port))
+    await_reason(broker, "fails its checksum")
+    relay.close()
+    assert broker.count("s") == 0
+
+
+def test_a_new_replica_gets_a_copy_with_gaps_and_a_shared_group_resumes_there(cluster, remote):
+    remote.declare("s", "stream", stream_compaction_header="key", max_length_bytes=60000, **SMALL_SEGMENTS)
+    end = overflow(remote, 0, beyond=0)
+    for _ in range(30):
+        remote.publish("s", "." * 1000, headers={"key": "same"})
+    remote.api("POST", "queues/%2F/s/compact")
+    remote.publish("s", "a b c")
+    member = remote.read("s", stream_group="g", stream_group_mode="shared", stream_offset=end + 30)
+    member.expect("a b c")[0].ack()
+    await_group(remote, offset=end + 31)
+    cluster.declare("s", "stream", initial_cluster_size=1, **SMALL_SEGMENTS)
+    mirror(cluster, source_uri(remote))
+    eventually(lambda: tracking(cluster) == tracking(remote))
+    expected = chunks(cluster.leader("s"), end + 33)
+    for node in cluster.nodes:
+        if node.name not in cluster.queue("s")["members"]:
+            cluster.ctl("add_replica", "s", node.name)
+        assert chunks(node, end + 33) == expected
+    cluster.ctl("promote_mirror", "m")
+    cluster.read("s", stream_group="g", stream_group_mode="shared", stream_offset="first").expect("b c")
+
+
 def test_a_node_without_a_replica_leads_to_one_that_has_it(cluster, remote):
     cluster.declare("s", "stream", initial_cluster_size=1)
     cluster.publish("s", "a b")
@@ -195,6 +234,22 @@ def test_a_node_without_a_replica_leads_to_one_that_has_it(cluster, remote):
     mirror(remote, source_uri(cluster, port=other.stream_port), dest_stream="copy")
     await_mirror(remote, state="running", next_offset=2)
     remote.read("copy", stream_offset="first").expect("a b")
+
+
+def test_tls_verifies_the_source(broker, remote, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    subprocess.run(["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=far", "-addext",
+                    f"subjectAltName=IP:{HOST}", "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    remote.node.configure(f"stream.listeners.ssl.1 = {HOST}:26298", f"ssl_options.certfile = {certificate}",
+                          f"ssl_options.keyfile = {key}")
+    remote.restart()
+    remote.declare("s", "stream")
+    remote.publish("s", "a b")
+    uri = f"rabbitmq-stream+tls://guest:guest@{HOST}:26298"
+    mirror(broker, uri)
+    await_reason(broker, "certificate")
+    mirror(broker, f"{uri}?cacertfile={certificate}")
+    await_mirror(broker, state="running", next_offset=2)
 
 
 def test_bad_settings_and_missing_rights_are_named(broker, remote):
