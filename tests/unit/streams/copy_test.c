@@ -168,6 +168,39 @@ Test(stream_copy, malformed_chunks_are_refused)
     cr_assert_eq(copy(EMPTY, NULL).end, 0);
 }
 
+Test(stream_copy, a_chunk_of_rabbitmq_loses_its_bloom_filter_and_trailer_and_passes_every_filter)
+{
+    enum { TRAILER_SIZE_AT = 40, BLOOM_SIZE_AT = 44 };
+    struct buffer plain = {0}, full = {0}, stored = {0};
+    struct filter filter = {0};
+    struct bytes data;
+    add_chunk(&plain, (struct given){{5, 8}, 1000}, 8);
+    buffer_consume(&plain, sizeof(uint32_t));
+    put_u32(plain.data + TRAILER_SIZE_AT, 7);
+    plain.data[BLOOM_SIZE_AT] = 5;
+    buffer_add(&full, (struct bytes){plain.data, CHUNK_HEADER_SIZE});
+    buffer_add(&full, BYTES("bloom"));
+    buffer_add(&full, bytes_skip(buffer_bytes(&plain), CHUNK_HEADER_SIZE));
+    buffer_add(&full, BYTES("trailer"));
+    filter_add(&filter, BYTES("red"));
+    for (int has_all = 0; has_all <= 1; has_all++) {
+        struct chunk delivered = chunk_scan_delivered(buffer_bytes(has_all ? &full : &plain), false, &data);
+        cr_assert(!delivered.malformed);
+        stored.size = 0;
+        chunk_add_foreign(&stored, &delivered, data);
+        struct chunk chunk = chunk_check(buffer_bytes(&stored));
+        cr_assert(!chunk.malformed && chunk.offset == 5 && chunk.count == 3 && chunk.timestamp == 1000);
+        cr_assert(chunk.wire.size == plain.size && chunk.wire.data[BLOOM_SIZE_AT] == 0);
+        cr_assert(filter_passes_chunk(&filter, &chunk));
+    }
+    for (size_t size = 0; size < plain.size; size++)
+        cr_assert(chunk_scan_delivered((struct bytes){plain.data, size}, false, &data).malformed);
+    filter_free(&filter);
+    buffer_free(&plain);
+    buffer_free(&full);
+    buffer_free(&stored);
+}
+
 Test(stream_copy, only_a_position_that_is_set_goes_back)
 {
     fixture_declare("s", QUEUE_STREAM);
