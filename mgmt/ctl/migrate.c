@@ -104,14 +104,15 @@ static bool has_begun(struct invocation *run)
 
 static bool has_finished(struct invocation *run)
 {
-    static const json_t *shown;
-    const json_t *status = get_status(run, STATUS_TRIES),
-                 *first = json_array_get(json_object_get(status, "waits_for"), 0);
-    if (first && !json_equal(first, shown) && !run->quiet && run->formatter == FORMATTER_TABLE) {
-        printf("Waiting: %s\n", json_string_value(first));
+    /* It is a copy, since each status is freed before the next is fetched. */
+    static char shown[1024];
+    const json_t *status = get_status(run, STATUS_TRIES);
+    const char *reason = json_string_value(json_array_get(json_object_get(status, "waits_for"), 0));
+    if (reason && strncmp(reason, shown, sizeof shown - 1) != 0 && !run->quiet && run->formatter == FORMATTER_TABLE) {
+        printf("Waiting: %s\n", reason);
         fflush(stdout);
+        snprintf(shown, sizeof shown, "%s", reason);
     }
-    shown = first;
     return text_is(status, "state", "finished");
 }
 

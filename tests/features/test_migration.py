@@ -66,7 +66,9 @@ def test_a_broker_moves_whole_across_crashes_of_both_sides(site, remote):
     site.api("POST", "migration/finish")
     eventually(lambda: "has published" in str(site.http("GET", "migration").json.get("waits_for")))
     late.connection.close()
-    result = migrate(site, "finish")
+    said = site.node.tool("leveretctl", "migrate", "finish").splitlines()
+    assert all(line != following for line, following in zip(said, said[1:]))
+    result = migrate(site, "status")
     assert result["state"] == "finished" and [queue["name"] for queue in result["left_alone"]] == ["single"]
     assert remote.count("orders") == 0 and remote.count("single") == 1
 
@@ -103,6 +105,7 @@ def test_an_export_for_rabbitmq_leaves_out_what_that_refuses_and_lists_it(broker
     export = json.loads((tmp_path / "export.json").read_text())
     assert [policy["definition"] for policy in export["policies"]] == [{"max-length": 1}]
     assert [parameter["value"] for parameter in export["parameters"]] == [{"max-queues": 9}]
-    assert export["exchanges"] == export["bindings"] == [] and "x-delivery-limit" not in export["queues"][0]["arguments"]
+    assert export["exchanges"] == export["bindings"] == []
+    assert "x-delivery-limit" not in export["queues"][0]["arguments"]
     for name in ("x-delivery-limit", "later", "visibility-timeout", "own", "max-publish-rate", "p"):
         assert f"'{name}'" in listed
