@@ -53,7 +53,8 @@ void outgoing_fail(struct outgoing *outgoing, const char *format, ...)
     if (outgoing->link && now_of(outgoing) >= outgoing->connected_at + STABLE_TIME)
         outgoing->failures = 0;
     /* Each URI of the list is tried before the delay grows. */
-    uint64_t delay = (uint64_t)FIRST_DELAY << MIN(outgoing->failures++ / outgoing->uris.count, 16);
+    uint64_t delay = (uint64_t)FIRST_DELAY << MIN(outgoing->failures / outgoing->uris.count, 16);
+    outgoing->failures++;
     outgoing->retry_at = outgoing->delay_max ? now_of(outgoing) + MIN(delay, outgoing->delay_max) : UINT64_MAX;
     outgoing_disconnect(outgoing);
 }

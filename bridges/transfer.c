@@ -173,7 +173,8 @@ static void settle(struct transfer *transfer)
             transfer->next_offset = MAX(transfer->next_offset, item->end_offset);
         }
         ring_pop(&transfer->window);
-        transfer->next_to_send = MAX(transfer->next_to_send, ++transfer->first_id);
+        transfer->first_id++;
+        transfer->next_to_send = MAX(transfer->next_to_send, transfer->first_id);
     }
     if (last_tag)
         send_ack(transfer, last_tag, true);

@@ -74,7 +74,7 @@ struct upstream_use {
 static void want_link(const struct upstream_use *use, enum destination_kind kind, struct bytes name, bool is_here)
 {
     struct buffer identity = {0};
-    buffer_add_u8(&identity, kind);
+    buffer_add_u8(&identity, (uint8_t)kind);
     buffer_add_short(&identity, name);
     buffer_add_short(&identity, use->definition.parameter->name);
     buffer_add(&identity,

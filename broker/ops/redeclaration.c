@@ -67,11 +67,12 @@ static void ask(struct timer *timer)
 {
     struct redeclaration *job = CONTAINER_OF(timer, struct redeclaration, retry);
     struct declared_queue *queue = declared_queue_by_id(job->broker, job->queue_id);
-    job->catch_up = (struct request){.done.run = on_caught_up};
-    if (queue)
-        queue_catch_up(queue->handle, &job->catch_up);
-    else
+    if (!queue) {
         declare_anew(job);
+        return;
+    }
+    job->catch_up = (struct request){.done.run = on_caught_up};
+    queue_catch_up(queue->handle, &job->catch_up);
 }
 
 void redeclaration_start(struct client *client, struct declared_queue *queue, const struct queue_spec *spec,

@@ -71,6 +71,7 @@ enum { EX_IGNORED = -1 };
 
 /* In the texts, {1} to {9} stand for arguments, {*} for all but the first, {node} for the node's name, {tool},
  * {product} and {queue-type} for the members of struct tool, and any other name in braces for an option. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the table's rows give the first members by position. */
 struct ctl_command {
     const char *name, *usage, *help;
     uint8_t min_arguments, max_arguments;

@@ -173,7 +173,7 @@ static void add_quoted(struct buffer *out, struct bytes text, char quote)
 {
     buffer_add_u8(out, (uint8_t)quote);
     for (size_t i = 0; i < text.size; i++) {
-        if (text.data[i] == quote || text.data[i] == '\\')
+        if (text.data[i] == (uint8_t)quote || text.data[i] == '\\')
             buffer_add_u8(out, '\\');
         add_text(out, (struct bytes){text.data + i, 1});
     }

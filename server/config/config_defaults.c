@@ -129,14 +129,15 @@ static bool add_user(struct default_group *group)
     user_describe_tags(&group->table, buffer_bytes(&tags));
     if (password.size)
         user_describe_password(&group->table, password, rules);
-    bool ok = (!password.size || user_check_new_password(password, rules, group->err)) &&
-              permission_describe(&permission, patterns, group->err) &&
-              add_default(group, vhosts,
-                          (struct command){COMMAND_PUT_USER, FLAG_IF_NEW,
-                                           .user = {group->name, buffer_bytes(&group->table)}}) &&
-              add_default(group, vhosts,
-                          (struct command){COMMAND_PUT_PERMISSION,
-                                           .permission = {group->name, .description = buffer_bytes(&permission)}});
+    bool ok =
+        (!password.size || user_check_new_password(password, rules, group->err)) &&
+        permission_describe(&permission, patterns, group->err) &&
+        add_default(group, vhosts,
+                    (struct command){COMMAND_PUT_USER, FLAG_IF_NEW,
+                                     .user = {.name = group->name, .description = buffer_bytes(&group->table)}}) &&
+        add_default(group, vhosts,
+                    (struct command){COMMAND_PUT_PERMISSION,
+                                     .permission = {group->name, .description = buffer_bytes(&permission)}});
     buffer_free(&tags);
     buffer_free(&permission);
     return ok;

@@ -3,7 +3,8 @@ from bridging import shovel, uri
 from browser import card
 from harness import HOST, eventually
 
-SHOVELS, UPSTREAMS, LINKS, MIRRORS = map(card, ("Shovels", "Federation upstreams", "Federation links", "Stream mirrors"))
+SHOVELS, MIRRORS = card("Shovels"), card("Stream mirrors")
+UPSTREAMS, LINKS = card("Federation upstreams"), card("Federation links")
 
 
 def test_a_shovel_is_added_edited_and_deleted(broker, remote, page):

@@ -171,9 +171,9 @@ def test_a_broken_peer_is_named_and_harms_nothing(broker, answer, cause):
 
 def test_tls_verifies_the_authority_and_the_host(broker, tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj",
-                    "/CN=far.example", "-addext", "subjectAltName=DNS:far.example", "-keyout", key, "-out", certificate],
-                   check=True, capture_output=True)
+    subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+                    "-subj", "/CN=far.example", "-addext", "subjectAltName=DNS:far.example", "-keyout", key,
+                    "-out", certificate], check=True, capture_output=True)
     (tmp_path / "far").mkdir()
     far = Site(tmp_path / "far", 1, first=5)
     far.nodes[0].configure(f"listeners.ssl.1 = {HOST}:26299", f"ssl_options.certfile = {certificate}",
